@@ -1,0 +1,68 @@
+package differential;
+
+import differential.compare.Trial;
+import differential.script.Case;
+import differential.script.Session;
+import differential.script.Transcript;
+import differential.script.Versions;
+import java.net.InetSocketAddress;
+import java.util.ArrayList;
+import java.util.List;
+import java.util.concurrent.CompletableFuture;
+import java.util.concurrent.ExecutorService;
+import java.util.concurrent.Executors;
+
+/** Runs each case on both brokers at each of its versions. */
+final class Runner {
+    private final Options options;
+    private final Versions versions;
+    private final ExecutorService pool;
+
+    private Runner(Options options, Versions versions) {
+        this.options = options;
+        this.versions = versions;
+        this.pool = Executors.newFixedThreadPool(options.jobs);
+    }
+
+    static List<Trial> run(Options options, Versions versions, List<Case> cases) {
+        Runner runner = new Runner(options, versions);
+        try {
+            return runner.runAll(cases);
+        } finally {
+            runner.pool.shutdownNow();
+        }
+    }
+
+    private List<Trial> runAll(List<Case> cases) {
+        List<CompletableFuture<Trial>> started = new ArrayList<>();
+        for (Case subject : cases) {
+            if (subject.kind() != Case.Kind.EXCLUSIVE) {
+                versionsOf(subject).forEach(version -> started.add(start(subject, version)));
+            }
+        }
+        List<Trial> trials = new ArrayList<>();
+        started.forEach(trial -> trials.add(trial.join()));
+        for (Case subject : cases) {
+            if (subject.kind() == Case.Kind.EXCLUSIVE) {
+                versionsOf(subject).forEach(version -> trials.add(start(subject, version).join()));
+            }
+        }
+        return trials;
+    }
+
+    private List<Integer> versionsOf(Case subject) {
+        List<Integer> all = versions.of(subject.api()).stream()
+                .filter(version -> version >= subject.oldest() && version <= subject.newest())
+                .toList();
+        return subject.kind() == Case.Kind.RANDOM && !all.isEmpty() ? List.of(all.get(all.size() - 1)) : all;
+    }
+
+    private CompletableFuture<Trial> start(Case subject, int version) {
+        return start(options.kafka, subject, version).thenCombine(
+                start(options.ottla, subject, version), (kafka, ottla) -> new Trial(subject, version, kafka, ottla));
+    }
+
+    private CompletableFuture<Transcript> start(InetSocketAddress broker, Case subject, int version) {
+        return CompletableFuture.supplyAsync(() -> Session.run(broker, versions, subject, version), pool);
+    }
+}

@@ -1,0 +1,27 @@
+package differential.cases;
+
+import differential.script.Case;
+import java.util.List;
+import java.util.stream.Stream;
+
+/** Every case. A new file of cases gets a line here. */
+public final class Catalogue {
+    private Catalogue() {}
+
+    public static List<Case> all(List<Long> seeds) {
+        return Stream.of(
+                        ConnectionCases.ALL,
+                        MetadataCases.ALL,
+                        ProduceCases.ALL,
+                        MalformedBatchCases.ALL,
+                        IdempotenceCases.ALL,
+                        FetchCases.ALL,
+                        FetchSessionCases.ALL,
+                        OffsetLookupCases.ALL,
+                        TopicAdminCases.ALL,
+                        ConfigCases.ALL,
+                        ClusterCases.ALL)
+                .flatMap(List::stream)
+                .toList();
+    }
+}

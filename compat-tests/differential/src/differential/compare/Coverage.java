@@ -1,0 +1,59 @@
+package differential.compare;
+
+import differential.script.Transcript.Step;
+import differential.script.Versions;
+import java.util.ArrayList;
+import java.util.HashSet;
+import java.util.List;
+import java.util.Set;
+import org.apache.kafka.common.protocol.ApiKeys;
+
+/** Checks that each advertised version was compared in success and in error, judging by Kafka's answers. */
+public final class Coverage {
+    private record Outcome(ApiKeys api, int version, boolean success) {}
+
+    private Coverage() {}
+
+    public static List<String> gaps(Versions versions, List<Trial> trials) {
+        Set<Outcome> seen = new HashSet<>();
+        for (Trial trial : trials) {
+            for (Step step : trial.kafka().steps()) {
+                seen.add(new Outcome(step.api(), step.version(), step.succeeded()));
+            }
+        }
+        List<String> gaps = new ArrayList<>();
+        for (ApiKeys api : versions.apis()) {
+            for (int version : versions.of(api)) {
+                if (canSucceed(api, version) && !seen.contains(new Outcome(api, version, true))) {
+                    gaps.add(api.name + " v" + version + " has no success case");
+                }
+                if (canFail(api, version) && !seen.contains(new Outcome(api, version, false))) {
+                    gaps.add(api.name + " v" + version + " has no error case");
+                }
+            }
+        }
+        return gaps;
+    }
+
+    private static boolean canSucceed(ApiKeys api, int version) {
+        return switch (api) {
+            // Advertised for old librdkafka's sake, and refused.
+            case PRODUCE -> version >= 3;
+            // The brokers run without an authorizer.
+            case DESCRIBE_ACLS, CREATE_ACLS, DELETE_ACLS -> false;
+            default -> true;
+        };
+    }
+
+    /** Without an authorizer, no well-formed request makes a healthy node fail the ones left out here. */
+    private static boolean canFail(ApiKeys api, int version) {
+        return switch (api) {
+            case LIST_GROUPS, DESCRIBE_LOG_DIRS, LIST_PARTITION_REASSIGNMENTS -> false;
+            // Earlier versions have no field that can be wrong.
+            case API_VERSIONS -> version >= 3;
+            case LIST_TRANSACTIONS -> version >= 2;
+            case DESCRIBE_CLUSTER, LIST_CONFIG_RESOURCES, FIND_COORDINATOR -> version >= 1;
+            default -> true;
+        };
+    }
+}

@@ -1,0 +1,47 @@
+package differential.script;
+
+import com.fasterxml.jackson.databind.JsonNode;
+import java.util.List;
+import org.apache.kafka.common.protocol.ApiKeys;
+
+/** The arrays that Kafka fills from a hash table or shuffles. All others are compared in order. */
+final class HashOrder {
+    /** The fields that tell the elements of such an array apart, by preference. */
+    private static final List<String> IDENTITIES = List.of("name", "topic", "topicName", "topicId", "groupId",
+            "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey");
+
+    private HashOrder() {}
+
+    static boolean appliesTo(ApiKeys api, String field) {
+        List<String> unordered = switch (api) {
+            case PRODUCE -> List.of("responses", "partitionResponses");
+            case LIST_OFFSETS, METADATA, OFFSET_FETCH, DELETE_RECORDS, DESCRIBE_LOG_DIRS, DESCRIBE_TRANSACTIONS ->
+                    List.of("topics", "partitions");
+            case JOIN_GROUP -> List.of("members");
+            case DESCRIBE_GROUPS, LIST_GROUPS -> List.of("groups", "members");
+            case API_VERSIONS -> List.of("apiKeys", "supportedFeatures", "finalizedFeatures");
+            case CREATE_TOPICS -> List.of("topics", "configs");
+            case DELETE_TOPICS -> List.of("responses");
+            case DESCRIBE_CONFIGS -> List.of("configs");
+            case DELETE_GROUPS, UPDATE_FEATURES -> List.of("results");
+            case LIST_CONFIG_RESOURCES -> List.of("configResources");
+            case ADD_PARTITIONS_TO_TXN ->
+                    List.of("resultsByTopicV3AndBelow", "resultsByTransaction", "topicResults", "resultsByPartition");
+            case WRITE_TXN_MARKERS -> List.of("markers", "topics", "partitions");
+            case DESCRIBE_PRODUCERS -> List.of("activeProducers");
+            case LIST_TRANSACTIONS -> List.of("transactionStates", "unknownStateFilters");
+            case CONSUMER_GROUP_HEARTBEAT, CONSUMER_GROUP_DESCRIBE ->
+                    List.of("groups", "members", "topicPartitions", "partitions", "subscribedTopicNames");
+            default -> List.of();
+        };
+        return unordered.contains(field);
+    }
+
+    static String identity(JsonNode element) {
+        return IDENTITIES.stream()
+                .filter(element::hasNonNull)
+                .map(field -> element.get(field).asText())
+                .findFirst()
+                .orElse(element.asText());
+    }
+}
