@@ -1,0 +1,68 @@
+"""The command line, input and output that the Python drivers share. See README.md."""
+
+import logging
+import signal
+import sys
+import threading
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import TypeVar
+
+T = TypeVar("T")
+
+BOOTSTRAP = sys.argv[1]
+
+
+def dispatch(**verbs: Callable[..., T]) -> T:
+    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    return verbs[sys.argv[2]](*sys.argv[3:])
+
+
+def input_records() -> Iterator[tuple[int, int, bytes, bytes]]:
+    """Yields partition, timestamp, key and value."""
+    for line in sys.stdin.buffer:
+        partition, timestamp, key, value = line.split()
+        yield int(partition), int(timestamp), key, value
+
+
+def watch_input() -> Callable[[], bool]:
+    """Returns a function that says whether the input is still open."""
+    reader = threading.Thread(target=sys.stdin.read, daemon=True)
+    reader.start()
+    return reader.is_alive
+
+
+@contextmanager
+def until_input_closes() -> Iterator[None]:
+    """Ends the block as Ctrl-C would, once the input is closed."""
+    main_thread = threading.get_ident()
+
+    def interrupt() -> None:
+        sys.stdin.read()
+        signal.pthread_kill(main_thread, signal.SIGINT)
+
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    with suppress(KeyboardInterrupt):
+        threading.Thread(target=interrupt, daemon=True).start()
+        yield
+
+
+def report(*words: object) -> None:
+    print(*(word.decode() if isinstance(word, bytes) else word for word in words), flush=True)
+
+
+def format_headers(headers: Iterable[tuple[str, bytes]]) -> str:
+    return ",".join(f"{name}={value.decode()}" for name, value in headers)
+
+
+class Assignment:
+    """Reports the assignment whenever it differs from the last one."""
+
+    def __init__(self) -> None:
+        self._last: list[int] = []
+
+    def update(self, partitions: Iterable[int]) -> None:
+        current = sorted(partitions)
+        if current != self._last:
+            report("assignment", *current)
+            self._last = current

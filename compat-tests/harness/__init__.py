@@ -1,0 +1,1 @@
+"""Starts brokers, fetches clients and runs the compatibility checks."""

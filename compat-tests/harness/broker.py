@@ -1,0 +1,118 @@
+"""One broker on loopback, ottla or Apache Kafka, which can be stopped, killed and started again."""
+
+import random
+import signal
+import socket
+import struct
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+
+from harness.expect import Failure, expect_equal, wait_until
+from harness.paths import KAFKA
+from harness.process import Command, Process, Processes
+
+Settings = Mapping[str, str]
+
+
+class Broker(ABC):
+    """Keeps its port and data directory for life. `settings` are read at every start."""
+
+    name: str
+    clean_exit_status: int
+
+    def __init__(self, processes: Processes, data: Path, settings: Settings) -> None:
+        self.data = data
+        self.settings = dict(settings)
+        self.port = _free_port()
+        self.address = f"127.0.0.1:{self.port}"
+        self._processes = processes
+        self._process: Process | None = None
+
+    @abstractmethod
+    def _command(self) -> Command: ...
+
+    @abstractmethod
+    def _is_ready(self, process: Process) -> bool: ...
+
+    @property
+    def started(self) -> bool:
+        """Whether it is meant to be running: started, and not stopped or killed since."""
+        return self._process is not None
+
+    def start(self) -> None:
+        """Returns when the broker serves requests."""
+        flags = [word for item in self.settings.items() for word in ("--set", "=".join(item))]
+        process = self._process = self._processes.start(self.name, [*self._command(), *flags])
+
+        def ready() -> bool:
+            process.expect_running()
+            return self._is_ready(process)
+
+        wait_until(ready, f"{self.name} to start", seconds=180)
+
+    def stop(self) -> None:
+        """Sends SIGTERM and requires a clean exit."""
+        status = self._release().terminate()
+        expect_equal(status, self.clean_exit_status, f"{self.name}'s exit status on SIGTERM")
+
+    def kill(self) -> None:
+        """Sends SIGKILL. Follow with `start` to test recovery."""
+        self._release().kill()
+
+    def restart(self) -> None:
+        self.stop()
+        self.start()
+
+    def _release(self) -> Process:
+        process, self._process = self._process, None
+        if process is None:
+            raise Failure(f"{self.name} is not started")
+        process.expect_running()
+        return process
+
+
+class Ottla(Broker):
+    name = "ottla"
+    clean_exit_status = 0
+
+    def __init__(self, binary: Path, processes: Processes, data: Path, settings: Settings) -> None:
+        super().__init__(processes, data, settings)
+        self._binary = binary
+
+    def _command(self) -> Command:
+        listeners = ["--listen", self.address, "--http-listen", "127.0.0.1:0"]
+        return [self._binary, "serve", "--data-dir", self.data, *listeners]
+
+    def _is_ready(self, process: Process) -> bool:
+        api_versions_v0 = struct.pack(">ihhih", 10, 18, 0, 1, -1)
+        try:
+            with socket.create_connection(("127.0.0.1", self.port), timeout=5) as connection:
+                connection.sendall(api_versions_v0)
+                with connection.makefile("rb") as reply:
+                    return bool(reply.read(int.from_bytes(reply.read(4))))
+        except OSError:
+            return False
+
+
+class Kafka(Broker):
+    name = "kafka"
+    clean_exit_status = 128 + signal.SIGTERM
+
+    def _command(self) -> Command:
+        return [KAFKA, "server", "--dir", self.data, "--port", str(self.port)]
+
+    def _is_ready(self, process: Process) -> bool:
+        return "Kafka Server started" in process.stderr
+
+
+def _free_port() -> int:
+    """Stays below the ephemeral range, so no outgoing connection takes it between restarts."""
+    for port in random.sample(range(20000, 30000), 100):
+        with socket.socket() as probe:
+            try:
+                probe.bind(("127.0.0.1", port))
+            except OSError:
+                continue
+        return port
+    raise Failure("found no free port")

@@ -1,0 +1,106 @@
+"""What a suite is made of: checks, and the context that each one runs in."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.broker import Broker, Kafka, Ottla, Settings
+from harness.paths import KAFKA, LOGS
+from harness.process import Process, Processes
+
+# A short-lived JVM spends most of its time compiling, unless told not to.
+QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:-UseG1GC", "-XX:+UseSerialGC")
+
+
+class SharedKafka:
+    """Kafka is slow to start, so consecutive checks that need no settings share one."""
+
+    def __init__(self) -> None:
+        self._logs = LOGS / "kafka" / "shared"
+        self._processes: Processes | None = None
+        self._broker: Broker | None = None
+
+    def get(self) -> Broker:
+        if self._broker is None:
+            self.close()
+            shutil.rmtree(self._logs, ignore_errors=True)
+            self._processes = Processes(self._logs)
+            broker = Kafka(self._processes, self._logs / "data", {})
+            broker.start()
+            self._broker = broker
+        return self._broker
+
+    def close(self) -> None:
+        if self._processes is not None:
+            self._processes.kill_all()
+            shutil.rmtree(self._logs / "data", ignore_errors=True)
+        self._processes = self._broker = None
+
+
+class Context:
+    """Starts brokers and programs for one check. The runner ends them all afterwards."""
+
+    def __init__(self, name: str, logs: Path, ottla: Path | None, shared: SharedKafka) -> None:
+        self.logs = logs
+        self.processes = Processes(logs)
+        self.label = name.replace("/", "-")
+        """Differs between checks. Put it in topic and group names when using `any_broker`."""
+        self._ottla = ottla
+        self._shared = shared
+        self._brokers: list[Broker] = []
+
+    def broker(self, settings: Settings | None = None) -> Broker:
+        """Starts the broker under test on an empty directory, for this check alone."""
+        if self._ottla is None:
+            return self.kafka(settings)
+        return self._start(Ottla(self._ottla, self.processes, self._data(), settings or {}))
+
+    def any_broker(self) -> Broker:
+        """The broker under test with default settings. It may be shared: do not stop it."""
+        return self._shared.get() if self._ottla is None else self.broker()
+
+    def kafka(self, settings: Settings | None = None) -> Broker:
+        """Starts Apache Kafka on an empty directory, whichever broker is under test."""
+        self._shared.close()
+        return self._start(Kafka(self.processes, self._data(), settings or {}))
+
+    def start_tool(self, name: str, *args: str | Path) -> Process:
+        """Starts what Kafka calls kafka-NAME.sh."""
+        env = {"KAFKA_OPTS": " ".join(QUICK_JVM)}
+        return self.processes.start(name, [KAFKA, "tool", name, *args], env)
+
+    def tool(self, broker: Broker, name: str, *args: str | Path, stdin: str = "") -> str:
+        """Runs one of Kafka's tools against `broker`, and returns its standard output."""
+        process = self.start_tool(name, "--bootstrap-server", broker.address, *args)
+        process.finish(stdin)
+        return process.stdout
+
+    def finish(self) -> None:
+        """Ends a check that held: its brokers must still be up, and must stop cleanly."""
+        for broker in self._brokers:
+            if broker.started:
+                broker.stop()
+        for broker in self._brokers:
+            shutil.rmtree(broker.data)
+
+    def _data(self) -> Path:
+        return self.logs / f"data-{len(self._brokers) + 1}"
+
+    def _start(self, broker: Broker) -> Broker:
+        self._brokers.append(broker)
+        broker.start()
+        return broker
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    """A path such as clients/sarama/basics. Any leading part of it selects the check."""
+    run: Callable[[Context], None]
+    """Raises Failure if the check does not hold."""
+    needs: Sequence[Callable[[], object]] = ()
+    """Fetches and builds, which are done first and do not count against `seconds`."""
+    seconds: int = 240
+    parts: Sequence[str] = ()
+    """The names to list in place of `name`, when one run covers several selectable cases."""

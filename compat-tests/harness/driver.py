@@ -1,0 +1,134 @@
+"""Talks to a client's driver program. clients/README.md defines the verbs and their output."""
+
+import time
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+from harness.broker import Broker
+from harness.check import Context
+from harness.expect import wait_until
+from harness.matrix import Client
+from harness.process import Process
+
+
+@dataclass(frozen=True, order=True)
+class Record:
+    partition: int
+    offset: int
+    timestamp: int
+    key: str
+    value: str
+    header: str
+
+
+def make_records(partitions: int, offsets: range, codec: str = "none") -> list[Record]:
+    """Records that differ in every field, compress well, and are a second apart in time."""
+    return [
+        Record(
+            partition,
+            offset,
+            timestamp=_AN_HOUR_AGO_MS + 1000 * offset + partition,
+            key=f"key-{partition}-{offset}",
+            value=f"value-{partition}-{offset}-{'abc' * 60}",
+            header=f"codec={codec}",
+        )
+        for partition in range(partitions)
+        for offset in offsets
+    ]
+
+
+_AN_HOUR_AGO_MS = (int(time.time()) - 3600) * 1000
+
+
+class Member:
+    """A consumer that stays in its group until `leave`."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+
+    def assignment(self) -> list[int]:
+        reports = _fields("assignment", self.process.lines())
+        return sorted(map(int, reports[-1])) if reports else []
+
+    def records(self) -> list[Record]:
+        return _records(self.process.lines())
+
+    def leave(self) -> None:
+        self.process.finish()
+
+
+def wait_for(members: Sequence[Member], condition: Callable[[], bool], what: str) -> None:
+    """Fails at once if a member dies meanwhile."""
+
+    def holds() -> bool:
+        for member in members:
+            member.process.expect_running()
+        return condition()
+
+    wait_until(holds, what)
+
+
+@dataclass(frozen=True)
+class Listing:
+    partition_counts: dict[str, int]
+    groups: list[str]
+    committed: dict[int, int]
+
+
+class Driver:
+    def __init__(self, context: Context, broker: Broker, client: Client) -> None:
+        self.client = client
+        self._context = context
+        self._broker = broker
+
+    def create(self, topic: str, partitions: int) -> None:
+        self._run("create", topic, str(partitions))
+
+    def produce(self, topic: str, records: Iterable[Record], codec: str = "none") -> None:
+        lines = (f"{r.partition} {r.timestamp} {r.key} {r.value}\n" for r in records)
+        self._run("produce", topic, codec, stdin="".join(lines))
+
+    def join(self, topic: str, group: str, mode: str = "default") -> Member:
+        return Member(self._start("consume", topic, group, mode))
+
+    def consume(self, topic: str, group: str, count: int, mode: str = "default") -> list[Record]:
+        """Joins, reads and commits at least `count` records, and leaves."""
+        member = self.join(topic, group, mode)
+        wait_for([member], lambda: len(member.records()) >= count, f"{count} records of {topic}")
+        member.leave()
+        return member.records()
+
+    def seek(self, topic: str, partition: int, timestamp: int) -> list[Record]:
+        return _records(self._run("seek", topic, str(partition), str(timestamp)))
+
+    def listing(self, topic: str, group: str) -> Listing:
+        lines = self._run("list", topic, group)
+        return Listing(
+            {name: int(count) for name, count in _fields("topic", lines)},
+            [name for (name,) in _fields("group", lines)],
+            {int(partition): int(offset) for partition, offset in _fields("committed", lines)},
+        )
+
+    def copy(self, source: str, target: str, group: str, *outcomes: str) -> None:
+        self._run("copy", source, target, group, *outcomes)
+
+    def _start(self, verb: str, *args: str) -> Process:
+        launch = self.client.build()
+        command = [*launch.command, self._broker.address, verb, *args]
+        return self._context.processes.start(verb, command, launch.env)
+
+    def _run(self, verb: str, *args: str, stdin: str = "") -> list[str]:
+        process = self._start(verb, *args)
+        process.finish(stdin)
+        return process.lines()
+
+
+def _fields(kind: str, lines: list[str]) -> list[list[str]]:
+    return [words[1:] for words in map(str.split, lines) if words[:1] == [kind]]
+
+
+def _records(lines: list[str]) -> list[Record]:
+    return [
+        Record(int(partition), int(offset), int(timestamp), key, value, header)
+        for partition, offset, timestamp, key, value, header in _fields("record", lines)
+    ]

@@ -1,0 +1,90 @@
+"""The linters that compat-tests/lint runs, each from a pinned install in the cache."""
+
+import re
+import textwrap
+from pathlib import Path
+
+from harness.expect import Failure, expect
+from harness.matrix import MATRIX
+from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
+from harness.toolchain import call, node_modules, python_environment
+
+
+def main() -> int:
+    steps = (ruff, mypy, go, javac, javascript, shellcheck, differential)
+    failed = 0
+    for step in steps:
+        try:
+            step()
+        except Failure as failure:
+            failed += 1
+            print(f"FAIL {step.__name__}\n{textwrap.indent(str(failure), '     ')}", flush=True)
+        else:
+            print(f"ok   {step.__name__}", flush=True)
+    print(f"{len(steps) - failed} passed, {failed} failed")
+    return 1 if failed else 0
+
+
+def ruff() -> None:
+    files = _sources(COMPAT, ".py", "python3")
+    call([_linters() / "ruff", "check", "--no-cache", *files], cwd=COMPAT)
+    call([_linters() / "ruff", "format", "--no-cache", "--diff", *files], cwd=COMPAT)
+
+
+def mypy() -> None:
+    files = _sources(COMPAT, ".py", "python3")
+    # Drivers and scripts share module names, so each is checked on its own.
+    programs = [path for path in files if path.parent.parent == CLIENTS or path.suffix != ".py"]
+    modules = [path for path in files if path not in programs]
+    for group in [modules, *([program] for program in programs)]:
+        call([_linters() / "mypy", "--strict", f"--cache-dir={CACHE / 'mypy'}", *group], cwd=COMPAT)
+
+
+def go() -> None:
+    unformatted = call(["gofmt", "-l", CLIENTS])
+    expect(not unformatted, f"gofmt would change:\n{unformatted}")
+    call(["go", "vet", "./..."], cwd=CLIENTS)
+
+
+def javac() -> None:
+    """The drivers are always compiled with -Xlint:all -Werror."""
+    for client in MATRIX:
+        if client.name.startswith("java-"):
+            client.build()
+
+
+def javascript() -> None:
+    """Works on a copy that lies beside the installed modules, so that imports resolve."""
+    modules = node_modules("kafkajs-lint", CLIENTS / "kafkajs")
+    folder, programs = modules.parent, modules / ".bin"
+    (folder / "driver.js").write_bytes((CLIENTS / "kafkajs" / "driver.js").read_bytes())
+    style = ["--indent-style=space", "--line-width=100", "--vcs-enabled=false"]
+    call([programs / "biome", "ci", "--error-on-warnings", *style, "driver.js"], cwd=folder)
+    types = ["--strict", "--allowJs", "--checkJs", "--module", "node20", "--types", "node"]
+    call([programs / "tsc", "--noEmit", *types, "driver.js"], cwd=folder)
+
+
+def shellcheck() -> None:
+    call([_linters() / "shellcheck", *_sources(REPOSITORY, ".sh", "(ba)?sh")])
+
+
+def differential() -> None:
+    call([DIFFERENTIAL / "run", "--lint"])
+
+
+def _linters() -> Path:
+    """Includes the clients, for their type hints."""
+    files = COMPAT / "lint-requirements.txt", CLIENTS / "requirements.txt"
+    return python_environment("linters", *files)
+
+
+def _sources(folder: Path, suffix: str, interpreter: str) -> list[Path]:
+    """The files that Git does not ignore, and that have the suffix or start with its #! line."""
+    listing = ["git", "ls-files", "-z", "--cached", "--others", "--exclude-standard"]
+    paths = (folder / name for name in call(listing, cwd=folder).split("\0"))
+    first_line = re.compile(rf"#!.*\b{interpreter}\b".encode())
+    return [
+        path
+        for path in paths
+        if path.is_file() and (path.suffix == suffix or first_line.match(path.read_bytes()))
+    ]

@@ -1,0 +1,54 @@
+"""Runs checks one after another, each under its time limit, and reports on them."""
+
+import shutil
+import textwrap
+import time
+import traceback
+from collections.abc import Sequence
+from contextlib import closing
+from pathlib import Path
+
+from harness.check import Check, Context, SharedKafka
+from harness.expect import Failure, time_limit
+from harness.paths import LOGS
+from harness.toolchain import kafka_classpath
+
+FETCH_SECONDS = 1200
+
+
+def run_checks(checks: Sequence[Check], ottla: Path | None) -> int:
+    """Tests `ottla`, or Apache Kafka if that is None. Returns how many checks failed."""
+    failed = 0
+    with closing(SharedKafka()) as shared:
+        for check in checks:
+            started = time.monotonic()
+            problem = _run(check, ottla, shared)
+            verdict = "ok  " if problem is None else "FAIL"
+            print(f"{verdict} {check.name} ({time.monotonic() - started:.1f} s)", flush=True)
+            if problem is not None:
+                failed += 1
+                print(textwrap.indent(problem, "     "), flush=True)
+    return failed
+
+
+def _run(check: Check, ottla: Path | None, shared: SharedKafka) -> str | None:
+    """Returns the report of a failure."""
+    logs = LOGS / ("kafka" if ottla is None else "ottla") / check.name
+    shutil.rmtree(logs, ignore_errors=True)
+    context = Context(check.name, logs, ottla, shared)
+    try:
+        with time_limit(FETCH_SECONDS):
+            if ottla is None:
+                kafka_classpath()
+            for need in check.needs:
+                need()
+        with time_limit(check.seconds):
+            check.run(context)
+            context.finish()
+    except Exception as error:
+        problem = str(error) if isinstance(error, Failure) else traceback.format_exc()
+        (logs / "failure.txt").write_text(traceback.format_exc())
+        return f"{problem}\n{context.processes.tails()}logs and data: {logs}"
+    finally:
+        context.processes.kill_all()
+    return None

@@ -1,0 +1,42 @@
+"""Reads batch headers from a partition's folder, to see what a broker really stored."""
+
+import struct
+from dataclasses import dataclass
+from pathlib import Path
+
+CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
+
+# Base offset, length, attributes, last offset delta and record count of a v2 batch.
+_HEADER = struct.Struct(">qi9xhi30xi")
+_BYTES_BEFORE_LENGTH_COUNTS = 12
+
+
+@dataclass(frozen=True)
+class Batch:
+    last_offset: int
+    record_count: int
+    codec: str
+
+
+def read_batches(partition: Path) -> list[Batch]:
+    """Safe while the broker writes: a partial batch ends a segment, and a swap starts over."""
+    while True:
+        segments = sorted(partition.glob("*.log"))
+        try:
+            batches = [batch for segment in segments for batch in _parse(segment.read_bytes())]
+        except FileNotFoundError:
+            continue
+        if segments == sorted(partition.glob("*.log")):
+            return batches
+
+
+def _parse(segment: bytes) -> list[Batch]:
+    batches = []
+    position = 0
+    while position + _HEADER.size <= len(segment):
+        base_offset, length, attributes, last_delta, count = _HEADER.unpack_from(segment, position)
+        position += _BYTES_BEFORE_LENGTH_COUNTS + length
+        if length <= 0 or position > len(segment):
+            break
+        batches.append(Batch(base_offset + last_delta, count, CODECS[attributes & 7]))
+    return batches

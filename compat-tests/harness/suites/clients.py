@@ -1,0 +1,155 @@
+"""The client matrix: the same scenarios, and the same assertions, through every client."""
+
+from dataclasses import replace
+from functools import partial
+
+from harness.broker import Broker
+from harness.check import Check, Context
+from harness.driver import Driver, Record, make_records, wait_for
+from harness.expect import expect, expect_equal, expect_match
+from harness.matrix import MATRIX, Client
+from harness.segments import read_batches
+from harness.toolchain import kafka_classpath
+
+PARTITIONS = 4
+WAVE = 10
+"""How many records one call to `produce` adds to each partition."""
+
+
+def checks() -> list[Check]:
+    found = []
+    for client in MATRIX:
+        prefix, needs = f"clients/{client.name}", [client.build]
+        found.append(Check(f"{prefix}/basics", partial(basics, client), needs))
+        if client.transactions:
+            found.append(Check(f"{prefix}/transactions", partial(transactions, client), needs))
+        if client.consumer_protocol:
+            run = partial(consumer_protocol, client)
+            found.append(Check(f"{prefix}/consumer-protocol", run, [*needs, kafka_classpath]))
+    return found
+
+
+def basics(client: Client, context: Context) -> None:
+    if client.admin:
+        broker = context.any_broker()
+    else:
+        broker = context.broker({"num.partitions": str(PARTITIONS)})
+    scenario = Scenario(context, broker, client, "default")
+    consumed = scenario.share_in_a_group_of_two(client.codecs)
+    scenario.expect_stored_codecs()
+    scenario.resume()
+    scenario.seek_by_time(consumed)
+    scenario.expect_listing()
+
+
+def consumer_protocol(client: Client, context: Context) -> None:
+    broker = context.any_broker()
+    scenario = Scenario(context, broker, client, "consumer-protocol")
+    scenario.share_in_a_group_of_two(("none",))
+    scenario.resume()
+    scenario.expect_listing()
+    # A client may fall back to the classic protocol without saying so.
+    groups = context.tool(broker, "consumer-groups", "--list", "--type")
+    expect_match(rf"^{scenario.group} +Consumer\b", groups)
+
+
+def transactions(client: Client, context: Context) -> None:
+    driver = Driver(context, context.any_broker(), client)
+    source, target, group = (f"{context.label}-{name}" for name in ("source", "target", "copier"))
+    driver.create(source, 1)
+    driver.create(target, 1)
+    records = make_records(1, range(4))
+    driver.produce(source, records)
+
+    driver.copy(source, target, group, "commit", "abort", "commit", "abort")
+    expect_equal(driver.listing(source, group).committed, {0: 2}, "offsets after an abort")
+    driver.copy(source, target, group, "commit")
+
+    # Every transaction takes two offsets, for its record and its marker, so the gaps also show
+    # that the aborted records reached the log.
+    visible = driver.consume(target, f"{context.label}-reader", 3, "read-committed")
+    expect_equal(
+        [(record.offset, record.key, record.value) for record in visible],
+        [(4 * index, record.key, "commit") for index, record in enumerate(records[:3])],
+        "what read_committed sees",
+    )
+
+
+class Scenario:
+    """One topic and one group. Creating it creates the topic."""
+
+    def __init__(self, context: Context, broker: Broker, client: Client, mode: str) -> None:
+        self.topic = context.label
+        self.group = f"{context.label}-group"
+        self._broker = broker
+        self._client = client
+        self._driver = Driver(context, broker, client)
+        self._mode = mode
+        self._end_offset = 0
+        self._driver.create(self.topic, PARTITIONS)
+
+    def share_in_a_group_of_two(self, codecs: tuple[str, ...]) -> list[Record]:
+        members = [self._driver.join(self.topic, self.group, self._mode) for _ in range(2)]
+
+        def balanced() -> bool:
+            first, second = (member.assignment() for member in members)
+            return len(first) == len(second) and sorted(first + second) == list(range(PARTITIONS))
+
+        wait_for(members, balanced, "two members to split the partitions evenly")
+        shares = [member.assignment() for member in members]
+        sent = [record for codec in codecs for record in self._produce(codec)]
+
+        def received_all() -> bool:
+            return sum(len(member.records()) for member in members) >= len(sent)
+
+        wait_for(members, received_all, f"the group to receive {len(sent)} records")
+        for member, share in zip(members, shares, strict=True):
+            member.leave()
+            owned = [record for record in sent if record.partition in share]
+            self._expect_records(member.records(), owned, f"records of partitions {share}")
+        return sorted(record for member in members for record in member.records())
+
+    def expect_stored_codecs(self) -> None:
+        """A client that dislikes the broker's versions may silently stop compressing."""
+        stored = {
+            batch.codec
+            for partition in range(PARTITIONS)
+            for batch in read_batches(self._broker.data / f"{self.topic}-{partition}")
+        }
+        expect_equal(stored, set(self._client.codecs), "codecs in the log")
+
+    def resume(self) -> None:
+        sent = self._produce("none")
+        received = self._driver.consume(self.topic, self.group, len(sent), self._mode)
+        self._expect_records(received, sent, "records after the committed offsets")
+
+    def seek_by_time(self, consumed: list[Record]) -> None:
+        """Aims just before a record in the middle of the last compressed wave."""
+        log = [record for record in consumed if record.partition == 1]
+        timestamp = log[-WAVE // 2].timestamp - 1
+        first = next(record for record in log if record.timestamp >= timestamp)
+        expect(first.offset > 0, "timestamps do not rise, so the seek would prove nothing")
+        found = self._driver.seek(self.topic, 1, timestamp)
+        expect_equal(found, [first], f"the first record at or after {timestamp}")
+
+    def expect_listing(self) -> None:
+        listing = self._driver.listing(self.topic, self.group)
+        expect_equal(listing.partition_counts.get(self.topic), PARTITIONS, "listed partitions")
+        if self._client.admin:
+            expect(self.group in listing.groups, f"{self.group} is not among {listing.groups}")
+            ends = dict.fromkeys(range(PARTITIONS), self._end_offset)
+            expect_equal(listing.committed, ends, "committed offsets")
+
+    def _produce(self, codec: str) -> list[Record]:
+        records = make_records(PARTITIONS, range(self._end_offset, self._end_offset + WAVE), codec)
+        self._driver.produce(self.topic, records, codec)
+        self._end_offset += WAVE
+        return records
+
+    def _expect_records(self, received: list[Record], sent: list[Record], what: str) -> None:
+        # The sort is stable, so the order of arrival within a partition is still compared.
+        received = sorted(received, key=lambda record: record.partition)
+        if not self._client.sets_timestamps:
+            received = [replace(record, timestamp=0) for record in received]
+            sent = [replace(record, timestamp=0) for record in sent]
+        expect_equal(received, sorted(sent), what)

@@ -1,0 +1,118 @@
+"""Fetches and builds pinned dependencies into the cache, with each language's usual tools."""
+
+import hashlib
+import shutil
+import subprocess
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+
+from harness.expect import Failure
+from harness.paths import CACHE, KAFKA, REPOSITORY
+from harness.process import Command
+
+_JDK = "a JDK, 17 or later (Debian: default-jdk-headless)"
+_GO = "Go 1.26 or later"
+_NODE = "Node.js 20 or later, with npm"
+_PROVIDERS = {
+    "cargo": "Rust",
+    "git": "Git (Debian: git)",
+    "go": _GO,
+    "gofmt": _GO,
+    "java": _JDK,
+    "javac": _JDK,
+    "kcat": "kcat (Debian: kcat)",
+    "mvn": "Maven (Debian: maven)",
+    "node": _NODE,
+    "npm": _NODE,
+}
+
+
+def require(program: str) -> None:
+    if shutil.which(program) is None:
+        raise Failure(f"{program} not found: install {_PROVIDERS.get(program, program)}")
+
+
+def call(command: Command, cwd: Path = REPOSITORY) -> str:
+    """Runs a command to its end and returns its standard output."""
+    require(str(command[0]))
+    result = subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        output = (result.stdout + result.stderr)[-6000:]
+        raise Failure(f"{' '.join(map(str, command))[:200]} failed:\n{output}")
+    return result.stdout
+
+
+@cache
+def ottla_binary() -> Path:
+    require("cargo")
+    if subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=False).returncode:
+        raise Failure("cargo build --release failed")
+    return REPOSITORY / "target" / "release" / "ottla"
+
+
+@cache
+def kafka_classpath() -> str:
+    return call([KAFKA, "classpath"]).strip()
+
+
+def python_environment(name: str, *requirements: Path) -> Path:
+    """Returns the bin folder of a virtual environment."""
+
+    def install(folder: Path) -> None:
+        try:
+            call([sys.executable, "-m", "venv", folder])
+        except Failure as failure:
+            raise Failure(f"install Python's venv (Debian: python3-venv)\n{failure}") from failure
+        files = [f"--requirement={path}" for path in requirements]
+        call([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *files])
+
+    return _cached(name, list(requirements), install) / "bin"
+
+
+def node_modules(name: str, package: Path, *npm_flags: str) -> Path:
+    """Installs what the lock file in `package` names, outside the source tree."""
+    require("node")
+    manifests = [package / "package.json", package / "package-lock.json"]
+
+    def install(folder: Path) -> None:
+        for manifest in manifests:
+            shutil.copy(manifest, folder)
+        call(["npm", "ci", "--ignore-scripts", *npm_flags], cwd=folder)
+
+    return _cached(name, manifests, install) / "node_modules"
+
+
+def java_program(name: str, project: Path, profile: str) -> str:
+    """Compiles `project` against one Maven profile, refusing warnings. Returns the class path."""
+    require("java")
+    pom, sources = project / "pom.xml", sorted(project.glob("*.java"))
+
+    def build(folder: Path) -> None:
+        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+        call(["mvn", "-B", "-q", "-f", pom, "-P", profile, goal, f"-DoutputDirectory={folder}"])
+        call(["javac", "-Xlint:all", "-Werror", "-cp", f"{folder}/*", "-d", folder, *sources])
+
+    folder = _cached(name, [pom, *sources], build)
+    return f"{folder}:{folder}/*"
+
+
+def go_program(package: Path) -> Path:
+    binary = CACHE / "go" / package.name
+    call(["go", "build", "-o", binary, "."], cwd=package)
+    return binary
+
+
+def _cached(name: str, inputs: list[Path], build: Callable[[Path], None]) -> Path:
+    """Builds a folder of the cache afresh, unless it was completed from the same inputs."""
+    folder = CACHE / name
+    stamp = folder / "inputs.sha256"
+    # A virtual environment holds its own path, so a moved checkout must rebuild.
+    digest = hashlib.sha256(bytes(folder) + b"".join(map(Path.read_bytes, inputs))).hexdigest()
+    if not stamp.exists() or stamp.read_text() != digest:
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        build(folder)
+        stamp.write_text(digest)
+    return folder
