@@ -1,5 +1,6 @@
 package differential.cases;
 
+import differential.random.RandomCases;
 import differential.script.Case;
 import java.util.List;
 import java.util.stream.Stream;
@@ -20,7 +21,21 @@ public final class Catalogue {
                         OffsetLookupCases.ALL,
                         TopicAdminCases.ALL,
                         ConfigCases.ALL,
-                        ClusterCases.ALL)
+                        ClusterCases.ALL,
+                        JoinGroupCases.ALL,
+                        GenerationCases.ALL,
+                        StaticMemberCases.ALL,
+                        CommittedOffsetCases.ALL,
+                        GroupAdminCases.ALL,
+                        TransactionCoordinatorCases.ALL,
+                        TransactionalLogCases.ALL,
+                        TransactionalOffsetCases.ALL,
+                        TransactionAdminCases.ALL,
+                        ConsumerGroupCases.ALL,
+                        SubscriptionCases.ALL,
+                        GroupConfigCases.ALL,
+                        MigrationCases.ALL,
+                        RandomCases.all(seeds))
                 .flatMap(List::stream)
                 .toList();
     }

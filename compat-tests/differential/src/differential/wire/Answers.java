@@ -1,8 +1,11 @@
 package differential.wire;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import com.fasterxml.jackson.databind.node.ObjectNode;
 import java.util.ArrayList;
 import java.util.List;
+import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.apache.kafka.common.protocol.Errors;
 
 /** Questions that apply to the decoded answer of any API. */
@@ -20,6 +23,12 @@ public final class Answers {
 
     public static boolean isErrorCode(String field) {
         return field.equals("errorCode") || field.endsWith("ErrorCode");
+    }
+
+    /** A view of an answer that leaves these fields out, at any depth. */
+    public static Consumer<JsonNode> without(String... fields) {
+        return answer -> Stream.of(fields)
+                .forEach(field -> answer.findParents(field).forEach(parent -> ((ObjectNode) parent).remove(field)));
     }
 
     /** The error codes other than zero, at any depth. */
