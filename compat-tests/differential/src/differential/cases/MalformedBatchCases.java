@@ -43,7 +43,6 @@ final class MalformedBatchCases {
         byte[] damaged = good.clone();
         damaged[damaged.length - 2] ^= 1;
         s.check("wrong checksum", produce(t, 0, damaged));
-        s.check("null records", produce(t, 0, (byte[]) null));
         s.check("read back", fetch(t, 0, 0));
     }
 

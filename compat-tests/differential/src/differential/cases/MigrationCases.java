@@ -96,7 +96,8 @@ final class MigrationCases {
     private static void classicNewcomer(Session s) {
         Topic t = Topics.create(s, "t", 2);
         String g = group(s, "g");
-        ConsumerMember a = new ConsumerMember(s, g, "a");
+        // The range assignor goes by member id, and this one sorts before any that a broker makes up.
+        ConsumerMember a = new ConsumerMember(s, g, "!a");
         a.setUp(a.join(t));
         ClassicMember b = new ClassicMember(s, g, "b").consuming(t);
         b.joined(s.check("without an id", b.join()));

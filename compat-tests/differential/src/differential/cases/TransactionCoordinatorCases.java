@@ -82,7 +82,7 @@ final class TransactionCoordinatorCases {
         Topic t = Topics.create(s, "t", 1);
         Producer p = new Producer(s, "x");
         p.write(t, 0, 0, 1);
-        s.check("a wrong epoch", p.reinit().with("producerEpoch: 7"));
+        s.check("another producer id", p.reinit().with("producerId: ?", Producer.idempotentId(s)));
         s.check("the transaction stays open", p.describe());
         s.check("its own epoch", p.reinit());
         p.awaitCompletion();

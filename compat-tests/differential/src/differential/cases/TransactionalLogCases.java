@@ -51,10 +51,11 @@ final class TransactionalLogCases {
         s.check("another partition", p.produce(t, 1, 0, 1));
         p.finish(true);
         s.check("after the marker", p.produce(t, 0, 2, 1));
-        s.check("a retry after the marker", p.produce(t, 0, 0, 2));
         s.setUp(p.addPartitions(t, 0).at(3));
-        s.check("the sequence may not restart", p.produce(t, 0, 0, 1));
         s.check("the sequence continues", p.produce(t, 0, 2, 1));
+        s.check("the sequence may not restart", p.produce(t, 0, 0, 1));
+        p.finish(false);
+        s.check("a retry after the marker", p.produce(t, 0, 2, 1));
         s.check("the log", fetch(t, 0, 0));
     }
 

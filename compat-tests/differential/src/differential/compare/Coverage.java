@@ -49,9 +49,12 @@ public final class Coverage {
     private static boolean canFail(ApiKeys api, int version) {
         return switch (api) {
             case LIST_GROUPS, DESCRIBE_LOG_DIRS, LIST_PARTITION_REASSIGNMENTS -> false;
+            // Earlier versions report what does not exist as empty.
+            case OFFSET_FETCH -> version >= 7;
+            case DESCRIBE_GROUPS -> version >= 6;
             // Earlier versions have no field that can be wrong.
-            case API_VERSIONS -> version >= 3;
             case LIST_TRANSACTIONS -> version >= 2;
+            case API_VERSIONS -> version >= 3;
             case DESCRIBE_CLUSTER, LIST_CONFIG_RESOURCES, FIND_COORDINATOR -> version >= 1;
             default -> true;
         };

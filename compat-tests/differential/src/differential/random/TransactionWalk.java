@@ -36,6 +36,7 @@ final class TransactionWalk extends Walk {
         private final Producer producer;
         private final boolean implicit;
         private final int[] sequences = new int[PARTITIONS];
+        private Request earlierWrite;
 
         Writer(Producer producer, boolean implicit) {
             this.producer = producer;
@@ -54,7 +55,6 @@ final class TransactionWalk extends Walk {
     private final Topic topic;
     private final String group;
     private final List<Writer> writers;
-    private Request earlierWrite;
 
     TransactionWalk(Session s, long seed) {
         super(s, seed);
@@ -66,7 +66,7 @@ final class TransactionWalk extends Walk {
         move(4, () -> commitOffset(pick(writers)));
         move(8, () -> end(pick(writers)));
         move(1, () -> restart(pick(writers)));
-        move(2, this::repeatEarlierWrite);
+        move(2, () -> repeatEarlierWrite(pick(writers)));
         move(2, () -> check("plain produce", produce(topic, below(PARTITIONS), Batch.of(1))));
         move(1, () -> check("plain commit", commit(group, topic, below(PARTITIONS), below(100))));
         move(6, this::read);
@@ -86,15 +86,15 @@ final class TransactionWalk extends Walk {
         produce = writer.implicit ? since(IMPLICIT_PRODUCE, produce) : between(3, IMPLICIT_PRODUCE - 1, produce);
         if (succeeded(check("produce", produce))) {
             writer.sequences[partition] += count;
-            if (earlierWrite == null || oneIn(3)) {
-                earlierWrite = produce;
+            if (writer.earlierWrite == null || oneIn(3)) {
+                writer.earlierWrite = produce;
             }
         }
     }
 
-    private void repeatEarlierWrite() {
-        if (earlierWrite != null) {
-            check("an earlier produce again", earlierWrite);
+    private void repeatEarlierWrite(Writer writer) {
+        if (writer.earlierWrite != null) {
+            check("an earlier produce again", writer.earlierWrite);
         }
     }
 
@@ -116,6 +116,10 @@ final class TransactionWalk extends Walk {
         if (succeeded(answer)) {
             writer.takeEpoch(answer);
             writer.producer.awaitCompletion();
+            if (!writer.implicit) {
+                // Kafka would refuse the repeat, but then expect its sequence from the next transaction.
+                writer.earlierWrite = null;
+            }
         }
     }
 

@@ -95,7 +95,8 @@ public final class Session {
 
     /** Sends a request, records its answer, and returns that answer unmasked. */
     public JsonNode check(String label, Request request) {
-        return send(shared(), request).check(label);
+        Request versioned = versioned(request);
+        return record(label, versioned, ask(versioned));
     }
 
     /** Like {@link #check}, but repeats the request while the broker is still working towards an answer. */
@@ -124,7 +125,7 @@ public final class Session {
     public JsonNode setUp(Request request) {
         JsonNode answer = ask(request);
         if (!Answers.succeeded(answer)) {
-            throw new IllegalStateException("setting up with " + request.api().name + " gave " + brief(answer));
+            throw new IllegalStateException("setting up with " + request.api().name + " gave " + brief(request, answer));
         }
         return answer;
     }
@@ -139,7 +140,7 @@ public final class Session {
             }
             if (answer.has("connection") || System.nanoTime() - deadline > 0) {
                 throw new IllegalStateException(
-                        "gave up waiting for " + what + "; " + request.api().name + " gave " + brief(answer));
+                        "gave up waiting for " + what + "; " + request.api().name + " gave " + brief(request, answer));
             }
             LockSupport.parkNanos(TimeUnit.MILLISECONDS.toNanos(pauseMs));
         }
@@ -147,7 +148,8 @@ public final class Session {
 
     /** Sends an unrecorded request, by default at the newest version. */
     public JsonNode ask(Request request) {
-        return shared().call(request.version() == null ? request.at(versions.newest(request.api())) : request);
+        Request versioned = request.version() == null ? request.at(versions.newest(request.api())) : request;
+        return Verification.inTurn(broker, versioned, () -> shared().call(versioned));
     }
 
     public Connection connect() {
@@ -182,8 +184,8 @@ public final class Session {
         return shared;
     }
 
-    private static String brief(JsonNode answer) {
-        String text = answer.toString();
+    private String brief(Request request, JsonNode answer) {
+        String text = masks.apply(request.api(), answer).toString();
         return text.length() <= 600 ? text : text.substring(0, 600) + "...";
     }
 }
