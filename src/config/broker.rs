@@ -1,0 +1,208 @@
+//! The broker's own settings, which are read at the start. The defaults for topics and groups are
+//! defined by their tables.
+
+use std::sync::LazyLock;
+use std::time::Duration;
+
+use super::setting::Kind::{Bool, Choice, Int, List, Long, Short, Text};
+use super::setting::{Setting, Typed, int, settings};
+use super::{GroupConfig, TopicConfig};
+use crate::types::NodeId;
+
+settings! {
+    /// The settings that a broker started with.
+    BrokerConfig {
+        /// This node's id. `broker.id` means the same.
+        node_id: NodeId = "node.id", int(0), "1";
+        /// The data directory. `log.dir` means the same.
+        log_dirs: Vec<String> = "log.dirs", List(&[]), "./ottla-data";
+        /// Where to serve Kafka, as `NAME://host:port`. An empty host means all interfaces, and port 0 a free port.
+        listeners: Vec<String> = "listeners", List(&[]), "PLAINTEXT://127.0.0.1:9092";
+        /// Where clients are told to connect, by listener name. Without one, the address that they came in on.
+        advertised_listeners: Vec<String> = "advertised.listeners", List(&[]), "";
+        /// Each listener name's protocol, as `NAME:PLAINTEXT`. No other protocol is supported.
+        listener_protocols: Vec<String> = "listener.security.protocol.map", List(&[]), "";
+        /// Listeners that only controllers use. One node does not open them.
+        controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
+        /// Where to serve `/metrics`, `/healthz` and `/readyz`.
+        http_listen: String = "http.listen", Text, "127.0.0.1:9404";
+        /// The rack that clients are told this broker is in.
+        rack: Option<String> = "broker.rack", Text, "";
+        /// The least severe log lines to print.
+        log_level: String = "logging.level", Choice(&["error", "warn", "info", "debug"]), "info";
+
+        /// Whether asking for a missing topic's metadata creates it.
+        auto_create_topics: bool = "auto.create.topics.enable", Bool, "true";
+        /// Whether topics can be deleted.
+        delete_topics: bool = "delete.topic.enable", Bool, "true";
+        /// The partitions of a topic that does not say.
+        num_partitions: i32 = "num.partitions", int(1), "1";
+        /// The replicas of a topic that does not say. Unset, it is the number of brokers, up to 3.
+        default_replication_factor: Option<i16> = "default.replication.factor", Short(1), "";
+        /// The most partitions in one DescribeTopicPartitions response.
+        describe_partitions_limit: usize = "max.request.partition.size.limit", int(1), "2000";
+
+        /// How long a connection may stay silent. Negative means for ever.
+        connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
+        /// The most connections at once. Further ones wait to be accepted.
+        max_connections: usize = "max.connections", int(1), "2147483647";
+        /// The largest request.
+        request_max_bytes: usize = "socket.request.max.bytes", int(1), "104857600";
+        /// The most memory that one request may take once decoded, counting 256 bytes per array element.
+        request_max_decoded_bytes: usize = "request.max.decoded.bytes", Long(1 << 16), "134217728";
+        /// The most that one batch may decompress to.
+        max_decompressed_bytes: usize = "message.max.decompressed.bytes", int(1), "268435456";
+        /// The most bytes of records in one Fetch response, unless its first batch is larger.
+        fetch_max_bytes: usize = "fetch.max.bytes", int(1024), "57671680";
+        /// The most incremental fetch sessions. Clients without one get full responses.
+        fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", int(0), "1000";
+        /// The most memory for fetch sessions, counting 128 bytes per partition.
+        fetch_session_bytes: usize = "max.incremental.fetch.session.cache.bytes", Long(0), "33554432";
+
+        /// The most segment and index files kept open. Never more than half of the process's limit.
+        max_open_files: usize = "log.max.open.files", int(1), "10000";
+        /// How often retention is applied. The first check is one interval after the start.
+        retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1), "300000";
+        /// How often recovery points move up, which bounds what a start after a crash has to scan.
+        checkpoint_interval: Duration = "log.flush.offset.checkpoint.interval.ms", int(0), "60000";
+        /// Whether compaction runs.
+        cleaner_enabled: bool = "log.cleaner.enable", Bool, "true";
+        /// How long compaction rests when no log is due.
+        cleaner_backoff: Duration = "log.cleaner.backoff.ms", Long(0), "15000";
+        /// The most memory for keys in one pass of compaction, at 27 bytes per key.
+        cleaner_memory_bytes: usize = "log.cleaner.dedupe.buffer.size", Long(1024), "134217728";
+        /// How long a partition remembers a producer after its last batch's timestamp.
+        producer_expiration_ms: i64 = "producer.id.expiration.ms", int(1), "86400000";
+        /// How often producers are checked for expiry.
+        producer_expiration_interval: Duration = "producer.id.expiration.check.interval.ms", int(1), "600000";
+        /// The size of the metadata log at which it is replaced by a snapshot.
+        metadata_snapshot_bytes: u64 = "metadata.log.max.record.bytes.between.snapshots", Long(1), "20971520";
+
+        /// How long an empty classic group waits for more members before its first assignment.
+        initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", int(0), "0";
+        /// The shortest session that a classic member may ask for.
+        min_session_timeout: Duration = "group.min.session.timeout.ms", int(0), "6000";
+        /// The longest session that a classic member may ask for.
+        max_session_timeout: Duration = "group.max.session.timeout.ms", int(0), "1800000";
+        /// The most members of a classic group.
+        group_max_size: usize = "group.max.size", int(1), "2147483647";
+        /// The most members of a consumer-protocol group.
+        consumer_group_max_size: usize = "group.consumer.max.size", int(1), "2147483647";
+        /// The assignors that consumer-protocol members may name. The first is the default.
+        assignors: Vec<String> = "group.consumer.assignors", List(&["uniform", "range"]), "uniform,range";
+        /// Which way a live group may move between the classic and the consumer protocol.
+        migration_policy: MigrationPolicy = "group.consumer.migration.policy",
+            Choice(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional";
+        /// The lower bound of a group's `consumer.assignment.interval.ms`.
+        min_assignment_interval: Duration = "group.consumer.min.assignment.interval.ms", int(0), "0";
+        /// The upper bound of a group's `consumer.assignment.interval.ms`.
+        max_assignment_interval: Duration = "group.consumer.max.assignment.interval.ms", int(0), "15000";
+        /// The lower bound of a group's `consumer.heartbeat.interval.ms`.
+        min_heartbeat_interval: Duration = "group.consumer.min.heartbeat.interval.ms", int(1), "5000";
+        /// The upper bound of a group's `consumer.heartbeat.interval.ms`.
+        max_heartbeat_interval: Duration = "group.consumer.max.heartbeat.interval.ms", int(1), "15000";
+        /// The lower bound of a group's `consumer.session.timeout.ms`.
+        consumer_min_session_timeout: Duration = "group.consumer.min.session.timeout.ms", int(1), "45000";
+        /// The upper bound of a group's `consumer.session.timeout.ms`.
+        consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms", int(1), "60000";
+        /// The longest metadata beside a committed offset.
+        offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", int(0), "4096";
+        /// How long offsets stay once no member subscribes to their topic.
+        offsets_retention_minutes: i64 = "offsets.retention.minutes", int(1), "10080";
+        /// How often offsets are checked for expiry.
+        offsets_retention_interval: Duration = "offsets.retention.check.interval.ms", Long(1), "600000";
+        /// The partitions of `__consumer_offsets`, when it is created.
+        offsets_partitions: i32 = "offsets.topic.num.partitions", Int(1, 10_000), "50";
+        /// The replicas of `__consumer_offsets`. Unset, it is the number of brokers, up to 3.
+        offsets_replication_factor: Option<i16> = "offsets.topic.replication.factor", Short(1), "";
+        /// The segment size of `__consumer_offsets`, when it is created.
+        offsets_segment_bytes: u64 = "offsets.topic.segment.bytes", int(1 << 20), "104857600";
+
+        /// The longest timeout that a transactional producer may ask for.
+        transaction_max_timeout_ms: i32 = "transaction.max.timeout.ms", int(1), "900000";
+        /// How long an idle transactional id is kept.
+        transactional_id_expiration_ms: i64 = "transactional.id.expiration.ms", int(1), "604800000";
+        /// How often transactional ids are checked for expiry.
+        transactional_id_expiration_interval: Duration = "transaction.remove.expired.transaction.cleanup.interval.ms",
+            int(1), "3600000";
+        /// Whether a write from a version 1 transaction is checked with its coordinator.
+        verify_transactions: bool = "transaction.partition.verification.enable", Bool, "true";
+        /// The partitions of `__transaction_state`, when it is created.
+        transaction_partitions: i32 = "transaction.state.log.num.partitions", Int(1, 10_000), "50";
+        /// The replicas of `__transaction_state`. Unset, it is the number of brokers, up to 3.
+        transaction_replication_factor: Option<i16> = "transaction.state.log.replication.factor", Short(1), "";
+        /// The segment size of `__transaction_state`, when it is created.
+        transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", int(1 << 20), "104857600";
+    }
+    others {
+        /// Must be `broker,controller`.
+        "process.roles", List(&["broker", "controller"]), "broker,controller";
+        /// May name only this node.
+        "controller.quorum.voters", List(&[]), "";
+        /// May name only this node.
+        "controller.quorum.bootstrap.servers", List(&[]), "";
+        /// `log.retention.ms` in minutes, if that is unset.
+        "log.retention.minutes", int(-1), "";
+        /// `log.retention.ms` in hours, if neither it nor the minutes are set.
+        "log.retention.hours", int(-1), "168";
+        /// `log.roll.ms` in hours, if that is unset.
+        "log.roll.hours", int(1), "168";
+        /// `log.roll.jitter.ms` in hours, if that is unset.
+        "log.roll.jitter.hours", int(0), "0";
+    }
+}
+
+/// Settings in milliseconds that have no default of their own, and their coarser spellings by rank.
+const COARSER: &[(&str, &[(&str, i64)])] = &[
+    ("log.retention.ms", &[("log.retention.minutes", 60_000), ("log.retention.hours", 3_600_000)]),
+    ("log.roll.ms", &[("log.roll.hours", 3_600_000)]),
+    ("log.roll.jitter.ms", &[("log.roll.jitter.hours", 3_600_000)]),
+    ("log.flush.interval.ms", &[]),
+];
+
+/// Every name that can give a broker setting's value, by rank, each with its unit.
+pub(super) fn spellings(name: &'static str) -> Vec<(&'static str, i64)> {
+    let family = COARSER.iter().find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
+    family.map_or(vec![(name, 1)], |(finest, coarser)| [&[(*finest, 1)], *coarser].concat())
+}
+
+impl BrokerConfig {
+    /// The broker's own settings, and those that topics and groups fall back on, by name.
+    pub fn all_settings() -> &'static [Setting] {
+        static ALL: LazyLock<Vec<Setting>> = LazyLock::new(|| {
+            let fallbacks = TopicConfig::SETTINGS.iter().chain(GroupConfig::SETTINGS).filter_map(|setting| {
+                let mut fallback = *setting;
+                fallback.name = fallback.fallback.take()?;
+                fallback.default = setting.default.filter(|_| COARSER.iter().all(|(name, _)| *name != fallback.name));
+                Some(fallback)
+            });
+            let mut all: Vec<_> = BrokerConfig::SETTINGS.iter().copied().chain(fallbacks).collect();
+            all.sort_by_key(|setting| setting.name);
+            all
+        });
+        &ALL
+    }
+
+    pub fn any_setting(name: &str) -> Option<&'static Setting> {
+        let all = Self::all_settings();
+        all.binary_search_by_key(&name, |setting| setting.name).ok().map(|index| &all[index])
+    }
+
+    /// Only the defaults for topics can change while the broker runs.
+    pub fn is_dynamic(name: &str) -> bool {
+        TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct MigrationPolicy {
+    pub upgrade: bool,
+    pub downgrade: bool,
+}
+
+impl Typed for MigrationPolicy {
+    fn parse(text: &str) -> Option<Self> {
+        let both = text == "bidirectional";
+        Some(Self { upgrade: both || text == "upgrade", downgrade: both || text == "downgrade" })
+    }
+}

@@ -1,0 +1,148 @@
+//! Gathers the settings that a broker starts with. Later input wins: file, environment, flags.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::layers::suggestion;
+use super::{Address, BrokerConfig, Layers, Listener, Values, foreign, listener, parse_properties};
+
+const ENVIRONMENT_PREFIX: &str = "OTTLA_";
+/// Kafka's older names, which count only where the newer one is not set beside them.
+const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(String);
+
+/// Settings as they were given, unchecked.
+#[derive(Debug, Default, Clone)]
+pub struct Input {
+    given: BTreeMap<String, Given>,
+    advertise: Option<String>,
+}
+
+#[derive(Debug, Clone)]
+struct Given {
+    value: String,
+    /// Where a person would look to change it.
+    place: String,
+    /// An unknown name is an error, and not a warning.
+    strict: bool,
+}
+
+/// Settings that were checked, together and apart.
+#[derive(Debug, Clone)]
+pub struct Config {
+    pub broker: BrokerConfig,
+    /// Those that were set, in their usual spelling.
+    pub values: Values,
+    pub data_dir: PathBuf,
+    pub listeners: Vec<Listener>,
+    pub http: Address,
+    /// What the log should say about them.
+    pub warnings: Vec<String>,
+    pub ignored: Vec<String>,
+}
+
+impl Input {
+    pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
+        let failed = |why: &dyn ToString| {
+            ConfigError(format!("cannot read {}: {}; check the file given to --config", path.display(), why.to_string()))
+        };
+        let bytes = std::fs::read(path).map_err(|error| failed(&error))?;
+        let properties = parse_properties(&bytes).map_err(|error| failed(&error))?;
+        self.add(false, properties.into_iter().map(|p| (p.key, p.value, format!("{}, line {}", path.display(), p.line))));
+        Ok(())
+    }
+
+    /// `OTTLA_LOG_RETENTION_MS` sets `log.retention.ms`.
+    pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
+        let settings = variables.filter_map(|(variable, value)| {
+            let name = variable.strip_prefix(ENVIRONMENT_PREFIX)?.to_ascii_lowercase().replace('_', ".");
+            Some((name, value, format!("the variable {}", variable.escape_debug())))
+        });
+        self.add(false, settings);
+    }
+
+    /// Sets one setting, whose name must be known.
+    pub fn set(&mut self, name: &str, value: &str, place: &str) {
+        self.add(true, [(name.trim().into(), value.into(), place.into())].into_iter());
+    }
+
+    /// Sets the address to advertise for the first listener, whatever its name.
+    pub fn advertise(&mut self, address: &str) {
+        self.advertise = Some(address.into());
+    }
+
+    fn add(&mut self, strict: bool, settings: impl Iterator<Item = (String, String, String)>) {
+        let mut layer: BTreeMap<_, _> = settings.map(|(name, value, place)| (name, Given { value, place, strict })).collect();
+        for (alias, name) in ALIASES {
+            if let Some(given) = layer.remove(alias) {
+                layer.entry(name.into()).or_insert(given);
+            }
+        }
+        self.given.extend(layer);
+    }
+
+    pub fn check(&self) -> Result<Config, ConfigError> {
+        self.try_check().map_err(ConfigError)
+    }
+
+    fn try_check(&self) -> Result<Config, String> {
+        let (mut values, mut warnings, mut ignored) = (Values::new(), Vec::new(), Vec::new());
+        for (name, Given { value, place, strict }) in &self.given {
+            foreign::check_honoured(name, value.trim()).map_err(|why| format!("{why}; remove {name} from {place}"))?;
+            if let Some(setting) = BrokerConfig::any_setting(name) {
+                let checked = setting.kind.check(value);
+                let checked = checked.ok_or_else(|| format!("{name} must be {}, not {value:?} ({place})", setting.kind))?;
+                values.insert(name.clone(), checked);
+            } else if foreign::is_meaningless(name) {
+                ignored.push(name.escape_debug().to_string());
+            } else {
+                let unknown = format!("{name:?} is not a setting ({place}){}", suggestion(name, BrokerConfig::all_settings()));
+                if *strict {
+                    return Err(unknown);
+                }
+                warnings.push(unknown);
+            }
+        }
+
+        let broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+        foreign::check_single_node(&broker, &values)?;
+        let [data_dir] = &broker.log_dirs[..] else {
+            return Err("log.dirs must name exactly one directory, with no comma in it".into());
+        };
+        if broker.assignors.is_empty() {
+            return Err("group.consumer.assignors must name uniform, range or both".into());
+        }
+        let mut listeners = listener::resolve(&broker)?;
+        if let Some(address) = &self.advertise {
+            let address = Address::parse(address).map_err(|why| format!("--advertise: {why}"))?;
+            if address.is_wildcard() {
+                return Err(format!("clients cannot connect to {address}; give --advertise a host that they can reach"));
+            }
+            values.insert("advertised.listeners".into(), format!("{}://{address}", listeners[0].name));
+            listeners[0].advertised = Some(address);
+        }
+        let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
+        let config = Config { data_dir: data_dir.into(), broker, values, listeners, http, warnings, ignored };
+        config.layers().check_topic(&Values::new())?;
+        config.layers().check_group(&Values::new()).map_err(|why| format!("group.{why}"))?;
+        Ok(config)
+    }
+}
+
+impl Config {
+    /// The layers of a broker on which nothing was set while it ran.
+    pub fn layers(&self) -> Layers<'_> {
+        static NONE: Values = Values::new();
+        Layers { broker: &NONE, all_brokers: &NONE, start: self }
+    }
+
+    #[cfg(test)]
+    pub fn with(settings: &[(&str, &str)]) -> Self {
+        let mut input = Input::default();
+        settings.iter().for_each(|(name, value)| input.set(name, value, "a test"));
+        input.check().unwrap()
+    }
+}

@@ -1,0 +1,26 @@
+//! Settings, under Kafka's names.
+//!
+//! Each is defined once, in the table of [`broker`], [`topic`] or [`group`]. The tables drive parsing,
+//! DescribeConfigs and `docs/settings.md`. Values travel as checked text, and become typed fields when
+//! a table's struct is built from them.
+
+mod broker;
+mod foreign;
+mod group;
+mod layers;
+mod listener;
+mod load;
+mod properties;
+mod setting;
+#[cfg(test)]
+mod tests;
+mod topic;
+
+pub use broker::{BrokerConfig, MigrationPolicy};
+pub use group::GroupConfig;
+pub use layers::{Described, Layers, Source};
+pub use listener::{Address, Listener};
+pub use load::{Config, ConfigError, Input};
+pub use properties::parse_properties;
+pub use setting::{Kind, Setting, Values, split_list};
+pub use topic::{Durability, TimestampType, TopicConfig};

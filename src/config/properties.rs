@@ -1,0 +1,79 @@
+//! Java's `.properties` format, as people really save it.
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Property {
+    pub key: String,
+    pub value: String,
+    pub line: usize,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("line {0} has a \\u escape that is not four hexadecimal digits")]
+pub struct BadEscape(usize);
+
+/// Unlike Java, this drops a byte-order mark and the spaces that end a value.
+pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
+    let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
+    let mut lines = text.lines().map(str::trim_start).zip(1..);
+    let mut properties = Vec::new();
+    while let Some((first, line)) = lines.next() {
+        if first.is_empty() || first.starts_with(['#', '!']) {
+            continue;
+        }
+        let mut logical = first.trim_end().to_owned();
+        while logical.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
+            logical.pop();
+            logical += lines.next().map_or("", |(next, _)| next.trim_end());
+        }
+        let (key, value) = split(&logical);
+        let unescape = |text| unescape(text).ok_or(BadEscape(line));
+        properties.push(Property { key: unescape(key)?, value: unescape(value)?, line });
+    }
+    Ok(properties)
+}
+
+/// UTF-8, UTF-16 with a byte-order mark, or else Latin-1.
+fn decode(bytes: &[u8]) -> String {
+    let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
+        String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
+    };
+    match bytes {
+        [0xff, 0xfe, rest @ ..] => utf16(rest, u16::from_le_bytes),
+        [0xfe, 0xff, rest @ ..] => utf16(rest, u16::from_be_bytes),
+        [0xef, 0xbb, 0xbf, rest @ ..] | rest => {
+            str::from_utf8(rest).map_or_else(|_| rest.iter().copied().map(char::from).collect(), Into::into)
+        }
+    }
+}
+
+/// The key ends at the first `=`, `:` or space that is not escaped.
+fn split(line: &str) -> (&str, &str) {
+    let mut escaped = false;
+    let end = line.find(|c: char| {
+        let ends = !escaped && (c == '=' || c == ':' || c.is_whitespace());
+        escaped = !escaped && c == '\\';
+        ends
+    });
+    let (key, rest) = line.split_at(end.unwrap_or(line.len()));
+    let rest = rest.trim_start();
+    (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim())
+}
+
+fn unescape(text: &str) -> Option<String> {
+    let (mut units, mut chars) = (Vec::new(), text.chars());
+    while let Some(c) = chars.next() {
+        let c = match if c == '\\' { chars.next() } else { None } {
+            Some('u') => {
+                units.push((0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))?);
+                continue;
+            }
+            Some('t') => '\t',
+            Some('n') => '\n',
+            Some('r') => '\r',
+            Some('f') => '\x0c',
+            other => other.unwrap_or(c),
+        };
+        units.extend_from_slice(c.encode_utf16(&mut [0; 2]));
+    }
+    Some(String::from_utf16_lossy(&units))
+}

@@ -1,0 +1,90 @@
+//! Changing the settings of topics, brokers and groups.
+
+use super::Decider;
+use crate::config::{BrokerConfig, Kind, Setting, TopicConfig, Values, split_list};
+use crate::metadata::{Record, Resource};
+use crate::protocol::{ErrorCode, Refusal};
+
+#[derive(Debug)]
+pub struct ConfigChange {
+    pub name: String,
+    pub operation: ConfigOperation,
+}
+
+#[derive(Debug)]
+pub enum ConfigOperation {
+    Set(String),
+    Delete,
+    Append(String),
+    Subtract(String),
+}
+
+pub(super) fn invalid(why: String) -> Refusal {
+    Refusal::new(ErrorCode::InvalidConfig, format!("The settings are invalid: {why}."))
+}
+
+impl Decider<'_> {
+    /// Applies changes to a resource's settings, all or none. With `replace`, the others are deleted.
+    pub fn alter_config(&mut self, resource: Resource, changes: &[ConfigChange], replace: bool) -> Result<(), Refusal> {
+        let table = match &resource {
+            Resource::Topic(name) if !self.image.topics.contains_key(name) => {
+                return Err(ErrorCode::UnknownTopicOrPartition.into());
+            }
+            Resource::Topic(_) => TopicConfig::SETTINGS,
+            Resource::Group(_) => &[],
+            Resource::Broker(_) | Resource::AllBrokers => {
+                changes.iter().try_for_each(check_dynamic)?;
+                BrokerConfig::all_settings()
+            }
+        };
+        let mut values = if replace { Values::new() } else { self.image.config(&resource).clone() };
+        for change in changes {
+            apply(&mut values, change, table)?;
+        }
+        let layers = self.image.layers(self.config);
+        let values = match &resource {
+            Resource::Topic(_) => layers.check_topic(&values).map_err(invalid),
+            Resource::Group(_) => layers.check_group(&values).map_err(invalid),
+            // Kafka answers so for a broker.
+            Resource::Broker(_) | Resource::AllBrokers => {
+                layers.check_broker(&values).map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) })
+            }
+        }?;
+        if values != *self.image.config(&resource) {
+            self.record(Record::Config(resource, values));
+        }
+        Ok(())
+    }
+}
+
+fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
+    if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
+        return Ok(());
+    }
+    let why = format!("{:?} cannot change while the broker runs. Only the defaults for topics can.", change.name);
+    Err(Refusal::new(ErrorCode::InvalidRequest, why))
+}
+
+fn apply(values: &mut Values, ConfigChange { name, operation }: &ConfigChange, table: &[Setting]) -> Result<(), Refusal> {
+    let value = match operation {
+        ConfigOperation::Delete => {
+            values.remove(name);
+            return Ok(());
+        }
+        ConfigOperation::Set(value) => value.clone(),
+        ConfigOperation::Append(items) | ConfigOperation::Subtract(items) => {
+            let setting = table.iter().find(|setting| setting.name == name && matches!(setting.kind, Kind::List(_)));
+            let setting = setting.ok_or_else(|| invalid(format!("{name:?} is not a list")))?;
+            let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
+            let items: Vec<_> = split_list(items).collect();
+            let list: Vec<_> = match operation {
+                // Checking the list drops what is in it twice.
+                ConfigOperation::Append(_) => split_list(current).chain(items).collect(),
+                _ => split_list(current).filter(|item| !items.contains(item)).collect(),
+            };
+            list.join(",")
+        }
+    };
+    values.insert(name.clone(), value);
+    Ok(())
+}

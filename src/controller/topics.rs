@@ -1,0 +1,189 @@
+//! Creating, growing and deleting topics.
+
+use std::collections::BTreeSet;
+
+use super::{Decider, configs};
+use crate::config::{BrokerConfig, Values};
+use crate::metadata::{PartitionState, Record, Resource};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, NodeId, TRANSACTION_STATE, TopicId, TopicName, is_internal_topic};
+
+/// Bounds the records of one decision.
+const MAX_NEW_PARTITIONS: usize = 10_000;
+
+#[derive(Debug, Clone)]
+pub struct NewTopic {
+    pub name: String,
+    /// -1 for the default, as is required with `assignments`.
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub assignments: Vec<(i32, Vec<NodeId>)>,
+    pub config: Vec<(String, Option<String>)>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Created {
+    pub id: TopicId,
+    pub partitions: i32,
+    pub replication_factor: i16,
+    pub config: Values,
+}
+
+impl NewTopic {
+    /// A topic that is created because someone asked after it.
+    pub fn automatic(name: &str, config: &BrokerConfig) -> Self {
+        let (partitions, factor, segment_bytes) = match name {
+            CONSUMER_OFFSETS => (config.offsets_partitions, config.offsets_replication_factor, config.offsets_segment_bytes),
+            TRANSACTION_STATE => {
+                (config.transaction_partitions, config.transaction_replication_factor, config.transaction_segment_bytes)
+            }
+            _ => (-1, None, 0),
+        };
+        let settings = [
+            ("cleanup.policy", "compact".into()),
+            ("compression.type", if name == CONSUMER_OFFSETS { "producer" } else { "uncompressed" }.into()),
+            ("segment.bytes", segment_bytes.to_string()),
+        ];
+        let config = settings.into_iter().filter(|_| is_internal_topic(name)).map(|(key, value)| (key.into(), Some(value)));
+        let replication_factor = factor.unwrap_or(-1);
+        Self { name: name.into(), partitions, replication_factor, assignments: Vec::new(), config: config.collect() }
+    }
+}
+
+fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> {
+    Err(Refusal::new(code, message.into()))
+}
+
+fn too_many<T>() -> Result<T, Refusal> {
+    refuse(ErrorCode::PolicyViolation, format!("One request can add at most {MAX_NEW_PARTITIONS} partitions."))
+}
+
+impl Decider<'_> {
+    /// Creates each topic that can be, unless they have too many partitions between them.
+    pub fn create_topics(&mut self, topics: &[NewTopic]) -> Vec<Result<Created, Refusal>> {
+        let count = |topic: &NewTopic| match topic.partitions {
+            _ if !topic.assignments.is_empty() => topic.assignments.len(),
+            -1 => self.config.broker.num_partitions as usize,
+            count => count.max(0) as usize,
+        };
+        let excessive = topics.iter().map(count).sum::<usize>() > MAX_NEW_PARTITIONS;
+        topics.iter().map(|topic| if excessive { too_many() } else { self.create_topic(topic) }).collect()
+    }
+
+    fn create_topic(&mut self, topic: &NewTopic) -> Result<Created, Refusal> {
+        let name = self.check_name(&topic.name)?;
+        let values = topic.config.iter().map(|(name, value)| match value {
+            Some(value) => Ok((name.clone(), value.clone())),
+            None => Err(format!("{name:?} is null")),
+        });
+        let values = values.collect::<Result<_, _>>().and_then(|values| self.image.layers(self.config).check_topic(&values));
+        let config = values.map_err(configs::invalid)?;
+        let placement = if topic.assignments.is_empty() { self.place_new(topic) } else { self.check_manual(topic) }?;
+
+        let id = self.ids.draw();
+        let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
+        self.record(Record::Topic { name: name.clone(), id });
+        self.record(Record::Config(Resource::Topic(name), config.clone()));
+        self.add_partitions(id, 0, placement);
+        Ok(Created { id, partitions, replication_factor, config })
+    }
+
+    fn check_name(&self, name: &str) -> Result<TopicName, Refusal> {
+        let name = TopicName::new(name).map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string()))?;
+        if self.image.topics.contains_key(&name) {
+            return refuse(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists."));
+        }
+        if &*name == "__cluster_metadata" {
+            return refuse(ErrorCode::InvalidRequest, "The name __cluster_metadata is reserved.");
+        }
+        match self.image.topics.keys().find(|other| name.collides_with(other)) {
+            Some(other) => {
+                refuse(ErrorCode::InvalidTopicException, format!("'{name}' differs from '{other}' only in '.' and '_'."))
+            }
+            None => Ok(name),
+        }
+    }
+
+    fn place_new(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        let (config, brokers) = (&self.config.broker, self.image.brokers.len());
+        let factor = match topic.replication_factor {
+            -1 => config.default_replication_factor.map_or(brokers.min(3), |factor| factor as usize),
+            factor @ 1.. => factor as usize,
+            _ => return refuse(ErrorCode::InvalidReplicationFactor, "The replication factor must be positive, or -1."),
+        };
+        let count = match topic.partitions {
+            -1 => config.num_partitions,
+            count @ 1.. => count,
+            _ => return refuse(ErrorCode::InvalidPartitions, "The number of partitions must be positive, or -1."),
+        };
+        if factor > brokers {
+            let why = format!("The replication factor is {factor}, and the cluster has {brokers} broker(s).");
+            return refuse(ErrorCode::InvalidReplicationFactor, why);
+        }
+        Ok(self.place(0..count as usize, factor))
+    }
+
+    fn place(&self, partitions: std::ops::Range<usize>, factor: usize) -> Vec<Vec<NodeId>> {
+        let brokers = self.image.brokers.keys().copied();
+        partitions.map(|index| brokers.clone().cycle().skip(index % brokers.len()).take(factor).collect()).collect()
+    }
+
+    fn check_manual(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        if topic.partitions != -1 || topic.replication_factor != -1 {
+            return refuse(ErrorCode::InvalidRequest, "With an assignment, partitions and replication factor must be -1.");
+        }
+        let mut assignments = topic.assignments.clone();
+        assignments.sort();
+        if assignments.iter().zip(0..).any(|((index, _), expected)| *index != expected) {
+            return refuse(ErrorCode::InvalidReplicaAssignment, "Partitions must be numbered from 0, each once.");
+        }
+        let placement: Vec<_> = assignments.into_iter().map(|(_, replicas)| replicas).collect();
+        self.check_replicas(&placement, placement[0].len()).map(|()| placement)
+    }
+
+    fn check_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
+        let sound = |replicas: &Vec<NodeId>| {
+            let known: BTreeSet<_> = replicas.iter().filter(|node| self.image.brokers.contains_key(node)).collect();
+            factor > 0 && replicas.len() == factor && known.len() == factor
+        };
+        if placement.iter().all(sound) {
+            return Ok(());
+        }
+        refuse(ErrorCode::InvalidReplicaAssignment, "Each partition needs the same number of distinct, registered brokers.")
+    }
+
+    fn add_partitions(&mut self, topic_id: TopicId, first: i32, placement: Vec<Vec<NodeId>>) {
+        for (index, replicas) in (first..).zip(placement) {
+            let (leader, in_sync) = (replicas[0], replicas.clone());
+            let state = PartitionState { replicas, in_sync, leader, leader_epoch: LeaderEpoch(0), partition_epoch: 0 };
+            self.record(Record::Partition { topic_id, index, state });
+        }
+    }
+
+    pub fn grow_topic(&mut self, name: &str, count: i32, placement: Option<Vec<Vec<NodeId>>>) -> Result<(), Refusal> {
+        let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        let (id, current, factor) = (topic.id, topic.partitions.len(), topic.partitions[0].replicas.len());
+        let Some(count) = usize::try_from(count).ok().filter(|count| *count > current) else {
+            return refuse(ErrorCode::InvalidPartitions, format!("The topic already has {current} partition(s)."));
+        };
+        if is_internal_topic(name) {
+            return refuse(ErrorCode::InvalidRequest, "More partitions would hide the stored state of groups or transactions.");
+        }
+        if self.records.len() + count - current > MAX_NEW_PARTITIONS {
+            return too_many();
+        }
+        let placement = placement.unwrap_or_else(|| self.place(current..count, factor));
+        if placement.len() != count - current {
+            return refuse(ErrorCode::InvalidReplicaAssignment, "There must be one assignment for each new partition.");
+        }
+        self.check_replicas(&placement, factor)?;
+        self.add_partitions(id, current as i32, placement);
+        Ok(())
+    }
+
+    pub fn delete_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
+        self.image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?;
+        self.record(Record::RemoveTopic(id));
+        Ok(())
+    }
+}

@@ -1,0 +1,50 @@
+//! What one operation on a shard is given, and the effects that it asks for.
+
+use tokio::sync::oneshot;
+
+use crate::metadata::Image;
+use crate::platform::Now;
+use crate::records::{Batch, Builder, Header, Levels};
+
+/// Dropping one unanswered tells the client to find its coordinator again.
+pub type Responder<T> = oneshot::Sender<T>;
+
+pub type Effect = Box<dyn FnOnce() + Send>;
+
+pub struct Step<'a> {
+    pub now: Now,
+    pub image: &'a Image,
+    open: Option<Builder>,
+    batches: Vec<Batch>,
+    effects: Vec<Effect>,
+}
+
+impl<'a> Step<'a> {
+    pub fn new(now: Now, image: &'a Image) -> Self {
+        Self { now, image, open: None, batches: Vec::new(), effects: Vec::new() }
+    }
+
+    /// Adds a record to the log. A step's records survive a crash together, up to each [`Step::cut`].
+    pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) {
+        self.open.get_or_insert_with(|| Builder::new(Header::PLAIN)).add(self.now.wall_ms, Some(key), value);
+    }
+
+    /// Ends the batch, so that a sweep over everything does not make one without bound.
+    pub fn cut(&mut self) {
+        self.batches.extend(self.open.take().map(|builder| builder.finish(Levels::default())));
+    }
+
+    pub fn reply<T: Send + 'static>(&mut self, responder: Responder<T>, answer: T) {
+        self.after_commit(move || drop(responder.send(answer)));
+    }
+
+    /// Runs `effect` once everything written so far has committed, and never if it does not.
+    pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
+        self.effects.push(Box::new(effect));
+    }
+
+    pub fn finish(mut self) -> (Vec<Batch>, Vec<Effect>) {
+        self.cut();
+        (self.batches, self.effects)
+    }
+}

@@ -1,0 +1,13 @@
+#![allow(dead_code, unused_imports)]
+mod config;
+mod controller;
+mod coordinator;
+mod metadata;
+mod network;
+mod platform;
+mod protocol;
+mod quorum;
+mod records;
+mod replication;
+mod storage;
+mod types;

@@ -1,0 +1,158 @@
+//! The cluster at one point of its metadata log. A published image never changes; the next is a copy
+//! that shares every topic that stayed the same.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::sync::Arc;
+
+use super::Record;
+use crate::config::{Config, Layers, Values};
+use crate::protocol::wire::Malformed;
+use crate::types::{Id, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+
+const REMEMBERED_REMOVALS: usize = 1000;
+
+#[derive(Debug, Clone, Default, PartialEq)]
+pub struct Image {
+    /// The index of the last entry that it includes.
+    pub index: u64,
+    pub cluster_id: Id,
+    /// Finalized feature levels. Level 0 is absent.
+    pub features: BTreeMap<String, i16>,
+    pub brokers: BTreeMap<NodeId, Broker>,
+    pub topics: BTreeMap<TopicName, Arc<Topic>>,
+    names: BTreeMap<TopicId, TopicName>,
+    /// No entry is empty.
+    pub configs: BTreeMap<Resource, Arc<Values>>,
+    pub next_producer_id: ProducerId,
+    /// The latest topics to be removed, oldest first. A snapshot forgets them.
+    pub removed: VecDeque<TopicId>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Broker {
+    /// Rises with each start.
+    pub epoch: i64,
+    pub rack: Option<String>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Topic {
+    pub name: TopicName,
+    pub id: TopicId,
+    pub partitions: Vec<PartitionState>,
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct PartitionState {
+    pub replicas: Vec<NodeId>,
+    pub in_sync: Vec<NodeId>,
+    pub leader: NodeId,
+    pub leader_epoch: LeaderEpoch,
+    /// Rises with every change to this state.
+    pub partition_epoch: i32,
+}
+
+/// Something that has settings.
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Resource {
+    Topic(TopicName),
+    Broker(NodeId),
+    AllBrokers,
+    Group(String),
+}
+
+/// A feature whose level clients can see, and operators can change (KIP-584).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Feature {
+    pub name: &'static str,
+    pub min: i16,
+    pub max: i16,
+}
+
+impl Feature {
+    /// Level 1 allows the consumer protocol (KIP-848).
+    pub const GROUP: Self = Self { name: "group.version", min: 0, max: 1 };
+    /// Level 2 raises the producer's epoch with each transaction (KIP-890).
+    pub const TRANSACTION: Self = Self { name: "transaction.version", min: 0, max: 2 };
+    /// The Kafka release whose behaviour we follow, 4.4, by the number that its tools know it by.
+    pub const METADATA: Self = Self { name: "metadata.version", min: 33, max: 33 };
+    pub const ALL: [Self; 3] = [Self::GROUP, Self::METADATA, Self::TRANSACTION];
+}
+
+impl Image {
+    pub fn level(&self, feature: Feature) -> i16 {
+        self.features.get(feature.name).copied().unwrap_or(0)
+    }
+
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(self.names.get(&id)?)
+    }
+
+    /// The topic, if it has this partition.
+    pub fn topic_with(&self, name: &str, partition: i32) -> Option<&Arc<Topic>> {
+        self.topics.get(name).filter(|topic| (0..topic.partitions.len() as i32).contains(&partition))
+    }
+
+    pub fn config(&self, resource: &Resource) -> &Values {
+        static NONE: Values = Values::new();
+        self.configs.get(resource).map_or(&NONE, |values| values)
+    }
+
+    /// What topics and groups fall back on, on the broker that started with `start`.
+    pub fn layers<'a>(&'a self, start: &'a Config) -> Layers<'a> {
+        let broker = self.config(&Resource::Broker(start.broker.node_id));
+        Layers { broker, all_brokers: self.config(&Resource::AllBrokers), start }
+    }
+
+    /// The one way that an image changes, whether live or while loading.
+    pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
+        const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
+        match record {
+            Record::Cluster(id) => self.cluster_id = id,
+            Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
+            Record::Feature { name, level } => drop(self.features.insert(name, level)),
+            Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
+            Record::Topic { name, id } => {
+                self.names.insert(id, name.clone());
+                self.topics.insert(name.clone(), Arc::new(Topic { name, id, partitions: Vec::new() }));
+            }
+            Record::Partition { topic_id, index, state } => {
+                let topic = self.names.get(&topic_id).and_then(|name| self.topics.get_mut(name));
+                let partitions = &mut Arc::make_mut(topic.ok_or(UNKNOWN_TOPIC)?).partitions;
+                if index as usize == partitions.len() {
+                    partitions.push(state);
+                } else {
+                    *partitions.get_mut(index as usize).ok_or(Malformed("a record skips a partition"))? = state;
+                }
+            }
+            Record::RemoveTopic(id) => {
+                let name = self.names.remove(&id).ok_or(UNKNOWN_TOPIC)?;
+                self.topics.remove(&name);
+                self.configs.remove(&Resource::Topic(name));
+                if self.removed.len() == REMEMBERED_REMOVALS {
+                    self.removed.pop_front();
+                }
+                self.removed.push_back(id);
+            }
+            Record::Config(resource, values) if values.is_empty() => drop(self.configs.remove(&resource)),
+            Record::Config(resource, values) => drop(self.configs.insert(resource, Arc::new(values))),
+            Record::ProducerIds { next } => self.next_producer_id = next,
+        }
+        Ok(())
+    }
+
+    /// Records that replay into this image.
+    pub fn to_records(&self) -> Vec<Record> {
+        let mut records = vec![Record::Cluster(self.cluster_id), Record::ProducerIds { next: self.next_producer_id }];
+        records.extend(self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }));
+        records.extend(self.brokers.iter().map(|(id, broker)| Record::Broker(*id, broker.clone())));
+        for topic in self.topics.values() {
+            records.push(Record::Topic { name: topic.name.clone(), id: topic.id });
+            let states = (0..).zip(topic.partitions.iter().cloned());
+            records.extend(states.map(|(index, state)| Record::Partition { topic_id: topic.id, index, state }));
+        }
+        let configs = self.configs.iter();
+        records.extend(configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))));
+        records
+    }
+}

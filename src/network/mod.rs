@@ -1,0 +1,47 @@
+//! Listeners and connections: frames in, responses out, in order.
+//!
+//! Each connection is one task. Its requests take effect one after another, and are answered in that
+//! order. Only requests that the [`Service`] lets overlap may be read while earlier ones wait to commit.
+
+mod connection;
+mod inbound;
+mod listener;
+mod outbound;
+
+use std::net::SocketAddr;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+pub use self::listener::{Bound, Server, bind};
+use crate::config::Address;
+use crate::platform::Signal;
+use crate::protocol::Response;
+
+pub trait Service: Send + Sync + 'static {
+    /// Whether this request may begin before earlier ones of its kind are answered. Its frame is then
+    /// a slice of the connection's buffer, and must be dropped by the time that `handle` resolves.
+    fn overlaps(frame: &[u8]) -> bool;
+
+    fn handle(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> impl Future<Output = Reply> + Send;
+}
+
+pub enum Reply {
+    Ready(Response),
+    /// The request has taken effect, and its answer waits for a commit.
+    Later(Pin<Box<dyn Future<Output = Reply> + Send>>),
+    Silent,
+    /// Earlier requests are still answered. The text is for the log, and holds nothing from the client.
+    Close(String),
+}
+
+/// The other end of a connection.
+#[derive(Debug)]
+pub struct Client {
+    pub peer: SocketAddr,
+    /// Where this client should connect to reach this broker.
+    pub advertised: Address,
+    /// Raised when the client has hung up or the broker is stopping, so that nothing waits any longer.
+    pub hurry: Signal,
+}

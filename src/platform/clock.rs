@@ -1,0 +1,34 @@
+//! The two clocks, read together and passed to whatever decides.
+
+use std::ops::Add;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+/// A moment. Deadlines use `instant`, which never goes back; whatever is stored uses `wall_ms`.
+#[derive(Debug, Clone, Copy)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall_ms: i64,
+}
+
+impl Now {
+    pub fn read() -> Self {
+        Self { instant: Instant::now(), wall_ms: Self::wall_ms() }
+    }
+
+    /// Milliseconds since 1970.
+    pub fn wall_ms() -> i64 {
+        epoch_ms(SystemTime::now())
+    }
+}
+
+pub(super) fn epoch_ms(time: SystemTime) -> i64 {
+    time.duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as i64)
+}
+
+impl Add<Duration> for Now {
+    type Output = Self;
+
+    fn add(self, later: Duration) -> Self {
+        Self { instant: self.instant + later, wall_ms: self.wall_ms + later.as_millis() as i64 }
+    }
+}

@@ -1,0 +1,130 @@
+//! The file operations that storage is built from, real or simulated.
+//!
+//! Nothing survives a power cut until it is synced: a file's bytes by [`DiskFile::sync`], and its
+//! name, like every other change to a folder, by [`Disk::sync_dir`].
+
+use std::fmt::Debug;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// A failed disk operation, with the file that it concerned.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {source}", path.display())]
+pub struct DiskError {
+    pub path: PathBuf,
+    pub source: io::Error,
+}
+
+pub type DiskResult<T> = Result<T, DiskError>;
+
+pub trait WithPath<T> {
+    fn at(self, path: &Path) -> DiskResult<T>;
+}
+
+impl<T> WithPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> DiskResult<T> {
+        self.map_err(|source| DiskError { path: path.to_owned(), source })
+    }
+}
+
+/// Whether the calling thread may wait for the device. An async worker may not: it gets
+/// `WouldBlock`, and tries again on a thread that may.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Wait {
+    Never,
+    Allowed,
+}
+
+pub trait Disk: Debug + Send + Sync {
+    /// Opens an existing file for reading and writing.
+    fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
+    /// Makes an empty file, in place of any that has the name.
+    fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
+    /// The names in a folder, sorted.
+    fn list(&self, dir: &Path) -> DiskResult<Vec<String>>;
+    fn size(&self, path: &Path) -> DiskResult<u64>;
+    fn modified_ms(&self, path: &Path) -> DiskResult<i64>;
+    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()>;
+    /// Succeeds if the file is already gone.
+    fn remove(&self, path: &Path) -> DiskResult<()>;
+    /// Succeeds if the folder is already there.
+    fn create_dir(&self, dir: &Path) -> DiskResult<()>;
+    fn remove_dir_all(&self, dir: &Path) -> DiskResult<()>;
+    fn sync_dir(&self, dir: &Path) -> DiskResult<()>;
+
+    /// The whole file, or `None` if there is none.
+    fn read(&self, path: &Path) -> DiskResult<Option<Vec<u8>>> {
+        let file = match self.open(path) {
+            Err(error) if error.source.kind() == ErrorKind::NotFound => return Ok(None),
+            opened => opened?,
+        };
+        let mut bytes = vec![0; self.size(path)? as usize];
+        file.read_at(&mut bytes, 0, Wait::Allowed).at(path)?;
+        Ok(Some(bytes))
+    }
+
+    /// Writes a file and syncs its bytes, but not its name.
+    fn write(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
+        let file = self.create(path)?;
+        file.write_at(bytes, &[], 0).and_then(|()| file.sync()).at(path)
+    }
+
+    /// Durably replaces a file. A crash leaves the old content or the new, never a mix.
+    fn replace(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
+        let temporary = path.with_added_extension("tmp");
+        self.write(&temporary, bytes)?;
+        self.rename(&temporary, path)?;
+        self.sync_dir(path.parent().expect("a file has a folder"))
+    }
+}
+
+pub trait DiskFile: Debug + Send + Sync {
+    /// Fills `buffer`, or fails with `UnexpectedEof`.
+    fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()>;
+    /// Writes `head` and then `tail` in one call.
+    fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()>;
+    fn truncate(&self, size: u64) -> io::Result<()>;
+    /// Must not be tried again after a failure: Linux may drop the pages and then report success.
+    fn sync(&self) -> io::Result<()>;
+    /// Asks for dirty pages to be written soon. Promises nothing.
+    fn start_write_back(&self, range: Range<u64>);
+    /// The descriptor for `sendfile`, if this is a real file.
+    fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+}
+
+/// Bytes in a file, which stay readable even if the file is deleted meanwhile.
+#[derive(Debug, Clone)]
+pub struct FileSlice {
+    pub file: Arc<dyn DiskFile>,
+    pub position: u64,
+    pub len: usize,
+}
+
+impl FileSlice {
+    /// Makes sure that sending the slice will not wait for the device.
+    pub fn warm(&self, wait: Wait) -> io::Result<()> {
+        // Read-ahead and eviction both move through a file in order, so the ends speak for the middle.
+        let last = self.position + self.len.saturating_sub(1) as u64;
+        let probe = |position| self.file.read_at(&mut [0], position, Wait::Never);
+        match probe(self.position).and_then(|()| probe(last)) {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && wait == Wait::Allowed => {
+                let mut scratch = vec![0; self.len.min(256 << 10)];
+                for start in (0..self.len).step_by(scratch.len()) {
+                    let len = scratch.len().min(self.len - start);
+                    self.file.read_at(&mut scratch[..len], self.position + start as u64, wait)?;
+                }
+                Ok(())
+            }
+            probed => probed,
+        }
+    }
+
+    pub fn to_vec(&self, wait: Wait) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.len];
+        self.file.read_at(&mut bytes, self.position, wait)?;
+        Ok(bytes)
+    }
+}

@@ -1,0 +1,101 @@
+//! The real file system.
+
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, IoSlice};
+use std::ops::Range;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{Disk, DiskFile, DiskResult, Wait, WithPath, clock, sys};
+
+#[derive(Debug)]
+pub struct OsDisk;
+
+impl Disk for OsDisk {
+    fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        Ok(Arc::new(File::options().read(true).write(true).open(path).at(path)?))
+    }
+
+    fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        Ok(Arc::new(File::options().read(true).write(true).create(true).truncate(true).open(path).at(path)?))
+    }
+
+    fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
+        let mut names = Vec::new();
+        for entry in fs::read_dir(dir).at(dir)? {
+            // A name that is not Unicode is not one of ours.
+            names.extend(entry.at(dir)?.file_name().into_string());
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    fn size(&self, path: &Path) -> DiskResult<u64> {
+        Ok(fs::metadata(path).at(path)?.len())
+    }
+
+    fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
+        fs::metadata(path).and_then(|metadata| metadata.modified()).map(clock::epoch_ms).at(path)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
+        fs::rename(from, to).at(from)
+    }
+
+    fn remove(&self, path: &Path) -> DiskResult<()> {
+        unless(ErrorKind::NotFound, fs::remove_file(path)).at(path)
+    }
+
+    fn create_dir(&self, dir: &Path) -> DiskResult<()> {
+        unless(ErrorKind::AlreadyExists, fs::create_dir(dir)).at(dir)
+    }
+
+    fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
+        fs::remove_dir_all(dir).at(dir)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
+        File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
+    }
+}
+
+fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
+}
+
+impl DiskFile for File {
+    fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
+        match wait {
+            Wait::Never => sys::read_cached_at(self, buffer, position),
+            Wait::Allowed => self.read_exact_at(buffer, position),
+        }
+    }
+
+    fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()> {
+        let parts = [IoSlice::new(head), IoSlice::new(tail)];
+        let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(self, &parts, position))?;
+        // A short write usually means a full disk, and writing the rest reports that.
+        let of_head = written.min(head.len());
+        self.write_all_at(&head[of_head..], position + of_head as u64)?;
+        let of_tail = written - of_head;
+        self.write_all_at(&tail[of_tail..], position + (head.len() + of_tail) as u64)
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.set_len(size)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.sync_data()
+    }
+
+    fn start_write_back(&self, range: Range<u64>) {
+        sys::start_write_back(self, range);
+    }
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        Some(self.as_fd())
+    }
+}

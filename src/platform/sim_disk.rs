@@ -1,0 +1,288 @@
+//! A disk in memory that loses power at a chosen operation.
+//!
+//! It is as unkind as POSIX allows. After a power cut, each unsynced write may be there, missing, or
+//! torn into sectors of which any survive, with zeros or junk in the gaps. Each unsynced change to a
+//! folder survives or not on its own.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::os::fd::BorrowedFd;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::{Disk, DiskFile, DiskResult, Wait, WithPath};
+
+/// Far smaller than a real sector, so that small batches tear too.
+const SECTOR: usize = 32;
+
+#[derive(Debug, Clone)]
+pub struct SimDisk(Arc<Mutex<State>>);
+
+#[derive(Debug, Default)]
+struct State {
+    /// Node 0 is the root folder.
+    nodes: Vec<Node>,
+    operations: u64,
+    fails_at: Option<u64>,
+    bytes_read: u64,
+    open_files: usize,
+}
+
+/// A file or a folder: what a reader sees, what is on the platter, and the changes in between.
+#[derive(Debug, Default, Clone)]
+struct Node {
+    live: Content,
+    synced: Content,
+    unsynced: Vec<Change>,
+}
+
+#[derive(Debug, Default, Clone)]
+struct Content {
+    bytes: Vec<u8>,
+    names: BTreeMap<String, usize>,
+}
+
+#[derive(Debug, Clone)]
+enum Change {
+    Write { position: usize, bytes: Vec<u8> },
+    Resize(usize),
+    Name { remove: Option<String>, add: Option<(String, usize)> },
+}
+
+impl Content {
+    fn apply(&mut self, change: &Change) {
+        match change {
+            Change::Write { position, bytes } => {
+                let end = position + bytes.len();
+                self.bytes.resize(self.bytes.len().max(end), 0);
+                self.bytes[*position..end].copy_from_slice(bytes);
+            }
+            Change::Resize(size) => self.bytes.resize(*size, 0),
+            Change::Name { remove, add } => {
+                if let Some(name) = remove {
+                    self.names.remove(name);
+                }
+                self.names.extend(add.clone());
+            }
+        }
+    }
+
+    fn apply_torn(&mut self, position: usize, bytes: &[u8], rng: &mut fastrand::Rng) {
+        for (index, sector) in bytes.chunks(SECTOR).enumerate() {
+            let position = position + index * SECTOR;
+            let bytes = match rng.u8(..8) {
+                0 => continue,
+                1 if position >= self.bytes.len() => sector.iter().map(|_| rng.u8(..)).collect(),
+                _ => sector.to_vec(),
+            };
+            self.apply(&Change::Write { position, bytes });
+        }
+    }
+}
+
+impl SimDisk {
+    pub fn new() -> Self {
+        Self(Arc::new(Mutex::new(State { nodes: vec![Node::default()], ..State::default() })))
+    }
+
+    /// Lets `operations` more changes and syncs succeed, and fails everything after them.
+    pub fn fail_after(&self, operations: u64) {
+        let mut state = self.0.lock();
+        state.fails_at = Some(state.operations + operations);
+    }
+
+    pub fn mend(&self) {
+        self.0.lock().fails_at = None;
+    }
+
+    pub fn operations(&self) -> u64 {
+        self.0.lock().operations
+    }
+
+    pub fn bytes_read(&self) -> u64 {
+        self.0.lock().bytes_read
+    }
+
+    pub fn open_files(&self) -> usize {
+        self.0.lock().open_files
+    }
+
+    /// The disk as the next process finds it after this one is killed: the page cache lives on.
+    pub fn after_kill(&self) -> Self {
+        Self(Arc::new(Mutex::new(State { nodes: self.0.lock().nodes.clone(), ..State::default() })))
+    }
+
+    /// The disk as it is found after a power cut. Seed 0 drops everything that was not synced.
+    pub fn after_power_cut(&self, seed: u64) -> Self {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let disk = self.after_kill();
+        for node in &mut disk.0.lock().nodes {
+            for change in std::mem::take(&mut node.unsynced) {
+                match (&change, if seed == 0 { 0 } else { rng.u8(..4) }) {
+                    (_, 0) => {}
+                    (Change::Write { position, bytes }, 1) => node.synced.apply_torn(*position, bytes, &mut rng),
+                    _ => node.synced.apply(&change),
+                }
+            }
+            node.live = node.synced.clone();
+        }
+        disk
+    }
+
+    /// Counts one operation that changes the disk.
+    fn operate(&self) -> io::Result<MutexGuard<'_, State>> {
+        let mut state = self.0.lock();
+        if state.fails_at.is_some_and(|limit| state.operations >= limit) {
+            return Err(io::Error::other("the simulated disk has failed"));
+        }
+        state.operations += 1;
+        Ok(state)
+    }
+
+    fn handle(&self, state: &mut State, node: usize) -> Arc<dyn DiskFile> {
+        state.open_files += 1;
+        Arc::new(SimFile { disk: self.clone(), node })
+    }
+}
+
+impl State {
+    fn find(&self, path: &Path) -> DiskResult<usize> {
+        let mut names = path.iter().filter(|name| *name != "/");
+        let found = names.try_fold(0, |node, name| self.nodes[node].live.names.get(name.to_str()?).copied());
+        found.ok_or(ErrorKind::NotFound.into()).at(path)
+    }
+
+    fn change(&mut self, node: usize, change: Change) {
+        self.nodes[node].live.apply(&change);
+        self.nodes[node].unsynced.push(change);
+    }
+
+    fn sync(&mut self, node: usize) {
+        let node = &mut self.nodes[node];
+        node.synced = node.live.clone();
+        node.unsynced.clear();
+    }
+
+    fn add(&mut self, path: &Path) -> DiskResult<usize> {
+        let (folder, name) = split(path);
+        let (folder, node) = (self.find(&folder)?, self.nodes.len());
+        self.nodes.push(Node::default());
+        self.change(folder, Change::Name { remove: None, add: Some((name, node)) });
+        Ok(node)
+    }
+}
+
+fn split(path: &Path) -> (PathBuf, String) {
+    (path.parent().unwrap().to_owned(), path.file_name().unwrap().to_str().unwrap().to_owned())
+}
+
+impl Disk for SimDisk {
+    fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        let mut state = self.0.lock();
+        let node = state.find(path)?;
+        Ok(self.handle(&mut state, node))
+    }
+
+    fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        let mut state = self.operate().at(path)?;
+        let node = match state.find(path) {
+            Ok(node) => {
+                state.change(node, Change::Resize(0));
+                node
+            }
+            Err(_) => state.add(path)?,
+        };
+        Ok(self.handle(&mut state, node))
+    }
+
+    fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
+        let state = self.0.lock();
+        Ok(state.nodes[state.find(dir)?].live.names.keys().cloned().collect())
+    }
+
+    fn size(&self, path: &Path) -> DiskResult<u64> {
+        let state = self.0.lock();
+        Ok(state.nodes[state.find(path)?].live.bytes.len() as u64)
+    }
+
+    fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
+        self.0.lock().find(path).map(|_| 0)
+    }
+
+    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
+        let mut state = self.operate().at(from)?;
+        let ((folder, old), (new_folder, new)) = (split(from), split(to));
+        assert_eq!(folder, new_folder, "renames stay within a folder");
+        let (folder, node) = (state.find(&folder)?, state.find(from)?);
+        state.change(folder, Change::Name { remove: Some(old), add: Some((new, node)) });
+        Ok(())
+    }
+
+    fn remove(&self, path: &Path) -> DiskResult<()> {
+        let mut state = self.operate().at(path)?;
+        let (folder, name) = split(path);
+        let folder = state.find(&folder)?;
+        state.change(folder, Change::Name { remove: Some(name), add: None });
+        Ok(())
+    }
+
+    fn create_dir(&self, dir: &Path) -> DiskResult<()> {
+        let mut state = self.operate().at(dir)?;
+        state.find(dir).or_else(|_| state.add(dir)).map(drop)
+    }
+
+    fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
+        self.remove(dir)
+    }
+
+    fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
+        let mut state = self.operate().at(dir)?;
+        let node = state.find(dir)?;
+        state.sync(node);
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct SimFile {
+    disk: SimDisk,
+    node: usize,
+}
+
+impl DiskFile for SimFile {
+    fn read_at(&self, buffer: &mut [u8], position: u64, _wait: Wait) -> io::Result<()> {
+        let mut state = self.disk.0.lock();
+        state.bytes_read += buffer.len() as u64;
+        let range = position as usize..position as usize + buffer.len();
+        buffer.copy_from_slice(state.nodes[self.node].live.bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?);
+        Ok(())
+    }
+
+    fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()> {
+        let change = Change::Write { position: position as usize, bytes: [head, tail].concat() };
+        self.disk.operate().map(|mut state| state.change(self.node, change))
+    }
+
+    fn truncate(&self, size: u64) -> io::Result<()> {
+        self.disk.operate().map(|mut state| state.change(self.node, Change::Resize(size as usize)))
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        self.disk.operate().map(|mut state| state.sync(self.node))
+    }
+
+    fn start_write_back(&self, _range: Range<u64>) {}
+
+    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
+        None
+    }
+}
+
+impl Drop for SimFile {
+    fn drop(&mut self) {
+        self.disk.0.lock().open_files -= 1;
+    }
+}

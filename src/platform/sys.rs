@@ -1,0 +1,97 @@
+//! Every system call that is particular to Linux, each with a portable fallback.
+
+use std::io;
+use std::path::Path;
+
+use rustix::process::{Resource, getrlimit};
+
+#[cfg(target_os = "linux")]
+pub use linux::*;
+#[cfg(not(target_os = "linux"))]
+pub use portable::*;
+
+/// How many files and sockets this process may have open.
+pub fn open_file_limit() -> u64 {
+    getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// Lifts the soft limit on open files to the hard one, as the JVM does for Kafka.
+pub fn raise_open_file_limit() {
+    let mut limit = getrlimit(Resource::Nofile);
+    limit.current = limit.maximum;
+    // macOS refuses an unlimited value. The soft limit then stays, and the file cache fits itself to it.
+    let _ = rustix::process::setrlimit(Resource::Nofile, limit);
+}
+
+/// The total and the usable bytes of the file system that holds `path`.
+pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
+    let stat = rustix::fs::statvfs(path)?;
+    Ok((stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize))
+}
+
+#[cfg(target_os = "linux")]
+mod linux {
+    use std::fs::File;
+    use std::io::{self, ErrorKind, IoSliceMut};
+    use std::ops::Range;
+    use std::os::fd::{AsRawFd, BorrowedFd};
+    use std::os::unix::fs::FileExt;
+
+    use rustix::io::{Errno, ReadWriteFlags};
+    use rustix::net::SendFlags;
+
+    /// Fills `buffer` from the page cache, or fails with `WouldBlock`.
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        let wanted = buffer.len();
+        match rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
+            Ok(read) if read == wanted => Ok(()),
+            Ok(_) | Err(Errno::INTR) => Err(ErrorKind::WouldBlock.into()),
+            // This file system cannot tell, as tmpfs cannot.
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => file.read_exact_at(buffer, position),
+            Err(errno) => Err(errno.into()),
+        }
+    }
+
+    pub fn start_write_back(file: &File, range: Range<u64>) {
+        let (start, len) = (range.start as i64, (range.end - range.start) as i64);
+        // SAFETY: the call takes no pointers, and `file` keeps the descriptor open. Without a wait
+        // flag it consumes no write-back error, so the next sync still reports any.
+        unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
+    /// Sends part of a file without copying it. Returns how much the socket took.
+    pub fn send_file(socket: BorrowedFd<'_>, file: BorrowedFd<'_>, mut position: u64, len: usize) -> io::Result<usize> {
+        Ok(rustix::fs::sendfile(socket, file, Some(&mut position), len)?)
+    }
+
+    /// Sends bytes. With `more`, they wait to share a packet with what follows.
+    pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], more: bool) -> io::Result<usize> {
+        let flags = if more { SendFlags::MORE } else { SendFlags::empty() };
+        Ok(rustix::net::send(socket, bytes, flags | SendFlags::NOSIGNAL)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod portable {
+    use std::fs::File;
+    use std::io;
+    use std::ops::Range;
+    use std::os::fd::BorrowedFd;
+    use std::os::unix::fs::FileExt;
+
+    pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        file.read_exact_at(buffer, position)
+    }
+
+    pub fn start_write_back(_file: &File, _range: Range<u64>) {}
+
+    pub fn send_file(socket: BorrowedFd<'_>, file: BorrowedFd<'_>, position: u64, len: usize) -> io::Result<usize> {
+        let mut buffer = vec![0; len.min(64 << 10)];
+        let read = rustix::io::pread(file, &mut buffer[..], position)?;
+        send(socket, &buffer[..read], false)
+    }
+
+    pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], _more: bool) -> io::Result<usize> {
+        Ok(rustix::io::write(socket, bytes)?)
+    }
+}

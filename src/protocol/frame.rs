@@ -1,0 +1,82 @@
+//! The headers around requests and responses.
+
+use bytes::{Buf, BufMut, Bytes};
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+
+use super::wire::{Malformed, Reader};
+use crate::platform::FileSlice;
+
+/// The part of a request's header that is the same in every version.
+#[derive(Debug, Clone)]
+pub struct RequestHeader {
+    pub api_key: i16,
+    pub version: i16,
+    pub correlation_id: i32,
+    client_id: Bytes,
+}
+
+impl RequestHeader {
+    /// Takes the header off the front of `frame`, up to any tagged fields.
+    pub fn take(frame: &mut Bytes) -> Result<Self, Malformed> {
+        // The client id has a 16-bit length even in flexible versions.
+        let mut reader = Reader::new(frame);
+        let (api_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
+        let client_id = frame.slice_ref(reader.nullable_string_bytes()?.unwrap_or_default());
+        frame.advance(frame.len() - reader.rest().len());
+        Ok(Self { api_key, version, correlation_id, client_id })
+    }
+
+    /// Takes the tagged fields that end a flexible header. None is defined.
+    pub fn take_tags(frame: &mut Bytes) -> Result<(), Malformed> {
+        let mut reader = Reader::new(frame).flexible(true);
+        reader.skip_tags()?;
+        frame.advance(frame.len() - reader.rest().len());
+        Ok(())
+    }
+
+    pub fn client_id(&self) -> String {
+        // A replacement character is three bytes long, and the id must still fit a stored string.
+        let mut id = String::from_utf8_lossy(&self.client_id).into_owned();
+        id.truncate(id.floor_char_boundary(i16::MAX as usize));
+        id
+    }
+}
+
+/// An encoded response frame. Records stay in their files until they are sent.
+#[derive(Debug)]
+pub struct Response {
+    pub bytes: Vec<u8>,
+    /// Each slice belongs before the byte of `bytes` at that index.
+    pub slices: Vec<(usize, FileSlice)>,
+}
+
+impl Response {
+    /// Encodes a whole response. Fails if it sets a field that `version` lacks, or a string is too long.
+    pub fn encode<R>(correlation_id: i32, body: &R, version: i16) -> Result<Self, String>
+    where
+        R: Encodable + HeaderVersion,
+    {
+        let mut response = Self::begin(correlation_id, R::header_version(version) >= 1);
+        body.encode(&mut response.bytes, version).map_err(|error| error.to_string())?;
+        Ok(response.finish())
+    }
+
+    /// Starts a response whose body the caller writes.
+    pub fn begin(correlation_id: i32, flexible_header: bool) -> Self {
+        let mut bytes = Vec::with_capacity(128);
+        bytes.put_i32(0);
+        bytes.put_i32(correlation_id);
+        if flexible_header {
+            bytes.put_u8(0);
+        }
+        Self { bytes, slices: Vec::new() }
+    }
+
+    /// Fills in the frame's length.
+    pub fn finish(mut self) -> Self {
+        let in_files: usize = self.slices.iter().map(|(_, slice)| slice.len).sum();
+        let length = (self.bytes.len() - 4 + in_files) as u32;
+        self.bytes[..4].copy_from_slice(&length.to_be_bytes());
+        self
+    }
+}

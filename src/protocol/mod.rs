@@ -1,0 +1,68 @@
+//! Kafka's wire format, below the level of any one request: frames, the shape check that guards
+//! the decoder, error codes, and the primitive encodings that our stored records also use.
+
+mod frame;
+pub mod shape;
+pub mod wire;
+
+use std::borrow::Cow;
+
+pub use frame::{RequestHeader, Response};
+pub use kafka_protocol::ResponseError as ErrorCode;
+use kafka_protocol::protocol::StrBytes;
+
+/// An error code with a sentence for the user, for the responses that can carry one.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Refusal {
+    pub code: ErrorCode,
+    pub message: Cow<'static, str>,
+}
+
+impl Refusal {
+    pub fn new(code: ErrorCode, message: impl Into<Cow<'static, str>>) -> Self {
+        Self { code, message: message.into() }
+    }
+
+    /// The message, cut so that a quoted name cannot outgrow a string on the wire.
+    pub fn text(&self) -> Option<StrBytes> {
+        Some(text(&self.message[..self.message.floor_char_boundary(2000)]))
+    }
+}
+
+impl From<ErrorCode> for Refusal {
+    fn from(code: ErrorCode) -> Self {
+        Self::new(code, code.to_string())
+    }
+}
+
+/// The two fields in which a response reports how something went.
+pub trait Verdict {
+    /// Zero for success.
+    fn code(&self) -> i16;
+    fn message(&self) -> Option<StrBytes>;
+}
+
+impl<T> Verdict for Result<T, ErrorCode> {
+    fn code(&self) -> i16 {
+        self.as_ref().map_or_else(ErrorCode::code, |_| 0)
+    }
+
+    fn message(&self) -> Option<StrBytes> {
+        self.as_ref().err().map(|code| code.to_string().into())
+    }
+}
+
+impl<T> Verdict for Result<T, Refusal> {
+    fn code(&self) -> i16 {
+        self.as_ref().map_or_else(|refusal| refusal.code.code(), |_| 0)
+    }
+
+    fn message(&self) -> Option<StrBytes> {
+        self.as_ref().err().and_then(Refusal::text)
+    }
+}
+
+/// Copies a string into a response field.
+pub fn text<T: From<StrBytes>>(string: &str) -> T {
+    StrBytes::from_string(string.to_owned()).into()
+}

@@ -1,0 +1,202 @@
+//! The shape check, which every request body passes before `kafka-protocol` decodes it.
+//!
+//! That decoder allocates for as many elements as an array claims, so four bytes can abort the
+//! process, and an honest frame can decode to 120 times its size. The check walks the body without
+//! allocating, proves that every claimed element is there, and charges each to a budget.
+//!
+//! The walk must consume exactly the bytes that the decoder does. A property test beside the API
+//! table holds the two together for every API and version.
+
+use super::wire::{Malformed, Reader};
+
+/// The fields of a structure, in wire order, with the tagged ones last.
+pub type Shape = &'static [Field];
+
+#[derive(Debug, Clone, Copy)]
+pub struct Field {
+    name: &'static str,
+    kind: Kind,
+    since: i16,
+    until: i16,
+    tag: Option<u32>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub enum Kind {
+    Fixed(usize),
+    String,
+    Bytes,
+    Array(&'static Kind),
+    Structs(Shape),
+    Struct(Shape),
+    OptionalStruct(Shape),
+}
+
+pub const BOOL: Kind = Kind::Fixed(1);
+pub const I8: Kind = Kind::Fixed(1);
+pub const I16: Kind = Kind::Fixed(2);
+pub const I32: Kind = Kind::Fixed(4);
+pub const I64: Kind = Kind::Fixed(8);
+pub const UUID: Kind = Kind::Fixed(16);
+pub const STRING: Kind = Kind::String;
+pub const BYTES: Kind = Kind::Bytes;
+pub const I32S: Kind = Kind::Array(&I32);
+pub const STRINGS: Kind = Kind::Array(&STRING);
+
+/// Declares a [`Shape`]. Each field is `name: KIND`, or `name: [fields]` for an array of structures,
+/// followed by `since V`, `until V` (inclusive) and `tag N` where they apply.
+macro_rules! shape {
+    ($($name:ident: $kind:tt $($rule:ident $value:literal)*),* $(,)?) => {{
+        use $crate::protocol::shape::*;
+        const FIELDS: Shape = &[$(Field::new(stringify!($name), shape!(@kind $kind))$(.$rule($value))*),*];
+        FIELDS
+    }};
+    (@kind [$($fields:tt)*]) => { Kind::Structs(shape!($($fields)*)) };
+    (@kind {$kind:expr}) => { $kind };
+    (@kind $kind:ident) => { $kind };
+}
+pub(crate) use shape;
+
+impl Field {
+    pub const fn new(name: &'static str, kind: Kind) -> Self {
+        Self { name, kind, since: 0, until: i16::MAX, tag: None }
+    }
+
+    pub const fn since(self, since: i16) -> Self {
+        Self { since, ..self }
+    }
+
+    pub const fn until(self, until: i16) -> Self {
+        Self { until, ..self }
+    }
+
+    pub const fn tag(self, tag: u32) -> Self {
+        Self { tag: Some(tag), ..self }
+    }
+
+    fn exists_in(&self, version: i16) -> bool {
+        (self.since..=self.until).contains(&version)
+    }
+}
+
+/// What one element or unknown tag may cost once it is decoded and answered. A failed partition in
+/// a response is the largest element; a tag costs a B-tree node.
+const ELEMENT_BYTES: usize = 256;
+const UNKNOWN_TAG_BYTES: usize = 512;
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{cause}, in `{field}`")]
+pub struct BadShape {
+    field: &'static str,
+    cause: Malformed,
+}
+
+/// Walks `body` and returns how many of its bytes belong to the message.
+pub fn check(shape: Shape, body: &[u8], version: i16, flexible: bool, budget_bytes: usize) -> Result<usize, BadShape> {
+    let reader = Reader::new(body).flexible(flexible);
+    let mut walk = Walk { reader, version, flexible, budget_bytes, field: "body" };
+    match walk.fields(shape) {
+        Ok(()) => Ok(body.len() - walk.reader.rest().len()),
+        Err(cause) => Err(BadShape { field: walk.field, cause }),
+    }
+}
+
+struct Walk<'a> {
+    reader: Reader<'a>,
+    version: i16,
+    flexible: bool,
+    budget_bytes: usize,
+    field: &'static str,
+}
+
+impl Walk<'_> {
+    fn fields(&mut self, shape: Shape) -> Result<(), Malformed> {
+        for field in shape {
+            if field.tag.is_none() && field.exists_in(self.version) {
+                self.field = field.name;
+                self.value(&field.kind)?;
+            }
+        }
+        if self.flexible { self.tagged_fields(shape) } else { Ok(()) }
+    }
+
+    fn tagged_fields(&mut self, shape: Shape) -> Result<(), Malformed> {
+        for _ in 0..self.reader.unsigned_varint()? {
+            let (tag, size) = (self.reader.unsigned_varint()?, self.reader.unsigned_varint()?);
+            match shape.iter().find(|field| field.tag == Some(tag)) {
+                // The decoder ignores the declared size of a tag that it knows, so the walk does too.
+                Some(field) if field.exists_in(self.version) => self.value(&field.kind)?,
+                Some(_) => return Err(Malformed("a tagged field does not exist in this version")),
+                None => {
+                    self.charge(UNKNOWN_TAG_BYTES)?;
+                    self.reader.take(size as usize)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn value(&mut self, kind: &Kind) -> Result<(), Malformed> {
+        match *kind {
+            Kind::Fixed(size) => self.reader.take(size).map(drop),
+            Kind::String => self.reader.nullable_string_bytes().map(drop),
+            Kind::Bytes => self.reader.nullable_bytes().map(drop),
+            Kind::Array(element) => (0..self.count()?).try_for_each(|_| self.value(element)),
+            Kind::Structs(shape) => (0..self.count()?).try_for_each(|_| self.fields(shape)),
+            Kind::Struct(shape) => self.fields(shape),
+            Kind::OptionalStruct(shape) if self.reader.i8()? == 1 => self.fields(shape),
+            Kind::OptionalStruct(_) => Ok(()),
+        }
+    }
+
+    fn count(&mut self) -> Result<usize, Malformed> {
+        let count = self.reader.length()?.unwrap_or(0);
+        if count > self.reader.rest().len() {
+            return Err(Malformed("an array claims more elements than there are bytes"));
+        }
+        self.charge(count.saturating_mul(ELEMENT_BYTES)).map(|()| count)
+    }
+
+    fn charge(&mut self, bytes: usize) -> Result<(), Malformed> {
+        let left = self.budget_bytes.checked_sub(bytes);
+        self.budget_bytes = left.ok_or(Malformed("the request exceeds request.max.decoded.bytes"))?;
+        Ok(())
+    }
+}
+
+/// Writes a random body of the given shape, for comparing the walk with the decoder.
+#[cfg(test)]
+pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastrand::Rng) -> Vec<u8> {
+    use super::wire::encode;
+
+    fn value(kind: &Kind, version: i16, flexible: bool, rng: &mut fastrand::Rng) -> Vec<u8> {
+        let count = rng.usize(..3);
+        encode(flexible, |writer| {
+            match *kind {
+                Kind::Fixed(size) => writer.raw(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>()),
+                Kind::String => writer.str(&"name"[..count]),
+                Kind::Bytes => writer.bytes(&[7; 4][..count]),
+                Kind::Array(element) => writer.array(0..count, |w, _| w.raw(&value(element, version, flexible, rng))),
+                Kind::Structs(shape) => writer.array(0..count, |w, _| w.raw(&random_body(shape, version, flexible, rng))),
+                Kind::Struct(shape) => writer.raw(&random_body(shape, version, flexible, rng)),
+                Kind::OptionalStruct(_) if count == 0 => writer.i8(-1),
+                Kind::OptionalStruct(shape) => writer.i8(1).raw(&random_body(shape, version, flexible, rng)),
+            };
+        })
+    }
+
+    encode(flexible, |writer| {
+        let mut tagged = Vec::new();
+        for field in shape.iter().filter(|field| field.exists_in(version)) {
+            let bytes = value(&field.kind, version, flexible, rng);
+            match field.tag {
+                Some(tag) => tagged.push((tag, bytes)),
+                None => drop(writer.raw(&bytes)),
+            }
+        }
+        // A low tag that the shape does not list shows up any that the decoder knows and we forgot.
+        let unknown = (0..).find(|tag| shape.iter().all(|field| field.tag != Some(*tag))).unwrap();
+        tagged.push((unknown, vec![0xff; 3]));
+        writer.tags(&tagged.iter().map(|(tag, bytes)| (*tag, rng.bool().then_some(&bytes[..]))).collect::<Vec<_>>());
+    })
+}

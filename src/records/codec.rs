@@ -1,0 +1,167 @@
+//! The four compression codecs, in the framings that Kafka's clients use.
+
+use std::cell::RefCell;
+use std::io::{self, BufRead, BufReader, Read, Write};
+
+use lz4_flex::frame::{BlockMode, BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+use zstd::zstd_safe::{DCtx, ResetDirective};
+
+use super::BatchError;
+use crate::config::TopicConfig;
+use crate::types::Codec;
+
+pub(super) const UNREADABLE: BatchError = BatchError::Invalid("the records cannot be decompressed");
+
+/// Java frames snappy as the xerial library does: this header, then blocks that each have a length.
+/// librdkafka sends one bare block. Neither is snappy's own stream format.
+const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
+const XERIAL_MAGIC_LEN: usize = 8;
+/// Snappy's densest element turns 3 bytes into 64.
+const SNAPPY_MAX_RATIO: usize = 22;
+const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
+const CHUNK_BYTES: usize = 32 << 10;
+
+/// How hard to compress when the broker has to. The lz4 encoder has only one level.
+#[derive(Debug, Clone, Copy)]
+pub struct Levels {
+    /// -1 is the library's default.
+    pub gzip: i32,
+    pub zstd: i32,
+}
+
+impl Levels {
+    pub fn of(config: &TopicConfig) -> Self {
+        Self { gzip: config.gzip_level, zstd: config.zstd_level }
+    }
+}
+
+impl Default for Levels {
+    fn default() -> Self {
+        Self { gzip: -1, zstd: 3 }
+    }
+}
+
+thread_local! {
+    /// Setting up a zstd context costs more than decoding a small batch.
+    static ZSTD: RefCell<Option<DCtx<'static>>> = const { RefCell::new(None) };
+}
+
+/// Gives `read` the decompressed bytes as a stream, so that memory does not grow with their size.
+/// The stream ends early at `limit` bytes, which is reported in place of whatever `read` made of it.
+pub(super) fn decompress<T>(
+    codec: Codec,
+    body: &[u8],
+    limit: usize,
+    read: impl FnOnce(&mut io::Take<&mut dyn BufRead>) -> Result<T, BatchError>,
+) -> Result<T, BatchError> {
+    let capped = |stream: &mut dyn BufRead| {
+        let mut stream = stream.take(limit as u64 + 1);
+        let result = read(&mut stream);
+        if stream.limit() == 0 { Err(BatchError::DecompressesTooLarge(limit)) } else { result }
+    };
+    match codec {
+        Codec::None => capped(&mut { body }),
+        Codec::Gzip => capped(&mut BufReader::with_capacity(CHUNK_BYTES, flate2::bufread::MultiGzDecoder::new(body))),
+        Codec::Snappy => {
+            let mut blocks = SnappyBlocks::new(body, limit);
+            let result = capped(&mut blocks);
+            if blocks.too_large { Err(BatchError::DecompressesTooLarge(limit)) } else { result }
+        }
+        // A Java consumer could not read linked blocks, so they must not get into the log.
+        Codec::Lz4 if body.get(4).is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) => Err(UNREADABLE),
+        Codec::Lz4 => capped(&mut FrameDecoder::new(body)),
+        Codec::Zstd => ZSTD.with_borrow_mut(|kept| {
+            let mut context = kept.take().unwrap_or_else(DCtx::create);
+            context.reset(ResetDirective::SessionOnly).map_err(|_| UNREADABLE)?;
+            let decoder = zstd::stream::read::Decoder::with_context(body, &mut context);
+            let result = capped(&mut BufReader::with_capacity(CHUNK_BYTES, decoder));
+            // A frame may ask for a window of up to 128 MiB, which no thread should hold on to.
+            *kept = (context.sizeof() <= 4 << 20).then_some(context);
+            result
+        }),
+    }
+}
+
+struct SnappyBlocks<'a> {
+    rest: &'a [u8],
+    framed: bool,
+    block: io::Cursor<Vec<u8>>,
+    limit: usize,
+    too_large: bool,
+}
+
+impl<'a> SnappyBlocks<'a> {
+    fn new(body: &'a [u8], limit: usize) -> Self {
+        let framed = body.len() >= XERIAL_HEADER.len() && body.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_LEN]);
+        let rest = if framed { &body[XERIAL_HEADER.len()..] } else { body };
+        Self { rest, framed, block: io::Cursor::default(), limit, too_large: false }
+    }
+
+    fn decode_next(&mut self) -> Option<()> {
+        let compressed_len = match self.framed {
+            true => u32::from_be_bytes(self.rest.split_off(..4)?.try_into().ok()?) as usize,
+            false => self.rest.len(),
+        };
+        let compressed = self.rest.split_off(..compressed_len)?;
+        let len = snap::raw::decompress_len(compressed).ok().filter(|len| *len <= compressed_len * SNAPPY_MAX_RATIO)?;
+        if len > self.limit {
+            self.too_large = true;
+            return None;
+        }
+        self.block.set_position(0);
+        self.block.get_mut().resize(len, 0);
+        snap::raw::Decoder::new().decompress(compressed, self.block.get_mut()).ok().map(drop)
+    }
+}
+
+impl BufRead for SnappyBlocks<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        while self.block.fill_buf()?.is_empty() && !self.rest.is_empty() {
+            self.decode_next().ok_or(io::ErrorKind::InvalidData)?;
+        }
+        self.block.fill_buf()
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.block.consume(amount);
+    }
+}
+
+impl Read for SnappyBlocks<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?;
+        self.block.read(buffer)
+    }
+}
+
+pub(super) fn compress(codec: Codec, records: Vec<u8>, levels: Levels) -> Vec<u8> {
+    try_compress(codec, records, levels).expect("compressing into memory cannot fail")
+}
+
+fn try_compress(codec: Codec, records: Vec<u8>, levels: Levels) -> io::Result<Vec<u8>> {
+    match codec {
+        Codec::None => Ok(records),
+        Codec::Gzip => {
+            let level = u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
+            encoder.write_all(&records)?;
+            encoder.finish()
+        }
+        Codec::Snappy => {
+            let (mut out, mut encoder) = (XERIAL_HEADER.to_vec(), snap::raw::Encoder::new());
+            for chunk in records.chunks(CHUNK_BYTES) {
+                let block = encoder.compress_vec(chunk)?;
+                out.extend((block.len() as u32).to_be_bytes());
+                out.extend(block);
+            }
+            Ok(out)
+        }
+        Codec::Lz4 => {
+            let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
+            let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
+            encoder.write_all(&records)?;
+            Ok(encoder.finish()?)
+        }
+        Codec::Zstd => zstd::bulk::compress(&records, levels.zstd),
+    }
+}

@@ -1,0 +1,112 @@
+//! Record batches in Kafka's format 2, as they are on the wire and on disk.
+//!
+//! A batch is a 61-byte [`Header`] and a body of records, compressed as a whole. Nothing here
+//! allocates per record, or from a length that a client supplied.
+
+mod build;
+mod codec;
+mod header;
+mod record;
+#[cfg(test)]
+mod tests;
+mod validate;
+
+use bytes::Bytes;
+
+pub use build::Builder;
+pub use codec::Levels;
+pub use header::{HEADER_LEN, Header, NO_TIMESTAMP};
+pub use record::{Body, Record};
+pub use validate::{BadRecord, Rules, validate};
+
+use crate::protocol::wire::{Reader, encode};
+use crate::types::{Outcome, Producer};
+
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
+pub enum BatchError {
+    /// The bytes were damaged on the way or on disk.
+    #[error("The batch is corrupt: {0}.")]
+    Corrupt(&'static str),
+    /// The bytes are as they were written, and break a rule.
+    #[error("The batch is invalid: {0}.")]
+    Invalid(&'static str),
+    #[error("The batch has {size} bytes, and max.message.bytes is {limit}.")]
+    TooLarge { size: usize, limit: usize },
+    #[error("The batch decompresses to more than {0} bytes, the limit set by message.max.decompressed.bytes.")]
+    DecompressesTooLarge(usize),
+    #[error("A producer may not set the LogAppendTime flag.")]
+    LogAppendTimeFlag,
+    #[error("The batch was refused because of {} of its records.", .0.len())]
+    BadRecords(Vec<(i32, BadRecord)>),
+}
+
+/// One batch. The header is kept apart so that it can change while the body is shared.
+#[derive(Debug, Clone)]
+pub struct Batch {
+    pub header: Header,
+    pub body: Bytes,
+}
+
+impl Batch {
+    /// Takes one whole batch off the front of `bytes`, without checking its CRC.
+    pub fn take(bytes: &mut Bytes) -> Option<Self> {
+        let header = Header::parse(bytes).filter(|header| header.size() <= bytes.len())?;
+        Some(Self { header, body: bytes.split_to(header.size()).slice(HEADER_LEN..) })
+    }
+
+    pub fn crc_matches(&self) -> bool {
+        self.header.crc == self.header.checksum(&self.body)
+    }
+
+    /// Decompresses the records, up to `limit` bytes.
+    pub fn open(&self, limit: usize) -> Result<Body, BatchError> {
+        Body::new(self, limit)
+    }
+
+    /// Decompresses a batch from a log, whose size was checked on its way in.
+    pub fn open_stored(&self) -> Result<Body, BatchError> {
+        self.open(i32::MAX as usize)
+    }
+
+    #[cfg(test)]
+    pub fn to_bytes(&self) -> Bytes {
+        [&self.header.to_bytes()[..], &self.body].concat().into()
+    }
+
+    /// The marker that this batch holds, if it is a control batch that compaction has not emptied.
+    pub fn marker(&self) -> Option<Marker> {
+        if !self.header.is_control() {
+            return None;
+        }
+        let body = self.open(1 << 16).ok()?;
+        let record = body.records().next()?.ok()?;
+        // Both the key and the value begin with a 16-bit version.
+        let outcome = match Reader::new(record.key?.get(2..)?).i16().ok()? {
+            0 => Outcome::Abort,
+            1 => Outcome::Commit,
+            _ => return None,
+        };
+        let coordinator_epoch = Reader::new(record.value?.get(2..)?).i32().ok()?;
+        Some(Marker { producer: self.header.producer, outcome, coordinator_epoch })
+    }
+}
+
+/// Ends a producer's transaction in one partition.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Marker {
+    pub producer: Producer,
+    pub outcome: Outcome,
+    pub coordinator_epoch: i32,
+}
+
+impl Marker {
+    pub fn to_batch(self, now_ms: i64) -> Batch {
+        let key = [0, 0, 0, u8::from(self.outcome == Outcome::Commit)];
+        let value = encode(false, |writer| {
+            writer.i16(0).i32(self.coordinator_epoch);
+        });
+        let mut builder = Builder::new(Header::control(self.producer));
+        builder.add(now_ms, Some(&key), Some(&value));
+        builder.finish(Levels::default())
+    }
+}

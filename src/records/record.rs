@@ -1,0 +1,197 @@
+//! The records inside a batch.
+//!
+//! A record is `length, attributes i8, timestamp delta, offset delta, key, value, header count,
+//! headers`. Numbers are zigzag varints; a key, value or header part is a length (-1 for null) and
+//! that many bytes.
+
+use std::io::{BufRead, Read};
+
+use bytes::Bytes;
+
+use super::{Batch, BatchError, Header, codec};
+use crate::types::{Codec, Offset};
+
+pub(super) const MALFORMED: BatchError = BatchError::Invalid("a record is malformed or missing");
+
+/// A batch with its records decompressed.
+#[derive(Debug)]
+pub struct Body {
+    header: Header,
+    bytes: Bytes,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Record<'a> {
+    pub offset: Offset,
+    /// As the producer set it, even in a batch that has a log-append time.
+    pub timestamp: i64,
+    pub key: Option<&'a [u8]>,
+    pub value: Option<&'a [u8]>,
+    /// The header count and the headers, as encoded. Keys may repeat and their order matters.
+    pub headers: &'a [u8],
+}
+
+impl Body {
+    pub(super) fn new(batch: &Batch, limit: usize) -> Result<Self, BatchError> {
+        let bytes = match batch.header.codec().ok_or(codec::UNREADABLE)? {
+            Codec::None => batch.body.clone(),
+            _ if batch.header.record_count == 0 => Bytes::new(),
+            codec => codec::decompress(codec, &batch.body, limit, |stream| {
+                let mut bytes = Vec::new();
+                stream.read_to_end(&mut bytes).map_err(|_| codec::UNREADABLE)?;
+                Ok(bytes.into())
+            })?,
+        };
+        Ok(Self { header: batch.header, bytes })
+    }
+
+    pub fn records(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
+        let mut rest = &self.bytes[..];
+        (0..self.header.record_count).map(move |_| {
+            let fields = take_record(&mut rest).ok_or(MALFORMED)?;
+            Ok(Record {
+                offset: self.header.base_offset + fields.outline.offset_delta,
+                timestamp: self.header.base_timestamp.wrapping_add(fields.outline.timestamp_delta),
+                key: fields.key,
+                value: fields.value,
+                headers: fields.headers,
+            })
+        })
+    }
+}
+
+/// What validation needs to know about a record.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct Outline {
+    pub timestamp_delta: i64,
+    pub offset_delta: i64,
+    pub has_key: bool,
+    pub len: usize,
+}
+
+struct Fields<'a> {
+    outline: Outline,
+    key: Option<&'a [u8]>,
+    value: Option<&'a [u8]>,
+    headers: &'a [u8],
+}
+
+/// Checks the next record of a stream and moves past it.
+#[inline]
+pub(super) fn skip_record(stream: &mut impl BufRead) -> Option<Outline> {
+    let buffered = stream.fill_buf().ok()?;
+    let mut rest = buffered;
+    if let Some(fields) = take_record(&mut rest) {
+        let (outline, len) = (fields.outline, buffered.len() - rest.len());
+        stream.consume(len);
+        return Some(outline);
+    }
+    skip_split_record(stream)
+}
+
+/// The slow way, for a record that lies across two of the decompressor's chunks, or is malformed.
+#[cold]
+fn skip_split_record(stream: &mut impl BufRead) -> Option<Outline> {
+    let len = u64::try_from(Stream(stream).varint()?).ok()?;
+    let mut record = stream.take(len);
+    let mut source = Stream(&mut record);
+    let (outline, _, _) = source.key_and_value(len as usize)?;
+    source.headers()?;
+    (record.limit() == 0).then_some(outline)
+}
+
+#[inline]
+fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Fields<'a>> {
+    let len = usize::try_from(bytes.varint()?).ok()?;
+    let mut record = bytes.split_off(..len)?;
+    let (outline, key, value) = record.key_and_value(len)?;
+    let headers = record;
+    record.headers()?;
+    record.is_empty().then_some(Fields { outline, key, value, headers })
+}
+
+/// The grammar of a record, over a slice that can lend its bytes or a stream that only skips them.
+trait Source {
+    type Run;
+
+    fn byte(&mut self) -> Option<u8>;
+    fn run(&mut self, len: usize) -> Option<Self::Run>;
+
+    /// Reads at most `bytes` bytes, since clients disagree on what a longer varint means.
+    #[inline]
+    fn zigzag(&mut self, bytes: u32) -> Option<i64> {
+        let mut value = 0u64;
+        for index in 0..bytes {
+            let byte = self.byte()?;
+            value |= u64::from(byte & 0x7f) << (7 * index);
+            if byte < 0x80 {
+                return Some((value >> 1) as i64 ^ -((value & 1) as i64));
+            }
+        }
+        None
+    }
+
+    #[inline]
+    fn varint(&mut self) -> Option<i32> {
+        self.zigzag(5)?.try_into().ok()
+    }
+
+    #[inline]
+    fn nullable_run(&mut self) -> Option<Option<Self::Run>> {
+        match usize::try_from(self.varint()?) {
+            Ok(len) => self.run(len).map(Some),
+            Err(_) => Some(None),
+        }
+    }
+
+    #[inline]
+    #[expect(clippy::type_complexity, reason = "an alias could not name `Self::Run` more briefly")]
+    fn key_and_value(&mut self, len: usize) -> Option<(Outline, Option<Self::Run>, Option<Self::Run>)> {
+        let (_attributes, timestamp_delta, offset_delta) = (self.byte()?, self.zigzag(10)?, self.varint()?.into());
+        let (key, value) = (self.nullable_run()?, self.nullable_run()?);
+        Some((Outline { timestamp_delta, offset_delta, has_key: key.is_some(), len }, key, value))
+    }
+
+    #[inline]
+    fn headers(&mut self) -> Option<()> {
+        for _ in 0..u32::try_from(self.varint()?).ok()? {
+            let (_key, _value) = (self.nullable_run()??, self.nullable_run()?);
+        }
+        Some(())
+    }
+}
+
+impl<'a> Source for &'a [u8] {
+    type Run = &'a [u8];
+
+    #[inline]
+    fn byte(&mut self) -> Option<u8> {
+        self.split_off_first().copied()
+    }
+
+    #[inline]
+    fn run(&mut self, len: usize) -> Option<&'a [u8]> {
+        self.split_off(..len)
+    }
+}
+
+struct Stream<'a, R>(&'a mut R);
+
+impl<R: BufRead> Source for Stream<'_, R> {
+    type Run = ();
+
+    fn byte(&mut self) -> Option<u8> {
+        let byte = *self.0.fill_buf().ok()?.first()?;
+        self.0.consume(1);
+        Some(byte)
+    }
+
+    fn run(&mut self, mut len: usize) -> Option<()> {
+        while len > 0 {
+            let step = self.0.fill_buf().ok().filter(|chunk| !chunk.is_empty())?.len().min(len);
+            self.0.consume(step);
+            len -= step;
+        }
+        Some(())
+    }
+}

@@ -1,0 +1,189 @@
+//! The checks that a producer's batch passes before it may enter a log.
+//!
+//! A good batch is stored as sent. Only its header changes, unless the topic demands another codec
+//! or the producer numbered its records wrongly.
+
+use std::io::BufRead;
+use std::ops::RangeInclusive;
+
+use bytes::Bytes;
+
+use super::header::{CRC_FROM, MAGIC, MAGIC_AT, PREFIX_LEN};
+use super::record::{MALFORMED, skip_record};
+use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, Record, codec};
+use crate::config::{TimestampType, TopicConfig};
+use crate::types::{Codec, Offset};
+
+/// The shortest message of any format, below which Kafka calls a length corrupt.
+const MIN_MESSAGE_LEN: usize = 14;
+/// Enough for a client to tell the user what is wrong, and a bound on the response.
+const MAX_BAD_RECORDS: usize = 1000;
+
+/// What a topic demands of a batch at this moment.
+#[derive(Debug, Clone)]
+pub struct Rules {
+    pub max_batch_bytes: usize,
+    pub max_decompressed_bytes: usize,
+    /// The limit on one record of a compressed batch.
+    pub max_compressed_record_bytes: usize,
+    pub requires_key: bool,
+    /// The timestamps that a producer may set, besides "none".
+    pub timestamps: RangeInclusive<i64>,
+    /// The broker's clock, if it replaces the producer's timestamps.
+    pub log_append_time: Option<i64>,
+    /// The codec to store, if not the producer's.
+    pub codec: Option<Codec>,
+    pub levels: Levels,
+}
+
+impl Rules {
+    pub fn new(config: &TopicConfig, max_decompressed_bytes: usize, now_ms: i64) -> Self {
+        Self {
+            max_batch_bytes: config.max_message_bytes,
+            max_decompressed_bytes,
+            max_compressed_record_bytes: config.max_decompressed_message_bytes,
+            requires_key: config.cleanup_policy.compact,
+            timestamps: now_ms.saturating_sub(config.timestamp_before_max_ms)
+                ..=now_ms.saturating_add(config.timestamp_after_max_ms),
+            log_append_time: (config.timestamp_type == TimestampType::LogAppendTime).then_some(now_ms),
+            codec: config.compression.0,
+            levels: Levels::of(config),
+        }
+    }
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
+pub enum BadRecord {
+    #[error("A record in a compacted topic needs a key.")]
+    MissingKey,
+    #[error("Timestamp {0} is outside message.timestamp.before.max.ms and message.timestamp.after.max.ms.")]
+    Timestamp(i64),
+}
+
+impl Batch {
+    /// Reads one partition's part of a Produce request, which must be exactly one batch.
+    pub fn from_producer(bytes: &Bytes) -> Result<Self, BatchError> {
+        let first = frame_len(bytes)?.ok_or(BatchError::Invalid("there is no whole batch"))?;
+        if bytes.get(MAGIC_AT) != Some(&MAGIC) {
+            return Err(BatchError::Invalid("only message format 2 is accepted"));
+        }
+        if frame_len(&bytes[first..])?.is_some() {
+            return Err(BatchError::Invalid("a partition takes one batch per request"));
+        }
+        Self::take(&mut bytes.clone()).ok_or(BatchError::Corrupt("it is shorter than its header"))
+    }
+}
+
+/// The size of the batch at the front, if all of it is there.
+fn frame_len(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
+    let Some(&[a, b, c, d]) = bytes.get(8..PREFIX_LEN) else { return Ok(None) };
+    let len = usize::try_from(i32::from_be_bytes([a, b, c, d])).ok().filter(|len| *len >= MIN_MESSAGE_LEN);
+    let size = PREFIX_LEN + len.ok_or(BatchError::Corrupt("its length is impossible"))?;
+    if bytes.get(MAGIC_AT).is_some_and(|magic| *magic > MAGIC) {
+        return Err(BatchError::Corrupt("its format is unknown"));
+    }
+    Ok((size <= bytes.len()).then_some(size))
+}
+
+/// Checks the batch in `bytes`, and returns it as it is to be stored.
+pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
+    let mut batch = Batch::from_producer(bytes)?;
+    let sent = batch.header;
+    if sent.base_offset != Offset(0) {
+        return Err(BatchError::Invalid("its base offset is not 0"));
+    }
+    check_size(&sent, rules)?;
+    if sent.crc != crc_fast::crc32_iscsi(&bytes[CRC_FROM..sent.size()]) {
+        return Err(BatchError::Corrupt("its checksum is wrong"));
+    }
+    check_header(&sent)?;
+
+    let codec = sent.codec().ok_or(BatchError::Invalid("its compression codec is unknown"))?;
+    let walked = match codec {
+        Codec::None => walk(&mut &batch.body[..], &sent, rules),
+        _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| walk(stream, &sent, rules)),
+    }?;
+
+    // Some clients never set the largest timestamp, and time lookup and retention depend on it.
+    // Only compaction may set a delete horizon.
+    batch.header = Header { max_timestamp: walked.max_timestamp, ..sent.without_delete_horizon() };
+    if let Some(now_ms) = rules.log_append_time {
+        batch.header = batch.header.with_log_append_time(now_ms);
+    }
+    let stored_codec = rules.codec.unwrap_or(codec);
+    if stored_codec != codec || !walked.numbered_in_order {
+        batch = rewrite(&batch, stored_codec, rules)?;
+        check_size(&batch.header, rules)?;
+    } else if batch.header != sent {
+        batch.header.crc = batch.header.checksum(&batch.body);
+    }
+    Ok(batch)
+}
+
+fn check_size(header: &Header, rules: &Rules) -> Result<(), BatchError> {
+    let (size, limit) = (header.size(), rules.max_batch_bytes);
+    if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
+}
+
+fn check_header(header: &Header) -> Result<(), BatchError> {
+    let broken = if header.record_count < 1 {
+        "it has no records"
+    } else if header.last_offset_delta != header.record_count - 1 {
+        "its record count and its offsets disagree"
+    } else if header.is_control() {
+        "only a coordinator may write a control batch"
+    } else if header.producer.is_some() && header.base_sequence < 0 {
+        "it has a producer id and a negative sequence"
+    } else if header.is_transactional() && !header.producer.is_some() {
+        "it is transactional and has no producer id"
+    } else {
+        return Ok(());
+    };
+    Err(BatchError::Invalid(broken))
+}
+
+struct Walked {
+    max_timestamp: i64,
+    numbered_in_order: bool,
+}
+
+fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Walked, BatchError> {
+    let mut walked = Walked { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+    let mut bad_records = Vec::new();
+    let keeps_timestamps = rules.log_append_time.is_none();
+    if keeps_timestamps && header.log_append_time().is_some() {
+        return Err(BatchError::LogAppendTimeFlag);
+    }
+    for index in 0..header.record_count {
+        let record = skip_record(stream).ok_or(MALFORMED)?;
+        if record.len > rules.max_compressed_record_bytes && header.codec() != Some(Codec::None) {
+            return Err(BatchError::Invalid("a record exceeds max.decompressed.message.bytes"));
+        }
+        let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
+        walked.max_timestamp = walked.max_timestamp.max(timestamp);
+        walked.numbered_in_order &= record.offset_delta == i64::from(index);
+        let fault = if rules.requires_key && !record.has_key {
+            BadRecord::MissingKey
+        } else if keeps_timestamps && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
+            BadRecord::Timestamp(timestamp)
+        } else {
+            continue;
+        };
+        if bad_records.len() < MAX_BAD_RECORDS {
+            bad_records.push((index, fault));
+        }
+    }
+    // Reading to the end also makes the decompressor verify its own checksum.
+    if !stream.fill_buf().map_err(|_| codec::UNREADABLE)?.is_empty() {
+        return Err(BatchError::Invalid("it holds more records than it counts"));
+    }
+    if bad_records.is_empty() { Ok(walked) } else { Err(BatchError::BadRecords(bad_records)) }
+}
+
+fn rewrite(batch: &Batch, codec: Codec, rules: &Rules) -> Result<Batch, BatchError> {
+    let mut builder = Builder::new(batch.header.with_codec(codec));
+    for (index, record) in batch.open(rules.max_decompressed_bytes)?.records().enumerate() {
+        builder.push(&Record { offset: Offset(index as i64), ..record? });
+    }
+    Ok(builder.finish(rules.levels))
+}

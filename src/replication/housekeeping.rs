@@ -1,0 +1,61 @@
+//! The periodic work on logs: checkpoints, retention, compaction and producer expiry.
+//!
+//! Each chore has its own timer for all partitions, so a long compaction delays nothing else, and an
+//! idle partition causes no wake-up of its own.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::{Partition, Replicas};
+use crate::platform::{Now, blocking};
+use crate::storage::{LogError, LogResult};
+
+/// Some intervals may be set to zero, which must not make a busy loop.
+const MIN_REST: Duration = Duration::from_millis(10);
+
+/// Runs until it is dropped. Each chore first runs one interval after the start.
+pub async fn keep_house(replicas: Arc<Replicas>) {
+    let config = &replicas.config.broker;
+    let (expiration_ms, memory_bytes) = (config.producer_expiration_ms, config.cleaner_memory_bytes);
+    let checkpoints = every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
+    let retention = every(&replicas, config.retention_check_interval, "apply retention to", |partition| {
+        partition.log.enforce_retention(Now::wall_ms()).map(drop)
+    });
+    let expiry = every(&replicas, config.producer_expiration_interval, "expire producers of", move |partition| {
+        partition.log.expire_producers(Now::wall_ms() - expiration_ms);
+        Ok(())
+    });
+    let compaction = every(&replicas, config.cleaner_backoff, "compact", move |partition| {
+        // Passes continue while memory is the limit, but not for ever on a partition that is being written.
+        let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
+        while partition.log.compact(now_ms, memory_bytes)?.is_some_and(|pass| pass.ran_out && pass.cleaned_to < end) {}
+        Ok(())
+    });
+    let compaction = async {
+        if config.cleaner_enabled {
+            compaction.await;
+        }
+    };
+    tokio::join!(checkpoints, retention, expiry, compaction);
+}
+
+async fn every(
+    replicas: &Replicas,
+    interval: Duration,
+    verb: &'static str,
+    chore: impl Fn(&Partition) -> LogResult<()> + Copy + Send + 'static,
+) {
+    loop {
+        tokio::time::sleep(interval.max(MIN_REST)).await;
+        let view = replicas.view();
+        blocking(move || {
+            for partition in view.partitions() {
+                match chore(partition) {
+                    Ok(()) | Err(LogError::Closed | LogError::Failed | LogError::Replaced) => {}
+                    Err(error) => tracing::error!("cannot {verb} {}: {error}", partition.name),
+                }
+            }
+        })
+        .await;
+    }
+}

@@ -1,0 +1,192 @@
+//! Appending, rolling and syncing.
+
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use super::index::{Entry, OffsetEntry, TimeEntry};
+use super::log::{Log, Phase, State};
+use super::producers::{Origin, ProducerError};
+use super::segment::Segment;
+use super::{LogError, LogResult};
+use crate::platform::Wait;
+use crate::records::{Batch, Header};
+use crate::types::{LeaderEpoch, Offset};
+
+/// Dirty pages are handed to the device in steps of this size. Left to itself, the kernel lets
+/// gigabytes gather and then stalls every writer.
+const WRITE_BACK_BYTES: u64 = 8 << 20;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub next_offset: Offset,
+    pub max_timestamp: i64,
+    pub log_start: Offset,
+    /// The batch was a retry, and the offsets are its original's.
+    pub duplicate: bool,
+    /// [`Log::write_back`] has work to do.
+    pub wants_write_back: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Log(#[from] LogError),
+    #[error(transparent)]
+    Producer(#[from] ProducerError),
+    #[error("The batch is larger than segment.bytes.")]
+    LargerThanSegment,
+}
+
+impl Log {
+    /// Gives a batch its offset and writes it. If a file must first be made or opened, `Wait::Never`
+    /// fails with `WouldBlock` and changes nothing.
+    pub fn append(&self, batch: &Batch, origin: Origin, now_ms: i64, wait: Wait) -> Result<Appended, AppendError> {
+        loop {
+            match self.try_append(batch, origin, now_ms) {
+                Err(AppendError::Log(LogError::WouldBlock)) if wait == Wait::Allowed => {
+                    self.roll_if(|state| state.must_roll(self, &batch.header, now_ms))?;
+                    let active = self.lock()?.active().log.clone();
+                    match active.handle(wait) {
+                        Ok(_) | Err(LogError::Replaced) => {}
+                        Err(error) => return Err(error.into()),
+                    }
+                }
+                result => return result,
+            }
+        }
+    }
+
+    fn try_append(&self, batch: &Batch, origin: Origin, now_ms: i64) -> Result<Appended, AppendError> {
+        let marker = batch.marker();
+        let mut state = self.lock()?;
+        let leader_epoch = state.epochs.latest().unwrap_or(LeaderEpoch(0));
+        let header = Header { base_offset: state.end, leader_epoch, ..batch.header };
+        let mut appended = Appended {
+            base_offset: header.base_offset,
+            next_offset: header.next_offset(),
+            max_timestamp: header.max_timestamp,
+            log_start: state.start,
+            duplicate: false,
+            wants_write_back: false,
+        };
+        if header.size() as u64 > state.config.segment_bytes {
+            return Err(AppendError::LargerThanSegment);
+        }
+        if header.producer.is_some()
+            && let Some(original) = state.producers.check(&header, marker, origin, now_ms)?
+        {
+            appended.base_offset = original.last_offset + -i64::from(original.offset_delta);
+            appended.next_offset = original.last_offset + 1;
+            return Ok(Appended { max_timestamp: original.timestamp, duplicate: true, ..appended });
+        }
+        if state.phase != Phase::Open || state.must_roll(self, &header, now_ms) {
+            return Err(LogError::WouldBlock.into());
+        }
+
+        let (interval, size_before) = (state.config.index_interval_bytes, state.active().size);
+        match state.active_mut().append(&Batch { header, body: batch.body.clone() }, interval, Wait::Never) {
+            Err(LogError::WouldBlock) => return Err(LogError::WouldBlock.into()),
+            written => written.inspect_err(|error| state.fail(&self.folder, error))?,
+        }
+        state.absorb(&header, marker);
+        state.active_since_ms.get_or_insert(timestamp_or(&header, now_ms));
+        let rolled = size_before == 0 && state.segments.len() > 1;
+        appended.wants_write_back = rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES;
+        Ok(appended)
+    }
+
+    /// Begins a new segment if `wanted` says so and the active one is not empty. Waits for no sync of
+    /// the old one, so a crash can tear any segment past the recovery point.
+    pub(super) fn roll_if(&self, wanted: impl FnOnce(&State) -> bool) -> LogResult<()> {
+        let _rolling = self.rolling.lock();
+        let mut state = self.lock()?;
+        let blank = state.phase == Phase::Blank;
+        if !blank {
+            if state.active().size == 0 || !wanted(&state) {
+                return Ok(());
+            }
+            state.phase = Phase::Rolling;
+        }
+        let segment = Segment::new(&self.folder, state.end);
+        drop(state);
+
+        if blank {
+            self.or_fail(self.save_first())?;
+        }
+        self.or_fail(segment.create())?;
+        let mut state = self.lock()?;
+        if blank {
+            state.segments.clear();
+        } else {
+            state.active_mut().index_newest();
+        }
+        state.segments.push(segment);
+        (state.phase, state.folder_dirty, state.written_back, state.active_since_ms) = (Phase::Open, true, 0, None);
+        Ok(())
+    }
+
+    /// Makes everything appended so far survive a power cut, and returns the offset after it.
+    pub fn sync(&self) -> LogResult<Offset> {
+        let _syncing = self.syncing.lock();
+        let mut state = self.lock()?;
+        let (point, folder_dirty) = (state.end_point(), std::mem::take(&mut state.folder_dirty));
+        let unsynced = &state.segments[state.segment_at(state.synced.segment)..];
+        let files: Vec<_> = unsynced.iter().map(|segment| segment.log.clone()).collect();
+        drop(state);
+
+        self.or_fail(files.iter().try_for_each(|file| file.sync()))?;
+        if folder_dirty {
+            self.or_fail(self.folder.sync())?;
+        }
+        self.lock()?.synced = point;
+        Ok(point.offset)
+    }
+
+    /// Starts writing what has gathered in memory. After a roll it makes a checkpoint, so that
+    /// recovery never has much more than one segment to scan.
+    pub fn write_back(&self) -> LogResult<()> {
+        let mut state = self.lock()?;
+        let Segment { base, size, .. } = *state.active();
+        let file = state.active().log.clone();
+        // The last page is left alone, because an append to it would wait for its write.
+        let whole_pages = size - size % (64 << 10);
+        let range = std::mem::replace(&mut state.written_back, whole_pages)..whole_pages;
+        drop(state);
+
+        if let Some(handle) = file.handle(Wait::Never).ok().filter(|_| !range.is_empty()) {
+            handle.start_write_back(range);
+        }
+        match self.saved.try_lock() {
+            Some(mut saved) if saved.checkpoint.point.segment != base => self.save(&mut saved, None),
+            Some(saved) => self.store_indexes(&saved),
+            None => Ok(()),
+        }
+    }
+}
+
+fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
+    if header.max_timestamp >= 0 { header.max_timestamp } else { now_ms }
+}
+
+impl State {
+    fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
+        let (active, config) = (self.active(), &self.config);
+        let Some(since_ms) = self.active_since_ms else { return false };
+        let index_bytes = ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
+        active.size + header.size() as u64 > config.segment_bytes
+            || index_bytes as u64 > config.segment_index_bytes
+            || self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX)
+            || timestamp_or(header, now_ms).saturating_sub(since_ms) > self.roll_after_ms(log)
+    }
+
+    fn roll_after_ms(&self, log: &Log) -> i64 {
+        let config = &self.config;
+        let lag_ms = if config.cleanup_policy.compact { config.max_compaction_lag_ms } else { i64::MAX };
+        let limit_ms = config.segment_ms.min(lag_ms);
+        let Some(span_ms) = u64::try_from(config.segment_jitter_ms.min(limit_ms)).ok().filter(|span| *span > 0) else {
+            return limit_ms;
+        };
+        let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one((&log.folder.path, self.active().base));
+        limit_ms - (draw % span_ms) as i64
+    }
+}

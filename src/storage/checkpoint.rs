@@ -1,0 +1,193 @@
+//! `recovery-point`: the one file that says what in a partition's folder can be trusted.
+//!
+//! Everything below its point is synced: batches, index entries, the producer snapshot and the leader
+//! epochs. Recovery scans only what follows. Replacing the file is also the moment at which retention
+//! and compaction take effect; the unlinks and renames that follow can be repeated after a crash.
+//!
+//! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order, each an i64.
+
+use std::ops::Range;
+
+use super::epochs::{self, Epochs};
+use super::folder::{Folder, SNAPSHOT};
+use super::index::TimeEntry;
+use super::log::{Log, Phase, Point, State};
+use super::segment::Spills;
+use super::{LogError, LogResult, snapshot};
+use crate::protocol::wire::{self, Malformed, Reader};
+use crate::types::Offset;
+
+const FILE: &str = "recovery-point";
+const VERSION: i16 = 1;
+
+#[derive(Debug, Clone, PartialEq, Eq, Default)]
+pub(super) struct Checkpoint {
+    pub point: Point,
+    /// How far the indexes of the point's segment reach, and its largest timestamp with its offset.
+    pub offset_entries: usize,
+    pub time_entries: usize,
+    pub newest: (i64, i32),
+    pub log_start: Offset,
+    /// Older segments are left-overs of retention.
+    pub first_segment: Offset,
+    /// Totals below the point, which show whether a file has gone missing.
+    pub total_bytes: u64,
+    pub total_aborted: usize,
+    pub cleaned_to: Offset,
+    pub next_delete_horizon_ms: i64,
+    /// The `.cleaned` files at the start of this range replace all segments in it. Empty if none do.
+    pub swap: Range<Offset>,
+    /// A rebuild of the indexes has begun, so they cannot be trusted until it ends.
+    pub rebuilding: bool,
+}
+
+/// What is on the disk.
+#[derive(Debug, Default)]
+pub(super) struct Saved {
+    pub checkpoint: Checkpoint,
+    pub epochs: Epochs,
+}
+
+impl Log {
+    /// Moves the recovery point to the end of the log, unless nothing has changed.
+    pub fn checkpoint(&self) -> LogResult<()> {
+        let mut saved = self.saved.lock();
+        let state = self.lock()?;
+        if state.phase == Phase::Blank || Checkpoint::of(&state) == saved.checkpoint {
+            return Ok(());
+        }
+        drop(state);
+        self.save(&mut saved, None)
+    }
+
+    /// Makes a blank log's folder durable, before its first segment.
+    pub(super) fn save_first(&self) -> LogResult<()> {
+        let mut saved = self.saved.lock();
+        saved.checkpoint = Checkpoint::of(&*self.lock()?);
+        self.folder.write_topic_id(self.topic_id)?;
+        self.folder.disk().write(&self.folder.path.join(FILE), &saved.checkpoint.encode())?;
+        self.folder.sync()?;
+        self.folder.sync_name()
+    }
+
+    pub(super) fn save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
+        let state = self.lock()?;
+        let checkpoint = Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::of(&state) };
+        let (offset, old_offset) = (checkpoint.point.offset, saved.checkpoint.point.offset);
+        let producers = (offset != old_offset || saved.checkpoint.rebuilding).then(|| snapshot::encode(&state.producers));
+        let (spills, epochs) = (unstored(&state, saved), state.epochs.clone());
+        drop(state);
+
+        self.or_fail((|| {
+            let disk = self.folder.disk();
+            self.write_spills(&spills)?;
+            self.sync()?;
+            spills.iter().try_for_each(|(_, spills)| spills.sync())?;
+            if let Some(bytes) = &producers {
+                disk.write(&self.folder.numbered(offset, SNAPSHOT), bytes)?;
+            }
+            // Either way the folder is synced, so the new names are durable before they are relied on.
+            if epochs == saved.epochs {
+                self.folder.sync()?;
+            } else {
+                disk.replace(&self.folder.path.join(epochs::FILE), epochs.encode().as_bytes())?;
+            }
+            checkpoint.write(&self.folder)?;
+            if offset != old_offset {
+                disk.remove(&self.folder.numbered(old_offset, SNAPSHOT))?;
+            }
+            Ok(())
+        })())?;
+        *saved = Saved { checkpoint, epochs };
+        Ok(())
+    }
+
+    /// Moves index entries from memory to their files, without a sync.
+    pub(super) fn store_indexes(&self, saved: &Saved) -> LogResult<()> {
+        let spills = unstored(&*self.lock()?, saved);
+        self.or_fail(self.write_spills(&spills))
+    }
+
+    fn write_spills(&self, spills: &[(Offset, Spills)]) -> LogResult<()> {
+        for (base, spills) in spills {
+            spills.write()?;
+            let mut state = self.lock()?;
+            let index = state.segment_at(*base);
+            state.segments[index].mark_stored(spills);
+        }
+        Ok(())
+    }
+}
+
+/// What the index files lack, for each segment that may have changed since the checkpoint.
+fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
+    let from = if saved.checkpoint.rebuilding { 0 } else { state.segment_at(saved.checkpoint.point.segment) };
+    state.segments[from..].iter().map(|segment| (segment.base, segment.unstored())).collect()
+}
+
+impl Checkpoint {
+    pub fn of(state: &State) -> Self {
+        let active = state.active();
+        let TimeEntry { timestamp, offset } = active.newest;
+        Self {
+            point: state.end_point(),
+            offset_entries: active.offsets.len(),
+            time_entries: active.times.len(),
+            newest: (timestamp, offset),
+            log_start: state.start,
+            first_segment: state.segments[0].base,
+            total_bytes: state.size_bytes(),
+            total_aborted: state.segments.iter().map(|segment| segment.aborted.len()).sum(),
+            cleaned_to: state.cleaned_to,
+            next_delete_horizon_ms: state.next_delete_horizon_ms,
+            swap: Range::default(),
+            rebuilding: false,
+        }
+    }
+
+    pub fn write(&self, folder: &Folder) -> LogResult<()> {
+        Ok(folder.disk().replace(&folder.path.join(FILE), &self.encode())?)
+    }
+
+    /// `None` if the file is missing or its checksum is wrong.
+    pub fn read(folder: &Folder) -> LogResult<Option<Self>> {
+        let path = folder.path.join(FILE);
+        let bytes = folder.disk().read(&path)?.unwrap_or_default();
+        match wire::unseal(&bytes) {
+            Ok((VERSION, mut body)) => Self::decode(&mut body).map(Some).map_err(|why| LogError::damaged(path, why)),
+            // A file of zeros has a right checksum for its empty body.
+            Ok((0, _)) | Err(_) => Ok(None),
+            Ok((version, _)) => Err(LogError::damaged(path, format!("version {version} is from a newer release"))),
+        }
+    }
+
+    fn encode(&self) -> Vec<u8> {
+        let body = wire::encode(false, |writer| {
+            writer.i64(self.point.offset.0).i64(self.point.segment.0).u64(self.point.position);
+            writer.u64(self.offset_entries as u64).u64(self.time_entries as u64);
+            writer.i64(self.newest.0).i64(self.newest.1.into());
+            writer.i64(self.log_start.0).i64(self.first_segment.0);
+            writer.u64(self.total_bytes).u64(self.total_aborted as u64);
+            writer.i64(self.cleaned_to.0).i64(self.next_delete_horizon_ms);
+            writer.i64(self.swap.start.0).i64(self.swap.end.0).i64(self.rebuilding.into());
+        });
+        wire::seal(VERSION, &body)
+    }
+
+    fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        Ok(Self {
+            point: Point { offset: Offset(reader.i64()?), segment: Offset(reader.i64()?), position: reader.u64()? },
+            offset_entries: reader.u64()? as usize,
+            time_entries: reader.u64()? as usize,
+            newest: (reader.i64()?, reader.i64()? as i32),
+            log_start: Offset(reader.i64()?),
+            first_segment: Offset(reader.i64()?),
+            total_bytes: reader.u64()?,
+            total_aborted: reader.u64()? as usize,
+            cleaned_to: Offset(reader.i64()?),
+            next_delete_horizon_ms: reader.i64()?,
+            swap: Offset(reader.i64()?)..Offset(reader.i64()?),
+            rebuilding: reader.i64()? != 0,
+        })
+    }
+}

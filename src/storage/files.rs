@@ -1,0 +1,182 @@
+//! Files that open when they are needed, under a cap on how many are open.
+//!
+//! A file is synced before its handle is closed. Linux reports a failed write-back only to handles
+//! that were open at the time, so closing a dirty file could hide a loss.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+
+use super::{LogError, LogResult};
+use crate::platform::{Disk, DiskFile, Wait, WithPath};
+
+/// What all logs on one disk share.
+#[derive(Debug)]
+pub struct Store {
+    pub(super) disk: Arc<dyn Disk>,
+    max_open_files: usize,
+    /// The open files, as the ring of a second-chance clock.
+    open: Mutex<VecDeque<Weak<LazyFile>>>,
+}
+
+impl Store {
+    pub fn new(disk: Arc<dyn Disk>, max_open_files: usize) -> Arc<Self> {
+        Arc::new(Self { disk, max_open_files: max_open_files.max(1), open: Mutex::default() })
+    }
+
+    /// Names a file without touching it.
+    pub(super) fn file(self: &Arc<Self>, path: PathBuf) -> Arc<LazyFile> {
+        let slot = Slot { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
+        Arc::new(LazyFile { store: self.clone(), slot: Mutex::new(slot), sync_failed: Mutex::new(false) })
+    }
+
+    /// Closes files until there is room for one more. If all are in use, the cap yields for now.
+    fn make_room(&self) {
+        let turns = 2 * self.open.lock().len();
+        for _ in 0..turns {
+            let mut open = self.open.lock();
+            if open.len() < self.max_open_files {
+                return;
+            }
+            let oldest = open.pop_front().and_then(|file| file.upgrade());
+            drop(open);
+            if let Some(file) = oldest.filter(|file| !file.close_if_idle()) {
+                self.open.lock().push_back(Arc::downgrade(&file));
+            }
+        }
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct LazyFile {
+    store: Arc<Store>,
+    slot: Mutex<Slot>,
+    /// Held during a sync, so that one sync cannot succeed while another is about to report a loss.
+    sync_failed: Mutex<bool>,
+}
+
+#[derive(Debug)]
+struct Slot {
+    path: PathBuf,
+    handle: Option<Arc<dyn DiskFile>>,
+    writes: u64,
+    synced_writes: u64,
+    used: bool,
+    retired: bool,
+}
+
+impl LazyFile {
+    pub fn path(&self) -> PathBuf {
+        self.slot.lock().path.clone()
+    }
+
+    /// Attaches this file's path to an error, at no cost when there is none.
+    pub fn check<T>(&self, result: io::Result<T>) -> LogResult<T> {
+        result.or_else(|error| Ok(Err(error).at(&self.path())?))
+    }
+
+    pub fn handle(self: &Arc<Self>, wait: Wait) -> LogResult<Arc<dyn DiskFile>> {
+        self.with_handle(wait, |_, handle| Ok(handle.clone()))
+    }
+
+    pub fn read_at(self: &Arc<Self>, buffer: &mut [u8], position: u64, wait: Wait) -> LogResult<()> {
+        self.check(self.handle(wait)?.read_at(buffer, position, wait))
+    }
+
+    pub fn write_at(self: &Arc<Self>, head: &[u8], tail: &[u8], position: u64, wait: Wait) -> LogResult<()> {
+        self.change(wait, |handle| handle.write_at(head, tail, position))
+    }
+
+    pub fn truncate(self: &Arc<Self>, size: u64) -> LogResult<()> {
+        self.change(Wait::Allowed, |handle| handle.truncate(size))
+    }
+
+    /// Notes that an earlier process may have left dirty pages.
+    pub fn assume_dirty(self: &Arc<Self>) -> LogResult<()> {
+        self.change(Wait::Allowed, |_| Ok(()))
+    }
+
+    /// Makes the file, empty.
+    pub fn create(&self) -> LogResult<()> {
+        Ok(self.store.disk.create(&self.path()).map(drop)?)
+    }
+
+    pub fn sync(&self) -> LogResult<()> {
+        let mut failed = self.sync_failed.lock();
+        if *failed {
+            return Err(LogError::Failed);
+        }
+        let slot = self.slot.lock();
+        let Some(handle) = slot.handle.clone().filter(|_| slot.writes != slot.synced_writes) else { return Ok(()) };
+        let writes = slot.writes;
+        drop(slot);
+        self.check(handle.sync()).inspect_err(|_| *failed = true)?;
+        self.slot.lock().synced_writes = writes;
+        Ok(())
+    }
+
+    pub fn rename(&self, to: &Path) -> LogResult<()> {
+        let mut slot = self.slot.lock();
+        self.store.disk.rename(&slot.path, to)?;
+        slot.path = to.to_owned();
+        Ok(())
+    }
+
+    /// Forbids opening the file again, because its name is about to mean something else or nothing.
+    pub fn retire(&self) {
+        self.slot.lock().retired = true;
+    }
+
+    fn change(self: &Arc<Self>, wait: Wait, change: impl FnOnce(&dyn DiskFile) -> io::Result<()>) -> LogResult<()> {
+        self.with_handle(wait, |slot, handle| {
+            slot.writes += 1;
+            Ok(change(&**handle).at(&slot.path)?)
+        })
+    }
+
+    fn with_handle<T>(
+        self: &Arc<Self>,
+        wait: Wait,
+        work: impl FnOnce(&mut Slot, &Arc<dyn DiskFile>) -> LogResult<T>,
+    ) -> LogResult<T> {
+        let mut slot = self.slot.lock();
+        if slot.handle.is_none() {
+            if wait == Wait::Never {
+                return Err(LogError::WouldBlock);
+            }
+            drop(slot);
+            self.store.make_room();
+            slot = self.slot.lock();
+        }
+        let handle = match &slot.handle {
+            Some(handle) => handle.clone(),
+            None if slot.retired => return Err(LogError::Replaced),
+            None => {
+                let opened = self.store.disk.open(&slot.path)?;
+                self.store.open.lock().push_back(Arc::downgrade(self));
+                slot.handle.insert(opened).clone()
+            }
+        };
+        slot.used = true;
+        work(&mut slot, &handle)
+    }
+
+    fn close_if_idle(&self) -> bool {
+        if std::mem::take(&mut self.slot.lock().used) {
+            return false;
+        }
+        // After a failed sync the file stays dirty, and its log learns of it at its own next sync.
+        if let Err(LogError::Disk(error)) = self.sync() {
+            tracing::error!("cannot sync {error}");
+        }
+        let mut slot = self.slot.lock();
+        let clean = slot.writes == slot.synced_writes;
+        if clean {
+            slot.handle = None;
+        }
+        clean
+    }
+}

@@ -1,0 +1,145 @@
+//! The names in a partition's folder, and the folder's own life.
+//!
+//! `partition.metadata` says which topic a folder belongs to, and is durable before any segment
+//! exists. So a folder without segments holds nothing, whatever else a crash left in it.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::files::{LazyFile, Store};
+use super::{LogError, LogResult};
+use crate::platform::{Disk, Ids};
+use crate::types::{Id, Offset, TopicId, TopicPartition};
+
+pub(super) const LOG: &str = "log";
+pub(super) const INDEX: &str = "index";
+pub(super) const TIME_INDEX: &str = "timeindex";
+pub(super) const TXN_INDEX: &str = "txnindex";
+pub(super) const SNAPSHOT: &str = "snapshot";
+pub(super) const SEGMENT_FILES: [&str; 4] = [LOG, INDEX, TIME_INDEX, TXN_INDEX];
+/// Follows the extension of compaction's output until it is swapped in.
+pub(super) const CLEANED: &str = "cleaned";
+
+const TOPIC_ID_FILE: &str = "partition.metadata";
+const DELETE: &str = "-delete";
+const STRAY: &str = "-stray";
+
+#[derive(Debug)]
+pub(super) struct Folder {
+    pub store: Arc<Store>,
+    pub path: PathBuf,
+}
+
+impl Folder {
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.store.disk
+    }
+
+    pub fn numbered(&self, offset: Offset, extension: &str) -> PathBuf {
+        self.path.join(format!("{:020}.{extension}", offset.0))
+    }
+
+    pub fn file(&self, offset: Offset, extension: &str) -> Arc<LazyFile> {
+        self.store.file(self.numbered(offset, extension))
+    }
+
+    pub fn list(&self) -> LogResult<Listing> {
+        Ok(Listing(self.disk().list(&self.path)?))
+    }
+
+    pub fn sync(&self) -> LogResult<()> {
+        Ok(self.disk().sync_dir(&self.path)?)
+    }
+
+    pub fn sync_name(&self) -> LogResult<()> {
+        Ok(self.disk().sync_dir(self.path.parent().expect("a partition lies in a data directory"))?)
+    }
+
+    /// The `.log` goes last, so that recovery finds whatever a crash interrupts.
+    pub fn remove_segment(&self, base: Offset) -> LogResult<()> {
+        Ok(SEGMENT_FILES.iter().rev().try_for_each(|extension| self.disk().remove(&self.numbered(base, extension)))?)
+    }
+
+    pub fn write_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
+        let text = format!("version: 0\ntopic_id: {topic_id}");
+        Ok(self.disk().write(&self.path.join(TOPIC_ID_FILE), text.as_bytes())?)
+    }
+
+    pub fn read_topic_id(&self) -> LogResult<TopicId> {
+        let path = self.path.join(TOPIC_ID_FILE);
+        let text = self.disk().read(&path)?.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        let id = text.strip_prefix("version: 0\ntopic_id: ").and_then(|id| Id::parse(id.trim_end()));
+        id.ok_or_else(|| LogError::damaged(path, "it is missing or names no topic id"))
+    }
+
+    /// Frees the folder's name at once, and then its space.
+    pub fn delete(&self) -> LogResult<()> {
+        let doomed = self.rename_with(DELETE)?;
+        Ok(self.disk().remove_dir_all(&doomed)?)
+    }
+
+    /// Moves the folder out of the way, and keeps it for a person to look at.
+    pub fn set_aside(&self) -> LogResult<()> {
+        let stray = self.rename_with(STRAY)?;
+        tracing::warn!("{} belongs to no known topic, and is kept as {}", self.path.display(), stray.display());
+        Ok(())
+    }
+
+    fn rename_with(&self, suffix: &str) -> LogResult<PathBuf> {
+        let name = self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII");
+        let (topic, partition) = name.rsplit_once('-').expect("a partition's name ends in its number");
+        // A file name has at most 255 bytes.
+        let topic = &topic[..topic.len().min(200)];
+        let unique = Ids::from_os().draw().0.simple();
+        let renamed = self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"));
+        self.disk().rename(&self.path, &renamed)?;
+        self.sync_name().map(|()| renamed)
+    }
+}
+
+pub(super) struct Listing(Vec<String>);
+
+impl Listing {
+    /// The offsets that name files with this extension, in rising order.
+    pub fn offsets(&self, extension: &str) -> Vec<Offset> {
+        self.numbered().filter(|(_, found)| *found == extension).map(|(offset, _)| offset).collect()
+    }
+
+    pub fn has(&self, offset: Offset, extension: &str) -> bool {
+        self.0.binary_search(&format!("{:020}.{extension}", offset.0)).is_ok()
+    }
+
+    pub fn numbered(&self) -> impl Iterator<Item = (Offset, &str)> {
+        self.0.iter().filter_map(|name| {
+            let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+            Some((Offset(digits.parse().ok()?), extension))
+        })
+    }
+}
+
+/// Finishes deletions that a crash interrupted, and sets aside partitions that the cluster does not know.
+///
+/// `deleted` says whether the metadata log recorded a topic's deletion. Only then is its data removed.
+pub fn sweep(
+    store: &Arc<Store>,
+    root: &Path,
+    known: impl Fn(&TopicPartition) -> bool,
+    deleted: impl Fn(TopicId) -> bool,
+) -> LogResult<()> {
+    for name in store.disk.list(root)? {
+        let folder = Folder { store: store.clone(), path: root.join(&name) };
+        if name.ends_with(DELETE) {
+            store.disk.remove_dir_all(&folder.path)?;
+        } else if let Some(partition) = TopicPartition::from_folder_name(&name)
+            && let Ok(listing) = folder.list()
+        {
+            let unknown = !known(&partition);
+            if folder.read_topic_id().is_ok_and(&deleted) || (unknown && listing.offsets(LOG).is_empty()) {
+                folder.delete()?;
+            } else if unknown {
+                folder.set_aside()?;
+            }
+        }
+    }
+    Ok(())
+}

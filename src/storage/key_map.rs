@@ -1,0 +1,53 @@
+//! The cleaner's memory: each key's latest offset, in a table of fixed size.
+//!
+//! Keys are kept as 128-bit hashes. The hash is keyed afresh for each table, so that no one can
+//! choose two keys that collide and have one erase the other.
+
+use siphasher::sip128::SipHasher13;
+
+use crate::platform::Ids;
+use crate::types::Offset;
+
+/// Two halves of a hash, and the offset plus one, so that zeros mean a free slot.
+type Slot = [u64; 3];
+
+pub(super) struct KeyMap {
+    hasher: SipHasher13,
+    slots: Vec<Slot>,
+    free: usize,
+}
+
+impl KeyMap {
+    /// A table for `keys` keys, or for as many as `max_bytes` holds.
+    pub fn new(keys: usize, max_bytes: usize) -> Self {
+        let slots = keys.saturating_mul(2).min(max_bytes / size_of::<Slot>()).max(2);
+        let hasher = SipHasher13::new_with_key(Ids::from_os().draw().0.as_bytes());
+        // Probing grows long in a table that is more than nine tenths full.
+        Self { hasher, slots: vec![[0; 3]; slots], free: slots * 9 / 10 }
+    }
+
+    /// Returns `false` if the key is new and there is no room.
+    pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
+        let (index, [high, low]) = self.find(key);
+        if self.slots[index][2] == 0 {
+            let Some(free) = self.free.checked_sub(1) else { return false };
+            self.free = free;
+        }
+        self.slots[index] = [high, low, offset.0 as u64 + 1];
+        true
+    }
+
+    pub fn get(&self, key: &[u8]) -> Option<Offset> {
+        self.slots[self.find(key).0][2].checked_sub(1).map(|offset| Offset(offset as i64))
+    }
+
+    /// The key's slot, or the free one where it belongs.
+    fn find(&self, key: &[u8]) -> (usize, [u64; 2]) {
+        let hash: [u64; 2] = self.hasher.hash(key).as_u64().into();
+        let mut index = (hash[0] % self.slots.len() as u64) as usize;
+        while self.slots[index][2] != 0 && self.slots[index][..2] != hash {
+            index = (index + 1) % self.slots.len();
+        }
+        (index, hash)
+    }
+}

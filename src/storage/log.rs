@@ -1,0 +1,282 @@
+//! One partition's log: its state, its locks and its life. The other files here add its operations.
+//!
+//! `state` is held only for work in memory and for the one write of an append. Work that waits for
+//! the disk takes one of the other locks, in the order of their fields, and `state` only briefly.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+
+use super::checkpoint::Saved;
+use super::epochs::Epochs;
+use super::files::Store;
+use super::folder::Folder;
+use super::producers::{ProducerState, Producers};
+use super::segment::Segment;
+use super::{LogError, LogResult, recovery};
+use crate::config::TopicConfig;
+use crate::records::{Header, Marker};
+use crate::types::{Isolation, LeaderEpoch, Offset, ProducerId, TopicId};
+
+#[derive(Debug)]
+pub struct Log {
+    pub(super) folder: Folder,
+    pub(super) topic_id: TopicId,
+    pub(super) cleaning: Mutex<()>,
+    pub(super) rolling: Mutex<()>,
+    /// Held while index files, the checkpoint or the set of older segments change.
+    pub(super) saved: Mutex<Saved>,
+    pub(super) syncing: Mutex<()>,
+    pub(super) state: Mutex<State>,
+}
+
+#[derive(Debug)]
+pub(super) struct State {
+    pub config: Arc<TopicConfig>,
+    pub phase: Phase,
+    /// Never empty. The last is the active one.
+    pub segments: Vec<Segment>,
+    pub start: Offset,
+    pub high_watermark: Offset,
+    pub end: Offset,
+    /// Everything below this survives a power cut.
+    pub synced: Point,
+    /// A segment's name may not be durable yet.
+    pub folder_dirty: bool,
+    /// How much of the active segment the kernel was asked to write.
+    pub written_back: u64,
+    /// The timestamp of the active segment's first batch, or the time of its append if it has none.
+    pub active_since_ms: Option<i64>,
+    pub producers: Producers,
+    pub epochs: Epochs,
+    /// Below this offset, no key occurs twice.
+    pub cleaned_to: Offset,
+    pub unfinished_pass: bool,
+    /// When the next tombstone or marker may go.
+    pub next_delete_horizon_ms: i64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Phase {
+    /// Never written: the folder holds no files, so an unused partition costs no sync.
+    Blank,
+    Open,
+    /// The next segment's files are being made, under a name that an append would outdate.
+    Rolling,
+    Failed,
+    Closed,
+}
+
+/// A place in the log.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(super) struct Point {
+    pub offset: Offset,
+    pub segment: Offset,
+    pub position: u64,
+}
+
+/// The offsets that divide a log, read at one moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bounds {
+    pub start: Offset,
+    pub last_stable: Offset,
+    pub high_watermark: Offset,
+    pub synced: Offset,
+    pub end: Offset,
+}
+
+impl Bounds {
+    /// The first offset that a consumer may not see.
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::ReadUncommitted => self.high_watermark,
+            Isolation::ReadCommitted => self.last_stable,
+        }
+    }
+}
+
+impl Log {
+    /// Opens the log in `path`, or begins one. What it holds is recovered and synced.
+    pub fn open(store: &Arc<Store>, path: PathBuf, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Self> {
+        let folder = Folder { store: store.clone(), path };
+        let recovered = recovery::recover(&folder, topic_id, config)?;
+        let log = Self {
+            folder,
+            topic_id,
+            cleaning: Mutex::default(),
+            rolling: Mutex::default(),
+            saved: Mutex::new(recovered.saved),
+            syncing: Mutex::default(),
+            state: Mutex::new(recovered.state),
+        };
+        if recovered.repaired {
+            log.save(&mut log.saved.lock(), None)?;
+        }
+        Ok(log)
+    }
+
+    pub fn config(&self) -> Arc<TopicConfig> {
+        self.state.lock().config.clone()
+    }
+
+    pub fn reconfigure(&self, config: Arc<TopicConfig>) {
+        self.state.lock().config = config;
+    }
+
+    pub fn bounds(&self) -> LogResult<Bounds> {
+        Ok(self.lock()?.bounds())
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.state.lock().size_bytes()
+    }
+
+    /// Lets consumers see everything below `offset`. Returns whether that is more than before.
+    pub fn raise_high_watermark(&self, offset: Offset) -> bool {
+        let mut state = self.state.lock();
+        let raised = offset > state.high_watermark;
+        if raised {
+            assert!(offset <= state.end, "the high watermark cannot pass the end of the log");
+            state.high_watermark = offset;
+            state.producers.on_high_watermark(offset);
+        }
+        raised
+    }
+
+    /// Stamps later appends with `epoch`.
+    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+        let mut state = self.state.lock();
+        let end = state.end;
+        state.epochs.begin(epoch, end);
+    }
+
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.lock().epochs.at(offset)
+    }
+
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let state = self.state.lock();
+        state.epochs.end_of(epoch, state.end)
+    }
+
+    pub fn producers(&self) -> Vec<(ProducerId, ProducerState)> {
+        self.state.lock().producers.by_id.iter().map(|(id, state)| (*id, state.clone())).collect()
+    }
+
+    pub fn expire_producers(&self, cutoff_ms: i64) {
+        self.state.lock().producers.expire(cutoff_ms);
+    }
+
+    /// Syncs everything, so that the next start has nothing to scan, and refuses further work.
+    pub fn close(&self) -> LogResult<()> {
+        let result = self.checkpoint();
+        self.stop();
+        result
+    }
+
+    /// Removes the log from the disk. Responses that are being sent keep their bytes.
+    pub fn delete(&self) -> LogResult<()> {
+        self.stop();
+        self.folder.delete()
+    }
+
+    /// Returns once no other thread will touch the folder.
+    fn stop(&self) {
+        self.state.lock().phase = Phase::Closed;
+        let _idle = (self.cleaning.lock(), self.rolling.lock(), self.saved.lock(), self.syncing.lock());
+        self.state.lock().segments.iter().for_each(Segment::retire);
+    }
+
+    /// The state of a log that is in service.
+    pub(super) fn lock(&self) -> LogResult<MutexGuard<'_, State>> {
+        let state = self.state.lock();
+        match state.phase {
+            Phase::Failed => Err(LogError::Failed),
+            Phase::Closed => Err(LogError::Closed),
+            Phase::Blank | Phase::Open | Phase::Rolling => Ok(state),
+        }
+    }
+
+    /// Takes the log out of service if a write or a sync failed. What is on the disk is then unknown,
+    /// and only recovery can find out.
+    pub(super) fn or_fail<T>(&self, result: LogResult<T>) -> LogResult<T> {
+        result.inspect_err(|error| self.state.lock().fail(&self.folder, error))
+    }
+}
+
+impl State {
+    pub fn blank(folder: &Folder, config: Arc<TopicConfig>) -> Self {
+        Self {
+            config,
+            phase: Phase::Blank,
+            segments: vec![Segment::new(folder, Offset(0))],
+            start: Offset(0),
+            high_watermark: Offset(0),
+            end: Offset(0),
+            synced: Point::default(),
+            folder_dirty: false,
+            written_back: 0,
+            active_since_ms: None,
+            producers: Producers::default(),
+            epochs: Epochs::default(),
+            cleaned_to: Offset(0),
+            unfinished_pass: false,
+            next_delete_horizon_ms: i64::MAX,
+        }
+    }
+
+    pub fn fail(&mut self, folder: &Folder, error: &LogError) {
+        if !matches!(self.phase, Phase::Failed | Phase::Closed) {
+            tracing::error!("{} is offline until the next start: {error}", folder.path.display());
+            self.phase = Phase::Failed;
+        }
+    }
+
+    pub fn active(&self) -> &Segment {
+        self.segments.last().expect("a log has an active segment")
+    }
+
+    pub fn active_mut(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("a log has an active segment")
+    }
+
+    pub fn end_point(&self) -> Point {
+        Point { offset: self.end, segment: self.active().base, position: self.active().size }
+    }
+
+    /// The index of the segment in which `offset` would lie.
+    pub fn segment_at(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+
+    /// The first offset after a segment.
+    pub fn end_of_segment(&self, index: usize) -> Offset {
+        self.segments.get(index + 1).map_or(self.end, |next| next.base)
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
+    }
+
+    pub fn bounds(&self) -> Bounds {
+        let unstable = self.producers.first_unstable_offset().unwrap_or(self.high_watermark);
+        Bounds {
+            start: self.start,
+            last_stable: unstable.max(self.start).min(self.high_watermark),
+            high_watermark: self.high_watermark,
+            synced: self.synced.offset,
+            end: self.end,
+        }
+    }
+
+    /// Takes account of a batch that the active segment now ends with, live or in recovery.
+    pub fn absorb(&mut self, header: &Header, marker: Option<Marker>) {
+        self.epochs.begin(header.leader_epoch, header.base_offset);
+        self.end = header.next_offset();
+        if header.producer.is_some() {
+            let aborted = self.producers.apply(header, marker);
+            self.active_mut().aborted.extend(aborted);
+        }
+    }
+}

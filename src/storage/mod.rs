@@ -1,0 +1,75 @@
+//! Partition logs in Kafka's file formats, and the data directory that holds them.
+//!
+//! Storage knows batches and offsets, and nothing of requests or replicas. Every function is
+//! synchronous. Those that take a [`Wait`](crate::platform::Wait), and [`Log::append`], may run on
+//! an async worker; all others may wait for the disk.
+
+mod aborted;
+mod append;
+mod checkpoint;
+mod cleaner;
+mod directory;
+mod epochs;
+mod files;
+mod folder;
+mod index;
+mod key_map;
+mod log;
+mod producers;
+mod read;
+mod recovery;
+mod retention;
+mod scanner;
+mod segment;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+
+use std::io::ErrorKind;
+use std::path::PathBuf;
+
+pub use aborted::Aborted;
+pub use append::{AppendError, Appended};
+pub use directory::{DataDir, DataDirError};
+pub use files::Store;
+pub use folder::sweep;
+pub use log::{Bounds, Log};
+pub use producers::{Origin, ProducerError, Verified};
+pub use read::{Found, Read, ReadLimits};
+
+use crate::platform::DiskError;
+
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    #[error(transparent)]
+    Disk(DiskError),
+    /// Something that was synced is not as it was written. That is never a torn tail, so nothing is cut.
+    #[error("{} is damaged: {why}", path.display())]
+    Damaged { path: PathBuf, why: String },
+    #[error("the log is offline after a disk error")]
+    Failed,
+    #[error("the log is closed")]
+    Closed,
+    #[error("the offset is outside the log")]
+    OutOfRange,
+    /// Only under `Wait::Never`.
+    #[error("the data is not in memory")]
+    WouldBlock,
+    /// Retention or compaction removed a segment between planning a read and carrying it out.
+    #[error("the segment was replaced")]
+    Replaced,
+}
+
+pub type LogResult<T> = Result<T, LogError>;
+
+impl LogError {
+    fn damaged(path: impl Into<PathBuf>, why: impl ToString) -> Self {
+        Self::Damaged { path: path.into(), why: why.to_string() }
+    }
+}
+
+impl From<DiskError> for LogError {
+    fn from(error: DiskError) -> Self {
+        if error.source.kind() == ErrorKind::WouldBlock { Self::WouldBlock } else { Self::Disk(error) }
+    }
+}

@@ -1,0 +1,256 @@
+//! Reading by offset and by time.
+//!
+//! A read is planned under the log's lock, which touches no file, and carried out without it. If the
+//! segment is replaced in between, the read is planned again.
+
+use std::sync::Arc;
+
+use super::files::LazyFile;
+use super::index::{OffsetEntry, Search};
+use super::log::{Bounds, Log, State};
+use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
+use super::{Aborted, LogError, LogResult};
+use crate::platform::{FileSlice, Wait};
+use crate::records::{Batch, Header, NO_TIMESTAMP};
+use crate::types::{Isolation, LeaderEpoch, Offset};
+
+#[derive(Debug, Clone, Copy)]
+pub struct ReadLimits {
+    pub isolation: Isolation,
+    pub max_bytes: usize,
+    /// The first batch is returned whole even if it is larger (KIP-74).
+    pub at_least_one: bool,
+}
+
+#[derive(Debug)]
+pub struct Read {
+    pub bounds: Bounds,
+    /// Begins with the batch that holds the offset, and may end in the middle of one.
+    pub records: Option<FileSlice>,
+    /// Only under `ReadCommitted`.
+    pub aborted: Vec<Aborted>,
+    /// Records that the consumer may see lie in a later segment, so waiting for more is pointless.
+    pub more_follows: bool,
+}
+
+/// A record that was looked up by time.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Found {
+    pub offset: Offset,
+    pub timestamp: i64,
+    pub leader_epoch: LeaderEpoch,
+}
+
+/// How to find the first batch in one segment that ends at or after `offset`.
+struct Seek<F> {
+    offset: Offset,
+    base: Offset,
+    end: Offset,
+    file: Arc<LazyFile>,
+    size: u64,
+    search: Search<OffsetEntry, F>,
+}
+
+impl State {
+    fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
+        let index = self.segment_at(offset);
+        let segment = &self.segments[index];
+        let relative = offset - segment.base;
+        let search = segment.offsets.search(move |entry| i64::from(entry.offset) <= relative);
+        let (base, end, file) = (segment.base, self.end_of_segment(index), segment.log.clone());
+        Seek { offset, base, end, file, size: segment.size, search }
+    }
+
+    /// The aborted transactions that overlap `from..to`.
+    pub(super) fn aborted_between(&self, from: Offset, to: Offset) -> Vec<Aborted> {
+        let mut overlapping = Vec::new();
+        for segment in &self.segments[self.segment_at(from)..] {
+            for aborted in &segment.aborted[segment.aborted.partition_point(|aborted| aborted.marker_offset < from)..] {
+                overlapping.extend((aborted.first_offset < to).then_some(*aborted));
+                if aborted.last_stable_offset >= to {
+                    return overlapping;
+                }
+            }
+        }
+        overlapping
+    }
+}
+
+impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
+    /// A scanner at the batch, and its header. The header is `None` if compaction left no such batch.
+    fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
+        let entry = self.search.finish(wait)?.0;
+        let from = entry.map_or(0, |entry| entry.position.into());
+        let mut scanner = Scanner::new(&self.file, from..self.size, chunk_bytes, wait)?;
+        // An index has no checksum. A wrong entry then costs time, and never skips a record.
+        if let Some(entry) = entry
+            && scanner.peek_whole()?.is_none_or(|header| header.last_offset() != self.base + entry.offset.into())
+        {
+            scanner = Scanner::new(&self.file, 0..self.size, chunk_bytes, wait)?;
+        }
+        loop {
+            match scanner.peek()? {
+                Some(header) if header.last_offset() < self.offset => scanner.skip(&header),
+                header => return Ok((scanner, header)),
+            }
+        }
+    }
+}
+
+fn replanning<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> {
+    loop {
+        match read() {
+            Err(LogError::Replaced) => {}
+            result => return result,
+        }
+    }
+}
+
+impl Log {
+    /// Finds what a consumer at `offset` gets next. The records stay in their file.
+    pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Read> {
+        let mut offset = offset;
+        loop {
+            match replanning(|| self.read_segment(offset, limits, wait))? {
+                Ok(read) => return Ok(read),
+                Err(next_segment) => offset = next_segment,
+            }
+        }
+    }
+
+    /// The inner error is the offset to go on from, when the rest of the segment is a compaction gap.
+    fn read_segment(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Result<Read, Offset>> {
+        let state = self.lock()?;
+        let bounds = state.bounds();
+        if !(bounds.start..=bounds.end).contains(&offset) {
+            return Err(LogError::OutOfRange);
+        }
+        let mut read = Read { bounds, records: None, aborted: Vec::new(), more_follows: false };
+        let visible_end = bounds.visible_end(limits.isolation);
+        if offset >= visible_end || (limits.max_bytes == 0 && !limits.at_least_one) {
+            return Ok(Ok(read));
+        }
+        let seek = state.seek(offset);
+        let (file, segment_end) = (seek.file.clone(), seek.end);
+        let stop = match state.synced {
+            _ if visible_end >= segment_end => Ok(seek.size),
+            synced if synced.offset == visible_end && synced.segment == seek.base => Ok(synced.position),
+            _ => Err(state.seek(visible_end)),
+        };
+        drop(state);
+
+        let (scanner, Some(first)) = seek.finish(HOP_BYTES, wait)? else { return Ok(Err(segment_end)) };
+        let stop = stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
+        let available = stop.saturating_sub(scanner.position()) as usize;
+        read.more_follows = visible_end > segment_end;
+        if available == 0 || (first.size() > limits.max_bytes && !limits.at_least_one) {
+            return Ok(Ok(read));
+        }
+        let slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
+        file.check(slice.warm(wait))?;
+        if limits.isolation == Isolation::ReadCommitted {
+            read.aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
+        }
+        Ok(Ok(Read { records: Some(slice), ..read }))
+    }
+
+    /// The aborted transactions from `offset` up to at least byte `end` of its segment.
+    fn aborted_in(&self, offset: Offset, file: &Arc<LazyFile>, end: u64, wait: Wait) -> LogResult<Vec<Aborted>> {
+        // Compaction drops entries along with their records, so the list must come from the same segment.
+        let locked = || {
+            let state = self.lock()?;
+            let index = state.segment_at(offset);
+            if Arc::ptr_eq(&state.segments[index].log, file) { Ok((state, index)) } else { Err(LogError::Replaced) }
+        };
+        let (state, index) = locked()?;
+        if state.segments[index..].iter().all(|segment| segment.aborted.is_empty()) {
+            return Ok(Vec::new());
+        }
+        let search = state.segments[index].offsets.search(move |entry| u64::from(entry.position) < end);
+        drop(state);
+        let beyond = search.finish(wait)?.1;
+        let (state, index) = locked()?;
+        let to = beyond.map_or(state.end_of_segment(index), |entry| state.segments[index].absolute(entry.offset));
+        Ok(state.aborted_between(offset, to))
+    }
+
+    /// Gives `visit` each whole, checked batch from `from` on, until it returns `false` or the log ends.
+    pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
+        let mut offset = from;
+        loop {
+            let opened = replanning(|| {
+                let state = self.lock()?;
+                let seek = Some(offset.max(state.start)).filter(|offset| *offset < state.end).map(|at| state.seek(at));
+                drop(state);
+                seek.map(|seek| Ok((seek.end, seek.finish(BULK_BYTES, Wait::Allowed)?.0))).transpose()
+            })?;
+            let Some((segment_end, mut scanner)) = opened else { return Ok(()) };
+            while let Some(batch) = scanner.next_batch()? {
+                if !visit(&batch)? {
+                    return Ok(());
+                }
+            }
+            offset = segment_end;
+        }
+    }
+
+    /// The first record, in offset order, whose timestamp is at least `target`.
+    pub fn find_time(&self, target: i64) -> LogResult<Option<Found>> {
+        let start = self.lock()?.start;
+        replanning(|| self.find_time_from(start, target))
+    }
+
+    /// The first record that has the largest timestamp.
+    pub fn find_newest(&self) -> LogResult<Option<Found>> {
+        replanning(|| {
+            let state = self.lock()?;
+            let newest = state.segments.iter().map(|segment| segment.newest.timestamp).max();
+            let first = state.segments[0].base;
+            drop(state);
+            newest.filter(|newest| *newest > NO_TIMESTAMP).map_or(Ok(None), |newest| self.find_time_from(first, newest))
+        })
+    }
+
+    fn find_time_from(&self, mut from: Offset, target: i64) -> LogResult<Option<Found>> {
+        loop {
+            let state = self.lock()?;
+            let mut candidates = state.segments[state.segment_at(from)..].iter();
+            let Some(segment) = candidates.find(|segment| segment.size > 0 && segment.newest.timestamp >= target) else {
+                return Ok(None);
+            };
+            let (base, search) = (segment.base, segment.times.search(|entry| entry.timestamp < target));
+            drop(state);
+
+            let earlier = search.finish(Wait::Allowed)?.0;
+            let seek = self.lock()?.seek(from.max(base + earlier.map_or(0, |entry| entry.offset.into())));
+            let segment_end = seek.end;
+            let (mut scanner, _) = seek.finish(HOP_BYTES, Wait::Allowed)?;
+            while let Some(header) = scanner.peek()? {
+                if header.max_timestamp >= target {
+                    let batch = scanner.read(&header)?.ok_or_else(|| scanner.damaged())?;
+                    if let Some(found) = first_at(&batch, from, target).ok_or_else(|| scanner.damaged())? {
+                        return Ok(Some(found));
+                    }
+                }
+                scanner.skip(&header);
+            }
+            // The matches here were below the log's start.
+            if segment_end >= self.lock()?.end {
+                return Ok(None);
+            }
+            from = segment_end;
+        }
+    }
+}
+
+/// The outer `None` means that the records cannot be read.
+fn first_at(batch: &Batch, from: Offset, target: i64) -> Option<Option<Found>> {
+    for record in batch.open_stored().ok()?.records() {
+        let record = record.ok()?;
+        let timestamp = batch.header.log_append_time().unwrap_or(record.timestamp);
+        if record.offset >= from && timestamp >= target {
+            return Some(Some(Found { offset: record.offset, timestamp, leader_epoch: batch.header.leader_epoch }));
+        }
+    }
+    Some(None)
+}

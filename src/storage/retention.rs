@@ -1,0 +1,91 @@
+//! Removing the oldest records: by age, by size, and on request.
+//!
+//! Whole segments go, and only those below the high watermark. A checkpoint first syncs the segments
+//! that remain, the producers' state and the new start; only then is anything unlinked.
+
+use super::log::{Log, Phase, State};
+use super::{LogError, LogResult};
+use crate::types::Offset;
+
+impl Log {
+    /// Durably moves the log's start up to `offset`, and returns the start.
+    pub fn delete_before(&self, offset: Offset) -> LogResult<Offset> {
+        let bounds = self.bounds()?;
+        if offset > bounds.high_watermark {
+            return Err(LogError::OutOfRange);
+        }
+        // Offsets continue from the active segment's name, so the last one needs a successor.
+        if offset > bounds.start {
+            self.roll_if(|state| state.end == offset)?;
+            // Until the checkpoint is written, recovery reaches later segments only through the doomed ones.
+            self.sync()?;
+        }
+        let mut saved = self.saved.lock();
+        let mut state = self.lock()?;
+        if offset <= state.start {
+            return Ok(state.start);
+        }
+        state.start = offset;
+        state.epochs.forget_before(offset);
+        let obsolete = state.segment_at(offset);
+        let removed: Vec<_> = state.segments.drain(..obsolete).collect();
+        drop(state);
+
+        self.save(&mut saved, None)?;
+        for segment in removed {
+            segment.retire();
+            self.or_fail(self.folder.remove_segment(segment.base))?;
+        }
+        Ok(offset)
+    }
+
+    /// Applies `retention.ms` and `retention.bytes`. Returns whether the log's start moved.
+    pub fn enforce_retention(&self, now_ms: i64) -> LogResult<bool> {
+        let state = self.lock()?;
+        let (config, start) = (state.config.clone(), state.start);
+        if !config.cleanup_policy.delete || state.phase == Phase::Blank {
+            return Ok(false);
+        }
+        let mut keep_from = state.start_within_size(config.retention_bytes);
+        let ages: Vec<_> = state
+            .committed_segments()
+            .map(|index| (state.end_of_segment(index), &state.segments[index]))
+            .map(|(end, segment)| (end, segment.size, segment.newest.timestamp, segment.log.clone()))
+            .collect();
+        drop(state);
+
+        for (end, size, timestamp, file) in ages.into_iter().filter(|_| config.retention_ms >= 0) {
+            let timestamp = match timestamp {
+                _ if size == 0 => i64::MIN,
+                0.. => timestamp,
+                // Compaction may be renaming the file. The next check will see it.
+                _ => self.folder.disk().modified_ms(&file.path()).unwrap_or(now_ms),
+            };
+            if now_ms.saturating_sub(timestamp) <= config.retention_ms {
+                break;
+            }
+            keep_from = keep_from.max(end);
+        }
+        Ok(keep_from > start && self.delete_before(keep_from)? > start)
+    }
+}
+
+impl State {
+    fn committed_segments(&self) -> impl Iterator<Item = usize> {
+        (0..self.segments.len()).take_while(|index| self.end_of_segment(*index) <= self.high_watermark)
+    }
+
+    /// The latest start that still leaves `retention_bytes` in the log.
+    fn start_within_size(&self, retention_bytes: i64) -> Offset {
+        let Ok(limit) = u64::try_from(retention_bytes) else { return self.start };
+        let (mut size, mut start) = (self.size_bytes(), self.start);
+        for index in self.committed_segments() {
+            size -= self.segments[index].size;
+            if size < limit {
+                break;
+            }
+            start = self.end_of_segment(index);
+        }
+        start
+    }
+}

@@ -1,0 +1,55 @@
+//! The vocabulary that every other module shares: offsets, epochs, ids and topic names.
+
+mod id;
+mod number;
+mod topic;
+
+pub use id::{Id, TopicId};
+pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
+pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
+
+/// Which records a consumer may see.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Isolation {
+    /// Everything below the high watermark.
+    ReadUncommitted,
+    /// Only what lies below the last stable offset.
+    ReadCommitted,
+}
+
+impl Isolation {
+    pub fn from_wire(level: i8) -> Option<Self> {
+        match level {
+            0 => Some(Self::ReadUncommitted),
+            1 => Some(Self::ReadCommitted),
+            _ => None,
+        }
+    }
+}
+
+/// How a transaction ended.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Outcome {
+    Abort,
+    Commit,
+}
+
+impl Outcome {
+    pub fn from_committed(committed: bool) -> Self {
+        if committed { Self::Commit } else { Self::Abort }
+    }
+}
+
+/// A compression codec, numbered as in a batch's attributes.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codec {
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+impl Codec {
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+}
