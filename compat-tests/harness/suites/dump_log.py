@@ -63,14 +63,12 @@ def written(context: Context) -> None:
 
     log = _expect_records(context, broker, sent)
     expect_equal(set(re.findall(r"compresscodec: (\w+)", log)), set(CODECS), "codecs")
-    indexes = _dump(context, broker.data / "data-0", "index", "timeindex", "snapshot")
+    indexes = _dump(context, broker, "data-0", "index", "timeindex", "snapshot")
     expect_match(r"^offset: 49 position: [1-9]", indexes)
     expect_match(f"^timestamp: {sent[-1].timestamp} offset: 49$", indexes)
     expect_match(r"^producerId: \d+ .* lastSequence: 9 lastOffset: 49 ", indexes)
 
-    copies = _dump(
-        context, broker.data / "copies-0", *FILE_KINDS, "txnindex", flag="--print-data-log"
-    )
+    copies = _dump(context, broker, "copies-0", *FILE_KINDS, "txnindex", flag="--print-data-log")
     markers = re.findall(r"endTxnMarker: (\w+)", copies)
     expect_equal(markers, ["COMMIT", "ABORT", "COMMIT", "COMMIT"], "transaction markers")
     aborted = re.findall(r"firstOffset: (\d+) lastOffset: (\d+) lastStableOffset: (\d+)", copies)
@@ -101,7 +99,7 @@ def compacted(context: Context) -> None:
     broker.stop()
 
     _expect_records(context, broker, kept)
-    indexes = _dump(context, broker.data / "data-0", "index", "timeindex", "snapshot")
+    indexes = _dump(context, broker, "data-0", "index", "timeindex", "snapshot")
     expect_match(f"^timestamp: {last[0].timestamp} offset: 15$", indexes)
     _expect_internal_topics(context, broker)
 
@@ -127,7 +125,7 @@ def _wait_for_removal(partition: Path) -> None:
 
 
 def _expect_records(context: Context, broker: Broker, records: list[Record]) -> str:
-    log = _dump(context, broker.data / "data-0", "log", flag="--print-data-log")
+    log = _dump(context, broker, "data-0", "log", flag="--print-data-log")
     pattern = r"^\| offset: (\d+) CreateTime: (\d+) .* key: (\S+) payload: (\S+)$"
     expect_equal(
         re.findall(pattern, log, re.MULTILINE),
@@ -140,7 +138,7 @@ def _expect_records(context: Context, broker: Broker, records: list[Record]) -> 
 def _expect_internal_topics(context: Context, broker: Broker) -> None:
     def decode(partition: str, flag: str) -> list[dict[str, object]]:
         """The fields of each record's key and value together."""
-        output = _dump(context, broker.data / partition, *FILE_KINDS, flag=flag)
+        output = _dump(context, broker, partition, *FILE_KINDS, flag=flag)
         pairs = re.findall(r" key: (\{.*\}) payload: (\{.*\})$", output, re.MULTILINE)
         return [json.loads(key)["data"] | json.loads(value)["data"] for key, value in pairs]
 
@@ -148,25 +146,40 @@ def _expect_internal_topics(context: Context, broker: Broker) -> None:
     commits = [(each["topic"], each["offset"]) for each in groups if "offset" in each]
     expect_equal(commits[-1:], [("source", 3)], "the last decoded commit")
     protocols = {each["protocolType"] for each in groups if "protocolType" in each}
-    expect_equal(protocols, {"consumer"}, "decoded group metadata")
+    # Kafka also writes a record for the group as it is before its first member joins.
+    expect_equal(protocols - {""}, {"consumer"}, "decoded group metadata")
 
     states = decode(TRANSACTIONS, "--transaction-log-decoder")
     found = [(each["transactionalId"], each["transactionStatus"]) for each in states]
-    complete_commit = 4
-    expect_equal(found[-1:], [("copier", complete_commit)], "the last decoded transaction state")
+    expect_equal(found[-1:], [("copier", "CompleteCommit")], "the last decoded transaction state")
 
 
-def _dump(context: Context, partition: Path, *kinds: str, flag: str = "--deep-iteration") -> str:
+def _dump(
+    context: Context, broker: Broker, name: str, *kinds: str, flag: str = "--deep-iteration"
+) -> str:
     """Dumps every file of the given kinds, of which each must exist, and accepts no complaint."""
-    files = []
+    partition, files = broker.data / name, []
     for kind in kinds:
         found = sorted(partition.glob(f"*.{kind}"))
-        expect(bool(found), f"{partition.name} has no .{kind} file")
+        expect(bool(found), f"{name} has no .{kind} file")
         files += found
     process = context.start_tool("dump-log", flag, "--files", ",".join(map(str, files)))
     process.finish()
-    expect_equal(process.stderr, "", "dump-log's standard error")
-    output = process.stdout.replace(str(partition), partition.name)
+    errors = process.stderr
+    if broker.settings.get("log.cleanup.policy") == "compact":
+        errors = _without_gaps(errors)
+    expect_equal(errors, "", "dump-log's standard error")
+    output = process.stdout.replace(str(partition), name)
     complaints = [line for line in output.splitlines() if COMPLAINT.search(line)]
     expect_equal(complaints, [], "dump-log's complaints")
     return output
+
+
+def _without_gaps(errors: str) -> str:
+    """Compaction leaves gaps, which dump-log lists. Offsets that do not rise stay in the text."""
+
+    def unless_rising(gap: re.Match[str]) -> str:
+        return "" if int(gap[1]) < int(gap[2]) else gap[0]
+
+    errors = re.sub(r"(?m)^Non-consecutive offsets in \S+\.log\n", "", errors)
+    return re.sub(r"(?m)^  (-?\d+) is followed by (\d+)\n", unless_rising, errors)
