@@ -8,9 +8,9 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from pathlib import Path
 
-from harness.expect import Failure, expect_equal, wait_until
+from harness.expect import Failure, expect_equal
 from harness.paths import KAFKA
-from harness.process import Command, Process, Processes
+from harness.process import Command, Process, Processes, wait_while_running
 
 Settings = Mapping[str, str]
 
@@ -24,7 +24,7 @@ class Broker(ABC):
     def __init__(self, processes: Processes, data: Path, settings: Settings) -> None:
         self.data = data
         self.settings = dict(settings)
-        self.port = _free_port()
+        self.port = free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._processes = processes
         self._process: Process | None = None
@@ -42,14 +42,9 @@ class Broker(ABC):
 
     def start(self) -> None:
         """Returns when the broker serves requests."""
-        flags = [word for item in self.settings.items() for word in ("--set", "=".join(item))]
-        process = self._process = self._processes.start(self.name, [*self._command(), *flags])
-
-        def ready() -> bool:
-            process.expect_running()
-            return self._is_ready(process)
-
-        wait_until(ready, f"{self.name} to start", seconds=180)
+        process = self._process = self._launch(self.name, self.settings)
+        what = f"{self.name} to start"
+        wait_while_running([process], lambda: self._is_ready(process), what, seconds=180)
 
     def stop(self) -> None:
         """Sends SIGTERM and requires a clean exit."""
@@ -63,6 +58,10 @@ class Broker(ABC):
     def restart(self) -> None:
         self.stop()
         self.start()
+
+    def _launch(self, name: str, settings: Settings) -> Process:
+        flags = [word for item in settings.items() for word in ("--set", "=".join(item))]
+        return self._processes.start(name, [*self._command(), *flags])
 
     def _release(self) -> Process:
         process, self._process = self._process, None
@@ -105,8 +104,33 @@ class Kafka(Broker):
     def _is_ready(self, process: Process) -> bool:
         return "Kafka Server started" in process.stderr
 
+    def kill(self) -> None:
+        """Also lets the controller, on its own, fence the dead broker, as it would in a cluster.
 
-def _free_port() -> int:
+        Otherwise the next broker coordinates transactions under the dead one's registration. When
+        that expires its partitions have no leader, so it takes them for deleted and drops their
+        markers. That leaves transactions hanging, or committed in part.
+        """
+        super().kill()
+        listener = f"CONTROLLER://127.0.0.1:{(self.data / 'controller.port').read_text().strip()}"
+        settings = {
+            "process.roles": "controller",
+            "listeners": listener,
+            "advertised.listeners": listener,
+            "broker.heartbeat.interval.ms": "100",
+            "broker.session.timeout.ms": "500",
+        }
+        controller = self._launch("kafka-controller", settings)
+
+        def fenced() -> bool:
+            _, _, since_expiry = controller.stderr.partition("Fencing broker 1")
+            return "Replayed BrokerRegistrationChangeRecord" in since_expiry
+
+        wait_while_running([controller], fenced, "the controller to fence the broker")
+        controller.terminate()
+
+
+def free_port() -> int:
     """Stays below the ephemeral range, so no outgoing connection takes it between restarts."""
     for port in random.sample(range(20000, 30000), 100):
         with socket.socket() as probe:

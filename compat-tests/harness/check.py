@@ -41,9 +41,15 @@ class SharedKafka:
 class Context:
     """Starts brokers and programs for one check. The runner ends them all afterwards."""
 
-    def __init__(self, name: str, logs: Path, ottla: Path | None, shared: SharedKafka) -> None:
+    def __init__(
+        self, name: str, logs: Path, ottla: Path | None, shared: SharedKafka, seed: int
+    ) -> None:
         self.logs = logs
         self.processes = Processes(logs)
+        self.seed = seed
+        self.scratch = logs / "scratch"
+        """For a program's own files. Like a broker's data, it is kept only after a failure."""
+        self.scratch.mkdir()
         self.label = name.replace("/", "-")
         """Differs between checks. Put it in topic and group names when using `any_broker`."""
         self._ottla = ottla
@@ -83,6 +89,7 @@ class Context:
                 broker.stop()
         for broker in self._brokers:
             shutil.rmtree(broker.data)
+        shutil.rmtree(self.scratch)
 
     def _data(self) -> Path:
         return self.logs / f"data-{len(self._brokers) + 1}"

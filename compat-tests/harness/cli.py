@@ -1,6 +1,7 @@
 """The command line of compat-tests/run."""
 
 import argparse
+import random
 import signal
 import sys
 from pathlib import Path
@@ -24,7 +25,8 @@ def main() -> int:
         if options.broker == "ottla":
             ottla = (options.ottla or ottla_binary()).resolve()
             expect(ottla.is_file(), f"no ottla binary at {ottla}")
-        failed = run_checks(checks, ottla)
+        print(f"seed {options.seed}", flush=True)
+        failed = run_checks(checks, ottla, options.seed)
     except Failure as failure:
         print(f"error: {failure}", file=sys.stderr)
         return 2
@@ -51,5 +53,11 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--ottla", type=Path, metavar="PATH", help="the binary (default: cargo build --release)"
+    )
+    parser.add_argument(
+        "--seed",
+        type=int,
+        default=random.getrandbits(32),
+        help="chooses what exactly-once kills, and when (default: random)",
     )
     return parser.parse_args()

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 
 from harness.broker import Broker
 from harness.check import Context
-from harness.expect import wait_until
 from harness.matrix import Client
-from harness.process import Process
+from harness.process import Process, wait_while_running
 
 
 @dataclass(frozen=True, order=True)
@@ -59,13 +58,7 @@ class Member:
 
 def wait_for(members: Sequence[Member], condition: Callable[[], bool], what: str) -> None:
     """Fails at once if a member dies meanwhile."""
-
-    def holds() -> bool:
-        for member in members:
-            member.process.expect_running()
-        return condition()
-
-    wait_until(holds, what)
+    wait_while_running([member.process for member in members], condition, what)
 
 
 @dataclass(frozen=True)

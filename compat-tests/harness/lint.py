@@ -4,6 +4,7 @@ import re
 import textwrap
 from pathlib import Path
 
+from harness import programs
 from harness.expect import Failure, expect
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
@@ -47,21 +48,23 @@ def go() -> None:
 
 
 def javac() -> None:
-    """The drivers are always compiled with -Xlint:all -Werror."""
+    """The Java programs are always compiled with -Xlint:all -Werror."""
     for client in MATRIX:
         if client.name.startswith("java-"):
             client.build()
+            programs.with_client(client.name)
+    programs.with_streams()
 
 
 def javascript() -> None:
     """Works on a copy that lies beside the installed modules, so that imports resolve."""
     modules = node_modules("kafkajs-lint", CLIENTS / "kafkajs")
-    folder, programs = modules.parent, modules / ".bin"
+    folder, tools = modules.parent, modules / ".bin"
     (folder / "driver.js").write_bytes((CLIENTS / "kafkajs" / "driver.js").read_bytes())
     style = ["--indent-style=space", "--line-width=100", "--vcs-enabled=false"]
-    call([programs / "biome", "ci", "--error-on-warnings", *style, "driver.js"], cwd=folder)
+    call([tools / "biome", "ci", "--error-on-warnings", *style, "driver.js"], cwd=folder)
     types = ["--strict", "--allowJs", "--checkJs", "--module", "node20", "--types", "node"]
-    call([programs / "tsc", "--noEmit", *types, "driver.js"], cwd=folder)
+    call([tools / "tsc", "--noEmit", *types, "driver.js"], cwd=folder)
 
 
 def shellcheck() -> None:

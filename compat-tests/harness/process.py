@@ -5,7 +5,7 @@ import os
 import shlex
 import signal
 import subprocess
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 
@@ -29,7 +29,7 @@ class Process:
                 stdout=out,
                 stderr=err,
                 env={**os.environ, **env},
-                start_new_session=True,
+                process_group=0,
             )
 
     @property
@@ -51,9 +51,27 @@ class Process:
     def expect_running(self) -> None:
         expect(self.running, f"{self.name} exited early with status {self._child.returncode}")
 
+    def write(self, text: str) -> None:
+        assert self._child.stdin is not None
+        self._child.stdin.write(text.encode())
+        self._child.stdin.flush()
+
+    def close_input(self) -> None:
+        assert self._child.stdin is not None
+        with suppress(BrokenPipeError):
+            self._child.stdin.close()
+
+    def wait(self, what: str) -> None:
+        """Waits for an exit with status 0. `what` describes the wait, should it fail."""
+        wait_until(lambda: not self.running, what)
+        self._expect_status(0)
+
     def finish(self, stdin: str = "", status: int = 0) -> None:
         """Writes and closes the input, then waits for the process to exit with `status`."""
         self._child.communicate(stdin.encode())
+        self._expect_status(status)
+
+    def _expect_status(self, status: int) -> None:
         actual = self._child.returncode
         expect(actual == status, f"{self.name} exited with status {actual}, not {status}")
 
@@ -79,9 +97,7 @@ class Process:
         if self.running:
             os.killpg(self._child.pid, signal.SIGKILL)
             self._child.wait()
-        if self._child.stdin is not None:
-            with suppress(BrokenPipeError):
-                self._child.stdin.close()
+        self.close_input()
 
     def tail(self) -> str:
         streams = ((self._out, self.stdout), (self._err, self.stderr))
@@ -90,6 +106,19 @@ class Process:
             for path, text in streams
             if text
         )
+
+
+def wait_while_running(
+    processes: Sequence[Process], condition: Callable[[], bool], what: str, seconds: float = 90
+) -> None:
+    """Waits for `condition`, but fails at once if one of `processes` exits meanwhile."""
+
+    def holds() -> bool:
+        for process in processes:
+            process.expect_running()
+        return condition()
+
+    wait_until(holds, what, seconds)
 
 
 class Processes:

@@ -16,13 +16,13 @@ from harness.toolchain import kafka_classpath
 FETCH_SECONDS = 1200
 
 
-def run_checks(checks: Sequence[Check], ottla: Path | None) -> int:
+def run_checks(checks: Sequence[Check], ottla: Path | None, seed: int) -> int:
     """Tests `ottla`, or Apache Kafka if that is None. Returns how many checks failed."""
     failed = 0
     with closing(SharedKafka()) as shared:
         for check in checks:
             started = time.monotonic()
-            problem = _run(check, ottla, shared)
+            problem = _run(check, ottla, shared, seed)
             verdict = "ok  " if problem is None else "FAIL"
             print(f"{verdict} {check.name} ({time.monotonic() - started:.1f} s)", flush=True)
             if problem is not None:
@@ -31,11 +31,11 @@ def run_checks(checks: Sequence[Check], ottla: Path | None) -> int:
     return failed
 
 
-def _run(check: Check, ottla: Path | None, shared: SharedKafka) -> str | None:
+def _run(check: Check, ottla: Path | None, shared: SharedKafka, seed: int) -> str | None:
     """Returns the report of a failure."""
     logs = LOGS / ("kafka" if ottla is None else "ottla") / check.name
     shutil.rmtree(logs, ignore_errors=True)
-    context = Context(check.name, logs, ottla, shared)
+    context = Context(check.name, logs, ottla, shared, seed)
     try:
         with time_limit(FETCH_SECONDS):
             if ottla is None:

@@ -6,8 +6,8 @@ from pathlib import Path
 
 CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 
-# Base offset, length, attributes, last offset delta and record count of a v2 batch.
-_HEADER = struct.Struct(">qi9xhi30xi")
+# Base offset, length, attributes, last offset delta, producer epoch and record count of a v2 batch.
+_HEADER = struct.Struct(">qi9xhi24xh4xi")
 _BYTES_BEFORE_LENGTH_COUNTS = 12
 
 
@@ -16,6 +16,7 @@ class Batch:
     last_offset: int
     record_count: int
     codec: str
+    producer_epoch: int
 
 
 def read_batches(partition: Path) -> list[Batch]:
@@ -34,9 +35,9 @@ def _parse(segment: bytes) -> list[Batch]:
     batches = []
     position = 0
     while position + _HEADER.size <= len(segment):
-        base_offset, length, attributes, last_delta, count = _HEADER.unpack_from(segment, position)
+        base, length, attributes, last_delta, epoch, count = _HEADER.unpack_from(segment, position)
         position += _BYTES_BEFORE_LENGTH_COUNTS + length
         if length <= 0 or position > len(segment):
             break
-        batches.append(Batch(base_offset + last_delta, count, CODECS[attributes & 7]))
+        batches.append(Batch(base + last_delta, count, CODECS[attributes & 7], epoch))
     return batches

@@ -90,18 +90,39 @@ def java_program(name: str, project: Path, profile: str) -> str:
     pom, sources = project / "pom.xml", sorted(project.glob("*.java"))
 
     def build(folder: Path) -> None:
-        goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
-        call(["mvn", "-B", "-q", "-f", pom, "-P", profile, goal, f"-DoutputDirectory={folder}"])
+        _copy_jars(pom, folder, "-P", profile)
         call(["javac", "-Xlint:all", "-Werror", "-cp", f"{folder}/*", "-d", folder, *sources])
 
     folder = _cached(name, [pom, *sources], build)
     return f"{folder}:{folder}/*"
 
 
+def java_libraries(name: str, pom: Path) -> str:
+    """Fetches what `pom` depends on, and returns the class path."""
+    require("java")
+    return f"{_cached(name, [pom], lambda folder: _copy_jars(pom, folder))}/*"
+
+
+def java_classes(name: str, sources: list[Path], classpath: str) -> str:
+    """Compiles `sources` against `classpath`, refusing warnings. Returns both as a class path."""
+
+    def build(folder: Path) -> None:
+        # The two checks left out complain about Kafka's jars, not about the sources.
+        lint = ["-Xlint:all,-path,-classfile", "-Werror", "-proc:none"]
+        call(["javac", *lint, "-cp", classpath, "-d", folder, *sources])
+
+    return f"{_cached(name, sources, build)}:{classpath}"
+
+
 def go_program(package: Path) -> Path:
     binary = CACHE / "go" / package.name
     call(["go", "build", "-o", binary, "."], cwd=package)
     return binary
+
+
+def _copy_jars(pom: Path, folder: Path, *flags: str) -> None:
+    goal = "org.apache.maven.plugins:maven-dependency-plugin:3.6.1:copy-dependencies"
+    call(["mvn", "-B", "-q", "-f", pom, *flags, goal, f"-DoutputDirectory={folder}"])
 
 
 def _cached(name: str, inputs: list[Path], build: Callable[[Path], None]) -> Path:

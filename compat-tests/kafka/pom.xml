@@ -9,8 +9,6 @@
 
   <properties>
     <kafka.version>4.4.0</kafka.version>
-    <!-- The sample file connectors are a plug-in, and 4.4.0 of them could not be fetched. -->
-    <connect-file.version>4.3.0</connect-file.version>
     <log4j.version>2.25.3</log4j.version>
   </properties>
 
@@ -39,11 +37,6 @@
       <groupId>org.apache.kafka</groupId>
       <artifactId>connect-runtime</artifactId>
       <version>${kafka.version}</version>
-    </dependency>
-    <dependency>
-      <groupId>org.apache.kafka</groupId>
-      <artifactId>connect-file</artifactId>
-      <version>${connect-file.version}</version>
     </dependency>
     <dependency>
       <groupId>org.apache.kafka</groupId>

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 
 from harness.check import Check
 from harness.expect import expect
-from harness.suites import clients, differential, dump_log, tools
+from harness.suites import clients, connect, differential, dump_log, streams, tools, transactions
 
 Suite = Callable[[Sequence[str]], list[Check]]
 """Returns the checks that the given names select."""
@@ -23,6 +23,7 @@ def _fixed(*modules: Callable[[], list[Check]]) -> Suite:
 SUITES: dict[str, Suite] = {
     "clients": _fixed(clients.checks),
     "tools": _fixed(tools.checks, dump_log.checks),
+    "exactly-once": _fixed(transactions.checks, streams.checks, connect.checks),
     "differential": differential.select,
 }
 
