@@ -65,14 +65,17 @@ public final class Main {
         }
         boolean random = cases.stream().anyMatch(subject -> subject.kind() == Case.Kind.RANDOM);
         System.out.println("differential: running " + cases.size() + " cases" + (random ? ", seeds " + options.seeds : ""));
-        List<Trial> trials = Runner.run(options, versions, cases);
+        Runner.Result result = Runner.run(options, versions, cases);
+        List<Trial> trials = result.trials();
 
         Files.createDirectories(LOGS);
         List<Verdict> verdicts = new ArrayList<>();
         for (Case subject : cases) {
             List<Trial> own = trials.stream().filter(trial -> trial.subject() == subject).toList();
             Logs.write(LOGS, subject.name(), own);
-            verdicts.add(new Verdict(subject, own, intended));
+            if (result.complete() || !own.isEmpty()) {
+                verdicts.add(new Verdict(subject, own, intended));
+            }
         }
         List<Verdict> failed = verdicts.stream().filter(verdict -> !verdict.passed()).toList();
         int shown = cases.size() == 1 ? Integer.MAX_VALUE : FINDINGS_SHOWN_PER_CASE;
@@ -81,13 +84,15 @@ public final class Main {
                 failed.stream().map(verdict -> verdict.report(Integer.MAX_VALUE)).collect(Collectors.joining()));
 
         List<String> gaps = new ArrayList<>();
-        if (options.cases.isEmpty()) {
+        if (!result.complete()) {
+            gaps.add("too many scripts timed out, so the rest were not run");
+        } else if (options.cases.isEmpty()) {
             gaps.addAll(Coverage.gaps(versions, trials));
             intended.unused().forEach(line -> gaps.add("intended difference no longer occurs: " + line));
         }
         gaps.forEach(gap -> System.out.println("FAIL " + gap));
         System.out.printf("differential: %d of %d cases passed; %d answers compared, %d intended differences, %d s%n",
-                cases.size() - failed.size(), cases.size(),
+                verdicts.size() - failed.size(), cases.size(),
                 verdicts.stream().mapToInt(Verdict::comparedAnswers).sum(),
                 verdicts.stream().mapToInt(Verdict::excusedDifferences).sum(),
                 (System.nanoTime() - start) / 1_000_000_000);

@@ -5,15 +5,25 @@ import differential.script.Case;
 import differential.script.Session;
 import differential.script.Transcript;
 import differential.script.Versions;
+import differential.wire.Connection;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
+import java.util.concurrent.TimeUnit;
+import java.util.concurrent.atomic.AtomicInteger;
 
 /** Runs each case on both brokers at each of its versions. */
 final class Runner {
+    /** Each timeout costs the whole of a script's patience, so a broker that hangs would drag a run out. */
+    private static final int MOST_TIMEOUTS = 48;
+
+    /** @param complete false if the run was cut short, and some trials are missing */
+    record Result(List<Trial> trials, boolean complete) {}
+
+    private final AtomicInteger timeouts = new AtomicInteger();
     private final Options options;
     private final Versions versions;
     private final ExecutorService pool;
@@ -24,10 +34,12 @@ final class Runner {
         this.pool = Executors.newFixedThreadPool(options.jobs);
     }
 
-    static List<Trial> run(Options options, Versions versions, List<Case> cases) {
+    static Result run(Options options, Versions versions, List<Case> cases) {
         Runner runner = new Runner(options, versions);
         try {
-            return runner.runAll(cases);
+            List<Trial> trials = runner.runAll(cases);
+            boolean cutShort = trials.removeIf(trial -> trial.kafka() == null || trial.ottla() == null);
+            return new Result(trials, !cutShort);
         } finally {
             runner.pool.shutdownNow();
         }
@@ -63,6 +75,19 @@ final class Runner {
     }
 
     private CompletableFuture<Transcript> start(InetSocketAddress broker, Case subject, int version) {
-        return CompletableFuture.supplyAsync(() -> Session.run(broker, versions, subject, version), pool);
+        return CompletableFuture.supplyAsync(() -> runScript(broker, subject, version), pool);
+    }
+
+    /** Returns null once too many scripts have timed out. */
+    private Transcript runScript(InetSocketAddress broker, Case subject, int version) {
+        if (timeouts.get() >= MOST_TIMEOUTS) {
+            return null;
+        }
+        long start = System.nanoTime();
+        Transcript transcript = Session.run(broker, versions, subject, version);
+        if (transcript.failure() != null && TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - start) >= Connection.PATIENCE_MS) {
+            timeouts.incrementAndGet();
+        }
+        return transcript;
     }
 }
