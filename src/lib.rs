@@ -1,13 +1,27 @@
-#![allow(dead_code, unused_imports)]
+//! A small, fast broker that speaks the Kafka protocol.
+//!
+//! This library starts that broker inside a Rust program: see [`Broker`]. The `ottla` program, its
+//! settings and its guarantees are described in the README.
+
+mod api;
+mod cli;
 mod config;
 mod controller;
 mod coordinator;
+mod group;
+mod http;
 mod metadata;
 mod network;
+mod node;
 mod platform;
 mod protocol;
 mod quorum;
 mod records;
 mod replication;
 mod storage;
+mod transaction;
 mod types;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use node::{Broker, Builder, Error};

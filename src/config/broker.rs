@@ -56,7 +56,7 @@ settings! {
         fetch_max_bytes: usize = "fetch.max.bytes", int(1024), "57671680";
         /// The most incremental fetch sessions. Clients without one get full responses.
         fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", int(0), "1000";
-        /// The most memory for fetch sessions, counting 128 bytes per partition.
+        /// The most memory for fetch sessions, counting 128 bytes and the topic's name per partition.
         fetch_session_bytes: usize = "max.incremental.fetch.session.cache.bytes", Long(0), "33554432";
 
         /// The most segment and index files kept open. Never more than half of the process's limit.
@@ -162,7 +162,8 @@ const COARSER: &[(&str, &[(&str, i64)])] = &[
 
 /// Every name that can give a broker setting's value, by rank, each with its unit.
 pub(super) fn spellings(name: &'static str) -> Vec<(&'static str, i64)> {
-    let family = COARSER.iter().find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
+    let family =
+        COARSER.iter().find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
     family.map_or(vec![(name, 1)], |(finest, coarser)| [&[(*finest, 1)], *coarser].concat())
 }
 
@@ -173,7 +174,8 @@ impl BrokerConfig {
             let fallbacks = TopicConfig::SETTINGS.iter().chain(GroupConfig::SETTINGS).filter_map(|setting| {
                 let mut fallback = *setting;
                 fallback.name = fallback.fallback.take()?;
-                fallback.default = setting.default.filter(|_| COARSER.iter().all(|(name, _)| *name != fallback.name));
+                fallback.default =
+                    setting.default.filter(|_| COARSER.iter().all(|(name, _)| *name != fallback.name));
                 Some(fallback)
             });
             let mut all: Vec<_> = BrokerConfig::SETTINGS.iter().copied().chain(fallbacks).collect();

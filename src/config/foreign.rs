@@ -26,7 +26,9 @@ const MEANINGLESS: &str = "\
     zookeeper.";
 
 pub(super) fn is_meaningless(name: &str) -> bool {
-    MEANINGLESS.split_whitespace().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
+    MEANINGLESS
+        .split_whitespace()
+        .any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
 }
 
 /// Refuses a setting that would leave data less safe or less guarded than its owner believes.
@@ -36,7 +38,9 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         "create.topic.policy.class.name" | "alter.config.policy.class.name" if !value.is_empty() => {
             Err("Java policy classes cannot be run")
         }
-        "remote.log.storage.system.enable" if value.eq_ignore_ascii_case("true") => Err("there is no tiered storage"),
+        "remote.log.storage.system.enable" if value.eq_ignore_ascii_case("true") => {
+            Err("there is no tiered storage")
+        }
         _ => Ok(()),
     }
 }
@@ -52,11 +56,16 @@ pub(super) fn check_single_node(config: &BrokerConfig, values: &Values) -> Resul
     ];
     let remedy = if list("process.roles").is_some_and(|roles| roles.len() != 2) {
         "set process.roles=broker,controller".into()
-    } else if list("controller.quorum.voters").unwrap_or_default().iter().any(|voter| !voter.starts_with(&this_node)) {
+    } else if list("controller.quorum.voters")
+        .unwrap_or_default()
+        .iter()
+        .any(|voter| !voter.starts_with(&this_node))
+    {
         "remove the other nodes from controller.quorum.voters".into()
     } else if list("controller.quorum.bootstrap.servers").is_some_and(|servers| servers.len() > 1) {
         "remove the other nodes from controller.quorum.bootstrap.servers".into()
-    } else if let Some((name, _)) = factors.iter().find(|(_, factor)| factor.is_some_and(|factor| factor > 1)) {
+    } else if let Some((name, _)) = factors.iter().find(|(_, factor)| factor.is_some_and(|factor| factor > 1))
+    {
         format!("set {name}=1")
     } else {
         return Ok(());

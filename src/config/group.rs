@@ -28,12 +28,29 @@ impl GroupConfig {
                 return Ok(());
             }
             let (min, max) = (min.as_millis(), max.as_millis());
-            Err(format!("consumer.{name}.ms must be from {min} to {max}, as group.consumer.min.{name}.ms and its max say"))
+            Err(format!(
+                "consumer.{name}.ms must be from {min} to {max}, as group.consumer.min.{name}.ms and its max say"
+            ))
         };
         let b = broker;
-        within("assignment.interval", self.assignment_interval, b.min_assignment_interval, b.max_assignment_interval)?;
-        within("heartbeat.interval", self.heartbeat_interval, b.min_heartbeat_interval, b.max_heartbeat_interval)?;
-        within("session.timeout", self.session_timeout, b.consumer_min_session_timeout, b.consumer_max_session_timeout)?;
+        within(
+            "assignment.interval",
+            self.assignment_interval,
+            b.min_assignment_interval,
+            b.max_assignment_interval,
+        )?;
+        within(
+            "heartbeat.interval",
+            self.heartbeat_interval,
+            b.min_heartbeat_interval,
+            b.max_heartbeat_interval,
+        )?;
+        within(
+            "session.timeout",
+            self.session_timeout,
+            b.consumer_min_session_timeout,
+            b.consumer_max_session_timeout,
+        )?;
         if self.heartbeat_interval >= self.session_timeout {
             return Err("consumer.heartbeat.interval.ms must be below consumer.session.timeout.ms".into());
         }

@@ -89,14 +89,20 @@ impl Layers<'_> {
     }
 
     fn describe(&self, setting: &'static Setting, own: &Values, source: Source) -> Described {
-        let own_value = own.get(setting.name).map(|value| Synonym { name: setting.name, value: value.clone(), source });
-        let synonyms = own_value.into_iter().chain(setting.fallback.into_iter().flat_map(|name| self.synonyms(name)));
+        let own_value =
+            own.get(setting.name).map(|value| Synonym { name: setting.name, value: value.clone(), source });
+        let synonyms =
+            own_value.into_iter().chain(setting.fallback.into_iter().flat_map(|name| self.synonyms(name)));
         let value = self.value(setting, own).or(setting.default.map(Into::into));
         Described { setting, value, read_only: false, synonyms: synonyms.collect() }
     }
 
     fn set_layers(&self) -> [(&Values, Source); 3] {
-        [(self.broker, Source::Broker), (self.all_brokers, Source::AllBrokers), (&self.start.values, Source::Start)]
+        [
+            (self.broker, Source::Broker),
+            (self.all_brokers, Source::AllBrokers),
+            (&self.start.values, Source::Start),
+        ]
     }
 
     fn value(&self, setting: &Setting, own: &Values) -> Option<String> {
@@ -104,7 +110,11 @@ impl Layers<'_> {
             spellings(setting.fallback?).into_iter().find_map(|(name, unit)| {
                 let value = self.set_layers().into_iter().find_map(|(values, _)| values.get(name))?;
                 // A negative time means for ever, in any unit.
-                Some(if unit == 1 { value.clone() } else { (value.parse::<i64>().ok()? * unit).max(-1).to_string() })
+                Some(if unit == 1 {
+                    value.clone()
+                } else {
+                    (value.parse::<i64>().ok()? * unit).max(-1).to_string()
+                })
             })
         })
     }
@@ -112,7 +122,9 @@ impl Layers<'_> {
     fn synonyms(&self, wanted: &'static str) -> Vec<Synonym> {
         let (names, mut synonyms) = (spellings(wanted), Vec::new());
         let mut add = |source, value: &dyn Fn(&str) -> Option<String>| {
-            synonyms.extend(names.iter().filter_map(|&(name, _)| Some(Synonym { name, value: value(name)?, source })));
+            synonyms.extend(
+                names.iter().filter_map(|&(name, _)| Some(Synonym { name, value: value(name)?, source })),
+            );
         };
         for (values, source) in self.set_layers() {
             add(source, &|name| values.get(name).cloned());
@@ -128,7 +140,10 @@ fn check_each(values: &Values, table: &[Setting], what: &str) -> Result<Values, 
         let Some(setting) = table.iter().find(|setting| setting.name == name) else {
             return Err(format!("{name:?} is not a {what} setting{}", suggestion(name, table)));
         };
-        let checked = setting.kind.check(value).ok_or_else(|| format!("{name} must be {}, not {value:?}", setting.kind))?;
+        let checked = setting
+            .kind
+            .check(value)
+            .ok_or_else(|| format!("{name} must be {}, not {value:?}", setting.kind))?;
         Ok((name.clone(), checked))
     };
     values.iter().map(check).collect()

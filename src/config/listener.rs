@@ -15,8 +15,11 @@ impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
         let parsed = text.rsplit_once(':').and_then(|(host, port)| {
             let bracketed = host.strip_prefix('[').and_then(|host| host.strip_suffix(']'));
-            let legal = |c: char| c.is_ascii_alphanumeric() || "-._%".contains(c) || (c == ':' && bracketed.is_some());
-            let host = Some(bracketed.unwrap_or(host)).filter(|host| host.len() <= 255 && host.chars().all(legal))?;
+            let legal = |c: char| {
+                c.is_ascii_alphanumeric() || "-._%".contains(c) || (c == ':' && bracketed.is_some())
+            };
+            let host = Some(bracketed.unwrap_or(host))
+                .filter(|host| host.len() <= 255 && host.chars().all(legal))?;
             Some(Self { host: host.into(), port: port.parse().ok()? })
         });
         parsed.ok_or_else(|| format!("{text:?} must be HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092"))
@@ -43,7 +46,8 @@ pub struct Listener {
 
 fn parse_named(setting: &str, entries: &[String]) -> Result<Vec<(String, Address)>, String> {
     let parse = |entry: &String| {
-        let (name, address) = entry.split_once("://").ok_or(format!("{setting}: {entry:?} must be NAME://HOST:PORT"))?;
+        let (name, address) =
+            entry.split_once("://").ok_or(format!("{setting}: {entry:?} must be NAME://HOST:PORT"))?;
         Ok((name.to_ascii_uppercase(), Address::parse(address).map_err(|why| format!("{setting}: {why}"))?))
     };
     entries.iter().map(parse).collect()
@@ -51,7 +55,8 @@ fn parse_named(setting: &str, entries: &[String]) -> Result<Vec<(String, Address
 
 /// The listeners that serve clients.
 pub(super) fn resolve(config: &BrokerConfig) -> Result<Vec<Listener>, String> {
-    let for_controllers = |name: &str| config.controller_listener_names.iter().any(|n| n.eq_ignore_ascii_case(name));
+    let for_controllers =
+        |name: &str| config.controller_listener_names.iter().any(|n| n.eq_ignore_ascii_case(name));
     let mut listeners: Vec<Listener> = Vec::new();
     for (name, bind) in parse_named("listeners", &config.listeners)? {
         if listeners.iter().any(|listener| listener.name == name) {
@@ -68,7 +73,9 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<Vec<Listener>, String> {
     for (name, address) in parse_named("advertised.listeners", &config.advertised_listeners)? {
         match listeners.iter_mut().find(|listener| listener.name == name) {
             Some(_) if address.is_wildcard() && !address.host.is_empty() => {
-                return Err(format!("clients cannot connect to {address}; advertise a host that they can reach"));
+                return Err(format!(
+                    "clients cannot connect to {address}; advertise a host that they can reach"
+                ));
             }
             Some(listener) => listener.advertised = Some(address),
             None if for_controllers(&name) => {}
@@ -86,6 +93,8 @@ fn check_plaintext(name: &str, config: &BrokerConfig) -> Result<(), String> {
         protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => Err(format!(
             "listener {name:?} uses {protocol}, and this release has only PLAINTEXT; remove it from listeners"
         )),
-        _ => Err(format!("listener {name:?} has no known protocol; map it to PLAINTEXT in listener.security.protocol.map")),
+        _ => Err(format!(
+            "listener {name:?} has no known protocol; map it to PLAINTEXT in listener.security.protocol.map"
+        )),
     }
 }

@@ -47,11 +47,18 @@ pub struct Config {
 impl Input {
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
         let failed = |why: &dyn ToString| {
-            ConfigError(format!("cannot read {}: {}; check the file given to --config", path.display(), why.to_string()))
+            ConfigError(format!(
+                "cannot read {}: {}; check the file given to --config",
+                path.display(),
+                why.to_string()
+            ))
         };
         let bytes = std::fs::read(path).map_err(|error| failed(&error))?;
         let properties = parse_properties(&bytes).map_err(|error| failed(&error))?;
-        self.add(false, properties.into_iter().map(|p| (p.key, p.value, format!("{}, line {}", path.display(), p.line))));
+        self.add(
+            false,
+            properties.into_iter().map(|p| (p.key, p.value, format!("{}, line {}", path.display(), p.line))),
+        );
         Ok(())
     }
 
@@ -75,7 +82,8 @@ impl Input {
     }
 
     fn add(&mut self, strict: bool, settings: impl Iterator<Item = (String, String, String)>) {
-        let mut layer: BTreeMap<_, _> = settings.map(|(name, value, place)| (name, Given { value, place, strict })).collect();
+        let mut layer: BTreeMap<_, _> =
+            settings.map(|(name, value, place)| (name, Given { value, place, strict })).collect();
         for (alias, name) in ALIASES {
             if let Some(given) = layer.remove(alias) {
                 layer.entry(name.into()).or_insert(given);
@@ -91,15 +99,20 @@ impl Input {
     fn try_check(&self) -> Result<Config, String> {
         let (mut values, mut warnings, mut ignored) = (Values::new(), Vec::new(), Vec::new());
         for (name, Given { value, place, strict }) in &self.given {
-            foreign::check_honoured(name, value.trim()).map_err(|why| format!("{why}; remove {name} from {place}"))?;
+            foreign::check_honoured(name, value.trim())
+                .map_err(|why| format!("{why}; remove {name} from {place}"))?;
             if let Some(setting) = BrokerConfig::any_setting(name) {
                 let checked = setting.kind.check(value);
-                let checked = checked.ok_or_else(|| format!("{name} must be {}, not {value:?} ({place})", setting.kind))?;
+                let checked = checked
+                    .ok_or_else(|| format!("{name} must be {}, not {value:?} ({place})", setting.kind))?;
                 values.insert(name.clone(), checked);
             } else if foreign::is_meaningless(name) {
                 ignored.push(name.escape_debug().to_string());
             } else {
-                let unknown = format!("{name:?} is not a setting ({place}){}", suggestion(name, BrokerConfig::all_settings()));
+                let unknown = format!(
+                    "{name:?} is not a setting ({place}){}",
+                    suggestion(name, BrokerConfig::all_settings())
+                );
                 if *strict {
                     return Err(unknown);
                 }
@@ -119,7 +132,9 @@ impl Input {
         if let Some(address) = &self.advertise {
             let address = Address::parse(address).map_err(|why| format!("--advertise: {why}"))?;
             if address.is_wildcard() {
-                return Err(format!("clients cannot connect to {address}; give --advertise a host that they can reach"));
+                return Err(format!(
+                    "clients cannot connect to {address}; give --advertise a host that they can reach"
+                ));
             }
             values.insert("advertised.listeners".into(), format!("{}://{address}", listeners[0].name));
             listeners[0].advertised = Some(address);

@@ -16,7 +16,7 @@ mod setting;
 mod tests;
 mod topic;
 
-pub use broker::{BrokerConfig, MigrationPolicy};
+pub use broker::BrokerConfig;
 pub use group::GroupConfig;
 pub use layers::{Described, Layers, Source};
 pub use listener::{Address, Listener};

@@ -64,7 +64,9 @@ fn unescape(text: &str) -> Option<String> {
     while let Some(c) = chars.next() {
         let c = match if c == '\\' { chars.next() } else { None } {
             Some('u') => {
-                units.push((0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))?);
+                units.push(
+                    (0..4).try_fold(0, |unit, _| Some(unit << 4 | chars.next()?.to_digit(16)? as u16))?,
+                );
                 continue;
             }
             Some('t') => '\t',

@@ -38,7 +38,12 @@ pub(super) const fn int(min: i64) -> Kind {
 }
 
 impl Setting {
-    pub(super) const fn new(name: &'static str, kind: Kind, default: &'static str, help: &'static str) -> Self {
+    pub(super) const fn new(
+        name: &'static str,
+        kind: Kind,
+        default: &'static str,
+        help: &'static str,
+    ) -> Self {
         let has_default = !default.is_empty() || matches!(kind, Kind::List(_));
         Self { name, kind, default: if has_default { Some(default) } else { None }, help, fallback: None }
     }
@@ -60,13 +65,18 @@ impl Kind {
     /// The value's usual spelling, or `None` if it is not allowed.
     pub fn check(self, text: &str) -> Option<String> {
         let text = text.trim();
-        let integer = |min, max| text.parse::<i64>().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string());
+        let integer =
+            |min, max| text.parse::<i64>().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string());
         match self {
-            Self::Bool => ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(text)).map(Into::into),
+            Self::Bool => {
+                ["true", "false"].into_iter().find(|word| word.eq_ignore_ascii_case(text)).map(Into::into)
+            }
             Self::Short(min) => integer(min, i16::MAX.into()),
             Self::Int(min, max) => integer(min, max),
             Self::Long(min) => integer(min, i64::MAX),
-            Self::Ratio => text.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|n| format!("{n:?}")),
+            Self::Ratio => {
+                text.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|n| format!("{n:?}"))
+            }
             Self::Choice(choices) => choices.contains(&text).then(|| text.into()),
             Self::List(choices) => {
                 let mut items = Vec::new();
@@ -75,7 +85,8 @@ impl Kind {
                         items.push(item);
                     }
                 }
-                (choices.is_empty() || items.iter().all(|item| choices.contains(item))).then(|| items.join(","))
+                (choices.is_empty() || items.iter().all(|item| choices.contains(item)))
+                    .then(|| items.join(","))
             }
             Self::Text => Some(text.into()),
         }
@@ -190,10 +201,6 @@ macro_rules! settings {
                 $(Setting::new($name, $kind, $default, concat!($($help),+))$(.or($fallback))?,)*
                 $(Setting::new($other, $other_kind, $other_default, concat!($($other_help),+))$(.or($other_fallback))?,)*
             ];
-
-            pub fn setting(name: &str) -> Option<&'static Setting> {
-                Self::SETTINGS.iter().find(|setting| setting.name == name)
-            }
 
             /// `value` gives the checked text of each setting that is not at its default.
             pub(super) fn build(value: impl Fn(&Setting) -> Option<String>) -> Self {

@@ -99,9 +99,14 @@ impl TopicConfig {
     pub(super) fn check(&self, values: &Values) -> Result<(), String> {
         let throttles = ["follower.replication.throttled.replicas", "leader.replication.throttled.replicas"];
         let is_replica = |item: &str| {
-            item.split_once(':').is_some_and(|(partition, node)| partition.parse::<u32>().and(node.parse::<u32>()).is_ok())
+            item.split_once(':')
+                .is_some_and(|(partition, node)| partition.parse::<u32>().and(node.parse::<u32>()).is_ok())
         };
-        if throttles.iter().filter_map(|name| values.get(*name)).any(|list| list != "*" && !split_list(list).all(is_replica)) {
+        if throttles
+            .iter()
+            .filter_map(|name| values.get(*name))
+            .any(|list| list != "*" && !split_list(list).all(is_replica))
+        {
             Err("throttled replicas must be * or a list of partition:broker".into())
         } else if values.get("remote.storage.enable").is_some_and(|enabled| enabled == "true") {
             Err("remote.storage.enable must be false, because there is no tiered storage".into())
@@ -165,7 +170,8 @@ pub struct Compression(pub Option<Codec>);
 
 impl Typed for Compression {
     fn parse(text: &str) -> Option<Self> {
-        let position = ["uncompressed", "gzip", "snappy", "lz4", "zstd"].iter().position(|name| *name == text);
+        let position =
+            ["uncompressed", "gzip", "snappy", "lz4", "zstd"].iter().position(|name| *name == text);
         Some(Self(position.map(|index| Codec::ALL[index])))
     }
 }

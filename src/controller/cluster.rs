@@ -11,7 +11,8 @@ const PRODUCER_ID_BLOCK: i64 = 1000;
 
 /// What a new cluster begins with.
 pub fn first_records(cluster_id: Id) -> Vec<Record> {
-    let features = Feature::ALL.map(|feature| Record::Feature { name: feature.name.into(), level: feature.max });
+    let features =
+        Feature::ALL.map(|feature| Record::Feature { name: feature.name.into(), level: feature.max });
     [Record::Cluster(cluster_id)].into_iter().chain(features).collect()
 }
 
@@ -31,7 +32,8 @@ impl Decider<'_> {
         self.record(Record::Broker(node, broker));
         for topic in self.image.topics.clone().into_values() {
             for (index, old) in (0..).zip(&topic.partitions).filter(|(_, state)| state.leader == node) {
-                let (leader_epoch, partition_epoch) = (LeaderEpoch(old.leader_epoch.0 + 1), old.partition_epoch + 1);
+                let (leader_epoch, partition_epoch) =
+                    (LeaderEpoch(old.leader_epoch.0 + 1), old.partition_epoch + 1);
                 let state = PartitionState { leader_epoch, partition_epoch, ..old.clone() };
                 self.record(Record::Partition { topic_id: topic.id, index, state });
             }
@@ -47,11 +49,16 @@ impl Decider<'_> {
     pub fn update_feature(&mut self, update: &FeatureUpdate) -> Result<(), Refusal> {
         let FeatureUpdate { name, level, .. } = update;
         let current = self.image.features.get(name).copied().unwrap_or(0);
-        let supported = Feature::ALL.iter().find(|known| known.name == name).map_or(0..=0, |known| known.min..=known.max);
+        let supported =
+            Feature::ALL.iter().find(|known| known.name == name).map_or(0..=0, |known| known.min..=known.max);
         let why = match update.downgrade {
             None => "the upgrade type is unknown".into(),
-            _ if !supported.contains(level) => format!("the levels are {} to {}", supported.start(), supported.end()),
-            Some(false) if *level < current => format!("its level is {current}, and this is not marked as a downgrade"),
+            _ if !supported.contains(level) => {
+                format!("the levels are {} to {}", supported.start(), supported.end())
+            }
+            Some(false) if *level < current => {
+                format!("its level is {current}, and this is not marked as a downgrade")
+            }
             Some(true) if *level > current => format!("its level is {current}, so this is no downgrade"),
             Some(_) => {
                 if *level != current {
@@ -60,6 +67,9 @@ impl Decider<'_> {
                 return Ok(());
             }
         };
-        Err(Refusal::new(ErrorCode::InvalidUpdateVersion, format!("Cannot set {name:?} to level {level}: {why}.")))
+        Err(Refusal::new(
+            ErrorCode::InvalidUpdateVersion,
+            format!("Cannot set {name:?} to level {level}: {why}."),
+        ))
     }
 }

@@ -25,7 +25,12 @@ pub(super) fn invalid(why: String) -> Refusal {
 
 impl Decider<'_> {
     /// Applies changes to a resource's settings, all or none. With `replace`, the others are deleted.
-    pub fn alter_config(&mut self, resource: Resource, changes: &[ConfigChange], replace: bool) -> Result<(), Refusal> {
+    pub fn alter_config(
+        &mut self,
+        resource: Resource,
+        changes: &[ConfigChange],
+        replace: bool,
+    ) -> Result<(), Refusal> {
         let table = match &resource {
             Resource::Topic(name) if !self.image.topics.contains_key(name) => {
                 return Err(ErrorCode::UnknownTopicOrPartition.into());
@@ -46,9 +51,9 @@ impl Decider<'_> {
             Resource::Topic(_) => layers.check_topic(&values).map_err(invalid),
             Resource::Group(_) => layers.check_group(&values).map_err(invalid),
             // Kafka answers so for a broker.
-            Resource::Broker(_) | Resource::AllBrokers => {
-                layers.check_broker(&values).map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) })
-            }
+            Resource::Broker(_) | Resource::AllBrokers => layers
+                .check_broker(&values)
+                .map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) }),
         }?;
         if values != *self.image.config(&resource) {
             self.record(Record::Config(resource, values));
@@ -61,11 +66,16 @@ fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
     if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
         return Ok(());
     }
-    let why = format!("{:?} cannot change while the broker runs. Only the defaults for topics can.", change.name);
+    let why =
+        format!("{:?} cannot change while the broker runs. Only the defaults for topics can.", change.name);
     Err(Refusal::new(ErrorCode::InvalidRequest, why))
 }
 
-fn apply(values: &mut Values, ConfigChange { name, operation }: &ConfigChange, table: &[Setting]) -> Result<(), Refusal> {
+fn apply(
+    values: &mut Values,
+    ConfigChange { name, operation }: &ConfigChange,
+    table: &[Setting],
+) -> Result<(), Refusal> {
     let value = match operation {
         ConfigOperation::Delete => {
             values.remove(name);
@@ -73,7 +83,8 @@ fn apply(values: &mut Values, ConfigChange { name, operation }: &ConfigChange, t
         }
         ConfigOperation::Set(value) => value.clone(),
         ConfigOperation::Append(items) | ConfigOperation::Subtract(items) => {
-            let setting = table.iter().find(|setting| setting.name == name && matches!(setting.kind, Kind::List(_)));
+            let setting =
+                table.iter().find(|setting| setting.name == name && matches!(setting.kind, Kind::List(_)));
             let setting = setting.ok_or_else(|| invalid(format!("{name:?} is not a list")))?;
             let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
             let items: Vec<_> = split_list(items).collect();

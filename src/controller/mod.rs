@@ -76,7 +76,12 @@ impl State {
 
 impl Controller {
     /// Registers this broker, which raises its partitions' leader epochs, and recovers their logs.
-    pub fn start(quorum: Quorum, replicas: Arc<Replicas>, config: Arc<Config>, ids: Ids) -> Result<Self, QuorumError> {
+    pub fn start(
+        quorum: Quorum,
+        replicas: Arc<Replicas>,
+        config: Arc<Config>,
+        ids: Ids,
+    ) -> Result<Self, QuorumError> {
         let mut state = State { quorum, ids, config, replicas };
         state.decide(|decider| decider.register_broker())?;
         Ok(Self { state: Arc::new(Mutex::new(state)), producer_ids: Mutex::new(0..0) })
@@ -89,7 +94,10 @@ impl Controller {
         let mut state = self.state.clone().lock_owned().await;
         blocking(move || state.decide(decide)).await.map_err(|error| {
             tracing::error!("cannot change the metadata: {error}");
-            Refusal::new(ErrorCode::KafkaStorageError, "The metadata log cannot be written. See the broker's log.")
+            Refusal::new(
+                ErrorCode::KafkaStorageError,
+                "The metadata log cannot be written. See the broker's log.",
+            )
         })
     }
 
@@ -103,8 +111,8 @@ impl Controller {
         Ok(ProducerId(block.next().expect("a block is not empty")))
     }
 
-    /// Returns once the decision in progress, if any, has been acted on.
-    pub async fn idle(&self) {
-        drop(self.state.lock().await);
+    /// Waits out the decision in progress, and holds off others for as long as the result is kept.
+    pub async fn freeze(&self) -> impl Sized {
+        self.state.lock().await
     }
 }

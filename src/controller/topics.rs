@@ -6,7 +6,9 @@ use super::{Decider, configs};
 use crate::config::{BrokerConfig, Values};
 use crate::metadata::{PartitionState, Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
-use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, NodeId, TRANSACTION_STATE, TopicId, TopicName, is_internal_topic};
+use crate::types::{
+    CONSUMER_OFFSETS, LeaderEpoch, NodeId, TRANSACTION_STATE, TopicId, TopicName, is_internal_topic,
+};
 
 /// Bounds the records of one decision.
 const MAX_NEW_PARTITIONS: usize = 10_000;
@@ -33,10 +35,14 @@ impl NewTopic {
     /// A topic that is created because someone asked after it.
     pub fn automatic(name: &str, config: &BrokerConfig) -> Self {
         let (partitions, factor, segment_bytes) = match name {
-            CONSUMER_OFFSETS => (config.offsets_partitions, config.offsets_replication_factor, config.offsets_segment_bytes),
-            TRANSACTION_STATE => {
-                (config.transaction_partitions, config.transaction_replication_factor, config.transaction_segment_bytes)
+            CONSUMER_OFFSETS => {
+                (config.offsets_partitions, config.offsets_replication_factor, config.offsets_segment_bytes)
             }
+            TRANSACTION_STATE => (
+                config.transaction_partitions,
+                config.transaction_replication_factor,
+                config.transaction_segment_bytes,
+            ),
             _ => (-1, None, 0),
         };
         let settings = [
@@ -44,9 +50,18 @@ impl NewTopic {
             ("compression.type", if name == CONSUMER_OFFSETS { "producer" } else { "uncompressed" }.into()),
             ("segment.bytes", segment_bytes.to_string()),
         ];
-        let config = settings.into_iter().filter(|_| is_internal_topic(name)).map(|(key, value)| (key.into(), Some(value)));
+        let config = settings
+            .into_iter()
+            .filter(|_| is_internal_topic(name))
+            .map(|(key, value)| (key.into(), Some(value)));
         let replication_factor = factor.unwrap_or(-1);
-        Self { name: name.into(), partitions, replication_factor, assignments: Vec::new(), config: config.collect() }
+        Self {
+            name: name.into(),
+            partitions,
+            replication_factor,
+            assignments: Vec::new(),
+            config: config.collect(),
+        }
     }
 }
 
@@ -55,7 +70,10 @@ fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> 
 }
 
 fn too_many<T>() -> Result<T, Refusal> {
-    refuse(ErrorCode::PolicyViolation, format!("One request can add at most {MAX_NEW_PARTITIONS} partitions."))
+    refuse(
+        ErrorCode::PolicyViolation,
+        format!("One request can add at most {MAX_NEW_PARTITIONS} partitions."),
+    )
 }
 
 impl Decider<'_> {
@@ -76,9 +94,12 @@ impl Decider<'_> {
             Some(value) => Ok((name.clone(), value.clone())),
             None => Err(format!("{name:?} is null")),
         });
-        let values = values.collect::<Result<_, _>>().and_then(|values| self.image.layers(self.config).check_topic(&values));
+        let values = values
+            .collect::<Result<_, _>>()
+            .and_then(|values| self.image.layers(self.config).check_topic(&values));
         let config = values.map_err(configs::invalid)?;
-        let placement = if topic.assignments.is_empty() { self.place_new(topic) } else { self.check_manual(topic) }?;
+        let placement =
+            if topic.assignments.is_empty() { self.place_new(topic) } else { self.check_manual(topic) }?;
 
         let id = self.ids.draw();
         let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
@@ -89,7 +110,8 @@ impl Decider<'_> {
     }
 
     fn check_name(&self, name: &str) -> Result<TopicName, Refusal> {
-        let name = TopicName::new(name).map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string()))?;
+        let name = TopicName::new(name)
+            .map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string()))?;
         if self.image.topics.contains_key(&name) {
             return refuse(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists."));
         }
@@ -97,9 +119,10 @@ impl Decider<'_> {
             return refuse(ErrorCode::InvalidRequest, "The name __cluster_metadata is reserved.");
         }
         match self.image.topics.keys().find(|other| name.collides_with(other)) {
-            Some(other) => {
-                refuse(ErrorCode::InvalidTopicException, format!("'{name}' differs from '{other}' only in '.' and '_'."))
-            }
+            Some(other) => refuse(
+                ErrorCode::InvalidTopicException,
+                format!("'{name}' differs from '{other}' only in '.' and '_'."),
+            ),
             None => Ok(name),
         }
     }
@@ -109,12 +132,22 @@ impl Decider<'_> {
         let factor = match topic.replication_factor {
             -1 => config.default_replication_factor.map_or(brokers.min(3), |factor| factor as usize),
             factor @ 1.. => factor as usize,
-            _ => return refuse(ErrorCode::InvalidReplicationFactor, "The replication factor must be positive, or -1."),
+            _ => {
+                return refuse(
+                    ErrorCode::InvalidReplicationFactor,
+                    "The replication factor must be positive, or -1.",
+                );
+            }
         };
         let count = match topic.partitions {
             -1 => config.num_partitions,
             count @ 1.. => count,
-            _ => return refuse(ErrorCode::InvalidPartitions, "The number of partitions must be positive, or -1."),
+            _ => {
+                return refuse(
+                    ErrorCode::InvalidPartitions,
+                    "The number of partitions must be positive, or -1.",
+                );
+            }
         };
         if factor > brokers {
             let why = format!("The replication factor is {factor}, and the cluster has {brokers} broker(s).");
@@ -125,17 +158,25 @@ impl Decider<'_> {
 
     fn place(&self, partitions: std::ops::Range<usize>, factor: usize) -> Vec<Vec<NodeId>> {
         let brokers = self.image.brokers.keys().copied();
-        partitions.map(|index| brokers.clone().cycle().skip(index % brokers.len()).take(factor).collect()).collect()
+        partitions
+            .map(|index| brokers.clone().cycle().skip(index % brokers.len()).take(factor).collect())
+            .collect()
     }
 
     fn check_manual(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
         if topic.partitions != -1 || topic.replication_factor != -1 {
-            return refuse(ErrorCode::InvalidRequest, "With an assignment, partitions and replication factor must be -1.");
+            return refuse(
+                ErrorCode::InvalidRequest,
+                "With an assignment, partitions and replication factor must be -1.",
+            );
         }
         let mut assignments = topic.assignments.clone();
         assignments.sort();
         if assignments.iter().zip(0..).any(|((index, _), expected)| *index != expected) {
-            return refuse(ErrorCode::InvalidReplicaAssignment, "Partitions must be numbered from 0, each once.");
+            return refuse(
+                ErrorCode::InvalidReplicaAssignment,
+                "Partitions must be numbered from 0, each once.",
+            );
         }
         let placement: Vec<_> = assignments.into_iter().map(|(_, replicas)| replicas).collect();
         self.check_replicas(&placement, placement[0].len()).map(|()| placement)
@@ -143,38 +184,62 @@ impl Decider<'_> {
 
     fn check_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
         let sound = |replicas: &Vec<NodeId>| {
-            let known: BTreeSet<_> = replicas.iter().filter(|node| self.image.brokers.contains_key(node)).collect();
+            let known: BTreeSet<_> =
+                replicas.iter().filter(|node| self.image.brokers.contains_key(node)).collect();
             factor > 0 && replicas.len() == factor && known.len() == factor
         };
         if placement.iter().all(sound) {
             return Ok(());
         }
-        refuse(ErrorCode::InvalidReplicaAssignment, "Each partition needs the same number of distinct, registered brokers.")
+        refuse(
+            ErrorCode::InvalidReplicaAssignment,
+            "Each partition needs the same number of distinct, registered brokers.",
+        )
     }
 
     fn add_partitions(&mut self, topic_id: TopicId, first: i32, placement: Vec<Vec<NodeId>>) {
         for (index, replicas) in (first..).zip(placement) {
             let (leader, in_sync) = (replicas[0], replicas.clone());
-            let state = PartitionState { replicas, in_sync, leader, leader_epoch: LeaderEpoch(0), partition_epoch: 0 };
+            let state = PartitionState {
+                replicas,
+                in_sync,
+                leader,
+                leader_epoch: LeaderEpoch(0),
+                partition_epoch: 0,
+            };
             self.record(Record::Partition { topic_id, index, state });
         }
     }
 
-    pub fn grow_topic(&mut self, name: &str, count: i32, placement: Option<Vec<Vec<NodeId>>>) -> Result<(), Refusal> {
+    pub fn grow_topic(
+        &mut self,
+        name: &str,
+        count: i32,
+        placement: Option<Vec<Vec<NodeId>>>,
+    ) -> Result<(), Refusal> {
         let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
         let (id, current, factor) = (topic.id, topic.partitions.len(), topic.partitions[0].replicas.len());
         let Some(count) = usize::try_from(count).ok().filter(|count| *count > current) else {
-            return refuse(ErrorCode::InvalidPartitions, format!("The topic already has {current} partition(s)."));
+            return refuse(
+                ErrorCode::InvalidPartitions,
+                format!("The topic already has {current} partition(s)."),
+            );
         };
         if is_internal_topic(name) {
-            return refuse(ErrorCode::InvalidRequest, "More partitions would hide the stored state of groups or transactions.");
+            return refuse(
+                ErrorCode::InvalidRequest,
+                "More partitions would hide the stored state of groups or transactions.",
+            );
         }
         if self.records.len() + count - current > MAX_NEW_PARTITIONS {
             return too_many();
         }
         let placement = placement.unwrap_or_else(|| self.place(current..count, factor));
         if placement.len() != count - current {
-            return refuse(ErrorCode::InvalidReplicaAssignment, "There must be one assignment for each new partition.");
+            return refuse(
+                ErrorCode::InvalidReplicaAssignment,
+                "There must be one assignment for each new partition.",
+            );
         }
         self.check_replicas(&placement, factor)?;
         self.add_partitions(id, current as i32, placement);

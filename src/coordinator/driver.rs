@@ -7,7 +7,6 @@ use tokio::sync::{mpsc, watch};
 
 use super::step::Effect;
 use super::{NewShard, Responder, Shard, Step, replay_batch};
-use crate::metadata::Image;
 use crate::platform::{Now, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
@@ -16,7 +15,7 @@ use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
 use crate::types::Offset;
 
 type Operation<S> = Box<dyn FnOnce(&mut S, &mut Step<'_>) + Send>;
-type DecideBatch<S> = Box<dyn FnOnce(&S, &Image) -> Result<Batch, ErrorCode> + Send>;
+type DecideBatch<S> = Box<dyn FnOnce(&S) -> Result<Batch, ErrorCode> + Send>;
 
 pub(super) enum Message<S> {
     Operate(Operation<S>),
@@ -54,16 +53,31 @@ impl<S: Shard> Driver<'_, S> {
             let shard = match blocking(move || load(shard, &source)).await {
                 Ok(shard) => shard,
                 Err(LogError::Closed) => return,
-                Err(error) => return tracing::error!("cannot load {}, which stays unavailable: {error}", partition.name),
+                Err(error) => {
+                    return tracing::error!(
+                        "cannot load {}, which stays unavailable: {error}",
+                        partition.name
+                    );
+                }
             };
-            let mut driver = Driver { shard, replicas: &replicas, partition: &partition, held: VecDeque::new(), unsynced: None };
+            let mut driver = Driver {
+                shard,
+                replicas: &replicas,
+                partition: &partition,
+                held: VecDeque::new(),
+                unsynced: None,
+            };
             if let Err(Stop::Retire) = driver.serve(&mut messages, &mut changes).await {
                 return;
             }
         }
     }
 
-    async fn serve(&mut self, messages: &mut mpsc::Receiver<Message<S>>, changes: &mut watch::Receiver<()>) -> Result<(), Stop> {
+    async fn serve(
+        &mut self,
+        messages: &mut mpsc::Receiver<Message<S>>,
+        changes: &mut watch::Receiver<()>,
+    ) -> Result<(), Stop> {
         self.step(S::on_loaded).await?;
         let mut commit = None;
         loop {
@@ -100,13 +114,18 @@ impl<S: Shard> Driver<'_, S> {
         operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
         for batch in &batches {
-            self.append(batch, Origin::Coordinator(Verified::NotRequired)).await.map_err(|error| match error {
-                AppendError::Log(_) => Stop::Retire,
-                _ => {
-                    tracing::error!("cannot append to {}, so it is loaded again: {error}", self.partition.name);
-                    Stop::Reload
-                }
-            })?;
+            self.append(batch, Origin::Coordinator(Verified::NotRequired)).await.map_err(
+                |error| match error {
+                    AppendError::Log(_) => Stop::Retire,
+                    _ => {
+                        tracing::error!(
+                            "cannot append to {}, so it is loaded again: {error}",
+                            self.partition.name
+                        );
+                        Stop::Reload
+                    }
+                },
+            )?;
         }
         self.hold(effects);
         Ok(())
@@ -118,15 +137,17 @@ impl<S: Shard> Driver<'_, S> {
         origin: Origin,
         responder: Responder<Result<(), ErrorCode>>,
     ) -> Result<(), Stop> {
-        let outcome = match decide(&self.shard, &self.replicas.view().image) {
+        let outcome = match decide(&self.shard) {
             Err(code) => Err(code),
             Ok(batch) => match self.append(&batch, origin).await {
-                Ok(()) => Ok(replay_batch(&mut self.shard, &batch).expect("a shard can read its own records")),
+                Ok(()) => {
+                    Ok(replay_batch(&mut self.shard, &batch).expect("a shard can read its own records"))
+                }
                 Err(AppendError::Log(_)) => return Err(Stop::Retire),
                 Err(error) => Err(append_refusal(&error).code),
             },
         };
-        self.hold(vec![Box::new(move || drop(responder.send(outcome)))]);
+        self.hold(vec![Box::new(move || _ = responder.send(outcome))]);
         Ok(())
     }
 

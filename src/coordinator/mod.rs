@@ -20,7 +20,6 @@ use tokio::sync::{mpsc, oneshot};
 use self::driver::{Driver, Message};
 pub use self::step::{Responder, Step};
 pub use self::timers::Timers;
-use crate::metadata::Image;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::{Batch, Marker};
@@ -37,7 +36,12 @@ pub trait Shard: Send + Sized + 'static {
     const ALWAYS_SYNCS: bool;
 
     /// Takes in a record from the log. One from a transaction counts only after that producer's marker.
-    fn replay(&mut self, key: &[u8], value: Option<&[u8]>, transaction: Option<ProducerId>) -> Result<(), Malformed>;
+    fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        transaction: Option<ProducerId>,
+    ) -> Result<(), Malformed>;
     fn replay_marker(&mut self, _marker: Marker) {}
     fn on_loaded(&mut self, step: &mut Step<'_>);
     fn on_metadata(&mut self, _step: &mut Step<'_>) {}
@@ -87,7 +91,10 @@ impl<S> Clone for Handle<S> {
 
 impl<S: Shard> Coordinator<S> {
     /// Starts loading each shard that holds anything. Requests wait for that. Others start when needed.
-    pub fn start(replicas: Arc<Replicas>, new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static) -> Self {
+    pub fn start(
+        replicas: Arc<Replicas>,
+        new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static,
+    ) -> Self {
         let coordinator = Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() };
         drop(coordinator.used_shards());
         coordinator
@@ -101,7 +108,8 @@ impl<S: Shard> Coordinator<S> {
     pub fn shard(&self, index: i32) -> Result<Handle<S>, ErrorCode> {
         let mut running = self.running.lock();
         let view = self.replicas.view();
-        let partition = view.partition(S::TOPIC, index).ok().filter(|partition| partition.log.bounds().is_ok());
+        let partition =
+            view.partition(S::TOPIC, index).ok().filter(|partition| partition.log.bounds().is_ok());
         let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
         if let Some(handle) = running.get(&index).filter(|handle| Arc::ptr_eq(&handle.partition, partition)) {
             return Ok(handle.clone());
@@ -117,7 +125,8 @@ impl<S: Shard> Coordinator<S> {
     pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
         let view = self.replicas.view();
         let indexes = 0..view.image.topics.get(S::TOPIC).map_or(0, |topic| topic.partitions.len() as i32);
-        let unwritten = |index| view.partition(S::TOPIC, index).is_ok_and(|partition| partition.log.size_bytes() == 0);
+        let unwritten =
+            |index| view.partition(S::TOPIC, index).is_ok_and(|partition| partition.log.size_bytes() == 0);
         let used = |index: &i32| !unwritten(*index) || self.running.lock().contains_key(index);
         indexes.filter(used).map(|index| self.shard(index)).collect()
     }
@@ -157,7 +166,7 @@ impl<S: Shard> Handle<S> {
     pub async fn append(
         &self,
         origin: Origin,
-        decide: impl FnOnce(&S, &Image) -> Result<Batch, ErrorCode> + Send + 'static,
+        decide: impl FnOnce(&S) -> Result<Batch, ErrorCode> + Send + 'static,
     ) -> Result<(), ErrorCode> {
         let (responder, answer) = oneshot::channel();
         self.send(Message::Append(Box::new(decide), origin, responder), answer).await?

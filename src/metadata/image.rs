@@ -122,7 +122,8 @@ impl Image {
                 if index as usize == partitions.len() {
                     partitions.push(state);
                 } else {
-                    *partitions.get_mut(index as usize).ok_or(Malformed("a record skips a partition"))? = state;
+                    *partitions.get_mut(index as usize).ok_or(Malformed("a record skips a partition"))? =
+                        state;
                 }
             }
             Record::RemoveTopic(id) => {
@@ -143,16 +144,25 @@ impl Image {
 
     /// Records that replay into this image.
     pub fn to_records(&self) -> Vec<Record> {
-        let mut records = vec![Record::Cluster(self.cluster_id), Record::ProducerIds { next: self.next_producer_id }];
-        records.extend(self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }));
+        let mut records =
+            vec![Record::Cluster(self.cluster_id), Record::ProducerIds { next: self.next_producer_id }];
+        records.extend(
+            self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }),
+        );
         records.extend(self.brokers.iter().map(|(id, broker)| Record::Broker(*id, broker.clone())));
         for topic in self.topics.values() {
             records.push(Record::Topic { name: topic.name.clone(), id: topic.id });
             let states = (0..).zip(topic.partitions.iter().cloned());
-            records.extend(states.map(|(index, state)| Record::Partition { topic_id: topic.id, index, state }));
+            records.extend(states.map(|(index, state)| Record::Partition {
+                topic_id: topic.id,
+                index,
+                state,
+            }));
         }
         let configs = self.configs.iter();
-        records.extend(configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))));
+        records.extend(
+            configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))),
+        );
         records
     }
 }

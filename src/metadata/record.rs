@@ -14,16 +14,28 @@ const UNKNOWN: Malformed = Malformed("a record is from a newer release");
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
     Cluster(Id),
-    Feature { name: String, level: i16 },
+    Feature {
+        name: String,
+        level: i16,
+    },
     Broker(NodeId, Broker),
-    Topic { name: TopicName, id: TopicId },
+    Topic {
+        name: TopicName,
+        id: TopicId,
+    },
     /// Adds the topic's next partition, or replaces the state of one.
-    Partition { topic_id: TopicId, index: i32, state: PartitionState },
+    Partition {
+        topic_id: TopicId,
+        index: i32,
+        state: PartitionState,
+    },
     RemoveTopic(TopicId),
     /// Replaces all of a resource's settings.
     Config(Resource, Values),
     /// Every id below `next` has been handed to a broker.
-    ProducerIds { next: ProducerId },
+    ProducerIds {
+        next: ProducerId,
+    },
 }
 
 impl Record {
@@ -40,7 +52,9 @@ impl Record {
         match self {
             Self::Cluster(id) => begin(writer, 0).id(*id),
             Self::Feature { name, level } => begin(writer, 1).str(name).i16(*level),
-            Self::Broker(id, broker) => begin(writer, 2).i32(id.0).i64(broker.epoch).nullable_str(broker.rack.as_deref()),
+            Self::Broker(id, broker) => {
+                begin(writer, 2).i32(id.0).i64(broker.epoch).nullable_str(broker.rack.as_deref())
+            }
             Self::Topic { name, id } => begin(writer, 3).str(name).id(*id),
             Self::Partition { topic_id, index, state } => begin(writer, 4)
                 .id(*topic_id)
@@ -64,12 +78,16 @@ impl Record {
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let node = |reader: &mut Reader<'_>| reader.i32().map(NodeId);
-        let topic = |reader: &mut Reader<'_>| TopicName::new(reader.str()?).map_err(|_| Malformed("a name is illegal"));
+        let topic = |reader: &mut Reader<'_>| {
+            TopicName::new(reader.str()?).map_err(|_| Malformed("a name is illegal"))
+        };
         let (kind, VERSION) = (reader.i16()?, reader.i16()?) else { return Err(UNKNOWN) };
         Ok(match kind {
             0 => Self::Cluster(reader.id()?),
             1 => Self::Feature { name: reader.string()?, level: reader.i16()? },
-            2 => Self::Broker(node(reader)?, Broker { epoch: reader.i64()?, rack: reader.nullable_string()? }),
+            2 => {
+                Self::Broker(node(reader)?, Broker { epoch: reader.i64()?, rack: reader.nullable_string()? })
+            }
             3 => Self::Topic { name: topic(reader)?, id: reader.id()? },
             4 => Self::Partition {
                 topic_id: reader.id()?,
@@ -91,7 +109,9 @@ impl Record {
                     3 => Resource::Group(reader.string()?),
                     _ => return Err(UNKNOWN),
                 },
-                reader.array(|reader| Ok((reader.string()?, String::from_utf8_lossy(reader.bytes()?).into_owned())))?,
+                reader.array(|reader| {
+                    Ok((reader.string()?, String::from_utf8_lossy(reader.bytes()?).into_owned()))
+                })?,
             ),
             7 => Self::ProducerIds { next: ProducerId(reader.i64()?) },
             _ => return Err(UNKNOWN),

@@ -157,7 +157,9 @@ impl<S: Service> Connection<'_, S> {
             }
             match self.unanswered.pop_front() {
                 Some(Reply::Ready(response)) => self.outbound.push(response).await?,
-                Some(Reply::Close(why)) => return self.outbound.flush().await.map_err(End::from).and(Err(End::Refused(why))),
+                Some(Reply::Close(why)) => {
+                    return self.outbound.flush().await.map_err(End::from).and(Err(End::Refused(why)));
+                }
                 Some(Reply::Silent | Reply::Later(_)) | None => {}
             }
         }

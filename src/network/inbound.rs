@@ -40,7 +40,9 @@ impl Inbound {
         match self.claimed_len() {
             Some(len) if len > self.max_frame_bytes => Err(match self.buffer[..] {
                 [0x16, 0x03, ..] => "it speaks TLS, and this listener is plaintext".into(),
-                [b'A'..=b'Z', b'A'..=b'Z', b'A'..=b'Z', ..] => "it speaks HTTP, and this listener speaks Kafka".into(),
+                [b'A'..=b'Z', b'A'..=b'Z', b'A'..=b'Z', ..] => {
+                    "it speaks HTTP, and this listener speaks Kafka".into()
+                }
                 _ => format!("a request of {len} bytes exceeds socket.request.max.bytes"),
             }),
             len => Ok(len.and_then(|len| self.buffer.get(LENGTH_BYTES..LENGTH_BYTES + len))),
@@ -72,7 +74,8 @@ impl Inbound {
             self.buffer = SPARE.take().unwrap_or_default();
         }
         // Stopping just past the next length leaves almost nothing to move when the buffer is reused.
-        let missing = self.claimed_len().map_or(0, |len| (len + 2 * LENGTH_BYTES).saturating_sub(self.buffer.len()));
+        let missing =
+            self.claimed_len().map_or(0, |len| (len + 2 * LENGTH_BYTES).saturating_sub(self.buffer.len()));
         let large = self.claimed_len().is_some_and(|len| len > READ_BYTES / 2);
         let wanted = if large { missing.min(TRUSTED_BYTES.max(self.buffer.len())) } else { READ_BYTES };
         self.buffer.reserve(wanted);

@@ -30,7 +30,9 @@ pub fn bind(address: &Address) -> io::Result<Bound> {
     let (first, twin): (SocketAddr, _) = match &*address.host {
         "localhost" | "127.0.0.1" => ((Ipv4Addr::LOCALHOST, address.port).into(), Some(Ipv6Addr::LOCALHOST)),
         "" | "0.0.0.0" => ((Ipv4Addr::UNSPECIFIED, address.port).into(), Some(Ipv6Addr::UNSPECIFIED)),
-        host => ((host, address.port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?, None),
+        host => {
+            ((host, address.port).to_socket_addrs()?.next().ok_or(io::ErrorKind::AddrNotAvailable)?, None)
+        }
     };
     let mut sockets = vec![listen(first, false)?];
     let bound = sockets[0].local_addr()?;
@@ -77,7 +79,9 @@ impl<S: Service> Server<S> {
             service,
             stopping: Signal::default(),
             max_frame_bytes: config.request_max_bytes,
-            max_idle: Duration::from_millis(u64::try_from(config.connections_max_idle_ms).unwrap_or(year_ms).min(year_ms)),
+            max_idle: Duration::from_millis(
+                u64::try_from(config.connections_max_idle_ms).unwrap_or(year_ms).min(year_ms),
+            ),
             received_bytes: meter.counter("ottla_received_bytes_total", "Bytes of Kafka requests.", &[]),
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
             connections: meter.gauge("ottla_connections", "Open Kafka connections."),

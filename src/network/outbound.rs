@@ -60,7 +60,10 @@ impl<'a> Outbound<'a> {
             return Ok(());
         };
         let socket = self.stream.as_fd();
-        self.send_all(slice.len, |done| sys::send_file(socket, file, slice.position + done as u64, slice.len - done)).await
+        self.send_all(slice.len, |done| {
+            sys::send_file(socket, file, slice.position + done as u64, slice.len - done)
+        })
+        .await
     }
 
     async fn send_all(&mut self, len: usize, send: impl Fn(usize) -> io::Result<usize>) -> io::Result<()> {

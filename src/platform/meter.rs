@@ -3,7 +3,8 @@
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 
-const SECONDS_BUCKETS: &[f64] = &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
+const SECONDS_BUCKETS: &[f64] =
+    &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
 const METADATA: Metadata<'static> = Metadata::new("ottla", Level::INFO, None);
 
 type Labels<'a> = &'a [(&'static str, &'static str)];
@@ -14,7 +15,12 @@ pub struct Meter(PrometheusRecorder);
 
 impl Meter {
     pub fn new() -> Self {
-        Self(PrometheusBuilder::new().set_buckets(SECONDS_BUCKETS).expect("there are buckets").build_recorder())
+        Self(
+            PrometheusBuilder::new()
+                .set_buckets(SECONDS_BUCKETS)
+                .expect("there are buckets")
+                .build_recorder(),
+        )
     }
 
     pub fn counter(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Counter {
@@ -45,5 +51,8 @@ impl Meter {
 }
 
 fn key(name: &'static str, labels: Labels<'_>) -> Key {
-    Key::from_parts(name, labels.iter().map(|(key, value)| Label::from_static_parts(key, value)).collect::<Vec<_>>())
+    Key::from_parts(
+        name,
+        labels.iter().map(|(key, value)| Label::from_static_parts(key, value)).collect::<Vec<_>>(),
+    )
 }

@@ -123,7 +123,9 @@ impl SimDisk {
             for change in std::mem::take(&mut node.unsynced) {
                 match (&change, if seed == 0 { 0 } else { rng.u8(..4) }) {
                     (_, 0) => {}
-                    (Change::Write { position, bytes }, 1) => node.synced.apply_torn(*position, bytes, &mut rng),
+                    (Change::Write { position, bytes }, 1) => {
+                        node.synced.apply_torn(*position, bytes, &mut rng)
+                    }
                     _ => node.synced.apply(&change),
                 }
             }

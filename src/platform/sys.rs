@@ -60,7 +60,12 @@ mod linux {
     }
 
     /// Sends part of a file without copying it. Returns how much the socket took.
-    pub fn send_file(socket: BorrowedFd<'_>, file: BorrowedFd<'_>, mut position: u64, len: usize) -> io::Result<usize> {
+    pub fn send_file(
+        socket: BorrowedFd<'_>,
+        file: BorrowedFd<'_>,
+        mut position: u64,
+        len: usize,
+    ) -> io::Result<usize> {
         Ok(rustix::fs::sendfile(socket, file, Some(&mut position), len)?)
     }
 
@@ -85,7 +90,12 @@ mod portable {
 
     pub fn start_write_back(_file: &File, _range: Range<u64>) {}
 
-    pub fn send_file(socket: BorrowedFd<'_>, file: BorrowedFd<'_>, position: u64, len: usize) -> io::Result<usize> {
+    pub fn send_file(
+        socket: BorrowedFd<'_>,
+        file: BorrowedFd<'_>,
+        position: u64,
+        len: usize,
+    ) -> io::Result<usize> {
         let mut buffer = vec![0; len.min(64 << 10)];
         let read = rustix::io::pread(file, &mut buffer[..], position)?;
         send(socket, &buffer[..read], false)

@@ -92,7 +92,13 @@ pub struct BadShape {
 }
 
 /// Walks `body` and returns how many of its bytes belong to the message.
-pub fn check(shape: Shape, body: &[u8], version: i16, flexible: bool, budget_bytes: usize) -> Result<usize, BadShape> {
+pub fn check(
+    shape: Shape,
+    body: &[u8],
+    version: i16,
+    flexible: bool,
+    budget_bytes: usize,
+) -> Result<usize, BadShape> {
     let reader = Reader::new(body).flexible(flexible);
     let mut walk = Walk { reader, version, flexible, budget_bytes, field: "body" };
     match walk.fields(shape) {
@@ -176,8 +182,12 @@ pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastran
                 Kind::Fixed(size) => writer.raw(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>()),
                 Kind::String => writer.str(&"name"[..count]),
                 Kind::Bytes => writer.bytes(&[7; 4][..count]),
-                Kind::Array(element) => writer.array(0..count, |w, _| w.raw(&value(element, version, flexible, rng))),
-                Kind::Structs(shape) => writer.array(0..count, |w, _| w.raw(&random_body(shape, version, flexible, rng))),
+                Kind::Array(element) => {
+                    writer.array(0..count, |w, _| w.raw(&value(element, version, flexible, rng)))
+                }
+                Kind::Structs(shape) => {
+                    writer.array(0..count, |w, _| w.raw(&random_body(shape, version, flexible, rng)))
+                }
                 Kind::Struct(shape) => writer.raw(&random_body(shape, version, flexible, rng)),
                 Kind::OptionalStruct(_) if count == 0 => writer.i8(-1),
                 Kind::OptionalStruct(shape) => writer.i8(1).raw(&random_body(shape, version, flexible, rng)),
@@ -197,6 +207,8 @@ pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastran
         // A low tag that the shape does not list shows up any that the decoder knows and we forgot.
         let unknown = (0..).find(|tag| shape.iter().all(|field| field.tag != Some(*tag))).unwrap();
         tagged.push((unknown, vec![0xff; 3]));
-        writer.tags(&tagged.iter().map(|(tag, bytes)| (*tag, rng.bool().then_some(&bytes[..]))).collect::<Vec<_>>());
+        writer.tags(
+            &tagged.iter().map(|(tag, bytes)| (*tag, rng.bool().then_some(&bytes[..]))).collect::<Vec<_>>(),
+        );
     })
 }

@@ -134,7 +134,10 @@ impl<'a> Reader<'a> {
     }
 
     /// Ends a structure, offering each tagged field to `field`.
-    pub fn tags(&mut self, mut field: impl FnMut(u32, &mut Self) -> Result<(), Malformed>) -> Result<(), Malformed> {
+    pub fn tags(
+        &mut self,
+        mut field: impl FnMut(u32, &mut Self) -> Result<(), Malformed>,
+    ) -> Result<(), Malformed> {
         if !self.flexible {
             return Ok(());
         }
@@ -218,7 +221,9 @@ impl<'a> Writer<'a> {
         let length = string.map(str::len);
         match self.flexible {
             true => self.length(length),
-            false => self.i16(length.map_or(-1, |len| len.try_into().expect("strings are checked on the way in"))),
+            false => {
+                self.i16(length.map_or(-1, |len| len.try_into().expect("strings are checked on the way in")))
+            }
         };
         self.raw(string.unwrap_or_default().as_bytes())
     }
@@ -227,7 +232,11 @@ impl<'a> Writer<'a> {
         self.nullable_str(Some(string))
     }
 
-    pub fn array<I>(&mut self, elements: I, mut element: impl FnMut(&mut Self, I::Item) -> &mut Self) -> &mut Self
+    pub fn array<I>(
+        &mut self,
+        elements: I,
+        mut element: impl FnMut(&mut Self, I::Item) -> &mut Self,
+    ) -> &mut Self
     where
         I: IntoIterator<IntoIter: ExactSizeIterator>,
     {
@@ -237,7 +246,11 @@ impl<'a> Writer<'a> {
     }
 
     /// An array of structures that have no tagged fields.
-    pub fn structs<I>(&mut self, elements: I, mut element: impl FnMut(&mut Self, I::Item) -> &mut Self) -> &mut Self
+    pub fn structs<I>(
+        &mut self,
+        elements: I,
+        mut element: impl FnMut(&mut Self, I::Item) -> &mut Self,
+    ) -> &mut Self
     where
         I: IntoIterator<IntoIter: ExactSizeIterator>,
     {

@@ -80,12 +80,16 @@ pub(super) fn encode_entry(id: EntryId, payload: &Payload) -> Vec<u8> {
 }
 
 /// Takes the entry at the front of `bytes`, if it is whole and its id is `plausible`.
-pub(super) fn take_entry<'a>(bytes: &mut &'a [u8], plausible: impl Fn(EntryId) -> bool) -> Option<(EntryId, &'a [u8])> {
+pub(super) fn take_entry<'a>(
+    bytes: &mut &'a [u8],
+    plausible: impl Fn(EntryId) -> bool,
+) -> Option<(EntryId, &'a [u8])> {
     let mut reader = Reader::new(bytes);
     let (len, crc) = (reader.u32().ok()?, reader.u32().ok()?);
     let body = reader.take(len as usize).ok()?;
     let mut fields = Reader::new(body);
-    let id = EntryId::read(&mut fields).ok().filter(|id| plausible(*id) && crc == crc_fast::crc32_iscsi(body))?;
+    let id =
+        EntryId::read(&mut fields).ok().filter(|id| plausible(*id) && crc == crc_fast::crc32_iscsi(body))?;
     *bytes = reader.rest();
     Some((id, fields.rest()))
 }
@@ -114,7 +118,8 @@ impl Snapshot {
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (VERSION, reader) = wire::unseal(bytes)? else { return Err(NEWER) };
         let reader = &mut reader.flexible(true);
-        let (last, membership) = (EntryId::read(reader)?, (EntryId::read(reader)?, Membership::read(reader)?));
+        let (last, membership) =
+            (EntryId::read(reader)?, (EntryId::read(reader)?, Membership::read(reader)?));
         Ok(Self { last, membership, records: Record::decode_all(reader.rest())? })
     }
 }

@@ -48,7 +48,12 @@ impl Quorum {
     }
 
     /// Begins a cluster of one, whole or not at all.
-    pub fn create(disk: &dyn Disk, dir: &Path, voter: (NodeId, Id), records: Vec<Record>) -> Result<(), QuorumError> {
+    pub fn create(
+        disk: &dyn Disk,
+        dir: &Path,
+        voter: (NodeId, Id),
+        records: Vec<Record>,
+    ) -> Result<(), QuorumError> {
         let log = [
             LOG_HEADER.to_vec(),
             format::encode_entry(EntryId::default(), &Payload::Membership(Membership(vec![voter]))),
@@ -63,12 +68,14 @@ impl Quorum {
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, snapshot_bytes: u64) -> Result<Self, QuorumError> {
         let (log_path, snapshot_path) = (dir.join(LOG_FILE), dir.join(SNAPSHOT_FILE));
         let (last, membership, image) = Default::default();
-        let mut quorum = Self { disk, dir: dir.to_owned(), file: None, size: 0, snapshot_bytes, last, membership, image };
+        let mut quorum =
+            Self { disk, dir: dir.to_owned(), file: None, size: 0, snapshot_bytes, last, membership, image };
         if let Some(bytes) = quorum.disk.read(&snapshot_path)? {
             quorum.load_snapshot(&bytes).map_err(|why| QuorumError::Damaged { path: snapshot_path, why })?;
         }
         let bytes = quorum.disk.read(&log_path)?.unwrap_or_default();
-        quorum.size = quorum.load_log(&bytes).map_err(|why| QuorumError::Damaged { path: log_path.clone(), why })?;
+        quorum.size =
+            quorum.load_log(&bytes).map_err(|why| QuorumError::Damaged { path: log_path.clone(), why })?;
 
         let file = quorum.disk.open(&log_path)?;
         if quorum.size < bytes.len() as u64 {
@@ -92,12 +99,16 @@ impl Quorum {
     /// Commits records as one entry, and moves the image past them.
     pub fn append(&mut self, records: Vec<Record>) -> Result<(), QuorumError> {
         let file = self.file.take().ok_or(QuorumError::Failed)?;
-        let (id, payload) = (EntryId { term: SOLE_TERM, index: self.last.index + 1 }, Payload::Records(records));
+        let (id, payload) =
+            (EntryId { term: SOLE_TERM, index: self.last.index + 1 }, Payload::Records(records));
         let entry = format::encode_entry(id, &payload);
         // Replaying first keeps a record that could not be loaded again out of the log.
         let mut next = Image::clone(&self.image);
         let Payload::Records(records) = payload else { unreachable!("it was just made so") };
-        records.into_iter().try_for_each(|record| next.replay(record)).expect("the controller's records replay");
+        records
+            .into_iter()
+            .try_for_each(|record| next.replay(record))
+            .expect("the controller's records replay");
         next.index = id.index;
 
         file.write_at(&entry, &[], self.size).and_then(|()| file.sync()).at(&self.dir.join(LOG_FILE))?;
@@ -112,7 +123,11 @@ impl Quorum {
     }
 
     fn snapshot(&mut self) -> Result<Arc<dyn DiskFile>, DiskError> {
-        let snapshot = Snapshot { last: self.last, membership: self.membership.clone(), records: self.image.to_records() };
+        let snapshot = Snapshot {
+            last: self.last,
+            membership: self.membership.clone(),
+            records: self.image.to_records(),
+        };
         self.disk.replace(&self.dir.join(SNAPSHOT_FILE), &snapshot.encode())?;
         self.disk.replace(&self.dir.join(LOG_FILE), &LOG_HEADER)?;
         self.size = LOG_HEADER.len() as u64;
@@ -127,7 +142,8 @@ impl Quorum {
 
     /// Returns how many bytes are sound.
     fn load_log(&mut self, bytes: &[u8]) -> Result<u64, Malformed> {
-        let mut rest = bytes.strip_prefix(&LOG_HEADER).ok_or(Malformed("it is missing, or from a newer release"))?;
+        let mut rest =
+            bytes.strip_prefix(&LOG_HEADER).ok_or(Malformed("it is missing, or from a newer release"))?;
         while let Some((id, payload)) = format::take_entry(&mut rest, |_| true) {
             let next = if self.membership.1.0.is_empty() { 0 } else { self.last.index + 1 };
             if id.index > next {
@@ -138,8 +154,12 @@ impl Quorum {
                 self.apply(id, format::decode_payload(payload)?)?;
             }
         }
-        let later = |id: EntryId| id.term == SOLE_TERM && (1..=rest.len() as u64).contains(&id.index.wrapping_sub(self.last.index));
-        if self.image.cluster_id == Id::NONE || (1..rest.len()).any(|at| format::take_entry(&mut &rest[at..], later).is_some()) {
+        let later = |id: EntryId| {
+            id.term == SOLE_TERM && (1..=rest.len() as u64).contains(&id.index.wrapping_sub(self.last.index))
+        };
+        if self.image.cluster_id == Id::NONE
+            || (1..rest.len()).any(|at| format::take_entry(&mut &rest[at..], later).is_some())
+        {
             return Err(Malformed("an entry that was synced is damaged or missing"));
         }
         Ok((bytes.len() - rest.len()) as u64)

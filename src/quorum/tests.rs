@@ -33,7 +33,12 @@ fn change(number: i32) -> Vec<Record> {
         Record::Broker(NodeId(1), Broker { epoch: number.into(), rack: Some("a".into()) }),
         Record::ProducerIds { next: ProducerId(number.into()) },
     ];
-    let resources = [Resource::Topic(name), Resource::Broker(NodeId(1)), Resource::AllBrokers, Resource::Group("g".into())];
+    let resources = [
+        Resource::Topic(name),
+        Resource::Broker(NodeId(1)),
+        Resource::AllBrokers,
+        Resource::Group("g".into()),
+    ];
     records.extend(resources.map(|resource| Record::Config(resource, values.clone())));
     records.extend((number % 3 == 0).then_some(Record::RemoveTopic(id)));
     records
@@ -52,7 +57,10 @@ fn a_power_cut_at_any_write_keeps_every_committed_change() {
         for seed in 0..8 {
             let mut reopened = Quorum::open(Arc::new(disk.after_power_cut(seed)), root(), 700).unwrap();
             let found = reopened.image().to_records();
-            assert!(found == quorum.image().to_records() || found == with_next.to_records(), "{budget} {seed}");
+            assert!(
+                found == quorum.image().to_records() || found == with_next.to_records(),
+                "{budget} {seed}"
+            );
             assert!(reopened.directory_id(NodeId(1)).is_some());
             reopened.append(change(100)).unwrap();
         }
@@ -83,6 +91,9 @@ fn damage_before_the_last_entry_stops_the_start() {
     let size = disk.size(&path).unwrap();
 
     disk.open(&path).unwrap().write_at(b"rot", &[], first_change + 1).unwrap();
-    assert!(matches!(Quorum::open(Arc::new(disk.clone()), root(), u64::MAX), Err(QuorumError::Damaged { .. })));
+    assert!(matches!(
+        Quorum::open(Arc::new(disk.clone()), root(), u64::MAX),
+        Err(QuorumError::Damaged { .. })
+    ));
     assert_eq!(disk.size(&path).unwrap(), size);
 }

@@ -51,9 +51,13 @@ impl Builder {
         let mut header = self.header;
         if header.record_count == 0 {
             // Compaction keeps some batches as a bare header, which no decompressor could read.
-            header = Header { base_timestamp: NO_TIMESTAMP, ..header.with_codec(Codec::None).without_delete_horizon() };
+            header = Header {
+                base_timestamp: NO_TIMESTAMP,
+                ..header.with_codec(Codec::None).without_delete_horizon()
+            };
         }
-        let body = codec::compress(header.codec().expect("the template has a known codec"), self.records, levels);
+        let body =
+            codec::compress(header.codec().expect("the template has a known codec"), self.records, levels);
         header.body_len = body.len();
         header.crc = header.checksum(&body);
         Batch { header, body: body.into() }

@@ -61,7 +61,9 @@ pub(super) fn decompress<T>(
     };
     match codec {
         Codec::None => capped(&mut { body }),
-        Codec::Gzip => capped(&mut BufReader::with_capacity(CHUNK_BYTES, flate2::bufread::MultiGzDecoder::new(body))),
+        Codec::Gzip => {
+            capped(&mut BufReader::with_capacity(CHUNK_BYTES, flate2::bufread::MultiGzDecoder::new(body)))
+        }
         Codec::Snappy => {
             let mut blocks = SnappyBlocks::new(body, limit);
             let result = capped(&mut blocks);
@@ -92,7 +94,8 @@ struct SnappyBlocks<'a> {
 
 impl<'a> SnappyBlocks<'a> {
     fn new(body: &'a [u8], limit: usize) -> Self {
-        let framed = body.len() >= XERIAL_HEADER.len() && body.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_LEN]);
+        let framed =
+            body.len() >= XERIAL_HEADER.len() && body.starts_with(&XERIAL_HEADER[..XERIAL_MAGIC_LEN]);
         let rest = if framed { &body[XERIAL_HEADER.len()..] } else { body };
         Self { rest, framed, block: io::Cursor::default(), limit, too_large: false }
     }
@@ -103,7 +106,9 @@ impl<'a> SnappyBlocks<'a> {
             false => self.rest.len(),
         };
         let compressed = self.rest.split_off(..compressed_len)?;
-        let len = snap::raw::decompress_len(compressed).ok().filter(|len| *len <= compressed_len * SNAPPY_MAX_RATIO)?;
+        let len = snap::raw::decompress_len(compressed)
+            .ok()
+            .filter(|len| *len <= compressed_len * SNAPPY_MAX_RATIO)?;
         if len > self.limit {
             self.too_large = true;
             return None;
@@ -142,7 +147,8 @@ fn try_compress(codec: Codec, records: Vec<u8>, levels: Levels) -> io::Result<Ve
     match codec {
         Codec::None => Ok(records),
         Codec::Gzip => {
-            let level = u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
+            let level =
+                u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
             let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
             encoder.write_all(&records)?;
             encoder.finish()

@@ -162,6 +162,10 @@ impl Header {
         Self { attributes: self.attributes | LOG_APPEND_TIME, max_timestamp: now_ms, ..self }
     }
 
+    pub(super) fn with_create_time(self) -> Self {
+        Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
+    }
+
     /// When compaction may remove this batch's tombstones or its marker (KIP-534).
     pub fn delete_horizon(&self) -> Option<i64> {
         (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)

@@ -32,7 +32,9 @@ pub enum BatchError {
     Invalid(&'static str),
     #[error("The batch has {size} bytes, and max.message.bytes is {limit}.")]
     TooLarge { size: usize, limit: usize },
-    #[error("The batch decompresses to more than {0} bytes, the limit set by message.max.decompressed.bytes.")]
+    #[error(
+        "The batch decompresses to more than {0} bytes, the limit set by message.max.decompressed.bytes."
+    )]
     DecompressesTooLarge(usize),
     #[error("A producer may not set the LogAppendTime flag.")]
     LogAppendTimeFlag,

@@ -147,7 +147,8 @@ trait Source {
     #[inline]
     #[expect(clippy::type_complexity, reason = "an alias could not name `Self::Run` more briefly")]
     fn key_and_value(&mut self, len: usize) -> Option<(Outline, Option<Self::Run>, Option<Self::Run>)> {
-        let (_attributes, timestamp_delta, offset_delta) = (self.byte()?, self.zigzag(10)?, self.varint()?.into());
+        let (_attributes, timestamp_delta, offset_delta) =
+            (self.byte()?, self.zigzag(10)?, self.varint()?.into());
         let (key, value) = (self.nullable_run()?, self.nullable_run()?);
         Some((Outline { timestamp_delta, offset_delta, has_key: key.is_some(), len }, key, value))
     }

@@ -101,12 +101,15 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     let codec = sent.codec().ok_or(BatchError::Invalid("its compression codec is unknown"))?;
     let walked = match codec {
         Codec::None => walk(&mut &batch.body[..], &sent, rules),
-        _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| walk(stream, &sent, rules)),
+        _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| {
+            walk(stream, &sent, rules)
+        }),
     }?;
 
     // Some clients never set the largest timestamp, and time lookup and retention depend on it.
-    // Only compaction may set a delete horizon.
-    batch.header = Header { max_timestamp: walked.max_timestamp, ..sent.without_delete_horizon() };
+    // Only the broker may set a delete horizon or a log-append time.
+    batch.header =
+        Header { max_timestamp: walked.max_timestamp, ..sent.without_delete_horizon().with_create_time() };
     if let Some(now_ms) = rules.log_append_time {
         batch.header = batch.header.with_log_append_time(now_ms);
     }
@@ -151,7 +154,7 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
     let mut walked = Walked { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
     let mut bad_records = Vec::new();
     let keeps_timestamps = rules.log_append_time.is_none();
-    if keeps_timestamps && header.log_append_time().is_some() {
+    if !keeps_timestamps && header.log_append_time().is_some() {
         return Err(BatchError::LogAppendTimeFlag);
     }
     for index in 0..header.record_count {

@@ -25,9 +25,9 @@ pub fn append_refusal(error: &AppendError) -> Refusal {
             ProducerError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             ProducerError::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
             ProducerError::StaleCoordinator => ErrorCode::TransactionCoordinatorFenced,
-            ProducerError::InsideTransaction | ProducerError::TransactionEnded | ProducerError::Unverified { .. } => {
-                ErrorCode::InvalidTxnState
-            }
+            ProducerError::InsideTransaction
+            | ProducerError::TransactionEnded
+            | ProducerError::Unverified { .. } => ErrorCode::InvalidTxnState,
         },
     };
     Refusal::new(code, error.to_string())

@@ -17,18 +17,24 @@ const MIN_REST: Duration = Duration::from_millis(10);
 pub async fn keep_house(replicas: Arc<Replicas>) {
     let config = &replicas.config.broker;
     let (expiration_ms, memory_bytes) = (config.producer_expiration_ms, config.cleaner_memory_bytes);
-    let checkpoints = every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
+    let checkpoints =
+        every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
     let retention = every(&replicas, config.retention_check_interval, "apply retention to", |partition| {
         partition.log.enforce_retention(Now::wall_ms()).map(drop)
     });
-    let expiry = every(&replicas, config.producer_expiration_interval, "expire producers of", move |partition| {
-        partition.log.expire_producers(Now::wall_ms() - expiration_ms);
-        Ok(())
-    });
+    let expiry =
+        every(&replicas, config.producer_expiration_interval, "expire producers of", move |partition| {
+            partition.log.expire_producers(Now::wall_ms() - expiration_ms);
+            Ok(())
+        });
     let compaction = every(&replicas, config.cleaner_backoff, "compact", move |partition| {
         // Passes continue while memory is the limit, but not for ever on a partition that is being written.
         let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
-        while partition.log.compact(now_ms, memory_bytes)?.is_some_and(|pass| pass.ran_out && pass.cleaned_to < end) {}
+        while partition
+            .log
+            .compact(now_ms, memory_bytes)?
+            .is_some_and(|pass| pass.ran_out && pass.cleaned_to < end)
+        {}
         Ok(())
     });
     let compaction = async {

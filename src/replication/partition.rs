@@ -32,7 +32,8 @@ pub(super) struct Syncs {
 
 impl Syncs {
     pub fn new(meter: &Meter) -> Arc<Self> {
-        let seconds = meter.seconds("ottla_sync_duration_seconds", "Time to sync one partition's appends.", &[]);
+        let seconds =
+            meter.seconds("ottla_sync_duration_seconds", "Time to sync one partition's appends.", &[]);
         Arc::new(Self { permits: Semaphore::new(PARALLEL_SYNCS), seconds })
     }
 }
@@ -93,9 +94,17 @@ impl Partition {
     /// Appends a batch, on this thread unless a file must first be made or opened.
     ///
     /// The flag says whether the batch is committed only once [`Partition::synced`] has reached it.
-    pub async fn append(self: &Arc<Self>, batch: &Batch, origin: Origin, now_ms: i64) -> Result<(Appended, bool), AppendError> {
+    pub async fn append(
+        self: &Arc<Self>,
+        batch: &Batch,
+        origin: Origin,
+        now_ms: i64,
+    ) -> Result<(Appended, bool), AppendError> {
         let attempt = move |partition: &Arc<Self>, batch: &Batch, wait| {
-            partition.log.append(batch, origin, now_ms, wait).map(|appended| (appended, partition.after_append(&appended)))
+            partition
+                .log
+                .append(batch, origin, now_ms, wait)
+                .map(|appended| (appended, partition.after_append(&appended)))
         };
         match attempt(self, batch, Wait::Never) {
             Err(AppendError::Log(LogError::WouldBlock)) => {
@@ -123,7 +132,10 @@ impl Partition {
         if needs_sync {
             self.want_synced(&mut waiters, end);
         } else if config.flush_ms != i64::MAX && !std::mem::replace(&mut waiters.flush_timer_set, true) {
-            tokio::spawn(Self::flush_after(Arc::downgrade(self), Duration::from_millis(config.flush_ms as u64)));
+            tokio::spawn(Self::flush_after(
+                Arc::downgrade(self),
+                Duration::from_millis(config.flush_ms as u64),
+            ));
         }
         needs_sync
     }

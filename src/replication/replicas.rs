@@ -42,12 +42,17 @@ struct Hosted {
 
 impl View {
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        let hosted = self.topics.get(topic).and_then(|hosted| hosted.partitions.get(usize::try_from(index).ok()?));
+        let hosted =
+            self.topics.get(topic).and_then(|hosted| hosted.partitions.get(usize::try_from(index).ok()?));
         hosted.ok_or(ErrorCode::UnknownTopicOrPartition)?.as_ref().ok_or(ErrorCode::KafkaStorageError)
     }
 
     pub fn partition_by_id(&self, topic_id: TopicId, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         self.partition(&self.image.topic_by_id(topic_id).ok_or(ErrorCode::UnknownTopicId)?.name, index)
+    }
+
+    pub fn is_online(&self, topic: &str, index: i32) -> bool {
+        self.partition(topic, index).is_ok_and(|partition| partition.log.bounds().is_ok())
     }
 
     /// Those whose logs could be opened.
@@ -88,7 +93,8 @@ impl Replicas {
     /// Calls must not overlap.
     pub fn apply(&self, image: Arc<Image>) {
         let old = self.view();
-        let gone: Vec<_> = old.partitions().filter(|partition| image.topic_by_id(partition.topic_id).is_none()).collect();
+        let gone: Vec<_> =
+            old.partitions().filter(|partition| image.topic_by_id(partition.topic_id).is_none()).collect();
         in_parallel(&gone, |partition| {
             if let Err(error) = partition.log.delete() {
                 tracing::error!("cannot delete {}: {error}", partition.name);
@@ -96,7 +102,8 @@ impl Replicas {
         });
 
         let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
-        let same_defaults = (layers.broker, layers.all_brokers) == (old_layers.broker, old_layers.all_brokers);
+        let same_defaults =
+            (layers.broker, layers.all_brokers) == (old_layers.broker, old_layers.all_brokers);
         let (mut topics, mut changed) = (HashMap::with_capacity(image.topics.len()), Vec::new());
         for (name, topic) in &image.topics {
             let resource = Resource::Topic(name.clone());
@@ -124,11 +131,16 @@ impl Replicas {
     fn open_missing(&self, topics: &mut [Hosted]) {
         let missing: Vec<_> = topics
             .iter()
-            .flat_map(|hosted| (hosted.partitions.len()..hosted.topic.partitions.len()).map(move |index| (hosted, index)))
+            .flat_map(|hosted| {
+                (hosted.partitions.len()..hosted.topic.partitions.len()).map(move |index| (hosted, index))
+            })
             .collect();
-        let mut opened = in_parallel(&missing, |(hosted, index)| self.open(hosted, *index as i32)).into_iter();
+        let mut opened =
+            in_parallel(&missing, |(hosted, index)| self.open(hosted, *index as i32)).into_iter();
         for hosted in topics {
-            hosted.partitions.extend(opened.by_ref().take(hosted.topic.partitions.len() - hosted.partitions.len()));
+            hosted
+                .partitions
+                .extend(opened.by_ref().take(hosted.topic.partitions.len() - hosted.partitions.len()));
             for (partition, state) in hosted.partitions.iter().zip(&hosted.topic.partitions) {
                 if let Some(partition) = partition {
                     partition.log.reconfigure(hosted.config.clone());
@@ -141,7 +153,9 @@ impl Replicas {
     fn open(&self, hosted: &Hosted, partition: i32) -> Option<Arc<Partition>> {
         let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
         let log = Log::open(&self.store, self.root.join(name.to_string()), id, hosted.config.clone());
-        let log = log.inspect_err(|error| tracing::error!("{name} is offline, and its files are left as they are: {error}"));
+        let log = log.inspect_err(|error| {
+            tracing::error!("{name} is offline, and its files are left as they are: {error}")
+        });
         Some(Partition::new(name, id, log.ok()?, self.syncs.clone()))
     }
 

@@ -40,7 +40,13 @@ pub enum AppendError {
 impl Log {
     /// Gives a batch its offset and writes it. If a file must first be made or opened, `Wait::Never`
     /// fails with `WouldBlock` and changes nothing.
-    pub fn append(&self, batch: &Batch, origin: Origin, now_ms: i64, wait: Wait) -> Result<Appended, AppendError> {
+    pub fn append(
+        &self,
+        batch: &Batch,
+        origin: Origin,
+        now_ms: i64,
+        wait: Wait,
+    ) -> Result<Appended, AppendError> {
         loop {
             match self.try_append(batch, origin, now_ms) {
                 Err(AppendError::Log(LogError::WouldBlock)) if wait == Wait::Allowed => {
@@ -91,7 +97,8 @@ impl Log {
         state.absorb(&header, marker);
         state.active_since_ms.get_or_insert(timestamp_or(&header, now_ms));
         let rolled = size_before == 0 && state.segments.len() > 1;
-        appended.wants_write_back = rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES;
+        appended.wants_write_back =
+            rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES;
         Ok(appended)
     }
 
@@ -121,7 +128,8 @@ impl Log {
             state.active_mut().index_newest();
         }
         state.segments.push(segment);
-        (state.phase, state.folder_dirty, state.written_back, state.active_since_ms) = (Phase::Open, true, 0, None);
+        (state.phase, state.folder_dirty, state.written_back, state.active_since_ms) =
+            (Phase::Open, true, 0, None);
         Ok(())
     }
 
@@ -172,7 +180,8 @@ impl State {
     fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
         let (active, config) = (self.active(), &self.config);
         let Some(since_ms) = self.active_since_ms else { return false };
-        let index_bytes = ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
+        let index_bytes =
+            ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
         active.size + header.size() as u64 > config.segment_bytes
             || index_bytes as u64 > config.segment_index_bytes
             || self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX)
@@ -183,10 +192,13 @@ impl State {
         let config = &self.config;
         let lag_ms = if config.cleanup_policy.compact { config.max_compaction_lag_ms } else { i64::MAX };
         let limit_ms = config.segment_ms.min(lag_ms);
-        let Some(span_ms) = u64::try_from(config.segment_jitter_ms.min(limit_ms)).ok().filter(|span| *span > 0) else {
+        let Some(span_ms) =
+            u64::try_from(config.segment_jitter_ms.min(limit_ms)).ok().filter(|span| *span > 0)
+        else {
             return limit_ms;
         };
-        let draw = BuildHasherDefault::<DefaultHasher>::new().hash_one((&log.folder.path, self.active().base));
+        let draw =
+            BuildHasherDefault::<DefaultHasher>::new().hash_one((&log.folder.path, self.active().base));
         limit_ms - (draw % span_ms) as i64
     }
 }

@@ -74,7 +74,8 @@ impl Log {
         let state = self.lock()?;
         let checkpoint = Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::of(&state) };
         let (offset, old_offset) = (checkpoint.point.offset, saved.checkpoint.point.offset);
-        let producers = (offset != old_offset || saved.checkpoint.rebuilding).then(|| snapshot::encode(&state.producers));
+        let producers =
+            (offset != old_offset || saved.checkpoint.rebuilding).then(|| snapshot::encode(&state.producers));
         let (spills, epochs) = (unstored(&state, saved), state.epochs.clone());
         drop(state);
 
@@ -154,10 +155,14 @@ impl Checkpoint {
         let path = folder.path.join(FILE);
         let bytes = folder.disk().read(&path)?.unwrap_or_default();
         match wire::unseal(&bytes) {
-            Ok((VERSION, mut body)) => Self::decode(&mut body).map(Some).map_err(|why| LogError::damaged(path, why)),
+            Ok((VERSION, mut body)) => {
+                Self::decode(&mut body).map(Some).map_err(|why| LogError::damaged(path, why))
+            }
             // A file of zeros has a right checksum for its empty body.
             Ok((0, _)) | Err(_) => Ok(None),
-            Ok((version, _)) => Err(LogError::damaged(path, format!("version {version} is from a newer release"))),
+            Ok((version, _)) => {
+                Err(LogError::damaged(path, format!("version {version} is from a newer release")))
+            }
         }
     }
 
@@ -176,7 +181,11 @@ impl Checkpoint {
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         Ok(Self {
-            point: Point { offset: Offset(reader.i64()?), segment: Offset(reader.i64()?), position: reader.u64()? },
+            point: Point {
+                offset: Offset(reader.i64()?),
+                segment: Offset(reader.i64()?),
+                position: reader.u64()?,
+            },
             offset_entries: reader.u64()? as usize,
             time_entries: reader.u64()? as usize,
             newest: (reader.i64()?, reader.i64()? as i32),

@@ -46,7 +46,8 @@ impl DataDir {
         let path = fs::canonicalize(path).at(path)?;
         let is_new = check_format(&path)?;
         let lock_path = path.join(LOCK_FILE);
-        let lock = File::options().write(true).create(true).truncate(false).open(&lock_path).at(&lock_path)?;
+        let lock =
+            File::options().write(true).create(true).truncate(false).open(&lock_path).at(&lock_path)?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => return Err(DataDirError::Locked(path)),
             locked => locked.map_err(Into::into).at(&lock_path)?,
@@ -60,7 +61,8 @@ impl DataDir {
 
     /// Records whose directory this is, once its metadata log exists.
     pub fn adopt(&mut self, cluster_id: Id, node_id: NodeId, directory_id: Id) -> Result<(), DataDirError> {
-        let text = format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n");
+        let text =
+            format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n");
         OsDisk.replace(&self.path.join(IDENTITY_FILE), text.as_bytes())?;
         self.cluster_id = Some(cluster_id);
         Ok(())
@@ -91,7 +93,8 @@ fn read_identity(path: &Path, node_id: NodeId) -> Result<Option<Id>, DataDirErro
     let file = path.join(IDENTITY_FILE);
     let Some(bytes) = OsDisk.read(&file)? else { return Ok(None) };
     let properties = parse_properties(&bytes).unwrap_or_default();
-    let get = |key: &str| properties.iter().find(|property| property.key == key).map(|property| &*property.value);
+    let get =
+        |key: &str| properties.iter().find(|property| property.key == key).map(|property| &*property.value);
     match (get("cluster.id").and_then(Id::parse), get("node.id").and_then(|id| id.parse().ok()).map(NodeId)) {
         (Some(cluster_id), Some(found)) if found == node_id => Ok(Some(cluster_id)),
         (Some(_), Some(found)) => Err(DataDirError::OtherNode { path: path.to_owned(), found }),

@@ -110,7 +110,9 @@ impl LazyFile {
             return Err(LogError::Failed);
         }
         let slot = self.slot.lock();
-        let Some(handle) = slot.handle.clone().filter(|_| slot.writes != slot.synced_writes) else { return Ok(()) };
+        let Some(handle) = slot.handle.clone().filter(|_| slot.writes != slot.synced_writes) else {
+            return Ok(());
+        };
         let writes = slot.writes;
         drop(slot);
         self.check(handle.sync()).inspect_err(|_| *failed = true)?;
@@ -130,7 +132,11 @@ impl LazyFile {
         self.slot.lock().retired = true;
     }
 
-    fn change(self: &Arc<Self>, wait: Wait, change: impl FnOnce(&dyn DiskFile) -> io::Result<()>) -> LogResult<()> {
+    fn change(
+        self: &Arc<Self>,
+        wait: Wait,
+        change: impl FnOnce(&dyn DiskFile) -> io::Result<()>,
+    ) -> LogResult<()> {
         self.with_handle(wait, |slot, handle| {
             slot.writes += 1;
             Ok(change(&**handle).at(&slot.path)?)

@@ -57,7 +57,10 @@ impl Folder {
 
     /// The `.log` goes last, so that recovery finds whatever a crash interrupts.
     pub fn remove_segment(&self, base: Offset) -> LogResult<()> {
-        Ok(SEGMENT_FILES.iter().rev().try_for_each(|extension| self.disk().remove(&self.numbered(base, extension)))?)
+        Ok(SEGMENT_FILES
+            .iter()
+            .rev()
+            .try_for_each(|extension| self.disk().remove(&self.numbered(base, extension)))?)
     }
 
     pub fn write_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
@@ -67,7 +70,8 @@ impl Folder {
 
     pub fn read_topic_id(&self) -> LogResult<TopicId> {
         let path = self.path.join(TOPIC_ID_FILE);
-        let text = self.disk().read(&path)?.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        let text =
+            self.disk().read(&path)?.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
         let id = text.strip_prefix("version: 0\ntopic_id: ").and_then(|id| Id::parse(id.trim_end()));
         id.ok_or_else(|| LogError::damaged(path, "it is missing or names no topic id"))
     }
@@ -81,7 +85,11 @@ impl Folder {
     /// Moves the folder out of the way, and keeps it for a person to look at.
     pub fn set_aside(&self) -> LogResult<()> {
         let stray = self.rename_with(STRAY)?;
-        tracing::warn!("{} belongs to no known topic, and is kept as {}", self.path.display(), stray.display());
+        tracing::warn!(
+            "{} belongs to no known topic, and is kept as {}",
+            self.path.display(),
+            stray.display()
+        );
         Ok(())
     }
 

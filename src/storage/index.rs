@@ -127,7 +127,11 @@ pub(super) struct Spill {
 
 impl Spill {
     pub fn write(&self) -> LogResult<()> {
-        if self.bytes.is_empty() { Ok(()) } else { self.file.write_at(&self.bytes, &[], self.position, Wait::Allowed) }
+        if self.bytes.is_empty() {
+            Ok(())
+        } else {
+            self.file.write_at(&self.bytes, &[], self.position, Wait::Allowed)
+        }
     }
 }
 

@@ -98,7 +98,12 @@ impl Bounds {
 
 impl Log {
     /// Opens the log in `path`, or begins one. What it holds is recovered and synced.
-    pub fn open(store: &Arc<Store>, path: PathBuf, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Self> {
+    pub fn open(
+        store: &Arc<Store>,
+        path: PathBuf,
+        topic_id: TopicId,
+        config: Arc<TopicConfig>,
+    ) -> LogResult<Self> {
         let folder = Folder { store: store.clone(), path };
         let recovered = recovery::recover(&folder, topic_id, config)?;
         let log = Self {

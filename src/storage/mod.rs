@@ -35,7 +35,7 @@ pub use files::Store;
 pub use folder::sweep;
 pub use log::{Bounds, Log};
 pub use producers::{Origin, ProducerError, Verified};
-pub use read::{Found, Read, ReadLimits};
+pub use read::{Found, ReadLimits};
 
 use crate::platform::DiskError;
 

@@ -23,7 +23,10 @@ pub enum Origin {
 pub enum Verified {
     No,
     /// It was asked when the log ended at `since`. A marker from there on outdates its answer.
-    Yes { since: Offset, bumps_epochs: bool },
+    Yes {
+        since: Offset,
+        bumps_epochs: bool,
+    },
     NotRequired,
 }
 
@@ -65,7 +68,14 @@ pub struct ProducerState {
 impl ProducerState {
     pub(super) fn new(epoch: ProducerEpoch) -> Self {
         let (batches, last_marker) = (VecDeque::new(), Offset::NONE);
-        Self { epoch, last_timestamp: -1, coordinator_epoch: -1, transaction_start: None, batches, last_marker }
+        Self {
+            epoch,
+            last_timestamp: -1,
+            coordinator_epoch: -1,
+            transaction_start: None,
+            batches,
+            last_marker,
+        }
     }
 
     pub fn last_sequence(&self) -> i32 {
@@ -112,7 +122,11 @@ impl Producers {
             self.check_verified(header, verified, now_ms)?;
         }
         let Some(state) = self.by_id.get(&header.producer.id) else {
-            return if from_client { self.check_first_sequence(header, verified).map(|()| None) } else { Ok(None) };
+            return if from_client {
+                self.check_first_sequence(header, verified).map(|()| None)
+            } else {
+                Ok(None)
+            };
         };
         if header.producer.epoch < state.epoch {
             return Err(ProducerError::StaleEpoch { sent: header.producer.epoch, current: state.epoch });
@@ -123,7 +137,8 @@ impl Producers {
         if from_client {
             let same_epoch = header.producer.epoch == state.epoch;
             let span = (header.last_sequence(), header.last_offset_delta);
-            let original = state.batches.iter().find(|batch| (batch.last_sequence, batch.offset_delta) == span);
+            let original =
+                state.batches.iter().find(|batch| (batch.last_sequence, batch.offset_delta) == span);
             if same_epoch && original.is_some() {
                 return Ok(original.copied());
             }
@@ -138,7 +153,12 @@ impl Producers {
         Ok(None)
     }
 
-    fn check_verified(&mut self, header: &Header, verified: Verified, now_ms: i64) -> Result<(), ProducerError> {
+    fn check_verified(
+        &mut self,
+        header: &Header,
+        verified: Verified,
+        now_ms: i64,
+    ) -> Result<(), ProducerError> {
         let Producer { id, epoch } = header.producer;
         let state = self.by_id.get(&id);
         match (state, verified) {
@@ -167,7 +187,8 @@ impl Producers {
     fn check_first_sequence(&self, header: &Header, verified: Verified) -> Result<(), ProducerError> {
         // Nothing can have expired in a log that was never written. A later batch there has
         // overtaken a first one that failed, and accepting it would lose that one.
-        let must_begin = header.base_offset == Offset(0) || matches!(verified, Verified::Yes { bumps_epochs: true, .. });
+        let must_begin =
+            header.base_offset == Offset(0) || matches!(verified, Verified::Yes { bumps_epochs: true, .. });
         let lowest_seen = self.first_seen.get(&header.producer.id).map(|first| first.sequence);
         match if must_begin { Some(0) } else { lowest_seen } {
             Some(expected) if header.base_sequence > expected => {

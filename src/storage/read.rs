@@ -65,7 +65,9 @@ impl State {
     pub(super) fn aborted_between(&self, from: Offset, to: Offset) -> Vec<Aborted> {
         let mut overlapping = Vec::new();
         for segment in &self.segments[self.segment_at(from)..] {
-            for aborted in &segment.aborted[segment.aborted.partition_point(|aborted| aborted.marker_offset < from)..] {
+            for aborted in
+                &segment.aborted[segment.aborted.partition_point(|aborted| aborted.marker_offset < from)..]
+            {
                 overlapping.extend((aborted.first_offset < to).then_some(*aborted));
                 if aborted.last_stable_offset >= to {
                     return overlapping;
@@ -84,7 +86,9 @@ impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
         let mut scanner = Scanner::new(&self.file, from..self.size, chunk_bytes, wait)?;
         // An index has no checksum. A wrong entry then costs time, and never skips a record.
         if let Some(entry) = entry
-            && scanner.peek_whole()?.is_none_or(|header| header.last_offset() != self.base + entry.offset.into())
+            && scanner
+                .peek_whole()?
+                .is_none_or(|header| header.last_offset() != self.base + entry.offset.into())
         {
             scanner = Scanner::new(&self.file, 0..self.size, chunk_bytes, wait)?;
         }
@@ -119,7 +123,12 @@ impl Log {
     }
 
     /// The inner error is the offset to go on from, when the rest of the segment is a compaction gap.
-    fn read_segment(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Result<Read, Offset>> {
+    fn read_segment(
+        &self,
+        offset: Offset,
+        limits: ReadLimits,
+        wait: Wait,
+    ) -> LogResult<Result<Read, Offset>> {
         let state = self.lock()?;
         let bounds = state.bounds();
         if !(bounds.start..=bounds.end).contains(&offset) {
@@ -140,7 +149,8 @@ impl Log {
         drop(state);
 
         let (scanner, Some(first)) = seek.finish(HOP_BYTES, wait)? else { return Ok(Err(segment_end)) };
-        let stop = stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
+        let stop =
+            stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
         read.more_follows = visible_end > segment_end;
         if available == 0 || (first.size() > limits.max_bytes && !limits.at_least_one) {
@@ -155,12 +165,22 @@ impl Log {
     }
 
     /// The aborted transactions from `offset` up to at least byte `end` of its segment.
-    fn aborted_in(&self, offset: Offset, file: &Arc<LazyFile>, end: u64, wait: Wait) -> LogResult<Vec<Aborted>> {
+    fn aborted_in(
+        &self,
+        offset: Offset,
+        file: &Arc<LazyFile>,
+        end: u64,
+        wait: Wait,
+    ) -> LogResult<Vec<Aborted>> {
         // Compaction drops entries along with their records, so the list must come from the same segment.
         let locked = || {
             let state = self.lock()?;
             let index = state.segment_at(offset);
-            if Arc::ptr_eq(&state.segments[index].log, file) { Ok((state, index)) } else { Err(LogError::Replaced) }
+            if Arc::ptr_eq(&state.segments[index].log, file) {
+                Ok((state, index))
+            } else {
+                Err(LogError::Replaced)
+            }
         };
         let (state, index) = locked()?;
         if state.segments[index..].iter().all(|segment| segment.aborted.is_empty()) {
@@ -170,7 +190,8 @@ impl Log {
         drop(state);
         let beyond = search.finish(wait)?.1;
         let (state, index) = locked()?;
-        let to = beyond.map_or(state.end_of_segment(index), |entry| state.segments[index].absolute(entry.offset));
+        let to =
+            beyond.map_or(state.end_of_segment(index), |entry| state.segments[index].absolute(entry.offset));
         Ok(state.aborted_between(offset, to))
     }
 
@@ -180,7 +201,9 @@ impl Log {
         loop {
             let opened = replanning(|| {
                 let state = self.lock()?;
-                let seek = Some(offset.max(state.start)).filter(|offset| *offset < state.end).map(|at| state.seek(at));
+                let seek = Some(offset.max(state.start))
+                    .filter(|offset| *offset < state.end)
+                    .map(|at| state.seek(at));
                 drop(state);
                 seek.map(|seek| Ok((seek.end, seek.finish(BULK_BYTES, Wait::Allowed)?.0))).transpose()
             })?;
@@ -207,7 +230,9 @@ impl Log {
             let newest = state.segments.iter().map(|segment| segment.newest.timestamp).max();
             let first = state.segments[0].base;
             drop(state);
-            newest.filter(|newest| *newest > NO_TIMESTAMP).map_or(Ok(None), |newest| self.find_time_from(first, newest))
+            newest
+                .filter(|newest| *newest > NO_TIMESTAMP)
+                .map_or(Ok(None), |newest| self.find_time_from(first, newest))
         })
     }
 
@@ -215,7 +240,9 @@ impl Log {
         loop {
             let state = self.lock()?;
             let mut candidates = state.segments[state.segment_at(from)..].iter();
-            let Some(segment) = candidates.find(|segment| segment.size > 0 && segment.newest.timestamp >= target) else {
+            let Some(segment) =
+                candidates.find(|segment| segment.size > 0 && segment.newest.timestamp >= target)
+            else {
                 return Ok(None);
             };
             let (base, search) = (segment.base, segment.times.search(|entry| entry.timestamp < target));
@@ -249,7 +276,11 @@ fn first_at(batch: &Batch, from: Offset, target: i64) -> Option<Option<Found>> {
         let record = record.ok()?;
         let timestamp = batch.header.log_append_time().unwrap_or(record.timestamp);
         if record.offset >= from && timestamp >= target {
-            return Some(Some(Found { offset: record.offset, timestamp, leader_epoch: batch.header.leader_epoch }));
+            return Some(Some(Found {
+                offset: record.offset,
+                timestamp,
+                leader_epoch: batch.header.leader_epoch,
+            }));
         }
     }
     Some(None)

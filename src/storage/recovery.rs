@@ -48,7 +48,10 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     recovery.check_reaches(checkpoint.point)?;
     let saved_epochs = recovery.read_epochs(&checkpoint)?;
     let producers = recovery.read_snapshot(checkpoint.point.offset)?;
-    let loaded = !checkpoint.rebuilding && producers.is_some() && saved_epochs.is_some() && recovery.load(&checkpoint)?;
+    let loaded = !checkpoint.rebuilding
+        && producers.is_some()
+        && saved_epochs.is_some()
+        && recovery.load(&checkpoint)?;
     if !loaded {
         tracing::warn!("{} lacks an index or a checkpoint, so all of it is read", folder.path.display());
         checkpoint.rebuilding = true;
@@ -125,7 +128,10 @@ impl Recovery<'_> {
             return Ok(self.folder.disk().create(&path).map(drop)?);
         }
         if !self.listing.has(point.segment, LOG) || self.log_size(point.segment)? < point.position {
-            return Err(LogError::damaged(path, format!("it held synced records up to offset {}", point.offset)));
+            return Err(LogError::damaged(
+                path,
+                format!("it held synced records up to offset {}", point.offset),
+            ));
         }
         Ok(())
     }
@@ -133,7 +139,10 @@ impl Recovery<'_> {
     /// The segments that the checkpoint covers, with how many of their bytes.
     fn covered(&self, point: Point) -> LogResult<Vec<(Offset, u64)>> {
         let sealed = self.listing.offsets(LOG).into_iter().filter(|base| *base < point.segment);
-        sealed.map(|base| Ok((base, self.log_size(base)?))).chain([Ok((point.segment, point.position))]).collect()
+        sealed
+            .map(|base| Ok((base, self.log_size(base)?)))
+            .chain([Ok((point.segment, point.position))])
+            .collect()
     }
 
     fn read_epochs(&self, checkpoint: &Checkpoint) -> LogResult<Option<Epochs>> {
@@ -158,7 +167,12 @@ impl Recovery<'_> {
             let mut segment = Segment { size, ..Segment::new(self.folder, base) };
             let last = (base == checkpoint.point.segment).then_some(checkpoint);
             if !self.load_index(&mut segment.offsets, base, INDEX, last.map(|last| last.offset_entries))?
-                || !self.load_index(&mut segment.times, base, TIME_INDEX, last.map(|last| last.time_entries))?
+                || !self.load_index(
+                    &mut segment.times,
+                    base,
+                    TIME_INDEX,
+                    last.map(|last| last.time_entries),
+                )?
                 || segment.offsets.last().is_some_and(|entry| !(1..size).contains(&entry.position.into()))
             {
                 return Ok(false);
@@ -242,7 +256,10 @@ impl Recovery<'_> {
                 let sound = self.scan(size, |expected, found| found == expected)?.position();
                 if sound < size {
                     let (path, cut) = (self.state.active().log.path(), size - sound);
-                    tracing::warn!("{} ends in {cut} bytes of an unfinished write, which are cut", path.display());
+                    tracing::warn!(
+                        "{} ends in {cut} bytes of an unfinished write, which are cut",
+                        path.display()
+                    );
                     self.state.active().log.truncate(sound)?;
                     break;
                 }
@@ -278,7 +295,8 @@ impl Recovery<'_> {
     /// Takes in the active segment's batches up to byte `end`, and stops before the first bad one.
     fn scan(&mut self, end: u64, follows: fn(Offset, Offset) -> bool) -> LogResult<Scanner> {
         let state = &mut *self.state;
-        let mut scanner = Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?;
+        let mut scanner =
+            Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?;
         while let Some(header) = scanner.peek_whole()?.filter(|header| follows(state.end, header.base_offset))
             && let Some(batch) = scanner.read(&header)?
         {
@@ -298,13 +316,15 @@ impl Recovery<'_> {
             let file = self.folder.file(active.base, LOG);
             let first = Scanner::new(&file, 0..active.size, HOP_BYTES, Wait::Allowed)?.peek()?;
             let timestamp = first.map(|header| header.max_timestamp).filter(|timestamp| *timestamp >= 0);
-            state.active_since_ms = Some(timestamp.map_or_else(|| self.folder.disk().modified_ms(&file.path()), Ok)?);
+            state.active_since_ms =
+                Some(timestamp.map_or_else(|| self.folder.disk().modified_ms(&file.path()), Ok)?);
         }
         state.start = checkpoint.log_start.max(state.segments[0].base);
         state.high_watermark = state.start;
         state.synced = checkpoint.point;
         state.written_back = state.active().size;
-        (state.cleaned_to, state.next_delete_horizon_ms) = (checkpoint.cleaned_to, checkpoint.next_delete_horizon_ms);
+        (state.cleaned_to, state.next_delete_horizon_ms) =
+            (checkpoint.cleaned_to, checkpoint.next_delete_horizon_ms);
         state.epochs.forget_before(state.start);
         // A killed process may have left a segment's name unsynced.
         (state.phase, state.folder_dirty) = (Phase::Open, true);

@@ -27,7 +27,14 @@ pub(super) struct Scanner {
 
 impl Scanner {
     pub fn new(file: &Arc<LazyFile>, rest: Range<u64>, chunk_bytes: usize, wait: Wait) -> LogResult<Self> {
-        Ok(Self { file: file.clone(), handle: file.handle(wait)?, rest, buffer: Bytes::new(), chunk_bytes, wait })
+        Ok(Self {
+            file: file.clone(),
+            handle: file.handle(wait)?,
+            rest,
+            buffer: Bytes::new(),
+            chunk_bytes,
+            wait,
+        })
     }
 
     pub fn position(&self) -> u64 {
@@ -90,7 +97,11 @@ impl Scanner {
         if held < len {
             let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.left())];
             bytes[..held].copy_from_slice(&self.buffer);
-            self.file.check(self.handle.read_at(&mut bytes[held..], self.rest.start + held as u64, self.wait))?;
+            self.file.check(self.handle.read_at(
+                &mut bytes[held..],
+                self.rest.start + held as u64,
+                self.wait,
+            ))?;
             self.buffer = bytes.into();
         }
         Ok(())

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
+use super::LogResult;
 use super::aborted::{self, Aborted};
 use super::files::LazyFile;
 use super::folder::{CLEANED, Folder, INDEX, LOG, TIME_INDEX, TXN_INDEX};
 use super::index::{Index, OffsetEntry, Spill, TimeEntry};
-use super::LogResult;
 use crate::platform::Wait;
 use crate::records::{Batch, Header, NO_TIMESTAMP};
 use crate::types::Offset;

@@ -27,7 +27,11 @@ pub(super) fn encode(producers: &Producers) -> Vec<u8> {
     let body = wire::encode(false, |writer| {
         writer.array(entries, |writer, (id, state, batch)| {
             writer.i64(id.0).i16(state.epoch.0);
-            writer.i32(batch.last_sequence).i64(batch.last_offset.0).i32(batch.offset_delta).i64(batch.timestamp);
+            writer
+                .i32(batch.last_sequence)
+                .i64(batch.last_offset.0)
+                .i32(batch.offset_delta)
+                .i64(batch.timestamp);
             writer.i32(state.coordinator_epoch).i64(state.transaction_start.unwrap_or(Offset::NONE).0)
         });
     });

@@ -35,7 +35,10 @@ impl Filter {
             now_ms,
             new_horizon_ms: now_ms.saturating_add(state.config.delete_retention_ms),
             levels: Levels::of(&state.config),
-            aborted: aborted.iter().map(|entry| ((entry.producer_id, entry.first_offset), entry.marker_offset)).collect(),
+            aborted: aborted
+                .iter()
+                .map(|entry| ((entry.producer_id, entry.first_offset), entry.marker_offset))
+                .collect(),
             live_producers: producers
                 .map(|(id, state)| (*id, (state.epoch, state.batches.back().map(|batch| batch.last_offset))))
                 .collect(),
@@ -85,9 +88,10 @@ impl Filter {
                 _ if header.is_control() => (false, spent_marker),
                 _ if record.offset >= self.end => (aborted, false),
                 None => (true, false),
-                Some(key) => {
-                    (aborted || self.keys.get(key).is_some_and(|latest| latest > record.offset), record.value.is_none())
-                }
+                Some(key) => (
+                    aborted || self.keys.get(key).is_some_and(|latest| latest > record.offset),
+                    record.value.is_none(),
+                ),
             };
             if !(superseded || is_delete && expired) {
                 deletes |= is_delete;
@@ -115,7 +119,9 @@ impl Filter {
     fn is_aborted(&self, header: &Header) -> bool {
         let id = header.producer.id;
         let latest_begun = self.aborted.range((id, Offset(0))..=(id, header.base_offset)).next_back();
-        header.is_transactional() && !header.is_control() && latest_begun.is_some_and(|(_, end)| *end > header.base_offset)
+        header.is_transactional()
+            && !header.is_control()
+            && latest_begun.is_some_and(|(_, end)| *end > header.base_offset)
     }
 
     /// Whether an emptied batch stays: it lets a consumer's position reach the end of the cleaned

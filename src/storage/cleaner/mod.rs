@@ -52,7 +52,9 @@ impl Log {
         if !config.cleanup_policy.compact {
             return Ok(None);
         }
-        let overdue = |timestamp: i64| timestamp >= 0 && now_ms.saturating_sub(timestamp) > config.max_compaction_lag_ms;
+        let overdue = |timestamp: i64| {
+            timestamp >= 0 && now_ms.saturating_sub(timestamp) > config.max_compaction_lag_ms
+        };
         if self.lock()?.active_since_ms.is_some_and(overdue) {
             self.roll_if(|state| state.active_since_ms.is_some_and(overdue))?;
         }
@@ -61,7 +63,8 @@ impl Log {
         let from = state.cleaned_to.max(state.start);
         let (first, end) = (state.segment_at(from), state.first_uncleanable(from, now_ms));
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
-        let (clean_bytes, dirty_bytes) = (bytes(&state.segments[..first]), bytes(&state.segments[first..end]));
+        let (clean_bytes, dirty_bytes) =
+            (bytes(&state.segments[..first]), bytes(&state.segments[first..end]));
         let dirty = from..state.segments[end].base.max(from);
         if dirty_bytes > config.min_cleanable_dirty_ratio * (clean_bytes + dirty_bytes)
             || now_ms >= state.next_delete_horizon_ms
@@ -151,7 +154,9 @@ impl Log {
         self.or_fail((|| {
             replaced.iter().for_each(Segment::retire);
             let has_aborted_file = !group.aborted.is_empty();
-            for (file, extension) in new_files.iter().zip(SEGMENT_FILES).take(3 + usize::from(has_aborted_file)) {
+            for (file, extension) in
+                new_files.iter().zip(SEGMENT_FILES).take(3 + usize::from(has_aborted_file))
+            {
                 file.rename(&self.folder.numbered(base, extension))?;
             }
             replaced[1..].iter().try_for_each(|segment| self.folder.remove_segment(segment.base))
@@ -167,7 +172,8 @@ impl State {
         let (lag_ms, last_stable) = (self.config.min_compaction_lag_ms, self.bounds().last_stable);
         let active = self.segments.len() - 1;
         let uncleanable = |index: &usize| {
-            let too_young = lag_ms > 0 && self.segments[*index].newest.timestamp > now_ms.saturating_sub(lag_ms);
+            let too_young =
+                lag_ms > 0 && self.segments[*index].newest.timestamp > now_ms.saturating_sub(lag_ms);
             too_young || self.end_of_segment(*index) > last_stable
         };
         (self.segment_at(from)..active).find(uncleanable).unwrap_or(active)
@@ -175,14 +181,20 @@ impl State {
 
     fn groups_below(&self, end: Offset) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
-        for (index, segment) in self.segments.iter().enumerate().take_while(|(_, segment)| segment.base < end) {
+        for (index, segment) in self.segments.iter().enumerate().take_while(|(_, segment)| segment.base < end)
+        {
             let segment_end = self.end_of_segment(index);
             let fits = groups.last().is_some_and(|group| {
                 let size: u64 = group.files.iter().map(|(_, size)| size).sum();
-                size + segment.size <= self.config.segment_bytes && segment_end - group.offsets.start <= i32::MAX.into()
+                size + segment.size <= self.config.segment_bytes
+                    && segment_end - group.offsets.start <= i32::MAX.into()
             });
             if !fits {
-                groups.push(Group { offsets: segment.base..segment_end, files: Vec::new(), aborted: Vec::new() });
+                groups.push(Group {
+                    offsets: segment.base..segment_end,
+                    files: Vec::new(),
+                    aborted: Vec::new(),
+                });
             }
             let group = groups.last_mut().expect("one was just pushed");
             group.offsets.end = segment_end;

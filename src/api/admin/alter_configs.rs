@@ -1,0 +1,34 @@
+//! AlterConfigs, which replaces all of a resource's settings.
+
+use kafka_protocol::messages::alter_configs_request::*;
+use kafka_protocol::messages::alter_configs_response::*;
+
+use super::resource::{Alteration, required};
+use crate::api::prelude::*;
+use crate::controller::{ConfigChange, ConfigOperation};
+
+pub const VERSIONS: Versions = 0..=2;
+pub const SHAPE: Shape =
+    shape!(resources: [kind: I8, name: STRING, configs: [name: STRING, value: STRING]], validate_only: BOOL);
+
+pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> Reply {
+    let change = |config: &AlterableConfig| {
+        Ok(ConfigChange {
+            name: config.name.to_string(),
+            operation: ConfigOperation::Set(required(&config.value)?),
+        })
+    };
+    let alterations = request.resources.iter().map(|it| Alteration {
+        kind: it.resource_type,
+        name: &it.resource_name,
+        changes: it.configs.iter().map(change).collect(),
+    });
+    let results = call.alter(alterations.collect(), true, request.validate_only).await;
+    let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
+        let answer = AlterConfigsResourceResponse::default()
+            .with_error_code(result.code())
+            .with_error_message(result.message());
+        answer.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+    });
+    call.reply(AlterConfigsResponse::default().with_responses(answers.collect()))
+}

@@ -1,0 +1,36 @@
+//! CreatePartitions.
+
+use kafka_protocol::messages::create_partitions_request::*;
+use kafka_protocol::messages::create_partitions_response::*;
+
+use super::named_twice;
+use crate::api::prelude::*;
+use crate::types::NodeId;
+
+pub const VERSIONS: Versions = 0..=3;
+pub const SHAPE: Shape = shape!(topics: [name: STRING, count: I32, assignments: [brokers: I32S]], timeout_ms: I32, validate_only: BOOL);
+
+pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Reply {
+    let repeated = repeated(request.topics.iter().map(|topic| topic.name.clone()));
+    keep_first(&mut request.topics, |topic| topic.name.clone());
+    let parts = request
+        .topics
+        .iter()
+        .map(|topic| if repeated.contains(&topic.name) { Err(named_twice()) } else { Ok(topic.clone()) });
+    let results = call.decide_each(parts.collect(), request.validate_only, |decider, topic| {
+        let replicas =
+            |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
+        decider.grow_topic(
+            &topic.name,
+            topic.count,
+            topic.assignments.map(|all| all.iter().map(replicas).collect()),
+        )
+    });
+    let answers = results.await.into_iter().zip(request.topics).map(|(result, topic)| {
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name)
+            .with_error_code(result.code())
+            .with_error_message(result.message())
+    });
+    call.reply(CreatePartitionsResponse::default().with_results(answers.collect()))
+}

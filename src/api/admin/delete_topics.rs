@@ -1,0 +1,55 @@
+//! DeleteTopics. v6 can name them by id.
+
+use kafka_protocol::messages::delete_topics_request::*;
+use kafka_protocol::messages::delete_topics_response::*;
+
+use super::named_twice;
+use crate::api::prelude::*;
+use crate::metadata::Image;
+use crate::types::{Id, TopicId, TopicName};
+
+pub const VERSIONS: Versions = 1..=6;
+pub const SHAPE: Shape =
+    shape!(topics: [name: STRING, topic_id: UUID] since 6, topic_names: STRINGS until 5, timeout_ms: I32);
+
+pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> Reply {
+    let mut asked = request.topics;
+    asked.extend(
+        request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))),
+    );
+    let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
+    let repeated = repeated(asked.iter().map(key));
+    keep_first(&mut asked, key);
+
+    let check = |topic: &DeleteTopicState| match call.config.broker.delete_topics {
+        false if call.version() < 3 => Err(ErrorCode::InvalidRequest.into()),
+        false => Err(Refusal::new(ErrorCode::TopicDeletionDisabled, "delete.topic.enable is false.")),
+        true if repeated.contains(&key(topic)) => Err(named_twice()),
+        true => Ok(topic.clone()),
+    };
+    let results = call.decide_each(asked.iter().map(check).collect(), false, |decider, topic| {
+        let (name, id) = identify(&decider.image, &topic)?;
+        decider.delete_topic(id).map(|()| (name, id))
+    });
+    let answers = results.await.into_iter().zip(asked).map(|(result, asked)| {
+        let answer = DeletableTopicResult::default()
+            .with_error_code(result.code())
+            .with_error_message(result.message());
+        match result {
+            Ok((name, id)) => answer.with_name(Some(text(&name))).with_topic_id(id.0),
+            Err(_) => answer.with_name(asked.name).with_topic_id(asked.topic_id),
+        }
+    });
+    call.reply(DeleteTopicsResponse::default().with_responses(answers.collect()))
+}
+
+fn identify(image: &Image, asked: &DeleteTopicState) -> Result<(TopicName, TopicId), Refusal> {
+    let topic = match (&asked.name, Id(asked.topic_id)) {
+        (Some(name), Id::NONE) => {
+            image.topics.get(name.as_str()).ok_or(ErrorCode::UnknownTopicOrPartition)?
+        }
+        (None, id) if id != Id::NONE => image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?,
+        _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
+    };
+    Ok((topic.name.clone(), topic.id))
+}

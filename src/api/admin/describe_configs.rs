@@ -1,0 +1,69 @@
+//! DescribeConfigs: every setting with its value and its source. v3 adds types and help.
+
+use kafka_protocol::messages::describe_configs_request::*;
+use kafka_protocol::messages::describe_configs_response::*;
+
+use crate::api::prelude::*;
+use crate::config::{Described, Layers, Source, Values};
+use crate::metadata::{Image, Resource};
+
+pub const VERSIONS: Versions = 1..=4;
+pub const SHAPE: Shape = shape!(
+    resources: [kind: I8, name: STRING, keys: STRINGS],
+    include_synonyms: BOOL,
+    include_documentation: BOOL since 3,
+);
+
+pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
+    let image = &call.replicas.view().image;
+    let results = request.resources.iter().map(|asked| {
+        let settings = call
+            .resource(asked.resource_type, &asked.resource_name)
+            .and_then(|resource| describe(call, image, &resource));
+        let keys = asked.configuration_keys.as_deref().unwrap_or_default();
+        let wanted = settings
+            .iter()
+            .flatten()
+            .filter(|it| keys.is_empty() || keys.iter().any(|key| **key == *it.setting.name));
+        DescribeConfigsResult::default()
+            .with_error_code(settings.code())
+            .with_error_message(settings.message())
+            .with_resource_type(asked.resource_type)
+            .with_resource_name(asked.resource_name.clone())
+            .with_configs(wanted.map(|setting| answer(setting, &request)).collect())
+    });
+    call.reply(DescribeConfigsResponse::default().with_results(results.collect()))
+}
+
+fn describe(call: &Call, image: &Image, resource: &Resource) -> Result<Vec<Described>, Refusal> {
+    let (layers, own) = (image.layers(&call.config), image.config(resource));
+    Ok(match resource {
+        Resource::Topic(name) if !image.topics.contains_key(name) => {
+            return Err(ErrorCode::UnknownTopicOrPartition.into());
+        }
+        Resource::Topic(_) => layers.describe_topic(own),
+        Resource::Group(_) => layers.describe_group(own),
+        Resource::Broker(_) => layers.describe_broker(),
+        Resource::AllBrokers => {
+            let all = Layers { broker: &Values::new(), ..layers }.describe_broker();
+            all.into_iter().filter(|setting| setting.source() == Source::AllBrokers).collect()
+        }
+    })
+}
+
+fn answer(described: &Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+    let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
+        DescribeConfigsSynonym::default()
+            .with_name(synonym.name.into())
+            .with_value(Some(text(&synonym.value)))
+            .with_source(synonym.source as i8)
+    });
+    DescribeConfigsResourceResult::default()
+        .with_name(described.setting.name.into())
+        .with_value(described.value.as_deref().map(text))
+        .with_read_only(described.read_only)
+        .with_config_source(described.source() as i8)
+        .with_synonyms(synonyms.collect())
+        .with_config_type(described.setting.kind.wire_type())
+        .with_documentation(request.include_documentation.then(|| described.setting.help().into()))
+}

@@ -1,0 +1,93 @@
+//! DescribeTopicPartitions: topics in the order of their names, a page of partitions at a time (KIP-966).
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::DescribeTopicPartitionsRequest;
+use kafka_protocol::messages::describe_topic_partitions_response::*;
+
+use crate::api::prelude::*;
+use crate::metadata::Topic;
+use crate::replication::View;
+use crate::types::{NodeId, TopicName, is_internal_topic};
+
+pub const VERSIONS: Versions = 0..=0;
+pub const SHAPE: Shape = shape!(
+    topics: [name: STRING],
+    response_partition_limit: I32,
+    cursor: {Kind::OptionalStruct(shape!(topic: STRING, partition: I32))},
+);
+
+pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Reply {
+    let view = call.replicas.view();
+    let names: BTreeSet<&str> = match &request.topics[..] {
+        [] => view.image.topics.keys().map(|name| &**name).collect(),
+        topics => topics.iter().map(|topic| topic.name.as_str()).collect(),
+    };
+    let (first_name, first_index) =
+        request.cursor.as_ref().map_or(("", 0), |cursor| (&cursor.topic_name, cursor.partition_index));
+    let mut response = DescribeTopicPartitionsResponse::default();
+    if first_index < 0
+        || (request.cursor.is_some() && !request.topics.is_empty() && !names.contains(first_name))
+    {
+        let refused = request
+            .topics
+            .iter()
+            .map(|topic| named(&topic.name).with_error_code(ErrorCode::InvalidRequest.code()));
+        return call.reply(response.with_topics(refused.collect()));
+    }
+
+    let mut room =
+        (request.response_partition_limit.max(1) as usize).min(call.config.broker.describe_partitions_limit);
+    for name in names.range(first_name..).copied() {
+        let cursor = |index: usize| {
+            Some(Cursor::default().with_topic_name(text(name)).with_partition_index(index as i32))
+        };
+        if room == 0 {
+            response.next_cursor = cursor(0);
+            break;
+        }
+        let answer = named(name)
+            .with_is_internal(is_internal_topic(name))
+            .with_topic_authorized_operations(TOPIC_OPERATIONS);
+        let Some(topic) = view.image.topics.get(name) else {
+            let code = if TopicName::new(name).is_ok() {
+                ErrorCode::UnknownTopicOrPartition
+            } else {
+                ErrorCode::InvalidTopicException
+            };
+            response.topics.push(answer.with_error_code(code.code()));
+            continue;
+        };
+        let start = if name == first_name { first_index as usize } else { 0 };
+        let page = start..topic.partitions.len().min(start + room);
+        room -= page.len();
+        response.topics.push(
+            answer
+                .with_topic_id(topic.id.0)
+                .with_partitions(page.clone().map(|index| describe(&view, topic, index)).collect()),
+        );
+        if page.end < topic.partitions.len() {
+            response.next_cursor = cursor(page.end);
+            break;
+        }
+    }
+    call.reply(response)
+}
+
+fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
+    DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name)))
+}
+
+fn describe(view: &View, topic: &Topic, index: usize) -> DescribeTopicPartitionsResponsePartition {
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0.into()).collect();
+    let (state, online) = (&topic.partitions[index], view.is_online(&topic.name, index as i32));
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_partition_index(index as i32)
+        .with_leader_id(if online { state.leader } else { NodeId::NONE }.0.into())
+        .with_leader_epoch(state.leader_epoch.0)
+        .with_replica_nodes(ids(&state.replicas))
+        .with_isr_nodes(ids(&state.in_sync))
+        .with_eligible_leader_replicas(Some(Vec::new()))
+        .with_last_known_elr(Some(Vec::new()))
+        .with_offline_replicas(ids(if online { &[] } else { &state.replicas }))
+}

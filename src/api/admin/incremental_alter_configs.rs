@@ -1,0 +1,41 @@
+//! IncrementalAlterConfigs, which changes only the settings that it names (KIP-339).
+
+use kafka_protocol::messages::incremental_alter_configs_request::*;
+use kafka_protocol::messages::incremental_alter_configs_response::*;
+
+use super::resource::{Alteration, required};
+use crate::api::prelude::*;
+use crate::controller::{ConfigChange, ConfigOperation};
+
+pub const VERSIONS: Versions = 0..=1;
+pub const SHAPE: Shape = shape!(
+    resources: [kind: I8, name: STRING, configs: [name: STRING, operation: I8, value: STRING]],
+    validate_only: BOOL,
+);
+
+pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) -> Reply {
+    let alterations = request.resources.iter().map(|it| Alteration {
+        kind: it.resource_type,
+        name: &it.resource_name,
+        changes: it.configs.iter().map(change).collect(),
+    });
+    let results = call.alter(alterations.collect(), false, request.validate_only).await;
+    let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
+        let answer = AlterConfigsResourceResponse::default()
+            .with_error_code(result.code())
+            .with_error_message(result.message());
+        answer.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+    });
+    call.reply(IncrementalAlterConfigsResponse::default().with_responses(answers.collect()))
+}
+
+fn change(config: &AlterableConfig) -> Result<ConfigChange, Refusal> {
+    let operation = match config.config_operation {
+        0 => ConfigOperation::Set(required(&config.value)?),
+        1 => ConfigOperation::Delete,
+        2 => ConfigOperation::Append(required(&config.value)?),
+        3 => ConfigOperation::Subtract(required(&config.value)?),
+        _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "The operation on a setting is unknown.")),
+    };
+    Ok(ConfigChange { name: config.name.to_string(), operation })
+}

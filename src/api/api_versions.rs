@@ -1,0 +1,61 @@
+//! ApiVersions. v3 adds the client's name and feature levels; v4 lists features that can be at level 0.
+
+use kafka_protocol::messages::api_versions_response::*;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+
+use super::prelude::*;
+use super::table::APIS;
+use crate::metadata::Feature;
+
+pub const VERSIONS: Versions = 0..=4;
+pub const SHAPE: Shape = shape!(software_name: STRING since 3, software_version: STRING since 3);
+
+pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
+    if call.version() >= 3
+        && !(is_legal(&request.client_software_name) && is_legal(&request.client_software_version))
+    {
+        return call.reply(ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code()));
+    }
+    let image = &call.replicas.view().image;
+    let supported =
+        Feature::ALL.iter().filter(|feature| feature.min > 0 || call.version() >= 4).map(|feature| {
+            SupportedFeatureKey::default()
+                .with_name(text(feature.name))
+                .with_min_version(feature.min)
+                .with_max_version(feature.max)
+        });
+    let finalized = image.features.iter().map(|(name, level)| {
+        FinalizedFeatureKey::default()
+            .with_name(text(name))
+            .with_min_version_level(*level)
+            .with_max_version_level(*level)
+    });
+    let apis = APIS.iter().map(|api| range(api.key, api.advertised_min(), *api.versions.end()));
+    call.reply(
+        ApiVersionsResponse::default()
+            .with_api_keys(apis.collect())
+            .with_supported_features(supported.collect())
+            .with_finalized_features_epoch(image.index as i64)
+            .with_finalized_features(finalized.collect()),
+    )
+}
+
+/// A client that is newer than we are gets our range in the layout of v0, and asks again.
+pub fn refuse_version(call: &Call) -> Reply {
+    let own = range(ApiKey::ApiVersions as i16, *VERSIONS.start(), *VERSIONS.end());
+    let response = ApiVersionsResponse::default()
+        .with_error_code(ErrorCode::UnsupportedVersion.code())
+        .with_api_keys(vec![own]);
+    encode(call.header.correlation_id, &response, 0)
+}
+
+fn range(key: i16, min: i16, max: i16) -> ApiVersion {
+    ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
+}
+
+fn is_legal(name: &str) -> bool {
+    let is_edge = |c: char| c.is_ascii_alphanumeric();
+    name.starts_with(is_edge)
+        && name.ends_with(is_edge)
+        && name.chars().all(|c| is_edge(c) || c == '-' || c == '.')
+}

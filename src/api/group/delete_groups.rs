@@ -1,0 +1,23 @@
+//! DeleteGroups, which takes their offsets too.
+
+use kafka_protocol::messages::DeleteGroupsRequest;
+use kafka_protocol::messages::delete_groups_response::*;
+
+use crate::api::prelude::*;
+
+pub const VERSIONS: Versions = 0..=2;
+pub const SHAPE: Shape = shape!(groups: STRINGS);
+
+pub async fn handle(call: &Call, mut request: DeleteGroupsRequest) -> Reply {
+    keep_first(&mut request.groups_names, Clone::clone);
+    let mut results = Vec::new();
+    for name in request.groups_names {
+        let deleted = async {
+            let (shard, group_id) = call.group(&name)?;
+            shard.run(move |shard, step| shard.delete_group(step, &group_id)).await?
+        };
+        let code = deleted.await.code();
+        results.push(DeletableGroupResult::default().with_group_id(name).with_error_code(code));
+    }
+    call.reply(DeleteGroupsResponse::default().with_results(results))
+}

@@ -1,0 +1,35 @@
+//! ListGroups. v4 filters by state, and v5 by protocol.
+
+use kafka_protocol::messages::ListGroupsRequest;
+use kafka_protocol::messages::list_groups_response::*;
+use kafka_protocol::protocol::StrBytes;
+
+use crate::api::prelude::*;
+
+pub const VERSIONS: Versions = 0..=5;
+pub const SHAPE: Shape = shape!(states: STRINGS since 4, types: STRINGS since 5);
+
+pub async fn handle(call: &Call, request: ListGroupsRequest) -> Reply {
+    let passes = |filter: &[StrBytes], value: &str| {
+        filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
+    };
+    let mut groups = Vec::new();
+    for shard in call.groups.used_shards() {
+        let Ok(listed) = async { shard?.run(|shard, _| shard.list()).await }.await else {
+            return call.reply(
+                ListGroupsResponse::default().with_error_code(ErrorCode::CoordinatorNotAvailable.code()),
+            );
+        };
+        let wanted = listed.into_iter().filter(|it| {
+            passes(&request.states_filter, it.state) && passes(&request.types_filter, it.group_type)
+        });
+        groups.extend(wanted.map(|group| {
+            ListedGroup::default()
+                .with_group_id(text(&group.group_id))
+                .with_protocol_type(group.protocol_type.into())
+                .with_group_state(group.state.into())
+                .with_group_type(group.group_type.into())
+        }));
+    }
+    call.reply(ListGroupsResponse::default().with_groups(groups))
+}

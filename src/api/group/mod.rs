@@ -1,0 +1,69 @@
+//! Requests for the group coordinator.
+
+pub mod consumer_group_describe;
+pub mod consumer_group_heartbeat;
+pub mod delete_groups;
+pub mod describe_groups;
+pub mod find_coordinator;
+pub mod heartbeat;
+pub mod join_group;
+pub mod leave_group;
+pub mod list_groups;
+pub mod offset_commit;
+pub mod offset_delete;
+pub mod offset_fetch;
+pub mod sync_group;
+
+use kafka_protocol::protocol::StrBytes;
+
+use super::prelude::*;
+use crate::coordinator::Handle;
+use crate::group::{Caller, GroupShard, NewOffset};
+use crate::metadata::Image;
+use crate::types::{LeaderEpoch, Offset, TopicPartition};
+
+pub(super) fn caller(member_id: &str, instance_id: &Option<StrBytes>, generation: i32) -> Caller {
+    Caller { member_id: member_id.into(), instance_id: owned(instance_id), generation }
+}
+
+impl Call {
+    /// The shard of a group, and its id to take there. Only offsets may belong to a group with no name.
+    pub(super) fn named_group(&self, group_id: &str) -> Result<(Handle<GroupShard>, String), ErrorCode> {
+        if group_id.is_empty() { Err(ErrorCode::InvalidGroupId) } else { self.group(group_id) }
+    }
+
+    pub(super) fn group(&self, group_id: &str) -> Result<(Handle<GroupShard>, String), ErrorCode> {
+        Ok((self.groups.shard_for(group_id)?, group_id.into()))
+    }
+
+    /// Checks one partition's part of a commit.
+    pub(super) fn new_offset(
+        &self,
+        image: &Image,
+        (topic, partition): (&str, i32),
+        (offset, leader_epoch): (i64, i32),
+        metadata: &Option<StrBytes>,
+    ) -> Result<NewOffset, ErrorCode> {
+        let topic = image.topic_with(topic, partition).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        let metadata = owned(metadata).unwrap_or_default();
+        if metadata.encode_utf16().count() > self.config.broker.offset_metadata_max_bytes {
+            return Err(ErrorCode::OffsetMetadataTooLarge);
+        }
+        let name = TopicPartition { topic: topic.name.clone(), partition };
+        Ok(NewOffset {
+            name,
+            topic_id: topic.id,
+            offset: Offset(offset),
+            leader_epoch: LeaderEpoch(leader_epoch),
+            metadata,
+        })
+    }
+}
+
+/// One partition's code in a commit's answer. An unknown partition is reported even if the whole failed.
+pub(super) fn commit_code(partition: &Result<NewOffset, ErrorCode>, whole: Result<(), ErrorCode>) -> i16 {
+    match (partition, whole) {
+        (Err(ErrorCode::UnknownTopicOrPartition), _) | (_, Ok(())) => partition.code(),
+        (_, Err(code)) => code.code(),
+    }
+}

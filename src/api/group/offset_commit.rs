@@ -1,0 +1,51 @@
+//! OffsetCommit. Up to v4 it may set its own retention; v6 has leader epochs; v7 static members; and
+//! v9 member epochs.
+
+use kafka_protocol::messages::OffsetCommitRequest;
+use kafka_protocol::messages::offset_commit_response::*;
+
+use super::{caller, commit_code};
+use crate::api::prelude::*;
+use crate::group::Commit;
+
+pub const VERSIONS: Versions = 2..=9;
+pub const SHAPE: Shape = shape!(
+    group_id: STRING,
+    generation: I32,
+    member_id: STRING,
+    instance_id: STRING since 7,
+    retention_time_ms: I64 until 4,
+    topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 6, metadata: STRING]],
+);
+
+pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
+    let (image, mut checked) = (call.replicas.view().image.clone(), Vec::new());
+    for topic in &request.topics {
+        checked.extend(topic.partitions.iter().map(|it| {
+            let position = (it.committed_offset, it.committed_leader_epoch);
+            call.new_offset(&image, (&topic.name, it.partition_index), position, &it.committed_metadata)
+        }));
+    }
+    let commit = Commit {
+        caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
+        knows_member_epochs: call.version() >= 9,
+        retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
+        offsets: checked.iter().flatten().cloned().collect(),
+    };
+    let whole = async {
+        let (shard, group_id) = call.group(&request.group_id)?;
+        shard.run(move |shard, step| shard.commit(step, &group_id, commit)).await?
+    };
+    let whole = whole.await;
+
+    let mut codes = checked.iter().map(|partition| commit_code(partition, whole));
+    let topics = request.topics.into_iter().map(|topic| {
+        let answers = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
+            OffsetCommitResponsePartition::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default().with_partitions(answers.collect()).with_name(topic.name)
+    });
+    call.reply(OffsetCommitResponse::default().with_topics(topics.collect()))
+}

@@ -1,0 +1,129 @@
+//! OffsetFetch. v2 can ask for all topics and has a top-level error; v7 can wait out transactions;
+//! v8 asks for several groups; v9 names the member.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::offset_fetch_request::*;
+use kafka_protocol::messages::offset_fetch_response::*;
+
+use super::caller;
+use crate::api::prelude::*;
+use crate::types::{TopicName, TopicPartition};
+
+pub const VERSIONS: Versions = 1..=9;
+pub const SHAPE: Shape = shape!(
+    group_id: STRING until 7,
+    topics: [name: STRING, partitions: I32S] until 7,
+    groups: [
+        group_id: STRING,
+        member_id: STRING since 9,
+        member_epoch: I32 since 9,
+        topics: [name: STRING, partitions: I32S],
+    ] since 8,
+    require_stable: BOOL since 7,
+);
+
+pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
+    if call.version() >= 8 {
+        let mut groups = Vec::new();
+        for group in &request.groups {
+            let topics = fetch(call, group, request.require_stable).await;
+            let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone());
+            groups.push(answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default()));
+        }
+        return call.reply(OffsetFetchResponse::default().with_groups(groups));
+    }
+
+    let upgrade = |topic: OffsetFetchRequestTopic| {
+        OffsetFetchRequestTopics::default()
+            .with_name(topic.name)
+            .with_partition_indexes(topic.partition_indexes)
+    };
+    let topics = request.topics.map(|topics| topics.into_iter().map(upgrade).collect());
+    let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
+    let fetched = fetch(call, &group, request.require_stable).await;
+    let response = OffsetFetchResponse::default().with_error_code(fetched.code());
+    let topics = match fetched {
+        Err(code) if call.version() < 2 => {
+            answer_each(group.topics.as_deref().unwrap_or_default(), |_, index| {
+                absent(index).with_error_code(code.code())
+            })
+        }
+        fetched => fetched.unwrap_or_default(),
+    };
+    call.reply(response.with_topics(topics.into_iter().map(downgrade).collect()))
+}
+
+async fn fetch(
+    call: &Call,
+    group: &OffsetFetchRequestGroup,
+    require_stable: bool,
+) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
+    let name =
+        |topic: &str, partition| Some(TopicPartition { topic: TopicName::new(topic).ok()?, partition });
+    let wanted = group.topics.as_ref().map(|topics| {
+        topics
+            .iter()
+            .flat_map(|topic| topic.partition_indexes.iter().filter_map(|index| name(&topic.name, *index)))
+            .collect()
+    });
+    let is_member = group.member_id.is_some() || group.member_epoch >= 0;
+    let caller =
+        is_member.then(|| caller(group.member_id.as_deref().unwrap_or_default(), &None, group.member_epoch));
+    let (shard, group_id) = call.group(&group.group_id)?;
+    let fetched = shard.run(move |shard, step| {
+        shard.fetch_offsets(step.image, &group_id, caller.as_ref(), wanted, require_stable)
+    });
+    let fetched: BTreeMap<_, _> = fetched.await??.into_iter().collect();
+
+    let answer = |topic: &str, index| match name(topic, index).and_then(|name| fetched.get(&name)) {
+        None | Some(Ok(None)) => absent(index),
+        Some(Err(code)) => absent(index).with_error_code(code.code()),
+        Some(Ok(Some(committed))) => absent(index)
+            .with_committed_offset(committed.offset.0)
+            .with_committed_leader_epoch(committed.leader_epoch.0)
+            .with_metadata(Some(text(&committed.metadata))),
+    };
+    if let Some(topics) = &group.topics {
+        return Ok(answer_each(topics, answer));
+    }
+    let names: Vec<_> = fetched.keys().collect();
+    let all = names.chunk_by(|a, b| a.topic == b.topic).map(|names| {
+        let indexes = names.iter().map(|name| name.partition).collect();
+        OffsetFetchRequestTopics::default().with_name(text(&names[0].topic)).with_partition_indexes(indexes)
+    });
+    Ok(answer_each(&all.collect::<Vec<_>>(), answer))
+}
+
+fn answer_each(
+    topics: &[OffsetFetchRequestTopics],
+    answer: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
+) -> Vec<OffsetFetchResponseTopics> {
+    let answer_topic = |topic: &OffsetFetchRequestTopics| {
+        let partitions = topic.partition_indexes.iter().map(|index| answer(&topic.name, *index));
+        OffsetFetchResponseTopics::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
+    };
+    topics.iter().map(answer_topic).collect()
+}
+
+fn absent(index: i32) -> OffsetFetchResponsePartitions {
+    OffsetFetchResponsePartitions::default()
+        .with_partition_index(index)
+        .with_committed_offset(-1)
+        .with_metadata(Some(text("")))
+}
+
+/// The same answer in the layout before v8.
+fn downgrade(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+    let partitions = topic.partitions.into_iter().map(|partition| {
+        OffsetFetchResponsePartition::default()
+            .with_partition_index(partition.partition_index)
+            .with_committed_offset(partition.committed_offset)
+            .with_committed_leader_epoch(partition.committed_leader_epoch)
+            .with_metadata(partition.metadata)
+            .with_error_code(partition.error_code)
+    });
+    OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}

@@ -1,0 +1,88 @@
+//! Encodes a Fetch response by hand, so that records can stay in their files until they are sent.
+
+use super::fetch::{Answer, Records};
+use super::fetch_session::{TopicKey, Wanted};
+use crate::api::call::Call;
+use crate::platform::FileSlice;
+use crate::protocol::wire::{Writer, encode};
+use crate::protocol::{ErrorCode, Response};
+
+pub(super) fn write(
+    call: &Call,
+    error_code: i16,
+    session_id: i32,
+    answers: Vec<(&Wanted, Answer)>,
+) -> Response {
+    let (version, flexible) = (call.version(), call.version() >= 12);
+    let mut response = Response::begin(call.header.correlation_id, flexible);
+    let (writer, slices) = (&mut Writer::new(&mut response.bytes, flexible), &mut response.slices);
+    writer.i32(0);
+    if version >= 7 {
+        writer.i16(error_code).i32(session_id);
+    }
+    let topics: Vec<_> = answers.chunk_by(|(a, _), (b, _)| a.topic == b.topic).collect();
+    writer.structs(topics, |writer, answers| {
+        match &answers[0].0.topic {
+            TopicKey::Name(name) => writer.str(name),
+            TopicKey::Id(id) => writer.id(*id),
+        };
+        writer.array(answers, |writer, (wanted, answer)| {
+            write_partition(call, writer.i32(wanted.index), answer, slices)
+        })
+    });
+    let names_leader = version >= 16 && answers.iter().any(|(_, answer)| answer.leader_epoch.is_some());
+    let endpoints = names_leader.then(|| {
+        encode(true, |writer| {
+            writer.structs([call.endpoint()], |writer, (id, host, port, rack)| {
+                writer.i32(id).str(&host).i32(port).nullable_str(rack.as_deref())
+            });
+        })
+    });
+    writer.tags(&[(0, endpoints.as_deref())]);
+    response.finish()
+}
+
+fn write_partition<'w, 'a>(
+    call: &Call,
+    writer: &'w mut Writer<'a>,
+    answer: &Answer,
+    slices: &mut Vec<(usize, FileSlice)>,
+) -> &'w mut Writer<'a> {
+    let version = call.version();
+    writer.i16(match answer.error {
+        None => 0,
+        Some(ErrorCode::KafkaStorageError) if version <= 5 => ErrorCode::NotLeaderOrFollower.code(),
+        Some(code) => code.code(),
+    });
+    let offsets = answer
+        .bounds
+        .map_or([-1; 3], |bounds| [bounds.high_watermark.0, bounds.last_stable.0, bounds.start.0]);
+    offsets[..if version >= 5 { 3 } else { 2 }]
+        .iter()
+        .fold(&mut *writer, |writer, offset| writer.i64(*offset));
+    match &answer.aborted {
+        Some(aborted) => writer.structs(aborted, |writer, aborted| {
+            writer.i64(aborted.producer_id.0).i64(aborted.first_offset.0)
+        }),
+        None => writer.length(None),
+    };
+    if version >= 11 {
+        // No preferred read replica.
+        writer.i32(-1);
+    }
+    // Never null, which librdkafka cannot parse.
+    writer.length(Some(answer.records.len()));
+    match &answer.records {
+        Records::None => {}
+        Records::Copied(bytes) => _ = writer.raw(bytes),
+        Records::InFile(slice) => slices.push((writer.position(), slice.clone())),
+    }
+    let diverging = answer
+        .diverging
+        .map(|(epoch, end)| encode(true, |writer| _ = writer.i32(epoch.0).i64(end.0).tags(&[])));
+    let leader = answer.leader_epoch.filter(|_| version >= 16);
+    let leader = leader.map(|epoch| {
+        encode(true, |writer| _ = writer.i32(call.config.broker.node_id.0).i32(epoch.0).tags(&[]))
+    });
+    writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref())])
+}

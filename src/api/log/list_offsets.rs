@@ -1,0 +1,98 @@
+//! ListOffsets. v2 has isolation; v4 leader epochs; v7, v8 and v9 each add a special timestamp.
+
+use std::sync::Arc;
+
+use kafka_protocol::messages::ListOffsetsRequest;
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::*;
+
+use crate::api::prelude::*;
+use crate::platform::blocking;
+use crate::replication::{Partition, log_error_code};
+use crate::storage::Found;
+use crate::types::{Isolation, LeaderEpoch};
+
+pub const VERSIONS: Versions = 1..=10;
+pub const SHAPE: Shape = shape!(
+    replica_id: I32,
+    isolation_level: I8 since 2,
+    topics: [name: STRING, partitions: [index: I32, current_leader_epoch: I32 since 4, timestamp: I64]],
+    timeout_ms: I32 since 10,
+);
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const NEWEST_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
+    let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
+        return Reply::Close("a ListOffsets has an unknown isolation level".into());
+    };
+    let names = request
+        .topics
+        .iter()
+        .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.name, asked.partition_index)));
+    let (repeated, view, mut topics) = (repeated(names), call.replicas.view(), Vec::new());
+    for topic in &request.topics {
+        let mut answers = Vec::new();
+        for asked in &topic.partitions {
+            let found = match view.partition(&topic.name, asked.partition_index) {
+                _ if repeated.contains(&(&topic.name, asked.partition_index)) => {
+                    Err(ErrorCode::InvalidRequest)
+                }
+                _ if call.version() < first_version_with(asked.timestamp) => {
+                    Err(ErrorCode::UnsupportedVersion)
+                }
+                Ok(partition) => look_up(partition, asked, isolation).await,
+                Err(code) => Err(code),
+            };
+            let mut answer = ListOffsetsPartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(found.code());
+            if let Ok(Some(found)) = found {
+                (answer.offset, answer.timestamp) = (found.offset.0, found.timestamp);
+                answer.leader_epoch = if call.version() >= 4 { found.leader_epoch.0 } else { -1 };
+            }
+            answers.push(answer);
+        }
+        topics
+            .push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
+    }
+    call.reply(ListOffsetsResponse::default().with_topics(topics))
+}
+
+fn first_version_with(timestamp: i64) -> i16 {
+    match timestamp {
+        EARLIEST.. => 0,
+        NEWEST_TIMESTAMP => 7,
+        EARLIEST_LOCAL => 8,
+        LATEST_TIERED => 9,
+        _ => i16::MAX,
+    }
+}
+
+async fn look_up(
+    partition: &Arc<Partition>,
+    asked: &ListOffsetsPartition,
+    isolation: Isolation,
+) -> Result<Option<Found>, ErrorCode> {
+    partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
+    partition.settle().await?;
+    let bounds = partition.log.bounds().map_err(|error| log_error_code(&error))?;
+    let (end, target, source) = (bounds.visible_end(isolation), asked.timestamp, partition.clone());
+    let found = match target {
+        LATEST => {
+            return Ok(Some(Found { offset: end, timestamp: -1, leader_epoch: partition.leader_epoch() }));
+        }
+        EARLIEST | EARLIEST_LOCAL => {
+            let leader_epoch = partition.log.epoch_at(bounds.start).unwrap_or(LeaderEpoch::NONE);
+            return Ok(Some(Found { offset: bounds.start, timestamp: -1, leader_epoch }));
+        }
+        LATEST_TIERED => return Ok(None),
+        NEWEST_TIMESTAMP => blocking(move || source.log.find_newest()).await,
+        _ => blocking(move || source.log.find_time(target)).await,
+    };
+    Ok(found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < end))
+}

@@ -1,0 +1,231 @@
+//! Produce. v7 allows zstd; v8 names bad records; v11 knows TRANSACTION_ABORTABLE; v12 adds partitions
+//! to the transaction by itself; v13 names topics by id.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_request::TopicProduceData;
+use kafka_protocol::messages::produce_response::*;
+
+use crate::api::prelude::*;
+use crate::config::TimestampType;
+use crate::platform::{Now, blocking};
+use crate::records::{self, BadRecord, Batch, BatchError, Header, Rules};
+use crate::replication::{Partition, View, append_refusal};
+use crate::storage::{AppendError, Appended, Origin, ProducerError, Verified};
+use crate::transaction::Enrol;
+use crate::types::{Codec, Id, Offset, Producer, is_internal_topic};
+
+pub const VERSIONS: Versions = 3..=13;
+pub const SHAPE: Shape = shape!(
+    transactional_id: STRING,
+    acks: I16,
+    timeout_ms: I32,
+    topics: [name: STRING until 12, topic_id: UUID since 13, partitions: [index: I32, records: BYTES]],
+);
+
+/// A batch that decompresses to more than this is checked away from the async workers.
+const INLINE_DECOMPRESSED_BYTES: usize = 2 << 20;
+
+pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
+    let producing = Producing { call, request: &request, view: call.replicas.view(), now_ms: Now::wall_ms() };
+    let (mut topics, mut commits) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
+    for topic in &request.topic_data {
+        let mut answers = Vec::with_capacity(topic.partition_data.len());
+        for data in &topic.partition_data {
+            let mut answer = PartitionProduceResponse::default().with_index(data.index);
+            match producing.produce(topic, data.records.clone().unwrap_or_default(), &mut answer).await {
+                Ok(Some((partition, end))) if request.acks == -1 => {
+                    commits.push((topics.len(), answers.len(), partition.synced(end)))
+                }
+                Ok(_) => {}
+                Err(refusal) => refuse(&mut answer, &refusal, call.version()),
+            }
+            answers.push(answer);
+        }
+        // The name is copied, so that the connection's buffer is free while the answer waits.
+        let named =
+            TopicProduceResponse::default().with_name(text(&topic.name)).with_topic_id(topic.topic_id);
+        topics.push(named.with_partition_responses(answers));
+    }
+
+    let (correlation_id, version) = (call.header.correlation_id, call.version());
+    if request.acks == 0 {
+        // Closing is the only way to tell such a producer to refresh its metadata.
+        let failed =
+            topics.iter().flat_map(|topic| &topic.partition_responses).find(|answer| answer.error_code != 0);
+        return failed.map_or(Reply::Silent, |answer| {
+            Reply::Close(format!("a write with acks=0 failed with error {}", answer.error_code))
+        });
+    }
+    let mut response = ProduceResponse::default().with_responses(topics);
+    if commits.is_empty() {
+        return call.reply(response);
+    }
+    Reply::Later(Box::pin(async move {
+        for (topic, partition, commit) in commits {
+            if let Err(code) = commit.await {
+                refuse(&mut response.responses[topic].partition_responses[partition], &code.into(), version);
+            }
+        }
+        encode(correlation_id, &response, version)
+    }))
+}
+
+fn refuse(answer: &mut PartitionProduceResponse, refusal: &Refusal, version: i16) {
+    let code = match refusal.code {
+        ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower,
+        code => code,
+    };
+    (answer.error_code, answer.error_message) = (code.code(), refusal.text());
+    (answer.base_offset, answer.log_append_time_ms) = (-1, -1);
+}
+
+struct Producing<'a> {
+    call: &'a Call,
+    request: &'a ProduceRequest,
+    view: Arc<View>,
+    now_ms: i64,
+}
+
+impl Producing<'_> {
+    /// Returns the offset that must be synced before the batch counts as committed, if any.
+    async fn produce(
+        &self,
+        topic: &TopicProduceData,
+        records: Bytes,
+        answer: &mut PartitionProduceResponse,
+    ) -> Result<Option<(&Arc<Partition>, Offset)>, Refusal> {
+        let partition = self.partition(topic, answer.index)?;
+        let header = Batch::from_producer(&records).map_err(|error| batch_refusal(&error, answer))?.header;
+        self.check_request(partition, &header)?;
+
+        let config = partition.log.config();
+        let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
+        let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);
+        let batch = validate(records, &header, rules).await.map_err(|error| {
+            answer.log_start_offset = log_start();
+            batch_refusal(&error, answer)
+        })?;
+        let (appended, needs_sync) = self.append(partition, &batch).await?.map_err(|error| {
+            answer.log_start_offset = log_start();
+            append_refusal(&error)
+        })?;
+        (answer.base_offset, answer.log_start_offset) = (appended.base_offset.0, appended.log_start.0);
+        if config.timestamp_type == TimestampType::LogAppendTime || appended.duplicate {
+            answer.log_append_time_ms = appended.max_timestamp;
+        }
+        Ok(needs_sync.then_some((partition, appended.next_offset)))
+    }
+
+    fn partition(&self, topic: &TopicProduceData, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
+        match self.call.version() {
+            13.. => self.view.partition_by_id(Id(topic.topic_id), index),
+            _ => self.view.partition(&topic.name, index),
+        }
+    }
+
+    fn check_request(&self, partition: &Partition, header: &Header) -> Result<(), Refusal> {
+        Err(if header.is_transactional() && self.request.transactional_id.is_none() {
+            Refusal::new(
+                ErrorCode::TransactionalIdAuthorizationFailed,
+                "A transactional batch needs a transactional id.",
+            )
+        } else if header.codec() == Some(Codec::Zstd) && self.call.version() < 7 {
+            Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
+        } else if !(-1..=1).contains(&self.request.acks) {
+            ErrorCode::InvalidRequiredAcks.into()
+        } else if is_internal_topic(&partition.name.topic) {
+            Refusal::new(
+                ErrorCode::InvalidTopicException,
+                "Only a coordinator may write to an internal topic.",
+            )
+        } else {
+            return Ok(());
+        })
+    }
+
+    /// The outer error is the transaction coordinator's, and the inner one the log's.
+    async fn append(
+        &self,
+        partition: &Arc<Partition>,
+        batch: &Batch,
+    ) -> Result<Result<(Appended, bool), AppendError>, Refusal> {
+        let how = if self.call.version() >= 12 { Enrol::Add } else { Enrol::Verify };
+        let required = how == Enrol::Add || self.call.config.broker.verify_transactions;
+        let verified = if required { Verified::No } else { Verified::NotRequired };
+        match partition.append(batch, Origin::Client(verified), self.now_ms).await {
+            Err(AppendError::Producer(ProducerError::Unverified { since })) => {
+                self.enrol(partition, batch.header.producer, how).await?;
+                let verified = Verified::Yes { since, bumps_epochs: how == Enrol::Add };
+                Ok(partition.append(batch, Origin::Client(verified), self.now_ms).await)
+            }
+            result => Ok(result),
+        }
+    }
+
+    async fn enrol(&self, partition: &Partition, producer: Producer, how: Enrol) -> Result<(), Refusal> {
+        let mut partitions = vec![partition.name.clone()];
+        if how == Enrol::Add {
+            // The request's other partitions then share this one's sync.
+            let all = self
+                .request
+                .topic_data
+                .iter()
+                .flat_map(|topic| topic.partition_data.iter().map(move |data| (topic, data.index)));
+            let known = all.filter_map(|(topic, index)| self.partition(topic, index).ok());
+            partitions.extend(
+                known.map(|partition| partition.name.clone()).filter(|name| !is_internal_topic(&name.topic)),
+            );
+        }
+        let id = self.request.transactional_id.as_ref().map_or("", |id| id);
+        self.call.transactions.enrol(id, producer, partitions, how).await.map_err(|code| match code {
+            ErrorCode::TransactionAbortable if self.call.version() >= 11 => code.into(),
+            ErrorCode::TransactionAbortable => {
+                Refusal::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")
+            }
+            ErrorCode::ConcurrentTransactions if how == Enrol::Add => code.into(),
+            // Every producer retries this one.
+            ErrorCode::ConcurrentTransactions
+            | ErrorCode::NotCoordinator
+            | ErrorCode::CoordinatorNotAvailable => Refusal::new(
+                ErrorCode::NotEnoughReplicas,
+                format!("The transaction cannot be checked now: {code}."),
+            ),
+            _ => code.into(),
+        })
+    }
+}
+
+async fn validate(records: Bytes, header: &Header, rules: Rules) -> Result<Batch, BatchError> {
+    let recompresses = rules.codec.is_some_and(|codec| header.codec() != Some(codec));
+    if !recompresses {
+        let max_decompressed_bytes = rules.max_decompressed_bytes.min(INLINE_DECOMPRESSED_BYTES);
+        match records::validate(&records, &Rules { max_decompressed_bytes, ..rules.clone() }) {
+            Err(BatchError::DecompressesTooLarge(_)) => {}
+            result => return result,
+        }
+    }
+    blocking(move || records::validate(&records, &rules)).await
+}
+
+fn batch_refusal(error: &BatchError, answer: &mut PartitionProduceResponse) -> Refusal {
+    let code = match error {
+        BatchError::Corrupt(_) => ErrorCode::CorruptMessage,
+        BatchError::Invalid(_) => ErrorCode::InvalidRecord,
+        BatchError::TooLarge { .. } | BatchError::DecompressesTooLarge(_) => ErrorCode::MessageTooLarge,
+        BatchError::LogAppendTimeFlag => ErrorCode::InvalidTimestamp,
+        BatchError::BadRecords(records) => {
+            let describe = |(index, fault): &(i32, BadRecord)| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(*index)
+                    .with_batch_index_error_message(Some(fault.to_string().into()))
+            };
+            answer.record_errors = records.iter().map(describe).collect();
+            let timestamps = records.iter().any(|(_, fault)| matches!(fault, BadRecord::Timestamp(_)));
+            if timestamps { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
+        }
+    };
+    Refusal::new(code, error.to_string())
+}

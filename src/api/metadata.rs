@@ -1,0 +1,128 @@
+//! Metadata. v1 tells no topics from all; v4 can forbid creation; v8 has authorized operations;
+//! v10 has topic ids, and v12 can ask by them.
+//!
+//! A topic that is created here is described at once. Kafka would answer that it is unknown, and have
+//! the client ask again.
+
+use std::collections::HashMap;
+
+use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::*;
+
+use super::prelude::*;
+use crate::metadata::Topic;
+use crate::replication::View;
+use crate::types::{Id, NodeId, TopicName, is_internal_topic};
+
+pub const VERSIONS: Versions = 0..=13;
+pub const SHAPE: Shape = shape!(
+    topics: [topic_id: UUID since 10, name: STRING],
+    allow_auto_topic_creation: BOOL since 4,
+    include_cluster_operations: BOOL since 8 until 10,
+    include_topic_operations: BOOL since 8,
+);
+
+pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
+    let mut wanted = request.topics.filter(|topics| !topics.is_empty() || call.version() > 0);
+    let by_id = wanted.iter().flatten().any(|topic| !topic.topic_id.is_nil());
+    if let Some(topics) = &mut wanted {
+        if (by_id && call.version() < 12) || (!by_id && topics.iter().any(|topic| topic.name.is_none())) {
+            let refused = topics.iter().map(|topic| {
+                failed(topic, ErrorCode::InvalidRequest).with_name(topic.name.clone().or(Some(text(""))))
+            });
+            let response = MetadataResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
+            return call.reply(response.with_topics(refused.collect()));
+        }
+        topics.retain(|topic| by_id != topic.topic_id.is_nil());
+        keep_first(topics, |topic| (topic.topic_id, topic.name.clone().filter(|_| !by_id)));
+    }
+    let creates = request.allow_auto_topic_creation && call.config.broker.auto_create_topics && !by_id;
+    let failures = create_missing(call, wanted.as_deref().filter(|_| creates).unwrap_or_default()).await;
+
+    let view = call.replicas.view();
+    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let look_up = |asked: &MetadataRequestTopic| match asked.name.as_ref().filter(|_| !by_id) {
+        None => match view.image.topic_by_id(Id(asked.topic_id)) {
+            Some(topic) => describe(&view, topic).with_topic_authorized_operations(operations),
+            None => failed(asked, ErrorCode::UnknownTopicId).with_name(None),
+        },
+        Some(name) => match view.image.topics.get(name.as_str()) {
+            Some(topic) => describe(&view, topic),
+            None if TopicName::new(name).is_err() => failed(asked, ErrorCode::InvalidTopicException),
+            None => failed(
+                asked,
+                failures.get(name.as_str()).copied().unwrap_or(ErrorCode::UnknownTopicOrPartition),
+            ),
+        }
+        .with_topic_authorized_operations(operations),
+    };
+    let topics = match &wanted {
+        Some(wanted) => wanted.iter().map(look_up).collect(),
+        None => view
+            .image
+            .topics
+            .values()
+            .map(|topic| describe(&view, topic).with_topic_authorized_operations(operations))
+            .collect(),
+    };
+    let (id, host, port, rack) = call.endpoint();
+    call.reply(
+        MetadataResponse::default()
+            .with_brokers(vec![
+                MetadataResponseBroker::default()
+                    .with_node_id(id.into())
+                    .with_host(host)
+                    .with_port(port)
+                    .with_rack(rack),
+            ])
+            .with_cluster_id(Some(text(&view.image.cluster_id.to_string())))
+            .with_controller_id(id.into())
+            .with_topics(topics)
+            .with_cluster_authorized_operations(operations_if(
+                request.include_cluster_authorized_operations,
+                CLUSTER_OPERATIONS,
+            )),
+    )
+}
+
+/// Returns why some could not be created.
+async fn create_missing<'a>(call: &Call, topics: &'a [MetadataRequestTopic]) -> HashMap<&'a str, ErrorCode> {
+    let image = call.replicas.view().image.clone();
+    let names = topics.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
+    let missing: Vec<_> =
+        names.filter(|name| !image.topics.contains_key(*name) && TopicName::new(name).is_ok()).collect();
+    if missing.is_empty() {
+        return HashMap::new();
+    }
+    let results = call.create_automatically(&missing).await;
+    missing.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code))).collect()
+}
+
+fn failed(asked: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponseTopic {
+    MetadataResponseTopic::default()
+        .with_error_code(code.code())
+        .with_name(asked.name.clone())
+        .with_topic_id(asked.topic_id)
+        .with_is_internal(asked.name.as_ref().is_some_and(|name| is_internal_topic(name)))
+}
+
+fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
+    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0.into()).collect();
+    let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
+        let online = view.is_online(&topic.name, index);
+        MetadataResponsePartition::default()
+            .with_error_code(if online { 0 } else { ErrorCode::LeaderNotAvailable.code() })
+            .with_partition_index(index)
+            .with_leader_id(if online { state.leader } else { NodeId::NONE }.0.into())
+            .with_leader_epoch(state.leader_epoch.0)
+            .with_replica_nodes(ids(&state.replicas))
+            .with_isr_nodes(ids(&state.in_sync))
+            .with_offline_replicas(ids(if online { &[] } else { &state.replicas }))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(text(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(is_internal_topic(&topic.name))
+        .with_partitions(partitions.collect())
+}

@@ -1,0 +1,37 @@
+//! DescribeTransactions (KIP-664).
+
+use kafka_protocol::messages::DescribeTransactionsRequest;
+use kafka_protocol::messages::describe_transactions_response::*;
+
+use crate::api::prelude::*;
+use crate::transaction::Transaction;
+
+pub const VERSIONS: Versions = 0..=0;
+pub const SHAPE: Shape = shape!(transactional_ids: STRINGS);
+
+pub async fn handle(call: &Call, request: DescribeTransactionsRequest) -> Reply {
+    let mut states = Vec::new();
+    for id in request.transactional_ids {
+        let found = call
+            .transactions
+            .run(&id, |shard, _, id| shard.get(id).map(describe).ok_or(ErrorCode::TransactionalIdNotFound))
+            .await;
+        let code = found.code();
+        states.push(found.unwrap_or_default().with_transactional_id(id).with_error_code(code));
+    }
+    call.reply(DescribeTransactionsResponse::default().with_transaction_states(states))
+}
+
+fn describe(transaction: &Transaction) -> TransactionState {
+    let topics = transaction
+        .by_topic()
+        .into_iter()
+        .map(|(name, indexes)| TopicData::default().with_topic(text(name)).with_partitions(indexes));
+    TransactionState::default()
+        .with_transaction_state(transaction.state.name().into())
+        .with_transaction_timeout_ms(transaction.timeout_ms)
+        .with_transaction_start_time_ms(transaction.started_ms)
+        .with_producer_id(transaction.producer.id.0.into())
+        .with_producer_epoch(transaction.producer.epoch.0)
+        .with_topics(topics.collect())
+}

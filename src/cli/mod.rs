@@ -1,0 +1,146 @@
+//! The command line: arguments, output and exit codes.
+//!
+//! The exit code is 0 after a clean stop, 1 if the broker could not start or sync, and 2 for bad
+//! arguments or settings. Where it listens goes to standard output, and the log to standard error.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Args, Parser, Subcommand};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::config::{Config, ConfigError, Input, Values};
+use crate::node::{self, Node};
+use crate::platform::sys;
+
+#[derive(Debug, Parser)]
+#[command(version, about, args_conflicts_with_subcommands = true)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Option<Command>,
+    #[command(flatten)]
+    serve: Serve,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    /// Run the broker (the default)
+    Serve(Serve),
+}
+
+#[derive(Debug, Args)]
+struct Serve {
+    /// A file of settings, as Kafka's server.properties
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Where to keep the data [default: ./ottla-data]
+    #[arg(long, value_name = "DIR")]
+    data_dir: Option<String>,
+    /// Where to serve Kafka; port 0 picks a free one [default: 127.0.0.1:9092]
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Where clients are told to connect [default: the address that they came in on]
+    #[arg(long, value_name = "HOST:PORT")]
+    advertise: Option<String>,
+    /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9404]
+    #[arg(long, value_name = "HOST:PORT")]
+    http_listen: Option<String>,
+    /// One setting, by Kafka's name; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    set: Vec<(String, String)>,
+}
+
+fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+/// Runs the `ottla` program with this process's arguments.
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let Command::Serve(serve) = arguments.command.unwrap_or(Command::Serve(arguments.serve));
+    let outcome = match serve.config() {
+        Ok(config) => run(config).map_err(|error| (1, error.to_string())),
+        Err(error) => Err((2, error.to_string())),
+    };
+    outcome.map_or_else(
+        |(code, why)| {
+            eprintln!("ottla: {why}");
+            ExitCode::from(code)
+        },
+        |()| ExitCode::SUCCESS,
+    )
+}
+
+impl Serve {
+    fn config(&self) -> Result<Config, ConfigError> {
+        let mut input = Input::default();
+        if let Some(path) = &self.config {
+            input.read_file(path)?;
+        }
+        input.read_environment(
+            std::env::vars_os()
+                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))),
+        );
+        self.set.iter().for_each(|(name, value)| input.set(name, value, "--set"));
+        let listeners = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
+        let flags = [
+            ("log.dirs", &self.data_dir, "--data-dir"),
+            ("listeners", &listeners, "--listen"),
+            ("http.listen", &self.http_listen, "--http-listen"),
+        ];
+        for (name, value, flag) in flags {
+            value.iter().for_each(|value| input.set(name, value, flag));
+        }
+        self.advertise.iter().for_each(|address| input.advertise(address));
+        input.check()
+    }
+}
+
+fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
+    let level: tracing::Level = config.broker.log_level.parse()?;
+    tracing_subscriber::fmt()
+        .with_max_level(level)
+        .with_target(false)
+        .with_writer(std::io::stderr)
+        .log_internal_errors(false)
+        .init();
+    // A broken invariant must stop the process. Tokio alone would lose only the one task.
+    let report = std::panic::take_hook();
+    std::panic::set_hook(Box::new(move |panic| {
+        report(panic);
+        std::process::abort();
+    }));
+    sys::raise_open_file_limit();
+
+    node::runtime()?.block_on(async {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+        let node = Node::start(config.clone()).await?;
+        // A closed standard output is no reason to stop serving.
+        let _ = std::io::stdout().write_all(banner(&node, &config).as_bytes());
+        tokio::select! {
+            _ = terminate.recv() => {}
+            _ = interrupt.recv() => {}
+        }
+        tracing::info!("stopping");
+        node.stop().await?;
+        tracing::info!("stopped, with everything synced");
+        Ok(())
+    })
+}
+
+fn banner(node: &Node, config: &Config) -> String {
+    let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
+    for (listener, address) in config.listeners.iter().zip(&node.addresses) {
+        let advertised =
+            listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
+        text += &format!("  Kafka:      {address}{advertised}\n");
+    }
+    let durability = node.status.replicas.view().image.layers(config).topic(&Values::new()).durability.name();
+    text + &format!(
+        "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {durability}\n",
+        node.http_address,
+        node.data_path.display()
+    )
+}

@@ -1,0 +1,113 @@
+//! Listing, describing and deleting groups.
+
+use bytes::Bytes;
+
+use super::consumer::{Partitions, Subscription};
+use super::shard::{GroupShard, Members};
+use super::{CONSUMER_PROTOCOL, ClientInfo};
+use crate::coordinator::Step;
+use crate::protocol::ErrorCode;
+
+#[derive(Debug)]
+pub struct Listed {
+    pub group_id: String,
+    pub protocol_type: String,
+    pub state: &'static str,
+    pub group_type: &'static str,
+}
+
+#[derive(Debug)]
+pub struct ClassicDescription {
+    pub state: &'static str,
+    pub protocol_type: String,
+    pub protocol: String,
+    pub members: Vec<ClassicMember>,
+}
+
+#[derive(Debug)]
+pub struct ClassicMember {
+    pub id: String,
+    pub instance_id: Option<String>,
+    pub client: ClientInfo,
+    pub metadata: Bytes,
+    pub assignment: Bytes,
+}
+
+#[derive(Debug)]
+pub struct ConsumerDescription {
+    pub state: &'static str,
+    pub epoch: i32,
+    pub assignment_epoch: i32,
+    pub assignor: String,
+    pub members: Vec<ConsumerMember>,
+}
+
+#[derive(Debug)]
+pub struct ConsumerMember {
+    pub id: String,
+    pub epoch: i32,
+    pub subscription: Subscription,
+    pub assigned: Partitions,
+    pub target: Partitions,
+}
+
+impl GroupShard {
+    pub fn list(&self) -> Vec<Listed> {
+        let list = |(group_id, members): (&String, &Members)| {
+            let (protocol_type, state, group_type) = match members {
+                Members::Classic(group) => (&*group.protocol_type, group.state_name(), "classic"),
+                Members::Consumer(group) => (CONSUMER_PROTOCOL, group.state_name(), "consumer"),
+            };
+            Listed { group_id: group_id.clone(), protocol_type: protocol_type.into(), state, group_type }
+        };
+        self.groups.iter().map(|(id, group)| list((id, &group.members))).collect()
+    }
+
+    pub fn describe_classic(&self, group_id: &str) -> Option<ClassicDescription> {
+        let Members::Classic(group) = &self.groups.get(group_id)?.members else { return None };
+        // During a rebalance the protocol is not settled.
+        let protocol = group.protocol.as_deref().filter(|_| group.is_stable());
+        let members = group.members.iter().map(|(id, member)| ClassicMember {
+            id: id.clone(),
+            instance_id: member.instance_id.clone(),
+            client: member.client.clone(),
+            metadata: member.metadata(protocol),
+            assignment: member.assignment.clone(),
+        });
+        Some(ClassicDescription {
+            state: group.state_name(),
+            protocol_type: group.protocol_type.clone(),
+            protocol: protocol.unwrap_or_default().into(),
+            members: members.collect(),
+        })
+    }
+
+    pub fn describe_consumer(&self, group_id: &str) -> Option<ConsumerDescription> {
+        let Members::Consumer(group) = &self.groups.get(group_id)?.members else { return None };
+        let members = group.members.iter().map(|(id, member)| ConsumerMember {
+            id: id.clone(),
+            epoch: member.current.epoch,
+            subscription: member.subscription.clone(),
+            assigned: member.current.assigned.keys().copied().collect(),
+            target: group.targets.get(id).cloned().unwrap_or_default(),
+        });
+        Some(ConsumerDescription {
+            state: group.state_name(),
+            epoch: group.epoch,
+            assignment_epoch: group.assignment_epoch,
+            assignor: group.assignor(&self.config.broker).into(),
+            members: members.collect(),
+        })
+    }
+
+    pub fn delete_group(&mut self, step: &mut Step<'_>, group_id: &str) -> Result<(), ErrorCode> {
+        if !self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?.members.is_empty() {
+            return Err(ErrorCode::NonEmptyGroup);
+        }
+        self.with_group(group_id, step, |group, context| {
+            group.delete_offsets_where(context, |_, _| true);
+            group.members.delete(context);
+        });
+        Ok(())
+    }
+}

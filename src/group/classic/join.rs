@@ -1,0 +1,258 @@
+//! The join phase: admitting members, and forming the next generation when all have come.
+
+use std::cmp::Reverse;
+use std::time::Duration;
+
+use super::{ClassicGroup, Member, Phase};
+use crate::coordinator::Responder;
+use crate::group::shard::Context;
+use crate::group::{Join, Joined};
+use crate::protocol::ErrorCode;
+
+/// How long a member's first join may wait. Its client may have given up and joined under another id.
+const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(300);
+
+impl ClassicGroup {
+    pub fn join(&mut self, context: &mut Context<'_, '_>, join: Join, responder: Responder<Joined>) {
+        if let Err(code) = self.admit(context, &join) {
+            let member_id = if code == ErrorCode::GroupMaxSizeReached { "" } else { &join.member_id };
+            return context.step.reply(responder, Joined::refused(code, member_id));
+        }
+        if self.members.contains_key(&join.member_id) {
+            return self.rejoin(context, join, responder);
+        }
+        if self.promised.remove(&join.member_id).is_some() {
+            return self.add(context, join.member_id.clone(), join, responder);
+        }
+        let prefix = join.instance_id.as_ref().unwrap_or(&join.client.id);
+        let member_id = format!("{}-{}", &prefix[..prefix.floor_char_boundary(255)], context.ids.draw().0);
+        match join.instance_id.as_deref().map(|instance_id| self.id_of_instance(instance_id).cloned()) {
+            Some(Some(old_id)) => self.replace_static(context, &old_id, member_id, join, responder),
+            None if join.expects_member_id => {
+                context.step.reply(responder, Joined::refused(ErrorCode::MemberIdRequired, &member_id));
+                self.promised.insert(member_id, context.wake_at(context.now() + join.session_timeout));
+            }
+            _ => self.add(context, member_id, join, responder),
+        }
+    }
+
+    fn admit(&self, context: &Context<'_, '_>, join: &Join) -> Result<(), ErrorCode> {
+        if self.is_vacant() && !join.member_id.is_empty() {
+            return Err(ErrorCode::UnknownMemberId);
+        }
+        // While joins are collected, the first to come get the places.
+        let holds_place = |member: &Member| !self.is_joining() || member.session.joining.is_some();
+        let returning = self.members.get(&join.member_id).or_else(|| {
+            self.members
+                .get(self.id_of_instance(join.instance_id.as_deref().filter(|_| join.member_id.is_empty())?)?)
+        });
+        let max_size = context.config.broker.group_max_size;
+        if self.members.len() >= max_size
+            && !returning.is_some_and(holds_place)
+            && self.members.values().filter(|member| holds_place(member)).count() >= max_size
+        {
+            return Err(ErrorCode::GroupMaxSizeReached);
+        }
+        let shared =
+            join.protocols.iter().any(|(name, _)| self.members.values().all(|member| member.supports(name)));
+        if !shared
+            || join.protocol_type.is_empty()
+            || (!self.is_empty() && join.protocol_type != self.protocol_type)
+        {
+            return Err(ErrorCode::InconsistentGroupProtocol);
+        }
+        if join.member_id.is_empty()
+            || (self.promised.contains_key(&join.member_id) && join.instance_id.is_none())
+        {
+            return Ok(());
+        }
+        self.check_member(&join.member_id, join.instance_id.as_deref())
+    }
+
+    fn add(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        member_id: String,
+        join: Join,
+        responder: Responder<Joined>,
+    ) {
+        let mut member = Member::new(
+            join.instance_id,
+            join.client,
+            (join.session_timeout, join.rebalance_timeout),
+            join.protocols,
+        );
+        member.session.expires = Some(context.wake_at(context.now() + NEW_MEMBER_TIMEOUT));
+        (member.session.is_new, member.session.joining) = (true, Some(responder));
+        if let Phase::Gathering { grew, .. } = &mut self.phase {
+            *grew = true;
+        }
+        self.protocol_type = join.protocol_type;
+        self.leader.get_or_insert_with(|| member_id.clone());
+        self.members.insert(member_id.clone(), member);
+        self.rebalance(context, format_args!("{member_id:?} joined"));
+    }
+
+    fn rejoin(&mut self, context: &mut Context<'_, '_>, join: Join, responder: Responder<Joined>) {
+        let member_id = join.member_id.clone();
+        let unchanged = self.members[&member_id].protocols == join.protocols;
+        // A follower has only lost its answer. A stable leader may have seen the topics change.
+        if unchanged
+            && (self.phase == Phase::Syncing
+                || (self.is_stable() && self.leader.as_ref() != Some(&member_id)))
+        {
+            return context.step.reply(responder, self.joined(&member_id));
+        }
+        self.update(context, &member_id, join, responder);
+        self.rebalance(context, format_args!("{member_id:?} joined again"));
+    }
+
+    fn update(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        member_id: &str,
+        join: Join,
+        responder: Responder<Joined>,
+    ) {
+        let member = self.members.get_mut(member_id).expect("the caller has checked the member");
+        (member.session_timeout, member.rebalance_timeout) = (join.session_timeout, join.rebalance_timeout);
+        member.protocols = join.protocols;
+        if let Some(earlier) = member.session.joining.replace(responder) {
+            context.step.reply(earlier, Joined::refused(ErrorCode::RebalanceInProgress, member_id));
+        }
+    }
+
+    /// A restarted static member takes over its place and assignment under a new id (KIP-345).
+    fn replace_static(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        old_id: &str,
+        new_id: String,
+        join: Join,
+        responder: Responder<Joined>,
+    ) {
+        let mut member = self.members.remove(old_id).expect("the instance was just found");
+        member.turn_away(context, old_id, ErrorCode::FencedInstanceId);
+        member.client = join.client.clone();
+        self.members.insert(new_id.clone(), member);
+        let (led, can_skip_assignment) = (self.leader.as_deref() == Some(old_id), join.can_skip_assignment);
+        if led {
+            self.leader = Some(new_id.clone());
+        }
+        self.update(context, &new_id, join, responder);
+        self.renew_session(context, &new_id);
+        // While syncing, the leader may already have assigned to the old id.
+        if !self.is_stable() || self.vote() != self.protocol {
+            return self.rebalance(context, format_args!("{new_id:?} replaced {old_id:?}"));
+        }
+        self.store(context);
+        let joined = match self.joined(&new_id) {
+            // A leader that cannot be told to skip the assignment must not learn that it leads.
+            joined if led && !can_skip_assignment => {
+                Joined { leader: old_id.into(), members: Vec::new(), ..joined }
+            }
+            joined => Joined { skip_assignment: led, ..joined },
+        };
+        let responder = self.members.get_mut(&new_id).and_then(|member| member.session.joining.take());
+        context.step.reply(responder.expect("it was just stored"), joined);
+    }
+
+    /// Begins collecting joins unless that has begun, and ends it if all have come.
+    pub(super) fn rebalance(&mut self, context: &mut Context<'_, '_>, cause: std::fmt::Arguments<'_>) {
+        if !self.is_joining() {
+            tracing::info!(
+                "group {:?} rebalances after generation {}: {cause}",
+                context.group_id,
+                self.generation
+            );
+            for member in self.members.values_mut() {
+                member.session.owes_sync = false;
+                if self.phase == Phase::Syncing {
+                    member.assignment.clear();
+                    member.answer_sync(context, Err(ErrorCode::RebalanceInProgress));
+                }
+            }
+            let (delay, limit) =
+                (context.config.broker.initial_rebalance_delay, context.now() + self.rebalance_timeout());
+            self.sync_deadline = None;
+            self.phase = match self.phase {
+                Phase::Empty if delay.is_zero() => return self.complete_join(context),
+                Phase::Empty => {
+                    Phase::Gathering { until: context.wake_at(context.now() + delay), limit, grew: false }
+                }
+                _ => Phase::Joining { until: context.wake_at(limit) },
+            };
+        }
+        self.complete_join_if_all_came(context);
+    }
+
+    pub(super) fn complete_join_if_all_came(&mut self, context: &mut Context<'_, '_>) {
+        let all_came =
+            self.promised.is_empty() && self.members.values().all(|member| member.session.joining.is_some());
+        if matches!(self.phase, Phase::Joining { .. }) && all_came {
+            self.complete_join(context);
+        }
+    }
+
+    /// Forms the next generation of those who came, and of static members who did not.
+    pub(super) fn complete_join(&mut self, context: &mut Context<'_, '_>) {
+        self.members.retain(|_, member| member.session.joining.is_some() || member.instance_id.is_some());
+        let came =
+            |id: &&String| self.members.get(*id).is_some_and(|member| member.session.joining.is_some());
+        self.leader = self.leader.iter().chain(self.members.keys()).find(came).cloned();
+        let deadline = context.now() + self.rebalance_timeout();
+        if self.leader.is_none() && !self.members.is_empty() {
+            // No one could assign. The absent members come back, or their sessions end.
+            let until = deadline.max(context.now() + Duration::from_millis(100));
+            self.phase = Phase::Joining { until: context.wake_at(until) };
+            return;
+        }
+        self.generation += 1;
+        self.protocol = self.vote();
+        if self.members.is_empty() {
+            self.phase = Phase::Empty;
+            return self.store(context);
+        }
+        (self.phase, self.sync_deadline) = (Phase::Syncing, Some(context.wake_at(deadline)));
+        for member_id in self.members.keys().cloned().collect::<Vec<_>>() {
+            let joined = self.joined(&member_id);
+            let member = self.members.get_mut(&member_id).expect("the ids are the map's");
+            (member.session.is_new, member.session.owes_sync) = (false, true);
+            if let Some(responder) = member.session.joining.take() {
+                context.step.reply(responder, joined);
+            }
+            member.renew(context);
+        }
+    }
+
+    /// Each member votes for its favourite among the protocols that all support.
+    pub(super) fn vote(&self) -> Option<String> {
+        let names = self.members.values().next()?.protocols.iter().map(|(name, _)| name);
+        let shared: Vec<_> =
+            names.filter(|name| self.members.values().all(|member| member.supports(name))).collect();
+        let favourites = self
+            .members
+            .values()
+            .filter_map(|member| member.protocols.iter().find(|(name, _)| shared.contains(&name)));
+        let votes = |protocol: &String| favourites.clone().filter(|(name, _)| name == protocol).count();
+        shared.iter().copied().min_by_key(|protocol| Reverse(votes(protocol))).cloned()
+    }
+
+    fn joined(&self, member_id: &str) -> Joined {
+        let leads = self.leader.as_deref() == Some(member_id);
+        let members = self.members.iter().take(if leads { usize::MAX } else { 0 });
+        let describe = |(id, member): (&String, &Member)| {
+            (id.clone(), member.instance_id.clone(), member.metadata(self.protocol.as_deref()))
+        };
+        Joined {
+            error: None,
+            member_id: member_id.into(),
+            generation: self.generation,
+            protocol_type: Some(self.protocol_type.clone()),
+            protocol: self.protocol.clone(),
+            leader: self.leader.clone().unwrap_or_default(),
+            skip_assignment: false,
+            members: members.map(describe).collect(),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! The sync phase: the leader's assignment is stored, and then handed out.
+
+use std::collections::HashMap;
+
+use super::{ClassicGroup, Member, Phase};
+use crate::coordinator::Responder;
+use crate::group::shard::Context;
+use crate::group::{SyncRequest, SyncResult, Synced};
+use crate::protocol::ErrorCode;
+
+impl ClassicGroup {
+    pub fn sync(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        sync: SyncRequest,
+        responder: Responder<SyncResult>,
+    ) {
+        if let Err(code) = self.check_sync(&sync) {
+            return context.step.reply(responder, Err(code));
+        }
+        let member = self.members.get_mut(&sync.caller.member_id).expect("the caller was checked");
+        member.answer_sync(context, Err(ErrorCode::RebalanceInProgress));
+        (member.session.owes_sync, member.session.syncing) = (false, Some(responder));
+
+        let assigns = self.phase == Phase::Syncing && self.leader.as_ref() == Some(&sync.caller.member_id);
+        if assigns {
+            let mut assignments: HashMap<_, _> = sync.assignments.into_iter().collect();
+            self.members
+                .iter_mut()
+                .for_each(|(id, member)| member.assignment = assignments.remove(id).unwrap_or_default());
+            self.phase = Phase::Stable;
+            self.store(context);
+        }
+        if self.is_stable() {
+            for member in self.members.values_mut().filter(|member| member.session.syncing.is_some()) {
+                let (protocol_type, protocol) = (Some(self.protocol_type.clone()), self.protocol.clone());
+                member.answer_sync(
+                    context,
+                    Ok(Synced { protocol_type, protocol, assignment: member.assignment.clone() }),
+                );
+            }
+        }
+    }
+
+    fn check_sync(&self, sync: &SyncRequest) -> Result<(), ErrorCode> {
+        self.check_caller(&sync.caller)?;
+        if sync.protocol_type.as_ref().is_some_and(|sent| *sent != self.protocol_type)
+            || sync.protocol.as_ref().zip(self.protocol.as_ref()).is_some_and(|(sent, chosen)| sent != chosen)
+        {
+            return Err(ErrorCode::InconsistentGroupProtocol);
+        }
+        if self.is_joining() { Err(ErrorCode::RebalanceInProgress) } else { Ok(()) }
+    }
+}
+
+impl Member {
+    /// Answers the waiting sync, if there is one. The member could not heartbeat while it waited.
+    pub(super) fn answer_sync(&mut self, context: &mut Context<'_, '_>, result: SyncResult) {
+        if let Some(responder) = self.session.syncing.take() {
+            context.step.reply(responder, result);
+            self.renew(context);
+        }
+    }
+}

@@ -1,0 +1,196 @@
+//! ConsumerGroupHeartbeat, which joins, reports, and leaves; and the timeouts that remove a member.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use super::{ConsumerGroup, Current, Member, PAUSED, Partitions, Subscription};
+use crate::config::GroupConfig;
+use crate::group::shard::Context;
+use crate::group::{Caller, ClientInfo};
+use crate::metadata::Resource;
+use crate::protocol::{ErrorCode, Refusal};
+
+/// `None` means unchanged.
+#[derive(Debug, Clone, Default)]
+pub struct Heartbeat {
+    /// Epoch 0 joins, -1 leaves, and -2 pauses a static member.
+    pub caller: Caller,
+    pub client: ClientInfo,
+    pub rack: Option<String>,
+    pub rebalance_timeout: Option<Duration>,
+    pub topics: Option<BTreeSet<String>>,
+    pub pattern: Option<String>,
+    pub assignor: Option<String>,
+    pub owned: Option<Partitions>,
+}
+
+#[derive(Debug, Clone)]
+pub struct Beat {
+    pub member_id: String,
+    pub epoch: i32,
+    pub interval: Duration,
+    /// Only when the member may not know it.
+    pub assignment: Option<Partitions>,
+}
+
+impl Context<'_, '_> {
+    pub(super) fn group_config(&self) -> GroupConfig {
+        let image = self.step.image;
+        image.layers(self.config).group(image.config(&Resource::Group(self.group_id.into())))
+    }
+}
+
+impl ConsumerGroup {
+    pub fn heartbeat(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        heartbeat: Heartbeat,
+    ) -> Result<Beat, Refusal> {
+        let Caller { mut member_id, instance_id, generation: epoch } = heartbeat.caller;
+        if epoch < 0 {
+            self.member(&member_id, instance_id.as_deref())?;
+            self.leave(context, &member_id, epoch == PAUSED);
+            return Ok(Beat { member_id, epoch, interval: Duration::ZERO, assignment: None });
+        }
+        if epoch == 0 {
+            if member_id.is_empty() {
+                member_id = context.ids.draw().to_string();
+            }
+            self.admit(context, &member_id, instance_id.as_deref(), false)?;
+        } else {
+            check_epoch(
+                &self.member(&member_id, instance_id.as_deref())?.current,
+                epoch,
+                heartbeat.owned.as_ref(),
+            )?;
+        }
+
+        // A client sends everything after it has missed an answer.
+        let is_full = heartbeat.rebalance_timeout.is_some()
+            && (heartbeat.topics.is_some() || heartbeat.pattern.is_some())
+            && heartbeat.owned.is_some();
+        let old = self.members.get(&member_id).map(|member| member.subscription.clone()).unwrap_or_default();
+        let subscription = Subscription {
+            instance_id: instance_id.or(old.instance_id),
+            rack: heartbeat.rack.or(old.rack),
+            client: heartbeat.client,
+            topics: heartbeat.topics.unwrap_or(old.topics),
+            pattern: heartbeat.pattern.unwrap_or(old.pattern),
+            rebalance_timeout: heartbeat.rebalance_timeout.unwrap_or(old.rebalance_timeout),
+            assignor: heartbeat.assignor.or(old.assignor),
+            classic: None,
+        };
+        let config = context.group_config();
+        let changed = self.advance(context, &config, &member_id, subscription, heartbeat.owned.as_ref());
+
+        let member = self.members.get_mut(&member_id).expect("it was just stored");
+        member.session_ends = Some(context.wake_at(context.now() + config.session_timeout));
+        let revoke_by = member
+            .deadline
+            .filter(|_| !changed)
+            .unwrap_or(context.now() + member.subscription.rebalance_timeout);
+        member.deadline = (!member.current.revoking.is_empty()).then(|| context.wake_at(revoke_by));
+        let assignment =
+            (epoch == 0 || is_full || changed).then(|| member.current.assigned.keys().copied().collect());
+        Ok(Beat { member_id, epoch: member.current.epoch, interval: config.heartbeat_interval, assignment })
+    }
+
+    /// Makes room for a joining member. A static one takes over from its predecessor.
+    pub(super) fn admit(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        member_id: &str,
+        instance_id: Option<&str>,
+        is_classic: bool,
+    ) -> Result<(), ErrorCode> {
+        let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)).cloned()
+        else {
+            let is_full = self.members.len() >= context.config.broker.consumer_group_max_size;
+            return if is_full && !self.members.contains_key(member_id) {
+                Err(ErrorCode::GroupMaxSizeReached)
+            } else {
+                Ok(())
+            };
+        };
+        let Member { subscription, current, .. } = self.members[&old_id].clone();
+        let in_use = current.epoch != PAUSED && !is_classic && subscription.classic.is_none();
+        if old_id != member_id && (in_use || self.members.contains_key(member_id)) {
+            return Err(ErrorCode::UnreleasedInstanceId);
+        }
+        let target = self.targets.get(&old_id).cloned().unwrap_or_default();
+        let assigned = current.assigned.into_keys().map(|partition| (partition, 0)).collect();
+        self.remove_member(context, &old_id);
+        self.set_subscription(context, member_id, subscription);
+        self.set_target(context, member_id, target);
+        self.set_current(context, member_id, Current { assigned, ..Current::default() });
+        Ok(())
+    }
+
+    fn leave(&mut self, context: &mut Context<'_, '_>, member_id: &str, pauses: bool) {
+        if pauses {
+            let member = self.members.get_mut(member_id).expect("the caller has checked the member");
+            member.deadline = None;
+            let paused = Current { epoch: PAUSED, revoking: Default::default(), ..member.current.clone() };
+            self.set_current(context, member_id, paused);
+        } else {
+            self.evict(context, &[member_id.to_owned()], "left");
+        }
+    }
+
+    pub(super) fn evict(&mut self, context: &mut Context<'_, '_>, member_ids: &[String], cause: &str) {
+        let Some(first) = member_ids.first() else { return };
+        tracing::info!(
+            "group {:?} rebalances after epoch {}: {first:?} {cause}",
+            context.group_id,
+            self.epoch
+        );
+        member_ids.iter().for_each(|member_id| self.remove_member(context, member_id));
+        self.soft.last_left_ms = Some(context.step.now.wall_ms);
+        self.refresh_epoch(context, true);
+        if self.is_empty() {
+            self.set_assignment_epoch(context);
+        }
+    }
+
+    pub fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
+        let late =
+            self.members.iter().filter(|(_, member)| member.due().is_some_and(|due| due <= context.now()));
+        self.evict(context, &late.map(|(id, _)| id.clone()).collect::<Vec<_>>(), "timed out");
+        if let Some(next) = self.members.values().filter_map(Member::due).min() {
+            context.wake_at(next);
+        }
+    }
+
+    /// Gives each member of a loaded or converted group its whole timeouts.
+    pub fn resume(&mut self, context: &mut Context<'_, '_>) {
+        let (now, session_timeout) = (context.now(), context.group_config().session_timeout);
+        for Member { subscription, current, session_ends, deadline } in self.members.values_mut() {
+            let session_timeout = subscription.classic.as_ref().map_or(session_timeout, |(own, _)| *own);
+            *session_ends = Some(context.wake_at(now + session_timeout));
+            *deadline =
+                (!current.revoking.is_empty()).then(|| context.wake_at(now + subscription.rebalance_timeout));
+        }
+    }
+}
+
+impl Member {
+    fn due(&self) -> Option<Instant> {
+        self.session_ends.into_iter().chain(self.deadline).min()
+    }
+}
+
+/// The previous epoch is accepted from a member that holds nothing it should not: it only lost our answer.
+fn check_epoch(current: &Current, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
+    let holds_only_its_own =
+        || owned.is_some_and(|owned| owned.iter().all(|partition| current.assigned.contains_key(partition)));
+    if epoch == current.epoch
+        || (epoch < current.epoch && epoch == current.previous_epoch && holds_only_its_own())
+    {
+        return Ok(());
+    }
+    let why = format!(
+        "The member's epoch is {}, not {epoch}. It must give up its partitions and join again.",
+        current.epoch
+    );
+    Err(Refusal::new(ErrorCode::FencedMemberEpoch, why))
+}

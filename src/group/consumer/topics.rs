@@ -1,0 +1,93 @@
+//! Which topics a group's members subscribe to, by name or by pattern, and noticing when they change.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::Hasher;
+
+use regex_lite::{Regex, RegexBuilder};
+use siphasher::sip::SipHasher13;
+
+use super::ConsumerGroup;
+use crate::group::shard::Context;
+use crate::metadata::Image;
+use crate::types::{TopicId, TopicName};
+
+/// Compiles a pattern that must match a whole name. Matching takes linear time, as in RE2.
+pub fn compile_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
+    // Java's `Pattern.quote` wraps text in `\Q` and `\E`, which RE2 knows and this engine does not.
+    let mut parts = pattern.split("\\Q");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (quoted, rest) = part.split_once("\\E").unwrap_or((part, ""));
+        plain += &regex_lite::escape(quoted);
+        plain += rest;
+    }
+    let compile = |pattern: &str| RegexBuilder::new(pattern).size_limit(1 << 20).build();
+    // Alone first, so that a stray bracket cannot pair with the wrapping.
+    compile(&plain).and_then(|_| compile(&format!("^(?:{plain})$")))
+}
+
+impl ConsumerGroup {
+    /// The existing topics that a member subscribes to, each with its number of partitions.
+    pub(super) fn topics_of(&mut self, member_id: &str, image: &Image) -> BTreeMap<TopicId, i32> {
+        let subscription = &self.members[member_id].subscription;
+        let matched =
+            matches(&mut self.soft.matches, &subscription.pattern, image).iter().map(|name| &**name);
+        let topics = subscription
+            .topics
+            .iter()
+            .map(String::as_str)
+            .chain(matched)
+            .filter_map(|name| image.topics.get(name));
+        topics.map(|topic| (topic.id, topic.partitions.len() as i32)).collect()
+    }
+
+    pub fn subscribed_topics(&mut self, image: &Image) -> BTreeSet<String> {
+        let subscriptions = || self.members.values().map(|member| &member.subscription);
+        let patterns: BTreeSet<_> = subscriptions().map(|subscription| &subscription.pattern).collect();
+        self.soft.matches.retain(|pattern, _| patterns.contains(pattern));
+        let named: BTreeSet<_> = subscriptions().flat_map(|subscription| &subscription.topics).collect();
+        let mut topics: BTreeSet<_> = named.into_iter().cloned().collect();
+        for pattern in patterns {
+            topics.extend(matches(&mut self.soft.matches, pattern, image).iter().map(ToString::to_string));
+        }
+        topics
+    }
+
+    /// Raises the epoch if `forced`, or if a subscribed topic has appeared, grown or gone.
+    pub(super) fn refresh_epoch(&mut self, context: &mut Context<'_, '_>, forced: bool) {
+        let image = context.step.image;
+        if self.soft.hashed_image.replace(image.index) == Some(image.index) && !forced {
+            return;
+        }
+        let topics_hash = self.hash_topics(image);
+        if forced || topics_hash != self.topics_hash {
+            self.set_epoch(context, self.epoch + 1, topics_hash);
+        }
+    }
+
+    pub(super) fn hash_topics(&mut self, image: &Image) -> i64 {
+        let mut hasher = SipHasher13::new();
+        for topic in self.subscribed_topics(image).iter().filter_map(|name| image.topics.get(&**name)) {
+            hasher.write(topic.id.0.as_bytes());
+            hasher.write(&(topic.partitions.len() as u64).to_be_bytes());
+        }
+        hasher.finish() as i64
+    }
+}
+
+fn matches<'a>(
+    cache: &'a mut BTreeMap<String, (u64, Vec<TopicName>)>,
+    pattern: &str,
+    image: &Image,
+) -> &'a [TopicName] {
+    if pattern.is_empty() {
+        return &[];
+    }
+    if cache.get(pattern).is_none_or(|(index, _)| *index != image.index) {
+        let regex = compile_pattern(pattern).ok();
+        let names =
+            image.topics.keys().filter(|name| regex.as_ref().is_some_and(|regex| regex.is_match(name)));
+        cache.insert(pattern.to_owned(), (image.index, names.cloned().collect()));
+    }
+    &cache[pattern].1
+}

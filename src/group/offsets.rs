@@ -1,0 +1,108 @@
+//! One group's committed offsets, and those that wait for a transaction to end (KIP-447).
+
+use std::collections::BTreeMap;
+
+use super::record;
+use crate::protocol::wire::Malformed;
+use crate::types::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicPartition};
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Committed {
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: String,
+    pub(super) committed_ms: i64,
+    /// Old clients may choose their own retention.
+    pub(super) expires_ms: Option<i64>,
+    pub(super) topic_id: TopicId,
+}
+
+impl Committed {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let version = if self.expires_ms.is_some() { 1 } else { 4 };
+        record::value(version, version == 4, |writer| {
+            writer.i64(self.offset.0);
+            match self.expires_ms {
+                Some(expires_ms) => writer.str(&self.metadata).i64(self.committed_ms).i64(expires_ms),
+                None => writer.i32(self.leader_epoch.0).str(&self.metadata).i64(self.committed_ms),
+            };
+            writer.tags(&[(0, Some(self.topic_id.0.as_bytes()))]);
+        })
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let (version, mut reader) = record::open_value(bytes, 4, 4)?;
+        let mut committed = Self {
+            offset: Offset(reader.i64()?),
+            leader_epoch: LeaderEpoch(if version >= 3 { reader.i32()? } else { -1 }),
+            metadata: reader.string()?,
+            committed_ms: reader.i64()?,
+            expires_ms: if version == 1 { Some(reader.i64()?).filter(|ms| *ms != -1) } else { None },
+            topic_id: TopicId::NONE,
+        };
+        reader.tags(
+            |tag, field| if tag == 0 { field.id().map(|id| committed.topic_id = id) } else { Ok(()) },
+        )?;
+        Ok(committed)
+    }
+}
+
+/// Each offset has its place in the order of the log, because the later write wins.
+type Table = BTreeMap<TopicPartition, (u64, Committed)>;
+
+#[derive(Debug, Default)]
+pub(super) struct Offsets {
+    committed: Table,
+    pending: BTreeMap<ProducerId, Table>,
+    writes: u64,
+}
+
+impl Offsets {
+    pub fn is_empty(&self) -> bool {
+        self.committed.is_empty() && self.pending.is_empty()
+    }
+
+    pub fn get(&self, name: &TopicPartition) -> Option<&Committed> {
+        self.committed.get(name).map(|(_, committed)| committed)
+    }
+
+    pub fn committed(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+        self.committed.iter().map(|(name, (_, committed))| (name, committed))
+    }
+
+    /// Those that are committed, and those that are pending.
+    pub fn all(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+        self.committed()
+            .chain(self.pending.values().flatten().map(|(name, (_, committed))| (name, committed)))
+    }
+
+    pub fn is_pending(&self, name: &TopicPartition) -> bool {
+        self.pending.values().any(|table| table.contains_key(name))
+    }
+
+    pub fn put(&mut self, name: TopicPartition, committed: Committed, transaction: Option<ProducerId>) {
+        self.writes += 1;
+        let table =
+            transaction.map_or(&mut self.committed, |producer| self.pending.entry(producer).or_default());
+        table.insert(name, (self.writes, committed));
+    }
+
+    /// Pending offsets go too, since compaction would let the tombstone hide them anyway.
+    pub fn delete(&mut self, name: &TopicPartition) {
+        self.committed.remove(name);
+        self.pending.retain(|_, table| {
+            table.remove(name);
+            !table.is_empty()
+        });
+    }
+
+    pub fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+        for (name, written) in
+            self.pending.remove(&producer).filter(|_| outcome == Outcome::Commit).unwrap_or_default()
+        {
+            if self.committed.get(&name).is_none_or(|(order, _)| *order < written.0) {
+                self.committed.insert(name, written);
+            }
+        }
+    }
+}

@@ -1,0 +1,202 @@
+//! The groups of one partition of `__consumer_offsets`: loading them, and keeping their timers.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Instant;
+
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerGroup;
+use super::offsets::{Committed, Offsets};
+use super::record::{ConsumerKey, Key};
+use crate::config::Config;
+use crate::coordinator::{Shard, Step, Timers};
+use crate::platform::Ids;
+use crate::protocol::wire::Malformed;
+use crate::records::Marker;
+use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
+
+#[derive(Debug)]
+pub struct GroupShard {
+    pub(super) config: Arc<Config>,
+    pub(super) groups: BTreeMap<String, Group>,
+    ids: Ids,
+    timers: Timers,
+    next_expiry_check: Option<Instant>,
+    /// The groups in which each producer has pending offsets.
+    transactions: HashMap<ProducerId, BTreeSet<String>>,
+    last_removed_topic: Option<TopicId>,
+}
+
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    pub members: Members,
+    pub offsets: Offsets,
+}
+
+#[derive(Debug)]
+pub(super) enum Members {
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+/// A group that only stores offsets is an empty classic one.
+impl Default for Members {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+/// What an operation on one group works with.
+pub(super) struct Context<'a, 'b> {
+    pub group_id: &'a str,
+    pub config: &'a Config,
+    pub ids: &'a mut Ids,
+    pub step: &'a mut Step<'b>,
+    timers: &'a mut Timers,
+}
+
+impl Context<'_, '_> {
+    pub fn now(&self) -> Instant {
+        self.step.now.instant
+    }
+
+    /// Makes sure that the group's deadlines are looked at by `deadline`, and returns it.
+    pub fn wake_at(&mut self, deadline: Instant) -> Instant {
+        self.timers.no_later_than(self.group_id, deadline);
+        deadline
+    }
+
+    pub fn write(&mut self, key: &Key, value: Option<&[u8]>) {
+        self.step.write(&key.encode(self.group_id), value);
+    }
+}
+
+impl Group {
+    /// It holds nothing that anyone could notice, in memory or in the log.
+    pub fn is_vacant(&self) -> bool {
+        self.offsets.is_empty() && matches!(&self.members, Members::Classic(group) if group.is_vacant())
+    }
+}
+
+impl GroupShard {
+    pub fn new(config: Arc<Config>, ids: Ids) -> Self {
+        let (groups, timers, transactions) = Default::default();
+        Self { config, groups, ids, timers, next_expiry_check: None, transactions, last_removed_topic: None }
+    }
+
+    /// Works on a group. One that does not exist is vacant, and exists only if the work leaves it not so.
+    pub(super) fn with_group<T>(
+        &mut self,
+        group_id: &str,
+        step: &mut Step<'_>,
+        work: impl FnOnce(&mut Group, &mut Context<'_, '_>) -> T,
+    ) -> T {
+        let Self { config, ids, timers, groups, .. } = self;
+        edit(groups, group_id, |group| work(group, &mut Context { group_id, config, ids, step, timers }))
+    }
+
+    pub(super) fn for_each_group(
+        &mut self,
+        step: &mut Step<'_>,
+        mut work: impl FnMut(&mut Group, &mut Context<'_, '_>),
+    ) {
+        for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.with_group(&group_id, step, &mut work);
+            step.cut();
+        }
+    }
+}
+
+fn edit<T>(groups: &mut BTreeMap<String, Group>, group_id: &str, work: impl FnOnce(&mut Group) -> T) -> T {
+    let mut fresh = Group::default();
+    let existing = groups.get_mut(group_id);
+    let existed = existing.is_some();
+    let group = existing.unwrap_or(&mut fresh);
+    let result = work(group);
+    match (existed, group.is_vacant()) {
+        (true, true) => drop(groups.remove(group_id)),
+        (false, false) => drop(groups.insert(group_id.to_owned(), fresh)),
+        _ => {}
+    }
+    result
+}
+
+impl Shard for GroupShard {
+    const TOPIC: &str = CONSUMER_OFFSETS;
+    const ALWAYS_SYNCS: bool = false;
+
+    fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        transaction: Option<ProducerId>,
+    ) -> Result<(), Malformed> {
+        let (group_id, key) = Key::decode(key)?;
+        if let Some(producer) = transaction {
+            self.transactions.entry(producer).or_default().insert(group_id.to_owned());
+        }
+        // Compaction leaves a group's records in any order, and tombstones whose values are gone.
+        edit(&mut self.groups, group_id, |Group { members, offsets }| {
+            match (key, value, &mut *members) {
+                (Key::Offset(name), Some(value), _) => {
+                    offsets.put(name, Committed::decode(value)?, transaction)
+                }
+                (Key::Offset(name), None, _) => offsets.delete(&name),
+                (Key::Classic, Some(value), _) => *members = Members::Classic(ClassicGroup::decode(value)?),
+                (Key::Classic, None, Members::Classic(_)) => *members = Members::default(),
+                (Key::Consumer(ConsumerKey::Epoch), None, Members::Consumer(_)) => {
+                    *members = Members::default()
+                }
+                (Key::Consumer(key), _, Members::Consumer(group)) => group.replay(key, value)?,
+                (Key::Consumer(key), Some(_), Members::Classic(_)) => {
+                    let mut group = ConsumerGroup::default();
+                    group.replay(key, value)?;
+                    *members = Members::Consumer(group);
+                }
+                (_, None, _) => {}
+            }
+            Ok(())
+        })
+    }
+
+    fn replay_marker(&mut self, marker: Marker) {
+        for group_id in self.transactions.remove(&marker.producer.id).unwrap_or_default() {
+            edit(&mut self.groups, &group_id, |group| {
+                group.offsets.end_transaction(marker.producer.id, marker.outcome)
+            });
+        }
+    }
+
+    fn on_loaded(&mut self, step: &mut Step<'_>) {
+        self.next_expiry_check = Some(step.now.instant + self.config.broker.offsets_retention_interval);
+        self.last_removed_topic = step.image.removed.back().copied();
+        self.for_each_group(step, |group, context| {
+            match &mut group.members {
+                Members::Classic(group) => group.resume(context),
+                Members::Consumer(group) => group.resume(context),
+            }
+            group.forget_deleted_topics(context);
+        });
+    }
+
+    fn on_metadata(&mut self, step: &mut Step<'_>) {
+        let last_removed = step.image.removed.back().copied();
+        if std::mem::replace(&mut self.last_removed_topic, last_removed) != last_removed {
+            self.for_each_group(step, Group::forget_deleted_topics);
+        }
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.timers.next().into_iter().chain(self.next_expiry_check.filter(|_| !self.groups.is_empty())).min()
+    }
+
+    fn on_deadline(&mut self, step: &mut Step<'_>) {
+        for group_id in self.timers.take_due(step.now.instant) {
+            self.with_group(&group_id, step, |group, context| group.members.on_deadline(context));
+        }
+        if self.next_expiry_check.is_some_and(|check| check <= step.now.instant) {
+            self.next_expiry_check = Some(step.now.instant + self.config.broker.offsets_retention_interval);
+            self.for_each_group(step, Group::expire);
+        }
+    }
+}

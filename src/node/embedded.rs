@@ -1,0 +1,132 @@
+//! A broker inside another Rust program, most often a test.
+
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::mpsc;
+use std::thread::JoinHandle;
+
+use tokio::sync::oneshot;
+
+use super::error::Cause;
+use super::{Error, Node, runtime};
+use crate::config::Input;
+use crate::platform::Ids;
+
+const PLACE: &str = "the broker's builder";
+
+/// A running broker. It has its own threads, so it can be used with or without an async runtime.
+///
+/// ```
+/// let broker = ottla::Broker::builder().set("num.partitions", "3").start()?;
+/// let bootstrap_servers = broker.address().to_string();
+/// # std::net::TcpStream::connect(&bootstrap_servers).unwrap();
+/// // Point any Kafka client at `bootstrap_servers`.
+/// broker.stop()?;
+/// # Ok::<(), ottla::Error>(())
+/// ```
+///
+/// Dropping it stops it too.
+#[derive(Debug)]
+pub struct Broker {
+    address: SocketAddr,
+    http_address: SocketAddr,
+    running: Option<(oneshot::Sender<()>, JoinHandle<Result<(), Error>>)>,
+}
+
+/// The settings of a [`Broker`] that is yet to start.
+///
+/// Unless told otherwise, it listens on free loopback ports and keeps its data in a temporary directory,
+/// which is removed when it stops. It reads no file and no environment variable.
+#[derive(Debug, Clone)]
+#[must_use]
+pub struct Builder {
+    settings: Vec<(String, String)>,
+}
+
+impl Builder {
+    /// Keeps the data in `path`, where a later broker can find it.
+    pub fn data_dir(self, path: impl AsRef<Path>) -> Self {
+        self.set("log.dirs", &path.as_ref().to_string_lossy())
+    }
+
+    /// Sets one setting, by the name that it has in `server.properties`.
+    pub fn set(mut self, name: &str, value: &str) -> Self {
+        self.settings.push((name.into(), value.into()));
+        self
+    }
+
+    /// Returns once the broker serves clients.
+    pub fn start(self) -> Result<Broker, Error> {
+        let mut input = Input::default();
+        let temporary = std::env::temp_dir().join(format!("ottla-{}", Ids::from_os().draw()));
+        for (name, value) in [
+            ("listeners", "PLAINTEXT://127.0.0.1:0"),
+            ("http.listen", "127.0.0.1:0"),
+            ("log.dirs", &temporary.to_string_lossy()),
+        ] {
+            input.set(name, value, PLACE);
+        }
+        self.settings.iter().for_each(|(name, value)| input.set(name, value, PLACE));
+        let config = input.check().map_err(Cause::Config)?;
+
+        let ((started, addresses), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
+        let run = move || {
+            let result = runtime()?.block_on(async {
+                let node = Node::start(config).await?;
+                let _ = started.send((node.addresses[0], node.http_address));
+                let _ = stopped.await;
+                node.stop().await
+            });
+            // It does not exist if another directory was chosen.
+            let _ = std::fs::remove_dir_all(temporary);
+            result
+        };
+        let thread = std::thread::Builder::new().name("ottla".into()).spawn(run).map_err(Cause::Threads)?;
+        match addresses.recv() {
+            Ok((address, http_address)) => {
+                Ok(Broker { address, http_address, running: Some((stop, thread)) })
+            }
+            Err(_) => Err(join(thread).expect_err("a broker that started says so")),
+        }
+    }
+}
+
+impl Broker {
+    /// Begins to configure a broker.
+    pub fn builder() -> Builder {
+        Builder { settings: Vec::new() }
+    }
+
+    /// Where Kafka clients connect.
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Where `/metrics`, `/healthz` and `/readyz` are served.
+    pub fn http_address(&self) -> SocketAddr {
+        self.http_address
+    }
+
+    /// Finishes the requests in progress, syncs, and releases the ports and the data directory.
+    pub fn stop(mut self) -> Result<(), Error> {
+        self.shut_down()
+    }
+
+    fn shut_down(&mut self) -> Result<(), Error> {
+        let Some((stop, thread)) = self.running.take() else { return Ok(()) };
+        drop(stop);
+        join(thread)
+    }
+}
+
+impl Drop for Broker {
+    fn drop(&mut self) {
+        if let Err(error) = self.shut_down() {
+            tracing::error!("{error}");
+        }
+    }
+}
+
+fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}

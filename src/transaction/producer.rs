@@ -1,0 +1,101 @@
+//! Giving a transactional id to a producer, and adding partitions to its transaction.
+
+use super::{State, Transaction, TransactionShard};
+use crate::coordinator::Step;
+use crate::protocol::ErrorCode;
+use crate::types::{Producer, ProducerEpoch, ProducerId, TopicPartition};
+
+/// The last epoch is kept for the marker that fences the one before it.
+pub(super) const LAST_USABLE_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
+
+pub(super) fn raised(producer: Producer) -> Producer {
+    Producer::new(producer.id.0, producer.epoch.0.saturating_add(1))
+}
+
+impl TransactionShard {
+    /// `current` is who the caller has been so far, if it is recovering rather than starting (KIP-360).
+    /// `fresh_id` is used only if a new one is needed.
+    pub fn init_producer(
+        &mut self,
+        step: &mut Step<'_>,
+        id: &str,
+        timeout_ms: i32,
+        current: Option<Producer>,
+        fresh_id: ProducerId,
+    ) -> Result<Producer, ErrorCode> {
+        let fresh = Producer::new(fresh_id.0, 0);
+        let Some(old) = self.get(id) else {
+            self.store(step, id, Transaction::new(fresh, timeout_ms));
+            return Ok(fresh);
+        };
+        let is_ours = |it: Producer| {
+            it.id == old.producer.id || (it.id == old.previous_id && it.epoch >= LAST_USABLE_EPOCH)
+        };
+        match old.state {
+            _ if !current.is_none_or(is_ours) => return Err(ErrorCode::ProducerFenced),
+            State::Prepare(_) => return Err(ErrorCode::ConcurrentTransactions),
+            State::Ongoing => {
+                self.fence_and_abort(step, id);
+                return Err(ErrorCode::ConcurrentTransactions);
+            }
+            State::Empty | State::Complete(_) => {}
+        }
+        let producer = match current {
+            Some(current) if current.epoch == old.previous_epoch => old.producer,
+            Some(current) if current != old.producer => return Err(ErrorCode::ProducerFenced),
+            _ => raised(old.producer),
+        };
+        let (producer, previous_id) = if producer.epoch > LAST_USABLE_EPOCH {
+            (fresh, old.producer.id)
+        } else {
+            (producer, old.previous_id)
+        };
+        let previous_epoch = current.map_or(ProducerEpoch::NONE, |current| current.epoch);
+        self.store(
+            step,
+            id,
+            Transaction { previous_id, previous_epoch, ..Transaction::new(producer, timeout_ms) },
+        );
+        Ok(producer)
+    }
+
+    pub fn add_partitions(
+        &mut self,
+        step: &mut Step<'_>,
+        id: &str,
+        producer: Producer,
+        partitions: &[TopicPartition],
+        version: i16,
+    ) -> Result<(), ErrorCode> {
+        let old = self.writable(id, producer)?;
+        let ongoing = old.state == State::Ongoing;
+        if !ongoing || !partitions.iter().all(|name| old.partitions.contains(name)) {
+            let started_ms = if ongoing { old.started_ms } else { step.now.wall_ms };
+            let partitions = old.partitions.iter().chain(partitions).cloned().collect();
+            self.store(
+                step,
+                id,
+                Transaction { state: State::Ongoing, started_ms, partitions, version, ..*old },
+            );
+        }
+        Ok(())
+    }
+
+    /// Whether a write to this partition would be ended by a marker.
+    pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
+        if self.writable(id, producer)?.partitions.contains(partition) {
+            Ok(())
+        } else {
+            Err(ErrorCode::TransactionAbortable)
+        }
+    }
+
+    fn writable(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
+        match self.get(id).filter(|transaction| transaction.producer.id == producer.id) {
+            None => Err(ErrorCode::InvalidProducerIdMapping),
+            Some(transaction) if transaction.producer != producer => Err(ErrorCode::ProducerFenced),
+            Some(Transaction { state: State::Prepare(_), .. }) => Err(ErrorCode::ConcurrentTransactions),
+            Some(transaction) => Ok(transaction),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The way in to the transaction coordinator.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::mpsc;
+
+use super::{Decided, TransactionShard};
+use crate::config::Config;
+use crate::coordinator::{Coordinator, Step};
+use crate::protocol::ErrorCode;
+use crate::replication::Replicas;
+use crate::types::{Producer, TopicPartition};
+
+/// Markers take a few milliseconds, and a client that is told to retry waits far longer than that.
+const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
+
+/// How a write comes to be part of a transaction.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Enrol {
+    /// Version 1: the client has added the partition, or should have.
+    Verify,
+    /// Version 2: the write itself adds it.
+    Add,
+}
+
+pub struct Transactions {
+    pub coordinator: Coordinator<TransactionShard>,
+}
+
+impl Transactions {
+    /// The receiver yields each transaction that needs its markers written.
+    pub fn start(replicas: Arc<Replicas>, config: Arc<Config>) -> (Self, mpsc::UnboundedReceiver<Decided>) {
+        let (sender, decided) = mpsc::unbounded_channel();
+        let new_shard = move |epoch| TransactionShard::new(config.clone(), epoch, sender.clone());
+        (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)
+    }
+
+    /// Runs an operation on an id, after giving any markers that are being written time to finish.
+    pub async fn run<T: Send + 'static, F>(&self, id: &str, operation: F) -> Result<T, ErrorCode>
+    where
+        F: FnOnce(&mut TransactionShard, &mut Step<'_>, &str) -> Result<T, ErrorCode> + Send + 'static,
+    {
+        if id.is_empty() {
+            return Err(ErrorCode::InvalidRequest);
+        }
+        let (shard, id) = (self.coordinator.shard_for(id)?, id.to_owned());
+        let first_try = shard.run(move |shard, step| match shard.completion(&id) {
+            None => Ok(operation(shard, step, &id)),
+            Some(completion) => Err((completion, operation, id)),
+        });
+        match first_try.await? {
+            Ok(result) => result,
+            Err((completion, operation, id)) => {
+                let _ = tokio::time::timeout(COMPLETION_PATIENCE, completion).await;
+                shard.run(move |shard, step| operation(shard, step, &id)).await?
+            }
+        }
+    }
+
+    /// Makes sure that partitions are in the producer's transaction before they are written to.
+    pub async fn enrol(
+        &self,
+        id: &str,
+        producer: Producer,
+        partitions: Vec<TopicPartition>,
+        how: Enrol,
+    ) -> Result<(), ErrorCode> {
+        let enrolled = self.run(id, move |shard, step, id| match how {
+            Enrol::Verify => {
+                partitions.iter().try_for_each(|partition| shard.verify(id, producer, partition))
+            }
+            Enrol::Add => shard.add_partitions(step, id, producer, &partitions, 2),
+        });
+        // A write's answer has no code for a fenced producer.
+        enrolled.await.map_err(|code| {
+            if code == ErrorCode::ProducerFenced { ErrorCode::InvalidProducerEpoch } else { code }
+        })
+    }
+}

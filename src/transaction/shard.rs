@@ -1,0 +1,168 @@
+//! The transactional ids of one partition of `__transaction_state`: storing them, and their timeouts.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{mpsc, oneshot};
+
+use super::state::{self, State, Transaction};
+use crate::config::Config;
+use crate::coordinator::{Responder, Shard, Step, Timers};
+use crate::protocol::wire::Malformed;
+use crate::records::Marker;
+use crate::types::{LeaderEpoch, ProducerId, TRANSACTION_STATE, TopicPartition};
+
+/// A transaction whose decision is durable. Its markers must be written, and it must then be completed.
+#[derive(Debug, Clone)]
+pub struct Decided {
+    pub id: String,
+    pub marker: Marker,
+    pub partitions: Vec<TopicPartition>,
+}
+
+#[derive(Debug)]
+pub struct TransactionShard {
+    pub(super) transactions: BTreeMap<String, Transaction>,
+    config: Arc<Config>,
+    coordinator_epoch: LeaderEpoch,
+    /// Holds at most one entry for each transactional id.
+    decided: mpsc::UnboundedSender<Decided>,
+    awaiting_completion: HashMap<String, Vec<Responder<()>>>,
+    timeouts: Timers,
+    next_expiry_check: Option<Instant>,
+}
+
+impl TransactionShard {
+    pub fn new(
+        config: Arc<Config>,
+        coordinator_epoch: LeaderEpoch,
+        decided: mpsc::UnboundedSender<Decided>,
+    ) -> Self {
+        let (transactions, awaiting_completion, timeouts) = Default::default();
+        Self {
+            transactions,
+            config,
+            coordinator_epoch,
+            decided,
+            awaiting_completion,
+            timeouts,
+            next_expiry_check: None,
+        }
+    }
+
+    pub fn get(&self, id: &str) -> Option<&Transaction> {
+        self.transactions.get(id)
+    }
+
+    pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
+        self.transactions.iter()
+    }
+
+    /// If the id's markers are being written, something that resolves when they have been.
+    pub(super) fn completion(&mut self, id: &str) -> Option<oneshot::Receiver<()>> {
+        self.get(id).filter(|transaction| matches!(transaction.state, State::Prepare(_)))?;
+        let (responder, completion) = oneshot::channel();
+        let waiting = self.awaiting_completion.entry(id.into()).or_default();
+        waiting.retain(|responder| !responder.is_closed());
+        waiting.push(responder);
+        Some(completion)
+    }
+
+    /// The one way that an id's state changes.
+    pub(super) fn store(&mut self, step: &mut Step<'_>, id: &str, transaction: Transaction) {
+        let (key, value) =
+            (state::encode_key(id), Transaction { updated_ms: step.now.wall_ms, ..transaction }.encode());
+        step.write(&key, Some(&value));
+        self.replay(&key, Some(&value), None).expect("a shard can read its own records");
+        self.follow_up(step, id);
+    }
+
+    /// Sets in motion what an id's state calls for.
+    fn follow_up(&mut self, step: &mut Step<'_>, id: &str) {
+        let transaction = &self.transactions[id];
+        match transaction.state {
+            State::Ongoing => {
+                // The wall clock may have been set back, and that must not make a transaction last longer.
+                let timeout_ms = i64::from(transaction.timeout_ms);
+                let left_ms = (transaction.started_ms + timeout_ms - step.now.wall_ms).min(timeout_ms).max(0);
+                self.timeouts.no_later_than(id, step.now.instant + Duration::from_millis(left_ms as u64));
+            }
+            State::Prepare(outcome) => {
+                self.timeouts.cancel(id);
+                let marker = Marker {
+                    producer: transaction.producer,
+                    outcome,
+                    coordinator_epoch: self.coordinator_epoch.0,
+                };
+                let decided = Decided {
+                    id: id.into(),
+                    marker,
+                    partitions: transaction.partitions.iter().cloned().collect(),
+                };
+                let queue = self.decided.clone();
+                step.after_commit(move || drop(queue.send(decided)));
+            }
+            // Whatever these go on to ask is held until the completion has committed.
+            State::Empty | State::Complete(_) => drop(self.awaiting_completion.remove(id)),
+        }
+    }
+
+    fn expire_idle_ids(&mut self, step: &mut Step<'_>) {
+        let cutoff_ms = step.now.wall_ms - self.config.broker.transactional_id_expiration_ms;
+        let is_idle = |it: &Transaction| {
+            matches!(it.state, State::Empty | State::Complete(_)) && it.updated_ms <= cutoff_ms
+        };
+        for (count, (id, _)) in
+            self.transactions.extract_if(.., |_, transaction| is_idle(transaction)).enumerate()
+        {
+            step.write(&state::encode_key(&id), None);
+            if count % 16 == 15 {
+                step.cut();
+            }
+        }
+    }
+}
+
+impl Shard for TransactionShard {
+    const TOPIC: &str = TRANSACTION_STATE;
+    /// A power cut that took back a decision, or a partition's enrolment, would leave a transaction half
+    /// committed or open for ever. That is worse than the loss that `buffered` allows.
+    const ALWAYS_SYNCS: bool = true;
+
+    fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        _transaction: Option<ProducerId>,
+    ) -> Result<(), Malformed> {
+        let id = state::decode_key(key)?;
+        match value {
+            Some(value) => self.transactions.insert(id.into(), Transaction::decode(value)?),
+            None => self.transactions.remove(id),
+        };
+        Ok(())
+    }
+
+    fn on_loaded(&mut self, step: &mut Step<'_>) {
+        self.next_expiry_check =
+            Some(step.now.instant + self.config.broker.transactional_id_expiration_interval);
+        self.transactions.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.follow_up(step, id));
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.timeouts.next().into_iter().chain(self.next_expiry_check).min()
+    }
+
+    fn on_deadline(&mut self, step: &mut Step<'_>) {
+        for id in self.timeouts.take_due(step.now.instant) {
+            tracing::info!("transaction {id:?} has timed out, and is aborted");
+            self.fence_and_abort(step, &id);
+        }
+        if self.next_expiry_check.is_some_and(|check| check <= step.now.instant) {
+            self.next_expiry_check =
+                Some(step.now.instant + self.config.broker.transactional_id_expiration_interval);
+            self.expire_idle_ids(step);
+        }
+    }
+}

@@ -1,0 +1,154 @@
+//! What is stored for one transactional id: Kafka's `TransactionLogValue`.
+//!
+//! The key is `type i16 = 0` and the id. Tagged fields: 0 the previous producer id, 1 the next, 2 the
+//! client's transaction version. Tag 10000 is ours: the previous epoch, which Kafka forgets in a restart.
+
+use std::collections::BTreeSet;
+
+use crate::protocol::wire::{Malformed, Reader, encode};
+use crate::types::{Outcome, Producer, ProducerEpoch, ProducerId, TopicName, TopicPartition};
+
+const PREVIOUS_EPOCH_TAG: u32 = 10_000;
+const NEWER: Malformed = Malformed("a record is from a newer release");
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum State {
+    Empty,
+    Ongoing,
+    /// Decided, with markers still to be written.
+    Prepare(Outcome),
+    Complete(Outcome),
+}
+
+impl State {
+    /// In the order of their numbers in the log.
+    const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::Ongoing,
+        Self::Prepare(Outcome::Commit),
+        Self::Prepare(Outcome::Abort),
+        Self::Complete(Outcome::Commit),
+        Self::Complete(Outcome::Abort),
+    ];
+    /// The last two are Kafka's, and never ours.
+    pub const NAMES: [&str; 8] = [
+        "Empty",
+        "Ongoing",
+        "PrepareCommit",
+        "PrepareAbort",
+        "CompleteCommit",
+        "CompleteAbort",
+        "Dead",
+        "PrepareEpochFence",
+    ];
+
+    fn number(self) -> usize {
+        Self::ALL.iter().position(|state| *state == self).expect("every state is listed")
+    }
+
+    pub fn name(self) -> &'static str {
+        Self::NAMES[self.number()]
+    }
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Transaction {
+    pub producer: Producer,
+    pub timeout_ms: i32,
+    pub state: State,
+    pub partitions: BTreeSet<TopicPartition>,
+    /// -1 until one begins.
+    pub started_ms: i64,
+    pub(super) updated_ms: i64,
+    /// The epoch before the last raise that the producer may retry, and the id before the last change of id.
+    pub(super) previous_epoch: ProducerEpoch,
+    pub(super) previous_id: ProducerId,
+    /// The id that takes over at completion, because the epochs have run out.
+    pub(super) next_id: ProducerId,
+    pub(super) version: i16,
+}
+
+pub(super) fn encode_key(id: &str) -> Vec<u8> {
+    encode(false, |writer| {
+        writer.i16(0).str(id);
+    })
+}
+
+pub(super) fn decode_key(bytes: &[u8]) -> Result<&str, Malformed> {
+    let mut reader = Reader::new(bytes);
+    if reader.i16()? == 0 { reader.str() } else { Err(NEWER) }
+}
+
+impl Transaction {
+    pub(super) fn new(producer: Producer, timeout_ms: i32) -> Self {
+        Self {
+            producer,
+            timeout_ms,
+            state: State::Empty,
+            partitions: BTreeSet::new(),
+            started_ms: -1,
+            updated_ms: -1,
+            previous_epoch: ProducerEpoch::NONE,
+            previous_id: ProducerId::NONE,
+            next_id: ProducerId::NONE,
+            version: 0,
+        }
+    }
+
+    /// Its partitions' numbers, topic by topic.
+    pub fn by_topic(&self) -> Vec<(&TopicName, Vec<i32>)> {
+        let all: Vec<_> = self.partitions.iter().collect();
+        let topics = all.chunk_by(|a, b| a.topic == b.topic);
+        topics.map(|names| (&names[0].topic, names.iter().map(|name| name.partition).collect())).collect()
+    }
+
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let (previous_id, next_id) = (self.previous_id.0.to_be_bytes(), self.next_id.0.to_be_bytes());
+        let (version, previous_epoch) = (self.version.to_be_bytes(), self.previous_epoch.0.to_be_bytes());
+        encode(true, |writer| {
+            writer
+                .i16(1)
+                .i64(self.producer.id.0)
+                .i16(self.producer.epoch.0)
+                .i32(self.timeout_ms)
+                .i8(self.state.number() as i8);
+            writer.structs(self.by_topic(), |writer, (topic, indexes)| {
+                writer.str(topic).array(indexes, |w, index| w.i32(index))
+            });
+            writer.i64(self.updated_ms).i64(self.started_ms).tags(&[
+                (0, (self.previous_id != ProducerId::NONE).then_some(&previous_id[..])),
+                (1, (self.next_id != ProducerId::NONE).then_some(&next_id[..])),
+                (2, (self.version != 0).then_some(&version[..])),
+                (
+                    PREVIOUS_EPOCH_TAG,
+                    (self.previous_epoch != ProducerEpoch::NONE).then_some(&previous_epoch[..]),
+                ),
+            ]);
+        })
+    }
+
+    pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+        let mut reader = Reader::new(bytes);
+        let version @ (0 | 1) = reader.i16()? else { return Err(NEWER) };
+        let mut reader = reader.flexible(version == 1);
+        let mut it = Self::new(Producer::new(reader.i64()?, reader.i16()?), reader.i32()?);
+        it.state = *State::ALL.get(reader.i8()? as usize).ok_or(NEWER)?;
+        reader.structs::<(), ()>(|reader| {
+            let topic = TopicName::new(reader.str()?).map_err(|_| Malformed("a topic's name is illegal"))?;
+            let indexes: Vec<_> = reader.array(Reader::i32)?;
+            it.partitions.extend(
+                indexes.into_iter().map(|partition| TopicPartition { topic: topic.clone(), partition }),
+            );
+            Ok(())
+        })?;
+        (it.updated_ms, it.started_ms) = (reader.i64()?, reader.i64()?);
+        reader.tags(|tag, field| match tag {
+            0 => field.i64().map(|id| it.previous_id = ProducerId(id)),
+            1 => field.i64().map(|id| it.next_id = ProducerId(id)),
+            2 => field.i16().map(|version| it.version = version),
+            PREVIOUS_EPOCH_TAG => field.i16().map(|epoch| it.previous_epoch = ProducerEpoch(epoch)),
+            _ => Ok(()),
+        })?;
+        Ok(it)
+    }
+}
