@@ -88,7 +88,7 @@ impl GroupShard {
             id: id.clone(),
             epoch: member.current.epoch,
             subscription: member.subscription.clone(),
-            assigned: member.current.assigned.keys().copied().collect(),
+            assigned: member.current.held().copied().collect(),
             target: group.targets.get(id).cloned().unwrap_or_default(),
         });
         Some(ConsumerDescription {
@@ -108,6 +108,7 @@ impl GroupShard {
             group.delete_offsets_where(context, |_, _| true);
             group.members.delete(context);
         });
+        self.groups.remove(group_id);
         Ok(())
     }
 }

@@ -50,9 +50,9 @@ impl Members {
         let to_classic =
             |id: &String| Some((id.clone(), consumer.to_classic_member(id, context.step.image)?));
         let Some(members) = consumer.members.keys().map(to_classic).collect() else { return };
-        let generation = consumer.epoch;
+        let (generation, stable) = (consumer.assignment_epoch, consumer.is_stable());
         self.delete(context);
-        *self = Self::Classic(ClassicGroup::from_consumer(context, generation, members));
+        *self = Self::Classic(ClassicGroup::from_consumer(context, generation, members, stable));
     }
 }
 

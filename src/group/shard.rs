@@ -72,7 +72,7 @@ impl Context<'_, '_> {
 }
 
 impl Group {
-    /// It holds nothing that anyone could notice, in memory or in the log.
+    /// It holds nothing, in memory or in the log, and goes with the next check for expiry.
     pub fn is_vacant(&self) -> bool {
         self.offsets.is_empty() && matches!(&self.members, Members::Classic(group) if group.is_vacant())
     }
@@ -84,7 +84,7 @@ impl GroupShard {
         Self { config, groups, ids, timers, next_expiry_check: None, transactions, last_removed_topic: None }
     }
 
-    /// Works on a group. One that does not exist is vacant, and exists only if the work leaves it not so.
+    /// Works on a group. One that does not exist is vacant, and is kept only if the work leaves it not so.
     pub(super) fn with_group<T>(
         &mut self,
         group_id: &str,
@@ -108,15 +108,13 @@ impl GroupShard {
 }
 
 fn edit<T>(groups: &mut BTreeMap<String, Group>, group_id: &str, work: impl FnOnce(&mut Group) -> T) -> T {
+    if let Some(group) = groups.get_mut(group_id) {
+        return work(group);
+    }
     let mut fresh = Group::default();
-    let existing = groups.get_mut(group_id);
-    let existed = existing.is_some();
-    let group = existing.unwrap_or(&mut fresh);
-    let result = work(group);
-    match (existed, group.is_vacant()) {
-        (true, true) => drop(groups.remove(group_id)),
-        (false, false) => drop(groups.insert(group_id.to_owned(), fresh)),
-        _ => {}
+    let result = work(&mut fresh);
+    if !fresh.is_vacant() {
+        groups.insert(group_id.to_owned(), fresh);
     }
     result
 }
@@ -177,6 +175,7 @@ impl Shard for GroupShard {
             }
             group.forget_deleted_topics(context);
         });
+        self.groups.retain(|_, group| !group.is_vacant());
     }
 
     fn on_metadata(&mut self, step: &mut Step<'_>) {
@@ -197,6 +196,7 @@ impl Shard for GroupShard {
         if self.next_expiry_check.is_some_and(|check| check <= step.now.instant) {
             self.next_expiry_check = Some(step.now.instant + self.config.broker.offsets_retention_interval);
             self.for_each_group(step, Group::expire);
+            self.groups.retain(|_, group| !group.is_vacant());
         }
     }
 }

@@ -20,7 +20,7 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
     let checkpoints =
         every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
     let retention = every(&replicas, config.retention_check_interval, "apply retention to", |partition| {
-        partition.log.enforce_retention(Now::wall_ms()).map(drop)
+        partition.log.enforce_retention(Now::wall_ms())
     });
     let expiry =
         every(&replicas, config.producer_expiration_interval, "expire producers of", move |partition| {

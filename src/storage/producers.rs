@@ -162,11 +162,8 @@ impl Producers {
         let Producer { id, epoch } = header.producer;
         let state = self.by_id.get(&id);
         match (state, verified) {
-            (Some(state), _) if epoch < state.epoch => {
-                Err(ProducerError::StaleEpoch { sent: epoch, current: state.epoch })
-            }
             (Some(state), _) if state.epoch == epoch && state.transaction_start.is_some() => Ok(()),
-            (Some(state), Verified::Yes { since, .. }) if state.last_marker >= since => {
+            (Some(state), Verified::Yes { since, .. }) if epoch >= state.epoch && state.last_marker >= since => {
                 Err(ProducerError::TransactionEnded)
             }
             (_, Verified::Yes { .. } | Verified::NotRequired) => Ok(()),

@@ -27,8 +27,8 @@ pub struct Read {
     pub bounds: Bounds,
     /// Begins with the batch that holds the offset, and may end in the middle of one.
     pub records: Option<FileSlice>,
-    /// Only under `ReadCommitted`.
-    pub aborted: Vec<Aborted>,
+    /// Only under `ReadCommitted`, and not if the first batch did not fit.
+    pub aborted: Option<Vec<Aborted>>,
     /// Records that the consumer may see lie in a later segment, so waiting for more is pointless.
     pub more_follows: bool,
 }
@@ -134,7 +134,8 @@ impl Log {
         if !(bounds.start..=bounds.end).contains(&offset) {
             return Err(LogError::OutOfRange);
         }
-        let mut read = Read { bounds, records: None, aborted: Vec::new(), more_follows: false };
+        let aborted = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
+ let mut read = Read { bounds, records: None, aborted, more_follows: false };
         let visible_end = bounds.visible_end(limits.isolation);
         if offset >= visible_end || (limits.max_bytes == 0 && !limits.at_least_one) {
             return Ok(Ok(read));
@@ -153,13 +154,16 @@ impl Log {
             stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
         read.more_follows = visible_end > segment_end;
-        if available == 0 || (first.size() > limits.max_bytes && !limits.at_least_one) {
+        if first.size() > limits.max_bytes && !limits.at_least_one {
+            return Ok(Ok(Read { aborted: None, ..read }));
+        }
+        if available == 0 {
             return Ok(Ok(read));
         }
         let slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
         file.check(slice.warm(wait))?;
-        if limits.isolation == Isolation::ReadCommitted {
-            read.aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
+        if let Some(aborted) = &mut read.aborted {
+            *aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
         }
         Ok(Ok(Read { records: Some(slice), ..read }))
     }

@@ -3,50 +3,53 @@
 //! Whole segments go, and only those below the high watermark. A checkpoint first syncs the segments
 //! that remain, the producers' state and the new start; only then is anything unlinked.
 
-use super::log::{Log, Phase, State};
+use super::log::{Log, State};
 use super::{LogError, LogResult};
 use crate::types::Offset;
 
 impl Log {
-    /// Durably moves the log's start up to `offset`, and returns the start.
+    /// Durably moves the log's start up to `offset`, and returns the start. The segments below it go
+    /// with the next check of retention.
     pub fn delete_before(&self, offset: Offset) -> LogResult<Offset> {
-        let bounds = self.bounds()?;
-        if offset > bounds.high_watermark {
+        let mut state = self.lock()?;
+        if offset > state.high_watermark {
             return Err(LogError::OutOfRange);
         }
+        let start = state.raise_start(offset);
+        drop(state);
+        self.checkpoint().map(|()| start)
+    }
+
+    /// Removes the segments that lie wholly below `offset`.
+    fn remove_before(&self, offset: Offset) -> LogResult<()> {
         // Offsets continue from the active segment's name, so the last one needs a successor.
-        if offset > bounds.start {
-            self.roll_if(|state| state.end == offset)?;
-            // Until the checkpoint is written, recovery reaches later segments only through the doomed ones.
-            self.sync()?;
-        }
+        self.roll_if(|state| state.end == offset)?;
+        // Until the checkpoint is written, recovery reaches later segments only through the doomed ones.
+        self.sync()?;
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
-        if offset <= state.start {
-            return Ok(state.start);
-        }
-        state.start = offset;
-        state.epochs.forget_before(offset);
+        state.raise_start(offset);
         let obsolete = state.segment_at(offset);
         let removed: Vec<_> = state.segments.drain(..obsolete).collect();
         drop(state);
 
         self.save(&mut saved, None)?;
-        for segment in removed {
+        removed.iter().try_for_each(|segment| {
             segment.retire();
-            self.or_fail(self.folder.remove_segment(segment.base))?;
-        }
-        Ok(offset)
+            self.or_fail(self.folder.remove_segment(segment.base))
+        })
     }
 
-    /// Applies `retention.ms` and `retention.bytes`. Returns whether the log's start moved.
-    pub fn enforce_retention(&self, now_ms: i64) -> LogResult<bool> {
+    /// Removes segments that are below the log's start, or past `retention.ms` or `retention.bytes`.
+    pub fn enforce_retention(&self, now_ms: i64) -> LogResult<()> {
         let state = self.lock()?;
-        let (config, start) = (state.config.clone(), state.start);
-        if !config.cleanup_policy.delete || state.phase == Phase::Blank {
-            return Ok(false);
+        let (config, first_end) = (state.config.clone(), state.end_of_segment(0));
+        if first_end == state.segments[0].base {
+            return Ok(());
         }
-        let mut keep_from = state.start_within_size(config.retention_bytes);
+        let (retention_ms, retention_bytes) =
+            if config.cleanup_policy.delete { (config.retention_ms, config.retention_bytes) } else { (-1, -1) };
+        let mut keep_from = state.start.max(state.start_within_size(retention_bytes));
         let ages: Vec<_> = state
             .committed_segments()
             .map(|index| (state.end_of_segment(index), &state.segments[index]))
@@ -54,23 +57,29 @@ impl Log {
             .collect();
         drop(state);
 
-        for (end, size, timestamp, file) in ages.into_iter().filter(|_| config.retention_ms >= 0) {
+        for (end, size, timestamp, file) in ages.into_iter().filter(|_| retention_ms >= 0) {
             let timestamp = match timestamp {
                 _ if size == 0 => i64::MIN,
                 0.. => timestamp,
                 // Compaction may be renaming the file. The next check will see it.
                 _ => self.folder.disk().modified_ms(&file.path()).unwrap_or(now_ms),
             };
-            if now_ms.saturating_sub(timestamp) <= config.retention_ms {
+            if now_ms.saturating_sub(timestamp) <= retention_ms {
                 break;
             }
             keep_from = keep_from.max(end);
         }
-        Ok(keep_from > start && self.delete_before(keep_from)? > start)
+        if keep_from >= first_end { self.remove_before(keep_from) } else { Ok(()) }
     }
 }
 
 impl State {
+    fn raise_start(&mut self, offset: Offset) -> Offset {
+        self.start = self.start.max(offset);
+        self.epochs.forget_before(self.start);
+        self.start
+    }
+
     fn committed_segments(&self) -> impl Iterator<Item = usize> {
         (0..self.segments.len()).take_while(|index| self.end_of_segment(*index) <= self.high_watermark)
     }

@@ -1,5 +1,7 @@
 //! DeleteTopics. v6 can name them by id.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::delete_topics_request::*;
 use kafka_protocol::messages::delete_topics_response::*;
 
@@ -18,7 +20,14 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> Reply {
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))),
     );
     let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
-    let repeated = repeated(asked.iter().map(key));
+    let mut repeated = repeated(asked.iter().map(key));
+    // A topic that is named both ways is refused once, under its name.
+    let (image, all) = (call.replicas.view().image.clone(), asked.iter().map(key).collect::<HashSet<_>>());
+    asked.retain(|topic| {
+        let known = image.topic_by_id(Id(topic.topic_id)).filter(|_| topic.name.is_none());
+        let by_name = known.map(|known| (Some(text(&known.name)), Id::NONE.0)).filter(|key| all.contains(key));
+        by_name.map(|key| repeated.insert(key)).is_none()
+    });
     keep_first(&mut asked, key);
 
     let check = |topic: &DeleteTopicState| match call.config.broker.delete_topics {

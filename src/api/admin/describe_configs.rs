@@ -45,8 +45,10 @@ fn describe(call: &Call, image: &Image, resource: &Resource) -> Result<Vec<Descr
         Resource::Group(_) => layers.describe_group(own),
         Resource::Broker(_) => layers.describe_broker(),
         Resource::AllBrokers => {
-            let all = Layers { broker: &Values::new(), ..layers }.describe_broker();
-            all.into_iter().filter(|setting| setting.source() == Source::AllBrokers).collect()
+            let mut all = Layers { broker: &Values::new(), ..layers }.describe_broker();
+            all.retain(|setting| setting.source() == Source::AllBrokers);
+            all.iter_mut().for_each(|setting| setting.synonyms.truncate(1));
+            all
         }
     })
 }

@@ -60,10 +60,18 @@ impl Call {
     }
 }
 
-/// One partition's code in a commit's answer. An unknown partition is reported even if the whole failed.
-pub(super) fn commit_code(partition: &Result<NewOffset, ErrorCode>, whole: Result<(), ErrorCode>) -> i16 {
-    match (partition, whole) {
-        (Err(ErrorCode::UnknownTopicOrPartition), _) | (_, Ok(())) => partition.code(),
-        (_, Err(code)) => code.code(),
-    }
+/// The answer to a commit: each topic's partitions and their codes. `checked` is in the request's order.
+///
+/// As in Kafka, unknown partitions come first, and are reported even if the whole commit failed.
+pub(super) fn commit_codes<N>(
+    topics: impl Iterator<Item = (N, Vec<i32>)>,
+    checked: &[Result<NewOffset, ErrorCode>],
+    whole: Result<(), ErrorCode>,
+) -> Vec<(N, Vec<(i32, i16)>)> {
+    let unknown = ErrorCode::UnknownTopicOrPartition.code();
+    let mut codes = checked.iter().map(|it| if it.code() == unknown || whole.is_ok() { it.code() } else { whole.code() });
+    let mut topics: Vec<(N, Vec<_>)> = topics.map(|(name, indexes)| (name, indexes.into_iter().zip(&mut codes).collect())).collect();
+    topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| *code != unknown));
+    topics.sort_by_key(|(_, codes)| codes.first().is_none_or(|(_, code)| *code != unknown));
+    topics
 }

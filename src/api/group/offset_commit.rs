@@ -4,7 +4,7 @@
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::messages::offset_commit_response::*;
 
-use super::{caller, commit_code};
+use super::{caller, commit_codes};
 use crate::api::prelude::*;
 use crate::group::Commit;
 
@@ -38,14 +38,10 @@ pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
     };
     let whole = whole.await;
 
-    let mut codes = checked.iter().map(|partition| commit_code(partition, whole));
-    let topics = request.topics.into_iter().map(|topic| {
-        let answers = topic.partitions.iter().zip(&mut codes).map(|(asked, code)| {
-            OffsetCommitResponsePartition::default()
-                .with_partition_index(asked.partition_index)
-                .with_error_code(code)
-        });
-        OffsetCommitResponseTopic::default().with_partitions(answers.collect()).with_name(topic.name)
+    let asked = request.topics.into_iter().map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
+    let topics = commit_codes(asked, &checked, whole).into_iter().map(|(name, codes)| {
+        let answer = |(index, code)| OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
+        OffsetCommitResponseTopic::default().with_name(name).with_partitions(codes.into_iter().map(answer).collect())
     });
     call.reply(OffsetCommitResponse::default().with_topics(topics.collect()))
 }

@@ -210,17 +210,21 @@ fn read(partition: &Partition, wanted: &Wanted, limits: ReadLimits, wait: Wait) 
         }
         Some(slice) => Records::InFile(slice),
     };
-    let aborted = (limits.isolation == Isolation::ReadCommitted).then_some(read.aborted);
     Ok(Answer {
         bounds: Some(read.bounds),
         records,
-        aborted,
+        aborted: read.aborted,
         more_follows: read.more_follows,
         ..Answer::default()
     })
 }
 
 impl Answer {
+    /// A full response lists these last, as Kafka's does.
+    pub fn is_unknown(&self) -> bool {
+        matches!(self.error, Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId))
+    }
+
     fn failed(code: ErrorCode) -> Self {
         Self { error: Some(code), ..Self::default() }
     }

@@ -144,6 +144,9 @@ impl Sessions {
     /// move to the back, so that busy ones cannot starve the rest.
     pub(super) fn close<'a>(&self, plan: &'a Plan, answers: Vec<Answer>) -> Vec<(&'a Wanted, Answer)> {
         let mut answers: Vec<_> = plan.wanted.iter().zip(answers).collect();
+        if plan.session_id == NO_SESSION || plan.next_epoch == 1 {
+            answers.sort_by_key(|(_, answer)| answer.is_unknown());
+        }
         if plan.session_id == NO_SESSION {
             return answers;
         }

@@ -35,7 +35,7 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
         .iter()
         .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.name, asked.partition_index)));
     let (repeated, view, mut topics) = (repeated(names), call.replicas.view(), Vec::new());
-    for topic in &request.topics {
+    for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
         let mut answers = Vec::new();
         for asked in &topic.partitions {
             let found = match view.partition(&topic.name, asked.partition_index) {
@@ -57,8 +57,8 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
             }
             answers.push(answer);
         }
-        topics
-            .push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
+        keep_first(&mut answers, |answer| answer.partition_index);
+        topics.push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
     }
     call.reply(ListOffsetsResponse::default().with_topics(topics))
 }

@@ -31,7 +31,7 @@ const INLINE_DECOMPRESSED_BYTES: usize = 2 << 20;
 pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
     let producing = Producing { call, request: &request, view: call.replicas.view(), now_ms: Now::wall_ms() };
     let (mut topics, mut commits) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
-    for topic in &request.topic_data {
+    for topic in request.topic_data.iter().filter(|topic| !topic.partition_data.is_empty()) {
         let mut answers = Vec::with_capacity(topic.partition_data.len());
         for data in &topic.partition_data {
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
@@ -105,11 +105,15 @@ impl Producing<'_> {
         let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
         let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);
         let batch = validate(records, &header, rules).await.map_err(|error| {
-            answer.log_start_offset = log_start();
+            if !matches!(error, BatchError::Corrupt(_) | BatchError::TooLarge { .. }) {
+                answer.log_start_offset = log_start();
+            }
             batch_refusal(&error, answer)
         })?;
         let (appended, needs_sync) = self.append(partition, &batch).await?.map_err(|error| {
-            answer.log_start_offset = log_start();
+            if matches!(error, AppendError::Producer(_)) {
+                answer.log_start_offset = log_start();
+            }
             append_refusal(&error)
         })?;
         (answer.base_offset, answer.log_start_offset) = (appended.base_offset.0, appended.log_start.0);

@@ -79,8 +79,7 @@ impl ClassicGroup {
     pub fn from_consumer(
         context: &mut Context<'_, '_>,
         generation: i32,
-        members: BTreeMap<String, Member>,
-    ) -> Self {
+        members: BTreeMap<String, Member>, stable: bool) -> Self {
         let mut group = Self {
             phase: Phase::Stable,
             generation,
@@ -89,6 +88,7 @@ impl ClassicGroup {
             ..Self::default()
         };
         group.protocol = group.vote();
+        group.leader = group.members.keys().next().filter(|_| stable).cloned();
         group.store(context);
         group.resume(context);
         group

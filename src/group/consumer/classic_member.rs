@@ -45,7 +45,7 @@ impl ConsumerGroup {
             topics: embedded.topics.into_iter().collect(),
             pattern: String::new(),
             rebalance_timeout: join.rebalance_timeout,
-            assignor: None,
+            assignor: self.members.get(&member_id).and_then(|member| member.subscription.assignor.clone()),
             classic: Some((join.session_timeout, join.protocols.clone())),
         };
         let owned = by_id(&embedded.owned, context.step.image);

@@ -92,7 +92,7 @@ pub(super) struct Current {
 }
 
 impl Current {
-    fn held(&self) -> impl Iterator<Item = &Partition> {
+    pub fn held(&self) -> impl Iterator<Item = &Partition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
@@ -111,12 +111,16 @@ impl ConsumerGroup {
         self.soft.last_left_ms.filter(|_| self.is_empty())
     }
 
+    pub fn is_stable(&self) -> bool {
+        self.members.values().all(|member| member.current.has_reached(self.epoch))
+    }
+
     pub fn state_name(&self) -> &'static str {
         if self.is_empty() {
             "Empty"
         } else if self.epoch > self.assignment_epoch {
             "Assigning"
-        } else if self.members.values().all(|member| member.current.has_reached(self.assignment_epoch)) {
+        } else if self.is_stable() {
             "Stable"
         } else {
             "Reconciling"
