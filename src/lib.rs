@@ -19,6 +19,8 @@ mod quorum;
 mod records;
 mod replication;
 mod storage;
+#[cfg(test)]
+mod testing;
 mod transaction;
 mod types;
 

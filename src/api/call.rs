@@ -102,7 +102,7 @@ pub(super) fn repeated<K: Eq + Hash + Clone>(keys: impl IntoIterator<Item = K>) 
     keys.into_iter().filter(|key| !seen.insert(key.clone())).collect()
 }
 
-/// Drops each item whose key has occurred before.
+/// Drops each item whose key has occurred before, so that a short request cannot multiply a long answer.
 pub(super) fn keep_first<T, K: Eq + Hash>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(key(item)));

@@ -24,6 +24,8 @@ pub(super) struct Api {
     pub run: fn(Call, &mut Bytes) -> Option<Running>,
     #[cfg(test)]
     pub decodes: fn(&mut Bytes, i16) -> bool,
+    #[cfg(test)]
+    pub decoder_versions: RangeInclusive<i16>,
 }
 
 impl Api {
@@ -48,6 +50,11 @@ macro_rules! table {
             },
             #[cfg(test)]
             decodes: |body, version| $request::decode(body, version).is_ok(),
+            #[cfg(test)]
+            decoder_versions: {
+                let range = <$request as kafka_protocol::protocol::Message>::VERSIONS;
+                range.min..=range.max
+            },
         }),*];
     };
 }

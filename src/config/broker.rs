@@ -36,7 +36,7 @@ settings! {
         /// Whether topics can be deleted.
         delete_topics: bool = "delete.topic.enable", Bool, "true";
         /// The partitions of a topic that does not say.
-        num_partitions: i32 = "num.partitions", int(1), "1";
+        num_partitions: i32 = "num.partitions", Int(1, 10_000), "1";
         /// The replicas of a topic that does not say. Unset, it is the number of brokers, up to 3.
         default_replication_factor: Option<i16> = "default.replication.factor", Short(1), "";
         /// The most partitions in one DescribeTopicPartitions response.
@@ -44,7 +44,7 @@ settings! {
 
         /// How long a connection may stay silent. Negative means for ever.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
-        /// The most connections at once. Further ones wait to be accepted.
+        /// The most connections at once, and no more than the limit on open files allows. Further ones wait.
         max_connections: usize = "max.connections", int(1), "2147483647";
         /// The largest request.
         request_max_bytes: usize = "socket.request.max.bytes", int(1), "104857600";
@@ -59,7 +59,7 @@ settings! {
         /// The most memory for fetch sessions, counting 128 bytes and the topic's name per partition.
         fetch_session_bytes: usize = "max.incremental.fetch.session.cache.bytes", Long(0), "33554432";
 
-        /// The most segment and index files kept open. Never more than half of the process's limit.
+        /// The most segment and index files kept open. Never more than a quarter of the process's limit.
         max_open_files: usize = "log.max.open.files", int(1), "10000";
         /// How often retention is applied. The first check is one interval after the start.
         retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1), "300000";

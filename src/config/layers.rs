@@ -64,10 +64,12 @@ impl Layers<'_> {
         self.group(&own).check(&self.start.broker).map(|()| own)
     }
 
-    /// Checks settings that are to override those that brokers started with.
-    pub fn check_broker(&self, own: &Values) -> Result<Values, String> {
+    /// Checks settings that are to override those that this broker, or all brokers, started with.
+    pub fn check_broker(&self, own: &Values, for_all: bool) -> Result<Values, String> {
         let own = check_each(own, BrokerConfig::all_settings(), "broker")?;
-        Layers { broker: &own, ..*self }.check_topic(&Values::new())?;
+        let layers =
+            if for_all { Layers { all_brokers: &own, ..*self } } else { Layers { broker: &own, ..*self } };
+        layers.check_topic(&Values::new())?;
         Ok(own)
     }
 

@@ -125,6 +125,9 @@ impl Input {
         let [data_dir] = &broker.log_dirs[..] else {
             return Err("log.dirs must name exactly one directory, with no comma in it".into());
         };
+        if broker.min_session_timeout > broker.max_session_timeout {
+            return Err("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms".into());
+        }
         if broker.assignors.is_empty() {
             return Err("group.consumer.assignors must name uniform, range or both".into());
         }

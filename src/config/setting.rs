@@ -64,7 +64,8 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
 impl Kind {
     /// The value's usual spelling, or `None` if it is not allowed.
     pub fn check(self, text: &str) -> Option<String> {
-        let text = text.trim();
+        // A longer one could not be described on the wire.
+        let text = Some(text.trim()).filter(|text| text.len() <= i16::MAX as usize)?;
         let integer =
             |min, max| text.parse::<i64>().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string());
         match self {

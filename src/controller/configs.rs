@@ -52,7 +52,7 @@ impl Decider<'_> {
             Resource::Group(_) => layers.check_group(&values).map_err(invalid),
             // Kafka answers so for a broker.
             Resource::Broker(_) | Resource::AllBrokers => layers
-                .check_broker(&values)
+                .check_broker(&values, resource == Resource::AllBrokers)
                 .map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) }),
         }?;
         if values != *self.image.config(&resource) {

@@ -83,7 +83,14 @@ impl Controller {
         ids: Ids,
     ) -> Result<Self, QuorumError> {
         let mut state = State { quorum, ids, config, replicas };
-        state.decide(|decider| decider.register_broker())?;
+        let was_cut = state.quorum.was_cut;
+        state.decide(|decider| {
+            // The lost entry may have handed out a block, and ids that are used twice lose records.
+            if was_cut {
+                decider.take_producer_ids();
+            }
+            decider.register_broker();
+        })?;
         Ok(Self { state: Arc::new(Mutex::new(state)), producer_ids: Mutex::new(0..0) })
     }
 
@@ -112,7 +119,16 @@ impl Controller {
     }
 
     /// Waits out the decision in progress, and holds off others for as long as the result is kept.
-    pub async fn freeze(&self) -> impl Sized {
-        self.state.lock().await
+    ///
+    /// The log then ends in an empty entry, so that damage to the last real one is not taken for a torn write.
+    pub async fn close(&self) -> impl Sized {
+        let mut state = self.state.clone().lock_owned().await;
+        blocking(move || {
+            if let Err(error) = state.quorum.append(Vec::new()) {
+                tracing::error!("cannot close the metadata log: {error}");
+            }
+            state
+        })
+        .await
     }
 }

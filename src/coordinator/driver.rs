@@ -1,7 +1,9 @@
 //! The task that owns one shard and performs its effects.
 
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
 
@@ -14,6 +16,8 @@ use crate::replication::{Partition, Replicas, append_refusal};
 use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
 use crate::types::Offset;
 
+const RELOAD_AFTER: Duration = Duration::from_secs(1);
+
 type Operation<S> = Box<dyn FnOnce(&mut S, &mut Step<'_>) + Send>;
 type DecideBatch<S> = Box<dyn FnOnce(&S) -> Result<Batch, ErrorCode> + Send>;
 
@@ -24,10 +28,21 @@ pub(super) enum Message<S> {
 
 /// Why a shard's state can no longer be used.
 enum Stop {
-    /// It is ahead of the log.
-    Reload,
+    /// It may be ahead of the log, which is still in service.
+    Reload(AppendError),
+    Damaged(LogError),
     /// The log is gone, or the broker is stopping.
     Retire,
+}
+
+impl From<LogError> for Stop {
+    fn from(error: LogError) -> Self {
+        match error {
+            LogError::Closed | LogError::Failed => Self::Retire,
+            LogError::Damaged { .. } => Self::Damaged(error),
+            _ => Self::Reload(error.into()),
+        }
+    }
 }
 
 pub(super) struct Driver<'a, S> {
@@ -50,26 +65,25 @@ impl<S: Shard> Driver<'_, S> {
         let mut changes = replicas.changes();
         loop {
             let (shard, source) = (new_shard(partition.leader_epoch()), partition.clone());
-            let shard = match blocking(move || load(shard, &source)).await {
-                Ok(shard) => shard,
-                Err(LogError::Closed) => return,
-                Err(error) => {
-                    return tracing::error!(
-                        "cannot load {}, which stays unavailable: {error}",
-                        partition.name
-                    );
+            let stop = match blocking(move || load(shard, &source)).await {
+                Err(error) => error.into(),
+                Ok(shard) => {
+                    let (replicas, partition, held) = (&*replicas, &partition, VecDeque::new());
+                    let mut driver = Driver { shard, replicas, partition, held, unsynced: None };
+                    let Err(stop) = driver.serve(&mut messages, &mut changes).await;
+                    stop
                 }
             };
-            let mut driver = Driver {
-                shard,
-                replicas: &replicas,
-                partition: &partition,
-                held: VecDeque::new(),
-                unsynced: None,
-            };
-            if let Err(Stop::Retire) = driver.serve(&mut messages, &mut changes).await {
-                return;
+            match stop {
+                Stop::Retire => return,
+                Stop::Damaged(error) => {
+                    return tracing::error!("{} stays unavailable: {error}", partition.name);
+                }
+                Stop::Reload(error) => {
+                    tracing::error!("{} is loaded again after an error: {error}", partition.name)
+                }
             }
+            tokio::time::sleep(RELOAD_AFTER).await;
         }
     }
 
@@ -77,7 +91,7 @@ impl<S: Shard> Driver<'_, S> {
         &mut self,
         messages: &mut mpsc::Receiver<Message<S>>,
         changes: &mut watch::Receiver<()>,
-    ) -> Result<(), Stop> {
+    ) -> Result<Infallible, Stop> {
         self.step(S::on_loaded).await?;
         let mut commit = None;
         loop {
@@ -114,18 +128,11 @@ impl<S: Shard> Driver<'_, S> {
         operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
         for batch in &batches {
-            self.append(batch, Origin::Coordinator(Verified::NotRequired)).await.map_err(
-                |error| match error {
-                    AppendError::Log(_) => Stop::Retire,
-                    _ => {
-                        tracing::error!(
-                            "cannot append to {}, so it is loaded again: {error}",
-                            self.partition.name
-                        );
-                        Stop::Reload
-                    }
-                },
-            )?;
+            match self.append(batch, Origin::Coordinator(Verified::NotRequired)).await {
+                Ok(()) => {}
+                Err(AppendError::Log(error)) => return Err(error.into()),
+                Err(error) => return Err(Stop::Reload(error)),
+            }
         }
         self.hold(effects);
         Ok(())
@@ -143,7 +150,7 @@ impl<S: Shard> Driver<'_, S> {
                 Ok(()) => {
                     Ok(replay_batch(&mut self.shard, &batch).expect("a shard can read its own records"))
                 }
-                Err(AppendError::Log(_)) => return Err(Stop::Retire),
+                Err(AppendError::Log(error)) => return Err(error.into()),
                 Err(error) => Err(append_refusal(&error).code),
             },
         };

@@ -6,6 +6,9 @@ use crate::metadata::Image;
 use crate::platform::Now;
 use crate::records::{Batch, Builder, Header, Levels};
 
+/// Fits the smallest segment that can be set.
+const BATCH_BYTES: usize = 1_000_000;
+
 /// Dropping one unanswered tells the client to find its coordinator again.
 pub type Responder<T> = oneshot::Sender<T>;
 
@@ -24,13 +27,16 @@ impl<'a> Step<'a> {
         Self { now, image, open: None, batches: Vec::new(), effects: Vec::new() }
     }
 
-    /// Adds a record to the log. A step's records survive a crash together, up to each [`Step::cut`].
+    /// Adds a record to the log. A step's records survive a crash together, unless they fill a batch.
     pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) {
+        let len = key.len() + value.map_or(0, <[u8]>::len);
+        if self.open.as_ref().is_some_and(|builder| builder.records_len() + len > BATCH_BYTES) {
+            self.cut();
+        }
         self.open.get_or_insert_with(|| Builder::new(Header::PLAIN)).add(self.now.wall_ms, Some(key), value);
     }
 
-    /// Ends the batch, so that a sweep over everything does not make one without bound.
-    pub fn cut(&mut self) {
+    fn cut(&mut self) {
         self.batches.extend(self.open.take().map(|builder| builder.finish(Levels::default())));
     }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::offsets::Committed;
 use super::record::Key;
 use super::shard::{Context, Group, GroupShard, Members};
-use super::{CONSUMER_PROTOCOL, Caller};
+use super::{CONSUMER_PROTOCOL, Caller, max_stored_bytes};
 use crate::coordinator::Step;
 use crate::metadata::Image;
 use crate::protocol::ErrorCode;
@@ -78,6 +78,12 @@ impl GroupShard {
     }
 
     fn check_commit(&self, group_id: &str, commit: &Commit, transactional: bool) -> Result<(), ErrorCode> {
+        // Each record repeats the group's id, so a small request can ask for a huge write.
+        let sizes =
+            commit.offsets.iter().map(|it| group_id.len() + it.name.topic.len() + it.metadata.len() + 80);
+        if sizes.sum::<usize>() > max_stored_bytes(&self.config) {
+            return Err(ErrorCode::InvalidCommitOffsetSize);
+        }
         let caller = &commit.caller;
         let Some(Group { members, .. }) = self.groups.get(group_id) else {
             return match caller.generation {

@@ -24,10 +24,19 @@ pub use self::admin::{ClassicDescription, ConsumerDescription};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic, compile_pattern};
 pub use self::shard::GroupShard;
+use crate::config::Config;
 use crate::protocol::ErrorCode;
 
 /// The protocol type of ordinary consumers, whose metadata and assignments we can read.
 const CONSUMER_PROTOCOL: &str = "consumer";
+
+/// Clients offer a handful, and comparing members' lists takes quadratic time.
+pub const MAX_PROTOCOLS: usize = 32;
+
+/// The most that one commit, or one classic group, may take in the log. It must fit a segment.
+fn max_stored_bytes(config: &Config) -> usize {
+    (config.broker.offsets_segment_bytes as usize / 2).min(32 << 20)
+}
 
 /// Who a request says it is from.
 #[derive(Debug, Clone, Default)]

@@ -102,7 +102,6 @@ impl GroupShard {
     ) {
         for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
             self.with_group(&group_id, step, &mut work);
-            step.cut();
         }
     }
 }

@@ -137,9 +137,13 @@ impl<S: Service> Connection<'_, S> {
                 filled = self.inbound.fill(self.stream) => self.inbound.ended |= filled.is_err(),
             }
         }
-        if self.inbound.ended {
-            self.client.hurry.raise();
+        // With another request waiting, a client that has gone looks the same as an idle one.
+        if !self.inbound.ended
+            && let Ok(reply) = tokio::time::timeout(self.server.max_idle, &mut handling).await
+        {
+            return Ok(reply);
         }
+        self.client.hurry.raise();
         Ok(handling.await)
     }
 

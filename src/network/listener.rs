@@ -72,8 +72,8 @@ pub struct Server<S> {
 }
 
 impl<S: Service> Server<S> {
-    pub fn new(service: Arc<S>, config: &BrokerConfig, meter: &Meter) -> Arc<Self> {
-        let max_connections = config.max_connections.min(MAX_CONNECTIONS);
+    pub fn new(service: Arc<S>, config: &BrokerConfig, max_connections: usize, meter: &Meter) -> Arc<Self> {
+        let max_connections = max_connections.min(MAX_CONNECTIONS);
         let year_ms = 365 * 86_400_000;
         Arc::new(Self {
             service,

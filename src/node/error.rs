@@ -20,7 +20,9 @@ pub(super) enum Cause {
     DataDir(#[from] DataDirError),
     #[error(transparent)]
     Quorum(#[from] QuorumError),
-    #[error("cannot listen on {address}: {error}; stop what uses it, or choose another address with {flag}")]
+    #[error(
+        "cannot listen on {address}: {error}; choose a free port on an address of this machine with {flag}"
+    )]
     Bind { address: Address, flag: &'static str, error: io::Error },
     #[error("the metadata log in {} is another node's or cluster's; restore the directory from one backup", .0.display())]
     ForeignMetadata(PathBuf),

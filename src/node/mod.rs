@@ -73,7 +73,11 @@ impl Node {
         let (addresses, http_address) = (listeners.iter().map(|bound| bound.address).collect(), http.address);
 
         let (disk, meter): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Arc::new(Meter::new()));
-        let max_open_files = config.broker.max_open_files.min((sys::open_file_limit() / 2) as usize);
+        // Connections must never leave the logs without descriptors.
+        let descriptors = sys::open_file_limit() as usize;
+        let max_open_files = config.broker.max_open_files.min(descriptors / 4);
+        let max_connections =
+            config.broker.max_connections.min(descriptors - max_open_files - (descriptors / 4).min(1024));
         let replicas = Replicas::new(
             Store::new(disk.clone(), max_open_files),
             data_dir.path.clone(),
@@ -94,7 +98,7 @@ impl Node {
         let services = Services::start(config.clone(), replicas.clone(), controller, meter.clone());
         tokio::spawn(keep_house(replicas));
 
-        let server = Server::new(services.clone(), &config.broker, &meter);
+        let server = Server::new(services.clone(), &config.broker, max_connections, &meter);
         config.listeners.iter().zip(listeners).for_each(|(listener, bound)| server.listen(listener, bound));
         status.ready.store(true, Ordering::Relaxed);
         Ok(Self {
@@ -114,7 +118,7 @@ impl Node {
         if tokio::time::timeout(DRAIN_TIMEOUT, self.server.stop()).await.is_err() {
             tracing::warn!("some clients did not take their answers in time");
         }
-        let _no_more_decisions = self.services.controller.freeze().await;
+        let _no_more_decisions = self.services.controller.close().await;
         let replicas = self.status.replicas.clone();
         match blocking(move || replicas.close()).await {
             0 => Ok(()),

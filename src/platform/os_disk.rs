@@ -1,12 +1,15 @@
 //! The real file system.
 
-use std::fs::{self, File};
+use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use rustix::io::Errno;
 
 use super::{Disk, DiskFile, DiskResult, Wait, WithPath, clock, sys};
 
@@ -15,11 +18,11 @@ pub struct OsDisk;
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(true).open(path).at(path)?))
+        Ok(Arc::new(open(File::options().read(true).write(true), path)?))
     }
 
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(File::options().read(true).write(true).create(true).truncate(true).open(path).at(path)?))
+        Ok(Arc::new(open(File::options().read(true).write(true).create(true).truncate(true), path)?))
     }
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
@@ -57,7 +60,22 @@ impl Disk for OsDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
-        File::open(dir).and_then(|folder| folder.sync_all()).at(dir)
+        open(File::options().read(true), dir)?.sync_all().at(dir)
+    }
+}
+
+/// Waits out a shortage of descriptors. It says nothing about the disk, and a failure here can take a
+/// log out of service.
+fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {
+    let started = Instant::now();
+    loop {
+        let opened = options.open(path);
+        let is_short =
+            matches!(opened.as_ref().err().and_then(Errno::from_io_error), Some(Errno::MFILE | Errno::NFILE));
+        if !is_short || started.elapsed() > Duration::from_secs(30) {
+            return opened.at(path);
+        }
+        std::thread::sleep(Duration::from_millis(20));
     }
 }
 

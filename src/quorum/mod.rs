@@ -40,6 +40,8 @@ pub struct Quorum {
     last: EntryId,
     membership: (EntryId, Membership),
     image: Arc<Image>,
+    /// The log ended in a bad entry. Damage to one that was committed looks the same as a torn write.
+    pub was_cut: bool,
 }
 
 impl Quorum {
@@ -68,8 +70,17 @@ impl Quorum {
     pub fn open(disk: Arc<dyn Disk>, dir: &Path, snapshot_bytes: u64) -> Result<Self, QuorumError> {
         let (log_path, snapshot_path) = (dir.join(LOG_FILE), dir.join(SNAPSHOT_FILE));
         let (last, membership, image) = Default::default();
-        let mut quorum =
-            Self { disk, dir: dir.to_owned(), file: None, size: 0, snapshot_bytes, last, membership, image };
+        let mut quorum = Self {
+            disk,
+            dir: dir.to_owned(),
+            file: None,
+            size: 0,
+            snapshot_bytes,
+            last,
+            membership,
+            image,
+            was_cut: false,
+        };
         if let Some(bytes) = quorum.disk.read(&snapshot_path)? {
             quorum.load_snapshot(&bytes).map_err(|why| QuorumError::Damaged { path: snapshot_path, why })?;
         }
@@ -78,11 +89,13 @@ impl Quorum {
             quorum.load_log(&bytes).map_err(|why| QuorumError::Damaged { path: log_path.clone(), why })?;
 
         let file = quorum.disk.open(&log_path)?;
-        if quorum.size < bytes.len() as u64 {
+        quorum.was_cut = quorum.size < bytes.len() as u64;
+        if quorum.was_cut {
             tracing::warn!("{} ends in an unfinished write, which is cut", log_path.display());
-            file.truncate(quorum.size).and_then(|()| file.sync()).at(&log_path)?;
+            file.truncate(quorum.size).at(&log_path)?;
         }
-        // A killed process may have left the log's name unsynced. Its bytes go with the next entry's.
+        // A killed process may have left the last entry, or the log's name, unsynced.
+        file.sync().at(&log_path)?;
         quorum.disk.sync_dir(dir)?;
         quorum.file = Some(file);
         Ok(quorum)

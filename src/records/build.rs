@@ -47,6 +47,11 @@ impl Builder {
         Writer::new(&mut self.records, false).varint(self.scratch.len() as i64).raw(&self.scratch);
     }
 
+    /// The bytes of the records so far, uncompressed.
+    pub fn records_len(&self) -> usize {
+        self.records.len()
+    }
+
     pub fn finish(self, levels: Levels) -> Batch {
         let mut header = self.header;
         if header.record_count == 0 {

@@ -55,32 +55,60 @@ pub(super) fn decompress<T>(
     read: impl FnOnce(&mut io::Take<&mut dyn BufRead>) -> Result<T, BatchError>,
 ) -> Result<T, BatchError> {
     let capped = |stream: &mut dyn BufRead| {
-        let mut stream = stream.take(limit as u64 + 1);
+        let mut once = UntilEnd { stream, ended: false };
+        let mut stream = (&mut once as &mut dyn BufRead).take(limit as u64 + 1);
         let result = read(&mut stream);
         if stream.limit() == 0 { Err(BatchError::DecompressesTooLarge(limit)) } else { result }
     };
-    match codec {
-        Codec::None => capped(&mut { body }),
+    let mut rest = body;
+    let value = match codec {
+        Codec::None => capped(&mut rest),
         Codec::Gzip => {
-            capped(&mut BufReader::with_capacity(CHUNK_BYTES, flate2::bufread::MultiGzDecoder::new(body)))
+            capped(&mut BufReader::with_capacity(CHUNK_BYTES, flate2::bufread::GzDecoder::new(&mut rest)))
         }
         Codec::Snappy => {
-            let mut blocks = SnappyBlocks::new(body, limit);
+            let mut blocks = SnappyBlocks::new(std::mem::take(&mut rest), limit);
             let result = capped(&mut blocks);
             if blocks.too_large { Err(BatchError::DecompressesTooLarge(limit)) } else { result }
         }
         // A Java consumer could not read linked blocks, so they must not get into the log.
         Codec::Lz4 if body.get(4).is_none_or(|flags| flags & LZ4_INDEPENDENT_BLOCKS == 0) => Err(UNREADABLE),
-        Codec::Lz4 => capped(&mut FrameDecoder::new(body)),
+        Codec::Lz4 => capped(&mut FrameDecoder::new(&mut rest)),
         Codec::Zstd => ZSTD.with_borrow_mut(|kept| {
             let mut context = kept.take().unwrap_or_else(DCtx::create);
             context.reset(ResetDirective::SessionOnly).map_err(|_| UNREADABLE)?;
-            let decoder = zstd::stream::read::Decoder::with_context(body, &mut context);
+            let decoder = zstd::stream::read::Decoder::with_context(&mut rest, &mut context);
             let result = capped(&mut BufReader::with_capacity(CHUNK_BYTES, decoder));
             // A frame may ask for a window of up to 128 MiB, which no thread should hold on to.
             *kept = (context.sizeof() <= 4 << 20).then_some(context);
             result
         }),
+    }?;
+    // Consumers disagree on what follows a gzip member or an lz4 frame, and some stop at it for good.
+    if rest.is_empty() { Ok(value) } else { Err(UNREADABLE) }
+}
+
+/// Makes a stream's first end final. The lz4 decoder would go on into a second frame.
+struct UntilEnd<'a> {
+    stream: &'a mut dyn BufRead,
+    ended: bool,
+}
+
+impl BufRead for UntilEnd<'_> {
+    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+        let bytes = if self.ended { &[] } else { self.stream.fill_buf()? };
+        self.ended = bytes.is_empty();
+        Ok(bytes)
+    }
+
+    fn consume(&mut self, amount: usize) {
+        self.stream.consume(amount);
+    }
+}
+
+impl Read for UntilEnd<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.fill_buf()?.read(buffer).inspect(|read| self.consume(*read))
     }
 }
 

@@ -8,8 +8,6 @@ mod error;
 mod housekeeping;
 mod partition;
 mod replicas;
-#[cfg(test)]
-mod tests;
 
 pub use error::{append_refusal, log_error_code};
 pub use housekeeping::keep_house;

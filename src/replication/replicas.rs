@@ -42,8 +42,11 @@ struct Hosted {
 
 impl View {
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        let hosted =
-            self.topics.get(topic).and_then(|hosted| hosted.partitions.get(usize::try_from(index).ok()?));
+        // A client's name may be long, and is looked up once for each partition.
+        let hosted = self
+            .topics
+            .get(TopicName::clip(topic))
+            .and_then(|hosted| hosted.partitions.get(usize::try_from(index).ok()?));
         hosted.ok_or(ErrorCode::UnknownTopicOrPartition)?.as_ref().ok_or(ErrorCode::KafkaStorageError)
     }
 
@@ -100,6 +103,15 @@ impl Replicas {
                 tracing::error!("cannot delete {}: {error}", partition.name);
             }
         });
+
+        for hosted in old.topics.values().filter(|hosted| image.topic_by_id(hosted.topic.id).is_none()) {
+            for (partition, _) in (0..).zip(&hosted.partitions).filter(|(_, opened)| opened.is_none()) {
+                let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
+                if let Err(error) = storage::delete_unopened(&self.store, self.root.join(name.to_string())) {
+                    tracing::error!("cannot delete {name}: {error}");
+                }
+            }
+        }
 
         let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
         let same_defaults =

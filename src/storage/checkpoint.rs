@@ -17,7 +17,7 @@ use super::{LogError, LogResult, snapshot};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::types::Offset;
 
-const FILE: &str = "recovery-point";
+pub(super) const FILE: &str = "recovery-point";
 const VERSION: i16 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
@@ -30,9 +30,11 @@ pub(super) struct Checkpoint {
     pub log_start: Offset,
     /// Older segments are left-overs of retention.
     pub first_segment: Offset,
-    /// Totals below the point, which show whether a file has gone missing.
+    /// Totals below the point, which show whether a file has gone missing. The sum of the segments'
+    /// largest timestamps guards retention against a damaged time index.
     pub total_bytes: u64,
     pub total_aborted: usize,
+    pub total_newest: i64,
     pub cleaned_to: Offset,
     pub next_delete_horizon_ms: i64,
     /// The `.cleaned` files at the start of this range replace all segments in it. Empty if none do.
@@ -139,6 +141,10 @@ impl Checkpoint {
             first_segment: state.segments[0].base,
             total_bytes: state.size_bytes(),
             total_aborted: state.segments.iter().map(|segment| segment.aborted.len()).sum(),
+            total_newest: state
+                .segments
+                .iter()
+                .fold(0, |sum, segment| sum.wrapping_add(segment.newest.timestamp)),
             cleaned_to: state.cleaned_to,
             next_delete_horizon_ms: state.next_delete_horizon_ms,
             swap: Range::default(),
@@ -172,7 +178,7 @@ impl Checkpoint {
             writer.u64(self.offset_entries as u64).u64(self.time_entries as u64);
             writer.i64(self.newest.0).i64(self.newest.1.into());
             writer.i64(self.log_start.0).i64(self.first_segment.0);
-            writer.u64(self.total_bytes).u64(self.total_aborted as u64);
+            writer.u64(self.total_bytes).u64(self.total_aborted as u64).i64(self.total_newest);
             writer.i64(self.cleaned_to.0).i64(self.next_delete_horizon_ms);
             writer.i64(self.swap.start.0).i64(self.swap.end.0).i64(self.rebuilding.into());
         });
@@ -193,6 +199,7 @@ impl Checkpoint {
             first_segment: Offset(reader.i64()?),
             total_bytes: reader.u64()?,
             total_aborted: reader.u64()? as usize,
+            total_newest: reader.i64()?,
             cleaned_to: Offset(reader.i64()?),
             next_delete_horizon_ms: reader.i64()?,
             swap: Offset(reader.i64()?)..Offset(reader.i64()?),

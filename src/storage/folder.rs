@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{LazyFile, Store};
-use super::{LogError, LogResult};
+use super::{LogError, LogResult, checkpoint};
 use crate::platform::{Disk, Ids};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
@@ -113,6 +113,12 @@ impl Listing {
         self.numbered().filter(|(_, found)| *found == extension).map(|(offset, _)| offset).collect()
     }
 
+    /// Whether it holds something that no log would have made.
+    pub fn has_foreign_files(&self) -> bool {
+        let ours = self.0.iter().filter(|name| [TOPIC_ID_FILE, checkpoint::FILE].contains(&name.as_str()));
+        ours.count() + self.numbered().count() < self.0.len()
+    }
+
     pub fn has(&self, offset: Offset, extension: &str) -> bool {
         self.0.binary_search(&format!("{:020}.{extension}", offset.0)).is_ok()
     }
@@ -128,6 +134,7 @@ impl Listing {
 /// Finishes deletions that a crash interrupted, and sets aside partitions that the cluster does not know.
 ///
 /// `deleted` says whether the metadata log recorded a topic's deletion. Only then is its data removed.
+/// Folders that are not ours are left alone.
 pub fn sweep(
     store: &Arc<Store>,
     root: &Path,
@@ -136,18 +143,30 @@ pub fn sweep(
 ) -> LogResult<()> {
     for name in store.disk.list(root)? {
         let folder = Folder { store: store.clone(), path: root.join(&name) };
-        if name.ends_with(DELETE) {
+        if is_marked_for_deletion(&name) {
             store.disk.remove_dir_all(&folder.path)?;
         } else if let Some(partition) = TopicPartition::from_folder_name(&name)
             && let Ok(listing) = folder.list()
         {
-            let unknown = !known(&partition);
-            if folder.read_topic_id().is_ok_and(&deleted) || (unknown && listing.offsets(LOG).is_empty()) {
+            if folder.read_topic_id().is_ok_and(&deleted) {
                 folder.delete()?;
-            } else if unknown {
+            } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
                 folder.set_aside()?;
             }
         }
     }
     Ok(())
+}
+
+/// Whether this is exactly a name that [`Folder::delete`] gives.
+fn is_marked_for_deletion(name: &str) -> bool {
+    name.strip_suffix(DELETE).and_then(|name| name.rsplit_once('.')).is_some_and(|(partition, unique)| {
+        let is_unique = unique.len() == 32 && unique.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_unique && TopicPartition::from_folder_name(partition).is_some()
+    })
+}
+
+/// Removes the folder of a deleted topic's partition whose log could not be opened.
+pub fn delete_unopened(store: &Arc<Store>, path: PathBuf) -> LogResult<()> {
+    Folder { store: store.clone(), path }.delete()
 }

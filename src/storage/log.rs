@@ -175,6 +175,7 @@ impl Log {
 
     /// Syncs everything, so that the next start has nothing to scan, and refuses further work.
     pub fn close(&self) -> LogResult<()> {
+        self.state.lock().active_mut().index_newest();
         let result = self.checkpoint();
         self.stop();
         result

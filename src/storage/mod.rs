@@ -32,7 +32,7 @@ pub use aborted::Aborted;
 pub use append::{AppendError, Appended};
 pub use directory::{DataDir, DataDirError};
 pub use files::Store;
-pub use folder::sweep;
+pub use folder::{delete_unopened, sweep};
 pub use log::{Bounds, Log};
 pub use producers::{Origin, ProducerError, Verified};
 pub use read::{Found, ReadLimits};

@@ -163,8 +163,16 @@ impl Producers {
         let state = self.by_id.get(&id);
         match (state, verified) {
             (Some(state), _) if state.epoch == epoch && state.transaction_start.is_some() => Ok(()),
-            (Some(state), Verified::Yes { since, .. }) if epoch >= state.epoch && state.last_marker >= since => {
-                Err(ProducerError::TransactionEnded)
+            (Some(state), Verified::Yes { since, bumps_epochs })
+                if epoch >= state.epoch && state.last_marker >= since =>
+            {
+                // Under version 2 a producer goes on before its last transaction's markers are written.
+                // This transaction's own marker would have had a higher epoch.
+                Err(if bumps_epochs {
+                    ProducerError::Unverified { since: header.base_offset }
+                } else {
+                    ProducerError::TransactionEnded
+                })
             }
             (_, Verified::Yes { .. } | Verified::NotRequired) => Ok(()),
             (_, Verified::No) => {

@@ -135,7 +135,7 @@ impl Log {
             return Err(LogError::OutOfRange);
         }
         let aborted = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
- let mut read = Read { bounds, records: None, aborted, more_follows: false };
+        let mut read = Read { bounds, records: None, aborted, more_follows: false };
         let visible_end = bounds.visible_end(limits.isolation);
         if offset >= visible_end || (limits.max_bytes == 0 && !limits.at_least_one) {
             return Ok(Ok(read));

@@ -33,6 +33,11 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     let (mut listing, checkpoint) = (folder.list()?, Checkpoint::read(folder)?);
     let bases = listing.offsets(LOG);
     if bases.is_empty() && checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.point.offset == Offset(0)) {
+        // Deleting the topic would take them along.
+        if listing.has_foreign_files() {
+            folder.set_aside()?;
+            folder.disk().create_dir(&folder.path)?;
+        }
         return Ok(Recovered { state, saved: Saved::default(), repaired: false });
     }
     if folder.read_topic_id()? != topic_id {
@@ -72,7 +77,7 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     Ok(Recovered { state, saved: Saved { checkpoint, epochs: saved_epochs.unwrap_or_default() }, repaired })
 }
 
-/// With no checkpoint to go by, only the last segment may be torn.
+/// With no checkpoint to go by, only the last segment may be torn, and compaction is due.
 fn assumed_checkpoint(bases: &[Offset]) -> Checkpoint {
     let (first, last) = (bases[0], bases[bases.len() - 1]);
     let point = Point { offset: last, segment: last, position: 0 };
@@ -194,7 +199,9 @@ impl Recovery<'_> {
             self.state.segments.push(segment);
         }
         self.state.end = checkpoint.point.offset;
-        Ok(unseen_aborts == 0 && self.state.size_bytes() == checkpoint.total_bytes)
+        let found = Checkpoint::of(self.state);
+        Ok(unseen_aborts == 0
+            && (found.total_bytes, found.total_newest) == (checkpoint.total_bytes, checkpoint.total_newest))
     }
 
     /// Adopts a whole index file, or only its first `entries`. Returns whether it could.

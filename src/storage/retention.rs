@@ -47,8 +47,11 @@ impl Log {
         if first_end == state.segments[0].base {
             return Ok(());
         }
-        let (retention_ms, retention_bytes) =
-            if config.cleanup_policy.delete { (config.retention_ms, config.retention_bytes) } else { (-1, -1) };
+        let (retention_ms, retention_bytes) = if config.cleanup_policy.delete {
+            (config.retention_ms, config.retention_bytes)
+        } else {
+            (-1, -1)
+        };
         let mut keep_from = state.start.max(state.start_within_size(retention_bytes));
         let ages: Vec<_> = state
             .committed_segments()

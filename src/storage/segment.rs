@@ -91,7 +91,7 @@ impl Segment {
         self.size += header.size() as u64;
     }
 
-    /// A segment that takes no more appends ends its time index with its largest timestamp.
+    /// A segment that is rolled or closed ends its time index with its largest timestamp.
     pub fn index_newest(&mut self) {
         if self.newest.timestamp > self.times.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp) {
             self.times.push(self.newest);

@@ -47,7 +47,7 @@ impl TransactionShard {
         outcome: Outcome,
         fresh_id: Option<ProducerId>,
     ) -> Result<Producer, ErrorCode> {
-        let old = self.get(id).ok_or(ErrorCode::InvalidProducerIdMapping)?;
+        let old = self.get_for(id, producer.id)?.ok_or(ErrorCode::InvalidProducerIdMapping)?;
         let changed_id = producer == Producer { id: old.previous_id, epoch: LAST_USABLE_EPOCH }
             && old.producer.epoch.0 == 0;
         if producer.id != old.producer.id && !changed_id {

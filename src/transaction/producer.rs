@@ -24,7 +24,7 @@ impl TransactionShard {
         fresh_id: ProducerId,
     ) -> Result<Producer, ErrorCode> {
         let fresh = Producer::new(fresh_id.0, 0);
-        let Some(old) = self.get(id) else {
+        let Some(old) = self.get_for(id, current.unwrap_or(Producer::NONE).id)? else {
             self.store(step, id, Transaction::new(fresh, timeout_ms));
             return Ok(fresh);
         };
@@ -91,7 +91,7 @@ impl TransactionShard {
     }
 
     fn writable(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
-        match self.get(id).filter(|transaction| transaction.producer.id == producer.id) {
+        match self.get_for(id, producer.id)?.filter(|transaction| transaction.producer.id == producer.id) {
             None => Err(ErrorCode::InvalidProducerIdMapping),
             Some(transaction) if transaction.producer != producer => Err(ErrorCode::ProducerFenced),
             Some(Transaction { state: State::Prepare(_), .. }) => Err(ErrorCode::ConcurrentTransactions),

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::{Decided, TransactionShard};
+use super::TransactionShard;
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
 use crate::protocol::ErrorCode;
@@ -29,8 +29,8 @@ pub struct Transactions {
 }
 
 impl Transactions {
-    /// The receiver yields each transaction that needs its markers written.
-    pub fn start(replicas: Arc<Replicas>, config: Arc<Config>) -> (Self, mpsc::UnboundedReceiver<Decided>) {
+    /// The receiver yields the id of each transaction that needs its markers written.
+    pub fn start(replicas: Arc<Replicas>, config: Arc<Config>) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, decided) = mpsc::unbounded_channel();
         let new_shard = move |epoch| TransactionShard::new(config.clone(), epoch, sender.clone());
         (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)

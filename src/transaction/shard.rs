@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::state::{self, State, Transaction};
 use crate::config::Config;
 use crate::coordinator::{Responder, Shard, Step, Timers};
+use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
 use crate::types::{LeaderEpoch, ProducerId, TRANSACTION_STATE, TopicPartition};
@@ -26,8 +27,8 @@ pub struct TransactionShard {
     pub(super) transactions: BTreeMap<String, Transaction>,
     config: Arc<Config>,
     coordinator_epoch: LeaderEpoch,
-    /// Holds at most one entry for each transactional id.
-    decided: mpsc::UnboundedSender<Decided>,
+    /// The ids whose decisions have committed.
+    decided: mpsc::UnboundedSender<String>,
     awaiting_completion: HashMap<String, Vec<Responder<()>>>,
     timeouts: Timers,
     next_expiry_check: Option<Instant>,
@@ -37,7 +38,7 @@ impl TransactionShard {
     pub fn new(
         config: Arc<Config>,
         coordinator_epoch: LeaderEpoch,
-        decided: mpsc::UnboundedSender<Decided>,
+        decided: mpsc::UnboundedSender<String>,
     ) -> Self {
         let (transactions, awaiting_completion, timeouts) = Default::default();
         Self {
@@ -57,6 +58,30 @@ impl TransactionShard {
 
     pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
         self.transactions.iter()
+    }
+
+    /// The id's transaction, if its markers are still to be written.
+    pub fn decided(&self, id: &str) -> Option<Decided> {
+        let Transaction { state: State::Prepare(outcome), producer, partitions, .. } = self.get(id)? else {
+            return None;
+        };
+        let marker =
+            Marker { producer: *producer, outcome: *outcome, coordinator_epoch: self.coordinator_epoch.0 };
+        Some(Decided { id: id.into(), marker, partitions: partitions.iter().cloned().collect() })
+    }
+
+    /// The id's state, unless the producer has been given a new id that it cannot use until completion.
+    pub(super) fn get_for(
+        &self,
+        id: &str,
+        producer_id: ProducerId,
+    ) -> Result<Option<&Transaction>, ErrorCode> {
+        match self.get(id) {
+            Some(it) if it.next_id == producer_id && producer_id != ProducerId::NONE => {
+                Err(ErrorCode::ConcurrentTransactions)
+            }
+            found => Ok(found),
+        }
     }
 
     /// If the id's markers are being written, something that resolves when they have been.
@@ -88,20 +113,10 @@ impl TransactionShard {
                 let left_ms = (transaction.started_ms + timeout_ms - step.now.wall_ms).min(timeout_ms).max(0);
                 self.timeouts.no_later_than(id, step.now.instant + Duration::from_millis(left_ms as u64));
             }
-            State::Prepare(outcome) => {
+            State::Prepare(_) => {
                 self.timeouts.cancel(id);
-                let marker = Marker {
-                    producer: transaction.producer,
-                    outcome,
-                    coordinator_epoch: self.coordinator_epoch.0,
-                };
-                let decided = Decided {
-                    id: id.into(),
-                    marker,
-                    partitions: transaction.partitions.iter().cloned().collect(),
-                };
-                let queue = self.decided.clone();
-                step.after_commit(move || drop(queue.send(decided)));
+                let (queue, id) = (self.decided.clone(), id.to_owned());
+                step.after_commit(move || drop(queue.send(id)));
             }
             // Whatever these go on to ask is held until the completion has committed.
             State::Empty | State::Complete(_) => drop(self.awaiting_completion.remove(id)),
@@ -113,13 +128,8 @@ impl TransactionShard {
         let is_idle = |it: &Transaction| {
             matches!(it.state, State::Empty | State::Complete(_)) && it.updated_ms <= cutoff_ms
         };
-        for (count, (id, _)) in
-            self.transactions.extract_if(.., |_, transaction| is_idle(transaction)).enumerate()
-        {
+        for (id, _) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
             step.write(&state::encode_key(&id), None);
-            if count % 16 == 15 {
-                step.cut();
-            }
         }
     }
 }

@@ -1,1 +1,209 @@
+use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::sync::mpsc;
+
+use super::*;
+use crate::config::Config;
+use crate::coordinator::{Shard, Step, replay_batch};
+use crate::metadata::{Feature, Image};
+use crate::platform::Now;
+use crate::protocol::ErrorCode::{self, *};
+use crate::records::Batch;
+use crate::types::Outcome::{self, Abort, Commit};
+use crate::types::{LeaderEpoch, Producer, ProducerId, TopicName, TopicPartition};
+
+const ID: &str = "id";
+const TIMEOUT_MS: i32 = 1000;
+
+struct Bench {
+    shard: TransactionShard,
+    decided: mpsc::UnboundedReceiver<String>,
+    image: Image,
+    now: Now,
+    log: Vec<Batch>,
+    last_id: i64,
+}
+
+fn partition(partition: i32) -> TopicPartition {
+    TopicPartition { topic: TopicName::new("topic").unwrap(), partition }
+}
+
+impl Bench {
+    fn new(level: i16) -> Self {
+        let mut image = Image::default();
+        image.features.insert(Feature::TRANSACTION.name.into(), level);
+        Self::load(image, Now::read(), Vec::new(), 0)
+    }
+
+    fn load(image: Image, now: Now, log: Vec<Batch>, last_id: i64) -> Self {
+        let (sender, decided) = mpsc::unbounded_channel();
+        let mut shard = TransactionShard::new(Arc::new(Config::with(&[])), LeaderEpoch(3), sender);
+        log.iter().for_each(|batch| replay_batch(&mut shard, batch).unwrap());
+        let mut bench = Self { shard, decided, image, now, log, last_id };
+        bench.run(TransactionShard::on_loaded);
+        bench
+    }
+
+    fn restart(self) -> Self {
+        Self::load(self.image, self.now, self.log, self.last_id)
+    }
+
+    fn run<T>(&mut self, operation: impl FnOnce(&mut TransactionShard, &mut Step<'_>) -> T) -> T {
+        let mut step = Step::new(self.now, &self.image);
+        let result = operation(&mut self.shard, &mut step);
+        let (batches, effects) = step.finish();
+        self.log.extend(batches);
+        effects.into_iter().for_each(|effect| effect());
+        result
+    }
+
+    fn pass(&mut self, ms: u64) {
+        self.now = self.now + Duration::from_millis(ms);
+        if self.shard.next_deadline().is_some_and(|deadline| deadline <= self.now.instant) {
+            self.run(TransactionShard::on_deadline);
+        }
+    }
+
+    fn fresh_id(&mut self) -> ProducerId {
+        self.last_id += 1;
+        ProducerId(self.last_id)
+    }
+
+    fn init(&mut self, current: Option<Producer>) -> Result<Producer, ErrorCode> {
+        let fresh_id = self.fresh_id();
+        self.run(|shard, step| shard.init_producer(step, ID, TIMEOUT_MS, current, fresh_id))
+    }
+
+    fn add(&mut self, producer: Producer) -> Result<(), ErrorCode> {
+        self.run(|shard, step| shard.add_partitions(step, ID, producer, &[partition(0)], 0))
+    }
+
+    fn end_v1(&mut self, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
+        self.run(|shard, step| shard.end_v1(step, ID, producer, outcome))
+    }
+
+    fn end_v2(&mut self, producer: Producer, outcome: Outcome) -> Result<Producer, ErrorCode> {
+        let fresh_id = producer.is_at_last_epoch().then(|| self.fresh_id());
+        self.run(|shard, step| shard.end_v2(step, ID, producer, outcome, fresh_id))
+    }
+
+    /// Completes the decided transaction, and returns its markers' producer and outcome.
+    fn complete(&mut self) -> (Producer, Outcome) {
+        let decided = self.shard.decided(&self.decided.try_recv().unwrap()).unwrap();
+        assert_eq!(decided.marker.coordinator_epoch, 3);
+        self.run(|shard, step| shard.complete(step, &decided));
+        (decided.marker.producer, decided.marker.outcome)
+    }
+
+    fn at_last_epoch(&mut self) -> Producer {
+        let producer = Producer::new(self.fresh_id().0, i16::MAX - 1);
+        self.run(|shard, step| shard.store(step, ID, Transaction::new(producer, TIMEOUT_MS)));
+        producer
+    }
+}
+
+#[test]
+fn a_successor_aborts_the_open_transaction_and_waits_for_its_markers() {
+    let mut bench = Bench::new(2);
+    let old = bench.init(None).unwrap();
+    bench.add(old).unwrap();
+    assert_eq!([bench.init(None), bench.init(None)], [Err(ConcurrentTransactions); 2]);
+    assert_eq!(bench.complete(), (Producer::new(1, 1), Abort));
+    assert_eq!(bench.init(None), Ok(Producer::new(1, 2)));
+    assert_eq!(
+        [bench.add(old), bench.end_v1(old, Commit), bench.init(Some(old)).map(drop)],
+        [Err(ProducerFenced); 3]
+    );
+}
+
+#[test]
+fn a_transaction_times_out_from_its_start_also_across_a_restart() {
+    for (level, recovers) in [(1, Err(ProducerFenced)), (2, Ok(Producer::new(1, 1)))] {
+        let mut bench = Bench::new(level);
+        let producer = bench.init(None).unwrap();
+        bench.add(producer).unwrap();
+        bench.pass(600);
+        bench = bench.restart();
+        bench.pass(399);
+        assert_eq!(bench.shard.get(ID).unwrap().state, State::Ongoing);
+        bench.pass(1);
+        assert_eq!(bench.complete(), (Producer::new(1, 1), Abort));
+        assert_eq!(bench.end_v1(producer, Commit), Err(ProducerFenced));
+        assert_eq!(bench.init(Some(producer)), recovers);
+    }
+}
+
+#[test]
+fn a_retried_epoch_raise_gets_the_same_epoch_also_after_a_restart() {
+    let mut bench = Bench::new(2);
+    let first = bench.init(None).unwrap();
+    let second = bench.init(Some(first)).unwrap();
+    bench = bench.restart();
+    assert_eq!(bench.init(Some(first)), Ok(second));
+    assert_eq!(bench.init(Some(second)), Ok(Producer::new(1, 2)));
+    assert_eq!([bench.init(Some(first)), bench.init(Some(Producer::new(9, 2)))], [Err(ProducerFenced); 2]);
+}
+
+#[test]
+fn the_last_epoch_moves_to_a_new_producer_id() {
+    let mut bench = Bench::new(2);
+    let last = bench.at_last_epoch();
+    assert_eq!([bench.init(Some(last)), bench.init(Some(last))], [Ok(Producer::new(2, 0)); 2]);
+
+    let last = bench.at_last_epoch();
+    bench.add(last).unwrap();
+    let next = bench.end_v2(last, Commit).unwrap();
+    let early = [bench.add(next), bench.end_v2(next, Abort).map(drop), bench.init(Some(next)).map(drop)];
+    assert_eq!(early, [Err(ConcurrentTransactions); 3]);
+    bench = bench.restart();
+    assert_eq!(bench.complete(), (Producer::new(last.id.0, i16::MAX), Commit));
+    assert_eq!((next.epoch.0, bench.end_v2(last, Commit), bench.add(next)), (0, Ok(next), Ok(())));
+
+    let last = bench.at_last_epoch();
+    bench.add(last).unwrap();
+    bench.pass(1000);
+    assert_eq!(bench.complete(), (Producer::new(last.id.0, i16::MAX), Abort));
+    assert_eq!(bench.init(Some(last)).unwrap().epoch.0, 0);
+}
+
+#[test]
+fn a_repeated_end_succeeds_and_the_opposite_one_does_not() {
+    let mut bench = Bench::new(1);
+    let producer = bench.init(None).unwrap();
+    assert_eq!(bench.end_v1(producer, Abort), Err(InvalidTxnState));
+    bench.add(producer).and_then(|()| bench.end_v1(producer, Commit)).unwrap();
+    assert_eq!([bench.end_v1(producer, Commit), bench.add(producer)], [Err(ConcurrentTransactions); 2]);
+    assert_eq!(bench.end_v1(producer, Abort), Err(InvalidTxnState));
+    assert_eq!(bench.complete(), (producer, Commit));
+    assert_eq!(
+        [bench.end_v1(producer, Commit), bench.end_v1(producer, Abort)],
+        [Ok(()), Err(InvalidTxnState)]
+    );
+}
+
+#[test]
+fn under_version_2_a_late_end_cannot_touch_the_next_transaction() {
+    let mut bench = Bench::new(2);
+    let first = bench.init(None).unwrap();
+    assert_eq!(bench.end_v2(first, Commit), Err(InvalidTxnState));
+    let second = bench.end_v2(first, Abort).unwrap();
+    assert_eq!(bench.complete(), (second, Abort));
+    assert_eq!([bench.end_v2(first, Abort), bench.end_v2(first, Commit)], [Ok(second), Err(InvalidTxnState)]);
+    bench.add(second).unwrap();
+    assert_eq!(bench.end_v2(first, Abort), Err(ProducerFenced));
+    assert_eq!(
+        [0, 1].map(|index| bench.shard.verify(ID, second, &partition(index))),
+        [Ok(()), Err(TransactionAbortable)]
+    );
+}
+
+#[test]
+fn an_idle_id_expires_for_good() {
+    let mut bench = Bench::new(2);
+    let producer = bench.init(None).unwrap();
+    bench.pass(6 * 86_400_000);
+    assert!(bench.shard.get(ID).is_some());
+    bench.pass(86_400_000);
+    assert_eq!(bench.restart().add(producer), Err(InvalidProducerIdMapping));
+}

@@ -32,6 +32,11 @@ impl TopicName {
         if legal { Ok(Self(name.into())) } else { Err(IllegalTopicName) }
     }
 
+    /// Shortens an illegal name, cheaply, to one that is still illegal.
+    pub fn clip(name: &str) -> &str {
+        &name[..name.ceil_char_boundary(MAX_NAME_LENGTH + 1)]
+    }
+
     /// Kafka's metric names treat `.` and `_` alike, so it refuses names that differ only there.
     pub fn collides_with(&self, other: &Self) -> bool {
         let unify = |byte: u8| if byte == b'.' { b'_' } else { byte };

@@ -25,7 +25,8 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> Reply {
     let (image, all) = (call.replicas.view().image.clone(), asked.iter().map(key).collect::<HashSet<_>>());
     asked.retain(|topic| {
         let known = image.topic_by_id(Id(topic.topic_id)).filter(|_| topic.name.is_none());
-        let by_name = known.map(|known| (Some(text(&known.name)), Id::NONE.0)).filter(|key| all.contains(key));
+        let by_name =
+            known.map(|known| (Some(text(&known.name)), Id::NONE.0)).filter(|key| all.contains(key));
         by_name.map(|key| repeated.insert(key)).is_none()
     });
     keep_first(&mut asked, key);
@@ -46,7 +47,15 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> Reply {
             .with_error_message(result.message());
         match result {
             Ok((name, id)) => answer.with_name(Some(text(&name))).with_topic_id(id.0),
-            Err(_) => answer.with_name(asked.name).with_topic_id(asked.topic_id),
+            Err(_) => {
+                let known = asked
+                    .name
+                    .as_ref()
+                    .and_then(|name| image.topics.get(name.as_str()))
+                    .map(|topic| topic.id.0);
+                let id = known.filter(|id| all.contains(&(None, *id))).unwrap_or(asked.topic_id);
+                answer.with_name(asked.name).with_topic_id(id)
+            }
         }
     });
     call.reply(DeleteTopicsResponse::default().with_responses(answers.collect()))

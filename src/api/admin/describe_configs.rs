@@ -14,13 +14,23 @@ pub const SHAPE: Shape = shape!(
     include_documentation: BOOL since 3,
 );
 
+/// What each described setting counts for, since naming a resource takes only a few bytes.
+const SETTING_BYTES: usize = 256;
+
 pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
     let image = &call.replicas.view().image;
+    let mut room = call.config.broker.request_max_decoded_bytes / SETTING_BYTES;
     let results = request.resources.iter().map(|asked| {
-        let settings = call
-            .resource(asked.resource_type, &asked.resource_name)
-            .and_then(|resource| describe(call, image, &resource));
         let keys = asked.configuration_keys.as_deref().unwrap_or_default();
+        let settings = call.resource(asked.resource_type, &asked.resource_name).and_then(|resource| {
+            if room == 0 {
+                return Err(Refusal::new(
+                    ErrorCode::InvalidRequest,
+                    "The answer exceeds request.max.decoded.bytes.",
+                ));
+            }
+            describe(call, image, &resource).inspect(|settings| room = room.saturating_sub(settings.len()))
+        });
         let wanted = settings
             .iter()
             .flatten()

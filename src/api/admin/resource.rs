@@ -53,7 +53,9 @@ impl Call {
                 return Err(named_twice());
             }
             match self.resource(kind, name) {
-                _ if kind == TOPIC && name.is_empty() => Err(Refusal::new(ErrorCode::InvalidRequest, "Name a topic.")),
+                _ if kind == TOPIC && name.is_empty() => {
+                    Err(Refusal::new(ErrorCode::InvalidRequest, "Name a topic."))
+                }
                 Err(Refusal { code: ErrorCode::InvalidTopicException, .. }) => {
                     Err(ErrorCode::UnknownTopicOrPartition.into())
                 }

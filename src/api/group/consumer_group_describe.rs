@@ -10,7 +10,8 @@ use crate::metadata::{Feature, Image};
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL);
 
-pub async fn handle(call: &Call, request: ConsumerGroupDescribeRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: ConsumerGroupDescribeRequest) -> Reply {
+    keep_first(&mut request.group_ids, Clone::clone);
     let (image, mut groups) = (call.replicas.view().image.clone(), Vec::new());
     for name in request.group_ids {
         let found = async {

@@ -9,7 +9,8 @@ use crate::group::ClassicDescription;
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL since 3);
 
-pub async fn handle(call: &Call, request: DescribeGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
+    keep_first(&mut request.groups, Clone::clone);
     let mut groups = Vec::new();
     for name in request.groups {
         let found = async {

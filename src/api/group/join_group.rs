@@ -8,7 +8,7 @@ use kafka_protocol::messages::JoinGroupRequest;
 use kafka_protocol::messages::join_group_response::*;
 
 use crate::api::prelude::*;
-use crate::group::{Join, Joined};
+use crate::group::{Join, Joined, MAX_PROTOCOLS};
 
 pub const VERSIONS: Versions = 0..=9;
 pub const SHAPE: Shape = shape!(
@@ -53,6 +53,9 @@ async fn join(call: &Call, request: &JoinGroupRequest) -> Result<Joined, ErrorCo
     let session_timeout = session_timeout
         .filter(|timeout| (config.min_session_timeout..=config.max_session_timeout).contains(timeout))
         .ok_or(ErrorCode::InvalidSessionTimeout)?;
+    if request.protocols.len() > MAX_PROTOCOLS {
+        return Err(ErrorCode::InconsistentGroupProtocol);
+    }
     let join = Join {
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),

@@ -69,8 +69,10 @@ pub(super) fn commit_codes<N>(
     whole: Result<(), ErrorCode>,
 ) -> Vec<(N, Vec<(i32, i16)>)> {
     let unknown = ErrorCode::UnknownTopicOrPartition.code();
-    let mut codes = checked.iter().map(|it| if it.code() == unknown || whole.is_ok() { it.code() } else { whole.code() });
-    let mut topics: Vec<(N, Vec<_>)> = topics.map(|(name, indexes)| (name, indexes.into_iter().zip(&mut codes).collect())).collect();
+    let mut codes =
+        checked.iter().map(|it| if it.code() == unknown || whole.is_ok() { it.code() } else { whole.code() });
+    let mut topics: Vec<(N, Vec<_>)> =
+        topics.map(|(name, indexes)| (name, indexes.into_iter().zip(&mut codes).collect())).collect();
     topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| *code != unknown));
     topics.sort_by_key(|(_, codes)| codes.first().is_none_or(|(_, code)| *code != unknown));
     topics

@@ -38,10 +38,17 @@ pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
     };
     let whole = whole.await;
 
-    let asked = request.topics.into_iter().map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
+    let asked = request
+        .topics
+        .into_iter()
+        .map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
     let topics = commit_codes(asked, &checked, whole).into_iter().map(|(name, codes)| {
-        let answer = |(index, code)| OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
-        OffsetCommitResponseTopic::default().with_name(name).with_partitions(codes.into_iter().map(answer).collect())
+        let answer = |(index, code)| {
+            OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code)
+        };
+        OffsetCommitResponseTopic::default()
+            .with_name(name)
+            .with_partitions(codes.into_iter().map(answer).collect())
     });
     call.reply(OffsetCommitResponse::default().with_topics(topics.collect()))
 }

@@ -1,10 +1,11 @@
 //! OffsetFetch. v2 can ask for all topics and has a top-level error; v7 can wait out transactions;
 //! v8 asks for several groups; v9 names the member.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 
 use kafka_protocol::messages::offset_fetch_request::*;
 use kafka_protocol::messages::offset_fetch_response::*;
+use kafka_protocol::protocol::StrBytes;
 
 use super::caller;
 use crate::api::prelude::*;
@@ -23,8 +24,9 @@ pub const SHAPE: Shape = shape!(
     require_stable: BOOL since 7,
 );
 
-pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> Reply {
     if call.version() >= 8 {
+        keep_first(&mut request.groups, |group| group.group_id.clone());
         let mut groups = Vec::new();
         for group in &request.groups {
             let topics = fetch(call, group, request.require_stable).await;
@@ -99,8 +101,15 @@ fn answer_each(
     topics: &[OffsetFetchRequestTopics],
     answer: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
+    // Each answer may carry kilobytes of metadata, so none is given twice.
+    let mut seen = HashSet::new();
     let answer_topic = |topic: &OffsetFetchRequestTopics| {
-        let partitions = topic.partition_indexes.iter().map(|index| answer(&topic.name, *index));
+        let name = text::<StrBytes>(TopicName::clip(&topic.name));
+        let partitions = topic
+            .partition_indexes
+            .iter()
+            .filter(|index| seen.insert((name.clone(), **index)))
+            .map(|index| answer(&topic.name, *index));
         OffsetFetchResponseTopics::default()
             .with_name(topic.name.clone())
             .with_partitions(partitions.collect())

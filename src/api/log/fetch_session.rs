@@ -4,6 +4,7 @@
 //! Sessions are capped in number and in bytes. A client that gets none simply sends full requests.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -14,17 +15,26 @@ use super::fetch::Answer;
 use crate::config::BrokerConfig;
 use crate::platform::Ids;
 use crate::protocol::ErrorCode;
-use crate::types::{Id, LeaderEpoch, Offset, TopicId};
+use crate::types::{Id, LeaderEpoch, Offset, TopicId, TopicName};
 
 /// A session that has been unused for this long makes room for a new one.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
 const PARTITION_BYTES: usize = 128;
 const NO_SESSION: i32 = 0;
 
-#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub(super) enum TopicKey {
     Name(Arc<str>),
     Id(TopicId),
+}
+
+impl Hash for TopicKey {
+    fn hash<H: Hasher>(&self, hasher: &mut H) {
+        match self {
+            Self::Name(name) => TopicName::clip(name).hash(hasher),
+            Self::Id(id) => id.hash(hasher),
+        }
+    }
 }
 
 #[derive(Debug, Clone)]

@@ -10,7 +10,7 @@ use crate::api::prelude::*;
 use crate::platform::blocking;
 use crate::replication::{Partition, log_error_code};
 use crate::storage::Found;
-use crate::types::{Isolation, LeaderEpoch};
+use crate::types::{Isolation, LeaderEpoch, TopicName};
 
 pub const VERSIONS: Versions = 1..=10;
 pub const SHAPE: Shape = shape!(
@@ -30,16 +30,15 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
     let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
         return Reply::Close("a ListOffsets has an unknown isolation level".into());
     };
-    let names = request
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|asked| (&topic.name, asked.partition_index)));
+    let names = request.topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|asked| (TopicName::clip(&topic.name), asked.partition_index))
+    });
     let (repeated, view, mut topics) = (repeated(names), call.replicas.view(), Vec::new());
     for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
         let mut answers = Vec::new();
         for asked in &topic.partitions {
             let found = match view.partition(&topic.name, asked.partition_index) {
-                _ if repeated.contains(&(&topic.name, asked.partition_index)) => {
+                _ if repeated.contains(&(TopicName::clip(&topic.name), asked.partition_index)) => {
                     Err(ErrorCode::InvalidRequest)
                 }
                 _ if call.version() < first_version_with(asked.timestamp) => {
@@ -58,7 +57,8 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
             answers.push(answer);
         }
         keep_first(&mut answers, |answer| answer.partition_index);
-        topics.push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
+        topics
+            .push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
     }
     call.reply(ListOffsetsResponse::default().with_topics(topics))
 }

@@ -2,6 +2,8 @@
 //! to the transaction by itself; v13 names topics by id.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
@@ -27,9 +29,20 @@ pub const SHAPE: Shape = shape!(
 
 /// A batch that decompresses to more than this is checked away from the async workers.
 const INLINE_DECOMPRESSED_BYTES: usize = 2 << 20;
+/// A few bytes can decompress to much work, so other tasks get a turn this often.
+const TURN: Duration = Duration::from_millis(2);
+/// The most bad records that one response names.
+const MAX_RECORD_ERRORS: usize = 1000;
 
 pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
-    let producing = Producing { call, request: &request, view: call.replicas.view(), now_ms: Now::wall_ms() };
+    let producing = Producing {
+        call,
+        request: &request,
+        view: call.replicas.view(),
+        now_ms: Now::wall_ms(),
+        enrolled_all: AtomicBool::new(false),
+    };
+    let (mut turn_began, mut record_errors_left) = (Instant::now(), MAX_RECORD_ERRORS);
     let (mut topics, mut commits) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
     for topic in request.topic_data.iter().filter(|topic| !topic.partition_data.is_empty()) {
         let mut answers = Vec::with_capacity(topic.partition_data.len());
@@ -42,7 +55,14 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
                 Ok(_) => {}
                 Err(refusal) => refuse(&mut answer, &refusal, call.version()),
             }
+            answer.record_errors = answer.record_errors.drain(..).take(record_errors_left).collect();
+            answer.record_errors.shrink_to_fit();
+            record_errors_left -= answer.record_errors.len();
             answers.push(answer);
+            if turn_began.elapsed() > TURN {
+                tokio::task::yield_now().await;
+                turn_began = Instant::now();
+            }
         }
         // The name is copied, so that the connection's buffer is free while the answer waits.
         let named =
@@ -87,6 +107,7 @@ struct Producing<'a> {
     request: &'a ProduceRequest,
     view: Arc<View>,
     now_ms: i64,
+    enrolled_all: AtomicBool,
 }
 
 impl Producing<'_> {
@@ -158,20 +179,21 @@ impl Producing<'_> {
     ) -> Result<Result<(Appended, bool), AppendError>, Refusal> {
         let how = if self.call.version() >= 12 { Enrol::Add } else { Enrol::Verify };
         let required = how == Enrol::Add || self.call.config.broker.verify_transactions;
-        let verified = if required { Verified::No } else { Verified::NotRequired };
-        match partition.append(batch, Origin::Client(verified), self.now_ms).await {
-            Err(AppendError::Producer(ProducerError::Unverified { since })) => {
-                self.enrol(partition, batch.header.producer, how).await?;
-                let verified = Verified::Yes { since, bumps_epochs: how == Enrol::Add };
-                Ok(partition.append(batch, Origin::Client(verified), self.now_ms).await)
+        let mut verified = if required { Verified::No } else { Verified::NotRequired };
+        loop {
+            verified = match partition.append(batch, Origin::Client(verified), self.now_ms).await {
+                Err(AppendError::Producer(ProducerError::Unverified { since })) => {
+                    self.enrol(partition, batch.header.producer, how).await?;
+                    Verified::Yes { since, bumps_epochs: how == Enrol::Add }
+                }
+                result => return Ok(result),
             }
-            result => Ok(result),
         }
     }
 
     async fn enrol(&self, partition: &Partition, producer: Producer, how: Enrol) -> Result<(), Refusal> {
         let mut partitions = vec![partition.name.clone()];
-        if how == Enrol::Add {
+        if how == Enrol::Add && !self.enrolled_all.swap(true, Ordering::Relaxed) {
             // The request's other partitions then share this one's sync.
             let all = self
                 .request

@@ -9,7 +9,8 @@ use crate::transaction::Transaction;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(transactional_ids: STRINGS);
 
-pub async fn handle(call: &Call, request: DescribeTransactionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> Reply {
+    keep_first(&mut request.transactional_ids, Clone::clone);
     let mut states = Vec::new();
     for id in request.transactional_ids {
         let found = call

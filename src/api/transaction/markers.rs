@@ -1,10 +1,11 @@
 //! The second phase of a transaction: a durable marker in each of its partitions.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::mpsc;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
 
 use crate::api::Services;
 use crate::platform::Now;
@@ -12,19 +13,30 @@ use crate::protocol::ErrorCode;
 use crate::records::Marker;
 use crate::replication::append_refusal;
 use crate::storage::{Origin, Verified};
-use crate::transaction::Decided;
 use crate::types::CONSUMER_OFFSETS;
 
 const RETRY_AFTER: Duration = Duration::from_secs(1);
 
 /// Completes each transaction that is decided, for as long as the broker runs.
-pub async fn finish_decided(services: Arc<Services>, mut decided: mpsc::UnboundedReceiver<Decided>) {
-    while let Some(decided) = decided.recv().await {
-        tokio::spawn(finish(services.clone(), decided));
+///
+/// A shard that is loaded again announces its decisions again. One id's are therefore taken in turn, and
+/// each is looked up when its turn comes: a late second marker could end the next transaction.
+pub async fn finish_decided(services: Arc<Services>, mut decided: mpsc::UnboundedReceiver<String>) {
+    let mut running: HashMap<String, JoinHandle<()>> = HashMap::new();
+    while let Some(id) = decided.recv().await {
+        running.retain(|_, task| !task.is_finished());
+        let earlier = running.remove(&id);
+        running.insert(id.clone(), tokio::spawn(finish(services.clone(), id, earlier)));
     }
 }
 
-async fn finish(services: Arc<Services>, decided: Decided) {
+async fn finish(services: Arc<Services>, id: String, earlier: Option<JoinHandle<()>>) {
+    if let Some(earlier) = earlier {
+        let _ = earlier.await;
+    }
+    let (coordinator, key) = (&services.transactions.coordinator, id.clone());
+    // If this or the completion fails, whoever loads the shard next finds the decision and begins again.
+    let Ok(Some(decided)) = coordinator.run(&id, move |shard, _| shard.decided(&key)).await else { return };
     let mut writes = JoinSet::new();
     for name in decided.partitions.clone() {
         let (services, marker) = (services.clone(), decided.marker);
@@ -42,13 +54,7 @@ async fn finish(services: Arc<Services>, decided: Decided) {
         });
     }
     if writes.join_all().await.into_iter().all(|written| written) {
-        let id = decided.id.clone();
-        // If this fails, whoever loads the shard next finds the decision and does it all again.
-        let _ = services
-            .transactions
-            .coordinator
-            .run(&id, move |shard, step| shard.complete(step, &decided))
-            .await;
+        let _ = coordinator.run(&id, move |shard, step| shard.complete(step, &decided)).await;
     }
 }
 

@@ -34,10 +34,17 @@ pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {
     }
     let whole = commit(call, &request, checked.iter().flatten().cloned().collect()).await;
 
-    let asked = request.topics.into_iter().map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
+    let asked = request
+        .topics
+        .into_iter()
+        .map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
     let topics = commit_codes(asked, &checked, whole).into_iter().map(|(name, codes)| {
-        let answer = |(index, code)| TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code);
-        TxnOffsetCommitResponseTopic::default().with_name(name).with_partitions(codes.into_iter().map(answer).collect())
+        let answer = |(index, code)| {
+            TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code)
+        };
+        TxnOffsetCommitResponseTopic::default()
+            .with_name(name)
+            .with_partitions(codes.into_iter().map(answer).collect())
     });
     call.reply(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
 }
@@ -52,6 +59,8 @@ async fn commit(
         return Ok(());
     }
     let producer = Producer::new(request.producer_id.0, request.producer_epoch);
+    // The last transaction's marker must be in the log first, or it would outdate the enrolment.
+    let _any_failure_shows_below = call.transactions.run(&request.transactional_id, |_, _, _| Ok(())).await;
     let since = shard.partition.log.bounds().map_err(|_| ErrorCode::NotCoordinator)?.end;
     let how = if call.version() >= 5 { Enrol::Add } else { Enrol::Verify };
     let enrolled =

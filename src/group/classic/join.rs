@@ -233,8 +233,9 @@ impl ClassicGroup {
         let favourites = self
             .members
             .values()
-            .filter_map(|member| member.protocols.iter().find(|(name, _)| shared.contains(&name)));
-        let votes = |protocol: &String| favourites.clone().filter(|(name, _)| name == protocol).count();
+            .map(|member| member.protocols.iter().find(|(name, _)| shared.contains(&name)));
+        let favourites: Vec<_> = favourites.flatten().collect();
+        let votes = |protocol: &String| favourites.iter().filter(|(name, _)| name == protocol).count();
         shared.iter().copied().min_by_key(|protocol| Reverse(votes(protocol))).cloned()
     }
 

@@ -79,7 +79,9 @@ impl ClassicGroup {
     pub fn from_consumer(
         context: &mut Context<'_, '_>,
         generation: i32,
-        members: BTreeMap<String, Member>, stable: bool) -> Self {
+        members: BTreeMap<String, Member>,
+        stable: bool,
+    ) -> Self {
         let mut group = Self {
             phase: Phase::Stable,
             generation,

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{ClassicGroup, Member, Phase};
 use crate::coordinator::Responder;
 use crate::group::shard::Context;
-use crate::group::{SyncRequest, SyncResult, Synced};
+use crate::group::{SyncRequest, SyncResult, Synced, max_stored_bytes};
 use crate::protocol::ErrorCode;
 
 impl ClassicGroup {
@@ -23,6 +23,17 @@ impl ClassicGroup {
         (member.session.owes_sync, member.session.syncing) = (false, Some(responder));
 
         let assigns = self.phase == Phase::Syncing && self.leader.as_ref() == Some(&sync.caller.member_id);
+        if assigns && self.stored_bytes(&sync) > max_stored_bytes(context.config) {
+            tracing::error!(
+                "group {:?} has more metadata and assignments than can be stored",
+                context.group_id
+            );
+            // Kafka answers so too.
+            self.members
+                .values_mut()
+                .for_each(|member| member.answer_sync(context, Err(ErrorCode::UnknownServerError)));
+            return self.rebalance(context, format_args!("its assignment was too large"));
+        }
         if assigns {
             let mut assignments: HashMap<_, _> = sync.assignments.into_iter().collect();
             self.members
@@ -40,6 +51,19 @@ impl ClassicGroup {
                 );
             }
         }
+    }
+
+    fn stored_bytes(&self, sync: &SyncRequest) -> usize {
+        let size = |(id, member): (&String, &Member)| {
+            let names =
+                id.len() + member.client.id.len() + member.instance_id.as_ref().map_or(0, String::len);
+            names + member.metadata(self.protocol.as_deref()).len() + 80
+        };
+        self.members
+            .iter()
+            .map(size)
+            .chain(sync.assignments.iter().map(|(_, assignment)| assignment.len()))
+            .sum()
     }
 
     fn check_sync(&self, sync: &SyncRequest) -> Result<(), ErrorCode> {

@@ -46,7 +46,8 @@ impl ConsumerGroup {
         // The target may be older than the subscription. A deleted topic goes with the next target.
         target.retain(|(topic, _)| subscribed.contains_key(topic));
         let current = &self.members[member_id].current;
-        let next = self.next_step(current, &target, owned);
+        let next = self
+            .next_step(current, &target, owned, |(topic, _)| !resubscribed || subscribed.contains_key(topic));
         let changed = !next.assigned.keys().eq(current.assigned.keys());
         if next != *current {
             self.set_current(context, member_id, next);
@@ -79,13 +80,22 @@ impl ConsumerGroup {
     }
 
     /// A member's epoch advances only once it holds nothing outside its target.
-    fn next_step(&self, current: &Current, target: &Partitions, owned: Option<&Partitions>) -> Current {
+    fn next_step(
+        &self,
+        current: &Current,
+        target: &Partitions,
+        owned: Option<&Partitions>,
+        is_wanted: impl Fn(&Partition) -> bool,
+    ) -> Current {
         let still_holds = |partitions: &BTreeMap<Partition, i32>| {
             !partitions.is_empty()
                 && owned.is_none_or(|owned| partitions.keys().any(|partition| owned.contains(partition)))
         };
         if still_holds(&current.revoking) {
-            return current.clone();
+            let (assigned, mut revoking): (BTreeMap<_, _>, _) =
+                current.assigned.iter().partition(|(it, _)| is_wanted(it));
+            revoking.extend(&current.revoking);
+            return Current { assigned, revoking, ..*current };
         }
         let (mut assigned, revoking): (BTreeMap<_, _>, _) =
             current.assigned.iter().partition(|(partition, _)| target.contains(partition));

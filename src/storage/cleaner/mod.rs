@@ -60,7 +60,8 @@ impl Log {
         }
 
         let state = self.lock()?;
-        let from = state.cleaned_to.max(state.start);
+        // The log's start may lie inside the active segment, which a pass must never replace.
+        let from = state.cleaned_to.max(state.start).min(state.active().base);
         let (first, end) = (state.segment_at(from), state.first_uncleanable(from, now_ms));
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let (clean_bytes, dirty_bytes) =
@@ -180,6 +181,7 @@ impl State {
     }
 
     fn groups_below(&self, end: Offset) -> Vec<Group> {
+        assert!(end <= self.active().base, "the active segment is never compacted");
         let mut groups: Vec<Group> = Vec::new();
         for (index, segment) in self.segments.iter().enumerate().take_while(|(_, segment)| segment.base < end)
         {

@@ -1,0 +1,154 @@
+//! What each `log.durability` promises, held against a power cut.
+
+use kafka_protocol::messages::offset_commit_request::*;
+
+use super::*;
+use crate::platform::Disk;
+
+impl Simulated {
+    fn commit(&self, offset: i64) -> i16 {
+        let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
+        let topic =
+            OffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
+        let request = OffsetCommitRequest::default().with_group_id(text(GROUP)).with_topics(vec![topic]);
+        self.call(8, request).topics[0].partitions[0].error_code
+    }
+
+    fn high_watermark(&self) -> i64 {
+        self.services.replicas.view().partition(TOPIC, 0).unwrap().log.bounds().unwrap().high_watermark.0
+    }
+}
+
+#[test]
+fn acknowledged_records_and_offsets_survive_what_their_mode_promises() {
+    for (mode, survives_power_cut) in [("auto", true), ("fsync", true), ("buffered", false)] {
+        let settings = [("log.durability", mode)];
+        let broker = Simulated::start(SimDisk::new(), &settings);
+        assert_eq!((broker.produce(9, -1, 0, Header::PLAIN), broker.commit(1)), (0, 0));
+
+        let killed = Simulated::start(broker.disk.after_kill(), &settings);
+        assert_eq!((killed.high_watermark(), killed.committed()), (1, Ok(1)), "{mode}");
+        let cut = Simulated::start(broker.disk.after_power_cut(0), &settings);
+        assert_eq!(
+            (cut.high_watermark(), cut.committed()),
+            if survives_power_cut { (1, Ok(1)) } else { (0, Ok(-1)) },
+            "{mode}"
+        );
+        // Recovery synced what it kept, so that what it has served cannot be taken back.
+        assert_eq!(Simulated::start(killed.disk.after_power_cut(0), &settings).high_watermark(), 1, "{mode}");
+    }
+}
+
+#[test]
+fn under_auto_no_one_sees_a_record_before_it_is_synced_whatever_its_acks() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    broker.produce(9, -1, 0, Header::PLAIN);
+    // The write succeeds, and the sync after it does not.
+    broker.disk.fail_after(1);
+    assert_eq!(broker.produce(9, 1, 0, Header::PLAIN), 0);
+    let (answer, batches) = broker.fetch(0);
+    assert_eq!((answer.error_code, batches.len()), (56, 0));
+
+    let broker = Simulated::start(broker.disk.after_power_cut(0), &[]);
+    assert_eq!(broker.produce(9, 1, 0, Header::PLAIN), 0);
+    assert_eq!(broker.fetch(0).1.len(), 2);
+    assert_eq!(Simulated::start(broker.disk.after_power_cut(0), &[]).high_watermark(), 2);
+}
+
+#[test]
+fn a_failed_sync_is_not_acknowledged_and_other_partitions_serve_on() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    broker.produce(9, -1, 0, Header::PLAIN);
+    broker.disk.fail_after(1);
+    assert_eq!(broker.produce(9, -1, 0, Header::PLAIN), 56);
+    broker.disk.mend();
+    assert_eq!([0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)), [56, 0]);
+    assert_eq!(broker.services.replicas.view().health(), (4, 1));
+}
+
+#[test]
+fn a_retry_waits_for_its_originals_sync() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    let header = |base_sequence| Header {
+        producer: crate::types::Producer::new(1, 0),
+        base_sequence,
+        ..Header::PLAIN
+    };
+    broker.produce(9, -1, 0, header(0));
+    broker.disk.fail_after(1);
+    assert_eq!([1, -1].map(|acks| broker.produce(9, acks, 0, header(1))), [0, 56]);
+}
+
+#[test]
+fn appends_that_wait_together_share_one_sync() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    broker.produce(9, -1, 0, Header::PLAIN);
+    let before = broker.disk.operations();
+    // Nothing else runs on this one thread until a call has to wait.
+    (0..9).for_each(|_| _ = broker.produce(9, 1, 0, Header::PLAIN));
+    broker.produce(9, -1, 0, Header::PLAIN);
+    assert_eq!(broker.disk.operations() - before, 10 + 1);
+}
+
+#[test]
+fn flush_messages_bounds_what_buffered_can_lose() {
+    let settings = [("log.durability", "buffered"), ("log.flush.interval.messages", "3")];
+    let broker = Simulated::start(SimDisk::new(), &settings);
+    (0..5).for_each(|_| _ = broker.produce(9, -1, 0, Header::PLAIN));
+    assert_eq!(Simulated::start(broker.disk.after_power_cut(0), &settings).high_watermark(), 3);
+}
+
+#[test]
+fn flush_ms_syncs_without_a_further_append() {
+    let broker =
+        Simulated::start(SimDisk::new(), &[("log.durability", "buffered"), ("log.flush.interval.ms", "1")]);
+    broker.produce(9, -1, 0, Header::PLAIN);
+    let partition = broker.services.replicas.view().partition(TOPIC, 0).unwrap().clone();
+    let synced = async {
+        while partition.log.bounds().unwrap().synced.0 == 0 {
+            tokio::task::yield_now().await;
+        }
+    };
+    broker
+        .runtime
+        .block_on(async { tokio::time::timeout(std::time::Duration::from_secs(30), synced).await })
+        .unwrap();
+}
+
+#[test]
+fn each_start_raises_the_leader_epoch_and_hands_out_new_producer_ids() {
+    let mut broker = Simulated::start(SimDisk::new(), &[]);
+    let mut ids = Vec::new();
+    for _ in 0..3 {
+        broker.produce(9, -1, 0, Header::PLAIN);
+        ids.push(broker.call(4, InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0);
+        broker = Simulated::start(broker.disk.after_power_cut(0), &[]);
+    }
+    assert_eq!(
+        broker.fetch(0).1.iter().map(|batch| batch.header.leader_epoch.0).collect::<Vec<_>>(),
+        [0, 1, 2]
+    );
+    assert!(ids.is_sorted_by(|a, b| a < b));
+}
+
+#[test]
+fn a_damaged_last_metadata_entry_does_not_hand_out_a_producer_id_again() {
+    let init = |broker: &Simulated| {
+        broker.call(4, InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0
+    };
+    let (broker, path) = (Simulated::start(SimDisk::new(), &[]), Path::new("/ottla-metadata.log"));
+    let (first, disk) = (init(&broker), broker.disk.after_kill());
+    disk.open(path).unwrap().write_at(b"!", &[], disk.size(path).unwrap() - 1).unwrap();
+    assert!(init(&Simulated::start(disk, &[])) > first);
+}
+
+#[test]
+fn a_damaged_partition_is_offline_alone_until_its_topic_is_deleted() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    broker.produce(9, -1, 0, Header::PLAIN);
+    broker.disk.write(Path::new("/topic-0/partition.metadata"), b"rot").unwrap();
+    let broker = Simulated::start(broker.disk.after_kill(), &[]);
+    assert_eq!([0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)), [56, 0]);
+    broker.call(5, DeleteTopicsRequest::default().with_topic_names(vec![text(TOPIC)]));
+    assert_eq!(Simulated::start(broker.disk.after_kill(), &[]).produce(9, -1, 0, Header::PLAIN), 0);
+}

@@ -1,0 +1,126 @@
+//! A whole broker on a simulated disk, without its sockets.
+
+mod durability;
+mod table;
+mod transactions;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes, BytesMut};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopic;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use tokio::runtime::Runtime;
+
+use super::Services;
+use crate::config::{Address, Config};
+use crate::controller::{Controller, first_records};
+use crate::network::{Client, Reply, Service};
+use crate::platform::{Ids, Meter, Now, Signal, SimDisk};
+use crate::protocol::text;
+use crate::quorum::Quorum;
+use crate::records::{Batch, Builder, Header, Levels};
+use crate::replication::Replicas;
+use crate::storage::Store;
+use crate::types::NodeId;
+
+const TOPIC: &str = "topic";
+const GROUP: &str = "group";
+
+struct Simulated {
+    disk: SimDisk,
+    services: Arc<Services>,
+    runtime: Runtime,
+}
+
+impl Simulated {
+    /// Starts on `disk`, with a topic of two partitions and both internal topics.
+    fn start(disk: SimDisk, settings: &[(&str, &str)]) -> Self {
+        let small = [
+            ("num.partitions", "2"),
+            ("offsets.topic.num.partitions", "1"),
+            ("transaction.state.log.num.partitions", "1"),
+        ];
+        let (config, root, meter) =
+            (Arc::new(Config::with(&[&small, settings].concat())), Path::new("/"), Arc::new(Meter::new()));
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let _inside = runtime.enter();
+        let mut ids = Ids::from_os();
+        if !Quorum::exists(&disk, root) {
+            Quorum::create(&disk, root, (NodeId(1), ids.draw()), first_records(ids.draw())).unwrap();
+        }
+        let quorum = Quorum::open(Arc::new(disk.clone()), root, 1 << 20).unwrap();
+        let replicas =
+            Replicas::new(Store::new(Arc::new(disk.clone()), 100), root.into(), config.clone(), &meter);
+        let controller = Controller::start(quorum, replicas.clone(), config.clone(), ids).unwrap();
+        let broker = Self { disk, services: Services::start(config, replicas, controller, meter), runtime };
+        let topics = [TOPIC, "__consumer_offsets", "__transaction_state"];
+        let topics =
+            topics.map(|name| metadata_request::MetadataRequestTopic::default().with_name(Some(text(name))));
+        broker.call(4, MetadataRequest::default().with_topics(Some(topics.into())));
+        broker
+    }
+
+    fn call<R: Request>(&self, version: i16, request: R) -> R::Response {
+        let mut frame = BytesMut::new();
+        [R::KEY, version, 0, 0, -1].into_iter().for_each(|field| frame.put_i16(field));
+        frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
+        request.encode(&mut frame, version).unwrap();
+        let advertised = Address { host: "localhost".into(), port: 9092 };
+        let client =
+            Arc::new(Client { peer: ([127, 0, 0, 1], 1).into(), advertised, hurry: Signal::default() });
+        let response = self.runtime.block_on(async {
+            let mut reply = self.services.handle(&client, frame.freeze()).await;
+            loop {
+                match reply {
+                    Reply::Ready(response) => return response,
+                    Reply::Later(later) => reply = later.await,
+                    Reply::Silent | Reply::Close(_) => panic!("the request got no answer"),
+                }
+            }
+        });
+        let mut bytes = Bytes::from(response.bytes);
+        bytes.advance(8 + R::Response::header_version(version) as usize);
+        R::Response::decode(&mut bytes, version).unwrap()
+    }
+
+    /// Returns the error code.
+    fn produce(&self, version: i16, acks: i16, partition: i32, header: Header) -> i16 {
+        let mut builder = Builder::new(header);
+        builder.add(Now::wall_ms(), Some(b"key"), Some(b"value"));
+        let data = PartitionProduceData::default()
+            .with_index(partition)
+            .with_records(Some(builder.finish(Levels::default()).to_bytes()));
+        let topic = TopicProduceData::default().with_name(text(TOPIC)).with_partition_data(vec![data]);
+        let request = ProduceRequest::default()
+            .with_transactional_id(Some(text("id")))
+            .with_acks(acks)
+            .with_topic_data(vec![topic]);
+        self.call(version, request).responses[0].partition_responses[0].error_code
+    }
+
+    /// Reads a partition from its start, under `read_committed`.
+    fn fetch(&self, partition: i32) -> (fetch_response::PartitionData, Vec<Batch>) {
+        let partition = FetchPartition::default().with_partition(partition).with_partition_max_bytes(1 << 20);
+        let topic = FetchTopic::default().with_topic(text(TOPIC)).with_partitions(vec![partition]);
+        let mut response =
+            self.call(12, FetchRequest::default().with_isolation_level(1).with_topics(vec![topic]));
+        let data = response.responses.remove(0).partitions.remove(0);
+        let mut bytes = data.records.clone().unwrap();
+        (data, std::iter::from_fn(|| Batch::take(&mut bytes)).collect())
+    }
+
+    /// The group's offset in partition 0, or the error code.
+    fn committed(&self) -> Result<i64, i16> {
+        let topic = OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![0]);
+        let request = OffsetFetchRequest::default()
+            .with_group_id(text(GROUP))
+            .with_topics(Some(vec![topic]))
+            .with_require_stable(true);
+        let answer = &self.call(7, request).topics[0].partitions[0];
+        if answer.error_code == 0 { Ok(answer.committed_offset) } else { Err(answer.error_code) }
+    }
+}

@@ -1,0 +1,60 @@
+use std::fmt::Write;
+
+use bytes::Bytes;
+
+use crate::api::table::APIS;
+use crate::protocol::shape;
+
+const BUDGET: usize = 1 << 20;
+
+#[test]
+fn the_table_is_in_the_order_that_dispatch_searches() {
+    assert!(APIS.is_sorted_by(|a, b| a.key < b.key));
+}
+
+#[test]
+fn every_version_that_the_decoder_knows_is_served() {
+    APIS.iter().for_each(|api| assert_eq!(api.versions, api.decoder_versions, "{}", api.name));
+}
+
+#[test]
+fn the_shape_check_and_the_decoder_take_the_same_bytes() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    for (api, version) in APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)))
+    {
+        for _ in 0..50 {
+            let flexible = (api.is_flexible)(version);
+            let mut body = shape::random_body(api.shape, version, flexible, &mut rng);
+            assert_eq!(shape::check(api.shape, &body, version, flexible, BUDGET), Ok(body.len()));
+            let mut rest = Bytes::from(body.clone());
+            assert!(
+                (api.decodes)(&mut rest, version) && rest.is_empty(),
+                "{} v{version}: {body:?}",
+                api.name
+            );
+
+            // Whatever still passes the check must not make the decoder abort or read elsewhere.
+            for _ in 0..body.len().min(4) {
+                let at = rng.usize(..body.len());
+                body[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
+                let mut rest = Bytes::from(body.clone());
+                if let Ok(len) = shape::check(api.shape, &body, version, flexible, BUDGET)
+                    && (api.decodes)(&mut rest, version)
+                {
+                    assert_eq!(body.len() - rest.len(), len, "{} v{version}: {body:?}", api.name);
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn the_documented_apis_are_the_table() {
+    let mut text = String::from("\n| Key | API | Versions |\n|---|---|---|\n");
+    for api in APIS {
+        let (min, max) = api.versions.clone().into_inner();
+        let versions = if min == max { min.to_string() } else { format!("{min}-{max}") };
+        writeln!(text, "| {} | {} | {versions} |", api.key, api.name).unwrap();
+    }
+    crate::testing::check_generated("docs/compatibility.md", &text);
+}

@@ -1,0 +1,177 @@
+//! A transaction over two partitions and a group's offset, with a crash at each of its disk operations.
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
+use kafka_protocol::messages::txn_offset_commit_request::*;
+
+use super::*;
+use crate::types::Producer;
+
+fn ok(code: i16) -> Option<()> {
+    (code == 0).then_some(())
+}
+
+impl Simulated {
+    fn init(&self) -> Result<Producer, i16> {
+        let answer = self.call(
+            4,
+            InitProducerIdRequest::default()
+                .with_transactional_id(Some(text("id")))
+                .with_transaction_timeout_ms(60_000),
+        );
+        ok(answer.error_code)
+            .map(|()| Producer::new(answer.producer_id.0, answer.producer_epoch))
+            .ok_or(answer.error_code)
+    }
+
+    /// Does all the work of a transaction. `None` if any of it failed.
+    fn work(&self, producer: Producer, v2: bool) -> Option<()> {
+        let (id, epoch) = (producer.id.0.into(), producer.epoch.0);
+        if !v2 {
+            let topic = AddPartitionsToTxnTopic::default().with_name(text(TOPIC)).with_partitions(vec![0, 1]);
+            let add = AddPartitionsToTxnRequest::default()
+                .with_v3_and_below_transactional_id(text("id"))
+                .with_v3_and_below_topics(vec![topic]);
+            let added =
+                self.call(3, add.with_v3_and_below_producer_id(id).with_v3_and_below_producer_epoch(epoch));
+            ok(added.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code)?;
+            let add = AddOffsetsToTxnRequest::default()
+                .with_transactional_id(text("id"))
+                .with_group_id(text(GROUP));
+            ok(self.call(3, add.with_producer_id(id).with_producer_epoch(epoch)).error_code)?;
+        }
+        for partition in [0, 1] {
+            ok(self.produce(if v2 { 12 } else { 11 }, -1, partition, Header::transactional(producer, 0)))?;
+        }
+        let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(42);
+        let topic =
+            TxnOffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
+        let commit = TxnOffsetCommitRequest::default()
+            .with_transactional_id(text("id"))
+            .with_group_id(text(GROUP))
+            .with_topics(vec![topic]);
+        ok(self.call(if v2 { 5 } else { 3 }, commit.with_producer_id(id).with_producer_epoch(epoch)).topics
+            [0]
+        .partitions[0]
+            .error_code)
+    }
+
+    fn end(&self, producer: Producer, v2: bool, committed: bool) -> Option<()> {
+        let end = EndTxnRequest::default().with_transactional_id(text("id")).with_committed(committed);
+        ok(self
+            .call(
+                if v2 { 5 } else { 3 },
+                end.with_producer_id(producer.id.0.into()).with_producer_epoch(producer.epoch.0),
+            )
+            .error_code)
+    }
+
+    fn state(&self) -> String {
+        let mut answer =
+            self.call(0, DescribeTransactionsRequest::default().with_transactional_ids(vec![text("id")]));
+        answer.transaction_states.remove(0).transaction_state.to_string()
+    }
+
+    /// Lets the broker run until `done`.
+    fn run_until(&self, done: impl Fn() -> bool) {
+        let deadline = Instant::now() + Duration::from_secs(30);
+        while !done() {
+            assert!(Instant::now() < deadline, "the broker is stuck");
+            self.runtime.block_on(tokio::task::yield_now());
+        }
+    }
+
+    /// Whether each of the three writes is visible. Fails if any is still undecided.
+    fn visible(&self) -> [bool; 3] {
+        let [first, second] = [0, 1].map(|partition| {
+            let (answer, batches) = self.fetch(partition);
+            assert_eq!(answer.last_stable_offset, answer.high_watermark, "a transaction hangs");
+            batches.iter().any(|batch| !batch.header.is_control())
+                && answer.aborted_transactions.unwrap().is_empty()
+        });
+        [first, second, self.committed().expect("an offset hangs") == 42]
+    }
+
+    /// The state of the coordinator's log, without waiting for markers as a request does.
+    fn is_complete(&self) -> bool {
+        let complete = self
+            .services
+            .transactions
+            .coordinator
+            .run("id", |shard, _| shard.get("id").unwrap().state.name());
+        self.runtime.block_on(complete).is_ok_and(|state| state.starts_with("Complete"))
+    }
+}
+
+#[test]
+fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
+    for (v2, commits) in [(false, true), (true, true), (false, false), (true, false)] {
+        let (mut outcomes, mut states) = ([0, 0], std::collections::BTreeSet::new());
+        for budget in 0.. {
+            let broker = Simulated::start(SimDisk::new(), &[]);
+            let producer = broker.init().unwrap();
+            let before = broker.disk.operations();
+            broker.disk.fail_after(budget);
+            let acknowledged =
+                broker.work(producer, v2).and_then(|()| broker.end(producer, v2, commits)).is_some();
+            let crashed = || broker.disk.operations() == before + budget;
+            broker.run_until(|| crashed() || broker.is_complete());
+
+            for disk in [
+                broker.disk.after_kill(),
+                broker.disk.after_power_cut(0),
+                broker.disk.after_power_cut(budget + 1),
+            ] {
+                let restarted = Simulated::start(disk, &[]);
+                let state = restarted.state();
+                // A decided transaction is finished with no help. An open one waits for its producer's successor.
+                if state == "Ongoing" {
+                    assert!(!acknowledged, "an acknowledged decision was lost at {budget}");
+                    restarted.run_until(|| restarted.init().is_ok());
+                    assert!(
+                        restarted.end(producer, v2, true).is_none(),
+                        "the fenced producer can still commit"
+                    );
+                }
+                restarted.run_until(|| !restarted.state().starts_with("Prepare"));
+                let visible = restarted.visible();
+                assert!(visible == [visible[0]; 3], "v2 {v2}, cut at {budget}: {visible:?}");
+                assert!(visible[0] == commits || !acknowledged && !visible[0], "v2 {v2}, cut at {budget}");
+                outcomes[usize::from(visible[0])] += 1;
+                states.insert(state);
+            }
+            if !crashed() {
+                break;
+            }
+        }
+        assert!(
+            outcomes[0] > 50 && (outcomes[1] > 10) == commits && states.len() >= 3,
+            "{outcomes:?} {states:?}"
+        );
+    }
+}
+
+#[test]
+fn markers_are_durable_before_completion_even_under_buffered() {
+    let settings = [("log.durability", "buffered")];
+    let broker = Simulated::start(SimDisk::new(), &settings);
+    let producer = broker.init().unwrap();
+    broker.work(producer, true).and_then(|()| broker.end(producer, true, true)).unwrap();
+    broker.run_until(|| broker.is_complete());
+    assert_eq!(Simulated::start(broker.disk.after_power_cut(0), &settings).visible(), [true; 3]);
+}
+
+#[test]
+fn a_version_2_producer_need_not_wait_for_its_last_transactions_markers() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    let first = broker.init().unwrap();
+    for epoch in 0..10 {
+        let producer = Producer::new(first.id.0, epoch);
+        // On this one thread, no marker is written until the next request has to wait.
+        assert!(
+            broker.work(producer, true).and_then(|()| broker.end(producer, true, true)).is_some(),
+            "{epoch}"
+        );
+    }
+}

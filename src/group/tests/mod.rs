@@ -1,0 +1,231 @@
+mod classic;
+mod consumer;
+mod offsets;
+mod simulation;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::oneshot::{self, Receiver};
+
+use super::*;
+use crate::config::Config;
+use crate::coordinator::{Shard, Step, replay_batch};
+use crate::metadata::{Image, PartitionState, Record};
+use crate::platform::{Ids, Now};
+use crate::protocol::ErrorCode::{self, *};
+use crate::protocol::wire::encode;
+use crate::records::Batch;
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicName, TopicPartition};
+
+const GROUP: &str = "group";
+const SESSION: Duration = Duration::from_secs(10);
+const REBALANCE: Duration = Duration::from_secs(30);
+
+/// One shard with a clock and a log of its own. Topics `a` and `b` have four and two partitions.
+struct Bench {
+    shard: GroupShard,
+    image: Image,
+    now: Now,
+    log: Vec<Batch>,
+    ids: Ids,
+}
+
+impl Bench {
+    fn new(settings: &[(&str, &str)]) -> Self {
+        let defaults = [("group.consumer.assignment.interval.ms", "0"), ("offsets.retention.minutes", "60")];
+        let shard = GroupShard::new(Arc::new(Config::with(&[&defaults, settings].concat())), Ids::seeded(0));
+        let mut bench =
+            Self { shard, image: Image::default(), now: Now::read(), log: Vec::new(), ids: Ids::seeded(1) };
+        bench.run(GroupShard::on_loaded);
+        bench.grow_topic("a", 4);
+        bench.grow_topic("b", 2);
+        bench
+    }
+
+    fn change(&mut self, record: Record) {
+        self.image.replay(record).unwrap();
+        self.image.index += 1;
+        self.run(GroupShard::on_metadata);
+    }
+
+    fn grow_topic(&mut self, name: &str, count: usize) {
+        if !self.image.topics.contains_key(name) {
+            let id = self.ids.draw();
+            self.change(Record::Topic { name: TopicName::new(name).unwrap(), id });
+        }
+        let (topic_id, nodes) = (self.topic(name), vec![NodeId(1)]);
+        let state = PartitionState {
+            replicas: nodes.clone(),
+            in_sync: nodes,
+            leader: NodeId(1),
+            leader_epoch: LeaderEpoch(0),
+            partition_epoch: 0,
+        };
+        (0..count as i32)
+            .for_each(|index| self.change(Record::Partition { topic_id, index, state: state.clone() }));
+    }
+
+    fn topic(&self, name: &str) -> TopicId {
+        self.image.topics[name].id
+    }
+
+    fn run<T>(&mut self, operation: impl FnOnce(&mut GroupShard, &mut Step<'_>) -> T) -> T {
+        let mut step = Step::new(self.now, &self.image);
+        let result = operation(&mut self.shard, &mut step);
+        let (batches, effects) = step.finish();
+        self.log.extend(batches);
+        effects.into_iter().for_each(|effect| effect());
+        result
+    }
+
+    /// Moves the clock, stopping at each deadline on the way.
+    fn pass(&mut self, time: Duration) {
+        let end = self.now + time;
+        while let Some(deadline) = self.shard.next_deadline().filter(|deadline| *deadline <= end.instant) {
+            self.now = self.now + deadline.saturating_duration_since(self.now.instant);
+            self.run(GroupShard::on_deadline);
+        }
+        self.now = end;
+    }
+
+    fn pass_seconds(&mut self, seconds: u64) {
+        self.pass(Duration::from_secs(seconds));
+    }
+
+    /// Loads a new shard from the log. With `compacted`, only each key's last record is left in it.
+    fn restart(&mut self, compacted: bool) {
+        self.shard =
+            GroupShard::new(self.shard.config.clone(), Ids::seeded(self.ids.draw().0.as_u128() as u64));
+        if compacted {
+            let bodies: Vec<_> = self.log.iter().map(|batch| batch.open_stored().unwrap()).collect();
+            let records: Vec<_> = bodies.iter().flat_map(|body| body.records().map(Result::unwrap)).collect();
+            let last: HashMap<_, _> =
+                records.iter().enumerate().map(|(at, record)| (record.key, at)).collect();
+            for (_, record) in records.iter().enumerate().filter(|(at, record)| last[&record.key] == *at) {
+                self.shard.replay(record.key.unwrap(), record.value, None).unwrap();
+            }
+        } else {
+            self.log.iter().for_each(|batch| replay_batch(&mut self.shard, batch).unwrap());
+        }
+        self.run(GroupShard::on_loaded);
+    }
+
+    fn state(&self) -> &'static str {
+        self.shard.list().first().map_or("Dead", |group| group.state)
+    }
+
+    fn join(&mut self, join: Join) -> Receiver<Joined> {
+        let (responder, answer) = oneshot::channel();
+        self.run(|shard, step| shard.join(step, GROUP, join, responder));
+        answer
+    }
+
+    fn sync(&mut self, caller: Caller, assignments: Vec<(String, Bytes)>) -> Receiver<SyncResult> {
+        let (responder, answer) = oneshot::channel();
+        self.run(|shard, step| {
+            shard.sync(step, GROUP, SyncRequest { caller, assignments, ..SyncRequest::default() }, responder)
+        });
+        answer
+    }
+
+    fn heartbeat(&mut self, caller: &Caller) -> Result<(), ErrorCode> {
+        self.run(|shard, step| shard.heartbeat(step, GROUP, caller))
+    }
+
+    fn beat(&mut self, heartbeat: Heartbeat) -> Result<Beat, ErrorCode> {
+        self.run(|shard, step| shard.consumer_heartbeat(step, GROUP, heartbeat))
+            .map_err(|refusal| refusal.code)
+    }
+
+    fn new_commit(&self, caller: &Caller, (topic, partition): (&str, i32), offset: i64) -> Commit {
+        let (name, topic_id) = (name(topic, partition), self.topic(topic));
+        let offsets = vec![NewOffset {
+            name,
+            topic_id,
+            offset: Offset(offset),
+            leader_epoch: LeaderEpoch(3),
+            metadata: "note".into(),
+        }];
+        Commit { caller: caller.clone(), knows_member_epochs: true, retention_ms: None, offsets }
+    }
+
+    fn commit(&mut self, caller: &Caller, partition: (&str, i32), offset: i64) -> Result<(), ErrorCode> {
+        let commit = self.new_commit(caller, partition, offset);
+        self.run(|shard, step| shard.commit(step, GROUP, commit))
+    }
+
+    /// A classic group whose members have all joined and synced. The first leads.
+    fn stable(&mut self, joins: &[Join]) -> Vec<Caller> {
+        let first = self.join(joins[0].clone()).try_recv().unwrap();
+        let mut others: Vec<_> = joins[1..].iter().map(|join| self.join(join.clone())).collect();
+        let leader = self.join(Join { member_id: first.member_id, ..joins[0].clone() }).try_recv().unwrap();
+        let joined = [leader].into_iter().chain(others.iter_mut().map(|answer| answer.try_recv().unwrap()));
+        let callers: Vec<_> = joined
+            .zip(joins)
+            .map(|(joined, join)| Caller { instance_id: join.instance_id.clone(), ..caller(&joined) })
+            .collect();
+        let shares =
+            (0..).zip(&callers).map(|(index, it)| (it.member_id.clone(), share(index))).collect::<Vec<_>>();
+        callers
+            .iter()
+            .for_each(|caller| _ = self.sync(caller.clone(), shares.clone()).try_recv().unwrap().unwrap());
+        callers
+    }
+}
+
+fn name(topic: &str, partition: i32) -> TopicPartition {
+    TopicPartition { topic: TopicName::new(topic).unwrap(), partition }
+}
+
+/// The assignment of one partition of topic `a`.
+fn share(index: i32) -> Bytes {
+    embedded::write_assignment(1, &vec![("a".into(), vec![index])])
+}
+
+/// A classic consumer's metadata.
+fn subscription(topics: &[&str], owned: &embedded::Named) -> Bytes {
+    Bytes::from(encode(false, |writer| {
+        writer.i16(1).array(topics, |writer, topic| writer.str(topic)).length(None);
+        writer.array(owned, |writer, (topic, indexes)| {
+            writer.str(topic).array(indexes, |writer, index| writer.i32(*index))
+        });
+    }))
+}
+
+/// A classic consumer of topic `a`, which is admitted without being told its id first.
+fn join(member_id: &str) -> Join {
+    Join {
+        member_id: member_id.into(),
+        instance_id: None,
+        client: ClientInfo { id: "client".into(), host: "/host".into() },
+        session_timeout: SESSION,
+        rebalance_timeout: REBALANCE,
+        protocol_type: "consumer".into(),
+        protocols: vec![("range".into(), subscription(&["a"], &Vec::new()))],
+        expects_member_id: false,
+        can_skip_assignment: true,
+    }
+}
+
+fn caller(joined: &Joined) -> Caller {
+    Caller { member_id: joined.member_id.clone(), instance_id: None, generation: joined.generation }
+}
+
+fn member(member_id: &str, generation: i32) -> Caller {
+    Caller { member_id: member_id.into(), instance_id: None, generation }
+}
+
+/// A whole heartbeat of the consumer protocol.
+fn full(member_id: &str, epoch: i32, topics: &[&str], owned: &Partitions) -> Heartbeat {
+    let topics = Some(topics.iter().map(|topic| topic.to_string()).collect());
+    Heartbeat {
+        caller: member(member_id, epoch),
+        rebalance_timeout: Some(REBALANCE),
+        topics,
+        owned: Some(owned.clone()),
+        ..Heartbeat::default()
+    }
+}

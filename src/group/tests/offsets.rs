@@ -1,0 +1,136 @@
+use super::*;
+use crate::records::Marker;
+use crate::types::{Outcome, Producer};
+
+const MINUTE: Duration = Duration::from_secs(60);
+const PRODUCER: Producer =
+    Producer { id: crate::types::ProducerId(5), epoch: crate::types::ProducerEpoch(0) };
+
+fn nobody() -> Caller {
+    member("", -1)
+}
+
+impl Bench {
+    fn offset(&self, topic: &str, require_stable: bool) -> Result<Option<i64>, ErrorCode> {
+        let fetched = self
+            .shard
+            .fetch_offsets(&self.image, GROUP, None, Some(vec![name(topic, 0)]), require_stable)?
+            .pop();
+        Ok(fetched.map(|(_, fetched)| fetched).transpose()?.flatten().map(|committed| committed.offset.0))
+    }
+
+    fn append(&mut self, batch: Batch) {
+        replay_batch(&mut self.shard, &batch).unwrap();
+        self.log.push(batch);
+    }
+
+    fn commit_in_transaction(&mut self, caller: &Caller, topic: &str, offset: i64) -> Result<(), ErrorCode> {
+        let commit = self.new_commit(caller, (topic, 0), offset);
+        self.shard
+            .transactional_commit(GROUP, commit, PRODUCER, self.now.wall_ms)
+            .map(|batch| self.append(batch))
+    }
+
+    fn end_transaction(&mut self, outcome: Outcome) {
+        self.append(Marker { producer: PRODUCER, outcome, coordinator_epoch: 0 }.to_batch(0));
+    }
+}
+
+#[test]
+fn who_may_commit() {
+    let mut bench = Bench::new(&[]);
+    assert_eq!(bench.commit(&member("someone", 1), ("a", 0), 1), Err(GroupIdNotFound));
+    assert_eq!(bench.commit(&nobody(), ("a", 0), 1), Ok(()));
+    let current = bench.stable(&[join("")]).remove(0);
+    let outdated = Caller { generation: current.generation - 1, ..current.clone() };
+    assert_eq!(
+        [nobody(), outdated.clone()].map(|it| bench.commit(&it, ("a", 0), 2)),
+        [Err(UnknownMemberId), Err(IllegalGeneration)]
+    );
+    let in_transaction =
+        [nobody(), outdated, member("stranger", 1)].map(|it| bench.commit_in_transaction(&it, "b", 2));
+    assert_eq!(in_transaction, [Ok(()), Err(IllegalGeneration), Err(UnknownMemberId)]);
+    bench.join(join(""));
+    assert_eq!((bench.commit(&current, ("a", 0), 3), bench.offset("a", false)), (Ok(()), Ok(Some(3))));
+}
+
+#[test]
+fn a_transactions_offsets_wait_for_its_marker_and_yield_to_a_later_commit() {
+    let mut bench = Bench::new(&[]);
+    bench.commit(&nobody(), ("a", 0), 1).unwrap();
+    bench.commit_in_transaction(&nobody(), "a", 2).unwrap();
+    bench.end_transaction(Outcome::Abort);
+    ["a", "b"].iter().for_each(|topic| bench.commit_in_transaction(&nobody(), topic, 3).unwrap());
+    bench.commit(&nobody(), ("b", 0), 4).unwrap();
+    bench.restart(false);
+    assert_eq!(
+        [false, true].map(|stable| bench.offset("a", stable)),
+        [Ok(Some(1)), Err(UnstableOffsetCommit)]
+    );
+    bench.end_transaction(Outcome::Commit);
+    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, true)), [Ok(Some(3)), Ok(Some(4))]);
+}
+
+#[test]
+fn offsets_expire_only_once_no_member_needs_them() {
+    let mut bench = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
+    let member = bench.stable(&[Join { session_timeout: 20 * MINUTE, ..join("") }]).remove(0);
+    ["a", "b"].iter().for_each(|topic| bench.commit(&member, (topic, 0), 1).unwrap());
+    for _ in 0..7 {
+        bench.pass(10 * MINUTE);
+        bench.heartbeat(&member).unwrap();
+    }
+    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+
+    bench.run(|shard, step| shard.leave(step, GROUP, &[member]));
+    bench.restart(true);
+    bench.pass(59 * MINUTE);
+    assert_eq!((bench.offset("a", false), bench.state()), (Ok(Some(1)), "Empty"));
+    bench.pass(2 * MINUTE);
+    bench.restart(false);
+    assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+}
+
+#[test]
+fn a_pending_offset_keeps_the_committed_one_from_expiring() {
+    let mut bench = Bench::new(&[]);
+    ["a", "b"].iter().for_each(|topic| bench.commit(&nobody(), (topic, 0), 1).unwrap());
+    bench.commit_in_transaction(&nobody(), "a", 2).unwrap();
+    bench.pass(100 * MINUTE);
+    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+}
+
+#[test]
+fn a_deleted_topic_takes_its_offsets_even_if_the_deletion_was_missed() {
+    for missed in [false, true] {
+        let mut bench = Bench::new(&[]);
+        ["a", "b"].iter().for_each(|topic| bench.commit(&nobody(), (topic, 0), 1).unwrap());
+        let before = bench.log.clone();
+        bench.change(Record::RemoveTopic(bench.topic("a")));
+        bench.grow_topic("a", 1);
+        if missed {
+            bench.log = before;
+        }
+        bench.restart(false);
+        assert_eq!(
+            bench.shard.groups[GROUP].offsets.committed().map(|(name, _)| name.clone()).collect::<Vec<_>>(),
+            [name("b", 0)]
+        );
+    }
+}
+
+#[test]
+fn what_a_live_group_uses_cannot_be_deleted() {
+    let mut bench = Bench::new(&[]);
+    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Err(GroupIdNotFound));
+    let member = bench.stable(&[join("")]).remove(0);
+    ["a", "b"].iter().for_each(|topic| bench.commit(&member, (topic, 0), 1).unwrap());
+    let deleted = bench.run(|shard, step| shard.delete_offsets(step, GROUP, &[name("a", 0), name("b", 0)]));
+    assert_eq!(deleted, Ok(vec![Err(GroupSubscribedToTopic), Ok(())]));
+    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Err(NonEmptyGroup));
+
+    bench.run(|shard, step| shard.leave(step, GROUP, &[member]));
+    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Ok(()));
+    bench.restart(false);
+    assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+}

@@ -1,0 +1,146 @@
+mod compaction;
+mod model;
+mod producers;
+mod reading;
+mod recovery;
+
+use std::path::Path;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::*;
+use crate::config::TopicConfig;
+use crate::platform::{Disk, Ids, SimDisk, Wait};
+use crate::records::{Batch, Builder, Header, Levels, Marker};
+use crate::types::{Isolation, Offset, Outcome, Producer};
+
+const FOLDER: &str = "/topic-0";
+const CLIENT: Origin = Origin::Client(Verified::NotRequired);
+
+/// Segments of a few batches, and an index entry for every other batch.
+fn small() -> TopicConfig {
+    TopicConfig { segment_bytes: 400, index_interval_bytes: 100, retention_ms: -1, ..TopicConfig::default() }
+}
+
+fn compacted() -> TopicConfig {
+    let mut config = TopicConfig { min_cleanable_dirty_ratio: 0.0, delete_retention_ms: 100, ..small() };
+    (config.cleanup_policy.compact, config.cleanup_policy.delete) = (true, false);
+    config
+}
+
+fn try_open(disk: &SimDisk, config: &TopicConfig) -> LogResult<Log> {
+    let store = Store::new(Arc::new(disk.clone()), 4);
+    let log = Log::open(&store, FOLDER.into(), Ids::seeded(1).draw(), Arc::new(config.clone()))?;
+    log.raise_high_watermark(log.bounds()?.end);
+    Ok(log)
+}
+
+fn open(disk: &SimDisk, config: &TopicConfig) -> Log {
+    try_open(disk, config).unwrap()
+}
+
+/// Each record is a timestamp, a key and a value, where an empty value is a tombstone.
+fn batch(header: Header, records: &[(i64, &str, &str)]) -> Batch {
+    let mut builder = Builder::new(header);
+    for (timestamp, key, value) in records {
+        builder.add(
+            *timestamp,
+            Some(key.as_bytes()),
+            Some(value.as_bytes()).filter(|value| !value.is_empty()),
+        );
+    }
+    builder.finish(Levels::default())
+}
+
+fn idempotent(id: i64, epoch: i16, base_sequence: i32) -> Header {
+    Header { producer: Producer::new(id, epoch), base_sequence, ..Header::PLAIN }
+}
+
+fn marker(id: i64, epoch: i16, outcome: Outcome) -> Batch {
+    Marker { producer: Producer::new(id, epoch), outcome, coordinator_epoch: 0 }.to_batch(0)
+}
+
+/// Appends a batch and lets consumers see it.
+fn try_append(log: &Log, batch: &Batch) -> Result<Appended, AppendError> {
+    let origin = if batch.header.is_control() { Origin::Coordinator(Verified::NotRequired) } else { CLIENT };
+    log.append(batch, origin, 0, Wait::Allowed)
+        .inspect(|appended| _ = log.raise_high_watermark(appended.next_offset))
+}
+
+fn append(log: &Log, batch: &Batch) -> i64 {
+    try_append(log, batch).unwrap().base_offset.0
+}
+
+fn put(log: &Log, records: &[(i64, &str, &str)]) -> i64 {
+    append(log, &batch(Header::PLAIN, records))
+}
+
+fn roll(log: &Log) {
+    log.roll_if(|_| true).unwrap();
+}
+
+fn limits(isolation: Isolation, max_bytes: usize) -> ReadLimits {
+    ReadLimits { isolation, max_bytes, at_least_one: true }
+}
+
+fn batches(read: &read::Read) -> Vec<Batch> {
+    let mut bytes =
+        Bytes::from(read.records.as_ref().map_or(Vec::new(), |slice| slice.to_vec(Wait::Allowed).unwrap()));
+    std::iter::from_fn(|| Batch::take(&mut bytes)).inspect(|batch| assert!(batch.crc_matches())).collect()
+}
+
+#[derive(Debug, Clone, PartialEq, Eq)]
+struct Seen {
+    offset: i64,
+    timestamp: i64,
+    key: String,
+    value: String,
+}
+
+/// Reads from `from` to the end as a consumer does, which includes skipping aborted transactions.
+fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize) -> Vec<Seen> {
+    let (mut position, mut seen) = (from, Vec::new());
+    while position < log.bounds().unwrap().visible_end(isolation) {
+        let read = log.read(position, limits(isolation, max_bytes), Wait::Allowed).unwrap();
+        let (mut listed, mut aborting) = (read.aborted.clone().unwrap_or_default(), Vec::new());
+        let batches = batches(&read);
+        assert!(
+            !batches.is_empty() || isolation == Isolation::ReadCommitted,
+            "a consumer is stuck at {position}"
+        );
+        let Some(last) = batches.last() else { break };
+        for batch in &batches {
+            let (header, producer) = (batch.header, batch.header.producer.id);
+            aborting.extend(
+                listed.extract_if(.., |it| it.first_offset <= header.last_offset()).map(|it| it.producer_id),
+            );
+            if batch.marker().is_some_and(|marker| marker.outcome == Outcome::Abort) {
+                aborting.retain(|id| *id != producer);
+            }
+            if header.is_control() || (header.is_transactional() && aborting.contains(&producer)) {
+                continue;
+            }
+            let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
+            for record in
+                batch.open_stored().unwrap().records().map(Result::unwrap).filter(|it| it.offset >= position)
+            {
+                let (key, value) = (text(record.key), text(record.value));
+                seen.push(Seen { offset: record.offset.0, timestamp: record.timestamp, key, value });
+            }
+        }
+        position = last.header.next_offset();
+    }
+    seen
+}
+
+/// Each record that a `read_committed` consumer gets, as `offset:key=value`.
+fn contents(log: &Log) -> String {
+    let seen = consume_from(log, log.bounds().unwrap().start, Isolation::ReadCommitted, 1 << 20);
+    seen.iter().map(|it| format!("{}:{}={}", it.offset, it.key, it.value)).collect::<Vec<_>>().join(" ")
+}
+
+fn files(disk: &SimDisk, extension: &str) -> Vec<std::path::PathBuf> {
+    let names = disk.list(Path::new(FOLDER)).unwrap();
+    names.iter().filter(|name| name.ends_with(extension)).map(|name| Path::new(FOLDER).join(name)).collect()
+}

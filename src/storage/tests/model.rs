@@ -1,0 +1,297 @@
+//! Random histories of everything that a log does, checked against a list of what was appended.
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::types::{Codec, LeaderEpoch};
+
+const PRODUCERS: usize = 3;
+
+#[derive(Debug, Clone)]
+enum Action {
+    /// Keys and whether each is a tombstone, from a transactional producer or from none.
+    Append(Vec<(u8, bool)>, Option<usize>, Codec),
+    End(usize, Outcome),
+    Sync,
+    Roll,
+    WriteBack,
+    Checkpoint,
+    Retain,
+    /// With room for this many keys.
+    Compact(usize),
+    DeleteBefore(u8),
+    Kill,
+    /// The seed of the cut, and how many disk operations succeed before it.
+    PowerCut(u64, u64),
+}
+
+fn action() -> impl Strategy<Value = Action> {
+    let records = prop::collection::vec((0..12u8, prop::bool::weighted(0.15)), 1..4);
+    let codec = prop::sample::select(vec![Codec::None, Codec::None, Codec::Snappy, Codec::Lz4]);
+    prop_oneof![
+        24 => (records, prop::option::weighted(0.35, 0..PRODUCERS), codec).prop_map(|(r, p, c)| Action::Append(r, p, c)),
+        8 => (0..PRODUCERS, any::<bool>()).prop_map(|(p, commit)| Action::End(p, Outcome::from_committed(commit))),
+        4 => Just(Action::Sync),
+        2 => Just(Action::Roll),
+        2 => Just(Action::WriteBack),
+        1 => Just(Action::Checkpoint),
+        2 => Just(Action::Retain),
+        5 => (2..20usize).prop_map(Action::Compact),
+        1 => (0..100u8).prop_map(Action::DeleteBefore),
+        1 => Just(Action::Kill),
+        2 => (0..1000u64, 0..40u64).prop_map(|(seed, operations)| Action::PowerCut(seed, operations)),
+    ]
+}
+
+/// One offset of the log.
+#[derive(Debug, Clone)]
+enum Entry {
+    Record(Seen, Option<usize>),
+    Marker(usize, Outcome),
+}
+
+struct World {
+    disk: SimDisk,
+    log: Log,
+    config: TopicConfig,
+    now_ms: i64,
+    epoch: i32,
+    entries: Vec<Entry>,
+    /// What the log has promised to keep, and what it has been allowed to forget.
+    durable_end: i64,
+    durable_start: i64,
+    deletable_below: i64,
+}
+
+impl World {
+    fn new(compact: bool) -> Self {
+        let mut config = TopicConfig { retention_bytes: 1500, delete_retention_ms: 30, ..compacted() };
+        (config.cleanup_policy.compact, config.cleanup_policy.delete) = (compact, true);
+        let disk = SimDisk::new();
+        let log = open(&disk, &config);
+        Self {
+            disk,
+            log,
+            config,
+            now_ms: 0,
+            epoch: 0,
+            entries: Vec::new(),
+            durable_end: 0,
+            durable_start: 0,
+            deletable_below: 0,
+        }
+    }
+
+    /// `None` if the disk failed.
+    fn perform(&mut self, action: &Action) -> Option<()> {
+        self.now_ms += 1;
+        let end = self.entries.len() as i64;
+        match *action {
+            Action::Append(ref records, producer, codec) => self.append(records, producer, codec)?,
+            Action::End(producer, outcome) => {
+                self.entries.push(Entry::Marker(producer, outcome));
+                self.write(&marker(producer as i64, 0, outcome), end)?;
+            }
+            Action::Sync => self.durable_end = self.log.sync().ok()?.0,
+            Action::Roll => self.log.roll_if(|_| true).ok()?,
+            Action::WriteBack => self.log.write_back().ok()?,
+            Action::Checkpoint => self.log.checkpoint().ok().map(|()| self.durable_end = end)?,
+            Action::Retain => {
+                let size = self.log.size_bytes();
+                self.deletable_below = end;
+                self.log.enforce_retention(self.now_ms).ok()?;
+                let start = self.log.bounds().ok()?.start.0;
+                assert!(start == self.durable_start || self.log.size_bytes() >= size.min(1500));
+                (self.durable_start, self.deletable_below) = (start, start);
+            }
+            Action::Compact(keys) => drop(self.log.compact(self.now_ms, keys * 27).ok()?),
+            Action::DeleteBefore(percent) => {
+                self.deletable_below = self.durable_start.max(end * i64::from(percent) / 100);
+                self.durable_start = self.log.delete_before(Offset(self.deletable_below)).ok()?.0;
+                assert_eq!(self.durable_start, self.deletable_below);
+            }
+            Action::Kill => {
+                self.reopen(self.disk.after_kill());
+                assert_eq!(self.entries.len() as i64, end, "a kill loses nothing that was written");
+            }
+            Action::PowerCut(..) => {}
+        }
+        Some(())
+    }
+
+    fn append(&mut self, records: &[(u8, bool)], producer: Option<usize>, codec: Codec) -> Option<()> {
+        let base = self.entries.len() as i64;
+        // Recovery must bring back each producer's sequence, or this is refused.
+        let sequence =
+            self.entries.iter().filter(|it| matches!(it, Entry::Record(_, by) if *by == producer)).count();
+        let header = producer
+            .map_or(Header::PLAIN, |id| Header::transactional(Producer::new(id as i64, 0), sequence as i32));
+        let seen = (base..).zip(records).map(|(offset, (key, is_tombstone))| Seen {
+            offset,
+            timestamp: self.now_ms + i64::from(key * 7 % 12),
+            key: format!("k{key}"),
+            value: if *is_tombstone { String::new() } else { format!("v{}", self.now_ms) },
+        });
+        let seen: Vec<_> = seen.collect();
+        let fields: Vec<_> = seen.iter().map(|it| (it.timestamp, &*it.key, &*it.value)).collect();
+        self.entries.extend(seen.iter().map(|it| Entry::Record(it.clone(), producer)));
+        self.write(&batch(header.with_codec(codec), &fields), base)
+    }
+
+    fn write(&self, batch: &Batch, offset: i64) -> Option<()> {
+        match try_append(&self.log, batch) {
+            Err(AppendError::Log(_)) => None,
+            appended => Some(assert_eq!(appended.unwrap().base_offset.0, offset)),
+        }
+    }
+
+    fn reopen(&mut self, disk: SimDisk) {
+        self.log = open(&disk, &self.config);
+        self.disk = disk;
+        self.epoch += 1;
+        self.log.begin_epoch(LeaderEpoch(self.epoch));
+        let Bounds { start, end, synced, .. } = self.log.bounds().unwrap();
+        assert!((self.durable_end..=self.entries.len() as i64).contains(&end.0), "{end} lost synced records");
+        assert!(
+            (self.durable_start..=self.deletable_below).contains(&start.0),
+            "{start} is not where the start was put"
+        );
+        assert_eq!(synced, end, "recovery syncs what it keeps");
+        self.entries.truncate(end.0 as usize);
+        (self.durable_end, self.durable_start, self.deletable_below) = (end.0, start.0, start.0);
+    }
+
+    /// How the transaction of the record at `offset` ended. `None` while it is open.
+    fn outcome(&self, offset: i64) -> Option<Outcome> {
+        let Entry::Record(_, Some(producer)) = self.entries[offset as usize] else {
+            return Some(Outcome::Commit);
+        };
+        self.entries[offset as usize..].iter().find_map(|entry| match entry {
+            Entry::Marker(by, outcome) if *by == producer => Some(*outcome),
+            _ => None,
+        })
+    }
+
+    fn check(&self) {
+        let bounds = self.log.bounds().unwrap();
+        let first_open = (0..bounds.end.0).find(|offset| self.outcome(*offset).is_none());
+        assert_eq!(bounds.last_stable.0, first_open.unwrap_or(bounds.end.0).max(bounds.start.0));
+
+        let records = self
+            .entries
+            .iter()
+            .filter_map(|entry| if let Entry::Record(seen, _) = entry { Some(seen) } else { None });
+        let stable = records.filter(|seen| (bounds.start.0..bounds.last_stable.0).contains(&seen.offset));
+        let committed: Vec<_> =
+            stable.filter(|seen| self.outcome(seen.offset) == Some(Outcome::Commit)).cloned().collect();
+        let read = consume_from(
+            &self.log,
+            bounds.start,
+            Isolation::ReadCommitted,
+            1 + self.now_ms as usize * 37 % 300,
+        );
+        if self.config.cleanup_policy.compact {
+            assert!(read.iter().all(|seen| committed.contains(seen)), "{read:?} is not within {committed:?}");
+            assert!(read.is_sorted_by(|a, b| a.offset < b.offset));
+            let value = |all: &[Seen], key: &str| {
+                all.iter().rfind(|it| it.key == key).map(|it| it.value.clone()).unwrap_or_default()
+            };
+            committed.iter().for_each(|seen| {
+                assert_eq!(value(&read, &seen.key), value(&committed, &seen.key), "{}", seen.key)
+            });
+        } else {
+            assert_eq!(read, committed);
+        }
+
+        let (all, target) = (
+            consume_from(&self.log, bounds.start, Isolation::ReadUncommitted, 1 << 20),
+            1 + self.now_ms * 2 / 3,
+        );
+        let expected =
+            all.iter().find(|seen| seen.timestamp >= target).map(|seen| (seen.offset, seen.timestamp));
+        assert_eq!(
+            self.log.find_time(target).unwrap().map(|found| (found.offset.0, found.timestamp)),
+            expected
+        );
+        let middle = Offset(bounds.start.0.midpoint(bounds.end.0));
+        let rest: Vec<_> = all.into_iter().filter(|seen| seen.offset >= middle.0).collect();
+        assert_eq!(consume_from(&self.log, middle, Isolation::ReadUncommitted, 150), rest);
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn reads_agree_with_the_model(compact: bool, actions in prop::collection::vec(action(), 1..120)) {
+        let (mut world, mut seed) = (World::new(compact), 0);
+        for action in &actions {
+            if let Action::PowerCut(cut_seed, operations) = *action {
+                world.disk.fail_after(operations);
+                seed = cut_seed;
+            }
+            // A file that is closed to make room is synced, and a failure there shows only later.
+            if world.perform(action).is_none() || world.log.bounds().is_err() {
+                world.reopen(world.disk.after_power_cut(seed));
+            }
+            world.check();
+        }
+    }
+}
+
+/// A history with everything in it, cut at each of its writes and syncs in turn, and again at each of
+/// recovery's own.
+#[test]
+fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
+    let put = |key, producer| Action::Append(vec![(key, key == 3), (key + 1, false)], producer, Codec::None);
+    let mut history = Vec::new();
+    for round in 0..4 {
+        history.extend([
+            put(round, None),
+            put(1, Some(0)),
+            Action::Sync,
+            put(2, Some(1)),
+            put(3, None),
+            Action::WriteBack,
+        ]);
+        history.extend([
+            Action::End(0, Outcome::Abort),
+            put(round + 4, None),
+            Action::End(1, Outcome::Commit),
+            put(0, None),
+        ]);
+        history.push(
+            [Action::Compact(3), Action::DeleteBefore(15), Action::Compact(20), Action::Retain]
+                [round as usize]
+                .clone(),
+        );
+    }
+    let mut cuts = 0;
+    for (compact, budget) in
+        [true, false].into_iter().flat_map(|compact| (0..400).map(move |budget| (compact, budget)))
+    {
+        for seed in 0..4 {
+            let mut world = World::new(compact);
+            world.disk.fail_after(budget);
+            if history.iter().try_for_each(|action| world.perform(action)).is_some() {
+                break;
+            }
+            assert!(budget < 399, "the history must end within the budgets that are tried");
+            // With an odd seed, the power also fails during the recovery from a kill.
+            let mut disk = world.disk.after_kill();
+            if seed % 2 == 1 {
+                disk.fail_after(budget % 13);
+                drop(try_open(&disk, &world.config));
+            }
+            disk = disk.after_power_cut(seed * budget);
+            world.reopen(disk);
+            world.check();
+            world.perform(&put(9, Some(0))).and_then(|()| world.perform(&Action::Sync)).unwrap();
+            world.reopen(world.disk.after_power_cut(seed));
+            world.check();
+            cuts += 1;
+        }
+    }
+    assert!(cuts > 1000, "only {cuts} cuts were tried");
+}

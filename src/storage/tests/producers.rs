@@ -1,0 +1,132 @@
+//! Idempotence and transactions, as one partition sees them.
+
+use super::*;
+use crate::types::ProducerId;
+
+fn send(log: &Log, header: Header, count: usize) -> Result<(i64, bool), ProducerError> {
+    match try_append(log, &batch(header, &vec![(500, "key", "value"); count])) {
+        Ok(appended) => Ok((appended.base_offset.0, appended.duplicate)),
+        Err(AppendError::Producer(error)) => Err(error),
+        Err(error) => panic!("{error}"),
+    }
+}
+
+fn transactional(id: i64, sequence: i32) -> Header {
+    Header::transactional(Producer::new(id, 0), sequence)
+}
+
+#[test]
+fn the_last_five_batches_are_recognised_through_restarts_and_deletion() {
+    let (disk, config) = (SimDisk::new(), TopicConfig { retention_ms: 0, ..small() });
+    let log = open(&disk, &config);
+    (0..6).for_each(|n| _ = send(&log, idempotent(1, 0, 2 * n), 2).unwrap());
+    let replayed = open(&disk.after_kill(), &config);
+    log.enforce_retention(1000).unwrap();
+    assert_eq!(log.size_bytes(), 0);
+    let from_snapshot = open(&disk.after_power_cut(0), &config);
+
+    for log in [&log, &replayed, &from_snapshot] {
+        (1..6).for_each(|n| assert_eq!(send(log, idempotent(1, 0, 2 * n), 2), Ok((2 * i64::from(n), true))));
+        assert_eq!(
+            send(log, idempotent(1, 0, 0), 2),
+            Err(ProducerError::OutOfOrder { sent: 0, expected: 12 })
+        );
+        assert_eq!(send(log, idempotent(1, 0, 12), 1), Ok((12, false)));
+    }
+}
+
+#[test]
+fn sequences_wrap_inside_a_batch() {
+    let log = open(&SimDisk::new(), &small());
+    put(&log, &[(0, "a", "1")]);
+    send(&log, idempotent(1, 0, i32::MAX - 1), 3).unwrap();
+    assert_eq!(send(&log, idempotent(1, 0, i32::MAX - 1), 3), Ok((1, true)));
+    assert_eq!(send(&log, idempotent(1, 0, 1), 1), Ok((4, false)));
+}
+
+#[test]
+fn a_producer_expires_by_its_last_timestamp_unless_in_a_transaction() {
+    let log = open(&SimDisk::new(), &small());
+    send(&log, idempotent(1, 0, 0), 1).unwrap();
+    send(&log, transactional(2, 0), 1).unwrap();
+    let left_at = |cutoff_ms| {
+        log.expire_producers(cutoff_ms);
+        log.producers().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
+    };
+    assert_eq!([499, 500].map(left_at), [vec![1, 2], vec![2]]);
+    assert_eq!(send(&log, idempotent(1, 0, 77), 1), Ok((2, false)));
+}
+
+#[test]
+fn the_last_stable_offset_waits_for_the_marker_to_commit() {
+    let log = open(&SimDisk::new(), &small());
+    put(&log, &[(0, "a", "1")]);
+    send(&log, transactional(1, 0), 2).unwrap();
+    put(&log, &[(0, "b", "2")]);
+    let origin = Origin::Coordinator(Verified::NotRequired);
+    log.append(&marker(1, 0, Outcome::Commit), origin, 0, Wait::Allowed).unwrap();
+    assert_eq!(log.bounds().unwrap().last_stable, Offset(1));
+    log.raise_high_watermark(Offset(5));
+    assert_eq!(log.bounds().unwrap().last_stable, Offset(5));
+}
+
+#[test]
+fn a_read_lists_the_aborted_transactions_that_overlap_it_and_no_ended_one() {
+    let log = open(&SimDisk::new(), &small());
+    for (sequence, outcome) in (0..).zip([Outcome::Abort, Outcome::Commit, Outcome::Abort]) {
+        send(&log, transactional(1, 2 * sequence), 1)
+            .and_then(|_| send(&log, transactional(1, 2 * sequence + 1), 1))
+            .unwrap();
+        roll(&log);
+        append(&log, &marker(1, 0, outcome));
+    }
+    let listed = |offset| {
+        let aborted = log
+            .read(Offset(offset), limits(Isolation::ReadCommitted, 1 << 20), Wait::Allowed)
+            .unwrap()
+            .aborted;
+        aborted.unwrap().iter().map(|it| (it.producer_id, it.first_offset.0)).collect::<Vec<_>>()
+    };
+    assert_eq!([1, 3, 5].map(listed), [vec![(ProducerId(1), 0)], vec![], vec![(ProducerId(1), 6)]]);
+}
+
+#[test]
+fn a_marker_outdates_a_verification_that_was_under_way() {
+    let log = open(&SimDisk::new(), &small());
+    let late = batch(transactional(1, 0), &[(0, "a", "1")]);
+    let attempt = |verified| match log.append(&late, Origin::Client(verified), 0, Wait::Allowed) {
+        Err(AppendError::Producer(error)) => error,
+        other => panic!("{other:?}"),
+    };
+    let ProducerError::Unverified { since } = attempt(Verified::No) else {
+        panic!("it needs no verification")
+    };
+    append(&log, &marker(1, 0, Outcome::Abort));
+    assert_eq!(attempt(Verified::Yes { since, bumps_epochs: false }), ProducerError::TransactionEnded);
+    // Under version 2 it was the previous transaction's, and the producer has done nothing wrong.
+    assert_eq!(
+        attempt(Verified::Yes { since, bumps_epochs: true }),
+        ProducerError::Unverified { since: Offset(1) }
+    );
+}
+
+#[test]
+fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
+    let log = open(&SimDisk::new(), &small());
+    put(&log, &[(0, "a", "1")]);
+    let attempt = |sequence, verified| {
+        log.append(
+            &batch(transactional(1, sequence), &[(0, "a", "1")]),
+            Origin::Client(verified),
+            0,
+            Wait::Allowed,
+        )
+    };
+    let verified = Verified::Yes { since: Offset(1), bumps_epochs: false };
+    assert!(attempt(0, Verified::No).is_err() && attempt(1, Verified::No).is_err());
+    assert!(matches!(
+        attempt(1, verified),
+        Err(AppendError::Producer(ProducerError::OutOfOrder { sent: 1, expected: 0 }))
+    ));
+    assert!(attempt(0, verified).is_ok());
+}

@@ -1,0 +1,19 @@
+//! What the tests of several modules share.
+
+use std::path::Path;
+
+const BEGIN: &str = "<!-- generated: OTTLA_UPDATE_DOCS=1 cargo test --lib documented -->\n";
+const END: &str = "\n<!-- end of generated -->";
+
+/// Holds the generated part of a document to `expected`, or rewrites it on request.
+pub fn check_generated(document: &str, expected: &str) {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(document);
+    let text = std::fs::read_to_string(&path).unwrap();
+    let (before, rest) = text.split_once(BEGIN).unwrap();
+    let (found, after) = rest.split_once(END).unwrap();
+    if std::env::var_os("OTTLA_UPDATE_DOCS").is_some() {
+        std::fs::write(&path, [before, BEGIN, expected, END, after].concat()).unwrap();
+    } else {
+        assert_eq!(found, expected, "{document} is out of date: {BEGIN}");
+    }
+}
