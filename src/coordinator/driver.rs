@@ -148,7 +148,8 @@ impl<S: Shard> Driver<'_, S> {
             Err(code) => Err(code),
             Ok(batch) => match self.append(&batch, origin).await {
                 Ok(()) => {
-                    Ok(replay_batch(&mut self.shard, &batch).expect("a shard can read its own records"))
+                    replay_batch(&mut self.shard, &batch).expect("a shard can read its own records");
+                    Ok(())
                 }
                 Err(AppendError::Log(error)) => return Err(error.into()),
                 Err(error) => Err(append_refusal(&error).code),

@@ -14,6 +14,8 @@ use crate::platform::Ids;
 
 const PLACE: &str = "the broker's builder";
 
+type Thread = JoinHandle<Result<(), Error>>;
+
 /// A running broker. It has its own threads, so it can be used with or without an async runtime.
 ///
 /// ```
@@ -30,7 +32,7 @@ const PLACE: &str = "the broker's builder";
 pub struct Broker {
     address: SocketAddr,
     http_address: SocketAddr,
-    running: Option<(oneshot::Sender<()>, JoinHandle<Result<(), Error>>)>,
+    running: Option<(oneshot::Sender<()>, Thread)>,
 }
 
 /// The settings of a [`Broker`] that is yet to start.
@@ -127,6 +129,6 @@ impl Drop for Broker {
     }
 }
 
-fn join(thread: JoinHandle<Result<(), Error>>) -> Result<(), Error> {
+fn join(thread: Thread) -> Result<(), Error> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -4,13 +4,12 @@ use std::io::{ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::time::Duration;
 
-use bytes::{Buf, BufMut, Bytes, BytesMut};
+use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::messages::RequestHeader;
 use kafka_protocol::protocol::{Decodable, Encodable, HeaderVersion, Request, StrBytes};
 
 pub struct Connection {
     pub stream: TcpStream,
-    buffer: BytesMut,
 }
 
 pub fn text<T: From<StrBytes>>(text: &str) -> T {
@@ -35,7 +34,7 @@ impl Connection {
     pub fn open(address: SocketAddr) -> std::io::Result<Self> {
         let stream = TcpStream::connect(address)?;
         stream.set_nodelay(true).and_then(|()| stream.set_read_timeout(Some(Duration::from_secs(60))))?;
-        Ok(Self { stream, buffer: BytesMut::new() })
+        Ok(Self { stream })
     }
 
     pub fn call<R: Request>(&mut self, version: i16, request: &R) -> R::Response {
@@ -62,9 +61,17 @@ impl Connection {
             }
             read => read.unwrap(),
         }
-        self.buffer.resize(u32::from_be_bytes(length) as usize, 0);
-        self.stream.read_exact(&mut self.buffer).unwrap();
-        Some(self.buffer.split().freeze())
+        let length = u32::from_be_bytes(length) as usize;
+        // Not zeroed first, which would cost the benchmark's client as much as the read.
+        let mut frame = Vec::with_capacity(length);
+        while frame.len() < length {
+            assert_ne!(
+                rustix::io::read(&self.stream, rustix::buffer::spare_capacity(&mut frame)).unwrap(),
+                0
+            );
+        }
+        assert_eq!(frame.len(), length);
+        Some(frame.into())
     }
 }
 

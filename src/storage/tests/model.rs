@@ -142,7 +142,10 @@ impl World {
     fn write(&self, batch: &Batch, offset: i64) -> Option<()> {
         match try_append(&self.log, batch) {
             Err(AppendError::Log(_)) => None,
-            appended => Some(assert_eq!(appended.unwrap().base_offset.0, offset)),
+            appended => {
+                assert_eq!(appended.unwrap().base_offset.0, offset);
+                Some(())
+            }
         }
     }
 
