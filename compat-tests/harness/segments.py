@@ -9,6 +9,7 @@ CODECS = ("none", "gzip", "snappy", "lz4", "zstd")
 # Base offset, length, attributes, last offset delta, producer epoch and record count of a v2 batch.
 _HEADER = struct.Struct(">qi9xhi24xh4xi")
 _BYTES_BEFORE_LENGTH_COUNTS = 12
+_DELETE_HORIZON = 0x40
 
 
 @dataclass(frozen=True)
@@ -17,6 +18,7 @@ class Batch:
     record_count: int
     codec: str
     producer_epoch: int
+    has_delete_horizon: bool
 
 
 def read_batches(partition: Path) -> list[Batch]:
@@ -39,5 +41,6 @@ def _parse(segment: bytes) -> list[Batch]:
         position += _BYTES_BEFORE_LENGTH_COUNTS + length
         if length <= 0 or position > len(segment):
             break
-        batches.append(Batch(base + last_delta, count, CODECS[attributes & 7], epoch))
+        codec, has_horizon = CODECS[attributes & 7], bool(attributes & _DELETE_HORIZON)
+        batches.append(Batch(base + last_delta, count, codec, epoch, has_horizon))
     return batches

@@ -5,6 +5,7 @@ The broker is stopped first, because the indexes of an open segment end in unuse
 
 import json
 import re
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from harness.toolchain import kafka_classpath
 OFFSETS = "__consumer_offsets-0"
 TRANSACTIONS = "__transaction_state-0"
 FILE_KINDS = ("log", "index", "timeindex", "snapshot")
+DELETE_RETENTION_MS = 3_600_000
 
 SETTINGS = {
     "offsets.topic.num.partitions": "1",
@@ -31,6 +33,7 @@ COMPACTING = {
     "log.roll.ms": "100",
     "log.cleaner.backoff.ms": "100",
     "log.cleaner.min.cleanable.ratio": "0.001",
+    "log.cleaner.delete.retention.ms": str(DELETE_RETENTION_MS),
 }
 
 # dump-log exits with 0 whatever it finds, and writes some complaints to standard output.
@@ -92,6 +95,7 @@ def compacted(context: Context) -> None:
         driver.produce("data", records, codec)
     kept = first[1::2] + second + last
     wait_until(lambda: _count(broker.data / "data-0") == len(kept), "compaction of data-0")
+    cleaned = _compact_tombstone(context, broker, driver)
 
     _run_transactions(driver)
     for name in (OFFSETS, TRANSACTIONS):
@@ -101,7 +105,39 @@ def compacted(context: Context) -> None:
     _expect_records(context, broker, kept)
     indexes = _dump(context, broker, "data-0", "index", "timeindex", "snapshot")
     expect_match(f"^timestamp: {last[0].timestamp} offset: 15$", indexes)
+    _expect_tombstone(context, broker, cleaned)
     _expect_internal_topics(context, broker)
+
+
+def _compact_tombstone(context: Context, broker: Broker, driver: Driver) -> range:
+    """Deletes a key of `deleted`. Returns the milliseconds within which the cleaner saw that."""
+    driver.create("deleted", 1)
+    started = _now_ms()
+    flags = ("--reader-property", "parse.key=true", "--reader-property", "null.marker=NULL")
+    # The second run closes the tombstone's segment.
+    for lines in ("gone\tvalue\ngone\tNULL\n", "kept\tvalue\n"):
+        context.tool(broker, "console-producer", "--topic", "deleted", *flags, stdin=lines)
+    wait_until(
+        lambda: any(batch.has_delete_horizon for batch in read_batches(broker.data / "deleted-0")),
+        "a delete horizon in deleted-0",
+    )
+    return range(started, _now_ms() + 1)
+
+
+def _expect_tombstone(context: Context, broker: Broker, cleaned: range) -> None:
+    log = _dump(context, broker, "deleted-0", "log", flag="--print-data-log")
+    records = re.findall(r"(?m)^\| offset: (\d+) .* valueSize: (-?\d+) .* key: (\S+)", log)
+    expect_equal(records, [("1", "-1", "gone"), ("2", "5", "kept")], "records of deleted-0")
+    batch = expect_match(r" deleteHorizonMs: OptionalLong\[(\d+)\] .*\n\| offset: 1 ", log)
+    expect(
+        int(batch[1]) - DELETE_RETENTION_MS in cleaned,
+        f"delete horizon {batch[1]} is not {DELETE_RETENTION_MS} ms after a time in {cleaned}",
+    )
+    expect_match(r" deleteHorizonMs: OptionalLong\.empty .*\n\| offset: 2 ", log)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def _run_transactions(driver: Driver) -> None:
