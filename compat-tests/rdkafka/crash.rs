@@ -17,16 +17,22 @@ fn an_idempotent_producer_stores_each_record_once_through_repeated_kills() {
             ("batch.num.messages", "50"),
             ("retry.backoff.ms", "10"),
         ]);
-        let mut rng = fastrand::Rng::with_seed(1);
+        let (mut rng, mut interrupted) = (fastrand::Rng::with_seed(1), 0);
         for round in 0..KILLS {
+            // The kill comes straight after a send, with a bounded backlog, so that it meets requests in flight.
+            let kill_at = round * PER_KILL + rng.usize(PER_KILL / 2..PER_KILL);
             for number in round * PER_KILL..(round + 1) * PER_KILL {
+                let delivered = || producer.context().0.lock().unwrap().len();
+                retry(|| (number < delivered() + PER_KILL / 4).then_some(()));
                 let record = BaseRecord::<(), _>::to(TOPIC).partition(number as i32 % PARTITIONS);
                 producer.send(record.payload(&format!("{number:0200}"))).unwrap();
+                if number == kill_at {
+                    interrupted += usize::from(delivered() < number);
+                    server.restart(Signal::KILL);
+                }
             }
-            let kill_after = round * PER_KILL + rng.usize(1..PER_KILL / 2);
-            retry(|| (producer.context().0.lock().unwrap().len() >= kill_after).then_some(()));
-            server.restart(Signal::KILL);
         }
+        assert!(interrupted > KILLS / 2, "only {interrupted} kills met unacknowledged records");
 
         let (mut acknowledged, read) = (acknowledged(&producer), server.read_all());
         assert_eq!(sorted_numbers(&read), (0..(KILLS * PER_KILL) as u32).collect::<Vec<_>>());

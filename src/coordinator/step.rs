@@ -18,22 +18,30 @@ pub struct Step<'a> {
     pub now: Now,
     pub image: &'a Image,
     open: Option<Builder>,
+    indivisible: bool,
     batches: Vec<Batch>,
     effects: Vec<Effect>,
 }
 
 impl<'a> Step<'a> {
     pub fn new(now: Now, image: &'a Image) -> Self {
-        Self { now, image, open: None, batches: Vec::new(), effects: Vec::new() }
+        Self { now, image, open: None, indivisible: false, batches: Vec::new(), effects: Vec::new() }
     }
 
     /// Adds a record to the log. A step's records survive a crash together, unless they fill a batch.
     pub fn write(&mut self, key: &[u8], value: Option<&[u8]>) {
         let len = key.len() + value.map_or(0, <[u8]>::len);
-        if self.open.as_ref().is_some_and(|builder| builder.records_len() + len > BATCH_BYTES) {
+        if !self.indivisible
+            && self.open.as_ref().is_some_and(|builder| builder.records_len() + len > BATCH_BYTES)
+        {
             self.cut();
         }
         self.open.get_or_insert_with(|| Builder::new(Header::PLAIN)).add(self.now.wall_ms, Some(key), value);
+    }
+
+    /// Makes the records from here on survive a crash together, however many they are.
+    pub fn keep_together(&mut self) {
+        self.indivisible = true;
     }
 
     fn cut(&mut self) {

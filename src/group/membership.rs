@@ -2,7 +2,7 @@
 
 use super::consumer::{Beat, Heartbeat};
 use super::shard::{Context, GroupShard, Members};
-use super::{Caller, Join, Joined, SyncRequest, SyncResult};
+use super::{Caller, Join, Joined, SyncRequest, SyncResult, max_stored_bytes};
 use crate::coordinator::{Responder, Step};
 use crate::protocol::{ErrorCode, Refusal};
 
@@ -79,6 +79,14 @@ impl GroupShard {
         group_id: &str,
         heartbeat: Heartbeat,
     ) -> Result<Beat, Refusal> {
+        if heartbeat.topics.iter().flatten().map(|name| name.len() + 2).sum::<usize>()
+            > max_stored_bytes(&self.config)
+        {
+            return Err(Refusal::new(
+                ErrorCode::InvalidRequest,
+                "The subscription is too large to be stored.",
+            ));
+        }
         self.with_group(group_id, step, |group, context| {
             if heartbeat.caller.generation == 0 {
                 group.members.upgrade(context)?;

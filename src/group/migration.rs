@@ -34,6 +34,8 @@ impl Members {
             }
         }
         let generation = if classic.is_empty() { 0 } else { classic.generation };
+        // A group that came back without some of its members would give their partitions away.
+        context.step.keep_together();
         self.delete(context);
         *self = Self::Consumer(ConsumerGroup::from_classic(context, generation, members));
         Ok(())
@@ -51,6 +53,7 @@ impl Members {
             |id: &String| Some((id.clone(), consumer.to_classic_member(id, context.step.image)?));
         let Some(members) = consumer.members.keys().map(to_classic).collect() else { return };
         let (generation, stable) = (consumer.assignment_epoch, consumer.is_stable());
+        context.step.keep_together();
         self.delete(context);
         *self = Self::Classic(ClassicGroup::from_consumer(context, generation, members, stable));
     }

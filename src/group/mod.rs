@@ -33,7 +33,7 @@ const CONSUMER_PROTOCOL: &str = "consumer";
 /// Clients offer a handful, and comparing members' lists takes quadratic time.
 pub const MAX_PROTOCOLS: usize = 32;
 
-/// The most that one commit, or one classic group, may take in the log. It must fit a segment.
+/// The most that one commit, subscription or classic group may take in the log. It must fit a segment.
 fn max_stored_bytes(config: &Config) -> usize {
     (config.broker.offsets_segment_bytes as usize / 2).min(32 << 20)
 }

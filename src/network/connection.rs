@@ -6,6 +6,7 @@ use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, Waker};
+use std::time::Duration;
 
 use tokio::net::TcpStream;
 use tokio::time::Instant;
@@ -19,6 +20,8 @@ use super::{Client, Reply, Service};
 const MAX_UNANSWERED: usize = 256;
 /// Other tasks get a turn after this much work, where a request counts as at least a 64th of it.
 const TURN_BYTES: usize = 1 << 20;
+/// Or after this long, since a few compressed bytes can be much work.
+const TURN_TIME: Duration = Duration::from_millis(5);
 
 enum End {
     Io,
@@ -99,7 +102,7 @@ impl<S: Service> Connection<'_, S> {
 
     /// Handles every whole request that has arrived, and returns whether there was one.
     async fn handle_buffered(&mut self) -> Result<bool, End> {
-        let mut handled = false;
+        let (mut handled, mut turn_began) = (false, Instant::now());
         loop {
             let reply = match self.inbound.peek() {
                 Ok(None) => return Ok(handled),
@@ -111,10 +114,11 @@ impl<S: Service> Connection<'_, S> {
             if closes || self.unanswered.len() >= MAX_UNANSWERED {
                 self.answer(if closes { 0 } else { MAX_UNANSWERED / 2 }).await?;
             }
-            if self.turn_bytes >= TURN_BYTES {
+            if self.turn_bytes >= TURN_BYTES || turn_began.elapsed() > TURN_TIME {
                 self.turn_bytes = 0;
                 self.answer(usize::MAX).await?;
                 tokio::task::yield_now().await;
+                turn_began = Instant::now();
             }
             handled = true;
         }

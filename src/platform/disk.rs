@@ -87,6 +87,7 @@ pub trait DiskFile: Debug + Send + Sync {
     /// Writes `head` and then `tail` in one call.
     fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
+    fn set_modified_ms(&self, time_ms: i64) -> io::Result<()>;
     /// Must not be tried again after a failure: Linux may drop the pages and then report success.
     fn sync(&self) -> io::Result<()>;
     /// Asks for dirty pages to be written soon. Promises nothing.

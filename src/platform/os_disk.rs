@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, UNIX_EPOCH};
 
 use rustix::io::Errno;
 
@@ -103,6 +103,10 @@ impl DiskFile for File {
 
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.set_len(size)
+    }
+
+    fn set_modified_ms(&self, time_ms: i64) -> io::Result<()> {
+        self.set_modified(UNIX_EPOCH + Duration::from_millis(time_ms.max(0) as u64))
     }
 
     fn sync(&self) -> io::Result<()> {

@@ -37,6 +37,8 @@ struct Node {
     live: Content,
     synced: Content,
     unsynced: Vec<Change>,
+    /// There is no clock here, so it is only ever what was set.
+    modified_ms: i64,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -211,7 +213,8 @@ impl Disk for SimDisk {
     }
 
     fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
-        self.0.lock().find(path).map(|_| 0)
+        let state = self.0.lock();
+        Ok(state.nodes[state.find(path)?].modified_ms)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
@@ -270,6 +273,10 @@ impl DiskFile for SimFile {
 
     fn truncate(&self, size: u64) -> io::Result<()> {
         self.disk.operate().map(|mut state| state.change(self.node, Change::Resize(size as usize)))
+    }
+
+    fn set_modified_ms(&self, time_ms: i64) -> io::Result<()> {
+        self.disk.operate().map(|mut state| state.nodes[self.node].modified_ms = time_ms)
     }
 
     fn sync(&self) -> io::Result<()> {

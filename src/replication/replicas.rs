@@ -107,7 +107,9 @@ impl Replicas {
         for hosted in old.topics.values().filter(|hosted| image.topic_by_id(hosted.topic.id).is_none()) {
             for (partition, _) in (0..).zip(&hosted.partitions).filter(|(_, opened)| opened.is_none()) {
                 let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
-                if let Err(error) = storage::delete_unopened(&self.store, self.root.join(name.to_string())) {
+                if let Err(error) =
+                    storage::delete_unopened(&self.store, self.root.join(name.to_string()), hosted.topic.id)
+                {
                     tracing::error!("cannot delete {name}: {error}");
                 }
             }
@@ -166,7 +168,7 @@ impl Replicas {
         let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
         let log = Log::open(&self.store, self.root.join(name.to_string()), id, hosted.config.clone());
         let log = log.inspect_err(|error| {
-            tracing::error!("{name} is offline, and its files are left as they are: {error}")
+            tracing::error!("{name} is offline, and its segments are left as they are: {error}")
         });
         Some(Partition::new(name, id, log.ok()?, self.syncs.clone()))
     }

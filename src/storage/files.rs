@@ -8,7 +8,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 
 use super::{LogError, LogResult};
 use crate::platform::{Disk, DiskFile, Wait, WithPath};
@@ -94,6 +94,15 @@ impl LazyFile {
         self.change(Wait::Allowed, |handle| handle.truncate(size))
     }
 
+    pub fn modified_ms(&self) -> LogResult<i64> {
+        let slot = self.slot.lock();
+        if slot.retired { Err(LogError::Replaced) } else { Ok(self.store.disk.modified_ms(&slot.path)?) }
+    }
+
+    pub fn set_modified_ms(self: &Arc<Self>, time_ms: i64) -> LogResult<()> {
+        self.change(Wait::Allowed, |handle| handle.set_modified_ms(time_ms))
+    }
+
     /// Notes that an earlier process may have left dirty pages.
     pub fn assume_dirty(self: &Arc<Self>) -> LogResult<()> {
         self.change(Wait::Allowed, |_| Ok(()))
@@ -149,21 +158,22 @@ impl LazyFile {
         work: impl FnOnce(&mut Slot, &Arc<dyn DiskFile>) -> LogResult<T>,
     ) -> LogResult<T> {
         let mut slot = self.slot.lock();
-        if slot.handle.is_none() {
-            if wait == Wait::Never {
-                return Err(LogError::WouldBlock);
+        let handle = loop {
+            match &slot.handle {
+                Some(handle) => break handle.clone(),
+                None if wait == Wait::Never => return Err(LogError::WouldBlock),
+                None if slot.retired => return Err(LogError::Replaced),
+                None => {}
             }
-            drop(slot);
-            self.store.make_room();
-            slot = self.slot.lock();
-        }
-        let handle = match &slot.handle {
-            Some(handle) => handle.clone(),
-            None if slot.retired => return Err(LogError::Replaced),
-            None => {
-                let opened = self.store.disk.open(&slot.path)?;
+            // Async workers take this lock, so it is not held while waiting for the disk.
+            let path = slot.path.clone();
+            let opened = MutexGuard::unlocked(&mut slot, || {
+                self.store.make_room();
+                self.store.disk.open(&path)
+            });
+            if slot.handle.is_none() && !slot.retired && slot.path == path {
+                slot.handle = Some(opened?);
                 self.store.open.lock().push_back(Arc::downgrade(self));
-                slot.handle.insert(opened).clone()
             }
         };
         slot.used = true;

@@ -166,7 +166,12 @@ fn is_marked_for_deletion(name: &str) -> bool {
     })
 }
 
-/// Removes the folder of a deleted topic's partition whose log could not be opened.
-pub fn delete_unopened(store: &Arc<Store>, path: PathBuf) -> LogResult<()> {
-    Folder { store: store.clone(), path }.delete()
+/// Removes the folder of a deleted topic's partition whose log could not be opened, if it is surely that.
+pub fn delete_unopened(store: &Arc<Store>, path: PathBuf, topic_id: TopicId) -> LogResult<()> {
+    let folder = Folder { store: store.clone(), path };
+    if folder.read_topic_id().is_ok_and(|found| found == topic_id) {
+        folder.delete()
+    } else {
+        folder.set_aside()
+    }
 }

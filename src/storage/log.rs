@@ -13,7 +13,7 @@ use super::epochs::Epochs;
 use super::files::Store;
 use super::folder::Folder;
 use super::producers::{ProducerState, Producers};
-use super::segment::Segment;
+use super::segment::{Age, Segment};
 use super::{LogError, LogResult, recovery};
 use crate::config::TopicConfig;
 use crate::records::{Header, Marker};
@@ -259,6 +259,10 @@ impl State {
     /// The first offset after a segment.
     pub fn end_of_segment(&self, index: usize) -> Offset {
         self.segments.get(index + 1).map_or(self.end, |next| next.base)
+    }
+
+    pub fn age_of_segment(&self, index: usize) -> Age {
+        self.segments[index].age(self.end_of_segment(index))
     }
 
     pub fn size_bytes(&self) -> u64 {

@@ -7,7 +7,7 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{Checkpoint, Saved};
+use super::checkpoint::{self, Checkpoint, Saved};
 use super::epochs::{self, Epochs};
 use super::folder::{CLEANED, Folder, INDEX, LOG, Listing, SEGMENT_FILES, SNAPSHOT, TIME_INDEX, TXN_INDEX};
 use super::index::{Entry, Index, TimeEntry};
@@ -245,7 +245,11 @@ impl Recovery<'_> {
         }
         if checkpoint.total_bytes > self.state.size_bytes() {
             let missing = checkpoint.total_bytes - self.state.size_bytes();
-            tracing::error!("{missing} bytes of segments were removed from {}", self.folder.path.display());
+            let why = format!(
+                "{missing} bytes of its segments are gone; restore them, or remove {} to do without",
+                checkpoint::FILE
+            );
+            return Err(LogError::damaged(&self.folder.path, why));
         }
         self.state.end = checkpoint.point.offset;
         Ok(())

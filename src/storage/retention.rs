@@ -53,24 +53,15 @@ impl Log {
             (-1, -1)
         };
         let mut keep_from = state.start.max(state.start_within_size(retention_bytes));
-        let ages: Vec<_> = state
-            .committed_segments()
-            .map(|index| (state.end_of_segment(index), &state.segments[index]))
-            .map(|(end, segment)| (end, segment.size, segment.newest.timestamp, segment.log.clone()))
-            .collect();
+        let expirable = state.committed_segments().filter(|_| retention_ms >= 0);
+        let ages: Vec<_> = expirable.map(|index| state.age_of_segment(index)).collect();
         drop(state);
 
-        for (end, size, timestamp, file) in ages.into_iter().filter(|_| retention_ms >= 0) {
-            let timestamp = match timestamp {
-                _ if size == 0 => i64::MIN,
-                0.. => timestamp,
-                // Compaction may be renaming the file. The next check will see it.
-                _ => self.folder.disk().modified_ms(&file.path()).unwrap_or(now_ms),
-            };
-            if now_ms.saturating_sub(timestamp) <= retention_ms {
+        for age in ages {
+            if now_ms.saturating_sub(age.newest_ms()?) <= retention_ms {
                 break;
             }
-            keep_from = keep_from.max(end);
+            keep_from = keep_from.max(age.end);
         }
         if keep_from >= first_end { self.remove_before(keep_from) } else { Ok(()) }
     }

@@ -28,7 +28,30 @@ pub(super) struct Segment {
 /// What a segment's three index files lack.
 pub(super) struct Spills(pub [Spill; 3]);
 
+/// How old a segment is, to be worked out without the log's lock.
+pub(super) struct Age {
+    pub end: Offset,
+    size: u64,
+    newest_ms: i64,
+    file: Arc<LazyFile>,
+}
+
+impl Age {
+    /// The largest timestamp or, if no record has one, the time of the last write.
+    pub fn newest_ms(&self) -> LogResult<i64> {
+        match self.newest_ms {
+            _ if self.size == 0 => Ok(i64::MIN),
+            0.. => Ok(self.newest_ms),
+            _ => self.file.modified_ms(),
+        }
+    }
+}
+
 impl Segment {
+    pub fn age(&self, end: Offset) -> Age {
+        Age { end, size: self.size, newest_ms: self.newest.timestamp, file: self.log.clone() }
+    }
+
     /// An empty segment. No file is touched.
     pub fn new(folder: &Folder, base: Offset) -> Self {
         Self::with_files(base, |extension| folder.file(base, extension))

@@ -130,6 +130,10 @@ fn every_setting_is_described_with_its_value_and_a_real_source() {
             .all(|it| [1, 4, 5].contains(&it.config_source))
     );
     let all = connection.describe(2, TOPIC, None).unwrap();
+    assert!(
+        all.len() >= 38 && all.iter().all(|it| !it.contains("=null") && it.ends_with(['1', '4', '5'])),
+        "{all:?}"
+    );
     for setting in [
         "cleanup.policy=compact,delete@1",
         "retention.bytes=7@4",

@@ -75,6 +75,18 @@ fn the_versions_that_clients_depend_on_are_advertised() {
 }
 
 #[test]
+fn metadata_v0_is_served_behind_a_probe_as_kafka_python_sends_it() {
+    let (_broker, mut connection) = with_topic(&[]);
+    let metadata = MetadataRequest::default().with_topics(Some(Vec::new()));
+    connection
+        .stream
+        .write_all(&[frame(0, 1, &ApiVersionsRequest::default()), frame(0, 2, &metadata)].concat())
+        .unwrap();
+    assert_eq!(connection.receive::<ApiVersionsRequest>(0).0, 1);
+    assert_eq!(connection.receive::<MetadataRequest>(0).1.topics.len(), 1);
+}
+
+#[test]
 fn a_bad_frame_closes_its_connection_after_earlier_requests_are_answered() {
     let (broker, _) = with_topic(&[]);
     let mut produce_v2 = frame(3, 0, &produce_request(1, Vec::new()));

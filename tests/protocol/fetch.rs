@@ -39,6 +39,35 @@ fn only_the_first_partition_with_records_may_exceed_the_limits() {
 }
 
 #[test]
+fn each_partitions_limit_and_the_brokers_own_cap_the_answer() {
+    let (_broker, mut connection) = start(&[("fetch.max.bytes", "1024")]);
+    connection.create(topic(TOPIC, 2, &[]));
+    (0..40).for_each(|n| _ = connection.produce(n % 2, at(&[1])).unwrap());
+    let mut request = fetch_request(&[(0, 0), (1, 0)]);
+    request.topics[0].partitions[0].partition_max_bytes = 200;
+    assert_eq!(
+        connection.fetch(&request).iter().map(|it| it.records.as_ref().unwrap().len()).collect::<Vec<_>>(),
+        [200, 824]
+    );
+}
+
+#[test]
+fn a_session_reports_a_new_high_watermark_even_without_records() {
+    let (_broker, mut connection) = with_topic(&[]);
+    let id = connection.call(12, &fetch_request(&[(0, 0), (1, 0), (2, 0)]).with_session_epoch(0)).session_id;
+    [0, 2].into_iter().for_each(|partition| _ = connection.produce(partition, at(&[1])).unwrap());
+    let answers =
+        connection.fetch(&fetch_request(&[]).with_session_id(id).with_session_epoch(1).with_max_bytes(1));
+    assert_eq!(
+        answers
+            .iter()
+            .map(|it| (it.partition_index, it.high_watermark, spans_of(it).len()))
+            .collect::<Vec<_>>(),
+        [(0, 1, 1), (2, 1, 0)]
+    );
+}
+
+#[test]
 fn large_batches_arrive_intact_from_several_files_in_one_response() {
     let (_broker, mut connection) = with_topic(&[]);
     let sent = [1u8, 2, 3].map(|byte| batch(0, NO_PRODUCER, &[(1, None, Some(&vec![byte; 900_000]))]));
@@ -54,7 +83,11 @@ fn large_batches_arrive_intact_from_several_files_in_one_response() {
 
 #[test]
 fn a_waiting_fetch_is_woken_once_its_partitions_have_enough_between_them() {
-    let (broker, mut producer) = with_topic(&[]);
+    ["auto", "buffered"].into_iter().for_each(wait_and_wake);
+}
+
+fn wait_and_wake(durability: &str) {
+    let (broker, mut producer) = with_topic(&[("durability", durability)]);
     let mut consumer = Connection::open(broker.address()).unwrap();
     let waiting =
         |offsets| fetch_request(offsets).with_max_wait_ms(i32::MAX).with_min_bytes(at(&[1]).len() as i32 + 1);
@@ -74,7 +107,12 @@ fn a_waiting_fetch_is_woken_once_its_partitions_have_enough_between_them() {
     assert!(consumer.fetch(&waiting(&[])).is_empty());
     assert_eq!(spans_of(&consumer.fetch(&waiting(&[(0, 0)]).with_max_bytes(10))[0]), [(0, 1)]);
 
-    consumer.stream.write_all(&frame(12, 0, &waiting(&[(0, 1)]))).unwrap();
+    // The broker goes straight on to the fetch when it has sent this answer.
+    consumer
+        .stream
+        .write_all(&[frame(0, 0, &ApiVersionsRequest::default()), frame(12, 0, &waiting(&[(0, 1)]))].concat())
+        .unwrap();
+    consumer.receive::<ApiVersionsRequest>(0);
     producer.delete_topic();
     let code = consumer.receive::<FetchRequest>(12).1.responses[0].partitions[0].error_code;
     assert!([3, 6].contains(&code), "the Java consumer does not survive error {code}");

@@ -59,7 +59,13 @@ fn a_silent_producer_is_forgotten() {
         start(&[("producer.id.expiration.ms", "1"), ("producer.id.expiration.check.interval.ms", "10")]);
     connection.create(topic(TOPIC, 1, &[]));
     connection.produce(0, batch(0, (1, 0, 0), &[record(now_ms())])).unwrap();
-    eventually(|| connection.produce(0, batch(0, (1, 0, 50), &[record(1)])) == Ok(1));
+    connection.produce(0, batch(0, (2, 0, 0), &[record(now_ms() + 600_000)])).unwrap();
+    eventually(|| connection.produce(0, batch(0, (1, 0, 50), &[record(1)])) == Ok(2));
+    assert_eq!(
+        connection.produce(0, batch(0, (2, 0, 50), &[record(1)])),
+        Err(45),
+        "a recent one is remembered"
+    );
 }
 
 #[test]

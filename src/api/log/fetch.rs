@@ -79,7 +79,7 @@ struct Limits {
 }
 
 pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
-    let plan = match call.sessions.open(&request, call.version()) {
+    let plan = match call.sessions.open(&request, call.version(), Instant::now().into_std()) {
         Ok(plan) => plan,
         Err(code) => return Reply::Ready(fetch_response::write(call, code.code(), 0, Vec::new())),
     };

@@ -4,7 +4,6 @@
 //! Sessions are capped in number and in bytes. A client that gets none simply sends full requests.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -22,19 +21,11 @@ const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
 const PARTITION_BYTES: usize = 128;
 const NO_SESSION: i32 = 0;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub(super) enum TopicKey {
+    /// Clipped, because it is hashed for each partition. A name that is too long is unknown either way.
     Name(Arc<str>),
     Id(TopicId),
-}
-
-impl Hash for TopicKey {
-    fn hash<H: Hasher>(&self, hasher: &mut H) {
-        match self {
-            Self::Name(name) => TopicName::clip(name).hash(hasher),
-            Self::Id(id) => id.hash(hasher),
-        }
-    }
 }
 
 #[derive(Debug, Clone)]
@@ -92,7 +83,7 @@ impl Sessions {
         Self { max_sessions: config.fetch_session_slots, max_bytes: config.fetch_session_bytes, cache }
     }
 
-    pub(super) fn open(&self, request: &FetchRequest, version: i16) -> Result<Plan, ErrorCode> {
+    pub(super) fn open(&self, request: &FetchRequest, version: i16, now: Instant) -> Result<Plan, ErrorCode> {
         let (id, epoch, uses_ids) = (request.session_id, request.session_epoch, version >= 13);
         // Epoch 0 replaces the session with a new one, and -1 ends it.
         if epoch == 0 || epoch == -1 {
@@ -100,7 +91,7 @@ impl Sessions {
                 self.cache.lock().remove(id);
             }
             let plan = Plan { session_id: NO_SESSION, wanted: merge(&[], request, uses_ids), next_epoch: 1 };
-            let session_id = if epoch == 0 { self.store(None, &plan, uses_ids) } else { None };
+            let session_id = if epoch == 0 { self.store(None, &plan, uses_ids, now) } else { None };
             return Ok(Plan { session_id: session_id.unwrap_or(NO_SESSION), ..plan });
         }
         let before = match self.cache.lock().by_id.get(&id) {
@@ -119,16 +110,19 @@ impl Sessions {
             return Ok(Plan { session_id: NO_SESSION, ..plan });
         }
         // A session that outgrows the cache is dropped, and its client starts over with a full request.
-        self.store(Some(id), &plan, uses_ids).ok_or(ErrorCode::FetchSessionIdNotFound).map(|_| plan)
+        self.store(Some(id), &plan, uses_ids, now).ok_or(ErrorCode::FetchSessionIdNotFound).map(|_| plan)
     }
 
     /// Returns the session's id, unless there is no room.
-    fn store(&self, id: Option<i32>, plan: &Plan, uses_ids: bool) -> Option<i32> {
+    fn store(&self, id: Option<i32>, plan: &Plan, uses_ids: bool, used_at: Instant) -> Option<i32> {
         let name_bytes =
             |wanted: &Wanted| if let TopicKey::Name(name) = &wanted.topic { name.len() } else { 0 };
         let bytes = plan.wanted.iter().map(|wanted| PARTITION_BYTES + name_bytes(wanted)).sum();
-        let (used_at, mut cache) = (Instant::now(), self.cache.lock());
+        let mut cache = self.cache.lock();
         id.and_then(|id| cache.remove(id));
+        if bytes > self.max_bytes {
+            return None;
+        }
         while cache.by_id.len() >= self.max_sessions || cache.bytes + bytes > self.max_bytes {
             let (oldest, session) = cache.by_id.iter().min_by_key(|(_, session)| session.used_at)?;
             let oldest = (used_at.duration_since(session.used_at) >= EVICTABLE_AFTER).then_some(*oldest)?;
@@ -184,7 +178,9 @@ impl Sessions {
 
 /// A session's partitions after a request. One that is named again keeps its place.
 fn merge(before: &[Wanted], request: &FetchRequest, uses_ids: bool) -> Arc<[Wanted]> {
-    let key = |name: &str, id| if uses_ids { TopicKey::Id(Id(id)) } else { TopicKey::Name(name.into()) };
+    let key = |name: &str, id| {
+        if uses_ids { TopicKey::Id(Id(id)) } else { TopicKey::Name(TopicName::clip(name).into()) }
+    };
     let mut all = before.to_vec();
     let mut places: HashMap<_, _> =
         all.iter().enumerate().map(|(place, it)| ((it.topic.clone(), it.index), place)).collect();
@@ -216,4 +212,37 @@ fn merge(before: &[Wanted], request: &FetchRequest, uses_ids: bool) -> Arc<[Want
         all.retain(|wanted| !forgotten.contains(&(wanted.topic.clone(), wanted.index)));
     }
     all.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn only_an_idle_session_makes_room_and_only_for_one_that_fits() {
+        let limits = [
+            ("max.incremental.fetch.session.cache.slots", "1"),
+            ("max.incremental.fetch.session.cache.bytes", "200"),
+        ];
+        let (sessions, start) = (Sessions::new(&Config::with(&limits).broker), Instant::now());
+        let fetch = |id, epoch, partitions, seconds| {
+            let partitions = (0..partitions).map(|index| FetchPartition::default().with_partition(index));
+            let request = FetchRequest::default()
+                .with_topics(vec![FetchTopic::default().with_partitions(partitions.collect())]);
+            let now = start + Duration::from_secs(seconds);
+            sessions
+                .open(&request.with_session_id(id).with_session_epoch(epoch), 13, now)
+                .map(|plan| plan.session_id)
+        };
+        let first = fetch(0, 0, 1, 0).unwrap();
+        assert_eq!(
+            [fetch(0, 0, 1, 119), fetch(0, 0, 2, 200), fetch(first, 1, 1, 200)],
+            [Ok(NO_SESSION), Ok(NO_SESSION), Ok(first)]
+        );
+        assert_ne!(fetch(0, 0, 1, 320), Ok(NO_SESSION));
+        assert_eq!(fetch(first, 2, 1, 320), Err(ErrorCode::FetchSessionIdNotFound));
+    }
 }

@@ -42,11 +42,17 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
         now_ms: Now::wall_ms(),
         enrolled_all: AtomicBool::new(false),
     };
-    let (mut turn_began, mut record_errors_left) = (Instant::now(), MAX_RECORD_ERRORS);
+    let (mut turn_began, mut record_errors_left) = (None, MAX_RECORD_ERRORS);
     let (mut topics, mut commits) = (Vec::with_capacity(request.topic_data.len()), Vec::new());
     for topic in request.topic_data.iter().filter(|topic| !topic.partition_data.is_empty()) {
         let mut answers = Vec::with_capacity(topic.partition_data.len());
         for data in &topic.partition_data {
+            if turn_began.get_or_insert_with(Instant::now).elapsed() > TURN
+                && !(topics.is_empty() && answers.is_empty())
+            {
+                tokio::task::yield_now().await;
+                turn_began = None;
+            }
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
             match producing.produce(topic, data.records.clone().unwrap_or_default(), &mut answer).await {
                 Ok(Some((partition, end))) if request.acks == -1 => {
@@ -59,10 +65,6 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
             answer.record_errors.shrink_to_fit();
             record_errors_left -= answer.record_errors.len();
             answers.push(answer);
-            if turn_began.elapsed() > TURN {
-                tokio::task::yield_now().await;
-                turn_began = Instant::now();
-            }
         }
         // The name is copied, so that the connection's buffer is free while the answer waits.
         let named =

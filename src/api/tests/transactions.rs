@@ -41,9 +41,19 @@ impl Simulated {
                 .with_group_id(text(GROUP));
             ok(self.call(3, add.with_producer_id(id).with_producer_epoch(epoch)).error_code)?;
         }
+        // Each kind of write gets its turn to be a transaction's first.
+        let offset_first = epoch % 2 == 1;
+        if offset_first {
+            self.send_offset(producer, v2)?;
+        }
         for partition in [0, 1] {
             ok(self.produce(if v2 { 12 } else { 11 }, -1, partition, Header::transactional(producer, 0)))?;
         }
+        if offset_first { Some(()) } else { self.send_offset(producer, v2) }
+    }
+
+    fn send_offset(&self, producer: Producer, v2: bool) -> Option<()> {
+        let (id, epoch) = (producer.id.0.into(), producer.epoch.0);
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(42);
         let topic =
             TxnOffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
@@ -67,12 +77,6 @@ impl Simulated {
             .error_code)
     }
 
-    fn state(&self) -> String {
-        let mut answer =
-            self.call(0, DescribeTransactionsRequest::default().with_transactional_ids(vec![text("id")]));
-        answer.transaction_states.remove(0).transaction_state.to_string()
-    }
-
     /// Lets the broker run until `done`.
     fn run_until(&self, done: impl Fn() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(30);
@@ -93,14 +97,18 @@ impl Simulated {
         [first, second, self.committed().expect("an offset hangs") == 42]
     }
 
-    /// The state of the coordinator's log, without waiting for markers as a request does.
-    fn is_complete(&self) -> bool {
-        let complete = self
+    /// The state at this moment, without waiting for markers as a request does.
+    fn raw_state(&self) -> &'static str {
+        let state = self
             .services
             .transactions
             .coordinator
             .run("id", |shard, _| shard.get("id").unwrap().state.name());
-        self.runtime.block_on(complete).is_ok_and(|state| state.starts_with("Complete"))
+        self.runtime.block_on(state).unwrap_or("unavailable")
+    }
+
+    fn is_complete(&self) -> bool {
+        self.raw_state().starts_with("Complete")
     }
 }
 
@@ -124,7 +132,7 @@ fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
                 broker.disk.after_power_cut(budget + 1),
             ] {
                 let restarted = Simulated::start(disk, &[]);
-                let state = restarted.state();
+                let state = restarted.raw_state();
                 // A decided transaction is finished with no help. An open one waits for its producer's successor.
                 if state == "Ongoing" {
                     assert!(!acknowledged, "an acknowledged decision was lost at {budget}");
@@ -134,7 +142,7 @@ fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
                         "the fenced producer can still commit"
                     );
                 }
-                restarted.run_until(|| !restarted.state().starts_with("Prepare"));
+                restarted.run_until(|| !restarted.raw_state().starts_with("Prepare"));
                 let visible = restarted.visible();
                 assert!(visible == [visible[0]; 3], "v2 {v2}, cut at {budget}: {visible:?}");
                 assert!(visible[0] == commits || !acknowledged && !visible[0], "v2 {v2}, cut at {budget}");
@@ -146,7 +154,7 @@ fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
             }
         }
         assert!(
-            outcomes[0] > 50 && (outcomes[1] > 10) == commits && states.len() >= 3,
+            outcomes[0] > 50 && (outcomes[1] > 10) == commits && states.len() == 4,
             "{outcomes:?} {states:?}"
         );
     }
@@ -168,10 +176,22 @@ fn a_version_2_producer_need_not_wait_for_its_last_transactions_markers() {
     let first = broker.init().unwrap();
     for epoch in 0..10 {
         let producer = Producer::new(first.id.0, epoch);
-        // On this one thread, no marker is written until the next request has to wait.
         assert!(
             broker.work(producer, true).and_then(|()| broker.end(producer, true, true)).is_some(),
             "{epoch}"
         );
     }
+}
+
+#[test]
+fn a_write_that_cannot_be_verified_gets_an_error_that_every_producer_retries() {
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    let producer = broker.init().unwrap();
+    broker.disk.fail_after(0);
+    assert!(broker.init().is_err());
+    broker.disk.mend();
+    assert_eq!(
+        [11, 12].map(|version| broker.produce(version, -1, 0, Header::transactional(producer, 0))),
+        [19; 2]
+    );
 }

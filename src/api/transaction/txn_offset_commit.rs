@@ -60,17 +60,21 @@ async fn commit(
     }
     let producer = Producer::new(request.producer_id.0, request.producer_epoch);
     // The last transaction's marker must be in the log first, or it would outdate the enrolment.
-    let _any_failure_shows_below = call.transactions.run(&request.transactional_id, |_, _, _| Ok(())).await;
-    let since = shard.partition.log.bounds().map_err(|_| ErrorCode::NotCoordinator)?.end;
-    let how = if call.version() >= 5 { Enrol::Add } else { Enrol::Verify };
-    let enrolled =
-        call.transactions.enrol(&request.transactional_id, producer, vec![shard.partition.name.clone()], how);
-    enrolled.await.map_err(|code| match code {
+    let settled = call.transactions.run(&request.transactional_id, |shard, _, id| {
+        if shard.decided(id).is_some() { Err(ErrorCode::ConcurrentTransactions) } else { Ok(()) }
+    });
+    let refusal = |code| match code {
         ErrorCode::TransactionAbortable if call.version() < 4 => ErrorCode::InvalidTxnState,
         // These would send the client looking for the wrong coordinator.
         ErrorCode::ConcurrentTransactions | ErrorCode::NotCoordinator => ErrorCode::CoordinatorNotAvailable,
         code => code,
-    })?;
+    };
+    settled.await.map_err(refusal)?;
+    let since = shard.partition.log.bounds().map_err(|_| ErrorCode::NotCoordinator)?.end;
+    let how = if call.version() >= 5 { Enrol::Add } else { Enrol::Verify };
+    let enrolled =
+        call.transactions.enrol(&request.transactional_id, producer, vec![shard.partition.name.clone()], how);
+    enrolled.await.map_err(refusal)?;
 
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
     let commit = Commit { caller, knows_member_epochs: true, retention_ms: None, offsets };

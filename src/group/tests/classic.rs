@@ -83,6 +83,18 @@ fn a_dynamic_member_that_misses_the_rebalance_is_removed_and_a_static_one_is_kep
 }
 
 #[test]
+fn a_newcomer_waits_five_minutes_at_most() {
+    let mut bench = Bench::new(&[]);
+    let slow = Duration::from_secs(1000);
+    bench.stable(&[Join { session_timeout: slow, rebalance_timeout: slow, ..join("") }]);
+    let mut newcomer = bench.join(join(""));
+    bench.pass_seconds(299);
+    assert!(newcomer.try_recv().is_err());
+    bench.pass_seconds(1);
+    assert_eq!(error(&mut newcomer), Some(UnknownMemberId));
+}
+
+#[test]
 fn a_silent_member_expires_and_a_restart_gives_it_a_whole_session() {
     let mut bench = Bench::new(&[]);
     let members = bench.stable(&[join(""), join("")]);

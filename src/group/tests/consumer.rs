@@ -62,6 +62,16 @@ fn a_partition_is_withheld_until_its_owner_has_let_go() {
 }
 
 #[test]
+fn a_member_that_unsubscribes_while_letting_go_is_told_to_drop_that_topic_too() {
+    let mut bench = Bench::new(&[]);
+    let (epoch, all) = enter(&mut bench, full("one", 0, &["a", "b"], NONE));
+    enter(&mut bench, full("two", 0, &["a"], NONE));
+    assert!(enter(&mut bench, full("one", epoch, &["a", "b"], &all)).1.contains(&(bench.topic("b"), 0)));
+    let (same_epoch, left) = enter(&mut bench, full("one", epoch, &["a"], &all));
+    assert!(same_epoch == epoch && left.iter().all(|(topic, _)| *topic == bench.topic("a")));
+}
+
+#[test]
 fn an_owner_that_never_lets_go_is_removed_at_its_rebalance_timeout() {
     let mut bench = Bench::new(&[]);
     let (epoch, all) = enter(&mut bench, full("one", 0, &["a"], NONE));

@@ -92,6 +92,29 @@ fn offsets_expire_only_once_no_member_needs_them() {
 }
 
 #[test]
+fn a_consumer_groups_offsets_expire_from_when_it_became_empty_until_a_restart() {
+    for (restarts, left) in [(false, Some(1)), (true, None)] {
+        let mut bench = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
+        let epoch = bench.beat(full("one", 0, &["a"], &Partitions::new())).unwrap().epoch;
+        ["a", "b"].iter().for_each(|topic| bench.commit(&member("one", epoch), (topic, 0), 1).unwrap());
+        for _ in 0..140 {
+            bench.pass(MINUTE / 2);
+            bench.beat(Heartbeat { caller: member("one", epoch), ..Heartbeat::default() }).unwrap();
+        }
+        assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+
+        bench.beat(Heartbeat { caller: member("one", -1), ..Heartbeat::default() }).unwrap();
+        if restarts {
+            bench.restart(true);
+        }
+        bench.pass(59 * MINUTE);
+        assert_eq!(bench.offset("a", false), Ok(left));
+        bench.pass(2 * MINUTE);
+        assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+    }
+}
+
+#[test]
 fn a_pending_offset_keeps_the_committed_one_from_expiring() {
     let mut bench = Bench::new(&[]);
     ["a", "b"].iter().for_each(|topic| bench.commit(&nobody(), (topic, 0), 1).unwrap());

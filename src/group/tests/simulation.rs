@@ -33,6 +33,9 @@ struct Client {
     classic: bool,
     caller: Caller,
     owned: Partitions,
+    /// Under the consumer protocol: what it was told to own, and what the coordinator is known to have heard.
+    told: Partitions,
+    reported: Option<Partitions>,
     /// The latest moment at which the coordinator is known to have renewed the session.
     renewed: Instant,
     /// The next classic request, if not a heartbeat.
@@ -53,15 +56,15 @@ impl Simulation {
     fn new_client(&mut self) -> Client {
         let classic = self.rng.f64() < self.classic_share;
         let member_id = if classic { String::new() } else { self.bench.ids.draw().to_string() };
-        let next = Some(Message::Join(Join { expects_member_id: true, ..self.join("") }));
-        Client {
-            classic,
-            caller: member(&member_id, 0),
-            owned: Partitions::new(),
-            renewed: self.bench.now.instant,
-            next,
-            waiting: None,
-        }
+        // A static client may be the successor of one that crashed.
+        let instance_id = Some(format!("instance {}", self.rng.u8(..3))).filter(|_| self.rng.bool());
+        let instance_id =
+            instance_id.filter(|id| self.clients.iter().all(|it| it.caller.instance_id.as_ref() != Some(id)));
+        let (caller, renewed) = (Caller { member_id, instance_id, generation: 0 }, self.bench.now.instant);
+        let (owned, told, reported, next, waiting) = Default::default();
+        let mut client = Client { classic, caller, owned, told, reported, renewed, next, waiting };
+        self.start_over(&mut client);
+        client
     }
 
     /// A classic client rebalances eagerly: it owns nothing when it joins.
@@ -85,26 +88,35 @@ impl Simulation {
 
     fn send(&mut self, client: &mut Client, fault_rate: f64) {
         let message = match &client.next {
-            _ if !client.classic => Message::Beat(full(
-                &client.caller.member_id,
-                client.caller.generation,
-                &TOPICS,
-                &client.owned,
-            )),
+            _ if !client.classic => {
+                let whole =
+                    Heartbeat { caller: client.caller.clone(), ..full("", 0, &TOPICS, &client.owned) };
+                // Until this one is answered, nothing is known to have been heard.
+                Message::Beat(match client.reported.take() {
+                    None => whole,
+                    Some(heard) => Heartbeat {
+                        rebalance_timeout: None,
+                        topics: None,
+                        owned: whole.owned.filter(|it| *it != heard),
+                        ..whole
+                    },
+                })
+            }
             Some(message) => message.clone(),
             None => Message::Heartbeat(client.caller.clone()),
         };
         if self.rng.f64() < fault_rate {
             return;
         }
-        // A report of what a member holds is true only until its next answer, so it is repeated at once.
-        // The protocols rely on one connection's order for that. Others may come much later.
-        let reports_holdings = matches!(message, Message::Beat(_) | Message::Join(_));
         if self.rng.f64() < fault_rate {
-            if reports_holdings {
-                drop(self.deliver(message.clone()))
-            } else {
-                self.echoes.push(message.clone())
+            match message {
+                // A report of what a member holds is true only until its next answer, and a delta is
+                // answered only once. So these are repeated as a client does it: at once, and in full.
+                Message::Beat(_) | Message::Join(_) => {
+                    self.deliver(message);
+                    return self.send(client, fault_rate);
+                }
+                Message::Sync(..) | Message::Heartbeat(_) => self.echoes.push(message.clone()),
             }
         }
         let answer = self.deliver(message);
@@ -122,14 +134,15 @@ impl Simulation {
             }
             Answer::Heartbeat(result) => Ok(*result),
             Answer::Beat(result) => Ok(result.clone().map(|beat| {
-                (client.caller.generation, client.owned) =
-                    (beat.epoch, beat.assignment.expect("the request was full"));
+                (client.caller.generation, client.reported) = (beat.epoch, Some(client.owned.clone()));
+                client.told = beat.assignment.unwrap_or(client.told.clone());
+                client.owned.extend(&client.told);
             })),
         };
         match outcome {
             Ok(Ok(())) => client.renewed = sent,
             Ok(Err(code)) => {
-                if code == UnknownMemberId && client.classic {
+                if matches!(code, UnknownMemberId | FencedInstanceId) && client.classic {
                     client.caller.member_id.clear();
                 }
                 self.start_over(client);
@@ -140,15 +153,19 @@ impl Simulation {
     }
 
     fn start_over(&self, client: &mut Client) {
-        client.owned.clear();
+        (client.owned, client.told, client.reported) = Default::default();
         client.caller.generation = 0;
-        client.next =
-            Some(Message::Join(Join { expects_member_id: true, ..self.join(&client.caller.member_id) }));
+        client.next = Some(Message::Join(Join {
+            expects_member_id: true,
+            instance_id: client.caller.instance_id.clone(),
+            ..self.join(&client.caller.member_id)
+        }));
     }
 
     fn on_joined(&self, client: &mut Client, joined: Joined) -> Result<(), ErrorCode> {
         if matches!(joined.error, None | Some(MemberIdRequired)) {
-            client.caller = caller(&joined);
+            (client.caller.member_id, client.caller.generation) =
+                (joined.member_id.clone(), joined.generation);
         }
         joined.error.map_or(Ok(()), Err)?;
         let assign = |(rank, (member_id, _, _)): (usize, &(String, _, _))| {
@@ -173,7 +190,7 @@ impl Simulation {
         client.next = None;
     }
 
-    fn tick(&mut self, fault_rate: f64) -> BTreeMap<(TopicId, i32), usize> {
+    fn tick(&mut self, fault_rate: f64) -> BTreeMap<(TopicId, i32), String> {
         self.bench.pass(TICK);
         let (mut clients, mut owners) = (std::mem::take(&mut self.clients), BTreeMap::new());
         self.rng.shuffle(&mut clients);
@@ -183,14 +200,23 @@ impl Simulation {
                 self.start_over(client);
             }
             self.receive(client);
-            if client.waiting.is_none() && self.rng.bool() {
+            // Letting go takes a while.
+            if !client.classic && self.rng.u8(..3) == 0 {
+                client.owned.retain(|partition| client.told.contains(partition));
+            }
+            // Skipping turns can add up to a whole session, which is a fault too.
+            if client.waiting.is_none() && (fault_rate == 0.0 || self.rng.bool()) {
                 self.send(client, fault_rate);
                 self.receive(client);
             }
         }
-        for (index, client) in clients.iter().enumerate() {
+        for client in &clients {
             client.owned.iter().for_each(|partition| {
-                assert_eq!(owners.insert(*partition, index), None, "two own {partition:?}")
+                assert_eq!(
+                    owners.insert(*partition, client.caller.member_id.clone()),
+                    None,
+                    "two own {partition:?}"
+                )
             });
         }
         self.clients = clients;
@@ -205,10 +231,22 @@ impl Simulation {
             }
             4..6 if self.clients.len() > 1 => drop(self.clients.pop()),
             6..8 if self.clients.len() > 1 => {
-                let leaver = self.clients.pop().unwrap().caller;
-                self.bench.run(|shard, step| shard.leave(step, GROUP, &[leaver]));
+                let Client { classic, caller, .. } = self.clients.pop().unwrap();
+                if classic {
+                    self.bench.run(|shard, step| shard.leave(step, GROUP, &[caller]));
+                } else {
+                    let generation = if caller.instance_id.is_some() { -2 } else { -1 };
+                    self.deliver(Message::Beat(Heartbeat {
+                        caller: Caller { generation, ..caller },
+                        ..Heartbeat::default()
+                    }));
+                }
             }
-            8 => self.bench.restart(self.rng.bool()),
+            8 => {
+                // No request outlives the connection that a restart closes.
+                self.echoes.clear();
+                self.bench.restart(self.rng.bool());
+            }
             // Only the coordinator's own assignor notices a topic grow.
             9 if self.classic_share == 0.0 => {
                 self.bench.grow_topic("b", self.bench.image.topics["b"].partitions.len() + 1)
@@ -227,26 +265,34 @@ fn simulate(classic_share: f64) {
     for seed in 0..seeds {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
+        let assignor = ["uniform", "range"][rng.usize(..2)];
         let bench = Bench::new(&[
             ("group.consumer.min.session.timeout.ms", "10000"),
             ("group.consumer.session.timeout.ms", "10000"),
             ("group.consumer.assignment.interval.ms", ["0", "2000"][rng.usize(..2)]),
-            ("group.consumer.assignors", ["uniform", "range"][rng.usize(..2)]),
+            ("group.consumer.assignors", assignor),
             ("group.initial.rebalance.delay.ms", ["0", "3000"][rng.usize(..2)]),
         ]);
         let fault_rate = rng.f64() * 0.4;
         let mut simulation =
             Simulation { bench, rng, clients: Vec::new(), echoes: Vec::new(), classic_share };
-        simulation.clients = (0..3).map(|_| simulation.new_client()).collect();
+        for _ in 0..3 {
+            let client = simulation.new_client();
+            simulation.clients.push(client);
+        }
         for _ in 0..400 {
             simulation.disturb();
             simulation.tick(fault_rate);
         }
-        let owners = (0..400).map(|_| simulation.tick(0.0)).last().unwrap();
-        assert_eq!(owners.into_keys().collect::<Partitions>(), simulation.all_partitions());
+        let owners: Vec<_> = (0..400).map(|_| simulation.tick(0.0)).collect();
+        assert!(owners[350..].iter().all(|later| *later == owners[350]), "it has not come to rest");
+        assert_eq!(owners[350].keys().copied().collect::<Partitions>(), simulation.all_partitions());
         assert_eq!(simulation.bench.state(), "Stable");
+        // `range` may give a member one more of each topic.
+        let loads = || simulation.clients.iter().map(|client| client.owned.len());
         assert!(
-            simulation.clients.iter().all(|client| !client.owned.is_empty()) || simulation.clients.len() > 4
+            loads().max().unwrap() - loads().min().unwrap()
+                <= if assignor == "range" { TOPICS.len() } else { 1 }
         );
     }
 }

@@ -59,10 +59,11 @@ impl Log {
             self.roll_if(|state| state.active_since_ms.is_some_and(overdue))?;
         }
 
+        let limit = self.cleanable_end(now_ms, config.min_compaction_lag_ms)?;
         let state = self.lock()?;
-        // The log's start may lie inside the active segment, which a pass must never replace.
-        let from = state.cleaned_to.max(state.start).min(state.active().base);
-        let (first, end) = (state.segment_at(from), state.first_uncleanable(from, now_ms));
+        let from = state.first_dirty();
+        let first = state.segment_at(from);
+        let end = state.segment_at(limit).max(first);
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let (clean_bytes, dirty_bytes) =
             (bytes(&state.segments[..first]), bytes(&state.segments[first..end]));
@@ -80,6 +81,23 @@ impl Log {
         drop(state);
         let oldest = Scanner::new(&file, 0..size, HOP_BYTES, Wait::Allowed)?.peek()?;
         Ok(oldest.is_none_or(|header| overdue(header.max_timestamp)).then_some(dirty))
+    }
+
+    /// Where the first dirty segment begins that is active, unstable or younger than `lag_ms`.
+    fn cleanable_end(&self, now_ms: i64, lag_ms: i64) -> LogResult<Offset> {
+        let state = self.lock()?;
+        let (first, last_stable) = (state.segment_at(state.first_dirty()), state.bounds().last_stable);
+        let sealed = (first..state.segments.len() - 1).map(|index| state.age_of_segment(index));
+        let stable: Vec<_> = sealed.take_while(|age| age.end <= last_stable).collect();
+        let mut end = state.segments[first].base;
+        drop(state);
+        for age in stable {
+            if lag_ms > 0 && age.newest_ms()? > now_ms.saturating_sub(lag_ms) {
+                break;
+            }
+            end = age.end;
+        }
+        Ok(end)
     }
 
     fn run_pass(&self, dirty: Range<Offset>, now_ms: i64, memory_bytes: usize) -> LogResult<Pass> {
@@ -129,6 +147,9 @@ impl Log {
             cleaned.aborted_file.assume_dirty()?;
         }
         cleaned.store_indexes()?;
+        // Records without timestamps are as old as their file.
+        let (newest, _) = group.files.last().expect("a group has a segment");
+        cleaned.log.set_modified_ms(newest.modified_ms()?)?;
         cleaned.files()[..3].iter().try_for_each(|file| file.assume_dirty())?;
         cleaned.files().iter().try_for_each(|file| file.sync())?;
         Ok(cleaned)
@@ -168,16 +189,9 @@ impl Log {
 }
 
 impl State {
-    /// The index of the first segment, from the one that holds `from`, that may not be compacted yet.
-    fn first_uncleanable(&self, from: Offset, now_ms: i64) -> usize {
-        let (lag_ms, last_stable) = (self.config.min_compaction_lag_ms, self.bounds().last_stable);
-        let active = self.segments.len() - 1;
-        let uncleanable = |index: &usize| {
-            let too_young =
-                lag_ms > 0 && self.segments[*index].newest.timestamp > now_ms.saturating_sub(lag_ms);
-            too_young || self.end_of_segment(*index) > last_stable
-        };
-        (self.segment_at(from)..active).find(uncleanable).unwrap_or(active)
+    /// The log's start may lie inside the active segment, which a pass must never replace.
+    fn first_dirty(&self) -> Offset {
+        self.cleaned_to.max(self.start).min(self.active().base)
     }
 
     fn groups_below(&self, end: Offset) -> Vec<Group> {

@@ -94,6 +94,17 @@ fn aborted_records_supersede_nothing_and_markers_outlive_their_data() {
 }
 
 #[test]
+fn markers_do_not_supersede_each_other() {
+    let log = open(&SimDisk::new(), &compacted());
+    for (sequence, key) in (0..).zip(["a", "b"]) {
+        append(&log, &batch(Header::transactional(Producer::new(1, 0), sequence), &[(0, key, "t")]));
+        append(&log, &marker(1, 0, Outcome::Commit));
+    }
+    clean(&log, 0);
+    assert_eq!(outline(&log), [(0, 1), (1, 1), (2, 1), (3, 1)]);
+}
+
+#[test]
 fn the_active_segment_and_unstable_records_are_left_alone() {
     let log = open(&SimDisk::new(), &compacted());
     put(&log, &[(0, "a", "1"), (0, "a", "2")]);
@@ -115,6 +126,19 @@ fn a_log_start_inside_the_active_segment_does_not_bring_it_into_a_pass() {
     let before = active();
     assert!(log.compact(100, MEMORY).unwrap().is_some());
     assert!(Arc::ptr_eq(&before, &active()), "appends during the pass would have been lost");
+}
+
+#[test]
+fn records_without_timestamps_are_as_old_as_their_file_also_after_a_pass() {
+    let mut config = TopicConfig { min_compaction_lag_ms: 100, retention_ms: 500, ..compacted() };
+    config.cleanup_policy.delete = true;
+    let disk = SimDisk::new();
+    let log = open(&disk, &config);
+    put(&log, &[(-1, "a", "1"), (-1, "a", "2")]);
+    disk.open(&files(&disk, ".log")[0]).unwrap().set_modified_ms(1000).unwrap();
+    assert_eq!([1099, 1100].map(|now_ms| clean(&log, now_ms)), [false, true]);
+    let after_retention = |now_ms| log.enforce_retention(now_ms).map(|()| contents(&log)).unwrap();
+    assert_eq!([1500, 1501].map(after_retention), ["1:a=2", ""]);
 }
 
 #[test]

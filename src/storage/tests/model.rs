@@ -66,7 +66,8 @@ struct World {
 
 impl World {
     fn new(compact: bool) -> Self {
-        let mut config = TopicConfig { retention_bytes: 1500, delete_retention_ms: 30, ..compacted() };
+        let mut config =
+            TopicConfig { retention_bytes: 1500, retention_ms: 40, delete_retention_ms: 30, ..compacted() };
         (config.cleanup_policy.compact, config.cleanup_policy.delete) = (compact, true);
         let disk = SimDisk::new();
         let log = open(&disk, &config);
@@ -98,14 +99,23 @@ impl World {
             Action::WriteBack => self.log.write_back().ok()?,
             Action::Checkpoint => self.log.checkpoint().ok().map(|()| self.durable_end = end)?,
             Action::Retain => {
-                let size = self.log.size_bytes();
-                self.deletable_below = end;
+                self.deletable_below = self.start_after_retention();
                 self.log.enforce_retention(self.now_ms).ok()?;
-                let start = self.log.bounds().ok()?.start.0;
-                assert!(start == self.durable_start || self.log.size_bytes() >= size.min(1500));
-                (self.durable_start, self.deletable_below) = (start, start);
+                assert_eq!(self.log.bounds().ok()?.start.0, self.deletable_below);
+                self.durable_start = self.deletable_below;
             }
-            Action::Compact(keys) => drop(self.log.compact(self.now_ms, keys * 27).ok()?),
+            Action::Compact(keys) => {
+                let before = self.log.state.lock().cleaned_to;
+                let pass = self.log.compact(self.now_ms, keys * 27).ok()?;
+                let state = self.log.state.lock();
+                let stable = state.segments[state.segment_at(state.bounds().last_stable)].base;
+                let is_done =
+                    state.cleaned_to.max(state.start) >= stable || !self.config.cleanup_policy.compact;
+                assert!(
+                    is_done || pass.is_some_and(|pass| pass.ran_out && pass.cleaned_to > before),
+                    "{pass:?}"
+                );
+            }
             Action::DeleteBefore(percent) => {
                 self.deletable_below = self.durable_start.max(end * i64::from(percent) / 100);
                 self.durable_start = self.log.delete_before(Offset(self.deletable_below)).ok()?.0;
@@ -137,6 +147,27 @@ impl World {
         let fields: Vec<_> = seen.iter().map(|it| (it.timestamp, &*it.key, &*it.value)).collect();
         self.entries.extend(seen.iter().map(|it| Entry::Record(it.clone(), producer)));
         self.write(&batch(header.with_codec(codec), &fields), base)
+    }
+
+    /// Works out from the segment files themselves where retention must put the start.
+    fn start_after_retention(&self) -> i64 {
+        let segments = files(&self.disk, ".log").into_iter().map(|path| {
+            let mut bytes = Bytes::from(self.disk.read(&path).unwrap().unwrap());
+            let size = bytes.len() as i64;
+            let newest =
+                std::iter::from_fn(|| Batch::take(&mut bytes)).map(|batch| batch.header.max_timestamp).max();
+            (path.file_stem().unwrap().to_str().unwrap().parse::<i64>().unwrap(), size, newest)
+        });
+        let segments: Vec<_> = segments.collect();
+        let is_old = |newest: i64| self.now_ms - newest > self.config.retention_ms;
+        let by_age = segments.iter().take_while(|(_, _, newest)| newest.is_none_or(is_old)).count();
+        let size_from = |first: usize| segments[first..].iter().map(|(_, size, _)| size).sum::<i64>();
+        let by_size =
+            (0..segments.len()).rfind(|first| size_from(*first) >= self.config.retention_bytes).unwrap_or(0);
+        segments
+            .get(by_age.max(by_size))
+            .map_or(self.entries.len() as i64, |(base, _, _)| *base)
+            .max(self.durable_start)
     }
 
     fn write(&self, batch: &Batch, offset: i64) -> Option<()> {
@@ -197,6 +228,12 @@ impl World {
         if self.config.cleanup_policy.compact {
             assert!(read.iter().all(|seen| committed.contains(seen)), "{read:?} is not within {committed:?}");
             assert!(read.is_sorted_by(|a, b| a.offset < b.offset));
+            let (cleaned_to, mut keys) =
+                (self.log.state.lock().cleaned_to.0, std::collections::HashSet::new());
+            assert!(
+                read.iter().all(|seen| seen.offset >= cleaned_to || keys.insert(&seen.key)),
+                "a key was left twice"
+            );
             let value = |all: &[Seen], key: &str| {
                 all.iter().rfind(|it| it.key == key).map(|it| it.value.clone()).unwrap_or_default()
             };
@@ -272,7 +309,7 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
     }
     let mut cuts = 0;
     for (compact, budget) in
-        [true, false].into_iter().flat_map(|compact| (0..400).map(move |budget| (compact, budget)))
+        [true, false].into_iter().flat_map(|compact| (0..600).map(move |budget| (compact, budget)))
     {
         for seed in 0..4 {
             let mut world = World::new(compact);
@@ -280,7 +317,7 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
             if history.iter().try_for_each(|action| world.perform(action)).is_some() {
                 break;
             }
-            assert!(budget < 399, "the history must end within the budgets that are tried");
+            assert!(budget < 599, "the history must end within the budgets that are tried");
             // With an odd seed, the power also fails during the recovery from a kill.
             let mut disk = world.disk.after_kill();
             if seed % 2 == 1 {

@@ -21,11 +21,13 @@ fn the_last_five_batches_are_recognised_through_restarts_and_deletion() {
     let log = open(&disk, &config);
     (0..6).for_each(|n| _ = send(&log, idempotent(1, 0, 2 * n), 2).unwrap());
     let replayed = open(&disk.after_kill(), &config);
+    log.delete_before(Offset(12)).unwrap();
+    let after_delete_records = open(&disk.after_power_cut(0), &config);
     log.enforce_retention(1000).unwrap();
     assert_eq!(log.size_bytes(), 0);
     let from_snapshot = open(&disk.after_power_cut(0), &config);
 
-    for log in [&log, &replayed, &from_snapshot] {
+    for log in [&log, &replayed, &after_delete_records, &from_snapshot] {
         (1..6).for_each(|n| assert_eq!(send(log, idempotent(1, 0, 2 * n), 2), Ok((2 * i64::from(n), true))));
         assert_eq!(
             send(log, idempotent(1, 0, 0), 2),

@@ -1,5 +1,7 @@
 //! Reading, rolling and retention.
 
+use std::collections::BTreeSet;
+
 use super::*;
 
 #[test]
@@ -46,6 +48,23 @@ fn a_segment_rolls_when_its_timestamps_span_segment_ms() {
         files(&disk, ".log").len()
     });
     assert_eq!(segments_after, [1, 1, 2, 2]);
+}
+
+#[test]
+fn jitter_and_a_full_index_roll_a_segment_early() {
+    let lengths = |config: TopicConfig| {
+        let log = open(&SimDisk::new(), &config);
+        (0..400).for_each(|timestamp| _ = put(&log, &[(timestamp, "a", "1")]));
+        let state = log.state.lock();
+        state.segments.windows(2).map(|pair| pair[1].base - pair[0].base).collect::<BTreeSet<_>>()
+    };
+    let jittered = lengths(TopicConfig { segment_ms: 40, segment_jitter_ms: 20, ..TopicConfig::default() });
+    assert!(jittered.len() > 1 && jittered.iter().all(|records| (21..=41).contains(records)), "{jittered:?}");
+    // Ten time entries fit, of which one is kept for the roll.
+    assert_eq!(
+        lengths(TopicConfig { segment_index_bytes: 120, index_interval_bytes: 0, ..TopicConfig::default() }),
+        [10].into()
+    );
 }
 
 #[test]

@@ -93,9 +93,11 @@ fn damage_to_synced_records_is_reported_and_nothing_is_cut() {
     filled(&original).0.close().unwrap();
     let logs = files(&original, ".log");
     let shorten = |disk: &SimDisk, path: &Path| disk.open(path).unwrap().truncate(70).unwrap();
-    let damages: [&dyn Fn(&SimDisk); 4] = [
+    let damages: [&dyn Fn(&SimDisk); 6] = [
         &|disk| shorten(disk, logs.last().unwrap()),
         &|disk| shorten(disk, &logs[1]),
+        &|disk| disk.open(&logs[1]).unwrap().truncate(0).unwrap(),
+        &|disk| disk.remove(&logs[0]).unwrap(),
         &|disk| disk.remove(logs.last().unwrap()).unwrap(),
         &|disk| overwrite(disk, &files(disk, "partition.metadata")[0], 0, b"rot"),
     ];
@@ -108,6 +110,16 @@ fn damage_to_synced_records_is_reported_and_nothing_is_cut() {
         assert!(matches!(try_open(&disk, &small()), Err(LogError::Damaged { .. })));
         assert_eq!(contents(), before);
     }
+}
+
+#[test]
+fn removing_the_recovery_point_accepts_the_loss_of_a_segment() {
+    let disk = SimDisk::new();
+    let (log, before) = filled(&disk);
+    log.close().unwrap();
+    [".log", "recovery-point"].iter().for_each(|name| disk.remove(&files(&disk, name)[0]).unwrap());
+    let after = contents(&open(&disk, &small()));
+    assert!(before.ends_with(&after) && after.len() > before.len() / 2, "{after}");
 }
 
 #[test]
