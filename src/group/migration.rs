@@ -33,11 +33,12 @@ impl Members {
                 members.push((id.clone(), subscription, assigned));
             }
         }
-        let generation = if classic.is_empty() { 0 } else { classic.generation };
+        let (generation, stable) =
+            (if classic.is_empty() { 0 } else { classic.generation }, classic.is_stable());
         // A group that came back without some of its members would give their partitions away.
         context.step.keep_together();
         self.delete(context);
-        *self = Self::Consumer(ConsumerGroup::from_classic(context, generation, members));
+        *self = Self::Consumer(ConsumerGroup::from_classic(context, generation, members, stable));
         Ok(())
     }
 

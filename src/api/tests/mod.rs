@@ -46,7 +46,9 @@ impl Simulated {
         ];
         let (config, root, meter) =
             (Arc::new(Config::with(&[&small, settings].concat())), Path::new("/"), Arc::new(Meter::new()));
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        // A call returns as soon as it has its answer, and leaves the broker's other tasks where they are.
+        let runtime =
+            tokio::runtime::Builder::new_current_thread().event_interval(1).enable_time().build().unwrap();
         let _inside = runtime.enter();
         let mut ids = Ids::from_os();
         if !Quorum::exists(&disk, root) {

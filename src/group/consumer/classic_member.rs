@@ -145,6 +145,7 @@ impl ConsumerGroup {
         context: &mut Context<'_, '_>,
         generation: i32,
         members: Vec<(String, Subscription, Named)>,
+        stable: bool,
     ) -> Self {
         let mut group = Self::default();
         for (member_id, subscription, assigned) in members {
@@ -156,8 +157,9 @@ impl ConsumerGroup {
                 Current { epoch: generation, previous_epoch: generation, assigned, ..Current::default() };
             group.set_current(context, &member_id, current);
         }
+        // An assignment that was being redone may have gaps. A hash that fits no topics brings a new one.
+        let topics_hash = if stable { group.hash_topics(context.step.image) } else { 0 };
         // No member may ever be given epoch 0, which means "joining".
-        let topics_hash = group.hash_topics(context.step.image);
         group.set_epoch(context, generation.max(1), topics_hash);
         group.set_assignment_epoch(context);
         group.resume(context);

@@ -100,7 +100,13 @@ impl ConsumerGroup {
         let (mut assigned, revoking): (BTreeMap<_, _>, _) =
             current.assigned.iter().partition(|(partition, _)| target.contains(partition));
         if still_holds(&revoking) {
-            return Current { assigned, revoking, waits: false, ..*current };
+            return Current {
+                epoch: current.epoch,
+                previous_epoch: current.epoch,
+                waits: false,
+                assigned,
+                revoking,
+            };
         }
         let epoch = self.assignment_epoch;
         for partition in target {
@@ -108,7 +114,7 @@ impl ConsumerGroup {
                 assigned.insert(*partition, epoch);
             }
         }
-        let previous_epoch = if epoch == current.epoch { current.previous_epoch } else { current.epoch };
+        let previous_epoch = current.epoch;
         Current {
             epoch,
             previous_epoch,

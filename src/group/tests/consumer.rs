@@ -134,6 +134,14 @@ fn a_live_group_moves_to_the_consumer_protocol_and_back() {
 }
 
 #[test]
+fn a_move_during_a_rebalance_assigns_every_partition_even_with_no_new_member() {
+    let mut bench = Bench::new(&[]);
+    bench.join(Join { instance_id: Some("instance".into()), ..join("") });
+    assert_eq!(bench.state(), "CompletingRebalance");
+    assert_eq!(enter(&mut bench, of_instance(full("successor", 0, &["a"], NONE))).1.len(), 4);
+}
+
+#[test]
 fn the_migration_policy_can_forbid_the_move() {
     let mut bench = Bench::new(&[("group.consumer.migration.policy", "disabled")]);
     let classic = bench.stable(&[join("")]).remove(0);
