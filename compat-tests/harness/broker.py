@@ -5,14 +5,22 @@ import signal
 import socket
 import struct
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Protocol
 
-from harness.expect import Failure, expect_equal
+from harness.expect import Failure, expect, expect_equal
 from harness.paths import KAFKA
 from harness.process import Command, Process, Processes, wait_while_running
 
 Settings = Mapping[str, str]
+
+
+class Endpoint(Protocol):
+    """A broker or a cluster, as a client sees it."""
+
+    @property
+    def address(self) -> str: ...
 
 
 class Broker(ABC):
@@ -40,35 +48,66 @@ class Broker(ABC):
         """Whether it is meant to be running: started, and not stopped or killed since."""
         return self._process is not None
 
+    @property
+    def process(self) -> Process:
+        if self._process is None:
+            raise Failure(f"{self.name} is not started")
+        return self._process
+
+    @property
+    def pid(self) -> int:
+        return self.process.pid
+
+    def is_ready(self) -> bool:
+        return self._is_ready(self.process)
+
+    def launch(self) -> None:
+        """Starts the process, and does not wait for it."""
+        expect(not self.started, f"{self.name} is already started")
+        self._process = self._launch(self.name, self.settings)
+
     def start(self) -> None:
         """Returns when the broker serves requests."""
-        process = self._process = self._launch(self.name, self.settings)
-        what = f"{self.name} to start"
-        wait_while_running([process], lambda: self._is_ready(process), what, seconds=180)
+        self.launch()
+        wait_until_ready([self])
 
     def stop(self) -> None:
         """Sends SIGTERM and requires a clean exit."""
-        status = self._release().terminate()
-        expect_equal(status, self.clean_exit_status, f"{self.name}'s exit status on SIGTERM")
+        stop_together([self])
 
     def kill(self) -> None:
         """Sends SIGKILL. Follow with `start` to test recovery."""
-        self._release().kill()
+        self.release().kill()
 
     def restart(self) -> None:
         self.stop()
         self.start()
 
+    def release(self) -> Process:
+        """Hands over the running process, for the caller to end."""
+        process, self._process = self.process, None
+        process.expect_running()
+        return process
+
     def _launch(self, name: str, settings: Settings) -> Process:
         flags = [word for item in settings.items() for word in ("--set", "=".join(item))]
         return self._processes.start(name, [*self._command(), *flags])
 
-    def _release(self) -> Process:
-        process, self._process = self._process, None
-        if process is None:
-            raise Failure(f"{self.name} is not started")
-        process.expect_running()
-        return process
+
+def wait_until_ready(brokers: Sequence[Broker]) -> None:
+    processes = [broker.process for broker in brokers]
+    for broker in brokers:
+        wait_while_running(processes, broker.is_ready, f"{broker.name} to start", seconds=180)
+
+
+def stop_together(brokers: Sequence[Broker]) -> None:
+    """Sends SIGTERM to all, and then requires a clean exit of each."""
+    processes = [broker.release() for broker in brokers]
+    for process in processes:
+        process.send_signal(signal.SIGTERM)
+    for broker, process in zip(brokers, processes, strict=True):
+        what = f"{broker.name}'s exit status on SIGTERM"
+        expect_equal(process.exit_status(), broker.clean_exit_status, what)
 
 
 class Ottla(Broker):
@@ -130,13 +169,18 @@ class Kafka(Broker):
         controller.terminate()
 
 
+_ports_given: set[int] = set()
+"""A port looks free until its owner binds it, and whenever its owner is down."""
+
+
 def free_port() -> int:
     """Stays below the ephemeral range, so no outgoing connection takes it between restarts."""
-    for port in random.sample(range(20000, 30000), 100):
+    for port in set(random.sample(range(20000, 30000), 100)) - _ports_given:
         with socket.socket() as probe:
             try:
                 probe.bind(("127.0.0.1", port))
             except OSError:
                 continue
+        _ports_given.add(port)
         return port
     raise Failure("found no free port")

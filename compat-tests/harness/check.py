@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness.broker import Broker, Kafka, Ottla, Settings
+from harness.broker import Broker, Endpoint, Kafka, Ottla, Settings
+from harness.cluster import THREE_NODES, Cluster, KafkaCluster, NodeSpec, OttlaCluster, Quorum
 from harness.paths import KAFKA, LOGS
 from harness.process import Process, Processes
 
@@ -55,6 +56,7 @@ class Context:
         self._ottla = ottla
         self._shared = shared
         self._brokers: list[Broker] = []
+        self._clusters: list[Cluster] = []
 
     def broker(self, settings: Settings | None = None) -> Broker:
         """Starts the broker under test on an empty directory, for this check alone."""
@@ -71,12 +73,30 @@ class Context:
         self._shared.close()
         return self._start(Kafka(self.processes, self._data(), settings or {}))
 
+    def cluster(
+        self,
+        nodes: Sequence[NodeSpec] = THREE_NODES,
+        settings: Settings | None = None,
+        quorum: Quorum = Quorum.VOTERS,
+    ) -> Cluster:
+        """Starts a cluster of the broker under test, for this check alone. Ids count from 1."""
+        self._shared.close()
+        data = self.logs / f"cluster-{len(self._clusters) + 1}"
+        cluster: Cluster
+        if self._ottla is None:
+            cluster = KafkaCluster(self.processes, data, nodes, settings or {}, quorum)
+        else:
+            cluster = OttlaCluster(self._ottla, self.processes, data, nodes, settings or {}, quorum)
+        self._clusters.append(cluster)
+        cluster.start()
+        return cluster
+
     def start_tool(self, name: str, *args: str | Path) -> Process:
         """Starts what Kafka calls kafka-NAME.sh."""
         env = {"KAFKA_OPTS": " ".join(QUICK_JVM)}
         return self.processes.start(name, [KAFKA, "tool", name, *args], env)
 
-    def tool(self, broker: Broker, name: str, *args: str | Path, stdin: str = "") -> str:
+    def tool(self, broker: Endpoint, name: str, *args: str | Path, stdin: str = "") -> str:
         """Runs one of Kafka's tools against `broker`, and returns its standard output."""
         process = self.start_tool(name, "--bootstrap-server", broker.address, *args)
         process.finish(stdin)
@@ -84,6 +104,9 @@ class Context:
 
     def finish(self) -> None:
         """Ends a check that held: its brokers must still be up, and must stop cleanly."""
+        for cluster in self._clusters:
+            cluster.stop()
+            shutil.rmtree(cluster.data)
         for broker in self._brokers:
             if broker.started:
                 broker.stop()

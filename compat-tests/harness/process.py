@@ -33,6 +33,10 @@ class Process:
             )
 
     @property
+    def pid(self) -> int:
+        return self._child.pid
+
+    @property
     def stdout(self) -> str:
         return self._out.read_text(errors="replace")
 
@@ -86,10 +90,17 @@ class Process:
 
             wait_until(copied_all, f"{self.name} to exit", seconds=math.inf)
 
+    def send_signal(self, number: signal.Signals) -> None:
+        self._child.send_signal(number)
+
     def terminate(self) -> int:
         """Sends SIGTERM and returns the exit status."""
-        self._child.terminate()
-        wait_until(lambda: not self.running, f"{self.name} to exit on SIGTERM")
+        self.send_signal(signal.SIGTERM)
+        return self.exit_status()
+
+    def exit_status(self) -> int:
+        """Waits for the exit."""
+        wait_until(lambda: not self.running, f"{self.name} to exit")
         return self._child.returncode
 
     def kill(self) -> None:

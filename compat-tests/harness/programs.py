@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from harness import toolchain
-from harness.broker import Broker
+from harness.broker import Endpoint
 from harness.check import QUICK_JVM, Context
 from harness.paths import CLIENTS, EXACTLY_ONCE, KAFKA
 from harness.process import Process
@@ -46,7 +46,7 @@ class Reader:
     """Follows a topic from its beginning, through restarts of the broker."""
 
     def __init__(
-        self, context: Context, broker: Broker, topic: str, isolation: str = "read_committed"
+        self, context: Context, broker: Endpoint, topic: str, isolation: str = "read_committed"
     ) -> None:
         self.process = start(context, self.build(), "Reader", broker.address, topic, isolation)
 

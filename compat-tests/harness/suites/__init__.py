@@ -4,7 +4,16 @@ from collections.abc import Callable, Sequence
 
 from harness.check import Check
 from harness.expect import expect
-from harness.suites import clients, connect, differential, dump_log, streams, tools, transactions
+from harness.suites import (
+    clients,
+    connect,
+    differential,
+    dump_log,
+    faults,
+    streams,
+    tools,
+    transactions,
+)
 
 Suite = Callable[[Sequence[str]], list[Check]]
 """Returns the checks that the given names select."""
@@ -24,6 +33,7 @@ SUITES: dict[str, Suite] = {
     "clients": _fixed(clients.checks),
     "tools": _fixed(tools.checks, dump_log.checks),
     "exactly-once": _fixed(transactions.checks, streams.checks, connect.checks),
+    "faults": _fixed(faults.checks),
     "differential": differential.select,
 }
 
