@@ -22,6 +22,8 @@ public final class Catalogue {
                         TopicAdminCases.ALL,
                         ConfigCases.ALL,
                         ClusterCases.ALL,
+                        ReplicaCases.ALL,
+                        QuorumCases.ALL,
                         JoinGroupCases.ALL,
                         GenerationCases.ALL,
                         StaticMemberCases.ALL,

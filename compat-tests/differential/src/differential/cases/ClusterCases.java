@@ -8,7 +8,6 @@ import static org.apache.kafka.common.protocol.ApiKeys.DELETE_ACLS;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_ACLS;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_CLUSTER;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_LOG_DIRS;
-import static org.apache.kafka.common.protocol.ApiKeys.LIST_PARTITION_REASSIGNMENTS;
 import static org.apache.kafka.common.protocol.ApiKeys.UPDATE_FEATURES;
 
 import differential.fixtures.Batch;
@@ -21,7 +20,7 @@ import differential.wire.Topic;
 import java.util.List;
 import java.util.Map;
 
-/** The small cluster-wide APIs: description, log directories, features, reassignments and ACLs. */
+/** The small cluster-wide APIs: description, log directories, features and ACLs. */
 final class ClusterCases {
     /** Any resource, pattern, principal, host, operation and permission. */
     private static final String ANY_ACL = "resourceTypeFilter: 1, resourceNameFilter: null, patternTypeFilter: 1, "
@@ -31,7 +30,6 @@ final class ClusterCases {
             Case.of("describe-cluster/endpoints", DESCRIBE_CLUSTER, ClusterCases::describeCluster),
             Case.of("describe-log-dirs/sizes", DESCRIBE_LOG_DIRS, ClusterCases::logDirs),
             Case.of("update-features/levels", UPDATE_FEATURES, ClusterCases::features),
-            Case.of("list-reassignments/none", LIST_PARTITION_REASSIGNMENTS, ClusterCases::reassignments),
             Case.of("acls/describe", DESCRIBE_ACLS, s -> s.check("no authorizer", request(DESCRIBE_ACLS, ANY_ACL))),
             Case.of("acls/create", CREATE_ACLS, ClusterCases::createAcls),
             Case.of("acls/delete", DELETE_ACLS, ClusterCases::deleteAcls));
@@ -79,13 +77,6 @@ final class ClusterCases {
 
     private static Request update(String feature, int level) {
         return request(UPDATE_FEATURES, "featureUpdates: [{feature: ?, maxVersionLevel: ?}]", feature, level);
-    }
-
-    private static void reassignments(Session s) {
-        Topic t = Topics.create(s, "t", 1);
-        s.check("all topics", request(LIST_PARTITION_REASSIGNMENTS, "topics: null"));
-        s.check("known and unknown", request(LIST_PARTITION_REASSIGNMENTS,
-                "topics: [{name: ?, partitionIndexes: [0, 5]}, {name: ?, partitionIndexes: [0]}]", t, Topics.missing(s)));
     }
 
     private static void createAcls(Session s) {

@@ -41,6 +41,8 @@ public final class Coverage {
             case PRODUCE -> version >= 3;
             // The brokers run without an authorizer.
             case DESCRIBE_ACLS, CREATE_ACLS, DELETE_ACLS -> false;
+            // Success takes a second node, so these are tested on a cluster instead.
+            case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER -> false;
             default -> true;
         };
     }

@@ -73,7 +73,7 @@ public final class Masks {
         if (node.isTextual()) {
             return JSON.textNode(maskText(field, node.asText()));
         }
-        String masked = node.isNumber() ? maskNumber(field, node.asLong()) : null;
+        String masked = node.isNumber() ? maskNumber(api, field, node.asLong()) : null;
         return masked == null ? node : JSON.textNode(masked);
     }
 
@@ -103,6 +103,7 @@ public final class Masks {
     private String maskText(String field, String value) {
         return switch (field) {
             case "topicId" -> value.equals(Uuid.ZERO_UUID.toString()) ? "<zero id>" : placeholder("topic", value);
+            case "replicaDirectoryId" -> value.equals(Uuid.ZERO_UUID.toString()) ? "<zero id>" : placeholder("directory", value);
             case "clusterId" -> BASE64_ID.matcher(value).matches() ? placeholder("cluster", value) : value;
             case "memberId" -> BASE64_ID.matcher(value).matches() ? placeholder("member", value) : text(value);
             case "logDir" -> value.startsWith("/") ? "<absolute path>" : value;
@@ -112,7 +113,7 @@ public final class Masks {
     }
 
     /** Returns null for a number that is compared as it is. */
-    private String maskNumber(String field, long value) {
+    private String maskNumber(ApiKeys api, String field, long value) {
         if (Answers.isErrorCode(field)) {
             return value == 0 ? null : value + " " + Errors.forCode((short) value).name();
         }
@@ -122,8 +123,11 @@ public final class Masks {
             case "port" -> value == port ? "<port>" : null;
             case "totalBytes", "usableBytes" -> value > 0 ? "<disk space>" : null;
             case "finalizedFeaturesEpoch" -> value >= 0 ? "<metadata offset>" : null;
+            // Zero is what these fields hold beside an error.
+            case "leaderEpoch" -> api == ApiKeys.DESCRIBE_QUORUM && value > 0 ? "<quorum epoch>" : null;
+            case "highWatermark", "logEndOffset" -> api == ApiKeys.DESCRIBE_QUORUM && value > 0 ? "<metadata offset>" : null;
             case "timestamp", "baseTimestamp", "maxTimestamp", "lastTimestamp", "logAppendTimeMs",
-                    "transactionStartTimeMs" -> maskTime(value);
+                    "transactionStartTimeMs", "lastFetchTimestamp", "lastCaughtUpTimestamp" -> maskTime(value);
             default -> null;
         };
     }
