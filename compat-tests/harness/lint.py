@@ -6,6 +6,7 @@ from pathlib import Path
 
 from harness import programs
 from harness.expect import Failure, expect
+from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
 from harness.toolchain import call, node_modules, python_environment
@@ -54,6 +55,7 @@ def javac() -> None:
             client.build()
             programs.with_client(client.name)
     programs.with_streams()
+    build_fault_programs()
 
 
 def javascript() -> None:

@@ -1,0 +1,141 @@
+"""Writes to random partitions with librdkafka, at a bounded rate, until its input closes.
+
+Usage: produce.py BOOTSTRAP NAME JOURNAL PARTITIONS idempotent|transactional SEED
+"""
+
+import random
+import sys
+import time
+from functools import partial
+
+from confluent_kafka import KafkaError, KafkaException, Message, Producer
+
+from workload import REQUEST_TIMEOUT_MS, Input, Journal, settings, split_partition
+
+RECORD_INTERVAL_SECONDS = 0.02
+TRANSACTION_INTERVAL_SECONDS = 0.05
+REPLACE_BACKOFF_SECONDS = 0.1
+CALL_TIMEOUT_SECONDS = 8
+ABORT_ONE_IN = 4
+
+
+class Writer:
+    """A producer that records all it does, and is replaced when an error leaves it unusable."""
+
+    def __init__(self, bootstrap: str, name: str, journal: Journal, transactional: bool) -> None:
+        self._settings = settings(bootstrap) | {
+            "acks": "all",
+            "enable.idempotence": True,
+            "request.timeout.ms": REQUEST_TIMEOUT_MS,
+        }
+        if transactional:
+            self._settings |= {"transactional.id": name, "transaction.timeout.ms": 10_000}
+        else:
+            # When a record expires, librdkafka takes a new epoch and sends the records behind it
+            # again, which no broker could tell from new ones.
+            self._settings |= {"message.timeout.ms": 0}
+        self._name = name
+        self._journal = journal
+        self._transactional = transactional
+        self._incarnation = self._sequence = 0
+        self._send_failed = False
+        self._producer = self._new_producer()
+
+    def write(self, partition: str) -> None:
+        try:
+            self._send(partition)
+            self._producer.poll(0)
+        except (KafkaException, BufferError) as error:
+            self._replace(error)
+
+    def transact(self, partitions: list[str], commit: bool) -> None:
+        self._journal.record("begin")
+        self._send_failed = False
+        try:
+            self._producer.begin_transaction()
+            for partition in partitions:
+                self._send(partition)
+            # Otherwise an abort would drop the records before any broker had them.
+            unanswered = self._producer.flush(CALL_TIMEOUT_SECONDS)
+            commit = commit and not unanswered and not self._send_failed
+        except KafkaException as error:
+            print("aborting after", error, file=sys.stderr)
+            commit = False
+        self._end(commit)
+
+    def close(self) -> None:
+        self._producer.flush(20)
+
+    def _end(self, commit: bool) -> None:
+        started = time.monotonic()
+        try:
+            if commit:
+                self._producer.commit_transaction(CALL_TIMEOUT_SECONDS)
+            else:
+                self._producer.abort_transaction(CALL_TIMEOUT_SECONDS)
+        except KafkaException as error:
+            # If no commit was asked for, the records must stay hidden even though the abort failed.
+            self._journal.record("end", "unknown" if commit else "aborted")
+            self._replace(error)
+            return
+        self._journal.record("end", "committed" if commit else "aborted")
+        if (time.monotonic() - started) * 1000 >= REQUEST_TIMEOUT_MS:
+            # Before KIP-890 one epoch spans many transactions, so an EndTxn that timed out and is
+            # still on its way would end the next one. A new epoch fences it.
+            self._replace("an EndTxn that may have been sent twice")
+
+    def _send(self, partition: str) -> None:
+        self._sequence += 1
+        value = f"{self._name}.{self._incarnation}:{self._sequence}"
+        topic, index = split_partition(partition)
+        self._journal.record("send", value, partition, "-")
+        report = partial(self._report, value)
+        try:
+            self._producer.produce(topic, value, partition=index, on_delivery=report)
+        except (KafkaException, BufferError) as error:
+            self._journal.record("failed", value, type(error).__name__)
+            raise
+
+    def _report(self, value: str, error: KafkaError | None, message: Message) -> None:
+        if error is None:
+            offset = message.offset()
+            self._journal.record("acknowledged", value, -1 if offset is None else offset)
+        else:
+            self._send_failed = True
+            self._journal.record("unknown", value, error.name())
+
+    def _replace(self, reason: object) -> None:
+        print("replacing the producer after", reason, file=sys.stderr)
+        self._producer.purge(blocking=False)
+        time.sleep(REPLACE_BACKOFF_SECONDS)
+        self._producer = self._new_producer()
+
+    def _new_producer(self) -> Producer:
+        while True:
+            self._incarnation += 1
+            producer = Producer(self._settings)
+            try:
+                if self._transactional:
+                    producer.init_transactions(CALL_TIMEOUT_SECONDS)
+            except KafkaException as error:
+                print("starting over after", error, file=sys.stderr)
+                time.sleep(REPLACE_BACKOFF_SECONDS)
+            else:
+                return producer
+
+
+def main(bootstrap: str, name: str, journal: str, partitions: str, mode: str, seed: str) -> None:
+    control, choose, names = Input(), random.Random(int(seed)), partitions.split(",")
+    writer = Writer(bootstrap, name, Journal(journal), mode == "transactional")
+    while not control.closed:
+        if mode == "transactional":
+            commit = choose.randrange(ABORT_ONE_IN) != 0
+            writer.transact(choose.choices(names, k=choose.randint(2, 6)), commit)
+            time.sleep(TRANSACTION_INTERVAL_SECONDS)
+        else:
+            writer.write(choose.choice(names))
+            time.sleep(RECORD_INTERVAL_SECONDS)
+    writer.close()
+
+
+main(*sys.argv[1:])

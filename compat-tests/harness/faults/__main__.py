@@ -1,0 +1,60 @@
+"""The command line of compat-tests/faults/run, for what is too long for the default run."""
+
+import argparse
+import random
+import signal
+import sys
+from pathlib import Path
+
+from harness.expect import Failure, expect
+from harness.faults import failover, trial
+from harness.runner import run_checks
+from harness.toolchain import ottla_binary
+
+# The checker holds every record in memory.
+MAX_MINUTES = 120
+
+
+def main() -> int:
+    options = _parse_arguments()
+    # Unwind as on Ctrl-C, so that processes are ended and namespaces deleted.
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        if options.command == "soak":
+            expect(1 <= options.minutes <= MAX_MINUTES, f"--minutes takes 1 to {MAX_MINUTES}")
+            check = trial.soak(options.minutes)
+        else:
+            expect(options.rounds >= 1, "--rounds takes 1 or more")
+            check = failover.benchmark(options.rounds)
+        ottla: Path | None = None
+        if options.broker == "ottla":
+            ottla = (options.ottla or ottla_binary()).resolve()
+            expect(ottla.is_file(), f"no ottla binary at {ottla}")
+        print(f"seed {options.seed}", flush=True)
+        return run_checks([check], ottla, options.seed)
+    except Failure as failure:
+        print(f"error: {failure}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parse_arguments() -> argparse.Namespace:
+    common = argparse.ArgumentParser(add_help=False)
+    common.add_argument("--broker", choices=["ottla", "kafka"], default="ottla")
+    common.add_argument(
+        "--ottla", type=Path, metavar="PATH", help="the binary (default: cargo build --release)"
+    )
+    common.add_argument(
+        "--seed", type=int, default=random.getrandbits(32), help="chooses faults and victims"
+    )
+    parser = argparse.ArgumentParser(prog="compat-tests/faults/run")
+    commands = parser.add_subparsers(dest="command", required=True)
+    soak = commands.add_parser("soak", parents=[common], help="a long run of faults/history")
+    soak.add_argument("--minutes", type=int, default=30, help="of faults (default: 30)")
+    timing = commands.add_parser("failover", parents=[common], help="time until writes resume")
+    timing.add_argument("--rounds", type=int, default=5, help="of all six cases (default: 5)")
+    return parser.parse_args()
+
+
+sys.exit(main())
