@@ -176,11 +176,16 @@ _ports_given: set[int] = set()
 def free_port() -> int:
     """Stays below the ephemeral range, so no outgoing connection takes it between restarts."""
     for port in set(random.sample(range(20000, 30000), 100)) - _ports_given:
-        with socket.socket() as probe:
-            try:
-                probe.bind(("127.0.0.1", port))
-            except OSError:
-                continue
-        _ports_given.add(port)
-        return port
+        if is_free(port):
+            _ports_given.add(port)
+            return port
     raise Failure("found no free port")
+
+
+def is_free(port: int) -> bool:
+    with socket.socket() as probe:
+        try:
+            probe.bind(("127.0.0.1", port))
+        except OSError:
+            return False
+    return True

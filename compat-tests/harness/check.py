@@ -6,44 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness.broker import Broker, Endpoint, Kafka, Ottla, Settings
-from harness.cluster import THREE_NODES, Cluster, KafkaCluster, NodeSpec, OttlaCluster, Quorum
-from harness.paths import KAFKA, LOGS
+from harness.cluster import THREE_NODES, Cluster, NodeSpec, Quorum, new_cluster
+from harness.expect import Failure
+from harness.paths import KAFKA
 from harness.process import Process, Processes
+from harness.shared import Shared
 
 # A short-lived JVM spends most of its time compiling, unless told not to.
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:-UseG1GC", "-XX:+UseSerialGC")
-
-
-class SharedKafka:
-    """Kafka is slow to start, so consecutive checks that need no settings share one."""
-
-    def __init__(self) -> None:
-        self._logs = LOGS / "kafka" / "shared"
-        self._processes: Processes | None = None
-        self._broker: Broker | None = None
-
-    def get(self) -> Broker:
-        if self._broker is None:
-            self.close()
-            shutil.rmtree(self._logs, ignore_errors=True)
-            self._processes = Processes(self._logs)
-            broker = Kafka(self._processes, self._logs / "data", {})
-            broker.start()
-            self._broker = broker
-        return self._broker
-
-    def close(self) -> None:
-        if self._processes is not None:
-            self._processes.kill_all()
-            shutil.rmtree(self._logs / "data", ignore_errors=True)
-        self._processes = self._broker = None
 
 
 class Context:
     """Starts brokers and programs for one check. The runner ends them all afterwards."""
 
     def __init__(
-        self, name: str, logs: Path, ottla: Path | None, shared: SharedKafka, seed: int
+        self, name: str, logs: Path, ottla: Path | None, shared: Shared, seed: int
     ) -> None:
         self.logs = logs
         self.processes = Processes(logs)
@@ -62,11 +39,12 @@ class Context:
         """Starts the broker under test on an empty directory, for this check alone."""
         if self._ottla is None:
             return self.kafka(settings)
+        self._shared.close()
         return self._start(Ottla(self._ottla, self.processes, self._data(), settings or {}))
 
     def any_broker(self) -> Broker:
         """The broker under test with default settings. It may be shared: do not stop it."""
-        return self._shared.get() if self._ottla is None else self.broker()
+        return self._shared.kafka() if self._ottla is None else self.broker()
 
     def kafka(self, settings: Settings | None = None) -> Broker:
         """Starts Apache Kafka on an empty directory, whichever broker is under test."""
@@ -80,16 +58,28 @@ class Context:
         quorum: Quorum = Quorum.VOTERS,
     ) -> Cluster:
         """Starts a cluster of the broker under test, for this check alone. Ids count from 1."""
-        self._shared.close()
-        data = self.logs / f"cluster-{len(self._clusters) + 1}"
-        cluster: Cluster
-        if self._ottla is None:
-            cluster = KafkaCluster(self.processes, data, nodes, settings or {}, quorum)
-        else:
-            cluster = OttlaCluster(self._ottla, self.processes, data, nodes, settings or {}, quorum)
-        self._clusters.append(cluster)
+        cluster = self._new_cluster(nodes, settings or {}, quorum)
         cluster.start()
         return cluster
+
+    def any_cluster(self, settings: Settings) -> Cluster:
+        """Three nodes of the broker under test. They may be shared: do not stop them."""
+        return self._shared.cluster(settings)
+
+    def grow(self, broker: Broker) -> Cluster:
+        """Stops a single broker, and starts it again as the first of three nodes."""
+        broker.stop()
+        cluster = self._new_cluster(THREE_NODES, {}, Quorum.VOTERS)
+        cluster.adopt(broker)
+        cluster.start()
+        return cluster
+
+    @property
+    def ottla(self) -> Path:
+        """The binary under test, for a check that is `ottla_only`."""
+        if self._ottla is None:
+            raise Failure("this check cannot run against Kafka")
+        return self._ottla
 
     def start_tool(self, name: str, *args: str | Path) -> Process:
         """Starts what Kafka calls kafka-NAME.sh."""
@@ -114,6 +104,16 @@ class Context:
             shutil.rmtree(broker.data)
         shutil.rmtree(self.scratch)
 
+    def _new_cluster(
+        self, nodes: Sequence[NodeSpec], settings: Settings, quorum: Quorum
+    ) -> Cluster:
+        self._shared.close()
+        data = self.logs / f"cluster-{len(self._clusters) + 1}"
+        self._clusters.append(
+            new_cluster(self._ottla, self.processes, data, nodes, settings, quorum)
+        )
+        return self._clusters[-1]
+
     def _data(self) -> Path:
         return self.logs / f"data-{len(self._brokers) + 1}"
 
@@ -134,3 +134,5 @@ class Check:
     seconds: int = 240
     parts: Sequence[str] = ()
     """The names to list in place of `name`, when one run covers several selectable cases."""
+    ottla_only: bool = False
+    """Kafka has nothing like it, so a run against Kafka leaves it out, and says so."""

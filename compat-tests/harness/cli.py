@@ -6,6 +6,7 @@ import signal
 import sys
 from pathlib import Path
 
+from harness.check import Check
 from harness.expect import Failure, expect
 from harness.runner import run_checks
 from harness.suites import select
@@ -18,6 +19,8 @@ def main() -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         checks = select([name.rstrip("/") for name in options.names])
+        if options.broker == "kafka":
+            checks = _for_kafka(checks)
         if options.list:
             print("\n".join(name for check in checks for name in check.parts or [check.name]))
             return 0
@@ -34,6 +37,15 @@ def main() -> int:
         return 130
     print(f"{len(checks) - failed} passed, {failed} failed")
     return 1 if failed else 0
+
+
+def _for_kafka(checks: list[Check]) -> list[Check]:
+    for check in checks:
+        if check.ottla_only:
+            print(f"left out: {check.name} applies only to ottla", file=sys.stderr)
+    kept = [check for check in checks if not check.ottla_only]
+    expect(bool(kept), "none of these checks can run against Kafka")
+    return kept
 
 
 def _parse_arguments() -> argparse.Namespace:

@@ -148,16 +148,27 @@ class Cluster(ABC):
         """Holds each node's data directory."""
         self._processes = processes
         self.nodes = [self._new_node(node_id, spec) for node_id, spec in enumerate(specs, 1)]
-        controllers = ",".join(
-            f"{node.id}@" * (quorum is Quorum.VOTERS) + node.controller_address
-            for node in self.controllers
-        )
-        self._settings = {quorum.value: controllers, **settings}
-        for node in self.nodes:
-            node.configure(self._settings)
+        self._quorum = quorum
+        self._settings = dict(settings)
+        self._configure()
 
     @abstractmethod
     def _new_node(self, node_id: int, spec: NodeSpec) -> Node: ...
+
+    def adopt(self, broker: Broker) -> None:
+        """Makes a stopped single broker node 1, on the same directory and port."""
+        first = self.node(1)
+        first.data, first.port, first.address = broker.data, broker.port, broker.address
+        self._configure()
+
+    def _configure(self) -> None:
+        controllers = ",".join(
+            f"{node.id}@" * (self._quorum is Quorum.VOTERS) + node.controller_address
+            for node in self.controllers
+        )
+        self._settings[self._quorum.value] = controllers
+        for node in self.nodes:
+            node.configure(self._settings)
 
     @property
     def brokers(self) -> list[Node]:
@@ -265,9 +276,35 @@ class KafkaCluster(Cluster):
     def _new_node(self, node_id: int, spec: NodeSpec) -> Node:
         return KafkaNode(self._cluster_id, self._processes, self.data / str(node_id), node_id, spec)
 
+    def adopt(self, broker: Broker) -> None:
+        """Kafka cannot change a list of voters, but KIP-853 lets controllers join by themselves."""
+        self._cluster_id = meta_property(broker.data, "cluster.id")
+        for node in self.nodes:
+            assert isinstance(node, KafkaNode)
+            node.format_flags = ["--cluster-id", self._cluster_id]
+        self.node(1).controller_port = int((broker.data / "controller.port").read_text())
+        del self._settings[self._quorum.value]
+        self._quorum = Quorum.BOOTSTRAP_SERVERS
+        self._settings["controller.quorum.auto.join.enable"] = "true"
+        super().adopt(broker)
+
     def stop(self) -> None:
         """Kills instead: the last brokers would wait for minutes on the quorum that has gone."""
         self.kill()
+
+
+def new_cluster(
+    ottla: Path | None,
+    processes: Processes,
+    data: Path,
+    specs: Sequence[NodeSpec],
+    settings: Settings,
+    quorum: Quorum = Quorum.VOTERS,
+) -> Cluster:
+    """A cluster of `ottla`, or of Apache Kafka if that is None. It is not started."""
+    if ottla is None:
+        return KafkaCluster(processes, data, specs, settings, quorum)
+    return OttlaCluster(ottla, processes, data, specs, settings, quorum)
 
 
 def meta_property(data: Path, key: str) -> str:

@@ -4,7 +4,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from harness.broker import Broker
+from harness.broker import Endpoint
 from harness.check import Context
 from harness.matrix import Client
 from harness.process import Process, wait_while_running
@@ -39,24 +39,32 @@ def make_records(partitions: int, offsets: range, codec: str = "none") -> list[R
 _AN_HOUR_AGO_MS = (int(time.time()) - 3600) * 1000
 
 
-class Member:
-    """A consumer that stays in its group until `leave`."""
+class Running:
+    """A driver that goes on, and reports records, until its input closes."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
+
+    def records(self) -> list[Record]:
+        return _records(self.process.lines())
+
+    def count(self) -> int:
+        """Cheaper than `records`, for polling."""
+        return self.process.stdout.count("record ")
+
+
+class Member(Running):
+    """A consumer that stays in its group until `leave`."""
 
     def assignment(self) -> list[int]:
         reports = _fields("assignment", self.process.lines())
         return sorted(map(int, reports[-1])) if reports else []
 
-    def records(self) -> list[Record]:
-        return _records(self.process.lines())
-
     def leave(self) -> None:
         self.process.finish()
 
 
-def wait_for(members: Sequence[Member], condition: Callable[[], bool], what: str) -> None:
+def wait_for(members: Sequence[Running], condition: Callable[[], bool], what: str) -> None:
     """Fails at once if a member dies meanwhile."""
     wait_while_running([member.process for member in members], condition, what)
 
@@ -69,7 +77,7 @@ class Listing:
 
 
 class Driver:
-    def __init__(self, context: Context, broker: Broker, client: Client) -> None:
+    def __init__(self, context: Context, broker: Endpoint, client: Client) -> None:
         self.client = client
         self._context = context
         self._broker = broker
@@ -80,6 +88,10 @@ class Driver:
     def produce(self, topic: str, records: Iterable[Record], codec: str = "none") -> None:
         lines = (f"{r.partition} {r.timestamp} {r.key} {r.value}\n" for r in records)
         self._run("produce", topic, codec, stdin="".join(lines))
+
+    def load(self, topic: str, partitions: int) -> Running:
+        """The records have the client's name as their key."""
+        return Running(self._start("load", topic, str(partitions), self.client.name))
 
     def join(self, topic: str, group: str, mode: str = "default") -> Member:
         return Member(self._start("consume", topic, group, mode))

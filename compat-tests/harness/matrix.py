@@ -59,11 +59,12 @@ def _kcat() -> Launch:
 
 
 JAVA = Client("java-4", partial(_java, "java-4"), consumer_protocol=True)
+LIBRDKAFKA = Client("confluent-kafka", partial(_python, "confluent-kafka"), consumer_protocol=True)
 
 MATRIX = (
     JAVA,
     Client("java-2", partial(_java, "java-2")),
-    Client("confluent-kafka", partial(_python, "confluent-kafka"), consumer_protocol=True),
+    LIBRDKAFKA,
     Client("kafka-python", partial(_python, "kafka-python")),
     Client("aiokafka", partial(_python, "aiokafka")),
     Client("franz-go", partial(_go, "franz-go"), consumer_protocol=True),

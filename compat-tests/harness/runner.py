@@ -8,9 +8,10 @@ from collections.abc import Sequence
 from contextlib import closing
 from pathlib import Path
 
-from harness.check import Check, Context, SharedKafka
+from harness.check import Check, Context
 from harness.expect import Failure, time_limit
 from harness.paths import LOGS
+from harness.shared import Shared
 from harness.toolchain import kafka_classpath
 
 FETCH_SECONDS = 1200
@@ -19,7 +20,7 @@ FETCH_SECONDS = 1200
 def run_checks(checks: Sequence[Check], ottla: Path | None, seed: int) -> int:
     """Tests `ottla`, or Apache Kafka if that is None. Returns how many checks failed."""
     failed = 0
-    with closing(SharedKafka()) as shared:
+    with closing(Shared(ottla)) as shared:
         for check in checks:
             started = time.monotonic()
             problem = _run(check, ottla, shared, seed)
@@ -31,7 +32,7 @@ def run_checks(checks: Sequence[Check], ottla: Path | None, seed: int) -> int:
     return failed
 
 
-def _run(check: Check, ottla: Path | None, shared: SharedKafka, seed: int) -> str | None:
+def _run(check: Check, ottla: Path | None, shared: Shared, seed: int) -> str | None:
     """Returns the report of a failure."""
     logs = LOGS / ("kafka" if ottla is None else "ottla") / check.name
     shutil.rmtree(logs, ignore_errors=True)
@@ -48,6 +49,7 @@ def _run(check: Check, ottla: Path | None, shared: SharedKafka, seed: int) -> st
     except Exception as error:
         problem = str(error) if isinstance(error, Failure) else traceback.format_exc()
         (logs / "failure.txt").write_text(traceback.format_exc())
+        shared.give_up_cluster(logs)
         return f"{problem}\n{context.processes.tails()}logs and data: {logs}"
     finally:
         context.processes.kill_all()

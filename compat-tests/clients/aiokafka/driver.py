@@ -24,7 +24,9 @@ MODES = {"default": {}, "read-committed": {"isolation_level": "read_committed"}}
 
 async def create(topic: str, partitions: str) -> None:
     async with new_admin() as admin:
-        response = await admin.create_topics([NewTopic(topic, int(partitions), 1)])
+        # aiokafka refuses to leave the replication factor to the broker.
+        replicas = len((await admin.describe_cluster())["brokers"])
+        response = await admin.create_topics([NewTopic(topic, int(partitions), replicas)])
         for _, code, message in response.topic_errors:
             if code:
                 raise for_code(code)(message)

@@ -1,6 +1,9 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
+import time
 from contextlib import closing
+from functools import partial
+from itertools import count
 from typing import Any
 
 from confluent_kafka import (
@@ -26,6 +29,7 @@ from verbs import (
 )
 
 BASE: dict[str, Any] = {"bootstrap.servers": BOOTSTRAP}
+LOAD_INTERVAL_SECONDS = 0.01
 MODES = {
     "default": {},
     "read-committed": {"isolation.level": "read_committed"},
@@ -50,6 +54,33 @@ def produce(topic: str, codec: str) -> None:
             headers={"codec": codec},
             on_delivery=raise_error,
         )
+    producer.flush()
+
+
+def load(topic: str, partitions: str, key: str) -> None:
+    def delivered(timestamp: int, error: KafkaError | None, message: Message) -> None:
+        raise_error(error, message)
+        place = message.partition(), message.offset(), timestamp
+        report("record", *place, key, message.value(), "codec=none")
+
+    input_is_open = watch_input()
+    producer = Producer({**BASE, "enable.idempotence": True})
+    for number in count():
+        if not input_is_open():
+            break
+        # Kafka answers a retried batch with its largest timestamp, so the answer's is no use.
+        timestamp = time.time_ns() // 1_000_000
+        producer.produce(
+            topic,
+            str(number),
+            key,
+            partition=number % int(partitions),
+            timestamp=timestamp,
+            headers={"codec": "none"},
+            on_delivery=partial(delivered, timestamp),
+        )
+        producer.poll(0)
+        time.sleep(LOAD_INTERVAL_SECONDS)
     producer.flush()
 
 
@@ -124,4 +155,6 @@ def report_record(message: Message) -> None:
     report("record", *place, message.key(), message.value(), format_headers(headers))
 
 
-dispatch(create=create, produce=produce, consume=consume, seek=seek, list=listing, copy=copy)
+dispatch(
+    create=create, produce=produce, load=load, consume=consume, seek=seek, list=listing, copy=copy
+)

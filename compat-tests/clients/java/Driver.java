@@ -26,6 +26,7 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /** Drives Kafka's Java client, through the calls that 2.8 and 4.4 have in common. */
 public final class Driver {
   private static final Duration POLL = Duration.ofMillis(100);
+  private static final Duration LOAD_INTERVAL = Duration.ofMillis(10);
   private static final Map<String, Map<String, String>> MODES =
       Map.of(
           "default", Map.of(),
@@ -44,6 +45,7 @@ public final class Driver {
     switch (args[1]) {
       case "create" -> driver.create(args[2], Integer.parseInt(args[3]));
       case "produce" -> driver.produce(args[2], args[3]);
+      case "load" -> driver.load(args[2], Integer.parseInt(args[3]), args[4]);
       case "consume" -> driver.consume(args[2], args[3], args[4]);
       case "seek" -> driver.seek(args[2], Integer.parseInt(args[3]), Long.parseLong(args[4]));
       case "list" -> driver.list(args[2], args[3]);
@@ -72,6 +74,31 @@ public final class Driver {
       }
       for (var send : sends) {
         send.get();
+      }
+    }
+  }
+
+  private void load(String topic, int partitions, String key) throws InterruptedException {
+    var inputClosed = CompletableFuture.runAsync(() -> input.lines().forEach(line -> {}));
+    try (var producer = producer(Map.of())) {
+      for (int number = 0; !inputClosed.isDone(); number++) {
+        var value = String.valueOf(number);
+        // Kafka answers a retried batch with its largest timestamp, so the answer's is no use.
+        var timestamp = System.currentTimeMillis();
+        var record = new ProducerRecord<>(topic, number % partitions, timestamp, key, value);
+        record.headers().add("codec", "none".getBytes(UTF_8));
+        producer.send(
+            record,
+            (stored, error) -> {
+              if (error != null) {
+                error.printStackTrace();
+                Runtime.getRuntime().halt(1);
+              }
+              System.out.printf(
+                  "record %d %d %d %s %s codec=none%n",
+                  stored.partition(), stored.offset(), timestamp, key, value);
+            });
+        Thread.sleep(LOAD_INTERVAL.toMillis());
       }
     }
   }

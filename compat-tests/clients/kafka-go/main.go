@@ -24,7 +24,7 @@ func main() { verbs.Run(driver{}) }
 
 func (driver) Create(topic string, partitions int) {
 	request := kafka.CreateTopicsRequest{
-		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: 1}},
+		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: -1}},
 	}
 	verbs.Check(verbs.Must(admin.CreateTopics(background, &request)).Errors[topic])
 }

@@ -24,7 +24,7 @@ func main() {
 func (driver) Create(topic string, partitions int) {
 	admin := verbs.Must(sarama.NewClusterAdmin(brokers, newConfig()))
 	defer admin.Close()
-	detail := sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: 1}
+	detail := sarama.TopicDetail{NumPartitions: int32(partitions), ReplicationFactor: -1}
 	verbs.Check(admin.CreateTopic(topic, &detail, false))
 }
 

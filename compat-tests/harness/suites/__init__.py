@@ -6,6 +6,7 @@ from harness.check import Check
 from harness.expect import expect
 from harness.suites import (
     clients,
+    cluster,
     connect,
     differential,
     dump_log,
@@ -33,6 +34,7 @@ SUITES: dict[str, Suite] = {
     "clients": _fixed(clients.checks),
     "tools": _fixed(tools.checks, dump_log.checks),
     "exactly-once": _fixed(transactions.checks, streams.checks, connect.checks),
+    "cluster": _fixed(cluster.checks),
     "faults": _fixed(faults.checks),
     "differential": differential.select,
 }

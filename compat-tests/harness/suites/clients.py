@@ -1,5 +1,6 @@
 """The client matrix: the same scenarios, and the same assertions, through every client."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -15,25 +16,36 @@ PARTITIONS = 4
 WAVE = 10
 """How many records one call to `produce` adds to each partition."""
 
+Steps = Callable[[Client, Context, Broker], None]
+
 
 def checks() -> list[Check]:
+    return matrix("clients", _on_one_broker)
+
+
+def matrix(suite: str, run: Callable[[Steps, Client, Context], None]) -> list[Check]:
+    """`run` finds a broker, and takes the client through the steps with it."""
     found = []
     for client in MATRIX:
-        prefix, needs = f"clients/{client.name}", [client.build]
-        found.append(Check(f"{prefix}/basics", partial(basics, client), needs))
+        prefix, needs = f"{suite}/{client.name}", [client.build]
+        found.append(Check(f"{prefix}/basics", partial(run, basics, client), needs))
         if client.transactions:
-            found.append(Check(f"{prefix}/transactions", partial(transactions, client), needs))
+            found.append(Check(f"{prefix}/transactions", partial(run, transactions, client), needs))
         if client.consumer_protocol:
-            run = partial(consumer_protocol, client)
-            found.append(Check(f"{prefix}/consumer-protocol", run, [*needs, kafka_classpath]))
+            steps = partial(run, consumer_protocol, client)
+            found.append(Check(f"{prefix}/consumer-protocol", steps, [*needs, kafka_classpath]))
     return found
 
 
-def basics(client: Client, context: Context) -> None:
+def _on_one_broker(steps: Steps, client: Client, context: Context) -> None:
     if client.admin:
         broker = context.any_broker()
     else:
         broker = context.broker({"num.partitions": str(PARTITIONS)})
+    steps(client, context, broker)
+
+
+def basics(client: Client, context: Context, broker: Broker) -> None:
     scenario = Scenario(context, broker, client, "default")
     consumed = scenario.share_in_a_group_of_two(client.codecs)
     scenario.expect_stored_codecs()
@@ -42,8 +54,7 @@ def basics(client: Client, context: Context) -> None:
     scenario.expect_listing()
 
 
-def consumer_protocol(client: Client, context: Context) -> None:
-    broker = context.any_broker()
+def consumer_protocol(client: Client, context: Context, broker: Broker) -> None:
     scenario = Scenario(context, broker, client, "consumer-protocol")
     scenario.share_in_a_group_of_two(("none",))
     scenario.resume()
@@ -53,8 +64,8 @@ def consumer_protocol(client: Client, context: Context) -> None:
     expect_match(rf"^{scenario.group} +Consumer\b", groups)
 
 
-def transactions(client: Client, context: Context) -> None:
-    driver = Driver(context, context.any_broker(), client)
+def transactions(client: Client, context: Context, broker: Broker) -> None:
+    driver = Driver(context, broker, client)
     source, target, group = (f"{context.label}-{name}" for name in ("source", "target", "copier"))
     driver.create(source, 1)
     driver.create(target, 1)
