@@ -31,20 +31,28 @@ class Writer:
         if transactional:
             self._settings |= {"transactional.id": name, "transaction.timeout.ms": 10_000}
         else:
-            # When a record expires, librdkafka takes a new epoch and sends the records behind it
-            # again, which no broker could tell from new ones.
+            # A record that expired would make librdkafka take a new epoch: see `write`.
             self._settings |= {"message.timeout.ms": 0}
         self._name = name
         self._journal = journal
         self._transactional = transactional
         self._incarnation = self._sequence = 0
         self._send_failed = False
+        self._awaited: set[str] = set()
         self._producer = self._new_producer()
 
     def write(self, partition: str) -> None:
+        """Does nothing while the partition's last record is unanswered.
+
+        With several in flight, a change of leader can leave a gap in the sequence. librdkafka
+        then takes a new epoch and sends all unanswered records again, in every partition, and no
+        broker can tell those from new ones.
+        """
         try:
-            self._send(partition)
             self._producer.poll(0)
+            if partition not in self._awaited:
+                self._awaited.add(partition)
+                self._send(partition)
         except (KafkaException, BufferError) as error:
             self._replace(error)
 
@@ -56,12 +64,18 @@ class Writer:
             for partition in partitions:
                 self._send(partition)
             # Otherwise an abort would drop the records before any broker had them.
-            unanswered = self._producer.flush(CALL_TIMEOUT_SECONDS)
-            commit = commit and not unanswered and not self._send_failed
+            delivered = not self._producer.flush(CALL_TIMEOUT_SECONDS) and not self._send_failed
         except KafkaException as error:
-            print("aborting after", error, file=sys.stderr)
-            commit = False
-        self._end(commit)
+            print("giving up a transaction after", error, file=sys.stderr)
+            delivered = False
+        if delivered:
+            self._end(commit)
+        else:
+            # After an abort librdkafka reuses the sequence numbers of unanswered records. If those
+            # were appended, a broker must drop their successors as duplicates. A new producer
+            # aborts the transaction too, and takes a new epoch.
+            self._journal.record("end", "aborted")
+            self._replace("a transaction with unanswered records")
 
     def close(self) -> None:
         self._producer.flush(20)
@@ -89,14 +103,17 @@ class Writer:
         value = f"{self._name}.{self._incarnation}:{self._sequence}"
         topic, index = split_partition(partition)
         self._journal.record("send", value, partition, "-")
-        report = partial(self._report, value)
+        report = partial(self._report, value, partition)
         try:
             self._producer.produce(topic, value, partition=index, on_delivery=report)
         except (KafkaException, BufferError) as error:
             self._journal.record("failed", value, type(error).__name__)
             raise
 
-    def _report(self, value: str, error: KafkaError | None, message: Message) -> None:
+    def _report(
+        self, value: str, partition: str, error: KafkaError | None, message: Message
+    ) -> None:
+        self._awaited.discard(partition)
         if error is None:
             offset = message.offset()
             self._journal.record("acknowledged", value, -1 if offset is None else offset)
@@ -107,6 +124,7 @@ class Writer:
     def _replace(self, reason: object) -> None:
         print("replacing the producer after", reason, file=sys.stderr)
         self._producer.purge(blocking=False)
+        self._awaited.clear()
         time.sleep(REPLACE_BACKOFF_SECONDS)
         self._producer = self._new_producer()
 

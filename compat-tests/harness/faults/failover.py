@@ -86,7 +86,8 @@ def _measure(
 
 
 def _expect_roles(bed: Testbed, partition: str, leader: Node, controller: Node | None) -> None:
-    expect(bed.leader(partition) is leader, f"{leader.name} lost {partition} without a fault")
+    still_leads = bed.leaders().get(partition) == leader.id
+    expect(still_leads, f"{leader.name} lost {partition} without a fault")
     expect(bed.controller() is controller, "the controller changed without a fault")
 
 

@@ -21,7 +21,7 @@ class Step(NamedTuple):
     kind: Kind
     seconds: float
     at_controller: bool
-    """Or else at the leader of a partition."""
+    """Or else at another node, which leads a partition if any does."""
     hasty: bool = False
     """It strikes while the cluster is recovering from the step before."""
 
@@ -98,9 +98,12 @@ class Nemesis:
     def _order(self, step: Step, controller: Node | None) -> list[Node]:
         """Puts the target first, or any node while there is none."""
         nodes = self._choose.sample(self._bed.cluster.nodes, len(self._bed.cluster.nodes))
-        partition = self._choose.choice(self._workload.events)
-        target = controller if step.at_controller else self._bed.leader(partition)
-        return sorted(nodes, key=lambda node: node is not target)
+        if step.at_controller:
+            return sorted(nodes, key=lambda node: node is not controller)
+        leaders = self._bed.leaders()
+        busy = {leaders.get(partition) for partition in self._workload.events}
+        victim = min(nodes, key=lambda node: (node is controller, node.id not in busy))
+        return sorted(nodes, key=lambda node: node is not victim)
 
     def _note(self, text: str) -> None:
         with self._log.open("a") as log:

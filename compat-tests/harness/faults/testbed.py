@@ -78,12 +78,12 @@ class Testbed:
                 return self.cluster.node(wire.controller_id(node))
         return None
 
-    def leader(self, partition: str) -> Node | None:
+    def leaders(self) -> dict[str, int]:
+        """Each partition's leader by id, as the first node that answers sees it."""
         for node in self.cluster.running:
-            with suppress(wire.NoAnswer, KeyError):
-                leaders = {each.name: each.leader for each in wire.partitions(node)}
-                return self.cluster.node(leaders[partition])
-        return None
+            with suppress(wire.NoAnswer):
+                return {each.name: each.leader for each in wire.partitions(node)}
+        return {}
 
     def stable_ends(self) -> dict[str, int]:
         """Waits until no partition has an open transaction, and returns the end offsets."""
