@@ -45,10 +45,17 @@ func (driver) Consume(ctx context.Context, topic, group, mode string) {
 	if mode == "read-committed" {
 		config.Consumer.IsolationLevel = sarama.ReadCommitted
 	}
-	consume(ctx, config, topic, group, func(session sarama.ConsumerGroupSession, m *sarama.ConsumerMessage) {
-		session.MarkMessage(m, "")
+	// One commit for all that has arrived, because each waits behind a fetch on the same connection.
+	consume(ctx, config, topic, group, func(session sarama.ConsumerGroupSession, m *sarama.ConsumerMessage, more messages) {
+		batch := []*sarama.ConsumerMessage{m}
+		for len(more) > 0 {
+			batch = append(batch, <-more)
+		}
+		session.MarkMessage(batch[len(batch)-1], "")
 		session.Commit()
-		report(m)
+		for _, each := range batch {
+			report(each)
+		}
 	})
 }
 
@@ -88,7 +95,7 @@ func (driver) Copy(source, target, group string, outcomes []string) {
 
 	ctx, done := context.WithCancel(context.Background())
 	defer done()
-	consume(ctx, newConfig(), source, group, func(_ sarama.ConsumerGroupSession, m *sarama.ConsumerMessage) {
+	consume(ctx, newConfig(), source, group, func(_ sarama.ConsumerGroupSession, m *sarama.ConsumerMessage, _ messages) {
 		for committed := false; !committed && len(outcomes) > 0; outcomes = outcomes[1:] {
 			verbs.Check(producer.BeginTxn())
 			copied := newMessage(target, "none", verbs.Record{Key: m.Key, Value: []byte(outcomes[0])})
@@ -106,8 +113,10 @@ func (driver) Copy(source, target, group string, outcomes []string) {
 	})
 }
 
-// handler calls itself for each message, and reports the assignment.
-type handler func(sarama.ConsumerGroupSession, *sarama.ConsumerMessage)
+type messages = <-chan *sarama.ConsumerMessage
+
+// handler calls itself with each message and those that follow it, and reports the assignment.
+type handler func(sarama.ConsumerGroupSession, *sarama.ConsumerMessage, messages)
 
 func (handler) Setup(session sarama.ConsumerGroupSession) error {
 	for _, partitions := range session.Claims() {
@@ -123,7 +132,7 @@ func (handler) Cleanup(sarama.ConsumerGroupSession) error {
 
 func (handle handler) ConsumeClaim(session sarama.ConsumerGroupSession, claim sarama.ConsumerGroupClaim) error {
 	for message := range claim.Messages() {
-		handle(session, message)
+		handle(session, message, claim.Messages())
 	}
 	return nil
 }
