@@ -10,6 +10,7 @@ mod controller;
 mod coordinator;
 mod group;
 mod http;
+mod membership;
 mod metadata;
 mod network;
 mod node;
@@ -18,6 +19,8 @@ mod protocol;
 mod quorum;
 mod records;
 mod replication;
+#[cfg(test)]
+mod simulation;
 mod storage;
 #[cfg(test)]
 mod testing;

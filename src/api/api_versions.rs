@@ -4,7 +4,7 @@ use kafka_protocol::messages::api_versions_response::*;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 
 use super::prelude::*;
-use super::table::APIS;
+use super::table::{APIS, Place};
 use crate::metadata::Feature;
 
 pub const VERSIONS: Versions = 0..=4;
@@ -30,7 +30,9 @@ pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
             .with_min_version_level(*level)
             .with_max_version_level(*level)
     });
-    let apis = APIS.iter().map(|api| range(api.key, api.advertised_min(), *api.versions.end()));
+    let served =
+        APIS.iter().filter(|api| api.place != Place::Broker || !call.is_controller_listener(&call.client));
+    let apis = served.map(|api| range(api.key, api.advertised_min(), *api.versions.end()));
     call.reply(
         ApiVersionsResponse::default()
             .with_api_keys(apis.collect())

@@ -5,13 +5,14 @@ use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use kafka_protocol::protocol::{Encodable, HeaderVersion, StrBytes};
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::Services;
-use crate::controller::NewTopic;
+use crate::controller::{Controller, Decider};
 use crate::group::ClientInfo;
 use crate::network::{Client, Reply};
-use crate::protocol::{ErrorCode, Refusal, RequestHeader, Response, text};
+use crate::protocol::{ErrorCode, Refusal, RequestHeader, Response};
+use crate::types::NodeId;
 
 /// The operations on each kind of resource, as bits by their ACL codes. Without ACLs, all are allowed.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -22,10 +23,13 @@ pub(super) fn operations_if(requested: bool, operations: i32) -> i32 {
     if requested { operations } else { i32::MIN }
 }
 
+#[derive(Clone)]
 pub struct Call {
     pub services: Arc<Services>,
     pub client: Arc<Client>,
     pub header: RequestHeader,
+    /// The node that the client sent it to.
+    pub origin: NodeId,
 }
 
 impl Deref for Call {
@@ -49,12 +53,6 @@ impl Call {
         ClientInfo { id: self.header.client_id(), host: format!("/{}", self.client.peer.ip().to_canonical()) }
     }
 
-    /// This broker as this client should reach it: id, host, port and rack.
-    pub fn endpoint(&self) -> (i32, StrBytes, i32, Option<StrBytes>) {
-        let (config, address) = (&self.config.broker, &self.client.advertised);
-        (config.node_id.0, text(&address.host), address.port.into(), config.rack.as_deref().map(text))
-    }
-
     /// Waits for an answer that may take minutes, unless the client or the broker is going away.
     pub async fn unless_hurried<T>(
         &self,
@@ -67,16 +65,17 @@ impl Call {
         }
     }
 
-    /// Creates topics with the broker's defaults. One that exists by now counts as created.
-    pub async fn create_automatically(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
-        let topics: Vec<_> =
-            names.iter().map(|name| NewTopic::automatic(name, &self.config.broker)).collect();
-        let created = self.controller.decide(move |decider| decider.create_topics(&topics)).await;
-        let done = |result| match result {
-            Ok(_) | Err(Refusal { code: ErrorCode::TopicAlreadyExists, .. }) => Ok(()),
-            Err(refusal) => Err(refusal),
-        };
-        each(created, names.len()).into_iter().map(done).collect()
+    /// The controller that a forwarded request has reached. There is none if it could not be forwarded.
+    pub fn controller(&self) -> Result<&Arc<Controller>, Refusal> {
+        let none = || Refusal::new(ErrorCode::RequestTimedOut, "No active controller can be reached.");
+        self.membership.active_controller().ok_or_else(none)
+    }
+
+    pub async fn decide<T: Send + 'static>(
+        &self,
+        decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
+    ) -> Result<T, Refusal> {
+        self.controller()?.decide(decide).await
     }
 }
 

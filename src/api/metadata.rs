@@ -10,6 +10,7 @@ use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
 
+use super::endpoints::{Endpoint, broker_ids};
 use super::prelude::*;
 use crate::metadata::Topic;
 use crate::replication::View;
@@ -44,11 +45,11 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
     let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
     let look_up = |asked: &MetadataRequestTopic| match asked.name.as_ref().filter(|_| !by_id) {
         None => match view.image.topic_by_id(Id(asked.topic_id)) {
-            Some(topic) => describe(&view, topic).with_topic_authorized_operations(operations),
+            Some(topic) => describe(call, &view, topic).with_topic_authorized_operations(operations),
             None => failed(asked, ErrorCode::UnknownTopicId).with_name(None),
         },
         Some(name) => match view.image.topics.get(name.as_str()) {
-            Some(topic) => describe(&view, topic),
+            Some(topic) => describe(call, &view, topic),
             None if TopicName::new(name).is_err() => failed(asked, ErrorCode::InvalidTopicException),
             None => failed(
                 asked,
@@ -63,21 +64,17 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
             .image
             .topics
             .values()
-            .map(|topic| describe(&view, topic).with_topic_authorized_operations(operations))
+            .map(|topic| describe(call, &view, topic).with_topic_authorized_operations(operations))
             .collect(),
     };
-    let (id, host, port, rack) = call.endpoint();
+    let brokers = call.active_endpoints(&view).into_iter().map(|Endpoint { id, host, port, rack }| {
+        MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
+    });
     call.reply(
         MetadataResponse::default()
-            .with_brokers(vec![
-                MetadataResponseBroker::default()
-                    .with_node_id(id.into())
-                    .with_host(host)
-                    .with_port(port)
-                    .with_rack(rack),
-            ])
+            .with_brokers(brokers.collect())
             .with_cluster_id(Some(text(&view.image.cluster_id.to_string())))
-            .with_controller_id(id.into())
+            .with_controller_id(call.controller_id(&view))
             .with_topics(topics)
             .with_cluster_authorized_operations(operations_if(
                 request.include_cluster_authorized_operations,
@@ -107,18 +104,17 @@ fn failed(asked: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponseTopi
         .with_is_internal(asked.name.as_ref().is_some_and(|name| is_internal_topic(name)))
 }
 
-fn describe(view: &View, topic: &Topic) -> MetadataResponseTopic {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0.into()).collect();
+fn describe(call: &Call, view: &View, topic: &Topic) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let online = view.is_online(&topic.name, index);
+        let (leader, offline) = call.availability(view, topic, index);
         MetadataResponsePartition::default()
-            .with_error_code(if online { 0 } else { ErrorCode::LeaderNotAvailable.code() })
+            .with_error_code(leader.ok_or(ErrorCode::LeaderNotAvailable).code())
             .with_partition_index(index)
-            .with_leader_id(if online { state.leader } else { NodeId::NONE }.0.into())
+            .with_leader_id(leader.unwrap_or(NodeId::NONE).0.into())
             .with_leader_epoch(state.leader_epoch.0)
-            .with_replica_nodes(ids(&state.replicas))
-            .with_isr_nodes(ids(&state.in_sync))
-            .with_offline_replicas(ids(if online { &[] } else { &state.replicas }))
+            .with_replica_nodes(broker_ids(&state.replicas))
+            .with_isr_nodes(broker_ids(&state.in_sync))
+            .with_offline_replicas(offline)
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))

@@ -5,88 +5,54 @@
 mod admin;
 mod api_versions;
 mod call;
+mod cluster;
+mod endpoints;
+mod forward;
 mod group;
 mod log;
 mod metadata;
+mod peer;
 mod prelude;
+mod services;
 mod table;
 #[cfg(test)]
 mod tests;
 mod transaction;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
-use metrics::Histogram;
 
 use self::call::Call;
-use self::log::Sessions;
-use self::table::{APIS, Api};
-use crate::config::Config;
-use crate::controller::Controller;
-use crate::coordinator::Coordinator;
-use crate::group::GroupShard;
-use crate::network::{Client, Reply, Service};
-use crate::platform::{Ids, Meter};
+pub use self::services::{Machine, Services};
+use self::table::{APIS, Api, Place};
+use crate::network::{Client, RPC_KEY, Reply, Service};
+use crate::platform::run_on;
 use crate::protocol::{RequestHeader, shape};
-use crate::replication::Replicas;
-use crate::transaction::Transactions;
-
-/// Everything that a request can reach.
-pub struct Services {
-    config: Arc<Config>,
-    replicas: Arc<Replicas>,
-    pub controller: Controller,
-    groups: Coordinator<GroupShard>,
-    transactions: Transactions,
-    sessions: Sessions,
-    meter: Arc<Meter>,
-    /// In the order of the table. An API that is never used has no series.
-    durations: Vec<OnceLock<Histogram>>,
-}
 
 impl Services {
-    /// Starts both coordinators.
-    pub fn start(
-        config: Arc<Config>,
-        replicas: Arc<Replicas>,
-        controller: Controller,
-        meter: Arc<Meter>,
-    ) -> Arc<Self> {
-        let group_config = config.clone();
-        let groups = Coordinator::start(replicas.clone(), move |_| {
-            GroupShard::new(group_config.clone(), Ids::from_os())
-        });
-        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone());
-        let (sessions, durations) =
-            (Sessions::new(&config.broker), APIS.iter().map(|_| OnceLock::new()).collect());
-        let services =
-            Arc::new(Self { config, replicas, controller, groups, transactions, sessions, meter, durations });
-        tokio::spawn(transaction::finish_decided(services.clone(), decided));
-        services
+    fn is_controller_listener(&self, client: &Client) -> bool {
+        self.config.cluster.listener.as_ref().is_some_and(|listener| listener.name == client.listener)
     }
 
-    async fn dispatch(self: &Arc<Self>, client: &Arc<Client>, mut frame: Bytes) -> Result<Reply, String> {
-        let started = Instant::now();
-        let header = RequestHeader::take(&mut frame)
-            .map_err(|why| format!("a request's header is malformed: {why}"))?;
-        let (key, version) = (header.api_key, header.version);
-        let index = APIS
-            .binary_search_by_key(&key, |api| api.key)
-            .map_err(|_| format!("API {key} is not supported"))?;
-        let (api, call) = (&APIS[index], Call { services: self.clone(), client: client.clone(), header });
+    async fn dispatch(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> Result<Reply, String> {
+        // Only a forwarded request needs its frame again, and a Produce must let go of it.
+        let (started, whole) = (Instant::now(), (!Self::overlaps(&frame)).then(|| frame.clone()));
+        let (index, call, body) = self.parse(client, frame)?;
+        let (api, version) = (&APIS[index], call.version());
         if !api.versions.contains(&version) {
-            return match key == ApiKey::ApiVersions as i16 {
+            return match api.key == ApiKey::ApiVersions as i16 {
                 true => Ok(api_versions::refuse_version(&call)),
                 false => Err(format!("{} v{version} is not supported", api.name)),
             };
         }
-        let reply = self
-            .check_and_run(api, call, frame)
-            .map_err(|why| format!("{} v{version} is malformed: {why}", api.name))?
-            .await;
+        let running = self.check_and_run(api, call, body)?;
+        let reply = match whole.filter(|_| api.place == Place::ActiveController) {
+            Some(frame) => self.at_controller(frame, running).await,
+            None => running.await,
+        };
 
         let help =
             "Time from reading a request to having its answer, including any wait for records or members.";
@@ -104,14 +70,33 @@ impl Services {
         })))
     }
 
+    /// The API's place in the table, the call, and what follows the header.
+    fn parse(
+        self: &Arc<Self>,
+        client: &Arc<Client>,
+        mut frame: Bytes,
+    ) -> Result<(usize, Call, Bytes), String> {
+        let header = RequestHeader::take(&mut frame)
+            .map_err(|why| format!("a request's header is malformed: {why}"))?;
+        let index = APIS.binary_search_by_key(&header.api_key, |api| api.key).ok();
+        let index =
+            index.filter(|index| APIS[*index].place != Place::Broker || !self.is_controller_listener(client));
+        let index = index.ok_or_else(|| format!("API {} is not supported", header.api_key))?;
+        let origin = self.config.broker.node_id;
+        Ok((index, Call { services: self.clone(), client: client.clone(), header, origin }, frame))
+    }
+
+    /// The handler does nothing until it is awaited.
     fn check_and_run(&self, api: &Api, call: Call, mut body: Bytes) -> Result<table::Running, String> {
         let (version, budget) = (call.header.version, self.config.broker.request_max_decoded_bytes);
+        let malformed = |why: &dyn std::fmt::Display| format!("{} v{version} is malformed: {why}", api.name);
         let flexible = (api.is_flexible)(version);
         if flexible {
-            RequestHeader::take_tags(&mut body).map_err(|why| why.to_string())?;
+            RequestHeader::take_tags(&mut body).map_err(|why| malformed(&why))?;
         }
-        shape::check(api.shape, &body, version, flexible, budget).map_err(|why| why.to_string())?;
-        (api.run)(call, &mut body).ok_or_else(|| "a required field is null, or a string is not UTF-8".into())
+        shape::check(api.shape, &body, version, flexible, budget).map_err(|why| malformed(&why))?;
+        (api.run)(call, &mut body)
+            .ok_or_else(|| malformed(&"a required field is null, or a string is not UTF-8"))
     }
 }
 
@@ -121,6 +106,15 @@ impl Service for Services {
     }
 
     async fn handle(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> Reply {
-        self.dispatch(client, frame).await.unwrap_or_else(Reply::Close)
+        let reply = if frame.starts_with(&RPC_KEY.to_be_bytes()) {
+            Box::pin(self.serve_peer(client, frame)).await
+        } else if self.is_controller_listener(client) {
+            // The quorum's thread does no work for clients.
+            let (services, client) = (self.clone(), client.clone());
+            Box::pin(run_on(&self.runtime, async move { services.dispatch(&client, frame).await })).await
+        } else {
+            self.dispatch(client, frame).await
+        };
+        reply.unwrap_or_else(Reply::Close)
     }
 }

@@ -9,6 +9,8 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 use tokio::signal::unix::{SignalKind, signal};
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::config::{Config, ConfigError, Input, Values};
 use crate::node::{self, Node};
@@ -99,12 +101,10 @@ impl Serve {
 
 fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let level: tracing::Level = config.broker.log_level.parse()?;
-    tracing_subscriber::fmt()
-        .with_max_level(level)
-        .with_target(false)
-        .with_writer(std::io::stderr)
-        .log_internal_errors(false)
-        .init();
+    // Libraries report each failed attempt to reach a peer. What matters of that, we say ourselves.
+    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
     // A broken invariant must stop the process. Tokio alone would lose only the one task.
     let report = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
@@ -116,15 +116,22 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     node::runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =
             (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let node = Node::start(config.clone()).await?;
-        // A closed standard output is no reason to stop serving.
-        let _ = std::io::stdout().write_all(banner(&node, &config).as_bytes());
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+        let mut node = Node::start(config.clone())?;
+        let serve = async {
+            node.open().await?;
+            // A closed standard output is no reason to stop serving.
+            let _ = std::io::stdout().write_all(banner(&node, &config).as_bytes());
+            Err(node.failed().await)
+        };
+        let served = tokio::select! {
+            served = serve => served,
+            _ = terminate.recv() => Ok(()),
+            _ = interrupt.recv() => Ok(()),
+        };
+        if served.is_ok() {
+            tracing::info!("stopping");
         }
-        tracing::info!("stopping");
-        node.stop().await?;
+        served.and(node.stop().await)?;
         tracing::info!("stopped, with everything synced");
         Ok(())
     })
@@ -136,6 +143,9 @@ fn banner(node: &Node, config: &Config) -> String {
         let advertised =
             listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
         text += &format!("  Kafka:      {address}{advertised}\n");
+    }
+    if let Some(address) = node.controller_address {
+        text += &format!("  Controller: {address}\n");
     }
     let durability = node.status.replicas.view().image.layers(config).topic(&Values::new()).durability.name();
     text + &format!(

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::setting::Kind::{Bool, Choice, Int, List, Long, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{GroupConfig, TopicConfig};
+use super::{GroupConfig, Side, TopicConfig};
 use crate::types::NodeId;
 
 settings! {
@@ -22,14 +22,47 @@ settings! {
         advertised_listeners: Vec<String> = "advertised.listeners", List(&[]), "";
         /// Each listener name's protocol, as `NAME:PLAINTEXT`. No other protocol is supported.
         listener_protocols: Vec<String> = "listener.security.protocol.map", List(&[]), "";
-        /// Listeners that only controllers use. One node does not open them.
+        /// The name of the listener on which a controller serves the quorum. A node on its own needs none.
         controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
         /// Where to serve `/metrics`, `/healthz` and `/readyz`.
         http_listen: String = "http.listen", Text, "127.0.0.1:9404";
-        /// The rack that clients are told this broker is in.
+        /// This broker's rack. A new partition's replicas are spread over racks.
         rack: Option<String> = "broker.rack", Text, "";
         /// The least severe log lines to print.
         log_level: String = "logging.level", Choice(&["error", "warn", "info", "debug"]), "info";
+
+        /// Whether this node holds partitions, takes part in the metadata quorum, or both.
+        roles: Vec<String> = "process.roles", List(&["broker", "controller"]), "broker,controller";
+        /// The controllers, as `id@host:port`. A new cluster forms once all of them run.
+        voters: Vec<String> = "controller.quorum.voters", List(&[]), "";
+        /// The controllers, as `host:port`, if `controller.quorum.voters` is not set.
+        bootstrap_servers: Vec<String> = "controller.quorum.bootstrap.servers", List(&[]), "";
+        /// Whether a controller becomes a voter at its start. One in `controller.quorum.voters` always does.
+        auto_join: bool = "controller.quorum.auto.join.enable", Bool, "false";
+        /// How long voters wait for a silent controller, plus up to a fifth, before they elect another.
+        election_timeout: Duration = "controller.quorum.election.timeout.ms", int(100), "1000";
+        /// The listener that other brokers use. Unset, it is `PLAINTEXT`, or else the first.
+        peer_listener: Option<String> = "inter.broker.listener.name", Text, "";
+        /// How often a broker reports to the controller.
+        heartbeat_interval: Duration = "broker.heartbeat.interval.ms", int(1), "2000";
+        /// How long a silent broker keeps its partitions. One that refuses connections loses them at once.
+        session_timeout: Duration = "broker.session.timeout.ms", int(1), "9000";
+        /// Whether a broker hands its partitions over before it stops.
+        controlled_shutdown: bool = "controlled.shutdown.enable", Bool, "true";
+        /// Whether the controller moves leadership back to each partition's first replica.
+        balance_leaders: bool = "auto.leader.rebalance.enable", Bool, "true";
+        /// How often it does so.
+        balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "300";
+        /// How long a follower may fail to catch up before it leaves the in-sync replicas.
+        replica_lag_time: Duration = "replica.lag.time.max.ms", int(1), "30000";
+        /// How long a follower's fetch waits for records.
+        replica_fetch_wait: Duration = "replica.fetch.wait.max.ms", int(1), "500";
+        /// The longest that a follower rests after an error. The first rest is 10 ms.
+        replica_fetch_backoff: Duration = "replica.fetch.backoff.ms", int(0), "1000";
+        /// The most bytes of one partition in a follower's fetch, unless its first batch is larger.
+        replica_fetch_max_bytes: i32 = "replica.fetch.max.bytes", int(0), "1048576";
+        /// The most bytes in a follower's fetch, unless its first batch is larger.
+        replica_fetch_response_max_bytes: i32 = "replica.fetch.response.max.bytes", int(0), "10485760";
 
         /// Whether asking for a missing topic's metadata creates it.
         auto_create_topics: bool = "auto.create.topics.enable", Bool, "true";
@@ -78,7 +111,7 @@ settings! {
         /// The size of the metadata log at which it is replaced by a snapshot.
         metadata_snapshot_bytes: u64 = "metadata.log.max.record.bytes.between.snapshots", Long(1), "20971520";
 
-        /// How long an empty classic group waits for more members before its first assignment.
+        /// How long an empty classic group waits for more members before its first assignment. In a cluster, 3000.
         initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", int(0), "0";
         /// The shortest session that a classic member may ask for.
         min_session_timeout: Duration = "group.min.session.timeout.ms", int(0), "6000";
@@ -131,16 +164,16 @@ settings! {
         transaction_partitions: i32 = "transaction.state.log.num.partitions", Int(1, 10_000), "50";
         /// The replicas of `__transaction_state`. Unset, it is the number of brokers, up to 3.
         transaction_replication_factor: Option<i16> = "transaction.state.log.replication.factor", Short(1), "";
+        /// The `min.insync.replicas` of `__transaction_state`, when it is created.
+        transaction_min_in_sync: Option<usize> = "transaction.state.log.min.isr", int(1), "";
         /// The segment size of `__transaction_state`, when it is created.
         transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", int(1 << 20), "104857600";
     }
     others {
-        /// Must be `broker,controller`.
-        "process.roles", List(&["broker", "controller"]), "broker,controller";
-        /// May name only this node.
-        "controller.quorum.voters", List(&[]), "";
-        /// May name only this node.
-        "controller.quorum.bootstrap.servers", List(&[]), "";
+        /// The bytes a second that this broker sends to throttled replicas that are not in sync.
+        "leader.replication.throttled.rate", Long(0), "";
+        /// The bytes a second that this broker fetches for its throttled replicas that are not in sync.
+        "follower.replication.throttled.rate", Long(0), "";
         /// `log.retention.ms` in minutes, if that is unset.
         "log.retention.minutes", int(-1), "";
         /// `log.retention.ms` in hours, if neither it nor the minutes are set.
@@ -190,9 +223,10 @@ impl BrokerConfig {
         all.binary_search_by_key(&name, |setting| setting.name).ok().map(|index| &all[index])
     }
 
-    /// Only the defaults for topics can change while the broker runs.
+    /// Only the defaults for topics and the replication throttles can change while the broker runs.
     pub fn is_dynamic(name: &str) -> bool {
-        TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
+        [Side::Leader, Side::Follower].iter().any(|side| side.rate_setting() == name)
+            || TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
     }
 }
 

@@ -1,19 +1,15 @@
 //! Kafka's settings that are not ours: those that mean nothing here, and those that promise
 //! something which we would not deliver.
 
-use super::{BrokerConfig, Values, split_list};
-
 /// A name that ends in a dot stands for all that begin with it.
 const MEANINGLESS: &str = "\
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
     allow.everyone.if.no.acl.found alter.config.policy.class.name \
     alter.log.dirs.replication.quota.window.num alter.log.dirs.replication.quota.window.size.seconds \
-    authorizer.class.name auto.leader.rebalance.enable background.threads broker.heartbeat.interval.ms \
-    broker.id.generation.enable broker.session.timeout.ms client.quota.callback.class config.providers \
-    config.providers. connection.failed.authentication.delay.ms connections.max.reauth.ms \
-    controlled.shutdown.enable controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms \
-    controller.quorum.append.linger.ms controller.quorum.auto.join.enable \
-    controller.quorum.election.backoff.max.ms controller.quorum.election.timeout.ms \
+    authorizer.class.name background.threads broker.id.generation.enable client.quota.callback.class \
+    config.providers config.providers. connection.failed.authentication.delay.ms connections.max.reauth.ms \
+    controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms \
+    controller.quorum.append.linger.ms controller.quorum.election.backoff.max.ms \
     controller.quorum.fetch.max.bytes controller.quorum.fetch.snapshot.max.bytes \
     controller.quorum.fetch.timeout.ms controller.quorum.request.timeout.ms \
     controller.quorum.retry.backoff.ms controller.quota.window.num controller.quota.window.size.seconds \
@@ -23,13 +19,12 @@ const MEANINGLESS: &str = "\
     group.coordinator.append.linger.ms group.coordinator.background.threads \
     group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols \
     group.coordinator.threads group.share. group.streams. initial.broker.registration.timeout.ms \
-    inter.broker.listener.name inter.broker.protocol.version kafka.metrics.polling.interval.secs \
-    kafka.metrics.reporters leader.imbalance.check.interval.seconds leader.imbalance.per.broker.percentage \
-    listener.name. log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size \
-    log.cleaner.io.max.bytes.per.second log.cleaner.threads log.dir.failure.timeout.ms \
-    log.flush.scheduler.interval.ms log.flush.start.offset.checkpoint.interval.ms \
-    log.initial.task.delay.ms log.message.format.version max.connection.creation.rate \
-    max.connections.per.ip max.connections.per.ip.overrides metadata.log.dir \
+    inter.broker.protocol.version kafka.metrics.polling.interval.secs kafka.metrics.reporters \
+    leader.imbalance.per.broker.percentage listener.name. log.cleaner.io.buffer.load.factor \
+    log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.cleaner.threads \
+    log.dir.failure.timeout.ms log.flush.scheduler.interval.ms \
+    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.format.version \
+    max.connection.creation.rate max.connections.per.ip max.connections.per.ip.overrides metadata.log.dir \
     metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms \
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters \
     metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads \
@@ -37,16 +32,14 @@ const MEANINGLESS: &str = "\
     num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms offsets.load.buffer.size \
     offsets.topic.compression.codec principal.builder.class producer.purgatory.purge.interval.requests \
     queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds remote. \
-    replica.fetch.backoff.ms replica.fetch.max.bytes replica.fetch.min.bytes \
-    replica.fetch.response.max.bytes replica.fetch.wait.max.ms \
-    replica.high.watermark.checkpoint.interval.ms replica.lag.time.max.ms replica.selector.class \
+    replica.fetch.min.bytes replica.high.watermark.checkpoint.interval.ms replica.selector.class \
     replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num \
     replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id sasl. \
     security.inter.broker.protocol security.providers share. socket.connection.setup.timeout.max.ms \
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes \
     socket.send.buffer.bytes ssl. super.users telemetry.max.bytes \
     transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.state.log.load.buffer.size \
-    transaction.state.log.min.isr transaction.two.phase.commit.enable zookeeper.";
+    transaction.two.phase.commit.enable zookeeper.";
 
 pub(super) fn is_meaningless(name: &str) -> bool {
     MEANINGLESS
@@ -70,32 +63,4 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         }
         _ => Ok(()),
     }
-}
-
-/// Refuses settings that describe a cluster, so that several nodes never become several clusters.
-pub(super) fn check_single_node(config: &BrokerConfig, values: &Values) -> Result<(), String> {
-    let list = |name: &str| values.get(name).map(|list| split_list(list).collect::<Vec<_>>());
-    let this_node = format!("{}@", config.node_id);
-    let factors = [
-        ("default.replication.factor", config.default_replication_factor),
-        ("offsets.topic.replication.factor", config.offsets_replication_factor),
-        ("transaction.state.log.replication.factor", config.transaction_replication_factor),
-    ];
-    let remedy = if list("process.roles").is_some_and(|roles| roles.len() != 2) {
-        "set process.roles=broker,controller".into()
-    } else if list("controller.quorum.voters")
-        .unwrap_or_default()
-        .iter()
-        .any(|voter| !voter.starts_with(&this_node))
-    {
-        "remove the other nodes from controller.quorum.voters".into()
-    } else if list("controller.quorum.bootstrap.servers").is_some_and(|servers| servers.len() > 1) {
-        "remove the other nodes from controller.quorum.bootstrap.servers".into()
-    } else if let Some((name, _)) = factors.iter().find(|(_, factor)| factor.is_some_and(|factor| factor > 1))
-    {
-        format!("set {name}=1")
-    } else {
-        return Ok(());
-    };
-    Err(format!("this release runs as a single node; {remedy}"))
 }

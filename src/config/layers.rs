@@ -2,7 +2,9 @@
 //! or for all brokers while they ran, then what this broker started with, then the default.
 
 use super::broker::spellings;
-use super::{BrokerConfig, Config, GroupConfig, Setting, TopicConfig, Values};
+use super::{BrokerConfig, Config, GroupConfig, Setting, Side, TopicConfig, Values};
+
+const MIN_IN_SYNC: &str = "min.insync.replicas";
 
 /// Numbered as in DescribeConfigs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -53,6 +55,16 @@ impl Layers<'_> {
         GroupConfig::build(|setting| self.value(setting, own))
     }
 
+    /// `None` unless it is set, because the default depends on the partition.
+    pub fn min_in_sync(&self, own: &Values) -> Option<usize> {
+        own.get(MIN_IN_SYNC).or_else(|| self.set_value(MIN_IN_SYNC))?.parse().ok()
+    }
+
+    /// In bytes a second.
+    pub fn throttle(&self, side: Side) -> Option<u64> {
+        self.set_value(side.rate_setting())?.parse().ok()
+    }
+
     /// Checks all of a topic's own settings, and returns them in their usual spelling.
     pub fn check_topic(&self, own: &Values) -> Result<Values, String> {
         let own = check_each(own, TopicConfig::SETTINGS, "topic")?;
@@ -73,8 +85,18 @@ impl Layers<'_> {
         Ok(own)
     }
 
-    pub fn describe_topic(&self, own: &Values) -> Vec<Described> {
-        TopicConfig::SETTINGS.iter().map(|setting| self.describe(setting, own, Source::Topic)).collect()
+    /// `default_min_in_sync` is what the topic's replicas make of that setting's default.
+    pub fn describe_topic(&self, own: &Values, default_min_in_sync: usize) -> Vec<Described> {
+        let describe = |setting: &'static Setting| {
+            let mut described = self.describe(setting, own, Source::Topic);
+            if setting.name == MIN_IN_SYNC {
+                let defaults = described.synonyms.iter_mut().filter(|it| it.source == Source::Default);
+                defaults.for_each(|default| default.value = default_min_in_sync.to_string());
+                described.value = described.synonyms.first().map(|synonym| synonym.value.clone());
+            }
+            described
+        };
+        TopicConfig::SETTINGS.iter().map(describe).collect()
     }
 
     pub fn describe_group(&self, own: &Values) -> Vec<Described> {
@@ -87,7 +109,9 @@ impl Layers<'_> {
             let value = synonyms.first().map(|synonym| synonym.value.clone());
             Described { setting, value, read_only: !BrokerConfig::is_dynamic(setting.name), synonyms }
         };
-        BrokerConfig::all_settings().iter().map(describe).collect()
+        // Kafka leaves out a throttle that is not set.
+        let is_shown = |it: &Described| it.value.is_some() || !it.setting.name.ends_with(".throttled.rate");
+        BrokerConfig::all_settings().iter().map(describe).filter(is_shown).collect()
     }
 
     fn describe(&self, setting: &'static Setting, own: &Values, source: Source) -> Described {
@@ -107,10 +131,14 @@ impl Layers<'_> {
         ]
     }
 
+    fn set_value(&self, name: &str) -> Option<&String> {
+        self.set_layers().into_iter().find_map(|(values, _)| values.get(name))
+    }
+
     fn value(&self, setting: &Setting, own: &Values) -> Option<String> {
         own.get(setting.name).cloned().or_else(|| {
             spellings(setting.fallback?).into_iter().find_map(|(name, unit)| {
-                let value = self.set_layers().into_iter().find_map(|(values, _)| values.get(name))?;
+                let value = self.set_value(name)?;
                 // A negative time means for ever, in any unit.
                 Some(if unit == 1 {
                     value.clone()

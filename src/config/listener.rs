@@ -3,13 +3,16 @@
 use std::fmt;
 
 use super::BrokerConfig;
+use crate::protocol::fields;
 
-#[derive(Debug, Clone, PartialEq, Eq)]
+#[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
     /// Empty for all interfaces.
     pub host: String,
     pub port: u16,
 }
+
+fields!(Address { host, port });
 
 impl Address {
     pub fn parse(text: &str) -> Result<Self, String> {
@@ -23,6 +26,10 @@ impl Address {
             Some(Self { host: host.into(), port: port.parse().ok()? })
         });
         parsed.ok_or_else(|| format!("{text:?} must be HOST:PORT, such as 127.0.0.1:9092 or [::1]:9092"))
+    }
+
+    pub(super) fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
     }
 
     pub fn is_wildcard(&self) -> bool {
@@ -53,8 +60,8 @@ fn parse_named(setting: &str, entries: &[String]) -> Result<Vec<(String, Address
     entries.iter().map(parse).collect()
 }
 
-/// The listeners that serve clients.
-pub(super) fn resolve(config: &BrokerConfig) -> Result<Vec<Listener>, String> {
+/// The listeners that serve clients, and the one that serves the quorum.
+pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Listener>), String> {
     let for_controllers =
         |name: &str| config.controller_listener_names.iter().any(|n| n.eq_ignore_ascii_case(name));
     let mut listeners: Vec<Listener> = Vec::new();
@@ -62,13 +69,8 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<Vec<Listener>, String> {
         if listeners.iter().any(|listener| listener.name == name) {
             return Err(format!("listeners names {name:?} twice; give each listener its own name"));
         }
-        if !for_controllers(&name) {
-            check_plaintext(&name, config)?;
-            listeners.push(Listener { name, bind, advertised: None });
-        }
-    }
-    if listeners.is_empty() {
-        return Err("listeners has none for clients; add one such as PLAINTEXT://127.0.0.1:9092".into());
+        check_plaintext(&name, for_controllers(&name), config)?;
+        listeners.push(Listener { name, bind, advertised: None });
     }
     for (name, address) in parse_named("advertised.listeners", &config.advertised_listeners)? {
         match listeners.iter_mut().find(|listener| listener.name == name) {
@@ -82,10 +84,15 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<Vec<Listener>, String> {
             None => return Err(format!("advertised.listeners names {name:?}; add that name to listeners")),
         }
     }
-    Ok(listeners)
+    let mut controllers: Vec<_> =
+        listeners.extract_if(.., |listener| for_controllers(&listener.name)).collect();
+    if controllers.len() > 1 {
+        return Err("listeners has more than one of controller.listener.names; keep one".into());
+    }
+    Ok((listeners, controllers.pop()))
 }
 
-fn check_plaintext(name: &str, config: &BrokerConfig) -> Result<(), String> {
+fn check_plaintext(name: &str, for_controllers: bool, config: &BrokerConfig) -> Result<(), String> {
     let mut map = config.listener_protocols.iter().filter_map(|entry| entry.split_once(':'));
     let mapped = map.find(|(key, _)| key.trim().eq_ignore_ascii_case(name));
     match &*mapped.map_or(name, |(_, protocol)| protocol).trim().to_ascii_uppercase() {
@@ -93,6 +100,7 @@ fn check_plaintext(name: &str, config: &BrokerConfig) -> Result<(), String> {
         protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => Err(format!(
             "listener {name:?} uses {protocol}, and this release has only PLAINTEXT; remove it from listeners"
         )),
+        _ if for_controllers && mapped.is_none() => Ok(()),
         _ => Err(format!(
             "listener {name:?} has no known protocol; map it to PLAINTEXT in listener.security.protocol.map"
         )),

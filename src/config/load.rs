@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::layers::suggestion;
-use super::{Address, BrokerConfig, Layers, Listener, Values, foreign, listener, parse_properties};
+use super::{
+    Address, BrokerConfig, ClusterConfig, Layers, Listener, Values, foreign, listener, parse_properties,
+};
 
 const ENVIRONMENT_PREFIX: &str = "OTTLA_";
 /// Kafka's older names, which count only where the newer one is not set beside them.
@@ -37,7 +39,9 @@ pub struct Config {
     /// Those that were set, in their usual spelling.
     pub values: Values,
     pub data_dir: PathBuf,
+    /// Those that serve clients.
     pub listeners: Vec<Listener>,
+    pub cluster: ClusterConfig,
     pub http: Address,
     /// What the log should say about them.
     pub warnings: Vec<String>,
@@ -120,19 +124,26 @@ impl Input {
             }
         }
 
-        let broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
-        foreign::check_single_node(&broker, &values)?;
-        let [data_dir] = &broker.log_dirs[..] else {
+        let mut broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+        let [data_dir] = &broker.log_dirs.clone()[..] else {
             return Err("log.dirs must name exactly one directory, with no comma in it".into());
         };
         if broker.min_session_timeout > broker.max_session_timeout {
             return Err("group.min.session.timeout.ms must not exceed group.max.session.timeout.ms".into());
         }
+        if broker.replica_fetch_wait >= broker.replica_lag_time {
+            return Err("replica.fetch.wait.max.ms must be below replica.lag.time.max.ms".into());
+        }
         if broker.assignors.is_empty() {
             return Err("group.consumer.assignors must name uniform, range or both".into());
         }
-        let mut listeners = listener::resolve(&broker)?;
-        if let Some(address) = &self.advertise {
+        let (mut listeners, controller_listener) = listener::resolve(&broker)?;
+        let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
+        if cluster.has_others() {
+            values.entry("group.initial.rebalance.delay.ms".into()).or_insert("3000".into());
+            broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+        }
+        if let Some(address) = self.advertise.as_ref().filter(|_| cluster.is_broker) {
             let address = Address::parse(address).map_err(|why| format!("--advertise: {why}"))?;
             if address.is_wildcard() {
                 return Err(format!(
@@ -143,7 +154,8 @@ impl Input {
             listeners[0].advertised = Some(address);
         }
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
-        let config = Config { data_dir: data_dir.into(), broker, values, listeners, http, warnings, ignored };
+        let config =
+            Config { data_dir: data_dir.into(), broker, values, listeners, cluster, http, warnings, ignored };
         config.layers().check_topic(&Values::new())?;
         config.layers().check_group(&Values::new()).map_err(|why| format!("group.{why}"))?;
         Ok(config)

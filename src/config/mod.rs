@@ -5,6 +5,7 @@
 //! a table's struct is built from them.
 
 mod broker;
+mod cluster;
 mod foreign;
 mod group;
 mod layers;
@@ -17,10 +18,11 @@ mod tests;
 mod topic;
 
 pub use broker::BrokerConfig;
+pub use cluster::ClusterConfig;
 pub use group::GroupConfig;
 pub use layers::{Described, Layers, Source};
 pub use listener::{Address, Listener};
 pub use load::{Config, ConfigError, Input};
 pub use properties::parse_properties;
 pub use setting::{Kind, Setting, Values, split_list};
-pub use topic::{Durability, TimestampType, TopicConfig};
+pub use topic::{Durability, Side, TimestampType, TopicConfig};

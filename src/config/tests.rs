@@ -73,6 +73,31 @@ fn what_cannot_be_honoured_stops_the_start() {
 }
 
 #[test]
+fn cluster_settings_that_cannot_work_name_the_remedy() {
+    let node = "listeners=PLAINTEXT://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER\n";
+    for (line, remedy) in [
+        ("controller.quorum.voters=a:9093", "ID@HOST:PORT"),
+        ("controller.quorum.voters=1@a:9093,1@b:9093", "repeats"),
+        ("controller.quorum.voters=1@a:9093,2@0.0.0.0:9093", "can reach"),
+        ("controller.quorum.bootstrap.servers=a", "HOST:PORT"),
+        ("process.roles=", "must name"),
+        ("process.roles=controller", "remove \"PLAINTEXT\""),
+        ("process.roles=broker", "remove the controller's listener"),
+        ("inter.broker.listener.name=INTERNAL", "add that name"),
+        ("listener.security.protocol.map=CONTROLLER:SSL", "only PLAINTEXT"),
+        ("broker.session.timeout.ms=2000", "must be below"),
+    ] {
+        let error = from_file(format!("{node}{line}").as_bytes()).check().unwrap_err().to_string();
+        assert!(error.contains(remedy), "{line}: {error}");
+    }
+
+    let config =
+        from_file(format!("{node}controller.quorum.voters=1@a:9093, 2@b:9093").as_bytes()).check().unwrap();
+    let address = config.cluster.address_of(config.broker.node_id, &config.listeners[0]);
+    assert_eq!((address.to_string(), config.broker.initial_rebalance_delay.as_secs()), ("a:9092".into(), 3));
+}
+
+#[test]
 fn a_topic_falls_back_through_the_layers_and_units() {
     let config = Config::with(&[
         ("log.retention.hours", "2"),
@@ -86,7 +111,7 @@ fn a_topic_falls_back_through_the_layers_and_units() {
     let topic = layers.topic(&Values::new());
     assert_eq!((topic.retention_ms, topic.segment_ms, topic.max_message_bytes), (7_200_000, 5, 3));
 
-    let described = layers.describe_topic(&values(&[("max.message.bytes", "4")]));
+    let described = layers.describe_topic(&values(&[("max.message.bytes", "4")]), 1);
     let synonyms = &described.iter().find(|it| it.setting.name == "max.message.bytes").unwrap().synonyms;
     let sources: Vec<_> = synonyms.iter().map(|it| (&*it.value, it.source as i8)).collect();
     assert_eq!(sources, [("4", 1), ("3", 2), ("2", 3), ("1", 4), ("1048588", 5)]);

@@ -2,7 +2,7 @@
 
 use super::setting::Kind::{Bool, Choice, Int, List, Long, Ratio};
 use super::setting::{Setting, Typed, Values, int, settings, split_list};
-use crate::types::Codec;
+use crate::types::{Codec, NodeId};
 
 settings! {
     /// The settings in force for one topic.
@@ -20,9 +20,9 @@ settings! {
         zstd_level: i32 = "compression.zstd.level", Int(-131_072, 22), "3", or "compression.zstd.level";
         /// How long a tombstone stays after the compaction that first keeps it.
         delete_retention_ms: i64 = "delete.retention.ms", Long(0), "86400000", or "log.cleaner.delete.retention.ms";
-        /// Under `buffered`, an append that leaves this many records unsynced waits for a sync.
+        /// An append that leaves this many records unsynced waits for a sync.
         flush_messages: i64 = "flush.messages", Long(1), "9223372036854775807", or "log.flush.interval.messages";
-        /// Under `buffered`, a sync begins this long after an append.
+        /// A sync begins at most this long after an append.
         flush_ms: i64 = "flush.ms", Long(0), "9223372036854775807", or "log.flush.interval.ms";
         /// The bytes of batches between two index entries.
         index_interval_bytes: u64 = "index.interval.bytes", int(0), "4096", or "log.index.interval.bytes";
@@ -59,9 +59,15 @@ settings! {
         segment_jitter_ms: i64 = "segment.jitter.ms", Long(0), "0", or "log.roll.jitter.ms";
         /// The span of timestamps at which a new segment begins.
         segment_ms: i64 = "segment.ms", Long(1), "604800000", or "log.roll.ms";
+        /// Whether a replica that may lack committed records is elected when no other can be. That loses records.
+        unclean_election: bool = "unclean.leader.election.enable", Bool, "false", or "unclean.leader.election.enable";
+        /// The replicas, as `partition:broker` or `*`, that `leader.replication.throttled.rate` holds for.
+        leader_throttled: Vec<String> = "leader.replication.throttled.replicas", List(&[]), "";
+        /// The replicas, as `partition:broker` or `*`, that `follower.replication.throttled.rate` holds for.
+        follower_throttled: Vec<String> = "follower.replication.throttled.replicas", List(&[]), "";
     }
     others {
-        /// The fewest in-sync replicas for `acks=all`. It is capped at the number of replicas, which is one.
+        /// The fewest in-sync replicas that can commit, capped at the number of replicas. Unset, it is 2 for a partition with three or more.
         "min.insync.replicas", int(1), "1", or "min.insync.replicas";
         /// No effect: the lz4 encoder has one level.
         "compression.lz4.level", Int(1, 17), "9", or "compression.lz4.level";
@@ -69,12 +75,6 @@ settings! {
         "file.delete.delay.ms", Long(0), "60000", or "log.segment.delete.delay.ms";
         /// No effect: segments are never preallocated.
         "preallocate", Bool, "false", or "log.preallocate";
-        /// No effect with one replica.
-        "unclean.leader.election.enable", Bool, "false", or "unclean.leader.election.enable";
-        /// No effect with one replica.
-        "follower.replication.throttled.replicas", List(&[]), "";
-        /// No effect with one replica.
-        "leader.replication.throttled.replicas", List(&[]), "";
         /// No effect without share groups.
         "errors.deadletterqueue.group.enable", Bool, "false";
         /// Must be false: there is no tiered storage.
@@ -94,7 +94,31 @@ settings! {
     }
 }
 
+/// The end of a replication stream that a throttle holds for (KIP-73).
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Side {
+    Leader,
+    Follower,
+}
+
+impl Side {
+    pub(super) fn rate_setting(self) -> &'static str {
+        match self {
+            Self::Leader => "leader.replication.throttled.rate",
+            Self::Follower => "follower.replication.throttled.rate",
+        }
+    }
+}
+
 impl TopicConfig {
+    pub fn throttles(&self, side: Side, partition: i32, node: NodeId) -> bool {
+        let replicas = if side == Side::Leader { &self.leader_throttled } else { &self.follower_throttled };
+        replicas.iter().any(|item| {
+            item.split_once(':')
+                .is_none_or(|(index, id)| (index.parse(), id.parse()) == (Ok(partition), Ok(node.0)))
+        })
+    }
+
     /// The rules that a setting's kind cannot express. `values` are those being set.
     pub(super) fn check(&self, values: &Values) -> Result<(), String> {
         let throttles = ["follower.replication.throttled.replicas", "leader.replication.throttled.replicas"];

@@ -1,20 +1,13 @@
-//! Brokers, feature levels and producer ids.
+//! The cluster's id, its feature levels and producer ids.
 
 use std::ops::Range;
 
 use super::Decider;
-use crate::metadata::{Broker, Feature, PartitionState, Record};
+use crate::metadata::{Feature, Record};
 use crate::protocol::{ErrorCode, Refusal};
-use crate::types::{Id, LeaderEpoch, ProducerId};
+use crate::types::{Id, ProducerId};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
-
-/// What a new cluster begins with.
-pub fn first_records(cluster_id: Id) -> Vec<Record> {
-    let features =
-        Feature::ALL.map(|feature| Record::Feature { name: feature.name.into(), level: feature.max });
-    [Record::Cluster(cluster_id)].into_iter().chain(features).collect()
-}
 
 #[derive(Debug)]
 pub struct FeatureUpdate {
@@ -25,18 +18,10 @@ pub struct FeatureUpdate {
 }
 
 impl Decider<'_> {
-    /// A new epoch tells clients that the log may have been cut since they last read it (KIP-320).
-    pub(super) fn register_broker(&mut self) {
-        let node = self.config.broker.node_id;
-        let broker = Broker { epoch: self.image.index as i64 + 1, rack: self.config.broker.rack.clone() };
-        self.record(Record::Broker(node, broker));
-        for topic in self.image.topics.clone().into_values() {
-            for (index, old) in (0..).zip(&topic.partitions).filter(|(_, state)| state.leader == node) {
-                let (leader_epoch, partition_epoch) =
-                    (LeaderEpoch(old.leader_epoch.0 + 1), old.partition_epoch + 1);
-                let state = PartitionState { leader_epoch, partition_epoch, ..old.clone() };
-                self.record(Record::Partition { topic_id: topic.id, index, state });
-            }
+    pub(super) fn begin_cluster(&mut self, id: Id) {
+        self.record(Record::Cluster(id));
+        for feature in Feature::ALL {
+            self.record(Record::Feature { name: feature.name.into(), level: feature.max });
         }
     }
 

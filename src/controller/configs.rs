@@ -57,6 +57,8 @@ impl Decider<'_> {
         }?;
         if values != *self.image.config(&resource) {
             self.record(Record::Config(resource, values));
+            // Unclean elections may have been allowed.
+            self.elect_where_leaderless();
         }
         Ok(())
     }
@@ -66,8 +68,10 @@ fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
     if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
         return Ok(());
     }
-    let why =
-        format!("{:?} cannot change while the broker runs. Only the defaults for topics can.", change.name);
+    let why = format!(
+        "{:?} cannot change while the broker runs. Only the defaults for topics and the throttles can.",
+        change.name
+    );
     Err(Refusal::new(ErrorCode::InvalidRequest, why))
 }
 

@@ -1,42 +1,59 @@
-//! Decisions about the cluster: topics, settings, features and producer ids.
+//! Decisions about the cluster: brokers, leaders, topics, settings, features and producer ids.
 //!
 //! A [`Decider`] reads the image and lists records; it does no I/O. The [`Controller`] runs one at a
-//! time, commits its records as one entry, and answers once this broker has acted on them. So a topic
-//! is visible and writable by the time that its creation is acknowledged.
+//! time, and commits its records as one entry. Every node with the controller role has one, and it
+//! decides only while that node leads the quorum.
 
+mod brokers;
 mod cluster;
 mod configs;
+mod elections;
+mod placement;
+mod reassignment;
+mod requests;
+mod sessions;
+#[cfg(test)]
+mod tests;
 mod topics;
 
-use std::ops::Range;
+use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Duration;
 
+use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-pub use self::cluster::{FeatureUpdate, first_records};
+pub use self::cluster::FeatureUpdate;
 pub use self::configs::{ConfigChange, ConfigOperation};
+pub use self::elections::{Election, LogEnd, Report};
+pub use self::requests::{
+    AlterInSync, ControllerRpc, Heartbeat, Leave, News, Observe, Register, TakeProducerIds,
+};
+use self::sessions::Sessions;
 pub use self::topics::{Created, NewTopic};
 use crate::config::Config;
 use crate::metadata::{Image, Record};
-use crate::platform::{Ids, blocking};
+use crate::platform::{Ids, blocking, finished, spawn, spawn_on};
 use crate::protocol::{ErrorCode, Refusal};
 use crate::quorum::{Quorum, QuorumError};
-use crate::replication::Replicas;
-use crate::types::ProducerId;
+use crate::types::Id;
 
 #[derive(Debug)]
 pub struct Controller {
-    state: Arc<Mutex<State>>,
-    /// What is left of this broker's block.
-    producer_ids: Mutex<Range<i64>>,
+    pub quorum: Arc<Quorum>,
+    config: Arc<Config>,
+    /// The quorum's.
+    runtime: Handle,
+    /// Held for a whole decision.
+    turn: Arc<Mutex<Turn>>,
+    sessions: Sessions,
 }
 
 #[derive(Debug)]
-struct State {
-    quorum: Quorum,
+struct Turn {
     ids: Ids,
-    config: Arc<Config>,
-    replicas: Arc<Replicas>,
+    /// A lost entry may have handed out producer ids, and ids that are used twice lose records.
+    has_skipped_producer_ids: bool,
 }
 
 /// One decision in the making.
@@ -46,6 +63,9 @@ pub struct Decider<'a> {
     pub image: Image,
     config: &'a Config,
     ids: &'a mut Ids,
+    reports: &'a elections::Reports,
+    /// Brokers are expected that have not registered yet, so the default number of replicas is not known.
+    is_forming: bool,
     records: Vec<Record>,
 }
 
@@ -61,74 +81,95 @@ impl Decider<'_> {
     }
 }
 
-impl State {
-    fn decide<T>(&mut self, decide: impl FnOnce(&mut Decider<'_>) -> T) -> Result<T, QuorumError> {
-        let image = Image::clone(self.quorum.image());
-        let mut decider = Decider { image, config: &self.config, ids: &mut self.ids, records: Vec::new() };
-        let answer = decide(&mut decider);
-        if !decider.records.is_empty() {
-            self.quorum.append(decider.records)?;
-            self.replicas.apply(self.quorum.image().clone());
-        }
-        Ok(answer)
-    }
-}
-
 impl Controller {
-    /// Registers this broker, which raises its partitions' leader epochs, and recovers their logs.
-    pub fn start(
-        quorum: Quorum,
-        replicas: Arc<Replicas>,
-        config: Arc<Config>,
-        ids: Ids,
-    ) -> Result<Self, QuorumError> {
-        let mut state = State { quorum, ids, config, replicas };
-        let was_cut = state.quorum.was_cut;
-        state.decide(|decider| {
-            // The lost entry may have handed out a block, and ids that are used twice lose records.
-            if was_cut {
-                decider.take_producer_ids();
-            }
-            decider.register_broker();
-        })?;
-        Ok(Self { state: Arc::new(Mutex::new(state)), producer_ids: Mutex::new(0..0) })
+    /// Runs on the current runtime, which must be the quorum's.
+    pub fn start(quorum: Arc<Quorum>, config: Arc<Config>) -> Arc<Self> {
+        let turn = Arc::new(Mutex::new(Turn { ids: Ids::from_os(), has_skipped_producer_ids: false }));
+        let controller = Arc::new(Self {
+            quorum,
+            config,
+            runtime: Handle::current(),
+            turn,
+            sessions: Sessions::default(),
+        });
+        spawn(controller.clone().serve_terms());
+        controller
     }
 
+    /// A decision that has begun goes on even if this is dropped. After an error it may still commit.
     pub async fn decide<T: Send + 'static>(
-        &self,
+        self: &Arc<Self>,
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
-        let mut state = self.state.clone().lock_owned().await;
-        blocking(move || state.decide(decide)).await.map_err(|error| {
-            tracing::error!("cannot change the metadata: {error}");
-            Refusal::new(
-                ErrorCode::KafkaStorageError,
-                "The metadata log cannot be written. See the broker's log.",
-            )
-        })
-    }
-
-    /// An id that no producer has ever had.
-    pub async fn new_producer_id(&self) -> Result<ProducerId, ErrorCode> {
-        let mut block = self.producer_ids.lock().await;
-        if block.is_empty() {
-            let taken = self.decide(|decider| decider.take_producer_ids()).await;
-            *block = taken.map_err(|_| ErrorCode::CoordinatorLoadInProgress)?;
-        }
-        Ok(ProducerId(block.next().expect("a block is not empty")))
-    }
-
-    /// Waits out the decision in progress, and holds off others for as long as the result is kept.
-    ///
-    /// The log then ends in an empty entry, so that damage to the last real one is not taken for a torn write.
-    pub async fn close(&self) -> impl Sized {
-        let mut state = self.state.clone().lock_owned().await;
-        blocking(move || {
-            if let Err(error) = state.quorum.append(Vec::new()) {
-                tracing::error!("cannot close the metadata log: {error}");
+        let (controller, mut turn) = (self.clone(), self.turn.clone().lock_owned().await);
+        let decision = spawn_on(&self.runtime, async move {
+            if !controller.quorum.is_active() {
+                return Err(QuorumError::NotActive);
             }
-            state
+            let (deciding, image) = (controller.clone(), controller.quorum.image());
+            let base = image.index;
+            let (answer, records, mut turn) = blocking(move || {
+                let (answer, records) = deciding.draft(&image, &mut turn, decide);
+                (answer, records, turn)
+            })
+            .await;
+            if !records.is_empty() {
+                controller.quorum.append(base, records).await?;
+            }
+            turn.has_skipped_producer_ids |= controller.quorum.image().index != base;
+            Ok(answer)
+        });
+        finished(decision).await.map_err(|error| match error {
+            QuorumError::NotActive => {
+                Refusal::new(ErrorCode::NotController, "The active controller has changed.")
+            }
+            _ => Refusal::new(
+                ErrorCode::KafkaStorageError,
+                "The metadata log cannot be written. See the controller's log.",
+            ),
         })
-        .await
+    }
+
+    fn draft<T>(
+        &self,
+        image: &Image,
+        turn: &mut Turn,
+        decide: impl FnOnce(&mut Decider<'_>) -> T,
+    ) -> (T, Vec<Record>) {
+        let (reports, is_forming) = (self.sessions.reports(), self.is_forming(image));
+        let (config, ids) = (self.config.deref(), &mut turn.ids);
+        let mut decider =
+            Decider { image: image.clone(), config, ids, reports: &reports, is_forming, records: Vec::new() };
+        if image.cluster_id == Id::NONE {
+            decider.begin_cluster(self.quorum.contacts.identity.cluster().expect("a leader has a cluster"));
+        }
+        if !turn.has_skipped_producer_ids && self.quorum.may_have_forgotten() {
+            decider.take_producer_ids();
+        }
+        (decide(&mut decider), decider.records)
+    }
+
+    /// Does the active controller's own work, each time that this node is it.
+    async fn serve_terms(self: Arc<Self>) {
+        let mut term = self.quorum.term.subscribe();
+        while term.wait_for(Option::is_some).await.is_ok() {
+            tokio::select! {
+                biased;
+                _ = term.changed() => {}
+                _ = async { tokio::join!(self.watch_brokers(), self.balance_leaders()) } => {}
+            }
+            self.sessions.clear();
+        }
+    }
+
+    async fn balance_leaders(self: &Arc<Self>) {
+        // A new cluster gets its first records even if it has no broker yet.
+        if self.quorum.image().cluster_id == Id::NONE && !self.config.cluster.is_broker {
+            let _ = self.decide(|_| ()).await;
+        }
+        while self.config.broker.balance_leaders {
+            tokio::time::sleep(Duration::from_secs(self.config.broker.balance_interval_seconds)).await;
+            let _ = self.decide(|decider| decider.prefer_first_replicas()).await;
+        }
     }
 }

@@ -1,14 +1,13 @@
 //! Creating, growing and deleting topics.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
-use super::{Decider, configs};
-use crate::config::{BrokerConfig, Values};
+use super::{Decider, configs, placement};
+use crate::config::Values;
 use crate::metadata::{PartitionState, Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
-use crate::types::{
-    CONSUMER_OFFSETS, LeaderEpoch, NodeId, TRANSACTION_STATE, TopicId, TopicName, is_internal_topic,
-};
+use crate::types::{NodeId, TopicId, TopicName, is_internal_topic};
 
 /// Bounds the records of one decision.
 const MAX_NEW_PARTITIONS: usize = 10_000;
@@ -29,40 +28,7 @@ pub struct Created {
     pub partitions: i32,
     pub replication_factor: i16,
     pub config: Values,
-}
-
-impl NewTopic {
-    /// A topic that is created because someone asked after it.
-    pub fn automatic(name: &str, config: &BrokerConfig) -> Self {
-        let (partitions, factor, segment_bytes) = match name {
-            CONSUMER_OFFSETS => {
-                (config.offsets_partitions, config.offsets_replication_factor, config.offsets_segment_bytes)
-            }
-            TRANSACTION_STATE => (
-                config.transaction_partitions,
-                config.transaction_replication_factor,
-                config.transaction_segment_bytes,
-            ),
-            _ => (-1, None, 0),
-        };
-        let settings = [
-            ("cleanup.policy", "compact".into()),
-            ("compression.type", if name == CONSUMER_OFFSETS { "producer" } else { "uncompressed" }.into()),
-            ("segment.bytes", segment_bytes.to_string()),
-        ];
-        let config = settings
-            .into_iter()
-            .filter(|_| is_internal_topic(name))
-            .map(|(key, value)| (key.into(), Some(value)));
-        let replication_factor = factor.unwrap_or(-1);
-        Self {
-            name: name.into(),
-            partitions,
-            replication_factor,
-            assignments: Vec::new(),
-            config: config.collect(),
-        }
-    }
+    pub default_min_in_sync: usize,
 }
 
 fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> {
@@ -98,15 +64,16 @@ impl Decider<'_> {
             .collect::<Result<_, _>>()
             .and_then(|values| self.image.layers(self.config).check_topic(&values));
         let config = values.map_err(configs::invalid)?;
-        let placement =
-            if topic.assignments.is_empty() { self.place_new(topic) } else { self.check_manual(topic) }?;
-
         let id = self.ids.draw();
+        let placement =
+            if topic.assignments.is_empty() { self.place_new(id, topic) } else { self.check_manual(topic) }?;
+
         let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
         self.record(Record::Topic { name: name.clone(), id });
-        self.record(Record::Config(Resource::Topic(name), config.clone()));
+        self.record(Record::Config(Resource::Topic(name.clone()), config.clone()));
         self.add_partitions(id, 0, placement);
-        Ok(Created { id, partitions, replication_factor, config })
+        let default_min_in_sync = self.image.topics[&name].partitions[0].min_in_sync(None);
+        Ok(Created { id, partitions, replication_factor, config, default_min_in_sync })
     }
 
     fn check_name(&self, name: &str) -> Result<TopicName, Refusal> {
@@ -127,9 +94,15 @@ impl Decider<'_> {
         }
     }
 
-    fn place_new(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
+    fn place_new(&self, id: TopicId, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
         let (config, brokers) = (&self.config.broker, self.image.brokers.len());
         let factor = match topic.replication_factor {
+            -1 if config.default_replication_factor.is_none() && self.is_forming => {
+                return refuse(
+                    ErrorCode::RequestTimedOut,
+                    "The cluster's brokers have not all registered yet.",
+                );
+            }
             -1 => config.default_replication_factor.map_or(brokers.min(3), |factor| factor as usize),
             factor @ 1.. => factor as usize,
             _ => {
@@ -149,18 +122,24 @@ impl Decider<'_> {
                 );
             }
         };
+        self.place(id, 0..count as usize, factor)
+    }
+
+    fn place(
+        &self,
+        id: TopicId,
+        partitions: Range<usize>,
+        factor: usize,
+    ) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        let brokers = self.image.brokers.len();
         if factor > brokers {
             let why = format!("The replication factor is {factor}, and the cluster has {brokers} broker(s).");
             return refuse(ErrorCode::InvalidReplicationFactor, why);
         }
-        Ok(self.place(0..count as usize, factor))
-    }
-
-    fn place(&self, partitions: std::ops::Range<usize>, factor: usize) -> Vec<Vec<NodeId>> {
-        let brokers = self.image.brokers.keys().copied();
-        partitions
-            .map(|index| brokers.clone().cycle().skip(index % brokers.len()).take(factor).collect())
-            .collect()
+        if !self.image.brokers.values().any(|broker| broker.is_active()) {
+            return refuse(ErrorCode::InvalidReplicationFactor, "All brokers are fenced.");
+        }
+        Ok(placement::place(&self.image, partitions, factor, (id.0.as_u128() as u16).into()))
     }
 
     fn check_manual(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
@@ -179,10 +158,25 @@ impl Decider<'_> {
             );
         }
         let placement: Vec<_> = assignments.into_iter().map(|(_, replicas)| replicas).collect();
-        self.check_replicas(&placement, placement[0].len()).map(|()| placement)
+        self.check_new_replicas(&placement, placement[0].len()).map(|()| placement)
     }
 
-    fn check_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
+    fn check_new_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
+        self.check_replicas(placement, factor)?;
+        if placement.iter().any(|replicas| self.active_among(replicas).is_empty()) {
+            return refuse(
+                ErrorCode::InvalidReplicaAssignment,
+                "Each partition needs a broker that is not fenced.",
+            );
+        }
+        Ok(())
+    }
+
+    fn active_among(&self, nodes: &[NodeId]) -> Vec<NodeId> {
+        nodes.iter().copied().filter(|node| self.image.active_broker(*node).is_some()).collect()
+    }
+
+    pub(super) fn check_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
         let sound = |replicas: &Vec<NodeId>| {
             let known: BTreeSet<_> =
                 replicas.iter().filter(|node| self.image.brokers.contains_key(node)).collect();
@@ -199,14 +193,8 @@ impl Decider<'_> {
 
     fn add_partitions(&mut self, topic_id: TopicId, first: i32, placement: Vec<Vec<NodeId>>) {
         for (index, replicas) in (first..).zip(placement) {
-            let (leader, in_sync) = (replicas[0], replicas.clone());
-            let state = PartitionState {
-                replicas,
-                in_sync,
-                leader,
-                leader_epoch: LeaderEpoch(0),
-                partition_epoch: 0,
-            };
+            let in_sync = self.active_among(&replicas);
+            let state = PartitionState::new(replicas, in_sync);
             self.record(Record::Partition { topic_id, index, state });
         }
     }
@@ -218,7 +206,8 @@ impl Decider<'_> {
         placement: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refusal> {
         let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        let (id, current, factor) = (topic.id, topic.partitions.len(), topic.partitions[0].replicas.len());
+        let (id, current, factor) =
+            (topic.id, topic.partitions.len(), topic.partitions[0].replication_factor());
         let Some(count) = usize::try_from(count).ok().filter(|count| *count > current) else {
             return refuse(
                 ErrorCode::InvalidPartitions,
@@ -234,14 +223,14 @@ impl Decider<'_> {
         if self.records.len() + count - current > MAX_NEW_PARTITIONS {
             return too_many();
         }
-        let placement = placement.unwrap_or_else(|| self.place(current..count, factor));
+        let placement = placement.map_or_else(|| self.place(id, current..count, factor), Ok)?;
         if placement.len() != count - current {
             return refuse(
                 ErrorCode::InvalidReplicaAssignment,
                 "There must be one assignment for each new partition.",
             );
         }
-        self.check_replicas(&placement, factor)?;
+        self.check_new_replicas(&placement, factor)?;
         self.add_partitions(id, current as i32, placement);
         Ok(())
     }

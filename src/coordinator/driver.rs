@@ -12,9 +12,9 @@ use super::{NewShard, Responder, Shard, Step, replay_batch};
 use crate::platform::{Now, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
-use crate::replication::{Partition, Replicas, append_refusal};
+use crate::replication::{Commit, Partition, Replicas, append_refusal};
 use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
-use crate::types::Offset;
+use crate::types::{LeaderEpoch, Offset};
 
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
@@ -30,18 +30,26 @@ pub(super) enum Message<S> {
 enum Stop {
     /// It may be ahead of the log, which is still in service.
     Reload(AppendError),
+    /// Too few replicas are in sync for what it has written to commit.
+    Stalled,
     Damaged(LogError),
-    /// The log is gone, or the broker is stopping.
+    /// The log is gone or has another leader, or the broker is stopping.
     Retire,
 }
 
 impl From<LogError> for Stop {
     fn from(error: LogError) -> Self {
         match error {
-            LogError::Closed | LogError::Failed => Self::Retire,
+            LogError::Closed | LogError::Failed | LogError::OtherWriter => Self::Retire,
             LogError::Damaged { .. } => Self::Damaged(error),
             _ => Self::Reload(error.into()),
         }
+    }
+}
+
+impl From<ErrorCode> for Stop {
+    fn from(code: ErrorCode) -> Self {
+        if code == ErrorCode::NotEnoughReplicasAfterAppend { Self::Stalled } else { Self::Retire }
     }
 }
 
@@ -49,27 +57,31 @@ pub(super) struct Driver<'a, S> {
     shard: S,
     replicas: &'a Replicas,
     partition: &'a Arc<Partition>,
-    /// Effects, oldest first, each with the offset that must be synced before it.
-    held: VecDeque<(Offset, Vec<Effect>)>,
-    /// The offset that the next effects must wait for, if it is not synced yet.
-    unsynced: Option<Offset>,
+    epoch: LeaderEpoch,
+    /// Effects, oldest first, each with what must commit before it.
+    held: VecDeque<(Commit, Vec<Effect>)>,
+    /// What the next effects must wait for, if it has not committed yet.
+    pending: Option<Commit>,
 }
 
 impl<S: Shard> Driver<'_, S> {
     pub async fn run(
         replicas: Arc<Replicas>,
         partition: Arc<Partition>,
+        epoch: LeaderEpoch,
         new_shard: Arc<NewShard<S>>,
         mut messages: mpsc::Receiver<Message<S>>,
     ) {
         let mut changes = replicas.changes();
         loop {
-            let (shard, source) = (new_shard(partition.leader_epoch()), partition.clone());
+            let (shard, source) = (new_shard(epoch), partition.clone());
             let stop = match blocking(move || load(shard, &source)).await {
                 Err(error) => error.into(),
-                Ok(shard) => {
+                Ok((shard, end)) => {
+                    // An earlier leader, or a failed step, may have left records that have not committed.
+                    let pending = Some(Commit { epoch, end, needs_sync: S::ALWAYS_SYNCS });
                     let (replicas, partition, held) = (&*replicas, &partition, VecDeque::new());
-                    let mut driver = Driver { shard, replicas, partition, held, unsynced: None };
+                    let mut driver = Driver { shard, replicas, partition, epoch, held, pending };
                     let Err(stop) = driver.serve(&mut messages, &mut changes).await;
                     stop
                 }
@@ -80,10 +92,22 @@ impl<S: Shard> Driver<'_, S> {
                     return tracing::error!("{} stays unavailable: {error}", partition.name);
                 }
                 Stop::Reload(error) => {
-                    tracing::error!("{} is loaded again after an error: {error}", partition.name)
+                    tracing::error!("{} is loaded again after an error: {error}", partition.name);
+                    tokio::time::sleep(RELOAD_AFTER).await;
+                }
+                Stop::Stalled => {}
+            }
+            while partition.committing_epoch() != Ok(epoch) {
+                // Dropping a message sends its client to find the coordinator again.
+                let goes_on = tokio::select! {
+                    biased;
+                    changed = changes.changed(), if partition.leader_epoch() == Ok(epoch) => changed.is_ok(),
+                    message = messages.recv() => message.is_some(),
+                };
+                if !goes_on || partition.leader_epoch() != Ok(epoch) {
+                    return;
                 }
             }
-            tokio::time::sleep(RELOAD_AFTER).await;
         }
     }
 
@@ -95,20 +119,25 @@ impl<S: Shard> Driver<'_, S> {
         self.step(S::on_loaded).await?;
         let mut commit = None;
         loop {
-            if commit.is_none() {
-                commit = self.held.front().map(|(offset, _)| Box::pin(self.partition.synced(*offset)));
+            while commit.is_none()
+                && let Some((oldest, _)) = self.held.front()
+            {
+                match self.partition.committed(*oldest)? {
+                    Some(waiting) => commit = Some(Box::pin(waiting)),
+                    None => self.release_oldest(),
+                }
             }
             let deadline = self.shard.next_deadline();
             tokio::select! {
                 biased;
-                synced = async { commit.as_mut().expect("it is checked below").await }, if commit.is_some() => {
-                    synced.map_err(|_| Stop::Retire)?;
+                committed = async { commit.as_mut().expect("it is checked below").await }, if commit.is_some() => {
+                    committed?;
                     commit = None;
                     self.release_oldest();
                 }
                 changed = changes.changed() => {
                     changed.map_err(|_| Stop::Retire)?;
-                    self.replicas.view().image.topic_by_id(self.partition.topic_id).ok_or(Stop::Retire)?;
+                    self.partition.leader_epoch().ok().filter(|epoch| *epoch == self.epoch).ok_or(Stop::Retire)?;
                     self.step(S::on_metadata).await?;
                 }
                 () = async { tokio::time::sleep_until(deadline.expect("it is checked below").into()).await }, if deadline.is_some() => {
@@ -160,36 +189,35 @@ impl<S: Shard> Driver<'_, S> {
     }
 
     async fn append(&mut self, batch: &Batch, origin: Origin) -> Result<(), AppendError> {
-        let (appended, needs_sync) = self.partition.append(batch, origin, Now::wall_ms()).await?;
-        if needs_sync || S::ALWAYS_SYNCS || batch.header.is_control() {
-            self.unsynced = Some(appended.next_offset);
-        }
+        let (_, commit) = self.partition.append(self.epoch, batch, origin, Now::wall_ms()).await?;
+        let needs_sync = S::ALWAYS_SYNCS || commit.needs_sync || self.pending.is_some_and(|it| it.needs_sync);
+        self.pending = Some(Commit { needs_sync, ..commit });
         Ok(())
     }
 
     fn hold(&mut self, effects: Vec<Effect>) {
-        match (self.unsynced, self.held.back_mut()) {
+        match (self.pending, self.held.back_mut()) {
             (None, _) => effects.into_iter().for_each(|effect| effect()),
-            (Some(offset), Some((last, held))) if *last == offset => held.extend(effects),
-            (Some(offset), _) => self.held.push_back((offset, effects)),
+            (Some(commit), Some((last, held))) if *last == commit => held.extend(effects),
+            (Some(commit), _) => self.held.push_back((commit, effects)),
         }
     }
 
     fn release_oldest(&mut self) {
-        let (offset, effects) = self.held.pop_front().expect("a commit is awaited only for held effects");
-        self.unsynced = self.unsynced.filter(|unsynced| *unsynced > offset);
+        let (commit, effects) = self.held.pop_front().expect("a commit is awaited only for held effects");
+        self.pending.take_if(|pending| *pending == commit);
         effects.into_iter().for_each(|effect| effect());
     }
 }
 
-fn load<S: Shard>(mut shard: S, partition: &Partition) -> LogResult<S> {
-    // After a failed step, the log may end in records that have not committed yet.
-    partition.log.sync()?;
+/// Also returns the offset after the last record.
+fn load<S: Shard>(mut shard: S, partition: &Partition) -> LogResult<(S, Offset)> {
+    let end = partition.log.bounds()?.end;
     partition.log.scan(Offset(0), |batch| {
         replay_batch(&mut shard, batch).map(|()| true).map_err(|why| LogError::Damaged {
             path: partition.name.to_string().into(),
             why: format!("{why}, at offset {}", batch.header.base_offset),
         })
     })?;
-    Ok(shard)
+    Ok((shard, end))
 }

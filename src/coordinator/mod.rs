@@ -5,12 +5,15 @@
 //! task. An operation changes the shard and lists its effects in a [`Step`]. Its replies, like those of
 //! every later operation, are held until its records commit, so no one hears of state that a crash
 //! could undo. If an append fails, the shard is thrown away and loaded again from the log.
+//!
+//! A shard belongs to one leader epoch of its partition. It loads when this broker becomes the leader, and serves
+//! only while enough replicas are in sync to commit.
 
 mod driver;
 mod step;
 mod timers;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -20,6 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::driver::{Driver, Message};
 pub use self::step::{Responder, Step};
 pub use self::timers::Timers;
+use crate::platform::spawn;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::{Batch, Marker};
@@ -32,7 +36,7 @@ const MAILBOX_LEN: usize = 256;
 
 pub trait Shard: Send + Sized + 'static {
     const TOPIC: &str;
-    /// Whether replies wait for a sync even under `buffered`.
+    /// Whether replies wait for the leader's sync, whatever the durability mode.
     const ALWAYS_SYNCS: bool;
 
     /// Takes in a record from the log. One from a transaction counts only after that producer's marker.
@@ -74,29 +78,38 @@ type NewShard<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
 pub struct Coordinator<S> {
     replicas: Arc<Replicas>,
     new_shard: Arc<NewShard<S>>,
-    running: Mutex<HashMap<i32, Handle<S>>>,
+    running: Mutex<BTreeMap<i32, Handle<S>>>,
 }
 
 /// The way to one shard.
 pub struct Handle<S> {
     pub partition: Arc<Partition>,
+    epoch: LeaderEpoch,
     mailbox: mpsc::Sender<Message<S>>,
 }
 
 impl<S> Clone for Handle<S> {
     fn clone(&self) -> Self {
-        Self { partition: self.partition.clone(), mailbox: self.mailbox.clone() }
+        Self { partition: self.partition.clone(), epoch: self.epoch, mailbox: self.mailbox.clone() }
     }
 }
 
 impl<S: Shard> Coordinator<S> {
-    /// Starts loading each shard that holds anything. Requests wait for that. Others start when needed.
+    /// Loads each shard that holds anything, now and whenever this broker comes to lead one. Requests wait
+    /// for that. Others start when needed.
     pub fn start(
         replicas: Arc<Replicas>,
         new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static,
-    ) -> Self {
-        let coordinator = Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() };
-        drop(coordinator.used_shards());
+    ) -> Arc<Self> {
+        let coordinator =
+            Arc::new(Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() });
+        let (loading, mut changes) = (coordinator.clone(), coordinator.replicas.changes());
+        spawn(async move {
+            while changes.changed().await.is_ok() {
+                loading.running.lock().retain(|_, handle| handle.is_current());
+                drop(loading.used_shards());
+            }
+        });
         coordinator
     }
 
@@ -111,37 +124,39 @@ impl<S: Shard> Coordinator<S> {
         let partition =
             view.partition(S::TOPIC, index).ok().filter(|partition| partition.log.bounds().is_ok());
         let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
-        if let Some(handle) = running.get(&index).filter(|handle| Arc::ptr_eq(&handle.partition, partition)) {
+        let epoch = partition.committing_epoch().map_err(|code| match code {
+            ErrorCode::NotEnoughReplicas => ErrorCode::CoordinatorNotAvailable,
+            _ => ErrorCode::NotCoordinator,
+        })?;
+        let is_it = |handle: &&Handle<S>| Arc::ptr_eq(&handle.partition, partition) && handle.epoch == epoch;
+        if let Some(handle) = running.get(&index).filter(is_it) {
             return Ok(handle.clone());
         }
         let (mailbox, messages) = mpsc::channel(MAILBOX_LEN);
-        tokio::spawn(Driver::run(self.replicas.clone(), partition.clone(), self.new_shard.clone(), messages));
-        let handle = Handle { partition: partition.clone(), mailbox };
+        spawn(Driver::run(self.replicas.clone(), partition.clone(), epoch, self.new_shard.clone(), messages));
+        let handle = Handle { partition: partition.clone(), epoch, mailbox };
         running.insert(index, handle.clone());
         Ok(handle)
     }
 
-    /// Every shard that may hold something.
+    /// Each of this broker's shards that may hold something.
     pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
         let view = self.replicas.view();
         let indexes = 0..view.image.topics.get(S::TOPIC).map_or(0, |topic| topic.partitions.len() as i32);
-        let unwritten =
-            |index| view.partition(S::TOPIC, index).is_ok_and(|partition| partition.log.size_bytes() == 0);
-        let used = |index: &i32| !unwritten(*index) || self.running.lock().contains_key(index);
+        let used = |index: &i32| match view.partition(S::TOPIC, *index) {
+            Ok(partition) => partition.log.size_bytes() > 0 || self.running.lock().contains_key(index),
+            Err(code) => code != ErrorCode::NotLeaderOrFollower,
+        };
         indexes.filter(used).map(|index| self.shard(index)).collect()
-    }
-
-    /// Runs an operation on the shard of `id`, and returns its answer once that is committed.
-    pub async fn run<T: Send + 'static>(
-        &self,
-        id: &str,
-        operation: impl FnOnce(&mut S, &mut Step<'_>) -> T + Send + 'static,
-    ) -> Result<T, ErrorCode> {
-        self.shard_for(id)?.run(operation).await
     }
 }
 
 impl<S: Shard> Handle<S> {
+    /// Whether this broker still leads the partition in the shard's epoch.
+    pub fn is_current(&self) -> bool {
+        self.partition.leader_epoch() == Ok(self.epoch)
+    }
+
     pub async fn run<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&mut S, &mut Step<'_>) -> T + Send + 'static,

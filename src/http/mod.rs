@@ -20,7 +20,7 @@ const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 pub struct Status {
     pub meter: Arc<Meter>,
     pub replicas: Arc<Replicas>,
-    /// Logs are recovered, and the broker is not stopping.
+    /// Logs are recovered and have caught up once, and the node is not stopping.
     pub ready: AtomicBool,
 }
 
@@ -59,6 +59,6 @@ async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
 async fn readiness(State(status): State<Arc<Status>>) -> impl IntoResponse {
     match status.ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "starting, catching up or stopping\n"),
     }
 }

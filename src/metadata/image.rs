@@ -4,16 +4,17 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::Record;
+use super::{Broker, Change, PartitionState, Record};
 use crate::config::{Config, Layers, Values};
-use crate::protocol::wire::Malformed;
-use crate::types::{Id, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+use crate::protocol::Wire;
+use crate::protocol::wire::{Malformed, Reader, Writer};
+use crate::types::{Id, NodeId, ProducerId, TopicId, TopicName};
 
 const REMEMBERED_REMOVALS: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Image {
-    /// The index of the last entry that it includes.
+    /// The index of the last entry whose records it includes.
     pub index: u64,
     pub cluster_id: Id,
     /// Finalized feature levels. Level 0 is absent.
@@ -24,15 +25,8 @@ pub struct Image {
     /// No entry is empty.
     pub configs: BTreeMap<Resource, Arc<Values>>,
     pub next_producer_id: ProducerId,
-    /// The latest topics to be removed, oldest first. A snapshot forgets them.
+    /// The latest topics to be removed, oldest first.
     pub removed: VecDeque<TopicId>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Broker {
-    /// Rises with each start.
-    pub epoch: i64,
-    pub rack: Option<String>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -40,16 +34,6 @@ pub struct Topic {
     pub name: TopicName,
     pub id: TopicId,
     pub partitions: Vec<PartitionState>,
-}
-
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub struct PartitionState {
-    pub replicas: Vec<NodeId>,
-    pub in_sync: Vec<NodeId>,
-    pub leader: NodeId,
-    pub leader_epoch: LeaderEpoch,
-    /// Rises with every change to this state.
-    pub partition_epoch: i32,
 }
 
 /// Something that has settings.
@@ -93,6 +77,14 @@ impl Image {
         self.topics.get(name).filter(|topic| (0..topic.partitions.len() as i32).contains(&partition))
     }
 
+    pub fn partition(&self, topic: &str, index: i32) -> Option<&PartitionState> {
+        self.topics.get(TopicName::clip(topic))?.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn active_broker(&self, node: NodeId) -> Option<&Broker> {
+        self.brokers.get(&node).filter(|broker| broker.is_active())
+    }
+
     pub fn config(&self, resource: &Resource) -> &Values {
         static NONE: Values = Values::new();
         self.configs.get(resource).map_or(&NONE, |values| values)
@@ -104,6 +96,12 @@ impl Image {
         Layers { broker, all_brokers: self.config(&Resource::AllBrokers), start }
     }
 
+    /// Takes in the log's entry `index`, which must have been decided on this image.
+    pub fn advance(&mut self, index: u64, change: &Change) -> Result<(), Malformed> {
+        self.index = index;
+        Vec::from_wire(&change.records)?.into_iter().try_for_each(|record| self.replay(record))
+    }
+
     /// The one way that an image changes, whether live or while loading.
     pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
         const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
@@ -112,6 +110,7 @@ impl Image {
             Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
             Record::Feature { name, level } => drop(self.features.insert(name, level)),
             Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
+            Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
             Record::Topic { name, id } => {
                 self.names.insert(id, name.clone());
                 self.topics.insert(name.clone(), Arc::new(Topic { name, id, partitions: Vec::new() }));
@@ -127,9 +126,10 @@ impl Image {
                 }
             }
             Record::RemoveTopic(id) => {
-                let name = self.names.remove(&id).ok_or(UNKNOWN_TOPIC)?;
-                self.topics.remove(&name);
-                self.configs.remove(&Resource::Topic(name));
+                if let Some(name) = self.names.remove(&id) {
+                    self.topics.remove(&name);
+                    self.configs.remove(&Resource::Topic(name));
+                }
                 if self.removed.len() == REMEMBERED_REMOVALS {
                     self.removed.pop_front();
                 }
@@ -143,13 +143,14 @@ impl Image {
     }
 
     /// Records that replay into this image.
-    pub fn to_records(&self) -> Vec<Record> {
+    fn to_records(&self) -> Vec<Record> {
         let mut records =
             vec![Record::Cluster(self.cluster_id), Record::ProducerIds { next: self.next_producer_id }];
         records.extend(
             self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }),
         );
         records.extend(self.brokers.iter().map(|(id, broker)| Record::Broker(*id, broker.clone())));
+        records.extend(self.removed.iter().copied().map(Record::RemoveTopic));
         for topic in self.topics.values() {
             records.push(Record::Topic { name: topic.name.clone(), id: topic.id });
             let states = (0..).zip(topic.partitions.iter().cloned());
@@ -164,5 +165,19 @@ impl Image {
             configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))),
         );
         records
+    }
+}
+
+/// A snapshot: the index, and records.
+impl Wire for Arc<Image> {
+    fn put(&self, writer: &mut Writer<'_>) {
+        (self.index, self.to_records()).put(writer);
+    }
+
+    fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
+        let (index, records): (u64, Vec<Record>) = Wire::get(reader)?;
+        let mut image = Image { index, ..Image::default() };
+        records.into_iter().try_for_each(|record| image.replay(record))?;
+        Ok(Arc::new(image))
     }
 }

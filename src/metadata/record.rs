@@ -3,13 +3,25 @@
 //! Each is `type i16, version i16`, its fields in Kafka's flexible encoding, and tagged fields. A
 //! reader skips tags that it does not know, and refuses a type or version that it does not.
 
+use bytes::Bytes;
+
 use super::{Broker, PartitionState, Resource};
 use crate::config::Values;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::types::{Id, LeaderEpoch, NodeId, ProducerId, TopicId, TopicName};
+use crate::protocol::{UNKNOWN, Wire, message, variants};
+use crate::types::{Id, NodeId, ProducerId, TopicId, TopicName};
 
 const VERSION: i16 = 1;
-const UNKNOWN: Malformed = Malformed("a record is from a newer release");
+
+message! {
+    /// Records that apply together.
+    #[derive(PartialEq, Eq)]
+    pub struct Change {
+        /// The index of the image that they were decided on. On any other image they have no effect.
+        pub base: u64,
+        pub records: Bytes,
+    }
+}
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
@@ -19,6 +31,7 @@ pub enum Record {
         level: i16,
     },
     Broker(NodeId, Broker),
+    RemoveBroker(NodeId),
     Topic {
         name: TopicName,
         id: TopicId,
@@ -29,6 +42,7 @@ pub enum Record {
         index: i32,
         state: PartitionState,
     },
+    /// In a snapshot, it only remembers that the topic is gone.
     RemoveTopic(TopicId),
     /// Replaces all of a resource's settings.
     Config(Resource, Values),
@@ -38,83 +52,47 @@ pub enum Record {
     },
 }
 
-impl Record {
-    pub fn encode_all(records: &[Self], out: &mut Vec<u8>) {
-        Writer::new(out, true).structs(records, |writer, record| record.encode(writer));
-    }
+variants!(Resource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
 
-    pub fn decode_all(bytes: &[u8]) -> Result<Vec<Self>, Malformed> {
-        Reader::new(bytes).flexible(true).structs(Self::decode)
-    }
-
-    fn encode<'w, 'a>(&self, writer: &'w mut Writer<'a>) -> &'w mut Writer<'a> {
-        let begin = |writer: &'w mut Writer<'a>, kind| writer.i16(kind).i16(VERSION);
+impl Wire for Record {
+    fn put(&self, writer: &mut Writer<'_>) {
         match self {
-            Self::Cluster(id) => begin(writer, 0).id(*id),
-            Self::Feature { name, level } => begin(writer, 1).str(name).i16(*level),
-            Self::Broker(id, broker) => {
-                begin(writer, 2).i32(id.0).i64(broker.epoch).nullable_str(broker.rack.as_deref())
+            Self::Cluster(id) => id.put(begin(writer, 0)),
+            Self::Feature { name, level } => _ = begin(writer, 1).str(name).i16(*level),
+            Self::Broker(id, broker) => broker.put(begin(writer, 2).i32(id.0)),
+            Self::Topic { name, id } => id.put(begin(writer, 3).str(name)),
+            Self::Partition { topic_id, index, state } => {
+                state.put(begin(writer, 4).id(*topic_id).i32(*index))
             }
-            Self::Topic { name, id } => begin(writer, 3).str(name).id(*id),
-            Self::Partition { topic_id, index, state } => begin(writer, 4)
-                .id(*topic_id)
-                .i32(*index)
-                .array(&state.replicas, |writer, node| writer.i32(node.0))
-                .array(&state.in_sync, |writer, node| writer.i32(node.0))
-                .i32(state.leader.0)
-                .i32(state.leader_epoch.0)
-                .i32(state.partition_epoch),
-            Self::RemoveTopic(id) => begin(writer, 5).id(*id),
-            Self::Config(resource, values) => match resource {
-                Resource::Topic(name) => begin(writer, 6).i8(0).str(name),
-                Resource::Broker(id) => begin(writer, 6).i8(1).i32(id.0),
-                Resource::AllBrokers => begin(writer, 6).i8(2),
-                Resource::Group(id) => begin(writer, 6).i8(3).str(id),
+            Self::RemoveTopic(id) => id.put(begin(writer, 5)),
+            Self::Config(resource, values) => {
+                resource.put(begin(writer, 6));
+                values.put(writer);
             }
-            .array(values, |writer, (name, value)| writer.str(name).bytes(value.as_bytes())),
-            Self::ProducerIds { next } => begin(writer, 7).i64(next.0),
+            Self::ProducerIds { next } => next.put(begin(writer, 7)),
+            Self::RemoveBroker(id) => id.put(begin(writer, 8)),
         }
+        writer.tags(&[]);
     }
 
-    fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let node = |reader: &mut Reader<'_>| reader.i32().map(NodeId);
-        let topic = |reader: &mut Reader<'_>| {
-            TopicName::new(reader.str()?).map_err(|_| Malformed("a name is illegal"))
-        };
+    fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let (kind, VERSION) = (reader.i16()?, reader.i16()?) else { return Err(UNKNOWN) };
-        Ok(match kind {
+        let record = match kind {
             0 => Self::Cluster(reader.id()?),
             1 => Self::Feature { name: reader.string()?, level: reader.i16()? },
-            2 => {
-                Self::Broker(node(reader)?, Broker { epoch: reader.i64()?, rack: reader.nullable_string()? })
-            }
-            3 => Self::Topic { name: topic(reader)?, id: reader.id()? },
-            4 => Self::Partition {
-                topic_id: reader.id()?,
-                index: reader.i32()?,
-                state: PartitionState {
-                    replicas: reader.array(node)?,
-                    in_sync: reader.array(node)?,
-                    leader: node(reader)?,
-                    leader_epoch: LeaderEpoch(reader.i32()?),
-                    partition_epoch: reader.i32()?,
-                },
-            },
+            2 => Self::Broker(Wire::get(reader)?, Wire::get(reader)?),
+            3 => Self::Topic { name: Wire::get(reader)?, id: reader.id()? },
+            4 => Self::Partition { topic_id: reader.id()?, index: reader.i32()?, state: Wire::get(reader)? },
             5 => Self::RemoveTopic(reader.id()?),
-            6 => Self::Config(
-                match reader.i8()? {
-                    0 => Resource::Topic(topic(reader)?),
-                    1 => Resource::Broker(node(reader)?),
-                    2 => Resource::AllBrokers,
-                    3 => Resource::Group(reader.string()?),
-                    _ => return Err(UNKNOWN),
-                },
-                reader.array(|reader| {
-                    Ok((reader.string()?, String::from_utf8_lossy(reader.bytes()?).into_owned()))
-                })?,
-            ),
-            7 => Self::ProducerIds { next: ProducerId(reader.i64()?) },
+            6 => Self::Config(Wire::get(reader)?, Wire::get(reader)?),
+            7 => Self::ProducerIds { next: Wire::get(reader)? },
+            8 => Self::RemoveBroker(Wire::get(reader)?),
             _ => return Err(UNKNOWN),
-        })
+        };
+        reader.skip_tags().map(|()| record)
     }
+}
+
+fn begin<'w, 'a>(writer: &'w mut Writer<'a>, kind: i16) -> &'w mut Writer<'a> {
+    writer.i16(kind).i16(VERSION)
 }

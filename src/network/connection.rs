@@ -64,6 +64,7 @@ pub(super) async fn serve<S: Service>(server: &Server<S>, stream: TcpStream, cli
             run.await
         }
     };
+    client.closed.raise();
     if let Err(End::Refused(why)) = ended {
         tracing::info!("closing the connection from {}: {why}", client.peer);
     }

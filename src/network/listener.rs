@@ -139,5 +139,5 @@ fn greet(listener: &Listener, stream: &TcpStream, peer: SocketAddr) -> io::Resul
     let set = listener.advertised.as_ref().unwrap_or(&listener.bind);
     let host = if set.is_wildcard() { arrived.ip().to_canonical().to_string() } else { set.host.clone() };
     let port = if set.port == 0 { arrived.port() } else { set.port };
-    Ok(Client { peer, advertised: Address { host, port }, hurry: Signal::default() })
+    Ok(Client::new(peer, &listener.name, Address { host, port }))
 }

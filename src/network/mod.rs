@@ -1,4 +1,4 @@
-//! Listeners and connections: frames in, responses out, in order.
+//! Listeners and connections: frames in, responses out, in order. Also the client for other nodes.
 //!
 //! Each connection is one task. Its requests take effect one after another, and are answered in that
 //! order. Only requests that the [`Service`] lets overlap may be read while earlier ones wait to commit.
@@ -7,6 +7,8 @@ mod connection;
 mod inbound;
 mod listener;
 mod outbound;
+mod peers;
+mod rpc;
 
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -15,6 +17,11 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 pub use self::listener::{Bound, Server, bind};
+#[cfg(test)]
+pub use self::peers::Link;
+pub use self::peers::{Peers, Tcp, Transport};
+pub(crate) use self::rpc::rpc;
+pub use self::rpc::{Declined, Incoming, RPC_KEY, Rpc, RpcError, RpcKind};
 use crate::config::Address;
 use crate::platform::Signal;
 use crate::protocol::Response;
@@ -40,8 +47,23 @@ pub enum Reply {
 #[derive(Debug)]
 pub struct Client {
     pub peer: SocketAddr,
+    /// The name of the listener that it came in on.
+    pub listener: String,
     /// Where this client should connect to reach this broker.
     pub advertised: Address,
     /// Raised when the client has hung up or the broker is stopping, so that nothing waits any longer.
     pub hurry: Signal,
+    pub closed: Signal,
+}
+
+impl Client {
+    pub fn new(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
+        Self {
+            peer,
+            listener: listener.into(),
+            advertised,
+            hurry: Signal::default(),
+            closed: Signal::default(),
+        }
+    }
 }

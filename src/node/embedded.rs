@@ -57,7 +57,8 @@ impl Builder {
         self
     }
 
-    /// Returns once the broker serves clients.
+    /// Returns once the broker serves clients. The nodes of a new cluster wait for each other, so start each
+    /// on a thread of its own.
     pub fn start(self) -> Result<Broker, Error> {
         let mut input = Input::default();
         let temporary = std::env::temp_dir().join(format!("ottla-{}", Ids::from_os().draw()));
@@ -74,10 +75,17 @@ impl Builder {
         let ((started, addresses), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
         let run = move || {
             let result = runtime()?.block_on(async {
-                let node = Node::start(config).await?;
-                let _ = started.send((node.addresses[0], node.http_address));
-                let _ = stopped.await;
-                node.stop().await
+                let mut node = Node::start(config)?;
+                let served = async {
+                    node.open().await?;
+                    let address = node.addresses.first().or(node.controller_address.as_ref());
+                    let _ = started.send((*address.expect("a node has a listener"), node.http_address));
+                    tokio::select! {
+                        _ = stopped => Ok(()),
+                        error = node.failed() => Err(error),
+                    }
+                };
+                served.await.and(node.stop().await)
             });
             // It does not exist if another directory was chosen.
             let _ = std::fs::remove_dir_all(temporary);

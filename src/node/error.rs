@@ -1,11 +1,11 @@
 //! Why a broker did not start, or did not stop cleanly.
 
 use std::io;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use crate::config::{Address, ConfigError};
 use crate::quorum::QuorumError;
-use crate::storage::{DataDirError, LogError};
+use crate::storage::DataDirError;
 
 /// Why a broker did not start, or did not stop cleanly. It displays as one line, with the cause and the remedy.
 #[derive(Debug, thiserror::Error)]
@@ -19,15 +19,11 @@ pub(super) enum Cause {
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error(transparent)]
-    Quorum(#[from] QuorumError),
+    Quorum(Arc<QuorumError>),
     #[error(
         "cannot listen on {address}: {error}; choose a free port on an address of this machine with {flag}"
     )]
     Bind { address: Address, flag: &'static str, error: io::Error },
-    #[error("the metadata log in {} is another node's or cluster's; restore the directory from one backup", .0.display())]
-    ForeignMetadata(PathBuf),
-    #[error("cannot tidy the data directory: {0}; check that it can be written")]
-    Sweep(LogError),
     #[error("cannot start threads: {0}; raise the limits on processes and open files")]
     Threads(io::Error),
     #[error("{0} partition(s) could not be synced; see the log, and check the disk before the next start")]

@@ -1,7 +1,7 @@
-//! One broker: wiring its parts together, and the order in which they start and stop.
+//! One node: its threads and sockets, and the order in which they start and stop.
 //!
-//! Start: lock the directory, bind the ports, load the metadata, raise the leader epochs, recover the
-//! logs, start the coordinators, and only then accept clients. Stop is the reverse, and ends in a sync.
+//! Start: lock the directory, bind the ports, join the quorum, register, recover the logs, and only then accept
+//! clients. Stop: hand leadership over, answer what has been read, and sync.
 
 mod embedded;
 mod error;
@@ -12,20 +12,17 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use tokio::runtime::Runtime;
+use tokio::runtime::{Builder as RuntimeBuilder, Handle, Runtime};
 
 pub use self::embedded::{Broker, Builder};
 use self::error::Cause;
 pub use self::error::Error;
-use crate::api::Services;
-use crate::config::{Address, Config};
-use crate::controller::{Controller, first_records};
+use crate::api::{Machine, Services};
+use crate::config::{Address, Config, Listener};
 use crate::http::{self, Status};
-use crate::network::{self, Bound, Server};
-use crate::platform::{Disk, Ids, Meter, OsDisk, blocking, sys};
-use crate::quorum::Quorum;
-use crate::replication::{Replicas, keep_house};
-use crate::storage::{DataDir, Store};
+use crate::network::{self, Bound, Server, Tcp};
+use crate::platform::{Meter, OsDisk, Scoped, spawn, sys};
+use crate::storage::DataDir;
 
 /// How long requests get to finish at a stop. Only a client that does not read its answers needs it all.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,29 +30,57 @@ const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 pub struct Node {
     /// In the order of the settings' listeners.
     pub addresses: Vec<SocketAddr>,
+    pub controller_address: Option<SocketAddr>,
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
     pub status: Arc<Status>,
     services: Arc<Services>,
-    server: Arc<Server<Services>>,
+    /// For clients, and for the quorum.
+    servers: [Arc<Server<Services>>; 2],
+    /// Until the node is ready.
+    unopened: Vec<Bound>,
+    readiness: Option<Scoped<()>>,
+    _control: Option<ControlThread>,
     /// Released last.
     _data_dir: DataDir,
 }
 
 pub fn runtime() -> Result<Runtime, Error> {
-    let mut builder = tokio::runtime::Builder::new_multi_thread();
-    builder
+    let runtime = RuntimeBuilder::new_multi_thread()
         .enable_all()
         .thread_name("ottla")
         .max_blocking_threads(128)
-        .build()
-        .map_err(|error| Cause::Threads(error).into())
+        .build();
+    Ok(runtime.map_err(Cause::Threads)?)
+}
+
+/// Runs the quorum and the heartbeats, so that a busy broker causes no election and is not fenced.
+struct ControlThread(Option<Runtime>);
+
+impl ControlThread {
+    fn start() -> Result<(Self, Handle), Cause> {
+        let runtime = RuntimeBuilder::new_multi_thread()
+            .enable_all()
+            .thread_name("ottla-quorum")
+            .worker_threads(1)
+            .build();
+        let runtime = runtime.map_err(Cause::Threads)?;
+        let handle = runtime.handle().clone();
+        Ok((Self(Some(runtime)), handle))
+    }
+}
+
+impl Drop for ControlThread {
+    /// Waits for its writes, which a runtime may not do from within another. A name lookup can take longer.
+    fn drop(&mut self) {
+        let runtime = self.0.take().expect("it is dropped once");
+        std::thread::scope(|scope| drop(scope.spawn(|| runtime.shutdown_timeout(DRAIN_TIMEOUT))));
+    }
 }
 
 impl Node {
-    /// Returns once clients are served. It waits for the disk, so it must run in `block_on`.
-    pub async fn start(config: Config) -> Result<Self, Error> {
-        let config = Arc::new(config);
+    /// Waits for the disk, so it must run in `block_on`. Clients are served after [`Node::open`].
+    pub fn start(mut config: Config) -> Result<Self, Error> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if !config.ignored.is_empty() {
             tracing::info!(
@@ -63,64 +88,104 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
-        let mut data_dir = DataDir::open(&config.data_dir, config.broker.node_id).map_err(Cause::DataDir)?;
-        let listeners = config
+        let data_dir = DataDir::open(&config.data_dir).map_err(Cause::DataDir)?;
+        let has_peers = config.cluster.listener.is_some() || !config.cluster.is_controller;
+        let (thread, control) = has_peers.then(ControlThread::start).transpose()?.unzip();
+        let control = control.unwrap_or_else(Handle::current);
+
+        let unopened = config
             .listeners
-            .iter()
-            .map(|listener| bind(&listener.bind, "--listen"))
+            .iter_mut()
+            .map(|it| bind_listener(it, "--listen"))
             .collect::<Result<Vec<_>, _>>()?;
-        let http = bind(&config.http, "--http-listen")?;
-        let (addresses, http_address) = (listeners.iter().map(|bound| bound.address).collect(), http.address);
-
-        let (disk, meter): (Arc<dyn Disk>, _) = (Arc::new(OsDisk), Arc::new(Meter::new()));
-        // Connections must never leave the logs without descriptors.
-        let descriptors = sys::open_file_limit() as usize;
-        let max_open_files = config.broker.max_open_files.min(descriptors / 4);
-        let max_connections =
-            config.broker.max_connections.min(descriptors - max_open_files - (descriptors / 4).min(1024));
-        let replicas = Replicas::new(
-            Store::new(disk.clone(), max_open_files),
-            data_dir.path.clone(),
-            config.clone(),
-            &meter,
-        );
-        let status = Arc::new(Status {
-            meter: meter.clone(),
-            replicas: replicas.clone(),
-            ready: AtomicBool::new(false),
+        let for_quorum = config.cluster.listener.as_mut().map(|listener| {
+            let _inside = control.enter();
+            bind_listener(listener, "listeners")
         });
+        let (for_quorum, http) = (for_quorum.transpose()?, bind(&config.http, "--http-listen")?);
+        let addresses = unopened.iter().map(|bound| bound.address).collect();
+        let (controller_address, http_address) =
+            (for_quorum.as_ref().map(|bound| bound.address), http.address);
+
+        // Connections must never leave the logs without descriptors.
+        let (config, descriptors) = (Arc::new(config), sys::open_file_limit() as usize);
+        let (max_open_files, spare) =
+            (config.broker.max_open_files.min(descriptors / 4), (descriptors / 4).min(1024));
+        let max_connections = config.broker.max_connections.min(descriptors - max_open_files - spare);
+        let (meter, root) = (Arc::new(Meter::new()), data_dir.path.clone());
+        let machine = Machine {
+            disk: Arc::new(OsDisk),
+            root: root.clone(),
+            max_open_files,
+            transport: Arc::new(Tcp),
+            control: control.clone(),
+            meter: meter.clone(),
+        };
+        let services =
+            Services::start(config.clone(), machine).map_err(|error| Cause::Quorum(error.into()))?;
+        let servers = [max_connections, spare * 3 / 4]
+            .map(|limit| Server::new(services.clone(), &config.broker, limit, &meter));
+        if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(for_quorum) {
+            let _inside = control.enter();
+            servers[1].listen(listener, bound);
+        }
+        let status =
+            Arc::new(Status { meter, replicas: services.replicas.clone(), ready: AtomicBool::new(false) });
         http::serve(http, &status);
-
-        let quorum = open_quorum(disk, &mut data_dir, &config)?;
-        replicas.sweep(quorum.image()).map_err(Cause::Sweep)?;
-        let controller = Controller::start(quorum, replicas.clone(), config.clone(), Ids::from_os())
-            .map_err(Cause::Quorum)?;
-        let services = Services::start(config.clone(), replicas.clone(), controller, meter.clone());
-        tokio::spawn(keep_house(replicas));
-
-        let server = Server::new(services.clone(), &config.broker, max_connections, &meter);
-        config.listeners.iter().zip(listeners).for_each(|(listener, bound)| server.listen(listener, bound));
-        status.ready.store(true, Ordering::Relaxed);
         Ok(Self {
             addresses,
+            controller_address,
             http_address,
-            data_path: data_dir.path.clone(),
+            data_path: root,
             status,
             services,
-            server,
+            servers,
+            unopened,
+            readiness: None,
+            _control: thread,
             _data_dir: data_dir,
         })
     }
 
-    /// Answers the requests that have been read, and syncs every log.
-    pub async fn stop(self) -> Result<(), Error> {
-        self.status.ready.store(false, Ordering::Relaxed);
-        if tokio::time::timeout(DRAIN_TIMEOUT, self.server.stop()).await.is_err() {
-            tracing::warn!("some clients did not take their answers in time");
+    /// Returns once clients are served, which in a cluster takes an active controller.
+    pub async fn open(&mut self) -> Result<(), Error> {
+        tokio::select! {
+            biased;
+            error = self.failed() => return Err(error),
+            () = self.services.ready() => {}
         }
-        let _no_more_decisions = self.services.controller.close().await;
-        let replicas = self.status.replicas.clone();
-        match blocking(move || replicas.close()).await {
+        for (listener, bound) in self.services.config.listeners.iter().zip(self.unopened.drain(..)) {
+            self.servers[0].listen(listener, bound);
+        }
+        // A rolling restart must not go on to the next node before this one has caught up.
+        let status = self.status.clone();
+        status.ready.store(status.replicas.view().is_in_sync(), Ordering::Relaxed);
+        self.readiness = Some(Scoped(spawn(async move {
+            status.replicas.view_where(|view| view.is_in_sync()).await;
+            status.ready.store(true, Ordering::Relaxed);
+        })));
+        Ok(())
+    }
+
+    /// Resolves if the node cannot go on, and should be stopped.
+    pub async fn failed(&self) -> Error {
+        Cause::Quorum(self.services.failed().await).into()
+    }
+
+    /// Hands leadership over, answers the requests that have been read, and syncs every log.
+    pub async fn stop(mut self) -> Result<(), Error> {
+        self.readiness = None;
+        self.status.ready.store(false, Ordering::Relaxed);
+        self.services.hand_over().await;
+        let drain = async {
+            for server in &self.servers {
+                server.stop().await;
+            }
+        };
+        if tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_err() {
+            tracing::warn!("some requests could not be answered in time");
+        }
+        match self.services.close().await {
             0 => Ok(()),
             unsynced => Err(Cause::Unsynced(unsynced).into()),
         }
@@ -131,20 +196,7 @@ fn bind(address: &Address, flag: &'static str) -> Result<Bound, Cause> {
     network::bind(address).map_err(|error| Cause::Bind { address: address.clone(), flag, error })
 }
 
-/// There is no format step: a directory with no metadata log becomes a new cluster.
-fn open_quorum(disk: Arc<dyn Disk>, data_dir: &mut DataDir, config: &Config) -> Result<Quorum, Cause> {
-    let (node_id, path) = (config.broker.node_id, data_dir.path.clone());
-    if !Quorum::exists(&*disk, &path) && data_dir.cluster_id.is_none() {
-        let mut ids = Ids::from_os();
-        Quorum::create(&*disk, &path, (node_id, ids.draw()), first_records(ids.draw()))?;
-    }
-    let quorum = Quorum::open(disk, &path, config.broker.metadata_snapshot_bytes)?;
-    let cluster_id = quorum.image().cluster_id;
-    let directory_id =
-        quorum.directory_id(node_id).filter(|_| data_dir.cluster_id.is_none_or(|known| known == cluster_id));
-    let directory_id = directory_id.ok_or(Cause::ForeignMetadata(path))?;
-    if data_dir.cluster_id.is_none() {
-        data_dir.adopt(cluster_id, node_id, directory_id)?;
-    }
-    Ok(quorum)
+/// Other nodes must be told the port that was picked.
+fn bind_listener(listener: &mut Listener, flag: &'static str) -> Result<Bound, Cause> {
+    bind(&listener.bind, flag).inspect(|bound| listener.bind.port = bound.address.port())
 }

@@ -12,11 +12,15 @@ pub struct Now {
 
 impl Now {
     pub fn read() -> Self {
-        Self { instant: Instant::now(), wall_ms: Self::wall_ms() }
+        Self { instant: tokio::time::Instant::now().into_std(), wall_ms: Self::wall_ms() }
     }
 
     /// Milliseconds since 1970.
     pub fn wall_ms() -> i64 {
+        #[cfg(test)]
+        if let Some(simulated) = super::sim::wall_ms() {
+            return simulated;
+        }
         epoch_ms(SystemTime::now())
     }
 }

@@ -9,8 +9,11 @@ mod os_disk;
 mod random;
 mod signal;
 #[cfg(test)]
+pub mod sim;
+#[cfg(test)]
 mod sim_disk;
 pub mod sys;
+mod task;
 
 pub use clock::Now;
 pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, Wait, WithPath};
@@ -20,31 +23,4 @@ pub use random::Ids;
 pub use signal::Signal;
 #[cfg(test)]
 pub use sim_disk::SimDisk;
-
-/// Runs work that waits for the disk, or computes for long, away from the async workers.
-pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(value) => value,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and is about to drop the calling task as well.
-        Err(_) => std::future::pending().await,
-    }
-}
-
-/// Maps `items` on up to 16 threads, in order. Syncs of different files share journal commits
-/// when they are issued together, which makes them many times faster than one after another.
-pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    if items.len() <= 1 {
-        return items.iter().map(work).collect();
-    }
-    std::thread::scope(|scope| {
-        let threads: Vec<_> = items
-            .chunks(items.len().div_ceil(16))
-            .map(|chunk| scope.spawn(|| chunk.iter().map(&work).collect::<Vec<_>>()))
-            .collect();
-        threads
-            .into_iter()
-            .flat_map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
-            .collect()
-    })
-}
+pub use task::{Scoped, blocking, finished, in_parallel, run_on, spawn, spawn_on};

@@ -15,9 +15,18 @@ pub struct Ids {
 
 impl Ids {
     pub fn from_os() -> Self {
+        #[cfg(test)]
+        if super::sim::is_running() {
+            return Self::seeded(fastrand::u64(..));
+        }
         let mut key = [0; 16];
         getrandom::fill(&mut key).expect("the operating system supplies random bytes");
         Self { key, drawn: 0 }
+    }
+
+    /// The same id always gives the same stream.
+    pub fn derived_from(id: Id) -> Self {
+        Self { key: id.0.into_bytes(), drawn: 0 }
     }
 
     #[cfg(test)]

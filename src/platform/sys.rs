@@ -23,6 +23,10 @@ pub fn raise_open_file_limit() {
     let _ = rustix::process::setrlimit(Resource::Nofile, limit);
 }
 
+pub fn host_name() -> String {
+    rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
 /// The total and the usable bytes of the file system that holds `path`.
 pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
     let stat = rustix::fs::statvfs(path)?;

@@ -2,6 +2,7 @@
 //! the decoder, error codes, and the primitive encodings that our stored records also use.
 
 mod frame;
+mod message;
 pub mod shape;
 pub mod wire;
 
@@ -10,6 +11,8 @@ use std::borrow::Cow;
 pub use frame::{RequestHeader, Response};
 pub use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;
+pub use message::{UNKNOWN, Wire};
+pub(crate) use message::{fields, message, variants};
 
 /// An error code with a sentence for the user, for the responses that can carry one.
 #[derive(Debug, Clone, PartialEq, Eq)]

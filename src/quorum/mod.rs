@@ -1,191 +1,376 @@
-//! The metadata log. A sole voter commits an entry by syncing it.
+//! The metadata log, and the controllers that keep it. No other module names openraft.
 //!
-//! Each entry is synced before the next is written, so only the last can be torn. A bad entry with a
-//! sound one after it is damage, and stops the start rather than forget topics.
+//! A sole voter commits an entry by syncing it, and never pays for starting Raft. Once there is a second
+//! member, openraft drives the same files.
 
-mod format;
+mod contacts;
+mod founding;
+mod journal;
+mod machine;
+mod members;
 #[cfg(test)]
 mod tests;
+mod transport;
+mod types;
 
+use std::collections::BTreeMap;
+use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-use self::format::{EntryId, LOG_FILE, LOG_HEADER, Membership, Payload, SNAPSHOT_FILE, Snapshot, VOTE_FILE};
-use crate::metadata::{Image, Record};
-use crate::platform::{Disk, DiskError, DiskFile, WithPath};
+use openraft::async_runtime::WatchReceiver;
+use openraft::storage::{RaftLogStorage, RaftSnapshotBuilder};
+use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
+use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
+
+use self::contacts::Profile;
+pub use self::contacts::{Contacts, Probe};
+pub use self::founding::identify;
+use self::journal::{Journal, Step};
+use self::machine::Machine;
+use self::members::Join;
+pub use self::members::Progress;
+use self::types::{Entry, LogId, Payload, Raft, Types, Vote};
+pub use self::types::{Member, Seat};
+use crate::config::{Address, Config};
+use crate::metadata::{Change, Image, Record};
+use crate::network::{Incoming, Reply};
+use crate::platform::{Disk, DiskError, Signal, spawn};
+use crate::protocol::Wire;
 use crate::protocol::wire::Malformed;
-use crate::types::{Id, NodeId};
+use crate::storage::{DataDirError, LogError};
+use crate::types::Id;
 
-/// No one can unseat a sole voter, so it is elected once.
-const SOLE_TERM: u64 = 1;
-
+/// Why a node cannot take part in its cluster.
 #[derive(Debug, thiserror::Error)]
 pub enum QuorumError {
     #[error(transparent)]
     Disk(#[from] DiskError),
-    #[error("{} cannot be read, because {why}; restore the data directory from a backup", path.display())]
+    #[error(transparent)]
+    DataDir(#[from] DataDirError),
+    #[error("{} cannot be read, because {why}; restore the data directory from a backup, or in a cluster empty it", path.display())]
     Damaged { path: PathBuf, why: Malformed },
-    #[error("the metadata log is read-only after a disk error, until the next start")]
-    Failed,
+    #[error("{0}")]
+    Unwritable(#[from] io::Error),
+    #[error("this node is not the active controller")]
+    NotActive,
+    #[error(
+        "the controller at {address} is in another cluster, {other}, and this node's data is from {own}; \
+         check the controller.quorum settings, or join with an empty data directory"
+    )]
+    OtherCluster { own: Id, other: Id, address: Address },
+    #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
+    MisnumberedVoters,
+    #[error("another broker with this node.id is running; give each node its own")]
+    DuplicateBroker,
+    #[error("the controller's metadata cannot be read, because {0}; run the same release on all nodes")]
+    Unreadable(Malformed),
+    #[error("cannot tidy the data directory: {0}; check that it can be written")]
+    Sweep(LogError),
 }
 
 #[derive(Debug)]
 pub struct Quorum {
-    disk: Arc<dyn Disk>,
-    dir: PathBuf,
-    /// `None` after a failed write, when the file's state is unknown.
-    file: Option<Arc<dyn DiskFile>>,
-    size: u64,
-    snapshot_bytes: u64,
-    last: EntryId,
-    membership: (EntryId, Membership),
-    image: Arc<Image>,
-    /// The log ended in a bad entry. Damage to one that was committed looks the same as a torn write.
-    pub was_cut: bool,
+    pub member: Member,
+    /// Set while this node is the active controller: it leads, has applied all before its term, and is heard.
+    pub term: watch::Sender<Option<u64>>,
+    pub contacts: Arc<Contacts>,
+    seat: Seat,
+    config: Arc<Config>,
+    journal: Journal,
+    machine: Machine,
+    raft: OnceLock<Raft>,
+    raft_started: Signal,
+    /// Held to write without Raft, and to start it.
+    engine: Mutex<()>,
+    /// Held while the membership changes. It has the time at which each learner last asked to join.
+    reconfiguring: Mutex<BTreeMap<Member, Instant>>,
+    closed: Signal,
 }
 
 impl Quorum {
-    pub fn exists(disk: &dyn Disk, dir: &Path) -> bool {
-        [LOG_FILE, SNAPSHOT_FILE].iter().any(|name| disk.size(&dir.join(name)).is_ok())
-    }
-
-    /// Begins a cluster of one, whole or not at all.
-    pub fn create(
-        disk: &dyn Disk,
-        dir: &Path,
-        voter: (NodeId, Id),
-        records: Vec<Record>,
-    ) -> Result<(), QuorumError> {
-        let log = [
-            LOG_HEADER.to_vec(),
-            format::encode_entry(EntryId::default(), &Payload::Membership(Membership(vec![voter]))),
-            format::encode_entry(EntryId { term: SOLE_TERM, index: 1 }, &Payload::Blank),
-            format::encode_entry(EntryId { term: SOLE_TERM, index: 2 }, &Payload::Records(records)),
-        ];
-        disk.replace(&dir.join(VOTE_FILE), &format::encode_vote(SOLE_TERM, voter.0))?;
-        Ok(disk.replace(&dir.join(LOG_FILE), &log.concat())?)
-    }
-
-    /// Loads the snapshot and the log. The log is replaced by a snapshot when it passes `snapshot_bytes`.
-    pub fn open(disk: Arc<dyn Disk>, dir: &Path, snapshot_bytes: u64) -> Result<Self, QuorumError> {
-        let (log_path, snapshot_path) = (dir.join(LOG_FILE), dir.join(SNAPSHOT_FILE));
-        let (last, membership, image) = Default::default();
-        let mut quorum = Self {
-            disk,
-            dir: dir.to_owned(),
-            file: None,
-            size: 0,
-            snapshot_bytes,
-            last,
-            membership,
-            image,
-            was_cut: false,
-        };
-        if let Some(bytes) = quorum.disk.read(&snapshot_path)? {
-            quorum.load_snapshot(&bytes).map_err(|why| QuorumError::Damaged { path: snapshot_path, why })?;
+    /// Loads the files, and starts taking part on the current runtime.
+    pub fn start(disk: Arc<dyn Disk>, dir: &Path, contacts: Arc<Contacts>) -> Result<Arc<Self>, QuorumError> {
+        let (machine, journal) = (Machine::open(disk.clone(), dir)?, Journal::open(disk, dir)?);
+        if journal.held.lock().purged > machine.applied().last_log_id {
+            let why = Malformed("it is missing, or older than the metadata log");
+            return Err(QuorumError::Damaged { path: dir.join(machine::FILE), why });
         }
-        let bytes = quorum.disk.read(&log_path)?.unwrap_or_default();
-        quorum.size =
-            quorum.load_log(&bytes).map_err(|why| QuorumError::Damaged { path: log_path.clone(), why })?;
-
-        let file = quorum.disk.open(&log_path)?;
-        quorum.was_cut = quorum.size < bytes.len() as u64;
-        if quorum.was_cut {
-            tracing::warn!("{} ends in an unfinished write, which is cut", log_path.display());
-            file.truncate(quorum.size).at(&log_path)?;
-        }
-        // A killed process may have left the last entry, or the log's name, unsynced.
-        file.sync().at(&log_path)?;
-        quorum.disk.sync_dir(dir)?;
-        quorum.file = Some(file);
+        let (identity, config) = (&contacts.identity, contacts.config.clone());
+        let address = config.cluster.listener.as_ref().map(|it| config.cluster.address_of(identity.node, it));
+        let (term, raft, raft_started, engine, reconfiguring, closed) = Default::default();
+        let quorum = Arc::new(Self {
+            member: Member { node: identity.node, directory: identity.directory },
+            seat: Seat { address, is_broker: config.cluster.is_broker },
+            term,
+            contacts,
+            config,
+            journal,
+            machine,
+            raft,
+            raft_started,
+            engine,
+            reconfiguring,
+            closed,
+        });
+        let running = quorum.clone();
+        spawn(async move {
+            tokio::select! {
+                biased;
+                () = running.closed.raised() => {}
+                Err(error) = running.run() => running.contacts.fail(error),
+            }
+        });
         Ok(quorum)
     }
 
-    pub fn image(&self) -> &Arc<Image> {
-        &self.image
-    }
-
-    pub fn directory_id(&self, node: NodeId) -> Option<Id> {
-        self.membership.1.0.iter().find(|(voter, _)| *voter == node).map(|(_, directory)| *directory)
-    }
-
-    /// Commits records as one entry, and moves the image past them.
-    pub fn append(&mut self, records: Vec<Record>) -> Result<(), QuorumError> {
-        let file = self.file.take().ok_or(QuorumError::Failed)?;
-        let (id, payload) =
-            (EntryId { term: SOLE_TERM, index: self.last.index + 1 }, Payload::Records(records));
-        let entry = format::encode_entry(id, &payload);
-        // Replaying first keeps a record that could not be loaded again out of the log.
-        let mut next = Image::clone(&self.image);
-        let Payload::Records(records) = payload else { unreachable!("it was just made so") };
-        records
-            .into_iter()
-            .try_for_each(|record| next.replay(record))
-            .expect("the controller's records replay");
-        next.index = id.index;
-
-        file.write_at(&entry, &[], self.size).and_then(|()| file.sync()).at(&self.dir.join(LOG_FILE))?;
-        (self.last, self.image, self.size) = (id, Arc::new(next), self.size + entry.len() as u64);
-        self.file = if self.size < self.snapshot_bytes {
-            Some(file)
+    async fn run(&self) -> Result<(), QuorumError> {
+        self.find_cluster().await?;
+        if self.is_alone() {
+            self.check_alone().await;
+            if self.contacts.fatal.borrow().is_some() {
+                return Ok(());
+            }
+            self.lead_alone().await?;
         } else {
+            self.raft().await?;
+        }
+        if self.config.cluster.listener.is_some() || self.raft.get().is_some() {
+            tokio::join!(self.keep_joining(), self.watch_raft());
+        }
+        Ok(())
+    }
+
+    pub fn image(&self) -> Arc<Image> {
+        self.machine.images().borrow().clone()
+    }
+
+    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
+        self.machine.images().subscribe()
+    }
+
+    /// What leads from the image at `index` to the latest, if that is still known.
+    pub fn changes_since(&self, index: u64) -> Option<Vec<(u64, Change)>> {
+        self.machine.changes_since(index)
+    }
+
+    pub fn is_active(&self) -> bool {
+        self.term.borrow().is_some()
+    }
+
+    pub fn leader(&self) -> Option<Member> {
+        self.metrics().map_or(self.is_active().then_some(self.member), |metrics| metrics.current_leader)
+    }
+
+    pub fn committed_end(&self) -> u64 {
+        self.machine.applied().last_log_id.map_or(0, |last| last.index + 1)
+    }
+
+    /// Whether an entry that was committed may have been lost, with no other voter to bring it back.
+    pub fn may_have_forgotten(&self) -> bool {
+        self.journal.was_cut && self.membership().voter_ids().count() == 1
+    }
+
+    /// Commits records that were decided on the image at `base`. After an error they may commit all the same.
+    /// It must not be cancelled.
+    pub async fn append(&self, base: u64, records: Vec<Record>) -> Result<(), QuorumError> {
+        let change = Change { base, records: records.to_wire().into() };
+        let (engine, mut term) = (self.engine.lock().await, self.term.subscribe());
+        let applied = match self.raft.get() {
+            _ if !self.is_active() => false,
+            None => self.append_alone(change).await?,
+            Some(raft) => {
+                drop(engine);
+                tokio::select! {
+                    biased;
+                    written = raft.client_write(change) => written.is_ok_and(|written| written.data),
+                    _ = term.changed() => false,
+                }
+            }
+        };
+        if applied { Ok(()) } else { Err(QuorumError::NotActive) }
+    }
+
+    /// `None` if the request is not the quorum's.
+    pub async fn serve(&self, incoming: &Incoming) -> Option<Reply> {
+        if incoming.is::<Probe>() {
+            Some(incoming.answer(async |_: Probe| Ok(self.profile())).await)
+        } else if incoming.is::<Join>() {
+            Some(incoming.answer(|join| self.admit(join)).await)
+        } else {
+            self.serve_raft(incoming).await
+        }
+    }
+
+    /// Nothing is written after this.
+    pub async fn close(&self) {
+        let _engine = self.engine.lock().await;
+        self.closed.raise();
+        self.term.send_replace(None);
+        if let Some(raft) = self.raft.get() {
+            let _ = raft.shutdown().await;
+        }
+        // A failure has been logged, and loses nothing.
+        let _ = self.journal.close().await;
+    }
+
+    fn profile(&self) -> Profile {
+        Profile {
+            member: self.member,
+            seat: self.seat.clone(),
+            cluster: self.contacts.identity.cluster(),
+            is_established: self.image().cluster_id != Id::NONE,
+            is_active: self.is_active(),
+            contacts: self.config.cluster.contacts.len() as u64,
+            voters: self.voter_addresses(),
+        }
+    }
+
+    fn voter_addresses(&self) -> Vec<Address> {
+        let membership = self.membership();
+        membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone()).collect()
+    }
+
+    /// Whether the latest membership in the log is this node and no other.
+    fn is_alone(&self) -> bool {
+        let (held, applied) = (self.journal.held.lock(), self.machine.applied());
+        let logged = held.entries.values().rev().find_map(|entry| match &entry.payload {
+            Payload::Membership(membership) => Some(membership),
+            _ => None,
+        });
+        logged
+            .unwrap_or(applied.last_membership.membership())
+            .nodes()
+            .map(|(member, _)| *member)
+            .eq([self.member])
+    }
+
+    /// All that a sole voter has synced is committed.
+    async fn lead_alone(&self) -> Result<(), QuorumError> {
+        let _engine = self.engine.lock().await;
+        if self.raft.get().is_some() {
+            return Ok(());
+        }
+        let stored = self.journal.held.lock().vote;
+        let vote = stored.filter(|vote| vote.committed && vote.leader_id.node_id == self.member);
+        let vote =
+            vote.unwrap_or(Vote::new_committed(stored.map_or(1, |it| it.leader_id.term + 1), self.member));
+        if stored != Some(vote) {
+            self.journal.write(vec![Step::Vote(vote)]).await?;
+        }
+        let unapplied: Vec<_> = self
+            .journal
+            .held
+            .lock()
+            .entries
+            .range(self.committed_end()..)
+            .map(|(_, it)| it.clone())
+            .collect();
+        for entry in unapplied {
+            self.machine.take(entry).map_err(|why| QuorumError::Damaged {
+                path: self.config.data_dir.join(journal::FILE),
+                why,
+            })?;
+        }
+        self.term.send_replace(Some(vote.leader_id.term));
+        Ok(())
+    }
+
+    async fn append_alone(&self, change: Change) -> Result<bool, QuorumError> {
+        let leader = self.journal.held.lock().vote.expect("a sole voter has voted for itself").leader_id;
+        let entry =
+            Entry { log_id: LogId::new(leader, self.committed_end()), payload: Payload::Normal(change) };
+        self.journal.write(vec![Step::Append(vec![entry.clone()])]).await?;
+        let log_id = entry.log_id;
+        let applied = self.machine.take(entry).expect("the controller's records replay");
+        if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
             // The entry is committed whatever happens now.
-            self.snapshot().inspect_err(|error| tracing::error!("cannot snapshot the metadata: {error}")).ok()
-        };
-        Ok(())
-    }
-
-    fn snapshot(&mut self) -> Result<Arc<dyn DiskFile>, DiskError> {
-        let snapshot = Snapshot {
-            last: self.last,
-            membership: self.membership.clone(),
-            records: self.image.to_records(),
-        };
-        self.disk.replace(&self.dir.join(SNAPSHOT_FILE), &snapshot.encode())?;
-        self.disk.replace(&self.dir.join(LOG_FILE), &LOG_HEADER)?;
-        self.size = LOG_HEADER.len() as u64;
-        self.disk.open(&self.dir.join(LOG_FILE))
-    }
-
-    fn load_snapshot(&mut self, bytes: &[u8]) -> Result<(), Malformed> {
-        let snapshot = Snapshot::decode(bytes)?;
-        self.membership = snapshot.membership;
-        self.apply(snapshot.last, Payload::Records(snapshot.records))
-    }
-
-    /// Returns how many bytes are sound.
-    fn load_log(&mut self, bytes: &[u8]) -> Result<u64, Malformed> {
-        let mut rest =
-            bytes.strip_prefix(&LOG_HEADER).ok_or(Malformed("it is missing, or from a newer release"))?;
-        while let Some((id, payload)) = format::take_entry(&mut rest, |_| true) {
-            let next = if self.membership.1.0.is_empty() { 0 } else { self.last.index + 1 };
-            if id.index > next {
-                return Err(Malformed("earlier entries or their snapshot are missing"));
-            }
-            // Lower ones are in the snapshot, and a crash kept the log from being replaced.
-            if id.index == next {
-                self.apply(id, format::decode_payload(payload)?)?;
+            match self.machine.clone().build_snapshot().await {
+                Ok(_) => self.journal.clone().purge(log_id).await?,
+                Err(error) => tracing::error!("cannot snapshot the metadata: {error}"),
             }
         }
-        let later = |id: EntryId| {
-            id.term == SOLE_TERM && (1..=rest.len() as u64).contains(&id.index.wrapping_sub(self.last.index))
-        };
-        if self.image.cluster_id == Id::NONE
-            || (1..rest.len()).any(|at| format::take_entry(&mut &rest[at..], later).is_some())
-        {
-            return Err(Malformed("an entry that was synced is damaged or missing"));
-        }
-        Ok((bytes.len() - rest.len()) as u64)
+        Ok(applied)
     }
 
-    fn apply(&mut self, id: EntryId, payload: Payload) -> Result<(), Malformed> {
-        let image = Arc::make_mut(&mut self.image);
-        (self.last, image.index) = (id, id.index);
-        match payload {
-            Payload::Blank => {}
-            Payload::Records(records) => records.into_iter().try_for_each(|record| image.replay(record))?,
-            Payload::Membership(membership) => self.membership = (id, membership),
+    /// Starts Raft, unless it runs.
+    async fn raft(&self) -> Result<&Raft, QuorumError> {
+        if let Some(raft) = self.raft.get() {
+            return Ok(raft);
         }
-        Ok(())
+        let _engine = self.engine.lock().await;
+        if self.closed.is_raised() {
+            return Err(QuorumError::NotActive);
+        }
+        if self.raft.get().is_none() {
+            self.term.send_replace(None);
+            let (config, network) = (raft_config(&self.config), transport::Network(self.contacts.clone()));
+            let raft =
+                Raft::new(self.member, config, network, self.journal.clone(), self.machine.clone()).await;
+            let _ = self.raft.set(raft.map_err(io::Error::other)?);
+            self.raft_started.raise();
+        }
+        Ok(self.raft.get().expect("it has just been set"))
     }
+
+    fn metrics(&self) -> Option<RaftMetrics<Types>> {
+        self.raft.get().map(|raft| raft.metrics().borrow_watched().clone())
+    }
+
+    async fn watch_raft(&self) {
+        self.raft_started.raised().await;
+        let raft = self.raft.get().expect("it has started");
+        let (mut metrics, timeout) = (raft.metrics(), self.config.broker.election_timeout);
+        let mut membership = None;
+        loop {
+            let term = {
+                let now = metrics.borrow_watched();
+                let is_heard = now.last_quorum_acked.is_some_and(|acked| acked.elapsed() < 3 * timeout);
+                let is_current = now.last_applied.is_some_and(|last| last.leader_id == now.vote.leader_id);
+                (now.state.is_leader() && is_heard && is_current).then_some(now.current_term)
+            };
+            if self.term.send_if_modified(|old| std::mem::replace(old, term) != term) {
+                match term {
+                    Some(term) => tracing::info!("this node is the active controller, in term {term}"),
+                    None => tracing::info!("this node is no longer the active controller"),
+                }
+            }
+            let latest = *metrics.borrow_watched().membership_config.log_id();
+            if std::mem::replace(&mut membership, latest) != latest {
+                self.contacts.learn_voters(self.voter_addresses());
+            }
+            if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
+                let _ = raft.trigger().snapshot().await;
+            }
+            if let Ok(Err(_)) = tokio::time::timeout(timeout, metrics.changed()).await {
+                self.term.send_replace(None);
+                let why = metrics.borrow_watched().running_state.clone().err().map(|it| it.to_string());
+                return tracing::error!(
+                    "this node has left the quorum until its next start: {}",
+                    why.unwrap_or_default()
+                );
+            }
+        }
+    }
+}
+
+fn raft_config(config: &Config) -> Arc<openraft::Config> {
+    // A voter waits for the leader's lease, which is the maximum, and then for a time in this range.
+    let timeout_ms = config.broker.election_timeout.as_millis() as u64;
+    let config = openraft::Config {
+        election_timeout_min: timeout_ms * 4 / 10,
+        election_timeout_max: timeout_ms * 6 / 10,
+        heartbeat_interval: timeout_ms / 5,
+        enable_pre_vote: Some(true),
+        // A leader that resumed its term after a crash could give one log id to two entries.
+        enable_leader_restore: Some(false),
+        // Otherwise a follower that was restored from a backup would make the leader panic.
+        allow_log_reversion: Some(true),
+        snapshot_policy: SnapshotPolicy::Never,
+        max_in_snapshot_log_to_keep: 10,
+        backoff: "50ms 100ms ...200ms".into(),
+        ..openraft::Config::default()
+    };
+    Arc::new(config.validate().expect("the setting's range makes these valid"))
 }

@@ -19,6 +19,7 @@ pub use header::{HEADER_LEN, Header, NO_TIMESTAMP};
 pub use record::{Body, Record};
 pub use validate::{BadRecord, Rules, validate};
 
+use crate::protocol::fields;
 use crate::protocol::wire::{Reader, encode};
 use crate::types::{Outcome, Producer};
 
@@ -100,6 +101,8 @@ pub struct Marker {
     pub outcome: Outcome,
     pub coordinator_epoch: i32,
 }
+
+fields!(Marker { producer, outcome, coordinator_epoch });
 
 impl Marker {
     pub fn to_batch(self, now_ms: i64) -> Batch {

@@ -7,7 +7,9 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
     match error {
         LogError::OutOfRange => ErrorCode::OffsetOutOfRange,
         // The client refreshes its metadata, and learns whether the topic is gone.
-        LogError::Closed | LogError::Replaced | LogError::WouldBlock => ErrorCode::NotLeaderOrFollower,
+        LogError::Closed | LogError::OtherWriter | LogError::Replaced | LogError::WouldBlock => {
+            ErrorCode::NotLeaderOrFollower
+        }
         LogError::Failed => ErrorCode::KafkaStorageError,
         LogError::Disk(_) | LogError::Damaged { .. } => {
             tracing::error!("{error}");

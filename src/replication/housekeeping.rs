@@ -1,4 +1,4 @@
-//! The periodic work on logs: checkpoints, retention, compaction and producer expiry.
+//! The periodic work on logs: checkpoints, retention, compaction, producer expiry, and followers that lag.
 //!
 //! Each chore has its own timer for all partitions, so a long compaction delays nothing else, and an
 //! idle partition causes no wake-up of its own.
@@ -42,7 +42,12 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
             compaction.await;
         }
     };
-    tokio::join!(checkpoints, retention, expiry, compaction);
+    let max_lag = config.replica_lag_time;
+    let laggards = every(&replicas, max_lag / 4, "check the followers of", move |partition| {
+        partition.drop_laggards(max_lag, Now::read().instant);
+        Ok(())
+    });
+    tokio::join!(checkpoints, retention, expiry, compaction, laggards);
 }
 
 async fn every(

@@ -1,110 +1,212 @@
-//! One partition in service: its log, its syncs, and the requests that wait on it.
+//! One partition in service: its log, its role, its syncs, and its high watermark.
 //!
 //! At most one sync of a partition runs at a time, and it covers every append before it, so producers
 //! share syncs without any delay being added. Different partitions sync in parallel.
 
-use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicI32, Ordering};
+use std::cmp::Ordering;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use metrics::Histogram;
 use parking_lot::Mutex;
-use tokio::sync::{Notify, Semaphore, oneshot};
 
+use super::leadership::{Fetched, Leadership, Proposal};
 use super::log_error_code;
-use crate::config::Durability;
-use crate::platform::{Meter, Wait, blocking};
+use super::shared::Shared;
+use super::waiters::Waiters;
+use crate::config::{Durability, TopicConfig};
+use crate::metadata::PartitionState;
+#[cfg(test)]
+use crate::platform::sim;
+use crate::platform::{Wait, blocking, spawn};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
-use crate::storage::{AppendError, Appended, Log, LogError, Origin};
-use crate::types::{LeaderEpoch, Offset, TopicId, TopicPartition};
-
-/// Enough to fill a journal commit, and few enough to leave threads for reads and rolls.
-const PARALLEL_SYNCS: usize = 32;
-
-/// What all partitions' syncs share.
-#[derive(Debug)]
-pub(super) struct Syncs {
-    permits: Semaphore,
-    seconds: Histogram,
-}
-
-impl Syncs {
-    pub fn new(meter: &Meter) -> Arc<Self> {
-        let seconds =
-            meter.seconds("ottla_sync_duration_seconds", "Time to sync one partition's appends.", &[]);
-        Arc::new(Self { permits: Semaphore::new(PARALLEL_SYNCS), seconds })
-    }
-}
+use crate::storage::{AppendError, Appended, Bounds, Log, LogError, Origin};
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicPartition};
 
 #[derive(Debug)]
 pub struct Partition {
     pub name: TopicPartition,
     pub topic_id: TopicId,
     pub log: Log,
-    leader_epoch: AtomicI32,
-    syncs: Arc<Syncs>,
-    waiters: Mutex<Waiters>,
+    shared: Arc<Shared>,
+    this: Weak<Self>,
+    /// Taken before the log's own lock.
+    pub(super) inner: Mutex<Inner>,
 }
 
 #[derive(Debug, Default)]
-struct Waiters {
-    /// Below this offset, the log is synced and the high watermark has been raised.
-    synced: Offset,
-    /// A task is syncing for as long as this is above `synced`.
+pub(super) struct Inner {
+    role: Role,
+    pub waiters: Waiters,
+    /// A sync is due until this offset is synced.
     wanted: Offset,
-    failure: Option<ErrorCode>,
-    for_sync: Vec<(Offset, oneshot::Sender<Result<(), ErrorCode>>)>,
-    /// Waiting fetches, by the address of their `Notify`.
-    for_records: BTreeMap<usize, Arc<Notify>>,
+    is_syncing: bool,
     flush_timer_set: bool,
+    failure: Option<ErrorCode>,
+}
+
+#[derive(Debug, Default)]
+enum Role {
+    #[default]
+    Idle,
+    Leader(Box<Leadership>),
+    Follower(LeaderEpoch),
+}
+
+/// What must happen before an append can be acknowledged.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Commit {
+    pub epoch: LeaderEpoch,
+    pub end: Offset,
+    /// The leader must also have synced it, whatever the durability mode.
+    pub needs_sync: bool,
+}
+
+impl Inner {
+    fn leadership(&mut self) -> Result<&mut Leadership, ErrorCode> {
+        if let Role::Leader(leadership) = &mut self.role {
+            Ok(leadership)
+        } else {
+            Err(ErrorCode::NotLeaderOrFollower)
+        }
+    }
+
+    fn leadership_in(&mut self, epoch: LeaderEpoch) -> Result<&mut Leadership, ErrorCode> {
+        self.leadership()
+            .ok()
+            .filter(|it| it.state.leader_epoch == epoch)
+            .ok_or(ErrorCode::NotLeaderOrFollower)
+    }
+
+    /// Whether this replica holds a record only once it has synced it.
+    fn syncs_first(&self, config: &TopicConfig) -> bool {
+        match config.durability {
+            Durability::Auto => matches!(&self.role, Role::Leader(leadership) if leadership.is_alone()),
+            Durability::Fsync => true,
+            Durability::Buffered => false,
+        }
+    }
 }
 
 impl Partition {
-    /// Puts a recovered log in service. Recovery synced all of it, so all of it is committed.
-    pub(super) fn new(name: TopicPartition, topic_id: TopicId, log: Log, syncs: Arc<Syncs>) -> Arc<Self> {
-        let synced = log.bounds().map_or(Offset(0), |bounds| bounds.synced);
-        log.raise_high_watermark(synced);
-        let waiters = Mutex::new(Waiters { synced, wanted: synced, ..Waiters::default() });
-        Arc::new(Self { name, topic_id, log, leader_epoch: AtomicI32::new(-1), syncs, waiters })
+    pub(super) fn new(name: TopicPartition, topic_id: TopicId, log: Log, shared: Arc<Shared>) -> Arc<Self> {
+        Arc::new_cyclic(|this| Self {
+            name,
+            topic_id,
+            log,
+            shared,
+            this: this.clone(),
+            inner: Mutex::default(),
+        })
     }
 
-    pub fn leader_epoch(&self) -> LeaderEpoch {
-        LeaderEpoch(self.leader_epoch.load(Ordering::Acquire))
+    /// Takes the role that `state` gives this broker. With `None` it neither leads nor follows.
+    pub(super) fn assign(
+        self: &Arc<Self>,
+        state: Option<&PartitionState>,
+        min_in_sync: Option<usize>,
+        now: Instant,
+    ) {
+        let mut inner = self.inner.lock();
+        let Ok(bounds) = self.log.bounds() else {
+            return self.take_role(&mut inner, state, min_in_sync, now);
+        };
+        match (state, &mut inner.role) {
+            (Some(state), Role::Leader(it)) if it.state.leader_epoch == state.leader_epoch => {
+                it.update(state, state.min_in_sync(min_in_sync), bounds.end, now)
+            }
+            (Some(state), Role::Follower(epoch)) if *epoch == state.leader_epoch => return,
+            _ => self.take_role(&mut inner, state, min_in_sync, now),
+        }
+        // A replica that is left alone syncs at once, in every mode, since the others stay electable until then.
+        let is_left_alone = inner.leadership().is_ok_and(|it| it.is_alone() && it.state.awaits_release());
+        if is_left_alone || inner.syncs_first(&self.log.config()) {
+            self.want_synced(&mut inner, self.log.bounds().map_or(bounds.end, |now| now.end));
+        }
+        self.advance(&mut inner, true);
     }
 
-    pub(super) fn lead(&self, epoch: LeaderEpoch) {
-        if epoch != self.leader_epoch() {
-            self.log.begin_epoch(epoch);
-            self.leader_epoch.store(epoch.0, Ordering::Release);
+    fn take_role(
+        &self,
+        inner: &mut Inner,
+        state: Option<&PartitionState>,
+        min_in_sync: Option<usize>,
+        now: Instant,
+    ) {
+        inner.waiters.fail_all(ErrorCode::NotLeaderOrFollower);
+        inner.role = match state {
+            Some(state) if state.leader == self.shared.node => {
+                let end = self.log.lead(state.leader_epoch);
+                Role::Leader(Box::new(Leadership::new(state, state.min_in_sync(min_in_sync), end, now)))
+            }
+            Some(state) if state.leader != NodeId::NONE => {
+                self.log.follow(state.leader_epoch);
+                #[cfg(test)]
+                self.plant_truncation_bug(state.leader_epoch);
+                Role::Follower(state.leader_epoch)
+            }
+            _ => {
+                self.log.resign();
+                Role::Idle
+            }
+        };
+    }
+
+    pub fn leader_epoch(&self) -> Result<LeaderEpoch, ErrorCode> {
+        Ok(self.inner.lock().leadership()?.state.leader_epoch)
+    }
+
+    /// Checks the epoch that a client believes to be current (KIP-320), and returns the one that is.
+    pub fn check_epoch(&self, believed: LeaderEpoch) -> Result<LeaderEpoch, ErrorCode> {
+        let current = self.leader_epoch()?;
+        match believed.cmp(&current) {
+            Ordering::Less if believed != LeaderEpoch::NONE => Err(ErrorCode::FencedLeaderEpoch),
+            Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
+            _ => Ok(current),
         }
     }
 
-    /// Checks the epoch that a client believes to be current (KIP-320).
-    pub fn check_epoch(&self, believed: LeaderEpoch) -> Result<(), ErrorCode> {
-        match believed.cmp(&self.leader_epoch()) {
-            _ if believed == LeaderEpoch::NONE => Ok(()),
-            std::cmp::Ordering::Less => Err(ErrorCode::FencedLeaderEpoch),
-            std::cmp::Ordering::Equal => Ok(()),
-            std::cmp::Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
-        }
+    /// The leader epoch, if enough replicas are in sync for an append to commit.
+    pub fn committing_epoch(&self) -> Result<LeaderEpoch, ErrorCode> {
+        let mut inner = self.inner.lock();
+        let leadership = inner.leadership()?;
+        leadership
+            .has_enough_in_sync()
+            .then_some(leadership.state.leader_epoch)
+            .ok_or(ErrorCode::NotEnoughReplicas)
     }
 
-    /// Appends a batch, on this thread unless a file must first be made or opened.
-    ///
-    /// The flag says whether the batch is committed only once [`Partition::synced`] has reached it.
+    /// False while an earlier leader may have shown a higher high watermark than this one has.
+    pub fn has_caught_up(&self, bounds: Bounds) -> bool {
+        self.inner.lock().leadership().is_ok_and(|leadership| bounds.high_watermark >= leadership.epoch_start)
+    }
+
+    /// The lowest log start of the in-sync replicas.
+    pub fn low_watermark(&self) -> Result<Offset, ErrorCode> {
+        let start = self.log.bounds().map_err(|error| log_error_code(&error))?.start;
+        Ok(self.inner.lock().leadership()?.low_watermark(start))
+    }
+
+    /// Appends a batch as the leader of `epoch`, on this thread unless a file must first be made or opened.
     pub async fn append(
         self: &Arc<Self>,
+        epoch: LeaderEpoch,
         batch: &Batch,
         origin: Origin,
         now_ms: i64,
-    ) -> Result<(Appended, bool), AppendError> {
+    ) -> Result<(Appended, Commit), AppendError> {
         let attempt = move |partition: &Arc<Self>, batch: &Batch, wait| {
-            partition
-                .log
-                .append(batch, origin, now_ms, wait)
-                .map(|appended| (appended, partition.after_append(&appended)))
+            let appended = partition.log.append(epoch, batch, origin, now_ms, wait)?;
+            let needs_sync = partition.after_write(appended.next_offset, appended.wants_write_back);
+            // Nothing would ever write a lost marker again.
+            Ok((
+                appended,
+                Commit {
+                    epoch,
+                    end: appended.next_offset,
+                    needs_sync: needs_sync || batch.header.is_control(),
+                },
+            ))
         };
         match attempt(self, batch, Wait::Never) {
             Err(AppendError::Log(LogError::WouldBlock)) => {
@@ -115,77 +217,157 @@ impl Partition {
         }
     }
 
-    fn after_append(self: &Arc<Self>, appended: &Appended) -> bool {
-        if appended.wants_write_back {
+    /// Returns whether `flush.messages` asks for a sync.
+    pub(super) fn after_write(self: &Arc<Self>, end: Offset, wants_write_back: bool) -> bool {
+        if wants_write_back {
             let partition = self.clone();
             // A failure takes the log offline, and is logged there.
-            tokio::task::spawn_blocking(move || partition.log.write_back());
+            spawn(blocking(move || partition.log.write_back()));
         }
-        let (config, end) = (self.log.config(), appended.next_offset);
-        let buffered = config.durability == Durability::Buffered;
-        let raised = buffered && self.log.raise_high_watermark(end);
-        let mut waiters = self.waiters.lock();
-        if raised {
-            waiters.wake_fetches();
+        let (config, mut inner) = (self.log.config(), self.inner.lock());
+        inner.waiters.wake_followers();
+        let Some(bounds) = self.advance(&mut inner, false) else { return false };
+        let flushes = end - bounds.synced >= config.flush_messages;
+        if flushes || inner.syncs_first(&config) {
+            self.want_synced(&mut inner, end);
+        } else if config.flush_ms != i64::MAX && !std::mem::replace(&mut inner.flush_timer_set, true) {
+            spawn(Self::flush_after(Arc::downgrade(self), Duration::from_millis(config.flush_ms as u64)));
         }
-        let needs_sync = !buffered || end - waiters.synced >= config.flush_messages;
-        if needs_sync {
-            self.want_synced(&mut waiters, end);
-        } else if config.flush_ms != i64::MAX && !std::mem::replace(&mut waiters.flush_timer_set, true) {
-            tokio::spawn(Self::flush_after(
-                Arc::downgrade(self),
-                Duration::from_millis(config.flush_ms as u64),
-            ));
-        }
-        needs_sync
+        flushes
     }
 
-    async fn flush_after(partition: std::sync::Weak<Self>, delay: Duration) {
+    async fn flush_after(partition: Weak<Self>, delay: Duration) {
         tokio::time::sleep(delay).await;
         let Some(partition) = partition.upgrade() else { return };
-        partition.waiters.lock().flush_timer_set = false;
+        let mut inner = partition.inner.lock();
+        inner.flush_timer_set = false;
         if let Ok(bounds) = partition.log.bounds() {
-            partition.want_synced(&mut partition.waiters.lock(), bounds.end);
+            partition.want_synced(&mut inner, bounds.end);
         }
     }
 
-    /// Starts a sync if one is needed, and resolves once everything below `offset` is durable and visible.
-    pub fn synced(self: &Arc<Self>, offset: Offset) -> impl Future<Output = Result<(), ErrorCode>> + use<> {
-        let mut waiters = self.waiters.lock();
-        let outcome = match waiters.failure {
-            _ if offset <= waiters.synced => Ok(None),
-            Some(code) => Err(code),
-            None => {
-                let (sender, receiver) = oneshot::channel();
-                waiters.for_sync.push((offset, sender));
-                self.want_synced(&mut waiters, offset);
-                Ok(Some(receiver))
+    /// Notes how far a follower has come. Its log must be known to match this one's.
+    pub fn on_fetch(&self, epoch: LeaderEpoch, fetched: Fetched, now: Instant) {
+        let mut inner = self.inner.lock();
+        if let (Ok(leadership), Ok(bounds)) = (inner.leadership_in(epoch), self.log.bounds()) {
+            self.propose_if(leadership.on_fetch(fetched, bounds, now));
+            self.advance(&mut inner, false);
+        }
+    }
+
+    pub(super) fn drop_laggards(&self, max_lag: Duration, now: Instant) {
+        if let (Ok(leadership), Ok(bounds)) = (self.inner.lock().leadership(), self.log.bounds()) {
+            self.propose_if(leadership.drop_laggards(bounds, max_lag, now));
+        }
+    }
+
+    pub(super) fn proposal(&self) -> Option<Proposal> {
+        self.inner.lock().leadership().ok()?.proposal.clone()
+    }
+
+    fn propose_if(&self, has_proposed: bool) {
+        if has_proposed {
+            self.shared.proposing.lock().insert((self.topic_id, self.name.partition), self.this.clone());
+            self.shared.proposed.notify_one();
+        }
+    }
+
+    /// Raises the high watermark as far as it can go, and tells whoever waits. `None` if the log is offline.
+    fn advance(&self, inner: &mut Inner, has_other_news: bool) -> Option<Bounds> {
+        let mut bounds =
+            self.log.bounds().inspect_err(|error| Self::fail(inner, log_error_code(error))).ok()?;
+        let own = if inner.syncs_first(&self.log.config()) { bounds.synced } else { bounds.end };
+        let mut raised = false;
+        if let Role::Leader(leadership) = &mut inner.role {
+            self.propose_if(leadership.release_if_safe(bounds));
+            let committed = leadership.committed(own);
+            #[cfg(test)]
+            let committed =
+                committed.map(|it| if sim::has(sim::Bug::AcknowledgeBeforeReplication) { own } else { it });
+            if let Some(committed) = committed.filter(|committed| *committed > bounds.high_watermark) {
+                (raised, bounds.high_watermark) = (self.log.raise_high_watermark(committed), committed);
+                inner.waiters.wake_consumers();
             }
-        };
-        async move {
-            let Some(receiver) = outcome? else { return Ok(()) };
-            receiver.await.unwrap_or(Err(ErrorCode::NotLeaderOrFollower))
+            if !leadership.has_enough_in_sync() {
+                inner.waiters.fail_commits(bounds.high_watermark, ErrorCode::NotEnoughReplicasAfterAppend);
+            }
         }
+        if raised || has_other_news {
+            inner.waiters.release(bounds);
+        }
+        Some(bounds)
     }
 
-    /// Waits until what is in the log now is visible. A client that wrote with `acks=1` then reads its
-    /// own write, as it would from a Kafka broker with one replica.
-    pub async fn settle(self: &Arc<Self>) -> Result<(), ErrorCode> {
+    /// Resolves once an append can be acknowledged. `Ok(None)` if it can be already.
+    pub fn committed(
+        self: &Arc<Self>,
+        commit: Commit,
+    ) -> Result<Option<impl Future<Output = Result<(), ErrorCode>> + use<>>, ErrorCode> {
+        let mut inner = self.inner.lock();
+        let has_enough = inner.leadership_in(commit.epoch)?.has_enough_in_sync();
         let bounds = self.log.bounds().map_err(|error| log_error_code(&error))?;
-        let wanted = self.waiters.lock().wanted;
-        if bounds.high_watermark < wanted { self.synced(wanted).await } else { Ok(()) }
+        if !has_enough && bounds.high_watermark < commit.end {
+            return Err(ErrorCode::NotEnoughReplicasAfterAppend);
+        }
+        self.wait(&mut inner, bounds, commit.end, if commit.needs_sync { commit.end } else { Offset::NONE })
     }
 
-    fn want_synced(self: &Arc<Self>, waiters: &mut Waiters, offset: Offset) {
-        if waiters.wanted == waiters.synced && offset > waiters.wanted {
-            tokio::spawn(self.clone().sync_while_wanted());
+    /// Starts a sync if one is needed, and resolves once everything below `offset` is durable on this replica.
+    pub(super) async fn synced(self: &Arc<Self>, offset: Offset) -> Result<(), ErrorCode> {
+        let waiting = {
+            let mut inner = self.inner.lock();
+            let bounds = self.log.bounds().map_err(|error| log_error_code(&error))?;
+            self.wait(&mut inner, bounds, Offset::NONE, offset.min(bounds.end))?
+        };
+        if let Some(waiting) = waiting { waiting.await } else { Ok(()) }
+    }
+
+    fn wait(
+        self: &Arc<Self>,
+        inner: &mut Inner,
+        bounds: Bounds,
+        committed: Offset,
+        synced: Offset,
+    ) -> Result<Option<impl Future<Output = Result<(), ErrorCode>> + use<>>, ErrorCode> {
+        if committed <= bounds.high_watermark && synced <= bounds.synced {
+            return Ok(None);
         }
-        waiters.wanted = waiters.wanted.max(offset);
+        inner.failure.map_or(Ok(()), Err)?;
+        let receiver = inner.waiters.add(committed, synced);
+        self.want_synced(inner, synced);
+        Ok(Some(async move { receiver.await.unwrap_or(Err(ErrorCode::NotLeaderOrFollower)) }))
+    }
+
+    /// Waits until what is in the log now is visible, if that takes only a sync. A client that wrote with
+    /// `acks=1` then reads its own write, as it would from a Kafka broker with one replica.
+    pub async fn settle(self: &Arc<Self>) -> Result<(), ErrorCode> {
+        let wanted = {
+            let mut inner = self.inner.lock();
+            if !inner.leadership()?.is_alone() {
+                return Ok(());
+            }
+            inner.wanted
+        };
+        self.synced(wanted).await?;
+        // Another thread's sync may not have raised the high watermark yet.
+        self.advance(&mut self.inner.lock(), false);
+        Ok(())
+    }
+
+    fn want_synced(self: &Arc<Self>, inner: &mut Inner, offset: Offset) {
+        inner.wanted = inner.wanted.max(offset);
+        if !inner.is_syncing && self.log.bounds().is_ok_and(|bounds| offset > bounds.synced) {
+            inner.is_syncing = true;
+            spawn(self.clone().sync_while_wanted());
+        } else if !inner.is_syncing && offset != Offset::NONE {
+            // A checkpoint has synced it, and tells no one.
+            self.advance(inner, true);
+        }
     }
 
     async fn sync_while_wanted(self: Arc<Self>) {
         loop {
-            let _permit = self.syncs.permits.acquire().await;
+            let _permit = self.shared.sync_permits.acquire().await;
             let partition = self.clone();
             if !blocking(move || partition.sync_once()).await {
                 return;
@@ -195,74 +377,28 @@ impl Partition {
 
     /// Returns whether more is wanted.
     fn sync_once(&self) -> bool {
-        let started = Instant::now();
-        let synced = match self.log.sync() {
-            Ok(synced) => synced,
-            Err(error) => {
-                self.abandon(log_error_code(&error));
-                return false;
-            }
-        };
-        self.syncs.seconds.record(started.elapsed());
-        let raised = self.log.raise_high_watermark(synced);
-        let mut waiters = self.waiters.lock();
-        (waiters.synced, waiters.wanted) = (synced, waiters.wanted.max(synced));
-        for (_, waiter) in waiters.for_sync.extract_if(.., |(offset, _)| *offset <= synced) {
-            let _ = waiter.send(Ok(()));
+        let (started, synced) = (Instant::now(), self.log.sync());
+        self.shared.sync_seconds.record(started.elapsed());
+        let mut inner = self.inner.lock();
+        if let Err(error) = synced {
+            Self::fail(&mut inner, log_error_code(&error));
         }
-        if raised {
-            waiters.wake_fetches();
-        }
-        waiters.wanted > synced
+        let bounds = self.advance(&mut inner, true);
+        // A truncation may have taken back what was wanted.
+        inner.wanted = bounds.map_or(inner.wanted, |bounds| inner.wanted.min(bounds.end));
+        inner.is_syncing = bounds.is_some_and(|bounds| inner.wanted > bounds.synced);
+        inner.is_syncing
     }
 
     /// Fails every request that waits, now and later, because the log is out of service.
-    pub(super) fn abandon(&self, code: ErrorCode) {
-        let mut waiters = self.waiters.lock();
-        waiters.failure = Some(code);
-        for (_, waiter) in waiters.for_sync.drain(..) {
-            let _ = waiter.send(Err(code));
-        }
-        waiters.wake_fetches();
-    }
-}
-
-impl Waiters {
-    fn wake_fetches(&self) {
-        self.for_records.values().for_each(|notify| notify.notify_one());
-    }
-}
-
-/// A fetch's interest in some partitions, from now until it is dropped.
-#[derive(Debug)]
-pub struct Watch {
-    notify: Arc<Notify>,
-    partitions: Vec<Arc<Partition>>,
-}
-
-impl Watch {
-    pub fn new(partitions: Vec<Arc<Partition>>) -> Self {
-        let watch = Self { notify: Arc::default(), partitions };
-        for partition in &watch.partitions {
-            partition.waiters.lock().for_records.insert(watch.key(), watch.notify.clone());
-        }
-        watch
+    pub(super) fn abandon(&self) {
+        let mut inner = self.inner.lock();
+        inner.role = Role::Idle;
+        Self::fail(&mut inner, ErrorCode::NotLeaderOrFollower);
     }
 
-    /// Resolves once a partition has more to show than at the last call, or has gone out of service.
-    pub async fn changed(&self) {
-        self.notify.notified().await;
-    }
-
-    fn key(&self) -> usize {
-        Arc::as_ptr(&self.notify).addr()
-    }
-}
-
-impl Drop for Watch {
-    fn drop(&mut self) {
-        for partition in &self.partitions {
-            partition.waiters.lock().for_records.remove(&self.key());
-        }
+    fn fail(inner: &mut Inner, code: ErrorCode) {
+        inner.failure = Some(code);
+        inner.waiters.fail_all(code);
     }
 }

@@ -7,74 +7,49 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use super::partition::{Partition, Syncs};
-use crate::config::{Config, TopicConfig};
-use crate::metadata::{Image, Resource, Topic};
-use crate::platform::{Meter, in_parallel};
-use crate::protocol::ErrorCode;
+use super::shared::Shared;
+use super::throttle::Throttle;
+use super::view::{Hosted, Replica, Slot};
+use super::{Partition, Proposal, View};
+use crate::config::{Config, Side};
+use crate::metadata::{Image, Resource};
+use crate::platform::{Ids, Meter, Now, in_parallel};
 use crate::storage::{self, Log, LogResult, Store};
-use crate::types::{TopicId, TopicName, TopicPartition};
+use crate::types::{Id, TopicId, TopicPartition};
 
 #[derive(Debug)]
 pub struct Replicas {
     pub root: PathBuf,
+    /// Tells this process's registration from those of earlier ones.
+    pub incarnation: Id,
+    pub leader_throttle: Throttle,
+    pub(super) follower_throttle: Throttle,
     pub(super) config: Arc<Config>,
     store: Arc<Store>,
-    syncs: Arc<Syncs>,
+    shared: Arc<Shared>,
     view: ArcSwap<View>,
     changes: watch::Sender<()>,
-}
-
-/// An image, and the partitions that it gives this broker. A topic in it can be written at once.
-#[derive(Debug, Default)]
-pub struct View {
-    pub image: Arc<Image>,
-    topics: HashMap<TopicName, Arc<Hosted>>,
-}
-
-#[derive(Debug)]
-struct Hosted {
-    topic: Arc<Topic>,
-    config: Arc<TopicConfig>,
-    /// `None` where the log could not be opened.
-    partitions: Vec<Option<Arc<Partition>>>,
-}
-
-impl View {
-    pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        // A client's name may be long, and is looked up once for each partition.
-        let hosted = self
-            .topics
-            .get(TopicName::clip(topic))
-            .and_then(|hosted| hosted.partitions.get(usize::try_from(index).ok()?));
-        hosted.ok_or(ErrorCode::UnknownTopicOrPartition)?.as_ref().ok_or(ErrorCode::KafkaStorageError)
-    }
-
-    pub fn partition_by_id(&self, topic_id: TopicId, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        self.partition(&self.image.topic_by_id(topic_id).ok_or(ErrorCode::UnknownTopicId)?.name, index)
-    }
-
-    pub fn is_online(&self, topic: &str, index: i32) -> bool {
-        self.partition(topic, index).is_ok_and(|partition| partition.log.bounds().is_ok())
-    }
-
-    /// Those whose logs could be opened.
-    pub fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
-        self.topics.values().flat_map(|hosted| hosted.partitions.iter().flatten())
-    }
-
-    /// How many partitions there are, and how many of them are out of service.
-    pub fn health(&self) -> (usize, usize) {
-        let all = self.topics.values().map(|hosted| hosted.partitions.len()).sum();
-        (all, all - self.partitions().filter(|partition| partition.log.bounds().is_ok()).count())
-    }
+    /// Held while the view is replaced. It is true once the logs are closed.
+    applying: parking_lot::Mutex<bool>,
 }
 
 impl Replicas {
     /// Hosts nothing until the first [`Replicas::apply`].
     pub fn new(store: Arc<Store>, root: PathBuf, config: Arc<Config>, meter: &Meter) -> Arc<Self> {
-        let (view, changes) = (ArcSwap::default(), watch::Sender::default());
-        Arc::new(Self { root, config, store, syncs: Syncs::new(meter), view, changes })
+        let (leader_throttle, follower_throttle, view, changes, applying) = Default::default();
+        let (incarnation, shared) = (Ids::from_os().draw(), Shared::new(config.broker.node_id, meter));
+        Arc::new(Self {
+            root,
+            incarnation,
+            leader_throttle,
+            follower_throttle,
+            config,
+            store,
+            shared,
+            view,
+            changes,
+            applying,
+        })
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -86,101 +61,157 @@ impl Replicas {
         self.changes.subscribe()
     }
 
-    /// Clears the data directory of what `image` does not account for. Only for the start.
-    pub fn sweep(&self, image: &Image) -> LogResult<()> {
-        let known = |name: &TopicPartition| image.topic_with(&name.topic, name.partition).is_some();
-        storage::sweep(&self.store, &self.root, known, |id| image.removed.contains(&id))
-    }
-
-    /// Deletes, opens and reconfigures logs, and then publishes the new view. Waits for the disk.
-    /// Calls must not overlap.
-    pub fn apply(&self, image: Arc<Image>) {
-        let old = self.view();
-        let gone: Vec<_> =
-            old.partitions().filter(|partition| image.topic_by_id(partition.topic_id).is_none()).collect();
-        in_parallel(&gone, |partition| {
-            if let Err(error) = partition.log.delete() {
-                tracing::error!("cannot delete {}: {error}", partition.name);
-            }
-        });
-
-        for hosted in old.topics.values().filter(|hosted| image.topic_by_id(hosted.topic.id).is_none()) {
-            for (partition, _) in (0..).zip(&hosted.partitions).filter(|(_, opened)| opened.is_none()) {
-                let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
-                if let Err(error) =
-                    storage::delete_unopened(&self.store, self.root.join(name.to_string()), hosted.topic.id)
-                {
-                    tracing::error!("cannot delete {name}: {error}");
-                }
+    /// The first view, from the current one on, that `wanted` accepts.
+    pub async fn view_where(&self, wanted: impl Fn(&View) -> bool) -> Arc<View> {
+        let mut changes = self.changes();
+        loop {
+            match self.view() {
+                view if wanted(&view) => return view,
+                _ => changes.changed().await.expect("the sender is borrowed"),
             }
         }
+    }
+
+    /// Waits until leaders have something to ask of the controller. A proposal stays until its state changes.
+    pub async fn proposals(&self) -> Vec<((TopicId, i32), Proposal)> {
+        loop {
+            // A partition's lock comes before the list's.
+            let mut listed = std::mem::take(&mut *self.shared.proposing.lock());
+            let mut open = Vec::new();
+            listed.retain(|key, partition| {
+                let proposal = partition.upgrade().and_then(|partition| partition.proposal());
+                proposal.map(|proposal| open.push((*key, proposal))).is_some()
+            });
+            if !open.is_empty() {
+                let mut proposing = self.shared.proposing.lock();
+                listed.append(&mut proposing);
+                *proposing = listed;
+                return open;
+            }
+            self.shared.proposed.notified().await;
+        }
+    }
+
+    /// Clears the data directory of what `image` does not account for. Only before the first view, and with
+    /// an image that is no older than this process's registration.
+    pub fn sweep(&self, image: &Image) -> LogResult<()> {
+        let known = |name: &TopicPartition| image.topic_with(&name.topic, name.partition).is_some();
+        let unwanted = |id, name: &TopicPartition| {
+            let state = image
+                .topic_by_id(id)
+                .filter(|topic| topic.name == name.topic)
+                .and(image.partition(&name.topic, name.partition));
+            image.removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.shared.node))
+        };
+        storage::sweep(&self.store, &self.root, known, unwanted)
+    }
+
+    /// Deletes, opens and reconfigures logs, gives each its role, and then publishes the new view. Waits for the disk.
+    pub fn apply(&self, image: Arc<Image>) {
+        let closed = self.applying.lock();
+        if *closed {
+            return;
+        }
+        let (old, node) = (self.view(), self.shared.node);
+        let registration = image.brokers.get(&node).filter(|it| it.process.incarnation == self.incarnation);
+        let broker_epoch = registration.map(|broker| broker.epoch);
+        let is_kept = |replica: &Replica<'_>| {
+            let topic = image.topic_by_id(replica.topic.id);
+            topic.is_some_and(|topic| topic.partitions[replica.index as usize].is_hosted_by(node))
+        };
+        let gone: Vec<_> = old.replicas().filter(|replica| !is_kept(replica)).collect();
+        in_parallel(&gone, |replica| self.delete(replica));
 
         let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
-        let same_defaults =
-            (layers.broker, layers.all_brokers) == (old_layers.broker, old_layers.all_brokers);
+        let same_broker = (layers.broker, layers.all_brokers, broker_epoch.is_some())
+            == (old_layers.broker, old_layers.all_brokers, old.broker_epoch.is_some());
         let (mut topics, mut changed) = (HashMap::with_capacity(image.topics.len()), Vec::new());
         for (name, topic) in &image.topics {
             let resource = Resource::Topic(name.clone());
-            let before = old.topics.get(name).filter(|hosted| hosted.topic.id == topic.id);
-            let same_config = same_defaults && image.config(&resource) == old.image.config(&resource);
+            let (own, before) =
+                (image.config(&resource), old.topics.get(name).filter(|it| it.topic.id == topic.id));
             match before {
-                Some(hosted) if same_config && Arc::ptr_eq(&hosted.topic, topic) => {
+                // `Arc` compares pointers first.
+                Some(hosted)
+                    if same_broker && own == old.image.config(&resource) && hosted.topic == *topic =>
+                {
                     topics.insert(name.clone(), hosted.clone());
                 }
                 _ => changed.push(Hosted {
                     topic: topic.clone(),
-                    config: Arc::new(layers.topic(image.config(&resource))),
-                    partitions: before.map(|hosted| hosted.partitions.clone()).unwrap_or_default(),
+                    config: Arc::new(layers.topic(own)),
+                    min_in_sync: layers.min_in_sync(own),
+                    slots: before.map(|hosted| hosted.slots.clone()).unwrap_or_default(),
                 }),
             }
         }
         self.open_missing(&mut changed);
+        changed.iter().for_each(|hosted| assign(hosted, broker_epoch.is_some()));
         topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
 
-        self.view.store(Arc::new(View { image, topics }));
-        gone.iter().for_each(|partition| partition.abandon(ErrorCode::NotLeaderOrFollower));
+        let throttles = [Side::Leader, Side::Follower].map(|side| layers.throttle(side));
+        self.view.store(Arc::new(View { image, node, broker_epoch, throttles, topics }));
+        gone.iter().filter_map(|replica| replica.partition).for_each(|partition| partition.abandon());
         self.changes.send_replace(());
     }
 
+    fn delete(&self, replica: &Replica<'_>) {
+        let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
+        let deleted = match replica.partition {
+            Some(partition) => partition.log.delete(),
+            None => storage::delete_unopened(&self.store, self.root.join(name.to_string()), replica.topic.id),
+        };
+        if let Err(error) = deleted {
+            tracing::error!("cannot delete {name}: {error}");
+        }
+    }
+
     fn open_missing(&self, topics: &mut [Hosted]) {
-        let missing: Vec<_> = topics
-            .iter()
-            .flat_map(|hosted| {
-                (hosted.partitions.len()..hosted.topic.partitions.len()).map(move |index| (hosted, index))
-            })
-            .collect();
-        let mut opened =
-            in_parallel(&missing, |(hosted, index)| self.open(hosted, *index as i32)).into_iter();
-        for hosted in topics {
-            hosted
-                .partitions
-                .extend(opened.by_ref().take(hosted.topic.partitions.len() - hosted.partitions.len()));
-            for (partition, state) in hosted.partitions.iter().zip(&hosted.topic.partitions) {
-                if let Some(partition) = partition {
-                    partition.log.reconfigure(hosted.config.clone());
-                    partition.lead(state.leader_epoch);
+        let mut missing = Vec::new();
+        for (place, Hosted { topic, slots, .. }) in topics.iter_mut().enumerate() {
+            slots.resize(topic.partitions.len(), Slot::Elsewhere);
+            for (index, (slot, state)) in slots.iter_mut().zip(&topic.partitions).enumerate() {
+                if !self.config.cluster.is_broker || !state.is_hosted_by(self.shared.node) {
+                    *slot = Slot::Elsewhere;
+                } else if matches!(slot, Slot::Elsewhere) {
+                    missing.push((place, index));
                 }
+            }
+        }
+        let opened = in_parallel(&missing, |(place, index)| self.open(&topics[*place], *index as i32));
+        missing.into_iter().zip(opened).for_each(|((place, index), slot)| topics[place].slots[index] = slot);
+    }
+
+    fn open(&self, hosted: &Hosted, partition: i32) -> Slot {
+        let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
+        match Log::open(&self.store, self.root.join(name.to_string()), id, hosted.config.clone()) {
+            Ok(log) => Slot::Open(Partition::new(name, id, log, self.shared.clone())),
+            Err(error) => {
+                tracing::error!("{name} is offline, and its segments are left as they are: {error}");
+                Slot::Broken
             }
         }
     }
 
-    fn open(&self, hosted: &Hosted, partition: i32) -> Option<Arc<Partition>> {
-        let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
-        let log = Log::open(&self.store, self.root.join(name.to_string()), id, hosted.config.clone());
-        let log = log.inspect_err(|error| {
-            tracing::error!("{name} is offline, and its segments are left as they are: {error}")
-        });
-        Some(Partition::new(name, id, log.ok()?, self.syncs.clone()))
-    }
-
     /// Syncs and closes every log. Returns how many could not be synced.
     pub fn close(&self) -> usize {
+        *self.applying.lock() = true;
         let view = self.view();
         let closed = in_parallel(&view.partitions().collect::<Vec<_>>(), |partition| {
             let closed = partition.log.close();
-            partition.abandon(ErrorCode::NotLeaderOrFollower);
+            partition.abandon();
             closed.inspect_err(|error| tracing::error!("cannot sync {}: {error}", partition.name)).is_ok()
         });
         closed.iter().filter(|closed| !**closed).count()
+    }
+}
+
+fn assign(hosted: &Hosted, is_registered: bool) {
+    let now = Now::read().instant;
+    for (slot, state) in hosted.slots.iter().zip(&hosted.topic.partitions) {
+        if let Slot::Open(partition) = slot {
+            partition.log.reconfigure(hosted.config.clone());
+            partition.assign(Some(state).filter(|_| is_registered), hosted.min_in_sync, now);
+        }
     }
 }

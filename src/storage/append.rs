@@ -3,12 +3,12 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::index::{Entry, OffsetEntry, TimeEntry};
-use super::log::{Log, Phase, State};
+use super::log::{Log, Phase, State, Writer};
 use super::producers::{Origin, ProducerError};
 use super::segment::Segment;
 use super::{LogError, LogResult};
 use crate::platform::Wait;
-use crate::records::{Batch, Header};
+use crate::records::{Batch, Header, Marker};
 use crate::types::{LeaderEpoch, Offset};
 
 /// Dirty pages are handed to the device in steps of this size. Left to itself, the kernel lets
@@ -42,30 +42,41 @@ impl Log {
     /// fails with `WouldBlock` and changes nothing.
     pub fn append(
         &self,
+        epoch: LeaderEpoch,
         batch: &Batch,
         origin: Origin,
         now_ms: i64,
         wait: Wait,
     ) -> Result<Appended, AppendError> {
         loop {
-            match self.try_append(batch, origin, now_ms) {
+            match self.try_append(epoch, batch, origin, now_ms) {
                 Err(AppendError::Log(LogError::WouldBlock)) if wait == Wait::Allowed => {
-                    self.roll_if(|state| state.must_roll(self, &batch.header, now_ms))?;
-                    let active = self.lock()?.active().log.clone();
-                    match active.handle(wait) {
-                        Ok(_) | Err(LogError::Replaced) => {}
-                        Err(error) => return Err(error.into()),
-                    }
+                    self.make_writable(&batch.header, now_ms)?
                 }
                 result => return result,
             }
         }
     }
 
-    fn try_append(&self, batch: &Batch, origin: Origin, now_ms: i64) -> Result<Appended, AppendError> {
+    /// Makes or opens the file that a batch would go to.
+    pub(super) fn make_writable(&self, header: &Header, now_ms: i64) -> LogResult<()> {
+        self.roll_if(|state| state.must_roll(self, header, now_ms))?;
+        let active = self.lock()?.active().log.clone();
+        match active.handle(Wait::Allowed) {
+            Ok(_) | Err(LogError::Replaced) => Ok(()),
+            Err(error) => Err(error),
+        }
+    }
+
+    fn try_append(
+        &self,
+        leader_epoch: LeaderEpoch,
+        batch: &Batch,
+        origin: Origin,
+        now_ms: i64,
+    ) -> Result<Appended, AppendError> {
         let marker = batch.marker();
-        let mut state = self.lock()?;
-        let leader_epoch = state.epochs.latest().unwrap_or(LeaderEpoch(0));
+        let mut state = self.lock_as(Writer::Leader(leader_epoch))?;
         let header = Header { base_offset: state.end, leader_epoch, ..batch.header };
         let mut appended = Appended {
             base_offset: header.base_offset,
@@ -85,31 +96,41 @@ impl Log {
             appended.next_offset = original.last_offset + 1;
             return Ok(Appended { max_timestamp: original.timestamp, duplicate: true, ..appended });
         }
-        if state.phase != Phase::Open || state.must_roll(self, &header, now_ms) {
-            return Err(LogError::WouldBlock.into());
-        }
-
-        let (interval, size_before) = (state.config.index_interval_bytes, state.active().size);
-        match state.active_mut().append(&Batch { header, body: batch.body.clone() }, interval, Wait::Never) {
-            Err(LogError::WouldBlock) => return Err(LogError::WouldBlock.into()),
-            written => written.inspect_err(|error| state.fail(&self.folder, error))?,
-        }
-        state.absorb(&header, marker);
-        state.active_since_ms.get_or_insert(timestamp_or(&header, now_ms));
-        let rolled = size_before == 0 && state.segments.len() > 1;
         appended.wants_write_back =
-            rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES;
+            self.write(&mut state, &Batch { header, body: batch.body.clone() }, marker, now_ms)?;
         Ok(appended)
     }
 
-    /// Begins a new segment if `wanted` says so and the active one is not empty. Waits for no sync of
+    /// Writes a batch that has its offset, without waiting. Returns whether [`Log::write_back`] has work to do.
+    pub(super) fn write(
+        &self,
+        state: &mut State,
+        batch: &Batch,
+        marker: Option<Marker>,
+        now_ms: i64,
+    ) -> LogResult<bool> {
+        if state.phase != Phase::Open || state.must_roll(self, &batch.header, now_ms) {
+            return Err(LogError::WouldBlock);
+        }
+        let (interval, size_before) = (state.config.index_interval_bytes, state.active().size);
+        match state.active_mut().append(batch, interval, Wait::Never) {
+            Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
+            written => written.inspect_err(|error| state.fail(&self.folder, error))?,
+        }
+        state.absorb(&batch.header, marker);
+        state.active_since_ms.get_or_insert(timestamp_or(&batch.header, now_ms));
+        let rolled = size_before == 0 && state.segments.len() > 1;
+        Ok(rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES)
+    }
+
+    /// Begins a new segment if `wanted` says so and the active one spans any offset. Waits for no sync of
     /// the old one, so a crash can tear any segment past the recovery point.
     pub(super) fn roll_if(&self, wanted: impl FnOnce(&State) -> bool) -> LogResult<()> {
         let _rolling = self.rolling.lock();
         let mut state = self.lock()?;
         let blank = state.phase == Phase::Blank;
         if !blank {
-            if state.active().size == 0 || !wanted(&state) {
+            if state.active().base == state.end || !wanted(&state) {
                 return Ok(());
             }
             state.phase = Phase::Rolling;
@@ -179,12 +200,14 @@ fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
 impl State {
     fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
         let (active, config) = (self.active(), &self.config);
+        if self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {
+            return true;
+        }
         let Some(since_ms) = self.active_since_ms else { return false };
         let index_bytes =
             ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
         active.size + header.size() as u64 > config.segment_bytes
             || index_bytes as u64 > config.segment_index_bytes
-            || self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX)
             || timestamp_or(header, now_ms).saturating_sub(since_ms) > self.roll_after_ms(log)
     }
 

@@ -6,6 +6,7 @@
 //!
 //! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order, each an i64.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::epochs::{self, Epochs};
@@ -28,6 +29,9 @@ pub(super) struct Checkpoint {
     pub time_entries: usize,
     pub newest: (i64, i32),
     pub log_start: Offset,
+    pub high_watermark: Offset,
+    /// A second producer snapshot is kept here, at or below the high watermark, for a truncation to replay from.
+    pub producers_floor: Offset,
     /// Older segments are left-overs of retention.
     pub first_segment: Offset,
     /// Totals below the point, which show whether a file has gone missing. The sum of the segments'
@@ -55,7 +59,7 @@ impl Log {
     pub fn checkpoint(&self) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let state = self.lock()?;
-        if state.phase == Phase::Blank || Checkpoint::of(&state) == saved.checkpoint {
+        if state.phase == Phase::Blank || Checkpoint::after(&state, &saved.checkpoint) == saved.checkpoint {
             return Ok(());
         }
         drop(state);
@@ -67,6 +71,17 @@ impl Log {
         let mut saved = self.saved.lock();
         saved.checkpoint = Checkpoint::of(&*self.lock()?);
         self.folder.write_topic_id(self.topic_id)?;
+        let start = saved.checkpoint.point.offset;
+        // Recovery takes a folder for blank only if it begins at zero.
+        if start != Offset(0) {
+            self.folder
+                .disk()
+                .write(&self.folder.numbered(start, SNAPSHOT), &snapshot::encode(&Default::default()))?;
+            self.folder
+                .disk()
+                .write(&self.folder.path.join(epochs::FILE), saved.epochs.encode().as_bytes())?;
+            self.folder.sync()?;
+        }
         self.folder.disk().write(&self.folder.path.join(FILE), &saved.checkpoint.encode())?;
         self.folder.sync()?;
         self.folder.sync_name()
@@ -74,7 +89,8 @@ impl Log {
 
     pub(super) fn save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
         let state = self.lock()?;
-        let checkpoint = Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::of(&state) };
+        let checkpoint =
+            Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::after(&state, &saved.checkpoint) };
         let (offset, old_offset) = (checkpoint.point.offset, saved.checkpoint.point.offset);
         let producers =
             (offset != old_offset || saved.checkpoint.rebuilding).then(|| snapshot::encode(&state.producers));
@@ -96,10 +112,7 @@ impl Log {
                 disk.replace(&self.folder.path.join(epochs::FILE), epochs.encode().as_bytes())?;
             }
             checkpoint.write(&self.folder)?;
-            if offset != old_offset {
-                disk.remove(&self.folder.numbered(old_offset, SNAPSHOT))?;
-            }
-            Ok(())
+            checkpoint.remove_snapshots_of(&saved.checkpoint, &self.folder)
         })())?;
         *saved = Saved { checkpoint, epochs };
         Ok(())
@@ -129,6 +142,23 @@ fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
 }
 
 impl Checkpoint {
+    /// The one to follow `previous`, whose snapshots are the others that the floor can be at.
+    pub fn after(state: &State, previous: &Self) -> Self {
+        let snapshots = [state.end, previous.point.offset, previous.producers_floor];
+        let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark);
+        Self { producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
+    }
+
+    pub fn needs_snapshot(&self, offset: Offset) -> bool {
+        offset == self.point.offset || offset == self.producers_floor
+    }
+
+    pub fn remove_snapshots_of(&self, previous: &Self, folder: &Folder) -> LogResult<()> {
+        let snapshots = BTreeSet::from([previous.point.offset, previous.producers_floor]);
+        let mut unneeded = snapshots.into_iter().filter(|offset| !self.needs_snapshot(*offset));
+        Ok(unneeded.try_for_each(|offset| folder.disk().remove(&folder.numbered(offset, SNAPSHOT)))?)
+    }
+
     pub fn of(state: &State) -> Self {
         let active = state.active();
         let TimeEntry { timestamp, offset } = active.newest;
@@ -138,6 +168,8 @@ impl Checkpoint {
             time_entries: active.times.len(),
             newest: (timestamp, offset),
             log_start: state.start,
+            high_watermark: state.high_watermark,
+            producers_floor: Offset(0),
             first_segment: state.segments[0].base,
             total_bytes: state.size_bytes(),
             total_aborted: state.segments.iter().map(|segment| segment.aborted.len()).sum(),
@@ -177,7 +209,11 @@ impl Checkpoint {
             writer.i64(self.point.offset.0).i64(self.point.segment.0).u64(self.point.position);
             writer.u64(self.offset_entries as u64).u64(self.time_entries as u64);
             writer.i64(self.newest.0).i64(self.newest.1.into());
-            writer.i64(self.log_start.0).i64(self.first_segment.0);
+            writer
+                .i64(self.log_start.0)
+                .i64(self.high_watermark.0)
+                .i64(self.producers_floor.0)
+                .i64(self.first_segment.0);
             writer.u64(self.total_bytes).u64(self.total_aborted as u64).i64(self.total_newest);
             writer.i64(self.cleaned_to.0).i64(self.next_delete_horizon_ms);
             writer.i64(self.swap.start.0).i64(self.swap.end.0).i64(self.rebuilding.into());
@@ -196,6 +232,8 @@ impl Checkpoint {
             time_entries: reader.u64()? as usize,
             newest: (reader.i64()?, reader.i64()? as i32),
             log_start: Offset(reader.i64()?),
+            high_watermark: Offset(reader.i64()?),
+            producers_floor: Offset(reader.i64()?),
             first_segment: Offset(reader.i64()?),
             total_bytes: reader.u64()?,
             total_aborted: reader.u64()? as usize,

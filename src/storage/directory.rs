@@ -1,4 +1,4 @@
-//! The root of the data directory: its lock, its format version and its identity.
+//! The root of the data directory: its lock and its format version.
 //!
 //! `ottla.version` holds the format's number and is written first, so a `meta.properties` without it
 //! is Kafka's. A directory that is not ours to use is refused before anything in it changes.
@@ -6,13 +6,12 @@
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
-use crate::config::parse_properties;
+use super::identity;
 use crate::platform::{Disk, DiskError, OsDisk, WithPath};
-use crate::types::{Id, NodeId};
+use crate::types::NodeId;
 
 const FORMAT: u32 = 1;
 const VERSION_FILE: &str = "ottla.version";
-const IDENTITY_FILE: &str = "meta.properties";
 const LOCK_FILE: &str = ".lock";
 
 #[derive(Debug, thiserror::Error)]
@@ -35,13 +34,11 @@ pub enum DataDirError {
 #[derive(Debug)]
 pub struct DataDir {
     pub path: PathBuf,
-    /// `None` until [`DataDir::adopt`] has run once.
-    pub cluster_id: Option<Id>,
     _lock: File,
 }
 
 impl DataDir {
-    pub fn open(path: &Path, node_id: NodeId) -> Result<Self, DataDirError> {
+    pub fn open(path: &Path) -> Result<Self, DataDirError> {
         create_durably(path)?;
         let path = fs::canonicalize(path).at(path)?;
         let is_new = check_format(&path)?;
@@ -55,17 +52,7 @@ impl DataDir {
         if is_new {
             OsDisk.replace(&path.join(VERSION_FILE), format!("{FORMAT}\n").as_bytes())?;
         }
-        let cluster_id = read_identity(&path, node_id)?;
-        Ok(Self { path, cluster_id, _lock: lock })
-    }
-
-    /// Records whose directory this is, once its metadata log exists.
-    pub fn adopt(&mut self, cluster_id: Id, node_id: NodeId, directory_id: Id) -> Result<(), DataDirError> {
-        let text =
-            format!("version=1\ncluster.id={cluster_id}\nnode.id={node_id}\ndirectory.id={directory_id}\n");
-        OsDisk.replace(&self.path.join(IDENTITY_FILE), text.as_bytes())?;
-        self.cluster_id = Some(cluster_id);
-        Ok(())
+        Ok(Self { path, _lock: lock })
     }
 }
 
@@ -81,23 +68,10 @@ fn create_durably(path: &Path) -> Result<(), DiskError> {
 fn check_format(path: &Path) -> Result<bool, DataDirError> {
     let file = path.join(VERSION_FILE);
     match OsDisk.read(&file)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().parse()) {
-        None if path.join(IDENTITY_FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
+        None if path.join(identity::FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
         None => Ok(true),
         Some(Ok(FORMAT)) => Ok(false),
         Some(Ok(found)) if found > FORMAT => Err(DataDirError::Newer { path: path.to_owned(), found }),
         Some(_) => Err(DataDirError::Unreadable(file)),
-    }
-}
-
-fn read_identity(path: &Path, node_id: NodeId) -> Result<Option<Id>, DataDirError> {
-    let file = path.join(IDENTITY_FILE);
-    let Some(bytes) = OsDisk.read(&file)? else { return Ok(None) };
-    let properties = parse_properties(&bytes).unwrap_or_default();
-    let get =
-        |key: &str| properties.iter().find(|property| property.key == key).map(|property| &*property.value);
-    match (get("cluster.id").and_then(Id::parse), get("node.id").and_then(|id| id.parse().ok()).map(NodeId)) {
-        (Some(cluster_id), Some(found)) if found == node_id => Ok(Some(cluster_id)),
-        (Some(_), Some(found)) => Err(DataDirError::OtherNode { path: path.to_owned(), found }),
-        _ => Err(DataDirError::Unreadable(file)),
     }
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{LazyFile, Store};
-use super::{LogError, LogResult, checkpoint};
+use super::{LogError, LogResult, checkpoint, epochs};
 use crate::platform::{Disk, Ids};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
@@ -115,7 +115,10 @@ impl Listing {
 
     /// Whether it holds something that no log would have made.
     pub fn has_foreign_files(&self) -> bool {
-        let ours = self.0.iter().filter(|name| [TOPIC_ID_FILE, checkpoint::FILE].contains(&name.as_str()));
+        let ours = self
+            .0
+            .iter()
+            .filter(|name| [TOPIC_ID_FILE, checkpoint::FILE, epochs::FILE].contains(&name.as_str()));
         ours.count() + self.numbered().count() < self.0.len()
     }
 
@@ -133,13 +136,14 @@ impl Listing {
 
 /// Finishes deletions that a crash interrupted, and sets aside partitions that the cluster does not know.
 ///
-/// `deleted` says whether the metadata log recorded a topic's deletion. Only then is its data removed.
+/// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition moved to
+/// other brokers. Only then is its data removed.
 /// Folders that are not ours are left alone.
 pub fn sweep(
     store: &Arc<Store>,
     root: &Path,
     known: impl Fn(&TopicPartition) -> bool,
-    deleted: impl Fn(TopicId) -> bool,
+    deleted: impl Fn(TopicId, &TopicPartition) -> bool,
 ) -> LogResult<()> {
     for name in store.disk.list(root)? {
         let folder = Folder { store: store.clone(), path: root.join(&name) };
@@ -148,7 +152,7 @@ pub fn sweep(
         } else if let Some(partition) = TopicPartition::from_folder_name(&name)
             && let Ok(listing) = folder.list()
         {
-            if folder.read_topic_id().is_ok_and(&deleted) {
+            if folder.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
                 folder.delete()?;
             } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
                 folder.set_aside()?;
@@ -166,7 +170,7 @@ fn is_marked_for_deletion(name: &str) -> bool {
     })
 }
 
-/// Removes the folder of a deleted topic's partition whose log could not be opened, if it is surely that.
+/// Removes the folder of an unwanted partition whose log could not be opened, if it is surely that.
 pub fn delete_unopened(store: &Arc<Store>, path: PathBuf, topic_id: TopicId) -> LogResult<()> {
     let folder = Folder { store: store.clone(), path };
     if folder.read_topic_id().is_ok_and(|found| found == topic_id) {

@@ -63,7 +63,7 @@ impl Entry for TimeEntry {
     }
 }
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Index<E> {
     pub file: Arc<LazyFile>,
     /// How many entries the file holds.
@@ -88,6 +88,20 @@ impl<E: Entry> Index<E> {
 
     pub fn last(&self) -> Option<E> {
         self.tail.last().copied().or(self.last_stored)
+    }
+
+    pub fn stored_bytes(&self) -> u64 {
+        (self.stored * E::LEN) as u64
+    }
+
+    /// Forgets the entries from the first that fails `keep` on. All must be stored, and the file stays as it is.
+    pub fn keep_while(&mut self, keep: impl Fn(&E) -> bool) -> LogResult<()> {
+        assert!(self.tail.is_empty(), "a checkpoint stores every entry");
+        let mut bytes = vec![0; self.stored * E::LEN];
+        self.file.read_at(&mut bytes, 0, Wait::Allowed)?;
+        let last = bytes.chunks(E::LEN).map(E::decode).take_while(keep).enumerate().last();
+        self.adopt(last.map_or(0, |(place, _)| place + 1), last.map(|(_, entry)| entry));
+        Ok(())
     }
 
     pub fn push(&mut self, entry: E) {

@@ -35,6 +35,7 @@ pub struct Log {
 pub(super) struct State {
     pub config: Arc<TopicConfig>,
     pub phase: Phase,
+    pub writer: Writer,
     /// Never empty. The last is the active one.
     pub segments: Vec<Segment>,
     pub start: Offset,
@@ -62,10 +63,18 @@ pub(super) enum Phase {
     /// Never written: the folder holds no files, so an unused partition costs no sync.
     Blank,
     Open,
-    /// The next segment's files are being made, under a name that an append would outdate.
+    /// Appends wait, because the next segment's files are being made or the end is being cut.
     Rolling,
     Failed,
     Closed,
+}
+
+/// Who may change the log. It is checked under the lock of each change, so a deposed leader cannot slip one in.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(super) enum Writer {
+    Nobody,
+    Leader(LeaderEpoch),
+    Follower(LeaderEpoch),
 }
 
 /// A place in the log.
@@ -87,11 +96,12 @@ pub struct Bounds {
 }
 
 impl Bounds {
-    /// The first offset that a consumer may not see.
+    /// The first offset that a reader may not see.
     pub fn visible_end(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::ReadUncommitted => self.high_watermark,
             Isolation::ReadCommitted => self.last_stable,
+            Isolation::Replica => self.end,
         }
     }
 }
@@ -139,21 +149,21 @@ impl Log {
 
     /// Lets consumers see everything below `offset`. Returns whether that is more than before.
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
-        let mut state = self.state.lock();
-        let raised = offset > state.high_watermark;
-        if raised {
-            assert!(offset <= state.end, "the high watermark cannot pass the end of the log");
-            state.high_watermark = offset;
-            state.producers.on_high_watermark(offset);
-        }
-        raised
+        self.state.lock().raise_high_watermark(offset)
     }
 
-    /// Stamps later appends with `epoch`.
-    pub fn begin_epoch(&self, epoch: LeaderEpoch) {
+    /// From now on, only appends in `epoch` are taken. Returns the offset at which it begins.
+    pub fn lead(&self, epoch: LeaderEpoch) -> Offset {
         let mut state = self.state.lock();
         let end = state.end;
         state.epochs.begin(epoch, end);
+        state.writer = Writer::Leader(epoch);
+        end
+    }
+
+    /// From now on, nothing is appended, copied or cut.
+    pub fn resign(&self) {
+        self.state.lock().writer = Writer::Nobody;
     }
 
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
@@ -204,6 +214,10 @@ impl Log {
         }
     }
 
+    pub(super) fn lock_as(&self, writer: Writer) -> LogResult<MutexGuard<'_, State>> {
+        Some(self.lock()?).filter(|state| state.writer == writer).ok_or(LogError::OtherWriter)
+    }
+
     /// Takes the log out of service if a write or a sync failed. What is on the disk is then unknown,
     /// and only recovery can find out.
     pub(super) fn or_fail<T>(&self, result: LogResult<T>) -> LogResult<T> {
@@ -212,15 +226,16 @@ impl Log {
 }
 
 impl State {
-    pub fn blank(folder: &Folder, config: Arc<TopicConfig>) -> Self {
+    pub fn blank(folder: &Folder, config: Arc<TopicConfig>, start: Offset) -> Self {
         Self {
             config,
             phase: Phase::Blank,
-            segments: vec![Segment::new(folder, Offset(0))],
-            start: Offset(0),
-            high_watermark: Offset(0),
-            end: Offset(0),
-            synced: Point::default(),
+            writer: Writer::Nobody,
+            segments: vec![Segment::new(folder, start)],
+            start,
+            high_watermark: start,
+            end: start,
+            synced: Point { offset: start, segment: start, position: 0 },
             folder_dirty: false,
             written_back: 0,
             active_since_ms: None,
@@ -237,6 +252,16 @@ impl State {
             tracing::error!("{} is offline until the next start: {error}", folder.path.display());
             self.phase = Phase::Failed;
         }
+    }
+
+    pub fn raise_high_watermark(&mut self, offset: Offset) -> bool {
+        let raised = offset > self.high_watermark;
+        if raised {
+            assert!(offset <= self.end, "the high watermark cannot pass the end of the log");
+            self.high_watermark = offset;
+            self.producers.on_high_watermark(offset);
+        }
+        raised
     }
 
     pub fn active(&self) -> &Segment {

@@ -1,6 +1,6 @@
 //! Partition logs in Kafka's file formats, and the data directory that holds them.
 //!
-//! Storage knows batches and offsets, and nothing of requests or replicas. Every function is
+//! Storage knows batches and offsets, and nothing of requests or of other replicas. Every function is
 //! synchronous. Those that take a [`Wait`](crate::platform::Wait), and [`Log::append`], may run on
 //! an async worker; all others may wait for the disk.
 
@@ -12,6 +12,8 @@ mod directory;
 mod epochs;
 mod files;
 mod folder;
+mod follow;
+mod identity;
 mod index;
 mod key_map;
 mod log;
@@ -33,6 +35,8 @@ pub use append::{AppendError, Appended};
 pub use directory::{DataDir, DataDirError};
 pub use files::Store;
 pub use folder::{delete_unopened, sweep};
+pub use follow::Copied;
+pub use identity::Identity;
 pub use log::{Bounds, Log};
 pub use producers::{Origin, ProducerError, Verified};
 pub use read::{Found, ReadLimits};
@@ -52,6 +56,8 @@ pub enum LogError {
     Closed,
     #[error("the offset is outside the log")]
     OutOfRange,
+    #[error("the log has another leader by now")]
+    OtherWriter,
     /// Only under `Wait::Never`.
     #[error("the data is not in memory")]
     WouldBlock,

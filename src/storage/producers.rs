@@ -16,6 +16,9 @@ pub enum Origin {
     Client(Verified),
     /// Its batches carry no sequences.
     Coordinator(Verified),
+    /// A marker whose epoch is above its transaction's (KIP-890). One that meets a transaction in its own
+    /// epoch is a late copy, and must not end it.
+    RaisingMarker,
 }
 
 /// Whether the transaction coordinator has said that this partition is in the producer's transaction.
@@ -116,8 +119,11 @@ impl Producers {
         origin: Origin,
         now_ms: i64,
     ) -> Result<Option<BatchSummary>, ProducerError> {
-        let (Origin::Client(verified) | Origin::Coordinator(verified)) = origin;
-        let from_client = matches!(origin, Origin::Client(_));
+        let (from_client, verified) = match origin {
+            Origin::Client(verified) => (true, verified),
+            Origin::Coordinator(verified) => (false, verified),
+            Origin::RaisingMarker => (false, Verified::NotRequired),
+        };
         if header.is_transactional() && marker.is_none() {
             self.check_verified(header, verified, now_ms)?;
         }
@@ -128,7 +134,8 @@ impl Producers {
                 Ok(None)
             };
         };
-        if header.producer.epoch < state.epoch {
+        let is_late = matches!(origin, Origin::RaisingMarker) && state.transaction_start.is_some();
+        if header.producer.epoch < state.epoch || (header.producer.epoch == state.epoch && is_late) {
             return Err(ProducerError::StaleEpoch { sent: header.producer.epoch, current: state.epoch });
         }
         if marker.is_some_and(|marker| marker.coordinator_epoch < state.coordinator_epoch) {

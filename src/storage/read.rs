@@ -42,17 +42,17 @@ pub struct Found {
 }
 
 /// How to find the first batch in one segment that ends at or after `offset`.
-struct Seek<F> {
+pub(super) struct Seek<F> {
     offset: Offset,
     base: Offset,
-    end: Offset,
+    pub end: Offset,
     file: Arc<LazyFile>,
     size: u64,
     search: Search<OffsetEntry, F>,
 }
 
 impl State {
-    fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
+    pub(super) fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
         let index = self.segment_at(offset);
         let segment = &self.segments[index];
         let relative = offset - segment.base;
@@ -80,7 +80,7 @@ impl State {
 
 impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
     /// A scanner at the batch, and its header. The header is `None` if compaction left no such batch.
-    fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
+    pub fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
         let entry = self.search.finish(wait)?.0;
         let from = entry.map_or(0, |entry| entry.position.into());
         let mut scanner = Scanner::new(&self.file, from..self.size, chunk_bytes, wait)?;

@@ -28,7 +28,7 @@ pub(super) struct Recovered {
 }
 
 pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Recovered> {
-    let mut state = State::blank(folder, config);
+    let mut state = State::blank(folder, config, Offset(0));
     folder.disk().create_dir(&folder.path)?;
     let (mut listing, checkpoint) = (folder.list()?, Checkpoint::read(folder)?);
     let bases = listing.offsets(LOG);
@@ -50,7 +50,7 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     }
 
     let mut recovery = Recovery { folder, listing, state: &mut state, repaired: !checkpoint.swap.is_empty() };
-    recovery.check_reaches(checkpoint.point)?;
+    recovery.check_reaches(&checkpoint)?;
     let saved_epochs = recovery.read_epochs(&checkpoint)?;
     let producers = recovery.read_snapshot(checkpoint.point.offset)?;
     let loaded = !checkpoint.rebuilding
@@ -96,7 +96,7 @@ fn tidy(folder: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResul
                 false
             }
             Some(_) => true,
-            None if extension == SNAPSHOT => offset != checkpoint.point.offset,
+            None if extension == SNAPSHOT => !checkpoint.needs_snapshot(offset),
             None if !SEGMENT_FILES.contains(&extension) || swapped_in => false,
             None => offset < checkpoint.first_segment || swap.contains(&offset) || !listing.has(offset, LOG),
         };
@@ -126,10 +126,11 @@ impl Recovery<'_> {
         Ok(self.folder.disk().size(&self.folder.numbered(base, LOG))?)
     }
 
-    fn check_reaches(&self, point: Point) -> LogResult<()> {
+    fn check_reaches(&self, checkpoint: &Checkpoint) -> LogResult<()> {
+        let point = checkpoint.point;
         let path = self.folder.numbered(point.segment, LOG);
         // A log's first checkpoint comes before its first segment, whose name a crash can lose.
-        if !self.listing.has(point.segment, LOG) && point.offset == Offset(0) {
+        if !self.listing.has(point.segment, LOG) && point.offset == checkpoint.first_segment {
             return Ok(self.folder.disk().create(&path).map(drop)?);
         }
         if !self.listing.has(point.segment, LOG) || self.log_size(point.segment)? < point.position {
@@ -331,7 +332,7 @@ impl Recovery<'_> {
                 Some(timestamp.map_or_else(|| self.folder.disk().modified_ms(&file.path()), Ok)?);
         }
         state.start = checkpoint.log_start.max(state.segments[0].base);
-        state.high_watermark = state.start;
+        state.raise_high_watermark(checkpoint.high_watermark.max(state.start));
         state.synced = checkpoint.point;
         state.written_back = state.active().size;
         (state.cleaned_to, state.next_delete_horizon_ms) =

@@ -11,7 +11,7 @@ use crate::platform::Wait;
 use crate::records::{Batch, Header, NO_TIMESTAMP};
 use crate::types::Offset;
 
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct Segment {
     pub base: Offset,
     pub log: Arc<LazyFile>,
@@ -48,6 +48,8 @@ impl Age {
 }
 
 impl Segment {
+    pub const NO_NEWEST: TimeEntry = TimeEntry { timestamp: NO_TIMESTAMP, offset: 0 };
+
     pub fn age(&self, end: Offset) -> Age {
         Age { end, size: self.size, newest_ms: self.newest.timestamp, file: self.log.clone() }
     }
@@ -69,7 +71,7 @@ impl Segment {
             size: 0,
             offsets: Index::empty(file(INDEX)),
             times: Index::empty(file(TIME_INDEX)),
-            newest: TimeEntry { timestamp: NO_TIMESTAMP, offset: 0 },
+            newest: Self::NO_NEWEST,
             aborted: Vec::new(),
             aborted_file: file(TXN_INDEX),
             aborted_stored: 0,
@@ -103,15 +105,20 @@ impl Segment {
     /// Accounts for a batch that the file holds at `self.size`.
     pub fn note(&mut self, header: &Header, index_interval_bytes: u64) {
         let offset = (header.last_offset() - self.base) as i32;
-        if header.max_timestamp > self.newest.timestamp {
-            self.newest = TimeEntry { timestamp: header.max_timestamp, offset };
-        }
+        self.note_timestamp(header);
         let indexed = self.offsets.last().map_or(0, |entry| u64::from(entry.position));
         if self.size - indexed > index_interval_bytes {
             self.offsets.push(OffsetEntry { offset, position: self.size as u32 });
             self.index_newest();
         }
         self.size += header.size() as u64;
+    }
+
+    pub fn note_timestamp(&mut self, header: &Header) {
+        if header.max_timestamp > self.newest.timestamp {
+            let offset = (header.last_offset() - self.base) as i32;
+            self.newest = TimeEntry { timestamp: header.max_timestamp, offset };
+        }
     }
 
     /// A segment that is rolled or closed ends its time index with its largest timestamp.

@@ -8,7 +8,7 @@ use tokio::sync::mpsc;
 use super::TransactionShard;
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
-use crate::protocol::ErrorCode;
+use crate::protocol::{ErrorCode, variants};
 use crate::replication::Replicas;
 use crate::types::{Producer, TopicPartition};
 
@@ -22,10 +22,14 @@ pub enum Enrol {
     Verify,
     /// Version 2: the write itself adds it.
     Add,
+    /// Nothing is enrolled. It succeeds once no marker of an earlier transaction is on its way.
+    Settle,
 }
 
+variants!(Enrol { 0 => Verify, 1 => Add, 2 => Settle });
+
 pub struct Transactions {
-    pub coordinator: Coordinator<TransactionShard>,
+    pub coordinator: Arc<Coordinator<TransactionShard>>,
 }
 
 impl Transactions {
@@ -71,6 +75,7 @@ impl Transactions {
                 partitions.iter().try_for_each(|partition| shard.verify(id, producer, partition))
             }
             Enrol::Add => shard.add_partitions(step, id, producer, &partitions, 2),
+            Enrol::Settle => shard.decided(id).map_or(Ok(()), |_| Err(ErrorCode::ConcurrentTransactions)),
         });
         // A write's answer has no code for a fenced producer.
         enrolled.await.map_err(|code| {

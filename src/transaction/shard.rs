@@ -19,6 +19,8 @@ use crate::types::{LeaderEpoch, ProducerId, TRANSACTION_STATE, TopicPartition};
 pub struct Decided {
     pub id: String,
     pub marker: Marker,
+    /// The marker's epoch is above that of the transaction's records.
+    pub raises_epoch: bool,
     pub partitions: Vec<TopicPartition>,
 }
 
@@ -62,12 +64,19 @@ impl TransactionShard {
 
     /// The id's transaction, if its markers are still to be written.
     pub fn decided(&self, id: &str) -> Option<Decided> {
-        let Transaction { state: State::Prepare(outcome), producer, partitions, .. } = self.get(id)? else {
+        let Transaction { state: State::Prepare(outcome), producer, partitions, version, .. } =
+            self.get(id)?
+        else {
             return None;
         };
         let marker =
             Marker { producer: *producer, outcome: *outcome, coordinator_epoch: self.coordinator_epoch.0 };
-        Some(Decided { id: id.into(), marker, partitions: partitions.iter().cloned().collect() })
+        Some(Decided {
+            id: id.into(),
+            marker,
+            raises_epoch: *version >= 2,
+            partitions: partitions.iter().cloned().collect(),
+        })
     }
 
     /// The id's state, unless the producer has been given a new id that it cannot use until completion.

@@ -8,13 +8,15 @@ pub use id::{Id, TopicId};
 pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
 pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
 
-/// Which records a consumer may see.
+/// Which records a reader may see.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
     /// Everything below the high watermark.
     ReadUncommitted,
     /// Only what lies below the last stable offset.
     ReadCommitted,
+    /// Everything, for a follower.
+    Replica,
 }
 
 impl Isolation {

@@ -26,7 +26,10 @@ pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
     request.topics.retain(|topic| !repeated.contains(&topic.name));
     let (topics, validate_only): (Vec<_>, _) =
         (request.topics.iter().map(new_topic).collect(), request.validate_only);
-    let created = call.controller.decide(move |decider| {
+    if let Ok(controller) = call.controller() {
+        controller.let_brokers_gather().await;
+    }
+    let created = call.decide(move |decider| {
         let created = decider.create_topics(&topics);
         if validate_only {
             decider.discard();
@@ -61,7 +64,12 @@ fn new_topic(topic: &CreatableTopic) -> NewTopic {
 }
 
 fn describe(call: &Call, created: &Created) -> CreatableTopicResult {
-    let settings = call.replicas.view().image.layers(&call.config).describe_topic(&created.config);
+    let settings = call
+        .replicas
+        .view()
+        .image
+        .layers(&call.config)
+        .describe_topic(&created.config, created.default_min_in_sync);
     let configs = settings.into_iter().map(|described| {
         let config = CreatableTopicConfigs::default()
             .with_name(described.setting.name.into())

@@ -51,7 +51,9 @@ fn describe(call: &Call, image: &Image, resource: &Resource) -> Result<Vec<Descr
         Resource::Topic(name) if !image.topics.contains_key(name) => {
             return Err(ErrorCode::UnknownTopicOrPartition.into());
         }
-        Resource::Topic(_) => layers.describe_topic(own),
+        Resource::Topic(name) => {
+            layers.describe_topic(own, image.topics[name].partitions[0].min_in_sync(None))
+        }
         Resource::Group(_) => layers.describe_group(own),
         Resource::Broker(_) => layers.describe_broker(),
         Resource::AllBrokers => {

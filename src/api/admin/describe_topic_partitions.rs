@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::messages::DescribeTopicPartitionsRequest;
 use kafka_protocol::messages::describe_topic_partitions_response::*;
 
+use crate::api::endpoints::broker_ids;
 use crate::api::prelude::*;
 use crate::metadata::Topic;
 use crate::replication::View;
@@ -64,7 +65,7 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
         response.topics.push(
             answer
                 .with_topic_id(topic.id.0)
-                .with_partitions(page.clone().map(|index| describe(&view, topic, index)).collect()),
+                .with_partitions(page.clone().map(|index| describe(call, &view, topic, index)).collect()),
         );
         if page.end < topic.partitions.len() {
             response.next_cursor = cursor(page.end);
@@ -78,16 +79,20 @@ fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name)))
 }
 
-fn describe(view: &View, topic: &Topic, index: usize) -> DescribeTopicPartitionsResponsePartition {
-    let ids = |nodes: &[NodeId]| nodes.iter().map(|node| node.0.into()).collect();
-    let (state, online) = (&topic.partitions[index], view.is_online(&topic.name, index as i32));
+fn describe(
+    call: &Call,
+    view: &View,
+    topic: &Topic,
+    index: usize,
+) -> DescribeTopicPartitionsResponsePartition {
+    let (state, (leader, offline)) = (&topic.partitions[index], call.availability(view, topic, index as i32));
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index as i32)
-        .with_leader_id(if online { state.leader } else { NodeId::NONE }.0.into())
+        .with_leader_id(leader.unwrap_or(NodeId::NONE).0.into())
         .with_leader_epoch(state.leader_epoch.0)
-        .with_replica_nodes(ids(&state.replicas))
-        .with_isr_nodes(ids(&state.in_sync))
-        .with_eligible_leader_replicas(Some(Vec::new()))
-        .with_last_known_elr(Some(Vec::new()))
-        .with_offline_replicas(ids(if online { &[] } else { &state.replicas }))
+        .with_replica_nodes(broker_ids(&state.replicas))
+        .with_isr_nodes(broker_ids(&state.in_sync))
+        .with_eligible_leader_replicas(Some(broker_ids(&state.eligible)))
+        .with_last_known_elr(Some(broker_ids(&state.unsure)))
+        .with_offline_replicas(offline)
 }

@@ -1,17 +1,15 @@
-//! Requests about topics, settings and the cluster.
+//! Requests about topics, settings and features.
 
 pub mod acls;
 pub mod alter_configs;
 pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_topics;
-pub mod describe_cluster;
 pub mod describe_configs;
 pub mod describe_log_dirs;
 pub mod describe_topic_partitions;
 pub mod incremental_alter_configs;
 pub mod list_config_resources;
-pub mod list_partition_reassignments;
 mod resource;
 pub mod update_features;
 
@@ -27,7 +25,7 @@ impl Call {
         decide: impl Fn(&mut Decider<'_>, P) -> Result<T, Refusal> + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
         let count = parts.len();
-        let results = self.controller.decide(move |decider| {
+        let results = self.decide(move |decider| {
             let results = parts.into_iter().map(|part| decide(decider, part?)).collect();
             if validate_only {
                 decider.discard();

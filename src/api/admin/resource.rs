@@ -21,7 +21,7 @@ pub(super) struct Alteration<'a> {
 
 impl Call {
     pub(super) fn resource(&self, kind: i8, name: &str) -> Result<Resource, Refusal> {
-        let node_id = self.config.broker.node_id;
+        let node_id = self.origin;
         let invalid = |why: String| Err(Refusal::new(ErrorCode::InvalidRequest, why));
         match kind {
             TOPIC => TopicName::new(name)

@@ -21,7 +21,7 @@ pub async fn handle(call: &Call, request: UpdateFeaturesRequest) -> Reply {
     };
     let (updates, validate_only): (Vec<_>, _) =
         (request.feature_updates.iter().map(update).collect(), request.validate_only);
-    let result = call.controller.decide(move |decider| {
+    let result = call.decide(move |decider| {
         let result = updates.iter().try_for_each(|update| decider.update_feature(update));
         if validate_only || result.is_err() {
             decider.discard();

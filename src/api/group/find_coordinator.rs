@@ -5,6 +5,7 @@
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::find_coordinator_response::*;
 
+use crate::api::endpoints::Endpoint;
 use crate::api::prelude::*;
 use crate::coordinator::partition_for;
 use crate::types::{CONSUMER_OFFSETS, TRANSACTION_STATE};
@@ -16,9 +17,9 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
     let mut coordinators = Vec::new();
     for key in if call.version() >= 4 { request.coordinator_keys } else { vec![request.key] } {
         let found = find(call, request.key_type, &key).await;
-        let (id, host, port, _) = if found.is_ok() { call.endpoint() } else { (-1, text(""), -1, None) };
         let answer = Coordinator::default().with_error_code(found.code()).with_error_message(found.message());
-        coordinators.push(answer.with_key(key).with_node_id(id.into()).with_host(host).with_port(port));
+        let (id, host, port) = found.map_or(((-1).into(), text(""), -1), |it| (it.id, it.host, it.port));
+        coordinators.push(answer.with_key(key).with_node_id(id).with_host(host).with_port(port));
     }
     let response = FindCoordinatorResponse::default();
     call.reply(match coordinators.pop_if(|_| call.version() < 4) {
@@ -32,7 +33,7 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
     })
 }
 
-async fn find(call: &Call, key_type: i8, key: &str) -> Result<(), Refusal> {
+async fn find(call: &Call, key_type: i8, key: &str) -> Result<Endpoint, Refusal> {
     let topic = match key_type {
         0 => CONSUMER_OFFSETS,
         1 => TRANSACTION_STATE,
@@ -49,9 +50,6 @@ async fn find(call: &Call, key_type: i8, key: &str) -> Result<(), Refusal> {
     }
     let view = call.replicas.view();
     let index = view.image.topics.get(topic).map(|topic| partition_for(key, topic.partitions.len()));
-    if index.is_some_and(|index| view.is_online(topic, index)) {
-        Ok(())
-    } else {
-        Err(ErrorCode::CoordinatorNotAvailable.into())
-    }
+    let leader = index.and_then(|index| view.leader(topic, index));
+    Ok(leader.and_then(|leader| call.endpoint(&view, leader)).ok_or(ErrorCode::CoordinatorNotAvailable)?)
 }

@@ -1,7 +1,8 @@
 //! Fetch. v7 has sessions; v9 checks the leader epoch; v12 detects a diverged log; v13 names topics
 //! by id; v16 names the leader in an error.
 //!
-//! A fetch that finds too little waits on its partitions, and is woken when one has more.
+//! A fetch that finds too little waits on its partitions, and is woken when one has more. A follower's
+//! fetch also tells the leader how far that follower has come.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,11 +12,13 @@ use tokio::time::Instant;
 
 use super::fetch_response;
 use super::fetch_session::{TopicKey, Wanted};
+use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
+use crate::config::Side;
 use crate::platform::{FileSlice, Wait, blocking};
-use crate::replication::{Partition, View, Watch, log_error_code};
+use crate::replication::{Fetched, Partition, Replicas, View, Watch, log_error_code};
 use crate::storage::{Aborted, Bounds, LogError, LogResult, ReadLimits};
-use crate::types::{Isolation, LeaderEpoch, Offset};
+use crate::types::{Isolation, LeaderEpoch, NodeId, Offset};
 
 pub const VERSIONS: Versions = 4..=18;
 pub const SHAPE: Shape = shape!(
@@ -66,16 +69,24 @@ pub(super) struct Answer {
     pub aborted: Option<Vec<Aborted>>,
     /// Where the client's log and ours part.
     pub diverging: Option<(LeaderEpoch, Offset)>,
-    /// The current epoch, for a client that has an older one.
-    pub leader_epoch: Option<LeaderEpoch>,
+    /// For a client that has come to the wrong broker, or has an older epoch.
+    pub leader: Option<(NodeId, LeaderEpoch)>,
     more_follows: bool,
+    is_throttled: bool,
 }
 
 #[derive(Debug, Clone, Copy)]
 struct Limits {
     isolation: Isolation,
     max_bytes: usize,
-    from_replica: bool,
+    replica: Option<Replica>,
+}
+
+/// Who claims to be a follower. The epoch is `None` unless that is believed.
+#[derive(Debug, Clone, Copy)]
+struct Replica {
+    node: NodeId,
+    broker_epoch: Option<i64>,
 }
 
 pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
@@ -87,15 +98,55 @@ pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
         return Reply::Close("a Fetch has an unknown isolation level".into());
     };
     let max_bytes = (request.max_bytes.max(0) as usize).min(call.config.broker.fetch_max_bytes);
-    let from_replica = request.replica_id.0 >= 0 || request.replica_state.replica_id.0 >= 0;
+    let replica = replica(call, &request);
+    let limits = Limits {
+        isolation: if replica.is_some() { Isolation::Replica } else { isolation },
+        max_bytes,
+        replica,
+    };
     let min_bytes =
         if request.max_wait_ms > 0 { (request.min_bytes.max(0) as usize).min(max_bytes) } else { 0 };
     let deadline = Instant::now() + Duration::from_millis(request.max_wait_ms.max(0) as u64);
     drop(request);
 
-    let answers =
-        gather(call, &plan.wanted, Limits { isolation, max_bytes, from_replica }, min_bytes, deadline).await;
+    if let Some(replica) = replica {
+        note_progress(&call.replicas.view(), &plan.wanted, replica);
+    }
+    let answers = gather(call, &plan.wanted, limits, min_bytes, deadline).await;
     Reply::Ready(fetch_response::write(call, 0, plan.session_id, call.sessions.close(&plan, answers)))
+}
+
+fn replica(call: &Call, request: &FetchRequest) -> Option<Replica> {
+    let (node, epoch) = (
+        NodeId(request.replica_id.0.max(request.replica_state.replica_id.0)),
+        request.replica_state.replica_epoch,
+    );
+    (node.0 >= 0).then(|| {
+        // This broker may not have heard of the latest registration yet, but an earlier one is over (KIP-903).
+        let is_current =
+            call.replicas.view().image.brokers.get(&node).is_some_and(|broker| broker.epoch <= epoch);
+        let is_believed = is_current && call.client.listener == call.config.cluster.peer_listener;
+        Replica { node, broker_epoch: is_believed.then_some(epoch) }
+    })
+}
+
+fn note_progress(view: &View, wanted: &[Wanted], replica: Replica) {
+    let (Replica { node, broker_epoch: Some(broker_epoch) }, now) = (replica, Instant::now().into_std())
+    else {
+        return;
+    };
+    let is_active = view.image.active_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
+    for wanted in wanted {
+        if let Ok(partition) = find(view, wanted)
+            && let Ok(bounds) = partition.log.bounds()
+            && (bounds.start..=bounds.end).contains(&wanted.offset)
+            && matches!(diverges(partition, wanted), Ok(None))
+        {
+            let fetched =
+                Fetched { node, broker_epoch, is_active, start: wanted.log_start, end: wanted.offset };
+            partition.on_fetch(wanted.leader_epoch, fetched, now);
+        }
+    }
 }
 
 async fn gather(
@@ -116,17 +167,22 @@ async fn gather(
     }
     let (mut watch, mut waited_out) = (None::<Watch>, false);
     loop {
-        let answers = read_all(call.replicas.view(), wanted, limits).await;
+        let answers = read_all(&call.replicas, wanted, limits).await;
         let bytes: usize = answers.iter().map(|answer| answer.records.len()).sum();
         let urgent = answers
             .iter()
             .any(|answer| answer.error.is_some() || answer.diverging.is_some() || answer.more_follows);
         if bytes >= min_bytes || urgent || waited_out || answers.is_empty() {
+            let throttled =
+                answers.iter().filter(|answer| answer.is_throttled).map(|answer| answer.records.len());
+            if let bytes @ 1.. = throttled.sum() {
+                call.replicas.leader_throttle.spend(bytes);
+            }
             return answers;
         }
         let Some(watch) = &watch else {
             // Records may have come between the read and this, so it is read once more before waiting.
-            watch = Some(Watch::new(partitions()));
+            watch = Some(Watch::new(partitions(), limits.replica.is_some()));
             continue;
         };
         drop(answers);
@@ -139,36 +195,46 @@ async fn gather(
     }
 }
 
-async fn read_all(view: Arc<View>, wanted: &Arc<[Wanted]>, limits: Limits) -> Vec<Answer> {
-    if let Some(answers) = try_read_all(&view, wanted, limits, Wait::Never) {
+async fn read_all(replicas: &Arc<Replicas>, wanted: &Arc<[Wanted]>, limits: Limits) -> Vec<Answer> {
+    if let Some(answers) = try_read_all(replicas, wanted, limits, Wait::Never) {
         return answers;
     }
-    let wanted = wanted.clone();
-    blocking(move || try_read_all(&view, &wanted, limits, Wait::Allowed).expect("this thread may wait")).await
+    let (replicas, wanted) = (replicas.clone(), wanted.clone());
+    blocking(move || try_read_all(&replicas, &wanted, limits, Wait::Allowed).expect("this thread may wait"))
+        .await
 }
 
 /// Fills the response in order. `None` if that would wait for the disk.
-fn try_read_all(view: &View, wanted: &[Wanted], limits: Limits, wait: Wait) -> Option<Vec<Answer>> {
-    let mut taken = 0;
+fn try_read_all(replicas: &Replicas, wanted: &[Wanted], limits: Limits, wait: Wait) -> Option<Vec<Answer>> {
+    let (view, mut taken, mut throttled) = (replicas.view(), 0, 0);
     let answer = |wanted: &Wanted| {
-        let partition = match find(view, wanted) {
-            Ok(partition) => partition,
-            Err(code) => return Some(Answer { aborted: Some(Vec::new()), ..Answer::failed(code) }),
-        };
-        let max_bytes = wanted.max_bytes.min(limits.max_bytes.saturating_sub(taken));
-        let read_limits = ReadLimits { isolation: limits.isolation, max_bytes, at_least_one: taken == 0 };
-        let answer = match check_epoch(partition, wanted, limits.from_replica) {
-            Err(code @ (ErrorCode::FencedLeaderEpoch | ErrorCode::NotLeaderOrFollower)) => {
-                Answer { leader_epoch: Some(partition.leader_epoch()), ..Answer::failed(code) }
+        let partition =
+            match find(&view, wanted).and_then(|it| check(&view, it, wanted, limits.replica).map(|()| it)) {
+                Ok(partition) => partition,
+                Err(code) => return Some(Answer::misdirected(&view, wanted, code)),
+            };
+        let rate = limits.replica.and_then(|replica| view.throttle(Side::Leader, partition, replica.node));
+        let allowance = rate.map_or(usize::MAX, |rate| {
+            replicas.leader_throttle.allowance(rate, Instant::now().into_std()).saturating_sub(throttled)
+        });
+        let max_bytes = wanted.max_bytes.min(limits.max_bytes.saturating_sub(taken)).min(allowance);
+        let read_limits =
+            ReadLimits { isolation: limits.isolation, max_bytes, at_least_one: taken == 0 && allowance > 0 };
+        let answer = match read(partition, wanted, read_limits, wait) {
+            Err(LogError::WouldBlock) if wait == Wait::Never => return None,
+            // A follower needs the log's start, to begin again there.
+            Err(LogError::OutOfRange) if limits.replica.is_some() => {
+                Answer { bounds: partition.log.bounds().ok(), ..Answer::failed(ErrorCode::OffsetOutOfRange) }
             }
-            Err(code) => Answer::failed(code),
-            Ok(()) => match read(partition, wanted, read_limits, wait) {
-                Err(LogError::WouldBlock) if wait == Wait::Never => return None,
-                read => read.unwrap_or_else(|error| Answer::failed(log_error_code(&error))),
-            },
+            read => read.unwrap_or_else(|error| Answer::failed(log_error_code(&error))),
         };
+        // What was read counts only if the leader has not changed meanwhile, and cut its log.
+        if let Err(code) = check(&view, partition, wanted, limits.replica) {
+            return Some(Answer::misdirected(&view, wanted, code));
+        }
         taken += answer.records.len();
-        Some(answer)
+        throttled += rate.map_or(0, |_| answer.records.len());
+        Some(Answer { is_throttled: rate.is_some(), ..answer })
     };
     wanted.iter().map(answer).collect()
 }
@@ -180,26 +246,41 @@ fn find<'a>(view: &'a View, wanted: &Wanted) -> Result<&'a Arc<Partition>, Error
     }
 }
 
-fn check_epoch(partition: &Partition, wanted: &Wanted, from_replica: bool) -> Result<(), ErrorCode> {
+fn check(
+    view: &View,
+    partition: &Partition,
+    wanted: &Wanted,
+    replica: Option<Replica>,
+) -> Result<(), ErrorCode> {
     let believed = wanted.leader_epoch.max(LeaderEpoch::NONE);
     partition.check_epoch(believed)?;
-    // No other broker holds a replica.
-    match from_replica {
-        true if believed == LeaderEpoch::NONE => Err(ErrorCode::NotLeaderOrFollower),
-        true => Err(ErrorCode::UnknownLeaderEpoch),
-        false => Ok(()),
+    let is_follower = |replica: Replica| {
+        let state = view.image.partition(&partition.name.topic, wanted.index);
+        replica.broker_epoch.is_some()
+            && replica.node != view.node
+            && state.is_some_and(|it| it.replicas.contains(&replica.node))
+    };
+    match replica {
+        Some(_) if believed == LeaderEpoch::NONE => Err(ErrorCode::NotLeaderOrFollower),
+        Some(replica) if !is_follower(replica) => Err(ErrorCode::UnknownLeaderEpoch),
+        _ => Ok(()),
     }
 }
 
+/// Where the client's log and ours part, if they do (KIP-595).
+fn diverges(partition: &Partition, wanted: &Wanted) -> LogResult<Option<(LeaderEpoch, Offset)>> {
+    if wanted.last_fetched_epoch.0 < 0 {
+        return Ok(None);
+    }
+    let start = partition.log.bounds()?.start;
+    let end = partition.log.end_of_epoch(wanted.last_fetched_epoch).filter(|_| wanted.offset >= start);
+    let (epoch, end) = end.ok_or(LogError::OutOfRange)?;
+    Ok((epoch < wanted.last_fetched_epoch || end < wanted.offset).then_some((epoch, end)))
+}
+
 fn read(partition: &Partition, wanted: &Wanted, limits: ReadLimits, wait: Wait) -> LogResult<Answer> {
-    if wanted.last_fetched_epoch.0 >= 0 {
-        let bounds = partition.log.bounds()?;
-        let end =
-            partition.log.end_of_epoch(wanted.last_fetched_epoch).filter(|_| wanted.offset >= bounds.start);
-        let (epoch, end) = end.ok_or(LogError::OutOfRange)?;
-        if epoch < wanted.last_fetched_epoch || end < wanted.offset {
-            return Ok(Answer { bounds: Some(bounds), diverging: Some((epoch, end)), ..Answer::default() });
-        }
+    if let diverging @ Some(_) = diverges(partition, wanted)? {
+        return Ok(Answer { bounds: Some(partition.log.bounds()?), diverging, ..Answer::default() });
     }
     let read = partition.log.read(wanted.offset, limits, wait)?;
     let records = match read.records {
@@ -223,6 +304,18 @@ impl Answer {
     /// A full response lists these last, as Kafka's does.
     pub fn is_unknown(&self) -> bool {
         matches!(self.error, Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId))
+    }
+
+    fn misdirected(view: &View, wanted: &Wanted, code: ErrorCode) -> Self {
+        let name = match &wanted.topic {
+            TopicKey::Name(name) => Some(&**name),
+            TopicKey::Id(id) => view.image.topic_by_id(*id).map(|topic| &*topic.name),
+        };
+        let answer = Self {
+            leader: name.and_then(|name| leader_hint(view, name, wanted.index, code)),
+            ..Self::failed(code)
+        };
+        Self { aborted: answer.is_unknown().then(Vec::new), ..answer }
     }
 
     fn failed(code: ErrorCode) -> Self {

@@ -1,5 +1,7 @@
 //! Encodes a Fetch response by hand, so that records can stay in their files until they are sent.
 
+use std::collections::BTreeSet;
+
 use super::fetch::{Answer, Records};
 use super::fetch_session::{TopicKey, Wanted};
 use crate::api::call::Call;
@@ -30,11 +32,13 @@ pub(super) fn write(
             write_partition(call, writer.i32(wanted.index), answer, slices)
         })
     });
-    let names_leader = version >= 16 && answers.iter().any(|(_, answer)| answer.leader_epoch.is_some());
-    let endpoints = names_leader.then(|| {
+    let leaders: BTreeSet<_> = answers.iter().filter_map(|(_, answer)| Some(answer.leader?.0)).collect();
+    let endpoints = (version >= 16 && !leaders.is_empty()).then(|| {
+        let endpoints: Vec<_> =
+            leaders.into_iter().filter_map(|node| call.endpoint(&call.replicas.view(), node)).collect();
         encode(true, |writer| {
-            writer.structs([call.endpoint()], |writer, (id, host, port, rack)| {
-                writer.i32(id).str(&host).i32(port).nullable_str(rack.as_deref())
+            writer.structs(endpoints, |writer, it| {
+                writer.i32(it.id.0).str(&it.host).i32(it.port).nullable_str(it.rack.as_deref())
             });
         })
     });
@@ -80,9 +84,8 @@ fn write_partition<'w, 'a>(
     let diverging = answer
         .diverging
         .map(|(epoch, end)| encode(true, |writer| _ = writer.i32(epoch.0).i64(end.0).tags(&[])));
-    let leader = answer.leader_epoch.filter(|_| version >= 16);
-    let leader = leader.map(|epoch| {
-        encode(true, |writer| _ = writer.i32(call.config.broker.node_id.0).i32(epoch.0).tags(&[]))
-    });
+    let leader = answer.leader.filter(|_| version >= 16);
+    let leader =
+        leader.map(|(node, epoch)| encode(true, |writer| _ = writer.i32(node.0).i32(epoch.0).tags(&[])));
     writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref())])
 }

@@ -33,6 +33,8 @@ pub(super) struct Wanted {
     pub topic: TopicKey,
     pub index: i32,
     pub offset: Offset,
+    /// A follower's own.
+    pub log_start: Offset,
     pub max_bytes: usize,
     pub leader_epoch: LeaderEpoch,
     pub last_fetched_epoch: LeaderEpoch,
@@ -191,6 +193,7 @@ fn merge(before: &[Wanted], request: &FetchRequest, uses_ids: bool) -> Arc<[Want
                 topic: key.clone(),
                 index: partition.partition,
                 offset: Offset(partition.fetch_offset),
+                log_start: Offset(partition.log_start_offset),
                 max_bytes: partition.partition_max_bytes.max(0) as usize,
                 leader_epoch: LeaderEpoch(partition.current_leader_epoch),
                 last_fetched_epoch: LeaderEpoch(partition.last_fetched_epoch),

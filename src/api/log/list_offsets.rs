@@ -1,4 +1,4 @@
-//! ListOffsets. v2 has isolation; v4 leader epochs; v7, v8 and v9 each add a special timestamp.
+//! ListOffsets. v2 has isolation; v4 leader epochs; v5 knows OFFSET_NOT_AVAILABLE; v7, v8 and v9 each add a special timestamp.
 
 use std::sync::Arc;
 
@@ -44,7 +44,10 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
                 _ if call.version() < first_version_with(asked.timestamp) => {
                     Err(ErrorCode::UnsupportedVersion)
                 }
-                Ok(partition) => look_up(partition, asked, isolation).await,
+                Ok(partition) => look_up(partition, asked, isolation).await.map_err(|code| match code {
+                    ErrorCode::OffsetNotAvailable if call.version() < 5 => ErrorCode::LeaderNotAvailable,
+                    code => code,
+                }),
                 Err(code) => Err(code),
             };
             let mut answer = ListOffsetsPartitionResponse::default()
@@ -78,14 +81,14 @@ async fn look_up(
     asked: &ListOffsetsPartition,
     isolation: Isolation,
 ) -> Result<Option<Found>, ErrorCode> {
-    partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
+    let leader_epoch = partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
     partition.settle().await?;
     let bounds = partition.log.bounds().map_err(|error| log_error_code(&error))?;
     let (end, target, source) = (bounds.visible_end(isolation), asked.timestamp, partition.clone());
+    // An answer from a new leader must not be lower than one from the last (KIP-207).
+    let caught_up = if partition.has_caught_up(bounds) { Ok(()) } else { Err(ErrorCode::OffsetNotAvailable) };
     let found = match target {
-        LATEST => {
-            return Ok(Some(Found { offset: end, timestamp: -1, leader_epoch: partition.leader_epoch() }));
-        }
+        LATEST => return caught_up.map(|()| Some(Found { offset: end, timestamp: -1, leader_epoch })),
         EARLIEST | EARLIEST_LOCAL => {
             let leader_epoch = partition.log.epoch_at(bounds.start).unwrap_or(LeaderEpoch::NONE);
             return Ok(Some(Found { offset: bounds.start, timestamp: -1, leader_epoch }));
@@ -94,5 +97,6 @@ async fn look_up(
         NEWEST_TIMESTAMP => blocking(move || source.log.find_newest()).await,
         _ => blocking(move || source.log.find_time(target)).await,
     };
-    Ok(found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < end))
+    let found = found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < end);
+    if found.is_some() { Ok(found) } else { caught_up.map(|()| None) }
 }

@@ -1,23 +1,27 @@
-//! Produce. v7 allows zstd; v8 names bad records; v11 knows TRANSACTION_ABORTABLE; v12 adds partitions
+//! Produce. v7 allows zstd; v8 names bad records; v10 names the leader in an error; v11 knows TRANSACTION_ABORTABLE; v12 adds partitions
 //! to the transaction by itself; v13 names topics by id.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::*;
+use tokio::time::{Instant, timeout_at};
 
+use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
+use crate::api::transaction::Enrolment;
 use crate::config::TimestampType;
 use crate::platform::{Now, blocking};
 use crate::records::{self, BadRecord, Batch, BatchError, Header, Rules};
-use crate::replication::{Partition, View, append_refusal};
+use crate::replication::{Commit, Partition, View, append_refusal};
 use crate::storage::{AppendError, Appended, Origin, ProducerError, Verified};
 use crate::transaction::Enrol;
-use crate::types::{Codec, Id, Offset, Producer, is_internal_topic};
+use crate::types::{Codec, Id, LeaderEpoch, Producer, is_internal_topic};
 
 pub const VERSIONS: Versions = 3..=13;
 pub const SHAPE: Shape = shape!(
@@ -55,9 +59,12 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
             }
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
             match producing.produce(topic, data.records.clone().unwrap_or_default(), &mut answer).await {
-                Ok(Some((partition, end))) if request.acks == -1 => {
-                    commits.push((topics.len(), answers.len(), partition.synced(end)))
-                }
+                Ok((partition, commit)) if request.acks == -1 => match partition.committed(commit) {
+                    Ok(waiting) => {
+                        commits.extend(waiting.map(|waiting| (topics.len(), answers.len(), waiting)))
+                    }
+                    Err(code) => refuse(&mut answer, &code.into(), call.version()),
+                },
                 Ok(_) => {}
                 Err(refusal) => refuse(&mut answer, &refusal, call.version()),
             }
@@ -72,7 +79,6 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
         topics.push(named.with_partition_responses(answers));
     }
 
-    let (correlation_id, version) = (call.header.correlation_id, call.version());
     if request.acks == 0 {
         // Closing is the only way to tell such a producer to refresh its metadata.
         let failed =
@@ -83,16 +89,52 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
     }
     let mut response = ProduceResponse::default().with_responses(topics);
     if commits.is_empty() {
-        return call.reply(response);
+        return call.reply(with_leaders(call, response));
     }
+    // One broker waits only for its own disk, as Kafka does whatever the timeout.
+    let timeout = Duration::from_millis(request.timeout_ms.max(0) as u64);
+    let (deadline, call) =
+        ((producing.view.image.brokers.len() > 1).then(|| Instant::now() + timeout), call.clone());
     Reply::Later(Box::pin(async move {
         for (topic, partition, commit) in commits {
-            if let Err(code) = commit.await {
-                refuse(&mut response.responses[topic].partition_responses[partition], &code.into(), version);
+            let committed = match deadline {
+                Some(deadline) => {
+                    timeout_at(deadline, commit).await.unwrap_or(Err(ErrorCode::RequestTimedOut))
+                }
+                None => commit.await,
+            };
+            if let Err(code) = committed {
+                refuse(
+                    &mut response.responses[topic].partition_responses[partition],
+                    &code.into(),
+                    call.version(),
+                );
             }
         }
-        encode(correlation_id, &response, version)
+        call.reply(with_leaders(&call, response))
     }))
+}
+
+/// Tells a producer that came to the wrong broker where to go.
+fn with_leaders(call: &Call, mut response: ProduceResponse) -> ProduceResponse {
+    let mut leaders = BTreeSet::new();
+    for topic in response.responses.iter_mut().filter(|_| call.version() >= 10) {
+        for answer in &mut topic.partition_responses {
+            let Some(code) = ErrorCode::try_from_code(answer.error_code) else { continue };
+            let view = call.replicas.view();
+            let name = view.image.topic_by_id(Id(topic.topic_id)).map_or(topic.name.as_str(), |it| &it.name);
+            if let Some((leader, epoch)) = leader_hint(&view, name, answer.index, code) {
+                answer.current_leader =
+                    LeaderIdAndEpoch::default().with_leader_id(leader.0.into()).with_leader_epoch(epoch.0);
+                leaders.insert(leader);
+            }
+        }
+    }
+    let endpoints = leaders.into_iter().filter_map(|leader| call.endpoint(&call.replicas.view(), leader));
+    let endpoints = endpoints.map(|it| {
+        NodeEndpoint::default().with_node_id(it.id).with_host(it.host).with_port(it.port).with_rack(it.rack)
+    });
+    response.with_node_endpoints(endpoints.collect())
 }
 
 fn refuse(answer: &mut PartitionProduceResponse, refusal: &Refusal, version: i16) {
@@ -113,17 +155,18 @@ struct Producing<'a> {
 }
 
 impl Producing<'_> {
-    /// Returns the offset that must be synced before the batch counts as committed, if any.
     async fn produce(
         &self,
         topic: &TopicProduceData,
         records: Bytes,
         answer: &mut PartitionProduceResponse,
-    ) -> Result<Option<(&Arc<Partition>, Offset)>, Refusal> {
+    ) -> Result<(&Arc<Partition>, Commit), Refusal> {
         let partition = self.partition(topic, answer.index)?;
         let header = Batch::from_producer(&records).map_err(|error| batch_refusal(&error, answer))?.header;
         self.check_request(partition, &header)?;
 
+        let epoch =
+            if self.request.acks == -1 { partition.committing_epoch() } else { partition.leader_epoch() }?;
         let config = partition.log.config();
         let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
         let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);
@@ -133,7 +176,7 @@ impl Producing<'_> {
             }
             batch_refusal(&error, answer)
         })?;
-        let (appended, needs_sync) = self.append(partition, &batch).await?.map_err(|error| {
+        let (appended, commit) = self.append(partition, epoch, &batch).await?.map_err(|error| {
             if matches!(error, AppendError::Producer(_)) {
                 answer.log_start_offset = log_start();
             }
@@ -143,7 +186,7 @@ impl Producing<'_> {
         if config.timestamp_type == TimestampType::LogAppendTime || appended.duplicate {
             answer.log_append_time_ms = appended.max_timestamp;
         }
-        Ok(needs_sync.then_some((partition, appended.next_offset)))
+        Ok((partition, commit))
     }
 
     fn partition(&self, topic: &TopicProduceData, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
@@ -177,13 +220,14 @@ impl Producing<'_> {
     async fn append(
         &self,
         partition: &Arc<Partition>,
+        epoch: LeaderEpoch,
         batch: &Batch,
-    ) -> Result<Result<(Appended, bool), AppendError>, Refusal> {
+    ) -> Result<Result<(Appended, Commit), AppendError>, Refusal> {
         let how = if self.call.version() >= 12 { Enrol::Add } else { Enrol::Verify };
         let required = how == Enrol::Add || self.call.config.broker.verify_transactions;
         let mut verified = if required { Verified::No } else { Verified::NotRequired };
         loop {
-            verified = match partition.append(batch, Origin::Client(verified), self.now_ms).await {
+            verified = match partition.append(epoch, batch, Origin::Client(verified), self.now_ms).await {
                 Err(AppendError::Producer(ProducerError::Unverified { since })) => {
                     self.enrol(partition, batch.header.producer, how).await?;
                     Verified::Yes { since, bumps_epochs: how == Enrol::Add }
@@ -207,8 +251,8 @@ impl Producing<'_> {
                 known.map(|partition| partition.name.clone()).filter(|name| !is_internal_topic(&name.topic)),
             );
         }
-        let id = self.request.transactional_id.as_ref().map_or("", |id| id);
-        self.call.transactions.enrol(id, producer, partitions, how).await.map_err(|code| match code {
+        let id = self.request.transactional_id.as_ref().map(|id| id.to_string()).unwrap_or_default();
+        self.call.enrol(Enrolment { id, producer, partitions, how }).await.map_err(|code| match code {
             ErrorCode::TransactionAbortable if self.call.version() >= 11 => code.into(),
             ErrorCode::TransactionAbortable => {
                 Refusal::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")

@@ -126,7 +126,7 @@ fn each_start_raises_the_leader_epoch_and_hands_out_new_producer_ids() {
     }
     assert_eq!(
         broker.fetch(0).1.iter().map(|batch| batch.header.leader_epoch.0).collect::<Vec<_>>(),
-        [0, 1, 2]
+        [0, 2, 4]
     );
     assert!(ids.is_sorted_by(|a, b| a < b));
 }

@@ -15,17 +15,12 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use tokio::runtime::Runtime;
 
-use super::Services;
+use super::{Machine, Services};
 use crate::config::{Address, Config};
-use crate::controller::{Controller, first_records};
-use crate::network::{Client, Reply, Service};
-use crate::platform::{Ids, Meter, Now, Signal, SimDisk};
+use crate::network::{Client, Reply, Service, Tcp};
+use crate::platform::{Meter, Now, SimDisk};
 use crate::protocol::text;
-use crate::quorum::Quorum;
 use crate::records::{Batch, Builder, Header, Levels};
-use crate::replication::Replicas;
-use crate::storage::Store;
-use crate::types::NodeId;
 
 const TOPIC: &str = "topic";
 const GROUP: &str = "group";
@@ -44,21 +39,21 @@ impl Simulated {
             ("offsets.topic.num.partitions", "1"),
             ("transaction.state.log.num.partitions", "1"),
         ];
-        let (config, root, meter) =
-            (Arc::new(Config::with(&[&small, settings].concat())), Path::new("/"), Arc::new(Meter::new()));
+        let config = Arc::new(Config::with(&[&small, settings].concat()));
         // A call returns as soon as it has its answer, and leaves the broker's other tasks where they are.
         let runtime =
             tokio::runtime::Builder::new_current_thread().event_interval(1).enable_time().build().unwrap();
         let _inside = runtime.enter();
-        let mut ids = Ids::from_os();
-        if !Quorum::exists(&disk, root) {
-            Quorum::create(&disk, root, (NodeId(1), ids.draw()), first_records(ids.draw())).unwrap();
-        }
-        let quorum = Quorum::open(Arc::new(disk.clone()), root, 1 << 20).unwrap();
-        let replicas =
-            Replicas::new(Store::new(Arc::new(disk.clone()), 100), root.into(), config.clone(), &meter);
-        let controller = Controller::start(quorum, replicas.clone(), config.clone(), ids).unwrap();
-        let broker = Self { disk, services: Services::start(config, replicas, controller, meter), runtime };
+        let machine = Machine {
+            disk: Arc::new(disk.clone()),
+            root: "/".into(),
+            max_open_files: 100,
+            transport: Arc::new(Tcp),
+            control: runtime.handle().clone(),
+            meter: Arc::new(Meter::new()),
+        };
+        let broker = Self { disk, services: Services::start(config, machine).unwrap(), runtime };
+        broker.runtime.block_on(broker.services.ready());
         let topics = [TOPIC, "__consumer_offsets", "__transaction_state"];
         let topics =
             topics.map(|name| metadata_request::MetadataRequestTopic::default().with_name(Some(text(name))));
@@ -72,8 +67,7 @@ impl Simulated {
         frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
         request.encode(&mut frame, version).unwrap();
         let advertised = Address { host: "localhost".into(), port: 9092 };
-        let client =
-            Arc::new(Client { peer: ([127, 0, 0, 1], 1).into(), advertised, hurry: Signal::default() });
+        let client = Arc::new(Client::new(([127, 0, 0, 1], 1).into(), "PLAINTEXT", advertised));
         let response = self.runtime.block_on(async {
             let mut reply = self.services.handle(&client, frame.freeze()).await;
             loop {

@@ -16,7 +16,7 @@ pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Reply
     let describe = |topic: &str, index: i32| {
         let legal = TopicName::new(topic).map_err(|_| ErrorCode::InvalidTopicException);
         let producers =
-            legal.and_then(|_| view.partition(topic, index)).map(|partition| partition.log.producers());
+            legal.and_then(|_| view.replica(topic, index)).map(|partition| partition.log.producers());
         let answer = PartitionResponse::default()
             .with_partition_index(index)
             .with_error_code(producers.code())

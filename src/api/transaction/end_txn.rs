@@ -26,7 +26,7 @@ async fn end(call: &Call, request: &EndTxnRequest) -> Result<Producer, ErrorCode
             .await;
     }
     let fresh_id =
-        if producer.is_at_last_epoch() { Some(call.controller.new_producer_id().await?) } else { None };
+        if producer.is_at_last_epoch() { Some(call.membership.new_producer_id().await?) } else { None };
     call.transactions
         .run(id, move |shard, step, id| shard.end_v2(step, id, producer, outcome, fresh_id))
         .await

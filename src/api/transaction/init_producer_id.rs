@@ -22,7 +22,7 @@ async fn init(call: &Call, request: &InitProducerIdRequest) -> Result<Producer, 
         (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),
         (id, epoch) => Some(Producer::new(id, epoch)),
     };
-    let (fresh_id, timeout_ms) = (call.controller.new_producer_id().await?, request.transaction_timeout_ms);
+    let (fresh_id, timeout_ms) = (call.membership.new_producer_id().await?, request.transaction_timeout_ms);
     let Some(id) = &request.transactional_id else { return Ok(Producer::new(fresh_id.0, 0)) };
     if !id.is_empty() && !(1..=call.config.broker.transaction_max_timeout_ms).contains(&timeout_ms) {
         return Err(ErrorCode::InvalidTransactionTimeout);

@@ -5,13 +5,15 @@ pub mod add_partitions_to_txn;
 pub mod describe_producers;
 pub mod describe_transactions;
 pub mod end_txn;
+mod enrolment;
 pub mod init_producer_id;
 pub mod list_transactions;
 mod markers;
 pub mod txn_offset_commit;
 pub mod write_txn_markers;
 
-pub use markers::finish_decided;
+pub use enrolment::Enrolment;
+pub use markers::{WriteMarkers, finish_decided};
 
 use super::prelude::*;
 

@@ -4,6 +4,7 @@
 use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_response::*;
 
+use super::Enrolment;
 use crate::api::group::{caller, commit_codes};
 use crate::api::prelude::*;
 use crate::group::{Commit, NewOffset};
@@ -59,22 +60,20 @@ async fn commit(
         return Ok(());
     }
     let producer = Producer::new(request.producer_id.0, request.producer_epoch);
-    // The last transaction's marker must be in the log first, or it would outdate the enrolment.
-    let settled = call.transactions.run(&request.transactional_id, |shard, _, id| {
-        if shard.decided(id).is_some() { Err(ErrorCode::ConcurrentTransactions) } else { Ok(()) }
-    });
+    let enrol = |partitions, how| {
+        call.enrol(Enrolment { id: request.transactional_id.to_string(), producer, partitions, how })
+    };
     let refusal = |code| match code {
         ErrorCode::TransactionAbortable if call.version() < 4 => ErrorCode::InvalidTxnState,
         // These would send the client looking for the wrong coordinator.
         ErrorCode::ConcurrentTransactions | ErrorCode::NotCoordinator => ErrorCode::CoordinatorNotAvailable,
         code => code,
     };
-    settled.await.map_err(refusal)?;
+    // The last transaction's marker must be in the log first, or it would outdate the enrolment.
+    enrol(Vec::new(), Enrol::Settle).await.map_err(refusal)?;
     let since = shard.partition.log.bounds().map_err(|_| ErrorCode::NotCoordinator)?.end;
     let how = if call.version() >= 5 { Enrol::Add } else { Enrol::Verify };
-    let enrolled =
-        call.transactions.enrol(&request.transactional_id, producer, vec![shard.partition.name.clone()], how);
-    enrolled.await.map_err(refusal)?;
+    enrol(vec![shard.partition.name.clone()], how).await.map_err(refusal)?;
 
     let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
     let commit = Commit { caller, knows_member_epochs: true, retention_ms: None, offsets };

@@ -3,9 +3,9 @@
 use kafka_protocol::messages::WriteTxnMarkersRequest;
 use kafka_protocol::messages::write_txn_markers_response::*;
 
-use super::markers::write_marker;
 use crate::api::prelude::*;
 use crate::records::Marker;
+use crate::storage::{Origin, Verified};
 use crate::types::{Outcome, Producer};
 
 pub const VERSIONS: Versions = 1..=1;
@@ -30,7 +30,8 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> Reply {
             let mut partitions = Vec::new();
             for index in topic.partition_indexes {
                 let written = if producer.is_some() {
-                    write_marker(call, &topic.name, index, marker).await
+                    call.write_marker(&topic.name, index, marker, Origin::Coordinator(Verified::NotRequired))
+                        .await
                 } else {
                     Err(ErrorCode::InvalidRequest)
                 };

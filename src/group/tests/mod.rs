@@ -57,13 +57,7 @@ impl Bench {
             self.change(Record::Topic { name: TopicName::new(name).unwrap(), id });
         }
         let (topic_id, nodes) = (self.topic(name), vec![NodeId(1)]);
-        let state = PartitionState {
-            replicas: nodes.clone(),
-            in_sync: nodes,
-            leader: NodeId(1),
-            leader_epoch: LeaderEpoch(0),
-            partition_epoch: 0,
-        };
+        let state = PartitionState::new(nodes.clone(), nodes);
         (0..count as i32)
             .for_each(|index| self.change(Record::Partition { topic_id, index, state: state.clone() }));
     }

@@ -1,4 +1,5 @@
 mod compaction;
+mod following;
 mod model;
 mod producers;
 mod reading;
@@ -13,7 +14,7 @@ use super::*;
 use crate::config::TopicConfig;
 use crate::platform::{Disk, Ids, SimDisk, Wait};
 use crate::records::{Batch, Builder, Header, Levels, Marker};
-use crate::types::{Isolation, Offset, Outcome, Producer};
+use crate::types::{Isolation, LeaderEpoch, Offset, Outcome, Producer};
 
 const FOLDER: &str = "/topic-0";
 const CLIENT: Origin = Origin::Client(Verified::NotRequired);
@@ -34,6 +35,21 @@ fn try_open(disk: &SimDisk, config: &TopicConfig) -> LogResult<Log> {
     let log = Log::open(&store, FOLDER.into(), Ids::seeded(1).draw(), Arc::new(config.clone()))?;
     log.raise_high_watermark(log.bounds()?.end);
     Ok(log)
+}
+
+impl Log {
+    /// Appends as the leader of the latest epoch.
+    fn append_now(
+        &self,
+        batch: &Batch,
+        origin: Origin,
+        now_ms: i64,
+        wait: Wait,
+    ) -> Result<Appended, AppendError> {
+        let epoch = self.state.lock().epochs.latest().unwrap_or(LeaderEpoch(0));
+        self.lead(epoch);
+        self.append(epoch, batch, origin, now_ms, wait)
+    }
 }
 
 fn open(disk: &SimDisk, config: &TopicConfig) -> Log {
@@ -64,7 +80,7 @@ fn marker(id: i64, epoch: i16, outcome: Outcome) -> Batch {
 /// Appends a batch and lets consumers see it.
 fn try_append(log: &Log, batch: &Batch) -> Result<Appended, AppendError> {
     let origin = if batch.header.is_control() { Origin::Coordinator(Verified::NotRequired) } else { CLIENT };
-    log.append(batch, origin, 0, Wait::Allowed)
+    log.append_now(batch, origin, 0, Wait::Allowed)
         .inspect(|appended| _ = log.raise_high_watermark(appended.next_offset))
 }
 

@@ -184,7 +184,7 @@ impl World {
         self.log = open(&disk, &self.config);
         self.disk = disk;
         self.epoch += 1;
-        self.log.begin_epoch(LeaderEpoch(self.epoch));
+        self.log.lead(LeaderEpoch(self.epoch));
         let Bounds { start, end, synced, .. } = self.log.bounds().unwrap();
         assert!((self.durable_end..=self.entries.len() as i64).contains(&end.0), "{end} lost synced records");
         assert!(

@@ -66,7 +66,7 @@ fn the_last_stable_offset_waits_for_the_marker_to_commit() {
     send(&log, transactional(1, 0), 2).unwrap();
     put(&log, &[(0, "b", "2")]);
     let origin = Origin::Coordinator(Verified::NotRequired);
-    log.append(&marker(1, 0, Outcome::Commit), origin, 0, Wait::Allowed).unwrap();
+    log.append_now(&marker(1, 0, Outcome::Commit), origin, 0, Wait::Allowed).unwrap();
     assert_eq!(log.bounds().unwrap().last_stable, Offset(1));
     log.raise_high_watermark(Offset(5));
     assert_eq!(log.bounds().unwrap().last_stable, Offset(5));
@@ -96,7 +96,7 @@ fn a_read_lists_the_aborted_transactions_that_overlap_it_and_no_ended_one() {
 fn a_marker_outdates_a_verification_that_was_under_way() {
     let log = open(&SimDisk::new(), &small());
     let late = batch(transactional(1, 0), &[(0, "a", "1")]);
-    let attempt = |verified| match log.append(&late, Origin::Client(verified), 0, Wait::Allowed) {
+    let attempt = |verified| match log.append_now(&late, Origin::Client(verified), 0, Wait::Allowed) {
         Err(AppendError::Producer(error)) => error,
         other => panic!("{other:?}"),
     };
@@ -117,7 +117,7 @@ fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
     let log = open(&SimDisk::new(), &small());
     put(&log, &[(0, "a", "1")]);
     let attempt = |sequence, verified| {
-        log.append(
+        log.append_now(
             &batch(transactional(1, sequence), &[(0, "a", "1")]),
             Origin::Client(verified),
             0,
@@ -131,4 +131,17 @@ fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
         Err(AppendError::Producer(ProducerError::OutOfOrder { sent: 1, expected: 0 }))
     ));
     assert!(attempt(0, verified).is_ok());
+}
+
+#[test]
+fn a_late_copy_of_a_raising_marker_does_not_end_the_next_transaction() {
+    let log = open(&SimDisk::new(), &small());
+    let write =
+        |epoch| append(&log, &batch(Header::transactional(Producer::new(1, epoch), 0), &[(0, "k", "v")]));
+    let commit = || log.append_now(&marker(1, 1, Outcome::Commit), Origin::RaisingMarker, 0, Wait::Allowed);
+    write(0);
+    commit().and_then(|_| commit()).unwrap();
+    let next = write(1);
+    assert!(matches!(commit(), Err(AppendError::Producer(ProducerError::StaleEpoch { .. }))));
+    assert_eq!(log.bounds().unwrap().last_stable, Offset(next));
 }

@@ -8,7 +8,7 @@ use super::*;
 fn nothing_at_or_past_the_high_watermark_is_read() {
     let log = open(&SimDisk::new(), &TopicConfig::default());
     put(&log, &[(0, "a", "1")]);
-    log.append(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
+    log.append_now(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
     let read = |offset| log.read(Offset(offset), limits(Isolation::ReadUncommitted, 1 << 20), Wait::Allowed);
     assert_eq!([0, 1, 2].map(|offset| batches(&read(offset).unwrap()).len()), [1, 0, 0]);
     assert!(matches!((read(3), read(-1)), (Err(LogError::OutOfRange), Err(LogError::OutOfRange))));
@@ -86,7 +86,7 @@ fn retention_goes_by_the_newest_timestamp_and_offsets_continue() {
 fn retention_never_passes_the_high_watermark() {
     let log = open(&SimDisk::new(), &TopicConfig { retention_ms: 0, retention_bytes: 0, ..small() });
     put(&log, &[(0, "a", "1")]);
-    log.append(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
+    log.append_now(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
     log.enforce_retention(1000).unwrap();
     assert_eq!(contents(&log), "0:a=1");
     assert!(matches!(log.delete_before(Offset(2)), Err(LogError::OutOfRange)));

@@ -160,7 +160,7 @@ fn leader_epochs_survive_with_or_without_a_checkpoint() {
     let disk = SimDisk::new();
     let log = open(&disk, &small());
     for epoch in [0, 2, 3, 5] {
-        log.begin_epoch(LeaderEpoch(epoch));
+        log.lead(LeaderEpoch(epoch));
         (0..if epoch == 3 { 0 } else { 2 }).for_each(|_| _ = put(&log, &[(0, "a", "1")]));
         (epoch == 2).then(|| log.checkpoint().unwrap());
     }
@@ -188,7 +188,7 @@ fn another_topics_folder_is_set_aside_and_only_a_deleted_ones_is_removed() {
             &Store::new(Arc::new(disk.clone()), 4),
             Path::new("/"),
             |_: &TopicPartition| false,
-            |_| deleted,
+            |_, _| deleted,
         )
         .unwrap();
         assert_eq!(names(&disk).iter().filter(|name| name.ends_with("-stray")).count(), left);
@@ -206,7 +206,7 @@ fn folders_that_are_not_ours_are_never_deleted() {
     }
     let root = Path::new("/");
     let before = disk.list(root).unwrap();
-    sweep(&Store::new(Arc::new(disk.clone()), 4), root, |_| false, |_| true).unwrap();
+    sweep(&Store::new(Arc::new(disk.clone()), 4), root, |_| false, |_, _| true).unwrap();
     assert_eq!(disk.list(root).unwrap(), before);
 
     open(&disk, &small()).delete().unwrap();

@@ -1,0 +1,141 @@
+//! Everything of a node but its sockets, and the order in which it starts and stops.
+
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
+use metrics::Histogram;
+use tokio::runtime::Handle;
+
+use super::log::Sessions;
+use super::table::APIS;
+use super::transaction::finish_decided;
+use crate::config::Config;
+use crate::controller::Controller;
+use crate::coordinator::Coordinator;
+use crate::group::GroupShard;
+use crate::membership::Membership;
+use crate::network::{Peers, Transport};
+use crate::platform::{Disk, Ids, Meter, blocking, spawn};
+use crate::quorum::{self, Contacts, Quorum, QuorumError};
+use crate::replication::{Replicas, follow_leaders, keep_house};
+use crate::storage::Store;
+use crate::transaction::Transactions;
+
+/// What a node runs on.
+#[derive(Debug)]
+pub struct Machine {
+    pub disk: Arc<dyn Disk>,
+    pub root: PathBuf,
+    pub max_open_files: usize,
+    pub transport: Arc<dyn Transport>,
+    /// For the quorum and the heartbeats, which must never wait for clients.
+    pub control: Handle,
+    pub meter: Arc<Meter>,
+}
+
+/// Everything that a request can reach.
+pub struct Services {
+    pub config: Arc<Config>,
+    pub replicas: Arc<Replicas>,
+    pub membership: Arc<Membership>,
+    /// The runtime that serves clients.
+    pub(super) runtime: Handle,
+    pub(super) peers: Arc<Peers>,
+    pub(super) groups: Arc<Coordinator<GroupShard>>,
+    pub(super) transactions: Transactions,
+    pub(super) sessions: Sessions,
+    pub(super) meter: Arc<Meter>,
+    /// In the order of the table. An API that is never used has no series.
+    pub(super) durations: Vec<OnceLock<Histogram>>,
+}
+
+impl Services {
+    /// Waits for the disk, but not for other nodes.
+    pub fn start(config: Arc<Config>, machine: Machine) -> Result<Arc<Self>, QuorumError> {
+        let Machine { disk, root, max_open_files, transport, control, meter } = machine;
+        let identity = Arc::new(quorum::identify(&disk, &root, config.broker.node_id)?);
+        let clean_stop = identity.last_clean_stop()?;
+        let contacts = Contacts::new(identity, Peers::new(transport.clone()), config.clone());
+        let controller = config.cluster.is_controller.then(|| {
+            let _inside = control.enter();
+            Quorum::start(disk.clone(), &root, contacts.clone())
+                .map(|quorum| Controller::start(quorum, config.clone()))
+        });
+        let controller = controller.transpose()?;
+
+        let (replicas, peers) = (
+            Replicas::new(Store::new(disk, max_open_files), root, config.clone(), &meter),
+            Arc::new(Peers::new(transport)),
+        );
+        let group_config = config.clone();
+        let groups = Coordinator::start(replicas.clone(), move |_| {
+            GroupShard::new(group_config.clone(), Ids::from_os())
+        });
+        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone());
+        let membership =
+            Membership::start(contacts, controller, control, config.clone(), replicas.clone(), clean_stop);
+        spawn(keep_house(replicas.clone()));
+        spawn(follow_leaders(replicas.clone(), peers.clone()));
+
+        let (sessions, durations) =
+            (Sessions::new(&config.broker), APIS.iter().map(|_| OnceLock::new()).collect());
+        let runtime = Handle::current();
+        let services = Arc::new(Self {
+            config,
+            replicas,
+            membership,
+            runtime,
+            peers,
+            groups,
+            transactions,
+            sessions,
+            meter,
+            durations,
+        });
+        spawn(finish_decided(services.clone(), decided));
+        Ok(services)
+    }
+
+    /// Resolves once a broker has recovered its logs and is unfenced, or a controller has found the active one.
+    pub async fn ready(&self) {
+        let is_broker = self.config.cluster.is_broker;
+        self.replicas
+            .view_where(|view| if is_broker { view.is_active() } else { view.image.index > 0 })
+            .await;
+    }
+
+    /// Resolves if the node cannot go on.
+    pub async fn failed(&self) -> Arc<QuorumError> {
+        let mut fatal = self.membership.contacts.fatal.subscribe();
+        let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
+        failure.clone().expect("it was waited for")
+    }
+
+    /// The first step of a stop, while requests are still answered: others take over what this node leads.
+    pub async fn hand_over(&self) {
+        self.membership.leave().await;
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.hand_over().await;
+        }
+    }
+
+    /// The last step. Returns how many logs could not be synced.
+    pub async fn close(&self) -> usize {
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.close().await;
+        }
+        let (replicas, identity) = (self.replicas.clone(), self.membership.contacts.identity.clone());
+        blocking(move || {
+            let (unsynced, view) = (replicas.close(), replicas.view());
+            // A log that could not be opened may hold less than the controller believes.
+            let is_whole = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
+            if let Some(epoch) = view.broker_epoch.filter(|_| is_whole)
+                && let Err(error) = identity.note_clean_stop(epoch)
+            {
+                tracing::warn!("the next start will count as one after a crash: {error}");
+            }
+            unsynced
+        })
+        .await
+    }
+}

@@ -1,0 +1,135 @@
+//! This node's place in a cluster: its roles, where the controllers are, and where peers reach it.
+
+use std::collections::BTreeMap;
+
+use super::{Address, BrokerConfig, Listener};
+use crate::platform::sys;
+use crate::types::NodeId;
+
+#[derive(Debug, Clone)]
+pub struct ClusterConfig {
+    pub is_broker: bool,
+    pub is_controller: bool,
+    /// Where the quorum is served. A node on its own needs none.
+    pub listener: Option<Listener>,
+    pub voters: BTreeMap<NodeId, Address>,
+    /// The voters or the bootstrap servers. Empty if this node can begin a cluster without asking.
+    pub contacts: Vec<Address>,
+    /// The name of the listener that other brokers use.
+    pub peer_listener: String,
+}
+
+impl ClusterConfig {
+    pub(super) fn new(
+        config: &BrokerConfig,
+        listeners: &[Listener],
+        listener: Option<Listener>,
+    ) -> Result<Self, String> {
+        let has_role = |role: &str| config.roles.iter().any(|it| it == role);
+        let (is_broker, is_controller) = (has_role("broker"), has_role("controller"));
+        let voters = parse_voters(&config.voters)?;
+        let mut contacts: Vec<_> = voters.values().cloned().collect();
+        if voters.is_empty() {
+            let servers = config.bootstrap_servers.iter().map(|server| reachable(server));
+            contacts = servers
+                .collect::<Result<_, _>>()
+                .map_err(|why| format!("controller.quorum.bootstrap.servers: {why}"))?;
+        }
+        let is_only_itself = match &contacts[..] {
+            [only] if voters.is_empty() => listener.is_none() && only.is_loopback(),
+            [_] => voters.contains_key(&config.node_id),
+            _ => false,
+        };
+        if is_controller && is_only_itself {
+            contacts.clear();
+        }
+        let peer_listener = match &config.peer_listener {
+            Some(name) => name.to_ascii_uppercase(),
+            None => {
+                let usual = listeners.iter().find(|listener| listener.name == "PLAINTEXT");
+                usual.or(listeners.first()).map(|listener| listener.name.clone()).unwrap_or_default()
+            }
+        };
+        let cluster = Self { is_broker, is_controller, listener, voters, contacts, peer_listener };
+        cluster.check(config, listeners).map(|()| cluster)
+    }
+
+    fn check(&self, config: &BrokerConfig, listeners: &[Listener]) -> Result<(), String> {
+        let alone = self.listener.is_none() && self.contacts.is_empty();
+        let factors = [
+            ("default.replication.factor", config.default_replication_factor),
+            ("offsets.topic.replication.factor", config.offsets_replication_factor),
+            ("transaction.state.log.replication.factor", config.transaction_replication_factor),
+        ];
+        Err(if !self.is_broker && !self.is_controller {
+            "process.roles must name broker, controller or both".into()
+        } else if self.is_broker && listeners.is_empty() {
+            "listeners has none for clients; add one such as PLAINTEXT://127.0.0.1:9092".into()
+        } else if self.is_controller && self.listener.is_none() && !(alone && self.is_broker) {
+            "a controller in a cluster needs a listener; add one such as CONTROLLER://:9093 to listeners, and \
+             set controller.listener.names=CONTROLLER"
+                .into()
+        } else if !self.is_broker && !listeners.is_empty() {
+            format!("process.roles has no broker; remove {:?} from listeners", listeners[0].name)
+        } else if !self.is_controller && self.listener.is_some() {
+            "process.roles has no controller; remove the controller's listener from listeners".into()
+        } else if !self.is_controller && self.contacts.is_empty() {
+            "a broker needs controllers; set controller.quorum.voters or controller.quorum.bootstrap.servers"
+                .into()
+        } else if !self.is_controller && self.voters.contains_key(&config.node_id) {
+            format!("controller.quorum.voters names node {}; add controller to process.roles", config.node_id)
+        } else if self.is_broker && !alone && listeners.iter().all(|it| it.name != self.peer_listener) {
+            format!("inter.broker.listener.name is {:?}; add that name to listeners", self.peer_listener)
+        } else if config.heartbeat_interval >= config.session_timeout {
+            "broker.heartbeat.interval.ms must be below broker.session.timeout.ms".into()
+        } else if let Some((name, _)) = factors.iter().find(|(_, factor)| alone && *factor > Some(1)) {
+            format!("this node is on its own; set {name}=1, or give it controller.quorum.voters")
+        } else {
+            return Ok(());
+        })
+    }
+
+    /// Whether the settings speak of another node.
+    pub(super) fn has_others(&self) -> bool {
+        self.contacts.len() > 1 || !self.is_controller
+    }
+
+    /// Where other nodes, and the clients that they send on, reach one of this node's listeners.
+    pub fn address_of(&self, node: NodeId, listener: &Listener) -> Address {
+        let as_voter = self.voters.get(&node);
+        if let Some(address) = as_voter.filter(|_| self.listener.as_ref() == Some(listener)) {
+            return address.clone();
+        }
+        let set = listener.advertised.as_ref().unwrap_or(&listener.bind);
+        let host = match as_voter {
+            _ if !set.is_wildcard() => set.host.clone(),
+            Some(address) => address.host.clone(),
+            None => sys::host_name(),
+        };
+        Address { host, port: if set.port == 0 { listener.bind.port } else { set.port } }
+    }
+}
+
+fn reachable(text: &str) -> Result<Address, String> {
+    match Address::parse(text)? {
+        address if address.is_wildcard() => Err(format!("{text:?} must name a host that nodes can reach")),
+        address => Ok(address),
+    }
+}
+
+fn parse_voters(entries: &[String]) -> Result<BTreeMap<NodeId, Address>, String> {
+    let mut voters = BTreeMap::new();
+    for entry in entries {
+        let parts = entry.split_once('@').and_then(|(id, address)| Some((id.parse().ok()?, address)));
+        let Some((id @ 0.., address)) = parts else {
+            return Err(format!("controller.quorum.voters: {entry:?} must be ID@HOST:PORT"));
+        };
+        // A node on its own is never called, and container images let it name any address.
+        let address = if entries.len() == 1 { Address::parse(address) } else { reachable(address) };
+        let address = address.map_err(|why| format!("controller.quorum.voters: {why}"))?;
+        if voters.values().any(|other| *other == address) || voters.insert(NodeId(id), address).is_some() {
+            return Err(format!("controller.quorum.voters: {entry:?} repeats an id or an address"));
+        }
+    }
+    Ok(voters)
+}

@@ -1,0 +1,85 @@
+//! Registering, fencing and removing brokers, and what each does to their partitions.
+
+use super::{Decider, Report};
+use crate::metadata::{Broker, PartitionState, Process, Record, Standing};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::types::NodeId;
+
+impl Decider<'_> {
+    /// Returns the broker's epoch. `clean_stop` is the last one under which it stopped with everything synced.
+    pub(super) fn register(
+        &mut self,
+        node: NodeId,
+        process: Process,
+        clean_stop: Option<i64>,
+    ) -> Result<i64, ErrorCode> {
+        let old = self.image.brokers.get(&node);
+        match old {
+            Some(old) if old.process.incarnation == process.incarnation => return Ok(old.epoch),
+            // A directory is locked, so the same one shows that the earlier process has ended.
+            Some(old)
+                if old.process.directory != process.directory
+                    && matches!(old.standing, Standing::Starting | Standing::Active) =>
+            {
+                return Err(ErrorCode::DuplicateBrokerRegistration);
+            }
+            _ => {}
+        }
+        let is_intact = old
+            .is_some_and(|old| Some(old.epoch) == clean_stop && old.process.directory == process.directory);
+        let epoch = self.image.index as i64 + 1;
+        self.record(Record::Broker(node, Broker { epoch, standing: Standing::Starting, process }));
+        self.take_partitions_from(node, is_intact);
+        Ok(epoch)
+    }
+
+    /// Takes in a heartbeat from a broker that is ready to serve.
+    pub(super) fn activate(&mut self, node: NodeId, epoch: i64, report: &Report) {
+        let Some(broker) = self.registration(node, epoch).filter(|it| it.standing != Standing::Stopped)
+        else {
+            return;
+        };
+        if !broker.is_active() {
+            self.record(Record::Broker(node, Broker { standing: Standing::Active, ..broker }));
+        }
+        for (topic_id, index) in &report.offline {
+            if let Some(topic) =
+                self.image.topic_by_id(*topic_id).filter(|it| (0..it.partitions.len() as i32).contains(index))
+            {
+                self.change_partition(&topic.clone(), *index, |_, state| state.leave(node, false));
+            }
+        }
+        self.elect_where_leaderless();
+    }
+
+    pub(super) fn fence(&mut self, node: NodeId, epoch: i64, standing: Standing) {
+        if let Some(broker) =
+            self.registration(node, epoch).filter(|it| ![standing, Standing::Stopped].contains(&it.standing))
+        {
+            self.record(Record::Broker(node, Broker { standing, ..broker }));
+            self.take_partitions_from(node, true);
+        }
+    }
+
+    pub fn unregister(&mut self, node: NodeId) -> Result<(), Refusal> {
+        if !self.image.brokers.contains_key(&node) {
+            return Err(Refusal::new(
+                ErrorCode::BrokerIdNotRegistered,
+                format!("Broker {node} is not registered."),
+            ));
+        }
+        self.record(Record::RemoveBroker(node));
+        self.take_partitions_from(node, false);
+        Ok(())
+    }
+
+    fn registration(&self, node: NodeId, epoch: i64) -> Option<Broker> {
+        self.image.brokers.get(&node).filter(|broker| broker.epoch == epoch).cloned()
+    }
+
+    fn take_partitions_from(&mut self, node: NodeId, is_intact: bool) {
+        let concerns =
+            |state: &PartitionState| state.in_sync.contains(&node) || state.eligible.contains(&node);
+        self.change_partitions(concerns, |_, state| state.leave(node, is_intact));
+    }
+}

@@ -1,0 +1,247 @@
+//! Who leads a partition, and who is in sync.
+//!
+//! Whoever leaves the in-sync replicas stays on record as having held every committed record, until the leader
+//! releases it. A leader is taken, in this order, from the in-sync replicas, from those that left and have not
+//! crashed since, and from those that have. Any of the last may have lost its end, so all of them must be back
+//! and have said how much they hold (KIP-966).
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Decider;
+use crate::metadata::{PartitionState, Record, Resource, Topic};
+use crate::protocol::{ErrorCode, message};
+use crate::replication::Proposal;
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
+
+message! {
+    /// What a broker says of its replicas with each heartbeat.
+    #[derive(PartialEq, Eq, Default)]
+    pub struct Report {
+        /// Those whose logs are out of service.
+        pub offline: Vec<(TopicId, i32)>,
+        /// Those that have no leader, and count this broker as unsure.
+        pub ends: BTreeMap<(TopicId, i32), LogEnd>,
+    }
+
+    #[derive(Copy, PartialEq, Eq)]
+    pub struct LogEnd {
+        /// The partition's. No log changes for as long as this epoch has no leader.
+        pub leader_epoch: LeaderEpoch,
+        pub last_epoch: LeaderEpoch,
+        pub end: Offset,
+    }
+}
+
+/// The latest from each broker, with the broker epoch that it came under.
+pub(super) type Reports = BTreeMap<NodeId, (i64, Arc<Report>)>;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Election {
+    Preferred,
+    Unclean,
+}
+
+pub(super) fn remove(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
+    nodes.extract_if(.., |it| *it == node).count() > 0
+}
+
+impl PartitionState {
+    /// Takes a replica out of the in-sync ones. Unless `is_intact`, it may have lost records.
+    pub(super) fn leave(&mut self, node: NodeId, is_intact: bool) {
+        #[cfg(test)]
+        let is_intact =
+            is_intact || crate::platform::sim::has(crate::platform::sim::Bug::TrustUncleanReplicas);
+        if remove(&mut self.in_sync, node) || (!is_intact && remove(&mut self.eligible, node)) {
+            if is_intact { &mut self.eligible } else { &mut self.unsure }.push(node);
+        }
+        if self.leader == node {
+            self.leader = NodeId::NONE;
+        }
+    }
+
+    fn join(&mut self, node: NodeId) {
+        remove(&mut self.eligible, node);
+        remove(&mut self.unsure, node);
+        if !self.in_sync.contains(&node) {
+            self.in_sync.push(node);
+        }
+    }
+
+    fn release(&mut self) {
+        self.eligible.clear();
+        self.unsure.clear();
+    }
+
+    fn crown(&mut self, node: NodeId) {
+        self.join(node);
+        self.leader = node;
+        // It was moved away, and those that took over have all failed.
+        if !self.replicas.contains(&node) {
+            self.replicas.push(node);
+            self.removing.push(node);
+        }
+    }
+}
+
+impl Decider<'_> {
+    /// Lets `change` edit a partition, finds it a leader if it has none, and records the result if it differs.
+    pub(super) fn change_partition<T>(
+        &mut self,
+        topic: &Topic,
+        index: i32,
+        change: impl FnOnce(&Self, &mut PartitionState) -> T,
+    ) -> T {
+        let old = self.image.topics[&topic.name].partitions[index as usize].clone();
+        let mut state = old.clone();
+        let answer = change(self, &mut state);
+        if state.leader == NodeId::NONE {
+            self.elect(topic, index, &mut state);
+        }
+        state.finish_move_if_caught_up();
+        if state != old {
+            let has_lost_replica = old.replicas.iter().any(|node| !state.replicas.contains(node));
+            state.leader_epoch.0 += i32::from(state.leader != old.leader || has_lost_replica);
+            state.partition_epoch = old.partition_epoch + 1;
+            self.record(Record::Partition { topic_id: topic.id, index, state });
+        }
+        answer
+    }
+
+    pub(super) fn change_partitions(
+        &mut self,
+        concerns: impl Fn(&PartitionState) -> bool,
+        change: impl Fn(&Self, &mut PartitionState),
+    ) {
+        for topic in self.image.topics.clone().into_values() {
+            for (index, _) in (0..).zip(&topic.partitions).filter(|(_, state)| concerns(state)) {
+                self.change_partition(&topic, index, &change);
+            }
+        }
+    }
+
+    pub(super) fn elect_where_leaderless(&mut self) {
+        self.change_partitions(|state| state.leader == NodeId::NONE, |_, _| {});
+    }
+
+    pub(super) fn prefer_first_replicas(&mut self) {
+        let can_move = |state: &PartitionState| {
+            state.leader != state.replicas[0] && state.in_sync.contains(&state.replicas[0])
+        };
+        self.change_partitions(can_move, |_, state| state.leader = state.replicas[0]);
+    }
+
+    fn elect(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
+        let first_of = |nodes: &[NodeId]| {
+            let mut preferred = state.replicas.iter().chain(nodes).copied();
+            preferred.find(|node| nodes.contains(node) && self.can_lead(*node, topic, index))
+        };
+        let all_are_back = || {
+            let has_reported = |node: &NodeId| self.log_end(*node, topic, index, state).is_some();
+            state.eligible.is_empty() && (state.unsure.len() == 1 || state.unsure.iter().all(has_reported))
+        };
+        let longest = || all_are_back().then(|| self.longest(&state.unsure, topic, index, state))?;
+        if let Some(leader) = first_of(&state.in_sync).or_else(|| first_of(&state.eligible)).or_else(longest)
+        {
+            return state.crown(leader);
+        }
+        let own = self.image.config(&Resource::Topic(topic.name.clone()));
+        if state.replicas.iter().any(|node| self.can_lead(*node, topic, index))
+            && self.image.layers(self.config).topic(own).unclean_election
+        {
+            self.elect_uncleanly(topic, index, state);
+        }
+    }
+
+    fn elect_uncleanly(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
+        let longest = |nodes| self.longest(nodes, topic, index, state);
+        if let Some(leader) = longest(&state.unsure).or_else(|| longest(&state.replicas)) {
+            tracing::warn!(
+                "broker {leader} is elected uncleanly for {}-{index}, which may lose records",
+                topic.name
+            );
+            state.release();
+            state.crown(leader);
+        }
+    }
+
+    fn can_lead(&self, node: NodeId, topic: &Topic, index: i32) -> bool {
+        self.image.active_broker(node).is_some()
+            && self.report(node).is_none_or(|it| !it.offline.contains(&(topic.id, index)))
+    }
+
+    /// Of those that can lead, the first with the latest epoch and the most records, as far as that is known.
+    fn longest(&self, nodes: &[NodeId], topic: &Topic, index: i32, state: &PartitionState) -> Option<NodeId> {
+        let candidates = nodes.iter().copied().filter(|node| self.can_lead(*node, topic, index));
+        candidates.max_by_key(|node| {
+            let preference =
+                std::cmp::Reverse(state.replicas.iter().position(|it| it == node).unwrap_or(usize::MAX));
+            (self.log_end(*node, topic, index, state).map(|it| (it.last_epoch, it.end)), preference)
+        })
+    }
+
+    fn log_end(&self, node: NodeId, topic: &Topic, index: i32, state: &PartitionState) -> Option<LogEnd> {
+        self.report(node)?
+            .ends
+            .get(&(topic.id, index))
+            .copied()
+            .filter(|end| end.leader_epoch == state.leader_epoch)
+    }
+
+    fn report(&self, node: NodeId) -> Option<&Report> {
+        let (epoch, report) = self.reports.get(&node)?;
+        (self.image.active_broker(node)?.epoch == *epoch).then_some(report)
+    }
+
+    /// ElectLeaders, for one partition.
+    pub fn hold_election(&mut self, topic: &str, index: i32, election: Election) -> Result<(), ErrorCode> {
+        let topic = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.clone();
+        self.change_partition(&topic, index, |decider, state| {
+            let preferred = state.replicas[0];
+            match election {
+                Election::Preferred if state.leader == preferred => return Err(ErrorCode::ElectionNotNeeded),
+                Election::Preferred if state.in_sync.contains(&preferred) => state.leader = preferred,
+                Election::Preferred => return Err(ErrorCode::PreferredLeaderNotAvailable),
+                Election::Unclean if state.leader != NodeId::NONE => {
+                    return Err(ErrorCode::ElectionNotNeeded);
+                }
+                Election::Unclean => decider.elect_uncleanly(&topic, index, state),
+            }
+            if state.leader == NodeId::NONE { Err(ErrorCode::EligibleLeadersNotAvailable) } else { Ok(()) }
+        })
+    }
+
+    /// Decides on a leader's proposal. If it was current, the partition epoch rises either way.
+    pub(super) fn alter_in_sync(
+        &mut self,
+        leader: NodeId,
+        (topic_id, index): (TopicId, i32),
+        proposal: &Proposal,
+    ) -> Result<(), ErrorCode> {
+        let topic =
+            self.image.topic_by_id(topic_id).filter(|it| (0..it.partitions.len() as i32).contains(&index));
+        self.change_partition(&topic.ok_or(ErrorCode::UnknownTopicId)?.clone(), index, |decider, state| {
+            if (state.leader, state.leader_epoch) != (leader, proposal.leader_epoch) {
+                return Err(ErrorCode::FencedLeaderEpoch);
+            }
+            if state.partition_epoch != proposal.partition_epoch {
+                return Err(ErrorCode::InvalidUpdateVersion);
+            }
+            state.partition_epoch += 1;
+            // One that has restarted since it caught up may have lost what it had (KIP-903).
+            let is_eligible = |(node, epoch): &(NodeId, i64)| {
+                state.replicas.contains(node)
+                    && decider.image.active_broker(*node).is_some_and(|it| it.epoch == *epoch)
+            };
+            if !proposal.joining.iter().all(is_eligible) || proposal.leaving.contains(&leader) {
+                return Err(ErrorCode::IneligibleReplica);
+            }
+            proposal.joining.iter().for_each(|(node, _)| state.join(*node));
+            proposal.leaving.iter().for_each(|node| state.leave(*node, true));
+            if proposal.releases {
+                state.release();
+            }
+            Ok(())
+        })
+    }
+}

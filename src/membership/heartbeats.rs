@@ -1,0 +1,91 @@
+//! Registering, and staying registered.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{Membership, TIMEOUT};
+use crate::controller::{Heartbeat, Register};
+use crate::metadata::Process;
+use crate::quorum::QuorumError;
+
+/// After this, the controller may be frozen, and the others are asked who is active.
+const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
+
+impl Membership {
+    pub(super) async fn stay_registered(self: Arc<Self>, clean_stop: Option<i64>) {
+        let mut request = Register { node: self.config.broker.node_id, process: self.process(), clean_stop };
+        let stay = async {
+            while let Some(epoch) = self.register(&request).await {
+                self.send_heartbeats(epoch).await;
+                // The logs may have changed since that stop.
+                request.clean_stop = None;
+            }
+            self.contacts.fail(QuorumError::DuplicateBroker);
+        };
+        tokio::select! {
+            biased;
+            () = self.leaving.raised() => {}
+            () = stay => {}
+        }
+    }
+
+    fn process(&self) -> Process {
+        let (node, cluster) = (self.config.broker.node_id, &self.config.cluster);
+        let endpoints =
+            self.config.listeners.iter().map(|it| (it.name.clone(), cluster.address_of(node, it)));
+        Process {
+            incarnation: self.replicas.incarnation,
+            directory: self.contacts.identity.directory,
+            rack: self.config.broker.rack.clone(),
+            endpoints: endpoints.collect(),
+            peer_listener: cluster.peer_listener.clone(),
+        }
+    }
+
+    /// `None` if another process keeps the id for longer than a dead one could.
+    async fn register(self: &Arc<Self>, request: &Register) -> Option<i64> {
+        let (config, mut first_refused) = (&self.config.broker, None);
+        loop {
+            match self.insist(request.clone(), TIMEOUT).await {
+                Ok(epoch) => return Some(epoch),
+                Err(_)
+                    if first_refused.get_or_insert_with(Instant::now).elapsed()
+                        > 3 * config.session_timeout =>
+                {
+                    return None;
+                }
+                Err(_) => tokio::time::sleep(config.heartbeat_interval / 4).await,
+            }
+        }
+    }
+
+    /// Returns when the controller no longer knows this registration.
+    async fn send_heartbeats(self: &Arc<Self>, epoch: i64) {
+        let (config, mut reports, mut active) =
+            (&self.config.broker, self.report.subscribe(), self.contacts.active.subscribe());
+        let mut term = self.controller.as_ref().map(|controller| controller.quorum.term.subscribe());
+        loop {
+            let heartbeat =
+                Heartbeat { node: config.node_id, epoch, report: reports.borrow_and_update().clone() };
+            match self.ask(heartbeat, HEARTBEAT_TIMEOUT.min(config.session_timeout / 3)).await {
+                None => continue,
+                Some(Err(code)) => {
+                    return tracing::warn!(
+                        "this broker registers again, because the controller says: {code}"
+                    );
+                }
+                Some(Ok(())) => {}
+            }
+            // A new controller has to hear from this broker before it can tell when it dies.
+            tokio::select! {
+                biased;
+                _ = reports.changed() => {}
+                _ = active.changed() => {}
+                Some(_) = async { Some(term.as_mut()?.changed().await) } => {}
+                () = tokio::time::sleep(config.heartbeat_interval) => {}
+            }
+        }
+    }
+}

@@ -1,0 +1,90 @@
+//! Following the committed metadata, and acting on it.
+
+use std::sync::Arc;
+
+use super::{Membership, TIMEOUT};
+use crate::controller::{LogEnd, News, Observe, Report};
+use crate::metadata::{Image, PartitionState};
+use crate::platform::blocking;
+use crate::protocol::wire::Malformed;
+use crate::quorum::QuorumError;
+use crate::replication::View;
+use crate::types::NodeId;
+
+impl Membership {
+    pub(super) async fn follow_metadata(self: Arc<Self>) {
+        let (node, wait) = (self.config.broker.node_id, self.config.broker.heartbeat_interval);
+        let (mut image, mut is_acting) = (Arc::<Image>::default(), !self.config.cluster.is_broker);
+        loop {
+            let observe = Observe { node, after: image.index, max_wait_ms: wait.as_millis() as u64 };
+            let news = self.insist(observe, wait + TIMEOUT).await;
+            if !matches!(&news, News::Changes(changes) if changes.is_empty()) {
+                let membership = self.clone();
+                match blocking(move || membership.act_on(image, news, is_acting)).await {
+                    Ok(acted) => (image, is_acting) = acted,
+                    Err(error) => return self.contacts.fail(error),
+                }
+            }
+            let view = self.replicas.view();
+            if view.broker_epoch.is_some() {
+                let report = Some(report(&view));
+                self.report
+                    .send_if_modified(|old| std::mem::replace(old, report) != *old || !view.is_active());
+            }
+        }
+    }
+
+    /// An image from before this process registered may be older than the logs, so nothing is done on its word.
+    fn act_on(
+        &self,
+        image: Arc<Image>,
+        news: News,
+        was_acting: bool,
+    ) -> Result<(Arc<Image>, bool), QuorumError> {
+        let image = advance(image, news).map_err(QuorumError::Unreadable)?;
+        let own = image.brokers.get(&self.config.broker.node_id);
+        let is_acting =
+            was_acting || own.is_some_and(|own| own.process.incarnation == self.replicas.incarnation);
+        if is_acting && !was_acting {
+            self.replicas.sweep(&image).map_err(QuorumError::Sweep)?;
+        }
+        if is_acting {
+            self.replicas.apply(image.clone());
+        }
+        Ok((image, is_acting))
+    }
+}
+
+fn advance(mut image: Arc<Image>, news: News) -> Result<Arc<Image>, Malformed> {
+    match news {
+        News::Image(later) if later.index > image.index => return Ok(later),
+        News::Image(_) => {}
+        News::Changes(changes) => {
+            for (index, change) in changes {
+                if change.base == image.index {
+                    Arc::make_mut(&mut image).advance(index, &change)?;
+                }
+            }
+        }
+    }
+    Ok(image)
+}
+
+/// A partition with no other replica is left out, since nothing else could lead it.
+fn report(view: &View) -> Report {
+    let mut report = Report::default();
+    let has_others = |it: &PartitionState| {
+        [&it.replicas, &it.eligible, &it.unsure].into_iter().flatten().any(|node| *node != view.node)
+    };
+    for replica in view.replicas().filter(|it| has_others(it.state)) {
+        let (key, state) = ((replica.topic.id, replica.index), replica.state);
+        match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
+            None => report.offline.push(key),
+            Some((last_epoch, end)) if state.leader == NodeId::NONE && state.unsure.contains(&view.node) => {
+                report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });
+            }
+            Some(_) => {}
+        }
+    }
+    report
+}

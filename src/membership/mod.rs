@@ -1,0 +1,165 @@
+//! A node's side of the controller: registering, heartbeats, following the metadata, and passing on what its
+//! partitions propose.
+//!
+//! A broker registers first, which takes its partitions from it, then recovers its logs, and only then asks to
+//! serve. Heartbeats run on the quorum's runtime, so a busy broker is never taken for a dead one.
+
+mod heartbeats;
+mod metadata;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+use tokio::sync::{Mutex, watch};
+
+use crate::config::Config;
+use crate::controller::{AlterInSync, Controller, ControllerRpc, Leave, Report, TakeProducerIds};
+use crate::platform::{Signal, run_on, spawn, spawn_on};
+use crate::protocol::ErrorCode;
+use crate::quorum::Contacts;
+use crate::replication::Replicas;
+use crate::types::ProducerId;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
+/// Long enough for an election.
+const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+
+#[derive(Debug)]
+pub struct Membership {
+    pub contacts: Arc<Contacts>,
+    /// If this node has the role.
+    pub controller: Option<Arc<Controller>>,
+    /// The quorum's.
+    pub runtime: Handle,
+    config: Arc<Config>,
+    replicas: Arc<Replicas>,
+    /// `None` until the logs are recovered. Each value that is sent causes a heartbeat.
+    report: watch::Sender<Option<Report>>,
+    leaving: Signal,
+    /// What is left of this broker's block.
+    producer_ids: Mutex<Range<i64>>,
+}
+
+impl Membership {
+    /// `clean_stop` is the last broker epoch under which this node stopped with everything synced.
+    pub fn start(
+        contacts: Arc<Contacts>,
+        controller: Option<Arc<Controller>>,
+        runtime: Handle,
+        config: Arc<Config>,
+        replicas: Arc<Replicas>,
+        clean_stop: Option<i64>,
+    ) -> Arc<Self> {
+        let (report, leaving, producer_ids) = Default::default();
+        let membership =
+            Arc::new(Self { contacts, controller, runtime, config, replicas, report, leaving, producer_ids });
+        spawn(membership.clone().follow_metadata());
+        if membership.config.cluster.is_broker {
+            spawn_on(&membership.runtime, membership.clone().stay_registered(clean_stop));
+            spawn(membership.clone().pass_on_proposals());
+        }
+        membership
+    }
+
+    /// This node's controller, if it is the active one.
+    pub fn active_controller(&self) -> Option<&Arc<Controller>> {
+        self.controller.as_ref().filter(|controller| controller.quorum.is_active())
+    }
+
+    /// One attempt, which ends in a short rest if it fails. The request may then still take effect.
+    async fn ask<R: ControllerRpc>(self: &Arc<Self>, request: R, timeout: Duration) -> Option<R::Reply> {
+        let membership = self.clone();
+        run_on(&self.runtime, async move {
+            let reply = match (membership.active_controller(), &membership.controller) {
+                (Some(controller), _) => {
+                    tokio::time::timeout(timeout, controller.ask(request, None)).await.ok()?.ok()
+                }
+                (None, Some(own)) => {
+                    let mut term = own.quorum.term.subscribe();
+                    tokio::select! {
+                        biased;
+                        _ = term.wait_for(Option::is_some) => return None,
+                        reply = membership.contacts.call(&request, timeout) => reply,
+                    }
+                }
+                (None, None) => membership.contacts.call(&request, timeout).await,
+            };
+            if reply.is_none() {
+                tokio::time::sleep(RETRY_AFTER).await;
+            }
+            reply
+        })
+        .await
+    }
+
+    async fn insist<R: ControllerRpc + Clone>(self: &Arc<Self>, request: R, timeout: Duration) -> R::Reply {
+        loop {
+            if let Some(reply) = self.ask(request.clone(), timeout).await {
+                return reply;
+            }
+        }
+    }
+
+    /// Waits until this broker has acted on the image at `index`.
+    pub async fn catch_up(&self, index: u64) {
+        self.replicas.view_where(|view| view.image.index >= index).await;
+    }
+
+    /// Returns true once this broker has acted on all that the controller had decided at the call.
+    pub async fn is_up_to_date(self: &Arc<Self>) -> bool {
+        let nothing = AlterInSync { node: self.config.broker.node_id, proposals: Vec::new() };
+        let Some(index) = self.ask(nothing, TIMEOUT).await else { return false };
+        tokio::time::timeout(TIMEOUT, self.catch_up(index)).await.is_ok()
+    }
+
+    async fn pass_on_proposals(self: Arc<Self>) {
+        loop {
+            let request =
+                AlterInSync { node: self.config.broker.node_id, proposals: self.replicas.proposals().await };
+            let mut changes = self.replicas.changes();
+            match self.ask(request, TIMEOUT).await {
+                Some(index) if index > self.replicas.view().image.index => self.catch_up(index).await,
+                // A controller that is behind this broker answers without effect.
+                _ => drop(tokio::time::timeout(RETRY_AFTER, changes.changed()).await),
+            }
+        }
+    }
+
+    /// An id that no producer has ever had.
+    pub async fn new_producer_id(self: &Arc<Self>) -> Result<ProducerId, ErrorCode> {
+        let take = async {
+            let mut block = self.producer_ids.lock().await;
+            if block.is_empty() {
+                let (start, end) = self.insist(TakeProducerIds {}, TIMEOUT).await;
+                *block = start..end;
+            }
+            block.next().map(ProducerId)
+        };
+        tokio::time::timeout(Duration::from_secs(3), take)
+            .await
+            .ok()
+            .flatten()
+            .ok_or(ErrorCode::CoordinatorLoadInProgress)
+    }
+
+    /// Hands this broker's partitions over to others, as far as the controller can be reached.
+    pub async fn leave(self: &Arc<Self>) {
+        self.leaving.raise();
+        let view = self.replicas.view();
+        let has_others =
+            view.image.brokers.iter().any(|(node, broker)| *node != view.node && broker.is_active());
+        let Some(epoch) = view.broker_epoch.filter(|_| has_others && self.config.broker.controlled_shutdown)
+        else {
+            return;
+        };
+        let leave = async {
+            self.catch_up(self.insist(Leave { node: view.node, epoch }, LEAVE_PATIENCE / 2).await).await
+        };
+        if tokio::time::timeout(LEAVE_PATIENCE, leave).await.is_err() {
+            tracing::warn!("no controller could be reached, so partitions were not handed over");
+        }
+    }
+}

@@ -1,0 +1,200 @@
+//! Finding the controllers: which cluster they belong to, and which of them is active.
+//!
+//! Every node does this, whether or not it is a controller itself.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::QuorumError;
+use super::types::{Member, Seat};
+use crate::config::{Address, Config};
+use crate::network::{Peers, Rpc, RpcError, rpc};
+use crate::platform::blocking;
+use crate::protocol::message;
+use crate::storage::Identity;
+use crate::types::Id;
+
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+
+message! {
+    pub struct Probe {}
+
+    /// What a controller says of itself.
+    pub struct Profile {
+        pub member: Member,
+        pub seat: Seat,
+        pub cluster: Option<Id>,
+        /// It has seen the cluster commit something.
+        pub is_established: bool,
+        pub is_active: bool,
+        /// How many controllers its settings list.
+        pub contacts: u64,
+        pub voters: Vec<Address>,
+    }
+}
+
+rpc!(Probe: Probe -> Profile;);
+
+#[derive(Debug)]
+pub struct Contacts {
+    pub identity: Arc<Identity>,
+    pub peers: Peers,
+    pub(super) config: Arc<Config>,
+    /// Where the active controller was last found.
+    pub active: watch::Sender<Option<Address>>,
+    /// Why this node cannot go on.
+    pub fatal: watch::Sender<Option<Arc<QuorumError>>>,
+    learned: Mutex<Learned>,
+    /// One survey at a time looks for the active controller.
+    searching: tokio::sync::Mutex<()>,
+}
+
+#[derive(Debug)]
+struct Learned {
+    voters: Vec<Address>,
+    answered_at: BTreeMap<Member, Address>,
+    complain_at: Instant,
+}
+
+impl Contacts {
+    pub fn new(identity: Arc<Identity>, peers: Peers, config: Arc<Config>) -> Arc<Self> {
+        let (voters, answered_at, active, fatal, searching) = Default::default();
+        let complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
+        let learned = Mutex::new(Learned { voters, answered_at, complain_at });
+        Arc::new(Self { identity, peers, config, active, fatal, learned, searching })
+    }
+
+    pub fn fail(&self, error: QuorumError) {
+        self.fatal.send_modify(|fatal| _ = fatal.get_or_insert(Arc::new(error)));
+    }
+
+    /// The settings and what has answered outrank the log, so that all controllers can move at once.
+    pub(super) fn address_of(&self, member: Member, seat: &Seat) -> Option<Address> {
+        let set = self.config.cluster.voters.get(&member.node).cloned();
+        set.or_else(|| self.learned.lock().answered_at.get(&member).cloned()).or_else(|| seat.address.clone())
+    }
+
+    pub(super) fn learn_voters(&self, voters: Vec<Address>) {
+        self.learned.lock().voters = voters;
+    }
+
+    pub(super) async fn call_at<R: Rpc>(
+        &self,
+        address: &Address,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<R::Reply, RpcError> {
+        self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), request, timeout).await
+    }
+
+    /// One attempt to have the active controller answer. After `None`, the request may still take effect.
+    pub async fn call<R: Rpc>(&self, request: &R, timeout: Duration) -> Option<R::Reply> {
+        let address = self.find_active().await?;
+        let mut active = self.active.subscribe();
+        let replaced = active.wait_for(|active| active.as_ref().is_some_and(|active| *active != address));
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.call_at(&address, request, timeout) => outcome,
+            _ = replaced => return None,
+        };
+        if let Err(error) = &outcome {
+            tracing::debug!("the controller at {address} did not take {:?}: {error}", R::KIND);
+            self.active.send_if_modified(|active| active.take_if(|active| *active == address).is_some());
+        }
+        outcome.ok()
+    }
+
+    async fn find_active(&self) -> Option<Address> {
+        let _searching = self.searching.lock().await;
+        if self.active.borrow().is_none() {
+            self.survey(true).await;
+        }
+        let active = self.active.borrow().clone();
+        if active.is_none() {
+            tokio::time::sleep(SURVEY_INTERVAL).await;
+        }
+        active
+    }
+
+    /// Asks every known controller about itself, and acts on what they say.
+    pub(super) async fn survey(&self, until_active: bool) -> BTreeMap<Address, Profile> {
+        let listed = &self.config.cluster.contacts;
+        let addresses: BTreeSet<_> =
+            listed.iter().cloned().chain(self.learned.lock().voters.clone()).collect();
+        let probe = async |address| (address, self.call_at(address, &Probe {}, PROBE_TIMEOUT).await);
+        let mut probes: FuturesUnordered<_> = addresses.iter().map(probe).collect();
+        let (mut profiles, mut silent) = (BTreeMap::new(), Vec::new());
+        while let Some((address, outcome)) = probes.next().await {
+            match outcome {
+                Ok(profile) if self.learn(address, &profile) && until_active => return profiles,
+                Ok(profile) => drop(profiles.insert(address.clone(), profile)),
+                Err(error) => silent.push(format!("; {address}: {error}")),
+            }
+        }
+        match self.identity.cluster() {
+            Some(own) => self.check_cluster(own, &profiles, listed.len() / 2 + 1),
+            None => self.choose_cluster(&profiles).await,
+        }
+        let mut learned = self.learned.lock();
+        if until_active && Instant::now() >= learned.complain_at {
+            learned.complain_at = Instant::now() + COMPLAINT_INTERVAL;
+            let needs = if self.identity.cluster().is_some() { "most voters" } else { "all that are listed" };
+            tracing::warn!("no controller is active, which takes {needs}{}", silent.concat());
+        }
+        profiles
+    }
+
+    /// Returns whether this is the active controller.
+    fn learn(&self, address: &Address, profile: &Profile) -> bool {
+        if profile.cluster.is_none() || profile.cluster != self.identity.cluster() {
+            return false;
+        }
+        let mut learned = self.learned.lock();
+        learned.answered_at.retain(|member, known| known != address && member.node != profile.member.node);
+        learned.answered_at.insert(profile.member, address.clone());
+        if profile.is_active || learned.voters.is_empty() {
+            learned.voters = profile.voters.clone();
+        }
+        if profile.is_active {
+            learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
+            self.active.send_if_modified(|active| active.replace(address.clone()).as_ref() != Some(address));
+        }
+        profile.is_active
+    }
+
+    /// Stops this node if `enough` of the listed controllers agree on another cluster.
+    pub(super) fn check_cluster(&self, own: Id, profiles: &BTreeMap<Address, Profile>, enough: usize) {
+        let listed = self.config.cluster.contacts.iter();
+        let clusters: Vec<_> =
+            listed.filter_map(|address| Some((address, profiles.get(address)?.cluster?))).collect();
+        let count = |cluster| clusters.iter().filter(|(_, other)| *other == cluster).count();
+        if let Some((address, other)) = clusters.iter().find(|(_, it)| *it != own && count(*it) >= enough) {
+            self.fail(QuorumError::OtherCluster { own, other: *other, address: (*address).clone() });
+        }
+    }
+
+    /// A node without a cluster takes the only one that it finds, or the one that most controllers are in.
+    async fn choose_cluster(&self, profiles: &BTreeMap<Address, Profile>) {
+        let clusters: Vec<_> = profiles.values().filter_map(|profile| profile.cluster).collect();
+        let enough = clusters.len().min(self.config.cluster.contacts.len() / 2 + 1);
+        let mut established = profiles.values().filter(|it| it.is_established).filter_map(|it| it.cluster);
+        if let Some(cluster) =
+            established.find(|it| clusters.iter().filter(|other| *other == it).count() >= enough)
+        {
+            let identity = self.identity.clone();
+            if let Err(error) = blocking(move || identity.adopt(cluster)).await {
+                self.fail(error.into());
+            }
+            profiles.iter().for_each(|(address, profile)| _ = self.learn(address, profile));
+        }
+    }
+}

@@ -1,0 +1,191 @@
+//! Committed entries, applied: the image, its latest changes, and its snapshot.
+//!
+//! `ottla-metadata.snapshot` is sealed. It holds the id of the last entry that it includes, the membership in
+//! force there, and the image.
+
+use std::collections::VecDeque;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
+use openraft::type_config::alias::SnapshotOf;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::QuorumError;
+use super::types::{Entry, LogId, Payload, SnapshotMeta, StoredMembership, Types};
+use crate::metadata::{Change, Image};
+use crate::platform::{Disk, blocking};
+use crate::protocol::wire::{self, Malformed};
+use crate::protocol::{UNKNOWN, Wire};
+
+pub(super) const FILE: &str = "ottla-metadata.snapshot";
+const VERSION: i16 = 1;
+/// A broker that is further behind than this gets the whole image.
+const RECENT_BYTES: usize = 1 << 20;
+/// What an entry counts for beside its records.
+const ENTRY_BYTES: usize = 64;
+
+pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
+
+#[derive(Debug, Clone)]
+pub struct Machine(Arc<Shared>);
+
+#[derive(Debug)]
+struct Shared {
+    disk: Arc<dyn Disk>,
+    path: PathBuf,
+    image: watch::Sender<Arc<Image>>,
+    applied: Mutex<Applied>,
+    /// What the file holds. It is locked while the file is replaced.
+    saved: tokio::sync::Mutex<Option<Snapshot>>,
+}
+
+#[derive(Debug, Default)]
+struct Applied {
+    meta: SnapshotMeta,
+    recent: VecDeque<(u64, Change)>,
+    recent_bytes: usize,
+    bytes_since_snapshot: u64,
+}
+
+impl Machine {
+    pub(super) fn open(disk: Arc<dyn Disk>, dir: &Path) -> Result<Self, QuorumError> {
+        let path = dir.join(FILE);
+        let saved = disk.read(&path)?.map(|bytes| decode(&bytes)).transpose();
+        let saved = saved.map_err(|why| QuorumError::Damaged { path: path.clone(), why })?;
+        let (meta, image) = saved.clone().map(|saved| (saved.meta, saved.snapshot)).unwrap_or_default();
+        let (image, applied) =
+            (watch::Sender::new(image), Mutex::new(Applied { meta, ..Applied::default() }));
+        Ok(Self(Arc::new(Shared { disk, path, image, applied, saved: saved.into() })))
+    }
+
+    pub(super) fn images(&self) -> &watch::Sender<Arc<Image>> {
+        &self.0.image
+    }
+
+    pub(super) fn applied(&self) -> SnapshotMeta {
+        self.0.applied.lock().meta.clone()
+    }
+
+    /// Whether entries of this size have been applied since it last said so.
+    pub(super) fn take_snapshot_due(&self, bytes: u64) -> bool {
+        let mut applied = self.0.applied.lock();
+        let due = applied.bytes_since_snapshot >= bytes;
+        if due {
+            applied.bytes_since_snapshot = 0;
+        }
+        due
+    }
+
+    /// What leads from the image at `index` to the latest, if that is still known.
+    pub(super) fn changes_since(&self, index: u64) -> Option<Vec<(u64, Change)>> {
+        let applied = self.0.applied.lock();
+        let first = applied.recent.iter().rposition(|(_, change)| change.base == index)?;
+        Some(applied.recent.range(first..).cloned().collect())
+    }
+
+    /// Returns whether the entry changed the image.
+    pub(super) fn take(&self, entry: Entry) -> Result<bool, Malformed> {
+        let (mut applied, mut changed) = (self.0.applied.lock(), false);
+        match entry.payload {
+            Payload::Normal(change) if change.base == self.0.image.borrow().index => {
+                let mut image = Image::clone(&self.0.image.borrow());
+                image.advance(entry.log_id.index, &change)?;
+                self.0.image.send_replace(Arc::new(image));
+                applied.remember(entry.log_id.index, change);
+                changed = true;
+            }
+            Payload::Normal(_) | Payload::Blank => {}
+            Payload::Membership(membership) => {
+                applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership)
+            }
+        }
+        applied.meta.last_log_id = Some(entry.log_id);
+        applied.bytes_since_snapshot += ENTRY_BYTES as u64;
+        Ok(changed)
+    }
+
+    /// An older snapshot never replaces a newer one.
+    async fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
+        let mut saved = self.0.saved.lock().await;
+        if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id <= snapshot.meta.last_log_id) {
+            let (shared, parts) = (self.0.clone(), (snapshot.meta.clone(), snapshot.snapshot.clone()));
+            let replace = move || shared.disk.replace(&shared.path, &wire::seal(VERSION, &parts.to_wire()));
+            blocking(replace).await.map_err(io::Error::other)?;
+            *saved = Some(snapshot.clone());
+        }
+        Ok(())
+    }
+}
+
+impl Applied {
+    fn remember(&mut self, index: u64, change: Change) {
+        self.bytes_since_snapshot += change.records.len() as u64;
+        self.recent_bytes += ENTRY_BYTES + change.records.len();
+        self.recent.push_back((index, change));
+        while self.recent_bytes > RECENT_BYTES
+            && let Some((_, oldest)) = self.recent.pop_front()
+        {
+            self.recent_bytes -= ENTRY_BYTES + oldest.records.len();
+        }
+    }
+}
+
+fn decode(bytes: &[u8]) -> Result<Snapshot, Malformed> {
+    let (VERSION, body) = wire::unseal(bytes)? else { return Err(UNKNOWN) };
+    Wire::from_wire(body.rest()).map(|(meta, snapshot)| Snapshot { meta, snapshot })
+}
+
+impl RaftSnapshotBuilder<Types> for Machine {
+    type SnapshotData = Arc<Image>;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let snapshot = {
+            let applied = self.0.applied.lock();
+            Snapshot { meta: applied.meta.clone(), snapshot: self.0.image.borrow().clone() }
+        };
+        self.save(&snapshot).await.map(|()| snapshot)
+    }
+}
+
+impl RaftStateMachine<Types> for Machine {
+    type SnapshotData = Arc<Image>;
+    type SnapshotBuilder = Self;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogId>, StoredMembership)> {
+        let SnapshotMeta { last_log_id, last_membership } = self.applied();
+        Ok((last_log_id, last_membership))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            let changed = self.take(entry).map_err(io::Error::other)?;
+            if let Some(responder) = responder {
+                responder.send(changed);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> Self {
+        self.clone()
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMeta, image: Arc<Image>) -> io::Result<()> {
+        self.save(&Snapshot { meta: meta.clone(), snapshot: image.clone() }).await?;
+        let mut applied = self.0.applied.lock();
+        *applied = Applied { meta: meta.clone(), ..Applied::default() };
+        self.0.image.send_replace(image);
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.0.saved.lock().await.clone())
+    }
+}

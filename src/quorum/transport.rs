@@ -1,0 +1,192 @@
+//! Raft's messages between controllers. Each names the member that it is for, and no other takes it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
+use openraft::network::v2::RaftNetworkV2;
+use openraft::network::{RPCOption, RaftNetworkFactory};
+use openraft::raft::{
+    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest,
+    TransferLeaderResponse, VoteRequest, VoteResponse,
+};
+
+use super::machine::Snapshot;
+use super::types::{LogId, Member, Raft, Seat, SnapshotMeta, Types, Vote};
+use super::{Contacts, Quorum};
+use crate::metadata::Image;
+use crate::network::{Declined, Incoming, Reply, Rpc, rpc};
+use crate::platform::blocking;
+use crate::protocol::{fields, message, variants};
+use crate::types::Id;
+
+/// A follower syncs before it answers. Raft gives its heartbeats and votes less.
+const TIMEOUT: Duration = Duration::from_secs(3);
+const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
+
+message! {
+    struct AskVote {
+        to: Member,
+        is_pre_vote: bool,
+        request: VoteRequest<Types>,
+    }
+
+    struct Append {
+        to: Member,
+        request: AppendEntriesRequest<Types>,
+    }
+
+    struct InstallSnapshot {
+        to: Member,
+        vote: Vote,
+        meta: SnapshotMeta,
+        image: Arc<Image>,
+    }
+
+    struct TransferLeader {
+        to: Member,
+        from: Vote,
+        successor: Member,
+        last: Option<LogId>,
+    }
+}
+
+rpc! {
+    AskVote: Vote -> VoteResponse<Types>;
+    Append: Append -> AppendEntriesResponse<Types>;
+    InstallSnapshot: InstallSnapshot -> Vote;
+    TransferLeader: TransferLeader -> ();
+}
+
+fields!(VoteRequest<Types> { vote, last_log_id, leadership_transfer });
+fields!(VoteResponse<Types> { vote, vote_granted, last_log_id });
+fields!(AppendEntriesRequest<Types> { vote, prev_log_id, entries, leader_commit });
+variants!(AppendEntriesResponse<Types> { 0 => Success, 1 => PartialSuccess(last), 2 => Conflict, 3 => HigherVote(vote) });
+
+pub(super) struct Network(pub Arc<Contacts>);
+
+pub(super) struct Channel {
+    contacts: Arc<Contacts>,
+    to: Member,
+    seat: Seat,
+}
+
+impl RaftNetworkFactory<Types> for Network {
+    type Network = Channel;
+
+    async fn new_client(&mut self, to: Member, seat: &Seat) -> Channel {
+        Channel { contacts: self.0.clone(), to, seat: seat.clone() }
+    }
+}
+
+impl Channel {
+    async fn call<R: Rpc>(&self, request: R, timeout: Duration) -> Result<R::Reply, Unreachable<Types>> {
+        let address = self.contacts.address_of(self.to, &self.seat);
+        let address = address.ok_or_else(|| Unreachable::new(&Declined::OtherNode))?;
+        self.contacts.call_at(&address, &request, timeout).await.map_err(|error| Unreachable::new(&error))
+    }
+}
+
+impl RaftNetworkV2<Types> for Channel {
+    type SnapshotData = Arc<Image>;
+
+    async fn append_entries(
+        &mut self,
+        request: AppendEntriesRequest<Types>,
+        _: RPCOption,
+    ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
+        Ok(self.call(Append { to: self.to, request }, TIMEOUT).await?)
+    }
+
+    async fn vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call(AskVote { to: self.to, is_pre_vote: false, request }, TIMEOUT).await?)
+    }
+
+    async fn pre_vote(
+        &mut self,
+        request: VoteRequest<Types>,
+        _: RPCOption,
+    ) -> Result<VoteResponse<Types>, RPCError<Types>> {
+        Ok(self.call(AskVote { to: self.to, is_pre_vote: true, request }, TIMEOUT).await?)
+    }
+
+    async fn full_snapshot(
+        &mut self,
+        vote: Vote,
+        Snapshot { meta, snapshot: image }: Snapshot,
+        cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
+        _: RPCOption,
+    ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        tokio::select! {
+            biased;
+            closed = cancel => Err(closed.into()),
+            vote = self.call(InstallSnapshot { to: self.to, vote, meta, image }, SNAPSHOT_TIMEOUT) => Ok(SnapshotResponse::new(vote?)),
+        }
+    }
+
+    async fn transfer_leader(
+        &mut self,
+        request: TransferLeaderRequest<Types>,
+        _: RPCOption,
+    ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
+        let (from, successor, last) =
+            (*request.from_leader(), *request.to_node_id(), request.last_log_id().copied());
+        Ok(Ok(self.call(TransferLeader { to: self.to, from, successor, last }, TIMEOUT).await?))
+    }
+}
+
+impl Quorum {
+    /// `None` if the request is not Raft's.
+    pub(super) async fn serve_raft(&self, incoming: &Incoming) -> Option<Reply> {
+        let cluster = incoming.cluster;
+        Some(if incoming.is::<AskVote>() {
+            let vote = async |AskVote { to, is_pre_vote, request }| {
+                let raft = self.raft_for(to, None).await?;
+                or_stopped(if is_pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await })
+            };
+            incoming.answer(vote).await
+        } else if incoming.is::<Append>() {
+            let append = async |Append { to, request }| {
+                or_stopped(self.raft_for(to, Some(cluster)).await?.append_entries(request).await)
+            };
+            incoming.answer(append).await
+        } else if incoming.is::<InstallSnapshot>() {
+            let install = async |InstallSnapshot { to, vote, meta, image }| {
+                let raft = self.raft_for(to, Some(cluster)).await?;
+                Ok(or_stopped(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: image }).await)?
+                    .vote)
+            };
+            incoming.answer(install).await
+        } else if incoming.is::<TransferLeader>() {
+            let transfer = async |TransferLeader { to, from, successor, last }| {
+                let request = TransferLeaderRequest::new(from, successor, last);
+                or_stopped(self.raft_for(to, None).await?.handle_transfer_leader(request).await).map(drop)
+            };
+            incoming.answer(transfer).await
+        } else {
+            return None;
+        })
+    }
+
+    /// A blank node joins the cluster whose entries reach it first, before it stores them.
+    async fn raft_for(&self, member: Member, entries_of: Option<Id>) -> Result<&Raft, Declined> {
+        if member != self.member {
+            return Err(Declined::OtherNode);
+        }
+        let identity = self.contacts.identity.clone();
+        if let Some(cluster) = entries_of.filter(|cluster| identity.cluster() != Some(*cluster))
+            && or_stopped(blocking(move || identity.adopt(cluster)).await)? != cluster
+        {
+            return Err(Declined::OtherCluster);
+        }
+        or_stopped(self.raft().await)
+    }
+}
+
+fn or_stopped<T, E>(result: Result<T, E>) -> Result<T, Declined> {
+    result.map_err(|_| Declined::NotActive)
+}

@@ -1,0 +1,212 @@
+//! The tasks that copy partitions from their leaders: one request at a time, for all that a leader has.
+//!
+//! Partitions that sync before each fetch have a task of their own, so that they hold up no others.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use tokio::sync::watch;
+use tokio::time::Instant;
+
+use super::fetch_wire::{self, Answer, Asked, Request};
+use super::{Partition, Replicas, View};
+use crate::config::{Address, Side};
+use crate::network::Peers;
+use crate::platform::spawn;
+use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
+
+const FIRST_REST: Duration = Duration::from_millis(10);
+/// Beyond the wait that a fetch asks for. A leader that is fenced is given up sooner.
+const TIMEOUT: Duration = Duration::from_secs(10);
+/// Errors are usual for a moment, while two brokers have different images.
+const COMPLAIN_AFTER_FAILURES: u32 = 10;
+
+type Key = (TopicId, i32);
+
+#[derive(Debug, Clone)]
+struct Assignment {
+    address: Address,
+    broker_epoch: i64,
+    partitions: BTreeMap<Key, (Arc<Partition>, LeaderEpoch)>,
+}
+
+impl PartialEq for Assignment {
+    fn eq(&self, other: &Self) -> bool {
+        let epochs =
+            |it: &Self| it.partitions.iter().map(|(key, (_, epoch))| (*key, *epoch)).collect::<Vec<_>>();
+        (&self.address, self.broker_epoch, epochs(self))
+            == (&other.address, other.broker_epoch, epochs(other))
+    }
+}
+
+/// Runs until it is dropped.
+pub async fn follow_leaders(replicas: Arc<Replicas>, peers: Arc<Peers>) {
+    let (mut changes, mut lanes) = (replicas.changes(), BTreeMap::<_, watch::Sender<Assignment>>::new());
+    loop {
+        let wanted = assignments(&replicas.view());
+        lanes.retain(|lane, _| wanted.contains_key(lane));
+        for (lane @ (_, syncs), assignment) in wanted {
+            let sender = lanes.entry(lane).or_insert_with(|| {
+                let (sender, assignment) = watch::channel(assignment.clone());
+                let (replicas, peers, queue) = (replicas.clone(), peers.clone(), Vec::new());
+                spawn(Fetcher { replicas, peers, syncs, queue }.run(assignment));
+                sender
+            });
+            sender.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+        }
+        changes.changed().await.expect("`replicas` has the sender");
+    }
+}
+
+/// By leader, and by whether the partitions sync.
+fn assignments(view: &View) -> BTreeMap<(NodeId, bool), Assignment> {
+    let mut lanes = BTreeMap::new();
+    for replica in
+        view.replicas().filter(|it| it.state.leader != view.node && it.state.replicas.contains(&view.node))
+    {
+        let address = view.image.active_broker(replica.state.leader).and_then(|leader| leader.peer_address());
+        if let (Some(address), Some(broker_epoch), Some(partition)) =
+            (address, view.broker_epoch, replica.partition)
+        {
+            let new = || Assignment { address: address.clone(), broker_epoch, partitions: BTreeMap::new() };
+            let lane = lanes.entry((replica.state.leader, partition.follows_synced())).or_insert_with(new);
+            lane.partitions
+                .insert((replica.topic.id, replica.index), (partition.clone(), replica.state.leader_epoch));
+        }
+    }
+    lanes
+}
+
+struct Fetcher {
+    replicas: Arc<Replicas>,
+    peers: Arc<Peers>,
+    syncs: bool,
+    /// Partitions that got records move to the back, so that busy ones cannot starve the rest.
+    queue: Vec<Followed>,
+}
+
+struct Followed {
+    partition: Arc<Partition>,
+    epoch: LeaderEpoch,
+    failures: u32,
+    resumes_at: Instant,
+    got_records: bool,
+}
+
+/// A partition in a request: its place in the queue, and whether it counts against the throttle.
+type Pending = (usize, Asked, bool);
+
+impl Fetcher {
+    async fn run(mut self, mut assignments: watch::Receiver<Assignment>) {
+        loop {
+            let assignment = assignments.borrow_and_update().clone();
+            let follow = |(partition, epoch): &(Arc<Partition>, LeaderEpoch)| Followed {
+                partition: partition.clone(),
+                epoch: *epoch,
+                failures: 0,
+                resumes_at: Instant::now(),
+                got_records: false,
+            };
+            self.queue = assignment.partitions.values().map(follow).collect();
+            loop {
+                // Only the fetch is given up for a new assignment, and never a write.
+                let (pending, answers) = tokio::select! {
+                    biased;
+                    changed = assignments.changed() => if changed.is_ok() { break } else { return },
+                    fetched = self.fetch(&assignment) => fetched,
+                };
+                self.take_all(pending, answers).await;
+            }
+        }
+    }
+
+    async fn fetch(&self, assignment: &Assignment) -> (Vec<Pending>, Result<BTreeMap<Key, Answer>, String>) {
+        if self.syncs {
+            let everything = Offset(i64::MAX);
+            // A failure takes the log offline, which keeps it out of the request.
+            join_all(self.queue.iter().map(|followed| followed.partition.synced(everything))).await;
+        }
+        let (config, (pending, wait)) = (&self.replicas.config.broker, self.choose());
+        if pending.is_empty() {
+            tokio::time::sleep(wait).await;
+            return (pending, Ok(BTreeMap::new()));
+        }
+        let request = Request {
+            node: config.node_id,
+            broker_epoch: assignment.broker_epoch,
+            max_wait_ms: wait.as_millis() as i32,
+            max_bytes: config.replica_fetch_response_max_bytes,
+            partitions: pending.iter().map(|(_, asked, _)| *asked).collect(),
+        };
+        let answers = match self.peers.exchange(&assignment.address, request.encode(), wait + TIMEOUT).await {
+            Ok(frame) => fetch_wire::decode(&frame).map_err(|why| why.to_string()),
+            Err(error) => Err(format!("{}: {error}", assignment.address)),
+        };
+        (pending, answers.map(BTreeMap::from_iter))
+    }
+
+    /// The partitions to ask for now, and how long the others can wait.
+    fn choose(&self) -> (Vec<Pending>, Duration) {
+        let (config, view, now) = (&self.replicas.config.broker, self.replicas.view(), Instant::now());
+        let (mut pending, mut wait, mut allowance) = (Vec::new(), config.replica_fetch_wait, None);
+        for (place, followed) in self.queue.iter().enumerate() {
+            if followed.resumes_at > now {
+                wait = wait.min(followed.resumes_at - now).max(Duration::from_millis(1));
+                continue;
+            }
+            let mut max_bytes = config.replica_fetch_max_bytes as usize;
+            let rate = view.throttle(Side::Follower, &followed.partition, view.node);
+            if let Some(rate) = rate {
+                let left = allowance
+                    .get_or_insert_with(|| self.replicas.follower_throttle.allowance(rate, now.into_std()));
+                if *left == 0 {
+                    wait = wait.min(10 * FIRST_REST);
+                    continue;
+                }
+                max_bytes = max_bytes.min(*left);
+                *left -= max_bytes;
+            }
+            let asked = followed.partition.ask(followed.epoch, max_bytes as i32).ok();
+            let is_shown = |asked: &Asked| {
+                !self.syncs || followed.partition.log.bounds().is_ok_and(|it| it.synced >= asked.end)
+            };
+            pending.extend(asked.filter(is_shown).map(|asked| (place, asked, rate.is_some())));
+        }
+        (pending, wait)
+    }
+
+    async fn take_all(&mut self, pending: Vec<Pending>, mut answers: Result<BTreeMap<Key, Answer>, String>) {
+        let (longest_rest, mut complaint) =
+            (self.replicas.config.broker.replica_fetch_backoff.max(FIRST_REST), None);
+        for (place, asked, is_throttled) in pending {
+            let followed = &mut self.queue[place];
+            let outcome = match answers.as_mut().map(|all| all.remove(&(asked.topic_id, asked.index))) {
+                Err(why) => Err(why.clone()),
+                Ok(None) => Err("the leader left it out".into()),
+                Ok(Some(answer)) => {
+                    // A throttled partition that got its turn and had nothing must not keep the others out.
+                    followed.got_records = is_throttled || !answer.records.is_empty();
+                    if is_throttled {
+                        self.replicas.follower_throttle.spend(answer.records.len());
+                    }
+                    followed.partition.take(asked, answer).await.map_err(|error| error.to_string())
+                }
+            };
+            followed.failures = if outcome.is_ok() { 0 } else { followed.failures.saturating_add(1) };
+            if let Err(why) = outcome {
+                followed.resumes_at =
+                    Instant::now() + longest_rest.min(FIRST_REST * (1 << followed.failures.min(16)) / 2);
+                if followed.failures == COMPLAIN_AFTER_FAILURES {
+                    complaint.get_or_insert_with(|| format!("{}: {why}", followed.partition.name));
+                }
+            }
+        }
+        if let Some(complaint) = complaint {
+            tracing::warn!("cannot follow the leader of {complaint}");
+        }
+        self.queue.sort_by_key(|followed| followed.got_records);
+        self.queue.iter_mut().for_each(|followed| followed.got_records = false);
+    }
+}

@@ -1,0 +1,106 @@
+//! The requests that wait on a partition.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use tokio::sync::{Notify, oneshot};
+
+use super::Partition;
+use crate::protocol::ErrorCode;
+use crate::storage::Bounds;
+use crate::types::Offset;
+
+#[derive(Debug, Default)]
+pub(super) struct Waiters {
+    for_offsets: Vec<Waiter>,
+    /// Waiting fetches, by their [`Watch`]. Consumers hear of the high watermark, and followers of appends.
+    consumers: BTreeMap<u64, Arc<Notify>>,
+    followers: BTreeMap<u64, Arc<Notify>>,
+    next_key: u64,
+}
+
+#[derive(Debug)]
+struct Waiter {
+    committed: Offset,
+    synced: Offset,
+    sender: oneshot::Sender<Result<(), ErrorCode>>,
+}
+
+impl Waiters {
+    /// Resolves once the high watermark and the synced offset have reached these.
+    pub fn add(&mut self, committed: Offset, synced: Offset) -> oneshot::Receiver<Result<(), ErrorCode>> {
+        // Requests that time out would pile up while nothing commits.
+        if self.for_offsets.len() == self.for_offsets.capacity() {
+            self.for_offsets.retain(|waiter| !waiter.sender.is_closed());
+            self.for_offsets.reserve(self.for_offsets.len());
+        }
+        let (sender, receiver) = oneshot::channel();
+        self.for_offsets.push(Waiter { committed, synced, sender });
+        receiver
+    }
+
+    pub fn release(&mut self, bounds: Bounds) {
+        let is_done = |it: &mut Waiter| it.committed <= bounds.high_watermark && it.synced <= bounds.synced;
+        self.for_offsets.extract_if(.., is_done).for_each(|waiter| _ = waiter.sender.send(Ok(())));
+    }
+
+    /// Fails those that need the high watermark to rise.
+    pub fn fail_commits(&mut self, high_watermark: Offset, code: ErrorCode) {
+        let stuck = self.for_offsets.extract_if(.., |waiter| waiter.committed > high_watermark);
+        stuck.for_each(|waiter| _ = waiter.sender.send(Err(code)));
+    }
+
+    pub fn fail_all(&mut self, code: ErrorCode) {
+        self.for_offsets.drain(..).for_each(|waiter| _ = waiter.sender.send(Err(code)));
+        self.wake_consumers();
+        self.wake_followers();
+    }
+
+    pub fn wake_consumers(&self) {
+        self.consumers.values().for_each(|notify| notify.notify_one());
+    }
+
+    pub fn wake_followers(&self) {
+        self.followers.values().for_each(|notify| notify.notify_one());
+    }
+
+    fn fetches(&mut self, of_followers: bool) -> &mut BTreeMap<u64, Arc<Notify>> {
+        if of_followers { &mut self.followers } else { &mut self.consumers }
+    }
+}
+
+/// A fetch's interest in some partitions, from now until it is dropped.
+#[derive(Debug)]
+pub struct Watch {
+    notify: Arc<Notify>,
+    is_follower: bool,
+    partitions: Vec<(Arc<Partition>, u64)>,
+}
+
+impl Watch {
+    pub fn new(partitions: Vec<Arc<Partition>>, is_follower: bool) -> Self {
+        let notify = Arc::<Notify>::default();
+        let enrol = |partition: Arc<Partition>| {
+            let mut inner = partition.inner.lock();
+            inner.waiters.next_key += 1;
+            let key = inner.waiters.next_key;
+            inner.waiters.fetches(is_follower).insert(key, notify.clone());
+            drop(inner);
+            (partition, key)
+        };
+        Self { partitions: partitions.into_iter().map(enrol).collect(), notify, is_follower }
+    }
+
+    /// Resolves once a partition has more to show than at the last call, or is no longer led here.
+    pub async fn changed(&self) {
+        self.notify.notified().await;
+    }
+}
+
+impl Drop for Watch {
+    fn drop(&mut self) {
+        for (partition, key) in &self.partitions {
+            partition.inner.lock().waiters.fetches(self.is_follower).remove(key);
+        }
+    }
+}

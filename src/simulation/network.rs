@@ -1,0 +1,183 @@
+//! A network that delays, reorders and loses requests and responses. Host `nN` is node `N`.
+//!
+//! A request travels on its own, so it can arrive after its sender has given up or died.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
+use tokio::sync::oneshot;
+use tokio::time::sleep;
+
+use crate::api::Services;
+use crate::config::Address;
+use crate::network::{Client, Link, Reply, Service, Transport};
+use crate::platform::sim::Host;
+use crate::platform::{Signal, Wait};
+
+pub const CLIENT_PORT: u16 = 9092;
+pub const CONTROLLER_PORT: u16 = 9093;
+/// Where the clients are.
+pub const OUTSIDE: i32 = 0;
+
+pub struct Process {
+    pub host: Arc<Host>,
+    pub services: Arc<Services>,
+    pub ended: Arc<Signal>,
+}
+
+#[derive(Default)]
+pub struct Network {
+    pub running: BTreeMap<i32, Arc<Process>>,
+    /// These machines answer nothing, where a dead process would be seen to refuse.
+    pub powerless: BTreeSet<i32>,
+    /// From, and to.
+    pub cut: BTreeSet<(i32, i32)>,
+    /// One message in ten takes up to this much longer, and one in a hundred of those is lost.
+    pub jitter_ms: u64,
+}
+
+#[derive(Clone)]
+pub struct Dialer {
+    pub network: Arc<Mutex<Network>>,
+    pub from: i32,
+    /// Raised when its process ends, which closes its sockets.
+    pub ended: Arc<Signal>,
+}
+
+#[derive(Clone)]
+struct Connection {
+    dialer: Dialer,
+    to: i32,
+    /// Gone once it has ended.
+    process: Weak<Process>,
+    client: Arc<Client>,
+}
+
+/// The dialer's end.
+struct Socket(Connection, oneshot::Sender<()>);
+
+impl std::fmt::Debug for Dialer {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "from {}", self.from)
+    }
+}
+
+impl std::fmt::Debug for Socket {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{:?} to {}", self.0.dialer, self.0.to)
+    }
+}
+
+impl Dialer {
+    /// Returns whether the message arrives. One that meets a cut is sent again for a while, as TCP would.
+    async fn travel(&self, from: i32, to: i32) -> bool {
+        let jitter_ms = self.network.lock().jitter_ms;
+        let is_slow = jitter_ms > 0 && from != to && fastrand::u8(..10) == 0;
+        sleep(Duration::from_millis(fastrand::u64(..=if is_slow { jitter_ms } else { 2 }))).await;
+        for retry in 0..6 {
+            let is_blocked = {
+                let network = self.network.lock();
+                network.cut.contains(&(from, to))
+                    || network.powerless.contains(&from)
+                    || network.powerless.contains(&to)
+            };
+            if !is_blocked {
+                return !is_slow || fastrand::u8(..100) != 0;
+            }
+            sleep(Duration::from_millis(200 << retry)).await;
+        }
+        false
+    }
+
+    async fn travel_or_hang(&self, from: i32, to: i32) {
+        if !self.travel(from, to).await {
+            std::future::pending().await
+        }
+    }
+}
+
+impl Transport for Dialer {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
+        Box::pin(async move {
+            let to =
+                address.host.strip_prefix('n').and_then(|id| id.parse().ok()).ok_or(ErrorKind::NotFound)?;
+            self.travel_or_hang(self.from, to).await;
+            let process = self.network.lock().running.get(&to).cloned();
+            self.travel_or_hang(to, self.from).await;
+            let listener = if address.port == CONTROLLER_PORT { "CONTROLLER" } else { "PLAINTEXT" };
+            let listens = |it: &Arc<Process>| {
+                address.port == CLIENT_PORT || it.services.config.cluster.listener.is_some()
+            };
+            let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
+            let client = Arc::new(Client::new(([127, 0, 0, 1], 1).into(), listener, address.clone()));
+            let connection =
+                Connection { dialer: self.clone(), to, process: Arc::downgrade(&process), client };
+            let (open, dropped) = oneshot::channel();
+            tokio::spawn(connection.clone().close_after(dropped));
+            Ok(Box::new(Socket(connection, open)) as Box<dyn Link>)
+        })
+    }
+}
+
+impl Connection {
+    /// `None` if nothing comes back.
+    async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
+        let Self { dialer, to, process, client } = self;
+        dialer.travel(dialer.from, to).await.then_some(())?;
+        let serving = process.upgrade().map(|it| it.host.spawn(serve(it.services.clone(), client, request)));
+        let response = async { serving?.await.ok()? }.await;
+        dialer.travel(to, dialer.from).await.then(|| response.ok_or(ErrorKind::ConnectionReset.into()))
+    }
+
+    async fn close_after(self, dropped: oneshot::Receiver<()>) {
+        tokio::select! {
+            _ = dropped => {}
+            () = self.dialer.ended.raised() => {}
+        }
+        if self.dialer.travel(self.dialer.from, self.to).await {
+            self.client.hurry.raise();
+            self.client.closed.raise();
+        }
+    }
+}
+
+async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> Option<Bytes> {
+    if client.advertised.port == CLIENT_PORT && services.replicas.view().broker_epoch.is_none() {
+        services.ready().await;
+    }
+    let mut reply = services.handle(&client, request).await;
+    let mut response = loop {
+        match reply {
+            Reply::Ready(response) => break response,
+            Reply::Later(later) => reply = later.await,
+            Reply::Silent => panic!("no client here uses acks=0"),
+            Reply::Close(why) => panic!("a connection is closed because {why}"),
+        }
+    };
+    for (at, slice) in response.slices.iter().rev() {
+        response.bytes.splice(at..at, slice.to_vec(Wait::Allowed).ok()?);
+    }
+    Some(Bytes::from(response.bytes).slice(4..))
+}
+
+impl Link for Socket {
+    fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>> {
+        let delivery = tokio::spawn(self.0.clone().deliver(request));
+        Box::pin(async move {
+            match delivery.await {
+                Ok(Some(response)) => response,
+                _ => std::future::pending().await,
+            }
+        })
+    }
+
+    fn is_open(&self) -> bool {
+        let is_silent = self.0.dialer.network.lock().powerless.contains(&self.0.to);
+        !self.1.is_closed() && (self.0.process.strong_count() > 0 || is_silent)
+    }
+}

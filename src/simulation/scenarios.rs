@@ -1,0 +1,305 @@
+//! Particular stories, with default settings unless they say otherwise. Their times are the simulated clock's.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
+use tokio::time::{Instant, sleep};
+
+use super::audit::committed;
+use super::client::{Client, batch, outcome};
+use super::cluster::Cluster;
+use crate::platform::sim;
+use crate::protocol::{ErrorCode, text};
+use crate::records::Header;
+use crate::types::{NodeId, Offset};
+
+const TOPIC: &str = "topic";
+
+fn for_seeds(count: u64, story: impl AsyncFn()) {
+    let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| super::cluster::print_logs());
+    (0..count).for_each(|seed| sim::run(seed, None, story()));
+}
+
+/// A healthy cluster whose topic holds the record "first".
+async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
+    let cluster = Cluster::new(voters, brokers, &[]);
+    cluster.start_all().await;
+    let mut client = cluster.client();
+    client.create_topic(TOPIC, replicas, &[]).await;
+    client.write(TOPIC, "first").await;
+    (cluster, client)
+}
+
+impl Cluster {
+    fn values(&self, node: i32) -> Vec<String> {
+        committed(self.view(node).unwrap().replica(TOPIC, 0).unwrap(), Offset(0))
+            .into_values()
+            .map(|it| it.value)
+            .collect()
+    }
+
+    fn set(&mut self, node: i32, name: &str, value: &str) {
+        self.nodes.get_mut(&node).unwrap().settings.insert(name.into(), value.into());
+    }
+
+    async fn settle(&self) {
+        self.until("the cluster has settled", Self::is_settled).await;
+    }
+}
+
+#[test]
+fn writes_resume_in_time_whichever_way_the_leader_fails() {
+    for_seeds(5, async || {
+        for (fault, is_controller) in
+            ["kill", "freeze", "isolate"].into_iter().flat_map(|it| [(it, false), (it, true)])
+        {
+            let (mut cluster, mut client) = running(3, 0, &[]).await;
+            let victim = (cluster.controller().unwrap() - i32::from(is_controller)) % 3 + 1;
+            client.create_topic("led", &[victim, victim % 3 + 1, (victim + 1) % 3 + 1], &[]).await;
+            client.timeout = Duration::from_millis(200);
+            sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+            let began = Instant::now();
+            match fault {
+                "kill" => cluster.kill(victim),
+                "freeze" => cluster.freeze(victim),
+                _ => cluster.isolate(victim),
+            }
+            client.write("led", "second").await;
+            let limit = Duration::from_secs(if fault == "kill" { 3 } else { 12 });
+            assert!(began.elapsed() < limit, "{fault}, {is_controller}: {:?}", began.elapsed());
+        }
+    });
+}
+
+#[test]
+fn a_stop_hands_over_the_partitions_and_the_quorum_before_it_ends() {
+    for_seeds(5, async || {
+        let (mut cluster, _) = running(3, 0, &[]).await;
+        for _ in 0..3 {
+            let stopped = cluster.controller().unwrap();
+            cluster.stop(stopped).await;
+            assert!(!cluster.partition(TOPIC).in_sync.contains(&NodeId(stopped)));
+            let ended = Instant::now();
+            cluster.until("another node is the controller", |it| it.controller().is_some()).await;
+            assert!(ended.elapsed() < Duration::from_millis(500), "it took an election's timeout");
+            cluster.start_all().await;
+        }
+    });
+}
+
+#[test]
+fn a_follower_that_returns_causes_no_election() {
+    for_seeds(3, async || {
+        let (cluster, _) = running(3, 0, &[]).await;
+        let leader = cluster.controller().unwrap();
+        let term = *cluster.quorum(leader).unwrap().term.borrow();
+        cluster.isolate(leader % 3 + 1);
+        sleep(Duration::from_secs(20)).await;
+        cluster.start_all().await;
+        assert_eq!(*cluster.quorum(leader).unwrap().term.borrow(), term);
+    });
+}
+
+#[test]
+fn too_few_in_sync_replicas_refuse_acks_all_and_hold_back_the_rest() {
+    for_seeds(1, async || {
+        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
+        let record = |value| batch(Header::PLAIN, value, value);
+        cluster.freeze(3);
+        cluster.kill(4);
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("timed out"), -1).await,
+            Err(ErrorCode::RequestTimedOut)
+        );
+        client.timeout = Duration::from_secs(60);
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("waited"), -1).await,
+            Err(ErrorCode::NotEnoughReplicasAfterAppend)
+        );
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("refused"), -1).await,
+            Err(ErrorCode::NotEnoughReplicas)
+        );
+        assert_eq!(client.produce_at(2, TOPIC, &record("acks=1"), 1).await, Ok(3));
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(cluster.values(2), ["first"]);
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(4), ["first", "timed out", "waited", "acks=1"]);
+        assert_eq!(
+            client.produce_at(3, TOPIC, &record("misdirected"), -1).await,
+            Err(ErrorCode::NotLeaderOrFollower)
+        );
+    });
+}
+
+#[test]
+fn a_new_leader_reports_no_latest_offset_until_it_knows_what_is_committed() {
+    for_seeds(1, async || {
+        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
+        client.write(TOPIC, "second").await;
+        cluster.freeze(4);
+        cluster.kill(2);
+        cluster.until("node 3 leads", |it| it.view(3).unwrap().leader(TOPIC, 0) == Some(NodeId(3))).await;
+        let topic = ListOffsetsTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
+        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let latest = async |version| {
+            let answer = &client.call(3, version, &request).await?.topics[0].partitions[0];
+            outcome(answer.error_code).map(|()| answer.offset)
+        };
+        assert_eq!(
+            (latest(4).await, latest(5).await),
+            (Err(ErrorCode::LeaderNotAvailable), Err(ErrorCode::OffsetNotAvailable))
+        );
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(latest(5).await, Ok(2));
+    });
+}
+
+#[test]
+fn deleted_records_are_gone_from_every_replica_also_from_one_that_was_away() {
+    for_seeds(2, async || {
+        let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
+        cluster.stop(3).await;
+        for value in ["second", "third", "fourth"] {
+            client.write(TOPIC, value).await;
+        }
+        let topic = DeleteRecordsTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![DeleteRecordsPartition::default().with_offset(3)]);
+        client.timeout = Duration::from_secs(10);
+        let response = client
+            .call(1, 2, &DeleteRecordsRequest::default().with_timeout_ms(5000).with_topics(vec![topic]))
+            .await
+            .unwrap();
+        assert_eq!(response.topics[0].partitions[0].low_watermark, 3);
+        assert_eq!(cluster.values(2), ["fourth"]);
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(3), ["fourth"]);
+    });
+}
+
+#[test]
+fn a_cluster_forms_only_when_every_voter_has_answered() {
+    for_seeds(3, async || {
+        let cluster = Cluster::new(3, 0, &[]);
+        cluster.start(1).await;
+        cluster.start(2).await;
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!((cluster.controller(), cluster.quorum(1).unwrap().committed_end()), (None, 0));
+        cluster.start(3).await;
+        // The first topic gets three replicas, however early it is asked for.
+        cluster.client().create_topic(TOPIC, &[], &[]).await;
+        assert_eq!(cluster.partition(TOPIC).replicas.len(), 3);
+    });
+}
+
+#[test]
+fn two_blank_disks_neither_form_a_cluster_nor_outvote_the_third() {
+    for_seeds(3, async || {
+        let (mut cluster, _) = running(3, 0, &[]).await;
+        let (id, disks) = (cluster.image().cluster_id, [1, 2].map(|id| cluster.nodes[&id].disk.clone()));
+        cluster.kill(3);
+        for id in [1, 2] {
+            cluster.wipe(id);
+        }
+        for id in [1, 2, 3] {
+            cluster.start(id).await;
+            sleep(Duration::from_secs(20)).await;
+            assert_eq!(cluster.controller(), None);
+        }
+        // With one of the old disks back there is a majority, and the other blank one is let in.
+        cluster.kill(1);
+        cluster.nodes.get_mut(&1).unwrap().disk = disks[0].after_kill();
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!((cluster.image().cluster_id, cluster.values(2)), (id, vec!["first".into()]));
+    });
+}
+
+#[test]
+fn a_node_from_another_cluster_is_refused_whatever_it_was_there() {
+    for_seeds(1, async || {
+        for (voters, theirs, ours) in [(3, 3, 3), (1, 1, 1), (3, 4, 4)] {
+            let (mut other, _) = running(voters, 1, &[]).await;
+            other.kill(theirs);
+            let (mut cluster, mut client) = running(3, 1, &[1, 2, 3]).await;
+            cluster.kill(ours);
+            cluster.nodes.get_mut(&ours).unwrap().disk = other.nodes[&theirs].disk.clone();
+            cluster.start(ours).await;
+            cluster
+                .until("the stranger gives up", |it| {
+                    it.failure(ours).is_some_and(|why| why.contains("another cluster"))
+                })
+                .await;
+            client.write(TOPIC, "second").await;
+            assert!(!cluster.view(ours).unwrap().is_active());
+            assert!(cluster.ids().into_iter().all(|id| id == ours || cluster.failure(id).is_none()));
+        }
+    });
+}
+
+#[test]
+fn one_node_grows_into_three_and_can_then_be_lost() {
+    for_seeds(5, async || {
+        let (mut alone, mut cluster) =
+            (Cluster::new(1, 0, &[("listeners", "PLAINTEXT://n1:9092")]), Cluster::new(3, 0, &[]));
+        alone.start_all().await;
+        alone.client().create_topic(TOPIC, &[], &[]).await;
+        alone.client().write(TOPIC, "first").await;
+        alone.stop(1).await;
+        cluster.nodes.get_mut(&1).unwrap().disk = alone.nodes[&1].disk.clone();
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.retrying(async |client| client.reassign(TOPIC, Some(&[1, 2, 3])).await).await.unwrap();
+        cluster.settle().await;
+        cluster.wipe(1);
+        client.write(TOPIC, "second").await;
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(1), ["first", "second"]);
+    });
+}
+
+#[test]
+fn with_bootstrap_servers_a_controller_votes_only_once_it_is_added() {
+    for_seeds(3, async || {
+        let mut cluster = Cluster::new(4, 0, &[("controller.quorum.voters", "")]);
+        for id in cluster.ids() {
+            cluster.set(id, "controller.quorum.bootstrap.servers", "n1:9093,n2:9093,n3:9093");
+        }
+        cluster.start_all().await;
+        let voters = |cluster: &Cluster| {
+            let members = cluster.quorum(cluster.controller()?)?.progress();
+            Some(members.iter().filter(|it| it.is_voter).map(|it| it.member.node.0).collect::<Vec<_>>())
+        };
+        assert_eq!(voters(&cluster), Some(vec![1, 2, 3]));
+        let (leader, newcomer) = (cluster.controller().unwrap(), cluster.quorum(4).unwrap().member);
+        let quorum = cluster.quorum(leader).unwrap();
+        quorum.add_voter(newcomer, Duration::from_secs(10)).await.unwrap();
+        assert_eq!(
+            quorum.add_voter(newcomer, Duration::ZERO).await.unwrap_err().code,
+            ErrorCode::DuplicateVoter
+        );
+        quorum.remove_voter(quorum.member).await.unwrap();
+        cluster
+            .until("the others go on", |it| {
+                it.controller() != Some(leader) && voters(it).is_some_and(|it| it.len() == 3)
+            })
+            .await;
+
+        // Once it has stopped, the quorum forgets it.
+        cluster.stop(leader).await;
+        cluster
+            .until("it is forgotten", |it| {
+                it.controller().is_some_and(|id| it.quorum(id).unwrap().progress().len() == 3)
+            })
+            .await;
+    });
+}

@@ -1,0 +1,91 @@
+//! `meta.properties`: whose directory this is. It names no cluster until the node has found one.
+//!
+//! `ottla-clean-stop` is sealed and holds a broker epoch, i64. It says that the broker which had that epoch
+//! synced every log before it stopped.
+
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::DataDirError;
+use crate::config::parse_properties;
+use crate::platform::{Disk, DiskResult, Ids};
+use crate::protocol::wire;
+use crate::types::{Id, NodeId};
+
+pub(super) const FILE: &str = "meta.properties";
+const CLEAN_STOP_FILE: &str = "ottla-clean-stop";
+const CLEAN_STOP_VERSION: i16 = 1;
+
+#[derive(Debug)]
+pub struct Identity {
+    pub node: NodeId,
+    /// Tells this node from an earlier one with the same id and another disk.
+    pub directory: Id,
+    cluster: OnceLock<Id>,
+    writing: Mutex<()>,
+    disk: Arc<dyn Disk>,
+    root: PathBuf,
+}
+
+impl Identity {
+    /// `None` if the directory is new.
+    pub fn read(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Result<Option<Self>, DataDirError> {
+        let Some(bytes) = disk.read(&root.join(FILE))? else { return Ok(None) };
+        let properties = parse_properties(&bytes).unwrap_or_default();
+        let get = |key: &str| properties.iter().find(|it| it.key == key).map(|it| &*it.value);
+        let found = get("node.id").and_then(|id| id.parse().ok()).map(NodeId);
+        match (found, get("directory.id").and_then(Id::parse), get("cluster.id").map(Id::parse)) {
+            (Some(found), ..) if found != node => {
+                Err(DataDirError::OtherNode { path: root.to_owned(), found })
+            }
+            (Some(_), Some(directory), cluster @ (None | Some(Some(_)))) => {
+                let cluster = cluster.flatten().map(OnceLock::from).unwrap_or_default();
+                Ok(Some(Self { directory, cluster, ..Self::new(disk, root, node) }))
+            }
+            _ => Err(DataDirError::Unreadable(root.join(FILE))),
+        }
+    }
+
+    pub fn create(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> DiskResult<Self> {
+        let identity = Self::new(disk, root, node);
+        identity.write("").map(|()| identity)
+    }
+
+    fn new(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Self {
+        let (directory, cluster, writing) = (Ids::from_os().draw(), OnceLock::new(), Mutex::default());
+        Self { node, directory, cluster, writing, disk: disk.clone(), root: root.to_owned() }
+    }
+
+    pub fn cluster(&self) -> Option<Id> {
+        self.cluster.get().copied()
+    }
+
+    /// Durably joins a cluster, unless the node has one. Returns the one that it has now.
+    pub fn adopt(&self, cluster: Id) -> DiskResult<Id> {
+        let _writing = self.writing.lock();
+        if self.cluster().is_none() {
+            self.write(&format!("cluster.id={cluster}\n"))?;
+        }
+        Ok(*self.cluster.get_or_init(|| cluster))
+    }
+
+    fn write(&self, cluster_line: &str) -> DiskResult<()> {
+        let text =
+            format!("version=1\n{cluster_line}node.id={}\ndirectory.id={}\n", self.node, self.directory);
+        self.disk.replace(&self.root.join(FILE), text.as_bytes())
+    }
+
+    /// The last broker epoch that ended in a clean stop. The file can stay, since no epoch is given twice.
+    pub fn last_clean_stop(&self) -> DiskResult<Option<i64>> {
+        let bytes = self.disk.read(&self.root.join(CLEAN_STOP_FILE))?.unwrap_or_default();
+        let Ok((CLEAN_STOP_VERSION, mut body)) = wire::unseal(&bytes) else { return Ok(None) };
+        Ok(body.i64().ok())
+    }
+
+    pub fn note_clean_stop(&self, broker_epoch: i64) -> DiskResult<()> {
+        let sealed = wire::seal(CLEAN_STOP_VERSION, &broker_epoch.to_be_bytes());
+        self.disk.replace(&self.root.join(CLEAN_STOP_FILE), &sealed)
+    }
+}

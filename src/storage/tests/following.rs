@@ -1,0 +1,221 @@
+//! A follower's log: copying, cutting and beginning again, with a power cut at every step.
+
+use super::*;
+
+const EPOCH: LeaderEpoch = LeaderEpoch(100);
+
+/// A leader's history, from `seed`, and with another future from batch `parting` on.
+fn history(seed: u64, parting: usize, future: u64) -> Vec<Batch> {
+    let (log, mut rng) = (open(&SimDisk::new(), &small()), fastrand::Rng::with_seed(seed));
+    let (mut sequences, mut epoch) = ([0; 3], 0);
+    for step in 0..40 {
+        if step == parting {
+            rng.seed(seed + future);
+            epoch += 10 * future as i32;
+        }
+        epoch += i32::from(rng.u8(..8) == 0);
+        log.lead(LeaderEpoch(epoch));
+        let (id, records) = (rng.usize(..3), vec![(rng.i64(0..1000), "k", "v"); rng.usize(1..3)]);
+        if id > 0 && rng.u8(..3) == 0 {
+            append(&log, &marker(id as i64, 0, Outcome::from_committed(rng.bool())));
+            continue;
+        }
+        let header = if id == 0 {
+            idempotent(0, 0, sequences[0])
+        } else {
+            Header::transactional(Producer::new(id as i64, 0), sequences[id])
+        };
+        append(&log, &batch(header, &records));
+        sequences[id] += records.len() as i32;
+    }
+    stored(&log)
+}
+
+fn stored(log: &Log) -> Vec<Batch> {
+    let mut all = Vec::new();
+    log.scan(Offset(0), |batch| {
+        all.push(batch.clone());
+        Ok(true)
+    })
+    .unwrap();
+    all
+}
+
+fn follower(disk: &SimDisk) -> Log {
+    let log = Log::open(
+        &Store::new(Arc::new(disk.clone()), 4),
+        FOLDER.into(),
+        Ids::seeded(1).draw(),
+        Arc::new(small()),
+    )
+    .unwrap();
+    log.follow(EPOCH);
+    log
+}
+
+fn copy(log: &Log, batches: &[Batch]) {
+    batches.iter().for_each(|batch| _ = log.copy(EPOCH, batch, 0, Wait::Allowed).unwrap());
+}
+
+/// Everything that a client or a leader could learn from the log.
+fn describe(log: &Log) -> String {
+    let end = log.bounds().unwrap().end;
+    log.raise_high_watermark(end);
+    let producers = log.producers().into_iter().map(|(id, it)| {
+        (
+            id,
+            Vec::from_iter(it.batches.iter().map(|it| (it.last_sequence, it.last_offset))),
+            it.transaction_start,
+        )
+    });
+    let times: Vec<_> = (0..10).map(|step| log.find_time(step * 100).unwrap()).collect();
+    let epochs: Vec<_> = (0..end.0).map(|offset| log.epoch_at(Offset(offset))).collect();
+    let batches: Vec<_> =
+        stored(log).iter().map(|it| (it.header.base_offset, it.header.leader_epoch, it.header.crc)).collect();
+    format!(
+        "{:?}",
+        (
+            end,
+            batches,
+            contents(log),
+            producers.collect::<Vec<_>>(),
+            times,
+            log.find_newest().unwrap(),
+            epochs
+        )
+    )
+}
+
+fn copy_of(batches: &[Batch]) -> String {
+    let log = follower(&SimDisk::new());
+    copy(&log, batches);
+    describe(&log)
+}
+
+#[test]
+fn a_log_that_is_cut_and_refilled_is_as_if_it_had_never_diverged() {
+    for seed in 0..100 {
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let (parting, disk) = (rng.usize(..40), SimDisk::new());
+        let (old, new, log) = (history(seed, parting, 1), history(seed, parting, 2), follower(&disk));
+        let cut = old[parting].header.base_offset;
+        for batch in &old {
+            copy(&log, std::slice::from_ref(batch));
+            // A high watermark above the cut stands for an unclean election.
+            log.copy_high_watermark(EPOCH, if seed % 5 == 0 { batch.header.base_offset } else { cut })
+                .unwrap();
+            if rng.u8(..6) == 0 {
+                log.checkpoint().unwrap();
+            }
+        }
+        log.truncate(EPOCH, old[parting].header.last_offset()).unwrap();
+        if cut == Offset(0) {
+            log.restart_at(EPOCH, cut).unwrap();
+        }
+        assert_eq!(describe(&follower(&disk.after_power_cut(seed))), copy_of(&old[..parting]), "{seed}");
+        copy(&log, &new[parting..]);
+        assert_eq!(describe(&log), copy_of(&new), "{seed}");
+        log.checkpoint().unwrap();
+        assert_eq!(describe(&follower(&disk.after_power_cut(seed))), copy_of(&new), "{seed}");
+        assert!(files(&disk, "snapshot").len() <= 2);
+    }
+}
+
+#[test]
+fn a_power_cut_during_a_truncation_leaves_a_prefix_that_reaches_the_cut() {
+    let old = history(1, 0, 1);
+    for (kept, budget) in [7, 22].into_iter().flat_map(|kept| (0..90).map(move |budget| (kept, budget))) {
+        let (disk, cut) = (SimDisk::new(), old[kept].header.base_offset);
+        let log = follower(&disk);
+        copy(&log, &old[..5]);
+        log.copy_high_watermark(EPOCH, cut).and_then(|_| log.checkpoint()).unwrap();
+        copy(&log, &old[5..]);
+        log.checkpoint().unwrap();
+        disk.fail_after(budget);
+        let is_done = log.truncate(EPOCH, cut).is_ok();
+        assert!(is_done || budget < 89, "the truncation takes more steps than are tried");
+        for seed in 0..4 {
+            let found = follower(&disk.after_power_cut(seed));
+            let count = stored(&found).len();
+            assert!(if is_done { count == kept } else { count >= kept }, "{budget} {seed}");
+            assert_eq!(describe(&found), copy_of(&old[..count]), "{budget} {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_truncation_replays_only_from_the_snapshot_below_the_high_watermark() {
+    let (disk, old) = (SimDisk::new(), history(2, 0, 1));
+    let log = follower(&disk);
+    copy(&log, &old[..36]);
+    log.copy_high_watermark(EPOCH, old[36].header.base_offset).and_then(|_| log.checkpoint()).unwrap();
+    copy(&log, &old[36..]);
+    log.close().unwrap();
+    // The first segment is unreadable, so nothing may depend on it.
+    disk.open(&files(&disk, ".log")[0]).unwrap().write_at(&[0; 100], &[], 0).unwrap();
+    let log = follower(&disk);
+    assert_eq!(log.bounds().unwrap().high_watermark, old[36].header.base_offset);
+    log.truncate(EPOCH, old[38].header.base_offset).unwrap();
+    assert_eq!(log.last_position().unwrap(), (old[37].header.leader_epoch, old[38].header.base_offset));
+}
+
+#[test]
+fn a_power_cut_while_beginning_again_leaves_the_old_log_or_an_empty_one() {
+    let old = history(3, 0, 1);
+    for budget in 0.. {
+        let disk = SimDisk::new();
+        let log = follower(&disk);
+        copy(&log, &old);
+        let old_end = log.sync().unwrap();
+        disk.fail_after(budget);
+        let is_done = log.restart_at(EPOCH, Offset(1000)).is_ok();
+        for seed in 0..16 {
+            let Bounds { start, end, .. } = follower(&disk.after_power_cut(seed)).bounds().unwrap();
+            assert!([(0, old_end.0), (0, 0), (1000, 1000)].contains(&(start.0, end.0)), "{budget} {seed}");
+        }
+        if is_done {
+            disk.mend();
+            let first =
+                Batch { header: Header { base_offset: Offset(1000), ..old[0].header }, ..old[0].clone() };
+            copy(&log, std::slice::from_ref(&first));
+            log.sync().unwrap();
+            assert_eq!(follower(&disk.after_power_cut(0)).bounds().unwrap().end, first.header.next_offset());
+            break;
+        }
+    }
+}
+
+#[test]
+fn gaps_of_any_size_are_copied_and_survive_with_a_checkpoint() {
+    let (disk, plain) = (SimDisk::new(), batch(Header::PLAIN, &[(0, "k", "v")]));
+    let (log, offsets) = (follower(&disk), [5_000_000_000, 5_000_000_001, 5_000_000_007, 12_000_000_000]);
+    let gaps = offsets.map(|offset| {
+        let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(1), ..plain.header };
+        log.copy(EPOCH, &Batch { header, ..plain.clone() }, 0, Wait::Allowed).unwrap().needs_checkpoint
+    });
+    assert_eq!(gaps, [true, false, true, true]);
+    log.checkpoint().unwrap();
+    let reopened = open(&disk.after_power_cut(0), &small());
+    assert_eq!(contents(&reopened), offsets.map(|offset| format!("{offset}:k=v")).join(" "));
+}
+
+#[test]
+fn only_the_current_writer_changes_the_log_and_epochs_never_go_back() {
+    let (log, plain) = (follower(&SimDisk::new()), batch(Header::PLAIN, &[(0, "k", "v")]));
+    let copy = |as_of, offset, epoch| {
+        let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..plain.header };
+        log.copy(LeaderEpoch(as_of), &Batch { header, ..plain.clone() }, 0, Wait::Allowed)
+    };
+    copy(100, 0, 5).unwrap();
+    for (offset, epoch) in [(0, 5), (1, 4), (1, 101)] {
+        assert!(matches!(copy(100, offset, epoch), Err(LogError::OutOfRange)));
+    }
+    assert!(matches!(copy(99, 1, 5), Err(LogError::OtherWriter)));
+    assert!(matches!(
+        log.append(EPOCH, &plain, CLIENT, 0, Wait::Allowed),
+        Err(AppendError::Log(LogError::OtherWriter))
+    ));
+    log.lead(LeaderEpoch(101));
+    assert!(matches!(log.truncate(EPOCH, Offset(0)), Err(LogError::OtherWriter)));
+    assert_eq!(log.bounds().unwrap().end, Offset(1));
+}
