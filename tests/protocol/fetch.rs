@@ -183,14 +183,15 @@ fn leader_epochs_are_checked_and_rise_with_a_restart() {
         let answer = connection.fetch(&request).remove(0);
         (answer.error_code, answer.diverging_epoch.end_offset)
     };
+    // The partition had no leader in epoch 1, as with Kafka.
     assert_eq!(
-        [fetch(-1, -1), fetch(0, -1), fetch(1, 1), fetch(2, -1), fetch(1, 0)],
+        [fetch(-1, -1), fetch(1, -1), fetch(2, 2), fetch(3, -1), fetch(2, 0)],
         [(0, -1), (74, -1), (0, -1), (75, -1), (0, 2)]
     );
     assert_eq!(
         [EARLIEST, LATEST, 3]
             .map(|at| connection.call(9, &list_request(at)).topics[0].partitions[0].leader_epoch),
-        [0, 1, 1]
+        [0, 2, 2]
     );
 
     use offset_for_leader_epoch_request::*;
