@@ -53,6 +53,10 @@ impl Services {
             if Instant::now() >= deadline {
                 return here.await;
             }
+            // Each takes a connection, and the controller needs its own for the quorum.
+            let Ok(_turn) = tokio::time::timeout_at(deadline, self.forwarding.acquire()).await else {
+                continue;
+            };
             let (contacts, forward) = (self.membership.contacts.clone(), forward.clone());
             match run_on(&self.membership.runtime, async move { contacts.call(&forward, TIMEOUT).await })
                 .await

@@ -5,6 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use metrics::Histogram;
 use tokio::runtime::Handle;
+use tokio::sync::Semaphore;
 
 use super::log::Sessions;
 use super::table::APIS;
@@ -20,6 +21,8 @@ use crate::quorum::{self, Contacts, Quorum, QuorumError};
 use crate::replication::{Replicas, follow_leaders, keep_house};
 use crate::storage::Store;
 use crate::transaction::Transactions;
+
+const FORWARDS_AT_ONCE: usize = 8;
 
 /// What a node runs on.
 #[derive(Debug)]
@@ -41,6 +44,7 @@ pub struct Services {
     /// The runtime that serves clients.
     pub(super) runtime: Handle,
     pub(super) peers: Arc<Peers>,
+    pub(super) forwarding: Semaphore,
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Transactions,
     pub(super) sessions: Sessions,
@@ -86,6 +90,7 @@ impl Services {
             membership,
             runtime,
             peers,
+            forwarding: Semaphore::new(FORWARDS_AT_ONCE),
             groups,
             transactions,
             sessions,
@@ -102,6 +107,14 @@ impl Services {
         self.replicas
             .view_where(|view| if is_broker { view.is_active() } else { view.image.index > 0 })
             .await;
+    }
+
+    /// Resolves once this node is in sync and votes, as far as it is meant to. Another can then be spared.
+    pub async fn caught_up(&self) {
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.seated.raised().await;
+        }
+        self.replicas.view_where(|view| view.is_in_sync()).await;
     }
 
     /// Resolves if the node cannot go on.

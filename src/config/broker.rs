@@ -140,6 +140,8 @@ settings! {
         consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms", int(1), "60000";
         /// The longest metadata beside a committed offset.
         offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", int(0), "4096";
+        /// How long a coordinator's answer waits for a commit, before the client is told to ask again.
+        commit_timeout: Duration = "offsets.commit.timeout.ms", int(1), "5000";
         /// How long offsets stay once no member subscribes to their topic.
         offsets_retention_minutes: i64 = "offsets.retention.minutes", int(1), "10080";
         /// How often offsets are checked for expiry.

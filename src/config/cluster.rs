@@ -94,9 +94,16 @@ impl ClusterConfig {
         self.contacts.len() > 1 || !self.is_controller
     }
 
+    /// Kafka's stock settings advertise `localhost`, which is easily left in.
+    pub(super) fn warning(&self, node: NodeId, listeners: &[Listener]) -> Option<String> {
+        let address = self.address_of(node, listeners.iter().find(|it| it.name == self.peer_listener)?);
+        (self.has_others() && address.is_loopback() && !self.contacts.iter().all(Address::is_loopback))
+            .then(|| format!("other brokers are sent to {address}; if they are on other machines, set advertised.listeners"))
+    }
+
     /// Where other nodes, and the clients that they send on, reach one of this node's listeners.
     pub fn address_of(&self, node: NodeId, listener: &Listener) -> Address {
-        let as_voter = self.voters.get(&node);
+        let as_voter = self.voters.get(&node).filter(|address| !address.is_wildcard());
         if let Some(address) = as_voter.filter(|_| self.listener.as_ref() == Some(listener)) {
             return address.clone();
         }

@@ -29,7 +29,7 @@ const MEANINGLESS: &str = "\
     metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters \
     metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads \
     num.network.threads num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads \
-    num.replica.fetchers offsets.commit.required.acks offsets.commit.timeout.ms offsets.load.buffer.size \
+    num.replica.fetchers offsets.commit.required.acks offsets.load.buffer.size \
     offsets.topic.compression.codec principal.builder.class producer.purgatory.purge.interval.requests \
     queued.max.request.bytes queued.max.requests quota.window.num quota.window.size.seconds remote. \
     replica.fetch.min.bytes replica.high.watermark.checkpoint.interval.ms replica.selector.class \

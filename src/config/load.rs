@@ -153,6 +153,7 @@ impl Input {
             values.insert("advertised.listeners".into(), format!("{}://{address}", listeners[0].name));
             listeners[0].advertised = Some(address);
         }
+        warnings.extend(cluster.warning(broker.node_id, &listeners));
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
         let config =
             Config { data_dir: data_dir.into(), broker, values, listeners, cluster, http, warnings, ignored };

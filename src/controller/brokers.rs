@@ -25,11 +25,15 @@ impl Decider<'_> {
             }
             _ => {}
         }
-        let is_intact = old
-            .is_some_and(|old| Some(old.epoch) == clean_stop && old.process.directory == process.directory);
+        let has_its_disk = old.is_some_and(|old| old.process.directory == process.directory);
+        let is_intact = old.is_some_and(|old| Some(old.epoch) == clean_stop);
         let epoch = self.image.index as i64 + 1;
         self.record(Record::Broker(node, Broker { epoch, standing: Standing::Starting, process }));
-        self.take_partitions_from(node, is_intact);
+        if has_its_disk {
+            self.take_partitions_from(node, is_intact)
+        } else {
+            self.forget_replicas_of(node)
+        }
         Ok(epoch)
     }
 
@@ -69,12 +73,16 @@ impl Decider<'_> {
             ));
         }
         self.record(Record::RemoveBroker(node));
-        self.take_partitions_from(node, false);
+        self.forget_replicas_of(node);
         Ok(())
     }
 
     fn registration(&self, node: NodeId, epoch: i64) -> Option<Broker> {
         self.image.brokers.get(&node).filter(|broker| broker.epoch == epoch).cloned()
+    }
+
+    fn forget_replicas_of(&mut self, node: NodeId) {
+        self.change_partitions(|state| state.is_hosted_by(node), |_, state| state.forget(node));
     }
 
     fn take_partitions_from(&mut self, node: NodeId, is_intact: bool) {

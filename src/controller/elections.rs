@@ -20,7 +20,7 @@ message! {
     pub struct Report {
         /// Those whose logs are out of service.
         pub offline: Vec<(TopicId, i32)>,
-        /// Those that have no leader, and count this broker as unsure.
+        /// Those that have no leader.
         pub ends: BTreeMap<(TopicId, i32), LogEnd>,
     }
 
@@ -57,6 +57,14 @@ impl PartitionState {
         }
         if self.leader == node {
             self.leader = NodeId::NONE;
+        }
+    }
+
+    /// For a replica whose disk is gone. The only one stays unsure, and so leads again with nothing.
+    pub(super) fn forget(&mut self, node: NodeId) {
+        self.leave(node, false);
+        if self.has_other_than(node) {
+            remove(&mut self.unsure, node);
         }
     }
 
@@ -103,6 +111,7 @@ impl Decider<'_> {
             let has_lost_replica = old.replicas.iter().any(|node| !state.replicas.contains(node));
             state.leader_epoch.0 += i32::from(state.leader != old.leader || has_lost_replica);
             state.partition_epoch = old.partition_epoch + 1;
+            tracing::debug!("{}-{index} is to be {state}", topic.name);
             self.record(Record::Partition { topic_id: topic.id, index, state });
         }
         answer
@@ -173,10 +182,14 @@ impl Decider<'_> {
     /// Of those that can lead, the first with the latest epoch and the most records, as far as that is known.
     fn longest(&self, nodes: &[NodeId], topic: &Topic, index: i32, state: &PartitionState) -> Option<NodeId> {
         let candidates = nodes.iter().copied().filter(|node| self.can_lead(*node, topic, index));
+        let log_end = |node: NodeId| self.log_end(node, topic, index, state);
+        // A log whose records were all deleted has no epoch, and all below its end was committed.
+        let emptied = candidates.clone().filter_map(log_end).filter(|it| it.last_epoch == LeaderEpoch::NONE);
+        let committed = emptied.map(|it| it.end).max();
         candidates.max_by_key(|node| {
             let preference =
                 std::cmp::Reverse(state.replicas.iter().position(|it| it == node).unwrap_or(usize::MAX));
-            (self.log_end(*node, topic, index, state).map(|it| (it.last_epoch, it.end)), preference)
+            (log_end(*node).map(|it| (Some(it.end) >= committed, it.last_epoch, it.end)), preference)
         })
     }
 

@@ -167,7 +167,10 @@ impl Controller {
         if self.quorum.image().cluster_id == Id::NONE && !self.config.cluster.is_broker {
             let _ = self.decide(|_| ()).await;
         }
-        while self.config.broker.balance_leaders {
+        if !self.config.broker.balance_leaders {
+            return;
+        }
+        loop {
             tokio::time::sleep(Duration::from_secs(self.config.broker.balance_interval_seconds)).await;
             let _ = self.decide(|decider| decider.prefer_first_replicas()).await;
         }

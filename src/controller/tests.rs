@@ -216,7 +216,36 @@ fn a_second_broker_with_the_same_id_is_refused_while_the_first_lives() {
     assert_eq!(world.decide(register), Err(ErrorCode::DuplicateBrokerRegistration));
     world.fence(1);
     assert_eq!(world.decide(register), world.decide(register));
-    assert_eq!(world.state().unsure, nodes(&[1]));
+}
+
+#[test]
+fn a_blank_disk_is_not_elected_in_place_of_the_last_in_sync_replica() {
+    let mut world = World::new(&["a"; 3]);
+    [3, 2].into_iter().for_each(|id| world.fence(id));
+    world.propose(&world.proposal(&[])).unwrap();
+    world.fence(1);
+    let process = Process {
+        incarnation: world.ids.draw(),
+        directory: world.ids.draw(),
+        ..world.image.brokers[&NodeId(1)].process.clone()
+    };
+    world.decide(|decider| decider.register(NodeId(1), process, None)).unwrap();
+    for (id, log) in [(1, (-1, 0)), (2, (0, 80)), (3, (0, 90))] {
+        world.heartbeat(id, Some(log));
+    }
+    assert_eq!(world.state().leader, NodeId::NONE);
+    world.decide(|decider| decider.hold_election("t", 0, Election::Unclean)).unwrap();
+    assert_eq!(world.state().leader, NodeId(3));
+}
+
+#[test]
+fn a_log_that_was_emptied_outranks_one_that_ends_before_it() {
+    let mut world = World::new(&["a"; 3]);
+    (1..=3).for_each(|id| world.register(id, "a", false));
+    for (id, log) in [(1, (5, 90)), (2, (-1, 100)), (3, (-1, 0))] {
+        world.heartbeat(id, Some(log));
+    }
+    assert_eq!(world.state().leader, NodeId(2));
 }
 
 #[test]

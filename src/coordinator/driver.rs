@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::sync::{mpsc, watch};
+use tokio::time::Instant;
 
 use super::step::Effect;
 use super::{NewShard, Responder, Shard, Step, replay_batch};
@@ -117,13 +118,16 @@ impl<S: Shard> Driver<'_, S> {
         changes: &mut watch::Receiver<()>,
     ) -> Result<Infallible, Stop> {
         self.step(S::on_loaded).await?;
-        let mut commit = None;
+        let (mut commit, timeout) = (None, self.replicas.config.broker.commit_timeout);
+        let mut overdue_at = Instant::now();
         loop {
             while commit.is_none()
                 && let Some((oldest, _)) = self.held.front()
             {
                 match self.partition.committed(*oldest)? {
-                    Some(waiting) => commit = Some(Box::pin(waiting)),
+                    Some(waiting) => {
+                        (commit, overdue_at) = (Some(Box::pin(waiting)), Instant::now() + timeout)
+                    }
                     None => self.release_oldest(),
                 }
             }
@@ -134,6 +138,10 @@ impl<S: Shard> Driver<'_, S> {
                     committed?;
                     commit = None;
                     self.release_oldest();
+                }
+                () = async { tokio::time::sleep_until(overdue_at).await }, if commit.is_some() => {
+                    overdue_at = Instant::now() + timeout;
+                    self.drop_replies();
                 }
                 changed = changes.changed() => {
                     changed.map_err(|_| Stop::Retire)?;
@@ -184,7 +192,7 @@ impl<S: Shard> Driver<'_, S> {
                 Err(error) => Err(append_refusal(&error).code),
             },
         };
-        self.hold(vec![Box::new(move || _ = responder.send(outcome))]);
+        self.hold(vec![Effect::reply(responder, outcome)]);
         Ok(())
     }
 
@@ -197,16 +205,25 @@ impl<S: Shard> Driver<'_, S> {
 
     fn hold(&mut self, effects: Vec<Effect>) {
         match (self.pending, self.held.back_mut()) {
-            (None, _) => effects.into_iter().for_each(|effect| effect()),
+            (None, _) => effects.into_iter().for_each(|effect| (effect.run)()),
             (Some(commit), Some((last, held))) if *last == commit => held.extend(effects),
             (Some(commit), _) => self.held.push_back((commit, effects)),
         }
     }
 
+    /// Their clients ask again. The records may still commit, so all else goes on waiting.
+    fn drop_replies(&mut self) {
+        self.held.iter_mut().for_each(|(_, effects)| effects.retain(|effect| !effect.is_reply));
+        let awaited = self.held.front().map(|(commit, _)| *commit);
+        self.held.retain(|(commit, effects)| {
+            !effects.is_empty() || [awaited, self.pending].contains(&Some(*commit))
+        });
+    }
+
     fn release_oldest(&mut self) {
         let (commit, effects) = self.held.pop_front().expect("a commit is awaited only for held effects");
         self.pending.take_if(|pending| *pending == commit);
-        effects.into_iter().for_each(|effect| effect());
+        effects.into_iter().for_each(|effect| (effect.run)());
     }
 }
 

@@ -12,7 +12,17 @@ const BATCH_BYTES: usize = 1_000_000;
 /// Dropping one unanswered tells the client to find its coordinator again.
 pub type Responder<T> = oneshot::Sender<T>;
 
-pub type Effect = Box<dyn FnOnce() + Send>;
+pub struct Effect {
+    pub run: Box<dyn FnOnce() + Send>,
+    /// A reply is dropped if its commit takes too long.
+    pub is_reply: bool,
+}
+
+impl Effect {
+    pub(super) fn reply<T: Send + 'static>(responder: Responder<T>, answer: T) -> Self {
+        Self { run: Box::new(move || drop(responder.send(answer))), is_reply: true }
+    }
+}
 
 pub struct Step<'a> {
     pub now: Now,
@@ -49,12 +59,12 @@ impl<'a> Step<'a> {
     }
 
     pub fn reply<T: Send + 'static>(&mut self, responder: Responder<T>, answer: T) {
-        self.after_commit(move || drop(responder.send(answer)));
+        self.effects.push(Effect::reply(responder, answer));
     }
 
     /// Runs `effect` once everything written so far has committed, and never if it does not.
     pub fn after_commit(&mut self, effect: impl FnOnce() + Send + 'static) {
-        self.effects.push(Box::new(effect));
+        self.effects.push(Effect { run: Box::new(effect), is_reply: false });
     }
 
     pub fn finish(mut self) -> (Vec<Batch>, Vec<Effect>) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Membership, TIMEOUT};
 use crate::controller::{LogEnd, News, Observe, Report};
-use crate::metadata::{Image, PartitionState};
+use crate::metadata::Image;
 use crate::platform::blocking;
 use crate::protocol::wire::Malformed;
 use crate::quorum::QuorumError;
@@ -73,14 +73,11 @@ fn advance(mut image: Arc<Image>, news: News) -> Result<Arc<Image>, Malformed> {
 /// A partition with no other replica is left out, since nothing else could lead it.
 fn report(view: &View) -> Report {
     let mut report = Report::default();
-    let has_others = |it: &PartitionState| {
-        [&it.replicas, &it.eligible, &it.unsure].into_iter().flatten().any(|node| *node != view.node)
-    };
-    for replica in view.replicas().filter(|it| has_others(it.state)) {
+    for replica in view.replicas().filter(|it| it.state.has_other_than(view.node)) {
         let (key, state) = ((replica.topic.id, replica.index), replica.state);
         match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
             None => report.offline.push(key),
-            Some((last_epoch, end)) if state.leader == NodeId::NONE && state.unsure.contains(&view.node) => {
+            Some((last_epoch, end)) if state.leader == NodeId::NONE => {
                 report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });
             }
             Some(_) => {}

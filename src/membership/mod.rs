@@ -73,21 +73,14 @@ impl Membership {
     async fn ask<R: ControllerRpc>(self: &Arc<Self>, request: R, timeout: Duration) -> Option<R::Reply> {
         let membership = self.clone();
         run_on(&self.runtime, async move {
-            let reply = match (membership.active_controller(), &membership.controller) {
-                (Some(controller), _) => {
+            let was_local = membership.active_controller().is_some();
+            let reply = match membership.active_controller() {
+                Some(controller) => {
                     tokio::time::timeout(timeout, controller.ask(request, None)).await.ok()?.ok()
                 }
-                (None, Some(own)) => {
-                    let mut term = own.quorum.term.subscribe();
-                    tokio::select! {
-                        biased;
-                        _ = term.wait_for(Option::is_some) => return None,
-                        reply = membership.contacts.call(&request, timeout) => reply,
-                    }
-                }
-                (None, None) => membership.contacts.call(&request, timeout).await,
+                None => membership.contacts.call(&request, timeout).await,
             };
-            if reply.is_none() {
+            if reply.is_none() && was_local == membership.active_controller().is_some() {
                 tokio::time::sleep(RETRY_AFTER).await;
             }
             reply

@@ -1,5 +1,7 @@
 //! Who holds a partition, who leads it, and who could.
 
+use std::fmt;
+
 use crate::protocol::message;
 use crate::types::{LeaderEpoch, NodeId};
 
@@ -48,6 +50,10 @@ impl PartitionState {
         [&self.replicas, &self.eligible, &self.unsure].iter().any(|nodes| nodes.contains(&node))
     }
 
+    pub fn has_other_than(&self, node: NodeId) -> bool {
+        [&self.replicas, &self.eligible, &self.unsure].into_iter().flatten().any(|other| *other != node)
+    }
+
     pub fn awaits_release(&self) -> bool {
         !self.eligible.is_empty() || !self.unsure.is_empty()
     }
@@ -65,5 +71,15 @@ impl PartitionState {
     pub fn min_in_sync(&self, set: Option<usize>) -> usize {
         let factor = self.replication_factor();
         set.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
+    }
+}
+
+impl fmt::Display for PartitionState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let lists = [&self.replicas, &self.in_sync, &self.eligible, &self.unsure];
+        let [replicas, in_sync, eligible, unsure] =
+            lists.map(|nodes| Vec::from_iter(nodes.iter().map(|node| node.0)));
+        write!(f, "on {replicas:?}, led by {} in epoch {}", self.leader, self.leader_epoch)?;
+        write!(f, ", with {in_sync:?} in sync, {eligible:?} eligible and {unsure:?} unsure")
     }
 }

@@ -3,16 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes, BytesMut};
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use crate::config::Address;
+use crate::platform::blocking;
 
 const MAX_IDLE_LINKS: usize = 16;
 /// The most to set aside for bytes that a length has only promised.
@@ -76,14 +79,36 @@ impl Peers {
     }
 }
 
-#[derive(Debug)]
-pub struct Tcp;
+#[derive(Debug, Default)]
+pub struct Tcp {
+    /// A lookup outlives a caller that gives up, and serves the next. Raft waits for less time than some take.
+    lookups: Mutex<BTreeMap<Address, Lookup>>,
+}
+
+type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
+
+impl Tcp {
+    async fn resolve(&self, address: &Address) -> io::Result<Vec<SocketAddr>> {
+        if let Ok(ip) = address.host.parse() {
+            return Ok(vec![SocketAddr::new(ip, address.port)]);
+        }
+        let name = (address.host.clone(), address.port);
+        let look_up = || {
+            blocking(move || name.to_socket_addrs().map(Vec::from_iter).map_err(|error| error.to_string()))
+        };
+        let lookup =
+            self.lookups.lock().entry(address.clone()).or_insert_with(|| look_up().boxed().shared()).clone();
+        let found = lookup.await;
+        self.lookups.lock().remove(address);
+        found.map_err(io::Error::other)
+    }
+}
 
 impl Transport for Tcp {
     /// The name is resolved anew each time.
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
         Box::pin(async move {
-            let stream = TcpStream::connect((&*address.host, address.port)).await?;
+            let stream = TcpStream::connect(&*self.resolve(address).await?).await?;
             // A request that was given up must not be sent again by the kernel, minutes later.
             rustix::net::sockopt::set_socket_linger(&stream, Some(Duration::ZERO))?;
             // A free port in the ephemeral range can connect to itself.

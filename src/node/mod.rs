@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::runtime::{Builder as RuntimeBuilder, Handle, Runtime};
 
 pub use self::embedded::{Broker, Builder};
@@ -117,7 +118,7 @@ impl Node {
             disk: Arc::new(OsDisk),
             root: root.clone(),
             max_open_files,
-            transport: Arc::new(Tcp),
+            transport: Arc::new(Tcp::default()),
             control: control.clone(),
             meter: meter.clone(),
         };
@@ -158,10 +159,10 @@ impl Node {
             self.servers[0].listen(listener, bound);
         }
         // A rolling restart must not go on to the next node before this one has caught up.
-        let status = self.status.clone();
-        status.ready.store(status.replicas.view().is_in_sync(), Ordering::Relaxed);
+        let (status, services) = (self.status.clone(), self.services.clone());
+        status.ready.store(services.caught_up().now_or_never().is_some(), Ordering::Relaxed);
         self.readiness = Some(Scoped(spawn(async move {
-            status.replicas.view_where(|view| view.is_in_sync()).await;
+            services.caught_up().await;
             status.ready.store(true, Ordering::Relaxed);
         })));
         Ok(())

@@ -51,6 +51,8 @@ pub struct Contacts {
     pub(super) config: Arc<Config>,
     /// Where the active controller was last found.
     pub active: watch::Sender<Option<Address>>,
+    /// Set while this very node is the active controller.
+    pub(super) own_term: watch::Sender<Option<u64>>,
     /// Why this node cannot go on.
     pub fatal: watch::Sender<Option<Arc<QuorumError>>>,
     learned: Mutex<Learned>,
@@ -67,10 +69,10 @@ struct Learned {
 
 impl Contacts {
     pub fn new(identity: Arc<Identity>, peers: Peers, config: Arc<Config>) -> Arc<Self> {
-        let (voters, answered_at, active, fatal, searching) = Default::default();
+        let (voters, answered_at, active, own_term, fatal, searching) = Default::default();
         let complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
         let learned = Mutex::new(Learned { voters, answered_at, complain_at });
-        Arc::new(Self { identity, peers, config, active, fatal, learned, searching })
+        Arc::new(Self { identity, peers, config, active, own_term, fatal, learned, searching })
     }
 
     pub fn fail(&self, error: QuorumError) {
@@ -96,8 +98,21 @@ impl Contacts {
         self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), request, timeout).await
     }
 
-    /// One attempt to have the active controller answer. After `None`, the request may still take effect.
+    /// One attempt to have the active controller answer, for as long as that is not this node. After `None`, the
+    /// request may still take effect.
     pub async fn call<R: Rpc>(&self, request: &R, timeout: Duration) -> Option<R::Reply> {
+        let mut own_term = self.own_term.subscribe();
+        tokio::select! {
+            biased;
+            _ = own_term.wait_for(Option::is_some) => {
+                self.active.send_replace(None);
+                None
+            }
+            reply = self.call_other(request, timeout) => reply,
+        }
+    }
+
+    async fn call_other<R: Rpc>(&self, request: &R, timeout: Duration) -> Option<R::Reply> {
         let address = self.find_active().await?;
         let mut active = self.active.subscribe();
         let replaced = active.wait_for(|active| active.as_ref().is_some_and(|active| *active != address));
@@ -148,6 +163,18 @@ impl Contacts {
         if until_active && Instant::now() >= learned.complain_at {
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL;
             let needs = if self.identity.cluster().is_some() { "most voters" } else { "all that are listed" };
+            let own = self.identity.cluster();
+            silent.extend(profiles.iter().filter_map(|(address, it)| match it.cluster {
+                Some(other) if own != Some(other) => {
+                    Some(format!("; {address} is in another cluster, {other}"))
+                }
+                None if it.contacts != listed.len() as u64 => Some(format!(
+                    "; {address} lists {} controllers, and this node {}",
+                    it.contacts,
+                    listed.len()
+                )),
+                _ => None,
+            }));
             tracing::warn!("no controller is active, which takes {needs}{}", silent.concat());
         }
         profiles
@@ -177,7 +204,14 @@ impl Contacts {
         let clusters: Vec<_> =
             listed.filter_map(|address| Some((address, profiles.get(address)?.cluster?))).collect();
         let count = |cluster| clusters.iter().filter(|(_, other)| *other == cluster).count();
-        if let Some((address, other)) = clusters.iter().find(|(_, it)| *it != own && count(*it) >= enough) {
+        // If the settings list only some of its voters, those may be the ones that have lost their disks.
+        let voters = self.learned.lock().voters.clone();
+        let is_outvoted = |(address, other): &&(&Address, Id)| {
+            !voters.contains(address) || 2 * count(*other) >= voters.len()
+        };
+        if let Some((address, other)) =
+            clusters.iter().filter(is_outvoted).find(|(_, it)| *it != own && count(*it) >= enough)
+        {
             self.fail(QuorumError::OtherCluster { own, other: *other, address: (*address).clone() });
         }
     }

@@ -26,7 +26,7 @@ message! {
     }
 }
 
-// The reply says whether the member is a voter.
+// The reply says whether the member votes, if it is meant to.
 rpc!(Join: Join -> bool;);
 
 /// One member, as the leader sees it.
@@ -45,18 +45,28 @@ impl Quorum {
     /// Runs for as long as the node does.
     pub(super) async fn keep_joining(&self) {
         let cluster = &self.config.cluster;
-        // Only until it has voted once, so that a voter that is removed stays so.
-        let mut wants_vote = self.config.broker.auto_join || cluster.voters.contains_key(&self.member.node);
+        let is_meant_to_vote = self.config.broker.auto_join || cluster.voters.contains_key(&self.member.node);
+        let mut has_warned = false;
         loop {
+            // Only until it has voted once, so that a voter that is removed stays so.
+            let wants_vote = is_meant_to_vote && !self.seated.is_raised();
             let join = Join { member: self.member, seat: self.seat.clone(), wants_vote };
-            let is_voter = match self.raft.get() {
-                _ if !self.is_active() => self.contacts.call(&join, CHANGE_TIMEOUT).await,
-                Some(raft) => self.admit(join).await.ok().zip(self.tidy(raft).await).map(|(votes, ())| votes),
-                None => Some(self.check_alone().await),
+            let is_seated = match self.raft.get() {
+                _ if !self.is_active() => self.contacts.call(&join, CHANGE_TIMEOUT).await == Some(true),
+                Some(raft) => self.admit(join).await == Ok(true) && self.tidy(raft).await.is_some(),
+                None => self.check_alone().await,
             };
-            wants_vote &= is_voter != Some(true);
-            tokio::time::sleep(if wants_vote || is_voter.is_none() { JOIN_RETRY } else { JOIN_INTERVAL })
-                .await;
+            if is_seated {
+                self.seated.raise();
+            }
+            if self.voters().len() > cluster.contacts.len().max(1)
+                && !std::mem::replace(&mut has_warned, true)
+            {
+                tracing::warn!(
+                    "the quorum has more voters than the settings list; list all, or blank disks can begin a second cluster"
+                );
+            }
+            tokio::time::sleep(if is_seated { JOIN_INTERVAL } else { JOIN_RETRY }).await;
         }
     }
 
@@ -78,6 +88,8 @@ impl Quorum {
             change(raft, ChangeMembers::SetNodes(seats), true).await.ok_or(Declined::NotActive)?;
         }
         let mut voters = self.voters();
+        // A new disk takes over the vote of the old one.
+        let wants_vote = wants_vote || voters.iter().any(|voter| voter.node == member.node);
         // A namesake that answers is a mistake in the settings, and not a disk that was replaced.
         let is_taken = voters.iter().any(|voter| voter.node == member.node && self.is_answering(*voter));
         if wants_vote && !voters.contains(&member) && !is_taken && self.has_caught_up(member) {
@@ -86,7 +98,7 @@ impl Quorum {
             change(raft, ChangeMembers::ReplaceAllVoters(voters), false).await.ok_or(Declined::NotActive)?;
             tracing::info!("{member} is now a voter");
         }
-        Ok(self.voters().contains(&member))
+        Ok(!wants_vote || self.voters().contains(&member))
     }
 
     /// Finishes a change that an earlier leader left half done, and forgets learners that have gone.

@@ -31,7 +31,7 @@ use self::journal::{Journal, Step};
 use self::machine::Machine;
 use self::members::Join;
 pub use self::members::Progress;
-use self::types::{Entry, LogId, Payload, Raft, Types, Vote};
+use self::types::{Entry, LogId, Membership, Payload, Raft, Types, Vote};
 pub use self::types::{Member, Seat};
 use crate::config::{Address, Config};
 use crate::metadata::{Change, Image, Record};
@@ -57,7 +57,7 @@ pub enum QuorumError {
     NotActive,
     #[error(
         "the controller at {address} is in another cluster, {other}, and this node's data is from {own}; \
-         check the controller.quorum settings, or join with an empty data directory"
+         check the controller.quorum settings, and empty a data directory only if its records are not needed"
     )]
     OtherCluster { own: Id, other: Id, address: Address },
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
@@ -75,6 +75,8 @@ pub struct Quorum {
     pub member: Member,
     /// Set while this node is the active controller: it leads, has applied all before its term, and is heard.
     pub term: watch::Sender<Option<u64>>,
+    /// Raised once this node votes, if it is meant to.
+    pub seated: Signal,
     pub contacts: Arc<Contacts>,
     seat: Seat,
     config: Arc<Config>,
@@ -99,11 +101,12 @@ impl Quorum {
         }
         let (identity, config) = (&contacts.identity, contacts.config.clone());
         let address = config.cluster.listener.as_ref().map(|it| config.cluster.address_of(identity.node, it));
-        let (term, raft, raft_started, engine, reconfiguring, closed) = Default::default();
+        let (seated, raft, raft_started, engine, reconfiguring, closed) = Default::default();
         let quorum = Arc::new(Self {
             member: Member { node: identity.node, directory: identity.directory },
             seat: Seat { address, is_broker: config.cluster.is_broker },
-            term,
+            term: contacts.own_term.clone(),
+            seated,
             contacts,
             config,
             journal,
@@ -114,6 +117,7 @@ impl Quorum {
             reconfiguring,
             closed,
         });
+        quorum.contacts.learn_voters(voter_addresses(&quorum.logged_membership()));
         let running = quorum.clone();
         spawn(async move {
             tokio::select! {
@@ -223,27 +227,22 @@ impl Quorum {
             is_established: self.image().cluster_id != Id::NONE,
             is_active: self.is_active(),
             contacts: self.config.cluster.contacts.len() as u64,
-            voters: self.voter_addresses(),
+            voters: voter_addresses(&self.membership()),
         }
     }
 
-    fn voter_addresses(&self) -> Vec<Address> {
-        let membership = self.membership();
-        membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone()).collect()
+    fn is_alone(&self) -> bool {
+        self.logged_membership().nodes().map(|(member, _)| *member).eq([self.member])
     }
 
-    /// Whether the latest membership in the log is this node and no other.
-    fn is_alone(&self) -> bool {
+    /// The latest in the log, without asking Raft.
+    fn logged_membership(&self) -> Membership {
         let (held, applied) = (self.journal.held.lock(), self.machine.applied());
         let logged = held.entries.values().rev().find_map(|entry| match &entry.payload {
             Payload::Membership(membership) => Some(membership),
             _ => None,
         });
-        logged
-            .unwrap_or(applied.last_membership.membership())
-            .nodes()
-            .map(|(member, _)| *member)
-            .eq([self.member])
+        logged.unwrap_or(applied.last_membership.membership()).clone()
     }
 
     /// All that a sole voter has synced is committed.
@@ -252,13 +251,8 @@ impl Quorum {
         if self.raft.get().is_some() {
             return Ok(());
         }
-        let stored = self.journal.held.lock().vote;
-        let vote = stored.filter(|vote| vote.committed && vote.leader_id.node_id == self.member);
-        let vote =
-            vote.unwrap_or(Vote::new_committed(stored.map_or(1, |it| it.leader_id.term + 1), self.member));
-        if stored != Some(vote) {
-            self.journal.write(vec![Step::Vote(vote)]).await?;
-        }
+        // Raft may have sent a learner an entry that a crash then took from this log, so no term is used twice.
+        let term = self.journal.held.lock().vote.map_or(0, |vote| vote.leader_id.term) + 1;
         let unapplied: Vec<_> = self
             .journal
             .held
@@ -273,15 +267,18 @@ impl Quorum {
                 why,
             })?;
         }
-        self.term.send_replace(Some(vote.leader_id.term));
+        self.term.send_replace(Some(term));
+        self.seated.raise();
         Ok(())
     }
 
     async fn append_alone(&self, change: Change) -> Result<bool, QuorumError> {
-        let leader = self.journal.held.lock().vote.expect("a sole voter has voted for itself").leader_id;
-        let entry =
-            Entry { log_id: LogId::new(leader, self.committed_end()), payload: Payload::Normal(change) };
-        self.journal.write(vec![Step::Append(vec![entry.clone()])]).await?;
+        let vote = Vote::new_committed(self.term.borrow().ok_or(QuorumError::NotActive)?, self.member);
+        let entry = Entry {
+            log_id: LogId::new(vote.leader_id, self.committed_end()),
+            payload: Payload::Normal(change),
+        };
+        self.journal.write(vec![Step::Vote(vote), Step::Append(vec![entry.clone()])]).await?;
         let log_id = entry.log_id;
         let applied = self.machine.take(entry).expect("the controller's records replay");
         if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
@@ -326,7 +323,8 @@ impl Quorum {
         loop {
             let term = {
                 let now = metrics.borrow_watched();
-                let is_heard = now.last_quorum_acked.is_some_and(|acked| acked.elapsed() < 3 * timeout);
+                let is_heard = now.last_quorum_acked.is_some_and(|acked| acked.elapsed() < 3 * timeout)
+                    || now.membership_config.voter_ids().eq([self.member]);
                 let is_current = now.last_applied.is_some_and(|last| last.leader_id == now.vote.leader_id);
                 (now.state.is_leader() && is_heard && is_current).then_some(now.current_term)
             };
@@ -338,7 +336,7 @@ impl Quorum {
             }
             let latest = *metrics.borrow_watched().membership_config.log_id();
             if std::mem::replace(&mut membership, latest) != latest {
-                self.contacts.learn_voters(self.voter_addresses());
+                self.contacts.learn_voters(voter_addresses(&self.membership()));
             }
             if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
                 let _ = raft.trigger().snapshot().await;
@@ -353,6 +351,10 @@ impl Quorum {
             }
         }
     }
+}
+
+fn voter_addresses(membership: &Membership) -> Vec<Address> {
+    membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone()).collect()
 }
 
 fn raft_config(config: &Config) -> Arc<openraft::Config> {

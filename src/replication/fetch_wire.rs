@@ -1,12 +1,16 @@
 //! A follower's side of Kafka's Fetch, in v15, the first that carries its broker epoch (KIP-903).
 
+use std::collections::BTreeMap;
+
 use bytes::Bytes;
 
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
-const KEY: i16 = 1;
+pub(super) type Key = (TopicId, i32);
+
+const API_KEY: i16 = 1;
 const VERSION: i16 = 15;
 
 #[derive(Debug)]
@@ -45,7 +49,7 @@ impl Request {
             wire::encode(true, |writer| _ = writer.i32(self.node.0).i64(self.broker_epoch).tags(&[]));
         let topics: Vec<_> = self.partitions.chunk_by(|a, b| a.topic_id == b.topic_id).collect();
         let frame = wire::encode(true, |writer| {
-            writer.i16(KEY).i16(VERSION).i32(0).i16(-1).tags(&[]);
+            writer.i16(API_KEY).i16(VERSION).i32(0).i16(-1).tags(&[]);
             // One byte is enough, any isolation will do, and there is no session.
             writer.i32(self.max_wait_ms).i32(1).i32(self.max_bytes).i8(0).i32(0).i32(-1);
             writer.structs(topics, |writer, partitions| {
@@ -66,8 +70,8 @@ impl Request {
 }
 
 /// Each partition's answer. The records stay in `frame`.
-pub(super) fn decode(frame: &Bytes) -> Result<Vec<((TopicId, i32), Answer)>, Malformed> {
-    let (reader, mut answers) = (&mut Reader::new(frame).flexible(true), Vec::new());
+pub(super) fn decode(frame: &Bytes) -> Result<BTreeMap<Key, Answer>, Malformed> {
+    let (reader, mut answers) = (&mut Reader::new(frame).flexible(true), BTreeMap::new());
     let (_correlation_id, (), _throttle_ms) = (reader.i32()?, reader.skip_tags()?, reader.i32()?);
     let (0, _session_id) = (reader.i16()?, reader.i32()?) else {
         return Err(Malformed("the whole fetch failed"));
@@ -75,7 +79,7 @@ pub(super) fn decode(frame: &Bytes) -> Result<Vec<((TopicId, i32), Answer)>, Mal
     reader.structs::<(), ()>(|reader| {
         let topic_id = reader.id()?;
         reader.array(|reader| {
-            answers.push(((topic_id, reader.i32()?), decode_partition(frame, reader)?));
+            answers.insert((topic_id, reader.i32()?), decode_partition(frame, reader)?);
             Ok(())
         })
     })?;

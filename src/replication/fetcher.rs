@@ -6,24 +6,25 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::StreamExt;
 use futures_util::future::join_all;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::fetch_wire::{self, Answer, Asked, Request};
+use super::fetch_wire::{self, Answer, Asked, Key, Request};
 use super::{Partition, Replicas, View};
 use crate::config::{Address, Side};
 use crate::network::Peers;
 use crate::platform::spawn;
-use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
+use crate::types::{LeaderEpoch, NodeId, Offset};
 
 const FIRST_REST: Duration = Duration::from_millis(10);
 /// Beyond the wait that a fetch asks for. A leader that is fenced is given up sooner.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// A truncation or a first write takes several syncs, which are quicker together.
+const TAKES_AT_ONCE: usize = 32;
 /// Errors are usual for a moment, while two brokers have different images.
 const COMPLAIN_AFTER_FAILURES: u32 = 10;
-
-type Key = (TopicId, i32);
 
 #[derive(Debug, Clone)]
 struct Assignment {
@@ -144,7 +145,7 @@ impl Fetcher {
             Ok(frame) => fetch_wire::decode(&frame).map_err(|why| why.to_string()),
             Err(error) => Err(format!("{}: {error}", assignment.address)),
         };
-        (pending, answers.map(BTreeMap::from_iter))
+        (pending, answers)
     }
 
     /// The partitions to ask for now, and how long the others can wait.
@@ -178,22 +179,28 @@ impl Fetcher {
     }
 
     async fn take_all(&mut self, pending: Vec<Pending>, mut answers: Result<BTreeMap<Key, Answer>, String>) {
+        let mut takes = Vec::with_capacity(pending.len());
+        for (place, asked, is_throttled) in pending {
+            let answer = answers.as_mut().map_err(|why| why.clone()).and_then(|all| {
+                all.remove(&(asked.topic_id, asked.index)).ok_or_else(|| "the leader left it out".to_owned())
+            });
+            let (followed, bytes) =
+                (&mut self.queue[place], answer.as_ref().map_or(0, |it| it.records.len()));
+            // A throttled partition that got its turn and had nothing must not keep the others out.
+            followed.got_records = is_throttled || bytes > 0;
+            if is_throttled {
+                self.replicas.follower_throttle.spend(bytes);
+            }
+            let partition = followed.partition.clone();
+            takes.push(async move {
+                (place, async { partition.take(asked, answer?).await.map_err(|it| it.to_string()) }.await)
+            });
+        }
         let (longest_rest, mut complaint) =
             (self.replicas.config.broker.replica_fetch_backoff.max(FIRST_REST), None);
-        for (place, asked, is_throttled) in pending {
+        let mut outcomes = futures_util::stream::iter(takes).buffer_unordered(TAKES_AT_ONCE);
+        while let Some((place, outcome)) = outcomes.next().await {
             let followed = &mut self.queue[place];
-            let outcome = match answers.as_mut().map(|all| all.remove(&(asked.topic_id, asked.index))) {
-                Err(why) => Err(why.clone()),
-                Ok(None) => Err("the leader left it out".into()),
-                Ok(Some(answer)) => {
-                    // A throttled partition that got its turn and had nothing must not keep the others out.
-                    followed.got_records = is_throttled || !answer.records.is_empty();
-                    if is_throttled {
-                        self.replicas.follower_throttle.spend(answer.records.len());
-                    }
-                    followed.partition.take(asked, answer).await.map_err(|error| error.to_string())
-                }
-            };
             followed.failures = if outcome.is_ok() { 0 } else { followed.failures.saturating_add(1) };
             if let Err(why) = outcome {
                 followed.resumes_at =

@@ -44,6 +44,11 @@ impl Partition {
 
     /// Takes in an answer, on this thread as far as that needs no wait for the disk.
     pub(super) async fn take(self: &Arc<Self>, asked: Asked, mut answer: Answer) -> Result<(), FollowError> {
+        // While a partition changes fetchers, both may have an answer, and the second is out of date.
+        let _taking = self.taking.lock().await;
+        if self.log.bounds()?.end != asked.end {
+            return Ok(());
+        }
         match self.try_take(&asked, &mut answer, Wait::Never) {
             Err(FollowError::Log(LogError::WouldBlock)) => {
                 let partition = self.clone();
@@ -57,17 +62,20 @@ impl Partition {
     fn try_take(self: &Arc<Self>, asked: &Asked, answer: &mut Answer, wait: Wait) -> Result<(), FollowError> {
         let epoch = asked.leader_epoch;
         let may_wait = || if wait == Wait::Allowed { Ok(()) } else { Err(LogError::WouldBlock) };
+        let begin_again = || {
+            may_wait()?;
+            tracing::info!(
+                "{} has nothing in common with its leader, and begins again at {}",
+                self.name,
+                answer.start
+            );
+            Ok(self.log.restart_at(epoch, answer.start)?)
+        };
         match (answer.error, answer.diverging) {
-            (Some(ErrorCode::OffsetOutOfRange), _) if answer.start.0 >= 0 => {
-                may_wait()?;
-                tracing::info!(
-                    "{} is outside its leader's log, and begins again at {}",
-                    self.name,
-                    answer.start
-                );
-                return Ok(self.log.restart_at(epoch, answer.start)?);
-            }
+            (Some(ErrorCode::OffsetOutOfRange), _) if answer.start.0 >= 0 => return begin_again(),
             (Some(code), _) => return Err(FollowError::Refused(code)),
+            // The logs may have parted earlier still, where the leader no longer knows.
+            (None, Some((_, leaders_end))) if leaders_end <= answer.start => return begin_again(),
             (None, Some((common, leaders_end))) => {
                 may_wait()?;
                 // If this log lacks that epoch, the next fetch goes further back (KIP-279).

@@ -30,6 +30,8 @@ pub struct Partition {
     pub log: Log,
     shared: Arc<Shared>,
     this: Weak<Self>,
+    /// Held while a follower takes in its leader's answer.
+    pub(super) taking: tokio::sync::Mutex<()>,
     /// Taken before the log's own lock.
     pub(super) inner: Mutex<Inner>,
 }
@@ -96,6 +98,7 @@ impl Partition {
             log,
             shared,
             this: this.clone(),
+            taking: Default::default(),
             inner: Mutex::default(),
         })
     }

@@ -13,8 +13,8 @@ use super::view::{Hosted, Replica, Slot};
 use super::{Partition, Proposal, View};
 use crate::config::{Config, Side};
 use crate::metadata::{Image, Resource};
-use crate::platform::{Ids, Meter, Now, in_parallel};
-use crate::storage::{self, Log, LogResult, Store};
+use crate::platform::{Ids, Meter, Now, blocking, in_parallel, spawn};
+use crate::storage::{self, Doomed, Log, LogResult, Store};
 use crate::types::{Id, TopicId, TopicPartition};
 
 #[derive(Debug)]
@@ -24,7 +24,7 @@ pub struct Replicas {
     pub incarnation: Id,
     pub leader_throttle: Throttle,
     pub(super) follower_throttle: Throttle,
-    pub(super) config: Arc<Config>,
+    pub config: Arc<Config>,
     store: Arc<Store>,
     shared: Arc<Shared>,
     view: ArcSwap<View>,
@@ -120,7 +120,17 @@ impl Replicas {
             topic.is_some_and(|topic| topic.partitions[replica.index as usize].is_hosted_by(node))
         };
         let gone: Vec<_> = old.replicas().filter(|replica| !is_kept(replica)).collect();
-        in_parallel(&gone, |replica| self.delete(replica));
+        let doomed: Vec<_> =
+            in_parallel(&gone, |replica| self.delete(replica)).into_iter().flatten().collect();
+        if !doomed.is_empty() {
+            // Unlinking a large log takes long, and a failover must not wait for it.
+            spawn(blocking(move || {
+                let errors = doomed.into_iter().filter_map(|folder| folder.remove().err());
+                errors.for_each(|error| {
+                    tracing::error!("cannot free the space of a deleted partition: {error}")
+                });
+            }));
+        }
 
         let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
         let same_broker = (layers.broker, layers.all_brokers, broker_epoch.is_some())
@@ -155,15 +165,14 @@ impl Replicas {
         self.changes.send_replace(());
     }
 
-    fn delete(&self, replica: &Replica<'_>) {
+    fn delete(&self, replica: &Replica<'_>) -> Option<Doomed> {
         let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
         let deleted = match replica.partition {
-            Some(partition) => partition.log.delete(),
-            None => storage::delete_unopened(&self.store, self.root.join(name.to_string()), replica.topic.id),
+            Some(partition) => partition.log.delete().map(Some),
+            None => storage::delete_unopened(&self.store, self.root.join(name.to_string()), replica.topic.id)
+                .map(|()| None),
         };
-        if let Err(error) = deleted {
-            tracing::error!("cannot delete {name}: {error}");
-        }
+        deleted.inspect_err(|error| tracing::error!("cannot delete {name}: {error}")).ok()?
     }
 
     fn open_missing(&self, topics: &mut [Hosted]) {

@@ -118,6 +118,7 @@ impl Audit {
             visible.insert(topic, read_committed(&log));
         }
         assert_eq!(visible[TOPICS[0]], visible[TOPICS[1]], "{VERDICT}: a transaction is committed in part");
+        assert_eq!(history.refused, []);
         for (value, outcome) in &history.transactions {
             let is_visible = visible[TOPICS[0]].contains(value);
             assert!(

@@ -39,6 +39,7 @@ const SETTINGS: &[(&str, &str)] = &[
 fn run(seed: u64, bug: Option<Bug>) -> workload::History {
     sim::run(seed, bug, async {
         let durability = ["auto", "auto", "auto", "fsync", "buffered"][fastrand::usize(..5)];
+        tracing::info!("--- log.durability={durability}");
         let mut cluster = Cluster::new(3, 1, &[SETTINGS, &[("log.durability", durability)]].concat());
         cluster.start_all().await;
         let (workload, mut audit) = (Workload::start(&cluster).await, Audit::default());

@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
-use kafka_protocol::messages::{DeleteRecordsRequest, ListOffsetsRequest};
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
+use kafka_protocol::messages::*;
 use tokio::time::{Instant, sleep};
 
 use super::audit::committed;
@@ -301,5 +302,85 @@ fn with_bootstrap_servers_a_controller_votes_only_once_it_is_added() {
                 it.controller().is_some_and(|id| it.quorum(id).unwrap().progress().len() == 3)
             })
             .await;
+    });
+}
+
+#[test]
+fn a_sole_voter_stays_in_charge_when_its_learner_is_gone() {
+    for_seeds(1, async || {
+        let settings = [("controller.quorum.voters", ""), ("controller.quorum.bootstrap.servers", "n1:9093")];
+        let mut cluster = Cluster::new(2, 0, &settings);
+        cluster.start_all().await;
+        cluster.until("node 2 learns", |it| it.quorum(1).unwrap().progress().len() == 2).await;
+        cluster.kill(2);
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(cluster.controller(), Some(1));
+    });
+}
+
+#[test]
+fn a_cluster_outlives_the_disk_of_its_only_bootstrap_server() {
+    for_seeds(2, async || {
+        let settings = [
+            ("controller.quorum.voters", ""),
+            ("controller.quorum.bootstrap.servers", "n1:9093"),
+            ("controller.quorum.auto.join.enable", "true"),
+        ];
+        let mut cluster = Cluster::new(3, 0, &settings);
+        cluster.start_all().await;
+        cluster
+            .until("all vote", |it| {
+                it.quorum(3).unwrap().progress().iter().filter(|it| it.is_voter).count() == 3
+            })
+            .await;
+        let id = cluster.image().cluster_id;
+        cluster.wipe(1);
+        cluster.start(1).await;
+        sleep(Duration::from_secs(20)).await;
+        for node in [2, 3] {
+            let view = cluster.view(node).unwrap();
+            assert_eq!((cluster.failure(node), view.image.cluster_id, view.is_active()), (None, id, true));
+        }
+    });
+}
+
+#[test]
+fn a_request_that_was_forwarded_to_a_frozen_controller_is_answered_by_either_survivor() {
+    for_seeds(2, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let frozen = cluster.controller().unwrap();
+        cluster.freeze(frozen);
+        client.timeout = Duration::from_secs(8);
+        let request = DescribeQuorumRequest::default();
+        let (first, second) = tokio::join!(
+            client.call(frozen % 3 + 1, 2, &request),
+            client.call((frozen + 1) % 3 + 1, 2, &request)
+        );
+        assert!(first.is_ok() && second.is_ok());
+    });
+}
+
+#[test]
+fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![Default::default()]);
+        let request = OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![topic]);
+        let code = |response: OffsetCommitResponse| outcome(response.topics[0].partitions[0].error_code);
+        client
+            .retrying(async |client| code(client.coordinated((0, "group"), 8, &request).await?))
+            .await
+            .unwrap();
+        let coordinator = cluster.partition("__consumer_offsets").leader.0;
+        cluster.isolate(coordinator);
+        client.timeout = Duration::from_secs(6);
+        for _ in 0..3 {
+            assert_eq!(
+                client.call(coordinator, 8, &request).await.and_then(code),
+                Err(ErrorCode::NotCoordinator)
+            );
+        }
     });
 }

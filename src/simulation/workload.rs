@@ -31,6 +31,8 @@ const GROUP: &str = "group";
 pub struct History {
     /// The topic, the offset and the value, and when that was acknowledged.
     pub acknowledged: Vec<(&'static str, i64, String, Duration)>,
+    /// What ended an idempotent producer.
+    pub refused: Vec<(String, ErrorCode)>,
     /// Each is one value in two topics. `Some(true)` is committed, `Some(false)` never was, and `None` is unknown.
     pub transactions: BTreeMap<String, Option<bool>>,
 }
@@ -103,8 +105,18 @@ impl Shared {
         for base_sequence in 0.. {
             let (is_last, value) = (self.ending.is_raised(), format!("{topic}-{base_sequence}"));
             let batch = batch(Header { producer, base_sequence, ..Header::PLAIN }, &value, &value);
-            let offset = client.retrying(async |client| client.produce(topic, &batch, -1).await).await;
-            let offset = offset.unwrap_or_else(|code| panic!("{VERDICT}: {value} is refused with {code}"));
+            let attempt = async |client: &mut Client| match (
+                self.ending.is_raised(),
+                client.produce(topic, &batch, -1).await,
+            ) {
+                // A leader that has been replaced, and does not know it, lacks the earlier batches.
+                (false, Err(ErrorCode::OutOfOrderSequenceNumber)) => Err(ErrorCode::NotLeaderOrFollower),
+                (_, outcome) => outcome,
+            };
+            let offset = match client.retrying(attempt).await {
+                Ok(offset) => offset,
+                Err(code) => return self.history.lock().refused.push((value, code)),
+            };
             self.history.lock().acknowledged.push((topic, offset, value, sim::elapsed().unwrap()));
             if is_last {
                 return;
@@ -175,7 +187,7 @@ impl Shared {
                 Err(
                     ErrorCode::InvalidProducerEpoch | ErrorCode::ProducerFenced | ErrorCode::InvalidTxnState,
                 ) => producer = init_producer(&mut client, true).await,
-                Err(code) => panic!("{VERDICT}: {value} is refused with {code}"),
+                Err(code) => panic!("{value} is refused with {code}"),
             }
             rest(600).await;
         }

@@ -78,8 +78,11 @@ impl Folder {
 
     /// Frees the folder's name at once, and then its space.
     pub fn delete(&self) -> LogResult<()> {
-        let doomed = self.rename_with(DELETE)?;
-        Ok(self.disk().remove_dir_all(&doomed)?)
+        self.doom()?.remove()
+    }
+
+    pub fn doom(&self) -> LogResult<Doomed> {
+        self.rename_with(DELETE).map(|path| Doomed(Self { store: self.store.clone(), path }))
     }
 
     /// Moves the folder out of the way, and keeps it for a person to look at.
@@ -102,6 +105,16 @@ impl Folder {
         let renamed = self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"));
         self.disk().rename(&self.path, &renamed)?;
         self.sync_name().map(|()| renamed)
+    }
+}
+
+/// A deleted folder whose space is not free yet. The next start frees it, if this does not.
+#[derive(Debug)]
+pub struct Doomed(Folder);
+
+impl Doomed {
+    pub fn remove(self) -> LogResult<()> {
+        Ok(self.0.disk().remove_dir_all(&self.0.path)?)
     }
 }
 

@@ -64,6 +64,10 @@ impl Log {
                     return Err(LogError::WouldBlock);
                 }
                 if state.phase == Phase::Open {
+                    // The batch's epoch may have begun anywhere in the gap. Too early costs a follower a
+                    // second copy, and too late would let it keep records that were never committed.
+                    let end = state.end;
+                    state.epochs.begin(header.leader_epoch, end);
                     (state.end, needs_checkpoint) = (header.base_offset, true);
                 }
             }

@@ -11,7 +11,7 @@ use parking_lot::{Mutex, MutexGuard};
 use super::checkpoint::Saved;
 use super::epochs::Epochs;
 use super::files::Store;
-use super::folder::Folder;
+use super::folder::{Doomed, Folder};
 use super::producers::{ProducerState, Producers};
 use super::segment::{Age, Segment};
 use super::{LogError, LogResult, recovery};
@@ -185,16 +185,21 @@ impl Log {
 
     /// Syncs everything, so that the next start has nothing to scan, and refuses further work.
     pub fn close(&self) -> LogResult<()> {
-        self.state.lock().active_mut().index_newest();
+        {
+            // Nothing may be written behind the last sync, and a truncation must have ended.
+            let (_rolling, mut state) = (self.rolling.lock(), self.state.lock());
+            state.writer = Writer::Nobody;
+            state.active_mut().index_newest();
+        }
         let result = self.checkpoint();
         self.stop();
         result
     }
 
     /// Removes the log from the disk. Responses that are being sent keep their bytes.
-    pub fn delete(&self) -> LogResult<()> {
+    pub fn delete(&self) -> LogResult<Doomed> {
         self.stop();
-        self.folder.delete()
+        self.folder.doom()
     }
 
     /// Returns once no other thread will touch the folder.

@@ -34,7 +34,7 @@ pub use aborted::Aborted;
 pub use append::{AppendError, Appended};
 pub use directory::{DataDir, DataDirError};
 pub use files::Store;
-pub use folder::{delete_unopened, sweep};
+pub use folder::{Doomed, delete_unopened, sweep};
 pub use follow::Copied;
 pub use identity::Identity;
 pub use log::{Bounds, Log};

@@ -28,6 +28,8 @@ impl Log {
         self.sync()?;
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
+        // A follower's log may have been cut since the offset was chosen.
+        let offset = offset.min(state.high_watermark);
         state.raise_start(offset);
         let obsolete = state.segment_at(offset);
         let removed: Vec<_> = state.segments.drain(..obsolete).collect();

@@ -108,7 +108,7 @@ fn a_topic_of_the_longest_name_is_deleted_from_the_disk() {
         || dir.path().read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count();
     assert_eq!((connection.create(topic(&name, 2, &[])).error_code, folders()), (0, 2));
     connection.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![text(&name)]));
-    assert_eq!(folders(), 0);
+    eventually(|| folders() == 0);
 }
 
 #[test]

@@ -138,6 +138,7 @@ fn note_progress(view: &View, wanted: &[Wanted], replica: Replica) {
     let is_active = view.image.active_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
     for wanted in wanted {
         if let Ok(partition) = find(view, wanted)
+            && partition.leader_epoch() == Ok(wanted.leader_epoch)
             && let Ok(bounds) = partition.log.bounds()
             && (bounds.start..=bounds.end).contains(&wanted.offset)
             && matches!(diverges(partition, wanted), Ok(None))

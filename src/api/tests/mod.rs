@@ -48,7 +48,7 @@ impl Simulated {
             disk: Arc::new(disk.clone()),
             root: "/".into(),
             max_open_files: 100,
-            transport: Arc::new(Tcp),
+            transport: Arc::new(Tcp::default()),
             control: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
         };

@@ -71,7 +71,7 @@ impl Bench {
         let result = operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
         self.log.extend(batches);
-        effects.into_iter().for_each(|effect| effect());
+        effects.into_iter().for_each(|effect| (effect.run)());
         result
     }
 

@@ -219,3 +219,32 @@ fn only_the_current_writer_changes_the_log_and_epochs_never_go_back() {
     assert!(matches!(log.truncate(EPOCH, Offset(0)), Err(LogError::OtherWriter)));
     assert_eq!(log.bounds().unwrap().end, Offset(1));
 }
+
+#[test]
+fn nothing_is_written_behind_the_sync_of_a_close() {
+    let old = history(4, 0, 1);
+    for _ in 0..200 {
+        let disk = SimDisk::new();
+        let log = follower(&disk);
+        copy(&log, &old[..10]);
+        let copied = std::thread::scope(|scope| {
+            scope.spawn(|| log.close().unwrap());
+            let cut = log.truncate(EPOCH, old[8].header.base_offset).map_or(10, |()| 8);
+            (cut..old.len())
+                .find(|next| log.copy(EPOCH, &old[*next], 0, Wait::Allowed).is_err())
+                .unwrap_or(old.len())
+        });
+        assert_eq!(stored(&follower(&disk.after_power_cut(0))).len(), copied);
+    }
+}
+
+#[test]
+fn an_epoch_that_began_in_a_gap_is_taken_to_begin_where_the_gap_does() {
+    let (log, plain) = (follower(&SimDisk::new()), batch(Header::PLAIN, &[(0, "k", "v")]));
+    let at = |offset, epoch| Batch {
+        header: Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..plain.header },
+        ..plain.clone()
+    };
+    copy(&log, &[at(99, 3), at(150, 4)]);
+    assert_eq!(log.end_of_epoch(LeaderEpoch(3)), Some((LeaderEpoch(3), Offset(100))));
+}

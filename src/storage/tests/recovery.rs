@@ -209,7 +209,7 @@ fn folders_that_are_not_ours_are_never_deleted() {
     sweep(&Store::new(Arc::new(disk.clone()), 4), root, |_| false, |_, _| true).unwrap();
     assert_eq!(disk.list(root).unwrap(), before);
 
-    open(&disk, &small()).delete().unwrap();
+    open(&disk, &small()).delete().and_then(Doomed::remove).unwrap();
     assert!(
         disk.list(root)
             .unwrap()

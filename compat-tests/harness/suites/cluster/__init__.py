@@ -33,7 +33,8 @@ def checks() -> list[Check]:
 
 def _on_three_nodes(steps: clients.Steps, client: Client, context: Context) -> None:
     """The client is told of one node, and has to find the others."""
-    cluster = context.any_cluster({"num.partitions": str(clients.PARTITIONS)})
+    settings = {"num.partitions": str(clients.PARTITIONS), "group.initial.rebalance.delay.ms": "0"}
+    cluster = context.any_cluster(settings)
     steps(client, context, cluster.node(1))
     cluster.expect_running()
     _expect_three_replicas(cluster.node(1), context.label)
