@@ -101,6 +101,21 @@ impl Controller {
         self: &Arc<Self>,
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
     ) -> Result<T, Refusal> {
+        self.try_decide(decide).await.map_err(|error| match error {
+            QuorumError::NotActive => {
+                Refusal::new(ErrorCode::NotController, "The active controller has changed.")
+            }
+            _ => Refusal::new(
+                ErrorCode::KafkaStorageError,
+                "The metadata log cannot be written. See the controller's log.",
+            ),
+        })
+    }
+
+    async fn try_decide<T: Send + 'static>(
+        self: &Arc<Self>,
+        decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
+    ) -> Result<T, QuorumError> {
         let (controller, mut turn) = (self.clone(), self.turn.clone().lock_owned().await);
         let decision = spawn_on(&self.runtime, async move {
             if !controller.quorum.is_active() {
@@ -119,15 +134,7 @@ impl Controller {
             turn.has_skipped_producer_ids |= controller.quorum.image().index != base;
             Ok(answer)
         });
-        finished(decision).await.map_err(|error| match error {
-            QuorumError::NotActive => {
-                Refusal::new(ErrorCode::NotController, "The active controller has changed.")
-            }
-            _ => Refusal::new(
-                ErrorCode::KafkaStorageError,
-                "The metadata log cannot be written. See the controller's log.",
-            ),
-        })
+        finished(decision).await
     }
 
     fn draft<T>(

@@ -7,6 +7,7 @@ use super::{Controller, Decider, Report};
 use crate::metadata::{Change, Image, Process, Standing};
 use crate::network::{Client, Declined, Incoming, Reply, Rpc, rpc};
 use crate::protocol::{ErrorCode, message, variants};
+use crate::quorum::QuorumError;
 use crate::replication::Proposal;
 use crate::types::{NodeId, TopicId};
 
@@ -103,6 +104,20 @@ impl Controller {
     ) -> Result<T, Declined> {
         self.decide(decide).await.map_err(|_| Declined::NotActive)
     }
+
+    /// A broker that its own process cannot record would wait for ever, so that process gives up.
+    async fn decide_to_admit<T: Send + 'static>(
+        self: &Arc<Self>,
+        is_own_start: bool,
+        decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
+    ) -> Result<T, Declined> {
+        self.try_decide(decide).await.map_err(|error| {
+            if is_own_start && !matches!(error, QuorumError::NotActive) {
+                self.quorum.contacts.fail(error);
+            }
+            Declined::NotActive
+        })
+    }
 }
 
 impl ControllerRpc for Register {
@@ -111,8 +126,9 @@ impl ControllerRpc for Register {
         if !controller.quorum.image().brokers.contains_key(&node) {
             controller.sessions.on_newcomer();
         }
-        let epoch =
-            controller.decide_or_decline(move |decider| decider.register(node, process, clean_stop)).await?;
+        let epoch = controller
+            .decide_to_admit(connection.is_none(), move |decider| decider.register(node, process, clean_stop))
+            .await?;
         Ok(epoch.inspect(|epoch| controller.sessions.on_heartbeat(node, *epoch, connection, None)))
     }
 }
@@ -128,9 +144,12 @@ impl ControllerRpc for Heartbeat {
             Some(broker) if broker.epoch != epoch => return Ok(Err(ErrorCode::StaleBrokerEpoch)),
             Some(broker) => broker,
         };
+        let is_own_start = connection.is_none() && !broker.is_active();
         controller.sessions.on_heartbeat(node, epoch, connection, report.clone());
         if let Some(report) = report.filter(|report| !broker.is_active() || **report != Report::default()) {
-            controller.decide_or_decline(move |decider| decider.activate(node, epoch, &report)).await?;
+            controller
+                .decide_to_admit(is_own_start, move |decider| decider.activate(node, epoch, &report))
+                .await?;
         }
         Ok(Ok(()))
     }

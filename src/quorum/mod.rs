@@ -51,7 +51,7 @@ pub enum QuorumError {
     DataDir(#[from] DataDirError),
     #[error("{} cannot be read, because {why}; restore the data directory from a backup, or in a cluster empty it", path.display())]
     Damaged { path: PathBuf, why: Malformed },
-    #[error("{0}")]
+    #[error("{0}; check the disk")]
     Unwritable(#[from] io::Error),
     #[error("this node is not the active controller")]
     NotActive,

@@ -35,6 +35,8 @@ pub struct Network {
     pub running: BTreeMap<i32, Arc<Process>>,
     /// These machines answer nothing, where a dead process would be seen to refuse.
     pub powerless: BTreeSet<i32>,
+    /// The names of these do not resolve.
+    pub unnamed: BTreeSet<i32>,
     /// From, and to.
     pub cut: BTreeSet<(i32, i32)>,
     /// One message in ten takes up to this much longer, and one in a hundred of those is lost.
@@ -104,8 +106,8 @@ impl Dialer {
 impl Transport for Dialer {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
         Box::pin(async move {
-            let to =
-                address.host.strip_prefix('n').and_then(|id| id.parse().ok()).ok_or(ErrorKind::NotFound)?;
+            let to = address.host.strip_prefix('n').and_then(|id| id.parse().ok());
+            let to = to.filter(|to| !self.network.lock().unnamed.contains(to)).ok_or(ErrorKind::NotFound)?;
             self.travel_or_hang(self.from, to).await;
             let process = self.network.lock().running.get(&to).cloned();
             self.travel_or_hang(to, self.from).await;

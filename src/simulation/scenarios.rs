@@ -192,9 +192,12 @@ fn a_cluster_forms_only_when_every_voter_has_answered() {
         let cluster = Cluster::new(3, 0, &[]);
         cluster.start(1).await;
         cluster.start(2).await;
-        sleep(Duration::from_secs(30)).await;
-        assert_eq!((cluster.controller(), cluster.quorum(1).unwrap().committed_end()), (None, 0));
+        sleep(Duration::from_secs(15)).await;
+        cluster.network.lock().unnamed.insert(3);
         cluster.start(3).await;
+        sleep(Duration::from_secs(15)).await;
+        assert_eq!((cluster.controller(), cluster.quorum(1).unwrap().committed_end()), (None, 0));
+        cluster.network.lock().unnamed.clear();
         // The first topic gets three replicas, however early it is asked for.
         cluster.client().create_topic(TOPIC, &[], &[]).await;
         assert_eq!(cluster.partition(TOPIC).replicas.len(), 3);
@@ -381,6 +384,21 @@ fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
                 client.call(coordinator, 8, &request).await.and_then(code),
                 Err(ErrorCode::NotCoordinator)
             );
+        }
+    });
+}
+
+#[test]
+fn a_node_whose_disk_fails_during_its_start_gives_up_and_does_not_hang() {
+    for_seeds(1, async || {
+        let mut cluster = Cluster::new(1, 0, &[]);
+        for budget in 0..4 {
+            cluster.start(1).await;
+            cluster.nodes[&1].disk.fail_after(budget);
+            cluster.until("it gives up", |it| it.failure(1).is_some()).await;
+            cluster.kill(1);
+            cluster.start_all().await;
+            cluster.stop(1).await;
         }
     });
 }
