@@ -3,8 +3,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::time::Instant;
-
 use super::{Membership, TIMEOUT};
 use crate::controller::{Heartbeat, Register};
 use crate::metadata::Process;
@@ -46,19 +44,20 @@ impl Membership {
 
     /// `None` if another process keeps the id for longer than a dead one could.
     async fn register(self: &Arc<Self>, request: &Register) -> Option<i64> {
-        let (config, mut first_refused) = (&self.config.broker, None);
-        loop {
-            match self.insist(request.clone(), TIMEOUT).await {
-                Ok(epoch) => return Some(epoch),
-                Err(_)
-                    if first_refused.get_or_insert_with(Instant::now).elapsed()
-                        > 3 * config.session_timeout =>
-                {
-                    return None;
-                }
-                Err(_) => tokio::time::sleep(config.heartbeat_interval / 4).await,
+        let (config, mut active) = (&self.config.broker, self.contacts.active.subscribe());
+        let (pause, mut refused_for) = (config.heartbeat_interval / 4, Duration::ZERO);
+        while refused_for <= 3 * config.session_timeout {
+            if let Ok(epoch) = self.insist(request.clone(), TIMEOUT).await {
+                return Some(epoch);
             }
+            // No session runs out without a controller, and a new one begins each again.
+            if active.borrow_and_update().has_changed() {
+                refused_for = Duration::ZERO;
+            }
+            tokio::time::sleep(pause).await;
+            refused_for += pause;
         }
+        None
     }
 
     /// Returns when the controller no longer knows this registration.

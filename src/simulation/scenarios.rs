@@ -402,3 +402,54 @@ fn a_node_whose_disk_fails_during_its_start_gives_up_and_does_not_hang() {
         }
     });
 }
+
+#[test]
+fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let init = |id| {
+            InitProducerIdRequest::default()
+                .with_transactional_id(Some(text(id)))
+                .with_transaction_timeout_ms(60_000)
+        };
+        let first = init("earlier");
+        let attempt = async |client: &mut Client| {
+            outcome(client.coordinated((1, "earlier"), 4, &first).await?.error_code)
+        };
+        client.retrying(attempt).await.unwrap();
+        let replaced = cluster.partition("__transaction_state").leader.0;
+        cluster.isolate(replaced);
+        cluster.until("it is replaced", |it| it.partition("__transaction_state").leader.0 != replaced).await;
+        // The replaced one must not be asked, or a write of its own would hold its answers back.
+        let attempt = async |client: &mut Client| {
+            let response =
+                client.call(cluster.partition("__transaction_state").leader.0, 4, &init("later")).await?;
+            outcome(response.error_code).map(|()| response)
+        };
+        let producer = client.retrying(attempt).await.unwrap();
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(text("later"))
+            .with_producer_id(producer.producer_id)
+            .with_group_id(text("group"));
+        client.timeout = Duration::from_secs(6);
+        let answer = client.call(replaced, 3, &request).await.and_then(|it| outcome(it.error_code));
+        assert_eq!(answer, Err(ErrorCode::NotCoordinator));
+    });
+}
+
+#[test]
+fn a_broker_with_a_new_disk_waits_for_its_old_session_through_an_outage_of_the_quorum() {
+    for_seeds(1, async || {
+        let (mut cluster, _) = running(3, 1, &[]).await;
+        (1..=3).for_each(|id| cluster.kill(id));
+        cluster.wipe(4);
+        cluster.heal().await;
+        cluster.until("there is a controller", |it| it.controller().is_some()).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(cluster.view(4).unwrap().broker_epoch, None);
+        (1..=3).for_each(|id| cluster.kill(id));
+        sleep(Duration::from_secs(40)).await;
+        cluster.start_all().await;
+        assert_eq!(cluster.failure(4), None);
+    });
+}

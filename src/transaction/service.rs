@@ -15,6 +15,16 @@ use crate::types::{Producer, TopicPartition};
 /// Markers take a few milliseconds, and a client that is told to retry waits far longer than that.
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
 
+/// These end a producer or its transaction. A coordinator that has been replaced, and does not know it, would give
+/// them wrongly, so each waits for a write that only the real one can commit.
+const FINAL_REFUSALS: [ErrorCode; 5] = [
+    ErrorCode::InvalidProducerIdMapping,
+    ErrorCode::ProducerFenced,
+    ErrorCode::InvalidProducerEpoch,
+    ErrorCode::InvalidTxnState,
+    ErrorCode::TransactionAbortable,
+];
+
 /// How a write comes to be part of a transaction.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Enrol {
@@ -49,6 +59,13 @@ impl Transactions {
             return Err(ErrorCode::InvalidRequest);
         }
         let (shard, id) = (self.coordinator.shard_for(id)?, id.to_owned());
+        let operation = |shard: &mut TransactionShard, step: &mut Step<'_>, id: &str| {
+            let result = operation(shard, step, id);
+            if result.as_ref().is_err_and(|code| FINAL_REFUSALS.contains(code)) {
+                shard.restate(step, id);
+            }
+            result
+        };
         let first_try = shard.run(move |shard, step| match shard.completion(&id) {
             None => Ok(operation(shard, step, &id)),
             Some(completion) => Err((completion, operation, id)),

@@ -112,6 +112,11 @@ impl TransactionShard {
         self.follow_up(step, id);
     }
 
+    /// Writes the id's state as it is, or that it has none.
+    pub(super) fn restate(&self, step: &mut Step<'_>, id: &str) {
+        step.write(&state::encode_key(id), self.get(id).map(Transaction::encode).as_deref());
+    }
+
     /// Sets in motion what an id's state calls for.
     fn follow_up(&mut self, step: &mut Step<'_>, id: &str) {
         let transaction = &self.transactions[id];
