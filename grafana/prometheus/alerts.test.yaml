@@ -1,0 +1,253 @@
+# promtool test rules alerts.test.yaml
+#
+# Samples are a minute apart. Each alert is silent at one minute, and fires at the next.
+rule_files:
+  - alerts.yaml
+
+tests:
+  - name: A node is down, but not one that restarts, nor another program
+    interval: 1m
+    input_series:
+      - series: up{job="ottla", instance="a"}
+        values: 1 0x9
+      - series: up{job="ottla", instance="b"}
+        values: 1 0 1x8
+      - series: up{job="other", instance="c"}
+        values: 0x10
+    alert_rule_test:
+      - alertname: OttlaNodeDown
+        eval_time: 1m
+      - alertname: OttlaNodeDown
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a does not answer scrapes."
+
+  - name: No controller is active, after a handover that raises nothing
+    interval: 1m
+    input_series:
+      - series: ottla_quorum_active{job="ottla", instance="a"}
+        values: 1 0x9
+      - series: ottla_quorum_active{job="ottla", instance="b"}
+        values: 0 1 1 1 0x6
+    alert_rule_test:
+      - alertname: OttlaNoActiveController
+        eval_time: 4m
+      - alertname: OttlaNoActiveController
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla}
+            exp_annotations:
+              summary: "ottla has no active controller, so no leader or topic can change."
+
+  - name: One of three voters stops answering
+    interval: 1m
+    input_series:
+      - series: ottla_quorum_voters{job="ottla", instance="a"}
+        values: 3x10
+      - series: ottla_quorum_voters{job="ottla", instance="b"}
+        values: 3x10
+      - series: ottla_quorum_answering_voters{job="ottla", instance="a"}
+        values: 3 2x9
+    alert_rule_test:
+      - alertname: OttlaVoterMissing
+        eval_time: 5m
+      - alertname: OttlaVoterMissing
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, instance: a}
+            exp_annotations:
+              summary: "Voters of ottla that do not answer the controller: 1."
+
+  - name: A fenced broker counts once, though every node reports it
+    interval: 1m
+    input_series:
+      - series: ottla_brokers{job="ottla", instance="a", state="active"}
+        values: 3 2x9
+      - series: ottla_brokers{job="ottla", instance="a", state="fenced"}
+        values: 0 1x9
+      - series: ottla_brokers{job="ottla", instance="b", state="fenced"}
+        values: 0 1x9
+    alert_rule_test:
+      - alertname: OttlaBrokerFenced
+        eval_time: 5m
+      - alertname: OttlaBrokerFenced
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla}
+            exp_annotations:
+              summary: "Fenced brokers in ottla: 1. Start them, or unregister those that are gone."
+
+  - name: Leaderless partitions count once, though every node reports them
+    interval: 1m
+    input_series:
+      - series: ottla_leaderless_partitions{job="ottla", instance="a"}
+        values: 0 4x9
+      - series: ottla_leaderless_partitions{job="ottla", instance="b"}
+        values: 0 4x9
+    alert_rule_test:
+      - alertname: OttlaLeaderlessPartitions
+        eval_time: 1m
+      - alertname: OttlaLeaderlessPartitions
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla}
+            exp_annotations:
+              summary: "Partitions of ottla that cannot be read or written: 4."
+
+  - name: A log that fails is reported at once
+    interval: 1m
+    input_series:
+      - series: ottla_offline_partitions{job="ottla", instance="a"}
+        values: 0 0 1
+      - series: ottla_offline_partitions{job="ottla", instance="b"}
+        values: 0 0 0
+    alert_rule_test:
+      - alertname: OttlaOfflinePartitions
+        eval_time: 1m
+      - alertname: OttlaOfflinePartitions
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "Logs out of service on a: 1. Its log has the cause."
+
+  - name: Partitions below their minimum add up over their leaders
+    interval: 1m
+    input_series:
+      - series: ottla_under_min_isr_partitions{job="ottla", instance="a"}
+        values: 0 2x9
+      - series: ottla_under_min_isr_partitions{job="ottla", instance="b"}
+        values: 0 3x9
+    alert_rule_test:
+      - alertname: OttlaUnderMinIsr
+        eval_time: 1m
+      - alertname: OttlaUnderMinIsr
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla}
+            exp_annotations:
+              summary: "Partitions of ottla that refuse acks=all: 5."
+
+  - name: Replicas stay out of sync while their leaders change
+    interval: 1m
+    input_series:
+      - series: ottla_under_replicated_partitions{job="ottla", instance="a"}
+        values: 0 6x4 0x9
+      - series: ottla_under_replicated_partitions{job="ottla", instance="b"}
+        values: 0 0x4 6x9
+    alert_rule_test:
+      - alertname: OttlaUnderReplicated
+        eval_time: 10m
+      - alertname: OttlaUnderReplicated
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla}
+            exp_annotations:
+              summary: "Partitions of ottla with a replica out of sync: 6."
+
+  - name: One disk falls below a tenth
+    interval: 1m
+    input_series:
+      - series: ottla_disk_size_bytes{job="ottla", instance="a"}
+        values: 100x10
+      - series: ottla_disk_size_bytes{job="ottla", instance="b"}
+        values: 100x10
+      - series: ottla_disk_available_bytes{job="ottla", instance="a"}
+        values: 50 5x9
+      - series: ottla_disk_available_bytes{job="ottla", instance="b"}
+        values: 11x10
+    alert_rule_test:
+      - alertname: OttlaDiskAlmostFull
+        eval_time: 5m
+      - alertname: OttlaDiskAlmostFull
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a has 5% of its disk left."
+
+  - name: A node nears its limit on open files, and so does another program
+    interval: 1m
+    input_series:
+      - series: ottla_build_info{job="ottla", instance="a", version="1"}
+        values: 1x10
+      - series: process_max_fds{job="ottla", instance="a"}
+        values: 100x10
+      - series: process_open_fds{job="ottla", instance="a"}
+        values: 80 90x9
+      - series: process_max_fds{job="other", instance="c"}
+        values: 100x10
+      - series: process_open_fds{job="other", instance="c"}
+        values: 99x10
+    alert_rule_test:
+      - alertname: OttlaFileHandlesAlmostUsed
+        eval_time: 5m
+      - alertname: OttlaFileHandlesAlmostUsed
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a uses 90% of its limit on open files."
+
+  - name: A tenth of the syncs on one node are slow
+    interval: 1m
+    input_series:
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="a", le="1"}
+        values: 0+90x20
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="a", le="5"}
+        values: 0+100x20
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="a", le="+Inf"}
+        values: 0+100x20
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="b", le="1"}
+        values: 0+100x20
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="b", le="5"}
+        values: 0+100x20
+      - series: ottla_sync_duration_seconds_bucket{job="ottla", instance="b", le="+Inf"}
+        values: 0+100x20
+    alert_rule_test:
+      - alertname: OttlaSlowSyncs
+        eval_time: 10m
+      - alertname: OttlaSlowSyncs
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, instance: a}
+            exp_annotations:
+              summary: "More than 1% of syncs on a take over a second."
+
+  - name: One partition lags while the coordinator moves
+    interval: 1m
+    input_series:
+      - series: ottla_consumer_lag_seconds{job="ottla", instance="a", group="billing", topic="orders", partition="0"}
+        values: 0 600x4 stale
+      - series: ottla_consumer_lag_seconds{job="ottla", instance="b", group="billing", topic="orders", partition="0"}
+        values: _x6 600x9
+      - series: ottla_consumer_lag_seconds{job="ottla", instance="b", group="billing", topic="orders", partition="1"}
+        values: _x6 0x9
+    alert_rule_test:
+      - alertname: OttlaConsumerLagging
+        eval_time: 10m
+      - alertname: OttlaConsumerLagging
+        eval_time: 11m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, group: billing, topic: orders}
+            exp_annotations:
+              summary: "Group billing is 10m 0s behind on orders."
+
+  - name: A transaction outlives the longest timeout
+    interval: 1m
+    input_series:
+      - series: ottla_oldest_transaction_age_seconds{job="ottla", instance="a"}
+        values: 0+60x30
+      - series: ottla_oldest_transaction_age_seconds{job="ottla", instance="b"}
+        values: 30x30
+    alert_rule_test:
+      - alertname: OttlaTransactionStuck
+        eval_time: 20m
+      - alertname: OttlaTransactionStuck
+        eval_time: 21m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, instance: a}
+            exp_annotations:
+              summary: "A transaction on a has held back read_committed consumers for 21m 0s."

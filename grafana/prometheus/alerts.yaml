@@ -1,0 +1,109 @@
+groups:
+  - name: ottla
+    rules:
+      # `up` does not say what a target is, so this rule alone depends on the name of the job.
+      - alert: OttlaNodeDown
+        expr: up{job=~"ottla.*"} == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} does not answer scrapes."
+
+      - alert: OttlaNoActiveController
+        expr: max by (job) (ottla_quorum_active) == 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} has no active controller, so no leader or topic can change."
+
+      - alert: OttlaVoterMissing
+        expr: ottla_quorum_voters - ottla_quorum_answering_voters > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Voters of {{ $labels.job }} that do not answer the controller: {{ $value }}."
+
+      - alert: OttlaBrokerFenced
+        expr: max by (job) (ottla_brokers{state="fenced"}) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Fenced brokers in {{ $labels.job }}: {{ $value }}. Start them, or unregister those that are gone."
+
+      - alert: OttlaLeaderlessPartitions
+        expr: max by (job) (ottla_leaderless_partitions) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Partitions of {{ $labels.job }} that cannot be read or written: {{ $value }}."
+
+      - alert: OttlaOfflinePartitions
+        expr: ottla_offline_partitions > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "Logs out of service on {{ $labels.instance }}: {{ $value }}. Its log has the cause."
+
+      - alert: OttlaUnderMinIsr
+        expr: sum by (job) (ottla_under_min_isr_partitions) > 0
+        for: 1m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Partitions of {{ $labels.job }} that refuse acks=all: {{ $value }}."
+
+      - alert: OttlaUnderReplicated
+        expr: sum by (job) (ottla_under_replicated_partitions) > 0
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Partitions of {{ $labels.job }} with a replica out of sync: {{ $value }}."
+
+      - alert: OttlaDiskAlmostFull
+        expr: ottla_disk_available_bytes / ottla_disk_size_bytes < 0.1
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk left."
+
+      # Other programs have these two metrics too.
+      - alert: OttlaFileHandlesAlmostUsed
+        expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) ottla_build_info
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its limit on open files."
+
+      - alert: OttlaSlowSyncs
+        expr: histogram_quantile(0.99, rate(ottla_sync_duration_seconds_bucket[5m])) > 1
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "More than 1% of syncs on {{ $labels.instance }} take over a second."
+
+      # Without `instance`, the alert goes on when the group moves to another coordinator.
+      - alert: OttlaConsumerLagging
+        expr: max by (job, group, topic) (ottla_consumer_lag_seconds) > 300
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}."
+
+      # 900 s is the default of transaction.max.timeout.ms.
+      - alert: OttlaTransactionStuck
+        expr: ottla_oldest_transaction_age_seconds > 900
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "A transaction on {{ $labels.instance }} has held back read_committed consumers for {{ $value | humanizeDuration }}."

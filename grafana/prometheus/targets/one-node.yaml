@@ -1,0 +1,1 @@
+- targets: ["ottla:9404"]

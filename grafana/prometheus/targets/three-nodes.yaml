@@ -1,0 +1,1 @@
+- targets: ["ottla-1:9404", "ottla-2:9404", "ottla-3:9404"]
