@@ -1,0 +1,19 @@
+"""The metrics, and what grafana/ makes of them, as a real Prometheus sees them."""
+
+from functools import partial
+
+from harness.check import Check
+from harness.matrix import LIBRDKAFKA
+from harness.suites.monitoring import files, scraped
+from harness.toolchain import require
+
+
+def checks() -> list[Check]:
+    promtool = partial(require, "promtool")
+    needs = (promtool, partial(require, "prometheus"), partial(require, "kcat"), LIBRDKAFKA.build)
+    return [
+        Check("monitoring/rules", files.rules, [promtool], ottla_only=True),
+        Check("monitoring/compose", files.compose, [files.python_with_yaml], ottla_only=True),
+        Check("monitoring/one-node", scraped.one_node, needs, ottla_only=True),
+        Check("monitoring/cluster", scraped.three_nodes, needs, ottla_only=True),
+    ]

@@ -1,0 +1,156 @@
+"""Prometheus scrapes brokers under load."""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from harness.broker import Endpoint
+from harness.check import Context
+from harness.cluster import Cluster, OttlaNode
+from harness.driver import Driver, make_records, wait_for
+from harness.expect import expect, expect_equal, expect_match
+from harness.matrix import LIBRDKAFKA
+from harness.metadata import partitions
+from harness.process import Process, wait_while_running
+from harness.suites.monitoring.prometheus import Prometheus
+from harness.suites.monitoring.readers import check_alerts, check_dashboard, check_exposition
+
+SETTINGS = {
+    "group.initial.rebalance.delay.ms": "0",
+    "offsets.topic.num.partitions": "3",
+    "transaction.state.log.num.partitions": "3",
+}
+ODD_GROUP = 'say "hi"\\n \\\\ \\"\nottla_partitions{a="é"} 1\n\\'
+"""Has backslashes that look like escapes, one at the end, and a line that looks like a sample."""
+RECORDS = 50
+"""In each partition of the topic `orders`. They are a minute apart."""
+
+
+def one_node(context: Context) -> None:
+    """A broker with no quorum settings, as in compose.yaml."""
+    broker = context.broker(SETTINGS)
+    route = r"http://(\S+)/metrics"
+    wait_while_running([broker.process], lambda: "/metrics" in broker.process.stdout, "the banner")
+    prometheus = Prometheus(context, [expect_match(route, broker.process.stdout)[1]])
+    load = _start_load(context, broker)
+    check_dashboard(prometheus, {})
+    check_alerts(prometheus)
+    _finish(load)
+    prometheus.stop()
+
+
+def three_nodes(context: Context) -> None:
+    cluster = context.cluster(settings=SETTINGS)
+    targets = [_target(cluster, node.id) for node in cluster.nodes]
+    prometheus = Prometheus(context, targets)
+    load = _start_load(context, cluster)
+    _check_lag(context, cluster, prometheus)
+    check_dashboard(prometheus, {})
+    check_dashboard(prometheus, {"topic": "busy", "group": "readers"})
+    check_alerts(prometheus)
+    check_exposition(context, prometheus, targets)
+    _finish(load)
+    _check_catching_up(context, cluster, prometheus)
+    _check_deletions(context, cluster, prometheus)
+    prometheus.stop()
+
+
+def _start_load(context: Context, broker: Endpoint) -> list[Process]:
+    """Also causes what some series appear with: a sync and an error."""
+    driver = Driver(context, broker, LIBRDKAFKA)
+    _run(context, broker, "create-synced", "busy", "3")
+    _run(context, broker, "cause-error")
+    producer, member = driver.load("busy", 3), driver.join("busy", "readers")
+    wait_for([producer, member], lambda: member.count() > 0, "the first commit")
+    return [producer.process, member.process]
+
+
+def _finish(processes: list[Process]) -> None:
+    for process in processes:
+        process.close_input()
+    for process in processes:
+        process.wait(f"{process.name} to end")
+
+
+def _check_lag(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
+    """Each node leads one partition, so the coordinator has to ask the others about two."""
+    driver = Driver(context, cluster, LIBRDKAFKA)
+    driver.create("orders", 3)
+    first = int(time.time()) - 60 * RECORDS
+    records = make_records(3, range(RECORDS))
+    driver.produce(
+        "orders", (replace(r, timestamp=1000 * (first + 60 * r.offset)) for r in records)
+    )
+    leaders = [each.leader for each in partitions(cluster) if each.topic == "orders"]
+    expect_equal(sorted(leaders), [1, 2, 3], "the leaders of orders")
+
+    offsets = [0, 20, RECORDS - 1]
+    coordinator = int(_run(context, cluster, "commit", ODD_GROUP, "orders", *map(str, offsets)))
+    unread = [RECORDS - offset for offset in offsets]
+    for sample in prometheus.wait_for_values(_lag("records"), *unread):
+        expect_equal(sample.labels["group"], ODD_GROUP, "the group's name")
+        expect_equal(sample.labels["instance"], _target(cluster, coordinator), "who reports lag")
+        expect_equal(sample.value, unread[int(sample.labels["partition"])], f"lag in {sample}")
+
+    written = f"timestamp({_lag('seconds')}) - {_lag('seconds')}"
+    for sample in prometheus.wait_for(written, lambda found: len(found) == 3, "lag in seconds"):
+        error = sample.value - (first + 60 * offsets[int(sample.labels["partition"])])
+        expect(abs(error) < 10, f"lag is {error:.1f} s too low in {sample}")
+
+
+def _check_catching_up(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
+    def commit(offset: int) -> None:
+        _run(context, cluster, "commit", ODD_GROUP, "orders", *[str(offset)] * 3)
+
+    commit(RECORDS)
+    prometheus.wait_for_values(_lag("records"), 0, 0, 0)
+    prometheus.wait_for_values(_lag("seconds"), 0, 0, 0)
+
+    transaction = _start(context, cluster, "transact", "orders", "3")
+    prometheus.wait_for_values("ottla_open_transactions", 0, 0, 1)
+    prometheus.wait_for_values("ottla_oldest_transaction_age_seconds > bool 0", 0, 0, 1)
+    transaction.finish()
+    prometheus.wait_for_values('ottla_partition_high_watermark{topic="orders"}', *[RECORDS + 2] * 9)
+    prometheus.wait_for_values(f"{_lag('records')} > bool 0", 1, 1, 1)
+    # A consumer that has read the record commits the offset of the marker, and never gets further.
+    commit(RECORDS + 1)
+    prometheus.wait_for_values(_lag("records"), 0, 0, 0)
+    prometheus.wait_for_values(_lag("seconds"), 0, 0, 0)
+    prometheus.wait_for_values("ottla_open_transactions", 0, 0, 0)
+    prometheus.wait_for_values("ottla_oldest_transaction_age_seconds", 0, 0, 0)
+
+
+def _check_deletions(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
+    """The deleted group's topic and the deleted topic's group stay, so neither hides the other."""
+    gone = '{group="readers"}', '{topic="orders"}'
+    for selector in gone:
+        expect(bool(prometheus.query(selector)), f"no series has {selector}")
+    _run(context, cluster, "delete-group", "readers")
+    _run(context, cluster, "delete-topic", "orders")
+    for selector in gone:
+        prometheus.wait_for_values(selector)
+    # A failed scrape would also have ended them.
+    expect_equal([each.value for each in prometheus.query("min_over_time(up[5m])")], [1] * 3, "up")
+    prometheus.wait_for_values('sum(ottla_partition_leader{topic="busy"})', 3)
+
+
+def _lag(unit: str) -> str:
+    """Selects the group as the dashboard's "All" does."""
+    return f'ottla_consumer_lag_{unit}{{topic="orders", group=~"(?s:.*)"}}'
+
+
+def _target(cluster: Cluster, node_id: int) -> str:
+    node = cluster.node(node_id)
+    assert isinstance(node, OttlaNode)
+    return f"{node.host}:{node.http_port}"
+
+
+def _start(context: Context, broker: Endpoint, verb: str, *args: str) -> Process:
+    python, client = LIBRDKAFKA.build().command[0], Path(__file__).with_name("client.py")
+    return context.processes.start(verb, [python, client, broker.address, verb, *args])
+
+
+def _run(context: Context, broker: Endpoint, verb: str, *args: str) -> str:
+    process = _start(context, broker, verb, *args)
+    process.finish()
+    return process.stdout
