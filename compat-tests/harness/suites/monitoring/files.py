@@ -47,7 +47,8 @@ def _check_node(context: Context, host: str, service: Any) -> None:
     env = {**service.get("environment", {}), "OTTLA_IN_CONTAINER": "true"}
     process = context.processes.start(host, [context.ottla, "config", "check"], env)
     process.finish()
-    expect_equal(process.stderr, "", f"the warnings about {host}'s settings")
+    complaints = re.findall(r"(?:Warning|Ignored):.*", process.stdout) + process.stderr.splitlines()
+    expect_equal(complaints, [], f"complaints about {host}'s settings")
     (volume,) = _mounts(service)
     expect_match(re.escape(volume), process.stdout)
     if "KAFKA_ADVERTISED_LISTENERS" in env:

@@ -52,6 +52,7 @@ def three_nodes(context: Context) -> None:
     _finish(load)
     _check_catching_up(context, cluster, prometheus)
     _check_deletions(context, cluster, prometheus)
+    _check_lost_coordinator(context, cluster, prometheus)
     prometheus.stop()
 
 
@@ -132,6 +133,22 @@ def _check_deletions(context: Context, cluster: Cluster, prometheus: Prometheus)
     # A failed scrape would also have ended them.
     expect_equal([each.value for each in prometheus.query("min_over_time(up[5m])")], [1] * 3, "up")
     prometheus.wait_for_values('sum(ottla_partition_leader{topic="busy"})', 3)
+
+
+def _check_lost_coordinator(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
+    """Another node takes over the lag, and the gauges that the alerts watch show the loss."""
+    coordinator = int(_run(context, cluster, "commit", "idle", "busy", "0", "0", "0"))
+    ends = prometheus.query('max by (partition) (ottla_partition_high_watermark{topic="busy"})')
+    prometheus.wait_for_values("ottla_under_replicated_partitions", 0, 0, 0)
+    count = len(partitions(cluster))
+    cluster.node(coordinator).kill()
+    prometheus.wait_for_values("up", 0, 1, 1)
+    prometheus.wait_for_values('ottla_brokers{state="fenced"}', 1, 1)
+    prometheus.wait_for_values("sum(ottla_under_replicated_partitions)", count)
+    prometheus.wait_for_values("ottla_quorum_voters - ottla_quorum_answering_voters", 1)
+    prometheus.wait_for_values("ottla_under_min_isr_partitions + ottla_leaderless_partitions", 0, 0)
+    lag = 'ottla_consumer_lag_records{group="idle"}'
+    prometheus.wait_for_values(lag, *(end.value for end in ends))
 
 
 def _lag(unit: str) -> str:
