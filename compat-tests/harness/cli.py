@@ -64,7 +64,7 @@ def _parse_arguments() -> argparse.Namespace:
         help="the broker to test; kafka shows that the checks themselves are right",
     )
     parser.add_argument(
-        "--ottla", type=Path, metavar="PATH", help="the binary (default: cargo build --release)"
+        "--ottla", type=Path, metavar="PATH", help="the binary (default: a static release build)"
     )
     parser.add_argument(
         "--seed",

@@ -46,9 +46,11 @@ def call(command: Command, cwd: Path = REPOSITORY) -> str:
 
 @cache
 def ottla_binary() -> Path:
+    """Static, as in the image."""
     require("cargo")
-    if subprocess.run(["cargo", "build", "--release"], cwd=REPOSITORY, check=False).returncode:
-        raise Failure("cargo build --release failed")
+    command = "cargo rustc --release --bin ottla -- -C target-feature=+crt-static"
+    if subprocess.run(command.split(), cwd=REPOSITORY, check=False).returncode:
+        raise Failure(f"{command} failed")
     return REPOSITORY / "target" / "release" / "ottla"
 
 

@@ -1,0 +1,56 @@
+"""The container image: its contents, set-ups written for Kafka's images, and Docker's network."""
+
+from collections.abc import Callable
+from functools import partial
+
+from harness.check import Check, Context
+from harness.expect import expect, expect_equal
+from harness.suites.container import addresses, image
+from harness.suites.container.engine import FIXTURES, Service, new_engine
+from harness.suites.container.fixtures import run_fixture
+
+PROBES = [
+    "nc -z localhost {port}",
+    "nc -vz -w 2 kafka {port}",
+    "nc 127.0.0.1 {port} -zw2",
+    "nc localhost {port} </dev/null",
+    "timeout -s KILL 5s nc -z localhost {port}",
+    "bash -c '</dev/tcp/localhost/{port}'",
+    "timeout 5 bash -c 'echo >/dev/tcp/127.0.0.1/{port}'",
+]
+
+
+def checks() -> list[Check]:
+    runs: dict[str, Callable[[Context], None]] = {
+        "size": image.size,
+        "defaults": defaults,
+        "own-command": own_command,
+        "addresses/same-port": addresses.same_port,
+        "addresses/remapped-port": addresses.remapped_port,
+        "addresses/remote-host": addresses.remote_host,
+    }
+    for path in sorted(FIXTURES.glob("*.toml")):
+        runs[f"fixtures/{path.stem}"] = partial(run_fixture, path)
+    return [Check(f"container/{name}", run, ottla_only=True) for name, run in runs.items()]
+
+
+def defaults(context: Context) -> None:
+    """The image's own command, user, health check and stop signal, and its tools."""
+    with new_engine(context) as engine:
+        [broker] = engine.run(Service())
+        broker.wait_until_healthy()
+        facts = broker.shell("cat /proc/1/comm; stat -c %u:%g /proc/1; stat -c %a /tmp").split()
+        expect_equal(facts, ["ottla", "1000:0", "1777"], "PID 1, its user and the mode of /tmp")
+        broker.shell("wget -qO- http://kafka:9404/metrics | grep ^ottla_")
+        for probe in PROBES:
+            broker.shell(probe.format(port=9092))
+            broker.shell(probe.format(port=9), status=1)
+        broker.stop()
+
+
+def own_command(context: Context) -> None:
+    """A command replaces the broker, and the health check then fails."""
+    with new_engine(context) as engine:
+        [container] = engine.run(Service(command=["bash", "-c", "echo mine; read -r"]))
+        container.wait_for_log("mine")
+        expect(not container.is_healthy(), "the health check passes with no broker")

@@ -1,0 +1,234 @@
+"""Runs the image as an engine would, but with only namespaces and chroot."""
+
+import json
+import os
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from harness.check import Context
+from harness.expect import expect_equal, wait_until
+from harness.paths import COMPAT
+from harness.process import Command, Process, wait_while_running
+from harness.suites.container.bridge import Bridge, Machine, docker_bridge
+from harness.suites.container.image import build_image
+
+FIXTURES = COMPAT / "container"
+TOPIC = "greetings"
+
+
+@dataclass(frozen=True)
+class Volume:
+    """A directory that the user mounts. By default it is as Docker makes a missing one."""
+
+    owner: str = "0:0"
+    mode: int = 0o755
+    root_only: Sequence[str] = ()
+    """Directories in it that only root can read."""
+
+
+@dataclass(frozen=True)
+class Service:
+    """What a compose file says about one container. What is empty comes from the image."""
+
+    name: str = "kafka"
+    user: str = ""
+    command: Sequence[str] = ()
+    environment: Mapping[str, str] = field(default_factory=dict)
+    ports: Sequence[str] = ()
+    volumes: Mapping[str, Volume] = field(default_factory=dict)
+    files: Mapping[str, str] = field(default_factory=dict)
+    """Mounted files: the path in the container, and the name among the fixtures."""
+    copied: Mapping[str, str] = field(default_factory=dict)
+    """Scripts that are copied in once it runs, as Testcontainers does: path and text."""
+    health_checks: Sequence[str] = ()
+    """Shell commands that must succeed, besides the image's own check."""
+
+
+class Container:
+    def __init__(self, engine: "Engine", service: Service, root: Path) -> None:
+        self.service = service
+        self._context = engine.context
+        self._image = image = engine.image
+        uid, _, gid = (service.user or image.user).partition(":")
+        self._identity = [f"--setuid={uid}", f"--setgid={gid or 0}"]
+        variables = {"HOSTNAME": service.name, **image.environment, **service.environment}
+        self._env = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
+
+        pid_file = root.with_suffix(".pid")
+        mounts = [part for target, source in engine.mounts(service) for part in (source, target)]
+        self.process = self._context.processes.start(
+            service.name,
+            [
+                *engine.bridge.join(service.name).prefix,
+                *("unshare", "--mount", "--pid", "--uts", "--fork"),
+                *(FIXTURES / "start", pid_file, service.name, root, *mounts, "--"),
+                *(*self._env, "unshare", f"--root={root}", f"--wd={image.directory}"),
+                *(*self._identity, *image.entrypoint, *(service.command or image.command)),
+            ],
+        )
+        self._root, self._pid_file = root, pid_file
+        wait_until(lambda: not self.process.running or self._has_entered(), "the chroot")
+        for path, text in service.copied.items():
+            draft = root / "copying"
+            draft.write_text(text)
+            draft.chmod(0o755)
+            draft.rename(root / path.lstrip("/"))
+
+    @property
+    def pid(self) -> int:
+        """Of the container's PID 1, as seen from outside."""
+        return int(self._pid_file.read_text())
+
+    @property
+    def log(self) -> str:
+        return self.process.stdout + self.process.stderr
+
+    def execute(self, *command: str) -> Process:
+        """Does what `docker exec` does, and waits for the exit."""
+        inside = ["--mount", "--pid", "--uts", "--net", "--root", "--wd", *self._identity]
+        process = self._context.processes.start(
+            "exec", [*self._env, "nsenter", f"--target={self.pid}", *inside, *command]
+        )
+        process.close_input()
+        process.exit_status()
+        return process
+
+    def shell(self, script: str, status: int = 0) -> str:
+        process = self.execute("/bin/sh", "-c", script)
+        expect_equal(process.exit_status(), status, f"the exit status of: {script}")
+        return process.stdout
+
+    def is_healthy(self) -> bool:
+        return self.execute(*self._image.health_check).exit_status() == 0
+
+    def wait_until_healthy(self) -> None:
+        wait_while_running([self.process], self.is_healthy, "the image's health check", 30)
+
+    def wait_for_log(self, text: str) -> None:
+        wait_while_running([self.process], lambda: text in self.log, f"{text!r} in the log", 30)
+
+    def stop(self) -> None:
+        """Sends the image's stop signal to PID 1, and allows the 10 seconds that Docker does."""
+        os.kill(self.pid, self._image.stop_signal)
+        wait_until(lambda: not self.process.running, f"{self.service.name} to stop", 10)
+        expect_equal(self.process.exit_status(), 0, "the exit status after the stop signal")
+
+    def _has_entered(self) -> bool:
+        try:
+            return Path(f"/proc/{self.pid}/root").samefile(self._root)
+        except (OSError, ValueError):
+            return False
+
+
+class Engine:
+    """Containers of one name share their address, published ports and volumes."""
+
+    def __init__(self, context: Context, bridge: Bridge) -> None:
+        self.context = context
+        self.bridge = bridge
+        self.image = build_image(context.ottla)
+        self.containers: list[Container] = []
+        self._hosts = context.scratch / "hosts"
+
+    def run(self, *services: Service) -> list[Container]:
+        for service in services:
+            self.bridge.join(service.name)
+            for mapping in service.ports:
+                self.bridge.publish(service.name, mapping)
+        names = [f"{each.address} {name}\n" for name, each in self.bridge.members.items()]
+        self._hosts.write_text("".join(["127.0.0.1 localhost\n", "::1 localhost\n", *names]))
+        for service in services:
+            root = self.context.scratch / f"root-{len(self.containers) + 1}"
+            shutil.copytree(self.image.root, root, symlinks=True, copy_function=_link_or_copy)
+            root.chmod(0o755)
+            self.containers.append(Container(self, service, root))
+        return self.containers[-len(services) :]
+
+    def mounts(self, service: Service) -> list[tuple[str, Path]]:
+        """Each target and its source. An image's volume starts with the mode of its directory."""
+        own = {
+            target: Volume(mode=(self.image.root / target.lstrip("/")).stat().st_mode)
+            for target in self.image.volumes
+        }
+        volumes = {**own, **service.volumes}
+        return [
+            ("/etc/hosts", self._hosts),
+            *((device, Path(device)) for device in ("/dev/null", "/dev/urandom")),
+            *((target, self._volume(service, target, each)) for target, each in volumes.items()),
+            *((target, self._file(name)) for target, name in service.files.items()),
+        ]
+
+    def client(self, machine: Machine, bootstrap: str) -> "Client":
+        """Only the bridge's members can resolve the names of containers."""
+        hosts = self._hosts
+        if machine not in self.bridge.members.values():
+            hosts = self.context.scratch / "outside-hosts"
+            hosts.write_text("127.0.0.1 localhost\n")
+        with_hosts = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
+        kcat = ["kcat", "-b", bootstrap, "-X", "broker.address.family=v4"]
+        prefix = [*machine.prefix, "unshare", "--mount", *with_hosts]
+        return Client(self.context, [*prefix, hosts, *kcat])
+
+    def _volume(self, service: Service, target: str, volume: Volume) -> Path:
+        folder = self.context.scratch / f"{service.name}{target.replace('/', '-')}"
+        if not folder.exists():
+            folder.mkdir()
+            folder.chmod(volume.mode)
+            uid, gid = volume.owner.split(":")
+            os.chown(folder, int(uid), int(gid))
+            for name in volume.root_only:
+                (folder / name).mkdir(mode=0o700)
+        return folder
+
+    def _file(self, name: str) -> Path:
+        """A copy, whose mode does not depend on the checkout's."""
+        copy = self.context.scratch / name
+        shutil.copyfile(FIXTURES / name, copy)
+        copy.chmod(0o644)
+        return copy
+
+
+@dataclass(frozen=True)
+class Client:
+    """kcat, on one machine and with one bootstrap address."""
+
+    context: Context
+    command: Command
+
+    def start(self, *arguments: str) -> Process:
+        return self.context.processes.start("kcat", [*self.command, *arguments])
+
+    def brokers(self) -> list[str]:
+        """The addresses that this client is told to connect to."""
+        return sorted(each["name"] for each in json.loads(self._run("-L", "-J"))["brokers"])
+
+    def produce(self, record: str) -> None:
+        self._run("-P", "-t", TOPIC, "-p", "0", "-X", "message.timeout.ms=20000", stdin=record)
+
+    def consume(self) -> list[str]:
+        return self._run("-C", "-t", TOPIC, "-p", "0", "-e", "-X", "fetch.wait.max.ms=10").split()
+
+    def _run(self, *arguments: str, stdin: str = "") -> str:
+        process = self.start(*arguments)
+        process.finish(stdin)
+        return process.stdout
+
+
+@contextmanager
+def new_engine(context: Context) -> Iterator[Engine]:
+    with docker_bridge() as bridge:
+        engine = Engine(context, bridge)
+        yield engine
+        for container in engine.containers:
+            container.process.kill()
+
+
+def _link_or_copy(source: str, target: str) -> None:
+    """The programs are large, and only root could change them."""
+    if Path(source).parent.name == "bin":
+        os.link(source, target)
+    else:
+        shutil.copy2(source, target)

@@ -1,0 +1,104 @@
+"""The Dockerfile's final stage, built by buildah from the binary under test."""
+
+import json
+import os
+import shutil
+import signal
+import struct
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+from harness.check import Context
+from harness.expect import expect, expect_equal
+from harness.paths import CACHE, REPOSITORY
+from harness.toolchain import call
+
+IMAGE_LIMIT = 30_000_000
+LIMIT_WITHOUT_OTTLA = 5_000_000
+PT_INTERP = 3
+
+
+@dataclass(frozen=True)
+class Image:
+    root: Path
+    size: int
+    """Of the uncompressed layers."""
+    user: str
+    directory: str
+    environment: dict[str, str]
+    command: list[str]
+    entrypoint: list[str]
+    health_check: list[str]
+    stop_signal: signal.Signals
+    volumes: list[str]
+
+
+@cache
+def build_image(ottla: Path) -> Image:
+    expect(os.geteuid() == 0, "the container checks need root")
+    expect(
+        _is_static(ottla),
+        f"{ottla} is not static. Build it with: "
+        "cargo rustc --bin ottla -- -C target-feature=+crt-static",
+    )
+    folder = CACHE / "container"
+    shutil.rmtree(folder, ignore_errors=True)
+    prepared = folder / "prepared"
+    prepared.mkdir(parents=True)
+    call([REPOSITORY / "docker/lay-out", ottla, prepared / "rootfs"])
+
+    def buildah(*arguments: str | Path) -> str:
+        # vfs mounts nothing, so nothing is left to unmount.
+        store = [f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=vfs"]
+        return call(["buildah", *store, *arguments]).strip()
+
+    # The default format has no health checks.
+    flags = ["--format=docker", "--pull-never", f"--build-context=rootfs={prepared}"]
+    buildah("build", *flags, "--tag=localhost/ottla", REPOSITORY)
+    shutil.rmtree(prepared)
+    details = json.loads(buildah("inspect", "--type=image", "localhost/ottla"))
+    config = details["Docker"]["config"]
+    kind, *health_check = config["Healthcheck"]["Test"]
+    expect_equal(kind, "CMD", "the form of the health check")
+    return Image(
+        root=Path(buildah("mount", buildah("from", "--pull-never", "localhost/ottla"))),
+        size=sum(layer["size"] for layer in json.loads(details["Manifest"])["layers"]),
+        user=config["User"],
+        directory=config["WorkingDir"],
+        environment=dict(pair.split("=", 1) for pair in config["Env"]),
+        command=config["Cmd"],
+        entrypoint=config["Entrypoint"] or [],
+        health_check=health_check,
+        stop_signal=signal.Signals[config["StopSignal"]],
+        volumes=list(config["Volumes"]),
+    )
+
+
+def size(context: Context) -> None:
+    """Only a release binary can meet the limit, so a run with another says that it was not held."""
+    image = build_image(context.ottla)
+    rest = image.size - context.ottla.stat().st_size
+    expect(0 < rest < LIMIT_WITHOUT_OTTLA, f"the image has {rest} bytes besides ottla")
+    if b".debug_info" in _section_names(context.ottla):
+        print(f"     {rest / 1e6:.1f} MB besides ottla. The 30 MB limit needs a release binary.")
+    else:
+        expect(image.size < IMAGE_LIMIT, f"the image has {image.size} bytes")
+        print(f"     the image has {image.size / 1e6:.1f} MB")
+
+
+def _is_static(program: Path) -> bool:
+    """Whether a 64-bit little-endian ELF file names no dynamic loader."""
+    elf = program.read_bytes()
+    (table,) = struct.unpack_from("<Q", elf, 32)
+    stride, count = struct.unpack_from("<HH", elf, 54)
+    kinds = [struct.unpack_from("<I", elf, table + stride * index)[0] for index in range(count)]
+    return PT_INTERP not in kinds
+
+
+def _section_names(program: Path) -> list[bytes]:
+    elf = program.read_bytes()
+    (table,) = struct.unpack_from("<Q", elf, 40)
+    stride, _, names_index = struct.unpack_from("<HHH", elf, 58)
+    start, length = struct.unpack_from("<QQ", elf, table + stride * names_index + 24)
+    return elf[start : start + length].split(b"\0")
