@@ -8,6 +8,7 @@ use std::sync::Arc;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::Services;
+use super::monitoring::ErrorCodes;
 use crate::controller::{Controller, Decider};
 use crate::group::ClientInfo;
 use crate::network::{Client, Reply};
@@ -45,7 +46,8 @@ impl Call {
         self.header.version
     }
 
-    pub fn reply(&self, response: impl Encodable + HeaderVersion) -> Reply {
+    pub fn reply(&self, response: impl Encodable + HeaderVersion + ErrorCodes) -> Reply {
+        self.count_errors(&response);
         encode(self.header.correlation_id, &response, self.version())
     }
 

@@ -58,7 +58,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
         }
         .with_topic_authorized_operations(operations),
     };
-    let topics = match &wanted {
+    let topics: Vec<_> = match &wanted {
         Some(wanted) => wanted.iter().map(look_up).collect(),
         None => view
             .image
@@ -67,13 +67,18 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
             .map(|topic| describe(call, &view, topic).with_topic_authorized_operations(operations))
             .collect(),
     };
+    if wanted.is_some()
+        && topics.iter().flat_map(|topic| &topic.partitions).any(|it| it.leader_id == view.node.0)
+    {
+        call.note_referral();
+    }
     let brokers = call.active_endpoints(&view).into_iter().map(|Endpoint { id, host, port, rack }| {
         MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
     });
     call.reply(
         MetadataResponse::default()
             .with_brokers(brokers.collect())
-            .with_cluster_id(Some(text(&view.image.cluster_id.to_string())))
+            .with_cluster_id(Some(text(&view.image.cluster_name)))
             .with_controller_id(call.controller_id(&view))
             .with_topics(topics)
             .with_cluster_authorized_operations(operations_if(

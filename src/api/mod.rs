@@ -4,6 +4,7 @@
 
 mod admin;
 mod api_versions;
+mod automatic;
 mod call;
 mod cluster;
 mod endpoints;
@@ -11,6 +12,7 @@ mod forward;
 mod group;
 mod log;
 mod metadata;
+mod monitoring;
 mod peer;
 mod prelude;
 mod services;
@@ -48,6 +50,7 @@ impl Services {
                 false => Err(format!("{} v{version} is not supported", api.name)),
             };
         }
+        self.referrals.note_request(client, api.key);
         let running = self.check_and_run(api, call, body)?;
         let reply = match whole.filter(|_| api.place == Place::ActiveController) {
             Some(frame) => self.at_controller(frame, running).await,

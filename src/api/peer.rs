@@ -7,6 +7,7 @@ use bytes::Bytes;
 
 use super::Services;
 use super::forward::Forward;
+use super::monitoring::MeasureLag;
 use super::transaction::{Enrolment, WriteMarkers};
 use crate::network::{Client, Declined, Incoming, Reply, Rpc};
 use crate::platform::run_on;
@@ -44,6 +45,9 @@ impl Services {
             }
             None if incoming.is::<WriteMarkers>() => {
                 Some(incoming.answer(async |it| Ok(self.write_markers_here(&it).await)).await)
+            }
+            None if incoming.is::<MeasureLag>() => {
+                Some(incoming.answer(async |it| Ok(self.measure_lag_here(it).await)).await)
             }
             None => None,
         };

@@ -8,6 +8,7 @@ use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
 use super::log::Sessions;
+use super::monitoring::Referrals;
 use super::table::APIS;
 use super::transaction::finish_decided;
 use crate::config::Config;
@@ -48,6 +49,7 @@ pub struct Services {
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Transactions,
     pub(super) sessions: Sessions,
+    pub(super) referrals: Referrals,
     pub(super) meter: Arc<Meter>,
     /// In the order of the table. An API that is never used has no series.
     pub(super) durations: Vec<OnceLock<Histogram>>,
@@ -94,6 +96,7 @@ impl Services {
             groups,
             transactions,
             sessions,
+            referrals: Referrals::default(),
             meter,
             durations,
         });
@@ -120,8 +123,22 @@ impl Services {
     /// Resolves if the node cannot go on.
     pub async fn failed(&self) -> Arc<QuorumError> {
         let mut fatal = self.membership.contacts.fatal.subscribe();
-        let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
-        failure.clone().expect("it was waited for")
+        let failed = async {
+            let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
+            failure.clone().expect("it was waited for")
+        };
+        tokio::select! {
+            biased;
+            error = failed => error,
+            error = self.misnamed() => Arc::new(error),
+        }
+    }
+
+    /// Resolves if the cluster turns out not to be the one that `cluster.id` names.
+    async fn misnamed(&self) -> QuorumError {
+        let Some(set) = self.config.broker.cluster_id.clone() else { return std::future::pending().await };
+        let view = self.replicas.view_where(|view| !["", &set].contains(&&*view.image.cluster_name)).await;
+        QuorumError::OtherName { found: view.image.cluster_name.clone(), set }
     }
 
     /// The first step of a stop, while requests are still answered: others take over what this node leads.

@@ -3,6 +3,9 @@
 //! The exit code is 0 after a clean stop, 1 if the broker could not start or sync, and 2 for bad
 //! arguments or settings. Where it listens goes to standard output, and the log to standard error.
 
+mod health;
+mod report;
+
 use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -12,7 +15,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::{Config, ConfigError, Input, Values};
+use crate::config::{Config, ConfigError, Input};
 use crate::node::{self, Node};
 use crate::platform::sys;
 
@@ -29,6 +32,17 @@ struct Arguments {
 enum Command {
     /// Run the broker (the default)
     Serve(Serve),
+    /// Work with the settings
+    #[command(subcommand)]
+    Config(ConfigCommand),
+    /// Exit with 0 if the node that these settings describe is ready, and otherwise with 1
+    Health(Serve),
+}
+
+#[derive(Debug, Subcommand)]
+enum ConfigCommand {
+    /// Print the listeners, the data path and the ignored settings, and start nothing
+    Check(Serve),
 }
 
 #[derive(Debug, Args)]
@@ -60,10 +74,21 @@ fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
 /// Runs the `ottla` program with this process's arguments.
 pub fn main() -> ExitCode {
     let arguments = Arguments::parse();
-    let Command::Serve(serve) = arguments.command.unwrap_or(Command::Serve(arguments.serve));
-    let outcome = match serve.config() {
-        Ok(config) => run(config).map_err(|error| (1, error.to_string())),
-        Err(error) => Err((2, error.to_string())),
+    let bad_settings = |error: ConfigError| (2, error.to_string());
+    let outcome = match arguments.command.unwrap_or(Command::Serve(arguments.serve)) {
+        Command::Serve(serve) => {
+            let config = serve.config().map_err(bad_settings);
+            config.and_then(|config| run(config).map_err(|error| (1, error.to_string())))
+        }
+        Command::Config(ConfigCommand::Check(serve)) => serve.config().map_err(bad_settings).map(|config| {
+            let _ =
+                std::io::stdout().write_all(report::settings(&config, serve.file().as_deref()).as_bytes());
+        }),
+        // Docker gives 2 another meaning.
+        Command::Health(serve) => {
+            let config = serve.config().map_err(|error| error.to_string());
+            config.and_then(|config| health::check(&config.http)).map_err(|why| (1, why))
+        }
     };
     outcome.map_or_else(
         |(code, why)| {
@@ -77,9 +102,18 @@ pub fn main() -> ExitCode {
 impl Serve {
     fn config(&self) -> Result<Config, ConfigError> {
         let mut input = Input::default();
-        if let Some(path) = &self.config {
-            input.read_file(path)?;
+        if let Some(path) = self.file() {
+            input.read_file(&path)?;
         }
+        self.over(input).check()
+    }
+
+    fn file(&self) -> Option<PathBuf> {
+        self.config.clone().or_else(|| self.over(Input::default()).default_file())
+    }
+
+    /// Adds the environment and the flags.
+    fn over(&self, mut input: Input) -> Input {
         input.read_environment(
             std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))),
@@ -95,7 +129,7 @@ impl Serve {
             value.iter().for_each(|value| input.set(name, value, flag));
         }
         self.advertise.iter().for_each(|address| input.advertise(address));
-        input.check()
+        input
     }
 }
 
@@ -104,11 +138,16 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     // Libraries report each failed attempt to reach a peer. What matters of that, we say ourselves.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
-    tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
+    let lines = lines.log_internal_errors(false);
+    let lines = match &*config.broker.log_format {
+        "json" => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
+        _ => lines.boxed(),
+    };
+    tracing_subscriber::registry().with(lines).with(filter).init();
     // A broken invariant must stop the process. Tokio alone would lose only the one task.
-    let report = std::panic::take_hook();
+    let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {
-        report(panic);
+        print(panic);
         std::process::abort();
     }));
     sys::raise_open_file_limit();
@@ -120,7 +159,7 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
         let serve = async {
             node.open().await?;
             // A closed standard output is no reason to stop serving.
-            let _ = std::io::stdout().write_all(banner(&node, &config).as_bytes());
+            let _ = std::io::stdout().write_all(report::banner(&node, &config).as_bytes());
             Err(node.failed().await)
         };
         let served = tokio::select! {
@@ -135,22 +174,4 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
         tracing::info!("stopped, with everything synced");
         Ok(())
     })
-}
-
-fn banner(node: &Node, config: &Config) -> String {
-    let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
-    for (listener, address) in config.listeners.iter().zip(&node.addresses) {
-        let advertised =
-            listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
-        text += &format!("  Kafka:      {address}{advertised}\n");
-    }
-    if let Some(address) = node.controller_address {
-        text += &format!("  Controller: {address}\n");
-    }
-    let durability = node.status.replicas.view().image.layers(config).topic(&Values::new()).durability.name();
-    text + &format!(
-        "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {durability}\n",
-        node.http_address,
-        node.data_path.display()
-    )
 }

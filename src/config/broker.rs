@@ -30,6 +30,12 @@ settings! {
         rack: Option<String> = "broker.rack", Text, "";
         /// The least severe log lines to print.
         log_level: String = "logging.level", Choice(&["error", "warn", "info", "debug"]), "info";
+        /// How log lines are written. With `json`, each is one object.
+        log_format: String = "logging.format", Choice(&["text", "json"]), "text";
+        /// Whether the defaults for [containers](deployment.md) hold. The image sets it.
+        in_container: bool = "in.container", Bool, "false";
+        /// The id that a new cluster reports. A node whose cluster has another refuses to run. Unset, it is random.
+        cluster_id: Option<String> = "cluster.id", Text, "";
 
         /// Whether this node holds partitions, takes part in the metadata quorum, or both.
         roles: Vec<String> = "process.roles", List(&["broker", "controller"]), "broker,controller";
@@ -66,6 +72,8 @@ settings! {
 
         /// Whether asking for a missing topic's metadata creates it.
         auto_create_topics: bool = "auto.create.topics.enable", Bool, "true";
+        /// Topics to create at the start if they are missing, each as `name[:partitions[:replicas[:cleanup.policy]]]`.
+        create_topics: Vec<String> = "create.topics", List(&[]), "";
         /// Whether topics can be deleted.
         delete_topics: bool = "delete.topic.enable", Bool, "true";
         /// The partitions of a topic that does not say.

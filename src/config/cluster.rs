@@ -55,7 +55,7 @@ impl ClusterConfig {
     }
 
     fn check(&self, config: &BrokerConfig, listeners: &[Listener]) -> Result<(), String> {
-        let alone = self.listener.is_none() && self.contacts.is_empty();
+        let alone = self.is_alone();
         let factors = [
             ("default.replication.factor", config.default_replication_factor),
             ("offsets.topic.replication.factor", config.offsets_replication_factor),
@@ -87,6 +87,11 @@ impl ClusterConfig {
         } else {
             return Ok(());
         })
+    }
+
+    /// Whether no other node could join.
+    pub(super) fn is_alone(&self) -> bool {
+        self.listener.is_none() && self.contacts.is_empty()
     }
 
     /// Whether the settings speak of another node.

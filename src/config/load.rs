@@ -5,10 +5,10 @@ use std::path::{Path, PathBuf};
 
 use super::layers::suggestion;
 use super::{
-    Address, BrokerConfig, ClusterConfig, Layers, Listener, Values, foreign, listener, parse_properties,
+    Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, Values, container, declared,
+    environment, foreign, listener, parse_properties,
 };
 
-const ENVIRONMENT_PREFIX: &str = "OTTLA_";
 /// Kafka's older names, which count only where the newer one is not set beside them.
 const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
@@ -43,6 +43,7 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     pub cluster: ClusterConfig,
     pub http: Address,
+    pub declared: Vec<DeclaredTopic>,
     /// What the log should say about them.
     pub warnings: Vec<String>,
     pub ignored: Vec<String>,
@@ -66,13 +67,22 @@ impl Input {
         Ok(())
     }
 
-    /// `OTTLA_LOG_RETENTION_MS` sets `log.retention.ms`.
+    /// `KAFKA_LOG_RETENTION_MS`, `KAFKA_CFG_LOG_RETENTION_MS` and `OTTLA_LOG_RETENTION_MS` set `log.retention.ms`.
     pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
-        let settings = variables.filter_map(|(variable, value)| {
-            let name = variable.strip_prefix(ENVIRONMENT_PREFIX)?.to_ascii_lowercase().replace('_', ".");
-            Some((name, value, format!("the variable {}", variable.escape_debug())))
-        });
-        self.add(false, settings);
+        let mut ranks = BTreeMap::<_, Vec<_>>::new();
+        for (name, value) in variables {
+            if let Some(variable) = environment::interpret(&name, &value) {
+                let place = format!("the variable {}", name.escape_debug());
+                ranks.entry(variable.rank).or_default().push((variable.setting, value, place));
+            }
+        }
+        ranks.into_values().for_each(|settings| self.add(false, settings.into_iter()));
+    }
+
+    /// The file to read if none is named, which only a container has.
+    pub fn default_file(&self) -> Option<PathBuf> {
+        let in_container = self.given.get("in.container")?.value.trim().eq_ignore_ascii_case("true");
+        in_container.then(container::mounted_file)?
     }
 
     /// Sets one setting, whose name must be known.
@@ -88,6 +98,8 @@ impl Input {
     fn add(&mut self, strict: bool, settings: impl Iterator<Item = (String, String, String)>) {
         let mut layer: BTreeMap<_, _> =
             settings.map(|(name, value, place)| (name, Given { value, place, strict })).collect();
+        // ZooKeeper used to pick the id.
+        layer.retain(|name, given| name != "broker.id" || given.value.trim() != "-1");
         for (alias, name) in ALIASES {
             if let Some(given) = layer.remove(alias) {
                 layer.entry(name.into()).or_insert(given);
@@ -97,7 +109,18 @@ impl Input {
     }
 
     pub fn check(&self) -> Result<Config, ConfigError> {
-        self.try_check().map_err(ConfigError)
+        self.try_check().map_err(|why| ConfigError(self.with_place(why)))
+    }
+
+    /// Adds the source of the first setting that a complaint names, unless it tells a source already.
+    fn with_place(&self, why: String) -> String {
+        let mut words = why.split([' ', ':', ';', ',', '=']);
+        match words.find_map(|word| self.given.get_key_value(word)) {
+            Some((name, Given { place, .. })) if !self.given.values().any(|it| why.contains(&it.place)) => {
+                format!("{why} ({} is from {place})", name.escape_debug())
+            }
+            _ => why,
+        }
     }
 
     fn try_check(&self) -> Result<Config, String> {
@@ -125,6 +148,21 @@ impl Input {
         }
 
         let mut broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+        if broker.in_container {
+            container::add_defaults(&mut values, &broker);
+            broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+        }
+        let declared =
+            declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
+        if self.given.get("zookeeper.connect").is_some_and(|given| !given.value.trim().is_empty()) {
+            foreign::check_alone(&broker, &values).map_err(|why| format!("zookeeper.connect: {why}"))?;
+        }
+        let is_legal = |id: &String| {
+            id.len() <= 63 && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+/=".contains(c))
+        };
+        if !broker.cluster_id.as_ref().is_none_or(is_legal) {
+            return Err("cluster.id must be up to 63 letters, digits and `-_.+/=`".into());
+        }
         let [data_dir] = &broker.log_dirs.clone()[..] else {
             return Err("log.dirs must name exactly one directory, with no comma in it".into());
         };
@@ -139,6 +177,12 @@ impl Input {
         }
         let (mut listeners, controller_listener) = listener::resolve(&broker)?;
         let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
+        if let Some(topic) = declared.iter().find(|it| cluster.is_alone() && it.replicas > Some(1)) {
+            let name = &topic.name;
+            return Err(format!(
+                "create.topics: this node is on its own; give {name} one replica, or set controller.quorum.voters"
+            ));
+        }
         if cluster.has_others() {
             values.entry("group.initial.rebalance.delay.ms".into()).or_insert("3000".into());
             broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
@@ -155,8 +199,17 @@ impl Input {
         }
         warnings.extend(cluster.warning(broker.node_id, &listeners));
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
-        let config =
-            Config { data_dir: data_dir.into(), broker, values, listeners, cluster, http, warnings, ignored };
+        let config = Config {
+            data_dir: data_dir.into(),
+            broker,
+            values,
+            listeners,
+            cluster,
+            http,
+            declared,
+            warnings,
+            ignored,
+        };
         config.layers().check_topic(&Values::new())?;
         config.layers().check_group(&Values::new()).map_err(|why| format!("group.{why}"))?;
         Ok(config)

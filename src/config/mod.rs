@@ -6,6 +6,9 @@
 
 mod broker;
 mod cluster;
+mod container;
+mod declared;
+mod environment;
 mod foreign;
 mod group;
 mod layers;
@@ -19,6 +22,7 @@ mod topic;
 
 pub use broker::BrokerConfig;
 pub use cluster::ClusterConfig;
+pub use declared::DeclaredTopic;
 pub use group::GroupConfig;
 pub use layers::{Described, Layers, Source};
 pub use listener::{Address, Listener};

@@ -19,7 +19,8 @@ pub struct FeatureUpdate {
 
 impl Decider<'_> {
     pub(super) fn begin_cluster(&mut self, id: Id) {
-        self.record(Record::Cluster(id));
+        let name = self.config.broker.cluster_id.clone().unwrap_or_else(|| id.to_string());
+        self.record(Record::Cluster { id, name });
         for feature in Feature::ALL {
             self.record(Record::Feature { name: feature.name.into(), level: feature.max });
         }

@@ -3,10 +3,11 @@
 use bytes::Bytes;
 
 use super::consumer::{Partitions, Subscription};
-use super::shard::{GroupShard, Members};
+use super::shard::{Group, GroupShard, Members};
 use super::{CONSUMER_PROTOCOL, ClientInfo};
 use crate::coordinator::Step;
 use crate::protocol::ErrorCode;
+use crate::types::{Offset, TopicPartition};
 
 #[derive(Debug)]
 pub struct Listed {
@@ -51,7 +52,32 @@ pub struct ConsumerMember {
     pub target: Partitions,
 }
 
+/// What a scrape shows of a group.
+#[derive(Debug)]
+pub struct Figures {
+    pub id: String,
+    pub members: usize,
+    pub rebalances: u64,
+    pub offsets: Vec<(TopicPartition, Offset)>,
+}
+
 impl GroupShard {
+    pub fn figures(&self) -> Vec<Figures> {
+        let figures = |(id, group): (&String, &Group)| {
+            let committed = group.offsets.committed().filter(|(_, it)| it.offset.0 >= 0);
+            Figures {
+                id: id.clone(),
+                members: match &group.members {
+                    Members::Classic(group) => group.members.len(),
+                    Members::Consumer(group) => group.members.len(),
+                },
+                rebalances: group.rebalances,
+                offsets: committed.map(|(name, it)| (name.clone(), it.offset)).collect(),
+            }
+        };
+        self.groups.iter().filter(|(_, group)| !group.is_vacant()).map(figures).collect()
+    }
+
     pub fn list(&self) -> Vec<Listed> {
         let list = |(group_id, members): (&String, &Members)| {
             let (protocol_type, state, group_type) = match members {

@@ -113,7 +113,7 @@ impl GroupShard {
         wanted: Option<Vec<TopicPartition>>,
         require_stable: bool,
     ) -> Result<Vec<(TopicPartition, Fetched)>, ErrorCode> {
-        let Some(Group { members, offsets }) = self.groups.get(group_id) else { return Ok(Vec::new()) };
+        let Some(Group { members, offsets, .. }) = self.groups.get(group_id) else { return Ok(Vec::new()) };
         if let (Members::Consumer(group), Some(caller)) = (members, caller) {
             group.check_fetch(caller)?;
         }

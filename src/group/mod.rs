@@ -20,7 +20,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::admin::{ClassicDescription, ConsumerDescription};
+pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic, compile_pattern};
 pub use self::shard::GroupShard;

@@ -31,6 +31,8 @@ pub struct GroupShard {
 pub(super) struct Group {
     pub members: Members,
     pub offsets: Offsets,
+    /// Since the shard was loaded.
+    pub rebalances: u64,
 }
 
 #[derive(Debug)]
@@ -52,6 +54,8 @@ pub(super) struct Context<'a, 'b> {
     pub config: &'a Config,
     pub ids: &'a mut Ids,
     pub step: &'a mut Step<'b>,
+    /// How many the operation has begun.
+    pub rebalances: u64,
     timers: &'a mut Timers,
 }
 
@@ -92,7 +96,12 @@ impl GroupShard {
         work: impl FnOnce(&mut Group, &mut Context<'_, '_>) -> T,
     ) -> T {
         let Self { config, ids, timers, groups, .. } = self;
-        edit(groups, group_id, |group| work(group, &mut Context { group_id, config, ids, step, timers }))
+        edit(groups, group_id, |group| {
+            let mut context = Context { group_id, config, ids, step, rebalances: 0, timers };
+            let result = work(group, &mut context);
+            group.rebalances += context.rebalances;
+            result
+        })
     }
 
     pub(super) fn for_each_group(
@@ -133,7 +142,7 @@ impl Shard for GroupShard {
             self.transactions.entry(producer).or_default().insert(group_id.to_owned());
         }
         // Compaction leaves a group's records in any order, and tombstones whose values are gone.
-        edit(&mut self.groups, group_id, |Group { members, offsets }| {
+        edit(&mut self.groups, group_id, |Group { members, offsets, .. }| {
             match (key, value, &mut *members) {
                 (Key::Offset(name), Some(value), _) => {
                     offsets.put(name, Committed::decode(value)?, transaction)

@@ -9,19 +9,27 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use tokio::sync::Mutex;
 
+use crate::api::Services;
 use crate::network::Bound;
-use crate::platform::{Meter, blocking};
-use crate::replication::Replicas;
+use crate::platform::{Meter, blocking, finished, spawn};
 
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
-#[derive(Debug)]
 pub struct Status {
-    pub meter: Arc<Meter>,
-    pub replicas: Arc<Replicas>,
-    /// Logs are recovered and have caught up once, and the node is not stopping.
+    meter: Arc<Meter>,
+    services: Arc<Services>,
+    /// Scrapes take turns, so that many at once cannot crowd out clients.
+    scraping: Mutex<()>,
+    /// Logs are recovered and have caught up once, declared topics exist, and the node is not stopping.
     pub ready: AtomicBool,
+}
+
+impl Status {
+    pub fn new(meter: Arc<Meter>, services: Arc<Services>) -> Self {
+        Self { meter, services, scraping: Mutex::new(()), ready: AtomicBool::new(false) }
+    }
 }
 
 /// Serves until the runtime stops.
@@ -44,15 +52,11 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
 }
 
 async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
-    let text = blocking(move || {
-        let (partitions, offline) = status.replicas.view().health();
-        status.meter.gauge("ottla_partitions", "Partitions on this broker.").set(partitions as f64);
-        status
-            .meter
-            .gauge("ottla_offline_partitions", "Partitions out of service after a disk error or damage.")
-            .set(offline as f64);
-        status.meter.render()
-    });
+    // A task of its own keeps the turn until the work is done, even if the client hangs up.
+    let text = finished(spawn(async move {
+        let _turn = status.scraping.lock().await;
+        status.services.scrape().await
+    }));
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)
 }
 

@@ -16,7 +16,10 @@ const REMEMBERED_REMOVALS: usize = 1000;
 pub struct Image {
     /// The index of the last entry whose records it includes.
     pub index: u64,
+    /// Always random, so that two clusters that were given one name cannot mix.
     pub cluster_id: Id,
+    /// What clients are told is the cluster's id: its first `cluster.id`, or else the random one.
+    pub cluster_name: String,
     /// Finalized feature levels. Level 0 is absent.
     pub features: BTreeMap<String, i16>,
     pub brokers: BTreeMap<NodeId, Broker>,
@@ -106,7 +109,7 @@ impl Image {
     pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
         const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
         match record {
-            Record::Cluster(id) => self.cluster_id = id,
+            Record::Cluster { id, name } => (self.cluster_id, self.cluster_name) = (id, name),
             Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
             Record::Feature { name, level } => drop(self.features.insert(name, level)),
             Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
@@ -144,8 +147,10 @@ impl Image {
 
     /// Records that replay into this image.
     fn to_records(&self) -> Vec<Record> {
-        let mut records =
-            vec![Record::Cluster(self.cluster_id), Record::ProducerIds { next: self.next_producer_id }];
+        let mut records = vec![
+            Record::Cluster { id: self.cluster_id, name: self.cluster_name.clone() },
+            Record::ProducerIds { next: self.next_producer_id },
+        ];
         records.extend(
             self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }),
         );

@@ -25,7 +25,10 @@ message! {
 
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
-    Cluster(Id),
+    Cluster {
+        id: Id,
+        name: String,
+    },
     Feature {
         name: String,
         level: i16,
@@ -57,7 +60,7 @@ variants!(Resource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Gr
 impl Wire for Record {
     fn put(&self, writer: &mut Writer<'_>) {
         match self {
-            Self::Cluster(id) => id.put(begin(writer, 0)),
+            Self::Cluster { id, name } => name.put(begin(writer, 0).id(*id)),
             Self::Feature { name, level } => _ = begin(writer, 1).str(name).i16(*level),
             Self::Broker(id, broker) => broker.put(begin(writer, 2).i32(id.0)),
             Self::Topic { name, id } => id.put(begin(writer, 3).str(name)),
@@ -78,7 +81,7 @@ impl Wire for Record {
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let (kind, VERSION) = (reader.i16()?, reader.i16()?) else { return Err(UNKNOWN) };
         let record = match kind {
-            0 => Self::Cluster(reader.id()?),
+            0 => Self::Cluster { id: reader.id()?, name: reader.string()? },
             1 => Self::Feature { name: reader.string()?, level: reader.i16()? },
             2 => Self::Broker(Wire::get(reader)?, Wire::get(reader)?),
             3 => Self::Topic { name: Wire::get(reader)?, id: reader.id()? },

@@ -1,7 +1,7 @@
 //! Binding, accepting, and stopping when every connection has finished.
 
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use tokio::sync::Semaphore;
 
 use super::{Client, Service, connection};
 use crate::config::{Address, BrokerConfig, Listener};
-use crate::platform::{Meter, Signal};
+use crate::platform::{Meter, Signal, sys};
 
 const BACKLOG: u32 = 1024;
 /// The permits in all, which must fit both a `u32` and a semaphore.
@@ -66,6 +66,7 @@ pub struct Server<S> {
     pub(super) max_idle: Duration,
     pub(super) received_bytes: Counter,
     pub(super) sent_bytes: Counter,
+    in_container: bool,
     connections: Gauge,
     max_connections: usize,
     permits: Arc<Semaphore>,
@@ -84,6 +85,7 @@ impl<S: Service> Server<S> {
             ),
             received_bytes: meter.counter("ottla_received_bytes_total", "Bytes of Kafka requests.", &[]),
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
+            in_container: config.in_container,
             connections: meter.gauge("ottla_connections", "Open Kafka connections."),
             max_connections,
             permits: Arc::new(Semaphore::new(max_connections)),
@@ -120,7 +122,7 @@ impl<S: Service> Server<S> {
                 }
             };
             let permit = self.permits.clone().acquire_owned().await;
-            let Ok(client) = greet(listener, &stream, peer) else { continue };
+            let Ok(client) = greet(listener, &stream, peer, self.in_container) else { continue };
             let server = self.clone();
             tokio::spawn(async move {
                 server.connections.increment(1);
@@ -132,12 +134,22 @@ impl<S: Service> Server<S> {
     }
 }
 
-fn greet(listener: &Listener, stream: &TcpStream, peer: SocketAddr) -> io::Result<Client> {
+fn greet(
+    listener: &Listener,
+    stream: &TcpStream,
+    peer: SocketAddr,
+    in_container: bool,
+) -> io::Result<Client> {
     stream.set_nodelay(true)?;
     // What the settings leave open is taken from the address that this client has just shown to work.
     let arrived = stream.local_addr()?;
     let set = listener.advertised.as_ref().unwrap_or(&listener.bind);
-    let host = if set.is_wildcard() { arrived.ip().to_canonical().to_string() } else { set.host.clone() };
+    let host = match peer.ip().to_canonical() {
+        _ if !set.is_wildcard() => set.host.clone(),
+        // It came through a published port, from a host that may have no route to this container.
+        IpAddr::V4(peer) if in_container && sys::is_gateway(peer) => "localhost".into(),
+        _ => arrived.ip().to_canonical().to_string(),
+    };
     let port = if set.port == 0 { arrived.port() } else { set.port };
     Ok(Client::new(peer, &listener.name, Address { host, port }))
 }

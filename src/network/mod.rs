@@ -13,6 +13,7 @@ mod rpc;
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 
@@ -54,6 +55,8 @@ pub struct Client {
     /// Raised when the client has hung up or the broker is stopping, so that nothing waits any longer.
     pub hurry: Signal,
     pub closed: Signal,
+    /// It has asked for more than where to go.
+    pub has_followed: AtomicBool,
 }
 
 impl Client {
@@ -64,6 +67,7 @@ impl Client {
             advertised,
             hurry: Signal::default(),
             closed: Signal::default(),
+            has_followed: AtomicBool::new(false),
         }
     }
 }

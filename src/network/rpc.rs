@@ -35,6 +35,7 @@ pub enum RpcKind {
     Forward = 16,
     Enrol = 20,
     WriteMarkers = 21,
+    MeasureLag = 22,
 }
 
 pub trait Rpc: Wire + Send + Sync + 'static {

@@ -1,9 +1,11 @@
 //! Why a broker did not start, or did not stop cleanly.
 
 use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::{Address, ConfigError};
+use crate::platform::{DiskError, sys};
 use crate::quorum::QuorumError;
 use crate::storage::DataDirError;
 
@@ -18,6 +20,8 @@ pub(super) enum Cause {
     Config(#[from] ConfigError),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
+    #[error("cannot use {error}; as root, and on the host if it is a mounted directory, run: {remedy}")]
+    Forbidden { error: DiskError, remedy: String },
     #[error(transparent)]
     Quorum(Arc<QuorumError>),
     #[error(
@@ -28,6 +32,34 @@ pub(super) enum Cause {
     Threads(io::Error),
     #[error("{0} partition(s) could not be synced; see the log, and check the disk before the next start")]
     Unsynced(usize),
+}
+
+impl Cause {
+    pub fn of_data_dir(error: DataDirError, data_dir: &Path) -> Self {
+        match error {
+            DataDirError::Disk(error) if error.source.kind() == io::ErrorKind::PermissionDenied => {
+                let ((user, group), path) = (sys::user_and_group(), shell_word(&data_dir.to_string_lossy()));
+                let create = if data_dir.exists() { String::new() } else { format!("mkdir -p {path} && ") };
+                Self::Forbidden { error, remedy: format!("{create}chown -R {user}:{group} {path}") }
+            }
+            error => Self::DataDir(error),
+        }
+    }
+
+    pub fn of_start(error: QuorumError, data_dir: &Path) -> Self {
+        match error {
+            QuorumError::Disk(error) => Self::of_data_dir(error.into(), data_dir),
+            QuorumError::DataDir(error) => Self::of_data_dir(error, data_dir),
+            error => Self::Quorum(error.into()),
+        }
+    }
+}
+
+fn shell_word(text: &str) -> String {
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
 }
 
 impl From<Cause> for Error {

@@ -9,7 +9,7 @@ mod error;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
@@ -19,7 +19,7 @@ pub use self::embedded::{Broker, Builder};
 use self::error::Cause;
 pub use self::error::Error;
 use crate::api::{Machine, Services};
-use crate::config::{Address, Config, Listener};
+use crate::config::{Address, Config, Durability, Listener, Values};
 use crate::http::{self, Status};
 use crate::network::{self, Bound, Server, Tcp};
 use crate::platform::{Meter, OsDisk, Scoped, spawn, sys};
@@ -34,7 +34,7 @@ pub struct Node {
     pub controller_address: Option<SocketAddr>,
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
-    pub status: Arc<Status>,
+    status: Arc<Status>,
     services: Arc<Services>,
     /// For clients, and for the quorum.
     servers: [Arc<Server<Services>>; 2],
@@ -89,7 +89,8 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
-        let data_dir = DataDir::open(&config.data_dir).map_err(Cause::DataDir)?;
+        let data_dir =
+            DataDir::open(&config.data_dir).map_err(|error| Cause::of_data_dir(error, &config.data_dir))?;
         let has_peers = config.cluster.listener.is_some() || !config.cluster.is_controller;
         let (thread, control) = has_peers.then(ControlThread::start).transpose()?.unzip();
         let control = control.unwrap_or_else(Handle::current);
@@ -123,15 +124,14 @@ impl Node {
             meter: meter.clone(),
         };
         let services =
-            Services::start(config.clone(), machine).map_err(|error| Cause::Quorum(error.into()))?;
+            Services::start(config.clone(), machine).map_err(|error| Cause::of_start(error, &root))?;
         let servers = [max_connections, spare * 3 / 4]
             .map(|limit| Server::new(services.clone(), &config.broker, limit, &meter));
         if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(for_quorum) {
             let _inside = control.enter();
             servers[1].listen(listener, bound);
         }
-        let status =
-            Arc::new(Status { meter, replicas: services.replicas.clone(), ready: AtomicBool::new(false) });
+        let status = Arc::new(Status::new(meter, services.clone()));
         http::serve(http, &status);
         Ok(Self {
             addresses,
@@ -158,14 +158,26 @@ impl Node {
         for (listener, bound) in self.services.config.listeners.iter().zip(self.unopened.drain(..)) {
             self.servers[0].listen(listener, bound);
         }
-        // A rolling restart must not go on to the next node before this one has caught up.
+        // With other brokers to wait for, that is left to the readiness check.
+        if self.services.config.cluster.contacts.is_empty() {
+            self.services.create_declared().await;
+        }
         let (status, services) = (self.status.clone(), self.services.clone());
-        status.ready.store(services.caught_up().now_or_never().is_some(), Ordering::Relaxed);
-        self.readiness = Some(Scoped(spawn(async move {
+        let mut becoming_ready = Box::pin(async move {
+            // A rolling restart must not go on to the next node before this one has caught up.
             services.caught_up().await;
+            services.await_declared().await;
             status.ready.store(true, Ordering::Relaxed);
-        })));
+        });
+        if (&mut becoming_ready).now_or_never().is_none() {
+            self.readiness = Some(Scoped(spawn(becoming_ready)));
+        }
         Ok(())
+    }
+
+    /// Of a topic that does not say.
+    pub fn durability(&self) -> Durability {
+        self.services.replicas.view().image.layers(&self.services.config).topic(&Values::new()).durability
     }
 
     /// Resolves if the node cannot go on, and should be stopped.

@@ -7,9 +7,10 @@ const SECONDS_BUCKETS: &[f64] =
     &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
 const METADATA: Metadata<'static> = Metadata::new("ottla", Level::INFO, None);
 
-type Labels<'a> = &'a [(&'static str, &'static str)];
+type Labels<'a> = &'a [(&'static str, &'a str)];
 
-/// Hands out handles, which callers keep: looking one up is far slower than using it.
+/// For series that last as long as the broker. It hands out handles, which callers keep: looking
+/// one up is far slower than using it.
 #[derive(Debug)]
 pub struct Meter(PrometheusRecorder);
 
@@ -53,6 +54,6 @@ impl Meter {
 fn key(name: &'static str, labels: Labels<'_>) -> Key {
     Key::from_parts(
         name,
-        labels.iter().map(|(key, value)| Label::from_static_parts(key, value)).collect::<Vec<_>>(),
+        labels.iter().map(|(key, value)| Label::new(*key, value.to_string())).collect::<Vec<_>>(),
     )
 }

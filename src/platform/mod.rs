@@ -6,6 +6,7 @@ mod clock;
 mod disk;
 mod meter;
 mod os_disk;
+mod page;
 mod random;
 mod signal;
 #[cfg(test)]
@@ -19,6 +20,7 @@ pub use clock::Now;
 pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, Wait, WithPath};
 pub use meter::Meter;
 pub use os_disk::OsDisk;
+pub use page::Page;
 pub use random::Ids;
 pub use signal::Signal;
 #[cfg(test)]

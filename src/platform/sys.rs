@@ -1,6 +1,7 @@
 //! Every system call that is particular to Linux, each with a portable fallback.
 
 use std::io;
+use std::net::Ipv4Addr;
 use std::path::Path;
 
 use rustix::process::{Resource, getrlimit};
@@ -25,6 +26,37 @@ pub fn raise_open_file_limit() {
 
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
+}
+
+pub fn user_and_group() -> (u32, u32) {
+    (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
+}
+
+#[derive(Debug)]
+pub struct Usage {
+    pub cpu_seconds: f64,
+    pub resident_bytes: u64,
+    pub open_files: usize,
+}
+
+/// What this process uses. `None` without Linux's `/proc`.
+pub fn usage() -> Option<Usage> {
+    let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
+    // The process's name may hold spaces. The field after it is the third.
+    let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
+    let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
+    Some(Usage {
+        cpu_seconds: (field(14)? + field(15)?) as f64 / rustix::param::clock_ticks_per_second() as f64,
+        resident_bytes: field(24)? * rustix::param::page_size() as u64,
+        open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),
+    })
+}
+
+/// Whether a default route goes through `address`. Never without Linux's `/proc`.
+pub fn is_gateway(address: Ipv4Addr) -> bool {
+    let wanted = format!("{:08X}", u32::from_ne_bytes(address.octets()));
+    let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
+    routes.lines().any(|route| route.split_whitespace().skip(1).take(2).eq(["00000000", &wanted]))
 }
 
 /// The total and the usable bytes of the file system that holds `path`.

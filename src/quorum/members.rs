@@ -41,6 +41,15 @@ pub struct Progress {
     pub silence: Option<Duration>,
 }
 
+/// The quorum as one controller sees it.
+#[derive(Debug)]
+pub struct Standing {
+    pub term: u64,
+    pub voters: usize,
+    /// Only the active controller knows.
+    pub answering_voters: Option<usize>,
+}
+
 impl Quorum {
     /// Runs for as long as the node does.
     pub(super) async fn keep_joining(&self) {
@@ -227,6 +236,17 @@ impl Quorum {
             Progress { member: *member, seat, is_voter: voters.contains(member), end, silence }
         };
         self.membership().nodes().map(describe).collect()
+    }
+
+    pub fn standing(&self) -> Standing {
+        let voters = self.voters();
+        Standing {
+            term: self.metrics().map_or(0, |metrics| metrics.current_term),
+            voters: voters.len(),
+            answering_voters: self
+                .is_active()
+                .then(|| voters.iter().filter(|it| self.is_answering(**it)).count()),
+        }
     }
 
     fn answering(&self, member: Member) -> Option<Progress> {

@@ -60,6 +60,10 @@ pub enum QuorumError {
          check the controller.quorum settings, and empty a data directory only if its records are not needed"
     )]
     OtherCluster { own: Id, other: Id, address: Address },
+    #[error(
+        "this node's cluster has the id {found}, and cluster.id is {set}; set cluster.id={found} or unset it, or check the data directory"
+    )]
+    OtherName { found: String, set: String },
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
     MisnumberedVoters,
     #[error("another broker with this node.id is running; give each node its own")]

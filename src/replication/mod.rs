@@ -25,5 +25,5 @@ pub use housekeeping::keep_house;
 pub use leadership::{Fetched, Proposal};
 pub use partition::{Commit, Partition};
 pub use replicas::Replicas;
-pub use view::View;
+pub use view::{Replica, Traffic, View};
 pub use waiters::Watch;

@@ -152,6 +152,7 @@ impl Replicas {
                     config: Arc::new(layers.topic(own)),
                     min_in_sync: layers.min_in_sync(own),
                     slots: before.map(|hosted| hosted.slots.clone()).unwrap_or_default(),
+                    traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
                 }),
             }
         }

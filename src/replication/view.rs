@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 
 use super::Partition;
 use crate::config::{Side, TopicConfig};
@@ -27,6 +28,15 @@ pub(super) struct Hosted {
     pub config: Arc<TopicConfig>,
     pub min_in_sync: Option<usize>,
     pub slots: Vec<Slot>,
+    pub traffic: Arc<Traffic>,
+}
+
+/// What clients have written to a topic on this broker, and read from it.
+#[derive(Debug, Default)]
+pub struct Traffic {
+    pub received_bytes: AtomicU64,
+    pub received_records: AtomicU64,
+    pub sent_bytes: AtomicU64,
 }
 
 #[derive(Debug, Clone)]
@@ -111,6 +121,14 @@ impl View {
     /// How many replicas there are, and how many of them are out of service.
     pub fn health(&self) -> (usize, usize) {
         (self.replicas().count(), self.replicas().filter(Replica::is_offline).count())
+    }
+
+    pub fn traffic(&self, topic: &TopicName) -> Option<&Traffic> {
+        self.topics.get(topic).map(|hosted| &*hosted.traffic)
+    }
+
+    pub fn min_in_sync(&self, replica: &Replica<'_>) -> usize {
+        replica.state.min_in_sync(self.topics[&replica.topic.name].min_in_sync)
     }
 
     pub fn is_active(&self) -> bool {

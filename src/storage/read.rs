@@ -200,7 +200,31 @@ impl Log {
     }
 
     /// Gives `visit` each whole, checked batch from `from` on, until it returns `false` or the log ends.
-    pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
+    pub fn scan(&self, from: Offset, visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
+        self.scan_in(BULK_BYTES, from, visit)
+    }
+
+    /// The first record from `from` on that is not a transaction's marker.
+    pub fn first_record_from(&self, from: Offset) -> LogResult<Option<Found>> {
+        let (from, mut found) = (from.max(self.bounds()?.start), None);
+        self.scan_in(HOP_BYTES, from, |batch| {
+            if let Some(body) = (!batch.header.is_control()).then(|| batch.open_stored().ok()).flatten() {
+                let (leader_epoch, mut records) =
+                    (batch.header.leader_epoch, body.records().map_while(Result::ok));
+                let first = records.find(|record| record.offset >= from);
+                found = first.map(|it| Found { offset: it.offset, timestamp: it.timestamp, leader_epoch });
+            }
+            Ok(found.is_none())
+        })?;
+        Ok(found)
+    }
+
+    fn scan_in(
+        &self,
+        chunk_bytes: usize,
+        from: Offset,
+        mut visit: impl FnMut(&Batch) -> LogResult<bool>,
+    ) -> LogResult<()> {
         let mut offset = from;
         loop {
             let opened = replanning(|| {
@@ -209,7 +233,7 @@ impl Log {
                     .filter(|offset| *offset < state.end)
                     .map(|at| state.seek(at));
                 drop(state);
-                seek.map(|seek| Ok((seek.end, seek.finish(BULK_BYTES, Wait::Allowed)?.0))).transpose()
+                seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, Wait::Allowed)?.0))).transpose()
             })?;
             let Some((segment_end, mut scanner)) = opened else { return Ok(()) };
             while let Some(batch) = scanner.next_batch()? {

@@ -36,7 +36,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> Reply {
     call.reply(
         DescribeClusterResponse::default()
             .with_endpoint_type(request.endpoint_type)
-            .with_cluster_id(view.image.cluster_id.to_string().into())
+            .with_cluster_id(text(&view.image.cluster_name))
             .with_controller_id(controller_id)
             .with_brokers(nodes)
             .with_cluster_authorized_operations(operations_if(

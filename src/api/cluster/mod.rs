@@ -25,7 +25,7 @@ impl Call {
         directory: Uuid,
     ) -> Result<(&Quorum, Member), Refusal> {
         let quorum = &self.controller()?.quorum;
-        if cluster_id.as_ref().is_some_and(|id| Id::parse(id) != Some(quorum.image().cluster_id)) {
+        if cluster_id.as_ref().is_some_and(|id| id.as_str() != quorum.image().cluster_name) {
             return Err(Refusal::new(
                 ErrorCode::InconsistentClusterId,
                 "The request is for another cluster.",

@@ -21,6 +21,9 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
         let (id, host, port) = found.map_or(((-1).into(), text(""), -1), |it| (it.id, it.host, it.port));
         coordinators.push(answer.with_key(key).with_node_id(id).with_host(host).with_port(port));
     }
+    if coordinators.iter().any(|it| it.node_id == call.config.broker.node_id.0) {
+        call.note_referral();
+    }
     let response = FindCoordinatorResponse::default();
     call.reply(match coordinators.pop_if(|_| call.version() < 4) {
         None => response.with_coordinators(coordinators),

@@ -5,6 +5,7 @@
 //! fetch also tells the leader how far that follower has come.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use kafka_protocol::messages::FetchRequest;
@@ -113,7 +114,18 @@ pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
         note_progress(&call.replicas.view(), &plan.wanted, replica);
     }
     let answers = gather(call, &plan.wanted, limits, min_bytes, deadline).await;
+    if replica.is_none() {
+        count_sent(&call.replicas.view(), &plan.wanted, &answers);
+    }
     Reply::Ready(fetch_response::write(call, 0, plan.session_id, call.sessions.close(&plan, answers)))
+}
+
+fn count_sent(view: &View, wanted: &[Wanted], answers: &[Answer]) {
+    for (wanted, answer) in wanted.iter().zip(answers).filter(|(_, answer)| answer.records.len() > 0) {
+        if let Some(traffic) = find(view, wanted).ok().and_then(|it| view.traffic(&it.name.topic)) {
+            traffic.sent_bytes.fetch_add(answer.records.len() as u64, Ordering::Relaxed);
+        }
+    }
 }
 
 fn replica(call: &Call, request: &FetchRequest) -> Option<Replica> {

@@ -15,6 +15,8 @@ pub(super) fn write(
     session_id: i32,
     answers: Vec<(&Wanted, Answer)>,
 ) -> Response {
+    let errors = answers.iter().filter_map(|(_, answer)| Some(answer.error?.code()));
+    call.count_errors(&errors.chain((error_code != 0).then_some(error_code)).collect::<Vec<_>>()[..]);
     let (version, flexible) = (call.version(), call.version() >= 12);
     let mut response = Response::begin(call.header.correlation_id, flexible);
     let (writer, slices) = (&mut Writer::new(&mut response.bytes, flexible), &mut response.slices);

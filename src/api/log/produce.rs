@@ -182,6 +182,10 @@ impl Producing<'_> {
             }
             append_refusal(&error)
         })?;
+        if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.duplicate) {
+            traffic.received_bytes.fetch_add(header.size() as u64, Ordering::Relaxed);
+            traffic.received_records.fetch_add(header.record_count as u64, Ordering::Relaxed);
+        }
         (answer.base_offset, answer.log_start_offset) = (appended.base_offset.0, appended.log_start.0);
         if config.timestamp_type == TimestampType::LogAppendTime || appended.duplicate {
             answer.log_append_time_ms = appended.max_timestamp;

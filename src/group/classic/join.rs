@@ -160,6 +160,7 @@ impl ClassicGroup {
     /// Begins collecting joins unless that has begun, and ends it if all have come.
     pub(super) fn rebalance(&mut self, context: &mut Context<'_, '_>, cause: std::fmt::Arguments<'_>) {
         if !self.is_joining() {
+            context.rebalances += 1;
             tracing::info!(
                 "group {:?} rebalances after generation {}: {cause}",
                 context.group_id,

@@ -61,6 +61,14 @@ impl ConsumerGroup {
         }
         let topics_hash = self.hash_topics(image);
         if forced || topics_hash != self.topics_hash {
+            if !forced {
+                tracing::info!(
+                    "group {:?} rebalances after epoch {}: a topic that it reads has appeared, grown or gone",
+                    context.group_id,
+                    self.epoch
+                );
+            }
+            context.rebalances += 1;
             self.set_epoch(context, self.epoch + 1, topics_hash);
         }
     }

@@ -80,7 +80,7 @@ fn change(number: i32) -> Vec<Record> {
     };
     let values = Values::from([("retention.ms".into(), number.to_string())]);
     let mut records = vec![
-        Record::Cluster(id),
+        Record::Cluster { id, name: number.to_string() },
         Record::Topic { name: name.clone(), id },
         Record::Partition { topic_id: id, index: 0, state },
         Record::Feature { name: "group.version".into(), level: (number % 2) as i16 },

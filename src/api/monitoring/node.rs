@@ -1,0 +1,33 @@
+//! The process, its disk, and its place in the quorum.
+
+use crate::api::Services;
+use crate::platform::{Page, sys};
+
+pub(super) fn write(page: &mut Page, services: &Services) {
+    page.gauges("ottla_build_info", "The release that runs.")
+        .add(&[("version", &env!("CARGO_PKG_VERSION"))], 1);
+    if let Ok((size, available)) = sys::disk_space(&services.replicas.root) {
+        page.gauge("ottla_disk_size_bytes", "Size of the file system that holds the data.", size);
+        page.gauge("ottla_disk_available_bytes", "Space left for the data.", available);
+    }
+    if let Some(usage) = sys::usage() {
+        page.counters("process_cpu_seconds_total", "Processor time used.").add(&[], usage.cpu_seconds);
+        page.gauge("process_resident_memory_bytes", "Resident memory.", usage.resident_bytes);
+        page.gauge("process_open_fds", "Open files and sockets.", usage.open_files);
+    }
+    page.gauge("process_max_fds", "The limit on open files and sockets.", sys::open_file_limit());
+
+    let Some(controller) = &services.membership.controller else { return };
+    let standing = controller.quorum.standing();
+    let is_active = standing.answering_voters.is_some();
+    page.gauge("ottla_quorum_active", "Whether this is the active controller.", u8::from(is_active));
+    page.gauge("ottla_quorum_term", "The quorum's term, which each election raises.", standing.term);
+    page.gauge("ottla_quorum_voters", "Voters in the quorum.", standing.voters);
+    if let Some(count) = standing.answering_voters {
+        page.gauge(
+            "ottla_quorum_answering_voters",
+            "Voters that answer the active controller, and itself.",
+            count,
+        );
+    }
+}

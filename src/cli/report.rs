@@ -1,0 +1,59 @@
+//! What the program prints about a node: once it is ready, and for `config check`.
+
+use std::path::Path;
+
+use crate::config::{Address, Config, Listener};
+use crate::node::Node;
+
+fn advertised(listener: &Listener) -> String {
+    listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default()
+}
+
+pub(super) fn banner(node: &Node, config: &Config) -> String {
+    let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
+    for (listener, address) in config.listeners.iter().zip(&node.addresses) {
+        text += &format!("  Kafka:      {address}{}\n", advertised(listener));
+    }
+    if let Some(address) = node.controller_address {
+        text += &format!("  Controller: {address}\n");
+    }
+    text += &format!(
+        "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {}\n",
+        node.http_address,
+        node.data_path.display(),
+        node.durability().name()
+    );
+    if config.broker.in_container {
+        // The lines that Testcontainers' modules wait for.
+        text += &format!(
+            "For tools that wait for Kafka's log: [KafkaServer id={}] started, Kafka Server started, \
+             Transitioning from RECOVERY to RUNNING\n",
+            config.broker.node_id
+        );
+    }
+    text
+}
+
+pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
+    let bound = |address: &Address| match &*address.host {
+        "" => format!("0.0.0.0:{}", address.port),
+        _ => address.to_string(),
+    };
+    let mut lines =
+        vec![("Node", format!("{}, as {}", config.broker.node_id, config.broker.roles.join(" and ")))];
+    lines.extend(file.map(|path| ("File", path.display().to_string())));
+    let labelled = config.listeners.iter().map(|it| ("Kafka", it));
+    for (label, it) in labelled.chain(config.cluster.listener.iter().map(|it| ("Controller", it))) {
+        lines.push((label, format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), advertised(it))));
+    }
+    let contacts: Vec<_> = config.cluster.contacts.iter().map(ToString::to_string).collect();
+    lines.push(("Quorum", if contacts.is_empty() { "this node alone".into() } else { contacts.join(", ") }));
+    lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
+    let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
+    lines.push(("Data", data.display().to_string()));
+    lines.extend(config.declared.iter().map(|topic| ("Topic", topic.name.to_string())));
+    lines.extend(config.ignored.iter().map(|name| ("Ignored", name.clone())));
+    lines.extend(config.warnings.iter().map(|warning| ("Warning", warning.clone())));
+    let line = |(label, value)| format!("  {:<12}{value}\n", format!("{label}:"));
+    format!("The settings are valid\n{}", lines.into_iter().map(line).collect::<String>())
+}

@@ -1,0 +1,49 @@
+//! The topics that `create.topics` declares.
+
+use crate::types::{TopicName, is_internal_topic};
+
+/// What it leaves open is as for any topic.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DeclaredTopic {
+    pub name: TopicName,
+    pub partitions: Option<i32>,
+    pub replicas: Option<i16>,
+    pub cleanup_policy: Option<&'static str>,
+}
+
+pub(super) fn parse(entries: &[String]) -> Result<Vec<DeclaredTopic>, String> {
+    let mut topics: Vec<DeclaredTopic> = Vec::new();
+    for entry in entries {
+        let topic = parse_one(entry).ok_or_else(|| {
+            format!(
+                "{entry:?} must be NAME[:PARTITIONS[:REPLICAS[:compact|delete]]], with a legal name and 1 to \
+                 10000 partitions"
+            )
+        })?;
+        if topics.iter().any(|other| other.name == topic.name) {
+            return Err(format!("{entry:?} repeats a name"));
+        }
+        topics.push(topic);
+    }
+    Ok(topics)
+}
+
+fn parse_one(entry: &str) -> Option<DeclaredTopic> {
+    let mut parts = entry.split(':').map(str::trim);
+    let name = TopicName::new(parts.next()?).ok().filter(|name| !is_internal_topic(name))?;
+    let mut next = || parts.next().filter(|part| !part.is_empty());
+    let topic = DeclaredTopic {
+        name,
+        partitions: optional(next(), |text| text.parse().ok().filter(|it| (1..=10_000).contains(it)))?,
+        replicas: optional(next(), |text| text.parse().ok().filter(|it| *it >= 1))?,
+        cleanup_policy: optional(next(), |text| {
+            ["compact", "delete"].into_iter().find(|it| it.eq_ignore_ascii_case(text))
+        })?,
+    };
+    parts.next().is_none().then_some(topic)
+}
+
+/// `None` if there is a text, and it is wrong.
+fn optional<T>(text: Option<&str>, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
+    text.map_or(Some(None), |text| parse(text).map(Some))
+}

@@ -1,0 +1,49 @@
+//! Settings in environment variables, as ottla and the images of Apache, Confluent and Bitnami spell them.
+
+/// By rank: a later one wins.
+const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "OTTLA_"];
+
+/// What follows `KAFKA_` in variables for the JVM, its logging and an image's own scripts. A name that ends in
+/// an underscore stands for all that begin with it.
+const NOT_SETTINGS: &str = "\
+    BASE_DIR CERTIFICATE_PASSWORD CERTS_DIR CLIENT_ CONF_DIR CONF_FILE CONTROLLER_PASSWORD CONTROLLER_USER \
+    DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME INITIAL_CONTROLLERS INITSCRIPTS_DIR INTER_BROKER_PASSWORD \
+    INTER_BROKER_USER JMX_ LOG4J_ MOUNTED_CONF_DIR OPTS SKIP_KRAFT_STORAGE_INIT TLS_ TOOLS_ VERSION VOLUME_DIR";
+
+/// A variable that gives a setting.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Variable {
+    pub rank: usize,
+    pub setting: String,
+}
+
+/// `None` for a variable that is not meant for a broker's settings. An empty one counts as unset.
+pub(super) fn interpret(name: &str, value: &str) -> Option<Variable> {
+    if value.trim().is_empty() {
+        return None;
+    }
+    if matches!(name, "CLUSTER_ID" | "KAFKA_KRAFT_CLUSTER_ID") {
+        return Some(Variable { rank: 0, setting: "cluster.id".into() });
+    }
+    let mut prefixes = PREFIXES.iter().enumerate().rev();
+    let (rank, rest) = prefixes.find_map(|(rank, prefix)| Some((rank + 1, name.strip_prefix(prefix)?)))?;
+    if is_from_kubernetes(name, value) || (rank == 1 && is_for_the_image(rest)) {
+        return None;
+    }
+    let words = rest.to_ascii_lowercase().replace("___", "-");
+    let setting = words.split("__").map(|part| part.replace('_', ".")).collect::<Vec<_>>().join("_");
+    Some(Variable { rank, setting })
+}
+
+fn is_for_the_image(name: &str) -> bool {
+    let is_listed = |known: &str| known == name || (known.ends_with('_') && name.starts_with(known));
+    name.ends_with("_OPTS") || NOT_SETTINGS.split_whitespace().any(is_listed)
+}
+
+/// Each service in a pod's namespace adds variables that begin with its name.
+fn is_from_kubernetes(name: &str, value: &str) -> bool {
+    name.ends_with("_SERVICE_HOST")
+        || name.contains("_SERVICE_PORT")
+        || name.split("_PORT_").skip(1).any(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))
+        || (name.ends_with("_PORT") && value.contains("://"))
+}

@@ -1,0 +1,90 @@
+//! Series that are read at each scrape and not kept. A recorder could never forget a deleted topic's.
+
+use std::fmt::{self, Display, Write};
+
+use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
+
+/// Text in Prometheus's format.
+#[derive(Debug)]
+pub struct Page(String);
+
+/// The series of one name.
+#[derive(Debug)]
+pub struct Family<'a> {
+    text: &'a mut String,
+    name: &'static str,
+}
+
+impl Page {
+    pub fn gauge(&mut self, name: &'static str, help: &str, value: impl Display) {
+        self.gauges(name, help).add(&[], value);
+    }
+
+    pub fn gauges(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(name, help, "gauge")
+    }
+
+    pub fn counters(&mut self, name: &'static str, help: &str) -> Family<'_> {
+        self.family(name, help, "counter")
+    }
+
+    fn family(&mut self, name: &'static str, help: &str, kind: &str) -> Family<'_> {
+        write_help_line(&mut self.0, name, None, None, help);
+        write_type_line(&mut self.0, name, None, None, kind);
+        Family { text: &mut self.0, name }
+    }
+}
+
+impl From<String> for Page {
+    fn from(text: String) -> Self {
+        Self(text)
+    }
+}
+
+impl From<Page> for String {
+    fn from(page: Page) -> Self {
+        page.0
+    }
+}
+
+impl Family<'_> {
+    pub fn add(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
+        self.text.push_str(self.name);
+        for (place, (key, value)) in labels.iter().enumerate() {
+            self.text.extend([if place == 0 { "{" } else { "," }, key, "=\""]);
+            write!(Escaping(self.text), "{value}").expect("a string takes any text");
+            self.text.push('"');
+        }
+        let close = if labels.is_empty() { "" } else { "}" };
+        writeln!(self.text, "{close} {value}").expect("a string takes any text");
+    }
+}
+
+/// The exporter's own escaping takes a backslash for an escape, and so gives two names one label.
+struct Escaping<'a>(&'a mut String);
+
+impl Write for Escaping<'_> {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        for letter in text.chars() {
+            match letter {
+                '\n' => self.0.push_str("\\n"),
+                '\\' | '"' => self.0.extend(['\\', letter]),
+                _ => self.0.push(letter),
+            }
+        }
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_label_stays_one_value_whatever_it_holds() {
+        let mut page = Page::from(String::new());
+        page.gauges("lag", "Help.").add(&[("group", &"a\\\"} 1\nb\\"), ("partition", &3)], 1.5);
+        let expected = r#"lag{group="a\\\"} 1\nb\\",partition="3"} 1.5"#;
+        assert_eq!(String::from(page), format!("# HELP lag Help.\n# TYPE lag gauge\n{expected}\n"));
+    }
+}
