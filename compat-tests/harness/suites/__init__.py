@@ -8,9 +8,11 @@ from harness.suites import (
     clients,
     cluster,
     connect,
+    container,
     differential,
     dump_log,
     faults,
+    monitoring,
     streams,
     tools,
     transactions,
@@ -36,6 +38,8 @@ SUITES: dict[str, Suite] = {
     "exactly-once": _fixed(transactions.checks, streams.checks, connect.checks),
     "cluster": _fixed(cluster.checks),
     "faults": _fixed(faults.checks),
+    "container": _fixed(container.checks),
+    "monitoring": _fixed(monitoring.checks),
     "differential": differential.select,
 }
 
