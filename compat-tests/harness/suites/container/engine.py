@@ -16,6 +16,7 @@ from harness.suites.container.bridge import Bridge, Machine, docker_bridge
 from harness.suites.container.image import build_image
 
 FIXTURES = COMPAT / "container"
+DEVICES = ("/dev/null", "/dev/zero", "/dev/random", "/dev/urandom")
 TOPIC = "greetings"
 
 
@@ -156,7 +157,7 @@ class Engine:
         volumes = {**own, **service.volumes}
         return [
             ("/etc/hosts", self._hosts),
-            *((device, Path(device)) for device in ("/dev/null", "/dev/urandom")),
+            *((device, Path(device)) for device in DEVICES),
             *((target, self._volume(service, target, each)) for target, each in volumes.items()),
             *((target, self._file(name)) for target, name in service.files.items()),
         ]
