@@ -57,7 +57,7 @@ def three_nodes(context: Context) -> None:
 
 
 def _start_load(context: Context, broker: Endpoint) -> list[Process]:
-    """Also causes what some series appear with: a sync and an error."""
+    """Also causes syncs and an error, without which two panels are empty."""
     driver = Driver(context, broker, LIBRDKAFKA)
     _run(context, broker, "create-synced", "busy", "3")
     _run(context, broker, "cause-error")
