@@ -1,5 +1,7 @@
 //! The program as a user runs it.
 
+#[path = "support/http.rs"]
+mod http;
 #[path = "support/process.rs"]
 mod process;
 
@@ -27,11 +29,12 @@ fn refusal(command: &mut Command) -> (i32, String) {
     (output.status.code().unwrap(), text)
 }
 
+fn http_address(process: &Process) -> &str {
+    process.printed("Metrics").trim_start_matches("http://").trim_end_matches("/metrics")
+}
+
 fn get(process: &Process, path: &str) -> String {
-    let address = process.printed("Metrics").trim_start_matches("http://").trim_end_matches("/metrics");
-    let (mut stream, mut answer) = (TcpStream::connect(address).unwrap(), String::new());
-    write!(stream, "GET {path} HTTP/1.0\r\n\r\n").and_then(|()| stream.read_to_string(&mut answer)).unwrap();
-    answer
+    http::get(http_address(process), path)
 }
 
 fn contents(dir: &Path) -> BTreeMap<std::ffi::OsString, Vec<u8>> {
@@ -130,4 +133,33 @@ fn a_directory_that_is_not_ours_to_use_is_refused_untouched() {
         assert!(code == 1 && line.contains(remedy), "{line}");
         assert_eq!(contents(&data), before);
     }
+}
+
+#[test]
+fn a_check_prints_the_effective_settings_and_starts_nothing() {
+    let dir = tempdir().unwrap();
+    let mut check = ottla();
+    check.current_dir(&dir).args(["config", "check", "--data-dir", "/data", "--advertise", "broker:1"]);
+    let output = check.env("KAFKA_NUM_IO_THREADS", "8").output().unwrap();
+    let text = String::from_utf8(output.stdout).unwrap();
+    let expected = ["PLAINTEXT://127.0.0.1:9092, advertised as broker:1\n", " /data\n", " num.io.threads\n"];
+    assert!(output.status.success() && expected.iter().all(|it| text.contains(it)), "{text}");
+    assert_eq!(refusal(check.env("KAFKA_NUM_PARTITIONS", "0")).0, 2);
+    assert!(contents(dir.path()).is_empty());
+}
+
+#[test]
+fn health_follows_the_node_and_its_log_can_be_json() {
+    let (dir, log) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let broker =
+        Process::start(serve(dir.path()).env("OTTLA_LOGGING_FORMAT", "json").stderr(log.reopen().unwrap()));
+    let mut health = ottla();
+    health.args(["health", "--http-listen", http_address(&broker)]);
+    assert!(health.status().unwrap().success());
+    broker.signal(Signal::TERM);
+    assert_eq!(refusal(&mut health).0, 1);
+
+    let log = std::fs::read_to_string(log.path()).unwrap();
+    assert!(log.lines().all(|line| line.starts_with(r#"{"timestamp":"#)), "{log}");
+    assert!(log.contains(r#""level":"INFO","message":"stopping"}"#), "{log}");
 }

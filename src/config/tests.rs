@@ -175,3 +175,85 @@ fn the_documented_settings_are_the_tables() {
     }
     crate::testing::check_generated("docs/settings.md", &text);
 }
+
+fn from_variables(variables: &[(&str, &str)]) -> Result<Config, String> {
+    let mut input = Input::default();
+    input.read_environment(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
+    input.check().map_err(|error| error.to_string())
+}
+
+#[test]
+fn each_images_variables_are_read_by_rank_and_others_do_no_harm() {
+    let config = from_variables(&[
+        ("OTTLA_NUM_PARTITIONS", "3"),
+        ("KAFKA_CFG_NUM_PARTITIONS", "2"),
+        ("KAFKA_CFG_NODE_ID", "7"),
+        ("KAFKA_BROKER_ID", "5"),
+        ("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "FALSE "),
+        ("KAFKA_LOG_RETENTION_MS", ""),
+        ("CLUSTER_ID", "abc"),
+        ("KAFKA_LISTENER_NAME_A__B___C_SSL_PROTOCOL", "x"),
+        ("KAFKA_HEAP_OPTS", "-Xmx1G"),
+        ("KAFKA_JMX_PORT", "9101"),
+        ("KAFKA_LOG4J_LOGGERS", "kafka=INFO"),
+        ("KAFKA_ENABLE_KRAFT", "yes"),
+        ("KAFKA_PORT", "tcp://10.0.0.1:9092"),
+        ("KAFKA_PORT_9092_TCP_ADDR", "10.0.0.1"),
+        ("KAFKA_UI_SERVICE_PORT_HTTP", "80"),
+        ("OTTLA_SERVICE_HOST", "10.0.0.1"),
+    ])
+    .unwrap();
+    let expected = [
+        ("num.partitions", "3"),
+        ("node.id", "7"),
+        ("auto.create.topics.enable", "false"),
+        ("cluster.id", "abc"),
+    ];
+    assert_eq!((config.values, config.warnings), (values(&expected), vec![]));
+    assert_eq!(config.ignored, ["listener.name.a_b-c.ssl.protocol"]);
+}
+
+#[test]
+fn a_bad_value_names_its_variable() {
+    for (variable, value, allowed) in [
+        ("KAFKA_NUM_PARTITIONS", "many", "num.partitions must be an integer"),
+        ("KAFKA_CFG_LISTENERS", "localhost:9092", "NAME://HOST:PORT"),
+        ("KAFKA_CREATE_TOPICS", "a:0", "NAME[:PARTITIONS"),
+        ("KAFKA_CREATE_TOPICS", "a:1:3", "one replica"),
+        ("KAFKA_CONTROLLER_QUORUM_VOTERS", "kafka:9093", "ID@HOST:PORT"),
+        ("CLUSTER_ID", "a b", "up to 63 letters"),
+    ] {
+        let why = from_variables(&[(variable, value)]).unwrap_err();
+        assert!(why.contains(variable) && why.contains(allowed), "{why}");
+    }
+}
+
+#[test]
+fn a_zookeeper_era_broker_starts_alone_unless_there_is_a_sign_of_others() {
+    let with = |name, value| from_variables(&[("KAFKA_ZOOKEEPER_CONNECT", "zookeeper:2181"), (name, value)]);
+    for id in ["-1", "0", "1", "1001"] {
+        assert_eq!(with("KAFKA_BROKER_ID", id).unwrap().ignored, ["zookeeper.connect"]);
+    }
+    for name in ["KAFKA_BROKER_ID", "KAFKA_MIN_INSYNC_REPLICAS", "KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR"] {
+        assert!(with(name, "2").unwrap_err().contains("set controller.quorum.voters=1@"), "{name}");
+    }
+}
+
+#[test]
+fn a_container_derives_its_listeners() {
+    let listeners = |variables: &[_]| {
+        let config = from_variables(&[variables, &[("OTTLA_IN_CONTAINER", "true")]].concat()).unwrap();
+        assert!(config.http.is_wildcard());
+        config.values["listeners"].clone()
+    };
+    let quorum =
+        [("KAFKA_CONTROLLER_LISTENER_NAMES", "C"), ("KAFKA_CONTROLLER_QUORUM_VOTERS", "1@a:1,11@b:2")];
+    let advertised = [
+        ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://a:29092,HOST://localhost:9092"),
+        ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "HOST:PLAINTEXT"),
+    ];
+    assert_eq!(listeners(&[]), "PLAINTEXT://:9092");
+    assert_eq!(listeners(&[quorum, advertised].concat()), "PLAINTEXT://:29092,HOST://:9092,C://:1");
+    assert_eq!(listeners(&[&quorum[..], &[("KAFKA_PROCESS_ROLES", "controller")]].concat()), "C://:1");
+    assert_eq!(listeners(&[("KAFKA_LISTENERS", "PLAINTEXT://a:1")]), "PLAINTEXT://a:1");
+}

@@ -4,10 +4,14 @@ mod admin;
 mod connection;
 mod fetch;
 mod groups;
+#[path = "../support/http.rs"]
+mod http;
 mod lifecycle;
 mod limits;
+mod metrics;
 mod offsets;
 mod produce;
+mod settings;
 mod transactions;
 #[path = "../support/wire.rs"]
 mod wire;

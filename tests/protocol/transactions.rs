@@ -147,3 +147,14 @@ fn a_marker_can_be_sent_again_but_not_by_an_older_coordinator() {
     });
     assert_eq!(codes, [0, 0, 52]);
 }
+
+#[test]
+fn an_open_transaction_is_counted_and_its_marker_is_no_lag() {
+    let (broker, mut connection, producer) = with_producer();
+    assert_eq!(connection.write(12, producer, 0), 0);
+    assert_eq!(metrics::metric(&broker, "ottla_open_transactions"), Some(1.0));
+    assert_eq!(connection.end(5, producer, true).error_code, 0);
+    eventually(|| metrics::metric(&broker, "ottla_open_transactions") == Some(0.0));
+    connection.commit_offset("group", 1);
+    assert_eq!((connection.list(LATEST).0, metrics::lag(&broker)), (2, Some((0.0, 0.0))));
+}
