@@ -149,17 +149,24 @@ fn a_check_prints_the_effective_settings_and_starts_nothing() {
 }
 
 #[test]
-fn health_follows_the_node_and_its_log_can_be_json() {
-    let (dir, log) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
-    let broker =
-        Process::start(serve(dir.path()).env("OTTLA_LOGGING_FORMAT", "json").stderr(log.reopen().unwrap()));
-    let mut health = ottla();
+fn health_follows_the_node() {
+    let dir = tempdir().unwrap();
+    let (broker, mut health) = (Process::start(&mut serve(dir.path())), ottla());
     health.args(["health", "--http-listen", http_address(&broker)]);
     assert!(health.status().unwrap().success());
     broker.signal(Signal::TERM);
     assert_eq!(refusal(&mut health).0, 1);
+}
 
-    let log = std::fs::read_to_string(log.path()).unwrap();
-    assert!(log.lines().all(|line| line.starts_with(r#"{"timestamp":"#)), "{log}");
-    assert!(log.contains(r#""level":"INFO","message":"stopping"}"#), "{log}");
+#[test]
+fn the_log_and_the_banner_can_be_json() {
+    let (dir, log) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let broker =
+        Process::start(serve(dir.path()).env("OTTLA_LOGGING_FORMAT", "json").stderr(log.reopen().unwrap()));
+    let banner = broker.banner.clone();
+    broker.signal(Signal::TERM);
+    let output = banner + &std::fs::read_to_string(log.path()).unwrap();
+    let message = |line| serde_json::from_str::<serde_json::Value>(line).unwrap()["message"].to_string();
+    let messages: Vec<_> = output.lines().map(message).collect();
+    assert!(messages[0].contains("is ready") && messages.contains(&"\"stopping\"".into()), "{output}");
 }

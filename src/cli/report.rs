@@ -31,7 +31,10 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
             config.broker.node_id
         );
     }
-    text
+    match &*config.broker.log_format {
+        "json" => format!("{}\n", serde_json::json!({ "level": "INFO", "message": text })),
+        _ => text,
+    }
 }
 
 pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use super::{Address, BrokerConfig, Values};
+use crate::platform::sys;
 
 /// Where those images look for a mounted file, by rank.
 const MOUNTED_FILES: [&str; 6] = [
@@ -14,13 +15,22 @@ const MOUNTED_FILES: [&str; 6] = [
     "/etc/kafka/kafka.properties",
 ];
 
+const BITNAMI_DATA: &str = "/bitnami/kafka/data";
+
+/// The image has these directories, so that a new volume there is writable. Only a mount shows that they are meant.
+fn is_bitnami_mounted() -> bool {
+    let holds_data =
+        |mount: &PathBuf| mount.starts_with("/bitnami") && Path::new(BITNAMI_DATA).starts_with(mount);
+    sys::mount_points().iter().any(holds_data)
+}
+
 pub(super) fn mounted_file() -> Option<PathBuf> {
     MOUNTED_FILES.iter().map(PathBuf::from).find(|path| path.exists())
 }
 
 /// Gives a value to each of these settings that has none.
 pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig) {
-    let data = if Path::new("/bitnami").exists() { "/bitnami/kafka/data" } else { "/var/lib/kafka/data" };
+    let data = if is_bitnami_mounted() { BITNAMI_DATA } else { "/var/lib/kafka/data" };
     let defaults = [
         ("log.dirs", data.into()),
         ("http.listen", ":9404".into()),

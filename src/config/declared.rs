@@ -20,8 +20,8 @@ pub(super) fn parse(entries: &[String]) -> Result<Vec<DeclaredTopic>, String> {
                  10000 partitions"
             )
         })?;
-        if topics.iter().any(|other| other.name == topic.name) {
-            return Err(format!("{entry:?} repeats a name"));
+        if topics.iter().any(|other| other.name.replace('.', "_") == topic.name.replace('.', "_")) {
+            return Err(format!("{entry:?} repeats a name, counting a dot and an underscore as the same"));
         }
         topics.push(topic);
     }

@@ -1,8 +1,6 @@
 //! Kafka's settings that are not ours: those that mean nothing here, and those that promise
 //! something which we would not deliver.
 
-use super::{BrokerConfig, Values};
-
 /// A name that ends in a dot stands for all that begin with it.
 const MEANINGLESS: &str = "\
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
@@ -66,27 +64,4 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         }
         _ => Ok(()),
     }
-}
-
-/// Brokers that found each other through ZooKeeper must not each become a cluster of their own.
-pub(super) fn check_alone(config: &BrokerConfig, values: &Values) -> Result<(), String> {
-    if !config.voters.is_empty() || !config.bootstrap_servers.is_empty() {
-        return Ok(());
-    }
-    let counts_replicas = |name: &str| {
-        name.ends_with(".replication.factor") || name.ends_with(".min.isr") || name == "min.insync.replicas"
-    };
-    let several = values.iter().find(|(name, value)| counts_replicas(name) && *value != "1");
-    let sign = match (several, config.node_id.0) {
-        (Some((name, value)), _) => format!("{name}={value}"),
-        // ZooKeeper's own ids began at 1001.
-        (None, id @ 2..=1000) => format!("the id {id}"),
-        _ => return Ok(()),
-    };
-    Err(format!(
-        "{sign} suggests a cluster, but ottla does not use ZooKeeper, so each broker would be on its own. On every \
-         broker, set controller.quorum.voters=1@HOST1:9093,2@HOST2:9093,3@HOST3:9093 with your ids and hosts, set \
-         controller.listener.names=CONTROLLER, and add CONTROLLER://:9093 to listeners. If this broker is the only \
-         one, remove this setting"
-    ))
 }

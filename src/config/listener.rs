@@ -69,6 +69,16 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
         if listeners.iter().any(|listener| listener.name == name) {
             return Err(format!("listeners names {name:?} twice; give each listener its own name"));
         }
+        let clashes = |other: &&Listener| {
+            let share_host = other.bind.host == bind.host || other.bind.is_wildcard() || bind.is_wildcard();
+            other.bind.port == bind.port && bind.port != 0 && share_host
+        };
+        if let Some(other) = listeners.iter().find(clashes) {
+            return Err(format!(
+                "{:?} and {name:?} share port {}; give each its own in listeners or advertised.listeners",
+                other.name, bind.port
+            ));
+        }
         check_plaintext(&name, for_controllers(&name), config)?;
         listeners.push(Listener { name, bind, advertised: None });
     }
@@ -76,7 +86,7 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
         match listeners.iter_mut().find(|listener| listener.name == name) {
             Some(_) if address.is_wildcard() && !address.host.is_empty() => {
                 return Err(format!(
-                    "clients cannot connect to {address}; advertise a host that they can reach"
+                    "advertised.listeners: clients cannot connect to {address}; advertise a host that they can reach"
                 ));
             }
             Some(listener) => listener.advertised = Some(address),
@@ -98,11 +108,11 @@ fn check_plaintext(name: &str, for_controllers: bool, config: &BrokerConfig) -> 
     match &*mapped.map_or(name, |(_, protocol)| protocol).trim().to_ascii_uppercase() {
         "PLAINTEXT" => Ok(()),
         protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => Err(format!(
-            "listener {name:?} uses {protocol}, and this release has only PLAINTEXT; remove it from listeners"
+            "listener {name:?} uses {protocol}, and this release has only PLAINTEXT; remove it from listeners and advertised.listeners"
         )),
         _ if for_controllers && mapped.is_none() => Ok(()),
         _ => Err(format!(
-            "listener {name:?} has no known protocol; map it to PLAINTEXT in listener.security.protocol.map"
+            "{name:?} in listeners or advertised.listeners has no known protocol; map it to PLAINTEXT in listener.security.protocol.map"
         )),
     }
 }

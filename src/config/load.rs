@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::layers::suggestion;
 use super::{
     Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, Values, container, declared,
-    environment, foreign, listener, parse_properties,
+    environment, foreign, listener, parse_properties, zookeeper,
 };
 
 /// Kafka's older names, which count only where the newer one is not set beside them.
@@ -81,8 +81,15 @@ impl Input {
 
     /// The file to read if none is named, which only a container has.
     pub fn default_file(&self) -> Option<PathBuf> {
-        let in_container = self.given.get("in.container")?.value.trim().eq_ignore_ascii_case("true");
-        in_container.then(container::mounted_file)?
+        self.in_container().then(container::mounted_file)?
+    }
+
+    fn in_container(&self) -> bool {
+        self.value("in.container").is_some_and(|value| value.eq_ignore_ascii_case("true"))
+    }
+
+    fn value(&self, name: &str) -> Option<&str> {
+        Some(self.given.get(name)?.value.trim()).filter(|value| !value.is_empty())
     }
 
     /// Sets one setting, whose name must be known.
@@ -109,7 +116,12 @@ impl Input {
     }
 
     pub fn check(&self) -> Result<Config, ConfigError> {
-        self.try_check().map_err(|why| ConfigError(self.with_place(why)))
+        let (mut input, default_host) = (self.clone(), if self.in_container() { "" } else { "127.0.0.1" });
+        for (name, value, source) in zookeeper::addresses(|name| self.value(name), default_host) {
+            input.given.insert(name.into(), Given { value, ..self.given[source].clone() });
+            input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
+        }
+        input.try_check().map_err(|why| ConfigError(input.with_place(why)))
     }
 
     /// Adds the source of the first setting that a complaint names, unless it tells a source already.
@@ -133,7 +145,7 @@ impl Input {
                 let checked = checked
                     .ok_or_else(|| format!("{name} must be {}, not {value:?} ({place})", setting.kind))?;
                 values.insert(name.clone(), checked);
-            } else if foreign::is_meaningless(name) {
+            } else if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&&**name) {
                 ignored.push(name.escape_debug().to_string());
             } else {
                 let unknown = format!(
@@ -154,8 +166,9 @@ impl Input {
         }
         let declared =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
-        if self.given.get("zookeeper.connect").is_some_and(|given| !given.value.trim().is_empty()) {
-            foreign::check_alone(&broker, &values).map_err(|why| format!("zookeeper.connect: {why}"))?;
+        if self.value("zookeeper.connect").is_some() {
+            let given = self.given.iter().map(|(name, given)| (&**name, given.value.trim()));
+            warnings.extend(zookeeper::check_alone(&broker, given)?);
         }
         let is_legal = |id: &String| {
             id.len() <= 63 && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+/=".contains(c))
@@ -177,11 +190,15 @@ impl Input {
         }
         let (mut listeners, controller_listener) = listener::resolve(&broker)?;
         let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
-        if let Some(topic) = declared.iter().find(|it| cluster.is_alone() && it.replicas > Some(1)) {
-            let name = &topic.name;
-            return Err(format!(
-                "create.topics: this node is on its own; give {name} one replica, or set controller.quorum.voters"
-            ));
+        if let Some(topic) = declared.iter().find(|it| cluster.contacts.is_empty() && it.replicas > Some(1)) {
+            let why = format!(
+                "create.topics: no other node is named; give {} one replica, or list more in controller.quorum.voters",
+                topic.name
+            );
+            if cluster.is_alone() {
+                return Err(why);
+            }
+            warnings.push(why);
         }
         if cluster.has_others() {
             values.entry("group.initial.rebalance.delay.ms".into()).or_insert("3000".into());

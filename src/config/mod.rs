@@ -19,6 +19,7 @@ mod setting;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod zookeeper;
 
 pub use broker::BrokerConfig;
 pub use cluster::ClusterConfig;

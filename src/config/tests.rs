@@ -221,6 +221,11 @@ fn a_bad_value_names_its_variable() {
         ("KAFKA_CREATE_TOPICS", "a:0", "NAME[:PARTITIONS"),
         ("KAFKA_CREATE_TOPICS", "a:1:3", "one replica"),
         ("KAFKA_CONTROLLER_QUORUM_VOTERS", "kafka:9093", "ID@HOST:PORT"),
+        ("KAFKA_CREATE_TOPICS", "a.b,a_b", "repeats a name"),
+        ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://0.0.0.0:9092", "a host that they can reach"),
+        ("KAFKA_LISTENERS", "SSL://:9092", "only PLAINTEXT"),
+        ("KAFKA_LISTENERS", "PLAINTEXT://:9092,B://b:9092", "share port 9092"),
+        ("KAFKA_ADVERTISED_PORT", "many", "HOST:PORT"),
         ("CLUSTER_ID", "a b", "up to 63 letters"),
     ] {
         let why = from_variables(&[(variable, value)]).unwrap_err();
@@ -232,10 +237,15 @@ fn a_bad_value_names_its_variable() {
 fn a_zookeeper_era_broker_starts_alone_unless_there_is_a_sign_of_others() {
     let with = |name, value| from_variables(&[("KAFKA_ZOOKEEPER_CONNECT", "zookeeper:2181"), (name, value)]);
     for id in ["-1", "0", "1", "1001"] {
-        assert_eq!(with("KAFKA_BROKER_ID", id).unwrap().ignored, ["zookeeper.connect"]);
+        assert!(with("KAFKA_BROKER_ID", id).unwrap().warnings[0].contains("runs on its own"));
     }
-    for name in ["KAFKA_BROKER_ID", "KAFKA_MIN_INSYNC_REPLICAS", "KAFKA_OFFSETS_TOPIC_REPLICATION_FACTOR"] {
-        assert!(with(name, "2").unwrap_err().contains("set controller.quorum.voters=1@"), "{name}");
+    assert!(
+        with("KAFKA_BROKER_ID", "1002").is_err() && with("KAFKA_CFG_ZOOKEEPER_CONNECT", "a:1,b:1").is_err()
+    );
+    for name in
+        ["KAFKA_BROKER_ID", "KAFKA_MIN_INSYNC_REPLICAS", "KAFKA_CONFLUENT_LICENSE_TOPIC_REPLICATION_FACTOR"]
+    {
+        assert!(with(name, "2").unwrap_err().contains("controller.quorum.voters=1@"), "{name}");
     }
 }
 
@@ -256,4 +266,15 @@ fn a_container_derives_its_listeners() {
     assert_eq!(listeners(&[quorum, advertised].concat()), "PLAINTEXT://:29092,HOST://:9092,C://:1");
     assert_eq!(listeners(&[&quorum[..], &[("KAFKA_PROCESS_ROLES", "controller")]].concat()), "C://:1");
     assert_eq!(listeners(&[("KAFKA_LISTENERS", "PLAINTEXT://a:1")]), "PLAINTEXT://a:1");
+}
+
+#[test]
+fn the_address_settings_from_before_listeners_still_hold() {
+    let old = [("KAFKA_ADVERTISED_HOST_NAME", "broker"), ("KAFKA_ADVERTISED_PORT", "1"), ("KAFKA_PORT", "2")];
+    let config = from_variables(&old).unwrap();
+    let expected =
+        [("listeners", "PLAINTEXT://127.0.0.1:2"), ("advertised.listeners", "PLAINTEXT://broker:1")];
+    assert_eq!((config.values, config.ignored), (values(&expected), vec![]));
+    let newer = from_variables(&[old[2], ("KAFKA_LISTENERS", "PLAINTEXT://:3")]).unwrap();
+    assert_eq!((newer.listeners[0].bind.port, newer.ignored), (3, vec!["port".into()]));
 }

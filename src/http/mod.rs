@@ -21,14 +21,14 @@ pub struct Status {
     meter: Arc<Meter>,
     services: Arc<Services>,
     /// Scrapes take turns, so that many at once cannot crowd out clients.
-    scraping: Mutex<()>,
+    scraping: Arc<Mutex<()>>,
     /// Logs are recovered and have caught up once, declared topics exist, and the node is not stopping.
     pub ready: AtomicBool,
 }
 
 impl Status {
     pub fn new(meter: Arc<Meter>, services: Arc<Services>) -> Self {
-        Self { meter, services, scraping: Mutex::new(()), ready: AtomicBool::new(false) }
+        Self { meter, services, scraping: Arc::default(), ready: AtomicBool::new(false) }
     }
 }
 
@@ -52,9 +52,10 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
 }
 
 async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
-    // A task of its own keeps the turn until the work is done, even if the client hangs up.
+    // A client that hangs up leaves the queue. Once the work has begun, its own task keeps the turn to the end.
+    let turn = status.scraping.clone().lock_owned().await;
     let text = finished(spawn(async move {
-        let _turn = status.scraping.lock().await;
+        let _turn = turn;
         status.services.scrape().await
     }));
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
 
@@ -57,6 +57,15 @@ pub fn is_gateway(address: Ipv4Addr) -> bool {
     let wanted = format!("{:08X}", u32::from_ne_bytes(address.octets()));
     let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
     routes.lines().any(|route| route.split_whitespace().skip(1).take(2).eq(["00000000", &wanted]))
+}
+
+/// None without Linux's `/proc`.
+pub fn mount_points() -> Vec<PathBuf> {
+    let mounts = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    String::from_utf8_lossy(&mounts)
+        .lines()
+        .filter_map(|mount| Some(mount.split(' ').nth(4)?.into()))
+        .collect()
 }
 
 /// The total and the usable bytes of the file system that holds `path`.

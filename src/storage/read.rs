@@ -41,6 +41,16 @@ pub struct Found {
     pub leader_epoch: LeaderEpoch,
 }
 
+impl Found {
+    fn by_header(header: &Header, from: Offset) -> Self {
+        // A delete horizon takes the place of the first timestamp.
+        let first =
+            if header.delete_horizon().is_some() { header.max_timestamp } else { header.base_timestamp };
+        let timestamp = header.log_append_time().unwrap_or(first);
+        Self { offset: header.base_offset.max(from), timestamp, leader_epoch: header.leader_epoch }
+    }
+}
+
 /// How to find the first batch in one segment that ends at or after `offset`.
 pub(super) struct Seek<F> {
     offset: Offset,
@@ -200,30 +210,61 @@ impl Log {
     }
 
     /// Gives `visit` each whole, checked batch from `from` on, until it returns `false` or the log ends.
-    pub fn scan(&self, from: Offset, visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
-        self.scan_in(BULK_BYTES, from, visit)
+    pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
+        self.scan_segments(BULK_BYTES, from, |scanner| {
+            while let Some(batch) = scanner.next_batch()? {
+                if !visit(&batch)? {
+                    return Ok(false);
+                }
+            }
+            Ok(true)
+        })
     }
 
     /// The first record from `from` on that is not a transaction's marker.
-    pub fn first_record_from(&self, from: Offset) -> LogResult<Option<Found>> {
+    ///
+    /// If it lies inside a batch, only the batch's records tell its timestamp. Where they take more than
+    /// `max_opened_bytes`, the batch's first timestamp stands in.
+    pub fn first_record_from(&self, from: Offset, max_opened_bytes: usize) -> LogResult<Option<Found>> {
         let (from, mut found) = (from.max(self.bounds()?.start), None);
-        self.scan_in(HOP_BYTES, from, |batch| {
-            if let Some(body) = (!batch.header.is_control()).then(|| batch.open_stored().ok()).flatten() {
-                let (leader_epoch, mut records) =
-                    (batch.header.leader_epoch, body.records().map_while(Result::ok));
-                let first = records.find(|record| record.offset >= from);
-                found = first.map(|it| Found { offset: it.offset, timestamp: it.timestamp, leader_epoch });
+        self.scan_segments(HOP_BYTES, from, |scanner| {
+            while let Some(header) = scanner.peek()? {
+                if !header.is_control() && header.record_count > 0 {
+                    let is_inside = header.base_offset < from || header.delete_horizon().is_some();
+                    let batch = if is_inside && header.size() <= max_opened_bytes {
+                        scanner.read(&header)?
+                    } else {
+                        None
+                    };
+                    found = match batch.and_then(|batch| batch.open(max_opened_bytes).ok()) {
+                        Some(body) => {
+                            body.records().map_while(Result::ok).find(|record| record.offset >= from).map(
+                                |it| Found {
+                                    offset: it.offset,
+                                    timestamp: it.timestamp,
+                                    leader_epoch: header.leader_epoch,
+                                },
+                            )
+                        }
+                        None => Some(Found::by_header(&header, from)),
+                    };
+                }
+                if found.is_some() {
+                    return Ok(false);
+                }
+                scanner.skip(&header);
             }
-            Ok(found.is_none())
+            Ok(true)
         })?;
         Ok(found)
     }
 
-    fn scan_in(
+    /// Gives `visit` a scanner for each segment from `from` on, until it returns `false` or the log ends.
+    fn scan_segments(
         &self,
         chunk_bytes: usize,
         from: Offset,
-        mut visit: impl FnMut(&Batch) -> LogResult<bool>,
+        mut visit: impl FnMut(&mut Scanner) -> LogResult<bool>,
     ) -> LogResult<()> {
         let mut offset = from;
         loop {
@@ -236,10 +277,8 @@ impl Log {
                 seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, Wait::Allowed)?.0))).transpose()
             })?;
             let Some((segment_end, mut scanner)) = opened else { return Ok(()) };
-            while let Some(batch) = scanner.next_batch()? {
-                if !visit(&batch)? {
-                    return Ok(());
-                }
+            if !visit(&mut scanner)? {
+                return Ok(());
             }
             offset = segment_end;
         }

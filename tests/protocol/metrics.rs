@@ -78,3 +78,13 @@ fn any_group_name_is_one_label_and_series_go_with_their_group_or_topic() {
     assert_eq!(connection.delete_topic(), 0);
     assert!(!page().contains("topic=\"topic\""));
 }
+
+#[test]
+fn a_batch_that_is_too_large_to_open_lends_its_first_timestamp() {
+    let (broker, mut connection) = with_topic(&[("max.message.bytes", "9000000")]);
+    let large = vec![0; 5 << 20];
+    let records = [(now_ms() - 7_200_000, None, Some(&large[..])), record(now_ms())];
+    connection.produce(0, batch(0, NO_PRODUCER, &records)).unwrap();
+    connection.commit_offset("group", 1);
+    assert_eq!(lag(&broker).map(|(records, seconds)| (records, seconds as i64 / 3600)), Some((1.0, 2)));
+}

@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 /// Killed when dropped.
 pub struct Process {
     child: Child,
-    banner: String,
+    pub banner: String,
 }
 
 pub fn ottla() -> Command {

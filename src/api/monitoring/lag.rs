@@ -1,7 +1,7 @@
 //! Consumer lag. A group's coordinator knows its offsets, and asks each partition's leader what lies beyond them.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 
@@ -15,6 +15,9 @@ use crate::types::{NodeId, Offset, TopicPartition};
 
 /// A leader that is silent for this long is left out.
 const PATIENCE: Duration = Duration::from_secs(3);
+/// Batches are opened, for an exact age, only during this long and up to this size.
+const OPENING_TIME: Duration = Duration::from_millis(50);
+const MAX_OPENED_BYTES: usize = 4 << 20;
 
 type Position = (TopicPartition, Offset);
 
@@ -60,17 +63,24 @@ impl Services {
     }
 
     pub(in crate::api) async fn measure_lag_here(&self, request: MeasureLag) -> Vec<Option<Lag>> {
-        let (view, now_ms) = (self.replicas.view(), Now::wall_ms());
-        blocking(move || request.positions.iter().map(|position| measure(&view, position, now_ms)).collect())
-            .await
+        let (view, now_ms, began) = (self.replicas.view(), Now::wall_ms(), Instant::now());
+        let measure = move |position: &Position| {
+            measure(
+                &view,
+                position,
+                now_ms,
+                if began.elapsed() < OPENING_TIME { MAX_OPENED_BYTES } else { 0 },
+            )
+        };
+        blocking(move || request.positions.iter().map(measure).collect()).await
     }
 }
 
 /// Transaction markers take offsets, but a consumer that has only those left has caught up.
-fn measure(view: &View, (name, offset): &Position, now_ms: i64) -> Option<Lag> {
+fn measure(view: &View, (name, offset): &Position, now_ms: i64, max_opened_bytes: usize) -> Option<Lag> {
     let log = &view.partition(&name.topic, name.partition).ok()?.log;
     let end = log.bounds().ok()?.high_watermark;
-    let unread = if *offset < end { log.first_record_from(*offset).ok()? } else { None };
+    let unread = if *offset < end { log.first_record_from(*offset, max_opened_bytes).ok()? } else { None };
     Some(match unread.filter(|first| first.offset < end) {
         None => Lag { records: 0, age_ms: 0 },
         Some(first) => Lag {

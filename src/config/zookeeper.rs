@@ -1,0 +1,64 @@
+//! The settings of a broker from the time of ZooKeeper.
+
+use super::BrokerConfig;
+
+/// What `listeners` and `advertised.listeners` replaced.
+pub(super) const ADDRESS_SETTINGS: [&str; 4] =
+    ["host.name", "port", "advertised.host.name", "advertised.port"];
+
+const QUORUM_SETTINGS: &str = "On every broker, set controller.listener.names=CONTROLLER and \
+    controller.quorum.voters=1@HOST1:9093,2@HOST2:9093,3@HOST3:9093, with your ids, your hosts and a free port. If \
+    listeners is set, add CONTROLLER://:9093 to it";
+
+/// Today's settings for those addresses, each with the old name that it comes from.
+pub(super) fn addresses<'a>(
+    get: impl Fn(&str) -> Option<&'a str>,
+    default_host: &str,
+) -> Vec<(&'static str, String, &'static str)> {
+    let first_of = |names: &[&'static str]| names.iter().copied().find(|name| get(name).is_some());
+    let listener = |host: &str, port: Option<&str>| format!("PLAINTEXT://{host}:{}", port.unwrap_or("9092"));
+    let bound = listener(get("host.name").unwrap_or(default_host), get("port"));
+    let advertised = listener(
+        get("advertised.host.name").or(get("host.name")).unwrap_or(""),
+        get("advertised.port").or(get("port")),
+    );
+    if get("listeners").or(get("advertised.listeners")).is_some() {
+        return Vec::new();
+    }
+    let settings = [
+        first_of(&ADDRESS_SETTINGS).map(|source| ("listeners", bound, source)),
+        first_of(&ADDRESS_SETTINGS[2..]).map(|source| ("advertised.listeners", advertised, source)),
+    ];
+    settings.into_iter().flatten().collect()
+}
+
+/// Brokers that found each other through ZooKeeper must not each become a cluster of their own. Not every cluster
+/// shows in one broker's settings, so the best outcome without a quorum is a warning.
+pub(super) fn check_alone<'a>(
+    config: &BrokerConfig,
+    mut given: impl Iterator<Item = (&'a str, &'a str)>,
+) -> Result<Option<String>, String> {
+    if !config.voters.is_empty() || !config.bootstrap_servers.is_empty() {
+        return Ok(None);
+    }
+    let is_sign = |(name, value): &(&str, &str)| {
+        let counts_replicas =
+            [".replication.factor", ".min.isr", "insync.replicas"].iter().any(|it| name.ends_with(it));
+        (counts_replicas && value.parse().is_ok_and(|count: i64| count > 1))
+            || (*name == "zookeeper.connect" && value.contains(','))
+    };
+    let sign = match (given.find(is_sign), config.node_id.0) {
+        (Some((name, value)), _) => format!("{}={}", name.escape_debug(), value.escape_debug()),
+        // ZooKeeper's own ids began at 1001.
+        (None, 0 | 1 | 1001) => {
+            return Ok(Some(format!(
+                "ottla does not use ZooKeeper, so this broker runs on its own. Is it one of several? {QUORUM_SETTINGS}"
+            )));
+        }
+        (None, id) => format!("the id {id}"),
+    };
+    Err(format!(
+        "zookeeper.connect: {sign} suggests a cluster, but ottla does not use ZooKeeper, so each broker would be on its \
+         own. {QUORUM_SETTINGS}. If this broker is the only one, remove zookeeper.connect"
+    ))
+}
