@@ -36,6 +36,8 @@ impl<T> WithPath<T> for io::Result<T> {
 pub enum Wait {
     Never,
     Allowed,
+    /// As `Allowed`, for a read that is no reason to keep its file open. Closing another for it could take a sync.
+    InPassing,
 }
 
 pub trait Disk: Debug + Send + Sync {

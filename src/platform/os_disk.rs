@@ -87,7 +87,7 @@ impl DiskFile for File {
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
         match wait {
             Wait::Never => sys::read_cached_at(self, buffer, position),
-            Wait::Allowed => self.read_exact_at(buffer, position),
+            Wait::Allowed | Wait::InPassing => self.read_exact_at(buffer, position),
         }
     }
 

@@ -79,7 +79,20 @@ impl LazyFile {
     }
 
     pub fn handle(self: &Arc<Self>, wait: Wait) -> LogResult<Arc<dyn DiskFile>> {
-        self.with_handle(wait, |_, handle| Ok(handle.clone()))
+        match wait {
+            Wait::InPassing => self.passing_handle(),
+            Wait::Never | Wait::Allowed => self.with_handle(wait, |_, handle| Ok(handle.clone())),
+        }
+    }
+
+    fn passing_handle(&self) -> LogResult<Arc<dyn DiskFile>> {
+        let mut slot = self.slot.lock();
+        if let Some(handle) = &slot.handle {
+            return Ok(handle.clone());
+        }
+        let path = slot.path.clone();
+        let opened = MutexGuard::unlocked(&mut slot, || self.store.disk.open(&path));
+        if slot.retired || slot.path != path { Err(LogError::Replaced) } else { Ok(opened?) }
     }
 
     pub fn read_at(self: &Arc<Self>, buffer: &mut [u8], position: u64, wait: Wait) -> LogResult<()> {
@@ -194,5 +207,27 @@ impl LazyFile {
             slot.handle = None;
         }
         clean
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::OsDisk;
+
+    #[test]
+    fn a_read_in_passing_closes_no_other_file() {
+        let (dir, store) = (tempfile::tempdir().unwrap(), Store::new(Arc::new(OsDisk), 1));
+        let [cold, busy] = ["cold", "busy"].map(|name| {
+            let file = store.file(dir.path().join(name));
+            file.create().and_then(|()| file.write_at(name.as_bytes(), &[], 0, Wait::Allowed)).unwrap();
+            file
+        });
+        let mut read = [0; 4];
+        cold.read_at(&mut read, 0, Wait::InPassing).unwrap();
+        assert_eq!(&read, b"cold");
+        assert_eq!([&cold, &busy].map(|file| file.handle(Wait::Never).is_ok()), [false, true]);
+        cold.retire();
+        assert!(matches!(cold.handle(Wait::InPassing), Err(LogError::Replaced)));
     }
 }

@@ -211,7 +211,7 @@ impl Log {
 
     /// Gives `visit` each whole, checked batch from `from` on, until it returns `false` or the log ends.
     pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
-        self.scan_segments(BULK_BYTES, from, |scanner| {
+        self.scan_segments(BULK_BYTES, Wait::Allowed, from, |scanner| {
             while let Some(batch) = scanner.next_batch()? {
                 if !visit(&batch)? {
                     return Ok(false);
@@ -227,7 +227,7 @@ impl Log {
     /// `max_opened_bytes`, the batch's first timestamp stands in.
     pub fn first_record_from(&self, from: Offset, max_opened_bytes: usize) -> LogResult<Option<Found>> {
         let (from, mut found) = (from.max(self.bounds()?.start), None);
-        self.scan_segments(HOP_BYTES, from, |scanner| {
+        self.scan_segments(HOP_BYTES, Wait::InPassing, from, |scanner| {
             while let Some(header) = scanner.peek()? {
                 if !header.is_control() && header.record_count > 0 {
                     let is_inside = header.base_offset < from || header.delete_horizon().is_some();
@@ -263,6 +263,7 @@ impl Log {
     fn scan_segments(
         &self,
         chunk_bytes: usize,
+        wait: Wait,
         from: Offset,
         mut visit: impl FnMut(&mut Scanner) -> LogResult<bool>,
     ) -> LogResult<()> {
@@ -274,7 +275,7 @@ impl Log {
                     .filter(|offset| *offset < state.end)
                     .map(|at| state.seek(at));
                 drop(state);
-                seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, Wait::Allowed)?.0))).transpose()
+                seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, wait)?.0))).transpose()
             })?;
             let Some((segment_end, mut scanner)) = opened else { return Ok(()) };
             if !visit(&mut scanner)? {
