@@ -7,8 +7,9 @@ pub(super) const ADDRESS_SETTINGS: [&str; 4] =
     ["host.name", "port", "advertised.host.name", "advertised.port"];
 
 const QUORUM_SETTINGS: &str = "On every broker, set controller.listener.names=CONTROLLER and \
-    controller.quorum.voters=1@HOST1:9093,2@HOST2:9093,3@HOST3:9093, with your ids, your hosts and a free port. If \
-    listeners is set, add CONTROLLER://:9093 to it";
+    controller.quorum.voters=1@HOST1:9093,2@HOST2:9093,3@HOST3:9093, with your ids, your hosts and a free port. Give \
+    listeners a CONTROLLER beside the others, as in PLAINTEXT://:9092,CONTROLLER://:9093, and write any \
+    advertised.host.name and advertised.port as advertised.listeners";
 
 /// Today's settings for those addresses, each with the old name that it comes from.
 pub(super) fn addresses<'a>(

@@ -241,7 +241,7 @@ impl Log {
                             body.records().map_while(Result::ok).find(|record| record.offset >= from).map(
                                 |it| Found {
                                     offset: it.offset,
-                                    timestamp: it.timestamp,
+                                    timestamp: header.log_append_time().unwrap_or(it.timestamp),
                                     leader_epoch: header.leader_epoch,
                                 },
                             )

@@ -88,3 +88,11 @@ fn a_batch_that_is_too_large_to_open_lends_its_first_timestamp() {
     connection.commit_offset("group", 1);
     assert_eq!(lag(&broker).map(|(records, seconds)| (records, seconds as i64 / 3600)), Some((1.0, 2)));
 }
+
+#[test]
+fn lag_goes_by_the_brokers_clock_where_the_topic_does() {
+    let (broker, mut connection) = with_topic(&[("message.timestamp.type", "LogAppendTime")]);
+    connection.produce(0, at(&[1, 2])).unwrap();
+    connection.commit_offset("group", 1);
+    assert_eq!(lag(&broker).map(|(records, seconds)| (records, seconds as i64 / 3600)), Some((1.0, 0)));
+}
