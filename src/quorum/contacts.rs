@@ -188,10 +188,12 @@ impl Contacts {
         let mut learned = self.learned.lock();
         learned.answered_at.retain(|member, known| known != address && member.node != profile.member.node);
         learned.answered_at.insert(profile.member, address.clone());
-        if profile.is_active || learned.voters.is_empty() {
-            learned.voters = profile.voters.clone();
-        }
+        // The active one may have become a voter since this node last asked, so that only others know of it.
+        let unknown: Vec<_> =
+            profile.voters.iter().filter(|it| !learned.voters.contains(it)).cloned().collect();
+        learned.voters.extend(unknown);
         if profile.is_active {
+            learned.voters = profile.voters.clone();
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
             self.active.send_if_modified(|active| active.replace(address.clone()).as_ref() != Some(address));
         }

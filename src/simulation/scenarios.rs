@@ -453,3 +453,18 @@ fn a_broker_with_a_new_disk_waits_for_its_old_session_through_an_outage_of_the_q
         assert_eq!(cluster.failure(4), None);
     });
 }
+
+#[test]
+fn a_broker_finds_an_active_controller_that_it_has_never_heard_of() {
+    for_seeds(2, async || {
+        let settings = [("controller.quorum.voters", ""), ("controller.quorum.bootstrap.servers", "n1:9093")];
+        let cluster = Cluster::new(2, 1, &settings);
+        cluster.start_all().await;
+        let quorum = cluster.quorum(1).unwrap();
+        quorum.add_voter(cluster.quorum(2).unwrap().member, Duration::from_secs(10)).await.unwrap();
+        quorum.remove_voter(quorum.member).await.unwrap();
+        cluster.until("the newcomer leads", |it| it.controller() == Some(2)).await;
+        sleep(Duration::from_secs(20)).await;
+        assert!(cluster.quorum(2).unwrap().image().active_broker(NodeId(3)).is_some());
+    });
+}
