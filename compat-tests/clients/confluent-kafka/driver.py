@@ -60,7 +60,8 @@ def produce(topic: str, codec: str) -> None:
 def load(topic: str, partitions: str, key: str) -> None:
     def delivered(timestamp: int, error: KafkaError | None, message: Message) -> None:
         raise_error(error, message)
-        place = message.partition(), message.offset(), timestamp
+        offset = message.offset()
+        place = message.partition(), -1 if offset is None else offset, timestamp
         report("record", *place, key, message.value(), "codec=none")
 
     input_is_open = watch_input()

@@ -1,6 +1,7 @@
 """Steady traffic that must come through an operation whole."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from harness.check import Context
 from harness.cluster import Cluster
@@ -44,13 +45,16 @@ class Load:
 
     def finish(self) -> list[Record]:
         """Requires that every record was delivered, and read once and in order. Returns them."""
-        sent = list(self._backlog)
         for producer in self._producers:
             producer.process.finish()
-            acknowledged = sorted(producer.records())
+        sent = list(self._backlog)
+        self._wait_for_reads(len(sent) + sum(p.count() for p in self._producers), "at the end")
+        # librdkafka takes a batch as delivered when a later one is, and then knows no offset.
+        read = {replace(each, offset=-1): each for each in self._consumers[0].records()}
+        for producer in self._producers:
+            acknowledged = sorted(read.get(record, record) for record in producer.records())
             self._expect_order_of_sending(acknowledged)
             sent += acknowledged
-        self._wait_for_reads(len(sent), "at the end")
         for consumer in self._consumers:
             consumer.leave()
             expect_log(consumer.records(), sent, f"what {consumer.process.name} read")
