@@ -32,7 +32,8 @@ class Broker(ABC):
     def __init__(self, processes: Processes, data: Path, settings: Settings) -> None:
         self.data = data
         self.settings = dict(settings)
-        self.port = free_port()
+        first_listener = settings.get("listeners", "").partition(",")[0]
+        self.port = int(first_listener.rpartition(":")[2]) if first_listener else free_port()
         self.address = f"127.0.0.1:{self.port}"
         self._processes = processes
         self._process: Process | None = None
@@ -79,6 +80,12 @@ class Broker(ABC):
         """Sends SIGKILL. Follow with `start` to test recovery."""
         self.release().kill()
 
+    def expect_exit(self) -> str:
+        """For a start that must fail, after `launch`. Returns what it printed."""
+        process, self._process = self.process, None
+        expect(process.exit_status() > 0, f"{self.name} did not exit with an error")
+        return process.stdout + process.stderr
+
     def restart(self) -> None:
         self.stop()
         self.start()
@@ -119,7 +126,8 @@ class Ottla(Broker):
         self._binary = binary
 
     def _command(self) -> Command:
-        listeners = ["--listen", self.address, "--http-listen", "127.0.0.1:0"]
+        listeners = [] if "listeners" in self.settings else ["--listen", self.address]
+        listeners += ["--http-listen", "127.0.0.1:0"]
         return [self._binary, "serve", "--data-dir", self.data, *listeners]
 
     def _is_ready(self, process: Process) -> bool:
