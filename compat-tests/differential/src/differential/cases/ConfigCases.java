@@ -119,7 +119,8 @@ final class ConfigCases {
         s.check("a key twice", alter(TOPIC, t, SET, "retention.ms=1", "retention.ms=2"));
         s.check("append to a number", alter(TOPIC, t, APPEND, "retention.ms=1"));
         s.check("one good, one bad", alter(TOPIC, t, SET, "retention.ms=1", "segment.ms=x"));
-        s.check("unknown operation", alter(TOPIC, t, 9, "retention.ms=1"));
+        // On a topic this would make Kafka's controller resign. For its own id, the broker checks first.
+        s.check("unknown operation", alter(BROKER, "1", 9, "message.max.bytes=2000000").with("validateOnly: true"));
         s.check("unknown topic", alter(TOPIC, s.name("missing"), SET, "retention.ms=1"));
         s.check("empty topic name", alter(TOPIC, "", SET, "retention.ms=1"));
         s.check("unknown type", alter(99, "x", SET, "retention.ms=1"));
