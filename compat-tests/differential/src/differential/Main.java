@@ -5,8 +5,12 @@ import differential.compare.Coverage;
 import differential.compare.IntendedDifferences;
 import differential.compare.Trial;
 import differential.compare.Verdict;
+import differential.fixtures.Quorum;
 import differential.script.Case;
 import differential.script.Versions;
+import differential.wire.Broker;
+import differential.wire.Connection;
+import differential.wire.User;
 import java.io.IOException;
 import java.io.UncheckedIOException;
 import java.nio.file.Files;
@@ -59,12 +63,13 @@ public final class Main {
         IntendedDifferences intended = options.selfCheck
                 ? new IntendedDifferences()
                 : new IntendedDifferences(HOME.resolve("intended-differences.txt"));
-        Versions versions = Versions.advertisedBy(options.ottla);
+        Versions versions = Versions.advertisedBy(options.ottla.plaintext());
         if (options.selfCheck) {
             versions.limitTo(selfCheckVersions());
         }
         boolean random = cases.stream().anyMatch(subject -> subject.kind() == Case.Kind.RANDOM);
         System.out.println("differential: running " + cases.size() + " cases" + (random ? ", seeds " + options.seeds : ""));
+        int epoch = controllerEpoch(options.kafka);
         Runner.Result result = Runner.run(options, versions, cases);
         List<Trial> trials = result.trials();
 
@@ -84,6 +89,9 @@ public final class Main {
                 failed.stream().map(verdict -> verdict.report(Integer.MAX_VALUE)).collect(Collectors.joining()));
 
         List<String> gaps = new ArrayList<>();
+        if (controllerEpoch(options.kafka) != epoch) {
+            gaps.add("Kafka's controller resigned, which disturbs other cases: look for 'Renouncing leadership' in its log");
+        }
         if (!result.complete()) {
             gaps.add("too many scripts timed out, so the rest were not run");
         } else if (options.cases.isEmpty()) {
@@ -98,6 +106,13 @@ public final class Main {
                 (System.nanoTime() - start) / 1_000_000_000);
         System.out.println("differential: transcripts and differences.txt are in " + LOGS);
         return failed.isEmpty() && gaps.isEmpty();
+    }
+
+    /** Kafka's controller resigns whenever a request makes it throw an unexpected exception. */
+    private static int controllerEpoch(Broker broker) {
+        try (Connection connection = broker.connect(User.ADMIN)) {
+            return connection.call(Quorum.describeMetadataLog().at(0)).at("/topics/0/partitions/0/leaderEpoch").asInt();
+        }
     }
 
     private static Map<String, Integer> selfCheckVersions() throws IOException {

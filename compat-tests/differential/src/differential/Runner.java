@@ -5,8 +5,8 @@ import differential.script.Case;
 import differential.script.Session;
 import differential.script.Transcript;
 import differential.script.Versions;
+import differential.wire.Broker;
 import differential.wire.Connection;
-import java.net.InetSocketAddress;
 import java.util.ArrayList;
 import java.util.List;
 import java.util.concurrent.CompletableFuture;
@@ -56,10 +56,15 @@ final class Runner {
         started.forEach(trial -> trials.add(trial.join()));
         for (Case subject : cases) {
             if (subject.kind() == Case.Kind.EXCLUSIVE) {
-                versionsOf(subject).forEach(version -> trials.add(start(subject, version).join()));
+                versionsOf(subject).forEach(version -> trials.add(runAlone(subject, version)));
             }
         }
         return trials;
+    }
+
+    /** One side after the other, since in a self-check both may be the same broker. */
+    private Trial runAlone(Case subject, int version) {
+        return new Trial(subject, version, runScript(options.kafka, subject, version), runScript(options.ottla, subject, version));
     }
 
     private List<Integer> versionsOf(Case subject) {
@@ -74,12 +79,12 @@ final class Runner {
                 start(options.ottla, subject, version), (kafka, ottla) -> new Trial(subject, version, kafka, ottla));
     }
 
-    private CompletableFuture<Transcript> start(InetSocketAddress broker, Case subject, int version) {
+    private CompletableFuture<Transcript> start(Broker broker, Case subject, int version) {
         return CompletableFuture.supplyAsync(() -> runScript(broker, subject, version), pool);
     }
 
     /** Returns null once too many scripts have timed out. */
-    private Transcript runScript(InetSocketAddress broker, Case subject, int version) {
+    private Transcript runScript(Broker broker, Case subject, int version) {
         if (timeouts.get() >= MOST_TIMEOUTS) {
             return null;
         }

@@ -1,5 +1,6 @@
 package differential.cases;
 
+import differential.access.AccessTable;
 import differential.random.RandomCases;
 import differential.script.Case;
 import java.util.List;
@@ -37,6 +38,12 @@ public final class Catalogue {
                         SubscriptionCases.ALL,
                         GroupConfigCases.ALL,
                         MigrationCases.ALL,
+                        SaslCases.ALL,
+                        ScramCases.ALL,
+                        AclAdminCases.ALL,
+                        AclModelCases.ALL,
+                        AccessTable.ALL,
+                        QuotaCases.ALL,
                         RandomCases.all(seeds))
                 .flatMap(List::stream)
                 .toList();

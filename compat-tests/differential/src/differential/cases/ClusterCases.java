@@ -3,9 +3,6 @@ package differential.cases;
 import static differential.fixtures.Records.append;
 import static differential.fixtures.Topics.metadata;
 import static differential.wire.Request.request;
-import static org.apache.kafka.common.protocol.ApiKeys.CREATE_ACLS;
-import static org.apache.kafka.common.protocol.ApiKeys.DELETE_ACLS;
-import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_ACLS;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_CLUSTER;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_LOG_DIRS;
 import static org.apache.kafka.common.protocol.ApiKeys.UPDATE_FEATURES;
@@ -14,25 +11,16 @@ import differential.fixtures.Batch;
 import differential.fixtures.Topics;
 import differential.script.Case;
 import differential.script.Session;
-import differential.wire.Fields;
 import differential.wire.Request;
 import differential.wire.Topic;
 import java.util.List;
-import java.util.Map;
 
-/** The small cluster-wide APIs: description, log directories, features and ACLs. */
+/** The small cluster-wide APIs: description, log directories and features. */
 final class ClusterCases {
-    /** Any resource, pattern, principal, host, operation and permission. */
-    private static final String ANY_ACL = "resourceTypeFilter: 1, resourceNameFilter: null, patternTypeFilter: 1, "
-            + "principalFilter: null, hostFilter: null, operation: 1, permissionType: 1";
-
     static final List<Case> ALL = List.of(
             Case.of("describe-cluster/endpoints", DESCRIBE_CLUSTER, ClusterCases::describeCluster),
             Case.of("describe-log-dirs/sizes", DESCRIBE_LOG_DIRS, ClusterCases::logDirs),
-            Case.of("update-features/levels", UPDATE_FEATURES, ClusterCases::features),
-            Case.of("acls/describe", DESCRIBE_ACLS, s -> s.check("no authorizer", request(DESCRIBE_ACLS, ANY_ACL))),
-            Case.of("acls/create", CREATE_ACLS, ClusterCases::createAcls),
-            Case.of("acls/delete", DELETE_ACLS, ClusterCases::deleteAcls));
+            Case.of("update-features/levels", UPDATE_FEATURES, ClusterCases::features));
 
     private ClusterCases() {}
 
@@ -77,16 +65,5 @@ final class ClusterCases {
 
     private static Request update(String feature, int level) {
         return request(UPDATE_FEATURES, "featureUpdates: [{feature: ?, maxVersionLevel: ?}]", feature, level);
-    }
-
-    private static void createAcls(Session s) {
-        // Allows one user to read one literally named topic.
-        Map<String, Object> acl = Fields.of("resourceType: 2, resourceName: 't', resourcePatternType: 3, "
-                + "principal: 'User:a', host: '*', operation: 3, permissionType: 3");
-        s.check("no authorizer", request(CREATE_ACLS, "creations: [?, ?]", acl, acl));
-    }
-
-    private static void deleteAcls(Session s) {
-        s.check("no authorizer", request(DELETE_ACLS, "filters: [?, ?]", Fields.of(ANY_ACL), Fields.of(ANY_ACL)));
     }
 }

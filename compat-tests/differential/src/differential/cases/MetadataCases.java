@@ -1,7 +1,7 @@
 package differential.cases;
 
+import static differential.fixtures.Topics.describePartitions;
 import static differential.fixtures.Topics.metadata;
-import static differential.wire.Request.request;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_TOPIC_PARTITIONS;
 import static org.apache.kafka.common.protocol.ApiKeys.METADATA;
 
@@ -64,10 +64,6 @@ final class MetadataCases {
     private static void internalTopic(Session s) {
         Groups.group(s, "g");
         s.check("offsets topic", metadata("__consumer_offsets"));
-    }
-
-    private static Request describePartitions(String... names) {
-        return request(DESCRIBE_TOPIC_PARTITIONS, "topics: ?, cursor: null", Topics.named(names));
     }
 
     private static void describe(Session s) {

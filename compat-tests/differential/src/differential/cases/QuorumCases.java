@@ -1,7 +1,10 @@
 package differential.cases;
 
+import static differential.fixtures.Quorum.METADATA_LOG;
+import static differential.fixtures.Quorum.describe;
+import static differential.fixtures.Quorum.describeMetadataLog;
+import static differential.fixtures.Quorum.partitions;
 import static differential.fixtures.Topics.metadata;
-import static differential.wire.Answers.without;
 import static differential.wire.Request.request;
 import static org.apache.kafka.common.protocol.ApiKeys.ADD_RAFT_VOTER;
 import static org.apache.kafka.common.protocol.ApiKeys.DESCRIBE_QUORUM;
@@ -15,7 +18,6 @@ import differential.wire.Fields;
 import differential.wire.Request;
 import java.util.List;
 import java.util.Map;
-import java.util.stream.Stream;
 import org.apache.kafka.common.Uuid;
 
 /**
@@ -31,7 +33,6 @@ final class QuorumCases {
             Case.of("add-raft-voter/errors", ADD_RAFT_VOTER, QuorumCases::addErrors).as(Case.Kind.EXCLUSIVE),
             Case.of("remove-raft-voter/errors", REMOVE_RAFT_VOTER, QuorumCases::removeErrors).as(Case.Kind.EXCLUSIVE));
 
-    private static final String METADATA_LOG = "__cluster_metadata";
     private static final Uuid UNUSED_DIRECTORY = new Uuid(0x1234, 0x5678);
 
     private QuorumCases() {}
@@ -44,20 +45,6 @@ final class QuorumCases {
         s.check("two partitions", describe(partitions(METADATA_LOG, 1, 0)));
         s.check("the partition twice", describe(partitions(METADATA_LOG, 0, 0)));
         s.check("two topics", describe(partitions(METADATA_LOG, 0), partitions(s.name("missing"), 0)));
-    }
-
-    private static Request describeMetadataLog() {
-        return describe(partitions(METADATA_LOG, 0));
-    }
-
-    /** A single ottla node needs no controller listener, so endpoints are left out. */
-    private static Request describe(Object... topics) {
-        return request(DESCRIBE_QUORUM, "topics: ?", List.of(topics)).comparing(without("listeners"));
-    }
-
-    private static Map<String, Object> partitions(String topic, Integer... indexes) {
-        return Fields.of("topicName: ?, partitions: ?", topic,
-                Stream.of(indexes).map(index -> Fields.of("partitionIndex: ?", index)).toList());
     }
 
     private static void unregisterErrors(Session s) {

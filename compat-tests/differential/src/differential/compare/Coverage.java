@@ -1,5 +1,6 @@
 package differential.compare;
 
+import differential.access.AccessTable;
 import differential.script.Transcript.Step;
 import differential.script.Versions;
 import java.util.ArrayList;
@@ -8,7 +9,10 @@ import java.util.List;
 import java.util.Set;
 import org.apache.kafka.common.protocol.ApiKeys;
 
-/** Checks that each advertised version was compared in success and in error, judging by Kafka's answers. */
+/**
+ * Checks that each advertised API has a row in the access table, and that each of its versions was
+ * compared in success and in error, judging by Kafka's answers.
+ */
 public final class Coverage {
     private record Outcome(ApiKeys api, int version, boolean success) {}
 
@@ -23,6 +27,9 @@ public final class Coverage {
         }
         List<String> gaps = new ArrayList<>();
         for (ApiKeys api : versions.apis()) {
+            if (!AccessTable.hasRow(api)) {
+                gaps.add(api.name + " has no row in the access table");
+            }
             for (int version : versions.of(api)) {
                 if (canSucceed(api, version) && !seen.contains(new Outcome(api, version, true))) {
                     gaps.add(api.name + " v" + version + " has no success case");
@@ -39,25 +46,22 @@ public final class Coverage {
         return switch (api) {
             // Advertised for old librdkafka's sake, and refused.
             case PRODUCE -> version >= 3;
-            // The brokers run without an authorizer.
-            case DESCRIBE_ACLS, CREATE_ACLS, DELETE_ACLS -> false;
             // Success takes a second node, so these are tested on a cluster instead.
             case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER -> false;
             default -> true;
         };
     }
 
-    /** Without an authorizer, no well-formed request makes a healthy node fail the ones left out here. */
     private static boolean canFail(ApiKeys api, int version) {
         return switch (api) {
-            case LIST_GROUPS, DESCRIBE_LOG_DIRS, LIST_PARTITION_REASSIGNMENTS -> false;
-            // Earlier versions report what does not exist as empty.
-            case OFFSET_FETCH -> version >= 7;
-            case DESCRIBE_GROUPS -> version >= 6;
+            // What a user may not see is left out in silence.
+            case LIST_GROUPS -> false;
+            // Earlier versions refuse with an empty answer.
+            case DESCRIBE_LOG_DIRS -> version >= 3;
             // Earlier versions have no field that can be wrong.
             case LIST_TRANSACTIONS -> version >= 2;
             case API_VERSIONS -> version >= 3;
-            case DESCRIBE_CLUSTER, LIST_CONFIG_RESOURCES, FIND_COORDINATOR -> version >= 1;
+            case DESCRIBE_CLUSTER -> version >= 1;
             default -> true;
         };
     }

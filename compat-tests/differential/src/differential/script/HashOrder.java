@@ -1,5 +1,7 @@
 package differential.script;
 
+import static java.util.stream.Collectors.joining;
+
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.List;
 import org.apache.kafka.common.protocol.ApiKeys;
@@ -8,7 +10,11 @@ import org.apache.kafka.common.protocol.ApiKeys;
 final class HashOrder {
     /** The fields that tell the elements of such an array apart, by preference. */
     private static final List<String> IDENTITIES = List.of("name", "topic", "topicName", "topicId", "groupId",
-            "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey");
+            "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey",
+            "user", "mechanism", "entityType", "key");
+    /** An ACL has no name. It is told apart by all of these. */
+    private static final List<String> ACL_FIELDS =
+            List.of("resourceType", "patternType", "resourceName", "principal", "host", "operation", "permissionType");
 
     private HashOrder() {}
 
@@ -32,12 +38,26 @@ final class HashOrder {
             case LIST_TRANSACTIONS -> List.of("transactionStates", "unknownStateFilters");
             case CONSUMER_GROUP_HEARTBEAT, CONSUMER_GROUP_DESCRIBE ->
                     List.of("groups", "members", "topicPartitions", "partitions", "subscribedTopicNames");
+            case SASL_HANDSHAKE -> List.of("mechanisms");
+            case DESCRIBE_ACLS -> List.of("resources", "acls");
+            case DELETE_ACLS -> List.of("matchingAcls");
+            case DESCRIBE_CLIENT_QUOTAS, ALTER_CLIENT_QUOTAS -> List.of("entries", "entity", "values");
+            case DESCRIBE_USER_SCRAM_CREDENTIALS, ALTER_USER_SCRAM_CREDENTIALS -> List.of("results", "credentialInfos");
             default -> List.of();
         };
         return unordered.contains(field);
     }
 
-    static String identity(JsonNode element) {
+    static String identity(ApiKeys api, JsonNode element) {
+        if (api == ApiKeys.DESCRIBE_ACLS || api == ApiKeys.DELETE_ACLS) {
+            return ACL_FIELDS.stream().filter(element::has).map(field -> element.get(field).asText()).collect(joining(" "));
+        }
+        if (element.has("entity")) {
+            return element.get("entity").valueStream()
+                    .map(part -> part.get("entityType").asText() + "=" + part.get("entityName").asText())
+                    .sorted()
+                    .collect(joining(" "));
+        }
         return IDENTITIES.stream()
                 .filter(element::hasNonNull)
                 .map(field -> element.get(field).asText())

@@ -6,6 +6,7 @@ import com.fasterxml.jackson.databind.node.BinaryNode;
 import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import differential.wire.Answers;
+import differential.wire.Broker;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -32,12 +33,12 @@ public final class Masks {
     private static final Pattern BASE64_ID = Pattern.compile("[\\w-]{22}");
 
     private final String prefix;
-    private final int port;
+    private final Broker broker;
     private final Map<String, Map<String, String>> placeholders = new HashMap<>();
 
-    Masks(String prefix, int port) {
+    Masks(String prefix, Broker broker) {
         this.prefix = prefix;
-        this.port = port;
+        this.broker = broker;
     }
 
     /** Fixes a topic id's placeholder, which then does not depend on where the id first appears. */
@@ -61,7 +62,12 @@ public final class Masks {
     private JsonNode mask(ApiKeys api, String field, JsonNode node) {
         if (node.isObject()) {
             ObjectNode masked = JSON.objectNode();
-            node.properties().forEach(e -> masked.set(e.getKey(), mask(api, e.getKey(), e.getValue())));
+            // Beside an error, a producer id of 0 is a filler, and not the first id that a broker gives out.
+            boolean filler = node.path("errorCode").asInt() != 0 && node.path("producerId").asLong(-1) == 0;
+            for (var entry : node.properties()) {
+                String key = entry.getKey();
+                masked.set(key, filler && key.equals("producerId") ? entry.getValue() : mask(api, key, entry.getValue()));
+            }
             return masked;
         }
         if (node.isArray()) {
@@ -83,7 +89,7 @@ public final class Masks {
         array.forEach(elements::add);
         boolean unordered = HashOrder.appliesTo(api, field);
         if (unordered) {
-            elements.sort(Comparator.comparing(HashOrder::identity).thenComparing(e -> Answers.errorCodes(e).toString()));
+            elements.sort(Comparator.comparing((JsonNode e) -> HashOrder.identity(api, e)).thenComparing(e -> Answers.errorCodes(e).toString()));
         }
         elements.replaceAll(element -> mask(api, field, element));
         if (!unordered || elements.isEmpty() || !elements.get(0).isObject()) {
@@ -91,7 +97,7 @@ public final class Masks {
         }
         ObjectNode keyed = JSON.objectNode();
         for (JsonNode element : elements) {
-            String key = "[" + HashOrder.identity(element) + "]";
+            String key = "[" + HashOrder.identity(api, element) + "]";
             while (keyed.has(key)) {
                 key += "[again]";
             }
@@ -120,7 +126,7 @@ public final class Masks {
         return switch (field) {
             case "producerId" -> value < 0 ? null : placeholder("producer", Long.toString(value));
             case "sessionId" -> value == 0 ? null : placeholder("session", Long.toString(value));
-            case "port" -> value == port ? "<port>" : null;
+            case "port" -> maskPort(value);
             case "totalBytes", "usableBytes" -> value > 0 ? "<disk space>" : null;
             case "finalizedFeaturesEpoch" -> value >= 0 ? "<metadata offset>" : null;
             // Zero is what these fields hold beside an error.
@@ -130,6 +136,13 @@ public final class Masks {
                     "transactionStartTimeMs", "lastFetchTimestamp", "lastCaughtUpTimestamp" -> maskTime(value);
             default -> null;
         };
+    }
+
+    private String maskPort(long port) {
+        if (port == broker.sasl().getPort()) {
+            return "<SASL port>";
+        }
+        return port == broker.plaintext().getPort() ? "<PLAINTEXT port>" : null;
     }
 
     private static String maskTime(long time) {

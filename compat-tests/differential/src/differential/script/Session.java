@@ -2,11 +2,14 @@ package differential.script;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import differential.wire.Answers;
+import differential.wire.Broker;
 import differential.wire.Connection;
 import differential.wire.Request;
-import java.net.InetSocketAddress;
+import differential.wire.User;
 import java.util.ArrayList;
+import java.util.HashMap;
 import java.util.List;
+import java.util.Map;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
@@ -21,7 +24,7 @@ import org.apache.kafka.common.protocol.ApiKeys;
 public final class Session {
     private static final long LONGEST_POLL_PAUSE_MS = 100;
 
-    private final InetSocketAddress broker;
+    private final Broker broker;
     private final Versions versions;
     private final Case subject;
     private final int version;
@@ -30,18 +33,18 @@ public final class Session {
     private final Masks masks;
     private final List<Transcript.Step> steps = new ArrayList<>();
     private final List<Connection> connections = new ArrayList<>();
-    private Connection shared;
+    private final Map<User, Connection> shared = new HashMap<>();
     private int namesGiven;
 
-    private Session(InetSocketAddress broker, Versions versions, Case subject, int version) {
+    private Session(Broker broker, Versions versions, Case subject, int version) {
         this.broker = broker;
         this.versions = versions;
         this.subject = subject;
         this.version = version;
-        this.masks = new Masks(prefix, broker.getPort());
+        this.masks = new Masks(prefix, broker);
     }
 
-    public static Transcript run(InetSocketAddress broker, Versions versions, Case subject, int version) {
+    public static Transcript run(Broker broker, Versions versions, Case subject, int version) {
         Session session = new Session(broker, versions, subject, version);
         try {
             subject.script().accept(session);
@@ -86,7 +89,7 @@ public final class Session {
     public Consumer<JsonNode> ownEntries(String pointer, String nameField) {
         return answer -> {
             for (var entries = answer.at(pointer).iterator(); entries.hasNext(); ) {
-                if (!entries.next().path(nameField).asText().startsWith(prefix)) {
+                if (!entries.next().path(nameField).toString().contains(prefix)) {
                     entries.remove();
                 }
             }
@@ -113,7 +116,7 @@ public final class Session {
     }
 
     public Pending start(Request request) {
-        return send(connect(), request);
+        return send(connect(request.user()), request);
     }
 
     /** A request in flight. */
@@ -149,11 +152,24 @@ public final class Session {
     /** Sends an unrecorded request, by default at the newest version. */
     public JsonNode ask(Request request) {
         Request versioned = request.version() == null ? request.at(versions.newest(request.api())) : request;
-        return Verification.inTurn(broker, versioned, () -> shared().call(versioned));
+        return Verification.inTurn(broker, versioned, () -> shared(versioned.user()).call(versioned));
     }
 
     public Connection connect() {
-        Connection connection = new Connection(broker);
+        return connect(User.ADMIN);
+    }
+
+    /** A request sent on it is this user's, whichever user it names. */
+    public Connection connect(User user) {
+        return closedAtTheEnd(broker.connect(user));
+    }
+
+    /** A connection to the SASL listener on which nothing has been sent. */
+    public Connection connectWithoutLogin() {
+        return closedAtTheEnd(new Connection(broker.sasl()));
+    }
+
+    private Connection closedAtTheEnd(Connection connection) {
         connections.add(connection);
         return connection;
     }
@@ -177,11 +193,8 @@ public final class Session {
         return request.version() == null ? request.at(version(request.api())) : request;
     }
 
-    private Connection shared() {
-        if (shared == null || !shared.isOpen()) {
-            shared = connect();
-        }
-        return shared;
+    private Connection shared(User user) {
+        return shared.compute(user, (same, known) -> known != null && known.isOpen() ? known : connect(user));
     }
 
     private String brief(Request request, JsonNode answer) {

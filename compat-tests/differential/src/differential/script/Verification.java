@@ -1,8 +1,8 @@
 package differential.script;
 
 import com.fasterxml.jackson.databind.JsonNode;
+import differential.wire.Broker;
 import differential.wire.Request;
-import java.net.InetSocketAddress;
 import java.util.Map;
 import java.util.concurrent.ConcurrentHashMap;
 import java.util.concurrent.TimeUnit;
@@ -19,11 +19,11 @@ import org.apache.kafka.common.protocol.ApiKeys;
 final class Verification {
     /** Bounded, so that a broker that leaves these requests unanswered cannot stall the whole run. */
     private static final int LONGEST_WAIT_SECONDS = 5;
-    private static final Map<InetSocketAddress, Lock> TURNS = new ConcurrentHashMap<>();
+    private static final Map<Broker, Lock> TURNS = new ConcurrentHashMap<>();
 
     private Verification() {}
 
-    static JsonNode inTurn(InetSocketAddress broker, Request request, Supplier<JsonNode> exchange) {
+    static JsonNode inTurn(Broker broker, Request request, Supplier<JsonNode> exchange) {
         boolean write = request.api() == ApiKeys.PRODUCE || request.api() == ApiKeys.TXN_OFFSET_COMMIT;
         if (!write || request.fields().get("transactionalId") == null) {
             return exchange.get();

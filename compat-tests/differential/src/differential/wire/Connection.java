@@ -9,6 +9,8 @@ import java.net.InetSocketAddress;
 import java.net.Socket;
 import java.net.SocketTimeoutException;
 import java.nio.ByteBuffer;
+import java.nio.charset.StandardCharsets;
+import java.util.function.Function;
 import org.apache.kafka.common.protocol.ApiKeys;
 
 /**
@@ -55,6 +57,16 @@ public final class Connection implements AutoCloseable {
     }
 
     public JsonNode receive(ApiKeys api, int version, int correlationId) {
+        return receive(frame -> Decoder.decode(api, (short) version, correlationId, ByteBuffer.wrap(frame)));
+    }
+
+    /** Exchanges SASL tokens without headers, as after SaslHandshake v0. The answer has the form of SaslAuthenticate's. */
+    public JsonNode callBare(String token) {
+        write(frame(token.getBytes(StandardCharsets.UTF_8)));
+        return receive(frame -> JsonNodeFactory.instance.objectNode().put("authBytes", frame));
+    }
+
+    private JsonNode receive(Function<byte[], JsonNode> decode) {
         try {
             DataInputStream in = new DataInputStream(socket.getInputStream());
             int length = in.readInt();
@@ -63,7 +75,7 @@ public final class Connection implements AutoCloseable {
             }
             byte[] frame = new byte[length];
             in.readFully(frame);
-            return Decoder.decode(api, (short) version, correlationId, ByteBuffer.wrap(frame));
+            return decode.apply(frame);
         } catch (SocketTimeoutException e) {
             return broken("no answer");
         } catch (IOException e) {

@@ -106,6 +106,9 @@ public final class Encoder {
         if (target == byte.class || target == Byte.class) {
             return number.byteValue();
         }
+        if (target == double.class) {
+            return number.doubleValue();
+        }
         if (target == short.class) {
             return number.shortValue();
         }

@@ -2,8 +2,10 @@ package differential.wire;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import java.util.LinkedHashMap;
+import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 import org.apache.kafka.common.protocol.ApiKeys;
 
 /**
@@ -14,28 +16,47 @@ import org.apache.kafka.common.protocol.ApiKeys;
  * @param view edits a copy of the answer before it is compared
  */
 public record Request(
-        ApiKeys api, Integer version, String clientId, Map<String, Object> fields, Consumer<JsonNode> view) {
+        ApiKeys api, Integer version, User user, String clientId, Map<String, Object> fields, Consumer<JsonNode> view) {
 
     public static Request request(ApiKeys api, String template, Object... arguments) {
-        return new Request(api, null, "differential", Fields.of(template, arguments), answer -> {});
+        return new Request(api, null, User.ADMIN, "differential", Fields.of(template, arguments), answer -> {});
     }
 
     /** Adds or replaces top-level fields. */
     public Request with(String template, Object... arguments) {
+        return with(Fields.of(template, arguments));
+    }
+
+    public Request with(Map<String, Object> more) {
         Map<String, Object> merged = new LinkedHashMap<>(fields);
-        merged.putAll(Fields.of(template, arguments));
-        return new Request(api, version, clientId, merged, view);
+        merged.putAll(more);
+        return new Request(api, version, user, clientId, merged, view);
+    }
+
+    /** Appends the other request's top-level arrays to this one's. */
+    public Request and(Request other) {
+        Map<String, Object> joined = new LinkedHashMap<>();
+        fields.forEach((name, value) -> {
+            if (value instanceof List<?> own && other.fields.get(name) instanceof List<?> more) {
+                joined.put(name, Stream.concat(own.stream(), more.stream()).toList());
+            }
+        });
+        return with(joined);
     }
 
     public Request at(int fixedVersion) {
-        return new Request(api, fixedVersion, clientId, fields, view);
+        return new Request(api, fixedVersion, user, clientId, fields, view);
+    }
+
+    public Request by(User sender) {
+        return new Request(api, version, sender, clientId, fields, view);
     }
 
     public Request from(String client) {
-        return new Request(api, version, client, fields, view);
+        return new Request(api, version, user, client, fields, view);
     }
 
     public Request comparing(Consumer<JsonNode> edit) {
-        return new Request(api, version, clientId, fields, view.andThen(edit));
+        return new Request(api, version, user, clientId, fields, view.andThen(edit));
     }
 }
