@@ -1,0 +1,33 @@
+"""Disks that fill up, fail, lose power and change what they hold."""
+
+from collections.abc import Callable
+from functools import partial
+
+from harness.check import Check, Context
+from harness.suites.disks import damage, errors, full, handles, power, replicas
+from harness.suites.disks.filesystems import require_mounts
+from harness.toolchain import require
+
+
+def checks() -> list[Check]:
+    strace, prlimit, kcat = (partial(require, name) for name in ("strace", "prlimit", "kcat"))
+    return [
+        _check("full/producers", partial(full.by_producers, full.on_ext4), require_mounts),
+        _check("full/ext4", partial(full.by_another_program, full.on_ext4), require_mounts),
+        _check("full/tmpfs", partial(full.by_another_program, full.on_tmpfs), require_mounts),
+        _check("errors/partitions", errors.in_partitions, strace),
+        _check("errors/metadata", errors.in_the_metadata_log, strace),
+        _check("errors/write-back", errors.in_write_back, require_mounts),
+        _check("power-cut/synced", power.loses_nothing, require_mounts, kcat),
+        _check("power-cut/buffered", power.buffered_loses_records, require_mounts),
+        _check("damage/old-segment", damage.in_an_old_segment),
+        _check("damage/tail", damage.in_the_tail_after_a_kill),
+        _check("damage/scan", damage.that_nobody_reads),
+        _check("cluster", replicas.take_over_and_mend, strace, require_mounts),
+        _check("handles/low-limit", handles.under_a_low_limit, prlimit),
+        _check("handles/lowered", handles.when_the_limit_drops, prlimit),
+    ]
+
+
+def _check(name: str, run: Callable[[Context], None], *needs: Callable[[], object]) -> Check:
+    return Check(f"disks/{name}", run, needs, ottla_only=True)

@@ -1,0 +1,109 @@
+"""Writes and syncs that fail on a single node."""
+
+from functools import partial
+
+from harness.check import Context
+from harness.expect import Failure, expect, expect_equal
+from harness.suites.disks import filesystems
+from harness.suites.disks.client import RETRIABLE, STORAGE_ERROR, Place, expect_refusal, refusal
+from harness.suites.disks.filesystems import MIB
+from harness.suites.disks.injection import SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.ledger import Ledger
+from harness.suites.disks.server import report, serving
+from harness.suites.disks.wire import Closed, Refused
+
+HEALTHY = Place("healthy")
+OFFLINE = "ottla_offline_partitions"
+
+
+def in_partitions(context: Context) -> None:
+    unsynced, unwritten, unlisted = places = [Place("failing", index) for index in range(3)]
+    ledger = Ledger()
+    with serving(context, {"offsets.topic.num.partitions": "1"}) as server:
+        with server.client() as client:
+            client.create_topic(HEALTHY.topic)
+            client.create_topic("failing", len(places))
+            ledger.begin(client, HEALTHY, unsynced, unwritten)
+            ledger.begin_commits(client, "group")
+            for place, calls, path in (
+                (unsynced, SYNCS, first_segment(server, unsynced)),
+                (unwritten, WRITES, first_segment(server, unwritten)),
+                # A partition's first record needs the name of its file to be synced too.
+                (unlisted, SYNCS, server.data / str(unlisted)),
+            ):
+                write = partial(ledger.write, client, place)
+                with failing(context, server, calls, path):
+                    expect_refusal(write, STORAGE_ERROR, f"a write while {calls} fail on {path}")
+                expect_refusal(write, STORAGE_ERROR, f"a write to {place} after its failure")
+                ledger.write(client, HEALTHY)
+
+            with failing(context, server, SYNCS, first_segment(server, "__consumer_offsets-0")):
+                refused = refusal(partial(ledger.commit, client, "group"))
+            code = refused.code if refused else 0
+            expect(code in RETRIABLE, f"a commit that was not synced got error code {code}")
+            server.wait_for_metric(OFFLINE, len(places) + 1)
+            ledger.write(client, HEALTHY)
+            expect_equal(ledger.lost_records(client, HEALTHY), [], f"lost offsets of {HEALTHY}")
+
+        server.release().terminate()
+        server.start()
+        with server.client() as client:
+            ledger.verify(client)
+            ledger.begin(client, *places)
+            ledger.commit(client, "group")
+            ledger.verify(client)
+        expect_equal(server.metric(OFFLINE), 0, OFFLINE)
+
+
+def in_the_metadata_log(context: Context) -> None:
+    ledger = Ledger()
+    with serving(context, {}) as server:
+        for number, calls in enumerate((SYNCS, WRITES)):
+            with server.client() as client:
+                client.create_topic(f"before-{number}")
+                ledger.begin(client, Place(f"before-{number}"))
+                with failing(context, server, calls, server.data / "ottla-metadata.log"):
+                    process = server.release()
+                    try:
+                        client.create_topic(f"during-{number}")
+                    except (Closed, Refused):
+                        status = process.exit_status()
+                    else:
+                        raise Failure(f"a topic was created while {calls} failed")
+            expect(status > 0, f"the exit status was {status} after {calls} failed")
+            server.start()
+            with server.client() as client:
+                ledger.verify(client)
+
+
+def in_write_back(context: Context) -> None:
+    """The device runs out of room under the filesystem, so writes succeed and their sync fails."""
+    size, ledger, thin = 64 * MIB, Ledger(), Place("thin")
+    disk = context.scratch / "disk"
+    with filesystems.tmpfs(context.scratch / "device", 2 * size) as device:
+        image = filesystems.ext4_image(device / "image", size)
+        with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
+            with server.client() as client:
+                client.create_topic(thin.topic)
+                ledger.begin(client, thin)
+                filesystems.starve(disk, image, 2 * MIB)
+                write = partial(ledger.write, client, thin, MIB // 10)
+                refused = next(filter(None, (refusal(write) for _ in range(200))), None)
+                expect_equal(refused and refused.code, STORAGE_ERROR, "the error of a lost write")
+                filesystems.resize_tmpfs(device, 2 * size)
+                # Linux reports the loss once, so a second sync would succeed.
+                expect_refusal(write, STORAGE_ERROR, "a write after a lost one")
+            before = ledger.record_count
+
+            # The lost pages are still in the cache, where they look as if they had been written.
+            server.kill()
+            server.start()
+            with server.client() as client:
+                ledger.begin(client, thin)
+            server.kill()
+
+        with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
+            with server.client() as client:
+                ledger.verify(client)
+            expect_equal(server.metric(OFFLINE), 0, OFFLINE)
+    report(f"{before} records were acknowledged before the device failed, and all are there")

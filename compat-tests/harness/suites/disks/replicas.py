@@ -1,0 +1,149 @@
+"""Failing and damaged disks in a cluster, where other replicas can take over and mend."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from pathlib import Path
+
+from harness.check import Context
+from harness.cluster import THREE_NODES, Cluster, Node, new_cluster
+from harness.expect import expect, expect_equal
+from harness.faults import wire
+from harness.process import wait_while_running
+from harness.suites.disks.batches import parse
+from harness.suites.disks.client import RETRIABLE, Client, Place, refusal, retrying
+from harness.suites.disks.damage import (
+    RECORD_BYTES,
+    RECORDS_FOR_TWO_SEGMENTS,
+    SMALL_SEGMENTS,
+    damage,
+)
+from harness.suites.disks.filesystems import MIB, fill, tmpfs
+from harness.suites.disks.injection import SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.ledger import Ledger
+from harness.suites.disks.server import ending_on_failure, wait_for_log
+
+ALL = [1, 2, 3]
+SETTINGS = {**SMALL_SEGMENTS, "log.durability": "fsync", "auto.leader.rebalance.enable": "false"}
+
+
+def take_over_and_mend(context: Context) -> None:
+    """Each fault has a topic of its own, which node 1 leads at first."""
+    ledger = Ledger()
+    cluster = new_cluster(context.ottla, context.processes, context.scratch, THREE_NODES, SETTINGS)
+    with tmpfs(context.scratch / "disk", 48 * MIB) as disk, ending_on_failure(context):
+        cluster.node(3).data = disk / "data"
+        cluster.start()
+        failed = [_fail_the_leader(context, cluster, ledger, calls) for calls in (SYNCS, WRITES)]
+        cluster.node(1).kill()
+        cluster.node(1).start()
+        for place in failed:
+            _is_whole_again(cluster, ledger, place)
+        _damage_the_leader(cluster, ledger)
+        _damage_a_follower(cluster, ledger)
+        _fill_a_follower(cluster, ledger, disk)
+        cluster.stop()
+
+
+def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: str) -> Place:
+    leader = cluster.node(1)
+    place = _create(cluster, ledger, f"failed-{calls.partition(',')[0]}", records=1)
+    with (
+        Client(leader.port) as client,
+        failing(context, leader, calls, first_segment(leader, place)),
+    ):
+        refused = refusal(partial(ledger.write, client, place))
+    code = refused.code if refused else 0
+    expect(code in RETRIABLE, f"a write got error code {code} while the leader's {calls} failed")
+    _wait_for(cluster, place, lambda it: it.leader in (2, 3) and 1 not in it.in_sync, "move")
+    _serves_all(cluster, ledger, place)
+    return place
+
+
+def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
+    leader = cluster.node(1)
+    place = _create(cluster, ledger, "damaged-leader", RECORDS_FOR_TWO_SEGMENTS)
+    found = damage(leader, place, 4)
+    with Client(leader.port) as client:
+        refused = refusal(partial(client.fetch, place, found.batch.offset))
+    code = refused.code if refused else 0
+    expect(code in RETRIABLE, f"a fetch of the leader's damaged batch got error code {code}")
+    found.wait_for_report(leader)
+    _wait_for(cluster, place, lambda it: it.leader in (2, 3), "move")
+    _is_whole_again(cluster, ledger, place)
+
+
+def _damage_a_follower(cluster: Cluster, ledger: Ledger) -> None:
+    """Nobody reads from a follower, so it is the background scan that finds this."""
+    follower = cluster.node(3)
+    place = _create(cluster, ledger, "damaged-follower", RECORDS_FOR_TWO_SEGMENTS)
+    follower.stop()
+    found = damage(follower, place, 4)
+    follower.settings["log.scrub.initial.delay.ms"] = "0"
+    follower.start()
+    found.wait_for_report(follower)
+    _is_whole_again(cluster, ledger, place)
+
+
+def _fill_a_follower(cluster: Cluster, ledger: Ledger, disk: Path) -> None:
+    follower = cluster.node(3)
+    place = _create(cluster, ledger, "full-follower", records=1)
+    filler = fill(disk)
+    wait_for_log(follower, r"log\.disk\.reserve\.bytes")
+    with Client(cluster.node(1).port) as client:
+        retrying(partial(ledger.write, client, place, RECORD_BYTES))
+    _wait_for(cluster, place, lambda it: sorted(it.in_sync) == [1, 2], "do without the full node")
+    filler.unlink()
+    _is_whole_again(cluster, ledger, place)
+
+
+def _create(cluster: Cluster, ledger: Ledger, topic: str, records: int) -> Place:
+    place = Place(topic)
+    with Client(cluster.node(1).port) as client:
+        client.create_topic(topic, replicas=ALL)
+        _wait_for(cluster, place, lambda it: it.leader == 1 and len(it.in_sync) == 3, "begin")
+        ledger.begin(client, place)
+        for _ in range(records - 1):
+            ledger.write(client, place, RECORD_BYTES)
+    return place
+
+
+def _is_whole_again(cluster: Cluster, ledger: Ledger, place: Place) -> None:
+    """Every replica's own files must hold every acknowledged record."""
+    for node in cluster.nodes:
+        holds_all = partial(_holds_all, node, ledger, place)
+        wait_while_running([node.process], holds_all, f"{node.name} to copy {place}")
+    _wait_for(cluster, place, lambda it: sorted(it.in_sync) == ALL, "have all replicas in sync")
+    _serves_all(cluster, ledger, place)
+
+
+def _holds_all(node: Node, ledger: Ledger, place: Place) -> bool:
+    with suppress(FileNotFoundError):
+        segments = [path.read_bytes() for path in (node.data / str(place)).glob("*.log")]
+        stored = {batch.offset: batch.value for data in segments for batch in parse(data)}
+        return ledger.records[place].items() <= stored.items()
+    return False
+
+
+def _serves_all(cluster: Cluster, ledger: Ledger, place: Place) -> None:
+    leader = _wait_for(cluster, place, lambda it: it.leader in ALL, "have a leader").leader
+    with Client(cluster.node(leader).port) as client:
+        ledger.begin(client, place)
+        expect_equal(ledger.lost_records(client, place), [], f"lost offsets of {place}")
+
+
+def _wait_for(
+    cluster: Cluster, place: Place, holds: Callable[[wire.Partition], bool], what: str
+) -> wire.Partition:
+    """Waits until all nodes say the same of the partition, and `holds` is true of it."""
+    views: list[wire.Partition] = []
+
+    def agreed() -> bool:
+        views.clear()
+        with suppress(wire.NoAnswer):
+            for node in cluster.nodes:
+                views.extend(each for each in wire.partitions(node) if each.name == str(place))
+        return len(views) == len(ALL) and all(it == views[0] and holds(it) for it in views)
+
+    wait_while_running([node.process for node in cluster.nodes], agreed, f"{place} to {what}")
+    return views[0]

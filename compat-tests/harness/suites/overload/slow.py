@@ -1,0 +1,54 @@
+"""Clients that do not read their answers, or that send a byte at a time."""
+
+import socket
+from contextlib import ExitStack
+
+from harness.check import Context
+from harness.expect import expect
+from harness.suites.disks.client import Place, fetch_request
+from harness.suites.disks.ledger import Ledger
+from harness.suites.disks.server import report, serving
+from harness.suites.disks.wire import Api, array, frame, string
+from harness.suites.overload.bystander import Bystander
+from harness.suites.overload.compressed import MIB
+from harness.suites.overload.sender import Sender
+
+EACH_KIND = 16
+"""More than the broker has workers here, so that one blocked for each client would stop it."""
+BUDGET = 32 * MIB
+ALLOWANCE = 64 * MIB
+BACKLOG = Place("backlog")
+
+
+def slow_clients(context: Context) -> None:
+    with serving(context, {"queued.max.request.bytes": str(BUDGET)}) as server, ExitStack() as held:
+        client, ledger = held.enter_context(server.client()), Ledger()
+        bystander = Bystander(client)
+        client.create_topic(BACKLOG.topic)
+        ledger.begin(client, BACKLOG)
+        for _ in range(4):
+            ledger.write(client, BACKLOG, 1_000_000)
+        idle = server.peak_memory()
+
+        from_files = frame(Api.FETCH, 6, fetch_request(BACKLOG, 0, 50 * MIB))
+        # The answer repeats the name, which is too long for a topic.
+        from_memory = frame(Api.METADATA, 4, array([string("x" * 30_000)]) + b"\0")
+        deaf = [
+            Sender(held.enter_context(server.client()), request, most=1000 * len(request))
+            for request in (from_files, from_memory) * EACH_KIND
+        ]
+        dribblers = [held.enter_context(server.client()) for _ in range(EACH_KIND)]
+        for each in dribblers:
+            each.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        for byte in frame(Api.FETCH, 6, fetch_request(BACKLOG, 0, 1)):
+            for sender in deaf:
+                sender.push()
+            for each in dribblers:
+                each.socket.sendall(bytes([byte]))
+            bystander.round_trip()
+        for each in dribblers:
+            each.receive("a fetch that came a byte at a time")
+
+        peak = server.peak_memory()
+        report(f"{idle // MIB} MiB idle, peak {peak // MIB} MiB; {bystander.summary()}")
+        expect(peak <= idle + BUDGET + ALLOWANCE, "the broker outgrew its budget and the allowance")
