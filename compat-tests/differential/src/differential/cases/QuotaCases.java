@@ -168,7 +168,8 @@ final class QuotaCases {
         Users.settle(s);
         Request request = transfer.apply(t)
                 .comparing(answer -> ((ObjectNode) answer).put("throttleTimeMs", answer.get("throttleTimeMs").asInt() > 0));
-        s.start(request.from(s.name("slow"))).check("over the quota");
+        s.start(request.from(s.name("slow"))).check("crossing the quota");
+        s.start(request.from(s.name("slow"))).check("over the quota, on a new connection");
         s.start(request.from(s.name("other"))).check("another client");
     }
 }

@@ -99,6 +99,9 @@ final class ScramCases {
         challenged(s, "replayed", user, scram).check("final", authenticate(accepted)).checkRights();
         Login login = challenged(s, "another nonce", user, scram);
         login.check("final", authenticate(scram.last(login.token(), Scram.CLIENT_NONCE))).checkRights();
+        Login repeating = challenged(s, "its own nonce repeated", user, scram);
+        String repeated = Scram.CLIENT_NONCE + Scram.nonce(repeating.token());
+        repeating.check("final", authenticate(scram.last(repeating.token(), repeated)).comparing(masked(scram)));
         challenged(s, "first message twice", user, scram).check("final", authenticate(scram.first())).checkRights();
         challenged(s, "no final message", user, scram).checkRights();
         for (String first : List.of("", "nonsense", "n,,n=" + user.name(), "p=tls-unique,,n=" + user.name() + ",r=a")) {

@@ -48,7 +48,11 @@ public final class Scram {
     }
 
     public String last(String challenge) {
-        return last(challenge, challenge.split(",")[0].replaceFirst("^r=", ""));
+        return last(challenge, nonce(challenge));
+    }
+
+    public static String nonce(String challenge) {
+        return challenge.split(",")[0].replaceFirst("^r=", "");
     }
 
     /** A final message with a proof that is right for the given nonce. */
