@@ -1,16 +1,58 @@
 """The command line, input and output that the Python drivers share. See README.md."""
 
 import logging
+import os
 import signal
+import ssl
 import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 T = TypeVar("T")
 
+
+class Login(NamedTuple):
+    ca_file: str
+    mechanism: str
+    user: str
+    password: str
+
+
 BOOTSTRAP = sys.argv[1]
+LOGIN = (
+    Login(*(os.environ[f"DRIVER_{field.upper()}"] for field in Login._fields))
+    if "DRIVER_MECHANISM" in os.environ
+    else None
+)
+
+
+def librdkafka_settings() -> dict[str, str]:
+    if LOGIN is None:
+        return {"bootstrap.servers": BOOTSTRAP}
+    return {
+        "bootstrap.servers": BOOTSTRAP,
+        "security.protocol": "SASL_SSL",
+        "ssl.ca.location": LOGIN.ca_file,
+        "sasl.mechanism": LOGIN.mechanism,
+        "sasl.username": LOGIN.user,
+        "sasl.password": LOGIN.password,
+    }
+
+
+def python_settings() -> dict[str, object]:
+    """For kafka-python and aiokafka, which use the same names."""
+    if LOGIN is None:
+        return {"bootstrap_servers": BOOTSTRAP}
+    return {
+        "bootstrap_servers": BOOTSTRAP,
+        "security_protocol": "SASL_SSL",
+        "ssl_context": ssl.create_default_context(cafile=LOGIN.ca_file),
+        "sasl_mechanism": LOGIN.mechanism,
+        "sasl_plain_username": LOGIN.user,
+        "sasl_plain_password": LOGIN.password,
+    }
 
 
 def dispatch(**verbs: Callable[..., T]) -> T:

@@ -8,12 +8,11 @@ from pathlib import Path
 from harness.broker import Broker, Endpoint, Kafka, Ottla, Settings
 from harness.cluster import THREE_NODES, Cluster, NodeSpec, Quorum, new_cluster
 from harness.expect import Failure
+from harness.jvm import tool_options
+from harness.login import Login
 from harness.paths import KAFKA
 from harness.process import Process, Processes
 from harness.shared import Shared
-
-# A short-lived JVM spends most of its time compiling, unless told not to.
-QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:-UseG1GC", "-XX:+UseSerialGC")
 
 
 class Context:
@@ -62,14 +61,16 @@ class Context:
         cluster.start()
         return cluster
 
-    def any_cluster(self, settings: Settings) -> Cluster:
-        """Three nodes of the broker under test. They may be shared: do not stop them."""
-        return self._shared.cluster(settings)
+    def any_cluster(
+        self, nodes: Sequence[NodeSpec], settings: Settings, prepare: Callable[[Cluster], None]
+    ) -> Cluster:
+        """A cluster that may be shared: do not stop it. `prepare` runs only if it is new."""
+        return self._shared.cluster(nodes, settings, prepare)
 
-    def grow(self, broker: Broker) -> Cluster:
+    def grow(self, broker: Broker, settings: Settings) -> Cluster:
         """Stops a single broker, and starts it again as the first of three nodes."""
         broker.stop()
-        cluster = self._new_cluster(THREE_NODES, {}, Quorum.VOTERS)
+        cluster = self._new_cluster(THREE_NODES, settings, Quorum.VOTERS)
         cluster.adopt(broker)
         cluster.start()
         return cluster
@@ -81,14 +82,30 @@ class Context:
             raise Failure("this check cannot run against Kafka")
         return self._ottla
 
-    def start_tool(self, name: str, *args: str | Path) -> Process:
+    def properties(self, name: str, settings: Settings) -> Path:
+        """Writes NAME.properties. The values must need no escapes."""
+        path = self.scratch / f"{name}.properties"
+        path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        return path
+
+    def start_tool(self, name: str, *args: str | Path, login: Login | None = None) -> Process:
         """Starts what Kafka calls kafka-NAME.sh."""
-        env = {"KAFKA_OPTS": " ".join(QUICK_JVM)}
+        if login is not None:
+            file = self.properties(f"{login.user}-{login.mechanism}", login.java_settings())
+            args = ("--command-config", file, *args)
+        env = {"KAFKA_OPTS": tool_options()}
         return self.processes.start(name, [KAFKA, "tool", name, *args], env)
 
-    def tool(self, broker: Endpoint, name: str, *args: str | Path, stdin: str = "") -> str:
+    def tool(
+        self,
+        broker: Endpoint,
+        name: str,
+        *args: str | Path,
+        stdin: str = "",
+        login: Login | None = None,
+    ) -> str:
         """Runs one of Kafka's tools against `broker`, and returns its standard output."""
-        process = self.start_tool(name, "--bootstrap-server", broker.address, *args)
+        process = self.start_tool(name, "--bootstrap-server", broker.address, *args, login=login)
         process.finish(stdin)
         return process.stdout
 
@@ -130,7 +147,7 @@ class Check:
     run: Callable[[Context], None]
     """Raises Failure if the check does not hold."""
     needs: Sequence[Callable[[], object]] = ()
-    """Fetches and builds, which are done first and do not count against `seconds`."""
+    """Fetches and builds. They run ahead on another thread, and do not count against `seconds`."""
     seconds: int = 240
     parts: Sequence[str] = ()
     """The names to list in place of `name`, when one run covers several selectable cases."""

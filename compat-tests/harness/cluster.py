@@ -40,9 +40,13 @@ class NodeSpec:
     """Goes before the node's command, as `ip netns exec NAME` does. It must exec the rest."""
     settings: Settings = field(default_factory=dict)
     """For this node alone. They win over the cluster's."""
+    listeners: Sequence[str] = ("PLAINTEXT",)
+    """The names of a broker's listeners. The first is at the node's `address`."""
 
 
 THREE_NODES = (NodeSpec(),) * 3
+PROMPT_GROUPS = {"group.initial.rebalance.delay.ms": "0"}
+"""A cluster otherwise holds each new group for three seconds."""
 
 
 class Node(Broker):
@@ -59,6 +63,7 @@ class Node(Broker):
         self.address = f"{self.host}:{self.port}"
         self.controller_port = free_port()
         self._spec = spec
+        self._more_listeners = [f"{n}://{self.host}:{free_port()}" for n in spec.listeners[1:]]
 
     @property
     def controller_address(self) -> str:
@@ -69,8 +74,9 @@ class Node(Broker):
         return meta_property(self.data, "directory.id")
 
     def configure(self, cluster_settings: Settings) -> None:
+        first = f"{self._spec.listeners[0]}://{self.address}"
         listeners = {
-            Roles.BROKER: f"PLAINTEXT://{self.address}",
+            Roles.BROKER: ",".join([first, *self._more_listeners]),
             Roles.CONTROLLER: f"CONTROLLER://{self.controller_address}",
         }
         self.settings = {
@@ -193,10 +199,15 @@ class Cluster(ABC):
 
     def add(self, spec: NodeSpec) -> Node:
         """Starts a blank node with the next id. As a controller, it is only an observer."""
+        node = self.enrol(spec)
+        node.start()
+        return node
+
+    def enrol(self, spec: NodeSpec) -> Node:
+        """Like `add`, but leaves the start to the caller."""
         node = self._new_node(len(self.nodes) + 1, spec)
         node.configure(self._settings)
         self.nodes.append(node)
-        node.start()
         return node
 
     def start(self) -> None:

@@ -1,11 +1,14 @@
 """Talks to a client's driver program. clients/README.md defines the verbs and their output."""
 
+import re
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
 from harness.broker import Endpoint
 from harness.check import Context
+from harness.expect import expect, wait_until
+from harness.login import Login
 from harness.matrix import Client
 from harness.process import Process, wait_while_running
 
@@ -37,6 +40,7 @@ def make_records(partitions: int, offsets: range, codec: str = "none") -> list[R
 
 
 _AN_HOUR_AGO_MS = (int(time.time()) - 3600) * 1000
+_REFUSAL = re.compile(r"SaslAuthentication|authentication.?(failed|error)", re.IGNORECASE)
 
 
 class Running:
@@ -77,13 +81,29 @@ class Listing:
 
 
 class Driver:
-    def __init__(self, context: Context, broker: Endpoint, client: Client) -> None:
+    def __init__(
+        self, context: Context, broker: Endpoint, client: Client, login: Login | None = None
+    ) -> None:
         self.client = client
+        self.login = login
         self._context = context
         self._broker = broker
 
     def create(self, topic: str, partitions: int) -> None:
         self._run("create", topic, str(partitions))
+
+    def expect_refusal(self, topic: str) -> None:
+        """Tries to create the topic. Some clients never give up, so the first report is enough."""
+        process = self._start("create", topic, "1")
+
+        def reported() -> bool:
+            exited = not process.running
+            found = _REFUSAL.search(process.stdout + process.stderr) is not None
+            expect(found or not exited, f"{self.client.name} ended with no word of a refusal")
+            return found
+
+        wait_until(reported, f"{self.client.name} to be refused")
+        process.kill()
 
     def produce(self, topic: str, records: Iterable[Record], codec: str = "none") -> None:
         lines = (f"{r.partition} {r.timestamp} {r.key} {r.value}\n" for r in records)
@@ -120,7 +140,8 @@ class Driver:
     def _start(self, verb: str, *args: str) -> Process:
         launch = self.client.build()
         command = [*launch.command, self._broker.address, verb, *args]
-        return self._context.processes.start(verb, command, launch.env)
+        login = self.login.driver_environment() if self.login else {}
+        return self._context.processes.start(verb, command, {**launch.env, **login})
 
     def _run(self, verb: str, *args: str, stdin: str = "") -> list[str]:
         process = self._start(verb, *args)

@@ -2,29 +2,38 @@
 
 import re
 import textwrap
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import programs
+from harness import jvm, programs
 from harness.expect import Failure, expect
 from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
+from harness.suites.security import reauthentication
 from harness.toolchain import call, node_modules, python_environment
 
 
 def main() -> int:
-    steps = (ruff, mypy, go, javac, javascript, shellcheck, differential)
-    failed = 0
-    for step in steps:
-        try:
-            step()
-        except Failure as failure:
-            failed += 1
-            print(f"FAIL {step.__name__}\n{textwrap.indent(str(failure), '     ')}", flush=True)
-        else:
-            print(f"ok   {step.__name__}", flush=True)
-    print(f"{len(steps) - failed} passed, {failed} failed")
-    return 1 if failed else 0
+    # Two lanes run side by side. All that calls Maven is in one, as its repository has no locks.
+    lanes = (ruff, mypy, shellcheck, go, javascript), (javac, differential)
+    with ThreadPoolExecutor(len(lanes)) as pool:
+        results = pool.map(lambda steps: [_passes(step) for step in steps], lanes)
+        passed = [result for lane in results for result in lane]
+    print(f"{passed.count(True)} passed, {passed.count(False)} failed")
+    return 0 if all(passed) else 1
+
+
+def _passes(step: Callable[[], None]) -> bool:
+    try:
+        step()
+    except Failure as failure:
+        report = textwrap.indent(str(failure), "     ")
+        print(f"FAIL {step.__name__}\n{report}\n", end="", flush=True)
+        return False
+    print(f"ok   {step.__name__}\n", end="", flush=True)
+    return True
 
 
 def ruff() -> None:
@@ -56,6 +65,8 @@ def javac() -> None:
             programs.with_client(client.name)
     programs.with_streams()
     build_fault_programs()
+    reauthentication.build()
+    jvm.tool_options()
 
 
 def javascript() -> None:

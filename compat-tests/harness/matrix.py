@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache, partial
 
-from harness import toolchain
-from harness.check import QUICK_JVM
+from harness import jvm, toolchain
+from harness.login import PLAIN, SCRAM_256, SCRAM_512
 from harness.paths import CLIENTS
 from harness.process import Command
 from harness.segments import CODECS
@@ -22,6 +22,8 @@ class Launch:
 class Client:
     name: str
     build: Callable[[], Launch]
+    mechanism: str
+    """How it logs in to a secured cluster."""
     codecs: tuple[str, ...] = CODECS
     transactions: bool = True
     consumer_protocol: bool = False
@@ -33,7 +35,7 @@ class Client:
 @cache
 def _java(profile: str) -> Launch:
     classpath = toolchain.java_program(profile, CLIENTS / "java", profile)
-    return Launch(["java", *QUICK_JVM, "-cp", classpath, "Driver"])
+    return Launch([*jvm.java(classpath), "Driver"])
 
 
 @cache
@@ -58,18 +60,20 @@ def _kcat() -> Launch:
     return Launch([sys.executable, CLIENTS / "kcat" / "driver.py"], {"PYTHONPATH": str(CLIENTS)})
 
 
-JAVA = Client("java-4", partial(_java, "java-4"), consumer_protocol=True)
-LIBRDKAFKA = Client("confluent-kafka", partial(_python, "confluent-kafka"), consumer_protocol=True)
+JAVA = Client("java-4", partial(_java, "java-4"), SCRAM_512, consumer_protocol=True)
+LIBRDKAFKA = Client(
+    "confluent-kafka", partial(_python, "confluent-kafka"), SCRAM_256, consumer_protocol=True
+)
 
 MATRIX = (
     JAVA,
-    Client("java-2", partial(_java, "java-2")),
+    Client("java-2", partial(_java, "java-2"), PLAIN),
     LIBRDKAFKA,
-    Client("kafka-python", partial(_python, "kafka-python")),
-    Client("aiokafka", partial(_python, "aiokafka")),
-    Client("franz-go", partial(_go, "franz-go"), consumer_protocol=True),
-    Client("sarama", partial(_go, "sarama")),
-    Client("kafka-go", partial(_go, "kafka-go"), transactions=False),
-    Client("kafkajs", _kafkajs, codecs=("none", "gzip")),
-    Client("kcat", _kcat, transactions=False, admin=False, sets_timestamps=False),
+    Client("kafka-python", partial(_python, "kafka-python"), SCRAM_512),
+    Client("aiokafka", partial(_python, "aiokafka"), SCRAM_256),
+    Client("franz-go", partial(_go, "franz-go"), SCRAM_512, consumer_protocol=True),
+    Client("sarama", partial(_go, "sarama"), PLAIN),
+    Client("kafka-go", partial(_go, "kafka-go"), SCRAM_256, transactions=False),
+    Client("kafkajs", _kafkajs, SCRAM_512, codecs=("none", "gzip")),
+    Client("kcat", _kcat, PLAIN, transactions=False, admin=False, sets_timestamps=False),
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from harness.broker import Endpoint
 from harness.cluster import Cluster
 from harness.expect import Failure, wait_until
+from harness.login import Login, kcat_flags
 from harness.toolchain import call
 
 
@@ -27,9 +28,10 @@ class Partition:
         return sorted(self.replicas) == sorted(self.isr) == sorted(node_ids)
 
 
-def partitions(broker: Endpoint) -> list[Partition]:
+def partitions(broker: Endpoint, login: Login | None = None) -> list[Partition]:
     """Of all topics, internal ones too."""
-    metadata = json.loads(call(["kcat", "-b", broker.address, "-L", "-J", "-m", "30"]))
+    flags = kcat_flags(login.librdkafka_settings()) if login else []
+    metadata = json.loads(call(["kcat", "-b", broker.address, *flags, "-L", "-J", "-m", "30"]))
     return [
         Partition(
             topic["topic"],
@@ -43,7 +45,9 @@ def partitions(broker: Endpoint) -> list[Partition]:
     ]
 
 
-def wait_for_partitions(cluster: Cluster, holds: Callable[[Partition], bool], what: str) -> None:
+def wait_for_partitions(
+    cluster: Cluster, holds: Callable[[Partition], bool], what: str, login: Login | None = None
+) -> None:
     """Waits until every running broker says that `holds` is true of every partition."""
     exceptions: list[Partition] = []
 
@@ -51,7 +55,7 @@ def wait_for_partitions(cluster: Cluster, holds: Callable[[Partition], bool], wh
         cluster.expect_running()
         for node in cluster.brokers:
             if node.started:
-                found = partitions(node)
+                found = partitions(node, login)
                 exceptions[:] = [each for each in found if not holds(each)]
                 if exceptions or not found:
                     return False

@@ -4,10 +4,10 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-from harness import toolchain
+from harness import jvm, toolchain
 from harness.broker import Endpoint
-from harness.check import QUICK_JVM, Context
-from harness.paths import CLIENTS, EXACTLY_ONCE, KAFKA
+from harness.check import Context
+from harness.paths import CLIENTS, EXACTLY_ONCE
 from harness.process import Process
 
 
@@ -30,9 +30,10 @@ def with_connect() -> str:
     return toolchain.java_libraries("connect", EXACTLY_ONCE / "pom.xml")
 
 
-def start(context: Context, classpath: str, main: str, *args: str | Path) -> Process:
-    logging = [f"-Dlog4j2.configurationFile={KAFKA.parent}/log4j2.properties"]
-    java = ["java", *QUICK_JVM, *logging, "-Dkafka.log.level=INFO", "-cp", classpath]
+def start(
+    context: Context, classpath: str, main: str, *args: str | Path, archive: bool = True
+) -> Process:
+    java = [*jvm.java(classpath, archive=archive), jvm.LOG4J, "-Dkafka.log.level=INFO"]
     return context.processes.start(main.rpartition(".")[2].lower(), [*java, main, *args])
 
 

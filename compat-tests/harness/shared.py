@@ -1,10 +1,11 @@
 """What is too slow to start for each check: Apache Kafka, and any cluster."""
 
 import shutil
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from harness.broker import Broker, Kafka, Settings
-from harness.cluster import THREE_NODES, Cluster, new_cluster
+from harness.cluster import Cluster, NodeSpec, new_cluster
 from harness.paths import LOGS
 from harness.process import Processes
 
@@ -18,7 +19,7 @@ class Shared:
         self._processes: Processes | None = None
         self._broker: Broker | None = None
         self._cluster: Cluster | None = None
-        self._cluster_settings: Settings | None = None
+        self._cluster_plan: tuple[Sequence[NodeSpec], Settings] | None = None
 
     def kafka(self) -> Broker:
         if self._broker is None:
@@ -27,13 +28,16 @@ class Shared:
             self._broker = broker
         return self._broker
 
-    def cluster(self, settings: Settings) -> Cluster:
-        if self._cluster is None or settings != self._cluster_settings:
+    def cluster(
+        self, nodes: Sequence[NodeSpec], settings: Settings, prepare: Callable[[Cluster], None]
+    ) -> Cluster:
+        if self._cluster is None or (nodes, settings) != self._cluster_plan:
             processes = self._begin("shared-cluster")
             data = self._logs / "data"
-            self._cluster = new_cluster(self._ottla, processes, data, THREE_NODES, settings)
-            self._cluster_settings = settings
+            self._cluster = new_cluster(self._ottla, processes, data, nodes, settings)
+            self._cluster_plan = nodes, settings
             self._cluster.start()
+            prepare(self._cluster)
         return self._cluster
 
     def give_up_cluster(self, logs: Path) -> None:

@@ -1,5 +1,6 @@
 """Fetches and builds pinned dependencies into the cache, with each language's usual tools."""
 
+import fcntl
 import hashlib
 import shutil
 import subprocess
@@ -23,9 +24,11 @@ _PROVIDERS = {
     "java": _JDK,
     "javac": _JDK,
     "kcat": "kcat (Debian: kcat)",
+    "keytool": _JDK,
     "mvn": "Maven (Debian: maven)",
     "node": _NODE,
     "npm": _NODE,
+    "openssl": "OpenSSL 3 (Debian: openssl)",
 }
 
 
@@ -70,7 +73,7 @@ def python_environment(name: str, *requirements: Path) -> Path:
         files = [f"--requirement={path}" for path in requirements]
         call([folder / "bin" / "python", "-m", "pip", "install", "--quiet", *files])
 
-    return _cached(name, list(requirements), install) / "bin"
+    return cached(name, list(requirements), install) / "bin"
 
 
 def node_modules(name: str, package: Path, *npm_flags: str) -> Path:
@@ -83,26 +86,19 @@ def node_modules(name: str, package: Path, *npm_flags: str) -> Path:
             shutil.copy(manifest, folder)
         call(["npm", "ci", "--ignore-scripts", *npm_flags], cwd=folder)
 
-    return _cached(name, manifests, install) / "node_modules"
+    return cached(name, manifests, install) / "node_modules"
 
 
 def java_program(name: str, project: Path, profile: str) -> str:
     """Compiles `project` against one Maven profile, refusing warnings. Returns the class path."""
-    require("java")
-    pom, sources = project / "pom.xml", sorted(project.glob("*.java"))
-
-    def build(folder: Path) -> None:
-        _copy_jars(pom, folder, "-P", profile)
-        call(["javac", "-Xlint:all", "-Werror", "-cp", f"{folder}/*", "-d", folder, *sources])
-
-    folder = _cached(name, [pom, *sources], build)
-    return f"{folder}:{folder}/*"
+    jars = java_libraries(f"{name}-jars", project / "pom.xml", "-P", profile)
+    return java_classes(f"{name}-classes", sorted(project.glob("*.java")), jars)
 
 
-def java_libraries(name: str, pom: Path) -> str:
+def java_libraries(name: str, pom: Path, *flags: str) -> str:
     """Fetches what `pom` depends on, and returns the class path."""
     require("java")
-    return f"{_cached(name, [pom], lambda folder: _copy_jars(pom, folder))}/*"
+    return f"{cached(name, [pom], lambda folder: _copy_jars(pom, folder, *flags))}/*"
 
 
 def java_classes(name: str, sources: list[Path], classpath: str) -> str:
@@ -113,7 +109,8 @@ def java_classes(name: str, sources: list[Path], classpath: str) -> str:
         lint = ["-Xlint:all,-path,-classfile", "-Werror", "-proc:none"]
         call(["javac", *lint, "-cp", classpath, "-d", folder, *sources])
 
-    return f"{_cached(name, sources, build)}:{classpath}"
+    # The jars come first, because a class-data archive covers only the start of a class path.
+    return f"{classpath}:{cached(name, sources, build, classpath)}"
 
 
 def go_program(package: Path) -> Path:
@@ -127,15 +124,19 @@ def _copy_jars(pom: Path, folder: Path, *flags: str) -> None:
     call(["mvn", "-B", "-q", "-f", pom, *flags, goal, f"-DoutputDirectory={folder}"])
 
 
-def _cached(name: str, inputs: list[Path], build: Callable[[Path], None]) -> Path:
+def cached(name: str, inputs: list[Path], build: Callable[[Path], None], version: str = "") -> Path:
     """Builds a folder of the cache afresh, unless it was completed from the same inputs."""
     folder = CACHE / name
     stamp = folder / "inputs.sha256"
     # A virtual environment holds its own path, so a moved checkout must rebuild.
-    digest = hashlib.sha256(bytes(folder) + b"".join(map(Path.read_bytes, inputs))).hexdigest()
-    if not stamp.exists() or stamp.read_text() != digest:
-        shutil.rmtree(folder, ignore_errors=True)
-        folder.mkdir(parents=True)
-        build(folder)
-        stamp.write_text(digest)
+    parts = [bytes(folder), version.encode(), *map(Path.read_bytes, inputs)]
+    digest = hashlib.sha256(b"".join(parts)).hexdigest()
+    CACHE.mkdir(parents=True, exist_ok=True)
+    with (CACHE / f".{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not stamp.exists() or stamp.read_text() != digest:
+            shutil.rmtree(folder, ignore_errors=True)
+            folder.mkdir()
+            build(folder)
+            stamp.write_text(digest)
     return folder

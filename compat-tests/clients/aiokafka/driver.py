@@ -10,15 +10,16 @@ from aiokafka.admin import AIOKafkaAdminClient, NewTopic
 from aiokafka.errors import for_code
 
 from verbs import (
-    BOOTSTRAP,
     Assignment,
     dispatch,
     format_headers,
     input_records,
+    python_settings,
     report,
     watch_input,
 )
 
+BASE = python_settings()
 MODES = {"default": {}, "read-committed": {"isolation_level": "read_committed"}}
 
 
@@ -34,9 +35,7 @@ async def create(topic: str, partitions: str) -> None:
 
 async def produce(topic: str, codec: str) -> None:
     compression = None if codec == "none" else codec
-    async with AIOKafkaProducer(
-        bootstrap_servers=BOOTSTRAP, compression_type=compression
-    ) as client:
+    async with AIOKafkaProducer(**BASE, compression_type=compression) as client:
         sends = [
             await client.send(topic, value, key, partition, timestamp, [("codec", codec.encode())])
             for partition, timestamp, key, value in input_records()
@@ -79,7 +78,7 @@ async def listing(topic: str, group: str) -> None:
 
 async def copy(source: str, target: str, group: str, *outcomes: str) -> None:
     async with (
-        AIOKafkaProducer(bootstrap_servers=BOOTSTRAP, transactional_id=group) as producer,
+        AIOKafkaProducer(**BASE, transactional_id=group) as producer,
         new_consumer(source, group_id=group, enable_auto_commit=False) as consumer,
     ):
         record = None
@@ -99,7 +98,7 @@ async def copy(source: str, target: str, group: str, *outcomes: str) -> None:
 
 @asynccontextmanager
 async def new_admin() -> AsyncIterator[Any]:
-    admin = AIOKafkaAdminClient(bootstrap_servers=BOOTSTRAP)
+    admin = AIOKafkaAdminClient(**BASE)
     await admin.start()
     try:
         yield admin
@@ -108,9 +107,7 @@ async def new_admin() -> AsyncIterator[Any]:
 
 
 def new_consumer(*topics: str, **settings: object) -> Any:
-    return AIOKafkaConsumer(
-        *topics, bootstrap_servers=BOOTSTRAP, auto_offset_reset="earliest", **settings
-    )
+    return AIOKafkaConsumer(*topics, **BASE, auto_offset_reset="earliest", **settings)
 
 
 def report_record(record: Any) -> None:

@@ -19,16 +19,16 @@ from confluent_kafka.admin import AdminClient
 from confluent_kafka.cimpl import NewTopic
 
 from verbs import (
-    BOOTSTRAP,
     Assignment,
     dispatch,
     format_headers,
     input_records,
+    librdkafka_settings,
     report,
     watch_input,
 )
 
-BASE: dict[str, Any] = {"bootstrap.servers": BOOTSTRAP}
+BASE: dict[str, Any] = librdkafka_settings()
 LOAD_INTERVAL_SECONDS = 0.01
 MODES = {
     "default": {},
@@ -99,7 +99,7 @@ def consume(topic: str, group: str, mode: str) -> None:
 
 
 def seek(topic: str, partition: str, timestamp: str) -> None:
-    with closing(new_consumer("unused", {"enable.auto.commit": "false"})) as consumer:
+    with closing(new_consumer(f"{topic}-unused", {"enable.auto.commit": "false"})) as consumer:
         wanted = TopicPartition(topic, int(partition), int(timestamp))
         consumer.assign(consumer.offsets_for_times([wanted]))
         report_record(consumer.consume(1)[0])

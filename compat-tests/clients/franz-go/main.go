@@ -11,6 +11,9 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/sasl"
+	"github.com/twmb/franz-go/pkg/sasl/plain"
+	"github.com/twmb/franz-go/pkg/sasl/scram"
 
 	"clients/internal/verbs"
 )
@@ -29,6 +32,11 @@ var (
 	modes = map[string][]kgo.Opt{
 		"read-committed":    {kgo.FetchIsolationLevel(kgo.ReadCommitted())},
 		"consumer-protocol": {kgo.ServerSideBalancer()},
+	}
+	mechanisms = map[string]sasl.Mechanism{
+		"PLAIN":         plain.Auth{User: verbs.User, Pass: verbs.Password}.AsMechanism(),
+		"SCRAM-SHA-256": scram.Auth{User: verbs.User, Pass: verbs.Password}.AsSha256Mechanism(),
+		"SCRAM-SHA-512": scram.Auth{User: verbs.User, Pass: verbs.Password}.AsSha512Mechanism(),
 	}
 )
 
@@ -118,6 +126,9 @@ func (driver) Copy(source, target, group string, outcomes []string) {
 
 func options(extra ...kgo.Opt) []kgo.Opt {
 	logger := kgo.BasicLogger(os.Stderr, kgo.LogLevelInfo, nil)
+	if verbs.Mechanism != "" {
+		extra = append(extra, kgo.DialTLSConfig(verbs.TLS()), kgo.SASL(mechanisms[verbs.Mechanism]))
+	}
 	return append(extra, kgo.SeedBrokers(verbs.Bootstrap), kgo.WithLogger(logger))
 }
 

@@ -185,6 +185,18 @@ public final class Driver {
   private Map<String, Object> settings(Map<String, String> extra) {
     var settings = new HashMap<String, Object>(extra);
     settings.put("bootstrap.servers", bootstrap);
+    var mechanism = System.getenv("DRIVER_MECHANISM");
+    if (mechanism != null) {
+      var module = mechanism.equals("PLAIN") ? "plain.PlainLoginModule" : "scram.ScramLoginModule";
+      settings.put("security.protocol", "SASL_SSL");
+      settings.put("ssl.truststore.type", "PEM");
+      settings.put("ssl.truststore.location", System.getenv("DRIVER_CA_FILE"));
+      settings.put("sasl.mechanism", mechanism);
+      settings.put(
+          "sasl.jaas.config",
+          "org.apache.kafka.common.security.%s required username=\"%s\" password=\"%s\";"
+              .formatted(module, System.getenv("DRIVER_USER"), System.getenv("DRIVER_PASSWORD")));
+    }
     return settings;
   }
 

@@ -8,6 +8,9 @@ import (
 	"time"
 
 	"github.com/segmentio/kafka-go"
+	"github.com/segmentio/kafka-go/sasl"
+	"github.com/segmentio/kafka-go/sasl/plain"
+	"github.com/segmentio/kafka-go/sasl/scram"
 
 	"clients/internal/verbs"
 )
@@ -20,9 +23,16 @@ var (
 	admin      = kafka.Client{Addr: kafka.TCP(verbs.Bootstrap)}
 )
 
-func main() { verbs.Run(driver{}) }
+func main() {
+	kafka.DefaultDialer.TLS, kafka.DefaultDialer.SASLMechanism = verbs.TLS(), mechanism()
+	transport := kafka.DefaultTransport.(*kafka.Transport)
+	transport.TLS, transport.SASL = verbs.TLS(), mechanism()
+	verbs.Run(driver{})
+}
 
 func (driver) Create(topic string, partitions int) {
+	// After a refused login, only this call gives the reason.
+	verbs.Must(admin.Metadata(background, &kafka.MetadataRequest{}))
 	request := kafka.CreateTopicsRequest{
 		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: -1}},
 	}
@@ -99,6 +109,18 @@ func (driver) List(topic, group string) {
 		verbs.Check(each.Error)
 		fmt.Println("committed", each.Partition, each.CommittedOffset)
 	}
+}
+
+func mechanism() sasl.Mechanism {
+	switch verbs.Mechanism {
+	case "PLAIN":
+		return plain.Mechanism{Username: verbs.User, Password: verbs.Password}
+	case "SCRAM-SHA-256":
+		return verbs.Must(scram.Mechanism(scram.SHA256, verbs.User, verbs.Password))
+	case "SCRAM-SHA-512":
+		return verbs.Must(scram.Mechanism(scram.SHA512, verbs.User, verbs.Password))
+	}
+	return nil
 }
 
 func newReader(topic string, partition int) *kafka.Reader {

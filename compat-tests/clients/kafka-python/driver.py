@@ -14,27 +14,26 @@ from kafka import (
 )
 
 from verbs import (
-    BOOTSTRAP,
     dispatch,
     format_headers,
     input_records,
+    python_settings,
     report,
     until_input_closes,
 )
 
+BASE = python_settings()
 MODES = {"default": {}, "read-committed": {"isolation_level": "read_committed"}}
 
 
 def create(topic: str, partitions: str) -> None:
-    with closing(KafkaAdminClient(bootstrap_servers=BOOTSTRAP)) as admin:
+    with closing(KafkaAdminClient(**BASE)) as admin:
         admin.create_topics({topic: {"num_partitions": int(partitions)}})
 
 
 def produce(topic: str, codec: str) -> None:
     compression = None if codec == "none" else codec
-    with closing(
-        KafkaProducer(bootstrap_servers=BOOTSTRAP, compression_type=compression)
-    ) as client:
+    with closing(KafkaProducer(**BASE, compression_type=compression)) as client:
         headers = [("codec", codec.encode())]
         sends = [
             client.send(topic, value, key, headers, partition=partition, timestamp_ms=timestamp)
@@ -71,7 +70,7 @@ def seek(topic: str, partition: str, timestamp: str) -> None:
 
 
 def listing(topic: str, group: str) -> None:
-    with closing(KafkaAdminClient(bootstrap_servers=BOOTSTRAP)) as admin:
+    with closing(KafkaAdminClient(**BASE)) as admin:
         for each in admin.describe_topics():
             report("topic", each["name"], len(each["partitions"]))
         for each in admin.list_groups():
@@ -83,7 +82,7 @@ def listing(topic: str, group: str) -> None:
 
 def copy(source: str, target: str, group: str, *outcomes: str) -> None:
     with (
-        closing(KafkaProducer(bootstrap_servers=BOOTSTRAP, transactional_id=group)) as producer,
+        closing(KafkaProducer(**BASE, transactional_id=group)) as producer,
         closing(new_consumer(source, group_id=group, enable_auto_commit=False)) as consumer,
     ):
         producer.init_transactions()
@@ -102,9 +101,7 @@ def copy(source: str, target: str, group: str, *outcomes: str) -> None:
 
 
 def new_consumer(*topics: str, **settings: object) -> Any:
-    return KafkaConsumer(
-        *topics, bootstrap_servers=BOOTSTRAP, auto_offset_reset="earliest", **settings
-    )
+    return KafkaConsumer(*topics, **BASE, auto_offset_reset="earliest", **settings)
 
 
 def report_record(record: Any) -> None:

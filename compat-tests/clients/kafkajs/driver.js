@@ -1,12 +1,13 @@
 // Drives kafkajs.
 
+const { readFileSync } = require("node:fs");
 const { text } = require("node:stream/consumers");
 const { CompressionTypes, Kafka } = require("kafkajs");
 
-/** @import { Consumer, ConsumerRunConfig, KafkaMessage } from "kafkajs" */
+/** @import { Consumer, ConsumerRunConfig, KafkaMessage, SASLOptions } from "kafkajs" */
 
 const [bootstrap, verb, ...args] = process.argv.slice(2);
-const kafka = new Kafka({ brokers: [bootstrap] });
+const kafka = new Kafka({ brokers: [bootstrap], ...security() });
 
 /** @type {Record<string, CompressionTypes>} */
 const codecs = { none: CompressionTypes.None, gzip: CompressionTypes.GZIP };
@@ -38,7 +39,7 @@ const verbs = {
 
   // The mode makes no difference, because kafkajs reads only committed records by default.
   async consume(topic, groupId) {
-    const consumer = kafka.consumer({ groupId });
+    const consumer = newConsumer(groupId);
     consumer.on(consumer.events.GROUP_JOIN, ({ payload }) => {
       console.log(["assignment", ...(payload.memberAssignment[topic] ?? [])].join(" "));
     });
@@ -58,7 +59,7 @@ const verbs = {
     const offsets = await admin.fetchTopicOffsetsByTimestamp(topic, Number(timestamp));
     await admin.disconnect();
     // kafkajs cannot read outside a group.
-    const consumer = kafka.consumer({ groupId: `${topic}-seek` });
+    const consumer = newConsumer(`${topic}-seek`);
     await new Promise((resolve, reject) => {
       consumer.on(consumer.events.GROUP_JOIN, () => {
         for (const { partition, offset } of offsets) consumer.seek({ topic, partition, offset });
@@ -98,7 +99,7 @@ const verbs = {
       await transaction.sendOffsets({ consumerGroupId: groupId, topics });
       await (outcome === "commit" ? transaction.commit() : transaction.abort());
     };
-    const consumer = kafka.consumer({ groupId });
+    const consumer = newConsumer(groupId);
     await new Promise((resolve, reject) => {
       run(consumer, source, {
         autoCommit: false,
@@ -118,6 +119,20 @@ const verbs = {
     await producer.disconnect();
   },
 };
+
+function security() {
+  const { DRIVER_CA_FILE, DRIVER_MECHANISM, DRIVER_USER, DRIVER_PASSWORD } = process.env;
+  if (!DRIVER_CA_FILE || !DRIVER_MECHANISM) return {};
+  const mechanism = DRIVER_MECHANISM.toLowerCase();
+  const sasl = { mechanism, username: DRIVER_USER, password: DRIVER_PASSWORD };
+  return { ssl: { ca: readFileSync(DRIVER_CA_FILE) }, sasl: /** @type {SASLOptions} */ (sasl) };
+}
+
+/** @param {string} groupId */
+function newConsumer(groupId) {
+  // kafkajs neither rejoins nor leaves during a fetch, which by default waits for five seconds.
+  return kafka.consumer({ groupId, maxWaitTimeInMs: 500 });
+}
 
 /** @param {Consumer} consumer @param {string} topic @param {ConsumerRunConfig} config */
 async function run(consumer, topic, config) {

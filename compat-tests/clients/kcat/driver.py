@@ -7,9 +7,9 @@ import sys
 import threading
 from itertools import groupby
 
-from verbs import BOOTSTRAP, dispatch, input_records, report
+from verbs import dispatch, input_records, librdkafka_settings, report
 
-KCAT = ["kcat", "-b", BOOTSTRAP]
+KCAT = ["kcat", *(f"-X{key}={value}" for key, value in librdkafka_settings().items())]
 RECORD_FORMAT = ["-u", "-f", r"record %p %o %T %k %s %h\n"]
 
 

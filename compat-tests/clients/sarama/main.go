@@ -152,6 +152,12 @@ func newConfig() *sarama.Config {
 	config.Consumer.Offsets.Initial = sarama.OffsetOldest
 	config.Producer.Partitioner = sarama.NewManualPartitioner
 	config.Producer.Return.Successes = true // A SyncProducer requires it.
+	if verbs.Mechanism != "" {
+		config.Net.TLS.Enable, config.Net.TLS.Config = true, verbs.TLS()
+		// For SCRAM, sarama would need an implementation from its user.
+		config.Net.SASL.Enable, config.Net.SASL.Mechanism = true, sarama.SASLMechanism(verbs.Mechanism)
+		config.Net.SASL.User, config.Net.SASL.Password = verbs.User, verbs.Password
+	}
 	return config
 }
 

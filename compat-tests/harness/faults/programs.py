@@ -2,8 +2,7 @@
 
 from functools import cache
 
-from harness import toolchain
-from harness.check import QUICK_JVM
+from harness import jvm, toolchain
 from harness.paths import CLIENTS, COMPAT
 from harness.process import Command
 
@@ -17,7 +16,7 @@ JAVA_FLAGS = (
 
 
 def java(main: str) -> Command:
-    return ["java", *QUICK_JVM, *JAVA_FLAGS, "-cp", build_java(), main]
+    return [*jvm.java(build_java()), *JAVA_FLAGS, main]
 
 
 def librdkafka(script: str) -> Command:

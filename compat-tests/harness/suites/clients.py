@@ -8,15 +8,21 @@ from harness.broker import Broker
 from harness.check import Check, Context
 from harness.driver import Driver, Record, make_records, wait_for
 from harness.expect import expect, expect_equal, expect_match
+from harness.jvm import tool_options
 from harness.matrix import MATRIX, Client
 from harness.segments import read_batches
-from harness.toolchain import kafka_classpath
 
 PARTITIONS = 4
 WAVE = 10
 """How many records one call to `produce` adds to each partition."""
 
-Steps = Callable[[Client, Context, Broker], None]
+PROMPT_HEARTBEATS = {
+    "group.consumer.min.heartbeat.interval.ms": "500",
+    "group.consumer.heartbeat.interval.ms": "500",
+}
+"""A KIP-848 rebalance takes two heartbeats, which are 5 s apart by default."""
+
+Steps = Callable[[Driver, Context, Broker], None]
 
 
 def checks() -> list[Check]:
@@ -33,39 +39,40 @@ def matrix(suite: str, run: Callable[[Steps, Client, Context], None]) -> list[Ch
             found.append(Check(f"{prefix}/transactions", partial(run, transactions, client), needs))
         if client.consumer_protocol:
             steps = partial(run, consumer_protocol, client)
-            found.append(Check(f"{prefix}/consumer-protocol", steps, [*needs, kafka_classpath]))
+            found.append(Check(f"{prefix}/consumer-protocol", steps, [*needs, tool_options]))
     return found
 
 
 def _on_one_broker(steps: Steps, client: Client, context: Context) -> None:
-    if client.admin:
+    if steps is consumer_protocol:
+        broker = context.broker(PROMPT_HEARTBEATS)
+    elif client.admin:
         broker = context.any_broker()
     else:
         broker = context.broker({"num.partitions": str(PARTITIONS)})
-    steps(client, context, broker)
+    steps(Driver(context, broker, client), context, broker)
 
 
-def basics(client: Client, context: Context, broker: Broker) -> None:
-    scenario = Scenario(context, broker, client, "default")
-    consumed = scenario.share_in_a_group_of_two(client.codecs)
+def basics(driver: Driver, context: Context, broker: Broker) -> None:
+    scenario = Scenario(context, broker, driver, "default")
+    consumed = scenario.share_in_a_group_of_two(driver.client.codecs)
     scenario.expect_stored_codecs()
     scenario.resume()
     scenario.seek_by_time(consumed)
     scenario.expect_listing()
 
 
-def consumer_protocol(client: Client, context: Context, broker: Broker) -> None:
-    scenario = Scenario(context, broker, client, "consumer-protocol")
+def consumer_protocol(driver: Driver, context: Context, broker: Broker) -> None:
+    scenario = Scenario(context, broker, driver, "consumer-protocol")
     scenario.share_in_a_group_of_two(("none",))
     scenario.resume()
     scenario.expect_listing()
     # A client may fall back to the classic protocol without saying so.
-    groups = context.tool(broker, "consumer-groups", "--list", "--type")
+    groups = context.tool(broker, "consumer-groups", "--list", "--type", login=driver.login)
     expect_match(rf"^{scenario.group} +Consumer\b", groups)
 
 
-def transactions(client: Client, context: Context, broker: Broker) -> None:
-    driver = Driver(context, broker, client)
+def transactions(driver: Driver, context: Context, broker: Broker) -> None:
     source, target, group = (f"{context.label}-{name}" for name in ("source", "target", "copier"))
     driver.create(source, 1)
     driver.create(target, 1)
@@ -89,12 +96,12 @@ def transactions(client: Client, context: Context, broker: Broker) -> None:
 class Scenario:
     """One topic and one group. Creating it creates the topic."""
 
-    def __init__(self, context: Context, broker: Broker, client: Client, mode: str) -> None:
+    def __init__(self, context: Context, broker: Broker, driver: Driver, mode: str) -> None:
         self.topic = context.label
         self.group = f"{context.label}-group"
         self._broker = broker
-        self._client = client
-        self._driver = Driver(context, broker, client)
+        self._client = driver.client
+        self._driver = driver
         self._mode = mode
         self._end_offset = 0
         self._driver.create(self.topic, PARTITIONS)

@@ -78,10 +78,9 @@ class Worker:
         for store in ("config", "offset", "status"):
             settings[f"{store}.storage.topic"] = f"connect-{store}"
             settings[f"{store}.storage.replication.factor"] = "1"
-        file = context.logs / "worker.properties"
-        file.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
+        file = context.properties("worker", settings)
         main = "org.apache.kafka.connect.cli.ConnectDistributed"
-        self._process = programs.start(context, programs.with_connect(), main, file)
+        self._process = programs.start(context, programs.with_connect(), main, file, archive=False)
         self.wait_for(lambda: self._get("/health") is not None, "Connect to start")
 
     def add(self, name: str, kind: str, settings: dict[str, str]) -> None:

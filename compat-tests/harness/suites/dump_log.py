@@ -13,9 +13,9 @@ from harness.broker import Broker
 from harness.check import Check, Context
 from harness.driver import Driver, Record, make_records
 from harness.expect import expect, expect_equal, expect_match, wait_until
+from harness.jvm import tool_options
 from harness.matrix import JAVA
 from harness.segments import CODECS, read_batches
-from harness.toolchain import kafka_classpath
 
 OFFSETS = "__consumer_offsets-0"
 TRANSACTIONS = "__transaction_state-0"
@@ -45,7 +45,7 @@ COMPLAINT = re.compile(
 
 
 def checks() -> list[Check]:
-    needs = (kafka_classpath, JAVA.build)
+    needs = (tool_options, JAVA.build)
     return [
         Check("tools/dump-log/written", written, needs),
         Check("tools/dump-log/compacted", compacted, needs),

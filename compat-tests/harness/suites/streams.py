@@ -9,6 +9,7 @@ from harness import programs
 from harness.check import Check, Context
 from harness.driver import Driver, Record
 from harness.expect import expect_equal, expect_match
+from harness.jvm import tool_options
 from harness.matrix import JAVA
 from harness.process import Process, wait_while_running
 from harness.programs import Reader, Row
@@ -28,7 +29,7 @@ SETTINGS = {
 
 
 def checks() -> list[Check]:
-    needs = (JAVA.build, Reader.build, programs.with_streams)
+    needs = (JAVA.build, Reader.build, programs.with_streams, tool_options)
     return [Check("exactly-once/streams", streams, needs, seconds=480)]
 
 

@@ -10,13 +10,13 @@ from harness.broker import Broker
 from harness.check import Check, Context
 from harness.driver import Driver, Record, make_records, wait_for
 from harness.expect import expect, expect_equal, expect_match
+from harness.jvm import tool_options
 from harness.matrix import JAVA
-from harness.toolchain import kafka_classpath
 
 
 def checks() -> list[Check]:
     def check(run: Callable[[Context], None]) -> Check:
-        return Check(f"tools/{run.__name__.replace('_', '-')}", run, [kafka_classpath, JAVA.build])
+        return Check(f"tools/{run.__name__.replace('_', '-')}", run, [tool_options, JAVA.build])
 
     runs = (console, topics, configs, consumer_groups, offsets, log_dirs, features, transactions)
     return [check(run) for run in (*runs, perf_test)]

@@ -2,6 +2,7 @@
 
 from harness.broker import Endpoint
 from harness.check import Context
+from harness.cluster import PROMPT_GROUPS
 from harness.driver import Driver, make_records
 from harness.expect import expect_equal, expect_match
 from harness.matrix import LIBRDKAFKA
@@ -20,7 +21,7 @@ def growth(context: Context) -> None:
     _fill(Driver(context, single, LIBRDKAFKA))
     producer_id = _committed_producer_id(context, single)
 
-    cluster = context.grow(single)
+    cluster = context.grow(single, PROMPT_GROUPS)
     first, second, _ = cluster.nodes
     everything = partitions(first)
     expect_equal(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from harness.check import Context
-from harness.cluster import Node, NodeSpec, Quorum, Roles, meta_property
+from harness.cluster import PROMPT_GROUPS, Node, NodeSpec, Quorum, Roles, meta_property
 from harness.driver import Driver, make_records
 from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.matrix import LIBRDKAFKA
@@ -17,7 +17,7 @@ CONTROLLER = NodeSpec(Roles.CONTROLLER)
 
 def quorum(context: Context) -> None:
     nodes = [CONTROLLER, CONTROLLER, CONTROLLER, NodeSpec(Roles.BROKER)]
-    cluster = context.cluster(nodes, quorum=Quorum.BOOTSTRAP_SERVERS)
+    cluster = context.cluster(nodes, PROMPT_GROUPS, Quorum.BOOTSTRAP_SERVERS)
     founders, (broker,) = cluster.controllers, cluster.brokers
     driver = Driver(context, broker, LIBRDKAFKA)
     driver.create("before", 1)
@@ -89,7 +89,4 @@ def _wait_for_observer(context: Context, broker: Node, joiner: Node) -> None:
 
 def _properties(context: Context, node: Node) -> Path:
     """add-controller learns of the new controller from its settings and its data directory."""
-    path = context.scratch / "controller.properties"
-    settings = {**node.settings, "log.dirs": str(node.data)}
-    path.write_text("".join(f"{key}={value}\n" for key, value in settings.items()))
-    return path
+    return context.properties("controller", {**node.settings, "log.dirs": str(node.data)})

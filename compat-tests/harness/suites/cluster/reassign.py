@@ -6,7 +6,7 @@ import time
 from dataclasses import replace
 
 from harness.check import Context
-from harness.cluster import Cluster, Node, NodeSpec, Roles
+from harness.cluster import PROMPT_GROUPS, Cluster, Node, NodeSpec, Roles
 from harness.driver import Driver, make_records
 from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.matrix import LIBRDKAFKA
@@ -27,7 +27,7 @@ THROTTLED_SECONDS = 6
 
 
 def reassign(context: Context) -> None:
-    cluster = context.cluster(settings={"auto.leader.rebalance.enable": "false"})
+    cluster = context.cluster(settings={**PROMPT_GROUPS, "auto.leader.rebalance.enable": "false"})
     backlog = [
         replace(record, value=record.value.ljust(VALUE_BYTES, "x"))
         for record in make_records(PARTITIONS, range(BACKLOG_RECORDS))

@@ -10,8 +10,10 @@ from pathlib import Path
 
 from harness.check import Context
 from harness.expect import expect_equal, wait_until
+from harness.login import Login, kcat_flags
 from harness.paths import COMPAT
 from harness.process import Command, Process, wait_while_running
+from harness.suites.container import made
 from harness.suites.container.bridge import Bridge, Machine, docker_bridge
 from harness.suites.container.image import build_image
 
@@ -41,7 +43,7 @@ class Service:
     ports: Sequence[str] = ()
     volumes: Mapping[str, Volume] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
-    """Mounted files: the path in the container, and the name among the fixtures."""
+    """Mounted files: the path in the container, and the name among the fixtures or in made.py."""
     copied: Mapping[str, str] = field(default_factory=dict)
     """Scripts that are copied in once it runs, as Testcontainers does: path and text."""
     health_checks: Sequence[str] = ()
@@ -162,7 +164,7 @@ class Engine:
             *((target, self._file(name)) for target, name in service.files.items()),
         ]
 
-    def client(self, machine: Machine, bootstrap: str) -> "Client":
+    def client(self, machine: Machine, bootstrap: str, login: Login | None = None) -> "Client":
         """Only the bridge's members can resolve the names of containers."""
         hosts = self._hosts
         if machine not in self.bridge.members.values():
@@ -170,6 +172,7 @@ class Engine:
             hosts.write_text("127.0.0.1 localhost\n")
         with_hosts = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
         kcat = ["kcat", "-b", bootstrap, "-X", "broker.address.family=v4"]
+        kcat += kcat_flags(login.librdkafka_settings()) if login else []
         prefix = [*machine.prefix, "unshare", "--mount", *with_hosts]
         return Client(self.context, [*prefix, hosts, *kcat])
 
@@ -186,8 +189,11 @@ class Engine:
 
     def _file(self, name: str) -> Path:
         """A copy, whose mode does not depend on the checkout's."""
-        copy = self.context.scratch / name
-        shutil.copyfile(FIXTURES / name, copy)
+        copy = self.context.scratch / Path(name).name
+        if name.startswith(made.PREFIX):
+            copy.write_bytes(made.FILES[copy.name]())
+        else:
+            shutil.copyfile(FIXTURES / name, copy)
         copy.chmod(0o644)
         return copy
 

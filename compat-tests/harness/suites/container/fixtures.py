@@ -2,13 +2,24 @@
 
 import re
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from harness.certificates import lasting_authority
 from harness.check import Context
 from harness.expect import expect, expect_equal, expect_match
-from harness.suites.container.engine import Container, Engine, Service, Volume, new_engine
+from harness.login import Login
+from harness.secured import SECRET
+from harness.suites.container.engine import (
+    TOPIC,
+    Client,
+    Container,
+    Engine,
+    Service,
+    Volume,
+    new_engine,
+)
 
 
 @dataclass(frozen=True)
@@ -25,6 +36,8 @@ class Serves:
     """What the start must print."""
     topics: Sequence[str] = ()
     """What must exist once the container is healthy."""
+    login: Mapping[str, str] | None = None
+    """The clients' mechanism, user and password, over TLS. A wrong password must be refused."""
     replaceable: bool = True
     """PID 1 obeys the stop signal, and a new container on the same volumes has the records."""
 
@@ -59,13 +72,16 @@ def _expect_stop(engine: Engine, services: Sequence[Service], stops: Stops) -> N
 
 def _expect_service(engine: Engine, services: Sequence[Service], serves: Serves) -> None:
     containers = _start(engine, services, serves)
+    login = Login(lasting_authority().certificate, **serves.login) if serves.login else None
     records = []
     clients = []
     for place, brokers in (("host", serves.host), ("sibling", serves.sibling)):
         if not brokers:
             continue
         machine = engine.bridge.host if place == "host" else engine.bridge.join(place)
-        client = engine.client(machine, brokers[0])
+        if login is not None:
+            _expect_refusal(engine.client(machine, brokers[0], replace(login, password="wrong")))
+        client = engine.client(machine, brokers[0], login)
         expect_equal(client.brokers(), sorted(brokers), f"the brokers, seen from the {place}")
         if serves.topics:
             listing = client.start("-L")
@@ -77,6 +93,7 @@ def _expect_service(engine: Engine, services: Sequence[Service], serves: Serves)
         expect_equal(client.consume(), records, f"the records, read from the {place}")
         clients.append(client)
     expect(bool(clients), "the fixture names no brokers")
+    expect(not any(SECRET in each.log for each in containers), "a password is in the log")
 
     if serves.replaceable:
         for container in containers:
@@ -85,6 +102,12 @@ def _expect_service(engine: Engine, services: Sequence[Service], serves: Serves)
         expect_equal(clients[0].consume(), records, "the records in the new container")
         for container in containers:
             container.stop()
+
+
+def _expect_refusal(client: Client) -> None:
+    producer = client.start("-P", "-t", TOPIC)
+    producer.finish("refused\n", status=1)
+    expect_match("SASL authentication error", producer.stderr)
 
 
 def _start(engine: Engine, services: Sequence[Service], serves: Serves) -> list[Container]:

@@ -1,0 +1,80 @@
+"""Kafka's Java client logs in again on its open connections, and loses no record over it."""
+
+from dataclasses import replace
+from functools import cache
+
+from harness import jvm, secured, toolchain
+from harness.broker import Settings
+from harness.check import Context
+from harness.cluster import Node
+from harness.expect import expect, expect_equal, expect_match
+from harness.login import OAUTHBEARER, PLAIN, SCRAM_256, jaas
+from harness.paths import COMPAT
+from harness.suites.security.issuer import AUDIENCE, token_issuer
+from harness.suites.security.kcat import Kcat
+from harness.suites.security.node import expect_not_in, published, secured_node
+
+TOPIC = "t"
+HANDLER = "org.apache.kafka.common.security.oauthbearer.OAuthBearer{}CallbackHandler"
+SESSION_MS = "1500"
+"""Kafka refuses a second re-authentication within a second."""
+
+
+@cache
+def build() -> str:
+    sources = [COMPAT / "security" / "Reauthenticator.java"]
+    return toolchain.java_classes("security", sources, toolchain.kafka_classpath())
+
+
+def scram(context: Context) -> None:
+    settings = {"listener.name.client.scram-sha-256.connections.max.reauth.ms": SESSION_MS}
+    with secured_node(context, settings) as node:
+        login = replace(secured.admin(), mechanism=SCRAM_256)
+        flags = ("--user", "admin", "--alter", "--add-config")
+        credential = f"{SCRAM_256}=[password={login.password}]"
+        context.tool(node, "configs", *flags, credential, login=secured.admin())
+        _expect_unbroken(context, node, login.java_settings())
+
+
+def oauth(context: Context) -> None:
+    """The client gets its token from the issuer, and the broker gets the issuer's keys."""
+    with token_issuer(context.scratch, subject="admin") as issuer:
+        own = "listener.name.client.oauthbearer"
+        settings = {
+            "listener.name.client.sasl.enabled.mechanisms": f"{PLAIN},{OAUTHBEARER}",
+            f"{own}.sasl.jaas.config": jaas(OAUTHBEARER),
+            f"{own}.sasl.server.callback.handler.class": HANDLER.format("Validator"),
+            f"{own}.connections.max.reauth.ms": SESSION_MS,
+            "sasl.oauthbearer.jwks.endpoint.url": f"{issuer.url}/keys",
+            "sasl.oauthbearer.expected.audience": AUDIENCE,
+            "sasl.oauthbearer.expected.issuer": issuer.url,
+        }
+        client = {
+            **secured.admin().java_settings(),
+            "sasl.mechanism": OAUTHBEARER,
+            "sasl.jaas.config": jaas(OAUTHBEARER),
+            "sasl.oauthbearer.client.credentials.client.id": "admin",
+            "sasl.oauthbearer.client.credentials.client.secret": "unchecked",
+            "sasl.login.callback.handler.class": HANDLER.format("Login"),
+            "sasl.oauthbearer.token.endpoint.url": f"{issuer.url}/token",
+        }
+        # Kafka and its client fetch no URL that the JVM's flags do not allow.
+        allow = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.url}"
+        spec = replace(secured.NODE, prefix=["env", f"KAFKA_OPTS={allow}/keys"])
+        with secured_node(context, settings, spec) as node:
+            _expect_unbroken(context, node, client, f"{allow}/token")
+            expect(bool(issuer.tokens), "the client asked for no token")
+            for token in issuer.tokens:
+                expect_not_in(published(node), token.rpartition(".")[2], "the output and metrics")
+
+
+def _expect_unbroken(context: Context, node: Node, client: Settings, *jvm_flags: str) -> None:
+    # Once the topic is there, so is every change that was made before it.
+    admin = Kcat(context, node, secured.admin().librdkafka_settings())
+    admin.produce(TOPIC, "first\n")
+    file = context.properties("client", {**client, "bootstrap.servers": node.address})
+    java = [*jvm.java(build()), jvm.LOG4J, *jvm_flags]
+    producer = context.processes.start("producer", [*java, "Reauthenticator", file, TOPIC])
+    producer.wait("two re-authentications")
+    sent = int(expect_match(r"^sent (\d+) failed 0$", producer.stdout)[1])
+    expect_equal(admin.consume(TOPIC), ["first", *map(str, range(sent))], "the records")
