@@ -8,6 +8,9 @@ mod cli;
 mod config;
 mod controller;
 mod coordinator;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod group;
 mod http;
 mod membership;
@@ -19,6 +22,7 @@ mod protocol;
 mod quorum;
 mod records;
 mod replication;
+mod security;
 #[cfg(test)]
 mod simulation;
 mod storage;

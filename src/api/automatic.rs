@@ -1,6 +1,5 @@
 //! Topics that no client has asked to create: missing ones, internal ones and those that the settings declare.
 
-use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,6 +14,7 @@ use super::table::APIS;
 use crate::config::Config;
 use crate::network::Client;
 use crate::protocol::wire;
+use crate::security::Subject;
 use crate::types::{CONSUMER_OFFSETS, TRANSACTION_STATE};
 
 /// A client that asks for metadata is better served by an error, and asking again.
@@ -23,13 +23,6 @@ const PATIENCE: Duration = Duration::from_secs(5);
 const CREATE_TOPICS_VERSION: i16 = 4;
 const DECLARED_RETRY: Duration = Duration::from_millis(500);
 const ATTEMPTS_PER_WARNING: u64 = 20;
-
-impl Call {
-    /// Creates topics with this broker's defaults. One that exists by now counts as created.
-    pub async fn create_automatically(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
-        self.services.create_topics(&self.client, names).await
-    }
-}
 
 impl Services {
     /// Resolves once every declared topic exists. Brokers that hold its replicas may have to start first.
@@ -52,21 +45,18 @@ impl Services {
         if missing.is_empty() {
             return None;
         }
-        let listener = &self.config.listeners[0];
-        let itself =
-            Arc::new(Client::new((Ipv4Addr::LOCALHOST, 0).into(), &listener.name, listener.bind.clone()));
-        let mut results = self.create_topics(&itself, &missing).await.into_iter().zip(missing);
+        let mut results = self.create_automatically(&missing).await.into_iter().zip(missing);
         results.find_map(|(result, name)| {
             let refusal = result.err()?;
             Some(format!("{name}: {}", refusal.text().map_or(refusal.code.to_string(), |it| it.to_string())))
         })
     }
 
-    async fn create_topics(
-        self: &Arc<Self>,
-        client: &Arc<Client>,
-        names: &[&str],
-    ) -> Vec<Result<(), Refusal>> {
+    /// Creates topics with this broker's defaults, and its own rights. One that exists by now counts as created.
+    pub(super) async fn create_automatically(self: &Arc<Self>, names: &[&str]) -> Vec<Result<(), Refusal>> {
+        let (listener, subject) = (&self.config.listeners[0], Subject::node());
+        let client =
+            &Arc::new(Client::new((subject.host, 0).into(), &listener.name, listener.bind.clone(), subject));
         let topics = names.iter().map(|name| automatic(name, &self.config));
         let created = tokio::time::timeout(
             PATIENCE,
@@ -98,7 +88,7 @@ impl Services {
         let frame = Bytes::from(frame);
         let (index, call, body) = self.parse(client, frame.clone()).ok()?;
         let here = self.check_and_run(&APIS[index], call, body).ok()?;
-        let Reply::Ready(response) = self.at_controller(frame, here).await else { return None };
+        let Reply::Ready(response) = self.at_controller(client, frame, here).await else { return None };
         let mut bytes = Bytes::from(response.bytes);
         // The length and the correlation id.
         bytes.try_get_u64().ok()?;

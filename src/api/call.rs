@@ -8,21 +8,12 @@ use std::sync::Arc;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use super::Services;
-use super::monitoring::ErrorCodes;
+use super::answer::Answer;
 use crate::controller::{Controller, Decider};
 use crate::group::ClientInfo;
 use crate::network::{Client, Reply};
 use crate::protocol::{ErrorCode, Refusal, RequestHeader, Response};
 use crate::types::NodeId;
-
-/// The operations on each kind of resource, as bits by their ACL codes. Without ACLs, all are allowed.
-pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
-pub(super) const GROUP_OPERATIONS: i32 = 0b1101_0100_1000;
-pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
-
-pub(super) fn operations_if(requested: bool, operations: i32) -> i32 {
-    if requested { operations } else { i32::MIN }
-}
 
 #[derive(Clone)]
 pub struct Call {
@@ -46,7 +37,8 @@ impl Call {
         self.header.version
     }
 
-    pub fn reply(&self, response: impl Encodable + HeaderVersion + ErrorCodes) -> Reply {
+    pub fn reply(&self, mut response: impl Answer) -> Reply {
+        response.throttle(self.throttle_time_ms());
         self.count_errors(&response);
         encode(self.header.correlation_id, &response, self.version())
     }

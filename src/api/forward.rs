@@ -16,6 +16,7 @@ use crate::controller::Controller;
 use crate::network::{Client, Declined, rpc};
 use crate::platform::run_on;
 use crate::protocol::{Response, message};
+use crate::security::Subject;
 use crate::types::NodeId;
 
 /// How long a request waits for a controller to be elected.
@@ -26,6 +27,7 @@ const TIMEOUT: Duration = Duration::from_secs(120);
 message! {
     pub struct Forward {
         origin: NodeId,
+        subject: Subject,
         frame: Bytes,
     }
 }
@@ -35,9 +37,10 @@ rpc!(Forward: Forward -> (u64, Option<Bytes>););
 
 impl Services {
     /// `here` is the request's handler on this node. With no controller to be found, it gives the error.
-    pub(super) async fn at_controller(&self, frame: Bytes, here: Running) -> Reply {
+    pub(super) async fn at_controller(&self, client: &Client, frame: Bytes, here: Running) -> Reply {
+        let subject = client.subject.get().expect("it has logged in").clone();
         let (deadline, forward) =
-            (Instant::now() + PATIENCE, Forward { origin: self.config.broker.node_id, frame });
+            (Instant::now() + PATIENCE, Forward { origin: self.config.broker.node_id, subject, frame });
         let (index, reply) = loop {
             if let Some(controller) = self.membership.active_controller() {
                 break decide(controller, here).await;
@@ -70,6 +73,13 @@ impl Services {
         forward: Forward,
     ) -> Result<(u64, Option<Bytes>), Declined> {
         let controller = self.membership.active_controller().ok_or(Declined::NotActive)?;
+        let subject = self.policy.adopt(forward.subject);
+        let client = &Arc::new(Client::new(
+            (subject.host, 0).into(),
+            &client.listener,
+            client.advertised.clone(),
+            subject,
+        ));
         let running = self.parse(client, forward.frame).ok().and_then(|(index, call, body)| {
             let api = Some(&APIS[index])
                 .filter(|it| it.place == Place::ActiveController && it.versions.contains(&call.version()))?;

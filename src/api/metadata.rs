@@ -12,7 +12,7 @@ use kafka_protocol::messages::metadata_response::*;
 
 use super::endpoints::{Endpoint, broker_ids};
 use super::prelude::*;
-use crate::metadata::Topic;
+use crate::metadata::{CLUSTER_NAME, ResourceKind, Topic};
 use crate::replication::View;
 use crate::types::{Id, NodeId, TopicName, is_internal_topic};
 
@@ -24,7 +24,13 @@ pub const SHAPE: Shape = shape!(
     include_topic_operations: BOOL since 8,
 );
 
-pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    request: MetadataRequest,
+    see: Right,
+    create: Right,
+    create_any: Right,
+) -> Reply {
     let mut wanted = request.topics.filter(|topics| !topics.is_empty() || call.version() > 0);
     let by_id = wanted.iter().flatten().any(|topic| !topic.topic_id.is_nil());
     if let Some(topics) = &mut wanted {
@@ -39,15 +45,30 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
         keep_first(topics, |topic| (topic.topic_id, topic.name.clone().filter(|_| !by_id)));
     }
     let creates = request.allow_auto_topic_creation && call.config.broker.auto_create_topics && !by_id;
-    let failures = create_missing(call, wanted.as_deref().filter(|_| creates).unwrap_or_default()).await;
+    let visible =
+        wanted.iter().flatten().filter(|_| creates).filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
+    let may_create =
+        |name: &str| if call.may_cluster(create_any) { Ok(()) } else { call.check(create, name) };
+    let failures =
+        create_missing(call, visible.filter(|name| call.may(see, name)).collect(), may_create).await;
 
     let view = call.replicas.view();
-    let operations = operations_if(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let operations = |name: &str| {
+        call.operations_if(request.include_topic_authorized_operations, ResourceKind::Topic, name)
+    };
+    let refused = |asked: &MetadataRequestTopic| failed(asked, see.refusal()).with_is_internal(false);
     let look_up = |asked: &MetadataRequestTopic| match asked.name.as_ref().filter(|_| !by_id) {
         None => match view.image.topic_by_id(Id(asked.topic_id)) {
-            Some(topic) => describe(call, &view, topic).with_topic_authorized_operations(operations),
+            Some(topic) if call.check(see, &topic.name).is_err() => refused(asked).with_name(None),
+            Some(topic) => {
+                describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
+            }
             None => failed(asked, ErrorCode::UnknownTopicId).with_name(None),
         },
+        Some(name) if call.check(see, name).is_err() => refused(asked),
+        Some(name) if failures.get(name.as_str()) == Some(&create.refusal()) => {
+            failed(asked, create.refusal())
+        }
         Some(name) => match view.image.topics.get(name.as_str()) {
             Some(topic) => describe(call, &view, topic),
             None if TopicName::new(name).is_err() => failed(asked, ErrorCode::InvalidTopicException),
@@ -56,7 +77,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
                 failures.get(name.as_str()).copied().unwrap_or(ErrorCode::UnknownTopicOrPartition),
             ),
         }
-        .with_topic_authorized_operations(operations),
+        .with_topic_authorized_operations(operations(name)),
     };
     let topics: Vec<_> = match &wanted {
         Some(wanted) => wanted.iter().map(look_up).collect(),
@@ -64,7 +85,10 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
             .image
             .topics
             .values()
-            .map(|topic| describe(call, &view, topic).with_topic_authorized_operations(operations))
+            .filter(|topic| call.may(see, &topic.name))
+            .map(|topic| {
+                describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
+            })
             .collect(),
     };
     if wanted.is_some()
@@ -81,24 +105,32 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
             .with_cluster_id(Some(text(&view.image.cluster_name)))
             .with_controller_id(call.controller_id(&view))
             .with_topics(topics)
-            .with_cluster_authorized_operations(operations_if(
+            .with_cluster_authorized_operations(call.operations_if(
                 request.include_cluster_authorized_operations,
-                CLUSTER_OPERATIONS,
+                ResourceKind::Cluster,
+                CLUSTER_NAME,
             )),
     )
 }
 
 /// Returns why some could not be created.
-async fn create_missing<'a>(call: &Call, topics: &'a [MetadataRequestTopic]) -> HashMap<&'a str, ErrorCode> {
+async fn create_missing<'a>(
+    call: &Call,
+    mut names: Vec<&'a str>,
+    may_create: impl Fn(&str) -> Result<(), ErrorCode>,
+) -> HashMap<&'a str, ErrorCode> {
     let image = call.replicas.view().image.clone();
-    let names = topics.iter().filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
-    let missing: Vec<_> =
-        names.filter(|name| !image.topics.contains_key(*name) && TopicName::new(name).is_ok()).collect();
-    if missing.is_empty() {
-        return HashMap::new();
+    names.retain(|name| !image.topics.contains_key(*name));
+    let mut failures: HashMap<_, _> =
+        names.iter().filter_map(|name| Some((*name, may_create(name).err()?))).collect();
+    names.retain(|name| !failures.contains_key(name) && TopicName::new(name).is_ok());
+    if !names.is_empty() {
+        let results = call.services.create_automatically(&names).await;
+        failures.extend(
+            names.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code))),
+        );
     }
-    let results = call.create_automatically(&missing).await;
-    missing.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code))).collect()
+    failures
 }
 
 fn failed(asked: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponseTopic {

@@ -2,7 +2,9 @@
 //!
 //! [`table`] lists them. ApiVersions, dispatch and the documentation all come from that list.
 
+mod access;
 mod admin;
+mod answer;
 mod api_versions;
 mod automatic;
 mod call;
@@ -15,24 +17,32 @@ mod metadata;
 mod monitoring;
 mod peer;
 mod prelude;
+mod security;
 mod services;
 mod table;
 #[cfg(test)]
 mod tests;
+mod throttling;
 mod transaction;
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
 
 use self::call::Call;
+use self::security::login::{self, Admission};
 pub use self::services::{Machine, Services};
 use self::table::{APIS, Api, Place};
+use crate::metadata::QuotaKind;
 use crate::network::{Client, RPC_KEY, Reply, Service};
 use crate::platform::run_on;
-use crate::protocol::{RequestHeader, shape};
+use crate::protocol::{ErrorCode, RequestHeader, shape};
+
+/// A request that takes less memory than this is not charged to the budget.
+const FREE_DECODED_BYTES: usize = 32 << 10;
 
 impl Services {
     fn is_controller_listener(&self, client: &Client) -> bool {
@@ -51,9 +61,14 @@ impl Services {
             };
         }
         self.referrals.note_request(client, api.key);
-        let running = self.check_and_run(api, call, body)?;
+        let allowance = (!api.is_for_login()).then(|| call.allowance(QuotaKind::Request)).flatten();
+        let metering = allowance.map(|allowance| (call.clone(), allowance));
+        let mut running = self.check_and_run(api, call, body)?;
+        if let Some((call, allowance)) = metering {
+            running = call.metered(allowance, running);
+        }
         let reply = match whole.filter(|_| api.place == Place::ActiveController) {
-            Some(frame) => self.at_controller(frame, running).await,
+            Some(frame) => self.at_controller(client, frame, running).await,
             None => running.await,
         };
 
@@ -90,16 +105,56 @@ impl Services {
     }
 
     /// The handler does nothing until it is awaited.
-    fn check_and_run(&self, api: &Api, call: Call, mut body: Bytes) -> Result<table::Running, String> {
+    fn check_and_run(
+        &self,
+        api: &'static Api,
+        call: Call,
+        mut body: Bytes,
+    ) -> Result<table::Running, String> {
         let (version, budget) = (call.header.version, self.config.broker.request_max_decoded_bytes);
-        let malformed = |why: &dyn std::fmt::Display| format!("{} v{version} is malformed: {why}", api.name);
+        let malformed =
+            move |why: &dyn std::fmt::Display| format!("{} v{version} is malformed: {why}", api.name);
         let flexible = (api.is_flexible)(version);
         if flexible {
             RequestHeader::take_tags(&mut body).map_err(|why| malformed(&why))?;
         }
-        shape::check(api.shape, &body, version, flexible, budget).map_err(|why| malformed(&why))?;
-        (api.run)(call, &mut body)
-            .ok_or_else(|| malformed(&"a required field is null, or a string is not UTF-8"))
+        // Whoever has not logged in has no need of arrays.
+        let budget = if call.client.subject.get().is_some() { budget } else { FREE_DECODED_BYTES };
+        let checked = shape::check(api.shape, &body, version, flexible, budget).map_err(|why| {
+            if why.is_over_budget() {
+                self.meter.refuse(
+                    "request.max.decoded.bytes",
+                    format_args!("{} from {}", api.name, call.client.peer),
+                );
+            }
+            malformed(&why)
+        })?;
+        // A frame that waits here is a copy, unless it is so large that it is charged already.
+        let bytes = checked.decoded_bytes
+            + if api.key == ApiKey::Produce as i16 { 0 } else { body.len().min(128 << 10) };
+        let is_charged = bytes > FREE_DECODED_BYTES && !call.client.is_node.load(Ordering::Relaxed);
+        let client = is_charged.then(|| call.client.clone());
+        let run = move || {
+            let mut body = body;
+            (api.run)(call, &mut body)
+                .ok_or_else(|| malformed(&"a required field is null, or a string is not UTF-8"))
+        };
+        match client {
+            Some(client) => Ok(Box::pin(async move {
+                client.holding(bytes, async move { Ok(run()?.await) }).await.unwrap_or_else(Reply::Close)
+            })),
+            None => run(),
+        }
+    }
+
+    fn refuse_out_of_turn(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> Reply {
+        let refusal = self.parse(client, frame).ok().and_then(|(index, call, _)| {
+            let api = Some(&APIS[index]).filter(|api| api.versions.contains(&call.version()))?;
+            (api.refuse)(&call, ErrorCode::IllegalSaslState)
+        });
+        refusal
+            .map_or(Reply::Silent, Reply::Ready)
+            .and_close("it sent a request in the middle of its login".into())
     }
 }
 
@@ -109,15 +164,41 @@ impl Service for Services {
     }
 
     async fn handle(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> Reply {
+        if let Some(sasl) = &client.sasl {
+            match login::admission(sasl, &frame) {
+                Admission::Request => {}
+                Admission::BareMessage => {
+                    return Box::pin(self.continue_bare_login(client, sasl, &frame)).await;
+                }
+                Admission::OutOfTurn => return self.refuse_out_of_turn(client, frame),
+                Admission::Refused(why) => return Reply::Close(why.into()),
+            }
+        }
         let reply = if frame.starts_with(&RPC_KEY.to_be_bytes()) {
             Box::pin(self.serve_peer(client, frame)).await
-        } else if self.is_controller_listener(client) {
-            // The quorum's thread does no work for clients.
+        } else if self.is_controller_listener(client) && client.subject.get().is_some() {
+            // The quorum's thread does no work for clients. But a voter's login must not wait for a busy broker.
             let (services, client) = (self.clone(), client.clone());
             Box::pin(run_on(&self.runtime, async move { services.dispatch(&client, frame).await })).await
         } else {
             self.dispatch(client, frame).await
         };
         reply.unwrap_or_else(Reply::Close)
+    }
+}
+
+/// Holds the decoder to the shape check. The first two bytes pick an API and a version, and the rest is the frame's.
+#[cfg(any(test, fuzzing))]
+pub fn decode_request(bytes: &[u8]) {
+    let Some((&[api, version], rest)) = bytes.split_first_chunk() else { return };
+    let api = &APIS[usize::from(api) % APIS.len()];
+    let version = api.versions.start() + i16::from(version) % api.versions.len() as i16;
+    let (mut frame, flexible) = (Bytes::copy_from_slice(rest), (api.is_flexible)(version));
+    if RequestHeader::take(&mut frame).is_ok_and(|header| header.client_id().len() <= i16::MAX as usize)
+        && (!flexible || RequestHeader::take_tags(&mut frame).is_ok())
+        && let Ok(checked) = shape::check(api.shape, &frame, version, flexible, 1 << 20)
+        && let (whole, true) = (frame.len(), (api.decodes)(&mut frame, version))
+    {
+        assert_eq!(whole - frame.len(), checked.len, "{} v{version}", api.name);
     }
 }

@@ -13,6 +13,7 @@ use crate::network::{Client, Declined, Incoming, Reply, Rpc};
 use crate::platform::run_on;
 use crate::protocol::RequestHeader;
 use crate::quorum::Probe;
+use crate::security::Right;
 use crate::types::NodeId;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
@@ -25,6 +26,9 @@ impl Services {
     ) -> Result<Reply, String> {
         let incoming = RequestHeader::take(&mut frame).and_then(|header| Incoming::new(&header, frame));
         let incoming = incoming.map_err(|why| format!("a node's request is malformed: {why}"))?;
+        if !self.admits_as_node(client, Right::ACT_AS_NODE) {
+            return Err("it is not a node, and sent a node's request".into());
+        }
         let own = self.membership.contacts.identity.cluster();
         if own.is_some_and(|own| own != incoming.cluster) && !incoming.is::<Probe>() {
             return Ok(incoming.decline(Declined::OtherCluster));

@@ -1,5 +1,6 @@
 //! Everything of a node but its sockets, and the order in which it starts and stops.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
@@ -7,19 +8,20 @@ use metrics::Histogram;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
-use super::log::Sessions;
+use super::log::{Sessions, Unpacking};
 use super::monitoring::Referrals;
 use super::table::APIS;
 use super::transaction::finish_decided;
 use crate::config::Config;
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
-use crate::group::GroupShard;
+use crate::group::{GroupShard, Limits};
 use crate::membership::Membership;
 use crate::network::{Peers, Transport};
-use crate::platform::{Disk, Ids, Meter, blocking, spawn};
+use crate::platform::{Disk, Ids, Limit, Meter, Space, blocking, spawn};
 use crate::quorum::{self, Contacts, Quorum, QuorumError};
 use crate::replication::{Replicas, follow_leaders, keep_house};
+use crate::security::{Policy, Quotas};
 use crate::storage::Store;
 use crate::transaction::Transactions;
 
@@ -29,9 +31,13 @@ const FORWARDS_AT_ONCE: usize = 8;
 #[derive(Debug)]
 pub struct Machine {
     pub disk: Arc<dyn Disk>,
+    pub space: Option<Arc<Space>>,
     pub root: PathBuf,
     pub max_open_files: usize,
-    pub transport: Arc<dyn Transport>,
+    pub to_brokers: Arc<dyn Transport>,
+    pub to_controllers: Arc<dyn Transport>,
+    /// Who this node is on each listener where nodes say who they are.
+    pub own_users: BTreeMap<String, Option<String>>,
     /// For the quorum and the heartbeats, which must never wait for clients.
     pub control: Handle,
     pub meter: Arc<Meter>,
@@ -46,9 +52,13 @@ pub struct Services {
     pub(super) runtime: Handle,
     pub(super) peers: Arc<Peers>,
     pub(super) forwarding: Semaphore,
+    pub(super) unpacking: Unpacking,
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Transactions,
     pub(super) sessions: Sessions,
+    pub(super) policy: Policy,
+    pub(super) own_users: BTreeMap<String, Option<String>>,
+    pub(super) quotas: Quotas,
     pub(super) referrals: Referrals,
     pub(super) meter: Arc<Meter>,
     /// In the order of the table. An API that is never used has no series.
@@ -58,10 +68,20 @@ pub struct Services {
 impl Services {
     /// Waits for the disk, but not for other nodes.
     pub fn start(config: Arc<Config>, machine: Machine) -> Result<Arc<Self>, QuorumError> {
-        let Machine { disk, root, max_open_files, transport, control, meter } = machine;
+        let Machine {
+            disk,
+            space,
+            root,
+            max_open_files,
+            to_brokers,
+            to_controllers,
+            own_users,
+            control,
+            meter,
+        } = machine;
         let identity = Arc::new(quorum::identify(&disk, &root, config.broker.node_id)?);
         let clean_stop = identity.last_clean_stop()?;
-        let contacts = Contacts::new(identity, Peers::new(transport.clone()), config.clone());
+        let contacts = Contacts::new(identity, Peers::new(to_controllers), config.clone());
         let controller = config.cluster.is_controller.then(|| {
             let _inside = control.enter();
             Quorum::start(disk.clone(), &root, contacts.clone())
@@ -69,15 +89,22 @@ impl Services {
         });
         let controller = controller.transpose()?;
 
+        let limit = |setting, most| Limit::new(setting, most, &meter);
+        let producers = limit("max.producer.ids", config.broker.max_producer_ids);
         let (replicas, peers) = (
-            Replicas::new(Store::new(disk, max_open_files), root, config.clone(), &meter),
-            Arc::new(Peers::new(transport)),
+            Replicas::new(Store::new(disk, max_open_files, producers), space, root, config.clone(), &meter),
+            Arc::new(Peers::new(to_brokers)),
         );
         let group_config = config.clone();
+        let limits = Limits {
+            groups: limit("max.groups", config.broker.max_groups),
+            members: limit("max.group.members", config.broker.max_members),
+        };
         let groups = Coordinator::start(replicas.clone(), move |_| {
-            GroupShard::new(group_config.clone(), Ids::from_os())
+            GroupShard::new(group_config.clone(), limits.clone(), Ids::from_os())
         });
-        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone());
+        let ids = limit("max.transactional.ids", config.broker.max_transactional_ids);
+        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone(), ids);
         let membership =
             Membership::start(contacts, controller, control, config.clone(), replicas.clone(), clean_stop);
         spawn(keep_house(replicas.clone()));
@@ -87,12 +114,16 @@ impl Services {
             (Sessions::new(&config.broker), APIS.iter().map(|_| OnceLock::new()).collect());
         let runtime = Handle::current();
         let services = Arc::new(Self {
+            policy: Policy::new(&config.broker),
+            own_users,
+            quotas: Quotas::new(&config.broker),
             config,
             replicas,
             membership,
             runtime,
             peers,
             forwarding: Semaphore::new(FORWARDS_AT_ONCE),
+            unpacking: Unpacking::default(),
             groups,
             transactions,
             sessions,

@@ -18,6 +18,7 @@ use tracing_subscriber::prelude::*;
 use crate::config::{Config, ConfigError, Input};
 use crate::node::{self, Node};
 use crate::platform::sys;
+use crate::security::Keys;
 
 #[derive(Debug, Parser)]
 #[command(version, about, args_conflicts_with_subcommands = true)]
@@ -80,10 +81,14 @@ pub fn main() -> ExitCode {
             let config = serve.config().map_err(bad_settings);
             config.and_then(|config| run(config).map_err(|error| (1, error.to_string())))
         }
-        Command::Config(ConfigCommand::Check(serve)) => serve.config().map_err(bad_settings).map(|config| {
-            let _ =
-                std::io::stdout().write_all(report::settings(&config, serve.file().as_deref()).as_bytes());
-        }),
+        Command::Config(ConfigCommand::Check(serve)) => {
+            serve.config().map_err(bad_settings).and_then(|config| {
+                Keys::read(&config).map_err(|why| (2, why))?;
+                let _ = std::io::stdout()
+                    .write_all(report::settings(&config, serve.file().as_deref()).as_bytes());
+                Ok(())
+            })
+        }
         // Docker gives 2 another meaning.
         Command::Health(serve) => {
             let config = serve.config().map_err(|error| error.to_string());
@@ -151,6 +156,7 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
         std::process::abort();
     }));
     sys::raise_open_file_limit();
+    sys::return_large_buffers();
 
     node::runtime()?.block_on(async {
         let (mut terminate, mut interrupt) =

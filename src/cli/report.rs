@@ -5,14 +5,17 @@ use std::path::Path;
 use crate::config::{Address, Config, Listener};
 use crate::node::Node;
 
-fn advertised(listener: &Listener) -> String {
-    listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default()
+fn details(listener: &Listener) -> String {
+    let is_guarded = listener.protocol.has_tls() || listener.protocol.has_sasl();
+    let advertised =
+        listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
+    if is_guarded { format!("{advertised}, with {}", listener.protocol) } else { advertised }
 }
 
 pub(super) fn banner(node: &Node, config: &Config) -> String {
     let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
     for (listener, address) in config.listeners.iter().zip(&node.addresses) {
-        text += &format!("  Kafka:      {address}{}\n", advertised(listener));
+        text += &format!("  Kafka:      {address}{}\n", details(listener));
     }
     if let Some(address) = node.controller_address {
         text += &format!("  Controller: {address}\n");
@@ -47,7 +50,7 @@ pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
     lines.extend(file.map(|path| ("File", path.display().to_string())));
     let labelled = config.listeners.iter().map(|it| ("Kafka", it));
     for (label, it) in labelled.chain(config.cluster.listener.iter().map(|it| ("Controller", it))) {
-        lines.push((label, format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), advertised(it))));
+        lines.push((label, format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), details(it))));
     }
     let contacts: Vec<_> = config.cluster.contacts.iter().map(ToString::to_string).collect();
     lines.push(("Quorum", if contacts.is_empty() { "this node alone".into() } else { contacts.join(", ") }));

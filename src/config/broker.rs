@@ -6,8 +6,13 @@ use std::time::Duration;
 
 use super::setting::Kind::{Bool, Choice, Int, List, Long, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{GroupConfig, Side, TopicConfig};
+use super::{GroupConfig, SecuritySettings, Side, TopicConfig};
 use crate::types::NodeId;
+
+const NODE_MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
+/// The second is the name from ZooKeeper's days.
+const AUTHORIZERS: &[&str] =
+    &["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
 
 settings! {
     /// The settings that a broker started with.
@@ -20,7 +25,7 @@ settings! {
         listeners: Vec<String> = "listeners", List(&[]), "PLAINTEXT://127.0.0.1:9092";
         /// Where clients are told to connect, by listener name. Without one, the address that they came in on.
         advertised_listeners: Vec<String> = "advertised.listeners", List(&[]), "";
-        /// Each listener name's protocol, as `NAME:PLAINTEXT`. No other protocol is supported.
+        /// Each listener name's protocol, as `NAME:PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
         listener_protocols: Vec<String> = "listener.security.protocol.map", List(&[]), "";
         /// The name of the listener on which a controller serves the quorum. A node on its own needs none.
         controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
@@ -49,6 +54,9 @@ settings! {
         election_timeout: Duration = "controller.quorum.election.timeout.ms", int(100), "1000";
         /// The listener that other brokers use. Unset, it is `PLAINTEXT`, or else the first.
         peer_listener: Option<String> = "inter.broker.listener.name", Text, "";
+        /// The same, for a listener that is named after its protocol.
+        peer_protocol: Option<String> = "security.inter.broker.protocol",
+            Choice(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "";
         /// How often a broker reports to the controller.
         heartbeat_interval: Duration = "broker.heartbeat.interval.ms", int(1), "2000";
         /// How long a silent broker keeps its partitions. One that refuses connections loses them at once.
@@ -83,10 +91,47 @@ settings! {
         /// The most partitions in one DescribeTopicPartitions response.
         describe_partitions_limit: usize = "max.request.partition.size.limit", int(1), "2000";
 
+        /// How this node logs in to other brokers. Unset, it is the first mechanism whose login module has a `username`.
+        peer_mechanism: Option<String> = "sasl.mechanism.inter.broker.protocol", Choice(NODE_MECHANISMS), "";
+        /// The same, for controllers.
+        controller_mechanism: Option<String> = "sasl.mechanism.controller.protocol", Choice(NODE_MECHANISMS), "";
+        /// Switches ACLs on.
+        authorizer: Option<String> = "authorizer.class.name", Choice(AUTHORIZERS), "";
+        /// Who may do everything, and act as a node, as `User:a;User:b`.
+        super_users: Option<String> = "super.users", Text, "";
+        /// Whether everyone may use a resource that has no ACL.
+        allow_without_acl: bool = "allow.everyone.if.no.acl.found", Bool, "false";
+        /// A client that has been quiet may use one less than this many windows of its quota at once.
+        quota_windows: u32 = "quota.window.num", Int(1, 10_000), "11";
+        /// The length of such a window.
+        quota_window_seconds: u64 = "quota.window.size.seconds", Int(1, 86_400), "1";
+        /// How long the answer to a failed login waits.
+        failed_login_delay: Duration = "connection.failed.authentication.delay.ms", int(0), "100";
+        /// How long a connection may take for its TLS handshake and its login.
+        login_timeout: Duration = "connection.login.timeout.ms", int(1), "10000";
+        /// The largest request before a login.
+        login_max_bytes: usize = "sasl.server.max.receive.size", int(1), "524288";
+
         /// How long a connection may stay silent. Negative means for ever.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
-        /// The most connections at once, and no more than the limit on open files allows. Further ones wait.
+        /// The most connections at once, and no more than the limit on open files allows.
         max_connections: usize = "max.connections", int(1), "2147483647";
+        /// The most connections from one address.
+        max_connections_per_ip: usize = "max.connections.per.ip", int(0), "2147483647";
+        /// The same for particular addresses or hosts, as `address:count`.
+        max_connections_overrides: Vec<String> = "max.connections.per.ip.overrides", List(&[]), "";
+        /// The most memory for requests and unsent answers. Unset, it is a quarter of the memory limit, up to 256 MiB.
+        queued_bytes: Option<i64> = "queued.max.request.bytes", Long(-1), "";
+        /// The most partitions in the cluster, apart from internal topics'. The active controller's value counts.
+        max_partitions: usize = "max.partitions", int(1), "200000";
+        /// The most groups that this broker coordinates.
+        max_groups: usize = "max.groups", int(1), "100000";
+        /// The most members in all of them.
+        max_members: usize = "max.group.members", int(1), "100000";
+        /// The most transactional ids that this broker coordinates.
+        max_transactional_ids: usize = "max.transactional.ids", int(1), "1000000";
+        /// The most producers that this broker remembers, counting one for each partition that a producer writes to.
+        max_producer_ids: usize = "max.producer.ids", int(1), "2000000";
         /// The largest request.
         request_max_bytes: usize = "socket.request.max.bytes", int(1), "104857600";
         /// The most memory that one request may take once decoded, counting 256 bytes per array element.
@@ -102,6 +147,14 @@ settings! {
 
         /// The most segment and index files kept open. Never more than a quarter of the process's limit.
         max_open_files: usize = "log.max.open.files", int(1), "10000";
+        /// Writes are refused with less free space than this. Unset, it is 5% of the disk, from 8 MiB to 1 GiB.
+        disk_reserve_bytes: Option<u64> = "log.disk.reserve.bytes", Long(0), "";
+        /// How long after one scan of all stored batches' checksums the next begins.
+        scrub_interval: Duration = "log.scrub.interval.ms", Long(1), "604800000";
+        /// How long after the start the first such scan begins.
+        scrub_delay: Duration = "log.scrub.initial.delay.ms", Long(0), "60000";
+        /// How fast it reads.
+        scrub_bytes_per_second: u64 = "log.scrub.bytes.per.second", Long(1 << 16), "16777216";
         /// How often retention is applied. The first check is one interval after the start.
         retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1), "300000";
         /// How often recovery points move up, which bounds what a start after a crash has to scan.
@@ -110,7 +163,7 @@ settings! {
         cleaner_enabled: bool = "log.cleaner.enable", Bool, "true";
         /// How long compaction rests when no log is due.
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", Long(0), "15000";
-        /// The most memory for keys in one pass of compaction, at 27 bytes per key.
+        /// The most memory for keys in one pass of compaction, at 27 bytes per key. Never more than an eighth of the memory limit.
         cleaner_memory_bytes: usize = "log.cleaner.dedupe.buffer.size", Long(1024), "134217728";
         /// How long a partition remembers a producer after its last batch's timestamp.
         producer_expiration_ms: i64 = "producer.id.expiration.ms", int(1), "86400000";
@@ -221,7 +274,8 @@ impl BrokerConfig {
                     setting.default.filter(|_| COARSER.iter().all(|(name, _)| *name != fallback.name));
                 Some(fallback)
             });
-            let mut all: Vec<_> = BrokerConfig::SETTINGS.iter().copied().chain(fallbacks).collect();
+            let own = BrokerConfig::SETTINGS.iter().chain(SecuritySettings::SETTINGS);
+            let mut all: Vec<_> = own.copied().chain(fallbacks).collect();
             all.sort_by_key(|setting| setting.name);
             all
         });

@@ -43,7 +43,12 @@ impl ClusterConfig {
         if is_controller && is_only_itself {
             contacts.clear();
         }
-        let peer_listener = match &config.peer_listener {
+        if config.peer_listener.is_some() && config.peer_protocol.is_some() {
+            return Err(
+                "inter.broker.listener.name and security.inter.broker.protocol are both set; keep one".into(),
+            );
+        }
+        let peer_listener = match config.peer_listener.as_ref().or(config.peer_protocol.as_ref()) {
             Some(name) => name.to_ascii_uppercase(),
             None => {
                 let usual = listeners.iter().find(|listener| listener.name == "PLAINTEXT");

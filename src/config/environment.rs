@@ -6,10 +6,8 @@ const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "OTTLA_"];
 /// What follows `KAFKA_` in variables for the JVM, its logging and an image's own scripts. A name that ends in
 /// an underscore stands for all that begin with it.
 const NOT_SETTINGS: &str = "\
-    BASE_DIR CERTIFICATE_PASSWORD CERTS_DIR CLIENT_ CONF_DIR CONF_FILE CONTROLLER_PASSWORD CONTROLLER_USER \
-    DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME INITIAL_CONTROLLERS INITSCRIPTS_DIR INTER_BROKER_PASSWORD \
-    INTER_BROKER_USER JMX_ LOG4J_ MOUNTED_CONF_DIR OPTS REST_ SKIP_KRAFT_STORAGE_INIT TLS_ TOOLS_ \
-    VERSION VOLUME_DIR";
+    BASE_DIR CERTS_DIR CLIENT_ CONF_DIR CONF_FILE DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME INITIAL_CONTROLLERS \
+    INITSCRIPTS_DIR JMX_ LOG4J_ MOUNTED_CONF_DIR REST_ SKIP_KRAFT_STORAGE_INIT TOOLS_ VERSION VOLUME_DIR";
 
 /// A variable that gives a setting.
 #[derive(Debug, PartialEq, Eq)]
@@ -20,7 +18,8 @@ pub(super) struct Variable {
 
 /// `None` for a variable that is not meant for a broker's settings. An empty one counts as unset.
 pub(super) fn interpret(name: &str, value: &str) -> Option<Variable> {
-    if value.trim().is_empty() {
+    // Here alone, an empty value says something.
+    if value.trim().is_empty() && !name.ends_with("_SSL_ENDPOINT_IDENTIFICATION_ALGORITHM") {
         return None;
     }
     if matches!(name, "CLUSTER_ID" | "KAFKA_KRAFT_CLUSTER_ID") {

@@ -105,8 +105,9 @@ impl Layers<'_> {
 
     pub fn describe_broker(&self) -> Vec<Described> {
         let describe = |setting: &'static Setting| {
-            let synonyms = self.synonyms(setting.name);
-            let value = synonyms.first().map(|synonym| synonym.value.clone());
+            let (mut synonyms, is_secret) = (self.synonyms(setting.name), setting.is_secret());
+            synonyms.iter_mut().filter(|_| is_secret).for_each(|synonym| synonym.value.clear());
+            let value = synonyms.first().filter(|_| !is_secret).map(|synonym| synonym.value.clone());
             Described { setting, value, read_only: !BrokerConfig::is_dynamic(setting.name), synonyms }
         };
         // Kafka leaves out a throttle that is not set.
@@ -170,11 +171,7 @@ fn check_each(values: &Values, table: &[Setting], what: &str) -> Result<Values, 
         let Some(setting) = table.iter().find(|setting| setting.name == name) else {
             return Err(format!("{name:?} is not a {what} setting{}", suggestion(name, table)));
         };
-        let checked = setting
-            .kind
-            .check(value)
-            .ok_or_else(|| format!("{name} must be {}, not {value:?}", setting.kind))?;
-        Ok((name.clone(), checked))
+        Ok((name.clone(), setting.check(value)?))
     };
     values.iter().map(check).collect()
 }

@@ -1,5 +1,6 @@
 //! Addresses to listen on and to advertise.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use super::BrokerConfig;
@@ -47,6 +48,7 @@ impl fmt::Display for Address {
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listener {
     pub name: String,
+    pub protocol: Protocol,
     pub bind: Address,
     pub advertised: Option<Address>,
 }
@@ -79,8 +81,7 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
                 other.name, bind.port
             ));
         }
-        check_plaintext(&name, for_controllers(&name), config)?;
-        listeners.push(Listener { name, bind, advertised: None });
+        listeners.push(Listener { protocol: Protocol::of(&name, config)?, name, bind, advertised: None });
     }
     for (name, address) in parse_named("advertised.listeners", &config.advertised_listeners)? {
         match listeners.iter_mut().find(|listener| listener.name == name) {
@@ -102,17 +103,57 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
     Ok((listeners, controllers.pop()))
 }
 
-fn check_plaintext(name: &str, for_controllers: bool, config: &BrokerConfig) -> Result<(), String> {
-    let mut map = config.listener_protocols.iter().filter_map(|entry| entry.split_once(':'));
-    let mapped = map.find(|(key, _)| key.trim().eq_ignore_ascii_case(name));
-    match &*mapped.map_or(name, |(_, protocol)| protocol).trim().to_ascii_uppercase() {
-        "PLAINTEXT" => Ok(()),
-        protocol @ ("SSL" | "SASL_SSL" | "SASL_PLAINTEXT") => Err(format!(
-            "listener {name:?} uses {protocol}, and this release has only PLAINTEXT; remove it from listeners and advertised.listeners"
-        )),
-        _ if for_controllers && mapped.is_none() => Ok(()),
-        _ => Err(format!(
-            "{name:?} in listeners or advertised.listeners has no known protocol; map it to PLAINTEXT in listener.security.protocol.map"
-        )),
+/// Every name that the settings give a listener, on this node or another.
+pub(super) fn names(config: &BrokerConfig) -> Vec<String> {
+    let named = config.listeners.iter().chain(&config.advertised_listeners).chain(&config.listener_protocols);
+    let all = named.chain(&config.controller_listener_names).filter_map(|entry| entry.split(':').next());
+    all.map(|name| name.trim().to_ascii_uppercase()).collect::<BTreeSet<_>>().into_iter().collect()
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Protocol(&'static str);
+
+impl Protocol {
+    pub fn named(name: &str) -> Option<Self> {
+        let mut all = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"].into_iter();
+        all.find(|known| known.eq_ignore_ascii_case(name.trim())).map(Self)
+    }
+
+    pub(super) fn of(listener: &str, config: &BrokerConfig) -> Result<Self, String> {
+        let map = || config.listener_protocols.iter().filter_map(|entry| entry.split_once(':'));
+        let mut mapped = map().filter(|(key, _)| key.trim().eq_ignore_ascii_case(listener));
+        // As in Kafka, a controller's listener is taken to be open only where no other is guarded.
+        let is_open = |protocol: &str| Self::named(protocol).is_none_or(|it| !it.has_tls() && !it.has_sasl());
+        let needs_none = config.controller_listener_names.iter().any(|it| it.eq_ignore_ascii_case(listener))
+            && config.listeners.iter().filter_map(|entry| entry.split(':').next()).all(|name| {
+                is_open(map().find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map_or(name, |it| it.1))
+            });
+        let protocol = match (mapped.next(), mapped.next()) {
+            (Some(_), Some(_)) => {
+                return Err(format!("listener.security.protocol.map names {listener:?} twice; keep one"));
+            }
+            (Some((_, protocol)), None) => Self::named(protocol),
+            (None, _) => Self::named(listener).or(needs_none.then_some(Self("PLAINTEXT"))),
+        };
+        protocol.ok_or_else(|| {
+            format!(
+                "{listener:?} in listeners or advertised.listeners has no known protocol; map it to PLAINTEXT, SSL, \
+                 SASL_PLAINTEXT or SASL_SSL in listener.security.protocol.map"
+            )
+        })
+    }
+
+    pub fn has_tls(self) -> bool {
+        self.0.ends_with("SSL")
+    }
+
+    pub fn has_sasl(self) -> bool {
+        self.0.starts_with("SASL")
+    }
+}
+
+impl fmt::Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.0)
     }
 }

@@ -4,9 +4,11 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::layers::suggestion;
+use super::security::ImageVariables;
+use super::security::names::{self, Prefixed};
 use super::{
-    Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, Values, container, declared,
-    environment, foreign, listener, parse_properties, zookeeper,
+    Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, SecurityConfig, Values, container,
+    declared, environment, foreign, listener, parse_properties, zookeeper,
 };
 
 /// Kafka's older names, which count only where the newer one is not set beside them.
@@ -21,6 +23,7 @@ pub struct ConfigError(String);
 pub struct Input {
     given: BTreeMap<String, Given>,
     advertise: Option<String>,
+    images: ImageVariables,
 }
 
 #[derive(Debug, Clone)]
@@ -30,6 +33,13 @@ struct Given {
     place: String,
     /// An unknown name is an error, and not a warning.
     strict: bool,
+}
+
+#[derive(Default)]
+struct Sorted {
+    values: Values,
+    ignored: Vec<String>,
+    warnings: Vec<String>,
 }
 
 /// Settings that were checked, together and apart.
@@ -42,6 +52,8 @@ pub struct Config {
     /// Those that serve clients.
     pub listeners: Vec<Listener>,
     pub cluster: ClusterConfig,
+    pub security: SecurityConfig,
+    pub connections_per_host: Vec<(String, usize)>,
     pub http: Address,
     pub declared: Vec<DeclaredTopic>,
     /// What the log should say about them.
@@ -51,18 +63,15 @@ pub struct Config {
 
 impl Input {
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let failed = |why: &dyn ToString| {
-            ConfigError(format!(
-                "cannot read {}: {}; check the file given to --config",
-                path.display(),
-                why.to_string()
-            ))
-        };
-        let bytes = std::fs::read(path).map_err(|error| failed(&error))?;
-        let properties = parse_properties(&bytes).map_err(|error| failed(&error))?;
+        let name = path.display().to_string();
+        self.read_text(&std::fs::read(path).map_err(|error| unreadable(&name, &error))?, &name)
+    }
+
+    pub fn read_text(&mut self, bytes: &[u8], file: &str) -> Result<(), ConfigError> {
+        let properties = parse_properties(bytes).map_err(|error| unreadable(file, &error))?;
         self.add(
             false,
-            properties.into_iter().map(|p| (p.key, p.value, format!("{}, line {}", path.display(), p.line))),
+            properties.into_iter().map(|it| (it.key, it.value, format!("{file}, line {}", it.line))),
         );
         Ok(())
     }
@@ -71,7 +80,9 @@ impl Input {
     pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in variables {
-            if let Some(variable) = environment::interpret(&name, &value) {
+            if !self.images.take(&name, &value)
+                && let Some(variable) = environment::interpret(&name, &value)
+            {
                 let place = format!("the variable {}", name.escape_debug());
                 ranks.entry(variable.rank).or_default().push((variable.setting, value, place));
             }
@@ -121,6 +132,9 @@ impl Input {
             input.given.insert(name.into(), Given { value, ..self.given[source].clone() });
             input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
         }
+        for (name, value, place) in self.images.settings(self.in_container()).map_err(ConfigError)? {
+            input.given.entry(name).or_insert(Given { value, place, strict: true });
+        }
         input.try_check().map_err(|why| ConfigError(input.with_place(why)))
     }
 
@@ -135,35 +149,75 @@ impl Input {
         }
     }
 
-    fn try_check(&self) -> Result<Config, String> {
-        let (mut values, mut warnings, mut ignored) = (Values::new(), Vec::new(), Vec::new());
-        for (name, Given { value, place, strict }) in &self.given {
-            foreign::check_honoured(name, value.trim())
-                .map_err(|why| format!("{why}; remove {name} from {place}"))?;
-            if let Some(setting) = BrokerConfig::any_setting(name) {
-                let checked = setting.kind.check(value);
-                let checked = checked
-                    .ok_or_else(|| format!("{name} must be {}, not {value:?} ({place})", setting.kind))?;
-                values.insert(name.clone(), checked);
-            } else if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&&**name) {
-                ignored.push(name.escape_debug().to_string());
-            } else {
-                let unknown = format!(
-                    "{name:?} is not a setting ({place}){}",
-                    suggestion(name, BrokerConfig::all_settings())
-                );
-                if *strict {
+    /// Sorts one setting into those that count, those that are ignored, and those that are unknown.
+    fn sort(&self, name: &str, given: &Given, listeners: &[String], into: &mut Sorted) -> Result<(), String> {
+        let (Given { value, place, strict }, shown) = (given, name.escape_debug());
+        let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {place}");
+        foreign::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
+        let known = match names::read_prefixed(name, value.trim(), listeners) {
+            Some(prefixed) => prefixed.map_err(|why| remove(&why))?,
+            None if let Some(setting) = BrokerConfig::any_setting(name) => {
+                Prefixed::Setting(name.into(), setting)
+            }
+            None if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&name) => {
+                Prefixed::Ignored
+            }
+            // It may be a line of a key or a password that has lost its backslash.
+            None if !strict
+                && !name.contains('.')
+                && (name.len() > 40 || name.contains(|c: char| !c.is_ascii_lowercase()))
+                && !names::is_about_security(name) =>
+            {
+                into.warnings.push(format!("{place} is not a setting"));
+                return Ok(());
+            }
+            None => {
+                let nearest = suggestion(name, BrokerConfig::all_settings());
+                let unknown = format!("{name:?} is not a setting ({place}){nearest}");
+                if *strict || names::is_about_security(name) {
                     return Err(unknown);
                 }
-                warnings.push(unknown);
+                into.warnings.push(unknown);
+                return Ok(());
+            }
+        };
+        match known {
+            Prefixed::Ignored => into.ignored.push(shown.to_string()),
+            // Kafka's own files leave these empty to switch them off.
+            Prefixed::Setting(_, setting)
+                if value.trim().is_empty() && setting.default.is_none() && names::is_about_security(name) => {
+            }
+            Prefixed::Setting(..)
+                if value.contains("${")
+                    && self.value("config.providers").is_some()
+                    && names::is_about_security(name) =>
+            {
+                return Err(format!(
+                    "config.providers are not run; write out the value of {shown} in {place}"
+                ));
+            }
+            Prefixed::Setting(name, setting) => {
+                into.values.insert(name, setting.check(value).map_err(|why| format!("{why} ({place})"))?);
             }
         }
+        Ok(())
+    }
 
-        let mut broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
-        if broker.in_container {
-            container::add_defaults(&mut values, &broker);
-            broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
+    fn try_check(&self) -> Result<Config, String> {
+        // A listener's own settings can be read only once the listeners are known.
+        let (mut sorted, is_own) = (Sorted::default(), |name: &str| name.starts_with("listener.name."));
+        for (name, given) in self.given.iter().filter(|(name, _)| !is_own(name)) {
+            self.sort(name, given, &[], &mut sorted)?;
         }
+        let mut broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
+        if broker.in_container {
+            container::add_defaults(&mut sorted.values, &broker);
+            broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
+        }
+        for (name, given) in self.given.iter().filter(|(name, _)| is_own(name)) {
+            self.sort(name, given, &listener::names(&broker), &mut sorted)?;
+        }
+        let Sorted { mut values, mut warnings, ignored } = sorted;
         let declared =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
         if self.value("zookeeper.connect").is_some() {
@@ -184,6 +238,23 @@ impl Input {
         }
         if broker.replica_fetch_wait >= broker.replica_lag_time {
             return Err("replica.fetch.wait.max.ms must be below replica.lag.time.max.ms".into());
+        }
+        if broker
+            .super_users
+            .iter()
+            .flat_map(|it| it.split(';'))
+            .any(|it| !it.trim().is_empty() && !it.trim().starts_with("User:"))
+        {
+            return Err("super.users must be a list such as User:admin;User:CN=node-1".into());
+        }
+        let mut connections_per_host = Vec::new();
+        for entry in &broker.max_connections_overrides {
+            let parts = entry
+                .rsplit_once(':')
+                .and_then(|(host, count)| Some((host.trim(), count.trim().parse().ok()?)));
+            let (host, count) =
+                parts.ok_or(format!("max.connections.per.ip.overrides: {entry:?} must be HOST:COUNT"))?;
+            connections_per_host.push((host.trim_matches(['[', ']']).into(), count));
         }
         if broker.assignors.is_empty() {
             return Err("group.consumer.assignors must name uniform, range or both".into());
@@ -215,6 +286,8 @@ impl Input {
             listeners[0].advertised = Some(address);
         }
         warnings.extend(cluster.warning(broker.node_id, &listeners));
+        let security =
+            SecurityConfig::new(&broker, &values, &self.images, (&listeners, &cluster), &mut warnings)?;
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
         let config = Config {
             data_dir: data_dir.into(),
@@ -222,6 +295,8 @@ impl Input {
             values,
             listeners,
             cluster,
+            security,
+            connections_per_host,
             http,
             declared,
             warnings,
@@ -233,6 +308,10 @@ impl Input {
     }
 }
 
+fn unreadable(file: &str, why: &dyn std::fmt::Display) -> ConfigError {
+    ConfigError(format!("cannot read {file}: {why}; check the file given to --config"))
+}
+
 impl Config {
     /// The layers of a broker on which nothing was set while it ran.
     pub fn layers(&self) -> Layers<'_> {
@@ -240,7 +319,13 @@ impl Config {
         Layers { broker: &NONE, all_brokers: &NONE, start: self }
     }
 
-    #[cfg(test)]
+    /// Whether clients have no need of this listener.
+    pub fn is_for_nodes(&self, listener: &Listener) -> bool {
+        let is_for_brokers = listener.name == self.cluster.peer_listener && self.cluster.has_others();
+        self.cluster.listener.as_ref() == Some(listener) || (is_for_brokers && self.listeners.len() > 1)
+    }
+
+    #[cfg(any(test, fuzzing))]
     pub fn with(settings: &[(&str, &str)]) -> Self {
         let mut input = Input::default();
         settings.iter().for_each(|(name, value)| input.set(name, value, "a test"));

@@ -1,6 +1,6 @@
 //! Settings, under Kafka's names.
 //!
-//! Each is defined once, in the table of [`broker`], [`topic`] or [`group`]. The tables drive parsing,
+//! Each is defined once, in the table of [`broker`], [`security`], [`topic`] or [`group`]. The tables drive parsing,
 //! DescribeConfigs and `docs/settings.md`. Values travel as checked text, and become typed fields when
 //! a table's struct is built from them.
 
@@ -15,6 +15,7 @@ mod layers;
 mod listener;
 mod load;
 mod properties;
+mod security;
 mod setting;
 #[cfg(test)]
 mod tests;
@@ -26,8 +27,9 @@ pub use cluster::ClusterConfig;
 pub use declared::DeclaredTopic;
 pub use group::GroupConfig;
 pub use layers::{Described, Layers, Source};
-pub use listener::{Address, Listener};
+pub use listener::{Address, Listener, Protocol};
 pub use load::{Config, ConfigError, Input};
 pub use properties::parse_properties;
+pub use security::{Approach, Guard, Login, Mechanism, Offer, Secret, SecurityConfig, SecuritySettings};
 pub use setting::{Kind, Setting, Values, split_list};
 pub use topic::{Durability, Side, TimestampType, TopicConfig};

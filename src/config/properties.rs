@@ -33,7 +33,7 @@ pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
 }
 
 /// UTF-8, UTF-16 with a byte-order mark, or else Latin-1.
-fn decode(bytes: &[u8]) -> String {
+pub(super) fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
     };

@@ -30,6 +30,8 @@ pub enum Kind {
     /// Any of the choices, or anything if there are none.
     List(&'static [&'static str]),
     Text,
+    /// Text that is never shown.
+    Password,
 }
 
 /// A 32-bit integer of at least `min`.
@@ -50,6 +52,27 @@ impl Setting {
 
     pub(super) const fn or(self, fallback: &'static str) -> Self {
         Self { fallback: Some(fallback), ..self }
+    }
+
+    /// The value's usual spelling, or what is wrong with it.
+    pub(super) fn check(&self, value: &str) -> Result<String, String> {
+        let checked = self.kind.check(value).or_else(|| self.kind.check(&self.recased(value)?));
+        checked.ok_or_else(|| match self.kind {
+            Kind::Password => format!("{} is too long", self.name),
+            kind => format!("{} must be {kind}, not {value:?}", self.name),
+        })
+    }
+
+    /// Kafka reads the choices for security in either case.
+    fn recased(&self, value: &str) -> Option<String> {
+        let (Kind::Choice(choices) | Kind::List(choices)) = self.kind else { return None };
+        let find = |item: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item));
+        let items: Vec<_> = split_list(value).map(find).collect::<Option<_>>()?;
+        (!items.is_empty() && super::security::names::is_about_security(self.name)).then(|| items.join(","))
+    }
+
+    pub fn is_secret(&self) -> bool {
+        matches!(self.kind, Kind::Password)
     }
 
     pub fn help(&self) -> &'static str {
@@ -89,7 +112,7 @@ impl Kind {
                 (choices.is_empty() || items.iter().all(|item| choices.contains(item)))
                     .then(|| items.join(","))
             }
-            Self::Text => Some(text.into()),
+            Self::Text | Self::Password => Some(text.into()),
         }
     }
 
@@ -103,6 +126,7 @@ impl Kind {
             Self::Long(_) => 5,
             Self::Ratio => 6,
             Self::List(_) => 7,
+            Self::Password => 9,
         }
     }
 }
@@ -117,10 +141,12 @@ impl fmt::Display for Kind {
             Self::Long(i64::MIN) => write!(f, "an integer"),
             Self::Long(min) => write!(f, "an integer of at least {min}"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::Choice([only, ""]) => write!(f, "{only} or empty"),
             Self::Choice(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List([]) => write!(f, "a list"),
             Self::List(choices) => write!(f, "a list of {}", choices.join(", ")),
             Self::Text => write!(f, "text"),
+            Self::Password => write!(f, "secret text"),
         }
     }
 }
@@ -204,7 +230,7 @@ macro_rules! settings {
             ];
 
             /// `value` gives the checked text of each setting that is not at its default.
-            pub(super) fn build(value: impl Fn(&Setting) -> Option<String>) -> Self {
+            pub(in crate::config) fn build(value: impl Fn(&Setting) -> Option<String>) -> Self {
                 fn typed<T: Typed>(setting: &Setting, value: Option<String>) -> T {
                     let typed = value.as_deref().or(setting.default).map_or_else(T::unset, T::parse);
                     typed.unwrap_or_else(|| panic!("the kind of {} allows what its type does not", setting.name))

@@ -2,7 +2,7 @@ use std::fmt::Write;
 
 use super::*;
 
-fn from_file(text: &[u8]) -> Input {
+pub(super) fn from_file(text: &[u8]) -> Input {
     let (file, mut input) = (tempfile::NamedTempFile::new().unwrap(), Input::default());
     std::fs::write(file.path(), text).unwrap();
     input.read_file(file.path()).unwrap();
@@ -59,11 +59,9 @@ fn what_cannot_be_honoured_stops_the_start() {
     for line in [
         "listeners=SSL://:9093",
         "listeners=INTERNAL://:9093\nlistener.security.protocol.map=INTERNAL:SASL_PLAINTEXT",
-        "authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "authorizer.class.name=com.example.Authorizer",
         "controller.quorum.voters=1@a:9093,2@b:9093",
         "offsets.topic.replication.factor=3",
-        "security.inter.broker.protocol=SASL_SSL",
-        "ssl.client.auth=required",
         "process.roles=broker",
         "log.dirs=/a,/b",
         "log.durability=never",
@@ -84,7 +82,7 @@ fn cluster_settings_that_cannot_work_name_the_remedy() {
         ("process.roles=controller", "remove \"PLAINTEXT\""),
         ("process.roles=broker", "remove the controller's listener"),
         ("inter.broker.listener.name=INTERNAL", "add that name"),
-        ("listener.security.protocol.map=CONTROLLER:SSL", "only PLAINTEXT"),
+        ("listener.security.protocol.map=CONTROLLER:SSL", "set ssl.keystore.location"),
         ("broker.session.timeout.ms=2000", "must be below"),
     ] {
         let error = from_file(format!("{node}{line}").as_bytes()).check().unwrap_err().to_string();
@@ -154,10 +152,12 @@ fn the_documented_settings_are_the_tables() {
     };
     for (title, table) in [
         ("Broker", BrokerConfig::SETTINGS),
+        ("Listener", SecuritySettings::SETTINGS),
         ("Topic", TopicConfig::SETTINGS),
         ("Group", GroupConfig::SETTINGS),
     ] {
-        let (column, rule) = if title == "Broker" { ("", "") } else { (" Broker's default |", "---|") };
+        let (column, rule) =
+            if ["Broker", "Listener"].contains(&title) { ("", "") } else { (" Broker's default |", "---|") };
         write!(text, "\n## {title} settings\n\n| Name |{column} Default | Meaning |\n|---|{rule}---|---|\n")
             .unwrap();
         for setting in table {
@@ -176,7 +176,7 @@ fn the_documented_settings_are_the_tables() {
     crate::testing::check_generated("docs/settings.md", &text);
 }
 
-fn from_variables(variables: &[(&str, &str)]) -> Result<Config, String> {
+pub(super) fn from_variables(variables: &[(&str, &str)]) -> Result<Config, String> {
     let mut input = Input::default();
     input.read_environment(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
     input.check().map_err(|error| error.to_string())
@@ -192,7 +192,7 @@ fn each_images_variables_are_read_by_rank_and_others_do_no_harm() {
         ("KAFKA_AUTO_CREATE_TOPICS_ENABLE", "FALSE "),
         ("KAFKA_LOG_RETENTION_MS", ""),
         ("CLUSTER_ID", "abc"),
-        ("KAFKA_LISTENER_NAME_A__B___C_SSL_PROTOCOL", "x"),
+        ("KAFKA_CONFLUENT_A__B___C", "x"),
         ("KAFKA_HEAP_OPTS", "-Xmx1G"),
         ("KAFKA_JMX_PORT", "9101"),
         ("KAFKA_LOG4J_LOGGERS", "kafka=INFO"),
@@ -210,7 +210,7 @@ fn each_images_variables_are_read_by_rank_and_others_do_no_harm() {
         ("cluster.id", "abc"),
     ];
     assert_eq!((config.values, config.warnings), (values(&expected), vec![]));
-    assert_eq!(config.ignored, ["listener.name.a_b-c.ssl.protocol"]);
+    assert_eq!(config.ignored, ["confluent.a_b-c"]);
 }
 
 #[test]
@@ -223,7 +223,7 @@ fn a_bad_value_names_its_variable() {
         ("KAFKA_CONTROLLER_QUORUM_VOTERS", "kafka:9093", "ID@HOST:PORT"),
         ("KAFKA_CREATE_TOPICS", "a.b,a_b", "repeats a name"),
         ("KAFKA_ADVERTISED_LISTENERS", "PLAINTEXT://0.0.0.0:9092", "a host that they can reach"),
-        ("KAFKA_LISTENERS", "SSL://:9092", "only PLAINTEXT"),
+        ("KAFKA_LISTENERS", "TLS://:9092", "no known protocol"),
         ("KAFKA_LISTENERS", "PLAINTEXT://:9092,B://b:9092", "share port 9092"),
         ("KAFKA_ADVERTISED_PORT", "many", "HOST:PORT"),
         ("CLUSTER_ID", "a b", "up to 63 letters"),

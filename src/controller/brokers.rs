@@ -50,7 +50,11 @@ impl Decider<'_> {
             if let Some(topic) =
                 self.image.topic_by_id(*topic_id).filter(|it| (0..it.partitions.len() as i32).contains(index))
             {
-                self.change_partition(&topic.clone(), *index, |_, state| state.leave(node, false));
+                self.change_partition(&topic.clone(), *index, |_, state| {
+                    state.leave(node, false);
+                    state.leader_epoch.0 +=
+                        i32::from(report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch));
+                });
             }
         }
         self.elect_where_leaderless();

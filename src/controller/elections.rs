@@ -20,6 +20,8 @@ message! {
     pub struct Report {
         /// Those whose logs are out of service.
         pub offline: Vec<(TopicId, i32)>,
+        /// Those of them that are to be copied again, once this leader epoch is over.
+        pub damaged: BTreeMap<(TopicId, i32), LeaderEpoch>,
         /// Those that have no leader.
         pub ends: BTreeMap<(TopicId, i32), LogEnd>,
     }
@@ -109,7 +111,8 @@ impl Decider<'_> {
         state.finish_move_if_caught_up();
         if state != old {
             let has_lost_replica = old.replicas.iter().any(|node| !state.replicas.contains(node));
-            state.leader_epoch.0 += i32::from(state.leader != old.leader || has_lost_replica);
+            let next_epoch = old.leader_epoch.0 + i32::from(state.leader != old.leader || has_lost_replica);
+            state.leader_epoch.0 = state.leader_epoch.0.max(next_epoch);
             state.partition_epoch = old.partition_epoch + 1;
             tracing::debug!("{}-{index} is to be {state}", topic.name);
             self.record(Record::Partition { topic_id: topic.id, index, state });

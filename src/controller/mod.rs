@@ -5,6 +5,7 @@
 //! decides only while that node leads the quorum.
 
 mod brokers;
+mod clients;
 mod cluster;
 mod configs;
 mod elections;
@@ -30,7 +31,7 @@ pub use self::requests::{
     AlterInSync, ControllerRpc, Heartbeat, Leave, News, Observe, Register, TakeProducerIds,
 };
 use self::sessions::Sessions;
-pub use self::topics::{Created, NewTopic};
+pub use self::topics::{Created, NewTopic, RESERVED_NAME};
 use crate::config::Config;
 use crate::metadata::{Image, Record};
 use crate::platform::{Ids, blocking, finished, spawn, spawn_on};
@@ -66,6 +67,8 @@ pub struct Decider<'a> {
     reports: &'a elections::Reports,
     /// Brokers are expected that have not registered yet, so the default number of replicas is not known.
     is_forming: bool,
+    /// Counted when the first is added.
+    partitions: Option<usize>,
     records: Vec<Record>,
 }
 
@@ -145,8 +148,15 @@ impl Controller {
     ) -> (T, Vec<Record>) {
         let (reports, is_forming) = (self.sessions.reports(), self.is_forming(image));
         let (config, ids) = (self.config.deref(), &mut turn.ids);
-        let mut decider =
-            Decider { image: image.clone(), config, ids, reports: &reports, is_forming, records: Vec::new() };
+        let mut decider = Decider {
+            image: image.clone(),
+            config,
+            ids,
+            reports: &reports,
+            is_forming,
+            partitions: None,
+            records: Vec::new(),
+        };
         if image.cluster_id == Id::NONE {
             decider.begin_cluster(self.quorum.contacts.identity.cluster().expect("a leader has a cluster"));
         }

@@ -38,7 +38,8 @@ impl World {
 
     fn decide<T>(&mut self, decide: impl FnOnce(&mut Decider<'_>) -> T) -> T {
         let (image, config, ids, reports) = (self.image.clone(), &self.config, &mut self.ids, &self.reports);
-        let mut decider = Decider { image, config, ids, reports, is_forming: false, records: Vec::new() };
+        let mut decider =
+            Decider { image, config, ids, reports, is_forming: false, partitions: None, records: Vec::new() };
         let answer = decide(&mut decider);
         self.image = decider.image;
         self.image.index += 1;

@@ -9,6 +9,8 @@ use crate::metadata::{PartitionState, Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
 use crate::types::{NodeId, TopicId, TopicName, is_internal_topic};
 
+/// Kafka's metadata log.
+pub const RESERVED_NAME: &str = "__cluster_metadata";
 /// Bounds the records of one decision.
 const MAX_NEW_PARTITIONS: usize = 10_000;
 
@@ -68,6 +70,9 @@ impl Decider<'_> {
         let placement =
             if topic.assignments.is_empty() { self.place_new(id, topic) } else { self.check_manual(topic) }?;
 
+        if !is_internal_topic(&name) {
+            self.make_room(placement.len())?;
+        }
         let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
         self.record(Record::Topic { name: name.clone(), id });
         self.record(Record::Config(Resource::Topic(name.clone()), config.clone()));
@@ -76,13 +81,27 @@ impl Decider<'_> {
         Ok(Created { id, partitions, replication_factor, config, default_min_in_sync })
     }
 
+    fn make_room(&mut self, partitions: usize) -> Result<(), Refusal> {
+        let (most, topics) = (self.config.broker.max_partitions, self.image.topics.values());
+        let count = || topics.filter(|it| !is_internal_topic(&it.name)).map(|it| it.partitions.len()).sum();
+        let existing = self.partitions.get_or_insert_with(count);
+        if *existing + partitions > most {
+            return refuse(
+                ErrorCode::PolicyViolation,
+                format!("The cluster would exceed max.partitions, which is {most}."),
+            );
+        }
+        *existing += partitions;
+        Ok(())
+    }
+
     fn check_name(&self, name: &str) -> Result<TopicName, Refusal> {
         let name = TopicName::new(name)
             .map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string()))?;
         if self.image.topics.contains_key(&name) {
             return refuse(ErrorCode::TopicAlreadyExists, format!("Topic '{name}' already exists."));
         }
-        if &*name == "__cluster_metadata" {
+        if &*name == RESERVED_NAME {
             return refuse(ErrorCode::InvalidRequest, "The name __cluster_metadata is reserved.");
         }
         match self.image.topics.keys().find(|other| name.collides_with(other)) {
@@ -231,6 +250,7 @@ impl Decider<'_> {
             );
         }
         self.check_new_replicas(&placement, factor)?;
+        self.make_room(placement.len())?;
         self.add_partitions(id, current as i32, placement);
         Ok(())
     }

@@ -135,6 +135,7 @@ impl GroupShard {
             group.members.delete(context);
         });
         self.groups.remove(group_id);
+        self.limits.groups.hold(self.groups.len());
         Ok(())
     }
 }

@@ -87,7 +87,8 @@ impl GroupShard {
         let caller = &commit.caller;
         let Some(Group { members, .. }) = self.groups.get(group_id) else {
             return match caller.generation {
-                ..0 => Ok(()),
+                ..0 if commit.offsets.is_empty() || self.has_room_for(group_id) => Ok(()),
+                ..0 => Err(ErrorCode::PolicyViolation),
                 _ if commit.knows_member_epochs && !transactional => Err(ErrorCode::GroupIdNotFound),
                 _ => Err(ErrorCode::IllegalGeneration),
             };

@@ -8,6 +8,9 @@ use crate::protocol::{ErrorCode, Refusal};
 
 impl GroupShard {
     pub fn join(&mut self, step: &mut Step<'_>, group_id: &str, join: Join, responder: Responder<Joined>) {
+        if !self.has_room_for(group_id) {
+            return step.reply(responder, Joined::refused(ErrorCode::GroupMaxSizeReached, ""));
+        }
         self.with_group(group_id, step, |group, context| {
             if join.member_id.is_empty()
                 && matches!(&group.members, Members::Consumer(group) if group.is_empty())
@@ -87,6 +90,9 @@ impl GroupShard {
                 "The subscription is too large to be stored.",
             ));
         }
+        if heartbeat.caller.generation == 0 && !self.has_room_for(group_id) {
+            return Err(Refusal::new(ErrorCode::GroupMaxSizeReached, "The broker has reached max.groups."));
+        }
         self.with_group(group_id, step, |group, context| {
             if heartbeat.caller.generation == 0 {
                 group.members.upgrade(context)?;
@@ -112,6 +118,13 @@ impl Members {
         match self {
             Self::Classic(group) => group.is_empty(),
             Self::Consumer(group) => group.is_empty(),
+        }
+    }
+
+    pub(super) fn count(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.count(),
+            Self::Consumer(group) => group.members.len(),
         }
     }
 

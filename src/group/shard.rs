@@ -10,7 +10,7 @@ use super::offsets::{Committed, Offsets};
 use super::record::{ConsumerKey, Key};
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, Timers};
-use crate::platform::Ids;
+use crate::platform::{Ids, Limit};
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
 use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
@@ -19,12 +19,20 @@ use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
 pub struct GroupShard {
     pub(super) config: Arc<Config>,
     pub(super) groups: BTreeMap<String, Group>,
+    pub(super) limits: Limits,
     ids: Ids,
     timers: Timers,
     next_expiry_check: Option<Instant>,
     /// The groups in which each producer has pending offsets.
     transactions: HashMap<ProducerId, BTreeSet<String>>,
     last_removed_topic: Option<TopicId>,
+}
+
+/// Across all of a broker's shards.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    pub groups: Limit,
+    pub members: Limit,
 }
 
 #[derive(Debug, Default)]
@@ -52,6 +60,7 @@ impl Default for Members {
 pub(super) struct Context<'a, 'b> {
     pub group_id: &'a str,
     pub config: &'a Config,
+    pub members: &'a Limit,
     pub ids: &'a mut Ids,
     pub step: &'a mut Step<'b>,
     /// How many the operation has begun.
@@ -83,9 +92,18 @@ impl Group {
 }
 
 impl GroupShard {
-    pub fn new(config: Arc<Config>, ids: Ids) -> Self {
+    pub fn new(config: Arc<Config>, limits: Limits, ids: Ids) -> Self {
         let (groups, timers, transactions) = Default::default();
-        Self { config, groups, ids, timers, next_expiry_check: None, transactions, last_removed_topic: None }
+        Self {
+            config,
+            groups,
+            limits,
+            ids,
+            timers,
+            next_expiry_check: None,
+            transactions,
+            last_removed_topic: None,
+        }
     }
 
     /// Works on a group. One that does not exist is vacant, and is kept only if the work leaves it not so.
@@ -95,13 +113,29 @@ impl GroupShard {
         step: &mut Step<'_>,
         work: impl FnOnce(&mut Group, &mut Context<'_, '_>) -> T,
     ) -> T {
-        let Self { config, ids, timers, groups, .. } = self;
-        edit(groups, group_id, |group| {
-            let mut context = Context { group_id, config, ids, step, rebalances: 0, timers };
+        let Self { config, ids, timers, groups, limits, .. } = self;
+        let result = edit(groups, group_id, |group| {
+            let mut context =
+                Context { group_id, config, members: &limits.members, ids, step, rebalances: 0, timers };
+            let others = limits.members.held().saturating_sub(group.members.count());
             let result = work(group, &mut context);
             group.rebalances += context.rebalances;
+            limits.members.hold(others + group.members.count());
             result
-        })
+        });
+        limits.groups.hold(groups.len());
+        result
+    }
+
+    pub(super) fn has_room_for(&self, group_id: &str) -> bool {
+        self.groups.contains_key(group_id) || self.limits.groups.admits("a new group")
+    }
+
+    /// Drops the groups that hold nothing.
+    fn sweep(&mut self) {
+        self.groups.retain(|_, group| !group.is_vacant());
+        self.limits.groups.hold(self.groups.len());
+        self.limits.members.hold(self.groups.values().map(|group| group.members.count()).sum());
     }
 
     pub(super) fn for_each_group(
@@ -171,6 +205,7 @@ impl Shard for GroupShard {
                 group.offsets.end_transaction(marker.producer.id, marker.outcome)
             });
         }
+        self.limits.groups.hold(self.groups.len());
     }
 
     fn on_loaded(&mut self, step: &mut Step<'_>) {
@@ -183,7 +218,7 @@ impl Shard for GroupShard {
             }
             group.forget_deleted_topics(context);
         });
-        self.groups.retain(|_, group| !group.is_vacant());
+        self.sweep();
     }
 
     fn on_metadata(&mut self, step: &mut Step<'_>) {
@@ -204,7 +239,7 @@ impl Shard for GroupShard {
         if self.next_expiry_check.is_some_and(|check| check <= step.now.instant) {
             self.next_expiry_check = Some(step.now.instant + self.config.broker.offsets_retention_interval);
             self.for_each_group(step, Group::expire);
-            self.groups.retain(|_, group| !group.is_vacant());
+            self.sweep();
         }
     }
 }

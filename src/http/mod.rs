@@ -1,5 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
@@ -9,12 +10,18 @@ use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::IntoResponse;
 use axum::routing::get;
+use hyper::server::conn::http1::Builder;
+use hyper_util::rt::TokioIo;
+use hyper_util::service::TowerToHyperService;
+use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 use crate::api::Services;
 use crate::network::Bound;
-use crate::platform::{Meter, blocking, finished, spawn};
+use crate::platform::{Meter, Scoped, blocking, finished, spawn};
 
+const MAX_CONNECTIONS: usize = 16;
+const MAX_HEADER_BYTES: usize = 64 << 10;
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Status {
@@ -39,7 +46,7 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
         .route("/healthz", get("ok\n"))
         .route("/readyz", get(readiness));
     for socket in bound.sockets {
-        tokio::spawn(axum::serve(socket, routes.clone().with_state(status.clone())).into_future());
+        tokio::spawn(accept(socket, routes.clone().with_state(status.clone())));
     }
     let meter = status.meter.clone();
     tokio::spawn(async move {
@@ -49,6 +56,25 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
             blocking(move || meter.fold_samples()).await;
         }
     });
+}
+
+/// The oldest connection makes room for a new one, so stalled ones cannot keep a health check out.
+async fn accept(socket: TcpListener, routes: Router) {
+    let mut open = VecDeque::<Scoped<()>>::new();
+    loop {
+        let Ok((stream, _)) = socket.accept().await else {
+            tokio::time::sleep(Duration::from_millis(100)).await;
+            continue;
+        };
+        open.retain(|task| !task.0.is_finished());
+        if open.len() == MAX_CONNECTIONS {
+            open.pop_front();
+        }
+        let service = TowerToHyperService::new(routes.clone());
+        let serving =
+            Builder::new().max_buf_size(MAX_HEADER_BYTES).serve_connection(TokioIo::new(stream), service);
+        open.push_back(Scoped(spawn(async { drop(serving.await) })));
+    }
 }
 
 async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {

@@ -75,6 +75,7 @@ fn report(view: &View) -> Report {
     let mut report = Report::default();
     for replica in view.replicas().filter(|it| it.state.has_other_than(view.node)) {
         let (key, state) = ((replica.topic.id, replica.index), replica.state);
+        report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
             None => report.offline.push(key),
             Some((last_epoch, end)) if state.leader == NodeId::NONE => {

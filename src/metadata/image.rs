@@ -4,11 +4,11 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::sync::Arc;
 
-use super::{Broker, Change, PartitionState, Record};
+use super::{Acls, Broker, Change, Credential, PartitionState, QuotaEntity, QuotaValues, Record};
 use crate::config::{Config, Layers, Values};
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::types::{Id, NodeId, ProducerId, TopicId, TopicName};
+use crate::types::{Id, NodeId, ProducerId, Scram, TopicId, TopicName};
 
 const REMEMBERED_REMOVALS: usize = 1000;
 
@@ -30,6 +30,11 @@ pub struct Image {
     pub next_producer_id: ProducerId,
     /// The latest topics to be removed, oldest first.
     pub removed: VecDeque<TopicId>,
+    pub acls: Arc<Acls>,
+    /// By the user's name.
+    pub credentials: Arc<BTreeMap<(String, Scram), Credential>>,
+    /// No entry is empty.
+    pub quotas: Arc<BTreeMap<QuotaEntity, QuotaValues>>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -141,6 +146,13 @@ impl Image {
             Record::Config(resource, values) if values.is_empty() => drop(self.configs.remove(&resource)),
             Record::Config(resource, values) => drop(self.configs.insert(resource, Arc::new(values))),
             Record::ProducerIds { next } => self.next_producer_id = next,
+            Record::Acl(acl, exists) => Arc::make_mut(&mut self.acls).set(acl, exists),
+            Record::Credential(user, scram, credential) => {
+                set(&mut self.credentials, (user, scram), credential)
+            }
+            Record::Quotas(entity, values) => {
+                set(&mut self.quotas, entity, Some(values).filter(|it| !it.is_empty()))
+            }
         }
         Ok(())
     }
@@ -169,8 +181,23 @@ impl Image {
         records.extend(
             configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))),
         );
+        records.extend(self.acls.all().map(|acl| Record::Acl(acl.clone(), true)));
+        let credentials = self.credentials.iter();
+        records.extend(
+            credentials.map(|((user, scram), it)| Record::Credential(user.clone(), *scram, Some(it.clone()))),
+        );
+        records.extend(
+            self.quotas.iter().map(|(entity, values)| Record::Quotas(entity.clone(), values.clone())),
+        );
         records
     }
+}
+
+fn set<K: Ord + Clone, V: Clone>(map: &mut Arc<BTreeMap<K, V>>, key: K, value: Option<V>) {
+    match value {
+        Some(value) => Arc::make_mut(map).insert(key, value),
+        None => Arc::make_mut(map).remove(&key),
+    };
 }
 
 /// A snapshot: the index, and records.

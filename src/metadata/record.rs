@@ -5,11 +5,11 @@
 
 use bytes::Bytes;
 
-use super::{Broker, PartitionState, Resource};
+use super::{Acl, Broker, Credential, PartitionState, QuotaEntity, QuotaValues, Resource};
 use crate::config::Values;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{UNKNOWN, Wire, message, variants};
-use crate::types::{Id, NodeId, ProducerId, TopicId, TopicName};
+use crate::types::{Id, NodeId, ProducerId, Scram, TopicId, TopicName};
 
 const VERSION: i16 = 1;
 
@@ -53,6 +53,12 @@ pub enum Record {
     ProducerIds {
         next: ProducerId,
     },
+    /// Whether the ACL exists from now on.
+    Acl(Acl, bool),
+    /// Sets or deletes a user's credential.
+    Credential(String, Scram, Option<Credential>),
+    /// Replaces all of an entity's quotas.
+    Quotas(QuotaEntity, QuotaValues),
 }
 
 variants!(Resource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
@@ -74,6 +80,18 @@ impl Wire for Record {
             }
             Self::ProducerIds { next } => next.put(begin(writer, 7)),
             Self::RemoveBroker(id) => id.put(begin(writer, 8)),
+            Self::Acl(acl, exists) => {
+                acl.put(begin(writer, 9));
+                exists.put(writer);
+            }
+            Self::Credential(user, scram, credential) => {
+                scram.put(begin(writer, 10).str(user));
+                credential.put(writer);
+            }
+            Self::Quotas(entity, values) => {
+                entity.put(begin(writer, 11));
+                values.put(writer);
+            }
         }
         writer.tags(&[]);
     }
@@ -90,6 +108,9 @@ impl Wire for Record {
             6 => Self::Config(Wire::get(reader)?, Wire::get(reader)?),
             7 => Self::ProducerIds { next: Wire::get(reader)? },
             8 => Self::RemoveBroker(Wire::get(reader)?),
+            9 => Self::Acl(Wire::get(reader)?, Wire::get(reader)?),
+            10 => Self::Credential(reader.string()?, Wire::get(reader)?, Wire::get(reader)?),
+            11 => Self::Quotas(Wire::get(reader)?, Wire::get(reader)?),
             _ => return Err(UNKNOWN),
         };
         reader.skip_tags().map(|()| record)

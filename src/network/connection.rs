@@ -2,19 +2,20 @@
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
-use std::io;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::task::{Context, Poll, Waker};
 use std::time::Duration;
 
-use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::budget::Charge;
 use super::inbound::Inbound;
 use super::listener::Server;
 use super::outbound::Outbound;
-use super::{Client, Reply, Service};
+use super::stream::Stream;
+use super::{Client, End, Reply, Service};
 
 /// The most requests of one connection that wait for their commit.
 const MAX_UNANSWERED: usize = 256;
@@ -23,56 +24,44 @@ const TURN_BYTES: usize = 1 << 20;
 /// Or after this long, since a few compressed bytes can be much work.
 const TURN_TIME: Duration = Duration::from_millis(5);
 
-enum End {
-    Io,
-    Refused(String),
-}
-
-impl From<io::Error> for End {
-    fn from(_: io::Error) -> Self {
-        Self::Io
-    }
-}
-
 struct Connection<'a, S> {
     server: &'a Server<S>,
-    stream: &'a TcpStream,
-    client: Arc<Client>,
-    inbound: Inbound,
+    stream: &'a mut Stream,
+    client: &'a Arc<Client>,
+    inbound: Inbound<'a>,
     outbound: Outbound<'a>,
     unanswered: VecDeque<Reply>,
     turn_bytes: usize,
 }
 
-pub(super) async fn serve<S: Service>(server: &Server<S>, stream: TcpStream, client: Client) {
+pub(super) async fn serve<S: Service>(
+    server: &Server<S>,
+    stream: &mut Stream,
+    client: &Arc<Client>,
+) -> Result<(), End> {
     let mut connection = Connection {
         server,
-        stream: &stream,
-        client: Arc::new(client),
-        inbound: Inbound::new(server.max_frame_bytes),
-        outbound: Outbound::new(&stream, server.max_idle),
+        stream,
+        client,
+        inbound: Inbound::new(&server.budget, server.frame_limit(client)),
+        outbound: Outbound::new(&server.budget.work, server.max_idle),
         unanswered: VecDeque::new(),
         turn_bytes: 0,
     };
-    let client = connection.client.clone();
     let mut run = pin!(connection.run());
-    let ended = tokio::select! {
+    tokio::select! {
         biased;
         ended = &mut run => ended,
         () = server.stopping.raised() => {
             client.hurry.raise();
             run.await
         }
-    };
-    client.closed.raise();
-    if let Err(End::Refused(why)) = ended {
-        tracing::info!("closing the connection from {}: {why}", client.peer);
     }
 }
 
 impl<S: Service> Connection<'_, S> {
     async fn run(&mut self) -> Result<(), End> {
-        let client = self.client.clone();
+        let client = self.client;
         let mut hurry = pin!(client.hurry.raised());
         // Moving a timer costs more than reading the clock, so it is moved only when it fires.
         let (mut idle, mut active_at) = (pin!(tokio::time::sleep(self.server.max_idle)), Instant::now());
@@ -108,9 +97,11 @@ impl<S: Service> Connection<'_, S> {
             let reply = match self.inbound.peek() {
                 Ok(None) => return Ok(handled),
                 Ok(Some(frame)) => self.handle(S::overlaps(frame)).await?,
-                Err(why) => Reply::Close(why),
+                Err(end) => return self.answer(0).await.and(Err(end)),
             };
-            let closes = matches!(reply, Reply::Close(_));
+            self.inbound.limit = self.server.frame_limit(self.client);
+            self.inbound.is_exempt = self.client.is_node.load(Ordering::Relaxed);
+            let closes = matches!(reply, Reply::Close(_) | Reply::Last(..));
             self.unanswered.push_back(reply);
             if closes || self.unanswered.len() >= MAX_UNANSWERED {
                 self.answer(if closes { 0 } else { MAX_UNANSWERED / 2 }).await?;
@@ -126,30 +117,56 @@ impl<S: Service> Connection<'_, S> {
     }
 
     async fn handle(&mut self, overlaps: bool) -> Result<Reply, End> {
-        let frame = self.inbound.take(overlaps);
-        self.server.received_bytes.increment(frame.len() as u64 + 4);
-        self.turn_bytes += frame.len().max(TURN_BYTES / 64);
-        if overlaps {
-            return Ok(self.server.service.handle(&self.client, frame).await);
-        }
-        self.answer(0).await?;
-        // A fetch or a join may wait for minutes. Reading on shows whether anyone is still there.
-        let mut handling = pin!(self.server.service.handle(&self.client, frame));
-        while !self.inbound.ended && self.inbound.peek() == Ok(None) {
+        let (server, client) = (self.server, self.client);
+        let muted_until = client.muted_until.lock().take();
+        if let Some(until) = muted_until {
+            self.answer(0).await?;
+            // A client that has gone cannot be told from one that waits, so it gets no longer than an idle one.
             tokio::select! {
-                biased;
-                reply = &mut handling => return Ok(reply),
-                filled = self.inbound.fill(self.stream) => self.inbound.ended |= filled.is_err(),
+                () = tokio::time::sleep_until(until) => {}
+                () = tokio::time::sleep(server.max_idle) => return Err(End::Io),
+                () = client.hurry.raised() => return Err(End::Io),
+                () = self.inbound.overstayed() => return Err(End::Limit(super::budget::SETTING, "to keep a throttled request".into())),
             }
         }
-        // With another request waiting, a client that has gone looks the same as an idle one.
-        if !self.inbound.ended
-            && let Ok(reply) = tokio::time::timeout(self.server.max_idle, &mut handling).await
-        {
-            return Ok(reply);
+        if overlaps {
+            let frame = self.inbound.lend();
+            self.count(&frame);
+            return Ok(server.service.handle(client, frame).await);
         }
-        self.client.hurry.raise();
+        self.answer(0).await?;
+        let (frame, charge) = self.inbound.take();
+        self.count(&frame);
+        let mut handling = pin!(server.service.handle(client, frame));
+        tokio::select! {
+            biased;
+            reply = &mut handling => return Ok(reply),
+            () = self.watch(charge.as_ref()) => client.hurry.raise(),
+        }
         Ok(handling.await)
+    }
+
+    fn count(&mut self, frame: &[u8]) {
+        self.server.received_bytes.increment(frame.len() as u64 + 4);
+        self.turn_bytes += frame.len().max(TURN_BYTES / 64);
+    }
+
+    /// A fetch or a join may wait for minutes. This resolves if its client has gone, or others need its memory.
+    async fn watch(&mut self, charge: Option<&Charge<'_>>) {
+        let gone = async {
+            while !self.inbound.ended && self.inbound.peek() == Ok(None) {
+                let failed = self.inbound.fill(self.stream).await.is_err();
+                self.inbound.ended |= failed;
+            }
+            // With another request waiting, a client that has gone looks the same as an idle one.
+            if !self.inbound.ended {
+                let _ = tokio::time::timeout(self.server.max_idle, self.inbound.overstayed()).await;
+            }
+        };
+        match charge {
+            Some(charge) => tokio::select! { () = gone => {}, () = charge.overstayed() => {} },
+            None => gone.await,
+        }
     }
 
     /// Sends the answers that are ready, and waits for more until at most `keep` are left.
@@ -161,18 +178,22 @@ impl<S: Service> Connection<'_, S> {
                 if self.unanswered.len() <= keep {
                     break;
                 }
-                self.outbound.flush().await?;
+                self.outbound.flush(self.stream).await?;
                 poll_fn(|context| poll_front(&mut self.unanswered, context)).await;
             }
             match self.unanswered.pop_front() {
-                Some(Reply::Ready(response)) => self.outbound.push(response).await?,
+                Some(Reply::Ready(response)) => self.outbound.push(self.stream, response).await?,
                 Some(Reply::Close(why)) => {
-                    return self.outbound.flush().await.map_err(End::from).and(Err(End::Refused(why)));
+                    return self.outbound.flush(self.stream).await.and(Err(End::Refused(why)));
+                }
+                Some(Reply::Last(response, why)) => {
+                    self.outbound.push(self.stream, response).await?;
+                    self.unanswered.push_front(Reply::Close(why));
                 }
                 Some(Reply::Silent | Reply::Later(_)) | None => {}
             }
         }
-        self.outbound.flush().await?;
+        self.outbound.flush(self.stream).await?;
         self.server.sent_bytes.increment(std::mem::take(&mut self.outbound.sent_bytes));
         Ok(self.unanswered.len() < before)
     }

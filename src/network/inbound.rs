@@ -1,34 +1,49 @@
 //! Cuts a connection's bytes into frames, with few system calls and little copying.
 //!
 //! A connection holds a buffer only while it has unhandled bytes. Otherwise the buffer goes back to
-//! its thread, so an idle connection costs almost nothing and a busy one reuses warm memory.
+//! its thread, so an idle connection costs almost nothing and a busy one reuses warm memory. A buffer
+//! grows as bytes arrive, never for what a length has only promised, and is charged to the budget.
 
 use std::cell::Cell;
-use std::io::{self, ErrorKind};
+use std::io::ErrorKind;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
-use tokio::net::TcpStream;
+
+use super::End;
+use super::budget::{self, Budget, Charge, Pace};
+use super::stream::Stream;
 
 const LENGTH_BYTES: usize = 4;
 /// How much to ask for when frames are small.
 const READ_BYTES: usize = 128 << 10;
-/// The most to set aside for bytes that a length has only promised.
-const TRUSTED_BYTES: usize = 2 << 20;
+/// A buffer of this size is not charged, so heartbeats and commits get through a full budget.
+const FREE_BYTES: usize = 4 << 10;
+/// The largest buffer that a thread keeps.
+const SPARE_BYTES: usize = 2 << 20;
 
 thread_local! {
     static SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
 }
 
 #[derive(Debug)]
-pub(super) struct Inbound {
+pub(super) struct Inbound<'a> {
     buffer: BytesMut,
-    max_frame_bytes: usize,
+    /// The buffer's whole size, including what frames were taken from.
+    allocated: usize,
+    budget: &'a Budget,
+    charge: Charge<'a>,
+    pace: Pace,
+    /// The largest frame, and the setting that says so.
+    pub limit: (usize, &'static str),
+    /// Another node's requests never wait for clients'.
+    pub is_exempt: bool,
     pub ended: bool,
 }
 
-impl Inbound {
-    pub fn new(max_frame_bytes: usize) -> Self {
-        Self { buffer: BytesMut::new(), max_frame_bytes, ended: false }
+impl<'a> Inbound<'a> {
+    pub fn new(budget: &'a Budget, limit: (usize, &'static str)) -> Self {
+        let (buffer, charge, pace) = (BytesMut::new(), budget.small.charge(), Pace::default());
+        Self { buffer, allocated: 0, budget, charge, pace, limit, is_exempt: false, ended: false }
     }
 
     fn claimed_len(&self) -> Option<usize> {
@@ -36,58 +51,148 @@ impl Inbound {
     }
 
     /// The next frame, if all of it is here.
-    pub fn peek(&self) -> Result<Option<&[u8]>, String> {
+    pub fn peek(&self) -> Result<Option<&[u8]>, End> {
         match self.claimed_len() {
-            Some(len) if len > self.max_frame_bytes => Err(match self.buffer[..] {
-                [0x16, 0x03, ..] => "it speaks TLS, and this listener is plaintext".into(),
+            Some(len) if len > self.limit.0 => Err(match self.buffer[..] {
+                [0x16, 0x03, ..] => End::Refused("it speaks TLS, and this listener is plaintext".into()),
                 [b'A'..=b'Z', b'A'..=b'Z', b'A'..=b'Z', ..] => {
-                    "it speaks HTTP, and this listener speaks Kafka".into()
+                    End::Refused("it speaks HTTP, and this listener speaks Kafka".into())
                 }
-                _ => format!("a request of {len} bytes exceeds socket.request.max.bytes"),
+                _ => End::Limit(self.limit.1, format!("a request of {len} bytes")),
             }),
             len => Ok(len.and_then(|len| self.buffer.get(LENGTH_BYTES..LENGTH_BYTES + len))),
         }
     }
 
-    /// Takes the frame that was peeked at. Unless `shared`, it is a copy that can be kept for long.
-    pub fn take(&mut self, shared: bool) -> Bytes {
+    /// Takes the frame that was peeked at, as a slice of the buffer. It must be dropped before the next read.
+    pub fn lend(&mut self) -> Bytes {
+        self.pace = Pace::default();
         let len = self.buffer.get_u32() as usize;
-        let frame = self.buffer.split_to(len);
-        if shared { frame.freeze() } else { Bytes::copy_from_slice(&frame) }
+        self.buffer.split_to(len).freeze()
+    }
+
+    /// Takes it for as long as it is needed, with whatever charge it carries.
+    pub fn take(&mut self) -> (Bytes, Option<Charge<'a>>) {
+        let frame = self.lend();
+        if frame.len() >= READ_BYTES {
+            // Only the next length follows it, so it can have the buffer.
+            self.buffer = BytesMut::from(&self.buffer[..]);
+            self.allocated = self.buffer.capacity();
+            return (frame, Some(std::mem::replace(&mut self.charge, self.budget.small.charge())));
+        }
+        // A smaller one is charged with what it decodes to.
+        let copy = Bytes::copy_from_slice(&frame);
+        drop(frame);
+        self.shrink();
+        (copy, None)
+    }
+
+    /// Resolves once others have waited for the buffer's memory.
+    pub async fn overstayed(&self) {
+        if self.allocated > FREE_BYTES {
+            self.charge.overstayed().await
+        } else {
+            std::future::pending().await
+        }
     }
 
     /// Waits for more bytes, or for their end. It loses nothing when cancelled.
-    pub async fn fill(&mut self, stream: &TcpStream) -> io::Result<()> {
+    pub async fn fill(&mut self, stream: &mut Stream) -> Result<(), End> {
         loop {
-            self.release_if_empty();
-            stream.readable().await?;
-            let wanted = self.make_room();
-            match stream.try_read_buf(&mut (&mut self.buffer).limit(wanted)) {
+            self.shrink();
+            let Self { pace, charge, allocated, .. } = self;
+            tokio::select! {
+                biased;
+                readable = stream.readable() => readable?,
+                () = pace.lapsed(|| charge.is_wanted()), if *allocated > FREE_BYTES => return Err(stalled()),
+            }
+            let wanted = self.make_room().await?;
+            match stream.try_read(&mut (&mut self.buffer).limit(wanted)) {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {}
-                read => return read.map(|read| self.ended = read == 0),
+                read => {
+                    let read = read?;
+                    self.pace.advance(read);
+                    self.ended = read == 0;
+                    return Ok(());
+                }
             }
         }
     }
 
-    fn make_room(&mut self) -> usize {
-        if self.buffer.capacity() == 0 && !self.buffer.try_reclaim(1) {
-            self.buffer = SPARE.take().unwrap_or_default();
+    /// Returns how much to read. Stopping just past the next length leaves almost nothing to move afterwards.
+    async fn make_room(&mut self) -> Result<usize, End> {
+        let len = self.buffer.len();
+        let end = self.claimed_len().map_or(READ_BYTES, |claimed| claimed + 2 * LENGTH_BYTES);
+        if self.allocated <= FREE_BYTES && !self.borrow_spare() && len < FREE_BYTES {
+            self.resize(FREE_BYTES);
+            return Ok(FREE_BYTES - len);
         }
-        // Stopping just past the next length leaves almost nothing to move when the buffer is reused.
-        let missing =
-            self.claimed_len().map_or(0, |len| (len + 2 * LENGTH_BYTES).saturating_sub(self.buffer.len()));
-        let large = self.claimed_len().is_some_and(|len| len > READ_BYTES / 2);
-        let wanted = if large { missing.min(TRUSTED_BYTES.max(self.buffer.len())) } else { READ_BYTES };
-        self.buffer.reserve(wanted);
-        wanted
+        let space = self.buffer.capacity() - len;
+        if space < end - len && (space == 0 || self.buffer.capacity() < self.allocated) {
+            let is_small = end <= Budget::SMALL_BYTES;
+            let size = end.min(len * if is_small { 4 } else { 2 }).max(self.allocated).max(READ_BYTES);
+            if !self.is_exempt {
+                self.pay(size, is_small).await?;
+            }
+            self.resize(size);
+        }
+        let space = self.buffer.capacity() - len;
+        Ok(space.min(if end > READ_BYTES / 2 { end - len } else { READ_BYTES }))
     }
 
-    fn release_if_empty(&mut self) {
-        if self.buffer.is_empty() {
-            let mut buffer = std::mem::take(&mut self.buffer);
-            if buffer.try_reclaim(READ_BYTES) && !buffer.try_reclaim(2 * TRUSTED_BYTES + 1) {
-                SPARE.set(Some(buffer));
+    async fn pay(&mut self, size: usize, is_small: bool) -> Result<(), End> {
+        if is_small || self.charge.is_in(&self.budget.large) {
+            if !self.charge.try_raise(size) {
+                self.charge.raise(size).await;
+                // That wait was not the client's doing.
+                self.pace = Pace::default();
             }
+            return Ok(());
         }
+        let mut large = self.budget.large.charge();
+        tokio::select! {
+            biased;
+            () = large.raise(size) => {}
+            () = self.charge.overstayed() => return Err(stalled()),
+        }
+        (self.charge, self.pace) = (large, Pace::default());
+        Ok(())
     }
+
+    fn borrow_spare(&mut self) -> bool {
+        let mut spare = SPARE.take().unwrap_or_else(|| BytesMut::with_capacity(READ_BYTES));
+        if !self.is_exempt && !self.charge.try_raise(spare.capacity()) {
+            SPARE.set(Some(spare));
+            return false;
+        }
+        spare.extend_from_slice(&self.buffer);
+        (self.allocated, self.buffer) = (spare.capacity(), spare);
+        true
+    }
+
+    /// Moves the bytes to the front. A vector of this size grows in place.
+    fn resize(&mut self, size: usize) {
+        let mut bytes = Vec::from(std::mem::take(&mut self.buffer));
+        bytes.reserve_exact(size - bytes.len());
+        self.buffer = Bytes::from(bytes).into();
+        self.allocated = self.buffer.capacity();
+    }
+
+    /// Gives up a buffer that holds next to nothing.
+    fn shrink(&mut self) {
+        if self.buffer.len() >= FREE_BYTES || (self.allocated <= FREE_BYTES && !self.buffer.is_empty()) {
+            return;
+        }
+        let rest = BytesMut::from(&self.buffer[..]);
+        let mut spare = std::mem::replace(&mut self.buffer, rest);
+        spare.clear();
+        if (READ_BYTES..=SPARE_BYTES).contains(&self.allocated) && spare.try_reclaim(self.allocated) {
+            SPARE.set(Some(spare));
+        }
+        (self.allocated, self.charge) = (self.buffer.capacity(), self.budget.small.charge());
+    }
+}
+
+fn stalled() -> End {
+    End::Limit(budget::SETTING, "the rest of a slow request".into())
 }

@@ -8,10 +8,14 @@ use std::time::Duration;
 use metrics::{Counter, Gauge};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
+use tokio_rustls::TlsAcceptor;
 
-use super::{Client, Service, connection};
-use crate::config::{Address, BrokerConfig, Listener};
+use super::admission::Admission;
+use super::stream::Stream;
+use super::{Budget, Client, End, Sasl, Service, connection};
+use crate::config::{Address, Config, Listener};
 use crate::platform::{Meter, Signal, sys};
+use crate::security::{ANONYMOUS, Gate, Policy};
 
 const BACKLOG: u32 = 1024;
 /// The permits in all, which must fit both a `u32` and a semaphore.
@@ -62,42 +66,62 @@ fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
 pub struct Server<S> {
     pub(super) service: Arc<S>,
     pub(super) stopping: Signal,
-    pub(super) max_frame_bytes: usize,
+    pub(super) budget: Arc<Budget>,
     pub(super) max_idle: Duration,
     pub(super) received_bytes: Counter,
     pub(super) sent_bytes: Counter,
-    in_container: bool,
+    config: Arc<Config>,
+    policy: Policy,
+    meter: Arc<Meter>,
     connections: Gauge,
-    max_connections: usize,
-    permits: Arc<Semaphore>,
+    admission: Arc<Admission>,
+    /// One permit for each descriptor that connections may have.
+    descriptors: (Arc<Semaphore>, u32),
+}
+
+/// One listener.
+struct Entrance {
+    listener: Listener,
+    gate: Gate,
+    /// Clients have other listeners, and must not be able to keep nodes out of this one.
+    is_for_nodes: bool,
 }
 
 impl<S: Service> Server<S> {
-    pub fn new(service: Arc<S>, config: &BrokerConfig, max_connections: usize, meter: &Meter) -> Arc<Self> {
-        let max_connections = max_connections.min(MAX_CONNECTIONS);
-        let year_ms = 365 * 86_400_000;
+    pub fn new(service: Arc<S>, config: Arc<Config>, descriptors: usize, meter: Arc<Meter>) -> Arc<Self> {
+        let (broker, descriptors, year_ms) =
+            (&config.broker, descriptors.min(MAX_CONNECTIONS), 365 * 86_400_000);
+        let for_nodes =
+            if config.listeners.iter().any(|it| config.is_for_nodes(it)) { descriptors / 8 } else { 0 };
         Arc::new(Self {
             service,
             stopping: Signal::default(),
-            max_frame_bytes: config.request_max_bytes,
+            budget: Budget::new(broker),
             max_idle: Duration::from_millis(
-                u64::try_from(config.connections_max_idle_ms).unwrap_or(year_ms).min(year_ms),
+                u64::try_from(broker.connections_max_idle_ms).unwrap_or(year_ms).min(year_ms),
             ),
             received_bytes: meter.counter("ottla_received_bytes_total", "Bytes of Kafka requests.", &[]),
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
-            in_container: config.in_container,
+            policy: Policy::new(broker),
             connections: meter.gauge("ottla_connections", "Open Kafka connections."),
-            max_connections,
-            permits: Arc::new(Semaphore::new(max_connections)),
+            admission: Admission::new(&config, broker.max_connections.min(descriptors - for_nodes)),
+            descriptors: (Arc::new(Semaphore::new(descriptors)), descriptors as u32),
+            config,
+            meter,
         })
     }
 
-    pub fn listen(self: &Arc<Self>, listener: &Listener, bound: Bound) {
+    pub fn listen(self: &Arc<Self>, listener: &Listener, gate: Gate, bound: Bound) {
+        let entrance = Arc::new(Entrance {
+            listener: listener.clone(),
+            gate,
+            is_for_nodes: self.config.is_for_nodes(listener),
+        });
         for socket in bound.sockets {
-            let (server, listener) = (self.clone(), listener.clone());
+            let (server, entrance) = (self.clone(), entrance.clone());
             tokio::spawn(async move {
                 tokio::select! {
-                    () = server.accept(&listener, &socket) => {}
+                    () = server.accept(&entrance, &socket) => {}
                     () = server.stopping.raised() => {}
                 }
             });
@@ -107,30 +131,115 @@ impl<S: Service> Server<S> {
     /// Stops accepting, and resolves once each connection has answered the requests that it had read.
     pub async fn stop(&self) {
         self.stopping.raise();
-        let _all = self.permits.acquire_many(self.max_connections as u32).await;
+        let _all = self.descriptors.0.acquire_many(self.descriptors.1).await;
     }
 
-    async fn accept(self: &Arc<Self>, listener: &Listener, socket: &TcpListener) {
+    /// The largest frame that a client may send now, and the setting that says so.
+    pub(super) fn frame_limit(&self, client: &Client) -> (usize, &'static str) {
+        let config = &self.config.broker;
+        let usual = (config.request_max_bytes, "socket.request.max.bytes");
+        if client.subject.get().is_some() {
+            usual
+        } else {
+            usual.min((config.login_max_bytes, "sasl.server.max.receive.size"))
+        }
+    }
+
+    async fn accept(self: &Arc<Self>, entrance: &Arc<Entrance>, socket: &TcpListener) {
         loop {
             let (stream, peer) = match socket.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
                     // Usually the limit on open files, which only time can mend.
-                    tracing::warn!("cannot accept a connection: {error}");
-                    tokio::time::sleep(Duration::from_millis(200)).await;
+                    if self.meter.may_log("accept") {
+                        tracing::warn!("cannot accept a connection: {error}");
+                    }
+                    tokio::time::sleep(Duration::from_millis(100)).await;
                     continue;
                 }
             };
-            let permit = self.permits.clone().acquire_owned().await;
-            let Ok(client) = greet(listener, &stream, peer, self.in_container) else { continue };
-            let server = self.clone();
+            let seat = (!entrance.is_for_nodes).then(|| self.admission.admit(peer.ip())).transpose();
+            let descriptor = || self.descriptors.0.clone().try_acquire_owned().map_err(|_| "max.connections");
+            let place = match seat.and_then(|seat| Ok((seat, descriptor()?))) {
+                Ok(place) => place,
+                Err(limit) => {
+                    self.meter.refuse(limit, format_args!("a connection from {peer}"));
+                    continue;
+                }
+            };
+            let (server, entrance) = (self.clone(), entrance.clone());
             tokio::spawn(async move {
                 server.connections.increment(1);
-                connection::serve(&server, stream, client).await;
+                match server.serve(&entrance, stream, peer).await {
+                    Err(End::Refused(why)) => tracing::info!("closing the connection from {peer}: {why}"),
+                    Err(End::Limit(limit, what)) => {
+                        server.meter.refuse(limit, format_args!("{what} from {peer}"))
+                    }
+                    Ok(()) | Err(End::Io) => {}
+                }
                 server.connections.decrement(1);
-                drop(permit);
+                drop(place);
             });
         }
+    }
+
+    async fn serve(
+        &self,
+        Entrance { listener, gate, .. }: &Entrance,
+        socket: TcpStream,
+        peer: SocketAddr,
+    ) -> Result<(), End> {
+        let mut client = greet(listener, &socket, peer, self.config.broker.in_container)?;
+        let deadline = tokio::time::Instant::now() + self.config.broker.login_timeout;
+        let too_slow = || End::Limit("connection.login.timeout.ms", "a slow login".into());
+        let (mut stream, user) = match &gate.tls {
+            None => (Stream::Plain(socket), Some(ANONYMOUS.into())),
+            Some(tls) => {
+                let handshake =
+                    Box::pin(async { TlsAcceptor::from(tls.config.current().await).accept(socket).await });
+                let stream = tokio::select! {
+                    stream = handshake => stream.map_err(failed_handshake)?,
+                    () = tokio::time::sleep_until(deadline) => return Err(too_slow()),
+                    () = self.stopping.raised() => return Ok(()),
+                };
+                let user = tls.user(stream.get_ref().1.peer_certificates());
+                (Stream::Tls(Box::new(stream.into())), user)
+            }
+        };
+        client.budget = Some(self.budget.clone());
+        client.sasl = gate.sasl.clone().map(|offers| Sasl { offers, stage: Default::default() });
+        if client.sasl.is_none() {
+            let user = user.ok_or(End::Refused(
+                "no rule in ssl.principal.mapping.rules matches its certificate".into(),
+            ))?;
+            client.subject = self.policy.subject(&user, peer.ip()).into();
+        }
+        let client = Arc::new(client);
+        let never_logs_in = async {
+            tokio::time::sleep_until(deadline).await;
+            client.subject.get().is_none()
+        };
+        let ended = tokio::select! {
+            biased;
+            ended = connection::serve(self, &mut stream, &client) => ended,
+            true = never_logs_in, if client.sasl.is_some() => Err(too_slow()),
+        };
+        client.closed.raise();
+        stream.close();
+        ended
+    }
+}
+
+fn failed_handshake(error: io::Error) -> End {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::InvalidMessage(_)) => {
+            End::Refused("this listener speaks TLS, and it does not".into())
+        }
+        Some(error) => {
+            End::Refused(format!("its TLS handshake failed: {}", error.to_string().escape_debug()))
+        }
+        // A port scan or a health check.
+        None => End::Io,
     }
 }
 
@@ -151,5 +260,5 @@ fn greet(
         _ => arrived.ip().to_canonical().to_string(),
     };
     let port = if set.port == 0 { arrived.port() } else { set.port };
-    Ok(Client::new(peer, &listener.name, Address { host, port }))
+    Ok(Client::unknown(peer, &listener.name, Address { host, port }))
 }

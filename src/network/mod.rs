@@ -3,28 +3,32 @@
 //! Each connection is one task. Its requests take effect one after another, and are answered in that
 //! order. Only requests that the [`Service`] lets overlap may be read while earlier ones wait to commit.
 
+mod admission;
+mod budget;
+mod client;
 mod connection;
 mod inbound;
 mod listener;
 mod outbound;
 mod peers;
 mod rpc;
+mod stream;
+mod tcp;
 
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 
+pub use self::budget::Budget;
+pub use self::client::{Client, Sasl, Stage};
 pub use self::listener::{Bound, Server, bind};
 #[cfg(test)]
 pub use self::peers::Link;
-pub use self::peers::{Peers, Tcp, Transport};
+pub use self::peers::{Peers, Transport};
 pub(crate) use self::rpc::rpc;
 pub use self::rpc::{Declined, Incoming, RPC_KEY, Rpc, RpcError, RpcKind};
-use crate::config::Address;
-use crate::platform::Signal;
+pub use self::tcp::Tcp;
 use crate::protocol::Response;
 
 pub trait Service: Send + Sync + 'static {
@@ -42,32 +46,27 @@ pub enum Reply {
     Silent,
     /// Earlier requests are still answered. The text is for the log, and holds nothing from the client.
     Close(String),
+    /// An answer, and then the same.
+    Last(Response, String),
 }
 
-/// The other end of a connection.
-#[derive(Debug)]
-pub struct Client {
-    pub peer: SocketAddr,
-    /// The name of the listener that it came in on.
-    pub listener: String,
-    /// Where this client should connect to reach this broker.
-    pub advertised: Address,
-    /// Raised when the client has hung up or the broker is stopping, so that nothing waits any longer.
-    pub hurry: Signal,
-    pub closed: Signal,
-    /// It has asked for more than where to go.
-    pub has_followed: AtomicBool,
+impl Reply {
+    pub fn and_close(self, why: String) -> Self {
+        if let Self::Ready(response) = self { Self::Last(response, why) } else { Self::Close(why) }
+    }
 }
 
-impl Client {
-    pub fn new(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
-        Self {
-            peer,
-            listener: listener.into(),
-            advertised,
-            hurry: Signal::default(),
-            closed: Signal::default(),
-            has_followed: AtomicBool::new(false),
-        }
+/// Why a connection ends before its client closes it.
+#[derive(Debug, PartialEq, Eq)]
+enum End {
+    Io,
+    Refused(String),
+    /// The setting, and what was refused.
+    Limit(&'static str, String),
+}
+
+impl From<std::io::Error> for End {
+    fn from(_: std::io::Error) -> Self {
+        Self::Io
     }
 }

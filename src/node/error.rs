@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::{Address, ConfigError};
-use crate::platform::{DiskError, sys};
+use crate::platform::{DiskError, shell_word, sys};
 use crate::quorum::QuorumError;
 use crate::storage::DataDirError;
 
@@ -18,6 +18,8 @@ pub struct Error(Box<Cause>);
 pub(super) enum Cause {
     #[error(transparent)]
     Config(#[from] ConfigError),
+    #[error("{0}")]
+    Security(String),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
     #[error("cannot use {error}; as root, and on the host if it is a mounted directory, run: {remedy}")]
@@ -52,13 +54,6 @@ impl Cause {
             QuorumError::DataDir(error) => Self::of_data_dir(error, data_dir),
             error => Self::Quorum(error.into()),
         }
-    }
-}
-
-fn shell_word(text: &str) -> String {
-    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
-        true => text.into(),
-        false => format!("'{}'", text.replace('\'', r"'\''")),
     }
 }
 

@@ -22,7 +22,8 @@ use crate::api::{Machine, Services};
 use crate::config::{Address, Config, Durability, Listener, Values};
 use crate::http::{self, Status};
 use crate::network::{self, Bound, Server, Tcp};
-use crate::platform::{Meter, OsDisk, Scoped, spawn, sys};
+use crate::platform::{Meter, Scoped, Space, spawn, sys};
+use crate::security::{Gate, Keys};
 use crate::storage::DataDir;
 
 /// How long requests get to finish at a stop. Only a client that does not read its answers needs it all.
@@ -39,7 +40,7 @@ pub struct Node {
     /// For clients, and for the quorum.
     servers: [Arc<Server<Services>>; 2],
     /// Until the node is ready.
-    unopened: Vec<Bound>,
+    unopened: Vec<(Gate, Bound)>,
     readiness: Option<Scoped<()>>,
     _control: Option<ControlThread>,
     /// Released last.
@@ -89,6 +90,7 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
+        let mut keys = Keys::read(&config).map_err(Cause::Security)?;
         let data_dir =
             DataDir::open(&config.data_dir).map_err(|error| Cause::of_data_dir(error, &config.data_dir))?;
         let has_peers = config.cluster.listener.is_some() || !config.cluster.is_controller;
@@ -113,23 +115,29 @@ impl Node {
         let (config, descriptors) = (Arc::new(config), sys::open_file_limit() as usize);
         let (max_open_files, spare) =
             (config.broker.max_open_files.min(descriptors / 4), (descriptors / 4).min(1024));
-        let max_connections = config.broker.max_connections.min(descriptors - max_open_files - spare);
+        let max_connections = descriptors - max_open_files - spare;
         let (meter, root) = (Arc::new(Meter::new()), data_dir.path.clone());
+        let space = Space::new(&root, config.broker.disk_reserve_bytes);
         let machine = Machine {
-            disk: Arc::new(OsDisk),
+            disk: space.disk(),
+            space: Some(space),
             root: root.clone(),
             max_open_files,
-            transport: Arc::new(Tcp::default()),
+            to_brokers: Tcp::new(keys.to_brokers, meter.clone()),
+            to_controllers: Tcp::new(keys.to_controllers, meter.clone()),
+            own_users: keys.own_users,
             control: control.clone(),
             meter: meter.clone(),
         };
         let services =
             Services::start(config.clone(), machine).map_err(|error| Cause::of_start(error, &root))?;
         let servers = [max_connections, spare * 3 / 4]
-            .map(|limit| Server::new(services.clone(), &config.broker, limit, &meter));
+            .map(|limit| Server::new(services.clone(), config.clone(), limit, meter.clone()));
+        let mut gate =
+            |listener: &Listener| keys.gates.remove(&listener.name).expect("each listener has one");
         if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(for_quorum) {
             let _inside = control.enter();
-            servers[1].listen(listener, bound);
+            servers[1].listen(listener, gate(listener), bound);
         }
         let status = Arc::new(Status::new(meter, services.clone()));
         http::serve(http, &status);
@@ -141,7 +149,7 @@ impl Node {
             status,
             services,
             servers,
-            unopened,
+            unopened: config.listeners.iter().map(gate).zip(unopened).collect(),
             readiness: None,
             _control: thread,
             _data_dir: data_dir,
@@ -155,8 +163,8 @@ impl Node {
             error = self.failed() => return Err(error),
             () = self.services.ready() => {}
         }
-        for (listener, bound) in self.services.config.listeners.iter().zip(self.unopened.drain(..)) {
-            self.servers[0].listen(listener, bound);
+        for (listener, (gate, bound)) in self.services.config.listeners.iter().zip(self.unopened.drain(..)) {
+            self.servers[0].listen(listener, gate, bound);
         }
         // With other brokers to wait for, that is left to the readiness check.
         if self.services.config.cluster.contacts.is_empty() {

@@ -107,21 +107,14 @@ pub struct FileSlice {
 }
 
 impl FileSlice {
-    /// Makes sure that sending the slice will not wait for the device.
-    pub fn warm(&self, wait: Wait) -> io::Result<()> {
+    /// Whether sending the slice would wait for the device.
+    pub fn is_cold(&self) -> io::Result<bool> {
         // Read-ahead and eviction both move through a file in order, so the ends speak for the middle.
         let last = self.position + self.len.saturating_sub(1) as u64;
         let probe = |position| self.file.read_at(&mut [0], position, Wait::Never);
         match probe(self.position).and_then(|()| probe(last)) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && wait == Wait::Allowed => {
-                let mut scratch = vec![0; self.len.min(256 << 10)];
-                for start in (0..self.len).step_by(scratch.len()) {
-                    let len = scratch.len().min(self.len - start);
-                    self.file.read_at(&mut scratch[..len], self.position + start as u64, wait)?;
-                }
-                Ok(())
-            }
-            probed => probed,
+            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(true),
+            probed => probed.map(|()| false),
         }
     }
 

@@ -1,10 +1,16 @@
 //! One broker's metrics. The recorder is not global, so brokers in one process stay apart.
 
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::{Duration, Instant};
+
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
+use parking_lot::Mutex;
 
 const SECONDS_BUCKETS: &[f64] =
     &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
+const LOG_INTERVAL: Duration = Duration::from_secs(1);
 const METADATA: Metadata<'static> = Metadata::new("ottla", Level::INFO, None);
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
@@ -12,42 +18,61 @@ type Labels<'a> = &'a [(&'static str, &'a str)];
 /// For series that last as long as the broker. It hands out handles, which callers keep: looking
 /// one up is far slower than using it.
 #[derive(Debug)]
-pub struct Meter(PrometheusRecorder);
+pub struct Meter {
+    recorder: PrometheusRecorder,
+    /// When each kind of event that clients can cause at will was last logged.
+    logged_at: Mutex<BTreeMap<&'static str, Instant>>,
+}
 
 impl Meter {
     pub fn new() -> Self {
-        Self(
-            PrometheusBuilder::new()
-                .set_buckets(SECONDS_BUCKETS)
-                .expect("there are buckets")
-                .build_recorder(),
-        )
+        let builder = PrometheusBuilder::new().set_buckets(SECONDS_BUCKETS).expect("there are buckets");
+        Self { recorder: builder.build_recorder(), logged_at: Mutex::default() }
+    }
+
+    /// Whether an event of this kind should be logged now, so that no client can flood the log.
+    pub fn may_log(&self, kind: &'static str) -> bool {
+        let (mut logged_at, now) = (self.logged_at.lock(), Instant::now());
+        let is_due = logged_at.get(kind).is_none_or(|last| now >= *last + LOG_INTERVAL);
+        if is_due {
+            logged_at.insert(kind, now);
+        }
+        is_due
+    }
+
+    /// Notes that the setting `limit` was the reason to refuse something.
+    pub fn refuse(&self, limit: &'static str, what: fmt::Arguments<'_>) {
+        let help = "Connections and requests that were refused, by the setting that limits them.";
+        self.counter("ottla_limit_refusals_total", help, &[("limit", limit)]).increment(1);
+        if self.may_log(limit) {
+            tracing::warn!("refused {what}, because of {limit}");
+        }
     }
 
     pub fn counter(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Counter {
-        self.0.describe_counter(name.into(), None, help.into());
-        self.0.register_counter(&key(name, labels), &METADATA)
+        self.recorder.describe_counter(name.into(), None, help.into());
+        self.recorder.register_counter(&key(name, labels), &METADATA)
     }
 
     pub fn gauge(&self, name: &'static str, help: &'static str) -> Gauge {
-        self.0.describe_gauge(name.into(), None, help.into());
-        self.0.register_gauge(&key(name, &[]), &METADATA)
+        self.recorder.describe_gauge(name.into(), None, help.into());
+        self.recorder.register_gauge(&key(name, &[]), &METADATA)
     }
 
     /// A histogram of durations.
     pub fn seconds(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Histogram {
-        self.0.describe_histogram(name.into(), None, help.into());
-        self.0.register_histogram(&key(name, labels), &METADATA)
+        self.recorder.describe_histogram(name.into(), None, help.into());
+        self.recorder.register_histogram(&key(name, labels), &METADATA)
     }
 
     /// Prometheus's text format.
     pub fn render(&self) -> String {
-        self.0.handle().render()
+        self.recorder.handle().render()
     }
 
     /// Folds samples into their buckets. Without it they pile up until the next scrape.
     pub fn fold_samples(&self) {
-        self.0.handle().run_upkeep();
+        self.recorder.handle().run_upkeep();
     }
 }
 

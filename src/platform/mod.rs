@@ -4,6 +4,7 @@
 
 mod clock;
 mod disk;
+mod limit;
 mod meter;
 mod os_disk;
 mod page;
@@ -13,11 +14,13 @@ mod signal;
 pub mod sim;
 #[cfg(test)]
 mod sim_disk;
+mod space;
 pub mod sys;
 mod task;
 
 pub use clock::Now;
 pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, Wait, WithPath};
+pub use limit::Limit;
 pub use meter::Meter;
 pub use os_disk::OsDisk;
 pub use page::Page;
@@ -25,4 +28,13 @@ pub use random::Ids;
 pub use signal::Signal;
 #[cfg(test)]
 pub use sim_disk::SimDisk;
+pub use space::{SETTING as DISK_RESERVE, Space, is_out_of_space};
 pub use task::{Scoped, blocking, finished, in_parallel, run_on, spawn, spawn_on};
+
+/// Quotes text for a command that a message suggests.
+pub fn shell_word(text: &str) -> String {
+    match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
+        true => text.into(),
+        false => format!("'{}'", text.replace('\'', r"'\''")),
+    }
+}

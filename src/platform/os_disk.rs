@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, Instant, UNIX_EPOCH};
+use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::io::Errno;
 
@@ -27,7 +27,7 @@ impl Disk for OsDisk {
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
         let mut names = Vec::new();
-        for entry in fs::read_dir(dir).at(dir)? {
+        for entry in patiently(dir, || fs::read_dir(dir))? {
             // A name that is not Unicode is not one of ours.
             names.extend(entry.at(dir)?.file_name().into_string());
         }
@@ -56,7 +56,7 @@ impl Disk for OsDisk {
     }
 
     fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
-        fs::remove_dir_all(dir).at(dir)
+        patiently(dir, || fs::remove_dir_all(dir))
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
@@ -64,18 +64,28 @@ impl Disk for OsDisk {
     }
 }
 
-/// Waits out a shortage of descriptors. It says nothing about the disk, and a failure here can take a
-/// log out of service.
 fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {
-    let started = Instant::now();
+    patiently(path, || options.open(path))
+}
+
+/// Waits out a shortage of descriptors, however long. It says nothing about the disk, and a failure here would take a
+/// log out of service.
+fn patiently<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<T> {
+    let mut attempts = 0;
     loop {
-        let opened = options.open(path);
-        let is_short =
-            matches!(opened.as_ref().err().and_then(Errno::from_io_error), Some(Errno::MFILE | Errno::NFILE));
-        if !is_short || started.elapsed() > Duration::from_secs(30) {
-            return opened.at(path);
+        match attempt() {
+            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
+                attempts += 1;
+                if attempts == 250 {
+                    tracing::warn!(
+                        "{} waits for a file handle; raise the limit on open files",
+                        path.display()
+                    );
+                }
+                std::thread::sleep(Duration::from_millis(20));
+            }
+            outcome => return outcome.at(path),
         }
-        std::thread::sleep(Duration::from_millis(20));
     }
 }
 
@@ -110,7 +120,8 @@ impl DiskFile for File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.sync_data()
+        // Linux keeps pages that it could not write, as clean ones. The next start must see what the disk really has.
+        self.sync_data().inspect_err(|_| sys::drop_cache(self))
     }
 
     fn start_write_back(&self, range: Range<u64>) {

@@ -52,6 +52,25 @@ pub fn usage() -> Option<Usage> {
     })
 }
 
+/// The least of the machine's memory and the limits of this process's control group and those above it.
+pub fn memory_limit() -> u64 {
+    let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
+    let machine =
+        read("/proc/meminfo".as_ref()).split_whitespace().nth(1).and_then(|kib| kib.parse::<u64>().ok());
+    let groups = read("/proc/self/cgroup".as_ref());
+    let limits = groups.lines().filter_map(|line| match line.split_once(':')?.1.split_once(":/")? {
+        ("", group) => Some(("/sys/fs/cgroup", group, "memory.max")),
+        ("memory", group) => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let limits = limits.flat_map(|(root, group, file)| {
+        Path::new(group)
+            .ancestors()
+            .filter_map(move |group| read(&Path::new(root).join(group).join(file)).trim().parse().ok())
+    });
+    limits.chain(machine.map(|kib| kib << 10)).min().unwrap_or(u64::MAX)
+}
+
 /// Whether a default route goes through `address`. Never without Linux's `/proc`.
 pub fn is_gateway(address: Ipv4Addr) -> bool {
     let wanted = format!("{:08X}", u32::from_ne_bytes(address.octets()));
@@ -85,6 +104,15 @@ mod linux {
     use rustix::io::{Errno, ReadWriteFlags};
     use rustix::net::SendFlags;
 
+    /// Makes large buffers go back to the system when they are freed. glibc would raise that size to 32 MiB by itself.
+    pub fn return_large_buffers() {
+        #[cfg(target_env = "gnu")]
+        for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+            // SAFETY: the call takes no pointers, and may be made at any time.
+            unsafe { libc::mallopt(parameter, bytes) };
+        }
+    }
+
     /// Fills `buffer` from the page cache, or fails with `WouldBlock`.
     pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         let wanted = buffer.len();
@@ -102,6 +130,10 @@ mod linux {
         // SAFETY: the call takes no pointers, and `file` keeps the descriptor open. Without a wait
         // flag it consumes no write-back error, so the next sync still reports any.
         unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
+    }
+
+    pub fn drop_cache(file: &File) {
+        let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
     }
 
     /// Sends part of a file without copying it. Returns how much the socket took.
@@ -132,6 +164,10 @@ mod portable {
     pub fn read_cached_at(file: &File, buffer: &mut [u8], position: u64) -> io::Result<()> {
         file.read_exact_at(buffer, position)
     }
+
+    pub fn return_large_buffers() {}
+
+    pub fn drop_cache(_file: &File) {}
 
     pub fn start_write_back(_file: &File, _range: Range<u64>) {}
 

@@ -4,6 +4,7 @@
 //! length that it has read.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::net::IpAddr;
 
 use bytes::Bytes;
 
@@ -111,6 +112,9 @@ simple! {
     i32: |value, writer| writer.i32(*value), |reader| reader.i32();
     i64: |value, writer| writer.i64(*value), |reader| reader.i64();
     u64: |value, writer| writer.u64(*value), |reader| reader.u64();
+    f64: |value, writer| writer.u64(value.to_bits()), |reader| reader.u64().map(Self::from_bits);
+    IpAddr: |value, writer| writer.str(&value.to_string()),
+        |reader| reader.str()?.parse().map_err(|_| Malformed("an address is illegal"));
     String: |value, writer| writer.str(value), |reader| reader.string();
     Bytes: |value, writer| writer.bytes(value), |reader| reader.bytes().map(Bytes::copy_from_slice);
     Id: |value, writer| writer.id(*value), |reader| reader.id();

@@ -83,6 +83,7 @@ impl Field {
 /// a response is the largest element; a tag costs a B-tree node.
 const ELEMENT_BYTES: usize = 256;
 const UNKNOWN_TAG_BYTES: usize = 512;
+const OVER_BUDGET: Malformed = Malformed("the request exceeds request.max.decoded.bytes");
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}, in `{field}`")]
@@ -91,18 +92,34 @@ pub struct BadShape {
     cause: Malformed,
 }
 
-/// Walks `body` and returns how many of its bytes belong to the message.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Checked {
+    /// How many of the body's bytes belong to the message.
+    pub len: usize,
+    /// What was charged to the budget.
+    pub decoded_bytes: usize,
+}
+
+impl BadShape {
+    pub fn is_over_budget(&self) -> bool {
+        self.cause == OVER_BUDGET
+    }
+}
+
 pub fn check(
     shape: Shape,
     body: &[u8],
     version: i16,
     flexible: bool,
     budget_bytes: usize,
-) -> Result<usize, BadShape> {
+) -> Result<Checked, BadShape> {
     let reader = Reader::new(body).flexible(flexible);
     let mut walk = Walk { reader, version, flexible, budget_bytes, field: "body" };
     match walk.fields(shape) {
-        Ok(()) => Ok(body.len() - walk.reader.rest().len()),
+        Ok(()) => Ok(Checked {
+            len: body.len() - walk.reader.rest().len(),
+            decoded_bytes: budget_bytes - walk.budget_bytes,
+        }),
         Err(cause) => Err(BadShape { field: walk.field, cause }),
     }
 }
@@ -165,7 +182,7 @@ impl Walk<'_> {
 
     fn charge(&mut self, bytes: usize) -> Result<(), Malformed> {
         let left = self.budget_bytes.checked_sub(bytes);
-        self.budget_bytes = left.ok_or(Malformed("the request exceeds request.max.decoded.bytes"))?;
+        self.budget_bytes = left.ok_or(OVER_BUDGET)?;
         Ok(())
     }
 }

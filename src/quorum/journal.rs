@@ -19,7 +19,7 @@ use tokio::sync::{mpsc, oneshot};
 
 use super::QuorumError;
 use super::types::{Entry, LogId, Types, Vote};
-use crate::platform::{Disk, DiskFile, DiskResult, WithPath, blocking, spawn};
+use crate::platform::{Disk, DiskFile, DiskResult, Signal, WithPath, blocking, is_out_of_space, spawn};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{Wire, variants};
 
@@ -45,6 +45,9 @@ pub(super) struct Journal {
     writes: mpsc::UnboundedSender<Write>,
     /// The file ended in a bad frame. Damage to one that was synced looks the same as a torn write.
     pub was_cut: bool,
+    /// Raised when a write has failed, and so all later ones will.
+    pub failed: Arc<Signal>,
+    closing: Arc<Signal>,
 }
 
 #[derive(Debug, Default)]
@@ -115,8 +118,12 @@ impl Journal {
             disk.sync_dir(dir)?;
         }
         let (writes, queue) = mpsc::unbounded_channel();
-        spawn(File { disk, path, file, size, serial }.write_all(queue));
-        Ok(Self { held: Arc::new(Mutex::new(held)), writes, was_cut })
+        let (failed, closing) = <(Arc<Signal>, Arc<Signal>)>::default();
+        spawn(
+            File { disk, path, file, size, serial, closing: closing.clone() }
+                .write_all(queue, failed.clone()),
+        );
+        Ok(Self { held: Arc::new(Mutex::new(held)), writes, was_cut, failed, closing })
     }
 
     /// Takes steps at once, and resolves when they are durable.
@@ -127,6 +134,7 @@ impl Journal {
     /// Waits for earlier writes, and fails later ones. The file then ends in an empty frame, so that damage
     /// to the last real one is not taken for a torn write.
     pub async fn close(&self) -> io::Result<()> {
+        self.closing.raise();
         self.write_as(Vec::new(), How::Close).await
     }
 
@@ -207,15 +215,18 @@ struct File {
     file: Arc<dyn DiskFile>,
     size: u64,
     serial: u64,
+    closing: Arc<Signal>,
 }
 
 impl File {
     /// After a failure the file's state is unknown, so nothing more is written.
-    async fn write_all(mut self, mut queue: mpsc::UnboundedReceiver<Write>) {
+    async fn write_all(mut self, mut queue: mpsc::UnboundedReceiver<Write>, failed: Arc<Signal>) {
         while let Some(Write { steps, how, done }) = queue.recv().await {
             let written = blocking(move || self.write(&steps, how).map(|()| self)).await;
-            let written =
-                written.inspect_err(|error| tracing::error!("cannot write the metadata log: {error}"));
+            let written = written.inspect_err(|error| {
+                tracing::error!("cannot write the metadata log: {error}");
+                failed.raise();
+            });
             done(written.as_ref().map(drop).map_err(|_| unwritable()));
             match written {
                 Ok(file) if how != How::Close => self = file,
@@ -228,6 +239,22 @@ impl File {
         }
     }
 
+    /// Waits for space, if even the ballast is gone. What needs no change to the metadata goes on meanwhile.
+    fn append(&self, bytes: &[u8]) -> io::Result<()> {
+        let mut has_waited = false;
+        loop {
+            match self.file.write_at(bytes, &[], self.size) {
+                Err(error) if is_out_of_space(&error) && !self.closing.is_raised() => {
+                    if !std::mem::replace(&mut has_waited, true) {
+                        tracing::error!("{} waits for disk space", self.path.display());
+                    }
+                    std::thread::sleep(std::time::Duration::from_millis(200));
+                }
+                written => return written,
+            }
+        }
+    }
+
     fn write(&mut self, steps: &Vec<Step>, how: How) -> DiskResult<()> {
         if how == How::Replace {
             // The empty frame shows that the one before it was synced.
@@ -237,7 +264,7 @@ impl File {
             return Ok(());
         }
         let bytes = frame(self.serial, steps);
-        self.file.write_at(&bytes, &[], self.size).and_then(|()| self.file.sync()).at(&self.path)?;
+        self.append(&bytes).and_then(|()| self.file.sync()).at(&self.path)?;
         (self.size, self.serial) = (self.size + bytes.len() as u64, self.serial + 1);
         Ok(())
     }

@@ -127,6 +127,9 @@ impl Quorum {
             tokio::select! {
                 biased;
                 () = running.closed.raised() => {}
+                () = running.journal.failed.raised() => {
+                    running.contacts.fail(std::io::Error::other("the metadata log cannot be written").into())
+                }
                 Err(error) = running.run() => running.contacts.fail(error),
             }
         });

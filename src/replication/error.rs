@@ -10,8 +10,9 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
         LogError::Closed | LogError::OtherWriter | LogError::Replaced | LogError::WouldBlock => {
             ErrorCode::NotLeaderOrFollower
         }
-        LogError::Failed => ErrorCode::KafkaStorageError,
-        LogError::Disk(_) | LogError::Damaged { .. } => {
+        // These are reported once, where they are found.
+        LogError::Failed | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
+        LogError::Disk(_) => {
             tracing::error!("{error}");
             ErrorCode::KafkaStorageError
         }
@@ -26,6 +27,7 @@ pub fn append_refusal(error: &AppendError) -> Refusal {
         AppendError::Producer(error) => match error {
             ProducerError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
             ProducerError::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
+            ProducerError::TooMany => ErrorCode::PolicyViolation,
             ProducerError::StaleCoordinator => ErrorCode::TransactionCoordinatorFenced,
             ProducerError::InsideTransaction
             | ProducerError::TransactionEnded

@@ -16,7 +16,7 @@ use super::{Partition, Replicas, View};
 use crate::config::{Address, Side};
 use crate::network::Peers;
 use crate::platform::spawn;
-use crate::types::{LeaderEpoch, NodeId, Offset};
+use crate::types::{LeaderEpoch, NodeId, Offset, is_internal_topic};
 
 const FIRST_REST: Duration = Duration::from_millis(10);
 /// Beyond the wait that a fetch asks for. A leader that is fenced is given up sooner.
@@ -152,9 +152,13 @@ impl Fetcher {
     fn choose(&self) -> (Vec<Pending>, Duration) {
         let (config, view, now) = (&self.replicas.config.broker, self.replicas.view(), Instant::now());
         let (mut pending, mut wait, mut allowance) = (Vec::new(), config.replica_fetch_wait, None);
+        let is_full = self.replicas.is_disk_full();
         for (place, followed) in self.queue.iter().enumerate() {
             if followed.resumes_at > now {
                 wait = wait.min(followed.resumes_at - now).max(Duration::from_millis(1));
+                continue;
+            }
+            if is_full && !is_internal_topic(&followed.partition.name.topic) {
                 continue;
             }
             let mut max_bytes = config.replica_fetch_max_bytes as usize;
@@ -188,6 +192,8 @@ impl Fetcher {
                 (&mut self.queue[place], answer.as_ref().map_or(0, |it| it.records.len()));
             // A throttled partition that got its turn and had nothing must not keep the others out.
             followed.got_records = is_throttled || bytes > 0;
+            // They have come, so they are written, and only the next fetch can be left out.
+            self.replicas.has_space_for(bytes);
             if is_throttled {
                 self.replicas.follower_throttle.spend(bytes);
             }

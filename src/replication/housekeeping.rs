@@ -1,4 +1,5 @@
-//! The periodic work on logs: checkpoints, retention, compaction, producer expiry, and followers that lag.
+//! The periodic work on logs: checkpoints, retention, compaction, producer expiry, followers that lag,
+//! the ballast and the search for damage.
 //!
 //! Each chore has its own timer for all partitions, so a long compaction delays nothing else, and an
 //! idle partition causes no wake-up of its own.
@@ -6,17 +7,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Partition, Replicas};
-use crate::platform::{Now, blocking};
+use super::{Partition, Replicas, mending};
+use crate::platform::{Now, blocking, sys};
 use crate::storage::{LogError, LogResult};
 
 /// Some intervals may be set to zero, which must not make a busy loop.
 const MIN_REST: Duration = Duration::from_millis(10);
+const BALLAST_INTERVAL: Duration = Duration::from_secs(10);
 
 /// Runs until it is dropped. Each chore first runs one interval after the start.
 pub async fn keep_house(replicas: Arc<Replicas>) {
     let config = &replicas.config.broker;
-    let (expiration_ms, memory_bytes) = (config.producer_expiration_ms, config.cleaner_memory_bytes);
+    let (expiration_ms, memory_bytes) =
+        (config.producer_expiration_ms, config.cleaner_memory_bytes.min((sys::memory_limit() / 8) as usize));
+    let space = replicas.space.clone();
     let checkpoints =
         every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
     let retention = every(&replicas, config.retention_check_interval, "apply retention to", |partition| {
@@ -28,6 +32,14 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
             Ok(())
         });
     let compaction = every(&replicas, config.cleaner_backoff, "compact", move |partition| {
+        // Its output must not take the space that is held for commits.
+        let needed =
+            || partition.log.size_bytes().min(partition.log.config().segment_bytes).saturating_mul(2);
+        if partition.log.config().cleanup_policy.compact
+            && space.as_ref().is_some_and(|it| it.available() < needed())
+        {
+            return Ok(());
+        }
         // Passes continue while memory is the limit, but not for ever on a partition that is being written.
         let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
         while partition
@@ -47,18 +59,33 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
         partition.drop_laggards(max_lag, Now::read().instant);
         Ok(())
     });
-    tokio::join!(checkpoints, retention, expiry, compaction, laggards);
+    let ballast = async {
+        while let Some(space) = replicas.space.clone() {
+            blocking(move || space.take_on_ballast()).await;
+            tokio::time::sleep(BALLAST_INTERVAL).await;
+        }
+    };
+    tokio::join!(
+        checkpoints,
+        retention,
+        expiry,
+        compaction,
+        laggards,
+        ballast,
+        mending::scrub(&replicas),
+        mending::examine_suspects(&replicas)
+    );
 }
 
 async fn every(
     replicas: &Replicas,
     interval: Duration,
     verb: &'static str,
-    chore: impl Fn(&Partition) -> LogResult<()> + Copy + Send + 'static,
+    chore: impl Fn(&Partition) -> LogResult<()> + Clone + Send + 'static,
 ) {
     loop {
         tokio::time::sleep(interval.max(MIN_REST)).await;
-        let view = replicas.view();
+        let (view, chore) = (replicas.view(), chore.clone());
         blocking(move || {
             for partition in view.partitions() {
                 match chore(partition) {

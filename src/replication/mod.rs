@@ -10,6 +10,7 @@ mod fetcher;
 mod follower;
 mod housekeeping;
 mod leadership;
+mod mending;
 mod partition;
 mod replicas;
 mod shared;

@@ -7,15 +7,16 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
+use super::mending::{self, Mend};
 use super::shared::Shared;
 use super::throttle::Throttle;
 use super::view::{Hosted, Replica, Slot};
 use super::{Partition, Proposal, View};
 use crate::config::{Config, Side};
-use crate::metadata::{Image, Resource};
-use crate::platform::{Ids, Meter, Now, blocking, in_parallel, spawn};
-use crate::storage::{self, Doomed, Log, LogResult, Store};
-use crate::types::{Id, TopicId, TopicPartition};
+use crate::metadata::{Image, PartitionState, Resource};
+use crate::platform::{Ids, Meter, Now, Space, blocking, in_parallel, spawn};
+use crate::storage::{self, Doomed, Log, LogError, LogResult, Store};
+use crate::types::{Id, NodeId, TopicId, TopicPartition};
 
 #[derive(Debug)]
 pub struct Replicas {
@@ -25,7 +26,11 @@ pub struct Replicas {
     pub leader_throttle: Throttle,
     pub(super) follower_throttle: Throttle,
     pub config: Arc<Config>,
-    store: Arc<Store>,
+    /// `None` on a simulated disk.
+    pub space: Option<Arc<Space>>,
+    pub(super) store: Arc<Store>,
+    /// The folders of damaged logs, until their new copies are in sync.
+    replaced: parking_lot::Mutex<Vec<(TopicPartition, Doomed)>>,
     shared: Arc<Shared>,
     view: ArcSwap<View>,
     changes: watch::Sender<()>,
@@ -35,8 +40,14 @@ pub struct Replicas {
 
 impl Replicas {
     /// Hosts nothing until the first [`Replicas::apply`].
-    pub fn new(store: Arc<Store>, root: PathBuf, config: Arc<Config>, meter: &Meter) -> Arc<Self> {
-        let (leader_throttle, follower_throttle, view, changes, applying) = Default::default();
+    pub fn new(
+        store: Arc<Store>,
+        space: Option<Arc<Space>>,
+        root: PathBuf,
+        config: Arc<Config>,
+        meter: &Meter,
+    ) -> Arc<Self> {
+        let (leader_throttle, follower_throttle, replaced, view, changes, applying) = Default::default();
         let (incarnation, shared) = (Ids::from_os().draw(), Shared::new(config.broker.node_id, meter));
         Arc::new(Self {
             root,
@@ -44,7 +55,9 @@ impl Replicas {
             leader_throttle,
             follower_throttle,
             config,
+            space,
             store,
+            replaced,
             shared,
             view,
             changes,
@@ -108,10 +121,30 @@ impl Replicas {
 
     /// Deletes, opens and reconfigures logs, gives each its role, and then publishes the new view. Waits for the disk.
     pub fn apply(&self, image: Arc<Image>) {
-        let closed = self.applying.lock();
-        if *closed {
-            return;
+        let is_closed = self.applying.lock();
+        if !*is_closed {
+            self.apply_in_turn(image);
         }
+    }
+
+    /// For when a log has turned out to be damaged.
+    pub(super) fn apply_again(&self) {
+        let is_closed = self.applying.lock();
+        if !*is_closed {
+            self.apply_in_turn(self.view().image.clone());
+        }
+    }
+
+    /// Whether records of this size may be written. They are counted against the free space.
+    pub fn has_space_for(&self, bytes: usize) -> bool {
+        self.space.as_ref().is_none_or(|space| space.admits(bytes))
+    }
+
+    pub fn is_disk_full(&self) -> bool {
+        self.space.as_ref().is_some_and(|space| space.is_full())
+    }
+
+    fn apply_in_turn(&self, image: Arc<Image>) {
         let (old, node) = (self.view(), self.shared.node);
         let registration = image.brokers.get(&node).filter(|it| it.process.incarnation == self.incarnation);
         let broker_epoch = registration.map(|broker| broker.epoch);
@@ -120,8 +153,16 @@ impl Replicas {
             topic.is_some_and(|topic| topic.partitions[replica.index as usize].is_hosted_by(node))
         };
         let gone: Vec<_> = old.replicas().filter(|replica| !is_kept(replica)).collect();
-        let doomed: Vec<_> =
+        let mut doomed: Vec<_> =
             in_parallel(&gone, |replica| self.delete(replica)).into_iter().flatten().collect();
+        let is_needed = |name: &TopicPartition| {
+            image
+                .partition(&name.topic, name.partition)
+                .is_some_and(|it| it.is_hosted_by(node) && !it.in_sync.contains(&node))
+        };
+        doomed.extend(
+            self.replaced.lock().extract_if(.., |(name, _)| !is_needed(name)).map(|(_, folder)| folder),
+        );
         if !doomed.is_empty() {
             // Unlinking a large log takes long, and a failover must not wait for it.
             spawn(blocking(move || {
@@ -143,7 +184,10 @@ impl Replicas {
             match before {
                 // `Arc` compares pointers first.
                 Some(hosted)
-                    if same_broker && own == old.image.config(&resource) && hosted.topic == *topic =>
+                    if same_broker
+                        && own == old.image.config(&resource)
+                        && hosted.topic == *topic
+                        && !needs_mending(hosted, node) =>
                 {
                     topics.insert(name.clone(), hosted.clone());
                 }
@@ -183,7 +227,17 @@ impl Replicas {
             for (index, (slot, state)) in slots.iter_mut().zip(&topic.partitions).enumerate() {
                 if !self.config.cluster.is_broker || !state.is_hosted_by(self.shared.node) {
                     *slot = Slot::Elsewhere;
-                } else if matches!(slot, Slot::Elsewhere) {
+                    continue;
+                }
+                if let Some(step) = mending::next_step(slot, state, self.shared.node) {
+                    *slot = self.mend(
+                        step,
+                        slot,
+                        TopicPartition { topic: topic.name.clone(), partition: index as i32 },
+                        state,
+                    );
+                }
+                if matches!(slot, Slot::Elsewhere) {
                     missing.push((place, index));
                 }
             }
@@ -192,13 +246,36 @@ impl Replicas {
         missing.into_iter().zip(opened).for_each(|((place, index), slot)| topics[place].slots[index] = slot);
     }
 
+    fn mend(&self, step: Mend, slot: &Slot, name: TopicPartition, state: &PartitionState) -> Slot {
+        if let Slot::Open(partition) = slot {
+            tracing::warn!("{name} is damaged, and leaves the in-sync replicas to be copied again");
+            partition.log.stop();
+            partition.abandon();
+        }
+        let set_aside = || storage::set_aside_damaged(&self.store, self.root.join(name.to_string()));
+        match step {
+            Mend::Withdraw => Slot::Damaged(state.leader_epoch),
+            Mend::Replace => match set_aside() {
+                Ok(folder) => {
+                    self.replaced.lock().push((name, folder));
+                    Slot::Elsewhere
+                }
+                Err(error) => {
+                    tracing::error!("{name} is offline, because it cannot be set aside: {error}");
+                    Slot::Broken
+                }
+            },
+        }
+    }
+
     fn open(&self, hosted: &Hosted, partition: i32) -> Slot {
         let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
         match Log::open(&self.store, self.root.join(name.to_string()), id, hosted.config.clone()) {
             Ok(log) => Slot::Open(Partition::new(name, id, log, self.shared.clone())),
             Err(error) => {
                 tracing::error!("{name} is offline, and its segments are left as they are: {error}");
-                Slot::Broken
+                let epoch = hosted.topic.partitions[partition as usize].leader_epoch;
+                if matches!(error, LogError::Damaged { .. }) { Slot::Damaged(epoch) } else { Slot::Broken }
             }
         }
     }
@@ -214,6 +291,14 @@ impl Replicas {
         });
         closed.iter().filter(|closed| !**closed).count()
     }
+}
+
+fn needs_mending(hosted: &Hosted, node: NodeId) -> bool {
+    hosted
+        .slots
+        .iter()
+        .zip(&hosted.topic.partitions)
+        .any(|(slot, state)| mending::next_step(slot, state, node).is_some())
 }
 
 fn assign(hosted: &Hosted, is_registered: bool) {

@@ -8,7 +8,7 @@ use super::Partition;
 use crate::config::{Side, TopicConfig};
 use crate::metadata::{Image, PartitionState, Topic};
 use crate::protocol::ErrorCode;
-use crate::types::{NodeId, TopicId, TopicName};
+use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
 
 /// A partition that it says this broker leads can be written at once.
 #[derive(Debug, Default)]
@@ -44,6 +44,8 @@ pub(super) enum Slot {
     Elsewhere,
     /// The log could not be opened.
     Broken,
+    /// Its files are damaged. It took no part in any leader epoch after this one.
+    Damaged(LeaderEpoch),
     Open(Arc<Partition>),
 }
 
@@ -55,6 +57,8 @@ pub struct Replica<'a> {
     pub state: &'a PartitionState,
     /// `None` if the log could not be opened.
     pub partition: Option<&'a Arc<Partition>>,
+    /// The last leader epoch of one that waits to be replaced.
+    pub damaged_in: Option<LeaderEpoch>,
 }
 
 impl Replica<'_> {
@@ -83,7 +87,7 @@ impl View {
     pub fn replica(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         match self.slot(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.1 {
             Slot::Elsewhere => Err(ErrorCode::NotLeaderOrFollower),
-            Slot::Broken => Err(ErrorCode::KafkaStorageError),
+            Slot::Broken | Slot::Damaged(_) => Err(ErrorCode::KafkaStorageError),
             Slot::Open(partition) => Ok(partition),
         }
     }
@@ -105,10 +109,14 @@ impl View {
     pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
         self.image.topics.keys().flat_map(|name| {
             let Hosted { topic, slots, .. } = &*self.topics[name];
-            (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| match slot {
-                Slot::Elsewhere => None,
-                Slot::Broken => Some(Replica { topic, index, state, partition: None }),
-                Slot::Open(partition) => Some(Replica { topic, index, state, partition: Some(partition) }),
+            (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| {
+                let (partition, damaged_in) = match slot {
+                    Slot::Elsewhere => return None,
+                    Slot::Broken => (None, None),
+                    Slot::Damaged(epoch) => (None, Some(*epoch)),
+                    Slot::Open(partition) => (Some(partition), None),
+                };
+                Some(Replica { topic, index, state, partition, damaged_in })
             })
         })
     }

@@ -126,11 +126,15 @@ impl Cluster {
         let (node, host, ended) = (&self.nodes[&id], Host::new(id), Arc::<Signal>::default());
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
+        let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
         let machine = Machine {
             disk: Arc::new(node.disk.clone()),
+            space: None,
             root: "/".into(),
             max_open_files: 30,
-            transport: Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() }),
+            to_brokers: dialer.clone(),
+            to_controllers: dialer,
+            own_users: Default::default(),
             control: Handle::current(),
             meter: Arc::new(Meter::new()),
         };

@@ -5,6 +5,7 @@
 mod audit;
 mod client;
 mod cluster;
+mod disks;
 mod faults;
 mod network;
 mod scenarios;

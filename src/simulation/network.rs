@@ -116,7 +116,12 @@ impl Transport for Dialer {
                 address.port == CLIENT_PORT || it.services.config.cluster.listener.is_some()
             };
             let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
-            let client = Arc::new(Client::new(([127, 0, 0, 1], 1).into(), listener, address.clone()));
+            let client = Arc::new(Client::new(
+                ([127, 0, 0, 1], 1).into(),
+                listener,
+                address.clone(),
+                crate::security::Subject::node(),
+            ));
             let connection =
                 Connection { dialer: self.clone(), to, process: Arc::downgrade(&process), client };
             let (open, dropped) = oneshot::channel();
@@ -158,7 +163,7 @@ async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> 
             Reply::Ready(response) => break response,
             Reply::Later(later) => reply = later.await,
             Reply::Silent => panic!("no client here uses acks=0"),
-            Reply::Close(why) => panic!("a connection is closed because {why}"),
+            Reply::Close(why) | Reply::Last(_, why) => panic!("a connection is closed because {why}"),
         }
     };
     for (at, slice) in response.slices.iter().rev() {
@@ -178,7 +183,7 @@ impl Link for Socket {
         })
     }
 
-    fn is_open(&self) -> bool {
+    fn is_open(&mut self) -> bool {
         let is_silent = self.0.dialer.network.lock().powerless.contains(&self.0.to);
         !self.1.is_closed() && (self.0.process.strong_count() > 0 || is_silent)
     }

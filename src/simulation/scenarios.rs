@@ -16,15 +16,15 @@ use crate::protocol::{ErrorCode, text};
 use crate::records::Header;
 use crate::types::{NodeId, Offset};
 
-const TOPIC: &str = "topic";
+pub(super) const TOPIC: &str = "topic";
 
-fn for_seeds(count: u64, story: impl AsyncFn()) {
+pub(super) fn for_seeds(count: u64, story: impl AsyncFn()) {
     let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| super::cluster::print_logs());
     (0..count).for_each(|seed| sim::run(seed, None, story()));
 }
 
 /// A healthy cluster whose topic holds the record "first".
-async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
+pub(super) async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
     let cluster = Cluster::new(voters, brokers, &[]);
     cluster.start_all().await;
     let mut client = cluster.client();
@@ -34,7 +34,7 @@ async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Clien
 }
 
 impl Cluster {
-    fn values(&self, node: i32) -> Vec<String> {
+    pub(super) fn values(&self, node: i32) -> Vec<String> {
         committed(self.view(node).unwrap().replica(TOPIC, 0).unwrap(), Offset(0))
             .into_values()
             .map(|it| it.value)
@@ -45,7 +45,7 @@ impl Cluster {
         self.nodes.get_mut(&node).unwrap().settings.insert(name.into(), value.into());
     }
 
-    async fn settle(&self) {
+    pub(super) async fn settle(&self) {
         self.until("the cluster has settled", Self::is_settled).await;
     }
 }

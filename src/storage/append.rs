@@ -4,10 +4,10 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::index::{Entry, OffsetEntry, TimeEntry};
 use super::log::{Log, Phase, State, Writer};
-use super::producers::{Origin, ProducerError};
+use super::producers::{BatchSummary, Origin, ProducerError};
 use super::segment::Segment;
 use super::{LogError, LogResult};
-use crate::platform::Wait;
+use crate::platform::{Wait, is_out_of_space};
 use crate::records::{Batch, Header, Marker};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -90,7 +90,7 @@ impl Log {
             return Err(AppendError::LargerThanSegment);
         }
         if header.producer.is_some()
-            && let Some(original) = state.producers.check(&header, marker, origin, now_ms)?
+            && let Some(original) = state.check_producer(&header, marker, origin, now_ms)?
         {
             appended.base_offset = original.last_offset + -i64::from(original.offset_delta);
             appended.next_offset = original.last_offset + 1;
@@ -115,6 +115,12 @@ impl Log {
         let (interval, size_before) = (state.config.index_interval_bytes, state.active().size);
         match state.active_mut().append(batch, interval, Wait::Never) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
+            // A write that found no space is taken back, and then nothing about the file is unknown.
+            Err(LogError::Disk(error))
+                if is_out_of_space(&error.source) && state.active().log.truncate(size_before).is_ok() =>
+            {
+                return Err(LogError::Disk(error));
+            }
             written => written.inspect_err(|error| state.fail(&self.folder, error))?,
         }
         state.absorb(&batch.header, marker);
@@ -159,6 +165,7 @@ impl Log {
         let _syncing = self.syncing.lock();
         let mut state = self.lock()?;
         let (point, folder_dirty) = (state.end_point(), std::mem::take(&mut state.folder_dirty));
+        let is_news = point.offset > state.synced.offset && state.gap_at.is_none();
         let unsynced = &state.segments[state.segment_at(state.synced.segment)..];
         let files: Vec<_> = unsynced.iter().map(|segment| segment.log.clone()).collect();
         drop(state);
@@ -166,6 +173,9 @@ impl Log {
         self.or_fail(files.iter().try_for_each(|file| file.sync()))?;
         if folder_dirty {
             self.or_fail(self.folder.sync())?;
+        }
+        if is_news {
+            self.folder.note_synced(point.offset);
         }
         self.lock()?.synced = point;
         Ok(point.offset)
@@ -198,6 +208,22 @@ fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
 }
 
 impl State {
+    fn check_producer(
+        &mut self,
+        header: &Header,
+        marker: Option<Marker>,
+        origin: Origin,
+        now_ms: i64,
+    ) -> Result<Option<BatchSummary>, ProducerError> {
+        let is_new = matches!(origin, Origin::Client(_)) && !self.producers.knows(header.producer.id);
+        if is_new && !self.producer_limit.admits("a new producer") {
+            return Err(ProducerError::TooMany);
+        }
+        let checked = self.producers.check(header, marker, origin, now_ms);
+        self.count_producers();
+        checked
+    }
+
     fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
         let (active, config) = (self.active(), &self.config);
         if self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {

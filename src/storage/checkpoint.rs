@@ -114,6 +114,7 @@ impl Log {
             checkpoint.write(&self.folder)?;
             checkpoint.remove_snapshots_of(&saved.checkpoint, &self.folder)
         })())?;
+        self.state.lock().gap_at.take_if(|gap| *gap < offset);
         *saved = Saved { checkpoint, epochs };
         Ok(())
     }

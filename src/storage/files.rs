@@ -9,28 +9,45 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
+use tokio::sync::Notify;
 
+use super::scrub::Health;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, Limit, Wait, WithPath};
 
 /// What all logs on one disk share.
 #[derive(Debug)]
 pub struct Store {
     pub(super) disk: Arc<dyn Disk>,
+    /// Each log counts the producers that it remembers.
+    pub(super) producers: Limit,
+    /// Told when a read meets a bad batch.
+    pub suspected: Notify,
     max_open_files: usize,
     /// The open files, as the ring of a second-chance clock.
     open: Mutex<VecDeque<Weak<LazyFile>>>,
 }
 
 impl Store {
-    pub fn new(disk: Arc<dyn Disk>, max_open_files: usize) -> Arc<Self> {
-        Arc::new(Self { disk, max_open_files: max_open_files.max(1), open: Mutex::default() })
+    pub fn new(disk: Arc<dyn Disk>, max_open_files: usize, producers: Limit) -> Arc<Self> {
+        Arc::new(Self {
+            disk,
+            producers,
+            suspected: Notify::new(),
+            max_open_files: max_open_files.max(1),
+            open: Mutex::default(),
+        })
     }
 
     /// Names a file without touching it.
     pub(super) fn file(self: &Arc<Self>, path: PathBuf) -> Arc<LazyFile> {
         let slot = Slot { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
-        Arc::new(LazyFile { store: self.clone(), slot: Mutex::new(slot), sync_failed: Mutex::new(false) })
+        Arc::new(LazyFile {
+            store: self.clone(),
+            slot: Mutex::new(slot),
+            sync_failed: Mutex::new(false),
+            health: Mutex::default(),
+        })
     }
 
     /// Closes files until there is room for one more. If all are in use, the cap yields for now.
@@ -56,6 +73,7 @@ pub(super) struct LazyFile {
     slot: Mutex<Slot>,
     /// Held during a sync, so that one sync cannot succeed while another is about to report a loss.
     sync_failed: Mutex<bool>,
+    health: Mutex<Health>,
 }
 
 #[derive(Debug)]
@@ -71,6 +89,17 @@ struct Slot {
 impl LazyFile {
     pub fn path(&self) -> PathBuf {
         self.slot.lock().path.clone()
+    }
+
+    pub fn health(&self) -> MutexGuard<'_, Health> {
+        self.health.lock()
+    }
+
+    pub fn suspect(&self) {
+        let mut health = self.health();
+        if !std::mem::replace(&mut health.is_suspect, true) && !health.is_damaged {
+            self.store.suspected.notify_one();
+        }
     }
 
     /// Attaches this file's path to an error, at no cost when there is none.
@@ -217,7 +246,8 @@ mod tests {
 
     #[test]
     fn a_read_in_passing_closes_no_other_file() {
-        let (dir, store) = (tempfile::tempdir().unwrap(), Store::new(Arc::new(OsDisk), 1));
+        let (dir, store) =
+            (tempfile::tempdir().unwrap(), Store::new(Arc::new(OsDisk), 1, crate::platform::Limit::none()));
         let [cold, busy] = ["cold", "busy"].map(|name| {
             let file = store.file(dir.path().join(name));
             file.create().and_then(|()| file.write_at(name.as_bytes(), &[], 0, Wait::Allowed)).unwrap();

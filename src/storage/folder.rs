@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::files::{LazyFile, Store};
-use super::{LogError, LogResult, checkpoint, epochs};
+use super::{LogError, LogResult, checkpoint, epochs, synced};
 use crate::platform::{Disk, Ids};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
@@ -22,6 +22,7 @@ pub(super) const CLEANED: &str = "cleaned";
 
 const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETE: &str = "-delete";
+const DAMAGED: &str = "-damaged";
 const STRAY: &str = "-stray";
 
 #[derive(Debug)]
@@ -108,7 +109,7 @@ impl Folder {
     }
 }
 
-/// A deleted folder whose space is not free yet. The next start frees it, if this does not.
+/// A folder that has given up its name, and not its space yet. If it was deleted, the next start frees that too.
 #[derive(Debug)]
 pub struct Doomed(Folder);
 
@@ -128,10 +129,9 @@ impl Listing {
 
     /// Whether it holds something that no log would have made.
     pub fn has_foreign_files(&self) -> bool {
-        let ours = self
-            .0
-            .iter()
-            .filter(|name| [TOPIC_ID_FILE, checkpoint::FILE, epochs::FILE].contains(&name.as_str()));
+        let ours = self.0.iter().filter(|name| {
+            [TOPIC_ID_FILE, checkpoint::FILE, epochs::FILE, synced::FILE].contains(&name.as_str())
+        });
         ours.count() + self.numbered().count() < self.0.len()
     }
 
@@ -191,4 +191,16 @@ pub fn delete_unopened(store: &Arc<Store>, path: PathBuf, topic_id: TopicId) -> 
     } else {
         folder.set_aside()
     }
+}
+
+/// Makes way for a new copy of a damaged log.
+pub fn set_aside_damaged(store: &Arc<Store>, path: PathBuf) -> LogResult<Doomed> {
+    let folder = Folder { store: store.clone(), path };
+    let path = folder.rename_with(DAMAGED)?;
+    tracing::warn!(
+        "{} is copied from its leader again, and until then is kept as {}",
+        folder.path.display(),
+        path.display()
+    );
+    Ok(Doomed(Folder { path, ..folder }))
 }

@@ -68,7 +68,7 @@ impl Log {
                     // second copy, and too late would let it keep records that were never committed.
                     let end = state.end;
                     state.epochs.begin(header.leader_epoch, end);
-                    (state.end, needs_checkpoint) = (header.base_offset, true);
+                    (state.end, state.gap_at, needs_checkpoint) = (header.base_offset, Some(end), true);
                 }
             }
             match self.write(&mut state, batch, marker, now_ms) {
@@ -87,8 +87,11 @@ impl Log {
             let (_cleaning, _rolling) = (self.cleaning.lock(), self.rolling.lock());
             let (mut saved, _syncing) = (self.saved.lock(), self.syncing.lock());
             let mut state = self.lock_as(Writer::Follower(epoch))?;
-            let blank =
-                State { writer: state.writer, ..State::blank(&self.folder, state.config.clone(), offset) };
+            let blank = State {
+                writer: state.writer,
+                cuts: state.cuts + 1,
+                ..State::blank(&self.folder, state.config.clone(), offset)
+            };
             let old = std::mem::replace(&mut *state, blank);
             drop(state);
             old.segments.iter().for_each(Segment::retire);
@@ -133,6 +136,7 @@ impl Log {
         let snapshot = snapshot::encode(&producers);
 
         let _syncing = self.syncing.lock();
+        self.folder.forget_synced()?;
         let mut state = self.lock_as(Writer::Follower(epoch))?;
         let (index, files, sizes) =
             (state.segment_at(kept.base), kept.files().map(Clone::clone), kept.file_sizes());
@@ -222,7 +226,8 @@ fn replay(producers: &mut Producers, scanner: &mut Scanner, header: &Header) -> 
 
 impl State {
     fn end_at(&mut self, end: Offset, producers: Producers) {
-        (self.end, self.producers) = (end, producers);
+        (self.end, self.producers, self.cuts) = (end, producers, self.cuts + 1);
+        self.count_producers();
         for offset in [&mut self.start, &mut self.high_watermark, &mut self.cleaned_to] {
             *offset = end.min(*offset);
         }

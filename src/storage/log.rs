@@ -16,6 +16,7 @@ use super::producers::{ProducerState, Producers};
 use super::segment::{Age, Segment};
 use super::{LogError, LogResult, recovery};
 use crate::config::TopicConfig;
+use crate::platform::Limit;
 use crate::records::{Header, Marker};
 use crate::types::{Isolation, LeaderEpoch, Offset, ProducerId, TopicId};
 
@@ -43,6 +44,10 @@ pub(super) struct State {
     pub end: Offset,
     /// Everything below this survives a power cut.
     pub synced: Point,
+    /// Where a follower last skipped offsets. Until a checkpoint covers that, recovery would stop there.
+    pub gap_at: Option<Offset>,
+    /// How often the end has been cut.
+    pub cuts: u64,
     /// A segment's name may not be durable yet.
     pub folder_dirty: bool,
     /// How much of the active segment the kernel was asked to write.
@@ -50,6 +55,7 @@ pub(super) struct State {
     /// The timestamp of the active segment's first batch, or the time of its append if it has none.
     pub active_since_ms: Option<i64>,
     pub producers: Producers,
+    pub producer_limit: Limit,
     pub epochs: Epochs,
     /// Below this offset, no key occurs twice.
     pub cleaned_to: Offset,
@@ -180,7 +186,9 @@ impl Log {
     }
 
     pub fn expire_producers(&self, cutoff_ms: i64) {
-        self.state.lock().producers.expire(cutoff_ms);
+        let mut state = self.state.lock();
+        state.producers.expire(cutoff_ms);
+        state.count_producers();
     }
 
     /// Syncs everything, so that the next start has nothing to scan, and refuses further work.
@@ -202,9 +210,10 @@ impl Log {
         self.folder.doom()
     }
 
-    /// Returns once no other thread will touch the folder.
-    fn stop(&self) {
+    /// Returns once no other thread will touch the folder. Nothing is synced.
+    pub fn stop(&self) {
         self.state.lock().phase = Phase::Closed;
+        self.state.lock().producer_limit.hold(0);
         let _idle = (self.cleaning.lock(), self.rolling.lock(), self.saved.lock(), self.syncing.lock());
         self.state.lock().segments.iter().for_each(Segment::retire);
     }
@@ -241,6 +250,9 @@ impl State {
             high_watermark: start,
             end: start,
             synced: Point { offset: start, segment: start, position: 0 },
+            gap_at: None,
+            cuts: 0,
+            producer_limit: folder.store.producers.clone(),
             folder_dirty: false,
             written_back: 0,
             active_since_ms: None,
@@ -317,6 +329,11 @@ impl State {
         if header.producer.is_some() {
             let aborted = self.producers.apply(header, marker);
             self.active_mut().aborted.extend(aborted);
+            self.count_producers();
         }
+    }
+
+    pub fn count_producers(&mut self) {
+        self.producer_limit.hold(self.producers.count());
     }
 }

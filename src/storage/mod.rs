@@ -22,8 +22,10 @@ mod read;
 mod recovery;
 mod retention;
 mod scanner;
+mod scrub;
 mod segment;
 mod snapshot;
+mod synced;
 #[cfg(test)]
 mod tests;
 
@@ -34,7 +36,7 @@ pub use aborted::Aborted;
 pub use append::{AppendError, Appended};
 pub use directory::{DataDir, DataDirError};
 pub use files::Store;
-pub use folder::{Doomed, delete_unopened, sweep};
+pub use folder::{Doomed, delete_unopened, set_aside_damaged, sweep};
 pub use follow::Copied;
 pub use identity::Identity;
 pub use log::{Bounds, Log};

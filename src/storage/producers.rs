@@ -45,6 +45,8 @@ pub enum ProducerError {
     TransactionEnded,
     #[error("A newer transaction coordinator has written to this partition.")]
     StaleCoordinator,
+    #[error("The broker has reached max.producer.ids.")]
+    TooMany,
     /// Ask the coordinator, and append again with [`Verified::Yes`].
     #[error("The partition is not known to be in the producer's transaction.")]
     Unverified { since: Offset },
@@ -109,6 +111,14 @@ impl Producers {
     pub fn from_states(by_id: BTreeMap<ProducerId, ProducerState>) -> Self {
         let open = by_id.values().filter_map(|state| state.transaction_start).collect();
         Self { by_id, open, ..Self::default() }
+    }
+
+    pub fn count(&self) -> usize {
+        self.by_id.len() + self.first_seen.len()
+    }
+
+    pub fn knows(&self, id: ProducerId) -> bool {
+        self.by_id.contains_key(&id) || self.first_seen.contains_key(&id)
     }
 
     /// Decides whether a batch, already given its offset, may be appended. A retry gets its original.

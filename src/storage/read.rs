@@ -93,14 +93,21 @@ impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
     pub fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
         let entry = self.search.finish(wait)?.0;
         let from = entry.map_or(0, |entry| entry.position.into());
-        let mut scanner = Scanner::new(&self.file, from..self.size, chunk_bytes, wait)?;
+        let from_start = || {
+            Ok::<_, LogError>(Scanner::new(&self.file, 0..self.size, chunk_bytes, wait)?.expecting(self.base))
+        };
+        let mut scanner = if from == 0 {
+            from_start()
+        } else {
+            Scanner::new(&self.file, from..self.size, chunk_bytes, wait)
+        }?;
         // An index has no checksum. A wrong entry then costs time, and never skips a record.
         if let Some(entry) = entry
             && scanner
                 .peek_whole()?
                 .is_none_or(|header| header.last_offset() != self.base + entry.offset.into())
         {
-            scanner = Scanner::new(&self.file, 0..self.size, chunk_bytes, wait)?;
+            scanner = from_start()?;
         }
         loop {
             match scanner.peek()? {
@@ -159,7 +166,7 @@ impl Log {
         };
         drop(state);
 
-        let (scanner, Some(first)) = seek.finish(HOP_BYTES, wait)? else { return Ok(Err(segment_end)) };
+        let (mut scanner, Some(first)) = seek.finish(HOP_BYTES, wait)? else { return Ok(Err(segment_end)) };
         let stop =
             stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
@@ -170,8 +177,22 @@ impl Log {
         if available == 0 {
             return Ok(Ok(read));
         }
-        let slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
-        file.check(slice.warm(wait))?;
+        let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
+        let bytes = slice.position..slice.position + slice.len as u64;
+        // What has been on the disk is checked on its way into the cache. What comes before any damage is served.
+        let is_trusted = file.health().trusts(&bytes);
+        if !is_trusted || file.check(slice.is_cold())? {
+            if wait == Wait::Never {
+                return Err(LogError::WouldBlock);
+            }
+            let checked = scanner.check_until(bytes.end, segment_end);
+            let sound = bytes.start..scanner.position();
+            if sound.is_empty() {
+                checked?;
+            }
+            slice.len = slice.len.min((sound.end - sound.start) as usize);
+            file.health().note_checked(sound);
+        }
         if let Some(aborted) = &mut read.aborted {
             *aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
         }

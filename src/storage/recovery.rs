@@ -3,7 +3,8 @@
 //! 1. Finish what the checkpoint decided, and remove what it never got to mention.
 //! 2. Load everything below the recovery point from the indexes and the snapshot. If one is missing
 //!    or implausible, rebuild them all from the batches. A bad batch here is damage: nothing is cut.
-//! 3. Scan what follows. The first bad batch is a torn tail, and is cut with all that comes after it.
+//! 3. Scan what follows. A bad batch that is known to have been synced is damage too. Any other is a torn
+//!    tail, and is cut with all that comes after it.
 
 use std::sync::Arc;
 
@@ -43,6 +44,9 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     if folder.read_topic_id()? != topic_id {
         folder.set_aside()?;
         return recover(folder, topic_id, state.config);
+    }
+    if checkpoint.is_none() {
+        folder.forget_synced()?;
     }
     let mut checkpoint = checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases));
     if tidy(folder, &listing, &checkpoint)? {
@@ -171,6 +175,7 @@ impl Recovery<'_> {
         let mut unseen_aborts = checkpoint.total_aborted;
         for (base, size) in self.covered(checkpoint.point)? {
             let mut segment = Segment { size, ..Segment::new(self.folder, base) };
+            segment.log.health().inherited = size;
             let last = (base == checkpoint.point.segment).then_some(checkpoint);
             if !self.load_index(&mut segment.offsets, base, INDEX, last.map(|last| last.offset_entries))?
                 || !self.load_index(
@@ -260,6 +265,7 @@ impl Recovery<'_> {
         let mut later = self.listing.offsets(LOG);
         later.retain(|base| *base > self.state.active().base);
         later.reverse();
+        let synced = self.folder.read_synced()?;
         loop {
             let size = self.log_size(self.state.active().base)?;
             if size > self.state.active().size {
@@ -267,6 +273,7 @@ impl Recovery<'_> {
                 self.state.active().log.assume_dirty()?;
                 let sound = self.scan(size, |expected, found| found == expected)?.position();
                 if sound < size {
+                    self.check_reached(synced)?;
                     let (path, cut) = (self.state.active().log.path(), size - sound);
                     tracing::warn!(
                         "{} ends in {cut} bytes of an unfinished write, which are cut",
@@ -280,11 +287,21 @@ impl Recovery<'_> {
             let Some(next) = later.pop_if(|base| *base == end) else { break };
             self.begin_segment(next)?;
         }
+        self.check_reached(synced)?;
         for base in later {
             self.repaired = true;
             self.folder.remove_segment(base)?;
         }
         Ok(())
+    }
+
+    fn check_reached(&self, synced: Offset) -> LogResult<()> {
+        let (end, active) = (self.state.end, self.state.active());
+        let why = format!(
+            "there is no sound batch at byte {}, where offset {end} is next, and it was synced up to {synced}",
+            active.size
+        );
+        if end < synced { Err(LogError::damaged(active.log.path(), why)) } else { Ok(()) }
     }
 
     /// Makes an existing `.log` the active segment, with empty indexes.
@@ -308,7 +325,8 @@ impl Recovery<'_> {
     fn scan(&mut self, end: u64, follows: fn(Offset, Offset) -> bool) -> LogResult<Scanner> {
         let state = &mut *self.state;
         let mut scanner =
-            Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?;
+            Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?
+                .expecting(state.end);
         while let Some(header) = scanner.peek_whole()?.filter(|header| follows(state.end, header.base_offset))
             && let Some(batch) = scanner.read(&header)?
         {
@@ -333,6 +351,7 @@ impl Recovery<'_> {
         }
         state.start = checkpoint.log_start.max(state.segments[0].base);
         state.raise_high_watermark(checkpoint.high_watermark.max(state.start));
+        state.count_producers();
         state.synced = checkpoint.point;
         state.written_back = state.active().size;
         (state.cleaned_to, state.next_delete_horizon_ms) =

@@ -9,6 +9,7 @@ use super::files::LazyFile;
 use super::{LogError, LogResult};
 use crate::platform::{DiskFile, FileSlice, Wait};
 use crate::records::{Batch, HEADER_LEN, Header};
+use crate::types::Offset;
 
 /// For reading whole batches, one after another.
 pub(super) const BULK_BYTES: usize = 256 << 10;
@@ -23,6 +24,8 @@ pub(super) struct Scanner {
     buffer: Bytes,
     chunk_bytes: usize,
     wait: Wait,
+    /// The offset after the last batch that was passed, if that is known.
+    expected: Option<Offset>,
 }
 
 impl Scanner {
@@ -34,7 +37,44 @@ impl Scanner {
             buffer: Bytes::new(),
             chunk_bytes,
             wait,
+            expected: None,
         })
+    }
+
+    pub fn expecting(self, offset: Offset) -> Self {
+        Self { expected: Some(offset), ..self }
+    }
+
+    /// Where to go on, unless the range has ended.
+    pub fn next_offset(&self) -> Option<Offset> {
+        self.expected.filter(|_| self.left() > 0)
+    }
+
+    /// Passes sound batches until byte `position` is reached, and stops before a bad one. Their offsets must stay below `end`.
+    pub fn check_until(&mut self, position: u64, end: Offset) -> LogResult<()> {
+        self.chunk_bytes = BULK_BYTES.min(position.saturating_sub(self.rest.start) as usize + HOP_BYTES);
+        while self.rest.start < position
+            && let Some(header) = self.peek()?
+        {
+            let is_in_order = |next: Header| next.base_offset >= header.next_offset();
+            let leaps = self.expected.is_none_or(|expected| header.base_offset > expected);
+            if header.base_offset.0.checked_add(header.last_offset_delta.into()).is_none_or(|last| last >= end.0)
+                || self.read(&header)?.is_none()
+                // Compaction leaves gaps too, but never one that overlaps the next batch.
+                || (leaps && !self.header_after(&header)?.is_none_or(is_in_order))
+            {
+                return Err(self.damaged());
+            }
+            self.skip(&header);
+        }
+        Ok(())
+    }
+
+    fn header_after(&mut self, header: &Header) -> LogResult<Option<Header>> {
+        if self.left() < header.size() + HEADER_LEN {
+            return Ok(None);
+        }
+        self.fill(header.size() + HEADER_LEN).map(|()| Header::parse(&self.buffer[header.size()..]))
     }
 
     pub fn position(&self) -> u64 {
@@ -54,6 +94,10 @@ impl Scanner {
     pub fn peek(&mut self) -> LogResult<Option<Header>> {
         match self.peek_whole()? {
             None if self.left() > 0 => Err(self.damaged()),
+            // Its offset is outside its checksum.
+            Some(header) if self.expected.is_some_and(|expected| header.base_offset < expected) => {
+                Err(self.damaged())
+            }
             header => Ok(header),
         }
     }
@@ -62,6 +106,7 @@ impl Scanner {
     pub fn skip(&mut self, header: &Header) {
         self.buffer.advance(header.size().min(self.buffer.len()));
         self.rest.start += header.size() as u64;
+        self.expected = header.base_offset.0.checked_add(i64::from(header.last_offset_delta) + 1).map(Offset);
     }
 
     /// The batch that was just peeked at, unless its checksum is wrong.
@@ -85,7 +130,14 @@ impl Scanner {
     }
 
     pub fn damaged(&self) -> LogError {
-        LogError::damaged(self.file.path(), format!("there is no sound batch at byte {}", self.rest.start))
+        self.file.suspect();
+        LogError::damaged(self.file.path(), format!("there is no sound batch at {}", self.place()))
+    }
+
+    pub fn place(&self) -> String {
+        let offset =
+            self.expected.map(|offset| format!(", where offset {offset} is next")).unwrap_or_default();
+        format!("byte {}{offset}", self.rest.start)
     }
 
     fn left(&self) -> usize {
@@ -97,11 +149,13 @@ impl Scanner {
         if held < len {
             let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.left())];
             bytes[..held].copy_from_slice(&self.buffer);
-            self.file.check(self.handle.read_at(
-                &mut bytes[held..],
-                self.rest.start + held as u64,
-                self.wait,
-            ))?;
+            self.file
+                .check(self.handle.read_at(&mut bytes[held..], self.rest.start + held as u64, self.wait))
+                .inspect_err(|error| {
+                    if matches!(error, LogError::Disk(_)) {
+                        self.file.suspect()
+                    }
+                })?;
             self.buffer = bytes.into();
         }
         Ok(())

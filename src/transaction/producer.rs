@@ -25,6 +25,9 @@ impl TransactionShard {
     ) -> Result<Producer, ErrorCode> {
         let fresh = Producer::new(fresh_id.0, 0);
         let Some(old) = self.get_for(id, current.unwrap_or(Producer::NONE).id)? else {
+            if !self.limit.admits("a new transactional id") {
+                return Err(ErrorCode::PolicyViolation);
+            }
             self.store(step, id, Transaction::new(fresh, timeout_ms));
             return Ok(fresh);
         };

@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::TransactionShard;
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
+use crate::platform::Limit;
 use crate::protocol::{ErrorCode, variants};
 use crate::replication::Replicas;
 use crate::types::{Producer, TopicPartition};
@@ -44,9 +45,14 @@ pub struct Transactions {
 
 impl Transactions {
     /// The receiver yields the id of each transaction that needs its markers written.
-    pub fn start(replicas: Arc<Replicas>, config: Arc<Config>) -> (Self, mpsc::UnboundedReceiver<String>) {
+    pub fn start(
+        replicas: Arc<Replicas>,
+        config: Arc<Config>,
+        limit: Limit,
+    ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, decided) = mpsc::unbounded_channel();
-        let new_shard = move |epoch| TransactionShard::new(config.clone(), epoch, sender.clone());
+        let new_shard =
+            move |epoch| TransactionShard::new(config.clone(), limit.clone(), epoch, sender.clone());
         (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)
     }
 

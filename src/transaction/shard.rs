@@ -9,6 +9,7 @@ use tokio::sync::{mpsc, oneshot};
 use super::state::{self, State, Transaction};
 use crate::config::Config;
 use crate::coordinator::{Responder, Shard, Step, Timers};
+use crate::platform::Limit;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
@@ -28,6 +29,7 @@ pub struct Decided {
 pub struct TransactionShard {
     pub(super) transactions: BTreeMap<String, Transaction>,
     config: Arc<Config>,
+    pub(super) limit: Limit,
     coordinator_epoch: LeaderEpoch,
     /// The ids whose decisions have committed.
     decided: mpsc::UnboundedSender<String>,
@@ -39,6 +41,7 @@ pub struct TransactionShard {
 impl TransactionShard {
     pub fn new(
         config: Arc<Config>,
+        limit: Limit,
         coordinator_epoch: LeaderEpoch,
         decided: mpsc::UnboundedSender<String>,
     ) -> Self {
@@ -46,6 +49,7 @@ impl TransactionShard {
         Self {
             transactions,
             config,
+            limit,
             coordinator_epoch,
             decided,
             awaiting_completion,
@@ -145,6 +149,7 @@ impl TransactionShard {
         for (id, _) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
             step.write(&state::encode_key(&id), None);
         }
+        self.limit.hold(self.transactions.len());
     }
 }
 
@@ -165,6 +170,7 @@ impl Shard for TransactionShard {
             Some(value) => self.transactions.insert(id.into(), Transaction::decode(value)?),
             None => self.transactions.remove(id),
         };
+        self.limit.hold(self.transactions.len());
         Ok(())
     }
 

@@ -38,7 +38,12 @@ impl Bench {
 
     fn load(image: Image, now: Now, log: Vec<Batch>, last_id: i64) -> Self {
         let (sender, decided) = mpsc::unbounded_channel();
-        let mut shard = TransactionShard::new(Arc::new(Config::with(&[])), LeaderEpoch(3), sender);
+        let mut shard = TransactionShard::new(
+            Arc::new(Config::with(&[])),
+            crate::platform::Limit::none(),
+            LeaderEpoch(3),
+            sender,
+        );
         log.iter().for_each(|batch| replay_batch(&mut shard, batch).unwrap());
         let mut bench = Self { shard, decided, image, now, log, last_id };
         bench.run(TransactionShard::on_loaded);

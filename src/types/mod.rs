@@ -2,10 +2,12 @@
 
 mod id;
 mod number;
+mod scram;
 mod topic;
 
 pub use id::{Id, TopicId};
 pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
+pub use scram::Scram;
 pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
 
 /// Which records a reader may see.

@@ -147,7 +147,6 @@ fn every_setting_is_described_with_its_value_and_a_real_source() {
         ["1", "", "2"].map(|name| connection.describe(4, name, Some(vec!["node.id"])).map(|it| it.concat())),
         [Ok("node.id=1@5".into()), Ok("".into()), Err(42)]
     );
-    assert_eq!(connection.call(3, &DescribeAclsRequest::default()).error_code, 54);
     assert_eq!(
         connection.call(4, &DescribeLogDirsRequest::default().with_topics(None)).results[0].topics[0]
             .partitions

@@ -8,10 +8,12 @@ mod groups;
 mod http;
 mod lifecycle;
 mod limits;
+mod login;
 mod metrics;
 mod offsets;
 mod produce;
 mod settings;
+mod tls;
 mod transactions;
 #[path = "../support/wire.rs"]
 mod wire;

@@ -11,7 +11,13 @@ pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(resources: [kind: I8, name: STRING, configs: [name: STRING, value: STRING]], validate_only: BOOL);
 
-pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: AlterConfigsRequest,
+    topic: Right,
+    group: Right,
+    cluster: Right,
+) -> Reply {
     let change = |config: &AlterableConfig| {
         Ok(ConfigChange {
             name: config.name.to_string(),
@@ -23,7 +29,8 @@ pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> Reply {
         name: &it.resource_name,
         changes: it.configs.iter().map(change).collect(),
     });
-    let results = call.alter(alterations.collect(), true, request.validate_only).await;
+    let results =
+        call.alter(alterations.collect(), [topic, group, cluster], true, request.validate_only).await;
     let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
         let answer = AlterConfigsResourceResponse::default()
             .with_error_code(result.code())

@@ -10,13 +10,19 @@ use crate::types::NodeId;
 pub const VERSIONS: Versions = 0..=3;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, count: I32, assignments: [brokers: I32S]], timeout_ms: I32, validate_only: BOOL);
 
-pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: CreatePartitionsRequest, alter: Right) -> Reply {
     let repeated = repeated(request.topics.iter().map(|topic| topic.name.clone()));
     keep_first(&mut request.topics, |topic| topic.name.clone());
-    let parts = request
+    request
         .topics
-        .iter()
-        .map(|topic| if repeated.contains(&topic.name) { Err(named_twice()) } else { Ok(topic.clone()) });
+        .sort_by_cached_key(|topic| call.may(alter, &topic.name) && !repeated.contains(&topic.name));
+    let parts = request.topics.iter().map(|topic| {
+        if repeated.contains(&topic.name) {
+            Err(named_twice())
+        } else {
+            Ok(call.check(alter, &topic.name).map(|()| topic.clone())?)
+        }
+    });
     let results = call.decide_each(parts.collect(), request.validate_only, |decider, topic| {
         let replicas =
             |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();

@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_topics_response::*;
 
 use super::named_twice;
 use crate::api::prelude::*;
-use crate::controller::{Created, NewTopic};
+use crate::controller::{Created, NewTopic, RESERVED_NAME};
 use crate::types::NodeId;
 
 pub const VERSIONS: Versions = 2..=7;
@@ -21,12 +21,22 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: CreateTopicsRequest,
+    create: Right,
+    create_any: Right,
+    see_settings: Right,
+) -> Reply {
     let repeated = repeated(request.topics.iter().map(|topic| topic.name.clone()));
     request.topics.retain(|topic| !repeated.contains(&topic.name));
+    let is_forbidden = |name: &str| {
+        name != RESERVED_NAME && !call.may_cluster(create_any) && call.check(create, name).is_err()
+    };
+    let forbidden: Vec<_> = request.topics.extract_if(.., |topic| is_forbidden(&topic.name)).collect();
     let (topics, validate_only): (Vec<_>, _) =
         (request.topics.iter().map(new_topic).collect(), request.validate_only);
-    if let Ok(controller) = call.controller() {
+    if let Some(controller) = call.controller().ok().filter(|_| !topics.is_empty()) {
         controller.let_brokers_gather().await;
     }
     let created = call.decide(move |decider| {
@@ -42,9 +52,16 @@ pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
         .into_iter()
         .map(|topic| topic.name)
         .zip(created)
-        .chain(repeated.into_iter().map(|name| (name, Err(named_twice()))));
+        .chain(repeated.into_iter().map(|name| (name, Err(named_twice()))))
+        .chain(forbidden.into_iter().map(|topic| (topic.name, Err(create.refusal().into()))));
     let answers = results.map(|(name, result)| {
-        let answer = result.as_ref().map(|created| describe(call, created)).unwrap_or_default();
+        let answer = match &result {
+            Ok(created) if call.may(see_settings, &name) => describe(call, created),
+            Ok(created) => CreatableTopicResult::default()
+                .with_topic_id(created.id.0)
+                .with_topic_config_error_code(see_settings.refusal().code()),
+            Err(_) => CreatableTopicResult::default(),
+        };
         answer.with_name(name).with_error_code(result.code()).with_error_message(result.message())
     });
     call.reply(CreateTopicsResponse::default().with_topics(answers.collect()))

@@ -17,20 +17,33 @@ pub const SHAPE: Shape = shape!(
 /// What each described setting counts for, since naming a resource takes only a few bytes.
 const SETTING_BYTES: usize = 256;
 
-pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: DescribeConfigsRequest,
+    topic: Right,
+    group: Right,
+    cluster: Right,
+) -> Reply {
     let image = &call.replicas.view().image;
     let mut room = call.config.broker.request_max_decoded_bytes / SETTING_BYTES;
+    let allowed = |asked: &DescribeConfigsResource| {
+        call.check_resource([topic, group, cluster], asked.resource_type, &asked.resource_name)
+    };
+    request.resources.sort_by_cached_key(|asked| allowed(asked).is_err());
     let results = request.resources.iter().map(|asked| {
         let keys = asked.configuration_keys.as_deref().unwrap_or_default();
-        let settings = call.resource(asked.resource_type, &asked.resource_name).and_then(|resource| {
-            if room == 0 {
-                return Err(Refusal::new(
-                    ErrorCode::InvalidRequest,
-                    "The answer exceeds request.max.decoded.bytes.",
-                ));
-            }
-            describe(call, image, &resource).inspect(|settings| room = room.saturating_sub(settings.len()))
-        });
+        let settings = allowed(asked)
+            .and_then(|()| call.resource(asked.resource_type, &asked.resource_name))
+            .and_then(|resource| {
+                if room == 0 {
+                    return Err(Refusal::new(
+                        ErrorCode::InvalidRequest,
+                        "The answer exceeds request.max.decoded.bytes.",
+                    ));
+                }
+                describe(call, image, &resource)
+                    .inspect(|settings| room = room.saturating_sub(settings.len()))
+            });
         let wanted = settings
             .iter()
             .flatten()
@@ -69,13 +82,14 @@ fn answer(described: &Described, request: &DescribeConfigsRequest) -> DescribeCo
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
-            .with_value(Some(text(&synonym.value)))
+            .with_value((!described.setting.is_secret()).then(|| text(&synonym.value)))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
         .with_name(described.setting.name.into())
         .with_value(described.value.as_deref().map(text))
         .with_read_only(described.read_only)
+        .with_is_sensitive(described.setting.is_secret())
         .with_config_source(described.source() as i8)
         .with_synonyms(synonyms.collect())
         .with_config_type(described.setting.kind.wire_type())

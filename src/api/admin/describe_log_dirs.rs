@@ -11,7 +11,10 @@ use crate::platform::{blocking, sys};
 pub const VERSIONS: Versions = 1..=4;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeLogDirsRequest, see: Right) -> Reply {
+    if let Err(code) = call.check_cluster(see) {
+        return call.refuse::<DescribeLogDirsResponse>(code);
+    }
     let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
         topics
             .iter()

@@ -18,11 +18,14 @@ pub const SHAPE: Shape = shape!(
     cursor: {Kind::OptionalStruct(shape!(topic: STRING, partition: I32))},
 );
 
-pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest, see: Right) -> Reply {
     let view = call.replicas.view();
     let names: BTreeSet<&str> = match &request.topics[..] {
         [] => view.image.topics.keys().map(|name| &**name).collect(),
         topics => topics.iter().map(|topic| topic.name.as_str()).collect(),
+    };
+    let is_visible = |name: &&str| {
+        if request.topics.is_empty() { call.may(see, name) } else { call.check(see, name).is_ok() }
     };
     let (first_name, first_index) =
         request.cursor.as_ref().map_or(("", 0), |cursor| (&cursor.topic_name, cursor.partition_index));
@@ -39,7 +42,8 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
 
     let mut room =
         (request.response_partition_limit.max(1) as usize).min(call.config.broker.describe_partitions_limit);
-    for name in names.range(first_name..).copied() {
+    let (visible, forbidden): (Vec<_>, Vec<_>) = names.range(first_name..).copied().partition(is_visible);
+    for name in visible {
         let cursor = |index: usize| {
             Some(Cursor::default().with_topic_name(text(name)).with_partition_index(index as i32))
         };
@@ -49,7 +53,7 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
         }
         let answer = named(name)
             .with_is_internal(is_internal_topic(name))
-            .with_topic_authorized_operations(TOPIC_OPERATIONS);
+            .with_topic_authorized_operations(call.operations_if(true, see.0, name));
         let Some(topic) = view.image.topics.get(name) else {
             let code = if TopicName::new(name).is_ok() {
                 ErrorCode::UnknownTopicOrPartition
@@ -72,6 +76,8 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
             break;
         }
     }
+    let forbidden = forbidden.into_iter().filter(|_| !request.topics.is_empty());
+    response.topics.extend(forbidden.map(|name| named(name).with_error_code(see.refusal().code())));
     call.reply(response)
 }
 

@@ -13,13 +13,20 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: IncrementalAlterConfigsRequest,
+    topic: Right,
+    group: Right,
+    cluster: Right,
+) -> Reply {
     let alterations = request.resources.iter().map(|it| Alteration {
         kind: it.resource_type,
         name: &it.resource_name,
         changes: it.configs.iter().map(change).collect(),
     });
-    let results = call.alter(alterations.collect(), false, request.validate_only).await;
+    let results =
+        call.alter(alterations.collect(), [topic, group, cluster], false, request.validate_only).await;
     let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
         let answer = AlterConfigsResourceResponse::default()
             .with_error_code(result.code())

@@ -10,7 +10,10 @@ use crate::metadata::Resource;
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(kinds: {Kind::Array(&I8)} since 1);
 
-pub async fn handle(call: &Call, request: ListConfigResourcesRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListConfigResourcesRequest, see: Right) -> Reply {
+    if let Err(code) = call.check_cluster(see) {
+        return call.refuse::<ListConfigResourcesResponse>(code);
+    }
     let kinds = &request.resource_types;
     if kinds.iter().any(|kind| ![TOPIC, BROKER, BROKER_LOGGER, CLIENT_METRICS, GROUP].contains(kind)) {
         return call.reply(

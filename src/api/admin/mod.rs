@@ -1,6 +1,5 @@
 //! Requests about topics, settings and features.
 
-pub mod acls;
 pub mod alter_configs;
 pub mod create_partitions;
 pub mod create_topics;
@@ -18,12 +17,15 @@ use crate::controller::Decider;
 
 impl Call {
     /// Decides each part of a request that is not refused already, and commits them together.
-    async fn decide_each<P: Send + 'static, T: Send + 'static>(
+    pub(super) async fn decide_each<P: Send + 'static, T: Send + 'static>(
         &self,
         parts: Vec<Result<P, Refusal>>,
         validate_only: bool,
         decide: impl Fn(&mut Decider<'_>, P) -> Result<T, Refusal> + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
+        if parts.iter().all(Result::is_err) {
+            return parts.into_iter().filter_map(Result::err).map(Err).collect();
+        }
         let count = parts.len();
         let results = self.decide(move |decider| {
             let results = parts.into_iter().map(|part| decide(decider, part?)).collect();

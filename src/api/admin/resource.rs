@@ -20,6 +20,21 @@ pub(super) struct Alteration<'a> {
 }
 
 impl Call {
+    /// `rights` are those to a topic's settings, a group's and the cluster's.
+    pub(super) fn check_resource(
+        &self,
+        [topic, group, cluster]: [Right; 3],
+        kind: i8,
+        name: &str,
+    ) -> Result<(), Refusal> {
+        Ok(match kind {
+            TOPIC => self.check(topic, name),
+            GROUP => self.check(group, name),
+            BROKER | BROKER_LOGGER | CLIENT_METRICS => self.check_cluster(cluster),
+            _ => Ok(()),
+        }?)
+    }
+
     pub(super) fn resource(&self, kind: i8, name: &str) -> Result<Resource, Refusal> {
         let node_id = self.origin;
         let invalid = |why: String| Err(Refusal::new(ErrorCode::InvalidRequest, why));
@@ -41,6 +56,7 @@ impl Call {
     pub(super) async fn alter(
         &self,
         alterations: Vec<Alteration<'_>>,
+        rights: [Right; 3],
         replace: bool,
         validate_only: bool,
     ) -> Vec<Result<(), Refusal>> {
@@ -52,6 +68,7 @@ impl Call {
             {
                 return Err(named_twice());
             }
+            self.check_resource(rights, kind, name)?;
             match self.resource(kind, name) {
                 _ if kind == TOPIC && name.is_empty() => {
                     Err(Refusal::new(ErrorCode::InvalidRequest, "Name a topic."))

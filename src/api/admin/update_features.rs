@@ -13,7 +13,10 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL since 1,
 );
 
-pub async fn handle(call: &Call, request: UpdateFeaturesRequest) -> Reply {
+pub async fn handle(call: &Call, request: UpdateFeaturesRequest, alter: Right) -> Reply {
+    if let Err(code) = call.check_cluster(alter) {
+        return call.refuse::<UpdateFeaturesResponse>(code);
+    }
     let update = |it: &FeatureUpdateKey| {
         let downgrade =
             (1..=3).contains(&it.upgrade_type).then_some(it.allow_downgrade || it.upgrade_type > 1);

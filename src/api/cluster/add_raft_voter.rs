@@ -15,7 +15,10 @@ pub const SHAPE: Shape = shape!(
     listeners: [name: STRING, host: STRING, port: I16],
 );
 
-pub async fn handle(call: &Call, request: AddRaftVoterRequest) -> Reply {
+pub async fn handle(call: &Call, request: AddRaftVoterRequest, alter: Right) -> Reply {
+    if let Err(code) = call.check_cluster(alter) {
+        return call.refuse::<AddRaftVoterResponse>(code);
+    }
     let result = add(call, &request).await;
     call.reply(
         AddRaftVoterResponse::default().with_error_code(result.code()).with_error_message(result.message()),

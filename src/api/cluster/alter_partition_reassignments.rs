@@ -14,7 +14,12 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, replicas: I32S]],
 );
 
-pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest) -> Reply {
+pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest, alter: Right) -> Reply {
+    if let Err(code) = call.check_cluster(alter) {
+        let refused = request.topics.iter().map(|topic| answer(topic, |_| Err(code.into())));
+        return call
+            .reply(AlterPartitionReassignmentsResponse::refused(code).with_responses(refused.collect()));
+    }
     let may_resize = request.allow_replication_factor_change || request.topics.is_empty();
     let responses = call
         .decide(move |decider| {
@@ -33,9 +38,18 @@ fn reassign(
     topic: &ReassignableTopic,
     may_resize: bool,
 ) -> ReassignableTopicResponse {
-    let partitions = topic.partitions.iter().map(|asked| {
+    answer(topic, |asked| {
         let target = asked.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
-        let result = decider.reassign(&topic.name, asked.partition_index, target, may_resize);
+        decider.reassign(&topic.name, asked.partition_index, target, may_resize)
+    })
+}
+
+fn answer(
+    topic: &ReassignableTopic,
+    mut outcome: impl FnMut(&ReassignablePartition) -> Result<(), Refusal>,
+) -> ReassignableTopicResponse {
+    let partitions = topic.partitions.iter().map(|asked| {
+        let result = outcome(asked);
         ReassignablePartitionResponse::default()
             .with_partition_index(asked.partition_index)
             .with_error_code(result.code())

@@ -5,6 +5,7 @@ use kafka_protocol::messages::{BrokerId, DescribeClusterRequest};
 
 use crate::api::endpoints::Endpoint;
 use crate::api::prelude::*;
+use crate::metadata::{CLUSTER_NAME, ResourceKind};
 use crate::replication::View;
 
 pub const VERSIONS: Versions = 0..=2;
@@ -39,9 +40,10 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> Reply {
             .with_cluster_id(text(&view.image.cluster_name))
             .with_controller_id(controller_id)
             .with_brokers(nodes)
-            .with_cluster_authorized_operations(operations_if(
+            .with_cluster_authorized_operations(call.operations_if(
                 request.include_cluster_authorized_operations,
-                CLUSTER_OPERATIONS,
+                ResourceKind::Cluster,
+                CLUSTER_NAME,
             )),
     )
 }

@@ -15,7 +15,10 @@ pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: [index: I32]]
 
 const TOPIC: &str = "__cluster_metadata";
 
-pub async fn handle(call: &Call, request: DescribeQuorumRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeQuorumRequest, see: Right) -> Reply {
+    if let Err(code) = call.check_cluster(see) {
+        return call.refuse::<DescribeQuorumResponse>(code);
+    }
     let is_it = matches!(&request.topics[..], [topic] if **topic.topic_name == *TOPIC
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
     let (mut response, mut answer) = (DescribeQuorumResponse::default(), PartitionData::default());

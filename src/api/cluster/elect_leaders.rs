@@ -11,9 +11,10 @@ pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(election_type: I8 since 1, topics: [name: STRING, partitions: I32S], timeout_ms: I32);
 
-pub async fn handle(call: &Call, request: ElectLeadersRequest) -> Reply {
+pub async fn handle(call: &Call, request: ElectLeadersRequest, alter: Right) -> Reply {
     let (asked, named) = (request.topic_partitions.clone(), request.topic_partitions);
     let results = match request.election_type {
+        _ if let Err(code) = call.check_cluster(alter) => Err(code.into()),
         _ if named.as_ref().is_some_and(Vec::is_empty) => Ok(Vec::new()),
         0 => call.decide(|decider| elect(decider, asked, Election::Preferred)).await,
         1 => call.decide(|decider| elect(decider, asked, Election::Unclean)).await,

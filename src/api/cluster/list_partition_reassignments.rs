@@ -11,7 +11,10 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(timeout_ms: I32, topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest, see: Right) -> Reply {
+    if let Err(code) = call.check_cluster(see) {
+        return call.refuse::<ListPartitionReassignmentsResponse>(code);
+    }
     let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
         topics
             .iter()

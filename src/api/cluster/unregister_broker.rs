@@ -8,7 +8,10 @@ use crate::types::NodeId;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(broker_id: I32);
 
-pub async fn handle(call: &Call, request: UnregisterBrokerRequest) -> Reply {
+pub async fn handle(call: &Call, request: UnregisterBrokerRequest, alter: Right) -> Reply {
+    if let Err(code) = call.check_cluster(alter) {
+        return call.refuse::<UnregisterBrokerResponse>(code);
+    }
     let result = call.decide(move |decider| decider.unregister(NodeId(request.broker_id.0))).await.flatten();
     call.reply(
         UnregisterBrokerResponse::default()

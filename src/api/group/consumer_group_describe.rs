@@ -10,7 +10,12 @@ use crate::metadata::{Feature, Image};
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL);
 
-pub async fn handle(call: &Call, mut request: ConsumerGroupDescribeRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: ConsumerGroupDescribeRequest,
+    see_group: Right,
+    see_topic: Right,
+) -> Reply {
     keep_first(&mut request.group_ids, Clone::clone);
     let (image, mut groups) = (call.replicas.view().image.clone(), Vec::new());
     for name in request.group_ids {
@@ -18,15 +23,24 @@ pub async fn handle(call: &Call, mut request: ConsumerGroupDescribeRequest) -> R
             if image.level(Feature::GROUP) == 0 {
                 return Err(ErrorCode::UnsupportedVersion);
             }
+            call.check(see_group, &name)?;
             let (shard, group_id) = call.named_group(&name)?;
-            shard
+            let group = shard
                 .run(move |shard, _| shard.describe_consumer(&group_id))
                 .await?
-                .ok_or(ErrorCode::GroupIdNotFound)
+                .ok_or(ErrorCode::GroupIdNotFound)?;
+            let assigned = group
+                .members
+                .iter()
+                .flat_map(|member| by_topic(&member.assigned).chain(by_topic(&member.target)));
+            assigned
+                .filter_map(|(id, _)| image.topic_by_id(id))
+                .try_for_each(|topic| call.check(see_topic, &topic.name))?;
+            Ok(group)
         };
         let found = found.await;
         let operations =
-            operations_if(request.include_authorized_operations && found.is_ok(), GROUP_OPERATIONS);
+            call.operations_if(request.include_authorized_operations && found.is_ok(), see_group.0, &name);
         let (code, message) = (found.code(), found.message());
         let group = found.map(|group| describe(group, &image)).unwrap_or_default();
         groups.push(

@@ -26,8 +26,8 @@ pub const SHAPE: Shape = shape!(
     topic_partitions: [topic_id: UUID, partitions: I32S],
 );
 
-pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Reply {
-    let beat = beat(call, &request).await;
+pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest, read: Right, see: Right) -> Reply {
+    let beat = beat(call, &request, read, see).await;
     let response = ConsumerGroupHeartbeatResponse::default()
         .with_error_code(beat.code())
         .with_error_message(beat.message());
@@ -46,13 +46,20 @@ pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Repl
     )
 }
 
-async fn beat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<Beat, Refusal> {
+async fn beat(
+    call: &Call,
+    request: &ConsumerGroupHeartbeatRequest,
+    read: Right,
+    see: Right,
+) -> Result<Beat, Refusal> {
     if call.replicas.view().image.level(Feature::GROUP) == 0 {
         return Err(Refusal::new(
             ErrorCode::UnsupportedVersion,
             "The consumer protocol needs the feature group.version at level 1.",
         ));
     }
+    call.check(read, &request.group_id)?;
+    request.subscribed_topic_names.iter().flatten().try_for_each(|topic| call.check(see, topic))?;
     check_fields(call, request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why))?;
     let assignors = &call.config.broker.assignors;
     if request.server_assignor.as_ref().is_some_and(|wanted| !assignors.iter().any(|name| **name == **wanted))
@@ -71,6 +78,7 @@ async fn beat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<Be
     let heartbeat = Heartbeat {
         caller: caller(&request.member_id, &request.instance_id, request.member_epoch),
         client: call.client_info(),
+        viewer: call.config.broker.authorizer.as_ref().map(|_| (call.subject().clone(), see)),
         rack: owned(&request.rack_id),
         rebalance_timeout: u64::try_from(request.rebalance_timeout_ms).ok().map(Duration::from_millis),
         topics: request

@@ -8,11 +8,12 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(groups: STRINGS);
 
-pub async fn handle(call: &Call, mut request: DeleteGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DeleteGroupsRequest, delete: Right) -> Reply {
     keep_first(&mut request.groups_names, Clone::clone);
     let mut results = Vec::new();
     for name in request.groups_names {
         let deleted = async {
+            call.check(delete, &name)?;
             let (shard, group_id) = call.group(&name)?;
             shard.run(move |shard, step| shard.delete_group(step, &group_id)).await?
         };

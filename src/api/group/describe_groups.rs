@@ -9,11 +9,12 @@ use crate::group::ClassicDescription;
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL since 3);
 
-pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeGroupsRequest, see: Right) -> Reply {
     keep_first(&mut request.groups, Clone::clone);
     let mut groups = Vec::new();
     for name in request.groups {
         let found = async {
+            call.check(see, &name)?;
             let (shard, group_id) = call.group(&name)?;
             shard.run(move |shard, _| shard.describe_classic(&group_id)).await
         };
@@ -27,7 +28,7 @@ pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
         let operations =
-            operations_if(request.include_authorized_operations && group.error_code == 0, GROUP_OPERATIONS);
+            call.operations_if(request.include_authorized_operations && group.error_code == 0, see.0, &name);
         groups.push(group.with_group_id(name).with_authorized_operations(operations));
     }
     call.reply(DescribeGroupsResponse::default().with_groups(groups))

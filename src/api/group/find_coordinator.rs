@@ -13,10 +13,15 @@ use crate::types::{CONSUMER_OFFSETS, TRANSACTION_STATE};
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(key: STRING until 3, key_type: I8 since 1, keys: STRINGS since 4);
 
-pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    request: FindCoordinatorRequest,
+    see_group: Right,
+    see_transaction: Right,
+) -> Reply {
     let mut coordinators = Vec::new();
     for key in if call.version() >= 4 { request.coordinator_keys } else { vec![request.key] } {
-        let found = find(call, request.key_type, &key).await;
+        let found = find(call, request.key_type, &key, (see_group, see_transaction)).await;
         let answer = Coordinator::default().with_error_code(found.code()).with_error_message(found.message());
         let (id, host, port) = found.map_or(((-1).into(), text(""), -1), |it| (it.id, it.host, it.port));
         coordinators.push(answer.with_key(key).with_node_id(id).with_host(host).with_port(port));
@@ -36,10 +41,15 @@ pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
     })
 }
 
-async fn find(call: &Call, key_type: i8, key: &str) -> Result<Endpoint, Refusal> {
+async fn find(
+    call: &Call,
+    key_type: i8,
+    key: &str,
+    (see_group, see_transaction): (Right, Right),
+) -> Result<Endpoint, Refusal> {
     let topic = match key_type {
-        0 => CONSUMER_OFFSETS,
-        1 => TRANSACTION_STATE,
+        0 => call.check(see_group, key).map(|()| CONSUMER_OFFSETS)?,
+        1 => call.check(see_transaction, key).map(|()| TRANSACTION_STATE)?,
         _ => {
             return Err(Refusal::new(
                 ErrorCode::InvalidRequest,
@@ -48,7 +58,7 @@ async fn find(call: &Call, key_type: i8, key: &str) -> Result<Endpoint, Refusal>
         }
     };
     if !call.replicas.view().image.topics.contains_key(topic) {
-        let created = call.create_automatically(&[topic]).await.remove(0);
+        let created = call.services.create_automatically(&[topic]).await.remove(0);
         created.map_err(|refusal| Refusal { code: ErrorCode::CoordinatorNotAvailable, ..refusal })?;
     }
     let view = call.replicas.view();

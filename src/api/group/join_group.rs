@@ -22,11 +22,14 @@ pub const SHAPE: Shape = shape!(
     reason: STRING since 8,
 );
 
-pub async fn handle(call: &Call, request: JoinGroupRequest) -> Reply {
-    let joined = call
-        .unless_hurried(join(call, &request))
-        .await
-        .unwrap_or_else(|code| Joined::refused(code, &request.member_id));
+pub async fn handle(call: &Call, request: JoinGroupRequest, read: Right) -> Reply {
+    let joined = match call.check(read, &request.group_id) {
+        Ok(()) => call
+            .unless_hurried(join(call, &request))
+            .await
+            .unwrap_or_else(|code| Joined::refused(code, &request.member_id)),
+        Err(code) => Joined::refused(code, ""),
+    };
     let members = joined.members.into_iter().map(|(id, instance_id, metadata)| {
         JoinGroupResponseMember::default()
             .with_member_id(id.into())

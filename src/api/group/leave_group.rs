@@ -13,7 +13,10 @@ pub const SHAPE: Shape = shape!(
     members: [member_id: STRING, instance_id: STRING, reason: STRING since 5] since 3,
 );
 
-pub async fn handle(call: &Call, request: LeaveGroupRequest) -> Reply {
+pub async fn handle(call: &Call, request: LeaveGroupRequest, read: Right) -> Reply {
+    if let Err(code) = call.check(read, &request.group_id) {
+        return call.refuse::<LeaveGroupResponse>(code);
+    }
     let leavers: Vec<_> = match call.version() {
         ..=2 => vec![caller(&request.member_id, &None, -1)],
         _ => request

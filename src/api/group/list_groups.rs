@@ -9,11 +9,11 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(states: STRINGS since 4, types: STRINGS since 5);
 
-pub async fn handle(call: &Call, request: ListGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListGroupsRequest, see: Right, see_all: Right) -> Reply {
     let passes = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
     };
-    let mut groups = Vec::new();
+    let (sees_all, mut groups) = (call.may_cluster(see_all), Vec::new());
     for shard in call.groups.used_shards() {
         let Ok(listed) = async { shard?.run(|shard, _| shard.list()).await }.await else {
             return call.reply(
@@ -21,7 +21,9 @@ pub async fn handle(call: &Call, request: ListGroupsRequest) -> Reply {
             );
         };
         let wanted = listed.into_iter().filter(|it| {
-            passes(&request.states_filter, it.state) && passes(&request.types_filter, it.group_type)
+            (sees_all || call.may(see, &it.group_id))
+                && passes(&request.states_filter, it.state)
+                && passes(&request.types_filter, it.group_type)
         });
         groups.extend(wanted.map(|group| {
             ListedGroup::default()

@@ -39,11 +39,12 @@ impl Call {
     /// Checks one partition's part of a commit.
     pub(super) fn new_offset(
         &self,
-        image: &Image,
+        (image, read): (&Image, Right),
         (topic, partition): (&str, i32),
         (offset, leader_epoch): (i64, i32),
         metadata: &Option<StrBytes>,
     ) -> Result<NewOffset, ErrorCode> {
+        self.check(read, topic)?;
         let topic = image.topic_with(topic, partition).ok_or(ErrorCode::UnknownTopicOrPartition)?;
         let metadata = owned(metadata).unwrap_or_default();
         if metadata.encode_utf16().count() > self.config.broker.offset_metadata_max_bytes {
@@ -62,18 +63,22 @@ impl Call {
 
 /// The answer to a commit: each topic's partitions and their codes. `checked` is in the request's order.
 ///
-/// As in Kafka, unknown partitions come first, and are reported even if the whole commit failed.
+/// As in Kafka, unknown and forbidden partitions come first, and are reported even if the coordinator refused the rest.
 pub(super) fn commit_codes<N>(
     topics: impl Iterator<Item = (N, Vec<i32>)>,
     checked: &[Result<NewOffset, ErrorCode>],
     whole: Result<(), ErrorCode>,
 ) -> Vec<(N, Vec<(i32, i16)>)> {
-    let unknown = ErrorCode::UnknownTopicOrPartition.code();
+    use ErrorCode::*;
+    let is_allowed = !matches!(whole, Err(GroupAuthorizationFailed | TransactionalIdAuthorizationFailed));
+    let is_own = |code: i16| {
+        is_allowed && [UnknownTopicOrPartition.code(), TopicAuthorizationFailed.code()].contains(&code)
+    };
     let mut codes =
-        checked.iter().map(|it| if it.code() == unknown || whole.is_ok() { it.code() } else { whole.code() });
+        checked.iter().map(|it| if is_own(it.code()) || whole.is_ok() { it.code() } else { whole.code() });
     let mut topics: Vec<(N, Vec<_>)> =
         topics.map(|(name, indexes)| (name, indexes.into_iter().zip(&mut codes).collect())).collect();
-    topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| *code != unknown));
-    topics.sort_by_key(|(_, codes)| codes.first().is_none_or(|(_, code)| *code != unknown));
+    topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| !is_own(*code)));
+    topics.sort_by_key(|(_, codes)| codes.first().is_none_or(|(_, code)| !is_own(*code)));
     topics
 }

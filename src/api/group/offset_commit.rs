@@ -18,12 +18,22 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 6, metadata: STRING]],
 );
 
-pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    request: OffsetCommitRequest,
+    read_group: Right,
+    read_topic: Right,
+) -> Reply {
     let (image, mut checked) = (call.replicas.view().image.clone(), Vec::new());
     for topic in &request.topics {
         checked.extend(topic.partitions.iter().map(|it| {
             let position = (it.committed_offset, it.committed_leader_epoch);
-            call.new_offset(&image, (&topic.name, it.partition_index), position, &it.committed_metadata)
+            call.new_offset(
+                (&image, read_topic),
+                (&topic.name, it.partition_index),
+                position,
+                &it.committed_metadata,
+            )
         }));
     }
     let commit = Commit {
@@ -33,6 +43,7 @@ pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
         offsets: checked.iter().flatten().cloned().collect(),
     };
     let whole = async {
+        call.check(read_group, &request.group_id)?;
         let (shard, group_id) = call.group(&request.group_id)?;
         shard.run(move |shard, step| shard.commit(step, &group_id, commit)).await?
     };

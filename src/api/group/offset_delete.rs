@@ -9,19 +9,25 @@ use crate::types::TopicPartition;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(group_id: STRING, topics: [name: STRING, partitions: [index: I32]]);
 
-pub async fn handle(call: &Call, request: OffsetDeleteRequest) -> Reply {
+pub async fn handle(call: &Call, request: OffsetDeleteRequest, delete: Right, read: Right) -> Reply {
+    if let Err(code) = call.check(delete, &request.group_id) {
+        return call.refuse::<OffsetDeleteResponse>(code);
+    }
     let image = call.replicas.view().image.clone();
     let known = |topic: &str, partition| {
-        Some(TopicPartition { topic: image.topic_with(topic, partition)?.name.clone(), partition })
+        call.check(read, topic)?;
+        let topic = image.topic_with(topic, partition).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+        Ok(TopicPartition { topic: topic.name.clone(), partition })
     };
     let names = request
         .topics
         .iter()
-        .flat_map(|topic| topic.partitions.iter().filter_map(|it| known(&topic.name, it.partition_index)));
+        .flat_map(|topic| topic.partitions.iter().map(|it| known(&topic.name, it.partition_index)));
     let names: Vec<_> = names.collect();
+    let (wanted, mut names): (Vec<_>, _) = (names.iter().flatten().cloned().collect(), names.into_iter());
     let results = async {
         let (shard, group_id) = call.named_group(&request.group_id)?;
-        shard.run(move |shard, step| shard.delete_offsets(step, &group_id, &names)).await?
+        shard.run(move |shard, step| shard.delete_offsets(step, &group_id, &wanted)).await?
     };
     let mut results = match results.await {
         Ok(results) => results.into_iter(),
@@ -29,8 +35,11 @@ pub async fn handle(call: &Call, request: OffsetDeleteRequest) -> Reply {
     };
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().map(|asked| {
-            let result = known(&topic.name, asked.partition_index).and_then(|_| results.next());
-            let code = result.unwrap_or(Err(ErrorCode::UnknownTopicOrPartition)).code();
+            let code = names
+                .next()
+                .into_iter()
+                .find_map(|name| name.err().or_else(|| results.next()?.err()))
+                .map_or(0, |code| code.code());
             OffsetDeleteResponsePartition::default()
                 .with_partition_index(asked.partition_index)
                 .with_error_code(code)

@@ -24,12 +24,17 @@ pub const SHAPE: Shape = shape!(
     require_stable: BOOL since 7,
 );
 
-pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: OffsetFetchRequest,
+    see_group: Right,
+    see_topic: Right,
+) -> Reply {
     if call.version() >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
         let mut groups = Vec::new();
         for group in &request.groups {
-            let topics = fetch(call, group, request.require_stable).await;
+            let topics = fetch(call, group, request.require_stable, (see_group, see_topic)).await;
             let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone());
             groups.push(answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default()));
         }
@@ -43,7 +48,7 @@ pub async fn handle(call: &Call, mut request: OffsetFetchRequest) -> Reply {
     };
     let topics = request.topics.map(|topics| topics.into_iter().map(upgrade).collect());
     let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
-    let fetched = fetch(call, &group, request.require_stable).await;
+    let fetched = fetch(call, &group, request.require_stable, (see_group, see_topic)).await;
     let response = OffsetFetchResponse::default().with_error_code(fetched.code());
     let topics = match fetched {
         Err(code) if call.version() < 2 => {
@@ -60,7 +65,9 @@ async fn fetch(
     call: &Call,
     group: &OffsetFetchRequestGroup,
     require_stable: bool,
+    (see_group, see_topic): (Right, Right),
 ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
+    call.check(see_group, &group.group_id)?;
     let name =
         |topic: &str, partition| Some(TopicPartition { topic: TopicName::new(topic).ok()?, partition });
     let wanted = group.topics.as_ref().map(|topics| {
@@ -79,6 +86,7 @@ async fn fetch(
     let fetched: BTreeMap<_, _> = fetched.await??.into_iter().collect();
 
     let answer = |topic: &str, index| match name(topic, index).and_then(|name| fetched.get(&name)) {
+        _ if let Err(code) = call.check(see_topic, topic) => absent(index).with_error_code(code.code()),
         None | Some(Ok(None)) => absent(index),
         Some(Err(code)) => absent(index).with_error_code(code.code()),
         Some(Ok(Some(committed))) => absent(index)
@@ -87,9 +95,11 @@ async fn fetch(
             .with_metadata(Some(text(&committed.metadata))),
     };
     if let Some(topics) = &group.topics {
-        return Ok(answer_each(topics, answer));
+        let mut answers = answer_each(topics, answer);
+        answers.sort_by_cached_key(|topic| !call.may(see_topic, &topic.name));
+        return Ok(answers);
     }
-    let names: Vec<_> = fetched.keys().collect();
+    let names: Vec<_> = fetched.keys().filter(|name| call.may(see_topic, &name.topic)).collect();
     let all = names.chunk_by(|a, b| a.topic == b.topic).map(|names| {
         let indexes = names.iter().map(|name| name.partition).collect();
         OffsetFetchRequestTopics::default().with_name(text(&names[0].topic)).with_partition_indexes(indexes)

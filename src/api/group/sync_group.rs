@@ -18,7 +18,10 @@ pub const SHAPE: Shape = shape!(
     assignments: [member_id: STRING, assignment: BYTES],
 );
 
-pub async fn handle(call: &Call, request: SyncGroupRequest) -> Reply {
+pub async fn handle(call: &Call, request: SyncGroupRequest, read: Right) -> Reply {
+    if let Err(code) = call.check(read, &request.group_id) {
+        return call.refuse::<SyncGroupResponse>(code);
+    }
     let synced = call.unless_hurried(sync(call, request)).await;
     let response = SyncGroupResponse::default().with_error_code(synced.code());
     let synced = synced.unwrap_or_default();

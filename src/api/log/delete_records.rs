@@ -19,12 +19,15 @@ pub const SHAPE: Shape =
 /// Followers learn of the new start with their next fetch, and report it with the one after.
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
-pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DeleteRecordsRequest, right: Right) -> Reply {
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
     let mut deleted = Vec::new();
     for topic in &request.topics {
         for asked in &topic.partitions {
-            deleted.push(delete(call, &topic.name, asked.partition_index, asked.offset).await);
+            deleted.push(match call.check(right, &topic.name) {
+                Ok(()) => delete(call, &topic.name, asked.partition_index, asked.offset).await,
+                Err(code) => Err(code),
+            });
         }
     }
     let (mut deleted, mut topics) = (deleted.into_iter(), Vec::new());

@@ -16,8 +16,9 @@ use super::fetch_session::{TopicKey, Wanted};
 use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
 use crate::config::Side;
+use crate::metadata::QuotaKind;
 use crate::platform::{FileSlice, Wait, blocking};
-use crate::replication::{Fetched, Partition, Replicas, View, Watch, log_error_code};
+use crate::replication::{Fetched, Partition, View, Watch, log_error_code};
 use crate::storage::{Aborted, Bounds, LogError, LogResult, ReadLimits};
 use crate::types::{Isolation, LeaderEpoch, NodeId, Offset};
 
@@ -81,6 +82,8 @@ struct Limits {
     isolation: Isolation,
     max_bytes: usize,
     replica: Option<Replica>,
+    /// What each topic takes, unless nothing could be refused.
+    read: Option<Right>,
 }
 
 /// Who claims to be a follower. The epoch is `None` unless that is believed.
@@ -90,7 +93,14 @@ struct Replica {
     broker_epoch: Option<i64>,
 }
 
-pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
+pub async fn handle(call: &Call, request: FetchRequest, read: Right, act_as_node: Right) -> Reply {
+    let replica = replica(call, &request);
+    let allowance = replica.is_none().then(|| call.allowance(QuotaKind::Fetch)).flatten();
+    // A client that is over its quota gets nothing, also on a new connection. That must not cost it its session.
+    let is_throttled = allowance.is_some_and(|allowance| call.spend(allowance, 0.0));
+    if is_throttled && request.session_epoch <= 0 && request.session_id == 0 {
+        return Reply::Ready(fetch_response::write(call, 0, 0, Vec::new()));
+    }
     let plan = match call.sessions.open(&request, call.version(), Instant::now().into_std()) {
         Ok(plan) => plan,
         Err(code) => return Reply::Ready(fetch_response::write(call, code.code(), 0, Vec::new())),
@@ -99,11 +109,25 @@ pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
         return Reply::Close("a Fetch has an unknown isolation level".into());
     };
     let max_bytes = (request.max_bytes.max(0) as usize).min(call.config.broker.fetch_max_bytes);
-    let replica = replica(call, &request);
+    let max_bytes = allowance.map_or(max_bytes, |allowance| max_bytes.min(call.quotas.burst(allowance)));
+    if is_throttled {
+        return Reply::Ready(fetch_response::write(call, 0, plan.session_id, Vec::new()));
+    }
+    if replica.is_some() && !call.admits_as_node(&call.client, act_as_node) {
+        let answers =
+            plan.wanted.iter().map(|_| Answer::unknown(ErrorCode::TopicAuthorizationFailed)).collect();
+        return Reply::Ready(fetch_response::write(
+            call,
+            0,
+            plan.session_id,
+            call.sessions.close(&plan, answers),
+        ));
+    }
     let limits = Limits {
         isolation: if replica.is_some() { Isolation::Replica } else { isolation },
         max_bytes,
         replica,
+        read: (replica.is_none() && call.subject().is_checked()).then_some(read),
     };
     let min_bytes =
         if request.max_wait_ms > 0 { (request.min_bytes.max(0) as usize).min(max_bytes) } else { 0 };
@@ -116,6 +140,9 @@ pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
     let answers = gather(call, &plan.wanted, limits, min_bytes, deadline).await;
     if replica.is_none() {
         count_sent(&call.replicas.view(), &plan.wanted, &answers);
+    }
+    if let Some(allowance) = allowance {
+        call.spend(allowance, answers.iter().map(|answer| answer.records.len()).sum::<usize>() as f64);
     }
     Reply::Ready(fetch_response::write(call, 0, plan.session_id, call.sessions.close(&plan, answers)))
 }
@@ -180,7 +207,7 @@ async fn gather(
     }
     let (mut watch, mut waited_out) = (None::<Watch>, false);
     loop {
-        let answers = read_all(&call.replicas, wanted, limits).await;
+        let answers = read_all(call, wanted, limits).await;
         let bytes: usize = answers.iter().map(|answer| answer.records.len()).sum();
         let urgent = answers
             .iter()
@@ -208,19 +235,21 @@ async fn gather(
     }
 }
 
-async fn read_all(replicas: &Arc<Replicas>, wanted: &Arc<[Wanted]>, limits: Limits) -> Vec<Answer> {
-    if let Some(answers) = try_read_all(replicas, wanted, limits, Wait::Never) {
+async fn read_all(call: &Call, wanted: &Arc<[Wanted]>, limits: Limits) -> Vec<Answer> {
+    if let Some(answers) = try_read_all(call, wanted, limits, Wait::Never) {
         return answers;
     }
-    let (replicas, wanted) = (replicas.clone(), wanted.clone());
-    blocking(move || try_read_all(&replicas, &wanted, limits, Wait::Allowed).expect("this thread may wait"))
-        .await
+    let (call, wanted) = (call.clone(), wanted.clone());
+    blocking(move || try_read_all(&call, &wanted, limits, Wait::Allowed).expect("this thread may wait")).await
 }
 
 /// Fills the response in order. `None` if that would wait for the disk.
-fn try_read_all(replicas: &Replicas, wanted: &[Wanted], limits: Limits, wait: Wait) -> Option<Vec<Answer>> {
-    let (view, mut taken, mut throttled) = (replicas.view(), 0, 0);
+fn try_read_all(call: &Call, wanted: &[Wanted], limits: Limits, wait: Wait) -> Option<Vec<Answer>> {
+    let (replicas, view, mut taken, mut throttled) = (&call.replicas, call.replicas.view(), 0, 0);
     let answer = |wanted: &Wanted| {
+        if let Some(Err(code)) = limits.read.and_then(|read| Some(call.check(read, name(&view, wanted)?))) {
+            return Some(Answer::unknown(code));
+        }
         let partition =
             match find(&view, wanted).and_then(|it| check(&view, it, wanted, limits.replica).map(|()| it)) {
                 Ok(partition) => partition,
@@ -250,6 +279,13 @@ fn try_read_all(replicas: &Replicas, wanted: &[Wanted], limits: Limits, wait: Wa
         Some(Answer { is_throttled: rate.is_some(), ..answer })
     };
     wanted.iter().map(answer).collect()
+}
+
+fn name<'a>(view: &'a View, wanted: &'a Wanted) -> Option<&'a str> {
+    match &wanted.topic {
+        TopicKey::Name(name) => Some(name),
+        TopicKey::Id(id) => view.image.topic_by_id(*id).map(|topic| &*topic.name),
+    }
 }
 
 fn find<'a>(view: &'a View, wanted: &Wanted) -> Result<&'a Arc<Partition>, ErrorCode> {
@@ -316,19 +352,26 @@ fn read(partition: &Partition, wanted: &Wanted, limits: ReadLimits, wait: Wait) 
 impl Answer {
     /// A full response lists these last, as Kafka's does.
     pub fn is_unknown(&self) -> bool {
-        matches!(self.error, Some(ErrorCode::UnknownTopicOrPartition | ErrorCode::UnknownTopicId))
+        matches!(
+            self.error,
+            Some(
+                ErrorCode::UnknownTopicOrPartition
+                    | ErrorCode::UnknownTopicId
+                    | ErrorCode::TopicAuthorizationFailed
+            )
+        )
     }
 
     fn misdirected(view: &View, wanted: &Wanted, code: ErrorCode) -> Self {
-        let name = match &wanted.topic {
-            TopicKey::Name(name) => Some(&**name),
-            TopicKey::Id(id) => view.image.topic_by_id(*id).map(|topic| &*topic.name),
-        };
         let answer = Self {
-            leader: name.and_then(|name| leader_hint(view, name, wanted.index, code)),
+            leader: name(view, wanted).and_then(|name| leader_hint(view, name, wanted.index, code)),
             ..Self::failed(code)
         };
         Self { aborted: answer.is_unknown().then(Vec::new), ..answer }
+    }
+
+    fn unknown(code: ErrorCode) -> Self {
+        Self { aborted: Some(Vec::new()), ..Self::failed(code) }
     }
 
     fn failed(code: ErrorCode) -> Self {

@@ -20,7 +20,7 @@ pub(super) fn write(
     let (version, flexible) = (call.version(), call.version() >= 12);
     let mut response = Response::begin(call.header.correlation_id, flexible);
     let (writer, slices) = (&mut Writer::new(&mut response.bytes, flexible), &mut response.slices);
-    writer.i32(0);
+    writer.i32(call.throttle_time_ms());
     if version >= 7 {
         writer.i16(error_code).i32(session_id);
     }

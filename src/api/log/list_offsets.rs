@@ -7,7 +7,6 @@ use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
 use kafka_protocol::messages::list_offsets_response::*;
 
 use crate::api::prelude::*;
-use crate::platform::blocking;
 use crate::replication::{Partition, log_error_code};
 use crate::storage::Found;
 use crate::types::{Isolation, LeaderEpoch, TopicName};
@@ -26,7 +25,7 @@ const NEWEST_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
-pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListOffsetsRequest, describe: Right) -> Reply {
     let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
         return Reply::Close("a ListOffsets has an unknown isolation level".into());
     };
@@ -35,19 +34,22 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
     });
     let (repeated, view, mut topics) = (repeated(names), call.replicas.view(), Vec::new());
     for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
-        let mut answers = Vec::new();
+        let (allowed, mut answers) = (call.check(describe, &topic.name), Vec::new());
         for asked in &topic.partitions {
             let found = match view.partition(&topic.name, asked.partition_index) {
+                _ if let Err(code) = allowed => Err(code),
                 _ if repeated.contains(&(TopicName::clip(&topic.name), asked.partition_index)) => {
                     Err(ErrorCode::InvalidRequest)
                 }
                 _ if call.version() < first_version_with(asked.timestamp) => {
                     Err(ErrorCode::UnsupportedVersion)
                 }
-                Ok(partition) => look_up(partition, asked, isolation).await.map_err(|code| match code {
-                    ErrorCode::OffsetNotAvailable if call.version() < 5 => ErrorCode::LeaderNotAvailable,
-                    code => code,
-                }),
+                Ok(partition) => {
+                    look_up(call, partition, asked, isolation).await.map_err(|code| match code {
+                        ErrorCode::OffsetNotAvailable if call.version() < 5 => ErrorCode::LeaderNotAvailable,
+                        code => code,
+                    })
+                }
                 Err(code) => Err(code),
             };
             let mut answer = ListOffsetsPartitionResponse::default()
@@ -63,6 +65,7 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
         topics
             .push(ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(answers));
     }
+    topics.sort_by_key(|topic| !call.may(describe, &topic.name));
     call.reply(ListOffsetsResponse::default().with_topics(topics))
 }
 
@@ -77,6 +80,7 @@ fn first_version_with(timestamp: i64) -> i16 {
 }
 
 async fn look_up(
+    call: &Call,
     partition: &Arc<Partition>,
     asked: &ListOffsetsPartition,
     isolation: Isolation,
@@ -94,8 +98,8 @@ async fn look_up(
             return Ok(Some(Found { offset: bounds.start, timestamp: -1, leader_epoch }));
         }
         LATEST_TIERED => return Ok(None),
-        NEWEST_TIMESTAMP => blocking(move || source.log.find_newest()).await,
-        _ => blocking(move || source.log.find_time(target)).await,
+        NEWEST_TIMESTAMP => call.unpacking.search(move || source.log.find_newest()).await,
+        _ => call.unpacking.search(move || source.log.find_time(target)).await,
     };
     let found = found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < end);
     if found.is_some() { Ok(found) } else { caught_up.map(|()| None) }

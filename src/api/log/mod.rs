@@ -7,5 +7,7 @@ mod fetch_session;
 pub mod list_offsets;
 pub mod offset_for_leader_epoch;
 pub mod produce;
+mod unpacking;
 
 pub use fetch_session::Sessions;
+pub use unpacking::Unpacking;

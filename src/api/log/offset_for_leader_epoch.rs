@@ -12,14 +12,23 @@ pub const SHAPE: Shape = shape!(
     topics: [topic: STRING, partitions: [partition: I32, current_leader_epoch: I32, leader_epoch: I32]],
 );
 
-pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> Reply {
-    let view = call.replicas.view();
+pub async fn handle(
+    call: &Call,
+    mut request: OffsetForLeaderEpochRequest,
+    describe: Right,
+    act_as_node: Right,
+) -> Reply {
+    let (view, is_node) = (call.replicas.view(), call.may_cluster(act_as_node));
+    let allowed = |topic: &str| if is_node { Ok(()) } else { call.check(describe, topic) };
+    request.topics.sort_by_cached_key(|topic| allowed(&topic.topic).is_err());
     let topics = request.topics.into_iter().map(|topic| {
         let answers = topic.partitions.iter().map(|asked| {
-            let end = view.partition(&topic.topic, asked.partition).and_then(|partition| {
-                partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
-                Ok(partition.log.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
-            });
+            let end = allowed(&topic.topic)
+                .and_then(|()| view.partition(&topic.topic, asked.partition))
+                .and_then(|partition| {
+                    partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
+                    Ok(partition.log.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
+                });
             let answer =
                 EpochEndOffset::default().with_partition(asked.partition).with_error_code(end.code());
             match end {

@@ -16,8 +16,9 @@ use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
 use crate::api::transaction::Enrolment;
 use crate::config::TimestampType;
-use crate::platform::{Now, blocking};
-use crate::records::{self, BadRecord, Batch, BatchError, Header, Rules};
+use crate::metadata::QuotaKind;
+use crate::platform::{DISK_RESERVE, Now};
+use crate::records::{BadRecord, Batch, BatchError, Header, Rules};
 use crate::replication::{Commit, Partition, View, append_refusal};
 use crate::storage::{AppendError, Appended, Origin, ProducerError, Verified};
 use crate::transaction::Enrol;
@@ -31,17 +32,24 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING until 12, topic_id: UUID since 13, partitions: [index: I32, records: BYTES]],
 );
 
-/// A batch that decompresses to more than this is checked away from the async workers.
-const INLINE_DECOMPRESSED_BYTES: usize = 2 << 20;
 /// A few bytes can decompress to much work, so other tasks get a turn this often.
 const TURN: Duration = Duration::from_millis(2);
 /// The most bad records that one response names.
 const MAX_RECORD_ERRORS: usize = 1000;
 
-pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
+pub async fn handle(call: &Call, request: ProduceRequest, transact: Right, write: Right) -> Reply {
+    let batches =
+        || request.topic_data.iter().flat_map(|topic| &topic.partition_data).flat_map(|data| &data.records);
+    if let Some(allowance) = call.allowance(QuotaKind::Produce) {
+        call.spend(allowance, batches().map(Bytes::len).sum::<usize>() as f64);
+    }
     let producing = Producing {
         call,
         request: &request,
+        write,
+        lacks_transaction: batches()
+            .any(|it| Header::parse(it).is_some_and(|header| header.is_transactional()))
+            && request.transactional_id.as_ref().is_none_or(|id| call.check(transact, id).is_err()),
         view: call.replicas.view(),
         now_ms: Now::wall_ms(),
         enrolled_all: AtomicBool::new(false),
@@ -149,6 +157,8 @@ fn refuse(answer: &mut PartitionProduceResponse, refusal: &Refusal, version: i16
 struct Producing<'a> {
     call: &'a Call,
     request: &'a ProduceRequest,
+    write: Right,
+    lacks_transaction: bool,
     view: Arc<View>,
     now_ms: i64,
     enrolled_all: AtomicBool,
@@ -161,6 +171,10 @@ impl Producing<'_> {
         records: Bytes,
         answer: &mut PartitionProduceResponse,
     ) -> Result<(&Arc<Partition>, Commit), Refusal> {
+        if self.lacks_transaction {
+            let why = "A transactional batch needs a transactional id, and the right to write with it.";
+            return Err(Refusal::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
+        }
         let partition = self.partition(topic, answer.index)?;
         let header = Batch::from_producer(&records).map_err(|error| batch_refusal(&error, answer))?.header;
         self.check_request(partition, &header)?;
@@ -170,12 +184,25 @@ impl Producing<'_> {
         let config = partition.log.config();
         let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
         let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);
-        let batch = validate(records, &header, rules).await.map_err(|error| {
+        let batch = self.call.unpacking.validate(records, &header, rules).await.map_err(|error| {
+            if matches!(error, BatchError::DecompressesTooLarge(_)) {
+                self.call.meter.refuse(
+                    "message.max.decompressed.bytes",
+                    format_args!("a batch from {}", self.call.client.peer),
+                );
+            }
             if !matches!(error, BatchError::Corrupt(_) | BatchError::TooLarge { .. }) {
                 answer.log_start_offset = log_start();
             }
             batch_refusal(&error, answer)
         })?;
+        if !self.call.replicas.has_space_for(batch.header.size()) {
+            self.call.meter.refuse(DISK_RESERVE, format_args!("a batch from {}", self.call.client.peer));
+            let why = format!(
+                "The disk is nearly full. Records are refused until more than {DISK_RESERVE} is free."
+            );
+            return Err(Refusal::new(ErrorCode::KafkaStorageError, why));
+        }
         let (appended, commit) = self.append(partition, epoch, &batch).await?.map_err(|error| {
             if matches!(error, AppendError::Producer(_)) {
                 answer.log_start_offset = log_start();
@@ -194,19 +221,16 @@ impl Producing<'_> {
     }
 
     fn partition(&self, topic: &TopicProduceData, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
-        match self.call.version() {
-            13.. => self.view.partition_by_id(Id(topic.topic_id), index),
-            _ => self.view.partition(&topic.name, index),
-        }
+        let name: &str = match self.call.version() {
+            13.. => &self.view.image.topic_by_id(Id(topic.topic_id)).ok_or(ErrorCode::UnknownTopicId)?.name,
+            _ => &topic.name,
+        };
+        self.call.check(self.write, name)?;
+        self.view.partition(name, index)
     }
 
     fn check_request(&self, partition: &Partition, header: &Header) -> Result<(), Refusal> {
-        Err(if header.is_transactional() && self.request.transactional_id.is_none() {
-            Refusal::new(
-                ErrorCode::TransactionalIdAuthorizationFailed,
-                "A transactional batch needs a transactional id.",
-            )
-        } else if header.codec() == Some(Codec::Zstd) && self.call.version() < 7 {
+        Err(if header.codec() == Some(Codec::Zstd) && self.call.version() < 7 {
             Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
         } else if !(-1..=1).contains(&self.request.acks) {
             ErrorCode::InvalidRequiredAcks.into()
@@ -272,18 +296,6 @@ impl Producing<'_> {
             _ => code.into(),
         })
     }
-}
-
-async fn validate(records: Bytes, header: &Header, rules: Rules) -> Result<Batch, BatchError> {
-    let recompresses = rules.codec.is_some_and(|codec| header.codec() != Some(codec));
-    if !recompresses {
-        let max_decompressed_bytes = rules.max_decompressed_bytes.min(INLINE_DECOMPRESSED_BYTES);
-        match records::validate(&records, &Rules { max_decompressed_bytes, ..rules.clone() }) {
-            Err(BatchError::DecompressesTooLarge(_)) => {}
-            result => return result,
-        }
-    }
-    blocking(move || records::validate(&records, &rules)).await
 }
 
 fn batch_refusal(error: &BatchError, answer: &mut PartitionProduceResponse) -> Refusal {

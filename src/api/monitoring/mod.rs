@@ -1,7 +1,6 @@
 //! What a scrape reads from the node's state. These series are not kept, so they go when their subject does.
 
 mod coordinators;
-mod errors;
 mod lag;
 mod node;
 mod partitions;
@@ -9,7 +8,6 @@ mod referrals;
 
 use std::sync::Arc;
 
-pub(super) use self::errors::ErrorCodes;
 pub(super) use self::lag::MeasureLag;
 pub(super) use self::referrals::Referrals;
 use super::Services;

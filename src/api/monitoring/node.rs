@@ -10,6 +10,8 @@ pub(super) fn write(page: &mut Page, services: &Services) {
         page.gauge("ottla_disk_size_bytes", "Size of the file system that holds the data.", size);
         page.gauge("ottla_disk_available_bytes", "Space left for the data.", available);
     }
+    let help = "Whether records are refused for lack of disk space.";
+    page.gauge("ottla_disk_full", help, u8::from(services.replicas.is_disk_full()));
     if let Some(usage) = sys::usage() {
         page.counters("process_cpu_seconds_total", "Processor time used.").add(&[], usage.cpu_seconds);
         page.gauge("process_resident_memory_bytes", "Resident memory.", usage.resident_bytes);

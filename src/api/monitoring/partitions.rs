@@ -38,6 +38,13 @@ fn write_counts(page: &mut Page, view: &View) {
         "Partitions out of service after a disk error or damage.",
         offline,
     );
+    let is_damaged =
+        |it: &Replica<'_>| it.damaged_in.is_some() || it.partition.is_some_and(|it| it.log.is_damaged());
+    page.gauge(
+        "ottla_damaged_partitions",
+        "Partitions in which damage has been found.",
+        view.replicas().filter(is_damaged).count(),
+    );
     let led = || view.replicas().filter(|replica| replica.state.leader == view.node);
     page.gauge("ottla_leader_partitions", "Partitions that this broker leads.", led().count());
     // A replica that is being added is not missed.

@@ -18,8 +18,14 @@ const WITHIN: Duration = Duration::from_secs(60);
 /// Beyond this many, further hosts are not watched.
 const MAX_HOSTS: usize = 4096;
 /// What clients ask of their bootstrap address.
-const BEFORE_FOLLOWING: [ApiKey; 4] =
-    [ApiKey::ApiVersions, ApiKey::Metadata, ApiKey::FindCoordinator, ApiKey::InitProducerId];
+const BEFORE_FOLLOWING: [ApiKey; 6] = [
+    ApiKey::SaslHandshake,
+    ApiKey::SaslAuthenticate,
+    ApiKey::ApiVersions,
+    ApiKey::Metadata,
+    ApiKey::FindCoordinator,
+    ApiKey::InitProducerId,
+];
 
 #[derive(Debug)]
 enum Host {
@@ -94,7 +100,12 @@ mod tests {
     use crate::config::Address;
 
     fn client(host: u8) -> Client {
-        Client::new(([10, 0, 0, host], 1).into(), "PLAINTEXT", Address::parse("broker:9092").unwrap())
+        Client::new(
+            ([10, 0, 0, host], 1).into(),
+            "PLAINTEXT",
+            Address::parse("broker:9092").unwrap(),
+            crate::security::Subject::node(),
+        )
     }
 
     #[test]

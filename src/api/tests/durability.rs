@@ -87,7 +87,8 @@ fn appends_that_wait_together_share_one_sync() {
     // Nothing else runs on this one thread until a call has to wait.
     (0..9).for_each(|_| _ = broker.produce(9, 1, 0, Header::PLAIN));
     broker.produce(9, -1, 0, Header::PLAIN);
-    assert_eq!(broker.disk.operations() - before, 10 + 1);
+    // The writes, the sync, and the note of how far it reached.
+    assert_eq!(broker.disk.operations() - before, 10 + 1 + 1);
 }
 
 #[test]

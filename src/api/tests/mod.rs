@@ -46,9 +46,12 @@ impl Simulated {
         let _inside = runtime.enter();
         let machine = Machine {
             disk: Arc::new(disk.clone()),
+            space: None,
             root: "/".into(),
             max_open_files: 100,
-            transport: Arc::new(Tcp::default()),
+            to_brokers: Tcp::plain(),
+            to_controllers: Tcp::plain(),
+            own_users: Default::default(),
             control: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
         };
@@ -67,14 +70,19 @@ impl Simulated {
         frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
         request.encode(&mut frame, version).unwrap();
         let advertised = Address { host: "localhost".into(), port: 9092 };
-        let client = Arc::new(Client::new(([127, 0, 0, 1], 1).into(), "PLAINTEXT", advertised));
+        let client = Arc::new(Client::new(
+            ([127, 0, 0, 1], 1).into(),
+            "PLAINTEXT",
+            advertised,
+            crate::security::Subject::node(),
+        ));
         let response = self.runtime.block_on(async {
             let mut reply = self.services.handle(&client, frame.freeze()).await;
             loop {
                 match reply {
                     Reply::Ready(response) => return response,
                     Reply::Later(later) => reply = later.await,
-                    Reply::Silent | Reply::Close(_) => panic!("the request got no answer"),
+                    Reply::Silent | Reply::Close(_) | Reply::Last(..) => panic!("the request got no answer"),
                 }
             }
         });

@@ -4,6 +4,7 @@ use bytes::Bytes;
 
 use crate::api::table::APIS;
 use crate::protocol::shape;
+use crate::security::Right;
 
 const BUDGET: usize = 1 << 20;
 
@@ -25,7 +26,10 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
         for _ in 0..50 {
             let flexible = (api.is_flexible)(version);
             let mut body = shape::random_body(api.shape, version, flexible, &mut rng);
-            assert_eq!(shape::check(api.shape, &body, version, flexible, BUDGET), Ok(body.len()));
+            assert_eq!(
+                shape::check(api.shape, &body, version, flexible, BUDGET).map(|it| it.len),
+                Ok(body.len())
+            );
             let mut rest = Bytes::from(body.clone());
             assert!(
                 (api.decodes)(&mut rest, version) && rest.is_empty(),
@@ -38,7 +42,8 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
                 let at = rng.usize(..body.len());
                 body[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
                 let mut rest = Bytes::from(body.clone());
-                if let Ok(len) = shape::check(api.shape, &body, version, flexible, BUDGET)
+                if let Ok(shape::Checked { len, .. }) =
+                    shape::check(api.shape, &body, version, flexible, BUDGET)
                     && (api.decodes)(&mut rest, version)
                 {
                     assert_eq!(body.len() - rest.len(), len, "{} v{version}: {body:?}", api.name);
@@ -50,11 +55,19 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
 
 #[test]
 fn the_documented_apis_are_the_table() {
-    let mut text = String::from("\n| Key | API | Versions |\n|---|---|---|\n");
+    let mut text = String::from("\n| Key | API | Versions | Rights that it checks |\n|---|---|---|---|\n");
     for api in APIS {
         let (min, max) = api.versions.clone().into_inner();
         let versions = if min == max { min.to_string() } else { format!("{min}-{max}") };
-        writeln!(text, "| {} | {} | {versions} |", api.key, api.name).unwrap();
+        let rights: Vec<_> =
+            api.rights.iter().map(|Right(kind, operation)| format!("{kind:?}: {operation:?}")).collect();
+        writeln!(text, "| {} | {} | {versions} | {} |", api.key, api.name, rights.join(", ")).unwrap();
     }
     crate::testing::check_generated("docs/compatibility.md", &text);
+}
+
+#[test]
+fn only_what_any_client_may_ask_has_no_rights() {
+    let open: Vec<_> = APIS.iter().filter(|api| api.rights.is_empty()).map(|api| api.name).collect();
+    assert_eq!(open, ["SaslHandshake", "ApiVersions", "SaslAuthenticate", "DescribeCluster"]);
 }

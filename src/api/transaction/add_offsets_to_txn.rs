@@ -10,7 +10,12 @@ pub const VERSIONS: Versions = 0..=4;
 pub const SHAPE: Shape =
     shape!(transactional_id: STRING, producer_id: I64, producer_epoch: I16, group_id: STRING);
 
-pub async fn handle(call: &Call, request: AddOffsetsToTxnRequest) -> Reply {
+pub async fn handle(call: &Call, request: AddOffsetsToTxnRequest, write: Right, read: Right) -> Reply {
+    if let Err(code) =
+        call.check(write, &request.transactional_id).and_then(|()| call.check(read, &request.group_id))
+    {
+        return call.refuse::<AddOffsetsToTxnResponse>(code);
+    }
     // A producer may get here before anyone has looked for a group's coordinator.
     let partitions =
         call.replicas.view().image.topics.get(CONSUMER_OFFSETS).map(|topic| topic.partitions.len());

@@ -9,14 +9,16 @@ use crate::types::{Offset, TopicName};
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeProducersRequest, read: Right) -> Reply {
     keep_first(&mut request.topics, |topic| topic.name.clone());
     request.topics.iter_mut().for_each(|topic| keep_first(&mut topic.partition_indexes, Clone::clone));
     let view = call.replicas.view();
     let describe = |topic: &str, index: i32| {
-        let legal = TopicName::new(topic).map_err(|_| ErrorCode::InvalidTopicException);
+        let legal = TopicName::new(topic)
+            .map_err(|_| ErrorCode::InvalidTopicException)
+            .and_then(|_| call.check(read, topic));
         let producers =
-            legal.and_then(|_| view.replica(topic, index)).map(|partition| partition.log.producers());
+            legal.and_then(|()| view.replica(topic, index)).map(|partition| partition.log.producers());
         let answer = PartitionResponse::default()
             .with_partition_index(index)
             .with_error_code(producers.code())

@@ -9,16 +9,27 @@ use crate::transaction::Transaction;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(transactional_ids: STRINGS);
 
-pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    mut request: DescribeTransactionsRequest,
+    see: Right,
+    see_topic: Right,
+) -> Reply {
     keep_first(&mut request.transactional_ids, Clone::clone);
     let mut states = Vec::new();
     for id in request.transactional_ids {
-        let found = call
-            .transactions
-            .run(&id, |shard, _, id| shard.get(id).map(describe).ok_or(ErrorCode::TransactionalIdNotFound))
-            .await;
-        let code = found.code();
-        states.push(found.unwrap_or_default().with_transactional_id(id).with_error_code(code));
+        let found = async {
+            call.check(see, &id)?;
+            call.transactions
+                .run(&id, |shard, _, id| {
+                    shard.get(id).map(describe).ok_or(ErrorCode::TransactionalIdNotFound)
+                })
+                .await
+        };
+        let found = found.await;
+        let (code, mut state) = (found.code(), found.unwrap_or_default());
+        state.topics.retain(|topic| call.may(see_topic, &topic.topic));
+        states.push(state.with_transactional_id(id).with_error_code(code));
     }
     call.reply(DescribeTransactionsResponse::default().with_transaction_states(states))
 }

@@ -9,8 +9,19 @@ pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape =
     shape!(transactional_id: STRING, timeout_ms: I32, producer_id: I64 since 3, producer_epoch: I16 since 3);
 
-pub async fn handle(call: &Call, request: InitProducerIdRequest) -> Reply {
-    let result = init(call, &request).await;
+pub async fn handle(
+    call: &Call,
+    request: InitProducerIdRequest,
+    transact: Right,
+    write: Right,
+    idempotent_write: Right,
+) -> Reply {
+    let allowed = match &request.transactional_id {
+        Some(id) => call.check(transact, id),
+        None if call.subject().may_some(&call.replicas.view().image.acls, write) => Ok(()),
+        None => call.check_cluster(idempotent_write),
+    };
+    let result = async { allowed.map(|()| init(call, &request))?.await }.await;
     let Producer { id, epoch } = result.unwrap_or(Producer::NONE);
     let response = InitProducerIdResponse::default().with_error_code(call.fencing_code(&result, 4));
     call.reply(response.with_producer_id(id.0.into()).with_producer_epoch(epoch.0))

@@ -18,7 +18,7 @@ pub const SHAPE: Shape = shape!(
     transactional_id_pattern: STRING since 2,
 );
 
-pub async fn handle(call: &Call, mut request: ListTransactionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: ListTransactionsRequest, see: Right) -> Reply {
     let failed =
         |code: ErrorCode| call.reply(ListTransactionsResponse::default().with_error_code(code.code()));
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
@@ -48,6 +48,7 @@ pub async fn handle(call: &Call, mut request: ListTransactionsRequest) -> Reply 
             if (any_state || states.iter().any(|name| **name == *state.name()))
                 && (producer_ids.is_empty() || producer_ids.contains(&producer_id.0))
                 && (request.duration_filter < 0 || now_ms - started_ms > request.duration_filter)
+                && call.may(see, &id)
                 && pattern.as_ref().is_none_or(|pattern| pattern.is_match(&id))
             {
                 let named = TransactionState::default()

@@ -25,15 +25,32 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 2, metadata: STRING]],
 );
 
-pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {
+pub async fn handle(
+    call: &Call,
+    request: TxnOffsetCommitRequest,
+    write: Right,
+    read_group: Right,
+    read_topic: Right,
+) -> Reply {
     let (image, mut checked) = (call.replicas.view().image.clone(), Vec::new());
     for topic in &request.topics {
         checked.extend(topic.partitions.iter().map(|it| {
             let position = (it.committed_offset, it.committed_leader_epoch);
-            call.new_offset(&image, (&topic.name, it.partition_index), position, &it.committed_metadata)
+            call.new_offset(
+                (&image, read_topic),
+                (&topic.name, it.partition_index),
+                position,
+                &it.committed_metadata,
+            )
         }));
     }
-    let whole = commit(call, &request, checked.iter().flatten().cloned().collect()).await;
+    let whole = match call
+        .check(write, &request.transactional_id)
+        .and_then(|()| call.check(read_group, &request.group_id))
+    {
+        Ok(()) => commit(call, &request, checked.iter().flatten().cloned().collect()).await,
+        refused => refused,
+    };
 
     let asked = request
         .topics

@@ -17,8 +17,9 @@ pub const SHAPE: Shape = shape!(markers: [
     coordinator_epoch: I32,
 ]);
 
-pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> Reply {
-    let mut results = Vec::new();
+pub async fn handle(call: &Call, request: WriteTxnMarkersRequest, alter: Right, act_as_node: Right) -> Reply {
+    let (allowed, mut results) =
+        (call.may_cluster(alter) || call.check_cluster(act_as_node).is_ok(), Vec::new());
     for asked in request.markers {
         let (producer, outcome) = (
             Producer::new(asked.producer_id.0, asked.producer_epoch),
@@ -29,7 +30,9 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> Reply {
         for topic in asked.topics {
             let mut partitions = Vec::new();
             for index in topic.partition_indexes {
-                let written = if producer.is_some() {
+                let written = if !allowed {
+                    Err(alter.refusal())
+                } else if producer.is_some() {
                     call.write_marker(&topic.name, index, marker, Origin::Coordinator(Verified::NotRequired))
                         .await
                 } else {

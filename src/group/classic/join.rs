@@ -53,6 +53,9 @@ impl ClassicGroup {
         {
             return Err(ErrorCode::GroupMaxSizeReached);
         }
+        if join.member_id.is_empty() && returning.is_none() && !context.members.admits("a new member") {
+            return Err(ErrorCode::GroupMaxSizeReached);
+        }
         let shared =
             join.protocols.iter().any(|(name, _)| self.members.values().all(|member| member.supports(name)));
         if !shared

@@ -105,6 +105,11 @@ impl ClassicGroup {
         self.phase == Phase::Empty
     }
 
+    /// Its members, and those that were promised a place.
+    pub fn count(&self) -> usize {
+        self.members.len() + self.promised.len()
+    }
+
     pub fn is_stable(&self) -> bool {
         self.phase == Phase::Stable
     }

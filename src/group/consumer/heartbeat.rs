@@ -9,6 +9,7 @@ use crate::group::shard::Context;
 use crate::group::{Caller, ClientInfo};
 use crate::metadata::Resource;
 use crate::protocol::{ErrorCode, Refusal};
+use crate::security::{Right, Subject};
 
 /// `None` means unchanged.
 #[derive(Debug, Clone, Default)]
@@ -16,6 +17,8 @@ pub struct Heartbeat {
     /// Epoch 0 joins, -1 leaves, and -2 pauses a static member.
     pub caller: Caller,
     pub client: ClientInfo,
+    /// Patterns match only the topics that it has this right to.
+    pub viewer: Option<(Subject, Right)>,
     pub rack: Option<String>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<String>>,
@@ -47,6 +50,7 @@ impl ConsumerGroup {
         heartbeat: Heartbeat,
     ) -> Result<Beat, Refusal> {
         let Caller { mut member_id, instance_id, generation: epoch } = heartbeat.caller;
+        self.set_viewer(heartbeat.viewer);
         if epoch < 0 {
             self.member(&member_id, instance_id.as_deref())?;
             self.leave(context, &member_id, epoch == PAUSED);
@@ -106,11 +110,9 @@ impl ConsumerGroup {
         let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)).cloned()
         else {
             let is_full = self.members.len() >= context.config.broker.consumer_group_max_size;
-            return if is_full && !self.members.contains_key(member_id) {
-                Err(ErrorCode::GroupMaxSizeReached)
-            } else {
-                Ok(())
-            };
+            let has_place =
+                self.members.contains_key(member_id) || (!is_full && context.members.admits("a new member"));
+            return if has_place { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) };
         };
         let Member { subscription, current, .. } = self.members[&old_id].clone();
         let in_use = current.epoch != PAUSED && !is_classic && subscription.classic.is_none();

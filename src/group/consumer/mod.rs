@@ -19,7 +19,7 @@ pub use self::topics::compile_pattern;
 use super::{Caller, ClientInfo, Commit, Protocols};
 use crate::config::BrokerConfig;
 use crate::protocol::ErrorCode;
-use crate::types::{TopicId, TopicName};
+use crate::types::TopicId;
 
 /// The epoch of a static member that has left and is expected back.
 const PAUSED: i32 = -2;
@@ -50,8 +50,7 @@ pub(super) struct ConsumerGroup {
 /// What is never stored.
 #[derive(Debug, Default)]
 struct Soft {
-    /// The topics that each pattern matches, in the image with the index beside it.
-    matches: BTreeMap<String, (u64, Vec<TopicName>)>,
+    matches: topics::Matches,
     hashed_image: Option<u64>,
     assigned_at: Option<Instant>,
     last_left_ms: Option<i64>,

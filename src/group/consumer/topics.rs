@@ -9,6 +9,7 @@ use siphasher::sip::SipHasher13;
 use super::ConsumerGroup;
 use crate::group::shard::Context;
 use crate::metadata::Image;
+use crate::security::{Right, Subject};
 use crate::types::{TopicId, TopicName};
 
 /// Compiles a pattern that must match a whole name. Matching takes linear time, as in RE2.
@@ -27,11 +28,19 @@ pub fn compile_pattern(pattern: &str) -> Result<Regex, regex_lite::Error> {
 }
 
 impl ConsumerGroup {
+    /// As in Kafka, the rights of whoever spoke last count for all the group's patterns, once the metadata changes.
+    pub(super) fn set_viewer(&mut self, viewer: Option<(Subject, Right)>) {
+        if self.soft.matches.viewer.is_none() && viewer.is_some() {
+            self.soft.matches.by_pattern.clear();
+            self.soft.hashed_image = None;
+        }
+        self.soft.matches.viewer = viewer.or(self.soft.matches.viewer.take());
+    }
+
     /// The existing topics that a member subscribes to, each with its number of partitions.
     pub(super) fn topics_of(&mut self, member_id: &str, image: &Image) -> BTreeMap<TopicId, i32> {
         let subscription = &self.members[member_id].subscription;
-        let matched =
-            matches(&mut self.soft.matches, &subscription.pattern, image).iter().map(|name| &**name);
+        let matched = self.soft.matches.get(&subscription.pattern, image).iter().map(|name| &**name);
         let topics = subscription
             .topics
             .iter()
@@ -44,11 +53,11 @@ impl ConsumerGroup {
     pub fn subscribed_topics(&mut self, image: &Image) -> BTreeSet<String> {
         let subscriptions = || self.members.values().map(|member| &member.subscription);
         let patterns: BTreeSet<_> = subscriptions().map(|subscription| &subscription.pattern).collect();
-        self.soft.matches.retain(|pattern, _| patterns.contains(pattern));
+        self.soft.matches.by_pattern.retain(|pattern, _| patterns.contains(pattern));
         let named: BTreeSet<_> = subscriptions().flat_map(|subscription| &subscription.topics).collect();
         let mut topics: BTreeSet<_> = named.into_iter().cloned().collect();
         for pattern in patterns {
-            topics.extend(matches(&mut self.soft.matches, pattern, image).iter().map(ToString::to_string));
+            topics.extend(self.soft.matches.get(pattern, image).iter().map(ToString::to_string));
         }
         topics
     }
@@ -83,19 +92,29 @@ impl ConsumerGroup {
     }
 }
 
-fn matches<'a>(
-    cache: &'a mut BTreeMap<String, (u64, Vec<TopicName>)>,
-    pattern: &str,
-    image: &Image,
-) -> &'a [TopicName] {
-    if pattern.is_empty() {
-        return &[];
+#[derive(Debug, Default)]
+pub(super) struct Matches {
+    /// The topics that each matches, in the image with the index beside them.
+    by_pattern: BTreeMap<String, (u64, Vec<TopicName>)>,
+    viewer: Option<(Subject, Right)>,
+}
+
+impl Matches {
+    fn get(&mut self, pattern: &str, image: &Image) -> &[TopicName] {
+        if pattern.is_empty() {
+            return &[];
+        }
+        if self.by_pattern.get(pattern).is_none_or(|(index, _)| *index != image.index) {
+            let regex = compile_pattern(pattern).ok();
+            let is_visible = |name: &str| {
+                self.viewer.as_ref().is_none_or(|(subject, right)| subject.may(&image.acls, *right, name))
+            };
+            let names = image
+                .topics
+                .keys()
+                .filter(|name| regex.as_ref().is_some_and(|regex| regex.is_match(name)) && is_visible(name));
+            self.by_pattern.insert(pattern.to_owned(), (image.index, names.cloned().collect()));
+        }
+        &self.by_pattern[pattern].1
     }
-    if cache.get(pattern).is_none_or(|(index, _)| *index != image.index) {
-        let regex = compile_pattern(pattern).ok();
-        let names =
-            image.topics.keys().filter(|name| regex.as_ref().is_some_and(|regex| regex.is_match(name)));
-        cache.insert(pattern.to_owned(), (image.index, names.cloned().collect()));
-    }
-    &cache[pattern].1
 }

@@ -14,7 +14,7 @@ use super::*;
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, replay_batch};
 use crate::metadata::{Image, PartitionState, Record};
-use crate::platform::{Ids, Now};
+use crate::platform::{Ids, Limit, Now};
 use crate::protocol::ErrorCode::{self, *};
 use crate::protocol::wire::encode;
 use crate::records::Batch;
@@ -36,7 +36,9 @@ struct Bench {
 impl Bench {
     fn new(settings: &[(&str, &str)]) -> Self {
         let defaults = [("group.consumer.assignment.interval.ms", "0"), ("offsets.retention.minutes", "60")];
-        let shard = GroupShard::new(Arc::new(Config::with(&[&defaults, settings].concat())), Ids::seeded(0));
+        let limits = crate::group::Limits { groups: Limit::none(), members: Limit::none() };
+        let shard =
+            GroupShard::new(Arc::new(Config::with(&[&defaults, settings].concat())), limits, Ids::seeded(0));
         let mut bench =
             Self { shard, image: Image::default(), now: Now::read(), log: Vec::new(), ids: Ids::seeded(1) };
         bench.run(GroupShard::on_loaded);
@@ -91,8 +93,11 @@ impl Bench {
 
     /// Loads a new shard from the log. With `compacted`, only each key's last record is left in it.
     fn restart(&mut self, compacted: bool) {
-        self.shard =
-            GroupShard::new(self.shard.config.clone(), Ids::seeded(self.ids.draw().0.as_u128() as u64));
+        self.shard = GroupShard::new(
+            self.shard.config.clone(),
+            self.shard.limits.clone(),
+            Ids::seeded(self.ids.draw().0.as_u128() as u64),
+        );
         if compacted {
             let bodies: Vec<_> = self.log.iter().map(|batch| batch.open_stored().unwrap()).collect();
             let records: Vec<_> = bodies.iter().flat_map(|body| body.records().map(Result::unwrap)).collect();

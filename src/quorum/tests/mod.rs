@@ -42,7 +42,7 @@ async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, Quor
     let config = Config::with(&[("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)]);
     let contacts = Contacts::new(
         Arc::new(identify(&disk, root(), NodeId(1))?),
-        Peers::new(Arc::new(Tcp::default())),
+        Peers::new(Tcp::plain()),
         Arc::new(config),
     );
     let quorum = Quorum::start(disk, root(), contacts.clone())?;

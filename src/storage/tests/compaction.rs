@@ -213,7 +213,7 @@ fn ten_times_more_keys_than_fit_are_compacted_within_the_cleaners_memory() {
     let folder = tempfile::tempdir().unwrap();
     let config = Arc::new(TopicConfig { segment_bytes: 1 << 20, index_interval_bytes: 4096, ..compacted() });
     let log = Log::open(
-        &Store::new(Arc::new(crate::platform::OsDisk), 100),
+        &Store::new(Arc::new(crate::platform::OsDisk), 100, crate::platform::Limit::none()),
         folder.path().join("t-0"),
         Ids::seeded(1).draw(),
         config,

@@ -43,7 +43,7 @@ fn stored(log: &Log) -> Vec<Batch> {
 
 fn follower(disk: &SimDisk) -> Log {
     let log = Log::open(
-        &Store::new(Arc::new(disk.clone()), 4),
+        &Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none()),
         FOLDER.into(),
         Ids::seeded(1).draw(),
         Arc::new(small()),

@@ -1,4 +1,5 @@
 mod compaction;
+mod damage;
 mod following;
 mod model;
 mod producers;
@@ -31,7 +32,7 @@ fn compacted() -> TopicConfig {
 }
 
 fn try_open(disk: &SimDisk, config: &TopicConfig) -> LogResult<Log> {
-    let store = Store::new(Arc::new(disk.clone()), 4);
+    let store = Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none());
     let log = Log::open(&store, FOLDER.into(), Ids::seeded(1).draw(), Arc::new(config.clone()))?;
     log.raise_high_watermark(log.bounds()?.end);
     Ok(log)

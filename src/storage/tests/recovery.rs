@@ -2,7 +2,7 @@ use super::*;
 use crate::types::{LeaderEpoch, TopicPartition};
 
 /// Thirty records over several segments, with an aborted transaction among them.
-fn filled(disk: &SimDisk) -> (Log, String) {
+pub(super) fn filled(disk: &SimDisk) -> (Log, String) {
     let log = open(disk, &small());
     append(&log, &batch(Header::transactional(Producer::new(7, 0), 0), &[(0, "aborted", "x")]));
     append(&log, &marker(7, 0, Outcome::Abort));
@@ -11,7 +11,7 @@ fn filled(disk: &SimDisk) -> (Log, String) {
     (log, contents)
 }
 
-fn overwrite(disk: &SimDisk, path: &Path, position: u64, bytes: &[u8]) {
+pub(super) fn overwrite(disk: &SimDisk, path: &Path, position: u64, bytes: &[u8]) {
     disk.open(path).unwrap().write_at(bytes, &[], position).unwrap();
 }
 
@@ -140,7 +140,7 @@ fn a_failed_sync_is_never_tried_again() {
 #[test]
 fn open_files_are_capped_and_synced_before_they_close() {
     let disk = SimDisk::new();
-    let store = Store::new(Arc::new(disk.clone()), 4);
+    let store = Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none());
     let open = |store, n| {
         Log::open(store, format!("/topic-{n}").into(), Ids::seeded(1).draw(), Arc::new(small())).unwrap()
     };
@@ -151,7 +151,7 @@ fn open_files_are_capped_and_synced_before_they_close() {
     }
     // This finds the first log's file closed, so its record is durable only if the closing synced it.
     logs[0].sync().unwrap();
-    let store = Store::new(Arc::new(disk.after_power_cut(0)), 4);
+    let store = Store::new(Arc::new(disk.after_power_cut(0)), 4, crate::platform::Limit::none());
     assert_eq!(open(&store, 0).bounds().unwrap().end, Offset(1));
 }
 
@@ -177,7 +177,7 @@ fn another_topics_folder_is_set_aside_and_only_a_deleted_ones_is_removed() {
     let names = |disk: &SimDisk| disk.list(Path::new("/")).unwrap();
 
     let recreated = disk.after_kill();
-    let store = Store::new(Arc::new(recreated.clone()), 4);
+    let store = Store::new(Arc::new(recreated.clone()), 4, crate::platform::Limit::none());
     let log = Log::open(&store, FOLDER.into(), Ids::seeded(2).draw(), Arc::new(small())).unwrap();
     assert_eq!(log.bounds().unwrap().end, Offset(0));
     assert!(matches!(&names(&recreated)[..], [_, stray] if stray.ends_with("-stray")));
@@ -185,7 +185,7 @@ fn another_topics_folder_is_set_aside_and_only_a_deleted_ones_is_removed() {
     for (deleted, left) in [(false, 1), (true, 0)] {
         let disk = disk.after_kill();
         sweep(
-            &Store::new(Arc::new(disk.clone()), 4),
+            &Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none()),
             Path::new("/"),
             |_: &TopicPartition| false,
             |_, _| deleted,
@@ -206,7 +206,13 @@ fn folders_that_are_not_ours_are_never_deleted() {
     }
     let root = Path::new("/");
     let before = disk.list(root).unwrap();
-    sweep(&Store::new(Arc::new(disk.clone()), 4), root, |_| false, |_, _| true).unwrap();
+    sweep(
+        &Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none()),
+        root,
+        |_| false,
+        |_, _| true,
+    )
+    .unwrap();
     assert_eq!(disk.list(root).unwrap(), before);
 
     open(&disk, &small()).delete().and_then(Doomed::remove).unwrap();

@@ -1,0 +1,77 @@
+//! AlterClientQuotas (KIP-546). A quota that would not be enforced is refused.
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::alter_client_quotas_request::{AlterClientQuotasRequest, EntryData, OpData};
+use kafka_protocol::messages::alter_client_quotas_response::{self as response, AlterClientQuotasResponse};
+
+use super::{CLIENT_ID, USER, invalid};
+use crate::api::prelude::*;
+use crate::metadata::{QuotaEntity, QuotaKind, Whom};
+
+pub const VERSIONS: Versions = 0..=1;
+pub const SHAPE: Shape = shape!(
+    entries: [entity: [kind: STRING, name: STRING], operations: [key: STRING, value: I64, remove: BOOL]],
+    validate_only: BOOL,
+);
+
+/// An entity's name for each kind, where `None` is the default.
+type Parts = BTreeMap<String, Option<String>>;
+
+pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: Right) -> Reply {
+    let parts = |entry: &EntryData| -> Parts {
+        entry.entity.iter().map(|it| (it.entity_type.to_string(), owned(&it.entity_name))).collect()
+    };
+    let (allowed, repeated) = (call.check_cluster(alter), repeated(request.entries.iter().map(parts)));
+    keep_first(&mut request.entries, parts);
+    let changes = request.entries.iter().map(|entry| {
+        allowed?;
+        if repeated.contains(&parts(entry)) || !self::repeated(entry.ops.iter().map(|it| &it.key)).is_empty()
+        {
+            return invalid("The request names an entity, or one of its quotas, more than once.");
+        }
+        let changes = entry.ops.iter().filter_map(|operation| change(operation).transpose());
+        Ok((entity(parts(entry))?, changes.collect::<Result<Vec<_>, _>>()?))
+    });
+    let results = call.decide_each(changes.collect(), request.validate_only, |decider, (entity, changes)| {
+        decider.alter_quotas(entity, &changes);
+        Ok(())
+    });
+    let answers = results.await.into_iter().zip(&request.entries).map(|(result, entry)| {
+        let part = |(kind, name): (String, Option<String>)| {
+            response::EntityData::default()
+                .with_entity_type(kind.into())
+                .with_entity_name(name.map(Into::into))
+        };
+        response::EntryData::default()
+            .with_error_code(result.code())
+            .with_error_message(result.message())
+            .with_entity(parts(entry).into_iter().map(part).collect())
+    });
+    call.reply(AlterClientQuotasResponse::default().with_entries(answers.collect()))
+}
+
+fn entity(mut parts: Parts) -> Result<QuotaEntity, Refusal> {
+    let is_named = !parts.is_empty() && parts.values().flatten().all(|name| !name.is_empty());
+    let [user, client_id] = [USER, CLIENT_ID].map(|kind| {
+        parts.remove(kind).map_or(Whom::Unspecified, |name| name.map_or(Whom::Default, Whom::Named))
+    });
+    match is_named && parts.is_empty() {
+        true => Ok(QuotaEntity { user, client_id }),
+        false => invalid("A quota is for a user, a client id or both, and a name cannot be empty."),
+    }
+}
+
+/// Removing a quota that cannot exist changes nothing.
+fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, Refusal> {
+    let value = operation.value;
+    match QuotaKind::ALL.into_iter().find(|kind| kind.name() == &*operation.key) {
+        kind if operation.remove => Ok(kind.map(|kind| (kind, None))),
+        None => invalid("The quotas are producer_byte_rate, consumer_byte_rate and request_percentage."),
+        Some(_) if !value.is_finite() || value <= 0.0 => invalid("A quota must be above 0."),
+        Some(QuotaKind::Produce | QuotaKind::Fetch) if value.fract() > 1e-6 || value > i64::MAX as f64 => {
+            invalid("A byte rate must be a 64-bit integer.")
+        }
+        Some(kind) => Ok(Some((kind, Some(value)))),
+    }
+}

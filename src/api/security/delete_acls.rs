@@ -1,0 +1,54 @@
+//! DeleteAcls. Each filter lists what it matched before the request.
+
+use kafka_protocol::messages::DeleteAclsRequest;
+use kafka_protocol::messages::delete_acls_response::*;
+
+use crate::api::prelude::*;
+use crate::metadata::Acl;
+use crate::security::AclFilter;
+
+pub const VERSIONS: Versions = 1..=3;
+pub const SHAPE: Shape = shape!(filters: {Kind::Structs(super::ACL)});
+
+/// What each listed ACL counts for, since a short filter can match them all.
+const ACL_BYTES: usize = 512;
+
+pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Reply {
+    let filters = request.filters.iter().map(|it| AclFilter {
+        kind: it.resource_type_filter,
+        pattern: it.pattern_type_filter,
+        name: owned(&it.resource_name_filter),
+        principal: owned(&it.principal_filter),
+        host: owned(&it.host_filter),
+        operation: it.operation,
+        permission: it.permission_type,
+    });
+    let (filters, most): (Vec<_>, _) =
+        (filters.collect(), call.config.broker.request_max_decoded_bytes / ACL_BYTES);
+    if filters.iter().any(|filter| filter.codes().contains(&0)) {
+        return super::unknown_code();
+    }
+    let deleted = async {
+        call.check_acl_request(alter)?;
+        call.decide(move |decider| decider.delete_acls(&filters, most)).await?
+    };
+    let results = each(deleted.await, request.filters.len()).into_iter().map(|result| {
+        let answer = DeleteAclsFilterResult::default()
+            .with_error_code(result.code())
+            .with_error_message(result.message());
+        answer.with_matching_acls(result.into_iter().flatten().map(describe).collect())
+    });
+    call.reply(DeleteAclsResponse::default().with_filter_results(results.collect()))
+}
+
+fn describe(acl: Acl) -> DeleteAclsMatchingAcl {
+    DeleteAclsMatchingAcl::default()
+        .with_error_message(None)
+        .with_resource_type(acl.kind as i8)
+        .with_resource_name(acl.name.into())
+        .with_pattern_type(acl.pattern as i8)
+        .with_principal(acl.principal.into())
+        .with_host(acl.host.into())
+        .with_operation(acl.operation as i8)
+        .with_permission_type(acl.permission as i8)
+}

@@ -1,0 +1,45 @@
+//! DescribeAcls.
+
+use kafka_protocol::messages::DescribeAclsRequest;
+use kafka_protocol::messages::describe_acls_response::*;
+
+use crate::api::prelude::*;
+use crate::security::AclFilter;
+
+pub const VERSIONS: Versions = 1..=3;
+pub const SHAPE: Shape = super::ACL;
+
+pub async fn handle(call: &Call, request: DescribeAclsRequest, describe: Right) -> Reply {
+    let filter = AclFilter {
+        kind: request.resource_type_filter,
+        pattern: request.pattern_type_filter,
+        name: owned(&request.resource_name_filter),
+        principal: owned(&request.principal_filter),
+        host: owned(&request.host_filter),
+        operation: request.operation,
+        permission: request.permission_type,
+    };
+    if filter.codes().contains(&0) {
+        return super::unknown_code();
+    }
+    let (allowed, view) = (call.check_acl_request(describe), call.replicas.view());
+    let found: Vec<_> = view.image.acls.all().filter(|acl| allowed.is_ok() && filter.matches(acl)).collect();
+    let resources =
+        found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name)).map(|same| {
+            let entries = same.iter().map(|acl| {
+                AclDescription::default()
+                    .with_principal(text(&acl.principal))
+                    .with_host(text(&acl.host))
+                    .with_operation(acl.operation as i8)
+                    .with_permission_type(acl.permission as i8)
+            });
+            DescribeAclsResource::default()
+                .with_resource_type(same[0].kind as i8)
+                .with_resource_name(text(&same[0].name))
+                .with_pattern_type(same[0].pattern as i8)
+                .with_acls(entries.collect())
+        });
+    let response =
+        DescribeAclsResponse::default().with_error_code(allowed.code()).with_error_message(allowed.message());
+    call.reply(response.with_resources(resources.collect()))
+}

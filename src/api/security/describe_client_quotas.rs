@@ -1,0 +1,81 @@
+//! DescribeClientQuotas (KIP-546).
+
+use std::collections::BTreeMap;
+
+use kafka_protocol::messages::describe_client_quotas_request::*;
+use kafka_protocol::messages::describe_client_quotas_response::*;
+
+use super::{CLIENT_ID, IP, USER, invalid};
+use crate::api::prelude::*;
+use crate::metadata::{QuotaEntity, Whom};
+
+pub const VERSIONS: Versions = 0..=1;
+pub const SHAPE: Shape =
+    shape!(components: [entity_type: STRING, match_type: I8, name: STRING], strict: BOOL);
+
+/// For each kind that is named, whom it must be. `None` is anyone.
+type Filter<'a> = BTreeMap<&'a str, Option<Whom>>;
+
+pub async fn handle(call: &Call, request: DescribeClientQuotasRequest, describe: Right) -> Reply {
+    let filter =
+        call.check_cluster(describe).map_err(Refusal::from).and_then(|()| filter(&request.components));
+    let response = DescribeClientQuotasResponse::default()
+        .with_error_code(filter.code())
+        .with_error_message(filter.message());
+    let quotas = call.replicas.view().image.quotas.clone();
+    let entries = filter.ok().map(|filter| {
+        let found = quotas.iter().filter(|(entity, _)| {
+            let parts = parts(entity);
+            let has = |(kind, wanted): (&&str, &Option<Whom>)| {
+                parts.get(kind).is_some_and(|whom| wanted.as_ref().is_none_or(|it| it == *whom))
+            };
+            filter.iter().all(has) && (!request.strict || parts.len() == filter.len())
+        });
+        found
+            .map(|(entity, values)| {
+                let part = |(kind, whom): (&'static str, &Whom)| {
+                    let name = if let Whom::Named(name) = whom { Some(text(name)) } else { None };
+                    EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
+                };
+                let values = values.iter().map(|(kind, value)| {
+                    ValueData::default().with_key(kind.name().into()).with_value(*value)
+                });
+                EntryData::default()
+                    .with_entity(parts(entity).into_iter().map(part).collect())
+                    .with_values(values.collect())
+            })
+            .collect()
+    });
+    call.reply(response.with_entries(entries))
+}
+
+fn parts(entity: &QuotaEntity) -> BTreeMap<&'static str, &Whom> {
+    [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
+        .into_iter()
+        .filter(|(_, whom)| **whom != Whom::Unspecified)
+        .collect()
+}
+
+fn filter(components: &[ComponentData]) -> Result<Filter<'_>, Refusal> {
+    let mut filter = Filter::new();
+    for ComponentData { entity_type: kind, match_type, _match: name, .. } in components {
+        if kind.is_empty() || filter.contains_key(&**kind) {
+            return invalid("Each entity type must be named, and only once.");
+        }
+        if ![USER, CLIENT_ID, IP].contains(&&**kind) {
+            return Err(Refusal::new(ErrorCode::UnsupportedVersion, "The entity type is unknown."));
+        }
+        let whom = match (match_type, owned(name)) {
+            (0, Some(name)) => Some(Whom::Named(name)),
+            (1, None) => Some(Whom::Default),
+            (2, None) => None,
+            _ => return invalid("An exact match needs a name, and the others must have none."),
+        };
+        filter.insert(kind, whom);
+    }
+    if filter.contains_key(IP) && filter.len() > 1 {
+        invalid("An address cannot be combined with a user or a client id.")
+    } else {
+        Ok(filter)
+    }
+}

@@ -1,0 +1,32 @@
+//! SaslAuthenticate, which carries one message of a login. v1 tells how long the login lasts.
+
+use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
+
+use super::login;
+use crate::api::prelude::*;
+use crate::network::Stage;
+
+pub const VERSIONS: Versions = 0..=2;
+pub const SHAPE: Shape = shape!(auth_bytes: BYTES);
+
+pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> Reply {
+    let Some(sasl) =
+        call.client.sasl.as_ref().filter(|it| matches!(*it.stage.lock(), Stage::Exchanging { .. }))
+    else {
+        return call.refuse::<SaslAuthenticateResponse>(ErrorCode::IllegalSaslState);
+    };
+    let response = SaslAuthenticateResponse::default();
+    match call.continue_login(&call.client, sasl, &request.auth_bytes).await {
+        Ok((answer, lasts_ms)) => call.reply(
+            response
+                .with_error_message(None)
+                .with_auth_bytes(answer.into())
+                .with_session_lifetime_ms(lasts_ms),
+        ),
+        Err(why) => {
+            let response = response.with_error_code(ErrorCode::SaslAuthenticationFailed.code());
+            call.reply(response.with_error_message(Some(format!("Authentication failed: {why}.").into())))
+                .and_close(login::failed(why))
+        }
+    }
+}

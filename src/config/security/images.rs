@@ -1,0 +1,159 @@
+//! The variables with which the images of Apache, Confluent and Bitnami set up security.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::jaas::{self, Module, Sections};
+use super::{Mechanism, SERVER_SECTION, Secret};
+use crate::config::split_list;
+
+const SECRETS: &str = "/etc/kafka/secrets";
+const BITNAMI_CERTIFICATES: [&str; 2] = ["/opt/bitnami/kafka/config/certs", "/bitnami/kafka/config/certs"];
+
+/// Each names a file among the secrets. The setting is the file's path.
+const FILE_NAMES: [(&str, &str); 2] = [
+    ("KAFKA_SSL_KEYSTORE_FILENAME", "ssl.keystore.location"),
+    ("KAFKA_SSL_TRUSTSTORE_FILENAME", "ssl.truststore.location"),
+];
+/// Here the setting is the file's content.
+const CREDENTIALS: [(&str, &str); 3] = [
+    ("KAFKA_SSL_KEYSTORE_CREDENTIALS", "ssl.keystore.password"),
+    ("KAFKA_SSL_KEY_CREDENTIALS", "ssl.key.password"),
+    ("KAFKA_SSL_TRUSTSTORE_CREDENTIALS", "ssl.truststore.password"),
+];
+const OTHERS: &str = "\
+    KAFKA_OPTS KAFKA_CERTIFICATE_PASSWORD KAFKA_CLIENT_USERS KAFKA_CLIENT_PASSWORDS KAFKA_CONTROLLER_USER \
+    KAFKA_CONTROLLER_PASSWORD KAFKA_INTER_BROKER_USER KAFKA_INTER_BROKER_PASSWORD KAFKA_TLS_TYPE \
+    KAFKA_TLS_TRUSTSTORE_FILE KAFKA_TLS_CLIENT_AUTH";
+
+#[derive(Debug, Default, Clone)]
+pub struct ImageVariables(BTreeMap<String, Secret>);
+
+/// A setting's name, its value and its source.
+pub type Implied = (String, String, String);
+
+impl ImageVariables {
+    /// Returns whether the variable is one of these.
+    pub fn take(&mut self, name: &str, value: &str) -> bool {
+        let listed = FILE_NAMES.iter().chain(&CREDENTIALS).map(|(variable, _)| *variable);
+        let is_one =
+            listed.chain(OTHERS.split_whitespace()).any(|it| it == name) || listener_in(name).is_some();
+        if is_one && !value.trim().is_empty() {
+            self.0.insert(name.into(), Secret(value.trim().into()));
+        }
+        is_one
+    }
+
+    fn get(&self, name: &str) -> Option<&str> {
+        Some(&self.0.get(name)?.0)
+    }
+
+    /// Settings that count where they are not set otherwise.
+    pub fn settings(&self, in_container: bool) -> Result<Vec<Implied>, String> {
+        let mut settings = Vec::new();
+        let mut imply = |name: &str, value: &str, variable: &str| {
+            settings.push((name.into(), value.into(), format!("the variable {}", variable.escape_debug())));
+        };
+        let in_secrets = |variable| Some(Path::new(SECRETS).join(self.get(variable)?));
+        for (variable, name) in FILE_NAMES {
+            in_secrets(variable).inspect(|path| imply(name, &path.to_string_lossy(), variable));
+        }
+        for (variable, name) in CREDENTIALS {
+            if let Some(path) = in_secrets(variable) {
+                // A password that was put here by mistake must not be printed as a file's name.
+                let unread =
+                    |error| format!("cannot read the file in {SECRETS} that {variable} names: {error}");
+                imply(name, &std::fs::read_to_string(path).map_err(unread)?, variable);
+            }
+            self.get("KAFKA_CERTIFICATE_PASSWORD")
+                .inspect(|it| imply(name, it, "KAFKA_CERTIFICATE_PASSWORD"));
+        }
+        for (variable, Secret(value)) in &self.0 {
+            if let Some(listener) = listener_in(variable) {
+                imply(&super::names::prefixed(listener, None, "ssl.client.auth"), value, variable);
+            }
+        }
+        self.get("KAFKA_TLS_TRUSTSTORE_FILE")
+            .inspect(|path| imply("ssl.truststore.location", path, "KAFKA_TLS_TRUSTSTORE_FILE"));
+        if self.get("KAFKA_CLIENT_PASSWORDS").is_some() {
+            imply("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512", "KAFKA_CLIENT_PASSWORDS");
+        }
+        if in_container {
+            settings.extend(self.bitnami_stores());
+        }
+        Ok(settings)
+    }
+
+    /// Bitnami's image asks for certificates on every listener with TLS, and by default demands them.
+    pub fn client_auth(&self, keystore: Option<&str>) -> Option<&str> {
+        let is_bitnamis = |path: &str| BITNAMI_CERTIFICATES.iter().any(|folder| path.starts_with(folder));
+        self.get("KAFKA_TLS_CLIENT_AUTH").or(keystore.is_some_and(is_bitnamis).then_some("required"))
+    }
+
+    fn bitnami_stores(&self) -> Vec<Implied> {
+        let is_pem = self.get("KAFKA_TLS_TYPE").is_some_and(|kind| kind.eq_ignore_ascii_case("PEM"));
+        let find = |name: &str, store: &str| {
+            let file = format!("kafka.{store}.{}", if is_pem { "pem" } else { "jks" });
+            let path = BITNAMI_CERTIFICATES
+                .iter()
+                .map(|it| format!("{it}/{file}"))
+                .find(|it| Path::new(it).exists())?;
+            Some((name.into(), path.clone(), path))
+        };
+        [find("ssl.keystore.location", "keystore"), find("ssl.truststore.location", "truststore")]
+            .into_iter()
+            .flatten()
+            .collect()
+    }
+
+    /// The JAAS file that `KAFKA_OPTS` names, or else Bitnami's users in the same form.
+    pub fn sections(&self, controller_listener: Option<&str>) -> Result<Sections, String> {
+        let options = self.get("KAFKA_OPTS").unwrap_or_default().split_whitespace();
+        let mut paths = options
+            .filter_map(|it| it.trim_matches(['"', '\'']).strip_prefix("-Djava.security.auth.login.config="));
+        if let Some(path) = paths.next_back() {
+            let path = path.trim_start_matches(['=', '"', '\'']).trim_start_matches("file:");
+            let unread = |why: &dyn ToString| {
+                format!("cannot read {path:?}: {}; check the JAAS file in KAFKA_OPTS", why.to_string())
+            };
+            let bytes = std::fs::read(path).map_err(|error| unread(&error))?;
+            return jaas::parse_sections(&crate::config::properties::decode(&bytes))
+                .map_err(|why| unread(&why));
+        }
+        let list = |variable| self.get(variable).map(|it| it.replace(';', ","));
+        let (users, passwords) =
+            (list("KAFKA_CLIENT_USERS"), list("KAFKA_CLIENT_PASSWORDS").unwrap_or_default());
+        let users = users.unwrap_or(if passwords.is_empty() { "" } else { "user" }.into());
+        if split_list(&users).count() != split_list(&passwords).count() {
+            return Err(
+                "KAFKA_CLIENT_USERS and KAFKA_CLIENT_PASSWORDS must be lists of the same length".into()
+            );
+        }
+        let own = |role: &str, default| {
+            let user = self.get(&format!("KAFKA_{role}_USER")).unwrap_or(default);
+            Some((user, self.get(&format!("KAFKA_{role}_PASSWORD"))?))
+        };
+        let clients = split_list(&users).zip(split_list(&passwords)).collect();
+        let mut sections =
+            Sections::from([(SERVER_SECTION.into(), modules(own("INTER_BROKER", "user"), clients))]);
+        if let Some(listener) = controller_listener {
+            let name = format!("{}.{SERVER_SECTION}", listener.to_ascii_lowercase());
+            sections.insert(name, modules(own("CONTROLLER", "controller_user"), Vec::new()));
+        }
+        Ok(sections)
+    }
+}
+
+fn listener_in(variable: &str) -> Option<&str> {
+    variable.strip_prefix("KAFKA_TLS_")?.strip_suffix("_CLIENT_AUTH")
+}
+
+fn modules(own: Option<(&str, &str)>, clients: Vec<(&str, &str)>) -> Vec<Module> {
+    let users = clients.into_iter().chain(own).map(|(user, password)| (format!("user_{user}"), password));
+    let own = own
+        .into_iter()
+        .flat_map(|(user, password)| [("username".into(), user), ("password".into(), password)]);
+    let options: BTreeMap<_, _> = users.chain(own).map(|(key, value)| (key, Secret(value.into()))).collect();
+    let module = |mechanism: Mechanism| Module { class: mechanism.module().into(), options: options.clone() };
+    vec![module(Mechanism::Plain), module(Mechanism::Scram(crate::types::Scram::Sha256))]
+}

@@ -1,0 +1,121 @@
+use super::*;
+use crate::config::Config;
+use crate::config::tests::{from_file, from_variables};
+
+const PLAIN: &str = "org.apache.kafka.common.security.plain.PlainLoginModule required";
+
+fn check(text: &str) -> Result<Config, String> {
+    from_file(text.replace("$PLAIN", PLAIN).as_bytes()).check().map_err(|error| error.to_string())
+}
+
+fn users(config: &Config, listener: &str) -> Vec<(String, String)> {
+    let offer = &config.security.guards[listener].mechanisms[0];
+    offer.users().into_iter().map(|(user, Secret(password))| (user, password)).collect()
+}
+
+#[test]
+fn a_security_setting_that_is_not_understood_stops_the_start() {
+    let sound = "listeners=SASL_PLAINTEXT://:9092\nsasl.enabled.mechanisms=plain\nsasl.jaas.config=$PLAIN user_a=\"hunter2\";\n";
+    assert_eq!(users(&check(sound).unwrap(), "SASL_PLAINTEXT"), [("a".into(), "hunter2".into())]);
+    for line in [
+        "ssl.client.authentication=required",
+        "SSL.client.auth=required",
+        "ssl_client_auth=required",
+        "authoriser.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "connection.max.reauth.ms=1000",
+        "super.users=admin",
+        "security.protocol=SASL_SSL",
+        "ssl.enabled.protocols=TLSv1.1",
+        "sasl.enabled.mechanisms=GSSAPI",
+        "sasl.enabled.mechanisms=",
+        "sasl.enabled.mechanisms=OAUTHBEARER",
+        "principal.builder.class=com.example.Builder",
+        "delegation.token.secret.key=hunter2",
+        "listener.name.sasl_plantext.ssl.client.auth=required",
+        "listener.name.sasl_plaintext.plain.ssl.client.auth=required",
+        "listener.name.sasl_plaintext.plain.sasl.server.callback.handler.class=com.example.Ldap",
+        "listener.security.protocol.map=SASL_PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SSL",
+        "listeners=SASL_PLAINTEXT://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER",
+        "sasl.jaas.config=$PLAIN username=\"a\" password=\"hunter2\";",
+        "sasl.jaas.config=$PLAIN user_a=\"hunter2\"",
+        "sasl.jaas.config=$PLAIN user_a=\"hunter2;",
+        "sasl.jaas.config=$PLAIN user_a=\"\" user_b=\"hunter2\";",
+        "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
+        "sasl.jaas.config=com.example.LdapLoginModule required user_a=\"hunter2\";",
+        "config.providers=file\nsasl.jaas.config=$PLAIN user_a=\"${file:/hunter2}\";",
+    ] {
+        let why = check(&format!("{sound}{line}")).expect_err(line);
+        assert!(!why.contains("hunter2"), "{why}");
+    }
+}
+
+#[test]
+fn a_listeners_own_setting_wins_however_its_variable_spells_the_name() {
+    let config = from_variables(&[
+        ("KAFKA_LISTENERS", "IN_SIDE://:1,OUT://:2"),
+        ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "IN_SIDE:SASL_PLAINTEXT,OUT:SASL_SSL"),
+        ("KAFKA_SSL_KEYSTORE_LOCATION", "key.pem"),
+        ("KAFKA_SSL_CLIENT_AUTH", "required"),
+        ("KAFKA_SSL_ENDPOINT_IDENTIFICATION_ALGORITHM", ""),
+        ("KAFKA_SASL_ENABLED_MECHANISMS", "PLAIN"),
+        ("KAFKA_SASL_JAAS_CONFIG", &format!("{PLAIN} user_all=1;")),
+        ("KAFKA_LISTENER_NAME_IN_SIDE_SASL_ENABLED_MECHANISMS", "SCRAM-SHA-256"),
+        (
+            "KAFKA_LISTENER_NAME_IN__SIDE_SCRAM___SHA___256_SASL_JAAS_CONFIG",
+            "org.apache.kafka.common.security.scram.ScramLoginModule required username=node password='a \\' b';",
+        ),
+    ])
+    .unwrap();
+    assert_eq!(users(&config, "IN_SIDE"), [("node".into(), "a ' b".into())]);
+    assert_eq!(users(&config, "OUT"), [("all".into(), "1".into())]);
+    let tls = config.security.guards["OUT"].tls.as_ref().unwrap();
+    assert_eq!((&*tls.client_auth, &*tls.identification), ("none", ""));
+    assert!(matches!(&config.warnings[..], [only] if only.contains("listener.name.out.ssl.client.auth")));
+    assert!(!format!("{:?}", config.security).contains("a ' b"));
+}
+
+#[test]
+fn users_come_from_a_jaas_file_or_from_bitnamis_variables() {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let text = format!(
+        "\u{feff}/* x */ KafkaServer {{\r\n // y\r\n {PLAIN} user_a=\"1\";\r\n}};\r\nb.KafkaServer {{ {PLAIN} user_b=\"2\"; }};"
+    );
+    std::fs::write(&file, text).unwrap();
+    let with = |more: &[(&str, &str)]| {
+        let listeners = [
+            ("KAFKA_LISTENERS", "A://:1,B://:2"),
+            ("KAFKA_LISTENER_SECURITY_PROTOCOL_MAP", "A:SASL_PLAINTEXT,B:SASL_PLAINTEXT"),
+        ];
+        from_variables(&[&listeners, more].concat())
+    };
+    let option = format!("-Xmx1G -Djava.security.auth.login.config={}", file.path().display());
+    let config = with(&[("KAFKA_OPTS", &option), ("KAFKA_SASL_ENABLED_MECHANISMS", "PLAIN")]).unwrap();
+    assert_eq!(
+        [users(&config, "A"), users(&config, "B")],
+        [[("a".into(), "1".into())], [("b".into(), "2".into())]]
+    );
+
+    let config = with(&[("KAFKA_CLIENT_USERS", "a,b"), ("KAFKA_CLIENT_PASSWORDS", "1,2")]).unwrap();
+    assert_eq!(users(&config, "B"), [("a".into(), "1".into()), ("b".into(), "2".into())]);
+    assert!(
+        with(&[("KAFKA_CLIENT_USERS", "a,b"), ("KAFKA_CLIENT_PASSWORDS", "1")])
+            .unwrap_err()
+            .contains("same length")
+    );
+}
+
+#[test]
+fn only_an_open_listener_beyond_loopback_is_warned_of() {
+    let warnings = |text| check(text).unwrap().warnings.len();
+    assert_eq!(warnings("listeners=PLAINTEXT://localhost:1"), 0);
+    assert_eq!(warnings("listeners=PLAINTEXT://:1"), 1);
+    assert_eq!(warnings("listeners=SSL://:1\nssl.keystore.location=a\nssl.client.auth=requested"), 1);
+    assert_eq!(warnings("listeners=SSL://:1\nssl.keystore.location=a\nssl.client.auth=REQUIRED"), 0);
+}
+
+#[test]
+fn a_line_of_a_key_that_lost_its_backslash_is_not_repeated() {
+    let config =
+        check("ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC").unwrap();
+    assert!(matches!(&config.warnings[..], [only] if only.ends_with("line 2 is not a setting")));
+}

@@ -1,0 +1,65 @@
+//! A producer's batch. Its length and checksum are made right, since no fuzzer would guess them.
+
+use std::io::Write;
+
+use bytes::Bytes;
+
+use crate::config::{Config, Values};
+use crate::records::{self, Batch, HEADER_LEN, Rules};
+use crate::types::Codec;
+
+const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+
+/// Whatever is accepted must be readable as it is stored.
+pub fn batch(bytes: &[u8]) {
+    let Some((&[mode, topic], bytes)) = bytes.split_first_chunk() else { return };
+    let mut bytes = bytes.to_vec();
+    if mode & 1 == 0 && bytes.len() >= HEADER_LEN {
+        if mode & 2 == 0 {
+            let records = bytes.split_off(HEADER_LEN);
+            bytes.extend(compress(bytes[22] & 7, records));
+        }
+        let len = bytes.len() as u32 - 12;
+        bytes[8..12].copy_from_slice(&len.to_be_bytes());
+        bytes[16] = 2;
+        let crc = crc_fast::crc32_iscsi(&bytes[21..]);
+        bytes[17..21].copy_from_slice(&crc.to_be_bytes());
+    }
+    thread_local! {
+        static RULES: [Rules; 4] = {
+            let config = Config::with(&[]);
+            let settings = [("flush.ms", "1"), ("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime"), ("message.timestamp.before.max.ms", "5")];
+            settings.map(|(name, value)| Rules::new(&config.layers().topic(&Values::from([(name.into(), value.into())])), 1 << 20, 1000))
+        };
+    }
+    let rules = RULES.with(|rules| Rules {
+        codec: CODECS.get(usize::from(topic >> 4)).copied(),
+        ..rules[usize::from(topic & 3)].clone()
+    });
+    if let Ok(accepted) = records::validate(&Bytes::from(bytes), &rules) {
+        let stored = Batch::take(&mut accepted.to_bytes()).expect("it is a whole batch");
+        assert!(stored.crc_matches());
+        let opened = stored.open_stored().expect("it can be opened");
+        let offsets: Vec<_> = opened.records().map(|record| record.expect("it can be read").offset).collect();
+        assert_eq!(offsets.len(), stored.header.record_count as usize);
+        assert!(offsets.is_sorted_by(|a, b| a < b));
+    }
+}
+
+/// So that the fuzzer's changes to the records get through the codec.
+fn compress(codec: u8, records: Vec<u8>) -> Vec<u8> {
+    let compressed = match codec {
+        1 => {
+            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), flate2::Compression::fast());
+            encoder.write_all(&records).and_then(|()| encoder.finish()).ok()
+        }
+        2 => snap::raw::Encoder::new().compress_vec(&records).ok(),
+        3 => {
+            let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());
+            encoder.write_all(&records).ok().and_then(|()| encoder.finish().ok())
+        }
+        4 => zstd::bulk::compress(&records, 1).ok(),
+        _ => None,
+    };
+    compressed.unwrap_or(records)
+}

@@ -1,0 +1,31 @@
+//! What the fuzz targets in `fuzz/` run. Each takes any bytes, and panics only on a fault of ours.
+
+mod batch;
+mod recovery;
+mod sasl;
+mod settings;
+
+pub use self::batch::batch;
+pub use self::recovery::recovery;
+pub use self::sasl::sasl;
+pub use self::settings::settings;
+
+/// A frame's header, the shape check and the decoder.
+pub fn request(bytes: &[u8]) {
+    crate::api::decode_request(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    /// This keeps the targets working. It is no fuzzing.
+    #[test]
+    fn each_target_takes_random_bytes() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for target in [super::request, super::batch, super::recovery, super::sasl, super::settings] {
+            for _ in 0..30 {
+                let bytes: Vec<_> = (0..rng.usize(..200)).map(|_| rng.u8(..) >> rng.u8(..8)).collect();
+                assert!(std::panic::catch_unwind(|| target(&bytes)).is_ok(), "{bytes:?}");
+            }
+        }
+    }
+}

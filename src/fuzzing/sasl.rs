@@ -1,0 +1,75 @@
+//! A client's messages, for each mechanism. Nobody may get in without the password or a signed token.
+
+use std::sync::LazyLock;
+
+use aws_lc_rs::signature::{Ed25519KeyPair, KeyPair};
+use base64::Engine;
+use base64::engine::general_purpose::URL_SAFE_NO_PAD as BASE64;
+
+use crate::config::{Config, Mechanism};
+use crate::metadata::Image;
+use crate::security::sasl::{Offers, Step};
+use crate::security::tls::Rules;
+
+const JAAS: &str = "\
+    org.apache.kafka.common.security.plain.PlainLoginModule required user_a=\"pw\"; \
+    org.apache.kafka.common.security.scram.ScramLoginModule required user_a=\"pw\";";
+
+struct Bench {
+    offers: Offers,
+    key: Ed25519KeyPair,
+    runtime: tokio::runtime::Runtime,
+}
+
+static BENCH: LazyLock<Bench> = LazyLock::new(|| {
+    let key = Ed25519KeyPair::from_seed_unchecked(&[1; 32]).unwrap();
+    let path = std::env::temp_dir().join(format!("ottla-fuzz-{}.json", std::process::id()));
+    let x = BASE64.encode(key.public_key());
+    std::fs::write(
+        &path,
+        serde_json::json!({ "keys": [{ "kty": "OKP", "crv": "Ed25519", "x": x }] }).to_string(),
+    )
+    .unwrap();
+    let config = Config::with(&[
+        ("listeners", "SASL_PLAINTEXT://127.0.0.1:0"),
+        ("sasl.enabled.mechanisms", "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512,OAUTHBEARER"),
+        ("sasl.jaas.config", JAAS),
+        ("sasl.oauthbearer.jwks.endpoint.url", &format!("file:{}", path.display())),
+    ]);
+    let offers = Offers::new(&config.security.guards["SASL_PLAINTEXT"].mechanisms).unwrap();
+    std::fs::remove_file(path).unwrap();
+    Bench { offers, key, runtime: tokio::runtime::Builder::new_current_thread().build().unwrap() }
+});
+
+/// Messages are separated by 0xff. In the second, 0xfe stands for the server's nonce.
+pub fn sasl(bytes: &[u8]) {
+    let Some((mode, bytes)) = bytes.split_first() else { return };
+    let (Bench { offers, key, runtime }, mechanism) = (&*BENCH, Mechanism::ALL[usize::from(mode & 3)]);
+    let mut messages: Vec<_> = bytes.split(|byte| *byte == 0xff).map(<[u8]>::to_vec).collect();
+    let is_signed = mechanism == Mechanism::OAuth && mode & 4 == 0;
+    if let (Mechanism::OAuth, [header, claims]) = (mechanism, &messages[..]) {
+        let header = if header.is_empty() { br#"{"alg":"EdDSA"}"# } else { &header[..] };
+        let text = format!("{}.{}", BASE64.encode(header), BASE64.encode(claims));
+        let signature =
+            if is_signed { BASE64.encode(key.sign(text.as_bytes())) } else { BASE64.encode(claims) };
+        messages = vec![format!("n,,\x01auth=Bearer {text}.{signature}\x01\x01").into(), vec![1]];
+    }
+    if mode & 0xf0 == 0xf0 {
+        let _ = Rules::parse(&String::from_utf8_lossy(&messages[0])).map(|rules| rules.apply("CN=a,O=b"));
+    }
+    let (mut exchange, mut nonce) = (offers.begin(mechanism.name()).unwrap(), Vec::new());
+    for message in messages {
+        let message = message.split(|byte| *byte == 0xfe).collect::<Vec<_>>().join(&nonce[..]);
+        match runtime.block_on(exchange.step(&message, &Image::default())) {
+            Ok((answer, Step::More(next))) => {
+                (exchange, nonce) = (next, answer.split(',').next().unwrap().into())
+            }
+            Ok((_, Step::Done { .. })) => {
+                return assert!(
+                    is_signed || (mechanism == Mechanism::Plain && message.ends_with(b"\0a\0pw"))
+                );
+            }
+            Err(_) => return,
+        }
+    }
+}

@@ -1,0 +1,36 @@
+//! A `server.properties`, and all that is made of it short of reading other files.
+
+use crate::config::{BrokerConfig, Input};
+
+const WORDS: [&str; 12] = [
+    "SASL_SSL://127.0.0.1:1",
+    "PLAINTEXT://:2",
+    "CONTROLLER://[::1]:3",
+    "CONTROLLER:SASL_PLAINTEXT",
+    "listener.name.sasl_ssl.",
+    "org.apache.kafka.common.security.plain.PlainLoginModule required ",
+    "user_a=\"hunter2\"",
+    "SCRAM-SHA-256",
+    "1@a:3,2@b:3",
+    "zookeeper.connect=",
+    "9223372036854775807",
+    "broker,controller",
+];
+
+/// 0xfe and the next byte stand for a setting's name, and 0xfd and the next for a typical word.
+pub fn settings(bytes: &[u8]) {
+    let (all, mut text, mut bytes) = (BrokerConfig::all_settings(), Vec::new(), bytes.iter().copied());
+    while let Some(byte) = bytes.next() {
+        let mut index = |len| usize::from(bytes.next().unwrap_or(0)) % len;
+        match byte {
+            0xfe => text.extend(format!("{}=", all[index(all.len())].name).bytes()),
+            0xfd => text.extend(WORDS[index(WORDS.len())].bytes()),
+            byte => text.push(byte),
+        }
+    }
+    let mut input = Input::default();
+    if let Ok(config) = input.read_text(&text, "a file").and_then(|()| input.check()) {
+        let described = config.layers().describe_broker();
+        assert!(described.iter().all(|it| !it.setting.is_secret() || it.value.is_none()));
+    }
+}

@@ -1,0 +1,64 @@
+//! A socket, with or without TLS.
+
+use std::io::{self, ErrorKind};
+
+use bytes::BufMut;
+use futures_util::FutureExt;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+
+#[derive(Debug)]
+pub(super) enum Stream {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<TcpStream>>),
+}
+
+impl Stream {
+    /// Resolves when a read may bring something, so that no buffer is held until then.
+    pub async fn readable(&self) -> io::Result<()> {
+        match self {
+            Self::Plain(socket) => socket.readable().await,
+            Self::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.readable().await,
+            Self::Tls(_) => Ok(()),
+        }
+    }
+
+    /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end.
+    pub fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
+        let tls = match self {
+            Self::Plain(socket) => return socket.try_read_buf(buffer),
+            Self::Tls(tls) => tls,
+        };
+        let mut total = 0;
+        while buffer.has_remaining_mut() {
+            // Pending must mean that the socket is drained, and not that the task has had its turn.
+            match tokio::task::unconstrained(tls.read_buf(buffer)).now_or_never() {
+                Some(Ok(read @ 1..)) => total += read,
+                _ if total > 0 => break,
+                None => return Err(ErrorKind::WouldBlock.into()),
+                // Many clients close without a word, and a frame's length shows whether it was cut short.
+                Some(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
+                Some(ended) => return ended,
+            }
+        }
+        Ok(total)
+    }
+
+    pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
+        match self {
+            Self::Plain(socket) => socket.write_all(bytes).await,
+            Self::Tls(tls) => {
+                tls.write_all(bytes).await?;
+                tls.flush().await
+            }
+        }
+    }
+
+    /// Tells a TLS client that nothing was cut off, if that takes no waiting.
+    pub fn close(self) {
+        if let Self::Tls(mut tls) = self {
+            let _ = tls.shutdown().now_or_never();
+        }
+    }
+}

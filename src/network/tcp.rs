@@ -1,0 +1,229 @@
+//! The real way to another node: a name lookup, a socket, TLS and a login.
+
+use std::collections::BTreeMap;
+use std::io::{self, ErrorKind};
+use std::net::{SocketAddr, ToSocketAddrs};
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{BufMut, Bytes, BytesMut};
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use parking_lot::Mutex;
+use rustls::pki_types::ServerName;
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+use tokio_rustls::TlsConnector;
+
+use super::peers::{Link, Transport};
+use super::stream::Stream;
+use crate::config::Address;
+use crate::platform::{Meter, blocking, finished, spawn};
+use crate::protocol::ErrorCode;
+use crate::protocol::wire::{self, Malformed, Reader};
+use crate::security::Pass;
+use crate::security::sasl::{Claimant, Refused};
+
+/// The most to set aside for bytes that a length has only promised.
+const TRUSTED_BYTES: usize = 16 << 20;
+const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+const SASL_HANDSHAKE: i16 = 17;
+const SASL_AUTHENTICATE: i16 = 36;
+
+/// A lookup or a login outlives a caller that gives up, and serves the next. Raft waits for less time than some take.
+#[derive(Debug)]
+pub struct Tcp {
+    pass: Arc<Pass>,
+    meter: Arc<Meter>,
+    lookups: Mutex<BTreeMap<Address, Lookup>>,
+    logins: Mutex<BTreeMap<Address, Login>>,
+}
+
+type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
+type Login = JoinHandle<io::Result<Socket>>;
+
+/// Leaves an unfinished login for the next caller.
+struct Awaited<'a>(&'a Tcp, &'a Address, Option<Login>);
+
+impl Drop for Awaited<'_> {
+    fn drop(&mut self) {
+        self.0.logins.lock().extend(self.2.take().map(|login| (self.1.clone(), login)));
+    }
+}
+
+impl Tcp {
+    pub fn new(pass: Pass, meter: Arc<Meter>) -> Arc<Self> {
+        Arc::new(Self { pass: pass.into(), meter, lookups: Mutex::default(), logins: Mutex::default() })
+    }
+
+    #[cfg(test)]
+    pub fn plain() -> Arc<Self> {
+        Self::new(Pass::default(), Arc::new(Meter::new()))
+    }
+
+    async fn resolve(&self, address: &Address) -> io::Result<Vec<SocketAddr>> {
+        if let Ok(ip) = address.host.parse() {
+            return Ok(vec![SocketAddr::new(ip, address.port)]);
+        }
+        let name = (address.host.clone(), address.port);
+        let look_up = || {
+            blocking(move || name.to_socket_addrs().map(Vec::from_iter).map_err(|error| error.to_string()))
+        };
+        let lookup =
+            self.lookups.lock().entry(address.clone()).or_insert_with(|| look_up().boxed().shared()).clone();
+        let found = lookup.await;
+        self.lookups.lock().remove(address);
+        found.map_err(io::Error::other)
+    }
+
+    /// The name is resolved anew each time.
+    async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
+        let socket = TcpStream::connect(&*self.resolve(address).await?).await?;
+        // A request that was given up must not be sent again by the kernel, minutes later.
+        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+        // A free port in the ephemeral range can connect to itself.
+        if socket.local_addr()? == socket.peer_addr()? {
+            return Err(ErrorKind::ConnectionRefused.into());
+        }
+        socket.set_nodelay(true).map(|()| socket)
+    }
+
+    async fn open(&self, address: &Address) -> io::Result<Socket> {
+        if self.pass.tls.is_none() && self.pass.login.is_none() {
+            return Ok(Socket { stream: Stream::Plain(self.dial(address).await?), renew_at: None });
+        }
+        let begun = self.logins.lock().remove(address);
+        let login = match begun {
+            Some(login) => login,
+            None => {
+                let securing = secure(self.dial(address).await?, address.host.clone(), self.pass.clone());
+                spawn(tokio::time::timeout(LOGIN_TIMEOUT, securing).map(|secured| secured?))
+            }
+        };
+        let mut awaited = Awaited(self, address, Some(login));
+        let secured = finished(awaited.2.as_mut().expect("it was just put there")).await;
+        awaited.2 = None;
+        secured.inspect_err(|error| {
+            if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
+                && self.meter.may_log("peer")
+            {
+                tracing::warn!("cannot connect to {address}: {error}");
+            }
+        })
+    }
+}
+
+impl Transport for Tcp {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
+        Box::pin(async move { Ok(Box::new(self.open(address).await?) as Box<dyn Link>) })
+    }
+
+    fn knock<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<()>> {
+        Box::pin(async move { self.dial(address).await.map(drop) })
+    }
+}
+
+async fn secure(socket: TcpStream, host: String, pass: Arc<Pass>) -> io::Result<Socket> {
+    let stream = match &pass.tls {
+        None => Stream::Plain(socket),
+        Some(tls) => {
+            let host =
+                ServerName::try_from(host).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+            Stream::Tls(Box::new(
+                TlsConnector::from(tls.0.current().await).connect(host, socket).await?.into(),
+            ))
+        }
+    };
+    let socket = Socket { stream, renew_at: None };
+    match &pass.login {
+        Some(claimant) => socket.log_in(claimant).await,
+        None => Ok(socket),
+    }
+}
+
+#[derive(Debug)]
+struct Socket {
+    stream: Stream,
+    /// A new connection takes over before the login expires.
+    renew_at: Option<Instant>,
+}
+
+impl Socket {
+    async fn log_in(mut self, claimant: &Claimant) -> io::Result<Self> {
+        let request = |key, body: Vec<u8>| {
+            wire::encode(false, |writer| _ = writer.i16(key).i16(1).i32(0).i16(-1).raw(&body)).into()
+        };
+        let mechanism = wire::encode(false, |writer| _ = writer.str(claimant.login.mechanism.name()));
+        accepted(&self.exchange(request(SASL_HANDSHAKE, mechanism)).await?)?;
+        let socket = tokio::sync::Mutex::new(self);
+        let exchange = async |message: String| {
+            let (mut socket, sent_at) = (socket.lock().await, Instant::now());
+            let message = wire::encode(false, |writer| _ = writer.bytes(message.as_bytes()));
+            let response = socket.exchange(request(SASL_AUTHENTICATE, message)).await?;
+            let mut reader = accepted(&response)?;
+            let (_, answer, lasts_ms) =
+                (|| Ok((reader.nullable_string()?, reader.bytes()?, reader.i64()?)))().map_err(malformed)?;
+            socket.renew_at =
+                (lasts_ms > 0).then(|| sent_at + Duration::from_millis(lasts_ms.min(1 << 42) as u64 * 3 / 4));
+            Ok::<_, io::Error>(answer.to_vec())
+        };
+        claimant.log_in(|message| exchange(message)).await?;
+        Ok(socket.into_inner())
+    }
+
+    async fn read(&mut self, len: usize) -> io::Result<BytesMut> {
+        let mut bytes = BytesMut::new();
+        while let missing @ 1.. = len - bytes.len() {
+            bytes.reserve(missing.min(TRUSTED_BYTES));
+            self.stream.readable().await?;
+            match self.stream.try_read(&mut (&mut bytes).limit(missing.min(TRUSTED_BYTES))) {
+                Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(bytes)
+    }
+}
+
+/// What follows a login response's error code, if that is none.
+fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
+    let mut reader = Reader::new(response);
+    let code = reader.i32().and_then(|_correlation_id| reader.i16()).map_err(malformed)?;
+    Err(Refused(match ErrorCode::try_from_code(code) {
+        None => return Ok(reader),
+        Some(ErrorCode::UnsupportedSaslMechanism) => "it does not enable that SASL mechanism",
+        Some(ErrorCode::IllegalSaslState) => "its listener does not use SASL",
+        Some(_) => "it refuses the user name or the password",
+    })
+    .into())
+}
+
+fn malformed(why: Malformed) -> io::Error {
+    io::Error::new(ErrorKind::InvalidData, why)
+}
+
+impl From<Refused> for io::Error {
+    fn from(refused: Refused) -> Self {
+        Self::new(ErrorKind::PermissionDenied, refused)
+    }
+}
+
+impl Link for Socket {
+    fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>> {
+        Box::pin(async move {
+            self.stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).await?;
+            let len = bytes::Buf::get_i32(&mut self.read(4).await?);
+            Ok(self.read(usize::try_from(len).map_err(|_| ErrorKind::InvalidData)?).await?.freeze())
+        })
+    }
+
+    fn is_open(&mut self) -> bool {
+        self.renew_at.is_none_or(|time| Instant::now() < time)
+            && self
+                .stream
+                .try_read(&mut &mut [0][..])
+                .is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+    }
+}

@@ -1,0 +1,133 @@
+//! OAUTHBEARER (RFC 7628): a token, checked against the keys that its issuer publishes.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use tokio::sync::Mutex;
+use ureq::tls::{Certificate, RootCerts, TlsConfig};
+
+use super::token::{Claims, KeySet, UNKNOWN_KEY};
+use super::{MALFORMED, OTHER_USER, Refused, scram};
+use crate::config::{Secret, SecuritySettings};
+use crate::platform::{Now, blocking};
+use crate::security::tls::stores;
+
+/// Anyone can send a token with an unknown key, so the issuer is asked no more often than this.
+const MIN_REFRESH: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_KEY_SET_BYTES: u64 = 1 << 20;
+
+#[derive(Debug)]
+pub(super) struct Issuer {
+    settings: SecuritySettings,
+    roots: RootCerts,
+    keys: ArcSwap<KeySet>,
+    /// The last attempt, and the last that succeeded. Held while the keys are fetched.
+    fetched: Arc<Mutex<(Option<Instant>, Option<Instant>)>>,
+}
+
+impl Issuer {
+    /// A server is first asked when a client logs in, so that its outage cannot keep the broker from starting.
+    pub fn new(settings: &SecuritySettings, options: &BTreeMap<String, Secret>) -> Result<Arc<Self>, String> {
+        let roots = match options.get("ssl.truststore.location") {
+            None => RootCerts::WebPki,
+            Some(Secret(path)) => {
+                let trusted = stores::trusted_in(path, options.get("ssl.truststore.password"))?;
+                trusted.iter().map(|it| Certificate::from_der(it).to_owned()).into()
+            }
+        };
+        let issuer =
+            Self { settings: settings.clone(), roots, keys: ArcSwap::default(), fetched: Arc::default() };
+        if !["https://", "http://"].iter().any(|scheme| issuer.url().starts_with(scheme)) {
+            issuer.fetch().map_err(|why| format!("cannot use sasl.oauthbearer.jwks.endpoint.url: {why}"))?;
+        }
+        Ok(Arc::new(issuer))
+    }
+
+    fn url(&self) -> &str {
+        self.settings.jwks_url.as_deref().unwrap_or_default()
+    }
+
+    pub async fn check(self: &Arc<Self>, message: &str) -> Result<Claims, Refused> {
+        let (acts_as, token) = parse(message)?;
+        // Known keys serve on while another login waits for new ones.
+        if self
+            .fetched
+            .try_lock()
+            .is_ok_and(|it| it.1.is_some_and(|at| at.elapsed() >= self.settings.jwks_refresh))
+        {
+            self.refresh().await;
+        }
+        let verify = || self.keys.load().verify(token, &self.settings, Now::wall_ms());
+        let claims = match verify() {
+            Err(UNKNOWN_KEY) => {
+                self.refresh().await;
+                verify()
+            }
+            verified => verified,
+        }?;
+        if acts_as.is_some_and(|user| user != claims.user) { Err(OTHER_USER) } else { Ok(claims) }
+    }
+
+    async fn refresh(self: &Arc<Self>) {
+        let (issuer, mut fetched) = (self.clone(), self.fetched.clone().lock_owned().await);
+        if fetched.0.is_some_and(|attempt| attempt.elapsed() < MIN_REFRESH) {
+            return;
+        }
+        blocking(move || {
+            match issuer.fetch() {
+                Ok(keys) => {
+                    issuer.keys.store(Arc::new(keys));
+                    fetched.1 = Some(Instant::now());
+                }
+                Err(why) => {
+                    tracing::warn!("cannot fetch the keys at sasl.oauthbearer.jwks.endpoint.url: {why}")
+                }
+            }
+            fetched.0 = Some(Instant::now());
+        })
+        .await;
+    }
+
+    fn fetch(&self) -> Result<KeySet, String> {
+        let json = match self.url().strip_prefix("file:") {
+            Some(path) => {
+                std::fs::read(path.strip_prefix("//").unwrap_or(path)).map_err(|error| error.to_string())?
+            }
+            None if !self.url().starts_with("http") => {
+                return Err("it must begin with https:, http: or file:".into());
+            }
+            None => self.download().map_err(|error| match error {
+                // This one would repeat the URL, which may hold a password.
+                ureq::Error::BadUri(_) => "it is not a URL".into(),
+                error => error.to_string(),
+            })?,
+        };
+        KeySet::parse(&json).ok_or("it does not hold a JSON web key set".into())
+    }
+
+    fn download(&self) -> Result<Vec<u8>, ureq::Error> {
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let tls =
+            TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(self.roots.clone());
+        let config =
+            ureq::config::Config::builder().tls_config(tls.build()).timeout_global(Some(FETCH_TIMEOUT));
+        let agent = config.max_redirects(0).proxy(None).build().new_agent();
+        agent.get(self.url()).call()?.body_mut().with_config().limit(MAX_KEY_SET_BYTES).read_to_vec()
+    }
+}
+
+/// Whom the client wants to act as, and its token. Extensions are passed over.
+fn parse(message: &str) -> Result<(Option<String>, &str), Refused> {
+    let mut parts = message.strip_suffix("\x01\x01").ok_or(MALFORMED)?.split('\x01');
+    let acts_as =
+        parts.next().and_then(|header| header.strip_prefix("n,")?.strip_suffix(',')).ok_or(MALFORMED)?;
+    let acts_as =
+        (!acts_as.is_empty()).then(|| scram::unescape(acts_as.strip_prefix("a=").ok_or(MALFORMED)?));
+    let authorization = parts.find_map(|part| part.strip_prefix("auth=")?.split_once(' '));
+    let (_, token) =
+        authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(MALFORMED)?;
+    Ok((acts_as.transpose()?, token.trim_start()))
+}

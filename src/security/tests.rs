@@ -1,0 +1,131 @@
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::tls::Rules;
+use super::*;
+use crate::metadata::Operation::{self, *};
+use crate::metadata::{Acl, Image, Pattern, Permission, QuotaEntity, QuotaKind, Record, ResourceKind, Whom};
+use crate::protocol::Wire;
+
+const AUTHORIZER: (&str, &str) =
+    ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+
+/// A name that ends in `~` is a prefix.
+fn acl(permission: Permission, user: &str, operation: Operation, name: &str) -> Acl {
+    let (name, pattern) =
+        name.strip_suffix('~').map_or((name, Pattern::Literal), |name| (name, Pattern::Prefixed));
+    let (kind, principal, host) = (ResourceKind::Topic, format!("User:{user}"), "*".into());
+    Acl { kind, pattern, name: name.into(), principal, host, operation, permission }
+}
+
+fn image(acls: impl IntoIterator<Item = Acl>) -> Image {
+    let mut image = Image::default();
+    acls.into_iter().for_each(|acl| image.replay(Record::Acl(acl, true)).unwrap());
+    image
+}
+
+fn subject(settings: &[(&str, &str)], user: &str) -> Subject {
+    Policy::new(&Config::with(settings).broker).subject(user, [10, 1, 2, 3].into())
+}
+
+#[test]
+fn a_denial_wins_and_only_a_permission_implies_describe() {
+    let (allow, deny) = (Permission::Allow, Permission::Deny);
+    let in_range = |host: &str| Acl { host: host.into(), ..acl(allow, "a", Write, host) };
+    let image = image([
+        acl(allow, "*", Read, "pay~"),
+        acl(deny, "a", Read, "payroll"),
+        in_range("10.1.0.0/16"),
+        in_range("10.2.0.0/16"),
+    ]);
+    let lenient = [AUTHORIZER, ("allow.everyone.if.no.acl.found", "true")];
+    for (settings, user, operation, name, expected) in [
+        (&[AUTHORIZER][..], "a", Read, "payments", true),
+        (&[AUTHORIZER], "a", Read, "payroll", false),
+        (&[AUTHORIZER], "a", Describe, "payroll", true),
+        (&[AUTHORIZER], "b", Read, "payroll", true),
+        (&[AUTHORIZER], "b", Write, "payroll", false),
+        (&[AUTHORIZER], "b", Read, "pa", false),
+        (&[AUTHORIZER], "a", Write, "10.1.0.0/16", true),
+        (&[AUTHORIZER], "a", Write, "10.2.0.0/16", false),
+        (&lenient, "b", Write, "pa", true),
+        (&lenient, "b", Write, "payroll", false),
+        (&[AUTHORIZER, ("super.users", "User:b; User:a")], "a", Read, "payroll", true),
+        (&[], "a", Read, "payroll", true),
+    ] {
+        let may = subject(settings, user).may(&image.acls, Right(ResourceKind::Topic, operation), name);
+        assert_eq!(may, expected, "{user} {operation:?} {name} under {settings:?}");
+    }
+}
+
+#[test]
+fn the_search_for_prefixes_finds_what_a_scan_does() {
+    let mut rng = fastrand::Rng::with_seed(1);
+    let mut name = || (0..rng.usize(1..5)).map(|_| ['a', 'é', 'è'][rng.usize(..3)]).collect::<String>();
+    for _ in 0..200 {
+        let (image, name) =
+            (image((0..12).map(|_| acl(Permission::Allow, "a", Read, &format!("{}~", name())))), name());
+        let mut found: Vec<_> = image.acls.covering(ResourceKind::Topic, &name).collect();
+        found.sort();
+        assert_eq!(found, image.acls.all().filter(|acl| name.starts_with(&acl.name)).collect::<Vec<_>>());
+    }
+}
+
+#[test]
+fn a_forwarded_subject_is_checked_if_either_node_has_an_authorizer() {
+    let (open, strict) =
+        (Policy::new(&Config::with(&[]).broker), Policy::new(&Config::with(&[AUTHORIZER]).broker));
+    assert!(
+        strict.adopt(subject(&[], "a")).is_checked() && open.adopt(subject(&[AUTHORIZER], "a")).is_checked()
+    );
+}
+
+#[test]
+fn acls_users_and_quotas_survive_a_snapshot() {
+    let mut image = image([acl(Permission::Deny, "a", All, "b~")]);
+    let credential = sasl::scram::credential(crate::types::Scram::Sha512, b"salted", b"salt", 4096);
+    image.replay(Record::Credential("a".into(), crate::types::Scram::Sha512, Some(credential))).unwrap();
+    let entity = QuotaEntity { user: Whom::Named("a".into()), client_id: Whom::Default };
+    image.replay(Record::Quotas(entity, [(QuotaKind::Request, 0.5)].into())).unwrap();
+    let image = Arc::new(image);
+    assert_eq!(Arc::<Image>::from_wire(&image.to_wire()), Ok(image));
+}
+
+#[test]
+fn a_client_may_use_its_savings_and_then_its_rate() {
+    let (quotas, start) = (Quotas::new(&Config::with(&[]).broker), Instant::now());
+    let quota =
+        |user, client_id, rate| (QuotaEntity { user, client_id }, [(QuotaKind::Produce, rate)].into());
+    let set = BTreeMap::from([
+        quota(Whom::Default, Whom::Unspecified, 100.0),
+        quota(Whom::Named("a".into()), Whom::Named("fast".into()), 1000.0),
+    ]);
+    let spend = |who, bytes, second| {
+        let allowance = quotas.find(&set, QuotaKind::Produce, who).unwrap();
+        quotas.spend(allowance, bytes, start + Duration::from_secs(second)).as_secs()
+    };
+    // A user's client ids share its quota, unless one has its own. Other users have their own default.
+    assert_eq!(
+        [
+            spend(("a", "x"), 1000.0, 0),
+            spend(("a", "y"), 500.0, 0),
+            spend(("a", "fast"), 12_000.0, 0),
+            spend(("b", "x"), 100.0, 0)
+        ],
+        [0, 5, 2, 0]
+    );
+    assert_eq!([spend(("a", "x"), 100.0, 5), spend(("a", "x"), 1100.0, 1000)], [1, 1]);
+    assert!(quotas.find(&set, QuotaKind::Fetch, ("a", "x")).is_none());
+}
+
+#[test]
+fn the_first_mapping_rule_that_matches_the_whole_subject_names_the_user() {
+    let rules =
+        Rules::parse(r"RULE:^CN=(.*?),OU=Users.*$/$1x/U, RULE:CN=(\w+)\/(\w+)/$2@$1/ , RULE:O=.*/org/L")
+            .unwrap();
+    let users = ["CN=ann,OU=Users,O=a", "CN=a/b", "O=c", "C=d,O=c"].map(|name| rules.apply(name));
+    assert_eq!(users, [Some("ANNX".into()), Some("b@a".into()), Some("org".into()), None]);
+    assert!(
+        ["RULE:(/a/", "RULE:a/b", "DEFAULTS", "RULE:(?=a)/b/"].iter().all(|text| Rules::parse(text).is_err())
+    );
+}

@@ -1,0 +1,185 @@
+//! TLS settings for both ends of a connection. They follow their files, without a restart.
+
+pub(super) mod stores;
+mod subject;
+mod trust;
+
+use std::os::unix::fs::MetadataExt;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use rustls::crypto::CryptoProvider;
+use rustls::pki_types::CertificateDer;
+use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
+use tokio::sync::Mutex;
+
+pub use self::subject::Rules;
+use super::ANONYMOUS;
+use crate::config::SecuritySettings;
+use crate::platform::blocking;
+
+const RECHECK_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Acceptor {
+    pub config: Arc<Reloading<ServerConfig>>,
+    rules: Rules,
+}
+
+impl Acceptor {
+    pub fn new(settings: &SecuritySettings) -> Result<Self, String> {
+        Ok(Self {
+            config: Reloading::new(settings, server_config)?,
+            rules: Rules::parse(&settings.mapping_rules)?,
+        })
+    }
+
+    /// Who holds this chain, which was verified. `None` if no mapping rule matches.
+    pub fn user(&self, chain: Option<&[CertificateDer<'_>]>) -> Option<String> {
+        let Some(certificate) = chain.and_then(<[_]>::first) else { return Some(ANONYMOUS.into()) };
+        self.rules.apply(&subject::distinguished_name(certificate)?)
+    }
+
+    pub fn asks_for_certificates(&self) -> bool {
+        self.config.settings.client_auth != "none"
+    }
+
+    /// Who this node is to a listener like this one.
+    pub fn own_user(&self) -> Option<String> {
+        self.user(Some(&stores::identity(&self.config.settings).ok()??.0))
+    }
+}
+
+#[derive(Debug)]
+pub struct Connector(pub Arc<Reloading<ClientConfig>>);
+
+impl Connector {
+    pub fn new(settings: &SecuritySettings) -> Result<Self, String> {
+        Reloading::new(settings, client_config).map(Self)
+    }
+}
+
+type Build<T> = fn(&SecuritySettings) -> Result<T, String>;
+/// Each file's inode, size and time of change.
+type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+
+/// Files are looked at when a connection needs them, so an idle listener costs nothing.
+#[derive(Debug)]
+pub struct Reloading<T> {
+    settings: SecuritySettings,
+    build: Build<T>,
+    current: ArcSwap<T>,
+    checked: Arc<Mutex<(Instant, Stamps)>>,
+}
+
+impl<T: Send + Sync + 'static> Reloading<T> {
+    fn new(settings: &SecuritySettings, build: Build<T>) -> Result<Arc<Self>, String> {
+        let checked = Arc::new(Mutex::new((Instant::now(), stamps(settings))));
+        Ok(Arc::new(Self {
+            settings: settings.clone(),
+            build,
+            current: ArcSwap::from_pointee(build(settings)?),
+            checked,
+        }))
+    }
+
+    pub async fn current(self: &Arc<Self>) -> Arc<T> {
+        let mut checked = self.checked.clone().lock_owned().await;
+        if checked.0.elapsed() >= RECHECK_AFTER {
+            let this = self.clone();
+            blocking(move || {
+                let stamps = stamps(&this.settings);
+                if stamps != checked.1 {
+                    this.reload();
+                }
+                *checked = (Instant::now(), stamps);
+            })
+            .await;
+        }
+        self.current.load_full()
+    }
+
+    fn reload(&self) {
+        match (self.build)(&self.settings) {
+            Ok(config) => {
+                self.current.store(Arc::new(config));
+                tracing::info!("the key store or the trust store has changed, and new connections use it");
+            }
+            Err(why) => tracing::warn!("the certificates stay as they were: {why}"),
+        }
+    }
+}
+
+fn stamps(settings: &SecuritySettings) -> Stamps {
+    let stamp =
+        |path| std::fs::metadata(path).ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
+    stores::files(settings).into_iter().map(stamp).collect()
+}
+
+fn provider(settings: &SecuritySettings) -> Arc<CryptoProvider> {
+    let mut provider = rustls::crypto::aws_lc_rs::default_provider();
+    let standard_name = |suite: &rustls::SupportedCipherSuite| {
+        suite.suite().as_str().unwrap_or_default().replace("TLS13_", "TLS_")
+    };
+    provider.cipher_suites.retain(|suite| {
+        settings.cipher_suites.is_empty() || settings.cipher_suites.contains(&standard_name(suite))
+    });
+    provider.into()
+}
+
+fn versions(settings: &SecuritySettings) -> Vec<&'static SupportedProtocolVersion> {
+    let is_enabled = |name: &str| {
+        (settings.versions.is_empty() || settings.versions.iter().any(|it| it == name))
+            && (name == "TLSv1.2" || settings.newest_version != "TLSv1.2")
+    };
+    let all = [("TLSv1.2", &rustls::version::TLS12), ("TLSv1.3", &rustls::version::TLS13)];
+    all.into_iter().filter(|(name, _)| is_enabled(name)).map(|(_, version)| version).collect()
+}
+
+fn nothing_in_common(_: rustls::Error) -> String {
+    "ssl.cipher.suites and ssl.enabled.protocols leave no suite; use ECDHE with AES-GCM or ChaCha20, or TLSv1.3".into()
+}
+
+fn unfit_key(error: rustls::Error) -> String {
+    format!(
+        "the key and the certificate in the key store cannot be used: {error}; they must belong together, and be X.509 v3 with RSA of at least 2048 bits, P-256, P-384 or Ed25519"
+    )
+}
+
+fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
+    let provider = provider(settings);
+    let builder = ServerConfig::builder_with_provider(provider.clone());
+    let builder = builder.with_protocol_versions(&versions(settings)).map_err(nothing_in_common)?;
+    let builder = match &*settings.client_auth {
+        "none" => builder.with_no_client_auth(),
+        demand => {
+            let clients = trust::clients(stores::trusted(settings)?, demand == "required", provider);
+            builder.with_client_cert_verifier(Arc::new(
+                clients.ok_or("ssl.client.auth needs certificates to trust; set ssl.truststore.location")?,
+            ))
+        }
+    };
+    let (chain, key) =
+        stores::identity(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
+    let mut config = builder.with_single_cert(chain, key).map_err(unfit_key)?;
+    // Connections last long. Without resumption, each is checked against today's trust store.
+    (config.session_storage, config.send_tls13_tickets) =
+        (Arc::new(rustls::server::NoServerSessionStorage {}), 0);
+    Ok(config)
+}
+
+fn client_config(settings: &SecuritySettings) -> Result<ClientConfig, String> {
+    let provider = provider(settings);
+    let builder = ClientConfig::builder_with_provider(provider.clone());
+    let builder = builder.with_protocol_versions(&versions(settings)).map_err(nothing_in_common)?;
+    let builder =
+        match trust::servers(stores::trusted(settings)?, !settings.identification.is_empty(), provider) {
+            Some(servers) => builder.dangerous().with_custom_certificate_verifier(Arc::new(servers)),
+            None => builder.with_root_certificates(rustls::RootCertStore::empty()),
+        };
+    match stores::identity(settings)? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unfit_key),
+        None => Ok(builder.with_no_client_auth()),
+    }
+}

@@ -1,0 +1,157 @@
+//! Key stores and trust stores, as PEM or PKCS#12. The content tells which, since many a `.jks` file is PKCS#12.
+
+use std::path::{Path, PathBuf};
+
+use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
+use pkcs8::EncryptedPrivateKeyInfoRef;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
+
+use crate::config::{Secret, SecuritySettings};
+
+const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+
+pub type Certificates = Vec<CertificateDer<'static>>;
+
+/// Every file whose change calls for reading the stores again.
+pub(super) fn files(settings: &SecuritySettings) -> Vec<PathBuf> {
+    let stores = [&settings.keystore_location, &settings.truststore_location].into_iter().flatten();
+    stores.map(PathBuf::from).chain(settings.keystore_location.as_deref().map(key_beside)).collect()
+}
+
+/// A PEM chain's key may have a file of its own, as Kubernetes and Bitnami lay them out.
+fn key_beside(chain: &str) -> PathBuf {
+    Path::new(chain).with_extension("key")
+}
+
+/// This node's chain and key, if it has any.
+pub(super) fn identity(
+    settings: &SecuritySettings,
+) -> Result<Option<(Certificates, PrivateKeyDer<'static>)>, String> {
+    let key_password = settings.key_password.as_ref().or(settings.keystore_password.as_ref());
+    if let Some(Secret(key)) = &settings.keystore_key {
+        let chain = settings.keystore_chain.as_ref().map_or("", |chain| &chain.0);
+        let chain =
+            pem_certificates(chain).map_err(|why| format!("ssl.keystore.certificate.chain: {why}"))?;
+        return Ok(Some((
+            chain,
+            pem_key(key, key_password).map_err(|why| format!("ssl.keystore.key: {why}"))?,
+        )));
+    }
+    let Some(path) = &settings.keystore_location else { return Ok(None) };
+    let read = || match Content::read(path)? {
+        Content::Pem(text) if text.contains("PRIVATE KEY-----") => {
+            Ok((pem_certificates(&text)?, pem_key(&text, key_password)?))
+        }
+        Content::Pem(text) => {
+            let beside = key_beside(path);
+            let key = std::fs::read_to_string(&beside)
+                .map_err(|_| format!("it holds no private key, and {beside:?} cannot be read"))?;
+            Ok((pem_certificates(&text)?, pem_key(&key, key_password)?))
+        }
+        Content::Pkcs12(bytes) => {
+            let password = text_of(settings.keystore_password.as_ref());
+            let store = KeyStore::from_pkcs12(&bytes, password, Pkcs12ImportPolicy::Strict)
+                .map_err(unopened("keystore"))?;
+            let (_, chain) = store.private_key_chain().ok_or("it holds no private key with a certificate")?;
+            let certificates = chain.certs().iter().map(|it| it.as_der().to_vec().into()).collect();
+            Ok((certificates, PrivatePkcs8KeyDer::from(chain.key().as_der().to_vec()).into()))
+        }
+    };
+    read().map(Some).map_err(|why: String| format!("cannot use {path:?} as ssl.keystore.location: {why}"))
+}
+
+/// Empty if there is no trust store.
+pub fn trusted(settings: &SecuritySettings) -> Result<Certificates, String> {
+    if let Some(Secret(text)) = &settings.truststore_certificates {
+        return pem_certificates(text).map_err(|why| format!("ssl.truststore.certificates: {why}"));
+    }
+    let password = settings.truststore_password.as_ref();
+    settings.truststore_location.as_ref().map_or(Ok(Vec::new()), |path| trusted_in(path, password))
+}
+
+pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates, String> {
+    let read = || match Content::read(path)? {
+        Content::Pem(text) => pem_certificates(&text),
+        Content::Pkcs12(bytes) => {
+            let archive =
+                Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(unopened("truststore"))?;
+            let all: Certificates = archive.certs.iter().map(|it| it.cert.as_der().to_vec().into()).collect();
+            if all.is_empty() { Err("it holds no certificate".into()) } else { Ok(all) }
+        }
+    };
+    read().map_err(|why| format!("cannot use {path:?} as ssl.truststore.location: {why}"))
+}
+
+enum Content {
+    Pem(String),
+    Pkcs12(Vec<u8>),
+}
+
+impl Content {
+    fn read(path: &str) -> Result<Self, String> {
+        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        if bytes.starts_with(&JKS_MAGIC) {
+            let word = |path: &Path| crate::platform::shell_word(&path.to_string_lossy());
+            let converted =
+                Path::new(path).with_extension(if path.ends_with(".p12") { "pfx" } else { "p12" });
+            return Err(format!(
+                "it is a JKS file; convert it, and name the new file: keytool -importkeystore -srckeystore {} \
+                 -destkeystore {} -deststoretype PKCS12",
+                word(path.as_ref()),
+                word(&converted)
+            ));
+        }
+        let text = String::from_utf8_lossy(&bytes);
+        Ok(if text.contains("-----BEGIN ") { Self::Pem(text.into()) } else { Self::Pkcs12(bytes) })
+    }
+}
+
+fn text_of(password: Option<&Secret>) -> &str {
+    password.map_or("", |password| &password.0)
+}
+
+fn unopened<E>(store: &str) -> impl Fn(E) -> String {
+    move |_| format!("it is neither PEM nor PKCS#12, or ssl.{store}.password is wrong")
+}
+
+/// Each block's label and its text in lines, which a settings file has joined into one.
+fn blocks(text: &str) -> impl Iterator<Item = (&str, String)> {
+    text.split("-----BEGIN ").skip(1).filter_map(|block| {
+        let (label, rest) = block.split_once("-----")?;
+        let body: String = rest.split_once("-----END ")?.0.replace("\\n", "").split_whitespace().collect();
+        Some((label, body))
+    })
+}
+
+fn decode<T: PemObject>(label: &str, body: &str) -> Option<T> {
+    T::from_pem_slice(format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n").as_bytes()).ok()
+}
+
+fn pem_certificates(text: &str) -> Result<Certificates, String> {
+    let all =
+        blocks(text).filter(|(label, _)| *label == "CERTIFICATE").map(|(label, body)| decode(label, &body));
+    match all.collect::<Option<Certificates>>() {
+        None => Err("a certificate is not valid PEM".into()),
+        Some(all) if all.is_empty() => Err("it holds no certificate".into()),
+        Some(all) => Ok(all),
+    }
+}
+
+fn pem_key(text: &str, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>, String> {
+    let (label, body) =
+        blocks(text).find(|(label, _)| label.ends_with("PRIVATE KEY")).ok_or("it holds no private key")?;
+    let remedy = "`openssl pkcs8 -topk8 -v2 aes256` writes a key that can be read";
+    if label != "ENCRYPTED PRIVATE KEY" {
+        return decode(label, &body).ok_or(format!("its key is not valid PEM; {remedy}"));
+    }
+    let decrypted = decode::<PrivatePkcs8KeyDer>("PRIVATE KEY", &body).and_then(|encrypted| {
+        EncryptedPrivateKeyInfoRef::try_from(encrypted.secret_pkcs8_der())
+            .ok()?
+            .decrypt(text_of(password))
+            .ok()
+    });
+    let decrypted =
+        decrypted.ok_or(format!("ssl.key.password is wrong, or the key's cipher is outdated; {remedy}"))?;
+    Ok(PrivatePkcs8KeyDer::from(decrypted.as_bytes().to_vec()).into())
+}

@@ -1,0 +1,127 @@
+//! From a certificate to a user's name: its subject as Java writes it (RFC 2253), and `ssl.principal.mapping.rules`.
+
+use std::fmt::Write;
+
+use regex_lite::Regex;
+use x509_parser::asn1_rs::{FromDer, ToDer};
+use x509_parser::certificate::X509Certificate;
+use x509_parser::x509::AttributeTypeAndValue;
+
+const KEYWORDS: [(&str, &str); 9] = [
+    ("2.5.4.3", "CN"),
+    ("2.5.4.6", "C"),
+    ("2.5.4.7", "L"),
+    ("2.5.4.8", "ST"),
+    ("2.5.4.9", "STREET"),
+    ("2.5.4.10", "O"),
+    ("2.5.4.11", "OU"),
+    ("0.9.2342.19200300.100.1.25", "DC"),
+    ("0.9.2342.19200300.100.1.1", "UID"),
+];
+
+pub(super) fn distinguished_name(certificate: &[u8]) -> Option<String> {
+    let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
+    let parts = certificate
+        .subject()
+        .iter()
+        .map(|part| Some(part.iter().map(attribute).collect::<Option<Vec<_>>>()?.join("+")));
+    let mut parts = parts.collect::<Option<Vec<_>>>()?;
+    parts.reverse();
+    Some(parts.join(","))
+}
+
+fn attribute(attribute: &AttributeTypeAndValue<'_>) -> Option<String> {
+    let oid = attribute.attr_type().to_id_string();
+    let keyword = KEYWORDS.iter().find(|(known, _)| *known == oid).map(|(_, keyword)| *keyword);
+    let mut text = format!("{}=", keyword.unwrap_or(&oid));
+    let Some(value) = attribute.as_str().ok().filter(|_| keyword.is_some()) else {
+        text.push('#');
+        attribute
+            .attr_value()
+            .to_der_vec()
+            .ok()?
+            .iter()
+            .try_for_each(|byte| write!(text, "{byte:02x}"))
+            .ok()?;
+        return Some(text);
+    };
+    let inner = value.len() - value.trim_start_matches(' ').len()..value.trim_end_matches(' ').len();
+    for (at, c) in value.char_indices() {
+        if ",=+<>#;\"\\".contains(c) || !inner.contains(&at) {
+            text.push('\\');
+        }
+        text.push(c);
+    }
+    Some(text)
+}
+
+#[derive(Debug)]
+enum Rule {
+    Default,
+    Replace { whole: Regex, replacement: String, case: Option<char> },
+}
+
+#[derive(Debug)]
+pub struct Rules(Vec<Rule>);
+
+impl Rules {
+    pub fn parse(text: &str) -> Result<Self, String> {
+        let is_between = |c: char| c == ',' || c.is_whitespace();
+        let (mut rest, mut rules) = (text.trim_start_matches(is_between), Vec::new());
+        while !rest.is_empty() {
+            let (rule, after) = rule(rest).ok_or(format!(
+                "ssl.principal.mapping.rules: {rest:?} must begin with DEFAULT or RULE:pattern/replacement/[LU], \
+                 and the pattern cannot look ahead or behind"
+            ))?;
+            rules.push(rule);
+            rest = after.trim_start_matches(is_between);
+        }
+        Ok(Self(if rules.is_empty() { vec![Rule::Default] } else { rules }))
+    }
+
+    /// `None` if no rule matches.
+    pub fn apply(&self, name: &str) -> Option<String> {
+        self.0.iter().find_map(|rule| {
+            let Rule::Replace { whole, replacement, case } = rule else { return Some(name.into()) };
+            let mut user = String::new();
+            whole.captures(name)?.expand(replacement, &mut user);
+            Some(match case {
+                Some('L') => user.to_lowercase(),
+                Some(_) => user.to_uppercase(),
+                None => user,
+            })
+        })
+    }
+}
+
+fn rule(text: &str) -> Option<(Rule, &str)> {
+    if let Some(rest) = text.strip_prefix("DEFAULT") {
+        return Some((Rule::Default, rest));
+    }
+    let (pattern, rest) = up_to_slash(text.strip_prefix("RULE:")?)?;
+    let (replacement, rest) = up_to_slash(rest)?;
+    let case = rest.chars().next().filter(|c| ['L', 'U'].contains(c));
+    let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).ok()?;
+    // To Java, `$1x` is the first group and an x.
+    let (mut braced, mut chars) = (String::new(), replacement.chars().peekable());
+    while let Some(c) = chars.next() {
+        match if c == '\\' { chars.next() } else { None } {
+            Some('$') => braced += "$$",
+            Some(escaped) => braced.push(escaped),
+            None if let Some(digit) = chars.next_if(|next| c == '$' && next.is_ascii_digit()) => {
+                braced += &format!("${{{digit}}}")
+            }
+            None => braced.push(c),
+        }
+    }
+    Some((Rule::Replace { whole, replacement: braced, case }, &rest[usize::from(case.is_some())..]))
+}
+
+fn up_to_slash(text: &str) -> Option<(&str, &str)> {
+    let mut escaped = false;
+    text.split_once(|c| {
+        let ends = c == '/' && !escaped;
+        escaped = c == '\\' && !escaped;
+        ends
+    })
+}

@@ -1,0 +1,58 @@
+//! Stories of a disk that fails or rots.
+
+use std::path::Path;
+use std::time::Duration;
+
+use super::scenarios::{TOPIC, for_seeds, running};
+use crate::platform::Disk;
+use crate::types::NodeId;
+
+const SEGMENT: &str = "/topic-0/00000000000000000000.log";
+
+#[test]
+fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
+    for_seeds(3, async || {
+        for (victim, restarts) in [(1, false), (2, false), (2, true)] {
+            let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
+            client.write(TOPIC, "second").await;
+            let disk = cluster.nodes[&victim].disk.clone();
+            if restarts {
+                cluster.stop(victim).await;
+                disk.open(Path::new(SEGMENT)).unwrap().truncate(70).unwrap();
+                cluster.start(victim).await;
+            } else {
+                disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
+            }
+            // The first scrub comes after a minute.
+            tokio::time::sleep(Duration::from_secs(if restarts { 5 } else { 65 })).await;
+            client.write(TOPIC, "third").await;
+            cluster.settle().await;
+            assert_eq!(cluster.values(victim), ["first", "second", "third"]);
+            assert_ne!(cluster.partition(TOPIC).leader, NodeId(victim));
+            cluster
+                .until("the damaged copy is gone", |it| {
+                    it.nodes[&victim]
+                        .disk
+                        .list(Path::new("/"))
+                        .unwrap()
+                        .iter()
+                        .all(|name| !name.ends_with("-damaged"))
+                })
+                .await;
+        }
+    });
+}
+
+#[test]
+fn the_only_in_sync_replica_keeps_its_damaged_log() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = running(3, 0, &[1]).await;
+        let disk = &cluster.nodes[&1].disk;
+        disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
+        let before = disk.read(Path::new(SEGMENT)).unwrap().unwrap();
+        tokio::time::sleep(Duration::from_secs(65)).await;
+        client.write(TOPIC, "second").await;
+        assert!(cluster.view(1).unwrap().replica(TOPIC, 0).unwrap().log.is_damaged());
+        assert!(disk.read(Path::new(SEGMENT)).unwrap().unwrap().starts_with(&before));
+    });
+}

@@ -1,0 +1,73 @@
+//! Harm to what was synced is found, named, and never served or cut.
+
+use super::recovery::{filled, overwrite};
+use super::*;
+
+/// A byte of the second batch's offset, its length and its record.
+const HARMS: [u64; 3] = [7, 11, 70];
+
+fn first_size(disk: &SimDisk, path: &Path) -> u64 {
+    Header::parse(&disk.read(path).unwrap().unwrap()).unwrap().size() as u64
+}
+
+fn flip(disk: &SimDisk, path: &Path, position: u64) {
+    overwrite(disk, path, position, &[disk.read(path).unwrap().unwrap()[position as usize] ^ 2]);
+}
+
+#[test]
+fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
+    for harm in HARMS {
+        let disk = SimDisk::new();
+        let log = open(&disk, &small());
+        (0..2).for_each(|n| _ = put(&log, &[(n, "key", "value")]));
+        log.sync().unwrap();
+        let disk = disk.after_kill();
+        let path = &files(&disk, ".log")[0];
+        let size = first_size(&disk, path);
+        flip(&disk, path, size + harm);
+        let why = try_open(&disk, &small()).unwrap_err().to_string();
+        assert!(
+            why.contains(&format!(
+                "0.log is damaged: there is no sound batch at byte {size}, where offset 1 is next"
+            )),
+            "{why}"
+        );
+        assert_eq!(disk.size(path).unwrap(), 2 * size);
+    }
+}
+
+#[test]
+fn a_read_serves_what_comes_before_the_damage_and_a_scrub_finds_it_too() {
+    for (harm, scrubs) in HARMS.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+        let disk = SimDisk::new();
+        filled(&disk).0.close().unwrap();
+        let path = &files(&disk, ".log")[1];
+        let first = Header::parse(&disk.read(path).unwrap().unwrap()).unwrap().base_offset;
+        flip(&disk, path, first_size(&disk, path) + harm);
+        let (log, before) = (open(&disk, &small()), disk.read(path).unwrap());
+        let read = |offset| {
+            log.read(offset, limits(Isolation::ReadUncommitted, 1000), Wait::Allowed)
+                .map(|it| batches(&it).len())
+        };
+        if scrubs {
+            assert!(
+                std::iter::successors(Some(Offset(0)), |from| log.scrub(*from, 100).unwrap().1).count() > 5
+            );
+        } else {
+            assert_eq!(read(first).unwrap(), 1);
+            assert!(matches!(read(first + 1), Err(LogError::Damaged { .. })), "{harm}");
+        }
+        log.examine_suspects().unwrap();
+        assert!(log.is_damaged() && read(Offset(30)).is_ok(), "{harm}");
+        assert_eq!(disk.read(path).unwrap(), before);
+    }
+}
+
+#[test]
+fn a_sound_log_is_never_declared_damaged() {
+    let disk = SimDisk::new();
+    let log = filled(&disk).0;
+    log.state.lock().segments.iter().for_each(|segment| segment.log.suspect());
+    log.examine_suspects().unwrap();
+    assert!(!log.is_damaged());
+}

@@ -1,0 +1,14 @@
+//! The variants of SCRAM.
+
+/// SCRAM's hash, numbered as in Kafka's admin requests.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Scram {
+    Sha256 = 1,
+    Sha512 = 2,
+}
+
+impl Scram {
+    pub fn from_wire(code: i8) -> Option<Self> {
+        [Self::Sha256, Self::Sha512].into_iter().find(|scram| *scram as i8 == code)
+    }
+}
