@@ -65,7 +65,13 @@ class Context:
         self, nodes: Sequence[NodeSpec], settings: Settings, prepare: Callable[[Cluster], None]
     ) -> Cluster:
         """A cluster that may be shared: do not stop it. `prepare` runs only if it is new."""
-        return self._shared.cluster(nodes, settings, prepare)
+        return self._shared.cluster(nodes, settings, prepare, self._ottla)
+
+    def any_kafka_cluster(
+        self, nodes: Sequence[NodeSpec], settings: Settings, prepare: Callable[[Cluster], None]
+    ) -> Cluster:
+        """The same of Apache Kafka, whichever broker is under test."""
+        return self._shared.cluster(nodes, settings, prepare, None)
 
     def grow(self, broker: Broker, settings: Settings) -> Cluster:
         """Stops a single broker, and starts it again as the first of three nodes."""

@@ -19,7 +19,7 @@ class Shared:
         self._processes: Processes | None = None
         self._broker: Broker | None = None
         self._cluster: Cluster | None = None
-        self._cluster_plan: tuple[Sequence[NodeSpec], Settings] | None = None
+        self._cluster_plan: tuple[Sequence[NodeSpec], Settings, Path | None] | None = None
 
     def kafka(self) -> Broker:
         if self._broker is None:
@@ -29,13 +29,18 @@ class Shared:
         return self._broker
 
     def cluster(
-        self, nodes: Sequence[NodeSpec], settings: Settings, prepare: Callable[[Cluster], None]
+        self,
+        nodes: Sequence[NodeSpec],
+        settings: Settings,
+        prepare: Callable[[Cluster], None],
+        ottla: Path | None,
     ) -> Cluster:
-        if self._cluster is None or (nodes, settings) != self._cluster_plan:
+        """Of `ottla`, or of Apache Kafka if that is None."""
+        if self._cluster is None or (nodes, settings, ottla) != self._cluster_plan:
             processes = self._begin("shared-cluster")
             data = self._logs / "data"
-            self._cluster = new_cluster(self._ottla, processes, data, nodes, settings)
-            self._cluster_plan = nodes, settings
+            self._cluster = new_cluster(ottla, processes, data, nodes, settings)
+            self._cluster_plan = nodes, settings, ottla
             self._cluster.start()
             prepare(self._cluster)
         return self._cluster
