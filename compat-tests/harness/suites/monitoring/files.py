@@ -48,7 +48,9 @@ def _check_node(context: Context, host: str, service: Any) -> None:
     process = context.processes.start(host, [context.ottla, "config", "check"], env)
     process.finish()
     complaints = re.findall(r"(?:Warning|Ignored):.*", process.stdout) + process.stderr.splitlines()
-    expect_equal(complaints, [], f"complaints about {host}'s settings")
+    # A listener in a container is open to its network, but `compose` publishes it only on loopback.
+    others = [each for each in complaints if "is open beyond this machine" not in each]
+    expect_equal(others, [], f"complaints about {host}'s settings")
     (volume,) = _mounts(service)
     expect_match(re.escape(volume), process.stdout)
     if "KAFKA_ADVERTISED_LISTENERS" in env:
