@@ -6,7 +6,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from harness import jvm, programs
+from harness import programs
 from harness.expect import Failure, expect
 from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
@@ -66,7 +66,6 @@ def javac() -> None:
     programs.with_streams()
     build_fault_programs()
     reauthentication.build()
-    jvm.tool_options()
 
 
 def javascript() -> None:
