@@ -12,11 +12,13 @@ T = TypeVar("T")
 
 UNKNOWN_TOPIC_OR_PARTITION, LEADER_NOT_AVAILABLE, NOT_LEADER, REQUEST_TIMED_OUT = 3, 5, 6, 7
 COORDINATOR_LOADING, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR = 14, 15, 16
-CONCURRENT_TRANSACTIONS, STORAGE_ERROR = 51, 56
+NOT_CONTROLLER, CONCURRENT_TRANSACTIONS, STORAGE_ERROR = 41, 51, 56
+NOT_ENOUGH_REPLICAS, NOT_ENOUGH_REPLICAS_AFTER_APPEND = 19, 20
 RETRIABLE = {
+    *(NOT_ENOUGH_REPLICAS, NOT_ENOUGH_REPLICAS_AFTER_APPEND),
     *(UNKNOWN_TOPIC_OR_PARTITION, LEADER_NOT_AVAILABLE, NOT_LEADER, REQUEST_TIMED_OUT),
     *(COORDINATOR_LOADING, COORDINATOR_NOT_AVAILABLE, NOT_COORDINATOR),
-    *(CONCURRENT_TRANSACTIONS, STORAGE_ERROR),
+    *(NOT_CONTROLLER, CONCURRENT_TRANSACTIONS, STORAGE_ERROR),
 }
 _TIMEOUT_MS = struct.pack(">i", 30_000)
 
@@ -60,6 +62,13 @@ class Client(Connection):
         reply.take(4)  # throttle time
         reply.skip_to_only_partition()
         reply.take(8)  # the log's start
+        reply.expect_no_error()
+
+    def elect_preferred_leader(self, place: Place) -> None:
+        reply = self.ask(Api.ELECT_LEADERS, 1, b"\0" + place.encode() + _TIMEOUT_MS)
+        reply.take(4)  # throttle time
+        reply.expect_no_error()
+        reply.skip_to_only_partition()
         reply.expect_no_error()
 
     def produce(self, place: Place, batch: bytes, transactional_id: str | None = None) -> int:
@@ -161,9 +170,15 @@ def refusal(request: Callable[[], object]) -> Refused | None:
     return None
 
 
-def expect_refusal(request: Callable[[], object], code: int, what: str) -> None:
+def error_code(request: Callable[[], object]) -> int:
     refused = refusal(request)
-    expect_equal(refused.code if refused else 0, code, f"the error code of {what}")
+    return refused.code if refused else 0
+
+
+def expect_refusal(request: Callable[[], object], code: int, what: str, within: int = 1) -> None:
+    """Repeats `request` until its first error, but at most `within` times."""
+    first = next(filter(None, (error_code(request) for _ in range(within))), 0)
+    expect_equal(first, code, f"the error code of {what}")
 
 
 def retrying(request: Callable[[], T]) -> T:

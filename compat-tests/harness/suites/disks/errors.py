@@ -3,9 +3,9 @@
 from functools import partial
 
 from harness.check import Context
-from harness.expect import Failure, expect, expect_equal
+from harness.expect import Failure, expect, expect_equal, wait_until
 from harness.suites.disks import filesystems
-from harness.suites.disks.client import RETRIABLE, STORAGE_ERROR, Place, expect_refusal, refusal
+from harness.suites.disks.client import RETRIABLE, STORAGE_ERROR, Place, error_code, expect_refusal
 from harness.suites.disks.filesystems import MIB
 from harness.suites.disks.injection import SYNCS, WRITES, failing, first_segment
 from harness.suites.disks.ledger import Ledger
@@ -38,8 +38,7 @@ def in_partitions(context: Context) -> None:
                 ledger.write(client, HEALTHY)
 
             with failing(context, server, SYNCS, first_segment(server, "__consumer_offsets-0")):
-                refused = refusal(partial(ledger.commit, client, "group"))
-            code = refused.code if refused else 0
+                code = error_code(partial(ledger.commit, client, "group"))
             expect(code in RETRIABLE, f"a commit that was not synced got error code {code}")
             server.wait_for_metric(OFFLINE, len(places) + 1)
             ledger.write(client, HEALTHY)
@@ -88,22 +87,24 @@ def in_write_back(context: Context) -> None:
                 ledger.begin(client, thin)
                 filesystems.starve(disk, image, 2 * MIB)
                 write = partial(ledger.write, client, thin, MIB // 10)
-                refused = next(filter(None, (refusal(write) for _ in range(200))), None)
-                expect_equal(refused and refused.code, STORAGE_ERROR, "the error of a lost write")
+                expect_refusal(write, STORAGE_ERROR, "a lost write", within=200)
                 filesystems.resize_tmpfs(device, 2 * size)
                 # Linux reports the loss once, so a second sync would succeed.
                 expect_refusal(write, STORAGE_ERROR, "a write after a lost one")
             before = ledger.record_count
 
-            # The lost pages are still in the cache, where they look as if they had been written.
+            # Until the next mount, the lost pages may look written, or may be unreadable. So this
+            # write may be refused, but must not be put behind a hole.
             server.kill()
             server.start()
             with server.client() as client:
-                ledger.begin(client, thin)
+                write = partial(ledger.write, client, thin)
+                wait_until(lambda: error_code(write) in (0, STORAGE_ERROR), f"{thin} to be opened")
             server.kill()
 
         with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
             with server.client() as client:
+                ledger.begin(client, thin)
                 ledger.verify(client)
             expect_equal(server.metric(OFFLINE), 0, OFFLINE)
     report(f"{before} records were acknowledged before the device failed, and all are there")

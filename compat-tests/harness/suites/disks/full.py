@@ -9,7 +9,7 @@ from pathlib import Path
 from harness.check import Context
 from harness.expect import expect, expect_equal, wait_until
 from harness.suites.disks import filesystems
-from harness.suites.disks.client import STORAGE_ERROR, Place, expect_refusal, refusal, retrying
+from harness.suites.disks.client import STORAGE_ERROR, Place, expect_refusal, retrying
 from harness.suites.disks.filesystems import MIB, fill, free_bytes
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import Server, report, serving, wait_for_log
@@ -34,10 +34,11 @@ def by_producers(mount: Mount, context: Context) -> None:
         ledger = _begin(server)
         with server.client() as client:
             write = partial(ledger.write, client, BULK, MIB // 4)
-            refused = next(filter(None, (refusal(write) for _ in range(4 * SIZE // MIB))), None)
-        expect_equal(refused and refused.code, STORAGE_ERROR, "the error on a full disk")
+            expect_refusal(write, STORAGE_ERROR, "a write to a full disk", within=4 * SIZE // MIB)
         left = free_bytes(disk)
         expect(left > 0, "producers filled the disk to its end")
+        # So close to the reserve, a few freed blocks would end the refusals.
+        (disk / "margin").write_bytes(bytes(MIB))
         _carries_on(server, ledger, lambda: None)
 
         with server.client() as client:

@@ -11,7 +11,7 @@ from harness.expect import expect, expect_equal
 from harness.faults import wire
 from harness.process import wait_while_running
 from harness.suites.disks.batches import parse
-from harness.suites.disks.client import RETRIABLE, Client, Place, refusal, retrying
+from harness.suites.disks.client import RETRIABLE, Client, Place, error_code, retrying
 from harness.suites.disks.damage import (
     RECORD_BYTES,
     RECORDS_FOR_TWO_SEGMENTS,
@@ -24,7 +24,12 @@ from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import ending_on_failure, wait_for_log
 
 ALL = [1, 2, 3]
-SETTINGS = {**SMALL_SEGMENTS, "log.durability": "fsync", "auto.leader.rebalance.enable": "false"}
+SETTINGS = {
+    **SMALL_SEGMENTS,
+    "log.durability": "fsync",
+    "log.scrub.initial.delay.ms": "3600000",
+    "auto.leader.rebalance.enable": "false",
+}
 
 
 def take_over_and_mend(context: Context) -> None:
@@ -35,11 +40,12 @@ def take_over_and_mend(context: Context) -> None:
         cluster.node(3).data = disk / "data"
         cluster.start()
         failed = [_fail_the_leader(context, cluster, ledger, calls) for calls in (SYNCS, WRITES)]
-        cluster.node(1).kill()
-        cluster.node(1).start()
+        # It holds from the restart below, and shortens the wait for the full follower.
+        cluster.node(1).settings["replica.lag.time.max.ms"] = "3000"
+        _damage_the_leader(cluster, ledger)
+        # That restart has also brought back the failed replicas.
         for place in failed:
             _is_whole_again(cluster, ledger, place)
-        _damage_the_leader(cluster, ledger)
         _damage_a_follower(cluster, ledger)
         _fill_a_follower(cluster, ledger, disk)
         cluster.stop()
@@ -52,8 +58,7 @@ def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: 
         Client(leader.port) as client,
         failing(context, leader, calls, first_segment(leader, place)),
     ):
-        refused = refusal(partial(ledger.write, client, place))
-    code = refused.code if refused else 0
+        code = error_code(partial(ledger.write, client, place))
     expect(code in RETRIABLE, f"a write got error code {code} while the leader's {calls} failed")
     _wait_for(cluster, place, lambda it: it.leader in (2, 3) and 1 not in it.in_sync, "move")
     _serves_all(cluster, ledger, place)
@@ -61,12 +66,17 @@ def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: 
 
 
 def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
+    """The node is restarted, since it trusts what it has itself just put into the page cache."""
     leader = cluster.node(1)
     place = _create(cluster, ledger, "damaged-leader", RECORDS_FOR_TWO_SEGMENTS)
+    leader.kill()
     found = damage(leader, place, 4)
+    leader.start()
+    _wait_for(cluster, place, lambda it: sorted(it.in_sync) == ALL, "have all replicas in sync")
     with Client(leader.port) as client:
-        refused = refusal(partial(client.fetch, place, found.batch.offset))
-    code = refused.code if refused else 0
+        retrying(partial(client.elect_preferred_leader, place))
+        _wait_for(cluster, place, lambda it: it.leader == 1, "return")
+        code = error_code(partial(client.fetch, place, found.batch.offset))
     expect(code in RETRIABLE, f"a fetch of the leader's damaged batch got error code {code}")
     found.wait_for_report(leader)
     _wait_for(cluster, place, lambda it: it.leader in (2, 3), "move")
@@ -104,7 +114,7 @@ def _create(cluster: Cluster, ledger: Ledger, topic: str, records: int) -> Place
         _wait_for(cluster, place, lambda it: it.leader == 1 and len(it.in_sync) == 3, "begin")
         ledger.begin(client, place)
         for _ in range(records - 1):
-            ledger.write(client, place, RECORD_BYTES)
+            retrying(partial(ledger.write, client, place, RECORD_BYTES))
     return place
 
 

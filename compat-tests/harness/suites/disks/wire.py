@@ -27,6 +27,7 @@ class Api(IntEnum):
     INIT_PRODUCER_ID = 22
     ADD_PARTITIONS_TO_TXN = 24
     END_TXN = 26
+    ELECT_LEADERS = 43
 
 
 class Closed(Failure):

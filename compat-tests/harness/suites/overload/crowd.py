@@ -18,7 +18,8 @@ FRAME_BYTES, SENT_BYTES = 100 * MIB, 48 * MIB
 BUDGET = 256 * MIB
 ALLOWANCE = 64 * MIB
 """What the broker may grow by beyond the budget: the connections, and the allocator's slack."""
-PUSH_SECONDS = 4
+PUSH_SECONDS = 3
+"""At least. It goes on until the broker is so pressed that it closes one of them."""
 
 
 def stalled_frames(context: Context) -> None:
@@ -38,13 +39,11 @@ def stalled_frames(context: Context) -> None:
         zeros = bytes(MIB)
         senders = [Sender(each, zeros, SENT_BYTES) for each in crowd[:STALLED]]
         deadline = time.monotonic() + PUSH_SECONDS
-        # On a slow machine it goes on until the senders could have overrun the budget.
-        while time.monotonic() < deadline or sum(each.sent for each in senders) < BUDGET // 2:
+        while time.monotonic() < deadline or not any(each.closed for each in senders):
             for sender in senders:
                 sender.push()
             bystander.round_trip()
-        for _ in range(10):
-            bystander.round_trip()
+            expect(time.monotonic() < deadline + 60, "no stalled connection was closed")
         expect(is_served(server.port), "a new connection was not served")
         for each in crowd[STALLED:]:
             each.ask(Api.API_VERSIONS, 0, b"")

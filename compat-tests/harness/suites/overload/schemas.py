@@ -15,6 +15,12 @@ _WIDTHS = {
     **{"bool": 1, "int8": 1, "int16": 2, "uint16": 2, "int32": 4, "uint32": 4},
     **{"int64": 8, "float64": 8, "uuid": 16},
 }
+_NOT_ZERO = {
+    "Acks": 1,
+    **dict.fromkeys(("ResourceType", "ResourcePatternType", "PatternType"), 3),
+    **dict.fromkeys(("Operation", "PermissionType"), 3),
+}
+"""A produce request with acks=0 gets no answer, nor does an ACL with a part that is UNKNOWN."""
 
 
 def request_schemas() -> dict[int, Schema]:
@@ -46,7 +52,7 @@ class Length:
 
 
 class Body:
-    """Each array has one element, so that nested ones are reached. All else is empty or zero."""
+    """Each array has one element, so that nested ones are reached. Most else is empty or zero."""
 
     def __init__(self, schema: Schema, version: int) -> None:
         self.data = bytearray()
@@ -79,8 +85,9 @@ class Body:
         elif kind in ("string", "bytes", "records"):
             self._length(path, count=0, classic_width=2 if kind == "string" else 4)
         elif kind in _WIDTHS:
-            # With acks=0, a produce request would get no answer.
-            self.data += int(field["name"] == "Acks").to_bytes(_WIDTHS[kind])
+            self.data += _NOT_ZERO.get(field["name"].removesuffix("Filter"), 0).to_bytes(
+                _WIDTHS[kind]
+            )
         else:
             nullable = includes(field.get("nullableVersions", "none"), self._version)
             if nullable and kind == field["type"]:

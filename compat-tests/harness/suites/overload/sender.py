@@ -1,6 +1,8 @@
 """A client that sends whatever the broker will take, and never reads."""
 
+import select
 import socket
+from contextlib import suppress
 
 from harness.suites.disks.wire import Connection
 
@@ -10,7 +12,6 @@ class Sender:
 
     def __init__(self, connection: Connection, data: bytes, most: int) -> None:
         self.sent = 0
-        self.closed = False
         self._socket = connection.socket
         self._data = memoryview(data)
         self._most = most
@@ -20,10 +21,13 @@ class Sender:
 
     def push(self) -> None:
         """Sends what fits now."""
-        try:
-            while not self.closed and self.sent < self._most:
+        with suppress(BlockingIOError, ConnectionError):
+            while self.sent < self._most:
                 self.sent += self._socket.send(self._data[self.sent % len(self._data) :])
-        except BlockingIOError:
-            pass
-        except ConnectionError:
-            self.closed = True
+
+    @property
+    def closed(self) -> bool:
+        """Whether the broker has closed the connection."""
+        poll = select.poll()
+        poll.register(self._socket, select.POLLRDHUP)
+        return bool(poll.poll(0))

@@ -31,8 +31,9 @@ def slow_clients(context: Context) -> None:
         idle = server.peak_memory()
 
         from_files = frame(Api.FETCH, 6, fetch_request(BACKLOG, 0, 50 * MIB))
-        # The answer repeats the name, which is too long for a topic.
-        from_memory = frame(Api.METADATA, 4, array([string("x" * 30_000)]) + b"\0")
+        # The answer repeats the names, which are too long for topics.
+        names = [string(f"{number:030000}") for number in range(40)]
+        from_memory = frame(Api.METADATA, 4, array(names) + b"\0")
         deaf = [
             Sender(held.enter_context(server.client()), request, most=1000 * len(request))
             for request in (from_files, from_memory) * EACH_KIND
@@ -50,5 +51,6 @@ def slow_clients(context: Context) -> None:
             each.receive("a fetch that came a byte at a time")
 
         peak = server.peak_memory()
-        report(f"{idle // MIB} MiB idle, peak {peak // MIB} MiB; {bystander.summary()}")
+        closed = f"{sum(each.closed for each in deaf)} of {len(deaf)} that do not read were closed"
+        report(f"{idle // MIB} MiB idle, peak {peak // MIB} MiB; {closed}; {bystander.summary()}")
         expect(peak <= idle + BUDGET + ALLOWANCE, "the broker outgrew its budget and the allowance")
