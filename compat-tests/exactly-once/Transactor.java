@@ -12,7 +12,7 @@ import org.apache.kafka.common.serialization.StringSerializer;
 /**
  * A transactional producer that makes one call for each line of its input.
  *
- * <p>Usage: {@code Transactor BOOTSTRAP TRANSACTIONAL_ID}
+ * <p>Usage: {@code Transactor BOOTSTRAP TRANSACTIONAL_ID [TIMEOUT_MS]}
  *
  * <p>The calls are {@code init}, {@code begin}, {@code send TOPIC VALUE}, {@code offset GROUP TOPIC
  * OFFSET} and {@code commit}. Each is answered with {@code ok}, or with the name of its error.
@@ -21,7 +21,11 @@ public final class Transactor {
   private Transactor() {}
 
   public static void main(String[] args) throws InterruptedException {
-    Map<String, Object> settings = Map.of("bootstrap.servers", args[0], "transactional.id", args[1]);
+    Map<String, Object> settings =
+        Map.of(
+            "bootstrap.servers", args[0],
+            "transactional.id", args[1],
+            "transaction.timeout.ms", args.length > 2 ? args[2] : "60000");
     try (var producer = new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
         var input = new Scanner(System.in)) {
       while (input.hasNextLine()) {

@@ -1,0 +1,32 @@
+"""`ottla import`, on directories that Apache Kafka wrote."""
+
+from collections.abc import Callable
+from functools import partial
+
+from harness.check import Check, Context
+from harness.faults.programs import build_python
+from harness.suites.disks.filesystems import require_mounts
+from harness.suites.importing import clusters, one_node
+from harness.suites.importing.clients import build_java
+from harness.suites.importing.source import fetch_oldest
+from harness.toolchain import kafka_classpath, require
+
+
+def checks() -> list[Check]:
+    return [_check("one-node", one_node.newest, require_mounts, partial(require, "prlimit"))]
+
+
+def variants() -> list[Check]:
+    """Too slow for the default run. compat-tests/importing/run has them."""
+    kcat = partial(require, "kcat")
+    return [
+        _check("kafka-3.9", one_node.oldest, fetch_oldest),
+        _check("killed", one_node.killed),
+        _check("three-nodes", clusters.combined, kcat),
+        _check("dedicated-controller", clusters.dedicated, kcat),
+    ]
+
+
+def _check(name: str, run: Callable[[Context], None], *needs: Callable[[], object]) -> Check:
+    needs = (kafka_classpath, build_python, build_java, *needs)
+    return Check(f"importing/{name}", run, needs, seconds=400, ottla_only=True)

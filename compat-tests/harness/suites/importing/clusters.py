@@ -1,0 +1,70 @@
+"""Imports of a Kafka cluster, node by node, with three replicas of every topic."""
+
+import shutil
+
+from harness.check import Context
+from harness.cluster import Cluster, Quorum, Roles
+from harness.expect import expect, expect_equal, expect_match, wait_until
+from harness.metadata import wait_for_partitions
+from harness.suites.importing import importer, refusals, source
+from harness.suites.importing.migration import Migration
+
+
+def combined(context: Context) -> None:
+    """The nodes stop at once, so every replica is still in sync."""
+    # Otherwise the last broker would wait for minutes on a quorum that has gone.
+    abrupt = {"controlled.shutdown.enable": "false"}
+    _migrate(context, source.new_kafka(context, roles=[Roles.BOTH] * 3, settings=abrupt))
+
+
+def dedicated(context: Context) -> None:
+    """The brokers stop in turn, so the metadata ends with no leaders and shrunken ISRs."""
+    roles = [Roles.CONTROLLER, *[Roles.BROKER] * 3]
+    _migrate(context, source.new_kafka(context, roles=roles, quorum=Quorum.BOOTSTRAP_SERVERS))
+
+
+def _migrate(context: Context, kafka: Cluster) -> None:
+    migration = Migration(context, kafka)
+    ottla, mixed = migration.ottla, importer.successor(context, kafka, "mixed")
+    source.stop_cleanly(kafka)
+    migration.note_source()
+    refusals.expect_refused(context, kafka.nodes[-1].data, ottla.nodes[-1].data, "--metadata-from")
+    flags = "--metadata-from", source.most_recent_controller(kafka).data
+    reports = migration.import_nodes(ottla, *flags)
+    expect_equal(len({str(report["snapshot"]) for report in reports}), 1, "distinct snapshots")
+    migration.import_nodes(mixed, *flags)
+    migration.carry_on()
+    _lose_each_broker(migration)
+    migration.restart_and_stop()
+    migration.go_back()
+    source.stop_cleanly(kafka)
+    _expect_stranger_refused(context, kafka, mixed)
+
+
+def _lose_each_broker(migration: Migration) -> None:
+    """Shows that every node's replicas were imported, and not only the leaders'."""
+    ottla = migration.ottla
+    everyone = [node.id for node in ottla.brokers]
+    before = migration.clients.step("records")
+    for node in ottla.brokers:
+        wait_for_partitions(ottla, lambda each: each.in_sync_on(*everyone), "full ISRs")
+        node.stop()
+        expect_equal(migration.clients.step("records"), before, f"the records without {node.name}")
+        node.start()
+
+
+def _expect_stranger_refused(context: Context, kafka: Cluster, mixed: Cluster) -> None:
+    """The last node is imported again, now that Kafka has run once more."""
+    stranger = mixed.nodes[-1]
+    shutil.rmtree(stranger.data)
+    metadata = source.most_recent_controller(kafka).data
+    importer.run(context, kafka.nodes[-1].data, stranger.data, "--metadata-from", metadata)
+    for node in mixed.nodes:
+        node.launch()
+
+    def complaints() -> str:
+        return "".join(node.process.stdout + node.process.stderr for node in mixed.nodes)
+
+    wait_until(lambda: "snapshot" in complaints(), "a node to name the other snapshot")
+    expect_match("import", complaints())
+    expect(not stranger.is_ready(), "a node from another snapshot joined")

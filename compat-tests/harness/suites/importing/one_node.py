@@ -1,0 +1,60 @@
+"""Imports of a Kafka that is a single node."""
+
+from harness.check import Context
+from harness.cluster import Quorum
+from harness.expect import expect, expect_equal, expect_match
+from harness.suites.importing import importer, refusals, source
+from harness.suites.importing.migration import Migration
+
+
+def newest(context: Context) -> None:
+    """The refusals share this Kafka, because starting and filling another takes 15 seconds."""
+    migration = Migration(context, source.new_kafka(context, quorum=Quorum.BOOTSTRAP_SERVERS))
+    old, new = migration.kafka.node(1), migration.ottla.node(1)
+    refusals.expect_refused(context, old.data, new.data, "running")
+    old.stop()
+    migration.note_source()
+    refusals.zookeeper_era(context, old.data)
+    refusals.too_little_space(context, old.data)
+    plan = importer.run(context, old.data, new.data, "--dry-run")
+    expect(plan["dry_run"] and not new.data.exists(), "the dry run was not dry")
+    expect_match("log.cleaner.threads", "\n".join(plan["left_behind"]))
+    refusals.interruption(context, old.data, new)
+    refusals.flipped_byte(context, old.data, new)
+
+    (report,) = migration.import_nodes(migration.ottla)
+    expect_equal(report, {**plan, "dry_run": False}, "the report, compared with the dry run's")
+    refusals.occupied_target(context, old.data, new.data)
+    migration.carry_on()
+    _finish(migration)
+
+
+def oldest(context: Context) -> None:
+    migration = Migration(context, source.new_kafka(context, source.OLDEST), source.OLDEST)
+    source.stop_cleanly(migration.kafka)
+    migration.note_source()
+    migration.import_nodes(migration.ottla)
+    migration.carry_on()
+    _finish(migration)
+
+
+def killed(context: Context) -> None:
+    migration = Migration(context, source.new_kafka(context))
+    migration.clients.step("start-load")
+    migration.kafka.kill()
+    # A kill seldom lands inside a write, so the start of a batch is added as if it had.
+    segment = max((migration.kafka.node(1).data / "load-0").glob("*.log"))
+    data = segment.read_bytes()
+    segment.write_bytes(data + data[:100])
+    migration.note_source()
+    migration.import_nodes(migration.ottla)
+    migration.ottla.start()
+    migration.clients.step("finish-load")
+    migration.carry_on()
+    _finish(migration)
+
+
+def _finish(migration: Migration) -> None:
+    migration.restart_and_stop()
+    migration.go_back()
+    migration.kafka.kill()

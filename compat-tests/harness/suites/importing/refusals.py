@@ -1,0 +1,67 @@
+"""Imports that must not happen, or must leave nothing that starts."""
+
+import shutil
+import signal
+from pathlib import Path
+
+from harness.check import Context
+from harness.cluster import Node, meta_property
+from harness.expect import expect, expect_equal, expect_match, wait_until
+from harness.suites.disks.filesystems import MIB, tmpfs
+from harness.suites.importing import importer
+
+
+def expect_refused(context: Context, source: Path, target: Path, cause: str) -> None:
+    """A dry run foresees it, and neither run writes anything."""
+    for flags in ["--dry-run"], []:
+        process = importer.start(context, source, target, *flags)
+        process.finish(status=1)
+        expect_match(f"(?i){cause}", process.stderr)
+        expect(not target.exists(), f"a refused import made {target}")
+
+
+def zookeeper_era(context: Context, source: Path) -> None:
+    copy = shutil.copytree(source, context.scratch / "zookeeper")
+    cluster_id = meta_property(source, "cluster.id")
+    (copy / "meta.properties").write_text(f"version=0\nbroker.id=1\ncluster.id={cluster_id}\n")
+    expect_refused(context, copy, context.scratch / "unused", "ZooKeeper")
+
+
+def too_little_space(context: Context, source: Path) -> None:
+    with tmpfs(context.scratch / "small", MIB) as small:
+        expect_refused(context, source, small / "data", "space|free")
+
+
+def occupied_target(context: Context, source: Path, target: Path) -> None:
+    before = importer.fingerprint(target)
+    process = importer.start(context, source, target)
+    process.finish(status=1)
+    expect_match("empty", process.stderr)
+    expect_equal(importer.fingerprint(target), before, "the files of a target that was in use")
+
+
+def flipped_byte(context: Context, source: Path, node: Node) -> None:
+    copy = shutil.copytree(source, context.scratch / "flipped")
+    segment = min((copy / "bulk-0").glob("*.log"))
+    data = bytearray(segment.read_bytes())
+    data[len(data) // 2] ^= 1
+    segment.write_bytes(data)
+    process = importer.start(context, copy, node.data)
+    process.finish(status=1)
+    expect_match(rf"bulk-0/{segment.name}\b.*\bbyte \d+|\bbyte \d+.*{segment.name}", process.stderr)
+    _expect_no_start(node)
+
+
+def interruption(context: Context, source: Path, node: Node) -> None:
+    """The kernel ends the import in the middle of a segment, for passing a limit on file size."""
+    limit = "prlimit", f"--fsize={MIB // 2}", "--core=0"
+    process = importer.start(context, source, node.data, prefix=limit)
+    expect_equal(process.exit_status(), -signal.SIGXFSZ, "the interrupted import's exit status")
+    _expect_no_start(node)
+
+
+def _expect_no_start(node: Node) -> None:
+    node.launch()
+    wait_until(lambda: not node.process.running or node.is_ready(), f"{node.name} to give up")
+    expect(not node.process.running, f"{node.name} started on an unfinished import")
+    expect_match("import", node.expect_exit())
