@@ -43,6 +43,7 @@ use crate::protocol::{ErrorCode, RequestHeader, shape};
 
 /// A request that takes less memory than this is not charged to the budget.
 const FREE_DECODED_BYTES: usize = 32 << 10;
+const PIPELINED_DECODED_BYTES: usize = 256 << 10;
 
 impl Services {
     fn is_controller_listener(&self, client: &Client) -> bool {
@@ -141,7 +142,14 @@ impl Services {
         };
         match client {
             Some(client) => Ok(Box::pin(async move {
-                client.holding(bytes, async move { Ok(run()?.await) }).await.unwrap_or_else(Reply::Close)
+                let finish = async move {
+                    match run()?.await {
+                        // Many such answers must not wait for their commits uncharged.
+                        Reply::Later(later) if bytes > PIPELINED_DECODED_BYTES => Ok(later.await),
+                        reply => Ok(reply),
+                    }
+                };
+                client.holding(bytes, finish).await.unwrap_or_else(Reply::Close)
             })),
             None => run(),
         }

@@ -91,10 +91,10 @@ impl Services {
 
         let limit = |setting, most| Limit::new(setting, most, &meter);
         let producers = limit("max.producer.ids", config.broker.max_producer_ids);
-        let (replicas, peers) = (
-            Replicas::new(Store::new(disk, max_open_files, producers), space, root, config.clone(), &meter),
-            Arc::new(Peers::new(to_brokers)),
-        );
+        let store = Store::new(disk, max_open_files, producers);
+        space.into_iter().for_each(|space| _ = store.space.set(space));
+        let (replicas, peers) =
+            (Replicas::new(store, root, config.clone(), &meter), Arc::new(Peers::new(to_brokers)));
         let group_config = config.clone();
         let limits = Limits {
             groups: limit("max.groups", config.broker.max_groups),

@@ -17,8 +17,11 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
     for (listener, address) in config.listeners.iter().zip(&node.addresses) {
         text += &format!("  Kafka:      {address}{}\n", details(listener));
     }
-    if let Some(address) = node.controller_address {
-        text += &format!("  Controller: {address}\n");
+    if let Some((listener, address)) = config.cluster.listener.as_ref().zip(node.controller_address) {
+        text += &format!(
+            "  Controller: {address}{}\n",
+            details(&Listener { advertised: None, ..listener.clone() })
+        );
     }
     text += &format!(
         "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {}\n",

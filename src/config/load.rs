@@ -123,6 +123,8 @@ impl Input {
                 layer.entry(name.into()).or_insert(given);
             }
         }
+        // A listener's own setting has several spellings.
+        self.given.retain(|name, _| !layer.keys().any(|later| names::is_same_prefixed(name, later)));
         self.given.extend(layer);
     }
 
@@ -133,7 +135,9 @@ impl Input {
             input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
         }
         for (name, value, place) in self.images.settings(self.in_container()).map_err(ConfigError)? {
-            input.given.entry(name).or_insert(Given { value, place, strict: true });
+            if !input.given.keys().any(|set| names::is_same_prefixed(set, &name)) {
+                input.given.entry(name).or_insert(Given { value, place, strict: true });
+            }
         }
         input.try_check().map_err(|why| ConfigError(input.with_place(why)))
     }
@@ -197,7 +201,13 @@ impl Input {
                 ));
             }
             Prefixed::Setting(name, setting) => {
-                into.values.insert(name, setting.check(value).map_err(|why| format!("{why} ({place})"))?);
+                if into
+                    .values
+                    .insert(name, setting.check(value).map_err(|why| format!("{why} ({place})"))?)
+                    .is_some()
+                {
+                    return Err(remove(&"it is set twice, in two spellings"));
+                }
             }
         }
         Ok(())

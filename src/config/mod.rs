@@ -5,6 +5,7 @@
 //! a table's struct is built from them.
 
 mod broker;
+mod client;
 mod cluster;
 mod container;
 mod declared;
@@ -23,6 +24,7 @@ mod topic;
 mod zookeeper;
 
 pub use broker::BrokerConfig;
+pub use client::ClientConfig;
 pub use cluster::ClusterConfig;
 pub use declared::DeclaredTopic;
 pub use group::GroupConfig;

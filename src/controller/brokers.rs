@@ -52,8 +52,8 @@ impl Decider<'_> {
             {
                 self.change_partition(&topic.clone(), *index, |_, state| {
                     state.leave(node, false);
-                    state.leader_epoch.0 +=
-                        i32::from(report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch));
+                    let is_its_last = report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
+                    state.leader_epoch.0 += i32::from(is_its_last && state.leader != NodeId::NONE);
                 });
             }
         }

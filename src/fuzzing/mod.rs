@@ -10,9 +10,12 @@ pub use self::recovery::recovery;
 pub use self::sasl::sasl;
 pub use self::settings::settings;
 
-/// A frame's header, the shape check and the decoder.
+/// The cutting of frames or, mostly, a frame's header, the shape check and the decoder.
 pub fn request(bytes: &[u8]) {
-    crate::api::decode_request(bytes);
+    match bytes {
+        [250..=255, script @ ..] => crate::network::fuzzing::cut_frames(script),
+        frame => crate::api::decode_request(frame),
+    }
 }
 
 #[cfg(test)]
@@ -21,7 +24,14 @@ mod tests {
     #[test]
     fn each_target_takes_random_bytes() {
         let mut rng = fastrand::Rng::with_seed(1);
-        for target in [super::request, super::batch, super::recovery, super::sasl, super::settings] {
+        for target in [
+            crate::network::fuzzing::cut_frames,
+            super::request,
+            super::batch,
+            super::recovery,
+            super::sasl,
+            super::settings,
+        ] {
             for _ in 0..30 {
                 let bytes: Vec<_> = (0..rng.usize(..200)).map(|_| rng.u8(..) >> rng.u8(..8)).collect();
                 assert!(std::panic::catch_unwind(|| target(&bytes)).is_ok(), "{bytes:?}");

@@ -19,7 +19,7 @@ pub(super) struct Admission {
 
 /// A connection's place, until this is dropped.
 #[derive(Debug)]
-pub(super) struct Seat(Arc<Admission>, IpAddr);
+pub(super) struct Seat(Arc<Admission>, IpAddr, bool);
 
 impl Admission {
     /// Host names are resolved here, once.
@@ -34,27 +34,27 @@ impl Admission {
         Arc::new(Self { most, most_per_address, overrides: overrides.collect(), open: Mutex::default() })
     }
 
-    /// The error is the setting that forbids it.
-    pub fn admit(self: &Arc<Self>, address: IpAddr) -> Result<Seat, &'static str> {
+    /// The error is the setting that forbids it. One that `is_exempt` is held only to its address's limit.
+    pub fn admit(self: &Arc<Self>, address: IpAddr, is_exempt: bool) -> Result<Seat, &'static str> {
         let (address, (total, by_address)) = (address.to_canonical(), &mut *self.open.lock());
         if by_address.get(&address).unwrap_or(&0)
             >= self.overrides.get(&address).unwrap_or(&self.most_per_address)
         {
             return Err("max.connections.per.ip");
         }
-        if *total >= self.most {
+        if *total >= self.most && !is_exempt {
             return Err("max.connections");
         }
-        *total += 1;
+        *total += usize::from(!is_exempt);
         *by_address.entry(address).or_default() += 1;
-        Ok(Seat(self.clone(), address))
+        Ok(Seat(self.clone(), address, is_exempt))
     }
 }
 
 impl Drop for Seat {
     fn drop(&mut self) {
         let (total, by_address) = &mut *self.0.open.lock();
-        *total -= 1;
+        *total -= usize::from(!self.2);
         match by_address.get_mut(&self.1) {
             Some(count @ 2..) => *count -= 1,
             _ => drop(by_address.remove(&self.1)),

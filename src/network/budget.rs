@@ -16,6 +16,7 @@ use crate::platform::sys;
 
 pub const SETTING: &str = "queued.max.request.bytes";
 const DEFAULT_BYTES: u64 = 256 << 20;
+const EXPRESS_BYTES: usize = 1100 << 10;
 /// A connection must move this much in each period.
 const PACE_BYTES: usize = 256 << 10;
 const PACE_PERIOD: Duration = Duration::from_secs(1);
@@ -45,35 +46,40 @@ impl Budget {
 pub struct Pool {
     kibibytes: Semaphore,
     overdraft: Semaphore,
+    /// Lets ordinary requests pass those that wait for much.
+    express: Semaphore,
     waiting: AtomicUsize,
 }
 
 impl Pool {
     fn new(bytes: usize) -> Self {
-        let kibibytes = Semaphore::new((bytes >> 10).min(Semaphore::MAX_PERMITS));
-        Self { kibibytes, overdraft: Semaphore::new(1), waiting: AtomicUsize::new(0) }
+        let [kibibytes, express] = [bytes - bytes / 4, bytes / 4]
+            .map(|bytes| Semaphore::new((bytes >> 10).min(Semaphore::MAX_PERMITS)));
+        Self { kibibytes, express, overdraft: Semaphore::new(1), waiting: AtomicUsize::new(0) }
     }
 
     pub fn charge(&self) -> Charge<'_> {
-        Charge { pool: self, paid: None, overdraft: None }
+        Charge { pool: self, paid: None, express: None, overdraft: None }
+    }
+
+    pub(super) fn is_wanted(&self) -> bool {
+        self.waiting.load(Ordering::Relaxed) > 0
     }
 }
 
 /// Memory that is held, until this is dropped.
 #[derive(Debug)]
 pub struct Charge<'a> {
-    pool: &'a Pool,
+    pub(super) pool: &'a Pool,
     paid: Option<SemaphorePermit<'a>>,
+    express: Option<SemaphorePermit<'a>>,
+    /// Nothing more is charged after this.
     overdraft: Option<SemaphorePermit<'a>>,
 }
 
 impl<'a> Charge<'a> {
-    pub(super) fn is_in(&self, pool: &Pool) -> bool {
-        std::ptr::eq(self.pool, pool)
-    }
-
     fn missing(&self, bytes: usize) -> u32 {
-        let paid = self.paid.as_ref().map_or(0, SemaphorePermit::num_permits);
+        let paid = self.paid.iter().chain(&self.express).map(SemaphorePermit::num_permits).sum();
         if self.overdraft.is_some() {
             0
         } else {
@@ -93,7 +99,8 @@ impl<'a> Charge<'a> {
         self.pool.kibibytes.try_acquire_many(self.missing(bytes)).map(|permit| self.add(permit)).is_ok()
     }
 
-    pub async fn raise(&mut self, bytes: usize) {
+    /// `is_final` if it will not be raised again.
+    pub async fn raise(&mut self, bytes: usize, is_final: bool) {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
             fn drop(&mut self) {
@@ -109,12 +116,13 @@ impl<'a> Charge<'a> {
         tokio::select! {
             biased;
             Ok(permit) = pool.kibibytes.acquire_many(self.missing(bytes)) => self.add(permit),
+            Ok(permit) = pool.express.acquire_many(self.missing(bytes)), if is_final && self.express.is_none() && bytes <= EXPRESS_BYTES => self.express = Some(permit),
             Ok(permit) = pool.overdraft.acquire() => self.overdraft = Some(permit),
         }
     }
 
     pub(super) fn is_wanted(&self) -> bool {
-        (self.paid.is_some() || self.overdraft.is_some()) && self.pool.waiting.load(Ordering::Relaxed) > 0
+        [&self.paid, &self.express, &self.overdraft].iter().any(|it| it.is_some()) && self.pool.is_wanted()
     }
 
     /// Resolves once this has been held for a period, and others wait for it.

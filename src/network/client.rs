@@ -81,7 +81,7 @@ impl Client {
     pub async fn holding<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
         let Some(budget) = &self.budget else { return work.await };
         let (mut charge, mut work) = (budget.work.charge(), std::pin::pin!(work));
-        charge.raise(bytes).await;
+        charge.raise(bytes, true).await;
         tokio::select! {
             biased;
             done = &mut work => return done,

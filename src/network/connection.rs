@@ -24,6 +24,8 @@ const TURN_BYTES: usize = 1 << 20;
 /// Or after this long, since a few compressed bytes can be much work.
 const TURN_TIME: Duration = Duration::from_millis(5);
 
+const LINGER: Duration = Duration::from_millis(200);
+
 struct Connection<'a, S> {
     server: &'a Server<S>,
     stream: &'a mut Stream,
@@ -118,8 +120,9 @@ impl<S: Service> Connection<'_, S> {
 
     async fn handle(&mut self, overlaps: bool) -> Result<Reply, End> {
         let (server, client) = (self.server, self.client);
-        let muted_until = client.muted_until.lock().take();
+        let muted_until = *client.muted_until.lock();
         if let Some(until) = muted_until {
+            // These still say how long.
             self.answer(0).await?;
             // A client that has gone cannot be told from one that waits, so it gets no longer than an idle one.
             tokio::select! {
@@ -128,6 +131,7 @@ impl<S: Service> Connection<'_, S> {
                 () = client.hurry.raised() => return Err(End::Io),
                 () = self.inbound.overstayed() => return Err(End::Limit(super::budget::SETTING, "to keep a throttled request".into())),
             }
+            *client.muted_until.lock() = None;
         }
         if overlaps {
             let frame = self.inbound.lend();
@@ -173,6 +177,9 @@ impl<S: Service> Connection<'_, S> {
     /// Returns whether there were any.
     async fn answer(&mut self, keep: usize) -> Result<bool, End> {
         let before = self.unanswered.len();
+        if before > 0 {
+            self.outbound.note_inbound(self.inbound.held_in());
+        }
         while !self.unanswered.is_empty() {
             if poll_front(&mut self.unanswered, &mut Context::from_waker(Waker::noop())).is_pending() {
                 if self.unanswered.len() <= keep {
@@ -188,7 +195,10 @@ impl<S: Service> Connection<'_, S> {
                 }
                 Some(Reply::Last(response, why)) => {
                     self.outbound.push(self.stream, response).await?;
-                    self.unanswered.push_front(Reply::Close(why));
+                    self.outbound.flush(self.stream).await?;
+                    // Some clients drop an answer that arrives together with the end.
+                    tokio::time::sleep(LINGER).await;
+                    return Err(End::Refused(why));
                 }
                 Some(Reply::Silent | Reply::Later(_)) | None => {}
             }

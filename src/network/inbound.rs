@@ -10,8 +10,8 @@ use std::io::ErrorKind;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 
 use super::End;
-use super::budget::{self, Budget, Charge, Pace};
-use super::stream::Stream;
+use super::budget::{self, Budget, Charge, Pace, Pool};
+use super::stream::Source;
 
 const LENGTH_BYTES: usize = 4;
 /// How much to ask for when frames are small.
@@ -87,6 +87,12 @@ impl<'a> Inbound<'a> {
         (copy, None)
     }
 
+    /// Gives up what it need not hold, and returns the pool that the rest is from.
+    pub fn held_in(&mut self) -> Option<&'a Pool> {
+        self.shrink();
+        (self.allocated > FREE_BYTES && !self.is_exempt).then_some(self.charge.pool)
+    }
+
     /// Resolves once others have waited for the buffer's memory.
     pub async fn overstayed(&self) {
         if self.allocated > FREE_BYTES {
@@ -97,7 +103,7 @@ impl<'a> Inbound<'a> {
     }
 
     /// Waits for more bytes, or for their end. It loses nothing when cancelled.
-    pub async fn fill(&mut self, stream: &mut Stream) -> Result<(), End> {
+    pub async fn fill(&mut self, stream: &mut impl Source) -> Result<(), End> {
         loop {
             self.shrink();
             let Self { pace, charge, allocated, .. } = self;
@@ -129,10 +135,12 @@ impl<'a> Inbound<'a> {
         }
         let space = self.buffer.capacity() - len;
         if space < end - len && (space == 0 || self.buffer.capacity() < self.allocated) {
-            let is_small = end <= Budget::SMALL_BYTES;
-            let size = end.min(len * if is_small { 4 } else { 2 }).max(self.allocated).max(READ_BYTES);
-            if !self.is_exempt {
-                self.pay(size, is_small).await?;
+            let size = end
+                .min(len * if end <= Budget::SMALL_BYTES { 4 } else { 2 })
+                .max(self.allocated)
+                .max(READ_BYTES);
+            if !self.is_exempt && size > self.allocated {
+                self.pay(size, end).await?;
             }
             self.resize(size);
         }
@@ -140,10 +148,10 @@ impl<'a> Inbound<'a> {
         Ok(space.min(if end > READ_BYTES / 2 { end - len } else { READ_BYTES }))
     }
 
-    async fn pay(&mut self, size: usize, is_small: bool) -> Result<(), End> {
-        if is_small || self.charge.is_in(&self.budget.large) {
+    async fn pay(&mut self, size: usize, end: usize) -> Result<(), End> {
+        if end <= Budget::SMALL_BYTES || std::ptr::eq(self.charge.pool, &self.budget.large) {
             if !self.charge.try_raise(size) {
-                self.charge.raise(size).await;
+                self.charge.raise(size, size >= end).await;
                 // That wait was not the client's doing.
                 self.pace = Pace::default();
             }
@@ -152,7 +160,7 @@ impl<'a> Inbound<'a> {
         let mut large = self.budget.large.charge();
         tokio::select! {
             biased;
-            () = large.raise(size) => {}
+            () = large.raise(size, false) => {}
             () = self.charge.overstayed() => return Err(stalled()),
         }
         (self.charge, self.pace) = (large, Pace::default());

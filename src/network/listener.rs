@@ -158,7 +158,7 @@ impl<S: Service> Server<S> {
                     continue;
                 }
             };
-            let seat = (!entrance.is_for_nodes).then(|| self.admission.admit(peer.ip())).transpose();
+            let seat = self.admission.admit(peer.ip(), entrance.is_for_nodes);
             let descriptor = || self.descriptors.0.clone().try_acquire_owned().map_err(|_| "max.connections");
             let place = match seat.and_then(|seat| Ok((seat, descriptor()?))) {
                 Ok(place) => place,
@@ -171,11 +171,13 @@ impl<S: Service> Server<S> {
             tokio::spawn(async move {
                 server.connections.increment(1);
                 match server.serve(&entrance, stream, peer).await {
-                    Err(End::Refused(why)) => tracing::info!("closing the connection from {peer}: {why}"),
+                    Err(End::Refused(why)) if server.meter.may_log(&why) => {
+                        tracing::info!("closing the connection from {peer}: {why}")
+                    }
                     Err(End::Limit(limit, what)) => {
                         server.meter.refuse(limit, format_args!("{what} from {peer}"))
                     }
-                    Ok(()) | Err(End::Io) => {}
+                    Ok(()) | Err(End::Io | End::Refused(_)) => {}
                 }
                 server.connections.decrement(1);
                 drop(place);

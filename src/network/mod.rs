@@ -7,6 +7,8 @@ mod admission;
 mod budget;
 mod client;
 mod connection;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod inbound;
 mod listener;
 mod outbound;

@@ -36,12 +36,19 @@ struct Waits<'a> {
     held_bytes: usize,
     charge: Option<Charge<'a>>,
     pace: Pace,
+    /// The pool in which the connection holds unhandled requests meanwhile.
+    inbound: Option<&'a Pool>,
 }
 
 impl<'a> Outbound<'a> {
     pub fn new(pool: &'a Pool, patience: Duration) -> Self {
-        let waits = Waits { pool, patience, held_bytes: 0, charge: None, pace: Pace::default() };
+        let waits =
+            Waits { pool, patience, held_bytes: 0, charge: None, pace: Pace::default(), inbound: None };
         Self { gathered: Vec::new(), waits, sent_bytes: 0 }
+    }
+
+    pub fn note_inbound(&mut self, pool: Option<&'a Pool>) {
+        self.waits.inbound = pool;
     }
 
     /// Queues a response, and sends whatever cannot wait for [`Outbound::flush`].
@@ -153,17 +160,19 @@ impl Waits<'_> {
         progress: impl Future<Output = io::Result<T>>,
         buffer_bytes: usize,
     ) -> Result<T, End> {
-        let (bytes, Self { pool, patience, charge, pace, .. }) = (self.held_bytes + buffer_bytes, self);
+        let (bytes, Self { pool, patience, charge, pace, inbound, .. }) =
+            (self.held_bytes + buffer_bytes, self);
+        let may_be_evicted = bytes > FREE_BYTES || inbound.is_some();
         // The answer exists already, so one that the pool has no room for cannot wait for any.
         let evicted = async {
             let charge = charge.get_or_insert_with(|| pool.charge());
-            let is_paid = charge.try_raise(bytes);
-            pace.lapsed(|| !is_paid || charge.is_wanted()).await;
+            let is_paid = bytes <= FREE_BYTES || charge.try_raise(bytes);
+            pace.lapsed(|| !is_paid || charge.is_wanted() || inbound.is_some_and(Pool::is_wanted)).await;
         };
         tokio::select! {
             biased;
             done = progress => Ok(done?),
-            () = evicted, if bytes > FREE_BYTES => Err(End::Limit(budget::SETTING, "to keep an unread answer".into())),
+            () = evicted, if may_be_evicted => Err(End::Limit(budget::SETTING, "to keep an unread answer".into())),
             () = async { tokio::time::sleep(*patience).await } => Err(End::Io),
         }
     }

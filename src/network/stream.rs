@@ -14,9 +14,16 @@ pub(super) enum Stream {
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-impl Stream {
+/// Where bytes come from: a socket, or a fuzzer.
+pub(super) trait Source {
     /// Resolves when a read may bring something, so that no buffer is held until then.
-    pub async fn readable(&self) -> io::Result<()> {
+    async fn readable(&self) -> io::Result<()>;
+    /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end.
+    fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize>;
+}
+
+impl Source for Stream {
+    async fn readable(&self) -> io::Result<()> {
         match self {
             Self::Plain(socket) => socket.readable().await,
             Self::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.readable().await,
@@ -24,8 +31,7 @@ impl Stream {
         }
     }
 
-    /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end.
-    pub fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
+    fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
         let tls = match self {
             Self::Plain(socket) => return socket.try_read_buf(buffer),
             Self::Tls(tls) => tls,
@@ -44,7 +50,9 @@ impl Stream {
         }
         Ok(total)
     }
+}
 
+impl Stream {
     pub async fn write_all(&mut self, bytes: &[u8]) -> io::Result<()> {
         match self {
             Self::Plain(socket) => socket.write_all(bytes).await,

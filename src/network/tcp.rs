@@ -17,7 +17,7 @@ use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
 use super::peers::{Link, Transport};
-use super::stream::Stream;
+use super::stream::{Source, Stream};
 use crate::config::Address;
 use crate::platform::{Meter, blocking, finished, spawn};
 use crate::protocol::ErrorCode;
@@ -179,7 +179,7 @@ impl Socket {
             self.stream.readable().await?;
             match self.stream.try_read(&mut (&mut bytes).limit(missing.min(TRUSTED_BYTES))) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(error),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(explained(error)),
                 _ => {}
             }
         }
@@ -198,6 +198,17 @@ fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
         Some(_) => "it refuses the user name or the password",
     })
     .into())
+}
+
+/// Under TLS 1.3, a client hears that its certificate is refused only when it first reads.
+fn explained(error: io::Error) -> io::Error {
+    match error.get_ref().and_then(|cause| cause.downcast_ref()) {
+        Some(rustls::Error::AlertReceived(alert)) => io::Error::new(
+            ErrorKind::InvalidData,
+            format!("it wants a certificate that it trusts, and answers {alert:?}"),
+        ),
+        _ => error,
+    }
 }
 
 fn malformed(why: Malformed) -> io::Error {

@@ -20,8 +20,8 @@ type Labels<'a> = &'a [(&'static str, &'a str)];
 #[derive(Debug)]
 pub struct Meter {
     recorder: PrometheusRecorder,
-    /// When each kind of event that clients can cause at will was last logged.
-    logged_at: Mutex<BTreeMap<&'static str, Instant>>,
+    /// When each kind of event that clients can cause at will was last logged, by a hash of its name.
+    logged_at: Mutex<BTreeMap<u16, Instant>>,
 }
 
 impl Meter {
@@ -31,9 +31,10 @@ impl Meter {
     }
 
     /// Whether an event of this kind should be logged now, so that no client can flood the log.
-    pub fn may_log(&self, kind: &'static str) -> bool {
+    pub fn may_log(&self, kind: &str) -> bool {
+        let kind = crc_fast::crc32_iscsi(kind.as_bytes()) as u16;
         let (mut logged_at, now) = (self.logged_at.lock(), Instant::now());
-        let is_due = logged_at.get(kind).is_none_or(|last| now >= *last + LOG_INTERVAL);
+        let is_due = logged_at.get(&kind).is_none_or(|last| now >= *last + LOG_INTERVAL);
         if is_due {
             logged_at.insert(kind, now);
         }

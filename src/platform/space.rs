@@ -55,7 +55,7 @@ impl Space {
     }
 
     /// A file system that cannot tell counts as endless, and its writes show when it is full.
-    pub fn available(&self) -> u64 {
+    fn available(&self) -> u64 {
         sys::disk_space(&self.root)
             .ok()
             .filter(|(total, _)| *total > 0)
@@ -80,6 +80,11 @@ impl Space {
         let is_due = now_ms >= due_ms
             && self.measure_at_ms.compare_exchange(due_ms, now_ms + MEASURE_MS, Relaxed, Relaxed).is_ok();
         if is_due { self.measure() } else { self.is_full.load(Relaxed) }
+    }
+
+    /// Compaction may use half the reserve, since it can free more than it takes.
+    pub fn is_too_full_to_compact(&self) -> bool {
+        self.is_full() && self.headroom.load(Relaxed) < -(self.reserve as i64 / 2)
     }
 
     fn measure(&self) -> bool {

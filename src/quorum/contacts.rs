@@ -160,6 +160,10 @@ impl Contacts {
             None => self.choose_cluster(&profiles).await,
         }
         let mut learned = self.learned.lock();
+        // After a long quiet, the search has only just begun.
+        if Instant::now() >= learned.complain_at + COMPLAINT_INTERVAL / 2 {
+            learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
+        }
         if until_active && Instant::now() >= learned.complain_at {
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL;
             let needs = if self.identity.cluster().is_some() { "most voters" } else { "all that are listed" };

@@ -16,7 +16,7 @@ use bytes::Bytes;
 pub use build::Builder;
 pub use codec::Levels;
 pub use header::{HEADER_LEN, Header, NO_TIMESTAMP};
-pub use record::{Body, Record};
+pub use record::{Body, Record, encode_headers};
 pub use validate::{BadRecord, Rules, validate};
 
 use crate::protocol::fields;
@@ -71,7 +71,6 @@ impl Batch {
         self.open(i32::MAX as usize)
     }
 
-    #[cfg(test)]
     pub fn to_bytes(&self) -> Bytes {
         [&self.header.to_bytes()[..], &self.body].concat().into()
     }

@@ -9,6 +9,7 @@ use std::io::{BufRead, Read};
 use bytes::Bytes;
 
 use super::{Batch, BatchError, Header, codec};
+use crate::protocol::wire::encode;
 use crate::types::{Codec, Offset};
 
 pub(super) const MALFORMED: BatchError = BatchError::Invalid("a record is malformed or missing");
@@ -29,6 +30,23 @@ pub struct Record<'a> {
     pub value: Option<&'a [u8]>,
     /// The header count and the headers, as encoded. Keys may repeat and their order matters.
     pub headers: &'a [u8],
+}
+
+impl<'a> Record<'a> {
+    pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
+        let mut rest = self.headers;
+        (0..rest.varint().unwrap_or(0))
+            .map_while(move |_| Some((rest.nullable_run()??, rest.nullable_run()?)))
+    }
+}
+
+pub fn encode_headers(headers: &[(Vec<u8>, Option<Vec<u8>>)]) -> Vec<u8> {
+    encode(false, |writer| {
+        writer.varint(headers.len() as i64);
+        for part in headers.iter().flat_map(|(key, value)| [Some(key), value.as_ref()]) {
+            writer.varint(part.map_or(-1, |bytes| bytes.len() as i64)).raw(part.map_or(&[], |bytes| bytes));
+        }
+    })
 }
 
 impl Body {

@@ -12,6 +12,7 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
         }
         // These are reported once, where they are found.
         LogError::Failed | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
+        LogError::Disk(_) if error.is_out_of_space() => ErrorCode::KafkaStorageError,
         LogError::Disk(_) => {
             tracing::error!("{error}");
             ErrorCode::KafkaStorageError

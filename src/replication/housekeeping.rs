@@ -20,7 +20,6 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
     let config = &replicas.config.broker;
     let (expiration_ms, memory_bytes) =
         (config.producer_expiration_ms, config.cleaner_memory_bytes.min((sys::memory_limit() / 8) as usize));
-    let space = replicas.space.clone();
     let checkpoints =
         every(&replicas, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
     let retention = every(&replicas, config.retention_check_interval, "apply retention to", |partition| {
@@ -32,14 +31,6 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
             Ok(())
         });
     let compaction = every(&replicas, config.cleaner_backoff, "compact", move |partition| {
-        // Its output must not take the space that is held for commits.
-        let needed =
-            || partition.log.size_bytes().min(partition.log.config().segment_bytes).saturating_mul(2);
-        if partition.log.config().cleanup_policy.compact
-            && space.as_ref().is_some_and(|it| it.available() < needed())
-        {
-            return Ok(());
-        }
         // Passes continue while memory is the limit, but not for ever on a partition that is being written.
         let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
         while partition
@@ -60,8 +51,15 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
         Ok(())
     });
     let ballast = async {
-        while let Some(space) = replicas.space.clone() {
-            blocking(move || space.take_on_ballast()).await;
+        while let Some(space) = replicas.store.space.get().cloned() {
+            let replicas = replicas.clone();
+            blocking(move || {
+                space.take_on_ballast();
+                if replicas.view().replicas().any(|replica| replica.partition.is_none()) {
+                    replicas.apply_again();
+                }
+            })
+            .await;
             tokio::time::sleep(BALLAST_INTERVAL).await;
         }
     };

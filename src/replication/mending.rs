@@ -22,21 +22,24 @@ const SCRUB_STEP_BYTES: u64 = 1 << 20;
 pub(super) enum Mend {
     Withdraw,
     Replace,
+    Reopen,
 }
 
-pub(super) fn next_step(slot: &Slot, state: &PartitionState, node: NodeId) -> Option<Mend> {
+pub(super) fn next_step(slot: &Slot, state: &PartitionState, replicas: &Replicas) -> Option<Mend> {
+    let node = replicas.config.broker.node_id;
     match slot {
         Slot::Open(partition)
             if state.in_sync.iter().any(|other| *other != node) && partition.log.is_damaged() =>
         {
             Some(Mend::Withdraw)
         }
-        Slot::Damaged(last_epoch) => {
-            let is_needed = state.leader == NodeId::NONE
-                || state.in_sync.contains(&node)
-                || state.eligible.contains(&node);
-            (state.leader_epoch > *last_epoch && !is_needed).then_some(Mend::Replace)
+        Slot::Damaged(last_epoch) if state.leader_epoch <= *last_epoch => None,
+        // All in sync may have withdrawn at once, and a damaged log serves more than none.
+        Slot::Damaged(_) if state.leader == NodeId::NONE => Some(Mend::Reopen),
+        Slot::Damaged(_) if !state.in_sync.contains(&node) && !state.eligible.contains(&node) => {
+            Some(Mend::Replace)
         }
+        Slot::Broken { lacked_space: true } if !replicas.is_disk_full() => Some(Mend::Reopen),
         _ => None,
     }
 }
@@ -59,6 +62,7 @@ pub(super) async fn examine_suspects(replicas: &Arc<Replicas>) {
 pub(super) async fn scrub(replicas: &Replicas) {
     let config = &replicas.config.broker;
     let rest = Duration::from_secs_f64(SCRUB_STEP_BYTES as f64 / config.scrub_bytes_per_second as f64);
+    replicas.view_where(|view| view.is_active()).await;
     tokio::time::sleep(config.scrub_delay).await;
     loop {
         let mut left: Vec<_> = replicas

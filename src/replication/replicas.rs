@@ -14,9 +14,9 @@ use super::view::{Hosted, Replica, Slot};
 use super::{Partition, Proposal, View};
 use crate::config::{Config, Side};
 use crate::metadata::{Image, PartitionState, Resource};
-use crate::platform::{Ids, Meter, Now, Space, blocking, in_parallel, spawn};
+use crate::platform::{Ids, Meter, Now, blocking, in_parallel, spawn};
 use crate::storage::{self, Doomed, Log, LogError, LogResult, Store};
-use crate::types::{Id, NodeId, TopicId, TopicPartition};
+use crate::types::{Id, TopicId, TopicPartition};
 
 #[derive(Debug)]
 pub struct Replicas {
@@ -26,8 +26,6 @@ pub struct Replicas {
     pub leader_throttle: Throttle,
     pub(super) follower_throttle: Throttle,
     pub config: Arc<Config>,
-    /// `None` on a simulated disk.
-    pub space: Option<Arc<Space>>,
     pub(super) store: Arc<Store>,
     /// The folders of damaged logs, until their new copies are in sync.
     replaced: parking_lot::Mutex<Vec<(TopicPartition, Doomed)>>,
@@ -40,13 +38,7 @@ pub struct Replicas {
 
 impl Replicas {
     /// Hosts nothing until the first [`Replicas::apply`].
-    pub fn new(
-        store: Arc<Store>,
-        space: Option<Arc<Space>>,
-        root: PathBuf,
-        config: Arc<Config>,
-        meter: &Meter,
-    ) -> Arc<Self> {
+    pub fn new(store: Arc<Store>, root: PathBuf, config: Arc<Config>, meter: &Meter) -> Arc<Self> {
         let (leader_throttle, follower_throttle, replaced, view, changes, applying) = Default::default();
         let (incarnation, shared) = (Ids::from_os().draw(), Shared::new(config.broker.node_id, meter));
         Arc::new(Self {
@@ -55,7 +47,6 @@ impl Replicas {
             leader_throttle,
             follower_throttle,
             config,
-            space,
             store,
             replaced,
             shared,
@@ -127,7 +118,7 @@ impl Replicas {
         }
     }
 
-    /// For when a log has turned out to be damaged.
+    /// For when a log has turned out to be damaged, or space has returned.
     pub(super) fn apply_again(&self) {
         let is_closed = self.applying.lock();
         if !*is_closed {
@@ -137,11 +128,11 @@ impl Replicas {
 
     /// Whether records of this size may be written. They are counted against the free space.
     pub fn has_space_for(&self, bytes: usize) -> bool {
-        self.space.as_ref().is_none_or(|space| space.admits(bytes))
+        self.store.space.get().is_none_or(|space| space.admits(bytes))
     }
 
     pub fn is_disk_full(&self) -> bool {
-        self.space.as_ref().is_some_and(|space| space.is_full())
+        self.store.space.get().is_some_and(|space| space.is_full())
     }
 
     fn apply_in_turn(&self, image: Arc<Image>) {
@@ -187,7 +178,7 @@ impl Replicas {
                     if same_broker
                         && own == old.image.config(&resource)
                         && hosted.topic == *topic
-                        && !needs_mending(hosted, node) =>
+                        && !needs_mending(hosted, self) =>
                 {
                     topics.insert(name.clone(), hosted.clone());
                 }
@@ -229,7 +220,7 @@ impl Replicas {
                     *slot = Slot::Elsewhere;
                     continue;
                 }
-                if let Some(step) = mending::next_step(slot, state, self.shared.node) {
+                if let Some(step) = mending::next_step(slot, state, self) {
                     *slot = self.mend(
                         step,
                         slot,
@@ -255,6 +246,7 @@ impl Replicas {
         let set_aside = || storage::set_aside_damaged(&self.store, self.root.join(name.to_string()));
         match step {
             Mend::Withdraw => Slot::Damaged(state.leader_epoch),
+            Mend::Reopen => Slot::Elsewhere,
             Mend::Replace => match set_aside() {
                 Ok(folder) => {
                     self.replaced.lock().push((name, folder));
@@ -262,7 +254,7 @@ impl Replicas {
                 }
                 Err(error) => {
                     tracing::error!("{name} is offline, because it cannot be set aside: {error}");
-                    Slot::Broken
+                    Slot::Broken { lacked_space: error.is_out_of_space() }
                 }
             },
         }
@@ -275,7 +267,11 @@ impl Replicas {
             Err(error) => {
                 tracing::error!("{name} is offline, and its segments are left as they are: {error}");
                 let epoch = hosted.topic.partitions[partition as usize].leader_epoch;
-                if matches!(error, LogError::Damaged { .. }) { Slot::Damaged(epoch) } else { Slot::Broken }
+                if matches!(error, LogError::Damaged { .. }) {
+                    Slot::Damaged(epoch)
+                } else {
+                    Slot::Broken { lacked_space: error.is_out_of_space() }
+                }
             }
         }
     }
@@ -293,12 +289,12 @@ impl Replicas {
     }
 }
 
-fn needs_mending(hosted: &Hosted, node: NodeId) -> bool {
+fn needs_mending(hosted: &Hosted, replicas: &Replicas) -> bool {
     hosted
         .slots
         .iter()
         .zip(&hosted.topic.partitions)
-        .any(|(slot, state)| mending::next_step(slot, state, node).is_some())
+        .any(|(slot, state)| mending::next_step(slot, state, replicas).is_some())
 }
 
 fn assign(hosted: &Hosted, is_registered: bool) {

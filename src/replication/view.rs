@@ -43,7 +43,9 @@ pub struct Traffic {
 pub(super) enum Slot {
     Elsewhere,
     /// The log could not be opened.
-    Broken,
+    Broken {
+        lacked_space: bool,
+    },
     /// Its files are damaged. It took no part in any leader epoch after this one.
     Damaged(LeaderEpoch),
     Open(Arc<Partition>),
@@ -87,7 +89,7 @@ impl View {
     pub fn replica(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         match self.slot(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.1 {
             Slot::Elsewhere => Err(ErrorCode::NotLeaderOrFollower),
-            Slot::Broken | Slot::Damaged(_) => Err(ErrorCode::KafkaStorageError),
+            Slot::Broken { .. } | Slot::Damaged(_) => Err(ErrorCode::KafkaStorageError),
             Slot::Open(partition) => Ok(partition),
         }
     }
@@ -112,7 +114,7 @@ impl View {
             (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| {
                 let (partition, damaged_in) = match slot {
                     Slot::Elsewhere => return None,
-                    Slot::Broken => (None, None),
+                    Slot::Broken { .. } => (None, None),
                     Slot::Damaged(epoch) => (None, Some(*epoch)),
                     Slot::Open(partition) => (Some(partition), None),
                 };

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::scenarios::{TOPIC, for_seeds, running};
 use crate::platform::Disk;
-use crate::types::NodeId;
+use crate::types::{NodeId, Offset};
 
 const SEGMENT: &str = "/topic-0/00000000000000000000.log";
 
@@ -54,5 +54,23 @@ fn the_only_in_sync_replica_keeps_its_damaged_log() {
         client.write(TOPIC, "second").await;
         assert!(cluster.view(1).unwrap().replica(TOPIC, 0).unwrap().log.is_damaged());
         assert!(disk.read(Path::new(SEGMENT)).unwrap().unwrap().starts_with(&before));
+    });
+}
+
+#[test]
+fn replicas_that_all_find_damage_at_once_do_not_all_stay_away() {
+    for_seeds(3, async || {
+        let (cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
+        client.write(TOPIC, "second").await;
+        for node in cluster.ids() {
+            cluster.nodes[&node].disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
+            cluster.view(node).unwrap().replica(TOPIC, 0).unwrap().log.scrub(Offset(0), 1000).unwrap();
+        }
+        tokio::time::sleep(Duration::from_secs(20)).await;
+        let leader = cluster.partition(TOPIC).leader.0;
+        assert_eq!(
+            cluster.view(leader).unwrap().partition(TOPIC, 0).unwrap().log.bounds().unwrap().end,
+            Offset(2)
+        );
     });
 }

@@ -7,7 +7,7 @@ use super::log::{Log, Phase, State, Writer};
 use super::producers::{BatchSummary, Origin, ProducerError};
 use super::segment::Segment;
 use super::{LogError, LogResult};
-use crate::platform::{Wait, is_out_of_space};
+use crate::platform::Wait;
 use crate::records::{Batch, Header, Marker};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -116,10 +116,8 @@ impl Log {
         match state.active_mut().append(batch, interval, Wait::Never) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
             // A write that found no space is taken back, and then nothing about the file is unknown.
-            Err(LogError::Disk(error))
-                if is_out_of_space(&error.source) && state.active().log.truncate(size_before).is_ok() =>
-            {
-                return Err(LogError::Disk(error));
+            Err(error) if error.is_out_of_space() && state.active().log.truncate(size_before).is_ok() => {
+                return Err(error);
             }
             written => written.inspect_err(|error| state.fail(&self.folder, error))?,
         }
@@ -145,9 +143,18 @@ impl Log {
         drop(state);
 
         if blank {
-            self.or_fail(self.save_first())?;
+            self.or_fail_unless_full(self.save_first())?;
         }
-        self.or_fail(segment.create())?;
+        if let Err(error) = self.or_fail_unless_full(segment.create()) {
+            // The old segment may grow past where this one was to begin.
+            if error.is_out_of_space() {
+                self.or_fail(self.folder.remove_segment(segment.base).and_then(|()| self.folder.sync()))?;
+            }
+            if let (Ok(mut state), false) = (self.lock(), blank) {
+                state.phase = Phase::Open;
+            }
+            return Err(error);
+        }
         let mut state = self.lock()?;
         if blank {
             state.segments.clear();
@@ -196,7 +203,7 @@ impl Log {
             handle.start_write_back(range);
         }
         match self.saved.try_lock() {
-            Some(mut saved) if saved.checkpoint.point.segment != base => self.save(&mut saved, None),
+            Some(mut saved) if saved.checkpoint.point.segment != base => self.try_save(&mut saved, None),
             Some(saved) => self.store_indexes(&saved),
             None => Ok(()),
         }

@@ -62,8 +62,9 @@ impl Log {
         if state.phase == Phase::Blank || Checkpoint::after(&state, &saved.checkpoint) == saved.checkpoint {
             return Ok(());
         }
+        let is_needed = state.gap_at.is_some();
         drop(state);
-        self.save(&mut saved, None)
+        if is_needed { self.save(&mut saved, None) } else { self.try_save(&mut saved, None) }
     }
 
     /// Makes a blank log's folder durable, before its first segment.
@@ -88,6 +89,11 @@ impl Log {
     }
 
     pub(super) fn save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
+        self.or_fail(self.try_save(saved, swap))
+    }
+
+    /// On a full disk, the last checkpoint stays in force and the log in service.
+    pub(super) fn try_save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
         let state = self.lock()?;
         let checkpoint =
             Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::after(&state, &saved.checkpoint) };
@@ -97,7 +103,7 @@ impl Log {
         let (spills, epochs) = (unstored(&state, saved), state.epochs.clone());
         drop(state);
 
-        self.or_fail((|| {
+        self.or_fail_unless_full((|| {
             let disk = self.folder.disk();
             self.write_spills(&spills)?;
             self.sync()?;
@@ -113,7 +119,14 @@ impl Log {
             }
             checkpoint.write(&self.folder)?;
             checkpoint.remove_snapshots_of(&saved.checkpoint, &self.folder)
-        })())?;
+        })())
+        .inspect_err(|_| {
+            // The file may be either version now.
+            saved.epochs = Epochs::default();
+            if !saved.checkpoint.needs_snapshot(offset) && self.lock().is_ok() {
+                let _ = self.folder.disk().remove(&self.folder.numbered(offset, SNAPSHOT));
+            }
+        })?;
         self.state.lock().gap_at.take_if(|gap| *gap < offset);
         *saved = Saved { checkpoint, epochs };
         Ok(())
@@ -122,7 +135,7 @@ impl Log {
     /// Moves index entries from memory to their files, without a sync.
     pub(super) fn store_indexes(&self, saved: &Saved) -> LogResult<()> {
         let spills = unstored(&*self.lock()?, saved);
-        self.or_fail(self.write_spills(&spills))
+        self.or_fail_unless_full(self.write_spills(&spills))
     }
 
     fn write_spills(&self, spills: &[(Offset, Spills)]) -> LogResult<()> {

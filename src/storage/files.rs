@@ -6,19 +6,21 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Weak};
+use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 use super::scrub::Health;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, Limit, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, Limit, Space, Wait, WithPath};
 
 /// What all logs on one disk share.
 #[derive(Debug)]
 pub struct Store {
     pub(super) disk: Arc<dyn Disk>,
+    /// A simulated disk has none.
+    pub space: OnceLock<Arc<Space>>,
     /// Each log counts the producers that it remembers.
     pub(super) producers: Limit,
     /// Told when a read meets a bad batch.
@@ -32,6 +34,7 @@ impl Store {
     pub fn new(disk: Arc<dyn Disk>, max_open_files: usize, producers: Limit) -> Arc<Self> {
         Arc::new(Self {
             disk,
+            space: OnceLock::new(),
             producers,
             suspected: Notify::new(),
             max_open_files: max_open_files.max(1),

@@ -237,6 +237,11 @@ impl Log {
     pub(super) fn or_fail<T>(&self, result: LogResult<T>) -> LogResult<T> {
         result.inspect_err(|error| self.state.lock().fail(&self.folder, error))
     }
+
+    /// The same, for work that can be done again once there is space. A failed sync of a segment never can.
+    pub(super) fn or_fail_unless_full<T>(&self, result: LogResult<T>) -> LogResult<T> {
+        if result.as_ref().is_err_and(LogError::is_out_of_space) { result } else { self.or_fail(result) }
+    }
 }
 
 impl State {

@@ -71,6 +71,10 @@ pub enum LogError {
 pub type LogResult<T> = Result<T, LogError>;
 
 impl LogError {
+    pub fn is_out_of_space(&self) -> bool {
+        matches!(self, Self::Disk(error) if crate::platform::is_out_of_space(&error.source))
+    }
+
     fn damaged(path: impl Into<PathBuf>, why: impl ToString) -> Self {
         Self::Damaged { path: path.into(), why: why.to_string() }
     }

@@ -166,7 +166,14 @@ impl Log {
         };
         drop(state);
 
-        let (mut scanner, Some(first)) = seek.finish(HOP_BYTES, wait)? else { return Ok(Err(segment_end)) };
+        // Read-ahead will warm more than was asked for, so nothing that the file holds now is trusted after a miss.
+        let (size, distrust) = (seek.size, |size| file.health().distrust(size));
+        let found = seek.finish(HOP_BYTES, wait).inspect_err(|error| {
+            if matches!(error, LogError::WouldBlock) {
+                distrust(size)
+            }
+        });
+        let (mut scanner, Some(first)) = found? else { return Ok(Err(segment_end)) };
         let stop =
             stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
@@ -180,8 +187,11 @@ impl Log {
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
         let bytes = slice.position..slice.position + slice.len as u64;
         // What has been on the disk is checked on its way into the cache. What comes before any damage is served.
-        let is_trusted = file.health().trusts(&bytes);
-        if !is_trusted || file.check(slice.is_cold())? {
+        let is_trusted = || file.health().trusts(&bytes);
+        if is_trusted() && file.check(slice.is_cold())? {
+            distrust(size);
+        }
+        if !is_trusted() {
             if wait == Wait::Never {
                 return Err(LogError::WouldBlock);
             }

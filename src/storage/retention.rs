@@ -35,7 +35,10 @@ impl Log {
         let removed: Vec<_> = state.segments.drain(..obsolete).collect();
         drop(state);
 
-        self.save(&mut saved, None)?;
+        if let Err(error) = self.try_save(&mut saved, None) {
+            self.state.lock().segments.splice(..0, removed);
+            return Err(error);
+        }
         removed.iter().try_for_each(|segment| {
             segment.retire();
             self.or_fail(self.folder.remove_segment(segment.base))

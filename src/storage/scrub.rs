@@ -16,7 +16,7 @@ use crate::types::Offset;
 /// What is known of a segment file's batches.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Health {
-    /// The bytes below this are from an earlier process, so they are checked before they are served.
+    /// The bytes below this have been on the disk, so they are checked before they are served.
     pub inherited: u64,
     /// One stretch of those that has been.
     pub checked: Range<u64>,
@@ -28,6 +28,10 @@ impl Health {
     pub fn trusts(&self, bytes: &Range<u64>) -> bool {
         bytes.start >= self.inherited
             || (self.checked.start <= bytes.start && bytes.end.min(self.inherited) <= self.checked.end)
+    }
+
+    pub fn distrust(&mut self, size: u64) {
+        (self.inherited, self.checked) = (size, 0..0);
     }
 
     pub fn note_checked(&mut self, bytes: Range<u64>) {

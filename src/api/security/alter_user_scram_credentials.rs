@@ -19,13 +19,19 @@ pub const SHAPE: Shape = shape!(
 const MAX_SALT_BYTES: usize = 1024;
 
 pub async fn handle(call: &Call, request: AlterUserScramCredentialsRequest, alter: Right) -> Reply {
-    let (allowed, image) = (call.check_cluster(alter), call.replicas.view().image.clone());
+    let (allowed, subject, image) =
+        (call.check_cluster(alter), call.subject(), call.replicas.view().image.clone());
     let deletions = request.deletions.iter().map(|it| (&it.name, deletion(it, &image)));
     let mut changes = BTreeMap::<String, Result<_, Refusal>>::new();
     for (user, change) in deletions.chain(request.upsertions.iter().map(|it| (&it.name, upsertion(it)))) {
         let twice = |earlier: &mut Result<_, _>| {
             *earlier = earlier.clone().and(Err(ErrorCode::DuplicateResource.into()))
         };
+        // Without an authorizer anyone may set a password, but not one that would make them a node.
+        let is_a_nodes = call.own_users.values().flatten().any(|own| **own == **user)
+            || call.policy.subject(user, subject.host).is_super();
+        let is_entitled = !is_a_nodes || subject.is_checked() || subject.is_super() || subject.user == **user;
+        let allowed = allowed.and(if is_entitled { Ok(()) } else { Err(alter.refusal()) });
         changes.entry(user.to_string()).and_modify(twice).or_insert(allowed.map_err(Into::into).and(change));
     }
     let parts = changes.iter().map(|(user, change)| Ok((user.clone(), change.clone()?))).collect();

@@ -45,6 +45,11 @@ pub fn parse_sections(text: &str) -> Result<Sections, &'static str> {
             modules.push(module(&mut tokens)?);
         }
         tokens.next_if_eq(&Token::Sign(';'));
+        if modules.iter().flat_map(|it| it.options.values()).any(|value| value.0.contains("${")) {
+            return Err(
+                "`${` stands for a Java property, and there are none, so the value must be written out",
+            );
+        }
         if sections.insert(name, modules).is_some() {
             return Err("two sections have the same name");
         }

@@ -11,6 +11,7 @@ use std::collections::BTreeMap;
 
 pub(super) use self::images::ImageVariables;
 use self::jaas::{Module, Sections};
+use self::table::DEMANDS;
 pub use self::table::{Secret, SecuritySettings};
 use super::{BrokerConfig, ClusterConfig, Listener, Protocol, Values};
 use crate::types::Scram;
@@ -211,11 +212,16 @@ impl Resolver<'_> {
             let general = self.values.get("ssl.client.auth").map(String::as_str);
             let image =
                 self.images.client_auth(settings.keystore_location.as_deref().filter(|_| general.is_none()));
-            let client_auth = image.or(general.filter(|_| !protocol.has_sasl())).unwrap_or("none");
-            settings.client_auth = client_auth.to_ascii_lowercase();
-            if !["none", "requested", "required"].contains(&&*settings.client_auth) {
-                return Err("KAFKA_TLS_CLIENT_AUTH must be none, requested or required".into());
-            }
+            // Where both speak, the stricter holds.
+            let ranks =
+                [image, general.filter(|_| !protocol.has_sasl())].into_iter().flatten().map(|demand| {
+                    DEMANDS
+                        .iter()
+                        .position(|known| known.eq_ignore_ascii_case(demand))
+                        .ok_or("KAFKA_TLS_CLIENT_AUTH must be none, requested or required")
+                });
+            settings.client_auth =
+                DEMANDS[ranks.collect::<Result<Vec<_>, _>>()?.into_iter().max().unwrap_or(0)].into();
         }
         let named = settings
             .mechanisms
@@ -255,6 +261,11 @@ impl Resolver<'_> {
         if mechanism == Mechanism::OAuth && settings.jwks_url.is_none() {
             return Err("unsigned tokens are never accepted; set sasl.oauthbearer.jwks.endpoint.url".into());
         }
+        if settings.jwks_url.as_ref().is_some_and(|url| {
+            url.starts_with("http") && url.split('/').nth(2).is_some_and(|host| host.contains('@'))
+        }) {
+            return Err("a password would show in DescribeConfigs; take the user out of sasl.oauthbearer.jwks.endpoint.url".into());
+        }
         Ok(Offer { mechanism, settings, options })
     }
 }
@@ -274,7 +285,10 @@ fn check_module(Module { class, options }: &Module) -> Result<(), &'static str> 
         Err("the login module must be Kafka's PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
     } else if !options.keys().all(is_understood) {
         Err("an option is not understood; those for users are username, password and user_NAME")
-    } else if options.iter().any(|(key, value)| key.starts_with("user_") && value.0.is_empty()) {
+    } else if options
+        .iter()
+        .any(|(key, value)| (key.starts_with("user_") || key == "password") && value.0.is_empty())
+    {
         Err("a user's password is empty")
     } else {
         Ok(())

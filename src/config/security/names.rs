@@ -36,7 +36,7 @@ pub enum Prefixed {
 
 pub fn is_about_security(name: &str) -> bool {
     let is_family = |name: &str| FAMILIES.iter().any(|family| name.starts_with(family));
-    let name = name[..name.floor_char_boundary(100)].to_ascii_lowercase().replace(['_', '-'], ".");
+    let name = plain(&name[..name.floor_char_boundary(100)]);
     let mut known =
         BrokerConfig::all_settings().iter().filter(|it| is_family(it.name) || it.name.contains("reauth"));
     is_family(&name) || known.any(|setting| strsim::levenshtein(&name, setting.name) <= 3)
@@ -56,10 +56,17 @@ pub fn prefixed(listener: &str, mechanism: Option<Mechanism>, name: &str) -> Str
     format!("{PREFIX}{listener}.{mechanism}{name}").to_ascii_lowercase()
 }
 
-/// Reads `listener.name.LISTENER.[MECHANISM.]NAME`. In a variable, `_`, `-` and `.` are easily confused, so
-/// they count as one.
+/// In a variable, `_`, `-` and `.` are easily confused, so they count as one.
+fn plain(name: &str) -> String {
+    name.to_ascii_lowercase().replace(['_', '-'], ".")
+}
+
+pub fn is_same_prefixed(a: &str, b: &str) -> bool {
+    a.starts_with(PREFIX) && plain(a) == plain(b)
+}
+
+/// Reads `listener.name.LISTENER.[MECHANISM.]NAME`.
 pub fn read_prefixed(name: &str, value: &str, listeners: &[String]) -> Option<Result<Prefixed, String>> {
-    let plain = |name: &str| name.to_ascii_lowercase().replace(['_', '-'], ".");
     let name = plain(name.strip_prefix(PREFIX)?);
     let mechanisms = Mechanism::ALL.map(Some).into_iter().chain([None]);
     let scopes = listeners.iter().flat_map(|listener| mechanisms.clone().map(move |it| (listener, it)));

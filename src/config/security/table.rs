@@ -6,6 +6,8 @@ use std::time::Duration;
 use crate::config::setting::Kind::{Choice, List, Long, Password, Text};
 use crate::config::setting::{Setting, Typed, int, settings};
 
+/// From the least to the most.
+pub(super) const DEMANDS: &[&str] = &["none", "requested", "required"];
 const STORE_TYPES: &[&str] = &["JKS", "PKCS12", "PEM"];
 const VERSIONS: &[&str] = &["TLSv1.2", "TLSv1.3"];
 
@@ -29,7 +31,7 @@ settings! {
         /// The trusted certificates as PEM text, in place of a file.
         truststore_certificates: Option<Secret> = "ssl.truststore.certificates", Password, "";
         /// Whether clients are asked for a certificate. A `SASL_SSL` listener needs its own prefix for this.
-        client_auth: String = "ssl.client.auth", Choice(&["none", "requested", "required"]), "none";
+        client_auth: String = "ssl.client.auth", Choice(DEMANDS), "none";
         /// The versions of TLS.
         versions: Vec<String> = "ssl.enabled.protocols", List(VERSIONS), "TLSv1.2,TLSv1.3";
         /// The newest version of TLS.

@@ -42,6 +42,8 @@ fn a_security_setting_that_is_not_understood_stops_the_start() {
         "sasl.jaas.config=$PLAIN user_a=\"\" user_b=\"hunter2\";",
         "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
         "sasl.jaas.config=com.example.LdapLoginModule required user_a=\"hunter2\";",
+        "sasl.jaas.config=$PLAIN user_a=1 username=a password=\"\";",
+        "sasl.oauthbearer.jwks.endpoint.url=https://a:hunter2@issuer/keys",
         "config.providers=file\nsasl.jaas.config=$PLAIN user_a=\"${file:/hunter2}\";",
     ] {
         let why = check(&format!("{sound}{line}")).expect_err(line);
@@ -118,4 +120,23 @@ fn a_line_of_a_key_that_lost_its_backslash_is_not_repeated() {
     let config =
         check("ssl.keystore.key=-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC").unwrap();
     assert!(matches!(&config.warnings[..], [only] if only.ends_with("line 2 is not a setting")));
+}
+
+#[test]
+fn a_later_demand_for_certificates_is_never_lost() {
+    let demand = |file: &str, variable: (&str, &str)| {
+        let usual = "listeners=A_B://:1\nlistener.security.protocol.map=A_B:SSL\nssl.keystore.location=a\n";
+        let mut input = from_file(format!("{usual}{file}").as_bytes());
+        input.read_environment([(variable.0.into(), variable.1.into())].into_iter());
+        input.check().unwrap().security.guards["A_B"].tls.clone().unwrap().client_auth
+    };
+    assert_eq!(
+        demand(
+            "listener.name.a_b.ssl.client.auth=none",
+            ("KAFKA_LISTENER_NAME_A_B_SSL_CLIENT_AUTH", "required")
+        ),
+        "required"
+    );
+    assert_eq!(demand("ssl.client.auth=required", ("KAFKA_TLS_CLIENT_AUTH", "none")), "required");
+    assert!(jaas::parse_sections(&format!("KafkaServer {{ {PLAIN} user_a=\"${{secret}}\"; }};")).is_err());
 }

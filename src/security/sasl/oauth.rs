@@ -99,11 +99,7 @@ impl Issuer {
             None if !self.url().starts_with("http") => {
                 return Err("it must begin with https:, http: or file:".into());
             }
-            None => self.download().map_err(|error| match error {
-                // This one would repeat the URL, which may hold a password.
-                ureq::Error::BadUri(_) => "it is not a URL".into(),
-                error => error.to_string(),
-            })?,
+            None => self.download().map_err(|error| error.to_string())?,
         };
         KeySet::parse(&json).ok_or("it does not hold a JSON web key set".into())
     }

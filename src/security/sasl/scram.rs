@@ -17,6 +17,8 @@ use crate::types::Scram;
 /// What Kafka allows.
 pub const ITERATIONS: RangeInclusive<i32> = 4096..=16_384;
 
+const MAX_GREETING_BYTES: usize = 2048;
+
 fn algorithms(scram: Scram) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     match scram {
         Scram::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
@@ -82,7 +84,9 @@ pub(super) struct Greeting {
 
 impl Greeting {
     pub fn parse(message: &str) -> Result<Self, Refused> {
-        let mut parts = message.splitn(3, ',');
+        // It is kept while the client, whom nobody knows yet, takes its time.
+        let mut parts =
+            Some(message).filter(|it| it.len() <= MAX_GREETING_BYTES).ok_or(MALFORMED)?.splitn(3, ',');
         let (Some("n" | "y"), Some(acts_as), Some(bare)) = (parts.next(), parts.next(), parts.next()) else {
             return Err(MALFORMED);
         };

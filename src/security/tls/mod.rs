@@ -141,10 +141,15 @@ fn nothing_in_common(_: rustls::Error) -> String {
     "ssl.cipher.suites and ssl.enabled.protocols leave no suite; use ECDHE with AES-GCM or ChaCha20, or TLSv1.3".into()
 }
 
-fn unfit_key(error: rustls::Error) -> String {
-    format!(
-        "the key and the certificate in the key store cannot be used: {error}; they must belong together, and be X.509 v3 with RSA of at least 2048 bits, P-256, P-384 or Ed25519"
-    )
+fn unfit_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
+    let place =
+        settings.keystore_location.as_ref().map_or("ssl.keystore.key".into(), |path| format!("{path:?}"));
+    move |error| {
+        format!(
+            "the key and the certificate in {place} cannot be used: {error}; they must belong together, and be X.509 v3 \
+             with RSA of at least 2048 bits, a NIST curve or Ed25519"
+        )
+    }
 }
 
 fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
@@ -162,7 +167,7 @@ fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
     };
     let (chain, key) =
         stores::identity(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
-    let mut config = builder.with_single_cert(chain, key).map_err(unfit_key)?;
+    let mut config = builder.with_single_cert(chain, key).map_err(unfit_key(settings))?;
     // Connections last long. Without resumption, each is checked against today's trust store.
     (config.session_storage, config.send_tls13_tickets) =
         (Arc::new(rustls::server::NoServerSessionStorage {}), 0);
@@ -179,7 +184,7 @@ fn client_config(settings: &SecuritySettings) -> Result<ClientConfig, String> {
             None => builder.with_root_certificates(rustls::RootCertStore::empty()),
         };
     match stores::identity(settings)? {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unfit_key),
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unfit_key(settings)),
         None => Ok(builder.with_no_client_auth()),
     }
 }

@@ -134,6 +134,9 @@ impl Log {
                 let interval = self.lock()?.config.index_interval_bytes;
                 let entry = aborted.next_if(|entry| entry.marker_offset == batch.header.base_offset);
                 if let Some(kept) = filter.retain(batch).map_err(|why| LogError::damaged(file.path(), why))? {
+                    if self.folder.store.space.get().is_some_and(|space| space.is_too_full_to_compact()) {
+                        return cleaned.log.check(Err(std::io::ErrorKind::StorageFull.into()));
+                    }
                     cleaned.append(&kept, interval, Wait::Allowed)?;
                     // Consumers end an aborted range at its marker, so the entry must go with it.
                     cleaned.aborted.extend(entry.filter(|_| kept.header.record_count > 0));

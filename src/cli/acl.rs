@@ -1,0 +1,261 @@
+//! `ottla acl`.
+
+use std::collections::BTreeSet;
+use std::fmt::Debug;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use clap::{Args, Subcommand};
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
+use serde_json::{Value, json};
+
+use super::output::{Failure, Outcome, Output, counted, note};
+use crate::client::Cluster;
+use crate::metadata::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
+use crate::protocol::text;
+use crate::security::is_host;
+
+const ANY: i8 = 1;
+const COLUMNS: [&str; 7] =
+    ["principal", "permission", "operation", "resource_type", "pattern", "name", "host"];
+const OPERATIONS: [&str; 11] = [
+    "all",
+    "read",
+    "write",
+    "create",
+    "delete",
+    "alter",
+    "describe",
+    "cluster-action",
+    "describe-configs",
+    "alter-configs",
+    "idempotent-write",
+];
+
+#[derive(Debug, Subcommand)]
+pub enum AclCommand {
+    /// List the ACLs, or those that have what the options name
+    #[command(after_help = "Examples:\n  ottla acl list\n  ottla acl list --user ann")]
+    List(Entries),
+    /// Allow or deny a user some operations on some resources
+    #[command(after_help = "Examples:
+  ottla acl add --user ann --operation read --topic orders --group billing
+  ottla acl add --user shop --operation write,create --topic shop. --prefixed")]
+    Add(Entries),
+    /// Remove the ACLs that have what the options name. They are shown first
+    #[command(after_help = "Examples:\n  ottla acl remove --user ann --topic orders --execute")]
+    Remove {
+        #[command(flatten)]
+        entries: Entries,
+        /// Remove them without asking
+        #[arg(long)]
+        execute: bool,
+    },
+}
+
+#[derive(Debug, Args)]
+pub struct Entries {
+    /// A user's name, or * for everyone
+    #[arg(long)]
+    user: Option<String>,
+    /// One or more, with commas between them
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(OPERATIONS).map(operation))]
+    operation: Vec<Operation>,
+    /// A topic, or * for all; may be repeated
+    #[arg(long)]
+    topic: Vec<String>,
+    /// A group, or * for all; may be repeated
+    #[arg(long)]
+    group: Vec<String>,
+    /// A transactional id, or * for all; may be repeated
+    #[arg(long, value_name = "ID")]
+    transactional_id: Vec<String>,
+    /// The cluster itself
+    #[arg(long)]
+    cluster: bool,
+    /// The names are prefixes
+    #[arg(long)]
+    prefixed: bool,
+    /// Deny in place of allowing. A denial wins
+    #[arg(long)]
+    deny: bool,
+    /// The client's address [default: any]
+    #[arg(long, value_parser = host)]
+    host: Option<String>,
+}
+
+fn operation(name: String) -> Operation {
+    *Operation::EACH.iter().find(|it| word(it) == name).expect("each name is an operation's")
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    if is_host(text) { Ok(text.into()) } else { Err("give an IP address, a range such as 10.0.0.0/8, or *") }
+}
+
+/// Such as `transactional-id`.
+fn word(variant: &impl Debug) -> String {
+    let parts = format!("{variant:?}")
+        .chars()
+        .map(|c| if c.is_uppercase() { format!("-{c}") } else { c.into() })
+        .collect::<String>();
+    parts[1..].to_lowercase()
+}
+
+fn rows(acls: &BTreeSet<Acl>) -> Value {
+    let row = |acl: &Acl| {
+        let cells = [
+            acl.principal.clone(),
+            word(&acl.permission),
+            word(&acl.operation),
+            word(&acl.kind),
+            word(&acl.pattern),
+            acl.name.clone(),
+            acl.host.clone(),
+        ];
+        COLUMNS.into_iter().zip(cells).collect::<Value>()
+    };
+    acls.iter().map(row).collect()
+}
+
+impl AclCommand {
+    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+        match self {
+            Self::List(entries) => {
+                output.show(rows(&entries.find(cluster).await?), |output, rows| output.table(rows, &COLUMNS))
+            }
+            Self::Add(entries) => {
+                let acls = entries.each()?;
+                let creations = acls.iter().map(|acl| {
+                    AclCreation::default()
+                        .with_resource_type(acl.kind as i8)
+                        .with_resource_name(text(&acl.name))
+                        .with_resource_pattern_type(acl.pattern as i8)
+                        .with_principal(text(&acl.principal))
+                        .with_host(text(&acl.host))
+                        .with_operation(acl.operation as i8)
+                        .with_permission_type(acl.permission as i8)
+                });
+                let request = CreateAclsRequest::default().with_creations(creations.collect());
+                cluster
+                    .administer(&request, "adding ACLs", |it| {
+                        it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+                    })
+                    .await?;
+                output.show(rows(&acls), |output, rows| output.table(rows, &COLUMNS))
+            }
+            Self::Remove { entries, execute } => {
+                if entries.user.is_none() && entries.resources().is_empty() {
+                    return Err(Failure::Usage(
+                        "this could remove every ACL; name a --user or a resource".into(),
+                    ));
+                }
+                let acls = entries.find(cluster).await?;
+                if !output.is_json {
+                    output.table(&rows(&acls), &COLUMNS)?;
+                }
+                let applied = if acls.is_empty() { execute } else { output.confirm(execute)? };
+                if applied {
+                    remove(cluster, &acls).await?;
+                    note(format_args!("Removed {}", counted(acls.len(), "ACL")));
+                }
+                output.show(json!({ "applied": applied, "acls": rows(&acls) }), |_, _| Ok(()))
+            }
+        }
+    }
+}
+
+/// Exactly those that were shown.
+async fn remove(cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
+    let filters = acls.iter().map(|acl| {
+        DeleteAclsFilter::default()
+            .with_resource_type_filter(acl.kind as i8)
+            .with_resource_name_filter(Some(text(&acl.name)))
+            .with_pattern_type_filter(acl.pattern as i8)
+            .with_principal_filter(Some(text(&acl.principal)))
+            .with_host_filter(Some(text(&acl.host)))
+            .with_operation(acl.operation as i8)
+            .with_permission_type(acl.permission as i8)
+    });
+    let request = DeleteAclsRequest::default().with_filters(filters.collect());
+    cluster
+        .administer(&request, "removing ACLs", |it| {
+            it.filter_results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        })
+        .await?;
+    Ok(())
+}
+
+impl Entries {
+    fn principal(&self) -> Option<String> {
+        self.user.as_ref().map(|user| format!("User:{}", user.strip_prefix("User:").unwrap_or(user)))
+    }
+
+    fn resources(&self) -> Vec<(ResourceKind, &str)> {
+        let lists = [
+            (ResourceKind::Topic, &self.topic),
+            (ResourceKind::Group, &self.group),
+            (ResourceKind::TransactionalId, &self.transactional_id),
+        ];
+        let named = lists.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name)));
+        named.chain(self.cluster.then_some((ResourceKind::Cluster, CLUSTER_NAME))).collect()
+    }
+
+    /// Each operation on each resource.
+    fn each(&self) -> Outcome<BTreeSet<Acl>> {
+        let principal =
+            self.principal().filter(|_| !self.operation.is_empty() && !self.resources().is_empty());
+        let principal = principal.ok_or(Failure::Usage("an ACL is incomplete; give --user, --operation, and --topic, --group, --transactional-id or --cluster".into()))?;
+        let acl = |(kind, name): (ResourceKind, &str), operation| Acl {
+            kind,
+            pattern: if self.prefixed && kind != ResourceKind::Cluster {
+                Pattern::Prefixed
+            } else {
+                Pattern::Literal
+            },
+            name: name.into(),
+            principal: principal.clone(),
+            host: self.host.clone().unwrap_or("*".into()),
+            operation,
+            permission: if self.deny { Permission::Deny } else { Permission::Allow },
+        };
+        Ok(self
+            .resources()
+            .into_iter()
+            .flat_map(|resource| self.operation.iter().map(move |operation| acl(resource, *operation)))
+            .collect())
+    }
+
+    async fn find(&self, cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {
+        let request = DescribeAclsRequest::default()
+            .with_resource_type_filter(ANY)
+            .with_resource_name_filter(None)
+            .with_pattern_type_filter(if self.prefixed { Pattern::Prefixed as i8 } else { ANY })
+            .with_principal_filter(self.principal().map(Into::into))
+            .with_host_filter(self.host.as_deref().map(text))
+            .with_operation(ANY)
+            .with_permission_type(if self.deny { Permission::Deny as i8 } else { ANY });
+        let answer = cluster
+            .administer(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
+            .await?;
+        let all = answer.resources.iter().flat_map(|resource| {
+            resource.acls.iter().filter_map(|it| {
+                Some(Acl {
+                    kind: ResourceKind::from_code(resource.resource_type)?,
+                    pattern: Pattern::from_code(resource.pattern_type)?,
+                    name: resource.resource_name.to_string(),
+                    principal: it.principal.to_string(),
+                    host: it.host.to_string(),
+                    operation: Operation::from_code(it.operation)?,
+                    permission: Permission::from_code(it.permission_type)?,
+                })
+            })
+        });
+        let resources = self.resources();
+        let is_meant = |acl: &Acl| {
+            (resources.is_empty() || resources.contains(&(acl.kind, &acl.name)))
+                && (self.operation.is_empty() || self.operation.contains(&acl.operation))
+        };
+        Ok(all.filter(is_meant).collect())
+    }
+}

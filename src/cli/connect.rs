@@ -1,0 +1,96 @@
+//! The options that every client command has, and the arguments that several share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::Args;
+use time::OffsetDateTime;
+use time::format_description::well_known::Rfc3339;
+
+use super::output::{Failure, Outcome, Output};
+use crate::client::{Cluster, Position};
+use crate::config::{Address, ClientConfig, split_list};
+use crate::platform::Now;
+use crate::security::Pass;
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Connection and output")]
+pub struct Connect {
+    /// The brokers to try first [default: localhost:9092]
+    #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
+    bootstrap_server: Option<String>,
+    /// A Kafka client.properties with the TLS and SASL settings
+    #[arg(long, global = true, value_name = "FILE")]
+    command_config: Option<PathBuf>,
+    /// How long to wait for an answer, and to try again
+    #[arg(long, global = true, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    timeout: Duration,
+    /// JSON in place of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+impl Connect {
+    pub fn run(&self, command: impl AsyncFnOnce(&Cluster, &mut Output) -> Outcome) -> Outcome {
+        let config = self
+            .command_config
+            .as_deref()
+            .map(ClientConfig::read)
+            .transpose()
+            .map_err(Failure::Usage)?
+            .unwrap_or_default();
+        let servers =
+            self.bootstrap_server.as_ref().or(config.servers.as_ref()).map_or("localhost:9092", |it| it);
+        // Kafka's clients take a protocol in front, and ignore it.
+        let servers =
+            split_list(servers).map(|server| Address::parse(server.rsplit("://").next().unwrap_or(server)));
+        let servers: Vec<_> = servers
+            .collect::<Result<_, _>>()
+            .map_err(|why| Failure::Usage(format!("--bootstrap-server: {why}")))?;
+        if servers.is_empty() {
+            return Err(Failure::Usage("--bootstrap-server is empty; give HOST:PORT".into()));
+        }
+        let pass = Pass::new(&config.approach)
+            .map_err(|why| Failure::Usage(format!("{why}; check the file given to --command-config")))?;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+        let runtime =
+            runtime.map_err(|error| format!("cannot start: {error}; raise the limit on open files"))?;
+        let mut output = Output::new(self.json);
+        let outcome = runtime.block_on(async {
+            command(
+                &Cluster::connect(&servers, pass, self.timeout.min(Duration::from_secs(86_400))).await?,
+                &mut output,
+            )
+            .await
+        });
+        // A name lookup may still be under way.
+        runtime.shutdown_background();
+        outcome.and(output.flush())
+    }
+}
+
+pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
+}
+
+pub fn position(text: &str) -> Result<Position, &'static str> {
+    let ago = || {
+        Some(
+            Now::wall_ms()
+                - i64::try_from(humantime::parse_duration(text.strip_suffix("ago")?).ok()?.as_millis())
+                    .ok()?,
+        )
+    };
+    let moment =
+        || Some((OffsetDateTime::parse(text, &Rfc3339).ok()?.unix_timestamp_nanos() / 1_000_000) as i64);
+    match (text, text.parse::<i64>()) {
+        ("beginning" | "earliest", _) => Ok(Position::Beginning),
+        ("end" | "latest", _) => Ok(Position::End),
+        (_, Ok(count)) if text.starts_with('-') => Ok(Position::BeforeEnd(count.saturating_neg())),
+        (_, Ok(offset)) => Ok(Position::Offset(offset)),
+        _ => ago()
+            .or_else(moment)
+            .map(Position::Time)
+            .ok_or("write beginning, end, an offset, -N, \"10m ago\" or 2026-01-31T12:00:00Z"),
+    }
+}

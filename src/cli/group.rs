@@ -1,0 +1,257 @@
+//! `ottla group`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::ControlFlow;
+
+use clap::{ArgGroup, Subcommand};
+use futures_util::StreamExt;
+use serde_json::{Value, json};
+
+use super::connect::position;
+use super::output::{Outcome, Output, counted, note};
+use crate::client::fetch::Fetcher;
+use crate::client::{ClientError, Cluster, Offsets, Partition, Position, check, name_of};
+use crate::platform::Now;
+use crate::protocol::ErrorCode;
+use crate::types::Isolation;
+
+#[derive(Debug, Subcommand)]
+pub enum GroupCommand {
+    /// List the groups
+    #[command(after_help = "Examples:\n  ottla group list")]
+    List,
+    /// Show a group's members, their partitions, and its lag in records and in time
+    #[command(
+        after_help = "Examples:\n  ottla group describe billing\n  ottla group describe billing --json"
+    )]
+    Describe { name: String },
+    /// Move the offsets of a group that has no members. The plan is shown first
+    #[command(group(ArgGroup::new("where").required(true)))]
+    #[command(
+        after_help = "Examples:\n  ottla group reset billing --to '1h ago'\n  ottla group reset billing --topic orders:0,1 --shift -100 --execute"
+    )]
+    Reset {
+        name: String,
+        /// beginning, end, an offset, -N for the last N, "10m ago", or a time such as 2026-01-31T12:00:00Z
+        #[arg(long, value_name = "WHERE", group = "where", value_parser = position, allow_negative_numbers = true)]
+        to: Option<Position>,
+        /// Move each offset by this much
+        #[arg(long, value_name = "N", group = "where", allow_negative_numbers = true)]
+        shift: Option<i64>,
+        /// A topic, or some of its partitions; may be repeated [default: all that the group has offsets for]
+        #[arg(long, value_name = "TOPIC[:N,...]", value_parser = topic_and_partitions)]
+        topic: Vec<(String, Vec<i32>)>,
+        /// Apply the plan without asking
+        #[arg(long)]
+        execute: bool,
+    },
+    /// Delete groups that have no members, with their offsets
+    #[command(after_help = "Examples:\n  ottla group delete billing")]
+    Delete {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+}
+
+fn topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> {
+    let Some((topic, partitions)) = text.split_once(':') else { return Ok((text.into(), Vec::new())) };
+    Ok((
+        topic.into(),
+        partitions
+            .split(',')
+            .map(str::parse)
+            .collect::<Result<_, _>>()
+            .map_err(|_| "write it as TOPIC or TOPIC:0,1")?,
+    ))
+}
+
+impl GroupCommand {
+    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+        match self {
+            Self::List => {
+                let rows = cluster.list_groups().await?.into_iter().map(|it| {
+                    let kind = if it.group_type.is_empty() {
+                        "classic".into()
+                    } else {
+                        it.group_type.to_lowercase()
+                    };
+                    json!({ "name": it.group_id.as_str(), "type": kind, "state": it.group_state.as_str() })
+                });
+                output.show(Value::from_iter(rows), |output, rows| {
+                    output.table(rows, &["name", "type", "state"])
+                })
+            }
+            Self::Describe { name } => output.show(describe(cluster, &name).await?, |output, group| {
+                output.fields(group, &["name", "type", "state"])?;
+                if group["members"].get(0).is_some() {
+                    output.line("").and_then(|()| {
+                        output.table(&group["members"], &["id", "client_id", "host", "assignment"])
+                    })?;
+                }
+                output.line("")?;
+                output.table(
+                    &group["offsets"],
+                    &["topic", "partition", "committed", "end", "lag", "lag_seconds", "member"],
+                )
+            }),
+            Self::Reset { name, to, shift, topic, execute } => {
+                if let Some(count @ 1..) =
+                    cluster.describe_group(&name).await?.map(|group| group.members.len())
+                {
+                    return Err(format!(
+                        "group {name:?} has {}; stop its consumers first",
+                        counted(count, "member")
+                    )
+                    .into());
+                }
+                let committed = cluster.committed(&name, false).await?;
+                let targets = plan(
+                    cluster,
+                    &chosen(cluster, &topic, &committed, &name).await?,
+                    &committed,
+                    to,
+                    shift.unwrap_or(0),
+                )
+                .await?;
+                let row = |(key, to): (&Partition, &i64)| json!({ "topic": key.0, "partition": key.1, "from": committed.get(key), "to": to });
+                let rows = Value::from_iter(targets.iter().map(row));
+                if !output.is_json {
+                    output.table(&rows, &["topic", "partition", "from", "to"])?;
+                }
+                let applied = output.confirm(execute)?;
+                if applied {
+                    cluster.commit(&name, None, &targets).await?;
+                    note(format_args!("Reset {} of group {name}", counted(targets.len(), "offset")));
+                }
+                output.show(json!({ "applied": applied, "plan": rows }), |_, _| Ok(()))
+            }
+            Self::Delete { names } => {
+                for name in &names {
+                    cluster.delete_group(name).await?;
+                    if !output.is_json {
+                        output.line(format_args!("Deleted group {name}"))?;
+                    }
+                }
+                output.show(
+                    Value::from_iter(names.iter().map(|name| json!({ "name": name, "deleted": true }))),
+                    |_, _| Ok(()),
+                )
+            }
+        }
+    }
+}
+
+async fn chosen(
+    cluster: &Cluster,
+    topics: &[(String, Vec<i32>)],
+    committed: &Offsets,
+    group: &str,
+) -> Outcome<Vec<Partition>> {
+    let mut partitions: Vec<_> = committed.keys().filter(|_| topics.is_empty()).cloned().collect();
+    for (topic, indexes) in topics {
+        let all = 0..cluster.topic(topic).await?.partitions.len() as i32;
+        partitions.extend(
+            all.filter(|_| indexes.is_empty())
+                .chain(indexes.iter().copied())
+                .map(|index| (topic.clone(), index)),
+        );
+    }
+    if partitions.is_empty() {
+        Err(format!("group {group:?} has no offsets; name a topic with --topic").into())
+    } else {
+        Ok(partitions)
+    }
+}
+
+async fn plan(
+    cluster: &Cluster,
+    partitions: &[Partition],
+    committed: &Offsets,
+    to: Option<Position>,
+    shift: i64,
+) -> Outcome<Offsets> {
+    let offsets = async |position| cluster.offsets(partitions, position, Isolation::ReadUncommitted).await;
+    if let Some(to) = to {
+        return Ok(offsets(to).await?);
+    }
+    let (starts, ends) = (offsets(Position::Beginning).await?, offsets(Position::End).await?);
+    let shifted = |key @ (topic, index): &Partition| {
+        let from = committed
+            .get(key)
+            .ok_or(format!("the group has no offset to shift in {topic}-{index}; use --to"))?;
+        Ok((key.clone(), from.saturating_add(shift).min(ends[key]).max(starts[key])))
+    };
+    partitions.iter().map(shifted).collect()
+}
+
+async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
+    let Some(group) = cluster.describe_group(name).await? else {
+        return Err(check(ErrorCode::GroupIdNotFound.code(), None, format_args!("group {name:?}"))
+            .expect_err("it is an error")
+            .into());
+    };
+    let committed = cluster.committed(name, false).await?;
+    let owners: BTreeMap<_, _> =
+        group.members.iter().flat_map(|member| member.assignment.iter().map(|it| (it, &member.id))).collect();
+    let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).cloned().collect();
+    // A partition without a leader must not hide the others.
+    let names: Vec<_> =
+        partitions.iter().map(|(topic, _)| &**topic).collect::<BTreeSet<_>>().into_iter().collect();
+    let topics = cluster.retry(async || cluster.metadata(Some(&names), false).await).await?.topics;
+    let led = topics.iter().flat_map(|topic| {
+        topic
+            .partitions
+            .iter()
+            .filter(|it| it.leader_id.0 >= 0)
+            .map(|it| (name_of(topic).to_owned(), it.partition_index))
+    });
+    let led: Vec<_> = led.filter(|it| partitions.contains(it)).collect();
+    let (starts, ends) = (
+        cluster.offsets(&led, Position::Beginning, Isolation::ReadUncommitted).await?,
+        cluster.offsets(&led, Position::End, Isolation::ReadUncommitted).await?,
+    );
+    let row = async |key: &Partition| {
+        let unread = committed
+            .get(key)
+            .zip(starts.get(key))
+            .map(|(committed, start)| *committed.max(start)..ends[key]);
+        let age = match unread.clone() {
+            Some(unread) => age_seconds(cluster, key, unread).await,
+            None => None,
+        };
+        json!({
+            "topic": key.0,
+            "partition": key.1,
+            "committed": committed.get(key),
+            "end": ends.get(key),
+            "lag": unread.map(|unread| (unread.end - unread.start).max(0)),
+            "lag_seconds": age,
+            "member": owners.get(key),
+        })
+    };
+    let offsets: Vec<_> = futures_util::stream::iter(&partitions).map(row).buffered(16).collect().await;
+    let members = group.members.iter().map(|member| {
+        let mut assignment = BTreeMap::<_, Vec<_>>::new();
+        member.assignment.iter().for_each(|(topic, index)| assignment.entry(topic).or_default().push(index));
+        json!({ "id": member.id, "client_id": member.client_id, "host": member.host, "assignment": assignment })
+    });
+    Ok(
+        json!({ "name": name, "type": group.kind, "state": group.state, "members": Value::from_iter(members), "offsets": offsets }),
+    )
+}
+
+/// The age of the oldest unread record. `None` if the user may not read it, or it has no time.
+async fn age_seconds(cluster: &Cluster, partition: &Partition, unread: std::ops::Range<i64>) -> Option<i64> {
+    let (mut fetcher, mut position, mut oldest) =
+        (Fetcher::new(cluster, Isolation::ReadUncommitted, 4096), unread.start, None);
+    while position < unread.end && oldest.is_none() {
+        let (before, fetched) =
+            (position, fetcher.fetch(&Offsets::from([(partition.clone(), position)])).await.ok()?.pop()?);
+        let first = fetched.read::<ClientError>(&mut position, unread.end, |record| {
+            oldest = Some(record.timestamp);
+            Ok(ControlFlow::Break(()))
+        });
+        (first.is_ok() && position > before).then_some(())?;
+    }
+    oldest.map_or(Some(0), |timestamp| (timestamp >= 0).then(|| (Now::wall_ms() - timestamp).max(0) / 1000))
+}

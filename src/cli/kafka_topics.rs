@@ -1,0 +1,119 @@
+//! The part of Kafka's `kafka-topics.sh` that health checks and set-up containers use, printed as that tool prints it.
+
+use clap::{ArgGroup, Args};
+
+use super::connect::{Connect, key_and_value};
+use super::output::{Failure, Outcome, Output, joined};
+use super::topic::ids;
+use crate::client::{Cluster, name_of};
+use crate::group::compile_pattern;
+use crate::types::Id;
+
+#[derive(Debug, Args)]
+#[command(group(ArgGroup::new("action").required(true)))]
+#[command(after_help = "Examples:
+  kafka-topics --bootstrap-server localhost:9092 --list
+  kafka-topics --bootstrap-server localhost:9092 --create --if-not-exists --topic orders --partitions 3")]
+pub struct KafkaTopics {
+    /// List the topics
+    #[arg(long, group = "action")]
+    list: bool,
+    /// Describe the topics
+    #[arg(long, group = "action")]
+    describe: bool,
+    /// Create a topic
+    #[arg(long, group = "action", requires = "topic")]
+    create: bool,
+    /// Delete topics
+    #[arg(long, group = "action", requires = "topic")]
+    delete: bool,
+    /// A name or, except with --create, a regular expression
+    #[arg(long)]
+    topic: Option<String>,
+    /// For --create
+    #[arg(long, value_name = "N")]
+    partitions: Option<i32>,
+    /// For --create
+    #[arg(long, value_name = "N")]
+    replication_factor: Option<i16>,
+    /// For --create; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    config: Vec<(String, String)>,
+    /// Succeed if the topic to create exists
+    #[arg(long)]
+    if_not_exists: bool,
+    /// Succeed if no topic matches
+    #[arg(long)]
+    if_exists: bool,
+    /// Leave out the topics that hold groups and transactions
+    #[arg(long)]
+    exclude_internal: bool,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+impl KafkaTopics {
+    pub fn run(self) -> Outcome {
+        self.connect.run(async |cluster, output| self.act(cluster, output).await)
+    }
+
+    async fn act(&self, cluster: &Cluster, output: &mut Output) -> Outcome {
+        let wanted = self.topic.as_deref().unwrap_or(".*");
+        if output.is_json {
+            return Err(Failure::Usage("kafka-topics prints no JSON; use `ottla topic`".into()));
+        } else if self.create {
+            let created = cluster
+                .create_topic(
+                    wanted,
+                    (self.partitions, self.replication_factor),
+                    &self.config,
+                    self.if_not_exists,
+                )
+                .await?;
+            return if created { output.line(format_args!("Created topic {wanted}.")) } else { Ok(()) };
+        }
+        let pattern = compile_pattern(&wanted.replace(',', "|"))
+            .map_err(|why| Failure::Usage(format!("--topic: {why}; give a name or a regular expression")))?;
+        let mut topics = cluster.all_metadata().await?.topics;
+        topics.retain(|topic| {
+            pattern.is_match(name_of(topic)) && !(self.exclude_internal && topic.is_internal)
+        });
+        if topics.is_empty() && self.list {
+            return output.line("");
+        } else if topics.is_empty() && self.topic.is_some() && !self.if_exists {
+            return Err(format!("topic {wanted:?} does not exist; see `kafka-topics --list`").into());
+        }
+        for topic in &topics {
+            let name = name_of(topic);
+            if self.list {
+                output.line(name)?;
+            } else if self.delete {
+                cluster.delete_topic(name, self.if_exists).await?;
+            } else {
+                let settings = joined(
+                    cluster
+                        .topic_settings(name, true)
+                        .await?
+                        .iter()
+                        .map(|(name, value)| format!("{name}={value}")),
+                );
+                let (count, factor) =
+                    (topic.partitions.len(), topic.partitions.first().map_or(0, |it| it.replica_nodes.len()));
+                let head = format!(
+                    "Topic: {name}\tTopicId: {}\tPartitionCount: {count}\tReplicationFactor: {factor}\tConfigs: {settings}",
+                    Id(topic.topic_id)
+                );
+                let rows = topic.partitions.iter().map(|it| {
+                    let leader = if it.leader_id.0 < 0 { "none".into() } else { it.leader_id.0.to_string() };
+                    let (replicas, in_sync) = (joined(ids(&it.replica_nodes)), joined(ids(&it.isr_nodes)));
+                    format!("\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: {in_sync}\tElr: N/A\tLastKnownElr: N/A", it.partition_index)
+                });
+                for row in [head].into_iter().chain(rows) {
+                    let cells: Vec<_> = row.split('\t').map(super::output::escape).collect();
+                    output.raw(format!("{}\n", cells.join("\t")).as_bytes())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}

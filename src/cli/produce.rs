@@ -1,0 +1,146 @@
+//! `ottla produce`.
+
+use std::io::{BufRead, BufReader, IsTerminal};
+
+use clap::Args;
+use tokio::sync::mpsc;
+
+use super::connect::{Connect, key_and_value};
+use super::output::{Failure, Outcome, Progress, counted, note};
+use super::record;
+use crate::client::{NewRecord, Producer};
+use crate::platform::Now;
+use crate::types::Codec;
+
+/// Lines that are at hand are sent together, up to about this size.
+const CHUNK_BYTES: usize = 512 << 10;
+
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  echo hello | ottla produce orders
+  printf 'ann:1\\nbob:2\\n' | ottla produce orders --key-separator : --header source=shell
+  ottla consume orders --json | ottla produce copy --json")]
+pub struct Produce {
+    /// It is created if the broker creates topics by itself
+    topic: String,
+    #[command(flatten)]
+    lines: Lines,
+    /// How to compress the batches
+    #[arg(long, default_value = "none", value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
+    compression: String,
+    #[command(flatten)]
+    connect: Connect,
+}
+
+#[derive(Debug, Clone, Args)]
+struct Lines {
+    /// The key of every record
+    #[arg(long, conflicts_with = "key_separator")]
+    key: Option<String>,
+    /// Each line is a key, this text, and a value
+    #[arg(long, value_name = "TEXT", conflicts_with = "json", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    key_separator: Option<String>,
+    /// A header for every record; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    header: Vec<(String, String)>,
+    /// The partition for every record [default: by the key, as Kafka's Java client chooses]
+    #[arg(long, value_name = "N")]
+    partition: Option<i32>,
+    /// Send each JSON record to the partition that it names
+    #[arg(long, requires = "json", conflicts_with = "partition")]
+    keep_partitions: bool,
+}
+
+type Chunk = Result<Vec<NewRecord>, String>;
+
+impl Produce {
+    pub fn run(self) -> Outcome {
+        let codecs =
+            [("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4), ("zstd", Codec::Zstd)];
+        let codec = codecs
+            .into_iter()
+            .find(|(name, _)| *name == self.compression)
+            .map_or(Codec::None, |(_, codec)| codec);
+        self.connect.run(async |cluster, output| {
+            let (mut producer, (sender, mut chunks)) =
+                (Producer::start(cluster, &self.topic, codec).await?, mpsc::channel(2));
+            let (lines, is_json, is_typed) =
+                (self.lines.clone(), output.is_json, std::io::stdin().is_terminal());
+            if is_typed {
+                note("Type one record on each line, and end with Ctrl-D.");
+            }
+            std::thread::spawn(move || lines.read(is_json, &sender));
+            let (mut progress, mut outcome) = (Progress::start(!is_typed), Ok(()));
+            while outcome.is_ok()
+                && let Some(chunk) = chunks.recv().await
+            {
+                outcome = async { Ok::<_, Failure>(producer.send(chunk?).await?) }.await;
+                progress.update(|| counted(producer.acknowledged, "record"));
+            }
+            drop(progress);
+            note(format_args!("Produced {}", counted(producer.acknowledged, "record")));
+            outcome
+        })
+    }
+}
+
+impl Lines {
+    /// What comes before a bad line is still sent.
+    fn read(&self, is_json: bool, chunks: &mpsc::Sender<Chunk>) {
+        let (mut input, mut chunk, mut bytes) =
+            (BufReader::with_capacity(CHUNK_BYTES, std::io::stdin()), Vec::new(), 0);
+        for number in 1u64.. {
+            let mut line = Vec::new();
+            let parsed = match input.read_until(b'\n', &mut line) {
+                Ok(0) => Err(None),
+                Ok(_) if is_json && line.trim_ascii().is_empty() => Ok(()),
+                Ok(_) => self.parse(&line, is_json).map(|record| chunk.push(record)).map_err(|why| {
+                    Some(format!("line {number}: {why}; mend it, and send the rest from there"))
+                }),
+                Err(error) => {
+                    Err(Some(format!("cannot read standard input: {error}; check where it comes from")))
+                }
+            };
+            bytes += line.len() + 16;
+            if !chunk.is_empty()
+                && (parsed.is_err() || bytes >= CHUNK_BYTES || !input.buffer().contains(&b'\n'))
+            {
+                bytes = 0;
+                if chunks.blocking_send(Ok(std::mem::take(&mut chunk))).is_err() {
+                    return;
+                }
+            }
+            if let Err(why) = parsed {
+                return why.into_iter().for_each(|why| drop(chunks.blocking_send(Err(why))));
+            }
+        }
+    }
+
+    fn parse(&self, line: &[u8], is_json: bool) -> Result<NewRecord, String> {
+        let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
+        let headers =
+            self.header.iter().map(|(key, value)| (key.clone().into(), Some(value.clone().into()))).collect();
+        let usual = NewRecord {
+            partition: self.partition,
+            timestamp: Now::wall_ms(),
+            key: self.key.clone().map(Into::into),
+            value: None,
+            headers,
+        };
+        match self.key_separator.as_ref().map(String::as_bytes) {
+            _ if is_json => record::from_json(line, usual, self.keep_partitions),
+            None => Ok(NewRecord { value: Some(line.into()), ..usual }),
+            Some(separator) => {
+                let at = line
+                    .windows(separator.len())
+                    .position(|it| it == separator)
+                    .ok_or("it lacks the --key-separator")?;
+                Ok(NewRecord {
+                    key: Some(line[..at].into()),
+                    value: Some(line[at + separator.len()..].into()),
+                    ..usual
+                })
+            }
+        }
+    }
+}

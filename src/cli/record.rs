@@ -1,0 +1,69 @@
+//! A record as a line of JSON. Bytes are a string where they are UTF-8, and otherwise `{"base64": ...}`.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use serde_json::{Value, json};
+
+use crate::client::NewRecord;
+use crate::records::Record;
+
+fn from_bytes(bytes: Option<&[u8]>) -> Value {
+    bytes.map_or(Value::Null, |bytes| {
+        str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64.encode(bytes) }), Into::into)
+    })
+}
+
+fn to_bytes(value: &Value) -> Result<Option<Vec<u8>>, &'static str> {
+    match value {
+        Value::Null => Ok(None),
+        Value::String(text) => Ok(Some(text.clone().into())),
+        Value::Object(fields)
+            if fields.len() == 1
+                && let Some(Value::String(text)) = fields.get("base64") =>
+        {
+            BASE64.decode(text).map(Some).map_err(|_| "its base64 is not valid")
+        }
+        _ => Err("a key or a value must be a string, null or {\"base64\": \"...\"}"),
+    }
+}
+
+pub fn to_json(record: &Record<'_>) -> Value {
+    let headers: Vec<_> = record
+        .each_header()
+        .map(|(key, value)| json!({ "key": from_bytes(Some(key)), "value": from_bytes(value) }))
+        .collect();
+    json!({ "offset": record.offset.0, "timestamp": record.timestamp, "key": from_bytes(record.key), "value": from_bytes(record.value), "headers": headers })
+}
+
+/// What the line leaves out is taken from `usual`.
+pub fn from_json(line: &[u8], usual: NewRecord, keeps_partition: bool) -> Result<NewRecord, String> {
+    let Ok(Value::Object(fields)) = serde_json::from_slice(line) else {
+        return Err("it is not a JSON object".into());
+    };
+    let mut record = usual;
+    for (name, value) in &fields {
+        let not_a_number = || format!("its {name} must be an integer");
+        match (&**name, value) {
+            ("key", _) => record.key = to_bytes(value)?,
+            ("value", _) => record.value = to_bytes(value)?,
+            ("topic" | "offset", _) | ("timestamp" | "headers" | "partition", Value::Null) => {}
+            ("timestamp", _) => record.timestamp = value.as_i64().ok_or_else(not_a_number)?,
+            ("partition", _) if keeps_partition => {
+                record.partition =
+                    Some(value.as_i64().and_then(|it| it.try_into().ok()).ok_or_else(not_a_number)?)
+            }
+            ("partition", _) => {}
+            ("headers", Value::Array(headers)) => {
+                for header in headers {
+                    record.headers.push((
+                        to_bytes(&header["key"])?.ok_or("a header needs a key")?,
+                        to_bytes(&header["value"])?,
+                    ));
+                }
+            }
+            _ => return Err(format!("{name:?} is not a record's key, value, timestamp or list of headers")),
+        }
+    }
+    // A line that has lost its value must not delete a key.
+    if fields.contains_key("value") { Ok(record) } else { Err("it has no value, not even null".into()) }
+}

@@ -1,0 +1,184 @@
+//! `ottla topic`.
+
+use clap::{ArgGroup, Subcommand};
+use kafka_protocol::messages::BrokerId;
+use serde_json::{Value, json};
+
+use super::connect::key_and_value;
+use super::output::{Outcome, Output};
+use crate::client::{Cluster, Position, name_of};
+use crate::types::{Id, Isolation};
+
+#[derive(Debug, Subcommand)]
+pub enum TopicCommand {
+    /// List the topics
+    #[command(after_help = "Examples:\n  ottla topic list\n  ottla topic list -b broker:9092 --json")]
+    List {
+        /// Include those that hold groups and transactions
+        #[arg(long)]
+        internal: bool,
+    },
+    /// Create a topic
+    #[command(
+        after_help = "Examples:\n  ottla topic create orders --partitions 6\n  ottla topic create users --config cleanup.policy=compact --if-not-exists"
+    )]
+    Create {
+        name: String,
+        /// [default: the broker's]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i32).range(1..))]
+        partitions: Option<i32>,
+        /// [default: the broker's]
+        #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
+        replication_factor: Option<i16>,
+        /// One of the topic's settings; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+        config: Vec<(String, String)>,
+        /// Succeed if it exists, whatever its shape
+        #[arg(long)]
+        if_not_exists: bool,
+    },
+    /// Show topics' settings, replicas and offsets
+    #[command(after_help = "Examples:\n  ottla topic describe orders")]
+    Describe {
+        #[arg(required = true)]
+        names: Vec<String>,
+    },
+    /// Add partitions to a topic, or change its settings
+    #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
+    #[command(
+        after_help = "Examples:\n  ottla topic alter orders --partitions 12\n  ottla topic alter orders --config retention.ms=86400000 --delete-config segment.bytes"
+    )]
+    Alter {
+        name: String,
+        /// How many it is to have. Keys then go to other partitions than before
+        #[arg(long, value_name = "N", group = "change")]
+        partitions: Option<i32>,
+        /// A setting to change; may be repeated
+        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, group = "change")]
+        config: Vec<(String, String)>,
+        /// A setting that is to have its default again; may be repeated
+        #[arg(long, value_name = "KEY", group = "change")]
+        delete_config: Vec<String>,
+    },
+    /// Delete topics, with all their records
+    #[command(after_help = "Examples:\n  ottla topic delete orders")]
+    Delete {
+        #[arg(required = true)]
+        names: Vec<String>,
+        /// Succeed if one does not exist
+        #[arg(long)]
+        if_exists: bool,
+    },
+}
+
+impl TopicCommand {
+    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+        match self {
+            Self::List { internal } => {
+                let topics = cluster
+                    .all_metadata()
+                    .await?
+                    .topics
+                    .into_iter()
+                    .filter(|topic| internal || !topic.is_internal);
+                let rows = topics.map(|topic| {
+                    let factor = topic.partitions.first().map(|it| it.replica_nodes.len());
+                    json!({ "name": name_of(&topic), "partitions": topic.partitions.len(), "replication_factor": factor })
+                });
+                output.show(Value::from_iter(rows), |output, rows| {
+                    output.table(rows, &["name", "partitions", "replication_factor"])
+                })
+            }
+            Self::Create { name, partitions, replication_factor, config, if_not_exists } => {
+                let created = cluster
+                    .create_topic(&name, (partitions, replication_factor), &config, if_not_exists)
+                    .await?;
+                let text = if created {
+                    format!("Created topic {name}")
+                } else {
+                    format!("Topic {name} exists already")
+                };
+                output.show(json!({ "name": name, "created": created }), |output, _| output.line(text))
+            }
+            Self::Describe { names } => {
+                let mut topics = Vec::new();
+                for name in &names {
+                    topics.push(describe(cluster, name).await?);
+                }
+                output.show(topics.clone(), |output, _| {
+                    topics.iter().enumerate().try_for_each(|(place, topic)| {
+                        output.raw(&b"\n"[..place.min(1)])?;
+                        output.fields(topic, &["name", "id", "configs"])?;
+                        output.table(
+                            &topic["partitions"],
+                            &["partition", "leader", "replicas", "isr", "start_offset", "end_offset"],
+                        )
+                    })
+                })
+            }
+            Self::Alter { name, partitions, config, delete_config } => {
+                let set = config.iter().map(|(name, value)| (&**name, Some(&**value)));
+                let settings: Vec<_> = set.chain(delete_config.iter().map(|name| (&**name, None))).collect();
+                // Partitions cannot be taken back, so they come last, and are tried first.
+                if let Some(partitions) = partitions.filter(|_| !settings.is_empty()) {
+                    cluster.grow_topic(&name, partitions, true).await?;
+                }
+                if !settings.is_empty() {
+                    cluster.configure_topic(&name, &settings).await?;
+                }
+                if let Some(partitions) = partitions {
+                    cluster.grow_topic(&name, partitions, false).await?;
+                }
+                output.show(json!({ "name": name, "altered": true }), |output, _| {
+                    output.line(format_args!("Altered topic {name}"))
+                })
+            }
+            Self::Delete { names, if_exists } => {
+                let mut rows = Vec::new();
+                for name in names {
+                    let deleted = cluster.delete_topic(&name, if_exists).await?;
+                    if !output.is_json {
+                        output.line(if deleted {
+                            format!("Deleted topic {name}")
+                        } else {
+                            format!("Topic {name} does not exist")
+                        })?;
+                    }
+                    rows.push(json!({ "name": name, "deleted": deleted }));
+                }
+                output.show(rows, |_, _| Ok(()))
+            }
+        }
+    }
+}
+
+pub fn ids(brokers: &[BrokerId]) -> Vec<i32> {
+    brokers.iter().map(|id| id.0).collect()
+}
+
+async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
+    let topic = cluster.topic(name).await?;
+    let led: Vec<_> = topic
+        .partitions
+        .iter()
+        .filter(|it| it.leader_id.0 >= 0)
+        .map(|it| (name.to_owned(), it.partition_index))
+        .collect();
+    let starts = cluster.offsets(&led, Position::Beginning, Isolation::ReadUncommitted).await?;
+    let ends = cluster.offsets(&led, Position::End, Isolation::ReadUncommitted).await?;
+    let partitions = topic.partitions.iter().map(|it| {
+        let key = (name.to_owned(), it.partition_index);
+        json!({
+            "partition": key.1,
+            "leader": Some(it.leader_id.0).filter(|id| *id >= 0),
+            "replicas": ids(&it.replica_nodes),
+            "isr": ids(&it.isr_nodes),
+            "start_offset": starts.get(&key),
+            "end_offset": ends.get(&key),
+        })
+    });
+    let configs = cluster.topic_settings(name, false).await?;
+    Ok(
+        json!({ "name": name, "id": Id(topic.topic_id).to_string(), "configs": configs, "partitions": Value::from_iter(partitions) }),
+    )
+}

@@ -1,0 +1,100 @@
+//! Why a command failed, with what to do about it.
+
+use std::io::{self, ErrorKind};
+
+use kafka_protocol::protocol::StrBytes;
+
+use crate::config::Address;
+use crate::protocol::ErrorCode;
+
+#[derive(Debug, Clone, thiserror::Error)]
+#[error("{text}")]
+pub struct ClientError {
+    text: String,
+    pub code: Option<ErrorCode>,
+    /// Asking again may help.
+    pub is_passing: bool,
+}
+
+pub type ClientResult<T> = Result<T, ClientError>;
+
+impl ClientError {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), code: None, is_passing: false }
+    }
+
+    pub fn passing(text: impl Into<String>) -> Self {
+        Self { is_passing: true, ..Self::new(text) }
+    }
+
+    pub(super) fn with_code(self, code: ErrorCode) -> Self {
+        Self { code: Some(code), ..self }
+    }
+
+    pub(super) fn of_connection(address: &Address, error: &io::Error, was_first: bool) -> Self {
+        let remedy = match error.kind() {
+            ErrorKind::PermissionDenied => {
+                return Self::new(format!(
+                    "cannot log in to {address}: {error}; check the SASL settings in --command-config"
+                ));
+            }
+            ErrorKind::InvalidData => {
+                return Self::new(format!(
+                    "cannot talk to {address}: {error}; check security.protocol and the ssl settings in --command-config"
+                ));
+            }
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
+                let text = format!(
+                    "{address} closed the connection; if it uses TLS or SASL, give --command-config with its security.protocol"
+                );
+                return Self { is_passing: !was_first, ..Self::new(text) };
+            }
+            _ if was_first => "start a broker, or name one with --bootstrap-server",
+            _ => "check that the broker runs, and that its advertised.listeners can be reached from here",
+        };
+        Self { is_passing: !was_first, ..Self::new(format!("cannot reach {address}: {error}; {remedy}")) }
+    }
+}
+
+/// Turns an error code into an error about `subject`.
+pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Display) -> ClientResult<()> {
+    use ErrorCode::*;
+    let Some(code) = ErrorCode::try_from_code(code) else { return Ok(()) };
+    let told = message
+        .map(|it| it.trim_end_matches('.').to_owned())
+        .filter(|it| !it.is_empty() && *it != code.to_string());
+    let (cause, remedy) = match code {
+        UnknownTopicOrPartition => {
+            ("does not exist", "see `ottla topic list`, or make it with `ottla topic create`")
+        }
+        TopicAlreadyExists => ("exists already", "choose another name, or add --if-not-exists"),
+        InvalidTopicException => {
+            ("is not a name that can be used", "use up to 249 letters, digits, `.`, `_` and `-`")
+        }
+        GroupIdNotFound => ("does not exist", "see `ottla group list`"),
+        NonEmptyGroup => ("has members", "stop its consumers first"),
+        TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+            ("is not authorized for this user", "have an administrator allow it with `ottla acl add`")
+        }
+        SecurityDisabled => ("needs an authorizer", "set authorizer.class.name on the brokers"),
+        MessageTooLarge | RecordListTooLarge => {
+            ("refuses a record that large", "raise its max.message.bytes with `ottla topic alter`")
+        }
+        InvalidReplicationFactor => {
+            ("cannot have that many replicas", "see `ottla cluster status` for the brokers")
+        }
+        InvalidConfig | InvalidPartitions | InvalidRequest | InvalidRecord => {
+            ("was refused", "mend that, and try again")
+        }
+        InconsistentGroupProtocol => ("has members with no range assignor", "use another group"),
+        _ => ("was refused", "see `ottla cluster status` and the broker's log"),
+    };
+    let text = match told {
+        Some(told) if cause == "was refused" || cause.starts_with("cannot") => {
+            format!("{subject} {cause}: {told}; {remedy}")
+        }
+        None if cause == "was refused" => format!("{subject} {cause} with {code}; {remedy}"),
+        _ => format!("{subject} {cause}; {remedy}"),
+    };
+    Err(ClientError { text, code: Some(code), is_passing: code.is_retriable() && code != CorruptMessage })
+}

@@ -1,0 +1,172 @@
+//! A member of a classic group, with the range assignor that every client has.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
+use kafka_protocol::messages::*;
+use tokio::time::Instant;
+
+use super::groups::{check_group, read_assignment};
+use super::{ClientError, ClientResult, Cluster, Offsets, Partition, name_of};
+use crate::protocol::wire::{self, Reader};
+use crate::protocol::{ErrorCode, text};
+
+const SESSION_MS: i32 = 45_000;
+/// The other members may take as long to join again as Kafka's client allows by default.
+const JOIN_TIMEOUT: Duration = Duration::from_secs(310);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
+
+#[derive(Debug)]
+pub struct Member<'a> {
+    cluster: &'a Cluster,
+    pub group: &'a str,
+    id: String,
+    generation: i32,
+    heard_at: Instant,
+}
+
+/// Whether the member must join again.
+fn is_outdated(error: &ClientError) -> bool {
+    matches!(
+        error.code,
+        Some(
+            ErrorCode::RebalanceInProgress
+                | ErrorCode::IllegalGeneration
+                | ErrorCode::UnknownMemberId
+                | ErrorCode::MemberIdRequired
+        )
+    )
+}
+
+impl<'a> Member<'a> {
+    pub fn new(cluster: &'a Cluster, group: &'a str) -> Self {
+        Self { cluster, group, id: String::new(), generation: -1, heard_at: Instant::now() }
+    }
+
+    /// Returns this member's partitions.
+    pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<Partition>> {
+        let cluster = self.cluster;
+        loop {
+            match cluster.retry(async || self.join_once(topic).await).await {
+                Err(error) if error.code == Some(ErrorCode::UnknownMemberId) => self.id.clear(),
+                Err(error) if is_outdated(&error) => {}
+                joined => return joined,
+            }
+        }
+    }
+
+    async fn join_once(&mut self, topic: &str) -> ClientResult<Vec<Partition>> {
+        let coordinator = self.cluster.coordinator(self.group).await?;
+        let subscription = wire::encode(false, |writer| {
+            _ = writer.i16(0).array([topic], |writer, topic| writer.str(topic)).length(None)
+        });
+        let request = JoinGroupRequest::default()
+            .with_group_id(text(self.group))
+            .with_member_id(text(&self.id))
+            .with_session_timeout_ms(SESSION_MS)
+            .with_rebalance_timeout_ms(SESSION_MS)
+            .with_protocol_type("consumer".into())
+            .with_protocols(vec![
+                JoinGroupRequestProtocol::default()
+                    .with_name("range".into())
+                    .with_metadata(subscription.into()),
+            ]);
+        let joined = self.cluster.call_within(&coordinator, &request, JOIN_TIMEOUT).await?;
+        if !joined.member_id.is_empty() {
+            self.id = joined.member_id.to_string();
+        }
+        check_group(joined.error_code, self.group)?;
+        self.generation = joined.generation_id;
+        let request = SyncGroupRequest::default()
+            .with_group_id(text(self.group))
+            .with_member_id(text(&self.id))
+            .with_generation_id(self.generation);
+        let request = request.with_assignments(self.assign(joined.members).await?);
+        let synced = self.cluster.call_within(&coordinator, &request, JOIN_TIMEOUT).await?;
+        check_group(synced.error_code, self.group)?;
+        self.heard_at = Instant::now();
+        Ok(read_assignment(&synced.assignment).unwrap_or_default())
+    }
+
+    /// Only the leader is told of any members.
+    async fn assign(
+        &self,
+        mut members: Vec<JoinGroupResponseMember>,
+    ) -> ClientResult<Vec<SyncGroupRequestAssignment>> {
+        members.sort_by(|a, b| a.member_id.cmp(&b.member_id));
+        let topics_of = |member: &JoinGroupResponseMember| -> BTreeSet<String> {
+            let reader = &mut Reader::new(&member.metadata);
+            reader.i16().and_then(|_version| reader.array(Reader::string)).unwrap_or_default()
+        };
+        let wanted: Vec<_> = members.iter().map(topics_of).collect();
+        let names: Vec<_> =
+            wanted.iter().flatten().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
+        let mut shares = vec![BTreeMap::new(); members.len()];
+        let metadata = self.cluster.metadata(Some(&names), false).await?;
+        for topic in &metadata.topics {
+            let readers: Vec<_> =
+                (0..members.len()).filter(|member| wanted[*member].contains(name_of(topic))).collect();
+            let first = |rank: usize| (topic.partitions.len() * rank).div_ceil(readers.len()) as i32;
+            for (rank, member) in readers.iter().enumerate() {
+                shares[*member].insert(name_of(topic), first(rank)..first(rank + 1));
+            }
+        }
+        let assignments = members.iter().zip(shares).map(|(member, share)| {
+            let bytes = wire::encode(false, |writer| {
+                writer
+                    .i16(0)
+                    .array(share, |writer, (topic, indexes)| {
+                        writer.str(topic).array(indexes, |writer, index| writer.i32(index))
+                    })
+                    .length(None);
+            });
+            SyncGroupRequestAssignment::default()
+                .with_member_id(member.member_id.clone())
+                .with_assignment(bytes.into())
+        });
+        Ok(assignments.collect())
+    }
+
+    /// Sends a heartbeat if one is due. Returns whether the member still has its partitions.
+    pub async fn keep_alive(&mut self) -> ClientResult<bool> {
+        if self.heard_at.elapsed() < HEARTBEAT_INTERVAL {
+            return Ok(true);
+        }
+        self.heard_at = Instant::now();
+        let request = HeartbeatRequest::default()
+            .with_group_id(text(self.group))
+            .with_member_id(text(&self.id))
+            .with_generation_id(self.generation);
+        let beat = async || {
+            check_group(
+                self.cluster.call(&self.cluster.coordinator(self.group).await?, &request).await?.error_code,
+                self.group,
+            )
+        };
+        is_current(self.cluster.retry(beat).await)
+    }
+
+    /// Returns false if the partitions have gone to others, who read these records again.
+    pub async fn commit(&self, offsets: &Offsets) -> ClientResult<bool> {
+        is_current(self.cluster.commit(self.group, Some((&self.id, self.generation)), offsets).await)
+    }
+
+    /// If this fails, the session runs out by itself.
+    pub async fn leave(self) {
+        let leaver = MemberIdentity::default().with_member_id(text(&self.id));
+        let request = LeaveGroupRequest::default().with_group_id(text(self.group)).with_members(vec![leaver]);
+        if !self.id.is_empty()
+            && let Ok(coordinator) = self.cluster.coordinator(self.group).await
+        {
+            let _ = self.cluster.call(&coordinator, &request).await;
+        }
+    }
+}
+
+fn is_current(outcome: ClientResult<()>) -> ClientResult<bool> {
+    outcome.map(|()| true).or_else(|error| if is_outdated(&error) { Ok(false) } else { Err(error) })
+}

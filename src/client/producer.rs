@@ -1,0 +1,181 @@
+//! An idempotent producer, with one batch of each partition in flight.
+
+use std::collections::BTreeMap;
+
+use futures_util::future::join_all;
+use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
+
+use super::{ClientError, ClientResult, Cluster, check, no_such_partition};
+use crate::protocol::{ErrorCode, text};
+use crate::records::{self, Builder, Header, Levels, Record};
+use crate::types::{self, Codec, Offset};
+
+#[derive(Debug, Clone, Default)]
+pub struct NewRecord {
+    pub partition: Option<i32>,
+    pub timestamp: i64,
+    pub key: Option<Vec<u8>>,
+    pub value: Option<Vec<u8>>,
+    pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
+}
+
+#[derive(Debug)]
+pub struct Producer<'a> {
+    cluster: &'a Cluster,
+    topic: &'a str,
+    template: Header,
+    /// Each partition's. Empty when they must be looked up again.
+    leaders: Vec<i32>,
+    sequences: Vec<i32>,
+    /// Where records without a key go next.
+    turn: usize,
+    pub acknowledged: u64,
+}
+
+/// A partition's records that are not acknowledged, and how many of them make the next batch.
+type Queue = (Vec<NewRecord>, usize);
+
+impl<'a> Producer<'a> {
+    /// The topic is created if the broker does that.
+    pub async fn start(cluster: &'a Cluster, topic: &'a str, codec: Codec) -> ClientResult<Self> {
+        let partitions = cluster.retry(async || cluster.look_up(topic, true).await).await?.partitions.len();
+        let identify = async || {
+            let answer =
+                cluster.call_any(&InitProducerIdRequest::default().with_transactional_id(None)).await?;
+            check(answer.error_code, None, "producing")
+                .map(|()| types::Producer::new(answer.producer_id.0, answer.producer_epoch))
+        };
+        let template = Header { producer: cluster.retry(identify).await?, ..Header::PLAIN.with_codec(codec) };
+        let turn = template.producer.id.0 as usize;
+        Ok(Self {
+            cluster,
+            topic,
+            template,
+            leaders: Vec::new(),
+            sequences: vec![0; partitions.max(1)],
+            turn,
+            acknowledged: 0,
+        })
+    }
+
+    /// Returns once all are acknowledged.
+    pub async fn send(&mut self, records: Vec<NewRecord>) -> ClientResult<()> {
+        let (count, mut queues) = (self.sequences.len(), BTreeMap::<usize, Queue>::new());
+        self.turn = (self.turn + 1) % count;
+        for record in records {
+            let index = match (record.partition, &record.key) {
+                (Some(index), _) => usize::try_from(index)
+                    .ok()
+                    .filter(|it| *it < count)
+                    .ok_or_else(|| no_such_partition(self.topic, index))?,
+                (None, Some(key)) => (murmur2(key) & 0x7fff_ffff) as usize % count,
+                (None, None) => self.turn,
+            };
+            let (queue, batch_len) = queues.entry(index).or_default();
+            queue.push(record);
+            *batch_len += 1;
+        }
+        let cluster = self.cluster;
+        while !queues.is_empty() {
+            cluster
+                .retry(async || self.send_once(&mut queues).await.inspect_err(|_| self.leaders.clear()))
+                .await?;
+        }
+        Ok(())
+    }
+
+    async fn send_once(&mut self, queues: &mut BTreeMap<usize, Queue>) -> ClientResult<()> {
+        if self.leaders.len() < self.sequences.len() {
+            self.leaders = self
+                .cluster
+                .look_up(self.topic, false)
+                .await?
+                .partitions
+                .iter()
+                .map(|it| it.leader_id.0)
+                .collect();
+        }
+        let mut requests = BTreeMap::<_, Vec<_>>::new();
+        for (index, (queue, batch_len)) in queues.iter() {
+            let batch = self.batch(self.sequences[*index], &queue[..*batch_len]);
+            let data = PartitionProduceData::default()
+                .with_index(*index as i32)
+                .with_records(Some(batch.to_bytes()));
+            requests.entry(self.leaders.get(*index).copied().unwrap_or(-1)).or_default().push(data);
+        }
+        let sends = requests.into_iter().map(async |(leader, partitions)| {
+            let topic =
+                TopicProduceData::default().with_name(text(self.topic)).with_partition_data(partitions);
+            let request = ProduceRequest::default()
+                .with_acks(-1)
+                .with_timeout_ms(self.cluster.timeout.as_millis().min(30_000) as i32);
+            self.cluster.call_broker(leader, &request.with_topic_data(vec![topic])).await
+        });
+        let (mut failures, mut throttle_ms) = (Vec::<ClientError>::new(), 0);
+        for response in join_all(sends).await {
+            let response = response.map_err(|error| failures.push(error)).unwrap_or_default();
+            throttle_ms = throttle_ms.max(response.throttle_time_ms);
+            for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+                let Some((queue, batch_len)) = queues.get_mut(&(answer.index as usize)) else { continue };
+                match check(
+                    answer.error_code,
+                    answer.error_message.as_ref(),
+                    format_args!("topic {:?}", self.topic),
+                ) {
+                    Ok(()) => {
+                        let sequence = &mut self.sequences[answer.index as usize];
+                        *sequence = sequence.wrapping_add(*batch_len as i32) & i32::MAX;
+                        self.acknowledged += queue.drain(..*batch_len).count() as u64;
+                        *batch_len = queue.len().min(*batch_len);
+                    }
+                    Err(error)
+                        if *batch_len > 1
+                            && matches!(
+                                error.code,
+                                Some(ErrorCode::MessageTooLarge | ErrorCode::RecordListTooLarge)
+                            ) =>
+                    {
+                        *batch_len /= 2
+                    }
+                    Err(error) => failures.push(error),
+                }
+            }
+        }
+        queues.retain(|_, (queue, _)| !queue.is_empty());
+        if throttle_ms > 0 {
+            tokio::time::sleep(std::time::Duration::from_millis(throttle_ms as u64)).await;
+        }
+        failures.into_iter().min_by_key(|error| error.is_passing).map_or(Ok(()), Err)
+    }
+
+    fn batch(&self, base_sequence: i32, records: &[NewRecord]) -> records::Batch {
+        let mut builder = Builder::new(Header { base_sequence, ..self.template });
+        for (offset, NewRecord { timestamp, key, value, headers, .. }) in (0..).zip(records) {
+            let headers = &records::encode_headers(headers);
+            builder.push(&Record {
+                offset: Offset(offset),
+                timestamp: *timestamp,
+                key: key.as_deref(),
+                value: value.as_deref(),
+                headers,
+            });
+        }
+        builder.finish(Levels::default())
+    }
+}
+
+/// Appleby's 32-bit MurmurHash2, with the seed that Kafka's Java client uses.
+fn murmur2(bytes: &[u8]) -> u32 {
+    const FACTOR: u32 = 0x5bd1_e995;
+    let (words, tail) = bytes.as_chunks::<4>();
+    let mut hash = words.iter().fold(0x9747_b28c ^ bytes.len() as u32, |hash, word| {
+        let word = u32::from_le_bytes(*word).wrapping_mul(FACTOR);
+        hash.wrapping_mul(FACTOR) ^ (word ^ (word >> 24)).wrapping_mul(FACTOR)
+    });
+    if !tail.is_empty() {
+        hash = (hash ^ tail.iter().rfold(0, |word, byte| word << 8 | u32::from(*byte))).wrapping_mul(FACTOR);
+    }
+    hash = (hash ^ (hash >> 13)).wrapping_mul(FACTOR);
+    hash ^ (hash >> 15)
+}

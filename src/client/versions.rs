@@ -1,0 +1,50 @@
+//! The versions that the commands are written for. Kafka has had all but the last few since 2.8.
+
+use std::ops::RangeInclusive;
+
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::Request;
+
+pub trait Spoken: Request {
+    const NAME: &str;
+    const SPOKEN: RangeInclusive<i16>;
+}
+
+macro_rules! spoken {
+    ($($request:ident $versions:expr,)*) => {$(
+        impl Spoken for $request {
+            const NAME: &str = stringify!($request);
+            const SPOKEN: RangeInclusive<i16> = $versions;
+        }
+    )*};
+}
+
+spoken! {
+    ProduceRequest 8..=9,
+    FetchRequest 11..=12,
+    ListOffsetsRequest 4..=6,
+    MetadataRequest 9..=12,
+    OffsetCommitRequest 7..=8,
+    OffsetFetchRequest 6..=7,
+    FindCoordinatorRequest 2..=3,
+    JoinGroupRequest 5..=7,
+    HeartbeatRequest 3..=4,
+    LeaveGroupRequest 3..=4,
+    SyncGroupRequest 3..=4,
+    DescribeGroupsRequest 4..=5,
+    ListGroupsRequest 4..=5,
+    CreateTopicsRequest 4..=5,
+    DeleteTopicsRequest 4..=5,
+    InitProducerIdRequest 2..=4,
+    DescribeAclsRequest 2..=2,
+    CreateAclsRequest 2..=2,
+    DeleteAclsRequest 2..=2,
+    DescribeConfigsRequest 2..=4,
+    CreatePartitionsRequest 2..=2,
+    DeleteGroupsRequest 2..=2,
+    IncrementalAlterConfigsRequest 1..=1,
+    DescribeUserScramCredentialsRequest 0..=0,
+    AlterUserScramCredentialsRequest 0..=0,
+    DescribeQuorumRequest 0..=0,
+    ConsumerGroupDescribeRequest 0..=0,
+}

@@ -1,0 +1,74 @@
+//! Kafka's `client.properties`, as far as it says how to connect. Its other settings are for other programs.
+
+use std::path::Path;
+
+use super::security::jaas;
+use super::{Approach, Login, Mechanism, Protocol, Secret, SecuritySettings, Values, parse_properties};
+
+/// Where Linux distributions and macOS keep the public authorities' certificates.
+const SYSTEM_TRUST: [&str; 3] =
+    ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
+
+#[derive(Debug, Default)]
+pub struct ClientConfig {
+    pub servers: Option<String>,
+    pub approach: Approach,
+}
+
+impl ClientConfig {
+    pub fn read(path: &Path) -> Result<Self, String> {
+        let bytes = std::fs::read(path).map_err(|error| error.to_string());
+        let properties = bytes.and_then(|bytes| parse_properties(&bytes).map_err(|error| error.to_string()));
+        let config =
+            properties.and_then(|all| Self::new(all.into_iter().map(|it| (it.key, it.value)).collect()));
+        config.map_err(|why| {
+            format!("cannot use {}: {why}; check the file given to --command-config", path.display())
+        })
+    }
+
+    fn new(mut values: Values) -> Result<Self, String> {
+        values.retain(|name, value| !value.is_empty() || name == "ssl.endpoint.identification.algorithm");
+        // Java offers older versions too, and no broker picks them.
+        values.entry("ssl.enabled.protocols".into()).and_modify(|list| {
+            *list = super::split_list(list)
+                .filter(|it| !["TLSv1", "TLSv1.1"].contains(it))
+                .collect::<Vec<_>>()
+                .join(",")
+        });
+        for setting in SecuritySettings::SETTINGS {
+            if let Some(value) = values.get_mut(setting.name) {
+                *value = setting.check(value)?;
+            }
+        }
+        let protocol = Protocol::named(values.get("security.protocol").map_or("PLAINTEXT", |it| it));
+        let protocol =
+            protocol.ok_or("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
+        let mut settings = SecuritySettings::build(|setting| values.get(setting.name).cloned());
+        if settings.truststore_location.is_none() && settings.truststore_certificates.is_none() {
+            settings.truststore_location =
+                SYSTEM_TRUST.into_iter().find(|path| Path::new(path).exists()).map(Into::into);
+        }
+        let login = protocol
+            .has_sasl()
+            .then(|| login(values.get("sasl.mechanism"), settings.jaas.as_ref()))
+            .transpose()?;
+        Ok(Self {
+            servers: values.remove("bootstrap.servers"),
+            approach: Approach { tls: protocol.has_tls().then_some(settings), login },
+        })
+    }
+}
+
+fn login(mechanism: Option<&String>, jaas: Option<&Secret>) -> Result<Login, String> {
+    let mechanism = mechanism
+        .and_then(|name| Mechanism::named(&name.to_ascii_uppercase()))
+        .filter(|it| *it != Mechanism::OAuth);
+    let mechanism = mechanism.ok_or("sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")?;
+    let modules =
+        jaas::parse_modules(jaas.map_or("", |it| &it.0)).map_err(|why| format!("sasl.jaas.config: {why}"))?;
+    let option = |name| modules.iter().find_map(|module| module.options.get(name).cloned());
+    let (Secret(user), password) = option("username")
+        .zip(option("password"))
+        .ok_or("sasl.jaas.config needs a username and a password")?;
+    Ok(Login { mechanism, user, password })
+}

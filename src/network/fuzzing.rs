@@ -1,0 +1,68 @@
+//! Frames of any size, cut into reads of any size, must come out as they went in.
+
+use std::io::{self, ErrorKind};
+use std::sync::{Arc, LazyLock};
+
+use bytes::BufMut;
+
+use super::Budget;
+use super::inbound::Inbound;
+use super::stream::Source;
+use crate::config::Config;
+
+const MAX_FRAME_BYTES: usize = 5 << 20;
+
+struct Script<'a, S> {
+    bytes: &'a [u8],
+    sizes: S,
+    is_drained: bool,
+}
+
+impl<S: Iterator<Item = usize>> Source for Script<'_, S> {
+    async fn readable(&self) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
+        assert!(buffer.has_remaining_mut(), "a read of nothing would look like the end");
+        self.is_drained = !self.is_drained;
+        if self.is_drained {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        let len =
+            self.sizes.next().unwrap_or(usize::MAX).max(1).min(self.bytes.len()).min(buffer.remaining_mut());
+        buffer.put_slice(self.bytes.split_off(..len).expect("it is no longer than they are"));
+        Ok(len)
+    }
+}
+
+/// Each pair of bytes is a size. The first four are frames', and the rest are reads'.
+pub fn cut_frames(script: &[u8]) {
+    static BUDGETS: LazyLock<[Arc<Budget>; 3]> = LazyLock::new(|| {
+        ["1", "3000000", "-1"]
+            .map(|bytes| Budget::new(&Config::with(&[("queued.max.request.bytes", bytes)]).broker))
+    });
+    let Some((mode, script)) = script.split_first() else { return };
+    let mut sizes = script.as_chunks().0.iter().map(|[digits, scale]| {
+        (usize::from(*digits) << (scale & 15)).saturating_sub(usize::from(scale >> 4))
+    });
+    let (lens, mut bytes): (Vec<_>, _) = (sizes.by_ref().take(4).collect(), Vec::new());
+    for (fill, len) in (1..).zip(&lens) {
+        bytes.put_u32(*len as u32);
+        bytes.put_bytes(fill, *len);
+    }
+    let mut source = Script { bytes: &bytes, sizes, is_drained: false };
+    let mut inbound = Inbound::new(&BUDGETS[usize::from(mode % 3)], (MAX_FRAME_BYTES, ""));
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+    for (fill, len) in (1..).zip(lens) {
+        while inbound.peek() == Ok(None) {
+            runtime.block_on(inbound.fill(&mut source)).unwrap();
+            assert!(!inbound.ended);
+        }
+        if len > MAX_FRAME_BYTES {
+            return assert!(inbound.peek().is_err());
+        }
+        let frame = if mode >> (3 + fill) & 1 == 0 { inbound.lend() } else { inbound.take().0 };
+        assert!(frame == vec![fill; len]);
+    }
+}
