@@ -1,14 +1,14 @@
 """Clients that do not read their answers, or that send a byte at a time."""
 
 import socket
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from harness.check import Context
 from harness.expect import expect
 from harness.suites.disks.client import Place, fetch_request
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import report, serving
-from harness.suites.disks.wire import Api, array, frame, string
+from harness.suites.disks.wire import Api, Closed, Connection, array, frame, string
 from harness.suites.overload.bystander import Bystander
 from harness.suites.overload.compressed import MIB
 from harness.suites.overload.sender import Sender
@@ -45,12 +45,24 @@ def slow_clients(context: Context) -> None:
             for sender in deaf:
                 sender.push()
             for each in dribblers:
-                each.socket.sendall(bytes([byte]))
+                with suppress(ConnectionError):
+                    each.socket.sendall(bytes([byte]))
             bystander.round_trip()
-        for each in dribblers:
-            each.receive("a fetch that came a byte at a time")
 
         peak = server.peak_memory()
-        closed = f"{sum(each.closed for each in deaf)} of {len(deaf)} that do not read were closed"
-        report(f"{idle // MIB} MiB idle, peak {peak // MIB} MiB; {closed}; {bystander.summary()}")
+        report(
+            f"{sum(each.closed for each in deaf)} of {len(deaf)} that do not read were closed,"
+            f" and {sum(map(_gets_its_answer, dribblers))} of {len(dribblers)} that send a byte"
+            " at a time were answered"
+        )
+        report(f"{idle // MIB} MiB idle, peak {peak // MIB} MiB; {bystander.summary()}")
         expect(peak <= idle + BUDGET + ALLOWANCE, "the broker outgrew its budget and the allowance")
+
+
+def _gets_its_answer(dribbler: Connection) -> bool:
+    """A broker that is short of memory may close it instead, but must not leave it hanging."""
+    try:
+        dribbler.receive("a fetch that came a byte at a time")
+    except Closed:
+        return False
+    return True
