@@ -14,6 +14,7 @@ mod coordinator;
 pub mod fuzzing;
 mod group;
 mod http;
+mod import;
 mod membership;
 mod metadata;
 mod network;

@@ -8,7 +8,9 @@ mod connect;
 mod consume;
 mod group;
 mod health;
+mod import;
 mod kafka_topics;
+mod log;
 mod output;
 mod produce;
 mod record;
@@ -69,6 +71,13 @@ enum Command {
         after_help = "Examples:\n  ottla acl add --user ann --operation read --topic orders --group billing"
     )]
     Acl(Connected<acl::AclCommand>),
+    /// Verify, print and repair a stopped node's files
+    #[command(
+        after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  ottla log dump ottla-data/orders-0 --records"
+    )]
+    Log(log::Log),
+    /// Copy a stopped Kafka node's data, with every offset, into a new directory
+    Import(import::Import),
     /// Work with the settings
     #[command(subcommand, after_help = "Examples:\n  ottla config check --config server.properties")]
     Config(ConfigCommand),
@@ -132,6 +141,8 @@ impl Command {
             }
             Self::User(it) => it.connect.run(async |cluster, output| it.command.run(cluster, output).await),
             Self::Acl(it) => it.connect.run(async |cluster, output| it.command.run(cluster, output).await),
+            Self::Log(log) => log.run(),
+            Self::Import(import) => import.run(),
             Self::Config(ConfigCommand::Check(serve)) => serve.check(),
             Self::Health(serve) => serve.health(),
             Self::Completions { shell } => {

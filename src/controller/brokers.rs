@@ -23,9 +23,14 @@ impl Decider<'_> {
             {
                 return Err(ErrorCode::DuplicateBrokerRegistration);
             }
+            // An empty directory must not be taken for the one that holds its replicas.
+            Some(old) if *old == Broker::imported() && clean_stop != Some(old.epoch) => {
+                return Err(ErrorCode::InvalidRegistration);
+            }
             _ => {}
         }
-        let has_its_disk = old.is_some_and(|old| old.process.directory == process.directory);
+        let has_its_disk =
+            old.is_some_and(|old| old.process.directory == process.directory || *old == Broker::imported());
         let is_intact = old.is_some_and(|old| Some(old.epoch) == clean_stop);
         let epoch = self.image.index as i64 + 1;
         self.record(Record::Broker(node, Broker { epoch, standing: Standing::Starting, process }));

@@ -5,6 +5,7 @@ use std::ops::Range;
 use super::Decider;
 use crate::metadata::{Feature, Record};
 use crate::protocol::{ErrorCode, Refusal};
+use crate::quorum::Seed;
 use crate::types::{Id, ProducerId};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
@@ -18,9 +19,10 @@ pub struct FeatureUpdate {
 }
 
 impl Decider<'_> {
-    pub(super) fn begin_cluster(&mut self, id: Id) {
-        let name = self.config.broker.cluster_id.clone().unwrap_or_else(|| id.to_string());
-        self.record(Record::Cluster { id, name });
+    pub(super) fn begin_cluster(&mut self, id: Id, seed: Option<&Seed>) {
+        let name = seed.map(|seed| &seed.cluster_name).or(self.config.broker.cluster_id.as_ref());
+        self.record(Record::Cluster { id, name: name.cloned().unwrap_or_else(|| id.to_string()) });
+        seed.iter().flat_map(|seed| &seed.records).for_each(|record| self.record(record.clone()));
         for feature in Feature::ALL {
             self.record(Record::Feature { name: feature.name.into(), level: feature.max });
         }

@@ -158,7 +158,10 @@ impl Controller {
             records: Vec::new(),
         };
         if image.cluster_id == Id::NONE {
-            decider.begin_cluster(self.quorum.contacts.identity.cluster().expect("a leader has a cluster"));
+            decider.begin_cluster(
+                self.quorum.contacts.identity.cluster().expect("a leader has a cluster"),
+                self.quorum.seed.as_ref(),
+            );
         }
         if !turn.has_skipped_producer_ids && self.quorum.may_have_forgotten() {
             decider.take_producer_ids();

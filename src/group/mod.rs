@@ -23,6 +23,7 @@ use bytes::Bytes;
 pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic, compile_pattern};
+pub use self::record::is_foreign_membership;
 pub use self::shard::{GroupShard, Limits};
 use crate::config::Config;
 use crate::protocol::ErrorCode;

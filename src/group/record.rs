@@ -25,6 +25,16 @@ pub(super) enum ConsumerKey {
     Current(String),
 }
 
+/// Whether an imported key is for a share group or a streams group.
+pub fn is_foreign_membership(key: &[u8]) -> bool {
+    matches!(key, [0, 9..=15 | 17..=23, ..])
+}
+
+/// Whether an imported key is of no use here: one of those, or what a consumer group works out again by itself.
+pub(super) fn is_passed_over(key: &[u8]) -> bool {
+    is_foreign_membership(key) || matches!(key, [0, 4 | 16, ..])
+}
+
 impl Key {
     pub fn encode(&self, group_id: &str) -> Vec<u8> {
         encode(false, |writer| {

@@ -7,7 +7,7 @@ use std::time::Instant;
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
 use super::offsets::{Committed, Offsets};
-use super::record::{ConsumerKey, Key};
+use super::record::{ConsumerKey, Key, is_passed_over};
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, Timers};
 use crate::platform::{Ids, Limit};
@@ -171,6 +171,9 @@ impl Shard for GroupShard {
         value: Option<&[u8]>,
         transaction: Option<ProducerId>,
     ) -> Result<(), Malformed> {
+        if is_passed_over(key) {
+            return Ok(());
+        }
         let (group_id, key) = Key::decode(key)?;
         if let Some(producer) = transaction {
             self.transactions.entry(producer).or_default().insert(group_id.to_owned());

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::{Membership, TIMEOUT};
 use crate::controller::{Heartbeat, Register};
 use crate::metadata::Process;
+use crate::protocol::ErrorCode;
 use crate::quorum::QuorumError;
 
 /// After this, the controller may be frozen, and the others are asked who is active.
@@ -47,8 +48,10 @@ impl Membership {
         let (config, mut active) = (&self.config.broker, self.contacts.active.subscribe());
         let (pause, mut refused_for) = (config.heartbeat_interval / 4, Duration::ZERO);
         while refused_for <= 3 * config.session_timeout {
-            if let Ok(epoch) = self.insist(request.clone(), TIMEOUT).await {
-                return Some(epoch);
+            match self.insist(request.clone(), TIMEOUT).await {
+                Ok(epoch) => return Some(epoch),
+                Err(ErrorCode::InvalidRegistration) => self.contacts.fail(QuorumError::NotImported),
+                Err(_) => {}
             }
             // No session runs out without a controller, and a new one begins each again.
             if active.borrow_and_update().has_changed() {

@@ -42,6 +42,16 @@ pub enum Standing {
 variants!(Standing { 0 => Starting, 1 => Active, 2 => Silent, 3 => Stopped });
 
 impl Broker {
+    /// One of an imported cluster's, until its own imported directory registers.
+    pub fn imported() -> Self {
+        let (incarnation, directory, rack, endpoints, peer_listener) = Default::default();
+        Self {
+            epoch: 0,
+            standing: Standing::Stopped,
+            process: Process { incarnation, directory, rack, endpoints, peer_listener },
+        }
+    }
+
     pub fn is_active(&self) -> bool {
         self.standing == Standing::Active
     }

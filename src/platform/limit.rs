@@ -28,7 +28,6 @@ impl Limit {
         }
     }
 
-    #[cfg(any(test, fuzzing))]
     pub fn none() -> Self {
         Self::new("", usize::MAX, &Arc::new(Meter::new()))
     }

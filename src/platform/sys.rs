@@ -87,6 +87,13 @@ pub fn mount_points() -> Vec<PathBuf> {
         .collect()
 }
 
+/// Whether another process holds a lock of Java's kind on the file. None is taken.
+pub fn is_locked(path: &Path) -> bool {
+    let wanted = rustix::process::FlockType::WriteLock.into();
+    std::fs::File::open(path)
+        .is_ok_and(|file| matches!(rustix::process::fcntl_getlk(&file, &wanted), Ok(Some(_))))
+}
+
 /// The total and the usable bytes of the file system that holds `path`.
 pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
     let stat = rustix::fs::statvfs(path)?;

@@ -33,6 +33,8 @@ message! {
         pub member: Member,
         pub seat: Seat,
         pub cluster: Option<Id>,
+        /// Stands for the metadata that it was imported with.
+        pub origin: Option<Id>,
         /// It has seen the cluster commit something.
         pub is_established: bool,
         pub is_active: bool,
@@ -172,6 +174,9 @@ impl Contacts {
                 Some(other) if own != Some(other) => {
                     Some(format!("; {address} is in another cluster, {other}"))
                 }
+                None if it.origin != self.identity.origin => Some(format!(
+                    "; {address} and this node were not imported from the same metadata snapshot"
+                )),
                 None if it.contacts != listed.len() as u64 => Some(format!(
                     "; {address} lists {} controllers, and this node {}",
                     it.contacts,
@@ -230,6 +235,9 @@ impl Contacts {
         if let Some(cluster) =
             established.find(|it| clusters.iter().filter(|other| *other == it).count() >= enough)
         {
+            if self.identity.origin.is_some_and(|origin| super::seed::descend(origin, cluster) != cluster) {
+                return self.fail(QuorumError::OtherImport);
+            }
             let identity = self.identity.clone();
             if let Err(error) = blocking(move || identity.adopt(cluster)).await {
                 self.fail(error.into());

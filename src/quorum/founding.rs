@@ -11,7 +11,7 @@ use std::sync::Arc;
 use super::contacts::{Profile, SURVEY_INTERVAL};
 use super::journal::{self, Journal, Step};
 use super::types::{Entry, LeaderId, LogId, Member, Membership, Payload, Seat};
-use super::{Quorum, QuorumError, machine};
+use super::{Quorum, QuorumError, machine, seed};
 use crate::config::Address;
 use crate::platform::{Disk, Ids, blocking};
 use crate::protocol::wire::Malformed;
@@ -31,7 +31,16 @@ pub fn identify(disk: &Arc<dyn Disk>, dir: &Path, node: NodeId) -> Result<Identi
         return Err(QuorumError::Damaged { path: dir.join(journal::FILE), why });
     }
     Journal::create(&**disk, dir)?;
-    Ok(Identity::create(disk, dir, node)?)
+    Ok(Identity::create(disk, dir, node, None)?)
+}
+
+/// Checks a stopped node's metadata files, and changes nothing.
+pub fn verify(disk: &dyn Disk, dir: &Path) -> Result<(), QuorumError> {
+    let (log, snapshot) = (dir.join(journal::FILE), dir.join(machine::FILE));
+    journal::load(&disk.read(&log)?.unwrap_or_default())
+        .map_err(|why| QuorumError::Damaged { path: log, why })?;
+    let decoded = disk.read(&snapshot)?.map(|bytes| machine::decode(&bytes)).transpose();
+    decoded.map(drop).map_err(|why| QuorumError::Damaged { path: snapshot, why })
 }
 
 impl Quorum {
@@ -58,7 +67,11 @@ impl Quorum {
         let cluster = &self.config.cluster;
         let listed: Vec<_> =
             cluster.contacts.iter().map(|address| profiles.get(address)).collect::<Option<_>>()?;
-        let all_blank = listed.iter().all(|it| it.cluster.is_none() && it.contacts == listed.len() as u64);
+        let all_blank = listed.iter().all(|it| {
+            it.cluster.is_none()
+                && it.contacts == listed.len() as u64
+                && it.origin == self.contacts.identity.origin
+        });
         let founders: BTreeMap<_, _> = listed.iter().map(|it| (it.member, it.seat.clone())).collect();
         let nodes: BTreeSet<_> = founders.keys().map(|member| member.node).collect();
         let as_listed = cluster.voters.iter().all(|(node, address)| profiles[address].member.node == *node);
@@ -86,7 +99,9 @@ impl Quorum {
 
     async fn name_cluster(&self) -> Result<(), QuorumError> {
         let identity = self.contacts.identity.clone();
-        let cluster = blocking(move || identity.adopt(Ids::derived_from(identity.directory).draw())).await?;
+        let random = Ids::derived_from(identity.directory).draw();
+        let cluster = identity.origin.map_or(random, |origin| seed::descend(origin, random));
+        let cluster = blocking(move || identity.adopt(cluster)).await?;
         tracing::info!("this node has begun cluster {cluster}");
         Ok(())
     }

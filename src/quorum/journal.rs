@@ -289,7 +289,7 @@ fn take_frame<'a>(bytes: &mut &'a [u8], plausible: impl Fn(u64) -> bool) -> Opti
 }
 
 /// Also returns how many frames and bytes are sound.
-fn load(bytes: &[u8]) -> Result<(Held, u64, u64), Malformed> {
+pub(super) fn load(bytes: &[u8]) -> Result<(Held, u64, u64), Malformed> {
     let mut rest = bytes.strip_prefix(&HEADER).ok_or(Malformed("it is missing, or from a newer release"))?;
     let (mut held, mut frames) = (Held::default(), 0);
     while let Some(steps) = take_frame(&mut rest, |serial| serial == frames) {

@@ -134,7 +134,7 @@ impl Applied {
     }
 }
 
-fn decode(bytes: &[u8]) -> Result<Snapshot, Malformed> {
+pub(super) fn decode(bytes: &[u8]) -> Result<Snapshot, Malformed> {
     let (VERSION, body) = wire::unseal(bytes)? else { return Err(UNKNOWN) };
     Wire::from_wire(body.rest()).map(|(meta, snapshot)| Snapshot { meta, snapshot })
 }

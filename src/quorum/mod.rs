@@ -8,6 +8,7 @@ mod founding;
 mod journal;
 mod machine;
 mod members;
+mod seed;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -26,11 +27,12 @@ use tokio::time::Instant;
 
 use self::contacts::Profile;
 pub use self::contacts::{Contacts, Probe};
-pub use self::founding::identify;
+pub use self::founding::{identify, verify};
 use self::journal::{Journal, Step};
 use self::machine::Machine;
 use self::members::Join;
 pub use self::members::Progress;
+pub use self::seed::Seed;
 use self::types::{Entry, LogId, Membership, Payload, Raft, Types, Vote};
 pub use self::types::{Member, Seat};
 use crate::config::{Address, Config};
@@ -66,6 +68,14 @@ pub enum QuorumError {
     OtherName { found: String, set: String },
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
     MisnumberedVoters,
+    #[error(
+        "this node was imported from another metadata snapshot than the cluster; import it again with the same --metadata-from"
+    )]
+    OtherImport,
+    #[error(
+        "the cluster was imported from Kafka, and this node's directory was not; run `ottla import` for it, or unregister the broker to do without its replicas"
+    )]
+    NotImported,
     #[error("another broker with this node.id is running; give each node its own")]
     DuplicateBroker,
     #[error("the controller's metadata cannot be read, because {0}; run the same release on all nodes")]
@@ -82,6 +92,8 @@ pub struct Quorum {
     /// Raised once this node votes, if it is meant to.
     pub seated: Signal,
     pub contacts: Arc<Contacts>,
+    /// What an imported cluster begins with. It is needless once there is a snapshot.
+    pub seed: Option<Seed>,
     seat: Seat,
     config: Arc<Config>,
     journal: Journal,
@@ -98,19 +110,22 @@ pub struct Quorum {
 impl Quorum {
     /// Loads the files, and starts taking part on the current runtime.
     pub fn start(disk: Arc<dyn Disk>, dir: &Path, contacts: Arc<Contacts>) -> Result<Arc<Self>, QuorumError> {
-        let (machine, journal) = (Machine::open(disk.clone(), dir)?, Journal::open(disk, dir)?);
+        let (machine, journal) = (Machine::open(disk.clone(), dir)?, Journal::open(disk.clone(), dir)?);
         if journal.held.lock().purged > machine.applied().last_log_id {
             let why = Malformed("it is missing, or older than the metadata log");
             return Err(QuorumError::Damaged { path: dir.join(machine::FILE), why });
         }
         let (identity, config) = (&contacts.identity, contacts.config.clone());
         let address = config.cluster.listener.as_ref().map(|it| config.cluster.address_of(identity.node, it));
+        let may_begin = identity.origin.is_some() && machine.applied().last_log_id.is_none();
+        let seed = may_begin.then(|| Seed::read(&*disk, dir)).transpose()?;
         let (seated, raft, raft_started, engine, reconfiguring, closed) = Default::default();
         let quorum = Arc::new(Self {
             member: Member { node: identity.node, directory: identity.directory },
             seat: Seat { address, is_broker: config.cluster.is_broker },
             term: contacts.own_term.clone(),
             seated,
+            seed,
             contacts,
             config,
             journal,
@@ -231,6 +246,7 @@ impl Quorum {
             member: self.member,
             seat: self.seat.clone(),
             cluster: self.contacts.identity.cluster(),
+            origin: self.contacts.identity.origin,
             is_established: self.image().cluster_id != Id::NONE,
             is_active: self.is_active(),
             contacts: self.config.cluster.contacts.len() as u64,

@@ -121,8 +121,7 @@ impl Log {
             checkpoint.remove_snapshots_of(&saved.checkpoint, &self.folder)
         })())
         .inspect_err(|_| {
-            // The file may be either version now.
-            saved.epochs = Epochs::default();
+            saved.epochs = Epochs::unsaved();
             if !saved.checkpoint.needs_snapshot(offset) && self.lock().is_ok() {
                 let _ = self.folder.disk().remove(&self.folder.numbered(offset, SNAPSHOT));
             }

@@ -1,7 +1,7 @@
 //! The root of the data directory: its lock and its format version.
 //!
 //! `ottla.version` holds the format's number and is written first, so a `meta.properties` without it
-//! is Kafka's. A directory that is not ours to use is refused before anything in it changes.
+//! is Kafka's. During an import it holds a word in place of the number. A directory that is not ours to use is refused before anything in it changes.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -12,6 +12,7 @@ use crate::types::NodeId;
 
 const FORMAT: u32 = 1;
 const VERSION_FILE: &str = "ottla.version";
+const IMPORTING: &str = "importing";
 const LOCK_FILE: &str = ".lock";
 
 #[derive(Debug, thiserror::Error)]
@@ -22,8 +23,14 @@ pub enum DataDirError {
     Locked(PathBuf),
     #[error("{} has format {found}, and this release reads up to {FORMAT}; run a newer ottla", path.display())]
     Newer { path: PathBuf, found: u32 },
-    #[error("{} was written by Apache Kafka and is left as it is; choose an empty directory with --data-dir", .0.display())]
+    #[error("{} was written by Apache Kafka and is left as it is; choose an empty directory with --data-dir, into which `ottla import` can copy it", .0.display())]
     Kafka(PathBuf),
+    #[error("{} holds an import that did not finish; run `ottla import` again", .0.display())]
+    HalfImported(PathBuf),
+    #[error("{} is not empty; choose an empty directory with --data-dir", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("{} holds no data of ottla's; name a node's directory with --data-dir", .0.display())]
+    Absent(PathBuf),
     #[error("{} cannot be read; restore it from a backup", .0.display())]
     Unreadable(PathBuf),
     #[error("{} belongs to node {found}; set node.id={found}, or choose another directory with --data-dir", path.display())]
@@ -42,6 +49,48 @@ impl DataDir {
         create_durably(path)?;
         let path = fs::canonicalize(path).at(path)?;
         let is_new = check_format(&path)?;
+        let dir = Self::lock(path)?;
+        if is_new {
+            dir.write_format(FORMAT)?;
+        }
+        Ok(dir)
+    }
+
+    pub fn open_existing(path: &Path) -> Result<Self, DataDirError> {
+        if check_format(path)? { Err(DataDirError::Absent(path.into())) } else { Self::lock(path.into()) }
+    }
+
+    /// Checks that the directory is new, empty or an unfinished import. Returns how many bytes clearing it would free.
+    pub fn room_for_import(path: &Path) -> Result<u64, DataDirError> {
+        let names = if path.exists() { contents(path)? } else { Vec::new() };
+        if !names.is_empty() && !matches!(check_format(path), Err(DataDirError::HalfImported(_))) {
+            return Err(DataDirError::NotEmpty(path.into()));
+        }
+        let files = names.iter().filter_map(|name| fs::read_dir(path.join(name)).ok()).flatten().flatten();
+        Ok(files.filter_map(|file| file.metadata().ok()).map(|it| it.len()).sum())
+    }
+
+    /// No node starts on it until [`DataDir::finish_import`].
+    pub fn begin_import(path: &Path) -> Result<Self, DataDirError> {
+        create_durably(path)?;
+        let dir = Self::lock(path.into())?;
+        Self::room_for_import(path)?;
+        dir.write_format(IMPORTING)?;
+        for left in contents(path)?.iter().filter(|name| *name != VERSION_FILE).map(|name| path.join(name)) {
+            if left.is_dir() { OsDisk.remove_dir_all(&left) } else { OsDisk.remove(&left) }?;
+        }
+        Ok(dir)
+    }
+
+    pub fn finish_import(&self) -> Result<(), DataDirError> {
+        self.write_format(FORMAT)
+    }
+
+    fn write_format(&self, format: impl std::fmt::Display) -> Result<(), DataDirError> {
+        Ok(OsDisk.replace(&self.path.join(VERSION_FILE), format!("{format}\n").as_bytes())?)
+    }
+
+    fn lock(path: PathBuf) -> Result<Self, DataDirError> {
         let lock_path = path.join(LOCK_FILE);
         let lock =
             File::options().write(true).create(true).truncate(false).open(&lock_path).at(&lock_path)?;
@@ -49,11 +98,15 @@ impl DataDir {
             Err(TryLockError::WouldBlock) => return Err(DataDirError::Locked(path)),
             locked => locked.map_err(Into::into).at(&lock_path)?,
         }
-        if is_new {
-            OsDisk.replace(&path.join(VERSION_FILE), format!("{FORMAT}\n").as_bytes())?;
-        }
         Ok(Self { path, _lock: lock })
     }
+}
+
+/// The names that make a directory not empty.
+fn contents(path: &Path) -> Result<Vec<String>, DiskError> {
+    let mut names = OsDisk.list(path)?;
+    names.retain(|name| ![LOCK_FILE, "lost+found", &format!("{VERSION_FILE}.tmp")].contains(&&**name));
+    Ok(names)
 }
 
 fn create_durably(path: &Path) -> Result<(), DiskError> {
@@ -67,7 +120,9 @@ fn create_durably(path: &Path) -> Result<(), DiskError> {
 /// Returns whether the directory has no format yet.
 fn check_format(path: &Path) -> Result<bool, DataDirError> {
     let file = path.join(VERSION_FILE);
-    match OsDisk.read(&file)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().parse()) {
+    let text = OsDisk.read(&file)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    match text.as_deref().map(str::parse) {
+        _ if text.as_deref() == Some(IMPORTING) => Err(DataDirError::HalfImported(path.to_owned())),
         None if path.join(identity::FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
         None => Ok(true),
         Some(Ok(FORMAT)) => Ok(false),

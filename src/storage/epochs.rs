@@ -13,6 +13,11 @@ pub(super) const FILE: &str = "leader-epoch-checkpoint";
 pub(super) struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
+    /// Stands for a file whose content is unknown, and so differs from any log's epochs.
+    pub fn unsaved() -> Self {
+        Self(vec![(LeaderEpoch::NONE, Offset::NONE)])
+    }
+
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.0.last().map(|(epoch, _)| *epoch)
     }

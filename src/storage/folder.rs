@@ -22,7 +22,7 @@ pub(super) const CLEANED: &str = "cleaned";
 
 const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETE: &str = "-delete";
-const DAMAGED: &str = "-damaged";
+pub(super) const DAMAGED: &str = "-damaged";
 const STRAY: &str = "-stray";
 
 #[derive(Debug)]
@@ -98,14 +98,19 @@ impl Folder {
     }
 
     fn rename_with(&self, suffix: &str) -> LogResult<PathBuf> {
+        let renamed = self.sibling(suffix);
+        self.disk().rename(&self.path, &renamed)?;
+        self.sync_name().map(|()| renamed)
+    }
+
+    /// A new name beside the folder's.
+    pub fn sibling(&self, suffix: &str) -> PathBuf {
         let name = self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII");
         let (topic, partition) = name.rsplit_once('-').expect("a partition's name ends in its number");
         // A file name has at most 255 bytes.
         let topic = &topic[..topic.len().min(200)];
         let unique = Ids::from_os().draw().0.simple();
-        let renamed = self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"));
-        self.disk().rename(&self.path, &renamed)?;
-        self.sync_name().map(|()| renamed)
+        self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"))
     }
 }
 
@@ -119,7 +124,7 @@ impl Doomed {
     }
 }
 
-pub(super) struct Listing(Vec<String>);
+pub(super) struct Listing(pub Vec<String>);
 
 impl Listing {
     /// The offsets that name files with this extension, in rising order.

@@ -23,6 +23,8 @@ pub struct Identity {
     pub node: NodeId,
     /// Tells this node from an earlier one with the same id and another disk.
     pub directory: Id,
+    /// Stands for the metadata that it was imported with.
+    pub origin: Option<Id>,
     cluster: OnceLock<Id>,
     writing: Mutex<()>,
     disk: Arc<dyn Disk>,
@@ -42,20 +44,25 @@ impl Identity {
             }
             (Some(_), Some(directory), cluster @ (None | Some(Some(_)))) => {
                 let cluster = cluster.flatten().map(OnceLock::from).unwrap_or_default();
-                Ok(Some(Self { directory, cluster, ..Self::new(disk, root, node) }))
+                Ok(Some(Self {
+                    directory,
+                    origin: get("import.id").and_then(Id::parse),
+                    cluster,
+                    ..Self::new(disk, root, node)
+                }))
             }
             _ => Err(DataDirError::Unreadable(root.join(FILE))),
         }
     }
 
-    pub fn create(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> DiskResult<Self> {
-        let identity = Self::new(disk, root, node);
+    pub fn create(disk: &Arc<dyn Disk>, root: &Path, node: NodeId, origin: Option<Id>) -> DiskResult<Self> {
+        let identity = Self { origin, ..Self::new(disk, root, node) };
         identity.write("").map(|()| identity)
     }
 
     fn new(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Self {
         let (directory, cluster, writing) = (Ids::from_os().draw(), OnceLock::new(), Mutex::default());
-        Self { node, directory, cluster, writing, disk: disk.clone(), root: root.to_owned() }
+        Self { node, directory, origin: None, cluster, writing, disk: disk.clone(), root: root.to_owned() }
     }
 
     pub fn cluster(&self) -> Option<Id> {
@@ -72,8 +79,11 @@ impl Identity {
     }
 
     fn write(&self, cluster_line: &str) -> DiskResult<()> {
-        let text =
-            format!("version=1\n{cluster_line}node.id={}\ndirectory.id={}\n", self.node, self.directory);
+        let origin_line = self.origin.map(|origin| format!("import.id={origin}\n")).unwrap_or_default();
+        let text = format!(
+            "version=1\n{cluster_line}node.id={}\ndirectory.id={}\n{origin_line}",
+            self.node, self.directory
+        );
         self.disk.replace(&self.root.join(FILE), text.as_bytes())
     }
 
@@ -82,6 +92,10 @@ impl Identity {
         let bytes = self.disk.read(&self.root.join(CLEAN_STOP_FILE))?.unwrap_or_default();
         let Ok((CLEAN_STOP_VERSION, mut body)) = wire::unseal(&bytes) else { return Ok(None) };
         Ok(body.i64().ok())
+    }
+
+    pub fn forget_clean_stop(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
+        disk.remove(&root.join(CLEAN_STOP_FILE)).and_then(|()| disk.sync_dir(root))
     }
 
     pub fn note_clean_stop(&self, broker_epoch: i64) -> DiskResult<()> {

@@ -122,19 +122,16 @@ impl Log {
     ) -> LogResult<Self> {
         let folder = Folder { store: store.clone(), path };
         let recovered = recovery::recover(&folder, topic_id, config)?;
-        let log = Self {
-            folder,
-            topic_id,
-            cleaning: Mutex::default(),
-            rolling: Mutex::default(),
-            saved: Mutex::new(recovered.saved),
-            syncing: Mutex::default(),
-            state: Mutex::new(recovered.state),
-        };
+        let log = Self::assemble(folder, topic_id, recovered.state, recovered.saved);
         if recovered.repaired {
             log.save(&mut log.saved.lock(), None)?;
         }
         Ok(log)
+    }
+
+    pub(super) fn assemble(folder: Folder, topic_id: TopicId, state: State, saved: Saved) -> Self {
+        let (cleaning, rolling, syncing) = Default::default();
+        Self { folder, topic_id, cleaning, rolling, saved: saved.into(), syncing, state: state.into() }
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {

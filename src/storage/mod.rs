@@ -5,6 +5,7 @@
 //! an async worker; all others may wait for the disk.
 
 mod aborted;
+mod adopt;
 mod append;
 mod checkpoint;
 mod cleaner;
@@ -20,6 +21,7 @@ mod log;
 mod producers;
 mod read;
 mod recovery;
+mod repair;
 mod retention;
 mod scanner;
 mod scrub;
@@ -28,11 +30,13 @@ mod snapshot;
 mod synced;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
 pub use aborted::Aborted;
+pub use adopt::Foreign;
 pub use append::{AppendError, Appended};
 pub use directory::{DataDir, DataDirError};
 pub use files::Store;
@@ -42,6 +46,8 @@ pub use identity::Identity;
 pub use log::{Bounds, Log};
 pub use producers::{Origin, ProducerError, Verified};
 pub use read::{Found, ReadLimits};
+pub use repair::{Damage, Survey};
+pub use walk::{Walk, segments_in};
 
 use crate::platform::DiskError;
 

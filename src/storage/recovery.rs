@@ -78,7 +78,11 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     recovery.scan_tail()?;
     recovery.finish(&checkpoint)?;
     let repaired = recovery.repaired;
-    Ok(Recovered { state, saved: Saved { checkpoint, epochs: saved_epochs.unwrap_or_default() }, repaired })
+    Ok(Recovered {
+        state,
+        saved: Saved { checkpoint, epochs: saved_epochs.unwrap_or_else(Epochs::unsaved) },
+        repaired,
+    })
 }
 
 /// With no checkpoint to go by, only the last segment may be torn, and compaction is due.

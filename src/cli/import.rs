@@ -1,0 +1,83 @@
+//! `ottla import`.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use clap::Args;
+use serde_json::json;
+
+use super::output::{Outcome, Output, Progress, note};
+use crate::import::Plan;
+
+#[derive(Debug, Args)]
+#[command(after_help = "Examples:
+  ottla import --from /var/lib/kafka/data --data-dir /var/lib/ottla --dry-run
+  ottla import --from /var/lib/kafka/data --data-dir /var/lib/ottla --metadata-from /tmp/controller-1")]
+pub struct Import {
+    /// The stopped node's log directory; repeat it for each of its log.dirs
+    #[arg(long, value_name = "KAFKA_LOG_DIR", required = true)]
+    from: Vec<PathBuf>,
+    /// A new or empty directory for ottla
+    #[arg(long, value_name = "DIR")]
+    data_dir: PathBuf,
+    /// For a cluster: one caught-up controller's log directory, the same for every node
+    #[arg(long, value_name = "KAFKA_LOG_DIR")]
+    metadata_from: Option<PathBuf>,
+    /// Say what would be carried over, and write nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// JSON in place of text
+    #[arg(long)]
+    json: bool,
+}
+
+impl Import {
+    pub fn run(self) -> Outcome {
+        let (plan, mut output) =
+            (Plan::make(&self.from, self.metadata_from.as_deref(), &self.data_dir)?, Output::new(self.json));
+        plan.left_behind.iter().for_each(|what| note(format_args!("Left behind: {what}")));
+        if !self.dry_run {
+            copy(&plan)?.iter().for_each(note);
+        }
+        let summary = json!({
+            "cluster_id": plan.seed.cluster_name,
+            "node_id": plan.node.0,
+            "snapshot": plan.snapshot.to_string(),
+            "topics": plan.topics,
+            "partitions": plan.partitions(),
+            "bytes": plan.bytes(),
+            "left_behind": plan.left_behind,
+            "dry_run": self.dry_run,
+        });
+        output.show(summary, |output, summary| {
+            output.fields(summary, &["cluster_id", "node_id", "snapshot", "topics", "partitions", "bytes"])
+        })?;
+        output.flush()?;
+        note(match self.dry_run {
+            true => "Nothing was written.".into(),
+            false => format!(
+                "Start ottla with Kafka's server.properties, which holds its retention and its security: ottla --config FILE --data-dir {}",
+                crate::platform::shell_word(&self.data_dir.to_string_lossy())
+            ),
+        });
+        Ok(())
+    }
+}
+
+fn copy(plan: &Plan) -> Result<Vec<String>, String> {
+    let (copied, total, (working, done)) = (&AtomicU64::new(0), plan.bytes(), mpsc::channel::<()>());
+    std::thread::scope(|scope| {
+        scope.spawn(move || {
+            let mut progress = Progress::start(true);
+            while done.recv_timeout(Duration::from_millis(100)) == Err(mpsc::RecvTimeoutError::Timeout) {
+                progress.update(|| {
+                    format!("{} of {} MB", copied.load(Ordering::Relaxed) / 1_000_000, total / 1_000_000)
+                });
+            }
+        });
+        let _working = working;
+        plan.carry_out(copied)
+    })
+}

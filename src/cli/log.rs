@@ -1,0 +1,247 @@
+//! `ottla log`, for a stopped node's files.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::{Args, Subcommand};
+use serde_json::{Value, json};
+
+use super::output::{Outcome, Output, Progress, counted, note};
+use super::record;
+use crate::platform::{Disk, Limit, OsDisk};
+use crate::records::{Batch, Record};
+use crate::storage::{Damage, DataDir, Identity, LogResult, Store, Survey, Walk, segments_in};
+use crate::types::{Offset, TopicPartition};
+
+const DAMAGE_COLUMNS: [&str; 6] = ["file", "position", "bytes", "first_offset", "next_offset", "why"];
+
+#[derive(Debug, Args)]
+pub struct Log {
+    #[command(subcommand)]
+    command: LogCommand,
+    /// The stopped node's data
+    #[arg(long, global = true, value_name = "DIR", default_value = "./ottla-data")]
+    data_dir: PathBuf,
+    /// JSON in place of text
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(Debug, Subcommand)]
+enum LogCommand {
+    /// Check every batch of some or all partitions, and change nothing
+    #[command(
+        after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  ottla log verify orders-0"
+    )]
+    Verify {
+        /// As their folders are named
+        #[arg(value_parser = partition)]
+        partitions: Vec<TopicPartition>,
+    },
+    /// Print the batches or the records of a segment, or of a partition's folder
+    #[command(
+        after_help = "Examples:\n  ottla log dump ottla-data/orders-0\n  ottla log dump ottla-data/orders-0/00000000000000000000.log --records --json"
+    )]
+    Dump {
+        path: PathBuf,
+        /// Each record, aborted ones too, in place of each batch
+        #[arg(long)]
+        records: bool,
+    },
+    /// Drop the damaged stretches of a partition that has no other replica. They are shown first, and their bytes are kept
+    #[command(after_help = "Examples:\n  ottla log repair orders-0\n  ottla log repair orders-0 --execute")]
+    Repair {
+        /// As its folder is named
+        #[arg(value_parser = partition)]
+        partition: TopicPartition,
+        /// Drop them without asking
+        #[arg(long)]
+        execute: bool,
+    },
+}
+
+fn partition(text: &str) -> Result<TopicPartition, &'static str> {
+    TopicPartition::from_folder_name(text.trim_end_matches('/'))
+        .ok_or("write it as TOPIC-NUMBER, such as orders-0")
+}
+
+impl Log {
+    pub fn run(self) -> Outcome {
+        let (output, open) = (&mut Output::new(self.json), || {
+            DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string())
+        });
+        let outcome = match self.command {
+            LogCommand::Verify { partitions } => verify(&open()?, partitions, output),
+            LogCommand::Dump { path, records } => {
+                dump(&if path.exists() { path } else { self.data_dir.join(path) }, records, output)
+            }
+            LogCommand::Repair { partition, execute } => repair(&open()?, &partition, execute, output),
+        };
+        outcome.and(output.flush())
+    }
+}
+
+fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
+    let (path, mut progress, mut bytes) = (dir.path.join(name.to_string()), Progress::start(true), 0);
+    if !path.is_dir() {
+        return Err(
+            format!("{} has no partition {name}; check the name and --data-dir", dir.path.display()).into()
+        );
+    }
+    Ok(Survey::take(&Store::new(Arc::new(OsDisk), 16, Limit::none()), path, &mut |more| {
+        bytes += more;
+        progress.update(|| format!("{name}: {} MB", bytes / 1_000_000));
+    }))
+}
+
+fn stretches<'a>(damage: impl IntoIterator<Item = &'a Damage>) -> Value {
+    let row = |Damage { file, bytes, offsets, why }: &Damage| {
+        let (position, first_offset, next_offset) = (bytes.start, offsets.start.0, offsets.end.0);
+        json!({ "file": file.to_string_lossy(), "position": position, "bytes": bytes.end - position, "first_offset": first_offset, "next_offset": next_offset, "why": why })
+    };
+    damage.into_iter().map(row).collect()
+}
+
+fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Output) -> Outcome {
+    let mut metadata = Ok(());
+    if partitions.is_empty() {
+        let names =
+            OsDisk.list(&dir.path).map_err(|error| format!("cannot read {error}; check --data-dir"))?;
+        partitions = names
+            .iter()
+            .filter(|name| dir.path.join(name).is_dir())
+            .filter_map(|name| TopicPartition::from_folder_name(name))
+            .collect();
+        partitions.sort();
+        metadata = crate::quorum::verify(&OsDisk, &dir.path).map_err(|error| error.to_string());
+    }
+    let mut rows = Vec::new();
+    for name in &partitions {
+        rows.push(match survey(dir, name)? {
+            Ok(it) => {
+                let torn_bytes: u64 = it.torn.iter().map(|it| it.bytes.end - it.bytes.start).sum();
+                json!({ "partition": name.to_string(), "batches": it.batches, "records": it.records, "bytes": it.bytes, "torn_bytes": torn_bytes, "damage": stretches(&it.damage) })
+            }
+            Err(error) => json!({ "partition": name.to_string(), "damage": [{ "file": dir.path.join(name.to_string()).to_string_lossy(), "why": error.to_string() }] }),
+        });
+    }
+    let damaged: Vec<_> = rows.iter().filter(|row| row["damage"].get(0).is_some()).cloned().collect();
+    output.show(rows, |output, rows| {
+        output.table(rows, &["partition", "batches", "records", "bytes", "torn_bytes"])?;
+        let damage =
+            Value::from_iter(damaged.iter().filter_map(|row| row["damage"].as_array()).flatten().cloned());
+        if damaged.is_empty() {
+            Ok(())
+        } else {
+            output.line("").and_then(|()| output.table(&damage, &DAMAGE_COLUMNS))
+        }
+    })?;
+    metadata?;
+    let Some(first) = damaged.first().and_then(|row| row["partition"].as_str()) else { return Ok(()) };
+    let count = counted(damaged.len(), "partition");
+    Err(format!("found damage in {count}; a replica copies its leader again by itself, and for the only copy there is `ottla log repair {first}`").into())
+}
+
+fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Output) -> Outcome {
+    let failed = |error: &dyn std::fmt::Display| {
+        format!("cannot repair {name}: {error}; mend that, or restore it from a backup")
+    };
+    let survey = survey(dir, name)?.map_err(|error| failed(&error))?;
+    let dropped =
+        stretches(survey.damage.iter().chain(survey.torn.iter().filter(|_| !survey.damage.is_empty())));
+    if survey.damage.is_empty() {
+        note(format_args!("{name} has no damage."));
+    } else if !output.is_json {
+        output
+            .line("These bytes would be dropped, with the records from each first offset up to its next:")?;
+        output.table(&dropped, &DAMAGE_COLUMNS)?;
+    }
+    let mut kept = None;
+    if !survey.damage.is_empty() && output.confirm(execute)? {
+        // The controller must not go on believing that this replica holds everything.
+        Identity::forget_clean_stop(&OsDisk, &dir.path).map_err(|error| failed(&error))?;
+        let folder =
+            kept.insert(survey.repair().map_err(|error| failed(&error))?.to_string_lossy().into_owned());
+        note(format_args!("Repaired {name}. The dropped bytes are in {folder}"));
+    }
+    output.show(json!({ "applied": kept.is_some(), "damage": dropped, "kept_in": kept }), |_, _| Ok(()))
+}
+
+fn dump(path: &Path, has_records: bool, output: &mut Output) -> Outcome {
+    let unread = |error| format!("cannot read {error}; name a .log file or a partition's folder");
+    let files = if path.is_dir() {
+        segments_in(path).map_err(unread)?.into_iter().map(|(_, file)| file).collect()
+    } else {
+        vec![path.to_owned()]
+    };
+    let mut unsound = 0;
+    for file in files {
+        let mut walk = Walk::open(&file).map_err(unread)?;
+        while let (position, false) = (walk.position, walk.is_at_end()) {
+            match walk.next_batch().map_err(unread)? {
+                Some(batch) if has_records => print_records(&batch, output)?,
+                Some(batch) => print(&describe(&batch, position), output)?,
+                None => {
+                    walk.skip_damage(Offset(0)..Offset(i64::MAX)).map_err(unread)?;
+                    output.flush()?;
+                    note(format_args!(
+                        "{}: bytes {position} to {} hold no sound batch",
+                        file.display(),
+                        walk.position
+                    ));
+                    unsound += walk.position - position;
+                }
+            }
+        }
+    }
+    if unsound == 0 {
+        Ok(())
+    } else {
+        Err(format!("{} could not be read as batches; see `ottla log verify`", counted(unsound, "byte"))
+            .into())
+    }
+}
+
+fn describe(batch: &Batch, position: u64) -> Value {
+    let header = &batch.header;
+    let lower = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
+    json!({
+        "base_offset": header.base_offset.0,
+        "last_offset": header.last_offset().0,
+        "records": header.record_count,
+        "position": position,
+        "bytes": header.size(),
+        "max_timestamp": header.max_timestamp,
+        "compression": header.codec().map(|codec| lower(&codec)),
+        "leader_epoch": header.leader_epoch.0,
+        "producer_id": header.producer.id.0,
+        "producer_epoch": header.producer.epoch.0,
+        "base_sequence": header.base_sequence,
+        "transactional": header.is_transactional(),
+        "marker": batch.marker().map(|marker| lower(&marker.outcome)),
+    })
+}
+
+fn print_records(batch: &Batch, output: &mut Output) -> Outcome {
+    let unreadable =
+        |error| format!("{error} It is at offset {}; see `ottla log verify`", batch.header.base_offset);
+    for it in batch.open_stored().map_err(unreadable)?.records().filter(|_| !batch.header.is_control()) {
+        let it = it.map_err(unreadable)?;
+        print(
+            &record::to_json(&Record {
+                timestamp: batch.header.log_append_time().unwrap_or(it.timestamp),
+                ..it
+            }),
+            output,
+        )?;
+    }
+    Ok(())
+}
+
+fn print(object: &Value, output: &mut Output) -> Outcome {
+    if output.is_json {
+        return output.json(object);
+    }
+    let fields = object.as_object().into_iter().flatten().map(|(name, value)| format!("{name}={value}"));
+    output.line(fields.collect::<Vec<_>>().join(" "))
+}

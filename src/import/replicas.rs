@@ -1,0 +1,151 @@
+//! Matches a node's folders with the metadata, and looks in each for what could not be carried over.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::cluster::KafkaCluster;
+use super::convert::SHARE_STATE;
+use super::source::LogDir;
+use super::{Findings, unreadable};
+use crate::config::Config;
+use crate::coordinator::{Shard, replay_batch};
+use crate::group::{GroupShard, Limits, is_foreign_membership};
+use crate::metadata::{Image, Resource};
+use crate::platform::{Disk, Ids, Limit, OsDisk};
+use crate::storage::{Foreign, Walk, segments_in};
+use crate::transaction::TransactionShard;
+use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, Offset, TRANSACTION_STATE, TopicPartition};
+
+const CATCH_UP: &str = "name a controller that was caught up and stopped last with --metadata-from";
+
+/// Each with its size.
+pub(super) type Replicas = BTreeMap<TopicPartition, (Foreign, u64)>;
+
+pub(super) fn find(
+    dirs: &[LogDir],
+    kafka: &KafkaCluster,
+    image: &Image,
+    config: &Arc<Config>,
+    findings: &mut Findings,
+) -> Result<Replicas, String> {
+    let (node, mut replicas) = (dirs[0].node, Replicas::new());
+    for dir in dirs {
+        let [starts, watermarks, cleaned, synced] = ["log-start", "replication", "cleaner", "recovery-point"]
+            .map(|kind| dir.offsets(&format!("{kind}-offset-checkpoint")));
+        let (starts, watermarks, cleaned, synced) = (starts?, watermarks?, cleaned?, synced?);
+        for (name, id) in dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_STATE) {
+            let (path, folder) = (dir.path.join(name.to_string()), name.to_string());
+            let topic = image
+                .topic_with(&name.topic, name.partition)
+                .filter(|topic| id.is_none_or(|id| id == topic.id));
+            let state = topic.map(|topic| &topic.partitions[name.partition as usize]);
+            let (Some(topic), Some(state)) = (topic, state.filter(|state| state.is_hosted_by(node))) else {
+                if topic.is_some() || id.is_some_and(|id| kafka.removed.contains(&id)) {
+                    findings
+                        .left_behind
+                        .insert(format!("{folder}, which was deleted or moved to another broker"));
+                } else {
+                    findings.blockers.push(format!(
+                        "the metadata does not know {}; {CATCH_UP}, or move that folder away",
+                        path.display()
+                    ));
+                }
+                continue;
+            };
+            let offset = |offsets: &std::collections::HashMap<_, _>| {
+                offsets.get(&folder).copied().unwrap_or(Offset(0))
+            };
+            let replica = Foreign {
+                path,
+                topic_id: topic.id,
+                config: Arc::new(
+                    image.layers(config).topic(image.config(&Resource::Topic(name.topic.clone()))),
+                ),
+                leader_epoch: LeaderEpoch(state.leader_epoch.0 - 1),
+                log_start: offset(&starts),
+                high_watermark: offset(&watermarks),
+                cleaned_to: offset(&cleaned),
+                unsynced_from: (!dir.has_stopped_cleanly).then(|| offset(&synced)),
+            };
+            let bytes = inspect(&name, &replica, config, findings)?;
+            if replicas.insert(name, (replica, bytes)).is_some() {
+                findings.blockers.push(format!("{folder} is in two directories; give each --from once"));
+            }
+        }
+    }
+    let expected = image.topics.values().flat_map(|topic| {
+        (0..)
+            .zip(&topic.partitions)
+            .map(|(partition, state)| (TopicPartition { topic: topic.name.clone(), partition }, state))
+    });
+    let missing: Vec<_> = expected
+        .filter(|(name, state)| state.unsure.contains(&node) && !replicas.contains_key(name))
+        .collect();
+    if let Some((first, _)) = missing.first() {
+        findings.blockers.push(format!("{} of node {node}'s replicas are missing, such as {first}; give --from for each of Kafka's log.dirs", missing.len()));
+    }
+    Ok(replicas)
+}
+
+/// Returns the size of its segments.
+fn inspect(
+    name: &TopicPartition,
+    replica: &Foreign,
+    config: &Arc<Config>,
+    findings: &mut Findings,
+) -> Result<u64, String> {
+    if replica.is_ahead() {
+        findings.blockers.push(format!("{name} is newer than the metadata; {CATCH_UP}"));
+    }
+    if OsDisk.list(&replica.path).map_err(unreadable)?.iter().any(|file| file.ends_with(".swap")) {
+        findings
+            .blockers
+            .push(format!("Kafka stopped while it compacted {name}; start it once, and stop it cleanly"));
+    }
+    let (mut bytes, mut is_old) = (0, false);
+    for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
+        let mut walk = Walk::open(&path).map_err(unreadable)?;
+        (bytes, is_old) = (bytes + walk.size, is_old || walk.is_at_old_format().map_err(unreadable)?);
+    }
+    match &*name.topic {
+        _ if is_old => findings.blockers.push(format!("{name} has records in the formats from before Kafka 0.11; copy that topic with a client, and delete it")),
+        CONSUMER_OFFSETS => {
+            let limits = Limits { groups: Limit::none(), members: Limit::none() };
+            try_loading(GroupShard::new(config.clone(), limits, Ids::from_os()), replica, findings)?;
+        }
+        TRANSACTION_STATE => {
+            let (decided, _never_read) = tokio::sync::mpsc::unbounded_channel();
+            try_loading(TransactionShard::new(config.clone(), Limit::none(), LeaderEpoch(0), decided), replica, findings)?;
+        }
+        _ => {}
+    }
+    Ok(bytes)
+}
+
+/// Damage is left to the copy to find.
+fn try_loading<S: Shard>(mut shard: S, replica: &Foreign, findings: &mut Findings) -> Result<(), String> {
+    for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
+        let mut walk = Walk::open(&path).map_err(unreadable)?;
+        while let Some(batch) = walk.next_batch().map_err(unreadable)? {
+            if let Err(why) = replay_batch(&mut shard, &batch) {
+                findings.blockers.push(format!(
+                    "{} cannot be loaded, because {why}; import reads Kafka 3.9 to 4.4",
+                    path.display()
+                ));
+                return Ok(());
+            }
+            let body = batch
+                .open_stored()
+                .ok()
+                .filter(|_| S::TOPIC == CONSUMER_OFFSETS && !batch.header.is_control());
+            if body.is_some_and(|body| {
+                body.records().flatten().any(|record| record.key.is_some_and(is_foreign_membership))
+            }) {
+                findings.left_behind.insert(
+                    "the members of share groups and of streams groups, but not the latter's offsets".into(),
+                );
+            }
+        }
+    }
+    Ok(())
+}

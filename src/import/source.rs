@@ -1,0 +1,78 @@
+//! One of a Kafka node's log directories. Nothing in it is ever opened for writing.
+
+use std::collections::HashMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::config::parse_properties;
+use crate::platform::sys;
+use crate::types::{Id, NodeId, Offset, TopicId, TopicPartition};
+
+#[derive(Debug)]
+pub(super) struct LogDir {
+    pub path: PathBuf,
+    pub cluster_name: String,
+    pub node: NodeId,
+    pub has_stopped_cleanly: bool,
+}
+
+impl LogDir {
+    pub fn open(path: &Path) -> Result<Self, String> {
+        let shown = path.display();
+        let bytes = fs::read(path.join("meta.properties")).map_err(|error| {
+            format!("cannot read meta.properties in {shown}: {error}; name one of Kafka's log.dirs")
+        })?;
+        let properties = parse_properties(&bytes).unwrap_or_default();
+        let get = |key: &str| properties.iter().find(|it| it.key == key).map(|it| it.value.clone());
+        if path.join("ottla.version").exists() {
+            return Err(format!("{shown} is ottla's already; start ottla on it with --data-dir"));
+        }
+        let (Some("1"), Some(cluster_name), Some(Ok(node))) =
+            (get("version").as_deref(), get("cluster.id"), get("node.id").map(|it| it.parse()))
+        else {
+            return Err(format!(
+                "{shown} is from a Kafka that uses ZooKeeper; migrate it to KRaft with Kafka 3.9 first"
+            ));
+        };
+        if sys::is_locked(&path.join(".lock")) {
+            return Err(format!("Kafka is still running on {shown}; stop it first"));
+        }
+        let has_stopped_cleanly = path.join(".kafka_cleanshutdown").exists();
+        Ok(Self {
+            path: fs::canonicalize(path).unwrap_or(path.into()),
+            cluster_name,
+            node: NodeId(node),
+            has_stopped_cleanly,
+        })
+    }
+
+    /// One of the files that give an offset for each partition. A missing one gives none.
+    pub fn offsets(&self, file: &str) -> Result<HashMap<String, Offset>, String> {
+        let path = self.path.join(file);
+        let text = match fs::read_to_string(&path) {
+            Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(HashMap::new()),
+            read => read.ok(),
+        };
+        let entry = |line: &str| {
+            let (partition, offset) = line.rsplit_once(' ')?;
+            Some((partition.replace(' ', "-"), Offset(offset.parse().ok()?)))
+        };
+        let entries = text.and_then(|text| text.lines().skip(2).map(entry).collect());
+        entries.ok_or(format!("{} cannot be read; start Kafka once, and stop it cleanly", path.display()))
+    }
+
+    /// Each partition's folder, with the topic id that it names.
+    pub fn partitions(&self) -> Result<Vec<(TopicPartition, Option<TopicId>)>, String> {
+        let names =
+            crate::platform::Disk::list(&crate::platform::OsDisk, &self.path).map_err(super::unreadable)?;
+        let folders =
+            names.iter().filter(|name| *name != super::kraft::FOLDER && self.path.join(name).is_dir());
+        let partitions = folders.filter_map(|name| {
+            let text =
+                fs::read_to_string(self.path.join(name).join("partition.metadata")).unwrap_or_default();
+            let id = text.lines().find_map(|line| Id::parse(line.strip_prefix("topic_id:")?.trim()));
+            Some((TopicPartition::from_folder_name(name)?, id))
+        });
+        Ok(partitions.collect())
+    }
+}

@@ -1,0 +1,167 @@
+//! Copies a partition that Kafka wrote, in one pass. The batches stay as they are, and all else is made anew from them.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use super::checkpoint::{Checkpoint, Saved};
+use super::epochs::{self, Epochs};
+use super::folder::{Folder, SNAPSHOT};
+use super::log::{Log, Phase, State};
+use super::producers::Producers;
+use super::segment::Segment;
+use super::walk::{self, Walk};
+use super::{LogError, LogResult, Store, snapshot};
+use crate::config::TopicConfig;
+use crate::platform::{Disk, OsDisk, Wait};
+use crate::records::Batch;
+use crate::types::{LeaderEpoch, Offset, TopicId};
+
+const WRITE_BYTES: usize = 1 << 20;
+
+/// A partition's folder, and what Kafka's checkpoints say of it.
+#[derive(Debug, Clone)]
+pub struct Foreign {
+    pub path: PathBuf,
+    pub topic_id: TopicId,
+    pub config: Arc<TopicConfig>,
+    /// No batch can be from a later one.
+    pub leader_epoch: LeaderEpoch,
+    pub log_start: Offset,
+    pub high_watermark: Offset,
+    pub cleaned_to: Offset,
+    /// From here on the log may be torn. `None` after a clean stop.
+    pub unsynced_from: Option<Offset>,
+}
+
+fn epochs_in(folder: &Path) -> Epochs {
+    std::fs::read(folder.join(epochs::FILE)).ok().and_then(|bytes| Epochs::decode(&bytes)).unwrap_or_default()
+}
+
+impl Foreign {
+    /// Whether it has seen a leader that the metadata does not know of.
+    pub fn is_ahead(&self) -> bool {
+        epochs_in(&self.path).latest() > Some(self.leader_epoch)
+    }
+
+    /// Returns how many bytes of a torn write were left out. Everything is synced.
+    pub fn copy(&self, store: &Arc<Store>, to: PathBuf, copied_bytes: &AtomicU64) -> LogResult<u64> {
+        let segments = walk::segments_in(&self.path)?;
+        let Some((first, _)) = segments.first() else { return Ok(0) };
+        let folder = Folder { store: store.clone(), path: to };
+        folder.disk().create_dir(&folder.path)?;
+        if matches!(&segments[..], [(Offset(0), only)] if OsDisk.size(only)? == 0) {
+            return Ok(0);
+        }
+        let state = State {
+            segments: Vec::new(),
+            epochs: epochs_in(&self.path),
+            ..State::blank(&folder, self.config.clone(), *first)
+        };
+        let mut copy = Copy {
+            folder: &folder,
+            state,
+            snapshots: walk::numbered_in(&self.path, SNAPSHOT)?,
+            copied_bytes,
+        };
+        let mut torn_bytes = 0;
+        for (place, (base, path)) in segments.iter().enumerate() {
+            let (mut walk, next) = (Walk::open(path)?, segments.get(place + 1).map(|(next, _)| *next));
+            let limit = next.unwrap_or(Offset(i64::MAX)).min(Offset(base.0.saturating_add(1 << 31)));
+            copy.segment(&mut walk, *base, limit, self.leader_epoch)?;
+            let (end, position) = (copy.state.end, walk.position);
+            torn_bytes = walk.size - position;
+            // Anything but an unfinished last write is for Kafka's own recovery, or a person, to judge.
+            let may_be_torn = next.is_none() && self.unsynced_from.is_some_and(|synced| end >= synced);
+            if torn_bytes > 0 && (!may_be_torn || walk.skip_damage(end..limit)?) {
+                return Err(LogError::damaged(
+                    path,
+                    format!("there is no sound batch at byte {position}, where offset {end} is next"),
+                ));
+            }
+        }
+        copy.take_snapshots_up_to(copy.state.end);
+        let mut state = copy.state;
+        let end = state.end;
+        (state.phase, state.folder_dirty) = (Phase::Open, true);
+        (state.start, state.cleaned_to) = (self.log_start.clamp(*first, end), self.cleaned_to.min(end));
+        state.raise_high_watermark(self.high_watermark.clamp(state.start, end));
+        state.epochs.forget_from(end);
+        state.epochs.forget_before(state.start);
+        folder.write_topic_id(self.topic_id)?;
+        let saved = Saved {
+            checkpoint: Checkpoint { rebuilding: true, ..Checkpoint::default() },
+            epochs: Epochs::unsaved(),
+        };
+        let log = Log::assemble(folder, self.topic_id, state, saved);
+        log.save(&mut log.saved.lock(), None).map(|()| torn_bytes)
+    }
+}
+
+struct Copy<'a> {
+    folder: &'a Folder,
+    state: State,
+    /// Kafka's, in order. They may know of producers whose batches are gone, and have forgotten expired ones.
+    snapshots: Vec<(Offset, PathBuf)>,
+    copied_bytes: &'a AtomicU64,
+}
+
+impl Copy<'_> {
+    /// Stops before the first batch that is not sound.
+    fn segment(
+        &mut self,
+        walk: &mut Walk,
+        base: Offset,
+        limit: Offset,
+        last_epoch: LeaderEpoch,
+    ) -> LogResult<()> {
+        let segment = Segment::new(self.folder, base);
+        segment.create()?;
+        let (file, interval) = (segment.log.clone(), self.state.config.index_interval_bytes);
+        self.state.segments.push(segment);
+        self.state.end = base;
+        let (mut pending, mut written) = (Vec::new(), 0);
+        loop {
+            let next =
+                walk.peek(self.state.end..limit)?.filter(|(header, _)| header.leader_epoch <= last_epoch);
+            if !pending.is_empty() && (next.is_none() || pending.len() >= WRITE_BYTES) {
+                file.write_at(&pending, &[], written, Wait::Allowed)?;
+                // The last page is left alone, because the next write to it would wait.
+                let pages = |position: u64| position - position % (64 << 10);
+                let range = pages(written)..pages(written + pending.len() as u64);
+                if !range.is_empty() {
+                    file.handle(Wait::Allowed)?.start_write_back(range);
+                }
+                self.copied_bytes.fetch_add(pending.len() as u64, Ordering::Relaxed);
+                written += pending.len() as u64;
+                pending.clear();
+            }
+            let Some((header, bytes)) = next else { break };
+            let marker =
+                header.is_control().then(|| Batch::take(&mut bytes.to_vec().into())?.marker()).flatten();
+            pending.extend_from_slice(bytes);
+            walk.position += header.size() as u64;
+            self.take_snapshots_up_to(header.base_offset);
+            self.state.active_mut().note(&header, interval);
+            self.state.absorb(&header, marker);
+            // Nothing here is served, so no ended transaction needs to be remembered for long.
+            self.state.producers.on_high_watermark(header.next_offset());
+        }
+        // Records without timestamps are as old as their file.
+        file.set_modified_ms(OsDisk.modified_ms(&walk.path)?)?;
+        let active = self.state.active_mut();
+        active.index_newest();
+        active.store_indexes()?;
+        active.files()[..3].iter().try_for_each(|file| file.assume_dirty())
+    }
+
+    fn take_snapshots_up_to(&mut self, offset: Offset) {
+        let due = self.snapshots.partition_point(|(at, _)| *at <= offset);
+        let read = |(at, path): (Offset, PathBuf)| -> Option<Producers> {
+            snapshot::decode(&std::fs::read(path).ok()?).ok().filter(|_| at >= self.state.end)
+        };
+        if let Some(producers) = self.snapshots.drain(..due).rev().find_map(read) {
+            self.state.producers = producers;
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Reads a segment file that no running log owns: Kafka's, or a stopped node's. It is opened only for reading.
+
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use bytes::Bytes;
+
+use crate::platform::{DiskResult, WithPath};
+use crate::records::{Batch, HEADER_LEN, Header};
+use crate::types::Offset;
+
+const CHUNK_BYTES: usize = 1 << 20;
+/// Where each of Kafka's formats has its number.
+const MAGIC_AT: usize = 16;
+
+#[derive(Debug)]
+pub struct Walk {
+    file: File,
+    pub path: PathBuf,
+    pub size: u64,
+    pub position: u64,
+    buffer: Vec<u8>,
+    /// Where in the file the buffer begins.
+    buffered_at: u64,
+}
+
+/// The `.log` files in a partition's folder, each with its base offset, in order.
+pub fn segments_in(folder: &Path) -> DiskResult<Vec<(Offset, PathBuf)>> {
+    numbered_in(folder, super::folder::LOG)
+}
+
+pub(super) fn numbered_in(folder: &Path, extension: &str) -> DiskResult<Vec<(Offset, PathBuf)>> {
+    let listing = super::folder::Listing(crate::platform::Disk::list(&crate::platform::OsDisk, folder)?);
+    Ok(listing
+        .offsets(extension)
+        .into_iter()
+        .map(|base| (base, folder.join(format!("{:020}.{extension}", base.0))))
+        .collect())
+}
+
+impl Walk {
+    pub fn open(path: &Path) -> DiskResult<Self> {
+        let file = File::open(path).at(path)?;
+        Ok(Self {
+            size: file.metadata().at(path)?.len(),
+            file,
+            path: path.into(),
+            position: 0,
+            buffer: Vec::new(),
+            buffered_at: 0,
+        })
+    }
+
+    pub fn is_at_end(&self) -> bool {
+        self.position >= self.size
+    }
+
+    /// `None` beyond the end.
+    pub(super) fn bytes_at(&mut self, position: u64, len: usize) -> DiskResult<Option<&[u8]>> {
+        if position + len as u64 > self.size {
+            return Ok(None);
+        }
+        if position < self.buffered_at || position + len as u64 > self.buffered_at + self.buffer.len() as u64
+        {
+            // A look at the first header needs no more.
+            let chunk = if self.buffer.is_empty() { len } else { len.max(CHUNK_BYTES) };
+            self.buffer.resize(chunk.min((self.size - position) as usize), 0);
+            self.file.read_exact_at(&mut self.buffer, position).at(&self.path)?;
+            self.buffered_at = position;
+        }
+        Ok(Some(&self.buffer[(position - self.buffered_at) as usize..][..len]))
+    }
+
+    /// Whether what comes next is in a format from before Kafka 0.11.
+    pub fn is_at_old_format(&mut self) -> DiskResult<bool> {
+        let start = self.bytes_at(self.position, MAGIC_AT + 1)?;
+        Ok(start.is_some_and(|start| start[MAGIC_AT] < 2 && start[8..MAGIC_AT].iter().any(|byte| *byte != 0)))
+    }
+
+    pub(super) fn header_at(&mut self, position: u64) -> DiskResult<Option<Header>> {
+        Ok(self.bytes_at(position, HEADER_LEN)?.and_then(Header::parse))
+    }
+
+    /// The next batch and all its bytes, if it is whole and sound, and lies within `offsets`.
+    pub(super) fn peek(&mut self, offsets: Range<Offset>) -> DiskResult<Option<(Header, &[u8])>> {
+        let is_within = |header: &Header| {
+            let last = header.base_offset.0.checked_add(header.last_offset_delta.into());
+            header.base_offset >= offsets.start
+                && last.is_some_and(|last| (header.base_offset.0..offsets.end.0).contains(&last))
+        };
+        let Some(header) = self.header_at(self.position)?.filter(is_within) else { return Ok(None) };
+        let bytes = self.bytes_at(self.position, header.size())?;
+        Ok(bytes
+            .filter(|bytes| header.checksum(&bytes[HEADER_LEN..]) == header.crc)
+            .map(|bytes| (header, bytes)))
+    }
+
+    /// `None` at the end, and before anything that is not a sound batch.
+    pub fn next_batch(&mut self) -> DiskResult<Option<Batch>> {
+        let batch = self
+            .peek(Offset(0)..Offset(i64::MAX))?
+            .map(|(header, bytes)| Batch { header, body: Bytes::copy_from_slice(&bytes[HEADER_LEN..]) });
+        self.position += batch.as_ref().map_or(0, |batch| batch.header.size() as u64);
+        Ok(batch)
+    }
+
+    /// Moves on to the next sound batch within `offsets`, or else to the end. Returns whether there is one.
+    pub fn skip_damage(&mut self, offsets: Range<Offset>) -> DiskResult<bool> {
+        self.position += 1;
+        while !self.is_at_end() && self.peek(offsets.clone())?.is_none() {
+            self.position += 1;
+        }
+        Ok(!self.is_at_end())
+    }
+}
