@@ -17,6 +17,14 @@ PROBES = [
     "timeout -s KILL 5s nc -z localhost {port}",
     "bash -c '</dev/tcp/localhost/{port}'",
     "timeout 5 bash -c 'echo >/dev/tcp/127.0.0.1/{port}'",
+    "kafka-topics --bootstrap-server localhost:{port} --list",
+]
+TOPIC_TOOLS = [
+    "kafka-topics.sh",
+    "/bin/kafka-topics",
+    "/usr/bin/kafka-topics",
+    "/opt/kafka/bin/kafka-topics.sh",
+    "/opt/bitnami/kafka/bin/kafka-topics.sh",
 ]
 
 
@@ -45,6 +53,9 @@ def defaults(context: Context) -> None:
         for probe in PROBES:
             broker.shell(probe.format(port=9092))
             broker.shell(probe.format(port=9), status=1)
+        create = "--bootstrap-server kafka:9092 --create --if-not-exists --topic orders"
+        printed = [broker.shell(f"{tool} {create}") for tool in TOPIC_TOOLS]
+        expect_equal("".join(printed), "Created topic orders.\n", "what kafka-topics printed")
         broker.stop()
 
 
