@@ -7,6 +7,7 @@ from harness.expect import expect
 from harness.suites import (
     clients,
     cluster,
+    commands,
     connect,
     container,
     differential,
@@ -41,6 +42,7 @@ SUITES: dict[str, Suite] = {
     "exactly-once": _fixed(transactions.checks, streams.checks, connect.checks),
     "cluster": _fixed(cluster.checks),
     "security": _fixed(security.checks),
+    "commands": _fixed(commands.checks),
     "faults": _fixed(faults.checks),
     "disks": _fixed(disks.checks),
     "overload": _fixed(overload.checks),
