@@ -1,10 +1,11 @@
 """Imports of a Kafka cluster, node by node, with three replicas of every topic."""
 
+import re
 import shutil
 
 from harness.check import Context
 from harness.cluster import Cluster, Quorum, Roles
-from harness.expect import expect, expect_equal, expect_match, wait_until
+from harness.expect import expect, expect_equal, wait_until
 from harness.metadata import wait_for_partitions
 from harness.suites.importing import importer, refusals, source
 from harness.suites.importing.migration import Migration
@@ -29,7 +30,7 @@ def _migrate(context: Context, kafka: Cluster) -> None:
     source.stop_cleanly(kafka)
     migration.note_source()
     refusals.expect_refused(context, kafka.nodes[-1].data, ottla.nodes[-1].data, "--metadata-from")
-    flags = "--metadata-from", source.most_recent_controller(kafka).data
+    flags = "--metadata-from", source.copy_metadata(kafka, context.scratch / "metadata")
     reports = migration.import_nodes(ottla, *flags)
     expect_equal(len({str(report["snapshot"]) for report in reports}), 1, "distinct snapshots")
     migration.import_nodes(mixed, *flags)
@@ -57,14 +58,14 @@ def _expect_stranger_refused(context: Context, kafka: Cluster, mixed: Cluster) -
     """The last node is imported again, now that Kafka has run once more."""
     stranger = mixed.nodes[-1]
     shutil.rmtree(stranger.data)
-    metadata = source.most_recent_controller(kafka).data
+    metadata = source.copy_metadata(kafka, context.scratch / "later-metadata")
     importer.run(context, kafka.nodes[-1].data, stranger.data, "--metadata-from", metadata)
     for node in mixed.nodes:
         node.launch()
 
-    def complaints() -> str:
-        return "".join(node.process.stdout + node.process.stderr for node in mixed.nodes)
+    def complains() -> bool:
+        reason = "imported from (another|the same) metadata snapshot"
+        return re.search(reason, stranger.process.stderr) is not None
 
-    wait_until(lambda: "snapshot" in complaints(), "a node to name the other snapshot")
-    expect_match("import", complaints())
+    wait_until(complains, f"{stranger.name} to say why it cannot join")
     expect(not stranger.is_ready(), "a node from another snapshot joined")

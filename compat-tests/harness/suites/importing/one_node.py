@@ -2,7 +2,7 @@
 
 from harness.check import Context
 from harness.cluster import Quorum
-from harness.expect import expect, expect_equal, expect_match
+from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.suites.importing import importer, refusals, source
 from harness.suites.importing.migration import Migration
 
@@ -39,11 +39,17 @@ def oldest(context: Context) -> None:
 
 
 def killed(context: Context) -> None:
-    migration = Migration(context, source.new_kafka(context))
+    # A killed Kafka forgets DeleteRecords unless it has checkpointed them, by default each minute.
+    prompt = {"log.flush.start.offset.checkpoint.interval.ms": "200"}
+    migration = Migration(context, source.new_kafka(context, settings=prompt))
+    old = migration.kafka.node(1)
+    starts = old.data / "log-start-offset-checkpoint"
+    cuts = {"trimmed 0 17", "emptied 0 40"}
+    wait_until(lambda: cuts <= set(starts.read_text().splitlines()), "Kafka's checkpoint")
     migration.clients.step("start-load")
     migration.kafka.kill()
     # A kill seldom lands inside a write, so the start of a batch is added as if it had.
-    segment = max((migration.kafka.node(1).data / "load-0").glob("*.log"))
+    segment = max((old.data / "load-0").glob("*.log"))
     data = segment.read_bytes()
     segment.write_bytes(data + data[:100])
     migration.note_source()

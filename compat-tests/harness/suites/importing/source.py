@@ -1,12 +1,13 @@
 """The Apache Kafka that is imported: its nodes, its settings and what is written to it."""
 
+import shutil
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 
 from harness.broker import Settings, stop_together
 from harness.check import Context
-from harness.cluster import Cluster, KafkaCluster, Node, NodeSpec, Quorum, Roles
+from harness.cluster import Cluster, KafkaCluster, NodeSpec, Quorum, Roles
 from harness.expect import expect, wait_until
 from harness.login import SCRAM_256, SCRAM_512, jaas
 from harness.paths import KAFKA
@@ -86,9 +87,15 @@ def stop_cleanly(kafka: Cluster) -> None:
     stop_together(kafka.running)
 
 
-def most_recent_controller(kafka: Cluster) -> Node:
-    """The one whose metadata log is the longest."""
-    return max(kafka.controllers, key=lambda n: read_batches(n.data / METADATA)[-1].last_offset)
+def copy_metadata(kafka: Cluster, folder: Path) -> Path:
+    """Copies what docs/migration.md says, from the controller whose log is the longest."""
+    data = max(
+        (node.data for node in kafka.controllers),
+        key=lambda data: read_batches(data / METADATA)[-1].last_offset,
+    )
+    shutil.copytree(data / METADATA, folder / METADATA)
+    shutil.copy(data / "meta.properties", folder)
+    return folder
 
 
 def _last_snapshot(data: Path) -> bytes:

@@ -44,7 +44,7 @@ def take(site: Site) -> dict[str, object]:
         "committed records": records.read(site, partitions, committed=True),
         "log bounds": answered(partial(_bounds, admin, partitions)),
         "offsets by time": answered(partial(_by_time, admin, everything)),
-        "group offsets": [(group, group_offsets(admin, group)) for group in groups],
+        "group offsets": [(name, *each) for name in groups for each in group_offsets(admin, name)],
         "group members": answered(partial(_members, admin, groups)),
         "producers": [(name, producers(site, name)) for name in ("events", "ledger", "java")],
         "transactions": transactions(site),
