@@ -20,7 +20,7 @@ def combined(context: Context) -> None:
 
 def dedicated(context: Context) -> None:
     """The brokers stop in turn, so the metadata ends with no leaders and shrunken ISRs."""
-    roles = [Roles.CONTROLLER, *[Roles.BROKER] * 3]
+    roles = [Roles.BROKER] * 3 + [Roles.CONTROLLER]
     _migrate(context, source.new_kafka(context, roles=roles, quorum=Quorum.BOOTSTRAP_SERVERS))
 
 
@@ -55,11 +55,11 @@ def _lose_each_broker(migration: Migration) -> None:
 
 
 def _expect_stranger_refused(context: Context, kafka: Cluster, mixed: Cluster) -> None:
-    """The last node is imported again, now that Kafka has run once more."""
-    stranger = mixed.nodes[-1]
+    """The last broker is imported again, now that Kafka has run once more."""
+    stranger = mixed.brokers[-1]
     shutil.rmtree(stranger.data)
     metadata = source.copy_metadata(kafka, context.scratch / "later-metadata")
-    importer.run(context, kafka.nodes[-1].data, stranger.data, "--metadata-from", metadata)
+    importer.run(context, kafka.brokers[-1].data, stranger.data, "--metadata-from", metadata)
     for node in mixed.nodes:
         node.launch()
 
@@ -69,3 +69,5 @@ def _expect_stranger_refused(context: Context, kafka: Cluster, mixed: Cluster) -
 
     wait_until(complains, f"{stranger.name} to say why it cannot join")
     expect(not stranger.is_ready(), "a node from another snapshot joined")
+    for node in mixed.nodes:
+        node.process.kill()

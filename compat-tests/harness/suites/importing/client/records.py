@@ -8,7 +8,7 @@ from typing import NamedTuple
 from confluent_kafka import Consumer, KafkaError, KafkaException, Message, Producer, TopicPartition
 
 from harness.expect import expect, expect_equal
-from harness.suites.importing.client.site import SECONDS, Site
+from harness.suites.importing.client.site import SECONDS, Site, answered
 
 _HEADERS: list[tuple[str, str | bytes | None]] = [("a", "text"), ("a", b"\0\xff"), ("b", None)]
 
@@ -90,7 +90,8 @@ def take(consumer: Consumer, count: int) -> list[Record]:
         records.append(_record(message))
     ends = {(record.topic, record.partition): record.offset + 1 for record in records}
     offsets = [TopicPartition(*name, end, f"read {end}") for name, end in ends.items()]
-    consumer.commit(offsets=offsets, asynchronous=False)
+    # A commit that crosses a heartbeat with a new epoch is refused, and not retried by the client.
+    answered(lambda: consumer.commit(offsets=offsets, asynchronous=False))
     return sorted(records)
 
 

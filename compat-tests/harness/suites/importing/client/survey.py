@@ -25,7 +25,12 @@ from harness.suites.importing.client.site import SECONDS, Site, answered, result
 
 Partitions = list[tuple[str, int]]
 
-LEFT_BEHIND = "log.cleaner.threads"
+_GROUPS = [
+    *(f"{state}-{kind}" for state in ("resting", "live") for kind in ("classic", "regex")),
+    *("continued", "abandoned", "java"),
+]
+_TRANSACTIONAL_IDS = ["compacting", "continued", "abandoned", "java"]
+_LEFT_BEHIND = "log.cleaner.threads"
 _DYNAMIC = {source.value for source in ConfigSource if source.name.startswith(("DYNAMIC", "GROUP"))}
 
 
@@ -35,6 +40,8 @@ def take(site: Site) -> dict[str, object]:
     names = sorted(listing.topics)
     partitions = _partitions_at_rest(admin)
     everything = records.read(site, partitions, committed=False)
+    # A listing may leave out what a coordinator has yet to load, so all is first asked for by name.
+    offsets = [(name, *each) for name in _GROUPS for each in group_offsets(admin, name)]
     groups = answered(partial(_group_names, admin))
     return {
         "cluster id": listing.cluster_id,
@@ -44,7 +51,7 @@ def take(site: Site) -> dict[str, object]:
         "committed records": records.read(site, partitions, committed=True),
         "log bounds": answered(partial(_bounds, admin, partitions)),
         "offsets by time": answered(partial(_by_time, admin, everything)),
-        "group offsets": [(name, *each) for name in groups for each in group_offsets(admin, name)],
+        "group offsets": offsets,
         "group members": answered(partial(_members, admin, groups)),
         "producers": [(name, producers(site, name)) for name in ("events", "ledger", "java")],
         "transactions": transactions(site),
@@ -83,9 +90,7 @@ def transactions(site: Site) -> list[tuple[str, int, str]]:
 
     def ask() -> list[tuple[str, int, str]]:
         with closing(kafka.KafkaAdminClient(bootstrap_servers=site.address)) as admin:
-            listed = admin.list_transactions().values()
-            names = [each.transactional_id for of_broker in listed for each in of_broker]
-            described = admin.describe_transactions(names)
+            described = admin.describe_transactions(_TRANSACTIONAL_IDS)
         return sorted(
             (
                 name,
@@ -124,7 +129,7 @@ def _settings(site: Site, admin: AdminClient, names: list[str]) -> list[str]:
         f"{resource.name}: {entry.name}={entry.value} from source {entry.source}"
         for resource, future in admin.describe_configs(resources).items()
         for entry in future.result(SECONDS).values()
-        if entry.source in _DYNAMIC and entry.name != LEFT_BEHIND
+        if entry.source in _DYNAMIC and entry.name != _LEFT_BEHIND
     )
 
 
