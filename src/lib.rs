@@ -36,3 +36,7 @@ mod types;
 #[doc(hidden)]
 pub use cli::main;
 pub use node::{Broker, Builder, Error};
+
+#[cfg(doctest)]
+#[doc = include_str!("../docs/embedding.md")]
+struct EmbeddingGuide;

@@ -113,6 +113,38 @@ tests:
             exp_annotations:
               summary: "Logs out of service on a: 1. Its log has the cause."
 
+  - name: Damage that another replica mends is no alarm
+    interval: 1m
+    input_series:
+      - series: ottla_damaged_partitions{job="ottla", instance="a"}
+        values: 0 1x9
+      - series: ottla_damaged_partitions{job="ottla", instance="b"}
+        values: 0 1 0x8
+    alert_rule_test:
+      - alertname: OttlaDamagedPartitions
+        eval_time: 5m
+      - alertname: OttlaDamagedPartitions
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "Damaged logs on a: 1. Its log names the files."
+
+  - name: A full disk is reported at once
+    interval: 1m
+    input_series:
+      - series: ottla_disk_full{job="ottla", instance="a"}
+        values: 0 0 1
+    alert_rule_test:
+      - alertname: OttlaDiskFull
+        eval_time: 1m
+      - alertname: OttlaDiskFull
+        eval_time: 2m
+        exp_alerts:
+          - exp_labels: {severity: critical, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a refuses records until its disk has space again."
+
   - name: Partitions below their minimum add up over their leaders
     interval: 1m
     input_series:

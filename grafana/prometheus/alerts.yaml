@@ -49,6 +49,21 @@ groups:
         annotations:
           summary: "Logs out of service on {{ $labels.instance }}: {{ $value }}. Its log has the cause."
 
+      - alert: OttlaDamagedPartitions
+        expr: ottla_damaged_partitions > 0
+        for: 5m
+        labels:
+          severity: critical
+        annotations:
+          summary: "Damaged logs on {{ $labels.instance }}: {{ $value }}. Its log names the files."
+
+      - alert: OttlaDiskFull
+        expr: ottla_disk_full > 0
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} refuses records until its disk has space again."
+
       - alert: OttlaUnderMinIsr
         expr: sum by (job) (ottla_under_min_isr_partitions) > 0
         for: 1m

@@ -12,7 +12,7 @@ use super::log::{Sessions, Unpacking};
 use super::monitoring::Referrals;
 use super::table::APIS;
 use super::transaction::finish_decided;
-use crate::config::Config;
+use crate::config::{Config, Mechanism};
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::{GroupShard, Limits};
@@ -89,7 +89,11 @@ impl Services {
         });
         let controller = controller.transpose()?;
 
-        let limit = |setting, most| Limit::new(setting, most, &meter);
+        Mechanism::ALL.iter().for_each(|mechanism| drop(meter.failed_logins(mechanism.name())));
+        let limit = |setting, most| {
+            drop(meter.refusals(setting));
+            Limit::new(setting, most, &meter)
+        };
         let producers = limit("max.producer.ids", config.broker.max_producer_ids);
         let store = Store::new(disk, max_open_files, producers);
         space.into_iter().for_each(|space| _ = store.space.set(space));

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use clap::{Args, Subcommand};
+use clap::{ArgGroup, Args, Subcommand};
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
@@ -42,8 +42,10 @@ pub enum AclCommand {
     #[command(after_help = "Examples:
   ottla acl add --user ann --operation read --topic orders --group billing
   ottla acl add --user shop --operation write,create --topic shop. --prefixed")]
+    #[command(mut_arg("user", |it| it.required(true)), mut_arg("operation", |it| it.required(true)))]
+    #[command(group(ArgGroup::new("resource").args(["topic", "group", "transactional_id", "cluster"]).multiple(true).required(true)))]
     Add(Entries),
-    /// Remove the ACLs that have what the options name. They are shown first
+    /// Remove the ACLs that have what the options name. They are shown first. Denials are removed only with --deny
     #[command(after_help = "Examples:\n  ottla acl remove --user ann --topic orders --execute")]
     Remove {
         #[command(flatten)]
@@ -77,10 +79,10 @@ pub struct Entries {
     /// The names are prefixes
     #[arg(long)]
     prefixed: bool,
-    /// Deny in place of allowing. A denial wins
+    /// ACLs that deny. A denial wins over every permission
     #[arg(long)]
     deny: bool,
-    /// The client's address [default: any]
+    /// ACLs for one client address or range
     #[arg(long, value_parser = host)]
     host: Option<String>,
 }
@@ -125,7 +127,7 @@ impl AclCommand {
                 output.show(rows(&entries.find(cluster).await?), |output, rows| output.table(rows, &COLUMNS))
             }
             Self::Add(entries) => {
-                let acls = entries.each()?;
+                let acls = entries.each();
                 let creations = acls.iter().map(|acl| {
                     AclCreation::default()
                         .with_resource_type(acl.kind as i8)
@@ -150,7 +152,10 @@ impl AclCommand {
                         "this could remove every ACL; name a --user or a resource".into(),
                     ));
                 }
-                let acls = entries.find(cluster).await?;
+                output.outlive_reader(execute);
+                let mut acls = entries.find(cluster).await?;
+                // Taking back a permission must not take a denial along, and so widen what a user may do.
+                acls.retain(|acl| entries.deny || acl.permission == Permission::Allow);
                 if !output.is_json {
                     output.table(&rows(&acls), &COLUMNS)?;
                 }
@@ -202,10 +207,8 @@ impl Entries {
     }
 
     /// Each operation on each resource.
-    fn each(&self) -> Outcome<BTreeSet<Acl>> {
-        let principal =
-            self.principal().filter(|_| !self.operation.is_empty() && !self.resources().is_empty());
-        let principal = principal.ok_or(Failure::Usage("an ACL is incomplete; give --user, --operation, and --topic, --group, --transactional-id or --cluster".into()))?;
+    fn each(&self) -> BTreeSet<Acl> {
+        let principal = self.principal().expect("--user is required");
         let acl = |(kind, name): (ResourceKind, &str), operation| Acl {
             kind,
             pattern: if self.prefixed && kind != ResourceKind::Cluster {
@@ -219,11 +222,10 @@ impl Entries {
             operation,
             permission: if self.deny { Permission::Deny } else { Permission::Allow },
         };
-        Ok(self
-            .resources()
+        self.resources()
             .into_iter()
             .flat_map(|resource| self.operation.iter().map(move |operation| acl(resource, *operation)))
-            .collect())
+            .collect()
     }
 
     async fn find(&self, cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {

@@ -75,6 +75,7 @@ impl Consume {
             let [interrupt, terminate] =
                 [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).map_err(unheard));
             let (mut interrupt, mut terminate, stopping) = (interrupt?, terminate?, &Signal::default());
+            std::thread::spawn(end_after_signal);
             let mut consumer = Consumer {
                 options: &self,
                 cluster,
@@ -103,6 +104,17 @@ impl Consume {
             outcome
         })
     }
+}
+
+/// A write to a pipe that nobody reads would hold up the orderly end for ever.
+fn end_after_signal() -> std::io::Result<()> {
+    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
+        let (mut interrupt, mut terminate) =
+            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+        tokio::time::sleep(Duration::from_secs(5)).await;
+        std::process::exit(1)
+    })
 }
 
 /// `None` if a signal comes first.
@@ -171,7 +183,14 @@ impl Consumer<'_> {
             .filter(|it| !known.contains_key(it))
             .cloned()
             .partition(|it| (it.1 as usize) < self.first_count);
-        known.extend(cluster.offsets(&old, *from, self.isolation).await?);
+        let starts = cluster.offsets(&old, *from, self.isolation).await?;
+        // Otherwise the group's next run would look for its start again, and skip what has come since.
+        if let Some(member) =
+            self.member.as_ref().filter(|_| !starts.is_empty() && !matches!(from, Position::Beginning))
+        {
+            member.commit(&starts).await?;
+        }
+        known.extend(starts);
         known.extend(cluster.offsets(&new, Position::Beginning, self.isolation).await?);
         known.retain(|partition, _| partitions.contains(partition));
         self.positions = known;

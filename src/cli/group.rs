@@ -95,6 +95,7 @@ impl GroupCommand {
                 )
             }),
             Self::Reset { name, to, shift, topic, execute } => {
+                output.outlive_reader(execute);
                 if let Some(count @ 1..) =
                     cluster.describe_group(&name).await?.map(|group| group.members.len())
                 {

@@ -7,10 +7,11 @@ use super::output::{Failure, Outcome, Output, joined};
 use super::topic::ids;
 use crate::client::{Cluster, name_of};
 use crate::group::compile_pattern;
+use crate::protocol::ErrorCode;
 use crate::types::Id;
 
 #[derive(Debug, Args)]
-#[command(group(ArgGroup::new("action").required(true)))]
+#[command(version, group(ArgGroup::new("action").required(true)))]
 #[command(after_help = "Examples:
   kafka-topics --bootstrap-server localhost:9092 --list
   kafka-topics --bootstrap-server localhost:9092 --create --if-not-exists --topic orders --partitions 3")]
@@ -31,10 +32,10 @@ pub struct KafkaTopics {
     #[arg(long)]
     topic: Option<String>,
     /// For --create
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     partitions: Option<i32>,
     /// For --create
-    #[arg(long, value_name = "N")]
+    #[arg(long, value_name = "N", allow_negative_numbers = true)]
     replication_factor: Option<i16>,
     /// For --create; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -69,8 +70,14 @@ impl KafkaTopics {
                     &self.config,
                     self.if_not_exists,
                 )
-                .await?;
-            return if created { output.line(format_args!("Created topic {wanted}.")) } else { Ok(()) };
+                .await;
+            if created.as_ref().is_err_and(|error| error.code == Some(ErrorCode::TopicAlreadyExists)) {
+                // Set-up scripts search for these words.
+                output.line(format_args!(
+                    "Error while executing topic command : Topic '{wanted}' already exists."
+                ))?;
+            }
+            return if created? { output.line(format_args!("Created topic {wanted}.")) } else { Ok(()) };
         }
         let pattern = compile_pattern(&wanted.replace(',', "|"))
             .map_err(|why| Failure::Usage(format!("--topic: {why}; give a name or a regular expression")))?;
@@ -106,7 +113,7 @@ impl KafkaTopics {
                 let rows = topic.partitions.iter().map(|it| {
                     let leader = if it.leader_id.0 < 0 { "none".into() } else { it.leader_id.0.to_string() };
                     let (replicas, in_sync) = (joined(ids(&it.replica_nodes)), joined(ids(&it.isr_nodes)));
-                    format!("\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: {in_sync}\tElr: N/A\tLastKnownElr: N/A", it.partition_index)
+                    format!("\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: {in_sync}\tElr: \tLastKnownElr: ", it.partition_index)
                 });
                 for row in [head].into_iter().chain(rows) {
                     let cells: Vec<_> = row.split('\t').map(super::output::escape).collect();

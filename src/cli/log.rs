@@ -1,5 +1,6 @@
 //! `ottla log`, for a stopped node's files.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -20,7 +21,7 @@ pub struct Log {
     #[command(subcommand)]
     command: LogCommand,
     /// The stopped node's data
-    #[arg(long, global = true, value_name = "DIR", default_value = "./ottla-data")]
+    #[arg(id = "dir", long = "data-dir", global = true, value_name = "DIR", default_value = "./ottla-data")]
     data_dir: PathBuf,
     /// JSON in place of text
     #[arg(long, global = true)]
@@ -95,7 +96,7 @@ fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
 }
 
 fn stretches<'a>(damage: impl IntoIterator<Item = &'a Damage>) -> Value {
-    let row = |Damage { file, bytes, offsets, why }: &Damage| {
+    let row = |Damage { file, bytes, offsets, why, .. }: &Damage| {
         let (position, first_offset, next_offset) = (bytes.start, offsets.start.0, offsets.end.0);
         json!({ "file": file.to_string_lossy(), "position": position, "bytes": bytes.end - position, "first_offset": first_offset, "next_offset": next_offset, "why": why })
     };
@@ -146,6 +147,7 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
     let failed = |error: &dyn std::fmt::Display| {
         format!("cannot repair {name}: {error}; mend that, or restore it from a backup")
     };
+    output.outlive_reader(execute);
     let survey = survey(dir, name)?.map_err(|error| failed(&error))?;
     let dropped =
         stretches(survey.damage.iter().chain(survey.torn.iter().filter(|_| !survey.damage.is_empty())));
@@ -156,8 +158,24 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
             .line("These bytes would be dropped, with the records from each first offset up to its next:")?;
         output.table(&dropped, &DAMAGE_COLUMNS)?;
     }
+    if !survey.damage.is_empty() {
+        output.flush()?;
+        note(
+            "Do this only to a partition's last copy. A replica mends itself from its leader once it is started.",
+        );
+    }
+    for offset in &survey.undecided {
+        note(format_args!(
+            "The transaction that holds offset {offset} may lose its marker. It would then end as its producer's next one does."
+        ));
+    }
     let mut kept = None;
     if !survey.damage.is_empty() && output.confirm(execute)? {
+        if std::fs::metadata(dir.path.join(name.to_string()))
+            .is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
+        {
+            return Err(format!("{name} belongs to another user; repair it as that user, so that the broker can write the new files").into());
+        }
         // The controller must not go on believing that this replica holds everything.
         Identity::forget_clean_stop(&OsDisk, &dir.path).map_err(|error| failed(&error))?;
         let folder =

@@ -128,6 +128,20 @@ pub fn main() -> ExitCode {
     ExitCode::from(code)
 }
 
+#[test]
+fn each_example_in_the_help_parses() {
+    fn examples(command: &clap::Command) -> Vec<String> {
+        let own = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        own.lines().map(String::from).chain(command.get_subcommands().flat_map(examples)).collect()
+    }
+    let mut lines = examples(&Arguments::command());
+    lines.retain(|line| line.starts_with("  ottla ") && !line.contains(['|', '>', '\'', '"']));
+    assert!(lines.len() > 30, "{lines:?}");
+    for line in lines {
+        assert!(Arguments::try_parse_from(line.split_whitespace()).is_ok(), "{line}");
+    }
+}
+
 impl Command {
     fn run(self) -> Outcome {
         match self {

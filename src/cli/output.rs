@@ -63,6 +63,7 @@ pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
 pub struct Output {
     pub is_json: bool,
     is_terminal: bool,
+    outlives_reader: bool,
     stdout: BufWriter<Stdout>,
 }
 
@@ -70,13 +71,27 @@ impl Output {
     pub fn new(is_json: bool) -> Self {
         Self {
             is_json,
+            outlives_reader: false,
             is_terminal: io::stdout().is_terminal(),
             stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
         }
     }
 
     pub fn raw(&mut self, bytes: &[u8]) -> Outcome {
-        self.stdout.write_all(bytes).map_err(unwritten)
+        let written = self.stdout.write_all(bytes);
+        self.judge(written)
+    }
+
+    /// With `is_acting`, a closed pipe does not end the command: its change is still to be made.
+    pub fn outlive_reader(&mut self, is_acting: bool) {
+        self.outlives_reader = is_acting;
+    }
+
+    fn judge(&self, written: io::Result<()>) -> Outcome {
+        match written.map_err(unwritten) {
+            Err(Failure::ClosedPipe) if self.outlives_reader => Ok(()),
+            outcome => outcome,
+        }
     }
 
     /// A record's bytes, which a pipe gets as they are.
@@ -147,7 +162,8 @@ impl Output {
     }
 
     pub fn flush(&mut self) -> Outcome {
-        self.stdout.flush().map_err(unwritten)
+        let written = self.stdout.flush();
+        self.judge(written)
     }
 
     /// Whether the plan that was just printed is to be carried out. Only a person at a terminal is asked.

@@ -16,7 +16,9 @@ use crate::types::Codec;
 const CHUNK_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Args)]
-#[command(after_help = "Examples:
+#[command(after_help = "With --json each line is a whole record, as `ottla consume --json` prints it.
+
+Examples:
   echo hello | ottla produce orders
   printf 'ann:1\\nbob:2\\n' | ottla produce orders --key-separator : --header source=shell
   ottla consume orders --json | ottla produce copy --json")]

@@ -61,7 +61,11 @@ pub fn from_json(line: &[u8], usual: NewRecord, keeps_partition: bool) -> Result
                     ));
                 }
             }
-            _ => return Err(format!("{name:?} is not a record's key, value, timestamp or list of headers")),
+            _ => {
+                return Err(format!(
+                    "{name:?} is not a record's key, value, timestamp or list of headers (without --json, a line is a value)"
+                ));
+            }
         }
     }
     // A line that has lost its value must not delete a key.

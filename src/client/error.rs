@@ -40,7 +40,8 @@ impl ClientError {
             }
             ErrorKind::InvalidData => {
                 return Self::new(format!(
-                    "cannot talk to {address}: {error}; check security.protocol and the ssl settings in --command-config"
+                    "cannot talk to {address}: {error}; {} in --command-config",
+                    tls_remedy(error)
                 ));
             }
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
@@ -56,6 +57,24 @@ impl ClientError {
     }
 }
 
+fn tls_remedy(error: &io::Error) -> &'static str {
+    use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(Error::InvalidCertificate(
+            Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
+        )) => "use a name that its certificate has, or see ssl.endpoint.identification.algorithm",
+        Some(Error::InvalidCertificate(_)) => {
+            "its certificate must be valid, and from an authority that ssl.truststore.location names"
+        }
+        Some(Error::AlertReceived(alert))
+            if !matches!(alert, Alert::ProtocolVersion | Alert::DecodeError) =>
+        {
+            "name a certificate that it trusts with ssl.keystore.location"
+        }
+        _ => "check security.protocol and the ssl settings",
+    }
+}
+
 /// Turns an error code into an error about `subject`.
 pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Display) -> ClientResult<()> {
     use ErrorCode::*;
@@ -65,9 +84,12 @@ pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Disp
         .filter(|it| !it.is_empty() && *it != code.to_string());
     let (cause, remedy) = match code {
         UnknownTopicOrPartition => {
-            ("does not exist", "see `ottla topic list`, or make it with `ottla topic create`")
+            ("does not exist", "`ottla topic list` shows those that do, and `ottla topic create` makes one")
         }
         TopicAlreadyExists => ("exists already", "choose another name, or add --if-not-exists"),
+        InvalidTopicException if subject.to_string().starts_with("topic \"__") => {
+            ("is internal, or has a name that cannot be used", "choose another")
+        }
         InvalidTopicException => {
             ("is not a name that can be used", "use up to 249 letters, digits, `.`, `_` and `-`")
         }
@@ -83,9 +105,8 @@ pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Disp
         InvalidReplicationFactor => {
             ("cannot have that many replicas", "see `ottla cluster status` for the brokers")
         }
-        InvalidConfig | InvalidPartitions | InvalidRequest | InvalidRecord => {
-            ("was refused", "mend that, and try again")
-        }
+        InvalidRecord => ("was refused", "a compacted topic needs --key or --key-separator"),
+        InvalidConfig | InvalidPartitions | InvalidRequest => ("was refused", "mend that, and try again"),
         InconsistentGroupProtocol => ("has members with no range assignor", "use another group"),
         _ => ("was refused", "see `ottla cluster status` and the broker's log"),
     };

@@ -120,7 +120,11 @@ impl<'a> Producer<'a> {
                 let Some((queue, batch_len)) = queues.get_mut(&(answer.index as usize)) else { continue };
                 match check(
                     answer.error_code,
-                    answer.error_message.as_ref(),
+                    answer
+                        .record_errors
+                        .first()
+                        .map_or(&answer.error_message, |it| &it.batch_index_error_message)
+                        .as_ref(),
                     format_args!("topic {:?}", self.topic),
                 ) {
                     Ok(()) => {

@@ -20,6 +20,16 @@ pub fn request(bytes: &[u8]) {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn a_damaged_topic_id_does_not_empty_a_partition() {
+        let script = b"\xff\x03\xffc\x92\xf7mm}nmm";
+        // Whichever of the files is partition.metadata, this makes another valid id of it.
+        let opened = (0..30).map(|file| {
+            std::panic::catch_unwind(|| super::recovery(&[&script[..], &[file, 26, 26, b'h']].concat()))
+        });
+        assert!(opened.into_iter().all(|it| it.is_ok()));
+    }
+
     /// This keeps the targets working. It is no fuzzing.
     #[test]
     fn each_target_takes_random_bytes() {

@@ -15,7 +15,11 @@ const EPOCH: LeaderEpoch = LeaderEpoch(0);
 /// It may refuse to open, or to be read. But it must give no record that was not written, and lose none in silence.
 pub fn recovery(bytes: &[u8]) {
     let Some((script, harms)) = bytes.split_first_chunk::<12>() else { return };
-    let root = std::env::temp_dir().join(format!("ottla-fuzz-{}", std::process::id()));
+    let root = std::env::temp_dir().join(format!(
+        "ottla-fuzz-{}-{:?}",
+        std::process::id(),
+        std::thread::current().id()
+    ));
     let _ = fs::remove_dir_all(&root);
     fs::create_dir(&root).unwrap();
     let folder = root.join("topic-0");
@@ -57,7 +61,7 @@ fn open(folder: &Path) -> LogResult<Log> {
     Log::open(
         &Store::new(Arc::new(OsDisk), 100, Limit::none()),
         folder.into(),
-        Id::NONE,
+        Id(uuid::Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef)),
         CONFIG.with(Arc::clone),
     )
 }

@@ -66,6 +66,16 @@ impl KafkaCluster {
         Ok(())
     }
 
+    /// Whether they differ only in what a running cluster changes by itself.
+    pub fn has_the_content_of(&self, other: &Self) -> bool {
+        let sizes = |it: &Self| {
+            it.topics.iter().map(|(id, (_, partitions))| (*id, partitions.len())).collect::<Vec<_>>()
+        };
+        sizes(self) == sizes(other)
+            && (&self.settings, &self.acls, &self.credentials, &self.quotas, self.next_producer_id)
+                == (&other.settings, &other.acls, &other.credentials, &other.quotas, other.next_producer_id)
+    }
+
     fn apply(&mut self, kind: u32, version: u32, reader: &mut Reader<'_>) -> Result<(), Malformed> {
         let node = |reader: &mut Reader<'_>| reader.i32().map(NodeId);
         let user =

@@ -2,6 +2,8 @@
 
 use std::path::Path;
 
+use super::Findings;
+use super::source::LogDir;
 use crate::protocol::wire::Malformed;
 use crate::storage::{Walk, segments_in};
 use crate::types::Offset;
@@ -10,10 +12,11 @@ pub(super) const FOLDER: &str = "__cluster_metadata-0";
 
 /// Gives `visit` each record's value, and returns the offset after the last.
 pub(super) fn read(
-    log_dir: &Path,
+    log_dir: &LogDir,
+    findings: &mut Findings,
     visit: &mut dyn FnMut(&[u8]) -> Result<(), Malformed>,
 ) -> Result<Offset, String> {
-    let folder = log_dir.join(FOLDER);
+    let folder = log_dir.path.join(FOLDER);
     let entries = std::fs::read_dir(&folder).map_err(|error| {
         format!(
             "cannot read {}: {error}; if Kafka has a metadata.log.dir, name that with --metadata-from",
@@ -33,20 +36,21 @@ pub(super) fn read(
         (segments_in(&folder).map_err(super::unreadable)?, snapshot.map_or(Offset(0), |(end, _)| end));
     for (place, (_, path)) in segments.iter().enumerate() {
         let next = segments.get(place + 1);
-        if next.is_none_or(|(next, _)| *next > end) {
-            read_file(path, &mut end, next.is_none(), visit)?;
+        let may_be_torn = next.is_none() && !log_dir.has_stopped_cleanly;
+        if next.is_none_or(|(next, _)| *next > end) && !read_file(path, &mut end, may_be_torn, visit)? {
+            findings.left_behind.insert(format!("an unfinished write at the end of {}", path.display()));
         }
     }
     Ok(end)
 }
 
-/// What lies below `end` is passed over, and `end` moves on.
+/// What lies below `end` is passed over, and `end` moves on. Returns whether the file is whole.
 fn read_file(
     path: &Path,
     end: &mut Offset,
     may_be_torn: bool,
     visit: &mut dyn FnMut(&[u8]) -> Result<(), Malformed>,
-) -> Result<(), String> {
+) -> Result<bool, String> {
     let mut walk = Walk::open(path).map_err(super::unreadable)?;
     let damaged = |position| {
         format!(
@@ -73,8 +77,8 @@ fn read_file(
         }
         *end = batch.header.next_offset().max(*end);
     }
-    let position = walk.position;
-    let is_sound = walk.is_at_end()
-        || (may_be_torn && !walk.skip_damage(*end..Offset(i64::MAX)).map_err(super::unreadable)?);
-    if is_sound { Ok(()) } else { Err(damaged(position)) }
+    let (position, is_whole) = (walk.position, walk.is_at_end());
+    let is_sound =
+        is_whole || (may_be_torn && !walk.skip_damage(*end..Offset(i64::MAX)).map_err(super::unreadable)?);
+    if is_sound { Ok(is_whole) } else { Err(damaged(position)) }
 }

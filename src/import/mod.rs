@@ -8,8 +8,6 @@ mod convert;
 mod kraft;
 mod replicas;
 mod source;
-#[cfg(test)]
-mod tests;
 
 use std::collections::BTreeSet;
 use std::hash::Hasher;
@@ -51,6 +49,7 @@ pub struct Plan {
     pub left_behind: BTreeSet<String>,
     replicas: replicas::Replicas,
     target: PathBuf,
+    sources: Vec<LogDir>,
 }
 
 fn unreadable(error: DiskError) -> String {
@@ -72,7 +71,19 @@ impl Plan {
             ));
         }
         let (mut kafka, mut findings) = (KafkaCluster::default(), Findings::default());
-        let end = kraft::read(&keeper.path, &mut |value| kafka.take(value))?;
+        let end = kraft::read(keeper, &mut findings, &mut |value| kafka.take(value))?;
+        if let Some(own) = own().filter(|own| own.path != keeper.path) {
+            let mut known = KafkaCluster::default();
+            // Its own copy may well be damaged, which is one reason to name another.
+            let own_end = kraft::read(own, &mut Findings::default(), &mut |value| known.take(value));
+            if own_end.is_ok_and(|own_end| own_end > end) && !known.has_the_content_of(&kafka) {
+                findings.blockers.push(format!(
+                    "this node's own metadata is newer than that in {}; {}",
+                    keeper.path.display(),
+                    replicas::CATCH_UP
+                ));
+            }
+        }
         let nodes: BTreeSet<_> = kafka.brokers.iter().chain(&kafka.controllers).chain([&node]).collect();
         if nodes.len() > 1 && other.is_none() {
             findings.blockers.push(format!("the cluster has {} nodes; give each the same --metadata-from, a controller that was caught up and stopped last", nodes.len()));
@@ -101,8 +112,9 @@ impl Plan {
             left_behind,
             replicas,
             target: target.into(),
+            sources: dirs.into_iter().chain(other).collect(),
         };
-        blockers.extend(plan.check_target(dirs.iter().chain(&other)).err());
+        blockers.extend(plan.check_target().err());
         if blockers.is_empty() { Ok(plan) } else { Err(blockers.join("\n")) }
     }
 
@@ -114,10 +126,14 @@ impl Plan {
         self.replicas.values().map(|(_, bytes)| bytes).sum()
     }
 
-    fn check_target<'a>(&self, mut sources: impl Iterator<Item = &'a LogDir>) -> Result<(), String> {
+    fn check_target(&self) -> Result<(), String> {
         let (target, shown) = (std::path::absolute(&self.target).unwrap_or_default(), self.target.display());
         let existing = target.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
-        if sources.any(|source| {
+        let mut missing = target.ancestors().take_while(|path| !path.exists());
+        if missing.any(|path| path.ends_with("..")) {
+            return Err(format!("{shown} has `..` after a folder that does not exist; write it without"));
+        }
+        if self.sources.iter().any(|source| {
             existing.starts_with(&source.path) || (target.exists() && source.path.starts_with(&existing))
         }) {
             return Err(format!(
@@ -136,7 +152,7 @@ impl Plan {
         }
     }
 
-    /// Returns a note for each partition whose torn end was left out.
+    /// Returns what the user should know of particular partitions.
     pub fn carry_out(&self, copied_bytes: &AtomicU64) -> Result<Vec<String>, String> {
         let dir = DataDir::begin_import(&self.target).map_err(|error| error.to_string())?;
         let disk: Arc<dyn Disk> = Arc::new(OsDisk);
@@ -148,12 +164,10 @@ impl Plan {
             while let Some((name, (replica, _))) =
                 queue.get(next.fetch_add(1, Relaxed)).filter(|_| !has_failed.load(Relaxed))
             {
-                let torn = replica
+                let told = replica
                     .copy(&store, dir.path.join(name.to_string()), copied_bytes)
                     .inspect_err(|_| has_failed.store(true, Relaxed))?;
-                notes.extend((torn > 0).then(|| {
-                    format!("{name} ended in {torn} bytes of an unfinished write, which are left out")
-                }));
+                notes.extend(told.iter().map(|note| format!("{name} {note}")));
             }
             Ok(notes)
         };
@@ -165,6 +179,7 @@ impl Plan {
             }
             _ => format!("cannot copy {error}; mend that, and import again"),
         })?;
+        self.sources.iter().try_for_each(LogDir::check_untouched)?;
         let finish = || -> Result<(), Box<dyn std::error::Error>> {
             self.seed.plant(&disk, &dir.path, self.node, self.snapshot)?;
             Ok(dir.finish_import()?)

@@ -16,7 +16,8 @@ use crate::storage::{Foreign, Walk, segments_in};
 use crate::transaction::TransactionShard;
 use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, Offset, TRANSACTION_STATE, TopicPartition};
 
-const CATCH_UP: &str = "name a controller that was caught up and stopped last with --metadata-from";
+pub(super) const CATCH_UP: &str =
+    "name a controller that was caught up and stopped last with --metadata-from";
 
 /// Each with its size.
 pub(super) type Replicas = BTreeMap<TopicPartition, (Foreign, u64)>;
@@ -33,6 +34,9 @@ pub(super) fn find(
         let [starts, watermarks, cleaned, synced] = ["log-start", "replication", "cleaner", "recovery-point"]
             .map(|kind| dir.offsets(&format!("{kind}-offset-checkpoint")));
         let (starts, watermarks, cleaned, synced) = (starts?, watermarks?, cleaned?, synced?);
+        let names = OsDisk.list(&dir.path).map_err(unreadable)?;
+        let set_aside = names.iter().filter(|name| name.ends_with("-stray") || name.ends_with("-future"));
+        findings.left_behind.extend(set_aside.map(|name| format!("{name}, which Kafka did not serve")));
         for (name, id) in dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_STATE) {
             let (path, folder) = (dir.path.join(name.to_string()), name.to_string());
             let topic = image
@@ -65,7 +69,8 @@ pub(super) fn find(
                 log_start: offset(&starts),
                 high_watermark: offset(&watermarks),
                 cleaned_to: offset(&cleaned),
-                unsynced_from: (!dir.has_stopped_cleanly).then(|| offset(&synced)),
+                synced: offset(&synced),
+                has_stopped_cleanly: dir.has_stopped_cleanly,
             };
             let bytes = inspect(&name, &replica, config, findings)?;
             if replicas.insert(name, (replica, bytes)).is_some() {

@@ -3,6 +3,7 @@
 use std::collections::HashMap;
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use crate::config::parse_properties;
 use crate::platform::sys;
@@ -14,6 +15,8 @@ pub(super) struct LogDir {
     pub cluster_name: String,
     pub node: NodeId,
     pub has_stopped_cleanly: bool,
+    /// A start of Kafka moves it.
+    modified: Option<SystemTime>,
 }
 
 impl LogDir {
@@ -43,7 +46,18 @@ impl LogDir {
             cluster_name,
             node: NodeId(node),
             has_stopped_cleanly,
+            modified: fs::metadata(path).and_then(|it| it.modified()).ok(),
         })
+    }
+
+    pub fn check_untouched(&self) -> Result<(), String> {
+        if Self::open(&self.path)?.modified == self.modified {
+            return Ok(());
+        }
+        Err(format!(
+            "{} changed during the copy; keep Kafka from restarting, and import again",
+            self.path.display()
+        ))
     }
 
     /// One of the files that give an offset for each partition. A missing one gives none.

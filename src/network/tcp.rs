@@ -168,7 +168,7 @@ impl Socket {
                 (lasts_ms > 0).then(|| sent_at + Duration::from_millis(lasts_ms.min(1 << 42) as u64 * 3 / 4));
             Ok::<_, io::Error>(answer.to_vec())
         };
-        claimant.log_in(|message| exchange(message)).await?;
+        claimant.log_in(exchange).await?;
         Ok(socket.into_inner())
     }
 

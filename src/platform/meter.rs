@@ -41,10 +41,23 @@ impl Meter {
         is_due
     }
 
+    /// Asking for a counter makes its series, so that its first rise shows.
+    pub fn refusals(&self, limit: &'static str) -> Counter {
+        let help = "Connections and requests that were refused, by the setting that limits them.";
+        self.counter("ottla_limit_refusals_total", help, &[("limit", limit)])
+    }
+
+    pub fn failed_logins(&self, mechanism: &'static str) -> Counter {
+        self.counter(
+            "ottla_failed_logins_total",
+            "SASL logins that were refused.",
+            &[("mechanism", mechanism)],
+        )
+    }
+
     /// Notes that the setting `limit` was the reason to refuse something.
     pub fn refuse(&self, limit: &'static str, what: fmt::Arguments<'_>) {
-        let help = "Connections and requests that were refused, by the setting that limits them.";
-        self.counter("ottla_limit_refusals_total", help, &[("limit", limit)]).increment(1);
+        self.refusals(limit).increment(1);
         if self.may_log(limit) {
             tracing::warn!("refused {what}, because of {limit}");
         }

@@ -102,7 +102,7 @@ impl Quorum {
         let random = Ids::derived_from(identity.directory).draw();
         let cluster = identity.origin.map_or(random, |origin| seed::descend(origin, random));
         let cluster = blocking(move || identity.adopt(cluster)).await?;
-        tracing::info!("this node has begun cluster {cluster}");
+        tracing::info!("this node has begun a cluster, whose internal id is {cluster}");
         Ok(())
     }
 }

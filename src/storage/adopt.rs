@@ -30,8 +30,9 @@ pub struct Foreign {
     pub log_start: Offset,
     pub high_watermark: Offset,
     pub cleaned_to: Offset,
-    /// From here on the log may be torn. `None` after a clean stop.
-    pub unsynced_from: Option<Offset>,
+    /// The log reaches at least this far, and only what follows may be torn.
+    pub synced: Offset,
+    pub has_stopped_cleanly: bool,
 }
 
 fn epochs_in(folder: &Path) -> Epochs {
@@ -44,14 +45,14 @@ impl Foreign {
         epochs_in(&self.path).latest() > Some(self.leader_epoch)
     }
 
-    /// Returns how many bytes of a torn write were left out. Everything is synced.
-    pub fn copy(&self, store: &Arc<Store>, to: PathBuf, copied_bytes: &AtomicU64) -> LogResult<u64> {
-        let segments = walk::segments_in(&self.path)?;
-        let Some((first, _)) = segments.first() else { return Ok(0) };
+    /// Returns what the user should know of it. Everything is synced.
+    pub fn copy(&self, store: &Arc<Store>, to: PathBuf, copied_bytes: &AtomicU64) -> LogResult<Vec<String>> {
+        let (segments, mut notes) = (walk::segments_in(&self.path)?, Vec::new());
+        let Some((first, _)) = segments.first() else { return self.check_end(Offset(0)).map(|()| notes) };
         let folder = Folder { store: store.clone(), path: to };
         folder.disk().create_dir(&folder.path)?;
         if matches!(&segments[..], [(Offset(0), only)] if OsDisk.size(only)? == 0) {
-            return Ok(0);
+            return self.check_end(Offset(0)).map(|()| notes);
         }
         let state = State {
             segments: Vec::new(),
@@ -64,22 +65,37 @@ impl Foreign {
             snapshots: walk::numbered_in(&self.path, SNAPSHOT)?,
             copied_bytes,
         };
-        let mut torn_bytes = 0;
         for (place, (base, path)) in segments.iter().enumerate() {
             let (mut walk, next) = (Walk::open(path)?, segments.get(place + 1).map(|(next, _)| *next));
             let limit = next.unwrap_or(Offset(i64::MAX)).min(Offset(base.0.saturating_add(1 << 31)));
             copy.segment(&mut walk, *base, limit, self.leader_epoch)?;
             let (end, position) = (copy.state.end, walk.position);
-            torn_bytes = walk.size - position;
+            let torn_bytes = walk.size - position;
             // Anything but an unfinished last write is for Kafka's own recovery, or a person, to judge.
-            let may_be_torn = next.is_none() && self.unsynced_from.is_some_and(|synced| end >= synced);
+            let may_be_torn = next.is_none() && !self.has_stopped_cleanly && end >= self.synced;
             if torn_bytes > 0 && (!may_be_torn || walk.skip_damage(end..limit)?) {
                 return Err(LogError::damaged(
                     path,
                     format!("there is no sound batch at byte {position}, where offset {end} is next"),
                 ));
             }
+            notes.extend(
+                (torn_bytes > 0).then(|| {
+                    format!("ended in {torn_bytes} bytes of an unfinished write, which are left out")
+                }),
+            );
+            let is_gap = |next: &Offset| {
+                *next > end.max(self.log_start).max(self.cleaned_to) && !self.config.cleanup_policy.compact
+            };
+            notes.extend(next.filter(is_gap).map(|next| format!("has no records from offset {end} up to {next}; unless it was once compacted, a segment is missing")));
         }
+        self.check_end(copy.state.end)?;
+        let deleted_to = copy
+            .state
+            .epochs
+            .first_offset()
+            .filter(|it| *it > self.log_start.max(*first) && !self.has_stopped_cleanly);
+        notes.extend(deleted_to.map(|to| format!("may have had its records below offset {to} deleted just before Kafka was killed; they are there again")));
         copy.take_snapshots_up_to(copy.state.end);
         let mut state = copy.state;
         let end = state.end;
@@ -90,11 +106,23 @@ impl Foreign {
         state.epochs.forget_before(state.start);
         folder.write_topic_id(self.topic_id)?;
         let saved = Saved {
-            checkpoint: Checkpoint { rebuilding: true, ..Checkpoint::default() },
+            checkpoint: Checkpoint { topic_id: self.topic_id, rebuilding: true, ..Checkpoint::default() },
             epochs: Epochs::unsaved(),
         };
         let log = Log::assemble(folder, self.topic_id, state, saved);
-        log.save(&mut log.saved.lock(), None).map(|()| torn_bytes)
+        log.save(&mut log.saved.lock(), None).map(|()| notes)
+    }
+
+    /// A missing segment or a damaged offset would otherwise have offsets used twice, or records renumbered.
+    fn check_end(&self, end: Offset) -> LogResult<()> {
+        let synced = self.synced;
+        if end < synced || (self.has_stopped_cleanly && synced > Offset(0) && end > synced) {
+            return Err(LogError::damaged(
+                &self.path,
+                format!("it ends at offset {end}, and Kafka noted that it had synced up to {synced}"),
+            ));
+        }
+        Ok(())
     }
 }
 

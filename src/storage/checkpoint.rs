@@ -4,7 +4,8 @@
 //! epochs. Recovery scans only what follows. Replacing the file is also the moment at which retention
 //! and compaction take effect; the unlinks and renames that follow can be repeated after a crash.
 //!
-//! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order, each an i64.
+//! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order: the id, and each
+//! other as an i64.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -16,13 +17,15 @@ use super::log::{Log, Phase, Point, State};
 use super::segment::Spills;
 use super::{LogError, LogResult, snapshot};
 use crate::protocol::wire::{self, Malformed, Reader};
-use crate::types::Offset;
+use crate::types::{Offset, TopicId};
 
 pub(super) const FILE: &str = "recovery-point";
 const VERSION: i16 = 1;
 
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(super) struct Checkpoint {
+    /// `partition.metadata` has it too, but no checksum.
+    pub topic_id: TopicId,
     pub point: Point,
     /// How far the indexes of the point's segment reach, and its largest timestamp with its offset.
     pub offset_entries: usize,
@@ -70,7 +73,7 @@ impl Log {
     /// Makes a blank log's folder durable, before its first segment.
     pub(super) fn save_first(&self) -> LogResult<()> {
         let mut saved = self.saved.lock();
-        saved.checkpoint = Checkpoint::of(&*self.lock()?);
+        saved.checkpoint = Checkpoint { topic_id: self.topic_id, ..Checkpoint::of(&*self.lock()?) };
         self.folder.write_topic_id(self.topic_id)?;
         let start = saved.checkpoint.point.offset;
         // Recovery takes a folder for blank only if it begins at zero.
@@ -159,7 +162,7 @@ impl Checkpoint {
     pub fn after(state: &State, previous: &Self) -> Self {
         let snapshots = [state.end, previous.point.offset, previous.producers_floor];
         let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark);
-        Self { producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
+        Self { topic_id: previous.topic_id, producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
     }
 
     pub fn needs_snapshot(&self, offset: Offset) -> bool {
@@ -176,6 +179,7 @@ impl Checkpoint {
         let active = state.active();
         let TimeEntry { timestamp, offset } = active.newest;
         Self {
+            topic_id: TopicId::NONE,
             point: state.end_point(),
             offset_entries: active.offsets.len(),
             time_entries: active.times.len(),
@@ -219,7 +223,11 @@ impl Checkpoint {
 
     fn encode(&self) -> Vec<u8> {
         let body = wire::encode(false, |writer| {
-            writer.i64(self.point.offset.0).i64(self.point.segment.0).u64(self.point.position);
+            writer
+                .id(self.topic_id)
+                .i64(self.point.offset.0)
+                .i64(self.point.segment.0)
+                .u64(self.point.position);
             writer.u64(self.offset_entries as u64).u64(self.time_entries as u64);
             writer.i64(self.newest.0).i64(self.newest.1.into());
             writer
@@ -236,6 +244,7 @@ impl Checkpoint {
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         Ok(Self {
+            topic_id: reader.id()?,
             point: Point {
                 offset: Offset(reader.i64()?),
                 segment: Offset(reader.i64()?),

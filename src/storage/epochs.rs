@@ -18,6 +18,10 @@ impl Epochs {
         Self(vec![(LeaderEpoch::NONE, Offset::NONE)])
     }
 
+    pub fn first_offset(&self) -> Option<Offset> {
+        self.0.first().map(|(_, offset)| *offset)
+    }
+
     pub fn latest(&self) -> Option<LeaderEpoch> {
         self.0.last().map(|(epoch, _)| *epoch)
     }

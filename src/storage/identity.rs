@@ -94,7 +94,13 @@ impl Identity {
         Ok(body.i64().ok())
     }
 
+    /// An imported node keeps it until it has a cluster: that is how it is known, and its replicas are unsure anyway.
     pub fn forget_clean_stop(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
+        let properties =
+            parse_properties(&disk.read(&root.join(FILE))?.unwrap_or_default()).unwrap_or_default();
+        if !properties.iter().any(|it| it.key == "cluster.id") {
+            return Ok(());
+        }
         disk.remove(&root.join(CLEAN_STOP_FILE)).and_then(|()| disk.sync_dir(root))
     }
 

@@ -18,6 +18,7 @@ mod identity;
 mod index;
 mod key_map;
 mod log;
+mod lost_markers;
 mod producers;
 mod read;
 mod recovery;

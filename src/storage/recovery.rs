@@ -41,14 +41,19 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
         }
         return Ok(Recovered { state, saved: Saved::default(), repaired: false });
     }
-    if folder.read_topic_id()? != topic_id {
+    let is_ours = checkpoint.as_ref().is_some_and(|it| it.topic_id == topic_id);
+    if !is_ours && folder.read_topic_id()? != topic_id {
         folder.set_aside()?;
         return recover(folder, topic_id, state.config);
+    }
+    if is_ours && folder.read_topic_id()? != topic_id {
+        tracing::warn!("the topic id in {} is damaged, and is written again", folder.path.display());
+        folder.write_topic_id(topic_id)?;
     }
     if checkpoint.is_none() {
         folder.forget_synced()?;
     }
-    let mut checkpoint = checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases));
+    let mut checkpoint = Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases)) };
     if tidy(folder, &listing, &checkpoint)? {
         listing = folder.list()?;
     }

@@ -4,7 +4,7 @@
 //! where it had ended, so no offset is used twice. Each step can be repeated after a crash.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -12,9 +12,11 @@ use std::sync::Arc;
 use super::checkpoint::Checkpoint;
 use super::folder::{DAMAGED, Folder, LOG};
 use super::log::Point;
+use super::lost_markers::Transactions;
 use super::walk::{self, Walk};
 use super::{LogError, LogResult, Store};
 use crate::platform::{DiskResult, WithPath};
+use crate::records::Batch;
 use crate::types::Offset;
 
 #[derive(Debug)]
@@ -27,6 +29,9 @@ pub struct Survey {
     pub damage: Vec<Damage>,
     /// What a crash left unfinished, and the next start cuts.
     pub torn: Vec<Damage>,
+    /// The last offset of each transaction whose marker may be in the damage, and cannot be restored.
+    pub undecided: Vec<Offset>,
+    transactions: Transactions,
     end: Offset,
 }
 
@@ -38,6 +43,8 @@ pub struct Damage {
     /// The records that were there have offsets among these.
     pub offsets: Range<Offset>,
     pub why: &'static str,
+    /// What a repair writes in its place.
+    pub markers: Vec<Batch>,
 }
 
 impl Survey {
@@ -62,9 +69,11 @@ impl Survey {
             checkpoint.as_ref().map_or(Point { offset: last, segment: last, position: 0 }, |it| it.point);
         let synced = if checkpoint.is_some() { point.offset.max(folder.read_synced()?) } else { last };
         let end = checkpoint.as_ref().map_or(Offset(0), |it| it.first_segment);
-        let (batches, records, bytes, damage, torn) = Default::default();
-        let (mut survey, mut covered_bytes) =
-            (Self { folder, checkpoint, batches, records, bytes, damage, torn, end }, 0);
+        let (batches, records, bytes, damage, torn, undecided, transactions) = Default::default();
+        let (mut survey, mut covered_bytes) = (
+            Self { folder, checkpoint, batches, records, bytes, damage, torn, undecided, transactions, end },
+            0,
+        );
         for (place, (base, path)) in segments.iter().enumerate() {
             let mut walk = Walk::open(path)?;
             let next = segments.get(place + 1).map_or(Offset(i64::MAX), |(next, _)| *next);
@@ -80,26 +89,34 @@ impl Survey {
         let (file, size) = segments.last().map_or((survey.folder.path.clone(), Ok(0)), |(_, path)| {
             (path.clone(), survey.folder.disk().size(path))
         });
+        let size = size?;
         if survey.end < synced && !is_told {
-            let size = size?;
+            survey.transactions.meet_damage(survey.damage.len());
             survey.damage.push(Damage {
                 file,
                 bytes: size..size,
                 offsets: survey.end..synced,
                 why: "it ends before what was synced",
+                markers: Vec::new(),
             });
-        } else if let Some(it) =
-            survey.checkpoint.as_ref().filter(|it| covered_bytes < it.total_bytes && survey.damage.is_empty())
-        {
+        }
+        let cut_bytes = if last == point.segment { point.position.saturating_sub(size) } else { 0 };
+        if let Some(it) = survey.checkpoint.as_ref().filter(|it| covered_bytes + cut_bytes < it.total_bytes) {
             let (file, offsets) = (survey.folder.path.clone(), it.first_segment..point.offset);
             survey.damage.push(Damage {
                 file,
                 bytes: 0..0,
                 offsets,
                 why: "a segment is missing or too short",
+                markers: Vec::new(),
             });
         }
         survey.end = survey.end.max(synced);
+        survey.undecided = std::mem::take(&mut survey.transactions).restore(
+            &survey.folder,
+            point.offset,
+            &mut survey.damage,
+        )?;
         Ok(survey)
     }
 
@@ -126,7 +143,10 @@ impl Survey {
             }
             may_leap = header.is_none();
             if let Some(header) = header {
-                walk.position += header.size() as u64;
+                let marker =
+                    if header.is_control() { walk.next_batch()?.and_then(|it| it.marker()) } else { None };
+                self.transactions.pass(&header, marker);
+                walk.position = start + header.size() as u64;
                 (self.batches, self.records, self.end) = (
                     self.batches + 1,
                     self.records + header.record_count.max(0) as u64,
@@ -134,7 +154,11 @@ impl Survey {
                 );
             } else {
                 let resumes =
-                    if walk.skip_damage(self.end..next)? { walk.header_at(walk.position)? } else { None };
+                    if walk.skip_damage(self.end..next.min(Offset(base.0.saturating_add(1 << 31))))? {
+                        walk.header_at(walk.position)?
+                    } else {
+                        None
+                    };
                 let until = resumes
                     .map_or(if next.0 == i64::MAX { synced.max(self.end) } else { next }, |header| {
                         header.base_offset
@@ -144,8 +168,14 @@ impl Survey {
                     bytes: start..walk.position,
                     offsets: self.end..until,
                     why: "there is no sound batch",
+                    markers: Vec::new(),
                 };
-                if is_covered || self.end < synced { &mut self.damage } else { &mut self.torn }.push(stretch);
+                if is_covered || self.end < synced {
+                    self.transactions.meet_damage(self.damage.len());
+                    self.damage.push(stretch);
+                } else {
+                    self.torn.push(stretch);
+                }
             }
             self.bytes += walk.position - start;
             progress(walk.position - start);
@@ -156,8 +186,12 @@ impl Survey {
     /// Returns the folder in which the dropped bytes are kept. The next start rebuilds the indexes.
     pub fn repair(&self) -> LogResult<PathBuf> {
         let (folder, disk) = (&self.folder, self.folder.disk());
-        let mut stretches: Vec<_> =
-            self.damage.iter().chain(&self.torn).filter(|it| !it.bytes.is_empty()).collect();
+        let mut stretches: Vec<_> = self
+            .damage
+            .iter()
+            .chain(&self.torn)
+            .filter(|it| !it.bytes.is_empty() || !it.markers.is_empty())
+            .collect();
         stretches.sort_by_key(|it| (&it.file, it.bytes.start));
         let kept = folder.sibling(DAMAGED);
         disk.create_dir(&kept)?;
@@ -165,7 +199,7 @@ impl Survey {
             let name = file.with_added_extension(bytes.start.to_string());
             extract(
                 file,
-                std::slice::from_ref(bytes),
+                &[(bytes.clone(), &[])],
                 &kept.join(name.file_name().expect("a segment has a name")),
             )?;
         }
@@ -187,8 +221,13 @@ impl Survey {
             .write(folder)?;
         for same_file in stretches.chunk_by(|a, b| a.file == b.file) {
             let (file, mut from) = (&same_file[0].file, 0);
-            let ends = same_file.iter().map(|it| it.bytes.clone()).chain(std::iter::once(u64::MAX..u64::MAX));
-            let sound: Vec<_> = ends.map(|bad| std::mem::replace(&mut from, bad.end)..bad.start).collect();
+            let ends = same_file
+                .iter()
+                .map(|it| (it.bytes.clone(), &it.markers[..]))
+                .chain([(u64::MAX..u64::MAX, &[][..])]);
+            let sound: Vec<_> = ends
+                .map(|(bad, markers)| (std::mem::replace(&mut from, bad.end)..bad.start, markers))
+                .collect();
             let temporary = file.with_added_extension("tmp");
             extract(file, &sound, &temporary)?;
             disk.rename(&temporary, file)?;
@@ -197,12 +236,14 @@ impl Survey {
     }
 }
 
-/// Writes parts of one file to another, and syncs that. It keeps the first one's time, by which retention may go.
-fn extract(from: &Path, parts: &[Range<u64>], to: &Path) -> DiskResult<()> {
+/// Writes parts of one file to another, each with some batches after it, and syncs that.
+/// It keeps the first one's time, by which retention may go.
+fn extract(from: &Path, parts: &[(Range<u64>, &[Batch])], to: &Path) -> DiskResult<()> {
     let (mut source, mut target) = (File::open(from).at(from)?, File::create(to).at(to)?);
-    for part in parts {
+    for (part, batches) in parts {
         source.seek(SeekFrom::Start(part.start)).at(from)?;
         io::copy(&mut (&source).take(part.end - part.start), &mut target).at(to)?;
+        batches.iter().try_for_each(|batch| target.write_all(&batch.to_bytes())).at(to)?;
     }
     source
         .metadata()

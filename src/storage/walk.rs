@@ -108,8 +108,16 @@ impl Walk {
 
     /// Moves on to the next sound batch within `offsets`, or else to the end. Returns whether there is one.
     pub fn skip_damage(&mut self, offsets: Range<Offset>) -> DiskResult<bool> {
+        let claimed_end = self.position + self.header_at(self.position)?.map_or(0, |it| it.size() as u64);
         self.position += 1;
-        while !self.is_at_end() && self.peek(offsets.clone())?.is_none() {
+        while !self.is_at_end() {
+            if let Some(size) = self.peek(offsets.clone())?.map(|(header, _)| header.size() as u64) {
+                // A batch that is only a record's value has the rest of that record after it.
+                let after = self.position + size;
+                if after >= claimed_end || after == self.size || self.header_at(after)?.is_some() {
+                    break;
+                }
+            }
             self.position += 1;
         }
         Ok(!self.is_at_end())

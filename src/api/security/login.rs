@@ -62,10 +62,7 @@ impl Services {
             Ok((answer, lasts.map_or(0, |lasts| lasts.as_millis() as i64)))
         });
         if outcome.is_err() {
-            let labels = [("mechanism", mechanism.name())];
-            self.meter
-                .counter("ottla_failed_logins_total", "SASL logins that were refused.", &labels)
-                .increment(1);
+            self.meter.failed_logins(mechanism.name()).increment(1);
             tokio::time::sleep(self.config.broker.failed_login_delay).await;
         }
         outcome

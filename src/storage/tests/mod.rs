@@ -2,6 +2,7 @@ mod compaction;
 mod damage;
 mod following;
 mod model;
+mod offline;
 mod producers;
 mod reading;
 mod recovery;
