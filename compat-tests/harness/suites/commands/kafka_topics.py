@@ -22,7 +22,8 @@ def prints_as_kafka_does(site: Site) -> None:
     expect_equal(ours(*create), f"Created topic {topic}.\n", "the creation")
     site.wait_for_topic(topic)
     expect_equal(ours(*create, "--if-not-exists"), "", "a creation if it does not exist")
-    ours(*create, status=1)
+    exists = f"Error while executing topic command : Topic '{topic}' already exists.\n"
+    expect_equal(ours(*create, status=1), exists, "the words that set-up scripts search for")
 
     for args in (["--list"], ["--describe", "--topic", topic]):
         theirs = context.tool(site.node, "topics", *args)
