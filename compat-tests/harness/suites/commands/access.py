@@ -89,6 +89,8 @@ def acls(site: Site) -> None:
     expect_equal(removed, {"applied": True, "acls": [on_group]}, "the removal")
     expect_soon(stored, expected[:1] + expected[2:], "the other ACLs")
     admin.run("acl", "remove", "--user", name, "--execute")
+    expect_soon(stored, expected[-1:], "only the denial to be left")
+    admin.run("acl", "remove", "--user", name, "--deny", "--execute")
     expect_soon(stored, [], "all of the user's ACLs to go")
 
 
