@@ -135,7 +135,7 @@ fn each_example_in_the_help_parses() {
         own.lines().map(String::from).chain(command.get_subcommands().flat_map(examples)).collect()
     }
     let mut lines = examples(&Arguments::command());
-    lines.retain(|line| line.starts_with("  ottla ") && !line.contains(['|', '>', '\'', '"']));
+    lines.retain(|line| line.starts_with("  ottla ") && !line.contains(['|', '<', '>', '\'', '"']));
     assert!(lines.len() > 30, "{lines:?}");
     for line in lines {
         assert!(Arguments::try_parse_from(line.split_whitespace()).is_ok(), "{line}");

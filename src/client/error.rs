@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::Address;
+use crate::network::CertificateRefused;
 use crate::protocol::ErrorCode;
 
 #[derive(Debug, Clone, thiserror::Error)]
@@ -58,7 +59,7 @@ impl ClientError {
 }
 
 fn tls_remedy(error: &io::Error) -> &'static str {
-    use rustls::{AlertDescription as Alert, CertificateError as Certificate, Error};
+    use rustls::{CertificateError as Certificate, Error};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(Error::InvalidCertificate(
             Certificate::NotValidForName | Certificate::NotValidForNameContext { .. },
@@ -66,10 +67,8 @@ fn tls_remedy(error: &io::Error) -> &'static str {
         Some(Error::InvalidCertificate(_)) => {
             "its certificate must be valid, and from an authority that ssl.truststore.location names"
         }
-        Some(Error::AlertReceived(alert))
-            if !matches!(alert, Alert::ProtocolVersion | Alert::DecodeError) =>
-        {
-            "name a certificate that it trusts with ssl.keystore.location"
+        _ if error.get_ref().is_some_and(|inner| inner.is::<CertificateRefused>()) => {
+            "name such a certificate with ssl.keystore.location"
         }
         _ => "check security.protocol and the ssl settings",
     }

@@ -30,6 +30,13 @@ mod tests {
         assert!(opened.into_iter().all(|it| it.is_ok()));
     }
 
+    #[test]
+    fn a_partition_whose_synced_segments_are_gone_is_not_taken_for_a_new_one() {
+        let input =
+            b"\xff\x92\xff\xff\x92\xff\xff6\x93\x92\xff\xff\x01\xff\xff\x92\x92\xff6/\xff\xff\x12\xff";
+        assert!(std::panic::catch_unwind(|| super::recovery(input)).is_ok());
+    }
+
     /// This keeps the targets working. It is no fuzzing.
     #[test]
     fn each_target_takes_random_bytes() {

@@ -30,7 +30,7 @@ pub use self::peers::Link;
 pub use self::peers::{Peers, Transport};
 pub(crate) use self::rpc::rpc;
 pub use self::rpc::{Declined, Incoming, RPC_KEY, Rpc, RpcError, RpcKind};
-pub use self::tcp::Tcp;
+pub use self::tcp::{CertificateRefused, Tcp};
 use crate::protocol::Response;
 
 pub trait Service: Send + Sync + 'static {

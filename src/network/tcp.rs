@@ -200,13 +200,16 @@ fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
     .into())
 }
 
+#[derive(Debug, thiserror::Error)]
+#[error("it wants a certificate that it trusts, and answers {0:?}")]
+pub struct CertificateRefused(rustls::AlertDescription);
+
 /// Under TLS 1.3, a client hears that its certificate is refused only when it first reads.
 fn explained(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
-        Some(rustls::Error::AlertReceived(alert)) => io::Error::new(
-            ErrorKind::InvalidData,
-            format!("it wants a certificate that it trusts, and answers {alert:?}"),
-        ),
+        Some(rustls::Error::AlertReceived(alert)) => {
+            io::Error::new(ErrorKind::InvalidData, CertificateRefused(*alert))
+        }
         _ => error,
     }
 }

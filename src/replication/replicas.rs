@@ -240,7 +240,8 @@ impl Replicas {
     fn mend(&self, step: Mend, slot: &Slot, name: TopicPartition, state: &PartitionState) -> Slot {
         if let Slot::Open(partition) = slot {
             tracing::warn!("{name} is damaged, and leaves the in-sync replicas to be copied again");
-            partition.log.stop();
+            // Were it opened again unsynced, the damage would pass for a torn write. A failure is logged.
+            drop(partition.log.close());
             partition.abandon();
         }
         let set_aside = || storage::set_aside_damaged(&self.store, self.root.join(name.to_string()));

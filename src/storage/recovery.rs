@@ -33,7 +33,9 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     folder.disk().create_dir(&folder.path)?;
     let (mut listing, checkpoint) = (folder.list()?, Checkpoint::read(folder)?);
     let bases = listing.offsets(LOG);
-    if bases.is_empty() && checkpoint.as_ref().is_none_or(|checkpoint| checkpoint.point.offset == Offset(0)) {
+    let held_nothing =
+        |it: &Checkpoint| Ok::<_, LogError>(it.point.offset.max(folder.read_synced()?) == Offset(0));
+    if bases.is_empty() && checkpoint.as_ref().map_or(Ok(true), held_nothing)? {
         // Deleting the topic would take them along.
         if listing.has_foreign_files() {
             folder.set_aside()?;
