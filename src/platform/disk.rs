@@ -45,6 +45,10 @@ pub trait Disk: Debug + Send + Sync {
     fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
     /// Makes an empty file, in place of any that has the name.
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
+    /// The same, for a file that only its owner may read.
+    fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        self.create(path)
+    }
     /// The names in a folder, sorted.
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>>;
     fn size(&self, path: &Path) -> DiskResult<u64>;
@@ -70,17 +74,34 @@ pub trait Disk: Debug + Send + Sync {
 
     /// Writes a file and syncs its bytes, but not its name.
     fn write(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
-        let file = self.create(path)?;
-        file.write_at(bytes, &[], 0).and_then(|()| file.sync()).at(path)
+        fill(&*self.create(path)?, bytes).at(path)
     }
 
     /// Durably replaces a file. A crash leaves the old content or the new, never a mix.
     fn replace(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
-        let temporary = path.with_added_extension("tmp");
-        self.write(&temporary, bytes)?;
-        self.rename(&temporary, path)?;
-        self.sync_dir(path.parent().expect("a file has a folder"))
+        replace(self, Self::create, path, bytes)
     }
+
+    /// The same, for a file that holds secrets.
+    fn replace_private(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
+        replace(self, Self::create_private, path, bytes)
+    }
+}
+
+fn fill(file: &dyn DiskFile, bytes: &[u8]) -> io::Result<()> {
+    file.write_at(bytes, &[], 0).and_then(|()| file.sync())
+}
+
+fn replace<D: Disk + ?Sized>(
+    disk: &D,
+    create: impl Fn(&D, &Path) -> DiskResult<Arc<dyn DiskFile>>,
+    path: &Path,
+    bytes: &[u8],
+) -> DiskResult<()> {
+    let temporary = path.with_added_extension("tmp");
+    fill(&*create(disk, &temporary)?, bytes).at(&temporary)?;
+    disk.rename(&temporary, path)?;
+    disk.sync_dir(path.parent().expect("a file has a folder"))
 }
 
 pub trait DiskFile: Debug + Send + Sync {

@@ -4,7 +4,7 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::FileExt;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
@@ -22,7 +22,13 @@ impl Disk for OsDisk {
     }
 
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(open(File::options().read(true).write(true).create(true).truncate(true), path)?))
+        create(path, 0o666)
+    }
+
+    fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        // A file that is there already would keep its mode.
+        self.remove(path)?;
+        create(path, 0o600)
     }
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
@@ -62,6 +68,10 @@ impl Disk for OsDisk {
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
         open(File::options().read(true), dir)?.sync_all().at(dir)
     }
+}
+
+fn create(path: &Path, mode: u32) -> DiskResult<Arc<dyn DiskFile>> {
+    Ok(Arc::new(open(File::options().read(true).write(true).create(true).truncate(true).mode(mode), path)?))
 }
 
 fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {

@@ -172,6 +172,10 @@ impl Disk for Ballasted<OsDisk> {
         Ok(Arc::new(Ballasted(self.0.clone(), self.insist(|| self.1.create(path))?)))
     }
 
+    fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        Ok(Arc::new(Ballasted(self.0.clone(), self.insist(|| self.1.create_private(path))?)))
+    }
+
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
         self.1.list(dir)
     }

@@ -94,7 +94,7 @@ impl Held {
 
 impl Journal {
     pub fn create(disk: &dyn Disk, dir: &Path) -> DiskResult<()> {
-        disk.replace(&dir.join(FILE), &HEADER)
+        disk.replace_private(&dir.join(FILE), &HEADER)
     }
 
     /// Whether anything was ever written to it.
@@ -259,7 +259,7 @@ impl File {
         if how == How::Replace {
             // The empty frame shows that the one before it was synced.
             let bytes = [&HEADER[..], &frame(0, steps), &frame(1, &Vec::new())].concat();
-            self.disk.replace(&self.path, &bytes)?;
+            self.disk.replace_private(&self.path, &bytes)?;
             (self.file, self.size, self.serial) = (self.disk.open(&self.path)?, bytes.len() as u64, 2);
             return Ok(());
         }

@@ -113,7 +113,8 @@ impl Machine {
         let mut saved = self.0.saved.lock().await;
         if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id <= snapshot.meta.last_log_id) {
             let (shared, parts) = (self.0.clone(), (snapshot.meta.clone(), snapshot.snapshot.clone()));
-            let replace = move || shared.disk.replace(&shared.path, &wire::seal(VERSION, &parts.to_wire()));
+            let replace =
+                move || shared.disk.replace_private(&shared.path, &wire::seal(VERSION, &parts.to_wire()));
             blocking(replace).await.map_err(io::Error::other)?;
             *saved = Some(snapshot.clone());
         }

@@ -28,7 +28,7 @@ message! {
 impl Seed {
     /// Gives a directory that holds only partitions all that it needs to start.
     pub fn plant(&self, disk: &Arc<dyn Disk>, dir: &Path, node: NodeId, origin: Id) -> DiskResult<()> {
-        disk.replace(&dir.join(FILE), &wire::seal(VERSION, &self.to_wire()))?;
+        disk.replace_private(&dir.join(FILE), &wire::seal(VERSION, &self.to_wire()))?;
         Journal::create(&**disk, dir)?;
         Identity::create(disk, dir, node, Some(origin))?.note_clean_stop(Broker::imported().epoch)
     }

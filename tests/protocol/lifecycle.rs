@@ -93,3 +93,12 @@ fn the_offsets_topic_is_compacted_and_loads_to_the_same_offsets() {
     let answers = start(&settings).1.call(7, &fetch_offsets(vec![0, 1])).topics.remove(0).partitions;
     assert_eq!([answers[0].committed_offset, answers[1].committed_offset], [7, 29]);
 }
+
+#[test]
+fn only_its_owner_can_read_the_metadata_that_holds_scram_keys() {
+    use std::os::unix::fs::MetadataExt;
+
+    let dir = tempfile::tempdir().unwrap();
+    let _broker = start(&[("log.dirs", dir.path().to_str().unwrap())]);
+    assert_eq!(dir.path().join("ottla-metadata.log").metadata().unwrap().mode() & 0o077, 0);
+}
