@@ -17,7 +17,8 @@ use crate::config::{Address, Config, Listener};
 use crate::platform::{Meter, Signal, sys};
 use crate::security::{ANONYMOUS, Gate, Policy};
 
-const BACKLOG: u32 = 1024;
+/// A client that finds the queue full waits a second to try again. The kernel lowers this to its own limit.
+const BACKLOG: u32 = 65_535;
 /// The permits in all, which must fit both a `u32` and a semaphore.
 const MAX_CONNECTIONS: usize = 1 << 28;
 

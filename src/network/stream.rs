@@ -4,7 +4,7 @@ use std::io::{self, ErrorKind};
 
 use bytes::BufMut;
 use futures_util::FutureExt;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 
@@ -33,13 +33,12 @@ impl Source for Stream {
 
     fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
         let tls = match self {
-            Self::Plain(socket) => return socket.try_read_buf(buffer),
+            Self::Plain(socket) => return read_plain(socket, buffer),
             Self::Tls(tls) => tls,
         };
         let mut total = 0;
         while buffer.has_remaining_mut() {
-            // Pending must mean that the socket is drained, and not that the task has had its turn.
-            match tokio::task::unconstrained(tls.read_buf(buffer)).now_or_never() {
+            match read_now(tls, buffer) {
                 Some(Ok(read @ 1..)) => total += read,
                 _ if total > 0 => break,
                 None => return Err(ErrorKind::WouldBlock.into()),
@@ -50,6 +49,16 @@ impl Source for Stream {
         }
         Ok(total)
     }
+}
+
+/// Unlike `try_read_buf`, this takes a short read to have drained the socket, which saves the read that would say so.
+fn read_plain(socket: &mut TcpStream, buffer: &mut impl BufMut) -> io::Result<usize> {
+    read_now(socket, buffer).unwrap_or(Err(ErrorKind::WouldBlock.into()))
+}
+
+fn read_now(stream: &mut (impl AsyncRead + Unpin), buffer: &mut impl BufMut) -> Option<io::Result<usize>> {
+    // Pending must mean that the socket is drained, and not that the task has had its turn.
+    tokio::task::unconstrained(stream.read_buf(buffer)).now_or_never()
 }
 
 impl Stream {

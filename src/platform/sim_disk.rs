@@ -39,6 +39,8 @@ struct Node {
     unsynced: Vec<Change>,
     /// There is no clock here, so it is only ever what was set.
     modified_ms: i64,
+    /// It is not in the page cache, until a read that may wait brings all of it in.
+    is_cold: bool,
 }
 
 #[derive(Debug, Default, Clone)]
@@ -98,6 +100,10 @@ impl SimDisk {
 
     pub fn mend(&self) {
         self.0.lock().fails_at = None;
+    }
+
+    pub fn drop_caches(&self) {
+        self.0.lock().nodes.iter_mut().for_each(|node| node.is_cold = true);
     }
 
     pub fn operations(&self) -> u64 {
@@ -258,8 +264,12 @@ struct SimFile {
 }
 
 impl DiskFile for SimFile {
-    fn read_at(&self, buffer: &mut [u8], position: u64, _wait: Wait) -> io::Result<()> {
+    fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
         let mut state = self.disk.0.lock();
+        if state.nodes[self.node].is_cold && wait == Wait::Never {
+            return Err(ErrorKind::WouldBlock.into());
+        }
+        state.nodes[self.node].is_cold = false;
         state.bytes_read += buffer.len() as u64;
         let range = position as usize..position as usize + buffer.len();
         buffer.copy_from_slice(state.nodes[self.node].live.bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?);

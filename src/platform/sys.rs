@@ -112,10 +112,11 @@ mod linux {
     use rustix::net::SendFlags;
 
     /// Makes large buffers go back to the system when they are freed. glibc would raise that size to 32 MiB by itself.
+    /// For the program's start, before it has a second thread.
     pub fn return_large_buffers() {
         #[cfg(target_env = "gnu")]
         for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
-            // SAFETY: the call takes no pointers, and may be made at any time.
+            // SAFETY: the call takes no pointers, and no other thread exists that could be allocating.
             unsafe { libc::mallopt(parameter, bytes) };
         }
     }

@@ -94,17 +94,31 @@ struct Fields<'a> {
     headers: &'a [u8],
 }
 
-/// Checks the next record of a stream and moves past it.
+/// Checks the next `count` records of a stream and moves past them. `visit` gets each one's index and outline.
 #[inline]
-pub(super) fn skip_record(stream: &mut impl BufRead) -> Option<Outline> {
-    let buffered = stream.fill_buf().ok()?;
-    let mut rest = buffered;
-    if let Some(fields) = take_record(&mut rest) {
-        let (outline, len) = (fields.outline, buffered.len() - rest.len());
-        stream.consume(len);
-        return Some(outline);
+pub(super) fn skip_records(
+    stream: &mut impl BufRead,
+    count: i32,
+    mut visit: impl FnMut(i32, Outline) -> Result<(), BatchError>,
+) -> Result<(), BatchError> {
+    let mut index = 0;
+    while index < count {
+        // A call for each record would cost a decompressor's stream more than the record does.
+        let buffered = stream.fill_buf().map_err(|_| MALFORMED)?;
+        let (mut rest, mut whole) = (buffered, 0);
+        while index < count
+            && let Some(fields) = take_record(&mut rest)
+        {
+            visit(index, fields.outline)?;
+            (index, whole) = (index + 1, buffered.len() - rest.len());
+        }
+        stream.consume(whole);
+        if whole == 0 {
+            visit(index, skip_split_record(stream).ok_or(MALFORMED)?)?;
+            index += 1;
+        }
     }
-    skip_split_record(stream)
+    Ok(())
 }
 
 /// The slow way, for a record that lies across two of the decompressor's chunks, or is malformed.

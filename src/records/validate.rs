@@ -9,7 +9,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 
 use super::header::{CRC_FROM, MAGIC, MAGIC_AT, PREFIX_LEN};
-use super::record::{MALFORMED, skip_record};
+use super::record::skip_records;
 use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, Record, codec};
 use crate::config::{TimestampType, TopicConfig};
 use crate::types::{Codec, Offset};
@@ -157,8 +157,7 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
     if !keeps_timestamps && header.log_append_time().is_some() {
         return Err(BatchError::LogAppendTimeFlag);
     }
-    for index in 0..header.record_count {
-        let record = skip_record(stream).ok_or(MALFORMED)?;
+    skip_records(stream, header.record_count, |index, record| {
         if record.len > rules.max_compressed_record_bytes && header.codec() != Some(Codec::None) {
             return Err(BatchError::Invalid("a record exceeds max.decompressed.message.bytes"));
         }
@@ -170,12 +169,13 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
         } else if keeps_timestamps && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
             BadRecord::Timestamp(timestamp)
         } else {
-            continue;
+            return Ok(());
         };
         if bad_records.len() < MAX_BAD_RECORDS {
             bad_records.push((index, fault));
         }
-    }
+        Ok(())
+    })?;
     // Reading to the end also makes the decompressor verify its own checksum.
     if !stream.fill_buf().map_err(|_| codec::UNREADABLE)?.is_empty() {
         return Err(BatchError::Invalid("it holds more records than it counts"));

@@ -19,6 +19,7 @@ mod tests;
 mod throttle;
 mod view;
 mod waiters;
+mod write_back;
 
 pub use error::{append_refusal, log_error_code};
 pub use fetcher::follow_leaders;

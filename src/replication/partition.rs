@@ -223,9 +223,7 @@ impl Partition {
     /// Returns whether `flush.messages` asks for a sync.
     pub(super) fn after_write(self: &Arc<Self>, end: Offset, wants_write_back: bool) -> bool {
         if wants_write_back {
-            let partition = self.clone();
-            // A failure takes the log offline, and is logged there.
-            spawn(blocking(move || partition.log.write_back()));
+            self.shared.write_back.request(self);
         }
         let (config, mut inner) = (self.log.config(), self.inner.lock());
         inner.waiters.wake_followers();

@@ -8,6 +8,7 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::Partition;
+use super::write_back::WriteBack;
 use crate::platform::Meter;
 use crate::types::{NodeId, TopicId};
 
@@ -19,6 +20,7 @@ pub(super) struct Shared {
     pub node: NodeId,
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
+    pub write_back: WriteBack,
     /// The partitions that may have a proposal for the controller.
     pub proposing: Mutex<BTreeMap<(TopicId, i32), Weak<Partition>>>,
     pub proposed: Notify,
@@ -30,6 +32,13 @@ impl Shared {
             meter.seconds("ottla_sync_duration_seconds", "Time to sync one partition's appends.", &[]);
         let (sync_permits, proposing, proposed) =
             (Semaphore::new(PARALLEL_SYNCS), Mutex::default(), Notify::new());
-        Arc::new(Self { node, sync_permits, sync_seconds, proposing, proposed })
+        Arc::new(Self {
+            node,
+            sync_permits,
+            sync_seconds,
+            write_back: WriteBack::default(),
+            proposing,
+            proposed,
+        })
     }
 }

@@ -11,9 +11,10 @@ use crate::platform::Wait;
 use crate::records::{Batch, Header, Marker};
 use crate::types::{LeaderEpoch, Offset};
 
-/// Dirty pages are handed to the device in steps of this size. Left to itself, the kernel lets
-/// gigabytes gather and then stalls every writer.
-const WRITE_BACK_BYTES: u64 = 8 << 20;
+/// A log asks for write-back after this much. Steps of 8 MiB more than doubled the 99th percentile of latency.
+const WRITE_BACK_BYTES: u64 = 1 << 20;
+/// Index entries move to their files after this much of the log.
+const INDEX_STEP_BYTES: u64 = 8 << 20;
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Appended {
@@ -188,20 +189,28 @@ impl Log {
         Ok(point.offset)
     }
 
-    /// Starts writing what has gathered in memory. After a roll it makes a checkpoint, so that
-    /// recovery never has much more than one segment to scan.
-    pub fn write_back(&self) -> LogResult<()> {
+    /// Starts writing what has gathered in memory. Returns whether [`Log::store_progress`] has work to do.
+    pub fn write_back(&self) -> LogResult<bool> {
         let mut state = self.lock()?;
-        let Segment { base, size, .. } = *state.active();
-        let file = state.active().log.clone();
+        let (file, size) = (state.active().log.clone(), state.active().size);
         // The last page is left alone, because an append to it would wait for its write.
         let whole_pages = size - size % (64 << 10);
         let range = std::mem::replace(&mut state.written_back, whole_pages)..whole_pages;
+        let has_rolled = range.start == 0 && state.segments.len() > 1;
+        let has_progress = has_rolled || range.start / INDEX_STEP_BYTES != range.end / INDEX_STEP_BYTES;
         drop(state);
 
         if let Some(handle) = file.handle(Wait::Never).ok().filter(|_| !range.is_empty()) {
             handle.start_write_back(range);
         }
+        Ok(has_progress)
+    }
+
+    /// Moves index entries to their files. After a roll it makes a checkpoint, so that recovery never has much more
+    /// than one segment to scan.
+    pub fn store_progress(&self) -> LogResult<()> {
+        let base = self.lock()?.active().base;
+        // Waiting for a slow checkpoint would pile up threads, and the next call makes up for this one.
         match self.saved.try_lock() {
             Some(mut saved) if saved.checkpoint.point.segment != base => self.try_save(&mut saved, None),
             Some(saved) => self.store_indexes(&saved),

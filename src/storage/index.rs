@@ -5,8 +5,9 @@
 //! offset of the batch that holds it.
 //!
 //! New entries gather in memory, so that an append is one write and a consumer at the end of the log
-//! reads no index file. They reach the file with write-back and at checkpoints.
+//! reads no index file. They reach the file every few megabytes and at checkpoints.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, BufMut};
@@ -69,17 +70,20 @@ pub(super) struct Index<E> {
     /// How many entries the file holds.
     stored: usize,
     last_stored: Option<E>,
+    /// One stored entry of each block that this process wrote, with its place. A search there takes one read.
+    fences: Vec<(usize, E)>,
     tail: Vec<E>,
 }
 
 impl<E: Entry> Index<E> {
     pub fn empty(file: Arc<LazyFile>) -> Self {
-        Self { file, stored: 0, last_stored: None, tail: Vec::new() }
+        Self { file, stored: 0, last_stored: None, fences: Vec::new(), tail: Vec::new() }
     }
 
     /// Takes the file's first `entries` entries to be the index.
     pub fn adopt(&mut self, entries: usize, last: Option<E>) {
         (self.stored, self.last_stored) = (entries, last);
+        self.fences.retain(|(place, _)| *place < entries);
     }
 
     pub fn len(&self) -> usize {
@@ -112,8 +116,14 @@ impl<E: Entry> Index<E> {
     pub fn search<F: Fn(&E) -> bool>(&self, before: F) -> Search<E, F> {
         let split = self.tail.partition_point(&before);
         let below = self.tail[..split].last().copied().or(self.last_stored.filter(&before));
-        let in_file = (below.is_none() && self.stored > 0).then(|| (self.file.clone(), self.stored));
-        Search { below, above: self.tail.get(split).copied(), in_file, before }
+        let above = self.tail.get(split).copied();
+        if below.is_some() || self.stored == 0 {
+            return Search { below, above, in_file: None, before };
+        }
+        let (earlier, later) = self.fences.split_at(self.fences.partition_point(|(_, entry)| before(entry)));
+        let (below, from) = earlier.last().map_or((None, 0), |(place, entry)| (Some(*entry), place + 1));
+        let (above, to) = later.first().map_or((above, self.stored), |(place, entry)| (Some(*entry), *place));
+        Search { below, above, in_file: Some((self.file.clone(), from..to)), before }
     }
 
     /// The entries that are only in memory, to be written without the log's lock.
@@ -126,6 +136,8 @@ impl<E: Entry> Index<E> {
     pub fn mark_stored(&mut self, spill: &Spill) {
         let entries = spill.bytes.len() / E::LEN;
         self.last_stored = self.tail[..entries].last().copied().or(self.last_stored);
+        let stored = (self.stored..).zip(self.tail[..entries].iter().copied());
+        self.fences.extend(stored.filter(|(place, _)| (place + 1).is_multiple_of(BLOCK_BYTES / E::LEN)));
         self.tail = self.tail.split_off(entries);
         self.stored += entries;
     }
@@ -152,15 +164,16 @@ impl Spill {
 pub(super) struct Search<E, F> {
     below: Option<E>,
     above: Option<E>,
-    in_file: Option<(Arc<LazyFile>, usize)>,
+    in_file: Option<(Arc<LazyFile>, Range<usize>)>,
     before: F,
 }
 
 impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
     /// The last entry before what is wanted, and the one after it.
     pub fn finish(mut self, wait: Wait) -> LogResult<(Option<E>, Option<E>)> {
-        let Some((file, stored)) = self.in_file else { return Ok((self.below, self.above)) };
-        let (mut low, mut high) = (0, stored);
+        let Some((file, Range { start: mut low, end: mut high })) = self.in_file else {
+            return Ok((self.below, self.above));
+        };
         let mut block = [0; BLOCK_BYTES];
         while low < high {
             let fits = (high - low) * E::LEN <= BLOCK_BYTES;
@@ -176,5 +189,44 @@ impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
             }
         }
         Ok((self.below, self.above))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::{Limit, SimDisk};
+    use crate::storage::Store;
+
+    #[test]
+    fn a_search_finds_both_neighbours_wherever_the_entries_are() {
+        let file = Store::new(Arc::new(SimDisk::new()), 1, Limit::none()).file("/index".into());
+        file.create().unwrap();
+        let mut index = Index::empty(file);
+        let extend = |index: &mut Index<OffsetEntry>, offsets: Range<i32>, is_stored| {
+            offsets.for_each(|offset| index.push(OffsetEntry { offset, position: 0 }));
+            if is_stored {
+                let spill = index.unstored();
+                spill.write().map(|()| index.mark_stored(&spill)).unwrap();
+            }
+        };
+        let check = |index: &Index<OffsetEntry>, offsets: Vec<i32>| {
+            for wanted in -1..4000 {
+                let (below, above) =
+                    index.search(|entry| entry.offset <= wanted).finish(Wait::Allowed).unwrap();
+                let (earlier, later) = offsets.split_at(offsets.partition_point(|offset| *offset <= wanted));
+                assert_eq!(
+                    [below, above].map(|entry| Some(entry?.offset)),
+                    [earlier.last().copied(), later.first().copied()]
+                );
+            }
+        };
+        extend(&mut index, 0..700, true);
+        extend(&mut index, 700..2048, true);
+        check(&index, (0..2048).collect());
+        index.keep_while(|entry| entry.offset < 1000).unwrap();
+        extend(&mut index, 3000..3600, true);
+        extend(&mut index, 3600..3700, false);
+        check(&index, (0..1000).chain(3000..3700).collect());
     }
 }

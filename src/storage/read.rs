@@ -132,7 +132,12 @@ impl Log {
     pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Read> {
         let mut offset = offset;
         loop {
-            match replanning(|| self.read_segment(offset, limits, wait))? {
+            // Only an attempt that does not wait can tell that the records come from the disk.
+            let attempt = || match self.read_segment(offset, limits, Wait::Never) {
+                Err(LogError::WouldBlock) if wait != Wait::Never => self.read_segment(offset, limits, wait),
+                read => read,
+            };
+            match replanning(attempt)? {
                 Ok(read) => return Ok(read),
                 Err(next_segment) => offset = next_segment,
             }
@@ -187,11 +192,10 @@ impl Log {
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
         let bytes = slice.position..slice.position + slice.len as u64;
         // What has been on the disk is checked on its way into the cache. What comes before any damage is served.
-        let is_trusted = || file.health().trusts(&bytes);
-        if is_trusted() && file.check(slice.is_cold())? {
+        if file.check(slice.is_cold())? {
             distrust(size);
         }
-        if !is_trusted() {
+        if !file.health().trusts(&bytes) {
             if wait == Wait::Never {
                 return Err(LogError::WouldBlock);
             }

@@ -13,31 +13,37 @@ use super::{LogError, LogResult};
 use crate::platform::Wait;
 use crate::types::Offset;
 
+/// This many consumers can be at different places in one segment, and none checks what another has.
+const MAX_STRETCHES: usize = 16;
+
 /// What is known of a segment file's batches.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Health {
     /// The bytes below this have been on the disk, so they are checked before they are served.
     pub inherited: u64,
-    /// One stretch of those that has been.
-    pub checked: Range<u64>,
+    /// Stretches of those that have been. They do not touch, and the one that grew last is at the end.
+    checked: Vec<Range<u64>>,
     pub is_suspect: bool,
     pub is_damaged: bool,
 }
 
 impl Health {
     pub fn trusts(&self, bytes: &Range<u64>) -> bool {
-        bytes.start >= self.inherited
-            || (self.checked.start <= bytes.start && bytes.end.min(self.inherited) <= self.checked.end)
+        let holds = |it: &Range<u64>| it.start <= bytes.start && bytes.end.min(self.inherited) <= it.end;
+        bytes.start >= self.inherited || self.checked.iter().any(holds)
     }
 
     pub fn distrust(&mut self, size: u64) {
-        (self.inherited, self.checked) = (size, 0..0);
+        (self.inherited, self.checked) = (size, Vec::new());
     }
 
     pub fn note_checked(&mut self, bytes: Range<u64>) {
-        let Range { start, end } = self.checked;
-        let touches = bytes.start <= end && start <= bytes.end;
-        self.checked = if touches { start.min(bytes.start)..end.max(bytes.end) } else { bytes };
+        let touching = self.checked.extract_if(.., |it| bytes.start <= it.end && it.start <= bytes.end);
+        let joined = touching.fold(bytes.clone(), |all, it| all.start.min(it.start)..all.end.max(it.end));
+        if self.checked.len() == MAX_STRETCHES {
+            self.checked.remove(0);
+        }
+        self.checked.push(joined);
     }
 }
 
@@ -103,4 +109,25 @@ fn examine(file: &Arc<LazyFile>, size: u64, offsets: Range<Offset>) -> LogResult
         }
         error => error,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_what_was_checked_since_the_last_miss_is_trusted() {
+        let mut health = Health::default();
+        health.distrust(1000);
+        [500..600, 0..100, 600..700, 100..200].into_iter().for_each(|bytes| health.note_checked(bytes));
+        let trusted =
+            |health: &Health| [0..200, 550..700, 150..550, 650..750, 1000..1100].map(|it| health.trusts(&it));
+        assert_eq!(trusted(&health), [true, true, false, false, true]);
+        health.note_checked(200..500);
+        assert_eq!(trusted(&health), [true, true, true, false, true]);
+        (0..MAX_STRETCHES as u64).for_each(|step| health.note_checked(800 + 2 * step..801 + 2 * step));
+        assert_eq!((trusted(&health)[0], health.checked.len()), (false, MAX_STRETCHES));
+        health.distrust(1050);
+        assert_eq!((trusted(&health), health.trusts(&(830..831))), ([false; 5], false));
+    }
 }

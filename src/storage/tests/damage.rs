@@ -64,6 +64,19 @@ fn a_read_serves_what_comes_before_the_damage_and_a_scrub_finds_it_too() {
 }
 
 #[test]
+fn what_comes_back_from_the_disk_is_checked_even_if_no_read_has_refused_to_wait_for_it() {
+    let disk = SimDisk::new();
+    let log = open(&disk, &small());
+    (0..2).for_each(|n| _ = put(&log, &[(n, "key", "value")]));
+    let path = &files(&disk, ".log")[0];
+    flip(&disk, path, first_size(&disk, path) + 70);
+    disk.drop_caches();
+    let read = |offset| log.read(Offset(offset), limits(Isolation::ReadUncommitted, 1000), Wait::Allowed);
+    assert_eq!(batches(&read(0).unwrap()).len(), 1);
+    assert!(matches!(read(1), Err(LogError::Damaged { .. })));
+}
+
+#[test]
 fn a_sound_log_is_never_declared_damaged() {
     let disk = SimDisk::new();
     let log = filled(&disk).0;

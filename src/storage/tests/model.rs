@@ -96,7 +96,7 @@ impl World {
             }
             Action::Sync => self.durable_end = self.log.sync().ok()?.0,
             Action::Roll => self.log.roll_if(|_| true).ok()?,
-            Action::WriteBack => self.log.write_back().ok()?,
+            Action::WriteBack => self.log.write_back().and_then(|_| self.log.store_progress()).ok()?,
             Action::Checkpoint => self.log.checkpoint().ok().map(|()| self.durable_end = end)?,
             Action::Retain => {
                 self.deletable_below = self.start_after_retention();
