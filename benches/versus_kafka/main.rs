@@ -1,85 +1,158 @@
-//! Starts Apache Kafka and ottla in turn, moves the same records through each, and prints the results
-//! side by side. `docs/performance.md` describes the method.
-//!
-//! Run it with `cargo bench --bench versus_kafka`. It needs Linux, a JDK and Maven.
+//! Gives Apache Kafka and ottla the same work in turn, and prints what it costs them side by side.
+//! `docs/performance.md` describes the method.
 
-mod broker;
-mod load;
-#[path = "../../tests/support/wire.rs"]
-mod wire;
+mod chart;
+mod costs;
+mod floor;
+mod java;
+mod latency;
+mod report;
+#[path = "../support/mod.rs"]
+mod support;
+mod throughput;
+mod tls;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use broker::{Broker, Kind};
-use load::Workload;
+use clap::Parser;
+use report::{Report, Row};
+use support::Options;
+use support::broker::{Cluster, Program, free_address};
 
-const RUNS: usize = 3;
-const WORKLOADS: [Workload; 2] = [
-    Workload { name: "16 kB batches of 1 kB", record_bytes: 1000, batch_records: 16, total_bytes: 2 << 30 },
-    Workload {
-        name: "256 kB batches of 100 B",
-        record_bytes: 100,
-        batch_records: 2400,
-        total_bytes: 2 << 30,
-    },
-];
+/// A JVM is warm once its compilers take less than this share of its time.
+const WARM_SHARE: f64 = 0.03;
+const MAX_WARM_UPS: usize = 12;
 
-type Row = (String, f64);
+#[derive(Debug, Parser)]
+struct Arguments {
+    /// The parts to run. Default: all.
+    parts: Vec<Part>,
+    /// How long each measurement of latency lasts.
+    #[arg(long, default_value_t = 60)]
+    latency_seconds: u64,
+    /// In MB/s, in place of half of Kafka's top rate.
+    #[arg(long)]
+    latency_rate: Option<f64>,
+    /// Measure ottla alone, as for a profile.
+    #[arg(long)]
+    without_kafka: bool,
+    #[command(flatten)]
+    options: Options,
+}
 
-fn main() {
-    let kinds = [Kind::Kafka, Kind::Ottla("buffered"), Kind::Ottla("auto")];
-    let mut runs: [Vec<Vec<Row>>; 3] = Default::default();
-    for run in 1..=RUNS {
-        for (kind, runs) in kinds.iter().zip(&mut runs) {
-            eprintln!("run {run} of {RUNS}: {kind:?}");
-            runs.push(measure(*kind));
+#[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Part {
+    Start,
+    Requests,
+    Bulk,
+    Compressed,
+    Tls,
+    Latency,
+    Durable,
+    Java,
+    Replicated,
+}
+
+/// Running brokers, and what has been measured on them.
+struct Contest<'a> {
+    brokers: Vec<Cluster>,
+    rounds: u8,
+    report: &'a Report,
+}
+
+impl Contest<'_> {
+    /// Repeats `work` until it gives a JVM's compilers next to nothing to do.
+    fn warm_up(&self, work: impl Fn(&Cluster)) {
+        for broker in &self.brokers {
+            for _ in 0..MAX_WARM_UPS {
+                let ((), share) = compiling(broker, || work(broker));
+                eprintln!("  warming {} up: compilers took {:.0}%", broker.name(), share * 100.0);
+                if share < WARM_SHARE {
+                    break;
+                }
+            }
         }
     }
-    println!(
-        "\n| Median of {RUNS} runs (range) | Kafka 4.4 | ottla `buffered` | ottla `auto` |\n|---|---|---|---|"
-    );
-    for (row, (label, _)) in runs[0][0].iter().enumerate() {
-        let cells = runs.each_ref().map(|runs| {
-            let mut values: Vec<_> = runs.iter().map(|rows| rows[row].1).collect();
-            values.sort_by(f64::total_cmp);
-            let (median, decimals) = (values[RUNS / 2], if values[RUNS / 2] < 10.0 { 2 } else { 0 });
-            format!("{median:.decimals$} ({:.decimals$}-{:.decimals$})", values[0], values[RUNS - 1])
-        });
-        println!("| {label} | {} |", cells.join(" | "));
+
+    /// In each round, has each broker and then the bare system calls give a figure for each row.
+    fn measure<const N: usize>(
+        &self,
+        rows: [Row; N],
+        work: impl Fn(&Cluster) -> [f64; N],
+        floor: impl Fn() -> Option<[f64; N]>,
+    ) {
+        for _ in 0..self.rounds {
+            for broker in &self.brokers {
+                let (values, share) = compiling(broker, || work(broker));
+                rows.iter().zip(values).for_each(|(row, value)| self.report.add(row, broker.name(), value));
+                self.report.note_compiling(&rows[0], share);
+            }
+            rows.iter()
+                .zip(floor().into_iter().flatten())
+                .for_each(|(row, value)| self.report.add(row, report::FLOOR, value));
+        }
+    }
+
+    fn warm_up_and_measure<const N: usize>(
+        &self,
+        rows: [Row; N],
+        work: impl Fn(&Cluster) -> [f64; N],
+        floor: impl Fn() -> Option<[f64; N]>,
+    ) {
+        self.warm_up(|broker| _ = work(broker));
+        self.measure(rows, work, floor);
     }
 }
 
-fn measure(kind: Kind) -> Vec<Row> {
-    let broker = Broker::start(kind);
-    std::thread::sleep(Duration::from_secs(3));
-    let mut rows = vec![
-        ("Start to first answer, ms".into(), broker.start_time.as_secs_f64() * 1e3),
-        ("Idle memory, MB".into(), broker.megabytes("VmRSS")),
-    ];
-    for (index, workload) in WORKLOADS.iter().enumerate() {
-        // The JVM compiles its hot paths during this.
-        let warm_up = Workload { total_bytes: 512 << 20, ..*workload };
-        load::on_new_topic(broker.address, &format!("warm-{index}"), |topic| {
-            _ = (warm_up.produce(topic), warm_up.fetch(topic))
-        });
-        load::on_new_topic(broker.address, &format!("load-{index}"), |topic| {
-            for (verb, phase) in [("Produce", Workload::produce as fn(_, _) -> _), ("Fetch", Workload::fetch)]
-            {
-                // Neither phase pays for writing back what came before it.
-                rustix::fs::sync();
-                let (started, cpu_before) = (Instant::now(), broker.cpu_seconds());
-                let bytes = phase(workload, topic) as f64;
-                rows.push((
-                    format!("{verb}, {}: MB/s", workload.name),
-                    bytes / 1e6 / started.elapsed().as_secs_f64(),
-                ));
-                rows.push((
-                    format!("{verb}, {}: broker CPU s/GB", workload.name),
-                    (broker.cpu_seconds() - cpu_before) / (bytes / 1e9),
-                ));
-            }
-        });
+/// What `work` gives, and the time of the broker's compilers as a share of its other time.
+fn compiling<T>(broker: &Cluster, work: impl FnOnce() -> T) -> (T, f64) {
+    let (compiling, working, value) = (broker.compiler_seconds(), broker.cpu_seconds(), work());
+    (value, (broker.compiler_seconds() - compiling) / (broker.cpu_seconds() - working))
+}
+
+fn main() {
+    let Arguments { parts, latency_seconds, latency_rate, without_kafka, options } = Arguments::parse();
+    let wants = |part| parts.is_empty() || parts.contains(&part);
+    let programs = &[Program::Kafka, Program::Ottla(&options.ottla)][usize::from(without_kafka)..];
+    let (report, rounds) = (&Report::default(), options.rounds);
+
+    for program in (0..rounds).flat_map(|_| programs).filter(|_| wants(Part::Start)) {
+        let broker = Cluster::single(*program, None);
+        std::thread::sleep(Duration::from_secs(3));
+        report.add(
+            &Row::cost("Start to first answer", "ms", 50.0),
+            broker.name(),
+            broker.start_time.as_secs_f64() * 1e3,
+        );
+        report.add(&Row::cost("Memory, idle", "MB", 25.0), broker.name(), broker.resident_megabytes());
     }
-    rows.push(("Peak memory, MB".into(), broker.megabytes("VmHWM")));
-    rows
+    if parts.is_empty() || parts.iter().any(|part| ![Part::Start, Part::Replicated].contains(part)) {
+        let (identity, secured) =
+            (tls::Identity::new(), programs.iter().map(|_| free_address()).collect::<Vec<_>>());
+        let start = |(program, address): (&Program<'_>, &_)| {
+            Cluster::new(*program, 1, Some((*address, &identity.settings)))
+        };
+        let contest = Contest { brokers: programs.iter().zip(&secured).map(start).collect(), rounds, report };
+        let of_one_node: [(_, &dyn Fn()); _] = [
+            (Part::Requests, &|| costs::requests(&contest)),
+            (Part::Bulk, &|| costs::bulk(&contest)),
+            (Part::Compressed, &|| costs::compressed(&contest)),
+            (Part::Tls, &|| costs::secured(&contest, &secured, &identity.client)),
+            (Part::Latency, &|| {
+                latency::measure(&contest, Duration::from_secs(latency_seconds), latency_rate)
+            }),
+            (Part::Durable, &|| throughput::durable(&contest)),
+            (Part::Java, &|| java::defaults(&contest)),
+        ];
+        of_one_node.iter().filter(|(part, _)| wants(*part)).for_each(|(_, run)| run());
+    }
+    if wants(Part::Replicated) {
+        let brokers = programs.iter().map(|program| Cluster::new(*program, 3, None)).collect();
+        throughput::replicated(&Contest { brokers, rounds, report });
+    }
+
+    println!("{}", report.tables());
+    let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/versus-kafka.svg");
+    std::fs::write(path, chart::draw(&report.ratios())).unwrap();
+    println!("The chart is in {path}");
 }

@@ -1,0 +1,89 @@
+//! The records that are sent: a few prepared batches of JSON events, the same in every run.
+
+use std::io::Write;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+
+use super::wire;
+
+/// Enough that a processor does not learn a decompressor's branches by heart.
+pub const VARIANTS: usize = 16;
+const HEADER_BYTES: usize = 61;
+/// A broker sets the offset and the epoch, which come before this.
+const KEPT_FROM: usize = 16;
+const CRC: std::ops::Range<usize> = 17..21;
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Codec {
+    None = 0,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+#[derive(Debug, Clone)]
+pub struct Batches {
+    pub variants: Vec<Bytes>,
+    pub records: usize,
+    pub value_bytes: usize,
+}
+
+impl Batches {
+    /// With as many records as fit `batch_bytes` before compression, and at least one.
+    pub fn new(value_bytes: usize, batch_bytes: usize, codec: Codec) -> Self {
+        let records = (batch_bytes.saturating_sub(HEADER_BYTES) / (value_bytes + 10)).max(1);
+        let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut variant = || {
+            let values: Vec<_> = (0..records).map(|_| events(&mut random, value_bytes)).collect();
+            let records: Vec<_> = values.iter().map(|value| (now_ms, None, Some(&value[..]))).collect();
+            compressed(wire::batch(codec as i16, (-1, -1, -1), &records), codec)
+        };
+        Self { variants: (0..VARIANTS).map(|_| variant()).collect(), records, value_bytes }
+    }
+
+    /// Which variant a fetched batch is, byte for byte.
+    pub fn identify(&self, batch: &[u8]) -> usize {
+        let found = self
+            .variants
+            .iter()
+            .position(|it| it[CRC] == batch[CRC] && it[KEPT_FROM..] == batch[KEPT_FROM..]);
+        found.expect("a batch was fetched that was not sent")
+    }
+
+    pub fn gigabytes(&self, batches: usize) -> f64 {
+        (batches * self.records * self.value_bytes) as f64 / 1e9
+    }
+}
+
+fn events(random: &mut fastrand::Rng, len: usize) -> Vec<u8> {
+    let mut text = Vec::new();
+    while text.len() < len {
+        let event = random.choice(["view", "click", "add_to_cart", "purchase", "search"]).unwrap();
+        let country = random.choice(["DE", "US", "IN", "BR", "JP", "NG"]).unwrap();
+        let (user, item, session) = (random.u32(..1_000_000), random.u32(..50_000), random.u64(..));
+        write!(text, r#"{{"event":"{event}","user":{user},"item":{item},"country":"{country}","session":"{session:016x}"}}"#).unwrap();
+    }
+    text.truncate(len);
+    text
+}
+
+/// As the Java producer does it: streamed, at the default level, and with no size in the frame.
+fn compressed(mut batch: Vec<u8>, codec: Codec) -> Bytes {
+    let records = batch.split_off(HEADER_BYTES);
+    match codec {
+        Codec::None => batch.extend(records),
+        Codec::Lz4 => {
+            let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
+            let mut encoder = FrameEncoder::with_frame_info(frame, &mut batch);
+            encoder.write_all(&records).unwrap();
+            encoder.finish().unwrap();
+        }
+        Codec::Zstd => zstd::stream::copy_encode(&records[..], &mut batch, 3).unwrap(),
+    }
+    let (length, crc) = (batch.len() as u32 - 12, crc_fast::crc32_iscsi(&batch[CRC.end..]));
+    batch[8..12].copy_from_slice(&length.to_be_bytes());
+    batch[CRC].copy_from_slice(&crc.to_be_bytes());
+    batch.into()
+}

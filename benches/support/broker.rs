@@ -1,0 +1,256 @@
+//! Starting brokers, and reading what they cost from `/proc`.
+
+use std::fs::File;
+use std::net::{SocketAddr, TcpListener};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering};
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::MetadataRequest;
+use rustix::process::{Pid, Signal, kill_process};
+use tempfile::TempDir;
+
+use super::wire::Connection;
+use super::{scratch, wait_until};
+
+pub const KAFKA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-tests/kafka/kafka");
+/// Without a delay, deleted topics make room at once.
+const KAFKA_SETTING: &str = "log.segment.delete.delay.ms=0";
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum Program<'a> {
+    Kafka,
+    Ottla(&'a Path),
+}
+
+/// One node, or several.
+pub struct Cluster {
+    pub is_kafka: bool,
+    pub nodes: Vec<Node>,
+    /// From starting the processes to the first answer to Metadata that names them all.
+    pub start_time: Duration,
+}
+
+pub struct Node {
+    pub address: SocketAddr,
+    command: Command,
+    child: Option<Child>,
+    dir: TempDir,
+}
+
+/// Below the ephemeral range, and never the same twice.
+pub fn free_address() -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(20_000);
+    let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed)).take(1000);
+    ports.filter_map(|port| TcpListener::bind(("127.0.0.1", port)).ok()?.local_addr().ok()).next().unwrap()
+}
+
+fn flags(settings: &[String]) -> impl Iterator<Item = &str> {
+    settings.iter().flat_map(|setting| ["--set", setting])
+}
+
+fn ottla(path: &Path, data: &Path, open_files: Option<u32>) -> Command {
+    let mut command = Command::new(if open_files.is_some() { "prlimit".as_ref() } else { path });
+    if let Some(limit) = open_files {
+        command.arg(format!("--nofile={limit}")).arg(path);
+    }
+    command
+        .args(["--http-listen", "127.0.0.1:0", "--set", "log.durability=buffered", "--data-dir"])
+        .arg(data);
+    command
+}
+
+impl Cluster {
+    /// One node with its defaults, except that ottla makes Kafka's promise of durability.
+    pub fn single(program: Program<'_>, open_files: Option<u32>) -> Self {
+        let (dir, address) = (scratch(), free_address());
+        let (data, port) = (dir.path().join("data"), address.port().to_string());
+        let kafka = |verb| {
+            let mut command = Command::new(KAFKA);
+            command.args([verb, "--port", &port, "--set", KAFKA_SETTING, "--dir"]).arg(&data);
+            command
+        };
+        let command = match program {
+            Program::Kafka => {
+                // Fetching and formatting are not counted as starting.
+                let formatted = kafka("format").output().unwrap();
+                assert!(formatted.status.success(), "{}", String::from_utf8_lossy(&formatted.stderr));
+                kafka("server")
+            }
+            Program::Ottla(path) => {
+                let mut command = ottla(path, &data, open_files);
+                command.args(["--listen", &address.to_string()]);
+                command
+            }
+        };
+        Self::of(program, vec![Node { address, command, child: None, dir }])
+    }
+
+    /// Nodes that are all brokers and controllers. One node can have a second listener, with TLS.
+    pub fn new(program: Program<'_>, count: usize, tls: Option<(SocketAddr, &[String])>) -> Self {
+        let controllers: Vec<_> = (0..count).map(|_| free_address()).collect();
+        let voters: Vec<_> = (1..).zip(&controllers).map(|(id, address)| format!("{id}@{address}")).collect();
+        let node = |(id, controller)| {
+            let (dir, address) = (scratch(), free_address());
+            let secured = tls.map(|(address, _)| format!(",SSL://{address}")).unwrap_or_default();
+            let mut settings = vec![
+                format!("node.id={id}"),
+                "process.roles=broker,controller".into(),
+                format!("listeners=PLAINTEXT://{address},CONTROLLER://{controller}{secured}"),
+                "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,CONTROLLER:PLAINTEXT,SSL:SSL".into(),
+                "controller.listener.names=CONTROLLER".into(),
+                format!("controller.quorum.voters={}", voters.join(",")),
+                format!("offsets.topic.replication.factor={count}"),
+            ];
+            settings.extend_from_slice(tls.map_or(&[], |(_, settings)| settings));
+            let data = dir.path().join("data");
+            let mut command = match program {
+                Program::Ottla(path) => ottla(path, &data, None),
+                Program::Kafka => {
+                    let mut command = Command::new(KAFKA);
+                    command.args(["node", "--cluster-id", "dmVyc3VzLWthZmthLTAwMQ", "--set", KAFKA_SETTING]);
+                    // The launcher holds a cluster's nodes back, and this restores what Kafka's scripts give them.
+                    command
+                        .arg("--dir")
+                        .arg(&data)
+                        .env("KAFKA_OPTS", "-Xmx1G -Xms1G -XX:TieredStopAtLevel=4");
+                    command.args(["--set", "log.cleaner.dedupe.buffer.size=134217728"]);
+                    command
+                }
+            };
+            command.args(flags(&settings));
+            Node { address, command, child: None, dir }
+        };
+        Self::of(program, (1..).zip(&controllers).map(node).collect())
+    }
+
+    fn of(program: Program<'_>, nodes: Vec<Node>) -> Self {
+        let mut cluster = Self { is_kafka: program == Program::Kafka, nodes, start_time: Duration::ZERO };
+        rustix::fs::sync();
+        cluster.start();
+        cluster
+    }
+
+    pub fn start(&mut self) {
+        let (began, count) = (Instant::now(), self.nodes.len());
+        for node in &mut self.nodes {
+            let log = File::create(node.dir.path().join("log")).unwrap();
+            node.child = Some(node.command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
+        }
+        let request = MetadataRequest::default().with_topics(Some(Vec::new()));
+        for node in &mut self.nodes {
+            wait_until("the brokers answer", || {
+                if node.child.as_mut().unwrap().try_wait().unwrap().is_some() {
+                    panic!(
+                        "a broker has exited:\n{}",
+                        std::fs::read_to_string(node.dir.path().join("log")).unwrap()
+                    );
+                }
+                Connection::open(node.address)
+                    .is_ok_and(|mut it| it.call(12, &request).brokers.len() == count)
+            });
+        }
+        self.start_time = began.elapsed();
+    }
+
+    /// Returns how long a clean stop took.
+    pub fn stop(&mut self) -> Duration {
+        let began = Instant::now();
+        for mut child in self.nodes.iter_mut().filter_map(|node| node.child.take()) {
+            kill_process(Pid::from_child(&child), Signal::TERM).unwrap();
+            assert!(child.wait().unwrap().success(), "a broker did not stop cleanly");
+        }
+        began.elapsed()
+    }
+
+    pub fn name(&self) -> &'static str {
+        if self.is_kafka { "Kafka" } else { "ottla" }
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.nodes[0].address
+    }
+
+    /// User and system time of all threads but a JVM's compilers.
+    pub fn cpu_seconds(&self) -> f64 {
+        self.nodes.iter().map(Node::cpu_seconds).sum::<f64>() - self.compiler_seconds()
+    }
+
+    pub fn compiler_seconds(&self) -> f64 {
+        let threads = self.nodes.iter().flat_map(|node| std::fs::read_dir(node.proc("task")).unwrap());
+        let nanoseconds = threads.filter_map(|thread| {
+            let path = thread.ok()?.path();
+            std::fs::read_to_string(path.join("comm")).ok().filter(|name| name.contains("CompilerThre"))?;
+            std::fs::read_to_string(path.join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+        });
+        nanoseconds.sum::<f64>() / 1e9
+    }
+
+    pub fn resident_megabytes(&self) -> f64 {
+        self.total("status", "VmRSS") * 1024.0 / 1e6
+    }
+
+    /// The largest resident set since the last call.
+    pub fn take_peak_megabytes(&self) -> f64 {
+        let peak = self.total("status", "VmHWM") * 1024.0 / 1e6;
+        self.nodes.iter().for_each(|node| std::fs::write(node.proc("clear_refs"), "5").unwrap());
+        peak
+    }
+
+    pub fn bytes_read_from_disk(&self) -> f64 {
+        self.total("io", "read_bytes")
+    }
+
+    fn total(&self, file: &str, field: &str) -> f64 {
+        let value = |node: &Node| {
+            let text = std::fs::read_to_string(node.proc(file)).unwrap();
+            let line = text.lines().find(|line| line.starts_with(field)).unwrap();
+            line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
+        };
+        self.nodes.iter().map(value).sum()
+    }
+
+    /// The partition folders of a topic, also those that are being deleted.
+    pub fn folders(&self, topic: &str) -> Vec<PathBuf> {
+        let entries =
+            self.nodes.iter().flat_map(|node| std::fs::read_dir(node.dir.path().join("data")).unwrap());
+        let is_ours =
+            |entry: &std::fs::DirEntry| entry.file_name().to_string_lossy().starts_with(&format!("{topic}-"));
+        entries.map(Result::unwrap).filter(is_ours).map(|entry| entry.path()).collect()
+    }
+}
+
+impl Node {
+    fn id(&self) -> u32 {
+        self.child.as_ref().expect("it is running").id()
+    }
+
+    fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.id()).into()
+    }
+
+    /// `/proc` counts only hundredths of a second.
+    fn cpu_seconds(&self) -> f64 {
+        let mut clock = 0;
+        // SAFETY: the call writes one clock id, to a place that outlives it.
+        assert_eq!(unsafe { libc::clock_getcpuclockid(self.id() as i32, &raw mut clock) }, 0);
+        clock_seconds(clock)
+    }
+}
+
+pub fn clock_seconds(clock: libc::clockid_t) -> f64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the call writes one `timespec`, to a place that outlives it.
+    assert_eq!(unsafe { libc::clock_gettime(clock, &raw mut time) }, 0);
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
+impl Drop for Node {
+    fn drop(&mut self) {
+        if let Some(child) = &mut self.child {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+}

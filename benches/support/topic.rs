@@ -1,0 +1,115 @@
+//! A topic that lasts for one measurement, and knows what was written to it.
+
+use std::fs::File;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::*;
+use parking_lot::{Mutex, MutexGuard};
+
+use super::batches::{Batches, VARIANTS};
+use super::broker::Cluster;
+use super::link::Link;
+use super::wait_until;
+use super::wire::text;
+
+/// How many batches of each variant a partition has.
+pub type Tally = [usize; VARIANTS];
+
+pub struct Topic {
+    pub name: String,
+    pub batches: Batches,
+    /// Each leader, with its partitions.
+    pub leaders: Vec<(SocketAddr, Vec<i32>)>,
+    acknowledged: Mutex<Vec<Tally>>,
+}
+
+impl Topic {
+    /// Has a replica on every node. Returns once each partition is served.
+    pub fn create(cluster: &Cluster, batches: &Batches, partitions: i32, settings: &[(&str, &str)]) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(0);
+        let (name, mut admin) =
+            (format!("t{}", NEXT.fetch_add(1, Ordering::Relaxed)), Link::open(cluster.address()));
+        let setting = |(name, value): &(&str, &str)| {
+            CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
+        };
+        let new = CreatableTopic::default()
+            .with_name(text(&name))
+            .with_num_partitions(partitions)
+            .with_replication_factor(cluster.nodes.len() as i16)
+            .with_configs(settings.iter().map(setting).collect());
+        let created =
+            admin.call(7, &CreateTopicsRequest::default().with_timeout_ms(120_000).with_topics(vec![new]));
+        assert_eq!(created.topics[0].error_code, 0, "{:?}", created.topics[0].error_message);
+        let acknowledged = Mutex::new(vec![Tally::default(); partitions as usize]);
+        let mut topic = Self { name, batches: batches.clone(), leaders: Vec::new(), acknowledged };
+        wait_until("the topic is served", || {
+            topic.leaders = topic.find_leaders(&mut admin);
+            topic.is_served()
+        });
+        topic
+    }
+
+    fn find_leaders(&self, admin: &mut Link) -> Vec<(SocketAddr, Vec<i32>)> {
+        let wanted = MetadataRequestTopic::default().with_name(Some(text(&self.name)));
+        let request = MetadataRequest::default().with_allow_auto_topic_creation(false);
+        let answer = admin.call(12, &request.with_topics(Some(vec![wanted])));
+        let leaders = answer.brokers.iter().map(|broker| {
+            let led = answer.topics[0].partitions.iter().filter(|it| it.leader_id == broker.node_id);
+            let mut led: Vec<_> = led.map(|it| it.partition_index).collect();
+            led.sort();
+            (([127, 0, 0, 1], broker.port as u16).into(), led)
+        });
+        leaders.filter(|(_, led)| !led.is_empty()).collect()
+    }
+
+    pub fn is_served(&self) -> bool {
+        self.end_offsets().len() == self.acknowledged().len()
+    }
+
+    /// Of the partitions that are served.
+    pub fn end_offsets(&self) -> Vec<i64> {
+        let answers = self.leaders.iter().flat_map(|(address, partitions)| {
+            let latest =
+                |index: &i32| ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1);
+            let topic = ListOffsetsTopic::default()
+                .with_name(text(&self.name))
+                .with_partitions(partitions.iter().map(latest).collect());
+            let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+            Link::open(*address).call(7, &request).topics.remove(0).partitions
+        });
+        answers.filter(|it| it.error_code == 0).map(|it| it.offset).collect()
+    }
+
+    pub fn acknowledged(&self) -> MutexGuard<'_, Vec<Tally>> {
+        self.acknowledged.lock()
+    }
+
+    pub fn batch_count(&self) -> usize {
+        self.acknowledged().iter().flatten().sum()
+    }
+
+    /// Drops its files from the page cache, which takes them to be synced.
+    pub fn evict(&self, cluster: &Cluster) {
+        for entry in cluster.folders(&self.name).iter().flat_map(|folder| std::fs::read_dir(folder).unwrap())
+        {
+            if let Ok(file) = File::open(entry.unwrap().path()) {
+                rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+            }
+        }
+    }
+
+    /// Returns once the files are gone, so that the next measurement does not pay for that.
+    pub fn delete(self, cluster: &Cluster) {
+        let request = DeleteTopicsRequest::default().with_topic_names(vec![text(&self.name)]);
+        assert_eq!(
+            Link::open(cluster.address()).call(5, &request.with_timeout_ms(120_000)).responses[0].error_code,
+            0
+        );
+        wait_until("the topic's files are gone", || cluster.folders(&self.name).is_empty());
+        rustix::fs::sync();
+    }
+}
