@@ -34,7 +34,7 @@ use platform::{Ids, Limit, Now, OsDisk, Wait};
 use records::{Batch, Rules};
 use storage::{Log, Origin, ReadLimits, Store, Verified};
 use tempfile::TempDir;
-use types::{Isolation, LeaderEpoch, Offset};
+use types::{Isolation, LeaderEpoch, Offset, TopicId};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 /// What one log takes before another is begun.
@@ -61,7 +61,8 @@ fn batch(batch_bytes: usize) -> Batch {
 
 fn open(dir: &TempDir) -> Log {
     let store = Store::new(Arc::new(OsDisk), 16, Limit::none());
-    Log::open(&store, dir.path().join("topic-0"), Ids::seeded(1).draw(), Arc::default()).unwrap()
+    Log::open(&store, dir.path().join("topic-0"), Ids::derived_from(TopicId::NONE).draw(), Arc::default())
+        .unwrap()
 }
 
 /// A log of `count` batches, and the time that all but the first took.
