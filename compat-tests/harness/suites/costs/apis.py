@@ -1,0 +1,220 @@
+"""Sends each API its costliest requests, and reports every one that hurts the broker."""
+
+import shutil
+import time
+from collections.abc import Sequence
+from concurrent.futures import wait
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from harness.broker import free_port
+from harness.check import Context
+from harness.expect import Failure, expect, wait_until
+from harness.suites.costs import state
+from harness.suites.costs.bystanders import Bystanders
+from harness.suites.costs.catalogue import APIS, CASES
+from harness.suites.costs.catalogue.case import Case, Turn
+from harness.suites.costs.messages import Request, api_name
+from harness.suites.costs.peer import Peer
+from harness.suites.costs.refusals import MOST_REFUSAL_SECONDS, Outcome, named_settings
+from harness.suites.costs.subject import Subject, cpu_seconds, limits, wait_until_idle
+from harness.suites.disks.server import report
+from harness.suites.disks.wire import Closed
+from harness.suites.overload.capped import MOST_RESIDENT, megabytes
+from harness.toolchain import call
+
+MOST_RESPONSE_SECONDS = 45
+
+
+@dataclass
+class Result:
+    """Of one case at one size."""
+
+    case: Case
+    size: int
+    peak: int = 0
+    cpu_seconds: float = 0
+    longest_wait: float = 0
+    cpu_in_wait: float = 0
+    refusal: str | None = None
+    """Set only if every connection was refused."""
+    problems: list[str] = field(default_factory=list)
+
+    def __str__(self) -> str:
+        size = f", N = {self.size:,}" if self.case.size > 1 else ""
+        figures = (
+            f"peak {megabytes(self.peak)}, {self.cpu_seconds:.1f} s of CPU, longest wait"
+            f" {self.longest_wait:.2f} s with {self.cpu_in_wait:.2f} s of CPU in it"
+        )
+        request = (
+            f"{self.case.api}: {self.case.shape}{size}, on {self.case.connections} connections"
+        )
+        return "; ".join([f"{request}: {figures}", *self.problems])
+
+
+def costliest_requests(apis: Sequence[str], context: Context) -> None:
+    # Each case gets a copy of thousands of folders, which on a disk takes longer than the case.
+    with TemporaryDirectory(prefix="ottla-costs-", dir="/dev/shm") as folder:
+        try:
+            _run_all(Testbed(context, Path(folder)), apis)
+        finally:
+            context.processes.kill_all()
+
+
+def _run_all(testbed: "Testbed", apis: Sequence[str]) -> None:
+    failures = [f"{api} is advertised, and has no entry" for api in testbed.apis if api not in APIS]
+    for case in CASES:
+        if case.api in apis:
+            failures += [str(result) for result in _run(testbed, case) if result.problems]
+    expect(not failures, "\n".join([f"{len(failures)} failed:", *failures]))
+
+
+def _run(testbed: "Testbed", case: Case) -> list[Result]:
+    """Halves a refused request, so that the largest which the limits let in is sent too."""
+    subject = testbed.fresh_broker()
+    results = [_measure(testbed, subject, case, case.size)]
+    while (last := results[-1]).refusal and last.size > 1 and subject.started:
+        results.append(_measure(testbed, subject, case, last.size // 2))
+    if last.refusal and case.size > 1 and last.size == 1:
+        last.problems.append(f"even the smallest got {last.refusal}")
+    if subject.started:
+        try:
+            subject.stop()
+        except Failure as failure:
+            last.problems.append(str(failure))
+    # One problem tends to recur at every size, so only its first and the last size are shown.
+    shown = [result for result in results[:-1] if result.problems][:1]
+    shown.append(last)
+    for result in shown:
+        report(f"{'FAIL' if result.problems else 'ok  '} {result}")
+    return shown
+
+
+def _measure(testbed: "Testbed", subject: Subject, case: Case, size: int) -> Result:
+    """Leaves the broker stopped if it has died or stalled."""
+    result = Result(case, size)
+    requests = [case.build(Turn(size, each, testbed.state)) for each in range(case.connections)]
+    frames = _encode(requests)
+    subject.forget_peak_memory()
+    cpu_before = cpu_seconds(subject.pid)
+    since = time.time()
+    with Bystanders(subject) as bystanders, ExitStack() as held:
+        port = testbed.sasl_port if case.before_login else subject.port
+        peers, threads = held.enter_context(subject.crowd(case.connections, port))
+        pending = [
+            threads.submit(_exchange, peer, case, request, frame)
+            for peer, request, frame in zip(peers, requests, frames, strict=True)
+        ]
+        deadline = time.monotonic() + MOST_RESPONSE_SECONDS
+        is_answered = False
+        while not is_answered and not bystanders.errors and time.monotonic() < deadline:
+            is_answered = not wait(pending, timeout=0.05).not_done
+            _sample(subject, result, cpu_before)
+        bystanders.wait_for_rounds(2)
+        _sample(subject, result, cpu_before)
+    result.longest_wait = bystanders.longest_wait
+    result.cpu_in_wait = bystanders.cpu_meanwhile
+
+    if result.peak >= MOST_RESIDENT:
+        result.problems.append(f"over {megabytes(MOST_RESIDENT)}")
+    if _has_died(subject, was_cut_off=bool(bystanders.errors)):
+        result.problems.append(f"the broker died with status {subject.process.exit_status()}")
+        subject.abandon()
+        return result
+    result.problems += bystanders.problems()
+    if bystanders.errors:
+        subject.abandon()
+    elif not is_answered:
+        result.problems.append(f"no response in {MOST_RESPONSE_SECONDS} s")
+    else:
+        _judge_refusals(testbed, subject, result, [each.result() for each in pending], since)
+    return result
+
+
+def _encode(requests: Sequence[Request]) -> list[bytes]:
+    first = requests[0].encode()
+    return [first if request == requests[0] else request.encode() for request in requests]
+
+
+def _exchange(peer: Peer, case: Case, request: Request, frame: bytes) -> Outcome:
+    """The time counts from the last byte sent, since a large frame may have to wait for memory."""
+    began = time.monotonic()
+    try:
+        if case.before_login:
+            peer.call(case.before_login)
+        peer.send(frame)
+        began = time.monotonic()
+        errors = peer.errors(request)
+    except Closed:
+        errors = None
+    return Outcome(errors, time.monotonic() - began)
+
+
+def _sample(subject: Subject, result: Result, cpu_before: float) -> None:
+    """A process that has died has no figures, so the last ones stand."""
+    with suppress(Failure, OSError):
+        result.peak = subject.peak_memory()
+        result.cpu_seconds = cpu_seconds(subject.pid) - cpu_before
+
+
+def _has_died(subject: Subject, was_cut_off: bool) -> bool:
+    """A dying process closes its connections a moment before it can be waited for."""
+    if was_cut_off:
+        with suppress(Failure):
+            wait_until(lambda: not subject.process.running, "the broker to exit", seconds=1)
+    return not subject.process.running
+
+
+def _judge_refusals(
+    testbed: "Testbed", subject: Subject, result: Result, outcomes: list[Outcome], since: float
+) -> None:
+    refused = [each for each in outcomes if each.refusal(result.case.ordinary_codes)]
+    if not refused:
+        return
+    first = min(refused, key=lambda outcome: outcome.seconds)
+    refusal = first.refusal(result.case.ordinary_codes)
+    if not named_settings(subject, testbed.setting_names, first, since):
+        result.problems.append(f"no setting is named for {refusal}")
+    # Beside requests that are served, a refusal may have had to wait for its turn.
+    if len(refused) == len(outcomes):
+        result.refusal = refusal
+        if first.seconds > MOST_REFUSAL_SECONDS:
+            result.problems.append(f"the first refusal took {first.seconds:.1f} s")
+
+
+class Testbed:
+    """Builds the state once, and gives each case a broker on its own copy."""
+
+    def __init__(self, context: Context, folder: Path) -> None:
+        self._context = context
+        self._original = folder / "original"
+        self.sasl_port = free_port()
+        listeners = (
+            f"PLAINTEXT://127.0.0.1:{free_port()},SASL_PLAINTEXT://127.0.0.1:{self.sasl_port}"
+        )
+        self._settings = {
+            **state.SETTINGS,
+            "listeners": listeners,
+            "sasl.enabled.mechanisms": "SCRAM-SHA-256",
+        }
+        builder = Subject(context, self._original, self._settings, limits())
+        builder.start()
+        with builder.client() as peer:
+            self.apis = [api_name(key) for key in peer.api_versions()]
+            self.state = state.build(peer)
+        self.setting_names = builder.setting_names()
+        report(f"the state is built, and takes {megabytes(builder.resident_memory())}")
+        builder.stop()
+
+    def fresh_broker(self) -> Subject:
+        data = self._original.with_name("copy")
+        shutil.rmtree(data, ignore_errors=True)
+        call(["cp", "-a", self._original, data])
+        subject = Subject(self._context, data, self._settings, limits())
+        subject.start()
+        with subject.client() as peer:
+            state.wait_until_loaded(peer)
+        wait_until_idle(subject.pid)
+        return subject

@@ -1,0 +1,92 @@
+"""What an entry of the catalogue is, and the sizes that the default limits allow."""
+
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from enum import IntEnum
+from typing import NamedTuple
+
+from harness.suites.costs.messages import Fields, Request, numbered
+from harness.suites.costs.state import State
+
+MOST_ELEMENTS = 400_000
+"""request.max.decoded.bytes counts 256 bytes for each, and their strings besides."""
+LONGEST_STRING = 32_767
+MOST_LONG_STRINGS = 3000
+"""As many of the longest strings fit in socket.request.max.bytes."""
+MOST_BYTES = 99 << 20
+LONG_NAME = numbered("long-", LONGEST_STRING)
+SHORT_NAME = numbered("n")
+
+
+class Code(IntEnum):
+    """Errors that a costly request may get for reasons other than its cost."""
+
+    UNKNOWN_TOPIC_OR_PARTITION = 3
+    INVALID_TOPIC = 17
+    UNKNOWN_MEMBER_ID = 25
+    REBALANCE_IN_PROGRESS = 27
+    UNSUPPORTED_SASL_MECHANISM = 33
+    TOPIC_ALREADY_EXISTS = 36
+    INVALID_PARTITIONS = 37
+    INVALID_REPLICA_ASSIGNMENT = 39
+    INVALID_CONFIG = 40
+    INVALID_REQUEST = 42
+    INVALID_TXN_STATE = 48
+    CONCURRENT_TRANSACTIONS = 51
+    SASL_AUTHENTICATION_FAILED = 58
+    GROUP_ID_NOT_FOUND = 69
+    ELECTION_NOT_NEEDED = 84
+    NO_REASSIGNMENT_IN_PROGRESS = 85
+    RESOURCE_NOT_FOUND = 91
+    DUPLICATE_RESOURCE = 92
+    INVALID_UPDATE_VERSION = 95
+    BROKER_ID_NOT_REGISTERED = 102
+    INCONSISTENT_CLUSTER_ID = 104
+    TRANSACTIONAL_ID_NOT_FOUND = 105
+    FENCED_MEMBER_EPOCH = 110
+
+
+class Turn(NamedTuple):
+    """What one connection's request is built from."""
+
+    size: int
+    connection: int
+    state: State
+
+    def own(self, name: str, length: int = 0) -> str:
+        """A name that no other connection uses, and no request of another size."""
+        return f"{name}-{self.size}-{self.connection}-".ljust(length, "x")
+
+
+@dataclass(frozen=True)
+class Case:
+    api: str
+    shape: str
+    """Describes the request, with N for its size."""
+    build: Callable[[Turn], Request]
+    size: int = 1
+    """The first to try. It is halved for as long as the broker refuses the request."""
+    ordinary_codes: Collection[Code] = ()
+    """Any other error code counts as a refusal."""
+    connections: int = 4
+    before_login: Request | None = None
+    """If set, this is sent first, and both go to a listener that has SASL."""
+
+
+def case(
+    api: str,
+    version: int,
+    shape: str,
+    fields: Callable[[Turn], Fields],
+    size: int = 1,
+    *ordinary_codes: Code,
+    connections: int = 4,
+) -> Case:
+    def build(turn: Turn) -> Request:
+        return Request(api, version, fields(turn))
+
+    return Case(api, shape, build, size, ordinary_codes, connections)
+
+
+CROWD = 32
+"""The connections for a small request that has a large response."""
