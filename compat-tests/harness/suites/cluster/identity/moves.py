@@ -1,0 +1,42 @@
+"""Nodes keep their disks and get new addresses, which must not be taken for a copy."""
+
+from harness.check import Context
+from harness.cluster import Quorum
+from harness.suites.cluster.identity.deployment import Deployment
+
+
+def all_at_once(context: Context, *, after_a_crash: bool) -> None:
+    production = Deployment(context)
+    production.begin()
+    cluster = production.cluster
+    if after_a_crash:
+        cluster.kill()
+    else:
+        cluster.stop()
+    for node in cluster.members:
+        cluster.move(node)
+    cluster.start()
+    production.wait_until_in_sync()
+    # The move is complete only if a node that restarts finds the others again.
+    cluster.member(production.controller_id()).restart()
+    production.add_topic("after-the-move")
+    production.finish()
+
+
+def one_at_a_time(quorum: Quorum, context: Context) -> None:
+    """A list of voters outranks what a node learns, so the others then restart to read it anew."""
+    production = Deployment(context, quorum=quorum)
+    production.begin()
+    cluster = production.cluster
+    for node in cluster.members:
+        node.stop()
+        production.write()
+        cluster.move(node)
+        node.start()
+        if quorum is Quorum.VOTERS:
+            for other in cluster.members:
+                if other is not node:
+                    other.restart()
+        production.wait_until_in_sync()
+    production.add_topic("after-the-move")
+    production.finish()
