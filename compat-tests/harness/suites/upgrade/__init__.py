@@ -1,0 +1,1 @@
+"""Upgrades from each release. compat-tests/upgrade/run runs these, and CI does not."""
