@@ -19,18 +19,30 @@ import org.apache.kafka.common.serialization.StringSerializer;
  * so that a run meets retries, expired batches and unknown outcomes.
  */
 final class Clients {
+  private static final String OVERRIDE_PREFIX = "producer.";
+  static final int DELIVERY_TIMEOUT_MS =
+      Integer.getInteger(OVERRIDE_PREFIX + "delivery.timeout.ms", 8000);
+
   private Clients() {}
 
-  /** With a null `transactionalId` the producer is only idempotent. */
+  /**
+   * With a null `transactionalId` the producer is only idempotent. The system property
+   * `producer.NAME` overrides the setting NAME.
+   */
   static KafkaProducer<String, String> producer(String bootstrap, String transactionalId) {
     var settings = common(bootstrap);
     settings.put("acks", "all");
     settings.put("enable.idempotence", "true");
-    settings.put("delivery.timeout.ms", "8000");
+    settings.put("delivery.timeout.ms", DELIVERY_TIMEOUT_MS);
     settings.put("max.block.ms", "8000");
     if (transactionalId != null) {
       settings.put("transactional.id", transactionalId);
       settings.put("transaction.timeout.ms", "10000");
+    }
+    for (var property : System.getProperties().stringPropertyNames()) {
+      if (property.startsWith(OVERRIDE_PREFIX)) {
+        settings.put(property.substring(OVERRIDE_PREFIX.length()), System.getProperty(property));
+      }
     }
     return new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
   }

@@ -31,6 +31,8 @@ final class Writer {
   void send(TopicPartition partition, String origin) {
     var value = name + "." + incarnation + ":" + ++sequence;
     var caller = Thread.currentThread();
+    // The client times a batch by the wall clock, from just after its first record gets here.
+    var deadline = System.currentTimeMillis() + Clients.DELIVERY_TIMEOUT_MS;
     journal.record("send", value, partition, origin);
     producer.send(
         new ProducerRecord<>(partition.topic(), partition.partition(), null, value),
@@ -40,8 +42,9 @@ final class Writer {
             return;
           }
           sendFailed = true;
+          var uncertain = System.currentTimeMillis() >= deadline ? "expired" : "unknown";
           // Only a record that will never be sent is refused on the caller's own thread.
-          var outcome = Thread.currentThread() == caller ? "failed" : "unknown";
+          var outcome = Thread.currentThread() == caller ? "failed" : uncertain;
           journal.record(outcome, value, error.getClass().getSimpleName());
         });
   }

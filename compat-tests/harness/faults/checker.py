@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
 
 from harness.faults.history import History, Read, Write
+from harness.faults.resends import Resends, resends
 
 Kind = Literal["lost", "doubled", "reordered", "aborted", "partial", "disputed", "invented"]
 
@@ -20,19 +21,20 @@ class Anomaly(NamedTuple):
 def anomalies(history: History) -> Iterator[Anomaly]:
     places = _Places()
     log: Log = {}
+    resent = resends(history)
     for value, write in history.writes.items():
         if write.offset is not None:
             yield from places.claim(
                 "an acknowledgement", Read(value, write.partition, write.offset)
             )
-    yield from _check_reader("the final reader", history.final, history, places, log)
+    yield from _check_reader("the final reader", history.final, history, resent, places, log)
     yield from _check_writes(history, log)
     yield from _check_producer_order(history, log)
     yield from _check_transactions(history, log)
-    yield from _check_copies(history, log)
+    yield from _check_copies(history, resent, log)
     for name, reads in history.live.items():
         seen: Log = {}
-        yield from _check_reader(name, reads, history, places, seen)
+        yield from _check_reader(name, reads, history, resent, places, seen)
         yield from _compare(name, seen, log)
 
 
@@ -49,29 +51,36 @@ class _Places:
 
 
 def _check_reader(
-    name: str, reads: Iterable[Read], history: History, places: _Places, seen: Log
+    name: str, reads: Iterable[Read], history: History, resent: Resends, places: _Places, seen: Log
 ) -> Iterator[Anomaly]:
-    """Fills `seen` with the first read of each value."""
+    """Fills `seen` with the first read of each value. Each copy that was resent is due once."""
+    due = {(value, offset) for value, offsets in resent.items() for offset in offsets[1:]}
     last: dict[str, int] = {}
     for read in reads:
         yield from places.claim(name, read)
-        yield from _check_read(name, read, history.writes.get(read.value))
+        yield from _check_read(name, read, history.writes.get(read.value), resent)
         first = seen.setdefault(read.value, read)
-        if first is not read:
+        is_due = (read.value, read.offset) in due
+        due.discard((read.value, read.offset))
+        if first is not read and not is_due:
             yield Anomaly("doubled", f"{name} read {_show(first)}, and again at {read.offset}")
         elif read.offset < last.get(read.partition, -1):
             yield Anomaly("reordered", f"{name} read {_show(read)} after {last[read.partition]}")
         last[read.partition] = read.offset
+    for value, offset in sorted(due):
+        yield Anomaly("lost", f"{name} was never given the copy of {value} at {offset}")
 
 
-def _check_read(name: str, read: Read, write: Write | None) -> Iterator[Anomaly]:
+def _check_read(name: str, read: Read, write: Write | None, resent: Resends) -> Iterator[Anomaly]:
+    # Of a record that was resent, the last copy is the one that is acknowledged.
+    offset = resent[read.value][-1] if read.value in resent else read.offset
     if write is None or write.partition != read.partition:
         yield Anomaly("invented", f"{name} read {_show(read)}, which nobody sent there")
     elif write.outcome == "failed":
         yield Anomaly("aborted", f"{name} read {_show(read)}, whose send failed")
     elif write.transaction and write.transaction.outcome == "aborted":
         yield Anomaly("aborted", f"{name} read {_show(read)}, whose transaction was aborted")
-    elif write.offset not in (None, read.offset):
+    elif write.offset not in (None, offset):
         yield Anomaly("disputed", f"{name} read {_show(read)}, acknowledged at {write.offset}")
 
 
@@ -102,15 +111,18 @@ def _check_transactions(history: History, log: Log) -> Iterator[Anomaly]:
             yield Anomaly("partial", f"{which} is in the log without {', '.join(missing[:5])}")
 
 
-def _check_copies(history: History, log: Log) -> Iterator[Anomaly]:
+def _check_copies(history: History, resent: Resends, log: Log) -> Iterator[Anomaly]:
     """A copy is lost or doubled when offsets and records of one transaction part ways."""
     writes = (history.writes.get(value) for value in log)
     copies = Counter(write.origin for write in writes if write and write.origin)
     for origin, count in copies.items():
+        stored = len(resent[origin]) if origin in resent else 1
         if origin not in log:
             yield Anomaly("invented", f"{origin} was copied, and is not in the log itself")
-        elif count > 1:
+        elif count > stored:
             yield Anomaly("doubled", f"{_show(log[origin])} was copied {count} times")
+        elif count < stored:
+            yield Anomaly("lost", f"only {count} of the {stored} copies of {origin} were copied")
     for read in log.values():
         if read.partition in history.copied and read.value not in copies:
             yield Anomaly("lost", f"{_show(read)} was never copied")

@@ -1,13 +1,15 @@
 """Small histories, sound and broken, with all that the checker must find in each."""
 
-from typing import NamedTuple, get_args
+from dataclasses import dataclass, replace
+from typing import Any, get_args
 
 from harness.expect import expect_equal
 from harness.faults.checker import Kind, anomalies
 from harness.faults.history import parse
 
 
-class Example(NamedTuple):
+@dataclass(frozen=True)
+class Example:
     name: str
     kinds: str
     writer: str
@@ -17,6 +19,8 @@ class Example(NamedTuple):
     live: str | None = None
     """If it differs from `final`."""
     copied: tuple[str, ...] = ()
+    repeated: str = ""
+    """Copies as VALUE PARTITION OFFSET PRODUCER_ID EPOCH SEQUENCE, separated likewise."""
 
 
 SENT = "send p:1 a - ; send p:2 a -"
@@ -62,11 +66,79 @@ EXAMPLES = (
     Example("a copy of nothing", "invented", COPIED, "c:1 b 0"),
 )
 
+EXPIRY = "expired p:1 Timeout"
+TWICE = f"{BOTH} ; p:2 a 2"
+FIRST_COPY = "p:2 a 1 7 0 1"
+RESENT = Example(
+    "resent behind an expired batch",
+    "",
+    f"{SENT} ; {EXPIRY} ; acknowledged p:2 2",
+    TWICE,
+    repeated=f"{FIRST_COPY} ; p:2 a 2 7 1 0",
+)
+THREE_SENT = f"{SENT} ; send p:3 a -"
+WITH_COPIER = f"{RESENT.writer} ; send c:1 b p:1 ; send c:2 b p:2 ; send c:3 b p:2 ; send c:4 b p:2"
+COPIED_ONCE = f"{TWICE} ; c:1 b 0 ; c:2 b 1"
+
+
+def _unlike(name: str, kinds: str, **changes: Any) -> Example:
+    """The pattern that is excused, with one thing changed."""
+    return replace(RESENT, name=f"resent, but {name}", kinds=kinds, **changes)
+
+
+RESENDS = (
+    RESENT,
+    _unlike("with no outcome", "", writer=f"{SENT} ; {EXPIRY}"),
+    _unlike(
+        "two records",
+        "",
+        writer=f"{THREE_SENT} ; {EXPIRY}",
+        final=f"{BOTH} ; p:3 a 2 ; p:2 a 3 ; p:3 a 4",
+        repeated=f"{FIRST_COPY} ; p:3 a 2 7 0 2 ; p:2 a 3 7 1 0 ; p:3 a 4 7 1 1",
+    ),
+    _unlike("the log was not asked", "doubled disputed", repeated=""),
+    _unlike("in one epoch", "doubled disputed", repeated="p:2 a 1 7 0 0 ; p:2 a 2 7 0 0"),
+    _unlike("in an older epoch", "doubled disputed", repeated="p:2 a 1 7 2 1 ; p:2 a 2 7 1 0"),
+    _unlike("by another producer", "doubled disputed", repeated=f"{FIRST_COPY} ; p:2 a 2 8 1 0"),
+    _unlike("not from sequence 0", "doubled disputed", repeated=f"{FIRST_COPY} ; p:2 a 2 7 1 1"),
+    _unlike("nothing expired", "doubled", writer=SENT),
+    _unlike("the error came in time", "doubled", writer=f"{SENT} ; unknown p:1 Network"),
+    _unlike("only itself expired", "doubled", writer=f"{SENT} ; expired p:2 Timeout"),
+    _unlike("a later one expired", "doubled", writer=f"{THREE_SENT} ; expired p:3 Timeout"),
+    _unlike("sent after the expiry", "doubled", writer=f"send p:1 a - ; {EXPIRY} ; send p:2 a -"),
+    _unlike("answered before", "doubled", writer=f"{SENT} ; acknowledged p:2 -1 ; {EXPIRY}"),
+    _unlike(
+        "another partition's", "doubled", writer=f"send p:0 b - ; {SENT} ; expired p:0 Timeout"
+    ),
+    _unlike("another's expired", "doubled", writer=f"send q:1 a - ; {SENT} ; expired q:1 Timeout"),
+    _unlike("in a transaction", "doubled", writer=f"begin ; {SENT} ; {EXPIRY} ; end committed"),
+    _unlike(
+        "twice for one expiry",
+        "doubled",
+        writer=f"{SENT} ; {EXPIRY}",
+        final=f"{TWICE} ; p:2 a 3",
+        repeated=f"{RESENT.repeated} ; p:2 a 3 7 2 0",
+    ),
+    _unlike("acknowledged at first", "disputed", writer=f"{SENT} ; {EXPIRY} ; acknowledged p:2 1"),
+    _unlike("also delivered twice", "doubled", live=f"{TWICE} ; p:2 a 2"),
+    _unlike("a live reader skipped it", "lost", live=BOTH),
+    *(
+        replace(RESENT, name=name, kinds=kinds, writer=WITH_COPIER, final=final, copied=("a",))
+        for name, kinds, final in (
+            ("resent, and both copied", "", f"{COPIED_ONCE} ; c:3 b 2"),
+            ("resent, and one copied", "lost", COPIED_ONCE),
+            ("resent, and copied three times", "doubled", f"{COPIED_ONCE} ; c:3 b 2 ; c:4 b 3"),
+        )
+    ),
+)
+
 
 def check_examples() -> None:
-    for example in EXAMPLES:
+    for example in (*EXAMPLES, *RESENDS):
         live = {"live": _reads(example.final if example.live is None else example.live)}
-        history = parse([example.writer.split(";")], _reads(example.final), live, example.copied)
+        repeated = [f"stored {copy}" for copy in example.repeated.split(";") if copy]
+        writers = [example.writer.split(";")]
+        history = parse(writers, _reads(example.final), live, example.copied, repeated)
         found: set[str] = {anomaly.kind for anomaly in anomalies(history)}
         expect_equal(found, set(example.kinds.split()), f"the anomalies in '{example.name}'")
     shown = {example.kinds for example in EXAMPLES}

@@ -1,6 +1,7 @@
 """What the clients did and saw, parsed from their journals."""
 
 import sys
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
@@ -25,12 +26,25 @@ class Write:
     """Or acknowledged, or failed."""
     offset: int | None = None
     """A retry can be acknowledged without one."""
+    expiries_ahead: int = 0
+    """How many of its producer's earlier sends to its partition expired while it had no outcome."""
 
 
 class Read(NamedTuple):
     value: str
     partition: str
     offset: int
+
+
+class Stored(NamedTuple):
+    """A record in the log, with the numbers that its producer gave it."""
+
+    value: str
+    partition: str
+    offset: int
+    producer_id: int
+    epoch: int
+    sequence: int
 
 
 @dataclass
@@ -45,6 +59,8 @@ class History:
     """What each consumer read during the faults, and then on to the same end."""
     copied: frozenset[str]
     """The partitions in which each record must have been copied once."""
+    repeated: list[Stored]
+    """Each copy of the values that the final read has more than once."""
 
 
 def parse(
@@ -52,9 +68,10 @@ def parse(
     final: Iterable[str],
     live: Mapping[str, Iterable[str]],
     copied: Iterable[str],
+    repeated: Iterable[str],
 ) -> History:
-    readers = {name: _reads(lines) for name, lines in live.items()}
-    history = History({}, [], _reads(final), readers, frozenset(copied))
+    readers = {name: parse_reads(lines) for name, lines in live.items()}
+    history = History({}, [], parse_reads(final), readers, frozenset(copied), _stored(repeated))
     for lines in writers:
         _add_writer(history, lines)
     return history
@@ -62,6 +79,7 @@ def parse(
 
 def _add_writer(history: History, lines: Iterable[str]) -> None:
     current: Transaction | None = None
+    unanswered = _Unanswered()
     for line in lines:
         match line.split():
             case ["begin"]:
@@ -72,18 +90,51 @@ def _add_writer(history: History, lines: Iterable[str]) -> None:
             case ["send", value, partition, origin] if value not in history.writes:
                 copy_of = None if origin == "-" else origin
                 history.writes[value] = Write(sys.intern(partition), current, copy_of)
+                unanswered.add(value, history.writes[value])
                 if current:
                     current.values.append(value)
             case ["acknowledged", value, offset]:
                 history.writes[value].outcome = "acknowledged"
                 history.writes[value].offset = int(offset) if int(offset) >= 0 else None
+                unanswered.remove(value, history.writes[value])
             case ["failed" | "unknown" as outcome, value, _]:
                 history.writes[value].outcome = sys.intern(outcome)
+                unanswered.remove(value, history.writes[value])
+            case ["expired", value, _]:
+                unanswered.expire(value, history.writes[value])
             case _:
                 raise Failure(f"a writer's journal has the unexpected line {line!r}")
 
 
-def _reads(lines: Iterable[str]) -> Iterator[Read]:
+class _Unanswered:
+    """The sends that have no outcome yet, for each producer and partition, oldest first."""
+
+    def __init__(self) -> None:
+        self._queues: defaultdict[tuple[str, str], dict[str, Write]] = defaultdict(dict)
+
+    def add(self, value: str, write: Write) -> None:
+        self._queue(value, write)[value] = write
+
+    def remove(self, value: str, write: Write) -> None:
+        self._queue(value, write).pop(value, None)
+
+    def expire(self, value: str, write: Write) -> None:
+        is_behind = False
+        for other_value, other in self._queue(value, write).items():
+            other.expiries_ahead += is_behind
+            is_behind |= other_value == value
+        self.remove(value, write)
+
+    def _queue(self, value: str, write: Write) -> dict[str, Write]:
+        return self._queues[value.rpartition(":")[0], write.partition]
+
+
+def _stored(lines: Iterable[str]) -> list[Stored]:
+    rows = map(str.split, lines)
+    return [Stored(value, partition, *map(int, numbers)) for _, value, partition, *numbers in rows]
+
+
+def parse_reads(lines: Iterable[str]) -> Iterator[Read]:
     for line in lines:
         match line.split():
             case ["read", value, partition, offset]:

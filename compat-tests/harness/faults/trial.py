@@ -12,6 +12,7 @@ from harness.faults import programs
 from harness.faults.checker import anomalies
 from harness.faults.history import History
 from harness.faults.nemesis import Nemesis, Step, long_plan, short_plan
+from harness.faults.resends import resends
 from harness.faults.testbed import testbed
 from harness.faults.workload import Workload
 
@@ -91,7 +92,7 @@ def _summary(nemesis: Nemesis, history: History, reads: int, found: int) -> str:
         f"{nemesis.faults} faults ({nemesis.faults_on_controller} on the controller, "
         f"{nemesis.confirmed_in_faults} successes meanwhile); "
         f"records: {sends['acknowledged']} acknowledged, {sends['failed']} failed, "
-        f"{sends['unknown']} unknown; "
+        f"{sends['unknown']} unknown, {len(resends(history))} doubled after an expiry; "
         f"transactions: {ends['committed']} committed, {ends['aborted']} aborted, "
         f"{ends['unknown']} unknown; {reads} reads; {found} anomalies"
     )

@@ -1,4 +1,4 @@
-"""The four requests that the fault tests put to a chosen node.
+"""The five requests that the fault tests put to a chosen node.
 
 A client library would pick the node itself, retry, and answer from its cache.
 """
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from harness.cluster import Node
 
-LIST_OFFSETS, METADATA, CREATE_TOPICS, DESCRIBE_QUORUM = 2, 3, 19, 55
+FETCH, LIST_OFFSETS, METADATA, CREATE_TOPICS, DESCRIBE_QUORUM = 1, 2, 3, 19, 55
 TIMEOUT_SECONDS = 2
 
 
@@ -59,6 +59,22 @@ def end_offset(leader: Node, partition: Partition, *, committed: bool) -> int:
     reply.no_error()
     reply.integer(8)  # timestamp
     return reply.integer(8)
+
+
+def numbering(leader: Node, partition: Partition, offset: int) -> tuple[int, int, int]:
+    """The producer id, epoch and sequence under which the record at `offset` is stored."""
+    max_bytes = 1  # The first batch is sent whatever its size.
+    body = struct.pack(">iiiibi", -1, 0, 0, max_bytes, 0, 1) + _string(partition.topic)
+    body += struct.pack(">iiqi", 1, partition.number, offset, max_bytes)
+    reply = _ask(leader, FETCH, 4, body)
+    reply.int32(), reply.int32(), reply.string()  # throttle time, one topic, its name
+    reply.int32(), reply.int32()  # one partition, its number
+    reply.no_error()
+    reply.take(16)  # high watermark, last stable offset
+    reply.take(16 * max(reply.int32(), 0))  # aborted transactions
+    reply.int32()  # the size of the batches
+    base_offset, producer_id, epoch, base_sequence = struct.unpack(">q35xqhi", reply.take(57))
+    return producer_id, epoch, base_sequence + offset - base_offset
 
 
 def controller_id(node: Node) -> int:

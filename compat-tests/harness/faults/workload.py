@@ -8,11 +8,13 @@ from pathlib import Path
 from harness.check import Context
 from harness.faults import history
 from harness.faults.programs import java, librdkafka
+from harness.faults.repeats import describe_repeats
 from harness.faults.testbed import Testbed
 from harness.process import Command, Process
 
 COPIER = "java-copier"
 FINAL_READER = "final-reader"
+REPEATED = "repeated"
 
 
 class Workload:
@@ -64,14 +66,20 @@ class Workload:
         self._start(FINAL_READER, java("Read"), self._all)
         for name in (*self._readers, FINAL_READER):
             self._bed.release(self._clients[name], ends)
+        self._bed.wait(self._record_repeats, "the batches of the values that were read twice")
 
     def history(self) -> history.History:
         writers = [self._lines(name) for name in self._tallies]
         live = {name: self._lines(name) for name in self._readers}
-        return history.parse(writers, self._lines(FINAL_READER), live, self.events)
+        final = self._lines(FINAL_READER)
+        return history.parse(writers, final, live, self.events, self._lines(REPEATED))
 
     def count_reads(self) -> int:
         return sum(1 for name in (*self._readers, FINAL_READER) for _ in self._lines(name))
+
+    def _record_repeats(self) -> None:
+        lines = describe_repeats(self._bed.cluster, lambda: self._lines(FINAL_READER))
+        self._journal(REPEATED).write_text("".join(f"{line}\n" for line in lines))
 
     def _ends(self) -> str:
         ends = self._bed.stable_ends()
