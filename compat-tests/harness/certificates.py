@@ -68,8 +68,12 @@ class Authority:
     def truststore(self, password: str) -> Path:
         """The authority's certificate, in keytool's PKCS#12."""
         path = self._folder / "truststore.p12"
-        _keytool(password, "-importcert", "-keystore", path, "-file", self.certificate)
+        self.add_to(path, password)
         return path
+
+    def add_to(self, store: Path, password: str) -> None:
+        """Adds the authority's certificate as a trusted entry. A missing store is made."""
+        _keytool(password, "-importcert", "-keystore", store, "-file", self.certificate)
 
     def _signing(self, hosts: str) -> list[str]:
         return [

@@ -68,6 +68,27 @@ class Member(Running):
         self.process.finish()
 
 
+class Sender:
+    """An idempotent producer that sends what it is told, until its input closes."""
+
+    def __init__(self, process: Process) -> None:
+        self.process = process
+
+    def send(self, topic: str, value: str) -> None:
+        self.process.write(f"{topic} {value}\n")
+
+    def wait_for(self, *values: str) -> None:
+        lines = {f"acknowledged {value}" for value in values}
+        what = f"the acknowledgement of {' and '.join(values)}"
+        wait_while_running([self.process], lambda: lines <= set(self.process.lines()), what, 30)
+
+    def deliver(self, topic: str, *values: str) -> None:
+        """Each value has a batch of its own."""
+        for value in values:
+            self.send(topic, value)
+            self.wait_for(value)
+
+
 def wait_for(members: Sequence[Running], condition: Callable[[], bool], what: str) -> None:
     """Fails at once if a member dies meanwhile."""
     wait_while_running([member.process for member in members], condition, what)
@@ -112,6 +133,9 @@ class Driver:
     def load(self, topic: str, partitions: int) -> Running:
         """The records have the client's name as their key."""
         return Running(self._start("load", topic, str(partitions), self.client.name))
+
+    def sender(self) -> Sender:
+        return Sender(self._start("send"))
 
     def join(self, topic: str, group: str, mode: str = "default") -> Member:
         return Member(self._start("consume", topic, group, mode))

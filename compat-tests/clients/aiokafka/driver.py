@@ -1,6 +1,7 @@
 """Drives aiokafka."""
 
 import asyncio
+import sys
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -41,6 +42,14 @@ async def produce(topic: str, codec: str) -> None:
             for partition, timestamp, key, value in input_records()
         ]
         await asyncio.gather(*sends)
+
+
+async def send() -> None:
+    async with AIOKafkaProducer(**BASE, enable_idempotence=True) as client:
+        while line := await asyncio.to_thread(sys.stdin.readline):
+            topic, value = line.split()
+            await client.send_and_wait(topic, value.encode(), partition=0)
+            report("acknowledged", value)
 
 
 async def consume(topic: str, group: str, mode: str) -> None:
@@ -116,5 +125,13 @@ def report_record(record: Any) -> None:
 
 
 asyncio.run(
-    dispatch(create=create, produce=produce, consume=consume, seek=seek, list=listing, copy=copy)
+    dispatch(
+        create=create,
+        produce=produce,
+        send=send,
+        consume=consume,
+        seek=seek,
+        list=listing,
+        copy=copy,
+    )
 )

@@ -1,5 +1,7 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
+import sys
+import threading
 import time
 from contextlib import closing
 from functools import partial
@@ -54,6 +56,23 @@ def produce(topic: str, codec: str) -> None:
             headers={"codec": codec},
             on_delivery=raise_error,
         )
+    producer.flush()
+
+
+def send() -> None:
+    def delivered(error: KafkaError | None, message: Message) -> None:
+        raise_error(error, message)
+        report("acknowledged", message.value())
+
+    def read_input() -> None:
+        for topic, value in map(str.split, sys.stdin):
+            producer.produce(topic, value, partition=0, on_delivery=delivered)
+
+    producer = Producer({**BASE, "enable.idempotence": True})
+    reader = threading.Thread(target=read_input, daemon=True)
+    reader.start()
+    while reader.is_alive():
+        producer.poll(LOAD_INTERVAL_SECONDS)
     producer.flush()
 
 
@@ -157,5 +176,12 @@ def report_record(message: Message) -> None:
 
 
 dispatch(
-    create=create, produce=produce, load=load, consume=consume, seek=seek, list=listing, copy=copy
+    create=create,
+    produce=produce,
+    send=send,
+    load=load,
+    consume=consume,
+    seek=seek,
+    list=listing,
+    copy=copy,
 )

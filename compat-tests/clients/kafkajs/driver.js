@@ -1,6 +1,7 @@
 // Drives kafkajs.
 
 const { readFileSync } = require("node:fs");
+const { createInterface } = require("node:readline");
 const { text } = require("node:stream/consumers");
 const { CompressionTypes, Kafka } = require("kafkajs");
 
@@ -34,6 +35,17 @@ const verbs = {
     const producer = kafka.producer();
     await producer.connect();
     await producer.send({ topic, messages, compression: codecs[codec] });
+    await producer.disconnect();
+  },
+
+  async send() {
+    const producer = kafka.producer({ idempotent: true });
+    await producer.connect();
+    for await (const line of createInterface({ input: process.stdin })) {
+      const [topic, value] = line.split(" ");
+      await producer.send({ topic, messages: [{ partition: 0, value }] });
+      console.log(`acknowledged ${value}`);
+    }
     await producer.disconnect();
   },
 

@@ -156,13 +156,19 @@ class Engine:
             target: Volume(mode=(self.image.root / target.lstrip("/")).stat().st_mode)
             for target in self.image.volumes
         }
-        volumes = {**own, **service.volumes}
+        # An engine mounts a directory before those that lie in it.
+        volumes = dict(sorted({**own, **service.volumes}.items()))
         return [
             ("/etc/hosts", self._hosts),
             *((device, Path(device)) for device in DEVICES),
             *((target, self._volume(service, target, each)) for target, each in volumes.items()),
             *((target, self._file(name)) for target, name in service.files.items()),
         ]
+
+    def remove_anonymous_volumes(self, service: Service) -> None:
+        """As `docker compose down` leaves them behind for good. The container must have stopped."""
+        for target in set(self.image.volumes) - set(service.volumes):
+            shutil.rmtree(self._volume(service, target, Volume()))
 
     def client(self, machine: Machine, bootstrap: str, login: Login | None = None) -> "Client":
         """Only the bridge's members can resolve the names of containers."""

@@ -28,6 +28,17 @@ def tmpfs(folder: Path, size: int) -> Iterator[Path]:
         yield folder
 
 
+@contextmanager
+def overlay(folder: Path) -> Iterator[Path]:
+    """As a container's own filesystem is. Its layers lie beside `folder`."""
+    layers = {name: folder.with_suffix(f".{name}") for name in ("lowerdir", "upperdir", "workdir")}
+    for layer in layers.values():
+        layer.mkdir()
+    options = ",".join(f"{name}={layer}" for name, layer in layers.items())
+    with _mounted(folder, "-t", "overlay", "-o", options, "overlay"):
+        yield folder
+
+
 def resize_tmpfs(folder: Path, size: int) -> None:
     call(["mountpoint", "-q", folder])
     call(["mount", "-o", f"remount,size={size}", folder])

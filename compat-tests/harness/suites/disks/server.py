@@ -18,9 +18,10 @@ class Server(Ottla):
         super().__init__(context.ottla, context.processes, data, settings)
         self._program = [*prefix, context.ottla]
         self._http_port = free_port()
+        self.http_address = f"127.0.0.1:{self._http_port}"
 
     def _command(self) -> Command:
-        listeners = ["--listen", self.address, "--http-listen", f"127.0.0.1:{self._http_port}"]
+        listeners = ["--listen", self.address, "--http-listen", self.http_address]
         return [*self._program, "serve", "--data-dir", self.data, *listeners]
 
     def client(self) -> Client:
