@@ -44,8 +44,12 @@ def select(names: Sequence[str]) -> list[Check]:
     return selected
 
 
-def checks() -> list[Check]:
-    return [_check(name) for name in IN_CI]
+def select_in_ci(names: Sequence[str]) -> list[Check]:
+    """For compat-tests/run, where the suite's own name stands for IN_CI."""
+    wanted = [name.removeprefix("costs/") for name in names if name != "costs"]
+    if "costs" in names:
+        wanted += IN_CI
+    return select(wanted) if wanted else []
 
 
 def _check(name: str) -> Check:

@@ -66,8 +66,13 @@ def costliest_requests(apis: Sequence[str], context: Context) -> None:
 def _run_all(testbed: "Testbed", apis: Sequence[str]) -> None:
     failures = [f"{api} is advertised, and has no entry" for api in testbed.apis if api not in APIS]
     for case in CASES:
-        if case.api in apis:
+        if case.api not in apis:
+            continue
+        try:
             failures += [str(result) for result in _run(testbed, case) if result.problems]
+        except Failure as failure:
+            failures.append(f"{case.api}: {case.shape}: {failure}")
+            report(f"FAIL {failures[-1]}")
     expect(not failures, "\n".join([f"{len(failures)} failed:", *failures]))
 
 
@@ -210,6 +215,7 @@ class Testbed:
 
     def fresh_broker(self) -> Subject:
         data = self._original.with_name("copy")
+        self._context.processes.kill_all()
         shutil.rmtree(data, ignore_errors=True)
         call(["cp", "-a", self._original, data])
         subject = Subject(self._context, data, self._settings, limits())

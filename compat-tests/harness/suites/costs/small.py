@@ -2,30 +2,26 @@
 
 import os
 import re
-import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from harness.check import Context
-from harness.expect import expect_equal
+from harness.process import wait_while_running
 from harness.suites.costs import ordinary
 from harness.suites.costs.bystanders import watched
-from harness.suites.costs.peer import Peer
 from harness.suites.costs.subject import limits, running
-from harness.suites.disks.batches import parse, plain_batch
 from harness.suites.disks.server import report
 from harness.suites.overload.compressed import MIB
 
 TOPIC = "large-records"
 MEMORY = 128 * MIB
 BUDGET = MEMORY // 4
-ALLOWANCE = 32 * MIB
+ALLOWANCE = 16 * MIB
 """Whether the kernel kills a broker that is near its limit is chance, so it must keep well away."""
 CLIENTS = 20
-IN_FLIGHT = 20
-"""librdkafka sends without waiting for responses, unless it is idempotent."""
-ROUNDS = 2
+RECORDS = 50
+"""What each producer writes, and what each consumer reads."""
 IMPLIED_SETTINGS = {
     "queued.max.request.bytes": str(BUDGET),
     "log.cleaner.dedupe.buffer.size": str(MEMORY // 8),
@@ -42,36 +38,26 @@ def small_container(context: Context) -> None:
             broker = running(context, prefix=[*enter, *limits()])
         with broker as subject, subject.client() as peer:
             ordinary.create_topics(peer, [TOPIC], CLIENTS)
-            records = plain_batch(bytes(900_000))
-            ordinary.fill(peer, TOPIC, 1, plain_batch(b"first"))
-            idle = subject.peak_memory()
-            produced = threading.Event()
-            with watched(subject), subject.crowd(2 * CLIENTS) as (peers, threads):
-                consumers = [threads.submit(_consume, each, produced) for each in peers[CLIENTS:]]
-                list(threads.map(_produce, peers[:CLIENTS], range(CLIENTS), [records] * CLIENTS))
-                produced.set()
-                for consumer in consumers:
-                    consumer.result()
+            record = context.scratch / "record"
+            record.write_bytes(bytes(900_000))
+            kcat = ["kcat", "-b", subject.address, "-t", TOPIC]
+            consume = [*kcat, "-C", "-q", "-o", "beginning", "-c", str(RECORDS), "-f", r"%S\n"]
+            produce = [*kcat, "-P", "-X", "acks=all", *[str(record)] * RECORDS]
+            with watched(subject):
+                idle = subject.peak_memory()
+                clients = [
+                    context.processes.start("kcat", command)
+                    for command in (consume, produce)
+                    for _ in range(CLIENTS)
+                ]
+                wait_while_running(
+                    [subject.process],
+                    lambda: not any(client.running for client in clients),
+                    "the clients to finish",
+                )
+                for client in clients:
+                    client.finish()
             subject.expect_peak_below(idle + BUDGET + ALLOWANCE)
-
-
-def _produce(peer: Peer, partition: int, records: bytes) -> None:
-    request = ordinary.produce(TOPIC, [partition], records)
-    data = request.encode()
-    for _ in range(ROUNDS):
-        for _ in range(IN_FLIGHT):
-            peer.send(data)
-        for _ in range(IN_FLIGHT):
-            expect_equal(peer.errors(request).codes, set(), "a producer's errors")
-
-
-def _consume(peer: Peer, produced: threading.Event) -> None:
-    """Reads every partition for as long as the producers write."""
-    offsets = [0] * CLIENTS
-    while not produced.is_set():
-        for topic in peer.call(ordinary.fetch(TOPIC, offsets))["Responses"]:
-            for partition in topic["Partitions"]:
-                offsets[partition["PartitionIndex"]] += len(list(parse(partition["Records"])))
 
 
 @contextmanager

@@ -35,6 +35,8 @@ CONSUMER_GROUP = numbered("consumers-")
 TRANSACTIONAL_IDS = 1000
 TRANSACTIONAL_ID = numbered("transactional-", 200)
 ACLS = 5000
+GUARDED = "guarded."
+"""Half of the ACLs are for topics with this prefix, and the others name one TOPIC each."""
 USERS = 2000
 USER = numbered("user-")
 
@@ -116,11 +118,10 @@ def _create_topics(peer: Peer) -> None:
 
 
 def _create_rules(peer: Peer) -> None:
-    """Half of the ACLs name one topic each, and the others all have to be looked at for any."""
     for creations in (
         [acl("*", "User:ANONYMOUS")],
         Repeated(acl(TOPIC, "User:reader"), ACLS // 2),
-        Repeated(acl("company.", f"User:{USER}", PREFIXED), ACLS // 2),
+        Repeated(acl(GUARDED, f"User:{USER}", PREFIXED), ACLS // 2),
     ):
         peer.call(Request("CreateAcls", 2, {"Creations": creations}))
     peer.call(Request("AlterClientQuotas", 1, {"Entries": Repeated(quota(USER), USERS)}))

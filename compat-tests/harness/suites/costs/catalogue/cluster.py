@@ -31,7 +31,7 @@ CASES = [
         3,
         "a client's name and version of N bytes",
         lambda turn: {
-            "ClientSoftwareName": turn.own("n", turn.size),
+            "ClientSoftwareName": "n" * turn.size,
             "ClientSoftwareVersion": "1" * turn.size,
         },
         LONGEST_STRING,

@@ -59,7 +59,7 @@ CASES = [
         "DescribeAcls",
         3,
         "all that match the longest name",
-        lambda _: _filter("company.".ljust(LONGEST_STRING, "x"), _MATCH),
+        lambda _: _filter(state.GUARDED.ljust(LONGEST_STRING, "x"), _MATCH),
         connections=CROWD,
     ),
     case(
@@ -100,7 +100,7 @@ CASES = [
         "DeleteAcls",
         3,
         "N filters that each match 2,500 ACLs",
-        lambda turn: {"Filters": Repeated(_filter("company."), turn.size)},
+        lambda turn: {"Filters": Repeated(_filter(state.GUARDED), turn.size)},
         MOST_ELEMENTS,
     ),
     case("DescribeClientQuotas", 1, "every quota", lambda _: {}, connections=CROWD),

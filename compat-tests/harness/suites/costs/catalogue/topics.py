@@ -111,8 +111,8 @@ CASES = [
     case(
         "Metadata",
         12,
-        "N unknown topics that many ACLs cover",
-        lambda turn: _look_up(numbered("company."), turn.size),
+        "N unknown topics that 2,500 ACLs cover",
+        lambda turn: _look_up(numbered(state.GUARDED), turn.size),
         MOST_ELEMENTS,
         *_UNKNOWN,
     ),
@@ -130,6 +130,7 @@ CASES = [
         "N topics to create on first use",
         lambda turn: _look_up(numbered(turn.own("new")), turn.size, create=True),
         _MOST_PARTITIONS // 4,
+        Code.LEADER_NOT_AVAILABLE,
         *_UNKNOWN,
     ),
     case(
