@@ -114,7 +114,7 @@ fn a_directory_that_is_not_ours_to_use_is_refused_untouched() {
     type Change = fn(&Path) -> std::io::Result<()>;
     let cases: [(Change, &str); 4] = [
         (|data| std::fs::remove_file(data.join("ottla.version")), "written by Apache Kafka"),
-        (|data| std::fs::write(data.join("ottla.version"), "2\n"), "run a newer ottla"),
+        (|data| std::fs::write(data.join("ottla.version"), "999\n"), "run a newer ottla"),
         (|data| std::fs::remove_file(data.join("ottla-metadata.log")), "restore the data directory"),
         (
             |data| {

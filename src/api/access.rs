@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering;
 use super::Services;
 use super::prelude::*;
 use crate::metadata::{CLUSTER_NAME, Operation, ResourceKind};
-use crate::network::Client;
+use crate::network::{Client, Sender};
 use crate::security::{ANONYMOUS, Subject};
 
 impl Call {
@@ -67,7 +67,7 @@ impl Call {
 impl Services {
     /// Whether a client may act as a replica or a controller. Where nodes say who they are, it must be this node's own
     /// user, or be named as a node. Elsewhere nothing tells nodes from clients but the ACLs.
-    pub(super) fn admits_as_node(&self, client: &Client, right: Right) -> bool {
+    pub(super) fn admits_as_node(&self, client: &Client, sender: Option<&Sender>, right: Right) -> bool {
         let (Some(subject), view) = (client.subject.get(), self.replicas.view()) else { return false };
         let is_node = match self.own_users.get(&client.listener) {
             Some(own) => {
@@ -76,14 +76,15 @@ impl Services {
             }
             None => subject.may(&view.image.acls, right, CLUSTER_NAME),
         };
-        let is_usual_way =
-            client.listener == self.config.cluster.peer_listener || self.is_controller_listener(client);
-        client.is_node.store(
-            is_node
-                && is_usual_way
-                && self.replicas.view().image.brokers.len() + self.config.cluster.contacts.len() > 1,
-            Ordering::Relaxed,
-        );
+        // A node is exempt from the limits on clients. The brokers' listener is often the clients' too, and open to all.
+        let is_usual_way = self.is_controller_listener(client)
+            || (client.listener == self.config.cluster.peer_listener
+                && Sender::is_registered(sender, &view.image));
+        let is_exempt =
+            is_node && is_usual_way && view.image.brokers.len() + self.config.cluster.contacts.len() > 1;
+        client.is_node.store(is_exempt, Ordering::Relaxed);
+        let is_known = is_exempt && (sender.is_some() || self.is_controller_listener(client));
+        client.is_known_node.store(is_known, Ordering::Relaxed);
         if !is_node && self.meter.may_log("impostor") {
             let (user, peer) = (&subject.user, client.peer);
             tracing::warn!("{user:?} at {peer} is refused as a node; if it is one, add it to super.users");

@@ -70,7 +70,14 @@ impl Services {
                 Some(ErrorCode::NotController | ErrorCode::RequestTimedOut) => {
                     Err(ErrorCode::LeaderNotAvailable.into())
                 }
-                Some(code) => Err(Refusal::new(code, owned(&result.error_message).unwrap_or_default())),
+                Some(code) => {
+                    let why = owned(&result.error_message).unwrap_or_default();
+                    // A Metadata response has no room for the reason.
+                    if code == ErrorCode::PolicyViolation && self.meter.may_log("automatic creation") {
+                        tracing::warn!("a topic cannot be created on first use. {why}");
+                    }
+                    Err(Refusal::new(code, why))
+                }
             }
         };
         names.iter().map(outcome).collect()

@@ -1,6 +1,6 @@
 //! What a handler is given beside its request, and what handlers share.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::hash::Hash;
 use std::ops::Deref;
 use std::sync::Arc;
@@ -99,6 +99,20 @@ pub(super) fn repeated<K: Eq + Hash + Clone>(keys: impl IntoIterator<Item = K>) 
 pub(super) fn keep_first<T, K: Eq + Hash>(items: &mut Vec<T>, key: impl Fn(&T) -> K) {
     let mut seen = HashSet::new();
     items.retain(|item| seen.insert(key(item)));
+}
+
+/// Tells whether a request has named a partition. One that has no list of topics means them all.
+pub(super) fn partition_filter<'a>(
+    topics: Option<impl Iterator<Item = (&'a str, &'a Vec<i32>)>>,
+) -> impl Fn(&str, i32) -> bool {
+    let named = topics.map(|topics| {
+        let mut named = HashMap::<_, HashSet<i32>>::new();
+        topics.for_each(|(topic, indexes)| named.entry(topic).or_default().extend(indexes));
+        named
+    });
+    move |topic, index| {
+        named.as_ref().is_none_or(|named| named.get(topic).is_some_and(|it| it.contains(&index)))
+    }
 }
 
 /// Copies a string out of the request, which a decoded one would keep alive.

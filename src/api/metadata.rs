@@ -24,6 +24,9 @@ pub const SHAPE: Shape = shape!(
     include_topic_operations: BOOL since 8,
 );
 
+/// A response with more partitions than this takes too long for an async worker.
+const QUICK_PARTITIONS: usize = 2000;
+
 pub async fn handle(
     call: &Call,
     request: MetadataRequest,
@@ -79,38 +82,51 @@ pub async fn handle(
         }
         .with_topic_authorized_operations(operations(name)),
     };
-    let topics: Vec<_> = match &wanted {
-        Some(wanted) => wanted.iter().map(look_up).collect(),
-        None => view
-            .image
-            .topics
-            .values()
-            .filter(|topic| call.may(see, &topic.name))
-            .map(|topic| {
-                describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
-            })
-            .collect(),
+    let partitions = match &wanted {
+        Some(wanted) => {
+            let find = |asked: &MetadataRequestTopic| match &asked.name {
+                Some(name) if !by_id => view.image.topics.get(name.as_str()),
+                _ => view.image.topic_by_id(Id(asked.topic_id)),
+            };
+            wanted.iter().filter_map(find).map(|topic| topic.partitions.len()).sum()
+        }
+        None => view.image.user_partitions,
     };
-    if wanted.is_some()
-        && topics.iter().flat_map(|topic| &topic.partitions).any(|it| it.leader_id == view.node.0)
-    {
-        call.note_referral();
-    }
-    let brokers = call.active_endpoints(&view).into_iter().map(|Endpoint { id, host, port, rack }| {
-        MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
-    });
-    call.reply(
-        MetadataResponse::default()
-            .with_brokers(brokers.collect())
-            .with_cluster_id(Some(text(&view.image.cluster_name)))
-            .with_controller_id(call.controller_id(&view))
-            .with_topics(topics)
-            .with_cluster_authorized_operations(call.operations_if(
-                request.include_cluster_authorized_operations,
-                ResourceKind::Cluster,
-                CLUSTER_NAME,
-            )),
-    )
+    let respond = async {
+        let topics: Vec<_> = match &wanted {
+            Some(wanted) => wanted.iter().map(look_up).collect(),
+            None => view
+                .image
+                .topics
+                .values()
+                .filter(|topic| call.may(see, &topic.name))
+                .map(|topic| {
+                    describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
+                })
+                .collect(),
+        };
+        if wanted.is_some()
+            && topics.iter().flat_map(|topic| &topic.partitions).any(|it| it.leader_id == view.node.0)
+        {
+            call.note_referral();
+        }
+        let brokers = call.active_endpoints(&view).into_iter().map(|Endpoint { id, host, port, rack }| {
+            MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
+        });
+        call.reply(
+            MetadataResponse::default()
+                .with_brokers(brokers.collect())
+                .with_cluster_id(Some(text(&view.image.cluster_name)))
+                .with_controller_id(call.controller_id(&view))
+                .with_topics(topics)
+                .with_cluster_authorized_operations(call.operations_if(
+                    request.include_cluster_authorized_operations,
+                    ResourceKind::Cluster,
+                    CLUSTER_NAME,
+                )),
+        )
+    };
+    if partitions > QUICK_PARTITIONS { call.run_metadata_listing(respond).await } else { respond.await }
 }
 
 /// Returns why some could not be created.

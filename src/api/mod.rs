@@ -11,7 +11,10 @@ mod call;
 mod cluster;
 mod endpoints;
 mod forward;
+#[cfg(any(test, fuzzing))]
+pub mod fuzzing;
 mod group;
+mod lanes;
 mod log;
 mod metadata;
 mod monitoring;
@@ -38,12 +41,18 @@ pub use self::services::{Machine, Services};
 use self::table::{APIS, Api, Place};
 use crate::metadata::QuotaKind;
 use crate::network::{Client, RPC_KEY, Reply, Service};
-use crate::platform::run_on;
+use crate::platform::{is_long_work, off_workers, run_on, sys};
 use crate::protocol::{ErrorCode, RequestHeader, shape};
 
 /// A request that takes less memory than this is not charged to the budget.
 const FREE_DECODED_BYTES: usize = 32 << 10;
 const PIPELINED_DECODED_BYTES: usize = 256 << 10;
+/// A request that takes more memory than this takes too long for an async worker.
+const QUICK_DECODED_BYTES: usize = 512 << 10;
+/// After a request that took more memory than this, the allocator is asked to give back what is free.
+const HUGE_DECODED_BYTES: usize = 16 << 20;
+/// [`QUICK_DECODED_BYTES`] for Produce and Fetch, which ordinary clients send often, and with thousands of partitions.
+const QUICK_DATA_DECODED_BYTES: usize = 4 << 20;
 
 impl Services {
     fn is_controller_listener(&self, client: &Client) -> bool {
@@ -121,7 +130,9 @@ impl Services {
         }
         // Whoever has not logged in has no need of arrays.
         let budget = if call.client.subject.get().is_some() { budget } else { FREE_DECODED_BYTES };
-        let checked = shape::check(api.shape, &body, version, flexible, budget).map_err(|why| {
+        // Each part of a request to the controller also becomes a record, or gets an error message.
+        let weight = if api.place == Place::ActiveController { 2 } else { 1 };
+        let checked = shape::check(api.shape, &body, version, flexible, budget / weight).map_err(|why| {
             if why.is_over_budget() {
                 self.meter.refuse(
                     "request.max.decoded.bytes",
@@ -131,28 +142,47 @@ impl Services {
             malformed(&why)
         })?;
         // A frame that waits here is a copy, unless it is so large that it is charged already.
-        let bytes = checked.decoded_bytes
+        let bytes = weight * checked.decoded_bytes
             + if api.key == ApiKey::Produce as i16 { 0 } else { body.len().min(128 << 10) };
         let is_charged = bytes > FREE_DECODED_BYTES && !call.client.is_node.load(Ordering::Relaxed);
         let client = is_charged.then(|| call.client.clone());
+        let is_data = [ApiKey::Produce, ApiKey::Fetch].iter().any(|key| *key as i16 == api.key);
+        let is_large = bytes > if is_data { QUICK_DATA_DECODED_BYTES } else { QUICK_DECODED_BYTES };
+        // A request that a large one makes is in the lane already, and would wait there for itself.
+        let lanes = ((is_large && !is_long_work()) || api.is_listing()).then(|| call.clone());
         let run = move || {
             let mut body = body;
             (api.run)(call, &mut body)
                 .ok_or_else(|| malformed(&"a required field is null, or a string is not UTF-8"))
         };
-        match client {
-            Some(client) => Ok(Box::pin(async move {
-                let finish = async move {
-                    match run()?.await {
-                        // Many such answers must not wait for their commits uncharged.
-                        Reply::Later(later) if bytes > PIPELINED_DECODED_BYTES => Ok(later.await),
-                        reply => Ok(reply),
-                    }
-                };
-                client.holding(bytes, finish).await.unwrap_or_else(Reply::Close)
-            })),
-            None => run(),
+        if client.is_none() && lanes.is_none() {
+            return run();
         }
+        let handler = async move {
+            match run()?.await {
+                // Many such answers must not wait for their commits uncharged.
+                Reply::Later(later) if bytes > PIPELINED_DECODED_BYTES && is_charged => Ok(later.await),
+                reply => Ok(reply),
+            }
+        };
+        let in_lane = async move {
+            let reply = match lanes {
+                Some(call) if api.is_listing() => call.run_listing(handler).await,
+                Some(call) => call.lanes.run_large(handler).await,
+                None => handler.await,
+            };
+            if bytes > HUGE_DECODED_BYTES && !is_data {
+                off_workers(sys::return_free_memory);
+            }
+            reply
+        };
+        Ok(Box::pin(async move {
+            let reply = match client {
+                Some(client) => client.holding(bytes, in_lane).await,
+                None => in_lane.await,
+            };
+            reply.unwrap_or_else(Reply::Close)
+        }))
     }
 
     fn refuse_out_of_turn(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> Reply {
@@ -192,21 +222,5 @@ impl Service for Services {
             self.dispatch(client, frame).await
         };
         reply.unwrap_or_else(Reply::Close)
-    }
-}
-
-/// Holds the decoder to the shape check. The first two bytes pick an API and a version, and the rest is the frame's.
-#[cfg(any(test, fuzzing))]
-pub fn decode_request(bytes: &[u8]) {
-    let Some((&[api, version], rest)) = bytes.split_first_chunk() else { return };
-    let api = &APIS[usize::from(api) % APIS.len()];
-    let version = api.versions.start() + i16::from(version) % api.versions.len() as i16;
-    let (mut frame, flexible) = (Bytes::copy_from_slice(rest), (api.is_flexible)(version));
-    if RequestHeader::take(&mut frame).is_ok_and(|header| header.client_id().len() <= i16::MAX as usize)
-        && (!flexible || RequestHeader::take_tags(&mut frame).is_ok())
-        && let Ok(checked) = shape::check(api.shape, &frame, version, flexible, 1 << 20)
-        && let (whole, true) = (frame.len(), (api.decodes)(&mut frame, version))
-    {
-        assert_eq!(whole - frame.len(), checked.len, "{} v{version}", api.name);
     }
 }

@@ -9,7 +9,8 @@ use super::Services;
 use super::forward::Forward;
 use super::monitoring::MeasureLag;
 use super::transaction::{Enrolment, WriteMarkers};
-use crate::network::{Client, Declined, Incoming, Reply, Rpc};
+use crate::controller::Caller;
+use crate::network::{Client, Declined, Incoming, Reply, Rpc, Sender};
 use crate::platform::run_on;
 use crate::protocol::RequestHeader;
 use crate::quorum::Probe;
@@ -26,7 +27,7 @@ impl Services {
     ) -> Result<Reply, String> {
         let incoming = RequestHeader::take(&mut frame).and_then(|header| Incoming::new(&header, frame));
         let incoming = incoming.map_err(|why| format!("a node's request is malformed: {why}"))?;
-        if !self.admits_as_node(client, Right::ACT_AS_NODE) {
+        if !self.admits_as_node(client, incoming.sender.as_ref(), Right::ACT_AS_NODE) {
             return Err("it is not a node, and sent a node's request".into());
         }
         let own = self.membership.contacts.identity.cluster();
@@ -35,7 +36,11 @@ impl Services {
         }
         let controller = self.membership.controller.as_ref().filter(|_| self.is_controller_listener(client));
         let reply = match controller {
-            Some(_) if incoming.is::<Forward>() => {
+            Some(controller) if incoming.is::<Forward>() => {
+                let caller = Caller { sender: incoming.sender, connection: Some(client.clone()) };
+                if let Err(why) = controller.check_forwarder(&caller).await {
+                    return Ok(incoming.decline(why));
+                }
                 let (services, client) = (self.clone(), client.clone());
                 let serve = async move {
                     incoming.answer(|request| services.serve_forwarded(&client, request)).await
@@ -44,6 +49,10 @@ impl Services {
             }
             Some(controller) => controller.serve(&incoming, client).await,
             None if client.listener != self.config.cluster.peer_listener => None,
+            // It may be a broker of a copy of this cluster, which has this one's address in its metadata.
+            None if !Sender::is_registered(incoming.sender.as_ref(), &self.replicas.view().image) => {
+                Some(incoming.decline(Declined::OtherNode))
+            }
             None if incoming.is::<Enrolment>() => {
                 Some(incoming.answer(async |it| Ok(self.enrol_here(it).await)).await)
             }
@@ -64,9 +73,10 @@ impl Services {
     pub(super) async fn call_broker<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Reply> {
         let view = self.replicas.view();
         let address = view.image.active_broker(node)?.peer_address()?;
+        let sender = Sender::of(&self.membership.contacts.identity);
         tokio::select! {
             biased;
-            reply = self.peers.call(address, view.image.cluster_id, request, TIMEOUT) => reply.ok(),
+            reply = self.peers.call(address, view.image.cluster_id, &sender, request, TIMEOUT) => reply.ok(),
             _ = self.replicas.view_where(|view| view.image.active_broker(node).is_none()) => None,
         }
     }

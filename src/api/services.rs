@@ -8,6 +8,7 @@ use metrics::Histogram;
 use tokio::runtime::Handle;
 use tokio::sync::Semaphore;
 
+use super::lanes::Lanes;
 use super::log::{Sessions, Unpacking};
 use super::monitoring::Referrals;
 use super::table::APIS;
@@ -17,10 +18,10 @@ use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::{GroupShard, Limits};
 use crate::membership::Membership;
-use crate::network::{Peers, Transport};
+use crate::network::{Peers, Sender, Transport};
 use crate::platform::{Disk, Ids, Limit, Meter, Space, blocking, spawn};
 use crate::quorum::{self, Contacts, Quorum, QuorumError};
-use crate::replication::{Replicas, follow_leaders, keep_house};
+use crate::replication::{Replicas, follow_leaders, greeting, keep_house};
 use crate::security::{Policy, Quotas};
 use crate::storage::Store;
 use crate::transaction::Transactions;
@@ -53,6 +54,7 @@ pub struct Services {
     pub(super) peers: Arc<Peers>,
     pub(super) forwarding: Semaphore,
     pub(super) unpacking: Unpacking,
+    pub(super) lanes: Lanes,
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Transactions,
     pub(super) sessions: Sessions,
@@ -81,11 +83,12 @@ impl Services {
         } = machine;
         let identity = Arc::new(quorum::identify(&disk, &root, config.broker.node_id)?);
         let clean_stop = identity.last_clean_stop()?;
-        let contacts = Contacts::new(identity, Peers::new(to_controllers), config.clone());
+        let sender = Sender::of(&identity);
+        let contacts = Contacts::new(identity, to_controllers, config.clone());
         let controller = config.cluster.is_controller.then(|| {
             let _inside = control.enter();
             Quorum::start(disk.clone(), &root, contacts.clone())
-                .map(|quorum| Controller::start(quorum, config.clone()))
+                .map(|quorum| Controller::start(quorum, config.clone(), meter.clone()))
         });
         let controller = controller.transpose()?;
 
@@ -97,22 +100,27 @@ impl Services {
         let producers = limit("max.producer.ids", config.broker.max_producer_ids);
         let store = Store::new(disk, max_open_files, producers);
         space.into_iter().for_each(|space| _ = store.space.set(space));
-        let (replicas, peers) =
-            (Replicas::new(store, root, config.clone(), &meter), Arc::new(Peers::new(to_brokers)));
+        let replicas = Replicas::new(store, root, config.clone(), sender.incarnation, &meter);
+        let peers = Arc::new(Peers::new(to_brokers).with_greeting(greeting(sender)));
         let group_config = config.clone();
         let limits = Limits {
             groups: limit("max.groups", config.broker.max_groups),
             members: limit("max.group.members", config.broker.max_members),
+            member_bytes: limit("max.group.member.bytes", config.broker.max_member_bytes),
+            offset_bytes: limit("max.group.offset.bytes", config.broker.max_offset_bytes),
         };
         let groups = Coordinator::start(replicas.clone(), move |_| {
             GroupShard::new(group_config.clone(), limits.clone(), Ids::from_os())
         });
-        let ids = limit("max.transactional.ids", config.broker.max_transactional_ids);
-        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone(), ids);
+        let limits = crate::transaction::Limits {
+            ids: limit("max.transactional.ids", config.broker.max_transactional_ids),
+            bytes: limit("max.transaction.bytes", config.broker.max_transaction_bytes),
+        };
+        let (transactions, decided) = Transactions::start(replicas.clone(), config.clone(), limits);
         let membership =
             Membership::start(contacts, controller, control, config.clone(), replicas.clone(), clean_stop);
         spawn(keep_house(replicas.clone()));
-        spawn(follow_leaders(replicas.clone(), peers.clone()));
+        spawn(follow_leaders(replicas.clone(), peers.clone(), sender));
 
         let (sessions, durations) =
             (Sessions::new(&config.broker), APIS.iter().map(|_| OnceLock::new()).collect());
@@ -128,6 +136,7 @@ impl Services {
             peers,
             forwarding: Semaphore::new(FORWARDS_AT_ONCE),
             unpacking: Unpacking::default(),
+            lanes: Lanes::default(),
             groups,
             transactions,
             sessions,
@@ -151,7 +160,11 @@ impl Services {
     pub async fn caught_up(&self) {
         if let Some(controller) = &self.membership.controller {
             controller.quorum.seated.raised().await;
+            // This node's view comes from the active controller, and its own log may be far behind that.
+            let (known, mut logged) = (self.replicas.view().image.index, controller.quorum.images());
+            let _ = logged.wait_for(|image| image.index >= known).await;
         }
+        self.membership.await_first_stamp().await;
         self.replicas.view_where(|view| view.is_in_sync()).await;
     }
 
@@ -185,12 +198,19 @@ impl Services {
     }
 
     /// The last step. Returns how many logs could not be synced.
+    ///
+    /// A directory that has turned out to be an old copy gets a new id, so that the next start counts as blank.
     pub async fn close(&self) -> usize {
         if let Some(controller) = &self.membership.controller {
             controller.quorum.close().await;
         }
         let (replicas, identity) = (self.replicas.clone(), self.membership.contacts.identity.clone());
+        let is_outdated =
+            matches!(self.membership.contacts.fatal.borrow().as_deref(), Some(QuorumError::Outdated));
         blocking(move || {
+            if is_outdated && let Err(error) = identity.disown() {
+                tracing::error!("cannot give the data directory a new id: {error}");
+            }
             let (unsynced, view) = (replicas.close(), replicas.view());
             // A log that could not be opened may hold less than the controller believes.
             let is_whole = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());

@@ -54,6 +54,30 @@ impl Api {
         [ApiKey::SaslHandshake, ApiKey::SaslAuthenticate].iter().any(|key| *key as i16 == self.key)
     }
 
+    /// Whether a short request can have a response that grows with what the broker holds. Metadata and OffsetFetch are
+    /// on every client's path, and so decide that request by request.
+    pub fn is_listing(&self) -> bool {
+        use ApiKey::*;
+        [
+            DescribeGroups,
+            ListGroups,
+            ConsumerGroupDescribe,
+            DescribeAcls,
+            DescribeConfigs,
+            DescribeLogDirs,
+            DescribeClientQuotas,
+            DescribeUserScramCredentials,
+            DescribeProducers,
+            DescribeTransactions,
+            ListTransactions,
+            ListConfigResources,
+            DescribeTopicPartitions,
+            ListPartitionReassignments,
+        ]
+        .iter()
+        .any(|key| *key as i16 == self.key)
+    }
+
     /// librdkafka before 2.11.1 compresses only for a broker that claims Produce v0. Kafka 4 claims
     /// it too, and refuses it.
     pub fn advertised_min(&self) -> i16 {

@@ -18,10 +18,24 @@ pub enum ClusterCommand {
         after_help = "Examples:\n  ottla cluster status\n  ottla cluster status -b broker:9094 --command-config client.properties"
     )]
     Status,
+    /// Raise the cluster's level, once every node runs the new release
+    #[command(after_help = "Examples:\n  ottla cluster upgrade\n  ottla cluster upgrade --execute")]
+    Upgrade {
+        /// Raise it, which cannot be undone. Without this, only the plan is shown
+        #[arg(long)]
+        execute: bool,
+    },
 }
 
 impl ClusterCommand {
     pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+        match self {
+            Self::Status => Self::status(cluster, output).await,
+            Self::Upgrade { execute } => super::upgrade::run(cluster, output, execute).await,
+        }
+    }
+
+    async fn status(cluster: &Cluster, output: &mut Output) -> Outcome {
         let mut metadata = cluster.all_metadata().await?;
         metadata.brokers.sort_by_key(|broker| broker.node_id);
         let topic = TopicData::default()

@@ -6,7 +6,7 @@ use super::connect::{Connect, key_and_value};
 use super::output::{Failure, Outcome, Output, joined};
 use super::topic::ids;
 use crate::client::{Cluster, name_of};
-use crate::group::compile_pattern;
+use crate::group::Pattern;
 use crate::protocol::ErrorCode;
 use crate::types::Id;
 
@@ -79,8 +79,8 @@ impl KafkaTopics {
             }
             return if created? { output.line(format_args!("Created topic {wanted}.")) } else { Ok(()) };
         }
-        let pattern = compile_pattern(&wanted.replace(',', "|"))
-            .map_err(|why| Failure::Usage(format!("--topic: {why}; give a name or a regular expression")))?;
+        let pattern = Pattern::compile(&wanted.replace(',', "|"), 256 << 20)
+            .map_err(|why| Failure::Usage(format!("--topic needs a name or a regular expression. {why}")))?;
         let mut topics = cluster.all_metadata().await?.topics;
         topics.retain(|topic| {
             pattern.is_match(name_of(topic)) && !(self.exclude_internal && topic.is_internal)

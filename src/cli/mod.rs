@@ -17,6 +17,7 @@ mod record;
 mod report;
 mod serve;
 mod topic;
+mod upgrade;
 mod user;
 
 use std::io::Write;
@@ -60,7 +61,7 @@ enum Command {
         after_help = "Examples:\n  ottla group describe billing\n  ottla group reset billing --to beginning"
     )]
     Group(Connected<group::GroupCommand>),
-    /// Look at the cluster
+    /// Look at the cluster, or finish its upgrade
     #[command(after_help = "Examples:\n  ottla cluster status")]
     Cluster(Connected<cluster::ClusterCommand>),
     /// List, create and delete SCRAM users

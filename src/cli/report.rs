@@ -26,7 +26,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
     text += &format!(
         "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {}\n",
         node.http_address,
-        node.data_path.display(),
+        shown_data(&node.data_path, config),
         node.durability().name()
     );
     if config.broker.in_container {
@@ -37,6 +37,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
             config.broker.node_id
         );
     }
+    let text = config.references.hide_in(&text);
     match &*config.broker.log_format {
         "json" => format!("{}\n", serde_json::json!({ "level": "INFO", "message": text })),
         _ => text,
@@ -59,10 +60,17 @@ pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
     lines.push(("Quorum", if contacts.is_empty() { "this node alone".into() } else { contacts.join(", ") }));
     lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
     let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
-    lines.push(("Data", data.display().to_string()));
+    lines.push(("Data", shown_data(&data, config)));
     lines.extend(config.declared.iter().map(|topic| ("Topic", topic.name.to_string())));
     lines.extend(config.ignored.iter().map(|name| ("Ignored", name.clone())));
     lines.extend(config.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let line = |(label, value)| format!("  {:<12}{value}\n", format!("{label}:"));
-    format!("The settings are valid\n{}", lines.into_iter().map(line).collect::<String>())
+    format!(
+        "The settings are valid\n{}",
+        config.references.hide_in(&lines.into_iter().map(line).collect::<String>())
+    )
+}
+
+fn shown_data(path: &Path, config: &Config) -> String {
+    config.references.given("log.dirs").map_or_else(|| path.display().to_string(), str::to_owned)
 }

@@ -2,6 +2,7 @@
 
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
@@ -11,7 +12,7 @@ use tracing_subscriber::prelude::*;
 use super::connect::key_and_value;
 use super::output::{Failure, Outcome, Output};
 use super::{health, report};
-use crate::config::{Config, ConfigError, Input};
+use crate::config::{Config, ConfigError, Input, References};
 use crate::node::{self, Node};
 use crate::platform::sys;
 use crate::security::Keys;
@@ -94,11 +95,28 @@ impl Serve {
     }
 }
 
+/// Standard error, without what the settings' references were resolved to. Each write is a whole line.
+struct Log(References);
+
+impl Write for &Log {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        std::io::stderr()
+            .write_all(self.0.hide_in(&String::from_utf8_lossy(line)).as_bytes())
+            .map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        Ok(())
+    }
+}
+
 fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let level: tracing::Level = config.broker.log_level.parse()?;
     // Libraries report each failed attempt to reach a peer. What matters of that, we say ourselves.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let lines = tracing_subscriber::fmt::layer().with_target(false).with_writer(std::io::stderr);
+    let lines = tracing_subscriber::fmt::layer()
+        .with_target(false)
+        .with_writer(Arc::new(Log(config.references.for_log())));
     let lines = lines.log_internal_errors(false);
     let lines = match &*config.broker.log_format {
         "json" => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),
@@ -114,26 +132,29 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     sys::raise_open_file_limit();
     sys::return_large_buffers();
 
-    node::runtime()?.block_on(async {
-        let (mut terminate, mut interrupt) =
-            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-        let mut node = Node::start(config.clone())?;
-        let serve = async {
-            node.open().await?;
-            // A closed standard output is no reason to stop serving.
-            let _ = std::io::stdout().write_all(report::banner(&node, &config).as_bytes());
-            Err(node.failed().await)
-        };
-        let served = tokio::select! {
-            served = serve => served,
-            _ = terminate.recv() => Ok(()),
-            _ = interrupt.recv() => Ok(()),
-        };
-        if served.is_ok() {
-            tracing::info!("stopping");
-        }
-        served.and(node.stop().await)?;
-        tracing::info!("stopped, with everything synced");
-        Ok(())
-    })
+    let served = node::with_restart(|runtime| runtime.block_on(serve(&config)));
+    served.map_err(|error| config.references.for_log().hide_in(&error.to_string()).into())
+}
+
+async fn serve(config: &Config) -> Result<(), node::Error> {
+    let listen = |kind| signal(kind).expect("the runtime has signals enabled, and these can be caught");
+    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate()), listen(SignalKind::interrupt()));
+    let mut node = Node::start(config.clone())?;
+    let serve = async {
+        node.open().await?;
+        // A closed standard output is no reason to stop serving.
+        let _ = std::io::stdout().write_all(report::banner(&node, config).as_bytes());
+        Err(node.failed().await)
+    };
+    let served = tokio::select! {
+        served = serve => served,
+        _ = terminate.recv() => Ok(()),
+        _ = interrupt.recv() => Ok(()),
+    };
+    if served.is_ok() {
+        tracing::info!("stopping");
+    }
+    served.and(node.stop().await)?;
+    tracing::info!("stopped, with everything synced");
+    Ok(())
 }

@@ -46,5 +46,7 @@ spoken! {
     DescribeUserScramCredentialsRequest 0..=0,
     AlterUserScramCredentialsRequest 0..=0,
     DescribeQuorumRequest 0..=0,
+    ApiVersionsRequest 3..=3,
+    UpdateFeaturesRequest 1..=1,
     ConsumerGroupDescribeRequest 0..=0,
 }

@@ -124,17 +124,29 @@ settings! {
         queued_bytes: Option<i64> = "queued.max.request.bytes", Long(-1), "";
         /// The most partitions in the cluster, apart from internal topics'. The active controller's value counts.
         max_partitions: usize = "max.partitions", int(1), "200000";
+        /// The most partitions that one request may add. The active controller's value counts.
+        max_new_partitions: usize = "max.new.partitions", int(1), "10000";
         /// The most groups that this broker coordinates.
         max_groups: usize = "max.groups", int(1), "100000";
         /// The most members in all of them.
         max_members: usize = "max.group.members", int(1), "100000";
+        /// The most memory for those members: their metadata, subscriptions and assignments.
+        max_member_bytes: usize = "max.group.member.bytes", Long(1), "134217728";
+        /// The most memory for those groups' committed offsets, counting 160 bytes, the group's id and the metadata for each.
+        max_offset_bytes: usize = "max.group.offset.bytes", Long(1), "134217728";
+        /// The most memory that compiling a client's regular expression may take.
+        max_regex_bytes: usize = "max.regex.bytes", Long(1 << 16), "8388608";
+        /// The most bytes of ACLs, SCRAM users, quotas and settings in the cluster.
+        max_metadata_bytes: usize = "max.metadata.bytes", Long(1), "33554432";
+        /// The most memory for this broker's transactional ids and their open transactions, beside 200 bytes for each id. Ids may fill half.
+        max_transaction_bytes: usize = "max.transaction.bytes", Long(1), "134217728";
         /// The most transactional ids that this broker coordinates.
         max_transactional_ids: usize = "max.transactional.ids", int(1), "1000000";
         /// The most producers that this broker remembers, counting one for each partition that a producer writes to.
         max_producer_ids: usize = "max.producer.ids", int(1), "2000000";
         /// The largest request.
         request_max_bytes: usize = "socket.request.max.bytes", int(1), "104857600";
-        /// The most memory that one request may take once decoded, counting 256 bytes per array element.
+        /// The most memory that one request may take once decoded, counting 256 bytes per array element, and its text three times.
         request_max_decoded_bytes: usize = "request.max.decoded.bytes", Long(1 << 16), "134217728";
         /// The most that one batch may decompress to.
         max_decompressed_bytes: usize = "message.max.decompressed.bytes", int(1), "268435456";

@@ -15,13 +15,50 @@ const MOUNTED_FILES: [&str; 6] = [
     "/etc/kafka/kafka.properties",
 ];
 
+const USUAL_DATA: &str = "/var/lib/kafka/data";
 const BITNAMI_DATA: &str = "/bitnami/kafka/data";
+/// Where other images, and Kafka's stock settings, keep their data.
+const OTHER_DATA: [&str; 5] = [
+    "/tmp/kafka-logs",
+    "/tmp/kraft-combined-logs",
+    "/tmp/kraft-broker-logs",
+    "/tmp/kraft-controller-logs",
+    "/kafka/data",
+];
 
-/// The image has these directories, so that a new volume there is writable. Only a mount shows that they are meant.
-fn is_bitnami_mounted() -> bool {
-    let holds_data =
+/// Chooses the data directory, unless `set` names it, and warns of each volume that was meant for data and gets none.
+///
+/// The image has all these directories, so that a new volume there is writable. Only a mount shows which is meant.
+fn choose_data_dir(
+    set: Option<&str>,
+    mounts: &[PathBuf],
+    usual_has_data: bool,
+    warnings: &mut Vec<String>,
+) -> String {
+    let is_mounted = |path: &str| mounts.iter().any(|mount| mount == Path::new(path));
+    let holds_bitnami =
         |mount: &PathBuf| mount.starts_with("/bitnami") && Path::new(BITNAMI_DATA).starts_with(mount);
-    sys::mount_points().iter().any(holds_data)
+    let others: Vec<_> = OTHER_DATA.into_iter().filter(|path| is_mounted(path)).collect();
+    let chosen = match (set, others.first()) {
+        (Some(set), _) => set,
+        _ if mounts.iter().any(holds_bitnami) => BITNAMI_DATA,
+        (None, Some(other)) if !usual_has_data => other,
+        _ => USUAL_DATA,
+    };
+    let why = if set.is_none() && chosen == USUAL_DATA { ", which has data already" } else { "" };
+    for unused in others.into_iter().filter(|path| !Path::new(chosen).starts_with(path)) {
+        warnings.push(format!(
+            "the volume at {unused} is not used, and the records are in {chosen}{why}; mount the volume there, or set \
+             log.dirs={unused}"
+        ));
+    }
+    if is_mounted("/var/lib/kafka") && is_mounted(USUAL_DATA) && Path::new(chosen).starts_with(USUAL_DATA) {
+        warnings.push(format!(
+            "the volume at /var/lib/kafka does not get the records, because another volume at {USUAL_DATA} hides it. Unless \
+             you mounted that one, it goes with the container; mount your volume at {USUAL_DATA}"
+        ));
+    }
+    chosen.into()
 }
 
 pub(super) fn mounted_file() -> Option<PathBuf> {
@@ -29,10 +66,11 @@ pub(super) fn mounted_file() -> Option<PathBuf> {
 }
 
 /// Gives a value to each of these settings that has none.
-pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig) {
-    let data = if is_bitnami_mounted() { BITNAMI_DATA } else { "/var/lib/kafka/data" };
+pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig, warnings: &mut Vec<String>) {
+    let usual_has_data = Path::new(USUAL_DATA).join("meta.properties").exists();
+    let set = values.get("log.dirs").map(String::as_str);
     let defaults = [
-        ("log.dirs", data.into()),
+        ("log.dirs", choose_data_dir(set, &sys::mount_points(), usual_has_data, warnings)),
         ("http.listen", ":9404".into()),
         ("listeners", listeners(config).join(",")),
     ];
@@ -59,4 +97,25 @@ fn listeners(config: &BrokerConfig) -> Vec<String> {
         ports.extend(controller.map(String::as_str).zip(as_voter));
     }
     ports.into_iter().map(|(name, port)| format!("{name}://:{port}")).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_volume_that_is_meant_for_data_is_used_or_warned_of() {
+        let choose = |set, mount: &str, usual_has_data| {
+            let mut warnings = Vec::new();
+            let chosen =
+                choose_data_dir(set, &[USUAL_DATA.into(), mount.into()], usual_has_data, &mut warnings);
+            (chosen, warnings.len())
+        };
+        assert_eq!(choose(None, "/tmp/kafka-logs", false), ("/tmp/kafka-logs".into(), 0));
+        assert_eq!(choose(None, "/tmp/kafka-logs", true), (USUAL_DATA.into(), 1));
+        assert_eq!(choose(Some("/data"), "/tmp/kafka-logs", false), ("/data".into(), 1));
+        assert_eq!(choose(None, "/var/lib/kafka", false), (USUAL_DATA.into(), 1));
+        assert_eq!(choose(None, "/bitnami", true), (BITNAMI_DATA.into(), 0));
+        assert_eq!(choose(None, "/tmp", false), (USUAL_DATA.into(), 0));
+    }
 }

@@ -6,7 +6,7 @@ const MEANINGLESS: &str = "\
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
     alter.config.policy.class.name alter.log.dirs.replication.quota.window.num \
     alter.log.dirs.replication.quota.window.size.seconds background.threads broker.id.generation.enable \
-    client.quota.callback.class config.providers config.providers. confluent. \
+    client.quota.callback.class confluent. \
     controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms \
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes \
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \

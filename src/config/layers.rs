@@ -35,6 +35,7 @@ pub struct Synonym {
 pub struct Described {
     pub setting: &'static Setting,
     pub value: Option<String>,
+    pub is_secret: bool,
     pub read_only: bool,
     /// Every place that gives the setting a value, with the one that wins first.
     pub synonyms: Vec<Synonym>,
@@ -105,10 +106,16 @@ impl Layers<'_> {
 
     pub fn describe_broker(&self) -> Vec<Described> {
         let describe = |setting: &'static Setting| {
-            let (mut synonyms, is_secret) = (self.synonyms(setting.name), setting.is_secret());
+            let (mut synonyms, is_secret) = (self.synonyms(setting.name), self.is_secret(setting));
             synonyms.iter_mut().filter(|_| is_secret).for_each(|synonym| synonym.value.clear());
             let value = synonyms.first().filter(|_| !is_secret).map(|synonym| synonym.value.clone());
-            Described { setting, value, read_only: !BrokerConfig::is_dynamic(setting.name), synonyms }
+            Described {
+                setting,
+                value,
+                is_secret,
+                read_only: !BrokerConfig::is_dynamic(setting.name),
+                synonyms,
+            }
         };
         // Kafka leaves out a throttle that is not set.
         let is_shown = |it: &Described| it.value.is_some() || !it.setting.name.ends_with(".throttled.rate");
@@ -121,7 +128,18 @@ impl Layers<'_> {
         let synonyms =
             own_value.into_iter().chain(setting.fallback.into_iter().flat_map(|name| self.synonyms(name)));
         let value = self.value(setting, own).or(setting.default.map(Into::into));
-        Described { setting, value, read_only: false, synonyms: synonyms.collect() }
+        Described {
+            setting,
+            value,
+            is_secret: setting.is_secret(),
+            read_only: false,
+            synonyms: synonyms.collect(),
+        }
+    }
+
+    /// Whoever keeps a value out of the settings file may not want it shown either.
+    fn is_secret(&self, setting: &Setting) -> bool {
+        setting.is_secret() || self.start.references.given(setting.name).is_some()
     }
 
     fn set_layers(&self) -> [(&Values, Source); 3] {

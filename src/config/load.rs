@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::layers::suggestion;
+use super::providers::{Providers, Reference, References};
 use super::security::ImageVariables;
 use super::security::names::{self, Prefixed};
 use super::{
@@ -24,6 +25,8 @@ pub struct Input {
     given: BTreeMap<String, Given>,
     advertise: Option<String>,
     images: ImageVariables,
+    /// Every variable, for references to them.
+    environment: BTreeMap<String, String>,
 }
 
 #[derive(Debug, Clone)]
@@ -59,6 +62,7 @@ pub struct Config {
     /// What the log should say about them.
     pub warnings: Vec<String>,
     pub ignored: Vec<String>,
+    pub references: References,
 }
 
 impl Input {
@@ -80,6 +84,7 @@ impl Input {
     pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in variables {
+            self.environment.insert(name.clone(), value.clone());
             if !self.images.take(&name, &value)
                 && let Some(variable) = environment::interpret(&name, &value)
             {
@@ -129,6 +134,36 @@ impl Input {
     }
 
     pub fn check(&self) -> Result<Config, ConfigError> {
+        let (input, references) = self.resolve_references().map_err(ConfigError)?;
+        let mut config =
+            input.check_resolved().map_err(|ConfigError(why)| ConfigError(references.hide_in(&why)))?;
+        config.warnings.iter_mut().for_each(|warning| *warning = references.hide_in(warning));
+        Ok(Config { references, ..config })
+    }
+
+    fn resolve_references(&self) -> Result<(Self, References), String> {
+        let providers = Providers { setting: &|name| self.value(name), environment: &self.environment };
+        providers.check_declared().map_err(|why| self.with_place(why))?;
+        let (mut input, mut references) = (self.clone(), References::default());
+        // A reference in a setting that has no meaning here can do no harm.
+        let counts = |name: &str| {
+            BrokerConfig::any_setting(name).is_some()
+                || name.starts_with("listener.name.")
+                || zookeeper::ADDRESS_SETTINGS.contains(&name)
+        };
+        for (name, Given { value, place, .. }) in input.given.iter_mut().filter(|(name, _)| counts(name)) {
+            let resolved = providers
+                .resolve(value)
+                .map_err(|why| format!("{}: {why} ({place})", name.escape_debug()))?;
+            if let Some(resolved) = resolved {
+                let given = std::mem::replace(value, resolved.clone());
+                references.0.insert(name.clone(), Reference { given, resolved });
+            }
+        }
+        Ok((input, references))
+    }
+
+    fn check_resolved(&self) -> Result<Config, ConfigError> {
         let (mut input, default_host) = (self.clone(), if self.in_container() { "" } else { "127.0.0.1" });
         for (name, value, source) in zookeeper::addresses(|name| self.value(name), default_host) {
             input.given.insert(name.into(), Given { value, ..self.given[source].clone() });
@@ -163,6 +198,7 @@ impl Input {
             None if let Some(setting) = BrokerConfig::any_setting(name) => {
                 Prefixed::Setting(name.into(), setting)
             }
+            None if name.starts_with("config.providers") => return Ok(()),
             None if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&name) => {
                 Prefixed::Ignored
             }
@@ -191,15 +227,7 @@ impl Input {
             Prefixed::Setting(_, setting)
                 if value.trim().is_empty() && setting.default.is_none() && names::is_about_security(name) => {
             }
-            Prefixed::Setting(..)
-                if value.contains("${")
-                    && self.value("config.providers").is_some()
-                    && names::is_about_security(name) =>
-            {
-                return Err(format!(
-                    "config.providers are not run; write out the value of {shown} in {place}"
-                ));
-            }
+
             Prefixed::Setting(name, setting) => {
                 if into
                     .values
@@ -221,7 +249,7 @@ impl Input {
         }
         let mut broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         if broker.in_container {
-            container::add_defaults(&mut sorted.values, &broker);
+            container::add_defaults(&mut sorted.values, &broker, &mut sorted.warnings);
             broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         }
         for (name, given) in self.given.iter().filter(|(name, _)| is_own(name)) {
@@ -311,6 +339,7 @@ impl Input {
             declared,
             warnings,
             ignored,
+            references: References::default(),
         };
         config.layers().check_topic(&Values::new())?;
         config.layers().check_group(&Values::new()).map_err(|why| format!("group.{why}"))?;

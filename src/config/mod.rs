@@ -16,6 +16,7 @@ mod layers;
 mod listener;
 mod load;
 mod properties;
+mod providers;
 mod security;
 mod setting;
 #[cfg(test)]
@@ -32,6 +33,7 @@ pub use layers::{Described, Layers, Source};
 pub use listener::{Address, Listener, Protocol};
 pub use load::{Config, ConfigError, Input};
 pub use properties::parse_properties;
+pub use providers::References;
 pub use security::{Approach, Guard, Login, Mechanism, Offer, Secret, SecurityConfig, SecuritySettings};
 pub use setting::{Kind, Setting, Values, split_list};
 pub use topic::{Durability, Side, TimestampType, TopicConfig};

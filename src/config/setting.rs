@@ -1,6 +1,6 @@
 //! What a setting is, and how its text is checked and typed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -103,12 +103,8 @@ impl Kind {
             }
             Self::Choice(choices) => choices.contains(&text).then(|| text.into()),
             Self::List(choices) => {
-                let mut items = Vec::new();
-                for item in split_list(text) {
-                    if !items.contains(&item) {
-                        items.push(item);
-                    }
-                }
+                let mut seen = BTreeSet::new();
+                let items: Vec<_> = split_list(text).filter(|item| seen.insert(*item)).collect();
                 (choices.is_empty() || items.iter().all(|item| choices.contains(item)))
                     .then(|| items.join(","))
             }

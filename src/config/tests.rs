@@ -214,6 +214,35 @@ fn each_images_variables_are_read_by_rank_and_others_do_no_harm() {
 }
 
 #[test]
+fn references_are_resolved_in_any_setting_and_their_values_are_not_shown() {
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().to_str().unwrap();
+    std::fs::write(folder.path().join("rack"), "secret-rack\n").unwrap();
+    std::fs::write(folder.path().join("values"), "count=7\nbad=secret-count\n").unwrap();
+    let check = |line: &str| {
+        let mut input = from_file(line.replace("PATH", path).as_bytes());
+        input.read_environment([("DATA".to_owned(), "/secret-data".to_owned())].into_iter());
+        input.check().map_err(|error| error.to_string())
+    };
+    let config = check(
+        "log.dirs=${env:DATA}/a\nbroker.rack=${dir:PATH:rack}\nnum.partitions=${file:PATH/values:count}",
+    )
+    .unwrap();
+    let resolved = ["log.dirs", "broker.rack", "num.partitions"].map(|name| &*config.values[name]);
+    assert_eq!(resolved, ["/secret-data/a", "secret-rack", "7"]);
+    for (line, cause) in [
+        ("log.dirs=${env:MISSING}", "is not set"),
+        ("log.dirs=${vault:path:key}", "cannot be run"),
+        ("config.providers=mine\nconfig.providers.mine.class=com.example.Vault", "cannot be run"),
+        ("num.partitions=${file:PATH/values:bad}", "num.partitions"),
+        ("broker.rack=${dir:PATH:../rack}", "directly in"),
+    ] {
+        let why = check(line).unwrap_err();
+        assert!(why.contains(cause) && !why.contains("secret"), "{why}");
+    }
+}
+
+#[test]
 fn a_bad_value_names_its_variable() {
     for (variable, value, allowed) in [
         ("KAFKA_NUM_PARTITIONS", "many", "num.partitions must be an integer"),

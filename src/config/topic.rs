@@ -62,9 +62,9 @@ settings! {
         /// Whether a replica that may lack committed records is elected when no other can be. That loses records.
         unclean_election: bool = "unclean.leader.election.enable", Bool, "false", or "unclean.leader.election.enable";
         /// The replicas, as `partition:broker` or `*`, that `leader.replication.throttled.rate` holds for.
-        leader_throttled: Vec<String> = "leader.replication.throttled.replicas", List(&[]), "";
+        leader_throttled: String = "leader.replication.throttled.replicas", List(&[]), "";
         /// The replicas, as `partition:broker` or `*`, that `follower.replication.throttled.rate` holds for.
-        follower_throttled: Vec<String> = "follower.replication.throttled.replicas", List(&[]), "";
+        follower_throttled: String = "follower.replication.throttled.replicas", List(&[]), "";
     }
     others {
         /// The fewest in-sync replicas that can commit, capped at the number of replicas. Unset, it is 2 for a partition with three or more.
@@ -113,7 +113,7 @@ impl Side {
 impl TopicConfig {
     pub fn throttles(&self, side: Side, partition: i32, node: NodeId) -> bool {
         let replicas = if side == Side::Leader { &self.leader_throttled } else { &self.follower_throttled };
-        replicas.iter().any(|item| {
+        split_list(replicas).any(|item| {
             item.split_once(':')
                 .is_none_or(|(index, id)| (index.parse(), id.parse()) == (Ok(partition), Ok(node.0)))
         })

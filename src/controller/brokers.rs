@@ -16,7 +16,7 @@ impl Decider<'_> {
         let old = self.image.brokers.get(&node);
         match old {
             Some(old) if old.process.incarnation == process.incarnation => return Ok(old.epoch),
-            // A directory is locked, so the same one shows that the earlier process has ended.
+            // With the same directory, the caller has made sure that the earlier process has ended.
             Some(old)
                 if old.process.directory != process.directory
                     && matches!(old.standing, Standing::Starting | Standing::Active) =>
@@ -52,10 +52,8 @@ impl Decider<'_> {
             self.record(Record::Broker(node, Broker { standing: Standing::Active, ..broker }));
         }
         for (topic_id, index) in &report.offline {
-            if let Some(topic) =
-                self.image.topic_by_id(*topic_id).filter(|it| (0..it.partitions.len() as i32).contains(index))
-            {
-                self.change_partition(&topic.clone(), *index, |_, state| {
+            if self.has_partition(*topic_id, *index) {
+                self.change_partition(*topic_id, *index, |_, state| {
                     state.leave(node, false);
                     let is_its_last = report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
                     state.leader_epoch.0 += i32::from(is_its_last && state.leader != NodeId::NONE);

@@ -6,30 +6,37 @@ use crate::protocol::{ErrorCode, Refusal};
 use crate::security::AclFilter;
 use crate::types::Scram;
 
+/// What an ACL in a response counts for beside its text, since a short filter can match them all.
+const LISTED_ACL_BYTES: usize = 512;
+
 impl Decider<'_> {
-    pub fn create_acl(&mut self, acl: Acl) {
-        if !self.image.acls.contains(&acl) {
-            self.record(Record::Acl(acl, true));
-        }
+    pub fn create_acl(&mut self, acl: Acl) -> Result<(), Refusal> {
+        if self.image.acls.contains(&acl) { Ok(()) } else { self.record_if_room(Record::Acl(acl, true)) }
     }
 
     /// Returns what each filter matched. Several may match the same ACL.
     pub fn delete_acls(
         &mut self,
         filters: &[AclFilter],
-        most: usize,
+        max_bytes: usize,
     ) -> Result<Vec<Result<Vec<Acl>, Refusal>>, Refusal> {
-        let (mut matched, mut count) = (Vec::new(), 0);
+        /// Each filter is compared with each ACL, which must not keep the controller for long.
+        const BYTES_PER_COMPARISON: usize = 16;
+
+        let too_costly =
+            |what| Refusal::new(ErrorCode::InvalidRequest, format!("{what} request.max.decoded.bytes."));
+        if filters.len().saturating_mul(self.image.acls.all().count()) > max_bytes / BYTES_PER_COMPARISON {
+            return Err(too_costly("The filters and the ACLs are too many for"));
+        }
+        let (mut matched, mut bytes) = (Vec::new(), 0);
         for filter in filters {
             let found: Vec<_> = self.image.acls.all().filter(|acl| filter.matches(acl)).cloned().collect();
-            count += found.len();
+            // Each is copied into the result, a record and the response.
+            bytes += found.iter().map(|acl| LISTED_ACL_BYTES + 3 * acl.text_bytes()).sum::<usize>();
             let unknown = Refusal::new(ErrorCode::InvalidRequest, "The filter has an unknown code.");
             matched.push(if filter.is_known() { Ok(found) } else { Err(unknown) });
-            if count > most {
-                return Err(Refusal::new(
-                    ErrorCode::InvalidRequest,
-                    "The answer exceeds request.max.decoded.bytes.",
-                ));
+            if bytes > max_bytes {
+                return Err(too_costly("The answer exceeds"));
             }
         }
         for acl in matched.iter().flatten().flatten() {
@@ -50,12 +57,15 @@ impl Decider<'_> {
         if credential.is_none() && !self.image.credentials.contains_key(&(user.clone(), scram)) {
             return Err(Refusal::new(ErrorCode::ResourceNotFound, "The user has no such credential."));
         }
-        self.record(Record::Credential(user, scram, credential));
-        Ok(())
+        self.record_if_room(Record::Credential(user, scram, credential))
     }
 
     /// `None` removes a quota.
-    pub fn alter_quotas(&mut self, entity: QuotaEntity, changes: &[(QuotaKind, Option<f64>)]) {
+    pub fn alter_quotas(
+        &mut self,
+        entity: QuotaEntity,
+        changes: &[(QuotaKind, Option<f64>)],
+    ) -> Result<(), Refusal> {
         let before = self.image.quotas.get(&entity).cloned().unwrap_or_default();
         let mut values = before.clone();
         for (kind, value) in changes {
@@ -64,8 +74,6 @@ impl Decider<'_> {
                 None => values.remove(kind),
             };
         }
-        if values != before {
-            self.record(Record::Quotas(entity, values));
-        }
+        if values == before { Ok(()) } else { self.record_if_room(Record::Quotas(entity, values)) }
     }
 }

@@ -2,11 +2,11 @@
 
 use std::ops::Range;
 
-use super::Decider;
+use super::{Decider, NewestLevels};
 use crate::metadata::{Feature, Record};
 use crate::protocol::{ErrorCode, Refusal};
 use crate::quorum::Seed;
-use crate::types::{Id, ProducerId};
+use crate::types::{Id, Level, NodeId, ProducerId};
 
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
@@ -34,15 +34,30 @@ impl Decider<'_> {
         first..first + PRODUCER_ID_BLOCK
     }
 
-    pub fn update_feature(&mut self, update: &FeatureUpdate) -> Result<(), Refusal> {
+    pub fn update_feature(&mut self, update: &FeatureUpdate, nodes: &NewestLevels) -> Result<(), Refusal> {
         let FeatureUpdate { name, level, .. } = update;
-        let current = self.image.features.get(name).copied().unwrap_or(0);
+        let is_cluster_level = name == Feature::CLUSTER.name;
+        let current = match is_cluster_level {
+            true => self.image.cluster_level().0,
+            false => self.image.features.get(name).copied().unwrap_or(0),
+        };
+        let behind = nodes.behind(&self.image, Level(*level));
         let supported =
             Feature::ALL.iter().find(|known| known.name == name).map_or(0..=0, |known| known.min..=known.max);
         let why = match update.downgrade {
             None => "the upgrade type is unknown".into(),
             _ if !supported.contains(level) => {
                 format!("the levels are {} to {}", supported.start(), supported.end())
+            }
+            _ if is_cluster_level && *level < current => {
+                format!("its level is {current}, and it can only rise")
+            }
+            _ if is_cluster_level && *level > current && !behind.is_empty() => {
+                let ids: Vec<_> = behind.iter().map(NodeId::to_string).collect();
+                format!(
+                    "these nodes run an older release, or do not run: {}. Upgrade and start them, or remove them",
+                    ids.join(", ")
+                )
             }
             Some(false) if *level < current => {
                 format!("its level is {current}, and this is not marked as a downgrade")

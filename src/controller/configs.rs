@@ -1,5 +1,7 @@
 //! Changing the settings of topics, brokers and groups.
 
+use std::collections::HashSet;
+
 use super::Decider;
 use crate::config::{BrokerConfig, Kind, Setting, TopicConfig, Values, split_list};
 use crate::metadata::{Record, Resource};
@@ -56,9 +58,13 @@ impl Decider<'_> {
                 .map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) }),
         }?;
         if values != *self.image.config(&resource) {
-            self.record(Record::Config(resource, values));
+            self.record_if_room(Record::Config(resource.clone(), values))?;
             // Unclean elections may have been allowed.
-            self.elect_where_leaderless();
+            match resource {
+                Resource::Topic(name) => self.elect_where_leaderless_in(&name),
+                Resource::Broker(_) | Resource::AllBrokers => self.elect_where_leaderless(),
+                Resource::Group(_) => {}
+            }
         }
         Ok(())
     }
@@ -91,11 +97,14 @@ fn apply(
                 table.iter().find(|setting| setting.name == name && matches!(setting.kind, Kind::List(_)));
             let setting = setting.ok_or_else(|| invalid(format!("{name:?} is not a list")))?;
             let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
-            let items: Vec<_> = split_list(items).collect();
+
             let list: Vec<_> = match operation {
                 // Checking the list drops what is in it twice.
-                ConfigOperation::Append(_) => split_list(current).chain(items).collect(),
-                _ => split_list(current).filter(|item| !items.contains(item)).collect(),
+                ConfigOperation::Append(_) => split_list(current).chain(split_list(items)).collect(),
+                _ => {
+                    let items: HashSet<_> = split_list(items).collect();
+                    split_list(current).filter(|item| !items.contains(item)).collect()
+                }
             };
             list.join(",")
         }

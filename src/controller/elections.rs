@@ -5,7 +5,7 @@
 //! crashed since, and from those that have. Any of the last may have lost its end, so all of them must be back
 //! and have said how much they hold (KIP-966).
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Decider;
@@ -19,7 +19,7 @@ message! {
     #[derive(PartialEq, Eq, Default)]
     pub struct Report {
         /// Those whose logs are out of service.
-        pub offline: Vec<(TopicId, i32)>,
+        pub offline: BTreeSet<(TopicId, i32)>,
         /// Those of them that are to be copied again, once this leader epoch is over.
         pub damaged: BTreeMap<(TopicId, i32), LeaderEpoch>,
         /// Those that have no leader.
@@ -46,6 +46,17 @@ pub enum Election {
 
 pub(super) fn remove(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
     nodes.extract_if(.., |it| *it == node).count() > 0
+}
+
+fn is_leaderless(state: &PartitionState) -> bool {
+    state.leader == NodeId::NONE
+}
+
+fn partitions_where(
+    topic: &Topic,
+    concerns: impl Fn(&PartitionState) -> bool,
+) -> impl Iterator<Item = (TopicId, i32)> {
+    (0..).zip(&topic.partitions).filter(move |(_, state)| concerns(state)).map(|(index, _)| (topic.id, index))
 }
 
 impl PartitionState {
@@ -96,13 +107,16 @@ impl PartitionState {
 
 impl Decider<'_> {
     /// Lets `change` edit a partition, finds it a leader if it has none, and records the result if it differs.
+    ///
+    /// The partition must exist. It is named by id, because while anyone holds its topic, each record copies all of that.
     pub(super) fn change_partition<T>(
         &mut self,
-        topic: &Topic,
+        topic_id: TopicId,
         index: i32,
         change: impl FnOnce(&Self, &mut PartitionState) -> T,
     ) -> T {
-        let old = self.image.topics[&topic.name].partitions[index as usize].clone();
+        let topic = self.image.topic_by_id(topic_id).expect("the caller has found the partition");
+        let old = topic.partitions[index as usize].clone();
         let mut state = old.clone();
         let answer = change(self, &mut state);
         if state.leader == NodeId::NONE {
@@ -115,7 +129,7 @@ impl Decider<'_> {
             state.leader_epoch.0 = state.leader_epoch.0.max(next_epoch);
             state.partition_epoch = old.partition_epoch + 1;
             tracing::debug!("{}-{index} is to be {state}", topic.name);
-            self.record(Record::Partition { topic_id: topic.id, index, state });
+            self.record(Record::Partition { topic_id, index, state });
         }
         answer
     }
@@ -125,15 +139,26 @@ impl Decider<'_> {
         concerns: impl Fn(&PartitionState) -> bool,
         change: impl Fn(&Self, &mut PartitionState),
     ) {
-        for topic in self.image.topics.clone().into_values() {
-            for (index, _) in (0..).zip(&topic.partitions).filter(|(_, state)| concerns(state)) {
-                self.change_partition(&topic, index, &change);
-            }
+        let concerned: Vec<_> =
+            self.image.topics.values().flat_map(|topic| partitions_where(topic, &concerns)).collect();
+        for (topic_id, index) in concerned {
+            self.change_partition(topic_id, index, &change);
         }
     }
 
     pub(super) fn elect_where_leaderless(&mut self) {
-        self.change_partitions(|state| state.leader == NodeId::NONE, |_, _| {});
+        self.change_partitions(is_leaderless, |_, _| {});
+    }
+
+    pub(super) fn elect_where_leaderless_in(&mut self, topic: &str) {
+        let leaderless: Vec<_> = partitions_where(&self.image.topics[topic], is_leaderless).collect();
+        for (topic_id, index) in leaderless {
+            self.change_partition(topic_id, index, |_, _| {});
+        }
+    }
+
+    pub(super) fn has_partition(&self, topic_id: TopicId, index: i32) -> bool {
+        self.image.topic_by_id(topic_id).is_some_and(|it| (0..it.partitions.len() as i32).contains(&index))
     }
 
     pub(super) fn prefer_first_replicas(&mut self) {
@@ -211,8 +236,8 @@ impl Decider<'_> {
 
     /// ElectLeaders, for one partition.
     pub fn hold_election(&mut self, topic: &str, index: i32, election: Election) -> Result<(), ErrorCode> {
-        let topic = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.clone();
-        self.change_partition(&topic, index, |decider, state| {
+        let topic_id = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
+        self.change_partition(topic_id, index, |decider, state| {
             let preferred = state.replicas[0];
             match election {
                 Election::Preferred if state.leader == preferred => return Err(ErrorCode::ElectionNotNeeded),
@@ -221,7 +246,7 @@ impl Decider<'_> {
                 Election::Unclean if state.leader != NodeId::NONE => {
                     return Err(ErrorCode::ElectionNotNeeded);
                 }
-                Election::Unclean => decider.elect_uncleanly(&topic, index, state),
+                Election::Unclean => decider.elect_uncleanly(&decider.image.topics[topic], index, state),
             }
             if state.leader == NodeId::NONE { Err(ErrorCode::EligibleLeadersNotAvailable) } else { Ok(()) }
         })
@@ -234,9 +259,10 @@ impl Decider<'_> {
         (topic_id, index): (TopicId, i32),
         proposal: &Proposal,
     ) -> Result<(), ErrorCode> {
-        let topic =
-            self.image.topic_by_id(topic_id).filter(|it| (0..it.partitions.len() as i32).contains(&index));
-        self.change_partition(&topic.ok_or(ErrorCode::UnknownTopicId)?.clone(), index, |decider, state| {
+        if !self.has_partition(topic_id, index) {
+            return Err(ErrorCode::UnknownTopicId);
+        }
+        self.change_partition(topic_id, index, |decider, state| {
             if (state.leader, state.leader_epoch) != (leader, proposal.leader_epoch) {
                 return Err(ErrorCode::FencedLeaderEpoch);
             }

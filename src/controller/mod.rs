@@ -4,11 +4,13 @@
 //! time, and commits its records as one entry. Every node with the controller role has one, and it
 //! decides only while that node leads the quorum.
 
+mod admission;
 mod brokers;
 mod clients;
 mod cluster;
 mod configs;
 mod elections;
+mod levels;
 mod placement;
 mod reassignment;
 mod requests;
@@ -24,17 +26,19 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+pub use self::admission::Caller;
 pub use self::cluster::FeatureUpdate;
 pub use self::configs::{ConfigChange, ConfigOperation};
 pub use self::elections::{Election, LogEnd, Report};
+pub use self::levels::NewestLevels;
 pub use self::requests::{
-    AlterInSync, ControllerRpc, Heartbeat, Leave, News, Observe, Register, TakeProducerIds,
+    AlterInSync, ControllerRpc, Heartbeat, Leave, News, Observe, Register, ReportStamp, TakeProducerIds,
 };
 use self::sessions::Sessions;
 pub use self::topics::{Created, NewTopic, RESERVED_NAME};
 use crate::config::Config;
-use crate::metadata::{Image, Record};
-use crate::platform::{Ids, blocking, finished, spawn, spawn_on};
+use crate::metadata::{Image, REMEMBERED_REMOVALS, Record};
+use crate::platform::{Ids, Meter, blocking, finished, spawn, spawn_on};
 use crate::protocol::{ErrorCode, Refusal};
 use crate::quorum::{Quorum, QuorumError};
 use crate::types::Id;
@@ -48,6 +52,7 @@ pub struct Controller {
     /// Held for a whole decision.
     turn: Arc<Mutex<Turn>>,
     sessions: Sessions,
+    meter: Arc<Meter>,
 }
 
 #[derive(Debug)]
@@ -67,15 +72,31 @@ pub struct Decider<'a> {
     reports: &'a elections::Reports,
     /// Brokers are expected that have not registered yet, so the default number of replicas is not known.
     is_forming: bool,
-    /// Counted when the first is added.
-    partitions: Option<usize>,
+
     records: Vec<Record>,
 }
 
 impl Decider<'_> {
     fn record(&mut self, record: Record) {
+        assert!(record.level() <= self.image.cluster_level(), "some nodes could not read {record:?}");
         self.image.replay(record.clone()).expect("a decision follows from the image");
         self.records.push(record);
+    }
+
+    /// For a record whose size a client has chosen.
+    fn record_if_room(&mut self, record: Record) -> Result<(), Refusal> {
+        self.check_metadata_room(&record).map(|()| self.record(record))
+    }
+
+    fn check_metadata_room(&self, record: &Record) -> Result<(), Refusal> {
+        let (after, most) = (self.image.chosen_bytes_after(record), self.config.broker.max_metadata_bytes);
+        if after <= most.max(self.image.chosen_bytes) {
+            return Ok(());
+        }
+        let why = format!(
+            "The cluster's ACLs, users, quotas and settings would exceed max.metadata.bytes, which is {most}."
+        );
+        Err(Refusal::new(ErrorCode::PolicyViolation, why))
     }
 
     /// Forgets the records, for a request that only asks what would happen.
@@ -86,7 +107,7 @@ impl Decider<'_> {
 
 impl Controller {
     /// Runs on the current runtime, which must be the quorum's.
-    pub fn start(quorum: Arc<Quorum>, config: Arc<Config>) -> Arc<Self> {
+    pub fn start(quorum: Arc<Quorum>, config: Arc<Config>, meter: Arc<Meter>) -> Arc<Self> {
         let turn = Arc::new(Mutex::new(Turn { ids: Ids::from_os(), has_skipped_producer_ids: false }));
         let controller = Arc::new(Self {
             quorum,
@@ -94,6 +115,7 @@ impl Controller {
             runtime: Handle::current(),
             turn,
             sessions: Sessions::default(),
+            meter,
         });
         spawn(controller.clone().serve_terms());
         controller
@@ -148,15 +170,8 @@ impl Controller {
     ) -> (T, Vec<Record>) {
         let (reports, is_forming) = (self.sessions.reports(), self.is_forming(image));
         let (config, ids) = (self.config.deref(), &mut turn.ids);
-        let mut decider = Decider {
-            image: image.clone(),
-            config,
-            ids,
-            reports: &reports,
-            is_forming,
-            partitions: None,
-            records: Vec::new(),
-        };
+        let mut decider =
+            Decider { image: image.clone(), config, ids, reports: &reports, is_forming, records: Vec::new() };
         if image.cluster_id == Id::NONE {
             decider.begin_cluster(
                 self.quorum.contacts.identity.cluster().expect("a leader has a cluster"),
@@ -165,6 +180,10 @@ impl Controller {
         }
         if !turn.has_skipped_producer_ids && self.quorum.may_have_forgotten() {
             decider.take_producer_ids();
+        }
+        let removals = image.removed.len();
+        if removals >= 2 * REMEMBERED_REMOVALS && self.sessions.have_all_observed(image) {
+            decider.record(Record::ForgetRemovals((removals - REMEMBERED_REMOVALS) as u64));
         }
         (decide(&mut decider), decider.records)
     }

@@ -15,8 +15,8 @@ impl Decider<'_> {
         target: Option<Vec<NodeId>>,
         may_resize: bool,
     ) -> Result<(), Refusal> {
-        let topic = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.clone();
-        self.change_partition(&topic, index, |decider, state| {
+        let topic_id = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
+        self.change_partition(topic_id, index, |decider, state| {
             let original = without(&state.replicas, &state.adding);
             let Some(target) = target else {
                 if !state.is_moving() {

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Controller, Decider, Report};
+use super::{Caller, Controller, Decider, Report};
 use crate::metadata::{Change, Image, Process, Standing};
 use crate::network::{Client, Declined, Incoming, Reply, Rpc, rpc};
 use crate::protocol::{ErrorCode, message, variants};
-use crate::quorum::QuorumError;
+use crate::quorum::{Join, Presence, QuorumError};
 use crate::replication::Proposal;
-use crate::types::{NodeId, TopicId};
+use crate::types::{Level, NodeId, TopicId};
 
 message! {
     pub struct Register {
@@ -45,6 +45,9 @@ message! {
     }
 
     pub struct TakeProducerIds {}
+
+    /// Has the cluster record the stamp that the request's sender names.
+    pub struct ReportStamp {}
 }
 
 #[derive(Debug)]
@@ -63,42 +66,42 @@ rpc! {
     Observe: Observe -> News;
     AlterInSync: AlterInSync -> u64;
     TakeProducerIds: TakeProducerIds -> (i64, i64);
+    ReportStamp: ReportStamp -> ();
 }
 
 type Answer<R> = Result<<R as Rpc>::Reply, Declined>;
 
 pub trait ControllerRpc: Rpc {
-    /// `connection` is `None` for the broker in the controller's own process.
-    fn serve(
-        self,
-        controller: &Arc<Controller>,
-        connection: Option<Arc<Client>>,
-    ) -> impl Future<Output = Answer<Self>> + Send;
+    fn serve(self, controller: &Arc<Controller>, caller: Caller)
+    -> impl Future<Output = Answer<Self>> + Send;
 }
 
 impl Controller {
     /// `None` if the request is not for a controller.
     pub async fn serve(self: &Arc<Self>, incoming: &Incoming, client: &Arc<Client>) -> Option<Reply> {
+        let caller = Caller { sender: incoming.sender, connection: Some(client.clone()) };
         macro_rules! serve_any_of {
             ($($request:ty),*) => {$(
                 if incoming.is::<$request>() {
-                    return Some(incoming.answer(|request: $request| self.ask(request, Some(client.clone()))).await);
+                    return Some(incoming.answer(|request: $request| self.ask(request, caller)).await);
                 }
             )*};
         }
-        serve_any_of!(Register, Heartbeat, Leave, Observe, AlterInSync, TakeProducerIds);
+        serve_any_of!(Register, Heartbeat, Leave, Observe, AlterInSync, TakeProducerIds, ReportStamp);
+        if incoming.is::<Join>() && self.quorum.is_active() {
+            let admitted = async { self.identify(&caller).await.map(|_| self.check_descent(&caller))?.await };
+            if let Err(why) = admitted.await {
+                return Some(incoming.decline(why));
+            }
+        }
         self.quorum.serve(incoming).await
     }
 
-    pub async fn ask<R: ControllerRpc>(
-        self: &Arc<Self>,
-        request: R,
-        connection: Option<Arc<Client>>,
-    ) -> Answer<R> {
-        if self.quorum.is_active() { request.serve(self, connection).await } else { Err(Declined::NotActive) }
+    pub async fn ask<R: ControllerRpc>(self: &Arc<Self>, request: R, caller: Caller) -> Answer<R> {
+        if self.quorum.is_active() { request.serve(self, caller).await } else { Err(Declined::NotActive) }
     }
 
-    async fn decide_or_decline<T: Send + 'static>(
+    pub(super) async fn decide_or_decline<T: Send + 'static>(
         self: &Arc<Self>,
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
     ) -> Result<T, Declined> {
@@ -121,31 +124,41 @@ impl Controller {
 }
 
 impl ControllerRpc for Register {
-    async fn serve(self, controller: &Arc<Controller>, connection: Option<Arc<Client>>) -> Answer<Self> {
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
         let Self { node, process, clean_stop } = self;
+        if controller.identify(&caller).await? == Presence::Unknown
+            && controller.may_still_run(node, &process)
+        {
+            return Ok(Err(ErrorCode::DuplicateBrokerRegistration));
+        }
+        controller.check_descent(&caller).await?;
         if !controller.quorum.image().brokers.contains_key(&node) {
             controller.sessions.on_newcomer();
         }
         let epoch = controller
-            .decide_to_admit(connection.is_none(), move |decider| decider.register(node, process, clean_stop))
+            .decide_to_admit(caller.connection.is_none(), move |decider| {
+                decider.register(node, process, clean_stop)
+            })
             .await?;
-        Ok(epoch.inspect(|epoch| controller.sessions.on_heartbeat(node, *epoch, connection, None)))
+        Ok(epoch.inspect(|epoch| controller.sessions.on_heartbeat(node, *epoch, caller, None)))
     }
 }
 
 impl ControllerRpc for Heartbeat {
-    async fn serve(self, controller: &Arc<Controller>, connection: Option<Arc<Client>>) -> Answer<Self> {
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
         let (Self { node, epoch, .. }, image, report) =
             (self.clone(), controller.quorum.image(), self.report.map(Arc::new));
         let broker = match image.brokers.get(&node) {
             // This controller has been replaced, and does not know it yet.
             _ if epoch > image.index as i64 => return Err(Declined::NotActive),
             None => return Ok(Err(ErrorCode::BrokerIdNotRegistered)),
-            Some(broker) if broker.epoch != epoch => return Ok(Err(ErrorCode::StaleBrokerEpoch)),
+            Some(broker) if broker.epoch != epoch || !caller.is_registered(&image) => {
+                return Ok(Err(ErrorCode::StaleBrokerEpoch));
+            }
             Some(broker) => broker,
         };
-        let is_own_start = connection.is_none() && !broker.is_active();
-        controller.sessions.on_heartbeat(node, epoch, connection, report.clone());
+        let is_own_start = caller.connection.is_none() && !broker.is_active();
+        controller.sessions.on_heartbeat(node, epoch, caller, report.clone());
         if let Some(report) = report.filter(|report| !broker.is_active() || **report != Report::default()) {
             controller
                 .decide_to_admit(is_own_start, move |decider| decider.activate(node, epoch, &report))
@@ -156,10 +169,13 @@ impl ControllerRpc for Heartbeat {
 }
 
 impl ControllerRpc for Leave {
-    async fn serve(self, controller: &Arc<Controller>, _: Option<Arc<Client>>) -> Answer<Self> {
-        controller
-            .decide_or_decline(move |decider| decider.fence(self.node, self.epoch, Standing::Stopped))
-            .await?;
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
+        let fence = move |decider: &mut Decider<'_>| {
+            if caller.is_registered(&decider.image) {
+                decider.fence(self.node, self.epoch, Standing::Stopped);
+            }
+        };
+        controller.decide_or_decline(fence).await?;
         let index = controller.quorum.image().index;
         controller.let_spread(index).await;
         Ok(index)
@@ -167,12 +183,13 @@ impl ControllerRpc for Leave {
 }
 
 impl ControllerRpc for Observe {
-    async fn serve(self, controller: &Arc<Controller>, connection: Option<Arc<Client>>) -> Answer<Self> {
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
         let (quorum, mut images) = (&controller.quorum, controller.quorum.images());
         let mut term = quorum.term.subscribe();
-        if quorum.image().brokers.contains_key(&self.node) {
+        if quorum.image().brokers.contains_key(&self.node) && caller.is_registered(&quorum.image()) {
             controller.sessions.on_observed(self.node, self.after);
         }
+        let connection = caller.connection;
         let hung_up = async {
             match &connection {
                 Some(connection) => connection.hurry.raised().await,
@@ -192,8 +209,11 @@ impl ControllerRpc for Observe {
 }
 
 impl ControllerRpc for AlterInSync {
-    async fn serve(self, controller: &Arc<Controller>, _: Option<Arc<Client>>) -> Answer<Self> {
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
         let decide = move |decider: &mut Decider<'_>| {
+            if !caller.is_registered(&decider.image) {
+                return;
+            }
             for (partition, proposal) in &self.proposals {
                 if let Err(code) = decider.alter_in_sync(self.node, *partition, proposal) {
                     tracing::debug!("broker {} is refused {proposal:?} for {partition:?}: {code}", self.node);
@@ -205,10 +225,21 @@ impl ControllerRpc for AlterInSync {
 }
 
 impl ControllerRpc for TakeProducerIds {
-    async fn serve(self, controller: &Arc<Controller>, _: Option<Arc<Client>>) -> Answer<Self> {
+    async fn serve(self, controller: &Arc<Controller>, _: Caller) -> Answer<Self> {
         controller
             .decide_or_decline(|decider| decider.take_producer_ids())
             .await
             .map(|ids| (ids.start, ids.end))
+    }
+}
+
+impl ControllerRpc for ReportStamp {
+    async fn serve(self, controller: &Arc<Controller>, caller: Caller) -> Answer<Self> {
+        // A controller that has been replaced may not know the level yet, and would record nothing.
+        let is_allowed = controller.quorum.image().cluster_level() >= Level::STAMPS;
+        let sender = caller.sender.filter(|_| is_allowed).ok_or(Declined::NotActive)?;
+        controller.identify(&caller).await?;
+        let is_excused = controller.check_descent(&caller).await?;
+        controller.decide_or_decline(move |decider| decider.note_stamp(&sender, is_excused)).await
     }
 }

@@ -12,12 +12,12 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::elections::Reports;
-use super::{Controller, Report};
+use super::{Caller, Controller, Report};
 use crate::metadata::{Broker, Image, Standing};
 use crate::network::Client;
 use crate::platform::{Scoped, spawn};
 use crate::quorum::{Member, Progress, Seat};
-use crate::types::NodeId;
+use crate::types::{Level, NodeId};
 
 /// How often a broker without a connection is tried.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
@@ -45,6 +45,8 @@ struct Session {
 struct Heard {
     epoch: i64,
     at: Instant,
+    /// The highest level that the broker's release supports.
+    newest_level: Level,
     /// `None` for the broker in this process.
     connection: Option<Arc<Client>>,
 }
@@ -62,16 +64,12 @@ impl Sessions {
             .collect()
     }
 
-    pub fn on_heartbeat(
-        &self,
-        node: NodeId,
-        epoch: i64,
-        connection: Option<Arc<Client>>,
-        report: Option<Arc<Report>>,
-    ) {
+    pub fn on_heartbeat(&self, node: NodeId, epoch: i64, caller: Caller, report: Option<Arc<Report>>) {
+        let newest_level = caller.sender.map_or(Level::FIRST, |sender| sender.newest_level);
         self.by_node.send_modify(|all| {
             let session = all.entry(node).or_default();
-            session.heard = Some(Heard { epoch, at: Instant::now(), connection });
+            session.heard =
+                Some(Heard { epoch, at: Instant::now(), newest_level, connection: caller.connection });
             session.report = report.map(|report| (epoch, report));
         });
     }
@@ -84,6 +82,25 @@ impl Sessions {
 
     pub fn on_newcomer(&self) {
         *self.last_newcomer.lock() = Some(Instant::now());
+    }
+
+    /// Whether the connection of the broker's last heartbeat is open. `None` if this controller has had no heartbeat.
+    pub fn is_connected(&self, node: NodeId, epoch: i64) -> Option<bool> {
+        Some(self.heard(node, epoch)?.connection.is_none_or(|it| !it.closed.is_raised()))
+    }
+
+    /// The highest level that each broker supports, with the broker epoch under which it said so.
+    pub fn newest_levels(&self) -> BTreeMap<NodeId, (i64, Level)> {
+        let level = |(node, session): (&NodeId, &Session)| {
+            session.heard.as_ref().map(|it| (*node, (it.epoch, it.newest_level)))
+        };
+        self.by_node.borrow().iter().filter_map(level).collect()
+    }
+
+    /// Whether every registered broker has acted on `image`.
+    pub fn have_all_observed(&self, image: &Image) -> bool {
+        let sessions = self.by_node.borrow();
+        image.brokers.keys().all(|node| sessions.get(node).is_some_and(|it| it.observed >= image.index))
     }
 
     fn heard(&self, node: NodeId, epoch: i64) -> Option<Heard> {

@@ -38,8 +38,7 @@ impl World {
 
     fn decide<T>(&mut self, decide: impl FnOnce(&mut Decider<'_>) -> T) -> T {
         let (image, config, ids, reports) = (self.image.clone(), &self.config, &mut self.ids, &self.reports);
-        let mut decider =
-            Decider { image, config, ids, reports, is_forming: false, partitions: None, records: Vec::new() };
+        let mut decider = Decider { image, config, ids, reports, is_forming: false, records: Vec::new() };
         let answer = decide(&mut decider);
         self.image = decider.image;
         self.image.index += 1;
@@ -201,7 +200,7 @@ fn a_proposal_is_refused_if_it_is_stale_or_its_follower_has_restarted() {
 #[test]
 fn leadership_leaves_a_log_that_is_offline() {
     let mut world = World::new(&["a"; 3]);
-    world.report(1, Report { offline: vec![(world.image.topics["t"].id, 0)], ..Report::default() });
+    world.report(1, Report { offline: [(world.image.topics["t"].id, 0)].into(), ..Report::default() });
     assert_eq!((world.state().leader, world.state().in_sync), (NodeId(2), nodes(&[2, 3])));
 }
 

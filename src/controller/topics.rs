@@ -11,8 +11,6 @@ use crate::types::{NodeId, TopicId, TopicName, is_internal_topic};
 
 /// Kafka's metadata log.
 pub const RESERVED_NAME: &str = "__cluster_metadata";
-/// Bounds the records of one decision.
-const MAX_NEW_PARTITIONS: usize = 10_000;
 
 #[derive(Debug, Clone)]
 pub struct NewTopic {
@@ -37,23 +35,28 @@ fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> 
     Err(Refusal::new(code, message.into()))
 }
 
-fn too_many<T>() -> Result<T, Refusal> {
-    refuse(
-        ErrorCode::PolicyViolation,
-        format!("One request can add at most {MAX_NEW_PARTITIONS} partitions."),
-    )
-}
-
 impl Decider<'_> {
+    fn too_many<T>(&self) -> Result<T, Refusal> {
+        let most = self.config.broker.max_new_partitions;
+        refuse(
+            ErrorCode::PolicyViolation,
+            format!("One request can add at most {most} partitions, by max.new.partitions."),
+        )
+    }
+
     /// Creates each topic that can be, unless they have too many partitions between them.
     pub fn create_topics(&mut self, topics: &[NewTopic]) -> Vec<Result<Created, Refusal>> {
         let count = |topic: &NewTopic| match topic.partitions {
             _ if !topic.assignments.is_empty() => topic.assignments.len(),
             -1 => self.config.broker.num_partitions as usize,
-            count => count.max(0) as usize,
+            // One that will be refused takes time too.
+            count => count.max(1) as usize,
         };
-        let excessive = topics.iter().map(count).sum::<usize>() > MAX_NEW_PARTITIONS;
-        topics.iter().map(|topic| if excessive { too_many() } else { self.create_topic(topic) }).collect()
+        let excessive = topics.iter().map(count).sum::<usize>() > self.config.broker.max_new_partitions;
+        topics
+            .iter()
+            .map(|topic| if excessive { self.too_many() } else { self.create_topic(topic) })
+            .collect()
     }
 
     fn create_topic(&mut self, topic: &NewTopic) -> Result<Created, Refusal> {
@@ -66,12 +69,13 @@ impl Decider<'_> {
             .collect::<Result<_, _>>()
             .and_then(|values| self.image.layers(self.config).check_topic(&values));
         let config = values.map_err(configs::invalid)?;
+        self.check_metadata_room(&Record::Config(Resource::Topic(name.clone()), config.clone()))?;
         let id = self.ids.draw();
         let placement =
             if topic.assignments.is_empty() { self.place_new(id, topic) } else { self.check_manual(topic) }?;
 
         if !is_internal_topic(&name) {
-            self.make_room(placement.len())?;
+            self.check_room(placement.len())?;
         }
         let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
         self.record(Record::Topic { name: name.clone(), id });
@@ -81,17 +85,15 @@ impl Decider<'_> {
         Ok(Created { id, partitions, replication_factor, config, default_min_in_sync })
     }
 
-    fn make_room(&mut self, partitions: usize) -> Result<(), Refusal> {
-        let (most, topics) = (self.config.broker.max_partitions, self.image.topics.values());
-        let count = || topics.filter(|it| !is_internal_topic(&it.name)).map(|it| it.partitions.len()).sum();
-        let existing = self.partitions.get_or_insert_with(count);
-        if *existing + partitions > most {
+    fn check_room(&self, partitions: usize) -> Result<(), Refusal> {
+        let most = self.config.broker.max_partitions;
+        if self.image.user_partitions + partitions > most {
             return refuse(
                 ErrorCode::PolicyViolation,
                 format!("The cluster would exceed max.partitions, which is {most}."),
             );
         }
-        *existing += partitions;
+
         Ok(())
     }
 
@@ -104,7 +106,7 @@ impl Decider<'_> {
         if &*name == RESERVED_NAME {
             return refuse(ErrorCode::InvalidRequest, "The name __cluster_metadata is reserved.");
         }
-        match self.image.topics.keys().find(|other| name.collides_with(other)) {
+        match self.image.colliding_topic(&name) {
             Some(other) => refuse(
                 ErrorCode::InvalidTopicException,
                 format!("'{name}' differs from '{other}' only in '.' and '_'."),
@@ -239,8 +241,8 @@ impl Decider<'_> {
                 "More partitions would hide the stored state of groups or transactions.",
             );
         }
-        if self.records.len() + count - current > MAX_NEW_PARTITIONS {
-            return too_many();
+        if self.records.len() + count - current > self.config.broker.max_new_partitions {
+            return self.too_many();
         }
         let placement = placement.map_or_else(|| self.place(id, current..count, factor), Ok)?;
         if placement.len() != count - current {
@@ -250,7 +252,7 @@ impl Decider<'_> {
             );
         }
         self.check_new_replicas(&placement, factor)?;
-        self.make_room(placement.len())?;
+        self.check_room(placement.len())?;
         self.add_partitions(id, current as i32, placement);
         Ok(())
     }

@@ -23,7 +23,7 @@ use tokio::sync::{mpsc, oneshot};
 use self::driver::{Driver, Message};
 pub use self::step::{Responder, Step};
 pub use self::timers::Timers;
-use crate::platform::spawn;
+use crate::platform::{off_workers_if, spawn, take_long_step};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::{Batch, Marker};
@@ -174,7 +174,12 @@ impl<S: Shard> Handle<S> {
         operation: impl FnOnce(&mut S, &mut Step<'_>, Responder<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (responder, answer) = oneshot::channel();
-        self.send(Message::Operate(Box::new(|shard, step| operation(shard, step, responder))), answer).await
+        // A request that is too large for the async workers is too large for them in the shard's task as well.
+        let is_long = take_long_step();
+        let operate = move |shard: &mut S, step: &mut Step<'_>| {
+            off_workers_if(is_long, || operation(shard, step, responder))
+        };
+        self.send(Message::Operate(Box::new(operate)), answer).await
     }
 
     /// Appends a producer's batch, which the log may refuse, and only then replays it.
@@ -184,6 +189,8 @@ impl<S: Shard> Handle<S> {
         decide: impl FnOnce(&S) -> Result<Batch, ErrorCode> + Send + 'static,
     ) -> Result<(), ErrorCode> {
         let (responder, answer) = oneshot::channel();
+        let is_long = take_long_step();
+        let decide = move |shard: &S| off_workers_if(is_long, || decide(shard));
         self.send(Message::Append(Box::new(decide), origin, responder), answer).await?
     }
 

@@ -10,11 +10,12 @@ pub use self::recovery::recovery;
 pub use self::sasl::sasl;
 pub use self::settings::settings;
 
-/// The cutting of frames or, mostly, a frame's header, the shape check and the decoder.
+/// The cutting of frames, or the shape check and the decoder, or mostly the handlers.
 pub fn request(bytes: &[u8]) {
     match bytes {
         [250..=255, script @ ..] => crate::network::fuzzing::cut_frames(script),
-        frame => crate::api::decode_request(frame),
+        [220..250, frame @ ..] => crate::api::fuzzing::decode_request(frame),
+        script => crate::api::fuzzing::handle_requests(script),
     }
 }
 
@@ -54,5 +55,6 @@ mod tests {
                 assert!(std::panic::catch_unwind(|| target(&bytes)).is_ok(), "{bytes:?}");
             }
         }
+        crate::api::fuzzing::end_broker();
     }
 }

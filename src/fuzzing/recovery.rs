@@ -44,7 +44,7 @@ pub fn recovery(bytes: &[u8]) {
         for offset in 0..end.0.min(12) {
             let _ = (
                 log.read(Offset(offset), limits, Wait::Allowed),
-                log.find_time(offset),
+                log.find_time(offset, usize::MAX >> 1),
                 log.scrub(Offset(offset), 100),
             );
         }

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::consumer::{Partitions, Subscription};
-use super::shard::{Group, GroupShard, Members};
+use super::shard::{Group, GroupShard, Members, Usage};
 use super::{CONSUMER_PROTOCOL, ClientInfo};
 use crate::coordinator::Step;
 use crate::protocol::ErrorCode;
@@ -134,7 +134,9 @@ impl GroupShard {
             group.delete_offsets_where(context, |_, _| true);
             group.members.delete(context);
         });
-        self.groups.remove(group_id);
+        if let Some(group) = self.groups.remove(group_id) {
+            self.limits.exchange(group.usage(group_id), Usage::default());
+        }
         self.limits.groups.hold(self.groups.len());
         Ok(())
     }

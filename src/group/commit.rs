@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::offsets::Committed;
+use super::offsets::{Committed, Offsets};
 use super::record::Key;
 use super::shard::{Context, Group, GroupShard, Members};
 use super::{CONSUMER_PROTOCOL, Caller, max_stored_bytes};
@@ -82,7 +82,21 @@ impl GroupShard {
         let sizes =
             commit.offsets.iter().map(|it| group_id.len() + it.name.topic.len() + it.metadata.len() + 80);
         if sizes.sum::<usize>() > max_stored_bytes(&self.config) {
+            self.limits.groups.refuse_for("offsets.topic.segment.bytes", "a commit too large to be stored");
             return Err(ErrorCode::InvalidCommitOffsetSize);
+        }
+        // An offset that replaces another adds only what its metadata has grown by, once any transaction has ended.
+        let stored = self.groups.get(group_id).map(|group| &group.offsets);
+        let growth = |new: &NewOffset| match stored.and_then(|offsets| offsets.get(&new.name)) {
+            Some(old) => new.metadata.len().saturating_sub(old.metadata.len()),
+            None => Offsets::bytes_of_one(group_id, &new.metadata),
+        };
+        if !self
+            .limits
+            .offset_bytes
+            .admits_more(commit.offsets.iter().map(growth).sum(), "a commit of new offsets")
+        {
+            return Err(ErrorCode::PolicyViolation);
         }
         let caller = &commit.caller;
         let Some(Group { members, .. }) = self.groups.get(group_id) else {
@@ -137,7 +151,7 @@ impl GroupShard {
             if matches!(&group.members, Members::Classic(group) if !group.is_empty() && group.protocol_type != CONSUMER_PROTOCOL) {
                 return Err(ErrorCode::NonEmptyGroup);
             }
-            let subscribed = group.members.subscribed_topics(context.step.image);
+            let subscribed = group.members.subscribed_topics(context);
             let is_free = |name: &TopicPartition| subscribed.as_ref().is_some_and(|topics| !topics.contains(&*name.topic));
             let doomed: BTreeSet<_> = names.iter().filter(|name| is_free(name)).collect();
             group.delete_offsets_where(context, |name, _| doomed.contains(name));
@@ -153,10 +167,10 @@ fn is_deleted(image: &Image, name: &TopicPartition, committed: &Committed) -> bo
 
 impl Members {
     /// `None` if there is no telling, and any topic may be in use.
-    fn subscribed_topics(&mut self, image: &Image) -> Option<BTreeSet<String>> {
+    fn subscribed_topics(&mut self, context: &Context<'_, '_>) -> Option<BTreeSet<String>> {
         match self {
             Self::Classic(group) => group.subscribed_topics(),
-            Self::Consumer(group) => Some(group.subscribed_topics(image)),
+            Self::Consumer(group) => Some(group.subscribed_topics(context)),
         }
     }
 }
@@ -185,7 +199,7 @@ impl Group {
 
     /// Deletes offsets that no one has needed for `offsets.retention.minutes`, and then the empty group.
     pub(super) fn expire(&mut self, context: &mut Context<'_, '_>) {
-        let Some(subscribed) = self.members.subscribed_topics(context.step.image) else { return };
+        let Some(subscribed) = self.members.subscribed_topics(context) else { return };
         let now_ms = context.step.now.wall_ms;
         let cutoff_ms = now_ms - context.config.broker.offsets_retention_minutes * 60_000;
         let empty_since_ms = match &self.members {

@@ -87,11 +87,14 @@ impl GroupShard {
         {
             return Err(Refusal::new(
                 ErrorCode::InvalidRequest,
-                "The subscription is too large to be stored.",
+                "The subscription is too large for offsets.topic.segment.bytes.",
             ));
         }
         if heartbeat.caller.generation == 0 && !self.has_room_for(group_id) {
-            return Err(Refusal::new(ErrorCode::GroupMaxSizeReached, "The broker has reached max.groups."));
+            return Err(Refusal::new(
+                ErrorCode::GroupMaxSizeReached,
+                "The broker has reached max.groups or max.group.member.bytes.",
+            ));
         }
         self.with_group(group_id, step, |group, context| {
             if heartbeat.caller.generation == 0 {
@@ -125,6 +128,13 @@ impl Members {
         match self {
             Self::Classic(group) => group.count(),
             Self::Consumer(group) => group.members.len(),
+        }
+    }
+
+    pub(super) fn memory_bytes(&self) -> usize {
+        match self {
+            Self::Classic(group) => group.memory_bytes(),
+            Self::Consumer(group) => group.memory_bytes(),
         }
     }
 

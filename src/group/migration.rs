@@ -33,6 +33,10 @@ impl Members {
                 members.push((id.clone(), subscription, assigned));
             }
         }
+        // The conversion is one batch, and its records repeat each member's topics and partitions.
+        if !context.may_store(classic.memory_bytes() + classic.count() * 3 * context.group_id.len()) {
+            return Err(refuse("it is too large for offsets.topic.segment.bytes"));
+        }
         let (generation, stable) =
             (if classic.is_empty() { 0 } else { classic.generation }, classic.is_stable());
         // A group that came back without some of its members would give their partitions away.
@@ -53,6 +57,9 @@ impl Members {
         let to_classic =
             |id: &String| Some((id.clone(), consumer.to_classic_member(id, context.step.image)?));
         let Some(members) = consumer.members.keys().map(to_classic).collect() else { return };
+        if !context.may_store(consumer.memory_bytes() + consumer.members.len() * 3 * context.group_id.len()) {
+            return;
+        }
         let (generation, stable) = (consumer.assignment_epoch, consumer.is_stable());
         context.step.keep_together();
         self.delete(context);
@@ -71,7 +78,7 @@ fn read_classic(
         instance_id: member.instance_id.clone(),
         rack: embedded.rack,
         client: member.client.clone(),
-        topics: embedded.topics.into_iter().collect(),
+        topics: std::sync::Arc::new(embedded.topics.into_iter().collect()),
         pattern: String::new(),
         rebalance_timeout: member.rebalance_timeout,
         assignor: None,

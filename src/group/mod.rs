@@ -11,6 +11,7 @@ mod embedded;
 mod membership;
 mod migration;
 mod offsets;
+mod pattern;
 mod record;
 mod shard;
 #[cfg(test)]
@@ -22,7 +23,8 @@ use bytes::Bytes;
 
 pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
 pub use self::commit::{Commit, NewOffset};
-pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic, compile_pattern};
+pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic};
+pub use self::pattern::{Pattern, PatternError};
 pub use self::record::is_foreign_membership;
 pub use self::shard::{GroupShard, Limits};
 use crate::config::Config;
@@ -33,6 +35,13 @@ const CONSUMER_PROTOCOL: &str = "consumer";
 
 /// Clients offer a handful, and comparing members' lists takes quadratic time.
 pub const MAX_PROTOCOLS: usize = 32;
+
+/// What a member costs in memory, beside the text and the bytes that it has chosen.
+const MEMBER_BYTES: usize = 512;
+
+fn protocols_bytes(protocols: &Protocols) -> usize {
+    protocols.iter().map(|(name, metadata)| size_of::<(String, Bytes)>() + name.len() + metadata.len()).sum()
+}
 
 /// The most that one commit, subscription or classic group may take in the log. It must fit a segment.
 fn max_stored_bytes(config: &Config) -> usize {

@@ -6,6 +6,9 @@ use super::record;
 use crate::protocol::wire::Malformed;
 use crate::types::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicPartition};
 
+/// What an offset costs in memory, beside its metadata.
+const OFFSET_BYTES: usize = 160;
+
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Committed {
     pub offset: Offset,
@@ -55,11 +58,23 @@ pub(super) struct Offsets {
     committed: Table,
     pending: BTreeMap<ProducerId, Table>,
     writes: u64,
+    /// Of the committed and the pending offsets together.
+    count: usize,
+    metadata_bytes: usize,
 }
 
 impl Offsets {
     pub fn is_empty(&self) -> bool {
         self.committed.is_empty() && self.pending.is_empty()
+    }
+
+    pub fn memory_bytes(&self, group_id: &str) -> usize {
+        self.count * Self::bytes_of_one(group_id, "") + self.metadata_bytes
+    }
+
+    /// The group's id counts for each, because deleting the group writes it once for each.
+    pub fn bytes_of_one(group_id: &str, metadata: &str) -> usize {
+        OFFSET_BYTES + group_id.len() + metadata.len()
     }
 
     pub fn get(&self, name: &TopicPartition) -> Option<&Committed> {
@@ -82,27 +97,37 @@ impl Offsets {
 
     pub fn put(&mut self, name: TopicPartition, committed: Committed, transaction: Option<ProducerId>) {
         self.writes += 1;
+        self.count += 1;
+        self.metadata_bytes += committed.metadata.len();
         let table =
             transaction.map_or(&mut self.committed, |producer| self.pending.entry(producer).or_default());
-        table.insert(name, (self.writes, committed));
+        let replaced = table.insert(name, (self.writes, committed));
+        self.uncount(replaced);
+    }
+
+    fn uncount(&mut self, removed: impl IntoIterator<Item = (u64, Committed)>) {
+        for (_, committed) in removed {
+            self.count -= 1;
+            self.metadata_bytes -= committed.metadata.len();
+        }
     }
 
     /// Pending offsets go too, since compaction would let the tombstone hide them anyway.
     pub fn delete(&mut self, name: &TopicPartition) {
-        self.committed.remove(name);
+        let mut removed = Vec::from_iter(self.committed.remove(name));
         self.pending.retain(|_, table| {
-            table.remove(name);
+            removed.extend(table.remove(name));
             !table.is_empty()
         });
+        self.uncount(removed);
     }
 
     pub fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
-        for (name, written) in
-            self.pending.remove(&producer).filter(|_| outcome == Outcome::Commit).unwrap_or_default()
-        {
-            if self.committed.get(&name).is_none_or(|(order, _)| *order < written.0) {
-                self.committed.insert(name, written);
-            }
+        for (name, written) in self.pending.remove(&producer).unwrap_or_default() {
+            let wins = outcome == Outcome::Commit
+                && self.committed.get(&name).is_none_or(|(order, _)| *order < written.0);
+            let loser = if wins { self.committed.insert(name, written) } else { Some(written) };
+            self.uncount(loser);
         }
     }
 }

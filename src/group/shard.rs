@@ -6,14 +6,18 @@ use std::time::Instant;
 
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerGroup;
+use super::max_stored_bytes;
 use super::offsets::{Committed, Offsets};
 use super::record::{ConsumerKey, Key, is_passed_over};
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, Timers};
-use crate::platform::{Ids, Limit};
+use crate::platform::{Ids, Limit, off_workers_if};
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
 use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
+
+/// Going through groups that hold more than this takes too long for an async worker.
+const QUICK_BYTES: usize = 100_000;
 
 #[derive(Debug)]
 pub struct GroupShard {
@@ -33,6 +37,33 @@ pub struct GroupShard {
 pub struct Limits {
     pub groups: Limit,
     pub members: Limit,
+    pub member_bytes: Limit,
+    pub offset_bytes: Limit,
+}
+
+/// What one group counts for against the [`Limits`].
+#[derive(Debug, Clone, Copy, Default)]
+pub(super) struct Usage {
+    members: usize,
+    member_bytes: usize,
+    offset_bytes: usize,
+}
+
+impl Limits {
+    pub fn none() -> Self {
+        Self {
+            groups: Limit::none(),
+            members: Limit::none(),
+            member_bytes: Limit::none(),
+            offset_bytes: Limit::none(),
+        }
+    }
+
+    pub(super) fn exchange(&mut self, before: Usage, after: Usage) {
+        self.members.exchange(before.members, after.members);
+        self.member_bytes.exchange(before.member_bytes, after.member_bytes);
+        self.offset_bytes.exchange(before.offset_bytes, after.offset_bytes);
+    }
 }
 
 #[derive(Debug, Default)]
@@ -60,7 +91,7 @@ impl Default for Members {
 pub(super) struct Context<'a, 'b> {
     pub group_id: &'a str,
     pub config: &'a Config,
-    pub members: &'a Limit,
+    pub limits: &'a Limits,
     pub ids: &'a mut Ids,
     pub step: &'a mut Step<'b>,
     /// How many the operation has begun.
@@ -79,12 +110,31 @@ impl Context<'_, '_> {
         deadline
     }
 
+    /// Whether the log could take this much of one group in one batch. If not, that is logged and counted.
+    pub fn may_store(&self, bytes: usize) -> bool {
+        let fits = bytes <= max_stored_bytes(self.config);
+        if !fits {
+            self.limits.groups.refuse_for("offsets.topic.segment.bytes", "a group too large to be stored");
+        }
+        fits
+    }
+
     pub fn write(&mut self, key: &Key, value: Option<&[u8]>) {
         self.step.write(&key.encode(self.group_id), value);
     }
 }
 
 impl Group {
+    /// Each record of a member or an offset repeats the group's id, and removing a group writes them all at once.
+    pub fn usage(&self, group_id: &str) -> Usage {
+        let members = self.members.count();
+        Usage {
+            members,
+            member_bytes: self.members.memory_bytes() + (members + 1) * group_id.len(),
+            offset_bytes: self.offsets.memory_bytes(group_id),
+        }
+    }
+
     /// It holds nothing, in memory or in the log, and goes with the next check for expiry.
     pub fn is_vacant(&self) -> bool {
         self.offsets.is_empty() && matches!(&self.members, Members::Classic(group) if group.is_vacant())
@@ -114,28 +164,26 @@ impl GroupShard {
         work: impl FnOnce(&mut Group, &mut Context<'_, '_>) -> T,
     ) -> T {
         let Self { config, ids, timers, groups, limits, .. } = self;
-        let result = edit(groups, group_id, |group| {
-            let mut context =
-                Context { group_id, config, members: &limits.members, ids, step, rebalances: 0, timers };
-            let others = limits.members.held().saturating_sub(group.members.count());
+        edit(groups, limits, group_id, |group, limits| {
+            let mut context = Context { group_id, config, limits, ids, step, rebalances: 0, timers };
             let result = work(group, &mut context);
             group.rebalances += context.rebalances;
-            limits.members.hold(others + group.members.count());
             result
-        });
-        limits.groups.hold(groups.len());
-        result
+        })
     }
 
     pub(super) fn has_room_for(&self, group_id: &str) -> bool {
-        self.groups.contains_key(group_id) || self.limits.groups.admits("a new group")
+        self.groups.contains_key(group_id)
+            || (self.limits.groups.admits("a new group")
+                && self.limits.member_bytes.admits_more(group_id.len(), "a new group"))
     }
 
     /// Drops the groups that hold nothing.
     fn sweep(&mut self) {
-        self.groups.retain(|_, group| !group.is_vacant());
+        for (group_id, group) in self.groups.extract_if(.., |_, group| group.is_vacant()) {
+            self.limits.exchange(group.usage(&group_id), Usage::default());
+        }
         self.limits.groups.hold(self.groups.len());
-        self.limits.members.hold(self.groups.values().map(|group| group.members.count()).sum());
     }
 
     pub(super) fn for_each_group(
@@ -143,20 +191,35 @@ impl GroupShard {
         step: &mut Step<'_>,
         mut work: impl FnMut(&mut Group, &mut Context<'_, '_>),
     ) {
-        for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
-            self.with_group(&group_id, step, &mut work);
-        }
+        let bytes =
+            self.groups.iter().map(|(id, group)| group.usage(id)).map(|it| it.member_bytes + it.offset_bytes);
+        off_workers_if(bytes.sum::<usize>() > QUICK_BYTES, || {
+            for group_id in self.groups.keys().cloned().collect::<Vec<_>>() {
+                self.with_group(&group_id, step, &mut work);
+            }
+        });
     }
 }
 
-fn edit<T>(groups: &mut BTreeMap<String, Group>, group_id: &str, work: impl FnOnce(&mut Group) -> T) -> T {
+/// The one way that a group changes, so that the limits keep count.
+fn edit<T>(
+    groups: &mut BTreeMap<String, Group>,
+    limits: &mut Limits,
+    group_id: &str,
+    work: impl FnOnce(&mut Group, &Limits) -> T,
+) -> T {
     if let Some(group) = groups.get_mut(group_id) {
-        return work(group);
+        let before = group.usage(group_id);
+        let result = work(group, limits);
+        limits.exchange(before, group.usage(group_id));
+        return result;
     }
     let mut fresh = Group::default();
-    let result = work(&mut fresh);
+    let result = work(&mut fresh, limits);
     if !fresh.is_vacant() {
+        limits.exchange(Usage::default(), fresh.usage(group_id));
         groups.insert(group_id.to_owned(), fresh);
+        limits.groups.hold(groups.len());
     }
     result
 }
@@ -179,7 +242,7 @@ impl Shard for GroupShard {
             self.transactions.entry(producer).or_default().insert(group_id.to_owned());
         }
         // Compaction leaves a group's records in any order, and tombstones whose values are gone.
-        edit(&mut self.groups, group_id, |Group { members, offsets, .. }| {
+        edit(&mut self.groups, &mut self.limits, group_id, |Group { members, offsets, .. }, _| {
             match (key, value, &mut *members) {
                 (Key::Offset(name), Some(value), _) => {
                     offsets.put(name, Committed::decode(value)?, transaction)
@@ -204,11 +267,10 @@ impl Shard for GroupShard {
 
     fn replay_marker(&mut self, marker: Marker) {
         for group_id in self.transactions.remove(&marker.producer.id).unwrap_or_default() {
-            edit(&mut self.groups, &group_id, |group| {
+            edit(&mut self.groups, &mut self.limits, &group_id, |group, _| {
                 group.offsets.end_transaction(marker.producer.id, marker.outcome)
             });
         }
-        self.limits.groups.hold(self.groups.len());
     }
 
     fn on_loaded(&mut self, step: &mut Step<'_>) {

@@ -115,12 +115,13 @@ fn inspect(
     match &*name.topic {
         _ if is_old => findings.blockers.push(format!("{name} has records in the formats from before Kafka 0.11; copy that topic with a client, and delete it")),
         CONSUMER_OFFSETS => {
-            let limits = Limits { groups: Limit::none(), members: Limit::none() };
+            let limits = Limits::none();
             try_loading(GroupShard::new(config.clone(), limits, Ids::from_os()), replica, findings)?;
         }
         TRANSACTION_STATE => {
             let (decided, _never_read) = tokio::sync::mpsc::unbounded_channel();
-            try_loading(TransactionShard::new(config.clone(), Limit::none(), LeaderEpoch(0), decided), replica, findings)?;
+let limits = crate::transaction::Limits { ids: Limit::none(), bytes: Limit::none() };
+            try_loading(TransactionShard::new(config.clone(), limits, LeaderEpoch(0), decided), replica, findings)?;
         }
         _ => {}
     }

@@ -21,7 +21,7 @@ impl Membership {
                 // The logs may have changed since that stop.
                 request.clean_stop = None;
             }
-            self.contacts.fail(QuorumError::DuplicateBroker);
+            self.contacts.fail(QuorumError::Doubled(request.node));
         };
         tokio::select! {
             biased;
@@ -47,11 +47,17 @@ impl Membership {
     async fn register(self: &Arc<Self>, request: &Register) -> Option<i64> {
         let (config, mut active) = (&self.config.broker, self.contacts.active.subscribe());
         let (pause, mut refused_for) = (config.heartbeat_interval / 4, Duration::ZERO);
+        let mut has_warned = false;
         while refused_for <= 3 * config.session_timeout {
             match self.insist(request.clone(), TIMEOUT).await {
                 Ok(epoch) => return Some(epoch),
                 Err(ErrorCode::InvalidRegistration) => self.contacts.fail(QuorumError::NotImported),
-                Err(_) => {}
+                Err(_) if std::mem::replace(&mut has_warned, true) => {}
+                Err(_) => tracing::warn!(
+                    "another process is registered with node.id {}, so this one waits. If that one has died, its session \
+                     ends after broker.session.timeout.ms. If it runs, give each node its own node.id and data directory",
+                    request.node
+                ),
             }
             // No session runs out without a controller, and a new one begins each again.
             if active.borrow_and_update().has_changed() {

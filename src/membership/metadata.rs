@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 use super::{Membership, TIMEOUT};
 use crate::controller::{LogEnd, News, Observe, Report};
 use crate::metadata::Image;
@@ -9,16 +11,18 @@ use crate::platform::blocking;
 use crate::protocol::wire::Malformed;
 use crate::quorum::QuorumError;
 use crate::replication::View;
-use crate::types::NodeId;
+use crate::types::{Level, NodeId};
 
 impl Membership {
     pub(super) async fn follow_metadata(self: Arc<Self>) {
         let (node, wait) = (self.config.broker.node_id, self.config.broker.heartbeat_interval);
         let (mut image, mut is_acting) = (Arc::<Image>::default(), !self.config.cluster.is_broker);
+        let mut examined_at = Instant::now();
         loop {
             let observe = Observe { node, after: image.index, max_wait_ms: wait.as_millis() as u64 };
             let news = self.insist(observe, wait + TIMEOUT).await;
-            if !matches!(&news, News::Changes(changes) if changes.is_empty()) {
+            let is_quiet = matches!(&news, News::Changes(changes) if changes.is_empty());
+            if !is_quiet {
                 let membership = self.clone();
                 match blocking(move || membership.act_on(image, news, is_acting)).await {
                     Ok(acted) => (image, is_acting) = acted,
@@ -26,7 +30,11 @@ impl Membership {
                 }
             }
             let view = self.replicas.view();
-            if view.broker_epoch.is_some() {
+            // Looking at every replica must not be the price of each change. A log that fails is found within `wait`.
+            let was_well = self.report.borrow().as_ref().is_some_and(|it| *it == Report::default());
+            let is_due = is_quiet || examined_at.elapsed() >= wait || !view.is_active();
+            if view.broker_epoch.is_some() && (is_due || !was_well || view.brings_trouble) {
+                examined_at = Instant::now();
                 let report = Some(report(&view));
                 self.report
                     .send_if_modified(|old| std::mem::replace(old, report) != *old || !view.is_active());
@@ -45,6 +53,12 @@ impl Membership {
         let own = image.brokers.get(&self.config.broker.node_id);
         let is_acting =
             was_acting || own.is_some_and(|own| own.process.incarnation == self.replicas.incarnation);
+        if image.cluster_level() > Level::NEWEST {
+            return Err(QuorumError::NewerLevel(image.cluster_level()));
+        }
+        if is_acting {
+            self.contacts.identity.raise_format(image.cluster_level())?;
+        }
         if is_acting && !was_acting {
             self.replicas.sweep(&image).map_err(QuorumError::Sweep)?;
         }
@@ -77,7 +91,7 @@ fn report(view: &View) -> Report {
         let (key, state) = ((replica.topic.id, replica.index), replica.state);
         report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
-            None => report.offline.push(key),
+            None => _ = report.offline.insert(key),
             Some((last_epoch, end)) if state.leader == NodeId::NONE => {
                 report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });
             }

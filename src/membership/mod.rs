@@ -6,6 +6,7 @@
 
 mod heartbeats;
 mod metadata;
+mod stamps;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,7 +16,8 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 
 use crate::config::Config;
-use crate::controller::{AlterInSync, Controller, ControllerRpc, Leave, Report, TakeProducerIds};
+use crate::controller::{AlterInSync, Caller, Controller, ControllerRpc, Leave, Report, TakeProducerIds};
+use crate::network::Sender;
 use crate::platform::{Signal, run_on, spawn, spawn_on};
 use crate::protocol::ErrorCode;
 use crate::quorum::Contacts;
@@ -26,6 +28,9 @@ const TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// Long enough for an election.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+
+/// A stamp at a stop is worth little, and the last nodes of a cluster find no controller.
+const LAST_STAMP_PATIENCE: Duration = Duration::from_millis(300);
 
 #[derive(Debug)]
 pub struct Membership {
@@ -39,6 +44,9 @@ pub struct Membership {
     /// `None` until the logs are recovered. Each value that is sent causes a heartbeat.
     report: watch::Sender<Option<Report>>,
     leaving: Signal,
+    /// Held while the directory is stamped.
+    stamping: Arc<Mutex<()>>,
+    stamped: Signal,
     /// What is left of this broker's block.
     producer_ids: Mutex<Range<i64>>,
 }
@@ -53,10 +61,20 @@ impl Membership {
         replicas: Arc<Replicas>,
         clean_stop: Option<i64>,
     ) -> Arc<Self> {
-        let (report, leaving, producer_ids) = Default::default();
-        let membership =
-            Arc::new(Self { contacts, controller, runtime, config, replicas, report, leaving, producer_ids });
+        let membership = Arc::new(Self {
+            contacts,
+            controller,
+            runtime,
+            config,
+            replicas,
+            report: Default::default(),
+            leaving: Signal::default(),
+            stamping: Arc::default(),
+            stamped: Signal::default(),
+            producer_ids: Mutex::default(),
+        });
         spawn(membership.clone().follow_metadata());
+        spawn(membership.clone().keep_stamping());
         if membership.config.cluster.is_broker {
             spawn_on(&membership.runtime, membership.clone().stay_registered(clean_stop));
             spawn(membership.clone().pass_on_proposals());
@@ -76,7 +94,10 @@ impl Membership {
             let was_local = membership.active_controller().is_some();
             let reply = match membership.active_controller() {
                 Some(controller) => {
-                    tokio::time::timeout(timeout, controller.ask(request, None)).await.ok()?.ok()
+                    let caller =
+                        Caller { sender: Some(Sender::of(&membership.contacts.identity)), connection: None };
+                    let reply = tokio::time::timeout(timeout, controller.ask(request, caller)).await.ok()?;
+                    reply.inspect_err(|declined| membership.contacts.heed(*declined)).ok()
                 }
                 None => membership.contacts.call(&request, timeout).await,
             };
@@ -140,6 +161,9 @@ impl Membership {
 
     /// Hands this broker's partitions over to others, as far as the controller can be reached.
     pub async fn leave(self: &Arc<Self>) {
+        if self.stamped.is_raised() && self.contacts.fatal.borrow().is_none() {
+            let _best_effort = tokio::time::timeout(LAST_STAMP_PATIENCE, self.stamp()).await;
+        }
         self.leaving.raise();
         let view = self.replicas.view();
         let has_others =

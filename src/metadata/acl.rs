@@ -1,7 +1,9 @@
 //! Access control entries, numbered as in Kafka's requests, and finding those that cover a resource.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Bound;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use imbl::OrdMap;
 
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{UNKNOWN, Wire, message};
@@ -62,17 +64,29 @@ message! {
     }
 }
 
-/// No set is empty.
+impl Acl {
+    pub fn text_bytes(&self) -> usize {
+        self.name.len() + self.principal.len() + self.host.len()
+    }
+}
+
+/// One resource's ACLs, sorted and never empty. Images share them, so a change copies little.
+type Entries = Arc<Vec<Arc<Acl>>>;
+
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Acls(BTreeMap<(ResourceKind, Pattern), BTreeMap<String, BTreeSet<Acl>>>);
+pub struct Acls(BTreeMap<(ResourceKind, Pattern), OrdMap<Arc<str>, Entries>>);
 
 impl Acls {
     pub(super) fn set(&mut self, acl: Acl, exists: bool) {
-        let (key, name) = ((acl.kind, acl.pattern), acl.name.clone());
+        let (key, name) = ((acl.kind, acl.pattern), Arc::<str>::from(&*acl.name));
         let by_name = self.0.entry(key).or_default();
-        let acls = by_name.entry(name.clone()).or_default();
-        let _ = if exists { acls.insert(acl) } else { acls.remove(&acl) };
-        if acls.is_empty() {
+        let entries = Arc::make_mut(by_name.entry(name.clone()).or_default());
+        match entries.binary_search_by(|entry| (**entry).cmp(&acl)) {
+            Err(at) if exists => entries.insert(at, Arc::new(acl)),
+            Ok(at) if !exists => drop(entries.remove(at)),
+            _ => {}
+        }
+        if entries.is_empty() {
             by_name.remove(&name);
         }
         if by_name.is_empty() {
@@ -81,16 +95,40 @@ impl Acls {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Acl> {
-        self.0.values().flat_map(BTreeMap::values).flatten()
+        self.0.values().flat_map(OrdMap::values).flat_map(|entries| entries.iter().map(Arc::as_ref))
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {
-        let same = self.0.get(&(acl.kind, acl.pattern)).and_then(|by_name| by_name.get(&acl.name));
-        same.is_some_and(|same| same.contains(acl))
+        let same = self.0.get(&(acl.kind, acl.pattern)).and_then(|by_name| by_name.get(&*acl.name));
+        same.is_some_and(|same| same.binary_search_by(|entry| (**entry).cmp(acl)).is_ok())
     }
 
     /// Those for this name, for a prefix of it, and for the wildcard.
     pub fn covering<'a>(&'a self, kind: ResourceKind, name: &'a str) -> impl Iterator<Item = &'a Acl> {
+        self.resources_covering(kind, name).flat_map(|entries| entries.iter().map(Arc::as_ref))
+    }
+
+    /// Those of them that are for this user or for all, found without looking at other users'.
+    pub fn covering_for<'a>(
+        &'a self,
+        kind: ResourceKind,
+        name: &'a str,
+        user: &'a str,
+    ) -> impl Iterator<Item = &'a Acl> {
+        let own = |entries: &'a Entries, user: &'a str| {
+            let order = move |acl: &Acl| acl.principal.bytes().cmp("User:".bytes().chain(user.bytes()));
+            let first = entries.partition_point(|acl| order(acl).is_lt());
+            entries[first..].iter().map(Arc::as_ref).take_while(move |acl| order(acl).is_eq())
+        };
+        self.resources_covering(kind, name)
+            .flat_map(move |entries| own(entries, user).chain(own(entries, WILDCARD)))
+    }
+
+    fn resources_covering<'a>(
+        &'a self,
+        kind: ResourceKind,
+        name: &'a str,
+    ) -> impl Iterator<Item = &'a Entries> {
         let literals = self.0.get(&(kind, Pattern::Literal));
         let literals =
             literals.into_iter().flat_map(|by_name| [by_name.get(name), by_name.get(WILDCARD)]).flatten();
@@ -98,9 +136,7 @@ impl Acls {
         // The next prefix is at most as long as what the name shares with its nearest neighbour below.
         let prefixes = std::iter::from_fn(move || {
             loop {
-                let below = (Bound::Unbounded, Bound::Included(rest));
-                let (nearest, acls) =
-                    prefixed?.range::<str, _>(below).next_back().filter(|_| !rest.is_empty())?;
+                let (nearest, acls) = prefixed?.get_prev(rest).filter(|_| !rest.is_empty())?;
                 let shared = nearest.bytes().zip(rest.bytes()).take_while(|(a, b)| a == b).count();
                 let is_prefix = shared == nearest.len();
                 rest = &rest[..rest.floor_char_boundary(shared.saturating_sub(is_prefix.into()))];
@@ -109,6 +145,6 @@ impl Acls {
                 }
             }
         });
-        literals.chain(prefixes).flatten()
+        literals.chain(prefixes)
     }
 }

@@ -1,16 +1,20 @@
 //! The cluster at one point of its metadata log. A published image never changes; the next is a copy
-//! that shares every topic that stayed the same.
+//! that shares all that stayed the same, so neither making it nor comparing the two costs more with more topics.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use super::{Acls, Broker, Change, Credential, PartitionState, QuotaEntity, QuotaValues, Record};
+use imbl::ordmap::DiffItem;
+use imbl::{OrdMap, Vector};
+
+use super::{Acls, Broker, Change, Credential, Lineage, PartitionState, QuotaEntity, QuotaValues, Record};
 use crate::config::{Config, Layers, Values};
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::types::{Id, NodeId, ProducerId, Scram, TopicId, TopicName};
+use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName, is_internal_topic};
 
-const REMEMBERED_REMOVALS: usize = 1000;
+/// An image remembers at least this many removed topics, and at the first level no more.
+pub const REMEMBERED_REMOVALS: usize = 1000;
 
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Image {
@@ -23,13 +27,19 @@ pub struct Image {
     /// Finalized feature levels. Level 0 is absent.
     pub features: BTreeMap<String, i16>,
     pub brokers: BTreeMap<NodeId, Broker>,
-    pub topics: BTreeMap<TopicName, Arc<Topic>>,
-    names: BTreeMap<TopicId, TopicName>,
+    pub lineages: Arc<BTreeMap<NodeId, Lineage>>,
+    pub topics: OrdMap<TopicName, Arc<Topic>>,
+    names: OrdMap<TopicId, TopicName>,
+    by_collision_key: OrdMap<String, TopicName>,
+    /// The partitions of all but the internal topics.
+    pub user_partitions: usize,
+    /// The size of the ACLs, the credentials, the quotas and the settings.
+    pub chosen_bytes: usize,
     /// No entry is empty.
-    pub configs: BTreeMap<Resource, Arc<Values>>,
+    pub configs: OrdMap<Resource, Arc<Values>>,
     pub next_producer_id: ProducerId,
-    /// The latest topics to be removed, oldest first.
-    pub removed: VecDeque<TopicId>,
+    /// The latest topics to be removed, oldest first. A broker that was away deletes only the folders that these name.
+    pub removed: Vector<TopicId>,
     pub acls: Arc<Acls>,
     /// By the user's name.
     pub credentials: Arc<BTreeMap<(String, Scram), Credential>>,
@@ -68,12 +78,32 @@ impl Feature {
     pub const TRANSACTION: Self = Self { name: "transaction.version", min: 0, max: 2 };
     /// The Kafka release whose behaviour we follow, 4.4, by the number that its tools know it by.
     pub const METADATA: Self = Self { name: "metadata.version", min: 33, max: 33 };
-    pub const ALL: [Self; 3] = [Self::GROUP, Self::METADATA, Self::TRANSACTION];
+    /// The cluster's [`Level`]. It can only rise.
+    pub const CLUSTER: Self = Self { name: "ottla.level", min: Level::FIRST.0, max: Level::NEWEST.0 };
+    pub const ALL: [Self; 4] = [Self::GROUP, Self::METADATA, Self::CLUSTER, Self::TRANSACTION];
 }
 
 impl Image {
     pub fn level(&self, feature: Feature) -> i16 {
         self.features.get(feature.name).copied().unwrap_or(0)
+    }
+
+    pub fn cluster_level(&self) -> Level {
+        Level(self.level(Feature::CLUSTER)).max(Level::FIRST)
+    }
+
+    /// The names of the topics that were created, deleted or changed since `before`, or whose settings were.
+    pub fn changed_topics(&self, before: &Self) -> BTreeSet<TopicName> {
+        let configured = changed_keys(&before.configs, &self.configs).filter_map(|resource| match resource {
+            Resource::Topic(name) => Some(name),
+            _ => None,
+        });
+        changed_keys(&before.topics, &self.topics).chain(configured).cloned().collect()
+    }
+
+    /// A topic whose name differs from `name` at most in `.` and `_`.
+    pub fn colliding_topic(&self, name: &TopicName) -> Option<&TopicName> {
+        self.by_collision_key.get(&name.collision_key()?)
     }
 
     pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
@@ -113,35 +143,33 @@ impl Image {
     /// The one way that an image changes, whether live or while loading.
     pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
         const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
+        self.chosen_bytes = self.chosen_bytes_after(&record);
         match record {
             Record::Cluster { id, name } => (self.cluster_id, self.cluster_name) = (id, name),
             Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
             Record::Feature { name, level } => drop(self.features.insert(name, level)),
             Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
             Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
+            Record::Lineage(node, lineage) => set(&mut self.lineages, node, Some(lineage)),
             Record::Topic { name, id } => {
                 self.names.insert(id, name.clone());
+                self.by_collision_key.extend(name.collision_key().map(|key| (key, name.clone())));
                 self.topics.insert(name.clone(), Arc::new(Topic { name, id, partitions: Vec::new() }));
             }
             Record::Partition { topic_id, index, state } => {
                 let topic = self.names.get(&topic_id).and_then(|name| self.topics.get_mut(name));
-                let partitions = &mut Arc::make_mut(topic.ok_or(UNKNOWN_TOPIC)?).partitions;
+                let Topic { name, partitions, .. } = Arc::make_mut(topic.ok_or(UNKNOWN_TOPIC)?);
                 if index as usize == partitions.len() {
+                    self.user_partitions += usize::from(!is_internal_topic(name));
                     partitions.push(state);
                 } else {
                     *partitions.get_mut(index as usize).ok_or(Malformed("a record skips a partition"))? =
                         state;
                 }
             }
-            Record::RemoveTopic(id) => {
-                if let Some(name) = self.names.remove(&id) {
-                    self.topics.remove(&name);
-                    self.configs.remove(&Resource::Topic(name));
-                }
-                if self.removed.len() == REMEMBERED_REMOVALS {
-                    self.removed.pop_front();
-                }
-                self.removed.push_back(id);
+            Record::RemoveTopic(id) => self.remove_topic(id),
+            Record::ForgetRemovals(count) => {
+                self.removed = self.removed.skip((count as usize).min(self.removed.len()))
             }
             Record::Config(resource, values) if values.is_empty() => drop(self.configs.remove(&resource)),
             Record::Config(resource, values) => drop(self.configs.insert(resource, Arc::new(values))),
@@ -157,6 +185,22 @@ impl Image {
         Ok(())
     }
 
+    fn remove_topic(&mut self, id: TopicId) {
+        if let Some(name) = self.names.remove(&id) {
+            if let Some(topic) = self.topics.remove(&name).filter(|_| !is_internal_topic(&name)) {
+                self.user_partitions -= topic.partitions.len();
+            }
+            if let Some(key) = name.collision_key() {
+                self.by_collision_key.remove(&key);
+            }
+            self.configs.remove(&Resource::Topic(name));
+        }
+        if self.removed.len() == REMEMBERED_REMOVALS && self.cluster_level() < Level::STAMPS {
+            self.removed.pop_front();
+        }
+        self.removed.push_back(id);
+    }
+
     /// Records that replay into this image.
     fn to_records(&self) -> Vec<Record> {
         let mut records = vec![
@@ -167,6 +211,7 @@ impl Image {
             self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }),
         );
         records.extend(self.brokers.iter().map(|(id, broker)| Record::Broker(*id, broker.clone())));
+        records.extend(self.lineages.iter().map(|(node, lineage)| Record::Lineage(*node, lineage.clone())));
         records.extend(self.removed.iter().copied().map(Record::RemoveTopic));
         for topic in self.topics.values() {
             records.push(Record::Topic { name: topic.name.clone(), id: topic.id });
@@ -193,6 +238,16 @@ impl Image {
     }
 }
 
+/// The keys that only one of the maps has, or that have different values. What the maps share is skipped unread.
+pub fn changed_keys<'a, K: Ord, V: PartialEq>(
+    before: &'a OrdMap<K, V>,
+    after: &'a OrdMap<K, V>,
+) -> impl Iterator<Item = &'a K> {
+    before.diff(after).map(|difference| match difference {
+        DiffItem::Add(key, _) | DiffItem::Remove(key, _) | DiffItem::Update { new: (key, _), .. } => key,
+    })
+}
+
 fn set<K: Ord + Clone, V: Clone>(map: &mut Arc<BTreeMap<K, V>>, key: K, value: Option<V>) {
     match value {
         Some(value) => Arc::make_mut(map).insert(key, value),
@@ -211,5 +266,45 @@ impl Wire for Arc<Image> {
         let mut image = Image { index, ..Image::default() };
         records.into_iter().try_for_each(|record| image.replay(record))?;
         Ok(Arc::new(image))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::platform::Ids;
+
+    #[test]
+    fn the_changed_topics_are_exactly_those_that_differ() {
+        let (mut rng, mut ids) = (fastrand::Rng::with_seed(1), Ids::seeded(1));
+        let names: Vec<_> = (0..1500).map(|number| TopicName::new(&format!("t.{number}")).unwrap()).collect();
+        let mut image = Image::default();
+        for _ in 0..150 {
+            let before = image.clone();
+            for _ in 0..[1, 3, 200][rng.usize(..3)] {
+                let name = names[rng.usize(..names.len())].clone();
+                let record = match (image.topics.get(&name), rng.u8(..3)) {
+                    (None, _) => Record::Topic { name, id: ids.draw() },
+                    (Some(topic), 0) => Record::RemoveTopic(topic.id),
+                    (Some(_), 1) => {
+                        Record::Config(Resource::Topic(name), [("a".into(), rng.u8(..).to_string())].into())
+                    }
+                    (Some(topic), _) => Record::Partition {
+                        topic_id: topic.id,
+                        index: topic.partitions.len() as i32,
+                        state: PartitionState::new(vec![NodeId(1)], vec![NodeId(1)]),
+                    },
+                };
+                image.replay(record).unwrap();
+            }
+            let differs = |name: &&TopicName| {
+                let resource = Resource::Topic((*name).clone());
+                image.topics.get(*name) != before.topics.get(*name)
+                    || image.config(&resource) != before.config(&resource)
+            };
+            assert_eq!(image.changed_topics(&before), names.iter().filter(differs).cloned().collect());
+        }
+        // What is derived from the records must not depend on the way to them.
+        assert_eq!(*Arc::<Image>::from_wire(&Arc::new(image.clone()).to_wire()).unwrap(), image);
     }
 }

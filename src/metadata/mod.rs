@@ -3,13 +3,16 @@
 mod acl;
 mod broker;
 mod image;
+mod lineage;
 mod partition;
 mod record;
+mod size;
 mod users;
 
 pub use acl::{Acl, Acls, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind, WILDCARD};
 pub use broker::{Broker, Process, Standing};
-pub use image::{Feature, Image, Resource, Topic};
+pub use image::{Feature, Image, REMEMBERED_REMOVALS, Resource, Topic, changed_keys};
+pub use lineage::{Descent, Lineage};
 pub use partition::PartitionState;
 pub use record::{Change, Record};
 pub use users::{Credential, QuotaEntity, QuotaKind, QuotaValues, Whom};

@@ -1,15 +1,16 @@
 //! The records of the metadata log.
 //!
 //! Each is `type i16, version i16`, its fields in Kafka's flexible encoding, and tagged fields. A
-//! reader skips tags that it does not know, and refuses a type or version that it does not.
+//! reader skips tags that it does not know, and refuses a type or version that it does not. So a new type is written only once the
+//! cluster is at [its level](Record::level).
 
 use bytes::Bytes;
 
-use super::{Acl, Broker, Credential, PartitionState, QuotaEntity, QuotaValues, Resource};
+use super::{Acl, Broker, Credential, Lineage, PartitionState, QuotaEntity, QuotaValues, Resource};
 use crate::config::Values;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{UNKNOWN, Wire, message, variants};
-use crate::types::{Id, NodeId, ProducerId, Scram, TopicId, TopicName};
+use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName};
 
 const VERSION: i16 = 1;
 
@@ -59,6 +60,20 @@ pub enum Record {
     Credential(String, Scram, Option<Credential>),
     /// Replaces all of an entity's quotas.
     Quotas(QuotaEntity, QuotaValues),
+    /// Replaces what is known of a node's data directory.
+    Lineage(NodeId, Lineage),
+    /// Forgets this many of the oldest topic removals, on which every broker has acted.
+    ForgetRemovals(u64),
+}
+
+impl Record {
+    /// The lowest level at which every node can read this record.
+    pub fn level(&self) -> Level {
+        match self {
+            Self::Lineage(..) | Self::ForgetRemovals(_) => Level::STAMPS,
+            _ => Level::FIRST,
+        }
+    }
 }
 
 variants!(Resource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
@@ -92,6 +107,8 @@ impl Wire for Record {
                 entity.put(begin(writer, 11));
                 values.put(writer);
             }
+            Self::Lineage(node, lineage) => lineage.put(begin(writer, 12).i32(node.0)),
+            Self::ForgetRemovals(count) => count.put(begin(writer, 13)),
         }
         writer.tags(&[]);
     }
@@ -111,6 +128,8 @@ impl Wire for Record {
             9 => Self::Acl(Wire::get(reader)?, Wire::get(reader)?),
             10 => Self::Credential(reader.string()?, Wire::get(reader)?, Wire::get(reader)?),
             11 => Self::Quotas(Wire::get(reader)?, Wire::get(reader)?),
+            12 => Self::Lineage(Wire::get(reader)?, Wire::get(reader)?),
+            13 => Self::ForgetRemovals(reader.u64()?),
             _ => return Err(UNKNOWN),
         };
         reader.skip_tags().map(|()| record)

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
 
-use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio::sync::{Notify, Semaphore, SemaphorePermit};
 use tokio::time::Instant;
 
+use super::overdraft::{Overdraft, Turn};
 use crate::config::BrokerConfig;
 use crate::platform::sys;
 
@@ -20,6 +21,8 @@ const EXPRESS_BYTES: usize = 1100 << 10;
 /// A connection must move this much in each period.
 const PACE_BYTES: usize = 256 << 10;
 const PACE_PERIOD: Duration = Duration::from_secs(1);
+/// How long a frame may wait for memory behind clients that stall. Most that wait so long have stalled themselves.
+const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Budget {
@@ -38,24 +41,81 @@ impl Budget {
         let total = set.unwrap_or_else(|| DEFAULT_BYTES.min(sys::memory_limit() / 4)) as usize;
         // The frame that overdraws is part of the plan.
         let large = (total / 2).saturating_sub(config.request_max_bytes);
-        Arc::new(Self { small: Pool::new(total / 4), large: Pool::new(large), work: Pool::new(total / 4) })
+        let demand = Arc::<Notify>::default();
+        let [small, large, work] =
+            [total / 4, large, total / 4].map(|bytes| Pool::new(bytes, demand.clone()));
+        Arc::new(Self { small, large, work })
     }
 }
 
 #[derive(Debug)]
 pub struct Pool {
     kibibytes: Semaphore,
-    overdraft: Semaphore,
+    overdraft: Overdraft,
     /// Lets ordinary requests pass those that wait for much.
     express: Semaphore,
     waiting: AtomicUsize,
+    /// Told when anyone begins to wait, in this pool or in another of the budget.
+    demand: Arc<Notify>,
+    /// The bytes of unsent responses that the pool had no room for.
+    debt: AtomicUsize,
+    /// Large work waits while the debt is above this, or else it would add more.
+    most_debt: usize,
+    repaid: Notify,
+}
+
+/// A response's part of a pool's debt, until this is dropped.
+pub(super) struct Debt<'a>(&'a Pool, usize);
+
+impl Drop for Debt<'_> {
+    fn drop(&mut self) {
+        self.0.debt.fetch_sub(self.1, Ordering::SeqCst);
+        self.0.repaid.notify_waiters();
+    }
 }
 
 impl Pool {
-    fn new(bytes: usize) -> Self {
+    fn new(bytes: usize, demand: Arc<Notify>) -> Self {
         let [kibibytes, express] = [bytes - bytes / 4, bytes / 4]
             .map(|bytes| Semaphore::new((bytes >> 10).min(Semaphore::MAX_PERMITS)));
-        Self { kibibytes, express, overdraft: Semaphore::new(1), waiting: AtomicUsize::new(0) }
+        Self {
+            kibibytes,
+            express,
+            overdraft: Overdraft::default(),
+            waiting: AtomicUsize::new(0),
+            demand,
+            debt: AtomicUsize::new(0),
+            most_debt: bytes / 4,
+            repaid: Notify::new(),
+        }
+    }
+
+    pub(super) fn owe(&self, bytes: usize) -> Debt<'_> {
+        self.debt.fetch_add(bytes, Ordering::SeqCst);
+        Debt(self, bytes)
+    }
+
+    /// Waits until the responses that found no room have been read, or their clients evicted.
+    pub(super) async fn solvent(&self) {
+        loop {
+            let repaid = self.repaid.notified();
+            if self.debt.load(Ordering::SeqCst) <= self.most_debt {
+                return;
+            }
+            repaid.await;
+        }
+    }
+
+    pub(super) fn note_eviction(&self) {
+        self.overdraft.note_eviction();
+    }
+
+    /// Resolves if a wait for this pool has gone on for long, and its turns still go to clients that have stalled.
+    pub(super) async fn is_hopeless(&self) {
+        tokio::time::sleep(QUEUE_PATIENCE).await;
+        while !self.overdraft.is_crowded() {
+            tokio::time::sleep(PACE_PERIOD).await;
+        }
     }
 
     pub fn charge(&self) -> Charge<'_> {
@@ -74,7 +134,7 @@ pub struct Charge<'a> {
     paid: Option<SemaphorePermit<'a>>,
     express: Option<SemaphorePermit<'a>>,
     /// Nothing more is charged after this.
-    overdraft: Option<SemaphorePermit<'a>>,
+    overdraft: Option<Turn>,
 }
 
 impl<'a> Charge<'a> {
@@ -113,21 +173,22 @@ impl<'a> Charge<'a> {
         let pool = self.pool;
         pool.waiting.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&pool.waiting);
+        pool.demand.notify_waiters();
         tokio::select! {
             biased;
             Ok(permit) = pool.kibibytes.acquire_many(self.missing(bytes)) => self.add(permit),
             Ok(permit) = pool.express.acquire_many(self.missing(bytes)), if is_final && self.express.is_none() && bytes <= EXPRESS_BYTES => self.express = Some(permit),
-            Ok(permit) = pool.overdraft.acquire() => self.overdraft = Some(permit),
+            turn = pool.overdraft.take() => self.overdraft = Some(turn),
         }
     }
 
     pub(super) fn is_wanted(&self) -> bool {
-        [&self.paid, &self.express, &self.overdraft].iter().any(|it| it.is_some()) && self.pool.is_wanted()
+        (self.paid.is_some() || self.express.is_some() || self.overdraft.is_some()) && self.pool.is_wanted()
     }
 
     /// Resolves once this has been held for a period, and others wait for it.
     pub async fn overstayed(&self) {
-        Pace::default().lapsed(|| self.is_wanted()).await;
+        Pace::default().lapsed(self.pool, || self.is_wanted()).await;
     }
 }
 
@@ -139,21 +200,26 @@ pub(super) struct Pace {
 }
 
 impl Pace {
-    pub fn advance(&mut self, bytes: usize) {
+    /// Returns whether the transfer has now kept the pace, and so begins a new period.
+    pub fn advance(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
-        if self.bytes >= PACE_BYTES {
+        let has_kept_pace = self.bytes >= PACE_BYTES;
+        if has_kept_pace {
             *self = Self::default();
         }
+        has_kept_pace
     }
 
-    /// Resolves after a period of too little progress, at whose end `matters` holds. It keeps its place when cancelled.
-    pub async fn lapsed(&mut self, matters: impl Fn() -> bool) {
+    /// Resolves once a period has passed with too little progress, and `matters` holds. That is asked again whenever
+    /// someone begins to wait for memory of `pool`'s budget. It keeps its place when cancelled.
+    pub async fn lapsed(&mut self, pool: &Pool, matters: impl Fn() -> bool) {
+        tokio::time::sleep_until(*self.due.get_or_insert_with(|| Instant::now() + PACE_PERIOD)).await;
         loop {
-            tokio::time::sleep_until(*self.due.get_or_insert_with(|| Instant::now() + PACE_PERIOD)).await;
+            let demand = pool.demand.notified();
             if matters() {
                 return;
             }
-            *self = Self::default();
+            demand.await;
         }
     }
 }

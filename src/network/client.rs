@@ -1,5 +1,6 @@
 //! The other end of a connection: who it is, and how it is to be treated.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
@@ -10,6 +11,7 @@ use tokio::time::Instant;
 use super::Budget;
 use crate::config::{Address, Mechanism};
 use crate::platform::Signal;
+use crate::protocol::ErrorCode;
 use crate::security::Subject;
 use crate::security::sasl::{Exchange, Offers};
 
@@ -34,6 +36,11 @@ pub struct Client {
     pub has_followed: AtomicBool,
     /// It has acted as a node, and was entitled to.
     pub is_node: AtomicBool,
+    /// It has also named a process of this cluster, or come to a controller's listener.
+    pub is_known_node: AtomicBool,
+    /// Where an idempotent producer's last batch was refused, and will be sent again: the sequence that follows that
+    /// batch, and the error. The key is a hash of the producer and the partition.
+    pub refused_batches: Mutex<HashMap<u64, (i32, ErrorCode)>>,
 }
 
 #[derive(Debug)]
@@ -73,6 +80,15 @@ impl Client {
             closed: Signal::default(),
             has_followed: AtomicBool::new(false),
             is_node: AtomicBool::new(false),
+            is_known_node: AtomicBool::new(false),
+            refused_batches: Mutex::default(),
+        }
+    }
+
+    /// Waits while the responses that clients have not read take more memory than the budget has for them.
+    pub async fn await_room_for_responses(&self) {
+        if let Some(budget) = &self.budget {
+            budget.work.solvent().await;
         }
     }
 

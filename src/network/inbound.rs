@@ -106,11 +106,24 @@ impl<'a> Inbound<'a> {
     pub async fn fill(&mut self, stream: &mut impl Source) -> Result<(), End> {
         loop {
             self.shrink();
+            // A client that does not read its responses gets no memory for a large request, which would only add to them.
+            let is_large_next =
+                self.allocated <= FREE_BYTES && self.claimed_len().is_some_and(|len| len > READ_BYTES);
+            let must_drain = is_large_next && !self.is_exempt;
+            let readable = async {
+                if must_drain {
+                    stream.drained().await;
+                }
+                stream.readable().await
+            };
             let Self { pace, charge, allocated, .. } = self;
             tokio::select! {
                 biased;
-                readable = stream.readable() => readable?,
-                () = pace.lapsed(|| charge.is_wanted()), if *allocated > FREE_BYTES => return Err(stalled()),
+                readable = readable => readable?,
+                () = pace.lapsed(charge.pool, || charge.is_wanted()), if *allocated > FREE_BYTES => {
+                    charge.pool.note_eviction();
+                    return Err(stalled());
+                }
             }
             let wanted = self.make_room().await?;
             match stream.try_read(&mut (&mut self.buffer).limit(wanted)) {
@@ -151,7 +164,12 @@ impl<'a> Inbound<'a> {
     async fn pay(&mut self, size: usize, end: usize) -> Result<(), End> {
         if end <= Budget::SMALL_BYTES || std::ptr::eq(self.charge.pool, &self.budget.large) {
             if !self.charge.try_raise(size) {
-                self.charge.raise(size, size >= end).await;
+                let pool = self.charge.pool;
+                tokio::select! {
+                    biased;
+                    () = self.charge.raise(size, size >= end) => {}
+                    () = pool.is_hopeless() => return Err(stalled()),
+                }
                 // That wait was not the client's doing.
                 self.pace = Pace::default();
             }
@@ -162,6 +180,7 @@ impl<'a> Inbound<'a> {
             biased;
             () = large.raise(size, false) => {}
             () = self.charge.overstayed() => return Err(stalled()),
+            () = self.budget.large.is_hopeless() => return Err(stalled()),
         }
         (self.charge, self.pace) = (large, Pace::default());
         Ok(())

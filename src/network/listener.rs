@@ -3,6 +3,7 @@
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use metrics::{Counter, Gauge};
@@ -21,6 +22,9 @@ use crate::security::{ANONYMOUS, Gate, Policy};
 const BACKLOG: u32 = 65_535;
 /// The permits in all, which must fit both a `u32` and a semaphore.
 const MAX_CONNECTIONS: usize = 1 << 28;
+
+/// Another node's request is as large as the metadata, or the number of its partitions, makes it.
+const NODE_REQUEST_BYTES: usize = i32::MAX as usize;
 
 /// The sockets for one address.
 #[derive(Debug)]
@@ -139,7 +143,9 @@ impl<S: Service> Server<S> {
     pub(super) fn frame_limit(&self, client: &Client) -> (usize, &'static str) {
         let config = &self.config.broker;
         let usual = (config.request_max_bytes, "socket.request.max.bytes");
-        if client.subject.get().is_some() {
+        if client.is_known_node.load(Ordering::Relaxed) {
+            (NODE_REQUEST_BYTES, usual.1)
+        } else if client.subject.get().is_some() {
             usual
         } else {
             usual.min((config.login_max_bytes, "sasl.server.max.receive.size"))

@@ -12,8 +12,10 @@ pub mod fuzzing;
 mod inbound;
 mod listener;
 mod outbound;
+mod overdraft;
 mod peers;
 mod rpc;
+mod sender;
 mod stream;
 mod tcp;
 
@@ -29,7 +31,8 @@ pub use self::listener::{Bound, Server, bind};
 pub use self::peers::Link;
 pub use self::peers::{Peers, Transport};
 pub(crate) use self::rpc::rpc;
-pub use self::rpc::{Declined, Incoming, RPC_KEY, Rpc, RpcError, RpcKind};
+pub use self::rpc::{Declined, Incoming, RPC_KEY, Rpc, RpcError, RpcKind, rpc_frame};
+pub use self::sender::Sender;
 pub use self::tcp::{CertificateRefused, Tcp};
 use crate::protocol::Response;
 

@@ -1,8 +1,11 @@
 //! Writes responses. Those that are ready together share a write, and without TLS records go from the
 //! page cache to the socket without a copy.
+//!
+//! A response names its records by their place in a file. They are opened, or copied, one piece at a time. So a client
+//! that reads slowly holds neither file handles nor memory in step with its response.
 
 use std::io::{self, ErrorKind};
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, Interest};
@@ -16,6 +19,8 @@ use crate::protocol::Response;
 
 /// Gathered responses are sent once they reach this size, so that they are bounded too.
 const GATHER_BYTES: usize = 64 << 10;
+/// Up to this size, copying records costs less than the extra system calls of `sendfile`.
+const COPY_BYTES: usize = 16 << 10;
 /// An unsent answer of this size is not charged.
 const FREE_BYTES: usize = 4 << 10;
 
@@ -53,14 +58,21 @@ impl<'a> Outbound<'a> {
 
     /// Queues a response, and sends whatever cannot wait for [`Outbound::flush`].
     pub async fn push(&mut self, stream: &mut Stream, response: Response) -> Result<(), End> {
-        if response.slices.is_empty() && self.gathered.is_empty() {
-            self.gathered = response.bytes;
+        let Response { bytes, slices } = response;
+        if slices.is_empty() && bytes.len() >= GATHER_BYTES {
+            self.flush(stream).await?;
+        }
+        if slices.is_empty() && self.gathered.is_empty() {
+            self.gathered = bytes;
         } else {
-            let (mut done, Response { bytes, slices }) = (0, response);
-            self.waits.held_bytes = bytes.capacity();
+            self.waits.held_bytes = bytes.capacity() + size_of_val(&slices[..]);
+            let mut done = 0;
             for (at, slice) in &slices {
                 self.gathered.extend_from_slice(&bytes[done..*at]);
-                self.send_slice(stream, slice).await?;
+                match stream {
+                    Stream::Plain(_) if slice.len > COPY_BYTES => self.send_from_file(stream, slice).await?,
+                    _ => self.send_copy(stream, slice).await?,
+                }
                 done = *at;
             }
             self.gathered.extend_from_slice(&bytes[done..]);
@@ -80,19 +92,22 @@ impl<'a> Outbound<'a> {
 
     async fn send_gathered(&mut self, stream: &mut Stream, more: bool) -> Result<(), End> {
         let (bytes, waits) = (&self.gathered, &mut self.waits);
+        let mut done = 0;
         match stream {
             Stream::Plain(socket) => {
                 let send = |done| sys::send(socket.as_fd(), &bytes[done..], more);
-                waits.send_all(socket, bytes.len(), bytes.capacity(), send).await?;
+                while !waits.send_some(socket, &mut done, bytes.len(), send)? {
+                    waits.wait_for(socket.writable(), socket.as_raw_fd(), bytes.capacity()).await?;
+                }
             }
             Stream::Tls(tls) => {
-                let mut done = 0;
+                let socket = tls.get_ref().0.as_raw_fd();
                 while done < bytes.len() {
-                    let sent = waits.wait_for(tls.write(&bytes[done..]), bytes.capacity()).await?;
+                    let sent = waits.wait_for(tls.write(&bytes[done..]), socket, bytes.capacity()).await?;
                     waits.pace.advance(sent);
                     done += Some(sent).filter(|sent| *sent > 0).ok_or(End::Io)?;
                 }
-                waits.wait_for(tls.flush(), bytes.capacity()).await?;
+                waits.wait_for(tls.flush(), socket, bytes.capacity()).await?;
             }
         }
         self.sent_bytes += bytes.len() as u64;
@@ -100,28 +115,43 @@ impl<'a> Outbound<'a> {
         Ok(())
     }
 
-    async fn send_slice(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), End> {
-        let file = slice.file.descriptor().filter(|_| matches!(stream, Stream::Plain(_)));
-        if file.is_some() {
-            self.send_gathered(stream, true).await?;
-        }
-        if let (Some(file), Stream::Plain(socket)) = (file, &*stream) {
+    async fn send_from_file(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), End> {
+        self.send_gathered(stream, true).await?;
+        let mut done = 0;
+        loop {
+            let handle = match slice.file.clone().open(Wait::Never) {
+                Ok(handle) => handle,
+                Err(_) => {
+                    let file = slice.file.clone();
+                    blocking(move || file.open(Wait::Allowed)).await?
+                }
+            };
+            let (Some(file), Stream::Plain(socket)) = (handle.descriptor(), &*stream) else {
+                return self.send_copy(stream, slice).await;
+            };
             let send =
                 |done| sys::send_file(socket.as_fd(), file, slice.position + done as u64, slice.len - done);
-            self.waits.send_all(socket, slice.len, self.gathered.capacity(), send).await?;
-            self.sent_bytes += slice.len as u64;
-            return Ok(());
+            if self.waits.send_some(socket, &mut done, slice.len, send)? {
+                self.sent_bytes += slice.len as u64;
+                return Ok(());
+            }
+            drop(handle);
+            self.waits.wait_for(socket.writable(), socket.as_raw_fd(), self.gathered.capacity()).await?;
         }
+    }
+
+    async fn send_copy(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), End> {
         for start in (0..slice.len).step_by(GATHER_BYTES) {
-            let (position, len) = (slice.position + start as u64, GATHER_BYTES.min(slice.len - start));
+            let len = GATHER_BYTES.min(slice.len - start);
+            let piece = FileSlice { position: slice.position + start as u64, len, file: slice.file.clone() };
             let from = self.gathered.len();
             self.gathered.resize(from + len, 0);
-            if slice.file.read_at(&mut self.gathered[from..], position, Wait::Never).is_err() {
-                let piece = FileSlice { position, len, ..slice.clone() };
+            if piece.read_into(&mut self.gathered[from..], Wait::Never).is_err() {
                 self.gathered[from..].copy_from_slice(&blocking(move || piece.to_vec(Wait::Allowed)).await?);
             }
             if self.gathered.len() >= GATHER_BYTES {
                 self.send_gathered(stream, true).await?;
+                tokio::task::coop::consume_budget().await;
             }
         }
         Ok(())
@@ -129,45 +159,54 @@ impl<'a> Outbound<'a> {
 }
 
 impl Waits<'_> {
-    async fn send_all(
+    /// Sends as much as the socket takes now, and counts it in `done`. Returns whether all `len` bytes are sent.
+    fn send_some(
         &mut self,
         socket: &TcpStream,
+        done: &mut usize,
         len: usize,
-        buffer_bytes: usize,
         send: impl Fn(usize) -> io::Result<usize>,
-    ) -> Result<(), End> {
-        let mut done = 0;
-        while done < len {
-            match socket.try_io(Interest::WRITABLE, || send(done)) {
+    ) -> Result<bool, End> {
+        while *done < len {
+            match socket.try_io(Interest::WRITABLE, || send(*done)) {
                 // The file is shorter than the frame's length promised, so the stream cannot go on.
                 Ok(0) => return Err(End::Io),
                 Ok(sent) => {
                     self.pace.advance(sent);
-                    done += sent;
+                    *done += sent;
                 }
-                Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.wait_for(socket.writable(), buffer_bytes).await?
-                }
+                Err(error) if error.kind() == ErrorKind::WouldBlock => return Ok(false),
                 Err(error) if error.kind() == ErrorKind::Interrupted => {}
                 Err(_) => return Err(End::Io),
             }
         }
-        Ok(())
+        Ok(true)
     }
 
     async fn wait_for<T>(
         &mut self,
         progress: impl Future<Output = io::Result<T>>,
+        socket: RawFd,
         buffer_bytes: usize,
     ) -> Result<T, End> {
-        let (bytes, Self { pool, patience, charge, pace, inbound, .. }) =
-            (self.held_bytes + buffer_bytes, self);
+        let bytes = self.held_bytes + buffer_bytes;
+        let Self { pool, patience, charge, pace, inbound, .. } = self;
         let may_be_evicted = bytes > FREE_BYTES || inbound.is_some();
-        // The answer exists already, so one that the pool has no room for cannot wait for any.
         let evicted = async {
             let charge = charge.get_or_insert_with(|| pool.charge());
+            // The answer exists already, so one that the pool has no room for cannot wait for any.
             let is_paid = bytes <= FREE_BYTES || charge.try_raise(bytes);
-            pace.lapsed(|| !is_paid || charge.is_wanted() || inbound.is_some_and(Pool::is_wanted)).await;
+            let _debt = (!is_paid).then(|| pool.owe(bytes));
+            let matters = || !is_paid || charge.is_wanted() || inbound.is_some_and(Pool::is_wanted);
+            // A socket counts as writable only once megabytes have left it, so a steady reader can look stalled.
+            let mut undelivered = sys::undelivered_bytes(socket);
+            loop {
+                pace.lapsed(pool, matters).await;
+                let before = std::mem::replace(&mut undelivered, sys::undelivered_bytes(socket));
+                if !pace.advance(before.saturating_sub(undelivered)) {
+                    return inbound.iter().chain([&*pool]).for_each(|pool| pool.note_eviction());
+                }
+            }
         };
         tokio::select! {
             biased;

@@ -13,6 +13,8 @@ use parking_lot::Mutex;
 use crate::config::Address;
 
 const MAX_IDLE_LINKS: usize = 16;
+/// A longer request might exceed `socket.request.max.bytes`, which holds until a connection is known to be a node's.
+const UNANNOUNCED_BYTES: usize = 1 << 10;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// TCP, or a simulated network.
@@ -37,11 +39,25 @@ pub trait Link: Debug + Send {
 pub struct Peers {
     transport: Arc<dyn Transport>,
     idle: Mutex<BTreeMap<Address, Vec<Box<dyn Link>>>>,
+    greeting: Option<Bytes>,
 }
 
 impl Peers {
     pub fn new(transport: Arc<dyn Transport>) -> Self {
-        Self { transport, idle: Mutex::default() }
+        Self { transport, idle: Mutex::default(), greeting: None }
+    }
+
+    /// Sends `greeting`, a short request of a node that has no effect, before a long one on a new connection.
+    pub fn with_greeting(self, greeting: Bytes) -> Self {
+        Self { greeting: Some(greeting), ..self }
+    }
+
+    async fn connect(&self, address: &Address, first_request: &[u8]) -> io::Result<Box<dyn Link>> {
+        let mut link = self.transport.connect(address).await?;
+        if let Some(greeting) = self.greeting.as_ref().filter(|_| first_request.len() > UNANNOUNCED_BYTES) {
+            link.exchange(greeting.clone()).await?;
+        }
+        Ok(link)
     }
 
     /// After a failure, the request may or may not take effect. Dropping this closes its connection.
@@ -49,7 +65,7 @@ impl Peers {
         let attempt = async {
             let mut link = match self.take_idle(address) {
                 Some(link) => link,
-                None => self.transport.connect(address).await?,
+                None => self.connect(address, &request).await?,
             };
             link.exchange(request).await.map(|response| (link, response))
         };

@@ -1,6 +1,7 @@
 //! Requests that only ottla's nodes send to each other.
 //!
-//! They share Kafka's framing, under an API key that Kafka does not use. After a v1 request header come
+//! They share Kafka's framing, under an API key that Kafka does not use. After a v1 request header, whose client id names the
+//! [`Sender`], come
 //! `kind i16`, the sender's cluster id and the request. The response is a `Result` of the reply and [`Declined`].
 
 use std::io;
@@ -8,7 +9,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Peers, Reply};
+use super::{Peers, Reply, Sender};
 use crate::config::Address;
 use crate::protocol::wire::{self, Malformed, Reader, Writer};
 use crate::protocol::{RequestHeader, Response, Wire, variants};
@@ -33,6 +34,8 @@ pub enum RpcKind {
     AlterInSync = 14,
     TakeProducerIds = 15,
     Forward = 16,
+    /// From level 2 on.
+    ReportStamp = 17,
     Enrol = 20,
     WriteMarkers = 21,
     MeasureLag = 22,
@@ -62,9 +65,16 @@ pub enum Declined {
     NotActive,
     #[error("it is another node, or has another disk")]
     OtherNode,
+    // The rest are only for a node that has said which process it is, and so knows them.
+    #[error("another process runs as the sender's node")]
+    Doubled,
+    #[error("the sender's directory is an old copy")]
+    Outdated,
+    #[error("the sender's directory has run in a copy of the cluster")]
+    Diverged,
 }
 
-variants!(Declined { 0 => OtherCluster, 1 => NotActive, 2 => OtherNode });
+variants!(Declined { 0 => OtherCluster, 1 => NotActive, 2 => OtherNode, 3 => Doubled, 4 => Outdated, 5 => Diverged });
 
 #[derive(Debug, thiserror::Error)]
 pub enum RpcError {
@@ -76,18 +86,24 @@ pub enum RpcError {
     Declined(#[from] Declined),
 }
 
+pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &Sender, request: &R) -> Bytes {
+    let frame = wire::encode(true, |writer| {
+        sender.write_client_id(writer.i16(RPC_KEY).i16(VERSION).i32(0));
+        request.put(writer.i16(R::KIND as i16).id(cluster));
+    });
+    frame.into()
+}
+
 impl Peers {
     pub async fn call<R: Rpc>(
         &self,
         address: &Address,
         cluster: Id,
+        sender: &Sender,
         request: &R,
         timeout: Duration,
     ) -> Result<R::Reply, RpcError> {
-        let frame = wire::encode(true, |writer| {
-            request.put(writer.i16(RPC_KEY).i16(VERSION).i32(0).i16(-1).i16(R::KIND as i16).id(cluster));
-        });
-        let response = self.exchange(address, frame.into(), timeout).await?;
+        let response = self.exchange(address, rpc_frame(cluster, sender, request), timeout).await?;
         let reader = &mut Reader::new(&response).flexible(true);
         let _correlation_id = reader.i32()?;
         Ok(Result::<R::Reply, Declined>::get(reader)??)
@@ -98,6 +114,8 @@ impl Peers {
 #[derive(Debug)]
 pub struct Incoming {
     pub cluster: Id,
+    /// `None` for a node of the first release.
+    pub sender: Option<Sender>,
     kind: i16,
     correlation_id: i32,
     body: Bytes,
@@ -110,7 +128,13 @@ impl Incoming {
         }
         let mut reader = Reader::new(&rest);
         let (kind, cluster) = (reader.i16()?, reader.id()?);
-        Ok(Self { cluster, kind, correlation_id: header.correlation_id, body: rest.slice_ref(reader.rest()) })
+        Ok(Self {
+            cluster,
+            sender: Sender::read(header),
+            kind,
+            correlation_id: header.correlation_id,
+            body: rest.slice_ref(reader.rest()),
+        })
     }
 
     pub fn is<R: Rpc>(&self) -> bool {

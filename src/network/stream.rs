@@ -1,12 +1,19 @@
 //! A socket, with or without TLS.
 
 use std::io::{self, ErrorKind};
+use std::os::fd::AsRawFd;
+use std::time::Duration;
 
 use bytes::BufMut;
 use futures_util::FutureExt;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
+
+use crate::platform::sys;
+
+/// A client that leaves more than this in the socket is behind with its reading.
+const UNREAD_BYTES: usize = 256 << 10;
 
 #[derive(Debug)]
 pub(super) enum Stream {
@@ -18,6 +25,9 @@ pub(super) enum Stream {
 pub(super) trait Source {
     /// Resolves when a read may bring something, so that no buffer is held until then.
     async fn readable(&self) -> io::Result<()>;
+    /// Resolves once the client has taken most of what was sent to it, or has gone.
+    async fn drained(&self) {}
+
     /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end.
     fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize>;
 }
@@ -28,6 +38,19 @@ impl Source for Stream {
             Self::Plain(socket) => socket.readable().await,
             Self::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.readable().await,
             Self::Tls(_) => Ok(()),
+        }
+    }
+
+    async fn drained(&self) {
+        let socket = match self {
+            Self::Plain(socket) => socket,
+            Self::Tls(tls) => tls.get_ref().0,
+        };
+        // No event tells of it.
+        let mut pause = Duration::from_millis(1);
+        while sys::undelivered_bytes(socket.as_raw_fd()) > UNREAD_BYTES && socket.peer_addr().is_ok() {
+            tokio::time::sleep(pause).await;
+            pause = (pause * 5 / 4).min(Duration::from_secs(1));
         }
     }
 

@@ -8,7 +8,7 @@ use std::thread::JoinHandle;
 use tokio::sync::oneshot;
 
 use super::error::Cause;
-use super::{Error, Node, runtime};
+use super::{Error, Node, with_restart};
 use crate::config::Input;
 use crate::platform::Ids;
 
@@ -72,20 +72,22 @@ impl Builder {
         self.settings.iter().for_each(|(name, value)| input.set(name, value, PLACE));
         let config = input.check().map_err(Cause::Config)?;
 
-        let ((started, addresses), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
+        let ((started, addresses), (stop, mut stopped)) = (mpsc::channel(), oneshot::channel());
         let run = move || {
-            let result = runtime()?.block_on(async {
-                let mut node = Node::start(config)?;
-                let served = async {
-                    node.open().await?;
-                    let address = node.addresses.first().or(node.controller_address.as_ref());
-                    let _ = started.send((*address.expect("a node has a listener"), node.http_address));
-                    tokio::select! {
-                        _ = stopped => Ok(()),
-                        error = node.failed() => Err(error),
-                    }
-                };
-                served.await.and(node.stop().await)
+            let result = with_restart(|runtime| {
+                runtime.block_on(async {
+                    let mut node = Node::start(config.clone())?;
+                    let served = async {
+                        node.open().await?;
+                        let address = node.addresses.first().or(node.controller_address.as_ref());
+                        let _ = started.send((*address.expect("a node has a listener"), node.http_address));
+                        tokio::select! {
+                            _ = &mut stopped => Ok(()),
+                            error = node.failed() => Err(error),
+                        }
+                    };
+                    served.await.and(node.stop().await)
+                })
             });
             // It does not exist if another directory was chosen.
             let _ = std::fs::remove_dir_all(temporary);

@@ -36,6 +36,13 @@ pub(super) enum Cause {
     Unsynced(usize),
 }
 
+impl Error {
+    /// Whether the node found its directory to be an old copy. It has then given that a new id, and is to start again.
+    pub(crate) fn calls_for_restart(&self) -> bool {
+        matches!(&*self.0, Cause::Quorum(error) if matches!(**error, QuorumError::Outdated))
+    }
+}
+
 impl Cause {
     pub fn of_data_dir(error: DataDirError, data_dir: &Path) -> Self {
         match error {

@@ -22,12 +22,15 @@ use crate::api::{Machine, Services};
 use crate::config::{Address, Config, Durability, Listener, Values};
 use crate::http::{self, Status};
 use crate::network::{self, Bound, Server, Tcp};
-use crate::platform::{Meter, Scoped, Space, spawn, sys};
+use crate::platform::{Meter, Scoped, Space, blocking, spawn, sys};
 use crate::security::{Gate, Keys};
 use crate::storage::DataDir;
 
 /// How long requests get to finish at a stop. Only a client that does not read its answers needs it all.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// How often the node looks whether its data directory is still there.
+const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
 
 pub struct Node {
     /// In the order of the settings' listeners.
@@ -44,16 +47,31 @@ pub struct Node {
     readiness: Option<Scoped<()>>,
     _control: Option<ControlThread>,
     /// Released last.
-    _data_dir: DataDir,
+    data_dir: Arc<DataDir>,
 }
 
-pub fn runtime() -> Result<Runtime, Error> {
+fn runtime() -> Result<Runtime, Error> {
     let runtime = RuntimeBuilder::new_multi_thread()
         .enable_all()
         .thread_name("ottla")
         .max_blocking_threads(128)
         .build();
     Ok(runtime.map_err(Cause::Threads)?)
+}
+
+/// Calls `run`, which starts a node and stops it, and calls it once more if the node must start again as a blank one.
+pub fn with_restart(mut run: impl FnMut(&Runtime) -> Result<(), Error>) -> Result<(), Error> {
+    // The first node's tasks end with its runtime.
+    let first = run(&runtime()?);
+    match first {
+        Err(error) if error.calls_for_restart() => {
+            tracing::warn!(
+                "{error}; the node starts again as if its disk were blank, and catches up from the others"
+            );
+            run(&runtime()?)
+        }
+        ended => ended,
+    }
 }
 
 /// Runs the quorum and the heartbeats, so that a busy broker causes no election and is not fenced.
@@ -152,7 +170,7 @@ impl Node {
             unopened: config.listeners.iter().map(gate).zip(unopened).collect(),
             readiness: None,
             _control: thread,
-            _data_dir: data_dir,
+            data_dir: data_dir.into(),
         })
     }
 
@@ -190,7 +208,19 @@ impl Node {
 
     /// Resolves if the node cannot go on, and should be stopped.
     pub async fn failed(&self) -> Error {
-        Cause::Quorum(self.services.failed().await).into()
+        let gone = async {
+            loop {
+                tokio::time::sleep(PRESENCE_INTERVAL).await;
+                let data_dir = self.data_dir.clone();
+                if let Err(error) = blocking(move || data_dir.check_present()).await {
+                    return error;
+                }
+            }
+        };
+        tokio::select! {
+            error = self.services.failed() => Cause::Quorum(error).into(),
+            error = gone => Cause::DataDir(error).into(),
+        }
     }
 
     /// Hands leadership over, answers the requests that have been read, and syncs every log.

@@ -117,31 +117,34 @@ pub trait DiskFile: Debug + Send + Sync {
     fn start_write_back(&self, range: Range<u64>);
     /// The descriptor for `sendfile`, if this is a real file.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
+    /// Whether the file has no name any more.
+    fn is_removed(&self) -> bool {
+        false
+    }
 }
 
-/// Bytes in a file, which stay readable even if the file is deleted meanwhile.
+/// A file that is open only while it is needed.
+pub trait FileSource: Debug + Send + Sync {
+    /// Fails if the file has been closed since, and replaced. The handle must not be held while waiting for a client.
+    fn open(self: Arc<Self>, wait: Wait) -> io::Result<Arc<dyn DiskFile>>;
+}
+
+/// Bytes in a file. It holds no file handle, so a response may have any number of them.
 #[derive(Debug, Clone)]
 pub struct FileSlice {
-    pub file: Arc<dyn DiskFile>,
+    pub file: Arc<dyn FileSource>,
     pub position: u64,
     pub len: usize,
 }
 
 impl FileSlice {
-    /// Whether sending the slice would wait for the device.
-    pub fn is_cold(&self) -> io::Result<bool> {
-        // Read-ahead and eviction both move through a file in order, so the ends speak for the middle.
-        let last = self.position + self.len.saturating_sub(1) as u64;
-        let probe = |position| self.file.read_at(&mut [0], position, Wait::Never);
-        match probe(self.position).and_then(|()| probe(last)) {
-            Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(true),
-            probed => probed.map(|()| false),
-        }
+    pub fn read_into(&self, buffer: &mut [u8], wait: Wait) -> io::Result<()> {
+        self.file.clone().open(wait)?.read_at(buffer, self.position, wait)
     }
 
     pub fn to_vec(&self, wait: Wait) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; self.len];
-        self.file.read_at(&mut bytes, self.position, wait)?;
+        self.read_into(&mut bytes, wait)?;
         Ok(bytes)
     }
 }

@@ -5,6 +5,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Meter;
 
+/// A larger addition may fill only half of a limit on bytes, so that a few cannot crowd out all the ordinary ones.
+const ORDINARY_BYTES: usize = 1 << 20;
+
 /// One owner's part of the total. A clone is another owner, who holds nothing yet, and a drop gives its part back.
 #[derive(Debug)]
 pub struct Limit {
@@ -34,16 +37,40 @@ impl Limit {
 
     /// Whether there is room for one more. If not, that is logged and counted.
     pub fn admits(&self, what: &str) -> bool {
-        let Shared { setting, most, total, meter } = &*self.shared;
-        let has_room = total.load(Ordering::Relaxed) < *most;
+        self.admits_more(1, what)
+    }
+
+    /// The same for `more`, which are bytes if that is what the limit counts. What adds nothing is always admitted.
+    pub fn admits_more(&self, more: usize, what: &str) -> bool {
+        self.admits_within(
+            if more > ORDINARY_BYTES { self.shared.most / 2 } else { self.shared.most },
+            more,
+            what,
+        )
+    }
+
+    /// The same for an addition that must leave half of the limit to others.
+    pub fn admits_in_half(&self, more: usize, what: &str) -> bool {
+        self.admits_within(self.shared.most / 2, more, what)
+    }
+
+    fn admits_within(&self, most: usize, more: usize, what: &str) -> bool {
+        let Shared { setting, total, .. } = &*self.shared;
+        let has_room = more == 0 || total.load(Ordering::Relaxed).saturating_add(more) <= most;
         if !has_room {
-            meter.refuse(setting, format_args!("{what}"));
+            self.refuse_for(setting, what);
         }
         has_room
     }
 
-    pub fn held(&self) -> usize {
-        self.held
+    /// Logs and counts a refusal that is due to `setting`.
+    pub fn refuse_for(&self, setting: &'static str, what: &str) {
+        self.shared.meter.refuse(setting, format_args!("{what}"));
+    }
+
+    /// Takes note that one thing of this owner's has gone from the size `before` to the size `after`.
+    pub fn exchange(&mut self, before: usize, after: usize) {
+        self.hold(self.held.saturating_sub(before) + after);
     }
 
     pub fn hold(&mut self, count: usize) {

@@ -19,7 +19,7 @@ pub mod sys;
 mod task;
 
 pub use clock::Now;
-pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, Wait, WithPath};
+pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath};
 pub use limit::Limit;
 pub use meter::Meter;
 pub use os_disk::OsDisk;
@@ -29,7 +29,10 @@ pub use signal::Signal;
 #[cfg(test)]
 pub use sim_disk::SimDisk;
 pub use space::{SETTING as DISK_RESERVE, Space, is_out_of_space};
-pub use task::{Scoped, blocking, finished, in_parallel, run_on, spawn, spawn_on};
+pub use task::{
+    Scoped, as_long_work, blocking, finished, in_parallel, is_long_work, off_workers, off_workers_if, run_on,
+    spawn, spawn_on, take_long_step,
+};
 
 /// Quotes text for a command that a message suggests.
 pub fn shell_word(text: &str) -> String {

@@ -237,4 +237,8 @@ impl DiskFile for Ballasted<Arc<dyn DiskFile>> {
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         self.1.descriptor()
     }
+
+    fn is_removed(&self) -> bool {
+        self.1.is_removed()
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::Ipv4Addr;
+use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 
 use rustix::process::{Resource, getrlimit};
@@ -100,25 +101,55 @@ pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
     Ok((stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize))
 }
 
+/// What [`send_file`] does where the kernel cannot.
+fn copy_to_socket(
+    socket: BorrowedFd<'_>,
+    file: BorrowedFd<'_>,
+    position: u64,
+    len: usize,
+) -> io::Result<usize> {
+    let mut buffer = vec![0; len.min(64 << 10)];
+    let read = rustix::io::pread(file, &mut buffer[..], position)?;
+    send(socket, &buffer[..read], false)
+}
+
 #[cfg(target_os = "linux")]
 mod linux {
     use std::fs::File;
     use std::io::{self, ErrorKind, IoSliceMut};
     use std::ops::Range;
-    use std::os::fd::{AsRawFd, BorrowedFd};
+    use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
     use std::os::unix::fs::FileExt;
 
     use rustix::io::{Errno, ReadWriteFlags};
     use rustix::net::SendFlags;
 
     /// Makes large buffers go back to the system when they are freed. glibc would raise that size to 32 MiB by itself.
-    /// For the program's start, before it has a second thread.
+    /// Each of its arenas also keeps megabytes that are free, so there is at most one for each 128 MiB of memory, and two
+    /// for each processor. For the program's start, before it has a second thread.
     pub fn return_large_buffers() {
         #[cfg(target_env = "gnu")]
-        for (parameter, bytes) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 8 << 20)] {
+        for (parameter, value) in [
+            (libc::M_MMAP_THRESHOLD, 4 << 20),
+            (libc::M_TRIM_THRESHOLD, 8 << 20),
+            (libc::M_ARENA_MAX, arenas()),
+        ] {
             // SAFETY: the call takes no pointers, and no other thread exists that could be allocating.
-            unsafe { libc::mallopt(parameter, bytes) };
+            unsafe { libc::mallopt(parameter, value) };
         }
+    }
+
+    #[cfg(target_env = "gnu")]
+    fn arenas() -> i32 {
+        let processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
+        (super::memory_limit() >> 27).clamp(1, 2 * processors) as i32
+    }
+
+    /// Gives freed memory back to the system. glibc would keep what each thread has freed for that thread.
+    pub fn return_free_memory() {
+        // SAFETY: the call takes no pointers, and locks each arena that it changes.
+        #[cfg(target_env = "gnu")]
+        let _ = unsafe { libc::malloc_trim(0) };
     }
 
     /// Fills `buffer` from the page cache, or fails with `WouldBlock`.
@@ -127,10 +158,48 @@ mod linux {
         match rustix::io::preadv2(file, &mut [IoSliceMut::new(buffer)], position, ReadWriteFlags::NOWAIT) {
             Ok(read) if read == wanted => Ok(()),
             Ok(_) | Err(Errno::INTR) => Err(ErrorKind::WouldBlock.into()),
-            // This file system cannot tell, as tmpfs cannot.
-            Err(Errno::OPNOTSUPP | Errno::NOSYS) => file.read_exact_at(buffer, position),
+            // The file system lacks the flag, as overlayfs and tmpfs do.
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) if is_cached(file, position, wanted) => {
+                file.read_exact_at(buffer, position)
+            }
+            Err(Errno::OPNOTSUPP | Errno::NOSYS) => Err(ErrorKind::WouldBlock.into()),
             Err(errno) => Err(errno.into()),
         }
+    }
+
+    /// Asks the page cache through a mapping, of which no page is touched. What cannot be mapped counts as not cached.
+    fn is_cached(file: &File, position: u64, len: usize) -> bool {
+        let page = rustix::param::page_size();
+        let start = position - position % page as u64;
+        let len = len.max(1) + (position - start) as usize;
+        let mut residency = vec![0u8; len.div_ceil(page)];
+        // SAFETY: the kernel picks the mapping's address, nothing reads it, and it is removed before the block ends.
+        // `residency` has a byte for each of its pages.
+        let is_known = unsafe {
+            let mapping = libc::mmap(
+                std::ptr::null_mut(),
+                len,
+                libc::PROT_READ,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                start as libc::off_t,
+            );
+            if mapping == libc::MAP_FAILED {
+                return false;
+            }
+            let is_known = libc::mincore(mapping, len, residency.as_mut_ptr()) == 0;
+            libc::munmap(mapping, len);
+            is_known
+        };
+        is_known && residency.iter().all(|page| page & 1 == 1)
+    }
+
+    /// How many bytes a socket has taken that its peer has not. 0 if `socket` is none.
+    pub fn undelivered_bytes(socket: RawFd) -> usize {
+        let mut bytes: libc::c_int = 0;
+        // SAFETY: the request writes one int, and changes nothing about whatever `socket` names.
+        unsafe { libc::ioctl(socket, libc::TIOCOUTQ, &mut bytes) };
+        bytes.max(0) as usize
     }
 
     pub fn start_write_back(file: &File, range: Range<u64>) {
@@ -151,7 +220,13 @@ mod linux {
         mut position: u64,
         len: usize,
     ) -> io::Result<usize> {
-        Ok(rustix::fs::sendfile(socket, file, Some(&mut position), len)?)
+        match rustix::fs::sendfile(socket, file, Some(&mut position), len) {
+            // The file system, or a sandbox, does not allow the call.
+            Err(Errno::INVAL | Errno::NOSYS | Errno::OPNOTSUPP | Errno::PERM) => {
+                super::copy_to_socket(socket, file, position, len)
+            }
+            sent => Ok(sent?),
+        }
     }
 
     /// Sends bytes. With `more`, they wait to share a packet with what follows.
@@ -175,6 +250,8 @@ mod portable {
 
     pub fn return_large_buffers() {}
 
+    pub fn return_free_memory() {}
+
     pub fn drop_cache(_file: &File) {}
 
     pub fn start_write_back(_file: &File, _range: Range<u64>) {}
@@ -185,9 +262,11 @@ mod portable {
         position: u64,
         len: usize,
     ) -> io::Result<usize> {
-        let mut buffer = vec![0; len.min(64 << 10)];
-        let read = rustix::io::pread(file, &mut buffer[..], position)?;
-        send(socket, &buffer[..read], false)
+        super::copy_to_socket(socket, file, position, len)
+    }
+
+    pub fn undelivered_bytes(_socket: std::os::fd::RawFd) -> usize {
+        0
     }
 
     pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], _more: bool) -> io::Result<usize> {

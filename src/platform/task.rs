@@ -1,7 +1,16 @@
 //! Tasks and blocking work. Everything is started from here, so that a simulation can own it.
 
-use tokio::runtime::Handle;
+use std::cell::Cell;
+
+use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
+
+/// Work of more steps than this is long by their number, and leaving the workers would cost more than each step.
+const LONG_STEPS: u32 = 1000;
+
+tokio::task_local! {
+    static LONG_STEPS_LEFT: Cell<u32>;
+}
 
 pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     spawn_on(&Handle::current(), future)
@@ -53,6 +62,33 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
         return finished(host.spawn(super::sim::slowly(work))).await;
     }
     finished(tokio::task::spawn_blocking(work)).await
+}
+
+/// Does long work on this thread, and has another thread take over the async worker's other tasks meanwhile.
+///
+/// Unlike [`blocking`], the work may borrow. Handing over costs tens of microseconds, so short work should not.
+pub fn off_workers<T>(work: impl FnOnce() -> T) -> T {
+    let has_workers = Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
+    if has_workers { tokio::task::block_in_place(work) } else { work() }
+}
+
+/// The same if `is_long`, and otherwise the work is simply done.
+pub fn off_workers_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
+    if is_long { off_workers(work) } else { work() }
+}
+
+/// Marks `work` as long, so that the steps which it hands to other tasks are taken for long too.
+pub async fn as_long_work<T>(work: impl Future<Output = T>) -> T {
+    LONG_STEPS_LEFT.scope(Cell::new(LONG_STEPS), work).await
+}
+
+pub fn is_long_work() -> bool {
+    LONG_STEPS_LEFT.try_with(|_| ()).is_ok()
+}
+
+/// Whether a step that the caller is about to hand to another task should run off the workers there.
+pub fn take_long_step() -> bool {
+    LONG_STEPS_LEFT.try_with(|left| left.replace(left.get().saturating_sub(1)) > 0).unwrap_or(false)
 }
 
 /// Maps `items` on up to 16 threads, in order. Syncs of different files share journal commits

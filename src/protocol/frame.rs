@@ -34,6 +34,10 @@ impl RequestHeader {
         Ok(())
     }
 
+    pub fn client_id_bytes(&self) -> &[u8] {
+        &self.client_id
+    }
+
     pub fn client_id(&self) -> String {
         // A replacement character is three bytes long, and the id must still fit a stored string.
         let mut id = String::from_utf8_lossy(&self.client_id).into_owned();

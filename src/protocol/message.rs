@@ -11,7 +11,8 @@ use bytes::Bytes;
 use super::ErrorCode;
 use super::wire::{self, Malformed, Reader, Writer};
 use crate::types::{
-    Id, LeaderEpoch, NodeId, Offset, Outcome, Producer, ProducerEpoch, ProducerId, TopicName, TopicPartition,
+    Id, LeaderEpoch, Level, NodeId, Offset, Outcome, Producer, ProducerEpoch, ProducerId, Stamp, TopicName,
+    TopicPartition,
 };
 
 pub const UNKNOWN: Malformed = Malformed("it is from a newer release");
@@ -29,35 +30,56 @@ pub trait Wire: Sized {
     }
 }
 
-/// Encodes a type as the named fields, in order, and tagged fields.
+/// Encodes a type as the named fields, in order, and then its tagged fields, whose tags must rise.
+///
+/// A tagged field is left out while it has its default value, and a reader skips a tag that it does not know.
 macro_rules! fields {
-    ($type:ty { $($field:ident),* }) => {
+    ($type:ty { $($field:ident),* } $(tagged { $($tag:literal => $tagged:ident),* })?) => {
         impl $crate::protocol::Wire for $type {
             fn put(&self, writer: &mut $crate::protocol::wire::Writer<'_>) {
                 $($crate::protocol::Wire::put(&self.$field, writer);)*
-                writer.tags(&[]);
+                writer.tags(&[$($(($tag, $crate::protocol::unless_default(&self.$tagged).as_deref())),*)?]);
             }
 
             fn get(
                 reader: &mut $crate::protocol::wire::Reader<'_>,
             ) -> Result<Self, $crate::protocol::wire::Malformed> {
-                let value = Self { $($field: $crate::protocol::Wire::get(reader)?),* };
-                reader.skip_tags().map(|()| value)
+                $(let $field = $crate::protocol::Wire::get(reader)?;)*
+                $($(let mut $tagged = Default::default();)*)?
+                reader.tags(|_tag, _field| {
+                    $($(if _tag == $tag {
+                        $tagged = $crate::protocol::Wire::get(_field)?;
+                    })*)?
+                    Ok(())
+                })?;
+                Ok(Self { $($field,)* $($($tagged,)*)? })
             }
         }
     };
 }
 
+/// The bytes of a tagged field, or `None` if it is to be left out.
+pub fn unless_default<T: Wire + Default + PartialEq>(value: &T) -> Option<Vec<u8>> {
+    (*value != T::default()).then(|| value.to_wire())
+}
+
 /// Declares structs, each encoded as its fields.
+///
+/// A field that a later release adds goes into a `tagged` block after its struct. An earlier release skips such a
+/// field, and drops it if it encodes the struct again. So the default value must be safe to assume.
 macro_rules! message {
     ($($(#[$meta:meta])* $vis:vis struct $name:ident {
         $($(#[$field_meta:meta])* $field_vis:vis $field:ident: $type:ty),* $(,)?
-    })*) => {$(
+    } $(+ tagged {
+        $($(#[$tagged_meta:meta])* $tag:literal => $tagged_vis:vis $tagged:ident: $tagged_type:ty),* $(,)?
+    })?)*) => {$(
         #[derive(Debug, Clone)]
         $(#[$meta])*
-        $vis struct $name { $($(#[$field_meta])* $field_vis $field: $type),* }
-
-        $crate::protocol::fields!($name { $($field),* });
+        $vis struct $name {
+            $($(#[$field_meta])* $field_vis $field: $type,)*
+            $($($(#[$tagged_meta])* $tagged_vis $tagged: $tagged_type,)*)?
+        }
+        $crate::protocol::fields!($name { $($field),* } $(tagged { $($tag => $tagged),* })?);
     )*};
 }
 
@@ -119,6 +141,7 @@ simple! {
     Bytes: |value, writer| writer.bytes(value), |reader| reader.bytes().map(Bytes::copy_from_slice);
     Id: |value, writer| writer.id(*value), |reader| reader.id();
     NodeId: |value, writer| writer.i32(value.0), |reader| reader.i32().map(Self);
+    Level: |value, writer| writer.i16(value.0), |reader| reader.i16().map(Self);
     Offset: |value, writer| writer.i64(value.0), |reader| reader.i64().map(Self);
     LeaderEpoch: |value, writer| writer.i32(value.0), |reader| reader.i32().map(Self);
     ProducerId: |value, writer| writer.i64(value.0), |reader| reader.i64().map(Self);
@@ -129,6 +152,7 @@ simple! {
 }
 
 fields!(Producer { id, epoch });
+fields!(Stamp { count, writer, previous_writer });
 fields!(TopicPartition { topic, partition });
 variants!(Outcome { 0 => Abort, 1 => Commit });
 
@@ -212,5 +236,36 @@ impl<K: Wire + Ord, V: Wire> Wire for BTreeMap<K, V> {
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         reader.array(<(K, V)>::get)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    message! {
+        #[derive(PartialEq)]
+        struct Earlier {
+            id: i32,
+        }
+
+        #[derive(PartialEq)]
+        struct Later {
+            id: i32,
+        } + tagged {
+            0 => level: Level,
+            3 => names: Vec<String>,
+        }
+    }
+
+    #[test]
+    fn tagged_fields_pass_between_releases_in_both_directions() {
+        let later = Later { id: 7, level: Level(2), names: vec!["a".into()] };
+        let plain = Later { id: 7, level: Level::FIRST, names: Vec::new() };
+        assert_eq!(Later::from_wire(&later.to_wire()), Ok(later.clone()));
+        assert_eq!(plain.to_wire(), Earlier { id: 7 }.to_wire());
+        assert_eq!(Later::from_wire(&Earlier { id: 7 }.to_wire()), Ok(plain));
+        let two = vec![later.clone(), later].to_wire();
+        assert_eq!(Vec::from_wire(&two), Ok(vec![Earlier { id: 7 }; 2]));
     }
 }

@@ -11,8 +11,13 @@ use std::borrow::Cow;
 pub use frame::{RequestHeader, Response};
 pub use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;
-pub use message::{UNKNOWN, Wire};
+pub use message::{UNKNOWN, Wire, unless_default};
 pub(crate) use message::{fields, message, variants};
+
+/// In an UpdateFeatures response, the ids of the nodes that lack the level asked for. Kafka's own tags count from 0.
+pub const NODES_BEHIND_TAG: i32 = 10_000;
+/// In a partition of a Fetch response to a follower, how far and how often the leader has purged tombstones.
+pub const PURGES_TAG: u32 = 10_000;
 
 /// An error code with a sentence for the user, for the responses that can carry one.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -15,10 +15,10 @@ pub type Shape = &'static [Field];
 #[derive(Debug, Clone, Copy)]
 pub struct Field {
     name: &'static str,
-    kind: Kind,
+    pub kind: Kind,
     since: i16,
     until: i16,
-    tag: Option<u32>,
+    pub tag: Option<u32>,
 }
 
 #[derive(Debug, Clone, Copy)]
@@ -26,6 +26,8 @@ pub enum Kind {
     Fixed(usize),
     String,
     Bytes,
+    /// Bytes that are used where they lie in the frame, and so cost nothing more.
+    BytesInPlace,
     Array(&'static Kind),
     Structs(Shape),
     Struct(Shape),
@@ -40,6 +42,7 @@ pub const I64: Kind = Kind::Fixed(8);
 pub const UUID: Kind = Kind::Fixed(16);
 pub const STRING: Kind = Kind::String;
 pub const BYTES: Kind = Kind::Bytes;
+pub const BYTES_IN_PLACE: Kind = Kind::BytesInPlace;
 pub const I32S: Kind = Kind::Array(&I32);
 pub const STRINGS: Kind = Kind::Array(&STRING);
 
@@ -74,7 +77,7 @@ impl Field {
         Self { tag: Some(tag), ..self }
     }
 
-    fn exists_in(&self, version: i16) -> bool {
+    pub fn exists_in(&self, version: i16) -> bool {
         (self.since..=self.until).contains(&version)
     }
 }
@@ -83,6 +86,9 @@ impl Field {
 /// a response is the largest element; a tag costs a B-tree node.
 const ELEMENT_BYTES: usize = 256;
 const UNKNOWN_TAG_BYTES: usize = 512;
+/// A string is copied out of the frame, into a record or a forwarded request, and back into the response.
+const STRING_COPIES: usize = 3;
+const BYTES_COPIES: usize = 2;
 const OVER_BUDGET: Malformed = Malformed("the request exceeds request.max.decoded.bytes");
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -162,8 +168,15 @@ impl Walk<'_> {
     fn value(&mut self, kind: &Kind) -> Result<(), Malformed> {
         match *kind {
             Kind::Fixed(size) => self.reader.take(size).map(drop),
-            Kind::String => self.reader.nullable_string_bytes().map(drop),
-            Kind::Bytes => self.reader.nullable_bytes().map(drop),
+            Kind::String => {
+                let len = self.reader.nullable_string_bytes()?.map_or(0, <[u8]>::len);
+                self.charge(len * STRING_COPIES)
+            }
+            Kind::Bytes => {
+                let len = self.reader.nullable_bytes()?.map_or(0, <[u8]>::len);
+                self.charge(len * BYTES_COPIES)
+            }
+            Kind::BytesInPlace => self.reader.nullable_bytes().map(drop),
             Kind::Array(element) => (0..self.count()?).try_for_each(|_| self.value(element)),
             Kind::Structs(shape) => (0..self.count()?).try_for_each(|_| self.fields(shape)),
             Kind::Struct(shape) => self.fields(shape),
@@ -198,7 +211,7 @@ pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastran
             match *kind {
                 Kind::Fixed(size) => writer.raw(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>()),
                 Kind::String => writer.str(&"name"[..count]),
-                Kind::Bytes => writer.bytes(&[7; 4][..count]),
+                Kind::Bytes | Kind::BytesInPlace => writer.bytes(&[7; 4][..count]),
                 Kind::Array(element) => {
                     writer.array(0..count, |w, _| w.raw(&value(element, version, flexible, rng)))
                 }

@@ -13,13 +13,13 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::QuorumError;
-use super::types::{Member, Seat};
+use super::types::{Member, Membership, Seat};
 use crate::config::{Address, Config};
-use crate::network::{Peers, Rpc, RpcError, rpc};
+use crate::network::{Declined, Peers, Rpc, RpcError, Sender, Transport, rpc, rpc_frame};
 use crate::platform::blocking;
 use crate::protocol::message;
 use crate::storage::Identity;
-use crate::types::Id;
+use crate::types::{Id, NodeId};
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
@@ -41,6 +41,9 @@ message! {
         /// How many controllers its settings list.
         pub contacts: u64,
         pub voters: Vec<Address>,
+    } + tagged {
+        /// `None` from a node of the first release.
+        0 => pub process: Option<Sender>,
     }
 }
 
@@ -65,39 +68,119 @@ pub struct Contacts {
 #[derive(Debug)]
 struct Learned {
     voters: Vec<Address>,
-    answered_at: BTreeMap<Member, Address>,
+    /// The voters' addresses in this node's own log, which may be newer than what has answered.
+    stored: Vec<Address>,
+    answered_at: BTreeMap<NodeId, Address>,
+    /// Addresses from the log that this node must not dial. See [`Contacts::shun_stored_addresses`].
+    shunned: BTreeSet<Address>,
+    /// The process of each node that was last warned about.
+    warned_about: BTreeMap<NodeId, Id>,
     complain_at: Instant,
 }
 
 impl Contacts {
-    pub fn new(identity: Arc<Identity>, peers: Peers, config: Arc<Config>) -> Arc<Self> {
-        let (voters, answered_at, active, own_term, fatal, searching) = Default::default();
-        let complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
-        let learned = Mutex::new(Learned { voters, answered_at, complain_at });
-        Arc::new(Self { identity, peers, config, active, own_term, fatal, learned, searching })
+    pub fn new(identity: Arc<Identity>, transport: Arc<dyn Transport>, config: Arc<Config>) -> Arc<Self> {
+        let greeting = rpc_frame(Id::NONE, &Sender::of(&identity), &Probe {});
+        let learned = Learned {
+            voters: Vec::new(),
+            stored: Vec::new(),
+            answered_at: BTreeMap::new(),
+            shunned: BTreeSet::new(),
+            warned_about: BTreeMap::new(),
+            complain_at: Instant::now() + COMPLAINT_INTERVAL / 2,
+        };
+        Arc::new(Self {
+            identity,
+            peers: Peers::new(transport).with_greeting(greeting),
+            config,
+            active: Default::default(),
+            own_term: Default::default(),
+            fatal: Default::default(),
+            learned: learned.into(),
+            searching: Default::default(),
+        })
     }
 
     pub fn fail(&self, error: QuorumError) {
         self.fatal.send_modify(|fatal| _ = fatal.get_or_insert(Arc::new(error)));
     }
 
-    /// The settings and what has answered outrank the log, so that all controllers can move at once.
-    pub(super) fn address_of(&self, member: Member, seat: &Seat) -> Option<Address> {
-        let set = self.config.cluster.voters.get(&member.node).cloned();
-        set.or_else(|| self.learned.lock().answered_at.get(&member).cloned()).or_else(|| seat.address.clone())
+    /// Stops this node if the active controller has declined a request because of what this node is.
+    pub fn heed(&self, declined: Declined) {
+        match declined {
+            Declined::Doubled => self.fail(QuorumError::Doubled(self.identity.node)),
+            Declined::Outdated => self.fail(QuorumError::Outdated),
+            Declined::Diverged => self.fail(QuorumError::Diverged),
+            Declined::OtherCluster | Declined::NotActive | Declined::OtherNode => {}
+        }
     }
 
-    pub(super) fn learn_voters(&self, voters: Vec<Address>) {
-        self.learned.lock().voters = voters;
+    /// Logs a warning about a process of another node, unless one has been logged.
+    pub fn warn_once(&self, process: &Sender, warning: std::fmt::Arguments<'_>) {
+        let before = self.learned.lock().warned_about.insert(process.node, process.incarnation);
+        if before != Some(process.incarnation) {
+            tracing::warn!("{warning}");
+        }
     }
 
+    /// A controller that is not at the address which its log has for it may have moved, or be a copy of a cluster that
+    /// still runs at the stored addresses. So it dials only what its settings list, and what those controllers name. The
+    /// same goes for the stored address of any voter that the settings put elsewhere.
+    pub(super) fn shun_stored_addresses(&self, stored: &Membership, own: &Seat) {
+        let (node, cluster) = (self.identity.node, &self.config.cluster);
+        let mut own_seats = stored.nodes().filter(|(member, _)| member.node == node).peekable();
+        let has_moved = own_seats.peek().is_some() && own_seats.all(|(_, seat)| seat.address != own.address);
+        let suspect =
+            stored.nodes().filter(|(member, _)| has_moved || cluster.voters.contains_key(&member.node));
+        let addresses = suspect.filter_map(|(_, seat)| seat.address.clone());
+        self.learned.lock().shunned = addresses.filter(|it| !cluster.contacts.contains(it)).collect();
+    }
+
+    pub(super) fn stop_shunning(&self, address: &Address) {
+        self.learned.lock().shunned.remove(address);
+    }
+
+    /// Where a node may be. The settings and what has answered outrank the log, so that all controllers can move at once.
+    pub(super) fn addresses_of<'a>(
+        &self,
+        node: NodeId,
+        stored: impl IntoIterator<Item = &'a Address>,
+    ) -> Vec<Address> {
+        let learned = self.learned.lock();
+        let known =
+            self.config.cluster.voters.get(&node).into_iter().chain(learned.answered_at.get(&node)).cloned();
+        known.chain(stored.into_iter().filter(|it| !learned.shunned.contains(it)).cloned()).collect()
+    }
+
+    pub(super) fn voter_addresses(&self, membership: &Membership) -> Vec<Address> {
+        let address = |voter: Member| {
+            let stored = membership.get_node(&voter)?.address.as_ref();
+            self.addresses_of(voter.node, stored).into_iter().next()
+        };
+        membership.voter_ids().filter_map(address).collect()
+    }
+
+    pub(super) fn learn_voters(&self, membership: &Membership) {
+        let voters = self.voter_addresses(membership);
+        let stored = membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone());
+        let mut learned = self.learned.lock();
+        (learned.voters, learned.stored) = (voters, stored.collect());
+    }
+
+    pub(super) async fn probe(&self, address: &Address) -> Result<Profile, RpcError> {
+        self.call_at(address, None, &Probe {}, PROBE_TIMEOUT).await
+    }
+
+    /// With an `addressee`, only the process with that incarnation id takes the request.
     pub(super) async fn call_at<R: Rpc>(
         &self,
         address: &Address,
+        addressee: Option<Id>,
         request: &R,
         timeout: Duration,
     ) -> Result<R::Reply, RpcError> {
-        self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), request, timeout).await
+        let sender = Sender { addressee, ..Sender::of(&self.identity) };
+        self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), &sender, request, timeout).await
     }
 
     /// One attempt to have the active controller answer, for as long as that is not this node. After `None`, the
@@ -120,9 +203,12 @@ impl Contacts {
         let replaced = active.wait_for(|active| active.as_ref().is_some_and(|active| *active != address));
         let outcome = tokio::select! {
             biased;
-            outcome = self.call_at(&address, request, timeout) => outcome,
+            outcome = self.call_at(&address, None, request, timeout) => outcome,
             _ = replaced => return None,
         };
+        if let Err(RpcError::Declined(declined)) = outcome {
+            self.heed(declined);
+        }
         if let Err(error) = &outcome {
             tracing::debug!("the controller at {address} did not take {:?}: {error}", R::KIND);
             self.active.send_if_modified(|active| active.take_if(|active| *active == address).is_some());
@@ -145,9 +231,12 @@ impl Contacts {
     /// Asks every known controller about itself, and acts on what they say.
     pub(super) async fn survey(&self, until_active: bool) -> BTreeMap<Address, Profile> {
         let listed = &self.config.cluster.contacts;
-        let addresses: BTreeSet<_> =
-            listed.iter().cloned().chain(self.learned.lock().voters.clone()).collect();
-        let probe = async |address| (address, self.call_at(address, &Probe {}, PROBE_TIMEOUT).await);
+        let addresses: BTreeSet<_> = {
+            let learned = self.learned.lock();
+            let stored = learned.stored.iter().filter(|it| !learned.shunned.contains(it));
+            listed.iter().chain(&learned.voters).chain(stored).cloned().collect()
+        };
+        let probe = async |address| (address, self.probe(address).await);
         let mut probes: FuturesUnordered<_> = addresses.iter().map(probe).collect();
         let (mut profiles, mut silent) = (BTreeMap::new(), Vec::new());
         while let Some((address, outcome)) = probes.next().await {
@@ -195,14 +284,19 @@ impl Contacts {
             return false;
         }
         let mut learned = self.learned.lock();
-        learned.answered_at.retain(|member, known| known != address && member.node != profile.member.node);
-        learned.answered_at.insert(profile.member, address.clone());
+        learned.answered_at.retain(|_, known| known != address);
+        learned.answered_at.insert(profile.member.node, address.clone());
+        // A controller names no address that it shuns itself, unless it runs the first release.
+        if profile.process.is_some() {
+            learned.shunned.retain(|it| !profile.voters.contains(it));
+        }
+        let voters: Vec<_> =
+            profile.voters.iter().filter(|it| !learned.shunned.contains(it)).cloned().collect();
         // The active one may have become a voter since this node last asked, so that only others know of it.
-        let unknown: Vec<_> =
-            profile.voters.iter().filter(|it| !learned.voters.contains(it)).cloned().collect();
+        let unknown: Vec<_> = voters.iter().filter(|it| !learned.voters.contains(it)).cloned().collect();
         learned.voters.extend(unknown);
         if profile.is_active {
-            learned.voters = profile.voters.clone();
+            learned.voters = voters;
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
             self.active.send_if_modified(|active| active.replace(address.clone()).as_ref() != Some(address));
         }

@@ -18,13 +18,16 @@ use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
 use super::QuorumError;
-use super::types::{Entry, LogId, Types, Vote};
+use super::machine::ENTRY_BYTES;
+use super::types::{Entry, LogId, Payload, Types, Vote};
 use crate::platform::{Disk, DiskFile, DiskResult, Signal, WithPath, blocking, is_out_of_space, spawn};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{Wire, variants};
 
 pub(super) const FILE: &str = "ottla-metadata.log";
 const HEADER: [u8; 2] = 1i16.to_be_bytes();
+/// A follower must take in and sync one message well within its timeout.
+const APPEND_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Clone)]
 pub(super) enum Step {
@@ -166,6 +169,19 @@ impl RaftLogReader<Types> for Journal {
         let held = self.held.lock();
         let from = held.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
         Ok(from.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
+    }
+
+    /// Raft reads with this what it sends in one message. The first entry is sent whatever its size.
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
+        let mut bytes = 0;
+        let has_room = |entry: &&Entry| {
+            let is_first = bytes == 0;
+            bytes += ENTRY_BYTES
+                + if let Payload::Normal(change) = &entry.payload { change.records.len() } else { 0 };
+            is_first || bytes <= APPEND_BYTES
+        };
+        let held = self.held.lock();
+        Ok(held.entries.range(start..end).map(|(_, entry)| entry).take_while(has_room).cloned().collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {

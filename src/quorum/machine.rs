@@ -26,7 +26,7 @@ const VERSION: i16 = 1;
 /// A broker that is further behind than this gets the whole image.
 const RECENT_BYTES: usize = 1 << 20;
 /// What an entry counts for beside its records.
-const ENTRY_BYTES: usize = 64;
+pub(super) const ENTRY_BYTES: usize = 64;
 
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
 

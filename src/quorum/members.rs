@@ -3,13 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use openraft::{ChangeMembers, Instant as _};
 use tokio::time::Instant;
 
 use super::Quorum;
 use super::types::{Member, Membership, Raft, Seat};
-use crate::network::{Declined, rpc};
+use crate::network::{Declined, Sender, rpc};
 use crate::protocol::{ErrorCode, Refusal, message};
+use crate::types::{Level, NodeId};
 
 const JOIN_RETRY: Duration = Duration::from_millis(200);
 const JOIN_INTERVAL: Duration = Duration::from_secs(5);
@@ -62,7 +64,7 @@ impl Quorum {
             let join = Join { member: self.member, seat: self.seat.clone(), wants_vote };
             let is_seated = match self.raft.get() {
                 _ if !self.is_active() => self.contacts.call(&join, CHANGE_TIMEOUT).await == Some(true),
-                Some(raft) => self.admit(join).await == Ok(true) && self.tidy(raft).await.is_some(),
+                Some(raft) => self.admit(join, None).await == Ok(true) && self.tidy(raft).await.is_some(),
                 None => self.check_alone().await,
             };
             if is_seated {
@@ -87,7 +89,15 @@ impl Quorum {
         true
     }
 
-    pub(super) async fn admit(&self, Join { member, seat, wants_vote }: Join) -> Result<bool, Declined> {
+    pub(super) async fn admit(
+        &self,
+        Join { member, seat, wants_vote }: Join,
+        sender: Option<&Sender>,
+    ) -> Result<bool, Declined> {
+        if let Some(sender) = sender.filter(|_| self.is_active()) {
+            seat.address.iter().for_each(|address| self.contacts.stop_shunning(address));
+            self.verifier.confirm(sender, seat.address.as_ref()).await?;
+        }
         let mut asked_at = self.reconfiguring.lock().await;
         let raft = self.leading_raft().await.ok_or(Declined::NotActive)?;
         asked_at.insert(member, Instant::now());
@@ -247,6 +257,34 @@ impl Quorum {
                 .is_active()
                 .then(|| voters.iter().filter(|it| self.is_answering(**it)).count()),
         }
+    }
+
+    /// Whether the quorum can do without the directory of `old_copy`. `None` if it cannot even wait to, because most
+    /// voters run on old copies.
+    pub fn can_spare(&self, old_copy: &Sender) -> Option<bool> {
+        let voters = self.voters();
+        if !voters.contains(&Member { node: old_copy.node, directory: old_copy.directory }) {
+            return Some(true);
+        }
+        let current = self.verifier.current_voters(old_copy)?;
+        Some(2 * current.into_iter().filter(|voter| self.is_answering(*voter)).count() > voters.len())
+    }
+
+    /// The highest level that each member supports, by asking it now. A voter that does not answer has `None`.
+    pub async fn newest_levels(&self) -> BTreeMap<NodeId, Option<Level>> {
+        let ask = async |it: Progress| {
+            let node = it.member.node;
+            let level = match node == self.member.node {
+                true => Some(Level::NEWEST),
+                false => self
+                    .verifier
+                    .locate(node, None)
+                    .await
+                    .map(|it| it.process.map_or(Level::FIRST, |it| it.newest_level)),
+            };
+            (level.is_some() || it.is_voter).then_some((node, level))
+        };
+        join_all(self.progress().into_iter().map(ask)).await.into_iter().flatten().collect()
     }
 
     fn answering(&self, member: Member) -> Option<Progress> {

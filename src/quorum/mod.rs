@@ -13,6 +13,7 @@ mod seed;
 mod tests;
 mod transport;
 mod types;
+mod verifier;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -30,19 +31,19 @@ pub use self::contacts::{Contacts, Probe};
 pub use self::founding::{identify, verify};
 use self::journal::{Journal, Step};
 use self::machine::Machine;
-use self::members::Join;
-pub use self::members::Progress;
+pub use self::members::{Join, Progress};
 pub use self::seed::Seed;
 use self::types::{Entry, LogId, Membership, Payload, Raft, Types, Vote};
 pub use self::types::{Member, Seat};
+pub use self::verifier::{Presence, Verifier};
 use crate::config::{Address, Config};
 use crate::metadata::{Change, Image, Record};
-use crate::network::{Incoming, Reply};
+use crate::network::{Incoming, Reply, Sender};
 use crate::platform::{Disk, DiskError, Signal, spawn};
 use crate::protocol::Wire;
 use crate::protocol::wire::Malformed;
 use crate::storage::{DataDirError, LogError};
-use crate::types::Id;
+use crate::types::{Id, Level, NodeId};
 
 /// Why a node cannot take part in its cluster.
 #[derive(Debug, thiserror::Error)]
@@ -76,8 +77,21 @@ pub enum QuorumError {
         "the cluster was imported from Kafka, and this node's directory was not; run `ottla import` for it, or unregister the broker to do without its replicas"
     )]
     NotImported,
-    #[error("another broker with this node.id is running; give each node its own")]
-    DuplicateBroker,
+    #[error(
+        "another process is running as node {0} of this cluster; give each node its own node.id and data directory, \
+         and start a copy of a cluster only with controller.quorum settings that name the copies"
+    )]
+    Doubled(NodeId),
+    #[error("the data directory is an old copy, and the node has run since it was made")]
+    Outdated,
+    #[error(
+        "the data directory has a history that the cluster does not know, so its records may differ from the cluster's. If the \
+         controllers were restored from a backup, keep this directory, and restore this node from the same backup. If it has \
+         run in a copy of the cluster or is a very old copy, and other nodes hold the records, start with an empty directory"
+    )]
+    Diverged,
+    #[error("the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla", newest = Level::NEWEST)]
+    NewerLevel(Level),
     #[error("the controller's metadata cannot be read, because {0}; run the same release on all nodes")]
     Unreadable(Malformed),
     #[error("cannot tidy the data directory: {0}; check that it can be written")]
@@ -92,6 +106,7 @@ pub struct Quorum {
     /// Raised once this node votes, if it is meant to.
     pub seated: Signal,
     pub contacts: Arc<Contacts>,
+    pub verifier: Arc<Verifier>,
     /// What an imported cluster begins with. It is needless once there is a snapshot.
     pub seed: Option<Seed>,
     seat: Seat,
@@ -126,6 +141,7 @@ impl Quorum {
             term: contacts.own_term.clone(),
             seated,
             seed,
+            verifier: Verifier::new(contacts.clone(), machine.clone(), &journal),
             contacts,
             config,
             journal,
@@ -136,7 +152,9 @@ impl Quorum {
             reconfiguring,
             closed,
         });
-        quorum.contacts.learn_voters(voter_addresses(&quorum.logged_membership()));
+        let stored = quorum.logged_membership();
+        quorum.contacts.shun_stored_addresses(&stored, &quorum.seat);
+        quorum.verifier.set_membership(stored);
         let running = quorum.clone();
         spawn(async move {
             tokio::select! {
@@ -223,7 +241,7 @@ impl Quorum {
         if incoming.is::<Probe>() {
             Some(incoming.answer(async |_: Probe| Ok(self.profile())).await)
         } else if incoming.is::<Join>() {
-            Some(incoming.answer(|join| self.admit(join)).await)
+            Some(incoming.answer(|join| self.admit(join, incoming.sender.as_ref())).await)
         } else {
             self.serve_raft(incoming).await
         }
@@ -250,7 +268,8 @@ impl Quorum {
             is_established: self.image().cluster_id != Id::NONE,
             is_active: self.is_active(),
             contacts: self.config.cluster.contacts.len() as u64,
-            voters: voter_addresses(&self.membership()),
+            voters: self.contacts.voter_addresses(&self.membership()),
+            process: Some(Sender::of(&self.contacts.identity)),
         }
     }
 
@@ -325,7 +344,7 @@ impl Quorum {
         }
         if self.raft.get().is_none() {
             self.term.send_replace(None);
-            let (config, network) = (raft_config(&self.config), transport::Network(self.contacts.clone()));
+            let (config, network) = (raft_config(&self.config), transport::Network(self.verifier.clone()));
             let raft =
                 Raft::new(self.member, config, network, self.journal.clone(), self.machine.clone()).await;
             let _ = self.raft.set(raft.map_err(io::Error::other)?);
@@ -359,7 +378,7 @@ impl Quorum {
             }
             let latest = *metrics.borrow_watched().membership_config.log_id();
             if std::mem::replace(&mut membership, latest) != latest {
-                self.contacts.learn_voters(voter_addresses(&self.membership()));
+                self.verifier.set_membership(self.membership());
             }
             if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
                 let _ = raft.trigger().snapshot().await;
@@ -376,10 +395,6 @@ impl Quorum {
     }
 }
 
-fn voter_addresses(membership: &Membership) -> Vec<Address> {
-    membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone()).collect()
-}
-
 fn raft_config(config: &Config) -> Arc<openraft::Config> {
     // A voter waits for the leader's lease, which is the maximum, and then for a time in this range.
     let timeout_ms = config.broker.election_timeout.as_millis() as u64;
@@ -390,7 +405,7 @@ fn raft_config(config: &Config) -> Arc<openraft::Config> {
         enable_pre_vote: Some(true),
         // A leader that resumed its term after a crash could give one log id to two entries.
         enable_leader_restore: Some(false),
-        // Otherwise a follower that was restored from a backup would make the leader panic.
+        // Otherwise a follower that was restored from a copy too recent to be noticed would make the leader panic.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 10,

@@ -1,4 +1,5 @@
 //! Raft's messages between controllers. Each names the member that it is for, and no other takes it.
+//! The [`Verifier`] decides which process is a member.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +14,7 @@ use openraft::raft::{
 
 use super::machine::Snapshot;
 use super::types::{LogId, Member, Raft, Seat, SnapshotMeta, Types, Vote};
-use super::{Contacts, Quorum};
+use super::{Quorum, Verifier};
 use crate::metadata::Image;
 use crate::network::{Declined, Incoming, Reply, Rpc, rpc};
 use crate::platform::blocking;
@@ -63,10 +64,10 @@ fields!(VoteResponse<Types> { vote, vote_granted, last_log_id });
 fields!(AppendEntriesRequest<Types> { vote, prev_log_id, entries, leader_commit });
 variants!(AppendEntriesResponse<Types> { 0 => Success, 1 => PartialSuccess(last), 2 => Conflict, 3 => HigherVote(vote) });
 
-pub(super) struct Network(pub Arc<Contacts>);
+pub(super) struct Network(pub Arc<Verifier>);
 
 pub(super) struct Channel {
-    contacts: Arc<Contacts>,
+    verifier: Arc<Verifier>,
     to: Member,
     seat: Seat,
 }
@@ -75,15 +76,21 @@ impl RaftNetworkFactory<Types> for Network {
     type Network = Channel;
 
     async fn new_client(&mut self, to: Member, seat: &Seat) -> Channel {
-        Channel { contacts: self.0.clone(), to, seat: seat.clone() }
+        Channel { verifier: self.0.clone(), to, seat: seat.clone() }
     }
 }
 
 impl Channel {
     async fn call<R: Rpc>(&self, request: R, timeout: Duration) -> Result<R::Reply, Unreachable<Types>> {
-        let address = self.contacts.address_of(self.to, &self.seat);
-        let address = address.ok_or_else(|| Unreachable::new(&Declined::OtherNode))?;
-        self.contacts.call_at(&address, &request, timeout).await.map_err(|error| Unreachable::new(&error))
+        let recipient = self.verifier.recipient(self.to.node, self.seat.address.as_ref()).await;
+        let recipient = recipient.ok_or_else(|| Unreachable::new(&Declined::OtherNode))?;
+        let addressee = recipient.process.map(|process| process.incarnation);
+        self.verifier.contacts.call_at(&recipient.address, addressee, &request, timeout).await.map_err(
+            |error| {
+                self.verifier.forget(self.to.node);
+                Unreachable::new(&error)
+            },
+        )
     }
 }
 
@@ -145,18 +152,18 @@ impl Quorum {
         let cluster = incoming.cluster;
         Some(if incoming.is::<AskVote>() {
             let vote = async |AskVote { to, is_pre_vote, request }| {
-                let raft = self.raft_for(to, None).await?;
+                let raft = self.raft_for(incoming, to, None).await?;
                 or_stopped(if is_pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await })
             };
             incoming.answer(vote).await
         } else if incoming.is::<Append>() {
             let append = async |Append { to, request }| {
-                or_stopped(self.raft_for(to, Some(cluster)).await?.append_entries(request).await)
+                or_stopped(self.raft_for(incoming, to, Some(cluster)).await?.append_entries(request).await)
             };
             incoming.answer(append).await
         } else if incoming.is::<InstallSnapshot>() {
             let install = async |InstallSnapshot { to, vote, meta, image }| {
-                let raft = self.raft_for(to, Some(cluster)).await?;
+                let raft = self.raft_for(incoming, to, Some(cluster)).await?;
                 Ok(or_stopped(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: image }).await)?
                     .vote)
             };
@@ -164,7 +171,8 @@ impl Quorum {
         } else if incoming.is::<TransferLeader>() {
             let transfer = async |TransferLeader { to, from, successor, last }| {
                 let request = TransferLeaderRequest::new(from, successor, last);
-                or_stopped(self.raft_for(to, None).await?.handle_transfer_leader(request).await).map(drop)
+                or_stopped(self.raft_for(incoming, to, None).await?.handle_transfer_leader(request).await)
+                    .map(drop)
             };
             incoming.answer(transfer).await
         } else {
@@ -173,10 +181,16 @@ impl Quorum {
     }
 
     /// A blank node joins the cluster whose entries reach it first, before it stores them.
-    async fn raft_for(&self, member: Member, entries_of: Option<Id>) -> Result<&Raft, Declined> {
+    async fn raft_for(
+        &self,
+        incoming: &Incoming,
+        member: Member,
+        entries_of: Option<Id>,
+    ) -> Result<&Raft, Declined> {
         if member != self.member {
             return Err(Declined::OtherNode);
         }
+        self.verifier.admit(incoming.sender.as_ref()).await?;
         let identity = self.contacts.identity.clone();
         if let Some(cluster) = entries_of.filter(|cluster| identity.cluster() != Some(*cluster))
             && or_stopped(blocking(move || identity.adopt(cluster)).await)? != cluster

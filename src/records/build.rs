@@ -1,21 +1,31 @@
 //! Writing batches: new ones for the coordinators, and rewritten ones for compaction and recompression.
 
-use super::{Batch, Header, Levels, NO_TIMESTAMP, Record, codec};
+use super::codec::Compressor;
+use super::{Batch, BatchError, Header, Levels, NO_TIMESTAMP, Record, StreamedRecord};
 use crate::protocol::wire::Writer;
-use crate::types::Codec;
+use crate::types::{Codec, Offset};
+
+/// Records from a stream are compressed whenever this many bytes of them have gathered.
+const SPILL_BYTES: usize = 4 << 20;
 
 /// Builds one batch. It keeps the template's base offset, producer, sequence and flags, and ends no
 /// earlier than the template did, so that removing records never changes the span of a batch.
-#[derive(Debug)]
 pub struct Builder {
     header: Header,
     records: Vec<u8>,
     scratch: Vec<u8>,
+    /// Holds what came before `records`, in a batch that is too large to be held uncompressed.
+    compressor: Option<Compressor>,
 }
 
 impl Builder {
     pub fn new(template: Header) -> Self {
-        Self { header: Header { record_count: 0, ..template }, records: Vec::new(), scratch: Vec::new() }
+        Self {
+            header: Header { record_count: 0, ..template },
+            records: Vec::new(),
+            scratch: Vec::new(),
+            compressor: None,
+        }
     }
 
     /// Adds a record with no headers at the next offset.
@@ -25,21 +35,8 @@ impl Builder {
     }
 
     pub fn push(&mut self, record: &Record<'_>) {
-        let header = &mut self.header;
-        if header.record_count == 0 && header.delete_horizon().is_none() {
-            header.base_timestamp = record.timestamp;
-        }
-        if header.log_append_time().is_none() {
-            let so_far = if header.record_count == 0 { NO_TIMESTAMP } else { header.max_timestamp };
-            header.max_timestamp = so_far.max(record.timestamp);
-        }
-        let offset_delta = record.offset - header.base_offset;
-        header.last_offset_delta = header.last_offset_delta.max(offset_delta as i32);
-        header.record_count += 1;
-
-        self.scratch.clear();
+        self.begin_record(record.offset, record.timestamp);
         let mut writer = Writer::new(&mut self.scratch, false);
-        writer.i8(0).varint(record.timestamp.wrapping_sub(header.base_timestamp)).varint(offset_delta);
         for part in [record.key, record.value] {
             writer.varint(part.map_or(-1, |bytes| bytes.len() as i64)).raw(part.unwrap_or_default());
         }
@@ -47,22 +44,83 @@ impl Builder {
         Writer::new(&mut self.records, false).varint(self.scratch.len() as i64).raw(&self.scratch);
     }
 
-    /// The bytes of the records so far, uncompressed.
+    /// Adds a record of which nothing has been read yet. `levels` must be those that the batch is finished with.
+    ///
+    /// Fails once the batch is known to exceed `limit`, so that one which this codec cannot shrink is never all in memory.
+    pub fn push_streamed(
+        &mut self,
+        record: &mut StreamedRecord<'_>,
+        levels: Levels,
+        limit: usize,
+    ) -> Result<(), BatchError> {
+        self.begin_record(record.offset, record.timestamp);
+        let (codec, rest_len) = (self.codec(), record.unread_bytes());
+        Writer::new(&mut self.records, false)
+            .varint((self.scratch.len() + rest_len) as i64)
+            .raw(&self.scratch);
+        let mut size = 0;
+        record.read(rest_len, |piece| {
+            if size > limit {
+                return;
+            }
+            self.records.extend_from_slice(piece);
+            if self.records.len() >= SPILL_BYTES && codec != Codec::None {
+                self.compressor.get_or_insert_with(|| Compressor::new(codec, levels)).write(&self.records);
+                self.records.clear();
+            }
+            size = match &self.compressor {
+                Some(compressor) => compressor.output_len(),
+                None if codec == Codec::None => self.records.len(),
+                None => 0,
+            };
+        })?;
+        if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
+    }
+
+    /// Counts a record in the header, and leaves its first fields in `scratch`.
+    fn begin_record(&mut self, offset: Offset, timestamp: i64) {
+        let header = &mut self.header;
+        if header.record_count == 0 && header.delete_horizon().is_none() {
+            header.base_timestamp = timestamp;
+        }
+        if header.log_append_time().is_none() {
+            let so_far = if header.record_count == 0 { NO_TIMESTAMP } else { header.max_timestamp };
+            header.max_timestamp = so_far.max(timestamp);
+        }
+        let offset_delta = offset - header.base_offset;
+        header.last_offset_delta = header.last_offset_delta.max(offset_delta as i32);
+        header.record_count += 1;
+        self.scratch.clear();
+        let mut writer = Writer::new(&mut self.scratch, false);
+        writer.i8(0).varint(timestamp.wrapping_sub(header.base_timestamp)).varint(offset_delta);
+    }
+
+    fn codec(&self) -> Codec {
+        self.header.codec().expect("the template has a known codec")
+    }
+
+    /// The bytes of the records that are held uncompressed.
     pub fn records_len(&self) -> usize {
         self.records.len()
     }
 
     pub fn finish(self, levels: Levels) -> Batch {
-        let mut header = self.header;
+        let (mut header, mut codec) = (self.header, self.codec());
         if header.record_count == 0 {
+            codec = Codec::None;
             // Compaction keeps some batches as a bare header, which no decompressor could read.
             header = Header {
                 base_timestamp: NO_TIMESTAMP,
                 ..header.with_codec(Codec::None).without_delete_horizon()
             };
         }
-        let body =
-            codec::compress(header.codec().expect("the template has a known codec"), self.records, levels);
+        let body = match self.compressor {
+            None => super::codec::compress(codec, self.records, levels),
+            Some(mut compressor) => {
+                compressor.write(&self.records);
+                compressor.finish()
+            }
+        };
         header.body_len = body.len();
         header.crc = header.checksum(&body);
         Batch { header, body: body.into() }

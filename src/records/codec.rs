@@ -18,7 +18,12 @@ const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const XERIAL_MAGIC_LEN: usize = 8;
 /// Snappy's densest element turns 3 bytes into 64.
 const SNAPPY_MAX_RATIO: usize = 22;
+const LZ4_MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
 const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
+const LZ4_BLOCK_CHECKSUMS: u8 = 0x10;
+const LZ4_CONTENT_SIZE: u8 = 0x08;
+const LZ4_CONTENT_CHECKSUM: u8 = 0x04;
+const IN_MEMORY: &str = "compressing into memory cannot fail";
 const CHUNK_BYTES: usize = 32 << 10;
 
 /// How hard to compress when the broker has to. The lz4 encoder has only one level.
@@ -86,6 +91,28 @@ pub(super) fn decompress<T>(
     }?;
     // Consumers disagree on what follows a gzip member or an lz4 frame, and some stop at it for good.
     if rest.is_empty() { Ok(value) } else { Err(UNREADABLE) }
+}
+
+/// Whether `body` is exactly one lz4 frame, up to its end mark. Our decoder also takes a frame that lacks the mark,
+/// and the legacy format, and consumers stop at both for good.
+pub(super) fn is_whole_lz4_frame(body: &[u8]) -> bool {
+    let after_frame = || {
+        let mut rest = body.strip_prefix(&LZ4_MAGIC)?;
+        let flags = *rest.first()?;
+        let if_set = |flag: u8, bytes: usize| if flags & flag == 0 { 0 } else { bytes };
+        // The flags, the block size and the header's checksum.
+        rest.split_off(..3 + if_set(LZ4_CONTENT_SIZE, 8))?;
+        loop {
+            match u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) {
+                0 => return rest.get(if_set(LZ4_CONTENT_CHECKSUM, 4)..),
+                // The highest bit only says that the block is not compressed.
+                size => {
+                    rest.split_off(..(size & i32::MAX as u32) as usize + if_set(LZ4_BLOCK_CHECKSUMS, 4))?
+                }
+            };
+        }
+    };
+    after_frame().is_some_and(<[u8]>::is_empty)
 }
 
 /// Makes a stream's first end final. The lz4 decoder would go on into a second frame.
@@ -168,34 +195,81 @@ impl Read for SnappyBlocks<'_> {
 }
 
 pub(super) fn compress(codec: Codec, records: Vec<u8>, levels: Levels) -> Vec<u8> {
-    try_compress(codec, records, levels).expect("compressing into memory cannot fail")
+    match codec {
+        Codec::None => records,
+        // In one call, the frame says how large its content is, which saves some consumers a guess.
+        Codec::Zstd => zstd::bulk::compress(&records, levels.zstd).expect(IN_MEMORY),
+        _ => {
+            let mut compressor = Compressor::new(codec, levels);
+            compressor.write(&records);
+            compressor.finish()
+        }
+    }
 }
 
-fn try_compress(codec: Codec, records: Vec<u8>, levels: Levels) -> io::Result<Vec<u8>> {
-    match codec {
-        Codec::None => Ok(records),
-        Codec::Gzip => {
-            let level =
-                u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
-            let mut encoder = flate2::write::GzEncoder::new(Vec::new(), level);
-            encoder.write_all(&records)?;
-            encoder.finish()
-        }
-        Codec::Snappy => {
-            let (mut out, mut encoder) = (XERIAL_HEADER.to_vec(), snap::raw::Encoder::new());
-            for chunk in records.chunks(CHUNK_BYTES) {
-                let block = encoder.compress_vec(chunk)?;
-                out.extend((block.len() as u32).to_be_bytes());
-                out.extend(block);
+/// Compresses a batch's records piece by piece.
+pub(super) enum Compressor {
+    None(Vec<u8>),
+    Gzip(Box<flate2::write::GzEncoder<Vec<u8>>>),
+    Snappy(Vec<u8>),
+    Lz4(Box<FrameEncoder<Vec<u8>>>),
+    Zstd(zstd::stream::write::Encoder<'static, Vec<u8>>),
+}
+
+impl Compressor {
+    pub fn new(codec: Codec, levels: Levels) -> Self {
+        match codec {
+            Codec::None => Self::None(Vec::new()),
+            Codec::Gzip => {
+                let level =
+                    u32::try_from(levels.gzip).map_or_else(|_| Default::default(), flate2::Compression::new);
+                Self::Gzip(flate2::write::GzEncoder::new(Vec::new(), level).into())
             }
-            Ok(out)
+            Codec::Snappy => Self::Snappy(XERIAL_HEADER.to_vec()),
+            Codec::Lz4 => {
+                let frame =
+                    FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
+                Self::Lz4(FrameEncoder::with_frame_info(frame, Vec::new()).into())
+            }
+            Codec::Zstd => {
+                Self::Zstd(zstd::stream::write::Encoder::new(Vec::new(), levels.zstd).expect(IN_MEMORY))
+            }
         }
-        Codec::Lz4 => {
-            let frame = FrameInfo::new().block_size(BlockSize::Max64KB).block_mode(BlockMode::Independent);
-            let mut encoder = FrameEncoder::with_frame_info(frame, Vec::new());
-            encoder.write_all(&records)?;
-            Ok(encoder.finish()?)
+    }
+
+    pub fn write(&mut self, records: &[u8]) {
+        match self {
+            Self::None(out) => out.extend_from_slice(records),
+            Self::Gzip(encoder) => encoder.write_all(records).expect(IN_MEMORY),
+            Self::Snappy(out) => {
+                let mut encoder = snap::raw::Encoder::new();
+                for chunk in records.chunks(CHUNK_BYTES) {
+                    let block = encoder.compress_vec(chunk).expect(IN_MEMORY);
+                    out.extend((block.len() as u32).to_be_bytes());
+                    out.extend(block);
+                }
+            }
+            Self::Lz4(encoder) => encoder.write_all(records).expect(IN_MEMORY),
+            Self::Zstd(encoder) => encoder.write_all(records).expect(IN_MEMORY),
         }
-        Codec::Zstd => zstd::bulk::compress(&records, levels.zstd),
+    }
+
+    /// How much has come out so far.
+    pub fn output_len(&self) -> usize {
+        match self {
+            Self::None(out) | Self::Snappy(out) => out.len(),
+            Self::Gzip(encoder) => encoder.get_ref().len(),
+            Self::Lz4(encoder) => encoder.get_ref().len(),
+            Self::Zstd(encoder) => encoder.get_ref().len(),
+        }
+    }
+
+    pub fn finish(self) -> Vec<u8> {
+        match self {
+            Self::None(out) | Self::Snappy(out) => out,
+            Self::Gzip(encoder) => encoder.finish().expect(IN_MEMORY),
+            Self::Lz4(encoder) => encoder.finish().expect(IN_MEMORY),
+            Self::Zstd(encoder) => encoder.finish().expect(IN_MEMORY),
+        }
     }
 }

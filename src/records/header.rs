@@ -113,10 +113,16 @@ impl Header {
 
     /// The CRC that this header and `body` ought to have.
     pub fn checksum(&self, body: &[u8]) -> u32 {
-        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
-        digest.update(&self.to_bytes()[CRC_FROM..]);
+        let mut digest = self.begin_checksum();
         digest.update(body);
         digest.finalize() as u32
+    }
+
+    /// The CRC so far, for a body that comes in pieces.
+    pub fn begin_checksum(&self) -> Digest {
+        let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
+        digest.update(&self.to_bytes()[CRC_FROM..]);
+        digest
     }
 
     /// The whole batch, in bytes.

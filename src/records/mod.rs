@@ -7,6 +7,7 @@ mod build;
 mod codec;
 mod header;
 mod record;
+mod stream;
 #[cfg(test)]
 mod tests;
 mod validate;
@@ -17,6 +18,7 @@ pub use build::Builder;
 pub use codec::Levels;
 pub use header::{HEADER_LEN, Header, NO_TIMESTAMP};
 pub use record::{Body, Record, encode_headers};
+pub use stream::StreamedRecord;
 pub use validate::{BadRecord, Rules, validate};
 
 use crate::protocol::fields;

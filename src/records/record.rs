@@ -143,7 +143,7 @@ fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Fields<'a>> {
 }
 
 /// The grammar of a record, over a slice that can lend its bytes or a stream that only skips them.
-trait Source {
+pub(super) trait Source {
     type Run;
 
     fn byte(&mut self) -> Option<u8>;
@@ -208,7 +208,7 @@ impl<'a> Source for &'a [u8] {
     }
 }
 
-struct Stream<'a, R>(&'a mut R);
+pub(super) struct Stream<'a, R>(pub &'a mut R);
 
 impl<R: BufRead> Source for Stream<'_, R> {
     type Run = ();

@@ -112,6 +112,17 @@ fn lz4_has_independent_blocks_because_java_reads_no_other() {
 }
 
 #[test]
+fn lz4_must_be_one_whole_frame_of_the_current_format() {
+    let (whole, plain) = (batch(Codec::Lz4, &[1], b"value"), batch(Codec::None, &[1], b"value"));
+    let block = lz4_flex::block::compress(&plain.body);
+    let legacy = [&0x184c_2102_u32.to_le_bytes()[..], &(block.len() as u32).to_le_bytes(), &block].concat();
+    for body in [whole.body.slice(..whole.body.len() - 4), legacy.into()] {
+        let sent = sealed(Batch { header: whole.header, body });
+        assert!(matches!(validate(&sent, &rules()), Err(BatchError::Invalid(_))));
+    }
+}
+
+#[test]
 fn nothing_may_follow_the_compressed_records() {
     let plain = batch(Codec::None, &[1, 1], b"value");
     let compress = |codec, records: &[u8]| codec::compress(codec, records.into(), Levels::default());

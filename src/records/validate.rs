@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::header::{CRC_FROM, MAGIC, MAGIC_AT, PREFIX_LEN};
 use super::record::skip_records;
-use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, Record, codec};
+use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, codec};
 use crate::config::{TimestampType, TopicConfig};
 use crate::types::{Codec, Offset};
 
@@ -101,6 +101,7 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     let codec = sent.codec().ok_or(BatchError::Invalid("its compression codec is unknown"))?;
     let walked = match codec {
         Codec::None => walk(&mut &batch.body[..], &sent, rules),
+        Codec::Lz4 if !codec::is_whole_lz4_frame(&batch.body) => Err(codec::UNREADABLE),
         _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| {
             walk(stream, &sent, rules)
         }),
@@ -185,8 +186,10 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
 
 fn rewrite(batch: &Batch, codec: Codec, rules: &Rules) -> Result<Batch, BatchError> {
     let mut builder = Builder::new(batch.header.with_codec(codec));
-    for (index, record) in batch.open(rules.max_decompressed_bytes)?.records().enumerate() {
-        builder.push(&Record { offset: Offset(index as i64), ..record? });
-    }
+    let mut offsets = (0..).map(Offset);
+    batch.stream(rules.max_decompressed_bytes, |record| {
+        record.offset = offsets.next().expect("the range has no end");
+        builder.push_streamed(record, rules.levels, rules.max_batch_bytes).map(|()| true)
+    })?;
     Ok(builder.finish(rules.levels))
 }

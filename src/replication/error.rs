@@ -10,6 +10,7 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
         LogError::Closed | LogError::OtherWriter | LogError::Replaced | LogError::WouldBlock => {
             ErrorCode::NotLeaderOrFollower
         }
+        LogError::TooLarge => ErrorCode::MessageTooLarge,
         // These are reported once, where they are found.
         LogError::Failed | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
         LogError::Disk(_) if error.is_out_of_space() => ErrorCode::KafkaStorageError,

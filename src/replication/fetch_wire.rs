@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::protocol::ErrorCode;
+use crate::network::Sender;
 use crate::protocol::wire::{self, Malformed, Reader};
-use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
+use crate::protocol::{ErrorCode, PURGES_TAG};
+use crate::types::{LeaderEpoch, Offset, TopicId};
 
 pub(super) type Key = (TopicId, i32);
 
@@ -15,7 +16,7 @@ const VERSION: i16 = 15;
 
 #[derive(Debug)]
 pub(super) struct Request {
-    pub node: NodeId,
+    pub sender: Sender,
     pub broker_epoch: i64,
     pub max_wait_ms: i32,
     pub max_bytes: i32,
@@ -40,16 +41,23 @@ pub(super) struct Answer {
     pub start: Offset,
     /// The leader's last epoch that is not above the follower's, and where it ended.
     pub diverging: Option<(LeaderEpoch, Offset)>,
+    /// If the fetch was from below the leader's last purge: where that ended, and how many there have been.
+    pub purges: Option<(Offset, u64)>,
     pub records: Bytes,
+}
+
+/// A fetch of nothing, by which a leader learns that a connection is a node's.
+pub fn greeting(sender: Sender) -> Bytes {
+    Request { sender, broker_epoch: -1, max_wait_ms: 0, max_bytes: 0, partitions: Vec::new() }.encode()
 }
 
 impl Request {
     pub fn encode(&self) -> Bytes {
         let replica =
-            wire::encode(true, |writer| _ = writer.i32(self.node.0).i64(self.broker_epoch).tags(&[]));
+            wire::encode(true, |writer| _ = writer.i32(self.sender.node.0).i64(self.broker_epoch).tags(&[]));
         let topics: Vec<_> = self.partitions.chunk_by(|a, b| a.topic_id == b.topic_id).collect();
         let frame = wire::encode(true, |writer| {
-            writer.i16(API_KEY).i16(VERSION).i32(0).i16(-1).tags(&[]);
+            self.sender.write_client_id(writer.i16(API_KEY).i16(VERSION).i32(0)).tags(&[]);
             // One byte is enough, any isolation will do, and there is no session.
             writer.i32(self.max_wait_ms).i32(1).i32(self.max_bytes).i8(0).i32(0).i32(-1);
             writer.structs(topics, |writer, partitions| {
@@ -92,11 +100,14 @@ fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<Answer, Ma
     reader.structs::<(), ()>(|aborted| aborted.take(16).map(drop))?;
     let _preferred_replica = reader.i32()?;
     let (records, mut diverging) = (frame.slice_ref(reader.nullable_bytes()?.unwrap_or_default()), None);
+    let mut purges = None;
     reader.tags(|tag, field| {
-        if tag == 0 {
-            diverging = Some((LeaderEpoch(field.i32()?), Offset(field.i64()?)));
+        match tag {
+            0 => diverging = Some((LeaderEpoch(field.i32()?), Offset(field.i64()?))),
+            PURGES_TAG => purges = Some((Offset(field.i64()?), field.u64()?)),
+            _ => {}
         }
         Ok(())
     })?;
-    Ok(Answer { error, high_watermark, start, diverging, records })
+    Ok(Answer { purges, error, high_watermark, start, diverging, records })
 }

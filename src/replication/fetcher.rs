@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::fetch_wire::{self, Answer, Asked, Key, Request};
 use super::{Partition, Replicas, View};
 use crate::config::{Address, Side};
-use crate::network::Peers;
+use crate::network::{Peers, Sender};
 use crate::platform::spawn;
 use crate::types::{LeaderEpoch, NodeId, Offset, is_internal_topic};
 
@@ -43,21 +43,34 @@ impl PartialEq for Assignment {
 }
 
 /// Runs until it is dropped.
-pub async fn follow_leaders(replicas: Arc<Replicas>, peers: Arc<Peers>) {
+pub async fn follow_leaders(replicas: Arc<Replicas>, peers: Arc<Peers>, sender: Sender) {
     let (mut changes, mut lanes) = (replicas.changes(), BTreeMap::<_, watch::Sender<Assignment>>::new());
+    let mut version = 0;
     loop {
-        let wanted = assignments(&replicas.view());
+        let view = replicas.view();
+        let is_alone = lanes.is_empty() && view.image.brokers.len() < 2;
+        if std::mem::replace(&mut version, view.following_version) == version || is_alone {
+            drop(view);
+            changes.changed().await.expect("`replicas` has the sender");
+            continue;
+        }
+        let wanted = assignments(&view);
         lanes.retain(|lane, _| wanted.contains_key(lane));
         for (lane @ (_, syncs), assignment) in wanted {
-            let sender = lanes.entry(lane).or_insert_with(|| {
-                let (sender, assignment) = watch::channel(assignment.clone());
-                let (replicas, peers, queue) = (replicas.clone(), peers.clone(), Vec::new());
-                spawn(Fetcher { replicas, peers, syncs, queue }.run(assignment));
-                sender
+            let updates = lanes.entry(lane).or_insert_with(|| {
+                let (updates, assignment) = watch::channel(assignment.clone());
+                let fetcher = Fetcher {
+                    replicas: replicas.clone(),
+                    peers: peers.clone(),
+                    sender,
+                    syncs,
+                    queue: Vec::new(),
+                };
+                spawn(fetcher.run(assignment));
+                updates
             });
-            sender.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+            updates.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
         }
-        changes.changed().await.expect("`replicas` has the sender");
     }
 }
 
@@ -83,6 +96,7 @@ fn assignments(view: &View) -> BTreeMap<(NodeId, bool), Assignment> {
 struct Fetcher {
     replicas: Arc<Replicas>,
     peers: Arc<Peers>,
+    sender: Sender,
     syncs: bool,
     /// Partitions that got records move to the back, so that busy ones cannot starve the rest.
     queue: Vec<Followed>,
@@ -135,7 +149,7 @@ impl Fetcher {
             return (pending, Ok(BTreeMap::new()));
         }
         let request = Request {
-            node: config.node_id,
+            sender: self.sender,
             broker_epoch: assignment.broker_epoch,
             max_wait_ms: wait.as_millis() as i32,
             max_bytes: config.replica_fetch_response_max_bytes,

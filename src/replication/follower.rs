@@ -86,6 +86,24 @@ impl Partition {
             }
             (None, None) => {}
         }
+        if let Some((purged_to, count)) = answer.purges
+            && self.inner.lock().copying_under != Some((epoch, count))
+        {
+            may_wait()?;
+            if asked.start < asked.end {
+                tracing::warn!(
+                    "{} ends at offset {}, and its leader has removed tombstones or transaction markers up to {purged_to}. So \
+                     that no deleted or aborted record comes back, it is copied again. That happens to a replica that \
+                     is away for longer than delete.retention.ms, or whose copying is interrupted",
+                    self.name,
+                    asked.end
+                );
+            }
+            self.log.copy_again_from(epoch, answer.start)?;
+            self.log.inherit_purges(purged_to);
+            self.inner.lock().copying_under = Some((epoch, count));
+            return Ok(());
+        }
         if !answer.records.is_empty() {
             let mut copied = Copied::default();
             let outcome = self.copy_all(epoch, answer, wait, &mut copied);
@@ -122,6 +140,7 @@ impl Partition {
                         return Err(LogError::WouldBlock.into());
                     }
                     self.log.restart_at(epoch, batch.header.base_offset)?;
+                    answer.purges.inspect(|(purged_to, _)| self.log.inherit_purges(*purged_to));
                     continue;
                 }
                 Err(LogError::OutOfRange) => return Err(FollowError::BadBatch),

@@ -30,7 +30,10 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
             partition.log.expire_producers(Now::wall_ms() - expiration_ms);
             Ok(())
         });
+    let max_lag = config.replica_lag_time;
     let compaction = every(&replicas, config.cleaner_backoff, "compact", move |partition| {
+        // Each purge makes a follower that is behind it begin again, so it might never finish.
+        partition.log.hold_purges(partition.has_follower_catching_up(max_lag, Now::read().instant));
         // Passes continue while memory is the limit, but not for ever on a partition that is being written.
         let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
         while partition
@@ -45,7 +48,7 @@ pub async fn keep_house(replicas: Arc<Replicas>) {
             compaction.await;
         }
     };
-    let max_lag = config.replica_lag_time;
+
     let laggards = every(&replicas, max_lag / 4, "check the followers of", move |partition| {
         partition.drop_laggards(max_lag, Now::read().instant);
         Ok(())

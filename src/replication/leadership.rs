@@ -108,6 +108,13 @@ impl Leadership {
         followers.map(|node| self.last_fetch(*node).map_or(Offset(0), |it| it.start)).fold(own, Offset::min)
     }
 
+    pub fn has_follower_catching_up(&self, bounds: Bounds, max_lag: Duration, now: Instant) -> bool {
+        let mut fetches = self.followers.iter().filter_map(|follower| follower.fetched);
+        fetches.any(|(fetched, at, _)| {
+            fetched.end < bounds.high_watermark && now.saturating_duration_since(at) <= max_lag
+        })
+    }
+
     fn last_fetch(&self, node: NodeId) -> Option<&Fetched> {
         let follower = self.followers.iter().find(|follower| follower.node == node)?;
         follower.fetched.as_ref().map(|(fetched, ..)| fetched)

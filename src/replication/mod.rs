@@ -22,6 +22,7 @@ mod waiters;
 mod write_back;
 
 pub use error::{append_refusal, log_error_code};
+pub use fetch_wire::greeting;
 pub use fetcher::follow_leaders;
 pub use housekeeping::keep_house;
 pub use leadership::{Fetched, Proposal};

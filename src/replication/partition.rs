@@ -45,6 +45,8 @@ pub(super) struct Inner {
     is_syncing: bool,
     flush_timer_set: bool,
     failure: Option<ErrorCode>,
+    /// The leader epoch, and the count of that leader's purges, under which this follower began to copy the whole log.
+    pub copying_under: Option<(LeaderEpoch, u64)>,
 }
 
 #[derive(Debug, Default)]
@@ -260,6 +262,12 @@ impl Partition {
         if let (Ok(leadership), Ok(bounds)) = (self.inner.lock().leadership(), self.log.bounds()) {
             self.propose_if(leadership.drop_laggards(bounds, max_lag, now));
         }
+    }
+
+    /// Whether this broker leads the partition, and a follower that lacks committed records has fetched lately.
+    pub(super) fn has_follower_catching_up(&self, max_lag: Duration, now: Instant) -> bool {
+        let Ok(bounds) = self.log.bounds() else { return false };
+        self.inner.lock().leadership().is_ok_and(|it| it.has_follower_catching_up(bounds, max_lag, now))
     }
 
     pub(super) fn proposal(&self) -> Option<Proposal> {

@@ -1,6 +1,6 @@
 //! Keeps the hosted partitions in step with the metadata image.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -14,9 +14,9 @@ use super::view::{Hosted, Replica, Slot};
 use super::{Partition, Proposal, View};
 use crate::config::{Config, Side};
 use crate::metadata::{Image, PartitionState, Resource};
-use crate::platform::{Ids, Meter, Now, blocking, in_parallel, spawn};
+use crate::platform::{Meter, Now, blocking, in_parallel, spawn};
 use crate::storage::{self, Doomed, Log, LogError, LogResult, Store};
-use crate::types::{Id, TopicId, TopicPartition};
+use crate::types::{Id, NodeId, TopicId, TopicName, TopicPartition};
 
 #[derive(Debug)]
 pub struct Replicas {
@@ -38,9 +38,15 @@ pub struct Replicas {
 
 impl Replicas {
     /// Hosts nothing until the first [`Replicas::apply`].
-    pub fn new(store: Arc<Store>, root: PathBuf, config: Arc<Config>, meter: &Meter) -> Arc<Self> {
+    pub fn new(
+        store: Arc<Store>,
+        root: PathBuf,
+        config: Arc<Config>,
+        incarnation: Id,
+        meter: &Meter,
+    ) -> Arc<Self> {
         let (leader_throttle, follower_throttle, replaced, view, changes, applying) = Default::default();
-        let (incarnation, shared) = (Ids::from_os().draw(), Shared::new(config.broker.node_id, meter));
+        let shared = Shared::new(config.broker.node_id, meter);
         Arc::new(Self {
             root,
             incarnation,
@@ -100,12 +106,13 @@ impl Replicas {
     /// an image that is no older than this process's registration.
     pub fn sweep(&self, image: &Image) -> LogResult<()> {
         let known = |name: &TopicPartition| image.topic_with(&name.topic, name.partition).is_some();
+        let removed: HashSet<_> = image.removed.iter().collect();
         let unwanted = |id, name: &TopicPartition| {
             let state = image
                 .topic_by_id(id)
                 .filter(|topic| topic.name == name.topic)
                 .and(image.partition(&name.topic, name.partition));
-            image.removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.shared.node))
+            removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.shared.node))
         };
         storage::sweep(&self.store, &self.root, known, unwanted)
     }
@@ -114,7 +121,7 @@ impl Replicas {
     pub fn apply(&self, image: Arc<Image>) {
         let is_closed = self.applying.lock();
         if !*is_closed {
-            self.apply_in_turn(image);
+            self.apply_in_turn(image, BTreeSet::new());
         }
     }
 
@@ -122,7 +129,9 @@ impl Replicas {
     pub(super) fn apply_again(&self) {
         let is_closed = self.applying.lock();
         if !*is_closed {
-            self.apply_in_turn(self.view().image.clone());
+            let view = self.view();
+            let ailing = view.topics.iter().filter(|(_, hosted)| needs_mending(hosted, self));
+            self.apply_in_turn(view.image.clone(), ailing.map(|(name, _)| name.clone()).collect());
         }
     }
 
@@ -135,17 +144,76 @@ impl Replicas {
         self.store.space.get().is_some_and(|space| space.is_full())
     }
 
-    fn apply_in_turn(&self, image: Arc<Image>) {
+    /// Works only on the topics that have changed, and on those in `names`.
+    fn apply_in_turn(&self, image: Arc<Image>, mut names: BTreeSet<TopicName>) {
         let (old, node) = (self.view(), self.shared.node);
         let registration = image.brokers.get(&node).filter(|it| it.process.incarnation == self.incarnation);
         let broker_epoch = registration.map(|broker| broker.epoch);
+        let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
+        let mut affects_following = !names.is_empty() || image.brokers != old.image.brokers;
+        names.append(&mut image.changed_topics(&old.image));
+        if (layers.broker, layers.all_brokers, broker_epoch.is_some())
+            != (old_layers.broker, old_layers.all_brokers, old.broker_epoch.is_some())
+        {
+            names.extend(image.topics.keys().cloned());
+        }
         let is_kept = |replica: &Replica<'_>| {
             let topic = image.topic_by_id(replica.topic.id);
-            topic.is_some_and(|topic| topic.partitions[replica.index as usize].is_hosted_by(node))
+            let state = topic.and_then(|topic| topic.partitions.get(replica.index as usize));
+            state.is_some_and(|state| state.is_hosted_by(node))
         };
-        let gone: Vec<_> = old.replicas().filter(|replica| !is_kept(replica)).collect();
+        let hosted_before = names.iter().filter_map(|name| old.topics.get(name)).flat_map(|it| it.replicas());
+        let gone: Vec<_> = hosted_before.filter(|replica| !is_kept(replica)).collect();
+        self.delete_all(&gone, &image);
+
+        let (mut topics, mut changed) = (old.topics.clone(), Vec::new());
+        for name in &names {
+            let before = topics.remove(name);
+            let Some(topic) = image.topics.get(name) else {
+                affects_following = true;
+                continue;
+            };
+            let before = before.filter(|it| it.topic.id == topic.id);
+            let own = image.config(&Resource::Topic(name.clone()));
+            let config = Arc::new(layers.topic(own));
+            affects_following |= before.as_ref().is_none_or(|it| {
+                it.topic != *topic || it.config.durability != config.durability || needs_mending(it, self)
+            });
+            changed.push(Hosted {
+                topic: topic.clone(),
+                config,
+                min_in_sync: layers.min_in_sync(own),
+                slots: before.as_ref().map(|hosted| hosted.slots.clone()).unwrap_or_default(),
+                traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
+            });
+        }
+        self.open_missing(&mut changed);
+        changed.iter().for_each(|hosted| assign(hosted, broker_epoch.is_some()));
+        let brings_trouble = changed
+            .iter()
+            .flat_map(Hosted::replicas)
+            .any(|replica| replica.partition.is_none() || replica.state.leader == NodeId::NONE);
+        topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
+        let throttles = [Side::Leader, Side::Follower].map(|side| layers.throttle(side));
+        let following_version = old.following_version + u64::from(affects_following);
+        self.view.store(Arc::new(View {
+            image,
+            node,
+            broker_epoch,
+            brings_trouble,
+            following_version,
+            throttles,
+            topics,
+        }));
+        gone.iter().filter_map(|replica| replica.partition).for_each(|partition| partition.abandon());
+        self.changes.send_replace(());
+    }
+
+    /// Deletes the logs of `gone`, and the damaged ones whose new copies are in sync in `image`.
+    fn delete_all(&self, gone: &[Replica<'_>], image: &Image) {
+        let node = self.shared.node;
         let mut doomed: Vec<_> =
-            in_parallel(&gone, |replica| self.delete(replica)).into_iter().flatten().collect();
+            in_parallel(gone, |replica| self.delete(replica)).into_iter().flatten().collect();
         let is_needed = |name: &TopicPartition| {
             image
                 .partition(&name.topic, name.partition)
@@ -163,42 +231,6 @@ impl Replicas {
                 });
             }));
         }
-
-        let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
-        let same_broker = (layers.broker, layers.all_brokers, broker_epoch.is_some())
-            == (old_layers.broker, old_layers.all_brokers, old.broker_epoch.is_some());
-        let (mut topics, mut changed) = (HashMap::with_capacity(image.topics.len()), Vec::new());
-        for (name, topic) in &image.topics {
-            let resource = Resource::Topic(name.clone());
-            let (own, before) =
-                (image.config(&resource), old.topics.get(name).filter(|it| it.topic.id == topic.id));
-            match before {
-                // `Arc` compares pointers first.
-                Some(hosted)
-                    if same_broker
-                        && own == old.image.config(&resource)
-                        && hosted.topic == *topic
-                        && !needs_mending(hosted, self) =>
-                {
-                    topics.insert(name.clone(), hosted.clone());
-                }
-                _ => changed.push(Hosted {
-                    topic: topic.clone(),
-                    config: Arc::new(layers.topic(own)),
-                    min_in_sync: layers.min_in_sync(own),
-                    slots: before.map(|hosted| hosted.slots.clone()).unwrap_or_default(),
-                    traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
-                }),
-            }
-        }
-        self.open_missing(&mut changed);
-        changed.iter().for_each(|hosted| assign(hosted, broker_epoch.is_some()));
-        topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
-
-        let throttles = [Side::Leader, Side::Follower].map(|side| layers.throttle(side));
-        self.view.store(Arc::new(View { image, node, broker_epoch, throttles, topics }));
-        gone.iter().filter_map(|replica| replica.partition).for_each(|partition| partition.abandon());
-        self.changes.send_replace(());
     }
 
     fn delete(&self, replica: &Replica<'_>) -> Option<Doomed> {

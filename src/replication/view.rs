@@ -1,8 +1,9 @@
 //! An image, and the partitions that it gives this broker.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+
+use imbl::HashMap;
 
 use super::Partition;
 use crate::config::{Side, TopicConfig};
@@ -17,6 +18,10 @@ pub struct View {
     pub node: NodeId,
     /// `None` unless the image has this very process's registration. Only then does it take any role.
     pub broker_epoch: Option<i64>,
+    /// The change that led to this view left a replica here without a leader or without a log.
+    pub brings_trouble: bool,
+    /// Rises with each change that may affect which partitions are followed, from where, or how.
+    pub(super) following_version: u64,
     /// In bytes a second, as a leader and as a follower.
     pub(super) throttles: [Option<u64>; 2],
     pub(super) topics: HashMap<TopicName, Arc<Hosted>>,
@@ -61,6 +66,21 @@ pub struct Replica<'a> {
     pub partition: Option<&'a Arc<Partition>>,
     /// The last leader epoch of one that waits to be replaced.
     pub damaged_in: Option<LeaderEpoch>,
+}
+
+impl Hosted {
+    pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
+        let Self { topic, slots, .. } = self;
+        (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| {
+            let (partition, damaged_in) = match slot {
+                Slot::Elsewhere => return None,
+                Slot::Broken { .. } => (None, None),
+                Slot::Damaged(epoch) => (None, Some(*epoch)),
+                Slot::Open(partition) => (Some(partition), None),
+            };
+            Some(Replica { topic, index, state, partition, damaged_in })
+        })
+    }
 }
 
 impl Replica<'_> {
@@ -109,18 +129,7 @@ impl View {
 
     /// In the order of their names.
     pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
-        self.image.topics.keys().flat_map(|name| {
-            let Hosted { topic, slots, .. } = &*self.topics[name];
-            (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| {
-                let (partition, damaged_in) = match slot {
-                    Slot::Elsewhere => return None,
-                    Slot::Broken { .. } => (None, None),
-                    Slot::Damaged(epoch) => (None, Some(*epoch)),
-                    Slot::Open(partition) => (Some(partition), None),
-                };
-                Some(Replica { topic, index, state, partition, damaged_in })
-            })
-        })
+        self.image.topics.keys().flat_map(|name| self.topics[name].replicas())
     }
 
     /// Those whose logs could be opened.

@@ -1,8 +1,9 @@
 //! The requests that wait on a partition.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
 
 use super::Partition;
@@ -14,8 +15,8 @@ use crate::types::Offset;
 pub(super) struct Waiters {
     for_offsets: Vec<Waiter>,
     /// Waiting fetches, by their [`Watch`]. Consumers hear of the high watermark, and followers of appends.
-    consumers: BTreeMap<u64, Arc<Notify>>,
-    followers: BTreeMap<u64, Arc<Notify>>,
+    consumers: BTreeMap<u64, Watcher>,
+    followers: BTreeMap<u64, Watcher>,
     next_key: u64,
 }
 
@@ -57,43 +58,66 @@ impl Waiters {
     }
 
     pub fn wake_consumers(&self) {
-        self.consumers.values().for_each(|notify| notify.notify_one());
+        self.consumers.values().for_each(Watcher::wake);
     }
 
     pub fn wake_followers(&self) {
-        self.followers.values().for_each(|notify| notify.notify_one());
+        self.followers.values().for_each(Watcher::wake);
     }
 
-    fn fetches(&mut self, of_followers: bool) -> &mut BTreeMap<u64, Arc<Notify>> {
+    fn fetches(&mut self, of_followers: bool) -> &mut BTreeMap<u64, Watcher> {
         if of_followers { &mut self.followers } else { &mut self.consumers }
     }
+}
+
+/// One partition's way to a fetch that waits on it.
+#[derive(Debug)]
+struct Watcher {
+    changes: Arc<Changes>,
+    /// The partition's place in the fetch.
+    place: usize,
+}
+
+impl Watcher {
+    fn wake(&self) {
+        self.changes.places.lock().insert(self.place);
+        self.changes.notify.notify_one();
+    }
+}
+
+#[derive(Debug, Default)]
+struct Changes {
+    places: Mutex<BTreeSet<usize>>,
+    notify: Notify,
 }
 
 /// A fetch's interest in some partitions, from now until it is dropped.
 #[derive(Debug)]
 pub struct Watch {
-    notify: Arc<Notify>,
+    changes: Arc<Changes>,
     is_follower: bool,
     partitions: Vec<(Arc<Partition>, u64)>,
 }
 
 impl Watch {
-    pub fn new(partitions: Vec<Arc<Partition>>, is_follower: bool) -> Self {
-        let notify = Arc::<Notify>::default();
-        let enrol = |partition: Arc<Partition>| {
+    /// Each partition comes with its place in the fetch.
+    pub fn new(partitions: Vec<(usize, Arc<Partition>)>, is_follower: bool) -> Self {
+        let changes = Arc::<Changes>::default();
+        let enrol = |(place, partition): (usize, Arc<Partition>)| {
             let mut inner = partition.inner.lock();
             inner.waiters.next_key += 1;
             let key = inner.waiters.next_key;
-            inner.waiters.fetches(is_follower).insert(key, notify.clone());
+            inner.waiters.fetches(is_follower).insert(key, Watcher { changes: changes.clone(), place });
             drop(inner);
             (partition, key)
         };
-        Self { partitions: partitions.into_iter().map(enrol).collect(), notify, is_follower }
+        Self { partitions: partitions.into_iter().map(enrol).collect(), changes, is_follower }
     }
 
-    /// Resolves once a partition has more to show than at the last call, or is no longer led here.
-    pub async fn changed(&self) {
-        self.notify.notified().await;
+    /// Waits until partitions have more to show than at the last call, or are no longer led here. Returns their places.
+    pub async fn changed(&self) -> BTreeSet<usize> {
+        self.changes.notify.notified().await;
+        std::mem::take(&mut self.changes.places.lock())
     }
 }
 

@@ -99,7 +99,9 @@ impl Subject {
 
     pub fn may(&self, acls: &Acls, right: Right, name: &str) -> bool {
         let is_open = || self.standing == Standing::Lenient && acls.covering(right.0, name).next().is_none();
-        !self.is_checked() || self.is_permitted(acls.covering(right.0, name), right.1) || is_open()
+        !self.is_checked()
+            || self.is_permitted(acls.covering_for(right.0, name, &self.user), right.1)
+            || is_open()
     }
 
     /// Whether it is named as a node. Neither the lack of an authorizer nor that of ACLs makes it one.
@@ -118,7 +120,7 @@ impl Subject {
                     || other.pattern == Pattern::Prefixed
                     || other.name == WILDCARD
             };
-            self.is_permitted(acls.covering(right.0, &acl.name).filter(is_as_wide), right.1)
+            self.is_permitted(acls.covering_for(right.0, &acl.name, &self.user).filter(is_as_wide), right.1)
         };
         let mut permissions =
             acls.all().filter(|acl| acl.kind == right.0 && acl.permission == Permission::Allow);

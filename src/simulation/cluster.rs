@@ -28,6 +28,7 @@ pub struct Cluster {
     pub nodes: BTreeMap<i32, Node>,
 }
 
+#[derive(Clone)]
 pub struct Node {
     pub settings: BTreeMap<String, String>,
     pub disk: SimDisk,
@@ -119,11 +120,16 @@ impl Cluster {
 
     /// Does nothing if the node runs.
     pub async fn start(&self, id: i32) {
+        self.start_on(id, &self.nodes[&id]).await;
+    }
+
+    /// Starts a node on the machine `id`, which need not be the node's own.
+    pub async fn start_on(&self, id: i32, node: &Node) {
         if self.process(id).is_some() {
             return;
         }
         tracing::info!("--- start {id}");
-        let (node, host, ended) = (&self.nodes[&id], Host::new(id), Arc::<Signal>::default());
+        let (host, ended) = (Host::new(id), Arc::<Signal>::default());
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
@@ -174,8 +180,9 @@ impl Cluster {
     }
 
     fn replace_disk(&mut self, id: i32, after: impl FnOnce(&SimDisk) -> SimDisk) {
-        let disk = &mut self.nodes.get_mut(&id).unwrap().disk;
-        *disk = after(disk);
+        if let Some(node) = self.nodes.get_mut(&id) {
+            node.disk = after(&node.disk);
+        }
     }
 
     /// As on SIGTERM.
@@ -216,6 +223,15 @@ impl Cluster {
         self.mend_network();
         for id in self.ids() {
             self.start(id).await;
+        }
+    }
+
+    /// Heals, and waits until the cluster is healthy.
+    pub async fn recover(&mut self) {
+        self.heal().await;
+        while !self.is_healthy() {
+            self.until("the cluster has recovered", |it| it.is_healthy() || it.outdated().is_some()).await;
+            self.restart_outdated().await;
         }
     }
 

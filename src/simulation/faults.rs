@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::sleep;
 
 use super::cluster::Cluster;
+use super::copies::{DOUBLE, DRILL, Snapshot};
 use super::workload::TOPICS;
 
 pub struct Faults {
@@ -13,11 +14,15 @@ pub struct Faults {
     wipes: bool,
     /// The node that has lost data since the cluster was last healthy.
     damaged: Option<i32>,
+    /// Of every node, at one earlier moment.
+    snapshots: Vec<Snapshot>,
+    /// The node that has a double.
+    doubled: Option<i32>,
 }
 
 impl Faults {
     pub fn new(durability: &'static str) -> Self {
-        Self { durability, wipes: fastrand::bool(), damaged: None }
+        Self { durability, wipes: fastrand::bool(), damaged: None, snapshots: Vec::new(), doubled: None }
     }
 
     /// Does one thing, and lets some time pass.
@@ -26,8 +31,17 @@ impl Faults {
         if is_healthy {
             self.damaged = None;
         }
-        let (ids, node) = (cluster.ids(), victim(cluster));
-        match fastrand::u8(..24) {
+        if self.snapshots.is_empty() || fastrand::u8(..25) == 0 {
+            self.snapshots = cluster.ids().into_iter().map(|id| cluster.snapshot(id)).collect();
+        }
+        let (ids, node, fault) = (cluster.ids(), victim(cluster), fastrand::u8(..30));
+        // A double whose node cannot be reached passes for that node, moved. The audit does not follow such a move.
+        if self.doubled.take_if(|doubled| *doubled == node || matches!(fault, 6 | 12 | 13)).is_some() {
+            cluster.end_strays_at(DOUBLE);
+            sleep(Duration::from_millis(5)).await;
+        }
+        let snapshot = &self.snapshots[node as usize - 1];
+        match fault {
             0 | 1 => cluster.kill(node),
             2 => {
                 cluster.kill(node);
@@ -61,9 +75,27 @@ impl Faults {
             14 | 15 => self.reassign(cluster),
             16 | 17 => cluster.start(ids[fastrand::usize(..ids.len())]).await,
             18 => cluster.mend_network(),
+            19 | 20 if self.wipes && is_healthy && cluster.can_tell(snapshot) => {
+                self.damaged = Some(node);
+                cluster.put_back(snapshot);
+                cluster.start(node).await;
+            }
+            21 | 22 if is_healthy && self.doubled.is_none() => {
+                self.doubled = Some(node);
+                cluster.mend_network();
+                cluster
+                    .start_double(&if fault == 21 { cluster.snapshot(node) } else { snapshot.clone() })
+                    .await;
+            }
+            23 => cluster.start_drill(&self.snapshots[..fastrand::usize(2..=4)]).await,
+            24 => cluster.end_strays_at(DRILL),
             _ => cluster.heal().await,
         }
         sleep(Duration::from_millis(fastrand::u64(..[20, 300, 1500, 4000][fastrand::usize(..4)]))).await;
+        if cluster.outdated().is_some() {
+            assert_eq!(cluster.outdated(), self.damaged, "a node on its latest disk counts as an old copy");
+            cluster.restart_outdated().await;
+        }
         for id in cluster.ids() {
             assert_eq!(cluster.failure(id), None, "node {id} has given up");
         }

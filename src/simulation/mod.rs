@@ -5,8 +5,10 @@
 mod audit;
 mod client;
 mod cluster;
+mod copies;
 mod disks;
 mod faults;
+mod lineage;
 mod network;
 mod scenarios;
 mod workload;
@@ -50,8 +52,8 @@ fn run(seed: u64, bug: Option<Bug>) -> workload::History {
             audit.check_agreement(&cluster);
             faults.strike(&mut cluster).await;
         }
-        cluster.heal().await;
-        cluster.until("the cluster has recovered", Cluster::is_healthy).await;
+        cluster.end_strays();
+        cluster.recover().await;
         let history = workload.finish().await;
         cluster.until("every record is committed and every transaction over", Cluster::is_settled).await;
         audit.check_survival(&cluster, &history);

@@ -101,6 +101,7 @@ impl Foreign {
         let end = state.end;
         (state.phase, state.folder_dirty) = (Phase::Open, true);
         (state.start, state.cleaned_to) = (self.log_start.clamp(*first, end), self.cleaned_to.min(end));
+        state.purges.end = state.cleaned_to;
         state.raise_high_watermark(self.high_watermark.clamp(state.start, end));
         state.epochs.forget_from(end);
         state.epochs.forget_before(state.start);

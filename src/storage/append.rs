@@ -183,7 +183,7 @@ impl Log {
             self.or_fail(self.folder.sync())?;
         }
         if is_news {
-            self.folder.note_synced(point.offset);
+            self.or_fail(self.folder.note_synced(point.offset))?;
         }
         self.lock()?.synced = point;
         Ok(point.offset)

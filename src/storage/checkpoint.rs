@@ -5,7 +5,7 @@
 //! and compaction take effect; the unlinks and renames that follow can be repeated after a crash.
 //!
 //! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order: the id, and each
-//! other as an i64.
+//! other as an i64. The first release neither writes nor reads the last field.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -48,6 +48,8 @@ pub(super) struct Checkpoint {
     pub swap: Range<Offset>,
     /// A rebuild of the indexes has begun, so they cannot be trusted until it ends.
     pub rebuilding: bool,
+    /// The offset after the last tombstone or marker that compaction has removed.
+    pub purged_to: Offset,
 }
 
 /// What is on the disk.
@@ -198,6 +200,7 @@ impl Checkpoint {
             next_delete_horizon_ms: state.next_delete_horizon_ms,
             swap: Range::default(),
             rebuilding: false,
+            purged_to: state.purges.end,
         }
     }
 
@@ -238,12 +241,13 @@ impl Checkpoint {
             writer.u64(self.total_bytes).u64(self.total_aborted as u64).i64(self.total_newest);
             writer.i64(self.cleaned_to.0).i64(self.next_delete_horizon_ms);
             writer.i64(self.swap.start.0).i64(self.swap.end.0).i64(self.rebuilding.into());
+            writer.i64(self.purged_to.0);
         });
         wire::seal(VERSION, &body)
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        Ok(Self {
+        let checkpoint = Self {
             topic_id: reader.id()?,
             point: Point {
                 offset: Offset(reader.i64()?),
@@ -264,6 +268,10 @@ impl Checkpoint {
             next_delete_horizon_ms: reader.i64()?,
             swap: Offset(reader.i64()?)..Offset(reader.i64()?),
             rebuilding: reader.i64()? != 0,
-        })
+            purged_to: Offset(0),
+        };
+        // Without the field, anything that was compacted may have been purged.
+        let purged_to = if reader.rest().is_empty() { checkpoint.cleaned_to } else { Offset(reader.i64()?) };
+        Ok(Self { purged_to, ..checkpoint })
     }
 }

@@ -1,17 +1,19 @@
 //! The root of the data directory: its lock and its format version.
 //!
-//! `ottla.version` holds the format's number and is written first, so a `meta.properties` without it
+//! `ottla.version` holds the format's number, which is the highest level that the node has seen its cluster at.
+//! It is written first, so a `meta.properties` without it
 //! is Kafka's. During an import it holds a word in place of the number. A directory that is not ours to use is refused before anything in it changes.
 
 use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::identity;
 use crate::platform::{Disk, DiskError, OsDisk, WithPath};
-use crate::types::NodeId;
+use crate::types::{Level, NodeId};
 
-const FORMAT: u32 = 1;
-const VERSION_FILE: &str = "ottla.version";
+pub(super) const VERSION_FILE: &str = "ottla.version";
 const IMPORTING: &str = "importing";
 const LOCK_FILE: &str = ".lock";
 
@@ -21,7 +23,7 @@ pub enum DataDirError {
     Disk(#[from] DiskError),
     #[error("{} is in use by another process; stop that one, or choose another directory with --data-dir", .0.display())]
     Locked(PathBuf),
-    #[error("{} has format {found}, and this release reads up to {FORMAT}; run a newer ottla", path.display())]
+    #[error("{} has format {found}, and this release reads up to {}; run a newer ottla", path.display(), Level::NEWEST)]
     Newer { path: PathBuf, found: u32 },
     #[error("{} was written by Apache Kafka and is left as it is; choose an empty directory with --data-dir, into which `ottla import` can copy it", .0.display())]
     Kafka(PathBuf),
@@ -35,6 +37,8 @@ pub enum DataDirError {
     Unreadable(PathBuf),
     #[error("{} belongs to node {found}; set node.id={found}, or choose another directory with --data-dir", path.display())]
     OtherNode { path: PathBuf, found: NodeId },
+    #[error("{} was removed, renamed or unmounted while the node ran; put it back, or in a cluster start with an empty one", .0.display())]
+    Gone(PathBuf),
 }
 
 /// A data directory that this process has to itself until the value is dropped.
@@ -42,6 +46,8 @@ pub enum DataDirError {
 pub struct DataDir {
     pub path: PathBuf,
     _lock: File,
+    /// The device and the inode that `path` led to when it was locked.
+    place: (u64, u64),
 }
 
 impl DataDir {
@@ -51,7 +57,7 @@ impl DataDir {
         let is_new = check_format(&path)?;
         let dir = Self::lock(path)?;
         if is_new {
-            dir.write_format(FORMAT)?;
+            dir.write_format(Level::FIRST)?;
         }
         Ok(dir)
     }
@@ -83,7 +89,20 @@ impl DataDir {
     }
 
     pub fn finish_import(&self) -> Result<(), DataDirError> {
-        self.write_format(FORMAT)
+        self.write_format(Level::FIRST)
+    }
+
+    /// Fails once the directory is no longer at its path, or has been emptied. Files that are open can still be
+    /// written and synced then, and no later start would find them.
+    pub fn check_present(&self) -> Result<(), DataDirError> {
+        let is_present = place_of(&self.path)
+            .and_then(|place| Ok(place == self.place && self.path.join(identity::FILE).try_exists()?));
+        match is_present {
+            Ok(false) => Err(DataDirError::Gone(self.path.clone())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(DataDirError::Gone(self.path.clone())),
+            // Any other failure of the disk shows in the next write.
+            Ok(true) | Err(_) => Ok(()),
+        }
     }
 
     fn write_format(&self, format: impl std::fmt::Display) -> Result<(), DataDirError> {
@@ -98,8 +117,12 @@ impl DataDir {
             Err(TryLockError::WouldBlock) => return Err(DataDirError::Locked(path)),
             locked => locked.map_err(Into::into).at(&lock_path)?,
         }
-        Ok(Self { path, _lock: lock })
+        Ok(Self { place: place_of(&path).at(&path)?, path, _lock: lock })
     }
+}
+
+fn place_of(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|it| (it.dev(), it.ino()))
 }
 
 /// The names that make a directory not empty.
@@ -125,8 +148,8 @@ fn check_format(path: &Path) -> Result<bool, DataDirError> {
         _ if text.as_deref() == Some(IMPORTING) => Err(DataDirError::HalfImported(path.to_owned())),
         None if path.join(identity::FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
         None => Ok(true),
-        Some(Ok(FORMAT)) => Ok(false),
-        Some(Ok(found)) if found > FORMAT => Err(DataDirError::Newer { path: path.to_owned(), found }),
+        Some(Ok(found @ 1..)) if found <= Level::NEWEST.0 as u32 => Ok(false),
+        Some(Ok(found @ 1..)) => Err(DataDirError::Newer { path: path.to_owned(), found }),
         Some(_) => Err(DataDirError::Unreadable(file)),
     }
 }

@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 use super::scrub::Health;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, Limit, Space, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, FileSource, Limit, Space, Wait, WithPath};
 
 /// What all logs on one disk share.
 #[derive(Debug)]
@@ -169,7 +169,11 @@ impl LazyFile {
         };
         let writes = slot.writes;
         drop(slot);
-        self.check(handle.sync()).inspect_err(|_| *failed = true)?;
+        // A file that someone has removed can still be synced, and no later start would find it.
+        let is_lost = || handle.is_removed() && !self.slot.lock().retired;
+        let removed = || io::Error::new(io::ErrorKind::NotFound, "it was removed while the node ran");
+        let synced = handle.sync().and_then(|()| if is_lost() { Err(removed()) } else { Ok(()) });
+        self.check(synced).inspect_err(|_| *failed = true)?;
         self.slot.lock().synced_writes = writes;
         Ok(())
     }
@@ -239,6 +243,15 @@ impl LazyFile {
             slot.handle = None;
         }
         clean
+    }
+}
+
+impl FileSource for LazyFile {
+    fn open(self: Arc<Self>, wait: Wait) -> io::Result<Arc<dyn DiskFile>> {
+        self.handle(if wait == Wait::Never { wait } else { Wait::InPassing }).map_err(|error| match error {
+            LogError::WouldBlock => io::ErrorKind::WouldBlock.into(),
+            error => io::Error::other(error),
+        })
     }
 }
 

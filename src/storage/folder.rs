@@ -24,6 +24,7 @@ const TOPIC_ID_FILE: &str = "partition.metadata";
 const DELETE: &str = "-delete";
 pub(super) const DAMAGED: &str = "-damaged";
 const STRAY: &str = "-stray";
+pub(super) const TRUNCATED: &str = "-truncated";
 
 #[derive(Debug)]
 pub(super) struct Folder {
@@ -97,7 +98,7 @@ impl Folder {
         Ok(())
     }
 
-    fn rename_with(&self, suffix: &str) -> LogResult<PathBuf> {
+    pub fn rename_with(&self, suffix: &str) -> LogResult<PathBuf> {
         let renamed = self.sibling(suffix);
         self.disk().rename(&self.path, &renamed)?;
         self.sync_name().map(|()| renamed)

@@ -1,13 +1,18 @@
 //! A follower's log: copying the leader's batches as they are, and cutting back what the leader lacks.
+//!
+//! No leader lacks a committed record, unless it was elected uncleanly or its disk was put back from a copy. So a cut
+//! below the high watermark is reported as an error, and the bytes are kept in a folder beside the log's.
+
+use std::path::Path;
 
 use super::checkpoint::{Checkpoint, Saved};
-use super::folder::SNAPSHOT;
+use super::folder::{Folder, LOG, SNAPSHOT, TRUNCATED};
 use super::log::{Log, Phase, State, Writer};
 use super::producers::Producers;
-use super::scanner::{HOP_BYTES, Scanner};
+use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
 use super::segment::Segment;
 use super::{LogError, LogResult, aborted, snapshot};
-use crate::platform::Wait;
+use crate::platform::{Wait, WithPath};
 use crate::records::{Batch, Header};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -83,6 +88,16 @@ impl Log {
 
     /// Durably throws everything away, and goes on from `offset`. A crash leaves the old log or an empty one.
     pub fn restart_at(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
+        let bounds = self.bounds()?;
+        self.replace_with_empty(epoch, offset, bounds.high_watermark > offset.max(bounds.start))
+    }
+
+    /// The same, where the leader has all that this log has, and so nothing needs to be kept.
+    pub fn copy_again_from(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
+        self.replace_with_empty(epoch, offset, false)
+    }
+
+    fn replace_with_empty(&self, epoch: LeaderEpoch, offset: Offset, keeps: bool) -> LogResult<()> {
         {
             let (_cleaning, _rolling) = (self.cleaning.lock(), self.rolling.lock());
             let (mut saved, _syncing) = (self.saved.lock(), self.syncing.lock());
@@ -96,9 +111,14 @@ impl Log {
             drop(state);
             old.segments.iter().for_each(Segment::retire);
             *saved = Saved::default();
-            self.or_fail(
-                self.folder.delete().and_then(|()| Ok(self.folder.disk().create_dir(&self.folder.path)?)),
-            )?;
+            let freed = match keeps {
+                true => self
+                    .folder
+                    .rename_with(TRUNCATED)
+                    .map(|kept| self.report_loss(offset, old.high_watermark, &kept)),
+                false => self.folder.delete(),
+            };
+            self.or_fail(freed.and_then(|()| Ok(self.folder.disk().create_dir(&self.folder.path)?)))?;
         }
         self.roll_if(|_| false)
     }
@@ -132,6 +152,9 @@ impl Log {
     /// Everything is synced and checkpointed, and nothing is being appended.
     fn cut(&self, saved: &mut Saved, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
         let (kept, end) = self.segment_before(offset)?;
+        if end < self.bounds()?.high_watermark {
+            self.keep_tail(&kept, end)?;
+        }
         let producers = self.producers_at(saved.checkpoint.producers_floor, end)?;
         let snapshot = snapshot::encode(&producers);
 
@@ -165,6 +188,42 @@ impl Log {
             file.truncate(size).and_then(|()| file.sync())?;
         }
         Ok(())
+    }
+
+    /// Copies all that follows `kept`, from offset `end` on, into a new folder.
+    fn keep_tail(&self, kept: &Segment, end: Offset) -> LogResult<()> {
+        let state = self.lock()?;
+        let segments = &state.segments[state.segment_at(kept.base)..];
+        let files: Vec<_> = segments.iter().map(|it| (it.base, it.log.clone(), it.size)).collect();
+        let committed = state.high_watermark;
+        drop(state);
+        let aside = Folder { store: self.folder.store.clone(), path: self.folder.sibling(TRUNCATED) };
+        aside.disk().create_dir(&aside.path)?;
+        let mut buffer = vec![0; BULK_BYTES];
+        for (base, file, size) in files {
+            let (path, from) =
+                (aside.numbered(base.max(end), LOG), if base == kept.base { kept.size } else { 0 });
+            let copy = aside.disk().create(&path)?;
+            for position in (from..size).step_by(BULK_BYTES) {
+                let piece = &mut buffer[..BULK_BYTES.min((size - position) as usize)];
+                file.read_at(piece, position, Wait::Allowed)?;
+                copy.write_at(piece, &[], position - from).at(&path)?;
+            }
+            copy.sync().at(&path)?;
+        }
+        aside.sync().and_then(|()| aside.sync_name())?;
+        self.report_loss(end, committed, &aside.path);
+        Ok(())
+    }
+
+    fn report_loss(&self, from: Offset, committed: Offset, kept: &Path) {
+        tracing::error!(
+            "{} had committed the records from offset {from} up to {committed}, and its leader does not have them all. That \
+             leader was elected uncleanly, or runs on an old copy of its disk, or compaction has removed them there. The \
+             records are cut from the log, and kept in {} until you delete it",
+            self.folder.path.display(),
+            kept.display()
+        );
     }
 
     /// What is left of the segment that holds `offset`, and where the log then ends.
@@ -228,7 +287,8 @@ impl State {
     fn end_at(&mut self, end: Offset, producers: Producers) {
         (self.end, self.producers, self.cuts) = (end, producers, self.cuts + 1);
         self.count_producers();
-        for offset in [&mut self.start, &mut self.high_watermark, &mut self.cleaned_to] {
+        for offset in [&mut self.start, &mut self.high_watermark, &mut self.cleaned_to, &mut self.purges.end]
+        {
             *offset = end.min(*offset);
         }
         self.synced = self.end_point();

@@ -3,10 +3,17 @@
 //! Keys are kept as 128-bit hashes. The hash is keyed afresh for each table, so that no one can
 //! choose two keys that collide and have one erase the other.
 
-use siphasher::sip128::SipHasher13;
+use std::hash::Hasher;
+
+use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::platform::Ids;
+use crate::records::{BatchError, StreamedRecord};
 use crate::types::Offset;
+
+/// What the map knows a key by.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct KeyHash([u64; 2]);
 
 /// Two halves of a hash, and the offset plus one, so that zeros mean a free slot.
 type Slot = [u64; 3];
@@ -26,9 +33,16 @@ impl KeyMap {
         Self { hasher, slots: vec![[0; 3]; slots], free: slots * 9 / 10 }
     }
 
+    /// Reads a record's key, if it has one. Also returns whether the record has a value.
+    pub fn read_key(&self, record: &mut StreamedRecord<'_>) -> Result<(Option<KeyHash>, bool), BatchError> {
+        let mut hasher = self.hasher;
+        let parts = record.read_key(|piece| hasher.write(piece))?;
+        Ok((parts.has_key.then(|| KeyHash(hasher.finish128().as_u64().into())), parts.has_value))
+    }
+
     /// Returns `false` if the key is new and there is no room.
-    pub fn insert(&mut self, key: &[u8], offset: Offset) -> bool {
-        let (index, [high, low]) = self.find(key);
+    pub fn insert(&mut self, key: KeyHash, offset: Offset) -> bool {
+        let (index, KeyHash([high, low])) = (self.find(key), key);
         if self.slots[index][2] == 0 {
             let Some(free) = self.free.checked_sub(1) else { return false };
             self.free = free;
@@ -37,17 +51,16 @@ impl KeyMap {
         true
     }
 
-    pub fn get(&self, key: &[u8]) -> Option<Offset> {
-        self.slots[self.find(key).0][2].checked_sub(1).map(|offset| Offset(offset as i64))
+    pub fn get(&self, key: KeyHash) -> Option<Offset> {
+        self.slots[self.find(key)][2].checked_sub(1).map(|offset| Offset(offset as i64))
     }
 
     /// The key's slot, or the free one where it belongs.
-    fn find(&self, key: &[u8]) -> (usize, [u64; 2]) {
-        let hash: [u64; 2] = self.hasher.hash(key).as_u64().into();
+    fn find(&self, KeyHash(hash): KeyHash) -> usize {
         let mut index = (hash[0] % self.slots.len() as u64) as usize;
         while self.slots[index][2] != 0 && self.slots[index][..2] != hash {
             index = (index + 1) % self.slots.len();
         }
-        (index, hash)
+        index
     }
 }

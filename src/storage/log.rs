@@ -13,12 +13,13 @@ use super::epochs::Epochs;
 use super::files::Store;
 use super::folder::{Doomed, Folder};
 use super::producers::{ProducerState, Producers};
+use super::purges::Purges;
 use super::segment::{Age, Segment};
 use super::{LogError, LogResult, recovery};
 use crate::config::TopicConfig;
 use crate::platform::Limit;
 use crate::records::{Header, Marker};
-use crate::types::{Isolation, LeaderEpoch, Offset, ProducerId, TopicId};
+use crate::types::{Isolation, LeaderEpoch, Offset, Producer, ProducerId, TopicId};
 
 #[derive(Debug)]
 pub struct Log {
@@ -59,6 +60,7 @@ pub(super) struct State {
     pub epochs: Epochs,
     /// Below this offset, no key occurs twice.
     pub cleaned_to: Offset,
+    pub purges: Purges,
     pub unfinished_pass: bool,
     /// When the next tombstone or marker may go.
     pub next_delete_horizon_ms: i64,
@@ -160,6 +162,8 @@ impl Log {
         let mut state = self.state.lock();
         let end = state.end;
         state.epochs.begin(epoch, end);
+        // After an unclean election, the log may end before the purges that it has heard of.
+        state.purges.end = state.purges.end.min(end);
         state.writer = Writer::Leader(epoch);
         end
     }
@@ -182,6 +186,13 @@ impl Log {
         self.state.lock().producers.by_id.iter().map(|(id, state)| (*id, state.clone())).collect()
     }
 
+    /// The sequence of the last batch that `producer` has written here in its epoch.
+    pub fn last_sequence(&self, producer: Producer) -> Option<i32> {
+        let state = self.state.lock();
+        let known = state.producers.by_id.get(&producer.id).filter(|it| it.epoch == producer.epoch)?;
+        Some(known.last_sequence()).filter(|sequence| *sequence >= 0)
+    }
+
     pub fn expire_producers(&self, cutoff_ms: i64) {
         let mut state = self.state.lock();
         state.producers.expire(cutoff_ms);
@@ -201,7 +212,7 @@ impl Log {
         result
     }
 
-    /// Removes the log from the disk. Responses that are being sent keep their bytes.
+    /// Removes the log from the disk. A response that is being sent keeps its bytes while their file stays open.
     pub fn delete(&self) -> LogResult<Doomed> {
         self.stop();
         self.folder.doom()
@@ -261,6 +272,7 @@ impl State {
             producers: Producers::default(),
             epochs: Epochs::default(),
             cleaned_to: Offset(0),
+            purges: Purges::default(),
             unfinished_pass: false,
             next_delete_horizon_ms: i64::MAX,
         }

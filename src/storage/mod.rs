@@ -20,6 +20,7 @@ mod key_map;
 mod log;
 mod lost_markers;
 mod producers;
+mod purges;
 mod read;
 mod recovery;
 mod repair;
@@ -46,6 +47,7 @@ pub use follow::Copied;
 pub use identity::Identity;
 pub use log::{Bounds, Log};
 pub use producers::{Origin, ProducerError, Verified};
+pub use purges::Purges;
 pub use read::{Found, ReadLimits};
 pub use repair::{Damage, Survey};
 pub use walk::{Walk, segments_in};
@@ -73,6 +75,9 @@ pub enum LogError {
     /// Retention or compaction removed a segment between planning a read and carrying it out.
     #[error("the segment was replaced")]
     Replaced,
+    /// Only from a search that was given a limit.
+    #[error("a batch decompresses to more than the search may read")]
+    TooLarge,
 }
 
 pub type LogResult<T> = Result<T, LogError>;

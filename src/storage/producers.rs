@@ -207,10 +207,8 @@ impl Producers {
 
     /// State may have expired, so an unknown producer may usually begin anywhere.
     fn check_first_sequence(&self, header: &Header, verified: Verified) -> Result<(), ProducerError> {
-        // Nothing can have expired in a log that was never written. A later batch there has
-        // overtaken a first one that failed, and accepting it would lose that one.
-        let must_begin =
-            header.base_offset == Offset(0) || matches!(verified, Verified::Yes { bumps_epochs: true, .. });
+        // That holds for an empty log too: its topic may have been deleted and created again under a running producer.
+        let must_begin = matches!(verified, Verified::Yes { bumps_epochs: true, .. });
         let lowest_seen = self.first_seen.get(&header.producer.id).map(|first| first.sequence);
         match if must_begin { Some(0) } else { lowest_seen } {
             Some(expected) if header.base_sequence > expected => {

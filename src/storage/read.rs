@@ -11,7 +11,7 @@ use super::log::{Bounds, Log, State};
 use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
 use super::{Aborted, LogError, LogResult};
 use crate::platform::{FileSlice, Wait};
-use crate::records::{Batch, Header, NO_TIMESTAMP};
+use crate::records::{Batch, BatchError, Header, NO_TIMESTAMP};
 use crate::types::{Isolation, LeaderEpoch, Offset};
 
 #[derive(Debug, Clone, Copy)]
@@ -192,7 +192,7 @@ impl Log {
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
         let bytes = slice.position..slice.position + slice.len as u64;
         // What has been on the disk is checked on its way into the cache. What comes before any damage is served.
-        if file.check(slice.is_cold())? {
+        if scanner.is_cold(slice.len)? {
             distrust(size);
         }
         if !file.health().trusts(&bytes) {
@@ -321,13 +321,15 @@ impl Log {
     }
 
     /// The first record, in offset order, whose timestamp is at least `target`.
-    pub fn find_time(&self, target: i64) -> LogResult<Option<Found>> {
+    ///
+    /// Fails with `TooLarge` rather than decompress more than `limit` bytes of one batch.
+    pub fn find_time(&self, target: i64, limit: usize) -> LogResult<Option<Found>> {
         let start = self.lock()?.start;
-        replanning(|| self.find_time_from(start, target))
+        replanning(|| self.find_time_from(start, target, limit))
     }
 
-    /// The first record that has the largest timestamp.
-    pub fn find_newest(&self) -> LogResult<Option<Found>> {
+    /// The first record that has the largest timestamp, with the same `limit`.
+    pub fn find_newest(&self, limit: usize) -> LogResult<Option<Found>> {
         replanning(|| {
             let state = self.lock()?;
             let newest = state.segments.iter().map(|segment| segment.newest.timestamp).max();
@@ -335,11 +337,11 @@ impl Log {
             drop(state);
             newest
                 .filter(|newest| *newest > NO_TIMESTAMP)
-                .map_or(Ok(None), |newest| self.find_time_from(first, newest))
+                .map_or(Ok(None), |newest| self.find_time_from(first, newest, limit))
         })
     }
 
-    fn find_time_from(&self, mut from: Offset, target: i64) -> LogResult<Option<Found>> {
+    fn find_time_from(&self, mut from: Offset, target: i64, limit: usize) -> LogResult<Option<Found>> {
         loop {
             let state = self.lock()?;
             let mut candidates = state.segments[state.segment_at(from)..].iter();
@@ -358,8 +360,11 @@ impl Log {
             while let Some(header) = scanner.peek()? {
                 if header.max_timestamp >= target {
                     let batch = scanner.read(&header)?.ok_or_else(|| scanner.damaged())?;
-                    if let Some(found) = first_at(&batch, from, target).ok_or_else(|| scanner.damaged())? {
-                        return Ok(Some(found));
+                    match first_at(&batch, from, target, limit) {
+                        Ok(None) => {}
+                        Ok(found) => return Ok(found),
+                        Err(BatchError::DecompressesTooLarge(_)) => return Err(LogError::TooLarge),
+                        Err(_) => return Err(scanner.damaged()),
                     }
                 }
                 scanner.skip(&header);
@@ -373,18 +378,14 @@ impl Log {
     }
 }
 
-/// The outer `None` means that the records cannot be read.
-fn first_at(batch: &Batch, from: Offset, target: i64) -> Option<Option<Found>> {
-    for record in batch.open_stored().ok()?.records() {
-        let record = record.ok()?;
-        let timestamp = batch.header.log_append_time().unwrap_or(record.timestamp);
+fn first_at(batch: &Batch, from: Offset, target: i64, limit: usize) -> Result<Option<Found>, BatchError> {
+    let (header, mut found) = (&batch.header, None);
+    batch.stream(limit, |record| {
+        let timestamp = header.log_append_time().unwrap_or(record.timestamp);
         if record.offset >= from && timestamp >= target {
-            return Some(Some(Found {
-                offset: record.offset,
-                timestamp,
-                leader_epoch: batch.header.leader_epoch,
-            }));
+            found = Some(Found { offset: record.offset, timestamp, leader_epoch: header.leader_epoch });
         }
-    }
-    Some(None)
+        Ok(found.is_none())
+    })?;
+    Ok(found)
 }

@@ -55,7 +55,8 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     if checkpoint.is_none() {
         folder.forget_synced()?;
     }
-    let mut checkpoint = Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases)) };
+    let mut checkpoint =
+        Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, &state.config)) };
     if tidy(folder, &listing, &checkpoint)? {
         listing = folder.list()?;
     }
@@ -92,11 +93,20 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     })
 }
 
-/// With no checkpoint to go by, only the last segment may be torn, and compaction is due.
-fn assumed_checkpoint(bases: &[Offset]) -> Checkpoint {
+/// With no checkpoint to go by, only the last segment may be torn, compaction is due, and it may have purged
+/// tombstones from all the others.
+fn assumed_checkpoint(bases: &[Offset], config: &TopicConfig) -> Checkpoint {
     let (first, last) = (bases[0], bases[bases.len() - 1]);
     let point = Point { offset: last, segment: last, position: 0 };
-    Checkpoint { point, log_start: first, first_segment: first, rebuilding: true, ..Checkpoint::default() }
+    let purged_to = if config.cleanup_policy.compact { last } else { Offset(0) };
+    Checkpoint {
+        point,
+        purged_to,
+        log_start: first,
+        first_segment: first,
+        rebuilding: true,
+        ..Checkpoint::default()
+    }
 }
 
 /// Returns whether it changed anything.
@@ -367,6 +377,7 @@ impl Recovery<'_> {
         state.written_back = state.active().size;
         (state.cleaned_to, state.next_delete_horizon_ms) =
             (checkpoint.cleaned_to, checkpoint.next_delete_horizon_ms);
+        state.purges.end = checkpoint.purged_to;
         state.epochs.forget_before(state.start);
         // A killed process may have left a segment's name unsynced.
         (state.phase, state.folder_dirty) = (Phase::Open, true);

@@ -13,6 +13,7 @@ use crate::types::Offset;
 
 /// For reading whole batches, one after another.
 pub(super) const BULK_BYTES: usize = 256 << 10;
+const PIECE_BYTES: usize = 64 << 10;
 /// For hopping over the headers between two index entries.
 pub(super) const HOP_BYTES: usize = 1024;
 
@@ -59,7 +60,7 @@ impl Scanner {
             let is_in_order = |next: Header| next.base_offset >= header.next_offset();
             let leaps = self.expected.is_none_or(|expected| header.base_offset > expected);
             if header.base_offset.0.checked_add(header.last_offset_delta.into()).is_none_or(|last| last >= end.0)
-                || self.read(&header)?.is_none()
+                || !self.crc_matches(&header)?
                 // Compaction leaves gaps too, but never one that overlaps the next batch.
                 || (leaps && !self.header_after(&header)?.is_none_or(is_in_order))
             {
@@ -74,7 +75,27 @@ impl Scanner {
         if self.left() < header.size() + HEADER_LEN {
             return Ok(None);
         }
-        self.fill(header.size() + HEADER_LEN).map(|()| Header::parse(&self.buffer[header.size()..]))
+        let mut bytes = [0; HEADER_LEN];
+        match self.buffer.get(header.size()..header.size() + HEADER_LEN) {
+            Some(held) => bytes.copy_from_slice(held),
+            None => self.read_at(&mut bytes, header.size())?,
+        }
+        Ok(Header::parse(&bytes))
+    }
+
+    /// A large batch is read in pieces, because many consumers may each be checking one.
+    fn crc_matches(&mut self, header: &Header) -> LogResult<bool> {
+        if header.size() <= BULK_BYTES {
+            return Ok(self.read(header)?.is_some());
+        }
+        (self.buffer, self.chunk_bytes) = (Bytes::new(), PIECE_BYTES);
+        let (mut digest, mut buffer) = (header.begin_checksum(), vec![0; PIECE_BYTES]);
+        for at in (HEADER_LEN..header.size()).step_by(PIECE_BYTES) {
+            let piece = &mut buffer[..PIECE_BYTES.min(header.size() - at)];
+            self.read_at(piece, at)?;
+            digest.update(piece);
+        }
+        Ok(digest.finalize() as u32 == header.crc)
     }
 
     pub fn position(&self) -> u64 {
@@ -126,7 +147,18 @@ impl Scanner {
 
     /// The next `len` bytes, left in the file.
     pub fn slice(&self, len: usize) -> FileSlice {
-        FileSlice { file: self.handle.clone(), position: self.rest.start, len }
+        FileSlice { file: self.file.clone(), position: self.rest.start, len }
+    }
+
+    /// Whether sending the next `len` bytes would wait for the device.
+    pub fn is_cold(&self, len: usize) -> LogResult<bool> {
+        // Read-ahead and eviction both move through a file in order, so the ends speak for the middle.
+        let last = self.rest.start + len.saturating_sub(1) as u64;
+        let probe = |position| self.file.check(self.handle.read_at(&mut [0], position, Wait::Never));
+        match probe(self.rest.start).and_then(|()| probe(last)) {
+            Err(LogError::WouldBlock) => Ok(true),
+            probed => probed.map(|()| false),
+        }
     }
 
     pub fn damaged(&self) -> LogError {
@@ -149,15 +181,20 @@ impl Scanner {
         if held < len {
             let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.left())];
             bytes[..held].copy_from_slice(&self.buffer);
-            self.file
-                .check(self.handle.read_at(&mut bytes[held..], self.rest.start + held as u64, self.wait))
-                .inspect_err(|error| {
-                    if matches!(error, LogError::Disk(_)) {
-                        self.file.suspect()
-                    }
-                })?;
+            self.read_at(&mut bytes[held..], held)?;
             self.buffer = bytes.into();
         }
         Ok(())
+    }
+
+    /// Reads from `at` bytes into what is left.
+    fn read_at(&self, bytes: &mut [u8], at: usize) -> LogResult<()> {
+        self.file.check(self.handle.read_at(bytes, self.rest.start + at as u64, self.wait)).inspect_err(
+            |error| {
+                if matches!(error, LogError::Disk(_)) {
+                    self.file.suspect()
+                }
+            },
+        )
     }
 }

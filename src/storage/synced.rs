@@ -14,14 +14,21 @@ pub(super) const FILE: &str = "synced-offset";
 const VERSION: i16 = 1;
 
 impl Folder {
-    /// A failure only leaves an older offset. No handle is kept, because closing a dirty one would take a sync.
-    pub(super) fn note_synced(&self, offset: Offset) {
+    /// Fails only if the folder is gone, and with it all that was just synced. Any other failure leaves an older offset.
+    ///
+    /// No handle is kept, because closing a dirty one would take a sync.
+    pub(super) fn note_synced(&self, offset: Offset) -> LogResult<()> {
         let path = self.path.join(FILE);
         let file = match self.disk().open(&path) {
             Err(error) if error.source.kind() == ErrorKind::NotFound => self.disk().create(&path),
             opened => opened,
         };
-        let _ = file.map(|file| file.write_at(&wire::seal(VERSION, &offset.0.to_be_bytes()), &[], 0));
+        match file {
+            Ok(file) => drop(file.write_at(&wire::seal(VERSION, &offset.0.to_be_bytes()), &[], 0)),
+            Err(error) if error.source.kind() == ErrorKind::NotFound => return Err(error.into()),
+            Err(_) => {}
+        }
+        Ok(())
     }
 
     pub(super) fn read_synced(&self) -> LogResult<Offset> {

@@ -13,5 +13,5 @@ mod state;
 mod tests;
 
 pub use service::{Enrol, Transactions};
-pub use shard::{Decided, TransactionShard};
+pub use shard::{Decided, Limits, TransactionShard};
 pub use state::{State, Transaction};

@@ -1,5 +1,6 @@
 //! Giving a transactional id to a producer, and adding partitions to its transaction.
 
+use super::shard::partition_bytes;
 use super::{State, Transaction, TransactionShard};
 use crate::coordinator::Step;
 use crate::protocol::ErrorCode;
@@ -25,7 +26,9 @@ impl TransactionShard {
     ) -> Result<Producer, ErrorCode> {
         let fresh = Producer::new(fresh_id.0, 0);
         let Some(old) = self.get_for(id, current.unwrap_or(Producer::NONE).id)? else {
-            if !self.limit.admits("a new transactional id") {
+            let what = "a new transactional id";
+            // Idle ids stay for days, and must not take the room that established producers need for their transactions.
+            if !self.limits.ids.admits(what) || !self.limits.bytes.admits_in_half(id.len(), what) {
                 return Err(ErrorCode::PolicyViolation);
             }
             self.store(step, id, Transaction::new(fresh, timeout_ms));
@@ -72,7 +75,11 @@ impl TransactionShard {
     ) -> Result<(), ErrorCode> {
         let old = self.writable(id, producer)?;
         let ongoing = old.state == State::Ongoing;
-        if !ongoing || !partitions.iter().all(|name| old.partitions.contains(name)) {
+        let growth = partition_bytes(partitions.iter().filter(|name| !old.partitions.contains(name)));
+        if !self.limits.bytes.admits_more(growth, "more partitions for a transaction") {
+            return Err(ErrorCode::PolicyViolation);
+        }
+        if !ongoing || growth > 0 {
             let started_ms = if ongoing { old.started_ms } else { step.now.wall_ms };
             let partitions = old.partitions.iter().chain(partitions).cloned().collect();
             self.store(

@@ -5,10 +5,10 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::TransactionShard;
+use super::{Limits, TransactionShard};
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
-use crate::platform::Limit;
+
 use crate::protocol::{ErrorCode, variants};
 use crate::replication::Replicas;
 use crate::types::{Producer, TopicPartition};
@@ -48,11 +48,11 @@ impl Transactions {
     pub fn start(
         replicas: Arc<Replicas>,
         config: Arc<Config>,
-        limit: Limit,
+        limits: Limits,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, decided) = mpsc::unbounded_channel();
         let new_shard =
-            move |epoch| TransactionShard::new(config.clone(), limit.clone(), epoch, sender.clone());
+            move |epoch| TransactionShard::new(config.clone(), limits.clone(), epoch, sender.clone());
         (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)
     }
 

@@ -25,11 +25,25 @@ pub struct Decided {
     pub partitions: Vec<TopicPartition>,
 }
 
+/// What a node's shards may hold between them.
+#[derive(Debug, Clone)]
+pub struct Limits {
+    pub ids: Limit,
+    pub bytes: Limit,
+}
+
+/// What each partition of a transaction counts for, beside its topic's name.
+const PARTITION_BYTES: usize = 48;
+
+pub(super) fn partition_bytes<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> usize {
+    partitions.into_iter().map(|name| PARTITION_BYTES + name.topic.len()).sum()
+}
+
 #[derive(Debug)]
 pub struct TransactionShard {
     pub(super) transactions: BTreeMap<String, Transaction>,
     config: Arc<Config>,
-    pub(super) limit: Limit,
+    pub(super) limits: Limits,
     coordinator_epoch: LeaderEpoch,
     /// The ids whose decisions have committed.
     decided: mpsc::UnboundedSender<String>,
@@ -41,7 +55,7 @@ pub struct TransactionShard {
 impl TransactionShard {
     pub fn new(
         config: Arc<Config>,
-        limit: Limit,
+        limits: Limits,
         coordinator_epoch: LeaderEpoch,
         decided: mpsc::UnboundedSender<String>,
     ) -> Self {
@@ -49,7 +63,7 @@ impl TransactionShard {
         Self {
             transactions,
             config,
-            limit,
+            limits,
             coordinator_epoch,
             decided,
             awaiting_completion,
@@ -146,10 +160,11 @@ impl TransactionShard {
         let is_idle = |it: &Transaction| {
             matches!(it.state, State::Empty | State::Complete(_)) && it.updated_ms <= cutoff_ms
         };
-        for (id, _) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
+        for (id, expired) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
             step.write(&state::encode_key(&id), None);
+            self.limits.bytes.exchange(id.len() + partition_bytes(&expired.partitions), 0);
         }
-        self.limit.hold(self.transactions.len());
+        self.limits.ids.hold(self.transactions.len());
     }
 }
 
@@ -166,11 +181,13 @@ impl Shard for TransactionShard {
         _transaction: Option<ProducerId>,
     ) -> Result<(), Malformed> {
         let id = state::decode_key(key)?;
-        match value {
+        let before = match value {
             Some(value) => self.transactions.insert(id.into(), Transaction::decode(value)?),
             None => self.transactions.remove(id),
         };
-        self.limit.hold(self.transactions.len());
+        let bytes = |it: Option<&Transaction>| it.map_or(0, |it| id.len() + partition_bytes(&it.partitions));
+        self.limits.bytes.exchange(bytes(before.as_ref()), bytes(self.transactions.get(id)));
+        self.limits.ids.hold(self.transactions.len());
         Ok(())
     }
 

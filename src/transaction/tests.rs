@@ -40,7 +40,7 @@ impl Bench {
         let (sender, decided) = mpsc::unbounded_channel();
         let mut shard = TransactionShard::new(
             Arc::new(Config::with(&[])),
-            crate::platform::Limit::none(),
+            super::Limits { ids: crate::platform::Limit::none(), bytes: crate::platform::Limit::none() },
             LeaderEpoch(3),
             sender,
         );

@@ -1,13 +1,17 @@
 //! The vocabulary that every other module shares: offsets, epochs, ids and topic names.
 
 mod id;
+mod level;
 mod number;
 mod scram;
+mod stamp;
 mod topic;
 
 pub use id::{Id, TopicId};
+pub use level::Level;
 pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
 pub use scram::Scram;
+pub use stamp::Stamp;
 pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
 
 /// Which records a reader may see.

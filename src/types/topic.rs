@@ -38,9 +38,9 @@ impl TopicName {
     }
 
     /// Kafka's metric names treat `.` and `_` alike, so it refuses names that differ only there.
-    pub fn collides_with(&self, other: &Self) -> bool {
-        let unify = |byte: u8| if byte == b'.' { b'_' } else { byte };
-        self.len() == other.len() && self.bytes().map(unify).eq(other.bytes().map(unify))
+    /// Such names have the same key. A name with neither character can collide with no other, and has no key.
+    pub fn collision_key(&self) -> Option<String> {
+        self.contains(['.', '_']).then(|| self.replace('.', "_"))
     }
 }
 

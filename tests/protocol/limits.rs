@@ -180,6 +180,34 @@ fn new_producers_are_limited_and_known_ones_go_on() {
 }
 
 #[test]
+fn what_clients_store_is_limited_in_bytes() {
+    let limits =
+        ["max.group.member.bytes", "max.group.offset.bytes", "max.transaction.bytes", "max.metadata.bytes"];
+    let (broker, mut connection) = start(&limits.map(|limit| (limit, "3000")));
+    connection.create(topic(TOPIC, 1, &[]));
+    [0, 1].into_iter().for_each(|key_type| connection.find_coordinator(key_type));
+    let (short, long) = ("1".to_owned(), "1".repeat(4000));
+    let codes = [&long, &short].map(|value| {
+        let protocol = join_group_request::JoinGroupRequestProtocol::default().with_name(text("any"));
+        let join = JoinGroupRequest::default()
+            .with_group_id(text("joined"))
+            .with_session_timeout_ms(6000)
+            .with_protocol_type(text("any"))
+            .with_protocols(vec![protocol.with_metadata(value.clone().into())]);
+        let init = InitProducerIdRequest::default().with_transactional_id(Some(text(value)));
+        let replicas = (0..value.len()).map(|index| format!("{index}:1")).collect::<Vec<_>>();
+        [
+            connection.call(1, &join).error_code,
+            connection.call(8, &commit(&[(0, 1, value)])).topics[0].partitions[0].error_code,
+            connection.call(4, &init.with_transaction_timeout_ms(1000)).error_code,
+            connection.set(2, TOPIC, "leader.replication.throttled.replicas", &replicas.join(",")),
+        ]
+    });
+    assert!(codes[0].iter().all(|code| *code != 0) && codes[1] == [0; 4], "{codes:?}");
+    assert!(limits[..3].iter().all(|limit| refusals(&broker, limit) == 1));
+}
+
+#[test]
 fn a_stalled_frame_gives_way_and_one_larger_than_the_budget_gets_through() {
     let (broker, mut connection) =
         start(&[("queued.max.request.bytes", "65536"), ("message.max.bytes", "9000000")]);

@@ -3,6 +3,7 @@
 mod admin;
 mod connection;
 mod fetch;
+mod fixtures;
 mod groups;
 #[path = "../support/http.rs"]
 mod http;

@@ -63,11 +63,7 @@ fn log_append_time_replaces_the_producers_timestamps() {
 #[test]
 fn a_retry_gets_its_original_offset_and_a_gap_or_an_old_epoch_is_refused() {
     let (_broker, mut connection) = with_topic(&[]);
-    assert_eq!(
-        connection.produce(0, from(1, 1, 5, 1)),
-        Err(45),
-        "nothing can have expired in a partition never written"
-    );
+
     (0..6).for_each(|n| assert_eq!(connection.produce(0, from(1, 1, 2 * n, 2)), Ok(2 * i64::from(n))));
     let attempts = [
         from(1, 1, 2, 2),
@@ -89,7 +85,7 @@ fn producer_state_dies_with_its_topic_and_every_plain_producer_gets_a_new_id() {
     let (_broker, mut connection) = with_topic(&[]);
     connection.produce(0, from(1, 5, 0, 3)).unwrap();
     assert_eq!((connection.delete_topic(), connection.create(topic(TOPIC, 1, &[])).error_code), (0, 0));
-    assert_eq!(connection.produce(0, from(1, 0, 0, 1)), Ok(0));
+    assert_eq!(connection.produce(0, from(1, 0, 3, 1)), Ok(0), "a producer goes on from any sequence");
 
     let first = connection.call(4, &InitProducerIdRequest::default().with_transactional_id(None));
     let again = InitProducerIdRequest::default()
@@ -99,5 +95,31 @@ fn producer_state_dies_with_its_topic_and_every_plain_producer_gets_a_new_id() {
     let second = connection.call(4, &again);
     assert!(
         first.producer_id != second.producer_id && (first.producer_epoch, second.producer_epoch) == (0, 0)
+    );
+}
+
+#[test]
+fn batches_behind_a_refused_one_get_its_error_and_do_not_overtake_it() {
+    let (_broker, mut connection) = start(&[("auto.create.topics.enable", "false")]);
+    assert_eq!(connection.produce(0, from(1, 0, 0, 2)), Err(3));
+    connection.create(topic(TOPIC, 1, &[]));
+    let attempts = [from(1, 0, 2, 2), from(1, 0, 4, 2), from(1, 0, 0, 2), from(1, 0, 2, 2), from(1, 0, 4, 2)];
+    assert_eq!(attempts.map(|batch| connection.produce(0, batch)), [Err(3), Err(3), Ok(0), Ok(2), Ok(4)]);
+}
+
+#[test]
+fn no_batch_overtakes_a_first_one_that_was_too_large() {
+    let (_broker, mut connection) = with_topic(&[("max.message.bytes", "200")]);
+    let attempts = [
+        from(1, 0, 0, 10),
+        from(1, 0, 10, 1),
+        from(1, 0, 11, 1),
+        from(1, 0, 0, 5),
+        from(1, 0, 5, 5),
+        from(1, 0, 10, 1),
+    ];
+    assert_eq!(
+        attempts.map(|batch| connection.produce(0, batch)),
+        [Err(10), Err(45), Err(45), Ok(0), Ok(5), Ok(10)]
     );
 }

@@ -23,20 +23,31 @@ pub async fn handle(call: &Call, mut request: CreatePartitionsRequest, alter: Ri
             Ok(call.check(alter, &topic.name).map(|()| topic.clone())?)
         }
     });
-    let results = call.decide_each(parts.collect(), request.validate_only, |decider, topic| {
-        let replicas =
-            |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
-        decider.grow_topic(
-            &topic.name,
-            topic.count,
-            topic.assignments.map(|all| all.iter().map(replicas).collect()),
-        )
+    let (parts, validate_only): (Vec<_>, _) = (parts.collect(), request.validate_only);
+    // One decision, because `max.new.partitions` counts for the whole request.
+    let results = call.decide(move |decider| {
+        let grow = |part: Result<CreatePartitionsTopic, Refusal>| {
+            let replicas =
+                |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
+            let topic = part?;
+            decider.grow_topic(
+                &topic.name,
+                topic.count,
+                topic.assignments.map(|all| all.iter().map(replicas).collect()),
+            )
+        };
+        let results = parts.into_iter().map(grow).collect();
+        if validate_only {
+            decider.discard();
+        }
+        results
     });
-    let answers = results.await.into_iter().zip(request.topics).map(|(result, topic)| {
-        CreatePartitionsTopicResult::default()
-            .with_name(topic.name)
-            .with_error_code(result.code())
-            .with_error_message(result.message())
-    });
+    let answers =
+        each(results.await, request.topics.len()).into_iter().zip(request.topics).map(|(result, topic)| {
+            CreatePartitionsTopicResult::default()
+                .with_name(topic.name)
+                .with_error_code(result.code())
+                .with_error_message(result.message())
+        });
     call.reply(CreatePartitionsResponse::default().with_results(answers.collect()))
 }

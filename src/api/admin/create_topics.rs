@@ -21,6 +21,9 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
+/// The response lists every setting of each topic, so for more topics than this it is large.
+const QUICK_TOPICS: usize = 100;
+
 pub async fn handle(
     call: &Call,
     mut request: CreateTopicsRequest,
@@ -47,6 +50,7 @@ pub async fn handle(
         created
     });
     let created = each(created.await, request.topics.len());
+    let count = created.len();
     let results = request
         .topics
         .into_iter()
@@ -56,6 +60,8 @@ pub async fn handle(
         .chain(forbidden.into_iter().map(|topic| (topic.name, Err(create.refusal().into()))));
     let answers = results.map(|(name, result)| {
         let answer = match &result {
+            // Earlier versions have no place for any of it.
+            Ok(_) if call.version() < 5 => CreatableTopicResult::default(),
             Ok(created) if call.may(see_settings, &name) => describe(call, created),
             Ok(created) => CreatableTopicResult::default()
                 .with_topic_id(created.id.0)
@@ -64,7 +70,8 @@ pub async fn handle(
         };
         answer.with_name(name).with_error_code(result.code()).with_error_message(result.message())
     });
-    call.reply(CreateTopicsResponse::default().with_topics(answers.collect()))
+    let respond = async { call.reply(CreateTopicsResponse::default().with_topics(answers.collect())) };
+    if count > QUICK_TOPICS { call.run_listing(respond).await } else { respond.await }
 }
 
 fn new_topic(topic: &CreatableTopic) -> NewTopic {

@@ -14,8 +14,14 @@ pub const SHAPE: Shape = shape!(
     include_documentation: BOOL since 3,
 );
 
-/// What each described setting counts for, since naming a resource takes only a few bytes.
-const SETTING_BYTES: usize = 256;
+/// What a described setting counts for, since naming a resource takes only a few bytes.
+fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
+    let value = described.value.as_ref().map_or(0, String::len);
+    let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms);
+    let help = if request.include_documentation { described.setting.help().len() } else { 0 };
+    // A value is copied into the response, and again when that is encoded.
+    256 + 2 * value + synonyms.map(|it| 128 + 2 * it.value.len()).sum::<usize>() + help
+}
 
 pub async fn handle(
     call: &Call,
@@ -25,7 +31,9 @@ pub async fn handle(
     cluster: Right,
 ) -> Reply {
     let image = &call.replicas.view().image;
-    let mut room = call.config.broker.request_max_decoded_bytes / SETTING_BYTES;
+    // Each resource has a result, even if it is refused.
+    let mut room =
+        call.config.broker.request_max_decoded_bytes.saturating_sub(256 * request.resources.len()).max(1);
     let allowed = |asked: &DescribeConfigsResource| {
         call.check_resource([topic, group, cluster], asked.resource_type, &asked.resource_name)
     };
@@ -41,8 +49,9 @@ pub async fn handle(
                         "The answer exceeds request.max.decoded.bytes.",
                     ));
                 }
-                describe(call, image, &resource)
-                    .inspect(|settings| room = room.saturating_sub(settings.len()))
+                describe(call, image, &resource).inspect(|settings| {
+                    room = room.saturating_sub(settings.iter().map(|it| cost(it, &request)).sum())
+                })
             });
         let wanted = settings
             .iter()
@@ -82,14 +91,14 @@ fn answer(described: &Described, request: &DescribeConfigsRequest) -> DescribeCo
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
-            .with_value((!described.setting.is_secret()).then(|| text(&synonym.value)))
+            .with_value((!described.is_secret).then(|| text(&synonym.value)))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
         .with_name(described.setting.name.into())
         .with_value(described.value.as_deref().map(text))
         .with_read_only(described.read_only)
-        .with_is_sensitive(described.setting.is_secret())
+        .with_is_sensitive(described.is_secret)
         .with_config_source(described.source() as i8)
         .with_synonyms(synonyms.collect())
         .with_config_type(described.setting.kind.wire_type())

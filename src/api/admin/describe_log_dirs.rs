@@ -1,6 +1,6 @@
 //! DescribeLogDirs: the size of each partition. v4 adds the disk's.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_log_dirs_response::*;
@@ -15,16 +15,13 @@ pub async fn handle(call: &Call, request: DescribeLogDirsRequest, see: Right) ->
     if let Err(code) = call.check_cluster(see) {
         return call.refuse::<DescribeLogDirsResponse>(code);
     }
-    let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
-        topics
-            .iter()
-            .flat_map(|topic| topic.partitions.iter().map(|index| (topic.topic.as_str(), *index)))
-            .collect()
-    });
+    let is_wanted = partition_filter(
+        request.topics.as_ref().map(|topics| topics.iter().map(|it| (it.topic.as_str(), &it.partitions))),
+    );
     let (view, mut topics) = (call.replicas.view(), BTreeMap::<_, Vec<_>>::new());
     for partition in view.partitions() {
         let (topic, index) = (&*partition.name.topic, partition.name.partition);
-        if wanted.as_ref().is_none_or(|wanted| wanted.contains(&(topic, index))) {
+        if is_wanted(topic, index) {
             let size = partition.log.size_bytes() as i64;
             topics.entry(topic).or_default().push(
                 DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size),

@@ -15,26 +15,39 @@ pub mod update_features;
 use super::prelude::*;
 use crate::controller::Decider;
 
+/// A request with more parts is decided in several turns, so that a failover need not wait for all of it.
+const PARTS_PER_DECISION: usize = 1000;
+
 impl Call {
-    /// Decides each part of a request that is not refused already, and commits them together.
+    /// Decides each part of a request that is not refused already.
     pub(super) async fn decide_each<P: Send + 'static, T: Send + 'static>(
         &self,
         parts: Vec<Result<P, Refusal>>,
         validate_only: bool,
-        decide: impl Fn(&mut Decider<'_>, P) -> Result<T, Refusal> + Send + 'static,
+        decide: impl Fn(&mut Decider<'_>, P) -> Result<T, Refusal> + Clone + Send + 'static,
     ) -> Vec<Result<T, Refusal>> {
-        if parts.iter().all(Result::is_err) {
-            return parts.into_iter().filter_map(Result::err).map(Err).collect();
-        }
-        let count = parts.len();
-        let results = self.decide(move |decider| {
-            let results = parts.into_iter().map(|part| decide(decider, part?)).collect();
-            if validate_only {
-                decider.discard();
+        let (mut parts, mut results) = (parts.into_iter(), Vec::new());
+        while parts.len() > 0 {
+            let turn: Vec<_> = parts.by_ref().take(PARTS_PER_DECISION).collect();
+            if !results.is_empty() && self.client.hurry.is_raised() {
+                results.extend(turn.iter().map(|_| Err(ErrorCode::RequestTimedOut.into())));
+                continue;
             }
-            results
-        });
-        each(results.await, count)
+            if turn.iter().all(Result::is_err) {
+                results.extend(turn.into_iter().filter_map(Result::err).map(Err));
+                continue;
+            }
+            let (count, decide) = (turn.len(), decide.clone());
+            let decided = self.decide(move |decider| {
+                let results = turn.into_iter().map(|part| decide(decider, part?)).collect();
+                if validate_only {
+                    decider.discard();
+                }
+                results
+            });
+            results.append(&mut each(decided.await, count));
+        }
+        results
     }
 }
 

@@ -1,10 +1,15 @@
 //! UpdateFeatures, all or none. v1 has upgrade types and a dry run; v2 has only the top-level error.
+//!
+//! A request that names the cluster's level is also told which nodes stand in its way, in a tagged field of our own.
 
 use kafka_protocol::messages::update_features_request::*;
 use kafka_protocol::messages::update_features_response::*;
 
 use crate::api::prelude::*;
-use crate::controller::FeatureUpdate;
+use crate::controller::{FeatureUpdate, NewestLevels};
+use crate::metadata::Feature;
+use crate::protocol::{NODES_BEHIND_TAG, Wire};
+use crate::types::Level;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(
@@ -24,19 +29,25 @@ pub async fn handle(call: &Call, request: UpdateFeaturesRequest, alter: Right) -
     };
     let (updates, validate_only): (Vec<_>, _) =
         (request.feature_updates.iter().map(update).collect(), request.validate_only);
-    let result = call.decide(move |decider| {
-        let result = updates.iter().try_for_each(|update| decider.update_feature(update));
+    let level = updates.iter().find(|it| it.name == Feature::CLUSTER.name).map(|it| Level(it.level));
+    let nodes = match call.controller() {
+        Ok(controller) if level.is_some() => controller.newest_levels().await,
+        _ => NewestLevels::default(),
+    };
+    let decided = call.decide(move |decider| {
+        let result = updates.iter().try_for_each(|update| decider.update_feature(update, &nodes));
         if validate_only || result.is_err() {
             decider.discard();
         }
-        result
+        (result, level.map(|level| nodes.behind(&decider.image, level)))
     });
-    let result = result.await.flatten();
+    let (result, behind) = decided.await.unwrap_or_else(|refusal| (Err(refusal), None));
     let done = request.feature_updates.into_iter().filter(|_| result.is_ok());
     let results = done.map(|update| {
         UpdatableFeatureResult::default().with_feature(update.feature).with_error_message(None)
     });
-    let response =
+    let mut response =
         UpdateFeaturesResponse::default().with_error_code(result.code()).with_error_message(result.message());
+    response.unknown_tagged_fields.extend(behind.map(|nodes| (NODES_BEHIND_TAG, nodes.to_wire().into())));
     call.reply(response.with_results(results.collect()))
 }

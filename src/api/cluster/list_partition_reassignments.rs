@@ -1,7 +1,5 @@
 //! ListPartitionReassignments, which Kafka's topics tool sends with every description.
 
-use std::collections::HashSet;
-
 use kafka_protocol::messages::ListPartitionReassignmentsRequest;
 use kafka_protocol::messages::list_partition_reassignments_response::*;
 
@@ -15,17 +13,17 @@ pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest, see
     if let Err(code) = call.check_cluster(see) {
         return call.refuse::<ListPartitionReassignmentsResponse>(code);
     }
-    let wanted: Option<HashSet<_>> = request.topics.as_ref().map(|topics| {
-        topics
-            .iter()
-            .flat_map(|topic| topic.partition_indexes.iter().map(|index| (topic.name.as_str(), *index)))
-            .collect()
-    });
+    let is_wanted = partition_filter(
+        request
+            .topics
+            .as_ref()
+            .map(|topics| topics.iter().map(|it| (it.name.as_str(), &it.partition_indexes))),
+    );
     let image = call.controller().map(|controller| controller.quorum.image());
     let topics = image.iter().flat_map(|image| image.topics.values()).filter_map(|topic| {
-        let is_wanted = |index| wanted.as_ref().is_none_or(|wanted| wanted.contains(&(&*topic.name, index)));
-        let moving =
-            (0..).zip(&topic.partitions).filter(|(index, state)| state.is_moving() && is_wanted(*index));
+        let moving = (0..)
+            .zip(&topic.partitions)
+            .filter(|(index, state)| state.is_moving() && is_wanted(&topic.name, *index));
         let partitions = moving.map(|(index, state)| {
             OngoingPartitionReassignment::default()
                 .with_partition_index(index)

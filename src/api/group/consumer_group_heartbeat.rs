@@ -1,5 +1,6 @@
 //! ConsumerGroupHeartbeat (KIP-848). From v1 the client picks its member id, and may subscribe by pattern.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
@@ -8,7 +9,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::caller;
 use crate::api::prelude::*;
-use crate::group::{Beat, Heartbeat, by_topic, compile_pattern};
+use crate::group::{Beat, Heartbeat, by_topic};
 use crate::metadata::Feature;
 use crate::types::Id;
 
@@ -69,12 +70,13 @@ async fn beat(
             format!("The assignors are {}.", assignors.join(" and ")),
         ));
     }
-    if let Some(Err(why)) = request.subscribed_topic_regex.as_deref().map(compile_pattern) {
-        return Err(Refusal::new(
-            ErrorCode::InvalidRegularExpression,
-            format!("The pattern is invalid: {why}."),
-        ));
-    }
+    let compiled = match request.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty()) {
+        Some(pattern) => Some(call.compile_pattern(pattern).await.map(Arc::new)),
+        None => None,
+    };
+    let compiled = compiled
+        .transpose()
+        .map_err(|why| Refusal::new(ErrorCode::InvalidRegularExpression, why.to_string()))?;
     let heartbeat = Heartbeat {
         caller: caller(&request.member_id, &request.instance_id, request.member_epoch),
         client: call.client_info(),
@@ -86,6 +88,7 @@ async fn beat(
             .as_ref()
             .map(|names| names.iter().map(|name| name.to_string()).collect()),
         pattern: owned(&request.subscribed_topic_regex),
+        compiled,
         assignor: owned(&request.server_assignor),
         owned: request.topic_partitions.as_ref().map(|topics| {
             topics

@@ -1,5 +1,7 @@
 //! ListGroups. v4 filters by state, and v5 by protocol.
 
+use std::collections::HashSet;
+
 use kafka_protocol::messages::ListGroupsRequest;
 use kafka_protocol::messages::list_groups_response::*;
 use kafka_protocol::protocol::StrBytes;
@@ -10,8 +12,11 @@ pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(states: STRINGS since 4, types: STRINGS since 5);
 
 pub async fn handle(call: &Call, request: ListGroupsRequest, see: Right, see_all: Right) -> Reply {
-    let passes = |filter: &[StrBytes], value: &str| {
-        filter.is_empty() || filter.iter().any(|it| it.trim().eq_ignore_ascii_case(value))
+    let normalize =
+        |filter: &[StrBytes]| filter.iter().map(|it| it.trim().to_ascii_lowercase()).collect::<HashSet<_>>();
+    let (states, types) = (normalize(&request.states_filter), normalize(&request.types_filter));
+    let passes = |filter: &HashSet<String>, value: &str| {
+        filter.is_empty() || filter.contains(&value.to_ascii_lowercase())
     };
     let (sees_all, mut groups) = (call.may_cluster(see_all), Vec::new());
     for shard in call.groups.used_shards() {
@@ -22,8 +27,8 @@ pub async fn handle(call: &Call, request: ListGroupsRequest, see: Right, see_all
         };
         let wanted = listed.into_iter().filter(|it| {
             (sees_all || call.may(see, &it.group_id))
-                && passes(&request.states_filter, it.state)
-                && passes(&request.types_filter, it.group_type)
+                && passes(&states, it.state)
+                && passes(&types, it.group_type)
         });
         groups.extend(wanted.map(|group| {
             ListedGroup::default()

@@ -1,7 +1,7 @@
 //! OffsetFetch. v2 can ask for all topics and has a top-level error; v7 can wait out transactions;
 //! v8 asks for several groups; v9 names the member.
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use kafka_protocol::messages::offset_fetch_request::*;
 use kafka_protocol::messages::offset_fetch_response::*;
@@ -24,12 +24,30 @@ pub const SHAPE: Shape = shape!(
     require_stable: BOOL since 7,
 );
 
-pub async fn handle(
-    call: &Call,
-    mut request: OffsetFetchRequest,
-    see_group: Right,
-    see_topic: Right,
-) -> Reply {
+/// A response with more offsets than this may take megabytes, with their metadata.
+const QUICK_OFFSETS: usize = 500;
+
+pub async fn handle(call: &Call, request: OffsetFetchRequest, see_group: Right, see_topic: Right) -> Reply {
+    // With no topics named, it is for all of a group's offsets.
+    let named: Option<usize> = match call.version() {
+        ..8 => request.topics.as_ref().map(|topics| topics.iter().map(|it| it.partition_indexes.len()).sum()),
+        _ => request
+            .groups
+            .iter()
+            .map(|group| {
+                Some(group.topics.as_ref()?.iter().map(|it| it.partition_indexes.len()).sum::<usize>())
+            })
+            .sum(),
+    };
+    let response = respond(call, request, see_group, see_topic);
+    if named.is_some_and(|count| count <= QUICK_OFFSETS) {
+        response.await
+    } else {
+        call.run_listing(response).await
+    }
+}
+
+async fn respond(call: &Call, mut request: OffsetFetchRequest, see_group: Right, see_topic: Right) -> Reply {
     if call.version() >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
         let mut groups = Vec::new();
@@ -70,11 +88,12 @@ async fn fetch(
     call.check(see_group, &group.group_id)?;
     let name =
         |topic: &str, partition| Some(TopicPartition { topic: TopicName::new(topic).ok()?, partition });
+    // Each offset may carry kilobytes of metadata, so none is fetched twice.
     let wanted = group.topics.as_ref().map(|topics| {
-        topics
+        let names = topics
             .iter()
-            .flat_map(|topic| topic.partition_indexes.iter().filter_map(|index| name(&topic.name, *index)))
-            .collect()
+            .flat_map(|topic| topic.partition_indexes.iter().filter_map(|index| name(&topic.name, *index)));
+        Vec::from_iter(BTreeSet::from_iter(names))
     });
     let is_member = group.member_id.is_some() || group.member_epoch >= 0;
     let caller =

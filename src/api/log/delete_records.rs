@@ -1,5 +1,6 @@
 //! DeleteRecords. The new start is durable on every in-sync replica before it is acknowledged.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use tokio::time::Instant;
 use crate::api::prelude::*;
 use crate::platform::blocking;
 use crate::replication::{Partition, log_error_code};
-use crate::types::{Offset, is_internal_topic};
+use crate::types::{Offset, TopicName, is_internal_topic};
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
@@ -21,26 +22,34 @@ const POLL_INTERVAL: Duration = Duration::from_millis(20);
 
 pub async fn handle(call: &Call, request: DeleteRecordsRequest, right: Right) -> Reply {
     let deadline = Instant::now() + Duration::from_millis(request.timeout_ms.max(0) as u64);
-    let mut deleted = Vec::new();
+    // As in Kafka, a partition that is named twice gets the last of its offsets.
+    let mut asked = BTreeMap::new();
     for topic in &request.topics {
-        for asked in &topic.partitions {
-            deleted.push(match call.check(right, &topic.name) {
-                Ok(()) => delete(call, &topic.name, asked.partition_index, asked.offset).await,
-                Err(code) => Err(code),
-            });
-        }
+        asked.extend(
+            topic.partitions.iter().map(|it| ((TopicName::clip(&topic.name), it.partition_index), it.offset)),
+        );
     }
-    let (mut deleted, mut topics) = (deleted.into_iter(), Vec::new());
-    for topic in request.topics {
+    let mut deleted = BTreeMap::new();
+    for ((topic, index), offset) in asked {
+        let outcome = match call.check(right, topic) {
+            Ok(()) => delete(call, topic, index, offset).await,
+            Err(code) => Err(code),
+        };
+        deleted.insert((topic, index), outcome);
+    }
+    let mut topics = Vec::new();
+    for topic in &request.topics {
         let mut answers = Vec::new();
-        for (asked, deleted) in topic.partitions.iter().zip(&mut deleted) {
+        for asked in &topic.partitions {
+            let deleted = deleted[&(TopicName::clip(&topic.name), asked.partition_index)].clone();
             let start = async { followed(call, deleted?, deadline).await }.await;
             let answer = DeleteRecordsPartitionResult::default().with_partition_index(asked.partition_index);
             answers.push(
                 answer.with_error_code(start.code()).with_low_watermark(start.unwrap_or(Offset::NONE).0),
             );
         }
-        topics.push(DeleteRecordsTopicResult::default().with_name(topic.name).with_partitions(answers));
+        topics
+            .push(DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(answers));
     }
     call.reply(DeleteRecordsResponse::default().with_topics(topics))
 }

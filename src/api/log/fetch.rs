@@ -17,9 +17,10 @@ use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
 use crate::config::Side;
 use crate::metadata::QuotaKind;
+use crate::network::Sender;
 use crate::platform::{FileSlice, Wait, blocking};
 use crate::replication::{Fetched, Partition, View, Watch, log_error_code};
-use crate::storage::{Aborted, Bounds, LogError, LogResult, ReadLimits};
+use crate::storage::{Aborted, Bounds, LogError, LogResult, Purges, ReadLimits};
 use crate::types::{Isolation, LeaderEpoch, NodeId, Offset};
 
 pub const VERSIONS: Versions = 4..=18;
@@ -51,28 +52,19 @@ pub const SHAPE: Shape = shape!(
     replica_state: {Kind::Struct(shape!(replica_id: I32, replica_epoch: I64))} since 15 tag 1,
 );
 
-/// Below this size, copying records costs less than the two extra system calls of `sendfile`.
-const COPY_BYTES: usize = 16 << 10;
-
-#[derive(Debug, Default)]
-pub(super) enum Records {
-    #[default]
-    None,
-    Copied(Vec<u8>),
-    InFile(FileSlice),
-}
-
 /// One partition's part of the response.
 #[derive(Debug, Default)]
 pub(super) struct Answer {
     pub error: Option<ErrorCode>,
     pub bounds: Option<Bounds>,
-    pub records: Records,
+    pub records: Option<FileSlice>,
     pub aborted: Option<Vec<Aborted>>,
     /// Where the client's log and ours part.
     pub diverging: Option<(LeaderEpoch, Offset)>,
     /// For a client that has come to the wrong broker, or has an older epoch.
     pub leader: Option<(NodeId, LeaderEpoch)>,
+    /// For a follower that may have missed a tombstone or a marker.
+    pub purges: Option<Purges>,
     more_follows: bool,
     is_throttled: bool,
 }
@@ -113,7 +105,9 @@ pub async fn handle(call: &Call, request: FetchRequest, read: Right, act_as_node
     if is_throttled {
         return Reply::Ready(fetch_response::write(call, 0, plan.session_id, Vec::new()));
     }
-    if replica.is_some() && !call.admits_as_node(&call.client, act_as_node) {
+    if replica.is_some()
+        && !call.admits_as_node(&call.client, Sender::read(&call.header).as_ref(), act_as_node)
+    {
         let answers =
             plan.wanted.iter().map(|_| Answer::unknown(ErrorCode::TopicAuthorizationFailed)).collect();
         return Reply::Ready(fetch_response::write(
@@ -142,15 +136,15 @@ pub async fn handle(call: &Call, request: FetchRequest, read: Right, act_as_node
         count_sent(&call.replicas.view(), &plan.wanted, &answers);
     }
     if let Some(allowance) = allowance {
-        call.spend(allowance, answers.iter().map(|answer| answer.records.len()).sum::<usize>() as f64);
+        call.spend(allowance, answers.iter().map(|answer| answer.record_bytes()).sum::<usize>() as f64);
     }
     Reply::Ready(fetch_response::write(call, 0, plan.session_id, call.sessions.close(&plan, answers)))
 }
 
 fn count_sent(view: &View, wanted: &[Wanted], answers: &[Answer]) {
-    for (wanted, answer) in wanted.iter().zip(answers).filter(|(_, answer)| answer.records.len() > 0) {
+    for (wanted, answer) in wanted.iter().zip(answers).filter(|(_, answer)| answer.record_bytes() > 0) {
         if let Some(traffic) = find(view, wanted).ok().and_then(|it| view.traffic(&it.name.topic)) {
-            traffic.sent_bytes.fetch_add(answer.records.len() as u64, Ordering::Relaxed);
+            traffic.sent_bytes.fetch_add(answer.record_bytes() as u64, Ordering::Relaxed);
         }
     }
 }
@@ -162,9 +156,12 @@ fn replica(call: &Call, request: &FetchRequest) -> Option<Replica> {
     );
     (node.0 >= 0).then(|| {
         // This broker may not have heard of the latest registration yet, but an earlier one is over (KIP-903).
-        let is_current =
-            call.replicas.view().image.brokers.get(&node).is_some_and(|broker| broker.epoch <= epoch);
-        let is_believed = is_current && call.client.listener == call.config.cluster.peer_listener;
+        let image = &call.replicas.view().image;
+        let is_current = image.brokers.get(&node).is_some_and(|broker| broker.epoch <= epoch);
+        // A broker in a copy of this cluster can have the same id and the same epoch.
+        let is_registered = Sender::is_registered(Sender::read(&call.header).as_ref(), image);
+        let is_believed =
+            is_current && is_registered && call.client.listener == call.config.cluster.peer_listener;
         Replica { node, broker_epoch: is_believed.then_some(epoch) }
     })
 }
@@ -198,23 +195,22 @@ async fn gather(
 ) -> Vec<Answer> {
     let partitions = || {
         let view = call.replicas.view();
-        wanted.iter().filter_map(|wanted| find(&view, wanted).ok()).cloned().collect::<Vec<_>>()
+        let found =
+            wanted.iter().enumerate().filter_map(|(place, it)| Some((place, find(&view, it).ok()?.clone())));
+        found.collect::<Vec<_>>()
     };
     if min_bytes == 0 {
-        for partition in partitions() {
+        for (_, partition) in partitions() {
             let _failure_shows_in_the_read = partition.settle().await;
         }
     }
     let (mut watch, mut waited_out) = (None::<Watch>, false);
     loop {
         let answers = read_all(call, wanted, limits).await;
-        let bytes: usize = answers.iter().map(|answer| answer.records.len()).sum();
-        let urgent = answers
-            .iter()
-            .any(|answer| answer.error.is_some() || answer.diverging.is_some() || answer.more_follows);
-        if bytes >= min_bytes || urgent || waited_out || answers.is_empty() {
+        let bytes: usize = answers.iter().map(Answer::record_bytes).sum();
+        if bytes >= min_bytes || answers.iter().any(Answer::is_urgent) || waited_out || answers.is_empty() {
             let throttled =
-                answers.iter().filter(|answer| answer.is_throttled).map(|answer| answer.records.len());
+                answers.iter().filter(|answer| answer.is_throttled).map(|answer| answer.record_bytes());
             if let bytes @ 1.. = throttled.sum() {
                 call.replicas.leader_throttle.spend(bytes);
             }
@@ -225,13 +221,39 @@ async fn gather(
             watch = Some(Watch::new(partitions(), limits.replica.is_some()));
             continue;
         };
-        drop(answers);
+        let sizes = answers.into_iter().map(|answer| answer.record_bytes()).collect();
         waited_out = tokio::select! {
             biased;
             () = call.client.hurry.raised() => true,
             () = tokio::time::sleep_until(deadline) => true,
-            () = watch.changed() => false,
+            () = await_enough(call, wanted, limits, watch, sizes, min_bytes) => false,
         };
+    }
+}
+
+/// Resolves once the partitions seem to hold `min_bytes`. It reads only those that change, whose `sizes` it keeps.
+async fn await_enough(
+    call: &Call,
+    wanted: &[Wanted],
+    limits: Limits,
+    watch: &Watch,
+    mut sizes: Vec<usize>,
+    min_bytes: usize,
+) {
+    let mut bytes: usize = sizes.iter().sum();
+    loop {
+        let places = watch.changed().await;
+        if min_bytes <= 1 {
+            return;
+        }
+        let changed = places.iter().map(|place| wanted[*place].clone()).collect();
+        for (place, answer) in places.into_iter().zip(read_all(call, &changed, limits).await) {
+            bytes =
+                bytes - std::mem::replace(&mut sizes[place], answer.record_bytes()) + answer.record_bytes();
+            if bytes >= min_bytes || answer.is_urgent() {
+                return;
+            }
+        }
     }
 }
 
@@ -274,8 +296,8 @@ fn try_read_all(call: &Call, wanted: &[Wanted], limits: Limits, wait: Wait) -> O
         if let Err(code) = check(&view, partition, wanted, limits.replica) {
             return Some(Answer::misdirected(&view, wanted, code));
         }
-        taken += answer.records.len();
-        throttled += rate.map_or(0, |_| answer.records.len());
+        taken += answer.record_bytes();
+        throttled += rate.map_or(0, |_| answer.record_bytes());
         Some(Answer { is_throttled: rate.is_some(), ..answer })
     };
     wanted.iter().map(answer).collect()
@@ -332,17 +354,11 @@ fn read(partition: &Partition, wanted: &Wanted, limits: ReadLimits, wait: Wait) 
         return Ok(Answer { bounds: Some(partition.log.bounds()?), diverging, ..Answer::default() });
     }
     let read = partition.log.read(wanted.offset, limits, wait)?;
-    let records = match read.records {
-        None => Records::None,
-        // If the copy fails, so will the send, and the client fetches again.
-        Some(slice) if slice.len <= COPY_BYTES => {
-            slice.to_vec(wait).map_or(Records::InFile(slice), Records::Copied)
-        }
-        Some(slice) => Records::InFile(slice),
-    };
+    let is_follower = limits.isolation == Isolation::Replica;
     Ok(Answer {
         bounds: Some(read.bounds),
-        records,
+        records: read.records,
+        purges: is_follower.then(|| partition.log.purges()).filter(|purges| wanted.offset < purges.end),
         aborted: read.aborted,
         more_follows: read.more_follows,
         ..Answer::default()
@@ -350,6 +366,15 @@ fn read(partition: &Partition, wanted: &Wanted, limits: ReadLimits, wait: Wait) 
 }
 
 impl Answer {
+    pub fn record_bytes(&self) -> usize {
+        self.records.as_ref().map_or(0, |slice| slice.len)
+    }
+
+    /// Whether it is to be sent at once, however few records the response has.
+    fn is_urgent(&self) -> bool {
+        self.error.is_some() || self.diverging.is_some() || self.more_follows
+    }
+
     /// A full response lists these last, as Kafka's does.
     pub fn is_unknown(&self) -> bool {
         matches!(
@@ -376,15 +401,5 @@ impl Answer {
 
     fn failed(code: ErrorCode) -> Self {
         Self { error: Some(code), ..Self::default() }
-    }
-}
-
-impl Records {
-    pub fn len(&self) -> usize {
-        match self {
-            Self::None => 0,
-            Self::Copied(bytes) => bytes.len(),
-            Self::InFile(slice) => slice.len,
-        }
     }
 }

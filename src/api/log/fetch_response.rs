@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 
-use super::fetch::{Answer, Records};
+use super::fetch::Answer;
 use super::fetch_session::{TopicKey, Wanted};
 use crate::api::call::Call;
 use crate::platform::FileSlice;
 use crate::protocol::wire::{Writer, encode};
-use crate::protocol::{ErrorCode, Response};
+use crate::protocol::{ErrorCode, PURGES_TAG, Response};
 
 pub(super) fn write(
     call: &Call,
@@ -77,17 +77,15 @@ fn write_partition<'w, 'a>(
         writer.i32(-1);
     }
     // Never null, which librdkafka cannot parse.
-    writer.length(Some(answer.records.len()));
-    match &answer.records {
-        Records::None => {}
-        Records::Copied(bytes) => _ = writer.raw(bytes),
-        Records::InFile(slice) => slices.push((writer.position(), slice.clone())),
-    }
+    writer.length(Some(answer.record_bytes()));
+    slices.extend(answer.records.clone().map(|slice| (writer.position(), slice)));
     let diverging = answer
         .diverging
         .map(|(epoch, end)| encode(true, |writer| _ = writer.i32(epoch.0).i64(end.0).tags(&[])));
     let leader = answer.leader.filter(|_| version >= 16);
     let leader =
         leader.map(|(node, epoch)| encode(true, |writer| _ = writer.i32(node.0).i32(epoch.0).tags(&[])));
-    writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref())])
+    let purges =
+        answer.purges.map(|it| encode(true, |writer| _ = writer.i64(it.end.0).u64(it.count).tags(&[])));
+    writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref()), (PURGES_TAG, purges.as_deref())])
 }

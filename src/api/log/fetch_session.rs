@@ -158,7 +158,7 @@ impl Sessions {
         }
         let told = |answer: &Answer| answer.bounds.map(|bounds| (bounds.high_watermark, bounds.start));
         let mut next: Vec<_> = answers.iter().collect();
-        next.sort_by_key(|(_, answer)| answer.records.len() > 0);
+        next.sort_by_key(|(_, answer)| answer.record_bytes() > 0);
         let next = next
             .into_iter()
             .map(|(wanted, answer)| Wanted { told: told(answer), ..Wanted::clone(wanted) })
@@ -169,7 +169,7 @@ impl Sessions {
             session.wanted = next;
         }
         answers.retain(|(wanted, answer)| {
-            answer.records.len() > 0
+            answer.record_bytes() > 0
                 || answer.error.is_some()
                 || answer.diverging.is_some()
                 || wanted.told != told(answer)

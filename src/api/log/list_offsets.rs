@@ -98,8 +98,8 @@ async fn look_up(
             return Ok(Some(Found { offset: bounds.start, timestamp: -1, leader_epoch }));
         }
         LATEST_TIERED => return Ok(None),
-        NEWEST_TIMESTAMP => call.unpacking.search(move || source.log.find_newest()).await,
-        _ => call.unpacking.search(move || source.log.find_time(target)).await,
+        NEWEST_TIMESTAMP => call.unpacking.search(move |limit| source.log.find_newest(limit)).await,
+        _ => call.unpacking.search(move |limit| source.log.find_time(target, limit)).await,
     };
     let found = found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < end);
     if found.is_some() { Ok(found) } else { caught_up.map(|()| None) }

@@ -6,6 +6,7 @@ mod fetch_response;
 mod fetch_session;
 pub mod list_offsets;
 pub mod offset_for_leader_epoch;
+mod pipeline;
 pub mod produce;
 mod unpacking;
 

@@ -12,6 +12,7 @@ use kafka_protocol::messages::produce_request::TopicProduceData;
 use kafka_protocol::messages::produce_response::*;
 use tokio::time::{Instant, timeout_at};
 
+use super::pipeline::Pipelined;
 use crate::api::endpoints::leader_hint;
 use crate::api::prelude::*;
 use crate::api::transaction::Enrolment;
@@ -29,7 +30,7 @@ pub const SHAPE: Shape = shape!(
     transactional_id: STRING,
     acks: I16,
     timeout_ms: I32,
-    topics: [name: STRING until 12, topic_id: UUID since 13, partitions: [index: I32, records: BYTES]],
+    topics: [name: STRING until 12, topic_id: UUID since 13, partitions: [index: I32, records: BYTES_IN_PLACE]],
 );
 
 /// A few bytes can decompress to much work, so other tasks get a turn this often.
@@ -66,7 +67,13 @@ pub async fn handle(call: &Call, request: ProduceRequest, transact: Right, write
                 turn_began = None;
             }
             let mut answer = PartitionProduceResponse::default().with_index(data.index);
-            match producing.produce(topic, data.records.clone().unwrap_or_default(), &mut answer).await {
+            let records = data.records.clone().unwrap_or_default();
+            let header = Header::parse(&records).filter(|header| header.producer.is_some());
+            let pipelined =
+                header.map(|header| Pipelined { client: &call.client, topic, partition: data.index, header });
+            let produced = producing.produce(topic, records, pipelined.as_ref(), &mut answer).await;
+            pipelined.inspect(|it| it.note(produced.as_ref().err().map(|refusal| refusal.code)));
+            match produced {
                 Ok((partition, commit)) if request.acks == -1 => match partition.committed(commit) {
                     Ok(waiting) => {
                         commits.extend(waiting.map(|waiting| (topics.len(), answers.len(), waiting)))
@@ -169,6 +176,7 @@ impl Producing<'_> {
         &self,
         topic: &TopicProduceData,
         records: Bytes,
+        pipelined: Option<&Pipelined<'_>>,
         answer: &mut PartitionProduceResponse,
     ) -> Result<(&Arc<Partition>, Commit), Refusal> {
         if self.lacks_transaction {
@@ -181,6 +189,7 @@ impl Producing<'_> {
 
         let epoch =
             if self.request.acks == -1 { partition.committing_epoch() } else { partition.leader_epoch() }?;
+        pipelined.map_or(Ok(()), |it| it.check_predecessor(&partition.log))?;
         let config = partition.log.config();
         let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
         let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);

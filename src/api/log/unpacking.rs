@@ -7,6 +7,7 @@ use tokio::sync::Semaphore;
 
 use crate::platform::blocking;
 use crate::records::{self, Batch, BatchError, Header, Rules};
+use crate::storage::{LogError, LogResult};
 
 /// A batch that decompresses to more than this is checked away from the async workers.
 const INLINE_BYTES: usize = 2 << 20;
@@ -51,9 +52,16 @@ impl Unpacking {
         }
     }
 
-    /// For a search that opens stored batches.
-    pub(super) async fn search<T: Send + 'static>(&self, work: impl FnOnce() -> T + Send + 'static) -> T {
-        in_turn(&self.modest, work).await
+    /// For a search that opens stored batches. It is given the most that it may decompress of one.
+    pub(super) async fn search<T: Send + 'static>(
+        &self,
+        search: impl Fn(usize) -> LogResult<T> + Clone + Send + 'static,
+    ) -> LogResult<T> {
+        let modest = search.clone();
+        match in_turn(&self.modest, move || modest(MODEST_BYTES)).await {
+            Err(LogError::TooLarge) => in_turn(&self.large, move || search(i32::MAX as usize)).await,
+            found => found,
+        }
     }
 }
 

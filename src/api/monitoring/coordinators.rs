@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use crate::api::Services;
 use crate::coordinator::{Coordinator, Shard};
 use crate::group::Figures;
-use crate::platform::{Now, Page};
+use crate::platform::{Now, Page, off_workers};
 use crate::transaction::State;
 
 /// A shard that is loading, or cannot commit, is left out.
@@ -15,7 +15,9 @@ const PATIENCE: Duration = Duration::from_secs(2);
 
 async fn gather<S: Shard, T: Send + 'static>(coordinator: &Coordinator<S>, read: fn(&S) -> Vec<T>) -> Vec<T> {
     let shards: Vec<_> = coordinator.used_shards().into_iter().flatten().collect();
-    let reads = shards.iter().map(|it| tokio::time::timeout(PATIENCE, it.run(move |shard, _| read(shard))));
+    let reads = shards
+        .iter()
+        .map(|it| tokio::time::timeout(PATIENCE, it.run(move |shard, _| off_workers(|| read(shard)))));
     join_all(reads).await.into_iter().flatten().flatten().flatten().collect()
 }
 

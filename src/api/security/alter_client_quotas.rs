@@ -34,8 +34,7 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: R
         Ok((entity(parts(entry))?, changes.collect::<Result<Vec<_>, _>>()?))
     });
     let results = call.decide_each(changes.collect(), request.validate_only, |decider, (entity, changes)| {
-        decider.alter_quotas(entity, &changes);
-        Ok(())
+        decider.alter_quotas(entity, &changes)
     });
     let answers = results.await.into_iter().zip(&request.entries).map(|(result, entry)| {
         let part = |(kind, name): (String, Option<String>)| {

@@ -22,10 +22,7 @@ pub async fn handle(call: &Call, request: CreateAclsRequest, alter: Right) -> Re
     let allowed = call.check_acl_request(alter);
     let parts =
         request.creations.iter().map(|creation| allowed.clone().and_then(|()| acl(creation))).collect();
-    let results = call.decide_each(parts, false, |decider, acl| {
-        decider.create_acl(acl);
-        Ok(())
-    });
+    let results = call.decide_each(parts, false, |decider, acl| decider.create_acl(acl));
     let answer = |result: Result<(), Refusal>| {
         AclCreationResult::default().with_error_code(result.code()).with_error_message(result.message())
     };

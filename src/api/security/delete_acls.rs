@@ -10,9 +10,6 @@ use crate::security::AclFilter;
 pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = shape!(filters: {Kind::Structs(super::ACL)});
 
-/// What each listed ACL counts for, since a short filter can match them all.
-const ACL_BYTES: usize = 512;
-
 pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Reply {
     let filters = request.filters.iter().map(|it| AclFilter {
         kind: it.resource_type_filter,
@@ -23,8 +20,7 @@ pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Re
         operation: it.operation,
         permission: it.permission_type,
     });
-    let (filters, most): (Vec<_>, _) =
-        (filters.collect(), call.config.broker.request_max_decoded_bytes / ACL_BYTES);
+    let (filters, most): (Vec<_>, _) = (filters.collect(), call.config.broker.request_max_decoded_bytes);
     if filters.iter().any(|filter| filter.codes().contains(&0)) {
         return super::unknown_code();
     }

@@ -7,7 +7,7 @@ use crate::api::prelude::*;
 use crate::network::Stage;
 
 pub const VERSIONS: Versions = 0..=2;
-pub const SHAPE: Shape = shape!(auth_bytes: BYTES);
+pub const SHAPE: Shape = shape!(auth_bytes: BYTES_IN_PLACE);
 
 pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> Reply {
     let Some(sasl) =

@@ -18,7 +18,7 @@ use tokio::runtime::Runtime;
 use super::{Machine, Services};
 use crate::config::{Address, Config};
 use crate::network::{Client, Reply, Service, Tcp};
-use crate::platform::{Meter, Now, SimDisk};
+use crate::platform::{Meter, Now, SimDisk, Wait};
 use crate::protocol::text;
 use crate::records::{Batch, Builder, Header, Levels};
 
@@ -76,7 +76,7 @@ impl Simulated {
             advertised,
             crate::security::Subject::node(),
         ));
-        let response = self.runtime.block_on(async {
+        let mut response = self.runtime.block_on(async {
             let mut reply = self.services.handle(&client, frame.freeze()).await;
             loop {
                 match reply {
@@ -86,6 +86,9 @@ impl Simulated {
                 }
             }
         });
+        for (at, slice) in response.slices.iter().rev() {
+            response.bytes.splice(at..at, slice.to_vec(Wait::Allowed).unwrap());
+        }
         let mut bytes = Bytes::from(response.bytes);
         bytes.advance(8 + R::Response::header_version(version) as usize);
         R::Response::decode(&mut bytes, version).unwrap()

@@ -42,7 +42,7 @@ pub async fn handle(
             ),
         );
     }
-    if !call.admits_as_node(&call.client, act_as_node) {
+    if !call.admits_as_node(&call.client, None, act_as_node) {
         return call.refuse::<AddPartitionsToTxnResponse>(act_as_node.refusal());
     }
     let mut results = Vec::new();

@@ -6,7 +6,7 @@ use kafka_protocol::messages::ListTransactionsRequest;
 use kafka_protocol::messages::list_transactions_response::*;
 
 use crate::api::prelude::*;
-use crate::group::compile_pattern;
+
 use crate::platform::Now;
 use crate::transaction::State;
 
@@ -22,7 +22,11 @@ pub async fn handle(call: &Call, mut request: ListTransactionsRequest, see: Righ
     let failed =
         |code: ErrorCode| call.reply(ListTransactionsResponse::default().with_error_code(code.code()));
     let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
-    let Ok(pattern) = pattern.map(compile_pattern).transpose() else {
+    let compiled = match pattern {
+        Some(pattern) => Some(call.compile_pattern(pattern).await),
+        None => None,
+    };
+    let Ok(pattern) = compiled.transpose() else {
         return failed(ErrorCode::InvalidRegularExpression);
     };
     keep_first(&mut request.state_filters, Clone::clone);

@@ -1,5 +1,7 @@
 //! WriteTxnMarkers, with which an administrator aborts a hanging transaction (KIP-664).
 
+use std::collections::HashMap;
+
 use kafka_protocol::messages::WriteTxnMarkersRequest;
 use kafka_protocol::messages::write_txn_markers_response::*;
 
@@ -28,16 +30,21 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest, alter: Right, 
         let (marker, mut topics) =
             (Marker { producer, outcome, coordinator_epoch: asked.coordinator_epoch }, Vec::new());
         for topic in asked.topics {
-            let mut partitions = Vec::new();
+            let (mut partitions, mut outcomes) = (Vec::new(), HashMap::new());
             for index in topic.partition_indexes {
                 let written = if !allowed {
                     Err(alter.refusal())
+                } else if let Some(outcome) = outcomes.get(&index) {
+                    *outcome
+                } else if call.client.hurry.is_raised() {
+                    Err(ErrorCode::RequestTimedOut)
                 } else if producer.is_some() {
                     call.write_marker(&topic.name, index, marker, Origin::Coordinator(Verified::NotRequired))
                         .await
                 } else {
                     Err(ErrorCode::InvalidRequest)
                 };
+                outcomes.insert(index, written);
                 partitions.push(
                     WritableTxnMarkerPartitionResult::default()
                         .with_partition_index(index)

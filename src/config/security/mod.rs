@@ -157,6 +157,9 @@ impl SecurityConfig {
                     ));
                 }
             }
+            for offer in guard.mechanisms.iter().filter(|offer| offer.mechanism == Mechanism::OAuth) {
+                check_expected_claims(name, &offer.settings, warnings)?;
+            }
             security.guards.insert(name.clone(), guard);
         }
         // A node that names no other may never meet one.
@@ -172,6 +175,30 @@ impl SecurityConfig {
         }
         Ok(security)
     }
+}
+
+/// Kafka does not start without an expected issuer and audience, unless it is told to. The first release did.
+fn check_expected_claims(
+    listener: &str,
+    settings: &SecuritySettings,
+    warnings: &mut Vec<String>,
+) -> Result<(), String> {
+    let claims = [
+        ("audience", !settings.audiences.is_empty(), settings.allows_any_audience),
+        ("issuer", settings.issuer.is_some(), settings.allows_any_issuer),
+    ];
+    for (claim, _, is_allowed) in claims.into_iter().filter(|(_, is_expected, _)| !is_expected) {
+        let why = format!(
+            "listener {listener:?} expects no {claim} in a token, so one that was issued for something else may log in; set \
+             sasl.oauthbearer.expected.{claim}, or sasl.oauthbearer.allow.unverified.{claim}=true"
+        );
+        match is_allowed {
+            Some(true) => {}
+            Some(false) => return Err(why),
+            None => warnings.push(why),
+        }
+    }
+    Ok(())
 }
 
 fn approach(

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::setting::Kind::{Choice, List, Long, Password, Text};
+use crate::config::setting::Kind::{Bool, Choice, List, Long, Password, Text};
 use crate::config::setting::{Setting, Typed, int, settings};
 
 /// From the least to the most.
@@ -58,6 +58,10 @@ settings! {
         audiences: Vec<String> = "sasl.oauthbearer.expected.audience", List(&[]), "";
         /// The issuer that a token must name. Unset, any will do.
         issuer: Option<String> = "sasl.oauthbearer.expected.issuer", Text, "";
+        /// Whether the expected audience may be unset. With `true`, any will then do. Unset, the start warns.
+        allows_any_audience: Option<bool> = "sasl.oauthbearer.allow.unverified.audience", Bool, "";
+        /// Whether the expected issuer may be unset. Unset, the start warns.
+        allows_any_issuer: Option<bool> = "sasl.oauthbearer.allow.unverified.issuer", Bool, "";
         /// The claim that holds the user's name.
         subject_claim: String = "sasl.oauthbearer.sub.claim.name", Text, "sub";
         /// How far the issuer's clock may be from this node's.

@@ -52,6 +52,23 @@ fn a_security_setting_that_is_not_understood_stops_the_start() {
 }
 
 #[test]
+fn oauth_without_an_expected_issuer_or_audience_warns_unless_a_setting_decides() {
+    let oauth = "listeners=SASL_PLAINTEXT://127.0.0.1:9092\nsasl.enabled.mechanisms=OAUTHBEARER\n\
+                 sasl.oauthbearer.jwks.endpoint.url=file:/keys.json\nsasl.oauthbearer.expected.audience=a\n";
+    let warnings = |line: &str| {
+        let config = check(&format!("{oauth}sasl.oauthbearer.{line}")).ok()?;
+        Some(config.warnings.iter().filter(|warning| warning.contains("expects no issuer")).count())
+    };
+    let lines = [
+        "allow.unverified.audience=false",
+        "expected.issuer=i",
+        "allow.unverified.issuer=true",
+        "allow.unverified.issuer=false",
+    ];
+    assert_eq!(lines.map(warnings), [Some(1), Some(0), Some(0), None]);
+}
+
+#[test]
 fn a_listeners_own_setting_wins_however_its_variable_spells_the_name() {
     let config = from_variables(&[
         ("KAFKA_LISTENERS", "IN_SIDE://:1,OUT://:2"),

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::{ClassicGroup, Member, Phase};
 use crate::coordinator::Responder;
 use crate::group::shard::Context;
-use crate::group::{Join, Joined};
+use crate::group::{Join, Joined, MEMBER_BYTES, protocols_bytes};
 use crate::protocol::ErrorCode;
 
 /// How long a member's first join may wait. Its client may have given up and joined under another id.
@@ -18,6 +18,11 @@ impl ClassicGroup {
             let member_id = if code == ErrorCode::GroupMaxSizeReached { "" } else { &join.member_id };
             return context.step.reply(responder, Joined::refused(code, member_id));
         }
+        self.join_admitted(context, join, responder);
+        self.recount();
+    }
+
+    fn join_admitted(&mut self, context: &mut Context<'_, '_>, join: Join, responder: Responder<Joined>) {
         if self.members.contains_key(&join.member_id) {
             return self.rejoin(context, join, responder);
         }
@@ -53,7 +58,25 @@ impl ClassicGroup {
         {
             return Err(ErrorCode::GroupMaxSizeReached);
         }
-        if join.member_id.is_empty() && returning.is_none() && !context.members.admits("a new member") {
+        if join.member_id.is_empty() && returning.is_none() && !context.limits.members.admits("a new member")
+        {
+            return Err(ErrorCode::GroupMaxSizeReached);
+        }
+        let offered = protocols_bytes(&join.protocols) + join.client.id.len();
+        let more = match returning {
+            Some(member) => {
+                offered.saturating_sub(protocols_bytes(&member.protocols) + member.client.id.len())
+            }
+            None => {
+                let names = join.instance_id.as_ref().map_or(0, String::len)
+                    + join.protocol_type.len()
+                    + context.group_id.len();
+                MEMBER_BYTES + names + offered
+            }
+        };
+        // The group is stored as one record, also when a static member returns.
+        let fits = more == 0 || context.may_store(self.memory_bytes() + more);
+        if !fits || !context.limits.member_bytes.admits_more(more, "a member's metadata") {
             return Err(ErrorCode::GroupMaxSizeReached);
         }
         let shared =

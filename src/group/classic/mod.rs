@@ -13,7 +13,10 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 
-use super::{CONSUMER_PROTOCOL, Caller, ClientInfo, Joined, Protocols, SyncResult, embedded};
+use super::{
+    CONSUMER_PROTOCOL, Caller, ClientInfo, Joined, MEMBER_BYTES, Protocols, SyncResult, embedded,
+    protocols_bytes,
+};
 use crate::coordinator::Responder;
 use crate::protocol::ErrorCode;
 
@@ -32,6 +35,8 @@ pub(super) struct ClassicGroup {
     sync_deadline: Option<Instant>,
     /// When the group last became stable or empty.
     settled_ms: Option<i64>,
+    /// What the members hold, as of the last [`ClassicGroup::recount`].
+    members_bytes: usize,
 }
 
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
@@ -95,6 +100,11 @@ impl Member {
         found.map(|(_, metadata)| metadata.clone()).unwrap_or_default()
     }
 
+    fn memory_bytes(&self, member_id: &str) -> usize {
+        let names = member_id.len() + self.client.id.len() + self.instance_id.as_ref().map_or(0, String::len);
+        MEMBER_BYTES + names + protocols_bytes(&self.protocols) + self.assignment.len()
+    }
+
     fn supports(&self, protocol: &str) -> bool {
         self.protocols.iter().any(|(name, _)| name == protocol)
     }
@@ -108,6 +118,16 @@ impl ClassicGroup {
     /// Its members, and those that were promised a place.
     pub fn count(&self) -> usize {
         self.members.len() + self.promised.len()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        let names = self.protocol_type.len() + self.protocol.as_ref().map_or(0, String::len);
+        names + self.members_bytes + self.promised.len() * MEMBER_BYTES
+    }
+
+    /// Must follow whatever adds or removes a member, or changes its metadata or its assignment.
+    fn recount(&mut self) {
+        self.members_bytes = self.members.iter().map(|(id, member)| member.memory_bytes(id)).sum();
     }
 
     pub fn is_stable(&self) -> bool {

@@ -1,5 +1,6 @@
 //! Staying and going: heartbeats, leaving, and every timeout.
 
+use std::collections::HashMap;
 use std::time::Instant;
 
 use super::{ClassicGroup, Member, Phase};
@@ -21,18 +22,23 @@ impl ClassicGroup {
     }
 
     pub fn leave(&mut self, context: &mut Context<'_, '_>, leavers: &[Caller]) -> Vec<Result<(), ErrorCode>> {
-        let mut left = None;
+        let instances =
+            self.members.iter().filter_map(|(id, member)| Some((member.instance_id.clone()?, id.clone())));
+        let (mut by_instance, mut left) = (instances.collect::<HashMap<_, _>>(), None);
         let mut leave = |leaver: &Caller| {
-            let member_id = match leaver.instance_id.as_deref() {
-                Some(instance_id) if leaver.member_id.is_empty() => {
-                    self.id_of_instance(instance_id).ok_or(ErrorCode::UnknownMemberId)?
-                }
+            let holder = leaver.instance_id.as_ref().map(|instance_id| by_instance.get(instance_id));
+            let member_id = match holder {
+                Some(holder) if leaver.member_id.is_empty() => holder.ok_or(ErrorCode::UnknownMemberId)?,
                 _ if self.promised.remove(&leaver.member_id).is_some() => return Ok(()),
-                instance_id => {
-                    self.check_member(&leaver.member_id, instance_id).map(|()| &leaver.member_id)?
-                }
+                Some(Some(holder)) if *holder != leaver.member_id => return Err(ErrorCode::FencedInstanceId),
+                None | Some(Some(_)) if self.members.contains_key(&leaver.member_id) => &leaver.member_id,
+                _ => return Err(ErrorCode::UnknownMemberId),
             };
-            self.remove(context, left.insert(member_id.clone()));
+            let member_id = left.insert(member_id.clone());
+            if let Some(instance_id) = &self.members[member_id].instance_id {
+                by_instance.remove(instance_id);
+            }
+            self.remove(context, member_id);
             Ok(())
         };
         let results = leavers.iter().map(&mut leave).collect();
@@ -40,6 +46,7 @@ impl ClassicGroup {
             Some(member_id) => self.rebalance(context, format_args!("{member_id:?} left")),
             None => self.complete_join_if_all_came(context),
         }
+        self.recount();
         results
     }
 
@@ -67,6 +74,7 @@ impl ClassicGroup {
             _ => self.complete_join_if_all_came(context),
         }
 
+        self.recount();
         let phase_ends = match self.phase {
             Phase::Gathering { until, .. } | Phase::Joining { until } => Some(until),
             _ => self.sync_deadline,

@@ -55,7 +55,7 @@ impl ClassicGroup {
             Ok((id, member))
         })?;
         let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
-        Ok(Self {
+        let mut group = Self {
             phase,
             generation,
             protocol_type,
@@ -64,7 +64,9 @@ impl ClassicGroup {
             members,
             settled_ms,
             ..Self::default()
-        })
+        };
+        group.recount();
+        Ok(group)
     }
 
     /// Gives each member of a loaded group a whole session in which to find us again.
@@ -91,6 +93,7 @@ impl ClassicGroup {
         };
         group.protocol = group.vote();
         group.leader = group.members.keys().next().filter(|_| stable).cloned();
+        group.recount();
         group.store(context);
         group.resume(context);
         group

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{ClassicGroup, Member, Phase};
 use crate::coordinator::Responder;
 use crate::group::shard::Context;
-use crate::group::{SyncRequest, SyncResult, Synced, max_stored_bytes};
+use crate::group::{SyncRequest, SyncResult, Synced};
 use crate::protocol::ErrorCode;
 
 impl ClassicGroup {
@@ -23,11 +23,14 @@ impl ClassicGroup {
         (member.session.owes_sync, member.session.syncing) = (false, Some(responder));
 
         let assigns = self.phase == Phase::Syncing && self.leader.as_ref() == Some(&sync.caller.member_id);
-        if assigns && self.stored_bytes(&sync) > max_stored_bytes(context.config) {
-            tracing::error!(
-                "group {:?} has more metadata and assignments than can be stored",
-                context.group_id
-            );
+        let growth = || {
+            let new: usize = sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
+            new.saturating_sub(self.members.values().map(|member| member.assignment.len()).sum())
+        };
+        if assigns
+            && !(context.may_store(self.stored_bytes(&sync))
+                && context.limits.member_bytes.admits_more(growth(), "a group's assignment"))
+        {
             // Kafka answers so too.
             self.members
                 .values_mut()
@@ -40,6 +43,7 @@ impl ClassicGroup {
                 .iter_mut()
                 .for_each(|(id, member)| member.assignment = assignments.remove(id).unwrap_or_default());
             self.phase = Phase::Stable;
+            self.recount();
             self.store(context);
         }
         if self.is_stable() {

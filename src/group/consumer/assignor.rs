@@ -1,7 +1,11 @@
 //! The two ways to share partitions among members. Each gives every partition of every subscribed
 //! topic to exactly one of its subscribers.
+//!
+//! Members that subscribe alike form a class, and are handled together. So the work is in step with the members and
+//! the partitions, and not with members times topics.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::sync::Arc;
 
 use super::Partitions;
 use crate::types::TopicId;
@@ -9,36 +13,59 @@ use crate::types::TopicId;
 /// A member. They come in the order of their ids, and so do the results.
 #[derive(Debug, Clone)]
 pub(super) struct Candidate {
-    /// Its topics, each with its number of partitions.
-    pub topics: BTreeMap<TopicId, i32>,
+    /// Its topics, each with its number of partitions. Members that share one map are of one class.
+    pub topics: Arc<BTreeMap<TopicId, i32>>,
     pub instance_id: Option<String>,
     pub previous: Partitions,
 }
 
-/// Each topic's size and subscribers.
-fn by_topic(members: &[Candidate]) -> BTreeMap<TopicId, (i32, Vec<usize>)> {
-    let mut topics = BTreeMap::<_, (_, Vec<_>)>::new();
-    for (member, candidate) in members.iter().enumerate() {
-        for (topic, size) in &candidate.topics {
-            topics.entry(*topic).or_insert((*size, Vec::new())).1.push(member);
+struct Classes {
+    /// Each class's members.
+    members: Vec<Vec<usize>>,
+    /// Each topic's size, and the classes that subscribe to it.
+    by_topic: BTreeMap<TopicId, (i32, Vec<usize>)>,
+}
+
+impl Classes {
+    fn of(candidates: &[Candidate]) -> Self {
+        let (mut classes, mut numbers) =
+            (Self { members: Vec::new(), by_topic: BTreeMap::new() }, HashMap::new());
+        for (member, candidate) in candidates.iter().enumerate() {
+            let class = *numbers.entry(Arc::as_ptr(&candidate.topics)).or_insert(classes.members.len());
+            if class == classes.members.len() {
+                classes.members.push(Vec::new());
+                for (topic, size) in &*candidate.topics {
+                    classes.by_topic.entry(*topic).or_insert((*size, Vec::new())).1.push(class);
+                }
+            }
+            classes.members[class].push(member);
         }
+        classes
     }
-    topics
 }
 
 /// Consecutive partitions of each topic, so that topics of one size are split alike for joins.
 pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
-    let mut targets = vec![Partitions::new(); members.len()];
-    for (topic, (size, mut subscribers)) in by_topic(members) {
+    let (classes, mut targets) = (Classes::of(members), vec![Partitions::new(); members.len()]);
+    let mut topics_by_classes = BTreeMap::<_, Vec<_>>::new();
+    for (topic, (size, subscribing)) in &classes.by_topic {
+        topics_by_classes.entry(subscribing).or_default().push((*topic, *size));
+    }
+    for (subscribing, topics) in topics_by_classes {
+        let mut subscribers: Vec<_> =
+            subscribing.iter().flat_map(|class| &classes.members[*class]).copied().collect();
         // A static member keeps its place although its member id changes.
-        subscribers
-            .sort_by_key(|member| (members[*member].instance_id.is_none(), &members[*member].instance_id));
-        let (share, extra) = (size as usize / subscribers.len(), size as usize % subscribers.len());
-        let mut partitions = 0..size;
-        for (rank, member) in subscribers.into_iter().enumerate() {
-            targets[member].extend(
-                partitions.by_ref().take(share + usize::from(rank < extra)).map(|index| (topic, index)),
-            );
+        subscribers.sort_by_key(|member| {
+            (members[*member].instance_id.is_none(), &members[*member].instance_id, *member)
+        });
+        for (topic, size) in topics {
+            let (share, extra) = (size as usize / subscribers.len(), size as usize % subscribers.len());
+            let mut partitions = 0..size;
+            for (rank, member) in subscribers.iter().enumerate().take(size as usize) {
+                targets[*member].extend(
+                    partitions.by_ref().take(share + usize::from(rank < extra)).map(|index| (topic, index)),
+                );
+            }
         }
     }
     targets
@@ -54,47 +81,86 @@ pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
             .filter(|(topic, index)| candidate.topics.get(topic).is_some_and(|size| index < size));
         valid.copied().filter(|partition| taken.insert(*partition)).collect()
     };
-    let mut targets: Vec<Partitions> = members.iter().map(keep).collect();
-
+    let targets: Vec<Partitions> = members.iter().map(keep).collect();
+    let classes = Classes::of(members);
+    let by_load = classes
+        .members
+        .iter()
+        .map(|class| class.iter().map(|it| (targets[*it].len(), *it)).collect())
+        .collect();
+    let mut loads = Loads { targets, by_load };
     // Topics with little choice go first.
-    let mut topics: Vec<_> = by_topic(members).into_iter().collect();
-    topics.sort_by_key(|(_, (_, subscribers))| subscribers.len());
-    for (topic, (size, subscribers)) in &topics {
-        let mut by_load: BTreeSet<_> =
-            subscribers.iter().map(|member| (targets[*member].len(), *member)).collect();
+    let mut topics: Vec<_> = classes.by_topic.iter().collect();
+    topics.sort_by_cached_key(|(_, (_, subscribing))| {
+        subscribing.iter().map(|it| classes.members[*it].len()).sum::<usize>()
+    });
+    for (topic, (size, subscribing)) in &topics {
+        let mut lightest: BTreeSet<_> = subscribing.iter().map(|class| loads.lightest(*class)).collect();
         for partition in
-            (0..*size).map(|index| (*topic, index)).filter(|partition| !taken.contains(partition))
+            (0..*size).map(|index| (**topic, index)).filter(|partition| !taken.contains(partition))
         {
-            let (load, member) = by_load.pop_first().expect("a topic here has a subscriber");
-            targets[member].insert(partition);
-            by_load.insert((load + 1, member));
+            let taker = lightest.pop_first().expect("a topic here has a subscriber");
+            loads.change(taker, |target| target.insert(partition));
+            lightest.insert(loads.lightest(taker.class));
         }
     }
     // One move per topic and round spreads the moves over the topics. Each lowers the sum of the
     // squared loads, so this ends.
-    while topics
-        .iter()
-        .filter(|(topic, (_, subscribers))| move_one(&mut targets, *topic, subscribers))
-        .count()
-        > 0
-    {}
-    targets
+    while topics.iter().filter(|(topic, (_, subscribing))| loads.move_one(**topic, subscribing)).count() > 0 {
+    }
+    loads.targets
 }
 
-fn move_one(targets: &mut [Partitions], topic: TopicId, subscribers: &[usize]) -> bool {
-    let last_of_topic =
-        |member: usize| targets[member].range((topic, 0)..=(topic, i32::MAX)).next_back().copied();
-    let load = |member: &usize| targets[*member].len();
-    let taker = subscribers.iter().copied().min_by_key(load).expect("a topic here has a subscriber");
-    let givers = subscribers.iter().copied().filter(|member| load(member) > load(&taker) + 1);
-    let Some((giver, partition)) = givers
-        .filter_map(|member| Some((member, last_of_topic(member)?)))
-        .max_by_key(|(member, _)| load(member))
-    else {
-        return false;
-    };
-    targets[giver].remove(&partition);
-    targets[taker].insert(partition)
+/// The members' targets, and each class's members in the order of their targets' sizes.
+struct Loads {
+    targets: Vec<Partitions>,
+    by_load: Vec<BTreeSet<(usize, usize)>>,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Ranked {
+    load: usize,
+    member: usize,
+    class: usize,
+}
+
+impl Loads {
+    fn lightest(&self, class: usize) -> Ranked {
+        let (load, member) = *self.by_load[class].first().expect("a class has a member");
+        Ranked { load, member, class }
+    }
+
+    fn change(
+        &mut self,
+        Ranked { load, member, class }: Ranked,
+        change: impl FnOnce(&mut Partitions) -> bool,
+    ) {
+        change(&mut self.targets[member]);
+        self.by_load[class].remove(&(load, member));
+        self.by_load[class].insert((self.targets[member].len(), member));
+    }
+
+    /// Moves a partition of `topic` from the heaviest member that has one to the lightest, if that evens them out.
+    fn move_one(&mut self, topic: TopicId, subscribing: &[usize]) -> bool {
+        let taker = subscribing
+            .iter()
+            .map(|class| self.lightest(*class))
+            .min()
+            .expect("a topic here has a subscriber");
+        let heaviest_holder = |class: &usize| {
+            let mut heavier = self.by_load[*class].range((taker.load + 2, 0)..).rev();
+            heavier.find_map(|&(load, member)| {
+                let partition = self.targets[member].range((topic, 0)..=(topic, i32::MAX)).next_back()?;
+                Some((Ranked { load, member, class: *class }, *partition))
+            })
+        };
+        let Some((giver, partition)) = subscribing.iter().filter_map(heaviest_holder).max() else {
+            return false;
+        };
+        self.change(giver, |target| target.remove(&partition));
+        self.change(taker, |target| target.insert(partition));
+        true
+    }
 }
 
 #[cfg(test)]
@@ -103,7 +169,10 @@ mod tests {
     use crate::platform::Ids;
 
     fn candidates(count: usize, topics: &BTreeMap<TopicId, i32>) -> Vec<Candidate> {
-        vec![Candidate { topics: topics.clone(), instance_id: None, previous: Partitions::new() }; count]
+        vec![
+            Candidate { topics: Arc::new(topics.clone()), instance_id: None, previous: Partitions::new() };
+            count
+        ]
     }
 
     #[test]
@@ -114,9 +183,11 @@ mod tests {
             let mut members = candidates(rng.usize(1..7), &topics);
             for member in &mut members {
                 member.previous = topics.keys().map(|topic| (*topic, rng.i32(0..14))).collect();
-                member.topics.retain(|_, _| rng.u8(..4) > 0);
+                if rng.bool() {
+                    Arc::make_mut(&mut member.topics).retain(|_, _| rng.u8(..4) > 0);
+                }
             }
-            let subscribed = by_topic(&members);
+            let subscribed = Classes::of(&members).by_topic;
             let expected: Vec<_> =
                 subscribed.iter().flat_map(|(id, (size, _))| (0..*size).map(|index| (*id, index))).collect();
             for targets in [range(&members), uniform(&members)] {

@@ -4,6 +4,7 @@
 //! reconciliation, a sync fetches the result, and a heartbeat tells them when to join again.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
@@ -30,28 +31,35 @@ impl ConsumerGroup {
             embedded::read_subscription(metadata).map_err(|_| ErrorCode::InconsistentGroupProtocol)?;
         let member_id =
             if join.member_id.is_empty() { context.ids.draw().to_string() } else { join.member_id.clone() };
-        match (join.member_id.is_empty(), join.instance_id.as_deref()) {
+        let takes_over = match (join.member_id.is_empty(), join.instance_id.as_deref()) {
             (true, None) if join.expects_member_id => {
                 return Ok(Joined::refused(ErrorCode::MemberIdRequired, &member_id));
             }
-            (false, instance_id @ Some(_)) => self.member(&member_id, instance_id).map(drop)?,
-            (_, instance_id) => self.admit(context, &member_id, instance_id, true)?,
-        }
+            (false, instance_id @ Some(_)) => self.member(&member_id, instance_id).map(|_| false)?,
+            (_, instance_id) => {
+                self.check_admission(context, &member_id, instance_id, true).map(|()| true)?
+            }
+        };
+        let predecessor =
+            join.instance_id.as_deref().and_then(|it| self.id_of_instance(it)).unwrap_or(&member_id);
 
         let subscription = Subscription {
             instance_id: join.instance_id.clone(),
             rack: embedded.rack,
             client: join.client.clone(),
-            topics: embedded.topics.into_iter().collect(),
+            topics: Arc::new(embedded.topics.into_iter().collect()),
             pattern: String::new(),
             rebalance_timeout: join.rebalance_timeout,
-            assignor: self.members.get(&member_id).and_then(|member| member.subscription.assignor.clone()),
+            assignor: self.members.get(predecessor).and_then(|member| member.subscription.assignor.clone()),
             classic: Some((join.session_timeout, join.protocols.clone())),
         };
+        self.check_room(context, &member_id, &subscription, None).map_err(|refusal| refusal.code)?;
+        self.take_over(context, &member_id, join.instance_id.as_deref().filter(|_| takes_over));
+        let resubscribed = self.subscribe(context, &member_id, subscription);
         let owned = by_id(&embedded.owned, context.step.image);
         // A classic member cannot ask again later, so its assignment does not wait for the interval.
         self.soft.assigned_at = None;
-        self.advance(context, &context.group_config(), &member_id, subscription, Some(&owned));
+        self.advance(context, &context.group_config(), &member_id, resubscribed, Some(&owned));
         let member = self.members.get_mut(&member_id).expect("it was just stored");
         member.session_ends = Some(context.wake_at(context.now() + join.session_timeout));
         member.deadline = Some(context.wake_at(context.now() + join.rebalance_timeout));
@@ -158,7 +166,7 @@ impl ConsumerGroup {
             group.set_current(context, &member_id, current);
         }
         // An assignment that was being redone may have gaps. A hash that fits no topics brings a new one.
-        let topics_hash = if stable { group.hash_topics(context.step.image) } else { 0 };
+        let topics_hash = if stable { group.hash_topics(context) } else { 0 };
         // No member may ever be given epoch 0, which means "joining".
         group.set_epoch(context, generation.max(1), topics_hash);
         group.set_assignment_epoch(context);

@@ -1,12 +1,14 @@
 //! ConsumerGroupHeartbeat, which joins, reports, and leaves; and the timeouts that remove a member.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use super::subscribed::list_bytes;
 use super::{ConsumerGroup, Current, Member, PAUSED, Partitions, Subscription};
 use crate::config::GroupConfig;
 use crate::group::shard::Context;
-use crate::group::{Caller, ClientInfo};
+use crate::group::{Caller, ClientInfo, Pattern};
 use crate::metadata::Resource;
 use crate::protocol::{ErrorCode, Refusal};
 use crate::security::{Right, Subject};
@@ -23,6 +25,8 @@ pub struct Heartbeat {
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<String>>,
     pub pattern: Option<String>,
+    /// The same pattern, if the caller has compiled it.
+    pub compiled: Option<Arc<Pattern>>,
     pub assignor: Option<String>,
     pub owned: Option<Partitions>,
 }
@@ -50,7 +54,7 @@ impl ConsumerGroup {
         heartbeat: Heartbeat,
     ) -> Result<Beat, Refusal> {
         let Caller { mut member_id, instance_id, generation: epoch } = heartbeat.caller;
-        self.set_viewer(heartbeat.viewer);
+        self.subscribed.set_viewer(heartbeat.viewer);
         if epoch < 0 {
             self.member(&member_id, instance_id.as_deref())?;
             self.leave(context, &member_id, epoch == PAUSED);
@@ -60,7 +64,7 @@ impl ConsumerGroup {
             if member_id.is_empty() {
                 member_id = context.ids.draw().to_string();
             }
-            self.admit(context, &member_id, instance_id.as_deref(), false)?;
+            self.check_admission(context, &member_id, instance_id.as_deref(), false)?;
         } else {
             check_epoch(
                 &self.member(&member_id, instance_id.as_deref())?.current,
@@ -73,19 +77,34 @@ impl ConsumerGroup {
         let is_full = heartbeat.rebalance_timeout.is_some()
             && (heartbeat.topics.is_some() || heartbeat.pattern.is_some())
             && heartbeat.owned.is_some();
-        let old = self.members.get(&member_id).map(|member| member.subscription.clone()).unwrap_or_default();
+        let is_static = instance_id.is_some();
+        let predecessor =
+            instance_id.as_deref().and_then(|it| self.id_of_instance(it)).filter(|_| epoch == 0);
+        let old = self
+            .members
+            .get(predecessor.unwrap_or(&member_id))
+            .map(|member| member.subscription.clone())
+            .unwrap_or_default();
         let subscription = Subscription {
             instance_id: instance_id.or(old.instance_id),
             rack: heartbeat.rack.or(old.rack),
             client: heartbeat.client,
-            topics: heartbeat.topics.unwrap_or(old.topics),
+            topics: heartbeat.topics.map_or(old.topics, Arc::new),
             pattern: heartbeat.pattern.unwrap_or(old.pattern),
             rebalance_timeout: heartbeat.rebalance_timeout.unwrap_or(old.rebalance_timeout),
             assignor: heartbeat.assignor.or(old.assignor),
             classic: None,
         };
+        self.check_room(context, &member_id, &subscription, heartbeat.compiled.as_deref())?;
+        if epoch == 0 {
+            self.take_over(context, &member_id, subscription.instance_id.as_deref().filter(|_| is_static));
+        }
+        let resubscribed = self.subscribe(context, &member_id, subscription);
+        if let Some(compiled) = heartbeat.compiled {
+            self.subscribed.offer_compiled(&self.members[&member_id].subscription.pattern, compiled);
+        }
         let config = context.group_config();
-        let changed = self.advance(context, &config, &member_id, subscription, heartbeat.owned.as_ref());
+        let changed = self.advance(context, &config, &member_id, resubscribed, heartbeat.owned.as_ref());
 
         let member = self.members.get_mut(&member_id).expect("it was just stored");
         member.session_ends = Some(context.wake_at(context.now() + config.session_timeout));
@@ -99,33 +118,80 @@ impl ConsumerGroup {
         Ok(Beat { member_id, epoch: member.current.epoch, interval: config.heartbeat_interval, assignment })
     }
 
-    /// Makes room for a joining member. A static one takes over from its predecessor.
-    pub(super) fn admit(
-        &mut self,
-        context: &mut Context<'_, '_>,
+    /// Whether a member may join, or take over from the static member that has its instance id.
+    pub(super) fn check_admission(
+        &self,
+        context: &Context<'_, '_>,
         member_id: &str,
         instance_id: Option<&str>,
         is_classic: bool,
     ) -> Result<(), ErrorCode> {
-        let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)).cloned()
-        else {
+        let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)) else {
             let is_full = self.members.len() >= context.config.broker.consumer_group_max_size;
-            let has_place =
-                self.members.contains_key(member_id) || (!is_full && context.members.admits("a new member"));
+            let has_place = self.members.contains_key(member_id)
+                || (!is_full && context.limits.members.admits("a new member"));
             return if has_place { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) };
         };
-        let Member { subscription, current, .. } = self.members[&old_id].clone();
+        let Member { subscription, current, .. } = &self.members[old_id];
         let in_use = current.epoch != PAUSED && !is_classic && subscription.classic.is_none();
         if old_id != member_id && (in_use || self.members.contains_key(member_id)) {
             return Err(ErrorCode::UnreleasedInstanceId);
         }
+        Ok(())
+    }
+
+    /// Whether the broker has the memory for a member to have `subscription`. One that adds nothing always may.
+    pub(super) fn check_room(
+        &self,
+        context: &Context<'_, '_>,
+        member_id: &str,
+        subscription: &Subscription,
+        compiled: Option<&Pattern>,
+    ) -> Result<(), Refusal> {
+        let predecessor = subscription.instance_id.as_deref().and_then(|it| self.id_of_instance(it));
+        let old = self.members.get(member_id).or_else(|| self.members.get(predecessor?));
+        if old.is_some_and(|old| old.subscription == *subscription) {
+            return Ok(());
+        }
+        let own_bytes = subscription.own_bytes(member_id);
+        let mut more = match old {
+            Some(old) => own_bytes.saturating_sub(old.subscription.own_bytes(member_id)),
+            None => own_bytes + context.group_id.len(),
+        };
+        if !self.subscribed.has_list(&subscription.topics) {
+            more += list_bytes(&subscription.topics);
+        }
+        if !self.subscribed.has_pattern(&subscription.pattern) {
+            more += compiled.map_or(0, Pattern::memory_bytes);
+        }
+        if context.may_store(own_bytes)
+            && context.limits.member_bytes.admits_more(more, "a member's subscription")
+        {
+            return Ok(());
+        }
+        let why =
+            "The subscription would exceed max.group.member.bytes, or half of offsets.topic.segment.bytes.";
+        Err(Refusal::new(ErrorCode::GroupMaxSizeReached, why))
+    }
+
+    /// Has a static member that was admitted take over from its predecessor, if there is one.
+    pub(super) fn take_over(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        member_id: &str,
+        instance_id: Option<&str>,
+    ) {
+        let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)).cloned()
+        else {
+            return;
+        };
+        let Member { subscription, current, .. } = self.members[&old_id].clone();
         let target = self.targets.get(&old_id).cloned().unwrap_or_default();
         let assigned = current.assigned.into_keys().map(|partition| (partition, 0)).collect();
         self.remove_member(context, &old_id);
         self.set_subscription(context, member_id, subscription);
         self.set_target(context, member_id, target);
         self.set_current(context, member_id, Current { assigned, ..Current::default() });
-        Ok(())
     }
 
     fn leave(&mut self, context: &mut Context<'_, '_>, member_id: &str, pauses: bool) {

@@ -9,20 +9,25 @@ mod classic_member;
 mod heartbeat;
 mod reconcile;
 mod stored;
+mod subscribed;
 mod topics;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
 pub use self::heartbeat::{Beat, Heartbeat};
-pub use self::topics::compile_pattern;
-use super::{Caller, ClientInfo, Commit, Protocols};
+use self::subscribed::{Subscribed, TopicNames};
+use super::{Caller, ClientInfo, Commit, MEMBER_BYTES, Protocols, protocols_bytes};
 use crate::config::BrokerConfig;
 use crate::protocol::ErrorCode;
 use crate::types::TopicId;
 
 /// The epoch of a static member that has left and is expected back.
 const PAUSED: i32 = -2;
+
+/// What a partition costs in one member's target, and what it costs while a member holds it.
+const TARGET_BYTES: usize = 32;
+const HELD_BYTES: usize = 96;
 
 pub type Partition = (TopicId, i32);
 pub type Partitions = BTreeSet<Partition>;
@@ -44,14 +49,18 @@ pub(super) struct ConsumerGroup {
     pub targets: BTreeMap<String, Partitions>,
     /// How many members hold each partition. More than one only in the middle of a replay.
     holders: HashMap<Partition, u32>,
+    /// These three follow from `members` and `targets`, and change with them.
+    subscribed: Subscribed,
+    member_ids_by_instance: HashMap<String, String>,
+    own_bytes: usize,
     soft: Soft,
 }
 
 /// What is never stored.
 #[derive(Debug, Default)]
 struct Soft {
-    matches: topics::Matches,
-    hashed_image: Option<u64>,
+    /// The image and the version of the subscriptions that `topics_hash` was last checked against.
+    hashed: Option<(u64, u64)>,
     assigned_at: Option<Instant>,
     last_left_ms: Option<i64>,
 }
@@ -70,7 +79,7 @@ pub struct Subscription {
     pub instance_id: Option<String>,
     pub rack: Option<String>,
     pub client: ClientInfo,
-    pub topics: BTreeSet<String>,
+    pub topics: TopicNames,
     /// Empty for none.
     pub pattern: String,
     pub rebalance_timeout: Duration,
@@ -90,6 +99,21 @@ pub(super) struct Current {
     revoking: BTreeMap<Partition, i32>,
 }
 
+impl Subscription {
+    /// The memory of a member with this subscription, but for what it may share with others.
+    fn own_bytes(&self, member_id: &str) -> usize {
+        let optional = [&self.instance_id, &self.rack, &self.assignor].into_iter().flatten().map(String::len);
+        let protocols = self.classic.as_ref().map_or(0, |(_, protocols)| protocols_bytes(protocols));
+        // The id is a key of several maps.
+        MEMBER_BYTES
+            + 3 * member_id.len()
+            + 2 * optional.sum::<usize>()
+            + self.client.id.len()
+            + self.pattern.len()
+            + protocols
+    }
+}
+
 impl Current {
     pub fn held(&self) -> impl Iterator<Item = &Partition> {
         self.assigned.keys().chain(self.revoking.keys())
@@ -103,6 +127,10 @@ impl Current {
 impl ConsumerGroup {
     pub fn is_empty(&self) -> bool {
         self.members.is_empty()
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        self.own_bytes + self.subscribed.memory_bytes + self.holders.len() * HELD_BYTES
     }
 
     /// Not stored, so after a restart offsets are kept by the time of their commit, as in Kafka.
@@ -166,11 +194,7 @@ impl ConsumerGroup {
     }
 
     fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
-        let found = self
-            .members
-            .iter()
-            .find(|(_, member)| member.subscription.instance_id.as_deref() == Some(instance_id));
-        found.map(|(id, _)| id)
+        self.member_ids_by_instance.get(instance_id)
     }
 
     fn member(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Member, ErrorCode> {

@@ -1,21 +1,24 @@
 //! Moving the group, and then one member, towards the target assignment.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 use super::assignor::{self, Candidate};
-use super::{ConsumerGroup, Current, Partition, Partitions, Subscription};
+use super::{ConsumerGroup, Current, Member, Partition, Partitions, Subscription};
 use crate::config::GroupConfig;
 use crate::group::shard::Context;
+use crate::platform::off_workers_if;
+
+/// An assignment over more members and partitions than this takes too long for an async worker.
+const QUICK_ASSIGNMENT: usize = 500;
 
 impl ConsumerGroup {
-    /// Takes in a member's subscription and what it says it holds. Returns whether its partitions changed.
-    pub(super) fn advance(
+    /// Takes in a member's subscription. Returns whether it asks for other topics, or another assignor, than before.
+    pub(super) fn subscribe(
         &mut self,
         context: &mut Context<'_, '_>,
-        config: &GroupConfig,
         member_id: &str,
         subscription: Subscription,
-        owned: Option<&Partitions>,
     ) -> bool {
         let old = self.members.get(member_id).map(|member| &member.subscription);
         let wants = |it: &Subscription| (it.topics.clone(), it.pattern.clone(), it.assignor.clone());
@@ -31,6 +34,18 @@ impl ConsumerGroup {
         if !stored {
             self.set_subscription(context, member_id, subscription);
         }
+        resubscribed
+    }
+
+    /// Takes in what a member says it holds. Returns whether its partitions changed.
+    pub(super) fn advance(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        config: &GroupConfig,
+        member_id: &str,
+        resubscribed: bool,
+        owned: Option<&Partitions>,
+    ) -> bool {
         self.refresh_epoch(context, resubscribed);
         let rested = self.soft.assigned_at.is_none_or(|at| context.now() >= at + config.assignment_interval);
         if self.epoch > self.assignment_epoch && rested {
@@ -41,13 +56,25 @@ impl ConsumerGroup {
         if current.has_reached(self.assignment_epoch) && !resubscribed {
             return false;
         }
-        let subscribed = self.topics_of(member_id, context.step.image);
+        let size = current.assigned.len() + self.targets.get(member_id).map_or(0, Partitions::len);
+        off_workers_if(size > QUICK_ASSIGNMENT, || self.reconcile(context, member_id, resubscribed, owned))
+    }
+
+    fn reconcile(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        member_id: &str,
+        resubscribed: bool,
+        owned: Option<&Partitions>,
+    ) -> bool {
+        let Member { subscription, current, .. } = &self.members[member_id];
+        let is_subscribed =
+            |(topic, _): &Partition| self.subscribes(subscription, *topic, context.step.image);
         let mut target = self.targets.get(member_id).cloned().unwrap_or_default();
         // The target may be older than the subscription. A deleted topic goes with the next target.
-        target.retain(|(topic, _)| subscribed.contains_key(topic));
-        let current = &self.members[member_id].current;
-        let next = self
-            .next_step(current, &target, owned, |(topic, _)| !resubscribed || subscribed.contains_key(topic));
+        target.retain(is_subscribed);
+        let next =
+            self.next_step(current, &target, owned, |partition| !resubscribed || is_subscribed(partition));
         let changed = !next.assigned.keys().eq(current.assigned.keys());
         if next != *current {
             self.set_current(context, member_id, next);
@@ -56,15 +83,30 @@ impl ConsumerGroup {
     }
 
     fn assign(&mut self, context: &mut Context<'_, '_>) {
+        let image = context.step.image;
+        let is_long = self.members.len() > QUICK_ASSIGNMENT || self.subscribed.is_large() || {
+            let topics = self.subscribed.all().into_iter().filter_map(|name| image.topics.get(name));
+            topics.map(|topic| topic.partitions.len()).sum::<usize>() > QUICK_ASSIGNMENT
+        };
+        off_workers_if(is_long, || self.compute_targets(context));
+    }
+
+    fn compute_targets(&mut self, context: &mut Context<'_, '_>) {
         let ids: Vec<_> = self.members.keys().cloned().collect();
-        let candidates: Vec<_> = ids
-            .iter()
-            .map(|id| Candidate {
-                topics: self.topics_of(id, context.step.image),
-                instance_id: self.members[id].subscription.instance_id.clone(),
-                previous: self.targets.get(id).cloned().unwrap_or_default(),
-            })
-            .collect();
+        // Members with the same list share it, so its address tells their subscriptions apart.
+        let mut topics_by_subscription = HashMap::new();
+        let candidate = |(id, Member { subscription, .. }): (_, &Member)| {
+            let key = (Arc::as_ptr(&subscription.topics), subscription.pattern.clone());
+            let topics = topics_by_subscription
+                .entry(key)
+                .or_insert_with(|| Arc::new(self.topics_of(subscription, context.step.image)));
+            Candidate {
+                topics: topics.clone(),
+                instance_id: subscription.instance_id.clone(),
+                previous: self.targets.get::<String>(id).cloned().unwrap_or_default(),
+            }
+        };
+        let candidates: Vec<_> = self.members.iter().map(candidate).collect();
         let assign = if self.assignor(&context.config.broker) == "range" {
             assignor::range
         } else {

@@ -4,11 +4,12 @@
 //! would make of the log.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ConsumerGroup, Current, Partition, Partitions, Subscription};
+use super::{ConsumerGroup, Current, Member, Partition, Partitions, Subscription, TARGET_BYTES};
 use crate::group::ClientInfo;
 use crate::group::record::{self, ConsumerKey, Key};
 use crate::group::shard::Context;
@@ -46,7 +47,7 @@ impl ConsumerGroup {
             writer
                 .str(&it.client.id)
                 .str(&it.client.host)
-                .array(&it.topics, |writer, topic| writer.str(topic));
+                .array(&*it.topics, |writer, topic| writer.str(topic));
             writer
                 .str(&it.pattern)
                 .i32(it.rebalance_timeout.as_millis() as i32)
@@ -118,26 +119,64 @@ impl ConsumerGroup {
             (ConsumerKey::TargetEpoch, Some(mut reader)) => self.assignment_epoch = reader.i32()?,
             (ConsumerKey::Epoch | ConsumerKey::TargetEpoch, None) => {}
             (ConsumerKey::Member(id), Some(mut reader)) => {
-                self.members.entry(id).or_default().subscription = read_subscription(&mut reader)?;
+                self.replace_subscription(&id, read_subscription(&mut reader)?)
             }
             (ConsumerKey::Member(id), None) => {
                 self.replace_current(&id, Current::default());
-                self.members.remove(&id);
+                if let Some(member) = self.members.remove(&id) {
+                    self.uncount(&id, &member.subscription);
+                }
             }
             (ConsumerKey::Target(id), Some(mut reader)) => {
-                self.targets.insert(id, read_partitions(&mut reader, 0)?.into_keys().collect());
+                self.replace_target(id, Some(read_partitions(&mut reader, 0)?.into_keys().collect()))
             }
-            (ConsumerKey::Target(id), None) => drop(self.targets.remove(&id)),
+            (ConsumerKey::Target(id), None) => self.replace_target(id, None),
             (ConsumerKey::Current(id), Some(mut reader)) => {
                 let (epoch, previous_epoch, waits) = (reader.i32()?, reader.i32()?, reader.i8()? == 2);
                 let (assigned, revoking) =
                     (read_partitions(&mut reader, epoch)?, read_partitions(&mut reader, epoch)?);
-                self.members.entry(id.clone()).or_default();
+                if !self.members.contains_key(&id) {
+                    self.replace_subscription(&id, Subscription::default());
+                }
                 self.replace_current(&id, Current { epoch, previous_epoch, waits, assigned, revoking });
             }
             (ConsumerKey::Current(id), None) => self.replace_current(&id, Current::default()),
         }
         Ok(())
+    }
+
+    fn replace_subscription(&mut self, member_id: &str, mut subscription: Subscription) {
+        // The new one is counted first, so that what the two share is not worked out again.
+        self.subscribed.add(&mut subscription);
+        self.own_bytes += subscription.own_bytes(member_id);
+        let instance_id = subscription.instance_id.clone();
+        match self.members.get_mut(member_id) {
+            Some(member) => {
+                let old = std::mem::replace(&mut member.subscription, subscription);
+                self.uncount(member_id, &old);
+            }
+            None => drop(self.members.insert(member_id.into(), Member { subscription, ..Member::default() })),
+        }
+        self.member_ids_by_instance.extend(instance_id.map(|instance_id| (instance_id, member_id.into())));
+    }
+
+    fn uncount(&mut self, member_id: &str, old: &Subscription) {
+        self.subscribed.remove(old);
+        self.own_bytes -= old.own_bytes(member_id);
+        if let Some(instance_id) = &old.instance_id
+            && self.id_of_instance(instance_id).is_some_and(|id| id == member_id)
+        {
+            self.member_ids_by_instance.remove(instance_id);
+        }
+    }
+
+    fn replace_target(&mut self, member_id: String, target: Option<Partitions>) {
+        self.own_bytes += target.as_ref().map_or(0, |target| target.len() * TARGET_BYTES);
+        let old = match target {
+            Some(target) => self.targets.insert(member_id, target),
+            None => self.targets.remove(&member_id),
+        };
+        self.own_bytes -= old.map_or(0, |target| target.len() * TARGET_BYTES);
     }
 
     fn replace_current(&mut self, member_id: &str, current: Current) {
@@ -158,7 +197,7 @@ fn read_subscription(reader: &mut Reader<'_>) -> Result<Subscription, Malformed>
         instance_id: reader.nullable_string()?,
         rack: reader.nullable_string()?,
         client: ClientInfo { id: reader.string()?, host: reader.string()? },
-        topics: reader.array(Reader::string)?,
+        topics: Arc::new(reader.array(Reader::string)?),
         pattern: reader.nullable_string()?.unwrap_or_default(),
         rebalance_timeout: millis(reader)?,
         assignor: reader.nullable_string()?,

@@ -105,7 +105,11 @@ fn a_pattern_follows_topics_as_they_come_and_go() {
     assert_eq!(owned.len(), 3);
     bench.change(Record::RemoveTopic(bench.topic("b")));
     assert_eq!(enter(&mut bench, bare("one", epoch)).1, Partitions::from([(bench.topic("c.new"), 0)]));
-    assert!(["(", "a)|(b", "(?=a)"].iter().all(|pattern| compile_pattern(pattern).is_err()));
+    assert!(
+        ["(", "a)|(b", "(?=a)"]
+            .iter()
+            .all(|pattern| crate::group::Pattern::compile(pattern, 1 << 20).is_err())
+    );
 }
 
 #[test]

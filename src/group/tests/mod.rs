@@ -14,7 +14,7 @@ use super::*;
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, replay_batch};
 use crate::metadata::{Image, PartitionState, Record};
-use crate::platform::{Ids, Limit, Now};
+use crate::platform::{Ids, Now};
 use crate::protocol::ErrorCode::{self, *};
 use crate::protocol::wire::encode;
 use crate::records::Batch;
@@ -36,7 +36,7 @@ struct Bench {
 impl Bench {
     fn new(settings: &[(&str, &str)]) -> Self {
         let defaults = [("group.consumer.assignment.interval.ms", "0"), ("offsets.retention.minutes", "60")];
-        let limits = crate::group::Limits { groups: Limit::none(), members: Limit::none() };
+        let limits = crate::group::Limits::none();
         let shard =
             GroupShard::new(Arc::new(Config::with(&[&defaults, settings].concat())), limits, Ids::seeded(0));
         let mut bench =

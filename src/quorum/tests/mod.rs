@@ -7,7 +7,7 @@ pub use self::runtime::SimRuntime;
 use super::*;
 use crate::config::Values;
 use crate::metadata::{Broker, PartitionState, Process, Resource, Standing};
-use crate::network::{Peers, Tcp};
+use crate::network::Tcp;
 use crate::platform::{Ids, SimDisk, sim};
 use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicName};
 
@@ -40,11 +40,8 @@ fn the_store_passes_openrafts_suite() {
 async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, QuorumError> {
     let disk: Arc<dyn Disk> = Arc::new(disk.clone());
     let config = Config::with(&[("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)]);
-    let contacts = Contacts::new(
-        Arc::new(identify(&disk, root(), NodeId(1))?),
-        Peers::new(Tcp::plain()),
-        Arc::new(config),
-    );
+    let contacts =
+        Contacts::new(Arc::new(identify(&disk, root(), NodeId(1))?), Tcp::plain(), Arc::new(config));
     let quorum = Quorum::start(disk, root(), contacts.clone())?;
     let (mut term, mut fatal) = (quorum.term.subscribe(), contacts.fatal.subscribe());
     tokio::select! {

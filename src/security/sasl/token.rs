@@ -1,6 +1,10 @@
 //! Signed JSON web tokens (RFC 7515, RFC 7519), and the keys that check them (RFC 7517).
 //!
 //! Only public-key algorithms exist here, and the key decides which. So neither `none` nor a shared secret can pass.
+//!
+//! The `jsonwebtoken` crate is not used. It would call the same aws-lc-rs functions, so it adds no cryptography, and
+//! choosing the key and Kafka's rules for claims would stay here. It also chooses its provider for the whole process,
+//! and panics if a program that embeds the broker enables the other one too.
 
 use aws_lc_rs::signature::{
     self as algorithms, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
@@ -92,7 +96,7 @@ fn check_claims(claims: &Value, settings: &SecuritySettings, now_ms: i64) -> Res
         one => std::slice::from_ref(one),
     };
     let is_for_us = match &settings.audiences[..] {
-        [] => audiences.is_empty(),
+        [] => audiences.is_empty() || settings.allows_any_audience == Some(true),
         expected => expected.iter().any(|expected| audiences.iter().any(|named| named == expected)),
     };
     let user = claims[&settings.subject_claim].as_str().map(str::trim).filter(|user| !user.is_empty());

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use p12_keystore::{KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
+use p12_keystore::{CertificateBag, KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
 use pkcs8::EncryptedPrivateKeyInfoRef;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
@@ -76,7 +76,12 @@ pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates,
         Content::Pkcs12(bytes) => {
             let archive =
                 Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(unopened("truststore"))?;
-            let all: Certificates = archive.certs.iter().map(|it| it.cert.as_der().to_vec().into()).collect();
+            // As in Java, a key's own certificate is trusted, and the rest of its chain only if it is marked so. A store
+            // with no key and no mark, as openssl writes it, is a plain list of certificates.
+            let is_list = archive.keys.is_empty() && archive.certs.iter().all(|it| !it.trusted);
+            let is_trusted = |it: &&CertificateBag| it.trusted || it.local_key_id.is_some() || is_list;
+            let all: Certificates =
+                archive.certs.iter().filter(is_trusted).map(|it| it.cert.as_der().to_vec().into()).collect();
             if all.is_empty() { Err("it holds no certificate".into()) } else { Ok(all) }
         }
     };

@@ -13,7 +13,10 @@ pub(super) struct Filter {
     pub end: Offset,
     /// The earliest deadline among the tombstones and markers that were kept.
     pub next_delete_horizon_ms: i64,
-    now_ms: i64,
+    /// The offset after the last tombstone or marker that was removed, since this was last taken.
+    pub purged_to: Option<Offset>,
+    /// A tombstone or a marker whose horizon is no later than this goes.
+    purge_before_ms: i64,
     new_horizon_ms: i64,
     levels: Levels,
     /// The marker offset of each aborted transaction, by producer and first offset.
@@ -32,7 +35,8 @@ impl Filter {
             keys,
             end,
             next_delete_horizon_ms: i64::MAX,
-            now_ms,
+            purged_to: None,
+            purge_before_ms: if state.purges.are_held { i64::MIN } else { now_ms },
             new_horizon_ms: now_ms.saturating_add(state.config.delete_retention_ms),
             levels: Levels::of(&state.config),
             aborted: aborted
@@ -54,16 +58,17 @@ impl Filter {
         if batch.header.is_control() || self.is_aborted(&batch.header) {
             return Ok(true);
         }
-        for record in batch.open_stored()?.records() {
-            let record = record?;
-            if let Some(key) = record.key.filter(|_| (from..self.end).contains(&record.offset))
+        let mut has_room = true;
+        batch.stream_stored(|record| {
+            if let (Some(key), _) = self.keys.read_key(record)?
+                && (from..self.end).contains(&record.offset)
                 && !self.keys.insert(key, record.offset)
             {
-                self.end = record.offset;
-                return Ok(false);
+                (self.end, has_room) = (record.offset, false);
             }
-        }
-        Ok(true)
+            Ok(has_room)
+        })?;
+        Ok(has_room)
     }
 
     /// What is left of a batch. Batches must come in order, from the start of the log.
@@ -77,28 +82,31 @@ impl Filter {
         if header.is_transactional() && !header.is_control() {
             self.with_data.insert(header.producer.id);
         }
-        let expired = header.delete_horizon().is_some_and(|horizon_ms| self.now_ms >= horizon_ms);
+        let expired = header.delete_horizon().is_some_and(|horizon_ms| self.purge_before_ms >= horizon_ms);
         let aborted = self.is_aborted(&header);
 
-        let body = batch.open_stored()?;
-        let (mut kept, mut deletes) = (Vec::new(), false);
-        for record in body.records() {
-            let record = record?;
-            let (superseded, is_delete) = match record.key {
+        let (mut is_kept, mut deletes) = (Vec::new(), false);
+        batch.stream_stored(|record| {
+            let (key, has_value) = self.keys.read_key(record)?;
+            let (superseded, is_delete) = match key {
                 _ if header.is_control() => (false, spent_marker),
                 _ if record.offset >= self.end => (aborted, false),
                 None => (true, false),
-                Some(key) => (
-                    aborted || self.keys.get(key).is_some_and(|latest| latest > record.offset),
-                    record.value.is_none(),
-                ),
+                Some(key) => {
+                    (aborted || self.keys.get(key).is_some_and(|latest| latest > record.offset), !has_value)
+                }
             };
-            if !(superseded || is_delete && expired) {
-                deletes |= is_delete;
-                kept.push(record);
+            let is_purged = !superseded && is_delete && expired;
+            if is_purged {
+                self.purged_to = Some(record.offset + 1);
             }
-        }
-        if kept.is_empty() && !self.needs_header(&header) {
+            let keeps = !superseded && !is_purged;
+            deletes |= keeps && is_delete;
+            is_kept.push(keeps);
+            Ok(true)
+        })?;
+        let kept = is_kept.iter().filter(|keeps| **keeps).count();
+        if kept == 0 && !self.needs_header(&header) {
             return Ok(None);
         }
 
@@ -108,11 +116,17 @@ impl Filter {
         if let Some(horizon_ms) = template.delete_horizon().filter(|_| deletes) {
             self.next_delete_horizon_ms = self.next_delete_horizon_ms.min(horizon_ms);
         }
-        if kept.len() == header.record_count as usize && !starts_delay {
+        if kept == header.record_count as usize && !starts_delay {
             return Ok(Some(batch));
         }
         let mut builder = Builder::new(template);
-        kept.iter().for_each(|record| builder.push(record));
+        let mut is_kept = is_kept.into_iter();
+        batch.stream_stored(|record| {
+            if is_kept.next() == Some(true) {
+                builder.push_streamed(record, self.levels, usize::MAX)?;
+            }
+            Ok(kept > 0)
+        })?;
         Ok(Some(builder.finish(self.levels)))
     }
 

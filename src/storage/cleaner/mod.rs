@@ -69,7 +69,7 @@ impl Log {
             (bytes(&state.segments[..first]), bytes(&state.segments[first..end]));
         let dirty = from..state.segments[end].base.max(from);
         if dirty_bytes > config.min_cleanable_dirty_ratio * (clean_bytes + dirty_bytes)
-            || now_ms >= state.next_delete_horizon_ms
+            || (now_ms >= state.next_delete_horizon_ms && !state.purges.are_held)
             || (state.unfinished_pass && first < end)
         {
             return Ok(Some(dirty));
@@ -112,7 +112,7 @@ impl Log {
         for group in groups {
             let cleaned = Segment::new_cleaned(&self.folder, group.offsets.start);
             match self.rewrite(&group, cleaned, &mut filter) {
-                Ok(cleaned) => self.swap(&group, cleaned)?,
+                Ok(cleaned) => self.swap(&group, cleaned, filter.purged_to.take())?,
                 Err(error) => return self.discard(&group).and(Err(error)),
             }
         }
@@ -163,13 +163,16 @@ impl Log {
         Ok(cleaned.files().iter().try_for_each(|file| self.folder.disk().remove(&file.path()))?)
     }
 
-    fn swap(&self, group: &Group, cleaned: Segment) -> LogResult<()> {
+    fn swap(&self, group: &Group, cleaned: Segment, purged_to: Option<Offset>) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
         let (base, first) = (cleaned.base, state.segment_at(cleaned.base));
         if !Arc::ptr_eq(&state.segments[first].log, &group.files[0].0) {
             drop(state);
             return self.discard(group).and(Err(LogError::Replaced));
+        }
+        if let Some(end) = purged_to {
+            state.purges.note(end);
         }
         let new_files = cleaned.files().map(Arc::clone);
         let replaced: Vec<_> = state.segments.splice(first..first + group.files.len(), [cleaned]).collect();

@@ -68,7 +68,7 @@ fn describe(log: &Log) -> String {
             it.transaction_start,
         )
     });
-    let times: Vec<_> = (0..10).map(|step| log.find_time(step * 100).unwrap()).collect();
+    let times: Vec<_> = (0..10).map(|step| log.find_time(step * 100, usize::MAX >> 1).unwrap()).collect();
     let epochs: Vec<_> = (0..end.0).map(|offset| log.epoch_at(Offset(offset))).collect();
     let batches: Vec<_> =
         stored(log).iter().map(|it| (it.header.base_offset, it.header.leader_epoch, it.header.crc)).collect();
@@ -80,7 +80,7 @@ fn describe(log: &Log) -> String {
             contents(log),
             producers.collect::<Vec<_>>(),
             times,
-            log.find_newest().unwrap(),
+            log.find_newest(usize::MAX >> 1).unwrap(),
             epochs
         )
     )

@@ -251,7 +251,10 @@ impl World {
         let expected =
             all.iter().find(|seen| seen.timestamp >= target).map(|seen| (seen.offset, seen.timestamp));
         assert_eq!(
-            self.log.find_time(target).unwrap().map(|found| (found.offset.0, found.timestamp)),
+            self.log
+                .find_time(target, usize::MAX >> 1)
+                .unwrap()
+                .map(|found| (found.offset.0, found.timestamp)),
             expected
         );
         let middle = Offset(bounds.start.0.midpoint(bounds.end.0));

@@ -24,10 +24,10 @@ fn every_offset_and_time_is_found_through_an_index_on_disk() {
     for offset in 0..3000 {
         let read = log.read(Offset(offset), limits(Isolation::ReadUncommitted, 1), Wait::Allowed).unwrap();
         assert_eq!(batches(&read)[0].header.base_offset.0, offset / 2 * 2);
-        assert_eq!(log.find_time(offset).unwrap().unwrap().offset.0, offset / 2 * 2);
+        assert_eq!(log.find_time(offset, usize::MAX >> 1).unwrap().unwrap().offset.0, offset / 2 * 2);
     }
-    assert_eq!(log.find_time(3000).unwrap(), None);
-    assert_eq!(log.find_newest().unwrap().unwrap().offset, Offset(2998));
+    assert_eq!(log.find_time(3000, usize::MAX >> 1).unwrap(), None);
+    assert_eq!(log.find_newest(usize::MAX >> 1).unwrap().unwrap().offset, Offset(2998));
 }
 
 #[test]

@@ -63,7 +63,7 @@ fn any_missing_index_or_checkpoint_is_rebuilt() {
         disk.remove(&path).unwrap();
         let log = open(&disk, &small());
         assert_eq!(contents(&log), expected, "{path:?}");
-        assert_eq!(log.find_time(17).unwrap().unwrap().offset, Offset(19));
+        assert_eq!(log.find_time(17, usize::MAX >> 1).unwrap().unwrap().offset, Offset(19));
         assert_eq!(log.producers().len(), 1);
         log.close().unwrap();
         let rebuilt = disk.read(&path).unwrap().unwrap();

@@ -5,7 +5,7 @@ from functools import partial
 from harness.check import Check
 from harness.jvm import tool_options
 from harness.matrix import JAVA, LIBRDKAFKA
-from harness.suites.cluster import client_matrix
+from harness.suites.cluster import client_matrix, identity
 from harness.suites.cluster.growth import growth
 from harness.suites.cluster.local_command import local_command
 from harness.suites.cluster.quorum import quorum
@@ -26,4 +26,5 @@ def checks() -> list[Check]:
         Check("cluster/growth", growth, [*needs, tool_options], SECONDS),
         Check("cluster/quorum", quorum, [*needs, tool_options], SECONDS),
         Check("cluster/local-command", local_command, needs, ottla_only=True),
+        *identity.checks(),
     ]

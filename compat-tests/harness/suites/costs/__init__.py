@@ -10,7 +10,7 @@ from harness.suites.costs.catalogue import APIS
 from harness.suites.costs.messages import schemas
 from harness.toolchain import require
 
-IN_CI: tuple[str, ...] = ()
+IN_CI = ("many-captures", "slow-pattern", "patterns-after-a-change", "large-static-rejoin")
 """The checks that compat-tests/run includes. Each must take under 10 s on a debug build."""
 
 NEEDS = (partial(require, "prlimit"), schemas)

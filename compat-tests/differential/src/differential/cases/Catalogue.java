@@ -16,6 +16,7 @@ public final class Catalogue {
                         MetadataCases.ALL,
                         ProduceCases.ALL,
                         MalformedBatchCases.ALL,
+                        CompressedFrameCases.ALL,
                         IdempotenceCases.ALL,
                         FetchCases.ALL,
                         FetchSessionCases.ALL,

@@ -4,6 +4,7 @@ import static differential.fixtures.Records.append;
 import static differential.fixtures.Records.deleteRecords;
 import static differential.fixtures.Records.fetch;
 import static differential.fixtures.Records.produce;
+import static differential.wire.Answers.without;
 import static org.apache.kafka.common.protocol.ApiKeys.INIT_PRODUCER_ID;
 import static org.apache.kafka.common.protocol.ApiKeys.PRODUCE;
 
@@ -22,6 +23,7 @@ final class IdempotenceCases {
             Case.of("idempotence/retries", PRODUCE, IdempotenceCases::retries),
             Case.of("idempotence/epochs", PRODUCE, IdempotenceCases::epochs),
             Case.of("idempotence/unknown-producer", PRODUCE, IdempotenceCases::unknownProducer),
+            Case.of("idempotence/behind-a-refusal", PRODUCE, IdempotenceCases::behindARefusal).until(12),
             Case.of("idempotence/state-lifetime", PRODUCE, IdempotenceCases::stateLifetime).since(12));
 
     private IdempotenceCases() {}
@@ -78,6 +80,17 @@ final class IdempotenceCases {
         s.check("wraps to 0", produce(t, 0, Batch.of(1).producer(other, 4, 0)));
         s.check("read back", fetch(t, 0, 1));
         s.check("starts late on a partition never written", produce(t, 1, Batch.of(1).producer(id, 0, 7)));
+        s.check("goes on from there", produce(t, 1, Batch.of(1).producer(id, 0, 8)));
+        s.check("gap after a late start", produce(t, 1, Batch.of(1).producer(id, 0, 10)));
+    }
+
+    /** Later versions name a topic by its id, which no client knows before the topic exists. */
+    private static void behindARefusal(Session s) {
+        long id = Producer.idempotentId(s);
+        s.check("refused", produce(Topics.missing(s), 0, Batch.of(1).producer(id, 0, 0)));
+        Topic t = Topics.create(s, "missing", 1);
+        s.check("the batch behind it",
+                produce(t, 0, Batch.of(1).producer(id, 0, 1)).comparing(without("logStartOffset")));
     }
 
     private static void stateLifetime(Session s) {
@@ -91,5 +104,8 @@ final class IdempotenceCases {
         Topic again = Topics.create(s, "t", 1);
         append(s, again, 0, Batch.of(1));
         s.check("no retry on a new topic of that name", produce(again, 0, Batch.of(2).producer(id, 0, 0)));
+        Topics.delete(s, again);
+        Topic third = Topics.create(s, "t", 1);
+        s.check("goes on in an empty topic of that name", produce(third, 0, Batch.of(1).producer(id, 0, 2)));
     }
 }

@@ -282,7 +282,8 @@ CASES = [
     _pattern(
         "of N alternatives", lambda size: "|".join(f".*-{number}x" for number in range(size)), 3000
     ),
-    _pattern("of N nested groups", lambda size: "(?:" * size + ".*" + ")*" * size, 6000),
+    # The parser's limit on nesting is fixed at 250, where each group and each star counts.
+    _pattern("of N nested groups", lambda size: "(?:" * size + ".*" + ")*" * size, 120),
     Case(
         "ConsumerGroupHeartbeat",
         "a new member of one group, for every topic",

@@ -1,0 +1,105 @@
+//! Writes well-formed request bodies from a fuzzer's bytes.
+//!
+//! Random bytes almost never name a topic or a member that exists. So most values are picked from short lists, and
+//! the requests get past the first check of their handlers.
+
+use crate::protocol::shape::{Kind, Shape};
+use crate::protocol::wire::{Writer, encode};
+
+use crate::platform::Now;
+use crate::records::{Builder, Header, Levels};
+use crate::types::{Codec, Producer};
+
+const NUMBERS: [i64; 16] = [0, 0, 1, 1, 2, 3, 4, -1, -1, -2, -3, 32, 1000, 10_000, i64::MAX, i64::MIN];
+
+pub struct Script<'a> {
+    pub bytes: &'a [u8],
+    /// The strings and the topic ids to pick from.
+    pub words: &'a [String],
+    pub ids: &'a [[u8; 16]],
+}
+
+impl<'a> Script<'a> {
+    /// Zero once the script has ended.
+    pub fn byte(&mut self) -> u8 {
+        self.bytes.split_off_first().copied().unwrap_or(0)
+    }
+
+    pub fn body(&mut self, shape: Shape, version: i16, flexible: bool) -> Vec<u8> {
+        encode(flexible, |writer| {
+            let mut tagged = Vec::new();
+            for field in shape.iter().filter(|field| field.exists_in(version)) {
+                let value = encode(flexible, |writer| self.value(writer, &field.kind, version, flexible));
+                match field.tag {
+                    Some(tag) => tagged.push((tag, value)),
+                    None => drop(writer.raw(&value)),
+                }
+            }
+            writer.tags(&tagged.iter().map(|(tag, value)| (*tag, Some(&value[..]))).collect::<Vec<_>>());
+        })
+    }
+
+    fn value(&mut self, writer: &mut Writer<'_>, kind: &Kind, version: i16, flexible: bool) {
+        let choice = self.byte();
+        let count = [1, 1, 1, 0, 2, 3][usize::from(choice) % 6];
+        match (*kind, choice) {
+            (Kind::Fixed(size), 240..) => writer.raw(&(0..size).map(|_| self.byte()).collect::<Vec<_>>()),
+            (Kind::Fixed(16), _) => writer.raw(self.ids.get(usize::from(choice % 8)).unwrap_or(&[0; 16])),
+            (Kind::Fixed(size), _) => {
+                let limit = i64::MAX >> (64 - 8 * size);
+                writer.raw(
+                    &NUMBERS[usize::from(choice % 16)].clamp(-limit - 1, limit).to_be_bytes()[8 - size..],
+                )
+            }
+            (Kind::String, 240..) => writer.str(&String::from_utf8_lossy(self.raw())),
+            (Kind::String, 220..) if !flexible => writer.i16(-1),
+            (
+                Kind::String | Kind::Bytes | Kind::BytesInPlace | Kind::Array(_) | Kind::Structs(_),
+                220..240,
+            ) => {
+                if flexible {
+                    writer.i8(0)
+                } else {
+                    writer.i32(-1)
+                }
+            }
+            // The first few words name what exists, and are picked most often.
+            (Kind::String, ..128) => writer.str(&self.words[usize::from(choice % 8)]),
+            (Kind::String, _) => writer.str(&self.words[usize::from(choice) % self.words.len()]),
+            (Kind::BytesInPlace, ..220) => writer.bytes(&self.batch(count)),
+            (Kind::Bytes | Kind::BytesInPlace, _) => writer.bytes(self.raw()),
+            (Kind::Array(element), _) => writer.array(0..count, |writer, _| {
+                self.value(writer, element, version, flexible);
+                writer
+            }),
+            (Kind::Structs(shape), _) => {
+                writer.array(0..count, |writer, _| writer.raw(&self.body(shape, version, flexible)))
+            }
+            (Kind::Struct(shape), _) => writer.raw(&self.body(shape, version, flexible)),
+            (Kind::OptionalStruct(_), 128..) => writer.i8(-1),
+            (Kind::OptionalStruct(shape), _) => writer.i8(1).raw(&self.body(shape, version, flexible)),
+        };
+    }
+
+    fn raw(&mut self) -> &'a [u8] {
+        let len = usize::from(self.byte() % 32).min(self.bytes.len());
+        self.bytes.split_off(..len).unwrap_or_default()
+    }
+
+    fn batch(&mut self, records: usize) -> Vec<u8> {
+        let [id, epoch, sequence] = [(); 3].map(|()| NUMBERS[usize::from(self.byte() % 16)]);
+        let (producer, base_sequence) = (Producer::new(id, epoch as i16), sequence as i32);
+        let header = match self.byte() % 3 {
+            0 => Header::PLAIN,
+            1 => Header { producer, base_sequence, ..Header::PLAIN },
+            _ => Header::transactional(producer, base_sequence),
+        };
+        let mut builder =
+            Builder::new(header.with_codec(Codec::ALL[usize::from(self.byte()) % Codec::ALL.len()]));
+        for _ in 0..records.max(1) {
+            let value = Some(self.raw()).filter(|value| !value.is_empty());
+            builder.add(Now::wall_ms() - i64::from(self.byte()), Some(b"key"), value);
+        }
+        builder.finish(Levels::default()).to_bytes().into()
+    }
+}

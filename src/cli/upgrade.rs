@@ -1,0 +1,97 @@
+//! `ottla cluster upgrade`.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
+use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, UpdateFeaturesRequest};
+use serde_json::json;
+
+use super::output::{Outcome, Output};
+use crate::client::{ClientResult, Cluster, check};
+use crate::metadata::Feature;
+use crate::protocol::{ErrorCode, NODES_BEHIND_TAG, Wire, text};
+use crate::types::{Level, NodeId};
+
+pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -> Outcome {
+    let (mut level, mut newest, mut behind) = (Level::FIRST, Level::FIRST, BTreeSet::new());
+    let mut supported = Vec::new();
+    for broker in cluster.all_metadata().await?.brokers {
+        let features =
+            cluster.retry(async || cluster.call_broker(broker.node_id.0, &api_versions()).await).await?;
+        let (finalized, highest) = levels(&features);
+        (level, newest) = (level.max(finalized), newest.max(highest));
+        supported.push((NodeId(broker.node_id.0), highest));
+    }
+    // Brokers that report no level at all run the first release, which this program can tell the way on from.
+    newest = newest.max(Level::NEWEST);
+    let mut executed = false;
+    if level < newest {
+        behind.extend(supported.iter().filter(|(_, highest)| *highest < newest).map(|(node, _)| *node));
+        // Only the controller knows of the controllers, and of brokers that do not run.
+        let acts = execute && behind.is_empty();
+        behind.append(
+            &mut cluster.retry(async || raise(cluster, newest, acts, !behind.is_empty()).await).await?,
+        );
+        executed = acts && behind.is_empty();
+    }
+    let ids = behind.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", ");
+    let obstacle = format!(
+        "these nodes run a release without level {newest}, or do not run: {ids}; upgrade and start them, or remove them"
+    );
+    let summary = match () {
+        () if executed => format!("The cluster is now at level {newest}."),
+        () if level == newest => format!("The cluster is at level {level}, which is the newest."),
+        () if behind.is_empty() => format!(
+            "The cluster is at level {level}, and every node supports level {newest}.\n\
+             Add --execute to raise it. After that, no node can go back to an earlier release."
+        ),
+        () if execute => format!("The cluster stays at level {level}."),
+        () => format!("The cluster is at level {level}. It cannot be raised yet, because {obstacle}."),
+    };
+    let result = json!({
+        "level": if executed { newest.0 } else { level.0 },
+        "newest": newest.0,
+        "behind": behind.iter().map(|node| node.0).collect::<Vec<_>>(),
+        "executed": executed,
+    });
+    output.show(result, |output, _| output.raw(format!("{summary}\n").as_bytes()))?;
+    if execute && !behind.is_empty() { Err(obstacle.into()) } else { Ok(()) }
+}
+
+fn api_versions() -> ApiVersionsRequest {
+    ApiVersionsRequest::default()
+        .with_client_software_name(text(env!("CARGO_PKG_NAME")))
+        .with_client_software_version(text(env!("CARGO_PKG_VERSION")))
+}
+
+/// The cluster's level as one broker knows it, and the highest that the broker supports.
+fn levels(response: &ApiVersionsResponse) -> (Level, Level) {
+    let name = Feature::CLUSTER.name;
+    let finalized =
+        response.finalized_features.iter().find(|it| *it.name == *name).map(|it| it.max_version_level);
+    let supported = response.supported_features.iter().find(|it| *it.name == *name).map(|it| it.max_version);
+    (finalized.map_or(Level::FIRST, Level), supported.map_or(Level::FIRST, Level))
+}
+
+/// Returns the nodes that stand in the way. With `has_old_nodes`, the controller may be one that knows no levels.
+async fn raise(
+    cluster: &Cluster,
+    level: Level,
+    acts: bool,
+    has_old_nodes: bool,
+) -> ClientResult<BTreeSet<NodeId>> {
+    let update =
+        FeatureUpdateKey::default().with_feature(text(Feature::CLUSTER.name)).with_max_version_level(level.0);
+    let request =
+        UpdateFeaturesRequest::default().with_feature_updates(vec![update]).with_validate_only(!acts);
+    let response = cluster.call_any(&request).await?;
+    let behind =
+        response.unknown_tagged_fields.get(&NODES_BEHIND_TAG).and_then(|ids| BTreeSet::from_wire(ids).ok());
+    let behind = behind.unwrap_or_default();
+    let is_explained = response.error_code == ErrorCode::InvalidUpdateVersion.code()
+        && (has_old_nodes || !behind.is_empty());
+    if !is_explained {
+        check(response.error_code, response.error_message.as_ref(), "the cluster's level")?;
+    }
+    Ok(behind)
+}

@@ -1,0 +1,172 @@
+//! Patterns that clients match topic names and transactional ids with.
+//!
+//! A pattern is compiled to a deterministic automaton of bounded size. So a match takes one step for each byte of the
+//! name, whatever the pattern. Some ordinary patterns, such as `.*a.*|.*b.*|...`, have no such automaton. If they are
+//! short they are matched by simulating the other kind, and otherwise they are refused when they are first seen.
+
+use regex_automata::dfa::{Automaton, StartKind, dense, sparse};
+use regex_automata::nfa::thompson::pikevm::PikeVM;
+use regex_automata::nfa::thompson::{self, WhichCaptures};
+use regex_automata::util::{start, syntax};
+use regex_automata::{Anchored, Input, MatchKind};
+
+/// What a state counts for in a pattern that is simulated, where each byte of a name can take a step in each state.
+const SIMULATED_STATE_BYTES: usize = 8 << 10;
+
+#[derive(Debug)]
+pub struct Pattern {
+    engine: Engine,
+    is_ascii: bool,
+}
+
+#[derive(Debug)]
+enum Engine {
+    Deterministic(Box<sparse::DFA<Vec<u8>>>),
+    Simulated(PikeVM),
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PatternError {
+    #[error("The pattern is invalid: {0}.")]
+    Invalid(String),
+    #[error("The pattern is too complex for max.regex.bytes.")]
+    TooComplex,
+}
+
+impl Pattern {
+    /// Compiles a pattern in RE2's syntax. That may take a second, so it must not run on an async worker.
+    pub fn compile(text: &str, max_bytes: usize) -> Result<Self, PatternError> {
+        Self::compile_within(text, max_bytes, max_bytes / SIMULATED_STATE_BYTES)
+    }
+
+    /// The same for a pattern that a group has already, perhaps from an earlier release. It may be slow to match.
+    pub fn compile_stored(text: &str, max_bytes: usize) -> Result<Self, PatternError> {
+        Self::compile_within(text, max_bytes, usize::MAX)
+    }
+
+    fn compile_within(
+        text: &str,
+        max_bytes: usize,
+        max_simulated_states: usize,
+    ) -> Result<Self, PatternError> {
+        let parse = |text: &str| {
+            syntax::parse_with(text, &syntax::Config::new().unicode(false).utf8(false)).map_err(|error| {
+                // The lines before the last quote the whole pattern.
+                let why = error.to_string();
+                PatternError::Invalid(
+                    why.lines().last().unwrap_or_default().trim_start_matches("error: ").into(),
+                )
+            })
+        };
+        // On its own first, since a pattern such as `a)(b` is valid only once it is wrapped.
+        let plain = unquote(text);
+        let whole = parse(&plain).and_then(|_| parse(&format!(r"\A(?:{plain})\z")))?;
+        let options = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
+        let nfa = thompson::Compiler::new()
+            .configure(options.nfa_size_limit(Some(max_bytes / 4)))
+            .build_from_hir(&whole);
+        let nfa = nfa.map_err(|_| PatternError::TooComplex)?;
+        let options = dense::Config::new()
+            .start_kind(StartKind::Anchored)
+            .match_kind(MatchKind::All)
+            .accelerate(false)
+            .determinize_size_limit(Some(max_bytes / 4))
+            .dfa_size_limit(Some(max_bytes));
+        let dfa = dense::Builder::new().configure(options).build_from_nfa(&nfa).ok();
+        let engine = match dfa.and_then(|dfa| dfa.to_sparse().ok()) {
+            Some(automaton) => Engine::Deterministic(automaton.into()),
+            None if nfa.states().len() > max_simulated_states => return Err(PatternError::TooComplex),
+            None => Engine::Simulated(PikeVM::new_from_nfa(nfa).map_err(|_| PatternError::TooComplex)?),
+        };
+        Ok(Self { engine, is_ascii: text.is_ascii() })
+    }
+
+    /// Whether the pattern matches the whole of `name`.
+    pub fn is_match(&self, name: &str) -> bool {
+        // To an ASCII pattern all other characters are alike, so each is shown as its first byte, and `.` takes one.
+        let is_shown = |(at, _): &(usize, u8)| !self.is_ascii || name.is_char_boundary(*at);
+        let bytes = name.bytes().enumerate().filter(is_shown).map(|(_, byte)| byte);
+        match &self.engine {
+            Engine::Deterministic(automaton) => {
+                let start = automaton.start_state(&start::Config::new().anchored(Anchored::Yes));
+                let end = bytes.fold(start.expect("it was built with this start"), |state, byte| {
+                    automaton.next_state(state, byte)
+                });
+                automaton.is_match_state(automaton.next_eoi_state(end))
+            }
+            Engine::Simulated(machine) => machine.is_match(
+                &mut machine.create_cache(),
+                Input::new(&Vec::from_iter(bytes)).anchored(Anchored::Yes),
+            ),
+        }
+    }
+
+    /// Whether even a few names may take too long for an async worker.
+    pub fn is_slow(&self) -> bool {
+        matches!(self.engine, Engine::Simulated(_))
+    }
+
+    pub fn memory_bytes(&self) -> usize {
+        match &self.engine {
+            Engine::Deterministic(automaton) => automaton.memory_usage(),
+            Engine::Simulated(machine) => machine.get_nfa().memory_usage(),
+        }
+    }
+}
+
+/// Java's `Pattern.quote` wraps text in `\Q` and `\E`, which RE2 knows and this parser does not.
+fn unquote(pattern: &str) -> String {
+    let mut parts = pattern.split("\\Q");
+    let mut plain = parts.next().unwrap_or_default().to_owned();
+    for part in parts {
+        let (quoted, rest) = part.split_once("\\E").unwrap_or((part, ""));
+        plain += &regex_lite::escape(quoted);
+        plain += rest;
+    }
+    plain
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn compile(text: &str) -> Result<Pattern, PatternError> {
+        Pattern::compile(text, 8 << 20)
+    }
+
+    #[test]
+    fn a_pattern_must_match_the_whole_name() {
+        for (pattern, name, matches) in [
+            ("a|ab", "ab", true),
+            ("a", "ab", false),
+            ("b", "ab", false),
+            (r"^(?i)ORDERS\.\w+-\d{2}$", "orders.eu-07", true),
+            (r"\Qa.b\E.*?", "a.bc", true),
+            (r"\Qa.b\E", "axb", false),
+            ("id-.", "id-é", true),
+            ("id-..", "id-é", false),
+            ("é.*", "é1", true),
+        ] {
+            assert_eq!(compile(pattern).unwrap().is_match(name), matches, "{pattern} on {name}");
+        }
+    }
+
+    #[test]
+    fn costly_patterns_are_made_cheap_or_refused() {
+        assert!(compile(&"()".repeat(8000)).unwrap().is_match(""));
+        let repetitive = compile("(?:.*){5000}x").unwrap();
+        assert!(repetitive.is_match("topic-x") && repetitive.memory_bytes() < 1000);
+        let listed: Vec<_> = (0..1000).map(|number| format!("(orders-{number}-from-the-shop)")).collect();
+        assert!(compile(&listed.join("|")).unwrap().is_match("orders-999-from-the-shop"));
+        let words: Vec<_> = ('a'..='z').map(|letter| format!(".*{letter}-orders.*")).collect();
+        let words = compile(&words.join("|")).unwrap();
+        assert!(words.is_slow() && words.is_match("eu.k-orders.1") && !words.is_match("eu.orders"));
+        assert!(compile(".*a.{40}").is_ok_and(
+            |it| it.is_match(&"a".repeat(41)) && !it.is_match(&("a".repeat(41) + &"b".repeat(41)))
+        ));
+        assert!(Pattern::compile_stored(".*a.{4000}", 8 << 20).is_ok());
+        for explosive in [".*a.{4000}", "((a{1000}){1000}){1000}"] {
+            assert_eq!(compile(explosive).unwrap_err(), PatternError::TooComplex, "{explosive}");
+        }
+    }
+}

@@ -1,0 +1,57 @@
+//! How much of the metadata is of a size that clients have chosen: ACLs, SCRAM users, quotas and settings.
+
+use super::{Credential, Image, QuotaEntity, Record, Resource, Whom};
+use crate::config::Values;
+
+/// What one entry counts for beside its text.
+const ENTRY_BYTES: usize = 256;
+
+impl Image {
+    /// What [`Image::chosen_bytes`] would be once `record` is replayed.
+    pub fn chosen_bytes_after(&self, record: &Record) -> usize {
+        let (before, after) = match record {
+            Record::Config(resource, values) => {
+                (config_bytes(resource, self.config(resource)), config_bytes(resource, values))
+            }
+            Record::RemoveTopic(id) => {
+                let resource = self.topic_by_id(*id).map(|topic| Resource::Topic(topic.name.clone()));
+                (resource.map_or(0, |resource| config_bytes(&resource, self.config(&resource))), 0)
+            }
+            Record::Acl(acl, exists) => {
+                let bytes = ENTRY_BYTES + acl.name.len() + acl.text_bytes();
+                (bytes * usize::from(self.acls.contains(acl)), bytes * usize::from(*exists))
+            }
+            Record::Credential(user, scram, credential) => {
+                let bytes = |it: &Credential| {
+                    ENTRY_BYTES + user.len() + it.salt.len() + it.stored_key.len() + it.server_key.len()
+                };
+                (
+                    self.credentials.get(&(user.clone(), *scram)).map_or(0, bytes),
+                    credential.as_ref().map_or(0, bytes),
+                )
+            }
+            Record::Quotas(entity, values) => {
+                let bytes = entity_bytes(entity);
+                (
+                    bytes * usize::from(self.quotas.contains_key(entity)),
+                    bytes * usize::from(!values.is_empty()),
+                )
+            }
+            _ => (0, 0),
+        };
+        self.chosen_bytes - before + after
+    }
+}
+
+fn config_bytes(resource: &Resource, values: &Values) -> usize {
+    let name_bytes = match resource {
+        Resource::Group(id) if !values.is_empty() => 3 * ENTRY_BYTES + id.len(),
+        _ => 0,
+    };
+    name_bytes + values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+}
+
+fn entity_bytes(entity: &QuotaEntity) -> usize {
+    let len = |whom: &Whom| if let Whom::Named(name) = whom { name.len() } else { 0 };
+    ENTRY_BYTES + len(&entity.user) + len(&entity.client_id)
+}

@@ -1,0 +1,99 @@
+//! Reading a batch's records as they are decompressed, so that memory does not grow with their size.
+//!
+//! A megabyte in the log can hold 256 MiB of records, or one record of that size.
+
+use std::io::{BufRead, Read};
+
+use super::record::{MALFORMED, Source, Stream};
+use super::{Batch, BatchError, codec};
+use crate::types::{Codec, Offset};
+
+/// A record of which only the first fields have been read.
+pub struct StreamedRecord<'a> {
+    pub offset: Offset,
+    /// As the producer set it, even in a batch that has a log-append time.
+    pub timestamp: i64,
+    /// The key, the value and the headers, as encoded.
+    pub(super) rest: std::io::Take<&'a mut dyn BufRead>,
+}
+
+/// Which of its parts a record has.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Parts {
+    pub has_key: bool,
+    pub has_value: bool,
+}
+
+impl StreamedRecord<'_> {
+    /// The size of the key, the value and the headers that are still to be read.
+    pub fn unread_bytes(&self) -> usize {
+        self.rest.limit() as usize
+    }
+
+    /// Gives `take` the key in pieces. It must be the first thing that is read.
+    pub fn read_key(&mut self, take: impl FnMut(&[u8])) -> Result<Parts, BatchError> {
+        let key_len = usize::try_from(Stream(&mut self.rest).varint().ok_or(MALFORMED)?).ok();
+        self.read(key_len.unwrap_or(0), take)?;
+        let value_len = Stream(&mut self.rest).varint().ok_or(MALFORMED)?;
+        Ok(Parts { has_key: key_len.is_some(), has_value: value_len >= 0 })
+    }
+
+    pub(super) fn read(&mut self, mut len: usize, mut take: impl FnMut(&[u8])) -> Result<(), BatchError> {
+        while len > 0 {
+            let chunk = self.rest.fill_buf().ok().filter(|chunk| !chunk.is_empty()).ok_or(MALFORMED)?;
+            let step = chunk.len().min(len);
+            take(&chunk[..step]);
+            self.rest.consume(step);
+            len -= step;
+        }
+        Ok(())
+    }
+}
+
+impl Batch {
+    /// Gives `visit` each record in turn, until it returns `false`. At most `limit` bytes are decompressed.
+    pub fn stream(
+        &self,
+        limit: usize,
+        mut visit: impl FnMut(&mut StreamedRecord<'_>) -> Result<bool, BatchError>,
+    ) -> Result<(), BatchError> {
+        let mut has_stopped = false;
+        let mut read_all = |stream: &mut dyn BufRead| {
+            for _ in 0..self.header.record_count {
+                let mut record = self.next_record(&mut *stream).ok_or(MALFORMED)?;
+                has_stopped = !visit(&mut record)?;
+                if has_stopped {
+                    return Ok(());
+                }
+                record.read(record.unread_bytes(), |_| {})?;
+            }
+            // The decompressor reads its trailer only when it is asked for more.
+            stream.fill_buf().map(drop).map_err(|_| codec::UNREADABLE)
+        };
+        let outcome = match self.header.codec().ok_or(codec::UNREADABLE)? {
+            _ if self.header.record_count == 0 => Ok(()),
+            Codec::None => read_all(&mut &self.body[..]),
+            codec => codec::decompress(codec, &self.body, limit, |stream| read_all(stream)),
+        };
+        // The bytes that were left unread are no fault of the batch.
+        if has_stopped { Ok(()) } else { outcome }
+    }
+
+    /// The same for a batch from a log, whose size was checked on its way in.
+    pub fn stream_stored(
+        &self,
+        visit: impl FnMut(&mut StreamedRecord<'_>) -> Result<bool, BatchError>,
+    ) -> Result<(), BatchError> {
+        self.stream(i32::MAX as usize, visit)
+    }
+
+    fn next_record<'a>(&self, mut stream: &'a mut dyn BufRead) -> Option<StreamedRecord<'a>> {
+        let len = u64::try_from(Stream(&mut stream).varint()?).ok()?;
+        let mut rest = stream.take(len);
+        let mut fields = Stream(&mut rest);
+        let _attributes = fields.byte()?;
+        let timestamp = self.header.base_timestamp.wrapping_add(fields.zigzag(10)?);
+        let offset = self.header.base_offset + i64::from(fields.varint()?);
+        Some(StreamedRecord { offset, timestamp, rest })
+    }
+}

@@ -1,0 +1,142 @@
+//! Stories of copied disks, and of replicas that were away for long.
+
+use std::path::Path;
+use std::time::Duration;
+
+use tokio::time::sleep;
+
+use super::client::Client;
+use super::cluster::Cluster;
+use super::copies::{DOUBLE, DRILL};
+use super::network::Dialer;
+use super::scenarios::{TOPIC, for_seeds, running};
+use crate::platform::{Disk, Now};
+use crate::records::{Builder, Header, Levels};
+use crate::types::NodeId;
+
+impl Cluster {
+    fn has_kept_aside(&self, node: i32) -> bool {
+        self.nodes[&node].disk.list(Path::new("/")).unwrap().iter().any(|name| name.ends_with("-truncated"))
+    }
+
+    fn client_of_drill(&self) -> Client {
+        let dialer = Dialer { network: self.network.clone(), from: 0, ended: Default::default() };
+        Client::new(dialer, self.ids().iter().map(|id| DRILL + id).collect())
+    }
+}
+
+#[test]
+fn a_drill_on_copies_forms_a_cluster_of_its_own() {
+    for_seeds(3, async || {
+        let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
+        cluster.ids().into_iter().for_each(|id| cluster.kill(id));
+        let copies: Vec<_> = cluster.ids().into_iter().map(|id| cluster.snapshot(id)).collect();
+        cluster.start_all().await;
+        client.write(TOPIC, "second").await;
+        cluster.settle().await;
+        let before = cluster.image().index;
+
+        cluster.start_drill(&copies).await;
+        cluster.client_of_drill().create_topic("only-in-the-drill", &[], &[]).await;
+        sleep(Duration::from_secs(30)).await;
+        assert_eq!(cluster.image().index, before);
+        for id in cluster.ids() {
+            assert_eq!(cluster.values(id), ["first", "second"]);
+            assert_eq!(cluster.values(DRILL + id), ["first"]);
+        }
+    });
+}
+
+#[test]
+fn a_node_that_is_started_twice_is_told_so_and_changes_nothing() {
+    for_seeds(2, async || {
+        let (cluster, _) = running(3, 1, &[1, 2, 4]).await;
+        sleep(Duration::from_secs(2)).await;
+        let before = cluster.image().index;
+        for id in cluster.ids() {
+            cluster.start_double(&cluster.snapshot(id)).await;
+        }
+        let has_given_up = |it: &Cluster| it.ids().iter().all(|id| it.failure(DOUBLE + id).is_some());
+        cluster.until("each double has given up", has_given_up).await;
+        assert!(cluster.is_healthy() && cluster.image().index == before);
+    });
+}
+
+#[test]
+fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
+    for_seeds(3, async || {
+        let mut cluster = Cluster::new(1, 2, &[("min.insync.replicas", "2")]);
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.create_topic(TOPIC, &[2, 3], &[]).await;
+        client.write(TOPIC, "first").await;
+        let old = cluster.snapshot(2);
+        client.write(TOPIC, "second").await;
+        cluster.stop(3).await;
+        cluster.stop(2).await;
+        cluster.put_back(&old);
+        cluster.start(2).await;
+        cluster.until("the node is told", |it| it.outdated() == Some(2)).await;
+        cluster.restart_outdated().await;
+        sleep(Duration::from_secs(20)).await;
+        cluster.recover().await;
+        cluster.settle().await;
+        assert_eq!([2, 3].map(|id| cluster.values(id)), [["first", "second"]; 2]);
+    });
+}
+
+#[test]
+fn an_unclean_election_keeps_the_committed_records_that_it_cuts() {
+    for_seeds(1, async || {
+        let cluster = &mut Cluster::new(
+            1,
+            2,
+            &[("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")],
+        );
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.create_topic(TOPIC, &[2, 3], &[]).await;
+        client.write(TOPIC, "first").await;
+        cluster.stop(3).await;
+        client.write(TOPIC, "lost").await;
+        cluster.stop(2).await;
+        cluster.start(3).await;
+        client.write(TOPIC, "second").await;
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(2), ["first", "second"]);
+        assert_eq!([2, 3].map(|id| cluster.has_kept_aside(id)), [true, false]);
+    });
+}
+
+#[test]
+fn a_replica_that_missed_a_tombstone_does_not_keep_the_deleted_record() {
+    for_seeds(2, async || {
+        let cluster = &mut Cluster::new(3, 0, &[("log.cleaner.backoff.ms", "1000")]);
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        let settings = [
+            ("cleanup.policy", "compact"),
+            ("delete.retention.ms", "1000"),
+            ("segment.ms", "1000"),
+            ("min.cleanable.dirty.ratio", "0"),
+        ];
+        client.create_topic(TOPIC, &[1, 2, 3], &settings).await;
+        client.write(TOPIC, "deleted").await;
+        cluster.settle().await;
+        cluster.stop(3).await;
+
+        let mut tombstone = Builder::new(Header::PLAIN);
+        tombstone.add(Now::wall_ms(), Some(b"deleted"), None);
+        let tombstone = tombstone.finish(Levels::default());
+        client.retrying(async |client| client.produce(TOPIC, &tombstone, -1).await).await.unwrap();
+        while cluster.values(1).iter().any(|value| value != "kept") {
+            sleep(Duration::from_secs(2)).await;
+            client.write(TOPIC, "kept").await;
+        }
+        cluster.heal().await;
+        cluster.settle().await;
+        assert!(cluster.partition(TOPIC).in_sync.contains(&NodeId(3)) && !cluster.has_kept_aside(3));
+        assert!(cluster.values(3).iter().all(|value| value == "kept"), "{:?}", cluster.values(3));
+    });
+}
