@@ -137,6 +137,23 @@ impl Input {
         let (input, references) = self.resolve_references().map_err(ConfigError)?;
         let mut config =
             input.check_resolved().map_err(|ConfigError(why)| ConfigError(references.hide_in(&why)))?;
+        // The first release took a reference for a folder's name.
+        let has_data = |path: &str| Path::new(path).join("meta.properties").exists();
+        let data = config.values.get("log.dirs").map_or("", String::as_str);
+        if let Some(literal) =
+            references.given("log.dirs").filter(|literal| has_data(literal) && !has_data(data))
+        {
+            return Err(ConfigError(format!(
+                "log.dirs has a reference, and an earlier release has put this node's data in a folder that is really named \
+                 {literal:?}; move that folder to the path that the reference stands for"
+            )));
+        }
+        if data.contains("${") {
+            config.warnings.push(
+                "log.dirs has a \"${\" that is taken as it stands; a reference is written as ${env:NAME}"
+                    .into(),
+            );
+        }
         config.warnings.iter_mut().for_each(|warning| *warning = references.hide_in(warning));
         Ok(Config { references, ..config })
     }
@@ -299,6 +316,15 @@ impl Input {
         }
         let (mut listeners, controller_listener) = listener::resolve(&broker)?;
         let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
+        if let (Some(listener), Some(listed)) = (&cluster.listener, cluster.voters.get(&broker.node_id))
+            && ![0, listed.port].contains(&listener.bind.port)
+        {
+            warnings.push(format!(
+"controller.quorum.voters has this node at {listed}, and its controller listener has port {}; unless that port is \
+                 mapped, the other voters cannot reach it",
+listener.bind.port
+));
+        }
         if let Some(topic) = declared.iter().find(|it| cluster.contacts.is_empty() && it.replicas > Some(1)) {
             let why = format!(
                 "create.topics: no other node is named; give {} one replica, or list more in controller.quorum.voters",

@@ -12,7 +12,7 @@ use super::{parse_properties, split_list};
 
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";
 
-const UNKNOWN_PROVIDER: &str = "cannot be run; config.providers can be Kafka's EnvVarConfigProvider, FileConfigProvider and DirectoryConfigProvider";
+const UNKNOWN_PROVIDER: &str = "cannot be run; there are env, file and dir, which are Kafka's EnvVarConfigProvider, FileConfigProvider and DirectoryConfigProvider";
 
 #[derive(Debug, Clone, Copy)]
 enum Kind {

@@ -1,5 +1,7 @@
 //! Changing ACLs, SCRAM credentials and quotas.
 
+use std::sync::Arc;
+
 use super::Decider;
 use crate::metadata::{Acl, Credential, QuotaEntity, QuotaKind, Record};
 use crate::protocol::{ErrorCode, Refusal};
@@ -8,6 +10,8 @@ use crate::types::Scram;
 
 /// What an ACL in a response counts for beside its text, since a short filter can match them all.
 const LISTED_ACL_BYTES: usize = 512;
+
+type Matched = Vec<Arc<Acl>>;
 
 impl Decider<'_> {
     pub fn create_acl(&mut self, acl: Acl) -> Result<(), Refusal> {
@@ -19,7 +23,7 @@ impl Decider<'_> {
         &mut self,
         filters: &[AclFilter],
         max_bytes: usize,
-    ) -> Result<Vec<Result<Vec<Acl>, Refusal>>, Refusal> {
+    ) -> Result<Vec<Result<Matched, Refusal>>, Refusal> {
         /// Each filter is compared with each ACL, which must not keep the controller for long.
         const BYTES_PER_COMPARISON: usize = 16;
 
@@ -30,7 +34,7 @@ impl Decider<'_> {
         }
         let (mut matched, mut bytes) = (Vec::new(), 0);
         for filter in filters {
-            let found: Vec<_> = self.image.acls.all().filter(|acl| filter.matches(acl)).cloned().collect();
+            let found: Vec<_> = self.image.acls.shared().filter(|acl| filter.matches(acl)).cloned().collect();
             // Each is copied into the result, a record and the response.
             bytes += found.iter().map(|acl| LISTED_ACL_BYTES + 3 * acl.text_bytes()).sum::<usize>();
             let unknown = Refusal::new(ErrorCode::InvalidRequest, "The filter has an unknown code.");
@@ -41,7 +45,7 @@ impl Decider<'_> {
         }
         for acl in matched.iter().flatten().flatten() {
             if self.image.acls.contains(acl) {
-                self.record(Record::Acl(acl.clone(), false));
+                self.record(Record::Acl(Acl::clone(acl), false));
             }
         }
         Ok(matched)

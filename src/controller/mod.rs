@@ -93,9 +93,7 @@ impl Decider<'_> {
         if after <= most.max(self.image.chosen_bytes) {
             return Ok(());
         }
-        let why = format!(
-            "The cluster's ACLs, users, quotas and settings would exceed max.metadata.bytes, which is {most}."
-        );
+        let why = "The cluster's ACLs, users, quotas and settings would exceed max.metadata.bytes.";
         Err(Refusal::new(ErrorCode::PolicyViolation, why))
     }
 

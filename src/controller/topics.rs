@@ -69,7 +69,9 @@ impl Decider<'_> {
             .collect::<Result<_, _>>()
             .and_then(|values| self.image.layers(self.config).check_topic(&values));
         let config = values.map_err(configs::invalid)?;
-        self.check_metadata_room(&Record::Config(Resource::Topic(name.clone()), config.clone()))?;
+        if !is_internal_topic(&name) {
+            self.check_metadata_room(&Record::Config(Resource::Topic(name.clone()), config.clone()))?;
+        }
         let id = self.ids.draw();
         let placement =
             if topic.assignments.is_empty() { self.place_new(id, topic) } else { self.check_manual(topic) }?;

@@ -95,7 +95,11 @@ impl Acls {
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Acl> {
-        self.0.values().flat_map(OrdMap::values).flat_map(|entries| entries.iter().map(Arc::as_ref))
+        self.shared().map(Arc::as_ref)
+    }
+
+    pub fn shared(&self) -> impl Iterator<Item = &Arc<Acl>> {
+        self.0.values().flat_map(OrdMap::values).flat_map(|entries| entries.iter())
     }
 
     pub fn contains(&self, acl: &Acl) -> bool {

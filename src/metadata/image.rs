@@ -27,7 +27,7 @@ pub struct Image {
     /// Finalized feature levels. Level 0 is absent.
     pub features: BTreeMap<String, i16>,
     pub brokers: BTreeMap<NodeId, Broker>,
-    pub lineages: Arc<BTreeMap<NodeId, Lineage>>,
+    pub lineages: OrdMap<NodeId, Lineage>,
     pub topics: OrdMap<TopicName, Arc<Topic>>,
     names: OrdMap<TopicId, TopicName>,
     by_collision_key: OrdMap<String, TopicName>,
@@ -42,9 +42,9 @@ pub struct Image {
     pub removed: Vector<TopicId>,
     pub acls: Arc<Acls>,
     /// By the user's name.
-    pub credentials: Arc<BTreeMap<(String, Scram), Credential>>,
+    pub credentials: OrdMap<(String, Scram), Credential>,
     /// No entry is empty.
-    pub quotas: Arc<BTreeMap<QuotaEntity, QuotaValues>>,
+    pub quotas: OrdMap<QuotaEntity, QuotaValues>,
 }
 
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -248,10 +248,10 @@ pub fn changed_keys<'a, K: Ord, V: PartialEq>(
     })
 }
 
-fn set<K: Ord + Clone, V: Clone>(map: &mut Arc<BTreeMap<K, V>>, key: K, value: Option<V>) {
+fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
     match value {
-        Some(value) => Arc::make_mut(map).insert(key, value),
-        None => Arc::make_mut(map).remove(&key),
+        Some(value) => map.insert(key, value),
+        None => map.remove(&key),
     };
 }
 

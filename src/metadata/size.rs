@@ -23,7 +23,7 @@ impl Image {
             }
             Record::Credential(user, scram, credential) => {
                 let bytes = |it: &Credential| {
-                    ENTRY_BYTES + user.len() + it.salt.len() + it.stored_key.len() + it.server_key.len()
+                    2 * (ENTRY_BYTES + user.len()) + it.salt.len() + it.stored_key.len() + it.server_key.len()
                 };
                 (
                     self.credentials.get(&(user.clone(), *scram)).map_or(0, bytes),
@@ -53,5 +53,5 @@ fn config_bytes(resource: &Resource, values: &Values) -> usize {
 
 fn entity_bytes(entity: &QuotaEntity) -> usize {
     let len = |whom: &Whom| if let Whom::Named(name) = whom { name.len() } else { 0 };
-    ENTRY_BYTES + len(&entity.user) + len(&entity.client_id)
+    2 * (ENTRY_BYTES + len(&entity.user) + len(&entity.client_id))
 }

@@ -33,7 +33,10 @@ impl Refusal {
 
     /// The message, cut so that a quoted name cannot outgrow a string on the wire.
     pub fn text(&self) -> Option<StrBytes> {
-        Some(text(&self.message[..self.message.floor_char_boundary(2000)]))
+        Some(match &self.message {
+            Cow::Borrowed(fixed) => StrBytes::from_static_str(fixed),
+            Cow::Owned(message) => text(&message[..message.floor_char_boundary(2000)]),
+        })
     }
 }
 

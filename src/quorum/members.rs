@@ -97,6 +97,11 @@ impl Quorum {
         if let Some(sender) = sender.filter(|_| self.is_active()) {
             seat.address.iter().for_each(|address| self.contacts.stop_shunning(address));
             self.verifier.confirm(sender, seat.address.as_ref()).await?;
+        } else if self.is_active()
+            && self.verifier.locate(member.node, None).await.is_some_and(|located| located.process.is_some())
+        {
+            // A node of the first release does not say which process it is. But another one answers as that node.
+            return Err(Declined::NotActive);
         }
         let mut asked_at = self.reconfiguring.lock().await;
         let raft = self.leading_raft().await.ok_or(Declined::NotActive)?;

@@ -85,9 +85,9 @@ pub enum QuorumError {
     #[error("the data directory is an old copy, and the node has run since it was made")]
     Outdated,
     #[error(
-        "the data directory has a history that the cluster does not know, so its records may differ from the cluster's. If the \
-         controllers were restored from a backup, keep this directory, and restore this node from the same backup. If it has \
-         run in a copy of the cluster or is a very old copy, and other nodes hold the records, start with an empty directory"
+        "the data directory has changes that the cluster lacks: the voters were restored from older copies, or it has run in a copy \
+         of the cluster, or it is a very old copy itself. It may hold the only copy of some records, so do not delete it. To go \
+         on without them, move it aside, and start this node with an empty directory or from the voters' backup"
     )]
     Diverged,
     #[error("the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla", newest = Level::NEWEST)]

@@ -194,7 +194,7 @@ impl Verifier {
         self.contacts.warn_once(
             process,
             format_args!(
-                "node {node} runs on a copy of its directory that is not the latest, and has no vote"
+                "node {node} runs on another state of its directory than the cluster last saw, and has no vote"
             ),
         );
         Err(Declined::OtherNode)

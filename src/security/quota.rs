@@ -1,6 +1,6 @@
 //! Quotas (KIP-13, KIP-124). What a client uses is turned into the time that its quota takes to pay for it.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
 use std::time::{Duration, Instant};
 
@@ -49,7 +49,7 @@ impl Quotas {
     /// The most particular quota that is set.
     pub fn find(
         &self,
-        set: &BTreeMap<QuotaEntity, QuotaValues>,
+        set: &imbl::OrdMap<QuotaEntity, QuotaValues>,
         kind: QuotaKind,
         (user, client_id): (&str, &str),
     ) -> Option<Allowance> {

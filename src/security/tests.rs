@@ -1,11 +1,11 @@
-use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
-
 use super::tls::Rules;
 use super::*;
 use crate::metadata::Operation::{self, *};
-use crate::metadata::{Acl, Image, Pattern, Permission, QuotaEntity, QuotaKind, Record, ResourceKind, Whom};
+use crate::metadata::{
+    Acl, Image, Pattern, Permission, QuotaEntity, QuotaKind, QuotaValues, Record, ResourceKind, Whom,
+};
 use crate::protocol::Wire;
+use std::time::{Duration, Instant};
 
 const AUTHORIZER: (&str, &str) =
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
@@ -96,10 +96,11 @@ fn a_client_may_use_its_savings_and_then_its_rate() {
     let (quotas, start) = (Quotas::new(&Config::with(&[]).broker), Instant::now());
     let quota =
         |user, client_id, rate| (QuotaEntity { user, client_id }, [(QuotaKind::Produce, rate)].into());
-    let set = BTreeMap::from([
+    let set: [(QuotaEntity, QuotaValues); 2] = [
         quota(Whom::Default, Whom::Unspecified, 100.0),
         quota(Whom::Named("a".into()), Whom::Named("fast".into()), 1000.0),
-    ]);
+    ];
+    let set = imbl::OrdMap::from_iter(set);
     let spend = |who, bytes, second| {
         let allowance = quotas.find(&set, QuotaKind::Produce, who).unwrap();
         quotas.spend(allowance, bytes, start + Duration::from_secs(second)).as_secs()

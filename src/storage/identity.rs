@@ -118,6 +118,11 @@ impl Identity {
         if level > self.format() {
             self.disk.replace(&self.root.join(VERSION_FILE), format!("{level}\n").as_bytes())?;
             *self.format.lock() = level;
+            if self.last_clean_stop()?.is_some() {
+                tracing::info!(
+                    "the cluster is now at level {level}, and earlier releases can no longer run on this directory"
+                );
+            }
         }
         Ok(())
     }

@@ -30,7 +30,8 @@ impl Call {
         while parts.len() > 0 {
             let turn: Vec<_> = parts.by_ref().take(PARTS_PER_DECISION).collect();
             if !results.is_empty() && self.client.hurry.is_raised() {
-                results.extend(turn.iter().map(|_| Err(ErrorCode::RequestTimedOut.into())));
+                let why = "The broker is stopping, or other requests wait for queued.max.request.bytes. Send this part again.";
+                results.extend(turn.iter().map(|_| Err(Refusal::new(ErrorCode::RequestTimedOut, why))));
                 continue;
             }
             if turn.iter().all(Result::is_err) {

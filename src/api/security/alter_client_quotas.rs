@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use kafka_protocol::messages::alter_client_quotas_request::{AlterClientQuotasRequest, EntryData, OpData};
 use kafka_protocol::messages::alter_client_quotas_response::{self as response, AlterClientQuotasResponse};
+use kafka_protocol::protocol::StrBytes;
 
 use super::{CLIENT_ID, USER, invalid};
 use crate::api::prelude::*;
@@ -15,12 +16,14 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-/// An entity's name for each kind, where `None` is the default.
-type Parts = BTreeMap<String, Option<String>>;
+/// An entity's name for each kind, in the order of the kinds. `None` is the default.
+type Parts = Vec<(StrBytes, Option<StrBytes>)>;
 
 pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: Right) -> Reply {
     let parts = |entry: &EntryData| -> Parts {
-        entry.entity.iter().map(|it| (it.entity_type.to_string(), owned(&it.entity_name))).collect()
+        let by_kind: BTreeMap<_, _> =
+            entry.entity.iter().map(|it| (it.entity_type.clone(), it.entity_name.clone())).collect();
+        by_kind.into_iter().collect()
     };
     let (allowed, repeated) = (call.check_cluster(alter), repeated(request.entries.iter().map(parts)));
     keep_first(&mut request.entries, parts);
@@ -37,11 +40,8 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: R
         decider.alter_quotas(entity, &changes)
     });
     let answers = results.await.into_iter().zip(&request.entries).map(|(result, entry)| {
-        let part = |(kind, name): (String, Option<String>)| {
-            response::EntityData::default()
-                .with_entity_type(kind.into())
-                .with_entity_name(name.map(Into::into))
-        };
+        let part =
+            |(kind, name)| response::EntityData::default().with_entity_type(kind).with_entity_name(name);
         response::EntryData::default()
             .with_error_code(result.code())
             .with_error_message(result.message())
@@ -50,7 +50,8 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: R
     call.reply(AlterClientQuotasResponse::default().with_entries(answers.collect()))
 }
 
-fn entity(mut parts: Parts) -> Result<QuotaEntity, Refusal> {
+fn entity(parts: Parts) -> Result<QuotaEntity, Refusal> {
+    let mut parts: BTreeMap<_, _> = parts.iter().map(|(kind, name)| (kind.as_str(), owned(name))).collect();
     let is_named = !parts.is_empty() && parts.values().flatten().all(|name| !name.is_empty());
     let [user, client_id] = [USER, CLIENT_ID].map(|kind| {
         parts.remove(kind).map_or(Whom::Unspecified, |name| name.map_or(Whom::Default, Whom::Named))

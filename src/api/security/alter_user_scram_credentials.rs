@@ -34,11 +34,12 @@ pub async fn handle(call: &Call, request: AlterUserScramCredentialsRequest, alte
         let allowed = allowed.and(if is_entitled { Ok(()) } else { Err(alter.refusal()) });
         changes.entry(user.to_string()).and_modify(twice).or_insert(allowed.map_err(Into::into).and(change));
     }
-    let parts = changes.iter().map(|(user, change)| Ok((user.clone(), change.clone()?))).collect();
+    let (users, parts): (Vec<_>, _) =
+        changes.into_iter().map(|(user, change)| (user.clone(), change.map(|change| (user, change)))).unzip();
     let results = call.decide_each(parts, false, |decider, (user, (scram, credential))| {
         decider.set_credential(user, scram, credential)
     });
-    let answers = results.await.into_iter().zip(changes.into_keys()).map(|(result, user)| {
+    let answers = results.await.into_iter().zip(users).map(|(result, user)| {
         AlterUserScramCredentialsResult::default()
             .with_user(user.into())
             .with_error_code(result.code())

@@ -32,9 +32,13 @@ pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Re
         let answer = DeleteAclsFilterResult::default()
             .with_error_code(result.code())
             .with_error_message(result.message());
-        answer.with_matching_acls(result.into_iter().flatten().map(describe).collect())
+        answer
+            .with_matching_acls(result.into_iter().flatten().map(|acl| describe(Acl::clone(&acl))).collect())
     });
-    call.reply(DeleteAclsResponse::default().with_filter_results(results.collect()))
+    call.run_listing(async {
+        call.reply(DeleteAclsResponse::default().with_filter_results(results.collect()))
+    })
+    .await
 }
 
 fn describe(acl: Acl) -> DeleteAclsMatchingAcl {

@@ -82,6 +82,11 @@ def _run(testbed: "Testbed", case: Case) -> list[Result]:
     results = [_measure(testbed, subject, case, case.size)]
     while (last := results[-1]).refusal and last.size > 1 and subject.started:
         results.append(_measure(testbed, subject, case, last.size // 2))
+    if last.refusal and case.size > 1 and last.size == 1 and subject.started:
+        # The parts that larger requests got through may have filled a limit on the broker's state.
+        subject.stop()
+        subject = testbed.fresh_broker()
+        results.append(last := _measure(testbed, subject, case, 1))
     if last.refusal and case.size > 1 and last.size == 1:
         last.problems.append(f"even the smallest got {last.refusal}")
     if subject.started:
