@@ -27,7 +27,7 @@ use bytes::Bytes;
 pub use self::budget::Budget;
 pub use self::client::{Client, Sasl, Stage};
 pub use self::listener::{Bound, Server, bind};
-#[cfg(test)]
+#[cfg(any(test, fuzzing))]
 pub use self::peers::Link;
 pub use self::peers::{Peers, Transport};
 pub(crate) use self::rpc::rpc;
