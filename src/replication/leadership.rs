@@ -115,6 +115,13 @@ impl Leadership {
         })
     }
 
+    pub fn has_silent_in_sync_follower(&self, silence: Duration, now: Instant) -> bool {
+        self.followers.iter().filter(|follower| self.state.in_sync.contains(&follower.node)).any(|follower| {
+            let heard_at = follower.fetched.map_or(follower.caught_up_at, |(_, at, _)| at);
+            now.saturating_duration_since(heard_at) > silence
+        })
+    }
+
     fn last_fetch(&self, node: NodeId) -> Option<&Fetched> {
         let follower = self.followers.iter().find(|follower| follower.node == node)?;
         follower.fetched.as_ref().map(|(fetched, ..)| fetched)

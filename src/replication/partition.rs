@@ -17,7 +17,7 @@ use crate::config::{Durability, TopicConfig};
 use crate::metadata::PartitionState;
 #[cfg(test)]
 use crate::platform::sim;
-use crate::platform::{Wait, blocking, spawn};
+use crate::platform::{Now, Wait, blocking, spawn};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
 use crate::storage::{AppendError, Appended, Bounds, Log, LogError, Origin};
@@ -268,6 +268,17 @@ impl Partition {
     pub(super) fn has_follower_catching_up(&self, max_lag: Duration, now: Instant) -> bool {
         let Ok(bounds) = self.log.bounds() else { return false };
         self.inner.lock().leadership().is_ok_and(|it| it.has_follower_catching_up(bounds, max_lag, now))
+    }
+
+    /// Fails if this leader may have been replaced without knowing it, because an in-sync follower has stopped fetching.
+    ///
+    /// Such a leader must not tell a client that its offset or its sequence does not exist. The client may have it from the
+    /// new leader, and would reset its position or give up.
+    pub fn check_undisputed(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
+        let (silence, now) = (fetch_wait + Duration::from_secs(2), Now::read().instant);
+        let is_disputed =
+            self.inner.lock().leadership().is_ok_and(|it| it.has_silent_in_sync_follower(silence, now));
+        if is_disputed { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
     }
 
     pub(super) fn proposal(&self) -> Option<Proposal> {

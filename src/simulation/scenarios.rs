@@ -3,8 +3,12 @@
 use std::time::Duration;
 
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
 use kafka_protocol::messages::*;
 use tokio::time::{Instant, sleep};
 
@@ -14,7 +18,7 @@ use super::cluster::Cluster;
 use crate::platform::sim;
 use crate::protocol::{ErrorCode, text};
 use crate::records::Header;
-use crate::types::{NodeId, Offset};
+use crate::types::{NodeId, Offset, Producer};
 
 pub(super) const TOPIC: &str = "topic";
 
@@ -87,6 +91,43 @@ fn a_stop_hands_over_the_partitions_and_the_quorum_before_it_ends() {
             assert!(ended.elapsed() < Duration::from_millis(500), "it took an election's timeout");
             cluster.start_all().await;
         }
+    });
+}
+
+#[test]
+fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
+    for_seeds(1, async || {
+        let (cluster, client) = running(1, 3, &[2, 3, 4]).await;
+        let numbered = |base_sequence| {
+            batch(Header { producer: Producer::new(1, 0), base_sequence, ..Header::PLAIN }, "key", "value")
+        };
+        client.produce_at(2, TOPIC, &numbered(0), -1).await.unwrap();
+        let ask = async || {
+            let partition = OffsetForLeaderPartition::default().with_leader_epoch(9);
+            let topic =
+                OffsetForLeaderTopic::default().with_topic(text(TOPIC)).with_partitions(vec![partition]);
+            let ends = client
+                .call(2, 4, &OffsetForLeaderEpochRequest::default().with_topics(vec![topic]))
+                .await
+                .unwrap();
+            let topic = FetchTopic::default()
+                .with_topic(text(TOPIC))
+                .with_partitions(vec![FetchPartition::default().with_fetch_offset(9)]);
+            let fetched =
+                client.call(2, 12, &FetchRequest::default().with_topics(vec![topic])).await.unwrap();
+            [
+                outcome(ends.topics[0].partitions[0].error_code),
+                outcome(fetched.responses[0].partitions[0].error_code),
+                client.produce_at(2, TOPIC, &numbered(9), -1).await.map(drop),
+            ]
+        };
+        assert_eq!(
+            ask().await,
+            [Ok(()), Err(ErrorCode::OffsetOutOfRange), Err(ErrorCode::OutOfOrderSequenceNumber)]
+        );
+        cluster.isolate(2);
+        cluster.until("another leads", |it| it.partition(TOPIC).leader != NodeId(2)).await;
+        assert_eq!(ask().await, [Err(ErrorCode::NotLeaderOrFollower); 3]);
     });
 }
 

@@ -290,6 +290,10 @@ fn try_read_all(call: &Call, wanted: &[Wanted], limits: Limits, wait: Wait) -> O
             Err(LogError::OutOfRange) if limits.replica.is_some() => {
                 Answer { bounds: partition.log.bounds().ok(), ..Answer::failed(ErrorCode::OffsetOutOfRange) }
             }
+            Err(LogError::OutOfRange) => {
+                let disputed = partition.check_undisputed(call.config.broker.replica_fetch_wait).err();
+                Answer::failed(disputed.unwrap_or(ErrorCode::OffsetOutOfRange))
+            }
             read => read.unwrap_or_else(|error| Answer::failed(log_error_code(&error))),
         };
         // What was read counts only if the leader has not changed meanwhile, and cut its log.

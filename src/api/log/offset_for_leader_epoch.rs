@@ -27,6 +27,9 @@ pub async fn handle(
                 .and_then(|()| view.partition(&topic.topic, asked.partition))
                 .and_then(|partition| {
                     partition.check_epoch(LeaderEpoch(asked.current_leader_epoch))?;
+                    if LeaderEpoch(asked.leader_epoch) > partition.leader_epoch()? {
+                        partition.check_undisputed(call.config.broker.replica_fetch_wait)?;
+                    }
                     Ok(partition.log.end_of_epoch(LeaderEpoch(asked.leader_epoch)))
                 });
             let answer =

@@ -216,7 +216,12 @@ impl Producing<'_> {
             if matches!(error, AppendError::Producer(_)) {
                 answer.log_start_offset = log_start();
             }
-            append_refusal(&error)
+            match append_refusal(&error) {
+                refusal @ Refusal { code: ErrorCode::OutOfOrderSequenceNumber, .. } => partition
+                    .check_undisputed(self.call.config.broker.replica_fetch_wait)
+                    .map_or_else(Refusal::from, |()| refusal),
+                refusal => refusal,
+            }
         })?;
         if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.duplicate) {
             traffic.received_bytes.fetch_add(header.size() as u64, Ordering::Relaxed);
