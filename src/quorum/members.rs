@@ -98,6 +98,7 @@ impl Quorum {
             seat.address.iter().for_each(|address| self.contacts.stop_shunning(address));
             self.verifier.confirm(sender, seat.address.as_ref()).await?;
         } else if self.is_active()
+            && member != self.member
             && self.verifier.locate(member.node, None).await.is_some_and(|located| located.process.is_some())
         {
             // A node of the first release does not say which process it is. But another one answers as that node.
