@@ -26,7 +26,7 @@ class Levels:
         self._program.finished("cluster", "upgrade", "--execute", status=1)
         self.expect_status(level, behind)
         refusal = self._program.finished("cluster", "upgrade", "--execute", status=1).stderr
-        expect_match(r"(?i)\bnodes? " + r"\D+".join(map(str, behind)) + r"\b", refusal)
+        expect_match(f"these nodes .*: {', '.join(map(str, behind))};", refusal)
 
     def raise_to_newest(self) -> None:
         found = self._program.json("cluster", "upgrade", "--execute")
