@@ -7,6 +7,7 @@ use std::pin::{Pin, pin};
 use std::task::Poll;
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::call::Call;
@@ -51,6 +52,15 @@ impl Lanes {
             next_wake().await;
         }
     }
+}
+
+/// Runs `ask` for each group or transactional id that a request names, and returns the results in that order.
+///
+/// Many are in flight together, because a long handler hands over its worker every time that it is woken.
+pub async fn ask_each<T, F: Future>(items: Vec<T>, ask: impl FnMut(T) -> F) -> Vec<F::Output> {
+    const IN_FLIGHT: usize = 128;
+
+    stream::iter(items).map(ask).buffered(IN_FLIGHT).collect().await
 }
 
 async fn poll_off_workers<T>(mut work: Pin<&mut impl Future<Output = T>>) -> Poll<T> {

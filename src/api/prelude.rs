@@ -2,6 +2,7 @@
 
 pub(super) use super::answer::Answer;
 pub(super) use super::call::*;
+pub(super) use super::lanes::ask_each;
 pub(super) use crate::network::Reply;
 pub(super) use crate::protocol::shape::{Shape, shape};
 pub(super) use crate::protocol::{ErrorCode, Refusal, Verdict, text};

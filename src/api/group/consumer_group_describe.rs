@@ -17,8 +17,8 @@ pub async fn handle(
     see_topic: Right,
 ) -> Reply {
     keep_first(&mut request.group_ids, Clone::clone);
-    let (image, mut groups) = (call.replicas.view().image.clone(), Vec::new());
-    for name in request.group_ids {
+    let image = &call.replicas.view().image.clone();
+    let groups = ask_each(request.group_ids, |name| async move {
         let found = async {
             if image.level(Feature::GROUP) == 0 {
                 return Err(ErrorCode::UnsupportedVersion);
@@ -42,16 +42,14 @@ pub async fn handle(
         let operations =
             call.operations_if(request.include_authorized_operations && found.is_ok(), see_group.0, &name);
         let (code, message) = (found.code(), found.message());
-        let group = found.map(|group| describe(group, &image)).unwrap_or_default();
-        groups.push(
-            group
-                .with_group_id(name)
-                .with_error_code(code)
-                .with_error_message(message)
-                .with_authorized_operations(operations),
-        );
-    }
-    call.reply(ConsumerGroupDescribeResponse::default().with_groups(groups))
+        let group = found.map(|group| describe(group, image)).unwrap_or_default();
+        group
+            .with_group_id(name)
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_authorized_operations(operations)
+    });
+    call.reply(ConsumerGroupDescribeResponse::default().with_groups(groups.await))
 }
 
 fn describe(group: ConsumerDescription, image: &Image) -> DescribedGroup {

@@ -11,8 +11,7 @@ pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: 
 
 pub async fn handle(call: &Call, mut request: DescribeGroupsRequest, see: Right) -> Reply {
     keep_first(&mut request.groups, Clone::clone);
-    let mut groups = Vec::new();
-    for name in request.groups {
+    let groups = ask_each(request.groups, |name| async move {
         let found = async {
             call.check(see, &name)?;
             let (shard, group_id) = call.group(&name)?;
@@ -29,9 +28,9 @@ pub async fn handle(call: &Call, mut request: DescribeGroupsRequest, see: Right)
         };
         let operations =
             call.operations_if(request.include_authorized_operations && group.error_code == 0, see.0, &name);
-        groups.push(group.with_group_id(name).with_authorized_operations(operations));
-    }
-    call.reply(DescribeGroupsResponse::default().with_groups(groups))
+        group.with_group_id(name).with_authorized_operations(operations)
+    });
+    call.reply(DescribeGroupsResponse::default().with_groups(groups.await))
 }
 
 fn describe(group: ClassicDescription) -> DescribedGroup {

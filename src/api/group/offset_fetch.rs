@@ -50,13 +50,12 @@ pub async fn handle(call: &Call, request: OffsetFetchRequest, see_group: Right, 
 async fn respond(call: &Call, mut request: OffsetFetchRequest, see_group: Right, see_topic: Right) -> Reply {
     if call.version() >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
-        let mut groups = Vec::new();
-        for group in &request.groups {
-            let topics = fetch(call, group, request.require_stable, (see_group, see_topic)).await;
-            let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id.clone());
-            groups.push(answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default()));
-        }
-        return call.reply(OffsetFetchResponse::default().with_groups(groups));
+        let groups = ask_each(request.groups, |group| async move {
+            let topics = fetch(call, &group, request.require_stable, (see_group, see_topic)).await;
+            let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+            answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default())
+        });
+        return call.reply(OffsetFetchResponse::default().with_groups(groups.await));
     }
 
     let upgrade = |topic: OffsetFetchRequestTopic| {

@@ -16,8 +16,7 @@ pub async fn handle(
     see_topic: Right,
 ) -> Reply {
     keep_first(&mut request.transactional_ids, Clone::clone);
-    let mut states = Vec::new();
-    for id in request.transactional_ids {
+    let states = ask_each(request.transactional_ids, |id| async move {
         let found = async {
             call.check(see, &id)?;
             call.transactions
@@ -29,9 +28,9 @@ pub async fn handle(
         let found = found.await;
         let (code, mut state) = (found.code(), found.unwrap_or_default());
         state.topics.retain(|topic| call.may(see_topic, &topic.topic));
-        states.push(state.with_transactional_id(id).with_error_code(code));
-    }
-    call.reply(DescribeTransactionsResponse::default().with_transaction_states(states))
+        state.with_transactional_id(id).with_error_code(code)
+    });
+    call.reply(DescribeTransactionsResponse::default().with_transaction_states(states.await))
 }
 
 fn describe(transaction: &Transaction) -> TransactionState {
