@@ -51,6 +51,8 @@ const PIPELINED_DECODED_BYTES: usize = 256 << 10;
 const QUICK_DECODED_BYTES: usize = 512 << 10;
 /// After a request that took more memory than this, the allocator is asked to give back what is free.
 const HUGE_DECODED_BYTES: usize = 16 << 20;
+/// The same for a response, which takes several times its size while it is built.
+const HUGE_RESPONSE_BYTES: usize = 4 << 20;
 /// [`QUICK_DECODED_BYTES`] for Produce and Fetch, which ordinary clients send often, and with thousands of partitions.
 const QUICK_DATA_DECODED_BYTES: usize = 4 << 20;
 
@@ -171,7 +173,9 @@ impl Services {
                 Some(call) => call.lanes.run_large(handler).await,
                 None => handler.await,
             };
-            if bytes > HUGE_DECODED_BYTES && !is_data {
+            let is_huge = bytes > HUGE_DECODED_BYTES
+                || matches!(&reply, Ok(Reply::Ready(response)) if response.bytes.len() > HUGE_RESPONSE_BYTES);
+            if is_huge && !is_data {
                 off_workers(sys::return_free_memory);
             }
             reply

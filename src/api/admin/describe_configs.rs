@@ -88,7 +88,8 @@ fn describe(call: &Call, image: &Image, resource: &Resource) -> Result<Vec<Descr
 }
 
 fn answer(described: &Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
-    let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms).map(|synonym| {
+    let synonyms = if request.include_synonyms { &described.synonyms[..] } else { &[] };
+    let synonyms = synonyms.iter().map(|synonym| {
         DescribeConfigsSynonym::default()
             .with_name(synonym.name.into())
             .with_value((!described.is_secret).then(|| text(&synonym.value)))
