@@ -3,7 +3,9 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
-use kafka_protocol::messages::{ApiVersionsRequest, ApiVersionsResponse, UpdateFeaturesRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, UpdateFeaturesRequest,
+};
 use serde_json::json;
 
 use super::output::{Outcome, Output};
@@ -27,7 +29,11 @@ pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -
     let mut executed = false;
     if level < newest {
         behind.extend(supported.iter().filter(|(_, highest)| *highest < newest).map(|(node, _)| *node));
-        // Only the controller knows of the controllers, and of brokers that do not run.
+        if !behind.is_empty() {
+            // The controller may be on the first release too, and would then name nobody.
+            behind.append(&mut cluster.retry(async || fenced_brokers(cluster).await).await?);
+        }
+        // Only the controller knows which release the controllers run.
         let acts = execute && behind.is_empty();
         behind.append(
             &mut cluster.retry(async || raise(cluster, newest, acts, !behind.is_empty()).await).await?,
@@ -71,6 +77,13 @@ fn levels(response: &ApiVersionsResponse) -> (Level, Level) {
         response.finalized_features.iter().find(|it| *it.name == *name).map(|it| it.max_version_level);
     let supported = response.supported_features.iter().find(|it| *it.name == *name).map(|it| it.max_version);
     (finalized.map_or(Level::FIRST, Level), supported.map_or(Level::FIRST, Level))
+}
+
+async fn fenced_brokers(cluster: &Cluster) -> ClientResult<BTreeSet<NodeId>> {
+    let response =
+        cluster.call_any(&DescribeClusterRequest::default().with_include_fenced_brokers(true)).await?;
+    check(response.error_code, response.error_message.as_ref(), "the cluster's brokers")?;
+    Ok(response.brokers.iter().filter(|it| it.is_fenced).map(|it| NodeId(it.broker_id.0)).collect())
 }
 
 /// Returns the nodes that stand in the way. With `has_old_nodes`, the controller may be one that knows no levels.

@@ -48,5 +48,6 @@ spoken! {
     DescribeQuorumRequest 0..=0,
     ApiVersionsRequest 3..=3,
     UpdateFeaturesRequest 1..=1,
+    DescribeClusterRequest 2..=2,
     ConsumerGroupDescribeRequest 0..=0,
 }
