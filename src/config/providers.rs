@@ -31,9 +31,9 @@ impl Providers<'_> {
     /// Fails if a provider is declared with a class that is not one of the three.
     pub fn check_declared(&self) -> Result<(), String> {
         let aliases = split_list((self.setting)("config.providers").unwrap_or_default());
-        aliases
-            .filter(|alias| self.option(alias, "class").is_some())
-            .try_for_each(|alias| self.kind(alias).map(drop))
+        aliases.filter(|alias| self.option(alias, "class").is_some()).try_for_each(|alias| {
+            self.kind(alias).map(drop).map_err(|why| format!("config.providers.{alias}.class: {why}"))
+        })
     }
 
     /// The value with its references replaced, or `None` if it has none. An error never quotes a value.
