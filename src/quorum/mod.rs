@@ -4,6 +4,7 @@
 //! member, openraft drives the same files.
 
 mod contacts;
+mod forks;
 mod founding;
 mod journal;
 mod machine;

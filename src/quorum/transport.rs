@@ -158,12 +158,16 @@ impl Quorum {
             incoming.answer(vote).await
         } else if incoming.is::<Append>() {
             let append = async |Append { to, request }| {
-                or_stopped(self.raft_for(incoming, to, Some(cluster)).await?.append_entries(request).await)
+                let raft = self.raft_for(incoming, to, Some(cluster)).await?;
+                let ids = request.entries.iter().map(|entry| entry.log_id);
+                self.check_for_fork(&request.vote, ids.chain(request.prev_log_id))?;
+                or_stopped(raft.append_entries(request).await)
             };
             incoming.answer(append).await
         } else if incoming.is::<InstallSnapshot>() {
             let install = async |InstallSnapshot { to, vote, meta, image }| {
                 let raft = self.raft_for(incoming, to, Some(cluster)).await?;
+                self.check_for_fork(&vote, meta.last_log_id)?;
                 Ok(or_stopped(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: image }).await)?
                     .vote)
             };

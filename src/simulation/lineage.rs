@@ -11,6 +11,7 @@ use super::copies::{DOUBLE, DRILL};
 use super::network::Dialer;
 use super::scenarios::{TOPIC, for_seeds, running};
 use crate::platform::{Disk, Now};
+use crate::quorum::QuorumError;
 use crate::records::{Builder, Header, Levels};
 use crate::types::NodeId;
 
@@ -19,9 +20,13 @@ impl Cluster {
         self.nodes[&node].disk.list(Path::new("/")).unwrap().iter().any(|name| name.ends_with("-truncated"))
     }
 
-    fn client_of_drill(&self) -> Client {
+    fn client_of(&self, machines: Vec<i32>) -> Client {
         let dialer = Dialer { network: self.network.clone(), from: 0, ended: Default::default() };
-        Client::new(dialer, self.ids().iter().map(|id| DRILL + id).collect())
+        Client::new(dialer, machines)
+    }
+
+    fn client_of_drill(&self) -> Client {
+        self.client_of(self.ids().iter().map(|id| DRILL + id).collect())
     }
 }
 
@@ -83,6 +88,38 @@ fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
         cluster.settle().await;
         assert_eq!([2, 3].map(|id| cluster.values(id)), [["first", "second"]; 2]);
     });
+}
+
+#[test]
+fn a_voter_that_has_applied_what_the_restored_voters_lack_stops_and_keeps_it() {
+    // The new leader sends entries in the first case, and a snapshot in the second.
+    for (snapshot_bytes, changes_since_restore) in [("1000000", 1), ("1", 15)] {
+        for_seeds(2, async || {
+            let settings = [("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)];
+            let mut cluster = Cluster::new(3, 0, &settings);
+            cluster.start_all().await;
+            let old = [1, 2].map(|id| cluster.snapshot(id));
+            for number in 0..50 {
+                cluster.client().create_topic(&format!("newer-{number}"), &[3], &[]).await;
+            }
+            let has_newer = |it: &Cluster| it.quorum(3).unwrap().image().partition("newer-49", 0).is_some();
+            cluster.until("node 3 has the newer topics", has_newer).await;
+
+            cluster.isolate(3);
+            old.iter().for_each(|snapshot| cluster.put_back(snapshot));
+            cluster.start(1).await;
+            cluster.start(2).await;
+            for number in 0..changes_since_restore {
+                cluster.client_of(vec![1, 2]).create_topic(&format!("other-{number}"), &[1], &[]).await;
+            }
+            cluster.mend_network();
+            cluster.until("node 3 has given up", |it| it.failure(3).is_some()).await;
+            assert_eq!(cluster.failure(3), Some(QuorumError::Diverged.to_string()));
+            sleep(Duration::from_secs(5)).await;
+            assert!(has_newer(&cluster));
+            assert_eq!([1, 2].map(|id| cluster.failure(id)), [None, None]);
+        });
+    }
 }
 
 #[test]
