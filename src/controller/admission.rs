@@ -73,12 +73,10 @@ impl Controller {
         else {
             return false;
         };
-        // A broker that this controller has not heard from yet has most likely restarted, if its addresses are the same.
+        // A live broker also closes its connection, when a heartbeat times out. So only a process at the same addresses
+        // counts as its restart. Any other waits until the broker is fenced, which is at once if its port refuses.
         matches!(old.standing, Standing::Starting | Standing::Active)
-            && self
-                .sessions
-                .is_connected(node, old.epoch)
-                .unwrap_or(old.process.endpoints != process.endpoints)
+            && (old.process.endpoints != process.endpoints || self.sessions.is_connected(node, old.epoch))
     }
 
     /// Fails if the caller's directory is not the latest of its id. Returns true if it is not, and must do all the same.

@@ -84,9 +84,9 @@ impl Sessions {
         *self.last_newcomer.lock() = Some(Instant::now());
     }
 
-    /// Whether the connection of the broker's last heartbeat is open. `None` if this controller has had no heartbeat.
-    pub fn is_connected(&self, node: NodeId, epoch: i64) -> Option<bool> {
-        Some(self.heard(node, epoch)?.connection.is_none_or(|it| !it.closed.is_raised()))
+    /// Whether the connection of the broker's last heartbeat is open, if this controller has had one.
+    pub fn is_connected(&self, node: NodeId, epoch: i64) -> bool {
+        self.heard(node, epoch).is_some_and(|heard| heard.connection.is_none_or(|it| !it.closed.is_raised()))
     }
 
     /// The highest level that each broker supports, with the broker epoch under which it said so.

@@ -68,6 +68,22 @@ fn a_node_that_is_started_twice_is_told_so_and_changes_nothing() {
 }
 
 #[test]
+fn a_double_does_not_replace_a_broker_whose_heartbeats_are_late() {
+    for_seeds(2, async || {
+        let cluster = Cluster::new(1, 1, &[("broker.session.timeout.ms", "9000")]);
+        cluster.start_all().await;
+        let registration = || cluster.image().brokers[&NodeId(2)].clone();
+        let before = registration();
+        cluster.start_double(&cluster.snapshot(2)).await;
+        cluster.network.lock().cut.insert((1, 2));
+        sleep(Duration::from_secs(6)).await;
+        cluster.mend_network();
+        cluster.until("the double has given up", |it| it.failure(DOUBLE + 2).is_some()).await;
+        assert_eq!((registration(), cluster.failure(2)), (before, None));
+    });
+}
+
+#[test]
 fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
     for_seeds(3, async || {
         let mut cluster = Cluster::new(1, 2, &[("min.insync.replicas", "2")]);
