@@ -189,9 +189,13 @@ impl Producing<'_> {
 
         let epoch =
             if self.request.acks == -1 { partition.committing_epoch() } else { partition.leader_epoch() }?;
-        pipelined.map_or(Ok(()), |it| it.check_predecessor(&partition.log))?;
-        let config = partition.log.config();
         let log_start = || partition.log.bounds().map_or(-1, |bounds| bounds.start.0);
+        pipelined.map_or(Ok(()), |it| it.check_predecessor(&partition.log)).inspect_err(|code| {
+            if *code == ErrorCode::OutOfOrderSequenceNumber {
+                answer.log_start_offset = log_start();
+            }
+        })?;
+        let config = partition.log.config();
         let rules = Rules::new(&config, self.call.config.broker.max_decompressed_bytes, self.now_ms);
         let batch = self.call.unpacking.validate(records, &header, rules).await.map_err(|error| {
             if matches!(error, BatchError::DecompressesTooLarge(_)) {
