@@ -1,39 +1,51 @@
-//! Quotas (KIP-13, KIP-124). What a client uses is turned into the time that its quota takes to pay for it.
+//! Client quotas on bytes (KIP-13) and on request time (KIP-124): which quota applies to a client, and how
+//! long the client is throttled.
+//!
+//! Clients that share a quota share a token bucket. A bucket is stored as one instant, the time at which it
+//! will be full again, and usage moves that instant later. The number of buckets is bounded.
 
-use std::collections::HashMap;
 use std::hash::{BuildHasher, RandomState};
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
+use dashmap::mapref::one::RefMut;
+use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
 
 use crate::config::BrokerConfig;
 use crate::metadata::{QuotaEntity, QuotaKind, QuotaValues, Whom};
 
-/// Clients choose their ids freely. Beyond this many accounts, further ones share a few.
+/// Clients choose their ids freely, so the number of buckets needs a bound. Once there are this many, a
+/// client that has no bucket uses an overflow bucket.
 const MAX_ACCOUNTS: usize = 100_000;
+/// The number of overflow buckets, each of which unrelated clients share.
 const SHARED_ACCOUNTS: u64 = 64;
+/// The longest throttle time that a bucket can build up.
 const MAX_DEBT: Duration = Duration::from_secs(86_400);
+/// The default number of shards grows with the processors, and each shard adds to an idle broker's memory.
+const MAP_SHARDS: usize = 8;
 
+/// This broker's record of what clients have used of their quotas. The quotas themselves are in the metadata.
 #[derive(Debug)]
 pub struct Quotas {
+    /// `quota.window.size.seconds`.
     window: Duration,
-    /// How much unused quota can be saved up.
+    /// The size of a bucket, as the time that the quota's rate takes to fill it.
     savings: Duration,
     hasher: RandomState,
-    accounts: Mutex<Accounts>,
-}
-
-#[derive(Debug, Default)]
-struct Accounts {
-    /// When each will have all its savings again.
-    full_at: HashMap<u64, Instant>,
-    swept_at: Option<Instant>,
+    /// When each bucket will be full again. A bucket with no entry is full.
+    full_at: DashMap<u64, Instant>,
+    /// The number of entries in `full_at`. The map's own `len` could not be checked and raised in one step.
+    bucket_count: AtomicUsize,
+    /// When the entries of full buckets were last removed.
+    swept_at: Mutex<Option<Instant>>,
 }
 
 /// One quota, as it applies to one client.
 #[derive(Debug, Clone, Copy)]
 pub struct Allowance {
     kind: QuotaKind,
+    /// Identifies the bucket: a hash of the quota's kind, and of the user, the client id or both.
     account: u64,
     /// Bytes a second, or percent of a thread.
     rate: f64,
@@ -42,14 +54,21 @@ pub struct Allowance {
 impl Quotas {
     pub fn new(config: &BrokerConfig) -> Self {
         let window = Duration::from_secs(config.quota_window_seconds);
-        let savings = window * config.quota_windows.saturating_sub(1).max(1);
-        Self { window, savings, hasher: RandomState::new(), accounts: Mutex::default() }
+        Self {
+            window,
+            savings: window * config.quota_windows.saturating_sub(1).max(1),
+            hasher: RandomState::new(),
+            full_at: DashMap::with_shard_amount(MAP_SHARDS),
+            bucket_count: AtomicUsize::new(0),
+            swept_at: Mutex::default(),
+        }
     }
 
-    /// The most particular quota that is set.
+    /// Returns the most specific quota of this kind that applies to the client, in Kafka's order of
+    /// precedence, or `None` if the client is unlimited.
     pub fn find(
         &self,
-        set: &imbl::OrdMap<QuotaEntity, QuotaValues>,
+        configured: &imbl::OrdMap<QuotaEntity, QuotaValues>,
         kind: QuotaKind,
         (user, client_id): (&str, &str),
     ) -> Option<Allowance> {
@@ -58,33 +77,94 @@ impl Quotas {
             .into_iter()
             .flat_map(|user| ranks(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id }));
         entities.find_map(|entity| {
-            let rate = *set.get(&entity)?.get(&kind)?;
-            let part = |whom: &Whom, name| (*whom != Whom::Unspecified).then_some(name);
-            let account =
+            let rate = *configured.get(&entity)?.get(&kind)?;
+            let part = |entity_name: &Whom, name| (*entity_name != Whom::Unspecified).then_some(name);
+            let key =
                 self.hasher.hash_one((kind, part(&entity.user, user), part(&entity.client_id, client_id)));
-            Some(Allowance { kind, account, rate })
+            Some(Allowance { kind, account: key, rate })
         })
     }
 
-    /// The most that can be used at once without a wait.
-    pub fn burst(&self, allowance: Allowance) -> usize {
-        (allowance.rate * self.savings.as_secs_f64()) as usize
+    /// Returns the largest amount that a client with a full bucket can use at once without being throttled.
+    pub fn burst(&self, quota: Allowance) -> usize {
+        (quota.rate * self.savings.as_secs_f64()) as usize
     }
 
-    /// Returns how long the client must now wait.
-    pub fn spend(&self, Allowance { kind, account, rate }: Allowance, amount: f64, now: Instant) -> Duration {
-        let mut accounts = self.accounts.lock();
-        if accounts.swept_at.is_none_or(|swept| now >= swept + self.savings) {
-            accounts.full_at.retain(|_, full_at| *full_at > now);
-            accounts.swept_at = Some(now);
-        }
-        let has_room = accounts.full_at.len() < MAX_ACCOUNTS || accounts.full_at.contains_key(&account);
-        let full_at =
-            accounts.full_at.entry(if has_room { account } else { account % SHARED_ACCOUNTS }).or_insert(now);
-        let cost = Duration::try_from_secs_f64(amount / rate).unwrap_or(MAX_DEBT).min(MAX_DEBT);
+    /// Takes `amount` from the client's bucket, and returns the throttle time, which is zero while the client
+    /// is within its quota.
+    pub fn spend(&self, quota: Allowance, amount: f64, now: Instant) -> Duration {
+        self.sweep_if_due(now);
+        let cost = Duration::try_from_secs_f64(amount / quota.rate).unwrap_or(MAX_DEBT).min(MAX_DEBT);
+        let mut full_at = self.lock_bucket(quota.account, now);
         *full_at = ((*full_at).max(now) + cost).min(now + self.savings + MAX_DEBT);
-        let wait = full_at.saturating_duration_since(now + self.savings);
-        // As in Kafka, so that one slow request cannot cost a member its session.
-        if kind == QuotaKind::Request { wait.min(self.window) } else { wait }
+        let throttle_time = full_at.saturating_duration_since(now + self.savings);
+        // As in Kafka, a request quota throttles for at most one window, so that one slow request cannot make
+        // a group member miss its session timeout.
+        if quota.kind == QuotaKind::Request { throttle_time.min(self.window) } else { throttle_time }
+    }
+
+    /// Returns the bucket with this key, or an overflow bucket if there is no room to create it. The caller
+    /// must drop the guard before it uses the map again.
+    fn lock_bucket(&self, key: u64, now: Instant) -> RefMut<'_, u64, Instant> {
+        match self.full_at.entry(key) {
+            Entry::Occupied(bucket) => return bucket.into_ref(),
+            Entry::Vacant(bucket) if self.try_count_new_bucket() => return bucket.insert(now),
+            Entry::Vacant(_) => {}
+        }
+        // The entry above has been dropped. That matters, because the overflow bucket may be in the same
+        // shard.
+        self.full_at.entry(key % SHARED_ACCOUNTS).or_insert_with(|| {
+            self.bucket_count.fetch_add(1, Ordering::SeqCst);
+            now
+        })
+    }
+
+    fn try_count_new_bucket(&self) -> bool {
+        let add_one = |count: usize| (count < MAX_ACCOUNTS).then_some(count + 1);
+        self.bucket_count.fetch_update(Ordering::SeqCst, Ordering::SeqCst, add_one).is_ok()
+    }
+
+    /// Removes the entries of full buckets, at most once in the time that a bucket takes to fill. Only one
+    /// caller sweeps, and the others go on without waiting for the sweep to end.
+    fn sweep_if_due(&self, now: Instant) {
+        let Some(mut swept_at) = self.swept_at.try_lock() else { return };
+        if swept_at.is_none_or(|swept| now >= swept + self.savings) {
+            self.full_at.retain(|_, full_at| {
+                let is_refilling = *full_at > now;
+                if !is_refilling {
+                    self.bucket_count.fetch_sub(1, Ordering::SeqCst);
+                }
+                is_refilling
+            });
+            *swept_at = Some(now);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Config;
+
+    #[test]
+    fn racing_clients_stay_within_the_bound_on_buckets_and_full_buckets_are_removed() {
+        let quotas = &Quotas::new(&Config::with(&[]).broker);
+        let start = Instant::now();
+        let quota = |key: u64| Allowance { kind: QuotaKind::Produce, account: key, rate: 1.0 };
+        std::thread::scope(|scope| {
+            for thread in 1..=4_u64 {
+                scope.spawn(move || {
+                    for client in 0..30_000 {
+                        quotas.spend(quota(thread * 1_000_000 + client), 1.0, start);
+                    }
+                });
+            }
+        });
+        assert_eq!(quotas.full_at.len(), MAX_ACCOUNTS + SHARED_ACCOUNTS as usize);
+        assert_eq!(quotas.bucket_count.load(Ordering::SeqCst), quotas.full_at.len());
+
+        quotas.spend(quota(1), 1.0, start + 2 * MAX_DEBT);
+        assert_eq!(quotas.full_at.len(), 1);
+        assert_eq!(quotas.bucket_count.load(Ordering::SeqCst), 1);
     }
 }
