@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use super::checkpoint::{Checkpoint, Saved};
 use super::epochs::{self, Epochs};
 use super::folder::{Folder, SNAPSHOT};
-use super::log::{Log, Phase, State};
+use super::log::Log;
 use super::producers::Producers;
 use super::segment::Segment;
+use super::state::State;
 use super::walk::{self, Walk};
 use super::{LogError, LogResult, Store, snapshot};
 use crate::config::TopicConfig;
@@ -54,11 +55,9 @@ impl Foreign {
         if matches!(&segments[..], [(Offset(0), only)] if OsDisk.size(only)? == 0) {
             return self.check_end(Offset(0)).map(|()| notes);
         }
-        let state = State {
-            segments: Vec::new(),
-            epochs: epochs_in(&self.path),
-            ..State::blank(&folder, self.config.clone(), *first)
-        };
+        let mut state = State::blank(&folder, self.config.clone(), *first);
+        state.unload_segments();
+        state.load_epochs(epochs_in(&self.path));
         let mut copy = Copy {
             folder: &folder,
             state,
@@ -69,7 +68,7 @@ impl Foreign {
             let (mut walk, next) = (Walk::open(path)?, segments.get(place + 1).map(|(next, _)| *next));
             let limit = next.unwrap_or(Offset(i64::MAX)).min(Offset(base.0.saturating_add(1 << 31)));
             copy.segment(&mut walk, *base, limit, self.leader_epoch)?;
-            let (end, position) = (copy.state.end, walk.position);
+            let (end, position) = (copy.state.log_end_offset(), walk.position);
             let torn_bytes = walk.size - position;
             // Anything but an unfinished last write is for Kafka's own recovery, or a person, to judge.
             let may_be_torn = next.is_none() && !self.has_stopped_cleanly && end >= self.synced;
@@ -89,27 +88,19 @@ impl Foreign {
             };
             notes.extend(next.filter(is_gap).map(|next| format!("has no records from offset {end} up to {next}; unless it was once compacted, a segment is missing")));
         }
-        self.check_end(copy.state.end)?;
+        self.check_end(copy.state.log_end_offset())?;
         let deleted_to = copy
             .state
-            .epochs
+            .epochs()
             .first_offset()
             .filter(|it| *it > self.log_start.max(*first) && !self.has_stopped_cleanly);
         notes.extend(deleted_to.map(|to| format!("may have had its records below offset {to} deleted just before Kafka was killed; they are there again")));
-        copy.take_snapshots_up_to(copy.state.end);
+        copy.take_snapshots_up_to(copy.state.log_end_offset());
         let mut state = copy.state;
-        let end = state.end;
-        (state.phase, state.folder_dirty) = (Phase::Open, true);
-        (state.start, state.cleaned_to) = (self.log_start.clamp(*first, end), self.cleaned_to.min(end));
-        state.purges.end = state.cleaned_to;
-        state.raise_high_watermark(self.high_watermark.clamp(state.start, end));
-        state.epochs.forget_from(end);
-        state.epochs.forget_before(state.start);
+        state.finish_import(self.log_start, self.high_watermark, self.cleaned_to);
         folder.write_topic_id(self.topic_id)?;
-        let saved = Saved {
-            checkpoint: Checkpoint { topic_id: self.topic_id, rebuilding: true, ..Checkpoint::default() },
-            epochs: Epochs::unsaved(),
-        };
+        let checkpoint = Checkpoint { topic_id: self.topic_id, rebuilding: true, ..Checkpoint::default() };
+        let saved = Saved::new(checkpoint, Epochs::unsaved());
         let log = Log::assemble(folder, self.topic_id, state, saved);
         log.save(&mut log.saved.lock(), None).map(|()| notes)
     }
@@ -146,13 +137,14 @@ impl Copy<'_> {
     ) -> LogResult<()> {
         let segment = Segment::new(self.folder, base);
         segment.create()?;
-        let (file, interval) = (segment.log.clone(), self.state.config.index_interval_bytes);
-        self.state.segments.push(segment);
-        self.state.end = base;
+        let file = segment.log.clone();
+        self.state.load_segment(segment);
+        self.state.load_log_end_offset(base);
         let (mut pending, mut written) = (Vec::new(), 0);
         loop {
-            let next =
-                walk.peek(self.state.end..limit)?.filter(|(header, _)| header.leader_epoch <= last_epoch);
+            let next = walk
+                .peek(self.state.log_end_offset()..limit)?
+                .filter(|(header, _)| header.leader_epoch <= last_epoch);
             if !pending.is_empty() && (next.is_none() || pending.len() >= WRITE_BYTES) {
                 file.write_at(&pending, &[], written, Wait::Allowed)?;
                 // The last page is left alone, because the next write to it would wait.
@@ -171,26 +163,21 @@ impl Copy<'_> {
             pending.extend_from_slice(bytes);
             walk.position += header.size() as u64;
             self.take_snapshots_up_to(header.base_offset);
-            self.state.active_mut().note(&header, interval);
-            self.state.absorb(&header, marker);
-            // Nothing here is served, so no ended transaction needs to be remembered for long.
-            self.state.producers.on_high_watermark(header.next_offset());
+            self.state.import_batch(&header, marker);
         }
         // Records without timestamps are as old as their file.
         file.set_modified_ms(OsDisk.modified_ms(&walk.path)?)?;
-        let active = self.state.active_mut();
-        active.index_newest();
-        active.store_indexes()?;
-        active.files()[..3].iter().try_for_each(|file| file.assume_dirty())
+        self.state.store_loaded_indexes()?;
+        self.state.active().files()[..3].iter().try_for_each(|file| file.assume_dirty())
     }
 
     fn take_snapshots_up_to(&mut self, offset: Offset) {
         let due = self.snapshots.partition_point(|(at, _)| *at <= offset);
         let read = |(at, path): (Offset, PathBuf)| -> Option<Producers> {
-            snapshot::decode(&std::fs::read(path).ok()?).ok().filter(|_| at >= self.state.end)
+            snapshot::decode(&std::fs::read(path).ok()?).ok().filter(|_| at >= self.state.log_end_offset())
         };
         if let Some(producers) = self.snapshots.drain(..due).rev().find_map(read) {
-            self.state.producers = producers;
+            self.state.load_producers(producers);
         }
     }
 }

@@ -3,9 +3,10 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::index::{Entry, OffsetEntry, TimeEntry};
-use super::log::{Log, Phase, State, Writer};
-use super::producers::{BatchSummary, Origin, ProducerError};
+use super::log::Log;
+use super::producers::{Origin, ProducerError};
 use super::segment::Segment;
+use super::state::{State, Writer};
 use super::{LogError, LogResult};
 use crate::platform::Wait;
 use crate::records::{Batch, Header, Marker};
@@ -78,16 +79,16 @@ impl Log {
     ) -> Result<Appended, AppendError> {
         let marker = batch.marker();
         let mut state = self.lock_as(Writer::Leader(leader_epoch))?;
-        let header = Header { base_offset: state.end, leader_epoch, ..batch.header };
+        let header = Header { base_offset: state.log_end_offset(), leader_epoch, ..batch.header };
         let mut appended = Appended {
             base_offset: header.base_offset,
             next_offset: header.next_offset(),
             max_timestamp: header.max_timestamp,
-            log_start: state.start,
+            log_start: state.log_start_offset(),
             duplicate: false,
             wants_write_back: false,
         };
-        if header.size() as u64 > state.config.segment_bytes {
+        if header.size() as u64 > state.config().segment_bytes {
             return Err(AppendError::LargerThanSegment);
         }
         if header.producer.is_some()
@@ -110,21 +111,20 @@ impl Log {
         marker: Option<Marker>,
         now_ms: i64,
     ) -> LogResult<bool> {
-        if state.phase != Phase::Open || state.must_roll(self, &batch.header, now_ms) {
+        if !state.status().accepts_appends() || state.must_roll(self, &batch.header, now_ms) {
             return Err(LogError::WouldBlock);
         }
-        let (interval, size_before) = (state.config.index_interval_bytes, state.active().size);
-        match state.active_mut().append(batch, interval, Wait::Never) {
+        let (interval, size_before) = (state.config().index_interval_bytes, state.active().size);
+        match state.segments_mut().write_to_active(batch, interval) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
             // A write that found no space is taken back, and then nothing about the file is unknown.
             Err(error) if error.is_out_of_space() && state.active().log.truncate(size_before).is_ok() => {
                 return Err(error);
             }
-            written => written.inspect_err(|error| state.fail(&self.folder, error))?,
+            written => written.inspect_err(|error| state.status_mut().fail(&self.folder, error))?,
         }
-        state.absorb(&batch.header, marker);
-        state.active_since_ms.get_or_insert(timestamp_or(&batch.header, now_ms));
-        let rolled = size_before == 0 && state.segments.len() > 1;
+        state.finish_append(&batch.header, marker, timestamp_or(&batch.header, now_ms));
+        let rolled = size_before == 0 && state.segments().len() > 1;
         Ok(rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES)
     }
 
@@ -133,14 +133,14 @@ impl Log {
     pub(super) fn roll_if(&self, wanted: impl FnOnce(&State) -> bool) -> LogResult<()> {
         let _rolling = self.rolling.lock();
         let mut state = self.lock()?;
-        let blank = state.phase == Phase::Blank;
+        let blank = state.status().is_blank();
         if !blank {
-            if state.active().base == state.end || !wanted(&state) {
+            if state.active().base == state.log_end_offset() || !wanted(&state) {
                 return Ok(());
             }
-            state.phase = Phase::Rolling;
+            state.status_mut().pause_appends();
         }
-        let segment = Segment::new(&self.folder, state.end);
+        let segment = Segment::new(&self.folder, state.log_end_offset());
         drop(state);
 
         if blank {
@@ -151,20 +151,10 @@ impl Log {
             if error.is_out_of_space() {
                 self.or_fail(self.folder.remove_segment(segment.base).and_then(|()| self.folder.sync()))?;
             }
-            if let (Ok(mut state), false) = (self.lock(), blank) {
-                state.phase = Phase::Open;
-            }
+            self.state.lock().status_mut().resume_appends();
             return Err(error);
         }
-        let mut state = self.lock()?;
-        if blank {
-            state.segments.clear();
-        } else {
-            state.active_mut().index_newest();
-        }
-        state.segments.push(segment);
-        (state.phase, state.folder_dirty, state.written_back, state.active_since_ms) =
-            (Phase::Open, true, 0, None);
+        self.lock()?.finish_roll(segment);
         Ok(())
     }
 
@@ -172,9 +162,11 @@ impl Log {
     pub fn sync(&self) -> LogResult<Offset> {
         let _syncing = self.syncing.lock();
         let mut state = self.lock()?;
-        let (point, folder_dirty) = (state.end_point(), std::mem::take(&mut state.folder_dirty));
-        let is_news = point.offset > state.synced.offset && state.gap_at.is_none();
-        let unsynced = &state.segments[state.segment_at(state.synced.segment)..];
+        let point = state.end_point();
+        let folder_dirty = state.segments_mut().take_directory_dirty();
+        let synced = state.offsets().synced();
+        let is_news = point.offset > synced.offset && !state.offsets().has_uncheckpointed_gap();
+        let unsynced = state.segments().starting_at(synced.segment);
         let files: Vec<_> = unsynced.iter().map(|segment| segment.log.clone()).collect();
         drop(state);
 
@@ -185,18 +177,16 @@ impl Log {
         if is_news {
             self.or_fail(self.folder.note_synced(point.offset))?;
         }
-        self.lock()?.synced = point;
+        self.lock()?.offsets_mut().mark_synced(point);
         Ok(point.offset)
     }
 
     /// Starts writing what has gathered in memory. Returns whether [`Log::store_progress`] has work to do.
     pub fn write_back(&self) -> LogResult<bool> {
         let mut state = self.lock()?;
-        let (file, size) = (state.active().log.clone(), state.active().size);
-        // The last page is left alone, because an append to it would wait for its write.
-        let whole_pages = size - size % (64 << 10);
-        let range = std::mem::replace(&mut state.written_back, whole_pages)..whole_pages;
-        let has_rolled = range.start == 0 && state.segments.len() > 1;
+        let file = state.active().log.clone();
+        let range = state.segments_mut().take_write_back_range();
+        let has_rolled = range.start == 0 && state.segments().len() > 1;
         let has_progress = has_rolled || range.start / INDEX_STEP_BYTES != range.end / INDEX_STEP_BYTES;
         drop(state);
 
@@ -212,7 +202,7 @@ impl Log {
         let base = self.lock()?.active().base;
         // Waiting for a slow checkpoint would pile up threads, and the next call makes up for this one.
         match self.saved.try_lock() {
-            Some(mut saved) if saved.checkpoint.point.segment != base => self.try_save(&mut saved, None),
+            Some(mut saved) if saved.checkpoint().point.segment != base => self.try_save(&mut saved, None),
             Some(saved) => self.store_indexes(&saved),
             None => Ok(()),
         }
@@ -224,28 +214,12 @@ fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
 }
 
 impl State {
-    fn check_producer(
-        &mut self,
-        header: &Header,
-        marker: Option<Marker>,
-        origin: Origin,
-        now_ms: i64,
-    ) -> Result<Option<BatchSummary>, ProducerError> {
-        let is_new = matches!(origin, Origin::Client(_)) && !self.producers.knows(header.producer.id);
-        if is_new && !self.producer_limit.admits("a new producer") {
-            return Err(ProducerError::TooMany);
-        }
-        let checked = self.producers.check(header, marker, origin, now_ms);
-        self.count_producers();
-        checked
-    }
-
     fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
-        let (active, config) = (self.active(), &self.config);
-        if self.end + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {
+        let (active, config) = (self.active(), self.config());
+        if self.log_end_offset() + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {
             return true;
         }
-        let Some(since_ms) = self.active_since_ms else { return false };
+        let Some(since_ms) = self.segments().active_since_ms() else { return false };
         let index_bytes =
             ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
         active.size + header.size() as u64 > config.segment_bytes
@@ -254,7 +228,7 @@ impl State {
     }
 
     fn roll_after_ms(&self, log: &Log) -> i64 {
-        let config = &self.config;
+        let config = self.config();
         let lag_ms = if config.cleanup_policy.compact { config.max_compaction_lag_ms } else { i64::MAX };
         let limit_ms = config.segment_ms.min(lag_ms);
         let Some(span_ms) =

@@ -13,8 +13,9 @@ use std::ops::Range;
 use super::epochs::{self, Epochs};
 use super::folder::{Folder, SNAPSHOT};
 use super::index::TimeEntry;
-use super::log::{Log, Phase, Point, State};
+use super::log::Log;
 use super::segment::Spills;
+use super::state::{Point, State};
 use super::{LogError, LogResult, snapshot};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::types::{Offset, TopicId};
@@ -55,8 +56,25 @@ pub(super) struct Checkpoint {
 /// What is on the disk.
 #[derive(Debug, Default)]
 pub(super) struct Saved {
-    pub checkpoint: Checkpoint,
-    pub epochs: Epochs,
+    checkpoint: Checkpoint,
+    epochs: Epochs,
+}
+
+impl Saved {
+    /// What recovery found on disk, or what an import starts from.
+    pub fn new(checkpoint: Checkpoint, epochs: Epochs) -> Self {
+        Self { checkpoint, epochs }
+    }
+
+    /// The checkpoint that recovery would start from after a crash.
+    pub fn checkpoint(&self) -> &Checkpoint {
+        &self.checkpoint
+    }
+
+    /// Notes that a truncation has written `checkpoint`, and left the leader epoch file as it was.
+    pub fn replace_checkpoint(&mut self, checkpoint: Checkpoint) {
+        self.checkpoint = checkpoint;
+    }
 }
 
 impl Log {
@@ -64,10 +82,10 @@ impl Log {
     pub fn checkpoint(&self) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let state = self.lock()?;
-        if state.phase == Phase::Blank || Checkpoint::after(&state, &saved.checkpoint) == saved.checkpoint {
+        if state.status().is_blank() || Checkpoint::after(&state, &saved.checkpoint) == saved.checkpoint {
             return Ok(());
         }
-        let is_needed = state.gap_at.is_some();
+        let is_needed = state.offsets().has_uncheckpointed_gap();
         drop(state);
         if is_needed { self.save(&mut saved, None) } else { self.try_save(&mut saved, None) }
     }
@@ -103,9 +121,9 @@ impl Log {
         let checkpoint =
             Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::after(&state, &saved.checkpoint) };
         let (offset, old_offset) = (checkpoint.point.offset, saved.checkpoint.point.offset);
-        let producers =
-            (offset != old_offset || saved.checkpoint.rebuilding).then(|| snapshot::encode(&state.producers));
-        let (spills, epochs) = (unstored(&state, saved), state.epochs.clone());
+        let producers = (offset != old_offset || saved.checkpoint.rebuilding)
+            .then(|| snapshot::encode(state.producers()));
+        let (spills, epochs) = (unstored(&state, saved), state.epochs().clone());
         drop(state);
 
         self.or_fail_unless_full((|| {
@@ -131,7 +149,7 @@ impl Log {
                 let _ = self.folder.disk().remove(&self.folder.numbered(offset, SNAPSHOT));
             }
         })?;
-        self.state.lock().gap_at.take_if(|gap| *gap < offset);
+        self.state.lock().offsets_mut().mark_checkpointed(offset);
         *saved = Saved { checkpoint, epochs };
         Ok(())
     }
@@ -145,9 +163,7 @@ impl Log {
     fn write_spills(&self, spills: &[(Offset, Spills)]) -> LogResult<()> {
         for (base, spills) in spills {
             spills.write()?;
-            let mut state = self.lock()?;
-            let index = state.segment_at(*base);
-            state.segments[index].mark_stored(spills);
+            self.lock()?.segments_mut().mark_indexes_stored(*base, spills);
         }
         Ok(())
     }
@@ -155,15 +171,19 @@ impl Log {
 
 /// What the index files lack, for each segment that may have changed since the checkpoint.
 fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
-    let from = if saved.checkpoint.rebuilding { 0 } else { state.segment_at(saved.checkpoint.point.segment) };
-    state.segments[from..].iter().map(|segment| (segment.base, segment.unstored())).collect()
+    let from = if saved.checkpoint.rebuilding {
+        0
+    } else {
+        state.segments().index_of(saved.checkpoint.point.segment)
+    };
+    state.segments()[from..].iter().map(|segment| (segment.base, segment.unstored())).collect()
 }
 
 impl Checkpoint {
     /// The one to follow `previous`, whose snapshots are the others that the floor can be at.
     pub fn after(state: &State, previous: &Self) -> Self {
-        let snapshots = [state.end, previous.point.offset, previous.producers_floor];
-        let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark);
+        let snapshots = [state.log_end_offset(), previous.point.offset, previous.producers_floor];
+        let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark());
         Self { topic_id: previous.topic_id, producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
     }
 
@@ -186,21 +206,21 @@ impl Checkpoint {
             offset_entries: active.offsets.len(),
             time_entries: active.times.len(),
             newest: (timestamp, offset),
-            log_start: state.start,
-            high_watermark: state.high_watermark,
+            log_start: state.log_start_offset(),
+            high_watermark: state.high_watermark(),
             producers_floor: Offset(0),
-            first_segment: state.segments[0].base,
-            total_bytes: state.size_bytes(),
-            total_aborted: state.segments.iter().map(|segment| segment.aborted.len()).sum(),
+            first_segment: state.segments().first_base_offset(),
+            total_bytes: state.segments().size_bytes(),
+            total_aborted: state.segments().iter().map(|segment| segment.aborted.len()).sum(),
             total_newest: state
-                .segments
+                .segments()
                 .iter()
                 .fold(0, |sum, segment| sum.wrapping_add(segment.newest.timestamp)),
-            cleaned_to: state.cleaned_to,
-            next_delete_horizon_ms: state.next_delete_horizon_ms,
+            cleaned_to: state.compaction().first_dirty_offset(),
+            next_delete_horizon_ms: state.compaction().next_delete_horizon_ms(),
             swap: Range::default(),
             rebuilding: false,
-            purged_to: state.purges.end,
+            purged_to: state.compaction().purges().end,
         }
     }
 

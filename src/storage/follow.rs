@@ -7,10 +7,11 @@ use std::path::Path;
 
 use super::checkpoint::{Checkpoint, Saved};
 use super::folder::{Folder, LOG, SNAPSHOT, TRUNCATED};
-use super::log::{Log, Phase, State, Writer};
+use super::log::Log;
 use super::producers::Producers;
 use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
 use super::segment::Segment;
+use super::state::Writer;
 use super::{LogError, LogResult, aborted, snapshot};
 use crate::platform::{Wait, WithPath};
 use crate::records::{Batch, Header};
@@ -31,24 +32,24 @@ pub struct Copied {
 impl Log {
     /// From now on, only the leader of `epoch` is copied.
     pub fn follow(&self, epoch: LeaderEpoch) {
-        let mut state = self.state.lock();
-        let end = state.end;
-        state.epochs.forget_from(end);
-        state.writer = Writer::Follower(epoch);
+        self.state.lock().become_follower(epoch);
     }
 
     /// The epoch of the last batch, and the offset after it.
     pub fn last_position(&self) -> LogResult<(LeaderEpoch, Offset)> {
         let state = self.lock()?;
-        Ok((state.epochs.at(state.end + -1).unwrap_or(LeaderEpoch::NONE), state.end))
+        Ok((
+            state.epochs().at(state.log_end_offset() + -1).unwrap_or(LeaderEpoch::NONE),
+            state.log_end_offset(),
+        ))
     }
 
     /// Takes the leader's word for what is committed, as far as this log reaches.
     pub fn copy_high_watermark(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<Offset> {
         let mut state = self.lock_as(Writer::Follower(epoch))?;
-        let end = state.end;
+        let end = state.log_end_offset();
         state.raise_high_watermark(offset.min(end));
-        Ok(state.high_watermark)
+        Ok(state.high_watermark())
     }
 
     /// Appends a batch that has its offset and epoch. Fails with `OutOfRange` unless it can follow the last.
@@ -57,23 +58,20 @@ impl Log {
         loop {
             let mut state = self.lock_as(Writer::Follower(epoch))?;
             // The epoch is outside the checksum, and `sendfile` can race the leader's own truncation.
-            let epochs = state.epochs.at(state.end + -1).unwrap_or(LeaderEpoch(0))..=epoch;
-            if header.base_offset < state.end
+            let epochs = state.epochs().at(state.log_end_offset() + -1).unwrap_or(LeaderEpoch(0))..=epoch;
+            if header.base_offset < state.log_end_offset()
                 || header.last_offset_delta < 0
                 || !epochs.contains(&header.leader_epoch)
             {
                 return Err(LogError::OutOfRange);
             }
-            if header.base_offset > state.end {
+            if header.base_offset > state.log_end_offset() {
                 if wait == Wait::Never {
                     return Err(LogError::WouldBlock);
                 }
-                if state.phase == Phase::Open {
-                    // The batch's epoch may have begun anywhere in the gap. Too early costs a follower a
-                    // second copy, and too late would let it keep records that were never committed.
-                    let end = state.end;
-                    state.epochs.begin(header.leader_epoch, end);
-                    (state.end, state.gap_at, needs_checkpoint) = (header.base_offset, Some(end), true);
+                if state.status().accepts_appends() {
+                    state.skip_gap_before(header);
+                    needs_checkpoint = true;
                 }
             }
             match self.write(&mut state, batch, marker, now_ms) {
@@ -102,20 +100,15 @@ impl Log {
             let (_cleaning, _rolling) = (self.cleaning.lock(), self.rolling.lock());
             let (mut saved, _syncing) = (self.saved.lock(), self.syncing.lock());
             let mut state = self.lock_as(Writer::Follower(epoch))?;
-            let blank = State {
-                writer: state.writer,
-                cuts: state.cuts + 1,
-                ..State::blank(&self.folder, state.config.clone(), offset)
-            };
-            let old = std::mem::replace(&mut *state, blank);
+            let old = state.reset_to(&self.folder, offset);
             drop(state);
-            old.segments.iter().for_each(Segment::retire);
+            old.segments().iter().for_each(Segment::retire);
             *saved = Saved::default();
             let freed = match keeps {
                 true => self
                     .folder
                     .rename_with(TRUNCATED)
-                    .map(|kept| self.report_loss(offset, old.high_watermark, &kept)),
+                    .map(|kept| self.report_loss(offset, old.high_watermark(), &kept)),
                 false => self.folder.delete(),
             };
             self.or_fail(freed.and_then(|()| Ok(self.folder.disk().create_dir(&self.folder.path)?)))?;
@@ -138,13 +131,12 @@ impl Log {
         // Compaction stays below the high watermark, which only an unclean election cuts into.
         let _cleaning = (offset < bounds.high_watermark).then(|| self.cleaning.lock());
         let (_rolling, mut saved) = (self.rolling.lock(), self.saved.lock());
-        self.lock_as(Writer::Follower(epoch))?.phase = Phase::Rolling;
+        self.lock_as(Writer::Follower(epoch))?.status_mut().pause_appends();
         let cut = self.save(&mut saved, None).and_then(|()| self.cut(&mut saved, epoch, offset));
         let mut state = self.state.lock();
         match &cut {
-            Ok(()) | Err(LogError::OtherWriter) if state.phase == Phase::Rolling => state.phase = Phase::Open,
-            Ok(()) => {}
-            Err(error) => state.fail(&self.folder, error),
+            Ok(()) | Err(LogError::OtherWriter) => state.status_mut().resume_appends(),
+            Err(error) => state.status_mut().fail(&self.folder, error),
         }
         cut
     }
@@ -155,21 +147,19 @@ impl Log {
         if end < self.bounds()?.high_watermark {
             self.keep_tail(&kept, end)?;
         }
-        let producers = self.producers_at(saved.checkpoint.producers_floor, end)?;
+        let producers = self.producers_at(saved.checkpoint().producers_floor, end)?;
         let snapshot = snapshot::encode(&producers);
 
         let _syncing = self.syncing.lock();
         self.folder.forget_synced()?;
         let mut state = self.lock_as(Writer::Follower(epoch))?;
-        let (index, files, sizes) =
-            (state.segment_at(kept.base), kept.files().map(Clone::clone), kept.file_sizes());
-        let had_aborted = !state.segments[index].aborted.is_empty();
-        let removed = state.segments.split_off(index).split_off(1);
-        state.active_since_ms = (kept.size > 0).then_some(kept.newest.timestamp.max(0));
-        state.written_back = kept.size;
-        state.segments.push(kept);
-        state.end_at(end, producers);
-        let (old, checkpoint) = (&saved.checkpoint, Checkpoint::after(&state, &saved.checkpoint));
+        let files = kept.files().map(Clone::clone);
+        let sizes = kept.file_sizes();
+        let index = state.segments().index_of(kept.base);
+        let had_aborted = !state.segments()[index].aborted.is_empty();
+        let removed = state.truncate_to(end, kept, producers);
+        let old = saved.checkpoint();
+        let checkpoint = Checkpoint::after(&state, old);
         drop(state);
 
         if end != old.producers_floor {
@@ -178,7 +168,7 @@ impl Log {
         }
         checkpoint.write(&self.folder)?;
         checkpoint.remove_snapshots_of(old, &self.folder)?;
-        saved.checkpoint = checkpoint;
+        saved.replace_checkpoint(checkpoint);
         for segment in removed.iter().rev() {
             segment.retire();
             self.folder.remove_segment(segment.base)?;
@@ -193,9 +183,9 @@ impl Log {
     /// Copies all that follows `kept`, from offset `end` on, into a new folder.
     fn keep_tail(&self, kept: &Segment, end: Offset) -> LogResult<()> {
         let state = self.lock()?;
-        let segments = &state.segments[state.segment_at(kept.base)..];
+        let segments = state.segments().starting_at(kept.base);
         let files: Vec<_> = segments.iter().map(|it| (it.base, it.log.clone(), it.size)).collect();
-        let committed = state.high_watermark;
+        let committed = state.high_watermark();
         drop(state);
         let aside = Folder { store: self.folder.store.clone(), path: self.folder.sibling(TRUNCATED) };
         aside.disk().create_dir(&aside.path)?;
@@ -229,7 +219,8 @@ impl Log {
     /// What is left of the segment that holds `offset`, and where the log then ends.
     fn segment_before(&self, offset: Offset) -> LogResult<(Segment, Offset)> {
         let state = self.lock()?;
-        let (seek, mut kept) = (state.seek(offset), state.segments[state.segment_at(offset)].clone());
+        let (seek, mut kept) =
+            (state.seek(offset), state.segments()[state.segments().index_of(offset)].clone());
         drop(state);
         let (scanner, first_cut) = seek.finish(HOP_BYTES, Wait::Allowed)?;
         let end = first_cut.map_or(offset, |header| header.base_offset.min(offset));
@@ -253,7 +244,8 @@ impl Log {
     /// Replays up to `end`, from the snapshot at `floor` if all that followed it is still there.
     fn producers_at(&self, floor: Offset, end: Offset) -> LogResult<Producers> {
         let state = self.lock()?;
-        let (first, cleaned_to) = (state.segments[0].base, state.cleaned_to);
+        let (first, cleaned_to) =
+            (state.segments().first_base_offset(), state.compaction().first_dirty_offset());
         drop(state);
         let stored = self.folder.disk().read(&self.folder.numbered(floor, SNAPSHOT))?;
         let stored = stored.filter(|_| (first.max(cleaned_to)..=end).contains(&floor));
@@ -281,20 +273,6 @@ fn replay(producers: &mut Producers, scanner: &mut Scanner, header: &Header) -> 
     }
     scanner.skip(header);
     Ok(())
-}
-
-impl State {
-    fn end_at(&mut self, end: Offset, producers: Producers) {
-        (self.end, self.producers, self.cuts) = (end, producers, self.cuts + 1);
-        self.count_producers();
-        for offset in [&mut self.start, &mut self.high_watermark, &mut self.cleaned_to, &mut self.purges.end]
-        {
-            *offset = end.min(*offset);
-        }
-        self.synced = self.end_point();
-        self.epochs.forget_from(end);
-        self.producers.on_high_watermark(self.high_watermark);
-    }
 }
 
 impl Segment {

@@ -29,6 +29,7 @@ mod scanner;
 mod scrub;
 mod segment;
 mod snapshot;
+mod state;
 mod synced;
 #[cfg(test)]
 mod tests;
@@ -45,11 +46,12 @@ pub use files::Store;
 pub use folder::{Doomed, delete_unopened, set_aside_damaged, sweep};
 pub use follow::Copied;
 pub use identity::Identity;
-pub use log::{Bounds, Log};
+pub use log::Log;
 pub use producers::{Origin, ProducerError, Verified};
 pub use purges::Purges;
 pub use read::{Found, ReadLimits};
 pub use repair::{Damage, Survey};
+pub use state::Bounds;
 pub use walk::{Walk, segments_in};
 
 use crate::platform::DiskError;

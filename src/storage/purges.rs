@@ -17,26 +17,19 @@ pub struct Purges {
     pub(super) are_held: bool,
 }
 
-impl Purges {
-    pub(super) fn note(&mut self, end: Offset) {
-        self.end = self.end.max(end);
-        self.count += 1;
-    }
-}
-
 impl Log {
     /// Taken after a read, this covers every purge that the read could have met.
     pub fn purges(&self) -> Purges {
-        self.state.lock().purges
+        self.state.lock().compaction().purges()
     }
 
     /// Decides whether the next passes of compaction keep every tombstone and marker.
     pub fn hold_purges(&self, are_held: bool) {
-        self.state.lock().purges.are_held = are_held;
+        self.state.lock().compaction_mut().set_purges_paused(are_held);
     }
 
     /// A follower's copy lacks whatever its leader had purged.
     pub fn inherit_purges(&self, end: Offset) {
-        self.state.lock().purges.note(end);
+        self.state.lock().compaction_mut().record_purge(end);
     }
 }

@@ -7,8 +7,9 @@ use std::sync::Arc;
 
 use super::files::LazyFile;
 use super::index::{OffsetEntry, Search};
-use super::log::{Bounds, Log, State};
+use super::log::Log;
 use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
+use super::state::{Bounds, State};
 use super::{Aborted, LogError, LogResult};
 use crate::platform::{FileSlice, Wait};
 use crate::records::{Batch, BatchError, Header, NO_TIMESTAMP};
@@ -63,8 +64,8 @@ pub(super) struct Seek<F> {
 
 impl State {
     pub(super) fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
-        let index = self.segment_at(offset);
-        let segment = &self.segments[index];
+        let index = self.segments().index_of(offset);
+        let segment = &self.segments()[index];
         let relative = offset - segment.base;
         let search = segment.offsets.search(move |entry| i64::from(entry.offset) <= relative);
         let (base, end, file) = (segment.base, self.end_of_segment(index), segment.log.clone());
@@ -74,7 +75,7 @@ impl State {
     /// The aborted transactions that overlap `from..to`.
     pub(super) fn aborted_between(&self, from: Offset, to: Offset) -> Vec<Aborted> {
         let mut overlapping = Vec::new();
-        for segment in &self.segments[self.segment_at(from)..] {
+        for segment in self.segments().starting_at(from) {
             for aborted in
                 &segment.aborted[segment.aborted.partition_point(|aborted| aborted.marker_offset < from)..]
             {
@@ -164,7 +165,7 @@ impl Log {
         }
         let seek = state.seek(offset);
         let (file, segment_end) = (seek.file.clone(), seek.end);
-        let stop = match state.synced {
+        let stop = match state.offsets().synced() {
             _ if visible_end >= segment_end => Ok(seek.size),
             synced if synced.offset == visible_end && synced.segment == seek.base => Ok(synced.position),
             _ => Err(state.seek(visible_end)),
@@ -224,23 +225,23 @@ impl Log {
         // Compaction drops entries along with their records, so the list must come from the same segment.
         let locked = || {
             let state = self.lock()?;
-            let index = state.segment_at(offset);
-            if Arc::ptr_eq(&state.segments[index].log, file) {
+            let index = state.segments().index_of(offset);
+            if Arc::ptr_eq(&state.segments()[index].log, file) {
                 Ok((state, index))
             } else {
                 Err(LogError::Replaced)
             }
         };
         let (state, index) = locked()?;
-        if state.segments[index..].iter().all(|segment| segment.aborted.is_empty()) {
+        if state.segments()[index..].iter().all(|segment| segment.aborted.is_empty()) {
             return Ok(Vec::new());
         }
-        let search = state.segments[index].offsets.search(move |entry| u64::from(entry.position) < end);
+        let search = state.segments()[index].offsets.search(move |entry| u64::from(entry.position) < end);
         drop(state);
         let beyond = search.finish(wait)?.1;
         let (state, index) = locked()?;
-        let to =
-            beyond.map_or(state.end_of_segment(index), |entry| state.segments[index].absolute(entry.offset));
+        let to = beyond
+            .map_or(state.end_of_segment(index), |entry| state.segments()[index].absolute(entry.offset));
         Ok(state.aborted_between(offset, to))
     }
 
@@ -306,8 +307,8 @@ impl Log {
         loop {
             let opened = replanning(|| {
                 let state = self.lock()?;
-                let seek = Some(offset.max(state.start))
-                    .filter(|offset| *offset < state.end)
+                let seek = Some(offset.max(state.log_start_offset()))
+                    .filter(|offset| *offset < state.log_end_offset())
                     .map(|at| state.seek(at));
                 drop(state);
                 seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, wait)?.0))).transpose()
@@ -324,7 +325,7 @@ impl Log {
     ///
     /// Fails with `TooLarge` rather than decompress more than `limit` bytes of one batch.
     pub fn find_time(&self, target: i64, limit: usize) -> LogResult<Option<Found>> {
-        let start = self.lock()?.start;
+        let start = self.lock()?.log_start_offset();
         replanning(|| self.find_time_from(start, target, limit))
     }
 
@@ -332,8 +333,8 @@ impl Log {
     pub fn find_newest(&self, limit: usize) -> LogResult<Option<Found>> {
         replanning(|| {
             let state = self.lock()?;
-            let newest = state.segments.iter().map(|segment| segment.newest.timestamp).max();
-            let first = state.segments[0].base;
+            let newest = state.segments().iter().map(|segment| segment.newest.timestamp).max();
+            let first = state.segments().first_base_offset();
             drop(state);
             newest
                 .filter(|newest| *newest > NO_TIMESTAMP)
@@ -344,7 +345,7 @@ impl Log {
     fn find_time_from(&self, mut from: Offset, target: i64, limit: usize) -> LogResult<Option<Found>> {
         loop {
             let state = self.lock()?;
-            let mut candidates = state.segments[state.segment_at(from)..].iter();
+            let mut candidates = state.segments().starting_at(from).iter();
             let Some(segment) =
                 candidates.find(|segment| segment.size > 0 && segment.newest.timestamp >= target)
             else {
@@ -370,7 +371,7 @@ impl Log {
                 scanner.skip(&header);
             }
             // The matches here were below the log's start.
-            if segment_end >= self.lock()?.end {
+            if segment_end >= self.lock()?.log_end_offset() {
                 return Ok(None);
             }
             from = segment_end;

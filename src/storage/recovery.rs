@@ -12,10 +12,10 @@ use super::checkpoint::{self, Checkpoint, Saved};
 use super::epochs::{self, Epochs};
 use super::folder::{CLEANED, Folder, INDEX, LOG, Listing, SEGMENT_FILES, SNAPSHOT, TIME_INDEX, TXN_INDEX};
 use super::index::{Entry, Index, TimeEntry};
-use super::log::{Phase, Point, State};
 use super::producers::Producers;
 use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
 use super::segment::Segment;
+use super::state::{Point, State};
 use super::{LogError, LogResult, aborted, snapshot};
 use crate::config::TopicConfig;
 use crate::platform::Wait;
@@ -46,7 +46,7 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     let is_ours = checkpoint.as_ref().is_some_and(|it| it.topic_id == topic_id);
     if !is_ours && folder.read_topic_id()? != topic_id {
         folder.set_aside()?;
-        return recover(folder, topic_id, state.config);
+        return recover(folder, topic_id, state.config().clone());
     }
     if is_ours && folder.read_topic_id()? != topic_id {
         tracing::warn!("the topic id in {} is damaged, and is written again", folder.path.display());
@@ -56,7 +56,7 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
         folder.forget_synced()?;
     }
     let mut checkpoint =
-        Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, &state.config)) };
+        Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, state.config())) };
     if tidy(folder, &listing, &checkpoint)? {
         listing = folder.list()?;
     }
@@ -77,18 +77,18 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     }
     // These may know of producers and epochs whose batches are gone, so they win over a rebuild.
     if let Some(producers) = producers {
-        recovery.state.producers = producers;
+        recovery.state.load_producers(producers);
     }
-    if let Some(epochs) = &saved_epochs {
-        recovery.state.epochs = epochs.clone();
-        recovery.state.epochs.forget_from(checkpoint.point.offset);
+    if let Some(mut epochs) = saved_epochs.clone() {
+        epochs.forget_from(checkpoint.point.offset);
+        recovery.state.load_epochs(epochs);
     }
     recovery.scan_tail()?;
     recovery.finish(&checkpoint)?;
     let repaired = recovery.repaired;
     Ok(Recovered {
         state,
-        saved: Saved { checkpoint, epochs: saved_epochs.unwrap_or_else(Epochs::unsaved) },
+        saved: Saved::new(checkpoint, saved_epochs.unwrap_or_else(Epochs::unsaved)),
         repaired,
     })
 }
@@ -192,7 +192,7 @@ impl Recovery<'_> {
 
     /// Returns whether the files agree with the checkpoint.
     fn load(&mut self, checkpoint: &Checkpoint) -> LogResult<bool> {
-        self.state.segments.clear();
+        self.state.unload_segments();
         let mut unseen_aborts = checkpoint.total_aborted;
         for (base, size) in self.covered(checkpoint.point)? {
             let mut segment = Segment { size, ..Segment::new(self.folder, base) };
@@ -223,9 +223,9 @@ impl Recovery<'_> {
                     segment.aborted_file.truncate((segment.aborted.len() * aborted::ENTRY_LEN) as u64)?;
                 }
             }
-            self.state.segments.push(segment);
+            self.state.load_segment(segment);
         }
-        self.state.end = checkpoint.point.offset;
+        self.state.load_log_end_offset(checkpoint.point.offset);
         let found = Checkpoint::of(self.state);
         Ok(unseen_aborts == 0
             && (found.total_bytes, found.total_newest) == (checkpoint.total_bytes, checkpoint.total_newest))
@@ -260,8 +260,8 @@ impl Recovery<'_> {
     }
 
     fn rebuild(&mut self, checkpoint: &Checkpoint) -> LogResult<()> {
-        self.state.segments.clear();
-        self.state.end = Offset(0);
+        self.state.unload_segments();
+        self.state.load_log_end_offset(Offset(0));
         for (base, size) in self.covered(checkpoint.point)? {
             self.begin_segment(base)?;
             // Compaction leaves gaps between offsets.
@@ -270,15 +270,15 @@ impl Recovery<'_> {
                 return Err(scanner.damaged());
             }
         }
-        if checkpoint.total_bytes > self.state.size_bytes() {
-            let missing = checkpoint.total_bytes - self.state.size_bytes();
+        if checkpoint.total_bytes > self.state.segments().size_bytes() {
+            let missing = checkpoint.total_bytes - self.state.segments().size_bytes();
             let why = format!(
                 "{missing} bytes of its segments are gone; restore them, or remove {} to do without",
                 checkpoint::FILE
             );
             return Err(LogError::damaged(&self.folder.path, why));
         }
-        self.state.end = checkpoint.point.offset;
+        self.state.load_log_end_offset(checkpoint.point.offset);
         Ok(())
     }
 
@@ -304,7 +304,7 @@ impl Recovery<'_> {
                     break;
                 }
             }
-            let end = self.state.end;
+            let end = self.state.log_end_offset();
             let Some(next) = later.pop_if(|base| *base == end) else { break };
             self.begin_segment(next)?;
         }
@@ -317,7 +317,7 @@ impl Recovery<'_> {
     }
 
     fn check_reached(&self, synced: Offset) -> LogResult<()> {
-        let (end, active) = (self.state.end, self.state.active());
+        let (end, active) = (self.state.log_end_offset(), self.state.active());
         let why = format!(
             "there is no sound batch at byte {}, where offset {end} is next, and it was synced up to {synced}",
             active.size
@@ -328,17 +328,15 @@ impl Recovery<'_> {
     /// Makes an existing `.log` the active segment, with empty indexes.
     fn begin_segment(&mut self, base: Offset) -> LogResult<()> {
         self.repaired = true;
-        if let Some(previous) = self.state.segments.last_mut() {
-            previous.index_newest();
-            previous.store_indexes()?;
-        }
+        self.state.store_loaded_indexes()?;
         let segment = Segment::new(self.folder, base);
         for file in [&segment.offsets.file, &segment.times.file] {
             file.create().and_then(|()| file.assume_dirty())?;
         }
         self.folder.disk().remove(&segment.aborted_file.path())?;
-        self.state.end = self.state.end.max(base);
-        self.state.segments.push(segment);
+        let log_end_offset = self.state.log_end_offset().max(base);
+        self.state.load_log_end_offset(log_end_offset);
+        self.state.load_segment(segment);
         Ok(())
     }
 
@@ -347,40 +345,29 @@ impl Recovery<'_> {
         let state = &mut *self.state;
         let mut scanner =
             Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?
-                .expecting(state.end);
-        while let Some(header) = scanner.peek_whole()?.filter(|header| follows(state.end, header.base_offset))
+                .expecting(state.log_end_offset());
+        while let Some(header) =
+            scanner.peek_whole()?.filter(|header| follows(state.log_end_offset(), header.base_offset))
             && let Some(batch) = scanner.read(&header)?
         {
-            let interval = state.config.index_interval_bytes;
-            state.active_mut().note(&header, interval);
-            state.absorb(&header, batch.marker());
+            state.load_batch(&header, batch.marker());
             scanner.skip(&header);
         }
         Ok(scanner)
     }
 
     fn finish(&mut self, checkpoint: &Checkpoint) -> LogResult<()> {
-        let state = &mut *self.state;
-        let active = state.active();
+        let active = self.state.active();
+        let mut active_since_ms = None;
         if active.size > 0 {
             // The handle is not kept, so that a partition that stays idle holds no descriptor.
             let file = self.folder.file(active.base, LOG);
             let first = Scanner::new(&file, 0..active.size, HOP_BYTES, Wait::Allowed)?.peek()?;
             let timestamp = first.map(|header| header.max_timestamp).filter(|timestamp| *timestamp >= 0);
-            state.active_since_ms =
+            active_since_ms =
                 Some(timestamp.map_or_else(|| self.folder.disk().modified_ms(&file.path()), Ok)?);
         }
-        state.start = checkpoint.log_start.max(state.segments[0].base);
-        state.raise_high_watermark(checkpoint.high_watermark.max(state.start));
-        state.count_producers();
-        state.synced = checkpoint.point;
-        state.written_back = state.active().size;
-        (state.cleaned_to, state.next_delete_horizon_ms) =
-            (checkpoint.cleaned_to, checkpoint.next_delete_horizon_ms);
-        state.purges.end = checkpoint.purged_to;
-        state.epochs.forget_before(state.start);
-        // A killed process may have left a segment's name unsynced.
-        (state.phase, state.folder_dirty) = (Phase::Open, true);
+        self.state.finish_recovery(checkpoint, active_since_ms);
         Ok(())
     }
 }

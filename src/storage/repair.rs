@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use super::checkpoint::Checkpoint;
 use super::folder::{DAMAGED, Folder, LOG};
-use super::log::Point;
 use super::lost_markers::Transactions;
+use super::state::Point;
 use super::walk::{self, Walk};
 use super::{LogError, LogResult, Store};
 use crate::platform::{DiskResult, WithPath};

@@ -3,7 +3,8 @@
 //! Whole segments go, and only those below the high watermark. A checkpoint first syncs the segments
 //! that remain, the producers' state and the new start; only then is anything unlinked.
 
-use super::log::{Log, State};
+use super::log::Log;
+use super::state::State;
 use super::{LogError, LogResult};
 use crate::types::Offset;
 
@@ -12,10 +13,10 @@ impl Log {
     /// with the next check of retention.
     pub fn delete_before(&self, offset: Offset) -> LogResult<Offset> {
         let mut state = self.lock()?;
-        if offset > state.high_watermark {
+        if offset > state.high_watermark() {
             return Err(LogError::OutOfRange);
         }
-        let start = state.raise_start(offset);
+        let start = state.raise_log_start_offset(offset);
         drop(state);
         self.checkpoint().map(|()| start)
     }
@@ -23,20 +24,19 @@ impl Log {
     /// Removes the segments that lie wholly below `offset`.
     fn remove_before(&self, offset: Offset) -> LogResult<()> {
         // Offsets continue from the active segment's name, so the last one needs a successor.
-        self.roll_if(|state| state.end == offset)?;
+        self.roll_if(|state| state.log_end_offset() == offset)?;
         // Until the checkpoint is written, recovery reaches later segments only through the doomed ones.
         self.sync()?;
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
         // A follower's log may have been cut since the offset was chosen.
-        let offset = offset.min(state.high_watermark);
-        state.raise_start(offset);
-        let obsolete = state.segment_at(offset);
-        let removed: Vec<_> = state.segments.drain(..obsolete).collect();
+        let offset = offset.min(state.high_watermark());
+        state.raise_log_start_offset(offset);
+        let removed = state.segments_mut().remove_below(offset);
         drop(state);
 
         if let Err(error) = self.try_save(&mut saved, None) {
-            self.state.lock().segments.splice(..0, removed);
+            self.state.lock().segments_mut().restore_removed(removed);
             return Err(error);
         }
         removed.iter().try_for_each(|segment| {
@@ -48,8 +48,8 @@ impl Log {
     /// Removes segments that are below the log's start, or past `retention.ms` or `retention.bytes`.
     pub fn enforce_retention(&self, now_ms: i64) -> LogResult<()> {
         let state = self.lock()?;
-        let (config, first_end) = (state.config.clone(), state.end_of_segment(0));
-        if first_end == state.segments[0].base {
+        let (config, first_end) = (state.config().clone(), state.end_of_segment(0));
+        if first_end == state.segments().first_base_offset() {
             return Ok(());
         }
         let (retention_ms, retention_bytes) = if config.cleanup_policy.delete {
@@ -57,7 +57,7 @@ impl Log {
         } else {
             (-1, -1)
         };
-        let mut keep_from = state.start.max(state.start_within_size(retention_bytes));
+        let mut keep_from = state.log_start_offset().max(state.start_within_size(retention_bytes));
         let expirable = state.committed_segments().filter(|_| retention_ms >= 0);
         let ages: Vec<_> = expirable.map(|index| state.age_of_segment(index)).collect();
         drop(state);
@@ -73,22 +73,16 @@ impl Log {
 }
 
 impl State {
-    fn raise_start(&mut self, offset: Offset) -> Offset {
-        self.start = self.start.max(offset);
-        self.epochs.forget_before(self.start);
-        self.start
-    }
-
     fn committed_segments(&self) -> impl Iterator<Item = usize> {
-        (0..self.segments.len()).take_while(|index| self.end_of_segment(*index) <= self.high_watermark)
+        (0..self.segments().len()).take_while(|index| self.end_of_segment(*index) <= self.high_watermark())
     }
 
     /// The latest start that still leaves `retention_bytes` in the log.
     fn start_within_size(&self, retention_bytes: i64) -> Offset {
-        let Ok(limit) = u64::try_from(retention_bytes) else { return self.start };
-        let (mut size, mut start) = (self.size_bytes(), self.start);
+        let Ok(limit) = u64::try_from(retention_bytes) else { return self.log_start_offset() };
+        let (mut size, mut start) = (self.segments().size_bytes(), self.log_start_offset());
         for index in self.committed_segments() {
-            size -= self.segments[index].size;
+            size -= self.segments()[index].size;
             if size < limit {
                 break;
             }

@@ -49,14 +49,14 @@ impl Health {
 
 impl Log {
     pub fn is_damaged(&self) -> bool {
-        self.state.lock().segments.iter().any(|segment| segment.log.health().is_damaged)
+        self.state.lock().segments().iter().any(|segment| segment.log.health().is_damaged)
     }
 
     /// Checks about `max_bytes` of batches from `from` on. Returns how many bytes, and where to go on.
     pub fn scrub(&self, from: Offset, max_bytes: u64) -> LogResult<(u64, Option<Offset>)> {
         let state = self.lock()?;
-        let from = from.max(state.start);
-        if from >= state.end {
+        let from = from.max(state.log_start_offset());
+        if from >= state.log_end_offset() {
             return Ok((0, None));
         }
         let seek = state.seek(from);
@@ -80,17 +80,20 @@ impl Log {
         loop {
             let state = self.lock()?;
             let is_open = |health: &Health| health.is_suspect && !health.is_damaged;
-            let Some(index) = state.segments.iter().position(|segment| is_open(&segment.log.health())) else {
+            let Some(index) = state.segments().iter().position(|segment| is_open(&segment.log.health()))
+            else {
                 return Ok(());
             };
-            let (segment, cuts) = (&state.segments[index], state.cuts);
+            let (segment, cuts) = (&state.segments()[index], state.offsets().truncation_count());
             let (file, size, offsets) =
                 (segment.log.clone(), segment.size, segment.base..state.end_of_segment(index));
             drop(state);
             file.health().is_suspect = false;
             match examine(&file, size, offsets) {
                 Ok(()) | Err(LogError::Replaced) => {}
-                Err(_) if self.lock()?.cuts != cuts => file.health().is_suspect = true,
+                Err(_) if self.lock()?.offsets().truncation_count() != cuts => {
+                    file.health().is_suspect = true
+                }
                 Err(error) => {
                     tracing::error!("{error}");
                     file.health().is_damaged = true;

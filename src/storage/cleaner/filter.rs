@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::records::{Batch, BatchError, Builder, Header, Levels};
 use crate::storage::key_map::KeyMap;
-use crate::storage::log::State;
+use crate::storage::state::State;
 use crate::types::{Offset, ProducerEpoch, ProducerId};
 
 pub(super) struct Filter {
@@ -29,16 +29,16 @@ pub(super) struct Filter {
 
 impl Filter {
     pub fn new(state: &State, keys: KeyMap, end: Offset, now_ms: i64) -> Self {
-        let aborted = state.aborted_between(state.segments[0].base, end);
-        let producers = state.producers.by_id.iter();
+        let aborted = state.aborted_between(state.segments().first_base_offset(), end);
+        let producers = state.producers().by_id.iter();
         Self {
             keys,
             end,
             next_delete_horizon_ms: i64::MAX,
             purged_to: None,
-            purge_before_ms: if state.purges.are_held { i64::MIN } else { now_ms },
-            new_horizon_ms: now_ms.saturating_add(state.config.delete_retention_ms),
-            levels: Levels::of(&state.config),
+            purge_before_ms: if state.compaction().purges().are_held { i64::MIN } else { now_ms },
+            new_horizon_ms: now_ms.saturating_add(state.config().delete_retention_ms),
+            levels: Levels::of(state.config()),
             aborted: aborted
                 .iter()
                 .map(|entry| ((entry.producer_id, entry.first_offset), entry.marker_offset))

@@ -14,9 +14,10 @@ use self::filter::Filter;
 use super::files::LazyFile;
 use super::folder::SEGMENT_FILES;
 use super::key_map::KeyMap;
-use super::log::{Log, State};
+use super::log::Log;
 use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
 use super::segment::Segment;
+use super::state::State;
 use super::{Aborted, LogError, LogResult};
 use crate::platform::Wait;
 use crate::types::Offset;
@@ -55,29 +56,30 @@ impl Log {
         let overdue = |timestamp: i64| {
             timestamp >= 0 && now_ms.saturating_sub(timestamp) > config.max_compaction_lag_ms
         };
-        if self.lock()?.active_since_ms.is_some_and(overdue) {
-            self.roll_if(|state| state.active_since_ms.is_some_and(overdue))?;
+        if self.lock()?.segments().active_since_ms().is_some_and(overdue) {
+            self.roll_if(|state| state.segments().active_since_ms().is_some_and(overdue))?;
         }
 
         let limit = self.cleanable_end(now_ms, config.min_compaction_lag_ms)?;
         let state = self.lock()?;
         let from = state.first_dirty();
-        let first = state.segment_at(from);
-        let end = state.segment_at(limit).max(first);
+        let first = state.segments().index_of(from);
+        let end = state.segments().index_of(limit).max(first);
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
         let (clean_bytes, dirty_bytes) =
-            (bytes(&state.segments[..first]), bytes(&state.segments[first..end]));
-        let dirty = from..state.segments[end].base.max(from);
+            (bytes(&state.segments()[..first]), bytes(&state.segments()[first..end]));
+        let dirty = from..state.segments()[end].base.max(from);
         if dirty_bytes > config.min_cleanable_dirty_ratio * (clean_bytes + dirty_bytes)
-            || (now_ms >= state.next_delete_horizon_ms && !state.purges.are_held)
-            || (state.unfinished_pass && first < end)
+            || (now_ms >= state.compaction().next_delete_horizon_ms()
+                && !state.compaction().purges().are_held)
+            || (state.compaction().has_unfinished_pass() && first < end)
         {
             return Ok(Some(dirty));
         }
         if dirty_bytes == 0.0 || config.max_compaction_lag_ms == i64::MAX {
             return Ok(None);
         }
-        let (file, size) = (state.segments[first].log.clone(), state.segments[first].size);
+        let (file, size) = (state.segments()[first].log.clone(), state.segments()[first].size);
         drop(state);
         let oldest = Scanner::new(&file, 0..size, HOP_BYTES, Wait::Allowed)?.peek()?;
         Ok(oldest.is_none_or(|header| overdue(header.max_timestamp)).then_some(dirty))
@@ -86,10 +88,11 @@ impl Log {
     /// Where the first dirty segment begins that is active, unstable or younger than `lag_ms`.
     fn cleanable_end(&self, now_ms: i64, lag_ms: i64) -> LogResult<Offset> {
         let state = self.lock()?;
-        let (first, last_stable) = (state.segment_at(state.first_dirty()), state.bounds().last_stable);
-        let sealed = (first..state.segments.len() - 1).map(|index| state.age_of_segment(index));
+        let (first, last_stable) =
+            (state.segments().index_of(state.first_dirty()), state.bounds().last_stable);
+        let sealed = (first..state.segments().len() - 1).map(|index| state.age_of_segment(index));
         let stable: Vec<_> = sealed.take_while(|age| age.end <= last_stable).collect();
-        let mut end = state.segments[first].base;
+        let mut end = state.segments()[first].base;
         drop(state);
         for age in stable {
             if lag_ms > 0 && age.newest_ms()? > now_ms.saturating_sub(lag_ms) {
@@ -116,11 +119,12 @@ impl Log {
                 Err(error) => return self.discard(&group).and(Err(error)),
             }
         }
-        let mut state = self.lock()?;
-        (state.cleaned_to, state.next_delete_horizon_ms) = (filter.end, filter.next_delete_horizon_ms);
         let pass = Pass { cleaned_to: filter.end, ran_out: filter.end < dirty.end };
-        state.unfinished_pass = pass.ran_out;
-        drop(state);
+        self.lock()?.compaction_mut().finish_pass(
+            pass.cleaned_to,
+            filter.next_delete_horizon_ms,
+            pass.ran_out,
+        );
         self.checkpoint().map(|()| pass)
     }
 
@@ -131,7 +135,7 @@ impl Log {
             let mut scanner = Scanner::new(file, 0..*size, BULK_BYTES, Wait::Allowed)?;
             while let Some(batch) = scanner.next_batch()? {
                 // This is also where a closing log stops the pass.
-                let interval = self.lock()?.config.index_interval_bytes;
+                let interval = self.lock()?.config().index_interval_bytes;
                 let entry = aborted.next_if(|entry| entry.marker_offset == batch.header.base_offset);
                 if let Some(kept) = filter.retain(batch).map_err(|why| LogError::damaged(file.path(), why))? {
                     if self.folder.store.space.get().is_some_and(|space| space.is_too_full_to_compact()) {
@@ -166,16 +170,16 @@ impl Log {
     fn swap(&self, group: &Group, cleaned: Segment, purged_to: Option<Offset>) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
-        let (base, first) = (cleaned.base, state.segment_at(cleaned.base));
-        if !Arc::ptr_eq(&state.segments[first].log, &group.files[0].0) {
+        let (base, first) = (cleaned.base, state.segments().index_of(cleaned.base));
+        if !Arc::ptr_eq(&state.segments()[first].log, &group.files[0].0) {
             drop(state);
             return self.discard(group).and(Err(LogError::Replaced));
         }
         if let Some(end) = purged_to {
-            state.purges.note(end);
+            state.compaction_mut().record_purge(end);
         }
         let new_files = cleaned.files().map(Arc::clone);
-        let replaced: Vec<_> = state.segments.splice(first..first + group.files.len(), [cleaned]).collect();
+        let replaced = state.segments_mut().replace_with_cleaned(first..first + group.files.len(), cleaned);
         drop(state);
 
         self.save(&mut saved, Some(group.offsets.clone()))?;
@@ -197,18 +201,19 @@ impl Log {
 impl State {
     /// The log's start may lie inside the active segment, which a pass must never replace.
     fn first_dirty(&self) -> Offset {
-        self.cleaned_to.max(self.start).min(self.active().base)
+        self.compaction().first_dirty_offset().max(self.log_start_offset()).min(self.active().base)
     }
 
     fn groups_below(&self, end: Offset) -> Vec<Group> {
         assert!(end <= self.active().base, "the active segment is never compacted");
         let mut groups: Vec<Group> = Vec::new();
-        for (index, segment) in self.segments.iter().enumerate().take_while(|(_, segment)| segment.base < end)
+        for (index, segment) in
+            self.segments().iter().enumerate().take_while(|(_, segment)| segment.base < end)
         {
             let segment_end = self.end_of_segment(index);
             let fits = groups.last().is_some_and(|group| {
                 let size: u64 = group.files.iter().map(|(_, size)| size).sum();
-                size + segment.size <= self.config.segment_bytes
+                size + segment.size <= self.config().segment_bytes
                     && segment_end - group.offsets.start <= i32::MAX.into()
             });
             if !fits {

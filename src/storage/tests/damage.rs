@@ -80,7 +80,7 @@ fn what_comes_back_from_the_disk_is_checked_even_if_no_read_has_refused_to_wait_
 fn a_sound_log_is_never_declared_damaged() {
     let disk = SimDisk::new();
     let log = filled(&disk).0;
-    log.state.lock().segments.iter().for_each(|segment| segment.log.suspect());
+    log.state.lock().segments().iter().for_each(|segment| segment.log.suspect());
     log.examine_suspects().unwrap();
     assert!(!log.is_damaged());
 }

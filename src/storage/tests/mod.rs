@@ -48,7 +48,7 @@ impl Log {
         now_ms: i64,
         wait: Wait,
     ) -> Result<Appended, AppendError> {
-        let epoch = self.state.lock().epochs.latest().unwrap_or(LeaderEpoch(0));
+        let epoch = self.state.lock().epochs().latest().unwrap_or(LeaderEpoch(0));
         self.lead(epoch);
         self.append(epoch, batch, origin, now_ms, wait)
     }

@@ -105,12 +105,12 @@ impl World {
                 self.durable_start = self.deletable_below;
             }
             Action::Compact(keys) => {
-                let before = self.log.state.lock().cleaned_to;
+                let before = self.log.state.lock().compaction().first_dirty_offset();
                 let pass = self.log.compact(self.now_ms, keys * 27).ok()?;
                 let state = self.log.state.lock();
-                let stable = state.segments[state.segment_at(state.bounds().last_stable)].base;
-                let is_done =
-                    state.cleaned_to.max(state.start) >= stable || !self.config.cleanup_policy.compact;
+                let stable = state.segments()[state.segments().index_of(state.bounds().last_stable)].base;
+                let is_done = state.compaction().first_dirty_offset().max(state.log_start_offset()) >= stable
+                    || !self.config.cleanup_policy.compact;
                 assert!(
                     is_done || pass.is_some_and(|pass| pass.ran_out && pass.cleaned_to > before),
                     "{pass:?}"
@@ -229,7 +229,7 @@ impl World {
             assert!(read.iter().all(|seen| committed.contains(seen)), "{read:?} is not within {committed:?}");
             assert!(read.is_sorted_by(|a, b| a.offset < b.offset));
             let (cleaned_to, mut keys) =
-                (self.log.state.lock().cleaned_to.0, std::collections::HashSet::new());
+                (self.log.state.lock().compaction().first_dirty_offset().0, std::collections::HashSet::new());
             assert!(
                 read.iter().all(|seen| seen.offset >= cleaned_to || keys.insert(&seen.key)),
                 "a key was left twice"

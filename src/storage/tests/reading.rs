@@ -56,7 +56,7 @@ fn jitter_and_a_full_index_roll_a_segment_early() {
         let log = open(&SimDisk::new(), &config);
         (0..400).for_each(|timestamp| _ = put(&log, &[(timestamp, "a", "1")]));
         let state = log.state.lock();
-        state.segments.windows(2).map(|pair| pair[1].base - pair[0].base).collect::<BTreeSet<_>>()
+        state.segments().windows(2).map(|pair| pair[1].base - pair[0].base).collect::<BTreeSet<_>>()
     };
     let jittered = lengths(TopicConfig { segment_ms: 40, segment_jitter_ms: 20, ..TopicConfig::default() });
     assert!(jittered.len() > 1 && jittered.iter().all(|records| (21..=41).contains(records)), "{jittered:?}");

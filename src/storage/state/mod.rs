@@ -1,0 +1,291 @@
+//! Everything that a log keeps in memory, behind its `state` lock.
+//!
+//! The fields are private, and are grouped by the invariants that tie them together:
+//!
+//! - [`LogStatus`]: whether the log is in service, and which leader epoch and role may write to it.
+//! - [`OffsetTracker`]: the log start offset, high watermark, log end offset and synced offset.
+//! - [`LogSegments`]: the segments, and how much of them has been handed to the disk.
+//! - [`CompactionProgress`]: how far the log is compacted, and how far tombstones have been purged.
+//!
+//! A change that concerns one group is a method of that group. A change that must keep several groups, the
+//! leader epoch cache and the producer state in step is a method of [`LogState`].
+
+mod compaction;
+mod loading;
+mod offsets;
+mod segments;
+mod status;
+
+use std::sync::Arc;
+
+pub use offsets::Bounds;
+pub(super) use offsets::Point;
+pub(super) use status::Writer;
+
+use self::compaction::CompactionProgress;
+use self::offsets::OffsetTracker;
+use self::segments::LogSegments;
+use self::status::LogStatus;
+use super::epochs::Epochs;
+use super::folder::Folder;
+use super::producers::{BatchSummary, Origin, ProducerError, Producers};
+use super::segment::{Age, Segment};
+use crate::config::TopicConfig;
+use crate::platform::Limit;
+use crate::records::{Header, Marker};
+use crate::types::{LeaderEpoch, Offset};
+
+/// The in-memory state of one partition's log.
+#[derive(Debug)]
+pub(super) struct State {
+    config: Arc<TopicConfig>,
+    status: LogStatus,
+    offsets: OffsetTracker,
+    segments: LogSegments,
+    compaction: CompactionProgress,
+    epochs: Epochs,
+    producers: Producers,
+    /// This log's share of the broker-wide `max.producer.ids`.
+    producer_limit: Limit,
+}
+
+impl State {
+    /// The state of an empty log that has no files yet, and whose first record will get `start_offset`.
+    pub fn blank(dir: &Folder, config: Arc<TopicConfig>, start_offset: Offset) -> Self {
+        Self {
+            config,
+            status: LogStatus::blank(Writer::Nobody),
+            offsets: OffsetTracker::empty_at(start_offset),
+            segments: LogSegments::new(Segment::new(dir, start_offset)),
+            compaction: CompactionProgress::new(),
+            epochs: Epochs::default(),
+            producers: Producers::default(),
+            producer_limit: dir.store.producers.clone(),
+        }
+    }
+
+    pub fn config(&self) -> &Arc<TopicConfig> {
+        &self.config
+    }
+
+    pub fn reconfigure(&mut self, config: Arc<TopicConfig>) {
+        self.config = config;
+    }
+
+    pub fn status(&self) -> &LogStatus {
+        &self.status
+    }
+
+    pub fn status_mut(&mut self) -> &mut LogStatus {
+        &mut self.status
+    }
+
+    pub fn offsets(&self) -> &OffsetTracker {
+        &self.offsets
+    }
+
+    pub fn offsets_mut(&mut self) -> &mut OffsetTracker {
+        &mut self.offsets
+    }
+
+    pub fn segments(&self) -> &LogSegments {
+        &self.segments
+    }
+
+    pub fn segments_mut(&mut self) -> &mut LogSegments {
+        &mut self.segments
+    }
+
+    pub fn compaction(&self) -> &CompactionProgress {
+        &self.compaction
+    }
+
+    pub fn compaction_mut(&mut self) -> &mut CompactionProgress {
+        &mut self.compaction
+    }
+
+    pub fn epochs(&self) -> &Epochs {
+        &self.epochs
+    }
+
+    pub fn producers(&self) -> &Producers {
+        &self.producers
+    }
+
+    pub fn log_start_offset(&self) -> Offset {
+        self.offsets.log_start_offset()
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.offsets.high_watermark()
+    }
+
+    pub fn log_end_offset(&self) -> Offset {
+        self.offsets.log_end_offset()
+    }
+
+    /// The active segment, which is the one that takes appends.
+    pub fn active(&self) -> &Segment {
+        self.segments.active()
+    }
+
+    /// All of the log's offsets, including the last stable offset, which the open transactions decide.
+    pub fn bounds(&self) -> Bounds {
+        self.offsets.snapshot(self.producers.first_unstable_offset())
+    }
+
+    /// The log end offset, with the place in the active segment at which the next batch will be written.
+    pub fn end_point(&self) -> Point {
+        Point { offset: self.log_end_offset(), segment: self.active().base, position: self.active().size }
+    }
+
+    /// The first offset after the segment at `index`: the next segment's base offset, or the log end offset.
+    pub fn end_of_segment(&self, index: usize) -> Offset {
+        self.segments.get(index + 1).map_or(self.log_end_offset(), |next| next.base)
+    }
+
+    pub fn age_of_segment(&self, index: usize) -> Age {
+        self.segments[index].age(self.end_of_segment(index))
+    }
+
+    /// Accepts only the leader's appends in `epoch` from here on. Returns the log end offset, at which the
+    /// epoch starts.
+    pub fn become_leader(&mut self, epoch: LeaderEpoch) -> Offset {
+        let log_end_offset = self.log_end_offset();
+        self.epochs.begin(epoch, log_end_offset);
+        // After an unclean election, this log may end before the purge offset that its old leader reported.
+        self.compaction.cap_purges_at(log_end_offset);
+        self.status.set_writer(Writer::Leader(epoch));
+        log_end_offset
+    }
+
+    /// Accepts only a follower's changes in `epoch` from here on. A leader epoch in which this replica led and
+    /// wrote nothing is forgotten, because the new leader may have other records at that offset.
+    pub fn become_follower(&mut self, epoch: LeaderEpoch) {
+        self.epochs.forget_from(self.offsets.log_end_offset());
+        self.status.set_writer(Writer::Follower(epoch));
+    }
+
+    /// Accepts no append or truncation until the log is given a role again.
+    pub fn resign(&mut self) {
+        self.status.set_writer(Writer::Nobody);
+    }
+
+    /// Takes the log out of service for good, and gives back its share of `max.producer.ids`.
+    pub fn close(&mut self) {
+        self.status.close();
+        self.producer_limit.hold(0);
+    }
+
+    /// Raises the high watermark to `offset`, which must not exceed the log end offset. Returns whether the
+    /// high watermark moved.
+    pub fn raise_high_watermark(&mut self, offset: Offset) -> bool {
+        let has_risen = self.offsets.raise_high_watermark(offset);
+        if has_risen {
+            self.producers.on_high_watermark(offset);
+        }
+        has_risen
+    }
+
+    /// Raises the log start offset to `offset`, which must not exceed the high watermark. Returns the log
+    /// start offset, which may have been higher already.
+    pub fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
+        let log_start_offset = self.offsets.raise_log_start_offset(offset);
+        self.epochs.forget_before(log_start_offset);
+        log_start_offset
+    }
+
+    /// Decides whether a batch that has a producer id may be appended. If the batch is a retry, returns the
+    /// original, and the batch must not be written again.
+    pub fn check_producer(
+        &mut self,
+        header: &Header,
+        marker: Option<Marker>,
+        origin: Origin,
+        now_ms: i64,
+    ) -> Result<Option<BatchSummary>, ProducerError> {
+        let is_new = matches!(origin, Origin::Client(_)) && !self.producers.knows(header.producer.id);
+        if is_new && !self.producer_limit.admits("a new producer") {
+            return Err(ProducerError::TooMany);
+        }
+        let checked = self.producers.check(header, marker, origin, now_ms);
+        self.update_producer_limit();
+        checked
+    }
+
+    /// Forgets producers that last wrote at or before `cutoff_ms` and have no open transaction.
+    pub fn expire_producers(&mut self, cutoff_ms: i64) {
+        self.producers.expire(cutoff_ms);
+        self.update_producer_limit();
+    }
+
+    /// Advances the log over a batch that [`LogSegments::write_to_active`] has just written. If the batch is
+    /// the segment's first, `segment.ms` is counted from `timestamp_ms`.
+    pub fn finish_append(&mut self, header: &Header, marker: Option<Marker>, timestamp_ms: i64) {
+        self.offsets.advance_over(header);
+        self.track_epoch_and_producer(header, marker);
+        self.segments.start_roll_timer(timestamp_ms);
+    }
+
+    /// Moves a follower's log end offset over a gap that compaction left in the leader's log, up to the
+    /// batch with the header `next`.
+    pub fn skip_gap_before(&mut self, next: &Header) {
+        // The batch's leader epoch may have started anywhere in the gap, so take the start of the gap. A start
+        // that is too early only makes a follower fetch some records again. One that is too late would let
+        // a follower keep records that were never committed.
+        self.epochs.begin(next.leader_epoch, self.offsets.log_end_offset());
+        self.offsets.skip_gap_to(next.base_offset);
+    }
+
+    /// Makes `segment`, whose files exist, the active segment, and lets appends go on.
+    pub fn finish_roll(&mut self, segment: Segment) {
+        if self.status.is_blank() {
+            // The only segment of a blank log is a placeholder without files.
+            self.segments.clear();
+        } else {
+            self.segments.index_max_timestamp();
+        }
+        self.segments.push_rolled(segment);
+        self.status.open();
+    }
+
+    /// Truncates the log in memory so that it ends at `end_offset`. `kept` is what remains of the segment
+    /// that becomes active, and must be synced. `producers` is the producer state at `end_offset`.
+    ///
+    /// Returns the later segments, whose files the caller must remove.
+    pub fn truncate_to(&mut self, end_offset: Offset, kept: Segment, producers: Producers) -> Vec<Segment> {
+        self.offsets.truncate_to(Point { offset: end_offset, segment: kept.base, position: kept.size });
+        self.compaction.truncate_to(end_offset);
+        self.epochs.forget_from(end_offset);
+        self.producers = producers;
+        self.producers.on_high_watermark(self.offsets.high_watermark());
+        self.update_producer_limit();
+        self.segments.truncate_to(kept)
+    }
+
+    /// Makes this the state of a blank log that starts at `start_offset` and has the same writer. Returns the
+    /// old state, whose files the caller must remove.
+    pub fn reset_to(&mut self, dir: &Folder, start_offset: Offset) -> Self {
+        let blank = Self {
+            status: LogStatus::blank(self.status.writer()),
+            offsets: self.offsets.after_reset_to(start_offset),
+            ..Self::blank(dir, self.config.clone(), start_offset)
+        };
+        std::mem::replace(self, blank)
+    }
+
+    /// Updates the leader epoch cache, the producer state and the transaction index for the batch that the
+    /// active segment ends with. Appends, recovery and import all take this path.
+    fn track_epoch_and_producer(&mut self, header: &Header, marker: Option<Marker>) {
+        self.epochs.begin(header.leader_epoch, header.base_offset);
+        if header.producer.is_some() {
+            let aborted = self.producers.apply(header, marker);
+            self.segments.active_mut().aborted.extend(aborted);
+            self.update_producer_limit();
+        }
+    }
+
+    fn update_producer_limit(&mut self) {
+        self.producer_limit.hold(self.producers.count());
+    }
+}

@@ -1,0 +1,179 @@
+//! The offsets that divide a log.
+//!
+//! Once a log is loaded, log start offset <= high watermark <= log end offset, and the synced offset does not
+//! exceed the log end offset. Only a truncation or a reset lowers any of them.
+
+use crate::records::Header;
+use crate::types::{Isolation, Offset};
+
+/// A log's current offsets.
+#[derive(Debug)]
+pub(in crate::storage) struct OffsetTracker {
+    log_start_offset: Offset,
+    high_watermark: Offset,
+    log_end_offset: Offset,
+    /// Everything below this position has been synced to disk.
+    synced: Point,
+    /// The start of the last gap that a follower skipped, until the recovery point has passed it. Recovery
+    /// would take that gap for a torn write, and stop there.
+    uncheckpointed_gap: Option<Offset>,
+    /// How often the log has been truncated or reset since it was opened.
+    truncation_count: u64,
+}
+
+/// An offset, together with the place on disk where the batch at that offset starts or will be written.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+pub(in crate::storage) struct Point {
+    pub offset: Offset,
+    /// The base offset of the segment.
+    pub segment: Offset,
+    /// The byte position in the segment's `.log` file.
+    pub position: u64,
+}
+
+/// A log's offsets, all read at one moment.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Bounds {
+    /// The first offset that can be fetched.
+    pub start: Offset,
+    /// Every transaction that has records below this offset has a committed marker.
+    pub last_stable: Offset,
+    /// The records below this offset are committed.
+    pub high_watermark: Offset,
+    /// The records below this offset have been synced to this replica's disk.
+    pub synced: Offset,
+    /// The offset that the next record will get.
+    pub end: Offset,
+}
+
+impl Bounds {
+    /// The first offset that a fetch with this isolation may not see.
+    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+        match isolation {
+            Isolation::ReadUncommitted => self.high_watermark,
+            Isolation::ReadCommitted => self.last_stable,
+            Isolation::Replica => self.end,
+        }
+    }
+}
+
+impl OffsetTracker {
+    /// The offsets of an empty log whose only segment starts at `offset`.
+    pub(super) fn empty_at(offset: Offset) -> Self {
+        Self {
+            log_start_offset: offset,
+            high_watermark: offset,
+            log_end_offset: offset,
+            synced: Point { offset, segment: offset, position: 0 },
+            uncheckpointed_gap: None,
+            truncation_count: 0,
+        }
+    }
+
+    pub(super) fn log_start_offset(&self) -> Offset {
+        self.log_start_offset
+    }
+
+    pub(super) fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    pub(super) fn log_end_offset(&self) -> Offset {
+        self.log_end_offset
+    }
+
+    /// The position below which everything has been synced to disk.
+    pub fn synced(&self) -> Point {
+        self.synced
+    }
+
+    /// Whether the log has a gap past its recovery point. Until the next checkpoint, a crash would lose the
+    /// batches after the gap even if they are synced.
+    pub fn has_uncheckpointed_gap(&self) -> bool {
+        self.uncheckpointed_gap.is_some()
+    }
+
+    /// A count that changes with each truncation or reset, by which a reader can tell that it raced one.
+    pub fn truncation_count(&self) -> u64 {
+        self.truncation_count
+    }
+
+    /// All the offsets. `first_unstable_offset` is where the oldest undecided transaction starts, if any.
+    pub(super) fn snapshot(&self, first_unstable_offset: Option<Offset>) -> Bounds {
+        let unstable = first_unstable_offset.unwrap_or(self.high_watermark);
+        Bounds {
+            start: self.log_start_offset,
+            last_stable: unstable.max(self.log_start_offset).min(self.high_watermark),
+            high_watermark: self.high_watermark,
+            synced: self.synced.offset,
+            end: self.log_end_offset,
+        }
+    }
+
+    /// Notes that everything below `position` is on disk. The caller must have held the log's `syncing` lock
+    /// since it read `position`, so that no truncation came in between.
+    pub fn mark_synced(&mut self, position: Point) {
+        self.synced = position;
+    }
+
+    /// Notes that a checkpoint has moved the recovery point to `recovery_point`.
+    pub fn mark_checkpointed(&mut self, recovery_point: Offset) {
+        self.uncheckpointed_gap.take_if(|gap| *gap < recovery_point);
+    }
+
+    /// Returns whether the high watermark moved.
+    pub(super) fn raise_high_watermark(&mut self, offset: Offset) -> bool {
+        let rises = offset > self.high_watermark;
+        if rises {
+            assert!(offset <= self.log_end_offset, "the high watermark cannot pass the end of the log");
+            self.high_watermark = offset;
+        }
+        rises
+    }
+
+    /// Returns the log start offset, which may have been above `offset` already.
+    pub(super) fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
+        self.log_start_offset = self.log_start_offset.max(offset);
+        self.log_start_offset
+    }
+
+    /// Moves the log end offset past a batch that was appended there.
+    pub(super) fn advance_over(&mut self, header: &Header) {
+        self.log_end_offset = header.next_offset();
+    }
+
+    /// Moves the log end offset up to `offset` without any records.
+    pub(super) fn skip_gap_to(&mut self, offset: Offset) {
+        self.uncheckpointed_gap = Some(self.log_end_offset);
+        self.log_end_offset = offset;
+    }
+
+    /// Makes `end` the end of the log, and lowers the other offsets to it. Everything below it must be synced.
+    pub(super) fn truncate_to(&mut self, end: Point) {
+        self.log_start_offset = self.log_start_offset.min(end.offset);
+        self.high_watermark = self.high_watermark.min(end.offset);
+        self.log_end_offset = end.offset;
+        self.synced = end;
+        self.truncation_count += 1;
+    }
+
+    /// The offsets that the log has once it is emptied and starts again at `offset`.
+    pub(super) fn after_reset_to(&self, offset: Offset) -> Self {
+        Self { truncation_count: self.truncation_count + 1, ..Self::empty_at(offset) }
+    }
+
+    /// Sets the log start offset of a log that is being loaded. The high watermark must be raised next.
+    pub(super) fn load_log_start_offset(&mut self, offset: Offset) {
+        self.log_start_offset = offset;
+    }
+
+    /// Sets the log end offset of a log that is being loaded.
+    pub(super) fn load_log_end_offset(&mut self, offset: Offset) {
+        self.log_end_offset = offset;
+    }
+
+    /// Takes the recovery point of a log that is being loaded for its synced position.
+    pub(super) fn load_recovery_point(&mut self, recovery_point: Point) {
+        self.synced = recovery_point;
+    }
+}

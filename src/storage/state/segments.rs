@@ -1,0 +1,169 @@
+//! A log's segments, in the order of their base offsets.
+//!
+//! Each segment holds the offsets from its base offset up to the next segment's. The last is the active
+//! segment, and only that one takes appends. The list is never empty, except while the log is being loaded.
+
+use std::ops::{Deref, Range};
+
+use crate::platform::Wait;
+use crate::records::Batch;
+use crate::storage::LogResult;
+use crate::storage::segment::{Segment, Spills};
+use crate::types::Offset;
+
+/// Write-back stops at a multiple of this, because an append to a page that is being written would wait.
+const WRITE_BACK_ALIGNMENT: u64 = 64 << 10;
+
+/// The list of segments. It can be read as a slice, and changes only through its methods.
+#[derive(Debug)]
+pub(in crate::storage) struct LogSegments {
+    segments: Vec<Segment>,
+    /// Whether the partition directory needs an fsync before every segment's file name is durable.
+    is_directory_dirty: bool,
+    /// How many bytes of the active segment the kernel has been asked to write back.
+    written_back_bytes: u64,
+    /// The time from which `segment.ms` is counted. `None` while the active segment is empty.
+    active_since_ms: Option<i64>,
+}
+
+impl Deref for LogSegments {
+    type Target = [Segment];
+
+    fn deref(&self) -> &[Segment] {
+        &self.segments
+    }
+}
+
+impl LogSegments {
+    pub(super) fn new(active: Segment) -> Self {
+        Self {
+            segments: vec![active],
+            is_directory_dirty: false,
+            written_back_bytes: 0,
+            active_since_ms: None,
+        }
+    }
+
+    pub(super) fn active(&self) -> &Segment {
+        self.segments.last().expect("a log has an active segment")
+    }
+
+    pub(super) fn active_mut(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("a log has an active segment")
+    }
+
+    /// The index of the segment that would hold `offset`. An offset below all segments gives the first.
+    pub fn index_of(&self, offset: Offset) -> usize {
+        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+    }
+
+    /// The segment that would hold `offset`, and all later ones.
+    pub fn starting_at(&self, offset: Offset) -> &[Segment] {
+        &self.segments[self.index_of(offset)..]
+    }
+
+    /// The base offset of the oldest segment, which may be below the log start offset.
+    pub fn first_base_offset(&self) -> Offset {
+        self.segments[0].base
+    }
+
+    /// The total size of the `.log` files.
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(|segment| segment.size).sum()
+    }
+
+    /// The timestamp of the active segment's first batch, or the time of its append if it has no timestamp.
+    /// After a truncation, the segment's largest timestamp stands in. `None` while the segment is empty.
+    pub fn active_since_ms(&self) -> Option<i64> {
+        self.active_since_ms
+    }
+
+    /// Writes a batch to the end of the active segment, and indexes it. Fails with `WouldBlock` if the file is
+    /// not open. After a success, the caller must call `LogState::finish_append` before it releases the lock.
+    pub fn write_to_active(&mut self, batch: &Batch, index_interval_bytes: u64) -> LogResult<()> {
+        self.active_mut().append(batch, index_interval_bytes, Wait::Never)
+    }
+
+    /// Ends the active segment's time index with its largest timestamp, before a roll or a close.
+    pub fn index_max_timestamp(&mut self) {
+        self.active_mut().index_newest();
+    }
+
+    /// Notes that `written` has reached the index files of the segment at `base_offset`.
+    pub fn mark_indexes_stored(&mut self, base_offset: Offset, written: &Spills) {
+        let index = self.index_of(base_offset);
+        self.segments[index].mark_stored(written);
+    }
+
+    /// Returns whether the partition directory needs an fsync, which the caller must then perform.
+    pub fn take_directory_dirty(&mut self) -> bool {
+        std::mem::take(&mut self.is_directory_dirty)
+    }
+
+    /// Returns the bytes of the active segment that are due for write-back, which the caller then starts.
+    pub fn take_write_back_range(&mut self) -> Range<u64> {
+        let size = self.active().size;
+        let end = size - size % WRITE_BACK_ALIGNMENT;
+        std::mem::replace(&mut self.written_back_bytes, end)..end
+    }
+
+    /// Takes out the segments that lie wholly below `offset`, and returns them. The active segment stays.
+    pub fn remove_below(&mut self, offset: Offset) -> Vec<Segment> {
+        let count = self.index_of(offset);
+        self.segments.drain(..count).collect()
+    }
+
+    /// Puts back what [`Self::remove_below`] returned, if the removal could not be checkpointed.
+    pub fn restore_removed(&mut self, removed: Vec<Segment>) {
+        self.segments.splice(..0, removed);
+    }
+
+    /// Puts compaction's output in the place of the segments at `indexes`, and returns those.
+    pub fn replace_with_cleaned(&mut self, indexes: Range<usize>, cleaned: Segment) -> Vec<Segment> {
+        self.segments.splice(indexes, [cleaned]).collect()
+    }
+
+    /// Starts to count `segment.ms` from `timestamp_ms`, unless the active segment had a batch before.
+    pub(super) fn start_roll_timer(&mut self, timestamp_ms: i64) {
+        self.active_since_ms.get_or_insert(timestamp_ms);
+    }
+
+    /// Makes a new, empty segment the active one.
+    pub(super) fn push_rolled(&mut self, segment: Segment) {
+        self.segments.push(segment);
+        self.is_directory_dirty = true;
+        self.written_back_bytes = 0;
+        self.active_since_ms = None;
+    }
+
+    /// Makes `kept`, a shortened copy of one of the segments, the active segment. Returns all later segments.
+    pub(super) fn truncate_to(&mut self, kept: Segment) -> Vec<Segment> {
+        let index = self.index_of(kept.base);
+        self.active_since_ms = (kept.size > 0).then_some(kept.newest.timestamp.max(0));
+        self.written_back_bytes = kept.size;
+        let removed = self.segments.split_off(index + 1);
+        self.segments[index] = kept;
+        removed
+    }
+
+    /// Forgets all segments. The caller must add one before the log is used.
+    pub(super) fn clear(&mut self) {
+        self.segments.clear();
+    }
+
+    /// Adds a segment that recovery found or an import made.
+    pub(super) fn push_loaded(&mut self, segment: Segment) {
+        self.segments.push(segment);
+    }
+
+    /// Takes over the active segment that an earlier process wrote. None of its bytes need write-back.
+    pub(super) fn resume_active(&mut self, active_since_ms: Option<i64>) {
+        self.active_since_ms = active_since_ms;
+        self.written_back_bytes = self.active().size;
+    }
+
+    /// Makes the next sync include the partition directory.
+    pub(super) fn mark_directory_dirty(&mut self) {
+        self.is_directory_dirty = true;
+    }
+}
