@@ -29,8 +29,10 @@ impl Epochs {
     /// Notes that `epoch` holds from `offset` on. An epoch in which nothing was written is forgotten.
     pub fn begin(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.latest().is_none_or(|latest| latest < epoch) {
+            let was_rising = cfg!(debug_assertions) && self.is_rising();
             self.forget_from(offset);
             self.0.push((epoch, offset));
+            debug_assert!(!was_rising || self.is_rising(), "leader epochs must rise: {self:?}");
         }
     }
 
@@ -40,9 +42,17 @@ impl Epochs {
 
     pub fn forget_before(&mut self, offset: Offset) {
         if let Some(first) = self.0.partition_point(|(_, start)| *start <= offset).checked_sub(1) {
+            let was_rising = cfg!(debug_assertions) && self.is_rising();
             self.0.drain(..first);
             self.0[0].1 = offset;
+            debug_assert!(!was_rising || self.is_rising(), "leader epochs must rise: {self:?}");
         }
+    }
+
+    /// Whether both the epochs and their start offsets rise from entry to entry. Every change must keep this
+    /// true. It can be false from the start, because the file has no checksum and may be damaged.
+    fn is_rising(&self) -> bool {
+        self.0.is_sorted_by(|earlier, later| earlier.0 < later.0 && earlier.1 < later.1)
     }
 
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {

@@ -16,6 +16,7 @@ use crate::types::Offset;
 impl State {
     /// Forgets all segments, so that the caller can load them from the first one on.
     pub fn unload_segments(&mut self) {
+        debug_assert!(self.status.is_blank(), "only a log that is being loaded may forget its segments");
         self.segments.clear();
     }
 
@@ -34,6 +35,7 @@ impl State {
     }
 
     pub fn load_log_end_offset(&mut self, offset: Offset) {
+        debug_assert!(self.status.is_blank(), "only a log that is being loaded may set its log end offset");
         self.offsets.load_log_end_offset(offset);
     }
 
@@ -90,6 +92,7 @@ impl State {
     fn open_loaded(&mut self, log_start_offset: Offset, high_watermark: Offset) {
         self.offsets.load_log_start_offset(log_start_offset);
         self.raise_high_watermark(high_watermark);
+        self.offsets.debug_assert_ordered();
         self.epochs.forget_before(log_start_offset);
         // Neither an import nor a process that was killed has necessarily synced its segments' file names.
         self.segments.mark_directory_dirty();

@@ -222,6 +222,22 @@ impl State {
     /// Advances the log over a batch that [`LogSegments::write_to_active`] has just written. If the batch is
     /// the segment's first, `segment.ms` is counted from `timestamp_ms`.
     pub fn finish_append(&mut self, header: &Header, marker: Option<Marker>, timestamp_ms: i64) {
+        debug_assert!(self.status.accepts_appends(), "an append overlaps a roll or a truncation");
+        debug_assert!(
+            match self.status.writer() {
+                Writer::Leader(epoch) => header.leader_epoch == epoch,
+                Writer::Follower(epoch) => header.leader_epoch <= epoch,
+                Writer::Nobody => false,
+            },
+            "{:?} may not append a batch of leader epoch {}",
+            self.status.writer(),
+            header.leader_epoch
+        );
+        debug_assert!(
+            header.last_offset() - self.active().base <= i64::from(i32::MAX),
+            "the segment should have rolled: its indexes cannot hold offset {}",
+            header.last_offset()
+        );
         self.offsets.advance_over(header);
         self.track_epoch_and_producer(header, marker);
         self.segments.start_roll_timer(timestamp_ms);
@@ -230,6 +246,7 @@ impl State {
     /// Moves a follower's log end offset over a gap that compaction left in the leader's log, up to the
     /// batch with the header `next`.
     pub fn skip_gap_before(&mut self, next: &Header) {
+        debug_assert!(self.status.is_follower(), "only a follower may skip offsets");
         // The batch's leader epoch may have started anywhere in the gap, so take the start of the gap. A start
         // that is too early only makes a follower fetch some records again. One that is too late would let
         // a follower keep records that were never committed.
@@ -239,6 +256,12 @@ impl State {
 
     /// Makes `segment`, whose files exist, the active segment, and lets appends go on.
     pub fn finish_roll(&mut self, segment: Segment) {
+        debug_assert!(!self.status.accepts_appends(), "appends must wait while a segment is created");
+        debug_assert_eq!(
+            segment.base,
+            self.log_end_offset(),
+            "a new segment must start at the log end offset, so that it overlaps no other"
+        );
         if self.status.is_blank() {
             // The only segment of a blank log is a placeholder without files.
             self.segments.clear();
@@ -254,6 +277,8 @@ impl State {
     ///
     /// Returns the later segments, whose files the caller must remove.
     pub fn truncate_to(&mut self, end_offset: Offset, kept: Segment, producers: Producers) -> Vec<Segment> {
+        debug_assert!(self.status.is_follower(), "only a follower may truncate and lower its high watermark");
+        debug_assert!(!self.status.accepts_appends(), "appends must wait while the log is truncated");
         self.offsets.truncate_to(Point { offset: end_offset, segment: kept.base, position: kept.size });
         self.compaction.truncate_to(end_offset);
         self.epochs.forget_from(end_offset);
@@ -266,6 +291,7 @@ impl State {
     /// Makes this the state of a blank log that starts at `start_offset` and has the same writer. Returns the
     /// old state, whose files the caller must remove.
     pub fn reset_to(&mut self, dir: &Folder, start_offset: Offset) -> Self {
+        debug_assert!(self.status.is_follower(), "only a follower may discard its log");
         let blank = Self {
             status: LogStatus::blank(self.status.writer()),
             offsets: self.offsets.after_reset_to(start_offset),

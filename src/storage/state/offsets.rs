@@ -113,6 +113,11 @@ impl OffsetTracker {
     /// Notes that everything below `position` is on disk. The caller must have held the log's `syncing` lock
     /// since it read `position`, so that no truncation came in between.
     pub fn mark_synced(&mut self, position: Point) {
+        debug_assert!(
+            position.offset <= self.log_end_offset,
+            "the synced offset {} is past the log end offset: {self:?}",
+            position.offset
+        );
         self.synced = position;
     }
 
@@ -134,16 +139,21 @@ impl OffsetTracker {
     /// Returns the log start offset, which may have been above `offset` already.
     pub(super) fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
         self.log_start_offset = self.log_start_offset.max(offset);
+        self.debug_assert_ordered();
         self.log_start_offset
     }
 
     /// Moves the log end offset past a batch that was appended there.
     pub(super) fn advance_over(&mut self, header: &Header) {
+        debug_assert_eq!(header.base_offset, self.log_end_offset, "an append must be at the log end offset");
+        debug_assert!(header.last_offset_delta >= 0, "an append must not lower the log end offset");
         self.log_end_offset = header.next_offset();
+        self.debug_assert_ordered();
     }
 
     /// Moves the log end offset up to `offset` without any records.
     pub(super) fn skip_gap_to(&mut self, offset: Offset) {
+        debug_assert!(offset > self.log_end_offset, "a gap must raise the log end offset");
         self.uncheckpointed_gap = Some(self.log_end_offset);
         self.log_end_offset = offset;
     }
@@ -155,6 +165,7 @@ impl OffsetTracker {
         self.log_end_offset = end.offset;
         self.synced = end;
         self.truncation_count += 1;
+        self.debug_assert_ordered();
     }
 
     /// The offsets that the log has once it is emptied and starts again at `offset`.
@@ -175,5 +186,18 @@ impl OffsetTracker {
     /// Takes the recovery point of a log that is being loaded for its synced position.
     pub(super) fn load_recovery_point(&mut self, recovery_point: Point) {
         self.synced = recovery_point;
+    }
+
+    /// Asserts that log start offset <= high watermark <= log end offset.
+    pub(super) fn debug_assert_ordered(&self) {
+        debug_assert!(
+            self.log_start_offset <= self.high_watermark,
+            "the log start offset is past the high watermark: {self:?}"
+        );
+        // Recovery leaves the high watermark at 0 in a log that bad input has given negative offsets.
+        debug_assert!(
+            self.high_watermark <= self.log_end_offset.max(Offset(0)),
+            "the high watermark is past the log end offset: {self:?}"
+        );
     }
 }

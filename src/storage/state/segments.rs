@@ -110,7 +110,7 @@ impl LogSegments {
     /// Takes out the segments that lie wholly below `offset`, and returns them. The active segment stays.
     pub fn remove_below(&mut self, offset: Offset) -> Vec<Segment> {
         let count = self.index_of(offset);
-        self.segments.drain(..count).collect()
+        self.change_in_order(|segments| segments.drain(..count).collect())
     }
 
     /// Puts back what [`Self::remove_below`] returned, if the removal could not be checkpointed.
@@ -120,7 +120,11 @@ impl LogSegments {
 
     /// Puts compaction's output in the place of the segments at `indexes`, and returns those.
     pub fn replace_with_cleaned(&mut self, indexes: Range<usize>, cleaned: Segment) -> Vec<Segment> {
-        self.segments.splice(indexes, [cleaned]).collect()
+        debug_assert_eq!(
+            cleaned.base, self.segments[indexes.start].base,
+            "a cleaned segment must start where the segments that it replaces did"
+        );
+        self.change_in_order(|segments| segments.splice(indexes, [cleaned]).collect())
     }
 
     /// Starts to count `segment.ms` from `timestamp_ms`, unless the active segment had a batch before.
@@ -141,9 +145,11 @@ impl LogSegments {
         let index = self.index_of(kept.base);
         self.active_since_ms = (kept.size > 0).then_some(kept.newest.timestamp.max(0));
         self.written_back_bytes = kept.size;
-        let removed = self.segments.split_off(index + 1);
-        self.segments[index] = kept;
-        removed
+        self.change_in_order(|segments| {
+            let removed = segments.split_off(index + 1);
+            segments[index] = kept;
+            removed
+        })
     }
 
     /// Forgets all segments. The caller must add one before the log is used.
@@ -165,5 +171,19 @@ impl LogSegments {
     /// Makes the next sync include the partition directory.
     pub(super) fn mark_directory_dirty(&mut self) {
         self.is_directory_dirty = true;
+    }
+
+    /// Applies `change`, and asserts that it leaves an active segment and keeps the base offsets rising.
+    /// Recovery takes base offsets from file names, so a list that was out of order before is not a bug.
+    fn change_in_order(&mut self, change: impl FnOnce(&mut Vec<Segment>) -> Vec<Segment>) -> Vec<Segment> {
+        let was_ordered = cfg!(debug_assertions) && self.is_ordered();
+        let removed = change(&mut self.segments);
+        debug_assert!(!self.segments.is_empty(), "a log must keep its active segment");
+        debug_assert!(!was_ordered || self.is_ordered(), "the segments' base offsets must rise");
+        removed
+    }
+
+    fn is_ordered(&self) -> bool {
+        self.segments.is_sorted_by(|earlier, later| earlier.base < later.base)
     }
 }

@@ -44,6 +44,10 @@ impl LogStatus {
         self.writer
     }
 
+    pub(super) fn is_follower(&self) -> bool {
+        matches!(self.writer, Writer::Follower(_))
+    }
+
     /// Whether the log has no files yet.
     pub fn is_blank(&self) -> bool {
         self.phase == Phase::Blank
@@ -66,6 +70,7 @@ impl LogStatus {
     /// Makes appends wait for a roll or a truncation. The log must be in service, and the caller must hold
     /// the log's `rolling` lock until it lets appends go on.
     pub fn pause_appends(&mut self) {
+        debug_assert!(self.check_in_service().is_ok(), "a failed or closed log must stay out of service");
         self.phase = Phase::Rolling;
     }
 
@@ -90,6 +95,7 @@ impl LogStatus {
 
     /// Starts to accept appends, once the active segment's files exist.
     pub(super) fn open(&mut self) {
+        debug_assert!(self.check_in_service().is_ok(), "a failed or closed log must stay out of service");
         self.phase = Phase::Open;
     }
 
