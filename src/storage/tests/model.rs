@@ -1,7 +1,7 @@
 //! Random histories of everything that a log does, checked against a list of what was appended.
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
+use proptest::test_runner::{Config, RngSeed, TestRunner};
 
 use super::*;
 use crate::types::{Codec, LeaderEpoch};
@@ -263,23 +263,51 @@ impl World {
     }
 }
 
-proptest! {
-    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+fn number_from_env(variable: &str) -> Option<u64> {
+    std::env::var(variable).ok().map(|number| number.parse().expect("the variable holds a number"))
+}
 
-    #[test]
-    fn reads_agree_with_the_model(compact: bool, actions in prop::collection::vec(action(), 1..120)) {
-        let (mut world, mut seed) = (World::new(compact), 0);
-        for action in &actions {
-            if let Action::PowerCut(cut_seed, operations) = *action {
-                world.disk.fail_after(operations);
-                seed = cut_seed;
-            }
-            // A file that is closed to make room is synced, and a failure there shows only later.
-            if world.perform(action).is_none() || world.log.bounds().is_err() {
-                world.reopen(world.disk.after_power_cut(seed));
-            }
-            world.check();
+/// Each seed generates 200 histories. `OTTLA_TEST_SEEDS` says how many seeds to run, and
+/// `OTTLA_TEST_FIRST_SEED` which comes first. By default only seed 1 runs.
+#[test]
+fn reads_agree_with_the_model() {
+    let first_seed = number_from_env("OTTLA_TEST_FIRST_SEED").unwrap_or(1);
+    let seed_count = number_from_env("OTTLA_TEST_SEEDS").unwrap_or(1);
+    let histories = (any::<bool>(), prop::collection::vec(action(), 1..120));
+    for seed in first_seed..first_seed + seed_count {
+        let config = Config {
+            cases: 200,
+            rng_seed: RngSeed::Fixed(seed),
+            failure_persistence: None,
+            ..Config::default()
+        };
+        let result = TestRunner::new(config).run(&histories, |(compact, actions)| {
+            check_history(compact, &actions);
+            Ok(())
+        });
+        if let Err(failure) = result {
+            panic!(
+                "{failure}\nseed {seed} failed; replay it with OTTLA_TEST_FIRST_SEED={seed} OTTLA_TEST_SEEDS=1"
+            );
         }
+    }
+}
+
+/// Performs `actions` on a new log, and compares the log with the model after each.
+fn check_history(compact: bool, actions: &[Action]) {
+    let mut world = World::new(compact);
+    let mut power_cut_seed = 0;
+    for action in actions {
+        if let Action::PowerCut(seed, operations) = *action {
+            world.disk.fail_after(operations);
+            power_cut_seed = seed;
+        }
+        // A file that is closed to make room for another is synced first, and a failure of that sync shows only
+        // later. So ask the log as well whether it has gone offline.
+        if world.perform(action).is_none() || world.log.bounds().is_err() {
+            world.reopen(world.disk.after_power_cut(power_cut_seed));
+        }
+        world.check();
     }
 }
 
