@@ -1,11 +1,12 @@
-//! What the tests of several modules share.
+//! Helpers that the unit tests of several modules share.
 
 use std::path::Path;
 
 const BEGIN: &str = "<!-- generated: OTTLA_UPDATE_DOCS=1 cargo test --lib documented -->\n";
 const END: &str = "\n<!-- end of generated -->";
 
-/// Holds the generated part of a document to `expected`, or rewrites it on request.
+/// Asserts that the generated part of `document` equals `expected`. With `OTTLA_UPDATE_DOCS` set, it rewrites
+/// that part instead. `document` is relative to the repository's root.
 pub fn check_generated(document: &str, expected: &str) {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join(document);
     let text = std::fs::read_to_string(&path).unwrap();

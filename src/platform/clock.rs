@@ -1,9 +1,13 @@
-//! The two clocks, read together and passed to whatever decides.
+//! The monotonic clock and the wall clock.
+//!
+//! [`Now`] reads both together. State machines take it as an argument and never read a clock themselves, so
+//! that a test can supply the time.
 
 use std::ops::Add;
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
-/// A moment. Deadlines use `instant`, which never goes back; whatever is stored uses `wall_ms`.
+/// One reading of both clocks. Deadlines use `instant`, which never goes back. Stored times use `wall_ms`,
+/// which is in milliseconds since the Unix epoch.
 #[derive(Debug, Clone, Copy)]
 pub struct Now {
     pub instant: Instant,
@@ -15,7 +19,7 @@ impl Now {
         Self { instant: tokio::time::Instant::now().into_std(), wall_ms: Self::wall_ms() }
     }
 
-    /// Milliseconds since 1970.
+    /// Reads the wall clock, in milliseconds since the Unix epoch. A simulation supplies its own time.
     pub fn wall_ms() -> i64 {
         #[cfg(test)]
         if let Some(simulated) = super::sim::wall_ms() {

@@ -1,7 +1,8 @@
-//! The file operations that storage is built from, real or simulated.
+//! The file operations that storage is built from, as traits with a real and a simulated implementation.
 //!
-//! Nothing survives a power cut until it is synced: a file's bytes by [`DiskFile::sync`], and its
-//! name, like every other change to a folder, by [`Disk::sync_dir`].
+//! Nothing is certain to survive a power cut until it is synced to disk. [`DiskFile::sync`] makes a file's
+//! bytes durable. [`Disk::sync_dir`] makes the creation, renaming or removal of a directory's entries
+//! durable.
 
 use std::fmt::Debug;
 use std::io::{self, ErrorKind};
@@ -20,6 +21,7 @@ pub struct DiskError {
 
 pub type DiskResult<T> = Result<T, DiskError>;
 
+/// Turns an I/O error into a [`DiskError`] that names the file.
 pub trait WithPath<T> {
     fn at(self, path: &Path) -> DiskResult<T>;
 }
@@ -30,38 +32,43 @@ impl<T> WithPath<T> for io::Result<T> {
     }
 }
 
-/// Whether the calling thread may wait for the device. An async worker may not: it gets
-/// `WouldBlock`, and tries again on a thread that may.
+/// Whether the calling thread may block on the storage device.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Wait {
+    /// For async workers. An operation that would block fails with `WouldBlock`, and the caller repeats it on
+    /// a blocking thread.
     Never,
+    /// For blocking threads.
     Allowed,
-    /// As `Allowed`, for a read that is no reason to keep its file open. Closing another for it could take a sync.
+    /// Like `Allowed`, but a closed file is opened for this read only and does not enter the cache of open
+    /// files. Entering the cache could evict another file, which must be synced first if it is dirty.
     InPassing,
 }
 
+/// A file system. Every method may block.
 pub trait Disk: Debug + Send + Sync {
     /// Opens an existing file for reading and writing.
     fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
-    /// Makes an empty file, in place of any that has the name.
+    /// Creates an empty file, or truncates the existing file of that name.
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>>;
-    /// The same, for a file that only its owner may read.
+    /// Like [`Self::create`], but only the file's owner may read it.
     fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
         self.create(path)
     }
-    /// The names in a folder, sorted.
+    /// Returns the names of a directory's entries, sorted.
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>>;
     fn size(&self, path: &Path) -> DiskResult<u64>;
     fn modified_ms(&self, path: &Path) -> DiskResult<i64>;
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()>;
-    /// Succeeds if the file is already gone.
+    /// Removes a file. Succeeds if the file is already gone.
     fn remove(&self, path: &Path) -> DiskResult<()>;
-    /// Succeeds if the folder is already there.
+    /// Creates a directory. Succeeds if the directory already exists.
     fn create_dir(&self, dir: &Path) -> DiskResult<()>;
     fn remove_dir_all(&self, dir: &Path) -> DiskResult<()>;
+    /// Makes all earlier creations, renames and removals of entries in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> DiskResult<()>;
 
-    /// The whole file, or `None` if there is none.
+    /// Reads a whole file. Returns `None` if the file does not exist.
     fn read(&self, path: &Path) -> DiskResult<Option<Vec<u8>>> {
         let file = match self.open(path) {
             Err(error) if error.source.kind() == ErrorKind::NotFound => return Ok(None),
@@ -72,7 +79,7 @@ pub trait Disk: Debug + Send + Sync {
         Ok(Some(bytes))
     }
 
-    /// Writes a file and syncs its bytes, but not its name.
+    /// Creates a file and syncs its bytes. Its name is durable only after [`Self::sync_dir`].
     fn write(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
         fill(&*self.create(path)?, bytes).at(path)
     }
@@ -82,7 +89,7 @@ pub trait Disk: Debug + Send + Sync {
         replace(self, Self::create, path, bytes)
     }
 
-    /// The same, for a file that holds secrets.
+    /// Like [`Self::replace`], but only the file's owner may read it. For files that hold secrets.
     fn replace_private(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
         replace(self, Self::create_private, path, bytes)
     }
@@ -101,9 +108,10 @@ fn replace<D: Disk + ?Sized>(
     let temporary = path.with_added_extension("tmp");
     fill(&*create(disk, &temporary)?, bytes).at(&temporary)?;
     disk.rename(&temporary, path)?;
-    disk.sync_dir(path.parent().expect("a file has a folder"))
+    disk.sync_dir(path.parent().expect("a file has a parent directory"))
 }
 
+/// An open file. Reads and writes name their position, so several threads can share one handle.
 pub trait DiskFile: Debug + Send + Sync {
     /// Fills `buffer`, or fails with `UnexpectedEof`.
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()>;
@@ -111,13 +119,14 @@ pub trait DiskFile: Debug + Send + Sync {
     fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()>;
     fn truncate(&self, size: u64) -> io::Result<()>;
     fn set_modified_ms(&self, time_ms: i64) -> io::Result<()>;
-    /// Must not be tried again after a failure: Linux may drop the pages and then report success.
+    /// Syncs the file's bytes to disk. The caller must not retry after a failure: Linux may drop the dirty
+    /// pages and then report success.
     fn sync(&self) -> io::Result<()>;
-    /// Asks for dirty pages to be written soon. Promises nothing.
+    /// Asks the kernel to start writing the dirty pages in `range`. This guarantees no durability.
     fn start_write_back(&self, range: Range<u64>);
     /// The descriptor for `sendfile`, if this is a real file.
     fn descriptor(&self) -> Option<BorrowedFd<'_>>;
-    /// Whether the file has no name any more.
+    /// Whether the file has been unlinked while it was open.
     fn is_removed(&self) -> bool {
         false
     }
@@ -125,11 +134,13 @@ pub trait DiskFile: Debug + Send + Sync {
 
 /// A file that is open only while it is needed.
 pub trait FileSource: Debug + Send + Sync {
-    /// Fails if the file has been closed since, and replaced. The handle must not be held while waiting for a client.
+    /// Returns an open handle. Fails if the file has been closed and then replaced since this source was
+    /// obtained. The caller must not hold the handle while it waits for a client.
     fn open(self: Arc<Self>, wait: Wait) -> io::Result<Arc<dyn DiskFile>>;
 }
 
-/// Bytes in a file. It holds no file handle, so a response may have any number of them.
+/// A range of bytes in a file. A slice holds no file handle, so a fetch response may contain any number of
+/// slices without using up file descriptors.
 #[derive(Debug, Clone)]
 pub struct FileSlice {
     pub file: Arc<dyn FileSource>,

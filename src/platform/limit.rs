@@ -1,22 +1,29 @@
-//! A limit on how many of something a node holds, across several owners.
+//! A node-wide limit on a count or on bytes, such as `max.groups`, that several owners share.
+//!
+//! Checking for room reserves nothing: an owner checks first and reports what it holds afterwards. Owners
+//! that check at the same moment can therefore take the total slightly over the limit.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use super::Meter;
 
-/// A larger addition may fill only half of a limit on bytes, so that a few cannot crowd out all the ordinary ones.
+/// An addition larger than this is admitted only while the total stays within half of the limit, so that a
+/// few large additions cannot crowd out all the ordinary ones.
 const ORDINARY_BYTES: usize = 1 << 20;
 
-/// One owner's part of the total. A clone is another owner, who holds nothing yet, and a drop gives its part back.
+/// One owner's share of a limited total. A clone is a new owner that holds nothing yet. Dropping an owner
+/// subtracts its share from the total.
 #[derive(Debug)]
 pub struct Limit {
     shared: Arc<Shared>,
     held: usize,
 }
 
+/// The state that all owners of one limit share.
 #[derive(Debug)]
 struct Shared {
+    /// The name of the setting, for the log and the refusal metric.
     setting: &'static str,
     most: usize,
     total: AtomicUsize,
@@ -31,32 +38,35 @@ impl Limit {
         }
     }
 
+    /// Returns a limit that admits everything.
     pub fn none() -> Self {
         Self::new("", usize::MAX, &Arc::new(Meter::new()))
     }
 
-    /// Whether there is room for one more. If not, that is logged and counted.
+    /// Whether there is room for one more. A refusal is counted and logged, with `what` as the description of
+    /// the refused thing.
     pub fn admits(&self, what: &str) -> bool {
         self.admits_more(1, what)
     }
 
-    /// The same for `more`, which are bytes if that is what the limit counts. What adds nothing is always admitted.
-    pub fn admits_more(&self, more: usize, what: &str) -> bool {
+    /// Whether there is room for `amount` more, in the limit's own unit. An amount of 0 is always admitted,
+    /// even when the total is over the limit. A refusal is counted and logged.
+    pub fn admits_more(&self, amount: usize, what: &str) -> bool {
         self.admits_within(
-            if more > ORDINARY_BYTES { self.shared.most / 2 } else { self.shared.most },
-            more,
+            if amount > ORDINARY_BYTES { self.shared.most / 2 } else { self.shared.most },
+            amount,
             what,
         )
     }
 
-    /// The same for an addition that must leave half of the limit to others.
-    pub fn admits_in_half(&self, more: usize, what: &str) -> bool {
-        self.admits_within(self.shared.most / 2, more, what)
+    /// Like [`Self::admits_more`], for an addition that must leave half of the limit free for others.
+    pub fn admits_in_half(&self, amount: usize, what: &str) -> bool {
+        self.admits_within(self.shared.most / 2, amount, what)
     }
 
-    fn admits_within(&self, most: usize, more: usize, what: &str) -> bool {
+    fn admits_within(&self, max: usize, amount: usize, what: &str) -> bool {
         let Shared { setting, total, .. } = &*self.shared;
-        let has_room = more == 0 || total.load(Ordering::Relaxed).saturating_add(more) <= most;
+        let has_room = amount == 0 || total.load(Ordering::Relaxed).saturating_add(amount) <= max;
         if !has_room {
             self.refuse_for(setting, what);
         }
@@ -68,11 +78,12 @@ impl Limit {
         self.shared.meter.refuse(setting, format_args!("{what}"));
     }
 
-    /// Takes note that one thing of this owner's has gone from the size `before` to the size `after`.
+    /// Records that one of this owner's items has changed in size from `before` to `after`.
     pub fn exchange(&mut self, before: usize, after: usize) {
         self.hold(self.held.saturating_sub(before) + after);
     }
 
+    /// Sets this owner's share to `count`, without checking the limit.
     pub fn hold(&mut self, count: usize) {
         if count != self.held {
             self.shared.total.fetch_add(count.wrapping_sub(self.held), Ordering::Relaxed);

@@ -1,4 +1,6 @@
-//! One broker's metrics. The recorder is not global, so brokers in one process stay apart.
+//! One broker's metrics registry, and the rate limit on log lines that clients can cause.
+//!
+//! The recorder is not global, so several brokers in one process keep separate metrics.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -15,8 +17,8 @@ const METADATA: Metadata<'static> = Metadata::new("ottla", Level::INFO, None);
 
 type Labels<'a> = &'a [(&'static str, &'a str)];
 
-/// For series that last as long as the broker. It hands out handles, which callers keep: looking
-/// one up is far slower than using it.
+/// The registry of the metric series that last as long as the broker. Callers should keep the handles that it
+/// returns: looking a series up is far slower than updating it.
 #[derive(Debug)]
 pub struct Meter {
     recorder: PrometheusRecorder,
@@ -30,10 +32,12 @@ impl Meter {
         Self { recorder: builder.build_recorder(), logged_at: Mutex::default() }
     }
 
-    /// Whether an event of this kind should be logged now, so that no client can flood the log.
+    /// Whether an event of this kind should be logged now. Returns true at most once a second for each kind,
+    /// so that no client can flood the log.
     pub fn may_log(&self, kind: &str) -> bool {
         let kind = crc_fast::crc32_iscsi(kind.as_bytes()) as u16;
-        let (mut logged_at, now) = (self.logged_at.lock(), Instant::now());
+        let mut logged_at = self.logged_at.lock();
+        let now = Instant::now();
         let is_due = logged_at.get(&kind).is_none_or(|last| now >= *last + LOG_INTERVAL);
         if is_due {
             logged_at.insert(kind, now);
@@ -41,12 +45,14 @@ impl Meter {
         is_due
     }
 
-    /// Asking for a counter makes its series, so that its first rise shows.
+    /// Returns the counter of refusals that the setting `limit` caused. The first call creates the series at
+    /// 0, so calling this at startup lets Prometheus see the first refusal as an increase.
     pub fn refusals(&self, limit: &'static str) -> Counter {
         let help = "Connections and requests that were refused, by the setting that limits them.";
         self.counter("ottla_limit_refusals_total", help, &[("limit", limit)])
     }
 
+    /// Returns the counter of failed SASL authentications for one mechanism.
     pub fn failed_logins(&self, mechanism: &'static str) -> Counter {
         self.counter(
             "ottla_failed_logins_total",
@@ -55,7 +61,7 @@ impl Meter {
         )
     }
 
-    /// Notes that the setting `limit` was the reason to refuse something.
+    /// Counts a refusal that the setting `limit` caused, and logs it subject to [`Self::may_log`].
     pub fn refuse(&self, limit: &'static str, what: fmt::Arguments<'_>) {
         self.refusals(limit).increment(1);
         if self.may_log(limit) {
@@ -73,18 +79,19 @@ impl Meter {
         self.recorder.register_gauge(&key(name, &[]), &METADATA)
     }
 
-    /// A histogram of durations.
+    /// Returns a histogram of durations, in seconds.
     pub fn seconds(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Histogram {
         self.recorder.describe_histogram(name.into(), None, help.into());
         self.recorder.register_histogram(&key(name, labels), &METADATA)
     }
 
-    /// Prometheus's text format.
+    /// Renders every registered series in Prometheus's text format.
     pub fn render(&self) -> String {
         self.recorder.handle().render()
     }
 
-    /// Folds samples into their buckets. Without it they pile up until the next scrape.
+    /// Folds histogram samples into their buckets. Call this periodically: otherwise the samples pile up in
+    /// memory until the next scrape.
     pub fn fold_samples(&self) {
         self.recorder.handle().run_upkeep();
     }

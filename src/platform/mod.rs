@@ -1,6 +1,7 @@
-//! What the machine provides: clocks, randomness, files, sockets and metrics.
+//! What the machine provides: clocks, randomness, tasks, files, system calls and metrics.
 //!
-//! Everything above takes time and disk from here, so that tests can supply their own.
+//! The other modules get the time, random ids, tasks and disk access from here, so that tests and the
+//! simulation can substitute their own.
 
 mod clock;
 mod disk;
@@ -34,7 +35,7 @@ pub use task::{
     spawn, spawn_on, take_long_step,
 };
 
-/// Quotes text for a command that a message suggests.
+/// Quotes `text` as one shell word, for a command that a message suggests to the user.
 pub fn shell_word(text: &str) -> String {
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         true => text.into(),

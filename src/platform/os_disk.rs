@@ -1,4 +1,6 @@
-//! The real file system.
+//! [`Disk`] and [`DiskFile`] on the real file system.
+//!
+//! Running out of file descriptors is never reported as a disk error: the operation waits and retries.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice};
@@ -13,6 +15,7 @@ use rustix::io::Errno;
 
 use super::{Disk, DiskFile, DiskResult, Wait, WithPath, clock, sys};
 
+/// The operating system's file system.
 #[derive(Debug)]
 pub struct OsDisk;
 
@@ -26,7 +29,7 @@ impl Disk for OsDisk {
     }
 
     fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        // A file that is there already would keep its mode.
+        // Remove any existing file first, because truncating it would keep its old permissions.
         self.remove(path)?;
         create(path, 0o600)
     }
@@ -34,7 +37,7 @@ impl Disk for OsDisk {
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
         let mut names = Vec::new();
         for entry in patiently(dir, || fs::read_dir(dir))? {
-            // A name that is not Unicode is not one of ours.
+            // Skip names that are not UTF-8: ottla never creates such a file.
             names.extend(entry.at(dir)?.file_name().into_string());
         }
         names.sort();
@@ -78,8 +81,8 @@ fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {
     patiently(path, || options.open(path))
 }
 
-/// Waits out a shortage of descriptors, however long. It says nothing about the disk, and a failure here would take a
-/// log out of service.
+/// Repeats `attempt` for as long as it fails for lack of file descriptors, and warns after five seconds. Such
+/// a failure says nothing about the disk, and returning it would take a healthy log offline.
 fn patiently<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<T> {
     let mut attempts = 0;
     loop {
@@ -99,6 +102,7 @@ fn patiently<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<
     }
 }
 
+/// Treats an error of the kind `harmless` as success.
 fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
@@ -115,10 +119,10 @@ impl DiskFile for File {
         let parts = [IoSlice::new(head), IoSlice::new(tail)];
         let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(self, &parts, position))?;
         // A short write usually means a full disk, and writing the rest reports that.
-        let of_head = written.min(head.len());
-        self.write_all_at(&head[of_head..], position + of_head as u64)?;
-        let of_tail = written - of_head;
-        self.write_all_at(&tail[of_tail..], position + (head.len() + of_tail) as u64)
+        let head_written = written.min(head.len());
+        self.write_all_at(&head[head_written..], position + head_written as u64)?;
+        let tail_written = written - head_written;
+        self.write_all_at(&tail[tail_written..], position + (head.len() + tail_written) as u64)
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
@@ -130,7 +134,8 @@ impl DiskFile for File {
     }
 
     fn sync(&self) -> io::Result<()> {
-        // Linux keeps pages that it could not write, as clean ones. The next start must see what the disk really has.
+        // After a failed sync Linux keeps the unwritten pages in the page cache, marked as clean. Drop them,
+        // so that recovery at the next start reads what is really on the disk.
         self.sync_data().inspect_err(|_| sys::drop_cache(self))
     }
 

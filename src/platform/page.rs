@@ -1,14 +1,17 @@
-//! Series that are read at each scrape and not kept. A recorder could never forget a deleted topic's.
+//! Writes the metric series that are computed at each scrape and not stored.
+//!
+//! Series labelled by topic, partition or group go here, because the metrics recorder cannot remove a series
+//! when its subject is deleted.
 
 use std::fmt::{self, Display, Write};
 
 use metrics_exporter_prometheus::formatting::{write_help_line, write_type_line};
 
-/// Text in Prometheus's format.
+/// The body of a `/metrics` response, in Prometheus's text format.
 #[derive(Debug)]
 pub struct Page(String);
 
-/// The series of one name.
+/// Appends the series of one metric name to a page.
 #[derive(Debug)]
 pub struct Family<'a> {
     text: &'a mut String,
@@ -16,14 +19,17 @@ pub struct Family<'a> {
 }
 
 impl Page {
+    /// Adds a gauge that has one series and no labels.
     pub fn gauge(&mut self, name: &'static str, help: &str, value: impl Display) {
         self.gauges(name, help).add(&[], value);
     }
 
+    /// Starts a gauge metric, whose labelled series the caller then adds.
     pub fn gauges(&mut self, name: &'static str, help: &str) -> Family<'_> {
         self.family(name, help, "gauge")
     }
 
+    /// Starts a counter metric, whose labelled series the caller then adds.
     pub fn counters(&mut self, name: &'static str, help: &str) -> Family<'_> {
         self.family(name, help, "counter")
     }
@@ -50,8 +56,8 @@ impl From<Page> for String {
 impl Family<'_> {
     pub fn add(&mut self, labels: &[(&str, &dyn Display)], value: impl Display) {
         self.text.push_str(self.name);
-        for (place, (key, value)) in labels.iter().enumerate() {
-            self.text.extend([if place == 0 { "{" } else { "," }, key, "=\""]);
+        for (index, (key, value)) in labels.iter().enumerate() {
+            self.text.extend([if index == 0 { "{" } else { "," }, key, "=\""]);
             write!(Escaping(self.text), "{value}").expect("a string takes any text");
             self.text.push('"');
         }
@@ -60,7 +66,8 @@ impl Family<'_> {
     }
 }
 
-/// The exporter's own escaping takes a backslash for an escape, and so gives two names one label.
+/// Escapes a label value. The exporter crate's escaping treats a backslash in the input as an escape already,
+/// so it would give two different group names the same label.
 struct Escaping<'a>(&'a mut String);
 
 impl Write for Escaping<'_> {

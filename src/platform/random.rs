@@ -1,4 +1,4 @@
-//! Random ids from a generator that a test can seed.
+//! Generates random ids, such as topic ids and member ids. A test can seed the generator.
 
 use std::hash::Hasher;
 
@@ -6,7 +6,7 @@ use siphasher::sip128::{Hasher128, SipHasher13};
 
 use crate::types::Id;
 
-/// A stream of ids: a counter under a keyed hash, so one id says nothing about the next.
+/// A generator of random UUIDs. Each is a keyed hash of a counter, so one id reveals nothing about the next.
 #[derive(Debug)]
 pub struct Ids {
     key: [u8; 16],
@@ -14,6 +14,7 @@ pub struct Ids {
 }
 
 impl Ids {
+    /// Seeds a generator from the operating system or, in a simulation, from the simulation's seed.
     pub fn from_os() -> Self {
         #[cfg(test)]
         if super::sim::is_running() {
@@ -24,7 +25,7 @@ impl Ids {
         Self { key, drawn: 0 }
     }
 
-    /// The same id always gives the same stream.
+    /// Seeds a generator from `id`. The same `id` always gives the same sequence.
     pub fn derived_from(id: Id) -> Self {
         Self { key: id.0.into_bytes(), drawn: 0 }
     }
@@ -34,6 +35,7 @@ impl Ids {
         Self { key: u128::from(seed).to_le_bytes(), drawn: 0 }
     }
 
+    /// Returns the next id. Its text form never starts with a hyphen.
     pub fn draw(&mut self) -> Id {
         loop {
             self.drawn += 1;

@@ -1,9 +1,10 @@
-//! A flag that is raised once, and that any number of tasks can wait for.
+//! A one-way flag that any number of tasks can wait for. It has nothing to do with Unix signals.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use tokio::sync::Notify;
 
+/// A flag that stays raised once it has been raised.
 #[derive(Debug, Default)]
 pub struct Signal {
     raised: AtomicBool,
@@ -20,8 +21,10 @@ impl Signal {
         self.raised.load(Ordering::SeqCst)
     }
 
+    /// Waits until the flag is raised. Returns at once if it already is.
     pub async fn raised(&self) {
-        // This hears of a raise from the moment it exists, so none can slip past the check.
+        // Create the future before checking the flag. It receives `notify_waiters` from the moment that it
+        // exists, so a raise between the check and the await is not missed.
         let notified = self.notify.notified();
         if !self.is_raised() {
             notified.await;

@@ -1,6 +1,7 @@
-//! Processes on one thread and a clock that jumps, so that one seed replays a whole cluster.
+//! The simulation's runtime: simulated processes on one thread, with a clock that jumps to the next timer.
 //!
-//! While [`run`] runs, this thread's clocks, random ids and blocking work all follow from the seed.
+//! During [`run`], this thread's clocks, its random ids and the timing of blocking work all follow from the
+//! seed, so one seed replays the run of a whole cluster.
 
 use std::cell::{Cell, RefCell};
 use std::future::poll_fn;
@@ -22,19 +23,24 @@ thread_local! {
     static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
 }
 
-/// A fault that a test puts in on purpose, to show that the simulation notices.
+/// A bug that a test switches on deliberately, to prove that the simulation's audit catches it.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Bug {
+    /// A follower truncates its log to the high watermark, as Kafka did before KIP-101.
     TruncateToHighWatermark,
+    /// A leader acknowledges a write before the ISR has it.
     AcknowledgeBeforeReplication,
+    /// The controller treats a replica that crashed as if it had shut down cleanly.
     TrustUncleanReplicas,
 }
 
+/// Whether the current run has this bug switched on.
 pub fn has(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
-/// A panic in a host's task ends the run with a panic. `main` may use `spawn_local`.
+/// Runs `main` in a simulation with this seed. A panic in any host's task ends the run with a panic. `main`
+/// may use `spawn_local`.
 pub fn run<T>(seed: u64, bug: Option<Bug>, main: impl Future<Output = T>) -> T {
     let runtime = Builder::new_current_thread()
         .enable_time()
@@ -56,14 +62,16 @@ pub fn run<T>(seed: u64, bug: Option<Bug>, main: impl Future<Output = T>) -> T {
     result
 }
 
+/// Returns the id of the host whose task is running, or 0 outside any host.
 pub fn host_name() -> i32 {
-    Host::current().map_or(0, |host| host.1)
+    Host::current().map_or(0, |host| host.id)
 }
 
 pub fn is_running() -> bool {
     BEGAN.get().is_some()
 }
 
+/// Returns the simulated time since the run began, or `None` outside a simulation.
 pub fn elapsed() -> Option<Duration> {
     BEGAN.get().map(|began| began.elapsed())
 }
@@ -72,7 +80,8 @@ pub(super) fn wall_ms() -> Option<i64> {
     elapsed().map(|elapsed| FIRST_WALL_MS + elapsed.as_millis() as i64)
 }
 
-/// Other tasks run both before the work and before its result is seen, now and then for long.
+/// Stands in for a blocking thread. Sleeps for a random time before and after `work`, so that other tasks
+/// interleave with it. One call in 50 is delayed by up to 200 ms, as on a stalled disk.
 pub(super) async fn slowly<T>(work: impl FnOnce() -> T) -> T {
     let longest_ms = if fastrand::u8(..50) == 0 { 200 } else { 3 };
     tokio::time::sleep(Duration::from_millis(fastrand::u64(..longest_ms))).await;
@@ -81,22 +90,26 @@ pub(super) async fn slowly<T>(work: impl FnOnce() -> T) -> T {
     result
 }
 
-/// One process. The tasks that its tasks start are its own too.
+/// One simulated process. A task that is spawned by one of its tasks belongs to the same host, so the whole
+/// process can be killed or frozen.
 #[derive(Debug)]
-pub struct Host(Mutex<Tasks>, i32);
+pub struct Host {
+    tasks: Mutex<Tasks>,
+    id: i32,
+}
 
 #[derive(Debug, Default)]
 struct Tasks {
     all: Vec<AbortHandle>,
     killed: bool,
-    /// While it is frozen, the tasks that had something to do.
+    /// `Some` while the host is frozen. Holds the wakers of the tasks that were polled during the freeze.
     frozen: Option<Vec<Waker>>,
 }
 
 impl Host {
-    /// The number names it in logs.
-    pub fn new(number: i32) -> Arc<Self> {
-        Arc::new(Self(Mutex::default(), number))
+    /// Creates a host. `id` identifies it in log lines.
+    pub fn new(id: i32) -> Arc<Self> {
+        Arc::new(Self { tasks: Mutex::default(), id })
     }
 
     pub(super) fn current() -> Option<Arc<Self>> {
@@ -107,11 +120,12 @@ impl Host {
         self: &Arc<Self>,
         future: impl Future<Output = T> + Send + 'static,
     ) -> JoinHandle<T> {
-        let (host, future) = (self.clone(), Box::pin(future));
+        let host = self.clone();
+        let future = Box::pin(future);
         let task = tokio::spawn(async move {
             let mut future = pin!(future);
             poll_fn(|context| {
-                if let Some(waiting) = &mut host.0.lock().frozen {
+                if let Some(waiting) = &mut host.tasks.lock().frozen {
                     waiting.push(context.waker().clone());
                     return Poll::Pending;
                 }
@@ -122,7 +136,7 @@ impl Host {
             })
             .await
         });
-        let mut tasks = self.0.lock();
+        let mut tasks = self.tasks.lock();
         if tasks.killed {
             task.abort();
         }
@@ -134,18 +148,20 @@ impl Host {
         task
     }
 
+    /// Aborts all of the host's tasks, and any that it spawns later, like SIGKILL.
     pub fn kill(&self) {
-        let mut tasks = self.0.lock();
+        let mut tasks = self.tasks.lock();
         tasks.killed = true;
         tasks.all.drain(..).for_each(|task| task.abort());
     }
 
+    /// Keeps the host's tasks from running until [`Self::thaw`], like SIGSTOP.
     pub fn freeze(&self) {
-        self.0.lock().frozen.get_or_insert_default();
+        self.tasks.lock().frozen.get_or_insert_default();
     }
 
     pub fn thaw(&self) {
-        let waiting = self.0.lock().frozen.take();
+        let waiting = self.tasks.lock().frozen.take();
         waiting.into_iter().flatten().for_each(Waker::wake);
     }
 }

@@ -1,8 +1,8 @@
-//! A disk in memory that loses power at a chosen operation.
+//! An in-memory disk for tests, which can fail at a chosen operation and can lose power.
 //!
-//! It is as unkind as POSIX allows. After a power cut, each unsynced write may be there, missing, or
-//! torn into sectors of which any survive, with zeros or junk in the gaps. Each unsynced change to a
-//! folder survives or not on its own.
+//! It behaves as badly as POSIX allows. After a power cut, each unsynced write may be intact, missing, or
+//! torn: any of its sectors may survive, with zeros or junk in the gaps. Each unsynced change to a directory
+//! survives or is lost independently of the others.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -18,31 +18,36 @@ use super::{Disk, DiskFile, DiskResult, Wait, WithPath};
 /// Far smaller than a real sector, so that small batches tear too.
 const SECTOR: usize = 32;
 
+/// A handle to a simulated disk. Clones share the same disk.
 #[derive(Debug, Clone)]
 pub struct SimDisk(Arc<Mutex<State>>);
 
 #[derive(Debug, Default)]
 struct State {
-    /// Node 0 is the root folder.
+    /// Every file and directory ever created. Index 0 is the root directory.
     nodes: Vec<Node>,
+    /// How many changes and syncs have been made.
     operations: u64,
+    /// The operation count from which every change and sync fails.
     fails_at: Option<u64>,
     bytes_read: u64,
     open_files: usize,
 }
 
-/// A file or a folder: what a reader sees, what is on the platter, and the changes in between.
+/// A file or a directory: what a reader sees (`live`), what is durable (`synced`), and the changes that lead
+/// from the durable content to the live content (`unsynced`).
 #[derive(Debug, Default, Clone)]
 struct Node {
     live: Content,
     synced: Content,
     unsynced: Vec<Change>,
-    /// There is no clock here, so it is only ever what was set.
+    /// The disk has no clock, so only `set_modified_ms` changes this time.
     modified_ms: i64,
-    /// It is not in the page cache, until a read that may wait brings all of it in.
+    /// Whether the file is absent from the page cache. One blocking read brings the whole file back in.
     is_cold: bool,
 }
 
+/// A file's bytes, or a directory's entries with the index of each entry's inode.
 #[derive(Debug, Default, Clone)]
 struct Content {
     bytes: Vec<u8>,
@@ -74,6 +79,7 @@ impl Content {
         }
     }
 
+    /// Applies a write of which some sectors are lost or, beyond the end of the file, replaced by junk.
     fn apply_torn(&mut self, position: usize, bytes: &[u8], rng: &mut fastrand::Rng) {
         for (index, sector) in bytes.chunks(SECTOR).enumerate() {
             let position = position + index * SECTOR;
@@ -98,10 +104,12 @@ impl SimDisk {
         state.fails_at = Some(state.operations + operations);
     }
 
+    /// Cancels [`Self::fail_after`].
     pub fn mend(&self) {
         self.0.lock().fails_at = None;
     }
 
+    /// Evicts every file from the page cache, so that a read with [`Wait::Never`] fails with `WouldBlock`.
     pub fn drop_caches(&self) {
         self.0.lock().nodes.iter_mut().for_each(|node| node.is_cold = true);
     }
@@ -118,12 +126,14 @@ impl SimDisk {
         self.0.lock().open_files
     }
 
-    /// The disk as the next process finds it after this one is killed: the page cache lives on.
+    /// Returns a copy of the disk as the next process finds it after this process is killed. Unsynced changes
+    /// are kept, because the page cache outlives a process.
     pub fn after_kill(&self) -> Self {
         Self(Arc::new(Mutex::new(State { nodes: self.0.lock().nodes.clone(), ..State::default() })))
     }
 
-    /// The disk as it is found after a power cut. Seed 0 drops everything that was not synced.
+    /// Returns a copy of the disk as it is found after a power cut. `seed` decides which unsynced changes
+    /// survive, and seed 0 drops them all.
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let disk = self.after_kill();
@@ -142,7 +152,7 @@ impl SimDisk {
         disk
     }
 
-    /// Counts one operation that changes the disk.
+    /// Counts one change or sync and returns the locked state, or fails if the disk has been set to fail.
     fn operate(&self) -> io::Result<MutexGuard<'_, State>> {
         let mut state = self.0.lock();
         if state.fails_at.is_some_and(|limit| state.operations >= limit) {
@@ -177,10 +187,11 @@ impl State {
     }
 
     fn add(&mut self, path: &Path) -> DiskResult<usize> {
-        let (folder, name) = split(path);
-        let (folder, node) = (self.find(&folder)?, self.nodes.len());
+        let (dir, name) = split(path);
+        let dir = self.find(&dir)?;
+        let node = self.nodes.len();
         self.nodes.push(Node::default());
-        self.change(folder, Change::Name { remove: None, add: Some((name, node)) });
+        self.change(dir, Change::Name { remove: None, add: Some((name, node)) });
         Ok(node)
     }
 }
@@ -225,18 +236,20 @@ impl Disk for SimDisk {
 
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
         let mut state = self.operate().at(from)?;
-        let ((folder, old), (new_folder, new)) = (split(from), split(to));
-        assert_eq!(folder, new_folder, "renames stay within a folder");
-        let (folder, node) = (state.find(&folder)?, state.find(from)?);
-        state.change(folder, Change::Name { remove: Some(old), add: Some((new, node)) });
+        let (dir, old) = split(from);
+        let (new_dir, new) = split(to);
+        assert_eq!(dir, new_dir, "renames stay within a directory");
+        let dir = state.find(&dir)?;
+        let node = state.find(from)?;
+        state.change(dir, Change::Name { remove: Some(old), add: Some((new, node)) });
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> DiskResult<()> {
         let mut state = self.operate().at(path)?;
-        let (folder, name) = split(path);
-        let folder = state.find(&folder)?;
-        state.change(folder, Change::Name { remove: Some(name), add: None });
+        let (dir, name) = split(path);
+        let dir = state.find(&dir)?;
+        state.change(dir, Change::Name { remove: Some(name), add: None });
         Ok(())
     }
 

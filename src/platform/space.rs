@@ -1,7 +1,8 @@
-//! The free space of the data directory's file system.
+//! Tracks the free space of the data directory's file system, and keeps the node from filling it.
 //!
-//! Records are refused while less than a reserve is free, which leaves room for commits, deletions and a restart.
-//! Another program can take that room too. So some is held in a file, the ballast, and given up as writes need it.
+//! Produced records are refused while less than `log.disk.reserve.bytes` is free. The reserve leaves room for
+//! offset commits, deletions and a restart. Another program could still use up the reserve, so the node also
+//! keeps a preallocated file, the ballast, and shrinks it whenever a write fails for lack of space.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -18,43 +19,52 @@ use super::{Disk, DiskError, DiskFile, DiskResult, OsDisk, Wait, sys};
 
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
+/// The smallest and the largest size of the ballast. Within these bounds it is an eighth of the reserve.
 const BALLAST_BYTES: Range<u64> = 4 << 20..32 << 20;
+/// How much of the ballast is released after each write that fails for lack of space.
 const BALLAST_PIECE_BYTES: u64 = 256 << 10;
-/// Others write too, so a measurement is believed for this long.
+/// How long a measurement of the free space is trusted. It expires because other programs write too.
 const MEASURE_MS: u64 = 100;
 
+/// The free-space accounting of one data directory.
 #[derive(Debug)]
 pub struct Space {
     root: PathBuf,
     reserve: u64,
-    /// What was free above the reserve at the last measurement, less what has been admitted since.
+    /// The bytes that were free above the reserve at the last measurement, less those admitted since. May be
+    /// negative.
     headroom: AtomicI64,
-    /// The size of what was refused first. There must be room for it before anything is admitted again.
+    /// The size of the first append that did not fit. The disk counts as full until there is room for that
+    /// append, so that smaller appends are not admitted ahead of it.
     wanted: AtomicI64,
     is_full: AtomicBool,
     started: Instant,
+    /// When the next measurement is due, in milliseconds since `started`.
     measure_at_ms: AtomicU64,
+    /// Held while the ballast file grows or shrinks.
     resizing: Mutex<()>,
 }
 
 impl Space {
+    /// Without a configured `reserve`, 5% of the file system is reserved, but at least 8 MiB and at most 1
+    /// GiB.
     pub fn new(root: &Path, reserve: Option<u64>) -> Arc<Self> {
         let total = sys::disk_space(root).map_or(0, |(total, _)| total);
-        let (headroom, wanted, is_full, measure_at_ms, resizing) = Default::default();
         let reserve = reserve.unwrap_or((total / 20).clamp(8 << 20, 1 << 30));
         Arc::new(Self {
             root: root.into(),
             reserve,
-            headroom,
-            wanted,
-            is_full,
+            headroom: AtomicI64::new(0),
+            wanted: AtomicI64::new(0),
+            is_full: AtomicBool::new(false),
             started: Instant::now(),
-            measure_at_ms,
-            resizing,
+            measure_at_ms: AtomicU64::new(0),
+            resizing: Mutex::new(()),
         })
     }
 
-    /// A file system that cannot tell counts as endless, and its writes show when it is full.
+    /// Returns the free bytes. A file system that does not report its size counts as unlimited, so only a
+    /// failing write shows that it is full.
     fn available(&self) -> u64 {
         sys::disk_space(&self.root)
             .ok()
@@ -62,7 +72,7 @@ impl Space {
             .map_or(u64::MAX >> 2, |(_, available)| available)
     }
 
-    /// Whether `bytes` of records may be written. If so, they are counted.
+    /// Whether `bytes` of records may be appended. Admitted bytes are subtracted from the headroom.
     pub fn admits(&self, bytes: usize) -> bool {
         let bytes = bytes as i64;
         if self.is_full() {
@@ -75,18 +85,22 @@ impl Space {
         !self.measure() && self.headroom.fetch_sub(bytes, Relaxed) >= bytes
     }
 
+    /// Whether records are being refused. Measures the free space again if the last measurement has expired.
     pub fn is_full(&self) -> bool {
-        let (now_ms, due_ms) = (self.started.elapsed().as_millis() as u64, self.measure_at_ms.load(Relaxed));
+        let now_ms = self.started.elapsed().as_millis() as u64;
+        let due_ms = self.measure_at_ms.load(Relaxed);
         let is_due = now_ms >= due_ms
             && self.measure_at_ms.compare_exchange(due_ms, now_ms + MEASURE_MS, Relaxed, Relaxed).is_ok();
         if is_due { self.measure() } else { self.is_full.load(Relaxed) }
     }
 
-    /// Compaction may use half the reserve, since it can free more than it takes.
+    /// Whether less than half of the reserve is free. Compaction may use the first half, because it can free
+    /// more space than it takes.
     pub fn is_too_full_to_compact(&self) -> bool {
         self.is_full() && self.headroom.load(Relaxed) < -(self.reserve as i64 / 2)
     }
 
+    /// Measures the free space, resets the headroom, and returns whether the disk counts as full.
     fn measure(&self) -> bool {
         let available = self.available();
         let headroom = (available as i64).saturating_sub(self.reserve as i64);
@@ -106,9 +120,10 @@ impl Space {
         is_full
     }
 
-    /// Makes the ballast whole, if there is room for it beside the reserve.
+    /// Grows the ballast to its full size, if that leaves the reserve free.
     pub fn take_on_ballast(&self) {
-        let (_resizing, path) = (self.resizing.lock(), self.root.join(BALLAST_FILE));
+        let _resizing = self.resizing.lock();
+        let path = self.root.join(BALLAST_FILE);
         let size = (self.reserve / 8).clamp(BALLAST_BYTES.start, BALLAST_BYTES.end);
         let missing = size.saturating_sub(OsDisk.size(&path).unwrap_or(0));
         if missing > 0 && self.available() > self.reserve.saturating_add(missing) {
@@ -121,7 +136,7 @@ impl Space {
         }
     }
 
-    /// Returns whether there was any left.
+    /// Releases one piece of the ballast. Returns false if there was nothing left to release.
     fn drop_ballast(&self) -> bool {
         let _resizing = self.resizing.lock();
         let shrink = |file: File| {
@@ -134,7 +149,8 @@ impl Space {
         was_left
     }
 
-    /// Repeats a change that found no space, for as long as the ballast lasts. A sync is never repeated.
+    /// Runs `change`, and repeats it after each out-of-space error for as long as ballast can be released.
+    /// Never pass a sync: a failed sync must not be retried.
     fn insist<T, E>(&self, cause: fn(&E) -> &io::Error, change: impl Fn() -> Result<T, E>) -> Result<T, E> {
         loop {
             match change() {
@@ -144,8 +160,9 @@ impl Space {
         }
     }
 
+    /// Returns the real file system, wrapped so that a change which runs out of space draws on the ballast.
     pub fn disk(self: &Arc<Self>) -> Arc<dyn Disk> {
-        Arc::new(Ballasted(self.clone(), OsDisk))
+        Arc::new(Ballasted { space: self.clone(), inner: OsDisk })
     }
 }
 
@@ -153,92 +170,98 @@ pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
 }
 
-/// The disk, or one of its files.
+/// Wraps the disk, or one of its files, to release ballast and retry when a change runs out of space.
 #[derive(Debug)]
-struct Ballasted<T>(Arc<Space>, T);
+struct Ballasted<T> {
+    space: Arc<Space>,
+    inner: T,
+}
 
 impl Ballasted<OsDisk> {
     fn insist<T>(&self, change: impl Fn() -> DiskResult<T>) -> DiskResult<T> {
-        self.0.insist(|error: &DiskError| &error.source, change)
+        self.space.insist(|error: &DiskError| &error.source, change)
     }
 }
 
 impl Disk for Ballasted<OsDisk> {
     fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(Ballasted(self.0.clone(), self.1.open(path)?)))
+        Ok(Arc::new(Ballasted { space: self.space.clone(), inner: self.inner.open(path)? }))
     }
 
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(Ballasted(self.0.clone(), self.insist(|| self.1.create(path))?)))
+        Ok(Arc::new(Ballasted { space: self.space.clone(), inner: self.insist(|| self.inner.create(path))? }))
     }
 
     fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(Ballasted(self.0.clone(), self.insist(|| self.1.create_private(path))?)))
+        Ok(Arc::new(Ballasted {
+            space: self.space.clone(),
+            inner: self.insist(|| self.inner.create_private(path))?,
+        }))
     }
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
-        self.1.list(dir)
+        self.inner.list(dir)
     }
 
     fn size(&self, path: &Path) -> DiskResult<u64> {
-        self.1.size(path)
+        self.inner.size(path)
     }
 
     fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
-        self.1.modified_ms(path)
+        self.inner.modified_ms(path)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
-        self.insist(|| self.1.rename(from, to))
+        self.insist(|| self.inner.rename(from, to))
     }
 
     fn remove(&self, path: &Path) -> DiskResult<()> {
-        self.insist(|| self.1.remove(path))
+        self.insist(|| self.inner.remove(path))
     }
 
     fn create_dir(&self, dir: &Path) -> DiskResult<()> {
-        self.insist(|| self.1.create_dir(dir))
+        self.insist(|| self.inner.create_dir(dir))
     }
 
     fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
-        self.insist(|| self.1.remove_dir_all(dir))
+        self.insist(|| self.inner.remove_dir_all(dir))
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
-        self.1.sync_dir(dir)
+        self.inner.sync_dir(dir)
     }
 }
 
 impl DiskFile for Ballasted<Arc<dyn DiskFile>> {
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
-        self.1.read_at(buffer, position, wait)
+        self.inner.read_at(buffer, position, wait)
     }
 
     fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()> {
-        self.0.insist(|error| error, || self.1.write_at(head, tail, position))
+        self.space.insist(|error| error, || self.inner.write_at(head, tail, position))
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.1.truncate(size)
+        self.inner.truncate(size)
     }
 
     fn set_modified_ms(&self, time_ms: i64) -> io::Result<()> {
-        self.1.set_modified_ms(time_ms)
+        self.inner.set_modified_ms(time_ms)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.1.sync()
+        self.inner.sync()
     }
 
     fn start_write_back(&self, range: Range<u64>) {
-        self.1.start_write_back(range);
+        self.inner.start_write_back(range);
     }
 
     fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.1.descriptor()
+        self.inner.descriptor()
     }
 
     fn is_removed(&self) -> bool {
-        self.1.is_removed()
+        self.inner.is_removed()
     }
 }

@@ -1,4 +1,5 @@
-//! Every system call that is particular to Linux, each with a portable fallback.
+//! System calls and `/proc` readers. Everything that is specific to Linux is here, and has a fallback for
+//! other Unix systems.
 
 use std::io;
 use std::net::Ipv4Addr;
@@ -29,10 +30,12 @@ pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }
 
+/// Returns the effective user id and group id of this process.
 pub fn user_and_group() -> (u32, u32) {
     (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw())
 }
 
+/// The resources that this process uses.
 #[derive(Debug)]
 pub struct Usage {
     pub cpu_seconds: f64,
@@ -40,10 +43,11 @@ pub struct Usage {
     pub open_files: usize,
 }
 
-/// What this process uses. `None` without Linux's `/proc`.
+/// Reads this process's resource usage. Returns `None` without Linux's `/proc`.
 pub fn usage() -> Option<Usage> {
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
-    // The process's name may hold spaces. The field after it is the third.
+    // The second field is the process's name in parentheses, and may contain spaces, so split after it.
+    // `field` takes the field numbers of proc(5), in which the first field after the name is number 3.
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
     Some(Usage {
@@ -53,7 +57,8 @@ pub fn usage() -> Option<Usage> {
     })
 }
 
-/// The least of the machine's memory and the limits of this process's control group and those above it.
+/// Returns the bytes of memory that this process may use: the smallest of the machine's memory and the limits
+/// of the process's control group and of its ancestors. Returns `u64::MAX` if none can be read.
 pub fn memory_limit() -> u64 {
     let read = |path: &Path| std::fs::read_to_string(path).unwrap_or_default();
     let machine =
@@ -72,14 +77,14 @@ pub fn memory_limit() -> u64 {
     limits.chain(machine.map(|kib| kib << 10)).min().unwrap_or(u64::MAX)
 }
 
-/// Whether a default route goes through `address`. Never without Linux's `/proc`.
+/// Whether `address` is the gateway of a default route. Always false without Linux's `/proc`.
 pub fn is_gateway(address: Ipv4Addr) -> bool {
-    let wanted = format!("{:08X}", u32::from_ne_bytes(address.octets()));
+    let gateway = format!("{:08X}", u32::from_ne_bytes(address.octets()));
     let routes = std::fs::read_to_string("/proc/net/route").unwrap_or_default();
-    routes.lines().any(|route| route.split_whitespace().skip(1).take(2).eq(["00000000", &wanted]))
+    routes.lines().any(|route| route.split_whitespace().skip(1).take(2).eq(["00000000", &gateway]))
 }
 
-/// None without Linux's `/proc`.
+/// Returns the mount points that this process sees. The list is empty without Linux's `/proc`.
 pub fn mount_points() -> Vec<PathBuf> {
     let mounts = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     String::from_utf8_lossy(&mounts)
@@ -88,11 +93,12 @@ pub fn mount_points() -> Vec<PathBuf> {
         .collect()
 }
 
-/// Whether another process holds a lock of Java's kind on the file. None is taken.
+/// Whether another process holds an `fcntl` lock on the file, which is the kind that Java's `FileLock` takes.
+/// This only tests for a lock, and takes none.
 pub fn is_locked(path: &Path) -> bool {
-    let wanted = rustix::process::FlockType::WriteLock.into();
+    let write_lock = rustix::process::FlockType::WriteLock.into();
     std::fs::File::open(path)
-        .is_ok_and(|file| matches!(rustix::process::fcntl_getlk(&file, &wanted), Ok(Some(_))))
+        .is_ok_and(|file| matches!(rustix::process::fcntl_getlk(&file, &write_lock), Ok(Some(_))))
 }
 
 /// The total and the usable bytes of the file system that holds `path`.
@@ -101,7 +107,7 @@ pub fn disk_space(path: &Path) -> io::Result<(u64, u64)> {
     Ok((stat.f_blocks * stat.f_frsize, stat.f_bavail * stat.f_frsize))
 }
 
-/// What [`send_file`] does where the kernel cannot.
+/// The fallback for [`send_file`]: copies up to 64 KiB through memory, and returns how much the socket took.
 fn copy_to_socket(
     socket: BorrowedFd<'_>,
     file: BorrowedFd<'_>,
@@ -124,9 +130,11 @@ mod linux {
     use rustix::io::{Errno, ReadWriteFlags};
     use rustix::net::SendFlags;
 
-    /// Makes large buffers go back to the system when they are freed. glibc would raise that size to 32 MiB by itself.
-    /// Each of its arenas also keeps megabytes that are free, so there is at most one for each 128 MiB of memory, and two
-    /// for each processor. For the program's start, before it has a second thread.
+    /// Tunes glibc's allocator to keep less free memory. Call this at startup, before a second thread exists.
+    ///
+    /// Buffers of 4 MiB or more go back to the system when they are freed, whereas glibc would raise that
+    /// threshold to 32 MiB by itself. Each arena also keeps megabytes of free memory, so the arenas are
+    /// limited to one for each 128 MiB of memory, and to two for each processor.
     pub fn return_large_buffers() {
         #[cfg(target_env = "gnu")]
         for (parameter, value) in [
@@ -167,14 +175,15 @@ mod linux {
         }
     }
 
-    /// Asks the page cache through a mapping, of which no page is touched. What cannot be mapped counts as not cached.
+    /// Whether the whole range is in the page cache. Asks `mincore` about a temporary mapping, without
+    /// touching any page. A range that cannot be mapped counts as not cached.
     fn is_cached(file: &File, position: u64, len: usize) -> bool {
         let page = rustix::param::page_size();
         let start = position - position % page as u64;
         let len = len.max(1) + (position - start) as usize;
         let mut residency = vec![0u8; len.div_ceil(page)];
-        // SAFETY: the kernel picks the mapping's address, nothing reads it, and it is removed before the block ends.
-        // `residency` has a byte for each of its pages.
+        // SAFETY: the kernel picks the mapping's address, nothing reads it, and it is removed before the
+        // block ends. `residency` has a byte for each of its pages.
         let is_known = unsafe {
             let mapping = libc::mmap(
                 std::ptr::null_mut(),
@@ -194,7 +203,8 @@ mod linux {
         is_known && residency.iter().all(|page| page & 1 == 1)
     }
 
-    /// How many bytes a socket has taken that its peer has not. 0 if `socket` is none.
+    /// Returns how many bytes in a socket's send queue the peer has not acknowledged. Returns 0 if the
+    /// descriptor is not a socket.
     pub fn undelivered_bytes(socket: RawFd) -> usize {
         let mut bytes: libc::c_int = 0;
         // SAFETY: the request writes one int, and changes nothing about whatever `socket` names.
@@ -202,13 +212,16 @@ mod linux {
         bytes.max(0) as usize
     }
 
+    /// Starts writing the dirty pages in `range` to the device, without waiting for them.
     pub fn start_write_back(file: &File, range: Range<u64>) {
-        let (start, len) = (range.start as i64, (range.end - range.start) as i64);
+        let start = range.start as i64;
+        let len = (range.end - range.start) as i64;
         // SAFETY: the call takes no pointers, and `file` keeps the descriptor open. Without a wait
         // flag it consumes no write-back error, so the next sync still reports any.
         unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
     }
 
+    /// Asks the kernel to evict the file's clean pages from the page cache.
     pub fn drop_cache(file: &File) {
         let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
     }
@@ -229,7 +242,8 @@ mod linux {
         }
     }
 
-    /// Sends bytes. With `more`, they wait to share a packet with what follows.
+    /// Sends bytes, and returns how many the socket took. With `more`, the kernel holds them back to share a
+    /// packet with the next send.
     pub fn send(socket: BorrowedFd<'_>, bytes: &[u8], more: bool) -> io::Result<usize> {
         let flags = if more { SendFlags::MORE } else { SendFlags::empty() };
         Ok(rustix::net::send(socket, bytes, flags | SendFlags::NOSIGNAL)?)

@@ -1,21 +1,27 @@
-//! Tasks and blocking work. Everything is started from here, so that a simulation can own it.
+//! Starts tasks, and moves blocking or long work off the async workers.
+//!
+//! Other modules start their tasks through these functions and not through tokio, so that the simulation
+//! knows which simulated process owns each task.
 
 use std::cell::Cell;
 
 use tokio::runtime::{Handle, RuntimeFlavor};
 use tokio::task::JoinHandle;
 
-/// Work of more steps than this is long by their number, and leaving the workers would cost more than each step.
+/// How many steps of one piece of long work run off the async workers. Work with more steps than this is long
+/// because of their number, and moving each one off the workers would cost more than the step itself.
 const LONG_STEPS: u32 = 1000;
 
 tokio::task_local! {
     static LONG_STEPS_LEFT: Cell<u32>;
 }
 
+/// Spawns a task on the current runtime.
 pub fn spawn<T: Send + 'static>(future: impl Future<Output = T> + Send + 'static) -> JoinHandle<T> {
     spawn_on(&Handle::current(), future)
 }
 
+/// Spawns a task on `runtime` or, in a simulation, on the calling task's simulated host.
 pub fn spawn_on<T: Send + 'static>(
     runtime: &Handle,
     future: impl Future<Output = T> + Send + 'static,
@@ -27,7 +33,8 @@ pub fn spawn_on<T: Send + 'static>(
     runtime.spawn(future)
 }
 
-/// The result of a task, which goes on even if this is dropped.
+/// Waits for a task and returns its result, or resumes its panic. Never returns if the task was cancelled.
+/// Dropping this future does not stop the task.
 pub async fn finished<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
     match task.await {
         Ok(value) => value,
@@ -37,7 +44,7 @@ pub async fn finished<T>(task: impl Future<Output = Result<T, tokio::task::JoinE
     }
 }
 
-/// A task that ends when this is dropped.
+/// A handle that aborts its task when it is dropped.
 #[derive(Debug)]
 pub struct Scoped<T>(pub JoinHandle<T>);
 
@@ -47,7 +54,7 @@ impl<T> Drop for Scoped<T> {
     }
 }
 
-/// Runs a future on another runtime, for as long as its result is awaited.
+/// Runs a future on another runtime and returns its result. Dropping the returned future aborts the work.
 pub async fn run_on<T: Send + 'static>(
     runtime: &Handle,
     future: impl Future<Output = T> + Send + 'static,
@@ -64,29 +71,33 @@ pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'stat
     finished(tokio::task::spawn_blocking(work)).await
 }
 
-/// Does long work on this thread, and has another thread take over the async worker's other tasks meanwhile.
+/// Runs long work on this thread, after handing the async worker's other tasks to another thread.
 ///
-/// Unlike [`blocking`], the work may borrow. Handing over costs tens of microseconds, so short work should not.
+/// Unlike with [`blocking`], the work may borrow. The handover costs tens of microseconds, so do not use this
+/// for short work.
 pub fn off_workers<T>(work: impl FnOnce() -> T) -> T {
     let has_workers = Handle::try_current().is_ok_and(|it| it.runtime_flavor() == RuntimeFlavor::MultiThread);
     if has_workers { tokio::task::block_in_place(work) } else { work() }
 }
 
-/// The same if `is_long`, and otherwise the work is simply done.
+/// Runs `work` through [`off_workers`] if `is_long`, and directly otherwise.
 pub fn off_workers_if<T>(is_long: bool, work: impl FnOnce() -> T) -> T {
     if is_long { off_workers(work) } else { work() }
 }
 
-/// Marks `work` as long, so that the steps which it hands to other tasks are taken for long too.
+/// Runs `work` with its task marked as doing long work. The steps that it hands to other tasks, such as
+/// operations on a coordinator shard, then count as long too: see [`take_long_step`].
 pub async fn as_long_work<T>(work: impl Future<Output = T>) -> T {
     LONG_STEPS_LEFT.scope(Cell::new(LONG_STEPS), work).await
 }
 
+/// Whether the caller runs inside [`as_long_work`].
 pub fn is_long_work() -> bool {
     LONG_STEPS_LEFT.try_with(|_| ()).is_ok()
 }
 
-/// Whether a step that the caller is about to hand to another task should run off the workers there.
+/// Whether a step that the caller is about to hand to another task should run off the async workers there.
+/// True for the first `LONG_STEPS` calls inside [`as_long_work`], and false otherwise.
 pub fn take_long_step() -> bool {
     LONG_STEPS_LEFT.try_with(|left| left.replace(left.get().saturating_sub(1)) > 0).unwrap_or(false)
 }
@@ -94,10 +105,10 @@ pub fn take_long_step() -> bool {
 /// Maps `items` on up to 16 threads, in order. Syncs of different files share journal commits
 /// when they are issued together, which makes them many times faster than one after another.
 pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
-    let alone = items.len() <= 1;
+    let is_sequential = items.len() <= 1;
     #[cfg(test)]
-    let alone = alone || super::sim::is_running();
-    if alone {
+    let is_sequential = is_sequential || super::sim::is_running();
+    if is_sequential {
         return items.iter().map(work).collect();
     }
     std::thread::scope(|scope| {
