@@ -1,4 +1,6 @@
-//! `ottla acl`.
+//! `ottla acl`: lists, adds and removes ACLs.
+//!
+//! A removal deletes exactly the ACLs that it has shown, and never a DENY entry unless `--deny` is given.
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -16,6 +18,7 @@ use crate::metadata::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, Resourc
 use crate::protocol::text;
 use crate::security::is_host;
 
+/// The code that matches anything in an ACL filter.
 const ANY: i8 = 1;
 const COLUMNS: [&str; 7] =
     ["principal", "permission", "operation", "resource_type", "pattern", "name", "host"];
@@ -35,7 +38,7 @@ const OPERATIONS: [&str; 11] = [
 
 #[derive(Debug, Subcommand)]
 pub enum AclCommand {
-    /// List the ACLs, or those that have what the options name
+    /// List all ACLs, or those that match the options
     #[command(after_help = "Examples:\n  ottla acl list\n  ottla acl list --user ann")]
     List(Entries),
     /// Allow or deny a user some operations on some resources
@@ -43,19 +46,25 @@ pub enum AclCommand {
   ottla acl add --user ann --operation read --topic orders --group billing
   ottla acl add --user shop --operation write,create --topic shop. --prefixed")]
     #[command(mut_arg("user", |it| it.required(true)), mut_arg("operation", |it| it.required(true)))]
-    #[command(group(ArgGroup::new("resource").args(["topic", "group", "transactional_id", "cluster"]).multiple(true).required(true)))]
+    #[command(group(
+        ArgGroup::new("resource")
+            .args(["topic", "group", "transactional_id", "cluster"])
+            .multiple(true)
+            .required(true)
+    ))]
     Add(Entries),
-    /// Remove the ACLs that have what the options name. They are shown first. Denials are removed only with --deny
+    /// Remove the ACLs that match the options, after showing them. Denials are removed only with --deny
     #[command(after_help = "Examples:\n  ottla acl remove --user ann --topic orders --execute")]
     Remove {
         #[command(flatten)]
-        entries: Entries,
+        options: Entries,
         /// Remove them without asking
         #[arg(long)]
         execute: bool,
     },
 }
 
+// The options that describe the ACLs to add, or select the ACLs to list or remove.
 #[derive(Debug, Args)]
 pub struct Entries {
     /// A user's name, or * for everyone
@@ -95,7 +104,8 @@ fn host(text: &str) -> Result<String, &'static str> {
     if is_host(text) { Ok(text.into()) } else { Err("give an IP address, a range such as 10.0.0.0/8, or *") }
 }
 
-/// Such as `transactional-id`.
+/// Returns an enum variant's `Debug` name in kebab case, such as `transactional-id`. The variant names of the
+/// ACL enums are therefore part of the command line's arguments and output.
 fn word(variant: &impl Debug) -> String {
     let parts = format!("{variant:?}")
         .chars()
@@ -123,11 +133,11 @@ fn rows(acls: &BTreeSet<Acl>) -> Value {
 impl AclCommand {
     pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
         match self {
-            Self::List(entries) => {
-                output.show(rows(&entries.find(cluster).await?), |output, rows| output.table(rows, &COLUMNS))
+            Self::List(options) => {
+                output.show(rows(&options.find(cluster).await?), |output, rows| output.table(rows, &COLUMNS))
             }
-            Self::Add(entries) => {
-                let acls = entries.each();
+            Self::Add(options) => {
+                let acls = options.each();
                 let creations = acls.iter().map(|acl| {
                     AclCreation::default()
                         .with_resource_type(acl.kind as i8)
@@ -146,16 +156,17 @@ impl AclCommand {
                     .await?;
                 output.show(rows(&acls), |output, rows| output.table(rows, &COLUMNS))
             }
-            Self::Remove { entries, execute } => {
-                if entries.user.is_none() && entries.resources().is_empty() {
+            Self::Remove { options, execute } => {
+                if options.user.is_none() && options.resources().is_empty() {
                     return Err(Failure::Usage(
                         "this could remove every ACL; name a --user or a resource".into(),
                     ));
                 }
                 output.outlive_reader(execute);
-                let mut acls = entries.find(cluster).await?;
-                // Taking back a permission must not take a denial along, and so widen what a user may do.
-                acls.retain(|acl| entries.deny || acl.permission == Permission::Allow);
+                let mut acls = options.find(cluster).await?;
+                // Keep DENY entries unless --deny was given. Removing one would widen what a principal may
+                // do, when the user meant to revoke a permission.
+                acls.retain(|acl| options.deny || acl.permission == Permission::Allow);
                 if !output.is_json {
                     output.table(&rows(&acls), &COLUMNS)?;
                 }
@@ -170,7 +181,7 @@ impl AclCommand {
     }
 }
 
-/// Exactly those that were shown.
+/// Deletes exactly `acls`, with one exact filter for each, so that nothing is removed that was not shown.
 async fn remove(cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
     let filters = acls.iter().map(|acl| {
         DeleteAclsFilter::default()
@@ -206,7 +217,7 @@ impl Entries {
         named.chain(self.cluster.then_some((ResourceKind::Cluster, CLUSTER_NAME))).collect()
     }
 
-    /// Each operation on each resource.
+    /// Returns one ACL for each combination of an operation and a resource.
     fn each(&self) -> BTreeSet<Acl> {
         let principal = self.principal().expect("--user is required");
         let acl = |(kind, name): (ResourceKind, &str), operation| Acl {
@@ -228,6 +239,8 @@ impl Entries {
             .collect()
     }
 
+    /// Returns the cluster's ACLs that match these options. A DescribeAcls filter names only one resource and
+    /// one operation, so those two are filtered here and not by the broker.
     async fn find(&self, cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
@@ -237,10 +250,10 @@ impl Entries {
             .with_host_filter(self.host.as_deref().map(text))
             .with_operation(ANY)
             .with_permission_type(if self.deny { Permission::Deny as i8 } else { ANY });
-        let answer = cluster
+        let response = cluster
             .administer(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
             .await?;
-        let all = answer.resources.iter().flat_map(|resource| {
+        let all = response.resources.iter().flat_map(|resource| {
             resource.acls.iter().filter_map(|it| {
                 Some(Acl {
                     kind: ResourceKind::from_code(resource.resource_type)?,
@@ -254,10 +267,10 @@ impl Entries {
             })
         });
         let resources = self.resources();
-        let is_meant = |acl: &Acl| {
+        let is_match = |acl: &Acl| {
             (resources.is_empty() || resources.contains(&(acl.kind, &acl.name)))
                 && (self.operation.is_empty() || self.operation.contains(&acl.operation))
         };
-        Ok(all.filter(is_meant).collect())
+        Ok(all.filter(is_match).collect())
     }
 }

@@ -1,4 +1,5 @@
-//! `ottla cluster`.
+//! `ottla cluster`: shows the brokers, the metadata quorum and the partitions' health. The `upgrade`
+//! subcommand is in `upgrade.rs`.
 
 use clap::Subcommand;
 use kafka_protocol::messages::DescribeQuorumRequest;
@@ -14,9 +15,8 @@ use crate::protocol::text;
 #[derive(Debug, Subcommand)]
 pub enum ClusterCommand {
     /// Show the brokers, the quorum, and how many partitions lack replicas or a leader
-    #[command(
-        after_help = "Examples:\n  ottla cluster status\n  ottla cluster status -b broker:9094 --command-config client.properties"
-    )]
+    #[command(after_help = "Examples:\n  ottla cluster status\n  \
+                      ottla cluster status -b broker:9094 --command-config client.properties")]
     Status,
     /// Raise the cluster's level, once every node runs the new release
     #[command(after_help = "Examples:\n  ottla cluster upgrade\n  ottla cluster upgrade --execute")]
@@ -41,15 +41,22 @@ impl ClusterCommand {
         let topic = TopicData::default()
             .with_topic_name(text(RESERVED_NAME))
             .with_partitions(vec![PartitionData::default()]);
-        // The rest is worth showing without a quorum, or without the right to see it.
-        let answer = cluster
+        // Ignore a failure of DescribeQuorum. The rest of the status is still useful when there is no quorum,
+        // or when the principal is not authorized to describe it.
+        let response = cluster
             .call_any(&DescribeQuorumRequest::default().with_topics(vec![topic]))
             .await
             .unwrap_or_default();
-        let quorum =
-            answer.topics.first().and_then(|topic| topic.partitions.first()).filter(|it| it.error_code == 0);
+        let quorum = response
+            .topics
+            .first()
+            .and_then(|topic| topic.partitions.first())
+            .filter(|it| it.error_code == 0);
         let voters = quorum.iter().flat_map(|quorum| {
-            quorum.current_voters.iter().map(|it| json!({ "id": it.replica_id.0, "lag": (quorum.high_watermark - it.log_end_offset).max(0) }))
+            quorum.current_voters.iter().map(|voter| {
+                let lag = (quorum.high_watermark - voter.log_end_offset).max(0);
+                json!({ "id": voter.replica_id.0, "lag": lag })
+            })
         });
         let brokers = metadata.brokers.iter().map(|it| {
             let address = Address { host: it.host.to_string(), port: it.port as u16 };

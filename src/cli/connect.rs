@@ -1,4 +1,5 @@
-//! The options that every client command has, and the arguments that several share.
+//! The connection options that every client command has, and parsers for arguments that several commands
+//! share.
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -23,7 +24,13 @@ pub struct Connect {
     #[arg(long, global = true, value_name = "FILE")]
     command_config: Option<PathBuf>,
     /// How long to wait for an answer, and to try again
-    #[arg(long, global = true, value_name = "DURATION", default_value = "15s", value_parser = humantime::parse_duration)]
+    #[arg(
+        long,
+        global = true,
+        value_name = "DURATION",
+        default_value = "15s",
+        value_parser = humantime::parse_duration
+    )]
     timeout: Duration,
     /// JSON in place of text
     #[arg(long, global = true)]
@@ -31,6 +38,7 @@ pub struct Connect {
 }
 
 impl Connect {
+    /// Connects to the cluster, runs `command` on a single-threaded runtime, and flushes its output.
     pub fn run(&self, command: impl AsyncFnOnce(&Cluster, &mut Output) -> Outcome) -> Outcome {
         let config = self
             .command_config
@@ -41,7 +49,7 @@ impl Connect {
             .unwrap_or_default();
         let servers =
             self.bootstrap_server.as_ref().or(config.servers.as_ref()).map_or("localhost:9092", |it| it);
-        // Kafka's clients take a protocol in front, and ignore it.
+        // Kafka's clients accept a prefix such as `PLAINTEXT://` on a bootstrap server, and ignore it.
         let servers =
             split_list(servers).map(|server| Address::parse(server.rsplit("://").next().unwrap_or(server)));
         let servers: Vec<_> = servers
@@ -50,7 +58,7 @@ impl Connect {
         if servers.is_empty() {
             return Err(Failure::Usage("--bootstrap-server is empty; give HOST:PORT".into()));
         }
-        let pass = Pass::new(&config.approach)
+        let credentials = Pass::new(&config.approach)
             .map_err(|why| Failure::Usage(format!("{why}; check the file given to --command-config")))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime =
@@ -58,12 +66,13 @@ impl Connect {
         let mut output = Output::new(self.json);
         let outcome = runtime.block_on(async {
             command(
-                &Cluster::connect(&servers, pass, self.timeout.min(Duration::from_secs(86_400))).await?,
+                &Cluster::connect(&servers, credentials, self.timeout.min(Duration::from_secs(86_400)))
+                    .await?,
                 &mut output,
             )
             .await
         });
-        // A name lookup may still be under way.
+        // Do not wait for blocking threads: a DNS lookup that timed out may still be running.
         runtime.shutdown_background();
         outcome.and(output.flush())
     }
@@ -73,6 +82,7 @@ pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
+/// Parses the value of `--from` or `--to`.
 pub fn position(text: &str) -> Result<Position, &'static str> {
     let ago = || {
         Some(

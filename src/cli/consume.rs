@@ -1,4 +1,7 @@
-//! `ottla consume`.
+//! `ottla consume`: prints a topic's records, alone or as a member of a consumer group.
+//!
+//! In a group, offsets are committed only after their records have been flushed to standard output. An
+//! interrupted run can therefore repeat records, but does not skip any.
 
 use std::io::IsTerminal;
 use std::ops::ControlFlow;
@@ -16,7 +19,7 @@ use crate::platform::Signal;
 use crate::types::Isolation;
 
 const PARTITION_BYTES: i32 = 1 << 20;
-/// How often a consumer that follows looks for new partitions.
+/// How often a consumer with `--follow` checks whether the topic has gained partitions.
 const GROWTH_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
@@ -30,8 +33,15 @@ pub struct Consume {
     /// Read only this partition; may be repeated
     #[arg(long, value_name = "N", conflicts_with = "group")]
     partition: Vec<i32>,
-    /// beginning, end, an offset, -N for the last N of each partition, "10m ago", or a time such as 2026-01-31T12:00:00Z
-    #[arg(long, value_name = "WHERE", default_value = "beginning", value_parser = position, allow_negative_numbers = true)]
+    /// beginning, end, an offset, -N for the last N of each partition, "10m ago", or a time such as
+    /// 2026-01-31T12:00:00Z
+    #[arg(
+        long,
+        value_name = "WHERE",
+        default_value = "beginning",
+        value_parser = position,
+        allow_negative_numbers = true
+    )]
     from: Position,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
@@ -52,14 +62,16 @@ pub struct Consume {
     connect: Connect,
 }
 
+/// The state of one run of `ottla consume`.
 struct Consumer<'a> {
     options: &'a Consume,
     cluster: &'a Cluster,
     output: &'a mut Output,
     isolation: Isolation,
     member: Option<Member<'a>>,
+    /// The next offset to read in each assigned partition.
     positions: Offsets,
-    /// Empty when following.
+    /// The offset at which to stop in each partition. Empty with `--follow`.
     ends: Offsets,
     /// How many partitions the topic had at the start.
     first_count: usize,
@@ -70,11 +82,11 @@ struct Consumer<'a> {
 impl Consume {
     pub fn run(self) -> Outcome {
         self.connect.run(async |cluster, output| {
-            let unheard =
+            let cannot_listen =
                 |error| format!("cannot listen for signals: {error}; raise the limit on open files");
-            let [interrupt, terminate] =
-                [SignalKind::interrupt(), SignalKind::terminate()].map(|kind| signal(kind).map_err(unheard));
-            let (mut interrupt, mut terminate, stopping) = (interrupt?, terminate?, &Signal::default());
+            let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_listen)?;
+            let mut terminate = signal(SignalKind::terminate()).map_err(cannot_listen)?;
+            let stopping = &Signal::default();
             std::thread::spawn(end_after_signal);
             let mut consumer = Consumer {
                 options: &self,
@@ -106,51 +118,51 @@ impl Consume {
     }
 }
 
-/// A write to a pipe that nobody reads would hold up the orderly end for ever.
+/// Exits the process five seconds after SIGINT or SIGTERM. This runs on its own thread, because a write to a
+/// pipe that nobody reads would block the main thread's orderly shutdown for ever.
 fn end_after_signal() -> std::io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let (mut interrupt, mut terminate) =
-            (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
+        let mut interrupt = signal(SignalKind::interrupt())?;
+        let mut terminate = signal(SignalKind::terminate())?;
         tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
         tokio::time::sleep(Duration::from_secs(5)).await;
         std::process::exit(1)
     })
 }
 
-/// `None` if a signal comes first.
+/// Runs `work`, or returns `None` if `stopping` is raised first.
 async fn unless<T>(stopping: &Signal, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! { biased; () = stopping.raised() => None, done = work => Some(done) }
 }
 
 impl Consumer<'_> {
     async fn run(&mut self) -> Outcome {
-        let (mut fetcher, mut progress) = (
-            Fetcher::new(self.cluster, self.isolation, PARTITION_BYTES),
-            Progress::start(!self.options.follow && !std::io::stdout().is_terminal()),
-        );
+        let mut fetcher = Fetcher::new(self.cluster, self.isolation, PARTITION_BYTES);
+        let mut progress = Progress::start(!self.options.follow && !std::io::stdout().is_terminal());
         while let Some(count) = unless(self.stopping, self.take_partitions()).await.transpose()? {
-            let mut looked_at = Instant::now();
+            let mut partitions_checked_at = Instant::now();
             loop {
-                let mut open = self.positions.clone();
-                open.retain(|partition, position| {
+                let mut unfinished = self.positions.clone();
+                unfinished.retain(|partition, position| {
                     self.ends.get(partition).is_none_or(|end| *position < *end)
                 });
-                if (open.is_empty() && !self.options.follow) || self.options.count == Some(self.printed) {
+                if (unfinished.is_empty() && !self.options.follow) || self.options.count == Some(self.printed)
+                {
                     return Ok(());
                 }
                 let fetch = async {
-                    if open.is_empty() {
+                    if unfinished.is_empty() {
                         tokio::time::sleep(Duration::from_millis(200)).await;
                     }
-                    fetcher.fetch(&open).await
+                    fetcher.fetch(&unfinished).await
                 };
                 let Some(fetched) = unless(self.stopping, fetch).await.transpose()? else { return Ok(()) };
-                if !self.take(fetched, open).await? {
+                if !self.take(fetched, unfinished).await? {
                     break;
                 }
                 progress.update(|| counted(self.printed, "record"));
-                if self.options.follow && looked_at.elapsed() > GROWTH_INTERVAL {
-                    looked_at = Instant::now();
+                if self.options.follow && partitions_checked_at.elapsed() > GROWTH_INTERVAL {
+                    partitions_checked_at = Instant::now();
                     if self.cluster.topic(&self.options.topic).await?.partitions.len() != count {
                         break;
                     }
@@ -160,11 +172,13 @@ impl Consumer<'_> {
         Ok(())
     }
 
-    /// Finds out what to read, and from where. Returns how many partitions the topic has.
+    /// Determines which partitions to read, joining the group if there is one, and each one's first and last
+    /// offset. Runs again after a rebalance or when the topic grows. Returns the topic's partition count.
     async fn take_partitions(&mut self) -> Outcome<usize> {
-        let (Consume { topic, partition: chosen, from, follow, .. }, cluster) = (self.options, self.cluster);
+        let Consume { topic, partition: chosen, from, follow, .. } = self.options;
+        let cluster = self.cluster;
         let count = cluster.topic(topic).await?.partitions.len();
-        let (partitions, mut known): (Vec<Partition>, _) = match &mut self.member {
+        let (partitions, mut positions): (Vec<Partition>, _) = match &mut self.member {
             Some(member) => (
                 member.join(topic).await?,
                 cluster.committed(member.group, self.options.read_committed).await?,
@@ -175,32 +189,35 @@ impl Consumer<'_> {
             None => (chosen.iter().map(|index| (topic.clone(), *index)).collect(), Offsets::new()),
         };
         for (partition, position) in std::mem::take(&mut self.positions) {
-            known.entry(partition).or_insert(position);
+            positions.entry(partition).or_insert(position);
         }
-        // All of a partition that was added since the start is new.
+        // `--from` applies only to the partitions that existed at the start. A partition that was added later
+        // is read from its beginning, because all of its records are new.
         let (old, new): (Vec<_>, Vec<_>) = partitions
             .iter()
-            .filter(|it| !known.contains_key(it))
+            .filter(|it| !positions.contains_key(it))
             .cloned()
             .partition(|it| (it.1 as usize) < self.first_count);
         let starts = cluster.offsets(&old, *from, self.isolation).await?;
-        // Otherwise the group's next run would look for its start again, and skip what has come since.
+        // Commit the starting offsets at once. Otherwise, if this run reads nothing, the group's next run
+        // would resolve `--from` again and skip the records that arrived in between.
         if let Some(member) =
             self.member.as_ref().filter(|_| !starts.is_empty() && !matches!(from, Position::Beginning))
         {
             member.commit(&starts).await?;
         }
-        known.extend(starts);
-        known.extend(cluster.offsets(&new, Position::Beginning, self.isolation).await?);
-        known.retain(|partition, _| partitions.contains(partition));
-        self.positions = known;
+        positions.extend(starts);
+        positions.extend(cluster.offsets(&new, Position::Beginning, self.isolation).await?);
+        positions.retain(|partition, _| partitions.contains(partition));
+        self.positions = positions;
         if !follow {
             self.ends = cluster.offsets(&partitions, Position::End, self.isolation).await?;
         }
         Ok(count)
     }
 
-    /// Prints, and only then commits. Returns whether the partitions are still this consumer's.
+    /// Prints the fetched records, and commits only after flushing them. `before` holds the offsets that were
+    /// fetched from. Returns false if the consumer must rejoin its group.
     async fn take(&mut self, fetched: Vec<Fetched>, before: Offsets) -> Outcome<bool> {
         for fetched in fetched {
             let partition @ (topic, index) = &fetched.partition;
@@ -224,26 +241,28 @@ impl Consumer<'_> {
         }
         self.output.flush()?;
         let Some(member) = &mut self.member else { return Ok(true) };
-        let mut moved = self.positions.clone();
-        moved.retain(|partition, position| before.get(partition).is_some_and(|before| before != position));
-        Ok((moved.is_empty() || member.commit(&moved).await?) && member.keep_alive().await?)
+        let mut advanced = self.positions.clone();
+        advanced.retain(|partition, position| before.get(partition).is_some_and(|before| before != position));
+        Ok((advanced.is_empty() || member.commit(&advanced).await?) && member.keep_alive().await?)
     }
 
     fn print(&mut self, fetched: &Fetched) -> Outcome<ControlFlow<()>> {
-        let (partition @ (topic, index), output) = (&fetched.partition, &mut *self.output);
-        let position = self.positions.get_mut(partition).expect("it was fetched from there");
-        fetched.read(position, self.ends.get(partition).copied().unwrap_or(i64::MAX), |it| {
+        let partition @ (topic, index) = &fetched.partition;
+        let output = &mut *self.output;
+        let position = self.positions.get_mut(partition).expect("only assigned partitions are fetched");
+        fetched.read(position, self.ends.get(partition).copied().unwrap_or(i64::MAX), |fetched_record| {
             if output.is_json {
-                let mut line = record::to_json(it);
-                (line["topic"], line["partition"]) = (topic.clone().into(), (*index).into());
+                let mut line = record::to_json(fetched_record);
+                line["topic"] = topic.clone().into();
+                line["partition"] = (*index).into();
                 output.json(&line)?;
             } else {
                 if let Some(separator) = &self.options.key_separator {
                     output
-                        .data(it.key.unwrap_or_default())
+                        .data(fetched_record.key.unwrap_or_default())
                         .and_then(|()| output.raw(separator.as_bytes()))?;
                 }
-                output.data(it.value.unwrap_or_default()).and_then(|()| output.raw(b"\n"))?;
+                output.data(fetched_record.value.unwrap_or_default()).and_then(|()| output.raw(b"\n"))?;
             }
             self.printed += 1;
             Ok(if self.options.count == Some(self.printed) {

@@ -1,4 +1,6 @@
-//! `ottla group`.
+//! `ottla group`: lists, describes and deletes consumer groups, and resets their offsets.
+//!
+//! A reset shows its plan first, and commits nothing without `--execute` or a confirmation.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -27,13 +29,18 @@ pub enum GroupCommand {
     Describe { name: String },
     /// Move the offsets of a group that has no members. The plan is shown first
     #[command(group(ArgGroup::new("where").required(true)))]
-    #[command(
-        after_help = "Examples:\n  ottla group reset billing --to '1h ago'\n  ottla group reset billing --topic orders:0,1 --shift -100 --execute"
-    )]
+    #[command(after_help = "Examples:\n  ottla group reset billing --to '1h ago'\n  \
+                      ottla group reset billing --topic orders:0,1 --shift -100 --execute")]
     Reset {
         name: String,
         /// beginning, end, an offset, -N for the last N, "10m ago", or a time such as 2026-01-31T12:00:00Z
-        #[arg(long, value_name = "WHERE", group = "where", value_parser = position, allow_negative_numbers = true)]
+        #[arg(
+            long,
+            value_name = "WHERE",
+            group = "where",
+            value_parser = position,
+            allow_negative_numbers = true
+        )]
         to: Option<Position>,
         /// Move each offset by this much
         #[arg(long, value_name = "N", group = "where", allow_negative_numbers = true)]
@@ -114,7 +121,10 @@ impl GroupCommand {
                     shift.unwrap_or(0),
                 )
                 .await?;
-                let row = |(key, to): (&Partition, &i64)| json!({ "topic": key.0, "partition": key.1, "from": committed.get(key), "to": to });
+                let row = |(key, to): (&Partition, &i64)| {
+                    let from = committed.get(key);
+                    json!({ "topic": key.0, "partition": key.1, "from": from, "to": to })
+                };
                 let rows = Value::from_iter(targets.iter().map(row));
                 if !output.is_json {
                     output.table(&rows, &["topic", "partition", "from", "to"])?;
@@ -142,6 +152,8 @@ impl GroupCommand {
     }
 }
 
+/// Returns the partitions that the `--topic` options name or, without any, all that the group has committed
+/// offsets for.
 async fn chosen(
     cluster: &Cluster,
     topics: &[(String, Vec<i32>)],
@@ -164,6 +176,8 @@ async fn chosen(
     }
 }
 
+/// Returns each partition's new offset: the position `to` if given, and otherwise the committed offset plus
+/// `shift`, clamped to the log.
 async fn plan(
     cluster: &Cluster,
     partitions: &[Partition],
@@ -175,7 +189,8 @@ async fn plan(
     if let Some(to) = to {
         return Ok(offsets(to).await?);
     }
-    let (starts, ends) = (offsets(Position::Beginning).await?, offsets(Position::End).await?);
+    let starts = offsets(Position::Beginning).await?;
+    let ends = offsets(Position::End).await?;
     let shifted = |key @ (topic, index): &Partition| {
         let from = committed
             .get(key)
@@ -185,6 +200,7 @@ async fn plan(
     partitions.iter().map(shifted).collect()
 }
 
+/// Returns a group's members, committed offsets and lag, as JSON.
 async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
     let Some(group) = cluster.describe_group(name).await? else {
         return Err(check(ErrorCode::GroupIdNotFound.code(), None, format_args!("group {name:?}"))
@@ -195,22 +211,21 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
     let owners: BTreeMap<_, _> =
         group.members.iter().flat_map(|member| member.assignment.iter().map(|it| (it, &member.id))).collect();
     let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).cloned().collect();
-    // A partition without a leader must not hide the others.
+    // List offsets only for the partitions that have a leader, so that one offline partition does not fail
+    // the whole command.
     let names: Vec<_> =
         partitions.iter().map(|(topic, _)| &**topic).collect::<BTreeSet<_>>().into_iter().collect();
     let topics = cluster.retry(async || cluster.metadata(Some(&names), false).await).await?.topics;
-    let led = topics.iter().flat_map(|topic| {
+    let online = topics.iter().flat_map(|topic| {
         topic
             .partitions
             .iter()
             .filter(|it| it.leader_id.0 >= 0)
             .map(|it| (name_of(topic).to_owned(), it.partition_index))
     });
-    let led: Vec<_> = led.filter(|it| partitions.contains(it)).collect();
-    let (starts, ends) = (
-        cluster.offsets(&led, Position::Beginning, Isolation::ReadUncommitted).await?,
-        cluster.offsets(&led, Position::End, Isolation::ReadUncommitted).await?,
-    );
+    let online: Vec<_> = online.filter(|it| partitions.contains(it)).collect();
+    let starts = cluster.offsets(&online, Position::Beginning, Isolation::ReadUncommitted).await?;
+    let ends = cluster.offsets(&online, Position::End, Isolation::ReadUncommitted).await?;
     let row = async |key: &Partition| {
         let unread = committed
             .get(key)
@@ -234,20 +249,31 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
     let members = group.members.iter().map(|member| {
         let mut assignment = BTreeMap::<_, Vec<_>>::new();
         member.assignment.iter().for_each(|(topic, index)| assignment.entry(topic).or_default().push(index));
-        json!({ "id": member.id, "client_id": member.client_id, "host": member.host, "assignment": assignment })
+        json!({
+            "id": member.id,
+            "client_id": member.client_id,
+            "host": member.host,
+            "assignment": assignment,
+        })
     });
-    Ok(
-        json!({ "name": name, "type": group.kind, "state": group.state, "members": Value::from_iter(members), "offsets": offsets }),
-    )
+    Ok(json!({
+        "name": name,
+        "type": group.kind,
+        "state": group.state,
+        "members": Value::from_iter(members),
+        "offsets": offsets,
+    }))
 }
 
-/// The age of the oldest unread record. `None` if the user may not read it, or it has no time.
+/// Returns the age in seconds of the oldest record in `unread`, or 0 if there is none. Returns `None` if the
+/// fetch fails, as when the principal may not read the topic, or if the record has no timestamp.
 async fn age_seconds(cluster: &Cluster, partition: &Partition, unread: std::ops::Range<i64>) -> Option<i64> {
-    let (mut fetcher, mut position, mut oldest) =
-        (Fetcher::new(cluster, Isolation::ReadUncommitted, 4096), unread.start, None);
+    let mut fetcher = Fetcher::new(cluster, Isolation::ReadUncommitted, 4096);
+    let mut position = unread.start;
+    let mut oldest = None;
     while position < unread.end && oldest.is_none() {
-        let (before, fetched) =
-            (position, fetcher.fetch(&Offsets::from([(partition.clone(), position)])).await.ok()?.pop()?);
+        let before = position;
+        let fetched = fetcher.fetch(&Offsets::from([(partition.clone(), position)])).await.ok()?.pop()?;
         let first = fetched.read::<ClientError>(&mut position, unread.end, |record| {
             oldest = Some(record.timestamp);
             Ok(ControlFlow::Break(()))

@@ -1,4 +1,4 @@
-//! `ottla health`, for images that have no HTTP client.
+//! `ottla health`: a readiness probe for container images that have no HTTP client.
 
 use std::io::{self, Read, Write};
 use std::net::{TcpStream, ToSocketAddrs};
@@ -8,7 +8,8 @@ use crate::config::Address;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 
-/// Asks `/readyz` of the node that listens at `http`.
+/// Succeeds if `GET /readyz` returns 200 from the node whose HTTP listener is bound to `http`. A wildcard
+/// address is reached through loopback.
 pub(super) fn check(http: &Address) -> Result<(), String> {
     let host = match &*http.host {
         "" | "0.0.0.0" => "127.0.0.1",
@@ -23,7 +24,7 @@ pub(super) fn check(http: &Address) -> Result<(), String> {
     }
 }
 
-/// The response's version and code.
+/// Sends the request, and returns the start of the status line, such as `HTTP/1.0 200`.
 fn status(address: &Address) -> io::Result<[u8; 12]> {
     let resolved = (&*address.host, address.port).to_socket_addrs()?.next();
     let mut stream = TcpStream::connect_timeout(&resolved.ok_or(io::ErrorKind::AddrNotAvailable)?, TIMEOUT)?;

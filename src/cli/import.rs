@@ -1,4 +1,4 @@
-//! `ottla import`.
+//! `ottla import`: the arguments, progress line and summary of an import. The `import` module does the work.
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -35,8 +35,8 @@ pub struct Import {
 
 impl Import {
     pub fn run(self) -> Outcome {
-        let (plan, mut output) =
-            (Plan::make(&self.from, self.metadata_from.as_deref(), &self.data_dir)?, Output::new(self.json));
+        let plan = Plan::make(&self.from, self.metadata_from.as_deref(), &self.data_dir)?;
+        let mut output = Output::new(self.json);
         plan.left_behind.iter().for_each(|what| note(format_args!("Left behind: {what}")));
         if !self.dry_run {
             copy(&plan)?.iter().for_each(note);
@@ -58,7 +58,8 @@ impl Import {
         note(match self.dry_run {
             true => "Nothing was written.".into(),
             false => format!(
-                "Start ottla with Kafka's server.properties, which holds its retention and its security: ottla --config FILE --data-dir {}",
+                "Start ottla with Kafka's server.properties, which holds its retention and its security: \
+                 ottla --config FILE --data-dir {}",
                 crate::platform::shell_word(&self.data_dir.to_string_lossy())
             ),
         });
@@ -66,8 +67,12 @@ impl Import {
     }
 }
 
+/// Executes the plan while a second thread shows its progress. Returns the import's notes about individual
+/// partitions.
 fn copy(plan: &Plan) -> Result<Vec<String>, String> {
-    let (copied, total, (working, done)) = (&AtomicU64::new(0), plan.bytes(), mpsc::channel::<()>());
+    let copied = &AtomicU64::new(0);
+    let total = plan.bytes();
+    let (working, done) = mpsc::channel::<()>();
     std::thread::scope(|scope| {
         scope.spawn(move || {
             let mut progress = Progress::start(true);
@@ -77,6 +82,7 @@ fn copy(plan: &Plan) -> Result<Vec<String>, String> {
                 });
             }
         });
+        // Dropping the sender, on return or on a panic, ends the progress thread.
         let _working = working;
         plan.carry_out(copied)
     })

@@ -1,4 +1,6 @@
-//! The part of Kafka's `kafka-topics.sh` that health checks and set-up containers use, printed as that tool prints it.
+//! `ottla kafka-topics`: the part of Kafka's `kafka-topics.sh` that health checks and setup containers use.
+//!
+//! The output has that tool's format, because scripts parse it.
 
 use clap::{ArgGroup, Args};
 
@@ -46,7 +48,7 @@ pub struct KafkaTopics {
     /// Succeed if no topic matches
     #[arg(long)]
     if_exists: bool,
-    /// Leave out the topics that hold groups and transactions
+    /// Leave out the internal topics
     #[arg(long)]
     exclude_internal: bool,
     #[command(flatten)]
@@ -59,27 +61,28 @@ impl KafkaTopics {
     }
 
     async fn act(&self, cluster: &Cluster, output: &mut Output) -> Outcome {
-        let wanted = self.topic.as_deref().unwrap_or(".*");
+        let topic_arg = self.topic.as_deref().unwrap_or(".*");
         if output.is_json {
             return Err(Failure::Usage("kafka-topics prints no JSON; use `ottla topic`".into()));
         } else if self.create {
             let created = cluster
                 .create_topic(
-                    wanted,
-                    (self.partitions, self.replication_factor),
+                    topic_arg,
+                    self.partitions,
+                    self.replication_factor,
                     &self.config,
                     self.if_not_exists,
                 )
                 .await;
             if created.as_ref().is_err_and(|error| error.code == Some(ErrorCode::TopicAlreadyExists)) {
-                // Set-up scripts search for these words.
+                // Setup scripts search for the words of Kafka's own message.
                 output.line(format_args!(
-                    "Error while executing topic command : Topic '{wanted}' already exists."
+                    "Error while executing topic command : Topic '{topic_arg}' already exists."
                 ))?;
             }
-            return if created? { output.line(format_args!("Created topic {wanted}.")) } else { Ok(()) };
+            return if created? { output.line(format_args!("Created topic {topic_arg}.")) } else { Ok(()) };
         }
-        let pattern = Pattern::compile(&wanted.replace(',', "|"), 256 << 20)
+        let pattern = Pattern::compile(&topic_arg.replace(',', "|"), 256 << 20)
             .map_err(|why| Failure::Usage(format!("--topic needs a name or a regular expression. {why}")))?;
         let mut topics = cluster.all_metadata().await?.topics;
         topics.retain(|topic| {
@@ -88,7 +91,7 @@ impl KafkaTopics {
         if topics.is_empty() && self.list {
             return output.line("");
         } else if topics.is_empty() && self.topic.is_some() && !self.if_exists {
-            return Err(format!("topic {wanted:?} does not exist; see `kafka-topics --list`").into());
+            return Err(format!("topic {topic_arg:?} does not exist; see `kafka-topics --list`").into());
         }
         for topic in &topics {
             let name = name_of(topic);
@@ -104,16 +107,22 @@ impl KafkaTopics {
                         .iter()
                         .map(|(name, value)| format!("{name}={value}")),
                 );
-                let (count, factor) =
-                    (topic.partitions.len(), topic.partitions.first().map_or(0, |it| it.replica_nodes.len()));
+                let count = topic.partitions.len();
+                let factor = topic.partitions.first().map_or(0, |it| it.replica_nodes.len());
                 let head = format!(
-                    "Topic: {name}\tTopicId: {}\tPartitionCount: {count}\tReplicationFactor: {factor}\tConfigs: {settings}",
+                    "Topic: {name}\tTopicId: {}\tPartitionCount: {count}\tReplicationFactor: \
+                     {factor}\tConfigs: {settings}",
                     Id(topic.topic_id)
                 );
                 let rows = topic.partitions.iter().map(|it| {
                     let leader = if it.leader_id.0 < 0 { "none".into() } else { it.leader_id.0.to_string() };
-                    let (replicas, in_sync) = (joined(ids(&it.replica_nodes)), joined(ids(&it.isr_nodes)));
-                    format!("\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: {in_sync}\tElr: \tLastKnownElr: ", it.partition_index)
+                    let replicas = joined(ids(&it.replica_nodes));
+                    let isr = joined(ids(&it.isr_nodes));
+                    format!(
+                        "\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: \
+                         {isr}\tElr: \tLastKnownElr: ",
+                        it.partition_index
+                    )
                 });
                 for row in [head].into_iter().chain(rows) {
                     let cells: Vec<_> = row.split('\t').map(super::output::escape).collect();

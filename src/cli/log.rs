@@ -1,4 +1,6 @@
-//! `ottla log`, for a stopped node's files.
+//! `ottla log`: verifies, dumps and repairs the partition logs of a stopped node.
+//!
+//! Only `repair` changes any log. It shows the damage first, and keeps a copy of the bytes that it drops.
 
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
@@ -35,24 +37,24 @@ enum LogCommand {
         after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  ottla log verify orders-0"
     )]
     Verify {
-        /// As their folders are named
+        /// Named as their directories are, such as orders-0
         #[arg(value_parser = partition)]
         partitions: Vec<TopicPartition>,
     },
-    /// Print the batches or the records of a segment, or of a partition's folder
-    #[command(
-        after_help = "Examples:\n  ottla log dump ottla-data/orders-0\n  ottla log dump ottla-data/orders-0/00000000000000000000.log --records --json"
-    )]
+    /// Print the batches or the records of a segment, or of a partition's directory
+    #[command(after_help = "Examples:\n  ottla log dump ottla-data/orders-0\n  \
+                      ottla log dump ottla-data/orders-0/00000000000000000000.log --records --json")]
     Dump {
         path: PathBuf,
         /// Each record, aborted ones too, in place of each batch
         #[arg(long)]
         records: bool,
     },
-    /// Drop the damaged stretches of a partition that has no other replica. They are shown first, and their bytes are kept
+    /// Drop the damaged byte ranges of a partition that has no other replica. They are shown first, and a
+    /// copy is kept
     #[command(after_help = "Examples:\n  ottla log repair orders-0\n  ottla log repair orders-0 --execute")]
     Repair {
-        /// As its folder is named
+        /// Named as its directory is, such as orders-0
         #[arg(value_parser = partition)]
         partition: TopicPartition,
         /// Drop them without asking
@@ -68,9 +70,8 @@ fn partition(text: &str) -> Result<TopicPartition, &'static str> {
 
 impl Log {
     pub fn run(self) -> Outcome {
-        let (output, open) = (&mut Output::new(self.json), || {
-            DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string())
-        });
+        let output = &mut Output::new(self.json);
+        let open = || DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string());
         let outcome = match self.command {
             LogCommand::Verify { partitions } => verify(&open()?, partitions, output),
             LogCommand::Dump { path, records } => {
@@ -82,8 +83,12 @@ impl Log {
     }
 }
 
+/// Scans one partition for damage, with a progress line. The outer error means that the partition does not
+/// exist, and the inner error that it could not be scanned.
 fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
-    let (path, mut progress, mut bytes) = (dir.path.join(name.to_string()), Progress::start(true), 0);
+    let path = dir.path.join(name.to_string());
+    let mut progress = Progress::start(true);
+    let mut bytes = 0;
     if !path.is_dir() {
         return Err(
             format!("{} has no partition {name}; check the name and --data-dir", dir.path.display()).into()
@@ -95,16 +100,28 @@ fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
     }))
 }
 
+/// Returns one JSON row for each damaged byte range.
 fn stretches<'a>(damage: impl IntoIterator<Item = &'a Damage>) -> Value {
     let row = |Damage { file, bytes, offsets, why, .. }: &Damage| {
-        let (position, first_offset, next_offset) = (bytes.start, offsets.start.0, offsets.end.0);
-        json!({ "file": file.to_string_lossy(), "position": position, "bytes": bytes.end - position, "first_offset": first_offset, "next_offset": next_offset, "why": why })
+        let position = bytes.start;
+        let first_offset = offsets.start.0;
+        let next_offset = offsets.end.0;
+        json!({
+            "file": file.to_string_lossy(),
+            "position": position,
+            "bytes": bytes.end - position,
+            "first_offset": first_offset,
+            "next_offset": next_offset,
+            "why": why,
+        })
     };
     damage.into_iter().map(row).collect()
 }
 
+/// Verifies `partitions` or, if none are named, every partition and the metadata log. Fails if anything is
+/// damaged.
 fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Output) -> Outcome {
-    let mut metadata = Ok(());
+    let mut metadata_result = Ok(());
     if partitions.is_empty() {
         let names =
             OsDisk.list(&dir.path).map_err(|error| format!("cannot read {error}; check --data-dir"))?;
@@ -114,16 +131,27 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Outpu
             .filter_map(|name| TopicPartition::from_folder_name(name))
             .collect();
         partitions.sort();
-        metadata = crate::quorum::verify(&OsDisk, &dir.path).map_err(|error| error.to_string());
+        metadata_result = crate::quorum::verify(&OsDisk, &dir.path).map_err(|error| error.to_string());
     }
     let mut rows = Vec::new();
     for name in &partitions {
         rows.push(match survey(dir, name)? {
             Ok(it) => {
                 let torn_bytes: u64 = it.torn.iter().map(|it| it.bytes.end - it.bytes.start).sum();
-                json!({ "partition": name.to_string(), "batches": it.batches, "records": it.records, "bytes": it.bytes, "torn_bytes": torn_bytes, "damage": stretches(&it.damage) })
+                json!({
+                    "partition": name.to_string(),
+                    "batches": it.batches,
+                    "records": it.records,
+                    "bytes": it.bytes,
+                    "torn_bytes": torn_bytes,
+                    "damage": stretches(&it.damage),
+                })
             }
-            Err(error) => json!({ "partition": name.to_string(), "damage": [{ "file": dir.path.join(name.to_string()).to_string_lossy(), "why": error.to_string() }] }),
+            Err(error) => {
+                let path = dir.path.join(name.to_string());
+                let damage = json!({ "file": path.to_string_lossy(), "why": error.to_string() });
+                json!({ "partition": name.to_string(), "damage": [damage] })
+            }
         });
     }
     let damaged: Vec<_> = rows.iter().filter(|row| row["damage"].get(0).is_some()).cloned().collect();
@@ -137,10 +165,14 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Outpu
             output.line("").and_then(|()| output.table(&damage, &DAMAGE_COLUMNS))
         }
     })?;
-    metadata?;
+    metadata_result?;
     let Some(first) = damaged.first().and_then(|row| row["partition"].as_str()) else { return Ok(()) };
     let count = counted(damaged.len(), "partition");
-    Err(format!("found damage in {count}; a replica copies its leader again by itself, and for the only copy there is `ottla log repair {first}`").into())
+    Err(format!(
+        "found damage in {count}; a replica copies its leader again by itself, \
+         and for the only copy there is `ottla log repair {first}`"
+    )
+    .into())
 }
 
 fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Output) -> Outcome {
@@ -161,12 +193,14 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
     if !survey.damage.is_empty() {
         output.flush()?;
         note(
-            "Do this only to a partition's last copy. A replica mends itself from its leader once it is started.",
+            "Do this only to a partition's last copy. \
+             A replica mends itself from its leader once it is started.",
         );
     }
     for offset in &survey.undecided {
         note(format_args!(
-            "The transaction that holds offset {offset} may lose its marker. It would then end as its producer's next one does."
+            "The transaction that holds offset {offset} may lose its marker. \
+             It would then end as its producer's next one does."
         ));
     }
     let mut kept = None;
@@ -174,49 +208,57 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
         if std::fs::metadata(dir.path.join(name.to_string()))
             .is_ok_and(|it| it.uid() != rustix::process::geteuid().as_raw())
         {
-            return Err(format!("{name} belongs to another user; repair it as that user, so that the broker can write the new files").into());
+            return Err(format!(
+                "{name} belongs to another user; repair it as that user, \
+                 so that the broker can write the new files"
+            )
+            .into());
         }
-        // The controller must not go on believing that this replica holds everything.
+        // Remove the clean-shutdown marker first. The repair drops records, so the controller must not go on
+        // assuming that this replica has every committed record.
         Identity::forget_clean_stop(&OsDisk, &dir.path).map_err(|error| failed(&error))?;
-        let folder =
+        let kept_in =
             kept.insert(survey.repair().map_err(|error| failed(&error))?.to_string_lossy().into_owned());
-        note(format_args!("Repaired {name}. The dropped bytes are in {folder}"));
+        note(format_args!("Repaired {name}. The dropped bytes are in {kept_in}"));
     }
     output.show(json!({ "applied": kept.is_some(), "damage": dropped, "kept_in": kept }), |_, _| Ok(()))
 }
 
-fn dump(path: &Path, has_records: bool, output: &mut Output) -> Outcome {
-    let unread = |error| format!("cannot read {error}; name a .log file or a partition's folder");
+fn dump(path: &Path, prints_records: bool, output: &mut Output) -> Outcome {
+    let unreadable = |error| format!("cannot read {error}; name a .log file or a partition's folder");
     let files = if path.is_dir() {
-        segments_in(path).map_err(unread)?.into_iter().map(|(_, file)| file).collect()
+        segments_in(path).map_err(unreadable)?.into_iter().map(|(_, file)| file).collect()
     } else {
         vec![path.to_owned()]
     };
-    let mut unsound = 0;
+    let mut damaged_bytes = 0;
     for file in files {
-        let mut walk = Walk::open(&file).map_err(unread)?;
+        let mut walk = Walk::open(&file).map_err(unreadable)?;
         while let (position, false) = (walk.position, walk.is_at_end()) {
-            match walk.next_batch().map_err(unread)? {
-                Some(batch) if has_records => print_records(&batch, output)?,
+            match walk.next_batch().map_err(unreadable)? {
+                Some(batch) if prints_records => print_records(&batch, output)?,
                 Some(batch) => print(&describe(&batch, position), output)?,
                 None => {
-                    walk.skip_damage(Offset(0)..Offset(i64::MAX)).map_err(unread)?;
+                    walk.skip_damage(Offset(0)..Offset(i64::MAX)).map_err(unreadable)?;
                     output.flush()?;
                     note(format_args!(
                         "{}: bytes {position} to {} hold no sound batch",
                         file.display(),
                         walk.position
                     ));
-                    unsound += walk.position - position;
+                    damaged_bytes += walk.position - position;
                 }
             }
         }
     }
-    if unsound == 0 {
+    if damaged_bytes == 0 {
         Ok(())
     } else {
-        Err(format!("{} could not be read as batches; see `ottla log verify`", counted(unsound, "byte"))
-            .into())
+        Err(format!(
+            "{} could not be read as batches; see `ottla log verify`",
+            counted(damaged_bytes, "byte")
+        )
+        .into())
     }
 }
 
@@ -243,12 +285,12 @@ fn describe(batch: &Batch, position: u64) -> Value {
 fn print_records(batch: &Batch, output: &mut Output) -> Outcome {
     let unreadable =
         |error| format!("{error} It is at offset {}; see `ottla log verify`", batch.header.base_offset);
-    for it in batch.open_stored().map_err(unreadable)?.records().filter(|_| !batch.header.is_control()) {
-        let it = it.map_err(unreadable)?;
+    for stored in batch.open_stored().map_err(unreadable)?.records().filter(|_| !batch.header.is_control()) {
+        let stored = stored.map_err(unreadable)?;
         print(
             &record::to_json(&Record {
-                timestamp: batch.header.log_append_time().unwrap_or(it.timestamp),
-                ..it
+                timestamp: batch.header.log_append_time().unwrap_or(stored.timestamp),
+                ..stored
             }),
             output,
         )?;

@@ -73,9 +73,8 @@ enum Command {
     )]
     Acl(Connected<acl::AclCommand>),
     /// Verify, print and repair a stopped node's files
-    #[command(
-        after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  ottla log dump ottla-data/orders-0 --records"
-    )]
+    #[command(after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  \
+                      ottla log dump ottla-data/orders-0 --records")]
     Log(log::Log),
     /// Copy a stopped Kafka node's data, with every offset, into a new directory
     Import(import::Import),
@@ -86,9 +85,8 @@ enum Command {
     #[command(after_help = "Examples:\n  ottla health\n  ottla health --http-listen 127.0.0.1:9405")]
     Health(Serve),
     /// Print a shell's completions
-    #[command(
-        after_help = "Examples:\n  source <(ottla completions bash)\n  ottla completions fish > ~/.config/fish/completions/ottla.fish"
-    )]
+    #[command(after_help = "Examples:\n  source <(ottla completions bash)\n  \
+                      ottla completions fish > ~/.config/fish/completions/ottla.fish")]
     Completions { shell: clap_complete::Shell },
     /// Stand in for Kafka's script, as this program also does under that name
     KafkaTopics(kafka_topics::KafkaTopics),
@@ -111,20 +109,20 @@ enum ConfigCommand {
 
 /// Runs the `ottla` program with this process's arguments.
 pub fn main() -> ExitCode {
-    let mut words: Vec<_> = std::env::args_os().collect();
-    if words
+    let mut args: Vec<_> = std::env::args_os().collect();
+    if args
         .first()
         .is_some_and(|program| Path::new(program).file_stem().is_some_and(|name| name == "kafka-topics"))
     {
-        words.splice(..1, ["ottla", "kafka-topics"].map(Into::into));
+        args.splice(..1, ["ottla", "kafka-topics"].map(Into::into));
     }
-    let arguments = Arguments::parse_from(words);
-    let (code, why) = match arguments.command.unwrap_or(Command::Serve(arguments.serve)).run() {
+    let arguments = Arguments::parse_from(args);
+    let (code, message) = match arguments.command.unwrap_or(Command::Serve(arguments.serve)).run() {
         Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
-        Err(Failure::Error(why)) => (1, why),
-        Err(Failure::Usage(why)) => (2, why),
+        Err(Failure::Error(message)) => (1, message),
+        Err(Failure::Usage(message)) => (2, message),
     };
-    let lines: Vec<_> = why.lines().map(output::escape).collect();
+    let lines: Vec<_> = message.lines().map(output::escape).collect();
     let _ = writeln!(std::io::stderr(), "ottla: {}", lines.join("\n"));
     ExitCode::from(code)
 }
@@ -161,7 +159,8 @@ impl Command {
             Self::Config(ConfigCommand::Check(serve)) => serve.check(),
             Self::Health(serve) => serve.health(),
             Self::Completions { shell } => {
-                let (mut script, mut output) = (Vec::new(), Output::new(false));
+                let mut script = Vec::new();
+                let mut output = Output::new(false);
                 clap_complete::generate(shell, &mut Arguments::command(), "ottla", &mut script);
                 output.raw(&script).and(output.flush())
             }

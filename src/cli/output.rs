@@ -1,4 +1,8 @@
-//! What commands print: tables for people, JSON for scripts, and notes beside them.
+//! What commands print: tables for people or JSON for scripts on standard output, and notes and progress on
+//! standard error.
+//!
+//! Names and record data come from other clients, so their control characters are escaped before they reach a
+//! terminal.
 
 use std::fmt::Display;
 use std::io::{self, BufWriter, ErrorKind, IsTerminal, Stdout, Write};
@@ -9,10 +13,11 @@ use serde_json::Value;
 /// Why a command ends early.
 #[derive(Debug)]
 pub enum Failure {
-    /// Whoever read the output has had enough.
+    /// The reader of standard output has closed it, as `head` does. The exit code is 0.
     ClosedPipe,
-    /// The cause and the remedy.
+    /// A failure, with its cause and its remedy. The exit code is 1.
     Error(String),
+    /// Bad arguments or settings. The exit code is 2.
     Usage(String),
 }
 
@@ -38,27 +43,31 @@ fn unwritten(error: io::Error) -> Failure {
     }
 }
 
-/// Text from others, made harmless to a terminal.
+/// Escapes control characters and bidirectional overrides, so that untrusted text cannot manipulate a
+/// terminal.
 pub fn escape(text: &str) -> String {
     let is_harmful =
         |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().flat_map(|c| if is_harmful(c) { c.escape_default().collect() } else { vec![c] }).collect()
 }
 
+/// Prints a line for the user on standard error.
 pub fn note(text: impl Display) {
     let _ = writeln!(io::stderr(), "{}", escape(&text.to_string()));
 }
 
-/// `1 record`, `2 records`.
+/// Formats a count with its noun: `1 record`, `2 records`.
 pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Joins items with commas.
 pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
+/// A command's buffered standard output. Call [`Self::flush`] to learn whether the writes succeeded.
 #[derive(Debug)]
 pub struct Output {
     pub is_json: bool,
@@ -77,16 +86,19 @@ impl Output {
         }
     }
 
+    /// Writes bytes without escaping them.
     pub fn raw(&mut self, bytes: &[u8]) -> Outcome {
         let written = self.stdout.write_all(bytes);
         self.judge(written)
     }
 
-    /// With `is_acting`, a closed pipe does not end the command: its change is still to be made.
-    pub fn outlive_reader(&mut self, is_acting: bool) {
-        self.outlives_reader = is_acting;
+    /// Sets whether a closed pipe is ignored. A command that prints a plan and then applies it sets this, so
+    /// that `--execute | head` still makes the change.
+    pub fn outlive_reader(&mut self, ignores: bool) {
+        self.outlives_reader = ignores;
     }
 
+    /// Converts the result of a write, and drops a closed-pipe error if such errors are being ignored.
     fn judge(&self, written: io::Result<()>) -> Outcome {
         match written.map_err(unwritten) {
             Err(Failure::ClosedPipe) if self.outlives_reader => Ok(()),
@@ -94,7 +106,7 @@ impl Output {
         }
     }
 
-    /// A record's bytes, which a pipe gets as they are.
+    /// Writes a record's key or value: unchanged to a pipe or a file, and escaped to a terminal.
     pub fn data(&mut self, bytes: &[u8]) -> Outcome {
         if !self.is_terminal {
             return self.raw(bytes);
@@ -109,7 +121,8 @@ impl Output {
         self.raw(format!("{}\n", escape(&text.to_string())).as_bytes())
     }
 
-    /// JSON itself escapes only the first 32 control characters.
+    /// Writes one line of JSON. `serde_json` escapes only U+0000 to U+001F, so the other control characters
+    /// are escaped here.
     pub fn json(&mut self, value: &Value) -> Outcome {
         let mut text = value.to_string();
         if text.contains(char::is_control) {
@@ -121,7 +134,7 @@ impl Output {
         self.raw(text.as_bytes()).and_then(|()| self.raw(b"\n"))
     }
 
-    /// Prints `value`, or else whatever `for_people` makes of it.
+    /// Prints `value` as JSON with `--json`, and otherwise lets `for_people` print it as text.
     pub fn show(
         &mut self,
         value: impl Into<Value>,
@@ -131,7 +144,7 @@ impl Output {
         if self.is_json { self.json(&value) } else { for_people(self, &value) }
     }
 
-    /// A list of objects, with one column for each of the fields named.
+    /// Prints an array of objects as a table, with one column for each of `fields`.
     pub fn table(&mut self, rows: &Value, fields: &[&str]) -> Outcome {
         let head = fields.iter().map(|field| field.replace('_', " ").to_uppercase()).collect();
         let rows = rows
@@ -152,7 +165,7 @@ impl Output {
         })
     }
 
-    /// One line for each of the fields named.
+    /// Prints one `Label: value` line for each of an object's `fields`.
     pub fn fields(&mut self, object: &Value, fields: &[&str]) -> Outcome {
         let width = fields.iter().map(|field| field.len() + 2).max().unwrap_or(0);
         fields.iter().try_for_each(|field| {
@@ -166,12 +179,13 @@ impl Output {
         self.judge(written)
     }
 
-    /// Whether the plan that was just printed is to be carried out. Only a person at a terminal is asked.
+    /// Returns whether to apply the plan that was just printed. With `execute` it is applied. Otherwise the
+    /// user is asked, but only on a terminal and without `--json`.
     pub fn confirm(&mut self, execute: bool) -> Outcome<bool> {
         self.flush()?;
-        let (asks, mut answer) =
-            (!execute && !self.is_json && self.is_terminal && io::stdin().is_terminal(), String::new());
-        if asks {
+        let prompts = !execute && !self.is_json && self.is_terminal && io::stdin().is_terminal();
+        let mut answer = String::new();
+        if prompts {
             let _ =
                 write!(io::stderr(), "Apply this? [y/N] ").and_then(|()| io::stdin().read_line(&mut answer));
         }
@@ -183,6 +197,7 @@ impl Output {
     }
 }
 
+/// Formats a JSON value for a table. A null or an empty collection shows as `-`.
 fn cell(value: &Value) -> String {
     match value {
         Value::Null => "-".into(),
@@ -197,10 +212,10 @@ fn cell(value: &Value) -> String {
     }
 }
 
-/// One line on a terminal that is rewritten while work goes on, and is gone afterwards.
+/// A progress line on standard error, which is rewritten while work goes on and erased on drop.
 #[derive(Debug)]
 pub struct Progress {
-    /// `None` without a terminal.
+    /// When the line may next be rewritten. `None` if progress is not shown, as without a terminal.
     due: Option<Instant>,
     is_shown: bool,
 }
@@ -218,7 +233,8 @@ impl Progress {
     pub fn update(&mut self, text: impl FnOnce() -> String) {
         if self.due.is_some_and(|due| due <= Instant::now()) {
             let _ = write!(io::stderr(), "\r\x1b[K{}", text());
-            (self.due, self.is_shown) = (Some(Instant::now() + Self::INTERVAL), true);
+            self.due = Some(Instant::now() + Self::INTERVAL);
+            self.is_shown = true;
         }
     }
 }

@@ -1,4 +1,7 @@
-//! `ottla produce`.
+//! `ottla produce`: writes each line of standard input to a topic as one record.
+//!
+//! A thread reads and parses the input, while the main thread produces. A bad line ends the command, after
+//! all the lines before it have been produced.
 
 use std::io::{BufRead, BufReader, IsTerminal};
 
@@ -12,7 +15,7 @@ use crate::client::{NewRecord, Producer};
 use crate::platform::Now;
 use crate::types::Codec;
 
-/// Lines that are at hand are sent together, up to about this size.
+/// Lines that are already buffered are produced together, up to about this many bytes.
 const CHUNK_BYTES: usize = 512 << 10;
 
 #[derive(Debug, Args)]
@@ -34,13 +37,19 @@ pub struct Produce {
     connect: Connect,
 }
 
+// The options that say how a line of input becomes a record.
 #[derive(Debug, Clone, Args)]
 struct Lines {
     /// The key of every record
     #[arg(long, conflicts_with = "key_separator")]
     key: Option<String>,
     /// Each line is a key, this text, and a value
-    #[arg(long, value_name = "TEXT", conflicts_with = "json", value_parser = clap::builder::NonEmptyStringValueParser::new())]
+    #[arg(
+        long,
+        value_name = "TEXT",
+        conflicts_with = "json",
+        value_parser = clap::builder::NonEmptyStringValueParser::new()
+    )]
     key_separator: Option<String>,
     /// A header for every record; may be repeated
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
@@ -53,6 +62,7 @@ struct Lines {
     keep_partitions: bool,
 }
 
+/// Records to produce together, or the error that ended the input.
 type Chunk = Result<Vec<NewRecord>, String>;
 
 impl Produce {
@@ -64,15 +74,17 @@ impl Produce {
             .find(|(name, _)| *name == self.compression)
             .map_or(Codec::None, |(_, codec)| codec);
         self.connect.run(async |cluster, output| {
-            let (mut producer, (sender, mut chunks)) =
-                (Producer::start(cluster, &self.topic, codec).await?, mpsc::channel(2));
-            let (lines, is_json, is_typed) =
-                (self.lines.clone(), output.is_json, std::io::stdin().is_terminal());
-            if is_typed {
+            let mut producer = Producer::start(cluster, &self.topic, codec).await?;
+            let (sender, mut chunks) = mpsc::channel(2);
+            let lines = self.lines.clone();
+            let is_json = output.is_json;
+            let is_interactive = std::io::stdin().is_terminal();
+            if is_interactive {
                 note("Type one record on each line, and end with Ctrl-D.");
             }
             std::thread::spawn(move || lines.read(is_json, &sender));
-            let (mut progress, mut outcome) = (Progress::start(!is_typed), Ok(()));
+            let mut progress = Progress::start(!is_interactive);
+            let mut outcome = Ok(());
             while outcome.is_ok()
                 && let Some(chunk) = chunks.recv().await
             {
@@ -87,12 +99,16 @@ impl Produce {
 }
 
 impl Lines {
-    /// What comes before a bad line is still sent.
+    /// Reads standard input to its end, and sends the records to `chunks`. A chunk is sent as soon as no
+    /// further whole line is buffered, so slow input is not delayed. The records before a bad line are sent
+    /// ahead of its error.
     fn read(&self, is_json: bool, chunks: &mpsc::Sender<Chunk>) {
-        let (mut input, mut chunk, mut bytes) =
-            (BufReader::with_capacity(CHUNK_BYTES, std::io::stdin()), Vec::new(), 0);
+        let mut input = BufReader::with_capacity(CHUNK_BYTES, std::io::stdin());
+        let mut chunk = Vec::new();
+        let mut bytes = 0;
         for number in 1u64.. {
             let mut line = Vec::new();
+            // `Err(None)` is the end of the input, and `Err(Some(_))` is a failure.
             let parsed = match input.read_until(b'\n', &mut line) {
                 Ok(0) => Err(None),
                 Ok(_) if is_json && line.trim_ascii().is_empty() => Ok(()),
@@ -122,7 +138,7 @@ impl Lines {
         let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
         let headers =
             self.header.iter().map(|(key, value)| (key.clone().into(), Some(value.clone().into()))).collect();
-        let usual = NewRecord {
+        let defaults = NewRecord {
             partition: self.partition,
             timestamp: Now::wall_ms(),
             key: self.key.clone().map(Into::into),
@@ -130,8 +146,8 @@ impl Lines {
             headers,
         };
         match self.key_separator.as_ref().map(String::as_bytes) {
-            _ if is_json => record::from_json(line, usual, self.keep_partitions),
-            None => Ok(NewRecord { value: Some(line.into()), ..usual }),
+            _ if is_json => record::from_json(line, defaults, self.keep_partitions),
+            None => Ok(NewRecord { value: Some(line.into()), ..defaults }),
             Some(separator) => {
                 let at = line
                     .windows(separator.len())
@@ -140,7 +156,7 @@ impl Lines {
                 Ok(NewRecord {
                     key: Some(line[..at].into()),
                     value: Some(line[at + separator.len()..].into()),
-                    ..usual
+                    ..defaults
                 })
             }
         }

@@ -1,4 +1,7 @@
-//! A record as a line of JSON. Bytes are a string where they are UTF-8, and otherwise `{"base64": ...}`.
+//! Converts between a record and one line of JSON, for `--json`.
+//!
+//! A key or a value is a string if it is valid UTF-8, and otherwise `{"base64": ...}`, so the output of
+//! `ottla consume --json` can be produced again without loss.
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
@@ -32,15 +35,22 @@ pub fn to_json(record: &Record<'_>) -> Value {
         .each_header()
         .map(|(key, value)| json!({ "key": from_bytes(Some(key)), "value": from_bytes(value) }))
         .collect();
-    json!({ "offset": record.offset.0, "timestamp": record.timestamp, "key": from_bytes(record.key), "value": from_bytes(record.value), "headers": headers })
+    json!({
+        "offset": record.offset.0,
+        "timestamp": record.timestamp,
+        "key": from_bytes(record.key),
+        "value": from_bytes(record.value),
+        "headers": headers,
+    })
 }
 
-/// What the line leaves out is taken from `usual`.
-pub fn from_json(line: &[u8], usual: NewRecord, keeps_partition: bool) -> Result<NewRecord, String> {
+/// Parses one line. A key, timestamp or partition that the line omits is taken from `defaults`, and the
+/// line's headers follow those of `defaults`. The line's partition is used only with `keeps_partition`.
+pub fn from_json(line: &[u8], defaults: NewRecord, keeps_partition: bool) -> Result<NewRecord, String> {
     let Ok(Value::Object(fields)) = serde_json::from_slice(line) else {
         return Err("it is not a JSON object".into());
     };
-    let mut record = usual;
+    let mut record = defaults;
     for (name, value) in &fields {
         let not_a_number = || format!("its {name} must be an integer");
         match (&**name, value) {
@@ -63,11 +73,13 @@ pub fn from_json(line: &[u8], usual: NewRecord, keeps_partition: bool) -> Result
             }
             _ => {
                 return Err(format!(
-                    "{name:?} is not a record's key, value, timestamp or list of headers (without --json, a line is a value)"
+                    "{name:?} is not a record's key, value, timestamp or list of headers \
+                     (without --json, a line is a value)"
                 ));
             }
         }
     }
-    // A line that has lost its value must not delete a key.
+    // Require an explicit value, even if it is null. Otherwise a line that lacks one by mistake would become
+    // a tombstone, and delete its key from a compacted topic.
     if fields.contains_key("value") { Ok(record) } else { Err("it has no value, not even null".into()) }
 }

@@ -1,17 +1,22 @@
-//! What the program prints about a node: once it is ready, and for `config check`.
+//! What the program prints about a node: the startup banner, and the report of `ottla config check`.
+//!
+//! A value that came from a config provider is shown as its reference, because it may be a secret.
 
 use std::path::Path;
 
 use crate::config::{Address, Config, Listener};
 use crate::node::Node;
 
+/// Returns the advertised address and the security protocol that follow a listener's address, where it has
+/// them.
 fn details(listener: &Listener) -> String {
-    let is_guarded = listener.protocol.has_tls() || listener.protocol.has_sasl();
+    let is_secured = listener.protocol.has_tls() || listener.protocol.has_sasl();
     let advertised =
         listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
-    if is_guarded { format!("{advertised}, with {}", listener.protocol) } else { advertised }
+    if is_secured { format!("{advertised}, with {}", listener.protocol) } else { advertised }
 }
 
+/// Returns the text that is printed once the node is ready.
 pub(super) fn banner(node: &Node, config: &Config) -> String {
     let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
     for (listener, address) in config.listeners.iter().zip(&node.addresses) {
@@ -44,6 +49,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
     }
 }
 
+/// Returns the report of `ottla config check`. `file` is the settings file that was read.
 pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
     let bound = |address: &Address| match &*address.host {
         "" => format!("0.0.0.0:{}", address.port),
@@ -71,6 +77,8 @@ pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
     )
 }
 
+/// Returns the data directory for display: as the user wrote it if `log.dirs` uses a config provider, and
+/// otherwise `path`.
 fn shown_data(path: &Path, config: &Config) -> String {
     config.references.given("log.dirs").map_or_else(|| path.display().to_string(), str::to_owned)
 }

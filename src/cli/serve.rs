@@ -1,4 +1,7 @@
-//! The commands that take a broker's settings. Where it listens goes to standard output, and its log to standard error.
+//! The commands that take a broker's settings: `serve`, `config check` and `health`.
+//!
+//! Flags override the environment, which overrides the settings file. `serve` prints its banner on standard
+//! output and its log on standard error.
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -18,9 +21,9 @@ use crate::platform::sys;
 use crate::security::Keys;
 
 #[derive(Debug, Args)]
-#[command(
-    after_help = "Examples:\n  ottla\n  ottla serve --data-dir /var/lib/ottla --listen 0.0.0.0:9092 --set num.partitions=3\n  ottla config check --config server.properties"
-)]
+#[command(after_help = "Examples:\n  ottla\n  \
+                  ottla serve --data-dir /var/lib/ottla --listen 0.0.0.0:9092 --set num.partitions=3\n  \
+                  ottla config check --config server.properties")]
 pub struct Serve {
     /// A file of settings, as Kafka's server.properties
     #[arg(long, value_name = "FILE")]
@@ -43,21 +46,26 @@ pub struct Serve {
 }
 
 impl Serve {
+    /// Runs the broker until it is signalled to stop or it fails.
     pub fn run(&self) -> Outcome {
         run(self.usable()?).map_err(|error| error.to_string().into())
     }
 
+    /// Validates the settings and the key files that they name, prints a report, and starts nothing.
     pub fn check(&self) -> Outcome {
-        let (config, mut output) = (self.usable()?, Output::new(false));
+        let config = self.usable()?;
+        let mut output = Output::new(false);
         Keys::read(&config).map_err(Failure::Usage)?;
         output.raw(report::settings(&config, self.file().as_deref()).as_bytes()).and(output.flush())
     }
 
-    /// Docker gives the exit code 2 another meaning.
+    /// Probes the node's readiness. Even bad settings exit with 1 here, because Docker reserves a health
+    /// check's exit code 2.
     pub fn health(&self) -> Outcome {
         Ok(health::check(&self.config().map_err(|error| error.to_string())?.http)?)
     }
 
+    /// Loads the settings, and reports invalid ones as a usage error.
     fn usable(&self) -> Outcome<Config> {
         self.config().map_err(|error| Failure::Usage(error.to_string()))
     }
@@ -70,11 +78,12 @@ impl Serve {
         self.over(input).check()
     }
 
+    /// Returns the settings file: `--config` or, in a container, the default file.
     fn file(&self) -> Option<PathBuf> {
         self.config.clone().or_else(|| self.over(Input::default()).default_file())
     }
 
-    /// Adds the environment and the flags.
+    /// Applies the environment to `input`, and then the flags.
     fn over(&self, mut input: Input) -> Input {
         input.read_environment(
             std::env::vars_os()
@@ -95,7 +104,8 @@ impl Serve {
     }
 }
 
-/// Standard error, without what the settings' references were resolved to. Each write is a whole line.
+/// The log's writer. It writes to standard error, and replaces values that came from a config provider with
+/// their references, because they may be secrets. Each write must be a whole line.
 struct Log(References);
 
 impl Write for &Log {
@@ -112,7 +122,8 @@ impl Write for &Log {
 
 fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let level: tracing::Level = config.broker.log_level.parse()?;
-    // Libraries report each failed attempt to reach a peer. What matters of that, we say ourselves.
+    // Log only this crate's events. Libraries log every failed attempt to reach a peer, and ottla reports the
+    // failures that matter itself.
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
@@ -138,7 +149,8 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
 
 async fn serve(config: &Config) -> Result<(), node::Error> {
     let listen = |kind| signal(kind).expect("the runtime has signals enabled, and these can be caught");
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate()), listen(SignalKind::interrupt()));
+    let mut terminate = listen(SignalKind::terminate());
+    let mut interrupt = listen(SignalKind::interrupt());
     let mut node = Node::start(config.clone())?;
     let serve = async {
         node.open().await?;

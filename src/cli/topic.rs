@@ -1,4 +1,4 @@
-//! `ottla topic`.
+//! `ottla topic`: lists, creates, describes, alters and deletes topics.
 
 use clap::{ArgGroup, Subcommand};
 use kafka_protocol::messages::BrokerId;
@@ -14,14 +14,13 @@ pub enum TopicCommand {
     /// List the topics
     #[command(after_help = "Examples:\n  ottla topic list\n  ottla topic list -b broker:9092 --json")]
     List {
-        /// Include those that hold groups and transactions
+        /// Include the internal topics
         #[arg(long)]
         internal: bool,
     },
     /// Create a topic
-    #[command(
-        after_help = "Examples:\n  ottla topic create orders --partitions 6\n  ottla topic create users --config cleanup.policy=compact --if-not-exists"
-    )]
+    #[command(after_help = "Examples:\n  ottla topic create orders --partitions 6\n  \
+                      ottla topic create users --config cleanup.policy=compact --if-not-exists")]
     Create {
         name: String,
         /// [default: the broker's]
@@ -33,7 +32,7 @@ pub enum TopicCommand {
         /// One of the topic's settings; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
         config: Vec<(String, String)>,
-        /// Succeed if it exists, whatever its shape
+        /// Succeed if the topic exists, even with other partitions or settings
         #[arg(long)]
         if_not_exists: bool,
     },
@@ -45,18 +44,17 @@ pub enum TopicCommand {
     },
     /// Add partitions to a topic, or change its settings
     #[command(group(ArgGroup::new("change").required(true).multiple(true)))]
-    #[command(
-        after_help = "Examples:\n  ottla topic alter orders --partitions 12\n  ottla topic alter orders --config retention.ms=86400000 --delete-config segment.bytes"
-    )]
+    #[command(after_help = "Examples:\n  ottla topic alter orders --partitions 12\n  \
+                      ottla topic alter orders --config retention.ms=86400000 --delete-config segment.bytes")]
     Alter {
         name: String,
-        /// How many it is to have. Keys then go to other partitions than before
+        /// The new partition count. Keys then map to different partitions than before
         #[arg(long, value_name = "N", group = "change")]
         partitions: Option<i32>,
         /// A setting to change; may be repeated
         #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, group = "change")]
         config: Vec<(String, String)>,
-        /// A setting that is to have its default again; may be repeated
+        /// A setting to reset to its default; may be repeated
         #[arg(long, value_name = "KEY", group = "change")]
         delete_config: Vec<String>,
     },
@@ -65,7 +63,7 @@ pub enum TopicCommand {
     Delete {
         #[arg(required = true)]
         names: Vec<String>,
-        /// Succeed if one does not exist
+        /// Succeed if a topic does not exist
         #[arg(long)]
         if_exists: bool,
     },
@@ -83,7 +81,11 @@ impl TopicCommand {
                     .filter(|topic| internal || !topic.is_internal);
                 let rows = topics.map(|topic| {
                     let factor = topic.partitions.first().map(|it| it.replica_nodes.len());
-                    json!({ "name": name_of(&topic), "partitions": topic.partitions.len(), "replication_factor": factor })
+                    json!({
+                        "name": name_of(&topic),
+                        "partitions": topic.partitions.len(),
+                        "replication_factor": factor,
+                    })
                 });
                 output.show(Value::from_iter(rows), |output, rows| {
                     output.table(rows, &["name", "partitions", "replication_factor"])
@@ -91,7 +93,7 @@ impl TopicCommand {
             }
             Self::Create { name, partitions, replication_factor, config, if_not_exists } => {
                 let created = cluster
-                    .create_topic(&name, (partitions, replication_factor), &config, if_not_exists)
+                    .create_topic(&name, partitions, replication_factor, &config, if_not_exists)
                     .await?;
                 let text = if created {
                     format!("Created topic {name}")
@@ -106,8 +108,8 @@ impl TopicCommand {
                     topics.push(describe(cluster, name).await?);
                 }
                 output.show(topics.clone(), |output, _| {
-                    topics.iter().enumerate().try_for_each(|(place, topic)| {
-                        output.raw(&b"\n"[..place.min(1)])?;
+                    topics.iter().enumerate().try_for_each(|(index, topic)| {
+                        output.raw(&b"\n"[..index.min(1)])?;
                         output.fields(topic, &["name", "id", "configs"])?;
                         output.table(
                             &topic["partitions"],
@@ -119,7 +121,8 @@ impl TopicCommand {
             Self::Alter { name, partitions, config, delete_config } => {
                 let set = config.iter().map(|(name, value)| (&**name, Some(&**value)));
                 let settings: Vec<_> = set.chain(delete_config.iter().map(|name| (&**name, None))).collect();
-                // Partitions cannot be taken back, so they come last, and are tried first.
+                // Added partitions cannot be removed, so add them last. Validate that request first, so that
+                // a bad partition count fails the command before any setting has changed.
                 if let Some(partitions) = partitions.filter(|_| !settings.is_empty()) {
                     cluster.grow_topic(&name, partitions, true).await?;
                 }
@@ -156,16 +159,17 @@ pub fn ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
 }
 
+/// Returns a topic's settings, replicas and offsets, as JSON. A partition without a leader has no offsets.
 async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
     let topic = cluster.topic(name).await?;
-    let led: Vec<_> = topic
+    let online: Vec<_> = topic
         .partitions
         .iter()
         .filter(|it| it.leader_id.0 >= 0)
         .map(|it| (name.to_owned(), it.partition_index))
         .collect();
-    let starts = cluster.offsets(&led, Position::Beginning, Isolation::ReadUncommitted).await?;
-    let ends = cluster.offsets(&led, Position::End, Isolation::ReadUncommitted).await?;
+    let starts = cluster.offsets(&online, Position::Beginning, Isolation::ReadUncommitted).await?;
+    let ends = cluster.offsets(&online, Position::End, Isolation::ReadUncommitted).await?;
     let partitions = topic.partitions.iter().map(|it| {
         let key = (name.to_owned(), it.partition_index);
         json!({
@@ -178,7 +182,10 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
         })
     });
     let configs = cluster.topic_settings(name, false).await?;
-    Ok(
-        json!({ "name": name, "id": Id(topic.topic_id).to_string(), "configs": configs, "partitions": Value::from_iter(partitions) }),
-    )
+    Ok(json!({
+        "name": name,
+        "id": Id(topic.topic_id).to_string(),
+        "configs": configs,
+        "partitions": Value::from_iter(partitions),
+    }))
 }

@@ -1,4 +1,7 @@
-//! `ottla cluster upgrade`.
+//! `ottla cluster upgrade`: raises the cluster level, ottla's analogue of `metadata.version`.
+//!
+//! The level is raised only with `--execute`, and only if every node supports the newest level. Otherwise the
+//! command names the nodes that are behind.
 
 use std::collections::BTreeSet;
 
@@ -15,34 +18,41 @@ use crate::protocol::{ErrorCode, NODES_BEHIND_TAG, Wire, text};
 use crate::types::{Level, NodeId};
 
 pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -> Outcome {
-    let (mut level, mut newest, mut behind) = (Level::FIRST, Level::FIRST, BTreeSet::new());
+    let mut level = Level::FIRST;
+    let mut newest = Level::FIRST;
+    let mut behind = BTreeSet::new();
     let mut supported = Vec::new();
     for broker in cluster.all_metadata().await?.brokers {
         let features =
             cluster.retry(async || cluster.call_broker(broker.node_id.0, &api_versions()).await).await?;
         let (finalized, highest) = levels(&features);
-        (level, newest) = (level.max(finalized), newest.max(highest));
+        level = level.max(finalized);
+        newest = newest.max(highest);
         supported.push((NodeId(broker.node_id.0), highest));
     }
-    // Brokers that report no level at all run the first release, which this program can tell the way on from.
+    // Brokers on the first release report no level at all, so also count the newest level that this program
+    // knows. The command can then tell the user to upgrade those brokers.
     newest = newest.max(Level::NEWEST);
     let mut executed = false;
     if level < newest {
         behind.extend(supported.iter().filter(|(_, highest)| *highest < newest).map(|(node, _)| *node));
         if !behind.is_empty() {
-            // The controller may be on the first release too, and would then name nobody.
+            // The controller may run the first release too, and then names no nodes. So look up the fenced
+            // brokers here: they are missing from the Metadata response, and also block the upgrade.
             behind.append(&mut cluster.retry(async || fenced_brokers(cluster).await).await?);
         }
-        // Only the controller knows which release the controllers run.
-        let acts = execute && behind.is_empty();
+        // Send UpdateFeatures even for a dry run, as validate-only: only the active controller knows which
+        // release the other controllers run.
+        let applies = execute && behind.is_empty();
         behind.append(
-            &mut cluster.retry(async || raise(cluster, newest, acts, !behind.is_empty()).await).await?,
+            &mut cluster.retry(async || raise(cluster, newest, applies, !behind.is_empty()).await).await?,
         );
-        executed = acts && behind.is_empty();
+        executed = applies && behind.is_empty();
     }
     let ids = behind.iter().map(NodeId::to_string).collect::<Vec<_>>().join(", ");
     let obstacle = format!(
-        "these nodes run a release without level {newest}, or do not run: {ids}; upgrade and start them, or remove them"
+        "these nodes run a release without level {newest}, or do not run: {ids}; upgrade and start them, \
+         or remove them"
     );
     let summary = match () {
         () if executed => format!("The cluster is now at level {newest}."),
@@ -70,7 +80,8 @@ fn api_versions() -> ApiVersionsRequest {
         .with_client_software_version(text(env!("CARGO_PKG_VERSION")))
 }
 
-/// The cluster's level as one broker knows it, and the highest that the broker supports.
+/// Returns the finalized cluster level as one broker knows it, and the highest level that the broker
+/// supports.
 fn levels(response: &ApiVersionsResponse) -> (Level, Level) {
     let name = Feature::CLUSTER.name;
     let finalized =
@@ -86,17 +97,21 @@ async fn fenced_brokers(cluster: &Cluster) -> ClientResult<BTreeSet<NodeId>> {
     Ok(response.brokers.iter().filter(|it| it.is_fenced).map(|it| NodeId(it.broker_id.0)).collect())
 }
 
-/// Returns the nodes that stand in the way. With `has_old_nodes`, the controller may be one that knows no levels.
+/// Sends UpdateFeatures for `level`, as validate-only unless `applies`. Returns the nodes that the controller
+/// names as blocking the upgrade.
+///
+/// With `has_old_nodes`, an INVALID_UPDATE_VERSION that names no nodes is not an error, because the
+/// controller may run a release that has no cluster level.
 async fn raise(
     cluster: &Cluster,
     level: Level,
-    acts: bool,
+    applies: bool,
     has_old_nodes: bool,
 ) -> ClientResult<BTreeSet<NodeId>> {
     let update =
         FeatureUpdateKey::default().with_feature(text(Feature::CLUSTER.name)).with_max_version_level(level.0);
     let request =
-        UpdateFeaturesRequest::default().with_feature_updates(vec![update]).with_validate_only(!acts);
+        UpdateFeaturesRequest::default().with_feature_updates(vec![update]).with_validate_only(!applies);
     let response = cluster.call_any(&request).await?;
     let behind =
         response.unknown_tagged_fields.get(&NODES_BEHIND_TAG).and_then(|ids| BTreeSet::from_wire(ids).ok());

@@ -1,4 +1,6 @@
-//! `ottla user`, for SCRAM's stored users.
+//! `ottla user`: lists, creates and deletes the SCRAM credentials in the cluster's metadata.
+//!
+//! The password is salted and hashed here, so the password itself is never sent to the broker.
 
 use std::io::{self, IsTerminal};
 
@@ -17,15 +19,22 @@ use crate::types::Scram;
 
 const ITERATIONS: i32 = 8192;
 
+/// The requests that create or delete one user.
+struct UserChange {
+    name: String,
+    requests: Vec<AlterUserScramCredentialsRequest>,
+    /// How the result is reported: `Created` or `Deleted`.
+    verb: &'static str,
+}
+
 #[derive(Debug, Subcommand)]
 pub enum UserCommand {
     /// List the stored users. Those in the brokers' settings are not among them
     #[command(after_help = "Examples:\n  ottla user list")]
     List,
     /// Create a user, or change a password. It is asked for, or is the first line of standard input
-    #[command(
-        after_help = "Examples:\n  ottla user create ann\n  ottla user create ann --mechanism SCRAM-SHA-512 < password.txt"
-    )]
+    #[command(after_help = "Examples:\n  ottla user create ann\n  \
+                      ottla user create ann --mechanism SCRAM-SHA-512 < password.txt")]
     Create {
         name: String,
         /// [default: both]
@@ -40,11 +49,13 @@ pub enum UserCommand {
 impl UserCommand {
     pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
         let request = AlterUserScramCredentialsRequest::default();
-        // One request can change a user only once.
-        let (name, requests, verb): (_, Vec<_>, _) = match self {
+        // AlterUserScramCredentials rejects a request that names a user twice, so each mechanism gets its own
+        // request.
+        let UserChange { name, requests, verb } = match self {
             Self::List => {
                 let rows = stored(cluster).await?.into_iter().map(|(name, hashes)| {
-                    json!({ "name": name, "mechanisms": Value::from_iter(hashes.into_iter().map(|hash| Mechanism::Scram(hash).name())) })
+                    let mechanisms = hashes.into_iter().map(|hash| Mechanism::Scram(hash).name());
+                    json!({ "name": name, "mechanisms": Value::from_iter(mechanisms) })
                 });
                 return output.show(Value::from_iter(rows), |output, rows| {
                     output.table(rows, &["name", "mechanisms"])
@@ -65,23 +76,18 @@ impl UserCommand {
                         upsertion.with_salt(salt.to_vec().into()).with_salted_password(salted.into()),
                     ])
                 });
-                (name.clone(), requests.collect(), "Created")
+                UserChange { name: name.clone(), requests: requests.collect(), verb: "Created" }
             }
             Self::Delete { name } => {
-                let own = stored(cluster).await?.into_iter().find(|(user, _)| *user == name);
+                let existing = stored(cluster).await?.into_iter().find(|(user, _)| *user == name);
                 let (_, hashes) =
-                    own.ok_or(format!("user {name:?} does not exist; see `ottla user list`"))?;
+                    existing.ok_or(format!("user {name:?} does not exist; see `ottla user list`"))?;
                 let deletion = |hash: Scram| {
                     ScramCredentialDeletion::default().with_name(text(&name)).with_mechanism(hash as i8)
                 };
-                (
-                    name.clone(),
-                    hashes
-                        .into_iter()
-                        .map(|hash| request.clone().with_deletions(vec![deletion(hash)]))
-                        .collect(),
-                    "Deleted",
-                )
+                let requests =
+                    hashes.into_iter().map(|hash| request.clone().with_deletions(vec![deletion(hash)]));
+                UserChange { name: name.clone(), requests: requests.collect(), verb: "Deleted" }
             }
         };
         let subject = format!("changing user {name:?}");
@@ -98,11 +104,12 @@ impl UserCommand {
     }
 }
 
+/// Returns each user that has SCRAM credentials, sorted by name, with the user's mechanisms.
 async fn stored(cluster: &Cluster) -> Outcome<Vec<(String, Vec<Scram>)>> {
     let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-    let answer =
+    let response =
         cluster.administer(&request, "listing users", |it| vec![(it.error_code, &it.error_message)]).await?;
-    let users = answer.results.iter().map(|user| {
+    let users = response.results.iter().map(|user| {
         let mut hashes: Vec<_> =
             user.credential_infos.iter().filter_map(|it| Scram::from_wire(it.mechanism)).collect();
         hashes.sort();
@@ -111,17 +118,19 @@ async fn stored(cluster: &Cluster) -> Outcome<Vec<(String, Vec<Scram>)>> {
     Ok(users.collect::<std::collections::BTreeMap<_, _>>().into_iter().collect())
 }
 
-/// Never an argument, which other users of the machine could see.
+/// Prompts for the password on a terminal, and otherwise reads the first line of standard input. The password
+/// is never an argument, because other users of the machine can see a process's arguments.
 fn password() -> Result<String, String> {
-    let unread = |error: io::Error| format!("cannot read the password: {error}; give it on standard input");
+    let unreadable =
+        |error: io::Error| format!("cannot read the password: {error}; give it on standard input");
     let password = if io::stdin().is_terminal() {
-        let typed = rpassword::prompt_password("Password: ").map_err(unread)?;
-        if typed != rpassword::prompt_password("Again: ").map_err(unread)? {
+        let typed = rpassword::prompt_password("Password: ").map_err(unreadable)?;
+        if typed != rpassword::prompt_password("Again: ").map_err(unreadable)? {
             return Err("the passwords differ; try again".into());
         }
         typed
     } else {
-        io::stdin().lines().next().transpose().map_err(unread)?.unwrap_or_default()
+        io::stdin().lines().next().transpose().map_err(unreadable)?.unwrap_or_default()
     };
     if password.is_empty() {
         Err("the password is empty; give one on standard input".into())

@@ -1,4 +1,4 @@
-//! Why a command failed, with what to do about it.
+//! The client's error type. Every message gives the cause and a remedy, because the user reads it as it is.
 
 use std::io::{self, ErrorKind};
 
@@ -8,12 +8,14 @@ use crate::config::Address;
 use crate::network::CertificateRefused;
 use crate::protocol::ErrorCode;
 
+/// A failed request or connection.
 #[derive(Debug, Clone, thiserror::Error)]
 #[error("{text}")]
 pub struct ClientError {
     text: String,
+    /// The Kafka error code, if the failure has one.
     pub code: Option<ErrorCode>,
-    /// Asking again may help.
+    /// Whether a retry may succeed.
     pub is_passing: bool,
 }
 
@@ -32,7 +34,11 @@ impl ClientError {
         Self { code: Some(code), ..self }
     }
 
-    pub(super) fn of_connection(address: &Address, error: &io::Error, was_first: bool) -> Self {
+    /// Describes a failure to connect to `address` or to exchange a request with it.
+    ///
+    /// `is_bootstrap` means that no broker has responded yet. Such a failure is not retriable, because the
+    /// address or the security settings are probably wrong.
+    pub(super) fn of_connection(address: &Address, error: &io::Error, is_bootstrap: bool) -> Self {
         let remedy = match error.kind() {
             ErrorKind::PermissionDenied => {
                 return Self::new(format!(
@@ -47,14 +53,15 @@ impl ClientError {
             }
             ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
                 let text = format!(
-                    "{address} closed the connection; if it uses TLS or SASL, give --command-config with its security.protocol"
+                    "{address} closed the connection; if it uses TLS or SASL, \
+                     give --command-config with its security.protocol"
                 );
-                return Self { is_passing: !was_first, ..Self::new(text) };
+                return Self { is_passing: !is_bootstrap, ..Self::new(text) };
             }
-            _ if was_first => "start a broker, or name one with --bootstrap-server",
+            _ if is_bootstrap => "start a broker, or name one with --bootstrap-server",
             _ => "check that the broker runs, and that its advertised.listeners can be reached from here",
         };
-        Self { is_passing: !was_first, ..Self::new(format!("cannot reach {address}: {error}; {remedy}")) }
+        Self { is_passing: !is_bootstrap, ..Self::new(format!("cannot reach {address}: {error}; {remedy}")) }
     }
 }
 
@@ -74,11 +81,12 @@ fn tls_remedy(error: &io::Error) -> &'static str {
     }
 }
 
-/// Turns an error code into an error about `subject`.
+/// Returns `Ok` for error code 0, and otherwise an error about `subject`, such as `topic "orders"`. `message`
+/// is the broker's own error message, which is quoted where the code alone does not explain the failure.
 pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Display) -> ClientResult<()> {
     use ErrorCode::*;
     let Some(code) = ErrorCode::try_from_code(code) else { return Ok(()) };
-    let told = message
+    let broker_message = message
         .map(|it| it.trim_end_matches('.').to_owned())
         .filter(|it| !it.is_empty() && *it != code.to_string());
     let (cause, remedy) = match code {
@@ -109,9 +117,9 @@ pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Disp
         InconsistentGroupProtocol => ("has members with no range assignor", "use another group"),
         _ => ("was refused", "see `ottla cluster status` and the broker's log"),
     };
-    let text = match told {
-        Some(told) if cause == "was refused" || cause.starts_with("cannot") => {
-            format!("{subject} {cause}: {told}; {remedy}")
+    let text = match broker_message {
+        Some(broker_message) if cause == "was refused" || cause.starts_with("cannot") => {
+            format!("{subject} {cause}: {broker_message}; {remedy}")
         }
         None if cause == "was refused" => format!("{subject} {cause} with {code}; {remedy}"),
         _ => format!("{subject} {cause}; {remedy}"),

@@ -1,4 +1,7 @@
-//! Fetching, and picking out of the answer the records that a consumer may see.
+//! Sends Fetch requests to partition leaders, and picks the records that a consumer may see out of the
+//! responses.
+//!
+//! Control batches are never shown, nor are the aborted transactions that a `read_committed` response lists.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::ControlFlow;
@@ -13,15 +16,17 @@ use crate::protocol::ErrorCode;
 use crate::records::{Batch, Record};
 use crate::types::Isolation;
 
+/// Fetches from any set of partitions, without a fetch session.
 #[derive(Debug)]
 pub struct Fetcher<'a> {
     cluster: &'a Cluster,
     isolation: Isolation,
     partition_bytes: i32,
+    /// The cached leader of each partition. Cleared after any error.
     leaders: BTreeMap<Partition, i32>,
 }
 
-/// One partition's answer.
+/// One partition's part of a Fetch response.
 #[derive(Debug)]
 pub struct Fetched {
     pub partition: Partition,
@@ -33,22 +38,24 @@ impl<'a> Fetcher<'a> {
         Self { cluster, isolation, partition_bytes, leaders: BTreeMap::new() }
     }
 
-    /// Waits a moment for records. An offset outside its log is no error here.
-    pub async fn fetch(&mut self, from: &Offsets) -> ClientResult<Vec<Fetched>> {
+    /// Fetches each partition from its offset in `fetch_offsets`, waiting briefly if there are no records.
+    /// Retries until the client's timeout. OFFSET_OUT_OF_RANGE is not returned as an error: the caller must
+    /// check [`FetchedPartition::is_out_of_range`].
+    pub async fn fetch(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<Fetched>> {
         let cluster = self.cluster;
-        cluster.retry(async || self.attempt(from).await.inspect_err(|_| self.leaders.clear())).await
+        cluster.retry(async || self.attempt(fetch_offsets).await.inspect_err(|_| self.leaders.clear())).await
     }
 
-    async fn attempt(&mut self, from: &Offsets) -> ClientResult<Vec<Fetched>> {
-        for (leader, led) in
-            self.cluster.by_leader(from.keys().filter(|it| !self.leaders.contains_key(it))).await?
+    async fn attempt(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<Fetched>> {
+        for (leader, partitions) in
+            self.cluster.by_leader(fetch_offsets.keys().filter(|it| !self.leaders.contains_key(it))).await?
         {
-            self.leaders.extend(led.into_iter().map(|partition| (partition.clone(), leader)));
+            self.leaders.extend(partitions.into_iter().map(|partition| (partition.clone(), leader)));
         }
-        let leaders: BTreeSet<_> = from.keys().map(|partition| self.leaders[partition]).collect();
+        let leaders: BTreeSet<_> = fetch_offsets.keys().map(|partition| self.leaders[partition]).collect();
         let fetches = leaders.iter().map(async |leader| {
             let topics = per_topic(
-                from.iter().filter(|(partition, _)| self.leaders[*partition] == *leader),
+                fetch_offsets.iter().filter(|(partition, _)| self.leaders[*partition] == *leader),
                 |index, offset| {
                     FetchPartition::default()
                         .with_partition(index)
@@ -57,7 +64,8 @@ impl<'a> Fetcher<'a> {
                 },
                 |name, partitions| FetchTopic::default().with_topic(name).with_partitions(partitions),
             );
-            // A broker with nothing new holds up the others' records for this long.
+            // All leaders' responses are awaited together, so a leader with no new records delays the others'
+            // records by the maximum wait. Keep that wait short when there are several leaders.
             let request = FetchRequest::default()
                 .with_max_wait_ms(if leaders.len() > 1 { 50 } else { 300 })
                 .with_min_bytes(1);
@@ -66,7 +74,7 @@ impl<'a> Fetcher<'a> {
                 .with_topics(topics);
             self.cluster.call_broker(*leader, &request).await
         });
-        let mut all = Vec::new();
+        let mut fetched_partitions = Vec::new();
         for response in try_join_all(fetches).await? {
             check(response.error_code, None, "a fetch")?;
             if response.responses.is_empty() {
@@ -83,10 +91,10 @@ impl<'a> Fetcher<'a> {
                 if !fetched.is_out_of_range() {
                     check(data.error_code, None, format_args!("topic {:?}", fetched.partition.0))?;
                 }
-                all.extend(from.contains_key(&fetched.partition).then_some(fetched));
+                fetched_partitions.extend(fetch_offsets.contains_key(&fetched.partition).then_some(fetched));
             }
         }
-        Ok(all)
+        Ok(fetched_partitions)
     }
 }
 
@@ -95,34 +103,40 @@ impl Fetched {
         self.data.error_code == ErrorCode::OffsetOutOfRange.code()
     }
 
-    /// Visits the records from `position` on and below `end`, and moves `position` past each. Returns whether `visit`
-    /// asked to stop after one.
+    /// Calls `visit` for each record from `position` up to but excluding `end`, and advances `position` past
+    /// each record visited or skipped. Returns `Break` if `visit` did, with `position` just after that
+    /// record.
     pub fn read<E: From<ClientError>>(
         &self,
         position: &mut i64,
         end: i64,
         mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<ControlFlow<()>, E> {
-        let mut pending: Vec<_> = self.data.aborted_transactions.iter().flatten().collect();
-        let (mut bytes, mut aborting) = (self.data.records.clone().unwrap_or_default(), BTreeSet::new());
+        let mut upcoming_aborts: Vec<_> = self.data.aborted_transactions.iter().flatten().collect();
+        let mut bytes = self.data.records.clone().unwrap_or_default();
+        let mut aborted_producers = BTreeSet::new();
         while let Some(batch) = Batch::take(&mut bytes).filter(|_| *position < end) {
-            let (header, (topic, index)) = (&batch.header, &self.partition);
+            let header = &batch.header;
+            let (topic, index) = &self.partition;
             let damaged = || {
                 ClientError::new(format!(
-                    "the batch at offset {} of {topic}-{index} is damaged; run `ottla log verify` on its broker",
+                    "the batch at offset {} of {topic}-{index} is damaged; \
+                     run `ottla log verify` on its broker",
                     header.base_offset
                 ))
             };
-            aborting.extend(
-                pending
+            // A producer's transactional batches are skipped from the first offset of its aborted transaction
+            // until its next marker.
+            aborted_producers.extend(
+                upcoming_aborts
                     .extract_if(.., |it| it.first_offset <= header.last_offset().0)
                     .map(|it| it.producer_id.0),
             );
             if !batch.crc_matches() {
                 return Err(damaged().into());
             } else if header.is_control() {
-                aborting.remove(&header.producer.id.0);
-            } else if !(header.is_transactional() && aborting.contains(&header.producer.id.0)) {
+                aborted_producers.remove(&header.producer.id.0);
+            } else if !(header.is_transactional() && aborted_producers.contains(&header.producer.id.0)) {
                 for record in batch.open_stored().map_err(|_| damaged())?.records() {
                     let record = record.map_err(|_| damaged())?;
                     if (*position..end).contains(&record.offset.0) {

@@ -1,4 +1,5 @@
-//! Groups from the outside: their members and their committed offsets.
+//! Admin requests for groups: listing, describing and deleting them, and reading and committing their
+//! offsets.
 
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
@@ -11,13 +12,16 @@ use crate::config::Address;
 use crate::protocol::wire::{Malformed, Reader};
 use crate::protocol::{ErrorCode, text};
 
+/// A group, as DescribeGroups or ConsumerGroupDescribe reports it.
 #[derive(Debug)]
 pub struct GroupDescription {
+    /// The group's type: `classic`, or `consumer` for the KIP-848 protocol.
     pub kind: &'static str,
     pub state: String,
     pub members: Vec<MemberDescription>,
 }
 
+/// One member of a group, with its assigned partitions.
 #[derive(Debug)]
 pub struct MemberDescription {
     pub id: String,
@@ -26,6 +30,7 @@ pub struct MemberDescription {
     pub assignment: Vec<Partition>,
 }
 
+/// Decodes a classic consumer's assignment (ConsumerProtocolAssignment), and ignores its user data.
 pub(super) fn read_assignment(bytes: &[u8]) -> Result<Vec<Partition>, Malformed> {
     let reader = &mut Reader::new(bytes);
     let topics: Vec<(String, Vec<i32>)> =
@@ -41,13 +46,15 @@ pub(super) fn check_group(code: i16, group: &str) -> ClientResult<()> {
 }
 
 impl Cluster {
+    /// Finds the group's coordinator, in one attempt.
     pub(super) async fn coordinator(&self, group: &str) -> ClientResult<Address> {
-        let found = self.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
-        check_group(found.error_code, group)
-            .map(|()| Address { host: found.host.to_string(), port: found.port as u16 })
+        let response = self.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
+        check_group(response.error_code, group)
+            .map(|()| Address { host: response.host.to_string(), port: response.port as u16 })
     }
 
-    /// Asks a group's coordinator until `read` takes the answer.
+    /// Sends `request` to the group's coordinator and passes the response to `read`. After a retriable error,
+    /// from the request or from `read`, it finds the coordinator again and retries.
     async fn ask_coordinator<R: Spoken, T>(
         &self,
         group: &str,
@@ -57,6 +64,7 @@ impl Cluster {
         self.retry(async || read(self.call(&self.coordinator(group).await?, request).await?)).await
     }
 
+    /// Lists the groups of every broker, sorted by group id.
     pub async fn list_groups(&self) -> ClientResult<Vec<list_groups_response::ListedGroup>> {
         let list = async || {
             let mut groups = Vec::new();
@@ -71,29 +79,29 @@ impl Cluster {
         self.retry(list).await
     }
 
-    /// `None` if there is no such group.
+    /// Describes a group of either type. Returns `None` if the group does not exist.
     pub async fn describe_group(&self, group: &str) -> ClientResult<Option<GroupDescription>> {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(group)]);
-        let described = self.ask_coordinator(group, &request, |mut answer| {
-            let found = answer.groups.pop().unwrap_or_default();
-            check_group(found.error_code, group)?;
-            let members = found.members.into_iter().map(|it| {
-                let topics = it.assignment.topic_partitions.iter();
+        let described = self.ask_coordinator(group, &request, |mut response| {
+            let description = response.groups.pop().unwrap_or_default();
+            check_group(description.error_code, group)?;
+            let members = description.members.into_iter().map(|member| {
+                let topics = member.assignment.topic_partitions.iter();
                 let assignment = topics
                     .flat_map(|topic| {
                         topic.partitions.iter().map(|index| (topic.topic_name.to_string(), *index))
                     })
                     .collect();
                 MemberDescription {
-                    id: it.member_id.to_string(),
-                    client_id: it.client_id.to_string(),
-                    host: it.client_host.to_string(),
+                    id: member.member_id.to_string(),
+                    client_id: member.client_id.to_string(),
+                    host: member.client_host.to_string(),
                     assignment,
                 }
             });
             Ok(GroupDescription {
                 kind: "consumer",
-                state: found.group_state.to_string(),
+                state: description.group_state.to_string(),
                 members: members.collect(),
             })
         });
@@ -103,55 +111,60 @@ impl Cluster {
             }
             described => return described.map(Some),
         }
+        // The group does not use the KIP-848 protocol, or the broker lacks that API. Try it as a classic
+        // group.
         let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
-        let classic = self.ask_coordinator(group, &request, |mut answer| {
-            let found = answer.groups.pop().unwrap_or_default();
-            check_group(found.error_code, group)?;
-            let members = found.members.iter().map(|it| {
-                let assignment = read_assignment(&it.member_assignment)
+        let classic = self.ask_coordinator(group, &request, |mut response| {
+            let description = response.groups.pop().unwrap_or_default();
+            check_group(description.error_code, group)?;
+            let members = description.members.iter().map(|member| {
+                let assignment = read_assignment(&member.member_assignment)
                     .ok()
-                    .filter(|_| &*found.protocol_type == "consumer")
+                    .filter(|_| &*description.protocol_type == "consumer")
                     .unwrap_or_default();
                 MemberDescription {
-                    id: it.member_id.to_string(),
-                    client_id: it.client_id.to_string(),
-                    host: it.client_host.to_string(),
+                    id: member.member_id.to_string(),
+                    client_id: member.client_id.to_string(),
+                    host: member.client_host.to_string(),
                     assignment,
                 }
             });
-            Ok((&*found.group_state != "Dead").then(|| GroupDescription {
+            Ok((&*description.group_state != "Dead").then(|| GroupDescription {
                 kind: "classic",
-                state: found.group_state.to_string(),
+                state: description.group_state.to_string(),
                 members: members.collect(),
             }))
         });
         classic.await
     }
 
-    /// With `is_stable`, it waits for transactions that would change them.
-    pub async fn committed(&self, group: &str, is_stable: bool) -> ClientResult<Offsets> {
+    /// Returns all of the group's committed offsets. With `require_stable`, it retries while an open
+    /// transaction has pending offsets for the group (KIP-447).
+    pub async fn committed(&self, group: &str, require_stable: bool) -> ClientResult<Offsets> {
         let request = OffsetFetchRequest::default()
             .with_group_id(text(group))
             .with_topics(None)
-            .with_require_stable(is_stable);
-        let committed = self.ask_coordinator(group, &request, |answer| {
-            check_group(answer.error_code, group)?;
+            .with_require_stable(require_stable);
+        let committed = self.ask_coordinator(group, &request, |response| {
+            check_group(response.error_code, group)?;
             let mut offsets = Offsets::new();
-            for (topic, it) in
-                answer.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
+            for (topic, partition) in response
+                .topics
+                .iter()
+                .flat_map(|topic| topic.partitions.iter().map(move |partition| (topic, partition)))
             {
-                check_group(it.error_code, group)?;
-                offsets.extend(
-                    (it.committed_offset >= 0)
-                        .then(|| ((topic.name.to_string(), it.partition_index), it.committed_offset)),
-                );
+                check_group(partition.error_code, group)?;
+                offsets.extend((partition.committed_offset >= 0).then(|| {
+                    ((topic.name.to_string(), partition.partition_index), partition.committed_offset)
+                }));
             }
             Ok(offsets)
         });
         committed.await
     }
 
-    /// `member` is its id and generation, for a group that has members.
+    /// Commits offsets. `member` is the committer's member id and generation. With `None`, the coordinator
+    /// accepts the commit only if the group has no members.
     pub async fn commit(
         &self,
         group: &str,
@@ -174,20 +187,20 @@ impl Cluster {
             .with_group_id(text(group))
             .with_member_id(text(id))
             .with_generation_id_or_member_epoch(generation);
-        let all_taken = |answer: OffsetCommitResponse| {
-            answer
+        let check_partitions = |response: OffsetCommitResponse| {
+            response
                 .topics
                 .iter()
                 .flat_map(|topic| &topic.partitions)
-                .try_for_each(|it| check_group(it.error_code, group))
+                .try_for_each(|partition| check_group(partition.error_code, group))
         };
-        self.ask_coordinator(group, &request.with_topics(topics), all_taken).await
+        self.ask_coordinator(group, &request.with_topics(topics), check_partitions).await
     }
 
     pub async fn delete_group(&self, group: &str) -> ClientResult<()> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![text(group)]);
-        self.ask_coordinator(group, &request, |answer| {
-            answer.results.iter().try_for_each(|it| check_group(it.error_code, group))
+        self.ask_coordinator(group, &request, |response| {
+            response.results.iter().try_for_each(|it| check_group(it.error_code, group))
         })
         .await
     }

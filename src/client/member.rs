@@ -1,4 +1,7 @@
-//! A member of a classic group, with the range assignor that every client has.
+//! Membership of a classic consumer group, for `ottla consume --group`.
+//!
+//! The member offers only the range assignor, which every Kafka client supports. It has no background task,
+//! so it sends heartbeats only when its owner calls for them.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -16,16 +19,20 @@ use crate::protocol::wire::{self, Reader};
 use crate::protocol::{ErrorCode, text};
 
 const SESSION_MS: i32 = 45_000;
-/// The other members may take as long to join again as Kafka's client allows by default.
+/// How long to wait for a JoinGroup or SyncGroup response. The other members may take up to their
+/// `max.poll.interval.ms` to rejoin, which is 300 seconds by default in Kafka's Java client.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(310);
 const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
+/// This process's membership of one group.
 #[derive(Debug)]
 pub struct Member<'a> {
     cluster: &'a Cluster,
     pub group: &'a str,
+    /// The member id. Empty until the coordinator assigns one.
     id: String,
     generation: i32,
+    /// When the last heartbeat was sent, or the last rebalance finished.
     heard_at: Instant,
 }
 
@@ -47,7 +54,7 @@ impl<'a> Member<'a> {
         Self { cluster, group, id: String::new(), generation: -1, heard_at: Instant::now() }
     }
 
-    /// Returns this member's partitions.
+    /// Joins or rejoins the group, subscribed to `topic`. Returns the partitions assigned to this member.
     pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<Partition>> {
         let cluster = self.cluster;
         loop {
@@ -92,7 +99,8 @@ impl<'a> Member<'a> {
         Ok(read_assignment(&synced.assignment).unwrap_or_default())
     }
 
-    /// Only the leader is told of any members.
+    /// Computes the range assignment for the SyncGroup request. The coordinator lists the members only to the
+    /// group leader, so for any other member `members` and the result are empty.
     async fn assign(
         &self,
         mut members: Vec<JoinGroupResponseMember>,
@@ -102,24 +110,25 @@ impl<'a> Member<'a> {
             let reader = &mut Reader::new(&member.metadata);
             reader.i16().and_then(|_version| reader.array(Reader::string)).unwrap_or_default()
         };
-        let wanted: Vec<_> = members.iter().map(topics_of).collect();
+        let subscriptions: Vec<_> = members.iter().map(topics_of).collect();
         let names: Vec<_> =
-            wanted.iter().flatten().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
-        let mut shares = vec![BTreeMap::new(); members.len()];
+            subscriptions.iter().flatten().map(String::as_str).collect::<BTreeSet<_>>().into_iter().collect();
+        let mut ranges_by_member = vec![BTreeMap::new(); members.len()];
         let metadata = self.cluster.metadata(Some(&names), false).await?;
         for topic in &metadata.topics {
-            let readers: Vec<_> =
-                (0..members.len()).filter(|member| wanted[*member].contains(name_of(topic))).collect();
-            let first = |rank: usize| (topic.partitions.len() * rank).div_ceil(readers.len()) as i32;
-            for (rank, member) in readers.iter().enumerate() {
-                shares[*member].insert(name_of(topic), first(rank)..first(rank + 1));
+            let subscribers: Vec<_> =
+                (0..members.len()).filter(|member| subscriptions[*member].contains(name_of(topic))).collect();
+            let range_start =
+                |rank: usize| (topic.partitions.len() * rank).div_ceil(subscribers.len()) as i32;
+            for (rank, member) in subscribers.iter().enumerate() {
+                ranges_by_member[*member].insert(name_of(topic), range_start(rank)..range_start(rank + 1));
             }
         }
-        let assignments = members.iter().zip(shares).map(|(member, share)| {
+        let assignments = members.iter().zip(ranges_by_member).map(|(member, ranges)| {
             let bytes = wire::encode(false, |writer| {
                 writer
                     .i16(0)
-                    .array(share, |writer, (topic, indexes)| {
+                    .array(ranges, |writer, (topic, indexes)| {
                         writer.str(topic).array(indexes, |writer, index| writer.i32(index))
                     })
                     .length(None);
@@ -131,7 +140,7 @@ impl<'a> Member<'a> {
         Ok(assignments.collect())
     }
 
-    /// Sends a heartbeat if one is due. Returns whether the member still has its partitions.
+    /// Sends a heartbeat if one is due. Returns false if the member must rejoin the group.
     pub async fn keep_alive(&mut self) -> ClientResult<bool> {
         if self.heard_at.elapsed() < HEARTBEAT_INTERVAL {
             return Ok(true);
@@ -141,24 +150,27 @@ impl<'a> Member<'a> {
             .with_group_id(text(self.group))
             .with_member_id(text(&self.id))
             .with_generation_id(self.generation);
-        let beat = async || {
+        let heartbeat = async || {
             check_group(
                 self.cluster.call(&self.cluster.coordinator(self.group).await?, &request).await?.error_code,
                 self.group,
             )
         };
-        is_current(self.cluster.retry(beat).await)
+        is_current(self.cluster.retry(heartbeat).await)
     }
 
-    /// Returns false if the partitions have gone to others, who read these records again.
+    /// Commits offsets. Returns false if the member must rejoin the group: the commit was then rejected, and
+    /// the partitions' next owners will read the same records again.
     pub async fn commit(&self, offsets: &Offsets) -> ClientResult<bool> {
         is_current(self.cluster.commit(self.group, Some((&self.id, self.generation)), offsets).await)
     }
 
-    /// If this fails, the session runs out by itself.
+    /// Leaves the group. Errors are ignored, because the coordinator removes the member anyway when its
+    /// session times out.
     pub async fn leave(self) {
-        let leaver = MemberIdentity::default().with_member_id(text(&self.id));
-        let request = LeaveGroupRequest::default().with_group_id(text(self.group)).with_members(vec![leaver]);
+        let identity = MemberIdentity::default().with_member_id(text(&self.id));
+        let request =
+            LeaveGroupRequest::default().with_group_id(text(self.group)).with_members(vec![identity]);
         if !self.id.is_empty()
             && let Ok(coordinator) = self.cluster.coordinator(self.group).await
         {
@@ -167,6 +179,7 @@ impl<'a> Member<'a> {
     }
 }
 
+/// Maps success to true, and an error that calls for rejoining to false. Other errors are returned.
 fn is_current(outcome: ClientResult<()>) -> ClientResult<bool> {
     outcome.map(|()| true).or_else(|error| if is_outdated(&error) { Ok(false) } else { Err(error) })
 }

@@ -1,4 +1,7 @@
-//! A small Kafka client, for the command line. It works with Apache Kafka as it does with ottla.
+//! A small Kafka client for the command line. It works against Apache Kafka as well as against ottla.
+//!
+//! This file owns bootstrapping, API version negotiation, metadata lookups and the retry loop. The `call`
+//! methods make one attempt, and callers wrap them in [`ClusterClient::retry`].
 
 mod error;
 pub mod fetch;
@@ -36,32 +39,40 @@ use crate::security::Pass;
 /// A topic's name and a partition's number.
 pub type Partition = (String, i32);
 
+/// The lowest and highest version that a broker supports, by API key.
 type Versions = BTreeMap<i16, (i16, i16)>;
 
 const RETRY_AFTER: Duration = Duration::from_millis(100);
-/// A new topic is known to the other brokers only after a moment.
+/// How long UNKNOWN_TOPIC_OR_PARTITION is retried. A new topic takes a moment to reach every broker's
+/// metadata, but a misspelt name should not have to wait for the full timeout.
 const UNKNOWN_TOPIC_PATIENCE: Duration = Duration::from_millis(700);
 
+/// A client of one Kafka cluster.
 #[derive(Debug)]
 pub struct Cluster {
     peers: Peers,
-    /// The bootstrap server that answered.
+    /// Where requests go that any broker can serve. At first this is the bootstrap server that responded.
     entry: Mutex<Address>,
+    /// Each broker's address by its id, from the latest Metadata response.
     brokers: Mutex<BTreeMap<i32, Address>>,
     versions: Mutex<BTreeMap<Address, Arc<Versions>>>,
+    /// How long to wait for one response, and also how long to keep retrying.
     pub timeout: Duration,
 }
 
 impl Cluster {
-    pub async fn connect(servers: &[Address], pass: Pass, timeout: Duration) -> ClientResult<Self> {
-        let (peers, entry) =
-            (Peers::new(Tcp::new(pass, Arc::new(Meter::new()))), Mutex::new(servers[0].clone()));
+    /// Tries `servers` in order until one responds, and otherwise returns the last one's error. `servers`
+    /// must not be empty.
+    pub async fn connect(servers: &[Address], credentials: Pass, timeout: Duration) -> ClientResult<Self> {
+        let peers = Peers::new(Tcp::new(credentials, Arc::new(Meter::new())));
+        let entry = Mutex::new(servers[0].clone());
         let cluster = Self { peers, entry, brokers: Mutex::default(), versions: Mutex::default(), timeout };
         let mut outcome = Ok(());
         for server in servers {
-            // Only this shows that a login is needed.
-            let nothing = MetadataRequest::default().with_topics(Some(Vec::new()));
-            outcome = cluster.call(server, &nothing).await.map(|answer| cluster.note_brokers(&answer));
+            // Probe with Metadata. A SASL listener serves ApiVersions before authentication, so that request
+            // would not reveal that the security settings are missing.
+            let probe = MetadataRequest::default().with_topics(Some(Vec::new()));
+            outcome = cluster.call(server, &probe).await.map(|response| cluster.note_brokers(&response));
             if outcome.is_ok() {
                 *cluster.entry.lock() = server.clone();
                 break;
@@ -70,7 +81,8 @@ impl Cluster {
         outcome.map(|()| cluster)
     }
 
-    /// Repeats an attempt that fails for a passing reason, until the timeout.
+    /// Repeats `attempt` while it fails with a retriable error, until the timeout. Then returns the last
+    /// error.
     pub async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> ClientResult<T>) -> ClientResult<T> {
         let began = Instant::now();
         loop {
@@ -86,7 +98,8 @@ impl Cluster {
         }
     }
 
-    /// One attempt, with any broker. After a failure the next goes to another.
+    /// Sends a request that any broker can serve, in one attempt. After a retriable error, the next call goes
+    /// to the next known broker.
     pub async fn call_any<R: Spoken>(&self, request: &R) -> ClientResult<R::Response> {
         let entry = self.entry.lock().clone();
         self.call(&entry, request).await.inspect_err(|error| {
@@ -96,12 +109,15 @@ impl Cluster {
         })
     }
 
+    /// Sends a request to the broker with this id, in one attempt. An unknown id, such as the -1 of a
+    /// partition without a leader, gives a retriable error.
     pub async fn call_broker<R: Spoken>(&self, broker: i32, request: &R) -> ClientResult<R::Response> {
         let address = self.brokers.lock().get(&broker).cloned();
         let absent = || ClientError::passing("a partition has no leader; see `ottla cluster status`");
         self.call(&address.ok_or_else(absent)?, request).await
     }
 
+    /// Sends a request to `address`, in one attempt, at the highest version that both sides support.
     pub async fn call<R: Spoken>(&self, address: &Address, request: &R) -> ClientResult<R::Response> {
         self.call_within(address, request, self.timeout).await
     }
@@ -117,10 +133,10 @@ impl Cluster {
         let version =
             range.and_then(|(min, max)| R::SPOKEN.rev().find(|version| (min..=max).contains(version)));
         let version = version.ok_or_else(|| {
-            let lacking = ClientError::new(format!(
+            let unsupported = ClientError::new(format!(
                 "{address} has no version of {name} that this command speaks; use a newer broker"
             ));
-            lacking.with_code(ErrorCode::UnsupportedVersion)
+            unsupported.with_code(ErrorCode::UnsupportedVersion)
         })?;
         let mut frame = header(R::KEY, version, R::header_version(version) >= 2);
         request
@@ -138,7 +154,9 @@ impl Cluster {
         exchanged.map_err(|error| ClientError::of_connection(address, &error, is_first))
     }
 
-    /// Read by hand, since the decoder must not meet whatever else may listen there.
+    /// Returns a broker's API versions, and caches them. The ApiVersions v0 response is parsed by hand:
+    /// whatever listens at `address` may not be Kafka, and `kafka-protocol` allocates for any array length
+    /// that it reads.
     async fn versions_of(&self, address: &Address) -> ClientResult<Arc<Versions>> {
         if let Some(known) = self.versions.lock().get(address) {
             return Ok(known.clone());
@@ -160,13 +178,19 @@ impl Cluster {
         *self.brokers.lock() = brokers.collect();
     }
 
-    /// One attempt. `None` is all topics, and no topic's error is looked at.
-    pub async fn metadata(&self, topics: Option<&[&str]>, creates: bool) -> ClientResult<MetadataResponse> {
+    /// Requests the metadata of `topics`, or of all topics for `None`, in one attempt. Topics and partitions
+    /// are returned sorted. The caller must check each topic's error code.
+    pub async fn metadata(
+        &self,
+        topics: Option<&[&str]>,
+        auto_create: bool,
+    ) -> ClientResult<MetadataResponse> {
         let topics = topics.map(|names| {
             names.iter().map(|name| MetadataRequestTopic::default().with_name(Some(text(name)))).collect()
         });
-        let request = MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(creates);
-        let mut metadata = self.call_any(&request).await.inspect(|answer| self.note_brokers(answer))?;
+        let request =
+            MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(auto_create);
+        let mut metadata = self.call_any(&request).await.inspect(|response| self.note_brokers(response))?;
         metadata.topics.sort_by(|a, b| a.name.cmp(&b.name));
         metadata.topics.iter_mut().for_each(|topic| topic.partitions.sort_by_key(|it| it.partition_index));
         Ok(metadata)
@@ -176,22 +200,25 @@ impl Cluster {
         self.retry(async || self.metadata(None, false).await).await
     }
 
-    /// One attempt.
-    async fn look_up(&self, name: &str, creates: bool) -> ClientResult<MetadataResponseTopic> {
-        let topic = self.metadata(Some(&[name]), creates).await?.topics.pop().unwrap_or_default();
+    /// Requests one topic's metadata, in one attempt, and fails if the topic has an error code.
+    async fn look_up(&self, name: &str, auto_create: bool) -> ClientResult<MetadataResponseTopic> {
+        let topic = self.metadata(Some(&[name]), auto_create).await?.topics.pop().unwrap_or_default();
         check(topic.error_code, None, format_args!("topic {name:?}")).map(|()| topic)
     }
 
+    /// Returns one topic's metadata, with retries. Never creates the topic.
     pub async fn topic(&self, name: &str) -> ClientResult<MetadataResponseTopic> {
         self.retry(async || self.look_up(name, false).await).await
     }
 
-    /// The partitions that each broker leads now.
+    /// Groups `partitions` by their leader's broker id, using fresh metadata. Those without a leader are
+    /// under -1.
     async fn by_leader<'a>(
         &self,
         partitions: impl Iterator<Item = &'a Partition>,
     ) -> ClientResult<BTreeMap<i32, Vec<&'a Partition>>> {
-        let (mut topics, mut leaders) = (BTreeMap::new(), BTreeMap::<_, Vec<_>>::new());
+        let mut topics = BTreeMap::new();
+        let mut leaders = BTreeMap::<_, Vec<_>>::new();
         for partition @ (name, index) in partitions {
             if !topics.contains_key(name) {
                 topics.insert(name, self.look_up(name, false).await?.partitions);
@@ -210,6 +237,7 @@ pub fn name_of(topic: &MetadataResponseTopic) -> &str {
     topic.name.as_ref().map_or("", |name| name)
 }
 
+/// Encodes a request header with correlation id 0 and the client id `ottla`.
 fn header(key: i16, version: i16, is_flexible: bool) -> Vec<u8> {
     wire::encode(false, |writer| {
         _ = writer.i16(key).i16(version).i32(0).str("ottla").raw(&[0][..is_flexible.into()])
@@ -224,7 +252,8 @@ fn no_such_partition(topic: &str, index: i32) -> ClientError {
     ClientError::new(format!("topic {topic:?} has no partition {index}; see `ottla topic describe`"))
 }
 
-/// Nests partitions under their topics, as requests do.
+/// Nests partitions under their topics, as Kafka's requests do. `partition` builds the entry of one
+/// partition, and `topic` builds the entry of one topic from those.
 fn per_topic<'a, T: 'a, P, R>(
     items: impl IntoIterator<Item = (&'a Partition, T)>,
     partition: impl Fn(i32, T) -> P,

@@ -1,4 +1,4 @@
-//! From a place in a log, as a person names it, to offsets.
+//! Resolves a position as a user gives it, such as "beginning" or a time, to offsets with ListOffsets.
 
 use std::collections::BTreeMap;
 
@@ -8,23 +8,32 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use super::{ClientResult, Cluster, Partition, check, per_topic};
 use crate::types::Isolation;
 
+/// An offset for each partition.
 pub type Offsets = BTreeMap<Partition, i64>;
 
+/// The ListOffsets timestamp that asks for the latest offset.
 const END: i64 = -1;
+/// The ListOffsets timestamp that asks for the log start offset.
 const BEGINNING: i64 = -2;
 
+/// A position in a partition's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Position {
+    /// The log start offset.
     Beginning,
+    /// The high watermark or, under `read_committed`, the last stable offset.
     End,
-    /// One outside the log means its nearer end.
+    /// This offset, clamped to the range from the earliest to the latest offset.
     Offset(i64),
+    /// This many offsets before the latest, but not before the earliest.
     BeforeEnd(i64),
-    /// The first record at or after these milliseconds since 1970, or else the end.
+    /// The first record whose timestamp is at or after these milliseconds since the Unix epoch. If there is
+    /// none, the latest offset.
     Time(i64),
 }
 
 impl Cluster {
+    /// Resolves `position` in each of `partitions`, with retries.
     pub async fn offsets(
         &self,
         partitions: &[Partition],
@@ -34,12 +43,14 @@ impl Cluster {
         let list = async |timestamp| {
             self.retry(async || self.list_offsets(partitions, timestamp, isolation).await).await
         };
-        let (wanted, ends) = match position {
+        let (starts, ends) = match position {
             Position::Beginning => return list(BEGINNING).await,
             Position::End => return list(END).await,
-            // The end comes first, so that a record which arrives in between is not passed over.
+            // List the latest offsets before searching by time. In the other order, a record that arrived
+            // between the two requests would be skipped.
             Position::Time(time_ms) => {
-                let (ends, found) = (list(END).await?, list(time_ms.max(0)).await?);
+                let ends = list(END).await?;
+                let found = list(time_ms.max(0)).await?;
                 return Ok(found
                     .into_iter()
                     .map(|(key, offset)| (key.clone(), if offset < 0 { ends[&key] } else { offset }))
@@ -47,7 +58,7 @@ impl Cluster {
             }
             _ => (list(BEGINNING).await?, list(END).await?),
         };
-        let within = |(key, start): (Partition, i64)| {
+        let resolve = |(key, start): (Partition, i64)| {
             let end = ends[&key];
             let offset = match position {
                 Position::BeforeEnd(count) => end.saturating_sub(count),
@@ -56,7 +67,7 @@ impl Cluster {
             };
             (key, offset.min(end).max(start))
         };
-        Ok(wanted.into_iter().map(within).collect())
+        Ok(starts.into_iter().map(resolve).collect())
     }
 
     async fn list_offsets(
@@ -66,9 +77,9 @@ impl Cluster {
         isolation: Isolation,
     ) -> ClientResult<Offsets> {
         let mut offsets: Offsets = partitions.iter().map(|key| (key.clone(), -1)).collect();
-        for (leader, led) in self.by_leader(offsets.clone().keys()).await? {
+        for (leader, led_partitions) in self.by_leader(offsets.clone().keys()).await? {
             let topics = per_topic(
-                led.into_iter().map(|key| (key, ())),
+                led_partitions.into_iter().map(|key| (key, ())),
                 |index, ()| {
                     ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
                 },
@@ -77,9 +88,9 @@ impl Cluster {
             let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(topics);
             let request = request.with_isolation_level((isolation == Isolation::ReadCommitted).into());
             for topic in self.call_broker(leader, &request).await?.topics {
-                for answer in topic.partitions {
-                    check(answer.error_code, None, format_args!("topic {:?}", topic.name.as_str()))?;
-                    offsets.insert((topic.name.to_string(), answer.partition_index), answer.offset);
+                for partition in topic.partitions {
+                    check(partition.error_code, None, format_args!("topic {:?}", topic.name.as_str()))?;
+                    offsets.insert((topic.name.to_string(), partition.partition_index), partition.offset);
                 }
             }
         }

@@ -1,4 +1,7 @@
-//! An idempotent producer, with one batch of each partition in flight.
+//! An idempotent producer for one topic, with `acks=all`.
+//!
+//! At most one batch per partition is in flight, so retries keep the order of records. Keys map to the same
+//! partitions as in Kafka's Java client.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +14,10 @@ use crate::protocol::{ErrorCode, text};
 use crate::records::{self, Builder, Header, Levels, Record};
 use crate::types::{self, Codec, Offset};
 
+/// A record to produce.
 #[derive(Debug, Clone, Default)]
 pub struct NewRecord {
+    /// `None` chooses the partition by the key's hash or, without a key, by rotation.
     pub partition: Option<i32>,
     pub timestamp: i64,
     pub key: Option<Vec<u8>>,
@@ -20,33 +25,44 @@ pub struct NewRecord {
     pub headers: Vec<(Vec<u8>, Option<Vec<u8>>)>,
 }
 
+/// A producer with its own producer id, writing to one topic.
 #[derive(Debug)]
 pub struct Producer<'a> {
     cluster: &'a Cluster,
     topic: &'a str,
+    /// The header that every batch starts from. It holds the producer id, the epoch and the codec.
     template: Header,
-    /// Each partition's. Empty when they must be looked up again.
+    /// The leader of each partition, by partition index. Empty when the leaders must be looked up again.
     leaders: Vec<i32>,
+    /// The base sequence of each partition's next batch, by partition index.
     sequences: Vec<i32>,
-    /// Where records without a key go next.
+    /// The partition for records without a key. It advances with each call of `send`.
     turn: usize,
+    /// How many records the brokers have acknowledged.
     pub acknowledged: u64,
 }
 
-/// A partition's records that are not acknowledged, and how many of them make the next batch.
-type Queue = (Vec<NewRecord>, usize);
+/// One partition's records that have not been acknowledged.
+#[derive(Default)]
+struct PendingRecords {
+    records: Vec<NewRecord>,
+    /// How many of `records` go into the next batch. Halved when the broker rejects a batch as too large.
+    batch_len: usize,
+}
 
 impl<'a> Producer<'a> {
-    /// The topic is created if the broker does that.
+    /// Looks up the topic and obtains a producer id. A missing topic is created if the broker has
+    /// `auto.create.topics.enable` set.
     pub async fn start(cluster: &'a Cluster, topic: &'a str, codec: Codec) -> ClientResult<Self> {
         let partitions = cluster.retry(async || cluster.look_up(topic, true).await).await?.partitions.len();
-        let identify = async || {
-            let answer =
+        let init_producer_id = async || {
+            let response =
                 cluster.call_any(&InitProducerIdRequest::default().with_transactional_id(None)).await?;
-            check(answer.error_code, None, "producing")
-                .map(|()| types::Producer::new(answer.producer_id.0, answer.producer_epoch))
+            check(response.error_code, None, "producing")
+                .map(|()| types::Producer::new(response.producer_id.0, response.producer_epoch))
         };
-        let template = Header { producer: cluster.retry(identify).await?, ..Header::PLAIN.with_codec(codec) };
+        let template =
+            Header { producer: cluster.retry(init_producer_id).await?, ..Header::PLAIN.with_codec(codec) };
         let turn = template.producer.id.0 as usize;
         Ok(Self {
             cluster,
@@ -59,9 +75,11 @@ impl<'a> Producer<'a> {
         })
     }
 
-    /// Returns once all are acknowledged.
+    /// Produces `records`, and returns once all are acknowledged. After an error, some of them may have been
+    /// written.
     pub async fn send(&mut self, records: Vec<NewRecord>) -> ClientResult<()> {
-        let (count, mut queues) = (self.sequences.len(), BTreeMap::<usize, Queue>::new());
+        let count = self.sequences.len();
+        let mut queues = BTreeMap::<usize, PendingRecords>::new();
         self.turn = (self.turn + 1) % count;
         for record in records {
             let index = match (record.partition, &record.key) {
@@ -72,9 +90,9 @@ impl<'a> Producer<'a> {
                 (None, Some(key)) => (murmur2(key) & 0x7fff_ffff) as usize % count,
                 (None, None) => self.turn,
             };
-            let (queue, batch_len) = queues.entry(index).or_default();
-            queue.push(record);
-            *batch_len += 1;
+            let queue = queues.entry(index).or_default();
+            queue.records.push(record);
+            queue.batch_len += 1;
         }
         let cluster = self.cluster;
         while !queues.is_empty() {
@@ -85,7 +103,8 @@ impl<'a> Producer<'a> {
         Ok(())
     }
 
-    async fn send_once(&mut self, queues: &mut BTreeMap<usize, Queue>) -> ClientResult<()> {
+    /// Sends the next batch of every queue, and removes the acknowledged records from the queues.
+    async fn send_once(&mut self, queues: &mut BTreeMap<usize, PendingRecords>) -> ClientResult<()> {
         if self.leaders.len() < self.sequences.len() {
             self.leaders = self
                 .cluster
@@ -97,8 +116,8 @@ impl<'a> Producer<'a> {
                 .collect();
         }
         let mut requests = BTreeMap::<_, Vec<_>>::new();
-        for (index, (queue, batch_len)) in queues.iter() {
-            let batch = self.batch(self.sequences[*index], &queue[..*batch_len]);
+        for (index, queue) in queues.iter() {
+            let batch = self.batch(self.sequences[*index], &queue.records[..queue.batch_len]);
             let data = PartitionProduceData::default()
                 .with_index(*index as i32)
                 .with_records(Some(batch.to_bytes()));
@@ -112,26 +131,30 @@ impl<'a> Producer<'a> {
                 .with_timeout_ms(self.cluster.timeout.as_millis().min(30_000) as i32);
             self.cluster.call_broker(leader, &request.with_topic_data(vec![topic])).await
         });
-        let (mut failures, mut throttle_ms) = (Vec::<ClientError>::new(), 0);
+        let mut failures = Vec::<ClientError>::new();
+        let mut throttle_ms = 0;
         for response in join_all(sends).await {
             let response = response.map_err(|error| failures.push(error)).unwrap_or_default();
             throttle_ms = throttle_ms.max(response.throttle_time_ms);
-            for answer in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-                let Some((queue, batch_len)) = queues.get_mut(&(answer.index as usize)) else { continue };
+            for result in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
+                let Some(PendingRecords { records, batch_len }) = queues.get_mut(&(result.index as usize))
+                else {
+                    continue;
+                };
                 match check(
-                    answer.error_code,
-                    answer
+                    result.error_code,
+                    result
                         .record_errors
                         .first()
-                        .map_or(&answer.error_message, |it| &it.batch_index_error_message)
+                        .map_or(&result.error_message, |it| &it.batch_index_error_message)
                         .as_ref(),
                     format_args!("topic {:?}", self.topic),
                 ) {
                     Ok(()) => {
-                        let sequence = &mut self.sequences[answer.index as usize];
+                        let sequence = &mut self.sequences[result.index as usize];
                         *sequence = sequence.wrapping_add(*batch_len as i32) & i32::MAX;
-                        self.acknowledged += queue.drain(..*batch_len).count() as u64;
-                        *batch_len = queue.len().min(*batch_len);
+                        self.acknowledged += records.drain(..*batch_len).count() as u64;
+                        *batch_len = records.len().min(*batch_len);
                     }
                     Err(error)
                         if *batch_len > 1
@@ -146,10 +169,11 @@ impl<'a> Producer<'a> {
                 }
             }
         }
-        queues.retain(|_, (queue, _)| !queue.is_empty());
+        queues.retain(|_, queue| !queue.records.is_empty());
         if throttle_ms > 0 {
             tokio::time::sleep(std::time::Duration::from_millis(throttle_ms as u64)).await;
         }
+        // Report a fatal error in preference to a retriable one, so that the caller stops retrying.
         failures.into_iter().min_by_key(|error| error.is_passing).map_or(Ok(()), Err)
     }
 

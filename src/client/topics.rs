@@ -1,4 +1,4 @@
-//! Creating, changing and deleting topics.
+//! Admin requests for topics: creating, altering and deleting them, and reading their settings.
 
 use std::collections::BTreeMap;
 
@@ -14,22 +14,24 @@ use super::{ClientResult, Cluster, check};
 use crate::config::Source;
 use crate::protocol::{ErrorCode, text};
 
+/// The config resource type of a topic.
 const TOPIC: i8 = 2;
 
 impl Cluster {
-    /// Asks any broker until the code and message that `read` picks out of the answer are final.
+    /// Sends an admin request to any broker, with retries. `errors_of` extracts the error codes and messages
+    /// from the response, and the first error among them is reported as an error about `subject`.
     pub async fn administer<R: Spoken>(
         &self,
         request: &R,
         subject: &str,
-        read: impl Fn(&R::Response) -> Vec<(i16, &Option<StrBytes>)>,
+        errors_of: impl Fn(&R::Response) -> Vec<(i16, &Option<StrBytes>)>,
     ) -> ClientResult<R::Response> {
         let attempt = async || {
-            let answer = self.call_any(request).await?;
-            read(&answer)
+            let response = self.call_any(request).await?;
+            errors_of(&response)
                 .into_iter()
                 .try_for_each(|(code, message)| check(code, message.as_ref(), subject))?;
-            Ok(answer)
+            Ok(response)
         };
         self.retry(attempt).await
     }
@@ -38,43 +40,46 @@ impl Cluster {
         self.timeout.as_millis() as i32
     }
 
-    /// Returns false if it exists, and `may_exist`.
+    /// Creates a topic, and returns true. With `if_not_exists`, an existing topic gives false and no error. A
+    /// partition count or replication factor of `None` means the broker's default.
     pub async fn create_topic(
         &self,
         name: &str,
-        shape: (Option<i32>, Option<i16>),
+        partitions: Option<i32>,
+        replication_factor: Option<i16>,
         settings: &[(String, String)],
-        may_exist: bool,
+        if_not_exists: bool,
     ) -> ClientResult<bool> {
         let settings = settings.iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
         let topic = CreatableTopic::default()
             .with_name(text(name))
-            .with_num_partitions(shape.0.unwrap_or(-1))
-            .with_replication_factor(shape.1.unwrap_or(-1));
+            .with_num_partitions(partitions.unwrap_or(-1))
+            .with_replication_factor(replication_factor.unwrap_or(-1));
         let request = CreateTopicsRequest::default()
             .with_topics(vec![topic.with_configs(settings.collect())])
             .with_timeout_ms(self.timeout_ms());
         let subject = format!("topic {name:?}");
-        let created = self.administer(&request, &subject, |it| {
-            it.topics.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        let created = self.administer(&request, &subject, |response| {
+            response.topics.iter().map(|it| (it.error_code, &it.error_message)).collect()
         });
-        happened(created.await, may_exist.then_some(ErrorCode::TopicAlreadyExists))
+        happened(created.await, if_not_exists.then_some(ErrorCode::TopicAlreadyExists))
     }
 
-    /// Returns false if it does not exist, and `may_be_missing`.
-    pub async fn delete_topic(&self, name: &str, may_be_missing: bool) -> ClientResult<bool> {
+    /// Deletes a topic, and returns true. With `if_exists`, a missing topic gives false and no error.
+    pub async fn delete_topic(&self, name: &str, if_exists: bool) -> ClientResult<bool> {
         let request = DeleteTopicsRequest::default()
             .with_topic_names(vec![text(name)])
             .with_timeout_ms(self.timeout_ms());
         let subject = format!("topic {name:?}");
-        let deleted = self.administer(&request, &subject, |it| {
-            it.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        let deleted = self.administer(&request, &subject, |response| {
+            response.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
         });
-        happened(deleted.await, may_be_missing.then_some(ErrorCode::UnknownTopicOrPartition))
+        happened(deleted.await, if_exists.then_some(ErrorCode::UnknownTopicOrPartition))
     }
 
+    /// Raises a topic's partition count to `partitions`.
     pub async fn grow_topic(&self, name: &str, partitions: i32, validate_only: bool) -> ClientResult<()> {
         let topic = CreatePartitionsTopic::default()
             .with_name(text(name))
@@ -85,14 +90,14 @@ impl Cluster {
             .with_timeout_ms(self.timeout_ms())
             .with_validate_only(validate_only);
         let subject = format!("topic {name:?}");
-        self.administer(&request, &subject, |it| {
-            it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        self.administer(&request, &subject, |response| {
+            response.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
         })
         .await
         .map(drop)
     }
 
-    /// `None` gives a setting its default again.
+    /// Alters a topic's settings incrementally. A value of `None` deletes the topic's override.
     pub async fn configure_topic(&self, name: &str, settings: &[(&str, Option<&str>)]) -> ClientResult<()> {
         let change = |(name, value): &(&str, Option<&str>)| {
             AlterableConfig::default()
@@ -105,28 +110,30 @@ impl Cluster {
         let request = IncrementalAlterConfigsRequest::default()
             .with_resources(vec![resource.with_configs(settings.iter().map(change).collect())]);
         let subject = format!("topic {name:?}");
-        self.administer(&request, &subject, |it| {
-            it.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        self.administer(&request, &subject, |response| {
+            response.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
         })
         .await
         .map(drop)
     }
 
-    /// Those that are set on the topic itself or, with `with_brokers`, anywhere. Empty if the user may not see them.
+    /// Returns the settings that are set on the topic itself. `include_inherited` adds those that the topic
+    /// inherits from a broker setting, but never the built-in defaults. The result is empty if the principal
+    /// is not authorized to describe the topic's settings.
     pub async fn topic_settings(
         &self,
         name: &str,
-        with_brokers: bool,
+        include_inherited: bool,
     ) -> ClientResult<BTreeMap<String, String>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(TOPIC)
             .with_resource_name(text(name))
             .with_configuration_keys(None);
-        let (request, subject) =
-            (DescribeConfigsRequest::default().with_resources(vec![resource]), format!("topic {name:?}"));
+        let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
+        let subject = format!("topic {name:?}");
         let described = match self
-            .administer(&request, &subject, |it| {
-                it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+            .administer(&request, &subject, |response| {
+                response.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
             })
             .await
         {
@@ -135,13 +142,15 @@ impl Cluster {
             }
             described => described?,
         };
-        let is_set =
-            |source: i8| source == Source::Topic as i8 || (with_brokers && source != Source::Default as i8);
+        let is_set = |source: i8| {
+            source == Source::Topic as i8 || (include_inherited && source != Source::Default as i8)
+        };
         let set = described.results.iter().flat_map(|it| &it.configs).filter(|it| is_set(it.config_source));
         Ok(set.map(|it| (it.name.to_string(), it.value.as_deref().unwrap_or_default().into())).collect())
     }
 }
 
+/// Maps success to true, and the error code `harmless` to false. Other errors are returned.
 fn happened<T>(outcome: ClientResult<T>, harmless: Option<ErrorCode>) -> ClientResult<bool> {
     outcome
         .map(|_| true)

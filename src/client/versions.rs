@@ -1,12 +1,16 @@
-//! The versions that the commands are written for. Kafka has had all but the last few since 2.8.
+//! The request versions that this client can send. Kafka 2.8 and later support a version in each range,
+//! except for the last few APIs of the table.
 
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
+/// A request that this client can send.
 pub trait Spoken: Request {
+    /// The name of the request's type, for error messages.
     const NAME: &str;
+    /// The versions for which the client fills in the request and reads the response correctly.
     const SPOKEN: RangeInclusive<i16>;
 }
 
