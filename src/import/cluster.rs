@@ -1,6 +1,8 @@
-//! Kafka's metadata records, and the cluster that they add up to.
+//! Decodes Kafka's KRaft metadata records, and replays them into the cluster state that they describe.
 //!
-//! A record is three varints, for its frame's version, its type and its version, and then a flexible body.
+//! A record starts with three unsigned varints: the frame version, the record type and the record version. A
+//! body in the flexible encoding follows. An unknown record type is an error, so that no metadata is dropped
+//! unnoticed.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -13,28 +15,65 @@ use crate::types::{Id, LeaderEpoch, NodeId, ProducerId, Scram, TopicId, TopicNam
 
 const UNKNOWN: Malformed = Malformed("its type or its version is unknown");
 const UNKNOWN_PARTITION: Malformed = Malformed("it names a partition that does not exist");
+/// The config resource type of a topic.
 pub(super) const TOPIC_SETTINGS: i8 = 2;
 
+/// The type ids of Kafka's metadata records. `REGISTER_BROKER` is that of RegisterBrokerRecord, and so on.
+mod record_type {
+    pub const REGISTER_BROKER: u32 = 0;
+    pub const UNREGISTER_BROKER: u32 = 1;
+    pub const TOPIC: u32 = 2;
+    pub const PARTITION: u32 = 3;
+    pub const CONFIG: u32 = 4;
+    pub const PARTITION_CHANGE: u32 = 5;
+    pub const FENCE_BROKER: u32 = 7;
+    pub const UNFENCE_BROKER: u32 = 8;
+    pub const REMOVE_TOPIC: u32 = 9;
+    pub const DELEGATION_TOKEN: u32 = 10;
+    pub const USER_SCRAM_CREDENTIAL: u32 = 11;
+    pub const FEATURE_LEVEL: u32 = 12;
+    pub const CLIENT_QUOTA: u32 = 14;
+    pub const PRODUCER_IDS: u32 = 15;
+    pub const BROKER_REGISTRATION_CHANGE: u32 = 17;
+    pub const ACCESS_CONTROL_ENTRY: u32 = 18;
+    pub const REMOVE_ACCESS_CONTROL_ENTRY: u32 = 19;
+    pub const NO_OP: u32 = 20;
+    pub const ZK_MIGRATION_STATE: u32 = 21;
+    pub const REMOVE_USER_SCRAM_CREDENTIAL: u32 = 22;
+    pub const BEGIN_TRANSACTION: u32 = 23;
+    pub const END_TRANSACTION: u32 = 24;
+    pub const ABORT_TRANSACTION: u32 = 25;
+    pub const REMOVE_DELEGATION_TOKEN: u32 = 26;
+    pub const REGISTER_CONTROLLER: u32 = 27;
+    pub const CLEAR_ELR: u32 = 28;
+    pub const UNREGISTER_CONTROLLER: u32 = 29;
+}
+
+/// The part of a Kafka cluster's metadata that the import carries over or checks.
 #[derive(Debug, Default)]
 pub(super) struct KafkaCluster {
     pub brokers: BTreeSet<NodeId>,
     pub controllers: BTreeSet<NodeId>,
     pub topics: BTreeMap<TopicId, (TopicName, BTreeMap<i32, KafkaPartition>)>,
+    /// The ids of deleted topics, by which their leftover directories are recognised.
     pub removed: BTreeSet<TopicId>,
-    /// By the resource's type and name, and the setting's name.
+    /// Dynamic configs, by resource type, resource name and config name.
     pub settings: BTreeMap<(i8, String, String), String>,
     pub acls: BTreeMap<Id, Acl>,
     pub credentials: BTreeMap<(String, Scram), Credential>,
-    /// By the entity's name for each of its types, and the quota's name.
+    /// Client quotas, by entity and quota name. An entity maps each entity type, such as `user`, to a name,
+    /// or to `None` for the default.
     pub quotas: BTreeMap<(BTreeMap<String, Option<String>>, String), f64>,
+    /// The ids of the delegation tokens.
     pub tokens: BTreeSet<String>,
     pub next_producer_id: ProducerId,
-    /// ZooKeeper still has the last word.
+    /// Whether a migration from ZooKeeper is unfinished, so that this metadata may be incomplete.
     pub is_migrating: bool,
-    /// The records of a transaction that has not ended.
+    /// The records of the open metadata transaction (KIP-868). They are applied only when it ends.
     pending: Option<Vec<Vec<u8>>>,
 }
 
+/// One partition's state in Kafka's metadata.
 #[derive(Debug, Clone)]
 pub(super) struct KafkaPartition {
     pub replicas: Vec<NodeId>,
@@ -47,114 +86,143 @@ pub(super) struct KafkaPartition {
 }
 
 impl KafkaCluster {
+    /// Replays one metadata record, given the value of its log record.
     pub fn take(&mut self, value: &[u8]) -> Result<(), Malformed> {
         let reader = &mut Reader::new(value).flexible(true);
-        let (1, kind, version) =
-            (reader.unsigned_varint()?, reader.unsigned_varint()?, reader.unsigned_varint()?)
-        else {
+        let frame_version = reader.unsigned_varint()?;
+        let type_id = reader.unsigned_varint()?;
+        let version = reader.unsigned_varint()?;
+        if frame_version != 1 {
             return Err(UNKNOWN);
-        };
-        match (kind, &mut self.pending) {
-            (23, _) => self.pending = Some(Vec::new()),
-            (24, _) => {
+        }
+        match (type_id, &mut self.pending) {
+            (record_type::BEGIN_TRANSACTION, _) => self.pending = Some(Vec::new()),
+            (record_type::END_TRANSACTION, _) => {
                 return self.pending.take().into_iter().flatten().try_for_each(|value| self.take(&value));
             }
-            (25, _) => self.pending = None,
+            (record_type::ABORT_TRANSACTION, _) => self.pending = None,
             (_, Some(pending)) => pending.push(value.into()),
-            (_, None) => return self.apply(kind, version, reader),
+            (_, None) => return self.apply(type_id, version, reader),
         }
         Ok(())
     }
 
-    /// Whether they differ only in what a running cluster changes by itself.
+    /// Whether both have the same topics, partition counts, configs, ACLs, credentials, quotas and next
+    /// producer id. Node registrations and the state of each partition, such as its ISR, are not compared.
     pub fn has_the_content_of(&self, other: &Self) -> bool {
         let sizes = |it: &Self| {
             it.topics.iter().map(|(id, (_, partitions))| (*id, partitions.len())).collect::<Vec<_>>()
         };
         sizes(self) == sizes(other)
-            && (&self.settings, &self.acls, &self.credentials, &self.quotas, self.next_producer_id)
-                == (&other.settings, &other.acls, &other.credentials, &other.quotas, other.next_producer_id)
+            && self.settings == other.settings
+            && self.acls == other.acls
+            && self.credentials == other.credentials
+            && self.quotas == other.quotas
+            && self.next_producer_id == other.next_producer_id
     }
 
-    fn apply(&mut self, kind: u32, version: u32, reader: &mut Reader<'_>) -> Result<(), Malformed> {
+    fn apply(&mut self, type_id: u32, version: u32, reader: &mut Reader<'_>) -> Result<(), Malformed> {
         let node = |reader: &mut Reader<'_>| reader.i32().map(NodeId);
         let user =
             |reader: &mut Reader<'_>| Ok((reader.string()?, Scram::from_wire(reader.i8()?).ok_or(UNKNOWN)?));
-        match (kind, version) {
-            (0, _) => drop(self.brokers.insert(node(reader)?)),
-            (1, _) => drop(self.brokers.remove(&node(reader)?)),
-            (2, 0) => {
+        match (type_id, version) {
+            (record_type::REGISTER_BROKER, _) => drop(self.brokers.insert(node(reader)?)),
+            (record_type::UNREGISTER_BROKER, _) => drop(self.brokers.remove(&node(reader)?)),
+            (record_type::TOPIC, 0) => {
                 let name = TopicName::get(reader)?;
                 self.topics.insert(reader.id()?, (name, BTreeMap::new()));
             }
-            (3, ..=2) => self.add_partition(version, reader)?,
-            (4, 0) => set(
+            (record_type::PARTITION, ..=2) => self.add_partition(version, reader)?,
+            (record_type::CONFIG, 0) => set(
                 &mut self.settings,
                 (reader.i8()?, reader.string()?, reader.string()?),
                 reader.nullable_string()?,
             ),
-            (5, ..=2) => self.change_partition(reader)?,
-            (9, 0) => {
+            (record_type::PARTITION_CHANGE, ..=2) => self.change_partition(reader)?,
+            (record_type::REMOVE_TOPIC, 0) => {
                 let id = reader.id()?;
                 let (name, _) = self.topics.remove(&id).ok_or(UNKNOWN_PARTITION)?;
                 self.settings.retain(|(kind, resource, _), _| *kind != TOPIC_SETTINGS || **resource != *name);
                 self.removed.insert(id);
             }
-            (10, 0) => {
-                let _before_the_id =
-                    (reader.str()?, reader.str()?, Vec::<String>::get(reader)?, reader.take(24)?);
+            (record_type::DELEGATION_TOKEN, 0) => {
+                let _owner = reader.str()?;
+                let _requester = reader.str()?;
+                let _renewers = Vec::<String>::get(reader)?;
+                let _timestamps = reader.take(24)?;
                 self.tokens.insert(reader.string()?);
             }
-            (11, 0) => {
-                let (user, salt, stored_key, server_key) =
-                    (user(reader)?, Bytes::get(reader)?, Bytes::get(reader)?, Bytes::get(reader)?);
+            (record_type::USER_SCRAM_CREDENTIAL, 0) => {
+                let user = user(reader)?;
+                let salt = Bytes::get(reader)?;
+                let stored_key = Bytes::get(reader)?;
+                let server_key = Bytes::get(reader)?;
                 self.credentials
                     .insert(user, Credential { salt, stored_key, server_key, iterations: reader.i32()? });
             }
-            (14, 0) => {
+            (record_type::CLIENT_QUOTA, 0) => {
                 let key =
                     (reader.structs(|part| Ok((part.string()?, part.nullable_string()?)))?, reader.string()?);
-                let (value, removes) = (f64::get(reader)?, bool::get(reader)?);
+                let value = f64::get(reader)?;
+                let removes = bool::get(reader)?;
                 set(&mut self.quotas, key, (!removes).then_some(value));
             }
-            (15, 0) => self.next_producer_id = reader.take(12).and_then(|_broker| ProducerId::get(reader))?,
-            (18, 0) => {
-                let (id, kind, name, pattern) =
-                    (reader.id()?, Wire::get(reader)?, reader.string()?, Wire::get(reader)?);
-                let (principal, host, operation, permission) =
-                    (reader.string()?, reader.string()?, Wire::get(reader)?, Wire::get(reader)?);
+            (record_type::PRODUCER_IDS, 0) => {
+                self.next_producer_id = reader.take(12).and_then(|_broker| ProducerId::get(reader))?
+            }
+            (record_type::ACCESS_CONTROL_ENTRY, 0) => {
+                let id = reader.id()?;
+                let kind = Wire::get(reader)?;
+                let name = reader.string()?;
+                let pattern = Wire::get(reader)?;
+                let principal = reader.string()?;
+                let host = reader.string()?;
+                let operation = Wire::get(reader)?;
+                let permission = Wire::get(reader)?;
                 self.acls.insert(id, Acl { kind, pattern, name, principal, host, operation, permission });
             }
-            (19, 0) => drop(self.acls.remove(&reader.id()?)),
-            // The states before the migration, and during it.
-            (21, 0) => self.is_migrating = [1, 2].contains(&reader.i8()?),
-            (22, 0) => drop(self.credentials.remove(&user(reader)?)),
-            (26, 0) => drop(self.tokens.remove(reader.str()?)),
-            (27, _) => drop(self.controllers.insert(node(reader)?)),
-            (28, 0) => {
+            (record_type::REMOVE_ACCESS_CONTROL_ENTRY, 0) => drop(self.acls.remove(&reader.id()?)),
+            // 1 and 2 are the states during and before the migration.
+            (record_type::ZK_MIGRATION_STATE, 0) => self.is_migrating = [1, 2].contains(&reader.i8()?),
+            (record_type::REMOVE_USER_SCRAM_CREDENTIAL, 0) => drop(self.credentials.remove(&user(reader)?)),
+            (record_type::REMOVE_DELEGATION_TOKEN, 0) => drop(self.tokens.remove(reader.str()?)),
+            (record_type::REGISTER_CONTROLLER, _) => drop(self.controllers.insert(node(reader)?)),
+            (record_type::CLEAR_ELR, 0) => {
                 let name = reader.str()?;
                 let topics =
                     self.topics.values_mut().filter(|(topic, _)| name.is_empty() || **topic == *name);
-                topics
-                    .flat_map(|(_, partitions)| partitions.values_mut())
-                    .for_each(|it| (it.eligible, it.last_eligible) = Default::default());
+                for partition in topics.flat_map(|(_, partitions)| partitions.values_mut()) {
+                    partition.eligible.clear();
+                    partition.last_eligible.clear();
+                }
             }
-            (29, _) => drop(self.controllers.remove(&node(reader)?)),
-            // Fencing, feature levels and records that only mark time.
-            (7 | 8 | 12 | 17 | 20, _) => {}
+            (record_type::UNREGISTER_CONTROLLER, _) => drop(self.controllers.remove(&node(reader)?)),
+            // Broker fencing, feature levels and no-op records hold nothing that the import needs.
+            (
+                record_type::FENCE_BROKER
+                | record_type::UNFENCE_BROKER
+                | record_type::FEATURE_LEVEL
+                | record_type::BROKER_REGISTRATION_CHANGE
+                | record_type::NO_OP,
+                _,
+            ) => {}
             _ => return Err(UNKNOWN),
         }
         Ok(())
     }
 
     fn add_partition(&mut self, version: u32, reader: &mut Reader<'_>) -> Result<(), Malformed> {
-        let (index, topic) = (reader.i32()?, reader.id()?);
-        let (replicas, in_sync, removing, adding) =
-            (Wire::get(reader)?, Wire::get(reader)?, Wire::get(reader)?, Wire::get(reader)?);
-        let (_leader, leader_epoch, _partition_epoch) =
-            (reader.i32()?, LeaderEpoch::get(reader)?, reader.i32()?);
+        let index = reader.i32()?;
+        let topic = reader.id()?;
+        let replicas = Wire::get(reader)?;
+        let in_sync = Wire::get(reader)?;
+        let removing = Wire::get(reader)?;
+        let adding = Wire::get(reader)?;
+        let _leader = reader.i32()?;
+        let leader_epoch = LeaderEpoch::get(reader)?;
+        let _partition_epoch = reader.i32()?;
         let _directories: Vec<Id> = if version >= 1 { Wire::get(reader)? } else { Vec::new() };
-        let mut it = KafkaPartition {
+        let mut partition = KafkaPartition {
             replicas,
             in_sync,
             removing,
@@ -164,36 +232,38 @@ impl KafkaCluster {
             leader_epoch,
         };
         reader.tags(|tag, field| match tag {
-            1 => replace(&mut it.eligible, field),
-            2 => replace(&mut it.last_eligible, field),
+            1 => replace(&mut partition.eligible, field),
+            2 => replace(&mut partition.last_eligible, field),
             _ => Ok(()),
         })?;
-        self.topics.get_mut(&topic).ok_or(UNKNOWN_PARTITION)?.1.insert(index, it);
+        self.topics.get_mut(&topic).ok_or(UNKNOWN_PARTITION)?.1.insert(index, partition);
         Ok(())
     }
 
     fn change_partition(&mut self, reader: &mut Reader<'_>) -> Result<(), Malformed> {
-        let (index, topic) = (reader.i32()?, reader.id()?);
-        let it = self
+        let index = reader.i32()?;
+        let topic = reader.id()?;
+        let partition = self
             .topics
             .get_mut(&topic)
             .and_then(|(_, partitions)| partitions.get_mut(&index))
             .ok_or(UNKNOWN_PARTITION)?;
         reader.tags(|tag, field| match tag {
-            0 => replace(&mut it.in_sync, field),
-            // Any leader, even the same or none, begins an epoch. -2 says that there is no change.
-            1 => field.i32().map(|leader| it.leader_epoch.0 += i32::from(leader != -2)),
-            2 => replace(&mut it.replicas, field),
-            3 => replace(&mut it.removing, field),
-            4 => replace(&mut it.adding, field),
-            6 => replace(&mut it.eligible, field),
-            7 => replace(&mut it.last_eligible, field),
+            0 => replace(&mut partition.in_sync, field),
+            // The leader field. Any value bumps the leader epoch, even the same leader or none (-1), except
+            // for -2, which means no change.
+            1 => field.i32().map(|leader| partition.leader_epoch.0 += i32::from(leader != -2)),
+            2 => replace(&mut partition.replicas, field),
+            3 => replace(&mut partition.removing, field),
+            4 => replace(&mut partition.adding, field),
+            6 => replace(&mut partition.eligible, field),
+            7 => replace(&mut partition.last_eligible, field),
             _ => Ok(()),
         })
     }
 }
 
-/// A null list changes nothing.
+/// Replaces `nodes` with the list in a tagged field. A null list means no change.
 fn replace(nodes: &mut Vec<NodeId>, field: &mut Reader<'_>) -> Result<(), Malformed> {
     if let Some(count) = field.length()? {
         *nodes = (0..count).map(|_| NodeId::get(field)).collect::<Result<_, _>>()?;

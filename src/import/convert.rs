@@ -1,7 +1,8 @@
-//! From Kafka's cluster to the records that an ottla cluster begins with.
+//! Converts Kafka's metadata into the metadata records that an ottla cluster starts from.
 //!
-//! No partition has a leader. Each replica that may hold every committed record is unsure, so the longest of them leads
-//! once all are back, whether Kafka stopped cleanly or not.
+//! Every imported partition starts without a leader and with an empty ISR. Each replica that may hold all
+//! committed records goes into the last known ELR. Once all of those replicas are back, the one with the
+//! longest log is elected, whether Kafka shut down cleanly or not.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -11,9 +12,15 @@ use crate::config::{BrokerConfig, GroupConfig, Setting, TopicConfig, Values};
 use crate::metadata::{Broker, PartitionState, QuotaEntity, QuotaKind, QuotaValues, Record, Resource, Whom};
 use crate::types::{LeaderEpoch, NodeId, TopicName};
 
-/// It holds only the positions of share groups, which ottla does not have.
+/// Kafka's internal topic for the state of share groups. It is not imported, because ottla has no share
+/// groups.
 pub(super) const SHARE_STATE: &str = "__share_group_state";
 
+const BROKER_RESOURCE_TYPE: i8 = 4;
+const GROUP_RESOURCE_TYPE: i8 = 32;
+
+/// Returns the records in the order in which they must be replayed. Whatever blocks the import or cannot be
+/// carried over is added to `findings`.
 pub(super) fn records(kafka: &KafkaCluster, findings: &mut Findings) -> Vec<Record> {
     if kafka.is_migrating {
         findings
@@ -56,78 +63,99 @@ pub(super) fn records(kafka: &KafkaCluster, findings: &mut Findings) -> Vec<Reco
     records
 }
 
-fn state(it: &KafkaPartition) -> PartitionState {
-    let known: BTreeSet<_> =
-        [&it.in_sync, &it.eligible, &it.last_eligible].into_iter().flatten().copied().collect();
+/// Returns a partition's initial state. Kafka's ISR, ELR and last known ELR together become the last known
+/// ELR, or all replicas do if those three are empty.
+fn state(partition: &KafkaPartition) -> PartitionState {
+    let candidates: BTreeSet<_> = [&partition.in_sync, &partition.eligible, &partition.last_eligible]
+        .into_iter()
+        .flatten()
+        .copied()
+        .collect();
     PartitionState {
-        replicas: it.replicas.clone(),
+        replicas: partition.replicas.clone(),
         in_sync: Vec::new(),
         eligible: Vec::new(),
-        unsure: if known.is_empty() { it.replicas.clone() } else { known.into_iter().collect() },
-        adding: it.adding.clone(),
-        removing: it.removing.clone(),
+        unsure: if candidates.is_empty() {
+            partition.replicas.clone()
+        } else {
+            candidates.into_iter().collect()
+        },
+        adding: partition.adding.clone(),
+        removing: partition.removing.clone(),
         leader: NodeId::NONE,
-        leader_epoch: LeaderEpoch(it.leader_epoch.0.saturating_add(1)),
+        leader_epoch: LeaderEpoch(partition.leader_epoch.0.saturating_add(1)),
         partition_epoch: 0,
     }
 }
 
-/// No value is ever repeated, since a broker's may be a password.
+/// Returns the dynamic configs that ottla supports. A finding names a config but never quotes its value,
+/// because a broker's config may be a password.
 fn settings(kafka: &KafkaCluster, findings: &mut Findings) -> BTreeMap<Resource, Values> {
     let mut all = BTreeMap::<_, Values>::new();
     let topics: BTreeSet<_> = kafka.topics.values().map(|(name, _)| name).collect();
-    for ((kind, owner, name), value) in &kafka.settings {
+    for ((kind, resource_name, name), value) in &kafka.settings {
         let in_table = |table: &'static [Setting]| table.iter().find(|setting| setting.name == name);
         let for_brokers = BrokerConfig::any_setting(name).filter(|_| BrokerConfig::is_dynamic(name));
-        let (resource, setting, whose) = match (*kind, TopicName::new(owner), owner.parse()) {
-            (TOPIC_SETTINGS, Ok(topic), _) if topics.contains(&topic) && owner != SHARE_STATE => {
-                (Resource::Topic(topic), in_table(TopicConfig::SETTINGS), format!("topic {owner}"))
-            }
-            (TOPIC_SETTINGS, ..) => continue,
-            (4, _, Ok(node)) => (Resource::Broker(NodeId(node)), for_brokers, format!("broker {node}")),
-            (4, ..) => (Resource::AllBrokers, for_brokers, "all brokers".into()),
-            (32, ..) => {
-                (Resource::Group(owner.clone()), in_table(GroupConfig::SETTINGS), format!("group {owner:?}"))
-            }
-            _ => (Resource::AllBrokers, None, format!("{owner:?}")),
-        };
+        let (resource, setting, description) =
+            match (*kind, TopicName::new(resource_name), resource_name.parse()) {
+                (TOPIC_SETTINGS, Ok(topic), _) if topics.contains(&topic) && resource_name != SHARE_STATE => {
+                    (
+                        Resource::Topic(topic),
+                        in_table(TopicConfig::SETTINGS),
+                        format!("topic {resource_name}"),
+                    )
+                }
+                (TOPIC_SETTINGS, ..) => continue,
+                (BROKER_RESOURCE_TYPE, _, Ok(node)) => {
+                    (Resource::Broker(NodeId(node)), for_brokers, format!("broker {node}"))
+                }
+                (BROKER_RESOURCE_TYPE, ..) => (Resource::AllBrokers, for_brokers, "all brokers".into()),
+                (GROUP_RESOURCE_TYPE, ..) => (
+                    Resource::Group(resource_name.clone()),
+                    in_table(GroupConfig::SETTINGS),
+                    format!("group {resource_name:?}"),
+                ),
+                _ => (Resource::AllBrokers, None, format!("{resource_name:?}")),
+            };
         match setting.map(|setting| setting.kind.check(value)) {
             _ if name == "remote.storage.enable" && value.eq_ignore_ascii_case("true") => {
                 findings.blockers.push(format!(
-                    "{whose} keeps records in tiered storage; copy it with a client, and delete it"
+                    "{description} keeps records in tiered storage; copy it with a client, and delete it"
                 ));
             }
             Some(Some(value)) => drop(all.entry(resource).or_default().insert(name.clone(), value)),
-            // The default could delete what this keeps.
+            // An unsupported retention or cleanup value blocks the import. Falling back to the default could
+            // delete records that the value keeps.
             Some(None) if name.contains("retention") || name.contains("cleanup.policy") => {
                 findings.blockers.push(format!(
-                    "{name} of {whose} has a value that ottla does not take; change it in Kafka"
+                    "{name} of {description} has a value that ottla does not take; change it in Kafka"
                 ));
             }
-            _ => drop(findings.left_behind.insert(format!("the setting {name:?} of {whose}"))),
+            _ => drop(findings.left_behind.insert(format!("the setting {name:?} of {description}"))),
         }
     }
     all
 }
 
+/// Returns the client quotas that ottla supports, and reports the others as left behind.
 fn quotas(kafka: &KafkaCluster, findings: &mut Findings) -> BTreeMap<QuotaEntity, QuotaValues> {
     let mut all = BTreeMap::<_, QuotaValues>::new();
     for ((parts, name), value) in &kafka.quotas {
-        let whom = |kind| {
+        let entity_name = |kind| {
             parts.get(kind).cloned().map_or(Whom::Unspecified, |name| name.map_or(Whom::Default, Whom::Named))
         };
         match QuotaKind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => drop(
-                all.entry(QuotaEntity { user: whom("user"), client_id: whom("client-id") })
+                all.entry(QuotaEntity { user: entity_name("user"), client_id: entity_name("client-id") })
                     .or_default()
                     .insert(kind, *value),
             ),
             None => {
-                let whose: Vec<_> = parts
+                let description: Vec<_> = parts
                     .iter()
                     .map(|(kind, name)| format!("{kind} {}", name.as_deref().unwrap_or("<default>")))
                     .collect();
-                findings.left_behind.insert(format!("the quota {name} of {}", whose.join(" and ")));
+                findings.left_behind.insert(format!("the quota {name} of {}", description.join(" and ")));
             }
         }
     }

@@ -1,7 +1,8 @@
-//! Turns the directories of a stopped Kafka node into an ottla node's.
+//! Copies the log directories of a stopped Kafka node into a new ottla data directory.
 //!
-//! [`Plan::make`] only reads, and finds all that stands in the way. [`Plan::carry_out`] then writes, and the target
-//! refuses to start until its very last step.
+//! [`ImportPlan::prepare`] only reads, and reports everything that blocks the import. [`ImportPlan::execute`]
+//! then writes. Kafka's files are never changed, and ottla refuses to start on the target until the last step
+//! of the import has finished.
 
 mod cluster;
 mod convert;
@@ -27,23 +28,28 @@ use crate::quorum::Seed;
 use crate::storage::{DataDir, LogError, Store};
 use crate::types::{Id, NodeId};
 
-/// Enough to keep a disk busy, and to share the syncs of small partitions.
+/// How many partitions are copied at once: enough to keep a disk busy, and to overlap the fsyncs of small
+/// partitions.
 const THREADS: usize = 4;
-/// What a partition's small files may take.
+/// The disk space allowed for each partition's small files, such as its checkpoints.
 const PARTITION_BYTES: u64 = 32 << 10;
 
+/// What the planning found that the user must be told.
 #[derive(Debug, Default)]
 struct Findings {
-    /// Each is a cause and a remedy.
+    /// The problems that prevent the import. Each message gives a cause and a remedy.
     blockers: Vec<String>,
+    /// Descriptions of what will not be carried over. These do not prevent the import.
     left_behind: BTreeSet<String>,
 }
 
+/// A checked import of one node, for which nothing has been written yet.
 #[derive(Debug)]
 pub struct Plan {
     pub node: NodeId,
+    /// The metadata records that the new cluster starts from.
     pub seed: Seed,
-    /// Stands for the metadata. All of a cluster's nodes must have the same.
+    /// A hash of the imported metadata and its end offset. It must be the same on every node of a cluster.
     pub snapshot: Id,
     pub topics: usize,
     pub left_behind: BTreeSet<String>,
@@ -57,39 +63,49 @@ fn unreadable(error: DiskError) -> String {
 }
 
 impl Plan {
-    /// The error has a line for each obstacle.
+    /// Reads and checks the node's log directories `from`, which must not be empty. The cluster's metadata
+    /// comes from `metadata_from` if given, and otherwise from the node's own metadata log. The error has one
+    /// line for each problem that blocks the import.
     pub fn make(from: &[PathBuf], metadata_from: Option<&Path>, target: &Path) -> Result<Self, String> {
         let dirs: Vec<_> = from.iter().map(|path| LogDir::open(path)).collect::<Result<_, _>>()?;
-        let other = metadata_from.map(LogDir::open).transpose()?;
+        let controller_dir = metadata_from.map(LogDir::open).transpose()?;
         let own = || dirs.iter().find(|dir| dir.path.join(kraft::FOLDER).exists());
-        let (node, keeper) = (dirs[0].node, other.as_ref().or_else(own).unwrap_or(&dirs[0]));
-        if let Some(odd) = dirs.iter().find(|dir| dir.node != node || dir.cluster_name != keeper.cluster_name)
+        let node = dirs[0].node;
+        let metadata_dir = controller_dir.as_ref().or_else(own).unwrap_or(&dirs[0]);
+        if let Some(mismatched) =
+            dirs.iter().find(|dir| dir.node != node || dir.cluster_name != metadata_dir.cluster_name)
         {
             return Err(format!(
                 "{} is from another node or cluster than the rest; check --from and --metadata-from",
-                odd.path.display()
+                mismatched.path.display()
             ));
         }
-        let (mut kafka, mut findings) = (KafkaCluster::default(), Findings::default());
-        let end = kraft::read(keeper, &mut findings, &mut |value| kafka.take(value))?;
-        if let Some(own) = own().filter(|own| own.path != keeper.path) {
-            let mut known = KafkaCluster::default();
-            // Its own copy may well be damaged, which is one reason to name another.
-            let own_end = kraft::read(own, &mut Findings::default(), &mut |value| known.take(value));
-            if own_end.is_ok_and(|own_end| own_end > end) && !known.has_the_content_of(&kafka) {
+        let mut kafka = KafkaCluster::default();
+        let mut findings = Findings::default();
+        let end = kraft::read(metadata_dir, &mut findings, &mut |value| kafka.take(value))?;
+        if let Some(own) = own().filter(|own| own.path != metadata_dir.path) {
+            let mut own_metadata = KafkaCluster::default();
+            // Ignore an error in reading the node's own metadata log: damage to that log is one reason to use
+            // --metadata-from.
+            let own_end = kraft::read(own, &mut Findings::default(), &mut |value| own_metadata.take(value));
+            if own_end.is_ok_and(|own_end| own_end > end) && !own_metadata.has_the_content_of(&kafka) {
                 findings.blockers.push(format!(
                     "this node's own metadata is newer than that in {}; {}",
-                    keeper.path.display(),
+                    metadata_dir.path.display(),
                     replicas::CATCH_UP
                 ));
             }
         }
         let nodes: BTreeSet<_> = kafka.brokers.iter().chain(&kafka.controllers).chain([&node]).collect();
-        if nodes.len() > 1 && other.is_none() {
-            findings.blockers.push(format!("the cluster has {} nodes; give each the same --metadata-from, a controller that was caught up and stopped last", nodes.len()));
+        if nodes.len() > 1 && controller_dir.is_none() {
+            findings.blockers.push(format!(
+                "the cluster has {} nodes; give each the same --metadata-from, \
+                 a controller that was caught up and stopped last",
+                nodes.len()
+            ));
         }
         let seed = Seed {
-            cluster_name: keeper.cluster_name.clone(),
+            cluster_name: metadata_dir.cluster_name.clone(),
             records: convert::records(&kafka, &mut findings),
         };
         let mut image = Image::default();
@@ -112,7 +128,7 @@ impl Plan {
             left_behind,
             replicas,
             target: target.into(),
-            sources: dirs.into_iter().chain(other).collect(),
+            sources: dirs.into_iter().chain(controller_dir).collect(),
         };
         blockers.extend(plan.check_target().err());
         if blockers.is_empty() { Ok(plan) } else { Err(blockers.join("\n")) }
@@ -122,12 +138,16 @@ impl Plan {
         self.replicas.len()
     }
 
+    /// Returns the total size of the segments to copy.
     pub fn bytes(&self) -> u64 {
         self.replicas.values().map(|(_, bytes)| bytes).sum()
     }
 
+    /// Checks that the target is apart from Kafka's directories, holds no data other than an unfinished
+    /// import, and has enough free space.
     fn check_target(&self) -> Result<(), String> {
-        let (target, shown) = (std::path::absolute(&self.target).unwrap_or_default(), self.target.display());
+        let target = std::path::absolute(&self.target).unwrap_or_default();
+        let shown = self.target.display();
         let existing = target.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
         let mut missing = target.ancestors().take_while(|path| !path.exists());
         if missing.any(|path| path.ends_with("..")) {
@@ -141,33 +161,38 @@ impl Plan {
             ));
         }
         let freed = DataDir::room_for_import(&target).map_err(|error| error.to_string())?;
-        // The indexes take less than a hundredth.
+        // Allow 1% for the indexes, which take less than that.
         let needed = self.bytes() + self.bytes() / 100 + PARTITION_BYTES * self.partitions() as u64;
         match sys::disk_space(&existing) {
             Ok((1.., available)) if available + freed < needed => Err(format!(
-                "{shown} has {} bytes of free space, and {needed} are needed; free some, or choose another --data-dir",
+                "{shown} has {} bytes of free space, and {needed} are needed; free some, \
+                 or choose another --data-dir",
                 available + freed
             )),
             _ => Ok(()),
         }
     }
 
-    /// Returns what the user should know of particular partitions.
+    /// Copies the partitions, checks that Kafka has not restarted meanwhile, writes the metadata, and only
+    /// then marks the import as finished. `copied_bytes` counts the progress. Returns notes for the user
+    /// about individual partitions.
     pub fn carry_out(&self, copied_bytes: &AtomicU64) -> Result<Vec<String>, String> {
         let dir = DataDir::begin_import(&self.target).map_err(|error| error.to_string())?;
         let disk: Arc<dyn Disk> = Arc::new(OsDisk);
         let mut queue: Vec<_> = self.replicas.iter().collect();
         queue.sort_by_key(|(_, (_, bytes))| std::cmp::Reverse(*bytes));
-        let (next, has_failed) = (AtomicUsize::new(0), AtomicBool::new(false));
+        let next = AtomicUsize::new(0);
+        let has_failed = AtomicBool::new(false);
         let work = || {
-            let (store, mut notes) = (Store::new(disk.clone(), 32, Limit::none()), Vec::new());
+            let store = Store::new(disk.clone(), 32, Limit::none());
+            let mut notes = Vec::new();
             while let Some((name, (replica, _))) =
                 queue.get(next.fetch_add(1, Relaxed)).filter(|_| !has_failed.load(Relaxed))
             {
-                let told = replica
+                let partition_notes = replica
                     .copy(&store, dir.path.join(name.to_string()), copied_bytes)
                     .inspect_err(|_| has_failed.store(true, Relaxed))?;
-                notes.extend(told.iter().map(|note| format!("{name} {note}")));
+                notes.extend(partition_notes.iter().map(|note| format!("{name} {note}")));
             }
             Ok(notes)
         };

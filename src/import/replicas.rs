@@ -1,4 +1,5 @@
-//! Matches a node's folders with the metadata, and looks in each for what could not be carried over.
+//! Matches a Kafka node's partition directories with the cluster's metadata, and checks that each can be
+//! imported. This module only reads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,12 +17,16 @@ use crate::storage::{Foreign, Walk, segments_in};
 use crate::transaction::TransactionShard;
 use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, Offset, TRANSACTION_STATE, TopicPartition};
 
+/// The remedy for metadata that is older than the node's logs.
 pub(super) const CATCH_UP: &str =
     "name a controller that was caught up and stopped last with --metadata-from";
 
-/// Each with its size.
+/// The replicas to import, each with the size of its segments in bytes.
 pub(super) type Replicas = BTreeMap<TopicPartition, (Foreign, u64)>;
 
+/// Returns the replicas in `dirs` that the metadata assigns to this node. The leftovers of deleted or
+/// reassigned partitions are reported as left behind. A directory that the metadata does not know blocks the
+/// import, and so does a missing replica that may hold committed records.
 pub(super) fn find(
     dirs: &[LogDir],
     kafka: &KafkaCluster,
@@ -29,16 +34,19 @@ pub(super) fn find(
     config: &Arc<Config>,
     findings: &mut Findings,
 ) -> Result<Replicas, String> {
-    let (node, mut replicas) = (dirs[0].node, Replicas::new());
+    let node = dirs[0].node;
+    let mut replicas = Replicas::new();
     for dir in dirs {
-        let [starts, watermarks, cleaned, synced] = ["log-start", "replication", "cleaner", "recovery-point"]
-            .map(|kind| dir.offsets(&format!("{kind}-offset-checkpoint")));
-        let (starts, watermarks, cleaned, synced) = (starts?, watermarks?, cleaned?, synced?);
+        let log_start_offsets = dir.offsets("log-start-offset-checkpoint")?;
+        let high_watermarks = dir.offsets("replication-offset-checkpoint")?;
+        let cleaner_offsets = dir.offsets("cleaner-offset-checkpoint")?;
+        let recovery_points = dir.offsets("recovery-point-offset-checkpoint")?;
         let names = OsDisk.list(&dir.path).map_err(unreadable)?;
         let set_aside = names.iter().filter(|name| name.ends_with("-stray") || name.ends_with("-future"));
         findings.left_behind.extend(set_aside.map(|name| format!("{name}, which Kafka did not serve")));
         for (name, id) in dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_STATE) {
-            let (path, folder) = (dir.path.join(name.to_string()), name.to_string());
+            let path = dir.path.join(name.to_string());
+            let dir_name = name.to_string();
             let topic = image
                 .topic_with(&name.topic, name.partition)
                 .filter(|topic| id.is_none_or(|id| id == topic.id));
@@ -47,7 +55,7 @@ pub(super) fn find(
                 if topic.is_some() || id.is_some_and(|id| kafka.removed.contains(&id)) {
                     findings
                         .left_behind
-                        .insert(format!("{folder}, which was deleted or moved to another broker"));
+                        .insert(format!("{dir_name}, which was deleted or moved to another broker"));
                 } else {
                     findings.blockers.push(format!(
                         "the metadata does not know {}; {CATCH_UP}, or move that folder away",
@@ -57,7 +65,7 @@ pub(super) fn find(
                 continue;
             };
             let offset = |offsets: &std::collections::HashMap<_, _>| {
-                offsets.get(&folder).copied().unwrap_or(Offset(0))
+                offsets.get(&dir_name).copied().unwrap_or(Offset(0))
             };
             let replica = Foreign {
                 path,
@@ -65,16 +73,17 @@ pub(super) fn find(
                 config: Arc::new(
                     image.layers(config).topic(image.config(&Resource::Topic(name.topic.clone()))),
                 ),
+                // Kafka's last leader epoch. The conversion raised the metadata's epoch by one.
                 leader_epoch: LeaderEpoch(state.leader_epoch.0 - 1),
-                log_start: offset(&starts),
-                high_watermark: offset(&watermarks),
-                cleaned_to: offset(&cleaned),
-                synced: offset(&synced),
+                log_start: offset(&log_start_offsets),
+                high_watermark: offset(&high_watermarks),
+                cleaned_to: offset(&cleaner_offsets),
+                synced: offset(&recovery_points),
                 has_stopped_cleanly: dir.has_stopped_cleanly,
             };
             let bytes = inspect(&name, &replica, config, findings)?;
             if replicas.insert(name, (replica, bytes)).is_some() {
-                findings.blockers.push(format!("{folder} is in two directories; give each --from once"));
+                findings.blockers.push(format!("{dir_name} is in two directories; give each --from once"));
             }
         }
     }
@@ -87,12 +96,16 @@ pub(super) fn find(
         .filter(|(name, state)| state.unsure.contains(&node) && !replicas.contains_key(name))
         .collect();
     if let Some((first, _)) = missing.first() {
-        findings.blockers.push(format!("{} of node {node}'s replicas are missing, such as {first}; give --from for each of Kafka's log.dirs", missing.len()));
+        findings.blockers.push(format!(
+            "{} of node {node}'s replicas are missing, such as {first}; \
+             give --from for each of Kafka's log.dirs",
+            missing.len()
+        ));
     }
     Ok(replicas)
 }
 
-/// Returns the size of its segments.
+/// Adds to `findings` whatever prevents the import of one replica. Returns the size of its segments in bytes.
 fn inspect(
     name: &TopicPartition,
     replica: &Foreign,
@@ -107,28 +120,38 @@ fn inspect(
             .blockers
             .push(format!("Kafka stopped while it compacted {name}; start it once, and stop it cleanly"));
     }
-    let (mut bytes, mut is_old) = (0, false);
+    let mut bytes = 0;
+    let mut has_old_format = false;
     for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
         let mut walk = Walk::open(&path).map_err(unreadable)?;
-        (bytes, is_old) = (bytes + walk.size, is_old || walk.is_at_old_format().map_err(unreadable)?);
+        bytes += walk.size;
+        has_old_format = has_old_format || walk.is_at_old_format().map_err(unreadable)?;
     }
     match &*name.topic {
-        _ if is_old => findings.blockers.push(format!("{name} has records in the formats from before Kafka 0.11; copy that topic with a client, and delete it")),
+        _ if has_old_format => findings.blockers.push(format!(
+            "{name} has records in the formats from before Kafka 0.11; \
+             copy that topic with a client, and delete it"
+        )),
         CONSUMER_OFFSETS => {
             let limits = Limits::none();
             try_loading(GroupShard::new(config.clone(), limits, Ids::from_os()), replica, findings)?;
         }
         TRANSACTION_STATE => {
             let (decided, _never_read) = tokio::sync::mpsc::unbounded_channel();
-let limits = crate::transaction::Limits { ids: Limit::none(), bytes: Limit::none() };
-            try_loading(TransactionShard::new(config.clone(), limits, LeaderEpoch(0), decided), replica, findings)?;
+            let limits = crate::transaction::Limits { ids: Limit::none(), bytes: Limit::none() };
+            try_loading(
+                TransactionShard::new(config.clone(), limits, LeaderEpoch(0), decided),
+                replica,
+                findings,
+            )?;
         }
         _ => {}
     }
     Ok(bytes)
 }
 
-/// Damage is left to the copy to find.
+/// Replays an internal topic's partition into a scratch coordinator shard, to check that ottla can load its
+/// records. Damaged batches are not reported here, because the copy reports them.
 fn try_loading<S: Shard>(mut shard: S, replica: &Foreign, findings: &mut Findings) -> Result<(), String> {
     for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
         let mut walk = Walk::open(&path).map_err(unreadable)?;

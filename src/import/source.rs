@@ -1,4 +1,4 @@
-//! One of a Kafka node's log directories. Nothing in it is ever opened for writing.
+//! Reads one of a stopped Kafka node's log directories. Nothing in the directory is ever opened for writing.
 
 use std::collections::HashMap;
 use std::fs;
@@ -9,17 +9,20 @@ use crate::config::parse_properties;
 use crate::platform::sys;
 use crate::types::{Id, NodeId, Offset, TopicId, TopicPartition};
 
+/// One of Kafka's `log.dirs`, or its `metadata.log.dir`.
 #[derive(Debug)]
 pub(super) struct LogDir {
     pub path: PathBuf,
+    /// Kafka's `cluster.id`.
     pub cluster_name: String,
     pub node: NodeId,
     pub has_stopped_cleanly: bool,
-    /// A start of Kafka moves it.
+    /// The directory's modification time when it was opened. Starting Kafka changes it.
     modified: Option<SystemTime>,
 }
 
 impl LogDir {
+    /// Fails unless the directory belongs to a KRaft node that is not running.
     pub fn open(path: &Path) -> Result<Self, String> {
         let shown = path.display();
         let bytes = fs::read(path.join("meta.properties")).map_err(|error| {
@@ -50,6 +53,7 @@ impl LogDir {
         })
     }
 
+    /// Fails if Kafka has been started on the directory since it was opened.
     pub fn check_untouched(&self) -> Result<(), String> {
         if Self::open(&self.path)?.modified == self.modified {
             return Ok(());
@@ -60,7 +64,8 @@ impl LogDir {
         ))
     }
 
-    /// One of the files that give an offset for each partition. A missing one gives none.
+    /// Reads one of Kafka's offset checkpoint files, into a map by partition directory name. A missing file
+    /// gives an empty map.
     pub fn offsets(&self, file: &str) -> Result<HashMap<String, Offset>, String> {
         let path = self.path.join(file);
         let text = match fs::read_to_string(&path) {
@@ -75,13 +80,14 @@ impl LogDir {
         entries.ok_or(format!("{} cannot be read; start Kafka once, and stop it cleanly", path.display()))
     }
 
-    /// Each partition's folder, with the topic id that it names.
+    /// Returns each partition that has a directory here, with the topic id from its `partition.metadata` if
+    /// there is one.
     pub fn partitions(&self) -> Result<Vec<(TopicPartition, Option<TopicId>)>, String> {
         let names =
             crate::platform::Disk::list(&crate::platform::OsDisk, &self.path).map_err(super::unreadable)?;
-        let folders =
+        let partition_dirs =
             names.iter().filter(|name| *name != super::kraft::FOLDER && self.path.join(name).is_dir());
-        let partitions = folders.filter_map(|name| {
+        let partitions = partition_dirs.filter_map(|name| {
             let text =
                 fs::read_to_string(self.path.join(name).join("partition.metadata")).unwrap_or_default();
             let id = text.lines().find_map(|line| Id::parse(line.strip_prefix("topic_id:")?.trim()));
