@@ -1,6 +1,6 @@
 //! Criterion benchmarks of batch validation, append and index lookup.
 //!
-//! None of that is public, so this compiles the engine's modules itself.
+//! The library exports none of those, so this benchmark compiles the storage engine's modules itself.
 
 #![allow(dead_code, unused_imports, unused_macros, reason = "the broker and its tests use the rest")]
 
@@ -37,7 +37,7 @@ use tempfile::TempDir;
 use types::{Isolation, LeaderEpoch, Offset, TopicId};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
-/// What one log takes before another is begun.
+/// How many bytes are appended to one log before a new log is started.
 const LOG_BYTES: usize = 256 << 20;
 
 fn validation(criterion: &mut Criterion) {
@@ -65,7 +65,8 @@ fn open(dir: &TempDir) -> Log {
         .unwrap()
 }
 
-/// A log of `count` batches, and the time that all but the first took.
+/// Returns a new log of `count` batches with its directory, and the time to append all but the first batch,
+/// which creates the files.
 fn filled(batch: &Batch, count: usize) -> ((Log, TempDir), Duration) {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let log = open(&dir);
@@ -85,8 +86,9 @@ fn append(criterion: &mut Criterion) {
         let size = batch.header.size();
         group.throughput(Throughput::Bytes(size as u64)).bench_function(format!("{size} B"), |bencher| {
             bencher.iter_custom(|count| {
-                let (count, most) = (count as usize, LOG_BYTES / size);
-                (0..count).step_by(most).map(|done| filled(&batch, 1 + most.min(count - done)).1).sum()
+                let count = count as usize;
+                let per_log = LOG_BYTES / size;
+                (0..count).step_by(per_log).map(|done| filled(&batch, 1 + per_log.min(count - done)).1).sum()
             })
         });
     }
@@ -95,7 +97,8 @@ fn append(criterion: &mut Criterion) {
 fn index_lookup(criterion: &mut Criterion) {
     let batch = batch(16 << 10);
     let ((log, dir), _) = filled(&batch, LOG_BYTES / batch.header.size());
-    let (end, mut random) = (log.bounds().unwrap().end, fastrand::Rng::with_seed(1));
+    let end = log.bounds().unwrap().end;
+    let mut random = fastrand::Rng::with_seed(1);
     let limits = ReadLimits { isolation: Isolation::Replica, max_bytes: 1, at_least_one: true };
     let mut group = criterion.benchmark_group("find an offset in 256 MiB");
     let mut measure = |log: &Log, place| {
@@ -109,7 +112,7 @@ fn index_lookup(criterion: &mut Criterion) {
     log.checkpoint().unwrap();
     measure(&log, "index in its file");
     log.close().unwrap();
-    // This also checks the batch, as any read of what an earlier process wrote does.
+    // After a restart the read also verifies the batch, as does any read of data from an earlier process.
     measure(&open(&dir), "after a restart");
 }
 

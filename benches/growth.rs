@@ -38,16 +38,18 @@ enum Part {
 }
 
 const OPEN_FILES: u32 = 1024;
-/// Takes in two rounds of the chores that run each minute.
+/// Long enough to include two runs of the periodic tasks that run once a minute.
 const IDLE_TIME: Duration = Duration::from_secs(130);
 const ONE_PRODUCER: Producers = Producers { count: 1, in_flight: 5, batches_per_request: 100 };
 
+/// The label and the value of each measurement.
 type Figures = Vec<(&'static str, f64)>;
 
 fn main() {
     rustix::process::setrlimit(rustix::process::Resource::Nofile, all_files()).unwrap();
     let Arguments { parts, options } = Arguments::parse();
-    let (ottla, wants) = (Program::Ottla(&options.ottla), |part| parts.is_empty() || parts.contains(&part));
+    let ottla = Program::Ottla(&options.ottla);
+    let wants = |part| parts.is_empty() || parts.contains(&part);
     let all: [(_, _, _, &dyn Fn(usize) -> Figures); _] = [
         (Part::Partitions, 1000, "partitions", &|count| partitions(ottla, count)),
         (Part::Connections, 500, "connections", &|count| connections(ottla, count)),
@@ -80,12 +82,13 @@ fn all_files() -> rustix::process::Rlimit {
 }
 
 fn timed<T>(figures: &mut Figures, label: &'static str, work: impl FnOnce() -> T) -> T {
-    let (began, value) = (Instant::now(), work());
+    let began = Instant::now();
+    let value = work();
     figures.push((label, began.elapsed().as_secs_f64() * 1e3));
     value
 }
 
-/// With nothing of the topic in the page cache.
+/// Measures a stop, and then a start with none of the topic in the page cache.
 fn restart(figures: &mut Figures, broker: &mut Cluster, topic: &Topic) {
     timed(figures, "Stop, ms", || broker.stop());
     topic.evict(broker);
@@ -97,8 +100,9 @@ fn restart(figures: &mut Figures, broker: &mut Cluster, topic: &Topic) {
 }
 
 fn partitions(ottla: Program<'_>, count: usize) -> Figures {
-    let (mut broker, batches, mut figures) =
-        (Cluster::single(ottla, Some(OPEN_FILES)), Batches::new(1024, 0, Codec::None), Figures::new());
+    let mut broker = Cluster::single(ottla, Some(OPEN_FILES));
+    let batches = Batches::new(1024, 0, Codec::None);
+    let mut figures = Figures::new();
     let topic = timed(&mut figures, "Create, ms", || Topic::create(&broker, &batches, count as i32, &[]));
     for label in ["Write a first record to each, ms", "Write another to each, ms"] {
         timed(&mut figures, label, || Writers::connect(&topic, ONE_PRODUCER).produce(count / 100));
@@ -115,10 +119,10 @@ fn idle(ottla: Program<'_>) {
     let topic = Topic::create(&broker, &Batches::new(1024, 0, Codec::None), 10_000, &[]);
     Writers::connect(&topic, ONE_PRODUCER).produce(100);
     verify(&topic);
-    let folders = broker.folders(&topic.name);
-    // The first checkpoint of each partition belongs to its write.
+    let dirs = broker.folders(&topic.name);
+    // Wait for each partition's first checkpoint, which is a cost of the write and not of being idle.
     wait_until("all is checkpointed", || {
-        folders.iter().all(|it| it.join("00000000000000000001.snapshot").exists())
+        dirs.iter().all(|it| it.join("00000000000000000001.snapshot").exists())
     });
     let before = broker.cpu_seconds();
     std::thread::sleep(IDLE_TIME);
@@ -130,7 +134,8 @@ fn idle(ottla: Program<'_>) {
 }
 
 fn connections(ottla: Program<'_>, count: usize) -> Figures {
-    let (broker, mut figures) = (Cluster::single(ottla, None), Figures::new());
+    let broker = Cluster::single(ottla, None);
+    let mut figures = Figures::new();
     let topic = Topic::create(&broker, &Batches::new(100, 0, Codec::None), 1, &[]);
     let mut writers = timed(&mut figures, "Connect and write a record on each, ms", || {
         let mut writers = Writers::connect(&topic, Producers { count, in_flight: 1, batches_per_request: 1 });
@@ -144,10 +149,11 @@ fn connections(ottla: Program<'_>, count: usize) -> Figures {
 }
 
 fn groups(ottla: Program<'_>, count: usize) -> Figures {
-    let (mut broker, mut figures) = (Cluster::single(ottla, None), Figures::new());
-    let (topic, mut link) =
-        (Topic::create(&broker, &Batches::new(100, 0, Codec::None), 10, &[]), Link::open(broker.address()));
-    // This makes the offsets topic, and the files of its partitions.
+    let mut broker = Cluster::single(ottla, None);
+    let mut figures = Figures::new();
+    let topic = Topic::create(&broker, &Batches::new(100, 0, Codec::None), 10, &[]);
+    let mut link = Link::open(broker.address());
+    // Create `__consumer_offsets` and the files of its partitions before anything is timed.
     wait_until("there is a coordinator", || {
         link.call(3, &FindCoordinatorRequest::default().with_key(text("first"))).error_code == 0
     });
@@ -172,7 +178,8 @@ fn groups(ottla: Program<'_>, count: usize) -> Figures {
 }
 
 fn log(ottla: Program<'_>, gigabytes: usize) -> Figures {
-    let (mut broker, mut figures) = (Cluster::single(ottla, None), Figures::new());
+    let mut broker = Cluster::single(ottla, None);
+    let mut figures = Figures::new();
     let topic = Topic::create(&broker, &Batches::new(1024, 16 << 10, Codec::None), 4, &[]);
     let producers = Producers { count: 4, in_flight: 5, batches_per_request: 4 };
     let requests = (gigabytes as f64 / topic.batches.gigabytes(16)).ceil() as usize;
@@ -225,9 +232,9 @@ impl Member {
     }
 
     fn committed(&self, link: &mut Link) -> Vec<i64> {
-        let answer =
+        let response =
             link.call(7, &OffsetFetchRequest::default().with_group_id(self.group.clone()).with_topics(None));
-        answer.topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.committed_offset).collect()
+        response.topics.iter().flat_map(|topic| &topic.partitions).map(|it| it.committed_offset).collect()
     }
 
     fn commit(&self, link: &mut Link, topic: &Topic, offset: i64) {

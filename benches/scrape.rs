@@ -38,7 +38,8 @@ fn main() {
     }
 
     let scrape = || {
-        let (began, page) = (Instant::now(), http::get(broker.http_address(), "/metrics"));
+        let began = Instant::now();
+        let page = http::get(broker.http_address(), "/metrics");
         let took = began.elapsed();
         assert_eq!(page.matches("\nottla_consumer_lag_seconds{").count(), TOPICS * PARTITIONS as usize);
         took
@@ -59,7 +60,7 @@ fn main() {
     });
 }
 
-/// One batch of 16 kB to each of the first `partitions`.
+/// Produces one batch of 16 kB to each of the topic's first `partitions` partitions.
 fn produce(connection: &mut Connection, topic: &str, partitions: i32) {
     let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
     let records = bytes::Bytes::from(batch(0, (-1, -1, -1), &[(now_ms, None, Some(&[0; 1000][..])); 16]));
@@ -71,6 +72,7 @@ fn produce(connection: &mut Connection, topic: &str, partitions: i32) {
     assert!(response.responses[0].partition_responses.iter().all(|it| it.error_code == 0));
 }
 
+/// Commits offset 0 in every partition, so that the group has lag in all of them.
 fn commit_start(connection: &mut Connection, topic: &str) {
     let partitions =
         (0..PARTITIONS).map(|index| OffsetCommitRequestPartition::default().with_partition_index(index));

@@ -1,4 +1,5 @@
-//! The program as a user runs it.
+//! Runs the `ottla` program as a user does, and checks its output, its exit codes and the precedence of its
+//! settings.
 
 #[path = "support/http.rs"]
 mod http;
@@ -21,7 +22,7 @@ fn serve(dir: &Path) -> Command {
     command
 }
 
-/// The one line that a refused start prints, with its exit code.
+/// Runs a command that must fail with one line on standard error. Returns its exit code and that line.
 fn refusal(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
@@ -93,7 +94,8 @@ fn flags_win_over_the_environment_and_that_over_the_file() {
 
 #[test]
 fn a_busy_port_a_locked_directory_or_a_bad_setting_gives_one_line_with_the_remedy() {
-    let (dir, busy) = (tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").unwrap());
+    let dir = tempdir().unwrap();
+    let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = busy.local_addr().unwrap().to_string();
     let (code, line) = refusal(ottla().current_dir(&dir).args(["--listen", &address]));
     assert!(code == 1 && line.contains(&address) && line.contains("--listen"), "{line}");
@@ -151,7 +153,8 @@ fn a_check_prints_the_effective_settings_and_starts_nothing() {
 #[test]
 fn health_follows_the_node() {
     let dir = tempdir().unwrap();
-    let (broker, mut health) = (Process::start(&mut serve(dir.path())), ottla());
+    let broker = Process::start(&mut serve(dir.path()));
+    let mut health = ottla();
     health.args(["health", "--http-listen", http_address(&broker)]);
     assert!(health.status().unwrap().success());
     broker.signal(Signal::TERM);
@@ -160,7 +163,8 @@ fn health_follows_the_node() {
 
 #[test]
 fn the_log_and_the_banner_can_be_json() {
-    let (dir, log) = (tempdir().unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let dir = tempdir().unwrap();
+    let log = tempfile::NamedTempFile::new().unwrap();
     let broker =
         Process::start(serve(dir.path()).env("OTTLA_LOGGING_FORMAT", "json").stderr(log.reopen().unwrap()));
     let banner = broker.banner.clone();

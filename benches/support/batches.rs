@@ -8,10 +8,12 @@ use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 
 use super::wire;
 
-/// Enough that a processor does not learn a decompressor's branches by heart.
+/// How many different batches are sent: enough that the CPU's branch predictor cannot memorise their
+/// decompression.
 pub const VARIANTS: usize = 16;
 const HEADER_BYTES: usize = 61;
-/// A broker sets the offset and the epoch, which come before this.
+/// A broker stores a batch unchanged from this byte on. It overwrites the base offset and the leader epoch,
+/// which come earlier.
 const KEPT_FROM: usize = 16;
 const CRC: std::ops::Range<usize> = 17..21;
 
@@ -22,6 +24,7 @@ pub enum Codec {
     Zstd = 4,
 }
 
+/// Encoded batches that differ in content, each with `records` values of `value_bytes` bytes.
 #[derive(Debug, Clone)]
 pub struct Batches {
     pub variants: Vec<Bytes>,
@@ -30,7 +33,7 @@ pub struct Batches {
 }
 
 impl Batches {
-    /// With as many records as fit `batch_bytes` before compression, and at least one.
+    /// Builds batches with as many records as fit in `batch_bytes` before compression, and at least one.
     pub fn new(value_bytes: usize, batch_bytes: usize, codec: Codec) -> Self {
         let records = (batch_bytes.saturating_sub(HEADER_BYTES) / (value_bytes + 10)).max(1);
         let now_ms = SystemTime::UNIX_EPOCH.elapsed().unwrap().as_millis() as i64;
@@ -43,7 +46,7 @@ impl Batches {
         Self { variants: (0..VARIANTS).map(|_| variant()).collect(), records, value_bytes }
     }
 
-    /// Which variant a fetched batch is, byte for byte.
+    /// Returns the index of the variant that a fetched batch equals. Panics if there is none.
     pub fn identify(&self, batch: &[u8]) -> usize {
         let found = self
             .variants
@@ -52,6 +55,7 @@ impl Batches {
         found.expect("a batch was fetched that was not sent")
     }
 
+    /// Returns the size of the record values in that many batches, before compression.
     pub fn gigabytes(&self, batches: usize) -> f64 {
         (batches * self.records * self.value_bytes) as f64 / 1e9
     }
@@ -62,14 +66,17 @@ fn events(random: &mut fastrand::Rng, len: usize) -> Vec<u8> {
     while text.len() < len {
         let event = random.choice(["view", "click", "add_to_cart", "purchase", "search"]).unwrap();
         let country = random.choice(["DE", "US", "IN", "BR", "JP", "NG"]).unwrap();
-        let (user, item, session) = (random.u32(..1_000_000), random.u32(..50_000), random.u64(..));
+        let user = random.u32(..1_000_000);
+        let item = random.u32(..50_000);
+        let session = random.u64(..);
         write!(text, r#"{{"event":"{event}","user":{user},"item":{item},"country":"{country}","session":"{session:016x}"}}"#).unwrap();
     }
     text.truncate(len);
     text
 }
 
-/// As the Java producer does it: streamed, at the default level, and with no size in the frame.
+/// Compresses a batch as the Java producer does: streamed, at the default level, and with no content size in
+/// the frame.
 fn compressed(mut batch: Vec<u8>, codec: Codec) -> Bytes {
     let records = batch.split_off(HEADER_BYTES);
     match codec {
@@ -82,7 +89,8 @@ fn compressed(mut batch: Vec<u8>, codec: Codec) -> Bytes {
         }
         Codec::Zstd => zstd::stream::copy_encode(&records[..], &mut batch, 3).unwrap(),
     }
-    let (length, crc) = (batch.len() as u32 - 12, crc_fast::crc32_iscsi(&batch[CRC.end..]));
+    let length = batch.len() as u32 - 12;
+    let crc = crc_fast::crc32_iscsi(&batch[CRC.end..]);
     batch[8..12].copy_from_slice(&length.to_be_bytes());
     batch[CRC].copy_from_slice(&crc.to_be_bytes());
     batch.into()

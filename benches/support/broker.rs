@@ -1,4 +1,5 @@
-//! Starting brokers, and reading what they cost from `/proc`.
+//! Starts and stops Kafka or ottla processes, and reads their CPU time, memory and disk reads from the
+//! kernel.
 
 use std::fs::File;
 use std::net::{SocketAddr, TcpListener};
@@ -15,7 +16,7 @@ use super::wire::Connection;
 use super::{scratch, wait_until};
 
 pub const KAFKA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-tests/kafka/kafka");
-/// Without a delay, deleted topics make room at once.
+/// Makes Kafka delete a topic's files at once, to free the disk for the next measurement.
 const KAFKA_SETTING: &str = "log.segment.delete.delay.ms=0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -24,11 +25,11 @@ pub enum Program<'a> {
     Ottla(&'a Path),
 }
 
-/// One node, or several.
+/// The processes of one Kafka or ottla cluster, which may be a single node.
 pub struct Cluster {
     pub is_kafka: bool,
     pub nodes: Vec<Node>,
-    /// From starting the processes to the first answer to Metadata that names them all.
+    /// The time from starting the processes until each one's Metadata response lists all the brokers.
     pub start_time: Duration,
 }
 
@@ -39,7 +40,7 @@ pub struct Node {
     dir: TempDir,
 }
 
-/// Below the ephemeral range, and never the same twice.
+/// Returns a free loopback address. Its port is below the ephemeral range, and is never returned twice.
 pub fn free_address() -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(20_000);
     let ports = std::iter::repeat_with(|| NEXT.fetch_add(1, Ordering::Relaxed)).take(1000);
@@ -62,10 +63,13 @@ fn ottla(path: &Path, data: &Path, open_files: Option<u32>) -> Command {
 }
 
 impl Cluster {
-    /// One node with its defaults, except that ottla makes Kafka's promise of durability.
+    /// Starts one node with default settings, except that ottla runs with `log.durability=buffered` to match
+    /// Kafka's durability.
     pub fn single(program: Program<'_>, open_files: Option<u32>) -> Self {
-        let (dir, address) = (scratch(), free_address());
-        let (data, port) = (dir.path().join("data"), address.port().to_string());
+        let dir = scratch();
+        let address = free_address();
+        let data = dir.path().join("data");
+        let port = address.port().to_string();
         let kafka = |verb| {
             let mut command = Command::new(KAFKA);
             command.args([verb, "--port", &port, "--set", KAFKA_SETTING, "--dir"]).arg(&data);
@@ -73,7 +77,7 @@ impl Cluster {
         };
         let command = match program {
             Program::Kafka => {
-                // Fetching and formatting are not counted as starting.
+                // Download Kafka and format its storage here, so that neither counts towards the start time.
                 let formatted = kafka("format").output().unwrap();
                 assert!(formatted.status.success(), "{}", String::from_utf8_lossy(&formatted.stderr));
                 kafka("server")
@@ -87,12 +91,14 @@ impl Cluster {
         Self::of(program, vec![Node { address, command, child: None, dir }])
     }
 
-    /// Nodes that are all brokers and controllers. One node can have a second listener, with TLS.
+    /// Starts `count` nodes that are each a broker and a controller. `tls` adds a TLS listener with its
+    /// settings, and is for a single node only.
     pub fn new(program: Program<'_>, count: usize, tls: Option<(SocketAddr, &[String])>) -> Self {
         let controllers: Vec<_> = (0..count).map(|_| free_address()).collect();
         let voters: Vec<_> = (1..).zip(&controllers).map(|(id, address)| format!("{id}@{address}")).collect();
         let node = |(id, controller)| {
-            let (dir, address) = (scratch(), free_address());
+            let dir = scratch();
+            let address = free_address();
             let secured = tls.map(|(address, _)| format!(",SSL://{address}")).unwrap_or_default();
             let mut settings = vec![
                 format!("node.id={id}"),
@@ -110,7 +116,8 @@ impl Cluster {
                 Program::Kafka => {
                     let mut command = Command::new(KAFKA);
                     command.args(["node", "--cluster-id", "dmVyc3VzLWthZmthLTAwMQ", "--set", KAFKA_SETTING]);
-                    // The launcher holds a cluster's nodes back, and this restores what Kafka's scripts give them.
+                    // The launcher limits the resources of a cluster's nodes. Restore the heap, the JIT level
+                    // and the cleaner buffer that Kafka has by default.
                     command
                         .arg("--dir")
                         .arg(&data)
@@ -133,7 +140,8 @@ impl Cluster {
     }
 
     pub fn start(&mut self) {
-        let (began, count) = (Instant::now(), self.nodes.len());
+        let began = Instant::now();
+        let count = self.nodes.len();
         for node in &mut self.nodes {
             let log = File::create(node.dir.path().join("log")).unwrap();
             node.child = Some(node.command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
@@ -172,11 +180,12 @@ impl Cluster {
         self.nodes[0].address
     }
 
-    /// User and system time of all threads but a JVM's compilers.
+    /// Returns the user and system CPU time of all threads, except a JVM's JIT compiler threads.
     pub fn cpu_seconds(&self) -> f64 {
         self.nodes.iter().map(Node::cpu_seconds).sum::<f64>() - self.compiler_seconds()
     }
 
+    /// Returns the CPU time of the JVM's JIT compiler threads, which is 0 for ottla.
     pub fn compiler_seconds(&self) -> f64 {
         let threads = self.nodes.iter().flat_map(|node| std::fs::read_dir(node.proc("task")).unwrap());
         let nanoseconds = threads.filter_map(|thread| {
@@ -211,7 +220,7 @@ impl Cluster {
         self.nodes.iter().map(value).sum()
     }
 
-    /// The partition folders of a topic, also those that are being deleted.
+    /// Returns a topic's partition directories, including those that are being deleted.
     pub fn folders(&self, topic: &str) -> Vec<PathBuf> {
         let entries =
             self.nodes.iter().flat_map(|node| std::fs::read_dir(node.dir.path().join("data")).unwrap());
@@ -230,7 +239,7 @@ impl Node {
         format!("/proc/{}/{name}", self.id()).into()
     }
 
-    /// `/proc` counts only hundredths of a second.
+    /// Reads the process's CPU clock, because `/proc` counts only hundredths of a second.
     fn cpu_seconds(&self) -> f64 {
         let mut clock = 0;
         // SAFETY: the call writes one clock id, to a place that outlives it.

@@ -1,4 +1,4 @@
-//! A connection, plain or over TLS, that allocates nothing for the frames that it reads.
+//! A blocking Kafka connection, plain or over TLS, that reuses one buffer for the frames that it reads.
 
 use std::io::{BufReader, Read, Write};
 use std::net::SocketAddr;
@@ -15,7 +15,7 @@ impl<T: Read + Write + Send> Stream for T {}
 
 pub struct Link {
     stream: BufReader<Box<dyn Stream>>,
-    /// The last frame begins it.
+    /// Starts with the last frame read. It is reused once the caller has dropped that frame.
     buffer: Bytes,
 }
 

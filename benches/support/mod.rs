@@ -1,4 +1,5 @@
-//! What the benchmarks of whole brokers share.
+//! Helpers for the benchmarks that measure whole broker processes: waiting, threads, statistics and common
+//! options.
 
 #![allow(dead_code, reason = "each benchmark uses a part")]
 
@@ -15,7 +16,7 @@ use std::time::{Duration, Instant};
 
 use tempfile::TempDir;
 
-/// A folder on the disk. The system's temporary directory may be in memory.
+/// Creates a temporary directory under `target`, because the system's temporary directory may be in memory.
 pub fn scratch() -> TempDir {
     tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap()
 }
@@ -39,7 +40,7 @@ pub fn on_threads<T: Send, R: Send>(
     })
 }
 
-/// The median, the least and the greatest.
+/// Returns the median, the minimum and the maximum.
 pub fn spread(values: &[f64]) -> [f64; 3] {
     let mut sorted = values.to_vec();
     sorted.sort_by(f64::total_cmp);
@@ -47,7 +48,8 @@ pub fn spread(values: &[f64]) -> [f64; 3] {
     [sorted[last / 2].midpoint(sorted[last.div_ceil(2)]), sorted[0], sorted[last]]
 }
 
-/// Three digits, or all that come before the point.
+/// Formats a value with up to three decimals, so that it shows three digits, or its whole integer part if
+/// that is longer.
 pub fn figure(value: f64) -> String {
     let decimals = [100.0, 10.0, 1.0].iter().take_while(|bound| value < **bound).count();
     format!("{value:.decimals$}")

@@ -1,4 +1,4 @@
-//! A topic that lasts for one measurement, and knows what was written to it.
+//! A topic that lasts for one measurement, and keeps a tally of the batches that were acknowledged in it.
 
 use std::fs::File;
 use std::net::SocketAddr;
@@ -28,11 +28,11 @@ pub struct Topic {
 }
 
 impl Topic {
-    /// Has a replica on every node. Returns once each partition is served.
+    /// Creates a topic with a replica on every node. Returns once every partition's leader serves it.
     pub fn create(cluster: &Cluster, batches: &Batches, partitions: i32, settings: &[(&str, &str)]) -> Self {
         static NEXT: AtomicUsize = AtomicUsize::new(0);
-        let (name, mut admin) =
-            (format!("t{}", NEXT.fetch_add(1, Ordering::Relaxed)), Link::open(cluster.address()));
+        let name = format!("t{}", NEXT.fetch_add(1, Ordering::Relaxed));
+        let mut admin = Link::open(cluster.address());
         let setting = |(name, value): &(&str, &str)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         };
@@ -54,11 +54,11 @@ impl Topic {
     }
 
     fn find_leaders(&self, admin: &mut Link) -> Vec<(SocketAddr, Vec<i32>)> {
-        let wanted = MetadataRequestTopic::default().with_name(Some(text(&self.name)));
+        let topic = MetadataRequestTopic::default().with_name(Some(text(&self.name)));
         let request = MetadataRequest::default().with_allow_auto_topic_creation(false);
-        let answer = admin.call(12, &request.with_topics(Some(vec![wanted])));
-        let leaders = answer.brokers.iter().map(|broker| {
-            let led = answer.topics[0].partitions.iter().filter(|it| it.leader_id == broker.node_id);
+        let response = admin.call(12, &request.with_topics(Some(vec![topic])));
+        let leaders = response.brokers.iter().map(|broker| {
+            let led = response.topics[0].partitions.iter().filter(|it| it.leader_id == broker.node_id);
             let mut led: Vec<_> = led.map(|it| it.partition_index).collect();
             led.sort();
             (([127, 0, 0, 1], broker.port as u16).into(), led)
@@ -70,9 +70,9 @@ impl Topic {
         self.end_offsets().len() == self.acknowledged().len()
     }
 
-    /// Of the partitions that are served.
+    /// Returns the latest offset of each partition that is being served, and omits the others.
     pub fn end_offsets(&self) -> Vec<i64> {
-        let answers = self.leaders.iter().flat_map(|(address, partitions)| {
+        let responses = self.leaders.iter().flat_map(|(address, partitions)| {
             let latest =
                 |index: &i32| ListOffsetsPartition::default().with_partition_index(*index).with_timestamp(-1);
             let topic = ListOffsetsTopic::default()
@@ -81,7 +81,7 @@ impl Topic {
             let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
             Link::open(*address).call(7, &request).topics.remove(0).partitions
         });
-        answers.filter(|it| it.error_code == 0).map(|it| it.offset).collect()
+        responses.filter(|it| it.error_code == 0).map(|it| it.offset).collect()
     }
 
     pub fn acknowledged(&self) -> MutexGuard<'_, Vec<Tally>> {
@@ -92,17 +92,17 @@ impl Topic {
         self.acknowledged().iter().flatten().sum()
     }
 
-    /// Drops its files from the page cache, which takes them to be synced.
+    /// Drops the topic's files from the page cache. They must have been synced, because dirty pages stay.
     pub fn evict(&self, cluster: &Cluster) {
-        for entry in cluster.folders(&self.name).iter().flat_map(|folder| std::fs::read_dir(folder).unwrap())
-        {
+        for entry in cluster.folders(&self.name).iter().flat_map(|dir| std::fs::read_dir(dir).unwrap()) {
             if let Ok(file) = File::open(entry.unwrap().path()) {
                 rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
             }
         }
     }
 
-    /// Returns once the files are gone, so that the next measurement does not pay for that.
+    /// Deletes the topic, and waits until its files are gone, so that the next measurement does not pay for
+    /// the deletion.
     pub fn delete(self, cluster: &Cluster) {
         let request = DeleteTopicsRequest::default().with_topic_names(vec![text(&self.name)]);
         assert_eq!(

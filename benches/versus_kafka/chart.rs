@@ -1,4 +1,4 @@
-//! The ratios as bars on a logarithmic axis, in SVG.
+//! Draws the ratios between ottla and Kafka as an SVG bar chart with a logarithmic axis.
 
 use crate::report::Row;
 use crate::support::figure;
@@ -6,13 +6,14 @@ use crate::support::figure;
 const WIDTH: usize = 900;
 const ROW_HEIGHT: usize = 20;
 const TOP: usize = 56;
-/// Where a ratio of 1 lies, and how far apart powers of ten are.
+/// The x coordinate of a ratio of 1.
 const ORIGIN: f64 = 470.0;
+/// The distance between powers of ten.
 const DECADE: f64 = 130.0;
 
 pub fn draw(ratios: &[(Row, f64)]) -> String {
-    let (x, bottom) =
-        (|ratio: f64| ORIGIN + DECADE * ratio.clamp(0.5, 1000.0).log10(), TOP + ratios.len() * ROW_HEIGHT);
+    let x = |ratio: f64| ORIGIN + DECADE * ratio.clamp(0.5, 1000.0).log10();
+    let bottom = TOP + ratios.len() * ROW_HEIGHT;
     let mut lines = vec![
         format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {}" font-family="sans-serif" font-size="12">"#, bottom + 10),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
@@ -27,7 +28,9 @@ pub fn draw(ratios: &[(Row, f64)]) -> String {
         ));
     }
     for (top, (row, ratio)) in (TOP..).step_by(ROW_HEIGHT).zip(ratios) {
-        let (target, end, baseline) = (row.target.unwrap_or(1.0), x(*ratio), top + 14);
+        let target = row.target.unwrap_or(1.0);
+        let end = x(*ratio);
+        let baseline = top + 14;
         let colour = if *ratio < target { "#e08214" } else { "#2b7bba" };
         lines.extend([
             format!(r#"<text x="{:.0}" y="{baseline}" text-anchor="end">{}</text>"#, x(0.5), row.label),

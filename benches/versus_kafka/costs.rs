@@ -1,4 +1,4 @@
-//! The processor time and memory that a fixed amount of work takes.
+//! Measures the CPU time and the memory that a broker needs for a fixed amount of producing and fetching.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -16,10 +16,11 @@ use crate::support::topic::Topic;
 use crate::{Contest, floor};
 
 const BULK_BYTES: usize = 1 << 30;
-/// Each reads everything.
+/// The number of consumers. Each reads the whole topic.
 const CONSUMERS: usize = 4;
 
-/// Four producers that fill their requests as the Java producer does: a batch for each partition, up to 1 MiB.
+/// Returns four producers that fill their requests as the Java producer does: a batch for each partition, up
+/// to 1 MiB in all.
 pub fn like_java(batch_bytes: usize, partitions: i32) -> Producers {
     Producers {
         count: 4,
@@ -34,12 +35,12 @@ fn cpu_seconds(broker: &Cluster, work: impl FnOnce()) -> f64 {
     broker.cpu_seconds() - before
 }
 
-/// What producers write.
+/// A fixed produce workload.
 struct Work {
     batches: Batches,
     partitions: i32,
     producers: Producers,
-    /// On each connection.
+    /// The number of requests on each connection.
     requests: usize,
 }
 
@@ -54,11 +55,12 @@ impl Work {
         self.requests * self.producers.count * self.producers.batches_per_request
     }
 
-    /// Fills a new topic, and returns it with the broker's time.
+    /// Fills a new topic, and returns it with the CPU seconds that the broker used.
     fn produce(&self, broker: &Cluster) -> (Topic, f64) {
         let topic = Topic::create(broker, &self.batches, self.partitions, &[]);
         let mut writers = Writers::connect(&topic, self.producers);
-        // Connections and a partition's files are made once.
+        // Write to every partition once before measuring, to leave out the one-time cost of connections and
+        // files.
         writers.produce((self.partitions as usize).div_ceil(self.producers.batches_per_request));
         let seconds = cpu_seconds(broker, || writers.produce(self.requests));
         drop(writers);
@@ -82,9 +84,9 @@ impl Work {
     }
 }
 
-/// The broker's seconds for each gigabyte that consumers read from the page cache. Deletes the topic.
+/// Returns the broker's CPU seconds per gigabyte that consumers read from the page cache. Deletes the topic.
 fn fetch(broker: &Cluster, topic: Topic, connect: impl Fn() -> Link) -> f64 {
-    // Writing back belongs to the producers.
+    // Write the dirty pages first: that is a cost of producing, and not of fetching.
     rustix::fs::sync();
     let readers: Vec<_> =
         (0..CONSUMERS).map(|_| Reader::new(connect(), &topic, &topic.leaders[0].1)).collect();
@@ -162,7 +164,7 @@ pub fn compressed(contest: &Contest<'_>) {
     }
 }
 
-/// `addresses` are in the order of the brokers.
+/// Measures fetching over TLS. `addresses` are the brokers' TLS listeners, in the order of the brokers.
 pub fn secured(contest: &Contest<'_>, addresses: &[SocketAddr], client: &Arc<ClientConfig>) {
     let whole = Work::bulk(16 << 10, 4);
     let work = Work { requests: whole.requests / 2, ..whole };

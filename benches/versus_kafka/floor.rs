@@ -1,5 +1,5 @@
-//! The system calls that the work takes at the least, with no protocol, no checks and no scheduler: one thread
-//! serves its connections in a fixed order.
+//! The lower bound for each workload: only the system calls that it needs, with no protocol, no checks and no
+//! scheduler. One thread serves all connections in a fixed order.
 
 use std::fs::File;
 use std::io::{Read, Write};
@@ -11,16 +11,16 @@ use crate::support::broker::clock_seconds;
 use crate::support::load::{FETCH_BYTES, PARTITION_FETCH_BYTES, Producers};
 use crate::support::{on_threads, scratch};
 
-/// About what a request adds to its batches, and what an answer takes.
+/// Roughly the bytes that a request adds to its batches, and the size of a response without records.
 const ENVELOPE_BYTES: usize = 50;
 
-/// A file for each partition.
+/// The files that [`produce`] wrote, one for each partition.
 pub struct Floor(Vec<File>);
 
 #[derive(Debug, Clone, Copy)]
 pub enum Sending {
     SendFile,
-    /// Through memory, as encrypting needs.
+    /// Copy through memory, as TLS requires.
     Copy,
 }
 
@@ -29,7 +29,7 @@ pub fn files(count: usize) -> Vec<File> {
     (0..count).map(|_| tempfile::tempfile_in(&dir).unwrap()).collect()
 }
 
-/// The clients' ends and the server's.
+/// Opens `count` loopback connections, and returns the clients' ends and the server's ends.
 pub fn sockets(count: usize) -> (Vec<TcpStream>, Vec<TcpStream>) {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let pair = |_| {
@@ -40,7 +40,7 @@ pub fn sockets(count: usize) -> (Vec<TcpStream>, Vec<TcpStream>) {
     (0..count).map(pair).unzip()
 }
 
-/// The processor time of `server`, while `clients` run on another thread.
+/// Returns the CPU seconds that `server` uses while `clients` runs on another thread.
 fn serve(clients: impl FnOnce() + Send, server: impl FnOnce()) -> f64 {
     std::thread::scope(|scope| {
         scope.spawn(clients);
@@ -50,9 +50,11 @@ fn serve(clients: impl FnOnce() + Send, server: impl FnOnce()) -> f64 {
     })
 }
 
-/// Reads each request, appends each batch, and answers. Returns the processor time too.
+/// Reads each request, appends each batch to a file, and responds. Returns the files and the server's CPU
+/// seconds.
 pub fn produce(batch_bytes: usize, partitions: usize, producers: Producers, requests: usize) -> (Floor, f64) {
-    let (files, (mut clients, mut servers)) = (files(partitions), sockets(producers.count));
+    let files = files(partitions);
+    let (mut clients, mut servers) = sockets(producers.count);
     let request = vec![7; ENVELOPE_BYTES + batch_bytes * producers.batches_per_request];
     let client = |sockets: &mut [TcpStream]| {
         for sent in 0..requests + producers.in_flight {
@@ -67,7 +69,8 @@ pub fn produce(batch_bytes: usize, partitions: usize, producers: Producers, requ
         }
     };
     let server = || {
-        let (mut buffer, mut turns) = (request.clone(), files.iter().cycle());
+        let mut buffer = request.clone();
+        let mut turns = files.iter().cycle();
         for _ in 0..requests {
             for socket in &mut servers {
                 socket.read_exact(&mut buffer).unwrap();
@@ -83,7 +86,8 @@ pub fn produce(batch_bytes: usize, partitions: usize, producers: Producers, requ
 }
 
 impl Floor {
-    /// The processor time to send everything to each consumer, in answers as large as a broker's.
+    /// Returns the CPU seconds needed to send every file to each consumer, in responses as large as a
+    /// broker's.
     pub fn fetch(self, consumers: usize, sending: Sending) -> f64 {
         rustix::fs::sync();
         let sizes: Vec<_> = self.0.iter().map(|file| file.metadata().unwrap().len() as usize).collect();
@@ -94,21 +98,21 @@ impl Floor {
                 )
             };
         let pieces: Vec<_> = (0..sizes[0]).step_by(PARTITION_FETCH_BYTES).flat_map(at).collect();
-        let answers = pieces.chunks(self.0.len().min(FETCH_BYTES / PARTITION_FETCH_BYTES));
+        let responses = pieces.chunks(self.0.len().min(FETCH_BYTES / PARTITION_FETCH_BYTES));
         let (clients, mut servers) = sockets(consumers);
         let client = |mut socket: TcpStream| {
             let mut buffer = vec![0; FETCH_BYTES];
-            for answer in answers.clone() {
+            for response in responses.clone() {
                 socket.write_all(&[0; ENVELOPE_BYTES]).unwrap();
-                socket.read_exact(&mut buffer[..answer.iter().map(|piece| piece.2).sum()]).unwrap();
+                socket.read_exact(&mut buffer[..response.iter().map(|piece| piece.2).sum()]).unwrap();
             }
         };
         let server = || {
             let mut buffer = vec![0; 256 << 10];
-            for answer in answers.clone() {
+            for response in responses.clone() {
                 for socket in &mut servers {
                     socket.read_exact(&mut [0; ENVELOPE_BYTES]).unwrap();
-                    answer.iter().for_each(|piece| send(socket, *piece, sending, &mut buffer));
+                    response.iter().for_each(|piece| send(socket, *piece, sending, &mut buffer));
                 }
             }
         };
@@ -137,12 +141,15 @@ fn send(
     }
 }
 
-/// The seconds that threads take to append `batches` to a file each, with a sync after every `together`.
-pub fn synced(batch_bytes: usize, partitions: usize, batches: usize, together: usize) -> f64 {
-    let (files, batch, began) = (files(partitions), vec![7; batch_bytes], Instant::now());
+/// Returns the seconds that it takes to append `batches` batches to each of `partitions` files, with a thread
+/// for each file and an fsync after every `batches_per_sync` batches.
+pub fn synced(batch_bytes: usize, partitions: usize, batches: usize, batches_per_sync: usize) -> f64 {
+    let files = files(partitions);
+    let batch = vec![7; batch_bytes];
+    let began = Instant::now();
     on_threads(&files, |mut file| {
-        for _ in 0..batches / together {
-            (0..together).for_each(|_| file.write_all(&batch).unwrap());
+        for _ in 0..batches / batches_per_sync {
+            (0..batches_per_sync).for_each(|_| file.write_all(&batch).unwrap());
             file.sync_data().unwrap();
         }
     });

@@ -1,4 +1,5 @@
-//! What users get who change no setting: Kafka's own tools, on the stock Java clients.
+//! Measures what users get with default client settings, by running Kafka's own performance tools on the Java
+//! clients.
 
 use std::process::Command;
 
@@ -11,7 +12,8 @@ use crate::support::topic::Topic;
 const RECORDS: usize = 400_000;
 const ROUND_TRIPS: usize = 3_000;
 
-/// Runs a tool on a new topic of one partition, and returns the number before `unit` in its last line that has one.
+/// Runs a tool on a new topic of one partition, and checks that it wrote `records` records. Returns the
+/// number before the last occurrence of `unit` in the tool's output.
 fn figure_of(broker: &Cluster, settings: &[(&str, &str)], (tool, records, unit): (&str, usize, &str)) -> f64 {
     let topic = Topic::create(broker, &Batches::new(0, 0, Codec::None), 1, settings);
     let target = ["--topic", &topic.name, "--bootstrap-server", &broker.address().to_string()];

@@ -1,4 +1,5 @@
-//! The time from when a batch was due to be sent until a consumer has it, at a fixed rate.
+//! Measures end-to-end latency at a fixed rate: the time from when a batch was due to be sent until a
+//! consumer has it.
 
 use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -15,10 +16,10 @@ use crate::support::topic::Topic;
 use crate::{Contest, floor};
 
 const BATCH_BYTES: usize = 16 << 10;
-/// Each has a producer of its own.
+/// Each partition has its own producer.
 const PARTITIONS: usize = 4;
 const IN_FLIGHT: usize = 5;
-/// How many batches show the top rate.
+/// How many batches are sent at full speed to find a broker's top rate.
 const SPRINT: usize = 40_000;
 const BACKLOG_BYTES: usize = 2 << 30;
 
@@ -47,7 +48,8 @@ impl Schedule {
         std::thread::sleep(self.due(number).saturating_duration_since(Instant::now()));
     }
 
-    /// A batch that is sent late counts from when it was due, so a stall cannot hide the batches that it held up.
+    /// Sends each batch when it is due, and returns the sorted delays until each was received. A batch that
+    /// is sent late counts from when it was due, so a stall shows in every batch that it held up.
     fn run(
         &self,
         mut send: impl FnMut(usize) + Send,
@@ -80,14 +82,15 @@ impl Drop for Ending<'_> {
     }
 }
 
-/// The 99th and the 99.9th, in milliseconds.
+/// Returns the 99th and the 99.9th percentile, in milliseconds.
 fn percentiles(sorted: &[Duration]) -> [f64; 2] {
     let at = |share: f64| sorted[((sorted.len() - 1) as f64 * share) as usize].as_secs_f64() * 1e3;
     eprintln!("  median {:.2} ms, 90th percentile {:.2} ms, worst {:.1} ms", at(0.5), at(0.9), at(1.0));
     [0.99, 0.999].map(at)
 }
 
-/// Sends batches through a new topic, while `beside` runs until its flag is raised. Returns their delays in order of size.
+/// Produces and consumes batches through a new topic, and returns their sorted delays. `beside` runs on
+/// another thread meanwhile, and must return once its flag is set.
 fn stream(
     broker: &Cluster,
     batches: &Batches,
@@ -105,7 +108,7 @@ fn stream(
         writers.iter_mut().for_each(|writer| writer.await_answers(0));
         reader.finish();
     };
-    // A partition's first batch makes its files.
+    // Write each partition's first batch before measuring, because that creates its files.
     writers.iter_mut().for_each(|writer| writer.send(1));
     settle(&mut writers, &mut reader);
     let is_over = AtomicBool::new(false);
@@ -128,8 +131,10 @@ fn stream(
 /// Reads a topic over and over from the disk, one batch for each `gap`.
 fn read_backlog(broker: &Cluster, backlog: &Topic, gap: Duration, is_over: &AtomicBool) {
     let mut reader = Reader::new(Link::open(broker.address()), backlog, &backlog.leaders[0].1);
-    let (schedule, before, total, mut read) =
-        (Schedule::new(gap, usize::MAX), broker.bytes_read_from_disk(), backlog.batch_count(), 0);
+    let schedule = Schedule::new(gap, usize::MAX);
+    let before = broker.bytes_read_from_disk();
+    let total = backlog.batch_count();
+    let mut read = 0;
     while !is_over.load(Ordering::Relaxed) {
         if read > 0 && read % total == 0 {
             reader.finish();
@@ -139,18 +144,23 @@ fn read_backlog(broker: &Cluster, backlog: &Topic, gap: Duration, is_over: &Atom
         schedule.wait_for(read);
         read += reader.poll(|_, _| {});
     }
-    let (from_disk, behind) = ((broker.bytes_read_from_disk() - before) / 1e9, schedule.due(read).elapsed());
-    // A broker that starves this reader has less to do.
+    let from_disk = (broker.bytes_read_from_disk() - before) / 1e9;
+    let behind = schedule.due(read).elapsed();
+    // Report a reader that fell behind: a broker that starves it has less work, which flatters its latency.
     if behind.as_secs() >= 2 {
         println!("{} left the cold reader {behind:.1?} behind", broker.name());
     }
     assert!(from_disk > 0.8 * backlog.batches.gigabytes(read), "the backlog stayed in the page cache");
 }
 
-/// A thread that appends each batch to a file and passes it on.
+/// Measures the lower bound: a plain thread that appends each batch to a file and forwards it to the
+/// consumer. Returns the sorted delays.
 fn relayed(batch: &[u8], schedule: Schedule) -> Vec<Duration> {
-    let ((clients, servers), mut file) = (floor::sockets(2), &floor::files(1)[0]);
-    let (mut passing, mut arriving, mut numbers) = (batch.to_vec(), batch.to_vec(), 0..);
+    let (clients, servers) = floor::sockets(2);
+    let mut file = &floor::files(1)[0];
+    let mut passing = batch.to_vec();
+    let mut arriving = batch.to_vec();
+    let mut numbers = 0..;
     std::thread::scope(|scope| {
         scope.spawn(|| {
             for _ in 0..schedule.count {
@@ -169,7 +179,7 @@ fn relayed(batch: &[u8], schedule: Schedule) -> Vec<Duration> {
 
 pub fn measure(contest: &Contest<'_>, time: Duration, rate: Option<f64>) {
     let batches = &Batches::new(1024, BATCH_BYTES, Codec::None);
-    // With all batches due at once, the longest delay is the time that they took.
+    // With all batches due at once, the longest delay is the total time to send them.
     let sprint = |broker: &Cluster| {
         stream(broker, batches, || Schedule::new(Duration::ZERO, SPRINT), |_| {})[SPRINT - 1].as_secs_f64()
     };
@@ -193,7 +203,8 @@ pub fn measure(contest: &Contest<'_>, time: Duration, rate: Option<f64>) {
     );
 
     let fill = |broker| {
-        let (topic, producers) = (Topic::create(broker, batches, 1, &[]), like_java(BATCH_BYTES, 1));
+        let topic = Topic::create(broker, batches, 1, &[]);
+        let producers = like_java(BATCH_BYTES, 1);
         Writers::connect(&topic, producers).produce(BACKLOG_BYTES / BATCH_BYTES / producers.count);
         (broker.name(), topic)
     };

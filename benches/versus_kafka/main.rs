@@ -19,7 +19,8 @@ use report::{Report, Row};
 use support::Options;
 use support::broker::{Cluster, Program, free_address};
 
-/// A JVM is warm once its compilers take less than this share of its time.
+/// A JVM counts as warm once its JIT compilers use less CPU time than this fraction of its other threads'
+/// time.
 const WARM_SHARE: f64 = 0.03;
 const MAX_WARM_UPS: usize = 12;
 
@@ -61,7 +62,7 @@ struct Contest<'a> {
 }
 
 impl Contest<'_> {
-    /// Repeats `work` until it gives a JVM's compilers next to nothing to do.
+    /// Repeats `work` on each broker until its JIT compilers are nearly idle, up to `MAX_WARM_UPS` times.
     fn warm_up(&self, work: impl Fn(&Cluster)) {
         for broker in &self.brokers {
             for _ in 0..MAX_WARM_UPS {
@@ -74,7 +75,8 @@ impl Contest<'_> {
         }
     }
 
-    /// In each round, has each broker and then the bare system calls give a figure for each row.
+    /// In each round, runs `work` on each broker and then `floor`, the bare system calls. Each returns one
+    /// value for each of `rows`.
     fn measure<const N: usize>(
         &self,
         rows: [Row; N],
@@ -104,9 +106,12 @@ impl Contest<'_> {
     }
 }
 
-/// What `work` gives, and the time of the broker's compilers as a share of its other time.
+/// Runs `work`. Returns its result, and the CPU time of the broker's JIT compilers as a fraction of the
+/// broker's other CPU time.
 fn compiling<T>(broker: &Cluster, work: impl FnOnce() -> T) -> (T, f64) {
-    let (compiling, working, value) = (broker.compiler_seconds(), broker.cpu_seconds(), work());
+    let compiling = broker.compiler_seconds();
+    let working = broker.cpu_seconds();
+    let value = work();
     (value, (broker.compiler_seconds() - compiling) / (broker.cpu_seconds() - working))
 }
 
@@ -114,7 +119,8 @@ fn main() {
     let Arguments { parts, latency_seconds, latency_rate, without_kafka, options } = Arguments::parse();
     let wants = |part| parts.is_empty() || parts.contains(&part);
     let programs = &[Program::Kafka, Program::Ottla(&options.ottla)][usize::from(without_kafka)..];
-    let (report, rounds) = (&Report::default(), options.rounds);
+    let report = &Report::default();
+    let rounds = options.rounds;
 
     for program in (0..rounds).flat_map(|_| programs).filter(|_| wants(Part::Start)) {
         let broker = Cluster::single(*program, None);
@@ -127,8 +133,8 @@ fn main() {
         report.add(&Row::cost("Memory, idle", "MB", 25.0), broker.name(), broker.resident_megabytes());
     }
     if parts.is_empty() || parts.iter().any(|part| ![Part::Start, Part::Replicated].contains(part)) {
-        let (identity, secured) =
-            (tls::Identity::new(), programs.iter().map(|_| free_address()).collect::<Vec<_>>());
+        let identity = tls::Identity::new();
+        let secured = programs.iter().map(|_| free_address()).collect::<Vec<_>>();
         let start = |(program, address): (&Program<'_>, &_)| {
             Cluster::new(*program, 1, Some((*address, &identity.settings)))
         };

@@ -1,4 +1,4 @@
-//! The figures of all rounds, and their tables.
+//! Collects the measurements of all rounds, and formats them as Markdown tables.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
@@ -9,10 +9,12 @@ use crate::support::{cell, figure, spread};
 pub const FLOOR: &str = "System calls";
 pub const OTTLA_DEFAULT: &str = "ottla, default";
 
+/// One measured quantity.
 #[derive(Debug, Clone, PartialEq)]
 pub struct Row {
     pub label: String,
     unit: &'static str,
+    /// Whether a lower value is better.
     is_cost: bool,
     /// How many times better than Kafka's the figure should be.
     pub target: Option<f64>,
@@ -34,7 +36,7 @@ type Columns = BTreeMap<&'static str, Vec<f64>>;
 #[derive(Debug, Default)]
 pub struct Report {
     rows: RefCell<Vec<(Row, Columns)>>,
-    /// By row, the largest share of a round that went to a JVM's compilers.
+    /// By row label, the largest fraction of CPU time that a JVM's JIT compilers used in any round.
     compiling: RefCell<BTreeMap<String, f64>>,
 }
 
@@ -57,7 +59,7 @@ impl Report {
             .or_insert(share);
     }
 
-    /// Of each row that has a target, how many times better ottla's median is than Kafka's.
+    /// Returns, for each row that has a target, how many times better ottla's median is than Kafka's.
     pub fn ratios(&self) -> Vec<(Row, f64)> {
         let rows = self.rows.borrow();
         let with_targets = rows.iter().filter(|(row, _)| row.target.is_some());
@@ -93,6 +95,7 @@ impl Report {
 }
 
 fn ratio(row: &Row, columns: &Columns) -> Option<f64> {
-    let (kafka, ottla) = (spread(columns.get("Kafka")?)[0], spread(columns.get("ottla")?)[0]);
+    let kafka = spread(columns.get("Kafka")?)[0];
+    let ottla = spread(columns.get("ottla")?)[0];
     Some(if row.is_cost { kafka / ottla } else { ottla / kafka })
 }

@@ -1,4 +1,4 @@
-//! A certificate that both brokers serve, and a client that trusts it.
+//! Creates a TLS certificate that both brokers serve, and a client configuration that trusts it.
 
 use std::process::Command;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl Identity {
         keytool("-genkeypair -keyalg EC -storetype PKCS12 -dname CN=localhost -ext san=dns:localhost");
         let mut roots = RootCertStore::empty();
         roots.add(keytool("-exportcert").into()).unwrap();
-        // The Java client's first choice.
+        // Offer only the cipher suite that the Java client prefers.
         let cipher_suites = vec![aws_lc_rs::cipher_suite::TLS13_AES_256_GCM_SHA384];
         let client = ClientConfig::builder_with_provider(
             CryptoProvider { cipher_suites, ..aws_lc_rs::default_provider() }.into(),

@@ -1,3 +1,6 @@
+//! An idempotent producer keeps writing while the broker is killed again and again. No record may be lost,
+//! duplicated or reordered.
+
 use super::*;
 
 #[test]
@@ -6,7 +9,7 @@ fn an_idempotent_producer_stores_each_record_once_through_repeated_kills() {
     const PER_KILL: usize = 4000;
 
     for durability in ["log.durability=auto", "log.durability=buffered"] {
-        // Rolls and checkpoints are frequent, so that kills also land in them.
+        // Make segment rolls and checkpoints frequent, so that some kills interrupt them.
         let mut server = Server::start(&[
             durability,
             "log.segment.bytes=1048576",
@@ -17,9 +20,10 @@ fn an_idempotent_producer_stores_each_record_once_through_repeated_kills() {
             ("batch.num.messages", "50"),
             ("retry.backoff.ms", "10"),
         ]);
-        let (mut rng, mut interrupted) = (fastrand::Rng::with_seed(1), 0);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut interrupted = 0;
         for round in 0..KILLS {
-            // The kill comes straight after a send, with a bounded backlog, so that it meets requests in flight.
+            // Kill straight after a send, with a bounded backlog, so that requests are in flight.
             let kill_at = round * PER_KILL + rng.usize(PER_KILL / 2..PER_KILL);
             for number in round * PER_KILL..(round + 1) * PER_KILL {
                 let delivered = || producer.context().0.lock().unwrap().len();
@@ -34,7 +38,8 @@ fn an_idempotent_producer_stores_each_record_once_through_repeated_kills() {
         }
         assert!(interrupted > KILLS / 2, "only {interrupted} kills met unacknowledged records");
 
-        let (mut acknowledged, read) = (acknowledged(&producer), server.read_all());
+        let mut acknowledged = acknowledged(&producer);
+        let read = server.read_all();
         assert_eq!(sorted_numbers(&read), (0..(KILLS * PER_KILL) as u32).collect::<Vec<_>>());
         assert!(
             read.iter().all(|message| i64::from(number(message)) / i64::from(PARTITIONS) == message.offset()),

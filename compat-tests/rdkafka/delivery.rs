@@ -1,13 +1,15 @@
-//! What the order of committing and processing means after a failure, and going back in the log.
+//! Delivery semantics: what a consumer loses or repeats after a failure, depending on when it commits, and
+//! how a group rewinds.
 
 use std::collections::HashMap;
 
 use super::*;
 
-/// A worker handles 100 records in lots of 20, and fails halfway through its third. After a crash of the
-/// broker too, another takes over. Returns how often each record was processed.
+/// A consumer processes 100 records in lots of 20, and fails halfway through its third lot. The broker
+/// crashes too, and then another consumer takes over. Returns how often each record was processed.
 fn process_through_a_failure(commits_first: bool) -> Vec<usize> {
-    let (mut server, mut processed) = (Server::start(&[]), vec![0; 100]);
+    let mut server = Server::start(&[]);
+    let mut processed = vec![0; 100];
     server.produce(0..100);
     let worker = server.member("group", &[]);
     for handled in [20, 20, 10] {
@@ -23,9 +25,11 @@ fn process_through_a_failure(commits_first: bool) -> Vec<usize> {
     drop(worker);
     server.restart(Signal::KILL);
 
-    // One more record in each partition shows where it ends.
+    // Add one more record to each partition, so that the successor can tell when it has read the whole
+    // partition.
     server.produce(100..104);
-    let (successor, mut ended) = (server.member("group", &[]), 0);
+    let successor = server.member("group", &[]);
+    let mut ended = 0;
     while ended < PARTITIONS {
         match processed.get_mut(number(&take(&successor, 1)[0]) as usize) {
             Some(count) => *count += 1,
@@ -35,6 +39,7 @@ fn process_through_a_failure(commits_first: bool) -> Vec<usize> {
     processed
 }
 
+/// Returns how many records were processed zero times, once and twice.
 fn how_many(processed: &[usize]) -> [usize; 3] {
     [0, 1, 2].map(|times| processed.iter().filter(|count| **count == times).count())
 }
@@ -53,10 +58,12 @@ fn process_then_commit_repeats_but_never_loses() {
 fn a_consumer_that_stores_its_own_offsets_gets_each_record_once() {
     let mut server = Server::start(&[]);
     server.produce(0..100);
-    let (mut results, mut offsets) = (Vec::new(), HashMap::new());
+    let mut results = Vec::new();
+    let mut offsets = HashMap::new();
     for kept in [30, 30, 40] {
         let reader = server.reader(|partition| Offset::Offset(offsets.get(&partition).copied().unwrap_or(0)));
-        // What it has read beyond the last stored result is lost with it.
+        // Only the first `kept` records are stored with their offsets. The rest are lost, as if the consumer
+        // had crashed.
         for message in take(&reader, 40).into_iter().take(kept) {
             offsets.insert(message.partition(), message.offset() + 1);
             results.push(message);

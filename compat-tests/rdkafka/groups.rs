@@ -1,3 +1,6 @@
+//! Consumer groups share and rebalance partitions as members join, leave and crash, also across broker
+//! restarts.
+
 use std::io::Read;
 use std::process::{Command, Stdio};
 
@@ -7,7 +10,7 @@ fn partitions(consumer: &BaseConsumer) -> BTreeSet<i32> {
     consumer.assignment().unwrap().elements().iter().map(|element| element.partition()).collect()
 }
 
-/// Polls until each member has that many partitions, and no two have the same.
+/// Polls until every member has `each` partitions, and no partition has two owners.
 fn settle(members: &[&BaseConsumer], each: usize) {
     retry(|| {
         members.iter().for_each(|member| assert!(poll(member).is_none(), "no record is due"));
@@ -35,8 +38,9 @@ fn with_empty_topic() -> Server {
 #[test]
 fn members_share_the_records_and_each_group_gets_them_all() {
     let mut server = with_empty_topic();
-    let (one, two, other) =
-        (server.member("shared", &[]), server.member("shared", &[]), server.member("other", &[]));
+    let one = server.member("shared", &[]);
+    let two = server.member("shared", &[]);
+    let other = server.member("other", &[]);
     settle(&[&one, &two], 2);
     share(&server, &[&one, &two], 0..200);
     let before = [partitions(&one), partitions(&two)];
@@ -50,7 +54,8 @@ fn members_share_the_records_and_each_group_gets_them_all() {
 #[test]
 fn partitions_move_when_a_member_joins_and_leaves() {
     for strategy in ["range", "cooperative-sticky"] {
-        let (mut server, settings) = (with_empty_topic(), [("partition.assignment.strategy", strategy)]);
+        let mut server = with_empty_topic();
+        let settings = [("partition.assignment.strategy", strategy)];
         let first = server.member("group", &settings);
         share(&server, &[&first], 0..40);
         server.restart(Signal::TERM);
@@ -60,7 +65,8 @@ fn partitions_move_when_a_member_joins_and_leaves() {
         share(&server, &[&first, &second], 40..80);
         server.restart(Signal::KILL);
 
-        // A commit shows that it has found the coordinator again, so that its leaving is heard.
+        // A successful commit shows that `first` has found the coordinator again, so that its LeaveGroup
+        // request will arrive.
         share(&server, &[&first, &second], 80..120);
         drop(first);
         settle(&[&second], 4);
@@ -87,7 +93,8 @@ fn a_restarted_static_member_gets_its_partitions_back() {
 fn partitions_move_when_a_member_crashes() {
     const ADDRESS: &str = "OTTLA_TEST_DOOMED_MEMBER";
     let settings = [("session.timeout.ms", "3000")];
-    // The member to be killed is this same test, in a process of its own. It ends with its parent.
+    // The member to be killed is this same test, run again in a child process. The child exits when its
+    // parent closes its standard input.
     if let Ok(address) = std::env::var(ADDRESS) {
         std::thread::spawn(|| std::process::exit(std::io::stdin().read(&mut [0]).map_or(1, |_| 0)));
         let doomed = member(&address, "group", &settings);

@@ -1,4 +1,5 @@
-//! Kafka's model, as an application sees it through librdkafka.
+//! Tests ottla's delivery guarantees as an application sees them through librdkafka. This file holds the
+//! broker process and the client helpers that the tests share.
 
 mod crash;
 mod delivery;
@@ -32,7 +33,7 @@ struct Server {
 
 impl Server {
     fn start(settings: &[&str]) -> Self {
-        // Below the range of outgoing connections, which could take the port during a restart.
+        // Choose a port below the ephemeral range, so that no outgoing connection takes it during a restart.
         static LAST_PORT: Mutex<u16> = Mutex::new(0);
         let mut port = LAST_PORT.lock().unwrap();
         let first = if *port == 0 { fastrand::u16(10_000..30_000) } else { *port + 1 };
@@ -64,7 +65,7 @@ impl Server {
         config(&self.address, settings).create_with_context(Deliveries::default()).unwrap()
     }
 
-    /// Writes each number as a record, in the partition that is its remainder.
+    /// Writes each number as a record, to the partition given by the number modulo the partition count.
     fn produce(&self, numbers: std::ops::Range<u32>) {
         let producer = self.producer(&[]);
         for number in numbers.clone() {
@@ -83,9 +84,11 @@ impl Server {
         member(&self.address, group, settings)
     }
 
-    /// A consumer outside any group, at these offsets.
+    /// Returns a consumer that joins no group, and is assigned every partition at the offset that `offset`
+    /// gives.
     fn reader(&self, offset: impl Fn(i32) -> Offset) -> BaseConsumer {
-        let (consumer, mut partitions) = (consumer(&self.address, "unused", &[]), TopicPartitionList::new());
+        let consumer = consumer(&self.address, "unused", &[]);
+        let mut partitions = TopicPartitionList::new();
         (0..PARTITIONS).for_each(|partition| {
             partitions.add_partition_offset(TOPIC, partition, offset(partition)).unwrap()
         });
@@ -103,9 +106,9 @@ impl Server {
 
 fn config(address: &str, settings: &[(&str, &str)]) -> ClientConfig {
     let mut config = ClientConfig::new();
-    let prompt =
+    let quick_reconnects =
         [("bootstrap.servers", address), ("reconnect.backoff.ms", "10"), ("reconnect.backoff.max.ms", "100")];
-    prompt.iter().chain(settings).for_each(|(name, value)| _ = config.set(*name, *value));
+    quick_reconnects.iter().chain(settings).for_each(|(name, value)| _ = config.set(*name, *value));
     config
 }
 
@@ -131,6 +134,7 @@ fn member(address: &str, group: &str, settings: &[(&str, &str)]) -> BaseConsumer
 #[derive(Default)]
 struct Deliveries(Mutex<Vec<Result<Stored, String>>>);
 
+/// A record's partition, offset and payload.
 type Stored = (i32, i64, Vec<u8>);
 
 fn stored(message: &impl Message) -> Stored {
@@ -164,7 +168,7 @@ fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
     }
 }
 
-/// Errors here only report that a connection was lost, and the client reconnects by itself.
+/// Polls once and ignores errors. They only report a lost connection, and the client reconnects by itself.
 fn poll(consumer: &BaseConsumer) -> Option<OwnedMessage> {
     consumer.poll(Duration::from_millis(5))?.ok().map(|message| message.detach())
 }

@@ -1,3 +1,6 @@
+//! Records arrive as they were sent: their keys, headers, nulls and timestamps in every codec, and their
+//! order within a partition.
+
 use std::collections::HashMap;
 
 use rdkafka::message::{Header, Headers, OwnedHeaders, Timestamp};
@@ -54,7 +57,8 @@ fn a_key_keeps_to_one_partition_and_each_partition_keeps_its_order() {
     for (acks, numbers) in [("all", 0..1000), ("1", 1000..2000), ("0", 2000..3000)] {
         let producer = server.producer(&[("acks", acks), ("batch.num.messages", "20")]);
         for number in numbers.clone() {
-            let (key, payload) = (format!("key {}", number % 25), number.to_string());
+            let key = format!("key {}", number % 25);
+            let payload = number.to_string();
             let record = BaseRecord::to(TOPIC).key(&key).payload(&payload);
             producer.send(if number % 25 == 0 { record.partition(3) } else { record }).unwrap();
         }

@@ -1,4 +1,7 @@
-//! A producer's batch. Its length and checksum are made right, since no fuzzer would guess them.
+//! The fuzz target for the validation of a produced batch.
+//!
+//! For about half of the inputs, the batch's length, magic byte and CRC are corrected first, because a fuzzer
+//! would never guess them.
 
 use std::io::Write;
 
@@ -10,7 +13,8 @@ use crate::types::Codec;
 
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
 
-/// Whatever is accepted must be readable as it is stored.
+/// Asserts that any batch which validation accepts can be read back in its stored form. The first input byte
+/// says whether to correct and compress the batch, and the second chooses the topic's settings.
 pub fn batch(bytes: &[u8]) {
     let Some((&[mode, topic], bytes)) = bytes.split_first_chunk() else { return };
     let mut bytes = bytes.to_vec();
@@ -28,8 +32,16 @@ pub fn batch(bytes: &[u8]) {
     thread_local! {
         static RULES: [Rules; 4] = {
             let config = Config::with(&[]);
-            let settings = [("flush.ms", "1"), ("cleanup.policy", "compact"), ("message.timestamp.type", "LogAppendTime"), ("message.timestamp.before.max.ms", "5")];
-            settings.map(|(name, value)| Rules::new(&config.layers().topic(&Values::from([(name.into(), value.into())])), 1 << 20, 1000))
+            let settings = [
+                ("flush.ms", "1"),
+                ("cleanup.policy", "compact"),
+                ("message.timestamp.type", "LogAppendTime"),
+                ("message.timestamp.before.max.ms", "5"),
+            ];
+            settings.map(|(name, value)| {
+                let values = Values::from([(name.into(), value.into())]);
+                Rules::new(&config.layers().topic(&values), 1 << 20, 1000)
+            })
         };
     }
     let rules = RULES.with(|rules| Rules {
@@ -46,7 +58,8 @@ pub fn batch(bytes: &[u8]) {
     }
 }
 
-/// So that the fuzzer's changes to the records get through the codec.
+/// Compresses the records with the batch's codec, so that the fuzzer's mutations reach the record parser and
+/// do not just break decompression.
 fn compress(codec: u8, records: Vec<u8>) -> Vec<u8> {
     let compressed = match codec {
         1 => {

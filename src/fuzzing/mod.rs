@@ -1,4 +1,5 @@
-//! What the fuzz targets in `fuzz/` run. Each takes any bytes, and panics only on a fault of ours.
+//! The bodies of the fuzz targets in `fuzz/`. Each accepts any bytes, and panics only if it finds a bug in
+//! ottla.
 
 mod batch;
 mod recovery;
@@ -10,7 +11,8 @@ pub use self::recovery::recovery;
 pub use self::sasl::sasl;
 pub use self::settings::settings;
 
-/// The cutting of frames, or the shape check and the decoder, or mostly the handlers.
+/// Fuzzes the request path. The first byte chooses between splitting a stream into frames, the shape check
+/// with the decoder, and, for the majority of values, the request handlers.
 pub fn request(bytes: &[u8]) {
     match bytes {
         [250..=255, script @ ..] => crate::network::fuzzing::cut_frames(script),
@@ -24,7 +26,8 @@ mod tests {
     #[test]
     fn a_damaged_topic_id_does_not_empty_a_partition() {
         let script = b"\xff\x03\xffc\x92\xf7mm}nmm";
-        // Whichever of the files is partition.metadata, this makes another valid id of it.
+        // Try every file index. For the one that is partition.metadata, the change gives another valid topic
+        // id.
         let opened = (0..30).map(|file| {
             std::panic::catch_unwind(|| super::recovery(&[&script[..], &[file, 26, 26, b'h']].concat()))
         });
@@ -38,7 +41,7 @@ mod tests {
         assert!(std::panic::catch_unwind(|| super::recovery(input)).is_ok());
     }
 
-    /// This keeps the targets working. It is no fuzzing.
+    /// A smoke test that keeps the targets working. It is too short to count as fuzzing.
     #[test]
     fn each_target_takes_random_bytes() {
         let mut rng = fastrand::Rng::with_seed(1);

@@ -1,4 +1,5 @@
-//! A log is written as the first bytes say, its files are harmed as the rest say, and it is opened again.
+//! The fuzz target for log recovery. The first 12 input bytes say what to write to a log, and the rest say
+//! how to corrupt its files before it is opened again.
 
 use std::fs;
 use std::path::Path;
@@ -12,9 +13,10 @@ use crate::types::{Id, Isolation, LeaderEpoch, Offset, Outcome, Producer};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
-/// It may refuse to open, or to be read. But it must give no record that was not written, and lose none in silence.
+/// The corrupted log may fail to open or to be read. But it must never return a batch that was not written.
+/// Nor may it lose one without an error, unless a file that records its log end offset was corrupted.
 pub fn recovery(bytes: &[u8]) {
-    let Some((script, harms)) = bytes.split_first_chunk::<12>() else { return };
+    let Some((script, corruptions)) = bytes.split_first_chunk::<12>() else { return };
     let root = std::env::temp_dir().join(format!(
         "ottla-fuzz-{}-{:?}",
         std::process::id(),
@@ -22,13 +24,13 @@ pub fn recovery(bytes: &[u8]) {
     ));
     let _ = fs::remove_dir_all(&root);
     fs::create_dir(&root).unwrap();
-    let folder = root.join("topic-0");
-    let written = write(&open(&folder).unwrap(), script);
-    let mut knows_its_end = true;
-    for harm in harms.as_chunks::<4>().0.iter().take(6) {
-        knows_its_end &= apply(&folder, *harm);
+    let dir = root.join("topic-0");
+    let written = write(&open(&dir).unwrap(), script);
+    let mut end_offset_is_intact = true;
+    for corruption in corruptions.as_chunks::<4>().0.iter().take(6) {
+        end_offset_is_intact &= apply(&dir, *corruption);
     }
-    if let Ok(log) = open(&folder) {
+    if let Ok(log) = open(&dir) {
         let end = log.bounds().unwrap().end;
         log.raise_high_watermark(end);
         let mut found = Vec::new();
@@ -37,38 +39,42 @@ pub fn recovery(bytes: &[u8]) {
             Ok(true)
         });
         assert!(found.iter().all(|body| written.iter().any(|batch| batch.body == *body)));
-        if scanned.is_ok() && knows_its_end {
+        if scanned.is_ok() && end_offset_is_intact {
             assert_eq!(found.len(), written.len());
         }
         let limits = ReadLimits { isolation: Isolation::ReadCommitted, max_bytes: 300, at_least_one: true };
         for offset in 0..end.0.min(12) {
-            let _ = (
-                log.read(Offset(offset), limits, Wait::Allowed),
-                log.find_time(offset, usize::MAX >> 1),
-                log.scrub(Offset(offset), 100),
-            );
+            let _ = log.read(Offset(offset), limits, Wait::Allowed);
+            let _ = log.find_time(offset, usize::MAX >> 1);
+            let _ = log.scrub(Offset(offset), 100);
         }
-        let _ = (log.examine_suspects(), log.close());
+        let _ = log.examine_suspects();
+        let _ = log.close();
     }
     fs::remove_dir_all(&root).unwrap();
 }
 
-fn open(folder: &Path) -> LogResult<Log> {
+fn open(dir: &Path) -> LogResult<Log> {
     thread_local! {
-        static CONFIG: Arc<TopicConfig> =
-            Arc::new(TopicConfig { segment_bytes: 400, index_interval_bytes: 100, ..Config::with(&[]).layers().topic(&Values::new()) });
+        static CONFIG: Arc<TopicConfig> = Arc::new(TopicConfig {
+            segment_bytes: 400,
+            index_interval_bytes: 100,
+            ..Config::with(&[]).layers().topic(&Values::new())
+        });
     }
     Log::open(
         &Store::new(Arc::new(OsDisk), 100, Limit::none()),
-        folder.into(),
+        dir.into(),
         Id(uuid::Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef)),
         CONFIG.with(Arc::clone),
     )
 }
 
-/// Everything is synced, and some of it is past the recovery point.
+/// Appends one batch for each byte of `script`, and returns the batches. All are synced to disk, but those
+/// after the last checkpoint lie beyond the recovery point.
 fn write(log: &Log, script: &[u8]) -> Vec<Batch> {
-    let (producer, mut written) = (Producer::new(1, 0), Vec::new());
+    let producer = Producer::new(1, 0);
+    let mut written = Vec::new();
     log.lead(EPOCH);
     for (time, step) in (0..).zip(script) {
         let mut builder =
@@ -88,9 +94,9 @@ fn write(log: &Log, script: &[u8]) -> Vec<Batch> {
     written
 }
 
-/// Returns whether the files that say where the log ends were spared.
-fn apply(folder: &Path, [file, kind, position, value]: [u8; 4]) -> bool {
-    let mut paths: Vec<_> = fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
+/// Corrupts or removes one file. Returns false if it was one of the files that record where the log ends.
+fn apply(dir: &Path, [file, kind, position, value]: [u8; 4]) -> bool {
+    let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     let Some(path) = paths.get(usize::from(file) % paths.len().max(1)) else { return true };
     let mut bytes = fs::read(path).unwrap();

@@ -1,4 +1,5 @@
-//! A client's messages, for each mechanism. Nobody may get in without the password or a signed token.
+//! The fuzz target for SASL. It feeds a client's messages to each mechanism, and asserts that authentication
+//! never succeeds without the password or a signed token.
 
 use std::sync::LazyLock;
 
@@ -15,6 +16,7 @@ const JAAS: &str = "\
     org.apache.kafka.common.security.plain.PlainLoginModule required user_a=\"pw\"; \
     org.apache.kafka.common.security.scram.ScramLoginModule required user_a=\"pw\";";
 
+/// The server's mechanisms, and the key that signs valid tokens. Built once for all inputs.
 struct Bench {
     offers: Offers,
     key: Ed25519KeyPair,
@@ -41,10 +43,12 @@ static BENCH: LazyLock<Bench> = LazyLock::new(|| {
     Bench { offers, key, runtime: tokio::runtime::Builder::new_current_thread().build().unwrap() }
 });
 
-/// Messages are separated by 0xff. In the second, 0xfe stands for the server's nonce.
+/// The first byte chooses the mechanism. In the rest, 0xff separates messages, and 0xfe stands for the nonce
+/// from the server's previous message.
 pub fn sasl(bytes: &[u8]) {
     let Some((mode, bytes)) = bytes.split_first() else { return };
-    let (Bench { offers, key, runtime }, mechanism) = (&*BENCH, Mechanism::ALL[usize::from(mode & 3)]);
+    let Bench { offers, key, runtime } = &*BENCH;
+    let mechanism = Mechanism::ALL[usize::from(mode & 3)];
     let mut messages: Vec<_> = bytes.split(|byte| *byte == 0xff).map(<[u8]>::to_vec).collect();
     let is_signed = mechanism == Mechanism::OAuth && mode & 4 == 0;
     if let (Mechanism::OAuth, [header, claims]) = (mechanism, &messages[..]) {
@@ -57,12 +61,14 @@ pub fn sasl(bytes: &[u8]) {
     if mode & 0xf0 == 0xf0 {
         let _ = Rules::parse(&String::from_utf8_lossy(&messages[0])).map(|rules| rules.apply("CN=a,O=b"));
     }
-    let (mut exchange, mut nonce) = (offers.begin(mechanism.name()).unwrap(), Vec::new());
+    let mut exchange = offers.begin(mechanism.name()).unwrap();
+    let mut nonce = Vec::new();
     for message in messages {
         let message = message.split(|byte| *byte == 0xfe).collect::<Vec<_>>().join(&nonce[..]);
         match runtime.block_on(exchange.step(&message, &Image::default())) {
-            Ok((answer, Step::More(next))) => {
-                (exchange, nonce) = (next, answer.split(',').next().unwrap().into())
+            Ok((challenge, Step::More(next))) => {
+                exchange = next;
+                nonce = challenge.split(',').next().unwrap().into();
             }
             Ok((_, Step::Done { .. })) => {
                 return assert!(

@@ -1,4 +1,5 @@
-//! A `server.properties`, and all that is made of it short of reading other files.
+//! The fuzz target for settings. It parses and validates a `server.properties`, without reading the files
+//! that the settings name, and asserts that no secret's value is described.
 
 use crate::config::{BrokerConfig, Input};
 
@@ -17,9 +18,12 @@ const WORDS: [&str; 12] = [
     "broker,controller",
 ];
 
-/// 0xfe and the next byte stand for a setting's name, and 0xfd and the next for a typical word.
+/// The input is the file's text, with two escapes that help the fuzzer: 0xfe and the next byte stand for a
+/// setting's name, and 0xfd and the next byte for one of `WORDS`.
 pub fn settings(bytes: &[u8]) {
-    let (all, mut text, mut bytes) = (BrokerConfig::all_settings(), Vec::new(), bytes.iter().copied());
+    let all = BrokerConfig::all_settings();
+    let mut text = Vec::new();
+    let mut bytes = bytes.iter().copied();
     while let Some(byte) = bytes.next() {
         let mut index = |len| usize::from(bytes.next().unwrap_or(0)) % len;
         match byte {

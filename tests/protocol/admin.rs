@@ -1,4 +1,4 @@
-//! Metadata, topics and settings.
+//! Tests Metadata, the creation and deletion of topics, the config APIs and UpdateFeatures.
 
 use kafka_protocol::messages::create_topics_request::CreatableReplicaAssignment;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -13,7 +13,7 @@ fn asking(name: &str, create: bool) -> MetadataRequest {
 }
 
 impl Connection {
-    /// Each setting as `name=value@source`, or the error code.
+    /// Sends DescribeConfigs. Returns each setting as `name=value@source`, or the error code.
     fn describe(&mut self, kind: i8, name: &str, keys: Option<Vec<&str>>) -> Result<Vec<String>, i16> {
         let keys = keys.map(|keys| keys.into_iter().map(text).collect());
         let resource = DescribeConfigsResource::default()
@@ -29,6 +29,8 @@ impl Connection {
         if result.error_code == 0 { Ok(configs.collect()) } else { Err(result.error_code) }
     }
 
+    /// Sets one config with IncrementalAlterConfigs, and returns the error code. `kind` is the resource type:
+    /// 2 for a topic, 4 for a broker and 32 for a group.
     pub fn set(&mut self, kind: i8, name: &str, key: &str, value: &str) -> i16 {
         let config = AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
         let resource = AlterConfigsResource::default()
@@ -47,13 +49,13 @@ fn a_created_topic_is_visible_at_once_and_null_and_empty_lists_differ() {
         connection.call(version, &MetadataRequest::default().with_topics(topics)).topics.len()
     };
     assert_eq!([count(0, Some(Vec::new())), count(1, Some(Vec::new())), count(1, None)], [1, 0, 1]);
-    let answer = connection.call(10, &asking(TOPIC, false));
+    let response = connection.call(10, &asking(TOPIC, false));
     assert_eq!(
-        (answer.controller_id, answer.topics[0].partitions[2].leader_id),
-        (answer.brokers[0].node_id, answer.brokers[0].node_id)
+        (response.controller_id, response.topics[0].partitions[2].leader_id),
+        (response.brokers[0].node_id, response.brokers[0].node_id)
     );
     assert_eq!(
-        [answer.cluster_authorized_operations, answer.topics[0].topic_authorized_operations],
+        [response.cluster_authorized_operations, response.topics[0].topic_authorized_operations],
         [i32::MIN; 2]
     );
 }
@@ -102,19 +104,20 @@ fn creation_refuses_what_kafka_refuses() {
 
 #[test]
 fn a_topic_of_the_longest_name_is_deleted_from_the_disk() {
-    let (dir, name) = (tempfile::tempdir().unwrap(), "x".repeat(249));
+    let dir = tempfile::tempdir().unwrap();
+    let name = "x".repeat(249);
     let (_broker, mut connection) = start(&[("log.dirs", dir.path().to_str().unwrap())]);
-    let folders =
+    let dirs =
         || dir.path().read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count();
-    assert_eq!((connection.create(topic(&name, 2, &[])).error_code, folders()), (0, 2));
+    assert_eq!((connection.create(topic(&name, 2, &[])).error_code, dirs()), (0, 2));
     connection.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![text(&name)]));
-    eventually(|| folders() == 0);
+    eventually(|| dirs() == 0);
 }
 
 #[test]
 fn every_setting_is_described_with_its_value_and_a_real_source() {
     let (_broker, mut connection) = start(&[("log.retention.bytes", "7")]);
-    // As Kafka Streams creates its topics.
+    // These are the settings with which Kafka Streams creates its topics.
     let config = [
         ("message.timestamp.type", "CreateTime"),
         ("segment.bytes", "52428800"),

@@ -1,4 +1,4 @@
-//! Versions, framing and the order of requests.
+//! Tests API version negotiation, framing, and the order of requests and responses on one connection.
 
 use std::collections::HashMap;
 use std::io::Write;
@@ -22,13 +22,18 @@ fn advertised(connection: &mut Connection) -> HashMap<ApiKey, (i16, i16)> {
 fn an_unknown_api_versions_version_gets_our_range_in_the_oldest_layout() {
     let (_broker, mut connection) = start(&[]);
     connection.stream.write_all(b"\0\0\0\x0e\0\x12\0\x63\0\0\0\x07\xff\xffjunk").unwrap();
-    let (correlation_id, answer) = connection.receive::<ApiVersionsRequest>(0);
-    assert_eq!((correlation_id, answer.error_code), (7, 35));
+    let (correlation_id, response) = connection.receive::<ApiVersionsRequest>(0);
+    assert_eq!((correlation_id, response.error_code), (7, 35));
     assert_eq!(
-        answer.api_keys.iter().map(|api| (api.api_key, api.min_version, api.max_version)).collect::<Vec<_>>(),
+        response
+            .api_keys
+            .iter()
+            .map(|api| (api.api_key, api.min_version, api.max_version))
+            .collect::<Vec<_>>(),
         [(18, 0, 4)]
     );
-    // The connection stays. This flexible request has a null client id, and its answer has no header tags.
+    // The connection stays open. The next request is flexible, with a null client id, and its response has no
+    // tagged fields in the header.
     assert!(!advertised(&mut connection).is_empty());
 }
 
@@ -121,14 +126,17 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
     let produce = |id: i32| frame(9, id, &produce_request([-1, 1][id as usize % 2], vec![(0, at(&[1]))]));
     let waiting_fetch = frame(12, 300, &fetch_request(&[(0, 300)]).with_min_bytes(1).with_max_wait_ms(50));
     let frames: Vec<_> = (0..300).map(produce).chain([waiting_fetch, produce(301)]).collect();
-    // In pieces that cut through lengths and headers.
+    // Send the frames in pieces that split length prefixes and headers.
     frames.concat().chunks(1001).for_each(|chunk| connection.stream.write_all(chunk).unwrap());
     for id in 0..300 {
-        let (correlation_id, answer) = connection.receive::<ProduceRequest>(9);
-        assert_eq!((correlation_id, answer.responses[0].partition_responses[0].base_offset), (id, id.into()));
+        let (correlation_id, response) = connection.receive::<ProduceRequest>(9);
+        assert_eq!(
+            (correlation_id, response.responses[0].partition_responses[0].base_offset),
+            (id, id.into())
+        );
     }
-    let (correlation_id, answer) = connection.receive::<FetchRequest>(12);
-    assert_eq!((correlation_id, answer.responses[0].partitions[0].high_watermark), (300, 300));
+    let (correlation_id, response) = connection.receive::<FetchRequest>(12);
+    assert_eq!((correlation_id, response.responses[0].partitions[0].high_watermark), (300, 300));
     assert_eq!(connection.receive::<ProduceRequest>(9).0, 301);
 }
 

@@ -1,7 +1,11 @@
+//! Tests Fetch: size limits, long polling, fetch sessions (KIP-227), topic ids and leader epochs.
+
 use std::io::Write;
 
 use super::*;
 
+/// Starts a broker whose topic has two batches of three records in partition 0, and one each in partitions 1
+/// and 2.
 fn filled() -> (Broker, Connection) {
     let (broker, mut connection) = with_topic(&[]);
     for partition in [0, 0, 1, 2] {
@@ -13,16 +17,16 @@ fn filled() -> (Broker, Connection) {
 #[test]
 fn every_partition_is_listed_with_empty_records_and_no_false_zero() {
     let (_broker, mut connection) = filled();
-    let answers =
+    let responses =
         connection.fetch(&fetch_request(&[(0, 6), (1, 4), (2, -1), (7, 0)]).with_isolation_level(1));
-    let fields = answers
+    let fields = responses
         .iter()
         .map(|it| (it.error_code, it.high_watermark, it.last_stable_offset, it.preferred_read_replica.0));
     assert_eq!(
         fields.collect::<Vec<_>>(),
         [(0, 6, 6, -1), (1, -1, -1, -1), (1, -1, -1, -1), (3, -1, -1, -1)]
     );
-    assert!(answers.iter().all(|answer| spans_of(answer).is_empty()));
+    assert!(responses.iter().all(|response| spans_of(response).is_empty()));
 }
 
 #[test]
@@ -33,13 +37,13 @@ fn an_offset_inside_a_batch_gets_that_whole_batch() {
 #[test]
 fn only_the_first_partition_with_records_may_exceed_the_limits() {
     let (_broker, mut connection) = filled();
-    let answers = connection.fetch(&fetch_request(&[(0, 6), (2, 0), (1, 0)]).with_max_bytes(1));
-    let fields = answers.iter().map(|it| (it.partition_index, it.error_code, spans_of(it)));
+    let responses = connection.fetch(&fetch_request(&[(0, 6), (2, 0), (1, 0)]).with_max_bytes(1));
+    let fields = responses.iter().map(|it| (it.partition_index, it.error_code, spans_of(it)));
     assert_eq!(fields.collect::<Vec<_>>(), [(0, 0, vec![]), (2, 0, vec![(0, 3)]), (1, 0, vec![])]);
 }
 
 #[test]
-fn each_partitions_limit_and_the_brokers_own_cap_the_answer() {
+fn each_partitions_limit_and_the_brokers_own_cap_the_response() {
     let (_broker, mut connection) = start(&[("fetch.max.bytes", "1024")]);
     connection.create(topic(TOPIC, 2, &[]));
     (0..40).for_each(|n| _ = connection.produce(n % 2, at(&[1])).unwrap());
@@ -56,10 +60,10 @@ fn a_session_reports_a_new_high_watermark_even_without_records() {
     let (_broker, mut connection) = with_topic(&[]);
     let id = connection.call(12, &fetch_request(&[(0, 0), (1, 0), (2, 0)]).with_session_epoch(0)).session_id;
     [0, 2].into_iter().for_each(|partition| _ = connection.produce(partition, at(&[1])).unwrap());
-    let answers =
+    let responses =
         connection.fetch(&fetch_request(&[]).with_session_id(id).with_session_epoch(1).with_max_bytes(1));
     assert_eq!(
-        answers
+        responses
             .iter()
             .map(|it| (it.partition_index, it.high_watermark, spans_of(it).len()))
             .collect::<Vec<_>>(),
@@ -72,11 +76,11 @@ fn large_batches_arrive_intact_from_several_files_in_one_response() {
     let (_broker, mut connection) = with_topic(&[]);
     let sent = [1u8, 2, 3].map(|byte| batch(0, NO_PRODUCER, &[(1, None, Some(&vec![byte; 900_000]))]));
     (0..).zip(&sent).for_each(|(partition, batch)| _ = connection.produce(partition, batch.clone()).unwrap());
-    let answers = connection.fetch(&fetch_request(&[(0, 0), (1, 0), (2, 0)]));
+    let responses = connection.fetch(&fetch_request(&[(0, 0), (1, 0), (2, 0)]));
     assert!(
-        answers
+        responses
             .iter()
-            .map(|answer| answer.records.as_deref().unwrap())
+            .map(|response| response.records.as_deref().unwrap())
             .eq(sent.iter().map(|batch| &batch[..]))
     );
 }
@@ -102,12 +106,14 @@ fn wait_and_wake(durability: &str) {
         [[(0, 1)]; 2]
     );
 
-    // Nothing is waited for after an error, without partitions, or beyond the total limit.
+    // A fetch returns at once if a partition has an error, if it names no partition, or if it has reached its
+    // `max_bytes`.
     assert_eq!(consumer.fetch(&waiting(&[(0, 1), (1, 9)]))[1].error_code, 1);
     assert!(consumer.fetch(&waiting(&[])).is_empty());
     assert_eq!(spans_of(&consumer.fetch(&waiting(&[(0, 0)]).with_max_bytes(10))[0]), [(0, 1)]);
 
-    // The broker goes straight on to the fetch when it has sent this answer.
+    // Pipeline the fetch behind ApiVersions. Once that response arrives, the broker has moved on to the
+    // fetch.
     consumer
         .stream
         .write_all(&[frame(0, 0, &ApiVersionsRequest::default()), frame(12, 0, &waiting(&[(0, 1)]))].concat())
@@ -119,7 +125,7 @@ fn wait_and_wake(durability: &str) {
 }
 
 #[test]
-fn a_session_sends_only_news_and_takes_busy_partitions_in_turn() {
+fn a_session_sends_only_changes_and_takes_busy_partitions_in_turn() {
     let (_broker, mut connection) = filled();
     let id = connection
         .call(12, &fetch_request(&[(0, 0), (1, 0), (2, 0)]).with_session_epoch(0).with_max_bytes(1))
@@ -142,8 +148,8 @@ fn a_session_that_does_not_fit_the_cache_is_declined() {
     let (_broker, mut connection) = start(&[("max.incremental.fetch.session.cache.bytes", "300")]);
     connection.create(topic(TOPIC, 3, &[]));
     let mut open = |offsets| {
-        let answer = connection.call(12, &fetch_request(offsets).with_session_epoch(0));
-        (answer.session_id != 0, answer.responses[0].partitions.len())
+        let response = connection.call(12, &fetch_request(offsets).with_session_epoch(0));
+        (response.session_id != 0, response.responses[0].partitions.len())
     };
     assert_eq!(
         [open(&[(0, 0), (1, 0), (2, 0)]), open(&[(0, 0), (1, 0)]), open(&[(0, 0)])],
@@ -179,9 +185,10 @@ fn leader_epochs_are_checked_and_rise_with_a_restart() {
     let mut fetch = |current, last_fetched| {
         let mut request = fetch_request(&[(0, 3)]);
         let partition = &mut request.topics[0].partitions[0];
-        (partition.current_leader_epoch, partition.last_fetched_epoch) = (current, last_fetched);
-        let answer = connection.fetch(&request).remove(0);
-        (answer.error_code, answer.diverging_epoch.end_offset)
+        partition.current_leader_epoch = current;
+        partition.last_fetched_epoch = last_fetched;
+        let response = connection.fetch(&request).remove(0);
+        (response.error_code, response.diverging_epoch.end_offset)
     };
     // The partition had no leader in epoch 1, as with Kafka.
     assert_eq!(

@@ -1,4 +1,5 @@
-//! A data directory that an earlier release wrote must open whole. `compat-tests/upgrade/README.md` describes them.
+//! Tests that a data directory which an earlier release wrote opens with all of its content.
+//! `compat-tests/upgrade/README.md` describes the fixtures.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -37,7 +38,8 @@ fn format_1_opens_whole_and_stays_at_format_1() {
         let builder =
             settings.fold(Broker::builder(), |builder, (name, value)| builder.set(name, string(value)));
         let broker = builder.data_dir(&data).start().unwrap();
-        let (mut connection, contents) = (Connection::open(broker.address()).unwrap(), &expected["contents"]);
+        let mut connection = Connection::open(broker.address()).unwrap();
+        let contents = &expected["contents"];
         check_metadata(&mut connection, contents);
         check_access(&mut connection, contents);
         list(&contents["groups"]).iter().for_each(|group| check_group(&mut connection, group));
@@ -49,7 +51,7 @@ fn format_1_opens_whole_and_stays_at_format_1() {
     assert_eq!(identity(&data), identity(&fixture.join("data")));
 }
 
-/// Those that were set for this very resource.
+/// Returns the settings that were set on this resource itself, without inherited values and defaults.
 fn own_settings(connection: &mut Connection, kind: i8, name: &str) -> Value {
     let resource = DescribeConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
     let request =
@@ -121,8 +123,14 @@ fn check_group(connection: &mut Connection, group: &Value) {
     let offsets = topics.iter().flat_map(|topic| {
         topic.partitions.iter().map(|it| {
             // The client that wrote the fixture ends its metadata with a NUL, and drops that when it reads.
-            let (topic, metadata) = (topic.name.as_str(), it.metadata.as_deref().unwrap().trim_end_matches('\0'));
-            json!({"topic": topic, "partition": it.partition_index, "offset": it.committed_offset, "metadata": metadata})
+            let topic = topic.name.as_str();
+            let metadata = it.metadata.as_deref().unwrap().trim_end_matches('\0');
+            json!({
+                "topic": topic,
+                "partition": it.partition_index,
+                "offset": it.committed_offset,
+                "metadata": metadata,
+            })
         })
     });
     assert_eq!(offsets.collect::<Value>(), group["offsets"]);
@@ -158,21 +166,28 @@ fn check_transaction(connection: &mut Connection, expected: &Value) {
 }
 
 fn check_partition(broker: &Broker, connection: &mut Connection, expected: &Value) {
-    let (topic, index) = (string(&expected["topic"]), expected["partition"].as_i64().unwrap() as i32);
+    let topic = string(&expected["topic"]);
+    let index = expected["partition"].as_i64().unwrap() as i32;
     let mut request = fetch_request(&[(index, expected["start"].as_i64().unwrap())]);
     request.topics[0].topic = text(topic);
     let data = connection.fetch(&request).remove(0);
     let bounds = [data.log_start_offset, data.last_stable_offset, data.high_watermark];
     assert_eq!(bounds, ["start", "last_stable", "end"].map(|key| expected[key].as_i64().unwrap()), "{topic}");
 
-    let asked = describe_producers_request::TopicRequest::default().with_name(text(topic));
-    let request =
-        DescribeProducersRequest::default().with_topics(vec![asked.with_partition_indexes(vec![index])]);
+    let topic_request = describe_producers_request::TopicRequest::default().with_name(text(topic));
+    let request = DescribeProducersRequest::default()
+        .with_topics(vec![topic_request.with_partition_indexes(vec![index])]);
     let mut producers = connection.call(0, &request).topics.remove(0).partitions.remove(0).active_producers;
     producers.sort_by_key(|it| it.producer_id);
     let producers = producers.iter().map(|it| {
-        let (id, start) = (it.producer_id.0, it.current_txn_start_offset);
-        json!({"id": id, "epoch": it.producer_epoch, "last_sequence": it.last_sequence, "transaction_start": start})
+        let id = it.producer_id.0;
+        let start = it.current_txn_start_offset;
+        json!({
+            "id": id,
+            "epoch": it.producer_epoch,
+            "last_sequence": it.last_sequence,
+            "transaction_start": start,
+        })
     });
     assert_eq!(producers.collect::<Value>(), expected["producers"], "{topic}");
 

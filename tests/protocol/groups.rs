@@ -1,4 +1,5 @@
-//! What differs between versions of the group requests. The state machines have their own tests.
+//! Tests what differs between the versions of the group requests. The group coordinator's state machines have
+//! their own tests.
 
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::offset_commit_request::*;
@@ -44,10 +45,10 @@ pub fn fetch_offsets(partitions: Vec<i32>) -> OffsetFetchRequest {
 #[test]
 fn a_member_id_is_required_from_v4_and_an_errors_protocol_is_null_from_v7() {
     let (_broker, mut connection) = with_coordinator();
-    let answers = [3, 4, 7]
+    let responses = [3, 4, 7]
         .map(|version| connection.call(version, &join()))
         .map(|it| (it.error_code, it.protocol_name.map(|name| name.to_string())));
-    assert_eq!(answers, [(0, Some("RoundRobinAssigner".into())), (79, Some(String::new())), (79, None)]);
+    assert_eq!(responses, [(0, Some("RoundRobinAssigner".into())), (79, Some(String::new())), (79, None)]);
     assert_eq!(
         [5999, 1_800_001].map(|ms| connection.call(5, &join().with_session_timeout_ms(ms)).error_code),
         [26; 2]
@@ -57,8 +58,8 @@ fn a_member_id_is_required_from_v4_and_an_errors_protocol_is_null_from_v7() {
 #[test]
 fn a_commit_is_checked_partition_by_partition() {
     let (_broker, mut connection) = with_coordinator();
-    let codes = |answer: OffsetCommitResponse| {
-        answer.topics[0].partitions.iter().map(|it| it.error_code).collect::<Vec<_>>()
+    let codes = |response: OffsetCommitResponse| {
+        response.topics[0].partitions.iter().map(|it| it.error_code).collect::<Vec<_>>()
     };
     let from_a_member = commit(&[(0, 1, "")]).with_generation_id_or_member_epoch(1);
     assert_eq!([8, 9].map(|version| codes(connection.call(version, &from_a_member))), [[22], [69]]);
@@ -67,8 +68,8 @@ fn a_commit_is_checked_partition_by_partition() {
         [3, 0, 12]
     );
 
-    let answers = connection.call(5, &fetch_offsets(vec![0, 1, 9])).topics.remove(0).partitions;
-    let fields = answers.iter().map(|it| {
+    let responses = connection.call(5, &fetch_offsets(vec![0, 1, 9])).topics.remove(0).partitions;
+    let fields = responses.iter().map(|it| {
         (it.error_code, it.committed_offset, it.committed_leader_epoch, it.metadata.as_deref().unwrap())
     });
     assert_eq!(fields.collect::<Vec<_>>(), [(0, 5, -1, "note"), (0, -1, -1, ""), (0, -1, -1, "")]);

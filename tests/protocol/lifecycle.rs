@@ -1,4 +1,4 @@
-//! The work that the broker does by itself: retention, compaction and expiry.
+//! Tests the work that the broker does in the background: retention, compaction and producer expiry.
 
 use super::groups::{commit, fetch_offsets};
 use super::*;
@@ -12,7 +12,8 @@ fn retention_is_first_checked_one_interval_after_the_start() {
     connection.create(topic(TOPIC, 1, &[]));
     connection.produce(0, at(&[1, 2])).unwrap();
     drop(broker);
-    // This leaves time to mend a setting that would delete everything.
+    // A short run deletes nothing. That gives an operator time to correct a setting that would delete
+    // everything.
     drop(start_checking("3600000"));
     assert_eq!(start_checking("3600000").1.list(EARLIEST).0, 0);
 
@@ -90,8 +91,8 @@ fn the_offsets_topic_is_compacted_and_loads_to_the_same_offsets() {
             < 1_100_000
     });
     drop(broker);
-    let answers = start(&settings).1.call(7, &fetch_offsets(vec![0, 1])).topics.remove(0).partitions;
-    assert_eq!([answers[0].committed_offset, answers[1].committed_offset], [7, 29]);
+    let partitions = start(&settings).1.call(7, &fetch_offsets(vec![0, 1])).topics.remove(0).partitions;
+    assert_eq!([partitions[0].committed_offset, partitions[1].committed_offset], [7, 29]);
 }
 
 #[test]

@@ -1,4 +1,5 @@
-//! A small request cannot ask for unbounded memory, nor hold a connection for ever. Each limit names itself.
+//! Tests the resource limits. A small request must not claim unbounded memory or hold a connection for ever,
+//! and a refusal names the setting that caused it.
 
 use std::io::Write;
 
@@ -8,7 +9,7 @@ use super::groups::{GROUP, commit, fetch_offsets};
 use super::*;
 
 #[test]
-fn the_settings_in_one_answer_are_bounded() {
+fn the_settings_in_one_response_are_bounded() {
     let (_broker, mut connection) = start(&[("request.max.decoded.bytes", "65536")]);
     let broker = DescribeConfigsResource::default()
         .with_resource_type(4)
@@ -21,15 +22,15 @@ fn the_settings_in_one_answer_are_bounded() {
 }
 
 #[test]
-fn the_bad_records_in_one_answer_are_bounded() {
+fn the_bad_records_in_one_response_are_bounded() {
     let (_broker, mut connection) = with_topic(&[]);
-    let answers = connection
+    let responses = connection
         .call(9, &produce_request(1, vec![(0, at(&[i64::MAX; 600])); 3]))
         .responses
         .remove(0)
         .partition_responses;
     assert_eq!(
-        answers.iter().map(|it| (it.error_code, it.record_errors.len())).collect::<Vec<_>>(),
+        responses.iter().map(|it| (it.error_code, it.record_errors.len())).collect::<Vec<_>>(),
         [(32, 600), (32, 400), (32, 0)]
     );
 }
@@ -57,7 +58,7 @@ fn a_group_with_a_huge_id_cannot_outgrow_a_segment() {
         connection.call(8, &request).topics[0].partitions[0].error_code
     };
     assert_eq!([0..40, 0..10, 10..20, 20..30, 30..40].map(&mut commit_each), [28, 0, 0, 0, 0]);
-    // Its tombstones do not fit one batch.
+    // Deleting the group must succeed although its tombstones do not fit in one batch.
     assert_eq!(
         connection.call(2, &DeleteGroupsRequest::default().with_groups_names(vec![text(&id)])).results[0]
             .error_code,
@@ -98,6 +99,7 @@ fn settings_that_would_conflict_or_outgrow_the_wire_are_refused() {
     assert_eq!(codes, [0, 40]);
 }
 
+/// Reads from `/metrics` how many refusals the setting `limit` has caused.
 fn refusals(broker: &Broker, limit: &str) -> u64 {
     let page = http::get(broker.http_address(), "/metrics");
     let series = format!("ottla_limit_refusals_total{{limit=\"{limit}\"}} ");
@@ -186,7 +188,8 @@ fn what_clients_store_is_limited_in_bytes() {
     let (broker, mut connection) = start(&limits.map(|limit| (limit, "3000")));
     connection.create(topic(TOPIC, 1, &[]));
     [0, 1].into_iter().for_each(|key_type| connection.find_coordinator(key_type));
-    let (short, long) = ("1".to_owned(), "1".repeat(4000));
+    let short = "1".to_owned();
+    let long = "1".repeat(4000);
     let codes = [&long, &short].map(|value| {
         let protocol = join_group_request::JoinGroupRequestProtocol::default().with_name(text("any"));
         let join = JoinGroupRequest::default()
@@ -214,8 +217,8 @@ fn a_stalled_frame_gives_way_and_one_larger_than_the_budget_gets_through() {
     connection.create(topic(TOPIC, 1, &[]));
     for len in [500_000, 6_000_000] {
         let records = batch(0, NO_PRODUCER, &[(0, None, Some(&vec![7; len]))]);
-        let (mut stalled, before) =
-            (Connection::open(broker.address()).unwrap(), refusals(&broker, "queued.max.request.bytes"));
+        let mut stalled = Connection::open(broker.address()).unwrap();
+        let before = refusals(&broker, "queued.max.request.bytes");
         stalled
             .stream
             .write_all(&frame(9, 0, &produce_request(1, vec![(0, records.clone())]))[..50_000])

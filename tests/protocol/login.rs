@@ -1,4 +1,4 @@
-//! SASL's framing and stages, and who may act as a node.
+//! Tests SASL authentication: its framing, its stages, and which principals may act as a node.
 
 use std::io::Write;
 
@@ -8,12 +8,12 @@ const JAAS: &str = "org.apache.kafka.common.security.plain.PlainLoginModule requ
     username=node password=hunter2 user_node=hunter2 user_ann=hunter2;";
 
 fn guarded(settings: &[(&str, &str)]) -> (Broker, Connection) {
-    let usual = [
+    let defaults = [
         ("listeners", "SASL_PLAINTEXT://127.0.0.1:0"),
         ("sasl.enabled.mechanisms", "PLAIN"),
         ("sasl.jaas.config", JAAS),
     ];
-    start(&[&usual, settings].concat())
+    start(&[&defaults, settings].concat())
 }
 
 fn handshake() -> SaslHandshakeRequest {
@@ -21,14 +21,14 @@ fn handshake() -> SaslHandshakeRequest {
 }
 
 impl Connection {
-    /// The error code, and how long the login lasts.
+    /// Authenticates with PLAIN. Returns the error code and the session lifetime in milliseconds.
     fn log_in(&mut self, user: &str, password: &str) -> (i16, i64) {
         assert_eq!(self.call(1, &handshake()).error_code, 0);
-        let answer = self.call(
+        let response = self.call(
             2,
             &SaslAuthenticateRequest::default().with_auth_bytes(format!("\0{user}\0{password}").into()),
         );
-        (answer.error_code, answer.session_lifetime_ms)
+        (response.error_code, response.session_lifetime_ms)
     }
 
     pub fn is_closed_after(&mut self, bytes: &[u8]) -> bool {
@@ -41,7 +41,7 @@ impl Connection {
 }
 
 #[test]
-fn nothing_is_served_before_a_login_or_after_a_failed_one() {
+fn nothing_is_served_before_authentication_or_after_it_fails() {
     let (broker, mut connection) = guarded(&[]);
     let fresh = || Connection::open(broker.address()).unwrap();
     assert_eq!(connection.call(0, &ApiVersionsRequest::default()).error_code, 0);
@@ -74,7 +74,7 @@ fn after_the_first_handshake_version_a_message_is_a_bare_frame() {
 }
 
 #[test]
-fn a_login_must_come_in_time_and_be_repeated_by_the_same_user() {
+fn authentication_must_come_in_time_and_be_repeated_by_the_same_principal() {
     let (_broker, mut silent) = guarded(&[("connection.login.timeout.ms", "50")]);
     assert!(silent.next_frame().is_none());
 
@@ -97,7 +97,8 @@ fn a_client_cannot_pose_as_a_node_even_without_acls() {
             let mut connection = Connection::open(broker.address()).unwrap();
             connection.log_in(user, "hunter2");
             let code = connection.fetch(&fetch_request(&[(0, 0)]).with_replica_id(2.into()))[0].error_code;
-            // The nodes' own key, its header, the kind that writes markers, and a cluster's id.
+            // A request between nodes: a header with ottla's own API key, the request kind that writes
+            // transaction markers, and a cluster id.
             let request =
                 [&[0, 0, 0, 28, 0x75, 0x30, 0, 1, 0, 0, 0, 0, 0xff, 0xff, 0, 21][..], &[7; 16]].concat();
             (code, connection.is_closed_after(&request))

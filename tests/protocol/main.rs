@@ -1,4 +1,5 @@
-//! Kafka's behaviour where brokers tend to get it wrong, request by request over TCP.
+//! Tests Kafka's behaviour where brokers tend to get it wrong, request by request over TCP. This file holds
+//! the helpers that start a broker and build requests.
 
 mod admin;
 mod connection;
@@ -31,6 +32,7 @@ use ottla::Broker;
 use wire::{Connection, Record, batch, frame, spans, text};
 
 const TOPIC: &str = "topic";
+/// The producer id, epoch and base sequence of a batch that is not idempotent.
 const NO_PRODUCER: (i64, i16, i32) = (-1, -1, -1);
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
@@ -47,7 +49,7 @@ fn start(settings: &[(&str, &str)]) -> (Broker, Connection) {
     (broker, connection)
 }
 
-/// A broker with [`TOPIC`], of three partitions and these settings.
+/// Starts a broker, and creates [`TOPIC`] with three partitions and these topic settings.
 fn with_topic(config: &[(&str, &str)]) -> (Broker, Connection) {
     let (broker, mut connection) = start(&[]);
     assert_eq!(connection.create(topic(TOPIC, 3, config)).error_code, 0);
@@ -86,7 +88,7 @@ fn produce_request(acks: i16, batches: Vec<(i32, Vec<u8>)>) -> ProduceRequest {
     ProduceRequest::default().with_acks(acks).with_timeout_ms(30_000).with_topic_data(vec![topic])
 }
 
-/// Asks each partition from its offset, and does not wait.
+/// Builds a Fetch for each pair of a partition and an offset, with no wait.
 fn fetch_request(offsets: &[(i32, i64)]) -> FetchRequest {
     let partition = |(index, offset): &(i32, i64)| {
         FetchPartition::default()
@@ -108,6 +110,7 @@ fn list_request(timestamp: i64) -> ListOffsetsRequest {
     ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic])
 }
 
+/// Returns the base offset and the next offset of each batch that was fetched from a partition.
 fn spans_of(partition: &PartitionData) -> Vec<(i64, i64)> {
     spans(partition.records.as_ref().expect("records are never null"))
 }
@@ -130,25 +133,27 @@ impl Connection {
             .error_code
     }
 
-    /// The base offset, or the error code.
+    /// Produces one batch with `acks=all`. Returns its base offset, or the error code.
     fn produce(&mut self, partition: i32, batch: Vec<u8>) -> Result<i64, i16> {
-        let answer =
+        let response =
             &self.call(9, &produce_request(-1, vec![(partition, batch)])).responses[0].partition_responses[0];
-        assert!(answer.error_code == 0 || answer.base_offset == -1);
-        if answer.error_code == 0 { Ok(answer.base_offset) } else { Err(answer.error_code) }
+        assert!(response.error_code == 0 || response.base_offset == -1);
+        if response.error_code == 0 { Ok(response.base_offset) } else { Err(response.error_code) }
     }
 
     fn fetch(&mut self, request: &FetchRequest) -> Vec<PartitionData> {
         self.call(12, request).responses.into_iter().flat_map(|topic| topic.partitions).collect()
     }
 
-    /// The offset and timestamp that partition 0 gives for `timestamp`.
+    /// Sends ListOffsets for `timestamp` in partition 0, and returns the offset and the timestamp found.
     fn list(&mut self, timestamp: i64) -> (i64, i64) {
-        let answer = &self.call(9, &list_request(timestamp)).topics[0].partitions[0];
-        assert_eq!(answer.error_code, 0);
-        (answer.offset, answer.timestamp)
+        let response = &self.call(9, &list_request(timestamp)).topics[0].partitions[0];
+        assert_eq!(response.error_code, 0);
+        (response.offset, response.timestamp)
     }
 
+    /// Sends FindCoordinator, which creates the internal topic. `key_type` is 0 for groups and 1 for
+    /// transactions.
     fn find_coordinator(&mut self, key_type: i8) {
         assert_eq!(
             self.call(3, &FindCoordinatorRequest::default().with_key(text("any")).with_key_type(key_type))

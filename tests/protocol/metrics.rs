@@ -1,4 +1,4 @@
-//! What `/metrics` shows after known requests.
+//! Tests what `/metrics` shows after known requests.
 
 use kafka_protocol::messages::offset_commit_request::*;
 
@@ -11,7 +11,7 @@ pub fn metric(broker: &Broker, series: &str) -> Option<f64> {
     page.lines().find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
 }
 
-/// In records and in seconds.
+/// Returns the lag of the group `group` in partition 0, in records and in seconds.
 pub fn lag(broker: &Broker) -> Option<(f64, f64)> {
     let read = |unit| metric(broker, &format!("ottla_consumer_lag_{unit}{LAG}"));
     read("records").zip(read("seconds"))
@@ -68,7 +68,8 @@ fn traffic_offsets_and_each_partitions_error_are_counted() {
 #[test]
 fn any_group_name_is_one_label_and_series_go_with_their_group_or_topic() {
     let (broker, mut connection) = with_topic(&[]);
-    let (name, label) = ("a\\\"} 1\nb\\\\", r#"{group="a\\\"} 1\nb\\\\"}"#);
+    let name = "a\\\"} 1\nb\\\\";
+    let label = r#"{group="a\\\"} 1\nb\\\\"}"#;
     [name, "group"].iter().for_each(|group| connection.commit_offset(group, 0));
     assert_eq!(metric(&broker, &format!("ottla_group_members{label}")), Some(0.0));
 

@@ -1,17 +1,17 @@
-//! ListOffsets and DeleteRecords.
+//! Tests ListOffsets and DeleteRecords.
 
 use kafka_protocol::messages::delete_records_request::*;
 
 use super::*;
 
-/// The log's start afterwards, or the error code.
+/// Sends DeleteRecords for partition 0. Returns the new log start offset, or the error code.
 fn delete_before(connection: &mut Connection, offset: i64) -> Result<i64, i16> {
     let topic = DeleteRecordsTopic::default()
         .with_name(text(TOPIC))
         .with_partitions(vec![DeleteRecordsPartition::default().with_offset(offset)]);
-    let answer = &connection.call(2, &DeleteRecordsRequest::default().with_topics(vec![topic])).topics[0]
+    let response = &connection.call(2, &DeleteRecordsRequest::default().with_topics(vec![topic])).topics[0]
         .partitions[0];
-    if answer.error_code == 0 { Ok(answer.low_watermark) } else { Err(answer.error_code) }
+    if response.error_code == 0 { Ok(response.low_watermark) } else { Err(response.error_code) }
 }
 
 #[test]

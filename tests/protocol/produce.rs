@@ -1,5 +1,8 @@
+//! Tests Produce: batch validation, timestamps, and the sequence and epoch checks of idempotent producers.
+
 use super::*;
 
+/// Builds an idempotent producer's batch of `count` records.
 fn from(producer: i64, epoch: i16, sequence: i32, count: usize) -> Vec<u8> {
     batch(0, (producer, epoch, sequence), &vec![record(now_ms()); count])
 }
@@ -23,13 +26,13 @@ fn a_partition_takes_exactly_one_sound_batch_and_the_others_proceed() {
         (at(&[1, now_ms() + 7_200_000]), 32),
     ];
     for (offset, (bad, code)) in (0..).zip(cases) {
-        let answers = connection
+        let responses = connection
             .call(9, &produce_request(-1, vec![(1, bad), (0, at(&[-1]))]))
             .responses
             .remove(0)
             .partition_responses;
         assert_eq!(
-            answers.iter().map(|it| (it.error_code, it.base_offset)).collect::<Vec<_>>(),
+            responses.iter().map(|it| (it.error_code, it.base_offset)).collect::<Vec<_>>(),
             [(code, -1), (0, offset)]
         );
     }
@@ -41,9 +44,9 @@ fn a_partition_takes_exactly_one_sound_batch_and_the_others_proceed() {
 fn one_record_without_a_key_fails_its_whole_batch_on_a_compacted_topic() {
     let (_broker, mut connection) = with_topic(&[("cleanup.policy", "compact")]);
     let request = produce_request(-1, vec![(0, batch(0, NO_PRODUCER, &[record(1), (1, None, None)]))]);
-    let answer = connection.call(9, &request).responses.remove(0).partition_responses.remove(0);
+    let response = connection.call(9, &request).responses.remove(0).partition_responses.remove(0);
     assert_eq!(
-        (answer.error_code, answer.record_errors[0].batch_index, connection.list(LATEST).0),
+        (response.error_code, response.record_errors[0].batch_index, connection.list(LATEST).0),
         (87, 1, 0)
     );
 }

@@ -1,4 +1,4 @@
-//! Settings that shape what clients find at the start.
+//! Tests the settings that determine what clients find at startup: `create.topics` and `cluster.id`.
 
 use super::*;
 
@@ -18,8 +18,8 @@ fn declared_topics_exist_once_the_broker_is_ready_and_keep_their_shape() {
     assert_eq!(connection.produce(0, batch(0, NO_PRODUCER, &[(1, None, None)])), Err(87));
 
     assert_eq!(connection.delete_topic(), 0);
-    let asked = metadata_request::MetadataRequestTopic::default().with_name(Some(text(TOPIC)));
-    assert_eq!(shapes(&mut connection, Some(vec![asked])), ["topic:3"]);
+    let requested = metadata_request::MetadataRequestTopic::default().with_name(Some(text(TOPIC)));
+    assert_eq!(shapes(&mut connection, Some(vec![requested])), ["topic:3"]);
 }
 
 #[test]
@@ -29,10 +29,10 @@ fn a_cluster_keeps_the_id_that_it_was_given_and_refuses_another() {
         let builder = Broker::builder().data_dir(&dir);
         let broker = if id.is_empty() { builder } else { builder.set("cluster.id", id) }.start();
         let broker = broker.map_err(|error| error.to_string())?;
-        let answer = Connection::open(broker.address()).unwrap().call(9, &MetadataRequest::default());
-        Ok::<_, String>(answer.cluster_id.unwrap().to_string())
+        let response = Connection::open(broker.address()).unwrap().call(9, &MetadataRequest::default());
+        Ok::<_, String>(response.cluster_id.unwrap().to_string())
     };
-    // It is no canonical base64, like many in public compose files.
+    // This id is not canonical base64, like many of the ids in public compose files.
     let id = "MkU3OEVBNTcwNTJENDM2Qk";
     assert_eq!(reported(id).unwrap(), id);
     assert!(reported("other").unwrap_err().contains(&format!("set cluster.id={id}")));

@@ -1,4 +1,5 @@
-//! Certificates: which are let in, who their holders are, and changing them while the broker runs.
+//! Tests TLS: which client certificates are accepted, which principal each gives, and replacing the key store
+//! while the broker runs.
 
 use std::io::{Read, Write};
 use std::sync::Arc;
@@ -76,7 +77,8 @@ impl Secured {
 
 #[test]
 fn only_a_current_certificate_from_a_trusted_authority_names_a_user() {
-    let (trusted, other) = (authority(), authority());
+    let trusted = authority();
+    let other = authority();
     let (certificate, key) = issue(&trusted, named("broker"));
     let mut expired = named("admin");
     expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
@@ -89,7 +91,7 @@ fn only_a_current_certificate_from_a_trusted_authority_names_a_user() {
     for (demand, without) in [("required", None), ("requested", Some(29))] {
         let (broker, mut plain) = start(&[
             ("listeners", "SSL://127.0.0.1:0"),
-            // As a settings file joins its lines.
+            // The key is on one line, as it is after a properties file's continuation lines are joined.
             ("ssl.keystore.key", &key.serialize_pem().replace('\n', " ")),
             ("ssl.keystore.certificate.chain", &certificate.pem()),
             ("ssl.truststore.certificates", &trusted.pem()),
@@ -109,7 +111,9 @@ fn only_a_current_certificate_from_a_trusted_authority_names_a_user() {
 
 #[test]
 fn a_new_key_store_serves_new_connections_and_leaves_the_old_alone() {
-    let (old, new, file) = (authority(), authority(), tempfile::NamedTempFile::new().unwrap());
+    let old = authority();
+    let new = authority();
+    let file = tempfile::NamedTempFile::new().unwrap();
     let install = |authority| {
         let (certificate, key) = issue(authority, named("broker"));
         std::fs::write(&file, key.serialize_pem() + &certificate.pem()).unwrap();
@@ -124,7 +128,7 @@ fn a_new_key_store_serves_new_connections_and_leaves_the_old_alone() {
     install(&new);
     eventually(|| Secured::open(&broker, &new, None).create().is_some());
 
-    // Both are larger than what is encrypted at once.
+    // Each batch is larger than the chunk that the broker encrypts at once.
     let batches = [0, 1].map(|index| {
         (
             index,

@@ -1,4 +1,4 @@
-//! Transactions on the wire. The coordinator's state machine has its own tests.
+//! Tests the transaction APIs over TCP. The transaction coordinator's state machine has its own tests.
 
 use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::write_txn_markers_request::*;
@@ -6,6 +6,7 @@ use kafka_protocol::messages::write_txn_markers_request::*;
 use super::*;
 
 const ID: &str = "id";
+/// A producer id and its epoch.
 type Producer = (i64, i16);
 
 fn init_request() -> InitProducerIdRequest {
@@ -15,8 +16,8 @@ fn init_request() -> InitProducerIdRequest {
 fn with_producer() -> (Broker, Connection, Producer) {
     let (broker, mut connection) = with_topic(&[("segment.ms", "9000000000000")]);
     connection.find_coordinator(1);
-    let answer = connection.call(4, &init_request());
-    (broker, connection, (answer.producer_id.0, answer.producer_epoch))
+    let response = connection.call(4, &init_request());
+    (broker, connection, (response.producer_id.0, response.producer_epoch))
 }
 
 impl Connection {
@@ -25,11 +26,11 @@ impl Connection {
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(text(ID))
             .with_v3_and_below_topics(vec![topic]);
-        let answer = self.call(
+        let response = self.call(
             version,
             &request.with_v3_and_below_producer_id(id.into()).with_v3_and_below_producer_epoch(epoch),
         );
-        answer.results_by_topic_v3_and_below[0]
+        response.results_by_topic_v3_and_below[0]
             .results_by_partition
             .iter()
             .map(|it| it.partition_error_code)
@@ -84,8 +85,11 @@ fn read_committed_stops_at_an_open_transaction_and_is_told_of_an_aborted_one() {
     assert_eq!((connection.add(3, producer, vec![0]), connection.write(11, producer, 0)), (vec![0], 0));
     connection.produce(0, at(&[60])).unwrap();
     let committed = fetch_request(&[(0, 0)]).with_isolation_level(1);
-    let answer = connection.fetch(&committed).remove(0);
-    assert_eq!((answer.last_stable_offset, answer.high_watermark, spans_of(&answer)), (1, 3, vec![(0, 1)]));
+    let response = connection.fetch(&committed).remove(0);
+    assert_eq!(
+        (response.last_stable_offset, response.high_watermark, spans_of(&response)),
+        (1, 3, vec![(0, 1)])
+    );
     assert_eq!(
         [connection.list_committed(LATEST), connection.list_committed(50), connection.list(50).0],
         [1, -1, 1]
@@ -93,14 +97,14 @@ fn read_committed_stops_at_an_open_transaction_and_is_told_of_an_aborted_one() {
 
     assert_eq!(connection.end(3, producer, false).error_code, 0);
     eventually(|| connection.list_committed(LATEST) == 4);
-    let answer = connection.fetch(&committed).remove(0);
+    let response = connection.fetch(&committed).remove(0);
     assert_eq!(
-        spans_of(&answer),
+        spans_of(&response),
         [(0, 1), (1, 2), (2, 3), (3, 4)],
         "the marker takes one offset, and is served"
     );
     assert_eq!(
-        answer
+        response
             .aborted_transactions
             .unwrap()
             .iter()

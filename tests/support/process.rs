@@ -1,11 +1,11 @@
-//! The `ottla` program as a child process.
+//! Runs the `ottla` program as a child process.
 
 use std::io::{BufRead, BufReader};
 use std::process::{Child, Command, ExitStatus, Stdio};
 
 use rustix::process::{Pid, Signal, kill_process};
 
-/// Killed when dropped.
+/// A running broker process, which is killed when this is dropped.
 pub struct Process {
     child: Child,
     pub banner: String,

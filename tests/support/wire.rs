@@ -62,7 +62,8 @@ impl Connection {
             read => read.unwrap(),
         }
         let length = u32::from_be_bytes(length) as usize;
-        // Not zeroed first, which would cost the benchmark's client as much as the read.
+        // Read into uninitialised capacity. Zeroing it first would cost a benchmark's client as much as the
+        // read.
         let mut frame = Vec::with_capacity(length);
         while frame.len() < length {
             assert_ne!(
@@ -78,7 +79,7 @@ impl Connection {
 /// A record: its timestamp, key and value.
 pub type Record<'a> = (i64, Option<&'a [u8]>, Option<&'a [u8]>);
 
-/// An uncompressed batch. `producer` is an id, an epoch and a first sequence.
+/// Encodes a v2 batch without compressing it. `producer` is the producer id, the epoch and the base sequence.
 pub fn batch(attributes: i16, producer: (i64, i16, i32), records: &[Record<'_>]) -> Vec<u8> {
     fn varint(out: &mut Vec<u8>, value: i64) {
         let mut rest = ((value << 1) ^ (value >> 63)) as u64;
@@ -111,13 +112,14 @@ pub fn batch(attributes: i16, producer: (i64, i16, i32), records: &[Record<'_>])
         varint(&mut bytes, record.len() as i64);
         bytes.extend(record);
     }
-    let (length, crc) = (bytes.len() as u32 - 12, crc_fast::crc32_iscsi(&bytes[21..]));
+    let length = bytes.len() as u32 - 12;
+    let crc = crc_fast::crc32_iscsi(&bytes[21..]);
     bytes[8..12].copy_from_slice(&length.to_be_bytes());
     bytes[17..21].copy_from_slice(&crc.to_be_bytes());
     bytes
 }
 
-/// The first offset and the offset after each whole batch in fetched bytes.
+/// Returns the base offset and the next offset of each whole batch in fetched bytes.
 pub fn spans(mut records: &[u8]) -> Vec<(i64, i64)> {
     let mut spans = Vec::new();
     while let Some(batch) =
