@@ -1,7 +1,8 @@
-//! Whether a request is from the process that it must be from, and whether that one's directory is the latest.
+//! Checks that a request comes from the one real process of its node, and that this process runs on the
+//! latest state of its data directory.
 //!
-//! People start a node twice, and put back old snapshots of its disk. The controller turns such a process away before
-//! it changes anything, and tells it why.
+//! Operators start a node twice by mistake, and restore old snapshots of its disk. Such a process has all of
+//! the node's ids. The controller turns it away before it changes anything, and tells it why.
 
 use std::sync::Arc;
 
@@ -11,28 +12,35 @@ use crate::network::{Client, Declined, Sender};
 use crate::quorum::Presence;
 use crate::types::{Level, NodeId};
 
-/// Who a request to the controller is from.
+/// Where a request to the controller comes from.
 #[derive(Debug, Clone)]
 pub struct Caller {
-    /// `None` for a node of the first release.
+    /// The process that the request's header names. `None` for a node of the first release, which names none.
     pub sender: Option<Sender>,
-    /// `None` for the node in the controller's own process.
+    /// The connection on which the request came. `None` for the node in the controller's own process.
     pub connection: Option<Arc<Client>>,
 }
 
 impl Caller {
+    /// Whether the caller is the very process that `image` has registered as its broker. A caller that names
+    /// no process is believed only at the first cluster level.
     pub(super) fn is_registered(&self, image: &Image) -> bool {
         Sender::is_registered(self.sender.as_ref(), image)
     }
 }
 
+/// Compares the sender's directory with its recorded lineage. A node without a lineage counts as current.
 fn descent(image: &Image, sender: &Sender) -> Descent {
     let lineage = image.lineages.get(&sender.node);
     lineage.map_or(Descent::Current, |it| it.judge(sender.directory, sender.incarnation, sender.stamp))
 }
 
 impl Controller {
-    /// Fails if the caller's release is too old for the cluster, or if another controller answers as its node.
+    /// Returns whether the caller is confirmed as its node's process: by being local, by its registration, or
+    /// by responding at the address of its quorum member.
+    ///
+    /// Fails if the caller's release is too old for the cluster level, or if another process responds as that
+    /// member.
     pub(super) async fn identify(&self, caller: &Caller) -> Result<Presence, Declined> {
         let image = self.quorum.image();
         let level = image.cluster_level();
@@ -40,7 +48,8 @@ impl Controller {
             if let Some(connection) = caller.connection.as_ref().filter(|_| self.meter.may_log("level")) {
                 let host = connection.peer.ip();
                 tracing::warn!(
-                    "a node at {host} is turned away, because its release is too old for level {level}; upgrade it"
+                    "a node at {host} is turned away, because its release is too old for level {level}; \
+                     upgrade it"
                 );
             }
             return Err(Declined::OtherNode);
@@ -49,15 +58,17 @@ impl Controller {
         if caller.connection.is_none() || caller.is_registered(&image) {
             return Ok(Presence::Confirmed);
         }
-        // A broker may share its id with a controller that is no broker, as long as their directories differ.
+        // A broker may share its node id with a controller that is not a broker, as long as their directories
+        // differ. Such a broker is not that quorum member, and must not be taken for its duplicate.
         let membership = self.quorum.membership();
-        let is_member = membership.nodes().any(|(member, seat)| {
-            member.node == sender.node && (seat.is_broker || member.directory == sender.directory)
+        let is_member = membership.nodes().any(|(member, info)| {
+            member.node == sender.node && (info.is_broker || member.directory == sender.directory)
         });
         if is_member { self.quorum.verifier.confirm(sender, None).await } else { Ok(Presence::Unknown) }
     }
 
-    /// Fails unless the caller is a node of this cluster, and so may pass on its clients' requests.
+    /// Fails unless this is the active controller and the caller is a node of this cluster, which may forward
+    /// its clients' requests.
     pub async fn check_forwarder(&self, caller: &Caller) -> Result<(), Declined> {
         if !self.quorum.is_active() {
             return Err(Declined::NotActive);
@@ -66,20 +77,26 @@ impl Controller {
         if is_known { Ok(()) } else { Err(Declined::NotActive) }
     }
 
-    /// Whether the broker that is registered as `node` may still run, so that `process` would be its double.
+    /// Whether another process is registered as broker `node` and may still be alive, so that registering
+    /// `process` would make a duplicate.
     pub(super) fn may_still_run(&self, node: NodeId, process: &Process) -> bool {
         let image = self.quorum.image();
         let Some(old) = image.brokers.get(&node).filter(|old| old.process.incarnation != process.incarnation)
         else {
             return false;
         };
-        // A live broker also closes its connection, when a heartbeat times out. So only a process at the same addresses
-        // counts as its restart. Any other waits until the broker is fenced, which is at once if its port refuses.
+        // A closed connection does not prove a restart, because a live broker also closes its connection when
+        // a heartbeat times out. So only a process with the same endpoints counts as the broker's restart.
+        // Any other waits until the broker is fenced, which happens at once if its port refuses connections.
         matches!(old.standing, Standing::Starting | Standing::Active)
             && (old.process.endpoints != process.endpoints || self.sessions.is_connected(node, old.epoch))
     }
 
-    /// Fails if the caller's directory is not the latest of its id. Returns true if it is not, and must do all the same.
+    /// Fails if the caller's data directory is outdated or has diverged. It fails with `NotActive`, so that
+    /// the caller retries, while too few of the other voters respond for the quorum to do without the caller.
+    ///
+    /// Returns true if the directory is not the latest but is let in all the same, because the voters on
+    /// current directories are no majority. Returns false if the directory is current.
     pub(super) async fn check_descent(self: &Arc<Self>, caller: &Caller) -> Result<bool, Declined> {
         let image = self.quorum.image();
         let is_suspect =
@@ -91,19 +108,20 @@ impl Controller {
             Some(false) => return Err(Declined::NotActive),
             None => {
                 let warning = format_args!(
-                    "node {node} runs on an old copy of its directory, and the quorum cannot do without it; it is let in, \
-                     and what it alone held since that copy is lost"
+                    "node {node} runs on an old copy of its directory, and the quorum cannot do without it; \
+                     it is let in, and what it alone held since that copy is lost"
                 );
                 self.quorum.contacts.warn_once(&sender, warning);
                 return Ok(true);
             }
         }
-        // Only a commit proves that no later controller has recorded later stamps.
-        let judge = move |decider: &mut Decider<'_>| {
+        // Write the lineage again, unchanged, before turning the caller away. Only a commit proves that this
+        // controller is still the active one, and so that no later controller has recorded later stamps.
+        let classify = move |decider: &mut Decider<'_>| {
             decider.record(Record::Lineage(node, decider.image.lineages[&node].clone()));
             descent(&decider.image, &sender)
         };
-        match self.decide_or_decline(judge).await? {
+        match self.decide_or_decline(classify).await? {
             Descent::Current => Ok(false),
             Descent::Outdated => Err(Declined::Outdated),
             Descent::Diverged => Err(Declined::Diverged),
@@ -112,8 +130,9 @@ impl Controller {
 }
 
 impl Decider<'_> {
-    /// Records the stamp of `sender`'s directory, unless the request is a late copy. With `is_excused`, the directory is
-    /// taken for the latest although it is not.
+    /// Records the stamp of `sender`'s data directory, unless the request is a duplicate or late, or the
+    /// directory is not current. With `is_excused`, the directory is recorded as the latest although it is
+    /// not.
     pub(super) fn note_stamp(&mut self, sender: &Sender, is_excused: bool) {
         let before = self.image.lineages.get(&sender.node);
         let is_known =

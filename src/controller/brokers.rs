@@ -1,4 +1,7 @@
-//! Registering, fencing and removing brokers, and what each does to their partitions.
+//! Broker registration, fencing, unfencing and unregistration, and what each does to the broker's partitions.
+//!
+//! The decision that fences a broker, registers it anew or unregisters it also removes it from every ISR and
+//! elects new leaders. So in every committed image, all leaders and ISR members are unfenced.
 
 use super::{Decider, Report};
 use crate::metadata::{Broker, PartitionState, Process, Record, Standing};
@@ -6,35 +9,44 @@ use crate::protocol::{ErrorCode, Refusal};
 use crate::types::NodeId;
 
 impl Decider<'_> {
-    /// Returns the broker's epoch. `clean_stop` is the last one under which it stopped with everything synced.
+    /// Registers a broker process in the `Starting` state, and returns its new broker epoch. A repeated
+    /// request from the same process gets the same broker epoch, and changes nothing.
+    ///
+    /// `clean_shutdown_epoch` is the broker epoch under which the broker last shut down with every log synced
+    /// to disk. If that is the epoch of the registration being replaced, the broker's replicas may be in the
+    /// ELR. Otherwise they move to the last known ELR. With a new data directory they leave both.
     pub(super) fn register(
         &mut self,
         node: NodeId,
         process: Process,
-        clean_stop: Option<i64>,
+        clean_shutdown_epoch: Option<i64>,
     ) -> Result<i64, ErrorCode> {
         let old = self.image.brokers.get(&node);
         match old {
             Some(old) if old.process.incarnation == process.incarnation => return Ok(old.epoch),
-            // With the same directory, the caller has made sure that the earlier process has ended.
+            // Another data directory may take over the node id only from a broker that is fenced or shut
+            // down. If the directory is the same, the caller has made sure that the earlier process has
+            // ended.
             Some(old)
                 if old.process.directory != process.directory
                     && matches!(old.standing, Standing::Starting | Standing::Active) =>
             {
                 return Err(ErrorCode::DuplicateBrokerRegistration);
             }
-            // An empty directory must not be taken for the one that holds its replicas.
-            Some(old) if *old == Broker::imported() && clean_stop != Some(old.epoch) => {
+            // An imported broker must first register with its imported directory, which has a clean shutdown
+            // under the placeholder's epoch. An empty directory must not be taken for the one that holds the
+            // replicas.
+            Some(old) if *old == Broker::imported() && clean_shutdown_epoch != Some(old.epoch) => {
                 return Err(ErrorCode::InvalidRegistration);
             }
             _ => {}
         }
-        let has_its_disk =
+        let has_same_directory =
             old.is_some_and(|old| old.process.directory == process.directory || *old == Broker::imported());
-        let is_intact = old.is_some_and(|old| Some(old.epoch) == clean_stop);
+        let is_intact = old.is_some_and(|old| Some(old.epoch) == clean_shutdown_epoch);
         let epoch = self.image.index as i64 + 1;
         self.record(Record::Broker(node, Broker { epoch, standing: Standing::Starting, process }));
-        if has_its_disk {
+        if has_same_directory {
             self.take_partitions_from(node, is_intact)
         } else {
             self.forget_replicas_of(node)
@@ -42,7 +54,10 @@ impl Decider<'_> {
         Ok(epoch)
     }
 
-    /// Takes in a heartbeat from a broker that is ready to serve.
+    /// Handles a heartbeat from a broker that has recovered its logs. Unfences the broker, moves its offline
+    /// replicas to the last known ELR, and retries the election of every leaderless partition.
+    ///
+    /// Does nothing if the broker epoch is stale, or after the broker's controlled shutdown.
     pub(super) fn activate(&mut self, node: NodeId, epoch: i64, report: &Report) {
         let Some(broker) = self.registration(node, epoch).filter(|it| it.standing != Standing::Stopped)
         else {
@@ -55,23 +70,34 @@ impl Decider<'_> {
             if self.has_partition(*topic_id, *index) {
                 self.change_partition(*topic_id, *index, |_, state| {
                     state.leave(node, false);
-                    let is_its_last = report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
-                    state.leader_epoch.0 += i32::from(is_its_last && state.leader != NodeId::NONE);
+                    // The broker may replace a damaged log only in a leader epoch in which that log never
+                    // took part, so begin a new epoch. If the partition has no leader, its next election
+                    // begins one.
+                    let needs_new_epoch =
+                        report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
+                    state.leader_epoch.0 += i32::from(needs_new_epoch && state.leader != NodeId::NONE);
                 });
             }
         }
         self.elect_where_leaderless();
     }
 
-    pub(super) fn fence(&mut self, node: NodeId, epoch: i64, standing: Standing) {
+    /// Fences a broker: moves it from every ISR to the ELR, and elects new leaders for the partitions that it
+    /// led.
+    ///
+    /// `new_state` is `Fenced` when its session has ended, and `ShutDown` for a controlled shutdown. Does
+    /// nothing if the broker epoch is stale, or if the broker is in `new_state` or shut down already.
+    pub(super) fn fence(&mut self, node: NodeId, epoch: i64, new_state: Standing) {
         if let Some(broker) =
-            self.registration(node, epoch).filter(|it| ![standing, Standing::Stopped].contains(&it.standing))
+            self.registration(node, epoch).filter(|it| ![new_state, Standing::Stopped].contains(&it.standing))
         {
-            self.record(Record::Broker(node, Broker { standing, ..broker }));
+            self.record(Record::Broker(node, Broker { standing: new_state, ..broker }));
             self.take_partitions_from(node, true);
         }
     }
 
+    /// Handles UnregisterBroker. The broker's replicas stay assigned, but are treated as if their disk were
+    /// gone.
     pub fn unregister(&mut self, node: NodeId) -> Result<(), Refusal> {
         if !self.image.brokers.contains_key(&node) {
             return Err(Refusal::new(
@@ -84,17 +110,21 @@ impl Decider<'_> {
         Ok(())
     }
 
+    /// The registration of `node`, if its broker epoch is `epoch`.
     fn registration(&self, node: NodeId, epoch: i64) -> Option<Broker> {
         self.image.brokers.get(&node).filter(|broker| broker.epoch == epoch).cloned()
     }
 
+    /// Takes `node` out of every ISR, ELR and last known ELR, because its logs are gone.
     fn forget_replicas_of(&mut self, node: NodeId) {
         self.change_partitions(|state| state.is_hosted_by(node), |_, state| state.forget(node));
     }
 
+    /// Takes `node` out of every ISR, and so ends its leaderships. Its replicas go to the ELR if `is_intact`,
+    /// and otherwise to the last known ELR.
     fn take_partitions_from(&mut self, node: NodeId, is_intact: bool) {
-        let concerns =
+        let is_affected =
             |state: &PartitionState| state.in_sync.contains(&node) || state.eligible.contains(&node);
-        self.change_partitions(concerns, |_, state| state.leave(node, is_intact));
+        self.change_partitions(is_affected, |_, state| state.leave(node, is_intact));
     }
 }

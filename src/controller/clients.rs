@@ -1,4 +1,5 @@
-//! Changing ACLs, SCRAM credentials and quotas.
+//! Decisions that change ACLs, SCRAM credentials and client quotas. None of them lets the metadata grow
+//! beyond `max.metadata.bytes`.
 
 use std::sync::Arc;
 
@@ -8,23 +9,28 @@ use crate::protocol::{ErrorCode, Refusal};
 use crate::security::AclFilter;
 use crate::types::Scram;
 
-/// What an ACL in a response counts for beside its text, since a short filter can match them all.
+/// The estimated memory that one ACL in a response takes in addition to its text. The response is limited
+/// because a short filter can match every ACL.
 const LISTED_ACL_BYTES: usize = 512;
 
+/// The ACLs that one filter has matched.
 type Matched = Vec<Arc<Acl>>;
 
 impl Decider<'_> {
+    /// Handles CreateAcls for one ACL. Creating an ACL that exists succeeds, and changes nothing.
     pub fn create_acl(&mut self, acl: Acl) -> Result<(), Refusal> {
         if self.image.acls.contains(&acl) { Ok(()) } else { self.record_if_room(Record::Acl(acl, true)) }
     }
 
-    /// Returns what each filter matched. Several may match the same ACL.
+    /// Handles DeleteAcls, and returns what each filter matched. Several filters may match the same ACL. If
+    /// the work or the response would exceed `max_bytes`, the whole request fails and nothing is deleted.
     pub fn delete_acls(
         &mut self,
         filters: &[AclFilter],
         max_bytes: usize,
     ) -> Result<Vec<Result<Matched, Refusal>>, Refusal> {
-        /// Each filter is compared with each ACL, which must not keep the controller for long.
+        /// What comparing one filter with one ACL is charged against `max_bytes`. Every filter is compared
+        /// with every ACL, and no other decision runs meanwhile.
         const BYTES_PER_COMPARISON: usize = 16;
 
         let too_costly =
@@ -32,10 +38,11 @@ impl Decider<'_> {
         if filters.len().saturating_mul(self.image.acls.all().count()) > max_bytes / BYTES_PER_COMPARISON {
             return Err(too_costly("The filters and the ACLs are too many for"));
         }
-        let (mut matched, mut bytes) = (Vec::new(), 0);
+        let mut matched = Vec::new();
+        let mut bytes = 0;
         for filter in filters {
             let found: Vec<_> = self.image.acls.shared().filter(|acl| filter.matches(acl)).cloned().collect();
-            // Each is copied into the result, a record and the response.
+            // The text of each ACL is copied three times: into the result, a record and the response.
             bytes += found.iter().map(|acl| LISTED_ACL_BYTES + 3 * acl.text_bytes()).sum::<usize>();
             let unknown = Refusal::new(ErrorCode::InvalidRequest, "The filter has an unknown code.");
             matched.push(if filter.is_known() { Ok(found) } else { Err(unknown) });
@@ -51,7 +58,7 @@ impl Decider<'_> {
         Ok(matched)
     }
 
-    /// `None` deletes it.
+    /// Sets a user's SCRAM credential, or deletes it if `credential` is `None`.
     pub fn set_credential(
         &mut self,
         user: String,
@@ -64,7 +71,7 @@ impl Decider<'_> {
         self.record_if_room(Record::Credential(user, scram, credential))
     }
 
-    /// `None` removes a quota.
+    /// Handles AlterClientQuotas for one entity. A change whose value is `None` removes that quota.
     pub fn alter_quotas(
         &mut self,
         entity: QuotaEntity,

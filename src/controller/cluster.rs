@@ -1,4 +1,5 @@
-//! The cluster's id, its feature levels and producer ids.
+//! Decisions about the cluster as a whole: its first records, its feature levels, and its blocks of producer
+//! ids. No producer id is allocated twice.
 
 use std::ops::Range;
 
@@ -8,17 +9,21 @@ use crate::protocol::{ErrorCode, Refusal};
 use crate::quorum::Seed;
 use crate::types::{Id, Level, NodeId, ProducerId};
 
+/// How many producer ids a broker gets at a time, as in Kafka.
 const PRODUCER_ID_BLOCK: i64 = 1000;
 
+/// One feature's part of an UpdateFeatures request.
 #[derive(Debug)]
 pub struct FeatureUpdate {
     pub name: String,
     pub level: i16,
-    /// `None` if the request's upgrade type is unknown.
+    /// Whether the request is marked as a downgrade. `None` if its upgrade type is unknown.
     pub downgrade: Option<bool>,
 }
 
 impl Decider<'_> {
+    /// Adds a new cluster's first records: its id, the metadata imported from Kafka if there is a `seed`, and
+    /// every feature at its highest level.
     pub(super) fn begin_cluster(&mut self, id: Id, seed: Option<&Seed>) {
         let name = seed.map(|seed| &seed.cluster_name).or(self.config.broker.cluster_id.as_ref());
         self.record(Record::Cluster { id, name: name.cloned().unwrap_or_else(|| id.to_string()) });
@@ -28,12 +33,16 @@ impl Decider<'_> {
         }
     }
 
+    /// Handles AllocateProducerIds: returns the next block of producer ids, which may be used once the
+    /// decision commits.
     pub(super) fn take_producer_ids(&mut self) -> Range<i64> {
         let first = self.image.next_producer_id.0;
         self.record(Record::ProducerIds { next: ProducerId(first + PRODUCER_ID_BLOCK) });
         first..first + PRODUCER_ID_BLOCK
     }
 
+    /// Handles UpdateFeatures for one feature (KIP-584). The cluster level can only rise, and only if `nodes`
+    /// shows that every node supports the new level.
     pub fn update_feature(&mut self, update: &FeatureUpdate, nodes: &NewestLevels) -> Result<(), Refusal> {
         let FeatureUpdate { name, level, .. } = update;
         let is_cluster_level = name == Feature::CLUSTER.name;
@@ -55,7 +64,8 @@ impl Decider<'_> {
             _ if is_cluster_level && *level > current && !behind.is_empty() => {
                 let ids: Vec<_> = behind.iter().map(NodeId::to_string).collect();
                 format!(
-                    "these nodes run an older release, or do not run: {}. Upgrade and start them, or remove them",
+                    "these nodes run an older release, or do not run: {}. Upgrade and start them, or remove \
+                     them",
                     ids.join(", ")
                 )
             }

@@ -1,4 +1,5 @@
-//! Changing the settings of topics, brokers and groups.
+//! The decisions behind AlterConfigs and IncrementalAlterConfigs, for topics, brokers and groups. A
+//! resource's dynamic configs are validated as a whole, and change together or not at all.
 
 use std::collections::HashSet;
 
@@ -7,12 +8,15 @@ use crate::config::{BrokerConfig, Kind, Setting, TopicConfig, Values, split_list
 use crate::metadata::{Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
 
+/// A change to one config of a resource.
 #[derive(Debug)]
 pub struct ConfigChange {
     pub name: String,
     pub operation: ConfigOperation,
 }
 
+/// The operations of IncrementalAlterConfigs (KIP-339). `Append` and `Subtract` take comma-separated items,
+/// and apply only to a config that is a list.
 #[derive(Debug)]
 pub enum ConfigOperation {
     Set(String),
@@ -21,12 +25,14 @@ pub enum ConfigOperation {
     Subtract(String),
 }
 
+/// An `INVALID_CONFIG` error that gives `why` as the reason.
 pub(super) fn invalid(why: String) -> Refusal {
     Refusal::new(ErrorCode::InvalidConfig, format!("The settings are invalid: {why}."))
 }
 
 impl Decider<'_> {
-    /// Applies changes to a resource's settings, all or none. With `replace`, the others are deleted.
+    /// Applies all of `changes` to a resource's dynamic configs, or none. With `replace`, as for
+    /// AlterConfigs, the configs that `changes` does not name are deleted.
     pub fn alter_config(
         &mut self,
         resource: Resource,
@@ -52,14 +58,14 @@ impl Decider<'_> {
         let values = match &resource {
             Resource::Topic(_) => layers.check_topic(&values).map_err(invalid),
             Resource::Group(_) => layers.check_group(&values).map_err(invalid),
-            // Kafka answers so for a broker.
+            // Kafka responds to an invalid broker config with INVALID_REQUEST, and not with INVALID_CONFIG.
             Resource::Broker(_) | Resource::AllBrokers => layers
                 .check_broker(&values, resource == Resource::AllBrokers)
                 .map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) }),
         }?;
         if values != *self.image.config(&resource) {
             self.record_if_room(Record::Config(resource.clone(), values))?;
-            // Unclean elections may have been allowed.
+            // The change may have set `unclean.leader.election.enable`, so retry the leaderless partitions.
             match resource {
                 Resource::Topic(name) => self.elect_where_leaderless_in(&name),
                 Resource::Broker(_) | Resource::AllBrokers => self.elect_where_leaderless(),
@@ -70,6 +76,7 @@ impl Decider<'_> {
     }
 }
 
+/// Fails if `change` sets a broker config that cannot change while the broker runs.
 fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
     if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
         return Ok(());
@@ -81,6 +88,7 @@ fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
     Err(Refusal::new(ErrorCode::InvalidRequest, why))
 }
 
+/// Applies one change to `values`. `table` says which configs are lists, and what their defaults are.
 fn apply(
     values: &mut Values,
     ConfigChange { name, operation }: &ConfigChange,
@@ -99,7 +107,7 @@ fn apply(
             let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
 
             let list: Vec<_> = match operation {
-                // Checking the list drops what is in it twice.
+                // Duplicates need no care here, because validation removes them afterwards.
                 ConfigOperation::Append(_) => split_list(current).chain(split_list(items)).collect(),
                 _ => {
                     let items: HashSet<_> = split_list(items).collect();

@@ -1,9 +1,18 @@
-//! Who leads a partition, and who is in sync.
+//! Leader election, and changes to the ISR, the ELR and the last known ELR (KIP-966).
 //!
-//! Whoever leaves the in-sync replicas stays on record as having held every committed record, until the leader
-//! releases it. A leader is taken, in this order, from the in-sync replicas, from those that left and have not
-//! crashed since, and from those that have. Any of the last may have lost its end, so all of them must be back
-//! and have said how much they hold (KIP-966).
+//! A replica that leaves the ISR enters the ELR, or the last known ELR if it may have lost records. It stays
+//! there, and the high watermark stands still, until the leader releases it with AlterPartition. So the three
+//! lists name exactly the replicas that are known to have held every committed record.
+//!
+//! A partition without a leader gets the first of these that is unfenced and whose log is online:
+//!
+//! 1. A member of the ISR, in the order of the assignment.
+//! 2. A member of the ELR, in the same order.
+//! 3. If the ELR is empty, the member of the last known ELR with the longest log. Any of them may have lost
+//!    the end of its log, so all of them must first be back and have reported their log end offsets. A sole
+//!    member need not report.
+//! 4. By an unclean election, if `unclean.leader.election.enable` is set: the available replica with the
+//!    longest log. This can lose committed records.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,35 +24,43 @@ use crate::replication::Proposal;
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 message! {
-    /// What a broker says of its replicas with each heartbeat.
+    /// What a broker says about its replicas in each heartbeat, by topic id and partition index. It is empty
+    /// while all is well. A partition that no other broker hosts is left out.
     #[derive(PartialEq, Eq, Default)]
     pub struct Report {
-        /// Those whose logs are out of service.
+        /// The replicas whose logs are out of service.
         pub offline: BTreeSet<(TopicId, i32)>,
-        /// Those of them that are to be copied again, once this leader epoch is over.
+        /// The offline replicas that are damaged, each with the last leader epoch in which it took part. The
+        /// broker replaces such a log only in a later leader epoch, which the controller therefore begins.
         pub damaged: BTreeMap<(TopicId, i32), LeaderEpoch>,
-        /// Those that have no leader.
+        /// Where the logs of the broker's leaderless partitions end, so that the controller can elect the
+        /// longest.
         pub ends: BTreeMap<(TopicId, i32), LogEnd>,
     }
 
+    /// The end of one replica's log, while its partition has no leader.
     #[derive(Copy, PartialEq, Eq)]
     pub struct LogEnd {
-        /// The partition's. No log changes for as long as this epoch has no leader.
+        /// The partition's leader epoch when the broker looked. No log changes in an epoch that has no
+        /// leader, so the report holds for as long as this epoch lasts.
         pub leader_epoch: LeaderEpoch,
+        /// The leader epoch of the log's last records, or `NONE` if the log is empty.
         pub last_epoch: LeaderEpoch,
         pub end: Offset,
     }
 }
 
-/// The latest from each broker, with the broker epoch that it came under.
+/// The latest report from each broker, with the broker epoch under which it came.
 pub(super) type Reports = BTreeMap<NodeId, (i64, Arc<Report>)>;
 
+/// The kind of election that an ElectLeaders request asks for (KIP-460).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Election {
     Preferred,
     Unclean,
 }
 
+/// Removes `node` from `nodes`, and returns whether it was there.
 pub(super) fn remove(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
     nodes.extract_if(.., |it| *it == node).count() > 0
 }
@@ -52,15 +69,22 @@ fn is_leaderless(state: &PartitionState) -> bool {
     state.leader == NodeId::NONE
 }
 
+/// The topic id and the index of each partition of `topic` for which `is_affected` is true.
 fn partitions_where(
     topic: &Topic,
-    concerns: impl Fn(&PartitionState) -> bool,
+    is_affected: impl Fn(&PartitionState) -> bool,
 ) -> impl Iterator<Item = (TopicId, i32)> {
-    (0..).zip(&topic.partitions).filter(move |(_, state)| concerns(state)).map(|(index, _)| (topic.id, index))
+    (0..)
+        .zip(&topic.partitions)
+        .filter(move |(_, state)| is_affected(state))
+        .map(|(index, _)| (topic.id, index))
 }
 
 impl PartitionState {
-    /// Takes a replica out of the in-sync ones. Unless `is_intact`, it may have lost records.
+    /// Moves `node` from the ISR to the ELR. If `node` was the leader, the partition is left without one.
+    ///
+    /// `is_intact` says that the replica still has all that it had. If that is false, `node` goes to the last
+    /// known ELR instead, from the ISR or from the ELR.
     pub(super) fn leave(&mut self, node: NodeId, is_intact: bool) {
         #[cfg(test)]
         let is_intact =
@@ -73,7 +97,9 @@ impl PartitionState {
         }
     }
 
-    /// For a replica whose disk is gone. The only one stays unsure, and so leads again with nothing.
+    /// Takes a replica whose disk is gone out of the ISR, the ELR and the last known ELR. It stays assigned.
+    /// If no other broker hosts the partition, the replica is kept in the last known ELR, so that it leads
+    /// again with an empty log.
     pub(super) fn forget(&mut self, node: NodeId) {
         self.leave(node, false);
         if self.has_other_than(node) {
@@ -81,6 +107,7 @@ impl PartitionState {
         }
     }
 
+    /// Adds `node` to the ISR, and takes it out of the ELR and the last known ELR.
     fn join(&mut self, node: NodeId) {
         remove(&mut self.eligible, node);
         remove(&mut self.unsure, node);
@@ -89,15 +116,19 @@ impl PartitionState {
         }
     }
 
+    /// Clears the ELR and the last known ELR. Their members can no longer be elected cleanly, and so the high
+    /// watermark may advance without them.
     fn release(&mut self) {
         self.eligible.clear();
         self.unsure.clear();
     }
 
+    /// Makes `node` the leader and a member of the ISR.
     fn crown(&mut self, node: NodeId) {
         self.join(node);
         self.leader = node;
-        // It was moved away, and those that took over have all failed.
+        // A reassignment removed this replica, and the replicas that took over have all failed. Assign it
+        // again as a removing replica, so that the reassignment completes once more when they are back.
         if !self.replicas.contains(&node) {
             self.replicas.push(node);
             self.removing.push(node);
@@ -106,9 +137,15 @@ impl PartitionState {
 }
 
 impl Decider<'_> {
-    /// Lets `change` edit a partition, finds it a leader if it has none, and records the result if it differs.
+    /// Lets `change` edit a partition's state, elects a leader if there is none, completes a reassignment
+    /// that is ready, and adds a record if the state differs. Every change to an existing partition goes
+    /// through here.
     ///
-    /// The partition must exist. It is named by id, because while anyone holds its topic, each record copies all of that.
+    /// Any difference raises the partition epoch. A change of leader, or the removal of a replica, raises the
+    /// leader epoch too. The edit is kept even if `change` returns an error.
+    ///
+    /// The partition must exist. It is named by topic id, and callers should not hold the topic's `Arc`:
+    /// while they do, replaying a record copies all of the topic's partitions.
     pub(super) fn change_partition<T>(
         &mut self,
         topic_id: TopicId,
@@ -118,38 +155,42 @@ impl Decider<'_> {
         let topic = self.image.topic_by_id(topic_id).expect("the caller has found the partition");
         let old = topic.partitions[index as usize].clone();
         let mut state = old.clone();
-        let answer = change(self, &mut state);
+        let result = change(self, &mut state);
         if state.leader == NodeId::NONE {
             self.elect(topic, index, &mut state);
         }
         state.finish_move_if_caught_up();
         if state != old {
             let has_lost_replica = old.replicas.iter().any(|node| !state.replicas.contains(node));
+            // `change` may have raised the leader epoch already, for a damaged replica.
             let next_epoch = old.leader_epoch.0 + i32::from(state.leader != old.leader || has_lost_replica);
             state.leader_epoch.0 = state.leader_epoch.0.max(next_epoch);
             state.partition_epoch = old.partition_epoch + 1;
             tracing::debug!("{}-{index} is to be {state}", topic.name);
             self.record(Record::Partition { topic_id, index, state });
         }
-        answer
+        result
     }
 
+    /// Calls [`Self::change_partition`] for every partition of the cluster for which `is_affected` is true.
     pub(super) fn change_partitions(
         &mut self,
-        concerns: impl Fn(&PartitionState) -> bool,
+        is_affected: impl Fn(&PartitionState) -> bool,
         change: impl Fn(&Self, &mut PartitionState),
     ) {
-        let concerned: Vec<_> =
-            self.image.topics.values().flat_map(|topic| partitions_where(topic, &concerns)).collect();
-        for (topic_id, index) in concerned {
+        let affected: Vec<_> =
+            self.image.topics.values().flat_map(|topic| partitions_where(topic, &is_affected)).collect();
+        for (topic_id, index) in affected {
             self.change_partition(topic_id, index, &change);
         }
     }
 
+    /// Tries a leader election for every partition that has no leader.
     pub(super) fn elect_where_leaderless(&mut self) {
         self.change_partitions(is_leaderless, |_, _| {});
     }
 
+    /// Tries a leader election for each partition of `topic` that has no leader. The topic must exist.
     pub(super) fn elect_where_leaderless_in(&mut self, topic: &str) {
         let leaderless: Vec<_> = partitions_where(&self.image.topics[topic], is_leaderless).collect();
         for (topic_id, index) in leaderless {
@@ -161,13 +202,16 @@ impl Decider<'_> {
         self.image.topic_by_id(topic_id).is_some_and(|it| (0..it.partitions.len() as i32).contains(&index))
     }
 
+    /// Preferred leader election: gives each partition to its first replica, if that replica is in the ISR.
     pub(super) fn prefer_first_replicas(&mut self) {
-        let can_move = |state: &PartitionState| {
+        let is_imbalanced = |state: &PartitionState| {
             state.leader != state.replicas[0] && state.in_sync.contains(&state.replicas[0])
         };
-        self.change_partitions(can_move, |_, state| state.leader = state.replicas[0]);
+        self.change_partitions(is_imbalanced, |_, state| state.leader = state.replicas[0]);
     }
 
+    /// Elects a leader for a partition that has none, in the order that the module's comment gives. Leaves
+    /// `state` as it is if no replica qualifies.
     fn elect(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
         let first_of = |nodes: &[NodeId]| {
             let mut preferred = state.replicas.iter().chain(nodes).copied();
@@ -182,14 +226,17 @@ impl Decider<'_> {
         {
             return state.crown(leader);
         }
-        let own = self.image.config(&Resource::Topic(topic.name.clone()));
+        let topic_configs = self.image.config(&Resource::Topic(topic.name.clone()));
         if state.replicas.iter().any(|node| self.can_lead(*node, topic, index))
-            && self.image.layers(self.config).topic(own).unclean_election
+            && self.image.layers(self.config).topic(topic_configs).unclean_election
         {
             self.elect_uncleanly(topic, index, state);
         }
     }
 
+    /// Unclean leader election: elects the longest available log in the last known ELR, or failing that among
+    /// all replicas. The new leader may lack committed records, so the ELR and the last known ELR are
+    /// cleared.
     fn elect_uncleanly(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
         let longest = |nodes| self.longest(nodes, topic, index, state);
         if let Some(leader) = longest(&state.unsure).or_else(|| longest(&state.replicas)) {
@@ -202,16 +249,21 @@ impl Decider<'_> {
         }
     }
 
+    /// Whether `node` is unfenced, and has not reported its log of this partition as offline.
     fn can_lead(&self, node: NodeId, topic: &Topic, index: i32) -> bool {
         self.image.active_broker(node).is_some()
             && self.report(node).is_none_or(|it| !it.offline.contains(&(topic.id, index)))
     }
 
-    /// Of those that can lead, the first with the latest epoch and the most records, as far as that is known.
+    /// Of the `nodes` that can lead, returns the one whose log has the latest leader epoch, and then the
+    /// highest log end offset. A replica that has not reported ranks last, and the order of the assignment
+    /// breaks ties.
     fn longest(&self, nodes: &[NodeId], topic: &Topic, index: i32, state: &PartitionState) -> Option<NodeId> {
         let candidates = nodes.iter().copied().filter(|node| self.can_lead(*node, topic, index));
         let log_end = |node: NodeId| self.log_end(node, topic, index, state);
-        // A log whose records were all deleted has no epoch, and all below its end was committed.
+        // A log whose records were all deleted has no leader epoch to compare, but everything below its log
+        // end offset was committed. So a log that ends before that offset ranks below every log that reaches
+        // it.
         let emptied = candidates.clone().filter_map(log_end).filter(|it| it.last_epoch == LeaderEpoch::NONE);
         let committed = emptied.map(|it| it.end).max();
         candidates.max_by_key(|node| {
@@ -221,6 +273,7 @@ impl Decider<'_> {
         })
     }
 
+    /// The end of `node`'s log, if the broker has reported it in the partition's current leader epoch.
     fn log_end(&self, node: NodeId, topic: &Topic, index: i32, state: &PartitionState) -> Option<LogEnd> {
         self.report(node)?
             .ends
@@ -229,12 +282,15 @@ impl Decider<'_> {
             .filter(|end| end.leader_epoch == state.leader_epoch)
     }
 
+    /// The latest report of `node`, if the broker is unfenced and the report came under its current broker
+    /// epoch.
     fn report(&self, node: NodeId) -> Option<&Report> {
         let (epoch, report) = self.reports.get(&node)?;
         (self.image.active_broker(node)?.epoch == *epoch).then_some(report)
     }
 
-    /// ElectLeaders, for one partition.
+    /// Handles ElectLeaders for one partition. An unclean election on request does not need
+    /// `unclean.leader.election.enable`.
     pub fn hold_election(&mut self, topic: &str, index: i32, election: Election) -> Result<(), ErrorCode> {
         let topic_id = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
         self.change_partition(topic_id, index, |decider, state| {
@@ -252,35 +308,41 @@ impl Decider<'_> {
         })
     }
 
-    /// Decides on a leader's proposal. If it was current, the partition epoch rises either way.
+    /// Handles AlterPartition for one partition: expands or shrinks the ISR, and releases the ELR if the
+    /// leader asks.
+    ///
+    /// The request must name the current leader, leader epoch and partition epoch. If it does, the partition
+    /// epoch rises even when the change is refused, which it does not in Kafka. The leader thereby sees in
+    /// the metadata that its request has been decided, and a late copy of the request cannot take effect.
     pub(super) fn alter_in_sync(
         &mut self,
         leader: NodeId,
         (topic_id, index): (TopicId, i32),
-        proposal: &Proposal,
+        isr_change: &Proposal,
     ) -> Result<(), ErrorCode> {
         if !self.has_partition(topic_id, index) {
             return Err(ErrorCode::UnknownTopicId);
         }
         self.change_partition(topic_id, index, |decider, state| {
-            if (state.leader, state.leader_epoch) != (leader, proposal.leader_epoch) {
+            if (state.leader, state.leader_epoch) != (leader, isr_change.leader_epoch) {
                 return Err(ErrorCode::FencedLeaderEpoch);
             }
-            if state.partition_epoch != proposal.partition_epoch {
+            if state.partition_epoch != isr_change.partition_epoch {
                 return Err(ErrorCode::InvalidUpdateVersion);
             }
             state.partition_epoch += 1;
-            // One that has restarted since it caught up may have lost what it had (KIP-903).
-            let is_eligible = |(node, epoch): &(NodeId, i64)| {
+            // A follower may join only if it is unfenced under the broker epoch in which it caught up. If it
+            // has restarted since, it may have lost records (KIP-903).
+            let may_join_isr = |(node, epoch): &(NodeId, i64)| {
                 state.replicas.contains(node)
                     && decider.image.active_broker(*node).is_some_and(|it| it.epoch == *epoch)
             };
-            if !proposal.joining.iter().all(is_eligible) || proposal.leaving.contains(&leader) {
+            if !isr_change.joining.iter().all(may_join_isr) || isr_change.leaving.contains(&leader) {
                 return Err(ErrorCode::IneligibleReplica);
             }
-            proposal.joining.iter().for_each(|(node, _)| state.join(*node));
-            proposal.leaving.iter().for_each(|node| state.leave(*node, true));
-            if proposal.releases {
+            isr_change.joining.iter().for_each(|(node, _)| state.join(*node));
+            isr_change.leaving.iter().for_each(|node| state.leave(*node, true));
+            if isr_change.releases {
                 state.release();
             }
             Ok(())

@@ -1,6 +1,7 @@
-//! Raising the cluster's level, which takes every node's word that it supports the new one.
+//! Finds out whether the cluster level may rise, which it may only if every node supports the new level.
 //!
-//! The nodes are asked, and nothing of this is stored: a node may have gone back to an earlier release since.
+//! Kafka stores each node's supported features in its registration. Here the nodes are asked each time, and
+//! nothing is stored, because a node may have gone back to an earlier release since it registered.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,17 +9,18 @@ use super::Controller;
 use crate::metadata::Image;
 use crate::types::{Level, NodeId};
 
-/// The highest level that each node has said it supports.
+/// The highest cluster level that each node has said it supports.
 #[derive(Debug, Default)]
 pub struct NewestLevels {
-    /// With the broker epoch under which each said so.
+    /// Each broker's level, with the broker epoch under which the broker reported it.
     brokers: BTreeMap<NodeId, (i64, Level)>,
-    /// `None` for a voter that does not answer.
+    /// Each quorum member's level. `None` for a voter that does not respond.
     controllers: BTreeMap<NodeId, Option<Level>>,
 }
 
 impl NewestLevels {
-    /// The nodes that run a release without `level`, or that do not run and so may come back with one.
+    /// The nodes that keep the cluster from rising to `level`: those whose release lacks it, and those that
+    /// are fenced or do not respond, since they may come back with such a release.
     pub fn behind(&self, image: &Image, level: Level) -> BTreeSet<NodeId> {
         let brokers = image.brokers.iter().filter(|(node, broker)| {
             !broker.is_active()
@@ -33,6 +35,8 @@ impl NewestLevels {
 }
 
 impl Controller {
+    /// Probes the quorum's members for their levels, and takes the brokers' levels from their last
+    /// heartbeats.
     pub async fn newest_levels(&self) -> NewestLevels {
         let controllers = self.quorum.newest_levels().await;
         NewestLevels { brokers: self.sessions.newest_levels(), controllers }

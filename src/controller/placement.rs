@@ -1,4 +1,6 @@
-//! Where new partitions go. Leaders take turns, and each partition's replicas are spread over racks.
+//! Replica placement for new partitions, the work of Kafka's `StripedReplicaPlacer`. The unfenced brokers
+//! take turns as leader, and each partition's replicas are spread over the racks. The result depends only on
+//! the arguments.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -6,15 +8,20 @@ use std::ops::Range;
 use crate::metadata::Image;
 use crate::types::NodeId;
 
+/// A registered broker on which replicas may be placed.
 struct Candidate<'a> {
     node: NodeId,
     rack: Option<&'a str>,
     is_active: bool,
+    /// How many replicas this placement has given the broker so far. Existing partitions do not count.
     replicas: usize,
 }
 
-/// `start` turns the order, so that topics of one partition do not all lead on the same broker. There must be
-/// `factor` brokers, and one must be active. Those that are not are used only where they are needed.
+/// Returns the replicas of each partition in `partitions`, with the preferred leader first.
+///
+/// `start` rotates the order of the leaders, so that topics with one partition are not all led by the same
+/// broker. At least `factor` brokers must be registered, and one must be unfenced. Fenced brokers are used
+/// only where the unfenced ones are too few.
 pub(super) fn place(
     image: &Image,
     partitions: Range<usize>,
@@ -22,30 +29,35 @@ pub(super) fn place(
     start: usize,
 ) -> Vec<Vec<NodeId>> {
     let mut brokers = by_alternating_racks(image);
-    let leaders: Vec<_> = (0..brokers.len()).filter(|place| brokers[*place].is_active).collect();
+    let leaders: Vec<_> = (0..brokers.len()).filter(|position| brokers[*position].is_active).collect();
     let replicas_of = |index: usize| {
         let mut chosen = vec![leaders[(start + index) % leaders.len()]];
-        // Each round has another follower first, so that a failed leader's partitions go to different brokers.
-        let (count, from) =
-            (brokers.len(), chosen[0] + 1 + index / leaders.len() % (brokers.len() - 1).max(1));
+        let count = brokers.len();
+        // Each round of leaders starts its search for followers at another broker, so that a failed leader's
+        // partitions fail over to different brokers.
+        let from = chosen[0] + 1 + index / leaders.len() % (count - 1).max(1);
         while chosen.len() < factor {
-            let free =
-                (from..from + count).map(|place| place % count).filter(|place| !chosen.contains(place));
-            let best = free.min_by_key(|place| {
+            let free = (from..from + count)
+                .map(|position| position % count)
+                .filter(|position| !chosen.contains(position));
+            let best = free.min_by_key(|position| {
                 let in_rack =
-                    chosen.iter().filter(|other| brokers[**other].rack == brokers[*place].rack).count();
-                (!brokers[*place].is_active, in_rack, brokers[*place].replicas / factor.max(2))
+                    chosen.iter().filter(|other| brokers[**other].rack == brokers[*position].rack).count();
+                (!brokers[*position].is_active, in_rack, brokers[*position].replicas / factor.max(2))
             });
             chosen.push(best.expect("there are enough brokers"));
         }
-        chosen.iter().for_each(|place| brokers[*place].replicas += 1);
-        chosen.into_iter().map(|place| brokers[place].node).collect()
+        chosen.iter().for_each(|position| brokers[*position].replicas += 1);
+        chosen.into_iter().map(|position| brokers[position].node).collect()
     };
     partitions.map(replicas_of).collect()
 }
 
+/// Orders the brokers so that racks alternate: the first broker of each rack, then the second of each, and so
+/// on.
 fn by_alternating_racks(image: &Image) -> Vec<Candidate<'_>> {
-    let (mut seen, mut brokers) = (BTreeMap::<_, usize>::new(), Vec::new());
+    let mut seen = BTreeMap::<_, usize>::new();
+    let mut brokers = Vec::new();
     for (node, broker) in &image.brokers {
         let rack = broker.process.rack.as_deref();
         let rank = seen.entry(rack).and_modify(|count| *count += 1).or_default();

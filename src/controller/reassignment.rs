@@ -1,4 +1,5 @@
-//! Moving a partition to other brokers (KIP-455). The new replicas catch up before the old ones go.
+//! Partition reassignment (KIP-455). The old replicas are removed only once all adding replicas are in the
+//! ISR.
 
 use super::Decider;
 use super::elections::remove;
@@ -7,7 +8,9 @@ use crate::protocol::{ErrorCode, Refusal};
 use crate::types::NodeId;
 
 impl Decider<'_> {
-    /// Begins a move, in place of any that is under way. With no `target`, it cancels that.
+    /// Handles AlterPartitionReassignments for one partition. Starts a reassignment to `target`, in place of
+    /// any that is in progress, or cancels the one in progress if `target` is `None`. Unless `may_resize`,
+    /// the replication factor must stay the same.
     pub fn reassign(
         &mut self,
         topic: &str,
@@ -37,25 +40,40 @@ impl Decider<'_> {
 }
 
 impl PartitionState {
-    /// Replicas that are in neither list were being added, and are let go.
+    /// Sets the replicas, the adding replicas and the removing replicas for a reassignment from `original` to
+    /// `target`.
+    ///
+    /// A replica in neither list was being added by an earlier reassignment, and is dropped. Fails, and
+    /// changes nothing, if the ISR consists only of such replicas.
     fn move_between(&mut self, original: &[NodeId], target: &[NodeId]) -> Result<(), Refusal> {
-        let (adding, removing) = (without(target, original), without(original, target));
+        let adding_replicas = without(target, original);
+        let removing_replicas = without(original, target);
         let dropped = without(&without(&self.replicas, original), target);
         if !self.in_sync.is_empty() && without(&self.in_sync, &dropped).is_empty() {
             let why = "Only replicas that are being added are in sync, so they cannot be dropped.";
             return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, why));
         }
         dropped.into_iter().for_each(|node| self.leave(node, true));
-        (self.replicas, self.adding, self.removing) = ([target, &removing].concat(), adding, removing);
+        self.replicas = [target, &removing_replicas].concat();
+        self.adding = adding_replicas;
+        self.removing = removing_replicas;
         Ok(())
     }
 
-    /// A move never leaves fewer replicas in sync than there were, unless it asks for fewer.
+    /// Completes the reassignment, if one is in progress and all its adding replicas are in the ISR. Removing
+    /// replicas that were in the ISR move to the ELR. If one of them led, the first target replica in the ISR
+    /// takes over.
+    ///
+    /// Completion also waits until it would not make the ISR smaller than it is without the adding replicas,
+    /// unless the target itself has fewer replicas than that.
     pub(super) fn finish_move_if_caught_up(&mut self) {
-        let (target, staying) =
-            (without(&self.replicas, &self.removing), without(&self.in_sync, &self.removing));
-        let enough = target.len().min(without(&self.in_sync, &self.adding).len()).max(1);
-        if !self.is_moving() || !without(&self.adding, &self.in_sync).is_empty() || staying.len() < enough {
+        let target = without(&self.replicas, &self.removing);
+        let remaining_isr = without(&self.in_sync, &self.removing);
+        let required_isr_size = target.len().min(without(&self.in_sync, &self.adding).len()).max(1);
+        if !self.is_moving()
+            || !without(&self.adding, &self.in_sync).is_empty()
+            || remaining_isr.len() < required_isr_size
+        {
             return;
         }
         self.adding.clear();
@@ -64,7 +82,8 @@ impl PartitionState {
             self.leave(node, true);
         }
         if self.leader == NodeId::NONE {
-            self.leader = target.into_iter().find(|node| staying.contains(node)).expect("one stays in sync");
+            self.leader =
+                target.into_iter().find(|node| remaining_isr.contains(node)).expect("one stays in sync");
         }
     }
 }

@@ -1,7 +1,11 @@
-//! Which brokers are alive. None of this is logged, so a new controller finds it out again.
+//! Broker sessions: which brokers are alive, and how far each has applied the metadata. This corresponds to
+//! Kafka's `BrokerHeartbeatManager`. None of it is in the metadata log, so a new active controller learns it
+//! again.
 //!
-//! A dead process closes its heartbeat's connection and refuses new ones, and is fenced for the two together.
-//! Only one that is silent is waited for.
+//! A broker is fenced when no heartbeat has come for `broker.session.timeout.ms`, as in Kafka. It is also
+//! fenced at once when the connection of its heartbeats has closed and its port refuses new connections,
+//! because the two together show that the process is dead. So only a frozen or unreachable broker costs the
+//! whole timeout.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -19,35 +23,43 @@ use crate::platform::{Scoped, spawn};
 use crate::quorum::{Member, Progress, Seat};
 use crate::types::{Level, NodeId};
 
-/// How often a broker without a connection is tried.
+/// How often the controller tries the port of a broker that has no open heartbeat connection. The other
+/// polling loops in this file use the same interval.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
-/// How long an answer waits for other brokers to act on what it reports.
+/// How long a response waits for the brokers to apply the change that it reports.
 const SPREAD_PATIENCE: Duration = Duration::from_millis(500);
+/// How long a topic creation waits for the brokers of a new cluster to register.
 const FORMING_PATIENCE: Duration = Duration::from_secs(10);
-/// Controllers that are no brokers cannot know how many will come, so they wait this long after each.
+/// If no voter is a broker, the controller cannot know how many brokers will come. It then expects another
+/// for this long after each new broker.
 const GATHERING_TIME: Duration = Duration::from_secs(3);
 
+/// What the active controller has heard from the brokers in its current term.
 #[derive(Debug, Default)]
 pub(super) struct Sessions {
-    /// Tells of each heartbeat, and of each image that a broker has acted on.
+    /// Wakes its subscribers at each heartbeat, and whenever a broker has applied a new image.
     by_node: watch::Sender<BTreeMap<NodeId, Session>>,
+    /// When a broker that had no registration last asked to register.
     last_newcomer: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
 struct Session {
     heard: Option<Heard>,
+    /// The replica report in the last heartbeat, with the broker epoch under which it came.
     report: Option<(i64, Arc<Report>)>,
+    /// The index of the latest image that the broker has applied.
     observed: u64,
 }
 
+/// A broker's last heartbeat. Its registration counts as the first.
 #[derive(Debug, Clone)]
 struct Heard {
     epoch: i64,
     at: Instant,
-    /// The highest level that the broker's release supports.
+    /// The highest cluster level that the broker's release supports.
     newest_level: Level,
-    /// `None` for the broker in this process.
+    /// The connection on which the heartbeat came. `None` for the broker in the controller's own process.
     connection: Option<Arc<Client>>,
 }
 
@@ -64,6 +76,7 @@ impl Sessions {
             .collect()
     }
 
+    /// Renews the session of `node` under the broker epoch `epoch`, and replaces its replica report.
     pub fn on_heartbeat(&self, node: NodeId, epoch: i64, caller: Caller, report: Option<Arc<Report>>) {
         let newest_level = caller.sender.map_or(Level::FIRST, |sender| sender.newest_level);
         self.by_node.send_modify(|all| {
@@ -74,6 +87,7 @@ impl Sessions {
         });
     }
 
+    /// Notes that `node` has applied the image at `index`.
     pub fn on_observed(&self, node: NodeId, index: u64) {
         self.by_node.send_if_modified(|all| {
             std::mem::replace(&mut all.entry(node).or_default().observed, index) != index
@@ -84,12 +98,15 @@ impl Sessions {
         *self.last_newcomer.lock() = Some(Instant::now());
     }
 
-    /// Whether the connection of the broker's last heartbeat is open, if this controller has had one.
+    /// Whether this controller has had a heartbeat under this broker epoch, on a connection that is still
+    /// open or from its own process.
     pub fn is_connected(&self, node: NodeId, epoch: i64) -> bool {
-        self.heard(node, epoch).is_some_and(|heard| heard.connection.is_none_or(|it| !it.closed.is_raised()))
+        self.heard(node, epoch)
+            .is_some_and(|heartbeat| heartbeat.connection.is_none_or(|it| !it.closed.is_raised()))
     }
 
-    /// The highest level that each broker supports, with the broker epoch under which it said so.
+    /// The highest cluster level that each broker supports, with the broker epoch under which the broker said
+    /// so.
     pub fn newest_levels(&self) -> BTreeMap<NodeId, (i64, Level)> {
         let level = |(node, session): (&NodeId, &Session)| {
             session.heard.as_ref().map(|it| (*node, (it.epoch, it.newest_level)))
@@ -97,23 +114,27 @@ impl Sessions {
         self.by_node.borrow().iter().filter_map(level).collect()
     }
 
-    /// Whether every registered broker has acted on `image`.
+    /// Whether every registered broker, fenced or not, has applied `image`.
     pub fn have_all_observed(&self, image: &Image) -> bool {
         let sessions = self.by_node.borrow();
         image.brokers.keys().all(|node| sessions.get(node).is_some_and(|it| it.observed >= image.index))
     }
 
+    /// The last heartbeat of `node`, if it came under the broker epoch `epoch`.
     fn heard(&self, node: NodeId, epoch: i64) -> Option<Heard> {
-        self.by_node.borrow().get(&node)?.heard.clone().filter(|heard| heard.epoch == epoch)
+        self.by_node.borrow().get(&node)?.heard.clone().filter(|heartbeat| heartbeat.epoch == epoch)
     }
 }
 
 impl Controller {
-    /// Watches each broker that is not fenced, for as long as this runs.
+    /// Keeps one task for each starting or unfenced broker, which fences that broker when its session ends.
+    /// Dropping this future stops the tasks.
     pub(super) async fn watch_brokers(self: &Arc<Self>) {
-        let (mut images, mut watchers) = (self.quorum.images(), BTreeMap::<_, Scoped<()>>::new());
-        // A broker may have been silent since before the election.
-        let mut patience = self.config.broker.session_timeout * 2 / 3;
+        let mut images = self.quorum.images();
+        let mut watchers = BTreeMap::<_, Scoped<()>>::new();
+        // The brokers that a new controller finds get less than a whole session timeout for their first
+        // heartbeat, because they may have been silent since before the controller election.
+        let mut max_wait = self.config.broker.session_timeout * 2 / 3;
         loop {
             let image = images.borrow_and_update().clone();
             let is_live = |broker: &Broker| matches!(broker.standing, Standing::Starting | Standing::Active);
@@ -122,41 +143,48 @@ impl Controller {
                     && image.brokers.get(node).is_some_and(|it| it.epoch == *epoch && is_live(it))
             });
             for (node, broker) in image.brokers.iter().filter(|(_, broker)| is_live(broker)) {
-                let watch = || self.clone().watch_broker(*node, broker.clone(), Instant::now() + patience);
+                let watch = || self.clone().watch_broker(*node, broker.clone(), Instant::now() + max_wait);
                 watchers.entry((*node, broker.epoch)).or_insert_with(|| Scoped(spawn(watch())));
             }
-            patience = self.config.broker.session_timeout;
+            max_wait = self.config.broker.session_timeout;
             if images.changed().await.is_err() {
                 return;
             }
         }
     }
 
-    /// It is dropped once the broker is fenced.
+    /// Fences `node` when its session expires or its process is dead. `first_deadline` applies until its
+    /// first heartbeat. This never returns: `watch_broker_sessions` drops the task once the image shows the
+    /// broker fenced.
     async fn watch_broker(self: Arc<Self>, node: NodeId, broker: Broker, first_deadline: Instant) {
-        let (epoch, timeout) = (broker.epoch, self.config.broker.session_timeout);
+        let epoch = broker.epoch;
+        let timeout = self.config.broker.session_timeout;
         let mut is_overdue = false;
         loop {
-            let heard = self.sessions.heard(node, epoch);
-            let (heard_at, connection) = match heard {
-                // It lives and stalls with this controller.
+            let heartbeat = self.sessions.heard(node, epoch);
+            let (heartbeat_at, connection) = match heartbeat {
+                // The broker is in this process, so it cannot die or freeze while this controller runs.
                 Some(Heard { connection: None, .. }) => return std::future::pending().await,
-                heard => (heard.as_ref().map(|heard| heard.at), heard.and_then(|heard| heard.connection)),
+                heartbeat => (
+                    heartbeat.as_ref().map(|heartbeat| heartbeat.at),
+                    heartbeat.and_then(|heartbeat| heartbeat.connection),
+                ),
             };
-            let deadline = heard_at.map_or(first_deadline, |at| at + timeout);
+            let deadline = heartbeat_at.map_or(first_deadline, |at| at + timeout);
             let why = tokio::select! {
                 biased;
                 () = tokio::time::sleep_until(deadline) => "has been silent for broker.session.timeout.ms",
                 true = self.is_dead(&broker, connection.as_deref()) => "refuses connections",
-                () = self.heard_anew(node, epoch, heard_at, connection.as_ref()) => continue,
+                () = self.heard_anew(node, epoch, heartbeat_at, connection.as_ref()) => continue,
             };
-            // If this process was the one to stall, heartbeats are waiting to be read.
+            // If the timer fired late, it may be this process that stalled, with heartbeats waiting to be
+            // read. Allow one more interval to read them before fencing the broker.
             if !std::mem::replace(&mut is_overdue, true) && Instant::now() > deadline + PROBE_INTERVAL {
                 tokio::time::sleep(PROBE_INTERVAL).await;
                 continue;
             }
             is_overdue = false;
-            if self.sessions.heard(node, epoch).map(|heard| heard.at) == heard_at {
+            if self.sessions.heard(node, epoch).map(|heartbeat| heartbeat.at) == heartbeat_at {
                 tracing::warn!("broker {node} {why}, and is fenced");
                 let _ = self.decide(move |decider| decider.fence(node, epoch, Standing::Silent)).await;
                 tokio::time::sleep(PROBE_INTERVAL).await;
@@ -164,6 +192,8 @@ impl Controller {
         }
     }
 
+    /// Resolves once the broker's last heartbeat under `epoch` is no longer the one that came at `since` on
+    /// `connection`.
     async fn heard_anew(
         &self,
         node: NodeId,
@@ -171,10 +201,10 @@ impl Controller {
         since: Option<Instant>,
         connection: Option<&Arc<Client>>,
     ) {
-        let is_new = |heard: &Heard| {
-            heard.epoch == epoch
-                && (Some(heard.at) != since
-                    || heard.connection.as_ref().map(Arc::as_ptr) != connection.map(Arc::as_ptr))
+        let is_new = |heartbeat: &Heard| {
+            heartbeat.epoch == epoch
+                && (Some(heartbeat.at) != since
+                    || heartbeat.connection.as_ref().map(Arc::as_ptr) != connection.map(Arc::as_ptr))
         };
         let mut sessions = self.sessions.by_node.subscribe();
         let _ = sessions
@@ -182,7 +212,9 @@ impl Controller {
             .await;
     }
 
-    /// Resolves with true once the connection has closed and the broker's port refuses.
+    /// Resolves with true once `connection` has closed and the broker's port refuses connections. Resolves
+    /// with false at once if the port cannot be tried, because the broker has no inter-broker address or this
+    /// node runs alone.
     async fn is_dead(&self, broker: &Broker, connection: Option<&Client>) -> bool {
         let Some(address) = broker.peer_address().filter(|_| self.config.cluster.listener.is_some()) else {
             return false;
@@ -196,29 +228,39 @@ impl Controller {
         true
     }
 
-    /// Waits a moment for every active broker to act on the image at `index`, so that a client which is told
-    /// of a change finds it wherever it asks next.
+    /// Waits until every unfenced broker has applied the image at `index`, but no longer than
+    /// [`PROPAGATION_TIMEOUT`]. A client that is told of a change then finds the change on whichever broker
+    /// it asks next.
     pub async fn let_spread(&self, index: u64) {
-        let (image, mut sessions) = (self.quorum.image(), self.sessions.by_node.subscribe());
-        let active = || image.brokers.iter().filter(|(_, broker)| broker.is_active());
-        let spread = sessions
-            .wait_for(|all| active().all(|(node, _)| all.get(node).is_some_and(|it| it.observed >= index)));
-        let _ = tokio::time::timeout(SPREAD_PATIENCE, spread).await;
+        let image = self.quorum.image();
+        let mut sessions = self.sessions.by_node.subscribe();
+        let unfenced = || image.brokers.iter().filter(|(_, broker)| broker.is_active());
+        let propagated = sessions
+            .wait_for(|all| unfenced().all(|(node, _)| all.get(node).is_some_and(|it| it.observed >= index)));
+        let _ = tokio::time::timeout(SPREAD_PATIENCE, propagated).await;
     }
 
-    /// How far each broker that has been heard from has followed the log.
+    /// How far each broker with a session has followed the metadata log. DescribeQuorum lists these brokers
+    /// as observers.
     pub fn observers(&self) -> Vec<Progress> {
-        let (image, committed) = (self.quorum.image(), self.quorum.committed_end());
+        let image = self.quorum.image();
+        let high_watermark = self.quorum.committed_end();
         let describe = |(node, session): (&NodeId, &Session)| {
             let member = Member { node: *node, directory: image.brokers.get(node)?.process.directory };
-            // Brokers are not sent the entries that hold no records.
-            let end = if session.observed >= image.index { committed } else { session.observed + 1 };
+            // Brokers are not sent the entries that hold no records, so a broker with the latest image counts
+            // as being at the high watermark.
+            let end = if session.observed >= image.index { high_watermark } else { session.observed + 1 };
             let silence = Some(session.heard.as_ref()?.at.elapsed());
             Some(Progress { member, seat: Seat::default(), is_voter: false, end, silence })
         };
         self.sessions.by_node.borrow().iter().filter_map(describe).collect()
     }
 
+    /// Whether more brokers are expected, while fewer than three have registered. The default replication
+    /// factor depends on their number.
+    ///
+    /// If some voters are brokers, all of those are expected until the first topic exists. Otherwise another
+    /// broker is expected for [`NEW_BROKER_WAIT`] after each new one.
     pub(super) fn is_forming(&self, image: &Image) -> bool {
         let membership = self.quorum.progress();
         let mut expected = membership
@@ -233,18 +275,19 @@ impl Controller {
             }
     }
 
-    /// Waits a while for brokers that are about to serve, so that a new topic is spread over them too.
+    /// Waits a limited time for brokers that are about to register or to be unfenced, so that a new topic is
+    /// placed on them too.
     pub async fn let_brokers_gather(&self) {
         let began = Instant::now();
         loop {
             let image = self.quorum.image();
             let is_starting = image.brokers.values().any(|broker| broker.standing == Standing::Starting);
-            let patience = match self.is_forming(&image) {
+            let max_wait = match self.is_forming(&image) {
                 true => FORMING_PATIENCE,
                 false if is_starting => SPREAD_PATIENCE,
                 false => return,
             };
-            if began.elapsed() >= patience {
+            if began.elapsed() >= max_wait {
                 return;
             }
             let _ = tokio::time::timeout(PROBE_INTERVAL, self.quorum.images().changed()).await;

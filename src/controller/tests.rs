@@ -1,4 +1,5 @@
-//! Decisions, with no quorum behind them.
+//! Tests of the controller's decisions. They run a `Decider` directly on an image, with no quorum and no
+//! sessions.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -8,6 +9,7 @@ use crate::metadata::{PartitionState, Process, Standing};
 use crate::replication::Proposal;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
+/// A cluster's metadata and replica reports, on which each decision takes effect at once.
 struct World {
     image: Image,
     config: Config,
@@ -20,29 +22,36 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
 }
 
 impl World {
-    /// One broker for each rack, and topic `t` on the first three.
+    /// A cluster with one unfenced broker for each entry of `racks`, numbered from 1, and a topic `t` with
+    /// one partition on brokers 1 to 3.
     fn new(racks: &[&str]) -> Self {
-        let mut world = Self {
+        let mut cluster = Self {
             image: Image::default(),
             config: Config::with(&[]),
             ids: Ids::seeded(1),
             reports: Reports::new(),
         };
         for (id, rack) in (1..).zip(racks) {
-            world.register(id, rack, false);
-            world.heartbeat(id, None);
+            cluster.register(id, rack, false);
+            cluster.heartbeat(id, None);
         }
-        world.create("t", -1, -1, vec![(0, nodes(&[1, 2, 3]))]);
-        world
+        cluster.create("t", -1, -1, vec![(0, nodes(&[1, 2, 3]))]);
+        cluster
     }
 
     fn decide<T>(&mut self, decide: impl FnOnce(&mut Decider<'_>) -> T) -> T {
-        let (image, config, ids, reports) = (self.image.clone(), &self.config, &mut self.ids, &self.reports);
-        let mut decider = Decider { image, config, ids, reports, is_forming: false, records: Vec::new() };
-        let answer = decide(&mut decider);
+        let mut decider = Decider {
+            image: self.image.clone(),
+            config: &self.config,
+            ids: &mut self.ids,
+            reports: &self.reports,
+            is_forming: false,
+            records: Vec::new(),
+        };
+        let result = decide(&mut decider);
         self.image = decider.image;
         self.image.index += 1;
-        answer
+        result
     }
 
     fn create(
@@ -61,20 +70,21 @@ impl World {
         self.image.brokers[&NodeId(id)].epoch
     }
 
+    /// Registers a new process of broker `id` on its usual directory, after a clean or an unclean shutdown.
     fn register(&mut self, id: i32, rack: &str, is_clean: bool) {
-        let (incarnation, directory) = (self.ids.draw(), Ids::seeded(id as u64).draw());
         let process = Process {
-            incarnation,
-            directory,
+            incarnation: self.ids.draw(),
+            directory: Ids::seeded(id as u64).draw(),
             rack: Some(rack.into()),
             endpoints: Vec::new(),
             peer_listener: String::new(),
         };
-        let clean_stop = is_clean.then(|| self.epoch(id));
-        self.decide(|decider| decider.register(NodeId(id), process, clean_stop)).unwrap();
+        let clean_shutdown_epoch = is_clean.then(|| self.epoch(id));
+        self.decide(|decider| decider.register(NodeId(id), process, clean_shutdown_epoch)).unwrap();
     }
 
-    /// With the epoch and the end of its copy of `t`.
+    /// Sends a heartbeat. `log` is the last leader epoch and the log end offset of the broker's replica of
+    /// `t`.
     fn heartbeat(&mut self, id: i32, log: Option<(i32, i64)>) {
         let end = log.map(|(epoch, end)| {
             let end = LogEnd {
@@ -102,212 +112,218 @@ impl World {
         self.image.topics["t"].partitions[0].clone()
     }
 
+    /// An ISR change for `t` at its current epochs, which adds `joining` and releases the ELR.
     fn proposal(&self, joining: &[i32]) -> Proposal {
         let PartitionState { leader_epoch, partition_epoch, .. } = self.state();
         let joining = joining.iter().map(|id| (NodeId(*id), self.epoch(*id))).collect();
         Proposal { leader_epoch, partition_epoch, joining, leaving: Vec::new(), releases: true }
     }
 
-    fn propose(&mut self, proposal: &Proposal) -> Result<(), ErrorCode> {
-        let (leader, id) = (self.state().leader, self.image.topics["t"].id);
-        self.decide(|decider| decider.alter_in_sync(leader, (id, 0), proposal))
+    fn propose(&mut self, isr_change: &Proposal) -> Result<(), ErrorCode> {
+        let leader = self.state().leader;
+        let id = self.image.topics["t"].id;
+        self.decide(|decider| decider.alter_in_sync(leader, (id, 0), isr_change))
     }
 
     fn reassign(&mut self, target: Option<&[i32]>) -> Result<(), ErrorCode> {
-        self.decide(|decider| decider.reassign("t", 0, target.map(nodes), true))
-            .map_err(|refusal| refusal.code)
+        self.decide(|decider| decider.reassign("t", 0, target.map(nodes), true)).map_err(|error| error.code)
     }
 }
 
 #[test]
 fn a_replica_that_crashed_does_not_lead_while_another_may_have_more() {
-    let mut world = World::new(&["a"; 3]);
-    [3, 2, 1].into_iter().for_each(|id| world.fence(id));
+    let mut cluster = World::new(&["a"; 3]);
+    [3, 2, 1].into_iter().for_each(|id| cluster.fence(id));
     for (id, log) in [(1, (0, 90)), (2, (1, 50))] {
-        world.register(id, "a", false);
-        world.heartbeat(id, Some(log));
-        assert_eq!(world.state().leader, NodeId::NONE);
+        cluster.register(id, "a", false);
+        cluster.heartbeat(id, Some(log));
+        assert_eq!(cluster.state().leader, NodeId::NONE);
     }
-    world.register(3, "a", false);
-    world.heartbeat(3, None);
-    assert_eq!(world.state().leader, NodeId::NONE);
-    world.heartbeat(3, Some((1, 40)));
-    assert_eq!((world.state().leader, world.state().unsure), (NodeId(2), nodes(&[1, 3])));
+    cluster.register(3, "a", false);
+    cluster.heartbeat(3, None);
+    assert_eq!(cluster.state().leader, NodeId::NONE);
+    cluster.heartbeat(3, Some((1, 40)));
+    assert_eq!((cluster.state().leader, cluster.state().unsure), (NodeId(2), nodes(&[1, 3])));
 }
 
 #[test]
 fn a_replica_that_stopped_cleanly_leads_at_once_unless_it_was_released() {
-    let mut world = World::new(&["a"; 3]);
-    world.fence(3);
-    world.propose(&world.proposal(&[])).unwrap();
-    [2, 1].into_iter().for_each(|id| world.fence(id));
+    let mut cluster = World::new(&["a"; 3]);
+    cluster.fence(3);
+    cluster.propose(&cluster.proposal(&[])).unwrap();
+    [2, 1].into_iter().for_each(|id| cluster.fence(id));
     for (id, leader) in [(3, -1), (2, 2)] {
-        world.register(id, "a", true);
-        world.heartbeat(id, None);
-        assert_eq!(world.state().leader, NodeId(leader));
+        cluster.register(id, "a", true);
+        cluster.heartbeat(id, None);
+        assert_eq!(cluster.state().leader, NodeId(leader));
     }
 }
 
 #[test]
 fn an_unclean_election_needs_the_setting_or_a_request() {
     for by_setting in [true, false] {
-        let mut world = World::new(&["a"; 3]);
-        world.fence(3);
-        world.propose(&world.proposal(&[])).unwrap();
-        [2, 1].into_iter().for_each(|id| world.fence(id));
+        let mut cluster = World::new(&["a"; 3]);
+        cluster.fence(3);
+        cluster.propose(&cluster.proposal(&[])).unwrap();
+        [2, 1].into_iter().for_each(|id| cluster.fence(id));
         let elect = |decider: &mut Decider<'_>| decider.hold_election("t", 0, Election::Unclean);
-        assert_eq!(world.decide(elect), Err(ErrorCode::EligibleLeadersNotAvailable));
-        world.heartbeat(3, None);
-        assert_eq!(world.state().leader, NodeId::NONE);
+        assert_eq!(cluster.decide(elect), Err(ErrorCode::EligibleLeadersNotAvailable));
+        cluster.heartbeat(3, None);
+        assert_eq!(cluster.state().leader, NodeId::NONE);
         let change = ConfigChange {
             name: "unclean.leader.election.enable".into(),
             operation: ConfigOperation::Set("true".into()),
         };
         match by_setting {
-            true => world
+            true => cluster
                 .decide(|decider| {
                     decider.alter_config(crate::metadata::Resource::AllBrokers, &[change], false)
                 })
                 .unwrap(),
-            false => world.decide(elect).unwrap(),
+            false => cluster.decide(elect).unwrap(),
         }
-        assert_eq!((world.state().leader, world.state().awaits_release()), (NodeId(3), false));
+        assert_eq!((cluster.state().leader, cluster.state().awaits_release()), (NodeId(3), false));
     }
 }
 
 #[test]
-fn a_proposal_is_refused_if_it_is_stale_or_its_follower_has_restarted() {
-    let mut world = World::new(&["a"; 3]);
-    world.fence(3);
-    let while_fenced = world.proposal(&[3]);
-    assert_eq!(world.propose(&while_fenced), Err(ErrorCode::IneligibleReplica));
-    world.heartbeat(3, None);
-    // A late copy of what was refused must not get in now.
-    assert_eq!(world.propose(&while_fenced), Err(ErrorCode::InvalidUpdateVersion));
-    let joining = world.proposal(&[3]).joining;
-    world.register(3, "a", false);
-    world.heartbeat(3, None);
+fn an_isr_change_is_refused_if_it_is_stale_or_its_follower_has_restarted() {
+    let mut cluster = World::new(&["a"; 3]);
+    cluster.fence(3);
+    let while_fenced = cluster.proposal(&[3]);
+    assert_eq!(cluster.propose(&while_fenced), Err(ErrorCode::IneligibleReplica));
+    cluster.heartbeat(3, None);
+    // A late copy of the refused request must not succeed, although broker 3 is unfenced by then.
+    assert_eq!(cluster.propose(&while_fenced), Err(ErrorCode::InvalidUpdateVersion));
+    let joining = cluster.proposal(&[3]).joining;
+    cluster.register(3, "a", false);
+    cluster.heartbeat(3, None);
     assert_eq!(
-        world.propose(&Proposal { joining, ..world.proposal(&[]) }),
+        cluster.propose(&Proposal { joining, ..cluster.proposal(&[]) }),
         Err(ErrorCode::IneligibleReplica)
     );
-    let before_failover = world.proposal(&[3]);
-    world.fence(1);
-    assert_eq!(world.propose(&before_failover), Err(ErrorCode::FencedLeaderEpoch));
-    assert_eq!((world.propose(&world.proposal(&[3])), world.state().in_sync), (Ok(()), nodes(&[2, 3])));
+    let before_failover = cluster.proposal(&[3]);
+    cluster.fence(1);
+    assert_eq!(cluster.propose(&before_failover), Err(ErrorCode::FencedLeaderEpoch));
+    assert_eq!((cluster.propose(&cluster.proposal(&[3])), cluster.state().in_sync), (Ok(()), nodes(&[2, 3])));
 }
 
 #[test]
 fn leadership_leaves_a_log_that_is_offline() {
-    let mut world = World::new(&["a"; 3]);
-    world.report(1, Report { offline: [(world.image.topics["t"].id, 0)].into(), ..Report::default() });
-    assert_eq!((world.state().leader, world.state().in_sync), (NodeId(2), nodes(&[2, 3])));
+    let mut cluster = World::new(&["a"; 3]);
+    cluster.report(1, Report { offline: [(cluster.image.topics["t"].id, 0)].into(), ..Report::default() });
+    assert_eq!((cluster.state().leader, cluster.state().in_sync), (NodeId(2), nodes(&[2, 3])));
 }
 
 #[test]
 fn a_second_broker_with_the_same_id_is_refused_while_the_first_lives() {
-    let mut world = World::new(&["a"; 3]);
+    let mut cluster = World::new(&["a"; 3]);
     let process = Process {
-        incarnation: world.ids.draw(),
-        directory: world.ids.draw(),
-        ..world.image.brokers[&NodeId(1)].process.clone()
+        incarnation: cluster.ids.draw(),
+        directory: cluster.ids.draw(),
+        ..cluster.image.brokers[&NodeId(1)].process.clone()
     };
     let register = |decider: &mut Decider<'_>| decider.register(NodeId(1), process.clone(), None);
-    assert_eq!(world.decide(register), Err(ErrorCode::DuplicateBrokerRegistration));
-    world.fence(1);
-    assert_eq!(world.decide(register), world.decide(register));
+    assert_eq!(cluster.decide(register), Err(ErrorCode::DuplicateBrokerRegistration));
+    cluster.fence(1);
+    assert_eq!(cluster.decide(register), cluster.decide(register));
 }
 
 #[test]
 fn a_blank_disk_is_not_elected_in_place_of_the_last_in_sync_replica() {
-    let mut world = World::new(&["a"; 3]);
-    [3, 2].into_iter().for_each(|id| world.fence(id));
-    world.propose(&world.proposal(&[])).unwrap();
-    world.fence(1);
+    let mut cluster = World::new(&["a"; 3]);
+    [3, 2].into_iter().for_each(|id| cluster.fence(id));
+    cluster.propose(&cluster.proposal(&[])).unwrap();
+    cluster.fence(1);
     let process = Process {
-        incarnation: world.ids.draw(),
-        directory: world.ids.draw(),
-        ..world.image.brokers[&NodeId(1)].process.clone()
+        incarnation: cluster.ids.draw(),
+        directory: cluster.ids.draw(),
+        ..cluster.image.brokers[&NodeId(1)].process.clone()
     };
-    world.decide(|decider| decider.register(NodeId(1), process, None)).unwrap();
+    cluster.decide(|decider| decider.register(NodeId(1), process, None)).unwrap();
     for (id, log) in [(1, (-1, 0)), (2, (0, 80)), (3, (0, 90))] {
-        world.heartbeat(id, Some(log));
+        cluster.heartbeat(id, Some(log));
     }
-    assert_eq!(world.state().leader, NodeId::NONE);
-    world.decide(|decider| decider.hold_election("t", 0, Election::Unclean)).unwrap();
-    assert_eq!(world.state().leader, NodeId(3));
+    assert_eq!(cluster.state().leader, NodeId::NONE);
+    cluster.decide(|decider| decider.hold_election("t", 0, Election::Unclean)).unwrap();
+    assert_eq!(cluster.state().leader, NodeId(3));
 }
 
 #[test]
 fn a_log_that_was_emptied_outranks_one_that_ends_before_it() {
-    let mut world = World::new(&["a"; 3]);
-    (1..=3).for_each(|id| world.register(id, "a", false));
+    let mut cluster = World::new(&["a"; 3]);
+    (1..=3).for_each(|id| cluster.register(id, "a", false));
     for (id, log) in [(1, (5, 90)), (2, (-1, 100)), (3, (-1, 0))] {
-        world.heartbeat(id, Some(log));
+        cluster.heartbeat(id, Some(log));
     }
-    assert_eq!(world.state().leader, NodeId(2));
+    assert_eq!(cluster.state().leader, NodeId(2));
 }
 
 #[test]
-fn a_move_ends_when_the_new_replicas_are_in_sync_and_the_old_keep_their_logs_until_released() {
-    let mut world = World::new(&["a"; 5]);
-    assert_eq!(world.reassign(None), Err(ErrorCode::NoReassignmentInProgress));
-    world.reassign(Some(&[5, 2, 3])).unwrap();
-    world.reassign(Some(&[4, 2, 3])).unwrap();
-    let state = world.state();
+fn a_reassignment_ends_when_the_new_replicas_are_in_the_isr_and_the_old_keep_their_logs_until_released() {
+    let mut cluster = World::new(&["a"; 5]);
+    assert_eq!(cluster.reassign(None), Err(ErrorCode::NoReassignmentInProgress));
+    cluster.reassign(Some(&[5, 2, 3])).unwrap();
+    cluster.reassign(Some(&[4, 2, 3])).unwrap();
+    let state = cluster.state();
     assert_eq!(
         (state.replicas, state.adding, state.removing),
         (nodes(&[4, 2, 3, 1]), nodes(&[4]), nodes(&[1]))
     );
-    world.propose(&world.proposal(&[4])).unwrap();
-    let state = world.state();
+    cluster.propose(&cluster.proposal(&[4])).unwrap();
+    let state = cluster.state();
     assert_eq!((state.leader, state.is_moving(), state.is_hosted_by(NodeId(1))), (NodeId(4), false, true));
-    world.propose(&world.proposal(&[])).unwrap();
-    assert!(!world.state().is_hosted_by(NodeId(1)));
+    cluster.propose(&cluster.proposal(&[])).unwrap();
+    assert!(!cluster.state().is_hosted_by(NodeId(1)));
 
-    world.reassign(Some(&[4, 2, 5])).and_then(|()| world.reassign(None)).unwrap();
-    assert_eq!((world.state().replicas, world.state().is_moving()), (nodes(&[4, 2, 3]), false));
+    cluster.reassign(Some(&[4, 2, 5])).and_then(|()| cluster.reassign(None)).unwrap();
+    assert_eq!((cluster.state().replicas, cluster.state().is_moving()), (nodes(&[4, 2, 3]), false));
 }
 
 #[test]
-fn a_move_does_not_drop_in_sync_replicas_for_ones_that_are_not() {
-    let mut world = World::new(&["a"; 3]);
-    world.fence(3);
-    world.reassign(Some(&[2, 3])).unwrap();
-    assert_eq!(world.state().removing, nodes(&[1]));
-    world.heartbeat(3, None);
-    world.propose(&world.proposal(&[3])).unwrap();
-    assert_eq!((world.state().replicas, world.state().leader), (nodes(&[2, 3]), NodeId(2)));
+fn a_reassignment_does_not_drop_in_sync_replicas_for_ones_that_are_not() {
+    let mut cluster = World::new(&["a"; 3]);
+    cluster.fence(3);
+    cluster.reassign(Some(&[2, 3])).unwrap();
+    assert_eq!(cluster.state().removing, nodes(&[1]));
+    cluster.heartbeat(3, None);
+    cluster.propose(&cluster.proposal(&[3])).unwrap();
+    assert_eq!((cluster.state().replicas, cluster.state().leader), (nodes(&[2, 3]), NodeId(2)));
 }
 
 #[test]
 fn replicas_are_spread_over_racks_and_evenly_over_brokers() {
     for racks in [&["a"; 3][..], &["a"; 5], &["a", "a", "b", "b", "c", "c"], &["a", "a", "b", "b"]] {
-        let mut world = World::new(racks);
-        world.create("spread", 60, 3, Vec::new());
-        let (mut leads, mut holds, mut heirs) = (BTreeMap::new(), BTreeMap::new(), BTreeSet::new());
-        for state in &world.image.topics["spread"].partitions {
+        let mut cluster = World::new(racks);
+        cluster.create("spread", 60, 3, Vec::new());
+        let mut leader_counts = BTreeMap::new();
+        let mut replica_counts = BTreeMap::new();
+        let mut failover_targets = BTreeSet::new();
+        for state in &cluster.image.topics["spread"].partitions {
             let used: BTreeSet<_> = state.replicas.iter().map(|node| racks[node.0 as usize - 1]).collect();
             assert_eq!(
                 (used.len(), BTreeSet::from_iter(&state.replicas).len()),
                 (BTreeSet::from_iter(racks).len(), 3)
             );
-            *leads.entry(state.leader).or_insert(0) += 1;
-            state.replicas.iter().for_each(|node| *holds.entry(node).or_insert(0usize) += 1);
-            heirs.extend((state.leader == NodeId(1)).then_some(state.replicas[1]));
+            *leader_counts.entry(state.leader).or_insert(0) += 1;
+            state.replicas.iter().for_each(|node| *replica_counts.entry(node).or_insert(0usize) += 1);
+            failover_targets.extend((state.leader == NodeId(1)).then_some(state.replicas[1]));
         }
-        assert!(leads.values().all(|count| *count == 60 / racks.len()), "{leads:?}");
-        assert!(holds.values().all(|count| count.abs_diff(180 / racks.len()) <= 3), "{holds:?}");
-        assert!(heirs.len() > 1, "{racks:?}");
+        assert!(leader_counts.values().all(|count| *count == 60 / racks.len()), "{leader_counts:?}");
+        assert!(
+            replica_counts.values().all(|count| count.abs_diff(180 / racks.len()) <= 3),
+            "{replica_counts:?}"
+        );
+        assert!(failover_targets.len() > 1, "{racks:?}");
     }
 }
 
 #[test]
 fn a_fenced_broker_counts_for_the_default_factor_but_neither_leads_nor_is_in_sync() {
-    let mut world = World::new(&["a"; 3]);
-    world.fence(2);
-    world.create("new", 4, -1, Vec::new());
-    for state in &world.image.topics["new"].partitions {
+    let mut cluster = World::new(&["a"; 3]);
+    cluster.fence(2);
+    cluster.create("new", 4, -1, Vec::new());
+    for state in &cluster.image.topics["new"].partitions {
         assert_eq!((state.replicas.len(), state.in_sync.len(), state.replicas[2]), (3, 2, NodeId(2)));
     }
 }

@@ -1,4 +1,5 @@
-//! Creating, growing and deleting topics.
+//! The decisions behind CreateTopics, CreatePartitions and DeleteTopics. A topic that is refused adds no
+//! record, and every new partition starts with an unfenced leader.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -9,25 +10,32 @@ use crate::metadata::{PartitionState, Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
 use crate::types::{NodeId, TopicId, TopicName, is_internal_topic};
 
-/// Kafka's metadata log.
+/// The name of Kafka's metadata log, which no topic may have.
 pub const RESERVED_NAME: &str = "__cluster_metadata";
 
+/// One topic of a CreateTopics request, not yet validated.
 #[derive(Debug, Clone)]
 pub struct NewTopic {
     pub name: String,
-    /// -1 for the default, as is required with `assignments`.
+    /// The number of partitions, or -1 for `num.partitions`. It must be -1 if there are `assignments`.
     pub partitions: i32,
+    /// -1 for the default. It must be -1 if there are `assignments`.
     pub replication_factor: i16,
+    /// A manual assignment: each partition's index, with its replicas. Empty to let the controller place
+    /// them.
     pub assignments: Vec<(i32, Vec<NodeId>)>,
     pub config: Vec<(String, Option<String>)>,
 }
 
+/// What the CreateTopics response says about a topic that was created.
 #[derive(Debug, Clone)]
 pub struct Created {
     pub id: TopicId,
     pub partitions: i32,
     pub replication_factor: i16,
     pub config: Values,
+    /// The topic's effective `min.insync.replicas` if no config sets it, which depends on the replication
+    /// factor.
     pub default_min_in_sync: usize,
 }
 
@@ -37,19 +45,20 @@ fn refuse<T>(code: ErrorCode, message: impl Into<String>) -> Result<T, Refusal> 
 
 impl Decider<'_> {
     fn too_many<T>(&self) -> Result<T, Refusal> {
-        let most = self.config.broker.max_new_partitions;
+        let limit = self.config.broker.max_new_partitions;
         refuse(
             ErrorCode::PolicyViolation,
-            format!("One request can add at most {most} partitions, by max.new.partitions."),
+            format!("One request can add at most {limit} partitions, by max.new.partitions."),
         )
     }
 
-    /// Creates each topic that can be, unless they have too many partitions between them.
+    /// Creates each valid topic, and returns a result for each in order. If together they have more
+    /// partitions than `max.new.partitions`, all are refused.
     pub fn create_topics(&mut self, topics: &[NewTopic]) -> Vec<Result<Created, Refusal>> {
         let count = |topic: &NewTopic| match topic.partitions {
             _ if !topic.assignments.is_empty() => topic.assignments.len(),
             -1 => self.config.broker.num_partitions as usize,
-            // One that will be refused takes time too.
+            // A topic with an invalid count is charged one partition, because refusing it takes time too.
             count => count.max(1) as usize,
         };
         let excessive = topics.iter().map(count).sum::<usize>() > self.config.broker.max_new_partitions;
@@ -79,26 +88,29 @@ impl Decider<'_> {
         if !is_internal_topic(&name) {
             self.check_room(placement.len())?;
         }
-        let (partitions, replication_factor) = (placement.len() as i32, placement[0].len() as i16);
+        let partitions = placement.len() as i32;
+        let replication_factor = placement[0].len() as i16;
         self.record(Record::Topic { name: name.clone(), id });
         self.record(Record::Config(Resource::Topic(name.clone()), config.clone()));
         self.add_partitions(id, 0, placement);
-        let default_min_in_sync = self.image.topics[&name].partitions[0].min_in_sync(None);
-        Ok(Created { id, partitions, replication_factor, config, default_min_in_sync })
+        let default_min_isr = self.image.topics[&name].partitions[0].min_in_sync(None);
+        Ok(Created { id, partitions, replication_factor, config, default_min_in_sync: default_min_isr })
     }
 
+    /// Fails if this many new partitions would take the cluster over `max.partitions`.
     fn check_room(&self, partitions: usize) -> Result<(), Refusal> {
-        let most = self.config.broker.max_partitions;
-        if self.image.user_partitions + partitions > most {
+        let limit = self.config.broker.max_partitions;
+        if self.image.user_partitions + partitions > limit {
             return refuse(
                 ErrorCode::PolicyViolation,
-                format!("The cluster would exceed max.partitions, which is {most}."),
+                format!("The cluster would exceed max.partitions, which is {limit}."),
             );
         }
 
         Ok(())
     }
 
+    /// Fails if `name` is illegal, taken or reserved, or collides with an existing topic's name.
     fn check_name(&self, name: &str) -> Result<TopicName, Refusal> {
         let name = TopicName::new(name)
             .map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string()))?;
@@ -117,8 +129,11 @@ impl Decider<'_> {
         }
     }
 
+    /// Resolves the default partition count and replication factor, and places the topic's replicas. Without
+    /// `default.replication.factor`, the factor is the number of registered brokers, up to three.
     fn place_new(&self, id: TopicId, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
-        let (config, brokers) = (&self.config.broker, self.image.brokers.len());
+        let config = &self.config.broker;
+        let brokers = self.image.brokers.len();
         let factor = match topic.replication_factor {
             -1 if config.default_replication_factor.is_none() && self.is_forming => {
                 return refuse(
@@ -148,6 +163,7 @@ impl Decider<'_> {
         self.place(id, 0..count as usize, factor)
     }
 
+    /// Places the replicas of `partitions`. The topic's random id chooses the first leader.
     fn place(
         &self,
         id: TopicId,
@@ -165,6 +181,7 @@ impl Decider<'_> {
         Ok(placement::place(&self.image, partitions, factor, (id.0.as_u128() as u16).into()))
     }
 
+    /// Validates a manual assignment, and returns each partition's replicas in the order of the indexes.
     fn check_manual(&self, topic: &NewTopic) -> Result<Vec<Vec<NodeId>>, Refusal> {
         if topic.partitions != -1 || topic.replication_factor != -1 {
             return refuse(
@@ -184,6 +201,7 @@ impl Decider<'_> {
         self.check_new_replicas(&placement, placement[0].len()).map(|()| placement)
     }
 
+    /// Like [`Self::check_replicas`], and each partition must also have an unfenced replica to lead it.
     fn check_new_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
         self.check_replicas(placement, factor)?;
         if placement.iter().any(|replicas| self.active_among(replicas).is_empty()) {
@@ -199,13 +217,14 @@ impl Decider<'_> {
         nodes.iter().copied().filter(|node| self.image.active_broker(*node).is_some()).collect()
     }
 
+    /// Fails unless each partition has exactly `factor` replicas, on distinct registered brokers.
     pub(super) fn check_replicas(&self, placement: &[Vec<NodeId>], factor: usize) -> Result<(), Refusal> {
-        let sound = |replicas: &Vec<NodeId>| {
+        let is_valid = |replicas: &Vec<NodeId>| {
             let known: BTreeSet<_> =
                 replicas.iter().filter(|node| self.image.brokers.contains_key(node)).collect();
             factor > 0 && replicas.len() == factor && known.len() == factor
         };
-        if placement.iter().all(sound) {
+        if placement.iter().all(is_valid) {
             return Ok(());
         }
         refuse(
@@ -214,14 +233,18 @@ impl Decider<'_> {
         )
     }
 
+    /// Adds partitions from the index `first` on. The ISR of each is its unfenced replicas, and the first of
+    /// them leads.
     fn add_partitions(&mut self, topic_id: TopicId, first: i32, placement: Vec<Vec<NodeId>>) {
         for (index, replicas) in (first..).zip(placement) {
-            let in_sync = self.active_among(&replicas);
-            let state = PartitionState::new(replicas, in_sync);
+            let isr = self.active_among(&replicas);
+            let state = PartitionState::new(replicas, isr);
             self.record(Record::Partition { topic_id, index, state });
         }
     }
 
+    /// Handles CreatePartitions for one topic: grows it to `count` partitions. `placement` is the manual
+    /// assignment of the new partitions, if there is one.
     pub fn grow_topic(
         &mut self,
         name: &str,
@@ -229,8 +252,9 @@ impl Decider<'_> {
         placement: Option<Vec<Vec<NodeId>>>,
     ) -> Result<(), Refusal> {
         let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        let (id, current, factor) =
-            (topic.id, topic.partitions.len(), topic.partitions[0].replication_factor());
+        let id = topic.id;
+        let current = topic.partitions.len();
+        let factor = topic.partitions[0].replication_factor();
         let Some(count) = usize::try_from(count).ok().filter(|count| *count > current) else {
             return refuse(
                 ErrorCode::InvalidPartitions,
@@ -243,6 +267,8 @@ impl Decider<'_> {
                 "More partitions would hide the stored state of groups or transactions.",
             );
         }
+        // The limit is for the whole request. Each partition that its earlier topics have added is one
+        // record.
         if self.records.len() + count - current > self.config.broker.max_new_partitions {
             return self.too_many();
         }
@@ -259,6 +285,7 @@ impl Decider<'_> {
         Ok(())
     }
 
+    /// Deletes a topic from the metadata. Each broker deletes its logs when it applies the record.
     pub fn delete_topic(&mut self, id: TopicId) -> Result<(), Refusal> {
         self.image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?;
         self.record(Record::RemoveTopic(id));

@@ -1,4 +1,8 @@
-//! Registering, and staying registered.
+//! Broker registration and heartbeats, from the broker's side (KIP-631).
+//!
+//! The broker registers, and then sends heartbeats under its broker epoch until it shuts down. If the
+//! controller no longer knows that epoch, the broker registers again. If another live process holds the node
+//! id, the node stops.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,16 +13,23 @@ use crate::metadata::Process;
 use crate::protocol::ErrorCode;
 use crate::quorum::QuorumError;
 
-/// After this, the controller may be frozen, and the others are asked who is active.
+/// The longest wait for a heartbeat's response. After it the controller may be frozen, so the broker asks the
+/// other controllers which of them is active.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Membership {
-    pub(super) async fn stay_registered(self: Arc<Self>, clean_stop: Option<i64>) {
-        let mut request = Register { node: self.config.broker.node_id, process: self.process(), clean_stop };
+    /// Registers and sends heartbeats, until the shutdown begins or the node id turns out to be taken.
+    pub(super) async fn stay_registered(self: Arc<Self>, clean_shutdown_epoch: Option<i64>) {
+        let mut request = Register {
+            node: self.config.broker.node_id,
+            process: self.process(),
+            clean_stop: clean_shutdown_epoch,
+        };
         let stay = async {
             while let Some(epoch) = self.register(&request).await {
                 self.send_heartbeats(epoch).await;
-                // The logs may have changed since that stop.
+                // The logs may have been written to since the clean shutdown, so a second registration must
+                // not claim it.
                 request.clean_stop = None;
             }
             self.contacts.fail(QuorumError::Doubled(request.node));
@@ -30,8 +41,10 @@ impl Membership {
         }
     }
 
+    /// Describes this process for its registration.
     fn process(&self) -> Process {
-        let (node, cluster) = (self.config.broker.node_id, &self.config.cluster);
+        let node = self.config.broker.node_id;
+        let cluster = &self.config.cluster;
         let endpoints =
             self.config.listeners.iter().map(|it| (it.name.clone(), cluster.address_of(node, it)));
         Process {
@@ -43,10 +56,13 @@ impl Membership {
         }
     }
 
-    /// `None` if another process keeps the id for longer than a dead one could.
+    /// Registers this broker, and returns its broker epoch. Returns `None` if the controller refuses for
+    /// three session timeouts, by which time a dead process with the same node id would have been fenced.
     async fn register(self: &Arc<Self>, request: &Register) -> Option<i64> {
-        let (config, mut active) = (&self.config.broker, self.contacts.active.subscribe());
-        let (pause, mut refused_for) = (config.heartbeat_interval / 4, Duration::ZERO);
+        let config = &self.config.broker;
+        let mut active_controller = self.contacts.active.subscribe();
+        let pause = config.heartbeat_interval / 4;
+        let mut refused_for = Duration::ZERO;
         let mut has_warned = false;
         while refused_for <= 3 * config.session_timeout {
             match self.insist(request.clone(), TIMEOUT).await {
@@ -54,13 +70,15 @@ impl Membership {
                 Err(ErrorCode::InvalidRegistration) => self.contacts.fail(QuorumError::NotImported),
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}
                 Err(_) => tracing::warn!(
-                    "another process is registered with node.id {}, so this one waits. If that one has died, its session \
-                     ends after broker.session.timeout.ms. If it runs, give each node its own node.id and data directory",
+                    "another process is registered with node.id {}, so this one waits. If that one has \
+                     died, its session ends after broker.session.timeout.ms. If it runs, give each node its \
+                     own node.id and data directory",
                     request.node
                 ),
             }
-            // No session runs out without a controller, and a new one begins each again.
-            if active.borrow_and_update().has_changed() {
+            // A new active controller starts every session anew, and none expires while there is no
+            // controller. So start counting again when the controller changes.
+            if active_controller.borrow_and_update().has_changed() {
                 refused_for = Duration::ZERO;
             }
             tokio::time::sleep(pause).await;
@@ -69,10 +87,12 @@ impl Membership {
         None
     }
 
-    /// Returns when the controller no longer knows this registration.
+    /// Sends a heartbeat at each `broker.heartbeat.interval.ms`, and at once when the replica report or the
+    /// active controller changes. Returns when the controller no longer knows the broker epoch `epoch`.
     async fn send_heartbeats(self: &Arc<Self>, epoch: i64) {
-        let (config, mut reports, mut active) =
-            (&self.config.broker, self.report.subscribe(), self.contacts.active.subscribe());
+        let config = &self.config.broker;
+        let mut reports = self.report.subscribe();
+        let mut active_controller = self.contacts.active.subscribe();
         let mut term = self.controller.as_ref().map(|controller| controller.quorum.term.subscribe());
         loop {
             let heartbeat =
@@ -86,11 +106,12 @@ impl Membership {
                 }
                 Some(Ok(())) => {}
             }
-            // A new controller has to hear from this broker before it can tell when it dies.
+            // A new controller gets a heartbeat at once: it needs this broker's replica report for elections,
+            // and the heartbeat's connection to notice when this broker dies.
             tokio::select! {
                 biased;
                 _ = reports.changed() => {}
-                _ = active.changed() => {}
+                _ = active_controller.changed() => {}
                 Some(_) = async { Some(term.as_mut()?.changed().await) } => {}
                 () = tokio::time::sleep(config.heartbeat_interval) => {}
             }

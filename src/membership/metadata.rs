@@ -1,4 +1,8 @@
-//! Following the committed metadata, and acting on it.
+//! Fetches the committed metadata from the active controller, and hands each new [`MetadataImage`] to the
+//! replica manager. This is the work of Kafka's `MetadataLoader` and `BrokerMetadataPublisher`.
+//!
+//! The image only moves forward. A broker stores no metadata, so it starts from an empty image, and it
+//! applies no image to its logs until one holds this process's registration.
 
 use std::sync::Arc;
 
@@ -14,69 +18,84 @@ use crate::replication::View;
 use crate::types::{Level, NodeId};
 
 impl Membership {
+    /// Fetches and applies each [`MetadataDelta`], and keeps the replica report for the heartbeats up to
+    /// date. Returns only after an error that stops the node.
     pub(super) async fn follow_metadata(self: Arc<Self>) {
-        let (node, wait) = (self.config.broker.node_id, self.config.broker.heartbeat_interval);
-        let (mut image, mut is_acting) = (Arc::<Image>::default(), !self.config.cluster.is_broker);
+        let node = self.config.broker.node_id;
+        let wait = self.config.broker.heartbeat_interval;
+        let mut image = Arc::<Image>::default();
+        let mut is_publishing = !self.config.cluster.is_broker;
         let mut examined_at = Instant::now();
         loop {
-            let observe = Observe { node, after: image.index, max_wait_ms: wait.as_millis() as u64 };
-            let news = self.insist(observe, wait + TIMEOUT).await;
-            let is_quiet = matches!(&news, News::Changes(changes) if changes.is_empty());
-            if !is_quiet {
+            let request = Observe { node, after: image.index, max_wait_ms: wait.as_millis() as u64 };
+            let delta = self.insist(request, wait + TIMEOUT).await;
+            let is_empty = matches!(&delta, News::Changes(batches) if batches.is_empty());
+            if !is_empty {
                 let membership = self.clone();
-                match blocking(move || membership.act_on(image, news, is_acting)).await {
-                    Ok(acted) => (image, is_acting) = acted,
+                match blocking(move || membership.act_on(image, delta, is_publishing)).await {
+                    Ok(applied) => (image, is_publishing) = applied,
                     Err(error) => return self.contacts.fail(error),
                 }
             }
             let view = self.replicas.view();
-            // Looking at every replica must not be the price of each change. A log that fails is found within `wait`.
-            let was_well = self.report.borrow().as_ref().is_some_and(|it| *it == Report::default());
-            let is_due = is_quiet || examined_at.elapsed() >= wait || !view.is_active();
-            if view.broker_epoch.is_some() && (is_due || !was_well || view.brings_trouble) {
+            // Building a report looks at every replica, which is too costly for each metadata change. So
+            // while all is well it is done once in each heartbeat interval, which is how soon a failed log is
+            // noticed.
+            let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == Report::default());
+            let is_due = is_empty || examined_at.elapsed() >= wait || !view.is_active();
+            if view.broker_epoch.is_some() && (is_due || !was_healthy || view.brings_trouble) {
                 examined_at = Instant::now();
                 let report = Some(report(&view));
+                // A fenced broker sends even an unchanged report, because the heartbeat that follows asks for
+                // unfencing.
                 self.report
                     .send_if_modified(|old| std::mem::replace(old, report) != *old || !view.is_active());
             }
         }
     }
 
-    /// An image from before this process registered may be older than the logs, so nothing is done on its word.
+    /// Applies `delta` to `image`. Returns the new image, and whether images are being published to the
+    /// replica manager. It waits for the disk.
+    ///
+    /// A broker begins to publish with the first image that holds this process's registration. An earlier
+    /// image may be older than the logs on disk, and acting on it could delete or truncate logs wrongly.
     fn act_on(
         &self,
         image: Arc<Image>,
-        news: News,
-        was_acting: bool,
+        delta: News,
+        was_publishing: bool,
     ) -> Result<(Arc<Image>, bool), QuorumError> {
-        let image = advance(image, news).map_err(QuorumError::Unreadable)?;
-        let own = image.brokers.get(&self.config.broker.node_id);
-        let is_acting =
-            was_acting || own.is_some_and(|own| own.process.incarnation == self.replicas.incarnation);
+        let image = advance(image, delta).map_err(QuorumError::Unreadable)?;
+        let registration = image.brokers.get(&self.config.broker.node_id);
+        let is_publishing = was_publishing
+            || registration
+                .is_some_and(|registration| registration.process.incarnation == self.replicas.incarnation);
         if image.cluster_level() > Level::NEWEST {
             return Err(QuorumError::NewerLevel(image.cluster_level()));
         }
-        if is_acting {
+        if is_publishing {
             self.contacts.identity.raise_format(image.cluster_level())?;
         }
-        if is_acting && !was_acting {
+        if is_publishing && !was_publishing {
             self.replicas.sweep(&image).map_err(QuorumError::Sweep)?;
         }
-        if is_acting {
+        if is_publishing {
             self.replicas.apply(image.clone());
         }
-        Ok((image, is_acting))
+        Ok((image, is_publishing))
     }
 }
 
-fn advance(mut image: Arc<Image>, news: News) -> Result<Arc<Image>, Malformed> {
-    match news {
+/// Returns the image that `delta` leads to. An older snapshot, or a batch that was decided on another image,
+/// is ignored.
+fn advance(mut image: Arc<Image>, delta: News) -> Result<Arc<Image>, Malformed> {
+    match delta {
         News::Image(later) if later.index > image.index => return Ok(later),
         News::Image(_) => {}
-        News::Changes(changes) => {
-            for (index, change) in changes {
-                if change.base == image.index {
-                    Arc::make_mut(&mut image).advance(index, &change)?;
+        News::Changes(batches) => {
+            for (index, batch) in batches {
+                if batch.base == image.index {
+                    Arc::make_mut(&mut image).advance(index, &batch)?;
                 }
             }
         }
@@ -84,11 +103,14 @@ fn advance(mut image: Arc<Image>, news: News) -> Result<Arc<Image>, Malformed> {
     Ok(image)
 }
 
-/// A partition with no other replica is left out, since nothing else could lead it.
+/// Lists this broker's offline and damaged replicas, and the log ends of its leaderless partitions. A
+/// partition that no other broker hosts is left out, because the controller could elect no other leader for
+/// it.
 fn report(view: &View) -> Report {
     let mut report = Report::default();
     for replica in view.replicas().filter(|it| it.state.has_other_than(view.node)) {
-        let (key, state) = ((replica.topic.id, replica.index), replica.state);
+        let key = (replica.topic.id, replica.index);
+        let state = replica.state;
         report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
             None => _ = report.offline.insert(key),

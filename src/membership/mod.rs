@@ -1,8 +1,9 @@
-//! A node's side of the controller: registering, heartbeats, following the metadata, and passing on what its
-//! partitions propose.
+//! A node's side of its relation with the controller: broker registration, heartbeats, following the
+//! metadata, AlterPartition, AllocateProducerIds and controlled shutdown.
 //!
-//! A broker registers first, which takes its partitions from it, then recovers its logs, and only then asks to
-//! serve. Heartbeats run on the quorum's runtime, so a busy broker is never taken for a dead one.
+//! A broker registers first, which fences it and ends any leadership of its previous process. It then
+//! recovers its logs, and only then asks to be unfenced. Heartbeats run on the quorum's runtime, so a broker
+//! that is busy with clients is not taken for dead.
 
 mod heartbeats;
 mod metadata;
@@ -24,42 +25,52 @@ use crate::quorum::Contacts;
 use crate::replication::Replicas;
 use crate::types::ProducerId;
 
+/// How long one attempt at a request to the controller may take.
 const TIMEOUT: Duration = Duration::from_secs(10);
+/// The pause after a failed attempt.
 const RETRY_AFTER: Duration = Duration::from_millis(20);
-/// Long enough for an election.
+/// How long a controlled shutdown may take. It is long enough for a controller election.
 const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
 
-/// A stamp at a stop is worth little, and the last nodes of a cluster find no controller.
+/// How long a shutdown waits to have its last stamp recorded. It is short because that stamp adds little, and
+/// because the last nodes of a cluster to stop find no active controller.
 const LAST_STAMP_PATIENCE: Duration = Duration::from_millis(300);
 
+/// Sends this node's requests to the active controller, and runs the tasks that keep the node in the cluster.
+/// It does the work of Kafka's `BrokerLifecycleManager`, `AlterPartitionManager` and `ProducerIdManager`. A
+/// node that is only a controller has one too, to follow the metadata and to stamp its directory.
 #[derive(Debug)]
 pub struct Membership {
     pub contacts: Arc<Contacts>,
-    /// If this node has the role.
+    /// This node's own controller, if the node has the controller role.
     pub controller: Option<Arc<Controller>>,
-    /// The quorum's.
+    /// The quorum's runtime, on which requests to the controller run.
     pub runtime: Handle,
     config: Arc<Config>,
     replicas: Arc<Replicas>,
-    /// `None` until the logs are recovered. Each value that is sent causes a heartbeat.
+    /// The replica report for the next heartbeat, or `None` until the logs are recovered. Sending a value
+    /// causes a heartbeat at once.
     report: watch::Sender<Option<Report>>,
+    /// Raised when the shutdown begins. It ends the heartbeats and the periodic stamps.
     leaving: Signal,
-    /// Held while the directory is stamped.
+    /// Held while a stamp is written and reported, so that stamps do not overlap.
     stamping: Arc<Mutex<()>>,
+    /// Raised once this process has finished its first attempt to stamp the data directory.
     stamped: Signal,
-    /// What is left of this broker's block.
+    /// The unused rest of this broker's block of producer ids.
     producer_ids: Mutex<Range<i64>>,
 }
 
 impl Membership {
-    /// `clean_stop` is the last broker epoch under which this node stopped with everything synced.
+    /// Starts the background tasks. `clean_shutdown_epoch` is the broker epoch under which this node last
+    /// shut down with every log synced to disk, or `None` after an unclean shutdown.
     pub fn start(
         contacts: Arc<Contacts>,
         controller: Option<Arc<Controller>>,
         runtime: Handle,
         config: Arc<Config>,
         replicas: Arc<Replicas>,
-        clean_stop: Option<i64>,
+        clean_shutdown_epoch: Option<i64>,
     ) -> Arc<Self> {
         let membership = Arc::new(Self {
             contacts,
@@ -76,7 +87,7 @@ impl Membership {
         spawn(membership.clone().follow_metadata());
         spawn(membership.clone().keep_stamping());
         if membership.config.cluster.is_broker {
-            spawn_on(&membership.runtime, membership.clone().stay_registered(clean_stop));
+            spawn_on(&membership.runtime, membership.clone().stay_registered(clean_shutdown_epoch));
             spawn(membership.clone().pass_on_proposals());
         }
         membership
@@ -87,48 +98,59 @@ impl Membership {
         self.controller.as_ref().filter(|controller| controller.quorum.is_active())
     }
 
-    /// One attempt, which ends in a short rest if it fails. The request may then still take effect.
+    /// Makes one attempt to send `request` to the active controller, by a function call if that is in this
+    /// process.
+    ///
+    /// Returns `None` if the attempt fails, usually after a short backoff, so that the caller can retry at
+    /// once. The request may still take effect.
     async fn ask<R: ControllerRpc>(self: &Arc<Self>, request: R, timeout: Duration) -> Option<R::Reply> {
         let membership = self.clone();
         run_on(&self.runtime, async move {
             let was_local = membership.active_controller().is_some();
-            let reply = match membership.active_controller() {
+            let response = match membership.active_controller() {
                 Some(controller) => {
                     let caller =
                         Caller { sender: Some(Sender::of(&membership.contacts.identity)), connection: None };
-                    let reply = tokio::time::timeout(timeout, controller.ask(request, caller)).await.ok()?;
-                    reply.inspect_err(|declined| membership.contacts.heed(*declined)).ok()
+                    let response =
+                        tokio::time::timeout(timeout, controller.ask(request, caller)).await.ok()?;
+                    response.inspect_err(|declined| membership.contacts.heed(*declined)).ok()
                 }
                 None => membership.contacts.call(&request, timeout).await,
             };
-            if reply.is_none() && was_local == membership.active_controller().is_some() {
+            if response.is_none() && was_local == membership.active_controller().is_some() {
                 tokio::time::sleep(RETRY_AFTER).await;
             }
-            reply
+            response
         })
         .await
     }
 
+    /// Sends `request` until the active controller responds, however long that takes. `timeout` is for each
+    /// attempt.
     async fn insist<R: ControllerRpc + Clone>(self: &Arc<Self>, request: R, timeout: Duration) -> R::Reply {
         loop {
-            if let Some(reply) = self.ask(request.clone(), timeout).await {
-                return reply;
+            if let Some(response) = self.ask(request.clone(), timeout).await {
+                return response;
             }
         }
     }
 
-    /// Waits until this broker has acted on the image at `index`.
+    /// Waits until this broker has applied the image at `index`, or a later one.
     pub async fn catch_up(&self, index: u64) {
         self.replicas.view_where(|view| view.image.index >= index).await;
     }
 
-    /// Returns true once this broker has acted on all that the controller had decided at the call.
+    /// Waits until this broker has applied everything that the controller had decided at the time of the
+    /// call. Returns false if the controller cannot be reached, or if the wait times out.
     pub async fn is_up_to_date(self: &Arc<Self>) -> bool {
-        let nothing = AlterInSync { node: self.config.broker.node_id, proposals: Vec::new() };
-        let Some(index) = self.ask(nothing, TIMEOUT).await else { return false };
+        // An AlterPartition without changes only returns the index of the controller's image.
+        let empty_request = AlterInSync { node: self.config.broker.node_id, proposals: Vec::new() };
+        let Some(index) = self.ask(empty_request, TIMEOUT).await else { return false };
         tokio::time::timeout(TIMEOUT, self.catch_up(index)).await.is_ok()
     }
 
+    /// Sends the pending ISR changes of this broker's leaders as AlterPartition requests, one request at a
+    /// time. A change stays pending, and is sent again, until the metadata shows a new partition epoch.
     async fn pass_on_proposals(self: Arc<Self>) {
         loop {
             let request =
@@ -136,13 +158,16 @@ impl Membership {
             let mut changes = self.replicas.changes();
             match self.ask(request, TIMEOUT).await {
                 Some(index) if index > self.replicas.view().image.index => self.catch_up(index).await,
-                // A controller that is behind this broker answers without effect.
+                // The request failed, or had no effect because the controller's image is not ahead of this
+                // broker's. Wait a moment, so that sending the same changes again does not spin.
                 _ => drop(tokio::time::timeout(RETRY_AFTER, changes.changed()).await),
             }
         }
     }
 
-    /// An id that no producer has ever had.
+    /// Returns a producer id that no producer has ever had, and sends AllocateProducerIds when the block is
+    /// used up. Fails with the retriable `COORDINATOR_LOAD_IN_PROGRESS` if no block arrives within three
+    /// seconds.
     pub async fn new_producer_id(self: &Arc<Self>) -> Result<ProducerId, ErrorCode> {
         let take = async {
             let mut block = self.producer_ids.lock().await;
@@ -159,7 +184,11 @@ impl Membership {
             .ok_or(ErrorCode::CoordinatorLoadInProgress)
     }
 
-    /// Hands this broker's partitions over to others, as far as the controller can be reached.
+    /// Controlled shutdown: stops the heartbeats, asks the controller to fence this broker and elect other
+    /// leaders, and waits until this broker has applied the result. Gives up after
+    /// [`CONTROLLED_SHUTDOWN_TIMEOUT`].
+    ///
+    /// The request is skipped if `controlled.shutdown.enable` is off, or if no other broker is unfenced.
     pub async fn leave(self: &Arc<Self>) {
         if self.stamped.is_raised() && self.contacts.fatal.borrow().is_none() {
             let _best_effort = tokio::time::timeout(LAST_STAMP_PATIENCE, self.stamp()).await;

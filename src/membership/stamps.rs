@@ -1,7 +1,9 @@
-//! Stamping the data directory, so that the cluster can tell it from an older copy of it.
+//! Stamps the data directory and reports each stamp to the controller, so that the cluster can tell the
+//! directory from an older copy of it.
 //!
-//! A node stamps at its start, at a stop, and now and then in between. A copy is noticed if it is older than the last
-//! stamp. A younger one looks like the directory of a node that lost power, and is treated with the same care.
+//! A node stamps at its start, at its shutdown, and periodically in between. A restored copy is noticed if it
+//! is older than the last recorded stamp. A younger copy looks like the directory of a node that lost power,
+//! and is treated with the same care.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,15 +13,19 @@ use crate::controller::ReportStamp;
 use crate::platform::{DiskResult, blocking};
 use crate::types::Level;
 
-/// Each stamp is a record in the metadata log, which an idle cluster should not fill.
+/// The time between stamps. It is long because each stamp is a record in the metadata log, which an idle
+/// cluster should not fill.
 const INTERVAL: Duration = Duration::from_secs(600);
 
 impl Membership {
-    /// A node on its own keeps the cluster's record of its stamp in the same directory, so a stamp would show nothing.
+    /// Whether the settings list any controllers. A node that runs alone keeps the metadata log in the very
+    /// directory that it would stamp, so a copy would restore both and a stamp would show nothing.
     fn has_witnesses(&self) -> bool {
         !self.config.cluster.contacts.is_empty()
     }
 
+    /// Stamps the directory as soon as the cluster level allows stamps, and then at each interval until the
+    /// shutdown.
     pub(super) async fn keep_stamping(self: Arc<Self>) {
         if !self.has_witnesses() {
             return;
@@ -34,23 +40,28 @@ impl Membership {
         }
     }
 
-    /// Resolves once the cluster could tell this directory from a copy that was made before this start.
+    /// Resolves once this process's first stamp is recorded, or has failed with a warning. From then on the
+    /// cluster can tell this directory from a copy made before this start. Resolves at once if the node does
+    /// not stamp.
     pub async fn await_first_stamp(&self) {
         if self.has_witnesses() && self.replicas.view().image.cluster_level() >= Level::STAMPS {
             self.stamped.raised().await;
         }
     }
 
-    /// Resolves once the cluster has recorded a new stamp. It may be cancelled.
+    /// Writes a new stamp to disk, and resolves once the controller has recorded it. It is safe to cancel.
     pub(super) async fn stamp(self: &Arc<Self>) -> DiskResult<()> {
-        let turn = self.stamping.clone().lock_owned().await;
+        let guard = self.stamping.clone().lock_owned().await;
         let identity = self.contacts.identity.clone();
-        // The directory may be at most one stamp ahead of the cluster, or it would pass for one that has run elsewhere.
+        // Report the current stamp first, if the metadata lacks it. A directory that got two stamps ahead of
+        // the metadata would be classified as diverged.
         let recorded = self.replicas.view().image.lineages.get(&identity.node).map(|it| it.stamp);
         if recorded != Some(identity.stamp()) && identity.stamp().count > 0 {
             self.insist(ReportStamp {}, TIMEOUT).await;
         }
-        let _turn = blocking(move || identity.advance_stamp().map(|()| turn)).await?;
+        // The guard goes with the write, so that the lock stays held even if this future is dropped
+        // meanwhile.
+        let _guard = blocking(move || identity.advance_stamp().map(|()| guard)).await?;
         self.insist(ReportStamp {}, TIMEOUT).await;
         Ok(())
     }

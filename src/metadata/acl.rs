@@ -1,4 +1,5 @@
-//! Access control entries, numbered as in Kafka's requests, and finding those that cover a resource.
+//! ACLs, and an index that finds the ACLs which cover a resource without scanning the others. The enums are
+//! numbered as in Kafka's requests. The `security` module decides what the ACLs allow.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -8,11 +9,12 @@ use imbl::OrdMap;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{UNKNOWN, Wire, message};
 
-/// The literal name that covers every resource of its kind.
+/// The literal resource name that covers every resource of its type.
 pub const WILDCARD: &str = "*";
-/// The one resource of its kind.
+/// The name of the only resource of the type `Cluster`.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 
+/// Declares enums that are encoded as Kafka's `i8` codes.
 macro_rules! numbered {
     ($($name:ident { $($variant:ident = $number:literal),* })*) => {$(
         #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -50,14 +52,15 @@ numbered! {
 }
 
 message! {
+    /// A resource pattern with one access control entry, as in Kafka's `AclBinding`.
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     pub struct Acl {
         pub kind: ResourceKind,
         pub pattern: Pattern,
         pub name: String,
-        /// As `User:name`, or `User:*`.
+        /// `User:name`, or `User:*` for every user.
         pub principal: String,
-        /// An address, a range of them, or `*`.
+        /// The client's IP address, a range of addresses, or `*`.
         pub host: String,
         pub operation: Operation,
         pub permission: Permission,
@@ -65,20 +68,25 @@ message! {
 }
 
 impl Acl {
+    /// The total length of the ACL's strings.
     pub fn text_bytes(&self) -> usize {
         self.name.len() + self.principal.len() + self.host.len()
     }
 }
 
-/// One resource's ACLs, sorted and never empty. Images share them, so a change copies little.
+/// The ACLs of one resource pattern, sorted and never empty. Images share these lists, so a change copies
+/// only one.
 type Entries = Arc<Vec<Arc<Acl>>>;
 
+/// All of the cluster's ACLs, by resource type, pattern type and resource name.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Acls(BTreeMap<(ResourceKind, Pattern), OrdMap<Arc<str>, Entries>>);
 
 impl Acls {
+    /// Adds `acl` if `exists`, and removes it otherwise. Doing either twice has no further effect.
     pub(super) fn set(&mut self, acl: Acl, exists: bool) {
-        let (key, name) = ((acl.kind, acl.pattern), Arc::<str>::from(&*acl.name));
+        let key = (acl.kind, acl.pattern);
+        let name = Arc::<str>::from(&*acl.name);
         let by_name = self.0.entry(key).or_default();
         let entries = Arc::make_mut(by_name.entry(name.clone()).or_default());
         match entries.binary_search_by(|entry| (**entry).cmp(&acl)) {
@@ -98,6 +106,7 @@ impl Acls {
         self.shared().map(Arc::as_ref)
     }
 
+    /// Like [`Self::all`], for a caller that keeps ACLs without copying them.
     pub fn shared(&self) -> impl Iterator<Item = &Arc<Acl>> {
         self.0.values().flat_map(OrdMap::values).flat_map(|entries| entries.iter())
     }
@@ -107,25 +116,27 @@ impl Acls {
         same.is_some_and(|same| same.binary_search_by(|entry| (**entry).cmp(acl)).is_ok())
     }
 
-    /// Those for this name, for a prefix of it, and for the wildcard.
+    /// The ACLs that cover the resource `name`: literal ACLs for that name or the wildcard, and prefixed ACLs
+    /// for any prefix of the name.
     pub fn covering<'a>(&'a self, kind: ResourceKind, name: &'a str) -> impl Iterator<Item = &'a Acl> {
         self.resources_covering(kind, name).flat_map(|entries| entries.iter().map(Arc::as_ref))
     }
 
-    /// Those of them that are for this user or for all, found without looking at other users'.
+    /// The ACLs of [`Self::covering`] whose principal is `user` or `User:*`. A binary search skips the ACLs
+    /// of other principals.
     pub fn covering_for<'a>(
         &'a self,
         kind: ResourceKind,
         name: &'a str,
         user: &'a str,
     ) -> impl Iterator<Item = &'a Acl> {
-        let own = |entries: &'a Entries, user: &'a str| {
+        let of_user = |entries: &'a Entries, user: &'a str| {
             let order = move |acl: &Acl| acl.principal.bytes().cmp("User:".bytes().chain(user.bytes()));
             let first = entries.partition_point(|acl| order(acl).is_lt());
             entries[first..].iter().map(Arc::as_ref).take_while(move |acl| order(acl).is_eq())
         };
         self.resources_covering(kind, name)
-            .flat_map(move |entries| own(entries, user).chain(own(entries, WILDCARD)))
+            .flat_map(move |entries| of_user(entries, user).chain(of_user(entries, WILDCARD)))
     }
 
     fn resources_covering<'a>(
@@ -136,8 +147,11 @@ impl Acls {
         let literals = self.0.get(&(kind, Pattern::Literal));
         let literals =
             literals.into_iter().flat_map(|by_name| [by_name.get(name), by_name.get(WILDCARD)]).flatten();
-        let (prefixed, mut rest) = (self.0.get(&(kind, Pattern::Prefixed)), name);
-        // The next prefix is at most as long as what the name shares with its nearest neighbour below.
+        let prefixed = self.0.get(&(kind, Pattern::Prefixed));
+        let mut rest = name;
+        // Visit the prefixed patterns from the longest match to the shortest. Take the nearest pattern that
+        // sorts at or before `rest`. Any further match is no longer than the start that the two have in
+        // common, so `rest` can be cut to that.
         let prefixes = std::iter::from_fn(move || {
             loop {
                 let (nearest, acls) = prefixed?.get_prev(rest).filter(|_| !rest.is_empty())?;

@@ -1,65 +1,79 @@
-//! A broker's registration.
+//! A broker's registration: its broker epoch, whether it is fenced, and where it can be reached.
 
 use crate::config::Address;
 use crate::protocol::{message, variants};
 use crate::types::Id;
 
 message! {
+    /// What the metadata holds about one broker, from its registration until it registers again or is
+    /// unregistered (KIP-631).
     #[derive(PartialEq, Eq)]
     pub struct Broker {
-        /// Rises with each registration.
+        /// The broker epoch, which rises with each registration. Kafka uses the offset of the registration
+        /// record. Here it is one more than the index of the image on which the registration was decided.
         pub epoch: i64,
         pub standing: Standing,
         pub process: Process,
     }
 
-    /// What a broker says of itself.
+    /// What a broker process says about itself when it registers.
     #[derive(PartialEq, Eq)]
     pub struct Process {
-        /// Drawn at each start.
+        /// A random id that the process draws at its start.
         pub incarnation: Id,
+        /// The id of the broker's data directory. A new id shows that the disk was replaced.
         pub directory: Id,
         pub rack: Option<String>,
-        /// For clients, by listener name.
+        /// The advertised address of each listener, with the listener's name.
         pub endpoints: Vec<(String, Address)>,
-        /// The name of the one that other brokers use.
+        /// The name of the listener in `endpoints` that other brokers connect to.
         pub peer_listener: String,
     }
 }
 
-/// Only an active broker leads, is in sync, or is shown to clients. Kafka calls all others fenced.
+/// Whether a broker is fenced, and why. Only an unfenced broker may lead, be in an ISR, or be shown to
+/// clients.
+///
+/// Kafka's registration has a `fenced` flag instead, which would be set in all three other states. Kafka's
+/// own `BrokerState` is a different thing: the broker's local view of its lifecycle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Standing {
-    /// Registered, and recovering its logs.
+    /// Registered, and fenced until a heartbeat says that the broker has recovered its logs.
     Starting,
+    /// Serving, with a live session at the controller.
     Active,
-    /// Taken for dead, until its next heartbeat.
+    /// Fenced because its session expired or its port refused connections. Its next heartbeat unfences it.
     Silent,
-    /// It has said that it is stopping, so a late heartbeat does not bring it back.
+    /// Fenced by a controlled shutdown. A late heartbeat does not unfence the broker: it must register again.
     Stopped,
 }
 
 variants!(Standing { 0 => Starting, 1 => Active, 2 => Silent, 3 => Stopped });
 
 impl Broker {
-    /// One of an imported cluster's, until its own imported directory registers.
+    /// The placeholder for a broker of a cluster that was imported from Kafka. It stands until that broker
+    /// registers with its imported data directory.
     pub fn imported() -> Self {
-        let (incarnation, directory, rack, endpoints, peer_listener) = Default::default();
-        Self {
-            epoch: 0,
-            standing: Standing::Stopped,
-            process: Process { incarnation, directory, rack, endpoints, peer_listener },
-        }
+        let process = Process {
+            incarnation: Id::NONE,
+            directory: Id::NONE,
+            rack: None,
+            endpoints: Vec::new(),
+            peer_listener: String::new(),
+        };
+        Self { epoch: 0, standing: Standing::Stopped, process }
     }
 
     pub fn is_active(&self) -> bool {
         self.standing == Standing::Active
     }
 
+    /// The advertised address of the listener with this name, if the broker has such a listener.
     pub fn endpoint(&self, listener: &str) -> Option<&Address> {
         self.process.endpoints.iter().find(|(name, _)| name == listener).map(|(_, address)| address)
     }
 
+    /// The address at which other brokers reach this broker.
     pub fn peer_address(&self) -> Option<&Address> {
         self.endpoint(&self.process.peer_listener)
     }

@@ -1,5 +1,8 @@
-//! The cluster at one point of its metadata log. A published image never changes; the next is a copy
-//! that shares all that stayed the same, so neither making it nor comparing the two costs more with more topics.
+//! The [`MetadataImage`]: the whole cluster's metadata at one index of the metadata log.
+//!
+//! A published image never changes. The next image is a copy that shares everything that stayed the same, so
+//! the cost of making it, and of comparing the two, follows the size of the change and not the number of
+//! topics.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -13,40 +16,51 @@ use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName, is_internal_topic};
 
-/// An image remembers at least this many removed topics, and at the first level no more.
+/// How many of the latest deleted topics an image remembers at least. At the first cluster level it remembers
+/// no more than this. At later levels the controller forgets older ones once every broker has acted on them.
 pub const REMEMBERED_REMOVALS: usize = 1000;
 
+/// The result of replaying the metadata log up to `index`.
 #[derive(Debug, Clone, Default, PartialEq)]
 pub struct Image {
-    /// The index of the last entry whose records it includes.
+    /// The index of the last log entry whose records this image includes. It stands for Kafka's metadata
+    /// offset, but counts entries, each of which holds a batch of records.
     pub index: u64,
-    /// Always random, so that two clusters that were given one name cannot mix.
+    /// The id that nodes compare with each other. It is always random, so that two clusters with the same
+    /// `cluster.id` cannot mix.
     pub cluster_id: Id,
-    /// What clients are told is the cluster's id: its first `cluster.id`, or else the random one.
+    /// The cluster id that clients are told: the imported cluster's id, or `cluster.id` as it was set when
+    /// the cluster formed, or else the text of `cluster_id`.
     pub cluster_name: String,
-    /// Finalized feature levels. Level 0 is absent.
+    /// The finalized feature levels, by name. A feature at level 0 has no entry.
     pub features: BTreeMap<String, i16>,
     pub brokers: BTreeMap<NodeId, Broker>,
+    /// The recorded history of each node's data directory.
     pub lineages: OrdMap<NodeId, Lineage>,
     pub topics: OrdMap<TopicName, Arc<Topic>>,
     names: OrdMap<TopicId, TopicName>,
+    /// The topics whose names have a [`TopicName::collision_key`], by that key.
     by_collision_key: OrdMap<String, TopicName>,
-    /// The partitions of all but the internal topics.
+    /// How many partitions there are outside the internal topics. `max.partitions` limits this number.
     pub user_partitions: usize,
-    /// The size of the ACLs, the credentials, the quotas and the settings.
+    /// The approximate size of the ACLs, SCRAM credentials, quotas and dynamic configs. `max.metadata.bytes`
+    /// limits it.
     pub chosen_bytes: usize,
-    /// No entry is empty.
+    /// The dynamic configs. A resource without any has no entry.
     pub configs: OrdMap<Resource, Arc<Values>>,
+    /// The first producer id of the next block that AllocateProducerIds will hand out.
     pub next_producer_id: ProducerId,
-    /// The latest topics to be removed, oldest first. A broker that was away deletes only the folders that these name.
+    /// The ids of the latest deleted topics, oldest first. A broker that was down deletes the directory of an
+    /// unknown topic only if the topic's id is listed here.
     pub removed: Vector<TopicId>,
     pub acls: Arc<Acls>,
-    /// By the user's name.
+    /// The SCRAM credentials, by user name and mechanism.
     pub credentials: OrdMap<(String, Scram), Credential>,
-    /// No entry is empty.
+    /// The client quotas. An entity without any has no entry.
     pub quotas: OrdMap<QuotaEntity, QuotaValues>,
 }
 
+/// A topic, with the state of each partition in the order of the partition indexes.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Topic {
     pub name: TopicName,
@@ -54,11 +68,12 @@ pub struct Topic {
     pub partitions: Vec<PartitionState>,
 }
 
-/// Something that has settings.
+/// Something that has dynamic configs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Resource {
     Topic(TopicName),
     Broker(NodeId),
+    /// The cluster-wide defaults, which Kafka's requests name as the broker with an empty name.
     AllBrokers,
     Group(String),
 }
@@ -76,23 +91,28 @@ impl Feature {
     pub const GROUP: Self = Self { name: "group.version", min: 0, max: 1 };
     /// Level 2 raises the producer's epoch with each transaction (KIP-890).
     pub const TRANSACTION: Self = Self { name: "transaction.version", min: 0, max: 2 };
-    /// The Kafka release whose behaviour we follow, 4.4, by the number that its tools know it by.
+    /// The `metadata.version` of Kafka 4.4, whose behaviour ottla follows. It is reported for Kafka's tools.
+    /// What gates our own formats is the cluster level.
     pub const METADATA: Self = Self { name: "metadata.version", min: 33, max: 33 };
-    /// The cluster's [`Level`]. It can only rise.
+    /// The [`ClusterLevel`]. It can only rise.
     pub const CLUSTER: Self = Self { name: "ottla.level", min: Level::FIRST.0, max: Level::NEWEST.0 };
     pub const ALL: [Self; 4] = [Self::GROUP, Self::METADATA, Self::CLUSTER, Self::TRANSACTION];
 }
 
 impl Image {
+    /// The finalized level of `feature`, or 0 if it has none.
     pub fn level(&self, feature: Feature) -> i16 {
         self.features.get(feature.name).copied().unwrap_or(0)
     }
 
+    /// The cluster level. A cluster that the first release formed has recorded none, and is at the first
+    /// level.
     pub fn cluster_level(&self) -> Level {
         Level(self.level(Feature::CLUSTER)).max(Level::FIRST)
     }
 
-    /// The names of the topics that were created, deleted or changed since `before`, or whose settings were.
+    /// The names of the topics that were created, deleted, changed or reconfigured since the image `before`.
+    /// This answers what Kafka's `TopicsDelta` does, by comparing two images.
     pub fn changed_topics(&self, before: &Self) -> BTreeSet<TopicName> {
         let configured = changed_keys(&before.configs, &self.configs).filter_map(|resource| match resource {
             Resource::Topic(name) => Some(name),
@@ -101,7 +121,7 @@ impl Image {
         changed_keys(&before.topics, &self.topics).chain(configured).cloned().collect()
     }
 
-    /// A topic whose name differs from `name` at most in `.` and `_`.
+    /// The name of an existing topic that differs from `name` at most in `.` and `_`.
     pub fn colliding_topic(&self, name: &TopicName) -> Option<&TopicName> {
         self.by_collision_key.get(&name.collision_key()?)
     }
@@ -110,7 +130,7 @@ impl Image {
         self.topics.get(self.names.get(&id)?)
     }
 
-    /// The topic, if it has this partition.
+    /// The topic called `name`, if it exists and has the partition `partition`.
     pub fn topic_with(&self, name: &str, partition: i32) -> Option<&Arc<Topic>> {
         self.topics.get(name).filter(|topic| (0..topic.partitions.len() as i32).contains(&partition))
     }
@@ -119,33 +139,43 @@ impl Image {
         self.topics.get(TopicName::clip(topic))?.partitions.get(usize::try_from(index).ok()?)
     }
 
+    /// The registration of `node`, if that broker is registered and unfenced.
     pub fn active_broker(&self, node: NodeId) -> Option<&Broker> {
         self.brokers.get(&node).filter(|broker| broker.is_active())
     }
 
+    /// The dynamic configs of `resource`, which are empty if none is set.
     pub fn config(&self, resource: &Resource) -> &Values {
         static NONE: Values = Values::new();
         self.configs.get(resource).map_or(&NONE, |values| values)
     }
 
-    /// What topics and groups fall back on, on the broker that started with `start`.
+    /// The broker configs from which topics and groups take their defaults: the dynamic configs of this
+    /// broker and of all brokers, and the static configuration `start`.
     pub fn layers<'a>(&'a self, start: &'a Config) -> Layers<'a> {
         let broker = self.config(&Resource::Broker(start.broker.node_id));
         Layers { broker, all_brokers: self.config(&Resource::AllBrokers), start }
     }
 
-    /// Takes in the log's entry `index`, which must have been decided on this image.
-    pub fn advance(&mut self, index: u64, change: &Change) -> Result<(), Malformed> {
+    /// Replays the batch in the log entry at `index`. The caller must have checked that the batch's
+    /// `base_index` is this image's index. After an error the image is partly changed, and must be thrown
+    /// away.
+    pub fn advance(&mut self, index: u64, batch: &Change) -> Result<(), Malformed> {
         self.index = index;
-        Vec::from_wire(&change.records)?.into_iter().try_for_each(|record| self.replay(record))
+        Vec::from_wire(&batch.records)?.into_iter().try_for_each(|record| self.replay(record))
     }
 
-    /// The one way that an image changes, whether live or while loading.
+    /// Applies one record. Every change to an image goes through here, whether from the log, from a snapshot
+    /// or in a decision of the controller. Fails if a partition record names an unknown topic or skips a
+    /// partition index.
     pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
         const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
         self.chosen_bytes = self.chosen_bytes_after(&record);
         match record {
-            Record::Cluster { id, name } => (self.cluster_id, self.cluster_name) = (id, name),
+            Record::Cluster { id, name } => {
+                self.cluster_id = id;
+                self.cluster_name = name;
+            }
             Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
             Record::Feature { name, level } => drop(self.features.insert(name, level)),
             Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
@@ -201,7 +231,7 @@ impl Image {
         self.removed.push_back(id);
     }
 
-    /// Records that replay into this image.
+    /// Returns records whose replay into an empty image gives this image. They are the content of a snapshot.
     fn to_records(&self) -> Vec<Record> {
         let mut records = vec![
             Record::Cluster { id: self.cluster_id, name: self.cluster_name.clone() },
@@ -228,9 +258,9 @@ impl Image {
         );
         records.extend(self.acls.all().map(|acl| Record::Acl(acl.clone(), true)));
         let credentials = self.credentials.iter();
-        records.extend(
-            credentials.map(|((user, scram), it)| Record::Credential(user.clone(), *scram, Some(it.clone()))),
-        );
+        records.extend(credentials.map(|((user, mechanism), credential)| {
+            Record::Credential(user.clone(), *mechanism, Some(credential.clone()))
+        }));
         records.extend(
             self.quotas.iter().map(|(entity, values)| Record::Quotas(entity.clone(), values.clone())),
         );
@@ -238,7 +268,8 @@ impl Image {
     }
 }
 
-/// The keys that only one of the maps has, or that have different values. What the maps share is skipped unread.
+/// Returns the keys that only one of the maps has, or whose values differ. The parts that the two maps share
+/// in memory are skipped unread.
 pub fn changed_keys<'a, K: Ord, V: PartialEq>(
     before: &'a OrdMap<K, V>,
     after: &'a OrdMap<K, V>,
@@ -248,6 +279,7 @@ pub fn changed_keys<'a, K: Ord, V: PartialEq>(
     })
 }
 
+/// Inserts `value`, or removes the entry if `value` is `None`.
 fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V>) {
     match value {
         Some(value) => map.insert(key, value),
@@ -255,7 +287,7 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
     };
 }
 
-/// A snapshot: the index, and records.
+/// An image is encoded as a snapshot: its index, and then records that rebuild it.
 impl Wire for Arc<Image> {
     fn put(&self, writer: &mut Writer<'_>) {
         (self.index, self.to_records()).put(writer);
@@ -276,7 +308,8 @@ mod tests {
 
     #[test]
     fn the_changed_topics_are_exactly_those_that_differ() {
-        let (mut rng, mut ids) = (fastrand::Rng::with_seed(1), Ids::seeded(1));
+        let mut rng = fastrand::Rng::with_seed(1);
+        let mut ids = Ids::seeded(1);
         let names: Vec<_> = (0..1500).map(|number| TopicName::new(&format!("t.{number}")).unwrap()).collect();
         let mut image = Image::default();
         for _ in 0..150 {
@@ -304,7 +337,7 @@ mod tests {
             };
             assert_eq!(image.changed_topics(&before), names.iter().filter(differs).cloned().collect());
         }
-        // What is derived from the records must not depend on the way to them.
+        // The derived fields must be the same whether an image was built from the log or from a snapshot.
         assert_eq!(*Arc::<Image>::from_wire(&Arc::new(image.clone()).to_wire()).unwrap(), image);
     }
 }

@@ -1,37 +1,45 @@
-//! What the cluster knows of each node's data directory, by which it notices one that was put back from a copy.
+//! What the metadata log records about each node's data directory, so that the cluster notices a directory
+//! that was restored from a copy. Such a directory has the node's ids, but lacks records and votes that the
+//! cluster relies on. Kafka has no counterpart.
 
 use crate::protocol::message;
 use crate::types::{Id, Stamp};
 
-/// A copy from before this many starts of its node cannot be told from one that has run elsewhere.
+/// How many of a directory's writers are remembered. A copy that is older than this many starts of its node
+/// is classified as diverged and not as outdated, because its writer is no longer known.
 const REMEMBERED_WRITERS: usize = 64;
 
 message! {
+    /// The history of one node's data directory, as far as the node has reported it.
     #[derive(PartialEq, Eq)]
     pub struct Lineage {
         pub directory: Id,
-        /// The latest stamp that the node has reported. The directory had it first.
+        /// The latest stamp that the node has reported. The node writes a stamp to disk before it reports the
+        /// stamp.
         pub stamp: Stamp,
         /// The incarnation ids of the processes that stamped the directory, oldest first.
         writers: Vec<Id>,
     }
 }
 
-/// How a directory relates to the one that the cluster knows under the same id.
+/// How the directory that a process runs on compares with the lineage that the cluster has recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Descent {
+    /// The directory is in its latest state, or is a new directory with another id.
     Current,
-    /// It is an earlier state of that directory, so it lacks records and votes that the cluster relies on.
+    /// The directory is an older copy, so it lacks records and votes that the cluster relies on.
     Outdated,
-    /// It has run in a copy of the cluster, so its logs may hold other records at the same offsets and epochs.
+    /// The directory has stamps that this cluster never recorded, as when it has run in a copy of the
+    /// cluster. Its logs may hold other records at the same offsets and leader epochs.
     Diverged,
 }
 
 impl Lineage {
-    /// The lineage after `directory` has reported `stamp`.
+    /// Returns the lineage that follows `before` once the node has reported `stamp`. A new directory id
+    /// begins a new lineage.
     pub fn after(before: Option<&Self>, directory: Id, stamp: Stamp) -> Self {
-        let mut writers =
-            before.filter(|it| it.directory == directory).map(|it| it.writers.clone()).unwrap_or_default();
+        let same_directory = before.filter(|lineage| lineage.directory == directory);
+        let mut writers = same_directory.map(|lineage| lineage.writers.clone()).unwrap_or_default();
         if writers.last() != Some(&stamp.writer) {
             writers.push(stamp.writer);
         }
@@ -39,10 +47,14 @@ impl Lineage {
         Self { directory, stamp, writers }
     }
 
-    /// Judges the directory of the process `incarnation`. Only the latest lineage can show that a directory with a
-    /// higher count has diverged, because an older lineage may simply have missed its stamps.
+    /// Classifies the directory of the process with the id `incarnation`, which says that its stamp is
+    /// `stamp`.
+    ///
+    /// If `stamp` has a higher count than this lineage, the caller may trust `Diverged` only if this lineage
+    /// is known to be the latest. An older lineage may simply have missed the stamps in between.
     pub fn judge(&self, directory: Id, incarnation: Id, stamp: Stamp) -> Descent {
-        // A node may crash between writing a stamp and reporting it. It reports that one before it writes another.
+        // A node may crash between writing a stamp and reporting it. It reports that stamp before it writes
+        // another, so a directory is at most one stamp ahead.
         let is_unreported = stamp == self.stamp.next(stamp.writer);
         if directory != self.directory
             || incarnation == self.stamp.writer
@@ -67,17 +79,17 @@ mod tests {
     #[test]
     fn only_the_latest_stamp_and_its_successor_are_current() {
         let mut ids = Ids::seeded(1);
-        let [directory, first, second, elsewhere, asking] = [(); 5].map(|()| ids.draw());
+        let [directory, first, second, elsewhere, requester] = [(); 5].map(|()| ids.draw());
         let old = Stamp::default().next(first);
         let latest = old.next(second);
         let lineage = Lineage::after(Some(&Lineage::after(None, directory, old)), directory, latest);
-        let judge = |stamp| lineage.judge(directory, asking, stamp);
-        assert_eq!([latest, latest.next(second), latest.next(asking)].map(judge), [Descent::Current; 3]);
+        let judge = |stamp| lineage.judge(directory, requester, stamp);
+        assert_eq!([latest, latest.next(second), latest.next(requester)].map(judge), [Descent::Current; 3]);
         assert_eq!([Stamp::default(), old].map(judge), [Descent::Outdated; 2]);
         let forked = old.next(elsewhere);
         assert_eq!([forked, forked.next(elsewhere)].map(judge), [Descent::Diverged; 2]);
         // A request may be older than the stamp that its own process has reported since.
         assert_eq!(lineage.judge(directory, second, old), Descent::Current);
-        assert_eq!(lineage.judge(ids.draw(), asking, Stamp::default()), Descent::Current);
+        assert_eq!(lineage.judge(ids.draw(), requester, Stamp::default()), Descent::Current);
     }
 }

@@ -1,4 +1,8 @@
-//! What the cluster has decided: the records of the metadata log, and the image that they add up to.
+//! The cluster's metadata: the records of the metadata log, and the [`MetadataImage`] that replaying them
+//! gives.
+//!
+//! This module decides nothing and does no I/O. Replay is deterministic, so all nodes that have replayed the
+//! same records hold the same image.
 
 mod acl;
 mod broker;

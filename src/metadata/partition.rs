@@ -1,4 +1,5 @@
-//! Who holds a partition, who leads it, and who could.
+//! The metadata of one partition: its replicas, its leader, its ISR, and the replicas outside the ISR that
+//! may still be elected. Only the controller changes this state.
 
 use std::fmt;
 
@@ -6,54 +7,68 @@ use crate::protocol::message;
 use crate::types::{LeaderEpoch, NodeId};
 
 message! {
-    /// Whoever leaves `in_sync` enters `eligible` or `unsure`, and the high watermark stands still until the
-    /// leader has released them. So a replica in any of the three lists has held every committed record.
+    /// One partition's replicas, leader and epochs, as in Kafka's `PartitionRegistration`.
+    ///
+    /// Kafka fills the ELR only while the ISR is smaller than `min.insync.replicas` (KIP-966). Here every
+    /// replica that leaves the ISR enters the ELR or the last known ELR. The high watermark then stands still
+    /// until the leader *releases* those replicas, by asking the controller to clear both lists. So a replica
+    /// in any of the three lists has held every committed record.
     #[derive(PartialEq, Eq)]
     pub struct PartitionState {
-        /// The first is the preferred leader.
+        /// The assigned replicas. The first is the preferred leader.
         pub replicas: Vec<NodeId>,
+        /// The in-sync replicas (ISR). Unlike Kafka's before KIP-966, the ISR can become empty.
         pub in_sync: Vec<NodeId>,
-        /// Out of sync, and still safe to elect (KIP-966).
+        /// The eligible leader replicas (ELR): outside the ISR, but safe to elect, because they hold every
+        /// committed record.
         pub eligible: Vec<NodeId>,
-        /// As `eligible`, but each has crashed since, and may have lost what it had not synced.
+        /// The last known ELR: replicas that would be in the ELR, but may have lost records that they had not
+        /// synced to disk. A replica comes here by an unclean shutdown, a log that goes offline, or an import
+        /// from Kafka.
         pub unsure: Vec<NodeId>,
-        /// The parts of `replicas` that a reassignment brings in and takes out.
+        /// The members of `replicas` that a reassignment is adding (KIP-455).
         pub adding: Vec<NodeId>,
+        /// The members of `replicas` that a reassignment will remove when it completes.
         pub removing: Vec<NodeId>,
+        /// [`NodeId::NONE`] while the partition has no leader.
         pub leader: NodeId,
         pub leader_epoch: LeaderEpoch,
-        /// Rises with every change to this state.
+        /// Rises with every change to this state, and also when the controller refuses an AlterPartition
+        /// request that named the current epochs.
         pub partition_epoch: i32,
     }
 }
 
 impl PartitionState {
-    /// A new partition, led by the first of `in_sync`.
-    pub fn new(replicas: Vec<NodeId>, in_sync: Vec<NodeId>) -> Self {
-        let (eligible, unsure, adding, removing) = Default::default();
-        let (leader, leader_epoch) = (in_sync[0], LeaderEpoch(0));
+    /// A new partition, led by the first member of `isr`, which must not be empty.
+    pub fn new(replicas: Vec<NodeId>, isr: Vec<NodeId>) -> Self {
+        let leader = isr[0];
         Self {
             replicas,
-            in_sync,
-            eligible,
-            unsure,
-            adding,
-            removing,
+            in_sync: isr,
+            eligible: Vec::new(),
+            unsure: Vec::new(),
+            adding: Vec::new(),
+            removing: Vec::new(),
             leader,
-            leader_epoch,
+            leader_epoch: LeaderEpoch(0),
             partition_epoch: 0,
         }
     }
 
-    /// A replica that was moved away keeps its log until it is released.
+    /// Whether `node` must keep a log for this partition. A replica that a reassignment has removed keeps its
+    /// log for as long as it is in the ELR or the last known ELR, because it may still be elected.
     pub fn is_hosted_by(&self, node: NodeId) -> bool {
         [&self.replicas, &self.eligible, &self.unsure].iter().any(|nodes| nodes.contains(&node))
     }
 
+    /// Whether any broker other than `node` keeps a log for this partition.
     pub fn has_other_than(&self, node: NodeId) -> bool {
         [&self.replicas, &self.eligible, &self.unsure].into_iter().flatten().any(|other| *other != node)
     }
 
+    /// Whether the ELR or the last known ELR has a member. The high watermark must not advance while this is
+    /// true.
     pub fn awaits_release(&self) -> bool {
         !self.eligible.is_empty() || !self.unsure.is_empty()
     }
@@ -62,24 +77,25 @@ impl PartitionState {
         !self.adding.is_empty() || !self.removing.is_empty()
     }
 
-    /// The replicas, not counting those still being added.
+    /// The number of replicas, not counting those that a reassignment is still adding.
     pub fn replication_factor(&self) -> usize {
         self.replicas.len() - self.adding.len()
     }
 
-    /// What `min.insync.replicas` comes to, set or not.
-    pub fn min_in_sync(&self, set: Option<usize>) -> usize {
+    /// The effective `min.insync.replicas`, which never exceeds the replication factor. If none is
+    /// `configured`, it is 2 with three or more replicas, and otherwise 1.
+    pub fn min_in_sync(&self, configured: Option<usize>) -> usize {
         let factor = self.replication_factor();
-        set.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
+        configured.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
     }
 }
 
 impl fmt::Display for PartitionState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let lists = [&self.replicas, &self.in_sync, &self.eligible, &self.unsure];
-        let [replicas, in_sync, eligible, unsure] =
+        let [replicas, isr, elr, last_known_elr] =
             lists.map(|nodes| Vec::from_iter(nodes.iter().map(|node| node.0)));
         write!(f, "on {replicas:?}, led by {} in epoch {}", self.leader, self.leader_epoch)?;
-        write!(f, ", with {in_sync:?} in sync, {eligible:?} eligible and {unsure:?} unsure")
+        write!(f, ", with ISR {isr:?}, ELR {elr:?} and last known ELR {last_known_elr:?}")
     }
 }

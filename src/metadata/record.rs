@@ -1,8 +1,9 @@
-//! The records of the metadata log.
+//! The records of the metadata log, and their encoding. They correspond to Kafka's metadata records, but the
+//! format is ottla's own.
 //!
-//! Each is `type i16, version i16`, its fields in Kafka's flexible encoding, and tagged fields. A
-//! reader skips tags that it does not know, and refuses a type or version that it does not. So a new type is written only once the
-//! cluster is at [its level](Record::level).
+//! Each record is `type i16, version i16`, its fields in Kafka's flexible encoding, and tagged fields. A
+//! reader skips tags that it does not know, but refuses an unknown type or version. So the controller writes
+//! a new type only once the cluster is at [the level that the type requires](MetadataRecord::required_level).
 
 use bytes::Bytes;
 
@@ -15,59 +16,69 @@ use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName};
 const VERSION: i16 = 1;
 
 message! {
-    /// Records that apply together.
+    /// The records of one decision of the controller. They are one entry of the metadata log, so they apply
+    /// together or not at all.
     #[derive(PartialEq, Eq)]
     pub struct Change {
-        /// The index of the image that they were decided on. On any other image they have no effect.
+        /// The index of the image on which the records were decided. On any other image the batch has no
+        /// effect, so a controller that lost and regained the leadership cannot commit a stale decision.
         pub base: u64,
+        /// An encoded list of [`MetadataRecord`]s.
         pub records: Bytes,
     }
 }
 
+/// One change to the metadata. A record carries the whole new value, where Kafka has `PartitionChangeRecord`
+/// and `BrokerRegistrationChangeRecord` for the differences.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Record {
+    /// Sets the image's `cluster_id` and `cluster_name`. It is a cluster's first record.
     Cluster {
         id: Id,
         name: String,
     },
+    /// Sets a finalized feature level. Level 0 removes the feature.
     Feature {
         name: String,
         level: i16,
     },
+    /// Registers, fences or unfences a broker, by replacing its registration.
     Broker(NodeId, Broker),
     RemoveBroker(NodeId),
+    /// Creates a topic without partitions. Its partition records follow in the same batch.
     Topic {
         name: TopicName,
         id: TopicId,
     },
-    /// Adds the topic's next partition, or replaces the state of one.
+    /// Adds the topic's next partition, or replaces the state of an existing partition.
     Partition {
         topic_id: TopicId,
         index: i32,
         state: PartitionState,
     },
-    /// In a snapshot, it only remembers that the topic is gone.
+    /// Deletes a topic with its configs, and remembers its id. In a snapshot the topic is absent already, so
+    /// the record only restores that memory.
     RemoveTopic(TopicId),
-    /// Replaces all of a resource's settings.
+    /// Replaces all of a resource's dynamic configs.
     Config(Resource, Values),
-    /// Every id below `next` has been handed to a broker.
+    /// Every producer id below `next` has been allocated, and is never allocated again.
     ProducerIds {
         next: ProducerId,
     },
-    /// Whether the ACL exists from now on.
+    /// Creates the ACL if the flag is true, and deletes it otherwise.
     Acl(Acl, bool),
-    /// Sets or deletes a user's credential.
+    /// Sets a user's credential for one mechanism, or deletes it with `None`.
     Credential(String, Scram, Option<Credential>),
     /// Replaces all of an entity's quotas.
     Quotas(QuotaEntity, QuotaValues),
-    /// Replaces what is known of a node's data directory.
+    /// Replaces the recorded history of a node's data directory.
     Lineage(NodeId, Lineage),
-    /// Forgets this many of the oldest topic removals, on which every broker has acted.
+    /// Forgets this many of the oldest deleted topics. Every broker has already removed their logs.
     ForgetRemovals(u64),
 }
 
 impl Record {
-    /// The lowest level at which every node can read this record.
+    /// The lowest cluster level at which every node can read this record.
     pub fn level(&self) -> Level {
         match self {
             Self::Lineage(..) | Self::ForgetRemovals(_) => Level::STAMPS,
@@ -136,6 +147,7 @@ impl Wire for Record {
     }
 }
 
+/// Writes the type and the version with which every record begins.
 fn begin<'w, 'a>(writer: &'w mut Writer<'a>, kind: i16) -> &'w mut Writer<'a> {
     writer.i16(kind).i16(VERSION)
 }

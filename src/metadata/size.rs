@@ -1,13 +1,16 @@
-//! How much of the metadata is of a size that clients have chosen: ACLs, SCRAM users, quotas and settings.
+//! Accounts for the metadata whose size clients choose: ACLs, SCRAM credentials, quotas and dynamic configs.
+//!
+//! Every node holds these in memory, so the controller limits their total to `max.metadata.bytes`. The total
+//! is an estimate, and depends only on the content of the image.
 
 use super::{Credential, Image, QuotaEntity, Record, Resource, Whom};
 use crate::config::Values;
 
-/// What one entry counts for beside its text.
+/// The estimated memory that one entry takes in addition to its text.
 const ENTRY_BYTES: usize = 256;
 
 impl Image {
-    /// What [`Image::chosen_bytes`] would be once `record` is replayed.
+    /// Returns what [`MetadataImage::client_metadata_bytes`] would be after replaying `record`.
     pub fn chosen_bytes_after(&self, record: &Record) -> usize {
         let (before, after) = match record {
             Record::Config(resource, values) => {
@@ -22,8 +25,11 @@ impl Image {
                 (bytes * usize::from(self.acls.contains(acl)), bytes * usize::from(*exists))
             }
             Record::Credential(user, scram, credential) => {
-                let bytes = |it: &Credential| {
-                    2 * (ENTRY_BYTES + user.len()) + it.salt.len() + it.stored_key.len() + it.server_key.len()
+                let bytes = |stored: &Credential| {
+                    2 * (ENTRY_BYTES + user.len())
+                        + stored.salt.len()
+                        + stored.stored_key.len()
+                        + stored.server_key.len()
                 };
                 (
                     self.credentials.get(&(user.clone(), *scram)).map_or(0, bytes),
@@ -52,6 +58,6 @@ fn config_bytes(resource: &Resource, values: &Values) -> usize {
 }
 
 fn entity_bytes(entity: &QuotaEntity) -> usize {
-    let len = |whom: &Whom| if let Whom::Named(name) = whom { name.len() } else { 0 };
+    let len = |part: &Whom| if let Whom::Named(name) = part { name.len() } else { 0 };
     2 * (ENTRY_BYTES + len(&entity.user) + len(&entity.client_id))
 }

@@ -1,4 +1,4 @@
-//! What the cluster keeps about its clients: SCRAM credentials and quotas.
+//! The values that the metadata holds about clients: SCRAM credentials and client quotas.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -8,7 +8,7 @@ use bytes::Bytes;
 use crate::protocol::{fields, message, variants};
 use crate::types::Scram;
 
-/// What proves a password, without being one (RFC 5802).
+/// A SCRAM credential, which verifies a password without revealing it (RFC 5802). `Debug` hides its content.
 #[derive(Clone, PartialEq, Eq)]
 pub struct Credential {
     pub salt: Bytes,
@@ -26,19 +26,20 @@ impl fmt::Debug for Credential {
     }
 }
 
-/// Which users, or which client ids, a quota is for.
+/// One half of a quota entity: the user, or the client id, to which a quota applies.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Whom {
     Named(String),
-    /// Each that has no quota of its own.
+    /// Kafka's `<default>`: applies separately to each user or client id that has no quota of its own.
     Default,
-    /// They are not told apart, and share the quota.
+    /// The entity does not have this half, so all users, or all client ids, share the quota.
     Unspecified,
 }
 
 variants!(Whom { 0 => Named(name), 1 => Default, 2 => Unspecified });
 
 message! {
+    /// The clients to which a set of quotas applies (KIP-546).
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     pub struct QuotaEntity {
         pub user: Whom,
@@ -46,6 +47,7 @@ message! {
     }
 }
 
+/// What a quota limits: bytes produced, bytes fetched, or the time spent on requests.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum QuotaKind {
     Produce,
@@ -58,6 +60,7 @@ variants!(QuotaKind { 0 => Produce, 1 => Fetch, 2 => Request });
 impl QuotaKind {
     pub const ALL: [Self; 3] = [Self::Produce, Self::Fetch, Self::Request];
 
+    /// The quota's key in Kafka's requests.
     pub fn name(self) -> &'static str {
         match self {
             Self::Produce => "producer_byte_rate",
@@ -67,4 +70,5 @@ impl QuotaKind {
     }
 }
 
+/// The quotas of one entity.
 pub type QuotaValues = BTreeMap<QuotaKind, f64>;

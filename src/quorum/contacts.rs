@@ -1,6 +1,9 @@
-//! Finding the controllers: which cluster they belong to, and which of them is active.
+//! Finds the controllers, learns which cluster they belong to and which of them is active, and sends requests
+//! there.
 //!
-//! Every node does this, whether or not it is a controller itself.
+//! Every node does this, whether or not it is a controller. It probes the controllers that its settings list,
+//! and the voters that those controllers name. A node without a cluster adopts the one that it finds, and a
+//! node that finds its controllers in another cluster stops.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,59 +25,73 @@ use crate::storage::Identity;
 use crate::types::{Id, NodeId};
 
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+/// The pause after a round of probes that found no active controller, or no cluster.
 pub(super) const SURVEY_INTERVAL: Duration = Duration::from_millis(100);
+/// The time between warnings that no controller is active. The first warning comes after half of it.
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 message! {
+    /// Asks a controller to describe itself. Any controller responds, active or not.
     pub struct Probe {}
 
-    /// What a controller says of itself.
+    /// What a controller says about itself in response to a [`Probe`].
     pub struct Profile {
         pub member: Member,
         pub seat: Seat,
+        /// The controller's cluster id, or `None` if it has not joined a cluster yet.
         pub cluster: Option<Id>,
-        /// Stands for the metadata that it was imported with.
+        /// A hash of the Kafka metadata from which the controller was imported, if it was.
         pub origin: Option<Id>,
-        /// It has seen the cluster commit something.
+        /// Whether the controller has applied the cluster's first records, which shows that the cluster has
+        /// formed.
         pub is_established: bool,
+        /// Whether it is the active controller.
         pub is_active: bool,
         /// How many controllers its settings list.
         pub contacts: u64,
+        /// The addresses of the voters, as this controller knows them.
         pub voters: Vec<Address>,
     } + tagged {
-        /// `None` from a node of the first release.
+        /// The process that responded. `None` from a node of the first release.
         0 => pub process: Option<Sender>,
     }
 }
 
 rpc!(Probe: Probe -> Profile;);
 
+/// A node's way to the controllers. It also carries the error that stops the node, since every task that can
+/// find such an error holds it.
 #[derive(Debug)]
 pub struct Contacts {
     pub identity: Arc<Identity>,
     pub peers: Peers,
     pub(super) config: Arc<Config>,
-    /// Where the active controller was last found.
+    /// The address at which the active controller was last found. It is cleared when a request there fails.
     pub active: watch::Sender<Option<Address>>,
-    /// Set while this very node is the active controller.
+    /// The Raft term, set while this node itself is the active controller.
     pub(super) own_term: watch::Sender<Option<u64>>,
-    /// Why this node cannot go on.
+    /// The first error after which this node cannot go on. The node stops when it is set.
     pub fatal: watch::Sender<Option<Arc<QuorumError>>>,
     learned: Mutex<Learned>,
-    /// One survey at a time looks for the active controller.
+    /// Held during a search for the active controller, so that concurrent requests share one search.
     searching: tokio::sync::Mutex<()>,
 }
 
+/// What this node has learned about the controllers, beyond its settings.
 #[derive(Debug)]
 struct Learned {
+    /// The voters' addresses, from the responses to probes or from this node's own membership.
     voters: Vec<Address>,
-    /// The voters' addresses in this node's own log, which may be newer than what has answered.
+    /// The voters' addresses in this node's own metadata log, which may be newer than any response so far.
     stored: Vec<Address>,
+    /// The address at which each controller of this cluster last responded.
     answered_at: BTreeMap<NodeId, Address>,
-    /// Addresses from the log that this node must not dial. See [`Contacts::shun_stored_addresses`].
+    /// Addresses from the metadata log that this node must not dial. See
+    /// [`ControllerLocator::block_stored_addresses`].
     shunned: BTreeSet<Address>,
-    /// The process of each node that was last warned about.
+    /// For each node, the incarnation id of the process that the last warning was about.
     warned_about: BTreeMap<NodeId, Id>,
+    /// When to warn next that no controller is active.
     complain_at: Instant,
 }
 
@@ -101,11 +118,13 @@ impl Contacts {
         })
     }
 
+    /// Stops this node with `error`, unless an earlier error has done so.
     pub fn fail(&self, error: QuorumError) {
         self.fatal.send_modify(|fatal| _ = fatal.get_or_insert(Arc::new(error)));
     }
 
-    /// Stops this node if the active controller has declined a request because of what this node is.
+    /// Stops this node if a request was declined because the node is a duplicate, or runs on an outdated or
+    /// diverged directory. Other reasons are left to the caller to retry.
     pub fn heed(&self, declined: Declined) {
         match declined {
             Declined::Doubled => self.fail(QuorumError::Doubled(self.identity.node)),
@@ -115,7 +134,8 @@ impl Contacts {
         }
     }
 
-    /// Logs a warning about a process of another node, unless one has been logged.
+    /// Logs a warning about another node's process, unless the last warning about that node was for the same
+    /// process.
     pub fn warn_once(&self, process: &Sender, warning: std::fmt::Arguments<'_>) {
         let before = self.learned.lock().warned_about.insert(process.node, process.incarnation);
         if before != Some(process.incarnation) {
@@ -123,16 +143,21 @@ impl Contacts {
         }
     }
 
-    /// A controller that is not at the address which its log has for it may have moved, or be a copy of a cluster that
-    /// still runs at the stored addresses. So it dials only what its settings list, and what those controllers name. The
-    /// same goes for the stored address of any voter that the settings put elsewhere.
+    /// Keeps a copy of a cluster from dialling the original, at the addresses in the `stored` membership.
+    ///
+    /// If this controller's own address differs from its stored one, it has either moved or is such a copy.
+    /// It then blocks every stored address, and dials only those that its settings list and that those
+    /// controllers name. Otherwise it blocks only the stored addresses of the voters that its settings put
+    /// elsewhere.
     pub(super) fn shun_stored_addresses(&self, stored: &Membership, own: &Seat) {
-        let (node, cluster) = (self.identity.node, &self.config.cluster);
-        let mut own_seats = stored.nodes().filter(|(member, _)| member.node == node).peekable();
-        let has_moved = own_seats.peek().is_some() && own_seats.all(|(_, seat)| seat.address != own.address);
+        let node = self.identity.node;
+        let cluster = &self.config.cluster;
+        let mut own_entries = stored.nodes().filter(|(member, _)| member.node == node).peekable();
+        let has_moved =
+            own_entries.peek().is_some() && own_entries.all(|(_, info)| info.address != own.address);
         let suspect =
             stored.nodes().filter(|(member, _)| has_moved || cluster.voters.contains_key(&member.node));
-        let addresses = suspect.filter_map(|(_, seat)| seat.address.clone());
+        let addresses = suspect.filter_map(|(_, info)| info.address.clone());
         self.learned.lock().shunned = addresses.filter(|it| !cluster.contacts.contains(it)).collect();
     }
 
@@ -140,7 +165,8 @@ impl Contacts {
         self.learned.lock().shunned.remove(address);
     }
 
-    /// Where a node may be. The settings and what has answered outrank the log, so that all controllers can move at once.
+    /// The addresses at which `node` may be, best first: from the settings, from its last response, and from
+    /// `stored`. The metadata log ranks last, so that all controllers can move to new addresses at once.
     pub(super) fn addresses_of<'a>(
         &self,
         node: NodeId,
@@ -152,6 +178,7 @@ impl Contacts {
         known.chain(stored.into_iter().filter(|it| !learned.shunned.contains(it)).cloned()).collect()
     }
 
+    /// The best known address of each voter.
     pub(super) fn voter_addresses(&self, membership: &Membership) -> Vec<Address> {
         let address = |voter: Member| {
             let stored = membership.get_node(&voter)?.address.as_ref();
@@ -160,18 +187,21 @@ impl Contacts {
         membership.voter_ids().filter_map(address).collect()
     }
 
+    /// Takes the voters' addresses from this controller's own membership.
     pub(super) fn learn_voters(&self, membership: &Membership) {
         let voters = self.voter_addresses(membership);
         let stored = membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone());
         let mut learned = self.learned.lock();
-        (learned.voters, learned.stored) = (voters, stored.collect());
+        learned.voters = voters;
+        learned.stored = stored.collect();
     }
 
     pub(super) async fn probe(&self, address: &Address) -> Result<Profile, RpcError> {
         self.call_at(address, None, &Probe {}, PROBE_TIMEOUT).await
     }
 
-    /// With an `addressee`, only the process with that incarnation id takes the request.
+    /// Sends `request` to `address`. With an `addressee`, only the process with that incarnation id takes the
+    /// request.
     pub(super) async fn call_at<R: Rpc>(
         &self,
         address: &Address,
@@ -183,8 +213,9 @@ impl Contacts {
         self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), &sender, request, timeout).await
     }
 
-    /// One attempt to have the active controller answer, for as long as that is not this node. After `None`, the
-    /// request may still take effect.
+    /// Makes one attempt to send `request` to the active controller on another node. Returns `None` if the
+    /// attempt fails, or as soon as this node or a third becomes the active controller. The request may then
+    /// still take effect.
     pub async fn call<R: Rpc>(&self, request: &R, timeout: Duration) -> Option<R::Reply> {
         let mut own_term = self.own_term.subscribe();
         tokio::select! {
@@ -216,6 +247,7 @@ impl Contacts {
         outcome.ok()
     }
 
+    /// The active controller's address, probing for it if it is not known. Pauses before it returns `None`.
     async fn find_active(&self) -> Option<Address> {
         let _searching = self.searching.lock().await;
         if self.active.borrow().is_none() {
@@ -228,7 +260,11 @@ impl Contacts {
         active
     }
 
-    /// Asks every known controller about itself, and acts on what they say.
+    /// Probes every known controller, and returns the responses by address. On the way it adopts a cluster if
+    /// this node has none, and stops the node if the controllers are in another cluster.
+    ///
+    /// With `until_active` it returns as soon as the active controller responds, and warns periodically if
+    /// none does.
     pub(super) async fn survey(&self, until_active: bool) -> BTreeMap<Address, Profile> {
         let listed = &self.config.cluster.contacts;
         let addresses: BTreeSet<_> = {
@@ -238,78 +274,89 @@ impl Contacts {
         };
         let probe = async |address| (address, self.probe(address).await);
         let mut probes: FuturesUnordered<_> = addresses.iter().map(probe).collect();
-        let (mut profiles, mut silent) = (BTreeMap::new(), Vec::new());
+        let mut responses = BTreeMap::new();
+        let mut problems = Vec::new();
         while let Some((address, outcome)) = probes.next().await {
             match outcome {
-                Ok(profile) if self.learn(address, &profile) && until_active => return profiles,
-                Ok(profile) => drop(profiles.insert(address.clone(), profile)),
-                Err(error) => silent.push(format!("; {address}: {error}")),
+                Ok(response) if self.learn(address, &response) && until_active => return responses,
+                Ok(response) => drop(responses.insert(address.clone(), response)),
+                Err(error) => problems.push(format!("; {address}: {error}")),
             }
         }
         match self.identity.cluster() {
-            Some(own) => self.check_cluster(own, &profiles, listed.len() / 2 + 1),
-            None => self.choose_cluster(&profiles).await,
+            Some(own) => self.check_cluster(own, &responses, listed.len() / 2 + 1),
+            None => self.choose_cluster(&responses).await,
         }
         let mut learned = self.learned.lock();
-        // After a long quiet, the search has only just begun.
+        // If the time to warn passed long ago, nobody was searching then. This search has only just begun, so
+        // give it time before warning.
         if Instant::now() >= learned.complain_at + COMPLAINT_INTERVAL / 2 {
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
         }
         if until_active && Instant::now() >= learned.complain_at {
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL;
-            let needs = if self.identity.cluster().is_some() { "most voters" } else { "all that are listed" };
+            let needs = if self.identity.cluster().is_some() {
+                "a majority of the voters"
+            } else {
+                "all that are listed"
+            };
             let own = self.identity.cluster();
-            silent.extend(profiles.iter().filter_map(|(address, it)| match it.cluster {
+            problems.extend(responses.iter().filter_map(|(address, response)| match response.cluster {
                 Some(other) if own != Some(other) => {
                     Some(format!("; {address} is in another cluster, {other}"))
                 }
-                None if it.origin != self.identity.origin => Some(format!(
+                None if response.origin != self.identity.origin => Some(format!(
                     "; {address} and this node were not imported from the same metadata snapshot"
                 )),
-                None if it.contacts != listed.len() as u64 => Some(format!(
+                None if response.contacts != listed.len() as u64 => Some(format!(
                     "; {address} lists {} controllers, and this node {}",
-                    it.contacts,
+                    response.contacts,
                     listed.len()
                 )),
                 _ => None,
             }));
-            tracing::warn!("no controller is active, which takes {needs}{}", silent.concat());
+            tracing::warn!("no controller is active, which takes {needs}{}", problems.concat());
         }
-        profiles
+        responses
     }
 
-    /// Returns whether this is the active controller.
-    fn learn(&self, address: &Address, profile: &Profile) -> bool {
-        if profile.cluster.is_none() || profile.cluster != self.identity.cluster() {
+    /// Takes in the addresses in a probe's response, if it is from this node's cluster. Returns whether it is
+    /// from the active controller.
+    fn learn(&self, address: &Address, response: &Profile) -> bool {
+        if response.cluster.is_none() || response.cluster != self.identity.cluster() {
             return false;
         }
         let mut learned = self.learned.lock();
         learned.answered_at.retain(|_, known| known != address);
-        learned.answered_at.insert(profile.member.node, address.clone());
-        // A controller names no address that it shuns itself, unless it runs the first release.
-        if profile.process.is_some() {
-            learned.shunned.retain(|it| !profile.voters.contains(it));
+        learned.answered_at.insert(response.member.node, address.clone());
+        // A controller names no address that it blocks itself, so the addresses that it names are safe to
+        // dial. The first release blocks none, so its word does not count.
+        if response.process.is_some() {
+            learned.shunned.retain(|it| !response.voters.contains(it));
         }
         let voters: Vec<_> =
-            profile.voters.iter().filter(|it| !learned.shunned.contains(it)).cloned().collect();
-        // The active one may have become a voter since this node last asked, so that only others know of it.
+            response.voters.iter().filter(|it| !learned.shunned.contains(it)).cloned().collect();
+        // Learn voters from standbys too: the active controller may have become a voter since this node last
+        // asked.
         let unknown: Vec<_> = voters.iter().filter(|it| !learned.voters.contains(it)).cloned().collect();
         learned.voters.extend(unknown);
-        if profile.is_active {
+        if response.is_active {
             learned.voters = voters;
             learned.complain_at = Instant::now() + COMPLAINT_INTERVAL / 2;
             self.active.send_if_modified(|active| active.replace(address.clone()).as_ref() != Some(address));
         }
-        profile.is_active
+        response.is_active
     }
 
-    /// Stops this node if `enough` of the listed controllers agree on another cluster.
-    pub(super) fn check_cluster(&self, own: Id, profiles: &BTreeMap<Address, Profile>, enough: usize) {
+    /// Stops this node if at least `enough` of the listed controllers agree on another cluster than `own`.
+    pub(super) fn check_cluster(&self, own: Id, responses: &BTreeMap<Address, Profile>, enough: usize) {
         let listed = self.config.cluster.contacts.iter();
         let clusters: Vec<_> =
-            listed.filter_map(|address| Some((address, profiles.get(address)?.cluster?))).collect();
+            listed.filter_map(|address| Some((address, responses.get(address)?.cluster?))).collect();
         let count = |cluster| clusters.iter().filter(|(_, other)| *other == cluster).count();
-        // If the settings list only some of its voters, those may be the ones that have lost their disks.
+        // The settings may list only some of the voters, and just those may have lost their disks and formed
+        // a new cluster. So a known voter's word counts only if the other cluster has at least half as many
+        // as there are voters.
         let voters = self.learned.lock().voters.clone();
         let is_outvoted = |(address, other): &&(&Address, Id)| {
             !voters.contains(address) || 2 * count(*other) >= voters.len()
@@ -321,11 +368,13 @@ impl Contacts {
         }
     }
 
-    /// A node without a cluster takes the only one that it finds, or the one that most controllers are in.
-    async fn choose_cluster(&self, profiles: &BTreeMap<Address, Profile>) {
-        let clusters: Vec<_> = profiles.values().filter_map(|profile| profile.cluster).collect();
+    /// Adopts a cluster that has formed, for a node that has none. It must be the only cluster in the
+    /// responses, or that of a majority of the listed controllers. An imported node stops if the cluster is
+    /// not from the same import.
+    async fn choose_cluster(&self, responses: &BTreeMap<Address, Profile>) {
+        let clusters: Vec<_> = responses.values().filter_map(|response| response.cluster).collect();
         let enough = clusters.len().min(self.config.cluster.contacts.len() / 2 + 1);
-        let mut established = profiles.values().filter(|it| it.is_established).filter_map(|it| it.cluster);
+        let mut established = responses.values().filter(|it| it.is_established).filter_map(|it| it.cluster);
         if let Some(cluster) =
             established.find(|it| clusters.iter().filter(|other| *other == it).count() >= enough)
         {
@@ -336,7 +385,7 @@ impl Contacts {
             if let Err(error) = blocking(move || identity.adopt(cluster)).await {
                 self.fail(error.into());
             }
-            profiles.iter().for_each(|(address, profile)| _ = self.learn(address, profile));
+            responses.iter().for_each(|(address, response)| _ = self.learn(address, response));
         }
     }
 }

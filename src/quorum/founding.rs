@@ -1,8 +1,10 @@
-//! How a cluster begins. There is no format step, so blank nodes must be sure that none exists.
+//! Bootstraps a cluster. There is no step like `kafka-storage format`, so nodes with empty directories must
+//! make sure for themselves that no cluster exists yet.
 //!
-//! One forms only when every listed controller answers that it has none. The one with the lowest id then
-//! writes the first entry, which names each with its directory. So a disk that is replaced later has no vote,
-//! and two blank disks can neither form a second cluster nor outvote the one that has the data.
+//! A cluster forms only when every listed controller responds that it has none. The controller with the
+//! lowest node id then writes the first entry, which names each voter with its directory id. So a disk that
+//! is replaced later has no vote, and two empty disks can neither form a second cluster nor outvote the disk
+//! that has the data.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
@@ -18,10 +20,11 @@ use crate::protocol::wire::Malformed;
 use crate::storage::Identity;
 use crate::types::NodeId;
 
-/// Reads a directory's identity, or gives a new directory one.
+/// Reads a data directory's identity, or creates the identity of a new directory.
 ///
-/// The metadata log is made first, whatever the node's roles. So an identity without one has lost it, and
-/// with it promises that it made as a voter.
+/// The metadata log is created before the identity, whatever the node's roles. So a directory with an
+/// identity and no metadata log has lost that log, and with it any votes and entries that the node
+/// acknowledged.
 pub fn identify(disk: &Arc<dyn Disk>, dir: &Path, node: NodeId) -> Result<Identity, QuorumError> {
     if let Some(identity) = Identity::read(disk, dir, node)? {
         return Ok(identity);
@@ -34,9 +37,10 @@ pub fn identify(disk: &Arc<dyn Disk>, dir: &Path, node: NodeId) -> Result<Identi
     Ok(Identity::create(disk, dir, node, None)?)
 }
 
-/// Checks a stopped node's metadata files, and changes nothing.
+/// Checks that a stopped node's metadata log and snapshot can be read. It changes nothing.
 pub fn verify(disk: &dyn Disk, dir: &Path) -> Result<(), QuorumError> {
-    let (log, snapshot) = (dir.join(journal::FILE), dir.join(machine::FILE));
+    let log = dir.join(journal::FILE);
+    let snapshot = dir.join(machine::FILE);
     journal::load(&disk.read(&log)?.unwrap_or_default())
         .map_err(|why| QuorumError::Damaged { path: log, why })?;
     let decoded = disk.read(&snapshot)?.map(|bytes| machine::decode(&bytes)).transpose();
@@ -44,17 +48,18 @@ pub fn verify(disk: &dyn Disk, dir: &Path) -> Result<(), QuorumError> {
 }
 
 impl Quorum {
-    /// Returns once this node belongs to a cluster.
+    /// Returns once this node belongs to a cluster, which it has either found or bootstrapped.
     pub(super) async fn find_cluster(&self) -> Result<(), QuorumError> {
         while self.contacts.identity.cluster().is_none() {
-            // Only a founder has entries before it has a cluster, and it may have crashed in between.
+            // Only the node that bootstraps a cluster has an entry before it has a cluster id. It crashed
+            // between the two, so finish the job.
             if self.journal.held.lock().last().is_some() {
                 return self.name_cluster().await;
             }
             if self.config.cluster.contacts.is_empty() {
                 self.found(BTreeMap::from([(self.member, self.seat.clone())])).await?;
-            } else if let Some(founders) = self.founders(self.contacts.survey(false).await) {
-                self.found(founders).await?;
+            } else if let Some(voters) = self.founders(self.contacts.survey(false).await) {
+                self.found(voters).await?;
             } else {
                 tokio::time::sleep(SURVEY_INTERVAL).await;
             }
@@ -62,41 +67,48 @@ impl Quorum {
         Ok(())
     }
 
-    /// The first voters, if it falls to this node to begin the cluster.
-    fn founders(&self, profiles: BTreeMap<Address, Profile>) -> Option<BTreeMap<Member, Seat>> {
+    /// Returns the initial voters if this node should bootstrap the cluster. For that, every listed
+    /// controller must have responded, have no cluster, list equally many controllers and have the same
+    /// import origin, and this node must have the lowest id. Stops the node if the controllers' ids
+    /// contradict the settings.
+    fn founders(&self, responses: BTreeMap<Address, Profile>) -> Option<BTreeMap<Member, Seat>> {
         let cluster = &self.config.cluster;
         let listed: Vec<_> =
-            cluster.contacts.iter().map(|address| profiles.get(address)).collect::<Option<_>>()?;
+            cluster.contacts.iter().map(|address| responses.get(address)).collect::<Option<_>>()?;
         let all_blank = listed.iter().all(|it| {
             it.cluster.is_none()
                 && it.contacts == listed.len() as u64
                 && it.origin == self.contacts.identity.origin
         });
-        let founders: BTreeMap<_, _> = listed.iter().map(|it| (it.member, it.seat.clone())).collect();
-        let nodes: BTreeSet<_> = founders.keys().map(|member| member.node).collect();
-        let as_listed = cluster.voters.iter().all(|(node, address)| profiles[address].member.node == *node);
-        if !as_listed || nodes.len() < founders.len() {
+        let voters: BTreeMap<_, _> = listed.iter().map(|it| (it.member, it.seat.clone())).collect();
+        let nodes: BTreeSet<_> = voters.keys().map(|member| member.node).collect();
+        let as_listed = cluster.voters.iter().all(|(node, address)| responses[address].member.node == *node);
+        if !as_listed || nodes.len() < voters.len() {
             self.contacts.fail(QuorumError::MisnumberedVoters);
             return None;
         }
-        (all_blank && founders.keys().next() == Some(&self.member)).then_some(founders)
+        (all_blank && voters.keys().next() == Some(&self.member)).then_some(voters)
     }
 
-    /// Writes what Raft would for its first entry, whole or not at all.
-    async fn found(&self, founders: BTreeMap<Member, Seat>) -> Result<(), QuorumError> {
+    /// Writes the first entry, which is the initial membership as Raft would write it, and then sets the
+    /// cluster id. A crash keeps the whole entry or none of it.
+    async fn found(&self, voters: BTreeMap<Member, Seat>) -> Result<(), QuorumError> {
         let _engine = self.engine.lock().await;
-        // Raft runs only if another founder has called, and then that one's cluster is to be joined.
+        // Raft is running only if another node has bootstrapped a cluster and contacted this one. Join that
+        // cluster instead.
         if self.raft.get().is_some() {
             tokio::time::sleep(SURVEY_INTERVAL).await;
             return Ok(());
         }
-        let membership = Membership::new(vec![founders.keys().copied().collect()], founders);
-        let payload = Payload::Membership(membership.expect("every founder has a seat"));
+        let membership = Membership::new(vec![voters.keys().copied().collect()], voters);
+        let payload = Payload::Membership(membership.expect("every voter is a member"));
         let log_id = LogId::new(LeaderId { term: 0, node_id: self.member }, 0);
         self.journal.write(vec![Step::Append(vec![Entry { log_id, payload }])]).await?;
         self.name_cluster().await
     }
 
+    /// Gives the new cluster its id, and stores the id in this node's identity. The id derives from the
+    /// random directory id, so a second attempt after a crash gives the same id.
     async fn name_cluster(&self) -> Result<(), QuorumError> {
         let identity = self.contacts.identity.clone();
         let random = Ids::derived_from(identity.directory).draw();

@@ -1,10 +1,13 @@
-//! Raft's entries and vote: in memory, and as the steps that led to them in `ottla-metadata.log`.
+//! The metadata log's storage: Raft's entries and vote. They are kept in memory, and `ottla-metadata.log`
+//! holds the operations that produced them.
 //!
-//! The file is `version i16`, then frames: `length u32, CRC-32C u32` of what follows, `serial u64`, and
-//! [`Step`]s. Serials count from zero. Each frame is synced before the next is written, so only the last can be
-//! torn. A bad frame with a sound one after it is damage, and stops the start rather than forget a promise.
+//! The file is `version i16`, then frames. A frame is `length u32`, the `CRC-32C u32` of what follows,
+//! `serial u64`, and a list of [`LogOperation`]s. Serials count from zero. Each frame is synced to disk
+//! before the next is written, so only the last frame can be torn. A bad frame that is followed by a sound
+//! one is therefore damage. It stops the start, because dropping it could forget a vote or an acknowledged
+//! entry.
 //!
-//! One task does the writing, in order, so a slow disk never holds up Raft's heartbeats.
+//! One task does all the writing, in order, so a slow disk never holds up Raft's heartbeats.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -26,40 +29,49 @@ use crate::protocol::{Wire, variants};
 
 pub(super) const FILE: &str = "ottla-metadata.log";
 const HEADER: [u8; 2] = 1i16.to_be_bytes();
-/// A follower must take in and sync one message well within its timeout.
+/// The size limit of one AppendEntries request. A follower must receive and sync it well within the request's
+/// timeout.
 const APPEND_BYTES: usize = 512 << 10;
 
+/// One change to the log, as it is stored in a frame.
 #[derive(Debug, Clone)]
 pub(super) enum Step {
     Vote(Vote),
     Append(Vec<Entry>),
-    /// Forgets the entries from this index on.
+    /// Removes the entries from this index on.
     Truncate(u64),
-    /// Forgets the entries up to this one, which a snapshot holds.
+    /// Removes the entries up to and including this one, which a snapshot covers.
     Purge(LogId),
 }
 
 variants!(Step { 0 => Vote(vote), 1 => Append(entries), 2 => Truncate(index), 3 => Purge(last) });
 
+/// A handle on the metadata log. Its clones share one log and one writer task.
 #[derive(Debug, Clone)]
 pub(super) struct Journal {
+    /// The log's content, including what is queued for writing and not yet durable.
     pub held: Arc<Mutex<Held>>,
-    /// Raft waits for its writes, which bounds this.
+    /// The queue to the writer task. It needs no bound, because Raft waits for its writes.
     writes: mpsc::UnboundedSender<Write>,
-    /// The file ended in a bad frame. Damage to one that was synced looks the same as a torn write.
+    /// Whether the file ended in a bad frame at this start, which was truncated. That is usually a torn
+    /// write, but damage to a last frame that had been synced looks the same.
     pub was_cut: bool,
-    /// Raised when a write has failed, and so all later ones will.
+    /// Raised when a write has failed. Every later write then fails too.
     pub failed: Arc<Signal>,
     closing: Arc<Signal>,
 }
 
+/// The metadata log in memory.
 #[derive(Debug, Default)]
 pub(super) struct Held {
     pub vote: Option<Vote>,
+    /// The last entry that was removed because a snapshot covers it.
     pub purged: Option<LogId>,
+    /// The entries after `purged`, by index.
     pub entries: BTreeMap<u64, Entry>,
 }
 
+/// Operations that wait for the writer task. `done` is called once they are durable, or have failed.
 struct Write {
     steps: Vec<Step>,
     how: How,
@@ -68,27 +80,33 @@ struct Write {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 enum How {
+    /// Adds a frame to the file.
     Append,
+    /// Rewrites the file atomically from the log's content, which frees the space of purged entries.
     Replace,
+    /// Adds a last frame, and ends the writer task.
     Close,
 }
 
 impl Held {
+    /// The id of the last entry, even if that entry has been purged.
     pub fn last(&self) -> Option<LogId> {
         self.entries.last_key_value().map(|(_, entry)| entry.log_id).or(self.purged)
     }
 
-    fn take(&mut self, step: Step) {
-        match step {
+    fn take(&mut self, operation: Step) {
+        match operation {
             Step::Vote(vote) => self.vote = Some(vote),
             Step::Append(entries) => self.entries.extend(entries.into_iter().map(|it| (it.log_id.index, it))),
             Step::Truncate(index) => drop(self.entries.split_off(&index)),
             Step::Purge(last) => {
-                (self.entries, self.purged) = (self.entries.split_off(&(last.index + 1)), Some(last))
+                self.entries = self.entries.split_off(&(last.index + 1));
+                self.purged = Some(last);
             }
         }
     }
 
+    /// Returns operations that rebuild this content from nothing.
     fn to_steps(&self) -> Vec<Step> {
         let entries = Step::Append(self.entries.values().cloned().collect());
         self.vote.map(Step::Vote).into_iter().chain(self.purged.map(Step::Purge)).chain([entries]).collect()
@@ -96,62 +114,70 @@ impl Held {
 }
 
 impl Journal {
+    /// Creates an empty metadata log in `dir`, durably.
     pub fn create(disk: &dyn Disk, dir: &Path) -> DiskResult<()> {
         disk.replace_private(&dir.join(FILE), &HEADER)
     }
 
-    /// Whether anything was ever written to it.
+    /// Whether the metadata log in `dir` exists and holds anything beyond its header.
     pub fn is_used(disk: &dyn Disk, dir: &Path) -> bool {
         disk.size(&dir.join(FILE)).is_ok_and(|size| size > HEADER.len() as u64)
     }
 
+    /// Loads the log, truncates a torn last frame, syncs what remains, and starts the writer task.
     pub fn open(disk: Arc<dyn Disk>, dir: &Path) -> Result<Self, QuorumError> {
         let path = dir.join(FILE);
         let bytes = disk.read(&path)?.unwrap_or_default();
-        let (held, serial, size) =
+        let LoadedLog { contents, frames: serial, size } =
             load(&bytes).map_err(|why| QuorumError::Damaged { path: path.clone(), why })?;
-        let (file, was_cut) = (disk.open(&path)?, size < bytes.len() as u64);
+        let file = disk.open(&path)?;
+        let was_cut = size < bytes.len() as u64;
         if was_cut {
             tracing::warn!("{} ends in an unfinished write, which is cut", path.display());
             file.truncate(size).at(&path)?;
         }
-        // A killed process may have left the last frame, or the file's name, unsynced.
+        // A killed process may have left the last frame, or the file's directory entry, unsynced. Sync both
+        // before anything relies on what was just read.
         if serial > 0 || was_cut {
             file.sync().at(&path)?;
             disk.sync_dir(dir)?;
         }
         let (writes, queue) = mpsc::unbounded_channel();
-        let (failed, closing) = <(Arc<Signal>, Arc<Signal>)>::default();
+        let failed = Arc::<Signal>::default();
+        let closing = Arc::<Signal>::default();
         spawn(
             File { disk, path, file, size, serial, closing: closing.clone() }
                 .write_all(queue, failed.clone()),
         );
-        Ok(Self { held: Arc::new(Mutex::new(held)), writes, was_cut, failed, closing })
+        Ok(Self { held: Arc::new(Mutex::new(contents)), writes, was_cut, failed, closing })
     }
 
-    /// Takes steps at once, and resolves when they are durable.
-    pub async fn write(&self, steps: Vec<Step>) -> io::Result<()> {
-        self.write_as(steps, How::Append).await
+    /// Applies `operations` in memory at once, and resolves when they are durable. They are one frame, so a
+    /// crash keeps all of them or none.
+    pub async fn write(&self, operations: Vec<Step>) -> io::Result<()> {
+        self.write_as(operations, How::Append).await
     }
 
-    /// Waits for earlier writes, and fails later ones. The file then ends in an empty frame, so that damage
-    /// to the last real one is not taken for a torn write.
+    /// Waits for earlier writes, and makes later ones fail. The file then ends in an empty frame, so that
+    /// damage to the last real frame is not taken for a torn write.
     pub async fn close(&self) -> io::Result<()> {
         self.closing.raise();
         self.write_as(Vec::new(), How::Close).await
     }
 
-    async fn write_as(&self, steps: Vec<Step>, how: How) -> io::Result<()> {
+    async fn write_as(&self, operations: Vec<Step>, mode: How) -> io::Result<()> {
         let (sender, done) = oneshot::channel();
-        self.submit(steps, how, Box::new(|result| drop(sender.send(result))));
+        self.submit(operations, mode, Box::new(|result| drop(sender.send(result))));
         done.await.unwrap_or_else(|_| Err(unwritable()))
     }
 
-    fn submit(&self, steps: Vec<Step>, how: How, done: Box<dyn FnOnce(io::Result<()>) + Send>) {
-        let mut held = self.held.lock();
-        steps.iter().cloned().for_each(|step| held.take(step));
-        let steps = if how == How::Replace { held.to_steps() } else { steps };
-        if let Err(refused) = self.writes.send(Write { steps, how, done }) {
+    /// Applies `operations` in memory and queues their write, under one lock so that both happen in the same
+    /// order.
+    fn submit(&self, operations: Vec<Step>, mode: How, done: Box<dyn FnOnce(io::Result<()>) + Send>) {
+        let mut contents = self.held.lock();
+        operations.iter().cloned().for_each(|operation| contents.take(operation));
+        let operations = if mode == How::Replace { contents.to_steps() } else { operations };
+        if let Err(refused) = self.writes.send(Write { steps: operations, how: mode, done }) {
             (refused.0.done)(Err(unwritable()));
         }
     }
@@ -166,22 +192,22 @@ impl RaftLogReader<Types> for Journal {
         &mut self,
         range: R,
     ) -> io::Result<Vec<Entry>> {
-        let held = self.held.lock();
-        let from = held.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
+        let contents = self.held.lock();
+        let from = contents.entries.range((range.start_bound(), std::ops::Bound::Unbounded));
         Ok(from.take_while(|(index, _)| range.contains(index)).map(|(_, entry)| entry.clone()).collect())
     }
 
-    /// Raft reads with this what it sends in one message. The first entry is sent whatever its size.
+    /// Raft calls this to fill one AppendEntries request. The first entry is returned whatever its size.
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let mut bytes = 0;
         let has_room = |entry: &&Entry| {
             let is_first = bytes == 0;
             bytes += ENTRY_BYTES
-                + if let Payload::Normal(change) = &entry.payload { change.records.len() } else { 0 };
+                + if let Payload::Normal(batch) = &entry.payload { batch.records.len() } else { 0 };
             is_first || bytes <= APPEND_BYTES
         };
-        let held = self.held.lock();
-        Ok(held.entries.range(start..end).map(|(_, entry)| entry).take_while(has_room).cloned().collect())
+        let contents = self.held.lock();
+        Ok(contents.entries.range(start..end).map(|(_, entry)| entry).take_while(has_room).cloned().collect())
     }
 
     async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
@@ -193,8 +219,8 @@ impl RaftLogStorage<Types> for Journal {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let held = self.held.lock();
-        Ok(LogState { last_purged_log_id: held.purged, last_log_id: held.last() })
+        let contents = self.held.lock();
+        Ok(LogState { last_purged_log_id: contents.purged, last_log_id: contents.last() })
     }
 
     async fn get_log_reader(&mut self) -> Self {
@@ -209,8 +235,8 @@ impl RaftLogStorage<Types> for Journal {
     where
         I: IntoIterator<Item = Entry, IntoIter: Send> + Send,
     {
-        let steps = vec![Step::Append(entries.into_iter().collect())];
-        self.submit(steps, How::Append, Box::new(|result| flushed.io_completed(result)));
+        let operations = vec![Step::Append(entries.into_iter().collect())];
+        self.submit(operations, How::Append, Box::new(|result| flushed.io_completed(result)));
         Ok(())
     }
 
@@ -218,34 +244,37 @@ impl RaftLogStorage<Types> for Journal {
         self.write(vec![Step::Truncate(last.map_or(0, |last| last.index + 1))]).await
     }
 
-    /// If it fails, so does the next write.
+    /// Does not wait for the write. If that fails, so does the next write, which reports the failure.
     async fn purge(&mut self, last: LogId) -> io::Result<()> {
         self.submit(vec![Step::Purge(last)], How::Replace, Box::new(drop));
         Ok(())
     }
 }
 
+/// The state of the writer task.
 struct File {
     disk: Arc<dyn Disk>,
     path: PathBuf,
     file: Arc<dyn DiskFile>,
     size: u64,
+    /// The serial of the next frame.
     serial: u64,
     closing: Arc<Signal>,
 }
 
 impl File {
-    /// After a failure the file's state is unknown, so nothing more is written.
+    /// Carries out the queued writes in order. After a failure the file's state is unknown, so nothing more
+    /// is written.
     async fn write_all(mut self, mut queue: mpsc::UnboundedReceiver<Write>, failed: Arc<Signal>) {
-        while let Some(Write { steps, how, done }) = queue.recv().await {
-            let written = blocking(move || self.write(&steps, how).map(|()| self)).await;
+        while let Some(Write { steps: operations, how: mode, done }) = queue.recv().await {
+            let written = blocking(move || self.write(&operations, mode).map(|()| self)).await;
             let written = written.inspect_err(|error| {
                 tracing::error!("cannot write the metadata log: {error}");
                 failed.raise();
             });
             done(written.as_ref().map(drop).map_err(|_| unwritable()));
             match written {
-                Ok(file) if how != How::Close => self = file,
+                Ok(file) if mode != How::Close => self = file,
                 _ => break,
             }
         }
@@ -255,7 +284,8 @@ impl File {
         }
     }
 
-    /// Waits for space, if even the ballast is gone. What needs no change to the metadata goes on meanwhile.
+    /// Writes at the end of the file. If the disk is full even without the reserved ballast, this waits for
+    /// space until the log is closed. Work that needs no change to the metadata goes on meanwhile.
     fn append(&self, bytes: &[u8]) -> io::Result<()> {
         let mut has_waited = false;
         loop {
@@ -271,32 +301,37 @@ impl File {
         }
     }
 
-    fn write(&mut self, steps: &Vec<Step>, how: How) -> DiskResult<()> {
-        if how == How::Replace {
-            // The empty frame shows that the one before it was synced.
-            let bytes = [&HEADER[..], &frame(0, steps), &frame(1, &Vec::new())].concat();
+    fn write(&mut self, operations: &Vec<Step>, mode: How) -> DiskResult<()> {
+        if mode == How::Replace {
+            // End with an empty frame, so that damage to the frame before it is not taken for a torn write.
+            let bytes = [&HEADER[..], &frame(0, operations), &frame(1, &Vec::new())].concat();
             self.disk.replace_private(&self.path, &bytes)?;
-            (self.file, self.size, self.serial) = (self.disk.open(&self.path)?, bytes.len() as u64, 2);
+            self.file = self.disk.open(&self.path)?;
+            self.size = bytes.len() as u64;
+            self.serial = 2;
             return Ok(());
         }
-        let bytes = frame(self.serial, steps);
+        let bytes = frame(self.serial, operations);
         self.append(&bytes).and_then(|()| self.file.sync()).at(&self.path)?;
-        (self.size, self.serial) = (self.size + bytes.len() as u64, self.serial + 1);
+        self.size += bytes.len() as u64;
+        self.serial += 1;
         Ok(())
     }
 }
 
-fn frame(serial: u64, steps: &Vec<Step>) -> Vec<u8> {
-    let body = wire::encode(true, |writer| steps.put(writer.u64(serial)));
+fn frame(serial: u64, operations: &Vec<Step>) -> Vec<u8> {
+    let body = wire::encode(true, |writer| operations.put(writer.u64(serial)));
     wire::encode(false, |writer| {
         _ = writer.u32(body.len() as u32).u32(crc_fast::crc32_iscsi(&body)).raw(&body)
     })
 }
 
-/// Takes the frame at the front of `bytes`, if it is whole and its serial is `plausible`.
+/// If `bytes` begins with a sound frame whose serial is `plausible`, advances past the frame and returns its
+/// encoded operations.
 fn take_frame<'a>(bytes: &mut &'a [u8], plausible: impl Fn(u64) -> bool) -> Option<&'a [u8]> {
     let mut reader = Reader::new(bytes);
-    let (len, crc) = (reader.u32().ok()?, reader.u32().ok()?);
+    let len = reader.u32().ok()?;
+    let crc = reader.u32().ok()?;
     let body = reader.take(len as usize).ok()?;
     let mut fields = Reader::new(body);
     fields.u64().ok().filter(|serial| plausible(*serial) && crc == crc_fast::crc32_iscsi(body))?;
@@ -304,17 +339,27 @@ fn take_frame<'a>(bytes: &mut &'a [u8], plausible: impl Fn(u64) -> bool) -> Opti
     Some(fields.rest())
 }
 
-/// Also returns how many frames and bytes are sound.
-pub(super) fn load(bytes: &[u8]) -> Result<(Held, u64, u64), Malformed> {
+/// What the sound part of a metadata log file holds.
+pub(super) struct LoadedLog {
+    contents: Held,
+    /// The number of sound frames, which is also the serial of the next frame.
+    frames: u64,
+    /// The size in bytes of the header and the sound frames. Anything beyond is a torn write.
+    size: u64,
+}
+
+/// Decodes the content of a metadata log file. Fails if a sound frame follows a bad one.
+pub(super) fn load(bytes: &[u8]) -> Result<LoadedLog, Malformed> {
     let mut rest = bytes.strip_prefix(&HEADER).ok_or(Malformed("it is missing, or from a newer release"))?;
-    let (mut held, mut frames) = (Held::default(), 0);
-    while let Some(steps) = take_frame(&mut rest, |serial| serial == frames) {
-        Vec::from_wire(steps)?.into_iter().for_each(|step| held.take(step));
+    let mut contents = Held::default();
+    let mut frames = 0;
+    while let Some(operations) = take_frame(&mut rest, |serial| serial == frames) {
+        Vec::from_wire(operations)?.into_iter().for_each(|operation| contents.take(operation));
         frames += 1;
     }
     let is_later = |serial| (frames..=frames + rest.len() as u64).contains(&serial);
     if (0..rest.len()).any(|at| take_frame(&mut &rest[at..], is_later).is_some()) {
         return Err(Malformed("a part that was synced is damaged or missing"));
     }
-    Ok((held, frames, (bytes.len() - rest.len()) as u64))
+    Ok(LoadedLog { contents, frames, size: (bytes.len() - rest.len()) as u64 })
 }

@@ -1,7 +1,8 @@
-//! Committed entries, applied: the image, its latest changes, and its snapshot.
+//! Raft's state machine: it applies committed entries to the [`MetadataImage`], keeps the latest batches for
+//! brokers to fetch, and writes snapshots.
 //!
-//! `ottla-metadata.snapshot` is sealed. It holds the id of the last entry that it includes, the membership in
-//! force there, and the image.
+//! `ottla-metadata.snapshot` is sealed with a version and a checksum, and is replaced atomically. It holds
+//! the id of the last entry that it includes, the quorum's membership at that entry, and the image.
 
 use std::collections::VecDeque;
 use std::io;
@@ -23,13 +24,14 @@ use crate::protocol::{UNKNOWN, Wire};
 
 pub(super) const FILE: &str = "ottla-metadata.snapshot";
 const VERSION: i16 = 1;
-/// A broker that is further behind than this gets the whole image.
+/// How many bytes of the latest batches stay in memory. A broker that is further behind gets the whole image.
 const RECENT_BYTES: usize = 1 << 20;
-/// What an entry counts for beside its records.
+/// The estimated size of a log entry without its records.
 pub(super) const ENTRY_BYTES: usize = 64;
 
 pub(super) type Snapshot = SnapshotOf<Types, Arc<Image>>;
 
+/// A handle on the state machine. Its clones share one state.
 #[derive(Debug, Clone)]
 pub struct Machine(Arc<Shared>);
 
@@ -39,26 +41,29 @@ struct Shared {
     path: PathBuf,
     image: watch::Sender<Arc<Image>>,
     applied: Mutex<Applied>,
-    /// What the file holds. It is locked while the file is replaced.
+    /// The snapshot that the file holds. The lock is held while the file is replaced.
     saved: tokio::sync::Mutex<Option<Snapshot>>,
 }
 
+/// How far the log has been applied. Its lock is held while the image is replaced, so that the two agree.
 #[derive(Debug, Default)]
 struct Applied {
     meta: SnapshotMeta,
+    /// The latest batches that changed the image, oldest first, each with its log index.
     recent: VecDeque<(u64, Change)>,
     recent_bytes: usize,
     bytes_since_snapshot: u64,
 }
 
 impl Machine {
+    /// Loads the snapshot in `dir`, or starts from an empty image if there is none.
     pub(super) fn open(disk: Arc<dyn Disk>, dir: &Path) -> Result<Self, QuorumError> {
         let path = dir.join(FILE);
         let saved = disk.read(&path)?.map(|bytes| decode(&bytes)).transpose();
         let saved = saved.map_err(|why| QuorumError::Damaged { path: path.clone(), why })?;
         let (meta, image) = saved.clone().map(|saved| (saved.meta, saved.snapshot)).unwrap_or_default();
-        let (image, applied) =
-            (watch::Sender::new(image), Mutex::new(Applied { meta, ..Applied::default() }));
+        let image = watch::Sender::new(image);
+        let applied = Mutex::new(Applied { meta, ..Applied::default() });
         Ok(Self(Arc::new(Shared { disk, path, image, applied, saved: saved.into() })))
     }
 
@@ -66,11 +71,13 @@ impl Machine {
         &self.0.image
     }
 
+    /// The id of the last applied entry, and the membership at that entry.
     pub(super) fn applied(&self) -> SnapshotMeta {
         self.0.applied.lock().meta.clone()
     }
 
-    /// Whether entries of this size have been applied since it last said so.
+    /// Whether at least `bytes` of entries have been applied since this last returned true. The caller must
+    /// then start a snapshot.
     pub(super) fn take_snapshot_due(&self, bytes: u64) -> bool {
         let mut applied = self.0.applied.lock();
         let due = applied.bytes_since_snapshot >= bytes;
@@ -80,22 +87,25 @@ impl Machine {
         due
     }
 
-    /// What leads from the image at `index` to the latest, if that is still known.
+    /// The batches that lead from the image at `index` to the latest image, or `None` if they are no longer
+    /// in memory.
     pub(super) fn changes_since(&self, index: u64) -> Option<Vec<(u64, Change)>> {
         let applied = self.0.applied.lock();
-        let first = applied.recent.iter().rposition(|(_, change)| change.base == index)?;
+        let first = applied.recent.iter().rposition(|(_, batch)| batch.base == index)?;
         Some(applied.recent.range(first..).cloned().collect())
     }
 
-    /// Returns whether the entry changed the image.
+    /// Applies a committed entry, and returns whether it changed the image. A batch that was decided on
+    /// another image than the current one is skipped.
     pub(super) fn take(&self, entry: Entry) -> Result<bool, Malformed> {
-        let (mut applied, mut changed) = (self.0.applied.lock(), false);
+        let mut applied = self.0.applied.lock();
+        let mut changed = false;
         match entry.payload {
-            Payload::Normal(change) if change.base == self.0.image.borrow().index => {
+            Payload::Normal(batch) if batch.base == self.0.image.borrow().index => {
                 let mut image = Image::clone(&self.0.image.borrow());
-                image.advance(entry.log_id.index, &change)?;
+                image.advance(entry.log_id.index, &batch)?;
                 self.0.image.send_replace(Arc::new(image));
-                applied.remember(entry.log_id.index, change);
+                applied.remember(entry.log_id.index, batch);
                 changed = true;
             }
             Payload::Normal(_) | Payload::Blank => {}
@@ -108,11 +118,12 @@ impl Machine {
         Ok(changed)
     }
 
-    /// An older snapshot never replaces a newer one.
+    /// Writes `snapshot` to disk durably, unless the file holds a newer one.
     async fn save(&self, snapshot: &Snapshot) -> io::Result<()> {
         let mut saved = self.0.saved.lock().await;
         if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id <= snapshot.meta.last_log_id) {
-            let (shared, parts) = (self.0.clone(), (snapshot.meta.clone(), snapshot.snapshot.clone()));
+            let shared = self.0.clone();
+            let parts = (snapshot.meta.clone(), snapshot.snapshot.clone());
             let replace =
                 move || shared.disk.replace_private(&shared.path, &wire::seal(VERSION, &parts.to_wire()));
             blocking(replace).await.map_err(io::Error::other)?;
@@ -123,10 +134,10 @@ impl Machine {
 }
 
 impl Applied {
-    fn remember(&mut self, index: u64, change: Change) {
-        self.bytes_since_snapshot += change.records.len() as u64;
-        self.recent_bytes += ENTRY_BYTES + change.records.len();
-        self.recent.push_back((index, change));
+    fn remember(&mut self, index: u64, batch: Change) {
+        self.bytes_since_snapshot += batch.records.len() as u64;
+        self.recent_bytes += ENTRY_BYTES + batch.records.len();
+        self.recent.push_back((index, batch));
         while self.recent_bytes > RECENT_BYTES
             && let Some((_, oldest)) = self.recent.pop_front()
         {
@@ -135,6 +146,7 @@ impl Applied {
     }
 }
 
+/// Decodes the content of a snapshot file.
 pub(super) fn decode(bytes: &[u8]) -> Result<Snapshot, Malformed> {
     let (VERSION, body) = wire::unseal(bytes)? else { return Err(UNKNOWN) };
     Wire::from_wire(body.rest()).map(|(meta, snapshot)| Snapshot { meta, snapshot })

@@ -1,4 +1,8 @@
-//! Who is in the quorum. A controller joins as a learner, and votes only once it has caught up.
+//! Changes to the quorum's membership (KIP-853), and the leader's view of its voters and observers.
+//!
+//! A controller joins as an observer, and becomes a voter only once it has caught up with the log. Only one
+//! change of the membership runs at a time, and RemoveRaftVoter never leaves the quorum without a responsive
+//! majority.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -13,14 +17,19 @@ use crate::network::{Declined, Sender, rpc};
 use crate::protocol::{ErrorCode, Refusal, message};
 use crate::types::{Level, NodeId};
 
+/// The pause between join requests until the node has joined.
 const JOIN_RETRY: Duration = Duration::from_millis(200);
+/// The pause between join requests afterwards.
 const JOIN_INTERVAL: Duration = Duration::from_secs(5);
-/// A learner that has not asked to join for this long is forgotten.
+/// An observer that does not respond, and has not asked to join for this long, is removed from the
+/// membership.
 const LEARNER_TIMEOUT: Duration = Duration::from_secs(60);
+/// How long a change of the membership may take to commit.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 message! {
-    /// Every controller sends this for as long as it runs.
+    /// Asks the active controller to add the sender as an observer or a voter, or to update its address.
+    /// Every controller repeats it for as long as it runs.
     pub struct Join {
         member: Member,
         seat: Seat,
@@ -28,60 +37,65 @@ message! {
     }
 }
 
-// The reply says whether the member votes, if it is meant to.
+// The response is true if the member has what it asked for: a vote, or just a place as an observer.
 rpc!(Join: Join -> bool;);
 
-/// One member, as the leader sees it.
+/// How far one voter or observer has replicated the metadata log, as the leader sees it.
 #[derive(Debug)]
 pub struct Progress {
     pub member: Member,
     pub seat: Seat,
     pub is_voter: bool,
-    /// The index after the last that it is known to have.
+    /// The index after the last entry that the member is known to have.
     pub end: u64,
-    /// Since it last answered, if it ever has.
+    /// The time since the member last responded, or `None` if it never has.
     pub silence: Option<Duration>,
 }
 
-/// The quorum as one controller sees it.
+/// The state of the quorum as one controller sees it, for metrics.
 #[derive(Debug)]
 pub struct Standing {
     pub term: u64,
     pub voters: usize,
-    /// Only the active controller knows.
+    /// How many voters have responded lately. `None` except on the active controller.
     pub answering_voters: Option<usize>,
 }
 
 impl Quorum {
-    /// Runs for as long as the node does.
+    /// Sends [`JoinQuorum`] to the active controller periodically, for as long as the node runs. While this
+    /// node is the active controller, it cleans up the membership at the same pace.
     pub(super) async fn keep_joining(&self) {
         let cluster = &self.config.cluster;
         let is_meant_to_vote = self.config.broker.auto_join || cluster.voters.contains_key(&self.member.node);
         let mut has_warned = false;
         loop {
-            // Only until it has voted once, so that a voter that is removed stays so.
+            // Ask for a vote only until this process has had one, so that a voter which an operator removes
+            // stays removed.
             let wants_vote = is_meant_to_vote && !self.seated.is_raised();
             let join = Join { member: self.member, seat: self.seat.clone(), wants_vote };
-            let is_seated = match self.raft.get() {
+            let has_joined = match self.raft.get() {
                 _ if !self.is_active() => self.contacts.call(&join, CHANGE_TIMEOUT).await == Some(true),
                 Some(raft) => self.admit(join, None).await == Ok(true) && self.tidy(raft).await.is_some(),
                 None => self.check_alone().await,
             };
-            if is_seated {
+            if has_joined {
                 self.seated.raise();
             }
             if self.voters().len() > cluster.contacts.len().max(1)
                 && !std::mem::replace(&mut has_warned, true)
             {
                 tracing::warn!(
-                    "the quorum has more voters than the settings list; list all, or blank disks can begin a second cluster"
+                    "the quorum has more voters than the settings list; list all, or blank disks can begin \
+                     a second cluster"
                 );
             }
-            tokio::time::sleep(if is_seated { JOIN_INTERVAL } else { JOIN_RETRY }).await;
+            tokio::time::sleep(if has_joined { JOIN_INTERVAL } else { JOIN_RETRY }).await;
         }
     }
 
-    /// A sole voter needs no one's consent, so it has to look whether its settings put it beside another cluster.
+    /// Stops a sole voter if any controller that its settings list is in another cluster. A sole voter needs
+    /// no other node to commit, so it would not find that out otherwise. Always returns true, as a successful
+    /// join does.
     pub(super) async fn check_alone(&self) -> bool {
         if let Some(own) = self.contacts.identity.cluster() {
             self.contacts.check_cluster(own, &self.contacts.survey(false).await, 1);
@@ -89,33 +103,38 @@ impl Quorum {
         true
     }
 
+    /// Handles [`JoinQuorum`] on the active controller. Adds the member as an observer or updates its
+    /// address, and makes it a voter if it wants a vote and has caught up. Returns false while it is still
+    /// waiting for that vote.
     pub(super) async fn admit(
         &self,
-        Join { member, seat, wants_vote }: Join,
+        Join { member, seat: info, wants_vote }: Join,
         sender: Option<&Sender>,
     ) -> Result<bool, Declined> {
         if let Some(sender) = sender.filter(|_| self.is_active()) {
-            seat.address.iter().for_each(|address| self.contacts.stop_shunning(address));
-            self.verifier.confirm(sender, seat.address.as_ref()).await?;
+            info.address.iter().for_each(|address| self.contacts.stop_shunning(address));
+            self.verifier.confirm(sender, info.address.as_ref()).await?;
         } else if self.is_active()
             && member != self.member
             && self.verifier.locate(member.node, None).await.is_some_and(|located| located.process.is_some())
         {
-            // A node of the first release does not say which process it is. But another one answers as that node.
+            // The request names no process, so it is from the first release. But the process that responds as
+            // that node runs a later release, so the request is from a duplicate.
             return Err(Declined::NotActive);
         }
-        let mut asked_at = self.reconfiguring.lock().await;
+        let mut last_join_at = self.reconfiguring.lock().await;
         let raft = self.leading_raft().await.ok_or(Declined::NotActive)?;
-        asked_at.insert(member, Instant::now());
-        let seats = BTreeMap::from([(self.member, self.seat.clone()), (member, seat)]);
-        if seats.iter().any(|(member, seat)| self.membership().get_node(member) != Some(seat)) {
+        last_join_at.insert(member, Instant::now());
+        let members = BTreeMap::from([(self.member, self.seat.clone()), (member, info)]);
+        if members.iter().any(|(member, info)| self.membership().get_node(member) != Some(info)) {
             tracing::info!("{member} has joined the quorum's learners, or has a new address");
-            change(raft, ChangeMembers::SetNodes(seats), true).await.ok_or(Declined::NotActive)?;
+            change(raft, ChangeMembers::SetNodes(members), true).await.ok_or(Declined::NotActive)?;
         }
         let mut voters = self.voters();
-        // A new disk takes over the vote of the old one.
+        // A voter that comes back with a new disk takes over the vote of its old disk.
         let wants_vote = wants_vote || voters.iter().any(|voter| voter.node == member.node);
-        // A namesake that answers is a mistake in the settings, and not a disk that was replaced.
+        // If the voter with this node id still responds, two nodes share an id by mistake, and no disk was
+        // replaced.
         let is_taken = voters.iter().any(|voter| voter.node == member.node && self.is_answering(*voter));
         if wants_vote && !voters.contains(&member) && !is_taken && self.has_caught_up(member) {
             voters.retain(|voter| voter.node != member.node);
@@ -126,23 +145,25 @@ impl Quorum {
         Ok(!wants_vote || self.voters().contains(&member))
     }
 
-    /// Finishes a change that an earlier leader left half done, and forgets learners that have gone.
+    /// Finishes a change of voters that an earlier leader left half done, steps down if this node is no
+    /// longer a voter, and removes observers that have gone. Returns `None` if a change was not seen to
+    /// commit.
     async fn tidy(&self, raft: &Raft) -> Option<()> {
-        let mut asked_at = self.reconfiguring.lock().await;
+        let mut last_join_at = self.reconfiguring.lock().await;
         if self.membership().get_joint_config().len() > 1 {
             change(raft, ChangeMembers::ReplaceAllVoters(self.voters()), true).await?;
         }
         self.step_down_if_removed().await;
-        let learners: BTreeSet<_> = self.membership().learner_ids().collect();
-        asked_at.retain(|member, _| learners.contains(member));
+        let observers: BTreeSet<_> = self.membership().learner_ids().collect();
+        last_join_at.retain(|member, _| observers.contains(member));
         let mut is_gone =
-            |member| asked_at.entry(member).or_insert_with(Instant::now).elapsed() > LEARNER_TIMEOUT;
+            |member| last_join_at.entry(member).or_insert_with(Instant::now).elapsed() > LEARNER_TIMEOUT;
         let gone: BTreeSet<_> =
-            learners.into_iter().filter(|member| is_gone(*member) && !self.is_answering(*member)).collect();
+            observers.into_iter().filter(|member| is_gone(*member) && !self.is_answering(*member)).collect();
         if gone.is_empty() { Some(()) } else { change(raft, ChangeMembers::RemoveNodes(gone), true).await }
     }
 
-    /// Waits up to `timeout` for the member to join and catch up.
+    /// Handles AddRaftVoter. Waits up to `timeout` for `member` to join as an observer and catch up.
     pub async fn add_voter(&self, member: Member, timeout: Duration) -> Result<(), Refusal> {
         let deadline = Instant::now() + timeout;
         loop {
@@ -165,6 +186,8 @@ impl Quorum {
         }
     }
 
+    /// Handles RemoveRaftVoter. The member stays as an observer. Fails unless a majority of the remaining
+    /// voters respond.
     pub async fn remove_voter(&self, member: Member) -> Result<(), Refusal> {
         let _changing = self.reconfiguring.lock().await;
         let mut voters = self.voters();
@@ -194,21 +217,24 @@ impl Quorum {
         Ok(())
     }
 
-    /// Raft lets a leader go on as a learner.
+    /// Transfers the leadership if this node is no longer a voter, because openraft would let it lead on as
+    /// an observer.
     async fn step_down_if_removed(&self) {
         if !self.voters().contains(&self.member) {
             self.hand_over().await;
         }
     }
 
-    /// Starts Raft if this node has been alone so far.
+    /// Returns Raft if this node is the active controller. A sole voter first starts Raft, and waits to be
+    /// elected by it.
     async fn leading_raft(&self) -> Option<&Raft> {
         let raft = self.is_active().then_some(self.raft())?.await.ok()?;
         let mut term = self.term.subscribe();
         tokio::time::timeout(CHANGE_TIMEOUT, term.wait_for(Option::is_some)).await.ok().map(|_| raft)
     }
 
-    /// Asks the voter that is furthest along to take over, and waits a moment until one has.
+    /// If this node is the Raft leader, asks the responsive voter with the longest log to take over. Waits up
+    /// to one election timeout for a new leader.
     pub async fn hand_over(&self) {
         let Some(raft) = self.raft.get().filter(|raft| raft.is_leader()) else { return };
         let others = self.progress().into_iter().filter(|it| it.is_voter && it.member != self.member);
@@ -222,7 +248,7 @@ impl Quorum {
         }
     }
 
-    /// The latest in the log, committed or not.
+    /// The latest membership in the log, committed or not.
     pub fn membership(&self) -> Membership {
         match self.metrics() {
             Some(metrics) => metrics.membership_config.membership().clone(),
@@ -230,26 +256,37 @@ impl Quorum {
         }
     }
 
-    /// During a change, those that it leads to.
+    /// The voters. During a change of voters, this is the new set.
     fn voters(&self) -> BTreeSet<Member> {
         self.membership().get_joint_config().last().cloned().unwrap_or_default()
     }
 
-    /// Only the leader knows of other members than itself.
+    /// The progress of every voter and observer. Only the leader knows the progress of members other than
+    /// itself.
     pub fn progress(&self) -> Vec<Progress> {
-        let (metrics, voters) = (self.metrics(), self.voters());
-        let describe = |(member, seat): (&Member, &Seat)| {
-            let (mut last, mut silence, mut seat) = (None, None, seat.clone());
+        let metrics = self.metrics();
+        let voters = self.voters();
+        let describe = |(member, info): (&Member, &Seat)| {
+            let mut last = None;
+            let mut since_response = None;
+            let mut info = info.clone();
             if *member == self.member {
-                (last, silence, seat) =
-                    (self.journal.held.lock().last(), Some(Duration::ZERO), self.seat.clone());
+                last = self.journal.held.lock().last();
+                since_response = Some(Duration::ZERO);
+                info = self.seat.clone();
             } else if let Some(metrics) = &metrics {
                 last = metrics.replication.as_ref().and_then(|all| *all.get(member)?);
-                silence =
+                since_response =
                     metrics.heartbeat.as_ref().and_then(|all| Some(all.get(member)?.as_ref()?.elapsed()));
             }
             let end = last.map_or(0, |last| last.index + 1);
-            Progress { member: *member, seat, is_voter: voters.contains(member), end, silence }
+            Progress {
+                member: *member,
+                seat: info,
+                is_voter: voters.contains(member),
+                end,
+                silence: since_response,
+            }
         };
         self.membership().nodes().map(describe).collect()
     }
@@ -265,8 +302,11 @@ impl Quorum {
         }
     }
 
-    /// Whether the quorum can do without the directory of `old_copy`. `None` if it cannot even wait to, because most
-    /// voters run on old copies.
+    /// Whether the quorum can do without the process `old_copy`, which runs on an old copy of its directory.
+    ///
+    /// `Some(true)` if it is no voter, or if a majority of the voters are current and respond. `Some(false)`
+    /// if a majority may be current, but too few respond for now. `None` if waiting cannot help, because the
+    /// voters that are not on old copies are no majority.
     pub fn can_spare(&self, old_copy: &Sender) -> Option<bool> {
         let voters = self.voters();
         if !voters.contains(&Member { node: old_copy.node, directory: old_copy.directory }) {
@@ -276,25 +316,27 @@ impl Quorum {
         Some(2 * current.into_iter().filter(|voter| self.is_answering(*voter)).count() > voters.len())
     }
 
-    /// The highest level that each member supports, by asking it now. A voter that does not answer has `None`.
+    /// Probes each member for the highest cluster level that it supports. A voter that does not respond has
+    /// `None`, and such an observer is left out.
     pub async fn newest_levels(&self) -> BTreeMap<NodeId, Option<Level>> {
-        let ask = async |it: Progress| {
-            let node = it.member.node;
+        let probe = async |progress: Progress| {
+            let node = progress.member.node;
             let level = match node == self.member.node {
                 true => Some(Level::NEWEST),
                 false => self
                     .verifier
                     .locate(node, None)
                     .await
-                    .map(|it| it.process.map_or(Level::FIRST, |it| it.newest_level)),
+                    .map(|located| located.process.map_or(Level::FIRST, |it| it.newest_level)),
             };
-            (level.is_some() || it.is_voter).then_some((node, level))
+            (level.is_some() || progress.is_voter).then_some((node, level))
         };
-        join_all(self.progress().into_iter().map(ask)).await.into_iter().flatten().collect()
+        join_all(self.progress().into_iter().map(probe)).await.into_iter().flatten().collect()
     }
 
+    /// The progress of `member`, if it has responded within two election timeouts.
     fn answering(&self, member: Member) -> Option<Progress> {
-        let is_recent = |silence| silence < 2 * self.config.broker.election_timeout;
+        let is_recent = |since_response| since_response < 2 * self.config.broker.election_timeout;
         self.progress().into_iter().find(|it| it.member == member && it.silence.is_some_and(is_recent))
     }
 
@@ -303,20 +345,24 @@ impl Quorum {
     }
 
     fn has_caught_up(&self, member: Member) -> bool {
-        /// Entries may never stop coming.
+        /// How many entries a member may lag and still count as caught up, since new entries may never stop
+        /// coming.
         const SLACK: u64 = 10;
         self.answering(member).is_some_and(|it| it.end > 0 && it.end + SLACK >= self.committed_end())
     }
 }
 
-async fn change(raft: &Raft, change: ChangeMembers<Member, Seat>, keeps_learners: bool) -> Option<()> {
-    let changed = tokio::time::timeout(CHANGE_TIMEOUT, raft.change_membership(change, keeps_learners)).await;
+/// Commits a change of the membership, and waits until this node has applied it. With `keeps_observers`,
+/// removed voters stay as observers. Returns `None` if the change was not seen to commit, though it still
+/// may.
+async fn change(raft: &Raft, change: ChangeMembers<Member, Seat>, keeps_observers: bool) -> Option<()> {
+    let changed = tokio::time::timeout(CHANGE_TIMEOUT, raft.change_membership(change, keeps_observers)).await;
     let index = changed
         .ok()?
         .inspect_err(|error| tracing::debug!("the quorum did not change: {error}"))
         .ok()?
         .log_id
         .index;
-    // The membership is read from the metrics, which lag.
+    // Callers read the membership from Raft's metrics, which lag behind the commit, so wait for the metrics.
     raft.wait(Some(CHANGE_TIMEOUT)).applied_index_at_least(Some(index), "").await.ok().map(drop)
 }

@@ -1,7 +1,13 @@
-//! The metadata log, and the controllers that keep it. No other module names openraft.
+//! The metadata quorum: the metadata log, and the controllers that replicate it with Raft. It takes the place
+//! of KRaft (KIP-595), and is the only module that names openraft.
 //!
-//! A sole voter commits an entry by syncing it, and never pays for starting Raft. Once there is a second
-//! member, openraft drives the same files.
+//! An entry is committed once a majority of the voters have synced it to disk, and only committed entries
+//! reach the [`MetadataImage`]. A member without a vote is an observer, which openraft calls a learner.
+//! Unlike in KRaft, the leader pushes entries to the members, and brokers are not members: they poll the
+//! active controller.
+//!
+//! A sole voter commits an entry just by syncing it, and saves the memory that starting openraft costs. Once
+//! there is a second member, openraft takes over the same files.
 
 mod contacts;
 mod forks;
@@ -53,7 +59,11 @@ pub enum QuorumError {
     Disk(#[from] DiskError),
     #[error(transparent)]
     DataDir(#[from] DataDirError),
-    #[error("{} cannot be read, because {why}; restore the data directory from a backup, or in a cluster empty it", path.display())]
+    #[error(
+        "{} cannot be read, because {why}; restore the data directory from a backup, or in a cluster empty \
+         it",
+        path.display()
+    )]
     Damaged { path: PathBuf, why: Malformed },
     #[error("{0}; check the disk")]
     Unwritable(#[from] io::Error),
@@ -65,33 +75,40 @@ pub enum QuorumError {
     )]
     OtherCluster { own: Id, other: Id, address: Address },
     #[error(
-        "this node's cluster has the id {found}, and cluster.id is {set}; set cluster.id={found} or unset it, or check the data directory"
+        "this node's cluster has the id {found}, and cluster.id is {set}; set cluster.id={found} or unset \
+         it, or check the data directory"
     )]
     OtherName { found: String, set: String },
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
     MisnumberedVoters,
     #[error(
-        "this node was imported from another metadata snapshot than the cluster; import it again with the same --metadata-from"
+        "this node was imported from another metadata snapshot than the cluster; import it again with the \
+         same --metadata-from"
     )]
     OtherImport,
     #[error(
-        "the cluster was imported from Kafka, and this node's directory was not; run `ottla import` for it, or unregister the broker to do without its replicas"
+        "the cluster was imported from Kafka, and this node's directory was not; run `ottla import` for it, \
+         or unregister the broker to do without its replicas"
     )]
     NotImported,
     #[error(
-        "another process is running as node {0} of this cluster; give each node its own node.id and data directory, \
-         and start a copy of a cluster only with controller.quorum settings that name the copies"
+        "another process is running as node {0} of this cluster; give each node its own node.id and data \
+         directory, and start a copy of a cluster only with controller.quorum settings that name the copies"
     )]
     Doubled(NodeId),
     #[error("the data directory is an old copy, and the node has run since it was made")]
     Outdated,
     #[error(
-        "the data directory has changes that the cluster lacks: the voters were restored from older copies, or it has run in a copy \
-         of the cluster, or it is a very old copy itself. It may hold the only copy of some records, so do not delete it. To go \
-         on without them, move it aside, and start this node with an empty directory or from the voters' backup"
+        "the data directory has changes that the cluster lacks: the voters were restored from older copies, \
+         or it has run in a copy of the cluster, or it is a very old copy itself. It may hold the only copy \
+         of some records, so do not delete it. To go on without them, move it aside, and start this node \
+         with an empty directory or from the voters' backup"
     )]
     Diverged,
-    #[error("the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla", newest = Level::NEWEST)]
+    #[error(
+        "the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla",
+        newest = Level::NEWEST
+    )]
     NewerLevel(Level),
     #[error("the controller's metadata cannot be read, because {0}; run the same release on all nodes")]
     Unreadable(Malformed),
@@ -99,59 +116,69 @@ pub enum QuorumError {
     Sweep(LogError),
 }
 
+/// This controller's part in the metadata quorum.
 #[derive(Debug)]
 pub struct Quorum {
+    /// This controller's own identity in the quorum.
     pub member: Member,
-    /// Set while this node is the active controller: it leads, has applied all before its term, and is heard.
+    /// The Raft term (KRaft's leader epoch), set only while this node is the active controller. That means
+    /// that it is the Raft leader, has applied every entry of earlier terms, and has lately heard from a
+    /// majority of the voters.
     pub term: watch::Sender<Option<u64>>,
-    /// Raised once this node votes, if it is meant to.
+    /// Raised once this node has joined the quorum: as a voter if it is meant to vote, and otherwise as an
+    /// observer.
     pub seated: Signal,
     pub contacts: Arc<Contacts>,
     pub verifier: Arc<Verifier>,
-    /// What an imported cluster begins with. It is needless once there is a snapshot.
+    /// The metadata with which a cluster imported from Kafka begins. It is not loaded once there is a
+    /// snapshot.
     pub seed: Option<Seed>,
     seat: Seat,
     config: Arc<Config>,
     journal: Journal,
     machine: Machine,
+    /// Empty for as long as this node is the only member.
     raft: OnceLock<Raft>,
     raft_started: Signal,
-    /// Held to write without Raft, and to start it.
+    /// Held while a sole voter writes without Raft, and while Raft starts, so that the two never write at
+    /// once.
     engine: Mutex<()>,
-    /// Held while the membership changes. It has the time at which each learner last asked to join.
+    /// Held while the membership changes. It holds the time at which each observer last asked to join.
     reconfiguring: Mutex<BTreeMap<Member, Instant>>,
     closed: Signal,
 }
 
 impl Quorum {
-    /// Loads the files, and starts taking part on the current runtime.
+    /// Loads the snapshot and the metadata log from `dir`, and starts taking part in the quorum on the
+    /// current runtime. Later failures are reported through [`ControllerLocator::fatal`].
     pub fn start(disk: Arc<dyn Disk>, dir: &Path, contacts: Arc<Contacts>) -> Result<Arc<Self>, QuorumError> {
-        let (machine, journal) = (Machine::open(disk.clone(), dir)?, Journal::open(disk.clone(), dir)?);
+        let machine = Machine::open(disk.clone(), dir)?;
+        let journal = Journal::open(disk.clone(), dir)?;
         if journal.held.lock().purged > machine.applied().last_log_id {
             let why = Malformed("it is missing, or older than the metadata log");
             return Err(QuorumError::Damaged { path: dir.join(machine::FILE), why });
         }
-        let (identity, config) = (&contacts.identity, contacts.config.clone());
+        let identity = &contacts.identity;
+        let config = contacts.config.clone();
         let address = config.cluster.listener.as_ref().map(|it| config.cluster.address_of(identity.node, it));
-        let may_begin = identity.origin.is_some() && machine.applied().last_log_id.is_none();
-        let seed = may_begin.then(|| Seed::read(&*disk, dir)).transpose()?;
-        let (seated, raft, raft_started, engine, reconfiguring, closed) = Default::default();
+        let needs_seed = identity.origin.is_some() && machine.applied().last_log_id.is_none();
+        let seed = needs_seed.then(|| Seed::read(&*disk, dir)).transpose()?;
         let quorum = Arc::new(Self {
             member: Member { node: identity.node, directory: identity.directory },
             seat: Seat { address, is_broker: config.cluster.is_broker },
             term: contacts.own_term.clone(),
-            seated,
+            seated: Signal::default(),
             seed,
             verifier: Verifier::new(contacts.clone(), machine.clone(), &journal),
             contacts,
             config,
             journal,
             machine,
-            raft,
-            raft_started,
-            engine,
-            reconfiguring,
-            closed,
+            raft: OnceLock::new(),
+            raft_started: Signal::default(),
+            engine: Mutex::default(),
+            reconfiguring: Mutex::default(),
+            closed: Signal::default(),
         });
         let stored = quorum.logged_membership();
         quorum.contacts.shun_stored_addresses(&stored, &quorum.seat);
@@ -170,6 +197,7 @@ impl Quorum {
         Ok(quorum)
     }
 
+    /// Finds or bootstraps the cluster, and then leads it alone or takes part in Raft.
     async fn run(&self) -> Result<(), QuorumError> {
         self.find_cluster().await?;
         if self.is_alone() {
@@ -187,6 +215,8 @@ impl Quorum {
         Ok(())
     }
 
+    /// The latest image that this controller has applied. On a standby it may lag behind the active
+    /// controller's.
     pub fn image(&self) -> Arc<Image> {
         self.machine.images().borrow().clone()
     }
@@ -195,41 +225,49 @@ impl Quorum {
         self.machine.images().subscribe()
     }
 
-    /// What leads from the image at `index` to the latest, if that is still known.
+    /// The batches that lead from the image at `index` to the latest image, or `None` if they are no longer
+    /// in memory.
     pub fn changes_since(&self, index: u64) -> Option<Vec<(u64, Change)>> {
         self.machine.changes_since(index)
     }
 
+    /// Whether this node is the active controller, as far as it knows. Only a commit proves it.
     pub fn is_active(&self) -> bool {
         self.term.borrow().is_some()
     }
 
+    /// The Raft leader, if this node knows of one.
     pub fn leader(&self) -> Option<Member> {
         self.metrics().map_or(self.is_active().then_some(self.member), |metrics| metrics.current_leader)
     }
 
+    /// The index after the last committed entry that this node has applied.
     pub fn committed_end(&self) -> u64 {
         self.machine.applied().last_log_id.map_or(0, |last| last.index + 1)
     }
 
-    /// Whether an entry that was committed may have been lost, with no other voter to bring it back.
+    /// Whether a committed entry may have been lost: the log had a bad last frame at this start, and there is
+    /// no other voter to bring the entry back.
     pub fn may_have_forgotten(&self) -> bool {
         self.journal.was_cut && self.membership().voter_ids().count() == 1
     }
 
-    /// Commits records that were decided on the image at `base`. After an error they may commit all the same.
-    /// It must not be cancelled.
-    pub async fn append(&self, base: u64, records: Vec<Record>) -> Result<(), QuorumError> {
-        let change = Change { base, records: records.to_wire().into() };
-        let (engine, mut term) = (self.engine.lock().await, self.term.subscribe());
+    /// Commits and applies `records`, which were decided on the image at `base_index`. Fails with `NotActive`
+    /// if this node is not the active controller, or if that image is no longer the latest.
+    ///
+    /// After an error the records may still commit. The caller must not cancel this future.
+    pub async fn append(&self, base_index: u64, records: Vec<Record>) -> Result<(), QuorumError> {
+        let batch = Change { base: base_index, records: records.to_wire().into() };
+        let engine = self.engine.lock().await;
+        let mut term = self.term.subscribe();
         let applied = match self.raft.get() {
             _ if !self.is_active() => false,
-            None => self.append_alone(change).await?,
+            None => self.append_alone(batch).await?,
             Some(raft) => {
                 drop(engine);
                 tokio::select! {
                     biased;
-                    written = raft.client_write(change) => written.is_ok_and(|written| written.data),
+                    written = raft.client_write(batch) => written.is_ok_and(|written| written.data),
                     _ = term.changed() => false,
                 }
             }
@@ -237,7 +275,7 @@ impl Quorum {
         if applied { Ok(()) } else { Err(QuorumError::NotActive) }
     }
 
-    /// `None` if the request is not the quorum's.
+    /// Handles a request from another node. Returns `None` if the request is not for the quorum.
     pub async fn serve(&self, incoming: &Incoming) -> Option<Reply> {
         if incoming.is::<Probe>() {
             Some(incoming.answer(async |_: Probe| Ok(self.profile())).await)
@@ -248,7 +286,7 @@ impl Quorum {
         }
     }
 
-    /// Nothing is written after this.
+    /// Stops taking part in the quorum, and waits for pending writes. Nothing is written afterwards.
     pub async fn close(&self) {
         let _engine = self.engine.lock().await;
         self.closed.raise();
@@ -256,7 +294,8 @@ impl Quorum {
         if let Some(raft) = self.raft.get() {
             let _ = raft.shutdown().await;
         }
-        // A failure has been logged, and loses nothing.
+        // A failure here has been logged already. It loses nothing, because every acknowledged write was
+        // synced.
         let _ = self.journal.close().await;
     }
 
@@ -274,27 +313,31 @@ impl Quorum {
         }
     }
 
+    /// Whether this node is the quorum's only member, with no observers either.
     fn is_alone(&self) -> bool {
         self.logged_membership().nodes().map(|(member, _)| *member).eq([self.member])
     }
 
-    /// The latest in the log, without asking Raft.
+    /// The latest membership in the log, committed or not. It is read without Raft, which may not be running.
     fn logged_membership(&self) -> Membership {
-        let (held, applied) = (self.journal.held.lock(), self.machine.applied());
-        let logged = held.entries.values().rev().find_map(|entry| match &entry.payload {
+        let log = self.journal.held.lock();
+        let applied = self.machine.applied();
+        let logged = log.entries.values().rev().find_map(|entry| match &entry.payload {
             Payload::Membership(membership) => Some(membership),
             _ => None,
         });
         logged.unwrap_or(applied.last_membership.membership()).clone()
     }
 
-    /// All that a sole voter has synced is committed.
+    /// Makes a sole voter the active controller without starting Raft. Every entry in its log counts as
+    /// committed.
     async fn lead_alone(&self) -> Result<(), QuorumError> {
         let _engine = self.engine.lock().await;
         if self.raft.get().is_some() {
             return Ok(());
         }
-        // Raft may have sent a learner an entry that a crash then took from this log, so no term is used twice.
+        // Always begin a new term. Raft may have sent an observer an entry that a crash then took from this
+        // log, and the same term would give that entry's log id to a different entry.
         let term = self.journal.held.lock().vote.map_or(0, |vote| vote.leader_id.term) + 1;
         let unapplied: Vec<_> = self
             .journal
@@ -315,17 +358,19 @@ impl Quorum {
         Ok(())
     }
 
-    async fn append_alone(&self, change: Change) -> Result<bool, QuorumError> {
+    /// Commits `batch` as a sole voter, in the format that Raft would write. Returns whether it changed the
+    /// image.
+    async fn append_alone(&self, batch: Change) -> Result<bool, QuorumError> {
         let vote = Vote::new_committed(self.term.borrow().ok_or(QuorumError::NotActive)?, self.member);
         let entry = Entry {
             log_id: LogId::new(vote.leader_id, self.committed_end()),
-            payload: Payload::Normal(change),
+            payload: Payload::Normal(batch),
         };
         self.journal.write(vec![Step::Vote(vote), Step::Append(vec![entry.clone()])]).await?;
         let log_id = entry.log_id;
         let applied = self.machine.take(entry).expect("the controller's records replay");
         if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
-            // The entry is committed whatever happens now.
+            // The entry is committed already, so a snapshot that fails is only logged.
             match self.machine.clone().build_snapshot().await {
                 Ok(_) => self.journal.clone().purge(log_id).await?,
                 Err(error) => tracing::error!("cannot snapshot the metadata: {error}"),
@@ -334,7 +379,7 @@ impl Quorum {
         Ok(applied)
     }
 
-    /// Starts Raft, unless it runs.
+    /// Returns Raft, and starts it first if it is not running. Starting it ends a sole voter's term.
     async fn raft(&self) -> Result<&Raft, QuorumError> {
         if let Some(raft) = self.raft.get() {
             return Ok(raft);
@@ -345,7 +390,8 @@ impl Quorum {
         }
         if self.raft.get().is_none() {
             self.term.send_replace(None);
-            let (config, network) = (raft_config(&self.config), transport::Network(self.verifier.clone()));
+            let config = raft_config(&self.config);
+            let network = transport::Network(self.verifier.clone());
             let raft =
                 Raft::new(self.member, config, network, self.journal.clone(), self.machine.clone()).await;
             let _ = self.raft.set(raft.map_err(io::Error::other)?);
@@ -358,18 +404,21 @@ impl Quorum {
         self.raft.get().map(|raft| raft.metrics().borrow_watched().clone())
     }
 
+    /// Follows Raft's state once it runs: keeps `term` up to date, passes membership changes to the verifier,
+    /// and triggers snapshots. Returns if Raft stops.
     async fn watch_raft(&self) {
         self.raft_started.raised().await;
         let raft = self.raft.get().expect("it has started");
-        let (mut metrics, timeout) = (raft.metrics(), self.config.broker.election_timeout);
+        let mut metrics = raft.metrics();
+        let timeout = self.config.broker.election_timeout;
         let mut membership = None;
         loop {
             let term = {
                 let now = metrics.borrow_watched();
-                let is_heard = now.last_quorum_acked.is_some_and(|acked| acked.elapsed() < 3 * timeout)
+                let has_majority = now.last_quorum_acked.is_some_and(|acked| acked.elapsed() < 3 * timeout)
                     || now.membership_config.voter_ids().eq([self.member]);
                 let is_current = now.last_applied.is_some_and(|last| last.leader_id == now.vote.leader_id);
-                (now.state.is_leader() && is_heard && is_current).then_some(now.current_term)
+                (now.state.is_leader() && has_majority && is_current).then_some(now.current_term)
             };
             if self.term.send_if_modified(|old| std::mem::replace(old, term) != term) {
                 match term {
@@ -397,7 +446,8 @@ impl Quorum {
 }
 
 fn raft_config(config: &Config) -> Arc<openraft::Config> {
-    // A voter waits for the leader's lease, which is the maximum, and then for a time in this range.
+    // Before it stands for election, an openraft voter waits out the leader's lease, which equals the maximum
+    // below, and then a random time in the range. Together that is 1 to 1.2 times the configured timeout.
     let timeout_ms = config.broker.election_timeout.as_millis() as u64;
     let config = openraft::Config {
         election_timeout_min: timeout_ms * 4 / 10,
@@ -406,7 +456,8 @@ fn raft_config(config: &Config) -> Arc<openraft::Config> {
         enable_pre_vote: Some(true),
         // A leader that resumed its term after a crash could give one log id to two entries.
         enable_leader_restore: Some(false),
-        // Otherwise a follower that was restored from a copy too recent to be noticed would make the leader panic.
+        // A follower may have been restored from a copy too recent for the stamps to notice. Its log then
+        // shrinks, which would make the leader panic without this setting.
         allow_log_reversion: Some(true),
         snapshot_policy: SnapshotPolicy::Never,
         max_in_snapshot_log_to_keep: 10,

@@ -1,7 +1,9 @@
-//! `ottla-import`: the metadata that an imported cluster begins with. It is sealed, and holds a [`Seed`].
+//! The file `ottla-import`, which holds the metadata with which a cluster imported from Kafka begins. It is
+//! an [`ImportSeed`], sealed with a version and a checksum.
 //!
-//! Such a cluster forms as any other does, but only of nodes that were imported from the same metadata. Its id begins as
-//! theirs does, which is how an imported node knows it.
+//! Such a cluster forms as any other does, but only from nodes that have the same *origin*: the hash of the
+//! Kafka metadata that they were imported from. The first half of the cluster id is taken from the origin,
+//! which is how an imported node recognises its cluster.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -19,14 +21,18 @@ const FILE: &str = "ottla-import";
 const VERSION: i16 = 1;
 
 message! {
+    /// Kafka's metadata, converted. The first active controller commits it in the cluster's first batch.
     pub struct Seed {
+        /// The Kafka cluster's id, which clients go on seeing.
         pub cluster_name: String,
         pub records: Vec<Record>,
     }
 }
 
 impl Seed {
-    /// Gives a directory that holds only partitions all that it needs to start.
+    /// Writes the seed, an empty metadata log and an identity into `dir`, which so far holds only imported
+    /// partitions. It also records a clean shutdown under the imported broker epoch, by which the controller
+    /// recognises the directory.
     pub fn plant(&self, disk: &Arc<dyn Disk>, dir: &Path, node: NodeId, origin: Id) -> DiskResult<()> {
         disk.replace_private(&dir.join(FILE), &wire::seal(VERSION, &self.to_wire()))?;
         Journal::create(&**disk, dir)?;
@@ -44,7 +50,7 @@ impl Seed {
     }
 }
 
-/// The first half of `origin`, and the second of `random`.
+/// The id of an imported cluster: the first half of `origin`, and the second half of `random`.
 pub(super) fn descend(origin: Id, random: Id) -> Id {
     Id(uuid::Uuid::from_u64_pair(origin.0.as_u64_pair().0, random.0.as_u64_pair().1))
 }

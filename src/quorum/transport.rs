@@ -1,5 +1,7 @@
-//! Raft's messages between controllers. Each names the member that it is for, and no other takes it.
-//! The [`Verifier`] decides which process is a member.
+//! Carries Raft's messages between controllers, as ottla's own RPCs.
+//!
+//! Each message names the member that it is for, and any other member declines it. The [`MemberVerifier`]
+//! decides which process is that member, both when sending and when receiving.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,22 +23,27 @@ use crate::platform::blocking;
 use crate::protocol::{fields, message, variants};
 use crate::types::Id;
 
-/// A follower syncs before it answers. Raft gives its heartbeats and votes less.
+/// The timeout of one message. It allows for a follower's sync to disk before it responds. openraft applies
+/// shorter timeouts of its own to heartbeats and votes.
 const TIMEOUT: Duration = Duration::from_secs(3);
 const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
 
 message! {
+    /// Raft's RequestVote, which KRaft calls Vote. A pre-vote only asks whether the vote would be granted.
     struct AskVote {
         to: Member,
         is_pre_vote: bool,
         request: VoteRequest<Types>,
     }
 
+    /// Raft's AppendEntries, with which the leader pushes entries and heartbeats. KRaft's followers fetch
+    /// instead.
     struct Append {
         to: Member,
         request: AppendEntriesRequest<Types>,
     }
 
+    /// The whole image, for a member that needs entries which the leader has purged.
     struct InstallSnapshot {
         to: Member,
         vote: Vote,
@@ -44,6 +51,8 @@ message! {
         image: Arc<Image>,
     }
 
+    /// Tells a member that the leader is stepping down, and that `successor` should stand for election at
+    /// once.
     struct TransferLeader {
         to: Member,
         from: Vote,
@@ -62,10 +71,17 @@ rpc! {
 fields!(VoteRequest<Types> { vote, last_log_id, leadership_transfer });
 fields!(VoteResponse<Types> { vote, vote_granted, last_log_id });
 fields!(AppendEntriesRequest<Types> { vote, prev_log_id, entries, leader_commit });
-variants!(AppendEntriesResponse<Types> { 0 => Success, 1 => PartialSuccess(last), 2 => Conflict, 3 => HigherVote(vote) });
+variants!(AppendEntriesResponse<Types> {
+    0 => Success,
+    1 => PartialSuccess(last),
+    2 => Conflict,
+    3 => HigherVote(vote),
+});
 
+/// Gives openraft a client for each member.
 pub(super) struct Network(pub Arc<Verifier>);
 
+/// Sends Raft's messages to one member.
 pub(super) struct Channel {
     verifier: Arc<Verifier>,
     to: Member,
@@ -75,8 +91,8 @@ pub(super) struct Channel {
 impl RaftNetworkFactory<Types> for Network {
     type Network = Channel;
 
-    async fn new_client(&mut self, to: Member, seat: &Seat) -> Channel {
-        Channel { verifier: self.0.clone(), to, seat: seat.clone() }
+    async fn new_client(&mut self, to: Member, info: &Seat) -> Channel {
+        Channel { verifier: self.0.clone(), to, seat: info.clone() }
     }
 }
 
@@ -128,10 +144,11 @@ impl RaftNetworkV2<Types> for Channel {
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
+        let request = InstallSnapshot { to: self.to, vote, meta, image };
         tokio::select! {
             biased;
             closed = cancel => Err(closed.into()),
-            vote = self.call(InstallSnapshot { to: self.to, vote, meta, image }, SNAPSHOT_TIMEOUT) => Ok(SnapshotResponse::new(vote?)),
+            vote = self.call(request, SNAPSHOT_TIMEOUT) => Ok(SnapshotResponse::new(vote?)),
         }
     }
 
@@ -140,14 +157,15 @@ impl RaftNetworkV2<Types> for Channel {
         request: TransferLeaderRequest<Types>,
         _: RPCOption,
     ) -> Result<TransferLeaderResponse<Types>, RPCError<Types>> {
-        let (from, successor, last) =
-            (*request.from_leader(), *request.to_node_id(), request.last_log_id().copied());
+        let from = *request.from_leader();
+        let successor = *request.to_node_id();
+        let last = request.last_log_id().copied();
         Ok(Ok(self.call(TransferLeader { to: self.to, from, successor, last }, TIMEOUT).await?))
     }
 }
 
 impl Quorum {
-    /// `None` if the request is not Raft's.
+    /// Handles one of Raft's messages. Returns `None` for any other request.
     pub(super) async fn serve_raft(&self, incoming: &Incoming) -> Option<Reply> {
         let cluster = incoming.cluster;
         Some(if incoming.is::<AskVote>() {
@@ -184,7 +202,11 @@ impl Quorum {
         })
     }
 
-    /// A blank node joins the cluster whose entries reach it first, before it stores them.
+    /// Checks that a message is for this member and from a trusted process, and returns Raft, starting it if
+    /// need be.
+    ///
+    /// `entries_of` is the sender's cluster id if the message can carry entries. A node without a cluster
+    /// adopts that one durably, before it stores any entry. A node in another cluster declines.
     async fn raft_for(
         &self,
         incoming: &Incoming,
@@ -205,6 +227,7 @@ impl Quorum {
     }
 }
 
+/// Turns a local failure, such as Raft having stopped, into `NotActive`, after which the sender retries.
 fn or_stopped<T, E>(result: Result<T, E>) -> Result<T, Declined> {
     result.map_err(|_| Declined::NotActive)
 }

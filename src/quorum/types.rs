@@ -1,5 +1,5 @@
-//! What Raft works with, and how each part is stored and sent. The encodings are ours, so that they stay
-//! the same whatever openraft does with its own.
+//! The types with which openraft is instantiated, and how each is stored and sent. The encodings are ottla's
+//! own, so files and requests stay compatible whatever openraft changes in its serialization.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -22,28 +22,34 @@ openraft::declare_raft_types!(
 );
 
 pub type Raft = openraft::Raft<Types, super::machine::Machine>;
-/// A term and a member. Within a term the higher member wins, so votes are never split.
+/// A term and a candidate. Within one term a higher member outranks a lower one, so an election never ends in
+/// a split vote.
 pub type LeaderId = alias::LeaderIdOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
 pub type Entry = alias::EntryOf<Types>;
 pub type Payload = alias::PayloadOf<Types>;
+/// The quorum's voters and observers. During a change it has two sets of voters, the old and the new.
 pub type Membership = openraft::Membership<Member, Seat>;
 pub type StoredMembership = alias::StoredMembershipOf<Types>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 
 message! {
-    /// A controller with one particular disk. With another disk it is a stranger to Raft, and has no vote.
+    /// A voter or an observer: a node id with a directory id, as in Kafka's `ReplicaKey` (KIP-853). A
+    /// controller whose disk was replaced is a different member, so it cannot vote as if it remembered the
+    /// old disk's promises.
     #[derive(Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
     pub struct Member {
         pub node: NodeId,
         pub directory: Id,
     }
 
+    /// What the membership records about each member.
     #[derive(PartialEq, Eq, Default)]
     pub struct Seat {
-        /// `None` for a node on its own.
+        /// The address of the member's controller listener. `None` for a node that runs alone.
         pub address: Option<Address>,
+        /// Whether the node has the broker role too.
         pub is_broker: bool,
     }
 }
@@ -69,16 +75,16 @@ variants!(Payload { 0 => Blank, 1 => Normal(change), 2 => Membership(membership)
 
 impl Wire for Membership {
     fn put(&self, writer: &mut Writer<'_>) {
-        let seats: BTreeMap<_, _> = self.nodes().map(|(member, seat)| (*member, seat.clone())).collect();
-        (self.get_joint_config().clone(), seats).put(writer);
+        let members: BTreeMap<_, _> = self.nodes().map(|(member, info)| (*member, info.clone())).collect();
+        (self.get_joint_config().clone(), members).put(writer);
     }
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (voters, seats): (Vec<BTreeSet<Member>>, BTreeMap<Member, Seat>) = Wire::get(reader)?;
-        if voters.is_empty() && seats.is_empty() {
+        let (voters, members): (Vec<BTreeSet<Member>>, BTreeMap<Member, Seat>) = Wire::get(reader)?;
+        if voters.is_empty() && members.is_empty() {
             return Ok(Self::default());
         }
-        Self::new(voters, seats).map_err(|_| Malformed("a voter has no seat"))
+        Self::new(voters, members).map_err(|_| Malformed("a voter has no seat"))
     }
 }
 

@@ -1,9 +1,9 @@
-//! Makes sure that Raft talks only to the one process that is each member, and never to a copy of it.
+//! Makes sure that Raft talks only to the one real process of each member, and never to a copy of it.
 //!
-//! A copy of a member's directory has that member's ids. So this node asks, at the addresses that it knows for the
-//! member, which process is there. It sends Raft's messages only to that process, and takes them only from it. It also
-//! shuns a process whose directory is older than the stamp in the metadata log, since that would vote as if it had
-//! what it has forgotten.
+//! A copy of a member's data directory has all of that member's ids. So this node probes the addresses that
+//! it knows for the member, to learn which process is there. It sends Raft's messages only to that process,
+//! and takes them only from that process. It also ignores a process whose directory is older than the stamp
+//! in the metadata log, because that process would vote without the entries and the votes that it has lost.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -22,39 +22,43 @@ use crate::network::{Declined, Sender};
 use crate::protocol::Wire;
 use crate::types::{Level, NodeId, Stamp};
 
+/// Remembers which process is each member, and decides whose Raft messages to trust.
 #[derive(Debug)]
 pub struct Verifier {
     pub(super) contacts: Arc<Contacts>,
     machine: Machine,
-    /// From the entries that the log had at the start, which are applied only once there is a leader. Each has its index.
+    /// The latest lineage of each node in the entries that the log held at the start, with its entry's index.
+    /// Those entries are applied only once there is a leader, but the election must already exclude old
+    /// copies.
     logged_lineages: BTreeMap<NodeId, (u64, Lineage)>,
     membership: Mutex<Membership>,
     located: Mutex<BTreeMap<NodeId, Located>>,
 }
 
-/// The process that last answered as a node.
+/// The process that last responded to a probe as a given node.
 #[derive(Debug, Clone)]
 pub(super) struct Located {
     pub address: Address,
-    /// `None` if it runs the first release.
+    /// `None` if the process runs the first release, which does not name its process.
     pub process: Option<Sender>,
-    /// The node's stamp in the metadata log, before it was asked.
+    /// The node's stamp in the image just before the probe.
     stamp_then: Option<Stamp>,
 }
 
-/// What came of asking for a node at its addresses.
+/// The result of probing a node's addresses for a particular process. If another process responds, that is an
+/// error instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Presence {
-    /// The process in question answered.
+    /// The process is the node's real one.
     Confirmed,
-    /// No process did.
+    /// No process responded as that node, so nothing is proved either way.
     Unknown,
 }
 
 impl Verifier {
     pub(super) fn new(contacts: Arc<Contacts>, machine: Machine, journal: &Journal) -> Arc<Self> {
         let mut logged_lineages = BTreeMap::new();
-        // A node on its own is never stamped, and its start need not pay for reading the log twice.
+        // A node that runs alone is never stamped, so its start need not pay for decoding the log twice.
         if contacts.config.cluster.listener.is_some() {
             for entry in journal.held.lock().entries.values() {
                 let Payload::Normal(change) = &entry.payload else { continue };
@@ -80,23 +84,25 @@ impl Verifier {
         *self.membership.lock() = membership;
     }
 
-    /// The process that Raft's messages for `node` may go to, if there is one.
-    pub(super) async fn recipient(&self, node: NodeId, seat: Option<&Address>) -> Option<Located> {
+    /// The process to which Raft's messages for `node` may go. `None` if none responds, or if it is not
+    /// trusted. `stored_address` is the member's address in Raft's membership.
+    pub(super) async fn recipient(&self, node: NodeId, stored_address: Option<&Address>) -> Option<Located> {
         self.forget_replaced();
         let known = self.located.lock().get(&node).cloned();
         let located = match known {
             Some(known) => known,
-            None => self.locate(node, seat).await?,
+            None => self.locate(node, stored_address).await?,
         };
         self.check_trusted(located.process.as_ref()).is_ok().then_some(located)
     }
 
-    /// Has the next message look for the node again.
+    /// Forgets where `node` is, so that the next message probes for it again.
     pub(super) fn forget(&self, node: NodeId) {
         self.located.lock().remove(&node);
     }
 
-    /// A process that has ended looks like an old copy once its successor has stamped the directory.
+    /// Forgets each process that looks like an old copy only since its node's stamp changed. It has probably
+    /// ended, and its successor has stamped the directory, so the node must be probed again.
     fn forget_replaced(&self) {
         self.located.lock().retain(|node, located| {
             located.stamp_then == self.logged_stamp(*node)
@@ -108,14 +114,16 @@ impl Verifier {
         self.machine.images().borrow().lineages.get(&node).map(|lineage| lineage.stamp)
     }
 
-    /// Decides whether to take one of Raft's messages.
+    /// Fails unless this node may take a Raft message from `sender`: the message must be for this process,
+    /// and the sender must be neither a duplicate nor an old copy.
     pub(super) async fn admit(&self, sender: Option<&Sender>) -> Result<(), Declined> {
         if let Some(sender) = sender {
             if sender.addressee.is_some_and(|it| it != self.contacts.identity.incarnation) {
                 return Err(Declined::OtherNode);
             }
-            // A voter that is not in the settings may have joined, or moved, while this node was away. To turn it down
-            // for being at no known address could leave the quorum without a leader.
+            // Only a voter that the settings list must be confirmed. Any other may have joined or moved while
+            // this node was down, and turning it away for being at no known address could leave the quorum
+            // without a leader.
             let is_in_settings = self.contacts.config.cluster.voters.contains_key(&sender.node);
             if self.confirm(sender, None).await? == Presence::Unknown && is_in_settings {
                 return Err(Declined::NotActive);
@@ -124,20 +132,25 @@ impl Verifier {
         self.check_trusted(sender)
     }
 
-    /// Fails if another process than `sender` answers as its node. `seat` is where it says that it can be reached.
-    pub async fn confirm(&self, sender: &Sender, seat: Option<&Address>) -> Result<Presence, Declined> {
-        let is_it =
+    /// Checks that `sender` is the process that responds as its node, and fails if another process does.
+    /// `claimed_address` is where the sender says that it can be reached, which is tried last.
+    pub async fn confirm(
+        &self,
+        sender: &Sender,
+        claimed_address: Option<&Address>,
+    ) -> Result<Presence, Declined> {
+        let is_sender =
             |located: &Located| located.process.is_some_and(|it| it.incarnation == sender.incarnation);
         let identity = &self.contacts.identity;
         if sender.incarnation == identity.incarnation
-            || self.located.lock().get(&sender.node).is_some_and(is_it)
+            || self.located.lock().get(&sender.node).is_some_and(is_sender)
         {
             return Ok(Presence::Confirmed);
         }
         if sender.node != identity.node {
-            match self.locate(sender.node, seat).await {
+            match self.locate(sender.node, claimed_address).await {
                 None => return Ok(Presence::Unknown),
-                Some(located) if is_it(&located) => return Ok(Presence::Confirmed),
+                Some(located) if is_sender(&located) => return Ok(Presence::Confirmed),
                 Some(_) => {}
             }
         }
@@ -148,33 +161,34 @@ impl Verifier {
         Err(Declined::Doubled)
     }
 
-    /// Asks at each address that `node` is known by, and believes the first in their order that answers as that node.
-    pub(super) async fn locate(&self, node: NodeId, seat: Option<&Address>) -> Option<Located> {
+    /// Probes every known address of `node`, and then `extra_address`. Remembers and returns the first
+    /// process, in the order of the addresses, that responds as that node and is not in another cluster.
+    pub(super) async fn locate(&self, node: NodeId, extra_address: Option<&Address>) -> Option<Located> {
         let mut addresses = Vec::from_iter(self.located.lock().get(&node).map(|it| it.address.clone()));
         let membership = self.membership.lock().clone();
-        let seats = membership
+        let stored = membership
             .nodes()
             .filter(|(member, _)| member.node == node)
             .filter_map(|(_, it)| it.address.as_ref());
-        for address in self.contacts.addresses_of(node, seats.chain(seat)) {
+        for address in self.contacts.addresses_of(node, stored.chain(extra_address)) {
             if !addresses.contains(&address) {
                 addresses.push(address);
             }
         }
         let stamp_then = self.logged_stamp(node);
         let probe = async |address: Address| {
-            let profile = self.contacts.probe(&address).await.ok()?;
-            let is_stranger =
-                profile.cluster.zip(self.contacts.identity.cluster()).is_some_and(|(its, own)| its != own);
-            (profile.member.node == node && !is_stranger).then_some(Located {
+            let response = self.contacts.probe(&address).await.ok()?;
+            let is_other_cluster =
+                response.cluster.zip(self.contacts.identity.cluster()).is_some_and(|(its, own)| its != own);
+            (response.member.node == node && !is_other_cluster).then_some(Located {
                 address,
-                process: profile.process,
+                process: response.process,
                 stamp_then,
             })
         };
         let mut probes: FuturesOrdered<_> = addresses.into_iter().map(probe).collect();
-        while let Some(answer) = probes.next().await {
-            if let Some(located) = answer {
+        while let Some(outcome) = probes.next().await {
+            if let Some(located) = outcome {
                 self.located.lock().insert(node, located.clone());
                 return Some(located);
             }
@@ -182,6 +196,8 @@ impl Verifier {
         None
     }
 
+    /// Fails if `process` runs on an old copy of its directory and the quorum can do without it. A process of
+    /// the first release, given as `None`, is trusted only at the first cluster level.
     fn check_trusted(&self, process: Option<&Sender>) -> Result<(), Declined> {
         let Some(process) = process else {
             let level = self.contacts.identity.format().max(self.machine.images().borrow().cluster_level());
@@ -194,12 +210,15 @@ impl Verifier {
         self.contacts.warn_once(
             process,
             format_args!(
-                "node {node} runs on another state of its directory than the cluster last saw, and has no vote"
+                "node {node} runs on another state of its directory than the cluster last saw, and has no \
+                 vote"
             ),
         );
         Err(Declined::OtherNode)
     }
 
+    /// Whether the directory of `process` is outdated or has diverged. A standby's lineages may lag, so only
+    /// the active controller holds a stamp with a higher count against a process.
     fn is_old_copy(&self, process: &Sender) -> bool {
         let image = self.machine.images().borrow().clone();
         let applied = image.lineages.get(&process.node);
@@ -212,9 +231,10 @@ impl Verifier {
         })
     }
 
-    /// The voters but `old_copy` that are not known to run on old copies, if those are most voters.
+    /// The voters that are not known to run on old copies, leaving out `old_copy`, if they are a majority.
     ///
-    /// If they are not, the cluster was restored from copies of different ages. It must then do with what it has.
+    /// `None` means that they are not: the cluster was restored from copies of different ages, and must make
+    /// do with the old copies.
     pub(super) fn current_voters(&self, old_copy: &Sender) -> Option<Vec<Member>> {
         self.forget_replaced();
         let mut processes: Vec<_> = self.located.lock().values().filter_map(|it| it.process).collect();

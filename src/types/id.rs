@@ -1,4 +1,5 @@
-//! Kafka's 128-bit ids, which are written as 22 characters of URL-safe base64.
+//! Kafka's 128-bit ids (its `Uuid`). They are displayed and parsed as Kafka does it: as 22 characters of
+//! URL-safe base64.
 
 use std::fmt;
 
@@ -6,16 +7,17 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use uuid::Uuid;
 
-/// Names a cluster, a data directory or a topic. All zeros means "none".
+/// Identifies a cluster, a data directory, a process or a topic. All zeros means "none".
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Default)]
 pub struct Id(pub Uuid);
 
-/// Tells a topic from an earlier one of the same name.
+/// Tells a topic from a deleted topic of the same name (KIP-516).
 pub type TopicId = Id;
 
 impl Id {
     pub const NONE: Self = Self(Uuid::nil());
 
+    /// Returns `None` unless `text` is 16 bytes in URL-safe base64, without padding.
     pub fn parse(text: &str) -> Option<Self> {
         let bytes = URL_SAFE_NO_PAD.decode(text).ok()?;
         Uuid::from_slice(&bytes).ok().map(Self)

@@ -1,18 +1,21 @@
-//! The cluster's level, which says which records, files and requests between nodes may be used.
+//! The cluster level, which says which metadata records, files and requests between nodes may be used. It
+//! plays the part that `metadata.version` plays in Kafka.
 
 use std::fmt;
 
-/// A cluster stays at its level until an operator raises it, so that it can go back to an earlier release.
+/// A cluster stays at its level until an operator raises it. Until then, its nodes can go back to an earlier
+/// release.
 ///
-/// A data directory's format is the highest level that its node has seen.
+/// The format of a data directory is the highest cluster level that its node has seen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Level(pub i16);
 
 impl Level {
-    /// The level of a release that reports none.
+    /// The level of the first release, whose nodes do not report a level.
     pub const FIRST: Self = Self(1);
-    /// Every node says which process it is, data directories are stamped, and the cluster remembers a deleted
-    /// topic until every broker has removed it.
+    /// From this level on, every request between nodes carries the sender's incarnation id, data directories
+    /// have a [`DirectoryStamp`](super::DirectoryStamp), and the cluster remembers a deleted topic until
+    /// every broker has removed its logs.
     pub const STAMPS: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;

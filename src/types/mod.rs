@@ -1,4 +1,5 @@
-//! The vocabulary that every other module shares: offsets, epochs, ids and topic names.
+//! The vocabulary that every other module shares: offsets, epochs, ids and topic names. These are plain
+//! values, and this module depends on no other.
 
 mod id;
 mod level;
@@ -14,18 +15,19 @@ pub use scram::Scram;
 pub use stamp::Stamp;
 pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
 
-/// Which records a reader may see.
+/// Which records a fetch may return: Kafka's isolation level, with a third case for followers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Isolation {
-    /// Everything below the high watermark.
+    /// The records below the high watermark.
     ReadUncommitted,
-    /// Only what lies below the last stable offset.
+    /// The records below the last stable offset.
     ReadCommitted,
-    /// Everything, for a follower.
+    /// The records below the log end offset. Only a follower reads this far.
     Replica,
 }
 
 impl Isolation {
+    /// Decodes the isolation level of a request. Returns `None` for an unknown level.
     pub fn from_wire(level: i8) -> Option<Self> {
         match level {
             0 => Some(Self::ReadUncommitted),

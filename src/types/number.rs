@@ -1,4 +1,5 @@
-//! Integers that must not be mixed up. Each is -1 where Kafka means "none".
+//! Offsets, epochs and numeric ids. Each has a type of its own, so that the compiler keeps them apart, and a
+//! `NONE`, which is Kafka's -1.
 
 use std::fmt;
 use std::ops::{Add, Sub};
@@ -26,19 +27,20 @@ number! {
     Offset(i64)
 }
 number! {
-    /// Rises each time a partition's leadership is given out.
+    /// Rises whenever a partition's leader changes, also to or from no leader (KIP-101). The controller
+    /// raises it too when a replica is removed or must be replaced.
     LeaderEpoch(i32)
 }
 number! {
-    /// A broker or controller.
+    /// The `node.id` of a broker or a controller.
     NodeId(i32)
 }
 number! {
-    /// An idempotent or transactional producer.
+    /// Identifies an idempotent or transactional producer.
     ProducerId(i64)
 }
 number! {
-    /// Rises to fence a producer's earlier incarnations.
+    /// Rises to fence the earlier instances of a producer that has the same producer id.
     ProducerEpoch(i16)
 }
 
@@ -58,7 +60,7 @@ impl Sub for Offset {
     }
 }
 
-/// One incarnation of a producer.
+/// A producer id with its epoch, which together identify one instance of a producer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Producer {
     pub id: ProducerId,

@@ -1,6 +1,6 @@
-//! The variants of SCRAM.
+//! The SCRAM mechanisms that ottla supports, for both the stored credentials and SASL.
 
-/// SCRAM's hash, numbered as in Kafka's admin requests.
+/// SCRAM-SHA-256 or SCRAM-SHA-512, numbered as in Kafka's admin requests (KIP-554).
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Scram {
     Sha256 = 1,

@@ -1,4 +1,5 @@
-//! Topic names. They become folder names, so only a checked name has this type.
+//! Topic names and partition names. They become directory names, so a [`TopicName`] can be made only from a
+//! name that has been validated.
 
 use std::borrow::Borrow;
 use std::fmt;
@@ -10,7 +11,7 @@ pub const TRANSACTION_STATE: &str = "__transaction_state";
 
 const MAX_NAME_LENGTH: usize = 249;
 
-/// Whether only a coordinator may write to this topic.
+/// Whether `name` is one of the internal topics, to which only a coordinator may write.
 pub fn is_internal_topic(name: &str) -> bool {
     name == CONSUMER_OFFSETS || name == TRANSACTION_STATE
 }
@@ -19,6 +20,7 @@ pub fn is_internal_topic(name: &str) -> bool {
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicName(Arc<str>);
 
+/// The error for a name that breaks Kafka's rules. Clients get its text.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("A topic name has 1 to 249 characters from A-Z, a-z, 0-9, '.', '_' and '-', and is not '.' or '..'.")]
 pub struct IllegalTopicName;
@@ -32,13 +34,15 @@ impl TopicName {
         if legal { Ok(Self(name.into())) } else { Err(IllegalTopicName) }
     }
 
-    /// Shortens an illegal name, cheaply, to one that is still illegal.
+    /// Cuts an overlong name to just over the longest legal length, so that a client's huge name is cheap to
+    /// handle and still illegal. A legal name is returned whole.
     pub fn clip(name: &str) -> &str {
         &name[..name.ceil_char_boundary(MAX_NAME_LENGTH + 1)]
     }
 
-    /// Kafka's metric names treat `.` and `_` alike, so it refuses names that differ only there.
-    /// Such names have the same key. A name with neither character can collide with no other, and has no key.
+    /// Returns a key that is equal for names which differ only in `.` and `_`. Kafka refuses to create such a
+    /// pair, because its metric names treat the two characters alike. A name with neither character cannot
+    /// collide, and has no key.
     pub fn collision_key(&self) -> Option<String> {
         self.contains(['.', '_']).then(|| self.replace('.', "_"))
     }
@@ -64,7 +68,7 @@ impl fmt::Display for TopicName {
     }
 }
 
-/// One partition, displayed as its folder is named.
+/// One partition of a topic. It is displayed as `topic-partition`, which is also the name of its directory.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct TopicPartition {
     pub topic: TopicName,
@@ -72,6 +76,8 @@ pub struct TopicPartition {
 }
 
 impl TopicPartition {
+    /// Parses the name of a partition's directory. Returns `None` unless `Display` would give exactly that
+    /// name.
     pub fn from_folder_name(name: &str) -> Option<Self> {
         let (topic, partition) = name.rsplit_once('-')?;
         let parsed = Self { topic: TopicName::new(topic).ok()?, partition: partition.parse().ok()? };
@@ -99,7 +105,7 @@ mod tests {
     }
 
     #[test]
-    fn folder_names_split_at_the_last_hyphen() {
+    fn directory_names_split_at_the_last_hyphen() {
         let parsed = TopicPartition::from_folder_name("a-1-20").unwrap();
         assert_eq!((&*parsed.topic, parsed.partition), ("a-1", 20));
         for name in ["lost+found", "a-01", "a-+1", "a-0.abc-delete"] {

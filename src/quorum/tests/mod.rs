@@ -1,3 +1,6 @@
+//! Tests of the metadata log and its snapshot on a simulated disk: openraft's storage suite, and a sole voter
+//! under power cuts, failed writes and damage. The `simulation` module tests quorums of several members.
+
 mod runtime;
 
 use openraft::StorageError;
@@ -36,14 +39,15 @@ fn the_store_passes_openrafts_suite() {
     sim::run(0, None, Suite::test_all(OnSimDisk)).unwrap();
 }
 
-/// A sole voter.
+/// Starts a sole voter on `disk`, and waits until it is the active controller.
 async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, QuorumError> {
     let disk: Arc<dyn Disk> = Arc::new(disk.clone());
     let config = Config::with(&[("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)]);
     let contacts =
         Contacts::new(Arc::new(identify(&disk, root(), NodeId(1))?), Tcp::plain(), Arc::new(config));
     let quorum = Quorum::start(disk, root(), contacts.clone())?;
-    let (mut term, mut fatal) = (quorum.term.subscribe(), contacts.fatal.subscribe());
+    let mut term = quorum.term.subscribe();
+    let mut fatal = contacts.fatal.subscribe();
     tokio::select! {
         _ = term.wait_for(Option::is_some) => Ok(quorum),
         _ = fatal.wait_for(Option::is_some) => Err(QuorumError::NotActive),
@@ -54,9 +58,10 @@ async fn append(quorum: &Quorum, number: i32) -> Result<(), QuorumError> {
     quorum.append(quorum.image().index, change(number)).await
 }
 
-/// One of each record, for a topic of its own.
+/// A batch with records of many types, for a topic of its own. Every `number` gives different values.
 fn change(number: i32) -> Vec<Record> {
-    let (id, name) = (Ids::seeded(number as u64).draw(), TopicName::new(&format!("t{number}")).unwrap());
+    let id = Ids::seeded(number as u64).draw();
+    let name = TopicName::new(&format!("t{number}")).unwrap();
     let nodes = |first| vec![NodeId(first), NodeId(first + 1)];
     let state = PartitionState {
         eligible: nodes(3),
@@ -96,17 +101,19 @@ fn change(number: i32) -> Vec<Record> {
     records
 }
 
-fn after(changes: i32) -> Image {
+/// The image after the batches numbered from 1 to `batches`.
+fn after(batches: i32) -> Image {
     let mut image = Image::default();
-    (1..=changes).flat_map(change).for_each(|record| image.replay(record).unwrap());
-    image.index = changes as u64;
+    (1..=batches).flat_map(change).for_each(|record| image.replay(record).unwrap());
+    image.index = batches as u64;
     image
 }
 
 #[test]
 fn a_power_cut_at_any_write_from_the_first_start_on_keeps_every_committed_change() {
     for budget in 0.. {
-        let (disk, mut committed) = (SimDisk::new(), 0);
+        let disk = SimDisk::new();
+        let mut committed = 0;
         disk.fail_after(budget);
         sim::run(budget, None, async {
             if let Ok(quorum) = start(&disk, "700").await {
@@ -145,7 +152,7 @@ fn a_failed_write_is_never_followed_by_another() {
 }
 
 #[test]
-fn a_change_that_was_decided_on_an_older_image_has_no_effect() {
+fn a_batch_that_was_decided_on_an_older_image_has_no_effect() {
     sim::run(0, None, async {
         let quorum = start(&SimDisk::new(), "100000").await.unwrap();
         append(&quorum, 1).await.unwrap();
@@ -157,7 +164,8 @@ fn a_change_that_was_decided_on_an_older_image_has_no_effect() {
 #[test]
 fn damage_before_the_last_write_or_a_missing_file_stops_the_start() {
     sim::run(0, None, async {
-        let (disk, path) = (SimDisk::new(), root().join(journal::FILE));
+        let disk = SimDisk::new();
+        let path = root().join(journal::FILE);
         let quorum = start(&disk, "1000").await.unwrap();
         for number in 1..=4 {
             append(&quorum, number).await.unwrap();

@@ -1,4 +1,5 @@
-//! Tokio for openraft, except that a simulation owns its tasks and seeds its timeouts.
+//! The async runtime that openraft uses in tests. It is tokio, except that the simulation owns the tasks and
+//! seeds the random election timeouts, so that a seed replays the same run.
 
 use std::time::Duration;
 
