@@ -101,6 +101,7 @@ impl Decider<'_> {
     /// Adds `record` to the decision, and replays it into the decision's image.
     fn record(&mut self, record: Record) {
         assert!(record.level() <= self.image.cluster_level(), "some nodes could not read {record:?}");
+        self.image.debug_assert_may_follow(&record);
         self.image.replay(record.clone()).expect("a decision follows from the image");
         self.records.push(record);
     }

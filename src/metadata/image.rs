@@ -162,7 +162,11 @@ impl Image {
     /// away.
     pub fn advance(&mut self, index: u64, batch: &Change) -> Result<(), Malformed> {
         self.index = index;
-        Vec::from_wire(&batch.records)?.into_iter().try_for_each(|record| self.replay(record))
+        for record in Vec::<Record>::from_wire(&batch.records)? {
+            record.debug_assert_consistent();
+            self.replay(record)?;
+        }
+        Ok(())
     }
 
     /// Applies one record. Every change to an image goes through here, whether from the log, from a snapshot

@@ -7,6 +7,7 @@
 mod acl;
 mod broker;
 mod image;
+mod invariants;
 mod lineage;
 mod partition;
 mod record;

@@ -65,12 +65,12 @@ fn change(number: i32) -> Vec<Record> {
     let nodes = |first| vec![NodeId(first), NodeId(first + 1)];
     let state = PartitionState {
         eligible: nodes(3),
-        unsure: nodes(4),
-        adding: nodes(5),
-        removing: nodes(6),
+        unsure: nodes(5),
+        adding: nodes(6),
+        removing: nodes(7),
         leader_epoch: LeaderEpoch(number),
         partition_epoch: 7,
-        ..PartitionState::new(nodes(1), nodes(2))
+        ..PartitionState::new(nodes(1), vec![NodeId(2), NodeId(1)])
     };
     let endpoints = vec![("A".into(), Address { host: "a".into(), port: 65_535 })];
     let process = Process {
