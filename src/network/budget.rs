@@ -1,8 +1,9 @@
-//! The memory that all connections share: `queued.max.request.bytes`.
+//! Owns the memory budget that all connections share, `queued.max.request.bytes`.
 //!
-//! It has three pools, so that huge frames cannot crowd out ordinary ones, and so that whoever holds memory in one
-//! never waits for those that wait for it. A full pool lets one holder at a time overdraw, so some request always
-//! completes. Whoever holds memory that others wait for must keep up a pace, or is evicted.
+//! The budget has three pools, so that huge frames cannot crowd out ordinary ones, and so that a request that
+//! holds memory in one pool never waits for requests that are waiting for that same memory. A full pool lets
+//! one holder at a time overdraw it, so some request always completes. A connection that holds memory which
+//! others wait for must keep transferring bytes at a minimum pace, or it is evicted, which means closed.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -16,20 +17,25 @@ use crate::config::BrokerConfig;
 use crate::platform::sys;
 
 pub const SETTING: &str = "queued.max.request.bytes";
+/// The upper bound of the default budget.
 const DEFAULT_BYTES: u64 = 256 << 20;
+/// The largest charge that may use a pool's express share. A request with one default-sized batch fits.
 const EXPRESS_BYTES: usize = 1100 << 10;
-/// A connection must move this much in each period.
+/// The bytes that a connection must send or receive in each `PACE_PERIOD` while others wait for its memory.
 const PACE_BYTES: usize = 256 << 10;
 const PACE_PERIOD: Duration = Duration::from_secs(1);
-/// How long a frame may wait for memory behind clients that stall. Most that wait so long have stalled themselves.
+/// How long a frame may wait for memory behind stalled clients before its own connection is closed. A client
+/// whose frame has waited so long has usually stalled too.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(10);
 
+/// The memory for requests and unsent responses, split into pools.
 #[derive(Debug)]
 pub struct Budget {
-    /// Frames of up to [`Budget::SMALL_BYTES`].
+    /// The pool for request frames of up to [`MemoryBudget::SMALL_FRAME_BYTES`].
     pub(super) small: Pool,
+    /// The pool for larger request frames.
     pub(super) large: Pool,
-    /// Decoded requests, and answers that are not sent yet.
+    /// The pool for decoded requests, and for responses that have not been sent yet.
     pub(super) work: Pool,
 }
 
@@ -39,32 +45,35 @@ impl Budget {
     pub fn new(config: &BrokerConfig) -> Arc<Self> {
         let set = config.queued_bytes.and_then(|bytes| u64::try_from(bytes).ok()).filter(|bytes| *bytes > 0);
         let total = set.unwrap_or_else(|| DEFAULT_BYTES.min(sys::memory_limit() / 4)) as usize;
-        // The frame that overdraws is part of the plan.
+        // One frame of the maximum size may overdraw the large pool, so the pool leaves room for that frame.
         let large = (total / 2).saturating_sub(config.request_max_bytes);
         let demand = Arc::<Notify>::default();
-        let [small, large, work] =
-            [total / 4, large, total / 4].map(|bytes| Pool::new(bytes, demand.clone()));
-        Arc::new(Self { small, large, work })
+        let pool = |bytes| Pool::new(bytes, demand.clone());
+        Arc::new(Self { small: pool(total / 4), large: pool(large), work: pool(total / 4) })
     }
 }
 
+/// One part of the budget. Memory is counted in semaphore permits of one KiB each.
 #[derive(Debug)]
 pub struct Pool {
+    /// Three quarters of the pool, granted in order of arrival.
     kibibytes: Semaphore,
     overdraft: Overdraft,
-    /// Lets ordinary requests pass those that wait for much.
+    /// The other quarter, which is kept for small charges so that they need not queue behind large ones.
     express: Semaphore,
+    /// The number of charges that are waiting for this pool's memory.
     waiting: AtomicUsize,
-    /// Told when anyone begins to wait, in this pool or in another of the budget.
+    /// Notified when a charge begins to wait, in this pool or in any other pool of the budget.
     demand: Arc<Notify>,
     /// The bytes of unsent responses that the pool had no room for.
     debt: AtomicUsize,
-    /// Large work waits while the debt is above this, or else it would add more.
+    /// Requests with large responses wait while the debt is above this, because they would add to it.
     most_debt: usize,
+    /// Notified whenever the debt falls.
     repaid: Notify,
 }
 
-/// A response's part of a pool's debt, until this is dropped.
+/// One unsent response's share of a pool's debt. Dropping this value repays the share.
 pub(super) struct Debt<'a>(&'a Pool, usize);
 
 impl Drop for Debt<'_> {
@@ -76,11 +85,10 @@ impl Drop for Debt<'_> {
 
 impl Pool {
     fn new(bytes: usize, demand: Arc<Notify>) -> Self {
-        let [kibibytes, express] = [bytes - bytes / 4, bytes / 4]
-            .map(|bytes| Semaphore::new((bytes >> 10).min(Semaphore::MAX_PERMITS)));
+        let semaphore = |bytes: usize| Semaphore::new((bytes >> 10).min(Semaphore::MAX_PERMITS));
         Self {
-            kibibytes,
-            express,
+            kibibytes: semaphore(bytes - bytes / 4),
+            express: semaphore(bytes / 4),
             overdraft: Overdraft::default(),
             waiting: AtomicUsize::new(0),
             demand,
@@ -90,12 +98,14 @@ impl Pool {
         }
     }
 
+    /// Records that a response holds `bytes` which the pool had no room for.
     pub(super) fn owe(&self, bytes: usize) -> Debt<'_> {
         self.debt.fetch_add(bytes, Ordering::SeqCst);
         Debt(self, bytes)
     }
 
-    /// Waits until the responses that found no room have been read, or their clients evicted.
+    /// Waits until the debt is within its limit. The debt falls as clients read the responses that found no
+    /// room, or are evicted.
     pub(super) async fn solvent(&self) {
         loop {
             let repaid = self.repaid.notified();
@@ -106,11 +116,13 @@ impl Pool {
         }
     }
 
+    /// Records that a stalled client was disconnected to free memory of this pool.
     pub(super) fn note_eviction(&self) {
         self.overdraft.note_eviction();
     }
 
-    /// Resolves if a wait for this pool has gone on for long, and its turns still go to clients that have stalled.
+    /// Resolves once the caller has waited for `MAX_QUEUE_WAIT` and the pool is still evicting stalled
+    /// clients. The caller should then stop waiting for memory and close its connection.
     pub(super) async fn is_hopeless(&self) {
         tokio::time::sleep(QUEUE_PATIENCE).await;
         while !self.overdraft.is_crowded() {
@@ -118,6 +130,7 @@ impl Pool {
         }
     }
 
+    /// Returns a charge of zero bytes, which the caller grows as it needs memory.
     pub fn charge(&self) -> Charge<'_> {
         Charge { pool: self, paid: None, express: None, overdraft: None }
     }
@@ -127,17 +140,18 @@ impl Pool {
     }
 }
 
-/// Memory that is held, until this is dropped.
+/// Memory that one holder has reserved in a pool. Dropping the charge gives the memory back.
 #[derive(Debug)]
 pub struct Charge<'a> {
     pub(super) pool: &'a Pool,
     paid: Option<SemaphorePermit<'a>>,
     express: Option<SemaphorePermit<'a>>,
-    /// Nothing more is charged after this.
+    /// A charge that holds the overdraft permit may grow to any size without taking more from the pool.
     overdraft: Option<Turn>,
 }
 
 impl<'a> Charge<'a> {
+    /// Returns the KiB that the charge must still acquire in order to cover `bytes`.
     fn missing(&self, bytes: usize) -> u32 {
         let paid = self.paid.iter().chain(&self.express).map(SemaphorePermit::num_permits).sum();
         if self.overdraft.is_some() {
@@ -154,12 +168,13 @@ impl<'a> Charge<'a> {
         }
     }
 
-    /// Raises the charge to `bytes`, if the pool has that much.
+    /// Grows the charge to `bytes` if the pool has that much free now, and returns whether it did.
     pub(super) fn try_raise(&mut self, bytes: usize) -> bool {
         self.pool.kibibytes.try_acquire_many(self.missing(bytes)).map(|permit| self.add(permit)).is_ok()
     }
 
-    /// `is_final` if it will not be raised again.
+    /// Grows the charge to `bytes`, waiting for free memory or for the overdraft permit. `is_final` promises
+    /// that the charge will not grow again, which lets a small charge use the express share.
     pub async fn raise(&mut self, bytes: usize, is_final: bool) {
         struct Waiting<'a>(&'a AtomicUsize);
         impl Drop for Waiting<'_> {
@@ -174,33 +189,41 @@ impl<'a> Charge<'a> {
         pool.waiting.fetch_add(1, Ordering::Relaxed);
         let _waiting = Waiting(&pool.waiting);
         pool.demand.notify_waiters();
+        let may_use_express = is_final && self.express.is_none() && bytes <= EXPRESS_BYTES;
         tokio::select! {
             biased;
             Ok(permit) = pool.kibibytes.acquire_many(self.missing(bytes)) => self.add(permit),
-            Ok(permit) = pool.express.acquire_many(self.missing(bytes)), if is_final && self.express.is_none() && bytes <= EXPRESS_BYTES => self.express = Some(permit),
-            turn = pool.overdraft.take() => self.overdraft = Some(turn),
+            Ok(permit) = pool.express.acquire_many(self.missing(bytes)), if may_use_express => {
+                self.express = Some(permit);
+            }
+            permit = pool.overdraft.take() => self.overdraft = Some(permit),
         }
     }
 
+    /// Whether this charge holds memory while other charges wait for the same pool.
     pub(super) fn is_wanted(&self) -> bool {
         (self.paid.is_some() || self.express.is_some() || self.overdraft.is_some()) && self.pool.is_wanted()
     }
 
-    /// Resolves once this has been held for a period, and others wait for it.
+    /// Resolves once a `PACE_PERIOD` has passed and other charges are waiting for the memory that this one
+    /// holds.
     pub async fn overstayed(&self) {
         Pace::default().lapsed(self.pool, || self.is_wanted()).await;
     }
 }
 
-/// How a transfer is getting on.
+/// Tracks whether a connection moves at least `PACE_BYTES` in each `PACE_PERIOD`.
 #[derive(Debug, Default)]
 pub(super) struct Pace {
+    /// The end of the current period, which begins when the connection first has to wait.
     due: Option<Instant>,
+    /// The bytes moved in the current period.
     bytes: usize,
 }
 
 impl Pace {
-    /// Returns whether the transfer has now kept the pace, and so begins a new period.
+    /// Counts transferred bytes. Returns whether they complete this period's minimum, in which case a new
+    /// period begins.
     pub fn advance(&mut self, bytes: usize) -> bool {
         self.bytes += bytes;
         let has_kept_pace = self.bytes >= PACE_BYTES;
@@ -210,13 +233,14 @@ impl Pace {
         has_kept_pace
     }
 
-    /// Resolves once a period has passed with too little progress, and `matters` holds. That is asked again whenever
-    /// someone begins to wait for memory of `pool`'s budget. It keeps its place when cancelled.
-    pub async fn lapsed(&mut self, pool: &Pool, matters: impl Fn() -> bool) {
+    /// Resolves once the period has ended with too few bytes moved and `blocks_others` returns true. That
+    /// condition is checked again whenever a charge begins to wait in any pool of `pool`'s budget. Cancelling
+    /// the future does not restart the period.
+    pub async fn lapsed(&mut self, pool: &Pool, blocks_others: impl Fn() -> bool) {
         tokio::time::sleep_until(*self.due.get_or_insert_with(|| Instant::now() + PACE_PERIOD)).await;
         loop {
             let demand = pool.demand.notified();
-            if matters() {
+            if blocks_others() {
                 return;
             }
             demand.await;

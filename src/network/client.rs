@@ -1,4 +1,5 @@
-//! The other end of a connection: who it is, and how it is to be treated.
+//! Holds what is known about the other end of one connection: its principal, its SASL state, its throttling,
+//! and whether it is another node.
 
 use std::collections::HashMap;
 use std::net::SocketAddr;
@@ -15,58 +16,73 @@ use crate::protocol::ErrorCode;
 use crate::security::Subject;
 use crate::security::sasl::{Exchange, Offers};
 
+/// The state of one inbound connection, which its task shares with the handlers of its requests.
 #[derive(Debug)]
 pub struct Client {
     pub peer: SocketAddr,
-    /// The name of the listener that it came in on.
+    /// The name of the listener that accepted the connection.
     pub listener: String,
     /// Where this client should connect to reach this broker.
     pub advertised: Address,
-    /// Set once it has logged in, or at once where it need not. It never changes.
+    /// The authenticated principal. It is set when SASL authentication first succeeds, or at the start on a
+    /// listener without SASL, and never changes afterwards.
     pub subject: OnceLock<Subject>,
+    /// `None` on a listener without SASL.
     pub sasl: Option<Sasl>,
-    /// `None` for requests that the node makes or passes on itself.
+    /// The memory budget to charge. It is `None` for requests that the node makes or passes on itself.
     pub budget: Option<Arc<Budget>>,
-    /// Its next request waits until then, because it is over a quota.
+    /// Set when the client has exceeded a quota. Its next request is not handled before this time (KIP-219).
     pub muted_until: Mutex<Option<Instant>>,
-    /// Raised when the client has hung up or the broker is stopping, so that nothing waits any longer.
+    /// Raised when the client has disconnected, the broker is stopping, or others need the memory that the
+    /// connection holds. Handlers must then stop waiting and respond, and the connection ends.
     pub hurry: Signal,
+    /// Raised once the connection has ended.
     pub closed: Signal,
-    /// It has asked for more than where to go.
+    /// Whether the client has sent any request beyond those for bootstrapping, such as Metadata and
+    /// FindCoordinator. Such a request suggests that the client can reach the advertised address.
     pub has_followed: AtomicBool,
-    /// It has acted as a node, and was entitled to.
+    /// Whether the connection has been authorized as another node of the cluster. It is then exempt from the
+    /// memory budget and the request quota.
     pub is_node: AtomicBool,
-    /// It has also named a process of this cluster, or come to a controller's listener.
+    /// Whether `is_node` holds and the connection has also sent a node's identity or arrived on the
+    /// controller listener. It is then exempt from `socket.request.max.bytes` too.
     pub is_known_node: AtomicBool,
-    /// Where an idempotent producer's last batch was refused, and will be sent again: the sequence that follows that
-    /// batch, and the error. The key is a hash of the producer and the partition.
+    /// The partitions on which an idempotent producer's last batch was rejected with an error that the client
+    /// retries. The key is a hash of the producer and the partition. The value is the sequence number that
+    /// follows the rejected batch, and the error.
     pub refused_batches: Mutex<HashMap<u64, (i32, ErrorCode)>>,
 }
 
+/// The SASL state of a connection.
 #[derive(Debug)]
 pub struct Sasl {
+    /// The mechanisms that the connection's listener enables.
     pub offers: Arc<Offers>,
     pub stage: Mutex<Stage>,
 }
 
+/// How far a connection's SASL authentication has got.
 #[derive(Debug, Default)]
 pub enum Stage {
-    /// Also after a failure.
+    /// Authentication has not begun, or has failed.
     #[default]
     Out,
-    /// After SaslHandshake v0, messages are `bare` frames.
+    /// SaslHandshake has chosen a mechanism, and its messages are being exchanged.
     Exchanging {
         exchange: Exchange,
+        /// Whether the messages are raw frames with no request header, as they are after SaslHandshake v0.
         bare: bool,
     },
+    /// Authentication has succeeded.
     In {
         mechanism: Mechanism,
+        /// When the session expires unless the client reauthenticates (KIP-368). `None` means never.
         until: Option<Instant>,
     },
 }
 
 impl Client {
-    /// One that has yet to say who it is.
+    /// Creates the state of a connection that has no principal yet.
     pub(super) fn unknown(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
         Self {
             peer,
@@ -92,11 +108,12 @@ impl Client {
         }
     }
 
-    /// Does work that takes `bytes` of memory, once the budget has them. If it waits long while others need them,
-    /// it is hurried, and the connection ends.
+    /// Waits until the budget has `bytes` of memory, and holds them while `work` runs. If the work takes long
+    /// while others need that memory, `stop_waiting` is raised, and the connection ends.
     pub async fn holding<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
         let Some(budget) = &self.budget else { return work.await };
-        let (mut charge, mut work) = (budget.work.charge(), std::pin::pin!(work));
+        let mut charge = budget.work.charge();
+        let mut work = std::pin::pin!(work);
         charge.raise(bytes, true).await;
         tokio::select! {
             biased;
@@ -106,7 +123,9 @@ impl Client {
         work.await
     }
 
-    pub fn new(peer: SocketAddr, listener: &str, advertised: Address, subject: Subject) -> Self {
-        Self { subject: subject.into(), ..Self::unknown(peer, listener, advertised) }
+    /// Creates the state for requests whose principal is already known, such as forwarded ones. They are not
+    /// charged to the memory budget.
+    pub fn new(peer: SocketAddr, listener: &str, advertised: Address, principal: Subject) -> Self {
+        Self { subject: principal.into(), ..Self::unknown(peer, listener, advertised) }
     }
 }

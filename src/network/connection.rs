@@ -1,4 +1,5 @@
-//! One connection's task.
+//! Owns the task of one connection: it reads requests, hands them to the handler one at a time, and sends the
+//! responses in the order of the requests. It also mutes a throttled client (KIP-219) and closes an idle one.
 
 use std::collections::VecDeque;
 use std::future::poll_fn;
@@ -17,13 +18,15 @@ use super::outbound::Outbound;
 use super::stream::Stream;
 use super::{Client, End, Reply, Service};
 
-/// The most requests of one connection that wait for their commit.
+/// The most pipelined requests on one connection whose responses have not been sent yet.
 const MAX_UNANSWERED: usize = 256;
-/// Other tasks get a turn after this much work, where a request counts as at least a 64th of it.
+/// A connection yields to other tasks after handling this many bytes of requests. Each request counts as at
+/// least a 64th of this amount.
 const TURN_BYTES: usize = 1 << 20;
-/// Or after this long, since a few compressed bytes can be much work.
+/// A connection also yields after this much time, since a few compressed bytes can be a lot of work.
 const TURN_TIME: Duration = Duration::from_millis(5);
 
+/// The pause between a connection's final response and closing the socket.
 const LINGER: Duration = Duration::from_millis(200);
 
 struct Connection<'a, S> {
@@ -32,10 +35,15 @@ struct Connection<'a, S> {
     client: &'a Arc<Client>,
     inbound: Inbound<'a>,
     outbound: Outbound<'a>,
+    /// One action for each handled request whose response has not been sent, oldest first.
     unanswered: VecDeque<Reply>,
+    /// The bytes of requests handled since the task last yielded.
     turn_bytes: usize,
 }
 
+/// Serves requests until the connection ends. When the server stops, the requests that were already read
+/// still get their responses. `Ok` means that the client closed the connection or was idle, or that the
+/// connection was told to finish.
 pub(super) async fn serve<S: Service>(
     server: &Server<S>,
     stream: &mut Stream,
@@ -65,8 +73,9 @@ impl<S: Service> Connection<'_, S> {
     async fn run(&mut self) -> Result<(), End> {
         let client = self.client;
         let mut hurry = pin!(client.hurry.raised());
-        // Moving a timer costs more than reading the clock, so it is moved only when it fires.
-        let (mut idle, mut active_at) = (pin!(tokio::time::sleep(self.server.max_idle)), Instant::now());
+        // Resetting a timer costs more than reading the clock, so the idle timer is reset only when it fires.
+        let mut idle = pin!(tokio::time::sleep(self.server.max_idle));
+        let mut active_at = Instant::now();
         loop {
             let handled = self.handle_buffered().await?;
             let ending = self.inbound.ended || client.hurry.is_raised();
@@ -78,7 +87,8 @@ impl<S: Service> Connection<'_, S> {
             }
             tokio::select! {
                 biased;
-                () = poll_fn(|context| poll_front(&mut self.unanswered, context)), if !self.unanswered.is_empty() => {}
+                () = poll_fn(|context| poll_front(&mut self.unanswered, context)),
+                    if !self.unanswered.is_empty() => {}
                 filled = self.inbound.fill(self.stream) => filled?,
                 () = &mut hurry => {}
                 () = &mut idle => {
@@ -92,9 +102,10 @@ impl<S: Service> Connection<'_, S> {
         }
     }
 
-    /// Handles every whole request that has arrived, and returns whether there was one.
+    /// Handles every complete request in the read buffer, and returns whether there was any.
     async fn handle_buffered(&mut self) -> Result<bool, End> {
-        let (mut handled, mut turn_began) = (false, Instant::now());
+        let mut handled = false;
+        let mut yielded_at = Instant::now();
         loop {
             let reply = match self.inbound.peek() {
                 Ok(None) => return Ok(handled),
@@ -108,32 +119,39 @@ impl<S: Service> Connection<'_, S> {
             if closes || self.unanswered.len() >= MAX_UNANSWERED {
                 self.answer(if closes { 0 } else { MAX_UNANSWERED / 2 }).await?;
             }
-            if self.turn_bytes >= TURN_BYTES || turn_began.elapsed() > TURN_TIME {
+            if self.turn_bytes >= TURN_BYTES || yielded_at.elapsed() > TURN_TIME {
                 self.turn_bytes = 0;
                 self.answer(usize::MAX).await?;
                 tokio::task::yield_now().await;
-                turn_began = Instant::now();
+                yielded_at = Instant::now();
             }
             handled = true;
         }
     }
 
-    async fn handle(&mut self, overlaps: bool) -> Result<Reply, End> {
-        let (server, client) = (self.server, self.client);
+    /// Handles the next request, once any throttle time has passed. A request that cannot be pipelined first
+    /// waits until all earlier responses have been sent.
+    async fn handle(&mut self, is_pipelined: bool) -> Result<Reply, End> {
+        let server = self.server;
+        let client = self.client;
         let muted_until = *client.muted_until.lock();
         if let Some(until) = muted_until {
-            // These still say how long.
+            // Send the pending responses first: they carry the throttle time that tells the client why it is
+            // muted.
             self.answer(0).await?;
-            // A client that has gone cannot be told from one that waits, so it gets no longer than an idle one.
+            // A muted socket is not read, so a client that has disconnected looks like one that waits. The
+            // connection is therefore closed if it stays muted for the idle timeout.
             tokio::select! {
                 () = tokio::time::sleep_until(until) => {}
                 () = tokio::time::sleep(server.max_idle) => return Err(End::Io),
                 () = client.hurry.raised() => return Err(End::Io),
-                () = self.inbound.overstayed() => return Err(End::Limit(super::budget::SETTING, "to keep a throttled request".into())),
+                () = self.inbound.overstayed() => {
+                    return Err(End::Limit(super::budget::SETTING, "to keep a throttled request".into()));
+                }
             }
             *client.muted_until.lock() = None;
         }
-        if overlaps {
+        if is_pipelined {
             let frame = self.inbound.lend();
             self.count(&frame);
             return Ok(server.service.handle(client, frame).await);
@@ -155,14 +173,17 @@ impl<S: Service> Connection<'_, S> {
         self.turn_bytes += frame.len().max(TURN_BYTES / 64);
     }
 
-    /// A fetch or a join may wait for minutes. This resolves if its client has gone, or others need its memory.
+    /// Resolves when the request in progress should stop waiting: its client has disconnected, or other
+    /// requests need the memory that the connection holds. A Fetch or a JoinGroup could otherwise wait for
+    /// minutes.
     async fn watch(&mut self, charge: Option<&Charge<'_>>) {
         let gone = async {
             while !self.inbound.ended && self.inbound.peek() == Ok(None) {
                 let failed = self.inbound.fill(self.stream).await.is_err();
                 self.inbound.ended |= failed;
             }
-            // With another request waiting, a client that has gone looks the same as an idle one.
+            // The next request is already buffered, so the socket is not read and a disconnect would go
+            // unnoticed. Wait no longer than the idle timeout.
             if !self.inbound.ended {
                 let _ = tokio::time::timeout(self.server.max_idle, self.inbound.overstayed()).await;
             }
@@ -173,16 +194,16 @@ impl<S: Service> Connection<'_, S> {
         }
     }
 
-    /// Sends the answers that are ready, and waits for more until at most `keep` are left.
-    /// Returns whether there were any.
-    async fn answer(&mut self, keep: usize) -> Result<bool, End> {
+    /// Sends the responses that are ready, in order, and waits for further ones until at most `max_pending`
+    /// remain. Returns whether any request was completed.
+    async fn answer(&mut self, max_pending: usize) -> Result<bool, End> {
         let before = self.unanswered.len();
         if before > 0 {
             self.outbound.note_inbound(self.inbound.held_in());
         }
         while !self.unanswered.is_empty() {
             if poll_front(&mut self.unanswered, &mut Context::from_waker(Waker::noop())).is_pending() {
-                if self.unanswered.len() <= keep {
+                if self.unanswered.len() <= max_pending {
                     break;
                 }
                 self.outbound.flush(self.stream).await?;
@@ -196,7 +217,8 @@ impl<S: Service> Connection<'_, S> {
                 Some(Reply::Last(response, why)) => {
                     self.outbound.push(self.stream, response).await?;
                     self.outbound.flush(self.stream).await?;
-                    // Some clients drop an answer that arrives together with the end.
+                    // Pause before closing, because some clients discard a response that arrives together
+                    // with the close.
                     tokio::time::sleep(LINGER).await;
                     return Err(End::Refused(why));
                 }
@@ -209,10 +231,10 @@ impl<S: Service> Connection<'_, S> {
     }
 }
 
-/// Ready once the oldest reply is no longer `Later`.
-fn poll_front(replies: &mut VecDeque<Reply>, context: &mut Context<'_>) -> Poll<()> {
-    while let Some(Reply::Later(future)) = replies.front_mut() {
-        replies[0] = std::task::ready!(Pin::as_mut(future).poll(context));
+/// Polls the oldest pending response, and is ready once that response is no longer `Deferred`.
+fn poll_front(pending: &mut VecDeque<Reply>, context: &mut Context<'_>) -> Poll<()> {
+    while let Some(Reply::Later(future)) = pending.front_mut() {
+        pending[0] = std::task::ready!(Pin::as_mut(future).poll(context));
     }
     Poll::Ready(())
 }

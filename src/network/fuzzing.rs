@@ -1,4 +1,5 @@
-//! Frames of any size, cut into reads of any size, must come out as they went in.
+//! The fuzz target for the request reader: frames of any size, cut into reads of any size, must come out as
+//! they went in.
 
 use std::io::{self, ErrorKind};
 use std::sync::{Arc, LazyLock};
@@ -12,6 +13,7 @@ use crate::config::Config;
 
 const MAX_FRAME_BYTES: usize = 5 << 20;
 
+/// A byte source that returns reads of the given sizes, with a `WouldBlock` before each.
 struct Script<'a, S> {
     bytes: &'a [u8],
     sizes: S,
@@ -36,7 +38,8 @@ impl<S: Iterator<Item = usize>> Source for Script<'_, S> {
     }
 }
 
-/// Each pair of bytes is a size. The first four are frames', and the rest are reads'.
+/// Runs one fuzz input. Its first byte picks the budget and how frames are taken, and each later pair of
+/// bytes encodes a size. The first four sizes are those of the frames, and the rest are those of the reads.
 pub fn cut_frames(script: &[u8]) {
     static BUDGETS: LazyLock<[Arc<Budget>; 3]> = LazyLock::new(|| {
         ["1", "3000000", "-1"]
@@ -46,7 +49,8 @@ pub fn cut_frames(script: &[u8]) {
     let mut sizes = script.as_chunks().0.iter().map(|[digits, scale]| {
         (usize::from(*digits) << (scale & 15)).saturating_sub(usize::from(scale >> 4))
     });
-    let (lens, mut bytes): (Vec<_>, _) = (sizes.by_ref().take(4).collect(), Vec::new());
+    let lens: Vec<_> = sizes.by_ref().take(4).collect();
+    let mut bytes = Vec::new();
     for (fill, len) in (1..).zip(&lens) {
         bytes.put_u32(*len as u32);
         bytes.put_bytes(fill, *len);

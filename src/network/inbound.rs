@@ -1,8 +1,10 @@
-//! Cuts a connection's bytes into frames, with few system calls and little copying.
+//! Owns a connection's read buffer, and cuts its bytes into request frames with few system calls and little
+//! copying.
 //!
-//! A connection holds a buffer only while it has unhandled bytes. Otherwise the buffer goes back to
-//! its thread, so an idle connection costs almost nothing and a busy one reuses warm memory. A buffer
-//! grows as bytes arrive, never for what a length has only promised, and is charged to the budget.
+//! A connection holds a buffer only while it has unhandled bytes. Otherwise the buffer goes back to its
+//! thread as the spare, so an idle connection costs almost nothing and a busy one reuses warm memory. A
+//! buffer grows as bytes arrive, never to the size that a length prefix merely claims, and is charged to the
+//! memory budget.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -14,43 +16,54 @@ use super::budget::{self, Budget, Charge, Pace, Pool};
 use super::stream::Source;
 
 const LENGTH_BYTES: usize = 4;
-/// How much to ask for when frames are small.
+/// How much to read from the socket at once when frames are small.
 const READ_BYTES: usize = 128 << 10;
-/// A buffer of this size is not charged, so heartbeats and commits get through a full budget.
+/// A buffer of up to this size is not charged, so heartbeats and offset commits get through a full budget.
 const FREE_BYTES: usize = 4 << 10;
-/// The largest buffer that a thread keeps.
+/// The largest buffer that a thread keeps as its spare.
 const SPARE_BYTES: usize = 2 << 20;
 
 thread_local! {
     static SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
 }
 
+/// Reads request frames from one connection.
 #[derive(Debug)]
 pub(super) struct Inbound<'a> {
     buffer: BytesMut,
-    /// The buffer's whole size, including what frames were taken from.
+    /// The size of the buffer's allocation, including the part that earlier frames were split from.
     allocated: usize,
     budget: &'a Budget,
     charge: Charge<'a>,
     pace: Pace,
-    /// The largest frame, and the setting that says so.
+    /// The largest frame that is accepted, and the name of the setting that gives the limit.
     pub limit: (usize, &'static str),
-    /// Another node's requests never wait for clients'.
+    /// Whether the connection is from another node. Its buffer is then not charged, so that it never waits
+    /// for memory that clients hold.
     pub is_exempt: bool,
+    /// Whether the client has closed its side, so that no more bytes will arrive.
     pub ended: bool,
 }
 
 impl<'a> Inbound<'a> {
     pub fn new(budget: &'a Budget, limit: (usize, &'static str)) -> Self {
-        let (buffer, charge, pace) = (BytesMut::new(), budget.small.charge(), Pace::default());
-        Self { buffer, allocated: 0, budget, charge, pace, limit, is_exempt: false, ended: false }
+        Self {
+            buffer: BytesMut::new(),
+            allocated: 0,
+            budget,
+            charge: budget.small.charge(),
+            pace: Pace::default(),
+            limit,
+            is_exempt: false,
+            ended: false,
+        }
     }
 
     fn claimed_len(&self) -> Option<usize> {
         self.buffer.first_chunk().map(|length| u32::from_be_bytes(*length) as usize)
     }
 
-    /// The next frame, if all of it is here.
+    /// Returns the next frame if all of it has arrived. Fails if the frame's length prefix exceeds the limit.
     pub fn peek(&self) -> Result<Option<&[u8]>, End> {
         match self.claimed_len() {
             Some(len) if len > self.limit.0 => Err(match self.buffer[..] {
@@ -64,36 +77,41 @@ impl<'a> Inbound<'a> {
         }
     }
 
-    /// Takes the frame that was peeked at, as a slice of the buffer. It must be dropped before the next read.
+    /// Takes the frame that `peek` returned, as a slice of the read buffer. The caller must drop the frame
+    /// before the next read.
     pub fn lend(&mut self) -> Bytes {
         self.pace = Pace::default();
         let len = self.buffer.get_u32() as usize;
         self.buffer.split_to(len).freeze()
     }
 
-    /// Takes it for as long as it is needed, with whatever charge it carries.
+    /// Takes the frame that `peek` returned, for the caller to keep as long as it needs. A large frame comes
+    /// with the charge for its memory, which the caller must hold as long as the frame.
     pub fn take(&mut self) -> (Bytes, Option<Charge<'a>>) {
         let frame = self.lend();
         if frame.len() >= READ_BYTES {
-            // Only the next length follows it, so it can have the buffer.
+            // At most the next length prefix follows a large frame, so the frame keeps the allocation and the
+            // few remaining bytes are copied.
             self.buffer = BytesMut::from(&self.buffer[..]);
             self.allocated = self.buffer.capacity();
             return (frame, Some(std::mem::replace(&mut self.charge, self.budget.small.charge())));
         }
-        // A smaller one is charged with what it decodes to.
+        // A small frame is copied. The handler charges the copy together with the decoded request.
         let copy = Bytes::copy_from_slice(&frame);
         drop(frame);
         self.shrink();
         (copy, None)
     }
 
-    /// Gives up what it need not hold, and returns the pool that the rest is from.
+    /// Releases the buffer if it is nearly empty. Returns the pool that the buffer is charged to, or `None`
+    /// if it is not charged.
     pub fn held_in(&mut self) -> Option<&'a Pool> {
         self.shrink();
         (self.allocated > FREE_BYTES && !self.is_exempt).then_some(self.charge.pool)
     }
 
-    /// Resolves once others have waited for the buffer's memory.
+    /// Resolves once the buffer has been held too long while others wait for its memory. Never resolves for a
+    /// buffer that is too small to be charged.
     pub async fn overstayed(&self) {
         if self.allocated > FREE_BYTES {
             self.charge.overstayed().await
@@ -102,11 +120,13 @@ impl<'a> Inbound<'a> {
         }
     }
 
-    /// Waits for more bytes, or for their end. It loses nothing when cancelled.
+    /// Reads more bytes into the buffer, or sets `ended`. Fails if the client sends too slowly while others
+    /// wait for its memory. Cancelling the future loses no bytes.
     pub async fn fill(&mut self, stream: &mut impl Source) -> Result<(), End> {
         loop {
             self.shrink();
-            // A client that does not read its responses gets no memory for a large request, which would only add to them.
+            // A client that does not read its responses gets no memory for a large request, because handling
+            // that request would only add to the unread responses.
             let is_large_next =
                 self.allocated <= FREE_BYTES && self.claimed_len().is_some_and(|len| len > READ_BYTES);
             let must_drain = is_large_next && !self.is_exempt;
@@ -138,7 +158,8 @@ impl<'a> Inbound<'a> {
         }
     }
 
-    /// Returns how much to read. Stopping just past the next length leaves almost nothing to move afterwards.
+    /// Grows the buffer if necessary, and returns how many bytes to read. The read of a large frame stops
+    /// just after the next length prefix, so that almost nothing has to be moved when the frame is taken.
     async fn make_room(&mut self) -> Result<usize, End> {
         let len = self.buffer.len();
         let end = self.claimed_len().map_or(READ_BYTES, |claimed| claimed + 2 * LENGTH_BYTES);
@@ -161,6 +182,8 @@ impl<'a> Inbound<'a> {
         Ok(space.min(if end > READ_BYTES / 2 { end - len } else { READ_BYTES }))
     }
 
+    /// Grows the charge to cover a buffer of `size` bytes for a frame that ends at `end`. A frame that is too
+    /// large for the small pool moves its charge to the large pool.
     async fn pay(&mut self, size: usize, end: usize) -> Result<(), End> {
         if end <= Budget::SMALL_BYTES || std::ptr::eq(self.charge.pool, &self.budget.large) {
             if !self.charge.try_raise(size) {
@@ -170,7 +193,7 @@ impl<'a> Inbound<'a> {
                     () = self.charge.raise(size, size >= end) => {}
                     () = pool.is_hopeless() => return Err(stalled()),
                 }
-                // That wait was not the client's doing.
+                // The wait for memory was not the client's fault, so its pace is measured afresh.
                 self.pace = Pace::default();
             }
             return Ok(());
@@ -182,10 +205,12 @@ impl<'a> Inbound<'a> {
             () = self.charge.overstayed() => return Err(stalled()),
             () = self.budget.large.is_hopeless() => return Err(stalled()),
         }
-        (self.charge, self.pace) = (large, Pace::default());
+        self.charge = large;
+        self.pace = Pace::default();
         Ok(())
     }
 
+    /// Switches to the thread's spare buffer. Returns false if the pool has no room for that buffer.
     fn borrow_spare(&mut self) -> bool {
         let mut spare = SPARE.take().unwrap_or_else(|| BytesMut::with_capacity(READ_BYTES));
         if !self.is_exempt && !self.charge.try_raise(spare.capacity()) {
@@ -193,11 +218,13 @@ impl<'a> Inbound<'a> {
             return false;
         }
         spare.extend_from_slice(&self.buffer);
-        (self.allocated, self.buffer) = (spare.capacity(), spare);
+        self.allocated = spare.capacity();
+        self.buffer = spare;
         true
     }
 
-    /// Moves the bytes to the front. A vector of this size grows in place.
+    /// Moves the unhandled bytes to the front, and grows the buffer to `size`. Going through a `Vec` lets the
+    /// allocator grow a buffer of this size in place.
     fn resize(&mut self, size: usize) {
         let mut bytes = Vec::from(std::mem::take(&mut self.buffer));
         bytes.reserve_exact(size - bytes.len());
@@ -205,7 +232,8 @@ impl<'a> Inbound<'a> {
         self.allocated = self.buffer.capacity();
     }
 
-    /// Gives up a buffer that holds next to nothing.
+    /// If the buffer is nearly empty, copies its bytes out, releases its charge, and offers it to the thread
+    /// as the spare.
     fn shrink(&mut self) {
         if self.buffer.len() >= FREE_BYTES || (self.allocated <= FREE_BYTES && !self.buffer.is_empty()) {
             return;
@@ -216,7 +244,8 @@ impl<'a> Inbound<'a> {
         if (READ_BYTES..=SPARE_BYTES).contains(&self.allocated) && spare.try_reclaim(self.allocated) {
             SPARE.set(Some(spare));
         }
-        (self.allocated, self.charge) = (self.buffer.capacity(), self.budget.small.charge());
+        self.allocated = self.buffer.capacity();
+        self.charge = self.budget.small.charge();
     }
 }
 

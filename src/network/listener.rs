@@ -1,4 +1,5 @@
-//! Binding, accepting, and stopping when every connection has finished.
+//! Owns the listening sockets: it binds them, accepts connections within the limits, and performs the TLS
+//! handshake. Stopping waits until every connection has finished.
 
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
@@ -18,23 +19,28 @@ use crate::config::{Address, Config, Listener};
 use crate::platform::{Meter, Signal, sys};
 use crate::security::{ANONYMOUS, Gate, Policy};
 
-/// A client that finds the queue full waits a second to try again. The kernel lowers this to its own limit.
+/// The length of the kernel's accept queue. It is large because a client that finds the queue full waits a
+/// second to try again. The kernel lowers this to its own limit.
 const BACKLOG: u32 = 65_535;
-/// The permits in all, which must fit both a `u32` and a semaphore.
+/// An upper bound on the connections, so that their number fits both a `u32` and a semaphore.
 const MAX_CONNECTIONS: usize = 1 << 28;
 
-/// Another node's request is as large as the metadata, or the number of its partitions, makes it.
+/// The size limit for requests from other nodes. It is the protocol's maximum, because those requests grow
+/// with the metadata and with the number of partitions.
 const NODE_REQUEST_BYTES: usize = i32::MAX as usize;
+/// The idle timeout when `connections.max.idle.ms` is negative, and its upper bound otherwise.
+const ONE_YEAR_MS: u64 = 365 * 86_400_000;
 
-/// The sockets for one address.
+/// The listening sockets of one listener: one socket, or one for IPv4 and one for IPv6.
 #[derive(Debug)]
 pub struct Bound {
+    /// The first socket's address, with the port that the kernel chose if port 0 was requested.
     pub address: SocketAddr,
     pub sockets: Vec<TcpListener>,
 }
 
-/// Binds an address. IPv4's loopback and wildcard get their IPv6 twin where the machine has one,
-/// because some clients try only `::1` for `localhost`.
+/// Binds an address. For IPv4's loopback and wildcard addresses it also binds the IPv6 equivalent, where the
+/// machine has one, because some clients try only `::1` for `localhost`.
 pub fn bind(address: &Address) -> io::Result<Bound> {
     let (first, twin): (SocketAddr, _) = match &*address.host {
         "localhost" | "127.0.0.1" => ((Ipv4Addr::LOCALHOST, address.port).into(), Some(Ipv6Addr::LOCALHOST)),
@@ -46,7 +52,8 @@ pub fn bind(address: &Address) -> io::Result<Bound> {
     let mut sockets = vec![listen(first, false)?];
     let bound = sockets[0].local_addr()?;
     match twin.map(|ip| listen((ip, bound.port()).into(), true)) {
-        // Clients of `localhost` would reach someone else.
+        // Another process has this port on IPv6, and clients of `localhost` would reach that process. Fail,
+        // or pick another port if any port will do.
         Some(Err(error)) if error.kind() == io::ErrorKind::AddrInUse => {
             return if address.port == 0 { bind(address) } else { Err(error) };
         }
@@ -66,12 +73,13 @@ fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     socket.listen(BACKLOG)
 }
 
-/// What all connections share.
+/// Accepts connections on any number of listeners, and holds the state that all those connections share.
 #[derive(Debug)]
 pub struct Server<S> {
     pub(super) service: Arc<S>,
     pub(super) stopping: Signal,
     pub(super) budget: Arc<Budget>,
+    /// `connections.max.idle.ms`.
     pub(super) max_idle: Duration,
     pub(super) received_bytes: Counter,
     pub(super) sent_bytes: Counter,
@@ -80,22 +88,26 @@ pub struct Server<S> {
     meter: Arc<Meter>,
     connections: Gauge,
     admission: Arc<Admission>,
-    /// One permit for each descriptor that connections may have.
+    /// One permit for each file descriptor that connections may use, and the total number of permits. Each
+    /// open connection holds a permit.
     descriptors: (Arc<Semaphore>, u32),
 }
 
-/// One listener.
+/// What the accept loop needs to know about one listener.
 struct Entrance {
     listener: Listener,
     gate: Gate,
-    /// Clients have other listeners, and must not be able to keep nodes out of this one.
+    /// Whether this listener is meant only for other nodes. Its connections do not count towards
+    /// `max.connections`, so that clients cannot lock the nodes out.
     is_for_nodes: bool,
 }
 
 impl<S: Service> Server<S> {
+    /// `descriptors` is the number of file descriptors that connections may use. If a listener is meant only
+    /// for other nodes, an eighth of the descriptors is kept back from clients.
     pub fn new(service: Arc<S>, config: Arc<Config>, descriptors: usize, meter: Arc<Meter>) -> Arc<Self> {
-        let (broker, descriptors, year_ms) =
-            (&config.broker, descriptors.min(MAX_CONNECTIONS), 365 * 86_400_000);
+        let broker = &config.broker;
+        let descriptors = descriptors.min(MAX_CONNECTIONS);
         let for_nodes =
             if config.listeners.iter().any(|it| config.is_for_nodes(it)) { descriptors / 8 } else { 0 };
         Arc::new(Self {
@@ -103,7 +115,7 @@ impl<S: Service> Server<S> {
             stopping: Signal::default(),
             budget: Budget::new(broker),
             max_idle: Duration::from_millis(
-                u64::try_from(broker.connections_max_idle_ms).unwrap_or(year_ms).min(year_ms),
+                u64::try_from(broker.connections_max_idle_ms).unwrap_or(ONE_YEAR_MS).min(ONE_YEAR_MS),
             ),
             received_bytes: meter.counter("ottla_received_bytes_total", "Bytes of Kafka requests.", &[]),
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
@@ -116,30 +128,34 @@ impl<S: Service> Server<S> {
         })
     }
 
+    /// Starts accepting connections on the bound sockets, in tasks that run until the server stops.
     pub fn listen(self: &Arc<Self>, listener: &Listener, gate: Gate, bound: Bound) {
-        let entrance = Arc::new(Entrance {
+        let context = Arc::new(Entrance {
             listener: listener.clone(),
             gate,
             is_for_nodes: self.config.is_for_nodes(listener),
         });
         for socket in bound.sockets {
-            let (server, entrance) = (self.clone(), entrance.clone());
+            let server = self.clone();
+            let context = context.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    () = server.accept(&entrance, &socket) => {}
+                    () = server.accept(&context, &socket) => {}
                     () = server.stopping.raised() => {}
                 }
             });
         }
     }
 
-    /// Stops accepting, and resolves once each connection has answered the requests that it had read.
+    /// Stops accepting, and resolves once each connection has responded to the requests that it had read, and
+    /// has closed.
     pub async fn stop(&self) {
         self.stopping.raise();
         let _all = self.descriptors.0.acquire_many(self.descriptors.1).await;
     }
 
-    /// The largest frame that a client may send now, and the setting that says so.
+    /// Returns the largest frame that this client may send now, and the name of the setting that gives the
+    /// limit.
     pub(super) fn frame_limit(&self, client: &Client) -> (usize, &'static str) {
         let config = &self.config.broker;
         let usual = (config.request_max_bytes, "socket.request.max.bytes");
@@ -152,12 +168,13 @@ impl<S: Service> Server<S> {
         }
     }
 
-    async fn accept(self: &Arc<Self>, entrance: &Arc<Entrance>, socket: &TcpListener) {
+    async fn accept(self: &Arc<Self>, context: &Arc<Entrance>, socket: &TcpListener) {
         loop {
             let (stream, peer) = match socket.accept().await {
                 Ok(accepted) => accepted,
                 Err(error) => {
-                    // Usually the limit on open files, which only time can mend.
+                    // The usual cause is the limit on open files, so pause until some connections have
+                    // closed.
                     if self.meter.may_log("accept") {
                         tracing::warn!("cannot accept a connection: {error}");
                     }
@@ -165,19 +182,20 @@ impl<S: Service> Server<S> {
                     continue;
                 }
             };
-            let seat = self.admission.admit(peer.ip(), entrance.is_for_nodes);
+            let slot = self.admission.admit(peer.ip(), context.is_for_nodes);
             let descriptor = || self.descriptors.0.clone().try_acquire_owned().map_err(|_| "max.connections");
-            let place = match seat.and_then(|seat| Ok((seat, descriptor()?))) {
-                Ok(place) => place,
+            let reservation = match slot.and_then(|slot| Ok((slot, descriptor()?))) {
+                Ok(reservation) => reservation,
                 Err(limit) => {
                     self.meter.refuse(limit, format_args!("a connection from {peer}"));
                     continue;
                 }
             };
-            let (server, entrance) = (self.clone(), entrance.clone());
+            let server = self.clone();
+            let context = context.clone();
             tokio::spawn(async move {
                 server.connections.increment(1);
-                match server.serve(&entrance, stream, peer).await {
+                match server.serve(&context, stream, peer).await {
                     Err(End::Refused(why)) if server.meter.may_log(&why) => {
                         tracing::info!("closing the connection from {peer}: {why}")
                     }
@@ -187,11 +205,13 @@ impl<S: Service> Server<S> {
                     Ok(()) | Err(End::Io | End::Refused(_)) => {}
                 }
                 server.connections.decrement(1);
-                drop(place);
+                drop(reservation);
             });
         }
     }
 
+    /// Runs one connection from its TLS handshake to its end. Without SASL the principal is known after the
+    /// handshake. With SASL the client must authenticate within `connection.login.timeout.ms`.
     async fn serve(
         &self,
         Entrance { listener, gate, .. }: &Entrance,
@@ -224,14 +244,14 @@ impl<S: Service> Server<S> {
             client.subject = self.policy.subject(&user, peer.ip()).into();
         }
         let client = Arc::new(client);
-        let never_logs_in = async {
+        let misses_authentication_deadline = async {
             tokio::time::sleep_until(deadline).await;
             client.subject.get().is_none()
         };
         let ended = tokio::select! {
             biased;
             ended = connection::serve(self, &mut stream, &client) => ended,
-            true = never_logs_in, if client.sasl.is_some() => Err(too_slow()),
+            true = misses_authentication_deadline, if client.sasl.is_some() => Err(too_slow()),
         };
         client.closed.raise();
         stream.close();
@@ -247,11 +267,12 @@ fn failed_handshake(error: io::Error) -> End {
         Some(error) => {
             End::Refused(format!("its TLS handshake failed: {}", error.to_string().escape_debug()))
         }
-        // A port scan or a health check.
+        // The client only disconnected, as a port scan or a health check does. That is not worth a log line.
         None => End::Io,
     }
 }
 
+/// Creates the state of a new connection, including the address that this broker advertises to its client.
 fn greet(
     listener: &Listener,
     stream: &TcpStream,
@@ -259,15 +280,17 @@ fn greet(
     in_container: bool,
 ) -> io::Result<Client> {
     stream.set_nodelay(true)?;
-    // What the settings leave open is taken from the address that this client has just shown to work.
-    let arrived = stream.local_addr()?;
-    let set = listener.advertised.as_ref().unwrap_or(&listener.bind);
+    // If the settings give no host or no port to advertise, use that of the address which this client has
+    // just connected to, since that address is known to work.
+    let local_address = stream.local_addr()?;
+    let configured = listener.advertised.as_ref().unwrap_or(&listener.bind);
     let host = match peer.ip().to_canonical() {
-        _ if !set.is_wildcard() => set.host.clone(),
-        // It came through a published port, from a host that may have no route to this container.
+        _ if !configured.is_wildcard() => configured.host.clone(),
+        // The client came through a published port of this container, from a host that may have no route to
+        // the container's own address.
         IpAddr::V4(peer) if in_container && sys::is_gateway(peer) => "localhost".into(),
-        _ => arrived.ip().to_canonical().to_string(),
+        _ => local_address.ip().to_canonical().to_string(),
     };
-    let port = if set.port == 0 { arrived.port() } else { set.port };
+    let port = if configured.port == 0 { local_address.port() } else { configured.port };
     Ok(Client::unknown(peer, &listener.name, Address { host, port }))
 }

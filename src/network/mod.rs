@@ -1,7 +1,8 @@
-//! Listeners and connections: frames in, responses out, in order. Also the client for other nodes.
+//! Owns the listeners and their connections, and the client with which this node calls other nodes.
 //!
-//! Each connection is one task. Its requests take effect one after another, and are answered in that
-//! order. Only requests that the [`Service`] lets overlap may be read while earlier ones wait to commit.
+//! Each connection is one task. Its requests take effect one after another, and its responses are sent in the
+//! same order. A request is handled while earlier ones still wait to commit only if the [`RequestHandler`]
+//! allows that request to be pipelined.
 
 mod admission;
 mod budget;
@@ -36,26 +37,34 @@ pub use self::sender::Sender;
 pub use self::tcp::{CertificateRefused, Tcp};
 use crate::protocol::Response;
 
+/// Handles the requests that arrive on connections. A frame is one request without its length prefix.
 pub trait Service: Send + Sync + 'static {
-    /// Whether this request may begin before earlier ones of its kind are answered. Its frame is then
-    /// a slice of the connection's buffer, and must be dropped by the time that `handle` resolves.
+    /// Whether this request may be handled while earlier requests on its connection still wait for their
+    /// responses. The frame of such a request is a slice of the connection's read buffer, and `handle` must
+    /// have dropped the frame by the time that it resolves.
     fn overlaps(frame: &[u8]) -> bool;
 
+    /// Handles one request. The connection handles no other request until the returned future resolves.
     fn handle(self: &Arc<Self>, client: &Arc<Client>, frame: Bytes) -> impl Future<Output = Reply> + Send;
 }
 
+/// What a connection must do once a request has been handled.
 pub enum Reply {
+    /// Send this response.
     Ready(Response),
-    /// The request has taken effect, and its answer waits for a commit.
+    /// The request has taken effect, but its response waits for a commit. The future gives the next action.
     Later(Pin<Box<dyn Future<Output = Reply> + Send>>),
+    /// Send nothing, as for a Produce request with `acks=0`.
     Silent,
-    /// Earlier requests are still answered. The text is for the log, and holds nothing from the client.
+    /// Send the responses to earlier requests, and then close the connection. The text is the reason for the
+    /// log, and must hold nothing that the client sent.
     Close(String),
-    /// An answer, and then the same.
+    /// Send this response, and then close the connection as `Close` does.
     Last(Response, String),
 }
 
 impl Reply {
+    /// Closes the connection after this response. An action that has no response ready only closes it.
     pub fn and_close(self, why: String) -> Self {
         if let Self::Ready(response) = self { Self::Last(response, why) } else { Self::Close(why) }
     }
@@ -64,9 +73,11 @@ impl Reply {
 /// Why a connection ends before its client closes it.
 #[derive(Debug, PartialEq, Eq)]
 enum End {
+    /// The socket or a file failed, or the client was unresponsive for too long. Nothing is logged.
     Io,
+    /// The client broke the protocol or failed to authenticate. The text is the reason for the log.
     Refused(String),
-    /// The setting, and what was refused.
+    /// The client exceeded a limit. The values are the setting's name and a description of what was refused.
     Limit(&'static str, String),
 }
 

@@ -1,8 +1,9 @@
-//! Writes responses. Those that are ready together share a write, and without TLS records go from the
-//! page cache to the socket without a copy.
+//! Writes a connection's responses. Responses that are ready together share one write, and without TLS
+//! records go from the page cache to the socket with no copy.
 //!
-//! A response names its records by their place in a file. They are opened, or copied, one piece at a time. So a client
-//! that reads slowly holds neither file handles nor memory in step with its response.
+//! A response refers to its records by their position in a segment file. The files are opened, or the records
+//! copied, one piece at a time. So a client that reads slowly holds no file handles, and its memory does not
+//! grow with the size of its response.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
@@ -17,46 +18,59 @@ use super::stream::Stream;
 use crate::platform::{FileSlice, Wait, blocking, sys};
 use crate::protocol::Response;
 
-/// Gathered responses are sent once they reach this size, so that they are bounded too.
+/// Buffered responses are sent once they reach this size, which bounds the buffer.
 const GATHER_BYTES: usize = 64 << 10;
 /// Up to this size, copying records costs less than the extra system calls of `sendfile`.
 const COPY_BYTES: usize = 16 << 10;
-/// An unsent answer of this size is not charged.
+/// An unsent response of up to this size is not charged to the memory budget.
 const FREE_BYTES: usize = 4 << 10;
 
+/// Buffers and sends the responses of one connection.
 #[derive(Debug)]
 pub(super) struct Outbound<'a> {
+    /// The bytes of responses that are queued for the next write.
     gathered: Vec<u8>,
     waits: Waits<'a>,
+    /// The bytes sent since the connection last added this count to the metrics.
     pub sent_bytes: u64,
 }
 
-/// What holds while a client takes no bytes.
+/// The state that decides how long a write may stay blocked on a client that is not reading.
 #[derive(Debug)]
 struct Waits<'a> {
     pool: &'a Pool,
-    /// How long it may do so.
+    /// How long one write may stay blocked before the connection is closed.
     patience: Duration,
-    /// The memory of the answer that is being sent, which is charged once it has to wait.
+    /// The memory of the response that is being sent, apart from the write buffer. It is charged only if a
+    /// write blocks.
     held_bytes: usize,
     charge: Option<Charge<'a>>,
     pace: Pace,
-    /// The pool in which the connection holds unhandled requests meanwhile.
+    /// The pool that the connection's unhandled requests are charged to, if any. A blocked write holds up
+    /// that memory too.
     inbound: Option<&'a Pool>,
 }
 
 impl<'a> Outbound<'a> {
-    pub fn new(pool: &'a Pool, patience: Duration) -> Self {
-        let waits =
-            Waits { pool, patience, held_bytes: 0, charge: None, pace: Pace::default(), inbound: None };
+    pub fn new(pool: &'a Pool, timeout: Duration) -> Self {
+        let waits = Waits {
+            pool,
+            patience: timeout,
+            held_bytes: 0,
+            charge: None,
+            pace: Pace::default(),
+            inbound: None,
+        };
         Self { gathered: Vec::new(), waits, sent_bytes: 0 }
     }
 
+    /// Records the pool that the connection's read buffer is charged to, or that the buffer is not charged.
     pub fn note_inbound(&mut self, pool: Option<&'a Pool>) {
         self.waits.inbound = pool;
     }
 
-    /// Queues a response, and sends whatever cannot wait for [`Outbound::flush`].
+    /// Queues a response. Large responses and records are sent at once, and the rest waits for
+    /// [`ResponseWriter::flush`].
     pub async fn push(&mut self, stream: &mut Stream, response: Response) -> Result<(), End> {
         let Response { bytes, slices } = response;
         if slices.is_empty() && bytes.len() >= GATHER_BYTES {
@@ -81,17 +95,21 @@ impl<'a> Outbound<'a> {
         if self.gathered.len() >= GATHER_BYTES { self.flush(stream).await } else { Ok(()) }
     }
 
+    /// Sends everything that is queued, and releases its memory.
     pub async fn flush(&mut self, stream: &mut Stream) -> Result<(), End> {
         if !self.gathered.is_empty() {
             self.send_gathered(stream, false).await?;
             self.gathered = Vec::new();
         }
-        (self.waits.charge, self.waits.pace) = (None, Pace::default());
+        self.waits.charge = None;
+        self.waits.pace = Pace::default();
         Ok(())
     }
 
+    /// Sends the write buffer. `more` tells the kernel that further bytes follow at once.
     async fn send_gathered(&mut self, stream: &mut Stream, more: bool) -> Result<(), End> {
-        let (bytes, waits) = (&self.gathered, &mut self.waits);
+        let bytes = &self.gathered;
+        let waits = &mut self.waits;
         let mut done = 0;
         match stream {
             Stream::Plain(socket) => {
@@ -115,6 +133,7 @@ impl<'a> Outbound<'a> {
         Ok(())
     }
 
+    /// Sends records with `sendfile`. The file handle is released whenever the socket is full.
     async fn send_from_file(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), End> {
         self.send_gathered(stream, true).await?;
         let mut done = 0;
@@ -140,6 +159,7 @@ impl<'a> Outbound<'a> {
         }
     }
 
+    /// Sends records by copying them through the write buffer, one piece at a time.
     async fn send_copy(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), End> {
         for start in (0..slice.len).step_by(GATHER_BYTES) {
             let len = GATHER_BYTES.min(slice.len - start);
@@ -159,7 +179,8 @@ impl<'a> Outbound<'a> {
 }
 
 impl Waits<'_> {
-    /// Sends as much as the socket takes now, and counts it in `done`. Returns whether all `len` bytes are sent.
+    /// Sends as much as the socket takes now, and counts it in `done`. Returns whether all `len` bytes are
+    /// sent.
     fn send_some(
         &mut self,
         socket: &TcpStream,
@@ -169,7 +190,8 @@ impl Waits<'_> {
     ) -> Result<bool, End> {
         while *done < len {
             match socket.try_io(Interest::WRITABLE, || send(*done)) {
-                // The file is shorter than the frame's length promised, so the stream cannot go on.
+                // The file ended before the length that the frame announced, so the connection cannot
+                // continue.
                 Ok(0) => return Err(End::Io),
                 Ok(sent) => {
                     self.pace.advance(sent);
@@ -183,6 +205,8 @@ impl Waits<'_> {
         Ok(true)
     }
 
+    /// Waits for `progress` on a blocked socket. Fails after the timeout, or sooner if the client reads too
+    /// slowly while its memory is needed by others or is beyond the pool's size.
     async fn wait_for<T>(
         &mut self,
         progress: impl Future<Output = io::Result<T>>,
@@ -194,14 +218,16 @@ impl Waits<'_> {
         let may_be_evicted = bytes > FREE_BYTES || inbound.is_some();
         let evicted = async {
             let charge = charge.get_or_insert_with(|| pool.charge());
-            // The answer exists already, so one that the pool has no room for cannot wait for any.
-            let is_paid = bytes <= FREE_BYTES || charge.try_raise(bytes);
-            let _debt = (!is_paid).then(|| pool.owe(bytes));
-            let matters = || !is_paid || charge.is_wanted() || inbound.is_some_and(Pool::is_wanted);
-            // A socket counts as writable only once megabytes have left it, so a steady reader can look stalled.
+            // The response is already in memory, so waiting for the pool would save nothing. If the pool has
+            // no room, the response is counted as debt.
+            let is_charged = bytes <= FREE_BYTES || charge.try_raise(bytes);
+            let _debt = (!is_charged).then(|| pool.owe(bytes));
+            let blocks_others = || !is_charged || charge.is_wanted() || inbound.is_some_and(Pool::is_wanted);
+            // A socket becomes writable again only after megabytes have left it, so a steady reader can look
+            // stalled. Progress is therefore measured by the bytes left in the kernel's send queue.
             let mut undelivered = sys::undelivered_bytes(socket);
             loop {
-                pace.lapsed(pool, matters).await;
+                pace.lapsed(pool, blocks_others).await;
                 let before = std::mem::replace(&mut undelivered, sys::undelivered_bytes(socket));
                 if !pace.advance(before.saturating_sub(undelivered)) {
                     return inbound.iter().chain([&*pool]).for_each(|pool| pool.note_eviction());
@@ -211,7 +237,9 @@ impl Waits<'_> {
         tokio::select! {
             biased;
             done = progress => Ok(done?),
-            () = evicted, if may_be_evicted => Err(End::Limit(budget::SETTING, "to keep an unread answer".into())),
+            () = evicted, if may_be_evicted => {
+                Err(End::Limit(budget::SETTING, "to keep an unread answer".into()))
+            }
             () = async { tokio::time::sleep(*patience).await } => Err(End::Io),
         }
     }

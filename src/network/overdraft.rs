@@ -1,4 +1,5 @@
-//! The right to overdraw a pool of memory, which one holder has at a time.
+//! Owns the permit to overdraw a memory pool. One holder has the permit at a time, so a full pool always lets
+//! one request complete.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -8,13 +9,15 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-/// A pool counts as crowded with stalled clients for this long after it has evicted one.
+/// For this long after a pool has evicted a client, its queue is assumed to hold more stalled clients.
 const CROWDED_FOR: Duration = Duration::from_secs(2);
 
-/// Those who wait take their turns in order, unless the queue is crowded with clients that have stalled.
+/// The queue for one pool's overdraft permit. Waiters get the permit oldest first, except shortly after an
+/// eviction.
 ///
-/// Only a turn shows that a client has stalled, and takes a second. So the newest goes first then, since it is the
-/// likeliest to be live.
+/// A stalled client is detected only once it has held the permit for a second without progress, so a queue of
+/// stalled clients drains slowly. After an eviction the newest waiter therefore goes first, since its client
+/// is the likeliest to be alive.
 #[derive(Debug, Default, Clone)]
 pub(super) struct Overdraft(Arc<Mutex<Queue>>);
 
@@ -22,21 +25,24 @@ pub(super) struct Overdraft(Arc<Mutex<Queue>>);
 struct Queue {
     is_taken: bool,
     waiting: VecDeque<oneshot::Sender<Turn>>,
+    /// When the pool last evicted a stalled client.
     evicted_at: Option<Instant>,
 }
 
-/// The right itself. Dropping it passes it on.
+/// Allows its holder to exceed the pool's size. Dropping the permit passes it to the next waiter.
 #[derive(Debug)]
 pub(super) struct Turn(Option<Overdraft>);
 
 impl Overdraft {
+    /// Waits for the permit. Dropping the future gives up the place in the queue.
     pub async fn take(&self) -> Turn {
         let receiver = {
             let mut queue = self.0.lock();
             if !std::mem::replace(&mut queue.is_taken, true) {
                 return Turn(Some(self.clone()));
             }
-            // Most who wait get their memory from the pool, and leave their place behind.
+            // Waiters usually get their memory from the pool instead, and leave a closed channel in this
+            // queue. Remove those channels now and then, so that the queue stays short.
             if queue.waiting.len().is_power_of_two() {
                 queue.waiting.retain(|sender| !sender.is_closed());
             }
@@ -51,6 +57,7 @@ impl Overdraft {
         self.0.lock().evicted_at = Some(Instant::now());
     }
 
+    /// Whether the pool has evicted a stalled client within `RECENT_EVICTION_PERIOD`.
     pub fn is_crowded(&self) -> bool {
         self.0.lock().is_crowded()
     }
@@ -71,7 +78,8 @@ impl Drop for Turn {
             queue.is_taken = next.is_some();
             drop(queue);
             match next.map(|sender| sender.send(Self(Some(overdraft.clone())))) {
-                // That one has stopped waiting. The turn goes on from here, and not from a nested drop.
+                // That waiter has gone. Disarm the returned permit, so that this loop tries the next waiter
+                // and `drop` does not recurse.
                 Some(Err(mut unwanted)) => unwanted.0 = None,
                 Some(Ok(())) | None => return,
             }
@@ -86,15 +94,15 @@ mod tests {
     use super::*;
 
     #[tokio::test]
-    async fn turns_go_in_order_until_a_holder_is_evicted() {
+    async fn the_permit_goes_to_the_oldest_waiter_until_a_holder_is_evicted() {
         let overdraft = Overdraft::default();
-        let turn = overdraft.take().await;
+        let permit = overdraft.take().await;
         let mut waiting: Vec<_> = (0..5).map(|_| Box::pin(overdraft.take())).collect();
         assert!(waiting.iter_mut().all(|it| it.now_or_never().is_none()));
-        drop((waiting.remove(0), turn));
-        let turn = waiting.remove(0).now_or_never().expect("the oldest that still waits is next");
+        drop((waiting.remove(0), permit));
+        let permit = waiting.remove(0).now_or_never().expect("the oldest that still waits is next");
         overdraft.note_eviction();
-        drop(turn);
+        drop(permit);
         assert!(waiting[0].as_mut().now_or_never().is_none());
         assert!(waiting.pop().unwrap().now_or_never().is_some());
         drop(waiting);

@@ -1,4 +1,5 @@
-//! Connections to other nodes. Each carries one request at a time, and is kept for the next.
+//! Owns the pool of connections to other nodes. Each connection carries one request at a time, and is kept
+//! for the next request unless it failed.
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
@@ -12,29 +13,37 @@ use parking_lot::Mutex;
 
 use crate::config::Address;
 
+/// The most idle connections that are kept to one address.
 const MAX_IDLE_LINKS: usize = 16;
-/// A longer request might exceed `socket.request.max.bytes`, which holds until a connection is known to be a node's.
+/// The longest request that may be the first on a connection. The other node applies
+/// `socket.request.max.bytes` until it knows that the connection is from a node, so a longer request is sent
+/// after the greeting.
 const UNANNOUNCED_BYTES: usize = 1 << 10;
 const PROBE_TIMEOUT: Duration = Duration::from_secs(1);
 
-/// TCP, or a simulated network.
+/// Opens connections to other nodes, over TCP or over the simulation's network.
 pub trait Transport: Debug + Send + Sync {
+    /// Opens a connection that is ready for requests, after any TLS handshake and SASL authentication.
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>>;
 
-    /// Connects and no more, so it needs no credentials for that listener.
+    /// Checks that something listens at `address`. Nothing is sent, so no credentials for that listener are
+    /// needed.
     fn knock<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move { self.connect(address).await.map(drop) })
     }
 }
 
+/// One open connection to another node.
 pub trait Link: Debug + Send {
-    /// Sends a request and returns the response. Neither includes its length.
+    /// Sends a request and returns the response. Neither includes its length prefix.
     fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>>;
-    /// False if the other end is known to have closed, or its login is about to expire.
+    /// Whether the connection can be reused. It cannot if the other node is known to have closed it, or if
+    /// its SASL session is about to expire.
     fn is_open(&mut self) -> bool;
 }
 
-/// A link belongs to the runtime that opened it, so each runtime has its own `Peers`.
+/// Sends requests to other nodes over pooled connections. A connection belongs to the tokio runtime that
+/// opened it, so each runtime has its own `NodeClient`.
 #[derive(Debug)]
 pub struct Peers {
     transport: Arc<dyn Transport>,
@@ -47,46 +56,53 @@ impl Peers {
         Self { transport, idle: Mutex::default(), greeting: None }
     }
 
-    /// Sends `greeting`, a short request of a node that has no effect, before a long one on a new connection.
+    /// Sets a short request with no side effect that identifies this process as a node. The greeting is sent
+    /// first on a new connection whose first real request is long, so that the limit on clients' request size
+    /// is lifted.
     pub fn with_greeting(self, greeting: Bytes) -> Self {
         Self { greeting: Some(greeting), ..self }
     }
 
     async fn connect(&self, address: &Address, first_request: &[u8]) -> io::Result<Box<dyn Link>> {
-        let mut link = self.transport.connect(address).await?;
+        let mut connection = self.transport.connect(address).await?;
         if let Some(greeting) = self.greeting.as_ref().filter(|_| first_request.len() > UNANNOUNCED_BYTES) {
-            link.exchange(greeting.clone()).await?;
+            connection.exchange(greeting.clone()).await?;
         }
-        Ok(link)
+        Ok(connection)
     }
 
-    /// After a failure, the request may or may not take effect. Dropping this closes its connection.
+    /// Sends a request and returns the response, with `timeout` covering the time to connect as well. After
+    /// an error, the request may or may not take effect. Dropping the future closes the connection that it
+    /// uses.
     pub async fn exchange(&self, address: &Address, request: Bytes, timeout: Duration) -> io::Result<Bytes> {
         let attempt = async {
-            let mut link = match self.take_idle(address) {
-                Some(link) => link,
+            let mut connection = match self.take_idle(address) {
+                Some(connection) => connection,
                 None => self.connect(address, &request).await?,
             };
-            link.exchange(request).await.map(|response| (link, response))
+            connection.exchange(request).await.map(|response| (connection, response))
         };
         let outcome = tokio::time::timeout(timeout, attempt).await.map_err(Into::into).flatten();
         let mut idle = self.idle.lock();
-        // Whatever broke this link has probably broken the others.
-        let (link, response) = outcome.inspect_err(|_| drop(idle.remove(address)))?;
-        let links = idle.entry(address.clone()).or_default();
-        if links.len() < MAX_IDLE_LINKS {
-            links.push(link);
+        // After a failure, drop the idle connections to this address too: the same cause has probably broken
+        // them.
+        let (connection, response) = outcome.inspect_err(|_| drop(idle.remove(address)))?;
+        let connections = idle.entry(address.clone()).or_default();
+        if connections.len() < MAX_IDLE_LINKS {
+            connections.push(connection);
         }
         Ok(response)
     }
 
     fn take_idle(&self, address: &Address) -> Option<Box<dyn Link>> {
         let mut idle = self.idle.lock();
-        let links = idle.get_mut(address)?;
-        std::iter::from_fn(|| links.pop()).find_map(|mut link| link.is_open().then_some(link))
+        let connections = idle.get_mut(address)?;
+        std::iter::from_fn(|| connections.pop())
+            .find_map(|mut connection| connection.is_open().then_some(connection))
     }
 
-    /// Whether the machine is there and nothing listens, which silence never shows.
+    /// Whether a connection to `address` is actively refused, which shows that the machine is up and the
+    /// process is gone. A timeout proves neither, and returns false.
     pub async fn refuses(&self, address: &Address) -> bool {
         let connected = tokio::time::timeout(PROBE_TIMEOUT, self.transport.knock(address)).await;
         matches!(connected, Ok(Err(error)) if error.kind() == ErrorKind::ConnectionRefused)

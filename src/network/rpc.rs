@@ -1,8 +1,9 @@
-//! Requests that only ottla's nodes send to each other.
+//! Defines how the requests that only ottla's nodes send to each other are framed, sent and decoded.
 //!
-//! They share Kafka's framing, under an API key that Kafka does not use. After a v1 request header, whose client id names the
-//! [`Sender`], come
-//! `kind i16`, the sender's cluster id and the request. The response is a `Result` of the reply and [`Declined`].
+//! They use Kafka's framing, under an API key that Kafka does not use. A request is a v1 request header,
+//! whose client id holds the [`SenderIdentity`], followed by `kind i16`, the sender's cluster id and the
+//! request's own fields. A response is an encoded `Result` of the response's own fields or an
+//! [`RpcRejection`].
 
 use std::io;
 use std::time::Duration;
@@ -15,10 +16,12 @@ use crate::protocol::wire::{self, Malformed, Reader, Writer};
 use crate::protocol::{RequestHeader, Response, Wire, variants};
 use crate::types::Id;
 
+/// The API key of every request between nodes, except a follower's Fetch.
 pub const RPC_KEY: i16 = 30_000;
 const VERSION: i16 = 1;
 
-/// Numbered for good.
+/// The type of a request between nodes. The numbers are sent on the wire, so they must never change or be
+/// reused.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum RpcKind {
     Probe = 0,
@@ -34,19 +37,20 @@ pub enum RpcKind {
     AlterInSync = 14,
     TakeProducerIds = 15,
     Forward = 16,
-    /// From level 2 on.
+    /// Sent only at cluster level 2 and above.
     ReportStamp = 17,
     Enrol = 20,
     WriteMarkers = 21,
     MeasureLag = 22,
 }
 
+/// A request between nodes, with its number and the type of its response.
 pub trait Rpc: Wire + Send + Sync + 'static {
     const KIND: RpcKind;
     type Reply: Wire + Send + 'static;
 }
 
-/// Gives each request its kind and its reply.
+/// Implements [`Rpc`] for each entry of the form `Request: Kind -> Response;`.
 macro_rules! rpc {
     ($($request:ty: $kind:ident -> $reply:ty;)*) => {$(
         impl $crate::network::Rpc for $request {
@@ -57,6 +61,7 @@ macro_rules! rpc {
 }
 pub(crate) use rpc;
 
+/// Why a node did not handle a request from another node. In the messages, "it" is the receiving node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum Declined {
     #[error("it belongs to another cluster")]
@@ -65,7 +70,8 @@ pub enum Declined {
     NotActive,
     #[error("it is another node, or has another disk")]
     OtherNode,
-    // The rest are only for a node that has said which process it is, and so knows them.
+    // The remaining variants go only to a node that sent its identity, because a node of the first release
+    // cannot decode them.
     #[error("another process runs as the sender's node")]
     Doubled,
     #[error("the sender's directory is an old copy")]
@@ -74,8 +80,16 @@ pub enum Declined {
     Diverged,
 }
 
-variants!(Declined { 0 => OtherCluster, 1 => NotActive, 2 => OtherNode, 3 => Doubled, 4 => Outdated, 5 => Diverged });
+variants!(Declined {
+    0 => OtherCluster,
+    1 => NotActive,
+    2 => OtherNode,
+    3 => Doubled,
+    4 => Outdated,
+    5 => Diverged,
+});
 
+/// Why a call to another node gave no response. After `Io` or `Malformed`, the request may have taken effect.
 #[derive(Debug, thiserror::Error)]
 pub enum RpcError {
     #[error(transparent)]
@@ -86,6 +100,7 @@ pub enum RpcError {
     Declined(#[from] Declined),
 }
 
+/// Encodes a request with its header, but without the length prefix.
 pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &Sender, request: &R) -> Bytes {
     let frame = wire::encode(true, |writer| {
         sender.write_client_id(writer.i16(RPC_KEY).i16(VERSION).i32(0));
@@ -95,6 +110,7 @@ pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &Sender, request: &R) -> Bytes {
 }
 
 impl Peers {
+    /// Sends one request to the node at `address` and decodes its response. It never retries.
     pub async fn call<R: Rpc>(
         &self,
         address: &Address,
@@ -110,11 +126,12 @@ impl Peers {
     }
 }
 
-/// A request that has arrived, and is not decoded yet.
+/// A request from another node whose header has been read, and whose body has not been decoded yet.
 #[derive(Debug)]
 pub struct Incoming {
+    /// The id of the cluster that the sender belongs to.
     pub cluster: Id,
-    /// `None` for a node of the first release.
+    /// `None` for a node of the first release, which sends no identity.
     pub sender: Option<Sender>,
     kind: i16,
     correlation_id: i32,
@@ -127,7 +144,8 @@ impl Incoming {
             return Err(crate::protocol::UNKNOWN);
         }
         let mut reader = Reader::new(&rest);
-        let (kind, cluster) = (reader.i16()?, reader.id()?);
+        let kind = reader.i16()?;
+        let cluster = reader.id()?;
         Ok(Self {
             cluster,
             sender: Sender::read(header),
@@ -141,6 +159,8 @@ impl Incoming {
         self.kind == R::KIND as i16
     }
 
+    /// Decodes the body as an `R`, runs `handle` on it and encodes the result. A malformed body closes the
+    /// connection. The caller must have checked the request's type with [`Self::is`].
     pub async fn answer<R: Rpc, F>(&self, handle: impl FnOnce(R) -> F) -> Reply
     where
         F: Future<Output = Result<R::Reply, Declined>>,

@@ -1,8 +1,9 @@
-//! Which process a request between nodes comes from.
+//! Says which process a request between nodes comes from.
 //!
-//! A node id, a directory id and a cluster id are all in the data directory, so a copy of that has them too. Only the
-//! incarnation id tells the two processes apart. It travels as the request's client id, which every request has, a
-//! follower's Fetch included, and which a node of the first release ignores and leaves null.
+//! The node id, the directory id and the cluster id are all stored in the data directory, so a process that
+//! runs on a copy of the directory has them too. Only the incarnation id, which is random for each process,
+//! tells the two apart. The identity travels in the header's client id, because every request has that field,
+//! a follower's Fetch included. A node of the first release ignores the field and leaves it null.
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
@@ -16,16 +17,20 @@ use crate::types::{Id, Level, NodeId, Stamp};
 const PREFIX: &str = "ottla-node-";
 
 message! {
+    /// The identity of the process that sent a request to another node.
     #[derive(Copy, PartialEq, Eq)]
     pub struct Sender {
         pub node: NodeId,
         pub directory: Id,
         pub incarnation: Id,
-        /// The highest level that its release supports.
+        /// The highest cluster level that the sender's release supports.
         pub newest_level: Level,
+        /// The latest stamp in the sender's data directory, by which an old copy of the directory is
+        /// recognised.
         pub stamp: Stamp,
     } + tagged {
-        /// The incarnation id of the only process that may take the request, if that matters.
+        /// The incarnation id of the only process that may handle the request, or `None` if any process at
+        /// the address may.
         0 => pub addressee: Option<Id>,
     }
 }
@@ -42,20 +47,22 @@ impl Sender {
         }
     }
 
-    /// `None` for a client, and for a node of the first release.
+    /// Decodes the identity in a request's client id. Returns `None` for a Kafka client, and for a node of
+    /// the first release.
     pub fn read(header: &RequestHeader) -> Option<Self> {
         let encoded = header.client_id_bytes().strip_prefix(PREFIX.as_bytes())?;
         Self::from_wire(&URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
     }
 
-    /// Writes the client id of a request's header, whose length has 16 bits in every version.
+    /// Writes this identity as the client id of a request header. That field has a 16-bit length in every
+    /// version.
     pub fn write_client_id<'w, 'a>(&self, writer: &'w mut Writer<'a>) -> &'w mut Writer<'a> {
         let client_id = format!("{PREFIX}{}", URL_SAFE_NO_PAD.encode(self.to_wire()));
         writer.i16(client_id.len() as i16).raw(client_id.as_bytes())
     }
 
-    /// Whether a request is from the very process that is registered as a broker in `image`. One that does not say
-    /// where it is from is believed while the cluster may have nodes of the first release.
+    /// Whether a request comes from the very process that is registered as a broker in `image`. A request
+    /// with no identity passes only while the cluster level still allows nodes of the first release.
     pub fn is_registered(sender: Option<&Self>, image: &Image) -> bool {
         sender.map_or(image.cluster_level() < Level::STAMPS, |sender| {
             image.brokers.get(&sender.node).is_some_and(|it| it.process.incarnation == sender.incarnation)

@@ -1,4 +1,5 @@
-//! A socket, with or without TLS.
+//! Gives plaintext and TLS sockets one interface. Waiting for bytes is separate from reading them, so that a
+//! connection needs no buffer while it waits.
 
 use std::io::{self, ErrorKind};
 use std::os::fd::AsRawFd;
@@ -12,23 +13,24 @@ use tokio_rustls::TlsStream;
 
 use crate::platform::sys;
 
-/// A client that leaves more than this in the socket is behind with its reading.
+/// A client that leaves more than this in the socket's send queue is behind with reading its responses.
 const UNREAD_BYTES: usize = 256 << 10;
 
+/// A connected socket, with or without TLS.
 #[derive(Debug)]
 pub(super) enum Stream {
     Plain(TcpStream),
     Tls(Box<TlsStream<TcpStream>>),
 }
 
-/// Where bytes come from: a socket, or a fuzzer.
+/// Where request bytes come from: a socket, or a fuzzer.
 pub(super) trait Source {
-    /// Resolves when a read may bring something, so that no buffer is held until then.
+    /// Resolves when a read may return something. The caller needs no buffer until then.
     async fn readable(&self) -> io::Result<()>;
-    /// Resolves once the client has taken most of what was sent to it, or has gone.
+    /// Resolves once the client has received nearly all that was sent to it, or has disconnected.
     async fn drained(&self) {}
 
-    /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end.
+    /// Reads what has arrived, or fails with `WouldBlock`. Returns 0 at the end of the stream.
     fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize>;
 }
 
@@ -46,7 +48,7 @@ impl Source for Stream {
             Self::Plain(socket) => socket,
             Self::Tls(tls) => tls.get_ref().0,
         };
-        // No event tells of it.
+        // The kernel has no event for a send queue that is nearly empty, so poll with a growing pause.
         let mut pause = Duration::from_millis(1);
         while sys::undelivered_bytes(socket.as_raw_fd()) > UNREAD_BYTES && socket.peer_addr().is_ok() {
             tokio::time::sleep(pause).await;
@@ -65,7 +67,8 @@ impl Source for Stream {
                 Some(Ok(read @ 1..)) => total += read,
                 _ if total > 0 => break,
                 None => return Err(ErrorKind::WouldBlock.into()),
-                // Many clients close without a word, and a frame's length shows whether it was cut short.
+                // Many clients close without a TLS `close_notify`. Treating that as a normal end is safe,
+                // because a frame's length prefix shows whether the frame was cut short.
                 Some(Err(error)) if error.kind() == ErrorKind::UnexpectedEof => break,
                 Some(ended) => return ended,
             }
@@ -74,13 +77,14 @@ impl Source for Stream {
     }
 }
 
-/// Unlike `try_read_buf`, this takes a short read to have drained the socket, which saves the read that would say so.
+/// Reads without waiting. Unlike `try_read_buf`, this takes a short read to mean that the socket is empty,
+/// which saves the extra read that would return `WouldBlock`.
 fn read_plain(socket: &mut TcpStream, buffer: &mut impl BufMut) -> io::Result<usize> {
     read_now(socket, buffer).unwrap_or(Err(ErrorKind::WouldBlock.into()))
 }
 
 fn read_now(stream: &mut (impl AsyncRead + Unpin), buffer: &mut impl BufMut) -> Option<io::Result<usize>> {
-    // Pending must mean that the socket is drained, and not that the task has had its turn.
+    // Switch off tokio's cooperative budget, so that `Pending` can only mean that the socket is empty.
     tokio::task::unconstrained(stream.read_buf(buffer)).now_or_never()
 }
 
@@ -95,7 +99,7 @@ impl Stream {
         }
     }
 
-    /// Tells a TLS client that nothing was cut off, if that takes no waiting.
+    /// Closes the socket. A TLS client is first sent `close_notify`, if that can be done without waiting.
     pub fn close(self) {
         if let Self::Tls(mut tls) = self {
             let _ = tls.shutdown().now_or_never();

@@ -1,4 +1,5 @@
-//! The real way to another node: a name lookup, a socket, TLS and a login.
+//! Opens real connections to other nodes: the name lookup, the socket, the TLS handshake and SASL
+//! authentication.
 
 use std::collections::BTreeMap;
 use std::io::{self, ErrorKind};
@@ -25,36 +26,49 @@ use crate::protocol::wire::{self, Malformed, Reader};
 use crate::security::Pass;
 use crate::security::sasl::{Claimant, Refused};
 
-/// The most to set aside for bytes that a length has only promised.
+/// The most memory that is reserved ahead for a response whose length has been announced but not yet
+/// received.
 const TRUSTED_BYTES: usize = 16 << 20;
 const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+/// The API keys of the two SASL requests.
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;
 
-/// A lookup or a login outlives a caller that gives up, and serves the next. Raft waits for less time than some take.
+/// The transport over TCP. A name lookup or a handshake continues after its caller gives up, and the next
+/// caller takes the result. Without that, Raft might never connect: its timeouts are shorter than some
+/// lookups and handshakes.
 #[derive(Debug)]
 pub struct Tcp {
     pass: Arc<Pass>,
     meter: Arc<Meter>,
+    /// The name lookups in progress, which callers share.
     lookups: Mutex<BTreeMap<Address, Lookup>>,
+    /// The handshakes whose callers gave up, for the next caller to take over.
     logins: Mutex<BTreeMap<Address, Login>>,
 }
 
 type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
+/// A task that performs the TLS handshake and SASL authentication of a new connection.
 type Login = JoinHandle<io::Result<Socket>>;
 
-/// Leaves an unfinished login for the next caller.
-struct Awaited<'a>(&'a Tcp, &'a Address, Option<Login>);
+/// Holds a handshake while a caller awaits it. If the caller is cancelled, the handshake is left for the next
+/// caller.
+struct Awaited<'a> {
+    transport: &'a Tcp,
+    address: &'a Address,
+    handshake: Option<Login>,
+}
 
 impl Drop for Awaited<'_> {
     fn drop(&mut self) {
-        self.0.logins.lock().extend(self.2.take().map(|login| (self.1.clone(), login)));
+        let unfinished = self.handshake.take().map(|handshake| (self.address.clone(), handshake));
+        self.transport.logins.lock().extend(unfinished);
     }
 }
 
 impl Tcp {
-    pub fn new(pass: Pass, meter: Arc<Meter>) -> Arc<Self> {
-        Arc::new(Self { pass: pass.into(), meter, lookups: Mutex::default(), logins: Mutex::default() })
+    pub fn new(security: Pass, meter: Arc<Meter>) -> Arc<Self> {
+        Arc::new(Self { pass: security.into(), meter, lookups: Mutex::default(), logins: Mutex::default() })
     }
 
     #[cfg(test)]
@@ -77,12 +91,15 @@ impl Tcp {
         found.map_err(io::Error::other)
     }
 
-    /// The name is resolved anew each time.
+    /// Opens a TCP socket. The host name is resolved each time, so a node whose IP address has changed is
+    /// found.
     async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
         let socket = TcpStream::connect(&*self.resolve(address).await?).await?;
-        // A request that was given up must not be sent again by the kernel, minutes later.
+        // With a linger time of zero, closing the socket resets it. Otherwise the kernel could retransmit an
+        // abandoned request minutes later.
         rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
-        // A free port in the ephemeral range can connect to itself.
+        // When nothing listens on a local port in the ephemeral range, TCP can connect the socket to itself.
+        // That counts as a refusal.
         if socket.local_addr()? == socket.peer_addr()? {
             return Err(ErrorKind::ConnectionRefused.into());
         }
@@ -94,16 +111,16 @@ impl Tcp {
             return Ok(Socket { stream: Stream::Plain(self.dial(address).await?), renew_at: None });
         }
         let begun = self.logins.lock().remove(address);
-        let login = match begun {
-            Some(login) => login,
+        let handshake = match begun {
+            Some(handshake) => handshake,
             None => {
                 let securing = secure(self.dial(address).await?, address.host.clone(), self.pass.clone());
                 spawn(tokio::time::timeout(LOGIN_TIMEOUT, securing).map(|secured| secured?))
             }
         };
-        let mut awaited = Awaited(self, address, Some(login));
-        let secured = finished(awaited.2.as_mut().expect("it was just put there")).await;
-        awaited.2 = None;
+        let mut guard = Awaited { transport: self, address, handshake: Some(handshake) };
+        let secured = finished(guard.handshake.as_mut().expect("it was just put there")).await;
+        guard.handshake = None;
         secured.inspect_err(|error| {
             if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
                 && self.meter.may_log("peer")
@@ -124,8 +141,9 @@ impl Transport for Tcp {
     }
 }
 
-async fn secure(socket: TcpStream, host: String, pass: Arc<Pass>) -> io::Result<Socket> {
-    let stream = match &pass.tls {
+/// Performs the TLS handshake and SASL authentication, as far as the other node's listener needs them.
+async fn secure(socket: TcpStream, host: String, security: Arc<Pass>) -> io::Result<Socket> {
+    let stream = match &security.tls {
         None => Stream::Plain(socket),
         Some(tls) => {
             let host =
@@ -136,8 +154,8 @@ async fn secure(socket: TcpStream, host: String, pass: Arc<Pass>) -> io::Result<
         }
     };
     let socket = Socket { stream, renew_at: None };
-    match &pass.login {
-        Some(claimant) => socket.log_in(claimant).await,
+    match &security.login {
+        Some(sasl_client) => socket.log_in(sasl_client).await,
         None => Ok(socket),
     }
 }
@@ -145,30 +163,34 @@ async fn secure(socket: TcpStream, host: String, pass: Arc<Pass>) -> io::Result<
 #[derive(Debug)]
 struct Socket {
     stream: Stream,
-    /// A new connection takes over before the login expires.
+    /// When to stop reusing this connection, which is after three quarters of its SASL session's lifetime. A
+    /// new connection then replaces it, so it never has to reauthenticate.
     renew_at: Option<Instant>,
 }
 
 impl Socket {
-    async fn log_in(mut self, claimant: &Claimant) -> io::Result<Self> {
+    /// Authenticates with SaslHandshake v1 and SaslAuthenticate v1.
+    async fn log_in(mut self, sasl_client: &Claimant) -> io::Result<Self> {
         let request = |key, body: Vec<u8>| {
             wire::encode(false, |writer| _ = writer.i16(key).i16(1).i32(0).i16(-1).raw(&body)).into()
         };
-        let mechanism = wire::encode(false, |writer| _ = writer.str(claimant.login.mechanism.name()));
+        let mechanism = wire::encode(false, |writer| _ = writer.str(sasl_client.login.mechanism.name()));
         accepted(&self.exchange(request(SASL_HANDSHAKE, mechanism)).await?)?;
         let socket = tokio::sync::Mutex::new(self);
         let exchange = async |message: String| {
-            let (mut socket, sent_at) = (socket.lock().await, Instant::now());
+            let mut socket = socket.lock().await;
+            let sent_at = Instant::now();
             let message = wire::encode(false, |writer| _ = writer.bytes(message.as_bytes()));
             let response = socket.exchange(request(SASL_AUTHENTICATE, message)).await?;
             let mut reader = accepted(&response)?;
-            let (_, answer, lasts_ms) =
-                (|| Ok((reader.nullable_string()?, reader.bytes()?, reader.i64()?)))().map_err(malformed)?;
-            socket.renew_at =
-                (lasts_ms > 0).then(|| sent_at + Duration::from_millis(lasts_ms.min(1 << 42) as u64 * 3 / 4));
-            Ok::<_, io::Error>(answer.to_vec())
+            let _error_message = reader.nullable_string().map_err(malformed)?;
+            let auth_bytes = reader.bytes().map_err(malformed)?;
+            let lifetime_ms = reader.i64().map_err(malformed)?;
+            socket.renew_at = (lifetime_ms > 0)
+                .then(|| sent_at + Duration::from_millis(lifetime_ms.min(1 << 42) as u64 * 3 / 4));
+            Ok::<_, io::Error>(auth_bytes.to_vec())
         };
-        claimant.log_in(exchange).await?;
+        sasl_client.log_in(exchange).await?;
         Ok(socket.into_inner())
     }
 
@@ -187,7 +209,7 @@ impl Socket {
     }
 }
 
-/// What follows a login response's error code, if that is none.
+/// Fails if a SASL response has an error code, and otherwise returns a reader for the fields after that code.
 fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
     let mut reader = Reader::new(response);
     let code = reader.i32().and_then(|_correlation_id| reader.i16()).map_err(malformed)?;
@@ -200,11 +222,14 @@ fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
     .into())
 }
 
+/// The server sent a TLS alert after the handshake, which means that it rejects the client's certificate or
+/// the lack of one.
 #[derive(Debug, thiserror::Error)]
 #[error("it wants a certificate that it trusts, and answers {0:?}")]
 pub struct CertificateRefused(rustls::AlertDescription);
 
-/// Under TLS 1.3, a client hears that its certificate is refused only when it first reads.
+/// Turns a TLS alert into [`CertificateRefused`]. Under TLS 1.3, a client learns that its certificate was
+/// rejected only when it first reads.
 fn explained(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::AlertReceived(alert)) => {
