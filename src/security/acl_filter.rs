@@ -1,12 +1,13 @@
-//! Picks out ACLs to describe or to delete.
+//! Selects the ACLs that a DescribeAcls or DeleteAcls request refers to.
 
 use crate::metadata::{Acl, Operation, Pattern, Permission, ResourceKind, WILDCARD};
 
+/// The code that matches every value of a field.
 const ANY: i8 = 1;
-/// As a pattern: the ACLs that cover the name.
+/// The pattern type that selects every ACL which applies to the name: literal, wildcard or prefixed.
 const MATCH: i8 = 2;
 
-/// Codes are as in Kafka's requests, and `None` matches anything.
+/// An ACL filter as a client sent it. The codes are those of Kafka's protocol, and `None` matches anything.
 #[derive(Debug, Clone)]
 pub struct AclFilter {
     pub kind: i8,
@@ -19,10 +20,12 @@ pub struct AclFilter {
 }
 
 impl AclFilter {
+    /// Returns the resource type, the pattern type, the operation and the permission type, in that order.
     pub fn codes(&self) -> [i8; 4] {
         [self.kind, self.pattern, self.operation, self.permission]
     }
 
+    /// Whether every code in the filter is one that the protocol defines.
     pub fn is_known(&self) -> bool {
         (self.kind == ANY || ResourceKind::from_code(self.kind).is_some())
             && ([ANY, MATCH].contains(&self.pattern) || Pattern::from_code(self.pattern).is_some())

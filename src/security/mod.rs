@@ -1,4 +1,5 @@
-//! Who gets in, and what they may do: TLS, SASL, ACL decisions and quotas. Nothing here touches a connection.
+//! Owns authentication (TLS and SASL), authorization (ACLs) and client quotas. This module only decides:
+//! nothing in it reads or writes a client's connection.
 
 mod access;
 mod acl_filter;
@@ -16,27 +17,32 @@ pub use self::acl_filter::AclFilter;
 pub use self::quota::{Allowance, Quotas};
 use crate::config::{Approach, Config, Guard};
 
-/// The name of whoever has not said who they are.
+/// The user name of a client that has not authenticated, as in Kafka's `User:ANONYMOUS`.
 pub const ANONYMOUS: &str = "ANONYMOUS";
 
-/// A node's security settings, with their files read.
+/// A node's security settings, with their key stores and trust stores loaded.
 #[derive(Debug)]
 pub struct Keys {
-    /// By the listener's name.
+    /// The TLS and SASL setup of each listener, by the listener's name.
     pub gates: BTreeMap<String, Gate>,
+    /// How this node connects to other brokers' inter-broker listener.
     pub to_brokers: Pass,
+    /// How this node connects to the controller listener.
     pub to_controllers: Pass,
-    /// Who this node is on each listener where nodes say who they are.
+    /// This node's own user name on the inter-broker and controller listeners, by the listener's name. A
+    /// listener is present only if it uses SASL or client certificates. The value is `None` if this node has
+    /// no credentials for it.
     pub own_users: BTreeMap<String, Option<String>>,
 }
 
 impl Keys {
+    /// Loads the files that the settings name. The error is a message for the operator.
     pub fn read(Config { security, cluster, .. }: &Config) -> Result<Self, String> {
-        let gates = security.guards.iter().map(|(name, guard)| Ok((name.clone(), Gate::new(guard)?)));
+        let gates = security.guards.iter().map(|(name, config)| Ok((name.clone(), Gate::new(config)?)));
         let gates: BTreeMap<_, _> = gates.collect::<Result<_, String>>()?;
-        let own_user = |(name, approach): (&String, &Approach)| {
+        let own_user = |(name, client): (&String, &Approach)| {
             let user = match gates.get(name)? {
-                Gate { sasl: Some(_), .. } => approach.login.as_ref().map(|login| login.user.clone()),
+                Gate { sasl: Some(_), .. } => client.login.as_ref().map(|sasl| sasl.user.clone()),
                 Gate { tls, .. } => tls.as_ref().filter(|tls| tls.asks_for_certificates())?.own_user(),
             };
             Some((name.clone(), user))
@@ -46,13 +52,13 @@ impl Keys {
             .chain([(&cluster.peer_listener, &security.to_brokers)])
             .filter_map(own_user)
             .collect();
-        let (to_brokers, to_controllers) =
-            (Pass::new(&security.to_brokers)?, Pass::new(&security.to_controllers)?);
+        let to_brokers = Pass::new(&security.to_brokers)?;
+        let to_controllers = Pass::new(&security.to_controllers)?;
         Ok(Self { gates, to_brokers, to_controllers, own_users })
     }
 }
 
-/// What a listener demands.
+/// The server side of one listener's TLS and SASL. Both are `None` for `PLAINTEXT`.
 #[derive(Debug, Default)]
 pub struct Gate {
     pub tls: Option<tls::Acceptor>,
@@ -60,13 +66,14 @@ pub struct Gate {
 }
 
 impl Gate {
-    pub fn new(guard: &Guard) -> Result<Self, String> {
-        let sasl = (!guard.mechanisms.is_empty()).then(|| sasl::Offers::new(&guard.mechanisms).map(Arc::new));
-        Ok(Self { tls: guard.tls.as_ref().map(tls::Acceptor::new).transpose()?, sasl: sasl.transpose()? })
+    pub fn new(config: &Guard) -> Result<Self, String> {
+        let sasl =
+            (!config.mechanisms.is_empty()).then(|| sasl::Offers::new(&config.mechanisms).map(Arc::new));
+        Ok(Self { tls: config.tls.as_ref().map(tls::Acceptor::new).transpose()?, sasl: sasl.transpose()? })
     }
 }
 
-/// What gets a connection past a [`Gate`].
+/// The client side of TLS and SASL, for connecting to a listener that has the matching [`ListenerSecurity`].
 #[derive(Debug, Default)]
 pub struct Pass {
     pub tls: Option<tls::Connector>,

@@ -1,3 +1,5 @@
+//! Tests of ACL decisions, client quotas and principal mapping rules.
+
 use super::tls::Rules;
 use super::*;
 use crate::metadata::Operation::{self, *};
@@ -10,12 +12,19 @@ use std::time::{Duration, Instant};
 const AUTHORIZER: (&str, &str) =
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
 
-/// A name that ends in `~` is a prefix.
+/// Builds an ACL on a topic. A name that ends in `~` gives a prefixed pattern.
 fn acl(permission: Permission, user: &str, operation: Operation, name: &str) -> Acl {
     let (name, pattern) =
         name.strip_suffix('~').map_or((name, Pattern::Literal), |name| (name, Pattern::Prefixed));
-    let (kind, principal, host) = (ResourceKind::Topic, format!("User:{user}"), "*".into());
-    Acl { kind, pattern, name: name.into(), principal, host, operation, permission }
+    Acl {
+        kind: ResourceKind::Topic,
+        pattern,
+        name: name.into(),
+        principal: format!("User:{user}"),
+        host: "*".into(),
+        operation,
+        permission,
+    }
 }
 
 fn image(acls: impl IntoIterator<Item = Acl>) -> Image {
@@ -29,8 +38,9 @@ fn subject(settings: &[(&str, &str)], user: &str) -> Subject {
 }
 
 #[test]
-fn a_denial_wins_and_only_a_permission_implies_describe() {
-    let (allow, deny) = (Permission::Allow, Permission::Deny);
+fn a_deny_acl_wins_and_only_an_allow_acl_implies_describe() {
+    let allow = Permission::Allow;
+    let deny = Permission::Deny;
     let in_range = |host: &str| Acl { host: host.into(), ..acl(allow, "a", Write, host) };
     let image = image([
         acl(allow, "*", Read, "pay~"),
@@ -53,8 +63,9 @@ fn a_denial_wins_and_only_a_permission_implies_describe() {
         (&[AUTHORIZER, ("super.users", "User:b; User:a")], "a", Read, "payroll", true),
         (&[], "a", Read, "payroll", true),
     ] {
-        let may = subject(settings, user).may(&image.acls, Right(ResourceKind::Topic, operation), name);
-        assert_eq!(may, expected, "{user} {operation:?} {name} under {settings:?}");
+        let is_authorized =
+            subject(settings, user).may(&image.acls, Right(ResourceKind::Topic, operation), name);
+        assert_eq!(is_authorized, expected, "{user} {operation:?} {name} under {settings:?}");
     }
 }
 
@@ -63,8 +74,8 @@ fn the_search_for_prefixes_finds_what_a_scan_does() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut name = || (0..rng.usize(1..5)).map(|_| ['a', 'é', 'è'][rng.usize(..3)]).collect::<String>();
     for _ in 0..200 {
-        let (image, name) =
-            (image((0..12).map(|_| acl(Permission::Allow, "a", Read, &format!("{}~", name())))), name());
+        let image = image((0..12).map(|_| acl(Permission::Allow, "a", Read, &format!("{}~", name()))));
+        let name = name();
         let mut found: Vec<_> = image.acls.covering(ResourceKind::Topic, &name).collect();
         found.sort();
         assert_eq!(found, image.acls.all().filter(|acl| name.starts_with(&acl.name)).collect::<Vec<_>>());
@@ -72,9 +83,9 @@ fn the_search_for_prefixes_finds_what_a_scan_does() {
 }
 
 #[test]
-fn a_forwarded_subject_is_checked_if_either_node_has_an_authorizer() {
-    let (open, strict) =
-        (Policy::new(&Config::with(&[]).broker), Policy::new(&Config::with(&[AUTHORIZER]).broker));
+fn a_forwarded_principal_is_checked_if_either_node_has_an_authorizer() {
+    let open = Policy::new(&Config::with(&[]).broker);
+    let strict = Policy::new(&Config::with(&[AUTHORIZER]).broker);
     assert!(
         strict.adopt(subject(&[], "a")).is_checked() && open.adopt(subject(&[AUTHORIZER], "a")).is_checked()
     );
@@ -92,8 +103,9 @@ fn acls_users_and_quotas_survive_a_snapshot() {
 }
 
 #[test]
-fn a_client_may_use_its_savings_and_then_its_rate() {
-    let (quotas, start) = (Quotas::new(&Config::with(&[]).broker), Instant::now());
+fn a_client_may_use_its_burst_and_then_its_rate() {
+    let quotas = Quotas::new(&Config::with(&[]).broker);
+    let start = Instant::now();
     let quota =
         |user, client_id, rate| (QuotaEntity { user, client_id }, [(QuotaKind::Produce, rate)].into());
     let set: [(QuotaEntity, QuotaValues); 2] = [
@@ -101,11 +113,12 @@ fn a_client_may_use_its_savings_and_then_its_rate() {
         quota(Whom::Named("a".into()), Whom::Named("fast".into()), 1000.0),
     ];
     let set = imbl::OrdMap::from_iter(set);
-    let spend = |who, bytes, second| {
-        let allowance = quotas.find(&set, QuotaKind::Produce, who).unwrap();
+    let spend = |client, bytes, second| {
+        let allowance = quotas.find(&set, QuotaKind::Produce, client).unwrap();
         quotas.spend(allowance, bytes, start + Duration::from_secs(second)).as_secs()
     };
-    // A user's client ids share its quota, unless one has its own. Other users have their own default.
+    // A user's client ids share the user's bucket, unless a client id has a quota of its own. Each user gets
+    // a separate bucket under the default quota.
     assert_eq!(
         [
             spend(("a", "x"), 1000.0, 0),

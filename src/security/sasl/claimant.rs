@@ -1,14 +1,17 @@
-//! The client's side of a login, for a node that calls another.
+//! Implements the client side of SASL PLAIN and SCRAM, for a node that calls another node and for the command
+//! line.
 
 use parking_lot::Mutex;
 
 use super::{MALFORMED, Refused, scram};
 use crate::config::{Login, Mechanism, Secret};
 
+/// Authenticates connections with one set of credentials.
 #[derive(Debug)]
 pub struct Claimant {
     pub login: Login,
-    /// Salting takes milliseconds, and each server's salt is the same each time.
+    /// The salted passwords that were derived most recently. Deriving one takes milliseconds, and a server
+    /// sends the same salt each time.
     salted: Mutex<Vec<Salted>>,
 }
 
@@ -31,7 +34,8 @@ impl Claimant {
         Self { login, salted: Mutex::default() }
     }
 
-    /// `exchange` sends one message and returns the server's.
+    /// Runs the SASL exchange. `exchange` must send one message and return the server's. With SCRAM, this
+    /// also fails if the server cannot prove that it knows the credential.
     pub async fn log_in<F, E>(&self, mut exchange: impl FnMut(String) -> F) -> Result<(), E>
     where
         F: Future<Output = Result<Vec<u8>, E>>,
@@ -41,16 +45,16 @@ impl Claimant {
         let Mechanism::Scram(hash) = *mechanism else {
             return exchange(format!("\0{user}\0{password}")).await.map(drop);
         };
-        let greeting = scram::greet(user, &scram::nonce());
-        let challenge = String::from_utf8(exchange(greeting.clone()).await?).map_err(|_| MALFORMED)?;
-        let (proof, expected) = scram::prove(hash, &greeting, &challenge, |salt, iterations| {
-            let mut known = self.salted.lock();
-            if let Some(known) = known.iter().find(|it| it.salt == salt && it.iterations == iterations) {
+        let client_first = scram::greet(user, &scram::nonce());
+        let challenge = String::from_utf8(exchange(client_first.clone()).await?).map_err(|_| MALFORMED)?;
+        let (proof, expected) = scram::prove(hash, &client_first, &challenge, |salt, iterations| {
+            let mut cache = self.salted.lock();
+            if let Some(known) = cache.iter().find(|it| it.salt == salt && it.iterations == iterations) {
                 return known.password.clone();
             }
             let password = scram::salted_password(hash, password, salt, iterations);
-            known.truncate(REMEMBERED_SALTS - 1);
-            known.insert(0, Salted { salt: salt.into(), iterations, password: password.clone() });
+            cache.truncate(REMEMBERED_SALTS - 1);
+            cache.insert(0, Salted { salt: salt.into(), iterations, password: password.clone() });
             password
         })?;
         match exchange(proof).await?.split(|byte| *byte == b',').next() == Some(expected.as_bytes()) {

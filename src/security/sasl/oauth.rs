@@ -1,4 +1,5 @@
-//! OAUTHBEARER (RFC 7628): a token, checked against the keys that its issuer publishes.
+//! Implements the server side of OAUTHBEARER (RFC 7628). It checks a client's token against the keys that the
+//! issuer publishes at `sasl.oauthbearer.jwks.endpoint.url`, and keeps those keys fresh.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,22 +15,32 @@ use crate::config::{Secret, SecuritySettings};
 use crate::platform::{Now, blocking};
 use crate::security::tls::stores;
 
-/// Anyone can send a token with an unknown key, so the issuer is asked no more often than this.
+/// The least time between two fetches of the keys. A token with an unknown key triggers a fetch, and anyone
+/// can send such a token.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
 const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
 const MAX_KEY_SET_BYTES: u64 = 1 << 20;
 
+/// Validates the tokens of one listener, and caches their issuer's public keys.
 #[derive(Debug)]
 pub(super) struct Issuer {
     settings: SecuritySettings,
+    /// The certificate authorities that are trusted when the keys are fetched over HTTPS.
     roots: RootCerts,
     keys: ArcSwap<KeySet>,
-    /// The last attempt, and the last that succeeded. Held while the keys are fetched.
-    fetched: Arc<Mutex<(Option<Instant>, Option<Instant>)>>,
+    /// This lock is held while the keys are fetched, so only one fetch runs at a time.
+    fetched: Arc<Mutex<FetchTimes>>,
+}
+
+#[derive(Debug, Default)]
+struct FetchTimes {
+    last_attempt: Option<Instant>,
+    last_success: Option<Instant>,
 }
 
 impl Issuer {
-    /// A server is first asked when a client logs in, so that its outage cannot keep the broker from starting.
+    /// A key file is checked at once. An HTTP endpoint is first contacted when a client authenticates, so
+    /// that an outage of the issuer cannot keep the broker from starting.
     pub fn new(settings: &SecuritySettings, options: &BTreeMap<String, Secret>) -> Result<Arc<Self>, String> {
         let roots = match options.get("ssl.truststore.location") {
             None => RootCerts::WebPki,
@@ -50,14 +61,15 @@ impl Issuer {
         self.settings.jwks_url.as_deref().unwrap_or_default()
     }
 
+    /// Validates the token in a client's first message, and returns its claims. This may wait for a fetch of
+    /// the keys.
     pub async fn check(self: &Arc<Self>, message: &str) -> Result<Claims, Refused> {
-        let (acts_as, token) = parse(message)?;
-        // Known keys serve on while another login waits for new ones.
-        if self
-            .fetched
-            .try_lock()
-            .is_ok_and(|it| it.1.is_some_and(|at| at.elapsed() >= self.settings.jwks_refresh))
-        {
+        let (authorization_id, token) = parse(message)?;
+        // Refresh keys that are due. If another connection is fetching them already, go on with the cached
+        // keys.
+        if self.fetched.try_lock().is_ok_and(|times| {
+            times.last_success.is_some_and(|at| at.elapsed() >= self.settings.jwks_refresh)
+        }) {
             self.refresh().await;
         }
         let verify = || self.keys.load().verify(token, &self.settings, Now::wall_ms());
@@ -68,25 +80,26 @@ impl Issuer {
             }
             verified => verified,
         }?;
-        if acts_as.is_some_and(|user| user != claims.user) { Err(OTHER_USER) } else { Ok(claims) }
+        if authorization_id.is_some_and(|user| user != claims.user) { Err(OTHER_USER) } else { Ok(claims) }
     }
 
     async fn refresh(self: &Arc<Self>) {
-        let (issuer, mut fetched) = (self.clone(), self.fetched.clone().lock_owned().await);
-        if fetched.0.is_some_and(|attempt| attempt.elapsed() < MIN_REFRESH) {
+        let issuer = self.clone();
+        let mut fetched = self.fetched.clone().lock_owned().await;
+        if fetched.last_attempt.is_some_and(|attempt| attempt.elapsed() < MIN_REFRESH) {
             return;
         }
         blocking(move || {
             match issuer.fetch() {
                 Ok(keys) => {
                     issuer.keys.store(Arc::new(keys));
-                    fetched.1 = Some(Instant::now());
+                    fetched.last_success = Some(Instant::now());
                 }
                 Err(why) => {
                     tracing::warn!("cannot fetch the keys at sasl.oauthbearer.jwks.endpoint.url: {why}")
                 }
             }
-            fetched.0 = Some(Instant::now());
+            fetched.last_attempt = Some(Instant::now());
         })
         .await;
     }
@@ -115,15 +128,16 @@ impl Issuer {
     }
 }
 
-/// Whom the client wants to act as, and its token. Extensions are passed over.
+/// Parses the client's first message into the authorization id, if there is one, and the token. SASL
+/// extensions are ignored.
 fn parse(message: &str) -> Result<(Option<String>, &str), Refused> {
     let mut parts = message.strip_suffix("\x01\x01").ok_or(MALFORMED)?.split('\x01');
-    let acts_as =
+    let authorization_id =
         parts.next().and_then(|header| header.strip_prefix("n,")?.strip_suffix(',')).ok_or(MALFORMED)?;
-    let acts_as =
-        (!acts_as.is_empty()).then(|| scram::unescape(acts_as.strip_prefix("a=").ok_or(MALFORMED)?));
+    let authorization_id = (!authorization_id.is_empty())
+        .then(|| scram::unescape(authorization_id.strip_prefix("a=").ok_or(MALFORMED)?));
     let authorization = parts.find_map(|part| part.strip_prefix("auth=")?.split_once(' '));
     let (_, token) =
         authorization.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).ok_or(MALFORMED)?;
-    Ok((acts_as.transpose()?, token.trim_start()))
+    Ok((authorization_id.transpose()?, token.trim_start()))
 }

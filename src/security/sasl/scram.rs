@@ -1,4 +1,5 @@
-//! SCRAM (RFC 5802, RFC 7677), on both sides. As in Kafka, passwords are not normalised, and channels are not bound.
+//! Implements the client and the server side of SCRAM (RFC 5802, RFC 7677). As in Kafka, passwords are not
+//! normalised, and there is no channel binding.
 
 use std::num::NonZeroU32;
 use std::ops::RangeInclusive;
@@ -14,7 +15,7 @@ use crate::metadata::Credential;
 use crate::platform::Ids;
 use crate::types::Scram;
 
-/// What Kafka allows.
+/// The iteration counts that Kafka allows for a credential.
 pub const ITERATIONS: RangeInclusive<i32> = 4096..=16_384;
 
 const MAX_GREETING_BYTES: usize = 2048;
@@ -26,6 +27,7 @@ fn algorithms(scram: Scram) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     }
 }
 
+/// Returns the HMAC of `text`.
 pub(super) fn sign(scram: Scram, key: &[u8], text: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithms(scram).0, key), text).as_ref().into()
 }
@@ -38,6 +40,7 @@ fn xor(a: &[u8], b: &[u8]) -> Vec<u8> {
     a.iter().zip(b).map(|(a, b)| a ^ b).collect()
 }
 
+/// Returns RFC 5802's `SaltedPassword`. This takes milliseconds of processor time, by design.
 pub fn salted_password(scram: Scram, password: &str, salt: &[u8], iterations: i32) -> Vec<u8> {
     let (hmac, algorithm) = algorithms(scram);
     let mut salted = vec![0; hmac.digest_algorithm().output_len()];
@@ -46,6 +49,7 @@ pub fn salted_password(scram: Scram, password: &str, salt: &[u8], iterations: i3
     salted
 }
 
+/// Derives what a server stores for a user: the salt, the iterations, `StoredKey` and `ServerKey`.
 pub fn credential(scram: Scram, salted_password: &[u8], salt: &[u8], iterations: i32) -> Credential {
     Credential {
         salt: Bytes::copy_from_slice(salt),
@@ -59,7 +63,7 @@ pub(super) fn nonce() -> String {
     Ids::from_os().draw().0.simple().to_string()
 }
 
-/// The next attribute's value, if it has this name.
+/// Returns the value of the next attribute. Fails unless that attribute has this name and a value.
 fn next<'a>(attributes: &mut impl Iterator<Item = &'a str>, name: &str) -> Result<&'a str, Refused> {
     attributes
         .next()
@@ -68,31 +72,39 @@ fn next<'a>(attributes: &mut impl Iterator<Item = &'a str>, name: &str) -> Resul
         .ok_or(MALFORMED)
 }
 
+/// Decodes a SASL name, in which `=2C` stands for a comma and `=3D` for an equals sign.
 pub(super) fn unescape(name: &str) -> Result<String, Refused> {
     let is_sound = name.split('=').skip(1).all(|rest| rest.starts_with("2C") || rest.starts_with("3D"));
     is_sound.then(|| name.replace("=2C", ",").replace("=3D", "=")).ok_or(MALFORMED)
 }
 
-/// The client's first message.
+/// RFC 5802's `client-first-message`, parsed.
 #[derive(Debug)]
 pub(super) struct Greeting {
     pub user: String,
+    /// The GS2 header, which the client must repeat in its final message.
     header: String,
+    /// The rest of the message, which is part of what both sides sign.
     bare: String,
     nonce: String,
 }
 
 impl Greeting {
     pub fn parse(message: &str) -> Result<Self, Refused> {
-        // It is kept while the client, whom nobody knows yet, takes its time.
+        // Limit the size, because the server keeps this message while a client that is not yet authenticated
+        // takes its time.
         let mut parts =
             Some(message).filter(|it| it.len() <= MAX_GREETING_BYTES).ok_or(MALFORMED)?.splitn(3, ',');
-        let (Some("n" | "y"), Some(acts_as), Some(bare)) = (parts.next(), parts.next(), parts.next()) else {
+        let (Some("n" | "y"), Some(authorization_id), Some(bare)) =
+            (parts.next(), parts.next(), parts.next())
+        else {
             return Err(MALFORMED);
         };
         let attributes = &mut bare.split(',');
-        let (user, nonce) = (unescape(next(attributes, "n")?)?, next(attributes, "r")?);
-        if !acts_as.is_empty() && unescape(next(&mut [acts_as].into_iter(), "a")?)? != user {
+        let user = unescape(next(attributes, "n")?)?;
+        let nonce = next(attributes, "r")?;
+        if !authorization_id.is_empty() && unescape(next(&mut [authorization_id].into_iter(), "a")?)? != user
+        {
             return Err(super::OTHER_USER);
         }
         if attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")) {
@@ -107,13 +119,14 @@ impl Greeting {
     }
 }
 
-/// The server, waiting for a proof.
+/// The server's state between sending its challenge and receiving the client's proof.
 #[derive(Debug)]
 pub(super) struct Challenge {
     pub greeting: Greeting,
     scram: Scram,
     credential: Credential,
     nonce: String,
+    /// The `server-first-message`, which the caller sends to the client.
     pub message: String,
 }
 
@@ -124,13 +137,16 @@ impl Challenge {
         Self { greeting, scram, credential, nonce, message }
     }
 
-    /// Returns the server's own proof.
-    pub fn check(&self, answer: &str) -> Result<String, Refused> {
+    /// Checks the proof in the `client-final-message`, and returns the `server-final-message`, which proves
+    /// that the server knows the credential.
+    pub fn check(&self, client_final: &str) -> Result<String, Refused> {
         let Self { greeting, scram, credential, .. } = self;
-        let (unproven, proof) = answer.rsplit_once(",p=").ok_or(MALFORMED)?;
-        let attributes = &mut unproven.split(',');
-        let (binding, nonce) = (next(attributes, "c")?, next(attributes, "r")?);
-        // librdkafka before 2.6.1 puts its own nonce in front once more.
+        let (without_proof, proof) = client_final.rsplit_once(",p=").ok_or(MALFORMED)?;
+        let attributes = &mut without_proof.split(',');
+        let binding = next(attributes, "c")?;
+        let nonce = next(attributes, "r")?;
+        // librdkafka before 2.6.1 puts its own nonce in front of the combined nonce a second time, so accept
+        // that form too.
         if nonce != self.nonce && nonce.strip_prefix(&greeting.nonce) != Some(&self.nonce) {
             return Err(Refused("the proof is for another exchange"));
         }
@@ -138,39 +154,43 @@ impl Challenge {
         if binding != BASE64.encode(&greeting.header) {
             return Err(MALFORMED);
         }
-        let transcript = format!("{},{},{unproven}", greeting.bare, self.message);
-        let signature = sign(*scram, &credential.stored_key, transcript.as_bytes());
+        let auth_message = format!("{},{},{without_proof}", greeting.bare, self.message);
+        let signature = sign(*scram, &credential.stored_key, auth_message.as_bytes());
         let is_right = proof.len() == signature.len()
             && hash(*scram, &xor(&proof, &signature)).ct_eq(&credential.stored_key).into();
-        let own_proof = || BASE64.encode(sign(*scram, &credential.server_key, transcript.as_bytes()));
+        let own_proof = || BASE64.encode(sign(*scram, &credential.server_key, auth_message.as_bytes()));
         if is_right { Ok(format!("v={}", own_proof())) } else { Err(WRONG_PASSWORD) }
     }
 }
 
-/// The client's first message.
+/// Builds the `client-first-message`.
 pub(super) fn greet(user: &str, nonce: &str) -> String {
     format!("n,,n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"))
 }
 
-/// The client's proof, and the one that the server must answer with.
+/// Returns the `client-final-message` for a server's challenge, and the `server-final-message` that the
+/// server must respond with.
 pub(super) fn prove(
     scram: Scram,
     greeting: &str,
     challenge: &str,
     salted_password: impl FnOnce(&[u8], i32) -> Vec<u8>,
 ) -> Result<(String, String), Refused> {
-    let (greeting, attributes) = (Greeting::parse(greeting)?, &mut challenge.split(','));
-    let (nonce, salt, iterations) = (next(attributes, "r")?, next(attributes, "s")?, next(attributes, "i")?);
+    let greeting = Greeting::parse(greeting)?;
+    let attributes = &mut challenge.split(',');
+    let nonce = next(attributes, "r")?;
+    let salt = next(attributes, "s")?;
+    let iterations = next(attributes, "i")?;
     let iterations = iterations
         .parse()
         .ok()
         .filter(|count| ITERATIONS.contains(count) && nonce.starts_with(&greeting.nonce));
     let (salt, iterations) = BASE64.decode(salt).ok().zip(iterations).ok_or(MALFORMED)?;
     let salted = salted_password(&salt, iterations);
-    let unproven = format!("c={},r={nonce}", BASE64.encode(&greeting.header));
-    let transcript = format!("{},{challenge},{unproven}", greeting.bare);
+    let without_proof = format!("c={},r={nonce}", BASE64.encode(&greeting.header));
+    let auth_message = format!("{},{challenge},{without_proof}", greeting.bare);
     let Credential { stored_key, server_key, .. } = credential(scram, &salted, &salt, iterations);
-    let proof = xor(&sign(scram, &salted, b"Client Key"), &sign(scram, &stored_key, transcript.as_bytes()));
-    let expected = BASE64.encode(sign(scram, &server_key, transcript.as_bytes()));
-    Ok((format!("{unproven},p={}", BASE64.encode(proof)), format!("v={expected}")))
+    let proof = xor(&sign(scram, &salted, b"Client Key"), &sign(scram, &stored_key, auth_message.as_bytes()));
+    let expected = BASE64.encode(sign(scram, &server_key, auth_message.as_bytes()));
+    Ok((format!("{without_proof},p={}", BASE64.encode(proof)), format!("v={expected}")))
 }

@@ -1,3 +1,5 @@
+//! Tests of the SCRAM exchange and of token validation.
+
 use aws_lc_rs::rand::SystemRandom;
 use aws_lc_rs::signature::{self, EcdsaKeyPair, KeyPair, RsaKeyPair};
 use base64::Engine;
@@ -20,7 +22,7 @@ fn offer(settings: &[(&str, &str)]) -> Vec<Offer> {
     Config::with(&[&usual, settings].concat()).security.guards.remove("SASL_PLAINTEXT").unwrap().mechanisms
 }
 
-/// The exchange in section 3 of RFC 7677.
+/// Builds the server's state for the example exchange in section 3 of RFC 7677.
 fn challenge(own_nonce: &str) -> Challenge {
     let salt = STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     let credential = scram::credential(
@@ -39,19 +41,20 @@ fn challenge(own_nonce: &str) -> Challenge {
 
 #[test]
 fn a_proof_holds_for_its_own_exchange_only() {
-    let (nonce, proof) = ("%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0", "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=");
-    let answer = |nonce: &str, proof: &str| format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{nonce},p={proof}");
+    let nonce = "%hvYDpWUa2RaTCAfuxFIlj)hNlF$k0";
+    let proof = "dHzbZapWIk4jUhN+Ute9ytag9zjfMHgsqmmiz7AndVQ=";
+    let message = |nonce: &str, proof: &str| format!("c=biws,r=rOprNGfwEbeRWgbNEkqO{nonce},p={proof}");
     assert_eq!(
-        challenge(nonce).check(&answer(nonce, proof)).unwrap(),
+        challenge(nonce).check(&message(nonce, proof)).unwrap(),
         "v=6rriTRBi23WpRR/wtup+mMhUZUn/dB5nLTJRsjl95G4="
     );
     assert_eq!(
-        challenge("new").check(&answer(nonce, proof)),
+        challenge("new").check(&message(nonce, proof)),
         Err(Refused("the proof is for another exchange"))
     );
-    assert_eq!(challenge("new").check(&answer("new", proof)), Err(WRONG_PASSWORD));
+    assert_eq!(challenge("new").check(&message("new", proof)), Err(WRONG_PASSWORD));
     for wrong in ["", &proof[..40], &proof.replace('d', "e"), &proof.replace('=', "AAAAA")] {
-        assert_eq!(challenge(nonce).check(&answer(nonce, wrong)), Err(WRONG_PASSWORD), "{wrong}");
+        assert_eq!(challenge(nonce).check(&message(nonce, wrong)), Err(WRONG_PASSWORD), "{wrong}");
     }
 }
 
@@ -59,7 +62,7 @@ fn a_proof_holds_for_its_own_exchange_only() {
 fn only_the_clients_own_nonce_may_come_twice() {
     let challenge = challenge("own");
     let check = |before: &str| {
-        // The proof is over the message as it is sent, and over the challenge as it was.
+        // The proof signs the final message as the client sends it, and the challenge as the server sent it.
         let unproven = format!("c=biws,r={before}rOprNGfwEbeRWgbNEkqOown");
         let transcript = format!("n=user,r=rOprNGfwEbeRWgbNEkqO,{},{unproven}", challenge.message);
         let salted = scram::salted_password(
@@ -85,8 +88,9 @@ fn only_the_clients_own_nonce_may_come_twice() {
 
 #[tokio::test]
 async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_known() {
-    let (offers, mut image) = (Offers::new(&offer(&[])).unwrap(), Image::default());
-    let log_in = async |image: &Image, user: &str, password: &str| {
+    let offers = Offers::new(&offer(&[])).unwrap();
+    let mut image = Image::default();
+    let authenticate = async |image: &Image, user: &str, password: &str| {
         let greeting = scram::greet(user, "nonce");
         let (challenge, Step::More(exchange)) =
             offers.begin("SCRAM-SHA-256").unwrap().step(greeting.as_bytes(), image).await?
@@ -96,29 +100,28 @@ async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_kno
         let salt =
             |salt: &[u8], iterations| scram::salted_password(Scram::Sha256, password, salt, iterations);
         let (proof, expected) = scram::prove(Scram::Sha256, &greeting, &challenge, salt)?;
-        let (answer, step) = exchange.step(proof.as_bytes(), image).await?;
-        Ok(answer == expected && matches!(step, Step::Done { user: found, lasts: None } if found == user))
+        let (message, step) = exchange.step(proof.as_bytes(), image).await?;
+        Ok(message == expected && matches!(step, Step::Done { user: found, lasts: None } if found == user))
     };
-    assert_eq!(log_in(&image, "ann", "declared").await, Ok(true));
-    assert_eq!(log_in(&image, "nobody", "declared").await, Err(WRONG_PASSWORD));
+    assert_eq!(authenticate(&image, "ann", "declared").await, Ok(true));
+    assert_eq!(authenticate(&image, "nobody", "declared").await, Err(WRONG_PASSWORD));
     for user in ["ann", "a=,b"] {
         let salted = scram::salted_password(Scram::Sha256, "stored", b"salt", 4096);
         let credential = scram::credential(Scram::Sha256, &salted, b"salt", 4096);
         image.replay(Record::Credential(user.into(), Scram::Sha256, Some(credential))).unwrap();
-        assert_eq!(log_in(&image, user, "stored").await, Ok(true));
-        assert_eq!(log_in(&image, user, "declared").await, Err(WRONG_PASSWORD));
+        assert_eq!(authenticate(&image, user, "stored").await, Ok(true));
+        assert_eq!(authenticate(&image, user, "declared").await, Err(WRONG_PASSWORD));
     }
 }
 
 #[test]
 fn a_token_must_be_signed_current_and_meant_for_us() {
     let curve = || EcdsaKeyPair::generate(&signature::ECDSA_P256_SHA256_FIXED_SIGNING).unwrap();
-    let (ec, stranger, rsa) =
-        (curve(), curve(), RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap());
-    let (point, public) = (
-        &ec.public_key().as_ref()[1..],
-        x509_parser::public_key::RSAPublicKey::from_der(rsa.public_key().as_ref()).unwrap().1,
-    );
+    let ec = curve();
+    let stranger = curve();
+    let rsa = RsaKeyPair::generate(aws_lc_rs::rsa::KeySize::Rsa2048).unwrap();
+    let point = &ec.public_key().as_ref()[1..];
+    let public = x509_parser::public_key::RSAPublicKey::from_der(rsa.public_key().as_ref()).unwrap().1;
     let keys = json!({ "keys": [
         { "kid": "ec", "kty": "EC", "crv": "P-256", "x": URL.encode(&point[..32]), "y": URL.encode(&point[32..]) },
         { "kid": "rsa", "kty": "RSA", "n": URL.encode(public.modulus), "e": URL.encode(public.exponent) },
@@ -135,10 +138,8 @@ fn a_token_must_be_signed_current_and_meant_for_us() {
         let mut claims = json!({ "sub": "ann", "aud": ["kafka"], "iss": "us", "exp": 1000 });
         changes.as_object().unwrap().iter().for_each(|(name, value)| claims[name] = value.clone());
         let header = json!({ "alg": algorithm, "kid": key.trim_start_matches("not ") });
-        let (text, random) = (
-            format!("{}.{}", URL.encode(header.to_string()), URL.encode(claims.to_string())),
-            SystemRandom::new(),
-        );
+        let text = format!("{}.{}", URL.encode(header.to_string()), URL.encode(claims.to_string()));
+        let random = SystemRandom::new();
         let mut signature = vec![0; rsa.public_modulus_len()];
         match (algorithm, key) {
             ("none", _) => signature.clear(),

@@ -1,10 +1,12 @@
-//! Signed JSON web tokens (RFC 7515, RFC 7519), and the keys that check them (RFC 7517).
+//! Verifies signed JSON web tokens (RFC 7515, RFC 7519) against a JSON web key set (RFC 7517).
 //!
-//! Only public-key algorithms exist here, and the key decides which. So neither `none` nor a shared secret can pass.
+//! Only public-key algorithms are implemented, and a token's algorithm must fit the type of the key. So a
+//! token with the algorithm `none`, or one signed with a shared secret, can never pass.
 //!
-//! The `jsonwebtoken` crate is not used. It would call the same aws-lc-rs functions, so it adds no cryptography, and
-//! choosing the key and Kafka's rules for claims would stay here. It also chooses its provider for the whole process,
-//! and panics if a program that embeds the broker enables the other one too.
+//! The `jsonwebtoken` crate is not used. It would call the same aws-lc-rs functions, so it adds no
+//! cryptography, and choosing the key and Kafka's rules for claims would stay here. It also chooses its
+//! provider for the whole process, and panics if a program that embeds the broker enables the other provider
+//! too.
 
 use aws_lc_rs::signature::{
     self as algorithms, RsaPublicKeyComponents, UnparsedPublicKey, VerificationAlgorithm,
@@ -19,9 +21,11 @@ use crate::config::SecuritySettings;
 pub(super) const UNKNOWN_KEY: Refused = Refused("the token's key is not among those published");
 const NOT_A_TOKEN: Refused = Refused("the token is not a JWT");
 
+/// The keys of a JWKS document that may be used for signatures.
 #[derive(Debug, Default)]
 pub(super) struct KeySet(Vec<Value>);
 
+/// What the broker uses from a valid token.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Claims {
     pub user: String,
@@ -40,6 +44,8 @@ impl KeySet {
         ))
     }
 
+    /// Checks a token's signature, and then its expiry, audience, issuer and subject. `UNKNOWN_KEY` means
+    /// that newer keys might verify the token.
     pub fn verify(&self, token: &str, settings: &SecuritySettings, now_ms: i64) -> Result<Claims, Refused> {
         let json = |part: &str| serde_json::from_slice::<Value>(&decode(part)?).ok().filter(Value::is_object);
         let (signed, signature) = token.rsplit_once('.').ok_or(NOT_A_TOKEN)?;
@@ -61,7 +67,8 @@ impl KeySet {
     }
 }
 
-/// `None` if the key is not for this algorithm.
+/// Whether `signature` is this key's signature of `text`. Returns `None` if the key does not fit the
+/// algorithm.
 fn is_signed(key: &Value, algorithm: &str, text: &[u8], signature: &[u8]) -> Option<bool> {
     let part = |name: &str| decode(key[name].as_str()?);
     let check = |algorithm: &'static dyn VerificationAlgorithm, key: Vec<u8>| {
@@ -81,14 +88,14 @@ fn is_signed(key: &Value, algorithm: &str, text: &[u8], signature: &[u8]) -> Opt
         ("RSA", _, "PS512") => &algorithms::RSA_PSS_2048_8192_SHA512,
         _ => return None,
     };
-    // Java writes a sign byte in front.
+    // Strip leading zeros, because Java writes a sign byte in front of the modulus and the exponent.
     let number = |name| Some(part(name)?.into_iter().skip_while(|byte| *byte == 0).collect::<Vec<_>>());
     Some(RsaPublicKeyComponents { n: number("n")?, e: number("e")? }.verify(rsa, text, signature).is_ok())
 }
 
 fn check_claims(claims: &Value, settings: &SecuritySettings, now_ms: i64) -> Result<Claims, Refused> {
-    let (time_ms, skew_ms) =
-        (|time: &Value| Some((time.as_f64()? * 1000.0) as i64), settings.clock_skew_seconds * 1000);
+    let time_ms = |time: &Value| Some((time.as_f64()? * 1000.0) as i64);
+    let skew_ms = settings.clock_skew_seconds * 1000;
     let expires_ms = time_ms(&claims["exp"]).ok_or(Refused("the token never expires"))?;
     let audiences = match &claims["aud"] {
         Value::Null => &[],

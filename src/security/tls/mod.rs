@@ -1,4 +1,5 @@
-//! TLS settings for both ends of a connection. They follow their files, without a restart.
+//! Builds the rustls configuration for both ends of a connection from Kafka's `ssl.*` settings. When a key
+//! store or trust store file changes, new connections use it without a restart.
 
 pub(super) mod stores;
 mod subject;
@@ -19,8 +20,10 @@ use super::ANONYMOUS;
 use crate::config::SecuritySettings;
 use crate::platform::blocking;
 
+/// The least time between two checks for changed files.
 const RECHECK_AFTER: Duration = Duration::from_secs(1);
 
+/// The server side of one listener's TLS.
 #[derive(Debug)]
 pub struct Acceptor {
     pub config: Arc<Reloading<ServerConfig>>,
@@ -35,7 +38,8 @@ impl Acceptor {
         })
     }
 
-    /// Who holds this chain, which was verified. `None` if no mapping rule matches.
+    /// Returns the user name for a certificate chain that the handshake has verified, or `ANONYMOUS` if the
+    /// client sent none. Returns `None` if no rule in `ssl.principal.mapping.rules` matches.
     pub fn user(&self, chain: Option<&[CertificateDer<'_>]>) -> Option<String> {
         let Some(certificate) = chain.and_then(<[_]>::first) else { return Some(ANONYMOUS.into()) };
         self.rules.apply(&subject::distinguished_name(certificate)?)
@@ -45,12 +49,13 @@ impl Acceptor {
         self.config.settings.client_auth != "none"
     }
 
-    /// Who this node is to a listener like this one.
+    /// Returns the user name that this node's own certificate maps to on a listener with these settings.
     pub fn own_user(&self) -> Option<String> {
         self.user(Some(&stores::identity(&self.config.settings).ok()??.0))
     }
 }
 
+/// The client side of TLS.
 #[derive(Debug)]
 pub struct Connector(pub Arc<Reloading<ClientConfig>>);
 
@@ -61,15 +66,26 @@ impl Connector {
 }
 
 type Build<T> = fn(&SecuritySettings) -> Result<T, String>;
-/// Each file's inode, size and time of change.
-type Stamps = Vec<Option<(u64, u64, i64, i64)>>;
+/// The version of each store file, or `None` for a file that cannot be found.
+type Stamps = Vec<Option<FileVersion>>;
 
-/// Files are looked at when a connection needs them, so an idle listener costs nothing.
+/// The metadata that changes when a file is rewritten or replaced.
+#[derive(Debug, PartialEq, Eq)]
+struct FileVersion {
+    inode: u64,
+    len: u64,
+    ctime_seconds: i64,
+    ctime_nanos: i64,
+}
+
+/// A TLS configuration that is rebuilt when its files change. The files are checked only when a connection
+/// needs the configuration, so an idle listener costs nothing.
 #[derive(Debug)]
 pub struct Reloading<T> {
     settings: SecuritySettings,
     build: Build<T>,
     current: ArcSwap<T>,
+    /// When the files were last checked, and their versions at that time.
     checked: Arc<Mutex<(Instant, Stamps)>>,
 }
 
@@ -84,6 +100,8 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         }))
     }
 
+    /// Returns the configuration for a new connection. If changed files cannot be loaded, the previous
+    /// configuration stays in use.
     pub async fn current(self: &Arc<Self>) -> Arc<T> {
         let mut checked = self.checked.clone().lock_owned().await;
         if checked.0.elapsed() >= RECHECK_AFTER {
@@ -112,9 +130,16 @@ impl<T: Send + Sync + 'static> Reloading<T> {
 }
 
 fn stamps(settings: &SecuritySettings) -> Stamps {
-    let stamp =
-        |path| std::fs::metadata(path).ok().map(|it| (it.ino(), it.len(), it.ctime(), it.ctime_nsec()));
-    stores::files(settings).into_iter().map(stamp).collect()
+    let version = |path| {
+        let file = std::fs::metadata(path).ok()?;
+        Some(FileVersion {
+            inode: file.ino(),
+            len: file.len(),
+            ctime_seconds: file.ctime(),
+            ctime_nanos: file.ctime_nsec(),
+        })
+    };
+    stores::files(settings).into_iter().map(version).collect()
 }
 
 fn provider(settings: &SecuritySettings) -> Arc<CryptoProvider> {
@@ -138,7 +163,9 @@ fn versions(settings: &SecuritySettings) -> Vec<&'static SupportedProtocolVersio
 }
 
 fn nothing_in_common(_: rustls::Error) -> String {
-    "ssl.cipher.suites and ssl.enabled.protocols leave no suite; use ECDHE with AES-GCM or ChaCha20, or TLSv1.3".into()
+    "ssl.cipher.suites and ssl.enabled.protocols leave no suite; use ECDHE with AES-GCM or ChaCha20, or \
+     TLSv1.3"
+        .into()
 }
 
 fn unfit_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
@@ -146,8 +173,8 @@ fn unfit_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
         settings.keystore_location.as_ref().map_or("ssl.keystore.key".into(), |path| format!("{path:?}"));
     move |error| {
         format!(
-            "the key and the certificate in {place} cannot be used: {error}; they must belong together, and be X.509 v3 \
-             with RSA of at least 2048 bits, a NIST curve or Ed25519"
+            "the key and the certificate in {place} cannot be used: {error}; they must belong together, and \
+             be X.509 v3 with RSA of at least 2048 bits, a NIST curve or Ed25519"
         )
     }
 }
@@ -158,8 +185,8 @@ fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
     let builder = builder.with_protocol_versions(&versions(settings)).map_err(nothing_in_common)?;
     let builder = match &*settings.client_auth {
         "none" => builder.with_no_client_auth(),
-        demand => {
-            let clients = trust::clients(stores::trusted(settings)?, demand == "required", provider);
+        client_auth => {
+            let clients = trust::clients(stores::trusted(settings)?, client_auth == "required", provider);
             builder.with_client_cert_verifier(Arc::new(
                 clients.ok_or("ssl.client.auth needs certificates to trust; set ssl.truststore.location")?,
             ))
@@ -168,9 +195,10 @@ fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
     let (chain, key) =
         stores::identity(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
     let mut config = builder.with_single_cert(chain, key).map_err(unfit_key(settings))?;
-    // Connections last long. Without resumption, each is checked against today's trust store.
-    (config.session_storage, config.send_tls13_tickets) =
-        (Arc::new(rustls::server::NoServerSessionStorage {}), 0);
+    // Switch off session resumption, so that every connection is checked against the current trust store.
+    // Kafka connections last long, so resumption would save little.
+    config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
+    config.send_tls13_tickets = 0;
     Ok(config)
 }
 

@@ -1,4 +1,5 @@
-//! Key stores and trust stores, as PEM or PKCS#12. The content tells which, since many a `.jks` file is PKCS#12.
+//! Reads key stores and trust stores, in PEM or PKCS#12 format. The format is detected from the content,
+//! because many files that are named `.jks` are really PKCS#12.
 
 use std::path::{Path, PathBuf};
 
@@ -13,18 +14,19 @@ const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 
 pub type Certificates = Vec<CertificateDer<'static>>;
 
-/// Every file whose change calls for reading the stores again.
+/// Returns every file that must be watched, so that the stores are read again when one changes.
 pub(super) fn files(settings: &SecuritySettings) -> Vec<PathBuf> {
     let stores = [&settings.keystore_location, &settings.truststore_location].into_iter().flatten();
     stores.map(PathBuf::from).chain(settings.keystore_location.as_deref().map(key_beside)).collect()
 }
 
-/// A PEM chain's key may have a file of its own, as Kubernetes and Bitnami lay them out.
+/// Returns the path of the `.key` file beside a PEM certificate chain. Kubernetes and Bitnami keep the
+/// private key there.
 fn key_beside(chain: &str) -> PathBuf {
     Path::new(chain).with_extension("key")
 }
 
-/// This node's chain and key, if it has any.
+/// Reads this node's certificate chain and private key. Returns `None` if no key store is configured.
 pub(super) fn identity(
     settings: &SecuritySettings,
 ) -> Result<Option<(Certificates, PrivateKeyDer<'static>)>, String> {
@@ -61,7 +63,7 @@ pub(super) fn identity(
     read().map(Some).map_err(|why: String| format!("cannot use {path:?} as ssl.keystore.location: {why}"))
 }
 
-/// Empty if there is no trust store.
+/// Reads the trusted certificates. The list is empty if no trust store is configured.
 pub fn trusted(settings: &SecuritySettings) -> Result<Certificates, String> {
     if let Some(Secret(text)) = &settings.truststore_certificates {
         return pem_certificates(text).map_err(|why| format!("ssl.truststore.certificates: {why}"));
@@ -70,14 +72,16 @@ pub fn trusted(settings: &SecuritySettings) -> Result<Certificates, String> {
     settings.truststore_location.as_ref().map_or(Ok(Vec::new()), |path| trusted_in(path, password))
 }
 
+/// Reads the trusted certificates in the trust store file at `path`.
 pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates, String> {
     let read = || match Content::read(path)? {
         Content::Pem(text) => pem_certificates(&text),
         Content::Pkcs12(bytes) => {
             let archive =
                 Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(unopened("truststore"))?;
-            // As in Java, a key's own certificate is trusted, and the rest of its chain only if it is marked so. A store
-            // with no key and no mark, as openssl writes it, is a plain list of certificates.
+            // As in Java, a private key's own certificate is trusted, and the rest of its chain only if it is
+            // marked as trusted. A store with no key and no such mark, as openssl writes it, is a plain list
+            // of trusted certificates.
             let is_list = archive.keys.is_empty() && archive.certs.iter().all(|it| !it.trusted);
             let is_trusted = |it: &&CertificateBag| it.trusted || it.local_key_id.is_some() || is_list;
             let all: Certificates =
@@ -101,8 +105,8 @@ impl Content {
             let converted =
                 Path::new(path).with_extension(if path.ends_with(".p12") { "pfx" } else { "p12" });
             return Err(format!(
-                "it is a JKS file; convert it, and name the new file: keytool -importkeystore -srckeystore {} \
-                 -destkeystore {} -deststoretype PKCS12",
+                "it is a JKS file; convert it, and name the new file: keytool -importkeystore -srckeystore \
+                 {} -destkeystore {} -deststoretype PKCS12",
                 word(path.as_ref()),
                 word(&converted)
             ));
@@ -120,7 +124,8 @@ fn unopened<E>(store: &str) -> impl Fn(E) -> String {
     move |_| format!("it is neither PEM nor PKCS#12, or ssl.{store}.password is wrong")
 }
 
-/// Each block's label and its text in lines, which a settings file has joined into one.
+/// Returns the label and the base64 body of each PEM block. Line breaks are removed, whether real or written
+/// as `\n`, because a settings file may have joined the lines into one.
 fn blocks(text: &str) -> impl Iterator<Item = (&str, String)> {
     text.split("-----BEGIN ").skip(1).filter_map(|block| {
         let (label, rest) = block.split_once("-----")?;

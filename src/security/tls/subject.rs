@@ -1,4 +1,5 @@
-//! From a certificate to a user's name: its subject as Java writes it (RFC 2253), and `ssl.principal.mapping.rules`.
+//! Maps a client's certificate to a user name. The certificate's subject is formatted as Java formats it (RFC
+//! 2253), and then rewritten by `ssl.principal.mapping.rules`.
 
 use std::fmt::Write;
 
@@ -7,6 +8,8 @@ use x509_parser::asn1_rs::{FromDer, ToDer};
 use x509_parser::certificate::X509Certificate;
 use x509_parser::x509::AttributeTypeAndValue;
 
+/// The attribute types that RFC 2253 writes by name. Any other is written as its OID, with the value in
+/// hexadecimal.
 const KEYWORDS: [(&str, &str); 9] = [
     ("2.5.4.3", "CN"),
     ("2.5.4.6", "C"),
@@ -19,6 +22,7 @@ const KEYWORDS: [(&str, &str); 9] = [
     ("0.9.2342.19200300.100.1.1", "UID"),
 ];
 
+/// Returns the subject of a DER certificate, such as `CN=ann,O=example`, or `None` if it cannot be parsed.
 pub(super) fn distinguished_name(certificate: &[u8]) -> Option<String> {
     let (_, certificate) = X509Certificate::from_der(certificate).ok()?;
     let parts = certificate
@@ -61,17 +65,19 @@ enum Rule {
     Replace { whole: Regex, replacement: String, case: Option<char> },
 }
 
+/// The parsed value of `ssl.principal.mapping.rules`.
 #[derive(Debug)]
 pub struct Rules(Vec<Rule>);
 
 impl Rules {
     pub fn parse(text: &str) -> Result<Self, String> {
         let is_between = |c: char| c == ',' || c.is_whitespace();
-        let (mut rest, mut rules) = (text.trim_start_matches(is_between), Vec::new());
+        let mut rest = text.trim_start_matches(is_between);
+        let mut rules = Vec::new();
         while !rest.is_empty() {
             let (rule, after) = rule(rest).ok_or(format!(
-                "ssl.principal.mapping.rules: {rest:?} must begin with DEFAULT or RULE:pattern/replacement/[LU], \
-                 and the pattern cannot look ahead or behind"
+                "ssl.principal.mapping.rules: {rest:?} must begin with DEFAULT or \
+                 RULE:pattern/replacement/[LU], and the pattern cannot look ahead or behind"
             ))?;
             rules.push(rule);
             rest = after.trim_start_matches(is_between);
@@ -79,7 +85,8 @@ impl Rules {
         Ok(Self(if rules.is_empty() { vec![Rule::Default] } else { rules }))
     }
 
-    /// `None` if no rule matches.
+    /// Returns the user name given by the first rule that matches the whole distinguished name, or `None` if
+    /// no rule matches.
     pub fn apply(&self, name: &str) -> Option<String> {
         self.0.iter().find_map(|rule| {
             let Rule::Replace { whole, replacement, case } = rule else { return Some(name.into()) };
@@ -94,6 +101,7 @@ impl Rules {
     }
 }
 
+/// Parses the rule at the start of `text`, and returns it with the remaining text.
 fn rule(text: &str) -> Option<(Rule, &str)> {
     if let Some(rest) = text.strip_prefix("DEFAULT") {
         return Some((Rule::Default, rest));
@@ -102,8 +110,10 @@ fn rule(text: &str) -> Option<(Rule, &str)> {
     let (replacement, rest) = up_to_slash(rest)?;
     let case = rest.chars().next().filter(|c| ['L', 'U'].contains(c));
     let whole = Regex::new(pattern).and_then(|_| Regex::new(&format!("^(?:{pattern})$"))).ok()?;
-    // To Java, `$1x` is the first group and an x.
-    let (mut braced, mut chars) = (String::new(), replacement.chars().peekable());
+    // Java reads `$1x` as the first group followed by an x, but the regex crate reads it as a group named
+    // `1x`. So group numbers are rewritten as `${1}`.
+    let mut braced = String::new();
+    let mut chars = replacement.chars().peekable();
     while let Some(c) = chars.next() {
         match if c == '\\' { chars.next() } else { None } {
             Some('$') => braced += "$$",
@@ -117,6 +127,7 @@ fn rule(text: &str) -> Option<(Rule, &str)> {
     Some((Rule::Replace { whole, replacement: braced, case }, &rest[usize::from(case.is_some())..]))
 }
 
+/// Splits `text` at the first slash that is not escaped.
 fn up_to_slash(text: &str) -> Option<(&str, &str)> {
     let mut escaped = false;
     text.split_once(|c| {

@@ -1,7 +1,8 @@
-//! Checks the other side's certificate as Java does, where rustls alone would be stricter.
+//! Verifies the other side's certificate as Java does, in three cases where rustls alone would be stricter.
 //!
-//! A certificate that is itself in the trust store is trusted, though it is marked as an authority's. A server's may
-//! name its host only in its common name. And the host need not be checked at all.
+//! A certificate that is itself in the trust store is trusted, even if it is marked as a certificate
+//! authority. A server's certificate that has no subject alternative names may name its host in its common
+//! name. And an empty `ssl.endpoint.identification.algorithm` switches the host name check off.
 
 use std::sync::Arc;
 
@@ -19,11 +20,14 @@ use x509_parser::certificate::X509Certificate;
 
 use super::stores::Certificates;
 
+/// Wraps a rustls verifier of client or server certificates, and adds Java's exceptions.
 #[derive(Debug)]
 pub(super) struct Trust<V: ?Sized> {
     trusted: Certificates,
-    /// A client must have a certificate, or a server's must name its host.
+    /// For client certificates, whether one is required. For server certificates, whether the host name is
+    /// checked.
     is_strict: bool,
+    /// The rustls verifier, which checks certificate chains and handshake signatures.
     chains: Arc<V>,
 }
 
@@ -33,6 +37,7 @@ fn roots(trusted: &Certificates) -> Arc<RootCertStore> {
     roots.into()
 }
 
+/// Returns a verifier of client certificates, or `None` if `trusted` has no usable certificate.
 pub(super) fn clients(
     trusted: Certificates,
     are_required: bool,
@@ -42,6 +47,7 @@ pub(super) fn clients(
     Some(Trust { trusted, is_strict: are_required, chains })
 }
 
+/// Returns a verifier of server certificates, or `None` if `trusted` has no usable certificate.
 pub(super) fn servers(
     trusted: Certificates,
     checks_host: bool,
@@ -52,6 +58,7 @@ pub(super) fn servers(
 }
 
 impl<V: ?Sized> Trust<V> {
+    /// Whether this very certificate is in the trust store, and is valid at `now`.
     fn is_listed(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
         let is_current = |(_, parsed): (_, X509Certificate<'_>)| {
             let validity = parsed.validity();
@@ -63,7 +70,8 @@ impl<V: ?Sized> Trust<V> {
     }
 }
 
-/// The other side must still prove that it has the certificate's key.
+/// Leaves the handshake signature checks to rustls. Even with a trusted certificate, the other side must
+/// prove that it has the private key.
 macro_rules! signatures {
     ($($method:ident)*) => {
         $(fn $method(
@@ -116,7 +124,7 @@ impl ServerCertVerifier for Trust<WebPkiServerVerifier> {
         ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // The name is checked last, so that error means that all else is in order.
+        // rustls checks the host name last, so an error about the name means that everything else is valid.
         let checked = match self.is_listed(certificate, now) {
             true => rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, host),
             false => self.chains.verify_server_cert(certificate, intermediates, host, ocsp, now).map(drop),
@@ -131,6 +139,7 @@ impl ServerCertVerifier for Trust<WebPkiServerVerifier> {
     }
 }
 
+/// Whether the certificate has no subject alternative names, and its common name is `host`.
 fn has_only_common_name(certificate: &[u8], host: &ServerName<'_>) -> bool {
     let (Ok((_, parsed)), ServerName::DnsName(host)) = (X509Certificate::from_der(certificate), host) else {
         return false;
