@@ -1,4 +1,4 @@
-//! The headers around requests and responses.
+//! Decodes request headers, and frames responses with their length prefix and header.
 
 use bytes::{Buf, BufMut, Bytes};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
@@ -16,17 +16,20 @@ pub struct RequestHeader {
 }
 
 impl RequestHeader {
-    /// Takes the header off the front of `frame`, up to any tagged fields.
+    /// Removes the header from the front of `frame` and returns it. A flexible header's tagged fields stay in
+    /// `frame`.
     pub fn take(frame: &mut Bytes) -> Result<Self, Malformed> {
         // The client id has a 16-bit length even in flexible versions.
         let mut reader = Reader::new(frame);
-        let (api_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
+        let api_key = reader.i16()?;
+        let version = reader.i16()?;
+        let correlation_id = reader.i32()?;
         let client_id = frame.slice_ref(reader.nullable_string_bytes()?.unwrap_or_default());
         frame.advance(frame.len() - reader.rest().len());
         Ok(Self { api_key, version, correlation_id, client_id })
     }
 
-    /// Takes the tagged fields that end a flexible header. None is defined.
+    /// Removes the tagged fields that end a flexible header. They are ignored, because Kafka defines none.
     pub fn take_tags(frame: &mut Bytes) -> Result<(), Malformed> {
         let mut reader = Reader::new(frame).flexible(true);
         reader.skip_tags()?;
@@ -38,8 +41,10 @@ impl RequestHeader {
         &self.client_id
     }
 
+    /// Returns the client id as text. A null id is empty, and bytes that are not UTF-8 are replaced.
     pub fn client_id(&self) -> String {
-        // A replacement character is three bytes long, and the id must still fit a stored string.
+        // Each replacement character is three bytes long, so the id can grow. Truncate it to fit a stored
+        // string.
         let mut id = String::from_utf8_lossy(&self.client_id).into_owned();
         id.truncate(id.floor_char_boundary(i16::MAX as usize));
         id
@@ -49,8 +54,9 @@ impl RequestHeader {
 /// An encoded response frame. Records stay in their files until they are sent.
 #[derive(Debug)]
 pub struct Response {
+    /// The frame, from its length prefix on, without the records that are in files.
     pub bytes: Vec<u8>,
-    /// Each slice belongs before the byte of `bytes` at that index.
+    /// The records in files, in order. Each slice is sent just before the byte of `bytes` at the given index.
     pub slices: Vec<(usize, FileSlice)>,
 }
 
@@ -65,7 +71,7 @@ impl Response {
         Ok(response.finish())
     }
 
-    /// Starts a response whose body the caller writes.
+    /// Starts a response with its header. The caller appends the body, and then calls [`Self::finish`].
     pub fn begin(correlation_id: i32, flexible_header: bool) -> Self {
         let mut bytes = Vec::with_capacity(128);
         bytes.put_i32(0);
@@ -76,7 +82,7 @@ impl Response {
         Self { bytes, slices: Vec::new() }
     }
 
-    /// Fills in the frame's length.
+    /// Fills in the length prefix, which also counts the records in files.
     pub fn finish(mut self) -> Self {
         let in_files: usize = self.slices.iter().map(|(_, slice)| slice.len).sum();
         let length = (self.bytes.len() - 4 + in_files) as u32;

@@ -1,7 +1,8 @@
-//! Structures of our own, in Kafka's flexible encoding: metadata records, and what nodes say to each other.
+//! Encodes ottla's own structures, which are metadata records and requests between nodes, in Kafka's flexible
+//! encoding (KIP-482).
 //!
-//! A structure ends with tagged fields, so a later release can add to it. Nothing here allocates from a
-//! length that it has read.
+//! A structure ends with tagged fields, so a later release can add to it. Decoding never allocates memory on
+//! the strength of a length that it has read.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
@@ -15,8 +16,11 @@ use crate::types::{
     TopicPartition,
 };
 
+/// The error for a variant, code or version that this release does not know.
 pub const UNKNOWN: Malformed = Malformed("it is from a newer release");
 
+/// A type with an encoding of ottla's own. The bytes are stored and sent between releases, so an existing
+/// encoding must never change.
 pub trait Wire: Sized {
     fn put(&self, writer: &mut Writer<'_>);
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed>;
@@ -30,7 +34,8 @@ pub trait Wire: Sized {
     }
 }
 
-/// Encodes a type as the named fields, in order, and then its tagged fields, whose tags must rise.
+/// Implements [`Wire`] for a struct: the named fields in order, and then the tagged fields, whose tags must
+/// be in ascending order.
 ///
 /// A tagged field is left out while it has its default value, and a reader skips a tag that it does not know.
 macro_rules! fields {
@@ -58,15 +63,16 @@ macro_rules! fields {
     };
 }
 
-/// The bytes of a tagged field, or `None` if it is to be left out.
+/// Returns the bytes of a tagged field, or `None` if the field has its default value and is left out.
 pub fn unless_default<T: Wire + Default + PartialEq>(value: &T) -> Option<Vec<u8>> {
     (*value != T::default()).then(|| value.to_wire())
 }
 
-/// Declares structs, each encoded as its fields.
+/// Declares structs and implements [`Wire`] for them, with the fields encoded in the order of declaration.
 ///
-/// A field that a later release adds goes into a `tagged` block after its struct. An earlier release skips such a
-/// field, and drops it if it encodes the struct again. So the default value must be safe to assume.
+/// A field that a later release adds goes into a `tagged` block after its struct. An earlier release skips
+/// such a field, and drops it if it encodes the struct again. So the field's default value must be safe to
+/// assume.
 macro_rules! message {
     ($($(#[$meta:meta])* $vis:vis struct $name:ident {
         $($(#[$field_meta:meta])* $field_vis:vis $field:ident: $type:ty),* $(,)?
@@ -83,7 +89,7 @@ macro_rules! message {
     )*};
 }
 
-/// Encodes an enum as its variant's number, an i8, and that variant's values.
+/// Implements [`Wire`] for an enum: the variant's number as an i8, and then the variant's values.
 macro_rules! variants {
     ($type:ty { $($number:literal => $variant:ident $(($($value:ident),*))?),* $(,)? }) => {
         impl $crate::protocol::Wire for $type {
@@ -146,7 +152,8 @@ simple! {
     LeaderEpoch: |value, writer| writer.i32(value.0), |reader| reader.i32().map(Self);
     ProducerId: |value, writer| writer.i64(value.0), |reader| reader.i64().map(Self);
     ProducerEpoch: |value, writer| writer.i16(value.0), |reader| reader.i16().map(Self);
-    ErrorCode: |value, writer| writer.i16(value.code()), |reader| Self::try_from_code(reader.i16()?).ok_or(UNKNOWN);
+    ErrorCode: |value, writer| writer.i16(value.code()),
+        |reader| Self::try_from_code(reader.i16()?).ok_or(UNKNOWN);
     TopicName: |value, writer| writer.str(value),
         |reader| Self::new(reader.str()?).map_err(|_| Malformed("a name is illegal"));
 }
@@ -156,7 +163,7 @@ fields!(Stamp { count, writer, previous_writer });
 fields!(TopicPartition { topic, partition });
 variants!(Outcome { 0 => Abort, 1 => Commit });
 
-/// One byte, so that no array can claim elements that take up none.
+/// The unit type takes one byte. If it took none, a short input could claim an array of billions of elements.
 impl Wire for () {
     fn put(&self, writer: &mut Writer<'_>) {
         writer.tags(&[]);

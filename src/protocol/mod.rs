@@ -1,5 +1,5 @@
-//! Kafka's wire format, below the level of any one request: frames, the shape check that guards
-//! the decoder, error codes, and the primitive encodings that our stored records also use.
+//! Owns the parts of Kafka's wire format that all requests share: frames and headers, the shape check that
+//! guards the decoder, error codes, and the primitive encodings, which ottla's stored records also use.
 
 mod frame;
 mod message;
@@ -14,12 +14,14 @@ use kafka_protocol::protocol::StrBytes;
 pub use message::{UNKNOWN, Wire, unless_default};
 pub(crate) use message::{fields, message, variants};
 
-/// In an UpdateFeatures response, the ids of the nodes that lack the level asked for. Kafka's own tags count from 0.
+/// ottla's tagged field in an UpdateFeatures response. It lists the nodes that do not support the requested
+/// cluster level. Kafka numbers its own tags from 0, so this one cannot collide.
 pub const NODES_BEHIND_TAG: i32 = 10_000;
-/// In a partition of a Fetch response to a follower, how far and how often the leader has purged tombstones.
+/// ottla's tagged field in a partition of a Fetch response to a follower. It says up to which offset, and how
+/// many times, the leader's compaction has removed tombstones or transaction markers.
 pub const PURGES_TAG: u32 = 10_000;
 
-/// An error code with a sentence for the user, for the responses that can carry one.
+/// A Kafka error code with a message for the user, for the responses that have an `error_message` field.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Refusal {
     pub code: ErrorCode,
@@ -31,7 +33,8 @@ impl Refusal {
         Self { code, message: message.into() }
     }
 
-    /// The message, cut so that a quoted name cannot outgrow a string on the wire.
+    /// Returns the message for a response. It is truncated, so that a long name quoted in it cannot exceed
+    /// the protocol's limit on strings.
     pub fn text(&self) -> Option<StrBytes> {
         Some(match &self.message {
             Cow::Borrowed(fixed) => StrBytes::from_static_str(fixed),
@@ -46,10 +49,11 @@ impl From<ErrorCode> for Refusal {
     }
 }
 
-/// The two fields in which a response reports how something went.
+/// Converts a `Result` into the `error_code` and `error_message` fields of a response.
 pub trait Verdict {
-    /// Zero for success.
+    /// Returns the error code, which is zero for success.
     fn code(&self) -> i16;
+    /// Returns the error message, which is `None` for success.
     fn message(&self) -> Option<StrBytes>;
 }
 
@@ -65,7 +69,7 @@ impl<T> Verdict for Result<T, ErrorCode> {
 
 impl<T> Verdict for Result<T, Refusal> {
     fn code(&self) -> i16 {
-        self.as_ref().map_or_else(|refusal| refusal.code.code(), |_| 0)
+        self.as_ref().map_or_else(|error| error.code.code(), |_| 0)
     }
 
     fn message(&self) -> Option<StrBytes> {

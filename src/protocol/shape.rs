@@ -1,17 +1,19 @@
-//! The shape check, which every request body passes before `kafka-protocol` decodes it.
+//! Owns the shape check, which every request body passes before `kafka-protocol` decodes it. A shape is the
+//! list of a request's fields and their types.
 //!
-//! That decoder allocates for as many elements as an array claims, so four bytes can abort the
-//! process, and an honest frame can decode to 120 times its size. The check walks the body without
-//! allocating, proves that every claimed element is there, and charges each to a budget.
+//! That decoder allocates for as many elements as an array claims, so four bytes can abort the process, and
+//! even an honest frame can decode to 120 times its size. The check walks the body without allocating, proves
+//! that every claimed element is there, and charges each to `request.max.decoded.bytes`.
 //!
-//! The walk must consume exactly the bytes that the decoder does. A property test beside the API
-//! table holds the two together for every API and version.
+//! The walk must consume exactly the bytes that the decoder does. A property test beside the API table
+//! compares the two for every API and version.
 
 use super::wire::{Malformed, Reader};
 
 /// The fields of a structure, in wire order, with the tagged ones last.
 pub type Shape = &'static [Field];
 
+/// One field of a request, with the range of versions that have it.
 #[derive(Debug, Clone, Copy)]
 pub struct Field {
     name: &'static str,
@@ -21,14 +23,19 @@ pub struct Field {
     pub tag: Option<u32>,
 }
 
+/// How a field is encoded, in just enough detail to skip it and to estimate its decoded size.
 #[derive(Debug, Clone, Copy)]
 pub enum Kind {
+    /// A number, a boolean or a UUID of this many bytes.
     Fixed(usize),
     String,
     Bytes,
-    /// Bytes that are used where they lie in the frame, and so cost nothing more.
+    /// Bytes that are never copied out of the frame, such as a Produce request's records. They are not
+    /// charged.
     BytesInPlace,
+    /// An array of primitive values.
     Array(&'static Kind),
+    /// An array of structures.
     Structs(Shape),
     Struct(Shape),
     OptionalStruct(Shape),
@@ -82,15 +89,18 @@ impl Field {
     }
 }
 
-/// What one element or unknown tag may cost once it is decoded and answered. A failed partition in
-/// a response is the largest element; a tag costs a B-tree node.
+/// The memory that one array element is assumed to cost, decoded and with its part of the response. The
+/// largest real case is a failed partition in a response.
 const ELEMENT_BYTES: usize = 256;
+/// The memory that an unknown tagged field is assumed to cost: the decoder keeps it in a B-tree node.
 const UNKNOWN_TAG_BYTES: usize = 512;
-/// A string is copied out of the frame, into a record or a forwarded request, and back into the response.
+/// A string is charged three times: it is copied out of the frame, into a record or a forwarded request, and
+/// back into the response.
 const STRING_COPIES: usize = 3;
 const BYTES_COPIES: usize = 2;
 const OVER_BUDGET: Malformed = Malformed("the request exceeds request.max.decoded.bytes");
 
+/// Why a body failed the shape check, and in which field.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{cause}, in `{field}`")]
 pub struct BadShape {
@@ -98,11 +108,12 @@ pub struct BadShape {
     cause: Malformed,
 }
 
+/// The sizes of a body that has passed the shape check.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Checked {
-    /// How many of the body's bytes belong to the message.
+    /// How many of the body's bytes belong to the request. Any further bytes are trailing data.
     pub len: usize,
-    /// What was charged to the budget.
+    /// The estimated memory for the decoded request and its response.
     pub decoded_bytes: usize,
 }
 
@@ -112,6 +123,8 @@ impl BadShape {
     }
 }
 
+/// Checks that `body` holds every field and array element that it claims to, and that decoding it is
+/// estimated to take no more than `budget_bytes`. It allocates nothing.
 pub fn check(
     shape: Shape,
     body: &[u8],
@@ -134,7 +147,9 @@ struct Walk<'a> {
     reader: Reader<'a>,
     version: i16,
     flexible: bool,
+    /// What is left of the budget.
     budget_bytes: usize,
+    /// The name of the field that is being read, for the error message.
     field: &'static str,
 }
 
@@ -151,7 +166,8 @@ impl Walk<'_> {
 
     fn tagged_fields(&mut self, shape: Shape) -> Result<(), Malformed> {
         for _ in 0..self.reader.unsigned_varint()? {
-            let (tag, size) = (self.reader.unsigned_varint()?, self.reader.unsigned_varint()?);
+            let tag = self.reader.unsigned_varint()?;
+            let size = self.reader.unsigned_varint()?;
             match shape.iter().find(|field| field.tag == Some(tag)) {
                 // The decoder ignores the declared size of a tag that it knows, so the walk does too.
                 Some(field) if field.exists_in(self.version) => self.value(&field.kind)?,
@@ -185,6 +201,7 @@ impl Walk<'_> {
         }
     }
 
+    /// Reads an array's length, and charges for its elements.
     fn count(&mut self) -> Result<usize, Malformed> {
         let count = self.reader.length()?.unwrap_or(0);
         if count > self.reader.rest().len() {
@@ -234,7 +251,8 @@ pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastran
                 None => drop(writer.raw(&bytes)),
             }
         }
-        // A low tag that the shape does not list shows up any that the decoder knows and we forgot.
+        // Add the lowest tag that the shape does not list. If the decoder knows that tag, the shape has
+        // forgotten a field, and the comparison fails.
         let unknown = (0..).find(|tag| shape.iter().all(|field| field.tag != Some(*tag))).unwrap();
         tagged.push((unknown, vec![0xff; 3]));
         writer.tags(

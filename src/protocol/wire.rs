@@ -1,19 +1,22 @@
-//! Kafka's primitive encodings, for the formats that `kafka-protocol` does not cover.
+//! Reads and writes Kafka's primitive types, for the formats that the `kafka-protocol` crate does not cover.
 //!
-//! A *flexible* structure (KIP-482) writes lengths as a varint of the length plus one, and ends with
-//! tagged fields. The reader never allocates from a length that it has read.
+//! A *flexible* structure (KIP-482) writes each length as a varint of the length plus one, and ends with
+//! tagged fields. The reader never allocates memory on the strength of a length that it has read, and bad
+//! input gives an error, never a panic.
 
 use bytes::BufMut;
 use uuid::Uuid;
 
 use crate::types::Id;
 
+/// Why bytes could not be decoded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
 pub struct Malformed(pub &'static str);
 
 const UNEXPECTED_NULL: Malformed = Malformed("a required field is null");
 
+/// Decodes values from the front of a byte slice. It starts in the non-flexible encoding.
 #[derive(Debug, Clone)]
 pub struct Reader<'a> {
     rest: &'a [u8],
@@ -24,7 +27,8 @@ macro_rules! integers {
     ($($int:ident)*) => {
         impl Reader<'_> {$(
             pub fn $int(&mut self) -> Result<$int, Malformed> {
-                Ok($int::from_be_bytes(self.take(size_of::<$int>())?.try_into().expect("the length is exact")))
+                let bytes = self.take(size_of::<$int>())?;
+                Ok($int::from_be_bytes(bytes.try_into().expect("the length is exact")))
             }
         )*}
 
@@ -47,6 +51,7 @@ impl<'a> Reader<'a> {
         Self { flexible, ..self }
     }
 
+    /// Returns the bytes that have not been read yet.
     pub fn rest(&self) -> &'a [u8] {
         self.rest
     }
@@ -71,7 +76,7 @@ impl<'a> Reader<'a> {
         Err(Malformed("a varint is too long"))
     }
 
-    /// The length of an array or of bytes, or `None` for null.
+    /// Reads the length of an array or a byte string. Returns `None` for null.
     pub fn length(&mut self) -> Result<Option<usize>, Malformed> {
         if self.flexible {
             return Ok((self.unsigned_varint()? as usize).checked_sub(1));
@@ -87,7 +92,7 @@ impl<'a> Reader<'a> {
         self.nullable_bytes()?.ok_or(UNEXPECTED_NULL)
     }
 
-    /// A string whose encoding is not checked.
+    /// Reads a nullable string without checking that it is UTF-8.
     pub fn nullable_string_bytes(&mut self) -> Result<Option<&'a [u8]>, Malformed> {
         let length = if self.flexible { self.length()? } else { nullable_length(self.i16()?.into())? };
         if length.is_some_and(|len| len > i16::MAX as usize) {
@@ -113,16 +118,17 @@ impl<'a> Reader<'a> {
         Ok(self.nullable_str()?.map(str::to_owned))
     }
 
-    /// An array of primitives. Null reads as empty.
+    /// Reads an array whose elements `element` decodes in full. A null array reads as empty.
     pub fn array<T, C: FromIterator<T>>(
         &mut self,
         mut element: impl FnMut(&mut Self) -> Result<T, Malformed>,
     ) -> Result<C, Malformed> {
-        // Collecting results gives no size hint, so memory grows only with elements that are there.
+        // Collecting `Result`s gives no size hint, so memory grows only with the elements that are really
+        // there.
         (0..self.length()?.unwrap_or(0)).map(|_| element(self)).collect()
     }
 
-    /// An array of structures, whose tagged fields are skipped.
+    /// Reads an array of structures, and skips the tagged fields at the end of each.
     pub fn structs<T, C: FromIterator<T>>(
         &mut self,
         mut element: impl FnMut(&mut Self) -> Result<T, Malformed>,
@@ -133,7 +139,8 @@ impl<'a> Reader<'a> {
         })
     }
 
-    /// Ends a structure, offering each tagged field to `field`.
+    /// Reads the tagged fields that end a flexible structure, and calls `field` with each tag and a reader
+    /// for its value. Does nothing in the non-flexible encoding.
     pub fn tags(
         &mut self,
         mut field: impl FnMut(u32, &mut Self) -> Result<(), Malformed>,
@@ -142,7 +149,8 @@ impl<'a> Reader<'a> {
             return Ok(());
         }
         for _ in 0..self.unsigned_varint()? {
-            let (tag, size) = (self.unsigned_varint()?, self.unsigned_varint()?);
+            let tag = self.unsigned_varint()?;
+            let size = self.unsigned_varint()?;
             field(tag, &mut Self::new(self.take(size as usize)?).flexible(true))?;
         }
         Ok(())
@@ -160,13 +168,14 @@ fn nullable_length(length: i32) -> Result<Option<usize>, Malformed> {
     }
 }
 
+/// Appends encoded values to a buffer.
 #[derive(Debug)]
 pub struct Writer<'a> {
     out: &'a mut Vec<u8>,
     flexible: bool,
 }
 
-/// The bytes that `write` produces.
+/// Returns the bytes that `write` produces.
 pub fn encode(flexible: bool, write: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
     let mut out = Vec::new();
     write(&mut Writer::new(&mut out, flexible));
@@ -178,6 +187,7 @@ impl<'a> Writer<'a> {
         Self { out, flexible }
     }
 
+    /// Returns the length of the buffer, including what it held before this writer was created.
     pub fn position(&self) -> usize {
         self.out.len()
     }
@@ -200,12 +210,12 @@ impl<'a> Writer<'a> {
         self
     }
 
-    /// The zigzag form that records use.
+    /// Writes a signed varint in the zigzag encoding that records use.
     pub fn varint(&mut self, value: i64) -> &mut Self {
         self.unsigned_varint(((value << 1) ^ (value >> 63)) as u64)
     }
 
-    /// The length of an array or of bytes, or null.
+    /// Writes the length of an array or a byte string. `None` writes null.
     pub fn length(&mut self, length: Option<usize>) -> &mut Self {
         match self.flexible {
             true => self.unsigned_varint(length.map_or(0, |len| len as u64 + 1)),
@@ -217,6 +227,8 @@ impl<'a> Writer<'a> {
         self.length(Some(bytes.len())).raw(bytes)
     }
 
+    /// Writes a nullable string. In the non-flexible encoding, this panics if the string is longer than
+    /// 32,767 bytes.
     pub fn nullable_str(&mut self, string: Option<&str>) -> &mut Self {
         let length = string.map(str::len);
         match self.flexible {
@@ -245,7 +257,7 @@ impl<'a> Writer<'a> {
         elements.fold(self, &mut element)
     }
 
-    /// An array of structures that have no tagged fields.
+    /// Writes an array of structures that have no tagged fields.
     pub fn structs<I>(
         &mut self,
         elements: I,
@@ -257,7 +269,8 @@ impl<'a> Writer<'a> {
         self.array(elements, |writer, item| element(writer, item).tags(&[]))
     }
 
-    /// Ends a structure with those tagged fields that have a value, given in rising order.
+    /// Ends a flexible structure with the tagged fields that have a value. The tags must be in ascending
+    /// order.
     pub fn tags(&mut self, fields: &[(u32, Option<&[u8]>)]) -> &mut Self {
         if self.flexible {
             let present = fields.iter().filter_map(|(tag, value)| Some((*tag, (*value)?)));
@@ -270,18 +283,20 @@ impl<'a> Writer<'a> {
     }
 }
 
-/// Wraps a file or record of ours: `version i16, CRC-32C u32 of the body, body`.
-/// Kafka's producer snapshots begin the same way.
+/// Puts a version and a checksum in front of the body of one of ottla's files or records. The layout is
+/// `version i16, CRC-32C u32 of the body, body`, which is also how Kafka's producer snapshots begin.
 pub fn seal(version: i16, body: &[u8]) -> Vec<u8> {
     encode(false, |writer| {
         writer.i16(version).u32(crc_fast::crc32_iscsi(body)).raw(body);
     })
 }
 
-/// The version and body of what [`seal`] made.
+/// Verifies the checksum that [`add_checksum_header`] wrote, and returns the version and a reader for the
+/// body.
 pub fn unseal(sealed: &[u8]) -> Result<(i16, Reader<'_>), Malformed> {
     let mut reader = Reader::new(sealed);
-    let (version, crc) = (reader.i16()?, reader.u32()?);
+    let version = reader.i16()?;
+    let crc = reader.u32()?;
     if crc != crc_fast::crc32_iscsi(reader.rest()) {
         return Err(Malformed("the checksum is wrong"));
     }
