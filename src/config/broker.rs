@@ -1,5 +1,5 @@
-//! The broker's own settings, which are read at the start. The defaults for topics and groups are
-//! defined by their tables.
+//! Defines the broker settings. The broker settings that give defaults for topics and groups are defined in
+//! the topic and group tables.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,194 +9,247 @@ use super::setting::{Setting, Typed, int, settings};
 use super::{GroupConfig, SecuritySettings, Side, TopicConfig};
 use crate::types::NodeId;
 
+/// The SASL mechanisms with which a node can authenticate to another node.
 const NODE_MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"];
-/// The second is the name from ZooKeeper's days.
+/// The accepted values of `authorizer.class.name`. The second is the ZooKeeper-era class, and means the same
+/// here.
 const AUTHORIZERS: &[&str] =
     &["org.apache.kafka.metadata.authorizer.StandardAuthorizer", "kafka.security.authorizer.AclAuthorizer"];
 
 settings! {
     /// The settings that a broker started with.
     BrokerConfig {
-        /// This node's id. `broker.id` means the same.
+        /// This node's id, which must be unique in its cluster. `broker.id` is another name for this setting.
         node_id: NodeId = "node.id", int(0), "1";
-        /// The data directory. `log.dir` means the same.
+        /// The data directory. Exactly one is supported. `log.dir` is another name for this setting.
         log_dirs: Vec<String> = "log.dirs", List(&[]), "./ottla-data";
-        /// Where to serve Kafka, as `NAME://host:port`. An empty host means all interfaces, and port 0 a free port.
+        /// The addresses on which this node accepts Kafka connections, each as `NAME://host:port`. An empty
+        /// host means all interfaces, and port 0 means any free port.
         listeners: Vec<String> = "listeners", List(&[]), "PLAINTEXT://127.0.0.1:9092";
-        /// Where clients are told to connect, by listener name. Without one, the address that they came in on.
+        /// The addresses that clients are told to connect to, each as `NAME://host:port`. A listener with no
+        /// entry advertises its own address, or, if it listens on all interfaces, the address that the client
+        /// connected to.
         advertised_listeners: Vec<String> = "advertised.listeners", List(&[]), "";
-        /// Each listener name's protocol, as `NAME:PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
+        /// The security protocol of each listener, as `NAME:PROTOCOL`. The protocols are `PLAINTEXT`, `SSL`,
+        /// `SASL_PLAINTEXT` and `SASL_SSL`.
         listener_protocols: Vec<String> = "listener.security.protocol.map", List(&[]), "";
-        /// The name of the listener on which a controller serves the quorum. A node on its own needs none.
+        /// The name of the listener on which controllers accept connections from other nodes. A single node
+        /// needs none.
         controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
-        /// Where to serve `/metrics`, `/healthz` and `/readyz`.
+        /// The HTTP address that serves `/metrics`, `/healthz` and `/readyz`.
         http_listen: String = "http.listen", Text, "127.0.0.1:9404";
-        /// This broker's rack. A new partition's replicas are spread over racks.
+        /// This broker's rack. The replicas of a new partition are spread over different racks.
         rack: Option<String> = "broker.rack", Text, "";
-        /// The least severe log lines to print.
+        /// The least severe level of log messages that is printed.
         log_level: String = "logging.level", Choice(&["error", "warn", "info", "debug"]), "info";
-        /// How log lines are written. With `json`, each is one object.
+        /// The format of log messages. With `json`, each line is one JSON object.
         log_format: String = "logging.format", Choice(&["text", "json"]), "text";
-        /// Whether the defaults for [containers](deployment.md) hold. The image sets it.
+        /// Whether the defaults for [containers](deployment.md) apply. ottla's container image sets this to
+        /// `true`.
         in_container: bool = "in.container", Bool, "false";
-        /// The id that a new cluster reports. A node whose cluster has another refuses to run. Unset, it is random.
+        /// The cluster id that clients see. It is fixed when the cluster first forms, and is random if unset.
+        /// A node refuses to run if its cluster has a different id.
         cluster_id: Option<String> = "cluster.id", Text, "";
 
-        /// Whether this node holds partitions, takes part in the metadata quorum, or both.
+        /// This node's roles. A `broker` stores partitions and serves clients. A `controller` takes part in
+        /// the metadata quorum. A node can be both.
         roles: Vec<String> = "process.roles", List(&["broker", "controller"]), "broker,controller";
-        /// The controllers, as `id@host:port`. A new cluster forms once all of them run.
+        /// The controllers, each as `id@host:port`. A new cluster forms only once all of them are running.
         voters: Vec<String> = "controller.quorum.voters", List(&[]), "";
-        /// The controllers, as `host:port`, if `controller.quorum.voters` is not set.
+        /// The controllers to contact, each as `host:port`. It is used only if `controller.quorum.voters` is
+        /// not set.
         bootstrap_servers: Vec<String> = "controller.quorum.bootstrap.servers", List(&[]), "";
-        /// Whether a controller becomes a voter at its start. One in `controller.quorum.voters` always does.
+        /// Whether a controller adds itself to the quorum's voters when it starts. A controller that is
+        /// listed in `controller.quorum.voters` always does.
         auto_join: bool = "controller.quorum.auto.join.enable", Bool, "false";
-        /// How long voters wait for a silent controller, plus up to a fifth, before they elect another.
+        /// How long the voters wait without hearing from the active controller before they elect another. A
+        /// random extra of up to a fifth is added.
         election_timeout: Duration = "controller.quorum.election.timeout.ms", int(100), "1000";
-        /// The listener that other brokers use. Unset, it is `PLAINTEXT`, or else the first.
+        /// The name of the listener that brokers use to reach each other. If unset, it is the listener named
+        /// `PLAINTEXT`, or else the first one.
         peer_listener: Option<String> = "inter.broker.listener.name", Text, "";
-        /// The same, for a listener that is named after its protocol.
+        /// Another way to choose the inter-broker listener, if that listener is named after its security
+        /// protocol. It cannot be set together with `inter.broker.listener.name`.
         peer_protocol: Option<String> = "security.inter.broker.protocol",
             Choice(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "";
-        /// How often a broker reports to the controller.
+        /// How often a broker sends a heartbeat to the active controller.
         heartbeat_interval: Duration = "broker.heartbeat.interval.ms", int(1), "2000";
-        /// How long a silent broker keeps its partitions. One that refuses connections loses them at once.
+        /// How long the controller waits for a broker's heartbeat before it fences the broker and elects
+        /// other leaders for its partitions. A broker whose port refuses connections is fenced at once.
         session_timeout: Duration = "broker.session.timeout.ms", int(1), "9000";
-        /// Whether a broker hands its partitions over before it stops.
+        /// Whether a broker has the leadership of its partitions moved to other replicas before it stops.
         controlled_shutdown: bool = "controlled.shutdown.enable", Bool, "true";
-        /// Whether the controller moves leadership back to each partition's first replica.
+        /// Whether the controller periodically moves each partition's leadership back to its preferred
+        /// replica, which is the first in its list of replicas.
         balance_leaders: bool = "auto.leader.rebalance.enable", Bool, "true";
-        /// How often it does so.
+        /// How often the controller moves leadership back to preferred replicas, if
+        /// `auto.leader.rebalance.enable` is `true`.
         balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "300";
-        /// How long a follower may fail to catch up before it leaves the in-sync replicas.
+        /// How long a follower may go without catching up with its leader before it is removed from the
+        /// in-sync replicas (ISR).
         replica_lag_time: Duration = "replica.lag.time.max.ms", int(1), "30000";
-        /// How long a follower's fetch waits for records.
+        /// How long a follower's fetch waits at the leader when there are no new records.
         replica_fetch_wait: Duration = "replica.fetch.wait.max.ms", int(1), "500";
-        /// The longest that a follower rests after an error. The first rest is 10 ms.
+        /// The longest that a follower waits before it fetches a partition again after an error. The wait
+        /// starts at 10 ms and doubles with each error in a row.
         replica_fetch_backoff: Duration = "replica.fetch.backoff.ms", int(0), "1000";
-        /// The most bytes of one partition in a follower's fetch, unless its first batch is larger.
+        /// The most bytes that a follower fetches from one partition in one request. A first batch that is
+        /// larger is still returned.
         replica_fetch_max_bytes: i32 = "replica.fetch.max.bytes", int(0), "1048576";
-        /// The most bytes in a follower's fetch, unless its first batch is larger.
+        /// The most bytes that a follower fetches in one request, over all partitions. A first batch that is
+        /// larger is still returned.
         replica_fetch_response_max_bytes: i32 = "replica.fetch.response.max.bytes", int(0), "10485760";
 
-        /// Whether asking for a missing topic's metadata creates it.
+        /// Whether a topic is created automatically when a client requests its metadata and it does not
+        /// exist.
         auto_create_topics: bool = "auto.create.topics.enable", Bool, "true";
-        /// Topics to create at the start if they are missing, each as `name[:partitions[:replicas[:cleanup.policy]]]`.
+        /// The topics to create at startup if they do not exist, each as
+        /// `name[:partitions[:replicas[:cleanup.policy]]]`.
         create_topics: Vec<String> = "create.topics", List(&[]), "";
         /// Whether topics can be deleted.
         delete_topics: bool = "delete.topic.enable", Bool, "true";
-        /// The partitions of a topic that does not say.
+        /// The number of partitions of a topic that is created without specifying one.
         num_partitions: i32 = "num.partitions", Int(1, 10_000), "1";
-        /// The replicas of a topic that does not say. Unset, it is the number of brokers, up to 3.
+        /// The replication factor of a topic that is created without specifying one. If unset, it is the
+        /// number of brokers, up to 3.
         default_replication_factor: Option<i16> = "default.replication.factor", Short(1), "";
         /// The most partitions in one DescribeTopicPartitions response.
         describe_partitions_limit: usize = "max.request.partition.size.limit", int(1), "2000";
 
-        /// How this node logs in to other brokers. Unset, it is the first mechanism whose login module has a `username`.
+        /// The SASL mechanism with which this node authenticates to other brokers. If unset, it is the first
+        /// enabled mechanism whose login module has a `username` and a `password`.
         peer_mechanism: Option<String> = "sasl.mechanism.inter.broker.protocol", Choice(NODE_MECHANISMS), "";
-        /// The same, for controllers.
-        controller_mechanism: Option<String> = "sasl.mechanism.controller.protocol", Choice(NODE_MECHANISMS), "";
-        /// Switches ACLs on.
+        /// The SASL mechanism with which this node authenticates to controllers. If unset, it is chosen in
+        /// the same way as `sasl.mechanism.inter.broker.protocol`.
+        controller_mechanism: Option<String> = "sasl.mechanism.controller.protocol",
+            Choice(NODE_MECHANISMS), "";
+        /// Set this to `org.apache.kafka.metadata.authorizer.StandardAuthorizer` to enforce ACLs. If unset,
+        /// no ACLs are checked.
         authorizer: Option<String> = "authorizer.class.name", Choice(AUTHORIZERS), "";
-        /// Who may do everything, and act as a node, as `User:a;User:b`.
+        /// The principals that bypass all ACLs and may also act as nodes of the cluster, as `User:a;User:b`.
         super_users: Option<String> = "super.users", Text, "";
-        /// Whether everyone may use a resource that has no ACL.
+        /// Whether every user may access a resource that has no ACL. With `false`, only super users may.
         allow_without_acl: bool = "allow.everyone.if.no.acl.found", Bool, "false";
-        /// A client that has been quiet may use one less than this many windows of its quota at once.
+        /// The number of quota windows, which sets how large a burst may be. A client that has been idle may
+        /// use its quota for this many windows, less one, at once without being throttled.
         quota_windows: u32 = "quota.window.num", Int(1, 10_000), "11";
-        /// The length of such a window.
+        /// The length of one quota window. See `quota.window.num`.
         quota_window_seconds: u64 = "quota.window.size.seconds", Int(1, 86_400), "1";
-        /// How long the answer to a failed login waits.
+        /// How long the broker delays its response when SASL authentication fails.
         failed_login_delay: Duration = "connection.failed.authentication.delay.ms", int(0), "100";
-        /// How long a connection may take for its TLS handshake and its login.
+        /// How long a new connection may take to complete its TLS handshake and SASL authentication before it
+        /// is closed.
         login_timeout: Duration = "connection.login.timeout.ms", int(1), "10000";
-        /// The largest request before a login.
+        /// The largest request that a client may send before it has authenticated with SASL.
         login_max_bytes: usize = "sasl.server.max.receive.size", int(1), "524288";
 
-        /// How long a connection may stay silent. Negative means for ever.
+        /// How long a connection may be idle before the broker closes it. A negative value means no limit.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
-        /// The most connections at once, and no more than the limit on open files allows.
+        /// The most connections that may be open at once. The process's limit on open files may lower this.
         max_connections: usize = "max.connections", int(1), "2147483647";
-        /// The most connections from one address.
+        /// The most connections that may be open at once from one IP address.
         max_connections_per_ip: usize = "max.connections.per.ip", int(0), "2147483647";
-        /// The same for particular addresses or hosts, as `address:count`.
+        /// The limits that replace `max.connections.per.ip` for particular IP addresses or host names, each
+        /// as `host:count`.
         max_connections_overrides: Vec<String> = "max.connections.per.ip.overrides", List(&[]), "";
-        /// The most memory for requests and unsent answers. Unset, it is a quarter of the memory limit, up to 256 MiB.
+        /// The most memory for requests in progress and unsent responses, over all connections. If unset, it
+        /// is a quarter of the container's or machine's memory, up to 256 MiB.
         queued_bytes: Option<i64> = "queued.max.request.bytes", Long(-1), "";
-        /// The most partitions in the cluster, apart from internal topics'. The active controller's value counts.
+        /// The most partitions in the cluster, not counting those of internal topics. The value on the active
+        /// controller applies.
         max_partitions: usize = "max.partitions", int(1), "200000";
-        /// The most partitions that one request may add. The active controller's value counts.
+        /// The most partitions that one request may create. The value on the active controller applies.
         max_new_partitions: usize = "max.new.partitions", int(1), "10000";
         /// The most groups that this broker coordinates.
         max_groups: usize = "max.groups", int(1), "100000";
-        /// The most members in all of them.
+        /// The most members in all the groups that this broker coordinates, taken together.
         max_members: usize = "max.group.members", int(1), "100000";
-        /// The most memory for those members: their metadata, subscriptions and assignments.
+        /// The most memory for the metadata, subscriptions and assignments of the members of all groups that
+        /// this broker coordinates.
         max_member_bytes: usize = "max.group.member.bytes", Long(1), "134217728";
-        /// The most memory for those groups' committed offsets, counting 160 bytes, the group's id and the metadata for each.
+        /// The most memory for the committed offsets of all groups that this broker coordinates. Each offset
+        /// counts as 160 bytes plus the length of its group id and its metadata.
         max_offset_bytes: usize = "max.group.offset.bytes", Long(1), "134217728";
         /// The most memory that compiling a client's regular expression may take.
         max_regex_bytes: usize = "max.regex.bytes", Long(1 << 16), "8388608";
-        /// The most bytes of ACLs, SCRAM users, quotas and settings in the cluster.
+        /// The most bytes that ACLs, SCRAM credentials, quotas and dynamic settings may take in the cluster's
+        /// metadata.
         max_metadata_bytes: usize = "max.metadata.bytes", Long(1), "33554432";
-        /// The most memory for this broker's transactional ids and their open transactions, beside 200 bytes for each id. Ids may fill half.
+        /// The most memory for the transactional ids that this broker coordinates and for their open
+        /// transactions. A fixed 200 bytes for each id is not counted. New ids are refused once half of this
+        /// is in use.
         max_transaction_bytes: usize = "max.transaction.bytes", Long(1), "134217728";
         /// The most transactional ids that this broker coordinates.
         max_transactional_ids: usize = "max.transactional.ids", int(1), "1000000";
-        /// The most producers that this broker remembers, counting one for each partition that a producer writes to.
+        /// The most idempotent or transactional producers whose state this broker keeps. A producer counts
+        /// once for each partition that it writes to.
         max_producer_ids: usize = "max.producer.ids", int(1), "2000000";
-        /// The largest request.
+        /// The largest request that a client may send, in bytes. A larger one closes the connection.
         request_max_bytes: usize = "socket.request.max.bytes", int(1), "104857600";
-        /// The most memory that one request may take once decoded, counting 256 bytes per array element, and its text three times.
+        /// The most memory that one request may take once decoded. Each array element counts as 256 bytes,
+        /// and each string as three times its length. A request over the limit closes the connection.
         request_max_decoded_bytes: usize = "request.max.decoded.bytes", Long(1 << 16), "134217728";
-        /// The most that one batch may decompress to.
+        /// The largest size that one compressed batch may have after decompression.
         max_decompressed_bytes: usize = "message.max.decompressed.bytes", int(1), "268435456";
-        /// The most bytes of records in one Fetch response, unless its first batch is larger.
+        /// The most bytes of records in one Fetch response. A first batch that is larger is still returned.
         fetch_max_bytes: usize = "fetch.max.bytes", int(1024), "57671680";
-        /// The most incremental fetch sessions. Clients without one get full responses.
+        /// The most incremental fetch sessions that this broker keeps. A client that gets no session still
+        /// works, with full Fetch requests and responses.
         fetch_session_slots: usize = "max.incremental.fetch.session.cache.slots", int(0), "1000";
-        /// The most memory for fetch sessions, counting 128 bytes and the topic's name per partition.
+        /// The most memory for incremental fetch sessions. Each partition in a session counts as 128 bytes
+        /// plus the length of its topic's name.
         fetch_session_bytes: usize = "max.incremental.fetch.session.cache.bytes", Long(0), "33554432";
 
-        /// The most segment and index files kept open. Never more than a quarter of the process's limit.
+        /// The most segment and index files that are kept open. At most a quarter of the process's limit on
+        /// open files is used for them.
         max_open_files: usize = "log.max.open.files", int(1), "10000";
-        /// Writes are refused with less free space than this. Unset, it is 5% of the disk, from 8 MiB to 1 GiB.
+        /// Produce requests are refused while the disk has less free space than this. If unset, it is 5% of
+        /// the disk, but at least 8 MiB and at most 1 GiB.
         disk_reserve_bytes: Option<u64> = "log.disk.reserve.bytes", Long(0), "";
-        /// How long after one scan of all stored batches' checksums the next begins.
+        /// The pause between two scrubs. A scrub is a background scan that verifies the checksum of every
+        /// stored batch.
         scrub_interval: Duration = "log.scrub.interval.ms", Long(1), "604800000";
-        /// How long after the start the first such scan begins.
+        /// How long after startup the first scrub begins.
         scrub_delay: Duration = "log.scrub.initial.delay.ms", Long(0), "60000";
-        /// How fast it reads.
+        /// How many bytes a second a scrub reads.
         scrub_bytes_per_second: u64 = "log.scrub.bytes.per.second", Long(1 << 16), "16777216";
-        /// How often retention is applied. The first check is one interval after the start.
+        /// How often segments that are past their retention limits are deleted. The first check is one
+        /// interval after startup.
         retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1), "300000";
-        /// How often recovery points move up, which bounds what a start after a crash has to scan.
+        /// How often each partition's recovery point is advanced. After a crash, the broker has to scan only
+        /// the part of each log that follows its recovery point.
         checkpoint_interval: Duration = "log.flush.offset.checkpoint.interval.ms", int(0), "60000";
-        /// Whether compaction runs.
+        /// Whether log compaction runs on this broker.
         cleaner_enabled: bool = "log.cleaner.enable", Bool, "true";
-        /// How long compaction rests when no log is due.
+        /// How long the log cleaner waits before it looks again for partitions that need compaction.
         cleaner_backoff: Duration = "log.cleaner.backoff.ms", Long(0), "15000";
-        /// The most memory for keys in one pass of compaction, at 27 bytes per key. Never more than an eighth of the memory limit.
+        /// The most memory for keys in one pass of compaction, at 27 bytes per key. At most an eighth of the
+        /// container's or machine's memory is used.
         cleaner_memory_bytes: usize = "log.cleaner.dedupe.buffer.size", Long(1024), "134217728";
-        /// How long a partition remembers a producer after its last batch's timestamp.
+        /// How long a partition keeps a producer's state, counted from the timestamp of that producer's last
+        /// batch.
         producer_expiration_ms: i64 = "producer.id.expiration.ms", int(1), "86400000";
-        /// How often producers are checked for expiry.
+        /// How often the state of expired producers is removed.
         producer_expiration_interval: Duration = "producer.id.expiration.check.interval.ms", int(1), "600000";
-        /// The size of the metadata log at which it is replaced by a snapshot.
+        /// How many bytes are written to the metadata log before they are replaced by a snapshot.
         metadata_snapshot_bytes: u64 = "metadata.log.max.record.bytes.between.snapshots", Long(1), "20971520";
 
-        /// How long an empty classic group waits for more members before its first assignment. In a cluster, 3000.
+        /// How long the first rebalance of an empty classic group waits for more members to join. The default
+        /// is 3000 if the settings name other nodes.
         initial_rebalance_delay: Duration = "group.initial.rebalance.delay.ms", int(0), "0";
-        /// The shortest session that a classic member may ask for.
+        /// The shortest session timeout that a member of a classic group may request.
         min_session_timeout: Duration = "group.min.session.timeout.ms", int(0), "6000";
-        /// The longest session that a classic member may ask for.
+        /// The longest session timeout that a member of a classic group may request.
         max_session_timeout: Duration = "group.max.session.timeout.ms", int(0), "1800000";
         /// The most members of a classic group.
         group_max_size: usize = "group.max.size", int(1), "2147483647";
         /// The most members of a consumer-protocol group.
         consumer_group_max_size: usize = "group.consumer.max.size", int(1), "2147483647";
-        /// The assignors that consumer-protocol members may name. The first is the default.
+        /// The server-side assignors that members of a consumer-protocol group may choose. The first is the
+        /// default.
         assignors: Vec<String> = "group.consumer.assignors", List(&["uniform", "range"]), "uniform,range";
-        /// Which way a live group may move between the classic and the consumer protocol.
+        /// Whether a group with members may convert from the classic protocol to the consumer protocol
+        /// (`upgrade`), the other way (`downgrade`), both ways (`bidirectional`) or not at all (`disabled`).
         migration_policy: MigrationPolicy = "group.consumer.migration.policy",
             Choice(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional";
         /// The lower bound of a group's `consumer.assignment.interval.ms`.
@@ -211,56 +264,67 @@ settings! {
         consumer_min_session_timeout: Duration = "group.consumer.min.session.timeout.ms", int(1), "45000";
         /// The upper bound of a group's `consumer.session.timeout.ms`.
         consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms", int(1), "60000";
-        /// The longest metadata beside a committed offset.
+        /// The longest metadata string that a client may commit with an offset, in bytes.
         offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", int(0), "4096";
-        /// How long a coordinator's answer waits for a commit, before the client is told to ask again.
+        /// How long a group or transaction coordinator waits for its write to be committed. After that, the
+        /// client gets an error that it can retry.
         commit_timeout: Duration = "offsets.commit.timeout.ms", int(1), "5000";
-        /// How long offsets stay once no member subscribes to their topic.
+        /// How long a group's committed offsets are kept once no member of the group subscribes to their
+        /// topic.
         offsets_retention_minutes: i64 = "offsets.retention.minutes", int(1), "10080";
-        /// How often offsets are checked for expiry.
+        /// How often expired committed offsets are removed.
         offsets_retention_interval: Duration = "offsets.retention.check.interval.ms", Long(1), "600000";
-        /// The partitions of `__consumer_offsets`, when it is created.
+        /// The number of partitions that `__consumer_offsets` is created with.
         offsets_partitions: i32 = "offsets.topic.num.partitions", Int(1, 10_000), "50";
-        /// The replicas of `__consumer_offsets`. Unset, it is the number of brokers, up to 3.
+        /// The replication factor of `__consumer_offsets`. If unset, it is the number of brokers, up to 3.
         offsets_replication_factor: Option<i16> = "offsets.topic.replication.factor", Short(1), "";
-        /// The segment size of `__consumer_offsets`, when it is created.
+        /// The `segment.bytes` that `__consumer_offsets` is created with.
         offsets_segment_bytes: u64 = "offsets.topic.segment.bytes", int(1 << 20), "104857600";
 
-        /// The longest timeout that a transactional producer may ask for.
+        /// The longest `transaction.timeout.ms` that a producer may request.
         transaction_max_timeout_ms: i32 = "transaction.max.timeout.ms", int(1), "900000";
-        /// How long an idle transactional id is kept.
+        /// How long the coordinator keeps a transactional id that is not being used.
         transactional_id_expiration_ms: i64 = "transactional.id.expiration.ms", int(1), "604800000";
-        /// How often transactional ids are checked for expiry.
-        transactional_id_expiration_interval: Duration = "transaction.remove.expired.transaction.cleanup.interval.ms",
+        /// How often expired transactional ids are removed.
+        transactional_id_expiration_interval: Duration =
+            "transaction.remove.expired.transaction.cleanup.interval.ms",
             int(1), "3600000";
-        /// Whether a write from a version 1 transaction is checked with its coordinator.
+        /// Whether a partition's leader checks with the transaction coordinator that the partition has been
+        /// added to the transaction, before it accepts a transactional write (KIP-890). It applies to
+        /// producers that use version 1 of the transaction protocol.
         verify_transactions: bool = "transaction.partition.verification.enable", Bool, "true";
-        /// The partitions of `__transaction_state`, when it is created.
+        /// The number of partitions that `__transaction_state` is created with.
         transaction_partitions: i32 = "transaction.state.log.num.partitions", Int(1, 10_000), "50";
-        /// The replicas of `__transaction_state`. Unset, it is the number of brokers, up to 3.
-        transaction_replication_factor: Option<i16> = "transaction.state.log.replication.factor", Short(1), "";
-        /// The `min.insync.replicas` of `__transaction_state`, when it is created.
+        /// The replication factor of `__transaction_state`. If unset, it is the number of brokers, up to 3.
+        transaction_replication_factor: Option<i16> = "transaction.state.log.replication.factor",
+            Short(1), "";
+        /// The `min.insync.replicas` that `__transaction_state` is created with. If unset, it is the same as
+        /// for any other topic.
         transaction_min_in_sync: Option<usize> = "transaction.state.log.min.isr", int(1), "";
-        /// The segment size of `__transaction_state`, when it is created.
+        /// The `segment.bytes` that `__transaction_state` is created with.
         transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", int(1 << 20), "104857600";
     }
     others {
-        /// The bytes a second that this broker sends to throttled replicas that are not in sync.
+        /// The most bytes a second that this broker, as a leader, sends to followers that are not in sync. It
+        /// applies to the replicas in a topic's `leader.replication.throttled.replicas`.
         "leader.replication.throttled.rate", Long(0), "";
-        /// The bytes a second that this broker fetches for its throttled replicas that are not in sync.
+        /// The most bytes a second that this broker, as a follower, fetches for replicas that are not in
+        /// sync. It applies to the replicas in a topic's `follower.replication.throttled.replicas`.
         "follower.replication.throttled.rate", Long(0), "";
-        /// `log.retention.ms` in minutes, if that is unset.
+        /// The default retention time in minutes. It is used only if `log.retention.ms` is not set.
         "log.retention.minutes", int(-1), "";
-        /// `log.retention.ms` in hours, if neither it nor the minutes are set.
+        /// The default retention time in hours. It is used only if neither `log.retention.ms` nor
+        /// `log.retention.minutes` is set.
         "log.retention.hours", int(-1), "168";
-        /// `log.roll.ms` in hours, if that is unset.
+        /// The default for `segment.ms`, in hours. It is used only if `log.roll.ms` is not set.
         "log.roll.hours", int(1), "168";
-        /// `log.roll.jitter.ms` in hours, if that is unset.
+        /// The default for `segment.jitter.ms`, in hours. It is used only if `log.roll.jitter.ms` is not set.
         "log.roll.jitter.hours", int(0), "0";
     }
 }
 
-/// Settings in milliseconds that have no default of their own, and their coarser spellings by rank.
+/// The broker settings in milliseconds that have no default of their own. Each is listed with its synonyms in
+/// coarser units, in order of precedence, and the milliseconds in each unit.
 const COARSER: &[(&str, &[(&str, i64)])] = &[
     ("log.retention.ms", &[("log.retention.minutes", 60_000), ("log.retention.hours", 3_600_000)]),
     ("log.roll.ms", &[("log.roll.hours", 3_600_000)]),
@@ -268,7 +332,8 @@ const COARSER: &[(&str, &[(&str, i64)])] = &[
     ("log.flush.interval.ms", &[]),
 ];
 
-/// Every name that can give a broker setting's value, by rank, each with its unit.
+/// Returns every name that can give this broker setting its value, in order of precedence. Each comes with
+/// the factor that converts its unit to the finest one.
 pub(super) fn spellings(name: &'static str) -> Vec<(&'static str, i64)> {
     let family =
         COARSER.iter().find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
@@ -276,7 +341,8 @@ pub(super) fn spellings(name: &'static str) -> Vec<(&'static str, i64)> {
 }
 
 impl BrokerConfig {
-    /// The broker's own settings, and those that topics and groups fall back on, by name.
+    /// Returns every broker setting, sorted by name. That includes the security settings and the defaults for
+    /// topics and groups.
     pub fn all_settings() -> &'static [Setting] {
         static ALL: LazyLock<Vec<Setting>> = LazyLock::new(|| {
             let fallbacks = TopicConfig::SETTINGS.iter().chain(GroupConfig::SETTINGS).filter_map(|setting| {
@@ -299,13 +365,16 @@ impl BrokerConfig {
         all.binary_search_by_key(&name, |setting| setting.name).ok().map(|index| &all[index])
     }
 
-    /// Only the defaults for topics and the replication throttles can change while the broker runs.
+    /// Whether a broker setting can be changed while the broker runs. Only the defaults for topics and the
+    /// replication throttles can.
     pub fn is_dynamic(name: &str) -> bool {
         [Side::Leader, Side::Follower].iter().any(|side| side.rate_setting() == name)
             || TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
     }
 }
 
+/// The parsed `group.consumer.migration.policy`. An upgrade converts a classic group to the consumer
+/// protocol, and a downgrade converts it back.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct MigrationPolicy {
     pub upgrade: bool,

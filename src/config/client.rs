@@ -1,16 +1,20 @@
-//! Kafka's `client.properties`, as far as it says how to connect. Its other settings are for other programs.
+//! Reads the connection settings in a Kafka `client.properties` file, for the command line's
+//! `--command-config`. The file's other settings are meant for other programs, and are ignored.
 
 use std::path::Path;
 
 use super::security::jaas;
 use super::{Approach, Login, Mechanism, Protocol, Secret, SecuritySettings, Values, parse_properties};
 
-/// Where Linux distributions and macOS keep the public authorities' certificates.
+/// Where Linux distributions and macOS keep the certificates of the public certificate authorities. The first
+/// that exists is the default trust store.
 const SYSTEM_TRUST: [&str; 3] =
     ["/etc/ssl/certs/ca-certificates.crt", "/etc/pki/tls/certs/ca-bundle.crt", "/etc/ssl/cert.pem"];
 
+/// Where and how the command line connects to a cluster.
 #[derive(Debug, Default)]
 pub struct ClientConfig {
+    /// The value of `bootstrap.servers`.
     pub servers: Option<String>,
     pub approach: Approach,
 }
@@ -28,7 +32,8 @@ impl ClientConfig {
 
     fn new(mut values: Values) -> Result<Self, String> {
         values.retain(|name, value| !value.is_empty() || name == "ssl.endpoint.identification.algorithm");
-        // Java offers older versions too, and no broker picks them.
+        // Drop TLS 1.0 and 1.1 from the list instead of failing: files for Java clients often name them, and
+        // no broker picks them.
         values.entry("ssl.enabled.protocols".into()).and_modify(|list| {
             *list = super::split_list(list)
                 .filter(|it| !["TLSv1", "TLSv1.1"].contains(it))

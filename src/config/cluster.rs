@@ -1,4 +1,6 @@
-//! This node's place in a cluster: its roles, where the controllers are, and where peers reach it.
+//! Derives this node's place in its cluster from the settings: its roles, where the controllers are, and
+//! where other nodes reach it. A combination that cannot work stops the start, with a message that names the
+//! remedy.
 
 use std::collections::BTreeMap;
 
@@ -6,16 +8,19 @@ use super::{Address, BrokerConfig, Listener};
 use crate::platform::sys;
 use crate::types::NodeId;
 
+/// The validated settings that concern other nodes.
 #[derive(Debug, Clone)]
 pub struct ClusterConfig {
     pub is_broker: bool,
     pub is_controller: bool,
-    /// Where the quorum is served. A node on its own needs none.
+    /// This node's controller listener. A standalone node needs none.
     pub listener: Option<Listener>,
+    /// The parsed `controller.quorum.voters`.
     pub voters: BTreeMap<NodeId, Address>,
-    /// The voters or the bootstrap servers. Empty if this node can begin a cluster without asking.
+    /// The controllers to contact at startup: the voters, or else the bootstrap servers. The list is empty if
+    /// this node is the only controller named, and so can form a cluster by itself.
     pub contacts: Vec<Address>,
-    /// The name of the listener that other brokers use.
+    /// The name of the inter-broker listener.
     pub peer_listener: String,
 }
 
@@ -26,7 +31,8 @@ impl ClusterConfig {
         listener: Option<Listener>,
     ) -> Result<Self, String> {
         let has_role = |role: &str| config.roles.iter().any(|it| it == role);
-        let (is_broker, is_controller) = (has_role("broker"), has_role("controller"));
+        let is_broker = has_role("broker");
+        let is_controller = has_role("controller");
         let voters = parse_voters(&config.voters)?;
         let mut contacts: Vec<_> = voters.values().cloned().collect();
         if voters.is_empty() {
@@ -71,8 +77,8 @@ impl ClusterConfig {
         } else if self.is_broker && listeners.is_empty() {
             "listeners has none for clients; add one such as PLAINTEXT://127.0.0.1:9092".into()
         } else if self.is_controller && self.listener.is_none() && !(alone && self.is_broker) {
-            "a controller in a cluster needs a listener; add one such as CONTROLLER://:9093 to listeners, and \
-             set controller.listener.names=CONTROLLER"
+            "a controller in a cluster needs a listener; add one such as CONTROLLER://:9093 to listeners, \
+             and set controller.listener.names=CONTROLLER"
                 .into()
         } else if !self.is_broker && !listeners.is_empty() {
             format!("process.roles has no broker; remove {:?} from listeners", listeners[0].name)
@@ -94,36 +100,45 @@ impl ClusterConfig {
         })
     }
 
-    /// Whether no other node could join.
+    /// Whether this node is standalone: it has no controller listener and names no other controller, so no
+    /// other node can join it.
     pub(super) fn is_alone(&self) -> bool {
         self.listener.is_none() && self.contacts.is_empty()
     }
 
-    /// Whether the settings speak of another node.
+    /// Whether the settings imply that the cluster has at least one other node.
     pub(super) fn has_others(&self) -> bool {
         self.contacts.len() > 1 || !self.is_controller
     }
 
-    /// Kafka's stock settings advertise `localhost`, which is easily left in.
+    /// Returns a warning if the inter-broker listener is advertised on loopback although the controllers are
+    /// not. Kafka's sample settings advertise `localhost`, and that line is easily left in.
     pub(super) fn warning(&self, node: NodeId, listeners: &[Listener]) -> Option<String> {
         let address = self.address_of(node, listeners.iter().find(|it| it.name == self.peer_listener)?);
-        (self.has_others() && address.is_loopback() && !self.contacts.iter().all(Address::is_loopback))
-            .then(|| format!("other brokers are sent to {address}; if they are on other machines, set advertised.listeners"))
+        (self.has_others() && address.is_loopback() && !self.contacts.iter().all(Address::is_loopback)).then(
+            || {
+                format!(
+                    "other brokers are sent to {address}; if they are on other machines, set \
+                advertised.listeners"
+                )
+            },
+        )
     }
 
-    /// Where other nodes, and the clients that they send on, reach one of this node's listeners.
+    /// Returns the address that this node registers for one of its listeners. Other nodes connect to that
+    /// address, and give it to clients.
     pub fn address_of(&self, node: NodeId, listener: &Listener) -> Address {
         let as_voter = self.voters.get(&node).filter(|address| !address.is_wildcard());
         if let Some(address) = as_voter.filter(|_| self.listener.as_ref() == Some(listener)) {
             return address.clone();
         }
-        let set = listener.advertised.as_ref().unwrap_or(&listener.bind);
+        let configured = listener.advertised.as_ref().unwrap_or(&listener.bind);
         let host = match as_voter {
-            _ if !set.is_wildcard() => set.host.clone(),
+            _ if !configured.is_wildcard() => configured.host.clone(),
             Some(address) => address.host.clone(),
             None => sys::host_name(),
         };
-        Address { host, port: if set.port == 0 { listener.bind.port } else { set.port } }
+        Address { host, port: if configured.port == 0 { listener.bind.port } else { configured.port } }
     }
 }
 
@@ -141,7 +156,8 @@ fn parse_voters(entries: &[String]) -> Result<BTreeMap<NodeId, Address>, String>
         let Some((id @ 0.., address)) = parts else {
             return Err(format!("controller.quorum.voters: {entry:?} must be ID@HOST:PORT"));
         };
-        // A node on its own is never called, and container images let it name any address.
+        // A sole voter may have a wildcard address: no other node connects to it, and Kafka's container
+        // images accept that.
         let address = if entries.len() == 1 { Address::parse(address) } else { reachable(address) };
         let address = address.map_err(|why| format!("controller.quorum.voters: {why}"))?;
         if voters.values().any(|other| *other == address) || voters.insert(NodeId(id), address).is_some() {

@@ -1,11 +1,13 @@
-//! The defaults that differ in a container, where they follow the images of Apache, Confluent and Bitnami.
+//! Supplies the defaults that differ in a container: the settings file, the data directory and the listeners.
+//! They follow the Kafka images of Apache, Confluent and Bitnami, so that a deployment written for those
+//! images works unchanged.
 
 use std::path::{Path, PathBuf};
 
 use super::{Address, BrokerConfig, Values};
 use crate::platform::sys;
 
-/// Where those images look for a mounted file, by rank.
+/// The paths at which those images look for a mounted settings file. The first that exists is used.
 const MOUNTED_FILES: [&str; 6] = [
     "/mnt/shared/config/server.properties",
     "/bitnami/kafka/config/server.properties",
@@ -17,7 +19,7 @@ const MOUNTED_FILES: [&str; 6] = [
 
 const USUAL_DATA: &str = "/var/lib/kafka/data";
 const BITNAMI_DATA: &str = "/bitnami/kafka/data";
-/// Where other images, and Kafka's stock settings, keep their data.
+/// Where other images, and Kafka's sample settings, keep their data.
 const OTHER_DATA: [&str; 5] = [
     "/tmp/kafka-logs",
     "/tmp/kraft-combined-logs",
@@ -26,11 +28,13 @@ const OTHER_DATA: [&str; 5] = [
     "/kafka/data",
 ];
 
-/// Chooses the data directory, unless `set` names it, and warns of each volume that was meant for data and gets none.
+/// Returns the data directory, which is `configured` if `log.dirs` is set. Warns about each volume that looks
+/// meant for data but would get none.
 ///
-/// The image has all these directories, so that a new volume there is writable. Only a mount shows which is meant.
+/// ottla's image contains all the candidate directories, so that a new volume on any of them is writable. So
+/// only a mount, and not a directory's existence, shows which one the operator means.
 fn choose_data_dir(
-    set: Option<&str>,
+    configured: Option<&str>,
     mounts: &[PathBuf],
     usual_has_data: bool,
     warnings: &mut Vec<String>,
@@ -39,23 +43,24 @@ fn choose_data_dir(
     let holds_bitnami =
         |mount: &PathBuf| mount.starts_with("/bitnami") && Path::new(BITNAMI_DATA).starts_with(mount);
     let others: Vec<_> = OTHER_DATA.into_iter().filter(|path| is_mounted(path)).collect();
-    let chosen = match (set, others.first()) {
-        (Some(set), _) => set,
+    let chosen = match (configured, others.first()) {
+        (Some(configured), _) => configured,
         _ if mounts.iter().any(holds_bitnami) => BITNAMI_DATA,
         (None, Some(other)) if !usual_has_data => other,
         _ => USUAL_DATA,
     };
-    let why = if set.is_none() && chosen == USUAL_DATA { ", which has data already" } else { "" };
+    let why = if configured.is_none() && chosen == USUAL_DATA { ", which has data already" } else { "" };
     for unused in others.into_iter().filter(|path| !Path::new(chosen).starts_with(path)) {
         warnings.push(format!(
-            "the volume at {unused} is not used, and the records are in {chosen}{why}; mount the volume there, or set \
-             log.dirs={unused}"
+            "the volume at {unused} is not used, and the records are in {chosen}{why}; mount the volume \
+             there, or set log.dirs={unused}"
         ));
     }
     if is_mounted("/var/lib/kafka") && is_mounted(USUAL_DATA) && Path::new(chosen).starts_with(USUAL_DATA) {
         warnings.push(format!(
-            "the volume at /var/lib/kafka does not get the records, because another volume at {USUAL_DATA} hides it. Unless \
-             you mounted that one, it goes with the container; mount your volume at {USUAL_DATA}"
+            "the volume at /var/lib/kafka does not get the records, because another volume at {USUAL_DATA} \
+             hides it. Unless you mounted that one, it goes with the container; mount your volume at \
+             {USUAL_DATA}"
         ));
     }
     chosen.into()
@@ -65,12 +70,12 @@ pub(super) fn mounted_file() -> Option<PathBuf> {
     MOUNTED_FILES.iter().map(PathBuf::from).find(|path| path.exists())
 }
 
-/// Gives a value to each of these settings that has none.
+/// Sets `log.dirs`, `http.listen` and `listeners` to their container defaults, unless they are set already.
 pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig, warnings: &mut Vec<String>) {
     let usual_has_data = Path::new(USUAL_DATA).join("meta.properties").exists();
-    let set = values.get("log.dirs").map(String::as_str);
+    let configured = values.get("log.dirs").map(String::as_str);
     let defaults = [
-        ("log.dirs", choose_data_dir(set, &sys::mount_points(), usual_has_data, warnings)),
+        ("log.dirs", choose_data_dir(configured, &sys::mount_points(), usual_has_data, warnings)),
         ("http.listen", ":9404".into()),
         ("listeners", listeners(config).join(",")),
     ];
@@ -79,7 +84,8 @@ pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig, warnings:
     }
 }
 
-/// Each advertised listener, and the controller's, on all interfaces.
+/// Returns the default `listeners`: each advertised listener and the controller listener, bound on all
+/// interfaces. A broker that advertises none gets `PLAINTEXT` on port 9092.
 fn listeners(config: &BrokerConfig) -> Vec<String> {
     let has_role = |role: &str| config.roles.iter().any(|it| it == role);
     let port = |address: &str| Address::parse(address).ok().map(|address| address.port);
@@ -105,10 +111,14 @@ mod tests {
 
     #[test]
     fn a_volume_that_is_meant_for_data_is_used_or_warned_of() {
-        let choose = |set, mount: &str, usual_has_data| {
+        let choose = |configured, mount: &str, usual_has_data| {
             let mut warnings = Vec::new();
-            let chosen =
-                choose_data_dir(set, &[USUAL_DATA.into(), mount.into()], usual_has_data, &mut warnings);
+            let chosen = choose_data_dir(
+                configured,
+                &[USUAL_DATA.into(), mount.into()],
+                usual_has_data,
+                &mut warnings,
+            );
             (chosen, warnings.len())
         };
         assert_eq!(choose(None, "/tmp/kafka-logs", false), ("/tmp/kafka-logs".into(), 0));

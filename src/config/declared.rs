@@ -1,8 +1,8 @@
-//! The topics that `create.topics` declares.
+//! Parses `create.topics`, the list of topics to create at startup.
 
 use crate::types::{TopicName, is_internal_topic};
 
-/// What it leaves open is as for any topic.
+/// One entry of `create.topics`. A field that is `None` takes the broker's default, as for any new topic.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct DeclaredTopic {
     pub name: TopicName,
@@ -11,6 +11,8 @@ pub struct DeclaredTopic {
     pub cleanup_policy: Option<&'static str>,
 }
 
+/// Parses the entries, and rejects names that collide. As in Kafka, a dot and an underscore count as the same
+/// character.
 pub(super) fn parse(entries: &[String]) -> Result<Vec<DeclaredTopic>, String> {
     let mut topics: Vec<DeclaredTopic> = Vec::new();
     for entry in entries {
@@ -43,7 +45,7 @@ fn parse_one(entry: &str) -> Option<DeclaredTopic> {
     parts.next().is_none().then_some(topic)
 }
 
-/// `None` if there is a text, and it is wrong.
+/// Parses an optional part. Returns `Some(None)` if the part is absent, and `None` if it is invalid.
 fn optional<T>(text: Option<&str>, parse: impl Fn(&str) -> Option<T>) -> Option<Option<T>> {
     text.map_or(Some(None), |text| parse(text).map(Some))
 }

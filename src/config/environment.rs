@@ -1,24 +1,29 @@
-//! Settings in environment variables, as ottla and the images of Apache, Confluent and Bitnami spell them.
+//! Maps environment variables to settings, in the spellings of ottla and of the container images from Apache,
+//! Confluent and Bitnami.
 
-/// By rank: a later one wins.
+/// The prefixes of variables that give settings. A later prefix overrides an earlier one.
 const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "OTTLA_"];
 
-/// What follows `KAFKA_` in variables for the JVM, its logging and an image's own scripts. A name that ends in
-/// an underscore stands for all that begin with it.
+/// The `KAFKA_` variables, without that prefix, that are meant for the JVM, its logging or an image's own
+/// scripts. A name that ends in an underscore stands for all names that begin with it.
 const NOT_SETTINGS: &str = "\
-    BASE_DIR CERTS_DIR CLIENT_ CONF_DIR CONF_FILE DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME INITIAL_CONTROLLERS \
-    INITSCRIPTS_DIR JMX_ LOG4J_ MOUNTED_CONF_DIR REST_ SKIP_KRAFT_STORAGE_INIT TOOLS_ VERSION VOLUME_DIR";
+    BASE_DIR CERTS_DIR CLIENT_ CONF_DIR CONF_FILE DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME \
+    INITIAL_CONTROLLERS INITSCRIPTS_DIR JMX_ LOG4J_ MOUNTED_CONF_DIR REST_ SKIP_KRAFT_STORAGE_INIT TOOLS_ \
+    VERSION VOLUME_DIR";
 
 /// A variable that gives a setting.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Variable {
+    /// Of two variables for one setting, the one with the higher rank wins.
     pub rank: usize,
     pub setting: String,
 }
 
-/// `None` for a variable that is not meant for a broker's settings. An empty one counts as unset.
+/// Returns the setting that a variable gives, or `None` if the variable is not meant for the broker's
+/// settings. An empty variable counts as unset.
 pub(super) fn interpret(name: &str, value: &str) -> Option<Variable> {
-    // Here alone, an empty value says something.
+    // `ssl.endpoint.identification.algorithm` is the exception: its empty value switches the host name check
+    // off.
     if value.trim().is_empty() && !name.ends_with("_SSL_ENDPOINT_IDENTIFICATION_ALGORITHM") {
         return None;
     }
@@ -40,7 +45,8 @@ fn is_for_the_image(name: &str) -> bool {
     name.ends_with("_OPTS") || NOT_SETTINGS.split_whitespace().any(is_listed)
 }
 
-/// Each service in a pod's namespace adds variables that begin with its name.
+/// Whether Kubernetes added this variable. It adds several for each service in the pod's namespace, so a
+/// service named `kafka` gives variables such as `KAFKA_PORT`.
 fn is_from_kubernetes(name: &str, value: &str) -> bool {
     name.ends_with("_SERVICE_HOST")
         || name.contains("_SERVICE_PORT")

@@ -1,7 +1,8 @@
-//! Kafka's settings that are not ours: those that mean nothing here, and those that promise
-//! something which we would not deliver.
+//! Lists the Kafka settings that ottla does not implement. Those that make no difference here are ignored.
+//! Those that promise something which ottla would not deliver stop the start.
 
-/// A name that ends in a dot stands for all that begin with it.
+/// The Kafka settings that are accepted and ignored. A name that ends in a dot stands for all names that
+/// begin with it.
 const MEANINGLESS: &str = "\
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
     alter.config.policy.class.name alter.log.dirs.replication.quota.window.num \
@@ -48,7 +49,8 @@ pub(super) fn is_meaningless(name: &str) -> bool {
         .any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
 }
 
-/// Refuses a setting that would leave data less safe or less guarded than its owner believes.
+/// Fails for a setting that, if ignored, would leave the data less durable or less protected than the
+/// operator believes.
 pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str> {
     if let Some(checked) = super::security::names::check_class(name, value) {
         return checked;
@@ -63,7 +65,8 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         | "ssl.engine.factory.class"
         | "ssl.provider" => Err("Java classes cannot be run"),
         "delegation.token.secret.key" => Err("there are no delegation tokens"),
-        // It is a client's setting, and whoever puts it here believes that it guards the broker.
+        // `security.protocol` is a client setting. An operator who puts it here believes that it secures the
+        // broker.
         "security.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
             Err("a listener's protocol is set in listener.security.protocol.map")
         }

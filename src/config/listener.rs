@@ -1,4 +1,4 @@
-//! Addresses to listen on and to advertise.
+//! Parses and validates `listeners`, `advertised.listeners` and `listener.security.protocol.map`.
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -6,9 +6,10 @@ use std::fmt;
 use super::BrokerConfig;
 use crate::protocol::fields;
 
+/// A host name or IP address, and a port.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Address {
-    /// Empty for all interfaces.
+    /// An empty host means all interfaces. An IPv6 address has no brackets here.
     pub host: String,
     pub port: u16,
 }
@@ -33,6 +34,7 @@ impl Address {
         self.host == "localhost" || self.host.parse().is_ok_and(|ip: std::net::IpAddr| ip.is_loopback())
     }
 
+    /// Whether the host stands for all interfaces, so that it can be bound but not connected to.
     pub fn is_wildcard(&self) -> bool {
         matches!(&*self.host, "" | "0.0.0.0" | "::")
     }
@@ -45,8 +47,10 @@ impl fmt::Display for Address {
     }
 }
 
+/// One entry of `listeners`, with its security protocol and advertised address.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Listener {
+    /// The name in upper case.
     pub name: String,
     pub protocol: Protocol,
     pub bind: Address,
@@ -62,7 +66,7 @@ fn parse_named(setting: &str, entries: &[String]) -> Result<Vec<(String, Address
     entries.iter().map(parse).collect()
 }
 
-/// The listeners that serve clients, and the one that serves the quorum.
+/// Returns the broker's listeners, and the controller listener if there is one.
 pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Listener>), String> {
     let for_controllers =
         |name: &str| config.controller_listener_names.iter().any(|n| n.eq_ignore_ascii_case(name));
@@ -87,7 +91,8 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
         match listeners.iter_mut().find(|listener| listener.name == name) {
             Some(_) if address.is_wildcard() && !address.host.is_empty() => {
                 return Err(format!(
-                    "advertised.listeners: clients cannot connect to {address}; advertise a host that they can reach"
+                    "advertised.listeners: clients cannot connect to {address}; advertise a host that they \
+                     can reach"
                 ));
             }
             Some(listener) => listener.advertised = Some(address),
@@ -103,13 +108,14 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
     Ok((listeners, controllers.pop()))
 }
 
-/// Every name that the settings give a listener, on this node or another.
+/// Returns every listener name that the settings mention, including those that only other nodes bind.
 pub(super) fn names(config: &BrokerConfig) -> Vec<String> {
     let named = config.listeners.iter().chain(&config.advertised_listeners).chain(&config.listener_protocols);
     let all = named.chain(&config.controller_listener_names).filter_map(|entry| entry.split(':').next());
     all.map(|name| name.trim().to_ascii_uppercase()).collect::<BTreeSet<_>>().into_iter().collect()
 }
 
+/// A security protocol: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Protocol(&'static str);
 
@@ -119,26 +125,33 @@ impl Protocol {
         all.find(|known| known.eq_ignore_ascii_case(name.trim())).map(Self)
     }
 
+    /// Returns a listener's protocol: the one in `listener.security.protocol.map`, or else the one that the
+    /// listener is named after.
     pub(super) fn of(listener: &str, config: &BrokerConfig) -> Result<Self, String> {
         let map = || config.listener_protocols.iter().filter_map(|entry| entry.split_once(':'));
         let mut mapped = map().filter(|(key, _)| key.trim().eq_ignore_ascii_case(listener));
-        // As in Kafka, a controller's listener is taken to be open only where no other is guarded.
-        let is_open = |protocol: &str| Self::named(protocol).is_none_or(|it| !it.has_tls() && !it.has_sasl());
-        let needs_none = config.controller_listener_names.iter().any(|it| it.eq_ignore_ascii_case(listener))
-            && config.listeners.iter().filter_map(|entry| entry.split(':').next()).all(|name| {
-                is_open(map().find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map_or(name, |it| it.1))
-            });
+        // As in Kafka, a controller listener that is not in the map defaults to PLAINTEXT only if no listener
+        // uses TLS or SASL.
+        let is_plaintext =
+            |protocol: &str| Self::named(protocol).is_none_or(|it| !it.has_tls() && !it.has_sasl());
+        let defaults_to_plaintext =
+            config.controller_listener_names.iter().any(|it| it.eq_ignore_ascii_case(listener))
+                && config.listeners.iter().filter_map(|entry| entry.split(':').next()).all(|name| {
+                    is_plaintext(
+                        map().find(|(key, _)| key.trim().eq_ignore_ascii_case(name)).map_or(name, |it| it.1),
+                    )
+                });
         let protocol = match (mapped.next(), mapped.next()) {
             (Some(_), Some(_)) => {
                 return Err(format!("listener.security.protocol.map names {listener:?} twice; keep one"));
             }
             (Some((_, protocol)), None) => Self::named(protocol),
-            (None, _) => Self::named(listener).or(needs_none.then_some(Self("PLAINTEXT"))),
+            (None, _) => Self::named(listener).or(defaults_to_plaintext.then_some(Self("PLAINTEXT"))),
         };
         protocol.ok_or_else(|| {
             format!(
-                "{listener:?} in listeners or advertised.listeners has no known protocol; map it to PLAINTEXT, SSL, \
-                 SASL_PLAINTEXT or SASL_SSL in listener.security.protocol.map"
+                "{listener:?} in listeners or advertised.listeners has no known protocol; map it to \
+                 PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL in listener.security.protocol.map"
             )
         })
     }

@@ -1,4 +1,6 @@
-//! Gathers the settings that a broker starts with. Later input wins: file, environment, flags.
+//! Gathers the static settings that a node starts with, and validates them as a whole. A later source
+//! overrides an earlier one, in the order file, environment, flags. An error says where the offending value
+//! was set.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,37 +9,44 @@ use super::layers::suggestion;
 use super::providers::{Providers, Reference, References};
 use super::security::ImageVariables;
 use super::security::names::{self, Prefixed};
+use super::setting::RawSetting;
 use super::{
     Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, SecurityConfig, Values, container,
     declared, environment, foreign, listener, parse_properties, zookeeper,
 };
 
-/// Kafka's older names, which count only where the newer one is not set beside them.
+/// Kafka's older names, each with its current name. An older name counts only if the same source does not
+/// also set the current one.
 const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
+/// Why the settings cannot be used, as a message for the operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
 pub struct ConfigError(String);
 
-/// Settings as they were given, unchecked.
+/// The settings as they were given, before validation.
 #[derive(Debug, Default, Clone)]
 pub struct Input {
     given: BTreeMap<String, Given>,
+    /// The value of `--advertise`.
     advertise: Option<String>,
     images: ImageVariables,
-    /// Every variable, for references to them.
+    /// Every environment variable, for resolving `${env:NAME}` references.
     environment: BTreeMap<String, String>,
 }
 
+/// One setting's value as it was given.
 #[derive(Debug, Clone)]
 struct Given {
     value: String,
-    /// Where a person would look to change it.
+    /// Where the value was set, such as a file and line or a variable, for error messages.
     place: String,
-    /// An unknown name is an error, and not a warning.
+    /// Whether an unknown setting name is an error. Otherwise it is a warning.
     strict: bool,
 }
 
+/// The given settings, divided into those that take effect, those that are ignored, and warnings about the
+/// rest.
 #[derive(Default)]
 struct Sorted {
     values: Values,
@@ -45,22 +54,25 @@ struct Sorted {
     warnings: Vec<String>,
 }
 
-/// Settings that were checked, together and apart.
+/// A node's static configuration. Each setting is valid, and so is their combination.
 #[derive(Debug, Clone)]
 pub struct Config {
     pub broker: BrokerConfig,
-    /// Those that were set, in their usual spelling.
+    /// The settings that are not left at their built-in default, as normalised text.
     pub values: Values,
     pub data_dir: PathBuf,
-    /// Those that serve clients.
+    /// The broker's listeners. The controller listener is in `cluster`.
     pub listeners: Vec<Listener>,
     pub cluster: ClusterConfig,
     pub security: SecurityConfig,
+    /// The parsed `max.connections.per.ip.overrides`.
     pub connections_per_host: Vec<(String, usize)>,
     pub http: Address,
+    /// The parsed `create.topics`.
     pub declared: Vec<DeclaredTopic>,
-    /// What the log should say about them.
+    /// The warnings about the settings, to be logged at startup.
     pub warnings: Vec<String>,
+    /// The names of the Kafka settings that were given but have no effect in ottla.
     pub ignored: Vec<String>,
     pub references: References,
 }
@@ -71,16 +83,20 @@ impl Input {
         self.read_text(&std::fs::read(path).map_err(|error| unreadable(&name, &error))?, &name)
     }
 
+    /// Adds the settings in the content of a properties file. `file` names that file in error messages.
     pub fn read_text(&mut self, bytes: &[u8], file: &str) -> Result<(), ConfigError> {
         let properties = parse_properties(bytes).map_err(|error| unreadable(file, &error))?;
-        self.add(
-            false,
-            properties.into_iter().map(|it| (it.key, it.value, format!("{file}, line {}", it.line))),
-        );
+        let settings = properties.into_iter().map(|property| RawSetting {
+            name: property.key,
+            value: property.value,
+            origin: format!("{file}, line {}", property.line),
+        });
+        self.add(false, settings);
         Ok(())
     }
 
-    /// `KAFKA_LOG_RETENTION_MS`, `KAFKA_CFG_LOG_RETENTION_MS` and `OTTLA_LOG_RETENTION_MS` set `log.retention.ms`.
+    /// Adds the settings in environment variables. For example, each of `KAFKA_LOG_RETENTION_MS`,
+    /// `KAFKA_CFG_LOG_RETENTION_MS` and `OTTLA_LOG_RETENTION_MS` sets `log.retention.ms`.
     pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
         let mut ranks = BTreeMap::<_, Vec<_>>::new();
         for (name, value) in variables {
@@ -88,14 +104,15 @@ impl Input {
             if !self.images.take(&name, &value)
                 && let Some(variable) = environment::interpret(&name, &value)
             {
-                let place = format!("the variable {}", name.escape_debug());
-                ranks.entry(variable.rank).or_default().push((variable.setting, value, place));
+                let origin = format!("the variable {}", name.escape_debug());
+                let setting = RawSetting { name: variable.setting, value, origin };
+                ranks.entry(variable.rank).or_default().push(setting);
             }
         }
         ranks.into_values().for_each(|settings| self.add(false, settings.into_iter()));
     }
 
-    /// The file to read if none is named, which only a container has.
+    /// Returns the settings file to read when `--config` is not given. Only a container has such a default.
     pub fn default_file(&self) -> Option<PathBuf> {
         self.in_container().then(container::mounted_file)?
     }
@@ -108,9 +125,10 @@ impl Input {
         Some(self.given.get(name)?.value.trim()).filter(|value| !value.is_empty())
     }
 
-    /// Sets one setting, whose name must be known.
-    pub fn set(&mut self, name: &str, value: &str, place: &str) {
-        self.add(true, [(name.trim().into(), value.into(), place.into())].into_iter());
+    /// Sets one setting. An unknown name will fail validation. `origin` names the source in error messages.
+    pub fn set(&mut self, name: &str, value: &str, origin: &str) {
+        let setting = RawSetting { name: name.trim().into(), value: value.into(), origin: origin.into() };
+        self.add(true, std::iter::once(setting));
     }
 
     /// Sets the address to advertise for the first listener, whatever its name.
@@ -118,34 +136,41 @@ impl Input {
         self.advertise = Some(address.into());
     }
 
-    fn add(&mut self, strict: bool, settings: impl Iterator<Item = (String, String, String)>) {
-        let mut layer: BTreeMap<_, _> =
-            settings.map(|(name, value, place)| (name, Given { value, place, strict })).collect();
-        // ZooKeeper used to pick the id.
+    /// Adds the settings of one source. They override those of earlier
+    /// sources.
+    fn add(&mut self, strict: bool, settings: impl Iterator<Item = RawSetting>) {
+        let mut layer: BTreeMap<_, _> = settings
+            .map(|RawSetting { name, value, origin }| (name, Given { value, place: origin, strict }))
+            .collect();
+        // `broker.id=-1` tells Kafka to get an id from ZooKeeper, so it counts as unset.
         layer.retain(|name, given| name != "broker.id" || given.value.trim() != "-1");
         for (alias, name) in ALIASES {
             if let Some(given) = layer.remove(alias) {
                 layer.entry(name.into()).or_insert(given);
             }
         }
-        // A listener's own setting has several spellings.
+        // A per-listener setting can be spelled in several ways, so remove any earlier spelling that this
+        // source overrides.
         self.given.retain(|name, _| !layer.keys().any(|later| names::is_same_prefixed(name, later)));
         self.given.extend(layer);
     }
 
+    /// Resolves config provider references, and validates the settings. Errors and warnings show a reference
+    /// in place of the value that it resolved to.
     pub fn check(&self) -> Result<Config, ConfigError> {
         let (input, references) = self.resolve_references().map_err(ConfigError)?;
         let mut config =
             input.check_resolved().map_err(|ConfigError(why)| ConfigError(references.hide_in(&why)))?;
-        // The first release took a reference for a folder's name.
+        // The first release did not resolve references, and used one in `log.dirs` as a directory's name.
+        // Refuse to start on an empty directory while the data is still under that name.
         let has_data = |path: &str| Path::new(path).join("meta.properties").exists();
         let data = config.values.get("log.dirs").map_or("", String::as_str);
         if let Some(literal) =
             references.given("log.dirs").filter(|literal| has_data(literal) && !has_data(data))
         {
             return Err(ConfigError(format!(
-                "log.dirs has a reference, and an earlier release has put this node's data in a folder that is really named \
-                 {literal:?}; move that folder to the path that the reference stands for"
+                "log.dirs has a reference, and an earlier release has put this node's data in a folder that \
+                 is really named {literal:?}; move that folder to the path that the reference stands for"
             )));
         }
         if data.contains("${") {
@@ -161,14 +186,18 @@ impl Input {
     fn resolve_references(&self) -> Result<(Self, References), String> {
         let providers = Providers { setting: &|name| self.value(name), environment: &self.environment };
         providers.check_declared().map_err(|why| self.with_place(why))?;
-        let (mut input, mut references) = (self.clone(), References::default());
-        // A reference in a setting that has no meaning here can do no harm.
-        let counts = |name: &str| {
+        let mut input = self.clone();
+        let mut references = References::default();
+        // Resolve references only in settings that take effect, so that a broken one in an ignored setting
+        // does not stop the start.
+        let takes_effect = |name: &str| {
             BrokerConfig::any_setting(name).is_some()
                 || name.starts_with("listener.name.")
                 || zookeeper::ADDRESS_SETTINGS.contains(&name)
         };
-        for (name, Given { value, place, .. }) in input.given.iter_mut().filter(|(name, _)| counts(name)) {
+        for (name, Given { value, place, .. }) in
+            input.given.iter_mut().filter(|(name, _)| takes_effect(name))
+        {
             let resolved = providers
                 .resolve(value)
                 .map_err(|why| format!("{}: {why} ({place})", name.escape_debug()))?;
@@ -180,21 +209,27 @@ impl Input {
         Ok((input, references))
     }
 
+    /// Adds the settings that ZooKeeper-era names and container images' variables imply, and then validates
+    /// them all.
     fn check_resolved(&self) -> Result<Config, ConfigError> {
-        let (mut input, default_host) = (self.clone(), if self.in_container() { "" } else { "127.0.0.1" });
-        for (name, value, source) in zookeeper::addresses(|name| self.value(name), default_host) {
-            input.given.insert(name.into(), Given { value, ..self.given[source].clone() });
+        let mut input = self.clone();
+        let default_host = if self.in_container() { "" } else { "127.0.0.1" };
+        for translated in zookeeper::addresses(|name| self.value(name), default_host) {
+            let given = Given { value: translated.value, ..self.given[translated.old_name].clone() };
+            input.given.insert(translated.name.into(), given);
             input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
         }
-        for (name, value, place) in self.images.settings(self.in_container()).map_err(ConfigError)? {
+        let implied = self.images.settings(self.in_container()).map_err(ConfigError)?;
+        for RawSetting { name, value, origin } in implied {
             if !input.given.keys().any(|set| names::is_same_prefixed(set, &name)) {
-                input.given.entry(name).or_insert(Given { value, place, strict: true });
+                input.given.entry(name).or_insert(Given { value, place: origin, strict: true });
             }
         }
         input.try_check().map_err(|why| ConfigError(input.with_place(why)))
     }
 
-    /// Adds the source of the first setting that a complaint names, unless it tells a source already.
+    /// Appends to an error message where the first setting that it names was set, unless the message already
+    /// says so.
     fn with_place(&self, why: String) -> String {
         let mut words = why.split([' ', ':', ';', ',', '=']);
         match words.find_map(|word| self.given.get_key_value(word)) {
@@ -205,9 +240,11 @@ impl Input {
         }
     }
 
-    /// Sorts one setting into those that count, those that are ignored, and those that are unknown.
+    /// Classifies one setting as effective, ignored or unknown, and records it in `into`. Fails if the value
+    /// is invalid or cannot be honoured, or if the name is unknown and is either strict or about security.
     fn sort(&self, name: &str, given: &Given, listeners: &[String], into: &mut Sorted) -> Result<(), String> {
-        let (Given { value, place, strict }, shown) = (given, name.escape_debug());
+        let Given { value, place, strict } = given;
+        let shown = name.escape_debug();
         let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {place}");
         foreign::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
         let known = match names::read_prefixed(name, value.trim(), listeners) {
@@ -219,7 +256,8 @@ impl Input {
             None if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&name) => {
                 Prefixed::Ignored
             }
-            // It may be a line of a key or a password that has lost its backslash.
+            // This name may really be a line of a key or password whose previous line lost its trailing
+            // backslash, so the warning does not repeat it.
             None if !strict
                 && !name.contains('.')
                 && (name.len() > 40 || name.contains(|c: char| !c.is_ascii_lowercase()))
@@ -240,7 +278,7 @@ impl Input {
         };
         match known {
             Prefixed::Ignored => into.ignored.push(shown.to_string()),
-            // Kafka's own files leave these empty to switch them off.
+            // Kafka's own files switch a security setting off by leaving it empty, so that counts as unset.
             Prefixed::Setting(_, setting)
                 if value.trim().is_empty() && setting.default.is_none() && names::is_about_security(name) => {
             }
@@ -259,9 +297,11 @@ impl Input {
     }
 
     fn try_check(&self) -> Result<Config, String> {
-        // A listener's own settings can be read only once the listeners are known.
-        let (mut sorted, is_own) = (Sorted::default(), |name: &str| name.starts_with("listener.name."));
-        for (name, given) in self.given.iter().filter(|(name, _)| !is_own(name)) {
+        // Per-listener settings are classified in a second pass, because their names can be parsed only once
+        // the listeners are known.
+        let mut sorted = Sorted::default();
+        let is_per_listener = |name: &str| name.starts_with("listener.name.");
+        for (name, given) in self.given.iter().filter(|(name, _)| !is_per_listener(name)) {
             self.sort(name, given, &[], &mut sorted)?;
         }
         let mut broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
@@ -269,7 +309,7 @@ impl Input {
             container::add_defaults(&mut sorted.values, &broker, &mut sorted.warnings);
             broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         }
-        for (name, given) in self.given.iter().filter(|(name, _)| is_own(name)) {
+        for (name, given) in self.given.iter().filter(|(name, _)| is_per_listener(name)) {
             self.sort(name, given, &listener::names(&broker), &mut sorted)?;
         }
         let Sorted { mut values, mut warnings, ignored } = sorted;
@@ -320,14 +360,15 @@ impl Input {
             && ![0, listed.port].contains(&listener.bind.port)
         {
             warnings.push(format!(
-"controller.quorum.voters has this node at {listed}, and its controller listener has port {}; unless that port is \
-                 mapped, the other voters cannot reach it",
-listener.bind.port
-));
+                "controller.quorum.voters has this node at {listed}, and its controller listener has \
+                 port {}; unless that port is mapped, the other voters cannot reach it",
+                listener.bind.port
+            ));
         }
         if let Some(topic) = declared.iter().find(|it| cluster.contacts.is_empty() && it.replicas > Some(1)) {
             let why = format!(
-                "create.topics: no other node is named; give {} one replica, or list more in controller.quorum.voters",
+                "create.topics: no other node is named; give {} one replica, or list more in \
+                 controller.quorum.voters",
                 topic.name
             );
             if cluster.is_alone() {
@@ -378,18 +419,20 @@ fn unreadable(file: &str, why: &dyn std::fmt::Display) -> ConfigError {
 }
 
 impl Config {
-    /// The layers of a broker on which nothing was set while it ran.
+    /// Returns the layers with only the static configuration, and no dynamic broker settings.
     pub fn layers(&self) -> Layers<'_> {
         static NONE: Values = Values::new();
         Layers { broker: &NONE, all_brokers: &NONE, start: self }
     }
 
-    /// Whether clients have no need of this listener.
+    /// Whether a listener is meant only for other nodes. That is true of the controller listener, and of a
+    /// cluster's inter-broker listener if clients have another one.
     pub fn is_for_nodes(&self, listener: &Listener) -> bool {
         let is_for_brokers = listener.name == self.cluster.peer_listener && self.cluster.has_others();
         self.cluster.listener.as_ref() == Some(listener) || (is_for_brokers && self.listeners.len() > 1)
     }
 
+    /// Builds a configuration for a test, and panics if it is invalid.
     #[cfg(any(test, fuzzing))]
     pub fn with(settings: &[(&str, &str)]) -> Self {
         let mut input = Input::default();

@@ -1,8 +1,9 @@
-//! Settings, under Kafka's names.
+//! Owns every setting: its name, type, default and description, where its value comes from, and the checks at
+//! startup. Settings have Kafka's names.
 //!
-//! Each is defined once, in the table of [`broker`], [`security`], [`topic`] or [`group`]. The tables drive parsing,
-//! DescribeConfigs and `docs/settings.md`. Values travel as checked text, and become typed fields when
-//! a table's struct is built from them.
+//! Each setting is defined once, in the table of [`broker`], [`security`], [`topic`] or [`group`]. The tables
+//! drive parsing, DescribeConfigs and `docs/settings.md`. A value is passed around as validated text, and
+//! becomes a typed field when a table's struct is built.
 
 mod broker;
 mod client;

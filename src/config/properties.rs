@@ -1,9 +1,10 @@
-//! Java's `.properties` format, as people really save it.
+//! Parses Java's `.properties` format, in the encodings and line endings that editors really save it with.
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Property {
     pub key: String,
     pub value: String,
+    /// The line on which the property begins, counted from 1.
     pub line: usize,
 }
 
@@ -11,7 +12,8 @@ pub struct Property {
 #[error("line {0} has a \\u escape that is not four hexadecimal digits")]
 pub struct BadEscape(usize);
 
-/// Unlike Java, this drops a byte-order mark and the spaces that end a value.
+/// Returns the properties in file order, including repeated keys. Unlike Java, this drops a byte-order mark
+/// and the spaces at the end of a value.
 pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
     let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().map(str::trim_start).zip(1..);
@@ -32,7 +34,8 @@ pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
     Ok(properties)
 }
 
-/// UTF-8, UTF-16 with a byte-order mark, or else Latin-1.
+/// Decodes a file as UTF-16 if it has that byte-order mark, as UTF-8 if it is valid UTF-8, and as Latin-1
+/// otherwise.
 pub(super) fn decode(bytes: &[u8]) -> String {
     let utf16 = |rest: &[u8], unit: fn([u8; 2]) -> u16| {
         String::from_utf16_lossy(&rest.as_chunks().0.iter().copied().map(unit).collect::<Vec<_>>())
@@ -46,7 +49,7 @@ pub(super) fn decode(bytes: &[u8]) -> String {
     }
 }
 
-/// The key ends at the first `=`, `:` or space that is not escaped.
+/// Splits a line into its key and value. The key ends at the first `=`, `:` or space that is not escaped.
 fn split(line: &str) -> (&str, &str) {
     let mut escaped = false;
     let end = line.find(|c: char| {
@@ -60,7 +63,8 @@ fn split(line: &str) -> (&str, &str) {
 }
 
 fn unescape(text: &str) -> Option<String> {
-    let (mut units, mut chars) = (Vec::new(), text.chars());
+    let mut units = Vec::new();
+    let mut chars = text.chars();
     while let Some(c) = chars.next() {
         let c = match if c == '\\' { chars.next() } else { None } {
             Some('u') => {

@@ -1,7 +1,9 @@
-//! References such as `${env:NAME}` in a setting's value, as Kafka's three built-in providers resolve them (KIP-297).
+//! Resolves references such as `${env:NAME}` in a setting's value, as Kafka's three built-in config providers
+//! do (KIP-297).
 //!
-//! Kafka leaves a reference that it cannot resolve as it is, and then uses that text as a path or a password. Here it
-//! stops the start. Only the settings that a node starts with are resolved, and never those that a client sends.
+//! Kafka leaves a reference that it cannot resolve as it is, and then uses that text as a path or a password.
+//! In ottla such a reference stops the start. Only a node's static settings are resolved, and never values
+//! that a client sends.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -12,7 +14,8 @@ use super::{parse_properties, split_list};
 
 const PACKAGE: &str = "org.apache.kafka.common.config.provider.";
 
-const UNKNOWN_PROVIDER: &str = "cannot be run; there are env, file and dir, which are Kafka's EnvVarConfigProvider, FileConfigProvider and DirectoryConfigProvider";
+const UNKNOWN_PROVIDER: &str = "cannot be run; there are env, file and dir, which are Kafka's \
+    EnvVarConfigProvider, FileConfigProvider and DirectoryConfigProvider";
 
 #[derive(Debug, Clone, Copy)]
 enum Kind {
@@ -21,14 +24,15 @@ enum Kind {
     Directory,
 }
 
+/// The config providers, as `config.providers` and its options set them up.
 pub(super) struct Providers<'a> {
-    /// Looks up a setting as it was given.
+    /// Returns a setting's value as it was given, with any references unresolved.
     pub setting: &'a dyn Fn(&str) -> Option<&'a str>,
     pub environment: &'a BTreeMap<String, String>,
 }
 
 impl Providers<'_> {
-    /// Fails if a provider is declared with a class that is not one of the three.
+    /// Fails if a provider is declared with a class other than Kafka's three built-in ones.
     pub fn check_declared(&self) -> Result<(), String> {
         let aliases = split_list((self.setting)("config.providers").unwrap_or_default());
         aliases.filter(|alias| self.option(alias, "class").is_some()).try_for_each(|alias| {
@@ -36,15 +40,19 @@ impl Providers<'_> {
         })
     }
 
-    /// The value with its references replaced, or `None` if it has none. An error never quotes a value.
+    /// Returns the value with its references replaced, or `None` if it has no reference. An error never
+    /// quotes a resolved value.
     pub fn resolve(&self, value: &str) -> Result<Option<String>, String> {
-        let (mut resolved, mut rest, mut has_reference) = (String::new(), value, false);
+        let mut resolved = String::new();
+        let mut rest = value;
+        let mut has_reference = false;
         while let Some((before, after)) = rest.split_once("${")
             && let Some((inside, after)) = after.split_once('}')
         {
             resolved += before;
             match inside.split_once(':') {
-                // This may be part of a password, so the error does not show it.
+                // Text that only looks like a reference may be part of a password, so the error does not show
+                // the alias.
                 Some((alias, _)) if self.kind(alias).is_err() => {
                     return Err(format!("a reference's provider {UNKNOWN_PROVIDER}"));
                 }
@@ -64,7 +72,8 @@ impl Providers<'_> {
         (self.setting)(&format!("config.providers.{alias}.{name}"))
     }
 
-    /// The usual aliases work without being declared.
+    /// Returns the provider that an alias stands for. `env`, `file`, `dir` and `directory` work without being
+    /// declared.
     fn kind(&self, alias: &str) -> Result<Kind, String> {
         match (self.option(alias, "class").map(|class| class.strip_prefix(PACKAGE)), alias) {
             (Some(Some("EnvVarConfigProvider")), _) | (None, "env") => Ok(Kind::Environment),
@@ -104,14 +113,15 @@ impl Providers<'_> {
             }
             Kind::Directory => {
                 let text = std::fs::read_to_string(self.allowed_path(alias, path)?.join(key));
-                // An editor ends a file with a line break, which is no part of a password.
+                // Editors end a file with a line break, which is not part of the password.
                 text.map(|text| text.trim_end_matches(['\r', '\n']).into())
                     .map_err(|why| format!("cannot read {key:?} in {path:?}: {why}"))
             }
         }
     }
 
-    /// Where `path` leads, if the provider may read there.
+    /// Returns `path` with its symbolic links resolved. Fails if the provider's `allowed.paths` does not
+    /// include the result.
     fn allowed_path(&self, alias: &str, path: &str) -> Result<PathBuf, String> {
         let real = std::fs::canonicalize(path).map_err(|why| format!("cannot read {path:?}: {why}"))?;
         let is_within =
@@ -126,7 +136,7 @@ impl Providers<'_> {
     }
 }
 
-/// The settings whose values were resolved, and are not to be shown.
+/// The settings whose values came from a config provider, by name. Their resolved values must not be shown.
 #[derive(Clone, Default)]
 pub struct References(pub(super) BTreeMap<String, Reference>);
 
@@ -137,15 +147,16 @@ pub(super) struct Reference {
 }
 
 impl References {
-    /// A shorter value is found in any text, and is no secret.
+    /// A shorter value is not hidden: it would match unrelated text, and is too short to be a secret.
     const SHORTEST_HIDDEN: usize = 4;
 
-    /// The value of a setting as it was given, if that has a reference.
+    /// Returns a setting's value as it was given, or `None` if that value has no reference.
     pub fn given(&self, setting: &str) -> Option<&str> {
         self.0.get(setting).map(|reference| &*reference.given)
     }
 
-    /// Those to hide in the log, where a number or a truth value would be found in lines that have nothing to do with it.
+    /// Returns the references whose values must be hidden in the log. Numbers and booleans are left out
+    /// unless they are passwords, because they would match unrelated log lines.
     pub fn for_log(&self) -> Self {
         let is_text = |value: &str| value.parse::<f64>().is_err() && value.parse::<bool>().is_err();
         let mut references = self.clone();
@@ -153,14 +164,15 @@ impl References {
         references
     }
 
-    /// Puts the references back, wherever `text` shows what they were resolved to.
+    /// Returns `text` with each resolved value replaced by the reference that it came from.
     pub fn hide_in(&self, text: &str) -> String {
         self.0.iter().fold(text.to_owned(), |text, (setting, Reference { given, resolved })| {
             let resolved = resolved.trim();
             if resolved.len() < Self::SHORTEST_HIDDEN {
                 return text;
             }
-            // The rest of a JAAS line may be a password that was written out.
+            // A value with spaces may be a JAAS line that also holds a literal password, so only the
+            // setting's name is shown.
             let shown = if given.contains(char::is_whitespace) {
                 format!("[the value of {setting}]")
             } else {

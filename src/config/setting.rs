@@ -1,4 +1,5 @@
-//! What a setting is, and how its text is checked and typed.
+//! Defines what a setting is, how its text is validated and parsed, and the macro that declares a table of
+//! settings.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -6,28 +7,43 @@ use std::time::Duration;
 
 use crate::types::NodeId;
 
-/// Settings by name.
+/// The values of settings as text, by the setting's name.
 pub type Values = BTreeMap<String, String>;
 
+/// A value that some source gives to a setting, before validation.
+pub(super) struct RawSetting {
+    pub name: String,
+    pub value: String,
+    /// Where the value was set, such as a file and line or a variable, for error messages.
+    pub origin: String,
+}
+
+/// The definition of one setting, like an entry of Kafka's `ConfigDef`.
 #[derive(Debug, Clone, Copy)]
 pub struct Setting {
     pub name: &'static str,
     pub kind: Kind,
     pub default: Option<&'static str>,
     help: &'static str,
-    /// For a topic's or group's setting, the broker's setting that it falls back on.
+    /// For a topic or group setting, the name of the broker setting that gives its default.
     pub fallback: Option<&'static str>,
 }
 
+/// A setting's type, with the values that it allows.
 #[derive(Debug, Clone, Copy)]
 pub enum Kind {
     Bool,
+    /// A 16-bit integer with this minimum.
     Short(i64),
+    /// A 32-bit integer with this minimum and maximum.
     Int(i64, i64),
+    /// A 64-bit integer with this minimum.
     Long(i64),
+    /// A number from 0 to 1.
     Ratio,
+    /// Exactly one of these words.
     Choice(&'static [&'static str]),
-    /// Any of the choices, or anything if there are none.
+    /// A comma-separated list of these words, or of any items if no words are given.
     List(&'static [&'static str]),
     Text,
     /// Text that is never shown.
@@ -50,11 +66,13 @@ impl Setting {
         Self { name, kind, default: if has_default { Some(default) } else { None }, help, fallback: None }
     }
 
+    /// Names the broker setting that gives this setting's default.
     pub(super) const fn or(self, fallback: &'static str) -> Self {
         Self { fallback: Some(fallback), ..self }
     }
 
-    /// The value's usual spelling, or what is wrong with it.
+    /// Validates a value and returns its normalised form. The error is a message for the user, and never
+    /// quotes a password.
     pub(super) fn check(&self, value: &str) -> Result<String, String> {
         let checked = self.kind.check(value).or_else(|| self.kind.check(&self.recased(value)?));
         checked.ok_or_else(|| match self.kind {
@@ -63,7 +81,8 @@ impl Setting {
         })
     }
 
-    /// Kafka reads the choices for security in either case.
+    /// Corrects the case of a security setting's value, because Kafka accepts those choices in upper or lower
+    /// case. Returns `None` for any other setting.
     fn recased(&self, value: &str) -> Option<String> {
         let (Kind::Choice(choices) | Kind::List(choices)) = self.kind else { return None };
         let find = |item: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item));
@@ -75,19 +94,21 @@ impl Setting {
         matches!(self.kind, Kind::Password)
     }
 
+    /// Returns the description that DescribeConfigs and `docs/settings.md` show.
     pub fn help(&self) -> &'static str {
         self.help.trim()
     }
 }
 
+/// Splits a comma-separated list. Items are trimmed, and empty items are dropped.
 pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
 impl Kind {
-    /// The value's usual spelling, or `None` if it is not allowed.
+    /// Returns the normalised form of a value, or `None` if this type does not allow the value.
     pub fn check(self, text: &str) -> Option<String> {
-        // A longer one could not be described on the wire.
+        // A longer value would not fit a string in a DescribeConfigs response.
         let text = Some(text.trim()).filter(|text| text.len() <= i16::MAX as usize)?;
         let integer =
             |min, max| text.parse::<i64>().ok().filter(|n| (min..=max).contains(n)).map(|n| n.to_string());
@@ -112,7 +133,7 @@ impl Kind {
         }
     }
 
-    /// The type's number in DescribeConfigs.
+    /// Returns the `config_type` code of a DescribeConfigs response.
     pub fn wire_type(self) -> i8 {
         match self {
             Self::Bool => 1,
@@ -127,7 +148,7 @@ impl Kind {
     }
 }
 
-/// What is allowed, to follow "must be".
+/// Describes the allowed values, in words that follow "must be" in an error message.
 impl fmt::Display for Kind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
@@ -147,10 +168,12 @@ impl fmt::Display for Kind {
     }
 }
 
-/// A field's type, made from text that its setting's [`Kind`] has accepted.
+/// The Rust type of a setting's field. It is parsed from text that the setting's [`ConfigType`] has already
+/// accepted.
 pub(super) trait Typed: Sized {
     fn parse(text: &str) -> Option<Self>;
 
+    /// Returns the value for a setting that is unset and has no default. Only `Option` has such a value.
     fn unset() -> Option<Self> {
         None
     }
@@ -168,7 +191,7 @@ macro_rules! typed_by_from_str {
 
 typed_by_from_str!(bool i16 i32 i64 u32 u64 usize f64 String);
 
-/// Milliseconds. Capped at a century, so that adding one to an `Instant` cannot overflow.
+/// Parses milliseconds. The value is capped at a century, so that adding it to an `Instant` cannot overflow.
 impl Typed for Duration {
     fn parse(text: &str) -> Option<Self> {
         text.parse().ok().map(|ms: u64| Self::from_millis(ms.min(100 * 365 * 86_400_000)))
@@ -197,9 +220,12 @@ impl<T: Typed> Typed for Option<T> {
     }
 }
 
-/// Declares a struct of typed settings and its table, `SETTINGS`. Each entry is a line of help, then
-/// `field: Type = name, kind, default`, and perhaps `or` the broker's setting that it falls back on.
-/// An empty default means none. Entries under `others` are in the table and have no field.
+/// Declares a struct of typed settings and its table, `SETTINGS`.
+///
+/// Each entry is a doc comment, then `field: Type = name, config type, default`, and optionally `or` with the
+/// broker setting that gives its default. An empty default means that there is none. Entries under `others`
+/// are in the table but have no field. The doc comment is what users read in DescribeConfigs and
+/// `docs/settings.md`.
 macro_rules! settings {
     (
         $(#[$doc:meta])*
@@ -222,18 +248,24 @@ macro_rules! settings {
         impl $struct {
             pub const SETTINGS: &[Setting] = &[
                 $(Setting::new($name, $kind, $default, concat!($($help),+))$(.or($fallback))?,)*
-                $(Setting::new($other, $other_kind, $other_default, concat!($($other_help),+))$(.or($other_fallback))?,)*
+                $(Setting::new($other, $other_kind, $other_default, concat!($($other_help),+))
+                    $(.or($other_fallback))?,)*
             ];
 
-            /// `value` gives the checked text of each setting that is not at its default.
+            /// Builds the struct. `value` returns a setting's validated text, or `None` to use the default.
             pub(in crate::config) fn build(value: impl Fn(&Setting) -> Option<String>) -> Self {
                 fn typed<T: Typed>(setting: &Setting, value: Option<String>) -> T {
                     let typed = value.as_deref().or(setting.default).map_or_else(T::unset, T::parse);
-                    typed.unwrap_or_else(|| panic!("the kind of {} allows what its type does not", setting.name))
+                    typed.unwrap_or_else(|| {
+                        panic!("the kind of {} allows what its type does not", setting.name)
+                    })
                 }
                 let mut settings = Self::SETTINGS.iter();
                 Self {$(
-                    $field: settings.next().map(|setting| typed(setting, value(setting))).expect("fields come first"),
+                    $field: settings
+                        .next()
+                        .map(|setting| typed(setting, value(setting)))
+                        .expect("fields come first"),
                 )*}
             }
         }

@@ -1,9 +1,12 @@
+//! Tests of how settings are read, layered and validated, and that `docs/settings.md` matches the tables.
+
 use std::fmt::Write;
 
 use super::*;
 
 pub(super) fn from_file(text: &[u8]) -> Input {
-    let (file, mut input) = (tempfile::NamedTempFile::new().unwrap(), Input::default());
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let mut input = Input::default();
     std::fs::write(file.path(), text).unwrap();
     input.read_file(file.path()).unwrap();
     input
@@ -103,8 +106,8 @@ fn a_topic_falls_back_through_the_layers_and_units() {
         ("log.roll.ms", "5"),
         ("message.max.bytes", "1"),
     ]);
-    let (broker, all_brokers) =
-        (values(&[("message.max.bytes", "3")]), values(&[("message.max.bytes", "2")]));
+    let broker = values(&[("message.max.bytes", "3")]);
+    let all_brokers = values(&[("message.max.bytes", "2")]);
     let layers = Layers { broker: &broker, all_brokers: &all_brokers, start: &config };
     let topic = layers.topic(&Values::new());
     assert_eq!((topic.retention_ms, topic.segment_ms, topic.max_message_bytes), (7_200_000, 5, 3));
@@ -215,10 +218,10 @@ fn each_images_variables_are_read_by_rank_and_others_do_no_harm() {
 
 #[test]
 fn references_are_resolved_in_any_setting_and_their_values_are_not_shown() {
-    let folder = tempfile::tempdir().unwrap();
-    let path = folder.path().to_str().unwrap();
-    std::fs::write(folder.path().join("rack"), "secret-rack\n").unwrap();
-    std::fs::write(folder.path().join("values"), "count=7\nbad=secret-count\n").unwrap();
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().to_str().unwrap();
+    std::fs::write(directory.path().join("rack"), "secret-rack\n").unwrap();
+    std::fs::write(directory.path().join("values"), "count=7\nbad=secret-count\n").unwrap();
     let check = |line: &str| {
         let mut input = from_file(line.replace("PATH", path).as_bytes());
         input.read_environment([("DATA".to_owned(), "/secret-data".to_owned())].into_iter());

@@ -1,4 +1,5 @@
-//! A topic's settings. Each falls back on a broker setting, which this table therefore defines too.
+//! Defines the topic settings. Nearly all take their default from a broker setting, which this table
+//! therefore defines too.
 
 use super::setting::Kind::{Bool, Choice, Int, List, Long, Ratio};
 use super::setting::{Setting, Typed, Values, int, settings, split_list};
@@ -7,32 +8,46 @@ use crate::types::{Codec, NodeId};
 settings! {
     /// The settings in force for one topic.
     TopicConfig {
-        /// What an acknowledgement means: `auto`, `fsync` or `buffered`.
-        durability: Durability = "durability", Choice(&["auto", "fsync", "buffered"]), "auto", or "log.durability";
-        /// `delete` removes old segments, and `compact` keeps each key's latest record. Empty keeps everything.
-        cleanup_policy: CleanupPolicy = "cleanup.policy", List(&["compact", "delete"]), "delete", or "log.cleanup.policy";
-        /// The codec to store batches in. `producer` keeps them as sent.
+        /// When records count as committed, and so when an `acks=all` write is acknowledged. With `fsync`,
+        /// every in-sync replica has synced them to disk. With `buffered`, every in-sync replica has them,
+        /// perhaps only in memory. `auto` acts as `fsync` while there is only one in-sync replica, and as
+        /// `buffered` otherwise.
+        durability: Durability = "durability", Choice(&["auto", "fsync", "buffered"]), "auto",
+            or "log.durability";
+        /// How old records are removed. `delete` removes segments that are past the retention limits, and
+        /// `compact` keeps only the latest record of each key. An empty list keeps everything.
+        cleanup_policy: CleanupPolicy = "cleanup.policy", List(&["compact", "delete"]), "delete",
+            or "log.cleanup.policy";
+        /// The compression codec that batches are stored with. `producer` keeps each batch as the producer
+        /// sent it.
         compression: Compression = "compression.type",
-            Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer", or "compression.type";
-        /// The level when the broker compresses with gzip: 1 to 9, or -1 for the default.
+            Choice(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer",
+            or "compression.type";
+        /// The compression level when the broker compresses with gzip: 1 to 9, or -1 for gzip's default.
         gzip_level: i32 = "compression.gzip.level", Int(-1, 9), "-1", or "compression.gzip.level";
-        /// The level when the broker compresses with zstd.
+        /// The compression level when the broker compresses with zstd.
         zstd_level: i32 = "compression.zstd.level", Int(-131_072, 22), "3", or "compression.zstd.level";
-        /// How long a tombstone stays after the compaction that first keeps it.
-        delete_retention_ms: i64 = "delete.retention.ms", Long(0), "86400000", or "log.cleaner.delete.retention.ms";
-        /// An append that leaves this many records unsynced waits for a sync.
-        flush_messages: i64 = "flush.messages", Long(1), "9223372036854775807", or "log.flush.interval.messages";
-        /// A sync begins at most this long after an append.
+        /// How long a tombstone is kept in a compacted topic, counted from the first compaction that reaches
+        /// it.
+        delete_retention_ms: i64 = "delete.retention.ms", Long(0), "86400000",
+            or "log.cleaner.delete.retention.ms";
+        /// When this many records of a partition have not been synced to disk, the write waits until they
+        /// are.
+        flush_messages: i64 = "flush.messages", Long(1), "9223372036854775807",
+            or "log.flush.interval.messages";
+        /// The longest time after a write before the broker begins to sync it to disk.
         flush_ms: i64 = "flush.ms", Long(0), "9223372036854775807", or "log.flush.interval.ms";
-        /// The bytes of batches between two index entries.
+        /// How many bytes of batches are written between two entries of the offset index.
         index_interval_bytes: u64 = "index.interval.bytes", int(0), "4096", or "log.index.interval.bytes";
-        /// The age at which a record is compacted whatever the dirty ratio.
+        /// The age at which a record becomes due for compaction, even if `min.cleanable.dirty.ratio` has not
+        /// been reached.
         max_compaction_lag_ms: i64 = "max.compaction.lag.ms", Long(1), "9223372036854775807",
             or "log.cleaner.max.compaction.lag.ms";
-        /// The largest record inside a compressed batch, once decompressed.
-        max_decompressed_message_bytes: usize = "max.decompressed.message.bytes", Int(1, 2_147_483_639), "2147483639",
+        /// The largest size of one record in a compressed batch, after decompression.
+        max_decompressed_message_bytes: usize = "max.decompressed.message.bytes",
+            Int(1, 2_147_483_639), "2147483639",
             or "max.decompressed.message.bytes";
-        /// The largest batch, as sent.
+        /// The largest record batch that a producer may send, measured after compression.
         max_message_bytes: usize = "max.message.bytes", int(0), "1048588", or "message.max.bytes";
         /// How far a record's timestamp may be ahead of the broker's clock.
         timestamp_after_max_ms: i64 = "message.timestamp.after.max.ms", Long(0), "3600000",
@@ -40,61 +55,72 @@ settings! {
         /// How far a record's timestamp may be behind the broker's clock.
         timestamp_before_max_ms: i64 = "message.timestamp.before.max.ms", Long(0), "9223372036854775807",
             or "log.message.timestamp.before.max.ms";
-        /// Whether records keep the producer's timestamp or get the broker's.
-        timestamp_type: TimestampType = "message.timestamp.type", Choice(&["CreateTime", "LogAppendTime"]), "CreateTime",
+        /// Whether records keep the producer's timestamp (`CreateTime`) or get the time at which the broker
+        /// appends them (`LogAppendTime`).
+        timestamp_type: TimestampType = "message.timestamp.type",
+            Choice(&["CreateTime", "LogAppendTime"]), "CreateTime",
             or "log.message.timestamp.type";
-        /// The share of a log that must be uncompacted before a pass runs.
-        min_cleanable_dirty_ratio: f64 = "min.cleanable.dirty.ratio", Ratio, "0.5", or "log.cleaner.min.cleanable.ratio";
+        /// The fraction of a partition's log that must be uncompacted before compaction runs on it.
+        min_cleanable_dirty_ratio: f64 = "min.cleanable.dirty.ratio", Ratio, "0.5",
+            or "log.cleaner.min.cleanable.ratio";
         /// The age below which a record is never compacted.
-        min_compaction_lag_ms: i64 = "min.compaction.lag.ms", Long(0), "0", or "log.cleaner.min.compaction.lag.ms";
-        /// The size that a partition is cut back to, by whole segments. Negative means no limit.
+        min_compaction_lag_ms: i64 = "min.compaction.lag.ms", Long(0), "0",
+            or "log.cleaner.min.compaction.lag.ms";
+        /// The size above which a partition's oldest segments are deleted. A negative value means no limit.
         retention_bytes: i64 = "retention.bytes", Long(i64::MIN), "-1", or "log.retention.bytes";
-        /// How long a segment stays after its newest record's timestamp. -1 means for ever.
+        /// How long a segment is kept, counted from the timestamp of its newest record. -1 means no limit.
         retention_ms: i64 = "retention.ms", Long(-1), "604800000", or "log.retention.ms";
-        /// The size at which a new segment begins.
+        /// The size at which the active segment is closed and a new one begins.
         segment_bytes: u64 = "segment.bytes", int(1 << 20), "1073741824", or "log.segment.bytes";
-        /// The size of an index at which a new segment begins.
+        /// A new segment also begins when the active segment's index reaches this size.
         segment_index_bytes: u64 = "segment.index.bytes", int(4), "10485760", or "log.index.size.max.bytes";
-        /// Up to this much is taken off `segment.ms`, so that partitions do not roll together.
+        /// The largest random amount that is subtracted from `segment.ms`, so that partitions do not all
+        /// begin new segments at once.
         segment_jitter_ms: i64 = "segment.jitter.ms", Long(0), "0", or "log.roll.jitter.ms";
-        /// The span of timestamps at which a new segment begins.
+        /// A new segment also begins when the record timestamps in the active segment span this much time.
         segment_ms: i64 = "segment.ms", Long(1), "604800000", or "log.roll.ms";
-        /// Whether a replica that may lack committed records is elected when no other can be. That loses records.
-        unclean_election: bool = "unclean.leader.election.enable", Bool, "false", or "unclean.leader.election.enable";
-        /// The replicas, as `partition:broker` or `*`, that `leader.replication.throttled.rate` holds for.
+        /// Whether a replica that may lack committed records can be elected leader when no safe replica is
+        /// available. Such an election can lose acknowledged records.
+        unclean_election: bool = "unclean.leader.election.enable", Bool, "false",
+            or "unclean.leader.election.enable";
+        /// The replicas that `leader.replication.throttled.rate` applies to, as a list of `partition:broker`,
+        /// or `*` for all.
         leader_throttled: String = "leader.replication.throttled.replicas", List(&[]), "";
-        /// The replicas, as `partition:broker` or `*`, that `follower.replication.throttled.rate` holds for.
+        /// The replicas that `follower.replication.throttled.rate` applies to, as a list of
+        /// `partition:broker`, or `*` for all.
         follower_throttled: String = "follower.replication.throttled.replicas", List(&[]), "";
     }
     others {
-        /// The fewest in-sync replicas that can commit, capped at the number of replicas. Unset, it is 2 for a partition with three or more.
+        /// The fewest in-sync replicas with which a partition commits records and accepts `acks=all` writes.
+        /// It is capped at the partition's number of replicas. If it is not set anywhere, it is 2 for a
+        /// partition with three or more replicas, and 1 otherwise.
         "min.insync.replicas", int(1), "1", or "min.insync.replicas";
-        /// No effect: the lz4 encoder has one level.
+        /// This setting has no effect, because ottla's lz4 encoder has only one level.
         "compression.lz4.level", Int(1, 17), "9", or "compression.lz4.level";
-        /// No effect: a response keeps its files open, so they are unlinked at once.
+        /// This setting has no effect, because a deleted segment's files are removed at once.
         "file.delete.delay.ms", Long(0), "60000", or "log.segment.delete.delay.ms";
-        /// No effect: segments are never preallocated.
+        /// This setting has no effect, because segments are never preallocated.
         "preallocate", Bool, "false", or "log.preallocate";
-        /// No effect without share groups.
+        /// This setting has no effect, because ottla has no share groups.
         "errors.deadletterqueue.group.enable", Bool, "false";
-        /// Must be false: there is no tiered storage.
+        /// This setting must be `false`, because ottla has no tiered storage.
         "remote.storage.enable", Bool, "false";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "local.retention.bytes", Long(-2), "-2", or "log.local.retention.bytes";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "local.retention.ms", Long(-2), "-2", or "log.local.retention.ms";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "remote.copy.lag.bytes", Long(-1), "-1", or "log.remote.copy.lag.bytes";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "remote.copy.lag.ms", Long(-1), "0", or "log.remote.copy.lag.ms";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "remote.log.copy.disable", Bool, "false";
-        /// No effect without tiered storage.
+        /// This setting has no effect, because ottla has no tiered storage.
         "remote.log.delete.on.disable", Bool, "false";
     }
 }
 
-/// The end of a replication stream that a throttle holds for (KIP-73).
+/// Whether a replication throttle limits what a leader sends or what a follower fetches (KIP-73).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Side {
     Leader,
@@ -111,6 +137,7 @@ impl Side {
 }
 
 impl TopicConfig {
+    /// Whether this side's list of throttled replicas includes the replica of `partition` on `node`.
     pub fn throttles(&self, side: Side, partition: i32, node: NodeId) -> bool {
         let replicas = if side == Side::Leader { &self.leader_throttled } else { &self.follower_throttled };
         split_list(replicas).any(|item| {
@@ -119,7 +146,7 @@ impl TopicConfig {
         })
     }
 
-    /// The rules that a setting's kind cannot express. `values` are those being set.
+    /// Checks the rules that a setting's type cannot express. `values` are the topic's own settings, as text.
     pub(super) fn check(&self, values: &Values) -> Result<(), String> {
         let throttles = ["follower.replication.throttled.replicas", "leader.replication.throttled.replicas"];
         let is_replica = |item: &str| {
@@ -150,13 +177,15 @@ impl Default for TopicConfig {
     }
 }
 
+/// The `durability` setting: what must be true of a record before it counts as committed.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Durability {
-    /// All in-sync replicas hold it; where that is one replica, it is synced.
+    /// Every replica in the ISR has the record. If the ISR is only the leader, the record is also synced to
+    /// disk.
     Auto,
-    /// All in-sync replicas have synced it.
+    /// Every replica in the ISR has synced the record to disk.
     Fsync,
-    /// All in-sync replicas hold it, perhaps only in memory.
+    /// Every replica in the ISR has the record, perhaps only in the page cache.
     Buffered,
 }
 
@@ -188,7 +217,7 @@ impl Typed for CleanupPolicy {
     }
 }
 
-/// The codec to store, if not the producer's.
+/// The codec that batches are stored with, or `None` to keep the producer's.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Compression(pub Option<Codec>);
 

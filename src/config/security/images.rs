@@ -1,21 +1,23 @@
-//! The variables with which the images of Apache, Confluent and Bitnami set up security.
+//! Translates the environment variables with which the Kafka container images of Apache, Confluent and
+//! Bitnami set up TLS and SASL.
 
 use std::collections::BTreeMap;
 use std::path::Path;
 
 use super::jaas::{self, Module, Sections};
 use super::{Mechanism, SERVER_SECTION, Secret};
+use crate::config::setting::RawSetting;
 use crate::config::split_list;
 
 const SECRETS: &str = "/etc/kafka/secrets";
 const BITNAMI_CERTIFICATES: [&str; 2] = ["/opt/bitnami/kafka/config/certs", "/bitnami/kafka/config/certs"];
 
-/// Each names a file among the secrets. The setting is the file's path.
+/// Variables that name a file in the secrets directory, each with the setting that gets the file's path.
 const FILE_NAMES: [(&str, &str); 2] = [
     ("KAFKA_SSL_KEYSTORE_FILENAME", "ssl.keystore.location"),
     ("KAFKA_SSL_TRUSTSTORE_FILENAME", "ssl.truststore.location"),
 ];
-/// Here the setting is the file's content.
+/// Variables that name a file in the secrets directory, each with the setting that gets the file's content.
 const CREDENTIALS: [(&str, &str); 3] = [
     ("KAFKA_SSL_KEYSTORE_CREDENTIALS", "ssl.keystore.password"),
     ("KAFKA_SSL_KEY_CREDENTIALS", "ssl.key.password"),
@@ -26,33 +28,32 @@ const OTHERS: &str = "\
     KAFKA_CONTROLLER_PASSWORD KAFKA_INTER_BROKER_USER KAFKA_INTER_BROKER_PASSWORD KAFKA_TLS_TYPE \
     KAFKA_TLS_TRUSTSTORE_FILE KAFKA_TLS_CLIENT_AUTH";
 
+/// The security variables of those images that are set, by name.
 #[derive(Debug, Default, Clone)]
 pub struct ImageVariables(BTreeMap<String, Secret>);
 
-/// A setting's name, its value and its source.
-pub type Implied = (String, String, String);
-
 impl ImageVariables {
-    /// Returns whether the variable is one of these.
+    /// Stores the variable if it is one of the images' security variables, and returns whether it is.
     pub fn take(&mut self, name: &str, value: &str) -> bool {
         let listed = FILE_NAMES.iter().chain(&CREDENTIALS).map(|(variable, _)| *variable);
-        let is_one =
+        let is_image_variable =
             listed.chain(OTHERS.split_whitespace()).any(|it| it == name) || listener_in(name).is_some();
-        if is_one && !value.trim().is_empty() {
+        if is_image_variable && !value.trim().is_empty() {
             self.0.insert(name.into(), Secret(value.trim().into()));
         }
-        is_one
+        is_image_variable
     }
 
     fn get(&self, name: &str) -> Option<&str> {
         Some(&self.0.get(name)?.0)
     }
 
-    /// Settings that count where they are not set otherwise.
-    pub fn settings(&self, in_container: bool) -> Result<Vec<Implied>, String> {
+    /// Returns the settings that the variables imply. Each applies only if no other source sets it.
+    pub(in crate::config) fn settings(&self, in_container: bool) -> Result<Vec<RawSetting>, String> {
         let mut settings = Vec::new();
         let mut imply = |name: &str, value: &str, variable: &str| {
-            settings.push((name.into(), value.into(), format!("the variable {}", variable.escape_debug())));
+            let origin = format!("the variable {}", variable.escape_debug());
+            settings.push(RawSetting { name: name.into(), value: value.into(), origin });
         };
         let in_secrets = |variable| Some(Path::new(SECRETS).join(self.get(variable)?));
         for (variable, name) in FILE_NAMES {
@@ -60,7 +61,8 @@ impl ImageVariables {
         }
         for (variable, name) in CREDENTIALS {
             if let Some(path) = in_secrets(variable) {
-                // A password that was put here by mistake must not be printed as a file's name.
+                // The error leaves out the file's name, because the variable may hold the password itself by
+                // mistake.
                 let unread =
                     |error| format!("cannot read the file in {SECRETS} that {variable} names: {error}");
                 imply(name, &std::fs::read_to_string(path).map_err(unread)?, variable);
@@ -84,13 +86,15 @@ impl ImageVariables {
         Ok(settings)
     }
 
-    /// Bitnami's image asks for certificates on every listener with TLS, and by default demands them.
+    /// Returns the `ssl.client.auth` that Bitnami's image would use on every TLS listener. It is
+    /// `KAFKA_TLS_CLIENT_AUTH`, or else `required` if the key store is in Bitnami's directory.
     pub fn client_auth(&self, keystore: Option<&str>) -> Option<&str> {
-        let is_bitnamis = |path: &str| BITNAMI_CERTIFICATES.iter().any(|folder| path.starts_with(folder));
+        let is_bitnamis =
+            |path: &str| BITNAMI_CERTIFICATES.iter().any(|directory| path.starts_with(directory));
         self.get("KAFKA_TLS_CLIENT_AUTH").or(keystore.is_some_and(is_bitnamis).then_some("required"))
     }
 
-    fn bitnami_stores(&self) -> Vec<Implied> {
+    fn bitnami_stores(&self) -> Vec<RawSetting> {
         let is_pem = self.get("KAFKA_TLS_TYPE").is_some_and(|kind| kind.eq_ignore_ascii_case("PEM"));
         let find = |name: &str, store: &str| {
             let file = format!("kafka.{store}.{}", if is_pem { "pem" } else { "jks" });
@@ -98,7 +102,7 @@ impl ImageVariables {
                 .iter()
                 .map(|it| format!("{it}/{file}"))
                 .find(|it| Path::new(it).exists())?;
-            Some((name.into(), path.clone(), path))
+            Some(RawSetting { name: name.into(), value: path.clone(), origin: path })
         };
         [find("ssl.keystore.location", "keystore"), find("ssl.truststore.location", "truststore")]
             .into_iter()
@@ -106,7 +110,8 @@ impl ImageVariables {
             .collect()
     }
 
-    /// The JAAS file that `KAFKA_OPTS` names, or else Bitnami's users in the same form.
+    /// Returns the sections of the JAAS file that `KAFKA_OPTS` names. With no such file, it builds equivalent
+    /// sections from Bitnami's variables for users and passwords.
     pub fn sections(&self, controller_listener: Option<&str>) -> Result<Sections, String> {
         let options = self.get("KAFKA_OPTS").unwrap_or_default().split_whitespace();
         let mut paths = options
@@ -121,8 +126,8 @@ impl ImageVariables {
                 .map_err(|why| unread(&why));
         }
         let list = |variable| self.get(variable).map(|it| it.replace(';', ","));
-        let (users, passwords) =
-            (list("KAFKA_CLIENT_USERS"), list("KAFKA_CLIENT_PASSWORDS").unwrap_or_default());
+        let users = list("KAFKA_CLIENT_USERS");
+        let passwords = list("KAFKA_CLIENT_PASSWORDS").unwrap_or_default();
         let users = users.unwrap_or(if passwords.is_empty() { "" } else { "user" }.into());
         if split_list(&users).count() != split_list(&passwords).count() {
             return Err(
@@ -144,10 +149,13 @@ impl ImageVariables {
     }
 }
 
+/// Returns the listener's name in a variable of the form `KAFKA_TLS_<LISTENER>_CLIENT_AUTH`.
 fn listener_in(variable: &str) -> Option<&str> {
     variable.strip_prefix("KAFKA_TLS_")?.strip_suffix("_CLIENT_AUTH")
 }
 
+/// Builds PLAIN and SCRAM login modules from this node's own user name and password, and those of its
+/// clients.
 fn modules(own: Option<(&str, &str)>, clients: Vec<(&str, &str)>) -> Vec<Module> {
     let users = clients.into_iter().chain(own).map(|(user, password)| (format!("user_{user}"), password));
     let own = own

@@ -1,4 +1,5 @@
-//! JAAS, the syntax in which Kafka's users are written. No error repeats any of the text, which holds passwords.
+//! Parses JAAS, the syntax in which Kafka's SASL users are configured. No error quotes any of the text,
+//! because the text holds passwords.
 
 use std::collections::BTreeMap;
 use std::iter::Peekable;
@@ -6,14 +7,14 @@ use std::vec::IntoIter;
 
 use super::Secret;
 
-/// `class flag key=value...;`
+/// One login module, which is written as `class flag key=value...;`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Module {
     pub class: String,
     pub options: BTreeMap<String, Secret>,
 }
 
-/// A file's modules, by the name of their section.
+/// The login modules of a JAAS file, by the name of their section.
 pub type Sections = BTreeMap<String, Vec<Module>>;
 
 #[derive(PartialEq)]
@@ -24,18 +25,20 @@ enum Token {
 
 type Tokens = Peekable<IntoIter<Token>>;
 
-/// The value of `sasl.jaas.config`.
+/// Parses the value of `sasl.jaas.config`, which is a list of login modules.
 pub fn parse_modules(text: &str) -> Result<Vec<Module>, &'static str> {
-    let (mut tokens, mut modules) = (tokenize(text)?, Vec::new());
+    let mut tokens = tokenize(text)?;
+    let mut modules = Vec::new();
     while tokens.peek().is_some() {
         modules.push(module(&mut tokens)?);
     }
     Ok(modules)
 }
 
-/// `Name { module... };`, any number of times.
+/// Parses a JAAS file, which is any number of sections of the form `Name { module... };`.
 pub fn parse_sections(text: &str) -> Result<Sections, &'static str> {
-    let (mut tokens, mut sections) = (tokenize(text)?, Sections::new());
+    let mut tokens = tokenize(text)?;
+    let mut sections = Sections::new();
     while let Some(first) = tokens.next() {
         let (Token::Word(name), Some(Token::Sign('{'))) = (first, tokens.next()) else {
             return Err("a section must begin with its name and `{`");
@@ -78,7 +81,8 @@ fn module(tokens: &mut Tokens) -> Result<Module, &'static str> {
 }
 
 fn tokenize(text: &str) -> Result<Tokens, &'static str> {
-    let (mut rest, mut tokens) = (text.trim_start_matches('\u{feff}').trim_start(), Vec::new());
+    let mut rest = text.trim_start_matches('\u{feff}').trim_start();
+    let mut tokens = Vec::new();
     while let Some(first) = rest.chars().next() {
         let after = &rest[first.len_utf8()..];
         rest = match first {
@@ -105,9 +109,11 @@ fn tokenize(text: &str) -> Result<Tokens, &'static str> {
     Ok(tokens.into_iter().peekable())
 }
 
-/// The text up to the closing quote, and what follows that.
+/// Returns the unescaped text up to the closing quote, and the text after it. Returns `None` if the line ends
+/// first.
 fn quoted(text: &str, quote: char) -> Option<(String, &str)> {
-    let (mut word, mut chars) = (String::new(), text.chars());
+    let mut word = String::new();
+    let mut chars = text.chars();
     loop {
         word.push(match chars.next()? {
             '\n' | '\r' => return None,

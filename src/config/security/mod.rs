@@ -1,4 +1,5 @@
-//! How each listener is guarded, and how this node gets past the guards of others.
+//! Resolves the TLS and SASL settings of each listener, and those with which this node connects to other
+//! nodes. A security setting that cannot be honoured stops the start.
 
 mod images;
 pub mod jaas;
@@ -16,8 +17,10 @@ pub use self::table::{Secret, SecuritySettings};
 use super::{BrokerConfig, ClusterConfig, Listener, Protocol, Values};
 use crate::types::Scram;
 
+/// The section of a JAAS file that configures a broker.
 const SERVER_SECTION: &str = "KafkaServer";
 
+/// A SASL mechanism that ottla supports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Mechanism {
     Plain,
@@ -42,6 +45,7 @@ impl Mechanism {
         Self::ALL.into_iter().find(|mechanism| mechanism.name() == name)
     }
 
+    /// Returns the class of the JAAS login module that configures this mechanism in Kafka.
     fn module(self) -> &'static str {
         match self {
             Self::Plain => "org.apache.kafka.common.security.plain.PlainLoginModule",
@@ -51,38 +55,43 @@ impl Mechanism {
     }
 }
 
+/// A node's validated security settings. The key stores and trust stores that they name have not been read
+/// yet.
 #[derive(Debug, Clone, Default)]
 pub struct SecurityConfig {
-    /// By the listener's name.
+    /// The settings of each listener, by the listener's name.
     pub guards: BTreeMap<String, Guard>,
+    /// How this node connects to other brokers' inter-broker listener.
     pub to_brokers: Approach,
+    /// How this node connects to the controller listener.
     pub to_controllers: Approach,
 }
 
-/// What a listener demands.
+/// The TLS and SASL settings of one listener.
 #[derive(Debug, Clone, Default)]
 pub struct Guard {
     pub tls: Option<SecuritySettings>,
-    /// Empty without SASL.
+    /// The enabled SASL mechanisms. The list is empty for a listener without SASL.
     pub mechanisms: Vec<Offer>,
 }
 
-/// One way to log in to a listener.
+/// The settings of one SASL mechanism on one listener.
 #[derive(Debug, Clone)]
 pub struct Offer {
     pub mechanism: Mechanism,
     pub settings: SecuritySettings,
-    /// The options of its login module.
+    /// The options of the mechanism's JAAS login module.
     pub options: BTreeMap<String, Secret>,
 }
 
-/// How to connect to a listener.
+/// The TLS settings and SASL credentials for connecting to a listener.
 #[derive(Debug, Clone, Default)]
 pub struct Approach {
     pub tls: Option<SecuritySettings>,
     pub login: Option<Login>,
 }
 
+/// What a client needs to authenticate with PLAIN or SCRAM.
 #[derive(Debug, Clone)]
 pub struct Login {
     pub mechanism: Mechanism,
@@ -91,13 +100,15 @@ pub struct Login {
 }
 
 impl Guard {
+    /// Whether every client must authenticate, by SASL or with a certificate.
     pub fn identifies_everyone(&self) -> bool {
         !self.mechanisms.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == "required")
     }
 }
 
 impl Offer {
-    /// Names and passwords. SCRAM also admits the node's own, since a new cluster has stored none.
+    /// Returns the users in the JAAS options, with their passwords. For SCRAM they include the node's own
+    /// `username`, because a new cluster has no stored credentials with which its nodes could authenticate.
     pub fn users(&self) -> BTreeMap<String, Secret> {
         let listed =
             self.options.iter().filter_map(|(key, it)| Some((key.strip_prefix("user_")?.into(), it.clone())));
@@ -105,13 +116,16 @@ impl Offer {
         own.map(|own| (own.user, own.password)).into_iter().chain(listed).collect()
     }
 
+    /// Returns the credentials with which this node authenticates to others, if the login module has any.
     fn login(&self) -> Option<Login> {
-        let (user, password) =
-            (self.options.get("username")?.0.clone(), self.options.get("password")?.clone());
+        let user = self.options.get("username")?.0.clone();
+        let password = self.options.get("password")?.clone();
         (self.mechanism != Mechanism::OAuth).then_some(Login { mechanism: self.mechanism, user, password })
     }
 }
 
+/// Finds the value of each security setting for a listener, among the per-listener values, the general values
+/// and the container images' variables.
 struct Resolver<'a> {
     values: &'a Values,
     images: &'a ImageVariables,
@@ -129,24 +143,26 @@ impl SecurityConfig {
         let first_name = broker.controller_listener_names.first();
         let controller_listener =
             cluster.listener.as_ref().map(|it| &it.name).or(first_name).map(String::as_str);
-        let (resolver, mut security) = (Resolver { values, images, controller_listener }, Self::default());
+        let resolver = Resolver { values, images, controller_listener };
+        let mut security = Self::default();
         for Listener { name, protocol, bind, .. } in listeners.iter().chain(&cluster.listener) {
-            let guard = resolver.guard(name, *protocol)?;
-            if guard
+            let listener_config = resolver.guard(name, *protocol)?;
+            if listener_config
                 .tls
                 .as_ref()
                 .is_some_and(|it| it.keystore_location.is_none() && it.keystore_key.is_none())
             {
                 return Err(format!("listener {name:?} uses {protocol}; set ssl.keystore.location"));
             }
-            if !guard.identifies_everyone() && !bind.is_loopback() {
+            if !listener_config.identifies_everyone() && !bind.is_loopback() {
                 warnings.push(format!(
-                    "listener {name:?} is open beyond this machine and asks nobody who they are; docs/security.md \
-                     shows how to add SASL or client certificates"
+                    "listener {name:?} is open beyond this machine and asks nobody who they are; \
+                     docs/security.md shows how to add SASL or client certificates"
                 ));
             }
-            let asks_none = guard.tls.as_ref().is_some_and(|it| it.client_auth == "none");
-            if asks_none
+            let asks_for_no_certificate =
+                listener_config.tls.as_ref().is_some_and(|it| it.client_auth == "none");
+            if asks_for_no_certificate
                 && protocol.has_sasl()
                 && values.get("ssl.client.auth").is_some_and(|it| it != "none")
             {
@@ -157,27 +173,33 @@ impl SecurityConfig {
                     ));
                 }
             }
-            for offer in guard.mechanisms.iter().filter(|offer| offer.mechanism == Mechanism::OAuth) {
-                check_expected_claims(name, &offer.settings, warnings)?;
+            for enabled in
+                listener_config.mechanisms.iter().filter(|enabled| enabled.mechanism == Mechanism::OAuth)
+            {
+                check_expected_claims(name, &enabled.settings, warnings)?;
             }
-            security.guards.insert(name.clone(), guard);
+            security.guards.insert(name.clone(), listener_config);
         }
-        // A node that names no other may never meet one.
-        let is_needed = !cluster.contacts.is_empty();
-        if let Some(guard) = security.guards.get(&cluster.peer_listener) {
+        // A node whose settings name no other node may never connect to one, so it needs no credentials or
+        // trust store for that.
+        let connects_to_others = !cluster.contacts.is_empty();
+        if let Some(listener_config) = security.guards.get(&cluster.peer_listener) {
             let setting = ("sasl.mechanism.inter.broker.protocol", &broker.peer_mechanism);
-            security.to_brokers = approach(&cluster.peer_listener, guard, setting, is_needed)?;
+            security.to_brokers =
+                approach(&cluster.peer_listener, listener_config, setting, connects_to_others)?;
         }
         if let Some(name) = controller_listener.filter(|_| !cluster.is_alone()) {
-            let guard = resolver.guard(name, Protocol::of(name, broker)?)?;
+            let listener_config = resolver.guard(name, Protocol::of(name, broker)?)?;
             let setting = ("sasl.mechanism.controller.protocol", &broker.controller_mechanism);
-            security.to_controllers = approach(name, &guard, setting, is_needed)?;
+            security.to_controllers = approach(name, &listener_config, setting, connects_to_others)?;
         }
         Ok(security)
     }
 }
 
-/// Kafka does not start without an expected issuer and audience, unless it is told to. The first release did.
+/// Checks that an OAUTHBEARER listener expects an issuer and an audience. Kafka does not start without them
+/// unless `sasl.oauthbearer.allow.unverified.*` is true. ottla's first release did start, so while that
+/// setting is unset this only warns.
 fn check_expected_claims(
     listener: &str,
     settings: &SecuritySettings,
@@ -189,8 +211,9 @@ fn check_expected_claims(
     ];
     for (claim, _, is_allowed) in claims.into_iter().filter(|(_, is_expected, _)| !is_expected) {
         let why = format!(
-            "listener {listener:?} expects no {claim} in a token, so one that was issued for something else may log in; set \
-             sasl.oauthbearer.expected.{claim}, or sasl.oauthbearer.allow.unverified.{claim}=true"
+            "listener {listener:?} expects no {claim} in a token, so one that was issued for something else \
+             may log in; set sasl.oauthbearer.expected.{claim}, or \
+             sasl.oauthbearer.allow.unverified.{claim}=true"
         );
         match is_allowed {
             Some(true) => {}
@@ -201,31 +224,37 @@ fn check_expected_claims(
     Ok(())
 }
 
+/// Returns how this node connects to other nodes on `listener`, assuming that they configure it as this node
+/// does. `setting` is the name of the setting that picks the mechanism, and `wanted` is its value.
 fn approach(
     listener: &str,
-    guard: &Guard,
+    listener_config: &Guard,
     (setting, wanted): (&str, &Option<String>),
-    is_needed: bool,
+    connects_to_others: bool,
 ) -> Result<Approach, String> {
-    let is_wanted = |offer: &&Offer| wanted.as_ref().is_none_or(|wanted| wanted == offer.mechanism.name());
-    let login = guard.mechanisms.iter().filter(is_wanted).find_map(Offer::login);
-    if is_needed && login.is_none() && !guard.mechanisms.is_empty() {
+    let is_wanted =
+        |enabled: &&Offer| wanted.as_ref().is_none_or(|wanted| wanted == enabled.mechanism.name());
+    let login = listener_config.mechanisms.iter().filter(is_wanted).find_map(Offer::login);
+    if connects_to_others && login.is_none() && !listener_config.mechanisms.is_empty() {
         return Err(format!(
-            "this node cannot log in to others on listener {listener:?}; set {setting} to PLAIN or a SCRAM mechanism \
-             that it enables, and give that login module a username and a password"
+            "this node cannot log in to others on listener {listener:?}; set {setting} to PLAIN or a SCRAM \
+             mechanism that it enables, and give that login module a username and a password"
         ));
     }
     let trusts =
         |tls: &SecuritySettings| tls.truststore_location.is_some() || tls.truststore_certificates.is_some();
-    if is_needed && guard.tls.as_ref().is_some_and(|tls| !trusts(tls)) {
+    if connects_to_others && listener_config.tls.as_ref().is_some_and(|tls| !trusts(tls)) {
         return Err(format!(
-            "other nodes' certificates on listener {listener:?} cannot be checked; set ssl.truststore.location"
+            "other nodes' certificates on listener {listener:?} cannot be checked; set \
+             ssl.truststore.location"
         ));
     }
-    Ok(Approach { tls: guard.tls.clone(), login })
+    Ok(Approach { tls: listener_config.tls.clone(), login })
 }
 
 impl Resolver<'_> {
+    /// Returns the effective settings. A value with the mechanism's prefix wins over one with only the
+    /// listener's prefix, which wins over the general value.
     fn settings(&self, listener: &str, mechanism: Option<Mechanism>) -> SecuritySettings {
         SecuritySettings::build(|setting| {
             let own = |mechanism| self.values.get(&names::prefixed(listener, mechanism, setting.name));
@@ -239,12 +268,12 @@ impl Resolver<'_> {
             let general = self.values.get("ssl.client.auth").map(String::as_str);
             let image =
                 self.images.client_auth(settings.keystore_location.as_deref().filter(|_| general.is_none()));
-            // Where both speak, the stricter holds.
+            // If both Bitnami's variable and the general `ssl.client.auth` apply, the stricter one wins.
             let ranks =
-                [image, general.filter(|_| !protocol.has_sasl())].into_iter().flatten().map(|demand| {
+                [image, general.filter(|_| !protocol.has_sasl())].into_iter().flatten().map(|client_auth| {
                     DEMANDS
                         .iter()
-                        .position(|known| known.eq_ignore_ascii_case(demand))
+                        .position(|known| known.eq_ignore_ascii_case(client_auth))
                         .ok_or("KAFKA_TLS_CLIENT_AUTH must be none, requested or required")
                 });
             settings.client_auth =
@@ -291,12 +320,16 @@ impl Resolver<'_> {
         if settings.jwks_url.as_ref().is_some_and(|url| {
             url.starts_with("http") && url.split('/').nth(2).is_some_and(|host| host.contains('@'))
         }) {
-            return Err("a password would show in DescribeConfigs; take the user out of sasl.oauthbearer.jwks.endpoint.url".into());
+            return Err("a password would show in DescribeConfigs; take the user out of \
+                sasl.oauthbearer.jwks.endpoint.url"
+                .into());
         }
         Ok(Offer { mechanism, settings, options })
     }
 }
 
+/// Returns the login modules of a JAAS file's `<listener>.KafkaServer` section, or else those of
+/// `KafkaServer`.
 fn section(mut sections: Sections, listener: &str) -> Vec<Module> {
     let own = sections.remove(&format!("{}.{SERVER_SECTION}", listener.to_ascii_lowercase()));
     own.or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default()
@@ -304,7 +337,8 @@ fn section(mut sections: Sections, listener: &str) -> Vec<Module> {
 
 fn check_module(Module { class, options }: &Module) -> Result<(), &'static str> {
     let is_understood = |key: &String| match Mechanism::ALL.into_iter().find(|it| it.module() == class) {
-        // The others are for obtaining tokens, which a node never does.
+        // Options for validating unsigned tokens are rejected. The other OAUTHBEARER options are for
+        // obtaining tokens, which a node never does, so they are harmless.
         Some(Mechanism::OAuth) => !key.starts_with("unsecuredValidator"),
         _ => key.starts_with("user_") || ["username", "password", "serviceName", "debug"].contains(&&**key),
     };

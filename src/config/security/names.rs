@@ -1,9 +1,11 @@
-//! Which names are about security. A mistake in one could leave the broker open, so none is passed over.
+//! Recognises the names of security settings, and parses per-listener names. A misspelt security setting
+//! could leave the broker open, so an unknown name that looks like one stops the start.
 
 use super::{Mechanism, SecuritySettings};
 use crate::config::{BrokerConfig, Setting, foreign};
 
 const PREFIX: &str = "listener.name.";
+/// The prefixes of security settings' names.
 const FAMILIES: [&str; 10] = [
     "allow.everyone",
     "authorizer.",
@@ -17,7 +19,8 @@ const FAMILIES: [&str; 10] = [
     "tls.",
 ];
 
-/// The Java classes that may be named, because ottla does what they do.
+/// For each setting that names a Java class, the Kafka classes that are accepted because ottla has their
+/// behaviour built in.
 const CLASSES: &[(&str, &[&str])] = &[
     ("principal.builder.class", &["DefaultKafkaPrincipalBuilder"]),
     (
@@ -27,13 +30,15 @@ const CLASSES: &[(&str, &[&str])] = &[
     ("sasl.oauthbearer.jwt.validator.class", &["BrokerJwtValidator", "DefaultJwtValidator"]),
 ];
 
-/// What a name with a listener's prefix stands for.
+/// What a given setting name stands for, once any listener prefix has been parsed.
 pub enum Prefixed {
-    /// Under this name, in its usual spelling.
+    /// A known setting, with the normalised name under which its value is stored.
     Setting(String, &'static Setting),
+    /// A Kafka setting that has no effect in ottla.
     Ignored,
 }
 
+/// Whether a name has the prefix of a security setting, or is within three edits of such a setting's name.
 pub fn is_about_security(name: &str) -> bool {
     let is_family = |name: &str| FAMILIES.iter().any(|family| name.starts_with(family));
     let name = plain(&name[..name.floor_char_boundary(100)]);
@@ -42,7 +47,7 @@ pub fn is_about_security(name: &str) -> bool {
     is_family(&name) || known.any(|setting| strsim::levenshtein(&name, setting.name) <= 3)
 }
 
-/// `None` unless the setting names a class.
+/// Checks the class that a setting in `BUILT_IN_CLASSES` names. Returns `None` for any other setting.
 pub fn check_class(name: &str, value: &str) -> Option<Result<(), &'static str>> {
     let (_, classes) = CLASSES.iter().find(|(known, _)| *known == name)?;
     let class = value.strip_prefix("org.apache.kafka.").and_then(|class| class.rsplit('.').next());
@@ -50,22 +55,26 @@ pub fn check_class(name: &str, value: &str) -> Option<Result<(), &'static str>> 
     Some(if is_known { Ok(()) } else { Err("Java classes cannot be run") })
 }
 
-/// The name under which a listener's own value is kept.
+/// Returns the normalised name of a per-listener setting: `listener.name.LISTENER.[MECHANISM.]NAME` in lower
+/// case.
 pub fn prefixed(listener: &str, mechanism: Option<Mechanism>, name: &str) -> String {
     let mechanism = mechanism.map(|it| format!("{}.", it.name())).unwrap_or_default();
     format!("{PREFIX}{listener}.{mechanism}{name}").to_ascii_lowercase()
 }
 
-/// In a variable, `_`, `-` and `.` are easily confused, so they count as one.
+/// Returns a name in a form for comparison. `_`, `-` and `.` are easily confused in an environment variable,
+/// so they count as the same character.
 fn plain(name: &str) -> String {
     name.to_ascii_lowercase().replace(['_', '-'], ".")
 }
 
+/// Whether two names are spellings of the same per-listener setting.
 pub fn is_same_prefixed(a: &str, b: &str) -> bool {
     a.starts_with(PREFIX) && plain(a) == plain(b)
 }
 
-/// Reads `listener.name.LISTENER.[MECHANISM.]NAME`.
+/// Parses `listener.name.LISTENER.[MECHANISM.]NAME`. Returns `None` if the name lacks that prefix, and an
+/// error if the listener or the setting is unknown.
 pub fn read_prefixed(name: &str, value: &str, listeners: &[String]) -> Option<Result<Prefixed, String>> {
     let name = plain(name.strip_prefix(PREFIX)?);
     let mechanisms = Mechanism::ALL.map(Some).into_iter().chain([None]);

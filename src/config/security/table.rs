@@ -1,4 +1,5 @@
-//! The settings for TLS and SASL. Each listener can have its own.
+//! Defines the TLS and SASL settings. A listener can override each of them with the prefix
+//! `listener.name.<name>.`.
 
 use std::fmt;
 use std::time::Duration;
@@ -6,76 +7,95 @@ use std::time::Duration;
 use crate::config::setting::Kind::{Bool, Choice, List, Long, Password, Text};
 use crate::config::setting::{Setting, Typed, int, settings};
 
-/// From the least to the most.
+/// The values of `ssl.client.auth`, from the least strict to the strictest.
 pub(super) const DEMANDS: &[&str] = &["none", "requested", "required"];
 const STORE_TYPES: &[&str] = &["JKS", "PKCS12", "PEM"];
 const VERSIONS: &[&str] = &["TLSv1.2", "TLSv1.3"];
 
 settings! {
-    /// What holds for one listener, or for one of its mechanisms.
+    /// The effective TLS and SASL settings of one listener, or of one SASL mechanism on a listener.
     SecuritySettings {
-        /// The file with this node's private key and certificate chain, as PEM or PKCS#12. It is read again when it changes.
+        /// The file with this node's private key and certificate chain, in PEM or PKCS#12 format. It is read
+        /// again when it changes.
         keystore_location: Option<String> = "ssl.keystore.location", Text, "";
         /// The password of a PKCS#12 key store.
         keystore_password: Option<Secret> = "ssl.keystore.password", Password, "";
-        /// The password of an encrypted PEM key.
+        /// The password of an encrypted PEM private key. If unset, `ssl.keystore.password` is tried.
         key_password: Option<Secret> = "ssl.key.password", Password, "";
-        /// The private key as PEM text, in place of a file.
+        /// This node's private key as PEM text, instead of `ssl.keystore.location`.
         keystore_key: Option<Secret> = "ssl.keystore.key", Password, "";
-        /// The certificate chain as PEM text, in place of a file.
+        /// This node's certificate chain as PEM text, for use with `ssl.keystore.key`.
         keystore_chain: Option<Secret> = "ssl.keystore.certificate.chain", Password, "";
-        /// The file with the certificates that clients' and other nodes' must be signed by. It is read again when it changes.
+        /// The file with the trusted certificates, in PEM or PKCS#12 format. The certificates of clients and
+        /// of other nodes are verified against them. It is read again when it changes.
         truststore_location: Option<String> = "ssl.truststore.location", Text, "";
         /// The password of a PKCS#12 trust store.
         truststore_password: Option<Secret> = "ssl.truststore.password", Password, "";
-        /// The trusted certificates as PEM text, in place of a file.
+        /// The trusted certificates as PEM text, instead of `ssl.truststore.location`.
         truststore_certificates: Option<Secret> = "ssl.truststore.certificates", Password, "";
-        /// Whether clients are asked for a certificate. A `SASL_SSL` listener needs its own prefix for this.
+        /// Whether clients must present a certificate (`required`), may present one (`requested`), or are not
+        /// asked (`none`). As in Kafka, it applies to a `SASL_SSL` listener only when set with that
+        /// listener's prefix, `listener.name.NAME.`.
         client_auth: String = "ssl.client.auth", Choice(DEMANDS), "none";
-        /// The versions of TLS.
+        /// The TLS versions that are enabled.
         versions: Vec<String> = "ssl.enabled.protocols", List(VERSIONS), "TLSv1.2,TLSv1.3";
-        /// The newest version of TLS.
+        /// The newest TLS version to use. `TLSv1.2` switches TLS 1.3 off.
         newest_version: String = "ssl.protocol", Choice(&["TLS", "TLSv1.2", "TLSv1.3"]), "TLSv1.3";
-        /// The cipher suites, by their standard names. Unset, they are all that rustls has.
+        /// The cipher suites that are enabled, by their standard names. If unset, all that ottla's TLS
+        /// library, rustls, supports are enabled.
         cipher_suites: Vec<String> = "ssl.cipher.suites", List(&[]), "";
-        /// With `https`, another node's certificate must name its host. With an empty value, it need not.
+        /// With `https`, this node checks that another node's certificate matches the host name that it
+        /// connected to. An empty value switches that check off.
         identification: String = "ssl.endpoint.identification.algorithm", Choice(&["https", ""]), "https";
-        /// How a certificate's subject becomes a user's name: `RULE:pattern/replacement/[LU]` or `DEFAULT`, first match first.
+        /// The rules that turn the subject of a client's certificate into a user name. Each is
+        /// `RULE:pattern/replacement/[LU]`, or `DEFAULT` for the whole subject. The first rule that matches
+        /// is used.
         mapping_rules: String = "ssl.principal.mapping.rules", Text, "DEFAULT";
 
-        /// How clients may log in.
+        /// The SASL mechanisms that clients may authenticate with.
         mechanisms: Vec<String> = "sasl.enabled.mechanisms",
             List(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]), "";
-        /// A login module, with users as `user_NAME="password"`, and this node's own `username` and `password`.
+        /// The JAAS login module. Its `user_NAME="password"` options define users, and its `username` and
+        /// `password` are what this node uses to authenticate to other nodes.
         jaas: Option<Secret> = "sasl.jaas.config", Password, "";
-        /// How long a login lasts before the client must repeat it. With 0, until its token expires, or for ever.
+        /// How long a SASL session lasts before the client must authenticate again. With 0 there is no limit.
+        /// An OAUTHBEARER session also ends when its token expires.
         max_session: Duration = "connections.max.reauth.ms", Long(0), "0";
-        /// Where the keys that sign tokens are published, as an `https:`, `http:` or `file:` URL.
+        /// The URL of the JSON web key set with which OAUTHBEARER tokens are verified. It begins with
+        /// `https:`, `http:` or `file:`.
         jwks_url: Option<String> = "sasl.oauthbearer.jwks.endpoint.url", Text, "";
-        /// How long those keys are used before they are fetched again. A token with an unknown key does so sooner.
+        /// How long the JSON web key set is cached before it is fetched again. A token signed with an unknown
+        /// key causes an earlier fetch.
         jwks_refresh: Duration = "sasl.oauthbearer.jwks.endpoint.refresh.ms", Long(0), "3600000";
-        /// A token must be for one of these audiences. Unset, it must name none.
+        /// The accepted audiences. A token's `aud` claim must name one of them. If unset, only tokens with no
+        /// audience are accepted, unless `sasl.oauthbearer.allow.unverified.audience` is `true`.
         audiences: Vec<String> = "sasl.oauthbearer.expected.audience", List(&[]), "";
-        /// The issuer that a token must name. Unset, any will do.
+        /// The value that a token's `iss` claim must have. If unset, the issuer is not checked.
         issuer: Option<String> = "sasl.oauthbearer.expected.issuer", Text, "";
-        /// Whether the expected audience may be unset. With `true`, any will then do. Unset, the start warns.
+        /// What happens when `sasl.oauthbearer.expected.audience` is not set. With `true`, tokens for any
+        /// audience are accepted. With `false`, the node does not start. If unset, the node starts with a
+        /// warning.
         allows_any_audience: Option<bool> = "sasl.oauthbearer.allow.unverified.audience", Bool, "";
-        /// Whether the expected issuer may be unset. Unset, the start warns.
+        /// What happens when `sasl.oauthbearer.expected.issuer` is not set. With `true`, the node starts.
+        /// With `false`, it does not. If unset, it starts with a warning.
         allows_any_issuer: Option<bool> = "sasl.oauthbearer.allow.unverified.issuer", Bool, "";
-        /// The claim that holds the user's name.
+        /// The claim of a token that holds the user name.
         subject_claim: String = "sasl.oauthbearer.sub.claim.name", Text, "sub";
-        /// How far the issuer's clock may be from this node's.
+        /// How far the token issuer's clock may differ from this node's when a token's validity period is
+        /// checked.
         clock_skew_seconds: i64 = "sasl.oauthbearer.clock.skew.seconds", int(0), "30";
     }
     others {
-        /// The file's content decides how it is read. One that really is JKS must be converted.
+        /// This setting has no effect, because the key store's format is detected from its content. A file
+        /// that really is in JKS format must be converted to PKCS#12.
         "ssl.keystore.type", Choice(STORE_TYPES), "JKS";
-        /// The same, for the trust store.
+        /// This setting has no effect, because the trust store's format is detected from its content. A file
+        /// that really is in JKS format must be converted to PKCS#12.
         "ssl.truststore.type", Choice(STORE_TYPES), "JKS";
     }
 }
 
-/// Text that is never printed.
+/// A password or key. Its `Debug` output hides the text.
 #[derive(Clone, Default, PartialEq, Eq)]
 pub struct Secret(pub String);
 

@@ -1,3 +1,5 @@
+//! Tests of how security settings are resolved, and of the mistakes that stop the start.
+
 use super::*;
 use crate::config::Config;
 use crate::config::tests::{from_file, from_variables};
@@ -9,8 +11,8 @@ fn check(text: &str) -> Result<Config, String> {
 }
 
 fn users(config: &Config, listener: &str) -> Vec<(String, String)> {
-    let offer = &config.security.guards[listener].mechanisms[0];
-    offer.users().into_iter().map(|(user, Secret(password))| (user, password)).collect()
+    let mechanism = &config.security.guards[listener].mechanisms[0];
+    mechanism.users().into_iter().map(|(user, Secret(password))| (user, password)).collect()
 }
 
 #[test]
@@ -141,19 +143,19 @@ fn a_line_of_a_key_that_lost_its_backslash_is_not_repeated() {
 
 #[test]
 fn a_later_demand_for_certificates_is_never_lost() {
-    let demand = |file: &str, variable: (&str, &str)| {
+    let client_auth = |file: &str, variable: (&str, &str)| {
         let usual = "listeners=A_B://:1\nlistener.security.protocol.map=A_B:SSL\nssl.keystore.location=a\n";
         let mut input = from_file(format!("{usual}{file}").as_bytes());
         input.read_environment([(variable.0.into(), variable.1.into())].into_iter());
         input.check().unwrap().security.guards["A_B"].tls.clone().unwrap().client_auth
     };
     assert_eq!(
-        demand(
+        client_auth(
             "listener.name.a_b.ssl.client.auth=none",
             ("KAFKA_LISTENER_NAME_A_B_SSL_CLIENT_AUTH", "required")
         ),
         "required"
     );
-    assert_eq!(demand("ssl.client.auth=required", ("KAFKA_TLS_CLIENT_AUTH", "none")), "required");
+    assert_eq!(client_auth("ssl.client.auth=required", ("KAFKA_TLS_CLIENT_AUTH", "none")), "required");
     assert!(jaas::parse_sections(&format!("KafkaServer {{ {PLAIN} user_a=\"${{secret}}\"; }};")).is_err());
 }
