@@ -3,7 +3,8 @@
 use bytes::Bytes;
 
 use super::consumer::{Partitions, Subscription};
-use super::shard::{Group, GroupShard, Members, Usage};
+use super::shard::GroupShard;
+use super::state::{Group, Members};
 use super::{CONSUMER_PROTOCOL, ClientInfo};
 use crate::coordinator::Step;
 use crate::protocol::ErrorCode;
@@ -64,12 +65,12 @@ pub struct Figures {
 impl GroupShard {
     pub fn figures(&self) -> Vec<Figures> {
         let figures = |(id, group): (&String, &Group)| {
-            let committed = group.offsets.committed().filter(|(_, it)| it.offset.0 >= 0);
+            let committed = group.offsets().committed().filter(|(_, it)| it.offset.0 >= 0);
             Figures {
                 id: id.clone(),
-                members: match &group.members {
+                members: match group.membership() {
                     Members::Classic(group) => group.members.len(),
-                    Members::Consumer(group) => group.members.len(),
+                    Members::Consumer(group) => group.members().len(),
                 },
                 rebalances: group.rebalances,
                 offsets: committed.map(|(name, it)| (name.clone(), it.offset)).collect(),
@@ -86,11 +87,11 @@ impl GroupShard {
             };
             Listed { group_id: group_id.clone(), protocol_type: protocol_type.into(), state, group_type }
         };
-        self.groups.iter().map(|(id, group)| list((id, &group.members))).collect()
+        self.groups.iter().map(|(id, group)| list((id, group.membership()))).collect()
     }
 
     pub fn describe_classic(&self, group_id: &str) -> Option<ClassicDescription> {
-        let Members::Classic(group) = &self.groups.get(group_id)?.members else { return None };
+        let Members::Classic(group) = self.groups.get(group_id)?.membership() else { return None };
         // During a rebalance the protocol is not settled.
         let protocol = group.protocol.as_deref().filter(|_| group.is_stable());
         let members = group.members.iter().map(|(id, member)| ClassicMember {
@@ -109,35 +110,32 @@ impl GroupShard {
     }
 
     pub fn describe_consumer(&self, group_id: &str) -> Option<ConsumerDescription> {
-        let Members::Consumer(group) = &self.groups.get(group_id)?.members else { return None };
-        let members = group.members.iter().map(|(id, member)| ConsumerMember {
+        let Members::Consumer(group) = self.groups.get(group_id)?.membership() else { return None };
+        let members = group.members().iter().map(|(id, member)| ConsumerMember {
             id: id.clone(),
             epoch: member.current.epoch,
             subscription: member.subscription.clone(),
             assigned: member.current.held().copied().collect(),
-            target: group.targets.get(id).cloned().unwrap_or_default(),
+            target: group.target_of(id).cloned().unwrap_or_default(),
         });
         Some(ConsumerDescription {
             state: group.state_name(),
-            epoch: group.epoch,
-            assignment_epoch: group.assignment_epoch,
+            epoch: group.group_epoch(),
+            assignment_epoch: group.assignment_epoch(),
             assignor: group.assignor(&self.config.broker).into(),
             members: members.collect(),
         })
     }
 
     pub fn delete_group(&mut self, step: &mut Step<'_>, group_id: &str) -> Result<(), ErrorCode> {
-        if !self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?.members.is_empty() {
+        if !self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?.membership().is_empty() {
             return Err(ErrorCode::NonEmptyGroup);
         }
         self.with_group(group_id, step, |group, context| {
             group.delete_offsets_where(context, |_, _| true);
-            group.members.delete(context);
+            group.delete_membership(context);
         });
-        if let Some(group) = self.groups.remove(group_id) {
-            self.limits.exchange(group.usage(group_id), Usage::default());
-        }
-        self.limits.groups.hold(self.groups.len());
+        self.groups.remove_if_vacant(&mut self.limits, group_id);
         Ok(())
     }
 }

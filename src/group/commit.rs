@@ -2,9 +2,9 @@
 
 use std::collections::BTreeSet;
 
-use super::offsets::{Committed, Offsets};
-use super::record::Key;
-use super::shard::{Context, Group, GroupShard, Members};
+use super::record::GroupRecord;
+use super::shard::{Context, GroupShard};
+use super::state::{Committed, Group, GroupMembershipMut, Members, Offsets};
 use super::{CONSUMER_PROTOCOL, Caller, max_stored_bytes};
 use crate::coordinator::Step;
 use crate::metadata::Image;
@@ -46,15 +46,14 @@ impl GroupShard {
     pub fn commit(&mut self, step: &mut Step<'_>, group_id: &str, commit: Commit) -> Result<(), ErrorCode> {
         self.check_commit(group_id, &commit, false)?;
         self.with_group(group_id, step, |group, context| {
-            if let Members::Classic(classic) = &mut group.members {
+            if let GroupMembershipMut::Classic(classic) = group.membership_mut() {
                 classic.renew_session(context, &commit.caller.member_id);
             }
             // A topic may have been deleted since the request was checked.
             let image = context.step.image;
             for (name, committed) in commit.into_records(context.step.now.wall_ms) {
                 if image.topic_by_id(committed.topic_id).is_some() {
-                    context.write(&Key::Offset(name.clone()), Some(&committed.encode()));
-                    group.offsets.put(name, committed, None);
+                    group.append(context, GroupRecord::OffsetCommit(name, Some(committed)));
                 }
             }
         });
@@ -72,7 +71,8 @@ impl GroupShard {
         self.check_commit(group_id, &commit, true)?;
         let mut builder = Builder::new(Header::transactional(producer, 0));
         for (name, committed) in commit.into_records(now_ms) {
-            builder.add(now_ms, Some(&Key::Offset(name).encode(group_id)), Some(&committed.encode()));
+            let record = GroupRecord::OffsetCommit(name, Some(committed));
+            builder.add(now_ms, Some(&record.key(group_id)), record.value().as_deref());
         }
         Ok(builder.finish(Levels::default()))
     }
@@ -86,7 +86,7 @@ impl GroupShard {
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
         // An offset that replaces another adds only what its metadata has grown by, once any transaction has ended.
-        let stored = self.groups.get(group_id).map(|group| &group.offsets);
+        let stored = self.groups.get(group_id).map(Group::offsets);
         let growth = |new: &NewOffset| match stored.and_then(|offsets| offsets.get(&new.name)) {
             Some(old) => new.metadata.len().saturating_sub(old.metadata.len()),
             None => Offsets::bytes_of_one(group_id, &new.metadata),
@@ -99,7 +99,7 @@ impl GroupShard {
             return Err(ErrorCode::PolicyViolation);
         }
         let caller = &commit.caller;
-        let Some(Group { members, .. }) = self.groups.get(group_id) else {
+        let Some(members) = self.groups.get(group_id).map(Group::membership) else {
             return match caller.generation {
                 ..0 if commit.offsets.is_empty() || self.has_room_for(group_id) => Ok(()),
                 ..0 => Err(ErrorCode::PolicyViolation),
@@ -128,10 +128,11 @@ impl GroupShard {
         wanted: Option<Vec<TopicPartition>>,
         require_stable: bool,
     ) -> Result<Vec<(TopicPartition, Fetched)>, ErrorCode> {
-        let Some(Group { members, offsets, .. }) = self.groups.get(group_id) else { return Ok(Vec::new()) };
-        if let (Members::Consumer(group), Some(caller)) = (members, caller) {
-            group.check_fetch(caller)?;
+        let Some(group) = self.groups.get(group_id) else { return Ok(Vec::new()) };
+        if let (Members::Consumer(consumer), Some(caller)) = (group.membership(), caller) {
+            consumer.check_fetch(caller)?;
         }
+        let offsets = group.offsets();
         let names = wanted.unwrap_or_else(|| offsets.committed().map(|(name, _)| name.clone()).collect());
         let fetch = |name: &TopicPartition| match require_stable && offsets.is_pending(name) {
             true => Err(ErrorCode::UnstableOffsetCommit),
@@ -148,14 +149,22 @@ impl GroupShard {
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
         self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?;
         self.with_group(group_id, step, |group, context| {
-            if matches!(&group.members, Members::Classic(group) if !group.is_empty() && group.protocol_type != CONSUMER_PROTOCOL) {
+            if let Members::Classic(classic) = group.membership()
+                && !classic.is_empty()
+                && classic.protocol_type != CONSUMER_PROTOCOL
+            {
                 return Err(ErrorCode::NonEmptyGroup);
             }
-            let subscribed = group.members.subscribed_topics(context);
-            let is_free = |name: &TopicPartition| subscribed.as_ref().is_some_and(|topics| !topics.contains(&*name.topic));
+            let subscribed = group.subscribed_topics(context);
+            let is_free = |name: &TopicPartition| {
+                subscribed.as_ref().is_some_and(|topics| !topics.contains(&*name.topic))
+            };
             let doomed: BTreeSet<_> = names.iter().filter(|name| is_free(name)).collect();
             group.delete_offsets_where(context, |name, _| doomed.contains(name));
-            Ok(names.iter().map(|name| if is_free(name) { Ok(()) } else { Err(ErrorCode::GroupSubscribedToTopic) }).collect())
+            Ok(names
+                .iter()
+                .map(|name| if is_free(name) { Ok(()) } else { Err(ErrorCode::GroupSubscribedToTopic) })
+                .collect())
         })
     }
 }
@@ -165,30 +174,27 @@ fn is_deleted(image: &Image, name: &TopicPartition, committed: &Committed) -> bo
     image.topics.get(&name.topic).is_none_or(|topic| ![topic.id, TopicId::NONE].contains(&committed.topic_id))
 }
 
-impl Members {
+impl Group {
     /// `None` if there is no telling, and any topic may be in use.
     fn subscribed_topics(&mut self, context: &Context<'_, '_>) -> Option<BTreeSet<String>> {
-        match self {
-            Self::Classic(group) => group.subscribed_topics(),
-            Self::Consumer(group) => Some(group.subscribed_topics(context)),
+        match self.membership_mut() {
+            GroupMembershipMut::Classic(classic) => classic.subscribed_topics(),
+            GroupMembershipMut::Consumer(mut consumer) => Some(consumer.subscribed_topics(context)),
         }
     }
-}
 
-impl Group {
     pub(super) fn delete_offsets_where(
         &mut self,
         context: &mut Context<'_, '_>,
         doomed: impl Fn(&TopicPartition, &Committed) -> bool,
     ) {
         let names = self
-            .offsets
+            .offsets()
             .all()
             .filter(|(name, committed)| doomed(name, committed))
             .map(|(name, _)| name.clone());
         for name in names.collect::<BTreeSet<_>>() {
-            self.offsets.delete(&name);
-            Key::Offset(name).delete(context.group_id, context.step);
+            self.append(context, GroupRecord::OffsetCommit(name, None));
         }
     }
 
@@ -199,24 +205,24 @@ impl Group {
 
     /// Deletes offsets that no one has needed for `offsets.retention.minutes`, and then the empty group.
     pub(super) fn expire(&mut self, context: &mut Context<'_, '_>) {
-        let Some(subscribed) = self.members.subscribed_topics(context) else { return };
+        let Some(subscribed) = self.subscribed_topics(context) else { return };
         let now_ms = context.step.now.wall_ms;
         let cutoff_ms = now_ms - context.config.broker.offsets_retention_minutes * 60_000;
-        let empty_since_ms = match &self.members {
+        let empty_since_ms = match self.membership() {
             Members::Classic(group) => group.empty_since_ms(),
             Members::Consumer(group) => group.empty_since_ms(),
         };
-        let expired = self.offsets.committed().filter(|(name, committed)| {
+        let expired = self.offsets().committed().filter(|(name, committed)| {
             let last_used_ms = committed.committed_ms.max(empty_since_ms.unwrap_or(i64::MIN));
             let is_old =
                 committed.expires_ms.map_or(last_used_ms <= cutoff_ms, |expires_ms| expires_ms <= now_ms);
-            is_old && !subscribed.contains(&*name.topic) && !self.offsets.is_pending(name)
+            is_old && !subscribed.contains(&*name.topic) && !self.offsets().is_pending(name)
         });
         let expired: BTreeSet<_> = expired.map(|(name, _)| name.clone()).collect();
         self.delete_offsets_where(context, |name, _| expired.contains(name));
-        let awaited = matches!(&self.members, Members::Classic(group) if group.expects_members());
-        if self.offsets.is_empty() && self.members.is_empty() && !awaited {
-            self.members.delete(context);
+        let awaited = matches!(self.membership(), Members::Classic(group) if group.expects_members());
+        if self.offsets().is_empty() && self.membership().is_empty() && !awaited {
+            self.delete_membership(context);
         }
     }
 }

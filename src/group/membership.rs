@@ -1,7 +1,10 @@
 //! Sends each membership request to the protocol that its group is using.
 
+use super::classic::ClassicGroup;
 use super::consumer::{Beat, Heartbeat};
-use super::shard::{Context, GroupShard, Members};
+use super::record::GroupRecord;
+use super::shard::{Context, GroupShard};
+use super::state::{Group, GroupMembershipMut, Members};
 use super::{Caller, Join, Joined, SyncRequest, SyncResult, max_stored_bytes};
 use crate::coordinator::{Responder, Step};
 use crate::protocol::{ErrorCode, Refusal};
@@ -13,19 +16,19 @@ impl GroupShard {
         }
         self.with_group(group_id, step, |group, context| {
             if join.member_id.is_empty()
-                && matches!(&group.members, Members::Consumer(group) if group.is_empty())
+                && matches!(group.membership(), Members::Consumer(consumer) if consumer.is_empty())
             {
-                group.members.delete(context);
+                group.delete_membership(context);
             }
-            match &mut group.members {
-                Members::Classic(classic) => classic.join(context, join, responder),
-                Members::Consumer(consumer) => {
+            match group.membership_mut() {
+                GroupMembershipMut::Classic(classic) => classic.join(context, join, responder),
+                GroupMembershipMut::Consumer(mut consumer) => {
                     let joined = consumer.classic_join(context, &join);
                     context.step.reply(
                         responder,
                         joined.unwrap_or_else(|code| Joined::refused(code, &join.member_id)),
                     );
-                    group.members.downgrade_if_all_classic(context);
+                    group.downgrade_if_all_classic(context);
                 }
             }
         });
@@ -38,10 +41,10 @@ impl GroupShard {
         sync: SyncRequest,
         responder: Responder<SyncResult>,
     ) {
-        self.with_group(group_id, step, |group, context| match &mut group.members {
-            Members::Classic(group) => group.sync(context, sync, responder),
-            Members::Consumer(group) => {
-                let synced = group.classic_sync(context, sync);
+        self.with_group(group_id, step, |group, context| match group.membership_mut() {
+            GroupMembershipMut::Classic(classic) => classic.sync(context, sync, responder),
+            GroupMembershipMut::Consumer(mut consumer) => {
+                let synced = consumer.classic_sync(context, sync);
                 context.step.reply(responder, synced);
             }
         });
@@ -53,9 +56,9 @@ impl GroupShard {
         group_id: &str,
         caller: &Caller,
     ) -> Result<(), ErrorCode> {
-        self.with_group(group_id, step, |group, context| match &mut group.members {
-            Members::Classic(group) => group.heartbeat(context, caller),
-            Members::Consumer(group) => group.classic_heartbeat(context, caller),
+        self.with_group(group_id, step, |group, context| match group.membership_mut() {
+            GroupMembershipMut::Classic(classic) => classic.heartbeat(context, caller),
+            GroupMembershipMut::Consumer(mut consumer) => consumer.classic_heartbeat(context, caller),
         })
     }
 
@@ -67,11 +70,11 @@ impl GroupShard {
         leavers: &[Caller],
     ) -> Vec<Result<(), ErrorCode>> {
         self.with_group(group_id, step, |group, context| {
-            let results = match &mut group.members {
-                Members::Classic(group) => group.leave(context, leavers),
-                Members::Consumer(group) => group.classic_leave(context, leavers),
+            let results = match group.membership_mut() {
+                GroupMembershipMut::Classic(classic) => classic.leave(context, leavers),
+                GroupMembershipMut::Consumer(mut consumer) => consumer.classic_leave(context, leavers),
             };
-            group.members.downgrade_if_all_classic(context);
+            group.downgrade_if_all_classic(context);
             results
         })
     }
@@ -98,9 +101,9 @@ impl GroupShard {
         }
         self.with_group(group_id, step, |group, context| {
             if heartbeat.caller.generation == 0 {
-                group.members.upgrade(context)?;
+                group.upgrade(context)?;
             }
-            let Members::Consumer(consumer) = &mut group.members else {
+            let GroupMembershipMut::Consumer(mut consumer) = group.membership_mut() else {
                 return Err(Refusal::new(
                     ErrorCode::GroupIdNotFound,
                     "No group of this id uses the consumer protocol.",
@@ -109,7 +112,7 @@ impl GroupShard {
             let leaves = heartbeat.caller.generation == -1;
             let beat = consumer.heartbeat(context, heartbeat);
             if leaves {
-                group.members.downgrade_if_all_classic(context);
+                group.downgrade_if_all_classic(context);
             }
             beat
         })
@@ -127,7 +130,7 @@ impl Members {
     pub(super) fn count(&self) -> usize {
         match self {
             Self::Classic(group) => group.count(),
-            Self::Consumer(group) => group.members.len(),
+            Self::Consumer(group) => group.members().len(),
         }
     }
 
@@ -137,20 +140,40 @@ impl Members {
             Self::Consumer(group) => group.memory_bytes(),
         }
     }
+}
 
+impl Group {
+    /// Starts the timeouts of a group that has just been loaded or converted. Deadlines are not logged, so
+    /// every member gets its whole timeouts.
+    pub(super) fn resume(&mut self, context: &mut Context<'_, '_>) {
+        match self.membership_mut() {
+            GroupMembershipMut::Classic(classic) => classic.resume(context),
+            GroupMembershipMut::Consumer(mut consumer) => consumer.resume(context),
+        }
+    }
+
+    /// Acts on each of the group's deadlines that has passed, and sets the group's timer for the next one.
     pub(super) fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
-        match self {
-            Self::Classic(group) => group.on_deadline(context),
-            Self::Consumer(group) => group.on_deadline(context),
+        match self.membership_mut() {
+            GroupMembershipMut::Classic(classic) => classic.on_deadline(context),
+            GroupMembershipMut::Consumer(mut consumer) => consumer.on_deadline(context),
         }
         self.downgrade_if_all_classic(context);
     }
 
-    /// Removes the membership from memory and from the log.
-    pub(super) fn delete(&mut self, context: &mut Context<'_, '_>) {
-        match std::mem::take(self) {
-            Self::Classic(group) => group.delete(context),
-            Self::Consumer(group) => group.delete(context),
+    /// Deletes the group's members and metadata, and keeps its offsets. An empty classic group remains.
+    pub(super) fn delete_membership(&mut self, context: &mut Context<'_, '_>) {
+        match self.membership_mut() {
+            GroupMembershipMut::Classic(classic) => {
+                classic.fail_all_waiting_requests(context);
+                if classic.is_stored() {
+                    self.append(context, GroupRecord::ClassicGroupMetadata(None));
+                } else {
+                    // The group has never completed a rebalance, so all its state is soft.
+                    *classic = ClassicGroup::default();
+                }
+            }
+            GroupMembershipMut::Consumer(consumer) => consumer.delete(context),
         }
     }
 }

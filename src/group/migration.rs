@@ -3,16 +3,20 @@
 //! The first consumer-protocol member converts a classic group, whose members then stay on as classic
 //! members of the new group. When the last such member goes, the group converts back.
 
+use std::collections::BTreeMap;
+
 use super::classic::{self, ClassicGroup};
-use super::consumer::{ConsumerGroup, Subscription};
-use super::shard::{Context, Members};
+use super::consumer::{ConvertedMember, Subscription};
+use super::record::GroupRecord;
+use super::shard::Context;
+use super::state::{Group, Members};
 use super::{CONSUMER_PROTOCOL, embedded};
 use crate::protocol::wire::Malformed;
 use crate::protocol::{ErrorCode, Refusal};
 
-impl Members {
+impl Group {
     pub(super) fn upgrade(&mut self, context: &mut Context<'_, '_>) -> Result<(), Refusal> {
-        let Self::Classic(classic) = self else { return Ok(()) };
+        let Members::Classic(classic) = self.membership() else { return Ok(()) };
         let refuse = |why: &str| {
             Refusal::new(ErrorCode::GroupIdNotFound, format!("The classic group cannot be converted: {why}."))
         };
@@ -28,9 +32,9 @@ impl Members {
                 return Err(refuse("its members are not consumers, or are too many"));
             }
             for (id, member) in &classic.members {
-                let (subscription, assigned) =
+                let (metadata, assignment) =
                     read_classic(member, classic.protocol.as_deref()).map_err(|why| refuse(why.0))?;
-                members.push((id.clone(), subscription, assigned));
+                members.push(ConvertedMember { member_id: id.clone(), metadata, assignment });
             }
         }
         // The conversion is one batch, and its records repeat each member's topics and partitions.
@@ -41,29 +45,35 @@ impl Members {
             (if classic.is_empty() { 0 } else { classic.generation }, classic.is_stable());
         // A group that came back without some of its members would give their partitions away.
         context.step.keep_together();
-        self.delete(context);
-        *self = Self::Consumer(ConsumerGroup::from_classic(context, generation, members, stable));
+        self.delete_membership(context);
+        self.create_consumer_group(context, generation, members, stable);
         Ok(())
     }
 
     pub(super) fn downgrade_if_all_classic(&mut self, context: &mut Context<'_, '_>) {
-        let Self::Consumer(consumer) = self else { return };
+        let Members::Consumer(consumer) = self.membership() else { return };
         let config = &context.config.broker;
         if !config.migration_policy.downgrade
-            || !(1..=config.group_max_size).contains(&consumer.members.len())
+            || !(1..=config.group_max_size).contains(&consumer.members().len())
         {
             return;
         }
-        let to_classic =
-            |id: &String| Some((id.clone(), consumer.to_classic_member(id, context.step.image)?));
-        let Some(members) = consumer.members.keys().map(to_classic).collect() else { return };
-        if !context.may_store(consumer.memory_bytes() + consumer.members.len() * 3 * context.group_id.len()) {
+        let image = context.step.image;
+        let converted = consumer
+            .members()
+            .iter()
+            .map(|(id, member)| Some((id.clone(), member.to_classic_member(image)?)));
+        let Some(members) = converted.collect::<Option<BTreeMap<_, _>>>() else { return };
+        if !context.may_store(consumer.memory_bytes() + consumer.members().len() * 3 * context.group_id.len())
+        {
             return;
         }
-        let (generation, stable) = (consumer.assignment_epoch, consumer.is_stable());
+        let (generation, stable) = (consumer.assignment_epoch(), consumer.is_stable());
         context.step.keep_together();
-        self.delete(context);
-        *self = Self::Classic(ClassicGroup::from_consumer(context, generation, members, stable));
+        self.delete_membership(context);
+        let classic = ClassicGroup::from_consumer(context.step.now.wall_ms, generation, members, stable);
+        self.append(context, GroupRecord::ClassicGroupMetadata(Some(classic)));
+        self.resume(context);
     }
 }
 

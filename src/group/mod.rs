@@ -8,12 +8,13 @@ mod classic;
 mod commit;
 mod consumer;
 mod embedded;
+mod limits;
 mod membership;
 mod migration;
-mod offsets;
 mod pattern;
 mod record;
 mod shard;
+mod state;
 #[cfg(test)]
 mod tests;
 
@@ -24,9 +25,10 @@ use bytes::Bytes;
 pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic};
+pub use self::limits::Limits;
 pub use self::pattern::{Pattern, PatternError};
 pub use self::record::is_foreign_membership;
-pub use self::shard::{GroupShard, Limits};
+pub use self::shard::GroupShard;
 use crate::config::Config;
 use crate::protocol::ErrorCode;
 

@@ -1,28 +1,78 @@
-//! The records of `__consumer_offsets`, in Kafka's formats.
+//! The records of `__consumer_offsets` as typed values, and their encoding in Kafka's formats.
 //!
-//! A key is `type i16`, the group's id and perhaps more. A value is `version i16` and a body, or null
-//! to delete. This file has the keys; each value is encoded beside the state that it holds.
+//! A key is the record's type as an `i16`, the group id, and for some types a partition or a member id. A
+//! value is a version as an `i16` and then a body. A null value is a tombstone, which deletes its key. The
+//! body of each value is encoded beside the type that it holds.
 
-use crate::coordinator::Step;
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerRecord;
+use super::state::Committed;
 use crate::protocol::wire::{Malformed, Reader, Writer, encode};
 use crate::types::{TopicName, TopicPartition};
 
+/// The error for a record whose type or version this release does not know.
 pub(super) const NEWER: Malformed = Malformed("a record is from a newer release");
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum Key {
-    Offset(TopicPartition),
-    Classic,
-    Consumer(ConsumerKey),
+// The record types that this file decodes. `ConsumerRecord` has the others.
+const LEGACY_OFFSET_COMMIT: i16 = 0;
+const OFFSET_COMMIT: i16 = 1;
+const CLASSIC_GROUP_METADATA: i16 = 2;
+
+/// One change to one group's logged state. In each variant, `None` is a tombstone.
+#[derive(Debug)]
+pub(super) enum GroupRecord {
+    /// Kafka's `OffsetCommitKey` and `OffsetCommitValue`.
+    OffsetCommit(TopicPartition, Option<Committed>),
+    /// Kafka's `GroupMetadataKey` and `GroupMetadataValue`: a snapshot of a whole classic group.
+    ClassicGroupMetadata(Option<ClassicGroup>),
+    Consumer(ConsumerRecord),
 }
 
-#[derive(Debug, Clone, PartialEq, Eq)]
-pub(super) enum ConsumerKey {
-    Epoch,
-    Member(String),
-    TargetEpoch,
-    Target(String),
-    Current(String),
+impl GroupRecord {
+    /// The encoded key of this record for the given group.
+    pub fn key(&self, group_id: &str) -> Vec<u8> {
+        match self {
+            Self::OffsetCommit(partition, _) => encode(false, |writer| {
+                writer.i16(OFFSET_COMMIT).str(group_id).str(&partition.topic).i32(partition.partition);
+            }),
+            Self::ClassicGroupMetadata(_) => classic_group_key(group_id),
+            Self::Consumer(record) => record.key(group_id),
+        }
+    }
+
+    /// The encoded value, or `None` for a tombstone.
+    pub fn value(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::OffsetCommit(_, committed) => committed.as_ref().map(Committed::encode),
+            Self::ClassicGroupMetadata(group) => group.as_ref().map(ClassicGroup::encode),
+            Self::Consumer(record) => record.value(),
+        }
+    }
+
+    /// Returns the id of the group that a stored record belongs to, and the record.
+    pub fn decode<'a>(key: &'a [u8], value: Option<&[u8]>) -> Result<(&'a str, Self), Malformed> {
+        let mut key = Reader::new(key);
+        let record_type = key.i16()?;
+        let group_id = key.str()?;
+        let record = match record_type {
+            LEGACY_OFFSET_COMMIT | OFFSET_COMMIT => {
+                let topic = TopicName::new(key.str()?).map_err(|_| Malformed("a topic's name is illegal"))?;
+                let partition = TopicPartition { topic, partition: key.i32()? };
+                Self::OffsetCommit(partition, value.map(Committed::decode).transpose()?)
+            }
+            CLASSIC_GROUP_METADATA => {
+                Self::ClassicGroupMetadata(value.map(ClassicGroup::decode).transpose()?)
+            }
+            _ => Self::Consumer(ConsumerRecord::decode(record_type, &mut key, value)?),
+        };
+        Ok((group_id, record))
+    }
+}
+
+pub(super) fn classic_group_key(group_id: &str) -> Vec<u8> {
+    encode(false, |writer| {
+        writer.i16(CLASSIC_GROUP_METADATA).str(group_id);
+    })
 }
 
 /// Whether an imported key is for a share group or a streams group.
@@ -33,46 +83,6 @@ pub fn is_foreign_membership(key: &[u8]) -> bool {
 /// Whether an imported key is of no use here: one of those, or what a consumer group works out again by itself.
 pub(super) fn is_passed_over(key: &[u8]) -> bool {
     is_foreign_membership(key) || matches!(key, [0, 4 | 16, ..])
-}
-
-impl Key {
-    pub fn encode(&self, group_id: &str) -> Vec<u8> {
-        encode(false, |writer| {
-            match self {
-                Self::Offset(name) => writer.i16(1).str(group_id).str(&name.topic).i32(name.partition),
-                Self::Classic => writer.i16(2).str(group_id),
-                Self::Consumer(ConsumerKey::Epoch) => writer.i16(3).str(group_id),
-                Self::Consumer(ConsumerKey::Member(member)) => writer.i16(5).str(group_id).str(member),
-                Self::Consumer(ConsumerKey::TargetEpoch) => writer.i16(6).str(group_id),
-                Self::Consumer(ConsumerKey::Target(member)) => writer.i16(7).str(group_id).str(member),
-                Self::Consumer(ConsumerKey::Current(member)) => writer.i16(8).str(group_id).str(member),
-            };
-        })
-    }
-
-    /// The group's id and the rest of the key.
-    pub fn decode(bytes: &[u8]) -> Result<(&str, Self), Malformed> {
-        let mut reader = Reader::new(bytes);
-        let (kind, group_id) = (reader.i16()?, reader.str()?);
-        let key = match kind {
-            0 | 1 => Self::Offset(TopicPartition {
-                topic: TopicName::new(reader.str()?).map_err(|_| Malformed("a topic's name is illegal"))?,
-                partition: reader.i32()?,
-            }),
-            2 => Self::Classic,
-            3 => Self::Consumer(ConsumerKey::Epoch),
-            5 => Self::Consumer(ConsumerKey::Member(reader.string()?)),
-            6 => Self::Consumer(ConsumerKey::TargetEpoch),
-            7 => Self::Consumer(ConsumerKey::Target(reader.string()?)),
-            8 => Self::Consumer(ConsumerKey::Current(reader.string()?)),
-            _ => return Err(NEWER),
-        };
-        Ok((group_id, key))
-    }
-
-    pub fn delete(&self, group_id: &str, step: &mut Step<'_>) {
-        step.write(&self.encode(group_id), None);
-    }
 }
 
 /// A value of `version`. The body must end itself with its tagged fields.

@@ -8,18 +8,26 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{ClassicGroup, Member, Phase};
-use crate::group::record::{self, Key};
+use crate::group::record;
 use crate::group::shard::Context;
 use crate::group::{CONSUMER_PROTOCOL, ClientInfo};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 
 impl ClassicGroup {
+    /// Writes a snapshot of the group to the log. This is the only record that is not replayed when it is
+    /// written: the live group already has this state, and also sessions and protocols that the snapshot lacks.
     pub(super) fn store(&mut self, context: &mut Context<'_, '_>) {
-        let now_ms = *self.settled_ms.insert(context.step.now.wall_ms);
-        let value = record::value(3, false, |writer| {
+        self.settled_ms = Some(context.step.now.wall_ms);
+        context.step.write(&record::classic_group_key(context.group_id), Some(&self.encode()));
+    }
+
+    /// Encodes version 3 of the value. Of each member's protocols, it keeps only the one that the group chose.
+    pub fn encode(&self) -> Vec<u8> {
+        record::value(3, false, |writer| {
             writer.str(&self.protocol_type).i32(self.generation);
-            writer.nullable_str(self.protocol.as_deref()).nullable_str(self.leader.as_deref()).i64(now_ms);
+            writer.nullable_str(self.protocol.as_deref()).nullable_str(self.leader.as_deref());
+            writer.i64(self.settled_ms.unwrap_or(-1));
             writer.array(&self.members, |writer, (id, member)| {
                 writer
                     .str(id)
@@ -31,8 +39,7 @@ impl ClassicGroup {
                     .i32(member.session_timeout.as_millis() as i32);
                 writer.bytes(&member.metadata(self.protocol.as_deref())).bytes(&member.assignment)
             });
-        });
-        context.write(&Key::Classic, Some(&value));
+        })
     }
 
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
@@ -78,8 +85,10 @@ impl ClassicGroup {
         }
     }
 
+    /// The classic group that takes over a consumer group's members during a downgrade. The caller must append
+    /// it as a record and then resume it. Unless `stable`, it has no leader, so resuming it begins a rebalance.
     pub fn from_consumer(
-        context: &mut Context<'_, '_>,
+        now_ms: i64,
         generation: i32,
         members: BTreeMap<String, Member>,
         stable: bool,
@@ -89,22 +98,24 @@ impl ClassicGroup {
             generation,
             protocol_type: CONSUMER_PROTOCOL.into(),
             members,
+            settled_ms: Some(now_ms),
             ..Self::default()
         };
         group.protocol = group.vote();
         group.leader = group.members.keys().next().filter(|_| stable).cloned();
         group.recount();
-        group.store(context);
-        group.resume(context);
         group
     }
 
-    pub fn delete(mut self, context: &mut Context<'_, '_>) {
-        self.members
-            .iter_mut()
-            .for_each(|(id, member)| member.turn_away(context, id, ErrorCode::RebalanceInProgress));
-        if self.settled_ms.is_some() {
-            context.write(&Key::Classic, None);
+    /// Whether the log has a snapshot of this group, so that deleting the group takes a tombstone.
+    pub fn is_stored(&self) -> bool {
+        self.settled_ms.is_some()
+    }
+
+    /// Tells every member that waits for a JoinGroup or SyncGroup response to join again.
+    pub fn fail_all_waiting_requests(&mut self, context: &mut Context<'_, '_>) {
+        for (member_id, member) in &mut self.members {
+            member.turn_away(context, member_id, ErrorCode::RebalanceInProgress);
         }
     }
 }

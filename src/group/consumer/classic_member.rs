@@ -8,19 +8,29 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{ConsumerGroup, Current, Member, Partitions, Subscription};
+use super::{ConsumerGroupMetadata, ConsumerRecord, Current, Partitions, Subscription};
 use crate::group::embedded::{self, Named};
+use crate::group::record::GroupRecord;
 use crate::group::shard::Context;
+use crate::group::state::{ConsumerGroupMut, Group, GroupMembershipMut, Member, MemberDeadlines};
 use crate::group::{CONSUMER_PROTOCOL, Caller, Join, Joined, SyncRequest, SyncResult, Synced, classic};
 use crate::metadata::Image;
 use crate::protocol::ErrorCode;
 
-impl ConsumerGroup {
+/// A member of a classic group, in the form that a consumer group takes over during an upgrade.
+pub(in crate::group) struct ConvertedMember {
+    pub member_id: String,
+    pub metadata: Subscription,
+    /// The partitions that the classic group's leader assigned to the member.
+    pub assignment: Named,
+}
+
+impl ConsumerGroupMut<'_> {
     pub fn classic_join(&mut self, context: &mut Context<'_, '_>, join: &Join) -> Result<Joined, ErrorCode> {
         if self.is_empty() {
             return Err(ErrorCode::UnknownMemberId);
         }
-        let classics = || self.members.values().filter_map(|member| member.subscription.classic.as_ref());
+        let classics = || self.members().values().filter_map(|member| member.subscription.classic.as_ref());
         let shared =
             |name: &String| classics().all(|(_, protocols)| protocols.iter().any(|(other, _)| other == name));
         if join.protocol_type != CONSUMER_PROTOCOL || !join.protocols.iter().any(|(name, _)| shared(name)) {
@@ -50,7 +60,7 @@ impl ConsumerGroup {
             topics: Arc::new(embedded.topics.into_iter().collect()),
             pattern: String::new(),
             rebalance_timeout: join.rebalance_timeout,
-            assignor: self.members.get(predecessor).and_then(|member| member.subscription.assignor.clone()),
+            assignor: self.members().get(predecessor).and_then(|member| member.subscription.assignor.clone()),
             classic: Some((join.session_timeout, join.protocols.clone())),
         };
         self.check_room(context, &member_id, &subscription, None).map_err(|refusal| refusal.code)?;
@@ -60,22 +70,22 @@ impl ConsumerGroup {
         // A classic member cannot ask again later, so its assignment does not wait for the interval.
         self.soft.assigned_at = None;
         self.advance(context, &context.group_config(), &member_id, resubscribed, Some(&owned));
-        let member = self.members.get_mut(&member_id).expect("it was just stored");
-        member.session_ends = Some(context.wake_at(context.now() + join.session_timeout));
-        member.deadline = Some(context.wake_at(context.now() + join.rebalance_timeout));
-        let (protocol_type, protocol) = (Some(CONSUMER_PROTOCOL.into()), Some(protocol.clone()));
+        let session = Some(context.wake_at(context.now() + join.session_timeout));
+        let rebalance = Some(context.wake_at(context.now() + join.rebalance_timeout));
+        *self.deadlines_mut(&member_id) = MemberDeadlines { session, rebalance };
+        let generation = self.members()[&member_id].current.epoch;
         Ok(Joined {
             member_id,
-            generation: member.current.epoch,
-            protocol_type,
-            protocol,
+            generation,
+            protocol_type: Some(CONSUMER_PROTOCOL.into()),
+            protocol: Some(protocol.clone()),
             ..Joined::default()
         })
     }
 
     pub fn classic_sync(&mut self, context: &mut Context<'_, '_>, sync: SyncRequest) -> SyncResult {
-        let group_epoch = self.epoch;
-        let member = self.classic_caller(context, &sync.caller)?;
+        self.classic_caller(context, &sync.caller)?;
+        let member = &self.members()[&sync.caller.member_id];
         let first_protocol =
             member.subscription.classic.as_ref().and_then(|(_, protocols)| protocols.first());
         if sync.protocol_type.as_ref().is_some_and(|sent| sent != CONSUMER_PROTOCOL)
@@ -84,11 +94,11 @@ impl ConsumerGroup {
             return Err(ErrorCode::InconsistentGroupProtocol);
         }
         // One that has partitions to give up must first hear which.
-        if member.current.epoch < group_epoch && member.current.revoking.is_empty() {
+        if member.current.epoch < self.group_epoch() && member.current.revoking.is_empty() {
             return Err(ErrorCode::RebalanceInProgress);
         }
-        member.deadline = None;
         let assignment = member.classic_assignment(context.step.image);
+        self.deadlines_mut(&sync.caller.member_id).rebalance = None;
         Ok(Synced { protocol_type: sync.protocol_type, protocol: sync.protocol, assignment })
     }
 
@@ -99,19 +109,18 @@ impl ConsumerGroup {
     ) -> Result<(), ErrorCode> {
         self.classic_caller(context, caller)?;
         self.refresh_epoch(context, false);
-        let current = &self.members[&caller.member_id].current;
+        let Member { subscription, current, .. } = &self.members()[&caller.member_id];
         let mut missing = self
-            .targets
-            .get(&caller.member_id)
+            .target_of(&caller.member_id)
             .into_iter()
             .flatten()
             .filter(|it| !current.assigned.contains_key(it));
-        let can_take_rest = current.waits && missing.all(|partition| !self.holders.contains_key(partition));
-        if current.epoch == self.epoch && current.revoking.is_empty() && !can_take_rest {
+        let can_take_rest = current.waits && missing.all(|partition| !self.is_owned(partition));
+        if current.epoch == self.group_epoch() && current.revoking.is_empty() && !can_take_rest {
             return Ok(());
         }
-        let member = self.members.get_mut(&caller.member_id).expect("the caller was checked");
-        member.deadline.get_or_insert(context.wake_at(context.now() + member.subscription.rebalance_timeout));
+        let join_by = context.wake_at(context.now() + subscription.rebalance_timeout);
+        self.deadlines_mut(&caller.member_id).rebalance.get_or_insert(join_by);
         Err(ErrorCode::RebalanceInProgress)
     }
 
@@ -133,64 +142,74 @@ impl ConsumerGroup {
     }
 
     /// Checks a classic member and renews its session.
-    fn classic_caller(
-        &mut self,
-        context: &mut Context<'_, '_>,
-        caller: &Caller,
-    ) -> Result<&mut Member, ErrorCode> {
-        self.member(&caller.member_id, caller.instance_id.as_deref())?;
-        let member = self.members.get_mut(&caller.member_id).expect("it was just found");
+    fn classic_caller(&mut self, context: &mut Context<'_, '_>, caller: &Caller) -> Result<(), ErrorCode> {
+        let member = self.member(&caller.member_id, caller.instance_id.as_deref())?;
         let (session_timeout, _) = member.subscription.classic.as_ref().ok_or(ErrorCode::UnknownMemberId)?;
         if caller.generation != member.current.epoch {
             return Err(ErrorCode::IllegalGeneration);
         }
-        member.session_ends = Some(context.wake_at(context.now() + *session_timeout));
-        Ok(member)
+        let session_ends = context.wake_at(context.now() + *session_timeout);
+        self.deadlines_mut(&caller.member_id).session = Some(session_ends);
+        Ok(())
     }
+}
 
-    /// A new group, with the members and the generation of the classic one that it replaces, if any.
-    pub fn from_classic(
+impl Group {
+    /// Appends the records of a new consumer group, which takes over the members and the generation of the
+    /// classic group that it replaces. The caller must have deleted the classic group.
+    pub fn create_consumer_group(
+        &mut self,
         context: &mut Context<'_, '_>,
         generation: i32,
-        members: Vec<(String, Subscription, Named)>,
-        stable: bool,
-    ) -> Self {
-        let mut group = Self::default();
-        for (member_id, subscription, assigned) in members {
-            let target = by_id(&assigned, context.step.image);
+        members: Vec<ConvertedMember>,
+        was_stable: bool,
+    ) {
+        for ConvertedMember { member_id, metadata, assignment } in members {
+            let target = by_id(&assignment, context.step.image);
             let assigned = target.iter().map(|partition| (*partition, generation)).collect();
-            group.set_subscription(context, &member_id, subscription);
-            group.set_target(context, &member_id, target);
             let current =
                 Current { epoch: generation, previous_epoch: generation, assigned, ..Current::default() };
-            group.set_current(context, &member_id, current);
+            for record in [
+                ConsumerRecord::MemberMetadata(member_id.clone(), Some(metadata)),
+                ConsumerRecord::TargetAssignmentMember(member_id.clone(), Some(target)),
+                ConsumerRecord::CurrentMemberAssignment(member_id, Some(current)),
+            ] {
+                self.append(context, GroupRecord::Consumer(record));
+            }
         }
-        // An assignment that was being redone may have gaps. A hash that fits no topics brings a new one.
-        let topics_hash = if stable { group.hash_topics(context) } else { 0 };
-        // No member may ever be given epoch 0, which means "joining".
-        group.set_epoch(context, generation.max(1), topics_hash);
-        group.set_assignment_epoch(context);
-        group.resume(context);
-        group
+        // A classic group that was rebalancing may have left partitions unassigned. A hash of 0 matches no set
+        // of topics, so the next heartbeat raises the group epoch and computes a new target assignment.
+        let metadata_hash = match self.membership_mut() {
+            GroupMembershipMut::Consumer(mut consumer) if was_stable => consumer.hash_topics(context),
+            _ => 0,
+        };
+        // Reconciliation must never give a member epoch 0, because a heartbeat with that epoch means "join".
+        let group_epoch = generation.max(1);
+        let metadata = ConsumerGroupMetadata { group_epoch, metadata_hash: Some(metadata_hash) };
+        self.append(context, GroupRecord::Consumer(ConsumerRecord::GroupMetadata(Some(metadata))));
+        self.append(
+            context,
+            GroupRecord::Consumer(ConsumerRecord::TargetAssignmentMetadata(Some(group_epoch))),
+        );
+        self.resume(context);
     }
+}
 
-    /// `None` if the member speaks the consumer protocol.
-    pub fn to_classic_member(&self, member_id: &str, image: &Image) -> Option<classic::Member> {
-        let member = &self.members[member_id];
-        let Subscription { instance_id, client, rebalance_timeout, classic, .. } = &member.subscription;
+impl Member {
+    /// This member as a member of a classic group, or `None` if it uses the consumer protocol.
+    pub fn to_classic_member(&self, image: &Image) -> Option<classic::Member> {
+        let Subscription { instance_id, client, rebalance_timeout, classic, .. } = &self.subscription;
         let (session_timeout, protocols) = classic.clone()?;
-        let mut classic = classic::Member::new(
+        let mut member = classic::Member::new(
             instance_id.clone(),
             client.clone(),
             (session_timeout, *rebalance_timeout),
             protocols,
         );
-        classic.assignment = member.classic_assignment(image);
-        Some(classic)
+        member.assignment = self.classic_assignment(image);
+        Some(member)
     }
-}
 
-impl Member {
     fn classic_assignment(&self, image: &Image) -> Bytes {
         let mut named = BTreeMap::<_, Vec<_>>::new();
         for (topic_id, index) in self.current.assigned.keys() {

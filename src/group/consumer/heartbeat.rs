@@ -2,12 +2,12 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::subscribed::list_bytes;
-use super::{ConsumerGroup, Current, Member, PAUSED, Partitions, Subscription};
+use super::{Current, PAUSED, Partitions, Subscription};
 use crate::config::GroupConfig;
 use crate::group::shard::Context;
+use crate::group::state::{ConsumerGroupMut, Member, MemberDeadlines, list_bytes};
 use crate::group::{Caller, ClientInfo, Pattern};
 use crate::metadata::Resource;
 use crate::protocol::{ErrorCode, Refusal};
@@ -47,14 +47,14 @@ impl Context<'_, '_> {
     }
 }
 
-impl ConsumerGroup {
+impl ConsumerGroupMut<'_> {
     pub fn heartbeat(
         &mut self,
         context: &mut Context<'_, '_>,
         heartbeat: Heartbeat,
     ) -> Result<Beat, Refusal> {
         let Caller { mut member_id, instance_id, generation: epoch } = heartbeat.caller;
-        self.subscribed.set_viewer(heartbeat.viewer);
+        self.set_regex_principal(heartbeat.viewer);
         if epoch < 0 {
             self.member(&member_id, instance_id.as_deref())?;
             self.leave(context, &member_id, epoch == PAUSED);
@@ -81,7 +81,7 @@ impl ConsumerGroup {
         let predecessor =
             instance_id.as_deref().and_then(|it| self.id_of_instance(it)).filter(|_| epoch == 0);
         let old = self
-            .members
+            .members()
             .get(predecessor.unwrap_or(&member_id))
             .map(|member| member.subscription.clone())
             .unwrap_or_default();
@@ -101,21 +101,23 @@ impl ConsumerGroup {
         }
         let resubscribed = self.subscribe(context, &member_id, subscription);
         if let Some(compiled) = heartbeat.compiled {
-            self.subscribed.offer_compiled(&self.members[&member_id].subscription.pattern, compiled);
+            self.cache_member_regex(&member_id, compiled);
         }
         let config = context.group_config();
         let changed = self.advance(context, &config, &member_id, resubscribed, heartbeat.owned.as_ref());
 
-        let member = self.members.get_mut(&member_id).expect("it was just stored");
-        member.session_ends = Some(context.wake_at(context.now() + config.session_timeout));
-        let revoke_by = member
-            .deadline
+        let Member { subscription, current, deadlines } = &self.members()[&member_id];
+        let session = Some(context.wake_at(context.now() + config.session_timeout));
+        let revoke_by = deadlines
+            .rebalance
             .filter(|_| !changed)
-            .unwrap_or(context.now() + member.subscription.rebalance_timeout);
-        member.deadline = (!member.current.revoking.is_empty()).then(|| context.wake_at(revoke_by));
+            .unwrap_or(context.now() + subscription.rebalance_timeout);
+        let rebalance = (!current.revoking.is_empty()).then(|| context.wake_at(revoke_by));
         let assignment =
-            (epoch == 0 || is_full || changed).then(|| member.current.assigned.keys().copied().collect());
-        Ok(Beat { member_id, epoch: member.current.epoch, interval: config.heartbeat_interval, assignment })
+            (epoch == 0 || is_full || changed).then(|| current.assigned.keys().copied().collect());
+        let member_epoch = current.epoch;
+        *self.deadlines_mut(&member_id) = MemberDeadlines { session, rebalance };
+        Ok(Beat { member_id, epoch: member_epoch, interval: config.heartbeat_interval, assignment })
     }
 
     /// Whether a member may join, or take over from the static member that has its instance id.
@@ -127,14 +129,14 @@ impl ConsumerGroup {
         is_classic: bool,
     ) -> Result<(), ErrorCode> {
         let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)) else {
-            let is_full = self.members.len() >= context.config.broker.consumer_group_max_size;
-            let has_place = self.members.contains_key(member_id)
+            let is_full = self.members().len() >= context.config.broker.consumer_group_max_size;
+            let has_place = self.members().contains_key(member_id)
                 || (!is_full && context.limits.members.admits("a new member"));
             return if has_place { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) };
         };
-        let Member { subscription, current, .. } = &self.members[old_id];
+        let Member { subscription, current, .. } = &self.members()[old_id];
         let in_use = current.epoch != PAUSED && !is_classic && subscription.classic.is_none();
-        if old_id != member_id && (in_use || self.members.contains_key(member_id)) {
+        if old_id != member_id && (in_use || self.members().contains_key(member_id)) {
             return Err(ErrorCode::UnreleasedInstanceId);
         }
         Ok(())
@@ -149,7 +151,7 @@ impl ConsumerGroup {
         compiled: Option<&Pattern>,
     ) -> Result<(), Refusal> {
         let predecessor = subscription.instance_id.as_deref().and_then(|it| self.id_of_instance(it));
-        let old = self.members.get(member_id).or_else(|| self.members.get(predecessor?));
+        let old = self.members().get(member_id).or_else(|| self.members().get(predecessor?));
         if old.is_some_and(|old| old.subscription == *subscription) {
             return Ok(());
         }
@@ -158,10 +160,10 @@ impl ConsumerGroup {
             Some(old) => own_bytes.saturating_sub(old.subscription.own_bytes(member_id)),
             None => own_bytes + context.group_id.len(),
         };
-        if !self.subscribed.has_list(&subscription.topics) {
+        if !self.subscriptions().has_list(&subscription.topics) {
             more += list_bytes(&subscription.topics);
         }
-        if !self.subscribed.has_pattern(&subscription.pattern) {
+        if !self.subscriptions().has_pattern(&subscription.pattern) {
             more += compiled.map_or(0, Pattern::memory_bytes);
         }
         if context.may_store(own_bytes)
@@ -185,8 +187,8 @@ impl ConsumerGroup {
         else {
             return;
         };
-        let Member { subscription, current, .. } = self.members[&old_id].clone();
-        let target = self.targets.get(&old_id).cloned().unwrap_or_default();
+        let Member { subscription, current, .. } = self.members()[&old_id].clone();
+        let target = self.target_of(&old_id).cloned().unwrap_or_default();
         let assigned = current.assigned.into_keys().map(|partition| (partition, 0)).collect();
         self.remove_member(context, &old_id);
         self.set_subscription(context, member_id, subscription);
@@ -196,9 +198,9 @@ impl ConsumerGroup {
 
     fn leave(&mut self, context: &mut Context<'_, '_>, member_id: &str, pauses: bool) {
         if pauses {
-            let member = self.members.get_mut(member_id).expect("the caller has checked the member");
-            member.deadline = None;
-            let paused = Current { epoch: PAUSED, revoking: Default::default(), ..member.current.clone() };
+            self.deadlines_mut(member_id).rebalance = None;
+            let current = self.members()[member_id].current.clone();
+            let paused = Current { epoch: PAUSED, revoking: Default::default(), ..current };
             self.set_current(context, member_id, paused);
         } else {
             self.evict(context, &[member_id.to_owned()], "left");
@@ -210,7 +212,7 @@ impl ConsumerGroup {
         tracing::info!(
             "group {:?} rebalances after epoch {}: {first:?} {cause}",
             context.group_id,
-            self.epoch
+            self.group_epoch()
         );
         member_ids.iter().for_each(|member_id| self.remove_member(context, member_id));
         self.soft.last_left_ms = Some(context.step.now.wall_ms);
@@ -221,29 +223,29 @@ impl ConsumerGroup {
     }
 
     pub fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
-        let late =
-            self.members.iter().filter(|(_, member)| member.due().is_some_and(|due| due <= context.now()));
-        self.evict(context, &late.map(|(id, _)| id.clone()).collect::<Vec<_>>(), "timed out");
-        if let Some(next) = self.members.values().filter_map(Member::due).min() {
+        let now = context.now();
+        let is_late = |member: &Member| member.deadlines.earliest().is_some_and(|deadline| deadline <= now);
+        let late: Vec<String> =
+            self.members().iter().filter(|(_, member)| is_late(member)).map(|(id, _)| id.clone()).collect();
+        self.evict(context, &late, "timed out");
+        if let Some(next) = self.members().values().filter_map(|member| member.deadlines.earliest()).min() {
             context.wake_at(next);
         }
     }
 
     /// Gives each member of a loaded or converted group its whole timeouts.
     pub fn resume(&mut self, context: &mut Context<'_, '_>) {
-        let (now, session_timeout) = (context.now(), context.group_config().session_timeout);
-        for Member { subscription, current, session_ends, deadline } in self.members.values_mut() {
-            let session_timeout = subscription.classic.as_ref().map_or(session_timeout, |(own, _)| *own);
-            *session_ends = Some(context.wake_at(now + session_timeout));
-            *deadline =
+        let now = context.now();
+        let group_session_timeout = context.group_config().session_timeout;
+        self.reset_all_deadlines(|member| {
+            let Member { subscription, current, .. } = member;
+            let session_timeout =
+                subscription.classic.as_ref().map_or(group_session_timeout, |(own, _)| *own);
+            let session = Some(context.wake_at(now + session_timeout));
+            let rebalance =
                 (!current.revoking.is_empty()).then(|| context.wake_at(now + subscription.rebalance_timeout));
-        }
-    }
-}
-
-impl Member {
-    fn due(&self) -> Option<Instant> {
-        self.session_ends.into_iter().chain(self.deadline).min()
+            MemberDeadlines { session, rebalance }
+        });
     }
 }
 

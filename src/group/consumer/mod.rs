@@ -4,19 +4,22 @@
 //! assignment is then computed for that epoch. Each member reaches it by first giving up partitions, and
 //! then taking those that no one else still holds. So no partition ever has two owners.
 
+mod append;
 mod assignor;
 mod classic_member;
 mod heartbeat;
 mod reconcile;
 mod stored;
-mod subscribed;
 mod topics;
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
+pub(super) use self::classic_member::ConvertedMember;
 pub use self::heartbeat::{Beat, Heartbeat};
-use self::subscribed::{Subscribed, TopicNames};
+use self::stored::ConsumerGroupMetadata;
+pub(super) use self::stored::ConsumerRecord;
+use super::state::{ConsumerGroup, Member, TopicNames};
 use super::{Caller, ClientInfo, Commit, MEMBER_BYTES, Protocols, protocols_bytes};
 use crate::config::BrokerConfig;
 use crate::protocol::ErrorCode;
@@ -24,10 +27,6 @@ use crate::types::TopicId;
 
 /// The epoch of a static member that has left and is expected back.
 const PAUSED: i32 = -2;
-
-/// What a partition costs in one member's target, and what it costs while a member holds it.
-const TARGET_BYTES: usize = 32;
-const HELD_BYTES: usize = 96;
 
 pub type Partition = (TopicId, i32);
 pub type Partitions = BTreeSet<Partition>;
@@ -37,41 +36,6 @@ pub fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (TopicId, Vec<i
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     partitions.iter().for_each(|(topic, index)| topics.entry(*topic).or_default().push(*index));
     topics.into_iter()
-}
-
-#[derive(Debug, Default)]
-pub(super) struct ConsumerGroup {
-    pub epoch: i32,
-    pub assignment_epoch: i32,
-    /// Stands for the subscribed topics' ids and sizes as of `epoch`.
-    topics_hash: i64,
-    pub members: BTreeMap<String, Member>,
-    pub targets: BTreeMap<String, Partitions>,
-    /// How many members hold each partition. More than one only in the middle of a replay.
-    holders: HashMap<Partition, u32>,
-    /// These three follow from `members` and `targets`, and change with them.
-    subscribed: Subscribed,
-    member_ids_by_instance: HashMap<String, String>,
-    own_bytes: usize,
-    soft: Soft,
-}
-
-/// What is never stored.
-#[derive(Debug, Default)]
-struct Soft {
-    /// The image and the version of the subscriptions that `topics_hash` was last checked against.
-    hashed: Option<(u64, u64)>,
-    assigned_at: Option<Instant>,
-    last_left_ms: Option<i64>,
-}
-
-#[derive(Debug, Default, Clone)]
-pub(super) struct Member {
-    pub subscription: Subscription,
-    pub current: Current,
-    session_ends: Option<Instant>,
-    /// When it must have given up its partitions or, as a classic member, have joined or synced.
-    deadline: Option<Instant>,
 }
 
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
@@ -101,7 +65,7 @@ pub(super) struct Current {
 
 impl Subscription {
     /// The memory of a member with this subscription, but for what it may share with others.
-    fn own_bytes(&self, member_id: &str) -> usize {
+    pub(super) fn own_bytes(&self, member_id: &str) -> usize {
         let optional = [&self.instance_id, &self.rack, &self.assignor].into_iter().flatten().map(String::len);
         let protocols = self.classic.as_ref().map_or(0, |(_, protocols)| protocols_bytes(protocols));
         // The id is a key of several maps.
@@ -126,11 +90,7 @@ impl Current {
 
 impl ConsumerGroup {
     pub fn is_empty(&self) -> bool {
-        self.members.is_empty()
-    }
-
-    pub fn memory_bytes(&self) -> usize {
-        self.own_bytes + self.subscribed.memory_bytes + self.holders.len() * HELD_BYTES
+        self.members().is_empty()
     }
 
     /// Not stored, so after a restart offsets are kept by the time of their commit, as in Kafka.
@@ -139,13 +99,13 @@ impl ConsumerGroup {
     }
 
     pub fn is_stable(&self) -> bool {
-        self.members.values().all(|member| member.current.has_reached(self.epoch))
+        self.members().values().all(|member| member.current.has_reached(self.group_epoch()))
     }
 
     pub fn state_name(&self) -> &'static str {
         if self.is_empty() {
             "Empty"
-        } else if self.epoch > self.assignment_epoch {
+        } else if self.group_epoch() > self.assignment_epoch() {
             "Assigning"
         } else if self.is_stable() {
             "Stable"
@@ -157,7 +117,10 @@ impl ConsumerGroup {
     /// The assignor that most members ask for, or the broker's first.
     pub fn assignor<'a>(&self, config: &'a BrokerConfig) -> &'a str {
         let votes = |name: &&String| {
-            self.members.values().filter(|member| member.subscription.assignor.as_ref() == Some(name)).count()
+            self.members()
+                .values()
+                .filter(|member| member.subscription.assignor.as_ref() == Some(name))
+                .count()
         };
         config.assignors.iter().rev().max_by_key(votes).expect("the settings name an assignor")
     }
@@ -165,7 +128,7 @@ impl ConsumerGroup {
     pub fn check_commit(&self, commit: &Commit) -> Result<(), ErrorCode> {
         let epoch = commit.caller.generation;
         let Member { subscription, current, .. } =
-            self.members.get(&commit.caller.member_id).ok_or(ErrorCode::UnknownMemberId)?;
+            self.members().get(&commit.caller.member_id).ok_or(ErrorCode::UnknownMemberId)?;
         if subscription.classic.is_none() && !commit.knows_member_epochs {
             return Err(ErrorCode::UnsupportedVersion);
         }
@@ -186,19 +149,15 @@ impl ConsumerGroup {
     }
 
     pub fn check_fetch(&self, caller: &Caller) -> Result<(), ErrorCode> {
-        match self.members.get(&caller.member_id).ok_or(ErrorCode::UnknownMemberId)? {
+        match self.members().get(&caller.member_id).ok_or(ErrorCode::UnknownMemberId)? {
             member if member.current.epoch == caller.generation => Ok(()),
             member if member.subscription.classic.is_some() => Err(ErrorCode::IllegalGeneration),
             _ => Err(ErrorCode::StaleMemberEpoch),
         }
     }
 
-    fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
-        self.member_ids_by_instance.get(instance_id)
-    }
-
     fn member(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Member, ErrorCode> {
-        match (self.members.get(member_id), instance_id) {
+        match (self.members().get(member_id), instance_id) {
             (Some(member), _)
                 if instance_id.is_none() || member.subscription.instance_id.as_deref() == instance_id =>
             {

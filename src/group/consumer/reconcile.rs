@@ -4,15 +4,16 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use super::assignor::{self, Candidate};
-use super::{ConsumerGroup, Current, Member, Partition, Partitions, Subscription};
+use super::{Current, Partition, Partitions, Subscription};
 use crate::config::GroupConfig;
 use crate::group::shard::Context;
+use crate::group::state::{ConsumerGroupMut, Member};
 use crate::platform::off_workers_if;
 
 /// An assignment over more members and partitions than this takes too long for an async worker.
 const QUICK_ASSIGNMENT: usize = 500;
 
-impl ConsumerGroup {
+impl ConsumerGroupMut<'_> {
     /// Takes in a member's subscription. Returns whether it asks for other topics, or another assignor, than before.
     pub(super) fn subscribe(
         &mut self,
@@ -20,7 +21,7 @@ impl ConsumerGroup {
         member_id: &str,
         subscription: Subscription,
     ) -> bool {
-        let old = self.members.get(member_id).map(|member| &member.subscription);
+        let old = self.members().get(member_id).map(|member| &member.subscription);
         let wants = |it: &Subscription| (it.topics.clone(), it.pattern.clone(), it.assignor.clone());
         let stored = old == Some(&subscription);
         let resubscribed = !stored && old.map(wants) != Some(wants(&subscription));
@@ -28,7 +29,7 @@ impl ConsumerGroup {
             tracing::info!(
                 "group {:?} rebalances after epoch {}: {member_id:?} subscribed",
                 context.group_id,
-                self.epoch
+                self.group_epoch()
             );
         }
         if !stored {
@@ -48,15 +49,15 @@ impl ConsumerGroup {
     ) -> bool {
         self.refresh_epoch(context, resubscribed);
         let rested = self.soft.assigned_at.is_none_or(|at| context.now() >= at + config.assignment_interval);
-        if self.epoch > self.assignment_epoch && rested {
+        if self.group_epoch() > self.assignment_epoch() && rested {
             self.assign(context);
         }
 
-        let current = &self.members[member_id].current;
-        if current.has_reached(self.assignment_epoch) && !resubscribed {
+        let current = &self.members()[member_id].current;
+        if current.has_reached(self.assignment_epoch()) && !resubscribed {
             return false;
         }
-        let size = current.assigned.len() + self.targets.get(member_id).map_or(0, Partitions::len);
+        let size = current.assigned.len() + self.target_of(member_id).map_or(0, Partitions::len);
         off_workers_if(size > QUICK_ASSIGNMENT, || self.reconcile(context, member_id, resubscribed, owned))
     }
 
@@ -67,10 +68,10 @@ impl ConsumerGroup {
         resubscribed: bool,
         owned: Option<&Partitions>,
     ) -> bool {
-        let Member { subscription, current, .. } = &self.members[member_id];
+        let Member { subscription, current, .. } = &self.members()[member_id];
         let is_subscribed =
             |(topic, _): &Partition| self.subscribes(subscription, *topic, context.step.image);
-        let mut target = self.targets.get(member_id).cloned().unwrap_or_default();
+        let mut target = self.target_of(member_id).cloned().unwrap_or_default();
         // The target may be older than the subscription. A deleted topic goes with the next target.
         target.retain(is_subscribed);
         let next =
@@ -84,18 +85,18 @@ impl ConsumerGroup {
 
     fn assign(&mut self, context: &mut Context<'_, '_>) {
         let image = context.step.image;
-        let is_long = self.members.len() > QUICK_ASSIGNMENT || self.subscribed.is_large() || {
-            let topics = self.subscribed.all().into_iter().filter_map(|name| image.topics.get(name));
+        let is_long = self.members().len() > QUICK_ASSIGNMENT || self.subscriptions().is_large() || {
+            let topics = self.subscriptions().all().into_iter().filter_map(|name| image.topics.get(name));
             topics.map(|topic| topic.partitions.len()).sum::<usize>() > QUICK_ASSIGNMENT
         };
         off_workers_if(is_long, || self.compute_targets(context));
     }
 
     fn compute_targets(&mut self, context: &mut Context<'_, '_>) {
-        let ids: Vec<_> = self.members.keys().cloned().collect();
+        let ids: Vec<_> = self.members().keys().cloned().collect();
         // Members with the same list share it, so its address tells their subscriptions apart.
         let mut topics_by_subscription = HashMap::new();
-        let candidate = |(id, Member { subscription, .. }): (_, &Member)| {
+        let candidate = |(id, Member { subscription, .. }): (&String, &Member)| {
             let key = (Arc::as_ptr(&subscription.topics), subscription.pattern.clone());
             let topics = topics_by_subscription
                 .entry(key)
@@ -103,17 +104,17 @@ impl ConsumerGroup {
             Candidate {
                 topics: topics.clone(),
                 instance_id: subscription.instance_id.clone(),
-                previous: self.targets.get::<String>(id).cloned().unwrap_or_default(),
+                previous: self.target_of(id).cloned().unwrap_or_default(),
             }
         };
-        let candidates: Vec<_> = self.members.iter().map(candidate).collect();
+        let candidates: Vec<_> = self.members().iter().map(candidate).collect();
         let assign = if self.assignor(&context.config.broker) == "range" {
             assignor::range
         } else {
             assignor::uniform
         };
         for (id, target) in ids.iter().zip(assign(&candidates)) {
-            if self.targets.get(id) != Some(&target) {
+            if self.target_of(id) != Some(&target) {
                 self.set_target(context, id, target);
             }
         }
@@ -150,9 +151,9 @@ impl ConsumerGroup {
                 revoking,
             };
         }
-        let epoch = self.assignment_epoch;
+        let epoch = self.assignment_epoch();
         for partition in target {
-            if !self.holders.contains_key(partition) || current.revoking.contains_key(partition) {
+            if !self.is_owned(partition) || current.revoking.contains_key(partition) {
                 assigned.insert(*partition, epoch);
             }
         }

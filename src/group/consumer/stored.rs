@@ -1,7 +1,7 @@
-//! A consumer-protocol group in the log: five kinds of record, in Kafka's formats.
+//! The five kinds of record of a consumer group, and their encoding in Kafka's formats.
 //!
-//! Every change is written and then replayed from its bytes, so a live group is always what a load
-//! would make of the log.
+//! Every value has version 0 and is flexible (KIP-482). Decoding an encoded record gives the same record, so a
+//! live group, which replays the typed records and never decodes them, agrees with a loaded group.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -9,186 +9,151 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ConsumerGroup, Current, Member, Partition, Partitions, Subscription, TARGET_BYTES};
+use super::{Current, Partition, Partitions, Subscription, by_topic};
 use crate::group::ClientInfo;
-use crate::group::record::{self, ConsumerKey, Key};
-use crate::group::shard::Context;
+use crate::group::record::{self, NEWER};
 use crate::protocol::wire::{Malformed, Reader, Writer, encode};
 
-impl ConsumerGroup {
-    pub(super) fn set_epoch(&mut self, context: &mut Context<'_, '_>, epoch: i32, topics_hash: i64) {
-        self.put(context, ConsumerKey::Epoch, |writer| {
-            writer.i32(epoch).tags(&[(0, Some(&topics_hash.to_be_bytes()))])
-        });
+// The record types, with which the keys begin.
+const GROUP_METADATA: i16 = 3;
+const MEMBER_METADATA: i16 = 5;
+const TARGET_ASSIGNMENT_METADATA: i16 = 6;
+const TARGET_ASSIGNMENT_MEMBER: i16 = 7;
+const CURRENT_MEMBER_ASSIGNMENT: i16 = 8;
+
+// The values of Kafka's `MemberState`.
+const STABLE: i8 = 0;
+const UNREVOKED_PARTITIONS: i8 = 1;
+const UNRELEASED_PARTITIONS: i8 = 2;
+
+/// One change to a consumer group. Each variant has the name of Kafka's record, without the prefix
+/// `ConsumerGroup`. A `String` is a member id, and `None` is a tombstone.
+#[derive(Debug)]
+pub(in crate::group) enum ConsumerRecord {
+    /// The tombstone deletes the whole group.
+    GroupMetadata(Option<ConsumerGroupMetadata>),
+    /// The tombstone removes the member.
+    MemberMetadata(String, Option<Subscription>),
+    /// The value is the assignment epoch.
+    TargetAssignmentMetadata(Option<i32>),
+    TargetAssignmentMember(String, Option<Partitions>),
+    CurrentMemberAssignment(String, Option<Current>),
+}
+
+/// Kafka's `ConsumerGroupMetadataValue`.
+#[derive(Debug, Clone, Copy)]
+pub(in crate::group) struct ConsumerGroupMetadata {
+    pub group_epoch: i32,
+    /// A record that was imported from Kafka may have no hash.
+    pub metadata_hash: Option<i64>,
+}
+
+impl ConsumerRecord {
+    pub fn is_tombstone(&self) -> bool {
+        matches!(
+            self,
+            Self::GroupMetadata(None)
+                | Self::MemberMetadata(_, None)
+                | Self::TargetAssignmentMetadata(None)
+                | Self::TargetAssignmentMember(_, None)
+                | Self::CurrentMemberAssignment(_, None)
+        )
     }
 
-    /// Declares the targets to be those for the group's epoch.
-    pub(super) fn set_assignment_epoch(&mut self, context: &mut Context<'_, '_>) {
-        let epoch = self.epoch;
-        self.put(context, ConsumerKey::TargetEpoch, |writer| writer.i32(epoch).tags(&[]));
+    /// The encoded key of this record for the given group.
+    pub fn key(&self, group_id: &str) -> Vec<u8> {
+        let (record_type, member_id) = match self {
+            Self::GroupMetadata(_) => (GROUP_METADATA, None),
+            Self::MemberMetadata(member_id, _) => (MEMBER_METADATA, Some(member_id)),
+            Self::TargetAssignmentMetadata(_) => (TARGET_ASSIGNMENT_METADATA, None),
+            Self::TargetAssignmentMember(member_id, _) => (TARGET_ASSIGNMENT_MEMBER, Some(member_id)),
+            Self::CurrentMemberAssignment(member_id, _) => (CURRENT_MEMBER_ASSIGNMENT, Some(member_id)),
+        };
+        encode(false, |writer| {
+            writer.i16(record_type).str(group_id);
+            if let Some(member_id) = member_id {
+                writer.str(member_id);
+            }
+        })
     }
 
-    pub(super) fn set_subscription(
-        &mut self,
-        context: &mut Context<'_, '_>,
-        member_id: &str,
-        it: Subscription,
-    ) {
-        let classic = it.classic.as_ref().map(|(session_timeout, protocols)| {
-            encode(true, |writer| {
-                writer.unsigned_varint(1).i32(session_timeout.as_millis() as i32);
-                writer
-                    .structs(protocols, |writer, (name, metadata)| writer.str(name).bytes(metadata))
-                    .tags(&[]);
-            })
-        });
-        self.put(context, ConsumerKey::Member(member_id.into()), |writer| {
-            writer.nullable_str(it.instance_id.as_deref()).nullable_str(it.rack.as_deref());
-            writer
-                .str(&it.client.id)
-                .str(&it.client.host)
-                .array(&*it.topics, |writer, topic| writer.str(topic));
-            writer
-                .str(&it.pattern)
-                .i32(it.rebalance_timeout.as_millis() as i32)
-                .nullable_str(it.assignor.as_deref());
-            writer.tags(&[(0, classic.as_deref())])
-        });
-    }
-
-    pub(super) fn set_target(&mut self, context: &mut Context<'_, '_>, member_id: &str, target: Partitions) {
-        let partitions = target.into_iter().map(|partition| (partition, 0)).collect();
-        self.put(context, ConsumerKey::Target(member_id.into()), |writer| {
-            write_partitions(writer, &partitions, false).tags(&[])
-        });
-    }
-
-    pub(super) fn set_current(&mut self, context: &mut Context<'_, '_>, member_id: &str, current: Current) {
-        let state = if current.revoking.is_empty() { 2 * i8::from(current.waits) } else { 1 };
-        self.put(context, ConsumerKey::Current(member_id.into()), |writer| {
-            writer.i32(current.epoch).i32(current.previous_epoch).i8(state);
-            write_partitions(writer, &current.assigned, true);
-            write_partitions(writer, &current.revoking, true).tags(&[])
-        });
-    }
-
-    pub(super) fn remove_member(&mut self, context: &mut Context<'_, '_>, member_id: &str) {
-        for key in [ConsumerKey::Current, ConsumerKey::Target, ConsumerKey::Member] {
-            self.record(context, key(member_id.into()), None);
+    /// The encoded value, or `None` for a tombstone.
+    pub fn value(&self) -> Option<Vec<u8>> {
+        match self {
+            Self::GroupMetadata(metadata) => encode_value(metadata.as_ref(), write_group_metadata),
+            Self::MemberMetadata(_, metadata) => encode_value(metadata.as_ref(), write_member_metadata),
+            Self::TargetAssignmentMetadata(epoch) => encode_value(epoch.as_ref(), write_assignment_epoch),
+            Self::TargetAssignmentMember(_, target) => encode_value(target.as_ref(), write_target),
+            Self::CurrentMemberAssignment(_, current) => encode_value(current.as_ref(), write_current),
         }
     }
 
-    pub fn delete(mut self, context: &mut Context<'_, '_>) {
-        self.members
-            .keys()
-            .cloned()
-            .collect::<Vec<_>>()
-            .iter()
-            .for_each(|member_id| self.remove_member(context, member_id));
-        self.record(context, ConsumerKey::TargetEpoch, None);
-        self.record(context, ConsumerKey::Epoch, None);
+    /// Decodes a record whose type and group id the caller has already read from `key`.
+    pub fn decode(record_type: i16, key: &mut Reader<'_>, value: Option<&[u8]>) -> Result<Self, Malformed> {
+        Ok(match record_type {
+            GROUP_METADATA => Self::GroupMetadata(decode_value(value, read_group_metadata)?),
+            MEMBER_METADATA => Self::MemberMetadata(key.string()?, decode_value(value, read_subscription)?),
+            TARGET_ASSIGNMENT_METADATA => {
+                Self::TargetAssignmentMetadata(decode_value(value, |reader| reader.i32())?)
+            }
+            TARGET_ASSIGNMENT_MEMBER => {
+                Self::TargetAssignmentMember(key.string()?, decode_value(value, read_target)?)
+            }
+            CURRENT_MEMBER_ASSIGNMENT => {
+                Self::CurrentMemberAssignment(key.string()?, decode_value(value, read_current)?)
+            }
+            _ => return Err(NEWER),
+        })
     }
+}
 
-    fn put(
-        &mut self,
-        context: &mut Context<'_, '_>,
-        key: ConsumerKey,
-        body: impl for<'w, 'a> FnOnce(&'w mut Writer<'a>) -> &'w mut Writer<'a>,
-    ) {
-        let value = record::value(0, true, |writer| {
-            body(writer);
-        });
-        self.record(context, key, Some(&value));
-    }
+fn encode_value<T>(value: Option<&T>, write_body: fn(&mut Writer<'_>, &T)) -> Option<Vec<u8>> {
+    let value = value?;
+    Some(record::value(0, true, |writer| write_body(writer, value)))
+}
 
-    fn record(&mut self, context: &mut Context<'_, '_>, key: ConsumerKey, value: Option<&[u8]>) {
-        context.write(&Key::Consumer(key.clone()), value);
-        self.replay(key, value).expect("a group can read its own records");
-    }
+fn decode_value<T>(
+    value: Option<&[u8]>,
+    read_body: impl FnOnce(&mut Reader<'_>) -> Result<T, Malformed>,
+) -> Result<Option<T>, Malformed> {
+    let Some(value) = value else { return Ok(None) };
+    let (_version, mut reader) = record::open_value(value, 0, 0)?;
+    read_body(&mut reader).map(Some)
+}
 
-    pub fn replay(&mut self, key: ConsumerKey, value: Option<&[u8]>) -> Result<(), Malformed> {
-        let reader =
-            value.map(|value| record::open_value(value, 0, 0)).transpose()?.map(|(_, reader)| reader);
-        match (key, reader) {
-            (ConsumerKey::Epoch, Some(mut reader)) => {
-                self.epoch = reader.i32()?;
-                reader.tags(|tag, field| {
-                    if tag == 0 { field.i64().map(|hash| self.topics_hash = hash) } else { Ok(()) }
-                })?;
-            }
-            (ConsumerKey::TargetEpoch, Some(mut reader)) => self.assignment_epoch = reader.i32()?,
-            (ConsumerKey::Epoch | ConsumerKey::TargetEpoch, None) => {}
-            (ConsumerKey::Member(id), Some(mut reader)) => {
-                self.replace_subscription(&id, read_subscription(&mut reader)?)
-            }
-            (ConsumerKey::Member(id), None) => {
-                self.replace_current(&id, Current::default());
-                if let Some(member) = self.members.remove(&id) {
-                    self.uncount(&id, &member.subscription);
-                }
-            }
-            (ConsumerKey::Target(id), Some(mut reader)) => {
-                self.replace_target(id, Some(read_partitions(&mut reader, 0)?.into_keys().collect()))
-            }
-            (ConsumerKey::Target(id), None) => self.replace_target(id, None),
-            (ConsumerKey::Current(id), Some(mut reader)) => {
-                let (epoch, previous_epoch, waits) = (reader.i32()?, reader.i32()?, reader.i8()? == 2);
-                let (assigned, revoking) =
-                    (read_partitions(&mut reader, epoch)?, read_partitions(&mut reader, epoch)?);
-                if !self.members.contains_key(&id) {
-                    self.replace_subscription(&id, Subscription::default());
-                }
-                self.replace_current(&id, Current { epoch, previous_epoch, waits, assigned, revoking });
-            }
-            (ConsumerKey::Current(id), None) => self.replace_current(&id, Current::default()),
+fn write_group_metadata(writer: &mut Writer<'_>, metadata: &ConsumerGroupMetadata) {
+    let metadata_hash = metadata.metadata_hash.map(i64::to_be_bytes);
+    writer.i32(metadata.group_epoch).tags(&[(0, metadata_hash.as_ref().map(|hash| &hash[..]))]);
+}
+
+fn read_group_metadata(reader: &mut Reader<'_>) -> Result<ConsumerGroupMetadata, Malformed> {
+    let mut metadata = ConsumerGroupMetadata { group_epoch: reader.i32()?, metadata_hash: None };
+    reader.tags(|tag, field| {
+        if tag == 0 {
+            metadata.metadata_hash = Some(field.i64()?);
         }
         Ok(())
-    }
+    })?;
+    Ok(metadata)
+}
 
-    fn replace_subscription(&mut self, member_id: &str, mut subscription: Subscription) {
-        // The new one is counted first, so that what the two share is not worked out again.
-        self.subscribed.add(&mut subscription);
-        self.own_bytes += subscription.own_bytes(member_id);
-        let instance_id = subscription.instance_id.clone();
-        match self.members.get_mut(member_id) {
-            Some(member) => {
-                let old = std::mem::replace(&mut member.subscription, subscription);
-                self.uncount(member_id, &old);
-            }
-            None => drop(self.members.insert(member_id.into(), Member { subscription, ..Member::default() })),
-        }
-        self.member_ids_by_instance.extend(instance_id.map(|instance_id| (instance_id, member_id.into())));
-    }
+fn write_assignment_epoch(writer: &mut Writer<'_>, assignment_epoch: &i32) {
+    writer.i32(*assignment_epoch).tags(&[]);
+}
 
-    fn uncount(&mut self, member_id: &str, old: &Subscription) {
-        self.subscribed.remove(old);
-        self.own_bytes -= old.own_bytes(member_id);
-        if let Some(instance_id) = &old.instance_id
-            && self.id_of_instance(instance_id).is_some_and(|id| id == member_id)
-        {
-            self.member_ids_by_instance.remove(instance_id);
-        }
-    }
-
-    fn replace_target(&mut self, member_id: String, target: Option<Partitions>) {
-        self.own_bytes += target.as_ref().map_or(0, |target| target.len() * TARGET_BYTES);
-        let old = match target {
-            Some(target) => self.targets.insert(member_id, target),
-            None => self.targets.remove(&member_id),
-        };
-        self.own_bytes -= old.map_or(0, |target| target.len() * TARGET_BYTES);
-    }
-
-    fn replace_current(&mut self, member_id: &str, current: Current) {
-        let Some(member) = self.members.get_mut(member_id) else { return };
-        current.held().for_each(|partition| *self.holders.entry(*partition).or_default() += 1);
-        for partition in std::mem::replace(&mut member.current, current).held() {
-            match self.holders.get_mut(partition) {
-                Some(count) if *count > 1 => *count -= 1,
-                _ => drop(self.holders.remove(partition)),
-            }
-        }
-    }
+fn write_member_metadata(writer: &mut Writer<'_>, metadata: &Subscription) {
+    // Tag 0 holds a nullable structure, whose first byte says whether it is present.
+    let classic = metadata.classic.as_ref().map(|(session_timeout, protocols)| {
+        encode(true, |writer| {
+            writer.unsigned_varint(1).i32(session_timeout.as_millis() as i32);
+            writer.structs(protocols, |writer, (name, bytes)| writer.str(name).bytes(bytes)).tags(&[]);
+        })
+    });
+    writer.nullable_str(metadata.instance_id.as_deref()).nullable_str(metadata.rack.as_deref());
+    writer.str(&metadata.client.id).str(&metadata.client.host);
+    writer.array(&*metadata.topics, |writer, topic| writer.str(topic));
+    writer.str(&metadata.pattern).i32(metadata.rebalance_timeout.as_millis() as i32);
+    writer.nullable_str(metadata.assignor.as_deref()).tags(&[(0, classic.as_deref())]);
 }
 
 fn read_subscription(reader: &mut Reader<'_>) -> Result<Subscription, Malformed> {
@@ -214,11 +179,45 @@ fn read_subscription(reader: &mut Reader<'_>) -> Result<Subscription, Malformed>
     Ok(subscription)
 }
 
-fn write_partitions<'w, 'a>(
-    writer: &'w mut Writer<'a>,
-    partitions: &BTreeMap<Partition, i32>,
-    with_epochs: bool,
-) -> &'w mut Writer<'a> {
+fn write_target(writer: &mut Writer<'_>, target: &Partitions) {
+    let topics: Vec<_> = by_topic(target).collect();
+    writer.structs(topics, |writer, (topic_id, indexes)| {
+        writer.id(topic_id).array(indexes, |writer, index| writer.i32(index))
+    });
+    writer.tags(&[]);
+}
+
+fn read_target(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+    Ok(read_partitions(reader, 0)?.into_keys().collect())
+}
+
+fn write_current(writer: &mut Writer<'_>, current: &Current) {
+    let state = if !current.revoking.is_empty() {
+        UNREVOKED_PARTITIONS
+    } else if current.waits {
+        UNRELEASED_PARTITIONS
+    } else {
+        STABLE
+    };
+    writer.i32(current.epoch).i32(current.previous_epoch).i8(state);
+    write_partitions(writer, &current.assigned);
+    write_partitions(writer, &current.revoking);
+    writer.tags(&[]);
+}
+
+fn read_current(reader: &mut Reader<'_>) -> Result<Current, Malformed> {
+    let epoch = reader.i32()?;
+    Ok(Current {
+        epoch,
+        previous_epoch: reader.i32()?,
+        waits: reader.i8()? == UNRELEASED_PARTITIONS,
+        assigned: read_partitions(reader, epoch)?,
+        revoking: read_partitions(reader, epoch)?,
+    })
+}
+
+/// Writes partitions topic by topic. Tag 0 of each topic holds the epoch at which each partition was assigned.
+fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<Partition, i32>) {
     let entries: Vec<_> = partitions.iter().collect();
     let topics: Vec<_> = entries.chunk_by(|((a, _), _), ((b, _), _)| a == b).collect();
     writer.array(topics, |writer, entries| {
@@ -226,8 +225,8 @@ fn write_partitions<'w, 'a>(
             writer.array(entries, |writer, (_, since)| writer.i32(**since));
         });
         writer.id(entries[0].0.0).array(entries, |writer, ((_, index), _)| writer.i32(*index));
-        writer.tags(&[(0, with_epochs.then_some(&epochs[..]))])
-    })
+        writer.tags(&[(0, Some(&epochs[..]))])
+    });
 }
 
 /// A partition with no epoch of its own is taken to be held since `default_epoch`.

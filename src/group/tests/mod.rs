@@ -1,6 +1,7 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod replay;
 mod simulation;
 
 use std::collections::HashMap;
@@ -27,6 +28,8 @@ const REBALANCE: Duration = Duration::from_secs(30);
 /// One shard with a clock and a log of its own. Topics `a` and `b` have four and two partitions.
 struct Bench {
     shard: GroupShard,
+    /// A second shard that runs no operations and only replays the log, as a new leader would.
+    loaded: GroupShard,
     image: Image,
     now: Now,
     log: Vec<Batch>,
@@ -36,11 +39,15 @@ struct Bench {
 impl Bench {
     fn new(settings: &[(&str, &str)]) -> Self {
         let defaults = [("group.consumer.assignment.interval.ms", "0"), ("offsets.retention.minutes", "60")];
-        let limits = crate::group::Limits::none();
-        let shard =
-            GroupShard::new(Arc::new(Config::with(&[&defaults, settings].concat())), limits, Ids::seeded(0));
-        let mut bench =
-            Self { shard, image: Image::default(), now: Now::read(), log: Vec::new(), ids: Ids::seeded(1) };
+        let config = Arc::new(Config::with(&[&defaults, settings].concat()));
+        let mut bench = Self {
+            shard: GroupShard::new(config.clone(), crate::group::Limits::none(), Ids::seeded(0)),
+            loaded: GroupShard::new(config, crate::group::Limits::none(), Ids::seeded(0)),
+            image: Image::default(),
+            now: Now::read(),
+            log: Vec::new(),
+            ids: Ids::seeded(1),
+        };
         bench.run(GroupShard::on_loaded);
         bench.grow_topic("a", 4);
         bench.grow_topic("b", 2);
@@ -68,10 +75,13 @@ impl Bench {
         self.image.topics[name].id
     }
 
+    /// Runs one step whose records commit at once, and checks that loading them gives the live state.
     fn run<T>(&mut self, operation: impl FnOnce(&mut GroupShard, &mut Step<'_>) -> T) -> T {
         let mut step = Step::new(self.now, &self.image);
         let result = operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
+        batches.iter().for_each(|batch| replay_batch(&mut self.loaded, batch).unwrap());
+        replay::assert_same_logged_state(&self.shard, &self.loaded);
         self.log.extend(batches);
         effects.into_iter().for_each(|effect| (effect.run)());
         result
@@ -93,23 +103,27 @@ impl Bench {
 
     /// Loads a new shard from the log. With `compacted`, only each key's last record is left in it.
     fn restart(&mut self, compacted: bool) {
-        self.shard = GroupShard::new(
-            self.shard.config.clone(),
-            self.shard.limits.clone(),
-            Ids::seeded(self.ids.draw().0.as_u128() as u64),
-        );
+        let seed = self.ids.draw().0.as_u128() as u64;
+        self.shard = self.load(compacted, seed);
+        self.loaded = self.load(compacted, seed);
+        self.run(GroupShard::on_loaded);
+    }
+
+    fn load(&self, compacted: bool, seed: u64) -> GroupShard {
+        let mut shard =
+            GroupShard::new(self.shard.config.clone(), self.shard.limits.clone(), Ids::seeded(seed));
         if compacted {
             let bodies: Vec<_> = self.log.iter().map(|batch| batch.open_stored().unwrap()).collect();
             let records: Vec<_> = bodies.iter().flat_map(|body| body.records().map(Result::unwrap)).collect();
             let last: HashMap<_, _> =
                 records.iter().enumerate().map(|(at, record)| (record.key, at)).collect();
             for (_, record) in records.iter().enumerate().filter(|(at, record)| last[&record.key] == *at) {
-                self.shard.replay(record.key.unwrap(), record.value, None).unwrap();
+                shard.replay(record.key.unwrap(), record.value, None).unwrap();
             }
         } else {
-            self.log.iter().for_each(|batch| replay_batch(&mut self.shard, batch).unwrap());
+            self.log.iter().for_each(|batch| replay_batch(&mut shard, batch).unwrap());
         }
-        self.run(GroupShard::on_loaded);
+        shard
     }
 
     fn state(&self) -> &'static str {

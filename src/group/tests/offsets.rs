@@ -21,6 +21,7 @@ impl Bench {
 
     fn append(&mut self, batch: Batch) {
         replay_batch(&mut self.shard, &batch).unwrap();
+        replay_batch(&mut self.loaded, &batch).unwrap();
         self.log.push(batch);
     }
 
@@ -136,7 +137,15 @@ fn a_deleted_topic_takes_its_offsets_even_if_the_deletion_was_missed() {
         }
         bench.restart(false);
         assert_eq!(
-            bench.shard.groups[GROUP].offsets.committed().map(|(name, _)| name.clone()).collect::<Vec<_>>(),
+            bench
+                .shard
+                .groups
+                .get(GROUP)
+                .unwrap()
+                .offsets()
+                .committed()
+                .map(|(name, _)| name.clone())
+                .collect::<Vec<_>>(),
             [name("b", 0)]
         );
     }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::record;
+use crate::group::record;
 use crate::protocol::wire::Malformed;
 use crate::types::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicPartition};
 
@@ -14,14 +14,14 @@ pub struct Committed {
     pub offset: Offset,
     pub leader_epoch: LeaderEpoch,
     pub metadata: String,
-    pub(super) committed_ms: i64,
+    pub committed_ms: i64,
     /// Old clients may choose their own retention.
-    pub(super) expires_ms: Option<i64>,
-    pub(super) topic_id: TopicId,
+    pub expires_ms: Option<i64>,
+    pub topic_id: TopicId,
 }
 
 impl Committed {
-    pub(super) fn encode(&self) -> Vec<u8> {
+    pub(in crate::group) fn encode(&self) -> Vec<u8> {
         let version = if self.expires_ms.is_some() { 1 } else { 4 };
         record::value(version, version == 4, |writer| {
             writer.i64(self.offset.0);
@@ -33,7 +33,7 @@ impl Committed {
         })
     }
 
-    pub(super) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
+    pub(in crate::group) fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (version, mut reader) = record::open_value(bytes, 4, 4)?;
         let mut committed = Self {
             offset: Offset(reader.i64()?),
@@ -54,7 +54,7 @@ impl Committed {
 type Table = BTreeMap<TopicPartition, (u64, Committed)>;
 
 #[derive(Debug, Default)]
-pub(super) struct Offsets {
+pub(in crate::group) struct Offsets {
     committed: Table,
     pending: BTreeMap<ProducerId, Table>,
     writes: u64,
@@ -95,7 +95,12 @@ impl Offsets {
         self.pending.values().any(|table| table.contains_key(name))
     }
 
-    pub fn put(&mut self, name: TopicPartition, committed: Committed, transaction: Option<ProducerId>) {
+    pub(super) fn put(
+        &mut self,
+        name: TopicPartition,
+        committed: Committed,
+        transaction: Option<ProducerId>,
+    ) {
         self.writes += 1;
         self.count += 1;
         self.metadata_bytes += committed.metadata.len();
@@ -113,7 +118,7 @@ impl Offsets {
     }
 
     /// Pending offsets go too, since compaction would let the tombstone hide them anyway.
-    pub fn delete(&mut self, name: &TopicPartition) {
+    pub(super) fn delete(&mut self, name: &TopicPartition) {
         let mut removed = Vec::from_iter(self.committed.remove(name));
         self.pending.retain(|_, table| {
             removed.extend(table.remove(name));
@@ -122,7 +127,7 @@ impl Offsets {
         self.uncount(removed);
     }
 
-    pub fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+    pub(super) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
         for (name, written) in self.pending.remove(&producer).unwrap_or_default() {
             let wins = outcome == Outcome::Commit
                 && self.committed.get(&name).is_none_or(|(order, _)| *order < written.0);

@@ -8,8 +8,8 @@ use std::sync::Arc;
 
 use imbl::OrdMap;
 
-use super::Subscription;
 use crate::group::Pattern;
+use crate::group::consumer::Subscription;
 use crate::metadata::{Image, Topic, changed_keys};
 use crate::platform::{off_workers, off_workers_if};
 use crate::security::{Right, Subject};
@@ -23,7 +23,7 @@ const QUICK_NAMES: usize = 1000;
 pub type TopicNames = Arc<BTreeSet<String>>;
 
 #[derive(Debug, Default)]
-pub(super) struct Subscribed {
+pub(in crate::group) struct Subscribed {
     /// How many members have each list.
     lists: BTreeMap<TopicNames, usize>,
     /// How many of those lists have each name.
@@ -50,14 +50,14 @@ struct Matching {
     hidden: BTreeSet<TopicName>,
 }
 
-pub(super) fn list_bytes(topics: &BTreeSet<String>) -> usize {
+pub(in crate::group) fn list_bytes(topics: &BTreeSet<String>) -> usize {
     // Once in the list, and at most once more in the count of names.
     topics.iter().map(|name| 2 * (NAME_BYTES + name.len())).sum()
 }
 
 impl Subscribed {
     /// Counts a member's subscription, and has it share its list with the members that have the same.
-    pub fn add(&mut self, subscription: &mut Subscription) {
+    pub(super) fn add(&mut self, subscription: &mut Subscription) {
         match self.lists.get_key_value(&subscription.topics) {
             Some((shared, _)) => subscription.topics = shared.clone(),
             None => {
@@ -76,7 +76,7 @@ impl Subscribed {
         }
     }
 
-    pub fn remove(&mut self, subscription: &Subscription) {
+    pub(super) fn remove(&mut self, subscription: &Subscription) {
         if count_down(&mut self.lists, &subscription.topics) {
             subscription.topics.iter().for_each(|name| _ = count_down(&mut self.names, name));
             self.memory_bytes -= list_bytes(&subscription.topics);
@@ -101,7 +101,7 @@ impl Subscribed {
     }
 
     /// Saves compiling a pattern that a member has just subscribed to.
-    pub fn offer_compiled(&mut self, text: &str, compiled: Arc<Pattern>) {
+    pub(super) fn offer_compiled(&mut self, text: &str, compiled: Arc<Pattern>) {
         if let Some(matching) = self.patterns.get_mut(text).filter(|it| it.compiled.is_none()) {
             self.memory_bytes += compiled.memory_bytes();
             matching.compiled = Some(Some(compiled));
@@ -109,7 +109,7 @@ impl Subscribed {
     }
 
     /// As in Kafka, the rights of whoever spoke last count for all the group's patterns, once the metadata changes.
-    pub fn set_viewer(&mut self, viewer: Option<(Subject, Right)>) {
+    pub(super) fn set_viewer(&mut self, viewer: Option<(Subject, Right)>) {
         if self.viewer.is_none() && viewer.is_some() {
             self.patterns.values_mut().for_each(|matching| matching.seen.1 = None);
             (self.matched_image, self.version) = (None, self.version + 1);
@@ -118,7 +118,7 @@ impl Subscribed {
     }
 
     /// Brings the patterns' matches up to `image`. Only the topics that have changed are matched.
-    pub fn match_with(&mut self, image: &Image, max_regex_bytes: usize) {
+    pub(super) fn match_with(&mut self, image: &Image, max_regex_bytes: usize) {
         if self.matched_image.replace(image.index) == Some(image.index) {
             return;
         }

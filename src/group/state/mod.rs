@@ -1,0 +1,287 @@
+//! The state of a shard's groups, and the one function that changes its logged part: [`Group::replay`].
+//!
+//! An operation reads the state, decides, and passes each change to [`Group::append`] as a typed record. That
+//! function adds the record to the step and replays it at once, so the rest of the operation sees the change.
+//! Loading decodes the same records from the log and replays them with the same function. The logged fields
+//! are private to this module and its children, so the compiler rejects any other way to change them.
+//!
+//! **Replayed:**
+//! - committed offsets, the pending offsets of transactions, and the markers that end transactions;
+//! - a consumer group's epochs, its members' metadata (including each member's regular expression), and its
+//!   target and current assignments;
+//! - which protocol a group uses, and so each migration between protocols and each deletion of a group.
+//!
+//! **Soft, which is never logged and is changed directly:**
+//! - session and rebalance deadlines, timers, waiting responders and the count of rebalances;
+//! - the topics that each regular expression matches, which are computed again after a load;
+//! - whether a vacant group, which holds nothing, still has an entry in [`Groups`].
+//!
+//! **A classic group is the exception**, as it is in Kafka. Its rebalance changes the group directly, and its
+//! one record is a snapshot that is written when the group becomes stable or empty. The live group does not
+//! replay its own snapshot, because the snapshot lacks the sessions and the protocols that were not chosen.
+//! The snapshot is replayed on a load and on a downgrade from a consumer group, and its tombstone always is.
+//!
+//! To add a kind of group, give it a variant in [`GroupRecord`] and in [`GroupMembership`], a child module
+//! here for its state, and a handle like [`ConsumerGroupMut`] for its operations.
+
+mod consumer;
+mod offsets;
+mod subscribed;
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::ops::{Deref, DerefMut};
+
+pub(super) use self::consumer::{ConsumerGroup, Member, MemberDeadlines};
+pub(super) use self::offsets::{Committed, Offsets};
+pub(super) use self::subscribed::{TopicNames, list_bytes};
+use super::classic::ClassicGroup;
+use super::consumer::ConsumerRecord;
+use super::limits::{Limits, Usage};
+use super::record::{GroupRecord, is_passed_over};
+use super::shard::Context;
+use crate::protocol::wire::Malformed;
+use crate::records::Marker;
+use crate::types::ProducerId;
+
+/// One group id's members and offsets.
+#[derive(Debug, Default)]
+pub(super) struct Group {
+    membership: Members,
+    offsets: Offsets,
+    /// How many rebalances the group has begun since the shard was loaded. This is soft state, for metrics.
+    pub rebalances: u64,
+}
+
+/// A group's members, under the protocol that the group uses.
+#[derive(Debug)]
+pub(super) enum Members {
+    Classic(ClassicGroup),
+    Consumer(ConsumerGroup),
+}
+
+/// A group that only stores offsets is an empty classic group.
+impl Default for Members {
+    fn default() -> Self {
+        Self::Classic(ClassicGroup::default())
+    }
+}
+
+/// What an operation may change of a group's members.
+pub(super) enum GroupMembershipMut<'a> {
+    Classic(&'a mut ClassicGroup),
+    Consumer(ConsumerGroupMut<'a>),
+}
+
+/// The handle through which an operation works on a consumer group. It dereferences to the group, which lets
+/// the operation read everything and change soft state. Logged state changes only through [`Self::append`].
+pub(super) struct ConsumerGroupMut<'a> {
+    group: &'a mut Group,
+}
+
+/// One thing in the log that concerns a group.
+enum LogEntry {
+    Plain(GroupRecord),
+    /// A record from a producer's transaction.
+    Transactional(ProducerId, GroupRecord),
+    /// The end of a producer's transaction.
+    Marker(Marker),
+}
+
+impl Group {
+    /// Adds a record to the step and replays it. The driver holds the step's responses until the record
+    /// commits, and discards the whole shard if the log refuses the record.
+    pub fn append(&mut self, context: &mut Context<'_, '_>, record: GroupRecord) {
+        context.step.write(&record.key(context.group_id), record.value().as_deref());
+        self.replay(LogEntry::Plain(record));
+    }
+
+    /// The one way that logged state changes, whether live or while loading.
+    ///
+    /// It accepts any record in any state, because compaction keeps only the last record of each key. So a
+    /// member's assignment may come before its metadata, and a tombstone may have nothing to delete.
+    fn replay(&mut self, entry: LogEntry) {
+        let (record, transaction) = match entry {
+            LogEntry::Plain(record) => (record, None),
+            LogEntry::Transactional(producer_id, record) => (record, Some(producer_id)),
+            LogEntry::Marker(marker) => {
+                return self.offsets.end_transaction(marker.producer.id, marker.outcome);
+            }
+        };
+        match (record, &mut self.membership) {
+            (GroupRecord::OffsetCommit(partition, Some(committed)), _) => {
+                self.offsets.put(partition, committed, transaction)
+            }
+            (GroupRecord::OffsetCommit(partition, None), _) => self.offsets.delete(&partition),
+            (GroupRecord::ClassicGroupMetadata(Some(classic)), _) => {
+                self.membership = Members::Classic(classic)
+            }
+            (GroupRecord::ClassicGroupMetadata(None), Members::Classic(_))
+            | (GroupRecord::Consumer(ConsumerRecord::GroupMetadata(None)), Members::Consumer(_)) => {
+                self.membership = Members::default()
+            }
+            (GroupRecord::ClassicGroupMetadata(None), Members::Consumer(_)) => {}
+            (GroupRecord::Consumer(record), Members::Consumer(consumer)) => consumer.replay(record),
+            (GroupRecord::Consumer(record), Members::Classic(_)) if record.is_tombstone() => {}
+            // The first record of a consumer group that is not a tombstone creates the group.
+            (GroupRecord::Consumer(record), Members::Classic(_)) => {
+                let mut consumer = ConsumerGroup::default();
+                consumer.replay(record);
+                self.membership = Members::Consumer(consumer);
+            }
+        }
+    }
+
+    pub fn membership(&self) -> &Members {
+        &self.membership
+    }
+
+    pub fn membership_mut(&mut self) -> GroupMembershipMut<'_> {
+        match self.membership {
+            Members::Classic(ref mut classic) => GroupMembershipMut::Classic(classic),
+            Members::Consumer(_) => GroupMembershipMut::Consumer(ConsumerGroupMut { group: self }),
+        }
+    }
+
+    pub fn offsets(&self) -> &Offsets {
+        &self.offsets
+    }
+
+    /// What the group counts for against the limits. The group id counts once for each member and offset,
+    /// because each of their records repeats the id and deleting the group writes all their tombstones at once.
+    pub fn usage(&self, group_id: &str) -> Usage {
+        let members = self.membership.count();
+        Usage {
+            members,
+            member_bytes: self.membership.memory_bytes() + (members + 1) * group_id.len(),
+            offset_bytes: self.offsets.memory_bytes(group_id),
+        }
+    }
+
+    /// Whether the group holds nothing, in memory or in the log. The next check for expired offsets drops a
+    /// vacant group.
+    pub fn is_vacant(&self) -> bool {
+        self.offsets.is_empty() && matches!(&self.membership, Members::Classic(group) if group.is_vacant())
+    }
+}
+
+impl ConsumerGroupMut<'_> {
+    /// Adds a record to the step and replays it. The tombstone of the group's metadata deletes the consumer
+    /// group, so the handle must not be used after that record.
+    pub fn append(&mut self, context: &mut Context<'_, '_>, record: ConsumerRecord) {
+        self.group.append(context, GroupRecord::Consumer(record));
+    }
+}
+
+impl Deref for ConsumerGroupMut<'_> {
+    type Target = ConsumerGroup;
+
+    fn deref(&self) -> &ConsumerGroup {
+        match &self.group.membership {
+            Members::Consumer(consumer) => consumer,
+            Members::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
+        }
+    }
+}
+
+impl DerefMut for ConsumerGroupMut<'_> {
+    fn deref_mut(&mut self) -> &mut ConsumerGroup {
+        match &mut self.group.membership {
+            Members::Consumer(consumer) => consumer,
+            Members::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
+        }
+    }
+}
+
+/// All the groups of one shard. Each method that changes a group also updates the limits' counts.
+#[derive(Debug, Default)]
+pub(super) struct Groups {
+    by_id: BTreeMap<String, Group>,
+    /// The groups in which each producer has pending offsets. A marker names only its producer.
+    group_ids_by_producer: HashMap<ProducerId, BTreeSet<String>>,
+}
+
+impl Groups {
+    pub fn get(&self, group_id: &str) -> Option<&Group> {
+        self.by_id.get(group_id)
+    }
+
+    /// The groups in the order of their ids.
+    pub fn iter(&self) -> impl Iterator<Item = (&String, &Group)> {
+        self.by_id.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.by_id.is_empty()
+    }
+
+    /// Runs `work` on a group, and charges the change in the group's size to `limits`. If the group does not
+    /// exist, `work` gets a vacant group, which is kept only if `work` puts something in it.
+    pub fn edit<T>(
+        &mut self,
+        limits: &mut Limits,
+        group_id: &str,
+        work: impl FnOnce(&mut Group, &Limits) -> T,
+    ) -> T {
+        if let Some(group) = self.by_id.get_mut(group_id) {
+            let before = group.usage(group_id);
+            let result = work(group, limits);
+            limits.exchange(before, group.usage(group_id));
+            return result;
+        }
+        let mut group = Group::default();
+        let result = work(&mut group, limits);
+        if !group.is_vacant() {
+            limits.exchange(Usage::default(), group.usage(group_id));
+            self.by_id.insert(group_id.to_owned(), group);
+            limits.groups.hold(self.by_id.len());
+        }
+        result
+    }
+
+    /// Decodes a record that is already in the log, and replays it into its group.
+    pub fn load_record(
+        &mut self,
+        limits: &mut Limits,
+        key: &[u8],
+        value: Option<&[u8]>,
+        transaction: Option<ProducerId>,
+    ) -> Result<(), Malformed> {
+        if is_passed_over(key) {
+            return Ok(());
+        }
+        let (group_id, record) = GroupRecord::decode(key, value)?;
+        let entry = match transaction {
+            Some(producer_id) => {
+                self.group_ids_by_producer.entry(producer_id).or_default().insert(group_id.to_owned());
+                LogEntry::Transactional(producer_id, record)
+            }
+            None => LogEntry::Plain(record),
+        };
+        self.edit(limits, group_id, |group, _| group.replay(entry));
+        Ok(())
+    }
+
+    /// Replays a marker that is already in the log into each group that its transaction wrote offsets to.
+    pub fn load_marker(&mut self, limits: &mut Limits, marker: Marker) {
+        for group_id in self.group_ids_by_producer.remove(&marker.producer.id).unwrap_or_default() {
+            self.edit(limits, &group_id, |group, _| group.replay(LogEntry::Marker(marker)));
+        }
+    }
+
+    /// Drops one group's entry if the group is vacant.
+    pub fn remove_if_vacant(&mut self, limits: &mut Limits, group_id: &str) {
+        if let Some(group) = self.by_id.get(group_id).filter(|group| group.is_vacant()) {
+            limits.exchange(group.usage(group_id), Usage::default());
+            self.by_id.remove(group_id);
+        }
+        limits.groups.hold(self.by_id.len());
+    }
+
+    /// Drops the entry of every vacant group.
+    pub fn remove_all_vacant(&mut self, limits: &mut Limits) {
+        for (group_id, group) in self.by_id.extract_if(.., |_, group| group.is_vacant()) {
+            limits.exchange(group.usage(&group_id), Usage::default());
+        }
+        limits.groups.hold(self.by_id.len());
+    }
+}

@@ -1,0 +1,42 @@
+//! The check that the test bench makes after every step of every test, including the seeded simulation: the
+//! live shard has the same logged state as a shard that has only read the log.
+
+use std::collections::BTreeSet;
+
+use crate::group::GroupShard;
+use crate::group::state::{ConsumerGroup, Group, Members};
+
+pub(super) fn assert_same_logged_state(live_shard: &GroupShard, loaded_shard: &GroupShard) {
+    let all_groups = live_shard.groups.iter().chain(loaded_shard.groups.iter());
+    let group_ids: BTreeSet<&String> = all_groups.map(|(group_id, _)| group_id).collect();
+    // A vacant group may or may not have an entry.
+    let vacant = Group::default();
+    for group_id in group_ids {
+        let live = live_shard.groups.get(group_id).unwrap_or(&vacant);
+        let loaded = loaded_shard.groups.get(group_id).unwrap_or(&vacant);
+        assert_eq!(Vec::from_iter(live.offsets().committed()), Vec::from_iter(loaded.offsets().committed()));
+        assert_eq!(Vec::from_iter(live.offsets().all()), Vec::from_iter(loaded.offsets().all()));
+        match (live.membership(), loaded.membership()) {
+            (Members::Consumer(live), Members::Consumer(loaded)) => assert_same_consumer_group(live, loaded),
+            (Members::Classic(live), Members::Classic(loaded)) if live.is_stable() || live.is_empty() => {
+                assert_eq!(live.encode(), loaded.encode(), "live: {live:?}, loaded: {loaded:?}");
+            }
+            // A classic rebalance in progress is not logged.
+            (Members::Classic(_), Members::Classic(_)) => {}
+            (live, loaded) => panic!("the protocols differ; live: {live:?}, loaded: {loaded:?}"),
+        }
+    }
+}
+
+fn assert_same_consumer_group(live: &ConsumerGroup, loaded: &ConsumerGroup) {
+    assert_eq!(live.group_epoch(), loaded.group_epoch());
+    assert_eq!(live.assignment_epoch(), loaded.assignment_epoch());
+    assert_eq!(live.metadata_hash(), loaded.metadata_hash());
+    assert_eq!(Vec::from_iter(live.members().keys()), Vec::from_iter(loaded.members().keys()));
+    for (member_id, live_member) in live.members() {
+        let loaded_member = &loaded.members()[member_id];
+        assert_eq!(live_member.subscription, loaded_member.subscription);
+        assert_eq!(live_member.current, loaded_member.current);
+        assert_eq!(live.target_of(member_id), loaded.target_of(member_id));
+    }
+}
