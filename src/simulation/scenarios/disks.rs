@@ -3,8 +3,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::scenarios::{TOPIC, for_seeds, running};
+use super::{TOPIC, for_seeds, running};
 use crate::platform::Disk;
+use crate::simulation::cluster::Cluster;
 use crate::types::{NodeId, Offset};
 
 const SEGMENT: &str = "/topic-0/00000000000000000000.log";
@@ -72,5 +73,20 @@ fn replicas_that_all_find_damage_at_once_do_not_all_stay_away() {
             cluster.view(leader).unwrap().partition(TOPIC, 0).unwrap().log.bounds().unwrap().end,
             Offset(2)
         );
+    });
+}
+
+#[test]
+fn a_node_whose_disk_fails_during_its_start_gives_up_and_does_not_hang() {
+    for_seeds(1, async || {
+        let mut cluster = Cluster::new(1, 0, &[]);
+        for budget in 0..4 {
+            cluster.start(1).await;
+            cluster.nodes[&1].disk.fail_after(budget);
+            cluster.until("it gives up", |it| it.failure(1).is_some()).await;
+            cluster.kill(1);
+            cluster.start_all().await;
+            cluster.stop(1).await;
+        }
     });
 }

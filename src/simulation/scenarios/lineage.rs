@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::client::Client;
-use super::cluster::Cluster;
-use super::copies::{DOUBLE, DRILL};
-use super::network::Dialer;
-use super::scenarios::{TOPIC, for_seeds, running};
+use super::{TOPIC, for_seeds, running};
 use crate::platform::{Disk, Now};
 use crate::quorum::QuorumError;
 use crate::records::{Builder, Header, Levels};
+use crate::simulation::client::Client;
+use crate::simulation::cluster::Cluster;
+use crate::simulation::copies::{DOUBLE, DRILL};
+use crate::simulation::network::Dialer;
 use crate::types::NodeId;
 
 impl Cluster {

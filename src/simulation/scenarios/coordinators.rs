@@ -1,0 +1,69 @@
+//! Scenarios of a group or transaction coordinator that is cut off from the rest of the cluster.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::offset_commit_request::OffsetCommitRequestTopic;
+use kafka_protocol::messages::*;
+
+use super::{TOPIC, for_seeds, running};
+use crate::protocol::{ErrorCode, text};
+use crate::simulation::client::{Client, outcome};
+
+#[test]
+fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let topic = OffsetCommitRequestTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![Default::default()]);
+        let request = OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![topic]);
+        let code = |response: OffsetCommitResponse| outcome(response.topics[0].partitions[0].error_code);
+        client
+            .retrying(async |client| code(client.coordinated((0, "group"), 8, &request).await?))
+            .await
+            .unwrap();
+        let coordinator = cluster.partition("__consumer_offsets").leader.0;
+        cluster.isolate(coordinator);
+        client.timeout = Duration::from_secs(6);
+        for _ in 0..3 {
+            assert_eq!(
+                client.call(coordinator, 8, &request).await.and_then(code),
+                Err(ErrorCode::NotCoordinator)
+            );
+        }
+    });
+}
+
+#[test]
+fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let init = |id| {
+            InitProducerIdRequest::default()
+                .with_transactional_id(Some(text(id)))
+                .with_transaction_timeout_ms(60_000)
+        };
+        let first = init("earlier");
+        let attempt = async |client: &mut Client| {
+            outcome(client.coordinated((1, "earlier"), 4, &first).await?.error_code)
+        };
+        client.retrying(attempt).await.unwrap();
+        let replaced = cluster.partition("__transaction_state").leader.0;
+        cluster.isolate(replaced);
+        cluster.until("it is replaced", |it| it.partition("__transaction_state").leader.0 != replaced).await;
+        // The replaced one must not be asked, or a write of its own would hold its answers back.
+        let attempt = async |client: &mut Client| {
+            let response =
+                client.call(cluster.partition("__transaction_state").leader.0, 4, &init("later")).await?;
+            outcome(response.error_code).map(|()| response)
+        };
+        let producer = client.retrying(attempt).await.unwrap();
+        let request = AddOffsetsToTxnRequest::default()
+            .with_transactional_id(text("later"))
+            .with_producer_id(producer.producer_id)
+            .with_group_id(text("group"));
+        client.timeout = Duration::from_secs(6);
+        let answer = client.call(replaced, 3, &request).await.and_then(|it| outcome(it.error_code));
+        assert_eq!(answer, Err(ErrorCode::NotCoordinator));
+    });
+}

@@ -1,0 +1,49 @@
+//! Scripted tests on the simulated cluster, one file for each subject, and the helpers that they share.
+//!
+//! A scenario uses the default settings unless it names others. All times are on the simulated clock.
+
+mod coordinators;
+mod disks;
+mod lineage;
+mod quorum;
+mod replication;
+
+use super::audit::committed;
+use super::client::Client;
+use super::cluster::{Cluster, print_logs};
+use crate::platform::sim;
+use crate::types::Offset;
+
+const TOPIC: &str = "topic";
+
+fn for_seeds(count: u64, story: impl AsyncFn()) {
+    let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| print_logs());
+    (0..count).for_each(|seed| sim::run(seed, None, story()));
+}
+
+/// A healthy cluster whose topic holds the record "first".
+async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
+    let cluster = Cluster::new(voters, brokers, &[]);
+    cluster.start_all().await;
+    let mut client = cluster.client();
+    client.create_topic(TOPIC, replicas, &[]).await;
+    client.write(TOPIC, "first").await;
+    (cluster, client)
+}
+
+impl Cluster {
+    fn values(&self, node: i32) -> Vec<String> {
+        committed(self.view(node).unwrap().replica(TOPIC, 0).unwrap(), Offset(0))
+            .into_values()
+            .map(|it| it.value)
+            .collect()
+    }
+
+    fn set(&mut self, node: i32, name: &str, value: &str) {
+        self.nodes.get_mut(&node).unwrap().settings.insert(name.into(), value.into());
+    }
+
+    async fn settle(&self) {
+        self.until("the cluster has settled", Self::is_settled).await;
+    }
+}

@@ -1,0 +1,234 @@
+//! Scenarios of the metadata quorum: forming a cluster, changing its voters, replacing their disks, and finding
+//! the active controller.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::DescribeQuorumRequest;
+use tokio::time::sleep;
+
+use super::{TOPIC, for_seeds, running};
+use crate::protocol::ErrorCode;
+use crate::simulation::cluster::Cluster;
+use crate::types::NodeId;
+
+#[test]
+fn a_follower_that_returns_causes_no_election() {
+    for_seeds(3, async || {
+        let (cluster, _) = running(3, 0, &[]).await;
+        let leader = cluster.controller().unwrap();
+        let term = *cluster.quorum(leader).unwrap().term.borrow();
+        cluster.isolate(leader % 3 + 1);
+        sleep(Duration::from_secs(20)).await;
+        cluster.start_all().await;
+        assert_eq!(*cluster.quorum(leader).unwrap().term.borrow(), term);
+    });
+}
+
+#[test]
+fn a_cluster_forms_only_when_every_voter_has_answered() {
+    for_seeds(3, async || {
+        let cluster = Cluster::new(3, 0, &[]);
+        cluster.start(1).await;
+        cluster.start(2).await;
+        sleep(Duration::from_secs(15)).await;
+        cluster.network.lock().unnamed.insert(3);
+        cluster.start(3).await;
+        sleep(Duration::from_secs(15)).await;
+        assert_eq!((cluster.controller(), cluster.quorum(1).unwrap().committed_end()), (None, 0));
+        cluster.network.lock().unnamed.clear();
+        // The first topic gets three replicas, however early it is asked for.
+        cluster.client().create_topic(TOPIC, &[], &[]).await;
+        assert_eq!(cluster.partition(TOPIC).replicas.len(), 3);
+    });
+}
+
+#[test]
+fn two_blank_disks_neither_form_a_cluster_nor_outvote_the_third() {
+    for_seeds(3, async || {
+        let (mut cluster, _) = running(3, 0, &[]).await;
+        let (id, disks) = (cluster.image().cluster_id, [1, 2].map(|id| cluster.nodes[&id].disk.clone()));
+        cluster.kill(3);
+        for id in [1, 2] {
+            cluster.wipe(id);
+        }
+        for id in [1, 2, 3] {
+            cluster.start(id).await;
+            sleep(Duration::from_secs(20)).await;
+            assert_eq!(cluster.controller(), None);
+        }
+        // With one of the old disks back there is a majority, and the other blank one is let in.
+        cluster.kill(1);
+        cluster.nodes.get_mut(&1).unwrap().disk = disks[0].after_kill();
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!((cluster.image().cluster_id, cluster.values(2)), (id, vec!["first".into()]));
+    });
+}
+
+#[test]
+fn a_node_from_another_cluster_is_refused_whatever_it_was_there() {
+    for_seeds(1, async || {
+        for (voters, theirs, ours) in [(3, 3, 3), (1, 1, 1), (3, 4, 4)] {
+            let (mut other, _) = running(voters, 1, &[]).await;
+            other.kill(theirs);
+            let (mut cluster, mut client) = running(3, 1, &[1, 2, 3]).await;
+            cluster.kill(ours);
+            cluster.nodes.get_mut(&ours).unwrap().disk = other.nodes[&theirs].disk.clone();
+            cluster.start(ours).await;
+            cluster
+                .until("the stranger gives up", |it| {
+                    it.failure(ours).is_some_and(|why| why.contains("another cluster"))
+                })
+                .await;
+            client.write(TOPIC, "second").await;
+            assert!(!cluster.view(ours).unwrap().is_active());
+            assert!(cluster.ids().into_iter().all(|id| id == ours || cluster.failure(id).is_none()));
+        }
+    });
+}
+
+#[test]
+fn one_node_grows_into_three_and_can_then_be_lost() {
+    for_seeds(5, async || {
+        let (mut alone, mut cluster) =
+            (Cluster::new(1, 0, &[("listeners", "PLAINTEXT://n1:9092")]), Cluster::new(3, 0, &[]));
+        alone.start_all().await;
+        alone.client().create_topic(TOPIC, &[], &[]).await;
+        alone.client().write(TOPIC, "first").await;
+        alone.stop(1).await;
+        cluster.nodes.get_mut(&1).unwrap().disk = alone.nodes[&1].disk.clone();
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.retrying(async |client| client.reassign(TOPIC, Some(&[1, 2, 3])).await).await.unwrap();
+        cluster.settle().await;
+        cluster.wipe(1);
+        client.write(TOPIC, "second").await;
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(1), ["first", "second"]);
+    });
+}
+
+#[test]
+fn with_bootstrap_servers_a_controller_votes_only_once_it_is_added() {
+    for_seeds(3, async || {
+        let mut cluster = Cluster::new(4, 0, &[("controller.quorum.voters", "")]);
+        for id in cluster.ids() {
+            cluster.set(id, "controller.quorum.bootstrap.servers", "n1:9093,n2:9093,n3:9093");
+        }
+        cluster.start_all().await;
+        let voters = |cluster: &Cluster| {
+            let members = cluster.quorum(cluster.controller()?)?.progress();
+            Some(members.iter().filter(|it| it.is_voter).map(|it| it.member.node.0).collect::<Vec<_>>())
+        };
+        assert_eq!(voters(&cluster), Some(vec![1, 2, 3]));
+        let (leader, newcomer) = (cluster.controller().unwrap(), cluster.quorum(4).unwrap().member);
+        let quorum = cluster.quorum(leader).unwrap();
+        quorum.add_voter(newcomer, Duration::from_secs(10)).await.unwrap();
+        assert_eq!(
+            quorum.add_voter(newcomer, Duration::ZERO).await.unwrap_err().code,
+            ErrorCode::DuplicateVoter
+        );
+        quorum.remove_voter(quorum.member).await.unwrap();
+        cluster
+            .until("the others go on", |it| {
+                it.controller() != Some(leader) && voters(it).is_some_and(|it| it.len() == 3)
+            })
+            .await;
+
+        // Once it has stopped, the quorum forgets it.
+        cluster.stop(leader).await;
+        cluster
+            .until("it is forgotten", |it| {
+                it.controller().is_some_and(|id| it.quorum(id).unwrap().progress().len() == 3)
+            })
+            .await;
+    });
+}
+
+#[test]
+fn a_sole_voter_stays_in_charge_when_its_learner_is_gone() {
+    for_seeds(1, async || {
+        let settings = [("controller.quorum.voters", ""), ("controller.quorum.bootstrap.servers", "n1:9093")];
+        let mut cluster = Cluster::new(2, 0, &settings);
+        cluster.start_all().await;
+        cluster.until("node 2 learns", |it| it.quorum(1).unwrap().progress().len() == 2).await;
+        cluster.kill(2);
+        sleep(Duration::from_secs(10)).await;
+        assert_eq!(cluster.controller(), Some(1));
+    });
+}
+
+#[test]
+fn a_cluster_outlives_the_disk_of_its_only_bootstrap_server() {
+    for_seeds(2, async || {
+        let settings = [
+            ("controller.quorum.voters", ""),
+            ("controller.quorum.bootstrap.servers", "n1:9093"),
+            ("controller.quorum.auto.join.enable", "true"),
+        ];
+        let mut cluster = Cluster::new(3, 0, &settings);
+        cluster.start_all().await;
+        cluster
+            .until("all vote", |it| {
+                it.quorum(3).unwrap().progress().iter().filter(|it| it.is_voter).count() == 3
+            })
+            .await;
+        let id = cluster.image().cluster_id;
+        cluster.wipe(1);
+        cluster.start(1).await;
+        sleep(Duration::from_secs(20)).await;
+        for node in [2, 3] {
+            let view = cluster.view(node).unwrap();
+            assert_eq!((cluster.failure(node), view.image.cluster_id, view.is_active()), (None, id, true));
+        }
+    });
+}
+
+#[test]
+fn a_request_that_was_forwarded_to_a_frozen_controller_is_answered_by_either_survivor() {
+    for_seeds(2, async || {
+        let (cluster, mut client) = running(3, 0, &[]).await;
+        let frozen = cluster.controller().unwrap();
+        cluster.freeze(frozen);
+        client.timeout = Duration::from_secs(8);
+        let request = DescribeQuorumRequest::default();
+        let (first, second) = tokio::join!(
+            client.call(frozen % 3 + 1, 2, &request),
+            client.call((frozen + 1) % 3 + 1, 2, &request)
+        );
+        assert!(first.is_ok() && second.is_ok());
+    });
+}
+
+#[test]
+fn a_broker_with_a_new_disk_waits_for_its_old_session_through_an_outage_of_the_quorum() {
+    for_seeds(1, async || {
+        let (mut cluster, _) = running(3, 1, &[]).await;
+        (1..=3).for_each(|id| cluster.kill(id));
+        cluster.wipe(4);
+        cluster.heal().await;
+        cluster.until("there is a controller", |it| it.controller().is_some()).await;
+        sleep(Duration::from_secs(2)).await;
+        assert_eq!(cluster.view(4).unwrap().broker_epoch, None);
+        (1..=3).for_each(|id| cluster.kill(id));
+        sleep(Duration::from_secs(40)).await;
+        cluster.start_all().await;
+        assert_eq!(cluster.failure(4), None);
+    });
+}
+
+#[test]
+fn a_broker_finds_an_active_controller_that_it_has_never_heard_of() {
+    for_seeds(2, async || {
+        let settings = [("controller.quorum.voters", ""), ("controller.quorum.bootstrap.servers", "n1:9093")];
+        let cluster = Cluster::new(2, 1, &settings);
+        cluster.start_all().await;
+        let quorum = cluster.quorum(1).unwrap();
+        quorum.add_voter(cluster.quorum(2).unwrap().member, Duration::from_secs(10)).await.unwrap();
+        quorum.remove_voter(quorum.member).await.unwrap();
+        cluster.until("the newcomer leads", |it| it.controller() == Some(2)).await;
+        sleep(Duration::from_secs(20)).await;
+        assert!(cluster.quorum(2).unwrap().image().active_broker(NodeId(3)).is_some());
+    });
+}

@@ -1,0 +1,179 @@
+//! Scenarios of partition leadership and replication: failover, controlled shutdown, a leader that has been
+//! replaced, `min.insync.replicas` and DeleteRecords.
+
+use std::time::Duration;
+
+use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::offset_for_leader_epoch_request::{
+    OffsetForLeaderPartition, OffsetForLeaderTopic,
+};
+use kafka_protocol::messages::*;
+use tokio::time::{Instant, sleep};
+
+use super::{TOPIC, for_seeds, running};
+use crate::protocol::{ErrorCode, text};
+use crate::records::Header;
+use crate::simulation::client::{batch, outcome};
+use crate::types::{NodeId, Producer};
+
+#[test]
+fn writes_resume_in_time_whichever_way_the_leader_fails() {
+    for_seeds(5, async || {
+        for (fault, is_controller) in
+            ["kill", "freeze", "isolate"].into_iter().flat_map(|it| [(it, false), (it, true)])
+        {
+            let (mut cluster, mut client) = running(3, 0, &[]).await;
+            let victim = (cluster.controller().unwrap() - i32::from(is_controller)) % 3 + 1;
+            client.create_topic("led", &[victim, victim % 3 + 1, (victim + 1) % 3 + 1], &[]).await;
+            client.timeout = Duration::from_millis(200);
+            sleep(Duration::from_millis(fastrand::u64(..2000))).await;
+            let began = Instant::now();
+            match fault {
+                "kill" => cluster.kill(victim),
+                "freeze" => cluster.freeze(victim),
+                _ => cluster.isolate(victim),
+            }
+            client.write("led", "second").await;
+            let limit = Duration::from_secs(if fault == "kill" { 3 } else { 12 });
+            assert!(began.elapsed() < limit, "{fault}, {is_controller}: {:?}", began.elapsed());
+        }
+    });
+}
+
+#[test]
+fn a_stop_hands_over_the_partitions_and_the_quorum_before_it_ends() {
+    for_seeds(5, async || {
+        let (mut cluster, _) = running(3, 0, &[]).await;
+        for _ in 0..3 {
+            let stopped = cluster.controller().unwrap();
+            cluster.stop(stopped).await;
+            assert!(!cluster.partition(TOPIC).in_sync.contains(&NodeId(stopped)));
+            let ended = Instant::now();
+            cluster.until("another node is the controller", |it| it.controller().is_some()).await;
+            assert!(ended.elapsed() < Duration::from_millis(500), "it took an election's timeout");
+            cluster.start_all().await;
+        }
+    });
+}
+
+#[test]
+fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
+    for_seeds(1, async || {
+        let (cluster, client) = running(1, 3, &[2, 3, 4]).await;
+        let numbered = |base_sequence| {
+            batch(Header { producer: Producer::new(1, 0), base_sequence, ..Header::PLAIN }, "key", "value")
+        };
+        client.produce_at(2, TOPIC, &numbered(0), -1).await.unwrap();
+        let ask = async || {
+            let partition = OffsetForLeaderPartition::default().with_leader_epoch(9);
+            let topic =
+                OffsetForLeaderTopic::default().with_topic(text(TOPIC)).with_partitions(vec![partition]);
+            let ends = client
+                .call(2, 4, &OffsetForLeaderEpochRequest::default().with_topics(vec![topic]))
+                .await
+                .unwrap();
+            let topic = FetchTopic::default()
+                .with_topic(text(TOPIC))
+                .with_partitions(vec![FetchPartition::default().with_fetch_offset(9)]);
+            let fetched =
+                client.call(2, 12, &FetchRequest::default().with_topics(vec![topic])).await.unwrap();
+            [
+                outcome(ends.topics[0].partitions[0].error_code),
+                outcome(fetched.responses[0].partitions[0].error_code),
+                client.produce_at(2, TOPIC, &numbered(9), -1).await.map(drop),
+            ]
+        };
+        assert_eq!(
+            ask().await,
+            [Ok(()), Err(ErrorCode::OffsetOutOfRange), Err(ErrorCode::OutOfOrderSequenceNumber)]
+        );
+        cluster.isolate(2);
+        cluster.until("another leads", |it| it.partition(TOPIC).leader != NodeId(2)).await;
+        assert_eq!(ask().await, [Err(ErrorCode::NotLeaderOrFollower); 3]);
+    });
+}
+
+#[test]
+fn too_few_in_sync_replicas_refuse_acks_all_and_hold_back_the_rest() {
+    for_seeds(1, async || {
+        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
+        let record = |value| batch(Header::PLAIN, value, value);
+        cluster.freeze(3);
+        cluster.kill(4);
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("timed out"), -1).await,
+            Err(ErrorCode::RequestTimedOut)
+        );
+        client.timeout = Duration::from_secs(60);
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("waited"), -1).await,
+            Err(ErrorCode::NotEnoughReplicasAfterAppend)
+        );
+        assert_eq!(
+            client.produce_at(2, TOPIC, &record("refused"), -1).await,
+            Err(ErrorCode::NotEnoughReplicas)
+        );
+        assert_eq!(client.produce_at(2, TOPIC, &record("acks=1"), 1).await, Ok(3));
+        sleep(Duration::from_secs(5)).await;
+        assert_eq!(cluster.values(2), ["first"]);
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(4), ["first", "timed out", "waited", "acks=1"]);
+        assert_eq!(
+            client.produce_at(3, TOPIC, &record("misdirected"), -1).await,
+            Err(ErrorCode::NotLeaderOrFollower)
+        );
+    });
+}
+
+#[test]
+fn a_new_leader_reports_no_latest_offset_until_it_knows_what_is_committed() {
+    for_seeds(1, async || {
+        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
+        client.write(TOPIC, "second").await;
+        cluster.freeze(4);
+        cluster.kill(2);
+        cluster.until("node 3 leads", |it| it.view(3).unwrap().leader(TOPIC, 0) == Some(NodeId(3))).await;
+        let topic = ListOffsetsTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
+        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
+        let latest = async |version| {
+            let answer = &client.call(3, version, &request).await?.topics[0].partitions[0];
+            outcome(answer.error_code).map(|()| answer.offset)
+        };
+        assert_eq!(
+            (latest(4).await, latest(5).await),
+            (Err(ErrorCode::LeaderNotAvailable), Err(ErrorCode::OffsetNotAvailable))
+        );
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(latest(5).await, Ok(2));
+    });
+}
+
+#[test]
+fn deleted_records_are_gone_from_every_replica_also_from_one_that_was_away() {
+    for_seeds(2, async || {
+        let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
+        cluster.stop(3).await;
+        for value in ["second", "third", "fourth"] {
+            client.write(TOPIC, value).await;
+        }
+        let topic = DeleteRecordsTopic::default()
+            .with_name(text(TOPIC))
+            .with_partitions(vec![DeleteRecordsPartition::default().with_offset(3)]);
+        client.timeout = Duration::from_secs(10);
+        let response = client
+            .call(1, 2, &DeleteRecordsRequest::default().with_timeout_ms(5000).with_topics(vec![topic]))
+            .await
+            .unwrap();
+        assert_eq!(response.topics[0].partitions[0].low_watermark, 3);
+        assert_eq!(cluster.values(2), ["fourth"]);
+        cluster.heal().await;
+        cluster.settle().await;
+        assert_eq!(cluster.values(3), ["fourth"]);
+    });
+}
