@@ -1,20 +1,26 @@
-//! Writing batches: new ones for the coordinators, and rewritten ones for compaction and recompression.
+//! Builds record batches: new ones for the coordinators and the command line, and rewritten ones for
+//! compaction and recompression.
+//!
+//! A finished batch always has a matching length and CRC.
 
 use super::codec::Compressor;
 use super::{Batch, BatchError, Header, Levels, NO_TIMESTAMP, Record, StreamedRecord};
 use crate::protocol::wire::Writer;
 use crate::types::{Codec, Offset};
 
-/// Records from a stream are compressed whenever this many bytes of them have gathered.
+/// Streamed records are compressed whenever this many bytes of them have gathered, which bounds memory.
 const SPILL_BYTES: usize = 4 << 20;
 
-/// Builds one batch. It keeps the template's base offset, producer, sequence and flags, and ends no
-/// earlier than the template did, so that removing records never changes the span of a batch.
+/// Builds one batch from a template header. The batch keeps the template's base offset, producer, base
+/// sequence and flags. Its last offset is never below the template's, so removing records does not change the
+/// range of offsets and sequence numbers that a batch covers.
 pub struct Builder {
     header: Header,
+    /// The encoded records that have not been compressed yet.
     records: Vec<u8>,
+    /// The record that is being encoded, whose length must be written before it.
     scratch: Vec<u8>,
-    /// Holds what came before `records`, in a batch that is too large to be held uncompressed.
+    /// The compressed form of the earlier records, if the batch is too large to be held uncompressed.
     compressor: Option<Compressor>,
 }
 
@@ -34,6 +40,7 @@ impl Builder {
         self.push(&Record { offset, timestamp, key, value, headers: &[0] });
     }
 
+    /// Adds a record at its own offset, which must be above those of the records before it.
     pub fn push(&mut self, record: &Record<'_>) {
         self.begin_record(record.offset, record.timestamp);
         let mut writer = Writer::new(&mut self.scratch, false);
@@ -44,9 +51,11 @@ impl Builder {
         Writer::new(&mut self.records, false).varint(self.scratch.len() as i64).raw(&self.scratch);
     }
 
-    /// Adds a record of which nothing has been read yet. `levels` must be those that the batch is finished with.
+    /// Adds a streamed record whose key has not been read yet. `levels` must be the same as for
+    /// [`Self::finish`].
     ///
-    /// Fails once the batch is known to exceed `limit`, so that one which this codec cannot shrink is never all in memory.
+    /// Fails as soon as the output is known to exceed `limit` bytes, so that a batch which the new codec
+    /// cannot shrink is never held in memory as a whole.
     pub fn push_streamed(
         &mut self,
         record: &mut StreamedRecord<'_>,
@@ -54,7 +63,8 @@ impl Builder {
         limit: usize,
     ) -> Result<(), BatchError> {
         self.begin_record(record.offset, record.timestamp);
-        let (codec, rest_len) = (self.codec(), record.unread_bytes());
+        let codec = self.codec();
+        let rest_len = record.unread_bytes();
         Writer::new(&mut self.records, false)
             .varint((self.scratch.len() + rest_len) as i64)
             .raw(&self.scratch);
@@ -77,7 +87,7 @@ impl Builder {
         if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
     }
 
-    /// Counts a record in the header, and leaves its first fields in `scratch`.
+    /// Updates the header for one more record, and encodes the record's attributes and deltas into `scratch`.
     fn begin_record(&mut self, offset: Offset, timestamp: i64) {
         let header = &mut self.header;
         if header.record_count == 0 && header.delete_horizon().is_none() {
@@ -99,16 +109,19 @@ impl Builder {
         self.header.codec().expect("the template has a known codec")
     }
 
-    /// The bytes of the records that are held uncompressed.
+    /// The size of the records that have not been compressed yet.
     pub fn records_len(&self) -> usize {
         self.records.len()
     }
 
+    /// Compresses the records, and sets the batch's length and CRC.
     pub fn finish(self, levels: Levels) -> Batch {
-        let (mut header, mut codec) = (self.header, self.codec());
+        let mut header = self.header;
+        let mut codec = self.codec();
         if header.record_count == 0 {
             codec = Codec::None;
-            // Compaction keeps some batches as a bare header, which no decompressor could read.
+            // Compaction keeps some batches as a bare header. Mark those as uncompressed, because no
+            // decompressor could read an empty body.
             header = Header {
                 base_timestamp: NO_TIMESTAMP,
                 ..header.with_codec(Codec::None).without_delete_horizon()

@@ -1,4 +1,7 @@
-//! The four compression codecs, in the framings that Kafka's clients use.
+//! The four compression codecs (gzip, snappy, lz4 and zstd), in the framings that Kafka's clients use.
+//!
+//! Decompression is streamed and capped. A framing that some consumers could not read is rejected, even if
+//! our own decoder could read it.
 
 use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Read, Write};
@@ -12,11 +15,11 @@ use crate::types::Codec;
 
 pub(super) const UNREADABLE: BatchError = BatchError::Invalid("the records cannot be decompressed");
 
-/// Java frames snappy as the xerial library does: this header, then blocks that each have a length.
-/// librdkafka sends one bare block. Neither is snappy's own stream format.
+/// The Java client frames snappy as the xerial library does: this header, and then blocks that each start
+/// with their length. librdkafka sends one bare block. Neither is snappy's own stream format.
 const XERIAL_HEADER: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const XERIAL_MAGIC_LEN: usize = 8;
-/// Snappy's densest element turns 3 bytes into 64.
+/// Snappy's densest element turns 3 bytes into 64, so a block that claims a higher ratio is malformed.
 const SNAPPY_MAX_RATIO: usize = 22;
 const LZ4_MAGIC: [u8; 4] = 0x184d_2204_u32.to_le_bytes();
 const LZ4_INDEPENDENT_BLOCKS: u8 = 0x20;
@@ -26,10 +29,10 @@ const LZ4_CONTENT_CHECKSUM: u8 = 0x04;
 const IN_MEMORY: &str = "compressing into memory cannot fail";
 const CHUNK_BYTES: usize = 32 << 10;
 
-/// How hard to compress when the broker has to. The lz4 encoder has only one level.
+/// The compression levels for batches that the broker compresses itself. The lz4 encoder has only one level.
 #[derive(Debug, Clone, Copy)]
 pub struct Levels {
-    /// -1 is the library's default.
+    /// The gzip level, or -1 for the library's default.
     pub gzip: i32,
     pub zstd: i32,
 }
@@ -47,12 +50,13 @@ impl Default for Levels {
 }
 
 thread_local! {
-    /// Setting up a zstd context costs more than decoding a small batch.
+    /// Each thread reuses one zstd context, because setting one up costs more than decoding a small batch.
     static ZSTD: RefCell<Option<DCtx<'static>>> = const { RefCell::new(None) };
 }
 
-/// Gives `read` the decompressed bytes as a stream, so that memory does not grow with their size.
-/// The stream ends early at `limit` bytes, which is reported in place of whatever `read` made of it.
+/// Passes the decompressed bytes to `read` as a stream, so that memory does not grow with their size. If
+/// `read` consumes more than `limit` bytes, the stream ends and the result is `DecompressesTooLarge`,
+/// whatever `read` returned.
 pub(super) fn decompress<T>(
     codec: Codec,
     body: &[u8],
@@ -84,23 +88,26 @@ pub(super) fn decompress<T>(
             context.reset(ResetDirective::SessionOnly).map_err(|_| UNREADABLE)?;
             let decoder = zstd::stream::read::Decoder::with_context(&mut rest, &mut context);
             let result = capped(&mut BufReader::with_capacity(CHUNK_BYTES, decoder));
-            // A frame may ask for a window of up to 128 MiB, which no thread should hold on to.
+            // Keep the context only if it is small. A frame may ask for a window of up to 128 MiB, which no
+            // thread should hold on to.
             *kept = (context.sizeof() <= 4 << 20).then_some(context);
             result
         }),
     }?;
-    // Consumers disagree on what follows a gzip member or an lz4 frame, and some stop at it for good.
+    // Reject bytes after the end of a gzip member or an lz4 frame. Consumers disagree on what they mean, and
+    // some would be stuck at this batch for ever.
     if rest.is_empty() { Ok(value) } else { Err(UNREADABLE) }
 }
 
-/// Whether `body` is exactly one lz4 frame, up to its end mark. Our decoder also takes a frame that lacks the mark,
-/// and the legacy format, and consumers stop at both for good.
+/// Whether `body` is exactly one lz4 frame, including its end mark. Our decoder also accepts a frame without
+/// the mark, and the legacy format, but consumers would be stuck at either for ever.
 pub(super) fn is_whole_lz4_frame(body: &[u8]) -> bool {
     let after_frame = || {
         let mut rest = body.strip_prefix(&LZ4_MAGIC)?;
         let flags = *rest.first()?;
         let if_set = |flag: u8, bytes: usize| if flags & flag == 0 { 0 } else { bytes };
-        // The flags, the block size and the header's checksum.
+        // Skip the frame descriptor: the flags, the block size, the optional content size and the header's
+        // checksum.
         rest.split_off(..3 + if_set(LZ4_CONTENT_SIZE, 8))?;
         loop {
             match u32::from_le_bytes(rest.split_off(..4)?.try_into().ok()?) {
@@ -115,7 +122,8 @@ pub(super) fn is_whole_lz4_frame(body: &[u8]) -> bool {
     after_frame().is_some_and(<[u8]>::is_empty)
 }
 
-/// Makes a stream's first end final. The lz4 decoder would go on into a second frame.
+/// A stream that stays ended once it has first ended. Without this, the lz4 decoder would go on into a second
+/// frame.
 struct UntilEnd<'a> {
     stream: &'a mut dyn BufRead,
     ended: bool,
@@ -139,6 +147,7 @@ impl Read for UntilEnd<'_> {
     }
 }
 
+/// Decompresses snappy one block at a time, with or without the xerial framing.
 struct SnappyBlocks<'a> {
     rest: &'a [u8],
     framed: bool,
@@ -194,10 +203,12 @@ impl Read for SnappyBlocks<'_> {
     }
 }
 
+/// Compresses a batch's encoded records all at once.
 pub(super) fn compress(codec: Codec, records: Vec<u8>, levels: Levels) -> Vec<u8> {
     match codec {
         Codec::None => records,
-        // In one call, the frame says how large its content is, which saves some consumers a guess.
+        // Compress in one call, so that the frame states its content size and consumers need not guess a
+        // buffer size.
         Codec::Zstd => zstd::bulk::compress(&records, levels.zstd).expect(IN_MEMORY),
         _ => {
             let mut compressor = Compressor::new(codec, levels);
@@ -254,7 +265,7 @@ impl Compressor {
         }
     }
 
-    /// How much has come out so far.
+    /// How many compressed bytes have been produced so far.
     pub fn output_len(&self) -> usize {
         match self {
             Self::None(out) | Self::Snappy(out) => out.len(),

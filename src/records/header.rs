@@ -1,4 +1,4 @@
-//! The header of a batch. Integers are big-endian.
+//! The header of a record batch: its layout, its attribute flags and its CRC. Integers are big-endian.
 //!
 //! ```text
 //!  0 base offset i64      21 attributes i16          43 producer id i64
@@ -8,8 +8,8 @@
 //! 17 CRC-32C u32
 //! ```
 //!
-//! The length counts what follows it. The CRC covers byte 21 to the end of the batch, so the broker
-//! can set the offset and the leader epoch without touching it.
+//! The length counts the bytes that follow it. The CRC covers byte 21 to the end of the batch, so the broker
+//! can set the base offset and the leader epoch without computing the CRC again.
 
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
@@ -22,7 +22,7 @@ pub const NO_TIMESTAMP: i64 = -1;
 pub(super) const MAGIC: u8 = 2;
 pub(super) const MAGIC_AT: usize = 16;
 pub(super) const CRC_FROM: usize = 21;
-/// The base offset and the length, which the length does not count.
+/// The size of the base offset and the length field, which the length does not count.
 pub(super) const PREFIX_LEN: usize = 12;
 
 const CODEC: i16 = 0x07;
@@ -31,9 +31,11 @@ const TRANSACTIONAL: i16 = 0x10;
 const CONTROL: i16 = 0x20;
 const DELETE_HORIZON: i16 = 0x40;
 
+/// A parsed batch header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Header {
     pub base_offset: Offset,
+    /// The size of the records that follow the header, as stored, and so after compression.
     pub body_len: usize,
     pub leader_epoch: LeaderEpoch,
     pub crc: u32,
@@ -70,7 +72,8 @@ impl Header {
         Self { attributes: TRANSACTIONAL | CONTROL, producer, ..Self::PLAIN }
     }
 
-    /// Reads the header at the front of `bytes`, unless they are too few or cannot be one.
+    /// Parses the header at the front of `bytes`. Returns `None` if they are too few, the magic byte is not
+    /// 2, or the length is impossible.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let mut bytes = bytes.get(..HEADER_LEN).filter(|bytes| bytes[MAGIC_AT] == MAGIC)?;
         let base_offset = Offset(bytes.get_i64());
@@ -118,14 +121,14 @@ impl Header {
         digest.finalize() as u32
     }
 
-    /// The CRC so far, for a body that comes in pieces.
+    /// A CRC digest that has been fed the header, for a caller that reads the body in pieces.
     pub fn begin_checksum(&self) -> Digest {
         let mut digest = Digest::new(CrcAlgorithm::Crc32Iscsi);
         digest.update(&self.to_bytes()[CRC_FROM..]);
         digest
     }
 
-    /// The whole batch, in bytes.
+    /// The size of the whole batch, in bytes.
     pub fn size(&self) -> usize {
         HEADER_LEN + self.body_len
     }
@@ -138,11 +141,13 @@ impl Header {
         self.last_offset() + 1
     }
 
-    /// Sequences wrap from `i32::MAX` to 0, also inside a batch.
+    /// The sequence number of the last record. Sequence numbers wrap from `i32::MAX` to 0, even inside a
+    /// batch.
     pub fn last_sequence(&self) -> i32 {
         self.base_sequence.wrapping_add(self.last_offset_delta) & i32::MAX
     }
 
+    /// The compression codec, or `None` if the attributes name an unknown one.
     pub fn codec(&self) -> Option<Codec> {
         Codec::ALL.get((self.attributes & CODEC) as usize).copied()
     }
@@ -159,7 +164,8 @@ impl Header {
         self.attributes & CONTROL != 0
     }
 
-    /// The broker's clock at the append, which then stands for every record's timestamp.
+    /// The time of the append, if the timestamp type is LogAppendTime. It then stands for every record's
+    /// timestamp.
     pub fn log_append_time(&self) -> Option<i64> {
         (self.attributes & LOG_APPEND_TIME != 0).then_some(self.max_timestamp)
     }
@@ -172,7 +178,7 @@ impl Header {
         Self { attributes: self.attributes & !LOG_APPEND_TIME, ..self }
     }
 
-    /// When compaction may remove this batch's tombstones or its marker (KIP-534).
+    /// The time from which compaction may remove this batch's tombstones or its transaction marker (KIP-534).
     pub fn delete_horizon(&self) -> Option<i64> {
         (self.attributes & DELETE_HORIZON != 0).then_some(self.base_timestamp)
     }

@@ -1,7 +1,8 @@
-//! Record batches in Kafka's format 2, as they are on the wire and on disk.
+//! Record batches in Kafka's message format 2, as they are on the wire and on disk.
 //!
-//! A batch is a 61-byte [`Header`] and a body of records, compressed as a whole. Nothing here
-//! allocates per record, or from a length that a client supplied.
+//! A batch is a 61-byte [`BatchHeader`] and a body of records, which are compressed as a whole. This module
+//! parses, validates and builds batches. Nothing here allocates per record, or trusts a length from a client
+//! to size an allocation.
 
 mod build;
 mod codec;
@@ -25,12 +26,13 @@ use crate::protocol::fields;
 use crate::protocol::wire::{Reader, encode};
 use crate::types::{Outcome, Producer};
 
+/// Why a batch is rejected or cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 pub enum BatchError {
     /// The bytes were damaged on the way or on disk.
     #[error("The batch is corrupt: {0}.")]
     Corrupt(&'static str),
-    /// The bytes are as they were written, and break a rule.
+    /// The bytes are as the producer wrote them, but break a rule of the format or the topic.
     #[error("The batch is invalid: {0}.")]
     Invalid(&'static str),
     #[error("The batch has {size} bytes, and max.message.bytes is {limit}.")]
@@ -41,11 +43,13 @@ pub enum BatchError {
     DecompressesTooLarge(usize),
     #[error("A producer may not set the LogAppendTime flag.")]
     LogAppendTimeFlag,
+    /// Some records break the topic's rules. Each is listed with its index in the batch (KIP-467).
     #[error("The batch was refused because of {} of its records.", .0.len())]
     BadRecords(Vec<(i32, BadRecord)>),
 }
 
-/// One batch. The header is kept apart so that it can change while the body is shared.
+/// One record batch. The header is parsed and kept apart, so that the broker can change it without copying
+/// the body.
 #[derive(Debug, Clone)]
 pub struct Batch {
     pub header: Header,
@@ -53,7 +57,8 @@ pub struct Batch {
 }
 
 impl Batch {
-    /// Takes one whole batch off the front of `bytes`, without checking its CRC.
+    /// Takes one complete batch off the front of `bytes`, without checking its CRC. Returns `None`, and
+    /// leaves `bytes` as they are, if they do not start with one.
     pub fn take(bytes: &mut Bytes) -> Option<Self> {
         let header = Header::parse(bytes).filter(|header| header.size() <= bytes.len())?;
         Some(Self { header, body: bytes.split_to(header.size()).slice(HEADER_LEN..) })
@@ -63,12 +68,13 @@ impl Batch {
         self.header.crc == self.header.checksum(&self.body)
     }
 
-    /// Decompresses the records, up to `limit` bytes.
+    /// Decompresses the records into memory. Fails if they take more than `limit` bytes.
     pub fn open(&self, limit: usize) -> Result<Body, BatchError> {
         Body::new(self, limit)
     }
 
-    /// Decompresses a batch from a log, whose size was checked on its way in.
+    /// Decompresses a batch from a log, with no practical limit, because its size was checked when it was
+    /// produced.
     pub fn open_stored(&self) -> Result<Body, BatchError> {
         self.open(i32::MAX as usize)
     }
@@ -77,7 +83,7 @@ impl Batch {
         [&self.header.to_bytes()[..], &self.body].concat().into()
     }
 
-    /// The marker that this batch holds, if it is a control batch that compaction has not emptied.
+    /// The transaction marker in this batch, if it is a control batch that compaction has not emptied.
     pub fn marker(&self) -> Option<Marker> {
         if !self.header.is_control() {
             return None;
@@ -95,7 +101,7 @@ impl Batch {
     }
 }
 
-/// Ends a producer's transaction in one partition.
+/// A transaction marker: the control record that commits or aborts a producer's transaction in one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Marker {
     pub producer: Producer,
@@ -106,6 +112,7 @@ pub struct Marker {
 fields!(Marker { producer, outcome, coordinator_epoch });
 
 impl Marker {
+    /// Builds the control batch that holds this marker.
     pub fn to_batch(self, now_ms: i64) -> Batch {
         let key = [0, 0, 0, u8::from(self.outcome == Outcome::Commit)];
         let value = encode(false, |writer| {

@@ -1,4 +1,4 @@
-//! The records inside a batch.
+//! Parses the records inside a batch. Malformed bytes give an error, and never a panic.
 //!
 //! A record is `length, attributes i8, timestamp delta, offset delta, key, value, header count,
 //! headers`. Numbers are zigzag varints; a key, value or header part is a length (-1 for null) and
@@ -21,10 +21,11 @@ pub struct Body {
     bytes: Bytes,
 }
 
+/// One record, which borrows its key, value and headers from the decompressed batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Record<'a> {
     pub offset: Offset,
-    /// As the producer set it, even in a batch that has a log-append time.
+    /// The timestamp that the producer set, even in a batch whose timestamp type is LogAppendTime.
     pub timestamp: i64,
     pub key: Option<&'a [u8]>,
     pub value: Option<&'a [u8]>,
@@ -33,6 +34,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    /// The key and the value of each record header, in order.
     pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
         let mut rest = self.headers;
         (0..rest.varint().unwrap_or(0))
@@ -40,6 +42,7 @@ impl<'a> Record<'a> {
     }
 }
 
+/// Encodes keys and values as [`Record::headers`] holds them.
 pub fn encode_headers(headers: &[(Vec<u8>, Option<Vec<u8>>)]) -> Vec<u8> {
     encode(false, |writer| {
         writer.varint(headers.len() as i64);
@@ -63,6 +66,7 @@ impl Body {
         Ok(Self { header: batch.header, bytes })
     }
 
+    /// The records in order. The caller must stop at the first error.
     pub fn records(&self) -> impl Iterator<Item = Result<Record<'_>, BatchError>> {
         let mut rest = &self.bytes[..];
         (0..self.header.record_count).map(move |_| {
@@ -87,6 +91,7 @@ pub(super) struct Outline {
     pub len: usize,
 }
 
+/// A parsed record, before the batch's base offset and base timestamp are added.
 struct Fields<'a> {
     outline: Outline,
     key: Option<&'a [u8]>,
@@ -94,7 +99,8 @@ struct Fields<'a> {
     headers: &'a [u8],
 }
 
-/// Checks the next `count` records of a stream and moves past them. `visit` gets each one's index and outline.
+/// Checks that the next `count` records of a stream are well formed, and moves past them. `visit` gets each
+/// record's index and summary.
 #[inline]
 pub(super) fn skip_records(
     stream: &mut impl BufRead,
@@ -103,17 +109,20 @@ pub(super) fn skip_records(
 ) -> Result<(), BatchError> {
     let mut index = 0;
     while index < count {
-        // A call for each record would cost a decompressor's stream more than the record does.
+        // Parse all complete records in the buffer at once. Calling a decompressor's stream for each record
+        // would cost more than parsing the record does.
         let buffered = stream.fill_buf().map_err(|_| MALFORMED)?;
-        let (mut rest, mut whole) = (buffered, 0);
+        let mut rest = buffered;
+        let mut parsed_bytes = 0;
         while index < count
             && let Some(fields) = take_record(&mut rest)
         {
             visit(index, fields.outline)?;
-            (index, whole) = (index + 1, buffered.len() - rest.len());
+            index += 1;
+            parsed_bytes = buffered.len() - rest.len();
         }
-        stream.consume(whole);
-        if whole == 0 {
+        stream.consume(parsed_bytes);
+        if parsed_bytes == 0 {
             visit(index, skip_split_record(stream).ok_or(MALFORMED)?)?;
             index += 1;
         }
@@ -121,7 +130,8 @@ pub(super) fn skip_records(
     Ok(())
 }
 
-/// The slow way, for a record that lies across two of the decompressor's chunks, or is malformed.
+/// Skips one record byte by byte. This is the slow path, for a record that spans two of the decompressor's
+/// chunks or is malformed.
 #[cold]
 fn skip_split_record(stream: &mut impl BufRead) -> Option<Outline> {
     let len = u64::try_from(Stream(stream).varint()?).ok()?;
@@ -132,6 +142,8 @@ fn skip_split_record(stream: &mut impl BufRead) -> Option<Outline> {
     (record.limit() == 0).then_some(outline)
 }
 
+/// Parses the record at the front of `bytes` and moves past it. Returns `None` if it is incomplete or
+/// malformed.
 #[inline]
 fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Fields<'a>> {
     let len = usize::try_from(bytes.varint()?).ok()?;
@@ -142,18 +154,21 @@ fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Fields<'a>> {
     record.is_empty().then_some(Fields { outline, key, value, headers })
 }
 
-/// The grammar of a record, over a slice that can lend its bytes or a stream that only skips them.
+/// The grammar of a record, written once for two kinds of input: a slice, which lends out its bytes, and a
+/// stream, which only skips them.
 pub(super) trait Source {
+    /// What reading a key, a value or a header part yields: the bytes for a slice, and nothing for a stream.
     type Run;
 
     fn byte(&mut self) -> Option<u8>;
     fn run(&mut self, len: usize) -> Option<Self::Run>;
 
-    /// Reads at most `bytes` bytes, since clients disagree on what a longer varint means.
+    /// Reads a zigzag varint of at most `max_bytes` bytes. A longer one is malformed, because clients
+    /// disagree on what it means.
     #[inline]
-    fn zigzag(&mut self, bytes: u32) -> Option<i64> {
+    fn zigzag(&mut self, max_bytes: u32) -> Option<i64> {
         let mut value = 0u64;
-        for index in 0..bytes {
+        for index in 0..max_bytes {
             let byte = self.byte()?;
             value |= u64::from(byte & 0x7f) << (7 * index);
             if byte < 0x80 {
@@ -168,6 +183,7 @@ pub(super) trait Source {
         self.zigzag(5)?.try_into().ok()
     }
 
+    /// Reads a length and that many bytes. The outer `None` means malformed, and the inner one a null.
     #[inline]
     fn nullable_run(&mut self) -> Option<Option<Self::Run>> {
         match usize::try_from(self.varint()?) {
@@ -176,19 +192,24 @@ pub(super) trait Source {
         }
     }
 
+    /// Reads a record of `len` bytes from its attributes through its value.
     #[inline]
     #[expect(clippy::type_complexity, reason = "an alias could not name `Self::Run` more briefly")]
     fn key_and_value(&mut self, len: usize) -> Option<(Outline, Option<Self::Run>, Option<Self::Run>)> {
-        let (_attributes, timestamp_delta, offset_delta) =
-            (self.byte()?, self.zigzag(10)?, self.varint()?.into());
-        let (key, value) = (self.nullable_run()?, self.nullable_run()?);
+        let _attributes = self.byte()?;
+        let timestamp_delta = self.zigzag(10)?;
+        let offset_delta = self.varint()?.into();
+        let key = self.nullable_run()?;
+        let value = self.nullable_run()?;
         Some((Outline { timestamp_delta, offset_delta, has_key: key.is_some(), len }, key, value))
     }
 
+    /// Skips the record headers. A header's key must not be null.
     #[inline]
     fn headers(&mut self) -> Option<()> {
         for _ in 0..u32::try_from(self.varint()?).ok()? {
-            let (_key, _value) = (self.nullable_run()??, self.nullable_run()?);
+            let _key = self.nullable_run()??;
+            let _value = self.nullable_run()?;
         }
         Some(())
     }
@@ -208,6 +229,7 @@ impl<'a> Source for &'a [u8] {
     }
 }
 
+/// Reads record fields from a stream, and skips their bytes instead of keeping them.
 pub(super) struct Stream<'a, R>(pub &'a mut R);
 
 impl<R: BufRead> Source for Stream<'_, R> {

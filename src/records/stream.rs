@@ -1,6 +1,6 @@
-//! Reading a batch's records as they are decompressed, so that memory does not grow with their size.
+//! Reads a batch's records while they are being decompressed, so that memory does not grow with their size.
 //!
-//! A megabyte in the log can hold 256 MiB of records, or one record of that size.
+//! A batch of one megabyte in the log can decompress to 256 MiB of records, or to one record of that size.
 
 use std::io::{BufRead, Read};
 
@@ -8,16 +8,17 @@ use super::record::{MALFORMED, Source, Stream};
 use super::{Batch, BatchError, codec};
 use crate::types::{Codec, Offset};
 
-/// A record of which only the first fields have been read.
+/// A record whose offset and timestamp have been read, and whose key, value and headers are still in the
+/// stream.
 pub struct StreamedRecord<'a> {
     pub offset: Offset,
-    /// As the producer set it, even in a batch that has a log-append time.
+    /// The timestamp that the producer set, even in a batch whose timestamp type is LogAppendTime.
     pub timestamp: i64,
     /// The key, the value and the headers, as encoded.
     pub(super) rest: std::io::Take<&'a mut dyn BufRead>,
 }
 
-/// Which of its parts a record has.
+/// Whether a record's key and value are present, as opposed to null.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Parts {
     pub has_key: bool,
@@ -30,7 +31,8 @@ impl StreamedRecord<'_> {
         self.rest.limit() as usize
     }
 
-    /// Gives `take` the key in pieces. It must be the first thing that is read.
+    /// Passes the key to `take` in pieces, and reads the value's length. Nothing else of the record may have
+    /// been read before.
     pub fn read_key(&mut self, take: impl FnMut(&[u8])) -> Result<Parts, BatchError> {
         let key_len = usize::try_from(Stream(&mut self.rest).varint().ok_or(MALFORMED)?).ok();
         self.read(key_len.unwrap_or(0), take)?;
@@ -38,6 +40,7 @@ impl StreamedRecord<'_> {
         Ok(Parts { has_key: key_len.is_some(), has_value: value_len >= 0 })
     }
 
+    /// Passes the record's next `len` bytes to `take` in pieces.
     pub(super) fn read(&mut self, mut len: usize, mut take: impl FnMut(&[u8])) -> Result<(), BatchError> {
         while len > 0 {
             let chunk = self.rest.fill_buf().ok().filter(|chunk| !chunk.is_empty()).ok_or(MALFORMED)?;
@@ -51,7 +54,8 @@ impl StreamedRecord<'_> {
 }
 
 impl Batch {
-    /// Gives `visit` each record in turn, until it returns `false`. At most `limit` bytes are decompressed.
+    /// Calls `visit` with each record in turn, until it returns `false`. Fails if that takes more than
+    /// `limit` decompressed bytes.
     pub fn stream(
         &self,
         limit: usize,
@@ -67,7 +71,7 @@ impl Batch {
                 }
                 record.read(record.unread_bytes(), |_| {})?;
             }
-            // The decompressor reads its trailer only when it is asked for more.
+            // Ask for more bytes, because only then does the decompressor read and check its trailer.
             stream.fill_buf().map(drop).map_err(|_| codec::UNREADABLE)
         };
         let outcome = match self.header.codec().ok_or(codec::UNREADABLE)? {
@@ -75,11 +79,13 @@ impl Batch {
             Codec::None => read_all(&mut &self.body[..]),
             codec => codec::decompress(codec, &self.body, limit, |stream| read_all(stream)),
         };
-        // The bytes that were left unread are no fault of the batch.
+        // If `visit` stopped early, ignore the decompressor's complaint about the bytes that were left
+        // unread.
         if has_stopped { Ok(()) } else { outcome }
     }
 
-    /// The same for a batch from a log, whose size was checked on its way in.
+    /// Like [`Self::stream`] with no practical limit, for a batch from a log, whose size was checked when it
+    /// was produced.
     pub fn stream_stored(
         &self,
         visit: impl FnMut(&mut StreamedRecord<'_>) -> Result<bool, BatchError>,

@@ -1,3 +1,5 @@
+//! Tests of batch validation and of the codecs' framings, with valid, inconsistent and damaged batches.
+
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -17,7 +19,7 @@ fn batch(codec: Codec, timestamps: &[i64], value: &[u8]) -> Batch {
     builder.finish(Levels::default())
 }
 
-/// The batch's bytes, with a length and a checksum that suit whatever was done to it.
+/// Encodes a batch that a test has altered, with its length and CRC made to match.
 fn sealed(mut batch: Batch) -> Bytes {
     batch.header.body_len = batch.body.len();
     batch.header.crc = batch.header.checksum(&batch.body);
@@ -30,7 +32,7 @@ fn values(batch: &Batch) -> Vec<Vec<u8>> {
 
 #[test]
 fn a_good_batch_is_stored_as_sent_in_every_codec() {
-    // Large enough that records lie across the decompressors' chunks.
+    // The value is large enough that records span the decompressors' chunks.
     let value: Vec<u8> = (0..50_000u32).map(|n| (n % 251) as u8).collect();
     for codec in Codec::ALL {
         let sent = batch(codec, &[5, 9, 7], &value).to_bytes();
@@ -53,7 +55,7 @@ fn a_topic_can_demand_any_codec() {
 }
 
 #[test]
-fn a_wrong_largest_timestamp_is_mended_even_when_compressed() {
+fn a_wrong_max_timestamp_is_corrected_even_when_compressed() {
     for codec in Codec::ALL {
         let mut sent = batch(codec, &[5, 9, 7], b"");
         sent.header.max_timestamp = NO_TIMESTAMP;
@@ -66,10 +68,10 @@ fn a_wrong_largest_timestamp_is_mended_even_when_compressed() {
 fn an_inconsistent_header_is_invalid() {
     let faults: [fn(&mut Header); 7] = [
         |header| header.base_offset = Offset(1),
-        |header| (header.record_count, header.last_offset_delta) = (0, -1),
+        |header| *header = Header { record_count: 0, last_offset_delta: -1, ..*header },
         |header| header.last_offset_delta = 5,
-        |header| (header.record_count, header.last_offset_delta) = (3, 2),
-        |header| (header.record_count, header.last_offset_delta) = (1, 0),
+        |header| *header = Header { record_count: 3, last_offset_delta: 2, ..*header },
+        |header| *header = Header { record_count: 1, last_offset_delta: 0, ..*header },
         |header| header.attributes |= 0x20,
         |header| header.producer = Producer::new(1, 0),
     ];
@@ -113,7 +115,8 @@ fn lz4_has_independent_blocks_because_java_reads_no_other() {
 
 #[test]
 fn lz4_must_be_one_whole_frame_of_the_current_format() {
-    let (whole, plain) = (batch(Codec::Lz4, &[1], b"value"), batch(Codec::None, &[1], b"value"));
+    let whole = batch(Codec::Lz4, &[1], b"value");
+    let plain = batch(Codec::None, &[1], b"value");
     let block = lz4_flex::block::compress(&plain.body);
     let legacy = [&0x184c_2102_u32.to_le_bytes()[..], &(block.len() as u32).to_le_bytes(), &block].concat();
     for body in [whole.body.slice(..whole.body.len() - 4), legacy.into()] {
@@ -150,9 +153,14 @@ fn decompression_stops_at_the_limits() {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(Config {
+        cases: 2000,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..Config::default()
+    })]
 
-    /// The checksum is made right again, so that the damage reaches the parsers.
+    /// The CRC is recomputed after the damage, so that the damage reaches the parsers.
     #[test]
     fn whatever_passes_validation_can_be_read(codec in 0..5usize, damage: Vec<(usize, u8)>) {
         let mut bytes = batch(Codec::ALL[codec], &[1, 2, 3], b"some value").to_bytes().to_vec();

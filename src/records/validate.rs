@@ -1,7 +1,7 @@
-//! The checks that a producer's batch passes before it may enter a log.
+//! The checks that a producer's batch must pass before it is appended, like Kafka's `LogValidator`.
 //!
-//! A good batch is stored as sent. Only its header changes, unless the topic demands another codec
-//! or the producer numbered its records wrongly.
+//! A valid batch is stored as it was sent, and only its header may change. The records are rewritten only if
+//! the topic's `compression.type` demands another codec, or if their offset deltas are not 0, 1, 2 and so on.
 
 use std::io::BufRead;
 use std::ops::RangeInclusive;
@@ -14,24 +14,25 @@ use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, codec};
 use crate::config::{TimestampType, TopicConfig};
 use crate::types::{Codec, Offset};
 
-/// The shortest message of any format, below which Kafka calls a length corrupt.
+/// The size of the shortest message in any format. Kafka reports a smaller length as corrupt, and so do we.
 const MIN_MESSAGE_LEN: usize = 14;
-/// Enough for a client to tell the user what is wrong, and a bound on the response.
+/// How many bad records an error lists. That is enough for a client to tell the user what is wrong, and
+/// bounds the size of the response.
 const MAX_BAD_RECORDS: usize = 1000;
 
-/// What a topic demands of a batch at this moment.
+/// What a topic's settings demand of a batch that is produced at one moment.
 #[derive(Debug, Clone)]
 pub struct Rules {
     pub max_batch_bytes: usize,
     pub max_decompressed_bytes: usize,
-    /// The limit on one record of a compressed batch.
+    /// The limit on the decompressed size of one record in a compressed batch.
     pub max_compressed_record_bytes: usize,
     pub requires_key: bool,
-    /// The timestamps that a producer may set, besides "none".
+    /// The timestamps that a producer may set. `NO_TIMESTAMP` is always allowed too.
     pub timestamps: RangeInclusive<i64>,
-    /// The broker's clock, if it replaces the producer's timestamps.
+    /// The broker's clock, if the topic's timestamp type is LogAppendTime.
     pub log_append_time: Option<i64>,
-    /// The codec to store, if not the producer's.
+    /// The codec to store the batch in, or `None` to keep the producer's.
     pub codec: Option<Codec>,
     pub levels: Levels,
 }
@@ -52,6 +53,7 @@ impl Rules {
     }
 }
 
+/// Why one record of a batch is rejected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum BadRecord {
     #[error("A record in a compacted topic needs a key.")]
@@ -74,7 +76,8 @@ impl Batch {
     }
 }
 
-/// The size of the batch at the front, if all of it is there.
+/// The size of the batch at the front of `bytes`, or `None` if it is incomplete. Fails if its length or its
+/// magic byte is impossible.
 fn frame_len(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
     let Some(&[a, b, c, d]) = bytes.get(8..PREFIX_LEN) else { return Ok(None) };
     let len = usize::try_from(i32::from_be_bytes([a, b, c, d])).ok().filter(|len| *len >= MIN_MESSAGE_LEN);
@@ -99,7 +102,7 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     check_header(&sent)?;
 
     let codec = sent.codec().ok_or(BatchError::Invalid("its compression codec is unknown"))?;
-    let walked = match codec {
+    let summary = match codec {
         Codec::None => walk(&mut &batch.body[..], &sent, rules),
         Codec::Lz4 if !codec::is_whole_lz4_frame(&batch.body) => Err(codec::UNREADABLE),
         _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| {
@@ -107,15 +110,16 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
         }),
     }?;
 
-    // Some clients never set the largest timestamp, and time lookup and retention depend on it.
-    // Only the broker may set a delete horizon or a log-append time.
+    // Set the max timestamp from the records, because some clients never set it, and lookups by timestamp and
+    // retention depend on it. Clear the delete horizon and LogAppendTime flags, which only the broker may
+    // set.
     batch.header =
-        Header { max_timestamp: walked.max_timestamp, ..sent.without_delete_horizon().with_create_time() };
+        Header { max_timestamp: summary.max_timestamp, ..sent.without_delete_horizon().with_create_time() };
     if let Some(now_ms) = rules.log_append_time {
         batch.header = batch.header.with_log_append_time(now_ms);
     }
     let stored_codec = rules.codec.unwrap_or(codec);
-    if stored_codec != codec || !walked.numbered_in_order {
+    if stored_codec != codec || !summary.numbered_in_order {
         batch = rewrite(&batch, stored_codec, rules)?;
         check_size(&batch.header, rules)?;
     } else if batch.header != sent {
@@ -125,7 +129,8 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
 }
 
 fn check_size(header: &Header, rules: &Rules) -> Result<(), BatchError> {
-    let (size, limit) = (header.size(), rules.max_batch_bytes);
+    let size = header.size();
+    let limit = rules.max_batch_bytes;
     if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
 }
 
@@ -146,13 +151,16 @@ fn check_header(header: &Header) -> Result<(), BatchError> {
     Err(BatchError::Invalid(broken))
 }
 
+/// What validation learns from reading a batch's records.
 struct Walked {
     max_timestamp: i64,
+    /// Whether each record's offset delta equals its index in the batch.
     numbered_in_order: bool,
 }
 
+/// Checks every record in `stream`, which holds the batch's decompressed body.
 fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Walked, BatchError> {
-    let mut walked = Walked { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+    let mut summary = Walked { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
     let mut bad_records = Vec::new();
     let keeps_timestamps = rules.log_append_time.is_none();
     if !keeps_timestamps && header.log_append_time().is_some() {
@@ -163,8 +171,8 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
             return Err(BatchError::Invalid("a record exceeds max.decompressed.message.bytes"));
         }
         let timestamp = header.base_timestamp.wrapping_add(record.timestamp_delta);
-        walked.max_timestamp = walked.max_timestamp.max(timestamp);
-        walked.numbered_in_order &= record.offset_delta == i64::from(index);
+        summary.max_timestamp = summary.max_timestamp.max(timestamp);
+        summary.numbered_in_order &= record.offset_delta == i64::from(index);
         let fault = if rules.requires_key && !record.has_key {
             BadRecord::MissingKey
         } else if keeps_timestamps && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
@@ -181,9 +189,10 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
     if !stream.fill_buf().map_err(|_| codec::UNREADABLE)?.is_empty() {
         return Err(BatchError::Invalid("it holds more records than it counts"));
     }
-    if bad_records.is_empty() { Ok(walked) } else { Err(BatchError::BadRecords(bad_records)) }
+    if bad_records.is_empty() { Ok(summary) } else { Err(BatchError::BadRecords(bad_records)) }
 }
 
+/// Builds the batch again in `codec`, with consecutive offsets.
 fn rewrite(batch: &Batch, codec: Codec, rules: &Rules) -> Result<Batch, BatchError> {
     let mut builder = Builder::new(batch.header.with_codec(codec));
     let mut offsets = (0..).map(Offset);

@@ -1,19 +1,22 @@
-//! Aborted transactions, which a `read_committed` consumer is told to skip.
+//! The transaction index: the aborted transactions whose records a `read_committed` consumer is told to skip.
 //!
-//! A segment's `.txnindex` lists those whose marker it holds. An entry is `version i16 = 0` and the
-//! four fields of [`Aborted`] as i64. The lists are also kept in memory, at 32 bytes an entry.
+//! A segment's `.txnindex` file lists the transactions whose abort marker is in that segment. An entry is
+//! `version i16 = 0` and then the four fields of [`AbortedTxn`], each an i64. The lists are also kept in
+//! memory, at 32 bytes an entry, so a fetch never reads the files.
 
 use crate::protocol::wire::{Malformed, Reader, encode};
 use crate::types::{Offset, ProducerId};
 
 pub(super) const ENTRY_LEN: usize = 34;
 
+/// One aborted transaction in one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Aborted {
     pub producer_id: ProducerId,
     pub first_offset: Offset,
+    /// The offset of the abort marker.
     pub marker_offset: Offset,
-    /// Every transaction that began below this offset had ended by this one's marker.
+    /// Every transaction that started below this offset had ended once this transaction's marker was written.
     pub last_stable_offset: Offset,
 }
 
@@ -26,7 +29,7 @@ pub(super) fn encode_all(entries: &[Aborted]) -> Vec<u8> {
     })
 }
 
-/// The whole entries at the front of a file.
+/// Decodes a file's entries, and stops at the first that is incomplete or has an unknown version.
 pub(super) fn decode_all(bytes: &[u8]) -> Vec<Aborted> {
     bytes.chunks(ENTRY_LEN).map_while(|entry| decode(&mut Reader::new(entry)).ok()).collect()
 }

@@ -1,4 +1,8 @@
-//! Copies a partition that Kafka wrote, in one pass. The batches stay as they are, and all else is made anew from them.
+//! Imports one partition directory that Apache Kafka wrote, for `ottla import`.
+//!
+//! The batches are checked and copied as they are, in one pass. The indexes and the checkpoint are built anew
+//! from them, and so are the producer state and the leader epochs where Kafka's own files do not have them.
+//! Kafka's directory is only read.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -18,61 +22,65 @@ use crate::platform::{Disk, OsDisk, Wait};
 use crate::records::Batch;
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
+/// Batches are gathered into writes of at least this size.
 const WRITE_BYTES: usize = 1 << 20;
 
-/// A partition's folder, and what Kafka's checkpoints say of it.
+/// One of Kafka's partition directories, and what Kafka's metadata and checkpoint files say about it.
 #[derive(Debug, Clone)]
 pub struct Foreign {
     pub path: PathBuf,
     pub topic_id: TopicId,
     pub config: Arc<TopicConfig>,
-    /// No batch can be from a later one.
+    /// The partition's leader epoch in Kafka's metadata. A batch with a higher epoch counts as damaged.
     pub leader_epoch: LeaderEpoch,
     pub log_start: Offset,
     pub high_watermark: Offset,
+    /// The first dirty offset, from Kafka's cleaner checkpoint.
     pub cleaned_to: Offset,
-    /// The log reaches at least this far, and only what follows may be torn.
+    /// Kafka's recovery point. The log must reach this offset, and only what follows it may be torn.
     pub synced: Offset,
     pub has_stopped_cleanly: bool,
 }
 
-fn epochs_in(folder: &Path) -> Epochs {
-    std::fs::read(folder.join(epochs::FILE)).ok().and_then(|bytes| Epochs::decode(&bytes)).unwrap_or_default()
+fn epochs_in(dir: &Path) -> Epochs {
+    std::fs::read(dir.join(epochs::FILE)).ok().and_then(|bytes| Epochs::decode(&bytes)).unwrap_or_default()
 }
 
 impl Foreign {
-    /// Whether it has seen a leader that the metadata does not know of.
+    /// Whether the replica has seen a leader epoch that Kafka's metadata does not have, which means that the
+    /// metadata is out of date.
     pub fn is_ahead(&self) -> bool {
         epochs_in(&self.path).latest() > Some(self.leader_epoch)
     }
 
-    /// Returns what the user should know of it. Everything is synced.
+    /// Copies the partition into the new directory `to`, and syncs everything. Adds its progress to
+    /// `copied_bytes`. Returns warnings for the user, each worded to follow the partition's name.
     pub fn copy(&self, store: &Arc<Store>, to: PathBuf, copied_bytes: &AtomicU64) -> LogResult<Vec<String>> {
-        let (segments, mut notes) = (walk::segments_in(&self.path)?, Vec::new());
+        let segments = walk::segments_in(&self.path)?;
+        let mut notes = Vec::new();
         let Some((first, _)) = segments.first() else { return self.check_end(Offset(0)).map(|()| notes) };
-        let folder = Folder { store: store.clone(), path: to };
-        folder.disk().create_dir(&folder.path)?;
+        let dir = Folder { store: store.clone(), path: to };
+        dir.disk().create_dir(&dir.path)?;
         if matches!(&segments[..], [(Offset(0), only)] if OsDisk.size(only)? == 0) {
             return self.check_end(Offset(0)).map(|()| notes);
         }
-        let mut state = State::blank(&folder, self.config.clone(), *first);
+        let mut state = State::blank(&dir, self.config.clone(), *first);
         state.unload_segments();
         state.load_epochs(epochs_in(&self.path));
-        let mut copy = Copy {
-            folder: &folder,
-            state,
-            snapshots: walk::numbered_in(&self.path, SNAPSHOT)?,
-            copied_bytes,
-        };
-        for (place, (base, path)) in segments.iter().enumerate() {
-            let (mut walk, next) = (Walk::open(path)?, segments.get(place + 1).map(|(next, _)| *next));
+        let mut import =
+            Copy { folder: &dir, state, snapshots: walk::numbered_in(&self.path, SNAPSHOT)?, copied_bytes };
+        for (index, (base, path)) in segments.iter().enumerate() {
+            let mut reader = Walk::open(path)?;
+            let next = segments.get(index + 1).map(|(next, _)| *next);
             let limit = next.unwrap_or(Offset(i64::MAX)).min(Offset(base.0.saturating_add(1 << 31)));
-            copy.segment(&mut walk, *base, limit, self.leader_epoch)?;
-            let (end, position) = (copy.state.log_end_offset(), walk.position);
-            let torn_bytes = walk.size - position;
-            // Anything but an unfinished last write is for Kafka's own recovery, or a person, to judge.
+            import.segment(&mut reader, *base, limit, self.leader_epoch)?;
+            let end = import.state.log_end_offset();
+            let position = reader.position;
+            let torn_bytes = reader.size - position;
+            // Drop only a torn write at the very end of the log. Any other bad batch fails the import, and is
+            // left for Kafka's own recovery or the operator to judge.
             let may_be_torn = next.is_none() && !self.has_stopped_cleanly && end >= self.synced;
-            if torn_bytes > 0 && (!may_be_torn || walk.skip_damage(end..limit)?) {
+            if torn_bytes > 0 && (!may_be_torn || reader.skip_damage(end..limit)?) {
                 return Err(LogError::damaged(
                     path,
                     format!("there is no sound batch at byte {position}, where offset {end} is next"),
@@ -86,26 +94,37 @@ impl Foreign {
             let is_gap = |next: &Offset| {
                 *next > end.max(self.log_start).max(self.cleaned_to) && !self.config.cleanup_policy.compact
             };
-            notes.extend(next.filter(is_gap).map(|next| format!("has no records from offset {end} up to {next}; unless it was once compacted, a segment is missing")));
+            if let Some(next) = next.filter(is_gap) {
+                notes.push(format!(
+                    "has no records from offset {end} up to {next}; unless it was once compacted, a segment \
+                     is missing"
+                ));
+            }
         }
-        self.check_end(copy.state.log_end_offset())?;
-        let deleted_to = copy
+        self.check_end(import.state.log_end_offset())?;
+        let deleted_to = import
             .state
             .epochs()
             .first_offset()
-            .filter(|it| *it > self.log_start.max(*first) && !self.has_stopped_cleanly);
-        notes.extend(deleted_to.map(|to| format!("may have had its records below offset {to} deleted just before Kafka was killed; they are there again")));
-        copy.take_snapshots_up_to(copy.state.log_end_offset());
-        let mut state = copy.state;
+            .filter(|offset| *offset > self.log_start.max(*first) && !self.has_stopped_cleanly);
+        if let Some(to) = deleted_to {
+            notes.push(format!(
+                "may have had its records below offset {to} deleted just before Kafka was killed; they are \
+                 there again"
+            ));
+        }
+        import.take_snapshots_up_to(import.state.log_end_offset());
+        let mut state = import.state;
         state.finish_import(self.log_start, self.high_watermark, self.cleaned_to);
-        folder.write_topic_id(self.topic_id)?;
+        dir.write_topic_id(self.topic_id)?;
         let checkpoint = Checkpoint { topic_id: self.topic_id, rebuilding: true, ..Checkpoint::default() };
         let saved = Saved::new(checkpoint, Epochs::unsaved());
-        let log = Log::assemble(folder, self.topic_id, state, saved);
+        let log = Log::assemble(dir, self.topic_id, state, saved);
         log.save(&mut log.saved.lock(), None).map(|()| notes)
     }
 
-    /// A missing segment or a damaged offset would otherwise have offsets used twice, or records renumbered.
+    /// Checks the log end offset `end` against Kafka's recovery point. Without this check, a missing last
+    /// segment would have offsets used twice, and a damaged base offset would renumber records.
     fn check_end(&self, end: Offset) -> LogResult<()> {
         let synced = self.synced;
         if end < synced || (self.has_stopped_cleanly && synced > Offset(0) && end > synced) {
@@ -118,19 +137,22 @@ impl Foreign {
     }
 }
 
+/// The import of one partition, in progress.
 struct Copy<'a> {
     folder: &'a Folder,
     state: State,
-    /// Kafka's, in order. They may know of producers whose batches are gone, and have forgotten expired ones.
+    /// Kafka's producer snapshots that have not been reached yet, in offset order. They are preferred to a
+    /// replay, because they know producers whose batches are gone, and omit producers that have expired.
     snapshots: Vec<(Offset, PathBuf)>,
     copied_bytes: &'a AtomicU64,
 }
 
 impl Copy<'_> {
-    /// Stops before the first batch that is not sound.
+    /// Copies and indexes the segment at `base`. Stops before the first batch that is corrupt, is out of
+    /// order, reaches the offset `limit`, or has a leader epoch above `last_epoch`.
     fn segment(
         &mut self,
-        walk: &mut Walk,
+        reader: &mut Walk,
         base: Offset,
         limit: Offset,
         last_epoch: LeaderEpoch,
@@ -140,14 +162,16 @@ impl Copy<'_> {
         let file = segment.log.clone();
         self.state.load_segment(segment);
         self.state.load_log_end_offset(base);
-        let (mut pending, mut written) = (Vec::new(), 0);
+        let mut pending = Vec::new();
+        let mut written = 0;
         loop {
-            let next = walk
+            let next = reader
                 .peek(self.state.log_end_offset()..limit)?
                 .filter(|(header, _)| header.leader_epoch <= last_epoch);
             if !pending.is_empty() && (next.is_none() || pending.len() >= WRITE_BYTES) {
                 file.write_at(&pending, &[], written, Wait::Allowed)?;
-                // The last page is left alone, because the next write to it would wait.
+                // Leave the last pages out of the write-back, because the next write to them would have to
+                // wait for it.
                 let pages = |position: u64| position - position % (64 << 10);
                 let range = pages(written)..pages(written + pending.len() as u64);
                 if !range.is_empty() {
@@ -161,16 +185,18 @@ impl Copy<'_> {
             let marker =
                 header.is_control().then(|| Batch::take(&mut bytes.to_vec().into())?.marker()).flatten();
             pending.extend_from_slice(bytes);
-            walk.position += header.size() as u64;
+            reader.position += header.size() as u64;
             self.take_snapshots_up_to(header.base_offset);
             self.state.import_batch(&header, marker);
         }
-        // Records without timestamps are as old as their file.
-        file.set_modified_ms(OsDisk.modified_ms(&walk.path)?)?;
+        // Keep the modification time, because retention uses it for records without timestamps.
+        file.set_modified_ms(OsDisk.modified_ms(&reader.path)?)?;
         self.state.store_loaded_indexes()?;
         self.state.active().files()[..3].iter().try_for_each(|file| file.assume_dirty())
     }
 
+    /// Replaces the producer state with Kafka's latest readable snapshot at or below `offset`, provided that
+    /// it covers every batch copied so far.
     fn take_snapshots_up_to(&mut self, offset: Offset) {
         let due = self.snapshots.partition_point(|(at, _)| *at <= offset);
         let read = |(at, path): (Offset, PathBuf)| -> Option<Producers> {

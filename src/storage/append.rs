@@ -1,4 +1,8 @@
-//! Appending, rolling and syncing.
+//! The leader's appends, and what they share with a follower's: writing, rolling segments and syncing to
+//! disk.
+//!
+//! An append assigns offsets and writes the batch to the page cache under the log's lock, so the batch
+//! survives a crash of the process. It survives a power cut only after [`Log::sync`].
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -12,23 +16,28 @@ use crate::platform::Wait;
 use crate::records::{Batch, Header, Marker};
 use crate::types::{LeaderEpoch, Offset};
 
-/// A log asks for write-back after this much. Steps of 8 MiB more than doubled the 99th percentile of latency.
+/// A log asks the kernel to start writing its dirty pages after this many bytes. Steps of 8 MiB more than
+/// doubled the 99th percentile of produce latency.
 const WRITE_BACK_BYTES: u64 = 1 << 20;
-/// Index entries move to their files after this much of the log.
+/// Index entries are written to their files each time the active segment has grown by this many bytes.
 const INDEX_STEP_BYTES: u64 = 8 << 20;
 
+/// The outcome of a leader's append.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Appended {
     pub base_offset: Offset,
+    /// The offset after the batch's last record.
     pub next_offset: Offset,
     pub max_timestamp: i64,
     pub log_start: Offset,
-    /// The batch was a retry, and the offsets are its original's.
+    /// Whether the batch was an idempotent producer's retry. If so, nothing was written, and the offsets and
+    /// the timestamp are those of the original batch.
     pub duplicate: bool,
-    /// [`Log::write_back`] has work to do.
+    /// Whether the caller should schedule a call of [`Log::write_back`].
     pub wants_write_back: bool,
 }
 
+/// Why a leader's append failed.
 #[derive(Debug, thiserror::Error)]
 pub enum AppendError {
     #[error(transparent)]
@@ -40,8 +49,10 @@ pub enum AppendError {
 }
 
 impl Log {
-    /// Gives a batch its offset and writes it. If a file must first be made or opened, `Wait::Never`
-    /// fails with `WouldBlock` and changes nothing.
+    /// Assigns the next offsets and the leader epoch `epoch` to a validated batch, and writes it without an
+    /// fsync. Fails unless the log leads in that epoch and the batch passes the producer checks.
+    ///
+    /// If a file must first be created or opened, `Wait::Never` fails with `WouldBlock` and appends nothing.
     pub fn append(
         &self,
         epoch: LeaderEpoch,
@@ -60,7 +71,8 @@ impl Log {
         }
     }
 
-    /// Makes or opens the file that a batch would go to.
+    /// Rolls a new segment if the batch needs one, and opens the active segment's file. May wait for the
+    /// disk.
     pub(super) fn make_writable(&self, header: &Header, now_ms: i64) -> LogResult<()> {
         self.roll_if(|state| state.must_roll(self, header, now_ms))?;
         let active = self.lock()?.active().log.clone();
@@ -70,6 +82,7 @@ impl Log {
         }
     }
 
+    /// One attempt at an append, which never waits for the disk.
     fn try_append(
         &self,
         leader_epoch: LeaderEpoch,
@@ -103,7 +116,8 @@ impl Log {
         Ok(appended)
     }
 
-    /// Writes a batch that has its offset, without waiting. Returns whether [`Log::write_back`] has work to do.
+    /// Writes a batch whose base offset is the log end offset, or fails with `WouldBlock` if a segment must
+    /// be rolled or opened first. Returns whether [`Log::write_back`] has work to do.
     pub(super) fn write(
         &self,
         state: &mut State,
@@ -114,10 +128,12 @@ impl Log {
         if !state.status().accepts_appends() || state.must_roll(self, &batch.header, now_ms) {
             return Err(LogError::WouldBlock);
         }
-        let (interval, size_before) = (state.config().index_interval_bytes, state.active().size);
-        match state.segments_mut().write_to_active(batch, interval) {
+        let index_interval_bytes = state.config().index_interval_bytes;
+        let size_before = state.active().size;
+        match state.segments_mut().write_to_active(batch, index_interval_bytes) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
-            // A write that found no space is taken back, and then nothing about the file is unknown.
+            // On a full disk, truncate the partial write away. The file's content is then known again, so the
+            // log can stay in service.
             Err(error) if error.is_out_of_space() && state.active().log.truncate(size_before).is_ok() => {
                 return Err(error);
             }
@@ -128,14 +144,15 @@ impl Log {
         Ok(rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES)
     }
 
-    /// Begins a new segment if `wanted` says so and the active one spans any offset. Waits for no sync of
-    /// the old one, so a crash can tear any segment past the recovery point.
-    pub(super) fn roll_if(&self, wanted: impl FnOnce(&State) -> bool) -> LogResult<()> {
+    /// Rolls a new segment if `should_roll` says so and the active segment spans any offset. A blank log gets
+    /// its first segment regardless. The old segment is not synced here, so a crash can tear any segment past
+    /// the recovery point, and not only the last.
+    pub(super) fn roll_if(&self, should_roll: impl FnOnce(&State) -> bool) -> LogResult<()> {
         let _rolling = self.rolling.lock();
         let mut state = self.lock()?;
-        let blank = state.status().is_blank();
-        if !blank {
-            if state.active().base == state.log_end_offset() || !wanted(&state) {
+        let is_blank = state.status().is_blank();
+        if !is_blank {
+            if state.active().base == state.log_end_offset() || !should_roll(&state) {
                 return Ok(());
             }
             state.status_mut().pause_appends();
@@ -143,11 +160,12 @@ impl Log {
         let segment = Segment::new(&self.folder, state.log_end_offset());
         drop(state);
 
-        if blank {
+        if is_blank {
             self.or_fail_unless_full(self.save_first())?;
         }
         if let Err(error) = self.or_fail_unless_full(segment.create()) {
-            // The old segment may grow past where this one was to begin.
+            // Remove whatever was created. Appends go on in the old segment, which may grow past this base
+            // offset, and recovery must not find a segment that overlaps it.
             if error.is_out_of_space() {
                 self.or_fail(self.folder.remove_segment(segment.base).and_then(|()| self.folder.sync()))?;
             }
@@ -158,30 +176,35 @@ impl Log {
         Ok(())
     }
 
-    /// Makes everything appended so far survive a power cut, and returns the offset after it.
+    /// Syncs everything appended so far to disk, so that it survives a power cut. Returns the new synced
+    /// offset. A failure takes the log offline, because an fsync cannot safely be retried.
     pub fn sync(&self) -> LogResult<Offset> {
         let _syncing = self.syncing.lock();
         let mut state = self.lock()?;
-        let point = state.end_point();
-        let folder_dirty = state.segments_mut().take_directory_dirty();
+        let end = state.end_point();
+        let is_directory_dirty = state.segments_mut().take_directory_dirty();
         let synced = state.offsets().synced();
-        let is_news = point.offset > synced.offset && !state.offsets().has_uncheckpointed_gap();
+        // Recovery stops at a gap that no checkpoint covers, and would report damage if the `synced-offset`
+        // file claimed more.
+        let updates_synced_offset_file =
+            end.offset > synced.offset && !state.offsets().has_uncheckpointed_gap();
         let unsynced = state.segments().starting_at(synced.segment);
         let files: Vec<_> = unsynced.iter().map(|segment| segment.log.clone()).collect();
         drop(state);
 
         self.or_fail(files.iter().try_for_each(|file| file.sync()))?;
-        if folder_dirty {
+        if is_directory_dirty {
             self.or_fail(self.folder.sync())?;
         }
-        if is_news {
-            self.or_fail(self.folder.note_synced(point.offset))?;
+        if updates_synced_offset_file {
+            self.or_fail(self.folder.note_synced(end.offset))?;
         }
-        self.lock()?.offsets_mut().mark_synced(point);
-        Ok(point.offset)
+        self.lock()?.offsets_mut().mark_synced(end);
+        Ok(end.offset)
     }
 
-    /// Starts writing what has gathered in memory. Returns whether [`Log::store_progress`] has work to do.
+    /// Asks the kernel to start writing the active segment's dirty pages, so that they do not pile up and
+    /// stall appends. This makes nothing durable. Returns whether [`Log::store_progress`] has work to do.
     pub fn write_back(&self) -> LogResult<bool> {
         let mut state = self.lock()?;
         let file = state.active().log.clone();
@@ -196,11 +219,12 @@ impl Log {
         Ok(has_progress)
     }
 
-    /// Moves index entries to their files. After a roll it makes a checkpoint, so that recovery never has much more
-    /// than one segment to scan.
+    /// Writes pending index entries to their files. After a roll it makes a full checkpoint instead, so that
+    /// recovery never has much more than one segment to scan.
     pub fn store_progress(&self) -> LogResult<()> {
         let base = self.lock()?.active().base;
-        // Waiting for a slow checkpoint would pile up threads, and the next call makes up for this one.
+        // Do nothing if a checkpoint is under way. Waiting for a slow one would pile up blocking threads, and
+        // the next call does whatever this one skips.
         match self.saved.try_lock() {
             Some(mut saved) if saved.checkpoint().point.segment != base => self.try_save(&mut saved, None),
             Some(saved) => self.store_indexes(&saved),
@@ -209,13 +233,17 @@ impl Log {
     }
 }
 
+/// The batch's largest timestamp, or `now_ms` if it has none.
 fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
     if header.max_timestamp >= 0 { header.max_timestamp } else { now_ms }
 }
 
 impl State {
+    /// Whether the batch needs a new segment: because its relative offset would not fit an index entry, or
+    /// because of `segment.bytes`, `segment.index.bytes` or `segment.ms`.
     fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
-        let (active, config) = (self.active(), self.config());
+        let active = self.active();
+        let config = self.config();
         if self.log_end_offset() + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {
             return true;
         }
@@ -227,17 +255,19 @@ impl State {
             || timestamp_or(header, now_ms).saturating_sub(since_ms) > self.roll_after_ms(log)
     }
 
+    /// How much time the active segment may span: `segment.ms`, or a compacted topic's
+    /// `max.compaction.lag.ms` if that is less, minus a jitter that is fixed for each segment.
     fn roll_after_ms(&self, log: &Log) -> i64 {
         let config = self.config();
         let lag_ms = if config.cleanup_policy.compact { config.max_compaction_lag_ms } else { i64::MAX };
         let limit_ms = config.segment_ms.min(lag_ms);
-        let Some(span_ms) =
+        let Some(max_jitter_ms) =
             u64::try_from(config.segment_jitter_ms.min(limit_ms)).ok().filter(|span| *span > 0)
         else {
             return limit_ms;
         };
-        let draw =
+        let hash =
             BuildHasherDefault::<DefaultHasher>::new().hash_one((&log.folder.path, self.active().base));
-        limit_ms - (draw % span_ms) as i64
+        limit_ms - (hash % max_jitter_ms) as i64
     }
 }

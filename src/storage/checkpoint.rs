@@ -1,11 +1,13 @@
-//! `recovery-point`: the one file that says what in a partition's folder can be trusted.
+//! The `recovery-point` file: the one file that says what in a partition directory can be trusted after a
+//! crash.
 //!
-//! Everything below its point is synced: batches, index entries, the producer snapshot and the leader
-//! epochs. Recovery scans only what follows. Replacing the file is also the moment at which retention
-//! and compaction take effect; the unlinks and renames that follow can be repeated after a crash.
+//! Everything below the recovery point is synced to disk: batches, index entries, the producer snapshot and
+//! the leader epochs. Recovery scans only what follows. Replacing the file is also the moment at which
+//! retention and compaction take effect. The unlinks and renames come afterwards, and recovery repeats them
+//! after a crash.
 //!
-//! The file is `version i16 = 1, CRC-32C u32`, then the fields of [`Checkpoint`] in order: the id, and each
-//! other as an i64. The first release neither writes nor reads the last field.
+//! The layout is `version i16 = 1, CRC-32C u32`, and then the fields of [`Checkpoint`] in order: the topic
+//! id, and every other value as an i64. The first release of ottla neither writes nor reads the last field.
 
 use std::collections::BTreeSet;
 use std::ops::Range;
@@ -23,37 +25,51 @@ use crate::types::{Offset, TopicId};
 pub(super) const FILE: &str = "recovery-point";
 const VERSION: i16 = 1;
 
+/// The content of a `recovery-point` file.
 #[derive(Debug, Clone, PartialEq, Eq, Default)]
 pub(super) struct Checkpoint {
-    /// `partition.metadata` has it too, but no checksum.
+    /// The topic id. `partition.metadata` holds it too, but that file has no checksum.
     pub topic_id: TopicId,
+    /// The recovery point: the end of the log when the checkpoint was made.
     pub point: Point,
-    /// How far the indexes of the point's segment reach, and its largest timestamp with its offset.
+    /// How many entries the offset index of the recovery point's segment had.
     pub offset_entries: usize,
+    /// How many entries the time index of that segment had.
     pub time_entries: usize,
+    /// The largest timestamp of that segment, and its relative offset.
     pub newest: (i64, i32),
     pub log_start: Offset,
     pub high_watermark: Offset,
-    /// A second producer snapshot is kept here, at or below the high watermark, for a truncation to replay from.
+    /// The offset of a second producer snapshot, at or below the high watermark. A truncation rebuilds the
+    /// producer state from there, and so need not replay the whole log.
     pub producers_floor: Offset,
-    /// Older segments are left-overs of retention.
+    /// The base offset of the first segment. Recovery removes any older segment, which retention had not yet
+    /// unlinked.
     pub first_segment: Offset,
-    /// Totals below the point, which show whether a file has gone missing. The sum of the segments'
-    /// largest timestamps guards retention against a damaged time index.
+    /// The size of all segments below the recovery point, by which recovery notices a missing or short file.
     pub total_bytes: u64,
+    /// The number of aborted transactions below the recovery point, which does the same for `.txnindex`
+    /// files.
     pub total_aborted: usize,
+    /// The wrapping sum of the segments' largest timestamps. It reveals a damaged time index, which could
+    /// otherwise make retention delete a segment early.
     pub total_newest: i64,
+    /// The first dirty offset, below which the log is compacted.
     pub cleaned_to: Offset,
+    /// The earliest time at which compaction may remove a tombstone or a transaction marker.
     pub next_delete_horizon_ms: i64,
-    /// The `.cleaned` files at the start of this range replace all segments in it. Empty if none do.
+    /// A swap that compaction has committed: the `.cleaned` files whose base offset is the start of this
+    /// range replace all segments in the range. The range is empty if there is no swap.
     pub swap: Range<Offset>,
-    /// A rebuild of the indexes has begun, so they cannot be trusted until it ends.
+    /// Whether a rebuild of the indexes has begun and not finished. If so, the index files cannot be trusted.
     pub rebuilding: bool,
-    /// The offset after the last tombstone or marker that compaction has removed.
+    /// The purge offset: the offset after the last tombstone or transaction marker that compaction has
+    /// removed.
     pub purged_to: Offset,
 }
 
-/// What is on the disk.
+/// What the `recovery-point` and `leader-epoch-checkpoint` files hold, so that an unchanged one is not
+/// written again.
 #[derive(Debug, Default)]
 pub(super) struct Saved {
     checkpoint: Checkpoint,
@@ -78,7 +94,9 @@ impl Saved {
 }
 
 impl Log {
-    /// Moves the recovery point to the end of the log, unless nothing has changed.
+    /// Syncs the log and moves the recovery point to the log end offset. Does nothing if nothing has changed
+    /// since the last checkpoint. A full disk leaves the log in service, unless a gap in the offsets depends
+    /// on this checkpoint. Any other failure takes the log offline.
     pub fn checkpoint(&self) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let state = self.lock()?;
@@ -90,13 +108,15 @@ impl Log {
         if is_needed { self.save(&mut saved, None) } else { self.try_save(&mut saved, None) }
     }
 
-    /// Makes a blank log's folder durable, before its first segment.
+    /// Writes a blank log's topic id and first checkpoint, and makes its directory durable. This must come
+    /// before the first segment is created.
     pub(super) fn save_first(&self) -> LogResult<()> {
         let mut saved = self.saved.lock();
         saved.checkpoint = Checkpoint { topic_id: self.topic_id, ..Checkpoint::of(&*self.lock()?) };
         self.folder.write_topic_id(self.topic_id)?;
         let start = saved.checkpoint.point.offset;
-        // Recovery takes a folder for blank only if it begins at zero.
+        // Recovery assumes an empty producer state and no leader epochs only for a log that starts at offset
+        // 0. Any other log needs the two files.
         if start != Offset(0) {
             self.folder
                 .disk()
@@ -111,30 +131,36 @@ impl Log {
         self.folder.sync_name()
     }
 
+    /// Like [`Self::try_write_checkpoint`], but any failure takes the log offline, even a full disk.
     pub(super) fn save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
         self.or_fail(self.try_save(saved, swap))
     }
 
-    /// On a full disk, the last checkpoint stays in force and the log in service.
+    /// Syncs everything that a checkpoint relies on, and then replaces the checkpoint file. `swap` is the
+    /// range of segments that compaction's output replaces, if any. On a full disk this fails, but the
+    /// previous checkpoint stays in force and the log stays in service.
     pub(super) fn try_save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
         let state = self.lock()?;
         let checkpoint =
             Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::after(&state, &saved.checkpoint) };
-        let (offset, old_offset) = (checkpoint.point.offset, saved.checkpoint.point.offset);
+        let offset = checkpoint.point.offset;
+        let old_offset = saved.checkpoint.point.offset;
         let producers = (offset != old_offset || saved.checkpoint.rebuilding)
             .then(|| snapshot::encode(state.producers()));
-        let (spills, epochs) = (unstored(&state, saved), state.epochs().clone());
+        let index_writes = unstored(&state, saved);
+        let epochs = state.epochs().clone();
         drop(state);
 
         self.or_fail_unless_full((|| {
             let disk = self.folder.disk();
-            self.write_spills(&spills)?;
+            self.write_spills(&index_writes)?;
             self.sync()?;
-            spills.iter().try_for_each(|(_, spills)| spills.sync())?;
+            index_writes.iter().try_for_each(|(_, writes)| writes.sync())?;
             if let Some(bytes) = &producers {
                 disk.write(&self.folder.numbered(offset, SNAPSHOT), bytes)?;
             }
-            // Either way the folder is synced, so the new names are durable before they are relied on.
+            // Both branches sync the directory, so the names of new files are durable before the checkpoint
+            // relies on them.
             if epochs == saved.epochs {
                 self.folder.sync()?;
             } else {
@@ -154,22 +180,22 @@ impl Log {
         Ok(())
     }
 
-    /// Moves index entries from memory to their files, without a sync.
+    /// Writes pending index entries to their files, without an fsync.
     pub(super) fn store_indexes(&self, saved: &Saved) -> LogResult<()> {
-        let spills = unstored(&*self.lock()?, saved);
-        self.or_fail_unless_full(self.write_spills(&spills))
+        let index_writes = unstored(&*self.lock()?, saved);
+        self.or_fail_unless_full(self.write_spills(&index_writes))
     }
 
-    fn write_spills(&self, spills: &[(Offset, Spills)]) -> LogResult<()> {
-        for (base, spills) in spills {
-            spills.write()?;
-            self.lock()?.segments_mut().mark_indexes_stored(*base, spills);
+    fn write_spills(&self, index_writes: &[(Offset, Spills)]) -> LogResult<()> {
+        for (base, writes) in index_writes {
+            writes.write()?;
+            self.lock()?.segments_mut().mark_indexes_stored(*base, writes);
         }
         Ok(())
     }
 }
 
-/// What the index files lack, for each segment that may have changed since the checkpoint.
+/// The pending index entries of each segment that may have changed since the last checkpoint, by base offset.
 fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
     let from = if saved.checkpoint.rebuilding {
         0
@@ -180,23 +206,28 @@ fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
 }
 
 impl Checkpoint {
-    /// The one to follow `previous`, whose snapshots are the others that the floor can be at.
+    /// The checkpoint of `state` that is to replace `previous`. Its second producer snapshot is the first of
+    /// these that is at or below the high watermark: the new snapshot at the log end offset, or one of the
+    /// two that `previous` kept.
     pub fn after(state: &State, previous: &Self) -> Self {
         let snapshots = [state.log_end_offset(), previous.point.offset, previous.producers_floor];
         let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark());
         Self { topic_id: previous.topic_id, producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
     }
 
+    /// Whether this checkpoint relies on the producer snapshot at `offset`.
     pub fn needs_snapshot(&self, offset: Offset) -> bool {
         offset == self.point.offset || offset == self.producers_floor
     }
 
-    pub fn remove_snapshots_of(&self, previous: &Self, folder: &Folder) -> LogResult<()> {
+    /// Removes the producer snapshots that `previous` relied on and this checkpoint does not.
+    pub fn remove_snapshots_of(&self, previous: &Self, dir: &Folder) -> LogResult<()> {
         let snapshots = BTreeSet::from([previous.point.offset, previous.producers_floor]);
         let mut unneeded = snapshots.into_iter().filter(|offset| !self.needs_snapshot(*offset));
-        Ok(unneeded.try_for_each(|offset| folder.disk().remove(&folder.numbered(offset, SNAPSHOT)))?)
+        Ok(unneeded.try_for_each(|offset| dir.disk().remove(&dir.numbered(offset, SNAPSHOT)))?)
     }
 
+    /// Describes `state` as a checkpoint, without a topic id or a second producer snapshot.
     pub fn of(state: &State) -> Self {
         let active = state.active();
         let TimeEntry { timestamp, offset } = active.newest;
@@ -224,19 +255,21 @@ impl Checkpoint {
         }
     }
 
-    pub fn write(&self, folder: &Folder) -> LogResult<()> {
-        Ok(folder.disk().replace(&folder.path.join(FILE), &self.encode())?)
+    /// Replaces the file atomically and durably. Everything that the checkpoint relies on must be synced.
+    pub fn write(&self, dir: &Folder) -> LogResult<()> {
+        Ok(dir.disk().replace(&dir.path.join(FILE), &self.encode())?)
     }
 
-    /// `None` if the file is missing or its checksum is wrong.
-    pub fn read(folder: &Folder) -> LogResult<Option<Self>> {
-        let path = folder.path.join(FILE);
-        let bytes = folder.disk().read(&path)?.unwrap_or_default();
+    /// Returns `None` if the file is missing or its checksum is wrong. Fails if a newer release wrote it.
+    pub fn read(dir: &Folder) -> LogResult<Option<Self>> {
+        let path = dir.path.join(FILE);
+        let bytes = dir.disk().read(&path)?.unwrap_or_default();
         match wire::unseal(&bytes) {
             Ok((VERSION, mut body)) => {
                 Self::decode(&mut body).map(Some).map_err(|why| LogError::damaged(path, why))
             }
-            // A file of zeros has a right checksum for its empty body.
+            // A file of zeros can pass as version 0 with an empty body and a matching checksum. Treat it like
+            // a wrong checksum.
             Ok((0, _)) | Err(_) => Ok(None),
             Ok((version, _)) => {
                 Err(LogError::damaged(path, format!("version {version} is from a newer release")))
@@ -290,7 +323,8 @@ impl Checkpoint {
             rebuilding: reader.i64()? != 0,
             purged_to: Offset(0),
         };
-        // Without the field, anything that was compacted may have been purged.
+        // The first release did not write the purge offset. For its files, assume that compaction purged as
+        // far as it cleaned.
         let purged_to = if reader.rest().is_empty() { checkpoint.cleaned_to } else { Offset(reader.i64()?) };
         Ok(Self { purged_to, ..checkpoint })
     }

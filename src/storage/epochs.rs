@@ -1,7 +1,8 @@
-//! Where each leader epoch began (KIP-101).
+//! The leader epoch cache: the start offset of each leader epoch in a log (KIP-101).
 //!
-//! `leader-epoch-checkpoint` is lines: `0`, the entry count, then `<epoch> <first offset>` in rising
-//! order. It is written at checkpoints; recovery takes later epochs from the batches.
+//! A follower and its leader compare these to find where their logs diverge. The `leader-epoch-checkpoint`
+//! file is text: a line `0`, a line with the number of entries, and then `<epoch> <start offset>` lines in
+//! rising order. The file is written at checkpoints, and recovery takes any later epochs from the batches.
 
 use std::fmt::Write;
 
@@ -9,15 +10,18 @@ use crate::types::{LeaderEpoch, Offset};
 
 pub(super) const FILE: &str = "leader-epoch-checkpoint";
 
+/// Each leader epoch with its start offset, oldest first.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub(super) struct Epochs(Vec<(LeaderEpoch, Offset)>);
 
 impl Epochs {
-    /// Stands for a file whose content is unknown, and so differs from any log's epochs.
+    /// A value that equals no log's real cache. It stands for a file whose content is unknown, so that the
+    /// next checkpoint writes the file again.
     pub fn unsaved() -> Self {
         Self(vec![(LeaderEpoch::NONE, Offset::NONE)])
     }
 
+    /// The start offset of the oldest epoch.
     pub fn first_offset(&self) -> Option<Offset> {
         self.0.first().map(|(_, offset)| *offset)
     }
@@ -26,7 +30,8 @@ impl Epochs {
         self.0.last().map(|(epoch, _)| *epoch)
     }
 
-    /// Notes that `epoch` holds from `offset` on. An epoch in which nothing was written is forgotten.
+    /// Notes that `epoch` starts at `offset`, unless it is no newer than the latest epoch. An earlier epoch
+    /// in which nothing was written is dropped.
     pub fn begin(&mut self, epoch: LeaderEpoch, offset: Offset) {
         if self.latest().is_none_or(|latest| latest < epoch) {
             let was_rising = cfg!(debug_assertions) && self.is_rising();
@@ -36,10 +41,12 @@ impl Epochs {
         }
     }
 
+    /// Drops the epochs that start at or after `offset`.
     pub fn forget_from(&mut self, offset: Offset) {
         self.0.truncate(self.0.partition_point(|(_, start)| *start < offset));
     }
 
+    /// Drops the epochs that end at or before `offset`, and makes the epoch that holds `offset` start there.
     pub fn forget_before(&mut self, offset: Offset) {
         if let Some(first) = self.0.partition_point(|(_, start)| *start <= offset).checked_sub(1) {
             let was_rising = cfg!(debug_assertions) && self.is_rising();
@@ -55,20 +62,23 @@ impl Epochs {
         self.0.is_sorted_by(|earlier, later| earlier.0 < later.0 && earlier.1 < later.1)
     }
 
+    /// The epoch that holds `offset`.
     pub fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.0.iter().rev().find(|(_, start)| *start <= offset).map(|(epoch, _)| *epoch)
     }
 
-    /// The largest epoch that is not above `wanted`, and the offset at which it ended.
-    pub fn end_of(&self, wanted: LeaderEpoch, log_end: Offset) -> Option<(LeaderEpoch, Offset)> {
-        if wanted == LeaderEpoch::NONE {
+    /// The largest epoch that is not above `requested`, and its end offset. If all known epochs are above
+    /// `requested`, that is `requested` itself with the first start offset. `None` if `requested` is
+    /// undefined or above the latest epoch.
+    pub fn end_of(&self, requested: LeaderEpoch, log_end_offset: Offset) -> Option<(LeaderEpoch, Offset)> {
+        if requested == LeaderEpoch::NONE {
             return None;
         }
-        if self.latest() == Some(wanted) {
-            return Some((wanted, log_end));
+        if self.latest() == Some(requested) {
+            return Some((requested, log_end_offset));
         }
-        let (earlier, later) = self.0.split_at(self.0.partition_point(|(epoch, _)| *epoch <= wanted));
-        Some((earlier.last().map_or(wanted, |(epoch, _)| *epoch), later.first()?.1))
+        let (earlier, later) = self.0.split_at(self.0.partition_point(|(epoch, _)| *epoch <= requested));
+        Some((earlier.last().map_or(requested, |(epoch, _)| *epoch), later.first()?.1))
     }
 
     pub fn encode(&self) -> String {
@@ -78,6 +88,7 @@ impl Epochs {
         })
     }
 
+    /// `None` if the file is malformed.
     pub fn decode(bytes: &[u8]) -> Option<Self> {
         let mut lines = str::from_utf8(bytes).ok()?.strip_prefix("0\n")?.lines();
         let count: usize = lines.next()?.parse().ok()?;

@@ -1,7 +1,7 @@
-//! Files that open when they are needed, under a cap on how many are open.
+//! Files that are opened on first use, under a broker-wide cap on how many are open.
 //!
-//! A file is synced before its handle is closed. Linux reports a failed write-back only to handles
-//! that were open at the time, so closing a dirty file could hide a loss.
+//! A dirty file is synced before its handle is closed. Linux reports a failed write-back only to handles that
+//! were open at the time, so closing a dirty file could hide a loss of data.
 
 use std::collections::VecDeque;
 use std::io;
@@ -15,18 +15,18 @@ use super::scrub::Health;
 use super::{LogError, LogResult};
 use crate::platform::{Disk, DiskFile, FileSource, Limit, Space, Wait, WithPath};
 
-/// What all logs on one disk share.
+/// What all logs on one disk share: the disk itself, the cap on open files, and the limit on producer ids.
 #[derive(Debug)]
 pub struct Store {
     pub(super) disk: Arc<dyn Disk>,
-    /// A simulated disk has none.
+    /// The monitor of the disk's free space. It is not set for a simulated disk.
     pub space: OnceLock<Arc<Space>>,
-    /// Each log counts the producers that it remembers.
+    /// The limit `max.producer.ids`. Each log holds a share of it for the producers that it remembers.
     pub(super) producers: Limit,
-    /// Told when a read meets a bad batch.
+    /// Notified when a read meets a bad batch, so that a background task examines the suspect segments.
     pub suspected: Notify,
     max_open_files: usize,
-    /// The open files, as the ring of a second-chance clock.
+    /// The open files, in the order in which a second-chance (clock) policy considers them for closing.
     open: Mutex<VecDeque<Weak<LazyFile>>>,
 }
 
@@ -42,7 +42,7 @@ impl Store {
         })
     }
 
-    /// Names a file without touching it.
+    /// A handle for the file at `path`, which is neither created nor opened yet.
     pub(super) fn file(self: &Arc<Self>, path: PathBuf) -> Arc<LazyFile> {
         let slot = Slot { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
         Arc::new(LazyFile {
@@ -53,7 +53,8 @@ impl Store {
         })
     }
 
-    /// Closes files until there is room for one more. If all are in use, the cap yields for now.
+    /// Closes idle files until there is room for one more. If every file is in use, the cap is exceeded for
+    /// the time being.
     fn make_room(&self) {
         let turns = 2 * self.open.lock().len();
         for _ in 0..turns {
@@ -70,11 +71,13 @@ impl Store {
     }
 }
 
+/// A file that is opened when it is needed, and may be closed again whenever it is idle and synced.
 #[derive(Debug)]
 pub(super) struct LazyFile {
     store: Arc<Store>,
     slot: Mutex<Slot>,
-    /// Held during a sync, so that one sync cannot succeed while another is about to report a loss.
+    /// Whether an fsync has failed, after which every later one fails too. It is locked during an fsync, so
+    /// that one fsync cannot report success while another is about to report a loss.
     sync_failed: Mutex<bool>,
     health: Mutex<Health>,
 }
@@ -83,9 +86,12 @@ pub(super) struct LazyFile {
 struct Slot {
     path: PathBuf,
     handle: Option<Arc<dyn DiskFile>>,
+    /// How many changes have been made. The file is dirty while this differs from `synced_writes`.
     writes: u64,
     synced_writes: u64,
+    /// Whether the file has been used since it was last considered for closing.
     used: bool,
+    /// Whether the path may no longer be opened, because it is about to name another file or none.
     retired: bool,
 }
 
@@ -98,6 +104,7 @@ impl LazyFile {
         self.health.lock()
     }
 
+    /// Marks the file as suspect, and wakes the task that examines such files.
     pub fn suspect(&self) {
         let mut health = self.health();
         if !std::mem::replace(&mut health.is_suspect, true) && !health.is_damaged {
@@ -110,6 +117,8 @@ impl LazyFile {
         result.or_else(|error| Ok(Err(error).at(&self.path())?))
     }
 
+    /// The open file. If it is closed, `Wait::Never` fails with `WouldBlock`, and otherwise a retired file
+    /// fails with `Replaced`.
     pub fn handle(self: &Arc<Self>, wait: Wait) -> LogResult<Arc<dyn DiskFile>> {
         match wait {
             Wait::InPassing => self.passing_handle(),
@@ -117,6 +126,8 @@ impl LazyFile {
         }
     }
 
+    /// The open file, or else a temporary handle that does not count towards the cap and so closes no other
+    /// file.
     fn passing_handle(&self) -> LogResult<Arc<dyn DiskFile>> {
         let mut slot = self.slot.lock();
         if let Some(handle) = &slot.handle {
@@ -148,16 +159,19 @@ impl LazyFile {
         self.change(Wait::Allowed, |handle| handle.set_modified_ms(time_ms))
     }
 
-    /// Notes that an earlier process may have left dirty pages.
+    /// Marks the file as dirty, so that the next sync includes it. An earlier process, or the file's
+    /// creation, may have left changes that are not on disk.
     pub fn assume_dirty(self: &Arc<Self>) -> LogResult<()> {
         self.change(Wait::Allowed, |_| Ok(()))
     }
 
-    /// Makes the file, empty.
+    /// Creates the file, or empties it if it exists. The file is not kept open.
     pub fn create(&self) -> LogResult<()> {
         Ok(self.store.disk.create(&self.path()).map(drop)?)
     }
 
+    /// Syncs the file to disk if it is dirty. After one failure this always fails, because the kernel may
+    /// have dropped the dirty pages, and a retry would report a false success.
     pub fn sync(&self) -> LogResult<()> {
         let mut failed = self.sync_failed.lock();
         if *failed {
@@ -169,7 +183,8 @@ impl LazyFile {
         };
         let writes = slot.writes;
         drop(slot);
-        // A file that someone has removed can still be synced, and no later start would find it.
+        // An fsync succeeds even on a file that someone has removed, but no later start would find the data.
+        // Report that as a failure.
         let is_lost = || handle.is_removed() && !self.slot.lock().retired;
         let removed = || io::Error::new(io::ErrorKind::NotFound, "it was removed while the node ran");
         let synced = handle.sync().and_then(|()| if is_lost() { Err(removed()) } else { Ok(()) });
@@ -185,11 +200,13 @@ impl LazyFile {
         Ok(())
     }
 
-    /// Forbids opening the file again, because its name is about to mean something else or nothing.
+    /// Forbids opening the file again, because its path is about to name another file or none. A handle that
+    /// is already open stays usable.
     pub fn retire(&self) {
         self.slot.lock().retired = true;
     }
 
+    /// Runs `change` on the open file, and marks the file as dirty.
     fn change(
         self: &Arc<Self>,
         wait: Wait,
@@ -214,7 +231,8 @@ impl LazyFile {
                 None if slot.retired => return Err(LogError::Replaced),
                 None => {}
             }
-            // Async workers take this lock, so it is not held while waiting for the disk.
+            // Release the lock while opening the file, because async workers take it and must not wait for
+            // the disk.
             let path = slot.path.clone();
             let opened = MutexGuard::unlocked(&mut slot, || {
                 self.store.make_room();
@@ -229,11 +247,13 @@ impl LazyFile {
         work(&mut slot, &handle)
     }
 
+    /// Syncs and closes the file, unless it has been used since the last call. Returns whether it is closed.
     fn close_if_idle(&self) -> bool {
         if std::mem::take(&mut self.slot.lock().used) {
             return false;
         }
-        // After a failed sync the file stays dirty, and its log learns of it at its own next sync.
+        // After a failed fsync the file stays dirty and open. Its log sees the failure at its own next sync,
+        // and goes offline then.
         if let Err(LogError::Disk(error)) = self.sync() {
             tracing::error!("cannot sync {error}");
         }
@@ -262,8 +282,8 @@ mod tests {
 
     #[test]
     fn a_read_in_passing_closes_no_other_file() {
-        let (dir, store) =
-            (tempfile::tempdir().unwrap(), Store::new(Arc::new(OsDisk), 1, crate::platform::Limit::none()));
+        let dir = tempfile::tempdir().unwrap();
+        let store = Store::new(Arc::new(OsDisk), 1, crate::platform::Limit::none());
         let [cold, busy] = ["cold", "busy"].map(|name| {
             let file = store.file(dir.path().join(name));
             file.create().and_then(|()| file.write_at(name.as_bytes(), &[], 0, Wait::Allowed)).unwrap();

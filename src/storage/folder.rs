@@ -1,7 +1,11 @@
-//! The names in a partition's folder, and the folder's own life.
+//! A partition directory: the names of its files, and how it is deleted or set aside.
 //!
-//! `partition.metadata` says which topic a folder belongs to, and is durable before any segment
-//! exists. So a folder without segments holds nothing, whatever else a crash left in it.
+//! `partition.metadata` says which topic id a directory belongs to, and is durable before any segment exists.
+//! A directory that has no segment, and whose checkpoint claims no record, is an empty log, whatever else a
+//! crash left in it.
+//!
+//! A directory is removed only after a durable rename, so a crash never leaves part of a log under the
+//! partition's name. A directory that is not known to be a deleted partition's is renamed and kept.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -17,15 +21,20 @@ pub(super) const TIME_INDEX: &str = "timeindex";
 pub(super) const TXN_INDEX: &str = "txnindex";
 pub(super) const SNAPSHOT: &str = "snapshot";
 pub(super) const SEGMENT_FILES: [&str; 4] = [LOG, INDEX, TIME_INDEX, TXN_INDEX];
-/// Follows the extension of compaction's output until it is swapped in.
+/// The suffix after the extension of compaction's output files, until they are swapped in.
 pub(super) const CLEANED: &str = "cleaned";
 
 const TOPIC_ID_FILE: &str = "partition.metadata";
+/// The suffix of a directory that is being deleted.
 const DELETE: &str = "-delete";
+/// The suffix of a directory that holds a damaged replica, or the bytes that a repair dropped.
 pub(super) const DAMAGED: &str = "-damaged";
+/// The suffix of a directory that belongs to no known topic.
 const STRAY: &str = "-stray";
+/// The suffix of a directory that holds committed records which a truncation removed.
 pub(super) const TRUNCATED: &str = "-truncated";
 
+/// The directory of one partition.
 #[derive(Debug)]
 pub(super) struct Folder {
     pub store: Arc<Store>,
@@ -37,6 +46,7 @@ impl Folder {
         &*self.store.disk
     }
 
+    /// The path of the file that is named after `offset`, in 20 digits as in Kafka.
     pub fn numbered(&self, offset: Offset, extension: &str) -> PathBuf {
         self.path.join(format!("{:020}.{extension}", offset.0))
     }
@@ -49,15 +59,18 @@ impl Folder {
         Ok(Listing(self.disk().list(&self.path)?))
     }
 
+    /// Syncs the directory, which makes the names of its files durable.
     pub fn sync(&self) -> LogResult<()> {
         Ok(self.disk().sync_dir(&self.path)?)
     }
 
+    /// Syncs the parent directory, which makes this directory's own name durable.
     pub fn sync_name(&self) -> LogResult<()> {
         Ok(self.disk().sync_dir(self.path.parent().expect("a partition lies in a data directory"))?)
     }
 
-    /// The `.log` goes last, so that recovery finds whatever a crash interrupts.
+    /// Removes a segment's files, without an fsync. The `.log` goes last, so that recovery still finds the
+    /// segment if a crash interrupts this.
     pub fn remove_segment(&self, base: Offset) -> LogResult<()> {
         Ok(SEGMENT_FILES
             .iter()
@@ -78,16 +91,17 @@ impl Folder {
         id.ok_or_else(|| LogError::damaged(path, "it is missing or names no topic id"))
     }
 
-    /// Frees the folder's name at once, and then its space.
+    /// Deletes the directory: first durably renames it, and then removes its files.
     pub fn delete(&self) -> LogResult<()> {
         self.doom()?.remove()
     }
 
+    /// Durably renames the directory for deletion, which frees its name. The caller frees the space later.
     pub fn doom(&self) -> LogResult<Doomed> {
         self.rename_with(DELETE).map(|path| Doomed(Self { store: self.store.clone(), path }))
     }
 
-    /// Moves the folder out of the way, and keeps it for a person to look at.
+    /// Renames the directory to end in `-stray`, and keeps it for the operator to look at.
     pub fn set_aside(&self) -> LogResult<()> {
         let stray = self.rename_with(STRAY)?;
         tracing::warn!(
@@ -98,24 +112,26 @@ impl Folder {
         Ok(())
     }
 
+    /// Durably renames the directory to a unique name that ends in `suffix`, and returns the new path.
     pub fn rename_with(&self, suffix: &str) -> LogResult<PathBuf> {
         let renamed = self.sibling(suffix);
         self.disk().rename(&self.path, &renamed)?;
         self.sync_name().map(|()| renamed)
     }
 
-    /// A new name beside the folder's.
+    /// A unique path beside this directory, of the form `<topic>-<partition>.<random id><suffix>`.
     pub fn sibling(&self, suffix: &str) -> PathBuf {
         let name = self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII");
         let (topic, partition) = name.rsplit_once('-').expect("a partition's name ends in its number");
-        // A file name has at most 255 bytes.
+        // Shorten the topic name, because a file name may have at most 255 bytes.
         let topic = &topic[..topic.len().min(200)];
         let unique = Ids::from_os().draw().0.simple();
         self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"))
     }
 }
 
-/// A folder that has given up its name, and not its space yet. If it was deleted, the next start frees that too.
+/// A partition directory that has been renamed, and whose files still take up space. If its name ends in
+/// `-delete` and it is not removed, the next start removes it.
 #[derive(Debug)]
 pub struct Doomed(Folder);
 
@@ -125,6 +141,7 @@ impl Doomed {
     }
 }
 
+/// The file names in a partition directory, sorted.
 pub(super) struct Listing(pub Vec<String>);
 
 impl Listing {
@@ -133,7 +150,7 @@ impl Listing {
         self.numbered().filter(|(_, found)| *found == extension).map(|(offset, _)| offset).collect()
     }
 
-    /// Whether it holds something that no log would have made.
+    /// Whether the directory holds a file that no log would have created.
     pub fn has_foreign_files(&self) -> bool {
         let ours = self.0.iter().filter(|name| {
             [TOPIC_ID_FILE, checkpoint::FILE, epochs::FILE, synced::FILE].contains(&name.as_str())
@@ -145,6 +162,7 @@ impl Listing {
         self.0.binary_search(&format!("{:020}.{extension}", offset.0)).is_ok()
     }
 
+    /// The offset and the extension of each file that is named after an offset.
     pub fn numbered(&self) -> impl Iterator<Item = (Offset, &str)> {
         self.0.iter().filter_map(|name| {
             let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
@@ -153,11 +171,12 @@ impl Listing {
     }
 }
 
-/// Finishes deletions that a crash interrupted, and sets aside partitions that the cluster does not know.
+/// Cleans up the data directory `root`: finishes deletions that a crash interrupted, and sets aside the
+/// partitions for which `known` returns `false`.
 ///
-/// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition moved to
-/// other brokers. Only then is its data removed.
-/// Folders that are not ours are left alone.
+/// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition was
+/// reassigned to other brokers. Only then is a partition's data removed. Directories that no log created are
+/// left alone.
 pub fn sweep(
     store: &Arc<Store>,
     root: &Path,
@@ -165,23 +184,23 @@ pub fn sweep(
     deleted: impl Fn(TopicId, &TopicPartition) -> bool,
 ) -> LogResult<()> {
     for name in store.disk.list(root)? {
-        let folder = Folder { store: store.clone(), path: root.join(&name) };
+        let dir = Folder { store: store.clone(), path: root.join(&name) };
         if is_marked_for_deletion(&name) {
-            store.disk.remove_dir_all(&folder.path)?;
+            store.disk.remove_dir_all(&dir.path)?;
         } else if let Some(partition) = TopicPartition::from_folder_name(&name)
-            && let Ok(listing) = folder.list()
+            && let Ok(listing) = dir.list()
         {
-            if folder.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
-                folder.delete()?;
+            if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
+                dir.delete()?;
             } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
-                folder.set_aside()?;
+                dir.set_aside()?;
             }
         }
     }
     Ok(())
 }
 
-/// Whether this is exactly a name that [`Folder::delete`] gives.
+/// Whether `name` has exactly the form that [`PartitionDir::rename_for_deletion`] gives.
 fn is_marked_for_deletion(name: &str) -> bool {
     name.strip_suffix(DELETE).and_then(|name| name.rsplit_once('.')).is_some_and(|(partition, unique)| {
         let is_unique = unique.len() == 32 && unique.bytes().all(|byte| byte.is_ascii_hexdigit());
@@ -189,24 +208,22 @@ fn is_marked_for_deletion(name: &str) -> bool {
     })
 }
 
-/// Removes the folder of an unwanted partition whose log could not be opened, if it is surely that.
+/// Deletes the directory of an unwanted partition whose log could not be opened. If the directory does not
+/// name `topic_id`, it is set aside instead.
 pub fn delete_unopened(store: &Arc<Store>, path: PathBuf, topic_id: TopicId) -> LogResult<()> {
-    let folder = Folder { store: store.clone(), path };
-    if folder.read_topic_id().is_ok_and(|found| found == topic_id) {
-        folder.delete()
-    } else {
-        folder.set_aside()
-    }
+    let dir = Folder { store: store.clone(), path };
+    if dir.read_topic_id().is_ok_and(|found| found == topic_id) { dir.delete() } else { dir.set_aside() }
 }
 
-/// Makes way for a new copy of a damaged log.
+/// Renames a damaged replica's directory, so that the partition can be replicated again from its leader. The
+/// caller removes the old directory once it is no longer needed.
 pub fn set_aside_damaged(store: &Arc<Store>, path: PathBuf) -> LogResult<Doomed> {
-    let folder = Folder { store: store.clone(), path };
-    let path = folder.rename_with(DAMAGED)?;
+    let dir = Folder { store: store.clone(), path };
+    let path = dir.rename_with(DAMAGED)?;
     tracing::warn!(
         "{} is copied from its leader again, and until then is kept as {}",
-        folder.path.display(),
+        dir.path.display(),
         path.display()
     );
-    Ok(Doomed(Folder { path, ..folder }))
+    Ok(Doomed(Folder { path, ..dir }))
 }

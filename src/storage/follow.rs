@@ -1,7 +1,9 @@
-//! A follower's log: copying the leader's batches as they are, and cutting back what the leader lacks.
+//! A follower's log: appending the leader's batches as they are, and truncating where it has diverged from
+//! the leader's.
 //!
-//! No leader lacks a committed record, unless it was elected uncleanly or its disk was put back from a copy. So a cut
-//! below the high watermark is reported as an error, and the bytes are kept in a folder beside the log's.
+//! A leader has every committed record, unless it was elected uncleanly or its disk was restored from a copy.
+//! So a truncation below the high watermark is logged as an error, and the removed bytes are kept in a
+//! directory beside the partition's, whose name ends in `-truncated`.
 
 use std::path::Path;
 
@@ -17,51 +19,62 @@ use crate::platform::{Wait, WithPath};
 use crate::records::{Batch, Header};
 use crate::types::{LeaderEpoch, Offset};
 
-/// For hopping over every header in a long stretch.
+/// The read size for rebuilding producer state, which reads every batch header in a long range.
 const REPLAY_BYTES: usize = 32 << 10;
 
-/// What copying a batch leaves to do.
+/// The work that a follower's append leaves to the caller.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Copied {
+    /// Whether the caller should schedule a call of [`Log::write_back`].
     pub wants_write_back: bool,
-    /// Compaction left a gap before the batch. Recovery takes one for a torn write, so the batch is
-    /// not safe even from a process crash until the next checkpoint.
+    /// Whether the caller must call [`Log::checkpoint`], because compaction on the leader left a gap in the
+    /// offsets before the batch. Recovery takes a gap past the recovery point for a torn write, so until the
+    /// next checkpoint even a crash of the process would lose the batch.
     pub needs_checkpoint: bool,
 }
 
 impl Log {
-    /// From now on, only the leader of `epoch` is copied.
+    /// Makes this a follower's log, which accepts only a follower's appends and truncations in the leader
+    /// epoch `epoch`.
     pub fn follow(&self, epoch: LeaderEpoch) {
         self.state.lock().become_follower(epoch);
     }
 
-    /// The epoch of the last batch, and the offset after it.
+    /// The leader epoch of the last batch, or `NONE` if it is unknown, and the log end offset. A follower
+    /// sends the two in its Fetch request, so that the leader can detect divergence.
     pub fn last_position(&self) -> LogResult<(LeaderEpoch, Offset)> {
         let state = self.lock()?;
-        Ok((
-            state.epochs().at(state.log_end_offset() + -1).unwrap_or(LeaderEpoch::NONE),
-            state.log_end_offset(),
-        ))
+        let log_end_offset = state.log_end_offset();
+        let last_epoch = state.epochs().at(log_end_offset + -1).unwrap_or(LeaderEpoch::NONE);
+        Ok((last_epoch, log_end_offset))
     }
 
-    /// Takes the leader's word for what is committed, as far as this log reaches.
+    /// Raises the high watermark to the leader's, which is `offset`, or to the log end offset if that is
+    /// lower. Returns this log's high watermark.
     pub fn copy_high_watermark(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<Offset> {
         let mut state = self.lock_as(Writer::Follower(epoch))?;
-        let end = state.log_end_offset();
-        state.raise_high_watermark(offset.min(end));
+        let log_end_offset = state.log_end_offset();
+        state.raise_high_watermark(offset.min(log_end_offset));
         Ok(state.high_watermark())
     }
 
-    /// Appends a batch that has its offset and epoch. Fails with `OutOfRange` unless it can follow the last.
+    /// Appends a batch from the leader, keeping its offsets and leader epoch. The caller must have checked
+    /// its CRC. Fails with `OutOfRange` if the batch starts below the log end offset, or if its leader epoch
+    /// is below the last batch's or above `epoch`.
     pub fn copy(&self, epoch: LeaderEpoch, batch: &Batch, now_ms: i64, wait: Wait) -> LogResult<Copied> {
-        let (header, marker, mut needs_checkpoint) = (&batch.header, batch.marker(), false);
+        let header = &batch.header;
+        let marker = batch.marker();
+        let mut needs_checkpoint = false;
         loop {
             let mut state = self.lock_as(Writer::Follower(epoch))?;
-            // The epoch is outside the checksum, and `sendfile` can race the leader's own truncation.
-            let epochs = state.epochs().at(state.log_end_offset() + -1).unwrap_or(LeaderEpoch(0))..=epoch;
+            // Check the offset and the leader epoch, which the CRC does not cover. The leader's `sendfile`
+            // can also race a truncation of its own log, and then sends intact batches that do not belong
+            // here.
+            let valid_epochs =
+                state.epochs().at(state.log_end_offset() + -1).unwrap_or(LeaderEpoch(0))..=epoch;
             if header.base_offset < state.log_end_offset()
                 || header.last_offset_delta < 0
-                || !epochs.contains(&header.leader_epoch)
+                || !valid_epochs.contains(&header.leader_epoch)
             {
                 return Err(LogError::OutOfRange);
             }
@@ -84,27 +97,32 @@ impl Log {
         }
     }
 
-    /// Durably throws everything away, and goes on from `offset`. A crash leaves the old log or an empty one.
+    /// Durably empties the log, and makes `offset` its log start offset and log end offset. If committed
+    /// records at or after `offset` are lost by that, the old directory is kept under another name. A crash
+    /// leaves either the old log or an empty one.
     pub fn restart_at(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
-        let bounds = self.bounds()?;
-        self.replace_with_empty(epoch, offset, bounds.high_watermark > offset.max(bounds.start))
+        let offsets = self.bounds()?;
+        self.replace_with_empty(epoch, offset, offsets.high_watermark > offset.max(offsets.start))
     }
 
-    /// The same, where the leader has all that this log has, and so nothing needs to be kept.
+    /// Like [`Self::truncate_fully_and_start_at`], but never keeps the old directory. Use it when the leader
+    /// is known to have every record that is still needed.
     pub fn copy_again_from(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
         self.replace_with_empty(epoch, offset, false)
     }
 
-    fn replace_with_empty(&self, epoch: LeaderEpoch, offset: Offset, keeps: bool) -> LogResult<()> {
+    fn replace_with_empty(&self, epoch: LeaderEpoch, offset: Offset, keep_old: bool) -> LogResult<()> {
         {
-            let (_cleaning, _rolling) = (self.cleaning.lock(), self.rolling.lock());
-            let (mut saved, _syncing) = (self.saved.lock(), self.syncing.lock());
+            let _cleaning = self.cleaning.lock();
+            let _rolling = self.rolling.lock();
+            let mut saved = self.saved.lock();
+            let _syncing = self.syncing.lock();
             let mut state = self.lock_as(Writer::Follower(epoch))?;
             let old = state.reset_to(&self.folder, offset);
             drop(state);
             old.segments().iter().for_each(Segment::retire);
             *saved = Saved::default();
-            let freed = match keeps {
+            let freed = match keep_old {
                 true => self
                     .folder
                     .rename_with(TRUNCATED)
@@ -113,35 +131,41 @@ impl Log {
             };
             self.or_fail(freed.and_then(|()| Ok(self.folder.disk().create_dir(&self.folder.path)?)))?;
         }
+        // The log is blank, so this creates its first segment, which makes the new start offset durable.
         self.roll_if(|_| false)
     }
 
-    /// Durably removes every batch that reaches `offset` or beyond.
+    /// Durably removes every batch that holds `offset` or a later one. If `offset` lies inside a batch, the
+    /// log then ends at that batch's base offset.
     ///
-    /// A checkpoint at the new end comes first. A crash after it leaves a tail, which recovery takes back in
-    /// as far as it is whole, and which the leader then has cut again.
+    /// The checkpoint at the new log end offset is written before any file is shortened. After a crash in
+    /// between, recovery takes back the old batches as far as they are intact. The leader then reports the
+    /// divergence again, and the truncation is repeated.
     pub fn truncate(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
-        let bounds = self.lock_as(Writer::Follower(epoch))?.bounds();
-        if offset >= bounds.end {
+        let offsets = self.lock_as(Writer::Follower(epoch))?.bounds();
+        if offset >= offsets.end {
             return Ok(());
         }
-        if offset <= bounds.start {
+        if offset <= offsets.start {
             return self.restart_at(epoch, offset);
         }
-        // Compaction stays below the high watermark, which only an unclean election cuts into.
-        let _cleaning = (offset < bounds.high_watermark).then(|| self.cleaning.lock());
-        let (_rolling, mut saved) = (self.rolling.lock(), self.saved.lock());
+        // Compaction stays below the high watermark, so wait for a pass only if the truncation goes below it,
+        // as after an unclean election.
+        let _cleaning = (offset < offsets.high_watermark).then(|| self.cleaning.lock());
+        let _rolling = self.rolling.lock();
+        let mut saved = self.saved.lock();
         self.lock_as(Writer::Follower(epoch))?.status_mut().pause_appends();
-        let cut = self.save(&mut saved, None).and_then(|()| self.cut(&mut saved, epoch, offset));
+        let result = self.save(&mut saved, None).and_then(|()| self.cut(&mut saved, epoch, offset));
         let mut state = self.state.lock();
-        match &cut {
+        match &result {
             Ok(()) | Err(LogError::OtherWriter) => state.status_mut().resume_appends(),
             Err(error) => state.status_mut().fail(&self.folder, error),
         }
-        cut
+        result
     }
 
-    /// Everything is synced and checkpointed, and nothing is being appended.
+    /// Carries out a truncation. The caller must have paused appends, and synced and checkpointed the whole
+    /// log.
     fn cut(&self, saved: &mut Saved, epoch: LeaderEpoch, offset: Offset) -> LogResult<()> {
         let (kept, end) = self.segment_before(offset)?;
         if end < self.bounds()?.high_watermark {
@@ -153,7 +177,7 @@ impl Log {
         let _syncing = self.syncing.lock();
         self.folder.forget_synced()?;
         let mut state = self.lock_as(Writer::Follower(epoch))?;
-        let files = kept.files().map(Clone::clone);
+        let kept_files = kept.files().map(Clone::clone);
         let sizes = kept.file_sizes();
         let index = state.segments().index_of(kept.base);
         let had_aborted = !state.segments()[index].aborted.is_empty();
@@ -174,26 +198,29 @@ impl Log {
             self.folder.remove_segment(segment.base)?;
         }
         self.folder.sync()?;
-        for (file, size) in files.iter().zip(sizes).take(3 + usize::from(had_aborted)) {
+        // The fourth file is the `.txnindex`, which exists only if the segment had aborted transactions.
+        for (file, size) in kept_files.iter().zip(sizes).take(3 + usize::from(had_aborted)) {
             file.truncate(size).and_then(|()| file.sync())?;
         }
         Ok(())
     }
 
-    /// Copies all that follows `kept`, from offset `end` on, into a new folder.
+    /// Copies the batches that a truncation to `end` will remove into a new directory, and syncs them. `kept`
+    /// is the part of the last remaining segment that stays.
     fn keep_tail(&self, kept: &Segment, end: Offset) -> LogResult<()> {
         let state = self.lock()?;
         let segments = state.segments().starting_at(kept.base);
-        let files: Vec<_> = segments.iter().map(|it| (it.base, it.log.clone(), it.size)).collect();
-        let committed = state.high_watermark();
+        let files: Vec<_> =
+            segments.iter().map(|segment| (segment.base, segment.log.clone(), segment.size)).collect();
+        let high_watermark = state.high_watermark();
         drop(state);
-        let aside = Folder { store: self.folder.store.clone(), path: self.folder.sibling(TRUNCATED) };
-        aside.disk().create_dir(&aside.path)?;
+        let backup_dir = Folder { store: self.folder.store.clone(), path: self.folder.sibling(TRUNCATED) };
+        backup_dir.disk().create_dir(&backup_dir.path)?;
         let mut buffer = vec![0; BULK_BYTES];
         for (base, file, size) in files {
-            let (path, from) =
-                (aside.numbered(base.max(end), LOG), if base == kept.base { kept.size } else { 0 });
-            let copy = aside.disk().create(&path)?;
+            let path = backup_dir.numbered(base.max(end), LOG);
+            let from = if base == kept.base { kept.size } else { 0 };
+            let copy = backup_dir.disk().create(&path)?;
             for position in (from..size).step_by(BULK_BYTES) {
                 let piece = &mut buffer[..BULK_BYTES.min((size - position) as usize)];
                 file.read_at(piece, position, Wait::Allowed)?;
@@ -201,36 +228,40 @@ impl Log {
             }
             copy.sync().at(&path)?;
         }
-        aside.sync().and_then(|()| aside.sync_name())?;
-        self.report_loss(end, committed, &aside.path);
+        backup_dir.sync().and_then(|()| backup_dir.sync_name())?;
+        self.report_loss(end, high_watermark, &backup_dir.path);
         Ok(())
     }
 
     fn report_loss(&self, from: Offset, committed: Offset, kept: &Path) {
         tracing::error!(
-            "{} had committed the records from offset {from} up to {committed}, and its leader does not have them all. That \
-             leader was elected uncleanly, or runs on an old copy of its disk, or compaction has removed them there. The \
-             records are cut from the log, and kept in {} until you delete it",
+            "{} had committed the records from offset {from} up to {committed}, and its leader does not have \
+             them all. That leader was elected uncleanly, or runs on an old copy of its disk, or compaction \
+             has removed them there. The records are cut from the log, and kept in {} until you delete it",
             self.folder.path.display(),
             kept.display()
         );
     }
 
-    /// What is left of the segment that holds `offset`, and where the log then ends.
+    /// Works out what a truncation to `offset` leaves of the segment that holds it, and the new log end
+    /// offset. Changes neither the log nor any file.
     fn segment_before(&self, offset: Offset) -> LogResult<(Segment, Offset)> {
         let state = self.lock()?;
-        let (seek, mut kept) =
-            (state.seek(offset), state.segments()[state.segments().index_of(offset)].clone());
+        let seek = state.seek(offset);
+        let mut kept = state.segments()[state.segments().index_of(offset)].clone();
         drop(state);
-        let (scanner, first_cut) = seek.finish(HOP_BYTES, Wait::Allowed)?;
-        let end = first_cut.map_or(offset, |header| header.base_offset.min(offset));
-        let (size, relative_end) = (scanner.position(), end - kept.base);
+        let (scanner, first_removed) = seek.finish(HOP_BYTES, Wait::Allowed)?;
+        let end = first_removed.map_or(offset, |header| header.base_offset.min(offset));
+        let size = scanner.position();
+        let relative_end = end - kept.base;
 
         kept.offsets.keep_while(|entry| u64::from(entry.position) < size)?;
         kept.times.keep_while(|entry| i64::from(entry.offset) < relative_end)?;
         kept.aborted.retain(|aborted| aborted.marker_offset < end);
-        (kept.size, kept.aborted_stored) = (size, kept.aborted.len());
-        // The time index knows the largest timestamp up to the last indexed batch.
+        kept.size = size;
+        kept.aborted_stored = kept.aborted.len();
+        // Find the largest timestamp that remains. The time index has it up to the last indexed batch, and
+        // the batches from there on must be read.
         kept.newest = kept.times.last().unwrap_or(Segment::NO_NEWEST);
         let indexed = kept.offsets.last().map_or(0, |entry| entry.position.into());
         let mut scanner = Scanner::new(&kept.log, indexed..size, HOP_BYTES, Wait::Allowed)?;
@@ -241,11 +272,13 @@ impl Log {
         Ok((kept, end))
     }
 
-    /// Replays up to `end`, from the snapshot at `floor` if all that followed it is still there.
+    /// Rebuilds the producer state as it was at the offset `end`. The replay starts from the producer
+    /// snapshot at `floor` if that is usable and every batch after it is still in the log, and otherwise from
+    /// the first segment.
     fn producers_at(&self, floor: Offset, end: Offset) -> LogResult<Producers> {
         let state = self.lock()?;
-        let (first, cleaned_to) =
-            (state.segments().first_base_offset(), state.compaction().first_dirty_offset());
+        let first = state.segments().first_base_offset();
+        let cleaned_to = state.compaction().first_dirty_offset();
         drop(state);
         let stored = self.folder.disk().read(&self.folder.numbered(floor, SNAPSHOT))?;
         let stored = stored.filter(|_| (first.max(cleaned_to)..=end).contains(&floor));
@@ -265,6 +298,8 @@ impl Log {
     }
 }
 
+/// Applies the scanner's next batch to the producer state, and moves past it. Only a control batch's body is
+/// read.
 fn replay(producers: &mut Producers, scanner: &mut Scanner, header: &Header) -> LogResult<()> {
     if header.is_control() {
         producers.apply(header, scanner.read(header)?.ok_or_else(|| scanner.damaged())?.marker());
@@ -276,7 +311,8 @@ fn replay(producers: &mut Producers, scanner: &mut Scanner, header: &Header) -> 
 }
 
 impl Segment {
-    /// In the order of [`Segment::files`], for a segment whose indexes are all stored.
+    /// The size that each file should have, in the order of [`Segment::files`]. Every index entry must be
+    /// stored.
     fn file_sizes(&self) -> [u64; 4] {
         let aborted_bytes = (self.aborted.len() * aborted::ENTRY_LEN) as u64;
         [self.size, self.offsets.stored_bytes(), self.times.stored_bytes(), aborted_bytes]

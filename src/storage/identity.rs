@@ -1,9 +1,14 @@
-//! `meta.properties`: whose directory this is. It names no cluster until the node has found one.
+//! The files that say which node and cluster a data directory belongs to. Each is replaced atomically and
+//! durably.
 //!
-//! `ottla-clean-stop` is sealed and holds a broker epoch, i64. It says that the broker which had that epoch
-//! synced every log before it stopped.
+//! `meta.properties` holds the node id, the directory id and, once the node has joined a cluster, the cluster
+//! id.
 //!
-//! `ottla-stamp` is sealed and holds a [`Stamp`]. It exists from level 2 on, in a node that has others.
+//! `ottla-clean-stop` is the clean shutdown marker. It holds a version, a checksum and a broker epoch as an
+//! i64, and says that the broker with that epoch synced every log before it stopped.
+//!
+//! `ottla-stamp` holds a version, a checksum and a [`Stamp`], by which the cluster tells this directory from
+//! an older copy of it. It exists from cluster level 2 on, in a cluster of more than one node.
 
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
@@ -23,30 +28,36 @@ const CLEAN_STOP_VERSION: i16 = 1;
 const STAMP_FILE: &str = "ottla-stamp";
 const STAMP_VERSION: i16 = 1;
 
+/// The ids of this node, its data directory, its process and its cluster.
 #[derive(Debug)]
 pub struct Identity {
     pub node: NodeId,
-    /// Tells this node from an earlier one with the same id and another disk.
+    /// The directory id, which tells this node from an earlier one with the same node id and another disk.
     pub directory: Id,
-    /// Stands for the metadata that it was imported with.
+    /// For an imported node, an id that stands for the Kafka metadata that it was imported with.
     pub origin: Option<Id>,
-    /// Tells this process from every other that runs, or has run, on this directory or on a copy of it.
+    /// The incarnation id, which tells this process from every other that runs, or has run, on this directory
+    /// or on a copy of it.
     pub incarnation: Id,
     cluster: OnceLock<Id>,
-    /// What the files hold. Each changes only after its file has.
+    /// What `ottla.version` holds. Like `stamp`, it changes only after its file has.
     format: Mutex<Level>,
     stamp: Mutex<Stamp>,
+    /// Held while `meta.properties`, the format version or the stamp is replaced.
     writing: Mutex<()>,
     disk: Arc<dyn Disk>,
     root: PathBuf,
 }
 
 impl Identity {
-    /// `None` if the directory is new.
+    /// Reads the identity of the data directory `root`, or returns `None` if the directory is new. Fails if
+    /// the directory belongs to another node than `node`.
     pub fn read(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Result<Option<Self>, DataDirError> {
         let Some(bytes) = disk.read(&root.join(FILE))? else { return Ok(None) };
         let properties = parse_properties(&bytes).unwrap_or_default();
-        let get = |key: &str| properties.iter().find(|it| it.key == key).map(|it| &*it.value);
+        let get = |key: &str| {
+            properties.iter().find(|property| property.key == key).map(|property| &*property.value)
+        };
         let found = get("node.id").and_then(|id| id.parse().ok()).map(NodeId);
         match (found, get("directory.id").and_then(Id::parse), get("cluster.id").map(Id::parse)) {
             (Some(found), ..) if found != node => {
@@ -67,6 +78,7 @@ impl Identity {
         }
     }
 
+    /// Gives a new data directory a random directory id, and writes `meta.properties`.
     pub fn create(disk: &Arc<dyn Disk>, root: &Path, node: NodeId, origin: Option<Id>) -> DiskResult<Self> {
         let identity = Self { origin, ..Self::new(disk, root, node) };
         identity.write(identity.directory, None).map(|()| identity)
@@ -92,7 +104,8 @@ impl Identity {
         self.cluster.get().copied()
     }
 
-    /// Durably joins a cluster, unless the node has one. Returns the one that it has now.
+    /// Durably records `cluster` as the cluster id, unless the node already has one. Returns the node's
+    /// cluster id.
     pub fn adopt(&self, cluster: Id) -> DiskResult<Id> {
         let _writing = self.writing.lock();
         if self.cluster().is_none() {
@@ -101,18 +114,20 @@ impl Identity {
         Ok(*self.cluster.get_or_init(|| cluster))
     }
 
-    /// Gives the directory a new id, so that the cluster takes it for a blank disk from the next start on.
+    /// Writes a new directory id, so that from the next start on the cluster treats this directory as a blank
+    /// disk.
     pub fn disown(&self) -> DiskResult<()> {
         let _writing = self.writing.lock();
         self.write(Ids::from_os().draw(), self.cluster())
     }
 
-    /// The highest level that this node has seen its cluster at.
+    /// The directory's format version: the highest cluster level that this node has seen.
     pub fn format(&self) -> Level {
         *self.format.lock()
     }
 
-    /// Keeps earlier releases off the directory. It must come before anything of `level` is written there.
+    /// Durably raises the format version to `level`, so that earlier releases refuse the directory. Call this
+    /// before writing anything that needs that level.
     pub fn raise_format(&self, level: Level) -> DiskResult<()> {
         let _writing = self.writing.lock();
         if level > self.format() {
@@ -120,7 +135,8 @@ impl Identity {
             *self.format.lock() = level;
             if self.last_clean_stop()?.is_some() {
                 tracing::info!(
-                    "the cluster is now at level {level}, and earlier releases can no longer run on this directory"
+                    "the cluster is now at level {level}, and earlier releases can no longer run on this \
+                     directory"
                 );
             }
         }
@@ -131,7 +147,8 @@ impl Identity {
         *self.stamp.lock()
     }
 
-    /// Durably replaces the stamp. The cluster must have recorded the last one.
+    /// Durably replaces the stamp with the next one. The metadata log must have recorded the current stamp
+    /// first.
     pub fn advance_stamp(&self) -> DiskResult<()> {
         let _writing = self.writing.lock();
         let next = self.stamp().next(self.incarnation);
@@ -150,36 +167,43 @@ impl Identity {
         self.disk.replace(&self.root.join(FILE), text.as_bytes())
     }
 
-    /// The last broker epoch that ended in a clean stop. The file can stay, since no epoch is given twice.
+    /// The last broker epoch that ended in a clean shutdown. The file need not be removed at startup, because
+    /// no broker epoch is given out twice.
     pub fn last_clean_stop(&self) -> DiskResult<Option<i64>> {
         let bytes = self.disk.read(&self.root.join(CLEAN_STOP_FILE))?.unwrap_or_default();
         let Ok((CLEAN_STOP_VERSION, mut body)) = wire::unseal(&bytes) else { return Ok(None) };
         Ok(body.i64().ok())
     }
 
-    /// An imported node keeps it until it has a cluster: that is how it is known, and its replicas are unsure anyway.
+    /// Durably removes the clean shutdown marker, so that the next start counts as one after a crash.
+    ///
+    /// An imported node keeps the marker until it has joined a cluster, because the controller recognises the
+    /// node by it. Until then its replicas are only in the last known ELR anyway.
     pub fn forget_clean_stop(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
         let properties =
             parse_properties(&disk.read(&root.join(FILE))?.unwrap_or_default()).unwrap_or_default();
-        if !properties.iter().any(|it| it.key == "cluster.id") {
+        if !properties.iter().any(|property| property.key == "cluster.id") {
             return Ok(());
         }
         disk.remove(&root.join(CLEAN_STOP_FILE)).and_then(|()| disk.sync_dir(root))
     }
 
+    /// Durably writes the clean shutdown marker. Every log must have been synced.
     pub fn note_clean_stop(&self, broker_epoch: i64) -> DiskResult<()> {
         let sealed = wire::seal(CLEAN_STOP_VERSION, &broker_epoch.to_be_bytes());
         self.disk.replace(&self.root.join(CLEAN_STOP_FILE), &sealed)
     }
 }
 
-/// The directory's lock has checked the file. A simulated disk begins without one.
+/// Reads the format version, which [`DataDir`](super::DataDir) has already validated. A simulated disk starts
+/// without the file, and counts as the first level.
 fn read_format(disk: &dyn Disk, root: &Path) -> DiskResult<Level> {
     let bytes = disk.read(&root.join(VERSION_FILE))?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).trim().parse().map_or(Level::FIRST, Level))
 }
 
-/// A damaged stamp counts as none, so the cluster takes the directory for an old copy and fills it again.
+/// A damaged stamp counts as no stamp. The cluster then treats the directory as an old copy, and replicates
+/// its data again.
 fn read_stamp(disk: &dyn Disk, root: &Path) -> DiskResult<Stamp> {
     let bytes = disk.read(&root.join(STAMP_FILE))?.unwrap_or_default();
     let Ok((STAMP_VERSION, body)) = wire::unseal(&bytes) else { return Ok(Stamp::default()) };

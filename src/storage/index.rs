@@ -1,11 +1,12 @@
-//! A segment's two sparse indexes. Offsets are stored relative to the segment's base.
+//! A segment's two sparse indexes: the offset index and the time index. Offsets are stored relative to the
+//! segment's base offset.
 //!
 //! `.index` entries are `offset i32, position i32`: a batch's last offset, and where it starts.
 //! `.timeindex` entries are `timestamp i64, offset i32`: the largest timestamp so far, and the last
 //! offset of the batch that holds it.
 //!
-//! New entries gather in memory, so that an append is one write and a consumer at the end of the log
-//! reads no index file. They reach the file every few megabytes and at checkpoints.
+//! New entries gather in memory, so that an append is one write and a consumer at the end of the log reads no
+//! index file. They are written to the file every few megabytes of log, and at checkpoints.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -16,9 +17,10 @@ use super::LogResult;
 use super::files::LazyFile;
 use crate::platform::Wait;
 
-/// A search reads this many bytes at once when it has narrowed its range to them.
+/// A search reads single entries until its range fits this many bytes, and then reads the range at once.
 const BLOCK_BYTES: usize = 4096;
 
+/// An index entry, which takes `LEN` bytes in its file.
 pub(super) trait Entry: Copy {
     const LEN: usize;
 
@@ -26,6 +28,7 @@ pub(super) trait Entry: Copy {
     fn encode(self, out: &mut Vec<u8>);
 }
 
+/// An entry of the offset index: a batch's last offset, relative to the segment, and its byte position.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct OffsetEntry {
     pub offset: i32,
@@ -45,6 +48,7 @@ impl Entry for OffsetEntry {
     }
 }
 
+/// An entry of the time index: the largest timestamp so far, and the relative last offset of its batch.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct TimeEntry {
     pub timestamp: i64,
@@ -64,14 +68,17 @@ impl Entry for TimeEntry {
     }
 }
 
+/// A sorted index whose older entries are in a file, and whose newest are in memory.
 #[derive(Debug, Clone)]
 pub(super) struct Index<E> {
     pub file: Arc<LazyFile>,
     /// How many entries the file holds.
     stored: usize,
     last_stored: Option<E>,
-    /// One stored entry of each block that this process wrote, with its place. A search there takes one read.
+    /// The last entry of each block that this process wrote, with its entry number. These narrow a search to
+    /// one block, so that it takes one read.
     fences: Vec<(usize, E)>,
+    /// The entries that have not been written to the file yet.
     tail: Vec<E>,
 }
 
@@ -80,10 +87,11 @@ impl<E: Entry> Index<E> {
         Self { file, stored: 0, last_stored: None, fences: Vec::new(), tail: Vec::new() }
     }
 
-    /// Takes the file's first `entries` entries to be the index.
+    /// Makes the file's first `entries` entries the stored part of the index. `last` is the last of them.
     pub fn adopt(&mut self, entries: usize, last: Option<E>) {
-        (self.stored, self.last_stored) = (entries, last);
-        self.fences.retain(|(place, _)| *place < entries);
+        self.stored = entries;
+        self.last_stored = last;
+        self.fences.retain(|(number, _)| *number < entries);
     }
 
     pub fn len(&self) -> usize {
@@ -98,13 +106,14 @@ impl<E: Entry> Index<E> {
         (self.stored * E::LEN) as u64
     }
 
-    /// Forgets the entries from the first that fails `keep` on. All must be stored, and the file stays as it is.
+    /// Forgets the first entry that fails `keep`, and all later ones. Every entry must have been written to
+    /// the file, which the caller must then truncate.
     pub fn keep_while(&mut self, keep: impl Fn(&E) -> bool) -> LogResult<()> {
         assert!(self.tail.is_empty(), "a checkpoint stores every entry");
         let mut bytes = vec![0; self.stored * E::LEN];
         self.file.read_at(&mut bytes, 0, Wait::Allowed)?;
         let last = bytes.chunks(E::LEN).map(E::decode).take_while(keep).enumerate().last();
-        self.adopt(last.map_or(0, |(place, _)| place + 1), last.map(|(_, entry)| entry));
+        self.adopt(last.map_or(0, |(number, _)| number + 1), last.map(|(_, entry)| entry));
         Ok(())
     }
 
@@ -112,7 +121,8 @@ impl<E: Entry> Index<E> {
         self.tail.push(entry);
     }
 
-    /// Begins a search for the last entry that is `before` what is wanted. Touches no file.
+    /// Plans a binary search for the last entry for which `before` holds. Touches no file, so it may run
+    /// under the log's lock.
     pub fn search<F: Fn(&E) -> bool>(&self, before: F) -> Search<E, F> {
         let split = self.tail.partition_point(&before);
         let below = self.tail[..split].last().copied().or(self.last_stored.filter(&before));
@@ -121,29 +131,32 @@ impl<E: Entry> Index<E> {
             return Search { below, above, in_file: None, before };
         }
         let (earlier, later) = self.fences.split_at(self.fences.partition_point(|(_, entry)| before(entry)));
-        let (below, from) = earlier.last().map_or((None, 0), |(place, entry)| (Some(*entry), place + 1));
-        let (above, to) = later.first().map_or((above, self.stored), |(place, entry)| (Some(*entry), *place));
+        let (below, from) = earlier.last().map_or((None, 0), |(number, entry)| (Some(*entry), number + 1));
+        let (above, to) =
+            later.first().map_or((above, self.stored), |(number, entry)| (Some(*entry), *number));
         Search { below, above, in_file: Some((self.file.clone(), from..to)), before }
     }
 
-    /// The entries that are only in memory, to be written without the log's lock.
+    /// Copies the entries that are only in memory, so that they can be written without the log's lock.
     pub fn unstored(&self) -> Spill {
         let mut bytes = Vec::with_capacity(self.tail.len() * E::LEN);
         self.tail.iter().for_each(|entry| entry.encode(&mut bytes));
         Spill { file: self.file.clone(), position: (self.stored * E::LEN) as u64, bytes }
     }
 
-    pub fn mark_stored(&mut self, spill: &Spill) {
-        let entries = spill.bytes.len() / E::LEN;
+    /// Notes that the entries which [`Self::pending_write`] returned have been written, and frees their
+    /// memory.
+    pub fn mark_stored(&mut self, written: &Spill) {
+        let entries = written.bytes.len() / E::LEN;
         self.last_stored = self.tail[..entries].last().copied().or(self.last_stored);
         let stored = (self.stored..).zip(self.tail[..entries].iter().copied());
-        self.fences.extend(stored.filter(|(place, _)| (place + 1).is_multiple_of(BLOCK_BYTES / E::LEN)));
+        self.fences.extend(stored.filter(|(number, _)| (number + 1).is_multiple_of(BLOCK_BYTES / E::LEN)));
         self.tail = self.tail.split_off(entries);
         self.stored += entries;
     }
 }
 
-/// Bytes that belong at the end of an index file.
+/// Encoded entries that are waiting to be written to the end of an index file.
 #[derive(Debug)]
 pub(super) struct Spill {
     pub file: Arc<LazyFile>,
@@ -161,15 +174,18 @@ impl Spill {
     }
 }
 
+/// A planned search of an index, which may still have to read the file.
 pub(super) struct Search<E, F> {
     below: Option<E>,
     above: Option<E>,
+    /// The file and the entry numbers that remain to be searched, unless the entries in memory gave the
+    /// result.
     in_file: Option<(Arc<LazyFile>, Range<usize>)>,
     before: F,
 }
 
 impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
-    /// The last entry before what is wanted, and the one after it.
+    /// Returns the last entry for which `before` holds, and the entry after it.
     pub fn finish(mut self, wait: Wait) -> LogResult<(Option<E>, Option<E>)> {
         let Some((file, Range { start: mut low, end: mut high })) = self.in_file else {
             return Ok((self.below, self.above));
@@ -182,10 +198,12 @@ impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
             file.read_at(bytes, (from * E::LEN) as u64, wait)?;
             for (at, entry) in (from..).zip(bytes.chunks(E::LEN).map(E::decode)) {
                 if !(self.before)(&entry) {
-                    (self.above, high) = (Some(entry), at);
+                    self.above = Some(entry);
+                    high = at;
                     break;
                 }
-                (self.below, low) = (Some(entry), at + 1);
+                self.below = Some(entry);
+                low = at + 1;
             }
         }
         Ok((self.below, self.above))
@@ -206,15 +224,15 @@ mod tests {
         let extend = |index: &mut Index<OffsetEntry>, offsets: Range<i32>, is_stored| {
             offsets.for_each(|offset| index.push(OffsetEntry { offset, position: 0 }));
             if is_stored {
-                let spill = index.unstored();
-                spill.write().map(|()| index.mark_stored(&spill)).unwrap();
+                let pending = index.unstored();
+                pending.write().map(|()| index.mark_stored(&pending)).unwrap();
             }
         };
         let check = |index: &Index<OffsetEntry>, offsets: Vec<i32>| {
-            for wanted in -1..4000 {
+            for target in -1..4000 {
                 let (below, above) =
-                    index.search(|entry| entry.offset <= wanted).finish(Wait::Allowed).unwrap();
-                let (earlier, later) = offsets.split_at(offsets.partition_point(|offset| *offset <= wanted));
+                    index.search(|entry| entry.offset <= target).finish(Wait::Allowed).unwrap();
+                let (earlier, later) = offsets.split_at(offsets.partition_point(|offset| *offset <= target));
                 assert_eq!(
                     [below, above].map(|entry| Some(entry?.offset)),
                     [earlier.last().copied(), later.first().copied()]

@@ -1,7 +1,7 @@
-//! The cleaner's memory: each key's latest offset, in a table of fixed size.
+//! The cleaner's offset map: each key's latest offset, in a hash table of fixed size.
 //!
-//! Keys are kept as 128-bit hashes. The hash is keyed afresh for each table, so that no one can
-//! choose two keys that collide and have one erase the other.
+//! Keys are kept only as 128-bit hashes. Each table has a new random hash key, so that a producer cannot
+//! choose two record keys that collide and have one delete the other.
 
 use std::hash::Hasher;
 
@@ -11,16 +11,18 @@ use crate::platform::Ids;
 use crate::records::{BatchError, StreamedRecord};
 use crate::types::Offset;
 
-/// What the map knows a key by.
+/// The hash that stands for a record's key in the map.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct KeyHash([u64; 2]);
 
-/// Two halves of a hash, and the offset plus one, so that zeros mean a free slot.
+/// The two halves of a key's hash, and then its offset plus one, so that a slot of zeros is free.
 type Slot = [u64; 3];
 
+/// A hash table with linear probing, from record keys to offsets.
 pub(super) struct KeyMap {
     hasher: SipHasher13,
     slots: Vec<Slot>,
+    /// How many more keys may be inserted.
     free: usize,
 }
 
@@ -29,20 +31,21 @@ impl KeyMap {
     pub fn new(keys: usize, max_bytes: usize) -> Self {
         let slots = keys.saturating_mul(2).min(max_bytes / size_of::<Slot>()).max(2);
         let hasher = SipHasher13::new_with_key(Ids::from_os().draw().0.as_bytes());
-        // Probing grows long in a table that is more than nine tenths full.
+        // Leave a tenth of the slots free, because probing becomes slow in a fuller table.
         Self { hasher, slots: vec![[0; 3]; slots], free: slots * 9 / 10 }
     }
 
-    /// Reads a record's key, if it has one. Also returns whether the record has a value.
+    /// Reads and hashes a record's key, if it has one. Also returns whether the record has a value.
     pub fn read_key(&self, record: &mut StreamedRecord<'_>) -> Result<(Option<KeyHash>, bool), BatchError> {
         let mut hasher = self.hasher;
         let parts = record.read_key(|piece| hasher.write(piece))?;
         Ok((parts.has_key.then(|| KeyHash(hasher.finish128().as_u64().into())), parts.has_value))
     }
 
-    /// Returns `false` if the key is new and there is no room.
+    /// Sets the key's latest offset. Returns `false` if the key is new and the table is full.
     pub fn insert(&mut self, key: KeyHash, offset: Offset) -> bool {
-        let (index, KeyHash([high, low])) = (self.find(key), key);
+        let index = self.find(key);
+        let KeyHash([high, low]) = key;
         if self.slots[index][2] == 0 {
             let Some(free) = self.free.checked_sub(1) else { return false };
             self.free = free;
@@ -55,7 +58,7 @@ impl KeyMap {
         self.slots[self.find(key)][2].checked_sub(1).map(|offset| Offset(offset as i64))
     }
 
-    /// The key's slot, or the free one where it belongs.
+    /// The index of the key's slot, or of the free slot where the key belongs.
     fn find(&self, KeyHash(hash): KeyHash) -> usize {
         let mut index = (hash[0] % self.slots.len() as u64) as usize;
         while self.slots[index][2] != 0 && self.slots[index][..2] != hash {

@@ -1,7 +1,11 @@
-//! One partition's log: its state, its locks and its life. The other files here add its operations.
+//! One partition's log: its locks, and how it is opened, given a role, closed and deleted.
 //!
-//! `state` is held only for work in memory and for the one write of an append. Work that waits for
-//! the disk takes one of the other locks, in the order of their fields, and `state` only briefly.
+//! The sibling files add the other operations: appending, reading, following, checkpoints, retention and
+//! compaction.
+//!
+//! The `state` lock is held only for work in memory and for the one write of an append, so async workers may
+//! take it. Work that waits for the disk holds one of the other locks, and takes `state` only briefly. Locks
+//! are taken in the order in which [`Log`] declares them.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,38 +22,51 @@ use super::{LogError, LogResult, recovery};
 use crate::config::TopicConfig;
 use crate::types::{LeaderEpoch, Offset, Producer, ProducerId, TopicId};
 
+/// The log of one replica of a partition. It may be shared between threads.
 #[derive(Debug)]
 pub struct Log {
     pub(super) folder: Folder,
     pub(super) topic_id: TopicId,
+    /// Held for a whole pass of compaction, and by a truncation that may reach what a pass rewrites.
     pub(super) cleaning: Mutex<()>,
+    /// Held while a segment is rolled or the log is truncated.
     pub(super) rolling: Mutex<()>,
-    /// Held while index files, the checkpoint or the set of older segments change.
+    /// What the checkpoint files hold. Locked while the index files, the checkpoint or the set of inactive
+    /// segments change.
     pub(super) saved: Mutex<Saved>,
+    /// Held during an fsync, so that the log is not truncated before the synced offset is recorded.
     pub(super) syncing: Mutex<()>,
     pub(super) state: Mutex<State>,
 }
 
 impl Log {
-    /// Opens the log in `path`, or begins one. What it holds is recovered and synced.
+    /// Opens the log in the directory `path`, or starts an empty one. Whatever the directory holds is
+    /// recovered and synced to disk first. The log accepts no append until it is given a role.
     pub fn open(
         store: &Arc<Store>,
         path: PathBuf,
         topic_id: TopicId,
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
-        let folder = Folder { store: store.clone(), path };
-        let recovered = recovery::recover(&folder, topic_id, config)?;
-        let log = Self::assemble(folder, topic_id, recovered.state, recovered.saved);
+        let dir = Folder { store: store.clone(), path };
+        let recovered = recovery::recover(&dir, topic_id, config)?;
+        let log = Self::assemble(dir, topic_id, recovered.state, recovered.saved);
         if recovered.repaired {
             log.save(&mut log.saved.lock(), None)?;
         }
         Ok(log)
     }
 
-    pub(super) fn assemble(folder: Folder, topic_id: TopicId, state: State, saved: Saved) -> Self {
-        let (cleaning, rolling, syncing) = Default::default();
-        Self { folder, topic_id, cleaning, rolling, saved: saved.into(), syncing, state: state.into() }
+    pub(super) fn assemble(dir: Folder, topic_id: TopicId, state: State, saved: Saved) -> Self {
+        Self {
+            folder: dir,
+            topic_id,
+            cleaning: Mutex::new(()),
+            rolling: Mutex::new(()),
+            saved: Mutex::new(saved),
+            syncing: Mutex::new(()),
+            state: Mutex::new(state),
+        }
     }
 
     pub fn config(&self) -> Arc<TopicConfig> {
@@ -60,58 +77,71 @@ impl Log {
         self.state.lock().reconfigure(config);
     }
 
+    /// The log's current offsets. Fails if the log is offline or closed.
     pub fn bounds(&self) -> LogResult<Bounds> {
         Ok(self.lock()?.bounds())
     }
 
+    /// The total size of the segments' `.log` files.
     pub fn size_bytes(&self) -> u64 {
         self.state.lock().segments().size_bytes()
     }
 
-    /// Lets consumers see everything below `offset`. Returns whether that is more than before.
+    /// Raises the high watermark to `offset`, and returns whether it moved. Panics if `offset` is past the
+    /// log end offset.
     pub fn raise_high_watermark(&self, offset: Offset) -> bool {
         self.state.lock().raise_high_watermark(offset)
     }
 
-    /// From now on, only appends in `epoch` are taken. Returns the offset at which it begins.
+    /// Makes this the leader's log, which accepts only appends in the leader epoch `epoch`. Returns the log
+    /// end offset, which is the epoch's start offset.
     pub fn lead(&self, epoch: LeaderEpoch) -> Offset {
         self.state.lock().become_leader(epoch)
     }
 
-    /// From now on, nothing is appended, copied or cut.
+    /// Takes away the log's role. It accepts no append or truncation until it is given another.
     pub fn resign(&self) {
         self.state.lock().resign();
     }
 
+    /// The leader epoch in which `offset` was written, if the leader epoch cache reaches back that far.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
         self.state.lock().epochs().at(offset)
     }
 
+    /// The largest known leader epoch that is not above `epoch`, and its end offset, as OffsetsForLeaderEpoch
+    /// reports them (KIP-101, KIP-279). `None` if `epoch` is undefined or above all known epochs.
     pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let state = self.state.lock();
         state.epochs().end_of(epoch, state.log_end_offset())
     }
 
+    /// The state of each producer that the log remembers, for DescribeProducers.
     pub fn producers(&self) -> Vec<(ProducerId, ProducerState)> {
         self.state.lock().producers().by_id.iter().map(|(id, state)| (*id, state.clone())).collect()
     }
 
-    /// The sequence of the last batch that `producer` has written here in its epoch.
+    /// The last sequence number that `producer` has written to this log in its current producer epoch.
     pub fn last_sequence(&self, producer: Producer) -> Option<i32> {
         let state = self.state.lock();
-        let known = state.producers().by_id.get(&producer.id).filter(|it| it.epoch == producer.epoch)?;
+        let known =
+            state.producers().by_id.get(&producer.id).filter(|entry| entry.epoch == producer.epoch)?;
         Some(known.last_sequence()).filter(|sequence| *sequence >= 0)
     }
 
+    /// Forgets producers that last wrote at or before `cutoff_ms` and have no open transaction.
     pub fn expire_producers(&self, cutoff_ms: i64) {
         self.state.lock().expire_producers(cutoff_ms);
     }
 
-    /// Syncs everything, so that the next start has nothing to scan, and refuses further work.
+    /// Shuts the log down cleanly: syncs and checkpoints it, so that the next start has nothing to scan. The
+    /// log refuses all further work, even if this fails.
     pub fn close(&self) -> LogResult<()> {
         {
-            // Nothing may be written behind the last sync, and a truncation must have ended.
-            let (_rolling, mut state) = (self.rolling.lock(), self.state.lock());
+            // Take the role away, so that nothing is appended after the final sync. Holding `rolling` waits
+            // for any truncation that is under way.
+            let _rolling = self.rolling.lock();
+            let mut state = self.state.lock();
             state.resign();
             state.segments_mut().index_max_timestamp();
         }
@@ -120,37 +150,44 @@ impl Log {
         result
     }
 
-    /// Removes the log from the disk. A response that is being sent keeps its bytes while their file stays open.
+    /// Stops the log and renames its directory for deletion. The caller frees the space through the returned
+    /// value. A fetch response that is being sent keeps its bytes for as long as their file stays open.
     pub fn delete(&self) -> LogResult<Doomed> {
         self.stop();
         self.folder.doom()
     }
 
-    /// Returns once no other thread will touch the folder. Nothing is synced.
+    /// Closes the log without syncing it. Returns once no other thread will touch the partition directory.
     pub fn stop(&self) {
         self.state.lock().close();
-        let _idle = (self.cleaning.lock(), self.rolling.lock(), self.saved.lock(), self.syncing.lock());
+        // Taking every lock waits for the disk work that is under way.
+        let _cleaning = self.cleaning.lock();
+        let _rolling = self.rolling.lock();
+        let _saved = self.saved.lock();
+        let _syncing = self.syncing.lock();
         self.state.lock().segments().iter().for_each(Segment::retire);
     }
 
-    /// The state of a log that is in service.
+    /// Locks the state. Fails if the log is offline or closed.
     pub(super) fn lock(&self) -> LogResult<MutexGuard<'_, State>> {
         let state = self.state.lock();
         state.status().check_in_service()?;
         Ok(state)
     }
 
+    /// Like [`Self::lock`], but also fails unless `writer` is the log's current role and leader epoch.
     pub(super) fn lock_as(&self, writer: Writer) -> LogResult<MutexGuard<'_, State>> {
         Some(self.lock()?).filter(|state| state.status().writer() == writer).ok_or(LogError::OtherWriter)
     }
 
-    /// Takes the log out of service if a write or a sync failed. What is on the disk is then unknown,
-    /// and only recovery can find out.
+    /// Passes on the result of a write or an fsync, and takes the log offline if it is an error. What is on
+    /// disk is then unknown, and only recovery can find out. The caller must not hold the `state` lock.
     pub(super) fn or_fail<T>(&self, result: LogResult<T>) -> LogResult<T> {
         result.inspect_err(|error| self.state.lock().status_mut().fail(&self.folder, error))
     }
 
-    /// The same, for work that can be done again once there is space. A failed sync of a segment never can.
+    /// Like [`Self::fail_on_error`], but a full disk leaves the log in service. Use it only for work that can
+    /// be repeated once there is space, which a failed fsync of a segment never can.
     pub(super) fn or_fail_unless_full<T>(&self, result: LogResult<T>) -> LogResult<T> {
         if result.as_ref().is_err_and(LogError::is_out_of_space) { result } else { self.or_fail(result) }
     }

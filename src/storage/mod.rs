@@ -1,8 +1,12 @@
 //! Partition logs in Kafka's file formats, and the data directory that holds them.
 //!
-//! Storage knows batches and offsets, and nothing of requests or of other replicas. Every function is
-//! synchronous. Those that take a [`Wait`](crate::platform::Wait), and [`Log::append`], may run on
-//! an async worker; all others may wait for the disk.
+//! Storage knows record batches and offsets, and nothing of requests or of other replicas. Every function is
+//! synchronous. A function that takes a [`Wait`](crate::platform::Wait) may run on an async worker with
+//! `Wait::Never`: it fails with [`LogError::WouldBlock`] instead of waiting for the disk. Functions that only
+//! read or change the state in memory may run there too. All others may wait for the disk, and belong on a
+//! blocking thread.
+//!
+//! Start reading at [`Log`], which is one replica's log, like Kafka's `UnifiedLog`.
 
 mod aborted;
 mod adopt;
@@ -56,28 +60,33 @@ pub use walk::{Walk, segments_in};
 
 use crate::platform::DiskError;
 
+/// Why an operation on a log failed.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
     #[error(transparent)]
     Disk(DiskError),
-    /// Something that was synced is not as it was written. That is never a torn tail, so nothing is cut.
+    /// Data that had been synced to disk is missing or corrupt. A crash cannot explain that, as it can a torn
+    /// write, so the log is not truncated.
     #[error("{} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },
+    /// An earlier write or fsync failed, and the log is offline until the broker restarts.
     #[error("the log is offline after a disk error")]
     Failed,
     #[error("the log is closed")]
     Closed,
     #[error("the offset is outside the log")]
     OutOfRange,
+    /// The caller's role or leader epoch is not the log's current one, so the change is fenced.
     #[error("the log has another leader by now")]
     OtherWriter,
-    /// Only under `Wait::Never`.
+    /// The operation would have to wait for the disk, and the caller passed `Wait::Never`. Repeat it on a
+    /// blocking thread.
     #[error("the data is not in memory")]
     WouldBlock,
     /// Retention or compaction removed a segment between planning a read and carrying it out.
     #[error("the segment was replaced")]
     Replaced,
-    /// Only from a search that was given a limit.
+    /// A lookup by timestamp met a batch that decompresses to more than the caller's limit.
     #[error("a batch decompresses to more than the search may read")]
     TooLarge,
 }

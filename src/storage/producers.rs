@@ -1,5 +1,7 @@
-//! What a partition knows of its producers: enough to drop a retried batch, to fence an old
-//! incarnation, and to tell where open transactions begin (KIP-98, KIP-890).
+//! A partition's producer state, for idempotent and transactional producers (KIP-98, KIP-890).
+//!
+//! It is enough to recognise a retried batch, to fence an old producer epoch, and to find the last stable
+//! offset. A producer snapshot and a replay of the batches after it rebuild the state after a restart.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
@@ -7,32 +9,42 @@ use super::Aborted;
 use crate::records::{Header, Marker};
 use crate::types::{Offset, Outcome, Producer, ProducerEpoch, ProducerId};
 
-/// A producer has at most this many requests in flight, so a retry is one of these.
+/// How many of a producer's latest batches are remembered. An idempotent producer has at most this many
+/// requests in flight, so a retry always repeats one of them.
 const REMEMBERED_BATCHES: usize = 5;
 
-/// Who wrote a batch, which decides the checks that it gets.
+/// Where a batch comes from, which decides the checks that it must pass.
 #[derive(Debug, Clone, Copy)]
 pub enum Origin {
+    /// A Produce request.
     Client(Verified),
-    /// Its batches carry no sequences.
+    /// A coordinator's records or transaction markers. These batches have no sequence numbers to check.
     Coordinator(Verified),
-    /// A marker whose epoch is above its transaction's (KIP-890). One that meets a transaction in its own
-    /// epoch is a late copy, and must not end it.
+    /// A transaction marker that bumps the producer epoch, as under transaction version 2 (KIP-890). If such
+    /// a marker finds an open transaction in its own epoch, it is a late duplicate of the previous
+    /// transaction's marker, and is rejected so that it cannot end the new one.
     RaisingMarker,
 }
 
-/// Whether the transaction coordinator has said that this partition is in the producer's transaction.
+/// Whether the transaction coordinator has confirmed that this partition is in the producer's transaction
+/// (KIP-890).
 #[derive(Debug, Clone, Copy)]
 pub enum Verified {
+    /// The coordinator has not been asked. The append succeeds only if the transaction is already open here.
     No,
-    /// It was asked when the log ended at `since`. A marker from there on outdates its answer.
+    /// The coordinator has confirmed it.
     Yes {
+        /// The log end offset before the request to the coordinator. A marker of this producer at or after
+        /// this offset makes the confirmation stale.
         since: Offset,
+        /// Whether the producer uses transaction version 2, in which every marker bumps the producer epoch.
         bumps_epochs: bool,
     },
+    /// The append needs no verification.
     NotRequired,
 }
 
+/// Why the producer state rejects a batch.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
 pub enum ProducerError {
     #[error("The producer's epoch is {sent}, and this partition has seen {current}.")]
@@ -47,11 +59,13 @@ pub enum ProducerError {
     StaleCoordinator,
     #[error("The broker has reached max.producer.ids.")]
     TooMany,
-    /// Ask the coordinator, and append again with [`Verified::Yes`].
+    /// The caller must verify the partition with the transaction coordinator, and then append again with
+    /// [`TxnVerification::Verified`] and this `since`.
     #[error("The partition is not known to be in the producer's transaction.")]
     Unverified { since: Offset },
 }
 
+/// What is remembered of a batch, to recognise its retry and repeat the original response.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub(super) struct BatchSummary {
     pub last_sequence: i32,
@@ -60,35 +74,41 @@ pub(super) struct BatchSummary {
     pub timestamp: i64,
 }
 
+/// What a partition remembers of one producer id.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct ProducerState {
     pub epoch: ProducerEpoch,
     pub last_timestamp: i64,
+    /// The epoch of the transaction coordinator that wrote the producer's last marker, or -1.
     pub coordinator_epoch: i32,
+    /// The first offset of the producer's open transaction, if it has one.
     pub transaction_start: Option<Offset>,
+    /// The latest batches in the current producer epoch, oldest first.
     pub(super) batches: VecDeque<BatchSummary>,
+    /// The offset of the producer's last marker. It is not in the snapshot, since no verification outlives a
+    /// restart.
     last_marker: Offset,
 }
 
 impl ProducerState {
     pub(super) fn new(epoch: ProducerEpoch) -> Self {
-        let (batches, last_marker) = (VecDeque::new(), Offset::NONE);
         Self {
             epoch,
             last_timestamp: -1,
             coordinator_epoch: -1,
             transaction_start: None,
-            batches,
-            last_marker,
+            batches: VecDeque::new(),
+            last_marker: Offset::NONE,
         }
     }
 
+    /// The last sequence number in the current producer epoch, or -1.
     pub fn last_sequence(&self) -> i32 {
         self.batches.back().map_or(-1, |batch| batch.last_sequence)
     }
 }
 
-/// The first batch seen from a producer that has no state here and is being verified.
+/// The lowest sequence number that was sent by a producer which has no state here yet and is being verified.
 #[derive(Debug, Clone, Copy)]
 struct FirstSeen {
     epoch: ProducerEpoch,
@@ -96,14 +116,17 @@ struct FirstSeen {
     at_ms: i64,
 }
 
+/// The state of all of a partition's producers.
 #[derive(Debug, Default)]
 pub(super) struct Producers {
     pub by_id: BTreeMap<ProducerId, ProducerState>,
     /// The first offsets of open transactions.
     open: BTreeSet<Offset>,
-    /// The first and marker offsets of transactions whose marker is not below the high watermark yet.
+    /// The first offset and the marker offset of each transaction whose marker is not below the high
+    /// watermark yet. Such a transaction still holds back the last stable offset.
     ending: VecDeque<(Offset, Offset)>,
-    /// If a first batch's verification fails, a later batch must not overtake its retry.
+    /// The new producers that are being verified. If the verification of a producer's first batch fails, a
+    /// later batch must not be accepted ahead of the first one's retry.
     first_seen: BTreeMap<ProducerId, FirstSeen>,
 }
 
@@ -113,6 +136,7 @@ impl Producers {
         Self { by_id, open, ..Self::default() }
     }
 
+    /// How many entries count towards `max.producer.ids`.
     pub fn count(&self) -> usize {
         self.by_id.len() + self.first_seen.len()
     }
@@ -121,7 +145,8 @@ impl Producers {
         self.by_id.contains_key(&id) || self.first_seen.contains_key(&id)
     }
 
-    /// Decides whether a batch, already given its offset, may be appended. A retry gets its original.
+    /// Decides whether a batch, which already has its offsets, may be appended. If the batch is a retry,
+    /// returns the original, and the batch must not be written again.
     pub fn check(
         &mut self,
         header: &Header,
@@ -144,8 +169,8 @@ impl Producers {
                 Ok(None)
             };
         };
-        let is_late = matches!(origin, Origin::RaisingMarker) && state.transaction_start.is_some();
-        if header.producer.epoch < state.epoch || (header.producer.epoch == state.epoch && is_late) {
+        let is_late_marker = matches!(origin, Origin::RaisingMarker) && state.transaction_start.is_some();
+        if header.producer.epoch < state.epoch || (header.producer.epoch == state.epoch && is_late_marker) {
             return Err(ProducerError::StaleEpoch { sent: header.producer.epoch, current: state.epoch });
         }
         if marker.is_some_and(|marker| marker.coordinator_epoch < state.coordinator_epoch) {
@@ -170,6 +195,8 @@ impl Producers {
         Ok(None)
     }
 
+    /// Checks that a transactional batch continues an open transaction, or that the coordinator has confirmed
+    /// a new one.
     fn check_verified(
         &mut self,
         header: &Header,
@@ -183,8 +210,10 @@ impl Producers {
             (Some(state), Verified::Yes { since, bumps_epochs })
                 if epoch >= state.epoch && state.last_marker >= since =>
             {
-                // Under version 2 a producer goes on before its last transaction's markers are written.
-                // This transaction's own marker would have had a higher epoch.
+                // A marker was appended during the verification. Under transaction version 1, it may have
+                // ended this very transaction. Under version 2, this transaction's marker would have a higher
+                // epoch, so the marker ended the previous one: a producer goes on before those markers are
+                // written. Verify again in that case.
                 Err(if bumps_epochs {
                     ProducerError::Unverified { since: header.base_offset }
                 } else {
@@ -205,12 +234,15 @@ impl Producers {
         }
     }
 
-    /// State may have expired, so an unknown producer may usually begin anywhere.
+    /// Checks the sequence number of a producer that has no state here. Its state may have expired, so it may
+    /// usually start at any number. The exceptions are a producer on transaction version 2, which must start
+    /// at 0, and one that has already sent a lower number.
     fn check_first_sequence(&self, header: &Header, verified: Verified) -> Result<(), ProducerError> {
-        // That holds for an empty log too: its topic may have been deleted and created again under a running producer.
-        let must_begin = matches!(verified, Verified::Yes { bumps_epochs: true, .. });
+        // Even an empty log accepts any first sequence number, because the topic may have been deleted and
+        // created again while the producer ran.
+        let must_start_at_zero = matches!(verified, Verified::Yes { bumps_epochs: true, .. });
         let lowest_seen = self.first_seen.get(&header.producer.id).map(|first| first.sequence);
-        match if must_begin { Some(0) } else { lowest_seen } {
+        match if must_start_at_zero { Some(0) } else { lowest_seen } {
             Some(expected) if header.base_sequence > expected => {
                 Err(ProducerError::OutOfOrder { sent: header.base_sequence, expected })
             }
@@ -218,7 +250,8 @@ impl Producers {
         }
     }
 
-    /// Takes account of a batch that is in the log, and returns the transaction that it aborts.
+    /// Updates the state for a batch that is in the log. If the batch is a marker that aborts a transaction,
+    /// returns the entry for the transaction index.
     pub fn apply(&mut self, header: &Header, marker: Option<Marker>) -> Option<Aborted> {
         let Producer { id, epoch } = header.producer;
         self.first_seen.remove(&id);
@@ -259,16 +292,18 @@ impl Producers {
         })
     }
 
-    /// Where the oldest transaction begins that is open, or whose marker could still be lost.
+    /// The first offset of the oldest transaction that is open, or whose marker is not committed yet.
     pub fn first_unstable_offset(&self) -> Option<Offset> {
         self.ending.iter().map(|(first, _)| *first).chain(self.open.first().copied()).min()
     }
 
+    /// Stops tracking the transactions whose markers are below the high watermark.
     pub fn on_high_watermark(&mut self, high_watermark: Offset) {
         while self.ending.pop_front_if(|(_, marker)| *marker < high_watermark).is_some() {}
     }
 
-    /// Forgets producers that were last heard of at or before `cutoff_ms`, unless in a transaction.
+    /// Forgets the producers whose last timestamp is at or before `cutoff_ms`, except those with an open
+    /// transaction.
     pub fn expire(&mut self, cutoff_ms: i64) {
         self.by_id.retain(|_, state| state.transaction_start.is_some() || state.last_timestamp > cutoff_ms);
         self.first_seen.retain(|_, first| first.at_ms > cutoff_ms);

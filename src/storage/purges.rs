@@ -1,35 +1,40 @@
-//! How far compaction has removed tombstones and transaction markers.
+//! How far compaction has purged, which means removed, tombstones and transaction markers.
 //!
-//! A replica that lacks one of those, and has the records that it acted on, would serve a deleted or an aborted record
-//! for ever. It cannot tell from the gap that it missed one. So the leader tells a follower that fetches from below
-//! the last purge, and the follower copies the log again from its start.
+//! A follower may hold a record, and be away while the leader appends and later purges the tombstone or the
+//! abort marker for it. That follower would serve the deleted or aborted record for ever, and cannot tell
+//! from the gap in the offsets that it missed anything. So the leader reports its purge offset to a follower
+//! that fetches from below it, and the follower replicates the log again from the log start offset.
 
 use super::log::Log;
 use crate::types::Offset;
 
+/// What compaction has purged from one log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Purges {
-    /// The offset after the last tombstone or marker that this log lacks.
+    /// The purge offset: the offset after the last tombstone or transaction marker that was removed.
     pub end: Offset,
-    /// Rises with each purge since the log was opened. A copy that one has overtaken must begin again.
+    /// The number of purges since the log was opened. If it changes while a follower is still below the purge
+    /// offset, that follower may have missed another tombstone, and must start again.
     pub count: u64,
-    /// A follower is catching up, so no more are removed for now.
+    /// Whether purging is paused, because a follower is catching up.
     pub(super) are_held: bool,
 }
 
 impl Log {
-    /// Taken after a read, this covers every purge that the read could have met.
+    /// The log's purges so far. Call this after a read, so that it covers every purge that could have
+    /// affected the read.
     pub fn purges(&self) -> Purges {
         self.state.lock().compaction().purges()
     }
 
-    /// Decides whether the next passes of compaction keep every tombstone and marker.
-    pub fn hold_purges(&self, are_held: bool) {
-        self.state.lock().compaction_mut().set_purges_paused(are_held);
+    /// Pauses or resumes purging. While it is paused, new passes of compaction keep every tombstone and
+    /// marker.
+    pub fn hold_purges(&self, is_paused: bool) {
+        self.state.lock().compaction_mut().set_purges_paused(is_paused);
     }
 
-    /// A follower's copy lacks whatever its leader had purged.
-    pub fn inherit_purges(&self, end: Offset) {
-        self.state.lock().compaction_mut().record_purge(end);
+    /// Takes over the leader's purge offset, because a follower's log lacks whatever its leader had purged.
+    pub fn inherit_purges(&self, purged_to: Offset) {
+        self.state.lock().compaction_mut().record_purge(purged_to);
     }
 }

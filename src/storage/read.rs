@@ -1,7 +1,7 @@
-//! Reading by offset and by time.
+//! Reading a log by offset, for Fetch, and by timestamp, for ListOffsets.
 //!
-//! A read is planned under the log's lock, which touches no file, and carried out without it. If the
-//! segment is replaced in between, the read is planned again.
+//! A read is planned under the log's lock, without touching a file, and is carried out after the lock is
+//! released. If retention or compaction replaces the segment in between, the read is planned again.
 
 use std::sync::Arc;
 
@@ -15,26 +15,32 @@ use crate::platform::{FileSlice, Wait};
 use crate::records::{Batch, BatchError, Header, NO_TIMESTAMP};
 use crate::types::{Isolation, LeaderEpoch, Offset};
 
+/// What one fetch may see of a partition, and how much.
 #[derive(Debug, Clone, Copy)]
 pub struct ReadLimits {
     pub isolation: Isolation,
     pub max_bytes: usize,
-    /// The first batch is returned whole even if it is larger (KIP-74).
+    /// Whether to return the first batch whole even if it is larger than `max_bytes` (KIP-74).
     pub at_least_one: bool,
 }
 
+/// The result of a fetch from one partition.
 #[derive(Debug)]
 pub struct Read {
+    /// The log's offsets at the moment when the read was planned.
     pub bounds: Bounds,
-    /// Begins with the batch that holds the offset, and may end in the middle of one.
+    /// The records, still in their file. They start with the batch that holds the fetch offset, and may end
+    /// in the middle of a batch.
     pub records: Option<FileSlice>,
-    /// Only under `ReadCommitted`, and not if the first batch did not fit.
+    /// The aborted transactions that overlap the records. `None` unless the isolation is `ReadCommitted`, and
+    /// also if the first batch did not fit.
     pub aborted: Option<Vec<Aborted>>,
-    /// Records that the consumer may see lie in a later segment, so waiting for more is pointless.
+    /// Whether a later segment has more records that this fetch may see. If so, the fetch should not wait for
+    /// `min_bytes`.
     pub more_follows: bool,
 }
 
-/// A record that was looked up by time.
+/// The offset, timestamp and leader epoch of a record that a lookup found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Found {
     pub offset: Offset,
@@ -43,8 +49,10 @@ pub struct Found {
 }
 
 impl Found {
+    /// Describes the batch's first record at or after `from` by the header alone, so the timestamp is
+    /// approximate.
     fn by_header(header: &Header, from: Offset) -> Self {
-        // A delete horizon takes the place of the first timestamp.
+        // A batch that has a delete horizon stores it in place of the base timestamp (KIP-534).
         let first =
             if header.delete_horizon().is_some() { header.max_timestamp } else { header.base_timestamp };
         let timestamp = header.log_append_time().unwrap_or(first);
@@ -52,10 +60,12 @@ impl Found {
     }
 }
 
-/// How to find the first batch in one segment that ends at or after `offset`.
+/// A planned lookup of the first batch in one segment that ends at or after `offset`. It is made under the
+/// log's lock, and finished without it.
 pub(super) struct Seek<F> {
     offset: Offset,
     base: Offset,
+    /// The first offset after the segment.
     pub end: Offset,
     file: Arc<LazyFile>,
     size: u64,
@@ -63,13 +73,20 @@ pub(super) struct Seek<F> {
 }
 
 impl State {
+    /// Plans the lookup of `offset`. Touches no file.
     pub(super) fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
         let index = self.segments().index_of(offset);
         let segment = &self.segments()[index];
         let relative = offset - segment.base;
         let search = segment.offsets.search(move |entry| i64::from(entry.offset) <= relative);
-        let (base, end, file) = (segment.base, self.end_of_segment(index), segment.log.clone());
-        Seek { offset, base, end, file, size: segment.size, search }
+        Seek {
+            offset,
+            base: segment.base,
+            end: self.end_of_segment(index),
+            file: segment.log.clone(),
+            size: segment.size,
+            search,
+        }
     }
 
     /// The aborted transactions that overlap `from..to`.
@@ -90,7 +107,8 @@ impl State {
 }
 
 impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
-    /// A scanner at the batch, and its header. The header is `None` if compaction left no such batch.
+    /// Returns a scanner that stands at the batch, and the batch's header. The header is `None` if the
+    /// segment has no such batch, as when compaction has removed its last ones.
     pub fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
         let entry = self.search.finish(wait)?.0;
         let from = entry.map_or(0, |entry| entry.position.into());
@@ -102,7 +120,8 @@ impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
         } else {
             Scanner::new(&self.file, from..self.size, chunk_bytes, wait)
         }?;
-        // An index has no checksum. A wrong entry then costs time, and never skips a record.
+        // An index has no checksum, so check that the entry points at the batch that it names. If not, scan
+        // from the start of the segment: a damaged entry then costs time, but never skips a record.
         if let Some(entry) = entry
             && scanner
                 .peek_whole()?
@@ -119,6 +138,7 @@ impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
     }
 }
 
+/// Repeats `read` for as long as it fails because its segment was replaced.
 fn replanning<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> {
     loop {
         match read() {
@@ -129,11 +149,14 @@ fn replanning<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> {
 }
 
 impl Log {
-    /// Finds what a consumer at `offset` gets next. The records stay in their file.
+    /// Finds the records for a fetch at `offset`, from one segment. They stay in their file, so that they can
+    /// be sent with `sendfile`. Fails with `OutOfRange` if `offset` is below the log start offset or above
+    /// the log end offset.
     pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Read> {
         let mut offset = offset;
         loop {
-            // Only an attempt that does not wait can tell that the records come from the disk.
+            // Try without waiting first, even if waiting is allowed. Only a `WouldBlock` shows that the
+            // records are not in the page cache, and so must have their CRCs checked.
             let attempt = || match self.read_segment(offset, limits, Wait::Never) {
                 Err(LogError::WouldBlock) if wait != Wait::Never => self.read_segment(offset, limits, wait),
                 read => read,
@@ -145,7 +168,8 @@ impl Log {
         }
     }
 
-    /// The inner error is the offset to go on from, when the rest of the segment is a compaction gap.
+    /// Reads from the segment that holds `offset`. If compaction has removed the rest of that segment, the
+    /// inner `Err` is the offset to continue from.
     fn read_segment(
         &self,
         offset: Offset,
@@ -153,18 +177,21 @@ impl Log {
         wait: Wait,
     ) -> LogResult<Result<Read, Offset>> {
         let state = self.lock()?;
-        let bounds = state.bounds();
-        if !(bounds.start..=bounds.end).contains(&offset) {
+        let offsets = state.bounds();
+        if !(offsets.start..=offsets.end).contains(&offset) {
             return Err(LogError::OutOfRange);
         }
         let aborted = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
-        let mut read = Read { bounds, records: None, aborted, more_follows: false };
-        let visible_end = bounds.visible_end(limits.isolation);
+        let mut read = Read { bounds: offsets, records: None, aborted, more_follows: false };
+        let visible_end = offsets.visible_end(limits.isolation);
         if offset >= visible_end || (limits.max_bytes == 0 && !limits.at_least_one) {
             return Ok(Ok(read));
         }
         let seek = state.seek(offset);
-        let (file, segment_end) = (seek.file.clone(), seek.end);
+        let file = seek.file.clone();
+        let segment_end = seek.end;
+        // The byte position at which the visible records end: `Ok` if it is known, or else the lookup that
+        // finds it.
         let stop = match state.offsets().synced() {
             _ if visible_end >= segment_end => Ok(seek.size),
             synced if synced.offset == visible_end && synced.segment == seek.base => Ok(synced.position),
@@ -172,11 +199,14 @@ impl Log {
         };
         drop(state);
 
-        // Read-ahead will warm more than was asked for, so nothing that the file holds now is trusted after a miss.
-        let (size, distrust) = (seek.size, |size| file.health().distrust(size));
+        // After a page cache miss, check everything that the file holds so far before serving it. The
+        // kernel's read-ahead loads more than this read needs, and later reads would not see that it came
+        // from disk.
+        let size = seek.size;
+        let distrust = || file.health().distrust(size);
         let found = seek.finish(HOP_BYTES, wait).inspect_err(|error| {
             if matches!(error, LogError::WouldBlock) {
-                distrust(size)
+                distrust()
             }
         });
         let (mut scanner, Some(first)) = found? else { return Ok(Err(segment_end)) };
@@ -192,21 +222,22 @@ impl Log {
         }
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
         let bytes = slice.position..slice.position + slice.len as u64;
-        // What has been on the disk is checked on its way into the cache. What comes before any damage is served.
+        // Check batches that come from disk as they enter the page cache. If one is damaged, serve the valid
+        // batches before it, and fail only if there are none.
         if scanner.is_cold(slice.len)? {
-            distrust(size);
+            distrust();
         }
         if !file.health().trusts(&bytes) {
             if wait == Wait::Never {
                 return Err(LogError::WouldBlock);
             }
             let checked = scanner.check_until(bytes.end, segment_end);
-            let sound = bytes.start..scanner.position();
-            if sound.is_empty() {
+            let valid = bytes.start..scanner.position();
+            if valid.is_empty() {
                 checked?;
             }
-            slice.len = slice.len.min((sound.end - sound.start) as usize);
-            file.health().note_checked(sound);
+            slice.len = slice.len.min((valid.end - valid.start) as usize);
+            file.health().note_checked(valid);
         }
         if let Some(aborted) = &mut read.aborted {
             *aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
@@ -214,7 +245,8 @@ impl Log {
         Ok(Ok(Read { records: Some(slice), ..read }))
     }
 
-    /// The aborted transactions from `offset` up to at least byte `end` of its segment.
+    /// The aborted transactions that overlap the records from `offset` up to the byte position `end` in
+    /// `file`. The list may reach a little further.
     fn aborted_in(
         &self,
         offset: Offset,
@@ -222,7 +254,8 @@ impl Log {
         end: u64,
         wait: Wait,
     ) -> LogResult<Vec<Aborted>> {
-        // Compaction drops entries along with their records, so the list must come from the same segment.
+        // Compaction drops a transaction index entry together with its records. So fail if the segment was
+        // replaced, because the list must match the file that the records are sent from.
         let locked = || {
             let state = self.lock()?;
             let index = state.segments().index_of(offset);
@@ -245,7 +278,8 @@ impl Log {
         Ok(state.aborted_between(offset, to))
     }
 
-    /// Gives `visit` each whole, checked batch from `from` on, until it returns `false` or the log ends.
+    /// Calls `visit` with each batch from the offset `from` on, after checking its CRC, until `visit` returns
+    /// `false` or the log ends. This reads past the high watermark.
     pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
         self.scan_segments(BULK_BYTES, Wait::Allowed, from, |scanner| {
             while let Some(batch) = scanner.next_batch()? {
@@ -257,17 +291,18 @@ impl Log {
         })
     }
 
-    /// The first record from `from` on that is not a transaction's marker.
+    /// The first record at or after `from` that is not a transaction marker.
     ///
-    /// If it lies inside a batch, only the batch's records tell its timestamp. Where they take more than
-    /// `max_opened_bytes`, the batch's first timestamp stands in.
+    /// If the record lies inside a batch, its exact timestamp is known only by decompressing the batch. If
+    /// that would take more than `max_opened_bytes`, the batch's first timestamp stands in.
     pub fn first_record_from(&self, from: Offset, max_opened_bytes: usize) -> LogResult<Option<Found>> {
-        let (from, mut found) = (from.max(self.bounds()?.start), None);
+        let from = from.max(self.bounds()?.start);
+        let mut found = None;
         self.scan_segments(HOP_BYTES, Wait::InPassing, from, |scanner| {
             while let Some(header) = scanner.peek()? {
                 if !header.is_control() && header.record_count > 0 {
-                    let is_inside = header.base_offset < from || header.delete_horizon().is_some();
-                    let batch = if is_inside && header.size() <= max_opened_bytes {
+                    let needs_records = header.base_offset < from || header.delete_horizon().is_some();
+                    let batch = if needs_records && header.size() <= max_opened_bytes {
                         scanner.read(&header)?
                     } else {
                         None
@@ -275,9 +310,9 @@ impl Log {
                     found = match batch.and_then(|batch| batch.open(max_opened_bytes).ok()) {
                         Some(body) => {
                             body.records().map_while(Result::ok).find(|record| record.offset >= from).map(
-                                |it| Found {
-                                    offset: it.offset,
-                                    timestamp: header.log_append_time().unwrap_or(it.timestamp),
+                                |record| Found {
+                                    offset: record.offset,
+                                    timestamp: header.log_append_time().unwrap_or(record.timestamp),
                                     leader_epoch: header.leader_epoch,
                                 },
                             )
@@ -295,7 +330,8 @@ impl Log {
         Ok(found)
     }
 
-    /// Gives `visit` a scanner for each segment from `from` on, until it returns `false` or the log ends.
+    /// Calls `visit` with a scanner for each segment from the offset `from` on, until `visit` returns `false`
+    /// or the log ends.
     fn scan_segments(
         &self,
         chunk_bytes: usize,
@@ -329,16 +365,17 @@ impl Log {
         replanning(|| self.find_time_from(start, target, limit))
     }
 
-    /// The first record that has the largest timestamp, with the same `limit`.
+    /// The first record that has the log's largest timestamp (KIP-734). `limit` is as for
+    /// [`Self::offset_for_timestamp`].
     pub fn find_newest(&self, limit: usize) -> LogResult<Option<Found>> {
         replanning(|| {
             let state = self.lock()?;
             let newest = state.segments().iter().map(|segment| segment.newest.timestamp).max();
-            let first = state.segments().first_base_offset();
+            let first_base_offset = state.segments().first_base_offset();
             drop(state);
             newest
                 .filter(|newest| *newest > NO_TIMESTAMP)
-                .map_or(Ok(None), |newest| self.find_time_from(first, newest, limit))
+                .map_or(Ok(None), |newest| self.find_time_from(first_base_offset, newest, limit))
         })
     }
 
@@ -351,7 +388,8 @@ impl Log {
             else {
                 return Ok(None);
             };
-            let (base, search) = (segment.base, segment.times.search(|entry| entry.timestamp < target));
+            let base = segment.base;
+            let search = segment.times.search(|entry| entry.timestamp < target);
             drop(state);
 
             let earlier = search.finish(Wait::Allowed)?.0;
@@ -370,7 +408,7 @@ impl Log {
                 }
                 scanner.skip(&header);
             }
-            // The matches here were below the log's start.
+            // This segment's matching records were all below `from`, so go on with the next segment.
             if segment_end >= self.lock()?.log_end_offset() {
                 return Ok(None);
             }
@@ -379,8 +417,10 @@ impl Log {
     }
 }
 
+/// The batch's first record whose offset is at least `from` and whose timestamp is at least `target`.
 fn first_at(batch: &Batch, from: Offset, target: i64, limit: usize) -> Result<Option<Found>, BatchError> {
-    let (header, mut found) = (&batch.header, None);
+    let header = &batch.header;
+    let mut found = None;
     batch.stream(limit, |record| {
         let timestamp = header.log_append_time().unwrap_or(record.timestamp);
         if record.offset >= from && timestamp >= target {

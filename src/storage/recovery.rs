@@ -1,10 +1,12 @@
-//! Opening a folder that any crash may have left.
+//! Log recovery: opening a partition directory in whatever state a crash has left it.
 //!
-//! 1. Finish what the checkpoint decided, and remove what it never got to mention.
-//! 2. Load everything below the recovery point from the indexes and the snapshot. If one is missing
-//!    or implausible, rebuild them all from the batches. A bad batch here is damage: nothing is cut.
-//! 3. Scan what follows. A bad batch that is known to have been synced is damage too. Any other is a torn
-//!    tail, and is cut with all that comes after it.
+//! 1. Finish the renames and removals that the checkpoint committed, and remove the files of work that no
+//!    checkpoint committed.
+//! 2. Load everything below the recovery point from the indexes and the producer snapshot. If one of those
+//!    files is missing or implausible, rebuild them all from the batches. A bad batch here is damage, so
+//!    recovery fails and truncates nothing.
+//! 3. Scan the batches past the recovery point. A bad batch below the synced offset is damage too. Any other
+//!    is a torn write, and is truncated together with everything after it.
 
 use std::sync::Arc;
 
@@ -21,47 +23,54 @@ use crate::config::TopicConfig;
 use crate::platform::Wait;
 use crate::types::{Offset, TopicId};
 
+/// What recovery found.
 pub(super) struct Recovered {
     pub state: State,
     pub saved: Saved,
-    /// Something was scanned or cut, and needs a checkpoint before the log serves.
+    /// Whether anything was scanned, truncated or swapped in. If so, the log needs a checkpoint before it
+    /// serves.
     pub repaired: bool,
 }
 
-pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Recovered> {
-    let mut state = State::blank(folder, config, Offset(0));
-    folder.disk().create_dir(&folder.path)?;
-    let (mut listing, checkpoint) = (folder.list()?, Checkpoint::read(folder)?);
+/// Loads the log in `dir`, creating the directory if it is missing. A directory that belongs to another topic
+/// id is set aside, and the log starts empty.
+pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Recovered> {
+    let mut state = State::blank(dir, config, Offset(0));
+    dir.disk().create_dir(&dir.path)?;
+    let mut listing = dir.list()?;
+    let checkpoint = Checkpoint::read(dir)?;
     let bases = listing.offsets(LOG);
-    let held_nothing =
-        |it: &Checkpoint| Ok::<_, LogError>(it.point.offset.max(folder.read_synced()?) == Offset(0));
+    let held_nothing = |checkpoint: &Checkpoint| {
+        Ok::<_, LogError>(checkpoint.point.offset.max(dir.read_synced()?) == Offset(0))
+    };
     if bases.is_empty() && checkpoint.as_ref().map_or(Ok(true), held_nothing)? {
-        // Deleting the topic would take them along.
+        // Set aside files that no log made, because deleting the topic would delete them too.
         if listing.has_foreign_files() {
-            folder.set_aside()?;
-            folder.disk().create_dir(&folder.path)?;
+            dir.set_aside()?;
+            dir.disk().create_dir(&dir.path)?;
         }
         return Ok(Recovered { state, saved: Saved::default(), repaired: false });
     }
-    let is_ours = checkpoint.as_ref().is_some_and(|it| it.topic_id == topic_id);
-    if !is_ours && folder.read_topic_id()? != topic_id {
-        folder.set_aside()?;
-        return recover(folder, topic_id, state.config().clone());
+    let is_ours = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.topic_id == topic_id);
+    if !is_ours && dir.read_topic_id()? != topic_id {
+        dir.set_aside()?;
+        return recover(dir, topic_id, state.config().clone());
     }
-    if is_ours && folder.read_topic_id()? != topic_id {
-        tracing::warn!("the topic id in {} is damaged, and is written again", folder.path.display());
-        folder.write_topic_id(topic_id)?;
+    if is_ours && dir.read_topic_id()? != topic_id {
+        tracing::warn!("the topic id in {} is damaged, and is written again", dir.path.display());
+        dir.write_topic_id(topic_id)?;
     }
     if checkpoint.is_none() {
-        folder.forget_synced()?;
+        dir.forget_synced()?;
     }
     let mut checkpoint =
         Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, state.config())) };
-    if tidy(folder, &listing, &checkpoint)? {
-        listing = folder.list()?;
+    if tidy(dir, &listing, &checkpoint)? {
+        listing = dir.list()?;
     }
 
-    let mut recovery = Recovery { folder, listing, state: &mut state, repaired: !checkpoint.swap.is_empty() };
+    let mut recovery =
+        Recovery { folder: dir, listing, state: &mut state, repaired: !checkpoint.swap.is_empty() };
     recovery.check_reaches(&checkpoint)?;
     let saved_epochs = recovery.read_epochs(&checkpoint)?;
     let producers = recovery.read_snapshot(checkpoint.point.offset)?;
@@ -70,12 +79,13 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
         && saved_epochs.is_some()
         && recovery.load(&checkpoint)?;
     if !loaded {
-        tracing::warn!("{} lacks an index or a checkpoint, so all of it is read", folder.path.display());
+        tracing::warn!("{} lacks an index or a checkpoint, so all of it is read", dir.path.display());
         checkpoint.rebuilding = true;
-        checkpoint.write(folder)?;
+        checkpoint.write(dir)?;
         recovery.rebuild(&checkpoint)?;
     }
-    // These may know of producers and epochs whose batches are gone, so they win over a rebuild.
+    // The stored snapshot and leader epoch file may know of producers and epochs whose batches retention or
+    // compaction has removed. So prefer them to what a rebuild has found.
     if let Some(producers) = producers {
         recovery.state.load_producers(producers);
     }
@@ -93,10 +103,11 @@ pub(super) fn recover(folder: &Folder, topic_id: TopicId, config: Arc<TopicConfi
     })
 }
 
-/// With no checkpoint to go by, only the last segment may be torn, compaction is due, and it may have purged
-/// tombstones from all the others.
+/// The checkpoint to assume when the file is missing: only the last segment may be torn, the whole log is due
+/// for compaction, and compaction may have purged tombstones from every segment but the last.
 fn assumed_checkpoint(bases: &[Offset], config: &TopicConfig) -> Checkpoint {
-    let (first, last) = (bases[0], bases[bases.len() - 1]);
+    let first = bases[0];
+    let last = bases[bases.len() - 1];
     let point = Point { offset: last, segment: last, position: 0 };
     let purged_to = if config.cleanup_policy.compact { last } else { Offset(0) };
     Checkpoint {
@@ -109,15 +120,18 @@ fn assumed_checkpoint(bases: &[Offset], config: &TopicConfig) -> Checkpoint {
     }
 }
 
-/// Returns whether it changed anything.
-fn tidy(folder: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResult<bool> {
-    let (mut renames, mut removals) = (Vec::new(), Vec::new());
+/// Makes the files agree with `checkpoint`. Renames the `.cleaned` files of a committed swap into place, and
+/// removes other `.cleaned` files, unneeded snapshots, replaced or expired segments, and indexes without a
+/// `.log`. Returns whether it changed anything.
+fn tidy(dir: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResult<bool> {
+    let mut renames = Vec::new();
+    let mut removals = Vec::new();
     let swap = &checkpoint.swap;
     for (offset, extension) in listing.numbered() {
         let swapped_in = !swap.is_empty() && offset == swap.start;
         let left_over = match extension.strip_suffix(CLEANED).and_then(|kind| kind.strip_suffix('.')) {
             Some(kind) if swapped_in => {
-                renames.push((folder.numbered(offset, extension), folder.numbered(offset, kind)));
+                renames.push((dir.numbered(offset, extension), dir.numbered(offset, kind)));
                 false
             }
             Some(_) => true,
@@ -126,19 +140,21 @@ fn tidy(folder: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResul
             None => offset < checkpoint.first_segment || swap.contains(&offset) || !listing.has(offset, LOG),
         };
         if left_over {
-            removals.push(folder.numbered(offset, extension));
+            removals.push(dir.numbered(offset, extension));
         }
     }
     if renames.is_empty() && removals.is_empty() {
         return Ok(false);
     }
-    // A killed process may not have synced the checkpoint's name, and all of this relies on it.
-    folder.sync()?;
-    renames.iter().try_for_each(|(from, to)| folder.disk().rename(from, to))?;
-    removals.iter().try_for_each(|path| folder.disk().remove(path))?;
-    folder.sync().map(|()| true)
+    // Sync the directory first. A killed process may not have made the checkpoint's rename durable, and these
+    // changes are safe only under that checkpoint.
+    dir.sync()?;
+    renames.iter().try_for_each(|(from, to)| dir.disk().rename(from, to))?;
+    removals.iter().try_for_each(|path| dir.disk().remove(path))?;
+    dir.sync().map(|()| true)
 }
 
+/// A recovery in progress.
 struct Recovery<'a> {
     folder: &'a Folder,
     listing: Listing,
@@ -151,10 +167,12 @@ impl Recovery<'_> {
         Ok(self.folder.disk().size(&self.folder.numbered(base, LOG))?)
     }
 
+    /// Fails with `Damaged` unless the segment files reach the recovery point.
     fn check_reaches(&self, checkpoint: &Checkpoint) -> LogResult<()> {
         let point = checkpoint.point;
         let path = self.folder.numbered(point.segment, LOG);
-        // A log's first checkpoint comes before its first segment, whose name a crash can lose.
+        // A log's first checkpoint is written before its first segment is created, so a crash can lose that
+        // empty segment. Create it again.
         if !self.listing.has(point.segment, LOG) && point.offset == checkpoint.first_segment {
             return Ok(self.folder.disk().create(&path).map(drop)?);
         }
@@ -167,7 +185,8 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// The segments that the checkpoint covers, with how many of their bytes.
+    /// The base offset of each segment up to the recovery point `point`, and how many of its bytes lie below
+    /// that point.
     fn covered(&self, point: Point) -> LogResult<Vec<(Offset, u64)>> {
         let sealed = self.listing.offsets(LOG).into_iter().filter(|base| *base < point.segment);
         sealed
@@ -176,12 +195,14 @@ impl Recovery<'_> {
             .collect()
     }
 
+    /// `None` if the leader epoch file is needed, and is missing or malformed.
     fn read_epochs(&self, checkpoint: &Checkpoint) -> LogResult<Option<Epochs>> {
         let epochs = self.folder.disk().read(&self.folder.path.join(epochs::FILE))?;
         let unwritten = checkpoint.point.offset == Offset(0);
         Ok(epochs.and_then(|bytes| Epochs::decode(&bytes)).or(unwritten.then(Epochs::default)))
     }
 
+    /// The producer state at `offset`, or `None` if its snapshot is missing or damaged.
     fn read_snapshot(&self, offset: Offset) -> LogResult<Option<Producers>> {
         if offset == Offset(0) {
             return Ok(Some(Producers::default()));
@@ -190,7 +211,8 @@ impl Recovery<'_> {
         Ok(bytes.and_then(|bytes| snapshot::decode(&bytes).ok()))
     }
 
-    /// Returns whether the files agree with the checkpoint.
+    /// Loads the segments below the recovery point from their index files, without reading a batch. Returns
+    /// whether the files agree with the checkpoint. If they do not, the caller must rebuild.
     fn load(&mut self, checkpoint: &Checkpoint) -> LogResult<bool> {
         self.state.unload_segments();
         let mut unseen_aborts = checkpoint.total_aborted;
@@ -231,7 +253,8 @@ impl Recovery<'_> {
             && (found.total_bytes, found.total_newest) == (checkpoint.total_bytes, checkpoint.total_newest))
     }
 
-    /// Adopts a whole index file, or only its first `entries`. Returns whether it could.
+    /// Loads a whole index file or, if `entries` is given, that many entries, and truncates the rest. Returns
+    /// `false` if the file is missing or too short.
     fn load_index<E: Entry>(
         &self,
         index: &mut Index<E>,
@@ -242,7 +265,8 @@ impl Recovery<'_> {
         if !self.listing.has(base, extension) {
             return if entries == Some(0) { index.file.create().map(|()| true) } else { Ok(false) };
         }
-        let (disk, path) = (self.folder.disk(), index.file.path());
+        let disk = self.folder.disk();
+        let path = index.file.path();
         let size = disk.size(&path)? as usize;
         let count = entries.unwrap_or(size.div_ceil(E::LEN));
         if size < count * E::LEN {
@@ -259,12 +283,14 @@ impl Recovery<'_> {
         Ok(true)
     }
 
+    /// Rebuilds the indexes, the producer state and the leader epoch cache from every batch below the
+    /// recovery point.
     fn rebuild(&mut self, checkpoint: &Checkpoint) -> LogResult<()> {
         self.state.unload_segments();
         self.state.load_log_end_offset(Offset(0));
         for (base, size) in self.covered(checkpoint.point)? {
             self.begin_segment(base)?;
-            // Compaction leaves gaps between offsets.
+            // Allow gaps between offsets, which compaction leaves below the recovery point.
             let scanner = self.scan(size, |expected, found| found >= expected)?;
             if scanner.position() < size {
                 return Err(scanner.damaged());
@@ -282,44 +308,51 @@ impl Recovery<'_> {
         Ok(())
     }
 
+    /// Scans the batches past the recovery point, truncates a torn write, and removes the segments that
+    /// follow it.
     fn scan_tail(&mut self) -> LogResult<()> {
-        let mut later = self.listing.offsets(LOG);
-        later.retain(|base| *base > self.state.active().base);
-        later.reverse();
+        let mut later_bases = self.listing.offsets(LOG);
+        later_bases.retain(|base| *base > self.state.active().base);
+        later_bases.reverse();
         let synced = self.folder.read_synced()?;
         loop {
             let size = self.log_size(self.state.active().base)?;
             if size > self.state.active().size {
                 self.repaired = true;
                 self.state.active().log.assume_dirty()?;
-                let sound = self.scan(size, |expected, found| found == expected)?.position();
-                if sound < size {
+                let valid_bytes = self.scan(size, |expected, found| found == expected)?.position();
+                if valid_bytes < size {
                     self.check_reached(synced)?;
-                    let (path, cut) = (self.state.active().log.path(), size - sound);
+                    let path = self.state.active().log.path();
+                    let torn_bytes = size - valid_bytes;
                     tracing::warn!(
-                        "{} ends in {cut} bytes of an unfinished write, which are cut",
+                        "{} ends in {torn_bytes} bytes of an unfinished write, which are cut",
                         path.display()
                     );
-                    self.state.active().log.truncate(sound)?;
+                    self.state.active().log.truncate(valid_bytes)?;
                     break;
                 }
             }
             let end = self.state.log_end_offset();
-            let Some(next) = later.pop_if(|base| *base == end) else { break };
+            let Some(next) = later_bases.pop_if(|base| *base == end) else { break };
             self.begin_segment(next)?;
         }
         self.check_reached(synced)?;
-        for base in later {
+        for base in later_bases {
             self.repaired = true;
             self.folder.remove_segment(base)?;
         }
         Ok(())
     }
 
+    /// Fails with `Damaged` if the valid batches end below `synced`, the offset that is known to have been
+    /// synced.
     fn check_reached(&self, synced: Offset) -> LogResult<()> {
-        let (end, active) = (self.state.log_end_offset(), self.state.active());
+        let end = self.state.log_end_offset();
+        let active = self.state.active();
         let why = format!(
-            "there is no sound batch at byte {}, where offset {end} is next, and it was synced up to {synced}",
+            "there is no sound batch at byte {}, where offset {end} is next, and it was synced up to \
+             {synced}",
             active.size
         );
         if end < synced { Err(LogError::damaged(active.log.path(), why)) } else { Ok(()) }
@@ -340,7 +373,9 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Takes in the active segment's batches up to byte `end`, and stops before the first bad one.
+    /// Loads the active segment's batches up to the byte position `end`, and stops before the first bad one.
+    /// `follows` gets the log end offset and a batch's base offset, and says whether the batch may come next.
+    /// Returns the scanner, which stands where the scan stopped.
     fn scan(&mut self, end: u64, follows: fn(Offset, Offset) -> bool) -> LogResult<Scanner> {
         let state = &mut *self.state;
         let mut scanner =
@@ -360,7 +395,7 @@ impl Recovery<'_> {
         let active = self.state.active();
         let mut active_since_ms = None;
         if active.size > 0 {
-            // The handle is not kept, so that a partition that stays idle holds no descriptor.
+            // Read through a temporary handle, so that a partition that stays idle holds no file descriptor.
             let file = self.folder.file(active.base, LOG);
             let first = Scanner::new(&file, 0..active.size, HOP_BYTES, Wait::Allowed)?.peek()?;
             let timestamp = first.map(|header| header.max_timestamp).filter(|timestamp| *timestamp >= 0);

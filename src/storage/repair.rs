@@ -1,7 +1,7 @@
-//! Surveying and repairing a partition of a stopped node.
+//! Verifying and repairing a partition of a stopped node, for `ottla log verify` and `ottla log repair`.
 //!
-//! A repair drops only the damaged stretches, and leaves gaps in the offsets as compaction does. The log goes on from
-//! where it had ended, so no offset is used twice. Each step can be repeated after a crash.
+//! A repair drops only the damaged byte ranges, which leaves gaps in the offsets as compaction does. The log
+//! end offset stays where it was, so no offset is used twice. Each step can be repeated after a crash.
 
 use std::fs::File;
 use std::io::{self, Read, Seek, SeekFrom, Write};
@@ -19,6 +19,7 @@ use crate::platform::{DiskResult, WithPath};
 use crate::records::Batch;
 use crate::types::Offset;
 
+/// The findings from reading every batch of one partition, and the plan for its repair.
 #[derive(Debug)]
 pub struct Survey {
     folder: Folder,
@@ -26,71 +27,89 @@ pub struct Survey {
     pub batches: u64,
     pub records: u64,
     pub bytes: u64,
+    /// The damage to data that had been synced.
     pub damage: Vec<Damage>,
-    /// What a crash left unfinished, and the next start cuts.
+    /// Torn writes past the synced offset. They are not damage, and the next start truncates them.
     pub torn: Vec<Damage>,
-    /// The last offset of each transaction whose marker may be in the damage, and cannot be restored.
+    /// The last offset of each transaction whose marker may have been in a damaged range, and cannot be
+    /// restored.
     pub undecided: Vec<Offset>,
     transactions: Transactions,
+    /// The offset after the last valid batch so far. Once the survey is complete, the log end offset to keep.
     end: Offset,
 }
 
+/// A range of a segment file that holds no valid batch.
 #[derive(Debug, Clone)]
 pub struct Damage {
     pub file: PathBuf,
-    /// Empty where bytes are missing.
+    /// The byte positions in the file. The range is empty if the damage is that bytes are missing.
     pub bytes: Range<u64>,
-    /// The records that were there have offsets among these.
+    /// The offsets that the lost records may have had.
     pub offsets: Range<Offset>,
     pub why: &'static str,
-    /// What a repair writes in its place.
+    /// The transaction markers that a repair writes in place of the damaged bytes.
     pub markers: Vec<Batch>,
 }
 
 impl Survey {
-    /// Reads every batch, and changes nothing. `progress` is told of each one's size.
+    /// Reads every batch in the partition directory `path`, and changes nothing. `progress` is called with
+    /// the size of each batch or damaged range.
     pub fn take(store: &Arc<Store>, path: PathBuf, progress: &mut dyn FnMut(u64)) -> LogResult<Self> {
-        let folder = Folder { store: store.clone(), path };
-        let (checkpoint, mut segments) = (Checkpoint::read(&folder)?, walk::segments_in(&folder.path)?);
-        if checkpoint.as_ref().is_some_and(|it| !it.swap.is_empty())
-            && !walk::numbered_in(&folder.path, "log.cleaned")?.is_empty()
+        let dir = Folder { store: store.clone(), path };
+        let checkpoint = Checkpoint::read(&dir)?;
+        let mut segments = walk::segments_in(&dir.path)?;
+        if checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.swap.is_empty())
+            && !walk::numbered_in(&dir.path, "log.cleaned")?.is_empty()
         {
             return Err(LogError::damaged(
-                folder.path,
+                dir.path,
                 "a crash interrupted its compaction, which the next start finishes",
             ));
         }
         if !segments.is_empty() {
-            folder.read_topic_id()?;
+            dir.read_topic_id()?;
         }
-        segments.retain(|(base, _)| checkpoint.as_ref().is_none_or(|it| *base >= it.first_segment));
+        segments.retain(|(base, _)| {
+            checkpoint.as_ref().is_none_or(|checkpoint| *base >= checkpoint.first_segment)
+        });
         let last = segments.last().map_or(Offset(0), |(base, _)| *base);
-        let point =
-            checkpoint.as_ref().map_or(Point { offset: last, segment: last, position: 0 }, |it| it.point);
-        let synced = if checkpoint.is_some() { point.offset.max(folder.read_synced()?) } else { last };
-        let end = checkpoint.as_ref().map_or(Offset(0), |it| it.first_segment);
-        let (batches, records, bytes, damage, torn, undecided, transactions) = Default::default();
-        let (mut survey, mut covered_bytes) = (
-            Self { folder, checkpoint, batches, records, bytes, damage, torn, undecided, transactions, end },
-            0,
-        );
-        for (place, (base, path)) in segments.iter().enumerate() {
-            let mut walk = Walk::open(path)?;
-            let next = segments.get(place + 1).map_or(Offset(i64::MAX), |(next, _)| *next);
+        let point = checkpoint
+            .as_ref()
+            .map_or(Point { offset: last, segment: last, position: 0 }, |checkpoint| checkpoint.point);
+        let synced = if checkpoint.is_some() { point.offset.max(dir.read_synced()?) } else { last };
+        let end = checkpoint.as_ref().map_or(Offset(0), |checkpoint| checkpoint.first_segment);
+        let mut survey = Self {
+            folder: dir,
+            checkpoint,
+            batches: 0,
+            records: 0,
+            bytes: 0,
+            damage: Vec::new(),
+            torn: Vec::new(),
+            undecided: Vec::new(),
+            transactions: Transactions::default(),
+            end,
+        };
+        // How many bytes the segment files hold below the recovery point.
+        let mut covered_bytes = 0;
+        for (index, (base, path)) in segments.iter().enumerate() {
+            let mut reader = Walk::open(path)?;
+            let next = segments.get(index + 1).map_or(Offset(i64::MAX), |(next, _)| *next);
             survey.end = survey.end.max(*base);
-            survey.walk(&mut walk, *base, next, (point, synced), progress)?;
+            survey.walk(&mut reader, *base, next, point, synced, progress)?;
             covered_bytes += if *base < point.segment {
-                walk.size
+                reader.size
             } else {
-                walk.size.min(point.position) * u64::from(*base == point.segment)
+                reader.size.min(point.position) * u64::from(*base == point.segment)
             };
         }
-        let is_told = survey.damage.last().is_some_and(|last| last.offsets.end >= synced);
-        let (file, size) = segments.last().map_or((survey.folder.path.clone(), Ok(0)), |(_, path)| {
-            (path.clone(), survey.folder.disk().size(path))
-        });
-        let size = size?;
-        if survey.end < synced && !is_told {
+        let is_end_reported = survey.damage.last().is_some_and(|last| last.offsets.end >= synced);
+        let (file, size) = match segments.last() {
+            Some((_, path)) => (path.clone(), survey.folder.disk().size(path)?),
+            None => (survey.folder.path.clone(), 0),
+        };
+        if survey.end < synced && !is_end_reported {
             survey.transactions.meet_damage(survey.damage.len());
             survey.damage.push(Damage {
                 file,
@@ -100,9 +119,14 @@ impl Survey {
                 markers: Vec::new(),
             });
         }
-        let cut_bytes = if last == point.segment { point.position.saturating_sub(size) } else { 0 };
-        if let Some(it) = survey.checkpoint.as_ref().filter(|it| covered_bytes + cut_bytes < it.total_bytes) {
-            let (file, offsets) = (survey.folder.path.clone(), it.first_segment..point.offset);
+        let missing_tail_bytes = if last == point.segment { point.position.saturating_sub(size) } else { 0 };
+        if let Some(checkpoint) = survey
+            .checkpoint
+            .as_ref()
+            .filter(|checkpoint| covered_bytes + missing_tail_bytes < checkpoint.total_bytes)
+        {
+            let file = survey.folder.path.clone();
+            let offsets = checkpoint.first_segment..point.offset;
             survey.damage.push(Damage {
                 file,
                 bytes: 0..0,
@@ -120,126 +144,137 @@ impl Survey {
         Ok(survey)
     }
 
+    /// Surveys the segment at `base`. `next` is the next segment's base offset, `point` the recovery point,
+    /// and `synced` the offset below which a bad batch is damage and not a torn write.
     fn walk(
         &mut self,
-        walk: &mut Walk,
+        reader: &mut Walk,
         base: Offset,
         next: Offset,
-        (point, synced): (Point, Offset),
+        point: Point,
+        synced: Offset,
         progress: &mut dyn FnMut(u64),
     ) -> LogResult<()> {
-        let mut may_leap = false;
-        while !walk.is_at_end() {
-            // A batch's offset is outside its checksum. Only compaction leaves gaps, and only below the recovery point.
-            let (start, is_covered) =
-                (walk.position, (base, walk.position) < (point.segment, point.position));
+        let mut follows_bad_range = false;
+        while !reader.is_at_end() {
+            // The CRC does not cover a batch's base offset, so a gap before a batch may mean that its offset
+            // is damaged. Accept a gap only after a bad range, or where compaction can have left it: below
+            // the recovery point, and with no overlap with the next batch.
+            let start = reader.position;
+            let is_covered = (base, start) < (point.segment, point.position);
             let limit = if is_covered { next.min(point.offset) } else { next };
-            let mut header = walk.peek(self.end..limit)?.map(|(header, _)| header);
-            if let Some(found) = header.filter(|it| it.base_offset > self.end && !may_leap) {
-                let after = walk.header_at(start + found.size() as u64)?;
+            let mut header = reader.peek(self.end..limit)?.map(|(header, _)| header);
+            if let Some(found) = header.filter(|header| header.base_offset > self.end && !follows_bad_range) {
+                let after = reader.header_at(start + found.size() as u64)?;
                 header = header.filter(|_| {
                     is_covered && after.is_none_or(|after| after.base_offset >= found.next_offset())
                 });
             }
-            may_leap = header.is_none();
+            follows_bad_range = header.is_none();
             if let Some(header) = header {
-                let marker =
-                    if header.is_control() { walk.next_batch()?.and_then(|it| it.marker()) } else { None };
+                let marker = if header.is_control() {
+                    reader.next_batch()?.and_then(|batch| batch.marker())
+                } else {
+                    None
+                };
                 self.transactions.pass(&header, marker);
-                walk.position = start + header.size() as u64;
-                (self.batches, self.records, self.end) = (
-                    self.batches + 1,
-                    self.records + header.record_count.max(0) as u64,
-                    header.next_offset(),
-                );
+                reader.position = start + header.size() as u64;
+                self.batches += 1;
+                self.records += header.record_count.max(0) as u64;
+                self.end = header.next_offset();
             } else {
-                let resumes =
-                    if walk.skip_damage(self.end..next.min(Offset(base.0.saturating_add(1 << 31))))? {
-                        walk.header_at(walk.position)?
+                let next_valid =
+                    if reader.skip_damage(self.end..next.min(Offset(base.0.saturating_add(1 << 31))))? {
+                        reader.header_at(reader.position)?
                     } else {
                         None
                     };
-                let until = resumes
+                let until = next_valid
                     .map_or(if next.0 == i64::MAX { synced.max(self.end) } else { next }, |header| {
                         header.base_offset
                     });
-                let stretch = Damage {
-                    file: walk.path.clone(),
-                    bytes: start..walk.position,
+                let bad_range = Damage {
+                    file: reader.path.clone(),
+                    bytes: start..reader.position,
                     offsets: self.end..until,
                     why: "there is no sound batch",
                     markers: Vec::new(),
                 };
                 if is_covered || self.end < synced {
                     self.transactions.meet_damage(self.damage.len());
-                    self.damage.push(stretch);
+                    self.damage.push(bad_range);
                 } else {
-                    self.torn.push(stretch);
+                    self.torn.push(bad_range);
                 }
             }
-            self.bytes += walk.position - start;
-            progress(walk.position - start);
+            self.bytes += reader.position - start;
+            progress(reader.position - start);
         }
         Ok(())
     }
 
-    /// Returns the folder in which the dropped bytes are kept. The next start rebuilds the indexes.
+    /// Rewrites the segments without their damaged and torn ranges, and with the restored markers. The
+    /// dropped bytes are first copied to a new directory, whose path is returned. The next start rebuilds the
+    /// indexes.
     pub fn repair(&self) -> LogResult<PathBuf> {
-        let (folder, disk) = (&self.folder, self.folder.disk());
-        let mut stretches: Vec<_> = self
+        let dir = &self.folder;
+        let disk = dir.disk();
+        let mut bad_ranges: Vec<_> = self
             .damage
             .iter()
             .chain(&self.torn)
-            .filter(|it| !it.bytes.is_empty() || !it.markers.is_empty())
+            .filter(|range| !range.bytes.is_empty() || !range.markers.is_empty())
             .collect();
-        stretches.sort_by_key(|it| (&it.file, it.bytes.start));
-        let kept = folder.sibling(DAMAGED);
-        disk.create_dir(&kept)?;
-        for Damage { file, bytes, .. } in &stretches {
+        bad_ranges.sort_by_key(|range| (&range.file, range.bytes.start));
+        let backup_path = dir.sibling(DAMAGED);
+        disk.create_dir(&backup_path)?;
+        for Damage { file, bytes, .. } in &bad_ranges {
             let name = file.with_added_extension(bytes.start.to_string());
             extract(
                 file,
                 &[(bytes.clone(), &[])],
-                &kept.join(name.file_name().expect("a segment has a name")),
+                &backup_path.join(name.file_name().expect("a segment has a name")),
             )?;
         }
-        disk.sync_dir(&kept)?;
-        folder.sync_name()?;
+        disk.sync_dir(&backup_path)?;
+        dir.sync_name()?;
 
-        let first = walk::segments_in(&folder.path)?.first().map_or(self.end, |(base, _)| *base);
+        let first = walk::segments_in(&dir.path)?.first().map_or(self.end, |(base, _)| *base);
         let before = self.checkpoint.clone().unwrap_or(Checkpoint {
             log_start: first,
             first_segment: first,
             ..Checkpoint::default()
         });
-        if disk.size(&folder.numbered(self.end, LOG)).is_err() {
-            disk.write(&folder.numbered(self.end, LOG), &[])?;
+        if disk.size(&dir.numbered(self.end, LOG)).is_err() {
+            disk.write(&dir.numbered(self.end, LOG), &[])?;
         }
-        folder.sync()?;
+        dir.sync()?;
         let point = Point { offset: self.end, segment: self.end, position: 0 };
         Checkpoint { point, total_bytes: 0, swap: Range::default(), rebuilding: true, ..before }
-            .write(folder)?;
-        for same_file in stretches.chunk_by(|a, b| a.file == b.file) {
-            let (file, mut from) = (&same_file[0].file, 0);
+            .write(dir)?;
+        for same_file in bad_ranges.chunk_by(|a, b| a.file == b.file) {
+            let file = &same_file[0].file;
+            let mut from = 0;
             let ends = same_file
                 .iter()
-                .map(|it| (it.bytes.clone(), &it.markers[..]))
+                .map(|range| (range.bytes.clone(), &range.markers[..]))
                 .chain([(u64::MAX..u64::MAX, &[][..])]);
-            let sound: Vec<_> = ends
+            let valid_parts: Vec<_> = ends
                 .map(|(bad, markers)| (std::mem::replace(&mut from, bad.end)..bad.start, markers))
                 .collect();
             let temporary = file.with_added_extension("tmp");
-            extract(file, &sound, &temporary)?;
+            extract(file, &valid_parts, &temporary)?;
             disk.rename(&temporary, file)?;
         }
-        folder.sync().map(|()| kept)
+        dir.sync().map(|()| backup_path)
     }
 }
 
-/// Writes parts of one file to another, each with some batches after it, and syncs that.
-/// It keeps the first one's time, by which retention may go.
+/// Copies byte ranges of the file `from` to a new file `to`, each range followed by its batches, and syncs
+/// the new file. The modification time is kept, because retention uses it for records without timestamps.
 fn extract(from: &Path, parts: &[(Range<u64>, &[Batch])], to: &Path) -> DiskResult<()> {
-    let (mut source, mut target) = (File::open(from).at(from)?, File::create(to).at(to)?);
+    let mut source = File::open(from).at(from)?;
+    let mut target = File::create(to).at(to)?;
     for (part, batches) in parts {
         source.seek(SeekFrom::Start(part.start)).at(from)?;
         io::copy(&mut (&source).take(part.end - part.start), &mut target).at(to)?;
@@ -247,7 +282,7 @@ fn extract(from: &Path, parts: &[(Range<u64>, &[Batch])], to: &Path) -> DiskResu
     }
     source
         .metadata()
-        .and_then(|it| it.modified())
+        .and_then(|metadata| metadata.modified())
         .and_then(|time| target.set_modified(time))
         .and_then(|()| target.sync_all())
         .at(to)

@@ -1,7 +1,8 @@
-//! Removing the oldest records: by age, by size, and on request.
+//! Removing a log's oldest records: by `retention.ms`, by `retention.bytes`, and for DeleteRecords.
 //!
-//! Whole segments go, and only those below the high watermark. A checkpoint first syncs the segments
-//! that remain, the producers' state and the new start; only then is anything unlinked.
+//! Only whole segments are removed, and only those below the high watermark. A checkpoint first makes the
+//! remaining segments, the producer state and the new log start offset durable. Only then is any file
+//! unlinked.
 
 use super::log::Log;
 use super::state::State;
@@ -9,8 +10,9 @@ use super::{LogError, LogResult};
 use crate::types::Offset;
 
 impl Log {
-    /// Durably moves the log's start up to `offset`, and returns the start. The segments below it go
-    /// with the next check of retention.
+    /// Durably raises the log start offset to `offset`, and returns the log start offset. Fails with
+    /// `OutOfRange` if `offset` is above the high watermark. The segments below it are removed by the next
+    /// retention check.
     pub fn delete_before(&self, offset: Offset) -> LogResult<Offset> {
         let mut state = self.lock()?;
         if offset > state.high_watermark() {
@@ -21,15 +23,17 @@ impl Log {
         self.checkpoint().map(|()| start)
     }
 
-    /// Removes the segments that lie wholly below `offset`.
+    /// Raises the log start offset to `offset`, and removes the segments that lie wholly below it.
     fn remove_before(&self, offset: Offset) -> LogResult<()> {
-        // Offsets continue from the active segment's name, so the last one needs a successor.
+        // If every record is to go, roll first. The log must keep an active segment, whose file name says at
+        // which offset it continues.
         self.roll_if(|state| state.log_end_offset() == offset)?;
-        // Until the checkpoint is written, recovery reaches later segments only through the doomed ones.
+        // Sync while the old segments are still in the list. Until the new checkpoint is written, recovery
+        // can reach the later segments only by scanning through the old ones.
         self.sync()?;
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
-        // A follower's log may have been cut since the offset was chosen.
+        // A follower's log may have been truncated since the offset was chosen.
         let offset = offset.min(state.high_watermark());
         state.raise_log_start_offset(offset);
         let removed = state.segments_mut().remove_below(offset);
@@ -45,18 +49,17 @@ impl Log {
         })
     }
 
-    /// Removes segments that are below the log's start, or past `retention.ms` or `retention.bytes`.
+    /// Removes the segments that are below the log start offset, or that exceed `retention.ms` or
+    /// `retention.bytes`.
     pub fn enforce_retention(&self, now_ms: i64) -> LogResult<()> {
         let state = self.lock()?;
-        let (config, first_end) = (state.config().clone(), state.end_of_segment(0));
-        if first_end == state.segments().first_base_offset() {
+        let config = state.config().clone();
+        let first_segment_end = state.end_of_segment(0);
+        if first_segment_end == state.segments().first_base_offset() {
             return Ok(());
         }
-        let (retention_ms, retention_bytes) = if config.cleanup_policy.delete {
-            (config.retention_ms, config.retention_bytes)
-        } else {
-            (-1, -1)
-        };
+        let retention_ms = if config.cleanup_policy.delete { config.retention_ms } else { -1 };
+        let retention_bytes = if config.cleanup_policy.delete { config.retention_bytes } else { -1 };
         let mut keep_from = state.log_start_offset().max(state.start_within_size(retention_bytes));
         let expirable = state.committed_segments().filter(|_| retention_ms >= 0);
         let ages: Vec<_> = expirable.map(|index| state.age_of_segment(index)).collect();
@@ -68,19 +71,22 @@ impl Log {
             }
             keep_from = keep_from.max(age.end);
         }
-        if keep_from >= first_end { self.remove_before(keep_from) } else { Ok(()) }
+        if keep_from >= first_segment_end { self.remove_before(keep_from) } else { Ok(()) }
     }
 }
 
 impl State {
+    /// The indexes of the segments that lie wholly below the high watermark, oldest first.
     fn committed_segments(&self) -> impl Iterator<Item = usize> {
         (0..self.segments().len()).take_while(|index| self.end_of_segment(*index) <= self.high_watermark())
     }
 
-    /// The latest start that still leaves `retention_bytes` in the log.
+    /// The highest log start offset that still leaves at least `retention_bytes` in the log. A negative
+    /// `retention_bytes` means no limit.
     fn start_within_size(&self, retention_bytes: i64) -> Offset {
         let Ok(limit) = u64::try_from(retention_bytes) else { return self.log_start_offset() };
-        let (mut size, mut start) = (self.segments().size_bytes(), self.log_start_offset());
+        let mut size = self.segments().size_bytes();
+        let mut start = self.log_start_offset();
         for index in self.committed_segments() {
             size -= self.segments()[index].size;
             if size < limit {

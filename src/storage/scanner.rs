@@ -1,4 +1,7 @@
-//! Walks the batches of one segment file.
+//! Reads the batches of one segment file of a running log, in order.
+//!
+//! A bad batch where a valid one must be is reported as damage, and marks the file as suspect, so that it is
+//! examined again from its start.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -11,21 +14,23 @@ use crate::platform::{DiskFile, FileSlice, Wait};
 use crate::records::{Batch, HEADER_LEN, Header};
 use crate::types::Offset;
 
-/// For reading whole batches, one after another.
+/// The read size for reading whole batches, one after another.
 pub(super) const BULK_BYTES: usize = 256 << 10;
+/// The read size for checking the CRC of a batch that is too large to buffer.
 const PIECE_BYTES: usize = 64 << 10;
-/// For hopping over the headers between two index entries.
+/// The read size for skipping from header to header between two index entries.
 pub(super) const HOP_BYTES: usize = 1024;
 
+/// A buffered cursor over a byte range of a `.log` file.
 pub(super) struct Scanner {
     file: Arc<LazyFile>,
     handle: Arc<dyn DiskFile>,
-    /// What is left to scan. `buffer` holds the beginning of it.
+    /// The byte range that is left to scan. `buffer` holds the first bytes of it.
     rest: Range<u64>,
     buffer: Bytes,
     chunk_bytes: usize,
     wait: Wait,
-    /// The offset after the last batch that was passed, if that is known.
+    /// The lowest base offset that the next batch may have, if that is known.
     expected: Option<Offset>,
 }
 
@@ -42,27 +47,31 @@ impl Scanner {
         })
     }
 
+    /// Makes a first batch that starts below `offset` count as damaged.
     pub fn expecting(self, offset: Offset) -> Self {
         Self { expected: Some(offset), ..self }
     }
 
-    /// Where to go on, unless the range has ended.
+    /// The offset at which the scan would continue, or `None` if the range has ended.
     pub fn next_offset(&self) -> Option<Offset> {
         self.expected.filter(|_| self.left() > 0)
     }
 
-    /// Passes sound batches until byte `position` is reached, and stops before a bad one. Their offsets must stay below `end`.
+    /// Checks and skips batches until the byte position `position` is reached. Fails, standing before the
+    /// batch, if its CRC is wrong, its offsets are out of order, or it reaches the offset `end`.
     pub fn check_until(&mut self, position: u64, end: Offset) -> LogResult<()> {
         self.chunk_bytes = BULK_BYTES.min(position.saturating_sub(self.rest.start) as usize + HOP_BYTES);
         while self.rest.start < position
             && let Some(header) = self.peek()?
         {
             let is_in_order = |next: Header| next.base_offset >= header.next_offset();
-            let leaps = self.expected.is_none_or(|expected| header.base_offset > expected);
-            if header.base_offset.0.checked_add(header.last_offset_delta.into()).is_none_or(|last| last >= end.0)
+            let follows_gap = self.expected.is_none_or(|expected| header.base_offset > expected);
+            let last_offset = header.base_offset.0.checked_add(header.last_offset_delta.into());
+            if last_offset.is_none_or(|last| last >= end.0)
                 || !self.crc_matches(&header)?
-                // Compaction leaves gaps too, but never one that overlaps the next batch.
-                || (leaps && !self.header_after(&header)?.is_none_or(is_in_order))
+                // A gap comes from compaction or from a damaged base offset. Only damage makes the batch
+                // overlap the next one.
+                || (follows_gap && !self.header_after(&header)?.is_none_or(is_in_order))
             {
                 return Err(self.damaged());
             }
@@ -71,6 +80,7 @@ impl Scanner {
         Ok(())
     }
 
+    /// The header of the batch that follows the one which was just peeked at.
     fn header_after(&mut self, header: &Header) -> LogResult<Option<Header>> {
         if self.left() < header.size() + HEADER_LEN {
             return Ok(None);
@@ -83,13 +93,16 @@ impl Scanner {
         Ok(Header::parse(&bytes))
     }
 
-    /// A large batch is read in pieces, because many consumers may each be checking one.
+    /// Checks the CRC of the batch that was just peeked at. A large batch is read in pieces to bound memory,
+    /// because many fetches may each be checking one.
     fn crc_matches(&mut self, header: &Header) -> LogResult<bool> {
         if header.size() <= BULK_BYTES {
             return Ok(self.read(header)?.is_some());
         }
-        (self.buffer, self.chunk_bytes) = (Bytes::new(), PIECE_BYTES);
-        let (mut digest, mut buffer) = (header.begin_checksum(), vec![0; PIECE_BYTES]);
+        self.buffer = Bytes::new();
+        self.chunk_bytes = PIECE_BYTES;
+        let mut digest = header.begin_checksum();
+        let mut buffer = vec![0; PIECE_BYTES];
         for at in (HEADER_LEN..header.size()).step_by(PIECE_BYTES) {
             let piece = &mut buffer[..PIECE_BYTES.min(header.size() - at)];
             self.read_at(piece, at)?;
@@ -102,7 +115,8 @@ impl Scanner {
         self.rest.start
     }
 
-    /// The next header, or `None` where no whole batch follows.
+    /// The next header, or `None` if no complete batch follows. Use this where the range may end in a torn
+    /// write.
     pub fn peek_whole(&mut self) -> LogResult<Option<Header>> {
         if self.left() < HEADER_LEN {
             return Ok(None);
@@ -111,11 +125,12 @@ impl Scanner {
         Ok(Header::parse(&self.buffer).filter(|header| header.size() <= self.left()))
     }
 
-    /// The next header, in a range that must hold only whole batches.
+    /// The next header, or `None` at the end of the range. Fails with `Damaged` if the batch is incomplete or
+    /// out of order.
     pub fn peek(&mut self) -> LogResult<Option<Header>> {
         match self.peek_whole()? {
             None if self.left() > 0 => Err(self.damaged()),
-            // Its offset is outside its checksum.
+            // The CRC does not cover the base offset, so check that it does not go backwards.
             Some(header) if self.expected.is_some_and(|expected| header.base_offset < expected) => {
                 Err(self.damaged())
             }
@@ -130,14 +145,14 @@ impl Scanner {
         self.expected = header.base_offset.0.checked_add(i64::from(header.last_offset_delta) + 1).map(Offset);
     }
 
-    /// The batch that was just peeked at, unless its checksum is wrong.
+    /// Reads the batch that was just peeked at, without moving past it. Returns `None` if its CRC is wrong.
     pub fn read(&mut self, header: &Header) -> LogResult<Option<Batch>> {
         self.fill(header.size())?;
         let batch = Batch { header: *header, body: self.buffer.slice(HEADER_LEN..header.size()) };
         Ok(batch.crc_matches().then_some(batch))
     }
 
-    /// The next batch, in a range that must hold only sound ones.
+    /// Reads the next batch and moves past it. Fails with `Damaged` if the batch is not valid.
     pub fn next_batch(&mut self) -> LogResult<Option<Batch>> {
         let Some(header) = self.peek()? else { return Ok(None) };
         let batch = self.read(&header)?.ok_or_else(|| self.damaged())?;
@@ -145,14 +160,16 @@ impl Scanner {
         Ok(Some(batch))
     }
 
-    /// The next `len` bytes, left in the file.
+    /// A reference to the next `len` bytes in the file, which are not read.
     pub fn slice(&self, len: usize) -> FileSlice {
         FileSlice { file: self.file.clone(), position: self.rest.start, len }
     }
 
-    /// Whether sending the next `len` bytes would wait for the device.
+    /// Whether the next `len` bytes are missing from the page cache, so that sending them would wait for the
+    /// disk.
     pub fn is_cold(&self, len: usize) -> LogResult<bool> {
-        // Read-ahead and eviction both move through a file in order, so the ends speak for the middle.
+        // Probe only the first and the last byte. Read-ahead and eviction both move through a file in order,
+        // so the bytes between two cached ones are very likely cached too.
         let last = self.rest.start + len.saturating_sub(1) as u64;
         let probe = |position| self.file.check(self.handle.read_at(&mut [0], position, Wait::Never));
         match probe(self.rest.start).and_then(|()| probe(last)) {
@@ -161,11 +178,13 @@ impl Scanner {
         }
     }
 
+    /// Marks the file as suspect, and returns the error for a bad batch at the current position.
     pub fn damaged(&self) -> LogError {
         self.file.suspect();
         LogError::damaged(self.file.path(), format!("there is no sound batch at {}", self.place()))
     }
 
+    /// Describes the current position for an error message.
     pub fn place(&self) -> String {
         let offset =
             self.expected.map(|offset| format!(", where offset {offset} is next")).unwrap_or_default();
@@ -176,6 +195,7 @@ impl Scanner {
         self.rest.end.saturating_sub(self.rest.start) as usize
     }
 
+    /// Makes the buffer hold at least the next `len` bytes.
     fn fill(&mut self, len: usize) -> LogResult<()> {
         let held = self.buffer.len();
         if held < len {
@@ -187,7 +207,7 @@ impl Scanner {
         Ok(())
     }
 
-    /// Reads from `at` bytes into what is left.
+    /// Fills `bytes` from `at` bytes past the current position. A disk error marks the file as suspect.
     fn read_at(&self, bytes: &mut [u8], at: usize) -> LogResult<()> {
         self.file.check(self.handle.read_at(bytes, self.rest.start + at as u64, self.wait)).inspect_err(
             |error| {

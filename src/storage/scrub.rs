@@ -1,7 +1,8 @@
-//! Finding damage in stored batches.
+//! Finding damage in stored batches, by reads and by the scrub, which is a periodic check of every batch.
 //!
-//! Any read that meets a bad batch makes its file suspect. That read may only have raced a truncation, so the file is
-//! then checked from its start, and only that check declares and reports damage.
+//! A read that meets a bad batch marks the segment file as suspect. That read may only have raced a
+//! truncation, so the file is then checked again from its start. Only that second check declares the file
+//! damaged and logs it.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,33 +14,46 @@ use super::{LogError, LogResult};
 use crate::platform::Wait;
 use crate::types::Offset;
 
-/// This many consumers can be at different places in one segment, and none checks what another has.
+/// How many separate checked ranges a segment remembers. This many consumers can read at different places in
+/// it without any batch being checked twice.
 const MAX_STRETCHES: usize = 16;
 
-/// What is known of a segment file's batches.
+/// Which parts of a segment file must have their CRCs checked before they are served, and whether the file is
+/// damaged.
 #[derive(Debug, Clone, Default)]
 pub(super) struct Health {
-    /// The bytes below this have been on the disk, so they are checked before they are served.
+    /// The bytes below this position may be read back from disk, so they must be checked before they are
+    /// served. The bytes above it were appended by this process, and no read has missed the page cache since.
     pub inherited: u64,
-    /// Stretches of those that have been. They do not touch, and the one that grew last is at the end.
+    /// The byte ranges that have been checked since. No two are adjacent, and the one that grew last is at
+    /// the end.
     checked: Vec<Range<u64>>,
+    /// Whether a read has met a bad batch, and the file has not been examined since.
     pub is_suspect: bool,
+    /// Whether an examination has confirmed damage.
     pub is_damaged: bool,
 }
 
 impl Health {
+    /// Whether `bytes` may be served without a check.
     pub fn trusts(&self, bytes: &Range<u64>) -> bool {
-        let holds = |it: &Range<u64>| it.start <= bytes.start && bytes.end.min(self.inherited) <= it.end;
+        let holds =
+            |range: &Range<u64>| range.start <= bytes.start && bytes.end.min(self.inherited) <= range.end;
         bytes.start >= self.inherited || self.checked.iter().any(holds)
     }
 
+    /// Requires a new check of the file's first `size` bytes, after a page cache miss.
     pub fn distrust(&mut self, size: u64) {
-        (self.inherited, self.checked) = (size, Vec::new());
+        self.inherited = size;
+        self.checked = Vec::new();
     }
 
+    /// Notes that `bytes` hold valid batches. If too many ranges are remembered, the stalest is forgotten.
     pub fn note_checked(&mut self, bytes: Range<u64>) {
-        let touching = self.checked.extract_if(.., |it| bytes.start <= it.end && it.start <= bytes.end);
-        let joined = touching.fold(bytes.clone(), |all, it| all.start.min(it.start)..all.end.max(it.end));
+        let touching =
+            self.checked.extract_if(.., |range| bytes.start <= range.end && range.start <= bytes.end);
+        let joined =
+            touching.fold(bytes.clone(), |all, range| all.start.min(range.start)..all.end.max(range.end));
         if self.checked.len() == MAX_STRETCHES {
             self.checked.remove(0);
         }
@@ -48,11 +62,14 @@ impl Health {
 }
 
 impl Log {
+    /// Whether damage has been confirmed in any segment.
     pub fn is_damaged(&self) -> bool {
         self.state.lock().segments().iter().any(|segment| segment.log.health().is_damaged)
     }
 
-    /// Checks about `max_bytes` of batches from `from` on. Returns how many bytes, and where to go on.
+    /// Checks about `max_bytes` of batches from the offset `from` on. Returns the number of bytes to charge
+    /// for that, and the offset to continue from, which is `None` at the log end offset. A bad batch marks
+    /// its segment as suspect, and the rest of that segment is skipped.
     pub fn scrub(&self, from: Offset, max_bytes: u64) -> LogResult<(u64, Option<Offset>)> {
         let state = self.lock()?;
         let from = from.max(state.log_start_offset());
@@ -75,23 +92,27 @@ impl Log {
         }
     }
 
-    /// Settles each suspicion.
+    /// Checks each suspect segment from its start, and either clears the suspicion or declares the segment
+    /// damaged.
     pub fn examine_suspects(&self) -> LogResult<()> {
         loop {
             let state = self.lock()?;
-            let is_open = |health: &Health| health.is_suspect && !health.is_damaged;
-            let Some(index) = state.segments().iter().position(|segment| is_open(&segment.log.health()))
+            let needs_check = |health: &Health| health.is_suspect && !health.is_damaged;
+            let Some(index) = state.segments().iter().position(|segment| needs_check(&segment.log.health()))
             else {
                 return Ok(());
             };
-            let (segment, cuts) = (&state.segments()[index], state.offsets().truncation_count());
-            let (file, size, offsets) =
-                (segment.log.clone(), segment.size, segment.base..state.end_of_segment(index));
+            let truncation_count = state.offsets().truncation_count();
+            let segment = &state.segments()[index];
+            let file = segment.log.clone();
+            let size = segment.size;
+            let offsets = segment.base..state.end_of_segment(index);
             drop(state);
             file.health().is_suspect = false;
             match examine(&file, size, offsets) {
                 Ok(()) | Err(LogError::Replaced) => {}
-                Err(_) if self.lock()?.offsets().truncation_count() != cuts => {
+                // The check raced a truncation, so it proves nothing and is repeated.
+                Err(_) if self.lock()?.offsets().truncation_count() != truncation_count => {
                     file.health().is_suspect = true
                 }
                 Err(error) => {
@@ -103,7 +124,8 @@ impl Log {
     }
 }
 
-/// A file that cannot be read, or is too short, is damaged too.
+/// Checks every batch in the first `size` bytes of `file`. A file that cannot be read, or is too short,
+/// counts as damaged too.
 fn examine(file: &Arc<LazyFile>, size: u64, offsets: Range<Offset>) -> LogResult<()> {
     let mut scanner = Scanner::new(file, 0..size, BULK_BYTES, Wait::InPassing)?.expecting(offsets.start);
     scanner.check_until(size, offsets.end).map_err(|error| match error {

@@ -1,11 +1,12 @@
-//! `N.snapshot`: the producers' state for everything below offset `N`.
+//! The producer snapshot file, `N.snapshot`: the producer state after all batches below the offset `N`.
 //!
 //! The layout is Kafka's: `version i16 = 1, CRC-32C u32, count i32`, then entries of `producer id
 //! i64, epoch i16, last sequence i32, last offset i64, offset delta i32, timestamp i64, coordinator
 //! epoch i32, first offset of the open transaction i64`.
 //!
-//! Kafka writes one entry per producer, and so may take a retry for a gap after a restart. We write
-//! one per remembered batch, oldest first. Kafka would keep the last, which is what it expects.
+//! Kafka writes one entry per producer, for its last batch. After a restart it may therefore reject the retry
+//! of an earlier batch as out of order. We write one entry per remembered batch, oldest first. Kafka, reading
+//! such a file, would keep each producer's last entry, which is the one that it expects.
 
 use std::collections::BTreeMap;
 
@@ -14,6 +15,7 @@ use crate::protocol::wire::{self, Malformed};
 use crate::types::{Offset, ProducerEpoch, ProducerId};
 
 const VERSION: i16 = 1;
+/// Written for a producer that has no batch in its current epoch, such as one known only from a marker.
 const NO_BATCH: BatchSummary =
     BatchSummary { last_sequence: -1, last_offset: Offset::NONE, offset_delta: 0, timestamp: -1 };
 
@@ -42,7 +44,8 @@ pub(super) fn decode(bytes: &[u8]) -> Result<Producers, Malformed> {
     let (VERSION, mut reader) = wire::unseal(bytes)? else { return Err(Malformed("the version is unknown")) };
     let mut states = BTreeMap::new();
     reader.array::<(), ()>(|reader| {
-        let (id, epoch) = (ProducerId(reader.i64()?), ProducerEpoch(reader.i16()?));
+        let id = ProducerId(reader.i64()?);
+        let epoch = ProducerEpoch(reader.i16()?);
         let state = states.entry(id).or_insert_with(|| ProducerState::new(epoch));
         let batch = BatchSummary {
             last_sequence: reader.i32()?,

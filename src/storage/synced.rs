@@ -1,7 +1,8 @@
-//! `synced-offset`: how far the last sync reached, which tells damage from a torn write past the recovery point.
+//! The `synced-offset` file, which says how far the last fsync of the log reached.
 //!
-//! It is written after each sync, and never synced itself. So it may lag or be missing after a power cut, but is never
-//! ahead. The file is `version i16 = 1, CRC-32C u32, offset i64`.
+//! Past the recovery point, recovery uses it to tell damage from a torn write: a bad batch below this offset
+//! is damage. The file is written after each fsync, and is never synced itself. So after a power cut it may
+//! be behind or missing, but it is never ahead. The layout is `version i16 = 1, CRC-32C u32, offset i64`.
 
 use std::io::ErrorKind;
 
@@ -14,9 +15,11 @@ pub(super) const FILE: &str = "synced-offset";
 const VERSION: i16 = 1;
 
 impl Folder {
-    /// Fails only if the folder is gone, and with it all that was just synced. Any other failure leaves an older offset.
+    /// Records that the log is synced up to `offset`. Fails only if the partition directory is gone, and with
+    /// it everything that was just synced. Any other failure leaves an older offset in the file, which is
+    /// safe.
     ///
-    /// No handle is kept, because closing a dirty one would take a sync.
+    /// The file is not opened as a `LazyFile`, because closing a dirty one of those costs an fsync.
     pub(super) fn note_synced(&self, offset: Offset) -> LogResult<()> {
         let path = self.path.join(FILE);
         let file = match self.disk().open(&path) {
@@ -31,13 +34,15 @@ impl Folder {
         Ok(())
     }
 
+    /// The recorded offset, or 0 if the file is missing or damaged.
     pub(super) fn read_synced(&self) -> LogResult<Offset> {
         let bytes = self.disk().read(&self.path.join(FILE))?.unwrap_or_default();
         let body = wire::unseal(&bytes).ok().filter(|(version, _)| *version == VERSION);
         Ok(Offset(body.and_then(|(_, mut body)| body.i64().ok()).unwrap_or(0)))
     }
 
-    /// Must come before anything that was synced is cut.
+    /// Durably removes the file. Call this before truncating anything that was synced, or recovery would
+    /// report the missing batches as damage.
     pub(super) fn forget_synced(&self) -> LogResult<()> {
         self.disk().remove(&self.path.join(FILE))?;
         self.sync()

@@ -1,4 +1,7 @@
-//! Reads a segment file that no running log owns: Kafka's, or a stopped node's. It is opened only for reading.
+//! Reads a segment file that no running log owns: one of Kafka's, or one of a stopped node.
+//!
+//! The file is opened only for reading. Its content is not trusted, and the reader can skip over damage to
+//! the next valid batch.
 
 use std::fs::File;
 use std::ops::Range;
@@ -12,9 +15,10 @@ use crate::records::{Batch, HEADER_LEN, Header};
 use crate::types::Offset;
 
 const CHUNK_BYTES: usize = 1 << 20;
-/// Where each of Kafka's formats has its number.
+/// The position of the magic byte, which is the same in all of Kafka's message formats.
 const MAGIC_AT: usize = 16;
 
+/// A buffered cursor over a `.log` file.
 #[derive(Debug)]
 pub struct Walk {
     file: File,
@@ -26,17 +30,18 @@ pub struct Walk {
     buffered_at: u64,
 }
 
-/// The `.log` files in a partition's folder, each with its base offset, in order.
-pub fn segments_in(folder: &Path) -> DiskResult<Vec<(Offset, PathBuf)>> {
-    numbered_in(folder, super::folder::LOG)
+/// The `.log` files in a partition directory, each with its base offset, in order.
+pub fn segments_in(dir: &Path) -> DiskResult<Vec<(Offset, PathBuf)>> {
+    numbered_in(dir, super::folder::LOG)
 }
 
-pub(super) fn numbered_in(folder: &Path, extension: &str) -> DiskResult<Vec<(Offset, PathBuf)>> {
-    let listing = super::folder::Listing(crate::platform::Disk::list(&crate::platform::OsDisk, folder)?);
+/// The files in a partition directory that have `extension`, each with the offset in its name, in order.
+pub(super) fn numbered_in(dir: &Path, extension: &str) -> DiskResult<Vec<(Offset, PathBuf)>> {
+    let listing = super::folder::Listing(crate::platform::Disk::list(&crate::platform::OsDisk, dir)?);
     Ok(listing
         .offsets(extension)
         .into_iter()
-        .map(|base| (base, folder.join(format!("{:020}.{extension}", base.0))))
+        .map(|base| (base, dir.join(format!("{:020}.{extension}", base.0))))
         .collect())
 }
 
@@ -57,14 +62,14 @@ impl Walk {
         self.position >= self.size
     }
 
-    /// `None` beyond the end.
+    /// The `len` bytes at `position`, or `None` if they reach past the end of the file.
     pub(super) fn bytes_at(&mut self, position: u64, len: usize) -> DiskResult<Option<&[u8]>> {
         if position + len as u64 > self.size {
             return Ok(None);
         }
         if position < self.buffered_at || position + len as u64 > self.buffered_at + self.buffer.len() as u64
         {
-            // A look at the first header needs no more.
+            // Keep the first read small, because a caller may want only the first header.
             let chunk = if self.buffer.is_empty() { len } else { len.max(CHUNK_BYTES) };
             self.buffer.resize(chunk.min((self.size - position) as usize), 0);
             self.file.read_exact_at(&mut self.buffer, position).at(&self.path)?;
@@ -73,7 +78,7 @@ impl Walk {
         Ok(Some(&self.buffer[(position - self.buffered_at) as usize..][..len]))
     }
 
-    /// Whether what comes next is in a format from before Kafka 0.11.
+    /// Whether the next bytes are a message in format 0 or 1, from before Kafka 0.11.
     pub fn is_at_old_format(&mut self) -> DiskResult<bool> {
         let start = self.bytes_at(self.position, MAGIC_AT + 1)?;
         Ok(start.is_some_and(|start| start[MAGIC_AT] < 2 && start[8..MAGIC_AT].iter().any(|byte| *byte != 0)))
@@ -83,7 +88,8 @@ impl Walk {
         Ok(self.bytes_at(position, HEADER_LEN)?.and_then(Header::parse))
     }
 
-    /// The next batch and all its bytes, if it is whole and sound, and lies within `offsets`.
+    /// The next batch's header and all its bytes, if the batch is complete, has the right CRC and lies within
+    /// `offsets`. The position does not move.
     pub(super) fn peek(&mut self, offsets: Range<Offset>) -> DiskResult<Option<(Header, &[u8])>> {
         let is_within = |header: &Header| {
             let last = header.base_offset.0.checked_add(header.last_offset_delta.into());
@@ -97,7 +103,8 @@ impl Walk {
             .map(|bytes| (header, bytes)))
     }
 
-    /// `None` at the end, and before anything that is not a sound batch.
+    /// Reads the next batch and moves past it. Returns `None` at the end of the file, and before anything
+    /// that is not a valid batch.
     pub fn next_batch(&mut self) -> DiskResult<Option<Batch>> {
         let batch = self
             .peek(Offset(0)..Offset(i64::MAX))?
@@ -106,13 +113,16 @@ impl Walk {
         Ok(batch)
     }
 
-    /// Moves on to the next sound batch within `offsets`, or else to the end. Returns whether there is one.
+    /// Searches byte by byte for the next valid batch within `offsets`, and moves there or to the end of the
+    /// file. Returns whether it found a batch.
     pub fn skip_damage(&mut self, offsets: Range<Offset>) -> DiskResult<bool> {
-        let claimed_end = self.position + self.header_at(self.position)?.map_or(0, |it| it.size() as u64);
+        let claimed_end =
+            self.position + self.header_at(self.position)?.map_or(0, |header| header.size() as u64);
         self.position += 1;
         while !self.is_at_end() {
             if let Some(size) = self.peek(offsets.clone())?.map(|(header, _)| header.size() as u64) {
-                // A batch that is only a record's value has the rest of that record after it.
+                // A record's value may itself be a batch. Inside the damaged batch, accept a match only if
+                // another header or the end of the file follows it, and not the rest of a record.
                 let after = self.position + size;
                 if after >= claimed_end || after == self.size || self.header_at(after)?.is_some() {
                     break;

@@ -1,4 +1,8 @@
 //! Decides what one pass of compaction keeps of each batch.
+//!
+//! A record is removed if a later record has its key, if its transaction was aborted, or if it has no key. A
+//! tombstone or a transaction marker is removed only after its delete horizon (KIP-534). Offsets never
+//! change.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 
@@ -7,23 +11,25 @@ use crate::storage::key_map::KeyMap;
 use crate::storage::state::State;
 use crate::types::{Offset, ProducerEpoch, ProducerId};
 
+/// The state of one pass. It first builds the offset map from the dirty range, and then filters the batches.
 pub(super) struct Filter {
     keys: KeyMap,
-    /// Records from here on are not in the map, and are all kept.
+    /// The offset at which the offset map ends. Batches that start at or after it are kept as they are.
     pub end: Offset,
-    /// The earliest deadline among the tombstones and markers that were kept.
+    /// The earliest delete horizon among the tombstones and markers that were kept.
     pub next_delete_horizon_ms: i64,
-    /// The offset after the last tombstone or marker that was removed, since this was last taken.
+    /// The offset after the last tombstone or marker that was removed. The cleaner takes it at each swap.
     pub purged_to: Option<Offset>,
-    /// A tombstone or a marker whose horizon is no later than this goes.
+    /// A tombstone or a marker is removed if its delete horizon is at or before this time.
     purge_before_ms: i64,
+    /// The delete horizon for the tombstones and markers that do not have one yet.
     new_horizon_ms: i64,
     levels: Levels,
     /// The marker offset of each aborted transaction, by producer and first offset.
     aborted: BTreeMap<(ProducerId, Offset), Offset>,
-    /// Each live producer's epoch, and the last offset of its data.
+    /// For each producer that the log remembers, its epoch and the last offset of its last data batch.
     live_producers: HashMap<ProducerId, (ProducerEpoch, Option<Offset>)>,
-    /// Producers whose current transaction still has batches in the log.
+    /// The producers for which this pass has met a transactional batch since their last marker.
     with_data: HashSet<ProducerId>,
 }
 
@@ -50,7 +56,8 @@ impl Filter {
         }
     }
 
-    /// Notes a batch's keys from offset `from` on. Returns `false` once the range or the memory ends.
+    /// Adds the keys of a batch's records at or after `from` to the offset map. Returns `false` once the
+    /// dirty range has ended or the map is full. A full map lowers the pass's end offset.
     pub fn map(&mut self, batch: &Batch, from: Offset) -> Result<bool, BatchError> {
         if batch.header.base_offset >= self.end {
             return Ok(false);
@@ -64,59 +71,63 @@ impl Filter {
                 && (from..self.end).contains(&record.offset)
                 && !self.keys.insert(key, record.offset)
             {
-                (self.end, has_room) = (record.offset, false);
+                self.end = record.offset;
+                has_room = false;
             }
             Ok(has_room)
         })?;
         Ok(has_room)
     }
 
-    /// What is left of a batch. Batches must come in order, from the start of the log.
+    /// Returns what remains of a batch, or `None` if nothing does. The caller must pass the batches in order,
+    /// from the first segment on.
     pub fn retain(&mut self, batch: Batch) -> Result<Option<Batch>, BatchError> {
         let header = batch.header;
         if header.base_offset >= self.end {
             return Ok(Some(batch));
         }
-        // A marker is like a tombstone for its transaction, once that has no batches left.
-        let spent_marker = header.is_control() && !self.with_data.remove(&header.producer.id);
+        // Once a transaction has no batches left in the log, its marker is treated like a tombstone.
+        let is_unneeded_marker = header.is_control() && !self.with_data.remove(&header.producer.id);
         if header.is_transactional() && !header.is_control() {
             self.with_data.insert(header.producer.id);
         }
         let expired = header.delete_horizon().is_some_and(|horizon_ms| self.purge_before_ms >= horizon_ms);
         let aborted = self.is_aborted(&header);
 
-        let (mut is_kept, mut deletes) = (Vec::new(), false);
+        let mut is_kept = Vec::new();
+        let mut keeps_tombstone = false;
         batch.stream_stored(|record| {
             let (key, has_value) = self.keys.read_key(record)?;
-            let (superseded, is_delete) = match key {
-                _ if header.is_control() => (false, spent_marker),
+            let (superseded, is_tombstone) = match key {
+                _ if header.is_control() => (false, is_unneeded_marker),
                 _ if record.offset >= self.end => (aborted, false),
                 None => (true, false),
                 Some(key) => {
                     (aborted || self.keys.get(key).is_some_and(|latest| latest > record.offset), !has_value)
                 }
             };
-            let is_purged = !superseded && is_delete && expired;
+            let is_purged = !superseded && is_tombstone && expired;
             if is_purged {
                 self.purged_to = Some(record.offset + 1);
             }
             let keeps = !superseded && !is_purged;
-            deletes |= keeps && is_delete;
+            keeps_tombstone |= keeps && is_tombstone;
             is_kept.push(keeps);
             Ok(true)
         })?;
-        let kept = is_kept.iter().filter(|keeps| **keeps).count();
-        if kept == 0 && !self.needs_header(&header) {
+        let kept_count = is_kept.iter().filter(|keeps| **keeps).count();
+        if kept_count == 0 && !self.needs_header(&header) {
             return Ok(None);
         }
 
-        // The delay runs from the first pass that has seen the whole batch (KIP-534).
-        let starts_delay = deletes && header.delete_horizon().is_none() && header.next_offset() <= self.end;
-        let template = if starts_delay { header.with_delete_horizon(self.new_horizon_ms) } else { header };
-        if let Some(horizon_ms) = template.delete_horizon().filter(|_| deletes) {
+        // `delete.retention.ms` is counted from the first pass that has mapped the whole batch (KIP-534).
+        let sets_horizon =
+            keeps_tombstone && header.delete_horizon().is_none() && header.next_offset() <= self.end;
+        let template = if sets_horizon { header.with_delete_horizon(self.new_horizon_ms) } else { header };
+        if let Some(horizon_ms) = template.delete_horizon().filter(|_| keeps_tombstone) {
             self.next_delete_horizon_ms = self.next_delete_horizon_ms.min(horizon_ms);
         }
-        if kept == header.record_count as usize && !starts_delay {
+        if kept_count == header.record_count as usize && !sets_horizon {
             return Ok(Some(batch));
         }
         let mut builder = Builder::new(template);
@@ -125,7 +136,7 @@ impl Filter {
             if is_kept.next() == Some(true) {
                 builder.push_streamed(record, self.levels, usize::MAX)?;
             }
-            Ok(kept > 0)
+            Ok(kept_count > 0)
         })?;
         Ok(Some(builder.finish(self.levels)))
     }
@@ -138,8 +149,9 @@ impl Filter {
             && latest_begun.is_some_and(|(_, end)| *end > header.base_offset)
     }
 
-    /// Whether an emptied batch stays: it lets a consumer's position reach the end of the cleaned
-    /// range, or it is what a replica would learn a producer's sequence and epoch from.
+    /// Whether a batch that has lost all its records must stay as a bare header. The last batch of the
+    /// cleaned range stays so that a consumer's position can reach the end of the range. A producer's last
+    /// batch stays because a new replica learns the producer's sequence and epoch from it.
     fn needs_header(&self, header: &Header) -> bool {
         header.next_offset() >= self.end
             || match self.live_producers.get(&header.producer.id) {

@@ -1,9 +1,10 @@
-//! Compaction: keeping only each key's latest record.
+//! The log cleaner, which compacts a log so that only each key's latest record remains.
 //!
-//! A pass maps the keys of the dirty part, as far as its memory reaches, and then rewrites the log up
-//! to there, one group of segments at a time and oldest first. So a tombstone never goes before the
-//! values that it hides. Each group's output is synced, a checkpoint commits the swap, and only then
-//! are files renamed. Only synced, stable records outside the active segment are touched.
+//! A pass first builds an offset map from the dirty range, as far as its memory allows. It then rewrites the
+//! log up to there, one group of segments at a time and oldest first, so a tombstone is never removed before
+//! the values that it deletes. Each group's output is synced, a checkpoint commits the swap, and only then
+//! are files renamed. A pass touches only synced records below the last stable offset, and never the active
+//! segment.
 
 mod filter;
 
@@ -22,24 +23,27 @@ use super::{Aborted, LogError, LogResult};
 use crate::platform::Wait;
 use crate::types::Offset;
 
-/// What a pass achieved.
+/// The outcome of one pass of compaction.
 #[derive(Debug, Clone, Copy)]
 pub struct Pass {
+    /// The new first dirty offset.
     pub cleaned_to: Offset,
-    /// Memory ended before the dirty part did, and the log is due for another pass.
+    /// Whether the offset map filled up before the end of the dirty range. If so, another pass is due.
     pub ran_out: bool,
 }
 
-/// Neighbouring segments that become one.
+/// Adjacent segments that a pass rewrites into one.
 struct Group {
     offsets: Range<Offset>,
+    /// Each segment's `.log` file and its size.
     files: Vec<(Arc<LazyFile>, u64)>,
     aborted: Vec<Aborted>,
 }
 
 impl Log {
-    /// Runs one pass if the topic's settings call for it, with at most `memory_bytes` for keys.
-    /// Fails with `Replaced` if retention takes segments away meanwhile.
+    /// Runs one pass of compaction if the topic's settings call for it, with at most `memory_bytes` for the
+    /// offset map. Returns `None` if no pass was due. Fails with `Replaced` if retention removes segments in
+    /// the meantime.
     pub fn compact(&self, now_ms: i64, memory_bytes: usize) -> LogResult<Option<Pass>> {
         let _cleaning = self.cleaning.lock();
         let Some(dirty) = self.due(now_ms)? else { return Ok(None) };
@@ -47,7 +51,8 @@ impl Log {
         self.run_pass(dirty, now_ms, memory_bytes).map(Some)
     }
 
-    /// The offsets to map, if a pass is due.
+    /// The dirty range, if a pass is due. Rolls the active segment first if it has exceeded
+    /// `max.compaction.lag.ms`.
     fn due(&self, now_ms: i64) -> LogResult<Option<Range<Offset>>> {
         let config = self.config();
         if !config.cleanup_policy.compact {
@@ -66,8 +71,8 @@ impl Log {
         let first = state.segments().index_of(from);
         let end = state.segments().index_of(limit).max(first);
         let bytes = |segments: &[Segment]| segments.iter().map(|segment| segment.size).sum::<u64>() as f64;
-        let (clean_bytes, dirty_bytes) =
-            (bytes(&state.segments()[..first]), bytes(&state.segments()[first..end]));
+        let clean_bytes = bytes(&state.segments()[..first]);
+        let dirty_bytes = bytes(&state.segments()[first..end]);
         let dirty = from..state.segments()[end].base.max(from);
         if dirty_bytes > config.min_cleanable_dirty_ratio * (clean_bytes + dirty_bytes)
             || (now_ms >= state.compaction().next_delete_horizon_ms()
@@ -79,17 +84,19 @@ impl Log {
         if dirty_bytes == 0.0 || config.max_compaction_lag_ms == i64::MAX {
             return Ok(None);
         }
-        let (file, size) = (state.segments()[first].log.clone(), state.segments()[first].size);
+        let file = state.segments()[first].log.clone();
+        let size = state.segments()[first].size;
         drop(state);
         let oldest = Scanner::new(&file, 0..size, HOP_BYTES, Wait::Allowed)?.peek()?;
         Ok(oldest.is_none_or(|header| overdue(header.max_timestamp)).then_some(dirty))
     }
 
-    /// Where the first dirty segment begins that is active, unstable or younger than `lag_ms`.
+    /// The first uncleanable offset: the base offset of the first dirty segment that is active, reaches past
+    /// the last stable offset, or has a record younger than `lag_ms`.
     fn cleanable_end(&self, now_ms: i64, lag_ms: i64) -> LogResult<Offset> {
         let state = self.lock()?;
-        let (first, last_stable) =
-            (state.segments().index_of(state.first_dirty()), state.bounds().last_stable);
+        let first = state.segments().index_of(state.first_dirty());
+        let last_stable = state.bounds().last_stable;
         let sealed = (first..state.segments().len() - 1).map(|index| state.age_of_segment(index));
         let stable: Vec<_> = sealed.take_while(|age| age.end <= last_stable).collect();
         let mut end = state.segments()[first].base;
@@ -107,6 +114,7 @@ impl Log {
         let keys = KeyMap::new((dirty.end - dirty.start) as usize, memory_bytes);
         let mut filter = Filter::new(&*self.lock()?, keys, dirty.end, now_ms);
         self.scan(dirty.start, |batch| {
+            // Stop the pass if the log has been closed or has gone offline.
             drop(self.lock()?);
             filter.map(batch, dirty.start).map_err(|why| LogError::damaged(&self.folder.path, why))
         })?;
@@ -128,13 +136,14 @@ impl Log {
         self.checkpoint().map(|()| pass)
     }
 
+    /// Writes what `filter` keeps of a group's batches to the `.cleaned` files of `cleaned`, and syncs them.
     fn rewrite(&self, group: &Group, mut cleaned: Segment, filter: &mut Filter) -> LogResult<Segment> {
         let mut aborted = group.aborted.iter().peekable();
         cleaned.create()?;
         for (file, size) in &group.files {
             let mut scanner = Scanner::new(file, 0..*size, BULK_BYTES, Wait::Allowed)?;
             while let Some(batch) = scanner.next_batch()? {
-                // This is also where a closing log stops the pass.
+                // Locking fails once the log is closed, which stops the pass.
                 let interval = self.lock()?.config().index_interval_bytes;
                 let entry = aborted.next_if(|entry| entry.marker_offset == batch.header.base_offset);
                 if let Some(kept) = filter.retain(batch).map_err(|why| LogError::damaged(file.path(), why))? {
@@ -142,19 +151,21 @@ impl Log {
                         return cleaned.log.check(Err(std::io::ErrorKind::StorageFull.into()));
                     }
                     cleaned.append(&kept, interval, Wait::Allowed)?;
-                    // Consumers end an aborted range at its marker, so the entry must go with it.
+                    // Keep a transaction index entry only as long as its marker. A consumer skips the
+                    // producer's records until it meets the marker, so an entry without one would hide later
+                    // transactions.
                     cleaned.aborted.extend(entry.filter(|_| kept.header.record_count > 0));
                 }
             }
         }
         cleaned.index_newest();
-        // Even an empty `.txnindex` is needed, to replace the old one.
+        // Create the `.txnindex` even if it stays empty, so that the swap replaces the old one.
         if !group.aborted.is_empty() {
             cleaned.aborted_file.create()?;
             cleaned.aborted_file.assume_dirty()?;
         }
         cleaned.store_indexes()?;
-        // Records without timestamps are as old as their file.
+        // Keep the modification time, because retention uses it for records without timestamps.
         let (newest, _) = group.files.last().expect("a group has a segment");
         cleaned.log.set_modified_ms(newest.modified_ms()?)?;
         cleaned.files()[..3].iter().try_for_each(|file| file.assume_dirty())?;
@@ -162,15 +173,20 @@ impl Log {
         Ok(cleaned)
     }
 
+    /// Removes a group's `.cleaned` files.
     fn discard(&self, group: &Group) -> LogResult<()> {
         let cleaned = Segment::new_cleaned(&self.folder, group.offsets.start);
         Ok(cleaned.files().iter().try_for_each(|file| self.folder.disk().remove(&file.path()))?)
     }
 
+    /// Replaces a group's segments with `cleaned`: first in memory, then in the checkpoint, and last by
+    /// renaming the files. `purged_to` is the offset after the last tombstone or marker that the rewrite
+    /// removed.
     fn swap(&self, group: &Group, cleaned: Segment, purged_to: Option<Offset>) -> LogResult<()> {
         let mut saved = self.saved.lock();
         let mut state = self.lock()?;
-        let (base, first) = (cleaned.base, state.segments().index_of(cleaned.base));
+        let base = cleaned.base;
+        let first = state.segments().index_of(base);
         if !Arc::ptr_eq(&state.segments()[first].log, &group.files[0].0) {
             drop(state);
             return self.discard(group).and(Err(LogError::Replaced));
@@ -193,17 +209,22 @@ impl Log {
             }
             replaced[1..].iter().try_for_each(|segment| self.folder.remove_segment(segment.base))
         })())?;
-        // Otherwise a later pass's unfinished files could be taken for this one's.
+        // Clear the swap from the checkpoint. Otherwise recovery could take a later pass's unfinished
+        // `.cleaned` files for the committed output of this one.
         self.save(&mut saved, None)
     }
 }
 
 impl State {
-    /// The log's start may lie inside the active segment, which a pass must never replace.
+    /// The offset at which the next pass starts to build its offset map. It is capped at the active segment's
+    /// base offset, because the log start offset may lie inside that segment, which a pass must never
+    /// replace.
     fn first_dirty(&self) -> Offset {
         self.compaction().first_dirty_offset().max(self.log_start_offset()).min(self.active().base)
     }
 
+    /// Groups the segments that start below `end`, so that each group's output fits `segment.bytes` and its
+    /// relative offsets fit an index entry.
     fn groups_below(&self, end: Offset) -> Vec<Group> {
         assert!(end <= self.active().base, "the active segment is never compacted");
         let mut groups: Vec<Group> = Vec::new();

@@ -56,8 +56,8 @@ impl State {
         self.track_epoch_and_producer(header, marker);
     }
 
-    /// Like [`Self::load_batch`], for an import. An import serves no fetch and so needs no last stable offset.
-    /// It forgets each transaction at its marker, so that memory does not grow with the log.
+    /// Like [`Self::load_batch`], for an import. An import serves no fetch and so needs no last stable
+    /// offset. It forgets each transaction at its marker, so that memory does not grow with the log.
     pub fn import_batch(&mut self, header: &Header, marker: Option<Marker>) {
         self.load_batch(header, marker);
         self.producers.on_high_watermark(header.next_offset());
@@ -83,7 +83,8 @@ impl State {
         let log_end_offset = self.log_end_offset();
         let log_start_offset = log_start_offset.clamp(self.segments.first_base_offset(), log_end_offset);
         let cleaned_to = cleaned_to.min(log_end_offset);
-        // Kafka does not record how far it has purged tombstones, so assume that it purged all that it cleaned.
+        // Kafka does not record how far it has purged tombstones, so assume that it purged all that it
+        // cleaned.
         self.compaction = CompactionProgress::loaded(cleaned_to, i64::MAX, cleaned_to);
         self.epochs.forget_from(log_end_offset);
         self.open_loaded(log_start_offset, high_watermark.clamp(log_start_offset, log_end_offset));

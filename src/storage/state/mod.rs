@@ -159,8 +159,8 @@ impl State {
         log_end_offset
     }
 
-    /// Accepts only a follower's changes in `epoch` from here on. A leader epoch in which this replica led and
-    /// wrote nothing is forgotten, because the new leader may have other records at that offset.
+    /// Accepts only a follower's changes in `epoch` from here on. A leader epoch in which this replica led
+    /// and wrote nothing is forgotten, because the new leader may have other records at that offset.
     pub fn become_follower(&mut self, epoch: LeaderEpoch) {
         self.epochs.forget_from(self.offsets.log_end_offset());
         self.status.set_writer(Writer::Follower(epoch));
@@ -247,9 +247,9 @@ impl State {
     /// batch with the header `next`.
     pub fn skip_gap_before(&mut self, next: &Header) {
         debug_assert!(self.status.is_follower(), "only a follower may skip offsets");
-        // The batch's leader epoch may have started anywhere in the gap, so take the start of the gap. A start
-        // that is too early only makes a follower fetch some records again. One that is too late would let
-        // a follower keep records that were never committed.
+        // The batch's leader epoch may have started anywhere in the gap, so take the start of the gap. A
+        // start that is too early only makes a follower fetch some records again. One that is too late would
+        // let a follower keep records that were never committed.
         self.epochs.begin(next.leader_epoch, self.offsets.log_end_offset());
         self.offsets.skip_gap_to(next.base_offset);
     }

@@ -158,7 +158,8 @@ impl OffsetTracker {
         self.log_end_offset = offset;
     }
 
-    /// Makes `end` the end of the log, and lowers the other offsets to it. Everything below it must be synced.
+    /// Makes `end` the end of the log, and lowers the other offsets to it. Everything below it must be
+    /// synced.
     pub(super) fn truncate_to(&mut self, end: Point) {
         self.log_start_offset = self.log_start_offset.min(end.offset);
         self.high_watermark = self.high_watermark.min(end.offset);

@@ -78,8 +78,9 @@ impl LogSegments {
         self.active_since_ms
     }
 
-    /// Writes a batch to the end of the active segment, and indexes it. Fails with `WouldBlock` if the file is
-    /// not open. After a success, the caller must call `LogState::finish_append` before it releases the lock.
+    /// Writes a batch to the end of the active segment, and indexes it. Fails with `WouldBlock` if the file
+    /// is not open. After a success, the caller must call `LogState::finish_append` before it releases the
+    /// lock.
     pub fn write_to_active(&mut self, batch: &Batch, index_interval_bytes: u64) -> LogResult<()> {
         self.active_mut().append(batch, index_interval_bytes, Wait::Never)
     }

@@ -1,3 +1,6 @@
+//! Tests of compaction: which records, tombstones and markers a pass keeps, when a pass is due, and its
+//! memory.
+
 use super::*;
 use crate::types::Codec;
 
@@ -209,12 +212,12 @@ fn ten_times_more_keys_than_fit_are_compacted_within_the_cleaners_memory() {
     /// The scanner's buffer, which is briefly held twice while it is refilled.
     const BUFFERS: usize = 2 * scanner::BULK_BYTES + (32 << 10);
 
-    // The simulated disk would count as memory.
-    let folder = tempfile::tempdir().unwrap();
+    // Use real files, because the simulated disk's contents would count as heap memory.
+    let dir = tempfile::tempdir().unwrap();
     let config = Arc::new(TopicConfig { segment_bytes: 1 << 20, index_interval_bytes: 4096, ..compacted() });
     let log = Log::open(
         &Store::new(Arc::new(crate::platform::OsDisk), 100, crate::platform::Limit::none()),
-        folder.path().join("t-0"),
+        dir.path().join("t-0"),
         Ids::seeded(1).draw(),
         config,
     )

@@ -1,9 +1,9 @@
-//! Harm to what was synced is found, named, and never served or cut.
+//! Tests that damage to synced batches is found and reported, and is neither served nor truncated.
 
 use super::recovery::{filled, overwrite};
 use super::*;
 
-/// A byte of the second batch's offset, its length and its record.
+/// The positions within a batch to corrupt: a byte of its base offset, of its length, and of its record.
 const HARMS: [u64; 3] = [7, 11, 70];
 
 fn first_size(disk: &SimDisk, path: &Path) -> u64 {
@@ -16,7 +16,7 @@ fn flip(disk: &SimDisk, path: &Path, position: u64) {
 
 #[test]
 fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
-    for harm in HARMS {
+    for position in HARMS {
         let disk = SimDisk::new();
         let log = open(&disk, &small());
         (0..2).for_each(|n| _ = put(&log, &[(n, "key", "value")]));
@@ -24,7 +24,7 @@ fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
         let disk = disk.after_kill();
         let path = &files(&disk, ".log")[0];
         let size = first_size(&disk, path);
-        flip(&disk, path, size + harm);
+        flip(&disk, path, size + position);
         let why = try_open(&disk, &small()).unwrap_err().to_string();
         assert!(
             why.contains(&format!(
@@ -38,13 +38,14 @@ fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
 
 #[test]
 fn a_read_serves_what_comes_before_the_damage_and_a_scrub_finds_it_too() {
-    for (harm, scrubs) in HARMS.into_iter().flat_map(|harm| [(harm, false), (harm, true)]) {
+    for (position, scrubs) in HARMS.into_iter().flat_map(|position| [(position, false), (position, true)]) {
         let disk = SimDisk::new();
         filled(&disk).0.close().unwrap();
         let path = &files(&disk, ".log")[1];
         let first = Header::parse(&disk.read(path).unwrap().unwrap()).unwrap().base_offset;
-        flip(&disk, path, first_size(&disk, path) + harm);
-        let (log, before) = (open(&disk, &small()), disk.read(path).unwrap());
+        flip(&disk, path, first_size(&disk, path) + position);
+        let log = open(&disk, &small());
+        let before = disk.read(path).unwrap();
         let read = |offset| {
             log.read(offset, limits(Isolation::ReadUncommitted, 1000), Wait::Allowed)
                 .map(|it| batches(&it).len())
@@ -55,10 +56,10 @@ fn a_read_serves_what_comes_before_the_damage_and_a_scrub_finds_it_too() {
             );
         } else {
             assert_eq!(read(first).unwrap(), 1);
-            assert!(matches!(read(first + 1), Err(LogError::Damaged { .. })), "{harm}");
+            assert!(matches!(read(first + 1), Err(LogError::Damaged { .. })), "{position}");
         }
         log.examine_suspects().unwrap();
-        assert!(log.is_damaged() && read(Offset(30)).is_ok(), "{harm}");
+        assert!(log.is_damaged() && read(Offset(30)).is_ok(), "{position}");
         assert_eq!(disk.read(path).unwrap(), before);
     }
 }
@@ -77,7 +78,7 @@ fn what_comes_back_from_the_disk_is_checked_even_if_no_read_has_refused_to_wait_
 }
 
 #[test]
-fn a_sound_log_is_never_declared_damaged() {
+fn an_intact_log_is_never_declared_damaged() {
     let disk = SimDisk::new();
     let log = filled(&disk).0;
     log.state.lock().segments().iter().for_each(|segment| segment.log.suspect());

@@ -1,21 +1,26 @@
-//! A follower's log: copying, cutting and beginning again, with a power cut at every step.
+//! Tests of a follower's log: appending, truncating and starting again at another offset, with a power cut at
+//! every step.
 
 use super::*;
 
 const EPOCH: LeaderEpoch = LeaderEpoch(100);
 
-/// A leader's history, from `seed`, and with another future from batch `parting` on.
-fn history(seed: u64, parting: usize, future: u64) -> Vec<Batch> {
-    let (log, mut rng) = (open(&SimDisk::new(), &small()), fastrand::Rng::with_seed(seed));
-    let (mut sequences, mut epoch) = ([0; 3], 0);
+/// The 40 batches of a leader's log, generated from `seed`. Histories with the same `seed` and another
+/// `branch` agree before the batch with the index `diverge_at`, and differ from there on.
+fn history(seed: u64, diverge_at: usize, branch: u64) -> Vec<Batch> {
+    let log = open(&SimDisk::new(), &small());
+    let mut rng = fastrand::Rng::with_seed(seed);
+    let mut sequences = [0; 3];
+    let mut epoch = 0;
     for step in 0..40 {
-        if step == parting {
-            rng.seed(seed + future);
-            epoch += 10 * future as i32;
+        if step == diverge_at {
+            rng.seed(seed + branch);
+            epoch += 10 * branch as i32;
         }
         epoch += i32::from(rng.u8(..8) == 0);
         log.lead(LeaderEpoch(epoch));
-        let (id, records) = (rng.usize(..3), vec![(rng.i64(0..1000), "k", "v"); rng.usize(1..3)]);
+        let id = rng.usize(..3);
+        let records = vec![(rng.i64(0..1000), "k", "v"); rng.usize(1..3)];
         if id > 0 && rng.u8(..3) == 0 {
             append(&log, &marker(id as i64, 0, Outcome::from_committed(rng.bool())));
             continue;
@@ -93,27 +98,30 @@ fn copy_of(batches: &[Batch]) -> String {
 }
 
 #[test]
-fn a_log_that_is_cut_and_refilled_is_as_if_it_had_never_diverged() {
+fn a_log_that_is_truncated_and_refilled_is_as_if_it_had_never_diverged() {
     for seed in 0..100 {
         let mut rng = fastrand::Rng::with_seed(seed);
-        let (parting, disk) = (rng.usize(..40), SimDisk::new());
-        let (old, new, log) = (history(seed, parting, 1), history(seed, parting, 2), follower(&disk));
-        let cut = old[parting].header.base_offset;
+        let diverge_at = rng.usize(..40);
+        let disk = SimDisk::new();
+        let old = history(seed, diverge_at, 1);
+        let new = history(seed, diverge_at, 2);
+        let log = follower(&disk);
+        let cut = old[diverge_at].header.base_offset;
         for batch in &old {
             copy(&log, std::slice::from_ref(batch));
-            // A high watermark above the cut stands for an unclean election.
+            // A high watermark above the truncation offset stands for an unclean election.
             log.copy_high_watermark(EPOCH, if seed % 5 == 0 { batch.header.base_offset } else { cut })
                 .unwrap();
             if rng.u8(..6) == 0 {
                 log.checkpoint().unwrap();
             }
         }
-        log.truncate(EPOCH, old[parting].header.last_offset()).unwrap();
+        log.truncate(EPOCH, old[diverge_at].header.last_offset()).unwrap();
         if cut == Offset(0) {
             log.restart_at(EPOCH, cut).unwrap();
         }
-        assert_eq!(describe(&follower(&disk.after_power_cut(seed))), copy_of(&old[..parting]), "{seed}");
-        copy(&log, &new[parting..]);
+        assert_eq!(describe(&follower(&disk.after_power_cut(seed))), copy_of(&old[..diverge_at]), "{seed}");
+        copy(&log, &new[diverge_at..]);
         assert_eq!(describe(&log), copy_of(&new), "{seed}");
         log.checkpoint().unwrap();
         assert_eq!(describe(&follower(&disk.after_power_cut(seed))), copy_of(&new), "{seed}");
@@ -125,7 +133,8 @@ fn a_log_that_is_cut_and_refilled_is_as_if_it_had_never_diverged() {
 fn a_power_cut_during_a_truncation_leaves_a_prefix_that_reaches_the_cut() {
     let old = history(1, 0, 1);
     for (kept, budget) in [7, 22].into_iter().flat_map(|kept| (0..90).map(move |budget| (kept, budget))) {
-        let (disk, cut) = (SimDisk::new(), old[kept].header.base_offset);
+        let disk = SimDisk::new();
+        let cut = old[kept].header.base_offset;
         let log = follower(&disk);
         copy(&log, &old[..5]);
         log.copy_high_watermark(EPOCH, cut).and_then(|_| log.checkpoint()).unwrap();
@@ -145,13 +154,14 @@ fn a_power_cut_during_a_truncation_leaves_a_prefix_that_reaches_the_cut() {
 
 #[test]
 fn a_truncation_replays_only_from_the_snapshot_below_the_high_watermark() {
-    let (disk, old) = (SimDisk::new(), history(2, 0, 1));
+    let disk = SimDisk::new();
+    let old = history(2, 0, 1);
     let log = follower(&disk);
     copy(&log, &old[..36]);
     log.copy_high_watermark(EPOCH, old[36].header.base_offset).and_then(|_| log.checkpoint()).unwrap();
     copy(&log, &old[36..]);
     log.close().unwrap();
-    // The first segment is unreadable, so nothing may depend on it.
+    // Make the first segment unreadable, so that the truncation fails if it replays from there.
     disk.open(&files(&disk, ".log")[0]).unwrap().write_at(&[0; 100], &[], 0).unwrap();
     let log = follower(&disk);
     assert_eq!(log.bounds().unwrap().high_watermark, old[36].header.base_offset);
@@ -160,7 +170,7 @@ fn a_truncation_replays_only_from_the_snapshot_below_the_high_watermark() {
 }
 
 #[test]
-fn a_power_cut_while_beginning_again_leaves_the_old_log_or_an_empty_one() {
+fn a_power_cut_during_a_full_truncation_leaves_the_old_log_or_an_empty_one() {
     let old = history(3, 0, 1);
     for budget in 0.. {
         let disk = SimDisk::new();
@@ -187,8 +197,10 @@ fn a_power_cut_while_beginning_again_leaves_the_old_log_or_an_empty_one() {
 
 #[test]
 fn gaps_of_any_size_are_copied_and_survive_with_a_checkpoint() {
-    let (disk, plain) = (SimDisk::new(), batch(Header::PLAIN, &[(0, "k", "v")]));
-    let (log, offsets) = (follower(&disk), [5_000_000_000, 5_000_000_001, 5_000_000_007, 12_000_000_000]);
+    let disk = SimDisk::new();
+    let plain = batch(Header::PLAIN, &[(0, "k", "v")]);
+    let log = follower(&disk);
+    let offsets = [5_000_000_000, 5_000_000_001, 5_000_000_007, 12_000_000_000];
     let gaps = offsets.map(|offset| {
         let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(1), ..plain.header };
         log.copy(EPOCH, &Batch { header, ..plain.clone() }, 0, Wait::Allowed).unwrap().needs_checkpoint
@@ -201,7 +213,8 @@ fn gaps_of_any_size_are_copied_and_survive_with_a_checkpoint() {
 
 #[test]
 fn only_the_current_writer_changes_the_log_and_epochs_never_go_back() {
-    let (log, plain) = (follower(&SimDisk::new()), batch(Header::PLAIN, &[(0, "k", "v")]));
+    let log = follower(&SimDisk::new());
+    let plain = batch(Header::PLAIN, &[(0, "k", "v")]);
     let copy = |as_of, offset, epoch| {
         let header = Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..plain.header };
         log.copy(LeaderEpoch(as_of), &Batch { header, ..plain.clone() }, 0, Wait::Allowed)
@@ -221,7 +234,7 @@ fn only_the_current_writer_changes_the_log_and_epochs_never_go_back() {
 }
 
 #[test]
-fn nothing_is_written_behind_the_sync_of_a_close() {
+fn nothing_is_written_after_the_final_sync_of_a_close() {
     let old = history(4, 0, 1);
     for _ in 0..200 {
         let disk = SimDisk::new();
@@ -240,7 +253,8 @@ fn nothing_is_written_behind_the_sync_of_a_close() {
 
 #[test]
 fn an_epoch_that_began_in_a_gap_is_taken_to_begin_where_the_gap_does() {
-    let (log, plain) = (follower(&SimDisk::new()), batch(Header::PLAIN, &[(0, "k", "v")]));
+    let log = follower(&SimDisk::new());
+    let plain = batch(Header::PLAIN, &[(0, "k", "v")]);
     let at = |offset, epoch| Batch {
         header: Header { base_offset: Offset(offset), leader_epoch: LeaderEpoch(epoch), ..plain.header },
         ..plain.clone()

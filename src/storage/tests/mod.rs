@@ -1,3 +1,6 @@
+//! Tests of the log, and the helpers that they share: opening a log on a simulated disk, appending to it, and
+//! reading it as a consumer does.
+
 mod compaction;
 mod damage;
 mod following;
@@ -21,14 +24,15 @@ use crate::types::{Isolation, LeaderEpoch, Offset, Outcome, Producer};
 const FOLDER: &str = "/topic-0";
 const CLIENT: Origin = Origin::Client(Verified::NotRequired);
 
-/// Segments of a few batches, and an index entry for every other batch.
+/// A topic config with segments of a few batches, and an index entry for every other batch.
 fn small() -> TopicConfig {
     TopicConfig { segment_bytes: 400, index_interval_bytes: 100, retention_ms: -1, ..TopicConfig::default() }
 }
 
 fn compacted() -> TopicConfig {
     let mut config = TopicConfig { min_cleanable_dirty_ratio: 0.0, delete_retention_ms: 100, ..small() };
-    (config.cleanup_policy.compact, config.cleanup_policy.delete) = (true, false);
+    config.cleanup_policy.compact = true;
+    config.cleanup_policy.delete = false;
     config
 }
 
@@ -79,7 +83,7 @@ fn marker(id: i64, epoch: i16, outcome: Outcome) -> Batch {
     Marker { producer: Producer::new(id, epoch), outcome, coordinator_epoch: 0 }.to_batch(0)
 }
 
-/// Appends a batch and lets consumers see it.
+/// Appends a batch, and raises the high watermark past it.
 fn try_append(log: &Log, batch: &Batch) -> Result<Appended, AppendError> {
     let origin = if batch.header.is_control() { Origin::Coordinator(Verified::NotRequired) } else { CLIENT };
     log.append_now(batch, origin, 0, Wait::Allowed)
@@ -108,6 +112,7 @@ fn batches(read: &read::Read) -> Vec<Batch> {
     std::iter::from_fn(|| Batch::take(&mut bytes)).inspect(|batch| assert!(batch.crc_matches())).collect()
 }
 
+/// A record as a consumer sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
 struct Seen {
     offset: i64,
@@ -118,10 +123,12 @@ struct Seen {
 
 /// Reads from `from` to the end as a consumer does, which includes skipping aborted transactions.
 fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize) -> Vec<Seen> {
-    let (mut position, mut seen) = (from, Vec::new());
+    let mut position = from;
+    let mut seen = Vec::new();
     while position < log.bounds().unwrap().visible_end(isolation) {
         let read = log.read(position, limits(isolation, max_bytes), Wait::Allowed).unwrap();
-        let (mut listed, mut aborting) = (read.aborted.clone().unwrap_or_default(), Vec::new());
+        let mut listed = read.aborted.clone().unwrap_or_default();
+        let mut aborting = Vec::new();
         let batches = batches(&read);
         assert!(
             !batches.is_empty() || isolation == Isolation::ReadCommitted,
@@ -129,7 +136,8 @@ fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize)
         );
         let Some(last) = batches.last() else { break };
         for batch in &batches {
-            let (header, producer) = (batch.header, batch.header.producer.id);
+            let header = batch.header;
+            let producer = header.producer.id;
             aborting.extend(
                 listed.extract_if(.., |it| it.first_offset <= header.last_offset()).map(|it| it.producer_id),
             );
@@ -143,7 +151,8 @@ fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize)
             for record in
                 batch.open_stored().unwrap().records().map(Result::unwrap).filter(|it| it.offset >= position)
             {
-                let (key, value) = (text(record.key), text(record.value));
+                let key = text(record.key);
+                let value = text(record.value);
                 seen.push(Seen { offset: record.offset.0, timestamp: record.timestamp, key, value });
             }
         }

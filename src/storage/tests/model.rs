@@ -1,4 +1,5 @@
-//! Random histories of everything that a log does, checked against a list of what was appended.
+//! A model-based test: random histories of a leader's appends, syncs, retention, compaction and crashes,
+//! checked against a plain list of what was appended.
 
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed, TestRunner};
@@ -10,19 +11,24 @@ const PRODUCERS: usize = 3;
 
 #[derive(Debug, Clone)]
 enum Action {
-    /// Keys and whether each is a tombstone, from a transactional producer or from none.
+    /// Appends a batch: its keys and whether each is a tombstone, its transactional producer if any, and its
+    /// codec.
     Append(Vec<(u8, bool)>, Option<usize>, Codec),
+    /// Appends a producer's transaction marker.
     End(usize, Outcome),
     Sync,
     Roll,
     WriteBack,
     Checkpoint,
     Retain,
-    /// With room for this many keys.
+    /// Runs a pass of compaction whose offset map has room for this many keys.
     Compact(usize),
+    /// Raises the log start offset to this percentage of the log end offset.
     DeleteBefore(u8),
+    /// Kills the process, which loses nothing in the page cache, and opens the log again.
     Kill,
-    /// The seed of the cut, and how many disk operations succeed before it.
+    /// Schedules a power cut: the seed that decides which unsynced writes survive, and how many disk
+    /// operations succeed before the cut.
     PowerCut(u64, u64),
 }
 
@@ -30,8 +36,10 @@ fn action() -> impl Strategy<Value = Action> {
     let records = prop::collection::vec((0..12u8, prop::bool::weighted(0.15)), 1..4);
     let codec = prop::sample::select(vec![Codec::None, Codec::None, Codec::Snappy, Codec::Lz4]);
     prop_oneof![
-        24 => (records, prop::option::weighted(0.35, 0..PRODUCERS), codec).prop_map(|(r, p, c)| Action::Append(r, p, c)),
-        8 => (0..PRODUCERS, any::<bool>()).prop_map(|(p, commit)| Action::End(p, Outcome::from_committed(commit))),
+        24 => (records, prop::option::weighted(0.35, 0..PRODUCERS), codec)
+            .prop_map(|(records, producer, codec)| Action::Append(records, producer, codec)),
+        8 => (0..PRODUCERS, any::<bool>())
+            .prop_map(|(producer, commit)| Action::End(producer, Outcome::from_committed(commit))),
         4 => Just(Action::Sync),
         2 => Just(Action::Roll),
         2 => Just(Action::WriteBack),
@@ -44,13 +52,14 @@ fn action() -> impl Strategy<Value = Action> {
     ]
 }
 
-/// One offset of the log.
+/// What the model holds at one offset of the log.
 #[derive(Debug, Clone)]
 enum Entry {
     Record(Seen, Option<usize>),
     Marker(usize, Outcome),
 }
 
+/// A log on a simulated disk, and the model that it must agree with.
 struct World {
     disk: SimDisk,
     log: Log,
@@ -58,9 +67,11 @@ struct World {
     now_ms: i64,
     epoch: i32,
     entries: Vec<Entry>,
-    /// What the log has promised to keep, and what it has been allowed to forget.
+    /// After any crash, the log end offset must be at least this.
     durable_end: i64,
+    /// After any crash, the log start offset must be at least this.
     durable_start: i64,
+    /// After any crash, the log start offset must be at most this.
     deletable_below: i64,
 }
 
@@ -68,7 +79,8 @@ impl World {
     fn new(compact: bool) -> Self {
         let mut config =
             TopicConfig { retention_bytes: 1500, retention_ms: 40, delete_retention_ms: 30, ..compacted() };
-        (config.cleanup_policy.compact, config.cleanup_policy.delete) = (compact, true);
+        config.cleanup_policy.compact = compact;
+        config.cleanup_policy.delete = true;
         let disk = SimDisk::new();
         let log = open(&disk, &config);
         Self {
@@ -84,7 +96,7 @@ impl World {
         }
     }
 
-    /// `None` if the disk failed.
+    /// Performs `action` on the log and on the model. Returns `None` if the disk failed.
     fn perform(&mut self, action: &Action) -> Option<()> {
         self.now_ms += 1;
         let end = self.entries.len() as i64;
@@ -132,7 +144,8 @@ impl World {
 
     fn append(&mut self, records: &[(u8, bool)], producer: Option<usize>, codec: Codec) -> Option<()> {
         let base = self.entries.len() as i64;
-        // Recovery must bring back each producer's sequence, or this is refused.
+        // The sequence number comes from the model, so the append is rejected if recovery has lost the
+        // producer's state.
         let sequence =
             self.entries.iter().filter(|it| matches!(it, Entry::Record(_, by) if *by == producer)).count();
         let header = producer
@@ -149,7 +162,7 @@ impl World {
         self.write(&batch(header.with_codec(codec), &fields), base)
     }
 
-    /// Works out from the segment files themselves where retention must put the start.
+    /// Works out from the segment files themselves what the log start offset must be after retention.
     fn start_after_retention(&self) -> i64 {
         let segments = files(&self.disk, ".log").into_iter().map(|path| {
             let mut bytes = Bytes::from(self.disk.read(&path).unwrap().unwrap());
@@ -193,7 +206,9 @@ impl World {
         );
         assert_eq!(synced, end, "recovery syncs what it keeps");
         self.entries.truncate(end.0 as usize);
-        (self.durable_end, self.durable_start, self.deletable_below) = (end.0, start.0, start.0);
+        self.durable_end = end.0;
+        self.durable_start = start.0;
+        self.deletable_below = start.0;
     }
 
     /// How the transaction of the record at `offset` ended. `None` while it is open.
@@ -208,28 +223,28 @@ impl World {
     }
 
     fn check(&self) {
-        let bounds = self.log.bounds().unwrap();
-        let first_open = (0..bounds.end.0).find(|offset| self.outcome(*offset).is_none());
-        assert_eq!(bounds.last_stable.0, first_open.unwrap_or(bounds.end.0).max(bounds.start.0));
+        let offsets = self.log.bounds().unwrap();
+        let first_open = (0..offsets.end.0).find(|offset| self.outcome(*offset).is_none());
+        assert_eq!(offsets.last_stable.0, first_open.unwrap_or(offsets.end.0).max(offsets.start.0));
 
         let records = self
             .entries
             .iter()
             .filter_map(|entry| if let Entry::Record(seen, _) = entry { Some(seen) } else { None });
-        let stable = records.filter(|seen| (bounds.start.0..bounds.last_stable.0).contains(&seen.offset));
+        let stable = records.filter(|seen| (offsets.start.0..offsets.last_stable.0).contains(&seen.offset));
         let committed: Vec<_> =
             stable.filter(|seen| self.outcome(seen.offset) == Some(Outcome::Commit)).cloned().collect();
         let read = consume_from(
             &self.log,
-            bounds.start,
+            offsets.start,
             Isolation::ReadCommitted,
             1 + self.now_ms as usize * 37 % 300,
         );
         if self.config.cleanup_policy.compact {
             assert!(read.iter().all(|seen| committed.contains(seen)), "{read:?} is not within {committed:?}");
             assert!(read.is_sorted_by(|a, b| a.offset < b.offset));
-            let (cleaned_to, mut keys) =
-                (self.log.state.lock().compaction().first_dirty_offset().0, std::collections::HashSet::new());
+            let cleaned_to = self.log.state.lock().compaction().first_dirty_offset().0;
+            let mut keys = std::collections::HashSet::new();
             assert!(
                 read.iter().all(|seen| seen.offset >= cleaned_to || keys.insert(&seen.key)),
                 "a key was left twice"
@@ -244,10 +259,8 @@ impl World {
             assert_eq!(read, committed);
         }
 
-        let (all, target) = (
-            consume_from(&self.log, bounds.start, Isolation::ReadUncommitted, 1 << 20),
-            1 + self.now_ms * 2 / 3,
-        );
+        let all = consume_from(&self.log, offsets.start, Isolation::ReadUncommitted, 1 << 20);
+        let target = 1 + self.now_ms * 2 / 3;
         let expected =
             all.iter().find(|seen| seen.timestamp >= target).map(|seen| (seen.offset, seen.timestamp));
         assert_eq!(
@@ -257,7 +270,7 @@ impl World {
                 .map(|found| (found.offset.0, found.timestamp)),
             expected
         );
-        let middle = Offset(bounds.start.0.midpoint(bounds.end.0));
+        let middle = Offset(offsets.start.0.midpoint(offsets.end.0));
         let rest: Vec<_> = all.into_iter().filter(|seen| seen.offset >= middle.0).collect();
         assert_eq!(consume_from(&self.log, middle, Isolation::ReadUncommitted, 150), rest);
     }
@@ -286,9 +299,7 @@ fn reads_agree_with_the_model() {
             Ok(())
         });
         if let Err(failure) = result {
-            panic!(
-                "{failure}\nseed {seed} failed; replay it with OTTLA_TEST_FIRST_SEED={seed} OTTLA_TEST_SEEDS=1"
-            );
+            panic!("{failure}\nreplay seed {seed} with OTTLA_TEST_FIRST_SEED={seed} OTTLA_TEST_SEEDS=1");
         }
     }
 }
@@ -302,8 +313,8 @@ fn check_history(compact: bool, actions: &[Action]) {
             world.disk.fail_after(operations);
             power_cut_seed = seed;
         }
-        // A file that is closed to make room for another is synced first, and a failure of that sync shows only
-        // later. So ask the log as well whether it has gone offline.
+        // A file that is closed to make room for another is synced first, and a failure of that sync shows
+        // only later. So ask the log as well whether it has gone offline.
         if world.perform(action).is_none() || world.log.bounds().is_err() {
             world.reopen(world.disk.after_power_cut(power_cut_seed));
         }
@@ -311,8 +322,8 @@ fn check_history(compact: bool, actions: &[Action]) {
     }
 }
 
-/// A history with everything in it, cut at each of its writes and syncs in turn, and again at each of
-/// recovery's own.
+/// Runs one history that has every kind of disk work, and cuts the power at each of its writes and syncs in
+/// turn. Some runs also fail the disk during the recovery that follows.
 #[test]
 fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
     let put = |key, producer| Action::Append(vec![(key, key == 3), (key + 1, false)], producer, Codec::None);

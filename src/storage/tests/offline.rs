@@ -1,4 +1,4 @@
-//! Copying and repairing a stopped log, on real files.
+//! Tests of importing and repairing a stopped log, on real files.
 
 use std::fs;
 use std::path::PathBuf;
@@ -16,7 +16,8 @@ fn open_at(path: &Path) -> LogResult<Log> {
     Ok(log)
 }
 
-/// Twelve plain batches, an aborted and a committed transaction, and an idempotent batch. Also returns its contents.
+/// A closed log with twelve plain batches, an aborted and a committed transaction, and an idempotent batch.
+/// Returns the temporary directory, the log's path and its contents.
 fn stopped() -> (tempfile::TempDir, PathBuf, String) {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("topic-0");
@@ -39,9 +40,9 @@ fn last_batch() -> Batch {
     batch(idempotent(3, 0, 0), &[(30, "key", "last")])
 }
 
-/// The file of a batch, and where it lies there.
-fn find(folder: &Path, offset: i64) -> (PathBuf, std::ops::Range<usize>) {
-    let (_, path) = segments_in(folder).unwrap().into_iter().rfind(|(base, _)| base.0 <= offset).unwrap();
+/// The segment file that holds the batch at `offset`, and the batch's byte range in it.
+fn find(dir: &Path, offset: i64) -> (PathBuf, std::ops::Range<usize>) {
+    let (_, path) = segments_in(dir).unwrap().into_iter().rfind(|(base, _)| base.0 <= offset).unwrap();
     let mut walk = Walk::open(&path).unwrap();
     loop {
         let start = walk.position as usize;
@@ -75,7 +76,7 @@ fn copy(from: &Path, killed_after: Option<i64>) -> LogResult<(Vec<String>, Log)>
 }
 
 #[test]
-fn a_copy_hides_aborted_records_and_knows_its_producers() {
+fn an_import_hides_aborted_records_and_knows_its_producers() {
     let (_dir, path, before) = stopped();
     assert!(before.ends_with("11:key=v11 14:key=Commit 16:key=last"), "{before}");
     let (notes, log) = copy(&path, None).unwrap();
@@ -85,7 +86,7 @@ fn a_copy_hides_aborted_records_and_knows_its_producers() {
 }
 
 #[test]
-fn a_copy_leaves_out_a_torn_end_only_where_nothing_was_synced() {
+fn an_import_leaves_out_a_torn_end_only_where_nothing_was_synced() {
     let (_dir, path, before) = stopped();
     let (file, bytes) = find(&path, 16);
     change(&file, |it| it.truncate(bytes.start + 20));
@@ -98,7 +99,7 @@ fn a_copy_leaves_out_a_torn_end_only_where_nothing_was_synced() {
 }
 
 #[test]
-fn a_copy_refuses_a_wrong_checksum() {
+fn an_import_refuses_a_wrong_checksum() {
     let (_dir, path, _) = stopped();
     let (file, bytes) = find(&path, 6);
     change(&file, |it| it[bytes.end - 2] ^= 1);
@@ -107,8 +108,9 @@ fn a_copy_refuses_a_wrong_checksum() {
 }
 
 #[test]
-fn a_repair_drops_only_the_harmed_batch_and_keeps_its_bytes() {
-    // A bit of the offset, the length and the record, in batches at each place of a segment and of the log.
+fn a_repair_drops_only_the_damaged_batch_and_keeps_its_bytes() {
+    // Flip a bit in the base offset, the length or the record, of batches at the start, the middle and the
+    // end of a segment and of the log.
     for (offset, harm) in
         [0, 4, 5, 6, 16].into_iter().flat_map(|offset| [7, 11, 70].map(|harm| (offset, harm)))
     {
@@ -135,7 +137,7 @@ fn a_repair_drops_only_the_harmed_batch_and_keeps_its_bytes() {
 }
 
 #[test]
-fn a_copy_notices_missing_segments_and_a_renumbered_end() {
+fn an_import_notices_missing_segments_and_a_renumbered_end() {
     let (_dir, path, _) = stopped();
     fs::remove_file(find(&path, 6).0).unwrap();
     assert!(copy(&path, None).unwrap().0[0].starts_with("has no records from offset 5 up to 10"));
@@ -150,7 +152,8 @@ fn a_copy_notices_missing_segments_and_a_renumbered_end() {
 
 #[test]
 fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_it_drops() {
-    let (abort, commit) = (Outcome::Abort, Outcome::Commit);
+    let abort = Outcome::Abort;
+    let commit = Outcome::Commit;
     for outcomes in [[abort, commit], [commit, abort], [abort, abort], [commit, commit]] {
         for offset in [1, 3] {
             let dir = tempfile::tempdir().unwrap();

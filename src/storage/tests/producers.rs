@@ -1,4 +1,4 @@
-//! Idempotence and transactions, as one partition sees them.
+//! Tests of idempotent and transactional producers, as one partition sees them.
 
 use super::*;
 use crate::types::ProducerId;
@@ -17,7 +17,8 @@ fn transactional(id: i64, sequence: i32) -> Header {
 
 #[test]
 fn the_last_five_batches_are_recognised_through_restarts_and_deletion() {
-    let (disk, config) = (SimDisk::new(), TopicConfig { retention_ms: 0, ..small() });
+    let disk = SimDisk::new();
+    let config = TopicConfig { retention_ms: 0, ..small() };
     let log = open(&disk, &config);
     (0..6).for_each(|n| _ = send(&log, idempotent(1, 0, 2 * n), 2).unwrap());
     let replayed = open(&disk.after_kill(), &config);
@@ -105,7 +106,8 @@ fn a_marker_outdates_a_verification_that_was_under_way() {
     };
     append(&log, &marker(1, 0, Outcome::Abort));
     assert_eq!(attempt(Verified::Yes { since, bumps_epochs: false }), ProducerError::TransactionEnded);
-    // Under version 2 it was the previous transaction's, and the producer has done nothing wrong.
+    // Under transaction version 2 the marker was the previous transaction's, so the batch only needs
+    // verifying again.
     assert_eq!(
         attempt(Verified::Yes { since, bumps_epochs: true }),
         ProducerError::Unverified { since: Offset(1) }
@@ -134,7 +136,7 @@ fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
 }
 
 #[test]
-fn a_late_copy_of_a_raising_marker_does_not_end_the_next_transaction() {
+fn a_late_duplicate_of_an_epoch_bumping_marker_does_not_end_the_next_transaction() {
     let log = open(&SimDisk::new(), &small());
     let write =
         |epoch| append(&log, &batch(Header::transactional(Producer::new(1, epoch), 0), &[(0, "k", "v")]));

@@ -1,4 +1,4 @@
-//! Reading, rolling and retention.
+//! Tests of reading by offset and by timestamp, of rolling segments, and of retention.
 
 use std::collections::BTreeSet;
 
@@ -16,7 +16,8 @@ fn nothing_at_or_past_the_high_watermark_is_read() {
 
 #[test]
 fn every_offset_and_time_is_found_through_an_index_on_disk() {
-    let (disk, config) = (SimDisk::new(), TopicConfig { index_interval_bytes: 0, ..TopicConfig::default() });
+    let disk = SimDisk::new();
+    let config = TopicConfig { index_interval_bytes: 0, ..TopicConfig::default() };
     let log = open(&disk, &config);
     (0..1500).for_each(|n| _ = put(&log, &[(2 * n + 1, "a", "1"), (2 * n, "b", "2")]));
     log.close().unwrap();
@@ -60,7 +61,7 @@ fn jitter_and_a_full_index_roll_a_segment_early() {
     };
     let jittered = lengths(TopicConfig { segment_ms: 40, segment_jitter_ms: 20, ..TopicConfig::default() });
     assert!(jittered.len() > 1 && jittered.iter().all(|records| (21..=41).contains(records)), "{jittered:?}");
-    // Ten time entries fit, of which one is kept for the roll.
+    // Ten time index entries fit, of which one is reserved for the entry that a roll adds.
     assert_eq!(
         lengths(TopicConfig { segment_index_bytes: 120, index_interval_bytes: 0, ..TopicConfig::default() }),
         [10].into()
@@ -69,7 +70,8 @@ fn jitter_and_a_full_index_roll_a_segment_early() {
 
 #[test]
 fn retention_goes_by_the_newest_timestamp_and_offsets_continue() {
-    let (disk, config) = (SimDisk::new(), TopicConfig { retention_ms: 100, ..small() });
+    let disk = SimDisk::new();
+    let config = TopicConfig { retention_ms: 100, ..small() };
     let log = open(&disk, &config);
     put(&log, &[(50, "a", "1"), (10, "b", "2")]);
     roll(&log);

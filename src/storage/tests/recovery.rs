@@ -1,7 +1,9 @@
+//! Tests of opening a log after a clean shutdown, a crash, or the loss of some of its files.
+
 use super::*;
 use crate::types::{LeaderEpoch, TopicPartition};
 
-/// Thirty records over several segments, with an aborted transaction among them.
+/// A log of thirty records over several segments, after one aborted transaction. Also returns its contents.
 pub(super) fn filled(disk: &SimDisk) -> (Log, String) {
     let log = open(disk, &small());
     append(&log, &batch(Header::transactional(Producer::new(7, 0), 0), &[(0, "aborted", "x")]));
@@ -17,8 +19,10 @@ pub(super) fn overwrite(disk: &SimDisk, path: &Path, position: u64, bytes: &[u8]
 
 #[test]
 fn a_start_scans_only_what_follows_the_checkpoint() {
-    let (disk, config) = (SimDisk::new(), TopicConfig { segment_bytes: 1 << 20, ..TopicConfig::default() });
-    let (log, large) = (open(&disk, &config), "x".repeat(10_000));
+    let disk = SimDisk::new();
+    let config = TopicConfig { segment_bytes: 1 << 20, ..TopicConfig::default() };
+    let log = open(&disk, &config);
+    let large = "x".repeat(10_000);
     (0..500).for_each(|_| _ = put(&log, &[(0, "key", &large)]));
     log.checkpoint().unwrap();
     put(&log, &[(0, "key", &large)]);
@@ -34,11 +38,15 @@ fn a_start_after_a_clean_stop_writes_nothing_and_holds_no_file() {
     filled(&disk).0.close().unwrap();
     let disk = disk.after_power_cut(0);
     let _log = open(&disk, &small());
-    assert_eq!((disk.operations(), disk.open_files()), (1, 0), "the one operation is asking for the folder");
+    assert_eq!(
+        (disk.operations(), disk.open_files()),
+        (1, 0),
+        "the one operation is asking for the directory"
+    );
 }
 
 #[test]
-fn a_torn_tail_is_cut_and_its_offsets_are_used_again() {
+fn a_torn_write_is_truncated_and_its_offsets_are_used_again() {
     let disk = SimDisk::new();
     let log = open(&disk, &TopicConfig::default());
     put(&log, &[(0, "a", "whole")]);
@@ -88,7 +96,7 @@ fn a_wrong_index_entry_skips_no_record() {
 }
 
 #[test]
-fn damage_to_synced_records_is_reported_and_nothing_is_cut() {
+fn damage_to_synced_records_is_reported_and_nothing_is_truncated() {
     let original = SimDisk::new();
     filled(&original).0.close().unwrap();
     let logs = files(&original, ".log");
@@ -149,7 +157,8 @@ fn open_files_are_capped_and_synced_before_they_close() {
         put(log, &[(0, "a", "1")]);
         assert!(disk.open_files() <= 4);
     }
-    // This finds the first log's file closed, so its record is durable only if the closing synced it.
+    // The first log's file has been closed, so this syncs no data. Its record is durable only if closing the
+    // file synced it.
     logs[0].sync().unwrap();
     let store = Store::new(Arc::new(disk.after_power_cut(0)), 4, crate::platform::Limit::none());
     assert_eq!(open(&store, 0).bounds().unwrap().end, Offset(1));
@@ -171,7 +180,7 @@ fn leader_epochs_survive_with_or_without_a_checkpoint() {
 }
 
 #[test]
-fn another_topics_folder_is_set_aside_and_only_a_deleted_ones_is_removed() {
+fn another_topics_directory_is_set_aside_and_only_a_deleted_ones_is_removed() {
     let disk = SimDisk::new();
     filled(&disk).0.close().unwrap();
     let names = |disk: &SimDisk| disk.list(Path::new("/")).unwrap();
@@ -197,11 +206,11 @@ fn another_topics_folder_is_set_aside_and_only_a_deleted_ones_is_removed() {
 }
 
 #[test]
-fn folders_that_are_not_ours_are_never_deleted() {
+fn directories_that_are_not_ours_are_never_deleted() {
     let disk = SimDisk::new();
-    for folder in ["/photos-2024", "/to-delete", "/notes-1.abc-delete", FOLDER] {
-        disk.create_dir(Path::new(folder))
-            .and_then(|()| disk.write(&Path::new(folder).join("precious"), b""))
+    for dir in ["/photos-2024", "/to-delete", "/notes-1.abc-delete", FOLDER] {
+        disk.create_dir(Path::new(dir))
+            .and_then(|()| disk.write(&Path::new(dir).join("precious"), b""))
             .unwrap();
     }
     let root = Path::new("/");
@@ -227,7 +236,8 @@ fn folders_that_are_not_ours_are_never_deleted() {
 
 #[test]
 fn a_damaged_time_index_does_not_make_a_segment_look_old() {
-    let (disk, config) = (SimDisk::new(), TopicConfig { retention_ms: 100, ..small() });
+    let disk = SimDisk::new();
+    let config = TopicConfig { retention_ms: 100, ..small() };
     let log = open(&disk, &config);
     put(&log, &[(1000, "a", "1")]);
     roll(&log);
