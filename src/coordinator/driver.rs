@@ -198,12 +198,22 @@ impl<S: Shard> Driver<'_, S> {
 
     async fn append(&mut self, batch: &Batch, origin: Origin) -> Result<(), AppendError> {
         let (_, commit) = self.partition.append(self.epoch, batch, origin, Now::wall_ms()).await?;
+        debug_assert!(
+            self.pending.is_none_or(|pending| pending.end <= commit.end),
+            "an append ends after every earlier append of the same leader epoch"
+        );
         let needs_sync = S::ALWAYS_SYNCS || commit.needs_sync || self.pending.is_some_and(|it| it.needs_sync);
         self.pending = Some(Commit { needs_sync, ..commit });
         Ok(())
     }
 
     fn hold(&mut self, effects: Vec<Effect>) {
+        debug_assert!(
+            self.held
+                .back()
+                .is_none_or(|(last, _)| self.pending.is_some_and(|pending| last.end <= pending.end)),
+            "a response never overtakes one that is still held"
+        );
         match (self.pending, self.held.back_mut()) {
             (None, _) => effects.into_iter().for_each(|effect| (effect.run)()),
             (Some(commit), Some((last, held))) if *last == commit => held.extend(effects),
@@ -222,8 +232,19 @@ impl<S: Shard> Driver<'_, S> {
 
     fn release_oldest(&mut self) {
         let (commit, effects) = self.held.pop_front().expect("a commit is awaited only for held effects");
+        debug_assert!(
+            !self.is_known_uncommitted(commit),
+            "a response is released only after its records commit"
+        );
         self.pending.take_if(|pending| *pending == commit);
         effects.into_iter().for_each(|effect| (effect.run)());
+    }
+
+    /// Whether this broker still leads the partition, and the high watermark has not reached `commit`.
+    fn is_known_uncommitted(&self, commit: Commit) -> bool {
+        // Read the high watermark first: it can fall only after this broker has lost the leadership.
+        let is_behind = self.partition.log.bounds().is_ok_and(|offsets| offsets.high_watermark < commit.end);
+        is_behind && self.partition.leader_epoch() == Ok(self.epoch)
     }
 }
 

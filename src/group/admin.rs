@@ -136,6 +136,7 @@ impl GroupShard {
             group.delete_membership(context);
         });
         self.groups.remove_if_vacant(&mut self.limits, group_id);
+        debug_assert!(self.groups.get(group_id).is_none(), "the tombstones leave nothing of a deleted group");
         Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::limits::Limits;
 use super::max_stored_bytes;
-use super::state::{Group, Groups};
+use super::state::{Group, Groups, Members};
 use crate::config::Config;
 use crate::coordinator::{Shard, Step, Timers};
 use crate::platform::{Ids, off_workers_if};
@@ -85,6 +85,9 @@ impl GroupShard {
             let mut context = Context { group_id, config, limits, ids, step, rebalances: 0, timers };
             let result = work(group, &mut context);
             group.rebalances += context.rebalances;
+            if let Members::Classic(classic) = group.membership() {
+                classic.debug_assert_invariants();
+            }
             result
         })
     }

@@ -123,6 +123,7 @@ impl TransactionShard {
 
     /// The one way that an id's state changes.
     pub(super) fn store(&mut self, step: &mut Step<'_>, id: &str, transaction: Transaction) {
+        transaction.debug_assert_may_follow(self.get(id));
         let (key, value) =
             (state::encode_key(id), Transaction { updated_ms: step.now.wall_ms, ..transaction }.encode());
         step.write(&key, Some(&value));

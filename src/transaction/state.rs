@@ -42,6 +42,20 @@ impl State {
         "PrepareEpochFence",
     ];
 
+    /// Whether a transactional id may go from this state to `next`.
+    fn may_become(self, next: Self) -> bool {
+        match (self, next) {
+            // Under transaction version 2, a producer may abort although no transaction has begun.
+            (
+                Self::Empty | Self::Complete(_),
+                Self::Empty | Self::Ongoing | Self::Prepare(Outcome::Abort),
+            )
+            | (Self::Ongoing, Self::Ongoing | Self::Prepare(_)) => true,
+            (Self::Prepare(prepared), Self::Complete(completed)) => prepared == completed,
+            _ => false,
+        }
+    }
+
     fn number(self) -> usize {
         Self::ALL.iter().position(|state| *state == self).expect("every state is listed")
     }
@@ -92,6 +106,32 @@ impl Transaction {
             previous_id: ProducerId::NONE,
             next_id: ProducerId::NONE,
             version: 0,
+        }
+    }
+
+    /// Asserts that an operation may replace `old` with this metadata. Loading a log does not call this,
+    /// because compaction removes the states in between.
+    pub(super) fn debug_assert_may_follow(&self, old: Option<&Self>) {
+        let Some(old) = old else {
+            debug_assert_eq!(self.state, State::Empty, "a new transactional id has no transaction");
+            return;
+        };
+        debug_assert!(old.state.may_become(self.state), "{:?} cannot become {:?}", old.state, self.state);
+        debug_assert!(
+            self.producer.id != old.producer.id || self.producer.epoch >= old.producer.epoch,
+            "a producer epoch never falls, but {:?} follows {:?}",
+            self.producer,
+            old.producer
+        );
+        if matches!(self.state, State::Ongoing | State::Prepare(_)) {
+            debug_assert_eq!(
+                self.producer.id, old.producer.id,
+                "a producer id changes only between transactions"
+            );
+            debug_assert!(
+                self.partitions.len() >= old.partitions.len(),
+                "a transaction keeps its partitions until their markers are written"
+            );
         }
     }
 

@@ -101,9 +101,16 @@ impl Bench {
         (decided.marker.producer, decided.marker.outcome)
     }
 
+    /// Puts a producer at its last usable epoch into the log, whatever state the transactional id was in.
     fn at_last_epoch(&mut self) -> Producer {
         let producer = Producer::new(self.fresh_id().0, i16::MAX - 1);
-        self.run(|shard, step| shard.store(step, ID, Transaction::new(producer, TIMEOUT_MS)));
+        let key = super::state::encode_key(ID);
+        let value =
+            Transaction { updated_ms: self.now.wall_ms, ..Transaction::new(producer, TIMEOUT_MS) }.encode();
+        self.run(|shard, step| {
+            step.write(&key, Some(&value));
+            shard.replay(&key, Some(&value), None).unwrap();
+        });
         producer
     }
 }

@@ -223,6 +223,7 @@ impl ClassicGroup {
 
     /// Forms the next generation of those who came, and of static members who did not.
     pub(super) fn complete_join(&mut self, context: &mut Context<'_, '_>) {
+        debug_assert!(self.is_joining() || self.is_empty(), "only a join phase forms a new generation");
         self.members.retain(|_, member| member.session.joining.is_some() || member.instance_id.is_some());
         let came =
             |id: &&String| self.members.get(*id).is_some_and(|member| member.session.joining.is_some());

@@ -174,6 +174,21 @@ impl ClassicGroup {
         }
     }
 
+    /// Asserts what must hold between operations, without going through the members.
+    pub fn debug_assert_invariants(&self) {
+        match self.phase {
+            Phase::Empty => debug_assert!(self.members.is_empty(), "an empty group has no members"),
+            Phase::Stable => debug_assert!(!self.members.is_empty(), "a stable group has members"),
+            Phase::Syncing => debug_assert!(
+                self.leader.as_ref().is_some_and(|leader| self.members.contains_key(leader)),
+                "a group that waits for its assignment has a leader among its members"
+            ),
+            Phase::Gathering { .. } | Phase::Joining { .. } => {
+                debug_assert!(self.sync_deadline.is_none(), "no SyncGroup is awaited during the join phase")
+            }
+        }
+    }
+
     fn is_joining(&self) -> bool {
         matches!(self.phase, Phase::Gathering { .. } | Phase::Joining { .. })
     }

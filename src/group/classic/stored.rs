@@ -18,6 +18,7 @@ impl ClassicGroup {
     /// Writes a snapshot of the group to the log. This is the only record that is not replayed when it is
     /// written: the live group already has this state, and also sessions and protocols that the snapshot lacks.
     pub(super) fn store(&mut self, context: &mut Context<'_, '_>) {
+        debug_assert!(self.is_stable() || self.is_empty(), "a rebalance in progress is not stored");
         self.settled_ms = Some(context.step.now.wall_ms);
         context.step.write(&record::classic_group_key(context.group_id), Some(&self.encode()));
     }

@@ -8,6 +8,7 @@ mod append;
 mod assignor;
 mod classic_member;
 mod heartbeat;
+mod invariants;
 mod reconcile;
 mod stored;
 mod topics;

@@ -1,6 +1,6 @@
 //! Moving the group, and then one member, towards the target assignment.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 
 use super::assignor::{self, Candidate};
@@ -113,7 +113,9 @@ impl ConsumerGroupMut<'_> {
         } else {
             assignor::uniform
         };
-        for (id, target) in ids.iter().zip(assign(&candidates)) {
+        let targets = assign(&candidates);
+        debug_assert!(are_disjoint(&targets), "an assignor gives each partition to one member");
+        for (id, target) in ids.iter().zip(targets) {
             if self.target_of(id) != Some(&target) {
                 self.set_target(context, id, target);
             }
@@ -166,4 +168,9 @@ impl ConsumerGroupMut<'_> {
             revoking: BTreeMap::new(),
         }
     }
+}
+
+fn are_disjoint(targets: &[Partitions]) -> bool {
+    let mut seen = HashSet::new();
+    targets.iter().flatten().all(|partition| seen.insert(partition))
 }

@@ -168,6 +168,7 @@ impl ConsumerGroupMut<'_> {
     /// Adds a record to the step and replays it. The tombstone of the group's metadata deletes the consumer
     /// group, so the handle must not be used after that record.
     pub fn append(&mut self, context: &mut Context<'_, '_>, record: ConsumerRecord) {
+        self.debug_assert_legal_change(&record);
         self.group.append(context, GroupRecord::Consumer(record));
     }
 }

@@ -125,6 +125,7 @@ impl Offsets {
             !table.is_empty()
         });
         self.uncount(removed);
+        self.debug_assert_counts();
     }
 
     pub(super) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
@@ -134,5 +135,11 @@ impl Offsets {
             let loser = if wins { self.committed.insert(name, written) } else { Some(written) };
             self.uncount(loser);
         }
+        self.debug_assert_counts();
+    }
+
+    fn debug_assert_counts(&self) {
+        debug_assert_eq!(self.count == 0, self.is_empty(), "every offset is counted once");
+        debug_assert!(self.count > 0 || self.metadata_bytes == 0, "only offsets have metadata to count");
     }
 }

@@ -33,7 +33,10 @@ fn assert_same_consumer_group(live: &ConsumerGroup, loaded: &ConsumerGroup) {
     assert_eq!(live.assignment_epoch(), loaded.assignment_epoch());
     assert_eq!(live.metadata_hash(), loaded.metadata_hash());
     assert_eq!(Vec::from_iter(live.members().keys()), Vec::from_iter(loaded.members().keys()));
+    // The coordinator cannot assert this order of an imported log, but it holds of every log that we wrote.
+    assert!(live.assignment_epoch() <= live.group_epoch());
     for (member_id, live_member) in live.members() {
+        assert!(live_member.current.epoch <= live.assignment_epoch());
         let loaded_member = &loaded.members()[member_id];
         assert_eq!(live_member.subscription, loaded_member.subscription);
         assert_eq!(live_member.current, loaded_member.current);
