@@ -1,4 +1,9 @@
-//! The task that owns one shard and performs its effects.
+//! The task that owns one shard: it loads the shard, runs its operations one at a time, and appends their
+//! records.
+//!
+//! The driver releases responses and other effects in the order of their operations, and each only after
+//! every record that was written before it has committed. That includes the records that were loaded.
+//! Whenever the shard may differ from the log, the driver discards the shard and loads it again.
 
 use std::collections::VecDeque;
 use std::convert::Infallible;
@@ -17,22 +22,29 @@ use crate::replication::{Commit, Partition, Replicas, append_refusal};
 use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
 use crate::types::{LeaderEpoch, Offset};
 
+/// How long the driver waits before it loads a shard again after an error.
 const RELOAD_AFTER: Duration = Duration::from_secs(1);
 
 type Operation<S> = Box<dyn FnOnce(&mut S, &mut Step<'_>) + Send>;
 type DecideBatch<S> = Box<dyn FnOnce(&S) -> Result<Batch, ErrorCode> + Send>;
 
+/// A request from a [`super::ShardHandle`] to its driver.
 pub(super) enum Message<S> {
+    /// An operation that changes the shard first and has its records appended afterwards.
     Operate(Operation<S>),
+    /// A producer's batch, which is appended first and replayed only if the log accepts it.
     Append(DecideBatch<S>, Origin, Responder<Result<(), ErrorCode>>),
 }
 
 /// Why a shard's state can no longer be used.
 enum Stop {
-    /// It may be ahead of the log, which is still in service.
+    /// An append or a read failed, so the shard may not match the log. The log is still in service, and the
+    /// shard is loaded again.
     Reload(AppendError),
-    /// Too few replicas are in sync for what it has written to commit.
+    /// The ISR is too small for the shard's records to commit. The shard is loaded again once the ISR has
+    /// grown.
     Stalled,
+    /// The log cannot be read or replayed. The shard stays unavailable for this leader epoch.
     Damaged(LogError),
     /// The log is gone or has another leader, or the broker is stopping.
     Retire,
@@ -54,18 +66,22 @@ impl From<ErrorCode> for Stop {
     }
 }
 
+/// One loaded shard, and the effects that wait for its records to commit.
 pub(super) struct Driver<'a, S> {
     shard: S,
     replicas: &'a Replicas,
     partition: &'a Arc<Partition>,
     epoch: LeaderEpoch,
-    /// Effects, oldest first, each with what must commit before it.
+    /// The effects that wait for a commit, oldest first, each list with the append that must commit before it
+    /// runs.
     held: VecDeque<(Commit, Vec<Effect>)>,
-    /// What the next effects must wait for, if it has not committed yet.
+    /// The latest append, until it is known to have committed. New effects wait for it.
     pending: Option<Commit>,
 }
 
 impl<S: Shard> Driver<'_, S> {
+    /// Loads and serves the shard, again after each error, until the leader epoch ends, the log goes offline
+    /// or is found damaged, or the broker stops.
     pub async fn run(
         replicas: Arc<Replicas>,
         partition: Arc<Partition>,
@@ -75,14 +91,21 @@ impl<S: Shard> Driver<'_, S> {
     ) {
         let mut changes = replicas.changes();
         loop {
-            let (shard, source) = (new_shard(epoch), partition.clone());
+            let shard = new_shard(epoch);
+            let source = partition.clone();
             let stop = match blocking(move || load(shard, &source)).await {
                 Err(error) => error.into(),
                 Ok((shard, end)) => {
                     // An earlier leader, or a failed step, may have left records that have not committed.
                     let pending = Some(Commit { epoch, end, needs_sync: S::ALWAYS_SYNCS });
-                    let (replicas, partition, held) = (&*replicas, &partition, VecDeque::new());
-                    let mut driver = Driver { shard, replicas, partition, epoch, held, pending };
+                    let mut driver = Driver {
+                        shard,
+                        replicas: &replicas,
+                        partition: &partition,
+                        epoch,
+                        held: VecDeque::new(),
+                        pending,
+                    };
                     let Err(stop) = driver.serve(&mut messages, &mut changes).await;
                     stop
                 }
@@ -99,26 +122,32 @@ impl<S: Shard> Driver<'_, S> {
                 Stop::Stalled => {}
             }
             while partition.committing_epoch() != Ok(epoch) {
-                // Dropping a message sends its client to find the coordinator again.
-                let goes_on = tokio::select! {
+                // While the ISR is too small, drop each message that arrives. Its client gets NOT_COORDINATOR
+                // and looks for the coordinator again.
+                let is_running = tokio::select! {
                     biased;
-                    changed = changes.changed(), if partition.leader_epoch() == Ok(epoch) => changed.is_ok(),
+                    changed = changes.changed(), if partition.leader_epoch() == Ok(epoch) => {
+                        changed.is_ok()
+                    }
                     message = messages.recv() => message.is_some(),
                 };
-                if !goes_on || partition.leader_epoch() != Ok(epoch) {
+                if !is_running || partition.leader_epoch() != Ok(epoch) {
                     return;
                 }
             }
         }
     }
 
+    /// Handles commits, metadata changes, timers and messages, in that order of priority, until the shard
+    /// must stop.
     async fn serve(
         &mut self,
         messages: &mut mpsc::Receiver<Message<S>>,
         changes: &mut watch::Receiver<()>,
     ) -> Result<Infallible, Stop> {
         self.step(S::on_loaded).await?;
-        let (mut commit, timeout) = (None, self.replicas.config.broker.commit_timeout);
+        let mut commit = None;
+        let timeout = self.replicas.config.broker.commit_timeout;
         let mut overdue_at = Instant::now();
         loop {
             while commit.is_none()
@@ -126,7 +155,8 @@ impl<S: Shard> Driver<'_, S> {
             {
                 match self.partition.committed(*oldest)? {
                     Some(waiting) => {
-                        (commit, overdue_at) = (Some(Box::pin(waiting)), Instant::now() + timeout)
+                        commit = Some(Box::pin(waiting));
+                        overdue_at = Instant::now() + timeout;
                     }
                     None => self.release_oldest(),
                 }
@@ -134,7 +164,9 @@ impl<S: Shard> Driver<'_, S> {
             let deadline = self.shard.next_deadline();
             tokio::select! {
                 biased;
-                committed = async { commit.as_mut().expect("it is checked below").await }, if commit.is_some() => {
+                committed = async { commit.as_mut().expect("the guard checks it").await },
+                    if commit.is_some() =>
+                {
                     committed?;
                     commit = None;
                     self.release_oldest();
@@ -145,20 +177,27 @@ impl<S: Shard> Driver<'_, S> {
                 }
                 changed = changes.changed() => {
                     changed.map_err(|_| Stop::Retire)?;
-                    self.partition.leader_epoch().ok().filter(|epoch| *epoch == self.epoch).ok_or(Stop::Retire)?;
+                    if self.partition.leader_epoch() != Ok(self.epoch) {
+                        return Err(Stop::Retire);
+                    }
                     self.step(S::on_metadata).await?;
                 }
-                () = async { tokio::time::sleep_until(deadline.expect("it is checked below").into()).await }, if deadline.is_some() => {
+                () = async { tokio::time::sleep_until(deadline.expect("the guard checks it").into()).await },
+                    if deadline.is_some() =>
+                {
                     self.step(S::on_deadline).await?;
                 }
                 message = messages.recv() => match message.ok_or(Stop::Retire)? {
                     Message::Operate(operation) => self.step(operation).await?,
-                    Message::Append(decide, origin, responder) => self.append_and_replay(decide, origin, responder).await?,
+                    Message::Append(decide, origin, responder) => {
+                        self.append_and_replay(decide, origin, responder).await?
+                    }
                 },
             }
         }
     }
 
+    /// Runs one operation, appends its records, and holds its effects until they commit.
     async fn step(&mut self, operation: impl FnOnce(&mut S, &mut Step<'_>)) -> Result<(), Stop> {
         let view = self.replicas.view();
         let mut step = Step::new(Now::read(), &view.image);
@@ -202,11 +241,13 @@ impl<S: Shard> Driver<'_, S> {
             self.pending.is_none_or(|pending| pending.end <= commit.end),
             "an append ends after every earlier append of the same leader epoch"
         );
-        let needs_sync = S::ALWAYS_SYNCS || commit.needs_sync || self.pending.is_some_and(|it| it.needs_sync);
+        let needs_sync =
+            S::ALWAYS_SYNCS || commit.needs_sync || self.pending.is_some_and(|pending| pending.needs_sync);
         self.pending = Some(Commit { needs_sync, ..commit });
         Ok(())
     }
 
+    /// Queues effects behind the latest append, or runs them at once if everything has committed.
     fn hold(&mut self, effects: Vec<Effect>) {
         debug_assert!(
             self.held
@@ -221,7 +262,8 @@ impl<S: Shard> Driver<'_, S> {
         }
     }
 
-    /// Their clients ask again. The records may still commit, so all else goes on waiting.
+    /// Drops every held response after a commit has timed out, so that the clients retry. The records may
+    /// still commit, so the other effects go on waiting.
     fn drop_replies(&mut self) {
         self.held.iter_mut().for_each(|(_, effects)| effects.retain(|effect| !effect.is_reply));
         let awaited = self.held.front().map(|(commit, _)| *commit);
@@ -230,6 +272,7 @@ impl<S: Shard> Driver<'_, S> {
         });
     }
 
+    /// Runs the oldest held effects. The caller must know that their records have committed.
     fn release_oldest(&mut self) {
         let (commit, effects) = self.held.pop_front().expect("a commit is awaited only for held effects");
         debug_assert!(
@@ -248,7 +291,7 @@ impl<S: Shard> Driver<'_, S> {
     }
 }
 
-/// Also returns the offset after the last record.
+/// Replays the whole log into `shard`, and returns the shard and the log end offset. This blocks on the disk.
 fn load<S: Shard>(mut shard: S, partition: &Partition) -> LogResult<(S, Offset)> {
     let end = partition.log.bounds()?.end;
     partition.log.scan(Offset(0), |batch| {

@@ -1,13 +1,14 @@
-//! The driver that the group and the transaction coordinator share: load, decide, append, and reply
-//! on commit.
+//! The runtime that the group coordinator and the transaction coordinator share, like Kafka's
+//! `CoordinatorRuntime`. It loads each shard from its log, runs operations on it, appends their records, and
+//! sends their responses once the records commit.
 //!
-//! Each partition of an internal topic has one [`Shard`], a synchronous state machine owned by one
-//! task. An operation changes the shard and lists its effects in a [`Step`]. Its replies, like those of
-//! every later operation, are held until its records commit, so no one hears of state that a crash
-//! could undo. If an append fails, the shard is thrown away and loaded again from the log.
+//! Each partition of an internal topic has one [`Shard`], a synchronous state machine that one task owns. An
+//! operation changes the shard and lists its records and responses in a [`CoordinatorStep`]. Those responses,
+//! and the responses of every later operation, are held until the records commit, so no client hears of state
+//! that a crash could undo. If an append fails, the shard is discarded and loaded again from the log.
 //!
-//! A shard belongs to one leader epoch of its partition. It loads when this broker becomes the leader, and serves
-//! only while enough replicas are in sync to commit.
+//! A shard belongs to one leader epoch of its partition. It loads when this broker becomes the leader, and it
+//! serves requests only while the ISR is large enough for records to commit.
 
 mod driver;
 mod step;
@@ -31,29 +32,40 @@ use crate::replication::{Partition, Replicas};
 use crate::storage::Origin;
 use crate::types::{LeaderEpoch, ProducerId};
 
-/// Connections wait for room, each with one request.
+/// How many messages may wait for one shard. When the mailbox is full, each further connection waits for room
+/// with its one request.
 const MAILBOX_LEN: usize = 256;
 
+/// The state of one partition of an internal topic, like Kafka's `CoordinatorShard`. A shard does no I/O and
+/// reads no clock: the [`CoordinatorStep`] gives it the time and takes its records.
 pub trait Shard: Send + Sized + 'static {
+    /// The internal topic whose partitions hold this kind of shard.
     const TOPIC: &str;
-    /// Whether replies wait for the leader's sync, whatever the durability mode.
+    /// Whether responses also wait until the leader has synced the records to disk, whatever the durability
+    /// mode.
     const ALWAYS_SYNCS: bool;
 
-    /// Takes in a record from the log. One from a transaction counts only after that producer's marker.
+    /// Applies one record that is in the log. A `value` of `None` is a tombstone. If `transaction` names a
+    /// producer, the record takes effect only when that producer's commit marker is replayed.
     fn replay(
         &mut self,
         key: &[u8],
         value: Option<&[u8]>,
         transaction: Option<ProducerId>,
     ) -> Result<(), Malformed>;
+    /// Applies the marker that commits or aborts a producer's transaction in this partition.
     fn replay_marker(&mut self, _marker: Marker) {}
+    /// Runs once, after the whole log has been replayed and before the first operation.
     fn on_loaded(&mut self, step: &mut Step<'_>);
+    /// Runs when the cluster's metadata may have changed.
     fn on_metadata(&mut self, _step: &mut Step<'_>) {}
+    /// When the driver must next call [`Shard::on_deadline`]. The driver asks again after every step.
     fn next_deadline(&self) -> Option<Instant>;
+    /// Acts on every timer that is due.
     fn on_deadline(&mut self, step: &mut Step<'_>);
 }
 
-/// Replays a whole batch of a coordinator's log.
+/// Replays every record of a batch from a coordinator's log, or its marker if it is a control batch.
 pub fn replay_batch(shard: &mut impl Shard, batch: &Batch) -> Result<(), Malformed> {
     const UNREADABLE: Malformed = Malformed("a batch cannot be read");
     if batch.header.is_control() {
@@ -67,21 +79,25 @@ pub fn replay_batch(shard: &mut impl Shard, batch: &Batch) -> Result<(), Malform
     })
 }
 
-/// The partition that holds an id's state: Java's hash of the string, as every Kafka tool expects.
+/// The partition that holds the state of a group id or a transactional id. It is chosen by Java's
+/// `String.hashCode`, as in Kafka, because tools and imported logs depend on that choice.
 pub fn partition_for(id: &str, partitions: usize) -> i32 {
     let hash = id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
     hash.checked_abs().unwrap_or(0) % partitions as i32
 }
 
+/// Makes an empty shard for a leader epoch.
 type NewShard<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
 
+/// All the shards of one internal topic that this broker leads.
 pub struct Coordinator<S> {
     replicas: Arc<Replicas>,
     new_shard: Arc<NewShard<S>>,
+    /// The shards whose drivers have been started, by partition index.
     running: Mutex<BTreeMap<i32, Handle<S>>>,
 }
 
-/// The way to one shard.
+/// Sends operations to one shard, for one leader epoch of its partition.
 pub struct Handle<S> {
     pub partition: Arc<Partition>,
     epoch: LeaderEpoch,
@@ -95,15 +111,16 @@ impl<S> Clone for Handle<S> {
 }
 
 impl<S: Shard> Coordinator<S> {
-    /// Loads each shard that holds anything, now and whenever this broker comes to lead one. Requests wait
-    /// for that. Others start when needed.
+    /// Starts a task that loads each non-empty partition as soon as this broker leads it. Requests for a
+    /// shard wait until it has loaded. The shard of an empty partition starts with its first request.
     pub fn start(
         replicas: Arc<Replicas>,
         new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static,
     ) -> Arc<Self> {
         let coordinator =
             Arc::new(Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() });
-        let (loading, mut changes) = (coordinator.clone(), coordinator.replicas.changes());
+        let loading = coordinator.clone();
+        let mut changes = coordinator.replicas.changes();
         spawn(async move {
             while changes.changed().await.is_ok() {
                 loading.running.lock().retain(|_, handle| handle.is_current());
@@ -113,11 +130,15 @@ impl<S: Shard> Coordinator<S> {
         coordinator
     }
 
+    /// The shard that holds a group id or a transactional id. It fails as [`Self::shard`] does.
     pub fn shard_for(&self, id: &str) -> Result<Handle<S>, ErrorCode> {
         let partitions = self.replicas.view().image.topics.get(S::TOPIC).map(|topic| topic.partitions.len());
         self.shard(partition_for(id, partitions.ok_or(ErrorCode::NotCoordinator)?))
     }
 
+    /// The shard of one partition, which is started if it is not running. Fails with
+    /// COORDINATOR_NOT_AVAILABLE if the ISR is too small to commit, and with NOT_COORDINATOR if this broker
+    /// does not lead the partition or its log is offline.
     pub fn shard(&self, index: i32) -> Result<Handle<S>, ErrorCode> {
         let mut running = self.running.lock();
         let view = self.replicas.view();
@@ -128,8 +149,9 @@ impl<S: Shard> Coordinator<S> {
             ErrorCode::NotEnoughReplicas => ErrorCode::CoordinatorNotAvailable,
             _ => ErrorCode::NotCoordinator,
         })?;
-        let is_it = |handle: &&Handle<S>| Arc::ptr_eq(&handle.partition, partition) && handle.epoch == epoch;
-        if let Some(handle) = running.get(&index).filter(is_it) {
+        let is_for_this_epoch =
+            |handle: &&Handle<S>| Arc::ptr_eq(&handle.partition, partition) && handle.epoch == epoch;
+        if let Some(handle) = running.get(&index).filter(is_for_this_epoch) {
             return Ok(handle.clone());
         }
         let (mailbox, messages) = mpsc::channel(MAILBOX_LEN);
@@ -139,7 +161,8 @@ impl<S: Shard> Coordinator<S> {
         Ok(handle)
     }
 
-    /// Each of this broker's shards that may hold something.
+    /// Each shard of this broker that has records or is running, and an error for each that is unavailable. A
+    /// shard that has records is started if it is not running.
     pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
         let view = self.replicas.view();
         let indexes = 0..view.image.topics.get(S::TOPIC).map_or(0, |topic| topic.partitions.len() as i32);
@@ -157,46 +180,52 @@ impl<S: Shard> Handle<S> {
         self.partition.leader_epoch() == Ok(self.epoch)
     }
 
+    /// Runs an operation on the shard, and returns its result once every record that the shard has written so
+    /// far has committed. After an error, the operation's records may or may not commit.
     pub async fn run<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&mut S, &mut Step<'_>) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
         self.ask(|shard, step, responder| {
-            let answer = operation(shard, step);
-            step.reply(responder, answer);
+            let response = operation(shard, step);
+            step.reply(responder, response);
         })
         .await
     }
 
-    /// Runs an operation that may keep its responder, and answer in a later step.
+    /// Runs an operation that may keep its responder and respond in a later step, as JoinGroup does. If the
+    /// responder is dropped, the result is NOT_COORDINATOR.
     pub async fn ask<T: Send + 'static>(
         &self,
         operation: impl FnOnce(&mut S, &mut Step<'_>, Responder<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
-        let (responder, answer) = oneshot::channel();
-        // A request that is too large for the async workers is too large for them in the shard's task as well.
+        let (responder, response) = oneshot::channel();
+        // If the request is too large to handle on an async worker, its operation must also run off the
+        // workers in the shard's task.
         let is_long = take_long_step();
         let operate = move |shard: &mut S, step: &mut Step<'_>| {
             off_workers_if(is_long, || operation(shard, step, responder))
         };
-        self.send(Message::Operate(Box::new(operate)), answer).await
+        self.send(Message::Operate(Box::new(operate)), response).await
     }
 
-    /// Appends a producer's batch, which the log may refuse, and only then replays it.
+    /// Appends the batch that `decide` builds for a producer, such as a transactional offset commit or a
+    /// marker, and returns once the batch has committed. The log may refuse the batch because of the
+    /// producer's epoch or transaction, so the shard replays the batch only after the append has succeeded.
     pub async fn append(
         &self,
         origin: Origin,
         decide: impl FnOnce(&S) -> Result<Batch, ErrorCode> + Send + 'static,
     ) -> Result<(), ErrorCode> {
-        let (responder, answer) = oneshot::channel();
+        let (responder, response) = oneshot::channel();
         let is_long = take_long_step();
         let decide = move |shard: &S| off_workers_if(is_long, || decide(shard));
-        self.send(Message::Append(Box::new(decide), origin, responder), answer).await?
+        self.send(Message::Append(Box::new(decide), origin, responder), response).await?
     }
 
-    async fn send<T>(&self, message: Message<S>, answer: oneshot::Receiver<T>) -> Result<T, ErrorCode> {
+    async fn send<T>(&self, message: Message<S>, response: oneshot::Receiver<T>) -> Result<T, ErrorCode> {
         self.mailbox.send(message).await.map_err(|_| ErrorCode::CoordinatorNotAvailable)?;
-        answer.await.map_err(|_| ErrorCode::NotCoordinator)
+        response.await.map_err(|_| ErrorCode::NotCoordinator)
     }
 }
 

@@ -1,11 +1,12 @@
-//! When to look at each of a shard's ids again.
+//! A shard's timers: at most one for each group id or transactional id.
 //!
-//! A timer only moves earlier. Putting a deadline off, as every heartbeat does, therefore costs nothing
-//! here; the owner finds nothing due when the timer fires, and sets it anew.
+//! A timer only ever moves earlier. So postponing a deadline, as every heartbeat does, costs nothing here.
+//! The timer fires at the old time, and its owner finds that nothing is due and sets the timer again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::Instant;
 
+/// The time at which each id must next be looked at.
 #[derive(Debug, Default)]
 pub struct Timers {
     by_time: BTreeSet<(Instant, String)>,
@@ -13,6 +14,7 @@ pub struct Timers {
 }
 
 impl Timers {
+    /// Sets the id's timer to `deadline`, unless it is already set to that time or an earlier one.
     pub fn no_later_than(&mut self, id: &str, deadline: Instant) {
         if self.by_id.get(id).is_none_or(|set| deadline < *set) {
             self.cancel(id);
@@ -27,10 +29,12 @@ impl Timers {
         }
     }
 
+    /// When the earliest timer fires.
     pub fn next(&self) -> Option<Instant> {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }
 
+    /// Removes the timers that are due, and returns their ids, earliest first.
     pub fn take_due(&mut self, now: Instant) -> Vec<String> {
         let due = self.by_time.iter().take_while(|(deadline, _)| *deadline <= now);
         let ids: Vec<_> = due.map(|(_, id)| id.clone()).collect();

@@ -1,10 +1,13 @@
-//! Committing, fetching, deleting and expiring offsets.
+//! OffsetCommit, TxnOffsetCommit, OffsetFetch and OffsetDelete, and the expiry of offsets.
+//!
+//! A commit is accepted or refused as a whole. An offset of a deleted topic is never returned, even if a new
+//! topic has the same name, unless its stored record has no topic id.
 
 use std::collections::BTreeSet;
 
 use super::record::GroupRecord;
 use super::shard::{Context, GroupShard};
-use super::state::{Committed, Group, GroupMembershipMut, Members, Offsets};
+use super::state::{Committed, Group, GroupMembersMut, Members, Offsets};
 use super::{CONSUMER_PROTOCOL, Caller, max_stored_bytes};
 use crate::coordinator::Step;
 use crate::metadata::Image;
@@ -12,15 +15,19 @@ use crate::protocol::ErrorCode;
 use crate::records::{Batch, Builder, Header, Levels};
 use crate::types::{LeaderEpoch, Offset, Producer, TopicId, TopicPartition};
 
+/// An OffsetCommit or TxnOffsetCommit request for one group.
 #[derive(Debug, Clone)]
 pub struct Commit {
     pub caller: Caller,
-    /// The request's version has a place for a member epoch.
+    /// Whether the request's version can carry a member epoch, as a member that uses the consumer protocol
+    /// requires.
     pub knows_member_epochs: bool,
+    /// The retention that the client chose for these offsets, in place of `offsets.retention.minutes`.
     pub retention_ms: Option<i64>,
     pub offsets: Vec<NewOffset>,
 }
 
+/// The offset to commit for one partition.
 #[derive(Debug, Clone)]
 pub struct NewOffset {
     pub name: TopicPartition,
@@ -30,7 +37,8 @@ pub struct NewOffset {
     pub metadata: String,
 }
 
-/// A partition's offset, `None` if it has none, or why it cannot be told yet.
+/// A partition's committed offset, `None` if it has none, or UNSTABLE_OFFSET_COMMIT if a transaction may
+/// still change it.
 pub type Fetched = Result<Option<Committed>, ErrorCode>;
 
 impl Commit {
@@ -43,10 +51,11 @@ impl Commit {
 }
 
 impl GroupShard {
+    /// Handles OffsetCommit. For a member of a classic group, a commit also counts as a heartbeat.
     pub fn commit(&mut self, step: &mut Step<'_>, group_id: &str, commit: Commit) -> Result<(), ErrorCode> {
         self.check_commit(group_id, &commit, false)?;
         self.with_group(group_id, step, |group, context| {
-            if let GroupMembershipMut::Classic(classic) = group.membership_mut() {
+            if let GroupMembersMut::Classic(classic) = group.membership_mut() {
                 classic.renew_session(context, &commit.caller.member_id);
             }
             // A topic may have been deleted since the request was checked.
@@ -60,7 +69,8 @@ impl GroupShard {
         Ok(())
     }
 
-    /// Decides only. The offsets become pending once the log has taken the batch.
+    /// Checks a TxnOffsetCommit and builds its batch, without changing the shard. The offsets become pending
+    /// when the log has accepted the batch and the driver replays it.
     pub fn transactional_commit(
         &self,
         group_id: &str,
@@ -77,15 +87,19 @@ impl GroupShard {
         Ok(builder.finish(Levels::default()))
     }
 
+    /// Checks a commit's size, the broker's limits, and that the caller may commit for the group.
     fn check_commit(&self, group_id: &str, commit: &Commit, transactional: bool) -> Result<(), ErrorCode> {
         // Each record repeats the group's id, so a small request can ask for a huge write.
-        let sizes =
-            commit.offsets.iter().map(|it| group_id.len() + it.name.topic.len() + it.metadata.len() + 80);
+        let sizes = commit
+            .offsets
+            .iter()
+            .map(|offset| group_id.len() + offset.name.topic.len() + offset.metadata.len() + 80);
         if sizes.sum::<usize>() > max_stored_bytes(&self.config) {
             self.limits.groups.refuse_for("offsets.topic.segment.bytes", "a commit too large to be stored");
             return Err(ErrorCode::InvalidCommitOffsetSize);
         }
-        // An offset that replaces another adds only what its metadata has grown by, once any transaction has ended.
+        // An offset that replaces a committed offset counts only for the growth of its metadata. A
+        // transactional offset is counted in the same way, although both are held until its transaction ends.
         let stored = self.groups.get(group_id).map(Group::offsets);
         let growth = |new: &NewOffset| match stored.and_then(|offsets| offsets.get(&new.name)) {
             Some(old) => new.metadata.len().saturating_sub(old.metadata.len()),
@@ -119,7 +133,9 @@ impl GroupShard {
         }
     }
 
-    /// The offsets of the partitions `wanted`, or of all that have one.
+    /// Handles OffsetFetch for the partitions in `wanted`, or for every partition that has a committed
+    /// offset. With `require_stable`, a partition that has a pending offset gets UNSTABLE_OFFSET_COMMIT
+    /// (KIP-447).
     pub fn fetch_offsets(
         &self,
         image: &Image,
@@ -141,6 +157,8 @@ impl GroupShard {
         Ok(names.into_iter().map(|name| (name.clone(), fetch(&name))).collect())
     }
 
+    /// Handles OffsetDelete (KIP-496), and returns one result for each partition, in order. An offset is not
+    /// deleted while a member subscribes to its topic.
     pub fn delete_offsets(
         &mut self,
         step: &mut Step<'_>,
@@ -156,54 +174,59 @@ impl GroupShard {
                 return Err(ErrorCode::NonEmptyGroup);
             }
             let subscribed = group.subscribed_topics(context);
-            let is_free = |name: &TopicPartition| {
+            let is_unsubscribed = |name: &TopicPartition| {
                 subscribed.as_ref().is_some_and(|topics| !topics.contains(&*name.topic))
             };
-            let doomed: BTreeSet<_> = names.iter().filter(|name| is_free(name)).collect();
-            group.delete_offsets_where(context, |name, _| doomed.contains(name));
-            Ok(names
-                .iter()
-                .map(|name| if is_free(name) { Ok(()) } else { Err(ErrorCode::GroupSubscribedToTopic) })
-                .collect())
+            let deletable: BTreeSet<_> = names.iter().filter(|name| is_unsubscribed(name)).collect();
+            group.delete_offsets_where(context, |name, _| deletable.contains(name));
+            let result_for = |name: &TopicPartition| {
+                if deletable.contains(name) { Ok(()) } else { Err(ErrorCode::GroupSubscribedToTopic) }
+            };
+            Ok(names.iter().map(result_for).collect())
         })
     }
 }
 
-/// Whether the offset's topic is gone, even if another now has its name.
+/// Whether the offset's topic has been deleted, even if a new topic has the same name.
 fn is_deleted(image: &Image, name: &TopicPartition, committed: &Committed) -> bool {
     image.topics.get(&name.topic).is_none_or(|topic| ![topic.id, TopicId::NONE].contains(&committed.topic_id))
 }
 
 impl Group {
-    /// `None` if there is no telling, and any topic may be in use.
+    /// The topics that the members subscribe to. It is `None` if a classic member's metadata cannot be read
+    /// as a consumer's, and then any topic may be in use.
     fn subscribed_topics(&mut self, context: &Context<'_, '_>) -> Option<BTreeSet<String>> {
         match self.membership_mut() {
-            GroupMembershipMut::Classic(classic) => classic.subscribed_topics(),
-            GroupMembershipMut::Consumer(mut consumer) => Some(consumer.subscribed_topics(context)),
+            GroupMembersMut::Classic(classic) => classic.subscribed_topics(),
+            GroupMembersMut::Consumer(mut consumer) => Some(consumer.subscribed_topics(context)),
         }
     }
 
+    /// Appends a tombstone for each partition that has a committed or pending offset for which
+    /// `should_delete` is true.
     pub(super) fn delete_offsets_where(
         &mut self,
         context: &mut Context<'_, '_>,
-        doomed: impl Fn(&TopicPartition, &Committed) -> bool,
+        should_delete: impl Fn(&TopicPartition, &Committed) -> bool,
     ) {
         let names = self
             .offsets()
             .all()
-            .filter(|(name, committed)| doomed(name, committed))
+            .filter(|(name, committed)| should_delete(name, committed))
             .map(|(name, _)| name.clone());
         for name in names.collect::<BTreeSet<_>>() {
             self.append(context, GroupRecord::OffsetCommit(name, None));
         }
     }
 
+    /// Deletes the offsets of topics that no longer exist.
     pub(super) fn forget_deleted_topics(&mut self, context: &mut Context<'_, '_>) {
         let image = context.step.image;
         self.delete_offsets_where(context, |name, committed| is_deleted(image, name, committed));
     }
 
-    /// Deletes offsets that no one has needed for `offsets.retention.minutes`, and then the empty group.
+    /// Deletes the offsets that no member has needed for `offsets.retention.minutes` (KIP-211). Then it
+    /// deletes the group, if the group has no offsets and no members.
     pub(super) fn expire(&mut self, context: &mut Context<'_, '_>) {
         let Some(subscribed) = self.subscribed_topics(context) else { return };
         let now_ms = context.step.now.wall_ms;
@@ -220,8 +243,9 @@ impl Group {
         });
         let expired: BTreeSet<_> = expired.map(|(name, _)| name.clone()).collect();
         self.delete_offsets_where(context, |name, _| expired.contains(name));
-        let awaited = matches!(self.membership(), Members::Classic(group) if group.expects_members());
-        if self.offsets().is_empty() && self.membership().is_empty() && !awaited {
+        let has_pending_members =
+            matches!(self.membership(), Members::Classic(group) if group.expects_members());
+        if self.offsets().is_empty() && self.membership().is_empty() && !has_pending_members {
             self.delete_membership(context);
         }
     }

@@ -1,15 +1,21 @@
-//! Sends each membership request to the protocol that its group is using.
+//! JoinGroup, SyncGroup, Heartbeat, LeaveGroup and ConsumerGroupHeartbeat: each goes to the code for the
+//! protocol that its group uses.
+//!
+//! A classic request for a consumer group comes from a classic member of that group. The requests that add or
+//! remove members also start an upgrade or a downgrade where one is due.
 
 use super::classic::ClassicGroup;
 use super::consumer::{Beat, Heartbeat};
 use super::record::GroupRecord;
 use super::shard::{Context, GroupShard};
-use super::state::{Group, GroupMembershipMut, Members};
+use super::state::{Group, GroupMembersMut, Members};
 use super::{Caller, Join, Joined, SyncRequest, SyncResult, max_stored_bytes};
 use crate::coordinator::{Responder, Step};
 use crate::protocol::{ErrorCode, Refusal};
 
 impl GroupShard {
+    /// Handles JoinGroup. In a classic group the response may wait until the join phase ends. A new member
+    /// that joins an empty consumer group turns it into a classic group.
     pub fn join(&mut self, step: &mut Step<'_>, group_id: &str, join: Join, responder: Responder<Joined>) {
         if !self.has_room_for(group_id) {
             return step.reply(responder, Joined::refused(ErrorCode::GroupMaxSizeReached, ""));
@@ -21,8 +27,8 @@ impl GroupShard {
                 group.delete_membership(context);
             }
             match group.membership_mut() {
-                GroupMembershipMut::Classic(classic) => classic.join(context, join, responder),
-                GroupMembershipMut::Consumer(mut consumer) => {
+                GroupMembersMut::Classic(classic) => classic.join(context, join, responder),
+                GroupMembersMut::Consumer(mut consumer) => {
                     let joined = consumer.classic_join(context, &join);
                     context.step.reply(
                         responder,
@@ -34,6 +40,7 @@ impl GroupShard {
         });
     }
 
+    /// Handles SyncGroup. In a classic group the response waits for the leader's assignment.
     pub fn sync(
         &mut self,
         step: &mut Step<'_>,
@@ -42,14 +49,15 @@ impl GroupShard {
         responder: Responder<SyncResult>,
     ) {
         self.with_group(group_id, step, |group, context| match group.membership_mut() {
-            GroupMembershipMut::Classic(classic) => classic.sync(context, sync, responder),
-            GroupMembershipMut::Consumer(mut consumer) => {
+            GroupMembersMut::Classic(classic) => classic.sync(context, sync, responder),
+            GroupMembersMut::Consumer(mut consumer) => {
                 let synced = consumer.classic_sync(context, sync);
                 context.step.reply(responder, synced);
             }
         });
     }
 
+    /// Handles the classic protocol's Heartbeat. REBALANCE_IN_PROGRESS tells the member to join again.
     pub fn heartbeat(
         &mut self,
         step: &mut Step<'_>,
@@ -57,28 +65,31 @@ impl GroupShard {
         caller: &Caller,
     ) -> Result<(), ErrorCode> {
         self.with_group(group_id, step, |group, context| match group.membership_mut() {
-            GroupMembershipMut::Classic(classic) => classic.heartbeat(context, caller),
-            GroupMembershipMut::Consumer(mut consumer) => consumer.classic_heartbeat(context, caller),
+            GroupMembersMut::Classic(classic) => classic.heartbeat(context, caller),
+            GroupMembersMut::Consumer(mut consumer) => consumer.classic_heartbeat(context, caller),
         })
     }
 
-    /// Removes members, each named by its id, its instance id or both.
+    /// Handles LeaveGroup, and returns one result for each member, in order. A member is named by its member
+    /// id, its instance id or both.
     pub fn leave(
         &mut self,
         step: &mut Step<'_>,
         group_id: &str,
-        leavers: &[Caller],
+        leaving_members: &[Caller],
     ) -> Vec<Result<(), ErrorCode>> {
         self.with_group(group_id, step, |group, context| {
             let results = match group.membership_mut() {
-                GroupMembershipMut::Classic(classic) => classic.leave(context, leavers),
-                GroupMembershipMut::Consumer(mut consumer) => consumer.classic_leave(context, leavers),
+                GroupMembersMut::Classic(classic) => classic.leave(context, leaving_members),
+                GroupMembersMut::Consumer(mut consumer) => consumer.classic_leave(context, leaving_members),
             };
             group.downgrade_if_all_classic(context);
             results
         })
     }
 
+    /// Handles ConsumerGroupHeartbeat. A member that joins creates the consumer group, or upgrades the
+    /// classic group of that id.
     pub fn consumer_heartbeat(
         &mut self,
         step: &mut Step<'_>,
@@ -103,18 +114,18 @@ impl GroupShard {
             if heartbeat.caller.generation == 0 {
                 group.upgrade(context)?;
             }
-            let GroupMembershipMut::Consumer(mut consumer) = group.membership_mut() else {
+            let GroupMembersMut::Consumer(mut consumer) = group.membership_mut() else {
                 return Err(Refusal::new(
                     ErrorCode::GroupIdNotFound,
                     "No group of this id uses the consumer protocol.",
                 ));
             };
-            let leaves = heartbeat.caller.generation == -1;
-            let beat = consumer.heartbeat(context, heartbeat);
-            if leaves {
+            let is_leaving = heartbeat.caller.generation == -1;
+            let result = consumer.heartbeat(context, heartbeat);
+            if is_leaving {
                 group.downgrade_if_all_classic(context);
             }
-            beat
+            result
         })
     }
 }
@@ -127,6 +138,7 @@ impl Members {
         }
     }
 
+    /// How many members count against the limit, including a classic group's pending members.
     pub(super) fn count(&self) -> usize {
         match self {
             Self::Classic(group) => group.count(),
@@ -147,16 +159,16 @@ impl Group {
     /// every member gets its whole timeouts.
     pub(super) fn resume(&mut self, context: &mut Context<'_, '_>) {
         match self.membership_mut() {
-            GroupMembershipMut::Classic(classic) => classic.resume(context),
-            GroupMembershipMut::Consumer(mut consumer) => consumer.resume(context),
+            GroupMembersMut::Classic(classic) => classic.resume(context),
+            GroupMembersMut::Consumer(mut consumer) => consumer.resume(context),
         }
     }
 
     /// Acts on each of the group's deadlines that has passed, and sets the group's timer for the next one.
     pub(super) fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
         match self.membership_mut() {
-            GroupMembershipMut::Classic(classic) => classic.on_deadline(context),
-            GroupMembershipMut::Consumer(mut consumer) => consumer.on_deadline(context),
+            GroupMembersMut::Classic(classic) => classic.on_deadline(context),
+            GroupMembersMut::Consumer(mut consumer) => consumer.on_deadline(context),
         }
         self.downgrade_if_all_classic(context);
     }
@@ -164,16 +176,16 @@ impl Group {
     /// Deletes the group's members and metadata, and keeps its offsets. An empty classic group remains.
     pub(super) fn delete_membership(&mut self, context: &mut Context<'_, '_>) {
         match self.membership_mut() {
-            GroupMembershipMut::Classic(classic) => {
+            GroupMembersMut::Classic(classic) => {
                 classic.fail_all_waiting_requests(context);
                 if classic.is_stored() {
                     self.append(context, GroupRecord::ClassicGroupMetadata(None));
                 } else {
-                    // The group has never completed a rebalance, so all its state is soft.
+                    // The log has no snapshot of the group, so all its state is soft.
                     *classic = ClassicGroup::default();
                 }
             }
-            GroupMembershipMut::Consumer(consumer) => consumer.delete(context),
+            GroupMembersMut::Consumer(consumer) => consumer.delete(context),
         }
     }
 }

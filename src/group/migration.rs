@@ -1,7 +1,10 @@
-//! Moving a live group between the two protocols, so that its consumers can be replaced one by one.
+//! Converting a live group between the two protocols, so that its consumers can be replaced one by one
+//! (KIP-848).
 //!
-//! The first consumer-protocol member converts a classic group, whose members then stay on as classic
-//! members of the new group. When the last such member goes, the group converts back.
+//! The first member that joins with the consumer protocol upgrades a classic group, whose members stay on as
+//! classic members of the new consumer group. When only classic members remain, the group is downgraded
+//! again. Each conversion deletes the old group and creates the new one in a single batch, so a crash leaves
+//! one or the other. The offsets are not touched.
 
 use std::collections::BTreeMap;
 
@@ -15,10 +18,16 @@ use crate::protocol::wire::Malformed;
 use crate::protocol::{ErrorCode, Refusal};
 
 impl Group {
+    /// Converts a classic group to a consumer group, and does nothing to a consumer group. A group that has
+    /// members is converted only if `group.consumer.migration.policy` allows it and every member is an
+    /// ordinary consumer.
     pub(super) fn upgrade(&mut self, context: &mut Context<'_, '_>) -> Result<(), Refusal> {
         let Members::Classic(classic) = self.membership() else { return Ok(()) };
-        let refuse = |why: &str| {
-            Refusal::new(ErrorCode::GroupIdNotFound, format!("The classic group cannot be converted: {why}."))
+        let refuse = |reason: &str| {
+            Refusal::new(
+                ErrorCode::GroupIdNotFound,
+                format!("The classic group cannot be converted: {reason}."),
+            )
         };
         let config = &context.config.broker;
         let mut members = Vec::new();
@@ -33,7 +42,7 @@ impl Group {
             }
             for (id, member) in &classic.members {
                 let (metadata, assignment) =
-                    read_classic(member, classic.protocol.as_deref()).map_err(|why| refuse(why.0))?;
+                    read_classic(member, classic.protocol.as_deref()).map_err(|reason| refuse(reason.0))?;
                 members.push(ConvertedMember { member_id: id.clone(), metadata, assignment });
             }
         }
@@ -41,15 +50,19 @@ impl Group {
         if !context.may_store(classic.memory_bytes() + classic.count() * 3 * context.group_id.len()) {
             return Err(refuse("it is too large for offsets.topic.segment.bytes"));
         }
-        let (generation, stable) =
-            (if classic.is_empty() { 0 } else { classic.generation }, classic.is_stable());
-        // A group that came back without some of its members would give their partitions away.
+        let generation = if classic.is_empty() { 0 } else { classic.generation };
+        let was_stable = classic.is_stable();
+        // If a crash kept only some of the members' records, the loaded group would give the other members'
+        // partitions away while they still own them.
         context.step.keep_together();
         self.delete_membership(context);
-        self.create_consumer_group(context, generation, members, stable);
+        self.create_consumer_group(context, generation, members, was_stable);
         Ok(())
     }
 
+    /// Converts a consumer group to a classic group if it has members and all of them use the classic
+    /// protocol. It does nothing if the migration policy forbids that, or if the classic group would be too
+    /// large.
     pub(super) fn downgrade_if_all_classic(&mut self, context: &mut Context<'_, '_>) {
         let Members::Consumer(consumer) = self.membership() else { return };
         let config = &context.config.broker;
@@ -68,15 +81,17 @@ impl Group {
         {
             return;
         }
-        let (generation, stable) = (consumer.assignment_epoch(), consumer.is_stable());
+        let generation = consumer.assignment_epoch();
+        let was_stable = consumer.is_stable();
         context.step.keep_together();
         self.delete_membership(context);
-        let classic = ClassicGroup::from_consumer(context.step.now.wall_ms, generation, members, stable);
+        let classic = ClassicGroup::from_consumer(context.step.now.wall_ms, generation, members, was_stable);
         self.append(context, GroupRecord::ClassicGroupMetadata(Some(classic)));
         self.resume(context);
     }
 }
 
+/// Reads a classic member's subscription and assignment from the bytes that the clients wrote.
 fn read_classic(
     member: &classic::Member,
     protocol: Option<&str>,

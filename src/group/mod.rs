@@ -1,7 +1,10 @@
-//! The group coordinator: membership under both protocols, and committed offsets.
+//! The group coordinator: group membership under both protocols, and committed offsets.
 //!
-//! [`GroupShard`] is a state machine over one partition of `__consumer_offsets`. A group's members are
-//! either [`classic`], where the clients assign partitions, or [`consumer`] (KIP-848), where we do.
+//! [`GroupShard`] is a state machine over one partition of `__consumer_offsets`. A group uses either the
+//! [`classic`] protocol, in which a client assigns the partitions, or the [`consumer`] protocol (KIP-848), in
+//! which the coordinator does. An operation decides and appends records, and replaying those records changes
+//! the state: [`state`] says what is logged and what is soft. This file has the requests and results of the
+//! classic protocol, and what both protocols share.
 
 mod admin;
 mod classic;
@@ -32,42 +35,47 @@ pub use self::shard::GroupShard;
 use crate::config::Config;
 use crate::protocol::ErrorCode;
 
-/// The protocol type of ordinary consumers, whose metadata and assignments we can read.
+/// The protocol type of ordinary consumers. The coordinator can read their metadata and assignments, and
+/// treats those of any other protocol type as opaque.
 const CONSUMER_PROTOCOL: &str = "consumer";
 
-/// Clients offer a handful, and comparing members' lists takes quadratic time.
+/// The maximum number of protocols in one JoinGroup. Clients offer only a few, and comparing the members'
+/// lists takes quadratic time.
 pub const MAX_PROTOCOLS: usize = 32;
 
-/// What a member costs in memory, beside the text and the bytes that it has chosen.
+/// The fixed memory that one member counts for, in addition to its ids and its metadata.
 const MEMBER_BYTES: usize = 512;
 
 fn protocols_bytes(protocols: &Protocols) -> usize {
     protocols.iter().map(|(name, metadata)| size_of::<(String, Bytes)>() + name.len() + metadata.len()).sum()
 }
 
-/// The most that one commit, subscription or classic group may take in the log. It must fit a segment.
+/// The maximum size in the log of one offset commit, one subscription or one classic group. Each is written
+/// as one batch, which must fit a segment.
 fn max_stored_bytes(config: &Config) -> usize {
     (config.broker.offsets_segment_bytes as usize / 2).min(32 << 20)
 }
 
-/// Who a request says it is from.
+/// The group member that a request claims to come from.
 #[derive(Debug, Clone, Default)]
 pub struct Caller {
     pub member_id: String,
     pub instance_id: Option<String>,
-    /// Under the consumer protocol, the member's epoch.
+    /// The generation under the classic protocol, and the member epoch under the consumer protocol.
     pub generation: i32,
 }
 
+/// The client id and host of a member, as DescribeGroups shows them.
 #[derive(Debug, Clone, Default, PartialEq, Eq)]
 pub struct ClientInfo {
     pub id: String,
     pub host: String,
 }
 
-/// The protocols that a classic member supports, by preference, each with its metadata.
+/// The protocols that a classic member supports, in order of preference, each as its name and its metadata.
 pub type Protocols = Vec<(String, Bytes)>;
 
+/// A JoinGroup request. The member id is empty for a new member and for a static member that has restarted.
 #[derive(Debug, Clone)]
 pub struct Join {
     pub member_id: String,
@@ -77,12 +85,15 @@ pub struct Join {
     pub rebalance_timeout: Duration,
     pub protocol_type: String,
     pub protocols: Protocols,
-    /// The client can be told its id first, so that a retry adds no second member (KIP-394).
+    /// Whether the client understands MEMBER_ID_REQUIRED. It is then told its member id before it joins, so
+    /// that a retry does not add a second member (KIP-394).
     pub expects_member_id: bool,
-    /// A static leader can be told not to assign (KIP-814).
+    /// Whether the client, if it is a static member and the leader, can be told to skip the assignment
+    /// (KIP-814).
     pub can_skip_assignment: bool,
 }
 
+/// The content of a JoinGroup response.
 #[derive(Debug, Clone, Default)]
 pub struct Joined {
     pub error: Option<ErrorCode>,
@@ -92,7 +103,7 @@ pub struct Joined {
     pub protocol: Option<String>,
     pub leader: String,
     pub skip_assignment: bool,
-    /// Only for the leader: each member's id, instance id and metadata.
+    /// Each member's member id, instance id and metadata. The list is empty except in the leader's response.
     pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
@@ -102,14 +113,17 @@ impl Joined {
     }
 }
 
+/// A SyncGroup request.
 #[derive(Debug, Clone, Default)]
 pub struct SyncRequest {
     pub caller: Caller,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
+    /// Each member id with its assignment. Only the leader's list is used.
     pub assignments: Vec<(String, Bytes)>,
 }
 
+/// The content of a successful SyncGroup response.
 #[derive(Debug, Clone, Default)]
 pub struct Synced {
     pub protocol_type: Option<String>,

@@ -1,8 +1,9 @@
-//! Patterns that clients match topic names and transactional ids with.
+//! The regular expressions with which clients match topic names and transactional ids.
 //!
-//! A pattern is compiled to a deterministic automaton of bounded size. So a match takes one step for each byte of the
-//! name, whatever the pattern. Some ordinary patterns, such as `.*a.*|.*b.*|...`, have no such automaton. If they are
-//! short they are matched by simulating the other kind, and otherwise they are refused when they are first seen.
+//! An expression is compiled to a DFA of bounded size, so a match takes one step for each byte of the name,
+//! whatever the expression. Some ordinary expressions, such as `.*a.*|.*b.*|...`, have no DFA that small. If
+//! such an expression is short, it is matched by simulating its NFA. Otherwise it is refused when a client
+//! first sends it.
 
 use regex_automata::dfa::{Automaton, StartKind, dense, sparse};
 use regex_automata::nfa::thompson::pikevm::PikeVM;
@@ -10,21 +11,25 @@ use regex_automata::nfa::thompson::{self, WhichCaptures};
 use regex_automata::util::{start, syntax};
 use regex_automata::{Anchored, Input, MatchKind};
 
-/// What a state counts for in a pattern that is simulated, where each byte of a name can take a step in each state.
+/// What one NFA state counts for against `max.regex.bytes` if the NFA is simulated. The charge is high to
+/// bound the time of a match, since each byte of a name can take a step in every state.
 const SIMULATED_STATE_BYTES: usize = 8 << 10;
 
+/// A compiled regular expression, which matches whole names only.
 #[derive(Debug)]
 pub struct Pattern {
     engine: Engine,
     is_ascii: bool,
 }
 
+/// How an expression is matched.
 #[derive(Debug)]
 enum Engine {
     Deterministic(Box<sparse::DFA<Vec<u8>>>),
     Simulated(PikeVM),
 }
 
+/// Why a regular expression was refused. The text goes to the client.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum PatternError {
     #[error("The pattern is invalid: {0}.")]
@@ -34,12 +39,14 @@ pub enum PatternError {
 }
 
 impl Pattern {
-    /// Compiles a pattern in RE2's syntax. That may take a second, so it must not run on an async worker.
+    /// Compiles an expression in RE2's syntax, within `max_bytes` of memory. That may take a second, so it
+    /// must not run on an async worker.
     pub fn compile(text: &str, max_bytes: usize) -> Result<Self, PatternError> {
         Self::compile_within(text, max_bytes, max_bytes / SIMULATED_STATE_BYTES)
     }
 
-    /// The same for a pattern that a group has already, perhaps from an earlier release. It may be slow to match.
+    /// Compiles an expression that a group has already stored, perhaps under an earlier release. Unlike
+    /// [`Self::compile`], it sets no limit on the states of a simulated NFA, so matching may be slow.
     pub fn compile_stored(text: &str, max_bytes: usize) -> Result<Self, PatternError> {
         Self::compile_within(text, max_bytes, usize::MAX)
     }
@@ -51,14 +58,16 @@ impl Pattern {
     ) -> Result<Self, PatternError> {
         let parse = |text: &str| {
             syntax::parse_with(text, &syntax::Config::new().unicode(false).utf8(false)).map_err(|error| {
-                // The lines before the last quote the whole pattern.
-                let why = error.to_string();
+                // Keep only the last line of the parser's message, because the earlier lines quote the whole
+                // expression.
+                let message = error.to_string();
                 PatternError::Invalid(
-                    why.lines().last().unwrap_or_default().trim_start_matches("error: ").into(),
+                    message.lines().last().unwrap_or_default().trim_start_matches("error: ").into(),
                 )
             })
         };
-        // On its own first, since a pattern such as `a)(b` is valid only once it is wrapped.
+        // Parse the expression on its own first, because an invalid one such as `a)(b` becomes valid once it
+        // is wrapped in a group.
         let plain = unquote(text);
         let whole = parse(&plain).and_then(|_| parse(&format!(r"\A(?:{plain})\z")))?;
         let options = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
@@ -83,15 +92,17 @@ impl Pattern {
 
     /// Whether the pattern matches the whole of `name`.
     pub fn is_match(&self, name: &str) -> bool {
-        // To an ASCII pattern all other characters are alike, so each is shown as its first byte, and `.` takes one.
+        // An ASCII expression cannot tell non-ASCII characters apart. So it is given only the first byte of
+        // each character, and `.` then matches one whole character.
         let is_shown = |(at, _): &(usize, u8)| !self.is_ascii || name.is_char_boundary(*at);
         let bytes = name.bytes().enumerate().filter(is_shown).map(|(_, byte)| byte);
         match &self.engine {
             Engine::Deterministic(automaton) => {
                 let start = automaton.start_state(&start::Config::new().anchored(Anchored::Yes));
-                let end = bytes.fold(start.expect("it was built with this start"), |state, byte| {
-                    automaton.next_state(state, byte)
-                });
+                let end = bytes
+                    .fold(start.expect("the DFA was built with an anchored start"), |state, byte| {
+                        automaton.next_state(state, byte)
+                    });
                 automaton.is_match_state(automaton.next_eoi_state(end))
             }
             Engine::Simulated(machine) => machine.is_match(
@@ -101,7 +112,7 @@ impl Pattern {
         }
     }
 
-    /// Whether even a few names may take too long for an async worker.
+    /// Whether matching even a few names may take too long for an async worker.
     pub fn is_slow(&self) -> bool {
         matches!(self.engine, Engine::Simulated(_))
     }
@@ -114,7 +125,8 @@ impl Pattern {
     }
 }
 
-/// Java's `Pattern.quote` wraps text in `\Q` and `\E`, which RE2 knows and this parser does not.
+/// Replaces each `\Q...\E` with its escaped text. Java's `Pattern.quote` writes that syntax, which RE2
+/// accepts and our parser does not.
 fn unquote(pattern: &str) -> String {
     let mut parts = pattern.split("\\Q");
     let mut plain = parts.next().unwrap_or_default().to_owned();
@@ -161,9 +173,10 @@ mod tests {
         let words: Vec<_> = ('a'..='z').map(|letter| format!(".*{letter}-orders.*")).collect();
         let words = compile(&words.join("|")).unwrap();
         assert!(words.is_slow() && words.is_match("eu.k-orders.1") && !words.is_match("eu.orders"));
-        assert!(compile(".*a.{40}").is_ok_and(
-            |it| it.is_match(&"a".repeat(41)) && !it.is_match(&("a".repeat(41) + &"b".repeat(41)))
-        ));
+        assert!(
+            compile(".*a.{40}").is_ok_and(|regex| regex.is_match(&"a".repeat(41))
+                && !regex.is_match(&("a".repeat(41) + &"b".repeat(41))))
+        );
         assert!(Pattern::compile_stored(".*a.{4000}", 8 << 20).is_ok());
         for explosive in [".*a.{4000}", "((a{1000}){1000}){1000}"] {
             assert_eq!(compile(explosive).unwrap_err(), PatternError::TooComplex, "{explosive}");

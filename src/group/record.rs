@@ -75,22 +75,26 @@ pub(super) fn classic_group_key(group_id: &str) -> Vec<u8> {
     })
 }
 
-/// Whether an imported key is for a share group or a streams group.
+/// Whether a key that was imported from Kafka belongs to a share group or a streams group.
 pub fn is_foreign_membership(key: &[u8]) -> bool {
     matches!(key, [0, 9..=15 | 17..=23, ..])
 }
 
-/// Whether an imported key is of no use here: one of those, or what a consumer group works out again by itself.
+/// Whether loading skips an imported key. It skips share groups and streams groups, and also a consumer
+/// group's partition metadata (type 4) and resolved regular expressions (type 16), which are computed again
+/// here.
 pub(super) fn is_passed_over(key: &[u8]) -> bool {
     is_foreign_membership(key) || matches!(key, [0, 4 | 16, ..])
 }
 
-/// A value of `version`. The body must end itself with its tagged fields.
+/// Encodes a value: its version, and then whatever `body` writes. A flexible body must write its own tagged
+/// fields.
 pub(super) fn value(version: i16, flexible: bool, body: impl FnOnce(&mut Writer<'_>)) -> Vec<u8> {
     encode(flexible, |writer| body(writer.i16(version)))
 }
 
-/// The version and body of a value whose versions run to `latest`, and are flexible from `flexible_from`.
+/// Returns a value's version and a reader for its body. Versions from `flexible_from` are flexible, and a
+/// version above `latest` is an error.
 pub(super) fn open_value(
     bytes: &[u8],
     latest: i16,

@@ -1,4 +1,8 @@
-//! The groups of one partition of `__consumer_offsets`: loading them, and keeping their timers.
+//! The shard of one partition of `__consumer_offsets`: it holds the groups, keeps their timers, and gives
+//! each operation its context.
+//!
+//! Every operation that changes a group goes through [`GroupShard::with_group`], so the limits always count
+//! what the groups hold.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -13,17 +17,24 @@ use crate::protocol::wire::Malformed;
 use crate::records::Marker;
 use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
 
-/// Going through groups that hold more than this takes too long for an async worker.
+/// If a shard's groups hold more memory than this, a pass over all of them takes too long for an async
+/// worker.
 const QUICK_BYTES: usize = 100_000;
 
+/// The state machine of one partition of `__consumer_offsets`.
 #[derive(Debug)]
 pub struct GroupShard {
     pub(super) config: Arc<Config>,
     pub(super) groups: Groups,
     pub(super) limits: Limits,
+    /// Generates member ids.
     ids: Ids,
+    /// When each group's earliest deadline may be due.
     timers: Timers,
+    /// When offsets are next checked for expiry.
     next_expiry_check: Option<Instant>,
+    /// The most recently deleted topic that this shard has seen. When the metadata names another, the shard
+    /// deletes the offsets of deleted topics.
     last_removed_topic: Option<TopicId>,
 }
 
@@ -34,7 +45,7 @@ pub(super) struct Context<'a, 'b> {
     pub limits: &'a Limits,
     pub ids: &'a mut Ids,
     pub step: &'a mut Step<'b>,
-    /// How many the operation has begun.
+    /// How many rebalances the operation has begun.
     pub rebalances: u64,
     timers: &'a mut Timers,
 }
@@ -44,13 +55,14 @@ impl Context<'_, '_> {
         self.step.now.instant
     }
 
-    /// Makes sure that the group's deadlines are looked at by `deadline`, and returns it.
+    /// Makes sure that the group's `on_deadline` runs no later than `deadline`, and returns `deadline`.
     pub fn wake_at(&mut self, deadline: Instant) -> Instant {
         self.timers.no_later_than(self.group_id, deadline);
         deadline
     }
 
-    /// Whether the log could take this much of one group in one batch. If not, that is logged and counted.
+    /// Whether one batch of the log can hold this many bytes of a group. If not, the refusal is logged and
+    /// counted.
     pub fn may_store(&self, bytes: usize) -> bool {
         let fits = bytes <= max_stored_bytes(self.config);
         if !fits {
@@ -73,7 +85,8 @@ impl GroupShard {
         }
     }
 
-    /// Works on a group. One that does not exist is vacant, and is kept only if the work leaves it not so.
+    /// Runs `work` on a group. If the group does not exist, `work` gets a vacant group, which is kept only if
+    /// `work` puts something in it.
     pub(super) fn with_group<T>(
         &mut self,
         group_id: &str,
@@ -92,19 +105,24 @@ impl GroupShard {
         })
     }
 
+    /// Whether the group exists, or the limits allow one more group.
     pub(super) fn has_room_for(&self, group_id: &str) -> bool {
         self.groups.get(group_id).is_some()
             || (self.limits.groups.admits("a new group")
                 && self.limits.member_bytes.admits_more(group_id.len(), "a new group"))
     }
 
+    /// Runs `work` on every group, off the async workers if the shard is large.
     pub(super) fn for_each_group(
         &mut self,
         step: &mut Step<'_>,
         mut work: impl FnMut(&mut Group, &mut Context<'_, '_>),
     ) {
-        let bytes =
-            self.groups.iter().map(|(id, group)| group.usage(id)).map(|it| it.member_bytes + it.offset_bytes);
+        let bytes = self
+            .groups
+            .iter()
+            .map(|(id, group)| group.usage(id))
+            .map(|usage| usage.member_bytes + usage.offset_bytes);
         off_workers_if(bytes.sum::<usize>() > QUICK_BYTES, || {
             let group_ids: Vec<String> = self.groups.iter().map(|(group_id, _)| group_id.clone()).collect();
             for group_id in group_ids {

@@ -1,7 +1,8 @@
-//! Deciding a transaction, and completing it.
+//! EndTxn: deciding a transaction's outcome, and completing the transaction after its markers are written.
 //!
-//! Under version 1 the epoch stays, so a late EndTxn can end the next transaction; that flaw is the
-//! protocol's. Under version 2 each end raises the epoch, so a retry is known by its lower one.
+//! Under transaction version 1 the producer epoch stays the same, so a delayed EndTxn can end the producer's
+//! next transaction. That flaw is in the protocol. Under version 2 (KIP-890) each EndTxn bumps the epoch, so
+//! a retry or a delayed request is recognised by its lower epoch.
 
 use std::collections::BTreeSet;
 
@@ -13,6 +14,8 @@ use crate::protocol::ErrorCode;
 use crate::types::{Outcome, Producer, ProducerEpoch, ProducerId};
 
 impl TransactionShard {
+    /// Handles EndTxn under transaction version 1. A retry succeeds once the transaction has completed with
+    /// the same outcome.
     pub fn end_v1(
         &mut self,
         step: &mut Step<'_>,
@@ -31,14 +34,16 @@ impl TransactionShard {
                 id,
                 Transaction { state: State::Prepare(outcome), version: 0, ..old.clone() },
             ),
-            State::Complete(done) if done == outcome => {}
-            State::Prepare(decided) if decided == outcome => return Err(ErrorCode::ConcurrentTransactions),
+            State::Complete(completed) if completed == outcome => {}
+            State::Prepare(prepared) if prepared == outcome => return Err(ErrorCode::ConcurrentTransactions),
             _ => return Err(ErrorCode::InvalidTxnState),
         }
         Ok(())
     }
 
-    /// Returns who the producer is from now on. `fresh_id` is needed at the last usable epoch.
+    /// Handles EndTxn under transaction version 2, and returns the producer id and epoch for the next
+    /// transaction. The caller must pass an unused producer id as `fresh_id` if the producer is at its last
+    /// usable epoch.
     pub fn end_v2(
         &mut self,
         step: &mut Step<'_>,
@@ -48,20 +53,22 @@ impl TransactionShard {
         fresh_id: Option<ProducerId>,
     ) -> Result<Producer, ErrorCode> {
         let old = self.get_for(id, producer.id)?.ok_or(ErrorCode::InvalidProducerIdMapping)?;
-        let changed_id = producer == Producer { id: old.previous_id, epoch: LAST_USABLE_EPOCH }
+        // A retry of the EndTxn that used up the last epoch still carries the previous producer id.
+        let has_previous_id = producer == Producer { id: old.previous_id, epoch: LAST_USABLE_EPOCH }
             && old.producer.epoch.0 == 0;
-        if producer.id != old.producer.id && !changed_id {
+        if producer.id != old.producer.id && !has_previous_id {
             return Err(ErrorCode::InvalidProducerIdMapping);
         }
-        let (is_current, is_retry) =
-            (producer == old.producer, changed_id || raised(producer) == old.producer);
+        let is_current = producer == old.producer;
+        let is_retry = has_previous_id || raised(producer) == old.producer;
         match old.state {
-            State::Prepare(decided) if is_retry && decided == outcome => {
+            State::Prepare(prepared) if is_retry && prepared == outcome => {
                 Err(ErrorCode::ConcurrentTransactions)
             }
-            // A fence has used the last epoch, and the producer must ask for a new id.
+            // Fencing the producer has used up the last epoch, so the producer must get a new id from
+            // InitProducerId.
             State::Complete(_) if old.producer.epoch > LAST_USABLE_EPOCH => Err(ErrorCode::ProducerFenced),
-            State::Complete(done) if is_retry && done == outcome => Ok(old.producer),
+            State::Complete(completed) if is_retry && completed == outcome => Ok(old.producer),
             State::Prepare(_) | State::Complete(_) if is_retry => Err(ErrorCode::InvalidTxnState),
             State::Prepare(_) => Err(ErrorCode::ProducerFenced),
             _ if !is_current => Err(ErrorCode::ProducerFenced),
@@ -70,7 +77,7 @@ impl TransactionShard {
                 Err(ErrorCode::InvalidTxnState)
             }
             State::Ongoing | State::Empty | State::Complete(_) => {
-                let decided = Transaction {
+                let prepared = Transaction {
                     producer: raised(producer),
                     state: State::Prepare(outcome),
                     started_ms: if old.state == State::Ongoing { old.started_ms } else { step.now.wall_ms },
@@ -79,16 +86,19 @@ impl TransactionShard {
                     version: 2,
                     ..old.clone()
                 };
-                self.store(step, id, decided);
+                self.store(step, id, prepared);
                 Ok(fresh_id.map_or(raised(producer), |fresh_id| Producer::new(fresh_id.0, 0)))
             }
         }
     }
 
-    /// Aborts an open transaction under a higher epoch, which its markers carry to the partitions.
+    /// Aborts the id's ongoing transaction, if it has one, under a bumped producer epoch. The markers carry
+    /// that epoch to the partitions, which then refuse the old producer.
     pub(super) fn fence_and_abort(&mut self, step: &mut Step<'_>, id: &str) {
         let Some(old) = self.get(id).filter(|old| old.state == State::Ongoing) else { return };
-        // From version 2, a producer that only timed out can recover. A successor's start forgets this epoch.
+        // From transaction version 2, a producer whose transaction only timed out can recover with its old
+        // epoch. If a new producer calls InitProducerId, that epoch is forgotten and the old producer stays
+        // fenced.
         let recoverable = step.image.level(Feature::TRANSACTION) >= 2;
         let previous_epoch = if recoverable { old.producer.epoch } else { ProducerEpoch::NONE };
         let state = State::Prepare(Outcome::Abort);
@@ -99,19 +109,28 @@ impl TransactionShard {
         );
     }
 
-    /// Logs that every marker of `decided` is durable.
-    pub fn complete(&mut self, step: &mut Step<'_>, decided: &Decided) {
-        let (id, outcome) = (&decided.id, decided.marker.outcome);
+    /// Logs CompleteCommit or CompleteAbort. The caller must have made every marker of the transaction
+    /// durable. It does nothing if the transaction has already been completed.
+    pub fn complete(&mut self, step: &mut Step<'_>, prepared: &Decided) {
+        let id = &prepared.id;
+        let outcome = prepared.marker.outcome;
         let is_pending = |old: &&Transaction| {
-            old.state == State::Prepare(outcome) && old.producer == decided.marker.producer
+            old.state == State::Prepare(outcome) && old.producer == prepared.marker.producer
         };
         let Some(old) = self.get(id).filter(is_pending) else { return };
         let (producer, previous_id) = match old.next_id {
             ProducerId::NONE => (old.producer, old.previous_id),
             next_id => (Producer::new(next_id.0, 0), old.producer.id),
         };
-        let (state, partitions, next_id) = (State::Complete(outcome), BTreeSet::new(), ProducerId::NONE);
-        self.store(step, id, Transaction { producer, previous_id, next_id, state, partitions, ..*old });
+        let completed = Transaction {
+            producer,
+            previous_id,
+            next_id: ProducerId::NONE,
+            state: State::Complete(outcome),
+            partitions: BTreeSet::new(),
+            ..*old
+        };
+        self.store(step, id, completed);
     }
 }
 

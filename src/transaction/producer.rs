@@ -1,4 +1,8 @@
-//! Giving a transactional id to a producer, and adding partitions to its transaction.
+//! InitProducerId and AddPartitionsToTxn: giving a transactional id to a producer, and adding partitions to
+//! its transaction.
+//!
+//! A transactional id has one producer at a time. A new producer gets a higher epoch, which fences the old
+//! one, and it gets that epoch only after the old producer's transaction has completed.
 
 use super::shard::partition_bytes;
 use super::{State, Transaction, TransactionShard};
@@ -6,16 +10,22 @@ use crate::coordinator::Step;
 use crate::protocol::ErrorCode;
 use crate::types::{Producer, ProducerEpoch, ProducerId, TopicPartition};
 
-/// The last epoch is kept for the marker that fences the one before it.
+/// The highest epoch that a producer is given. The one epoch above it is reserved for the markers that end
+/// this epoch's transaction and fence its producer.
 pub(super) const LAST_USABLE_EPOCH: ProducerEpoch = ProducerEpoch(i16::MAX - 1);
 
+/// The same producer id with the next epoch.
 pub(super) fn raised(producer: Producer) -> Producer {
     Producer::new(producer.id.0, producer.epoch.0.saturating_add(1))
 }
 
 impl TransactionShard {
-    /// `current` is who the caller has been so far, if it is recovering rather than starting (KIP-360).
-    /// `fresh_id` is used only if a new one is needed.
+    /// Handles InitProducerId, and returns the producer id and epoch to use. If a transaction is ongoing,
+    /// this aborts it and fails with CONCURRENT_TRANSACTIONS, so that the client retries.
+    ///
+    /// `current` is the caller's producer id and epoch if it is recovering from an error and not starting
+    /// anew (KIP-360). `fresh_id` is an unused producer id, which is taken only for a new transactional id or
+    /// when the epochs have run out.
     pub fn init_producer(
         &mut self,
         step: &mut Step<'_>,
@@ -27,18 +37,20 @@ impl TransactionShard {
         let fresh = Producer::new(fresh_id.0, 0);
         let Some(old) = self.get_for(id, current.unwrap_or(Producer::NONE).id)? else {
             let what = "a new transactional id";
-            // Idle ids stay for days, and must not take the room that established producers need for their transactions.
+            // New ids may fill only half of the memory limit. Idle ids stay for days, and must not take the
+            // room that established producers need for their transactions' partitions.
             if !self.limits.ids.admits(what) || !self.limits.bytes.admits_in_half(id.len(), what) {
                 return Err(ErrorCode::PolicyViolation);
             }
             self.store(step, id, Transaction::new(fresh, timeout_ms));
             return Ok(fresh);
         };
-        let is_ours = |it: Producer| {
-            it.id == old.producer.id || (it.id == old.previous_id && it.epoch >= LAST_USABLE_EPOCH)
+        let is_this_ids_producer = |caller: Producer| {
+            caller.id == old.producer.id
+                || (caller.id == old.previous_id && caller.epoch >= LAST_USABLE_EPOCH)
         };
         match old.state {
-            _ if !current.is_none_or(is_ours) => return Err(ErrorCode::ProducerFenced),
+            _ if !current.is_none_or(is_this_ids_producer) => return Err(ErrorCode::ProducerFenced),
             State::Prepare(_) => return Err(ErrorCode::ConcurrentTransactions),
             State::Ongoing => {
                 self.fence_and_abort(step, id);
@@ -47,6 +59,7 @@ impl TransactionShard {
             State::Empty | State::Complete(_) => {}
         }
         let producer = match current {
+            // This is a retry of the request that bumped the epoch, so it gets the same epoch again.
             Some(current) if current.epoch == old.previous_epoch => old.producer,
             Some(current) if current != old.producer => return Err(ErrorCode::ProducerFenced),
             _ => raised(old.producer),
@@ -65,6 +78,9 @@ impl TransactionShard {
         Ok(producer)
     }
 
+    /// Adds partitions to the producer's transaction, and begins the transaction if none is ongoing.
+    /// `version` is the client's transaction version. Nothing is written if the transaction already has every
+    /// partition.
     pub fn add_partitions(
         &mut self,
         step: &mut Step<'_>,
@@ -91,7 +107,8 @@ impl TransactionShard {
         Ok(())
     }
 
-    /// Whether a write to this partition would be ended by a marker.
+    /// Checks that the partition is in the producer's transaction, so that a marker will end whatever the
+    /// producer writes there (KIP-890).
     pub fn verify(&self, id: &str, producer: Producer, partition: &TopicPartition) -> Result<(), ErrorCode> {
         if self.writable(id, producer)?.partitions.contains(partition) {
             Ok(())
@@ -100,6 +117,7 @@ impl TransactionShard {
         }
     }
 
+    /// The id's metadata, if `producer` is its present producer and no markers are being written.
     fn writable(&self, id: &str, producer: Producer) -> Result<&Transaction, ErrorCode> {
         match self.get_for(id, producer.id)?.filter(|transaction| transaction.producer.id == producer.id) {
             None => Err(ErrorCode::InvalidProducerIdMapping),

@@ -1,4 +1,9 @@
-//! The way in to the transaction coordinator.
+//! The asynchronous entry to the transaction coordinator, which finds a transactional id's shard and runs an
+//! operation there.
+//!
+//! It adds two guarantees to each operation. A request that arrives while markers are being written waits
+//! briefly for them before it is told to retry. And an error that would end a producer is returned only by a
+//! coordinator that can still commit to its log.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,16 +13,16 @@ use tokio::sync::mpsc;
 use super::{Limits, TransactionShard};
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
-
 use crate::protocol::{ErrorCode, variants};
 use crate::replication::Replicas;
 use crate::types::{Producer, TopicPartition};
 
-/// Markers take a few milliseconds, and a client that is told to retry waits far longer than that.
+/// How long a request waits for the markers of the id's previous transaction. Markers take a few
+/// milliseconds, and a client that is told to retry backs off for far longer than that.
 const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
 
-/// These end a producer or its transaction. A coordinator that has been replaced, and does not know it, would give
-/// them wrongly, so each waits for a write that only the real one can commit.
+/// The errors that end a producer or its transaction. A coordinator that has been replaced without knowing it
+/// could return them wrongly, so each waits for a write that only the real coordinator can commit.
 const FINAL_REFUSALS: [ErrorCode; 5] = [
     ErrorCode::InvalidProducerIdMapping,
     ErrorCode::ProducerFenced,
@@ -26,37 +31,42 @@ const FINAL_REFUSALS: [ErrorCode; 5] = [
     ErrorCode::TransactionAbortable,
 ];
 
-/// How a write comes to be part of a transaction.
+/// What a partition's leader asks of the transaction coordinator before it accepts a transactional write
+/// (KIP-890).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Enrol {
-    /// Version 1: the client has added the partition, or should have.
+    /// Transaction version 1: check that the client has already added the partitions with AddPartitionsToTxn.
     Verify,
-    /// Version 2: the write itself adds it.
+    /// Transaction version 2: add the partitions to the transaction, because the client does not.
     Add,
-    /// Nothing is enrolled. It succeeds once no marker of an earlier transaction is on its way.
+    /// Add nothing, and succeed once no marker of the id's previous transaction is still to be written.
     Settle,
 }
 
 variants!(Enrol { 0 => Verify, 1 => Add, 2 => Settle });
 
+/// This broker's transaction coordinator.
 pub struct Transactions {
     pub coordinator: Arc<Coordinator<TransactionShard>>,
 }
 
 impl Transactions {
-    /// The receiver yields the id of each transaction that needs its markers written.
+    /// Starts the coordinator. The receiver yields the transactional id of each transaction whose markers the
+    /// caller must write. It yields an id again if its shard is loaded again before the transaction
+    /// completes.
     pub fn start(
         replicas: Arc<Replicas>,
         config: Arc<Config>,
         limits: Limits,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
-        let (sender, decided) = mpsc::unbounded_channel();
+        let (sender, prepared_ids) = mpsc::unbounded_channel();
         let new_shard =
             move |epoch| TransactionShard::new(config.clone(), limits.clone(), epoch, sender.clone());
-        (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)
+        (Self { coordinator: Coordinator::start(replicas, new_shard) }, prepared_ids)
     }
 
-    /// Runs an operation on an id, after giving any markers that are being written time to finish.
+    /// Runs an operation on a transactional id's shard, and returns its result once its records have
+    /// committed. If the id's markers are being written, it first waits up to `COMPLETION_TIMEOUT` for them.
     pub async fn run<T: Send + 'static, F>(&self, id: &str, operation: F) -> Result<T, ErrorCode>
     where
         F: FnOnce(&mut TransactionShard, &mut Step<'_>, &str) -> Result<T, ErrorCode> + Send + 'static,
@@ -64,7 +74,8 @@ impl Transactions {
         if id.is_empty() {
             return Err(ErrorCode::InvalidRequest);
         }
-        let (shard, id) = (self.coordinator.shard_for(id)?, id.to_owned());
+        let shard = self.coordinator.shard_for(id)?;
+        let id = id.to_owned();
         let operation = |shard: &mut TransactionShard, step: &mut Step<'_>, id: &str| {
             let result = operation(shard, step, id);
             if result.as_ref().is_err_and(|code| FINAL_REFUSALS.contains(code)) {
@@ -85,23 +96,24 @@ impl Transactions {
         }
     }
 
-    /// Makes sure that partitions are in the producer's transaction before they are written to.
+    /// Adds partitions to the producer's transaction, or verifies that they are in it, before the producer
+    /// writes to them.
     pub async fn enrol(
         &self,
         id: &str,
         producer: Producer,
         partitions: Vec<TopicPartition>,
-        how: Enrol,
+        mode: Enrol,
     ) -> Result<(), ErrorCode> {
-        let enrolled = self.run(id, move |shard, step, id| match how {
+        let added = self.run(id, move |shard, step, id| match mode {
             Enrol::Verify => {
                 partitions.iter().try_for_each(|partition| shard.verify(id, producer, partition))
             }
             Enrol::Add => shard.add_partitions(step, id, producer, &partitions, 2),
             Enrol::Settle => shard.decided(id).map_or(Ok(()), |_| Err(ErrorCode::ConcurrentTransactions)),
         });
-        // A write's answer has no code for a fenced producer.
-        enrolled.await.map_err(|code| {
+        // Clients do not expect PRODUCER_FENCED in the response to a write.
+        added.await.map_err(|code| {
             if code == ErrorCode::ProducerFenced { ErrorCode::InvalidProducerEpoch } else { code }
         })
     }

@@ -1,4 +1,9 @@
-//! The transactional ids of one partition of `__transaction_state`: storing them, and their timeouts.
+//! The transactional ids of one partition of `__transaction_state`: their state, their timeouts and their
+//! expiry.
+//!
+//! An operation changes an id's state only by writing a record and replaying it, as loading does, so the live
+//! state is what a load of the log would give. Expiry writes a tombstone and removes the id directly, to the
+//! same effect.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -15,39 +20,48 @@ use crate::protocol::wire::Malformed;
 use crate::records::Marker;
 use crate::types::{LeaderEpoch, ProducerId, TRANSACTION_STATE, TopicPartition};
 
-/// A transaction whose decision is durable. Its markers must be written, and it must then be completed.
+/// A transaction in the state PrepareCommit or PrepareAbort. Its markers must be written, and then
+/// [`TransactionShard::complete`] must be called.
 #[derive(Debug, Clone)]
 pub struct Decided {
+    /// The transactional id.
     pub id: String,
     pub marker: Marker,
-    /// The marker's epoch is above that of the transaction's records.
+    /// Whether the marker's producer epoch is above that of the transaction's records, as it is under
+    /// transaction version 2 (KIP-890).
     pub raises_epoch: bool,
     pub partitions: Vec<TopicPartition>,
 }
 
-/// What a node's shards may hold between them.
+/// The limits that all of a broker's transaction shards share.
 #[derive(Debug, Clone)]
 pub struct Limits {
+    /// The number of transactional ids.
     pub ids: Limit,
+    /// The memory of the ids and of their transactions' partitions.
     pub bytes: Limit,
 }
 
-/// What each partition of a transaction counts for, beside its topic's name.
+/// The memory that one partition of a transaction counts for, in addition to its topic's name.
 const PARTITION_BYTES: usize = 48;
 
 pub(super) fn partition_bytes<'a>(partitions: impl IntoIterator<Item = &'a TopicPartition>) -> usize {
     partitions.into_iter().map(|name| PARTITION_BYTES + name.topic.len()).sum()
 }
 
+/// The state machine of one partition of `__transaction_state`.
 #[derive(Debug)]
 pub struct TransactionShard {
     pub(super) transactions: BTreeMap<String, Transaction>,
     config: Arc<Config>,
     pub(super) limits: Limits,
     coordinator_epoch: LeaderEpoch,
-    /// The ids whose decisions have committed.
-    decided: mpsc::UnboundedSender<String>,
+    /// Gets a transactional id when its PrepareCommit or PrepareAbort record has committed, so that its
+    /// markers are written.
+    prepared_ids: mpsc::UnboundedSender<String>,
+    /// The requests that wait for each id's markers. Dropping a responder wakes its request.
     awaiting_completion: HashMap<String, Vec<Responder<()>>>,
+    /// When each ongoing transaction times out.
     timeouts: Timers,
     next_expiry_check: Option<Instant>,
 }
@@ -57,17 +71,16 @@ impl TransactionShard {
         config: Arc<Config>,
         limits: Limits,
         coordinator_epoch: LeaderEpoch,
-        decided: mpsc::UnboundedSender<String>,
+        prepared_ids: mpsc::UnboundedSender<String>,
     ) -> Self {
-        let (transactions, awaiting_completion, timeouts) = Default::default();
         Self {
-            transactions,
+            transactions: BTreeMap::new(),
             config,
             limits,
             coordinator_epoch,
-            decided,
-            awaiting_completion,
-            timeouts,
+            prepared_ids,
+            awaiting_completion: HashMap::new(),
+            timeouts: Timers::default(),
             next_expiry_check: None,
         }
     }
@@ -76,6 +89,7 @@ impl TransactionShard {
         self.transactions.get(id)
     }
 
+    /// Every transactional id with its metadata, in the order of the ids.
     pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
         self.transactions.iter()
     }
@@ -97,21 +111,24 @@ impl TransactionShard {
         })
     }
 
-    /// The id's state, unless the producer has been given a new id that it cannot use until completion.
+    /// The id's metadata, as seen by the producer `producer_id`. Fails with CONCURRENT_TRANSACTIONS if that
+    /// is a new producer id which EndTxn has returned, and which takes over only when the transaction
+    /// completes.
     pub(super) fn get_for(
         &self,
         id: &str,
         producer_id: ProducerId,
     ) -> Result<Option<&Transaction>, ErrorCode> {
         match self.get(id) {
-            Some(it) if it.next_id == producer_id && producer_id != ProducerId::NONE => {
+            Some(metadata) if metadata.next_id == producer_id && producer_id != ProducerId::NONE => {
                 Err(ErrorCode::ConcurrentTransactions)
             }
             found => Ok(found),
         }
     }
 
-    /// If the id's markers are being written, something that resolves when they have been.
+    /// If the id's markers are being written, returns a receiver that resolves once the completion has been
+    /// logged.
     pub(super) fn completion(&mut self, id: &str) -> Option<oneshot::Receiver<()>> {
         self.get(id).filter(|transaction| matches!(transaction.state, State::Prepare(_)))?;
         let (responder, completion) = oneshot::channel();
@@ -121,22 +138,25 @@ impl TransactionShard {
         Some(completion)
     }
 
-    /// The one way that an id's state changes.
+    /// Writes the id's new metadata and replays it. This is the one way that an operation changes an id's
+    /// state.
     pub(super) fn store(&mut self, step: &mut Step<'_>, id: &str, transaction: Transaction) {
         transaction.debug_assert_may_follow(self.get(id));
-        let (key, value) =
-            (state::encode_key(id), Transaction { updated_ms: step.now.wall_ms, ..transaction }.encode());
+        let key = state::encode_key(id);
+        let value = Transaction { updated_ms: step.now.wall_ms, ..transaction }.encode();
         step.write(&key, Some(&value));
         self.replay(&key, Some(&value), None).expect("a shard can read its own records");
         self.follow_up(step, id);
     }
 
-    /// Writes the id's state as it is, or that it has none.
+    /// Writes the id's metadata again unchanged, or a tombstone if it has none. Only the real coordinator can
+    /// commit that record, so a response that waits for it never comes from a replaced coordinator.
     pub(super) fn restate(&self, step: &mut Step<'_>, id: &str) {
         step.write(&state::encode_key(id), self.get(id).map(Transaction::encode).as_deref());
     }
 
-    /// Sets in motion what an id's state calls for.
+    /// Starts what the id's state requires: the timeout of an ongoing transaction, the markers of a prepared
+    /// one, or the requests that waited for a completion.
     fn follow_up(&mut self, step: &mut Step<'_>, id: &str) {
         let transaction = &self.transactions[id];
         match transaction.state {
@@ -148,18 +168,21 @@ impl TransactionShard {
             }
             State::Prepare(_) => {
                 self.timeouts.cancel(id);
-                let (queue, id) = (self.decided.clone(), id.to_owned());
+                let queue = self.prepared_ids.clone();
+                let id = id.to_owned();
                 step.after_commit(move || drop(queue.send(id)));
             }
-            // Whatever these go on to ask is held until the completion has committed.
+            // The waiting requests can be woken before the completion commits, because the driver holds their
+            // responses until it has.
             State::Empty | State::Complete(_) => drop(self.awaiting_completion.remove(id)),
         }
     }
 
+    /// Deletes each id that has no open transaction and has not changed for `transactional.id.expiration.ms`.
     fn expire_idle_ids(&mut self, step: &mut Step<'_>) {
         let cutoff_ms = step.now.wall_ms - self.config.broker.transactional_id_expiration_ms;
-        let is_idle = |it: &Transaction| {
-            matches!(it.state, State::Empty | State::Complete(_)) && it.updated_ms <= cutoff_ms
+        let is_idle = |metadata: &Transaction| {
+            matches!(metadata.state, State::Empty | State::Complete(_)) && metadata.updated_ms <= cutoff_ms
         };
         for (id, expired) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
             step.write(&state::encode_key(&id), None);
@@ -171,8 +194,8 @@ impl TransactionShard {
 
 impl Shard for TransactionShard {
     const TOPIC: &str = TRANSACTION_STATE;
-    /// A power cut that took back a decision, or a partition's enrolment, would leave a transaction half
-    /// committed or open for ever. That is worse than the loss that `buffered` allows.
+    /// If a power cut undid a PrepareCommit, or the addition of a partition, a transaction would be left half
+    /// committed or open for ever. That is worse than the loss of records that the `buffered` mode allows.
     const ALWAYS_SYNCS: bool = true;
 
     fn replay(
@@ -186,7 +209,9 @@ impl Shard for TransactionShard {
             Some(value) => self.transactions.insert(id.into(), Transaction::decode(value)?),
             None => self.transactions.remove(id),
         };
-        let bytes = |it: Option<&Transaction>| it.map_or(0, |it| id.len() + partition_bytes(&it.partitions));
+        let bytes = |metadata: Option<&Transaction>| {
+            metadata.map_or(0, |metadata| id.len() + partition_bytes(&metadata.partitions))
+        };
         self.limits.bytes.exchange(bytes(before.as_ref()), bytes(self.transactions.get(id)));
         self.limits.ids.hold(self.transactions.len());
         Ok(())

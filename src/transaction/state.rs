@@ -1,7 +1,9 @@
-//! What is stored for one transactional id: Kafka's `TransactionLogValue`.
+//! The metadata of one transactional id, its legal changes, and its encoding as Kafka's
+//! `TransactionLogValue`.
 //!
-//! The key is `type i16 = 0` and the id. Tagged fields: 0 the previous producer id, 1 the next, 2 the
-//! client's transaction version. Tag 10000 is ours: the previous epoch, which Kafka forgets in a restart.
+//! The key is the record type 0 as an `i16`, and the transactional id. The value's tagged fields are 0 for
+//! the previous producer id, 1 for the next producer id, and 2 for the client's transaction version. Tag
+//! 10000 is our own: it holds the previous producer epoch, which Kafka forgets in a restart.
 
 use std::collections::BTreeSet;
 
@@ -11,17 +13,21 @@ use crate::types::{Outcome, Producer, ProducerEpoch, ProducerId, TopicName, Topi
 const PREVIOUS_EPOCH_TAG: u32 = 10_000;
 const NEWER: Malformed = Malformed("a record is from a newer release");
 
+/// Where a transactional id is in the two-phase commit.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum State {
+    /// No transaction has begun since InitProducerId.
     Empty,
+    /// A transaction has partitions, and has not been ended.
     Ongoing,
-    /// Decided, with markers still to be written.
+    /// PrepareCommit or PrepareAbort: the outcome is decided, and the markers are still to be written.
     Prepare(Outcome),
+    /// CompleteCommit or CompleteAbort: every marker has been written.
     Complete(Outcome),
 }
 
 impl State {
-    /// In the order of their numbers in the log.
+    /// Every state, at the index that stands for it in the log.
     const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
@@ -30,7 +36,8 @@ impl State {
         Self::Complete(Outcome::Commit),
         Self::Complete(Outcome::Abort),
     ];
-    /// The last two are Kafka's, and never ours.
+    /// The states' names in Kafka's protocol. A client may filter by the last two, but no id here is ever in
+    /// those states.
     pub const NAMES: [&str; 8] = [
         "Empty",
         "Ongoing",
@@ -65,20 +72,27 @@ impl State {
     }
 }
 
+/// What the log holds for one transactional id: its producer, and its present or latest transaction.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Transaction {
     pub producer: Producer,
     pub timeout_ms: i32,
     pub state: State,
     pub partitions: BTreeSet<TopicPartition>,
-    /// -1 until one begins.
+    /// When the transaction began, or -1 if none has begun since InitProducerId.
     pub started_ms: i64,
+    /// When this metadata last changed. An idle id expires by this time.
     pub(super) updated_ms: i64,
-    /// The epoch before the last raise that the producer may retry, and the id before the last change of id.
+    /// The producer epoch before the last bump, if the producer may still retry with it (Kafka's
+    /// `lastProducerEpoch`).
     pub(super) previous_epoch: ProducerEpoch,
+    /// The producer id before the last change of producer id.
     pub(super) previous_id: ProducerId,
-    /// The id that takes over at completion, because the epochs have run out.
+    /// The producer id that takes over when this transaction completes, because the present id has run out of
+    /// epochs.
     pub(super) next_id: ProducerId,
+    /// The transaction version that the client uses (KIP-890). From version 2, ending a transaction bumps the
+    /// producer epoch.
     pub(super) version: i16,
 }
 
@@ -135,7 +149,7 @@ impl Transaction {
         }
     }
 
-    /// Its partitions' numbers, topic by topic.
+    /// The indexes of the transaction's partitions, grouped by topic.
     pub fn by_topic(&self) -> Vec<(&TopicName, Vec<i32>)> {
         let all: Vec<_> = self.partitions.iter().collect();
         let topics = all.chunk_by(|a, b| a.topic == b.topic);
@@ -143,8 +157,10 @@ impl Transaction {
     }
 
     pub(super) fn encode(&self) -> Vec<u8> {
-        let (previous_id, next_id) = (self.previous_id.0.to_be_bytes(), self.next_id.0.to_be_bytes());
-        let (version, previous_epoch) = (self.version.to_be_bytes(), self.previous_epoch.0.to_be_bytes());
+        let previous_id = self.previous_id.0.to_be_bytes();
+        let next_id = self.next_id.0.to_be_bytes();
+        let version = self.version.to_be_bytes();
+        let previous_epoch = self.previous_epoch.0.to_be_bytes();
         encode(true, |writer| {
             writer
                 .i16(1)
@@ -171,24 +187,25 @@ impl Transaction {
         let mut reader = Reader::new(bytes);
         let version @ (0 | 1) = reader.i16()? else { return Err(NEWER) };
         let mut reader = reader.flexible(version == 1);
-        let mut it = Self::new(Producer::new(reader.i64()?, reader.i16()?), reader.i32()?);
-        it.state = *State::ALL.get(reader.i8()? as usize).ok_or(NEWER)?;
+        let mut metadata = Self::new(Producer::new(reader.i64()?, reader.i16()?), reader.i32()?);
+        metadata.state = *State::ALL.get(reader.i8()? as usize).ok_or(NEWER)?;
         reader.structs::<(), ()>(|reader| {
             let topic = TopicName::new(reader.str()?).map_err(|_| Malformed("a topic's name is illegal"))?;
             let indexes: Vec<_> = reader.array(Reader::i32)?;
-            it.partitions.extend(
+            metadata.partitions.extend(
                 indexes.into_iter().map(|partition| TopicPartition { topic: topic.clone(), partition }),
             );
             Ok(())
         })?;
-        (it.updated_ms, it.started_ms) = (reader.i64()?, reader.i64()?);
+        metadata.updated_ms = reader.i64()?;
+        metadata.started_ms = reader.i64()?;
         reader.tags(|tag, field| match tag {
-            0 => field.i64().map(|id| it.previous_id = ProducerId(id)),
-            1 => field.i64().map(|id| it.next_id = ProducerId(id)),
-            2 => field.i16().map(|version| it.version = version),
-            PREVIOUS_EPOCH_TAG => field.i16().map(|epoch| it.previous_epoch = ProducerEpoch(epoch)),
+            0 => field.i64().map(|id| metadata.previous_id = ProducerId(id)),
+            1 => field.i64().map(|id| metadata.next_id = ProducerId(id)),
+            2 => field.i16().map(|version| metadata.version = version),
+            PREVIOUS_EPOCH_TAG => field.i16().map(|epoch| metadata.previous_epoch = ProducerEpoch(epoch)),
             _ => Ok(()),
         })?;
-        Ok(it)
+        Ok(metadata)
     }
 }

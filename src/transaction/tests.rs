@@ -1,3 +1,5 @@
+//! Tests of the transaction shard as a state machine, with a fake clock and a log in memory.
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +18,7 @@ use crate::types::{LeaderEpoch, Producer, ProducerId, TopicName, TopicPartition}
 const ID: &str = "id";
 const TIMEOUT_MS: i32 = 1000;
 
+/// One shard with a clock and a log of its own. Its records commit at once.
 struct Bench {
     shard: TransactionShard,
     decided: mpsc::UnboundedReceiver<String>,
@@ -30,6 +33,7 @@ fn partition(partition: i32) -> TopicPartition {
 }
 
 impl Bench {
+    /// A fixture whose cluster has the feature `transaction.version` at `level`.
     fn new(level: i16) -> Self {
         let mut image = Image::default();
         image.features.insert(Feature::TRANSACTION.name.into(), level);
@@ -45,9 +49,9 @@ impl Bench {
             sender,
         );
         log.iter().for_each(|batch| replay_batch(&mut shard, batch).unwrap());
-        let mut bench = Self { shard, decided, image, now, log, last_id };
-        bench.run(TransactionShard::on_loaded);
-        bench
+        let mut fixture = Self { shard, decided, image, now, log, last_id };
+        fixture.run(TransactionShard::on_loaded);
+        fixture
     }
 
     fn restart(self) -> Self {
@@ -117,14 +121,14 @@ impl Bench {
 
 #[test]
 fn a_successor_aborts_the_open_transaction_and_waits_for_its_markers() {
-    let mut bench = Bench::new(2);
-    let old = bench.init(None).unwrap();
-    bench.add(old).unwrap();
-    assert_eq!([bench.init(None), bench.init(None)], [Err(ConcurrentTransactions); 2]);
-    assert_eq!(bench.complete(), (Producer::new(1, 1), Abort));
-    assert_eq!(bench.init(None), Ok(Producer::new(1, 2)));
+    let mut fixture = Bench::new(2);
+    let old = fixture.init(None).unwrap();
+    fixture.add(old).unwrap();
+    assert_eq!([fixture.init(None), fixture.init(None)], [Err(ConcurrentTransactions); 2]);
+    assert_eq!(fixture.complete(), (Producer::new(1, 1), Abort));
+    assert_eq!(fixture.init(None), Ok(Producer::new(1, 2)));
     assert_eq!(
-        [bench.add(old), bench.end_v1(old, Commit), bench.init(Some(old)).map(drop)],
+        [fixture.add(old), fixture.end_v1(old, Commit), fixture.init(Some(old)).map(drop)],
         [Err(ProducerFenced); 3]
     );
 }
@@ -132,90 +136,97 @@ fn a_successor_aborts_the_open_transaction_and_waits_for_its_markers() {
 #[test]
 fn a_transaction_times_out_from_its_start_also_across_a_restart() {
     for (level, recovers) in [(1, Err(ProducerFenced)), (2, Ok(Producer::new(1, 1)))] {
-        let mut bench = Bench::new(level);
-        let producer = bench.init(None).unwrap();
-        bench.add(producer).unwrap();
-        bench.pass(600);
-        bench = bench.restart();
-        bench.pass(399);
-        assert_eq!(bench.shard.get(ID).unwrap().state, State::Ongoing);
-        bench.pass(1);
-        assert_eq!(bench.complete(), (Producer::new(1, 1), Abort));
-        assert_eq!(bench.end_v1(producer, Commit), Err(ProducerFenced));
-        assert_eq!(bench.init(Some(producer)), recovers);
+        let mut fixture = Bench::new(level);
+        let producer = fixture.init(None).unwrap();
+        fixture.add(producer).unwrap();
+        fixture.pass(600);
+        fixture = fixture.restart();
+        fixture.pass(399);
+        assert_eq!(fixture.shard.get(ID).unwrap().state, State::Ongoing);
+        fixture.pass(1);
+        assert_eq!(fixture.complete(), (Producer::new(1, 1), Abort));
+        assert_eq!(fixture.end_v1(producer, Commit), Err(ProducerFenced));
+        assert_eq!(fixture.init(Some(producer)), recovers);
     }
 }
 
 #[test]
 fn a_retried_epoch_raise_gets_the_same_epoch_also_after_a_restart() {
-    let mut bench = Bench::new(2);
-    let first = bench.init(None).unwrap();
-    let second = bench.init(Some(first)).unwrap();
-    bench = bench.restart();
-    assert_eq!(bench.init(Some(first)), Ok(second));
-    assert_eq!(bench.init(Some(second)), Ok(Producer::new(1, 2)));
-    assert_eq!([bench.init(Some(first)), bench.init(Some(Producer::new(9, 2)))], [Err(ProducerFenced); 2]);
+    let mut fixture = Bench::new(2);
+    let first = fixture.init(None).unwrap();
+    let second = fixture.init(Some(first)).unwrap();
+    fixture = fixture.restart();
+    assert_eq!(fixture.init(Some(first)), Ok(second));
+    assert_eq!(fixture.init(Some(second)), Ok(Producer::new(1, 2)));
+    assert_eq!(
+        [fixture.init(Some(first)), fixture.init(Some(Producer::new(9, 2)))],
+        [Err(ProducerFenced); 2]
+    );
 }
 
 #[test]
 fn the_last_epoch_moves_to_a_new_producer_id() {
-    let mut bench = Bench::new(2);
-    let last = bench.at_last_epoch();
-    assert_eq!([bench.init(Some(last)), bench.init(Some(last))], [Ok(Producer::new(2, 0)); 2]);
+    let mut fixture = Bench::new(2);
+    let last = fixture.at_last_epoch();
+    assert_eq!([fixture.init(Some(last)), fixture.init(Some(last))], [Ok(Producer::new(2, 0)); 2]);
 
-    let last = bench.at_last_epoch();
-    bench.add(last).unwrap();
-    let next = bench.end_v2(last, Commit).unwrap();
-    let early = [bench.add(next), bench.end_v2(next, Abort).map(drop), bench.init(Some(next)).map(drop)];
+    let last = fixture.at_last_epoch();
+    fixture.add(last).unwrap();
+    let next = fixture.end_v2(last, Commit).unwrap();
+    let early =
+        [fixture.add(next), fixture.end_v2(next, Abort).map(drop), fixture.init(Some(next)).map(drop)];
     assert_eq!(early, [Err(ConcurrentTransactions); 3]);
-    bench = bench.restart();
-    assert_eq!(bench.complete(), (Producer::new(last.id.0, i16::MAX), Commit));
-    assert_eq!((next.epoch.0, bench.end_v2(last, Commit), bench.add(next)), (0, Ok(next), Ok(())));
+    fixture = fixture.restart();
+    assert_eq!(fixture.complete(), (Producer::new(last.id.0, i16::MAX), Commit));
+    assert_eq!((next.epoch.0, fixture.end_v2(last, Commit), fixture.add(next)), (0, Ok(next), Ok(())));
 
-    let last = bench.at_last_epoch();
-    bench.add(last).unwrap();
-    bench.pass(1000);
-    assert_eq!(bench.complete(), (Producer::new(last.id.0, i16::MAX), Abort));
-    assert_eq!(bench.init(Some(last)).unwrap().epoch.0, 0);
+    let last = fixture.at_last_epoch();
+    fixture.add(last).unwrap();
+    fixture.pass(1000);
+    assert_eq!(fixture.complete(), (Producer::new(last.id.0, i16::MAX), Abort));
+    assert_eq!(fixture.init(Some(last)).unwrap().epoch.0, 0);
 }
 
 #[test]
 fn a_repeated_end_succeeds_and_the_opposite_one_does_not() {
-    let mut bench = Bench::new(1);
-    let producer = bench.init(None).unwrap();
-    assert_eq!(bench.end_v1(producer, Abort), Err(InvalidTxnState));
-    bench.add(producer).and_then(|()| bench.end_v1(producer, Commit)).unwrap();
-    assert_eq!([bench.end_v1(producer, Commit), bench.add(producer)], [Err(ConcurrentTransactions); 2]);
-    assert_eq!(bench.end_v1(producer, Abort), Err(InvalidTxnState));
-    assert_eq!(bench.complete(), (producer, Commit));
+    let mut fixture = Bench::new(1);
+    let producer = fixture.init(None).unwrap();
+    assert_eq!(fixture.end_v1(producer, Abort), Err(InvalidTxnState));
+    fixture.add(producer).and_then(|()| fixture.end_v1(producer, Commit)).unwrap();
+    assert_eq!([fixture.end_v1(producer, Commit), fixture.add(producer)], [Err(ConcurrentTransactions); 2]);
+    assert_eq!(fixture.end_v1(producer, Abort), Err(InvalidTxnState));
+    assert_eq!(fixture.complete(), (producer, Commit));
     assert_eq!(
-        [bench.end_v1(producer, Commit), bench.end_v1(producer, Abort)],
+        [fixture.end_v1(producer, Commit), fixture.end_v1(producer, Abort)],
         [Ok(()), Err(InvalidTxnState)]
     );
 }
 
 #[test]
 fn under_version_2_a_late_end_cannot_touch_the_next_transaction() {
-    let mut bench = Bench::new(2);
-    let first = bench.init(None).unwrap();
-    assert_eq!(bench.end_v2(first, Commit), Err(InvalidTxnState));
-    let second = bench.end_v2(first, Abort).unwrap();
-    assert_eq!(bench.complete(), (second, Abort));
-    assert_eq!([bench.end_v2(first, Abort), bench.end_v2(first, Commit)], [Ok(second), Err(InvalidTxnState)]);
-    bench.add(second).unwrap();
-    assert_eq!(bench.end_v2(first, Abort), Err(ProducerFenced));
+    let mut fixture = Bench::new(2);
+    let first = fixture.init(None).unwrap();
+    assert_eq!(fixture.end_v2(first, Commit), Err(InvalidTxnState));
+    let second = fixture.end_v2(first, Abort).unwrap();
+    assert_eq!(fixture.complete(), (second, Abort));
     assert_eq!(
-        [0, 1].map(|index| bench.shard.verify(ID, second, &partition(index))),
+        [fixture.end_v2(first, Abort), fixture.end_v2(first, Commit)],
+        [Ok(second), Err(InvalidTxnState)]
+    );
+    fixture.add(second).unwrap();
+    assert_eq!(fixture.end_v2(first, Abort), Err(ProducerFenced));
+    assert_eq!(
+        [0, 1].map(|index| fixture.shard.verify(ID, second, &partition(index))),
         [Ok(()), Err(TransactionAbortable)]
     );
 }
 
 #[test]
 fn an_idle_id_expires_for_good() {
-    let mut bench = Bench::new(2);
-    let producer = bench.init(None).unwrap();
-    bench.pass(6 * 86_400_000);
-    assert!(bench.shard.get(ID).is_some());
-    bench.pass(86_400_000);
-    assert_eq!(bench.restart().add(producer), Err(InvalidProducerIdMapping));
+    let mut fixture = Bench::new(2);
+    let producer = fixture.init(None).unwrap();
+    fixture.pass(6 * 86_400_000);
+    assert!(fixture.shard.get(ID).is_some());
+    fixture.pass(86_400_000);
+    assert_eq!(fixture.restart().add(producer), Err(InvalidProducerIdMapping));
 }

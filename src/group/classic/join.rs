@@ -1,4 +1,7 @@
-//! The join phase: admitting members, and forming the next generation when all have come.
+//! The join phase of a classic rebalance: admitting members, and forming the next generation.
+//!
+//! The phase ends when every member has sent JoinGroup, or at the rebalance timeout. All the members of a
+//! generation get their responses in one step, with the same leader and protocol.
 
 use std::cmp::Reverse;
 use std::time::Duration;
@@ -9,10 +12,13 @@ use crate::group::shard::Context;
 use crate::group::{Join, Joined, MEMBER_BYTES, protocols_bytes};
 use crate::protocol::ErrorCode;
 
-/// How long a member's first join may wait. Its client may have given up and joined under another id.
+/// How long a new member's first JoinGroup may wait. After that the member is removed, because its client may
+/// have given up and joined under another member id.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(300);
 
 impl ClassicGroup {
+    /// Handles JoinGroup. The responder is kept until the join phase ends, unless the request is refused or
+    /// needs no rebalance.
     pub fn join(&mut self, context: &mut Context<'_, '_>, join: Join, responder: Responder<Joined>) {
         if let Err(code) = self.admit(context, &join) {
             let member_id = if code == ErrorCode::GroupMaxSizeReached { "" } else { &join.member_id };
@@ -41,11 +47,14 @@ impl ClassicGroup {
         }
     }
 
+    /// Checks a JoinGroup against the group's size, the broker's limits, the other members' protocols and the
+    /// known member ids.
     fn admit(&self, context: &Context<'_, '_>, join: &Join) -> Result<(), ErrorCode> {
         if self.is_vacant() && !join.member_id.is_empty() {
             return Err(ErrorCode::UnknownMemberId);
         }
-        // While joins are collected, the first to come get the places.
+        // During the join phase, only the members that have joined again count towards `group.max.size`. So a
+        // group that is too large shrinks to the members that come first.
         let holds_place = |member: &Member| !self.is_joining() || member.session.joining.is_some();
         let returning = self.members.get(&join.member_id).or_else(|| {
             self.members
@@ -62,21 +71,22 @@ impl ClassicGroup {
         {
             return Err(ErrorCode::GroupMaxSizeReached);
         }
-        let offered = protocols_bytes(&join.protocols) + join.client.id.len();
-        let more = match returning {
+        let metadata_bytes = protocols_bytes(&join.protocols) + join.client.id.len();
+        let growth = match returning {
             Some(member) => {
-                offered.saturating_sub(protocols_bytes(&member.protocols) + member.client.id.len())
+                metadata_bytes.saturating_sub(protocols_bytes(&member.protocols) + member.client.id.len())
             }
             None => {
                 let names = join.instance_id.as_ref().map_or(0, String::len)
                     + join.protocol_type.len()
                     + context.group_id.len();
-                MEMBER_BYTES + names + offered
+                MEMBER_BYTES + names + metadata_bytes
             }
         };
-        // The group is stored as one record, also when a static member returns.
-        let fits = more == 0 || context.may_store(self.memory_bytes() + more);
-        if !fits || !context.limits.member_bytes.admits_more(more, "a member's metadata") {
+        // The whole group must fit in one record. Check that here and not only at SyncGroup, because a
+        // returning static member has the group stored without a rebalance.
+        let fits = growth == 0 || context.may_store(self.memory_bytes() + growth);
+        if !fits || !context.limits.member_bytes.admits_more(growth, "a member's metadata") {
             return Err(ErrorCode::GroupMaxSizeReached);
         }
         let shared =
@@ -95,6 +105,7 @@ impl ClassicGroup {
         self.check_member(&join.member_id, join.instance_id.as_deref())
     }
 
+    /// Adds a new member, whose JoinGroup waits, and starts a rebalance.
     fn add(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -105,11 +116,13 @@ impl ClassicGroup {
         let mut member = Member::new(
             join.instance_id,
             join.client,
-            (join.session_timeout, join.rebalance_timeout),
+            join.session_timeout,
+            join.rebalance_timeout,
             join.protocols,
         );
         member.session.expires = Some(context.wake_at(context.now() + NEW_MEMBER_TIMEOUT));
-        (member.session.is_new, member.session.joining) = (true, Some(responder));
+        member.session.is_new = true;
+        member.session.joining = Some(responder);
         if let Phase::Gathering { grew, .. } = &mut self.phase {
             *grew = true;
         }
@@ -119,10 +132,13 @@ impl ClassicGroup {
         self.rebalance(context, format_args!("{member_id:?} joined"));
     }
 
+    /// Handles JoinGroup from a member that the group already has.
     fn rejoin(&mut self, context: &mut Context<'_, '_>, join: Join, responder: Responder<Joined>) {
         let member_id = join.member_id.clone();
         let unchanged = self.members[&member_id].protocols == join.protocols;
-        // A follower has only lost its answer. A stable leader may have seen the topics change.
+        // A member whose metadata is unchanged has only lost its response, and gets it again. The exception
+        // is the leader of a stable group, which joins again to get a rebalance when it sees the topics
+        // change.
         if unchanged
             && (self.phase == Phase::Syncing
                 || (self.is_stable() && self.leader.as_ref() != Some(&member_id)))
@@ -133,6 +149,8 @@ impl ClassicGroup {
         self.rebalance(context, format_args!("{member_id:?} joined again"));
     }
 
+    /// Takes a member's new timeouts and protocols, and keeps its responder. An earlier JoinGroup that still
+    /// waits is told to join again.
     fn update(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -141,14 +159,16 @@ impl ClassicGroup {
         responder: Responder<Joined>,
     ) {
         let member = self.members.get_mut(member_id).expect("the caller has checked the member");
-        (member.session_timeout, member.rebalance_timeout) = (join.session_timeout, join.rebalance_timeout);
+        member.session_timeout = join.session_timeout;
+        member.rebalance_timeout = join.rebalance_timeout;
         member.protocols = join.protocols;
         if let Some(earlier) = member.session.joining.replace(responder) {
             context.step.reply(earlier, Joined::refused(ErrorCode::RebalanceInProgress, member_id));
         }
     }
 
-    /// A restarted static member takes over its place and assignment under a new id (KIP-345).
+    /// Gives a restarted static member its former place and assignment under a new member id, and fences the
+    /// old id (KIP-345). A stable group does not rebalance, unless its choice of protocol changes.
     fn replace_static(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -161,29 +181,31 @@ impl ClassicGroup {
         member.turn_away(context, old_id, ErrorCode::FencedInstanceId);
         member.client = join.client.clone();
         self.members.insert(new_id.clone(), member);
-        let (led, can_skip_assignment) = (self.leader.as_deref() == Some(old_id), join.can_skip_assignment);
-        if led {
+        let is_leader = self.leader.as_deref() == Some(old_id);
+        let can_skip_assignment = join.can_skip_assignment;
+        if is_leader {
             self.leader = Some(new_id.clone());
         }
         self.update(context, &new_id, join, responder);
         self.renew_session(context, &new_id);
-        // While syncing, the leader may already have assigned to the old id.
+        // A group that is not stable must rebalance, because its leader may already have computed an
+        // assignment for the old member id.
         if !self.is_stable() || self.vote() != self.protocol {
             return self.rebalance(context, format_args!("{new_id:?} replaced {old_id:?}"));
         }
         self.store(context);
         let joined = match self.joined(&new_id) {
             // A leader that cannot be told to skip the assignment must not learn that it leads.
-            joined if led && !can_skip_assignment => {
+            joined if is_leader && !can_skip_assignment => {
                 Joined { leader: old_id.into(), members: Vec::new(), ..joined }
             }
-            joined => Joined { skip_assignment: led, ..joined },
+            joined => Joined { skip_assignment: is_leader, ..joined },
         };
         let responder = self.members.get_mut(&new_id).and_then(|member| member.session.joining.take());
-        context.step.reply(responder.expect("it was just stored"), joined);
+        context.step.reply(responder.expect("the responder was just stored"), joined);
     }
 
-    /// Begins collecting joins unless that has begun, and ends it if all have come.
+    /// Starts the join phase unless it has already started, and ends it if every member has joined.
     pub(super) fn rebalance(&mut self, context: &mut Context<'_, '_>, cause: std::fmt::Arguments<'_>) {
         if !self.is_joining() {
             context.rebalances += 1;
@@ -199,8 +221,8 @@ impl ClassicGroup {
                     member.answer_sync(context, Err(ErrorCode::RebalanceInProgress));
                 }
             }
-            let (delay, limit) =
-                (context.config.broker.initial_rebalance_delay, context.now() + self.rebalance_timeout());
+            let delay = context.config.broker.initial_rebalance_delay;
+            let limit = context.now() + self.rebalance_timeout();
             self.sync_deadline = None;
             self.phase = match self.phase {
                 Phase::Empty if delay.is_zero() => return self.complete_join(context),
@@ -214,23 +236,25 @@ impl ClassicGroup {
     }
 
     pub(super) fn complete_join_if_all_came(&mut self, context: &mut Context<'_, '_>) {
-        let all_came =
+        let all_joined =
             self.promised.is_empty() && self.members.values().all(|member| member.session.joining.is_some());
-        if matches!(self.phase, Phase::Joining { .. }) && all_came {
+        if matches!(self.phase, Phase::Joining { .. }) && all_joined {
             self.complete_join(context);
         }
     }
 
-    /// Forms the next generation of those who came, and of static members who did not.
+    /// Ends the join phase and forms the next generation. Dynamic members that did not join again are
+    /// removed, and static members are kept.
     pub(super) fn complete_join(&mut self, context: &mut Context<'_, '_>) {
         debug_assert!(self.is_joining() || self.is_empty(), "only a join phase forms a new generation");
         self.members.retain(|_, member| member.session.joining.is_some() || member.instance_id.is_some());
-        let came =
+        let has_joined =
             |id: &&String| self.members.get(*id).is_some_and(|member| member.session.joining.is_some());
-        self.leader = self.leader.iter().chain(self.members.keys()).find(came).cloned();
+        self.leader = self.leader.iter().chain(self.members.keys()).find(has_joined).cloned();
         let deadline = context.now() + self.rebalance_timeout();
         if self.leader.is_none() && !self.members.is_empty() {
-            // No one could assign. The absent members come back, or their sessions end.
+            // Only absent static members remain, so no member can be the leader. Wait until one joins or
+            // their sessions expire.
             let until = deadline.max(context.now() + Duration::from_millis(100));
             self.phase = Phase::Joining { until: context.wake_at(until) };
             return;
@@ -241,11 +265,13 @@ impl ClassicGroup {
             self.phase = Phase::Empty;
             return self.store(context);
         }
-        (self.phase, self.sync_deadline) = (Phase::Syncing, Some(context.wake_at(deadline)));
+        self.phase = Phase::Syncing;
+        self.sync_deadline = Some(context.wake_at(deadline));
         for member_id in self.members.keys().cloned().collect::<Vec<_>>() {
             let joined = self.joined(&member_id);
-            let member = self.members.get_mut(&member_id).expect("the ids are the map's");
-            (member.session.is_new, member.session.owes_sync) = (false, true);
+            let member = self.members.get_mut(&member_id).expect("the ids were just taken from the map");
+            member.session.is_new = false;
+            member.session.owes_sync = true;
             if let Some(responder) = member.session.joining.take() {
                 context.step.reply(responder, joined);
             }
@@ -253,23 +279,25 @@ impl ClassicGroup {
         }
     }
 
-    /// Each member votes for its favourite among the protocols that all support.
+    /// Chooses the group's protocol. Each member votes for the protocol that it prefers among those that
+    /// every member supports.
     pub(super) fn vote(&self) -> Option<String> {
         let names = self.members.values().next()?.protocols.iter().map(|(name, _)| name);
         let shared: Vec<_> =
             names.filter(|name| self.members.values().all(|member| member.supports(name))).collect();
-        let favourites = self
+        let first_choices = self
             .members
             .values()
             .map(|member| member.protocols.iter().find(|(name, _)| shared.contains(&name)));
-        let favourites: Vec<_> = favourites.flatten().collect();
-        let votes = |protocol: &String| favourites.iter().filter(|(name, _)| name == protocol).count();
+        let first_choices: Vec<_> = first_choices.flatten().collect();
+        let votes = |protocol: &String| first_choices.iter().filter(|(name, _)| name == protocol).count();
         shared.iter().copied().min_by_key(|protocol| Reverse(votes(protocol))).cloned()
     }
 
+    /// The JoinGroup response for one member of the present generation.
     fn joined(&self, member_id: &str) -> Joined {
-        let leads = self.leader.as_deref() == Some(member_id);
-        let members = self.members.iter().take(if leads { usize::MAX } else { 0 });
+        let is_leader = self.leader.as_deref() == Some(member_id);
+        let members = self.members.iter().take(if is_leader { usize::MAX } else { 0 });
         let describe = |(id, member): (&String, &Member)| {
             (id.clone(), member.instance_id.clone(), member.metadata(self.protocol.as_deref()))
         };

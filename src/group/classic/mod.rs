@@ -1,7 +1,14 @@
-//! The classic protocol: members join, their leader assigns, and all fetch their share with a sync.
+//! The classic rebalance protocol: the members send JoinGroup, their leader computes the assignment, and each
+//! member fetches its part with SyncGroup.
 //!
-//! Metadata and assignments are the clients' own, and are relayed untouched. The group is stored when
-//! it becomes stable or empty; a rebalance that a restart interrupts simply begins again.
+//! The members' metadata and assignments are the clients' own bytes, and are relayed unchanged.
+//!
+//! A rebalance is soft state, so operations change a [`ClassicGroup`] directly and not by replay. A snapshot
+//! of the group is logged when it becomes stable or empty, and when a static member is replaced. The snapshot
+//! holds the generation, the protocol, the leader, and each member's ids, timeouts, assignment and metadata
+//! for that protocol. It does not hold the sessions, the pending members or the phase of a rebalance. So a
+//! coordinator that loads the group goes back to the last snapshot, and an interrupted rebalance begins
+//! again.
 
 mod join;
 mod session;
@@ -20,42 +27,51 @@ use super::{
 use crate::coordinator::Responder;
 use crate::protocol::ErrorCode;
 
+/// A group that uses the classic protocol, or that only stores offsets.
 #[derive(Debug, Default)]
 pub(super) struct ClassicGroup {
     phase: Phase,
     pub generation: i32,
-    /// Empty until a member has joined.
+    /// The members' protocol type, such as `consumer` or `connect`. It is empty until a member has joined.
     pub protocol_type: String,
+    /// The protocol that the members voted for in this generation. For consumers it names an assignor.
     pub protocol: Option<String>,
     leader: Option<String>,
     pub members: BTreeMap<String, Member>,
-    /// Ids that were handed out and have not joined yet, with when they lapse.
+    /// The member ids that were handed out with MEMBER_ID_REQUIRED and have not joined yet, each with the
+    /// time at which it expires (KIP-394).
     promised: BTreeMap<String, Instant>,
-    /// When members that still owe a sync are removed.
+    /// When the members that have not sent SyncGroup in this generation are removed.
     sync_deadline: Option<Instant>,
-    /// When the group last became stable or empty.
+    /// The wall-clock time of the group's latest snapshot, or `None` if the log has no snapshot of the group.
     settled_ms: Option<i64>,
-    /// What the members hold, as of the last [`ClassicGroup::recount`].
+    /// The members' memory, as of the last call of [`ClassicGroup::recount_member_bytes`].
     members_bytes: usize,
 }
 
+/// Where a group is in a rebalance. These are Kafka's states, with the initial delay as a state of its own.
 #[derive(Debug, Default, Clone, Copy, PartialEq, Eq)]
 enum Phase {
     #[default]
     Empty,
-    /// A group that was empty waits for more members, and again while they keep coming, up to `limit`.
+    /// A group that was empty waits for more members for `group.initial.rebalance.delay.ms` (KIP-134). If a
+    /// member was added in that time it waits again, but not beyond `limit`. Clients see this state as
+    /// PreparingRebalance.
     Gathering {
         until: Instant,
         limit: Instant,
         grew: bool,
     },
+    /// The join phase: the group waits for every member's JoinGroup, at most until `until`.
     Joining {
         until: Instant,
     },
+    /// The sync phase: the generation is formed, and the group waits for the leader's assignment.
     Syncing,
     Stable,
 }
 
+/// One member of a classic group.
 #[derive(Debug, Default)]
 pub(super) struct Member {
     pub instance_id: Option<String>,
@@ -67,14 +83,19 @@ pub(super) struct Member {
     session: Session,
 }
 
-/// What is known of a member and is never stored.
+/// The soft state of a member, which no snapshot holds.
 #[derive(Debug, Default)]
 struct Session {
+    /// When the member is removed, unless it sends a heartbeat.
     expires: Option<Instant>,
-    /// It has not been part of a generation yet, so even its waiting join does not keep it for ever.
+    /// Whether the member has yet to be part of a generation. A new member expires even while its JoinGroup
+    /// waits.
     is_new: bool,
+    /// Whether the member has yet to send SyncGroup in this generation.
     owes_sync: bool,
+    /// The member's JoinGroup request, while it waits for its response.
     joining: Option<Responder<Joined>>,
+    /// The member's SyncGroup request, while it waits for its response.
     syncing: Option<Responder<SyncResult>>,
 }
 
@@ -82,19 +103,14 @@ impl Member {
     pub fn new(
         instance_id: Option<String>,
         client: ClientInfo,
-        timeouts: (Duration, Duration),
+        session_timeout: Duration,
+        rebalance_timeout: Duration,
         protocols: Protocols,
     ) -> Self {
-        Self {
-            instance_id,
-            client,
-            session_timeout: timeouts.0,
-            rebalance_timeout: timeouts.1,
-            protocols,
-            ..Self::default()
-        }
+        Self { instance_id, client, session_timeout, rebalance_timeout, protocols, ..Self::default() }
     }
 
+    /// The member's metadata for a protocol. It is empty if the member does not support the protocol.
     pub fn metadata(&self, protocol: Option<&str>) -> Bytes {
         let found = self.protocols.iter().find(|(name, _)| Some(&**name) == protocol);
         found.map(|(_, metadata)| metadata.clone()).unwrap_or_default()
@@ -111,11 +127,13 @@ impl Member {
 }
 
 impl ClassicGroup {
+    /// Whether the group is in the state Empty. A group whose last member has just left may still be in a
+    /// join phase.
     pub fn is_empty(&self) -> bool {
         self.phase == Phase::Empty
     }
 
-    /// Its members, and those that were promised a place.
+    /// The number of members, including pending members.
     pub fn count(&self) -> usize {
         self.members.len() + self.promised.len()
     }
@@ -125,7 +143,8 @@ impl ClassicGroup {
         names + self.members_bytes + self.promised.len() * MEMBER_BYTES
     }
 
-    /// Must follow whatever adds or removes a member, or changes its metadata or its assignment.
+    /// Counts the members' memory again. It must be called after a member is added or removed, and after a
+    /// member's metadata or assignment changes.
     fn recount(&mut self) {
         self.members_bytes = self.members.iter().map(|(id, member)| member.memory_bytes(id)).sum();
     }
@@ -138,14 +157,17 @@ impl ClassicGroup {
         !self.promised.is_empty()
     }
 
+    /// Whether the group has no members, no pending members and no snapshot in the log.
     pub fn is_vacant(&self) -> bool {
         self.is_empty() && self.settled_ms.is_none() && !self.expects_members()
     }
 
+    /// When the group became empty. The retention of its offsets counts from then.
     pub fn empty_since_ms(&self) -> Option<i64> {
         self.settled_ms.filter(|_| self.is_empty())
     }
 
+    /// The name of the group's state in Kafka's protocol.
     pub fn state_name(&self) -> &'static str {
         match self.phase {
             Phase::Empty => "Empty",
@@ -155,6 +177,8 @@ impl ClassicGroup {
         }
     }
 
+    /// The topics that the members subscribe to, or `None` if any member's metadata cannot be read as a
+    /// consumer's.
     pub fn subscribed_topics(&self) -> Option<BTreeSet<String>> {
         let mut topics = BTreeSet::new();
         for member in self.members.values() {
@@ -165,6 +189,8 @@ impl ClassicGroup {
         Some(topics)
     }
 
+    /// Checks that the caller is a member of this generation. A plain commit is refused while the group waits
+    /// for its assignment.
     pub fn check_commit(&self, caller: &Caller, transactional: bool) -> Result<(), ErrorCode> {
         self.check_caller(caller)?;
         if self.phase == Phase::Syncing && !transactional {
@@ -193,6 +219,7 @@ impl ClassicGroup {
         matches!(self.phase, Phase::Gathering { .. } | Phase::Joining { .. })
     }
 
+    /// The member id of the static member that has this instance id.
     fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
         self.members
             .iter()
@@ -200,6 +227,8 @@ impl ClassicGroup {
             .map(|(id, _)| id)
     }
 
+    /// Checks that the member exists. Fails with FENCED_INSTANCE_ID if another member id has its instance id
+    /// (KIP-345).
     fn check_member(&self, member_id: &str, instance_id: Option<&str>) -> Result<(), ErrorCode> {
         match (self.members.get(member_id), instance_id) {
             (Some(member), _) if instance_id.is_none() || member.instance_id.as_deref() == instance_id => {
@@ -217,6 +246,7 @@ impl ClassicGroup {
         if caller.generation == self.generation { Ok(()) } else { Err(ErrorCode::IllegalGeneration) }
     }
 
+    /// The group's rebalance timeout, which is the longest of its members' timeouts.
     fn rebalance_timeout(&self) -> Duration {
         self.members.values().map(|member| member.rebalance_timeout).max().unwrap_or_default()
     }

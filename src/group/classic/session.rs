@@ -1,4 +1,6 @@
-//! Staying and going: heartbeats, leaving, and every timeout.
+//! The sessions of a classic group's members: Heartbeat, LeaveGroup, and every timeout.
+//!
+//! Whenever a member is removed, its waiting requests get an error and the group rebalances.
 
 use std::collections::HashMap;
 use std::time::Instant;
@@ -9,40 +11,55 @@ use crate::group::{Caller, Joined};
 use crate::protocol::ErrorCode;
 
 impl ClassicGroup {
+    /// Handles Heartbeat. During the join phase it fails with REBALANCE_IN_PROGRESS, which tells the member
+    /// to join again.
     pub fn heartbeat(&mut self, context: &mut Context<'_, '_>, caller: &Caller) -> Result<(), ErrorCode> {
         self.check_caller(caller)?;
         self.renew_session(context, &caller.member_id);
         if self.is_joining() { Err(ErrorCode::RebalanceInProgress) } else { Ok(()) }
     }
 
+    /// Renews a member's session. An unknown member is ignored, and a new member keeps the timeout of its
+    /// first JoinGroup.
     pub fn renew_session(&mut self, context: &mut Context<'_, '_>, member_id: &str) {
         if let Some(member) = self.members.get_mut(member_id).filter(|member| !member.session.is_new) {
             member.renew(context);
         }
     }
 
-    pub fn leave(&mut self, context: &mut Context<'_, '_>, leavers: &[Caller]) -> Vec<Result<(), ErrorCode>> {
+    /// Handles LeaveGroup, and returns one result for each member, in order.
+    pub fn leave(
+        &mut self,
+        context: &mut Context<'_, '_>,
+        leaving_members: &[Caller],
+    ) -> Vec<Result<(), ErrorCode>> {
         let instances =
             self.members.iter().filter_map(|(id, member)| Some((member.instance_id.clone()?, id.clone())));
-        let (mut by_instance, mut left) = (instances.collect::<HashMap<_, _>>(), None);
-        let mut leave = |leaver: &Caller| {
-            let holder = leaver.instance_id.as_ref().map(|instance_id| by_instance.get(instance_id));
-            let member_id = match holder {
-                Some(holder) if leaver.member_id.is_empty() => holder.ok_or(ErrorCode::UnknownMemberId)?,
-                _ if self.promised.remove(&leaver.member_id).is_some() => return Ok(()),
-                Some(Some(holder)) if *holder != leaver.member_id => return Err(ErrorCode::FencedInstanceId),
-                None | Some(Some(_)) if self.members.contains_key(&leaver.member_id) => &leaver.member_id,
+        let mut by_instance: HashMap<_, _> = instances.collect();
+        let mut last_removed = None;
+        let mut leave = |leaving: &Caller| {
+            let static_member_id =
+                leaving.instance_id.as_ref().map(|instance_id| by_instance.get(instance_id));
+            let member_id = match static_member_id {
+                Some(static_member_id) if leaving.member_id.is_empty() => {
+                    static_member_id.ok_or(ErrorCode::UnknownMemberId)?
+                }
+                _ if self.promised.remove(&leaving.member_id).is_some() => return Ok(()),
+                Some(Some(static_member_id)) if *static_member_id != leaving.member_id => {
+                    return Err(ErrorCode::FencedInstanceId);
+                }
+                None | Some(Some(_)) if self.members.contains_key(&leaving.member_id) => &leaving.member_id,
                 _ => return Err(ErrorCode::UnknownMemberId),
             };
-            let member_id = left.insert(member_id.clone());
+            let member_id = last_removed.insert(member_id.clone());
             if let Some(instance_id) = &self.members[member_id].instance_id {
                 by_instance.remove(instance_id);
             }
             self.remove(context, member_id);
             Ok(())
         };
-        let results = leavers.iter().map(&mut leave).collect();
-        match left {
+        let results = leaving_members.iter().map(&mut leave).collect();
+        match last_removed {
             Some(member_id) => self.rebalance(context, format_args!("{member_id:?} left")),
             None => self.complete_join_if_all_came(context),
         }
@@ -50,9 +67,11 @@ impl ClassicGroup {
         results
     }
 
+    /// Removes the members and pending members whose time is up, ends a join phase whose time is up, and sets
+    /// the group's timer for the next deadline.
     pub fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
         let now = context.now();
-        self.promised.retain(|_, lapses| *lapses > now);
+        self.promised.retain(|_, expires_at| *expires_at > now);
         let sync_is_over = self.sync_deadline.take_if(|deadline| *deadline <= now).is_some();
         let is_late = |member: &Member| {
             member.expires().is_some_and(|at| at <= now) || (sync_is_over && member.session.owes_sync)
@@ -94,17 +113,19 @@ impl ClassicGroup {
 }
 
 impl Member {
+    /// Starts a whole session timeout from now.
     pub(super) fn renew(&mut self, context: &mut Context<'_, '_>) {
         self.session.expires = Some(context.wake_at(context.now() + self.session_timeout));
     }
 
-    /// A member that waits for us cannot heartbeat, and so does not expire.
+    /// When the member's session expires. A member that waits for a JoinGroup or SyncGroup response cannot
+    /// send heartbeats, so it does not expire unless it is new.
     fn expires(&self) -> Option<Instant> {
         let waits = self.session.joining.is_some() || self.session.syncing.is_some();
         self.session.expires.filter(|_| self.session.is_new || !waits)
     }
 
-    /// Fails whatever the member is waiting for.
+    /// Responds with `code` to the member's waiting JoinGroup and SyncGroup, if it has any.
     pub(super) fn turn_away(&mut self, context: &mut Context<'_, '_>, member_id: &str, code: ErrorCode) {
         if let Some(responder) = self.session.joining.take() {
             context.step.reply(responder, Joined::refused(code, member_id));

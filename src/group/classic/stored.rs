@@ -1,6 +1,7 @@
-//! A classic group in the log: one record, Kafka's `GroupMetadataValue`.
+//! A classic group in the log: one snapshot record, Kafka's `GroupMetadataValue`.
 //!
-//! A group that has members and no leader was stored in the middle of a rebalance, and resumes it.
+//! A snapshot that has members but no leader comes from the downgrade of a consumer group that was not
+//! stable. The group then rebalances as soon as it is resumed.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -16,14 +17,16 @@ use crate::protocol::wire::Malformed;
 
 impl ClassicGroup {
     /// Writes a snapshot of the group to the log. This is the only record that is not replayed when it is
-    /// written: the live group already has this state, and also sessions and protocols that the snapshot lacks.
+    /// written: the live group already has this state, and also sessions and protocols that the snapshot
+    /// lacks.
     pub(super) fn store(&mut self, context: &mut Context<'_, '_>) {
         debug_assert!(self.is_stable() || self.is_empty(), "a rebalance in progress is not stored");
         self.settled_ms = Some(context.step.now.wall_ms);
         context.step.write(&record::classic_group_key(context.group_id), Some(&self.encode()));
     }
 
-    /// Encodes version 3 of the value. Of each member's protocols, it keeps only the one that the group chose.
+    /// Encodes version 3 of the value. Of each member's protocols, it keeps only the one that the group
+    /// chose.
     pub fn encode(&self) -> Vec<u8> {
         record::value(3, false, |writer| {
             writer.str(&self.protocol_type).i32(self.generation);
@@ -43,22 +46,25 @@ impl ClassicGroup {
         })
     }
 
+    /// Decodes versions 0 to 4 of the value into a stable or empty group. No session runs until the group is
+    /// resumed.
     pub fn decode(bytes: &[u8]) -> Result<Self, Malformed> {
         let (version, mut reader) = record::open_value(bytes, 4, 4)?;
-        let (protocol_type, generation) = (reader.string()?, reader.i32()?);
-        let (protocol, leader) = (reader.nullable_string()?, reader.nullable_string()?);
+        let protocol_type = reader.string()?;
+        let generation = reader.i32()?;
+        let protocol = reader.nullable_string()?;
+        let leader = reader.nullable_string()?;
         let settled_ms = Some(if version >= 2 { reader.i64()? } else { -1 });
         let members: BTreeMap<_, _> = reader.structs(|reader| {
-            let (id, instance_id) =
-                (reader.string()?, if version >= 3 { reader.nullable_string()? } else { None });
+            let id = reader.string()?;
+            let instance_id = if version >= 3 { reader.nullable_string()? } else { None };
             let client = ClientInfo { id: reader.string()?, host: reader.string()? };
             let mut millis = || reader.i32().map(|ms| Duration::from_millis(ms.max(0) as u64));
             let rebalance_timeout = millis()?;
             let session_timeout = if version >= 1 { millis()? } else { rebalance_timeout };
             let protocols =
                 vec![(protocol.clone().unwrap_or_default(), Bytes::copy_from_slice(reader.bytes()?))];
-            let mut member =
-                Member::new(instance_id, client, (session_timeout, rebalance_timeout), protocols);
+            let mut member = Member::new(instance_id, client, session_timeout, rebalance_timeout, protocols);
             member.assignment = Bytes::copy_from_slice(reader.bytes()?);
             Ok((id, member))
         })?;
@@ -77,7 +83,8 @@ impl ClassicGroup {
         Ok(group)
     }
 
-    /// Gives each member of a loaded group a whole session in which to find us again.
+    /// Gives each member of a loaded or downgraded group a whole session in which to find the coordinator. It
+    /// starts a rebalance if the group has no leader or exceeds `group.max.size`.
     pub fn resume(&mut self, context: &mut Context<'_, '_>) {
         self.members.values_mut().for_each(|member| member.renew(context));
         let too_large = self.members.len() > context.config.broker.group_max_size;
@@ -86,8 +93,9 @@ impl ClassicGroup {
         }
     }
 
-    /// The classic group that takes over a consumer group's members during a downgrade. The caller must append
-    /// it as a record and then resume it. Unless `stable`, it has no leader, so resuming it begins a rebalance.
+    /// The classic group that takes over a consumer group's members during a downgrade. The caller must
+    /// append it as a record and then resume it. Unless `stable`, it has no leader, so resuming it begins a
+    /// rebalance.
     pub fn from_consumer(
         now_ms: i64,
         generation: i32,

@@ -1,4 +1,7 @@
-//! The sync phase: the leader's assignment is stored, and then handed out.
+//! The sync phase of a classic rebalance: the leader's assignment is stored, and then each member gets its
+//! part.
+//!
+//! No member gets its assignment before the snapshot that holds it has committed.
 
 use std::collections::HashMap;
 
@@ -9,6 +12,7 @@ use crate::group::{SyncRequest, SyncResult, Synced};
 use crate::protocol::ErrorCode;
 
 impl ClassicGroup {
+    /// Handles SyncGroup. The responder is kept until the leader has sent the assignment.
     pub fn sync(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -20,24 +24,26 @@ impl ClassicGroup {
         }
         let member = self.members.get_mut(&sync.caller.member_id).expect("the caller was checked");
         member.answer_sync(context, Err(ErrorCode::RebalanceInProgress));
-        (member.session.owes_sync, member.session.syncing) = (false, Some(responder));
+        member.session.owes_sync = false;
+        member.session.syncing = Some(responder);
 
-        let assigns = self.phase == Phase::Syncing && self.leader.as_ref() == Some(&sync.caller.member_id);
+        let is_leaders_assignment =
+            self.phase == Phase::Syncing && self.leader.as_ref() == Some(&sync.caller.member_id);
         let growth = || {
             let new: usize = sync.assignments.iter().map(|(_, assignment)| assignment.len()).sum();
             new.saturating_sub(self.members.values().map(|member| member.assignment.len()).sum())
         };
-        if assigns
+        if is_leaders_assignment
             && !(context.may_store(self.stored_bytes(&sync))
                 && context.limits.member_bytes.admits_more(growth(), "a group's assignment"))
         {
-            // Kafka answers so too.
+            // Kafka also responds with UNKNOWN_SERVER_ERROR when a group is too large to store.
             self.members
                 .values_mut()
                 .for_each(|member| member.answer_sync(context, Err(ErrorCode::UnknownServerError)));
             return self.rebalance(context, format_args!("its assignment was too large"));
         }
-        if assigns {
+        if is_leaders_assignment {
             let mut assignments: HashMap<_, _> = sync.assignments.into_iter().collect();
             self.members
                 .iter_mut()
@@ -48,15 +54,17 @@ impl ClassicGroup {
         }
         if self.is_stable() {
             for member in self.members.values_mut().filter(|member| member.session.syncing.is_some()) {
-                let (protocol_type, protocol) = (Some(self.protocol_type.clone()), self.protocol.clone());
-                member.answer_sync(
-                    context,
-                    Ok(Synced { protocol_type, protocol, assignment: member.assignment.clone() }),
-                );
+                let synced = Synced {
+                    protocol_type: Some(self.protocol_type.clone()),
+                    protocol: self.protocol.clone(),
+                    assignment: member.assignment.clone(),
+                };
+                member.answer_sync(context, Ok(synced));
             }
         }
     }
 
+    /// An estimate of the size of the group's snapshot with the leader's assignment.
     fn stored_bytes(&self, sync: &SyncRequest) -> usize {
         let size = |(id, member): (&String, &Member)| {
             let names =
@@ -82,7 +90,8 @@ impl ClassicGroup {
 }
 
 impl Member {
-    /// Answers the waiting sync, if there is one. The member could not heartbeat while it waited.
+    /// Responds to the member's waiting SyncGroup, if it has one. That also renews its session, because the
+    /// member could not send heartbeats while it waited.
     pub(super) fn answer_sync(&mut self, context: &mut Context<'_, '_>, result: SyncResult) {
         if let Some(responder) = self.session.syncing.take() {
             context.step.reply(responder, result);

@@ -53,7 +53,8 @@ impl ConsumerGroupMut<'_> {
         self.append(context, ConsumerRecord::MemberMetadata(member_id.into(), None));
     }
 
-    /// Appends the tombstones of the whole consumer group. The group's offsets stay, in an empty classic group.
+    /// Appends the tombstones of the whole consumer group. The group's offsets stay, in an empty classic
+    /// group.
     pub fn delete(mut self, context: &mut Context<'_, '_>) {
         let member_ids: Vec<String> = self.members().keys().cloned().collect();
         for member_id in &member_ids {

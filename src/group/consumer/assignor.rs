@@ -1,8 +1,8 @@
-//! The two ways to share partitions among members. Each gives every partition of every subscribed
-//! topic to exactly one of its subscribers.
+//! The server-side assignors `range` and `uniform` (KIP-848). Each gives every partition of every subscribed
+//! topic to exactly one of the topic's subscribers.
 //!
-//! Members that subscribe alike form a class, and are handled together. So the work is in step with the members and
-//! the partitions, and not with members times topics.
+//! Members with the same subscription form a subscription class, and are handled together. So the work grows
+//! with the number of members plus the number of partitions, and not with members times topics.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -10,28 +10,33 @@ use std::sync::Arc;
 use super::Partitions;
 use crate::types::TopicId;
 
-/// A member. They come in the order of their ids, and so do the results.
+/// What an assignor knows of one member. The members come in the order of their member ids, and the assignor
+/// returns their targets in the same order.
 #[derive(Debug, Clone)]
 pub(super) struct Candidate {
-    /// Its topics, each with its number of partitions. Members that share one map are of one class.
+    /// The member's topics, each with its number of partitions. Members that share this `Arc` are in one
+    /// subscription class.
     pub topics: Arc<BTreeMap<TopicId, i32>>,
     pub instance_id: Option<String>,
+    /// The member's previous target, of which the uniform assignor keeps as much as it can.
     pub previous: Partitions,
 }
 
+/// The members, grouped by subscription. Members and classes are both named by their indexes.
 struct Classes {
     /// Each class's members.
     members: Vec<Vec<usize>>,
-    /// Each topic's size, and the classes that subscribe to it.
+    /// Each topic's number of partitions, and the classes that subscribe to the topic.
     by_topic: BTreeMap<TopicId, (i32, Vec<usize>)>,
 }
 
 impl Classes {
     fn of(candidates: &[Candidate]) -> Self {
-        let (mut classes, mut numbers) =
-            (Self { members: Vec::new(), by_topic: BTreeMap::new() }, HashMap::new());
+        let mut classes = Self { members: Vec::new(), by_topic: BTreeMap::new() };
+        let mut class_by_topics = HashMap::new();
         for (member, candidate) in candidates.iter().enumerate() {
-            let class = *numbers.entry(Arc::as_ptr(&candidate.topics)).or_insert(classes.members.len());
+            let class =
+                *class_by_topics.entry(Arc::as_ptr(&candidate.topics)).or_insert(classes.members.len());
             if class == classes.members.len() {
                 classes.members.push(Vec::new());
                 for (topic, size) in &*candidate.topics {
@@ -44,9 +49,11 @@ impl Classes {
     }
 }
 
-/// Consecutive partitions of each topic, so that topics of one size are split alike for joins.
+/// The range assignor. Each subscriber gets consecutive partitions of each topic, so topics with the same
+/// subscribers and partition count are split in the same way, as stream joins need.
 pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
-    let (classes, mut targets) = (Classes::of(members), vec![Partitions::new(); members.len()]);
+    let classes = Classes::of(members);
+    let mut targets = vec![Partitions::new(); members.len()];
     let mut topics_by_classes = BTreeMap::<_, Vec<_>>::new();
     for (topic, (size, subscribing)) in &classes.by_topic {
         topics_by_classes.entry(subscribing).or_default().push((*topic, *size));
@@ -54,12 +61,13 @@ pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
     for (subscribing, topics) in topics_by_classes {
         let mut subscribers: Vec<_> =
             subscribing.iter().flat_map(|class| &classes.members[*class]).copied().collect();
-        // A static member keeps its place although its member id changes.
+        // Sort by instance id first, so that a static member keeps its partitions when its member id changes.
         subscribers.sort_by_key(|member| {
             (members[*member].instance_id.is_none(), &members[*member].instance_id, *member)
         });
         for (topic, size) in topics {
-            let (share, extra) = (size as usize / subscribers.len(), size as usize % subscribers.len());
+            let share = size as usize / subscribers.len();
+            let extra = size as usize % subscribers.len();
             let mut partitions = 0..size;
             for (rank, member) in subscribers.iter().enumerate().take(size as usize) {
                 targets[*member].extend(
@@ -71,7 +79,8 @@ pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
     targets
 }
 
-/// As even as the subscriptions allow, and moving a partition only to make it more even.
+/// The uniform assignor. It balances the members' partition counts as far as their subscriptions allow, and
+/// moves a partition from its previous member only to improve that balance.
 pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
     let mut taken = BTreeSet::new();
     let keep = |candidate: &Candidate| {
@@ -86,13 +95,13 @@ pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
     let by_load = classes
         .members
         .iter()
-        .map(|class| class.iter().map(|it| (targets[*it].len(), *it)).collect())
+        .map(|class| class.iter().map(|member| (targets[*member].len(), *member)).collect())
         .collect();
     let mut loads = Loads { targets, by_load };
-    // Topics with little choice go first.
+    // Assign the topics with the fewest subscribers first, because they leave the least choice.
     let mut topics: Vec<_> = classes.by_topic.iter().collect();
     topics.sort_by_cached_key(|(_, (_, subscribing))| {
-        subscribing.iter().map(|it| classes.members[*it].len()).sum::<usize>()
+        subscribing.iter().map(|class| classes.members[*class].len()).sum::<usize>()
     });
     for (topic, (size, subscribing)) in &topics {
         let mut lightest: BTreeSet<_> = subscribing.iter().map(|class| loads.lightest(*class)).collect();
@@ -104,19 +113,22 @@ pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
             lightest.insert(loads.lightest(taker.class));
         }
     }
-    // One move per topic and round spreads the moves over the topics. Each lowers the sum of the
-    // squared loads, so this ends.
+    // Each round moves at most one partition of each topic, which spreads the moves over the topics. Every
+    // move lowers the sum of the squared loads, so the loop ends.
     while topics.iter().filter(|(topic, (_, subscribing))| loads.move_one(**topic, subscribing)).count() > 0 {
     }
     loads.targets
 }
 
-/// The members' targets, and each class's members in the order of their targets' sizes.
+/// The members' targets while the uniform assignor works. A member's load is the number of partitions in its
+/// target.
 struct Loads {
     targets: Vec<Partitions>,
+    /// For each class, its members as pairs of load and member index, least loaded first.
     by_load: Vec<BTreeSet<(usize, usize)>>,
 }
 
+/// One member, in an order that puts the least loaded first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Ranked {
     load: usize,
@@ -130,6 +142,7 @@ impl Loads {
         Ranked { load, member, class }
     }
 
+    /// Changes one member's target, and moves the member to its new place in the order of loads.
     fn change(
         &mut self,
         Ranked { load, member, class }: Ranked,
@@ -140,7 +153,8 @@ impl Loads {
         self.by_load[class].insert((self.targets[member].len(), member));
     }
 
-    /// Moves a partition of `topic` from the heaviest member that has one to the lightest, if that evens them out.
+    /// Moves one partition of `topic` from its most loaded owner to its least loaded subscriber, if their
+    /// loads differ by at least two. Returns whether it moved a partition.
     fn move_one(&mut self, topic: TopicId, subscribing: &[usize]) -> bool {
         let taker = subscribing
             .iter()
@@ -178,7 +192,8 @@ mod tests {
     #[test]
     fn every_partition_goes_to_one_subscriber() {
         for seed in 0..300 {
-            let (mut rng, mut ids) = (fastrand::Rng::with_seed(seed), Ids::seeded(seed));
+            let mut rng = fastrand::Rng::with_seed(seed);
+            let mut ids = Ids::seeded(seed);
             let topics: BTreeMap<_, _> = (0..rng.usize(1..5)).map(|_| (ids.draw(), rng.i32(1..12))).collect();
             let mut members = candidates(rng.usize(1..7), &topics);
             for member in &mut members {
@@ -221,7 +236,8 @@ mod tests {
     #[test]
     fn range_splits_topics_of_one_size_alike_with_static_members_first() {
         let mut ids = Ids::seeded(1);
-        let (a, b) = (ids.draw(), ids.draw());
+        let a = ids.draw();
+        let b = ids.draw();
         let mut members = candidates(2, &BTreeMap::from([(a, 3), (b, 3)]));
         members[1].instance_id = Some("static".into());
         assert_eq!(

@@ -1,7 +1,8 @@
-//! Classic members inside a consumer-protocol group, during a migration.
+//! Members that use the classic protocol inside a consumer group, during a migration.
 //!
-//! Their generation is their member epoch. A join reports what they hold and takes one step of
-//! reconciliation, a sync fetches the result, and a heartbeat tells them when to join again.
+//! A classic member's generation is its member epoch. Its JoinGroup reports the partitions that it owns and
+//! reconciles it by one step, its SyncGroup fetches the result, and its Heartbeat tells it when to join
+//! again. The coordinator computes the assignment, so no classic member is a leader.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -12,7 +13,7 @@ use super::{ConsumerGroupMetadata, ConsumerRecord, Current, Partitions, Subscrip
 use crate::group::embedded::{self, Named};
 use crate::group::record::GroupRecord;
 use crate::group::shard::Context;
-use crate::group::state::{ConsumerGroupMut, Group, GroupMembershipMut, Member, MemberDeadlines};
+use crate::group::state::{ConsumerGroupMut, Group, GroupMembersMut, Member, MemberDeadlines};
 use crate::group::{CONSUMER_PROTOCOL, Caller, Join, Joined, SyncRequest, SyncResult, Synced, classic};
 use crate::metadata::Image;
 use crate::protocol::ErrorCode;
@@ -26,13 +27,16 @@ pub(in crate::group) struct ConvertedMember {
 }
 
 impl ConsumerGroupMut<'_> {
+    /// Handles JoinGroup, and responds at once.
     pub fn classic_join(&mut self, context: &mut Context<'_, '_>, join: &Join) -> Result<Joined, ErrorCode> {
         if self.is_empty() {
             return Err(ErrorCode::UnknownMemberId);
         }
-        let classics = || self.members().values().filter_map(|member| member.subscription.classic.as_ref());
-        let shared =
-            |name: &String| classics().all(|(_, protocols)| protocols.iter().any(|(other, _)| other == name));
+        let classic_members =
+            || self.members().values().filter_map(|member| member.subscription.classic.as_ref());
+        let shared = |name: &String| {
+            classic_members().all(|(_, protocols)| protocols.iter().any(|(other, _)| other == name))
+        };
         if join.protocol_type != CONSUMER_PROTOCOL || !join.protocols.iter().any(|(name, _)| shared(name)) {
             return Err(ErrorCode::InconsistentGroupProtocol);
         }
@@ -50,8 +54,11 @@ impl ConsumerGroupMut<'_> {
                 self.check_admission(context, &member_id, instance_id, true).map(|()| true)?
             }
         };
-        let predecessor =
-            join.instance_id.as_deref().and_then(|it| self.id_of_instance(it)).unwrap_or(&member_id);
+        let predecessor = join
+            .instance_id
+            .as_deref()
+            .and_then(|instance_id| self.id_of_instance(instance_id))
+            .unwrap_or(&member_id);
 
         let subscription = Subscription {
             instance_id: join.instance_id.clone(),
@@ -63,11 +70,12 @@ impl ConsumerGroupMut<'_> {
             assignor: self.members().get(predecessor).and_then(|member| member.subscription.assignor.clone()),
             classic: Some((join.session_timeout, join.protocols.clone())),
         };
-        self.check_room(context, &member_id, &subscription, None).map_err(|refusal| refusal.code)?;
+        self.check_room(context, &member_id, &subscription, None).map_err(|error| error.code)?;
         self.take_over(context, &member_id, join.instance_id.as_deref().filter(|_| takes_over));
         let resubscribed = self.subscribe(context, &member_id, subscription);
         let owned = by_id(&embedded.owned, context.step.image);
-        // A classic member cannot ask again later, so its assignment does not wait for the interval.
+        // A classic member gets its assignment only when it joins, so the target is computed now, without
+        // waiting for `group.consumer.assignment.interval.ms`.
         self.soft.assigned_at = None;
         self.advance(context, &context.group_config(), &member_id, resubscribed, Some(&owned));
         let session = Some(context.wake_at(context.now() + join.session_timeout));
@@ -83,6 +91,7 @@ impl ConsumerGroupMut<'_> {
         })
     }
 
+    /// Handles SyncGroup: returns the member's assigned partitions in the classic format.
     pub fn classic_sync(&mut self, context: &mut Context<'_, '_>, sync: SyncRequest) -> SyncResult {
         self.classic_caller(context, &sync.caller)?;
         let member = &self.members()[&sync.caller.member_id];
@@ -93,7 +102,8 @@ impl ConsumerGroupMut<'_> {
         {
             return Err(ErrorCode::InconsistentGroupProtocol);
         }
-        // One that has partitions to give up must first hear which.
+        // A member that is behind the group epoch must join again. But if it has partitions to revoke, it
+        // first needs this assignment to learn which they are.
         if member.current.epoch < self.group_epoch() && member.current.revoking.is_empty() {
             return Err(ErrorCode::RebalanceInProgress);
         }
@@ -102,6 +112,8 @@ impl ConsumerGroupMut<'_> {
         Ok(Synced { protocol_type: sync.protocol_type, protocol: sync.protocol, assignment })
     }
 
+    /// Handles Heartbeat. It fails with REBALANCE_IN_PROGRESS if the member has a step of reconciliation to
+    /// take, and the member must then join within its rebalance timeout.
     pub fn classic_heartbeat(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -114,7 +126,7 @@ impl ConsumerGroupMut<'_> {
             .target_of(&caller.member_id)
             .into_iter()
             .flatten()
-            .filter(|it| !current.assigned.contains_key(it));
+            .filter(|partition| !current.assigned.contains_key(partition));
         let can_take_rest = current.waits && missing.all(|partition| !self.is_owned(partition));
         if current.epoch == self.group_epoch() && current.revoking.is_empty() && !can_take_rest {
             return Ok(());
@@ -124,24 +136,24 @@ impl ConsumerGroupMut<'_> {
         Err(ErrorCode::RebalanceInProgress)
     }
 
-    /// Administrators remove members of either protocol this way.
+    /// Handles LeaveGroup. Administrators use that request too, so it removes members of either protocol.
     pub fn classic_leave(
         &mut self,
         context: &mut Context<'_, '_>,
-        leavers: &[Caller],
+        leaving_members: &[Caller],
     ) -> Vec<Result<(), ErrorCode>> {
-        let identify = |leaver: &Caller| match leaver.instance_id.as_deref() {
-            Some(instance_id) if leaver.member_id.is_empty() => {
+        let identify = |leaving: &Caller| match leaving.instance_id.as_deref() {
+            Some(instance_id) if leaving.member_id.is_empty() => {
                 self.id_of_instance(instance_id).cloned().ok_or(ErrorCode::UnknownMemberId)
             }
-            instance_id => self.member(&leaver.member_id, instance_id).map(|_| leaver.member_id.clone()),
+            instance_id => self.member(&leaving.member_id, instance_id).map(|_| leaving.member_id.clone()),
         };
-        let identified: Vec<_> = leavers.iter().map(identify).collect();
+        let identified: Vec<_> = leaving_members.iter().map(identify).collect();
         self.evict(context, &identified.iter().flatten().cloned().collect::<Vec<_>>(), "left");
         identified.into_iter().map(|result| result.map(drop)).collect()
     }
 
-    /// Checks a classic member and renews its session.
+    /// Checks that the caller is a classic member with the right generation, and renews its session.
     fn classic_caller(&mut self, context: &mut Context<'_, '_>, caller: &Caller) -> Result<(), ErrorCode> {
         let member = self.member(&caller.member_id, caller.instance_id.as_deref())?;
         let (session_timeout, _) = member.subscription.classic.as_ref().ok_or(ErrorCode::UnknownMemberId)?;
@@ -177,10 +189,10 @@ impl Group {
                 self.append(context, GroupRecord::Consumer(record));
             }
         }
-        // A classic group that was rebalancing may have left partitions unassigned. A hash of 0 matches no set
-        // of topics, so the next heartbeat raises the group epoch and computes a new target assignment.
+        // A classic group that was rebalancing may have left partitions unassigned. A hash of 0 matches no
+        // set of topics, so the next heartbeat raises the group epoch and computes a new target assignment.
         let metadata_hash = match self.membership_mut() {
-            GroupMembershipMut::Consumer(mut consumer) if was_stable => consumer.hash_topics(context),
+            GroupMembersMut::Consumer(mut consumer) if was_stable => consumer.hash_topics(context),
             _ => 0,
         };
         // Reconciliation must never give a member epoch 0, because a heartbeat with that epoch means "join".
@@ -203,13 +215,16 @@ impl Member {
         let mut member = classic::Member::new(
             instance_id.clone(),
             client.clone(),
-            (session_timeout, *rebalance_timeout),
+            session_timeout,
+            *rebalance_timeout,
             protocols,
         );
         member.assignment = self.classic_assignment(image);
         Some(member)
     }
 
+    /// The member's assigned partitions as a classic assignment, in the version of the member's own
+    /// subscription.
     fn classic_assignment(&self, image: &Image) -> Bytes {
         let mut named = BTreeMap::<_, Vec<_>>::new();
         for (topic_id, index) in self.current.assigned.keys() {
@@ -226,6 +241,7 @@ impl Member {
     }
 }
 
+/// Converts topic names to topic ids, and drops the topics that do not exist.
 fn by_id(named: &Named, image: &Image) -> Partitions {
     let known = named.iter().filter_map(|(name, indexes)| Some((image.topics.get(&**name)?.id, indexes)));
     known.flat_map(|(id, indexes)| indexes.iter().map(move |index| (id, *index))).collect()

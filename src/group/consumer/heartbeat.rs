@@ -1,4 +1,8 @@
-//! ConsumerGroupHeartbeat, which joins, reports, and leaves; and the timeouts that remove a member.
+//! ConsumerGroupHeartbeat, with which a member joins, reports its partitions and leaves, and the timeouts
+//! that remove a member.
+//!
+//! Every check here comes before the first record, so a refused heartbeat changes no member and no epoch. The
+//! caller may already have created or upgraded the group for it.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -13,34 +17,40 @@ use crate::metadata::Resource;
 use crate::protocol::{ErrorCode, Refusal};
 use crate::security::{Right, Subject};
 
-/// `None` means unchanged.
+/// A ConsumerGroupHeartbeat request. A field that the client left null is `None`, which means that it is
+/// unchanged since the member's last heartbeat.
 #[derive(Debug, Clone, Default)]
 pub struct Heartbeat {
-    /// Epoch 0 joins, -1 leaves, and -2 pauses a static member.
+    /// Member epoch 0 joins the group and -1 leaves it. With -2, a static member leaves and is expected back.
     pub caller: Caller,
     pub client: ClientInfo,
-    /// Patterns match only the topics that it has this right to.
+    /// The client's principal, and the ACL operation that it needs on a topic for a regular expression to
+    /// match that topic. It is `None` if the broker has no authorizer.
     pub viewer: Option<(Subject, Right)>,
     pub rack: Option<String>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<BTreeSet<String>>,
     pub pattern: Option<String>,
-    /// The same pattern, if the caller has compiled it.
+    /// The compiled form of the request's regular expression, if the caller has compiled it.
     pub compiled: Option<Arc<Pattern>>,
     pub assignor: Option<String>,
+    /// The partitions that the member says it owns.
     pub owned: Option<Partitions>,
 }
 
+/// The content of a successful ConsumerGroupHeartbeat response.
 #[derive(Debug, Clone)]
 pub struct Beat {
     pub member_id: String,
     pub epoch: i32,
     pub interval: Duration,
-    /// Only when the member may not know it.
+    /// The member's partitions. They are sent only if the member may not know them: when it joins, when they
+    /// change, and in response to a full request.
     pub assignment: Option<Partitions>,
 }
 
 impl Context<'_, '_> {
+    /// The group's settings: its own dynamic settings over the broker's.
     pub(super) fn group_config(&self) -> GroupConfig {
         let image = self.step.image;
         image.layers(self.config).group(image.config(&Resource::Group(self.group_id.into())))
@@ -48,6 +58,8 @@ impl Context<'_, '_> {
 }
 
 impl ConsumerGroupMut<'_> {
+    /// Handles ConsumerGroupHeartbeat: takes in the member's metadata, reconciles the member by one step, and
+    /// renews its session.
     pub fn heartbeat(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -73,13 +85,16 @@ impl ConsumerGroupMut<'_> {
             )?;
         }
 
-        // A client sends everything after it has missed an answer.
-        let is_full = heartbeat.rebalance_timeout.is_some()
+        // A client sends every field after it has missed a response, so a full request gets the assignment
+        // again.
+        let is_full_request = heartbeat.rebalance_timeout.is_some()
             && (heartbeat.topics.is_some() || heartbeat.pattern.is_some())
             && heartbeat.owned.is_some();
         let is_static = instance_id.is_some();
-        let predecessor =
-            instance_id.as_deref().and_then(|it| self.id_of_instance(it)).filter(|_| epoch == 0);
+        let predecessor = instance_id
+            .as_deref()
+            .and_then(|instance_id| self.id_of_instance(instance_id))
+            .filter(|_| epoch == 0);
         let old = self
             .members()
             .get(predecessor.unwrap_or(&member_id))
@@ -114,13 +129,14 @@ impl ConsumerGroupMut<'_> {
             .unwrap_or(context.now() + subscription.rebalance_timeout);
         let rebalance = (!current.revoking.is_empty()).then(|| context.wake_at(revoke_by));
         let assignment =
-            (epoch == 0 || is_full || changed).then(|| current.assigned.keys().copied().collect());
+            (epoch == 0 || is_full_request || changed).then(|| current.assigned.keys().copied().collect());
         let member_epoch = current.epoch;
         *self.deadlines_mut(&member_id) = MemberDeadlines { session, rebalance };
         Ok(Beat { member_id, epoch: member_epoch, interval: config.heartbeat_interval, assignment })
     }
 
-    /// Whether a member may join, or take over from the static member that has its instance id.
+    /// Checks that a member may join, or may replace the static member that has its instance id. A static
+    /// member is replaced only after it has left, unless it or its replacement uses the classic protocol.
     pub(super) fn check_admission(
         &self,
         context: &Context<'_, '_>,
@@ -130,9 +146,9 @@ impl ConsumerGroupMut<'_> {
     ) -> Result<(), ErrorCode> {
         let Some(old_id) = instance_id.and_then(|instance_id| self.id_of_instance(instance_id)) else {
             let is_full = self.members().len() >= context.config.broker.consumer_group_max_size;
-            let has_place = self.members().contains_key(member_id)
+            let has_room = self.members().contains_key(member_id)
                 || (!is_full && context.limits.members.admits("a new member"));
-            return if has_place { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) };
+            return if has_room { Ok(()) } else { Err(ErrorCode::GroupMaxSizeReached) };
         };
         let Member { subscription, current, .. } = &self.members()[old_id];
         let in_use = current.epoch != PAUSED && !is_classic && subscription.classic.is_none();
@@ -142,7 +158,8 @@ impl ConsumerGroupMut<'_> {
         Ok(())
     }
 
-    /// Whether the broker has the memory for a member to have `subscription`. One that adds nothing always may.
+    /// Checks that the broker has the memory, and the log the room, for a member to have this metadata.
+    /// Unchanged metadata is always accepted.
     pub(super) fn check_room(
         &self,
         context: &Context<'_, '_>,
@@ -150,33 +167,35 @@ impl ConsumerGroupMut<'_> {
         subscription: &Subscription,
         compiled: Option<&Pattern>,
     ) -> Result<(), Refusal> {
-        let predecessor = subscription.instance_id.as_deref().and_then(|it| self.id_of_instance(it));
+        let predecessor =
+            subscription.instance_id.as_deref().and_then(|instance_id| self.id_of_instance(instance_id));
         let old = self.members().get(member_id).or_else(|| self.members().get(predecessor?));
         if old.is_some_and(|old| old.subscription == *subscription) {
             return Ok(());
         }
         let own_bytes = subscription.own_bytes(member_id);
-        let mut more = match old {
+        let mut growth = match old {
             Some(old) => own_bytes.saturating_sub(old.subscription.own_bytes(member_id)),
             None => own_bytes + context.group_id.len(),
         };
         if !self.subscriptions().has_list(&subscription.topics) {
-            more += list_bytes(&subscription.topics);
+            growth += list_bytes(&subscription.topics);
         }
         if !self.subscriptions().has_pattern(&subscription.pattern) {
-            more += compiled.map_or(0, Pattern::memory_bytes);
+            growth += compiled.map_or(0, Pattern::memory_bytes);
         }
         if context.may_store(own_bytes)
-            && context.limits.member_bytes.admits_more(more, "a member's subscription")
+            && context.limits.member_bytes.admits_more(growth, "a member's subscription")
         {
             return Ok(());
         }
-        let why =
+        let message =
             "The subscription would exceed max.group.member.bytes, or half of offsets.topic.segment.bytes.";
-        Err(Refusal::new(ErrorCode::GroupMaxSizeReached, why))
+        Err(Refusal::new(ErrorCode::GroupMaxSizeReached, message))
     }
 
-    /// Has a static member that was admitted take over from its predecessor, if there is one.
+    /// If a member has this instance id, removes it and gives its metadata, target and assigned partitions to
+    /// `member_id`, at member epoch 0. The group epoch stays. The caller must have checked the admission.
     pub(super) fn take_over(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -196,17 +215,20 @@ impl ConsumerGroupMut<'_> {
         self.set_current(context, member_id, Current { assigned, ..Current::default() });
     }
 
-    fn leave(&mut self, context: &mut Context<'_, '_>, member_id: &str, pauses: bool) {
-        if pauses {
+    /// Removes a member. A static member that is expected back keeps its assigned partitions instead, and
+    /// frees only those that it was revoking.
+    fn leave(&mut self, context: &mut Context<'_, '_>, member_id: &str, is_expected_back: bool) {
+        if is_expected_back {
             self.deadlines_mut(member_id).rebalance = None;
             let current = self.members()[member_id].current.clone();
-            let paused = Current { epoch: PAUSED, revoking: Default::default(), ..current };
-            self.set_current(context, member_id, paused);
+            let away = Current { epoch: PAUSED, revoking: Default::default(), ..current };
+            self.set_current(context, member_id, away);
         } else {
             self.evict(context, &[member_id.to_owned()], "left");
         }
     }
 
+    /// Removes members and bumps the group epoch. `cause` goes into the broker's log line.
     pub(super) fn evict(&mut self, context: &mut Context<'_, '_>, member_ids: &[String], cause: &str) {
         let Some(first) = member_ids.first() else { return };
         tracing::info!(
@@ -222,6 +244,8 @@ impl ConsumerGroupMut<'_> {
         }
     }
 
+    /// Removes the members whose session or rebalance timeout has passed, and sets the group's timer for the
+    /// next deadline.
     pub fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
         let now = context.now();
         let is_late = |member: &Member| member.deadlines.earliest().is_some_and(|deadline| deadline <= now);
@@ -233,7 +257,8 @@ impl ConsumerGroupMut<'_> {
         }
     }
 
-    /// Gives each member of a loaded or converted group its whole timeouts.
+    /// Gives each member of a loaded or upgraded group a whole session timeout, and a whole rebalance timeout
+    /// if it has partitions to revoke.
     pub fn resume(&mut self, context: &mut Context<'_, '_>) {
         let now = context.now();
         let group_session_timeout = context.group_config().session_timeout;
@@ -249,7 +274,8 @@ impl ConsumerGroupMut<'_> {
     }
 }
 
-/// The previous epoch is accepted from a member that holds nothing it should not: it only lost our answer.
+/// Checks the member epoch of a heartbeat. The previous epoch is accepted too if the member owns only
+/// partitions that are assigned to it, because then it has merely lost a response.
 fn check_epoch(current: &Current, epoch: i32, owned: Option<&Partitions>) -> Result<(), Refusal> {
     let holds_only_its_own =
         || owned.is_some_and(|owned| owned.iter().all(|partition| current.assigned.contains_key(partition)));
@@ -258,9 +284,9 @@ fn check_epoch(current: &Current, epoch: i32, owned: Option<&Partitions>) -> Res
     {
         return Ok(());
     }
-    let why = format!(
+    let message = format!(
         "The member's epoch is {}, not {epoch}. It must give up its partitions and join again.",
         current.epoch
     );
-    Err(Refusal::new(ErrorCode::FencedMemberEpoch, why))
+    Err(Refusal::new(ErrorCode::FencedMemberEpoch, message))
 }

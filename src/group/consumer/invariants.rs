@@ -2,9 +2,9 @@
 //!
 //! Together, these rules keep member epoch <= assignment epoch <= group epoch, keep the epochs from falling,
 //! and keep a partition from getting a second owner. They are rules about changes and not about the state,
-//! because the state may break them through no fault of ours: an imported log can hold anything, and the leader
-//! of a classic group can give one partition to two members before the group is upgraded. Each check takes time
-//! in step with the record, and not with the size of the group.
+//! because the state may break them through no fault of ours: an imported log can hold anything, and the
+//! leader of a classic group can give one partition to two members before the group is upgraded. Each check
+//! takes time in step with the record, and not with the size of the group.
 
 use super::{ConsumerRecord, Current, PAUSED, Partition};
 use crate::group::state::ConsumerGroup;
@@ -39,7 +39,7 @@ impl ConsumerGroup {
                 );
                 debug_assert!(
                     self.is_legal_member_epoch(member_id, next.epoch),
-                    "a member epoch stays or advances to the assignment epoch, but {member_id:?} gets {next:?}"
+                    "a member epoch advances only to the assignment epoch, but {member_id:?} gets {next:?}"
                 );
                 // A static member has epoch 0 when it takes over its predecessor's partitions as they are.
                 debug_assert!(

@@ -1,8 +1,12 @@
-//! The consumer protocol (KIP-848): the coordinator assigns, and members converge one heartbeat at a time.
+//! The consumer protocol (KIP-848): the coordinator computes the assignment, and the members converge on it
+//! one heartbeat at a time.
 //!
-//! The group's epoch rises when its members, their subscriptions or their topics change. A target
-//! assignment is then computed for that epoch. Each member reaches it by first giving up partitions, and
-//! then taking those that no one else still holds. So no partition ever has two owners.
+//! The group epoch rises when the members, their subscriptions or the subscribed topics change. A target
+//! assignment is then computed for that epoch. Each member reconciles with its target by first revoking the
+//! partitions that it loses, and then taking those that no other member still owns. So reconciliation never
+//! gives a partition two owners.
+//!
+//! The files here decide and append records. The state that the records change is in [`super::state`].
 
 mod append;
 mod assignor;
@@ -26,50 +30,61 @@ use crate::config::BrokerConfig;
 use crate::protocol::ErrorCode;
 use crate::types::TopicId;
 
-/// The epoch of a static member that has left and is expected back.
+/// The member epoch of a static member that has left and is expected back. It keeps its partitions until its
+/// session expires.
 const PAUSED: i32 = -2;
 
+/// A topic id and a partition index.
 pub type Partition = (TopicId, i32);
 pub type Partitions = BTreeSet<Partition>;
 
-/// The partitions' numbers, topic by topic.
+/// The indexes of the partitions, grouped by topic, in the order of the topic ids.
 pub fn by_topic(partitions: &Partitions) -> impl Iterator<Item = (TopicId, Vec<i32>)> + use<> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     partitions.iter().for_each(|(topic, index)| topics.entry(*topic).or_default().push(*index));
     topics.into_iter()
 }
 
+/// What a member has told the coordinator about itself: Kafka's `ConsumerGroupMemberMetadataValue`.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub struct Subscription {
     pub instance_id: Option<String>,
     pub rack: Option<String>,
     pub client: ClientInfo,
     pub topics: TopicNames,
-    /// Empty for none.
+    /// The regular expression that the member subscribes with, or an empty string if it has none.
     pub pattern: String,
     pub rebalance_timeout: Duration,
+    /// The server-side assignor that the member prefers.
     pub assignor: Option<String>,
     /// The session timeout and protocols of a member that speaks the classic protocol.
     pub classic: Option<(Duration, Protocols)>,
 }
 
+/// How far a member has come towards its target assignment: Kafka's
+/// `ConsumerGroupCurrentMemberAssignmentValue`.
 #[derive(Debug, Default, Clone, PartialEq, Eq)]
 pub(super) struct Current {
+    /// The member epoch: the assignment epoch that the member last advanced to.
     pub epoch: i32,
+    /// The member epoch before the last step of reconciliation. A member that lost the response still sends
+    /// this epoch.
     previous_epoch: i32,
-    /// Some of its target is still held by others.
+    /// Whether the member waits for partitions of its target that other members still own.
     waits: bool,
-    /// Each partition has the epoch since which the member has held it (KIP-1251).
+    /// The member's partitions, each with the epoch since which the member has owned it (KIP-1251).
     pub assigned: BTreeMap<Partition, i32>,
+    /// The partitions that the member has been told to revoke and still owns, with the same epochs.
     revoking: BTreeMap<Partition, i32>,
 }
 
 impl Subscription {
-    /// The memory of a member with this subscription, but for what it may share with others.
+    /// The memory of a member with this metadata, without the topic list and compiled regular expression that
+    /// it may share with other members.
     pub(super) fn own_bytes(&self, member_id: &str) -> usize {
         let optional = [&self.instance_id, &self.rack, &self.assignor].into_iter().flatten().map(String::len);
         let protocols = self.classic.as_ref().map_or(0, |(_, protocols)| protocols_bytes(protocols));
-        // The id is a key of several maps.
+        // The member id counts three times, because it is a key of several maps.
         MEMBER_BYTES
             + 3 * member_id.len()
             + 2 * optional.sum::<usize>()
@@ -80,10 +95,12 @@ impl Subscription {
 }
 
 impl Current {
+    /// Every partition that the member owns: those assigned to it, and those that it has yet to revoke.
     pub fn held(&self) -> impl Iterator<Item = &Partition> {
         self.assigned.keys().chain(self.revoking.keys())
     }
 
+    /// Whether the member is at `epoch` and has nothing left to revoke or to wait for.
     fn has_reached(&self, epoch: i32) -> bool {
         self.epoch == epoch && !self.waits && self.revoking.is_empty()
     }
@@ -94,15 +111,18 @@ impl ConsumerGroup {
         self.members().is_empty()
     }
 
-    /// Not stored, so after a restart offsets are kept by the time of their commit, as in Kafka.
+    /// When the group became empty. That time is not logged, so after a load the retention of each offset
+    /// counts from its commit, as in Kafka.
     pub fn empty_since_ms(&self) -> Option<i64> {
         self.soft.last_left_ms.filter(|_| self.is_empty())
     }
 
+    /// Whether every member has reconciled with the group epoch.
     pub fn is_stable(&self) -> bool {
         self.members().values().all(|member| member.current.has_reached(self.group_epoch()))
     }
 
+    /// The name of the group's state in Kafka's protocol.
     pub fn state_name(&self) -> &'static str {
         if self.is_empty() {
             "Empty"
@@ -115,7 +135,8 @@ impl ConsumerGroup {
         }
     }
 
-    /// The assignor that most members ask for, or the broker's first.
+    /// The assignor that the largest number of members prefer. A tie goes to the assignor that comes first in
+    /// `group.consumer.assignors`.
     pub fn assignor<'a>(&self, config: &'a BrokerConfig) -> &'a str {
         let votes = |name: &&String| {
             self.members()
@@ -126,6 +147,8 @@ impl ConsumerGroup {
         config.assignors.iter().rev().max_by_key(votes).expect("the settings name an assignor")
     }
 
+    /// Checks that an offset commit comes from a member, with a member epoch that is valid for its
+    /// partitions.
     pub fn check_commit(&self, commit: &Commit) -> Result<(), ErrorCode> {
         let epoch = commit.caller.generation;
         let Member { subscription, current, .. } =
@@ -133,7 +156,8 @@ impl ConsumerGroup {
         if subscription.classic.is_none() && !commit.knows_member_epochs {
             return Err(ErrorCode::UnsupportedVersion);
         }
-        // A commit that crossed an epoch change is sound for partitions that did not move.
+        // A commit with an older member epoch is accepted if the member has owned all its partitions since
+        // that epoch (KIP-1251).
         let held_throughout = |partition| {
             current
                 .assigned
@@ -149,6 +173,7 @@ impl ConsumerGroup {
         self.check_fetch(&commit.caller)
     }
 
+    /// Checks that the caller is a member and has sent its present member epoch.
     pub fn check_fetch(&self, caller: &Caller) -> Result<(), ErrorCode> {
         match self.members().get(&caller.member_id).ok_or(ErrorCode::UnknownMemberId)? {
             member if member.current.epoch == caller.generation => Ok(()),
@@ -157,6 +182,7 @@ impl ConsumerGroup {
         }
     }
 
+    /// Finds a member. Fails with FENCED_INSTANCE_ID if another member id has its instance id.
     fn member(&self, member_id: &str, instance_id: Option<&str>) -> Result<&Member, ErrorCode> {
         match (self.members().get(member_id), instance_id) {
             (Some(member), _)

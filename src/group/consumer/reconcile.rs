@@ -1,4 +1,7 @@
-//! Moving the group, and then one member, towards the target assignment.
+//! Computing a consumer group's target assignment, and reconciling one member with it (KIP-848).
+//!
+//! A member's epoch advances only once it has revoked every partition outside its target, and it is given a
+//! partition only when no other member owns that partition.
 
 use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
@@ -10,11 +13,12 @@ use crate::group::shard::Context;
 use crate::group::state::{ConsumerGroupMut, Member};
 use crate::platform::off_workers_if;
 
-/// An assignment over more members and partitions than this takes too long for an async worker.
+/// An assignment with more members or more partitions than this takes too long for an async worker.
 const QUICK_ASSIGNMENT: usize = 500;
 
 impl ConsumerGroupMut<'_> {
-    /// Takes in a member's subscription. Returns whether it asks for other topics, or another assignor, than before.
+    /// Stores a member's metadata if it has changed. Returns whether the member is new, or has changed its
+    /// topics, its regular expression or its assignor. The group epoch must then be bumped.
     pub(super) fn subscribe(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -22,9 +26,11 @@ impl ConsumerGroupMut<'_> {
         subscription: Subscription,
     ) -> bool {
         let old = self.members().get(member_id).map(|member| &member.subscription);
-        let wants = |it: &Subscription| (it.topics.clone(), it.pattern.clone(), it.assignor.clone());
-        let stored = old == Some(&subscription);
-        let resubscribed = !stored && old.map(wants) != Some(wants(&subscription));
+        let assignor_inputs = |metadata: &Subscription| {
+            (metadata.topics.clone(), metadata.pattern.clone(), metadata.assignor.clone())
+        };
+        let is_unchanged = old == Some(&subscription);
+        let resubscribed = !is_unchanged && old.map(assignor_inputs) != Some(assignor_inputs(&subscription));
         if resubscribed {
             tracing::info!(
                 "group {:?} rebalances after epoch {}: {member_id:?} subscribed",
@@ -32,13 +38,15 @@ impl ConsumerGroupMut<'_> {
                 self.group_epoch()
             );
         }
-        if !stored {
+        if !is_unchanged {
             self.set_subscription(context, member_id, subscription);
         }
         resubscribed
     }
 
-    /// Takes in what a member says it holds. Returns whether its partitions changed.
+    /// Brings the group epoch up to date, computes a target assignment if one is due, and reconciles the
+    /// member by one step. `owned` is what the member says it owns, if it said. Returns whether the member's
+    /// assigned partitions changed.
     pub(super) fn advance(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -48,8 +56,9 @@ impl ConsumerGroupMut<'_> {
         owned: Option<&Partitions>,
     ) -> bool {
         self.refresh_epoch(context, resubscribed);
-        let rested = self.soft.assigned_at.is_none_or(|at| context.now() >= at + config.assignment_interval);
-        if self.group_epoch() > self.assignment_epoch() && rested {
+        let interval_has_passed =
+            self.soft.assigned_at.is_none_or(|at| context.now() >= at + config.assignment_interval);
+        if self.group_epoch() > self.assignment_epoch() && interval_has_passed {
             self.assign(context);
         }
 
@@ -61,6 +70,7 @@ impl ConsumerGroupMut<'_> {
         off_workers_if(size > QUICK_ASSIGNMENT, || self.reconcile(context, member_id, resubscribed, owned))
     }
 
+    /// Stores the member's next current assignment, and returns whether its assigned partitions changed.
     fn reconcile(
         &mut self,
         context: &mut Context<'_, '_>,
@@ -72,7 +82,8 @@ impl ConsumerGroupMut<'_> {
         let is_subscribed =
             |(topic, _): &Partition| self.subscribes(subscription, *topic, context.step.image);
         let mut target = self.target_of(member_id).cloned().unwrap_or_default();
-        // The target may be older than the subscription. A deleted topic goes with the next target.
+        // The target may be older than the member's subscription, so drop the topics that the member has
+        // unsubscribed from and those that have been deleted.
         target.retain(is_subscribed);
         let next =
             self.next_step(current, &target, owned, |partition| !resubscribed || is_subscribed(partition));
@@ -83,6 +94,7 @@ impl ConsumerGroupMut<'_> {
         changed
     }
 
+    /// Computes the target assignment, off the async workers if the group is large.
     fn assign(&mut self, context: &mut Context<'_, '_>) {
         let image = context.step.image;
         let is_long = self.members().len() > QUICK_ASSIGNMENT || self.subscriptions().is_large() || {
@@ -92,9 +104,11 @@ impl ConsumerGroupMut<'_> {
         off_workers_if(is_long, || self.compute_targets(context));
     }
 
+    /// Runs the group's assignor, and appends each target that has changed and then the assignment epoch.
     fn compute_targets(&mut self, context: &mut Context<'_, '_>) {
         let ids: Vec<_> = self.members().keys().cloned().collect();
-        // Members with the same list share it, so its address tells their subscriptions apart.
+        // Members with the same topic list share one `Arc`, so its address identifies the list without
+        // comparing names.
         let mut topics_by_subscription = HashMap::new();
         let candidate = |(id, Member { subscription, .. }): (&String, &Member)| {
             let key = (Arc::as_ptr(&subscription.topics), subscription.pattern.clone());
@@ -124,7 +138,10 @@ impl ConsumerGroupMut<'_> {
         self.soft.assigned_at = Some(context.now());
     }
 
-    /// A member's epoch advances only once it holds nothing outside its target.
+    /// The member's next current assignment, like Kafka's `CurrentAssignmentBuilder`. While the member still
+    /// owns partitions that it must revoke, its epoch stays, and it only loses the partitions for which
+    /// `is_wanted` is false or that are outside its target. After that it advances to the assignment epoch,
+    /// and takes each partition of its target that is free.
     fn next_step(
         &self,
         current: &Current,
@@ -132,19 +149,19 @@ impl ConsumerGroupMut<'_> {
         owned: Option<&Partitions>,
         is_wanted: impl Fn(&Partition) -> bool,
     ) -> Current {
-        let still_holds = |partitions: &BTreeMap<Partition, i32>| {
+        let still_owns = |partitions: &BTreeMap<Partition, i32>| {
             !partitions.is_empty()
                 && owned.is_none_or(|owned| partitions.keys().any(|partition| owned.contains(partition)))
         };
-        if still_holds(&current.revoking) {
+        if still_owns(&current.revoking) {
             let (assigned, mut revoking): (BTreeMap<_, _>, _) =
-                current.assigned.iter().partition(|(it, _)| is_wanted(it));
+                current.assigned.iter().partition(|(partition, _)| is_wanted(partition));
             revoking.extend(&current.revoking);
             return Current { assigned, revoking, ..*current };
         }
         let (mut assigned, revoking): (BTreeMap<_, _>, _) =
             current.assigned.iter().partition(|(partition, _)| target.contains(partition));
-        if still_holds(&revoking) {
+        if still_owns(&revoking) {
             return Current {
                 epoch: current.epoch,
                 previous_epoch: current.epoch,

@@ -1,7 +1,7 @@
 //! The five kinds of record of a consumer group, and their encoding in Kafka's formats.
 //!
-//! Every value has version 0 and is flexible (KIP-482). Decoding an encoded record gives the same record, so a
-//! live group, which replays the typed records and never decodes them, agrees with a loaded group.
+//! Every value has version 0 and is flexible (KIP-482). Decoding an encoded record gives the same record, so
+//! a live group, which replays the typed records and never decodes them, agrees with a loaded group.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -216,7 +216,8 @@ fn read_current(reader: &mut Reader<'_>) -> Result<Current, Malformed> {
     })
 }
 
-/// Writes partitions topic by topic. Tag 0 of each topic holds the epoch at which each partition was assigned.
+/// Writes partitions topic by topic. Tag 0 of each topic holds the epoch at which each partition was
+/// assigned.
 fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<Partition, i32>) {
     let entries: Vec<_> = partitions.iter().collect();
     let topics: Vec<_> = entries.chunk_by(|((a, _), _), ((b, _), _)| a == b).collect();
@@ -229,15 +230,17 @@ fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<Partition, i3
     });
 }
 
-/// A partition with no epoch of its own is taken to be held since `default_epoch`.
+/// Reads partitions with their assignment epochs. A partition that was stored without an epoch gets
+/// `default_epoch`.
 fn read_partitions(
     reader: &mut Reader<'_>,
     default_epoch: i32,
 ) -> Result<BTreeMap<Partition, i32>, Malformed> {
     let mut partitions = BTreeMap::new();
     reader.array::<(), ()>(|reader| {
-        let (topic, indexes, mut epochs): (_, Vec<_>, _) =
-            (reader.id()?, reader.array(Reader::i32)?, Vec::new());
+        let topic = reader.id()?;
+        let indexes: Vec<i32> = reader.array(Reader::i32)?;
+        let mut epochs: Vec<i32> = Vec::new();
         reader.tags(
             |tag, field| if tag == 0 { field.array(Reader::i32).map(|read| epochs = read) } else { Ok(()) },
         )?;

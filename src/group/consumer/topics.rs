@@ -1,4 +1,8 @@
-//! Which topics a group's members subscribe to, by name or by pattern, and noticing when they change.
+//! The topics that a consumer group subscribes to, by name or by regular expression, and the metadata hash
+//! that shows when they change.
+//!
+//! The hash is checked when a member sends a heartbeat, joins or is removed. So a change of the cluster's
+//! metadata costs an idle group nothing.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::hash::Hasher;
@@ -13,7 +17,8 @@ use crate::platform::off_workers_if;
 use crate::types::TopicId;
 
 impl ConsumerGroupMut<'_> {
-    /// The existing topics of one subscription, each with its number of partitions. The epoch must be fresh.
+    /// The existing topics that one member subscribes to, each with its number of partitions. The caller must
+    /// have called [`Self::refresh_group_epoch`] in this step, which resolves the regular expressions.
     pub(super) fn topics_of(&self, subscription: &Subscription, image: &Image) -> BTreeMap<TopicId, i32> {
         let names = subscription
             .topics
@@ -26,7 +31,8 @@ impl ConsumerGroupMut<'_> {
             .collect()
     }
 
-    /// Whether a topic exists and is one of those. The epoch must be fresh.
+    /// Whether a topic exists and the member subscribes to it. The caller must have called
+    /// [`Self::refresh_group_epoch`] in this step.
     pub(super) fn subscribes(&self, subscription: &Subscription, topic: TopicId, image: &Image) -> bool {
         image.topic_by_id(topic).is_some_and(|topic| {
             subscription.topics.contains(&*topic.name)
@@ -34,12 +40,14 @@ impl ConsumerGroupMut<'_> {
         })
     }
 
+    /// Every topic name that a member lists, and every topic that a member's regular expression matches.
     pub fn subscribed_topics(&mut self, context: &Context<'_, '_>) -> BTreeSet<String> {
         self.resolve_regexes(context.step.image, context.config.broker.max_regex_bytes);
         self.subscriptions().all().into_iter().map(str::to_owned).collect()
     }
 
-    /// Raises the epoch if `forced`, or if a subscribed topic has appeared, grown or gone.
+    /// Bumps the group epoch if `forced`, or if a subscribed topic has been created, has been deleted or has
+    /// gained partitions.
     pub(super) fn refresh_epoch(&mut self, context: &mut Context<'_, '_>, forced: bool) {
         let inputs = (context.step.image.index, self.subscriptions().version);
         let is_fresh = self.soft.hash_inputs.replace(inputs) == Some(inputs);
@@ -57,6 +65,8 @@ impl ConsumerGroupMut<'_> {
         }
     }
 
+    /// Resolves the regular expressions, and hashes the id and partition count of each subscribed topic. The
+    /// hash is logged, so a change to this function makes every stored group rebalance.
     pub(super) fn hash_topics(&mut self, context: &Context<'_, '_>) -> i64 {
         let image = context.step.image;
         self.resolve_regexes(image, context.config.broker.max_regex_bytes);

@@ -21,7 +21,7 @@
 //! replay its own snapshot, because the snapshot lacks the sessions and the protocols that were not chosen.
 //! The snapshot is replayed on a load and on a downgrade from a consumer group, and its tombstone always is.
 //!
-//! To add a kind of group, give it a variant in [`GroupRecord`] and in [`GroupMembership`], a child module
+//! To add a kind of group, give it a variant in [`GroupRecord`] and in [`GroupMembers`], a child module
 //! here for its state, and a handle like [`ConsumerGroupMut`] for its operations.
 
 mod consumer;
@@ -67,7 +67,7 @@ impl Default for Members {
 }
 
 /// What an operation may change of a group's members.
-pub(super) enum GroupMembershipMut<'a> {
+pub(super) enum GroupMembersMut<'a> {
     Classic(&'a mut ClassicGroup),
     Consumer(ConsumerGroupMut<'a>),
 }
@@ -135,10 +135,10 @@ impl Group {
         &self.membership
     }
 
-    pub fn membership_mut(&mut self) -> GroupMembershipMut<'_> {
+    pub fn membership_mut(&mut self) -> GroupMembersMut<'_> {
         match self.membership {
-            Members::Classic(ref mut classic) => GroupMembershipMut::Classic(classic),
-            Members::Consumer(_) => GroupMembershipMut::Consumer(ConsumerGroupMut { group: self }),
+            Members::Classic(ref mut classic) => GroupMembersMut::Classic(classic),
+            Members::Consumer(_) => GroupMembersMut::Consumer(ConsumerGroupMut { group: self }),
         }
     }
 
@@ -147,7 +147,8 @@ impl Group {
     }
 
     /// What the group counts for against the limits. The group id counts once for each member and offset,
-    /// because each of their records repeats the id and deleting the group writes all their tombstones at once.
+    /// because each of their records repeats the id and deleting the group writes all their tombstones at
+    /// once.
     pub fn usage(&self, group_id: &str) -> Usage {
         let members = self.membership.count();
         Usage {

@@ -1,4 +1,7 @@
-//! One group's committed offsets, and those that wait for a transaction to end (KIP-447).
+//! One group's committed offsets, and the pending offsets that wait for a transaction to end (KIP-447).
+//!
+//! Only replay changes them. If a partition gets both a plain commit and a transactional one, the commit that
+//! is later in the log wins, whenever the transaction ends.
 
 use std::collections::BTreeMap;
 
@@ -6,21 +9,27 @@ use crate::group::record;
 use crate::protocol::wire::Malformed;
 use crate::types::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicPartition};
 
-/// What an offset costs in memory, beside its metadata.
+/// The fixed memory that one offset counts for, in addition to its metadata.
 const OFFSET_BYTES: usize = 160;
 
+/// One partition's committed offset: Kafka's `OffsetCommitValue`.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Committed {
     pub offset: Offset,
     pub leader_epoch: LeaderEpoch,
     pub metadata: String,
+    /// The wall-clock time of the commit.
     pub committed_ms: i64,
-    /// Old clients may choose their own retention.
+    /// When the offset expires, if the client chose its own retention, as OffsetCommit allows up to version
+    /// 4.
     pub expires_ms: Option<i64>,
+    /// The id of the topic at the time of the commit, or `NONE` if the stored record has no topic id.
     pub topic_id: TopicId,
 }
 
 impl Committed {
+    /// Encodes version 4 of the value, or version 1 if the offset has its own expiry, which only that version
+    /// can hold. Version 1 has no leader epoch and no topic id.
     pub(in crate::group) fn encode(&self) -> Vec<u8> {
         let version = if self.expires_ms.is_some() { 1 } else { 4 };
         record::value(version, version == 4, |writer| {
@@ -50,16 +59,21 @@ impl Committed {
     }
 }
 
-/// Each offset has its place in the order of the log, because the later write wins.
+/// Offsets by partition. Each has a sequence number that follows the order of the log, because the later
+/// write wins.
 type Table = BTreeMap<TopicPartition, (u64, Committed)>;
 
+/// The committed and the pending offsets of one group.
 #[derive(Debug, Default)]
 pub(in crate::group) struct Offsets {
     committed: Table,
+    /// The offsets that each producer has written in its open transaction.
     pending: BTreeMap<ProducerId, Table>,
+    /// How many offsets have been replayed, which is the latest sequence number.
     writes: u64,
-    /// Of the committed and the pending offsets together.
+    /// The number of committed and pending offsets together.
     count: usize,
+    /// The total length of those offsets' metadata.
     metadata_bytes: usize,
 }
 
@@ -72,11 +86,13 @@ impl Offsets {
         self.count * Self::bytes_of_one(group_id, "") + self.metadata_bytes
     }
 
-    /// The group's id counts for each, because deleting the group writes it once for each.
+    /// The memory that one offset counts for. It includes the group id, because deleting the group writes
+    /// that id once for each offset.
     pub fn bytes_of_one(group_id: &str, metadata: &str) -> usize {
         OFFSET_BYTES + group_id.len() + metadata.len()
     }
 
+    /// The partition's committed offset. A pending offset is not visible.
     pub fn get(&self, name: &TopicPartition) -> Option<&Committed> {
         self.committed.get(name).map(|(_, committed)| committed)
     }
@@ -85,16 +101,18 @@ impl Offsets {
         self.committed.iter().map(|(name, (_, committed))| (name, committed))
     }
 
-    /// Those that are committed, and those that are pending.
+    /// The committed offsets, and then the pending offsets. A partition may appear more than once.
     pub fn all(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
         self.committed()
             .chain(self.pending.values().flatten().map(|(name, (_, committed))| (name, committed)))
     }
 
+    /// Whether an open transaction has written an offset for the partition.
     pub fn is_pending(&self, name: &TopicPartition) -> bool {
         self.pending.values().any(|table| table.contains_key(name))
     }
 
+    /// Replays an offset commit. With a `transaction`, the offset is pending until that producer's marker.
     pub(super) fn put(
         &mut self,
         name: TopicPartition,
@@ -117,7 +135,8 @@ impl Offsets {
         }
     }
 
-    /// Pending offsets go too, since compaction would let the tombstone hide them anyway.
+    /// Replays a tombstone. It deletes the partition's pending offsets too, because compaction would remove
+    /// their records in favour of the tombstone.
     pub(super) fn delete(&mut self, name: &TopicPartition) {
         let mut removed = Vec::from_iter(self.committed.remove(name));
         self.pending.retain(|_, table| {
@@ -128,6 +147,8 @@ impl Offsets {
         self.debug_assert_counts();
     }
 
+    /// Replays a marker. On a commit, each of the producer's pending offsets becomes committed, unless its
+    /// partition has a committed offset that was written later.
     pub(super) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
         for (name, written) in self.pending.remove(&producer).unwrap_or_default() {
             let wins = outcome == Outcome::Commit

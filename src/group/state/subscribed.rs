@@ -1,7 +1,9 @@
-//! What a group's members subscribe to between them, kept up member by member.
+//! The union of a consumer group's subscriptions, which replay updates one member at a time.
 //!
-//! Members mostly subscribe alike. So each distinct list of topics is held once and each distinct pattern is matched
-//! once, and neither a join nor a change of the metadata costs more in a larger group.
+//! The members of a group usually have the same subscription. So each distinct list of topics is held once
+//! and each distinct regular expression is resolved once, and neither a join nor a change of the metadata
+//! costs more in a larger group. The lists and the expressions follow from logged state. The topics that each
+//! expression matches are soft state.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -15,13 +17,15 @@ use crate::platform::{off_workers, off_workers_if};
 use crate::security::{Right, Subject};
 use crate::types::TopicName;
 
-/// What a topic's name costs in a set, beside its letters.
+/// The fixed memory that one topic name in a set counts for, in addition to its length.
 const NAME_BYTES: usize = 48;
 /// Matching more names than this takes too long for an async worker.
 const QUICK_NAMES: usize = 1000;
 
+/// The topic names that a member lists. Members with the same list share one `Arc`.
 pub type TopicNames = Arc<BTreeSet<String>>;
 
+/// Every topic list and regular expression that the members of one group subscribe with.
 #[derive(Debug, Default)]
 pub(in crate::group) struct Subscribed {
     /// How many members have each list.
@@ -29,34 +33,43 @@ pub(in crate::group) struct Subscribed {
     /// How many of those lists have each name.
     names: BTreeMap<String, usize>,
     patterns: BTreeMap<String, Matching>,
-    /// Patterns match only the topics that it has this right to.
+    /// A regular expression matches only the topics on which this principal is allowed this ACL operation.
     viewer: Option<(Subject, Right)>,
-    /// The index of the image that every pattern has been matched with.
+    /// The index of the metadata image that every regular expression has been resolved against.
     matched_image: Option<u64>,
-    /// Rises whenever a name or a pattern comes or goes.
+    /// Rises whenever a topic list or a regular expression is added or removed, and when the first principal
+    /// is set.
     pub version: u64,
     pub memory_bytes: usize,
 }
 
+/// One regular expression of a group, and the topics that it matches.
 #[derive(Debug, Default)]
 struct Matching {
+    /// How many members subscribe with the expression.
     members: usize,
-    /// `None` until it is needed. One that an earlier release took may be too complex, and then matches nothing.
+    /// `None` until the expression is needed. `Some(None)` if it cannot be compiled, as may happen to one
+    /// that an earlier release accepted. It then matches nothing.
     compiled: Option<Option<Arc<Pattern>>>,
-    /// The topics that it was last matched with, and the index of their image.
-    seen: (OrdMap<TopicName, Arc<Topic>>, Option<u64>),
+    /// The topics that the expression was last matched against.
+    seen_topics: OrdMap<TopicName, Arc<Topic>>,
+    /// The index of the metadata image that `seen_topics` came from, or `None` if the expression must be
+    /// resolved again.
+    seen_image: Option<u64>,
     matched: BTreeSet<TopicName>,
-    /// Those of them that the viewer may not see.
+    /// The matched topics that the principal is not authorized for.
     hidden: BTreeSet<TopicName>,
 }
 
+/// The memory that one distinct list of topics counts for.
 pub(in crate::group) fn list_bytes(topics: &BTreeSet<String>) -> usize {
-    // Once in the list, and at most once more in the count of names.
+    // Each name is held once in the list, and at most once more in the count of names.
     topics.iter().map(|name| 2 * (NAME_BYTES + name.len())).sum()
 }
 
 impl Subscribed {
-    /// Counts a member's subscription, and has it share its list with the members that have the same.
+    /// Adds a member's subscription. If another member has the same topic list, `subscription` is changed to
+    /// share that list.
     pub(super) fn add(&mut self, subscription: &mut Subscription) {
         match self.lists.get_key_value(&subscription.topics) {
             Some((shared, _)) => subscription.topics = shared.clone(),
@@ -71,11 +84,13 @@ impl Subscribed {
             let matching = self.patterns.entry(subscription.pattern.clone()).or_default();
             matching.members += 1;
             if matching.members == 1 {
-                (self.matched_image, self.version) = (None, self.version + 1);
+                self.matched_image = None;
+                self.version += 1;
             }
         }
     }
 
+    /// Removes a subscription that was added before.
     pub(super) fn remove(&mut self, subscription: &Subscription) {
         if count_down(&mut self.lists, &subscription.topics) {
             subscription.topics.iter().for_each(|name| _ = count_down(&mut self.names, name));
@@ -100,34 +115,41 @@ impl Subscribed {
         self.patterns.contains_key(pattern)
     }
 
-    /// Saves compiling a pattern that a member has just subscribed to.
+    /// Keeps the compiled form of an expression that a member has just subscribed with, unless the group has
+    /// already compiled it.
     pub(super) fn offer_compiled(&mut self, text: &str, compiled: Arc<Pattern>) {
-        if let Some(matching) = self.patterns.get_mut(text).filter(|it| it.compiled.is_none()) {
+        if let Some(matching) = self.patterns.get_mut(text).filter(|regex| regex.compiled.is_none()) {
             self.memory_bytes += compiled.memory_bytes();
             matching.compiled = Some(Some(compiled));
         }
     }
 
-    /// As in Kafka, the rights of whoever spoke last count for all the group's patterns, once the metadata changes.
+    /// Sets the principal of the latest heartbeat. As in Kafka, that principal's permissions apply to all the
+    /// group's regular expressions the next time that the metadata changes. The first principal after a load
+    /// applies at once.
     pub(super) fn set_viewer(&mut self, viewer: Option<(Subject, Right)>) {
         if self.viewer.is_none() && viewer.is_some() {
-            self.patterns.values_mut().for_each(|matching| matching.seen.1 = None);
-            (self.matched_image, self.version) = (None, self.version + 1);
+            self.patterns.values_mut().for_each(|matching| matching.seen_image = None);
+            self.matched_image = None;
+            self.version += 1;
         }
         self.viewer = viewer.or(self.viewer.take());
     }
 
-    /// Brings the patterns' matches up to `image`. Only the topics that have changed are matched.
+    /// Brings each expression's matches up to date with `image`. Only the topics that have changed since the
+    /// last call are matched.
     pub(super) fn match_with(&mut self, image: &Image, max_regex_bytes: usize) {
         if self.matched_image.replace(image.index) == Some(image.index) {
             return;
         }
-        for (text, matching) in self.patterns.iter_mut().filter(|(_, it)| it.seen.1 != Some(image.index)) {
+        for (text, matching) in
+            self.patterns.iter_mut().filter(|(_, regex)| regex.seen_image != Some(image.index))
+        {
             self.memory_bytes -= matching.memory_bytes();
             matching.compiled.get_or_insert_with(|| {
                 let compiled = off_workers(|| Pattern::compile_stored(text, max_regex_bytes));
                 compiled
-                    .inspect_err(|why| tracing::warn!("a stored subscription matches no topic. {why}"))
+                    .inspect_err(|error| tracing::warn!("a stored subscription matches no topic. {error}"))
                     .ok()
                     .map(Arc::new)
             });
@@ -136,26 +158,28 @@ impl Subscribed {
         }
     }
 
-    /// The topics that one pattern matches.
+    /// The authorized topics that one expression matched when it was last resolved.
     pub fn matches(&self, pattern: &str) -> impl Iterator<Item = &str> {
         self.patterns
             .get(pattern)
             .into_iter()
-            .flat_map(|it| it.matched.difference(&it.hidden))
+            .flat_map(|regex| regex.matched.difference(&regex.hidden))
             .map(|name| &**name)
     }
 
     pub fn is_match(&self, pattern: &str, topic: &str) -> bool {
-        self.patterns.get(pattern).is_some_and(|it| it.matched.contains(topic) && !it.hidden.contains(topic))
+        self.patterns
+            .get(pattern)
+            .is_some_and(|regex| regex.matched.contains(topic) && !regex.hidden.contains(topic))
     }
 
-    /// Every name that a member lists, and every topic that a pattern matches.
+    /// Every name that a member lists, and every topic that a regular expression matches.
     pub fn all(&self) -> BTreeSet<&str> {
         let matched = self.patterns.keys().flat_map(|pattern| self.matches(pattern));
         self.names.keys().map(String::as_str).chain(matched).collect()
     }
 
-    /// Whether going through [`Subscribed::all`] takes too long for an async worker.
+    /// Whether going through [`Self::all_topics`] takes too long for an async worker.
     pub fn is_large(&self) -> bool {
         self.memory_bytes > QUICK_NAMES * NAME_BYTES
     }
@@ -163,7 +187,8 @@ impl Subscribed {
 
 impl Matching {
     fn update(&mut self, image: &Image, viewer: Option<&(Subject, Right)>) {
-        let (before, _) = std::mem::replace(&mut self.seen, (image.topics.clone(), Some(image.index)));
+        let before = std::mem::replace(&mut self.seen_topics, image.topics.clone());
+        self.seen_image = Some(image.index);
         let Some(Some(pattern)) = &self.compiled else { return };
         let is_long = changed_keys(&before, &image.topics)
             .nth(if pattern.is_slow() { 0 } else { QUICK_NAMES })
@@ -177,11 +202,11 @@ impl Matching {
                     self.matched.remove(name);
                 }
             }
-            if let Some((subject, right)) = viewer {
+            if let Some((principal, action)) = viewer {
                 self.hidden = self
                     .matched
                     .iter()
-                    .filter(|name| !subject.may(&image.acls, *right, name))
+                    .filter(|name| !principal.may(&image.acls, *action, name))
                     .cloned()
                     .collect();
             }
@@ -194,7 +219,7 @@ impl Matching {
     }
 }
 
-/// Returns whether that was the last, and so the key is gone.
+/// Lowers a key's count by one. Returns whether the count reached zero, in which case the key is removed.
 fn count_down<K: Ord>(counts: &mut BTreeMap<K, usize>, key: &K) -> bool {
     match counts.get_mut(key) {
         Some(count @ 2..) => {

@@ -1,7 +1,9 @@
+//! Tests of the classic protocol: joining, syncing, timeouts and static members.
+
 use super::*;
 
-fn error(answer: &mut Receiver<Joined>) -> Option<ErrorCode> {
-    answer.try_recv().unwrap().error
+fn error(response: &mut Receiver<Joined>) -> Option<ErrorCode> {
+    response.try_recv().unwrap().error
 }
 
 fn speaking(names: &[&str]) -> Join {
@@ -18,30 +20,30 @@ fn instance(instance_id: &str) -> Join {
 
 #[test]
 fn a_new_member_is_told_its_id_which_lapses_after_one_session() {
-    let mut bench = Bench::new(&[]);
+    let mut fixture = Bench::new(&[]);
     let [prompt, late] =
-        [(); 2].map(|()| bench.join(Join { expects_member_id: true, ..join("") }).try_recv().unwrap());
+        [(); 2].map(|()| fixture.join(Join { expects_member_id: true, ..join("") }).try_recv().unwrap());
     assert!(prompt.error == Some(MemberIdRequired) && prompt.member_id.starts_with("client-"));
-    bench.pass_seconds(9);
-    assert_eq!(error(&mut bench.join(join(&prompt.member_id))), None);
-    bench.pass_seconds(1);
-    assert_eq!(error(&mut bench.join(join(&late.member_id))), Some(UnknownMemberId));
+    fixture.pass_seconds(9);
+    assert_eq!(error(&mut fixture.join(join(&prompt.member_id))), None);
+    fixture.pass_seconds(1);
+    assert_eq!(error(&mut fixture.join(join(&late.member_id))), Some(UnknownMemberId));
 }
 
 #[test]
 fn members_vote_among_shared_protocols_and_only_the_leader_sees_their_metadata() {
-    let mut bench = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
-    let mut answers =
-        [&["x", "y", "z"][..], &["z", "y", "x"], &["y", "x"]].map(|names| bench.join(speaking(names)));
-    assert_eq!(error(&mut bench.join(speaking(&["z"]))), Some(InconsistentGroupProtocol));
+    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
+    let mut responses =
+        [&["x", "y", "z"][..], &["z", "y", "x"], &["y", "x"]].map(|names| fixture.join(speaking(names)));
+    assert_eq!(error(&mut fixture.join(speaking(&["z"]))), Some(InconsistentGroupProtocol));
     assert_eq!(
-        error(&mut bench.join(Join { protocol_type: "other".into(), ..speaking(&["x"]) })),
+        error(&mut fixture.join(Join { protocol_type: "other".into(), ..speaking(&["x"]) })),
         Some(InconsistentGroupProtocol)
     );
-    bench.pass_seconds(2);
-    let joined = answers.each_mut().map(|answer| answer.try_recv().unwrap());
+    fixture.pass_seconds(2);
+    let joined = responses.each_mut().map(|response| response.try_recv().unwrap());
     assert_eq!(
-        joined.each_ref().map(|it| (it.protocol.as_deref(), it.members.len())),
+        joined.each_ref().map(|joined| (joined.protocol.as_deref(), joined.members.len())),
         [(Some("y"), 3), (Some("y"), 0), (Some("y"), 0)]
     );
     assert!(joined[0].members.iter().all(|(_, _, metadata)| metadata == "for y"));
@@ -49,34 +51,34 @@ fn members_vote_among_shared_protocols_and_only_the_leader_sees_their_metadata()
 
 #[test]
 fn the_initial_delay_is_extended_while_members_arrive_up_to_the_rebalance_timeout() {
-    let mut bench = Bench::new(&[("group.initial.rebalance.delay.ms", "3000")]);
-    let mut first = bench.join(join(""));
+    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "3000")]);
+    let mut first = fixture.join(join(""));
     for _ in 0..14 {
-        bench.pass_seconds(2);
-        bench.join(join(""));
+        fixture.pass_seconds(2);
+        fixture.join(join(""));
     }
     assert!(first.try_recv().is_err(), "a waiting member outlives its session");
-    bench.pass_seconds(2);
+    fixture.pass_seconds(2);
     assert_eq!(first.try_recv().unwrap().members.len(), 15);
 }
 
 #[test]
 fn a_dynamic_member_that_misses_the_rebalance_is_removed_and_a_static_one_is_kept() {
-    let mut bench = Bench::new(&[]);
-    let members = bench.stable(&[join(""), instance("kept")]);
-    let mut newcomer = bench.join(join(""));
+    let mut fixture = Bench::new(&[]);
+    let members = fixture.stable(&[join(""), instance("kept")]);
+    let mut newcomer = fixture.join(join(""));
     for _ in 0..6 {
-        members.iter().for_each(|caller| assert_eq!(bench.heartbeat(caller), Err(RebalanceInProgress)));
-        bench.pass_seconds(5);
+        members.iter().for_each(|caller| assert_eq!(fixture.heartbeat(caller), Err(RebalanceInProgress)));
+        fixture.pass_seconds(5);
     }
     let joined = newcomer.try_recv().unwrap();
     assert_eq!((&joined.leader, joined.members.len()), (&joined.member_id, 2));
     assert_eq!(
-        [0, 1].map(|index| bench.heartbeat(&members[index])),
+        [0, 1].map(|index| fixture.heartbeat(&members[index])),
         [Err(UnknownMemberId), Err(IllegalGeneration)]
     );
     assert_eq!(
-        bench.heartbeat(&caller(&joined)),
+        fixture.heartbeat(&caller(&joined)),
         Ok(()),
         "a heartbeat succeeds while the assignment is awaited"
     );
@@ -84,42 +86,45 @@ fn a_dynamic_member_that_misses_the_rebalance_is_removed_and_a_static_one_is_kep
 
 #[test]
 fn a_newcomer_waits_five_minutes_at_most() {
-    let mut bench = Bench::new(&[]);
+    let mut fixture = Bench::new(&[]);
     let slow = Duration::from_secs(1000);
-    bench.stable(&[Join { session_timeout: slow, rebalance_timeout: slow, ..join("") }]);
-    let mut newcomer = bench.join(join(""));
-    bench.pass_seconds(299);
+    fixture.stable(&[Join { session_timeout: slow, rebalance_timeout: slow, ..join("") }]);
+    let mut newcomer = fixture.join(join(""));
+    fixture.pass_seconds(299);
     assert!(newcomer.try_recv().is_err());
-    bench.pass_seconds(1);
+    fixture.pass_seconds(1);
     assert_eq!(error(&mut newcomer), Some(UnknownMemberId));
 }
 
 #[test]
 fn a_silent_member_expires_and_a_restart_gives_it_a_whole_session() {
-    let mut bench = Bench::new(&[]);
-    let members = bench.stable(&[join(""), join("")]);
-    bench.pass_seconds(9);
-    bench.restart(false);
-    bench.pass_seconds(9);
-    assert_eq!(bench.heartbeat(&members[0]), Ok(()));
-    assert_eq!(bench.sync(members[0].clone(), Vec::new()).try_recv().unwrap().unwrap().assignment, share(0));
-    bench.pass_seconds(1);
-    assert_eq!(bench.heartbeat(&members[0]), Err(RebalanceInProgress));
+    let mut fixture = Bench::new(&[]);
+    let members = fixture.stable(&[join(""), join("")]);
+    fixture.pass_seconds(9);
+    fixture.restart(false);
+    fixture.pass_seconds(9);
+    assert_eq!(fixture.heartbeat(&members[0]), Ok(()));
+    assert_eq!(
+        fixture.sync(members[0].clone(), Vec::new()).try_recv().unwrap().unwrap().assignment,
+        share(0)
+    );
+    fixture.pass_seconds(1);
+    assert_eq!(fixture.heartbeat(&members[0]), Err(RebalanceInProgress));
 }
 
 #[test]
 fn only_the_leader_or_changed_metadata_rebalances_a_stable_group() {
     let changed = vec![("range".to_owned(), subscription(&["a", "b"], &Vec::new()))];
-    for (who, protocols, state) in [
+    for (index, protocols, state) in [
         (1, join("").protocols, "Stable"),
         (0, join("").protocols, "PreparingRebalance"),
         (1, changed, "PreparingRebalance"),
     ] {
-        let mut bench = Bench::new(&[]);
-        let members = bench.stable(&[join(""), join("")]);
-        let answer = bench.join(Join { protocols, ..join(&members[who].member_id) }).try_recv();
+        let mut fixture = Bench::new(&[]);
+        let members = fixture.stable(&[join(""), join("")]);
+        let response = fixture.join(Join { protocols, ..join(&members[index].member_id) }).try_recv();
         assert_eq!(
-            (bench.state(), answer.ok().map(|it| it.generation)),
+            (fixture.state(), response.ok().map(|joined| joined.generation)),
             (state, (state == "Stable").then_some(members[0].generation))
         );
     }
@@ -127,45 +132,45 @@ fn only_the_leader_or_changed_metadata_rebalances_a_stable_group() {
 
 /// A group of three that awaits its assignment.
 fn syncing() -> (Bench, [Caller; 3]) {
-    let mut bench = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
-    let answers = [(); 3].map(|()| bench.join(join("")));
-    bench.pass_seconds(2);
-    (bench, answers.map(|mut answer| caller(&answer.try_recv().unwrap())))
+    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
+    let responses = [(); 3].map(|()| fixture.join(join("")));
+    fixture.pass_seconds(2);
+    (fixture, responses.map(|mut response| caller(&response.try_recv().unwrap())))
 }
 
 #[test]
-fn syncs_are_answered_in_any_order_and_a_forgotten_member_gets_nothing() {
-    let (mut bench, [leader, early, late]) = syncing();
-    let mut waiting = bench.sync(early, Vec::new());
+fn syncs_get_responses_in_any_order_and_a_forgotten_member_gets_nothing() {
+    let (mut fixture, [leader, early, late]) = syncing();
+    let mut waiting = fixture.sync(early, Vec::new());
     assert!(waiting.try_recv().is_err());
-    assert_eq!(bench.commit(&leader, ("a", 0), 1), Err(RebalanceInProgress));
-    bench.sync(leader, vec![(late.member_id.clone(), share(2))]);
+    assert_eq!(fixture.commit(&leader, ("a", 0), 1), Err(RebalanceInProgress));
+    fixture.sync(leader, vec![(late.member_id.clone(), share(2))]);
     assert_eq!(waiting.try_recv().unwrap().unwrap().assignment, Bytes::new());
-    assert_eq!(bench.sync(late, Vec::new()).try_recv().unwrap().unwrap().assignment, share(2));
+    assert_eq!(fixture.sync(late, Vec::new()).try_recv().unwrap().unwrap().assignment, share(2));
 }
 
 #[test]
 fn a_leader_that_never_assigns_is_removed_at_the_sync_deadline() {
-    let (mut bench, [leader, follower, _]) = syncing();
-    bench.sync(member("stranger", 1), Vec::new());
-    let others = bench
+    let (mut fixture, [leader, follower, _]) = syncing();
+    fixture.sync(member("stranger", 1), Vec::new());
+    let others = fixture
         .shard
         .describe_classic(GROUP)
         .unwrap()
         .members
         .into_iter()
-        .filter(|it| it.id != leader.member_id);
+        .filter(|other| other.id != leader.member_id);
     let mut waiting: Vec<_> =
-        others.map(|it| bench.sync(member(&it.id, follower.generation), Vec::new())).collect();
+        others.map(|other| fixture.sync(member(&other.id, follower.generation), Vec::new())).collect();
     for _ in 0..6 {
-        assert_eq!(bench.heartbeat(&leader), Ok(()));
-        bench.pass_seconds(5);
+        assert_eq!(fixture.heartbeat(&leader), Ok(()));
+        fixture.pass_seconds(5);
     }
     waiting
         .iter_mut()
-        .for_each(|answer| assert_eq!(answer.try_recv().unwrap().unwrap_err(), RebalanceInProgress));
+        .for_each(|response| assert_eq!(response.try_recv().unwrap().unwrap_err(), RebalanceInProgress));
     assert_eq!(
-        [bench.heartbeat(&leader), bench.heartbeat(&follower)],
+        [fixture.heartbeat(&leader), fixture.heartbeat(&follower)],
         [Err(UnknownMemberId), Err(RebalanceInProgress)]
     );
 }
@@ -173,31 +178,34 @@ fn a_leader_that_never_assigns_is_removed_at_the_sync_deadline() {
 #[test]
 fn a_restarted_static_member_keeps_its_assignment_and_fences_its_old_id() {
     for can_skip_assignment in [true, false] {
-        let mut bench = Bench::new(&[]);
-        let old = bench.stable(&[instance("one"), instance("two")]).remove(0);
-        let joined = bench.join(Join { can_skip_assignment, ..instance("one") }).try_recv().unwrap();
+        let mut fixture = Bench::new(&[]);
+        let old = fixture.stable(&[instance("one"), instance("two")]).remove(0);
+        let joined = fixture.join(Join { can_skip_assignment, ..instance("one") }).try_recv().unwrap();
         assert_eq!((joined.generation, joined.skip_assignment), (old.generation, can_skip_assignment));
         assert_eq!(joined.leader, *if can_skip_assignment { &joined.member_id } else { &old.member_id });
 
-        bench.restart(true);
-        assert_eq!(bench.sync(caller(&joined), Vec::new()).try_recv().unwrap().unwrap().assignment, share(0));
-        assert_eq!((bench.heartbeat(&old), bench.state()), (Err(FencedInstanceId), "Stable"));
+        fixture.restart(true);
+        assert_eq!(
+            fixture.sync(caller(&joined), Vec::new()).try_recv().unwrap().unwrap().assignment,
+            share(0)
+        );
+        assert_eq!((fixture.heartbeat(&old), fixture.state()), (Err(FencedInstanceId), "Stable"));
     }
 }
 
 #[test]
 fn a_static_member_that_restarts_while_syncing_rebalances() {
-    let mut bench = Bench::new(&[]);
-    let first = bench.join(instance("one")).try_recv().unwrap();
-    assert_eq!(bench.join(instance("one")).try_recv().unwrap().generation, first.generation + 1);
+    let mut fixture = Bench::new(&[]);
+    let first = fixture.join(instance("one")).try_recv().unwrap();
+    assert_eq!(fixture.join(instance("one")).try_recv().unwrap().generation, first.generation + 1);
 }
 
 #[test]
 fn a_full_group_refuses_newcomers() {
-    let mut bench = Bench::new(&[("group.max.size", "2")]);
-    bench.stable(&[join(""), instance("two")]);
+    let mut fixture = Bench::new(&[("group.max.size", "2")]);
+    fixture.stable(&[join(""), instance("two")]);
     assert_eq!(
-        [join(""), instance("two")].map(|join| error(&mut bench.join(join))),
+        [join(""), instance("two")].map(|join| error(&mut fixture.join(join))),
         [Some(GroupMaxSizeReached), None]
     );
 }

@@ -1,3 +1,6 @@
+//! The test fixture for the group shard as a state machine, with a fake clock and a log in memory, and the
+//! requests that the tests share.
+
 mod classic;
 mod consumer;
 mod offsets;
@@ -40,7 +43,7 @@ impl Bench {
     fn new(settings: &[(&str, &str)]) -> Self {
         let defaults = [("group.consumer.assignment.interval.ms", "0"), ("offsets.retention.minutes", "60")];
         let config = Arc::new(Config::with(&[&defaults, settings].concat()));
-        let mut bench = Self {
+        let mut fixture = Self {
             shard: GroupShard::new(config.clone(), crate::group::Limits::none(), Ids::seeded(0)),
             loaded: GroupShard::new(config, crate::group::Limits::none(), Ids::seeded(0)),
             image: Image::default(),
@@ -48,10 +51,10 @@ impl Bench {
             log: Vec::new(),
             ids: Ids::seeded(1),
         };
-        bench.run(GroupShard::on_loaded);
-        bench.grow_topic("a", 4);
-        bench.grow_topic("b", 2);
-        bench
+        fixture.run(GroupShard::on_loaded);
+        fixture.grow_topic("a", 4);
+        fixture.grow_topic("b", 2);
+        fixture
     }
 
     fn change(&mut self, record: Record) {
@@ -65,7 +68,8 @@ impl Bench {
             let id = self.ids.draw();
             self.change(Record::Topic { name: TopicName::new(name).unwrap(), id });
         }
-        let (topic_id, nodes) = (self.topic(name), vec![NodeId(1)]);
+        let topic_id = self.topic(name);
+        let nodes = vec![NodeId(1)];
         let state = PartitionState::new(nodes.clone(), nodes);
         (0..count as i32)
             .for_each(|index| self.change(Record::Partition { topic_id, index, state: state.clone() }));
@@ -131,17 +135,17 @@ impl Bench {
     }
 
     fn join(&mut self, join: Join) -> Receiver<Joined> {
-        let (responder, answer) = oneshot::channel();
+        let (responder, response) = oneshot::channel();
         self.run(|shard, step| shard.join(step, GROUP, join, responder));
-        answer
+        response
     }
 
     fn sync(&mut self, caller: Caller, assignments: Vec<(String, Bytes)>) -> Receiver<SyncResult> {
-        let (responder, answer) = oneshot::channel();
+        let (responder, response) = oneshot::channel();
         self.run(|shard, step| {
             shard.sync(step, GROUP, SyncRequest { caller, assignments, ..SyncRequest::default() }, responder)
         });
-        answer
+        response
     }
 
     fn heartbeat(&mut self, caller: &Caller) -> Result<(), ErrorCode> {
@@ -149,12 +153,12 @@ impl Bench {
     }
 
     fn beat(&mut self, heartbeat: Heartbeat) -> Result<Beat, ErrorCode> {
-        self.run(|shard, step| shard.consumer_heartbeat(step, GROUP, heartbeat))
-            .map_err(|refusal| refusal.code)
+        self.run(|shard, step| shard.consumer_heartbeat(step, GROUP, heartbeat)).map_err(|error| error.code)
     }
 
     fn new_commit(&self, caller: &Caller, (topic, partition): (&str, i32), offset: i64) -> Commit {
-        let (name, topic_id) = (name(topic, partition), self.topic(topic));
+        let name = name(topic, partition);
+        let topic_id = self.topic(topic);
         let offsets = vec![NewOffset {
             name,
             topic_id,
@@ -170,18 +174,21 @@ impl Bench {
         self.run(|shard, step| shard.commit(step, GROUP, commit))
     }
 
-    /// A classic group whose members have all joined and synced. The first leads.
+    /// Forms a stable classic group from `joins`, and returns its members. The first member is the leader.
     fn stable(&mut self, joins: &[Join]) -> Vec<Caller> {
         let first = self.join(joins[0].clone()).try_recv().unwrap();
         let mut others: Vec<_> = joins[1..].iter().map(|join| self.join(join.clone())).collect();
         let leader = self.join(Join { member_id: first.member_id, ..joins[0].clone() }).try_recv().unwrap();
-        let joined = [leader].into_iter().chain(others.iter_mut().map(|answer| answer.try_recv().unwrap()));
+        let joined =
+            [leader].into_iter().chain(others.iter_mut().map(|response| response.try_recv().unwrap()));
         let callers: Vec<_> = joined
             .zip(joins)
             .map(|(joined, join)| Caller { instance_id: join.instance_id.clone(), ..caller(&joined) })
             .collect();
-        let shares =
-            (0..).zip(&callers).map(|(index, it)| (it.member_id.clone(), share(index))).collect::<Vec<_>>();
+        let shares = (0..)
+            .zip(&callers)
+            .map(|(index, caller)| (caller.member_id.clone(), share(index)))
+            .collect::<Vec<_>>();
         callers
             .iter()
             .for_each(|caller| _ = self.sync(caller.clone(), shares.clone()).try_recv().unwrap().unwrap());
@@ -193,7 +200,7 @@ fn name(topic: &str, partition: i32) -> TopicPartition {
     TopicPartition { topic: TopicName::new(topic).unwrap(), partition }
 }
 
-/// The assignment of one partition of topic `a`.
+/// A classic assignment of one partition of topic `a`.
 fn share(index: i32) -> Bytes {
     embedded::write_assignment(1, &vec![("a".into(), vec![index])])
 }
@@ -208,7 +215,7 @@ fn subscription(topics: &[&str], owned: &embedded::Named) -> Bytes {
     }))
 }
 
-/// A classic consumer of topic `a`, which is admitted without being told its id first.
+/// The JoinGroup of a classic consumer of topic `a`, which is admitted without MEMBER_ID_REQUIRED.
 fn join(member_id: &str) -> Join {
     Join {
         member_id: member_id.into(),
@@ -231,7 +238,7 @@ fn member(member_id: &str, generation: i32) -> Caller {
     Caller { member_id: member_id.into(), instance_id: None, generation }
 }
 
-/// A whole heartbeat of the consumer protocol.
+/// A ConsumerGroupHeartbeat that is a full request, with no field left out as unchanged.
 fn full(member_id: &str, epoch: i32, topics: &[&str], owned: &Partitions) -> Heartbeat {
     let topics = Some(topics.iter().map(|topic| topic.to_string()).collect());
     Heartbeat {

@@ -1,3 +1,5 @@
+//! Tests of committing, expiring and deleting offsets, with and without transactions.
+
 use super::*;
 use crate::records::Marker;
 use crate::types::{Outcome, Producer};
@@ -6,6 +8,7 @@ const MINUTE: Duration = Duration::from_secs(60);
 const PRODUCER: Producer =
     Producer { id: crate::types::ProducerId(5), epoch: crate::types::ProducerEpoch(0) };
 
+/// A client that commits offsets without being a member of the group.
 fn nobody() -> Caller {
     member("", -1)
 }
@@ -39,105 +42,105 @@ impl Bench {
 
 #[test]
 fn who_may_commit() {
-    let mut bench = Bench::new(&[]);
-    assert_eq!(bench.commit(&member("someone", 1), ("a", 0), 1), Err(GroupIdNotFound));
-    assert_eq!(bench.commit(&nobody(), ("a", 0), 1), Ok(()));
-    let current = bench.stable(&[join("")]).remove(0);
+    let mut fixture = Bench::new(&[]);
+    assert_eq!(fixture.commit(&member("someone", 1), ("a", 0), 1), Err(GroupIdNotFound));
+    assert_eq!(fixture.commit(&nobody(), ("a", 0), 1), Ok(()));
+    let current = fixture.stable(&[join("")]).remove(0);
     let outdated = Caller { generation: current.generation - 1, ..current.clone() };
     assert_eq!(
-        [nobody(), outdated.clone()].map(|it| bench.commit(&it, ("a", 0), 2)),
+        [nobody(), outdated.clone()].map(|caller| fixture.commit(&caller, ("a", 0), 2)),
         [Err(UnknownMemberId), Err(IllegalGeneration)]
     );
-    let in_transaction =
-        [nobody(), outdated, member("stranger", 1)].map(|it| bench.commit_in_transaction(&it, "b", 2));
+    let in_transaction = [nobody(), outdated, member("stranger", 1)]
+        .map(|caller| fixture.commit_in_transaction(&caller, "b", 2));
     assert_eq!(in_transaction, [Ok(()), Err(IllegalGeneration), Err(UnknownMemberId)]);
-    bench.join(join(""));
-    assert_eq!((bench.commit(&current, ("a", 0), 3), bench.offset("a", false)), (Ok(()), Ok(Some(3))));
+    fixture.join(join(""));
+    assert_eq!((fixture.commit(&current, ("a", 0), 3), fixture.offset("a", false)), (Ok(()), Ok(Some(3))));
 }
 
 #[test]
 fn a_transactions_offsets_wait_for_its_marker_and_yield_to_a_later_commit() {
-    let mut bench = Bench::new(&[]);
-    bench.commit(&nobody(), ("a", 0), 1).unwrap();
-    bench.commit_in_transaction(&nobody(), "a", 2).unwrap();
-    bench.end_transaction(Outcome::Abort);
-    ["a", "b"].iter().for_each(|topic| bench.commit_in_transaction(&nobody(), topic, 3).unwrap());
-    bench.commit(&nobody(), ("b", 0), 4).unwrap();
-    bench.restart(false);
+    let mut fixture = Bench::new(&[]);
+    fixture.commit(&nobody(), ("a", 0), 1).unwrap();
+    fixture.commit_in_transaction(&nobody(), "a", 2).unwrap();
+    fixture.end_transaction(Outcome::Abort);
+    ["a", "b"].iter().for_each(|topic| fixture.commit_in_transaction(&nobody(), topic, 3).unwrap());
+    fixture.commit(&nobody(), ("b", 0), 4).unwrap();
+    fixture.restart(false);
     assert_eq!(
-        [false, true].map(|stable| bench.offset("a", stable)),
+        [false, true].map(|stable| fixture.offset("a", stable)),
         [Ok(Some(1)), Err(UnstableOffsetCommit)]
     );
-    bench.end_transaction(Outcome::Commit);
-    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, true)), [Ok(Some(3)), Ok(Some(4))]);
+    fixture.end_transaction(Outcome::Commit);
+    assert_eq!(["a", "b"].map(|topic| fixture.offset(topic, true)), [Ok(Some(3)), Ok(Some(4))]);
 }
 
 #[test]
 fn offsets_expire_only_once_no_member_needs_them() {
-    let mut bench = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
-    let member = bench.stable(&[Join { session_timeout: 20 * MINUTE, ..join("") }]).remove(0);
-    ["a", "b"].iter().for_each(|topic| bench.commit(&member, (topic, 0), 1).unwrap());
+    let mut fixture = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
+    let member = fixture.stable(&[Join { session_timeout: 20 * MINUTE, ..join("") }]).remove(0);
+    ["a", "b"].iter().for_each(|topic| fixture.commit(&member, (topic, 0), 1).unwrap());
     for _ in 0..7 {
-        bench.pass(10 * MINUTE);
-        bench.heartbeat(&member).unwrap();
+        fixture.pass(10 * MINUTE);
+        fixture.heartbeat(&member).unwrap();
     }
-    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+    assert_eq!(["a", "b"].map(|topic| fixture.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
 
-    bench.run(|shard, step| shard.leave(step, GROUP, &[member]));
-    bench.restart(true);
-    bench.pass(59 * MINUTE);
-    assert_eq!((bench.offset("a", false), bench.state()), (Ok(Some(1)), "Empty"));
-    bench.pass(2 * MINUTE);
-    bench.restart(false);
-    assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+    fixture.run(|shard, step| shard.leave(step, GROUP, &[member]));
+    fixture.restart(true);
+    fixture.pass(59 * MINUTE);
+    assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(Some(1)), "Empty"));
+    fixture.pass(2 * MINUTE);
+    fixture.restart(false);
+    assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(None), "Dead"));
 }
 
 #[test]
 fn a_consumer_groups_offsets_expire_from_when_it_became_empty_until_a_restart() {
     for (restarts, left) in [(false, Some(1)), (true, None)] {
-        let mut bench = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
-        let epoch = bench.beat(full("one", 0, &["a"], &Partitions::new())).unwrap().epoch;
-        ["a", "b"].iter().for_each(|topic| bench.commit(&member("one", epoch), (topic, 0), 1).unwrap());
+        let mut fixture = Bench::new(&[("offsets.retention.check.interval.ms", "60000")]);
+        let epoch = fixture.beat(full("one", 0, &["a"], &Partitions::new())).unwrap().epoch;
+        ["a", "b"].iter().for_each(|topic| fixture.commit(&member("one", epoch), (topic, 0), 1).unwrap());
         for _ in 0..140 {
-            bench.pass(MINUTE / 2);
-            bench.beat(Heartbeat { caller: member("one", epoch), ..Heartbeat::default() }).unwrap();
+            fixture.pass(MINUTE / 2);
+            fixture.beat(Heartbeat { caller: member("one", epoch), ..Heartbeat::default() }).unwrap();
         }
-        assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+        assert_eq!(["a", "b"].map(|topic| fixture.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
 
-        bench.beat(Heartbeat { caller: member("one", -1), ..Heartbeat::default() }).unwrap();
+        fixture.beat(Heartbeat { caller: member("one", -1), ..Heartbeat::default() }).unwrap();
         if restarts {
-            bench.restart(true);
+            fixture.restart(true);
         }
-        bench.pass(59 * MINUTE);
-        assert_eq!(bench.offset("a", false), Ok(left));
-        bench.pass(2 * MINUTE);
-        assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+        fixture.pass(59 * MINUTE);
+        assert_eq!(fixture.offset("a", false), Ok(left));
+        fixture.pass(2 * MINUTE);
+        assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(None), "Dead"));
     }
 }
 
 #[test]
 fn a_pending_offset_keeps_the_committed_one_from_expiring() {
-    let mut bench = Bench::new(&[]);
-    ["a", "b"].iter().for_each(|topic| bench.commit(&nobody(), (topic, 0), 1).unwrap());
-    bench.commit_in_transaction(&nobody(), "a", 2).unwrap();
-    bench.pass(100 * MINUTE);
-    assert_eq!(["a", "b"].map(|topic| bench.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
+    let mut fixture = Bench::new(&[]);
+    ["a", "b"].iter().for_each(|topic| fixture.commit(&nobody(), (topic, 0), 1).unwrap());
+    fixture.commit_in_transaction(&nobody(), "a", 2).unwrap();
+    fixture.pass(100 * MINUTE);
+    assert_eq!(["a", "b"].map(|topic| fixture.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
 }
 
 #[test]
 fn a_deleted_topic_takes_its_offsets_even_if_the_deletion_was_missed() {
     for missed in [false, true] {
-        let mut bench = Bench::new(&[]);
-        ["a", "b"].iter().for_each(|topic| bench.commit(&nobody(), (topic, 0), 1).unwrap());
-        let before = bench.log.clone();
-        bench.change(Record::RemoveTopic(bench.topic("a")));
-        bench.grow_topic("a", 1);
+        let mut fixture = Bench::new(&[]);
+        ["a", "b"].iter().for_each(|topic| fixture.commit(&nobody(), (topic, 0), 1).unwrap());
+        let before = fixture.log.clone();
+        fixture.change(Record::RemoveTopic(fixture.topic("a")));
+        fixture.grow_topic("a", 1);
         if missed {
-            bench.log = before;
+            fixture.log = before;
         }
-        bench.restart(false);
+        fixture.restart(false);
         assert_eq!(
-            bench
+            fixture
                 .shard
                 .groups
                 .get(GROUP)
@@ -153,16 +156,16 @@ fn a_deleted_topic_takes_its_offsets_even_if_the_deletion_was_missed() {
 
 #[test]
 fn what_a_live_group_uses_cannot_be_deleted() {
-    let mut bench = Bench::new(&[]);
-    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Err(GroupIdNotFound));
-    let member = bench.stable(&[join("")]).remove(0);
-    ["a", "b"].iter().for_each(|topic| bench.commit(&member, (topic, 0), 1).unwrap());
-    let deleted = bench.run(|shard, step| shard.delete_offsets(step, GROUP, &[name("a", 0), name("b", 0)]));
+    let mut fixture = Bench::new(&[]);
+    assert_eq!(fixture.run(|shard, step| shard.delete_group(step, GROUP)), Err(GroupIdNotFound));
+    let member = fixture.stable(&[join("")]).remove(0);
+    ["a", "b"].iter().for_each(|topic| fixture.commit(&member, (topic, 0), 1).unwrap());
+    let deleted = fixture.run(|shard, step| shard.delete_offsets(step, GROUP, &[name("a", 0), name("b", 0)]));
     assert_eq!(deleted, Ok(vec![Err(GroupSubscribedToTopic), Ok(())]));
-    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Err(NonEmptyGroup));
+    assert_eq!(fixture.run(|shard, step| shard.delete_group(step, GROUP)), Err(NonEmptyGroup));
 
-    bench.run(|shard, step| shard.leave(step, GROUP, &[member]));
-    assert_eq!(bench.run(|shard, step| shard.delete_group(step, GROUP)), Ok(()));
-    bench.restart(false);
-    assert_eq!((bench.offset("a", false), bench.state()), (Ok(None), "Dead"));
+    fixture.run(|shard, step| shard.leave(step, GROUP, &[member]));
+    assert_eq!(fixture.run(|shard, step| shard.delete_group(step, GROUP)), Ok(()));
+    fixture.restart(false);
+    assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(None), "Dead"));
 }

@@ -1,4 +1,4 @@
-//! The check that the test bench makes after every step of every test, including the seeded simulation: the
+//! The check that the test fixture makes after every step of every test, including the seeded simulation: the
 //! live shard has the same logged state as a shard that has only read the log.
 
 use std::collections::BTreeSet;

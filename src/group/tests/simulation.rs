@@ -1,8 +1,8 @@
-//! Seeded groups of model clients on a network that loses, repeats and delays their messages, while
-//! clients crash and the coordinator restarts. No partition ever has two owners, and once the faults
-//! stop every partition has one.
+//! Seeded groups of model clients on a network that loses, repeats and delays their messages, while clients
+//! crash and the coordinator restarts. No partition ever has two owners, and once the faults stop every
+//! partition has one. After every step, the fixture also checks that loading the log gives the live state.
 //!
-//! As a real client must, a model client stops working when its session may have ended.
+//! As a real client must, a model client stops consuming when its session may have expired.
 
 use std::collections::BTreeMap;
 use std::time::Instant;
@@ -11,7 +11,7 @@ use super::*;
 
 const TICK: Duration = Duration::from_millis(500);
 const TOPICS: [&str; 2] = ["a", "b"];
-/// How long a client waits for a join or a sync before it asks again.
+/// How long a client waits for a JoinGroup or SyncGroup response before it joins again.
 const PATIENCE: Duration = Duration::from_secs(40);
 
 #[derive(Debug, Clone)]
@@ -33,8 +33,9 @@ struct Client {
     classic: bool,
     caller: Caller,
     owned: Partitions,
-    /// Under the consumer protocol: what it was told to own, and what the coordinator is known to have heard.
+    /// Under the consumer protocol, the latest assignment that the client has received.
     told: Partitions,
+    /// Under the consumer protocol, the owned partitions that the coordinator is known to have heard of.
     reported: Option<Partitions>,
     /// The latest moment at which the coordinator is known to have renewed the session.
     renewed: Instant,
@@ -44,10 +45,10 @@ struct Client {
 }
 
 struct Simulation {
-    bench: Bench,
+    fixture: Bench,
     rng: fastrand::Rng,
     clients: Vec<Client>,
-    /// Requests that will arrive once more, and whose answers no one reads.
+    /// Duplicates of requests that are still to arrive. No client reads their responses.
     echoes: Vec<Message>,
     classic_share: f64,
 }
@@ -55,14 +56,21 @@ struct Simulation {
 impl Simulation {
     fn new_client(&mut self) -> Client {
         let classic = self.rng.f64() < self.classic_share;
-        let member_id = if classic { String::new() } else { self.bench.ids.draw().to_string() };
+        let member_id = if classic { String::new() } else { self.fixture.ids.draw().to_string() };
         // A static client may be the successor of one that crashed.
         let instance_id = Some(format!("instance {}", self.rng.u8(..3))).filter(|_| self.rng.bool());
-        let instance_id =
-            instance_id.filter(|id| self.clients.iter().all(|it| it.caller.instance_id.as_ref() != Some(id)));
-        let (caller, renewed) = (Caller { member_id, instance_id, generation: 0 }, self.bench.now.instant);
-        let (owned, told, reported, next, waiting) = Default::default();
-        let mut client = Client { classic, caller, owned, told, reported, renewed, next, waiting };
+        let instance_id = instance_id
+            .filter(|id| self.clients.iter().all(|client| client.caller.instance_id.as_ref() != Some(id)));
+        let mut client = Client {
+            classic,
+            caller: Caller { member_id, instance_id, generation: 0 },
+            owned: Partitions::new(),
+            told: Partitions::new(),
+            reported: None,
+            renewed: self.fixture.now.instant,
+            next: None,
+            waiting: None,
+        };
         self.start_over(&mut client);
         client
     }
@@ -73,16 +81,16 @@ impl Simulation {
     }
 
     fn all_partitions(&self) -> Partitions {
-        let topics = TOPICS.iter().map(|name| &self.bench.image.topics[*name]);
+        let topics = TOPICS.iter().map(|name| &self.fixture.image.topics[*name]);
         topics.flat_map(|topic| (0..topic.partitions.len() as i32).map(|index| (topic.id, index))).collect()
     }
 
     fn deliver(&mut self, message: Message) -> Answer {
         match message {
-            Message::Join(join) => Answer::Join(self.bench.join(join)),
-            Message::Sync(caller, assignments) => Answer::Sync(self.bench.sync(caller, assignments)),
-            Message::Heartbeat(caller) => Answer::Heartbeat(self.bench.heartbeat(&caller)),
-            Message::Beat(heartbeat) => Answer::Beat(self.bench.beat(heartbeat)),
+            Message::Join(join) => Answer::Join(self.fixture.join(join)),
+            Message::Sync(caller, assignments) => Answer::Sync(self.fixture.sync(caller, assignments)),
+            Message::Heartbeat(caller) => Answer::Heartbeat(self.fixture.heartbeat(&caller)),
+            Message::Beat(heartbeat) => Answer::Beat(self.fixture.beat(heartbeat)),
         }
     }
 
@@ -91,13 +99,14 @@ impl Simulation {
             _ if !client.classic => {
                 let whole =
                     Heartbeat { caller: client.caller.clone(), ..full("", 0, &TOPICS, &client.owned) };
-                // Until this one is answered, nothing is known to have been heard.
+                // Until this heartbeat gets its response, the client cannot know what the coordinator has
+                // heard.
                 Message::Beat(match client.reported.take() {
                     None => whole,
                     Some(heard) => Heartbeat {
                         rebalance_timeout: None,
                         topics: None,
-                        owned: whole.owned.filter(|it| *it != heard),
+                        owned: whole.owned.filter(|owned| *owned != heard),
                         ..whole
                     },
                 })
@@ -110,8 +119,9 @@ impl Simulation {
         }
         if self.rng.f64() < fault_rate {
             match message {
-                // A report of what a member holds is true only until its next answer, and a delta is
-                // answered only once. So these are repeated as a client does it: at once, and in full.
+                // A report of a member's partitions is true only until its next response, and a changed
+                // assignment is sent only once. So these requests are repeated as a real client repeats them:
+                // at once, and in full.
                 Message::Beat(_) | Message::Join(_) => {
                     self.deliver(message);
                     return self.send(client, fault_rate);
@@ -119,22 +129,23 @@ impl Simulation {
                 Message::Sync(..) | Message::Heartbeat(_) => self.echoes.push(message.clone()),
             }
         }
-        let answer = self.deliver(message);
-        client.waiting = (self.rng.f64() >= fault_rate).then_some((self.bench.now.instant, answer));
+        let response = self.deliver(message);
+        client.waiting = (self.rng.f64() >= fault_rate).then_some((self.fixture.now.instant, response));
     }
 
     fn receive(&mut self, client: &mut Client) {
         use tokio::sync::oneshot::error::TryRecvError::{Closed, Empty};
 
-        let Some((sent, mut answer)) = client.waiting.take() else { return };
-        let outcome = match &mut answer {
-            Answer::Join(answer) => answer.try_recv().map(|joined| self.on_joined(client, joined)),
-            Answer::Sync(answer) => {
-                answer.try_recv().map(|synced| synced.map(|synced| self.on_synced(client, &synced)))
+        let Some((sent, mut response)) = client.waiting.take() else { return };
+        let outcome = match &mut response {
+            Answer::Join(response) => response.try_recv().map(|joined| self.on_joined(client, joined)),
+            Answer::Sync(response) => {
+                response.try_recv().map(|synced| synced.map(|synced| self.on_synced(client, &synced)))
             }
             Answer::Heartbeat(result) => Ok(*result),
             Answer::Beat(result) => Ok(result.clone().map(|beat| {
-                (client.caller.generation, client.reported) = (beat.epoch, Some(client.owned.clone()));
+                client.caller.generation = beat.epoch;
+                client.reported = Some(client.owned.clone());
                 client.told = beat.assignment.unwrap_or(client.told.clone());
                 client.owned.extend(&client.told);
             })),
@@ -147,13 +158,17 @@ impl Simulation {
                 }
                 self.start_over(client);
             }
-            Err(Empty) if self.bench.now.instant < sent + PATIENCE => client.waiting = Some((sent, answer)),
+            Err(Empty) if self.fixture.now.instant < sent + PATIENCE => {
+                client.waiting = Some((sent, response))
+            }
             Err(Empty | Closed) => self.start_over(client),
         }
     }
 
     fn start_over(&self, client: &mut Client) {
-        (client.owned, client.told, client.reported) = Default::default();
+        client.owned.clear();
+        client.told.clear();
+        client.reported = None;
         client.caller.generation = 0;
         client.next = Some(Message::Join(Join {
             expects_member_id: true,
@@ -164,14 +179,14 @@ impl Simulation {
 
     fn on_joined(&self, client: &mut Client, joined: Joined) -> Result<(), ErrorCode> {
         if matches!(joined.error, None | Some(MemberIdRequired)) {
-            (client.caller.member_id, client.caller.generation) =
-                (joined.member_id.clone(), joined.generation);
+            client.caller.member_id = joined.member_id.clone();
+            client.caller.generation = joined.generation;
         }
         joined.error.map_or(Ok(()), Err)?;
         let assign = |(rank, (member_id, _, _)): (usize, &(String, _, _))| {
             let share = self.all_partitions().into_iter().skip(rank).step_by(joined.members.len()).collect();
             let named = by_topic(&share)
-                .map(|(id, indexes)| (self.bench.image.topic_by_id(id).unwrap().name.to_string(), indexes));
+                .map(|(id, indexes)| (self.fixture.image.topic_by_id(id).unwrap().name.to_string(), indexes));
             (member_id.clone(), embedded::write_assignment(1, &named.collect()))
         };
         client.next = Some(Message::Sync(
@@ -185,26 +200,27 @@ impl Simulation {
         let named = embedded::read_assignment(&synced.assignment).unwrap();
         client.owned = named
             .iter()
-            .flat_map(|(topic, indexes)| indexes.iter().map(|index| (self.bench.topic(topic), *index)))
+            .flat_map(|(topic, indexes)| indexes.iter().map(|index| (self.fixture.topic(topic), *index)))
             .collect();
         client.next = None;
     }
 
     fn tick(&mut self, fault_rate: f64) -> BTreeMap<(TopicId, i32), String> {
-        self.bench.pass(TICK);
-        let (mut clients, mut owners) = (std::mem::take(&mut self.clients), BTreeMap::new());
+        self.fixture.pass(TICK);
+        let mut clients = std::mem::take(&mut self.clients);
+        let mut owners = BTreeMap::new();
         self.rng.shuffle(&mut clients);
         for client in &mut clients {
-            if self.bench.now.instant + TICK >= client.renewed + SESSION && !client.owned.is_empty() {
+            if self.fixture.now.instant + TICK >= client.renewed + SESSION && !client.owned.is_empty() {
                 client.waiting = None;
                 self.start_over(client);
             }
             self.receive(client);
-            // Letting go takes a while.
+            // Revoking partitions takes a client a few ticks.
             if !client.classic && self.rng.u8(..3) == 0 {
                 client.owned.retain(|partition| client.told.contains(partition));
             }
-            // Skipping turns can add up to a whole session, which is a fault too.
+            // A client may skip enough ticks for its session to expire, which is one more kind of fault.
             if client.waiting.is_none() && (fault_rate == 0.0 || self.rng.bool()) {
                 self.send(client, fault_rate);
                 self.receive(client);
@@ -233,7 +249,7 @@ impl Simulation {
             6..8 if self.clients.len() > 1 => {
                 let Client { classic, caller, .. } = self.clients.pop().unwrap();
                 if classic {
-                    self.bench.run(|shard, step| shard.leave(step, GROUP, &[caller]));
+                    self.fixture.run(|shard, step| shard.leave(step, GROUP, &[caller]));
                 } else {
                     let generation = if caller.instance_id.is_some() { -2 } else { -1 };
                     self.deliver(Message::Beat(Heartbeat {
@@ -245,11 +261,11 @@ impl Simulation {
             8 => {
                 // No request outlives the connection that a restart closes.
                 self.echoes.clear();
-                self.bench.restart(self.rng.bool());
+                self.fixture.restart(self.rng.bool());
             }
             // Only the coordinator's own assignor notices a topic grow.
             9 if self.classic_share == 0.0 => {
-                self.bench.grow_topic("b", self.bench.image.topics["b"].partitions.len() + 1)
+                self.fixture.grow_topic("b", self.fixture.image.topics["b"].partitions.len() + 1)
             }
             10..40 if !self.echoes.is_empty() => {
                 let echo = self.echoes.swap_remove(self.rng.usize(..self.echoes.len()));
@@ -266,7 +282,7 @@ fn simulate(classic_share: f64) {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let assignor = ["uniform", "range"][rng.usize(..2)];
-        let bench = Bench::new(&[
+        let fixture = Bench::new(&[
             ("group.consumer.min.session.timeout.ms", "10000"),
             ("group.consumer.session.timeout.ms", "10000"),
             ("group.consumer.assignment.interval.ms", ["0", "2000"][rng.usize(..2)]),
@@ -275,7 +291,7 @@ fn simulate(classic_share: f64) {
         ]);
         let fault_rate = rng.f64() * 0.4;
         let mut simulation =
-            Simulation { bench, rng, clients: Vec::new(), echoes: Vec::new(), classic_share };
+            Simulation { fixture, rng, clients: Vec::new(), echoes: Vec::new(), classic_share };
         for _ in 0..3 {
             let client = simulation.new_client();
             simulation.clients.push(client);
@@ -285,9 +301,9 @@ fn simulate(classic_share: f64) {
             simulation.tick(fault_rate);
         }
         let owners: Vec<_> = (0..400).map(|_| simulation.tick(0.0)).collect();
-        assert!(owners[350..].iter().all(|later| *later == owners[350]), "it has not come to rest");
+        assert!(owners[350..].iter().all(|later| *later == owners[350]), "the assignment has not converged");
         assert_eq!(owners[350].keys().copied().collect::<Partitions>(), simulation.all_partitions());
-        assert_eq!(simulation.bench.state(), "Stable");
+        assert_eq!(simulation.fixture.state(), "Stable");
         // `range` may give a member one more of each topic.
         let loads = || simulation.clients.iter().map(|client| client.owned.len());
         assert!(
