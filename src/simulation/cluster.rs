@@ -12,6 +12,8 @@ use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
 use super::client::Client;
+use super::disk_faults::DiskFault;
+use super::full_disk::SpaceLimit;
 use super::network::{CLIENT_PORT, CONTROLLER_PORT, Dialer, Network, OUTSIDE, Process};
 use crate::api::{Machine, Services};
 use crate::config::Config;
@@ -26,6 +28,9 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub struct Cluster {
     pub network: Arc<Mutex<Network>>,
     pub nodes: BTreeMap<i32, Node>,
+    /// The free space on each node's machine, by node id.
+    pub space_limits: BTreeMap<i32, SpaceLimit>,
+    pub disk_fault: Option<DiskFault>,
 }
 
 #[derive(Clone)]
@@ -43,6 +48,11 @@ pub fn print_logs() -> tracing::subscriber::DefaultGuard {
         .with(lines)
         .with(Targets::new().with_target("ottla", tracing::Level::DEBUG))
         .set_default()
+}
+
+/// Whether every replica is in the ISR, no other broker is electable, and no reassignment is in progress.
+pub fn is_fully_replicated(state: &PartitionState) -> bool {
+    state.in_sync.len() == state.replicas.len() && !state.awaits_release() && !state.is_moving()
 }
 
 impl Cluster {
@@ -70,7 +80,13 @@ impl Cluster {
                 .chain(settings.iter().map(|(name, value)| (name.to_string(), value.to_string())));
             (id, Node { settings: settings.collect(), disk: SimDisk::new() })
         };
-        Self { network: Arc::default(), nodes: (1..=voters + brokers).map(node).collect() }
+        let ids = 1..=voters + brokers;
+        Self {
+            network: Arc::default(),
+            nodes: ids.clone().map(node).collect(),
+            space_limits: ids.map(|id| (id, SpaceLimit::default())).collect(),
+            disk_fault: None,
+        }
     }
 
     pub fn ids(&self) -> Vec<i32> {
@@ -90,6 +106,11 @@ impl Cluster {
 
     pub fn view(&self, id: i32) -> Option<Arc<View>> {
         self.process(id).map(|process| process.services.replicas.view())
+    }
+
+    /// How many of the node's logs are offline. A node that does not run has none.
+    pub fn offline_logs(&self, id: i32) -> usize {
+        self.view(id).map_or(0, |view| view.health().1)
     }
 
     pub fn quorum(&self, id: i32) -> Option<Arc<Quorum>> {
@@ -133,11 +154,12 @@ impl Cluster {
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
+        let space_limit = self.space_limits.get(&id).cloned().unwrap_or_default();
         let machine = Machine {
-            disk: Arc::new(node.disk.clone()),
+            disk: space_limit.apply_to(node.disk.clone()),
             space: None,
             root: "/".into(),
-            max_open_files: 30,
+            max_open_files: 60,
             to_brokers: dialer.clone(),
             to_controllers: dialer,
             own_users: Default::default(),
@@ -163,6 +185,7 @@ impl Cluster {
             process.host.kill();
             process.ended.raise();
             self.replace_disk(id, SimDisk::after_kill);
+            self.disk_fault.take_if(|fault| *fault == DiskFault::IoErrors(id));
         }
     }
 
@@ -195,7 +218,8 @@ impl Cluster {
             services.hand_over().await;
             services.close().await
         });
-        assert_eq!(stopping.await.unwrap(), 0, "a log could not be synced");
+        let unsynced_logs = stopping.await.unwrap();
+        assert!(unsynced_logs == 0 || self.has_disk_fault(id), "a log could not be synced");
         self.kill(id);
     }
 
@@ -257,8 +281,7 @@ impl Cluster {
         let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
         self.ids().into_iter().all(is_well)
             && quorum.membership().get_joint_config().len() == 1
-            && partitions
-                .all(|it| it.in_sync.len() == it.replicas.len() && !it.awaits_release() && !it.is_moving())
+            && partitions.all(is_fully_replicated)
     }
 
     /// Also, every replica knows that all it holds is committed, and no transaction is open.

@@ -1,6 +1,8 @@
-//! Copies of nodes' disks, and what people do with them: put one back, start it beside its node, or run a drill.
+//! Copies of nodes' disks, and what people do with them: put one back, start it beside its node, or run a
+//! drill.
 //!
-//! A process that runs on a copy is a stray. It has a machine of its own, whose number is above every node's id.
+//! A process that runs on a copy is a stray. It has a machine of its own, whose number is above every node's
+//! id.
 
 use super::cluster::{Cluster, Node};
 

@@ -1,4 +1,5 @@
-//! Random faults, as many and as bad as the durability mode promises to survive.
+//! Chooses the random faults of a seeded run. They are as many and as bad as the run's durability mode
+//! promises to survive, and no worse, so that any loss of acknowledged data is a bug.
 
 use std::time::Duration;
 
@@ -6,105 +7,202 @@ use tokio::time::sleep;
 
 use super::cluster::Cluster;
 use super::copies::{DOUBLE, DRILL, Snapshot};
-use super::workload::TOPICS;
+use super::disk_faults::DiskFault;
+use super::topics::{PARTITIONS_PER_TOPIC, PartitionId, TOPICS};
+use crate::types::{CONSUMER_OFFSETS, TRANSACTION_STATE};
 
-pub struct Faults {
-    durability: &'static str,
-    /// A run either replaces disks or moves partitions to single replicas, since the two together lose data.
-    wipes: bool,
-    /// The node that has lost data since the cluster was last healthy.
-    damaged: Option<i32>,
-    /// Of every node, at one earlier moment.
-    snapshots: Vec<Snapshot>,
-    /// The node that has a double.
-    doubled: Option<i32>,
+/// One step of a run: a fault, or the end of one. Most steps act on one node, the victim.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+enum FaultKind {
+    Kill,
+    KillAndRestart,
+    PowerCut,
+    /// Every process dies at once, and as many machines lose power as the durability mode allows.
+    KillAll,
+    WipeDisk,
+    Shutdown,
+    Freeze,
+    Isolate,
+    /// Cuts the link between the victim and one other node, in one direction or both.
+    CutLink,
+    Jitter,
+    Reassign,
+    StartNode,
+    RestoreNetwork,
+    RestoreOldDisk,
+    DoubleFromCurrentDisk,
+    DoubleFromOldDisk,
+    StartDrill,
+    EndDrill,
+    FailDisk,
+    FillDisk,
+    /// Ends the network and disk faults, and starts every node. It also stands in for any step that would
+    /// be unsafe at the moment.
+    Heal,
 }
 
-impl Faults {
+/// Each kind of step, with its relative frequency.
+const WEIGHTS: &[(FaultKind, usize)] = &[
+    (FaultKind::Kill, 2),
+    (FaultKind::KillAndRestart, 1),
+    (FaultKind::PowerCut, 3),
+    (FaultKind::KillAll, 1),
+    (FaultKind::WipeDisk, 1),
+    (FaultKind::Shutdown, 1),
+    (FaultKind::Freeze, 1),
+    (FaultKind::Isolate, 2),
+    (FaultKind::CutLink, 1),
+    (FaultKind::Jitter, 1),
+    (FaultKind::Reassign, 2),
+    (FaultKind::StartNode, 2),
+    (FaultKind::RestoreNetwork, 1),
+    (FaultKind::RestoreOldDisk, 2),
+    (FaultKind::DoubleFromCurrentDisk, 1),
+    (FaultKind::DoubleFromOldDisk, 1),
+    (FaultKind::StartDrill, 1),
+    (FaultKind::EndDrill, 1),
+    (FaultKind::FailDisk, 2),
+    (FaultKind::FillDisk, 1),
+    (FaultKind::Heal, 5),
+];
+
+/// Injects the faults of one run, and remembers enough of them to keep the next one survivable.
+pub struct FaultInjector {
+    /// The run's `log.durability`.
+    durability: &'static str,
+    /// Whether this run wipes and restores disks. If not, it may reassign a partition to a single replica.
+    /// A run never does both, because together they lose data.
+    replaces_disks: bool,
+    /// The node that has lost data since the cluster was last healthy.
+    node_with_data_loss: Option<i32>,
+    /// A copy of each node's disk, in the order of the node ids. All were made at the same earlier moment.
+    disk_copies: Vec<Snapshot>,
+    /// The node that has a double: a second process that runs on a copy of its disk.
+    node_with_double: Option<i32>,
+}
+
+impl FaultInjector {
     pub fn new(durability: &'static str) -> Self {
-        Self { durability, wipes: fastrand::bool(), damaged: None, snapshots: Vec::new(), doubled: None }
+        Self {
+            durability,
+            replaces_disks: fastrand::bool(),
+            node_with_data_loss: None,
+            disk_copies: Vec::new(),
+            node_with_double: None,
+        }
     }
 
-    /// Does one thing, and lets some time pass.
-    pub async fn strike(&mut self, cluster: &mut Cluster) {
-        let is_healthy = cluster.is_healthy();
+    /// Takes one random step, lets up to four seconds pass, and restarts the nodes that had a reason to exit.
+    pub async fn step(&mut self, cluster: &mut Cluster) {
+        // A log that has just gone offline is still in the ISR, so `is_healthy` may not show a disk fault.
+        let is_healthy = cluster.is_healthy() && cluster.disk_fault.is_none();
         if is_healthy {
-            self.damaged = None;
+            self.node_with_data_loss = None;
         }
-        if self.snapshots.is_empty() || fastrand::u8(..25) == 0 {
-            self.snapshots = cluster.ids().into_iter().map(|id| cluster.snapshot(id)).collect();
+        if self.disk_copies.is_empty() || fastrand::u8(..25) == 0 {
+            self.disk_copies = cluster.ids().into_iter().map(|id| cluster.snapshot(id)).collect();
         }
-        let (ids, node, fault) = (cluster.ids(), victim(cluster), fastrand::u8(..30));
-        // A double whose node cannot be reached passes for that node, moved. The audit does not follow such a move.
-        if self.doubled.take_if(|doubled| *doubled == node || matches!(fault, 6 | 12 | 13)).is_some() {
+        let victim = choose_victim(cluster);
+        let kind = choose_kind();
+
+        // If a node cannot be reached, the cluster takes its double for the node itself at a new address. The
+        // audit cannot follow such a move, so the double ends before any fault that could hide its node.
+        let may_hide_any_node = matches!(kind, FaultKind::KillAll | FaultKind::CutLink | FaultKind::Jitter);
+        if self.node_with_double.take_if(|node| *node == victim || may_hide_any_node).is_some() {
             cluster.end_strays_at(DOUBLE);
             sleep(Duration::from_millis(5)).await;
         }
-        let snapshot = &self.snapshots[node as usize - 1];
-        match fault {
-            0 | 1 => cluster.kill(node),
-            2 => {
-                cluster.kill(node);
-                cluster.start(node).await;
+        self.inject(cluster, kind, victim, is_healthy).await;
+
+        let longest_pause_ms = choose::<u64>(&[20, 300, 1500, 4000]);
+        sleep(Duration::from_millis(fastrand::u64(..longest_pause_ms))).await;
+        self.restart_exited_nodes(cluster).await;
+    }
+
+    async fn inject(&mut self, cluster: &mut Cluster, kind: FaultKind, victim: i32, is_healthy: bool) {
+        let ids = cluster.ids();
+        let old_copy = &self.disk_copies[victim as usize - 1];
+        let may_replace_disk = self.replaces_disks && is_healthy;
+        let may_start_double = is_healthy && self.node_with_double.is_none();
+        let may_fault_disk = cluster.disk_fault.is_none() && cluster.process(victim).is_some();
+        match kind {
+            FaultKind::Kill => cluster.kill(victim),
+            FaultKind::KillAndRestart => {
+                cluster.kill(victim);
+                cluster.start(victim).await;
             }
-            3..=5 => self.cut_power(cluster, node).await,
-            6 => {
+            FaultKind::PowerCut => self.cut_power_if_survivable(cluster, victim).await,
+            FaultKind::KillAll => {
                 ids.iter().for_each(|id| cluster.kill(*id));
-                for id in if self.durability == "fsync" { ids } else { vec![node] } {
-                    self.cut_power(cluster, id).await;
+                for id in if self.durability == "fsync" { ids } else { vec![victim] } {
+                    self.cut_power_if_survivable(cluster, id).await;
                 }
                 cluster.heal().await;
             }
-            7 if self.wipes && is_healthy => {
-                self.damaged = Some(node);
-                cluster.wipe(node);
+            FaultKind::WipeDisk if may_replace_disk => {
+                self.node_with_data_loss = Some(victim);
+                cluster.wipe(victim);
             }
-            8 => cluster.stop(node).await,
-            9 => cluster.freeze(node),
-            10 | 11 => cluster.isolate(node),
-            12 => {
-                let other = ids[fastrand::usize(..ids.len())];
-                let links = [(node, other), (other, node)]
-                    .into_iter()
-                    .filter(|_| node != other)
-                    .take(fastrand::usize(1..=2));
-                tracing::info!("--- cut between {node} and {other}");
-                cluster.network.lock().cut.extend(links);
+            FaultKind::Shutdown => cluster.stop(victim).await,
+            FaultKind::Freeze => cluster.freeze(victim),
+            FaultKind::Isolate => cluster.isolate(victim),
+            FaultKind::CutLink => cut_link(cluster, victim, choose(&ids)),
+            FaultKind::Jitter => cluster.network.lock().jitter_ms = choose(&[20, 300, 3000]),
+            FaultKind::Reassign => self.reassign(cluster),
+            FaultKind::StartNode => cluster.start(choose(&ids)).await,
+            FaultKind::RestoreNetwork => cluster.mend_network(),
+            FaultKind::RestoreOldDisk if may_replace_disk && cluster.can_tell(old_copy) => {
+                self.node_with_data_loss = Some(victim);
+                cluster.put_back(old_copy);
+                cluster.start(victim).await;
             }
-            13 => cluster.network.lock().jitter_ms = [20, 300, 3000][fastrand::usize(..3)],
-            14 | 15 => self.reassign(cluster),
-            16 | 17 => cluster.start(ids[fastrand::usize(..ids.len())]).await,
-            18 => cluster.mend_network(),
-            19 | 20 if self.wipes && is_healthy && cluster.can_tell(snapshot) => {
-                self.damaged = Some(node);
-                cluster.put_back(snapshot);
-                cluster.start(node).await;
-            }
-            21 | 22 if is_healthy && self.doubled.is_none() => {
-                self.doubled = Some(node);
+            FaultKind::DoubleFromCurrentDisk | FaultKind::DoubleFromOldDisk if may_start_double => {
+                self.node_with_double = Some(victim);
                 cluster.mend_network();
-                cluster
-                    .start_double(&if fault == 21 { cluster.snapshot(node) } else { snapshot.clone() })
-                    .await;
+                let is_old = kind == FaultKind::DoubleFromOldDisk;
+                let copy = if is_old { old_copy.clone() } else { cluster.snapshot(victim) };
+                cluster.start_double(&copy).await;
             }
-            23 => cluster.start_drill(&self.snapshots[..fastrand::usize(2..=4)]).await,
-            24 => cluster.end_strays_at(DRILL),
-            _ => cluster.heal().await,
-        }
-        sleep(Duration::from_millis(fastrand::u64(..[20, 300, 1500, 4000][fastrand::usize(..4)]))).await;
-        if cluster.outdated().is_some() {
-            assert_eq!(cluster.outdated(), self.damaged, "a node on its latest disk counts as an old copy");
-            cluster.restart_outdated().await;
-        }
-        for id in cluster.ids() {
-            assert_eq!(cluster.failure(id), None, "node {id} has given up");
+            FaultKind::StartDrill => cluster.start_drill(&self.disk_copies[..fastrand::usize(2..=4)]).await,
+            FaultKind::EndDrill => cluster.end_strays_at(DRILL),
+            FaultKind::FailDisk if may_fault_disk => cluster.fail_disk(victim),
+            FaultKind::FillDisk if may_fault_disk => cluster.fill_disk(victim),
+            _ => {
+                cluster.heal().await;
+                cluster.repair_disk().await;
+            }
         }
     }
 
-    async fn cut_power(&mut self, cluster: &mut Cluster, node: i32) {
+    /// A node may exit for two reasons: its disk is an old copy, or its disk has failed. Any other is a bug.
+    async fn restart_exited_nodes(&self, cluster: &mut Cluster) {
+        if let Some(DiskFault::IoErrors(id)) = cluster.disk_fault
+            && cluster.failure(id).is_some()
+            && cluster.outdated() != Some(id)
+        {
+            cluster.repair_disk().await;
+        }
+        if cluster.outdated().is_some() {
+            assert_eq!(
+                cluster.outdated(),
+                self.node_with_data_loss,
+                "a node on its latest disk counts as an old copy"
+            );
+            cluster.restart_outdated().await;
+        }
+        for id in cluster.ids() {
+            // The failing disk may have ended its node during the restart above. The next step restarts it.
+            if cluster.disk_fault != Some(DiskFault::IoErrors(id)) {
+                assert_eq!(cluster.failure(id), None, "node {id} has a fatal error");
+            }
+        }
+    }
+
+    /// `fsync` survives a power cut on every machine, `auto` on one at a time, and `buffered` on none.
+    async fn cut_power_if_survivable(&mut self, cluster: &mut Cluster, node: i32) {
         let is_survivable = match self.durability {
             "fsync" => true,
-            "auto" => *self.damaged.get_or_insert(node) == node,
+            "auto" => *self.node_with_data_loss.get_or_insert(node) == node,
             _ => false,
         };
         if is_survivable {
@@ -115,26 +213,64 @@ impl Faults {
         }
     }
 
+    /// Starts or cancels the reassignment of a random partition, without waiting for the response.
     fn reassign(&self, cluster: &Cluster) {
-        let (client, mut nodes) = (cluster.client(), cluster.ids());
-        fastrand::shuffle(&mut nodes);
-        nodes.truncate(fastrand::usize(if self.wipes { 2 } else { 1 }..=3));
-        let topics = [&TOPICS[..], &["__consumer_offsets", "__transaction_state"]].concat();
-        let (topic, cancels) = (topics[fastrand::usize(..topics.len())], fastrand::u8(..6) == 0);
-        tracing::info!("--- move {topic} to {nodes:?}, or cancel: {cancels}");
-        tokio::task::spawn_local(
-            async move { client.reassign(topic, (!cancels).then_some(&nodes[..])).await },
-        );
+        let mut replicas = cluster.ids();
+        fastrand::shuffle(&mut replicas);
+        let fewest_replicas = if self.replaces_disks { 2 } else { 1 };
+        replicas.truncate(fastrand::usize(fewest_replicas..=3));
+        let partition = choose_partition();
+        let cancels = fastrand::u8(..6) == 0;
+        tracing::info!("--- reassign {partition} to {replicas:?}, or cancel: {cancels}");
+        let client = cluster.client();
+        tokio::task::spawn_local(async move {
+            client.reassign(partition, (!cancels).then_some(&replicas[..])).await
+        });
     }
 }
 
-/// Leaders and the controller are hit more often than their share.
-fn victim(cluster: &Cluster) -> i32 {
-    let (ids, image) = (cluster.ids(), cluster.image());
-    let aimed = match fastrand::u8(..4) {
+fn cut_link(cluster: &Cluster, from: i32, to: i32) {
+    if from == to {
+        return;
+    }
+    tracing::info!("--- cut between {from} and {to}");
+    let mut network = cluster.network.lock();
+    network.cut.insert((from, to));
+    if fastrand::bool() {
+        network.cut.insert((to, from));
+    }
+}
+
+fn choose<T: Copy>(options: &[T]) -> T {
+    options[fastrand::usize(..options.len())]
+}
+
+fn choose_kind() -> FaultKind {
+    let kinds: Vec<_> =
+        WEIGHTS.iter().flat_map(|&(kind, weight)| std::iter::repeat_n(kind, weight)).collect();
+    choose(&kinds)
+}
+
+/// A partition of the workload's topics, or the only partition of an internal topic.
+fn choose_partition() -> PartitionId {
+    if fastrand::u8(..3) == 0 {
+        PartitionId { topic: choose(&[CONSUMER_OFFSETS, TRANSACTION_STATE]), index: 0 }
+    } else {
+        PartitionId { topic: choose(&TOPICS), index: fastrand::i32(0..PARTITIONS_PER_TOPIC) }
+    }
+}
+
+/// Leaders, coordinators and the active controller are chosen more often than other nodes.
+fn choose_victim(cluster: &Cluster) -> i32 {
+    let ids = cluster.ids();
+    let image = cluster.image();
+    let preferred = match fastrand::u8(..4) {
         0 => cluster.controller(),
-        1 | 2 => image.partition(TOPICS[fastrand::usize(..TOPICS.len())], 0).map(|state| state.leader.0),
+        1 | 2 => {
+            let partition = choose_partition();
+            image.partition(partition.topic, partition.index).map(|state| state.leader.0)
+        }
         _ => None,
     };
-    aimed.filter(|id| ids.contains(id)).unwrap_or_else(|| ids[fastrand::usize(..ids.len())])
+    preferred.filter(|id| ids.contains(id)).unwrap_or_else(|| choose(&ids))
 }

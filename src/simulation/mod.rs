@@ -1,28 +1,44 @@
-//! A cluster of real nodes on simulated disks, a simulated network and a simulated clock.
+//! Tests a cluster of real nodes on simulated disks, a simulated network and a simulated clock.
 //!
-//! Only the sockets are left out. One seed decides every delay, fault and random id, so a failure replays.
+//! Only the sockets are left out. One seed decides every delay, fault and random id, so a failure replays
+//! exactly. This file holds the seeded tests: `workload` runs clients, `faults` injects random faults, and
+//! `audit` checks the cluster against what the clients were told. `scenarios` holds the scripted tests.
 
 mod audit;
+mod batches;
 mod client;
 mod cluster;
 mod copies;
+mod disk_faults;
 mod faults;
+mod full_disk;
+mod history;
 mod network;
+mod progress;
 mod scenarios;
+mod seeds;
+mod topics;
 mod workload;
 
 use std::panic::catch_unwind;
 use std::time::Duration;
 
-use self::audit::Audit;
+use self::audit::{Audit, BROKEN_GUARANTEE};
 use self::cluster::Cluster;
-use self::faults::Faults;
+use self::faults::FaultInjector;
+use self::history::History;
+use self::progress::Progress;
+use self::seeds::run_seed;
 use self::workload::Workload;
 use crate::platform::sim::{self, Bug};
 
-const FAULTY_TIME: Duration = Duration::from_secs(30);
+/// For how long a run injects faults, in simulated time.
+const FAULT_PHASE: Duration = Duration::from_secs(30);
+/// How many seeds run by default. Together they must exercise everything that the audit checks.
+const DEFAULT_SEED_COUNT: u64 = 20;
 
-/// Short enough for much to happen, and small enough for snapshots, rolls and compaction to be part of it.
+/// The timeouts are short, so that one run sees many failovers and rebalances. The intervals and sizes are
+/// small, so that it also sees metadata snapshots, segment rolls, retention and compaction.
 const SETTINGS: &[(&str, &str)] = &[
     ("broker.heartbeat.interval.ms", "500"),
     ("broker.session.timeout.ms", "3000"),
@@ -32,52 +48,81 @@ const SETTINGS: &[(&str, &str)] = &[
     ("log.flush.offset.checkpoint.interval.ms", "5000"),
     ("log.roll.ms", "4000"),
     ("log.index.interval.bytes", "300"),
+    ("log.retention.check.interval.ms", "2000"),
     ("log.cleaner.backoff.ms", "3000"),
     ("log.cleaner.min.cleanable.ratio", "0.1"),
+    ("group.min.session.timeout.ms", "1000"),
+    ("group.consumer.min.session.timeout.ms", "1000"),
+    ("group.consumer.session.timeout.ms", "4000"),
+    ("group.consumer.min.heartbeat.interval.ms", "500"),
+    ("group.consumer.heartbeat.interval.ms", "500"),
 ];
 
-/// Runs clients through faults, lets the cluster recover, and audits it. Returns what the clients saw.
-fn run(seed: u64, bug: Option<Bug>) -> workload::History {
+/// The result of a run that has passed the audit.
+#[derive(Debug, PartialEq, Eq)]
+struct RunReport {
+    history: History,
+    progress: Progress,
+}
+
+/// Runs the clients through random faults, lets the cluster recover, and audits it. Any failure is a panic.
+fn run(seed: u64, bug: Option<Bug>) -> RunReport {
     sim::run(seed, bug, async {
         let durability = ["auto", "auto", "auto", "fsync", "buffered"][fastrand::usize(..5)];
         tracing::info!("--- log.durability={durability}");
         let mut cluster = Cluster::new(3, 1, &[SETTINGS, &[("log.durability", durability)]].concat());
         cluster.start_all().await;
-        let (workload, mut audit) = (Workload::start(&cluster).await, Audit::default());
-        let mut faults = Faults::new(durability);
+        let workload = Workload::start(&cluster).await;
+        let mut audit = Audit::default();
+        let mut faults = FaultInjector::new(durability);
+
         let began = tokio::time::Instant::now();
-        while began.elapsed() < FAULTY_TIME {
-            audit.check_agreement(&cluster);
-            faults.strike(&mut cluster).await;
+        while began.elapsed() < FAULT_PHASE {
+            faults.step(&mut cluster).await;
+            audit.check_invariants(&cluster, &workload.history());
         }
         cluster.end_strays();
+        cluster.repair_disk().await;
         cluster.recover().await;
+
         let history = workload.finish().await;
         cluster.until("every record is committed and every transaction over", Cluster::is_settled).await;
-        audit.check_survival(&cluster, &history);
-        history
+        let progress = audit.check_final_state(&cluster, &history);
+        RunReport { history, progress }
     })
 }
 
-fn number_from(variable: &str) -> Option<u64> {
+fn number_from_env(variable: &str) -> Option<u64> {
     std::env::var(variable).ok().map(|number| number.parse().expect("the variable holds a number"))
 }
 
-/// `OTTLA_TEST_SEEDS` says how many, `OTTLA_TEST_FIRST_SEED` from where, and `OTTLA_TEST_LOG` prints the nodes' logs.
+/// `OTTLA_TEST_SEEDS` sets the number of seeds, and `OTTLA_TEST_FIRST_SEED` the first. `OTTLA_TEST_LOG`
+/// prints the nodes' logs.
 #[test]
 fn acknowledged_records_survive_faults() {
     let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| cluster::print_logs());
-    let first = number_from("OTTLA_TEST_FIRST_SEED").unwrap_or(0);
-    let seeds = first..first + number_from("OTTLA_TEST_SEEDS").unwrap_or(20);
-    let failed: Vec<_> = seeds
-        .filter(|seed| {
-            catch_unwind(|| run(*seed, None)).inspect_err(|_| eprintln!("seed {seed} failed")).is_err()
-        })
-        .collect();
+    let first_seed = number_from_env("OTTLA_TEST_FIRST_SEED").unwrap_or(0);
+    let seed_count = number_from_env("OTTLA_TEST_SEEDS").unwrap_or(DEFAULT_SEED_COUNT);
+    let mut progress = Progress::default();
+    let mut failures = Vec::new();
+    for seed in first_seed..first_seed + seed_count {
+        match run_seed(seed, || run(seed, None)) {
+            Ok(report) => progress.merge(&report.progress),
+            Err(failure) => failures.push(failure),
+        }
+    }
+    // With `--nocapture`, this shows how much the seeds have exercised.
+    eprintln!("{progress:#?}");
     assert!(
-        failed.is_empty(),
-        "replay one of {failed:?} with OTTLA_TEST_FIRST_SEED=N OTTLA_TEST_SEEDS=1 OTTLA_TEST_LOG=1"
+        failures.is_empty(),
+        "{}\nreplay a seed with OTTLA_TEST_FIRST_SEED=N OTTLA_TEST_SEEDS=1 OTTLA_TEST_LOG=1",
+        failures.join("\n")
     );
+    // A single seed may well miss an event, so a replay of a few seeds is not held to this.
+    if seed_count >= DEFAULT_SEED_COUNT {
+        let missing = progress.missing();
+        assert!(missing.is_empty(), "in no seed did it happen that {missing:?}");
+    }
 }
 
 #[test]
@@ -87,11 +132,13 @@ fn a_seed_replays_to_the_millisecond() {
     assert_ne!(first, run(2, None));
 }
 
-/// The audit itself must notice, and not just any failure.
+/// Plants `bug` in the nodes, and requires that the audit reports a broken guarantee in one of the first 100
+/// seeds. Any other failure of a seed does not count.
 fn assert_caught(bug: Bug) {
     let is_caught = |seed| {
         let failure = catch_unwind(|| run(seed, Some(bug))).err();
-        failure.and_then(|it| it.downcast::<String>().ok()).is_some_and(|why| why.contains(audit::VERDICT))
+        let message = failure.and_then(|payload| payload.downcast::<String>().ok());
+        message.is_some_and(|message| message.contains(BROKEN_GUARANTEE))
     };
     let seed = (0..100).find(|seed| is_caught(*seed));
     eprintln!("{bug:?} is caught by seed {}", seed.expect("no seed notices the bug"));

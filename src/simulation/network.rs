@@ -18,6 +18,8 @@ use crate::config::Address;
 use crate::network::{Client, Link, Reply, Service, Transport};
 use crate::platform::sim::Host;
 use crate::platform::{Signal, Wait};
+use crate::replication::View;
+use crate::types::Id;
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
@@ -28,6 +30,18 @@ pub struct Process {
     pub host: Arc<Host>,
     pub services: Arc<Services>,
     pub ended: Arc<Signal>,
+}
+
+impl Process {
+    /// The node's current metadata image and the partitions that it hosts.
+    pub fn view(&self) -> Arc<View> {
+        self.services.replicas.view()
+    }
+
+    /// The random id that tells this process from every other process of the same node.
+    pub fn incarnation_id(&self) -> Id {
+        self.services.replicas.incarnation
+    }
 }
 
 #[derive(Default)]

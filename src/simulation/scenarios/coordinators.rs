@@ -7,7 +7,7 @@ use kafka_protocol::messages::*;
 
 use super::{TOPIC, for_seeds, running};
 use crate::protocol::{ErrorCode, text};
-use crate::simulation::client::{Client, outcome};
+use crate::simulation::client::{Client, CoordinatorKey, outcome};
 
 #[test]
 fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
@@ -19,7 +19,9 @@ fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
         let request = OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![topic]);
         let code = |response: OffsetCommitResponse| outcome(response.topics[0].partitions[0].error_code);
         client
-            .retrying(async |client| code(client.coordinated((0, "group"), 8, &request).await?))
+            .retrying(async |client| {
+                code(client.coordinated(CoordinatorKey::Group("group"), 8, &request).await?)
+            })
             .await
             .unwrap();
         let coordinator = cluster.partition("__consumer_offsets").leader.0;
@@ -45,7 +47,7 @@ fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() 
         };
         let first = init("earlier");
         let attempt = async |client: &mut Client| {
-            outcome(client.coordinated((1, "earlier"), 4, &first).await?.error_code)
+            outcome(client.coordinated(CoordinatorKey::Transaction("earlier"), 4, &first).await?.error_code)
         };
         client.retrying(attempt).await.unwrap();
         let replaced = cluster.partition("__transaction_state").leader.0;

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::{TOPIC, for_seeds, running};
+use super::{PARTITION, TOPIC, for_seeds, running};
 use crate::platform::{Disk, Now};
 use crate::quorum::QuorumError;
 use crate::records::{Builder, Header, Levels};
@@ -182,7 +182,7 @@ fn a_replica_that_missed_a_tombstone_does_not_keep_the_deleted_record() {
         let mut tombstone = Builder::new(Header::PLAIN);
         tombstone.add(Now::wall_ms(), Some(b"deleted"), None);
         let tombstone = tombstone.finish(Levels::default());
-        client.retrying(async |client| client.produce(TOPIC, &tombstone, -1).await).await.unwrap();
+        client.retrying(async |client| client.produce(PARTITION, &tombstone, -1).await).await.unwrap();
         while cluster.values(1).iter().any(|value| value != "kept") {
             sleep(Duration::from_secs(2)).await;
             client.write(TOPIC, "kept").await;

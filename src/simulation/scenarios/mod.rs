@@ -8,17 +8,25 @@ mod lineage;
 mod quorum;
 mod replication;
 
-use super::audit::committed;
+use super::audit::committed_records;
 use super::client::Client;
 use super::cluster::{Cluster, print_logs};
+use super::seeds::run_seed;
+use super::topics::PartitionId;
 use crate::platform::sim;
 use crate::types::Offset;
 
 const TOPIC: &str = "topic";
+/// The only partition of [`TOPIC`].
+const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
 
 fn for_seeds(count: u64, story: impl AsyncFn()) {
     let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| print_logs());
-    (0..count).for_each(|seed| sim::run(seed, None, story()));
+    for seed in 0..count {
+        if let Err(failure) = run_seed(seed, || sim::run(seed, None, story())) {
+            panic!("{failure}");
+        }
+    }
 }
 
 /// A healthy cluster whose topic holds the record "first".
@@ -33,10 +41,9 @@ async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Clien
 
 impl Cluster {
     fn values(&self, node: i32) -> Vec<String> {
-        committed(self.view(node).unwrap().replica(TOPIC, 0).unwrap(), Offset(0))
-            .into_values()
-            .map(|it| it.value)
-            .collect()
+        let view = self.view(node).unwrap();
+        let records = committed_records(view.replica(TOPIC, 0).unwrap(), Offset(0));
+        records.into_values().map(|record| record.contents.value.unwrap_or_default()).collect()
     }
 
     fn set(&mut self, node: i32, name: &str, value: &str) {

@@ -1,12 +1,12 @@
-//! Scenarios of the metadata quorum: forming a cluster, changing its voters, replacing their disks, and finding
-//! the active controller.
+//! Scenarios of the metadata quorum: forming a cluster, changing its voters, replacing their disks, and
+//! finding the active controller.
 
 use std::time::Duration;
 
 use kafka_protocol::messages::DescribeQuorumRequest;
 use tokio::time::sleep;
 
-use super::{TOPIC, for_seeds, running};
+use super::{PARTITION, TOPIC, for_seeds, running};
 use crate::protocol::ErrorCode;
 use crate::simulation::cluster::Cluster;
 use crate::types::NodeId;
@@ -99,7 +99,7 @@ fn one_node_grows_into_three_and_can_then_be_lost() {
         cluster.nodes.get_mut(&1).unwrap().disk = alone.nodes[&1].disk.clone();
         cluster.start_all().await;
         let mut client = cluster.client();
-        client.retrying(async |client| client.reassign(TOPIC, Some(&[1, 2, 3])).await).await.unwrap();
+        client.retrying(async |client| client.reassign(PARTITION, Some(&[1, 2, 3])).await).await.unwrap();
         cluster.settle().await;
         cluster.wipe(1);
         client.write(TOPIC, "second").await;

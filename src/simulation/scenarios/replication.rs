@@ -12,10 +12,11 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::*;
 use tokio::time::{Instant, sleep};
 
-use super::{TOPIC, for_seeds, running};
+use super::{PARTITION, TOPIC, for_seeds, running};
 use crate::protocol::{ErrorCode, text};
 use crate::records::Header;
-use crate::simulation::client::{batch, outcome};
+use crate::simulation::batches::batch;
+use crate::simulation::client::outcome;
 use crate::types::{NodeId, Producer};
 
 #[test]
@@ -65,7 +66,7 @@ fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
         let numbered = |base_sequence| {
             batch(Header { producer: Producer::new(1, 0), base_sequence, ..Header::PLAIN }, "key", "value")
         };
-        client.produce_at(2, TOPIC, &numbered(0), -1).await.unwrap();
+        client.produce_at(2, PARTITION, &numbered(0), -1).await.unwrap();
         let ask = async || {
             let partition = OffsetForLeaderPartition::default().with_leader_epoch(9);
             let topic =
@@ -82,7 +83,7 @@ fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
             [
                 outcome(ends.topics[0].partitions[0].error_code),
                 outcome(fetched.responses[0].partitions[0].error_code),
-                client.produce_at(2, TOPIC, &numbered(9), -1).await.map(drop),
+                client.produce_at(2, PARTITION, &numbered(9), -1).await.map(drop),
             ]
         };
         assert_eq!(
@@ -103,26 +104,26 @@ fn too_few_in_sync_replicas_refuse_acks_all_and_hold_back_the_rest() {
         cluster.freeze(3);
         cluster.kill(4);
         assert_eq!(
-            client.produce_at(2, TOPIC, &record("timed out"), -1).await,
+            client.produce_at(2, PARTITION, &record("timed out"), -1).await,
             Err(ErrorCode::RequestTimedOut)
         );
         client.timeout = Duration::from_secs(60);
         assert_eq!(
-            client.produce_at(2, TOPIC, &record("waited"), -1).await,
+            client.produce_at(2, PARTITION, &record("waited"), -1).await,
             Err(ErrorCode::NotEnoughReplicasAfterAppend)
         );
         assert_eq!(
-            client.produce_at(2, TOPIC, &record("refused"), -1).await,
+            client.produce_at(2, PARTITION, &record("refused"), -1).await,
             Err(ErrorCode::NotEnoughReplicas)
         );
-        assert_eq!(client.produce_at(2, TOPIC, &record("acks=1"), 1).await, Ok(3));
+        assert_eq!(client.produce_at(2, PARTITION, &record("acks=1"), 1).await, Ok(3));
         sleep(Duration::from_secs(5)).await;
         assert_eq!(cluster.values(2), ["first"]);
         cluster.heal().await;
         cluster.settle().await;
         assert_eq!(cluster.values(4), ["first", "timed out", "waited", "acks=1"]);
         assert_eq!(
-            client.produce_at(3, TOPIC, &record("misdirected"), -1).await,
+            client.produce_at(3, PARTITION, &record("misdirected"), -1).await,
             Err(ErrorCode::NotLeaderOrFollower)
         );
     });

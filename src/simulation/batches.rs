@@ -1,0 +1,64 @@
+//! Builds the record batches that the clients produce, and decodes those that they fetch and the audit reads.
+
+use crate::platform::Now;
+use crate::records::{Batch, Builder, Header, Levels};
+use crate::types::{LeaderEpoch, Offset, Outcome};
+
+/// The contents of a record, as text.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct KeyValue {
+    pub key: String,
+    /// `None` in a tombstone.
+    pub value: Option<String>,
+}
+
+impl KeyValue {
+    pub fn new(key: &str, value: &str) -> Self {
+        Self { key: key.to_owned(), value: Some(value.to_owned()) }
+    }
+}
+
+/// A record from a log. It has only fields that compaction never changes, so all replicas must agree on it.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct DecodedRecord {
+    pub offset: Offset,
+    pub leader_epoch: LeaderEpoch,
+    pub contents: KeyValue,
+    pub is_transactional: bool,
+    /// Set if the record is a transaction marker.
+    pub marker: Option<Outcome>,
+}
+
+/// A batch of `records`, all with the current time as their timestamp.
+pub fn batch_of(header: Header, records: &[KeyValue]) -> Batch {
+    let mut builder = Builder::new(header);
+    for record in records {
+        builder.add(Now::wall_ms(), Some(record.key.as_bytes()), record.value.as_deref().map(str::as_bytes));
+    }
+    builder.finish(Levels::default())
+}
+
+/// A batch of one record.
+pub fn batch(header: Header, key: &str, value: &str) -> Batch {
+    batch_of(header, &[KeyValue::new(key, value)])
+}
+
+/// The records of a batch, in offset order. Compaction may have left none.
+pub fn decode_records(batch: &Batch) -> Vec<DecodedRecord> {
+    let to_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    let marker = batch.marker().map(|marker| marker.outcome);
+    let body = batch.open_stored().unwrap();
+    let mut decoded = Vec::new();
+    for record in body.records() {
+        let record = record.unwrap();
+        let key = to_text(record.key.unwrap_or_default());
+        decoded.push(DecodedRecord {
+            offset: record.offset,
+            leader_epoch: batch.header.leader_epoch,
+            contents: KeyValue { key, value: record.value.map(to_text) },
+            is_transactional: batch.header.is_transactional(),
+            marker,
+        });
+    }
+    decoded
+}
