@@ -1,4 +1,7 @@
-//! The nodes, and what can be done to them.
+//! The simulated cluster: its nodes, the ways to start, stop and disturb them, and the conditions that tests
+//! wait for.
+//!
+//! Node `N` runs on machine `N`, whose host name is `nN`. A node keeps its disk from one process to the next.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -23,22 +26,29 @@ use crate::platform::{Meter, Signal, SimDisk};
 use crate::quorum::Quorum;
 use crate::replication::View;
 
+/// How long [`SimCluster::wait_until`] waits, in simulated time.
 const PATIENCE: Duration = Duration::from_secs(120);
 
+/// The nodes of one test, and the network between them. Dropping it kills every process.
 pub struct Cluster {
     pub network: Arc<Mutex<Network>>,
+    /// Every node by its id, whether or not it runs.
     pub nodes: BTreeMap<i32, Node>,
     /// The free space on each node's machine, by node id.
     pub space_limits: BTreeMap<i32, SpaceLimit>,
+    /// The disk fault that has not been repaired yet, if any.
     pub disk_fault: Option<DiskFault>,
 }
 
+/// What a node keeps while no process runs. A clone shares the disk with the original.
 #[derive(Clone)]
 pub struct Node {
     pub settings: BTreeMap<String, String>,
     pub disk: SimDisk,
 }
 
+/// Prints the nodes' logs on this thread, with the simulated time and the machine, until the guard is
+/// dropped.
 pub fn print_logs() -> tracing::subscriber::DefaultGuard {
     let timer: fn(&mut Writer<'_>) -> std::fmt::Result = |writer| {
         write!(writer, "{:7.3} n{}", sim::elapsed().unwrap_or_default().as_secs_f64(), sim::host_name())
@@ -56,26 +66,28 @@ pub fn is_fully_replicated(state: &PartitionState) -> bool {
 }
 
 impl Cluster {
-    /// Nodes with both roles, and then some that are only brokers. None runs yet.
+    /// A cluster in which no node runs yet. The first `voters` nodes are both controller and broker, and the
+    /// next `brokers` nodes are only brokers. `settings` apply to every node, and override the ones made
+    /// here.
     pub fn new(voters: i32, brokers: i32, settings: &[(&str, &str)]) -> Self {
-        let list =
+        let quorum_voters =
             (1..=voters).map(|id| format!("{id}@n{id}:{CONTROLLER_PORT}")).collect::<Vec<_>>().join(",");
         let node = |id: i32| {
-            let (roles, controller) = match id <= voters {
+            let (roles, controller_listener) = match id <= voters {
                 true => ("broker,controller", format!(",CONTROLLER://n{id}:{CONTROLLER_PORT}")),
                 false => ("broker", String::new()),
             };
-            let own = [
+            let base_settings = [
                 ("node.id", &*id.to_string()),
                 ("process.roles", roles),
-                ("listeners", &format!("PLAINTEXT://n{id}:{CLIENT_PORT}{controller}")),
+                ("listeners", &format!("PLAINTEXT://n{id}:{CLIENT_PORT}{controller_listener}")),
                 ("controller.listener.names", "CONTROLLER"),
-                ("controller.quorum.voters", &list),
+                ("controller.quorum.voters", &quorum_voters),
                 ("offsets.topic.num.partitions", "1"),
                 ("transaction.state.log.num.partitions", "1"),
             ]
             .map(|(name, value)| (name.to_owned(), value.to_owned()));
-            let settings = own
+            let settings = base_settings
                 .into_iter()
                 .chain(settings.iter().map(|(name, value)| (name.to_string(), value.to_string())));
             (id, Node { settings: settings.collect(), disk: SimDisk::new() })
@@ -93,6 +105,7 @@ impl Cluster {
         self.nodes.keys().copied().collect()
     }
 
+    /// A new client, with every node as a bootstrap server. No cut between the nodes affects it.
     pub fn client(&self) -> Client {
         Client::new(
             Dialer { network: self.network.clone(), from: OUTSIDE, ended: Arc::default() },
@@ -100,10 +113,12 @@ impl Cluster {
         )
     }
 
+    /// The process on machine `id`, if one runs. A frozen process counts as running.
     pub fn process(&self, id: i32) -> Option<Arc<Process>> {
         self.network.lock().running.get(&id).cloned()
     }
 
+    /// The metadata image and the hosted partitions of the process on machine `id`, if one runs.
     pub fn view(&self, id: i32) -> Option<Arc<View>> {
         self.process(id).map(|process| process.services.replicas.view())
     }
@@ -113,11 +128,12 @@ impl Cluster {
         self.view(id).map_or(0, |view| view.health().1)
     }
 
+    /// The node's side of the metadata quorum. `None` unless the node runs and has the controller role.
     pub fn quorum(&self, id: i32) -> Option<Arc<Quorum>> {
         Some(self.process(id)?.services.membership.controller.as_ref()?.quorum.clone())
     }
 
-    /// The active controller with the latest term.
+    /// The id of the active controller. If several nodes claim that role, the one with the latest term wins.
     pub fn controller(&self) -> Option<i32> {
         self.ids()
             .into_iter()
@@ -126,7 +142,7 @@ impl Cluster {
             .map(|(_, id)| id)
     }
 
-    /// The latest that any node has.
+    /// The newest metadata image that any running node has applied. It is empty if there is none.
     pub fn image(&self) -> Arc<Image> {
         self.ids()
             .into_iter()
@@ -135,22 +151,24 @@ impl Cluster {
             .unwrap_or_default()
     }
 
+    /// The state of the topic's partition 0 in the newest metadata image.
     pub fn partition(&self, topic: &str) -> PartitionState {
         self.image().topics[topic].partitions[0].clone()
     }
 
-    /// Does nothing if the node runs.
+    /// Starts the node unless it runs already. Returns without waiting for the node to register.
     pub async fn start(&self, id: i32) {
         self.start_on(id, &self.nodes[&id]).await;
     }
 
-    /// Starts a node on the machine `id`, which need not be the node's own.
+    /// Starts `node` on machine `id`, which need not be the node's own, unless a process runs there already.
     pub async fn start_on(&self, id: i32, node: &Node) {
         if self.process(id).is_some() {
             return;
         }
         tracing::info!("--- start {id}");
-        let (host, ended) = (Host::new(id), Arc::<Signal>::default());
+        let host = Host::new(id);
+        let ended = Arc::<Signal>::default();
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
@@ -173,11 +191,13 @@ impl Cluster {
         network.running.insert(id, Arc::new(Process { host, services, ended }));
     }
 
+    /// Restores the network, starts every node, and waits until the cluster is healthy.
     pub async fn start_all(&self) {
         self.heal().await;
         self.until("the cluster has formed", Self::is_healthy).await;
     }
 
+    /// Ends the process as SIGKILL does. Its unsynced writes survive in the page cache.
     pub fn kill(&mut self, id: i32) {
         let process = self.network.lock().running.remove(&id);
         if let Some(process) = process {
@@ -189,6 +209,8 @@ impl Cluster {
         }
     }
 
+    /// Kills the node and silences its machine until the next start. `seed` decides which unsynced writes are
+    /// lost or torn, and 0 loses all of them.
     pub fn cut_power(&mut self, id: i32, seed: u64) {
         self.kill(id);
         tracing::info!("--- cut the power of {id}");
@@ -196,6 +218,7 @@ impl Cluster {
         self.replace_disk(id, |disk| disk.after_power_cut(seed));
     }
 
+    /// Kills the node, and gives it an empty disk.
     pub fn wipe(&mut self, id: i32) {
         self.kill(id);
         tracing::info!("--- wipe {id}");
@@ -208,7 +231,7 @@ impl Cluster {
         }
     }
 
-    /// As on SIGTERM.
+    /// Performs a controlled shutdown, as SIGTERM does. Every log must be synced unless the disk has a fault.
     pub async fn stop(&mut self, id: i32) {
         let Some(process) = self.process(id) else { return };
         tracing::info!("--- stop {id}");
@@ -223,6 +246,7 @@ impl Cluster {
         self.kill(id);
     }
 
+    /// Suspends the process as SIGSTOP does. Its connections stay open, and their requests wait.
     pub fn freeze(&self, id: i32) {
         tracing::info!("--- freeze {id}");
         self.process(id).inspect(|process| process.host.freeze());
@@ -235,14 +259,16 @@ impl Cluster {
         self.network.lock().cut.extend(others.flat_map(|other| [(id, other), (other, id)]));
     }
 
+    /// Ends all cuts and the jitter, and resumes every frozen process.
     pub fn mend_network(&self) {
-        tracing::info!("--- mend the network, and thaw");
+        tracing::info!("--- restore the network, and resume frozen nodes");
         let mut network = self.network.lock();
         network.cut.clear();
         network.jitter_ms = 0;
         network.running.values().for_each(|process| process.host.thaw());
     }
 
+    /// Restores the network, and starts every node that does not run. It does not repair a disk fault.
     pub async fn heal(&self) {
         self.mend_network();
         for id in self.ids() {
@@ -250,56 +276,68 @@ impl Cluster {
         }
     }
 
-    /// Heals, and waits until the cluster is healthy.
+    /// Heals the cluster and waits until it is healthy, restarting each node that finds its disk outdated.
     pub async fn recover(&mut self) {
         self.heal().await;
         while !self.is_healthy() {
-            self.until("the cluster has recovered", |it| it.is_healthy() || it.outdated().is_some()).await;
+            let is_healthy_or_outdated =
+                |cluster: &Self| cluster.is_healthy() || cluster.outdated().is_some();
+            self.until("the cluster has recovered", is_healthy_or_outdated).await;
             self.restart_outdated().await;
         }
     }
 
-    /// Why the node would exit.
+    /// The error with which a real node would exit. A simulated process runs on until a test ends it.
     pub fn failure(&self, id: i32) -> Option<String> {
         self.process(id)?.services.membership.contacts.fatal.borrow().as_ref().map(ToString::to_string)
     }
 
-    /// Every node serves from the same image, every listed voter votes, and every replica is in sync.
+    /// Whether every broker is unfenced and has the active controller's image, every node in
+    /// `controller.quorum.voters` is a voter and has caught up, and every partition is fully replicated.
     pub fn is_healthy(&self) -> bool {
         let Some(quorum) = self.controller().and_then(|id| self.quorum(id)) else { return false };
-        let (image, members) = (quorum.image(), quorum.progress());
-        let is_well = |id| {
-            let votes = |own: Arc<Quorum>| {
-                members
-                    .iter()
-                    .any(|it| it.member == own.member && it.is_voter && it.end >= quorum.committed_end())
+        let image = quorum.image();
+        let members = quorum.progress();
+        let is_node_healthy = |id| {
+            let is_caught_up_voter = |node_quorum: Arc<Quorum>| {
+                members.iter().any(|it| {
+                    it.member == node_quorum.member && it.is_voter && it.end >= quorum.committed_end()
+                })
             };
             let is_listed = self.nodes[&id].settings["controller.quorum.voters"].contains(&format!("{id}@"));
             self.view(id).is_some_and(|view| view.is_active() && view.image.index == image.index)
-                && (!is_listed || self.quorum(id).is_some_and(votes))
+                && (!is_listed || self.quorum(id).is_some_and(is_caught_up_voter))
         };
         let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
-        self.ids().into_iter().all(is_well)
+        self.ids().into_iter().all(is_node_healthy)
             && quorum.membership().get_joint_config().len() == 1
             && partitions.all(is_fully_replicated)
     }
 
-    /// Also, every replica knows that all it holds is committed, and no transaction is open.
+    /// Whether the cluster is healthy and idle: the replicas of each partition have the same log end offset,
+    /// and on each the last stable offset has reached it. So every record is committed, and no transaction is
+    /// open.
     pub fn is_settled(&self) -> bool {
         let views: Vec<_> = self.ids().into_iter().filter_map(|id| self.view(id)).collect();
-        let mut ends = BTreeMap::new();
+        let mut log_end_offsets = BTreeMap::new();
         self.is_healthy()
             && views.iter().flat_map(|view| view.partitions()).all(|partition| {
                 let bounds = partition.log.bounds().unwrap();
                 bounds.last_stable == bounds.end
-                    && *ends.entry(&partition.name).or_insert(bounds.end) == bounds.end
+                    && *log_end_offsets.entry(&partition.name).or_insert(bounds.end) == bounds.end
             })
     }
 
-    pub async fn until(&self, what: &str, holds: impl Fn(&Self) -> bool) {
+    /// Polls until `condition` holds. After [`WAIT_TIMEOUT`] it panics with `description` and each node's
+    /// state.
+    pub async fn until(&self, description: &str, condition: impl Fn(&Self) -> bool) {
         let began = Instant::now();
-        while !holds(self) {
-            assert!(began.elapsed() < PATIENCE, "it never came about that {what}:\n{}", self.describe());
+        while !condition(self) {
+            assert!(
+                began.elapsed() < PATIENCE,
+                "timed out waiting until {description}:\n{}",
+                self.describe()
+            );
             sleep(Duration::from_millis(50)).await;
         }
     }
@@ -308,7 +346,7 @@ impl Cluster {
         let mut lines = vec![format!("controller {:?}", self.controller())];
         for (id, view) in self.ids().into_iter().filter_map(|id| Some((id, self.view(id)?))) {
             lines.push(format!(
-                "node {id}: image {}, active {}, failure {:?}",
+                "node {id}: image {}, unfenced {}, fatal error {:?}",
                 view.image.index,
                 view.is_active(),
                 self.failure(id)
@@ -324,7 +362,7 @@ impl Cluster {
 }
 
 impl Drop for Cluster {
-    /// The network and the nodes hold each other.
+    /// The network and the processes hold references to each other, so they would leak unless killed here.
     fn drop(&mut self) {
         let running = std::mem::take(&mut self.network.lock().running);
         running.values().for_each(|process| process.host.kill());

@@ -1,6 +1,7 @@
-//! A network that delays, reorders and loses requests and responses. Host `nN` is node `N`.
+//! A simulated network that delays, reorders and loses requests and responses. Host `nN` is machine `N`.
 //!
-//! A request travels on its own, so it can arrive after its sender has given up or died.
+//! Each request travels in a task of its own, so it can arrive after its sender has timed out or died. No
+//! request is ever delivered twice.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, ErrorKind};
@@ -23,12 +24,15 @@ use crate::types::Id;
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
-/// Where the clients are.
+/// The machine on which the clients run.
 pub const OUTSIDE: i32 = 0;
 
+/// One run of a node, from its start until it is killed.
 pub struct Process {
+    /// Owns the tasks of the process, and can freeze or kill them.
     pub host: Arc<Host>,
     pub services: Arc<Services>,
+    /// Raised when the process is killed.
     pub ended: Arc<Signal>,
 }
 
@@ -44,37 +48,44 @@ impl Process {
     }
 }
 
+/// The machines that run a process, and the faults of the network between them.
 #[derive(Default)]
 pub struct Network {
+    /// The process on each machine.
     pub running: BTreeMap<i32, Arc<Process>>,
-    /// These machines answer nothing, where a dead process would be seen to refuse.
+    /// The machines without power. They are silent, whereas a machine whose process has died refuses
+    /// connections.
     pub powerless: BTreeSet<i32>,
-    /// The names of these do not resolve.
+    /// The machines whose host names do not resolve.
     pub unnamed: BTreeSet<i32>,
-    /// From, and to.
+    /// The directions in which no message passes, each as the sending and the receiving machine.
     pub cut: BTreeSet<(i32, i32)>,
-    /// One message in ten takes up to this much longer, and one in a hundred of those is lost.
+    /// Unless this is zero, one message in ten takes up to this long, and one in a hundred of those is lost.
     pub jitter_ms: u64,
 }
 
+/// Opens connections for one process or client, in place of TCP.
 #[derive(Clone)]
 pub struct Dialer {
     pub network: Arc<Mutex<Network>>,
+    /// The machine from which the connections are opened.
     pub from: i32,
-    /// Raised when its process ends, which closes its sockets.
+    /// Raised when the process that opened the connections ends, which closes all of them.
     pub ended: Arc<Signal>,
 }
 
+/// A connection from a machine to one particular process on machine `to`.
 #[derive(Clone)]
 struct Connection {
     dialer: Dialer,
     to: i32,
-    /// Gone once it has ended.
+    /// The process that accepted the connection. Once it has ended, requests get a connection reset.
     process: Weak<Process>,
+    /// The accepting process's state for this connection.
     client: Arc<Client>,
 }
 
-/// The dialer's end.
+/// The end of a connection that its opener holds. Dropping the sender with it closes the connection.
 struct Socket(Connection, oneshot::Sender<()>);
 
 impl std::fmt::Debug for Dialer {
@@ -90,7 +101,8 @@ impl std::fmt::Debug for Socket {
 }
 
 impl Dialer {
-    /// Returns whether the message arrives. One that meets a cut is sent again for a while, as TCP would.
+    /// Waits for one message to travel, and returns whether it arrived. A message that meets a cut or a
+    /// machine without power is sent again with backoff for several seconds, as TCP would do.
     async fn travel(&self, from: i32, to: i32) -> bool {
         let jitter_ms = self.network.lock().jitter_ms;
         let is_slow = jitter_ms > 0 && from != to && fastrand::u8(..10) == 0;
@@ -110,6 +122,7 @@ impl Dialer {
         false
     }
 
+    /// Never returns if the message is lost, so the caller needs a timeout.
     async fn travel_or_hang(&self, from: i32, to: i32) {
         if !self.travel(from, to).await {
             std::future::pending().await
@@ -126,8 +139,8 @@ impl Transport for Dialer {
             let process = self.network.lock().running.get(&to).cloned();
             self.travel_or_hang(to, self.from).await;
             let listener = if address.port == CONTROLLER_PORT { "CONTROLLER" } else { "PLAINTEXT" };
-            let listens = |it: &Arc<Process>| {
-                address.port == CLIENT_PORT || it.services.config.cluster.listener.is_some()
+            let listens = |process: &Arc<Process>| {
+                address.port == CLIENT_PORT || process.services.config.cluster.listener.is_some()
             };
             let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
             let client = Arc::new(Client::new(
@@ -146,7 +159,8 @@ impl Transport for Dialer {
 }
 
 impl Connection {
-    /// `None` if nothing comes back.
+    /// Carries a request to the process, and its response or a connection reset back. Returns `None` if the
+    /// network loses either message.
     async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
         let Self { dialer, to, process, client } = self;
         dialer.travel(dialer.from, to).await.then_some(())?;
@@ -155,6 +169,8 @@ impl Connection {
         dialer.travel(to, dialer.from).await.then(|| response.ok_or(ErrorKind::ConnectionReset.into()))
     }
 
+    /// Once the opener has dropped the connection or died, tells the accepting process, if the network
+    /// allows.
     async fn close_after(self, dropped: oneshot::Receiver<()>) {
         tokio::select! {
             _ = dropped => {}
@@ -167,6 +183,8 @@ impl Connection {
     }
 }
 
+/// Handles one request as a node's listener would, and returns the response without its length. Returns
+/// `None`, which resets the connection, if the records of a Fetch response can no longer be read.
 async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> Option<Bytes> {
     if client.advertised.port == CLIENT_PORT && services.replicas.view().broker_epoch.is_none() {
         services.ready().await;
@@ -180,6 +198,8 @@ async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> 
             Reply::Close(why) | Reply::Last(_, why) => panic!("a connection is closed because {why}"),
         }
     };
+    // The socket would send the records straight from their files. Copy them in, last first, so that the
+    // earlier positions stay valid.
     for (at, slice) in response.slices.iter().rev() {
         response.bytes.splice(at..at, slice.to_vec(Wait::Allowed).ok()?);
     }

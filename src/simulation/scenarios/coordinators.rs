@@ -10,17 +10,18 @@ use crate::protocol::{ErrorCode, text};
 use crate::simulation::client::{Client, CoordinatorKey, outcome};
 
 #[test]
-fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
+fn a_coordinator_that_cannot_commit_returns_not_coordinator_in_time() {
     for_seeds(1, async || {
         let (cluster, mut client) = running(3, 0, &[]).await;
         let topic = OffsetCommitRequestTopic::default()
             .with_name(text(TOPIC))
             .with_partitions(vec![Default::default()]);
         let request = OffsetCommitRequest::default().with_group_id(text("group")).with_topics(vec![topic]);
-        let code = |response: OffsetCommitResponse| outcome(response.topics[0].partitions[0].error_code);
+        let commit_result =
+            |response: OffsetCommitResponse| outcome(response.topics[0].partitions[0].error_code);
         client
             .retrying(async |client| {
-                code(client.coordinated(CoordinatorKey::Group("group"), 8, &request).await?)
+                commit_result(client.coordinated(CoordinatorKey::Group("group"), 8, &request).await?)
             })
             .await
             .unwrap();
@@ -29,7 +30,7 @@ fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
         client.timeout = Duration::from_secs(6);
         for _ in 0..3 {
             assert_eq!(
-                client.call(coordinator, 8, &request).await.and_then(code),
+                client.call(coordinator, 8, &request).await.and_then(commit_result),
                 Err(ErrorCode::NotCoordinator)
             );
         }
@@ -37,7 +38,7 @@ fn a_coordinator_that_cannot_commit_sends_its_client_away_in_time() {
 }
 
 #[test]
-fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() {
+fn a_replaced_coordinator_does_not_fence_a_producer_that_its_successor_knows() {
     for_seeds(1, async || {
         let (cluster, mut client) = running(3, 0, &[]).await;
         let init = |id| {
@@ -45,15 +46,25 @@ fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() 
                 .with_transactional_id(Some(text(id)))
                 .with_transaction_timeout_ms(60_000)
         };
-        let first = init("earlier");
+        let first_request = init("earlier");
         let attempt = async |client: &mut Client| {
-            outcome(client.coordinated(CoordinatorKey::Transaction("earlier"), 4, &first).await?.error_code)
+            outcome(
+                client
+                    .coordinated(CoordinatorKey::Transaction("earlier"), 4, &first_request)
+                    .await?
+                    .error_code,
+            )
         };
         client.retrying(attempt).await.unwrap();
         let replaced = cluster.partition("__transaction_state").leader.0;
         cluster.isolate(replaced);
-        cluster.until("it is replaced", |it| it.partition("__transaction_state").leader.0 != replaced).await;
-        // The replaced one must not be asked, or a write of its own would hold its answers back.
+        cluster
+            .until("another broker is the coordinator", |it| {
+                it.partition("__transaction_state").leader.0 != replaced
+            })
+            .await;
+        // Send this straight to the new coordinator. If the replaced one got it, the record that it cannot
+        // commit would hold back all of its later responses, and the test would pass for the wrong reason.
         let attempt = async |client: &mut Client| {
             let response =
                 client.call(cluster.partition("__transaction_state").leader.0, 4, &init("later")).await?;
@@ -65,7 +76,7 @@ fn a_replaced_coordinator_does_not_refuse_a_producer_that_its_successor_knows() 
             .with_producer_id(producer.producer_id)
             .with_group_id(text("group"));
         client.timeout = Duration::from_secs(6);
-        let answer = client.call(replaced, 3, &request).await.and_then(|it| outcome(it.error_code));
-        assert_eq!(answer, Err(ErrorCode::NotCoordinator));
+        let result = client.call(replaced, 3, &request).await.and_then(|it| outcome(it.error_code));
+        assert_eq!(result, Err(ErrorCode::NotCoordinator));
     });
 }

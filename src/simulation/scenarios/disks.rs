@@ -1,4 +1,5 @@
-//! Stories of a disk that fails or rots.
+//! Scenarios of a disk that corrupts stored bytes or fails. A damaged replica is copied again from its
+//! leader, unless it is the only one in the ISR.
 
 use std::path::Path;
 use std::time::Duration;
@@ -8,6 +9,7 @@ use crate::platform::Disk;
 use crate::simulation::cluster::Cluster;
 use crate::types::{NodeId, Offset};
 
+/// The first segment of the test's partition. Its byte 66 lies inside the first record.
 const SEGMENT: &str = "/topic-0/00000000000000000000.log";
 
 #[test]
@@ -24,7 +26,7 @@ fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
             } else {
                 disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
             }
-            // The first scrub comes after a minute.
+            // A restart finds the damage at once. Otherwise the first scrub does, a minute after the start.
             tokio::time::sleep(Duration::from_secs(if restarts { 5 } else { 65 })).await;
             client.write(TOPIC, "third").await;
             cluster.settle().await;
@@ -59,7 +61,7 @@ fn the_only_in_sync_replica_keeps_its_damaged_log() {
 }
 
 #[test]
-fn replicas_that_all_find_damage_at_once_do_not_all_stay_away() {
+fn replicas_that_all_find_damage_at_once_still_get_a_leader() {
     for_seeds(3, async || {
         let (cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
         client.write(TOPIC, "second").await;
@@ -77,13 +79,13 @@ fn replicas_that_all_find_damage_at_once_do_not_all_stay_away() {
 }
 
 #[test]
-fn a_node_whose_disk_fails_during_its_start_gives_up_and_does_not_hang() {
+fn a_node_whose_disk_fails_during_its_start_exits_and_does_not_hang() {
     for_seeds(1, async || {
         let mut cluster = Cluster::new(1, 0, &[]);
-        for budget in 0..4 {
+        for good_operations in 0..4 {
             cluster.start(1).await;
-            cluster.nodes[&1].disk.fail_after(budget);
-            cluster.until("it gives up", |it| it.failure(1).is_some()).await;
+            cluster.nodes[&1].disk.fail_after(good_operations);
+            cluster.until("the node has a fatal error", |it| it.failure(1).is_some()).await;
             cluster.kill(1);
             cluster.start_all().await;
             cluster.stop(1).await;

@@ -1,4 +1,5 @@
-//! Stories of copied disks, and of replicas that were away for long.
+//! Scenarios of data that is out of date: copies of disks that are restored or started beside their nodes,
+//! and replicas that return after an unclean election or after missing a tombstone.
 
 use std::path::Path;
 use std::time::Duration;
@@ -12,16 +13,18 @@ use crate::records::{Builder, Header, Levels};
 use crate::simulation::client::Client;
 use crate::simulation::cluster::Cluster;
 use crate::simulation::copies::{DOUBLE, DRILL};
-use crate::simulation::network::Dialer;
+use crate::simulation::network::{Dialer, OUTSIDE};
 use crate::types::NodeId;
 
 impl Cluster {
+    /// Whether the node has truncated committed records, and saved them in a `-truncated` directory.
     fn has_kept_aside(&self, node: i32) -> bool {
         self.nodes[&node].disk.list(Path::new("/")).unwrap().iter().any(|name| name.ends_with("-truncated"))
     }
 
+    /// A client that has only `machines` as its bootstrap servers.
     fn client_of(&self, machines: Vec<i32>) -> Client {
-        let dialer = Dialer { network: self.network.clone(), from: 0, ended: Default::default() };
+        let dialer = Dialer { network: self.network.clone(), from: OUTSIDE, ended: Default::default() };
         Client::new(dialer, machines)
     }
 
@@ -61,8 +64,8 @@ fn a_node_that_is_started_twice_is_told_so_and_changes_nothing() {
         for id in cluster.ids() {
             cluster.start_double(&cluster.snapshot(id)).await;
         }
-        let has_given_up = |it: &Cluster| it.ids().iter().all(|id| it.failure(DOUBLE + id).is_some());
-        cluster.until("each double has given up", has_given_up).await;
+        let all_have_exited = |it: &Cluster| it.ids().iter().all(|id| it.failure(DOUBLE + id).is_some());
+        cluster.until("each double has a fatal error", all_have_exited).await;
         assert!(cluster.is_healthy() && cluster.image().index == before);
     });
 }
@@ -78,13 +81,13 @@ fn a_double_does_not_replace_a_broker_whose_heartbeats_are_late() {
         cluster.network.lock().cut.insert((1, 2));
         sleep(Duration::from_secs(6)).await;
         cluster.mend_network();
-        cluster.until("the double has given up", |it| it.failure(DOUBLE + 2).is_some()).await;
+        cluster.until("the double has a fatal error", |it| it.failure(DOUBLE + 2).is_some()).await;
         assert_eq!((registration(), cluster.failure(2)), (before, None));
     });
 }
 
 #[test]
-fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
+fn an_old_disk_counts_as_empty_even_if_it_is_the_only_one_to_return() {
     for_seeds(3, async || {
         let mut cluster = Cluster::new(1, 2, &[("min.insync.replicas", "2")]);
         cluster.start_all().await;
@@ -97,7 +100,7 @@ fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
         cluster.stop(2).await;
         cluster.put_back(&old);
         cluster.start(2).await;
-        cluster.until("the node is told", |it| it.outdated() == Some(2)).await;
+        cluster.until("node 2 finds its disk outdated", |it| it.outdated() == Some(2)).await;
         cluster.restart_outdated().await;
         sleep(Duration::from_secs(20)).await;
         cluster.recover().await;
@@ -108,7 +111,7 @@ fn an_old_disk_counts_as_blank_even_if_it_is_the_only_one_to_return() {
 
 #[test]
 fn a_voter_that_has_applied_what_the_restored_voters_lack_stops_and_keeps_it() {
-    // The new leader sends entries in the first case, and a snapshot in the second.
+    // The new quorum leader sends node 3 log entries in the first case, and a snapshot in the second.
     for (snapshot_bytes, changes_since_restore) in [("1000000", 1), ("1", 15)] {
         for_seeds(2, async || {
             let settings = [("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)];
@@ -129,7 +132,7 @@ fn a_voter_that_has_applied_what_the_restored_voters_lack_stops_and_keeps_it() {
                 cluster.client_of(vec![1, 2]).create_topic(&format!("other-{number}"), &[1], &[]).await;
             }
             cluster.mend_network();
-            cluster.until("node 3 has given up", |it| it.failure(3).is_some()).await;
+            cluster.until("node 3 has a fatal error", |it| it.failure(3).is_some()).await;
             assert_eq!(cluster.failure(3), Some(QuorumError::Diverged.to_string()));
             sleep(Duration::from_secs(5)).await;
             assert!(has_newer(&cluster));
@@ -139,7 +142,7 @@ fn a_voter_that_has_applied_what_the_restored_voters_lack_stops_and_keeps_it() {
 }
 
 #[test]
-fn an_unclean_election_keeps_the_committed_records_that_it_cuts() {
+fn an_unclean_election_keeps_the_committed_records_that_it_truncates() {
     for_seeds(1, async || {
         let cluster = &mut Cluster::new(
             1,

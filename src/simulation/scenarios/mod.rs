@@ -20,16 +20,18 @@ const TOPIC: &str = "topic";
 /// The only partition of [`TOPIC`].
 const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
 
-fn for_seeds(count: u64, story: impl AsyncFn()) {
+/// Runs `scenario` once for each seed below `count`. A failure names its seed.
+fn for_seeds(count: u64, scenario: impl AsyncFn()) {
     let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| print_logs());
     for seed in 0..count {
-        if let Err(failure) = run_seed(seed, || sim::run(seed, None, story())) {
+        if let Err(failure) = run_seed(seed, || sim::run(seed, None, scenario())) {
             panic!("{failure}");
         }
     }
 }
 
-/// A healthy cluster whose topic holds the record "first".
+/// Starts a cluster, and waits until [`TOPIC`] holds the record "first". If `replicas` is empty, the
+/// controller chooses the topic's replicas.
 async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
     let cluster = Cluster::new(voters, brokers, &[]);
     cluster.start_all().await;
@@ -40,16 +42,19 @@ async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Clien
 }
 
 impl Cluster {
+    /// The values of the committed records in the node's replica of [`PARTITION`]. A tombstone gives "".
     fn values(&self, node: i32) -> Vec<String> {
         let view = self.view(node).unwrap();
         let records = committed_records(view.replica(TOPIC, 0).unwrap(), Offset(0));
         records.into_values().map(|record| record.contents.value.unwrap_or_default()).collect()
     }
 
+    /// Changes one of the node's settings, with effect from its next start.
     fn set(&mut self, node: i32, name: &str, value: &str) {
         self.nodes.get_mut(&node).unwrap().settings.insert(name.into(), value.into());
     }
 
+    /// Waits until the cluster is healthy, and every replica has committed all records.
     async fn settle(&self) {
         self.until("the cluster has settled", Self::is_settled).await;
     }

@@ -12,7 +12,7 @@ use crate::simulation::cluster::Cluster;
 use crate::types::NodeId;
 
 #[test]
-fn a_follower_that_returns_causes_no_election() {
+fn a_quorum_follower_that_returns_causes_no_election() {
     for_seeds(3, async || {
         let (cluster, _) = running(3, 0, &[]).await;
         let leader = cluster.controller().unwrap();
@@ -25,7 +25,7 @@ fn a_follower_that_returns_causes_no_election() {
 }
 
 #[test]
-fn a_cluster_forms_only_when_every_voter_has_answered() {
+fn a_cluster_forms_only_when_every_voter_has_responded() {
     for_seeds(3, async || {
         let cluster = Cluster::new(3, 0, &[]);
         cluster.start(1).await;
@@ -36,17 +36,18 @@ fn a_cluster_forms_only_when_every_voter_has_answered() {
         sleep(Duration::from_secs(15)).await;
         assert_eq!((cluster.controller(), cluster.quorum(1).unwrap().committed_end()), (None, 0));
         cluster.network.lock().unnamed.clear();
-        // The first topic gets three replicas, however early it is asked for.
+        // The first topic gets three replicas, even if it is requested before all brokers have registered.
         cluster.client().create_topic(TOPIC, &[], &[]).await;
         assert_eq!(cluster.partition(TOPIC).replicas.len(), 3);
     });
 }
 
 #[test]
-fn two_blank_disks_neither_form_a_cluster_nor_outvote_the_third() {
+fn two_empty_disks_neither_form_a_cluster_nor_outvote_the_third() {
     for_seeds(3, async || {
         let (mut cluster, _) = running(3, 0, &[]).await;
-        let (id, disks) = (cluster.image().cluster_id, [1, 2].map(|id| cluster.nodes[&id].disk.clone()));
+        let cluster_id = cluster.image().cluster_id;
+        let old_disk = cluster.nodes[&1].disk.clone();
         cluster.kill(3);
         for id in [1, 2] {
             cluster.wipe(id);
@@ -56,18 +57,21 @@ fn two_blank_disks_neither_form_a_cluster_nor_outvote_the_third() {
             sleep(Duration::from_secs(20)).await;
             assert_eq!(cluster.controller(), None);
         }
-        // With one of the old disks back there is a majority, and the other blank one is let in.
+        // With its old disk back, node 1 forms a majority with node 3. Node 2 then joins with its empty disk.
         cluster.kill(1);
-        cluster.nodes.get_mut(&1).unwrap().disk = disks[0].after_kill();
+        cluster.nodes.get_mut(&1).unwrap().disk = old_disk.after_kill();
         cluster.heal().await;
         cluster.settle().await;
-        assert_eq!((cluster.image().cluster_id, cluster.values(2)), (id, vec!["first".into()]));
+        assert_eq!(cluster.image().cluster_id, cluster_id);
+        assert_eq!(cluster.values(2), ["first"]);
     });
 }
 
 #[test]
 fn a_node_from_another_cluster_is_refused_whatever_it_was_there() {
     for_seeds(1, async || {
+        // The disk of node `theirs`, from a cluster with `voters` voters, goes into node `ours` of this
+        // cluster.
         for (voters, theirs, ours) in [(3, 3, 3), (1, 1, 1), (3, 4, 4)] {
             let (mut other, _) = running(voters, 1, &[]).await;
             other.kill(theirs);
@@ -76,7 +80,7 @@ fn a_node_from_another_cluster_is_refused_whatever_it_was_there() {
             cluster.nodes.get_mut(&ours).unwrap().disk = other.nodes[&theirs].disk.clone();
             cluster.start(ours).await;
             cluster
-                .until("the stranger gives up", |it| {
+                .until("the node with the foreign disk has a fatal error", |it| {
                     it.failure(ours).is_some_and(|why| why.contains("another cluster"))
                 })
                 .await;
@@ -90,8 +94,8 @@ fn a_node_from_another_cluster_is_refused_whatever_it_was_there() {
 #[test]
 fn one_node_grows_into_three_and_can_then_be_lost() {
     for_seeds(5, async || {
-        let (mut alone, mut cluster) =
-            (Cluster::new(1, 0, &[("listeners", "PLAINTEXT://n1:9092")]), Cluster::new(3, 0, &[]));
+        let mut alone = Cluster::new(1, 0, &[("listeners", "PLAINTEXT://n1:9092")]);
+        let mut cluster = Cluster::new(3, 0, &[]);
         alone.start_all().await;
         alone.client().create_topic(TOPIC, &[], &[]).await;
         alone.client().write(TOPIC, "first").await;
@@ -122,7 +126,8 @@ fn with_bootstrap_servers_a_controller_votes_only_once_it_is_added() {
             Some(members.iter().filter(|it| it.is_voter).map(|it| it.member.node.0).collect::<Vec<_>>())
         };
         assert_eq!(voters(&cluster), Some(vec![1, 2, 3]));
-        let (leader, newcomer) = (cluster.controller().unwrap(), cluster.quorum(4).unwrap().member);
+        let leader = cluster.controller().unwrap();
+        let newcomer = cluster.quorum(4).unwrap().member;
         let quorum = cluster.quorum(leader).unwrap();
         quorum.add_voter(newcomer, Duration::from_secs(10)).await.unwrap();
         assert_eq!(
@@ -131,15 +136,15 @@ fn with_bootstrap_servers_a_controller_votes_only_once_it_is_added() {
         );
         quorum.remove_voter(quorum.member).await.unwrap();
         cluster
-            .until("the others go on", |it| {
+            .until("the three remaining voters have a new leader", |it| {
                 it.controller() != Some(leader) && voters(it).is_some_and(|it| it.len() == 3)
             })
             .await;
 
-        // Once it has stopped, the quorum forgets it.
+        // The removed voter stays a member while it runs. Once it has shut down, the quorum forgets it.
         cluster.stop(leader).await;
         cluster
-            .until("it is forgotten", |it| {
+            .until("the quorum has forgotten the removed voter", |it| {
                 it.controller().is_some_and(|id| it.quorum(id).unwrap().progress().len() == 3)
             })
             .await;
@@ -152,7 +157,9 @@ fn a_sole_voter_stays_in_charge_when_its_learner_is_gone() {
         let settings = [("controller.quorum.voters", ""), ("controller.quorum.bootstrap.servers", "n1:9093")];
         let mut cluster = Cluster::new(2, 0, &settings);
         cluster.start_all().await;
-        cluster.until("node 2 learns", |it| it.quorum(1).unwrap().progress().len() == 2).await;
+        cluster
+            .until("node 2 has joined as a learner", |it| it.quorum(1).unwrap().progress().len() == 2)
+            .await;
         cluster.kill(2);
         sleep(Duration::from_secs(10)).await;
         assert_eq!(cluster.controller(), Some(1));
@@ -170,23 +177,25 @@ fn a_cluster_outlives_the_disk_of_its_only_bootstrap_server() {
         let mut cluster = Cluster::new(3, 0, &settings);
         cluster.start_all().await;
         cluster
-            .until("all vote", |it| {
+            .until("all three nodes are voters", |it| {
                 it.quorum(3).unwrap().progress().iter().filter(|it| it.is_voter).count() == 3
             })
             .await;
-        let id = cluster.image().cluster_id;
+        let cluster_id = cluster.image().cluster_id;
         cluster.wipe(1);
         cluster.start(1).await;
         sleep(Duration::from_secs(20)).await;
         for node in [2, 3] {
             let view = cluster.view(node).unwrap();
-            assert_eq!((cluster.failure(node), view.image.cluster_id, view.is_active()), (None, id, true));
+            assert_eq!(cluster.failure(node), None);
+            assert_eq!(view.image.cluster_id, cluster_id);
+            assert!(view.is_active());
         }
     });
 }
 
 #[test]
-fn a_request_that_was_forwarded_to_a_frozen_controller_is_answered_by_either_survivor() {
+fn a_request_that_was_forwarded_to_a_frozen_controller_gets_a_response_from_either_survivor() {
     for_seeds(2, async || {
         let (cluster, mut client) = running(3, 0, &[]).await;
         let frozen = cluster.controller().unwrap();

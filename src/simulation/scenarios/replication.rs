@@ -26,6 +26,7 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
             ["kill", "freeze", "isolate"].into_iter().flat_map(|it| [(it, false), (it, true)])
         {
             let (mut cluster, mut client) = running(3, 0, &[]).await;
+            // The victim is the active controller itself, or else the node after it.
             let victim = (cluster.controller().unwrap() - i32::from(is_controller)) % 3 + 1;
             client.create_topic("led", &[victim, victim % 3 + 1, (victim + 1) % 3 + 1], &[]).await;
             client.timeout = Duration::from_millis(200);
@@ -44,7 +45,7 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
 }
 
 #[test]
-fn a_stop_hands_over_the_partitions_and_the_quorum_before_it_ends() {
+fn a_controlled_shutdown_hands_over_the_partitions_and_the_quorum() {
     for_seeds(5, async || {
         let (mut cluster, _) = running(3, 0, &[]).await;
         for _ in 0..3 {
@@ -53,25 +54,29 @@ fn a_stop_hands_over_the_partitions_and_the_quorum_before_it_ends() {
             assert!(!cluster.partition(TOPIC).in_sync.contains(&NodeId(stopped)));
             let ended = Instant::now();
             cluster.until("another node is the controller", |it| it.controller().is_some()).await;
-            assert!(ended.elapsed() < Duration::from_millis(500), "it took an election's timeout");
+            assert!(
+                ended.elapsed() < Duration::from_millis(500),
+                "the quorum waited for an election timeout"
+            );
             cluster.start_all().await;
         }
     });
 }
 
 #[test]
-fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
+fn a_stale_leader_returns_not_leader_for_offsets_and_sequences_that_it_lacks() {
     for_seeds(1, async || {
         let (cluster, client) = running(1, 3, &[2, 3, 4]).await;
-        let numbered = |base_sequence| {
+        let batch_with_sequence = |base_sequence| {
             batch(Header { producer: Producer::new(1, 0), base_sequence, ..Header::PLAIN }, "key", "value")
         };
-        client.produce_at(2, PARTITION, &numbered(0), -1).await.unwrap();
-        let ask = async || {
+        client.produce_at(2, PARTITION, &batch_with_sequence(0), -1).await.unwrap();
+        // Each request names a leader epoch, an offset or a sequence number that broker 2 does not have.
+        let request_unknown_positions = async || {
             let partition = OffsetForLeaderPartition::default().with_leader_epoch(9);
             let topic =
                 OffsetForLeaderTopic::default().with_topic(text(TOPIC)).with_partitions(vec![partition]);
-            let ends = client
+            let epoch_ends = client
                 .call(2, 4, &OffsetForLeaderEpochRequest::default().with_topics(vec![topic]))
                 .await
                 .unwrap();
@@ -81,23 +86,23 @@ fn a_leader_that_was_replaced_unawares_denies_no_offset_or_sequence() {
             let fetched =
                 client.call(2, 12, &FetchRequest::default().with_topics(vec![topic])).await.unwrap();
             [
-                outcome(ends.topics[0].partitions[0].error_code),
+                outcome(epoch_ends.topics[0].partitions[0].error_code),
                 outcome(fetched.responses[0].partitions[0].error_code),
-                client.produce_at(2, PARTITION, &numbered(9), -1).await.map(drop),
+                client.produce_at(2, PARTITION, &batch_with_sequence(9), -1).await.map(drop),
             ]
         };
         assert_eq!(
-            ask().await,
+            request_unknown_positions().await,
             [Ok(()), Err(ErrorCode::OffsetOutOfRange), Err(ErrorCode::OutOfOrderSequenceNumber)]
         );
         cluster.isolate(2);
-        cluster.until("another leads", |it| it.partition(TOPIC).leader != NodeId(2)).await;
-        assert_eq!(ask().await, [Err(ErrorCode::NotLeaderOrFollower); 3]);
+        cluster.until("another broker leads", |it| it.partition(TOPIC).leader != NodeId(2)).await;
+        assert_eq!(request_unknown_positions().await, [Err(ErrorCode::NotLeaderOrFollower); 3]);
     });
 }
 
 #[test]
-fn too_few_in_sync_replicas_refuse_acks_all_and_hold_back_the_rest() {
+fn an_isr_below_min_isr_rejects_acks_all_and_stops_the_high_watermark() {
     for_seeds(1, async || {
         let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
         let record = |value| batch(Header::PLAIN, value, value);
@@ -142,13 +147,13 @@ fn a_new_leader_reports_no_latest_offset_until_it_knows_what_is_committed() {
             .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
         let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
         let latest = async |version| {
-            let answer = &client.call(3, version, &request).await?.topics[0].partitions[0];
-            outcome(answer.error_code).map(|()| answer.offset)
+            let response = &client.call(3, version, &request).await?.topics[0].partitions[0];
+            outcome(response.error_code).map(|()| response.offset)
         };
-        assert_eq!(
-            (latest(4).await, latest(5).await),
-            (Err(ErrorCode::LeaderNotAvailable), Err(ErrorCode::OffsetNotAvailable))
-        );
+        // The new leader's high watermark may be below its predecessor's (KIP-207). Version 4 has no error
+        // for that.
+        assert_eq!(latest(4).await, Err(ErrorCode::LeaderNotAvailable));
+        assert_eq!(latest(5).await, Err(ErrorCode::OffsetNotAvailable));
         cluster.heal().await;
         cluster.settle().await;
         assert_eq!(latest(5).await, Ok(2));
