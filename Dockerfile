@@ -5,7 +5,8 @@ WORKDIR /src
 COPY . .
 RUN cargo rustc --release --locked --bin ottla -- -C target-feature=+crt-static
 
-# `--build-context rootfs=DIR` replaces this stage, and so both, with what docker/lay-out wrote to DIR/rootfs.
+# `--build-context rootfs=DIR` replaces this stage with what docker/lay-out wrote to DIR/rootfs. The
+# compile stage is then skipped too, because only this stage uses it.
 FROM docker.io/library/debian:bookworm-slim AS rootfs
 RUN apt-get update && apt-get install --yes --no-install-recommends bash-static busybox-static
 COPY LICENSE /src/

@@ -42,7 +42,7 @@ def librdkafka_settings() -> dict[str, str]:
 
 
 def python_settings() -> dict[str, object]:
-    """For kafka-python and aiokafka, which use the same names."""
+    """Returns the connection settings for kafka-python and aiokafka, which use the same names."""
     if LOGIN is None:
         return {"bootstrap_servers": BOOTSTRAP}
     return {

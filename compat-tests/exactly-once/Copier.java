@@ -72,11 +72,13 @@ public final class Copier implements ConsumerRebalanceListener {
       while (!inputClosed.isDone()) {
         var records = consumer.poll(Duration.ofMillis(200));
         if (records.isEmpty()) {
-          // An earlier worker may have died between its last commit and the report of it.
+          // Report the committed offsets while idle: an earlier worker may have died after its last
+          // commit and before reporting it.
           retry(() -> report(consumer.committed(consumer.assignment())));
         } else if (!copy(records)) {
           retry(producer::abortTransaction);
-          // The offsets were never committed, and whoever owns the partitions next starts there.
+          // Rewind to the aborted records. Their offsets were never committed, so a new owner of
+          // the partitions would start from them too.
           for (var partition : records.partitions()) {
             consumer.seek(partition, records.records(partition).get(0).offset());
           }
@@ -100,7 +102,8 @@ public final class Copier implements ConsumerRebalanceListener {
       }
       producer.flush();
       retry(() -> producer.sendOffsetsToTransaction(offsets, group));
-      // Stands for real work, so that even on a fast broker a kill often meets an open transaction.
+      // The pause stands for real work, so that even on a fast broker the worker is often killed
+      // inside an open transaction.
       Thread.sleep(random.nextInt(MAX_WORK_MS));
       if (doomed) {
         return false;
@@ -114,7 +117,10 @@ public final class Copier implements ConsumerRebalanceListener {
     return true;
   }
 
-  /** With a listener, partitions change hands only inside poll, between two transactions. */
+  /**
+   * Registering a listener ensures that partitions are revoked only inside poll, and so between two
+   * transactions.
+   */
   @Override
   public void onPartitionsRevoked(Collection<TopicPartition> partitions) {
     System.err.println("revoked " + partitions);
@@ -125,7 +131,10 @@ public final class Copier implements ConsumerRebalanceListener {
     System.err.println("assigned " + partitions);
   }
 
-  /** After a timeout the outcome is unknown, and only the same call may follow. */
+  /**
+   * Repeats a call until it does not time out. After a timeout the outcome is unknown, and the
+   * producer allows only the same call again.
+   */
   private static void retry(Runnable call) {
     while (true) {
       try {

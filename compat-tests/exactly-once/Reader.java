@@ -26,7 +26,8 @@ public final class Reader {
               .map(each -> new TopicPartition(each.topic(), each.partition()))
               .toList();
       consumer.assign(partitions);
-      // With no reset policy, a log that lost its end in a crash is an error.
+      // With auto.offset.reset=none, the consumer fails if a crash truncates the log below its
+      // position, instead of hiding the loss.
       partitions.forEach(partition -> consumer.seek(partition, 0));
       while (!inputClosed.isDone()) {
         printNext(consumer);

@@ -46,7 +46,8 @@ public final class SectionCounts implements StateRestoreListener {
     var pages = builder.<String, String>table("pages", Materialized.as("sections"));
     builder
         .<String, String>stream("clicks")
-        // Stands for real work, so that even on a fast broker a kill meets an open transaction.
+        // The pause stands for real work, so that even on a fast broker the application is killed
+        // inside an open transaction.
         .peek((user, page) -> LockSupport.parkNanos(WORK_PER_CLICK.toNanos()))
         .selectKey((user, page) -> page)
         .repartition(Repartitioned.numberOfPartitions(1))
@@ -54,7 +55,7 @@ public final class SectionCounts implements StateRestoreListener {
         .selectKey((page, section) -> section)
         .repartition(Repartitioned.numberOfPartitions(3))
         .groupByKey()
-        // Clicks come out of order, and none may be dropped as late.
+        // The grace period is long because clicks arrive out of order, and none may be dropped.
         .windowedBy(TimeWindows.ofSizeAndGrace(Duration.ofMinutes(1), Duration.ofDays(1)))
         .count(Materialized.as("windows"))
         .toStream()
@@ -73,7 +74,7 @@ public final class SectionCounts implements StateRestoreListener {
     settings.put("default.value.serde", Serdes.StringSerde.class);
     // Without a cache every click yields a count, so that each loss or repeat shows.
     settings.put("statestore.cache.max.bytes", "0");
-    // These three only shorten waits.
+    // These three settings only make the test faster.
     settings.put("repartition.purge.interval.ms", "1000");
     settings.put("session.timeout.ms", "6000");
     settings.put("heartbeat.interval.ms", "1000");

@@ -40,7 +40,8 @@ public final class Transactor {
     }
   }
 
-  // 4.4 wants the group's metadata to come from a consumer, and there is none here.
+  // Client 4.4 deprecates the ConsumerGroupMetadata constructor, but this program has no consumer
+  // to get the metadata from.
   @SuppressWarnings("removal")
   private static void call(KafkaProducer<String, String> producer, String[] words)
       throws ExecutionException, InterruptedException {

@@ -47,7 +47,10 @@ final class Clients {
     return new KafkaProducer<>(settings, new StringSerializer(), new StringSerializer());
   }
 
-  /** It throws if the log is cut below its position, where a default consumer would move on. */
+  /**
+   * Returns a read_committed consumer that throws if the log is truncated below its position. A
+   * default consumer would reset its offset and hide the loss.
+   */
   static KafkaConsumer<String, String> consumer(String bootstrap, String group) {
     var settings = common(bootstrap);
     settings.put("group.id", group);
@@ -75,7 +78,7 @@ final class Clients {
                     Collectors.toMap(pair -> partition(pair[0]), pair -> Long.valueOf(pair[1]))));
   }
 
-  /** Whether the input has closed, and the consumer has come to each end offset in it. */
+  /** Whether the input has closed, and the consumer has reached every end offset given there. */
   static boolean reached(
       KafkaConsumer<String, String> consumer, CompletableFuture<Map<TopicPartition, Long>> input) {
     try {

@@ -64,12 +64,16 @@ public final class Copy {
         random.nextInt(ABORT_ONE_IN) != 0);
   }
 
-  /** Resumes where the cluster says, so a wrong committed offset loses or doubles a copy. */
+  /**
+   * Seeks to the group's committed offsets. If the cluster returns a wrong offset, a record is
+   * therefore skipped or copied twice, and the checker reports it.
+   */
   private void rewind() throws InterruptedException {
     while (true) {
       try {
-        // A deposed coordinator that is cut off still answers reads, with old offsets. It cannot
-        // complete a write, so this one, to a partition that is not read, finds the current one.
+        // A former group coordinator that is cut off still serves OffsetFetch, with stale offsets,
+        // but cannot complete a commit. So commit first, for a partition that this program does not
+        // read, to make the consumer find the current coordinator.
         consumer.commitSync(Map.of(targets.get(0), new OffsetAndMetadata(0)));
         var committed = consumer.committed(Set.copyOf(sources));
         for (var source : sources) {

@@ -5,7 +5,7 @@ import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.TopicPartition;
 
-/** A producer that records all it does, and is replaced when an error leaves it unusable. */
+/** A producer that journals all it does, and is replaced when an error leaves it unusable. */
 final class Writer {
   private static final long REPLACE_BACKOFF_MS = 100;
 
@@ -31,7 +31,8 @@ final class Writer {
   void send(TopicPartition partition, String origin) {
     var value = name + "." + incarnation + ":" + ++sequence;
     var caller = Thread.currentThread();
-    // The client times a batch by the wall clock, from just after its first record gets here.
+    // The client measures delivery.timeout.ms by the wall clock, starting just after a batch's
+    // first record is passed to send. An error after this deadline is journalled as expired.
     var deadline = System.currentTimeMillis() + Clients.DELIVERY_TIMEOUT_MS;
     journal.record("send", value, partition, origin);
     producer.send(
@@ -43,7 +44,7 @@ final class Writer {
           }
           sendFailed = true;
           var uncertain = System.currentTimeMillis() >= deadline ? "expired" : "unknown";
-          // Only a record that will never be sent is refused on the caller's own thread.
+          // The callback runs on the caller's thread only for a record that will never be sent.
           var outcome = Thread.currentThread() == caller ? "failed" : uncertain;
           journal.record(outcome, value, error.getClass().getSimpleName());
         });
@@ -57,14 +58,14 @@ final class Writer {
     try {
       producer.beginTransaction();
       body.accept(producer);
-      // Otherwise an abort would drop the records before any broker had them.
+      // Flush first, or an abort would drop the records before any broker had received them.
       producer.flush();
     } catch (KafkaException | IllegalStateException error) {
       System.err.println("aborting after " + error);
       commit = false;
     }
     if (!commit || sendFailed) {
-      // No commit was asked for, so the records must stay hidden even if the abort fails.
+      // No commit was requested, so the records must stay hidden even if the abort fails.
       journal.record("end", "aborted");
       abort();
       return false;
@@ -81,7 +82,10 @@ final class Writer {
     return true;
   }
 
-  /** Once this returns, the last producer's transaction is decided. */
+  /**
+   * Replaces the producer with a new one. Once this returns, the old producer's transaction has
+   * been committed or aborted.
+   */
   void replace() throws InterruptedException {
     while (true) {
       if (producer != null) {

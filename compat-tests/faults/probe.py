@@ -2,7 +2,7 @@
 
 Usage: probe.py BOOTSTRAP PARTITION
 
-For each acknowledgement it prints when the record was sent and when the answer came, by the
+For each acknowledgement it prints when the record was sent and when the response came, by the
 system's monotonic clock. It runs until it is killed.
 """
 
@@ -28,7 +28,7 @@ IMPATIENT = {
     "retry.backoff.max.ms": 100,
     "reconnect.backoff.ms": 20,
     "reconnect.backoff.max.ms": 100,
-    # With a connection to each broker, one that still answers is always at hand.
+    # Stay connected to every broker, so that a working one can be asked for metadata at once.
     "enable.sparse.connections": False,
 }
 

@@ -20,7 +20,7 @@ ABORT_ONE_IN = 4
 
 
 class Writer:
-    """A producer that records all it does, and is replaced when an error leaves it unusable."""
+    """A producer that journals all it does, and is replaced when an error leaves it unusable."""
 
     def __init__(self, bootstrap: str, name: str, journal: Journal, transactional: bool) -> None:
         self._settings = settings(bootstrap) | {
@@ -31,7 +31,7 @@ class Writer:
         if transactional:
             self._settings |= {"transactional.id": name, "transaction.timeout.ms": 10_000}
         else:
-            # A record that expired would make librdkafka take a new epoch: see `write`.
+            # Never expire a record, because librdkafka would then bump its epoch. See `write`.
             self._settings |= {"message.timeout.ms": 0}
         self._name = name
         self._journal = journal
@@ -42,11 +42,11 @@ class Writer:
         self._producer = self._new_producer()
 
     def write(self, partition: str) -> None:
-        """Does nothing while the partition's last record is unanswered.
+        """Sends a record, unless the partition's previous record is still in flight.
 
-        With several in flight, a change of leader can leave a gap in the sequence. librdkafka
-        then takes a new epoch and sends all unanswered records again, in every partition, and no
-        broker can tell those from new ones.
+        With several in flight, a change of leader can leave a gap in the sequence numbers.
+        librdkafka then bumps its producer epoch and resends every record in flight, in every
+        partition, and no broker can tell those from new records.
         """
         try:
             self._producer.poll(0)
@@ -63,7 +63,7 @@ class Writer:
             self._producer.begin_transaction()
             for partition in partitions:
                 self._send(partition)
-            # Otherwise an abort would drop the records before any broker had them.
+            # Flush first, or an abort would drop the records before any broker had received them.
             delivered = not self._producer.flush(CALL_TIMEOUT_SECONDS) and not self._send_failed
         except KafkaException as error:
             print("giving up a transaction after", error, file=sys.stderr)
@@ -71,9 +71,10 @@ class Writer:
         if delivered:
             self._end(commit)
         else:
-            # After an abort librdkafka reuses the sequence numbers of unanswered records. If those
-            # were appended, a broker must drop their successors as duplicates. A new producer
-            # aborts the transaction too, and takes a new epoch.
+            # Replace the producer instead of aborting. After an abort, librdkafka reuses the
+            # sequence numbers of records that got no response. If those were appended, a broker
+            # must drop the next records as duplicates. A new producer aborts the transaction too,
+            # and gets a new epoch.
             self._journal.record("end", "aborted")
             self._replace("a transaction with unanswered records")
 
@@ -88,14 +89,15 @@ class Writer:
             else:
                 self._producer.abort_transaction(CALL_TIMEOUT_SECONDS)
         except KafkaException as error:
-            # If no commit was asked for, the records must stay hidden even though the abort failed.
+            # If no commit was requested, the records must stay hidden even though the abort failed.
             self._journal.record("end", "unknown" if commit else "aborted")
             self._replace(error)
             return
         self._journal.record("end", "committed" if commit else "aborted")
         if (time.monotonic() - started) * 1000 >= REQUEST_TIMEOUT_MS:
-            # Before KIP-890 one epoch spans many transactions, so an EndTxn that timed out and is
-            # still on its way would end the next one. A new epoch fences it.
+            # Before KIP-890 one producer epoch spans many transactions, so an EndTxn that timed out
+            # and is still on its way would end the next transaction. A new epoch fences that
+            # request.
             self._replace("an EndTxn that may have been sent twice")
 
     def _send(self, partition: str) -> None:

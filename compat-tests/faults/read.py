@@ -19,7 +19,7 @@ def main(bootstrap: str, name: str, path: str, partitions: str) -> None:
         "isolation.level": "read_committed",
         "enable.auto.commit": False,
         "enable.partition.eof": True,
-        # Fail if the log is cut below the position, where a default consumer would move on.
+        # Fail if the log is truncated below the position. A default consumer would hide the loss.
         "auto.offset.reset": "error",
     }
     with closing(Consumer(settings(bootstrap) | own)) as consumer:

@@ -9,7 +9,7 @@ REQUEST_TIMEOUT_MS = 2000
 
 
 def settings(bootstrap: str) -> dict[str, Any]:
-    """Timeouts are shorter than the long faults, so that a run meets retries."""
+    """Returns settings with timeouts shorter than the long faults, so that the clients retry."""
     return {
         "bootstrap.servers": bootstrap,
         "socket.timeout.ms": REQUEST_TIMEOUT_MS,

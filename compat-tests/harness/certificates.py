@@ -21,7 +21,10 @@ class Identity:
     certificate: Path
 
     def pem(self, password: str = "") -> Path:
-        """Both in one file. With a password, the key is encrypted PKCS#8."""
+        """Writes the key and the certificate to one file.
+
+        With a password, the key is encrypted PKCS#8.
+        """
         key = self.key.read_text()
         if password:
             key = call(["openssl", "pkcs8", "-topk8", "-in", self.key, f"-passout=pass:{password}"])
@@ -38,7 +41,7 @@ class Identity:
 
 class Authority:
     def __init__(self, folder: Path) -> None:
-        """Makes `folder`, whose name is also the authority's."""
+        """Creates the directory `folder`, and a certificate authority that is named after it."""
         folder.mkdir()
         self.name = folder.name
         self._folder = folder
@@ -50,11 +53,13 @@ class Authority:
     def issue(
         self, name: str, subject: str = "", hosts: str = LOOPBACK, key: tuple[str, ...] = ELLIPTIC
     ) -> Identity:
-        """For a client or a server. The subject is /CN=`name`, unless it is given."""
+        """Issues a client or server certificate. The subject defaults to /CN=`name`."""
         return self._make(name, subject or f"/CN={name}", *key, *self._signing(hosts))
 
     def keystore(self, name: str, subject: str, password: str, kind: str = "PKCS12") -> Path:
-        """As Kafka's manual makes one: keytool's key, and a chain that ends in the authority."""
+        """Creates a keystore by the steps in Kafka's manual: keytool generates the key, and then
+        imports a certificate chain that ends in this authority.
+        """
         path = self._folder / f"{name}.{kind.lower()}"
         request, chain = path.with_suffix(".csr"), path.with_suffix(".crt")
         store = ["-keystore", str(path), "-storetype", kind, "-alias", name, "-keypass", password]
@@ -66,13 +71,15 @@ class Authority:
         return path
 
     def truststore(self, password: str) -> Path:
-        """The authority's certificate, in keytool's PKCS#12."""
+        """Creates a PKCS#12 truststore with keytool that holds the authority's certificate."""
         path = self._folder / "truststore.p12"
         self.add_to(path, password)
         return path
 
     def add_to(self, store: Path, password: str) -> None:
-        """Adds the authority's certificate as a trusted entry. A missing store is made."""
+        """Adds the authority's certificate to `store` as a trusted entry, creating the store if
+        needed.
+        """
         _keytool(password, "-importcert", "-keystore", store, "-file", self.certificate)
 
     def _signing(self, hosts: str) -> list[str]:
@@ -97,7 +104,10 @@ def _keytool(password: str, *args: str | Path) -> None:
 
 @cache
 def lasting_authority() -> Authority:
-    """For brokers that outlive a check. Its files go when the run ends."""
+    """Returns the authority for brokers that several checks share.
+
+    Its files are deleted when the run ends.
+    """
     return Authority(Path(_lasting_folder().name) / "test-ca")
 
 

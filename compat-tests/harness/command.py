@@ -13,7 +13,10 @@ from harness.toolchain import ottla_binary
 
 
 def parser_for(description: str, examples: str) -> argparse.ArgumentParser:
-    """Takes names of checks, `--list` and `--ottla`. A command may add `--broker` and `--seed`."""
+    """Returns a parser for names of checks, `--list` and `--ottla`.
+
+    A command may add `--broker` and `--seed`.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("names", nargs="*", metavar="NAME", help=examples)
     parser.add_argument("--list", action="store_true", help="name the checks, and run none")
@@ -34,8 +37,8 @@ def add_broker_option(parser: argparse.ArgumentParser) -> None:
 
 
 def run_selected(options: argparse.Namespace, select: Callable[[list[str]], list[Check]]) -> int:
-    """Returns the exit status."""
-    # Unwind as on Ctrl-C, so that brokers and clients are ended.
+    """Runs or lists the checks that the command line selects, and returns the exit status."""
+    # Treat SIGTERM like Ctrl-C, so that brokers and clients are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         checks = select([name.rstrip("/") for name in options.names])

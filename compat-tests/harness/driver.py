@@ -44,7 +44,7 @@ _REFUSAL = re.compile(r"SaslAuthentication|authentication.?(failed|error)", re.I
 
 
 class Running:
-    """A driver that goes on, and reports records, until its input closes."""
+    """A driver that keeps running, and reporting records, until its input closes."""
 
     def __init__(self, process: Process) -> None:
         self.process = process
@@ -53,7 +53,10 @@ class Running:
         return _records(self.process.lines())
 
     def count(self) -> int:
-        """Cheaper than `records`, for polling."""
+        """Counts the records reported so far.
+
+        It is cheaper than `records`, so use it for polling.
+        """
         return self.process.stdout.count("record ")
 
 
@@ -83,14 +86,16 @@ class Sender:
         wait_while_running([self.process], lambda: lines <= set(self.process.lines()), what, 30)
 
     def deliver(self, topic: str, *values: str) -> None:
-        """Each value has a batch of its own."""
+        """Sends the values one at a time and awaits each acknowledgement, so each has its own
+        batch.
+        """
         for value in values:
             self.send(topic, value)
             self.wait_for(value)
 
 
 def wait_for(members: Sequence[Running], condition: Callable[[], bool], what: str) -> None:
-    """Fails at once if a member dies meanwhile."""
+    """Waits for `condition`, and fails at once if one of `members` exits meanwhile."""
     wait_while_running([member.process for member in members], condition, what)
 
 
@@ -114,7 +119,10 @@ class Driver:
         self._run("create", topic, str(partitions))
 
     def expect_refusal(self, topic: str) -> None:
-        """Tries to create the topic. Some clients never give up, so the first report is enough."""
+        """Tries to create the topic, and expects authentication to fail.
+
+        Some clients retry forever, so the driver is killed once it has reported the first failure.
+        """
         process = self._start("create", topic, "1")
 
         def reported() -> bool:
@@ -131,7 +139,7 @@ class Driver:
         self._run("produce", topic, codec, stdin="".join(lines))
 
     def load(self, topic: str, partitions: int) -> Running:
-        """The records have the client's name as their key."""
+        """Starts a steady producer, whose records have the client's name as their key."""
         return Running(self._start("load", topic, str(partitions), self.client.name))
 
     def sender(self) -> Sender:

@@ -47,7 +47,7 @@ def wait_until(condition: Callable[[], bool], what: str, seconds: float = 90) ->
 
 @contextmanager
 def time_limit(seconds: int) -> Iterator[None]:
-    """Interrupts the main thread with a Failure, wherever it is waiting."""
+    """After `seconds`, raises a Failure in the main thread, wherever that thread is waiting."""
 
     def expire(*_: object) -> NoReturn:
         raise Failure(f"not finished after {seconds} s")

@@ -27,10 +27,13 @@ EXCLUDED = {
     "TestShareGroupETL": "ShareFetch",
     "TestShareGroupOffsetsAdmin": "DescribeShareGroupOffsets",
 }
-"""Each needs the API beside it, which ottla does not advertise. No other reason belongs here."""
+"""The tests that are not run, each with the API that it needs and ottla does not advertise.
+
+No test may be excluded for any other reason.
+"""
 
 GO_TEST = ("go", "-C", CLIENTS, "test", "github.com/twmb/franz-go/pkg/kgo")
-"""The clients' go.mod pins the version."""
+"""The command that runs franz-go's tests. clients/go.mod pins the version of franz-go."""
 SECONDS = 900
 USER, PASSWORD = "franz", "franz-password"
 SETTINGS = {
@@ -42,21 +45,21 @@ SETTINGS = {
         SCRAM_256, **{f"user_{USER}": PASSWORD}
     ),
 }
-"""The SCRAM tests get a second listener. The rest use the first, in plain text."""
+"""The SCRAM tests use a second, SASL listener. All other tests use the first, in plain text."""
 LISTENERS = ("PLAINTEXT", "SASL_PLAINTEXT")
 MESSAGE = re.compile(r" +\w+_test\.go:\d+: ")
-"""Tells a test's own messages from the clients' logs."""
+"""Matches a test's own messages, as opposed to the log lines of its clients."""
 CLEANING_UP = re.compile(r": deleting (topic|group) |: unable to delete | completed in ")
 
 
 @dataclass
 class Result:
-    """Of a test or a subtest."""
+    """The outcome of a test or a subtest."""
 
     verdict: str = "unfinished"
-    """Otherwise pass, fail or skip."""
+    """One of unfinished, pass, fail and skip."""
     message: str = "no message"
-    """The last thing that it logged, apart from its cleaning up."""
+    """The last message that the test logged, other than those about cleaning up."""
 
 
 def one_node(context: Context) -> list[Broker]:
@@ -117,7 +120,8 @@ def read_results(events: Sequence[str], wanted: Sequence[str]) -> dict[str, Resu
             continue
         result, output = results[event["Test"]], event.get("Output", "")
         if event["Action"] in ("pass", "fail", "skip"):
-            # After a stale commit, a group test passes without checking its records.
+            # After a stale commit, franz-go's group test passes without checking its records. Count
+            # that as skipped.
             unchecked = event["Action"] == "pass" and "skipping validation" in result.message
             result.verdict = "skip" if unchecked else event["Action"]
         elif MESSAGE.match(output) and not CLEANING_UP.search(output):
@@ -153,7 +157,7 @@ def report(layout: str, results: dict[str, Result]) -> str:
 
 def main() -> int:
     options = _parse_arguments()
-    # Unwind as on Ctrl-C, so that brokers and tests are ended.
+    # Treat SIGTERM like Ctrl-C, so that brokers and tests are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     checks = [
         Check(f"franz-go/{layout}", partial(run_tests, layout), [wanted_tests], SECONDS + 300)

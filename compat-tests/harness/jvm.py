@@ -6,34 +6,40 @@ from pathlib import Path
 from harness import toolchain
 from harness.paths import KAFKA
 
-# A short-lived JVM spends most of its time compiling, unless told not to.
+# Limit just-in-time compilation, on which a short-lived JVM would spend most of its time.
 QUICK_JVM = ("-XX:TieredStopAtLevel=1", "-Xshare:auto", "-XX:-UseG1GC", "-XX:+UseSerialGC")
 LOG4J = f"-Dlog4j2.configurationFile={KAFKA.parent}/log4j2.properties"
 WARMUP = KAFKA.parent / "Warmup.java"
 
 
 def java(classpath: str, *, archive: bool = True) -> list[str]:
-    """The command, up to the main class. `classpath` starts with jars that include a client.
+    """Returns the java command, up to the main class.
 
-    Making an archive takes about ten seconds, which a class path that is seldom used cannot repay.
+    `classpath` must start with jars that include a Kafka client.
+
+    `archive` uses a class data sharing archive for a faster start. Building one takes about ten
+    seconds, which is not worth it for a class path that is seldom used.
     """
     flags = _flags(classpath.partition(":")[0]) if archive else QUICK_JVM
     return ["java", *flags, "-cp", classpath]
 
 
 def tool_options() -> str:
-    """KAFKA_OPTS for Kafka's tools. As one of a check's needs, it gets them ready."""
+    """Returns KAFKA_OPTS for Kafka's tools. List it in a check's `needs` to prepare them ahead."""
     return " ".join(_flags(toolchain.kafka_classpath()))
 
 
 @cache
 def _flags(jars: str) -> tuple[str, ...]:
-    # A JVM does without an archive that does not suit it, and must not say so in its output.
+    # A JVM ignores an incompatible archive. Silence its warning, which would mix with the output.
     return *QUICK_JVM, f"-XX:SharedArchiveFile={_class_archive(jars)}", "-Xlog:cds*=off"
 
 
 def _class_archive(jars: str) -> Path:
-    """The classes that the clients in `jars` load, parsed and verified. It halves a start."""
+    """Builds a class data sharing archive of the classes that the clients in `jars` load.
+
+    It halves the time that a JVM takes to start.
+    """
     library = Path(jars).parent
 
     def build(folder: Path) -> None:
@@ -47,7 +53,7 @@ def _class_archive(jars: str) -> Path:
         ]
         toolchain.call(["java", "-Xshare:dump", *files, "-cp", jars])
 
-    # An archive holds for one JVM, and for jars of unchanged times.
+    # An archive is valid only for the same JVM, and for jars with the same modification times.
     times = sorted((jar.name, jar.stat().st_mtime_ns) for jar in library.glob("*.jar"))
     version = f"{toolchain.call(['java', '--version'])}{times}"
     return toolchain.cached(f"{library.name}-archive", [WARMUP], build, version) / "classes.jsa"

@@ -16,7 +16,8 @@ from harness.toolchain import call, node_modules, python_environment
 
 
 def main() -> int:
-    # Two lanes run side by side. All that calls Maven is in one, as its repository has no locks.
+    # Two lanes of steps run in parallel. Every step that calls Maven is in the same lane, because
+    # Maven's local repository has no locks.
     lanes = (ruff, mypy, shellcheck, go, javascript), (javac, differential)
     with ThreadPoolExecutor(len(lanes)) as pool:
         results = pool.map(lambda steps: [_passes(step) for step in steps], lanes)
@@ -58,7 +59,7 @@ def go() -> None:
 
 
 def javac() -> None:
-    """The Java programs are always compiled with -Xlint:all -Werror."""
+    """Compiles the Java programs. That lints them, as they always get -Xlint:all -Werror."""
     for client in MATRIX:
         if client.name.startswith("java-"):
             client.build()
@@ -69,7 +70,7 @@ def javac() -> None:
 
 
 def javascript() -> None:
-    """Works on a copy that lies beside the installed modules, so that imports resolve."""
+    """Lints a copy of the driver beside the installed modules, so that its imports resolve."""
     modules = node_modules("kafkajs-lint", CLIENTS / "kafkajs")
     folder, tools = modules.parent, modules / ".bin"
     (folder / "driver.js").write_bytes((CLIENTS / "kafkajs" / "driver.js").read_bytes())
@@ -88,7 +89,7 @@ def differential() -> None:
 
 
 def _linters() -> Path:
-    """Includes the clients, for their type hints."""
+    """Installs the linters, and also the Python clients, whose type hints mypy needs."""
     files = COMPAT / "lint-requirements.txt", CLIENTS / "requirements.txt"
     return python_environment("linters", *files)
 

@@ -1,11 +1,11 @@
-"""How a client gets in to a SASL_SSL listener, in the terms of each kind of client."""
+"""The credentials for a SASL_SSL listener, as settings for each kind of client."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 MECHANISMS = PLAIN, SCRAM_256, SCRAM_512 = "PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"
-"""Those that take a password."""
+"""The SASL mechanisms that take a password."""
 OAUTHBEARER = "OAUTHBEARER"
 
 

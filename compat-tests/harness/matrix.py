@@ -23,12 +23,15 @@ class Client:
     name: str
     build: Callable[[], Launch]
     mechanism: str
-    """How it logs in to a secured cluster."""
+    """The SASL mechanism with which the client authenticates to a secured cluster."""
     codecs: tuple[str, ...] = CODECS
     transactions: bool = True
     consumer_protocol: bool = False
     admin: bool = True
-    """Without it, topics are created by first use, and groups cannot be listed."""
+    """Whether the client has admin calls.
+
+    If not, it relies on automatic topic creation, and cannot list groups.
+    """
     sets_timestamps: bool = True
 
 

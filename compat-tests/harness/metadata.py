@@ -1,4 +1,4 @@
-"""What a cluster says about its partitions. kcat asks, because it starts fast enough to poll."""
+"""Reads partition metadata from a cluster. It uses kcat, which starts fast enough for polling."""
 
 import json
 from collections.abc import Callable
@@ -24,12 +24,12 @@ class Partition:
         return f"{self.topic}-{self.index}"
 
     def in_sync_on(self, *node_ids: int) -> bool:
-        """Whether exactly these nodes hold it, and all of them are in the ISR."""
+        """Whether exactly these nodes are the replicas, and all of them are in the ISR."""
         return sorted(self.replicas) == sorted(self.isr) == sorted(node_ids)
 
 
 def partitions(broker: Endpoint, login: Login | None = None) -> list[Partition]:
-    """Of all topics, internal ones too."""
+    """Returns the partitions of all topics, including internal ones."""
     flags = kcat_flags(login.librdkafka_settings()) if login else []
     metadata = json.loads(call(["kcat", "-b", broker.address, *flags, "-L", "-J", "-m", "30"]))
     return [

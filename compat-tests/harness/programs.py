@@ -59,7 +59,10 @@ class Reader:
         return self.process.stdout.count("\n")
 
     def read_to_end(self) -> list[Row]:
-        """Everything it has read, by partition, and within each in the order of arrival."""
+        """Reads up to the high watermark and stops.
+
+        Returns all the records, sorted by partition and then in order of arrival.
+        """
         self.process.close_input()
         self.process.wait("the reader to reach the end, which an open transaction prevents")
         fields = (line.split(" ", 2) for line in self.process.lines())

@@ -1,4 +1,4 @@
-"""A proxy in front of one broker, with which a check decides the fate of each Produce request."""
+"""A proxy in front of one broker, with which a check can hold, forward or drop Produce requests."""
 
 import socket
 import threading
@@ -14,7 +14,7 @@ _API_KEY = slice(4, 6)
 
 
 class Link:
-    """A client's connection, and the one to the broker that stands for it."""
+    """A client's connection to the relay, and the relay's matching connection to the broker."""
 
     def __init__(self, client: socket.socket, broker: socket.socket) -> None:
         self.client = client
@@ -22,7 +22,7 @@ class Link:
         self._turn = threading.Lock()
 
     def exchange(self, request: bytes) -> bytes:
-        """Returns the broker's response, which the client does not get."""
+        """Sends `request` to the broker. The response is returned, not sent to the client."""
         with self._turn:
             self._broker.sendall(request)
             return _read_frame(self._broker)
@@ -45,20 +45,24 @@ class Held:
 
 
 class Relay:
-    """Passes on one request of a connection at a time, so it cannot carry `acks=0`."""
+    """The proxy.
+
+    It awaits each response before it reads a connection's next request, so it cannot carry
+    `acks=0`.
+    """
 
     def __init__(self, listener: socket.socket) -> None:
         self.address = f"127.0.0.1:{listener.getsockname()[1]}"
         self.broker_port: int | None = None
-        """Until it is set, each connection is closed at once."""
+        """The port to forward to. While it is None, each new connection is closed at once."""
         self.holding = False
-        """Whether Produce requests wait for `take`. All others are passed on meanwhile."""
+        """Whether Produce requests are held for `take`. Other requests are always forwarded."""
         self._listener = listener
         self._held: list[Held] = []
 
     @property
     def settings(self) -> Settings:
-        """With these, a broker sends its clients here."""
+        """The broker settings that make a broker advertise the relay's address to its clients."""
         return {"advertised.listeners": f"PLAINTEXT://{self.address}"}
 
     def take(self) -> Held:
@@ -98,7 +102,7 @@ def relaying() -> Iterator[Relay]:
 
 
 def _read_frame(source: socket.socket) -> bytes:
-    """Includes the length."""
+    """Reads one frame, and returns it with its length prefix."""
     length = _read(source, 4)
     return length + _read(source, int.from_bytes(length))
 

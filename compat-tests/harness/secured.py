@@ -1,7 +1,7 @@
 """Settings under which every listener of a node is encrypted and authenticated.
 
-Clients log in by SASL. Brokers show each other their certificates, and the controllers take a
-password. Apache Kafka runs with the same settings.
+Clients authenticate by SASL, brokers to each other by mutual TLS, and the controller listener takes
+SASL/PLAIN. Apache Kafka runs with the same settings.
 """
 
 from functools import cache
@@ -24,7 +24,10 @@ def admin() -> Login:
 
 
 def user(mechanism: str = PLAIN) -> Login:
-    """Starts with no ACL, and only with PLAIN. Each mechanism has another password."""
+    """An ordinary user, who at first has no ACLs and only a PLAIN password.
+
+    The password differs for each mechanism.
+    """
     return Login(lasting_authority().certificate, mechanism, "app", f"{mechanism}-{SECRET}")
 
 

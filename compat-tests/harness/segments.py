@@ -1,4 +1,4 @@
-"""Reads batch headers from a partition's folder, to see what a broker really stored."""
+"""Reads batch headers from a partition's directory, to see what a broker really stored."""
 
 import struct
 from dataclasses import dataclass
@@ -22,7 +22,11 @@ class Batch:
 
 
 def read_batches(partition: Path) -> list[Batch]:
-    """Safe while the broker writes: a partial batch ends a segment, and a swap starts over."""
+    """Reads the header of every batch.
+
+    It is safe while the broker writes: a partly written batch is ignored, and the read starts over
+    if the set of segments changes.
+    """
     while True:
         segments = sorted(partition.glob("*.log"))
         try:

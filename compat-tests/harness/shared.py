@@ -1,4 +1,4 @@
-"""What is too slow to start for each check: Apache Kafka, and any cluster."""
+"""Shares between checks what is too slow to start for each: Apache Kafka, and any cluster."""
 
 import shutil
 from collections.abc import Callable, Sequence
@@ -35,7 +35,10 @@ class Shared:
         prepare: Callable[[Cluster], None],
         ottla: Path | None,
     ) -> Cluster:
-        """Of `ottla`, or of Apache Kafka if that is None."""
+        """Returns a cluster of `ottla`, or of Apache Kafka if that is None.
+
+        The running cluster is reused if it matches, and `prepare` runs only on a new one.
+        """
         if self._cluster is None or (nodes, settings, ottla) != self._cluster_plan:
             processes = self._begin("shared-cluster")
             data = self._logs / "data"

@@ -49,7 +49,7 @@ def call(command: Command, cwd: Path = REPOSITORY) -> str:
 
 @cache
 def ottla_binary() -> Path:
-    """Static, as in the image."""
+    """Builds a release binary, linked statically as in the container image."""
     require("cargo")
     command = "cargo rustc --release --bin ottla -- -C target-feature=+crt-static"
     if subprocess.run(command.split(), cwd=REPOSITORY, check=False).returncode:
@@ -63,7 +63,7 @@ def kafka_classpath() -> str:
 
 
 def python_environment(name: str, *requirements: Path) -> Path:
-    """Returns the bin folder of a virtual environment."""
+    """Installs `requirements` in a cached virtual environment, and returns its bin directory."""
 
     def install(folder: Path) -> None:
         try:
@@ -125,7 +125,7 @@ def _copy_jars(pom: Path, folder: Path, *flags: str) -> None:
 
 
 def cached(name: str, inputs: list[Path], build: Callable[[Path], None], version: str = "") -> Path:
-    """Builds a folder of the cache afresh, unless it was completed from the same inputs."""
+    """Returns a directory of the cache, and runs `build` on it unless it is already up to date."""
     folder = CACHE / name
     stamp = folder / "inputs.sha256"
     # A virtual environment holds its own path, so a moved checkout must rebuild.

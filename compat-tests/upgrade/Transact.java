@@ -45,7 +45,8 @@ public final class Transact {
     }
   }
 
-  // 4.4 wants the group's metadata to come from a consumer, and there is none here.
+  // Client 4.4 deprecates the ConsumerGroupMetadata constructor, but this program has no consumer
+  // to get the metadata from.
   @SuppressWarnings("removal")
   private static void begin(
       KafkaProducer<String, String> producer, String name, int partitions, int number) {
@@ -53,7 +54,7 @@ public final class Transact {
     for (var partition = 0; partition < partitions; partition++) {
       producer.send(new ProducerRecord<>(name, partition, null, Integer.toString(number)));
     }
-    // Otherwise an abort would drop the records before any broker had them.
+    // Flush first, or an abort would drop the records before any broker had received them.
     producer.flush();
     producer.sendOffsetsToTransaction(
         Map.of(new TopicPartition(name, 0), new OffsetAndMetadata(number + 1)),

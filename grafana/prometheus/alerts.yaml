@@ -88,7 +88,8 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk left."
 
-      # Other programs have these two metrics too.
+      # Other programs export these two metrics too, so the join with ottla_build_info selects
+      # ottla.
       - alert: OttlaFileHandlesAlmostUsed
         expr: process_open_fds / process_max_fds > 0.8 and on (job, instance) ottla_build_info
         for: 5m
@@ -105,7 +106,7 @@ groups:
         annotations:
           summary: "More than 1% of syncs on {{ $labels.instance }} take over a second."
 
-      # Without `instance`, the alert goes on when the group moves to another coordinator.
+      # Aggregate away `instance`, so that the alert continues when the group changes coordinator.
       - alert: OttlaConsumerLagging
         expr: max by (job, group, topic) (ottla_consumer_lag_seconds) > 300
         for: 10m

@@ -6,7 +6,7 @@ rule_files:
   - alerts.yaml
 
 scrape_configs:
-  # The dashboard and the alerts take each job for one cluster.
+  # The dashboard and the alerts treat each job as one cluster.
   - job_name: ottla
     file_sd_configs:
       # Each compose file mounts one of targets/ under this name.

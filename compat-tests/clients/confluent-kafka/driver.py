@@ -88,7 +88,8 @@ def load(topic: str, partitions: str, key: str) -> None:
     for number in count():
         if not input_is_open():
             break
-        # Kafka answers a retried batch with its largest timestamp, so the answer's is no use.
+        # Set the timestamp here, so that it can be reported. The one in the Produce response is no
+        # use: for a retried batch, Kafka returns the batch's largest timestamp.
         timestamp = time.time_ns() // 1_000_000
         producer.produce(
             topic,

@@ -83,7 +83,8 @@ public final class Driver {
     try (var producer = producer(Map.of())) {
       for (int number = 0; !inputClosed.isDone(); number++) {
         var value = String.valueOf(number);
-        // Kafka answers a retried batch with its largest timestamp, so the answer's is no use.
+        // Set the timestamp here, so that it can be reported. The one in the Produce response is no
+        // use: for a retried batch, Kafka returns the batch's largest timestamp.
         var timestamp = System.currentTimeMillis();
         var record = new ProducerRecord<>(topic, number % partitions, timestamp, key, value);
         record.headers().add("codec", "none".getBytes(UTF_8));
@@ -136,7 +137,7 @@ public final class Driver {
     }
   }
 
-  // 2.8 has nothing but listConsumerGroups, which 4.4 deprecates.
+  // Client 2.8 can list groups only with listConsumerGroups, which client 4.4 deprecates.
   @SuppressWarnings({"deprecation", "removal"})
   private void list(String topic, String group) throws Exception {
     try (var admin = Admin.create(settings(Map.of()));

@@ -31,7 +31,7 @@ func main() {
 }
 
 func (driver) Create(topic string, partitions int) {
-	// After a refused login, only this call gives the reason.
+	// Request metadata first: if authentication fails, only this call reports the reason.
 	verbs.Must(admin.Metadata(background, &kafka.MetadataRequest{}))
 	request := kafka.CreateTopicsRequest{
 		Topics: []kafka.TopicConfig{{Topic: topic, NumPartitions: partitions, ReplicationFactor: -1}},
@@ -78,7 +78,8 @@ func (driver) Consume(ctx context.Context, topic, group, _ string) {
 
 func follow(ctx context.Context, generation *kafka.Generation, topic string, assignment kafka.PartitionAssignment) {
 	reader := newReader(topic, assignment.ID)
-	// Closing waits for a fetch of up to ten seconds, which must not hold up the rebalance.
+	// Close in the background. Closing waits for the current fetch, which can take ten seconds and
+	// must not hold up the rebalance.
 	defer func() { go reader.Close() }()
 	verbs.Check(reader.SetOffset(assignment.Offset))
 	for {

@@ -44,7 +44,10 @@ def produce(topic: str, codec: str) -> None:
 
 
 def consume(topic: str, group: str, mode: str) -> None:
-    """Iterates without a timeout: 3.0 drops a join that completes between two timed-out polls."""
+    """Reads without a poll timeout.
+
+    kafka-python 3.0 forgets a group join that completes between two polls that time out.
+    """
     with closing(new_consumer(group_id=group, **MODES[mode])) as consumer:
         consumer.subscribe([topic], listener=Listener())
         with until_input_closes():

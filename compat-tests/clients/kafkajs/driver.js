@@ -142,7 +142,8 @@ function security() {
 
 /** @param {string} groupId */
 function newConsumer(groupId) {
-  // kafkajs neither rejoins nor leaves during a fetch, which by default waits for five seconds.
+  // Shorten the fetch wait from its default of five seconds, because kafkajs can neither rejoin nor
+  // leave its group during a fetch.
   return kafka.consumer({ groupId, maxWaitTimeInMs: 500 });
 }
 

@@ -1,4 +1,8 @@
-"""Drives kcat. It cannot set timestamps, create topics or list groups, and commits as it leaves."""
+"""Drives kcat.
+
+It cannot set timestamps, create topics explicitly or list groups, and it commits offsets when it
+leaves its group.
+"""
 
 import json
 import re

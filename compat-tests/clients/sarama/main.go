@@ -45,7 +45,8 @@ func (driver) Consume(ctx context.Context, topic, group, mode string) {
 	if mode == "read-committed" {
 		config.Consumer.IsolationLevel = sarama.ReadCommitted
 	}
-	// One commit for all that has arrived, because each waits behind a fetch on the same connection.
+	// Commit once for all the messages that have arrived, because each commit waits behind a fetch on
+	// the same connection.
 	consume(ctx, config, topic, group, func(session sarama.ConsumerGroupSession, m *sarama.ConsumerMessage, more messages) {
 		batch := []*sarama.ConsumerMessage{m}
 		for len(more) > 0 {
@@ -86,7 +87,7 @@ func (driver) List(topic, group string) {
 func (driver) Copy(source, target, group string, outcomes []string) {
 	config := newConfig()
 	config.Producer.Transaction.ID = group
-	// sarama refuses a transactional id without these three.
+	// sarama refuses a transactional id without these three settings.
 	config.Producer.Idempotent = true
 	config.Producer.RequiredAcks = sarama.WaitForAll
 	config.Net.MaxOpenRequests = 1
@@ -115,7 +116,8 @@ func (driver) Copy(source, target, group string, outcomes []string) {
 
 type messages = <-chan *sarama.ConsumerMessage
 
-// handler calls itself with each message and those that follow it, and reports the assignment.
+// handler is a sarama.ConsumerGroupHandler that reports each assignment. The function is called
+// with each message, and with the channel of the messages that follow it.
 type handler func(sarama.ConsumerGroupSession, *sarama.ConsumerMessage, messages)
 
 func (handler) Setup(session sarama.ConsumerGroupSession) error {
@@ -154,7 +156,7 @@ func newConfig() *sarama.Config {
 	config.Producer.Return.Successes = true // A SyncProducer requires it.
 	if verbs.Mechanism != "" {
 		config.Net.TLS.Enable, config.Net.TLS.Config = true, verbs.TLS()
-		// For SCRAM, sarama would need an implementation from its user.
+		// Only PLAIN works here: sarama leaves the implementation of SCRAM to the application.
 		config.Net.SASL.Enable, config.Net.SASL.Mechanism = true, sarama.SASLMechanism(verbs.Mechanism)
 		config.Net.SASL.User, config.Net.SASL.Password = verbs.User, verbs.Password
 	}

@@ -1,4 +1,4 @@
-"""The command line of compat-tests/faults/run, for what is too long for the default run."""
+"""The command line of compat-tests/faults/run, for the soak test and the failover benchmark."""
 
 import argparse
 import random
@@ -11,13 +11,13 @@ from harness.faults import failover, trial
 from harness.runner import run_checks
 from harness.toolchain import ottla_binary
 
-# The checker holds every record in memory.
+# A soak test is limited in length because the checker holds every record in memory.
 MAX_MINUTES = 120
 
 
 def main() -> int:
     options = _parse_arguments()
-    # Unwind as on Ctrl-C, so that processes are ended and namespaces deleted.
+    # Treat SIGTERM like Ctrl-C, so that processes are stopped and network namespaces deleted.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.command == "soak":

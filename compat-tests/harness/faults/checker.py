@@ -1,4 +1,4 @@
-"""Finds what a history shows to be wrong. It does no I/O, and takes time linear in the history."""
+"""Finds the anomalies in a history of writes and reads. It does no I/O, and takes linear time."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -10,7 +10,7 @@ from harness.faults.resends import Resends, resends
 Kind = Literal["lost", "doubled", "reordered", "aborted", "partial", "disputed", "invented"]
 
 Log = dict[str, Read]
-"""The final read, by value, in the order of reading."""
+"""The first read of each value by one consumer, keyed by value, in the order of reading."""
 
 
 class Anomaly(NamedTuple):
@@ -39,7 +39,7 @@ def anomalies(history: History) -> Iterator[Anomaly]:
 
 
 class _Places:
-    """Everyone who names an offset must agree on the value there."""
+    """Checks that all reads and acknowledgements of an offset agree on the value stored there."""
 
     def __init__(self) -> None:
         self._values: defaultdict[str, dict[int, str]] = defaultdict(dict)
@@ -53,7 +53,11 @@ class _Places:
 def _check_reader(
     name: str, reads: Iterable[Read], history: History, resent: Resends, places: _Places, seen: Log
 ) -> Iterator[Anomaly]:
-    """Fills `seen` with the first read of each value. Each copy that was resent is due once."""
+    """Checks one consumer's reads, and fills `seen` with its first read of each value.
+
+    If the producer itself stored a value more than once, the consumer must read each copy exactly
+    once.
+    """
     due = {(value, offset) for value, offsets in resent.items() for offset in offsets[1:]}
     last: dict[str, int] = {}
     for read in reads:
@@ -72,7 +76,7 @@ def _check_reader(
 
 
 def _check_read(name: str, read: Read, write: Write | None, resent: Resends) -> Iterator[Anomaly]:
-    # Of a record that was resent, the last copy is the one that is acknowledged.
+    # If the producer resent the record, the acknowledgement carries the offset of the last copy.
     offset = resent[read.value][-1] if read.value in resent else read.offset
     if write is None or write.partition != read.partition:
         yield Anomaly("invented", f"{name} read {_show(read)}, which nobody sent there")
@@ -112,7 +116,11 @@ def _check_transactions(history: History, log: Log) -> Iterator[Anomaly]:
 
 
 def _check_copies(history: History, resent: Resends, log: Log) -> Iterator[Anomaly]:
-    """A copy is lost or doubled when offsets and records of one transaction part ways."""
+    """Checks that the copier copied each stored record exactly once.
+
+    A copy is lost or doubled if a transaction commits its offsets without its records, or the
+    reverse.
+    """
     writes = (history.writes.get(value) for value in log)
     copies = Counter(write.origin for write in writes if write and write.origin)
     for origin, count in copies.items():

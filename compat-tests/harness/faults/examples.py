@@ -1,4 +1,4 @@
-"""Small histories, sound and broken, with all that the checker must find in each."""
+"""Small histories, correct and faulty, each with the anomalies that the checker must find."""
 
 from dataclasses import dataclass, replace
 from typing import Any, get_args
@@ -15,12 +15,12 @@ class Example:
     writer: str
     """Journal lines, separated by semicolons."""
     final: str
-    """Reads as VALUE PARTITION OFFSET, separated likewise."""
+    """The final consumer's reads, as VALUE PARTITION OFFSET, separated by semicolons."""
     live: str | None = None
-    """If it differs from `final`."""
+    """What a consumer read during the faults, if that differs from `final`."""
     copied: tuple[str, ...] = ()
     repeated: str = ""
-    """Copies as VALUE PARTITION OFFSET PRODUCER_ID EPOCH SEQUENCE, separated likewise."""
+    """Semicolon-separated stored copies, as VALUE PARTITION OFFSET PRODUCER_ID EPOCH SEQUENCE."""
 
 
 SENT = "send p:1 a - ; send p:2 a -"
@@ -82,7 +82,7 @@ COPIED_ONCE = f"{TWICE} ; c:1 b 0 ; c:2 b 1"
 
 
 def _unlike(name: str, kinds: str, **changes: Any) -> Example:
-    """The pattern that is excused, with one thing changed."""
+    """Returns a variant of RESENT, the one kind of duplicate that the checker excuses."""
     return replace(RESENT, name=f"resent, but {name}", kinds=kinds, **changes)
 
 

@@ -1,8 +1,9 @@
-"""A batch of the Java producer passes `delivery.timeout.ms` while the next is appended already.
+"""A batch of the Java producer passes `delivery.timeout.ms` when the next is already appended.
 
-The client raises its epoch only if it meets the batch's error after the deadline, and before its
-own search for expired batches. Under faults that is a rare race. Here it is certain, because the
-client is frozen across the deadline, as by a long garbage collection, while its connection breaks.
+The client bumps its producer epoch only if it handles the batch's error after the deadline, and
+before its own search for expired batches. Under faults that is a rare race. Here it is certain,
+because the client is frozen across the deadline, as by a long garbage collection, while its
+connection breaks.
 """
 
 import signal
@@ -26,12 +27,15 @@ BEFORE, EXPIRING, BEHIND = (f"java.1:{sequence}" for sequence in (1, 2, 3))
 
 
 def doubles_the_next_batch(context: Context) -> None:
-    """Kafka stores the same. The checker must excuse it, and only for what the log shows."""
+    """The batch behind the expired one is stored twice, as it is by Kafka.
+
+    The checker must excuse that duplicate, on the evidence of the producer epochs in the log.
+    """
     _run(context, in_flight=5, expected=[BEFORE, EXPIRING, BEHIND, BEHIND])
 
 
 def with_one_request_in_flight(context: Context) -> None:
-    """The remedy that docs/delivery.md gives."""
+    """With one request in flight, as docs/delivery.md advises, no record is stored twice."""
     _run(context, in_flight=1, expected=[BEFORE, EXPIRING, BEHIND])
 
 
@@ -58,7 +62,7 @@ def _run(context: Context, in_flight: int, expected: list[str]) -> None:
         expiring = relay.take()
         deadline = time.monotonic() + DELIVERY_TIMEOUT_SECONDS
         expiring.forward()
-        # The next batch must be young enough to be sent again after the first one's deadline.
+        # Send the second batch later, so that it has not expired at the first batch's deadline.
         _run_until(producer, deadline - DELIVERY_TIMEOUT_SECONDS / 2)
         send_until(f"send {BEHIND}")
         if in_flight > 1:
@@ -88,7 +92,7 @@ def _java(in_flight: int) -> list[str]:
         "request.timeout.ms": DELIVERY_TIMEOUT_SECONDS * 1000,
         "linger.ms": 0,
         "max.in.flight.requests.per.connection": in_flight,
-        # The relay would pass on a Metadata request ahead of the requests that it holds.
+        # Avoid metadata refreshes: the relay would let one overtake the Produce requests it holds.
         "metadata.max.age.ms": 3_600_000,
     }
     flags = [f"-Dproducer.{name}={value}" for name, value in settings.items()]

@@ -74,7 +74,7 @@ def _measure(
     probe = context.processes.start(topic, command)
     bed.clients.append(probe)
     _next_acknowledgement(bed, probe)
-    # How long a silent node lasts depends on where between two heartbeats the fault falls.
+    # Wait a random time: how soon a node is fenced depends on when it sent its last heartbeat.
     bed.hold(choose.uniform(0, HEARTBEAT_INTERVAL_SECONDS))
     _expect_roles(bed, partition, nodes[0], controller)
     struck = time.monotonic()
@@ -92,7 +92,7 @@ def _expect_roles(bed: Testbed, partition: str, leader: Node, controller: Node |
 
 
 def _next_acknowledgement(bed: Testbed, probe: Process) -> float:
-    """When the first record that is sent from now on is acknowledged."""
+    """Waits for a record sent from now on to be acknowledged, and returns the time of that."""
     now = time.monotonic()
 
     def answers() -> list[float]:

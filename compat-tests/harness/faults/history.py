@@ -12,7 +12,7 @@ from harness.expect import Failure
 @dataclass(slots=True, eq=False)
 class Transaction:
     outcome: str = "unknown"
-    """Or committed, or aborted."""
+    """One of unknown, committed and aborted."""
     values: list[str] = field(default_factory=list)
 
 
@@ -21,11 +21,14 @@ class Write:
     partition: str
     transaction: Transaction | None
     origin: str | None
-    """The value that it is a copy of."""
+    """For a record that the copier wrote, the value of the record that it copied."""
     outcome: str = "unknown"
-    """Or acknowledged, or failed."""
+    """One of unknown, acknowledged and failed."""
     offset: int | None = None
-    """A retry can be acknowledged without one."""
+    """The acknowledged offset.
+
+    It can be None even then, as a retry may be acknowledged without one.
+    """
     expiries_ahead: int = 0
     """How many of its producer's earlier sends to its partition expired while it had no outcome."""
 
@@ -37,7 +40,7 @@ class Read(NamedTuple):
 
 
 class Stored(NamedTuple):
-    """A record in the log, with the numbers that its producer gave it."""
+    """A record in the log, with its producer id, producer epoch and sequence number."""
 
     value: str
     partition: str
@@ -49,18 +52,22 @@ class Stored(NamedTuple):
 
 @dataclass
 class History:
-    """A value is PRODUCER:SEQUENCE, and is sent once. Reads can be iterated only once."""
+    """All that the clients wrote and read in one run.
+
+    Each record's value is PRODUCER:SEQUENCE, and is sent only once. The reads can be iterated only
+    once.
+    """
 
     writes: dict[str, Write]
     transactions: list[Transaction]
     final: Iterable[Read]
     """What a new consumer read after the cluster had recovered and the writers had stopped."""
     live: Mapping[str, Iterable[Read]]
-    """What each consumer read during the faults, and then on to the same end."""
+    """What each long-running consumer read, during the faults and then up to the end offsets."""
     copied: frozenset[str]
-    """The partitions in which each record must have been copied once."""
+    """The copier's source partitions, each of whose records must have been copied once."""
     repeated: list[Stored]
-    """Each copy of the values that the final read has more than once."""
+    """Every stored copy of each value that the final consumer read more than once."""
 
 
 def parse(

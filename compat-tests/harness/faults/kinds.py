@@ -1,7 +1,9 @@
-"""The kinds of fault. Each is a context manager that strikes on entry and heals on exit.
+"""The kinds of fault.
 
-It is given all nodes, with its main victim first. After a failure nothing is healed, since the
-runner kills every process and the network is deleted.
+Each is a context manager that starts the fault on entry, and ends it on exit.
+
+A fault is given all nodes, with its main victim first. If the check fails, the fault is not undone,
+since the runner kills every process and the network is deleted.
 """
 
 import signal
@@ -20,7 +22,7 @@ Strike = Callable[[Network, Sequence[Node]], Fault]
 @contextmanager
 def kill(_: Network, nodes: Sequence[Node], count: int = 1) -> Iterator[None]:
     processes = [node.release() for node in nodes[:count]]
-    # All are signalled before any is waited for, so that none sees another go.
+    # Signal every victim before waiting for any, so that none has time to react to another's death.
     for process in processes:
         process.send_signal(signal.SIGKILL)
     for process in processes:
@@ -49,7 +51,10 @@ def isolate(network: Network, nodes: Sequence[Node]) -> Fault:
 
 
 def isolate_from_peers(network: Network, nodes: Sequence[Node]) -> Fault:
-    """Clients still reach the victim, which may go on believing that it leads."""
+    """Cuts the victim off from other nodes.
+
+    Clients still reach it, and it may still act as leader.
+    """
     return network.cut(both_ways(nodes[0].host, _peers(nodes)))
 
 
@@ -58,12 +63,18 @@ def cut_link(network: Network, nodes: Sequence[Node]) -> Fault:
 
 
 def drop_outgoing(network: Network, nodes: Sequence[Node]) -> Fault:
-    """Whoever sends to the victim on an open connection is heard, and gets no answer."""
+    """Drops every packet that the victim sends.
+
+    It still receives requests on open connections, but its responses are lost.
+    """
     return network.cut([Cut(nodes[0].host, host) for host in (*_peers(nodes), CLIENT_HOST)])
 
 
 def drop_peers_requests(network: Network, nodes: Sequence[Node]) -> Fault:
-    """The victim's heartbeats get through, but nobody can fetch from it."""
+    """Drops the other nodes' requests to the victim.
+
+    Its own heartbeats get through, but no follower can fetch from it.
+    """
     return network.cut([Cut(peer, nodes[0].host, requests_only=True) for peer in _peers(nodes)])
 
 
@@ -77,10 +88,10 @@ class Kind(NamedTuple):
     shortest_seconds: float
     longest_seconds: float
     tolerated: bool = False
-    """A cluster that was healthy must serve every writer again while the fault lasts."""
+    """Whether a cluster that was healthy must serve every writer again while the fault lasts."""
 
 
-# 11 s outlasts a broker's session of 9 s, and 35 s a follower's allowed lag of 30 s.
+# 11 s exceeds broker.session.timeout.ms (9 s), and 35 s exceeds replica.lag.time.max.ms (30 s).
 KINDS = (
     Kind("kill one", kill, 2, 12, tolerated=True),
     Kind("kill two", partial(kill, count=2), 1, 12),

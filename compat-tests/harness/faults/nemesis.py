@@ -21,9 +21,12 @@ class Step(NamedTuple):
     kind: Kind
     seconds: float
     at_controller: bool
-    """Or else at another node, which leads a partition if any does."""
+    """Whether the victim is the active controller.
+
+    If not, it is another node, by preference a partition leader.
+    """
     hasty: bool = False
-    """It strikes while the cluster is recovering from the step before."""
+    """Whether the fault starts while the cluster is still recovering from the previous one."""
 
     @property
     def tolerated(self) -> bool:
@@ -31,13 +34,16 @@ class Step(NamedTuple):
 
 
 def short_plan(choose: random.Random) -> list[Step]:
-    """Each kind once, for its shortest time. Every second one is aimed at the controller."""
+    """Plans each kind of fault once, for its shortest time.
+
+    Every second fault hits the controller.
+    """
     kinds = choose.sample(KINDS, len(KINDS))
     return [Step(kind, kind.shortest_seconds, index % 2 == 0) for index, kind in enumerate(kinds)]
 
 
 def long_plan(choose: random.Random, seconds: float) -> Iterator[Step]:
-    """Round after round of each kind, until the time is up."""
+    """Plans rounds of every kind of fault, in random order, until `seconds` have passed."""
     end = time.monotonic() + seconds
     return takewhile(lambda _: time.monotonic() < end, _endless_plan(choose))
 
@@ -46,7 +52,8 @@ def _endless_plan(choose: random.Random) -> Iterator[Step]:
     hasty = False
     while True:
         for kind in choose.sample(KINDS, len(KINDS)):
-            # Only a node that has started can be expected to stop cleanly.
+            # Never send SIGTERM during recovery: only a node that has finished starting can be
+            # expected to stop cleanly.
             hasty = (
                 not hasty and kind.strike is not terminate and not choose.randrange(HASTY_ONE_IN)
             )
@@ -59,7 +66,7 @@ class Nemesis:
         self.faults = 0
         self.faults_on_controller = 0
         self.confirmed_in_faults = 0
-        """Acknowledgements and commits that came between a strike and its healing."""
+        """How many acknowledgements and commits the writers got while a fault was in effect."""
         self._bed = bed
         self._workload = workload
         self._choose = choose
@@ -96,7 +103,10 @@ class Nemesis:
         self.confirmed_in_faults += confirmed
 
     def _order(self, step: Step, controller: Node | None) -> list[Node]:
-        """Puts the target first, or any node while there is none."""
+        """Returns the nodes with the step's victim first.
+
+        If the step aims at the controller and none is active, the victim is a random node.
+        """
         nodes = self._choose.sample(self._bed.cluster.nodes, len(self._bed.cluster.nodes))
         if step.at_controller:
             return sorted(nodes, key=lambda node: node is not controller)

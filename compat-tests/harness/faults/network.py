@@ -1,7 +1,8 @@
-"""A private network of namespaces, whose links can be cut.
+"""A private network of Linux network namespaces, whose links can be cut.
 
-Each node has a namespace, and so have the clients. All are plugged into a bridge in one more,
-where nftables drops packets. None has a route out, and the caller's own namespace is not changed.
+Each node has its own namespace, and the clients share one. All are connected to a bridge in a
+further namespace, where nftables drops packets. None has a route out, and the caller's own
+namespace is not changed.
 """
 
 import ctypes
@@ -31,7 +32,7 @@ class Cut(NamedTuple):
     source: str
     target: str
     requests_only: bool = False
-    """Spares the connections that `target` opens."""
+    """Whether to spare the connections that `target` opens, so that its own requests still work."""
 
 
 def both_ways(host: str, others: Sequence[str]) -> list[Cut]:
@@ -46,7 +47,7 @@ class Network:
 
     @contextmanager
     def cut(self, cuts: Sequence[Cut]) -> Iterator[None]:
-        """All cuts begin at one instant, and end at one."""
+        """Drops packets for the duration of the block. The cuts all begin and end atomically."""
         rules = "".join(
             f"ip saddr {cut.source} ip daddr {cut.target} "
             + f"tcp dport < {FIRST_EPHEMERAL_PORT} " * cut.requests_only
@@ -66,7 +67,10 @@ class Network:
 
 @contextmanager
 def private_network(node_count: int) -> Iterator[Network]:
-    """Meanwhile this thread, and all that it starts, lives in the clients' namespace."""
+    """Builds the network.
+
+    Inside the block, this thread and every process that it starts are in the clients' namespace.
+    """
     with ExitStack() as cleanup:
         try:
             network = _build(cleanup, node_count)
@@ -103,7 +107,7 @@ def _build(cleanup: ExitStack, node_count: int) -> Network:
         NodeSpec(host=host, prefix=_inside(add_host(role, host))) for role, host in hosts.items()
     ]
     network = Network(switch, nodes)
-    # A kernel that cannot filter shows now, and not in the middle of a run.
+    # Try a harmless cut, so that a kernel that cannot filter packets fails now and not mid-run.
     with network.cut([Cut(CLIENT_HOST, CLIENT_HOST, requests_only=True)]):
         pass
     cleanup.enter_context(_entered(add_host("clients", CLIENT_HOST)))
@@ -124,7 +128,7 @@ def _entered(namespace: str) -> Iterator[None]:
 
 
 def _set_namespace(descriptor: int) -> None:
-    """Python has os.setns only from 3.12."""
+    """Calls setns through libc, because Python has os.setns only from 3.12."""
     if ctypes.CDLL(None, use_errno=True).setns(descriptor, CLONE_NEWNET) != 0:
         raise OSError(ctypes.get_errno(), f"setns: {os.strerror(ctypes.get_errno())}")
 

@@ -1,4 +1,7 @@
-"""Asks the log who wrote each copy of a value that was read twice. No consumer tells that."""
+"""Fetches the producer id, epoch and sequence number of each copy of a duplicated value.
+
+The consumer APIs do not expose them.
+"""
 
 from collections import Counter
 from collections.abc import Callable, Iterable
@@ -9,7 +12,10 @@ from harness.faults.history import parse_reads
 
 
 def describe_repeats(cluster: Cluster, journal: Callable[[], Iterable[str]]) -> list[str]:
-    """`journal` gives a reader's lines, twice. Returns a `stored` line for each such copy."""
+    """Returns a `stored` journal line for each copy of a value that was read more than once.
+
+    `journal` returns a consumer's journal lines, and is called twice.
+    """
     counts = Counter(read.value for read in parse_reads(journal()))
     partitions = {each.name: each for each in wire.partitions(cluster.nodes[0])}
     lines = []

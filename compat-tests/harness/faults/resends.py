@@ -1,8 +1,8 @@
 """The one way in which a record may be stored twice. docs/delivery.md states it as a limit.
 
-When a batch of the Java producer gets an error after its `delivery.timeout.ms`, the producer raises
-its epoch, and numbers that partition's other unanswered batches anew from sequence 0. To a broker
-that has appended them already, they are new. Like the checker, this module does no I/O.
+When a batch of the Java producer gets an error after its `delivery.timeout.ms`, the producer bumps
+its epoch, and renumbers that partition's other in-flight batches from sequence 0. A broker that has
+already appended those batches takes them for new ones. Like the checker, this module does no I/O.
 """
 
 from collections import Counter, defaultdict
@@ -14,7 +14,10 @@ Resends = dict[str, list[int]]
 
 
 def resends(history: History) -> Resends:
-    """A value is left out if any of its copies has another cause, or none that the log shows."""
+    """Finds the values that were stored more than once because an earlier batch expired.
+
+    A value is left out unless that cause explains every one of its extra copies.
+    """
     copies: defaultdict[str, list[Stored]] = defaultdict(list)
     unexplained = set()
     resent_in_epoch: Counter[tuple[str, int, int]] = Counter()
@@ -22,7 +25,8 @@ def resends(history: History) -> Resends:
         earlier = copies[copy.value]
         if earlier:
             epoch = copy.partition, copy.producer_id, copy.epoch
-            # What is sent again comes before anything else in the new epoch.
+            # Resent records take the first sequence numbers of the new epoch, before any new
+            # record.
             if _is_resend(history, earlier, copy) and copy.sequence == resent_in_epoch[epoch]:
                 resent_in_epoch[epoch] += 1
             else:

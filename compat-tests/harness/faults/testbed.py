@@ -17,13 +17,13 @@ ASK_INTERVAL_SECONDS = 0.2
 
 
 class Testbed:
-    """Every wait fails at once if a node or client exits by itself."""
+    """The cluster and its clients. Every wait fails at once if a node or client exits by itself."""
 
     def __init__(self, cluster: Cluster, network: Network) -> None:
         self.cluster = cluster
         self.network = network
         self.clients: list[Process] = []
-        """Those that are meant to be running."""
+        """The client processes that are expected to be running."""
 
     def hold(self, seconds: float) -> None:
         end = time.monotonic() + seconds
@@ -32,7 +32,10 @@ class Testbed:
             time.sleep(min(left, 0.1))
 
     def wait(self, obstacle: Callable[[], object], what: str) -> None:
-        """Waits until `obstacle` returns something false. If it never does, shows the last."""
+        """Waits until `obstacle` returns a false value.
+
+        On a timeout, the failure shows the last value that it returned.
+        """
         deadline = time.monotonic() + RECOVERY_SECONDS
         while True:
             self._expect_running()
@@ -60,7 +63,10 @@ class Testbed:
         self.wait(degraded, "every node to see a leader and a full ISR in every partition")
 
     def create_topic(self, topic: str, leaders: Sequence[Node]) -> list[str]:
-        """Makes a partition for each of `leaders`, on all nodes. Returns their names."""
+        """Creates a topic with one partition led by each of `leaders`, replicated on all nodes.
+
+        Returns the partitions' names.
+        """
         nodes = self.cluster.nodes
         replicas = [[first.id, *(n.id for n in nodes if n is not first)] for first in leaders]
         wire.create_topic(nodes[0], topic, replicas)
@@ -79,7 +85,7 @@ class Testbed:
         return None
 
     def leaders(self) -> dict[str, int]:
-        """Each partition's leader by id, as the first node that answers sees it."""
+        """Returns each partition's leader id, according to the first node that responds."""
         for node in self.cluster.running:
             with suppress(wire.NoAnswer):
                 return {each.name: each.leader for each in wire.partitions(node)}
@@ -144,5 +150,5 @@ def testbed(context: Context) -> Iterator[Testbed]:
     with private_network(NODES) as network:
         bed = Testbed(context.cluster(network.nodes), network)
         yield bed
-        # The nodes need their network to stop cleanly.
+        # Stop the nodes before the network is deleted, because a clean shutdown needs it.
         bed.cluster.stop()

@@ -20,7 +20,7 @@ NEEDS = (programs.build_java, programs.build_python)
 SLACK_SECONDS = 900
 SHOWN_OF_EACH_KIND = 5
 
-# Less than this, for each fault, and a clean history would show too little.
+# The least activity that a run must show per fault. With less, finding no anomaly proves little.
 MIN_CONFIRMED_IN_FAULTS = 20
 MIN_CONFIRMED_BY_EACH_WRITER = 2
 MIN_ABORTED = 1

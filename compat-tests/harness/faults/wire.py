@@ -1,6 +1,6 @@
-"""The five requests that the fault tests put to a chosen node.
+"""The five requests that the fault tests send to one chosen node.
 
-A client library would pick the node itself, retry, and answer from its cache.
+A client library would pick the node itself, retry, and return cached results.
 """
 
 import io
@@ -31,7 +31,7 @@ class Partition(NamedTuple):
 
 
 def partitions(node: Node) -> list[Partition]:
-    """Those of all topics, with the internal ones."""
+    """Returns the partitions of all topics, including internal ones, as `node` sees them."""
     reply = _ask(node, METADATA, 4, struct.pack(">i?", -1, False))
     reply.int32()  # throttle time
     for _ in range(reply.int32()):
@@ -43,7 +43,7 @@ def partitions(node: Node) -> list[Partition]:
         topic = reply.string()
         reply.integer(1)  # whether it is internal
         for _ in range(reply.int32()):
-            reply.integer(2)  # an error code, of which leader -1 says enough
+            reply.integer(2)  # the error code, which is ignored because leader -1 says the same
             number, leader = reply.int32(), reply.int32()
             reply.int32s()  # replicas
             found.append(Partition(topic, number, leader, reply.int32s()))
@@ -79,7 +79,8 @@ def numbering(leader: Node, partition: Partition, offset: int) -> tuple[int, int
 
 def controller_id(node: Node) -> int:
     topic = b"__cluster_metadata"
-    # A flexible version: lengths are one too high, and each zero byte ends a structure's tags.
+    # This version is flexible: a length is encoded plus one, and a zero byte means no tagged
+    # fields.
     body = bytes([0, 2, len(topic) + 1]) + topic + struct.pack(">bi3x", 2, 0)
     reply = _ask(node, DESCRIBE_QUORUM, 0, body)
     reply.integer(1)  # the header's tags

@@ -44,7 +44,7 @@ class Workload:
         self._tallies[COPIER] = _Tally(self._journal(COPIER), "end committed")
 
     def confirmed(self) -> Counter[str]:
-        """Each writer's commits so far or, if it has no transactions, its acknowledgements."""
+        """Counts each transactional writer's commits, and each other writer's acknowledgements."""
         return Counter({name: tally.count() for name, tally in self._tallies.items()})
 
     def wait_for_progress(self) -> None:
@@ -56,7 +56,7 @@ class Workload:
         self._bed.wait(stuck, "every writer to succeed again")
 
     def finish(self) -> None:
-        """Requires new writes everywhere. Then stops the writers, and reads all to the end."""
+        """Requires new writes in every partition, stops the writers, and reads to the end."""
         self.wait_for_progress()
         self._bed.wait_for_growth(self._all)
         for name in self._producers:
@@ -101,7 +101,7 @@ class Workload:
 
 
 class _Tally:
-    """Counts the lines that begin with some words, in a growing file, reading each once."""
+    """Counts the lines of a growing file that begin with `words`. Each line is read only once."""
 
     def __init__(self, path: Path, words: str) -> None:
         self._path = path

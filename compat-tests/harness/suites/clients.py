@@ -20,7 +20,7 @@ PROMPT_HEARTBEATS = {
     "group.consumer.min.heartbeat.interval.ms": "500",
     "group.consumer.heartbeat.interval.ms": "500",
 }
-"""A KIP-848 rebalance takes two heartbeats, which are 5 s apart by default."""
+"""Short heartbeat intervals: a KIP-848 rebalance takes two heartbeats, by default 5 s apart."""
 
 Steps = Callable[[Driver, Context, Broker], None]
 
@@ -30,7 +30,10 @@ def checks() -> list[Check]:
 
 
 def matrix(suite: str, run: Callable[[Steps, Client, Context], None]) -> list[Check]:
-    """`run` finds a broker, and takes the client through the steps with it."""
+    """Returns a check for each client and scenario.
+
+    `run` provides a broker, and takes the client through the scenario's steps on it.
+    """
     found = []
     for client in MATRIX:
         prefix, needs = f"{suite}/{client.name}", [client.build]
@@ -67,7 +70,7 @@ def consumer_protocol(driver: Driver, context: Context, broker: Broker) -> None:
     scenario.share_in_a_group_of_two(("none",))
     scenario.resume()
     scenario.expect_listing()
-    # A client may fall back to the classic protocol without saying so.
+    # Check the group's type, because a client may silently fall back to the classic protocol.
     groups = context.tool(broker, "consumer-groups", "--list", "--type", login=driver.login)
     expect_match(rf"^{scenario.group} +Consumer\b", groups)
 
@@ -94,7 +97,10 @@ def transactions(driver: Driver, context: Context, broker: Broker) -> None:
 
 
 class Scenario:
-    """One topic and one group. Creating it creates the topic."""
+    """The steps that a client goes through on one topic and group.
+
+    The constructor creates the topic.
+    """
 
     def __init__(self, context: Context, broker: Broker, driver: Driver, mode: str) -> None:
         self.topic = context.label
@@ -128,7 +134,11 @@ class Scenario:
         return sorted(record for member in members for record in member.records())
 
     def expect_stored_codecs(self) -> None:
-        """A client that dislikes the broker's versions may silently stop compressing."""
+        """Checks the codecs in the log.
+
+        A client may silently stop compressing if the broker does not advertise the API versions
+        that it looks for.
+        """
         stored = {
             batch.codec
             for partition in range(PARTITIONS)
@@ -142,7 +152,7 @@ class Scenario:
         self._expect_records(received, sent, "records after the committed offsets")
 
     def seek_by_time(self, consumed: list[Record]) -> None:
-        """Aims just before a record in the middle of the last compressed wave."""
+        """Looks up a time just before a record in the middle of the last codec's records."""
         log = [record for record in consumed if record.partition == 1]
         timestamp = log[-WAVE // 2].timestamp - 1
         first = next(record for record in log if record.timestamp >= timestamp)

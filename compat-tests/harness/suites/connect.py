@@ -61,7 +61,7 @@ def _append(path: Path, lines: list[str]) -> None:
 
 
 class Worker:
-    """Creating one starts it, and waits until it has joined its cluster."""
+    """A Connect worker. The constructor starts it, and waits until it has joined its cluster."""
 
     def __init__(self, context: Context, broker: Broker) -> None:
         self._port = free_port()
@@ -106,7 +106,7 @@ class Worker:
         expect_equal(self._process.terminate(), 128 + signal.SIGTERM, "Connect's exit status")
 
     def _get(self, path: str) -> Any:
-        """Returns None unless the worker answers with success."""
+        """Returns the JSON at `path`, or None unless the worker responds with 200 OK."""
         try:
             status, answer = self._request("GET", path)
         except ConnectionError:

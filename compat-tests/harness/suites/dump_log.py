@@ -83,8 +83,8 @@ def compacted(context: Context) -> None:
     broker = context.broker(SETTINGS | COMPACTING)
     driver = Driver(context, broker, JAVA)
     driver.create("data", 1)
-    # The second wave overwrites every other key of the first, so that a compressed batch must be
-    # rewritten. The last record closes the second wave's segment.
+    # The second batch overwrites every other key of the first, so that the cleaner must rewrite a
+    # compressed batch. The last record rolls the second batch's segment.
     first = make_records(1, range(10), "zstd")
     second = [
         replace(record, key=old.key)
@@ -110,11 +110,15 @@ def compacted(context: Context) -> None:
 
 
 def _compact_tombstone(context: Context, broker: Broker, driver: Driver) -> range:
-    """Deletes a key of `deleted`. Returns the milliseconds within which the cleaner saw that."""
+    """Writes a tombstone to the topic `deleted`, and waits for the cleaner to set its delete
+    horizon.
+
+    Returns the range of wall-clock milliseconds in which that happened.
+    """
     driver.create("deleted", 1)
     started = _now_ms()
     flags = ("--reader-property", "parse.key=true", "--reader-property", "null.marker=NULL")
-    # The second run closes the tombstone's segment.
+    # The second run rolls the tombstone's segment, so that the cleaner can compact it.
     for lines in ("gone\tvalue\ngone\tNULL\n", "kept\tvalue\n"):
         context.tool(broker, "console-producer", "--topic", "deleted", *flags, stdin=lines)
     wait_until(
@@ -147,7 +151,7 @@ def _run_transactions(driver: Driver) -> None:
     driver.produce("source", make_records(1, range(3)))
     driver.copy("source", "copies", "copier", "commit", "abort", "commit")
     driver.copy("source", "copies", "copier", "commit")
-    # A commit is answered before its markers are written; this reader waits for them.
+    # EndTxn returns before the markers are written. A read_committed consumer waits for them.
     driver.consume("copies", "reader", 3, "read-committed")
 
 
@@ -182,7 +186,7 @@ def _expect_internal_topics(context: Context, broker: Broker) -> None:
     commits = [(each["topic"], each["offset"]) for each in groups if "offset" in each]
     expect_equal(commits[-1:], [("source", 3)], "the last decoded commit")
     protocols = {each["protocolType"] for each in groups if "protocolType" in each}
-    # Kafka also writes a record for the group as it is before its first member joins.
+    # Ignore the empty protocol type: Kafka also writes a record before the first member joins.
     expect_equal(protocols - {""}, {"consumer"}, "decoded group metadata")
 
     states = decode(TRANSACTIONS, "--transaction-log-decoder")
@@ -193,7 +197,10 @@ def _expect_internal_topics(context: Context, broker: Broker) -> None:
 def _dump(
     context: Context, broker: Broker, name: str, *kinds: str, flag: str = "--deep-iteration"
 ) -> str:
-    """Dumps every file of the given kinds, of which each must exist, and accepts no complaint."""
+    """Dumps all files of the given kinds.
+
+    Fails if a kind is missing or dump-log reports a problem.
+    """
     partition, files = broker.data / name, []
     for kind in kinds:
         found = sorted(partition.glob(f"*.{kind}"))
@@ -212,7 +219,10 @@ def _dump(
 
 
 def _without_gaps(errors: str) -> str:
-    """Compaction leaves gaps, which dump-log lists. Offsets that do not rise stay in the text."""
+    """Removes dump-log's reports of offset gaps, which compaction causes.
+
+    Reports of offsets that do not rise are kept.
+    """
 
     def unless_rising(gap: re.Match[str]) -> str:
         return "" if int(gap[1]) < int(gap[2]) else gap[0]

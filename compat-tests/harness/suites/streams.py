@@ -15,7 +15,7 @@ from harness.process import Process, wait_while_running
 from harness.programs import Reader, Row
 
 WAVE = 6000
-"""Clicks come in three waves: one for each kill, and one to count on top of restored state."""
+"""The clicks in each of three waves: one for each kill, and one to add to the restored state."""
 WINDOW_MS = 60_000
 SECTION_OF = {f"page-{number}": f"section-{number % 7}" for number in range(50)}
 
@@ -23,7 +23,8 @@ SETTINGS = {
     "offsets.topic.num.partitions": "3",
     "transaction.state.log.num.partitions": "3",
     "group.initial.rebalance.delay.ms": "0",
-    # An instance with new state has a new transactional id, so only a timeout aborts the old one's.
+    # An instance with a new state directory has a new transactional id, so it cannot fence its
+    # predecessor. Only the timeout aborts the old transaction, so check for that often.
     "transaction.abort.timed.out.transaction.cleanup.interval.ms": "500",
 }
 
@@ -38,7 +39,7 @@ def streams(context: Context) -> None:
     driver = Driver(context, broker, JAVA)
     for topic, partitions in (("pages", 1), ("clicks", 3), ("counts", 2)):
         driver.create(topic, partitions)
-    # The table is older than every click, so Streams joins each click with the whole of it.
+    # The table's records are older than every click, so Streams loads them all before it joins.
     start_ms = (int(time.time()) - 3600) * 1000
     driver.produce("pages", [Record(0, 0, start_ms - 1, *row, "") for row in SECTION_OF.items()])
     clicks = _make_clicks(chance, start_ms)
@@ -72,7 +73,7 @@ def streams(context: Context) -> None:
 
 
 def _make_clicks(chance: random.Random, start_ms: int) -> list[Record]:
-    """Out of order over ten minutes, so that every wave adds to the same windows."""
+    """Returns clicks in random order over ten minutes, so every wave adds to the same windows."""
     pages = chance.choices(list(SECTION_OF), k=3 * WAVE)
     times = chance.choices(range(start_ms, start_ms + 10 * WINDOW_MS), k=len(pages))
     return [

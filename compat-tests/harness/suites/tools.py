@@ -86,7 +86,7 @@ def consumer_groups(context: Context) -> None:
     listed = partial(context.tool, broker, "consumer-groups", "--list", "--state")
 
     def columns(output: str, count: int) -> list[list[str]]:
-        """The partition, and what follows it, of each row about the topic."""
+        """Returns the partition and the next `count` columns of each row about the topic."""
         rows = map(str.split, output.splitlines())
         return sorted(row[2 : 3 + count] for row in rows if row[:2] == [group, topic])
 
@@ -115,7 +115,7 @@ def consumer_groups(context: Context) -> None:
 
 
 def offsets(context: Context) -> None:
-    """get-offsets and delete-records."""
+    """Checks the get-offsets and delete-records tools."""
     broker, topic = context.any_broker(), context.label
     driver, records = _fill(context, broker)
 

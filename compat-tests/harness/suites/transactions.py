@@ -1,4 +1,4 @@
-"""Transactions keep their promise while the broker and the producers are killed."""
+"""Transactions stay atomic and exactly-once while the broker and the producers are killed."""
 
 import random
 import time
@@ -23,9 +23,9 @@ VICTIMS = ("broker", "broker", "worker", "worker", "worker", "both")
 SETTINGS = {
     "offsets.topic.num.partitions": "3",
     "transaction.state.log.num.partitions": "3",
-    # Recovery then meets transactions that span segments.
+    # Roll often, so that log recovery finds transactions that span segments.
     "log.roll.ms": "1000",
-    # The rest let a killed worker's partitions move on within seconds.
+    # The remaining settings get a killed worker's partitions reassigned within seconds.
     "group.initial.rebalance.delay.ms": "0",
     "group.min.session.timeout.ms": "3000",
     "group.consumer.min.session.timeout.ms": "3000",
@@ -79,7 +79,7 @@ def copy(generation: Generation, context: Context) -> None:
     ]
     driver.produce("source", records)
 
-    # Only a reader that runs meanwhile can be shown a transaction before it is decided.
+    # Read during the job too: only a live reader could be shown a transaction that is still open.
     live = Reader(context, broker, "target")
     Job(context, broker, generation).run_with_kills()
 
@@ -96,7 +96,7 @@ def copy(generation: Generation, context: Context) -> None:
 
 
 class Job:
-    """Workers that copy `source` to `target`. A killed one is replaced under the same id."""
+    """Workers that copy `source` to `target`. A replacement reuses the transactional id."""
 
     def __init__(self, context: Context, broker: Broker, generation: Generation) -> None:
         self._context = context
@@ -110,7 +110,7 @@ class Job:
         victims = self._random.sample(VICTIMS, len(VICTIMS))
         moments = sorted(self._random.sample(range(RECORDS * 3 // 4), len(victims)))
         for victim, moment in zip(victims, moments, strict=True):
-            # Each kill waits for progress since the last, so that it meets a job at work.
+            # Wait for progress since the last kill, so that each kill interrupts a working job.
             self._wait_for(max(moment, self._copied() + 1))
             self._kill(victim)
         self._wait_for(RECORDS)
@@ -150,7 +150,10 @@ class Job:
 
 
 def _expect_protocol(broker: Broker, generation: Generation) -> None:
-    """A client falls back to version 1 silently. Only version 2 raises the epoch at each commit."""
+    """Checks the transaction version in use, since a client falls back to version 1 silently.
+
+    Only version 2 bumps the producer epoch at each commit.
+    """
     logs = [read_batches(broker.data / f"target-{partition}") for partition in range(PARTITIONS)]
     epoch = max(batch.producer_epoch for log in logs for batch in log)
     # A worker commits hundreds of times, and is replaced only a few times.
@@ -159,7 +162,7 @@ def _expect_protocol(broker: Broker, generation: Generation) -> None:
 
 
 def fencing(generation: Generation, context: Context) -> None:
-    """Two producers with open transactions outlive a crash, and are then replaced."""
+    """Two producers with open transactions outlive a broker crash, and are then fenced."""
     broker = context.broker(SETTINGS)
     driver = Driver(context, broker, JAVA)
     driver.create("data", 1)
@@ -177,7 +180,8 @@ def fencing(generation: Generation, context: Context) -> None:
         successor.run("init")
     writer.expect_fenced("send data too-late")
     committer.expect_fenced("commit")
-    # The same producer id now commits: the marker must not take in the older records or offsets.
+    # The successors commit under the same producer ids. Their commit markers must not cover the
+    # fenced producers' records or offsets.
     for successor in successors:
         successor.run("begin", "send data after", "commit")
 

@@ -7,14 +7,15 @@ import (
 	"os"
 )
 
-// How to log in. Mechanism is empty if the broker has neither TLS nor SASL.
+// The SASL credentials. Mechanism is empty if the broker has neither TLS nor SASL.
 var (
 	Mechanism = os.Getenv("DRIVER_MECHANISM")
 	User      = os.Getenv("DRIVER_USER")
 	Password  = os.Getenv("DRIVER_PASSWORD")
 )
 
-// TLS trusts the broker's authority. It is nil if there is no Mechanism.
+// TLS returns a configuration that trusts the broker's certificate authority, or nil if Mechanism
+// is empty.
 func TLS() *tls.Config {
 	if Mechanism == "" {
 		return nil

@@ -1,4 +1,7 @@
-"""Several nodes, as clients and operators use them. The `faults` suite is what breaks them."""
+"""Checks of several nodes, as clients and operators use them.
+
+Failures are in the `faults` suite.
+"""
 
 from functools import partial
 
@@ -14,7 +17,7 @@ from harness.suites.cluster.rolling_restart import rolling_restart
 from harness.toolchain import require
 
 SECONDS = 480
-"""Enough for a cluster of JVMs on a busy machine."""
+"""The time limit of a check, which is enough for a cluster of Apache Kafka on a busy machine."""
 
 
 def checks() -> list[Check]:

@@ -60,7 +60,7 @@ def quorum_replicas(context: Context, broker: Endpoint) -> list[Replica]:
 
 
 def wait_for_voters(context: Context, broker: Endpoint, nodes: Sequence[Node]) -> list[Replica]:
-    """Waits until the voters are exactly these nodes, with the disks that they have now."""
+    """Waits until the voters are exactly these nodes, with their current directory ids."""
     wanted = {(node.id, node.directory_id) for node in nodes}
     replicas: list[Replica] = []
 

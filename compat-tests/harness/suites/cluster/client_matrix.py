@@ -35,7 +35,7 @@ def checks() -> list[Check]:
 
 
 def _on_three_nodes(steps: clients.Steps, client: Client, context: Context) -> None:
-    """The client is told of one node, and has to find the others."""
+    """Runs the steps with one bootstrap server, so the client must discover the other nodes."""
     cluster = _cluster(context)
     first = cluster.node(1)
     steps(Driver(context, first, client, secured.user(client.mechanism)), context, first)
@@ -67,7 +67,7 @@ def _admit_user(context: Context, cluster: Cluster) -> None:
         credential = f"{mechanism}=[password={secured.user(mechanism).password}]"
         tool("configs", "--user", "app", "--alter", "--add-config", credential)
 
-    # A node that knows of this topic knows of everything before it.
+    # Create a topic last, as a barrier: a node that knows it has also applied the ACLs and users.
     tool("topics", "--create", "--topic", "private")
     wait_for_partitions(cluster, lambda each: each.leader > 0, "the last change", secured.admin())
     expect_equal(partitions(cluster, secured.user()), [], "what the user sees beyond its ACLs")

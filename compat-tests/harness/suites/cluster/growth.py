@@ -1,4 +1,4 @@
-"""One node grows into three, and then the first one's disk is no longer needed."""
+"""A single node grows into a cluster of three, which then survives the loss of that node's disk."""
 
 from harness.broker import Endpoint
 from harness.check import Context
@@ -65,7 +65,7 @@ def _expect_all_there(driver: Driver) -> None:
     ends = dict.fromkeys(range(PARTITIONS), len(RECORDS) // PARTITIONS)
     expect_equal(driver.listing("records", "reader").committed, ends, "the group's offsets")
 
-    # The copier takes the third record only if its transactions' offsets survived.
+    # The copier resumes at the third record only if its transactionally committed offsets survived.
     driver.copy("source", "target", "copier", "commit")
     visible = driver.consume("target", "auditor", len(SOURCE), "read-committed")
     expect_equal(

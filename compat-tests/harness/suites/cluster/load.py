@@ -1,4 +1,4 @@
-"""Steady traffic that must come through an operation whole."""
+"""Steady traffic, of which no record may be lost, duplicated or reordered during an operation."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -49,7 +49,8 @@ class Load:
             producer.process.finish()
         sent = list(self._backlog)
         self._wait_for_reads(len(sent) + sum(p.count() for p in self._producers), "at the end")
-        # librdkafka takes a batch as delivered when a later one is, and then knows no offset.
+        # librdkafka reports a batch as delivered, with no offset, once a later batch is
+        # acknowledged. Take the offsets of such records from what a consumer read.
         read = {replace(each, offset=-1): each for each in self._consumers[0].records()}
         for producer in self._producers:
             acknowledged = sorted(read.get(record, record) for record in producer.records())

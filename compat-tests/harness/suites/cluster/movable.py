@@ -14,7 +14,7 @@ from harness.expect import expect, wait_until
 class MovableNode(OttlaNode):
     @property
     def program(self) -> Path:
-        """What the next start runs."""
+        """The binary that the node runs at its next start."""
         return self._binary
 
     @program.setter
@@ -22,7 +22,10 @@ class MovableNode(OttlaNode):
         self._binary = program
 
     def copy_disk(self, target: Path) -> None:
-        """A running node is frozen meanwhile, so that the copy is of one instant."""
+        """Copies the data directory.
+
+        A running node is frozen meanwhile, to make the copy consistent.
+        """
         if not self.started:
             _copy(self.data, target)
             return
@@ -47,7 +50,7 @@ class MovableNode(OttlaNode):
 
 
 class MovableCluster(OttlaCluster):
-    """Lies in the check's scratch folder. The check itself must start and stop it."""
+    """A cluster in the check's scratch directory. The check itself must start and stop it."""
 
     def __init__(
         self,
@@ -60,7 +63,7 @@ class MovableCluster(OttlaCluster):
     ) -> None:
         self._name = name
         self.members: list[MovableNode] = []
-        """The same as `nodes`."""
+        """The same objects as `nodes`, typed as MovableNode."""
         data = context.scratch / name
         super().__init__(program or context.ottla, context.processes, data, specs, settings, quorum)
 
@@ -68,7 +71,10 @@ class MovableCluster(OttlaCluster):
         return self.members[node_id - 1]
 
     def move(self, node: MovableNode) -> None:
-        """Gives a stopped node new ports. Each node's settings name them from its next start."""
+        """Gives a stopped node new ports.
+
+        Every node is configured with them from its next start.
+        """
         expect(not node.started, f"{node.name} is still started")
         node.port = free_port()
         node.address = f"{node.host}:{node.port}"
@@ -76,7 +82,9 @@ class MovableCluster(OttlaCluster):
         self._configure()
 
     def second_node(self, node_id: int, spec: NodeSpec) -> MovableNode:
-        """One with a member's id and the cluster's settings, but its own ports and directory."""
+        """Returns a node with a member's id and the cluster's settings, but its own ports and
+        directory.
+        """
         data = self.data / f"second-{node_id}"
         node = MovableNode(self._binary, self._processes, data, node_id, spec)
         node.name = f"second-{node_id}"
@@ -91,5 +99,7 @@ class MovableCluster(OttlaCluster):
 
 
 def _copy(source: Path, target: Path) -> None:
-    """Leaves out the ballast, which is large and holds no data."""
+    """Copies a data directory without its ballast file, which only reserves disk space and is
+    large.
+    """
     shutil.copytree(source, target, ignore=shutil.ignore_patterns("ballast"))

@@ -41,7 +41,7 @@ def quorum(context: Context) -> None:
     voters = [node for node in cluster.controllers if node is not leader]
     wait_for_voters(context, broker, voters)
 
-    # Two controllers are left. They are a majority only if both changes took effect.
+    # Leave two controllers running. They are a majority only if both voter changes took effect.
     leader.stop()
     voters[0].kill()
     driver.create("after", 1)

@@ -19,11 +19,15 @@ TOPICS = (TOPIC, "__consumer_offsets")
 PARTITIONS = 3
 VALUE_BYTES = 10_000
 BACKLOG_RECORDS = 600
-"""In each partition. Kafka lets one fetch of 1 MiB a partition through before it throttles."""
+"""Records per partition.
+
+The backlog must be well over 1 MiB per partition, because Kafka lets one fetch of that size through
+before it throttles.
+"""
 BACKLOG_BYTES = PARTITIONS * BACKLOG_RECORDS * VALUE_BYTES
 THROTTLE_BYTES_PER_SECOND = 100_000
 THROTTLED_SECONDS = 6
-"""Several times what the whole move takes without a throttle."""
+"""How long the throttle is observed: several times what the move takes without one."""
 
 
 def reassign(context: Context) -> None:
@@ -97,7 +101,7 @@ def _retire(context: Context, cluster: Cluster, drained: Node) -> None:
 
 
 def _restore_preferred_leaders(context: Context, cluster: Cluster, node: Node) -> None:
-    """A restart costs `node` its leaderships, and only the tool gives them back."""
+    """Restarts `node` so that it loses its leaderships, then runs a preferred election."""
     node.restart()
     wait_for_partitions(cluster, lambda each: each.in_sync_on(1, 2, 4), f"{node.name} to catch up")
     displaced = [each for each in partitions(node) if each.leader != each.replicas[0]]

@@ -61,7 +61,7 @@ ON_THEIR_OWN: dict[str, Callable[[Context], None]] = {
 
 
 def checks() -> list[Check]:
-    """All need ottla's binary, so `--broker kafka` leaves them out."""
+    """Returns the checks. All need ottla's binary, so `--broker kafka` leaves them out."""
     needs = (LIBRDKAFKA.build, tool_options)
     on_brokers = [
         Check(f"commands/{broker}/{name}", partial(_at, site, run), needs, ottla_only=True)

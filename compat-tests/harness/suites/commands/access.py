@@ -1,4 +1,4 @@
-"""`user` and `acl`, and logging in with a client.properties."""
+"""The `user` and `acl` commands, and authentication with a client.properties."""
 
 from dataclasses import replace
 from functools import partial
@@ -95,7 +95,10 @@ def acls(site: Site) -> None:
 
 
 def mutual_tls(site: Site) -> None:
-    """With each kind of store. The certificates are of a super user."""
+    """Authenticates by client certificate, from a PKCS#12 and a PEM keystore.
+
+    The certificate's principal is a super user.
+    """
     authority, topic = lasting_authority(), site.new_topic()
     identity = authority.issue(site.name, "/CN=node")
     trust = {"security.protocol": "SSL", "ssl.truststore.type": "PEM"}
@@ -109,7 +112,8 @@ def mutual_tls(site: Site) -> None:
         client = site.client("BROKER", {**trust, **keys, password_key: secured.STORE_PASSWORD})
         client.produce(topic, kind)
     expect_equal(site.ottla.values(topic), list(stores), "the records")
-    # In TLS 1.3 the client is already writing when it is refused, and may miss the reason.
+    # In TLS 1.3 the client is already writing when the broker rejects it, so it may see only a
+    # closed connection and not the reason.
     reason = "(ssl.keystore|closed the connection)"
     site.client("BROKER", trust).expect_refusal("topic", "list", saying=reason)
 

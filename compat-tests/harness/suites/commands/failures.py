@@ -1,4 +1,4 @@
-"""A failure has its exit status, and names its cause and its remedy."""
+"""A failed command exits with the right status, and names the cause and the remedy."""
 
 from dataclasses import replace
 
@@ -59,7 +59,7 @@ def no_broker(context: Context) -> None:
 
 
 def bad_arguments(context: Context) -> None:
-    """They are found before any connection is tried."""
+    """Bad arguments are reported, with status 2, before any connection is attempted."""
     ottla = Program(context, "--bootstrap-server", f"127.0.0.1:{free_port()}")
     for args, named in (
         (["consume", "t", "--from", "yesterday"], "10m ago"),

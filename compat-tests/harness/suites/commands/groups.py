@@ -11,7 +11,7 @@ from harness.suites.commands.site import Site
 
 
 def lag(protocol: str, site: Site) -> None:
-    """Of a group with one member, which has three records left in one partition."""
+    """Describes a group with one member and a lag of three records in one partition."""
     ottla, group = site.ottla, site.name
     topic, times = write_history(site, 2)
     site.peer.commit(group, topic, 1, 4)
@@ -69,7 +69,7 @@ def reset(site: Site) -> None:
     for flags, expected in plans.items():
         found = ottla.json("group", "reset", group, *flags)
         expect_equal(found, {"applied": False, "plan": expected}, f"the plan for {flags}")
-    # A yes counts only on a terminal.
+    # Piping in "yes" must not apply the plan: a confirmation counts only on a terminal.
     shown = ottla.finished("group", "reset", group, "--to", "end", stdin="yes\n")
     expect_row(shown.stdout, topic, 0, 1, 4)
     expect("--execute" in shown.stderr, "a plan does not say how to apply it")
@@ -86,6 +86,6 @@ def reset(site: Site) -> None:
 
 
 def _state(site: Site) -> str:
-    """As `group list` has it, or empty if the group is not listed."""
+    """Returns the group's state in `group list`, or "" if the group is not listed."""
     listed = site.ottla.json("group", "list")
     return "".join(each["state"] for each in listed if each["name"] == site.name)

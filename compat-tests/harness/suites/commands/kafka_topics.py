@@ -1,4 +1,4 @@
-"""The binary under the name kafka-topics.sh, beside Kafka's own tool."""
+"""ottla, when run under the name kafka-topics.sh, is compared with Kafka's own tool."""
 
 import re
 
@@ -38,5 +38,5 @@ def prints_as_kafka_does(site: Site) -> None:
 
 
 def _ordered(output: str) -> str:
-    """Kafka's tool prints settings in the order of a hash table."""
+    """Sorts each topic's configs, which Kafka's tool prints in hash table order."""
     return re.sub("(?<=Configs: ).*", lambda match: ",".join(sorted(match[0].split(","))), output)

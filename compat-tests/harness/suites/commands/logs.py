@@ -9,9 +9,9 @@ from harness.segments import CODECS
 from harness.suites.commands.program import Program, json_lines
 
 BATCHES = len(CODECS)
-"""Each has one record."""
+"""How many batches each topic gets: one per codec, with one record each."""
 LENGTH = slice(8, 12)
-"""The field of a batch that counts the bytes after it."""
+"""Where a batch has its length field, which counts the bytes after that field."""
 
 
 def dump(context: Context) -> None:
@@ -36,7 +36,7 @@ def dump(context: Context) -> None:
 
 
 def verify_and_repair(context: Context) -> None:
-    """Each topic is named after its damage."""
+    """Damages a batch in each of three topics, which are named after the kind of damage."""
     damaged_batch = {"checksum": 2, "length": 2, "last": BATCHES - 1}
     broker, client = _written(context, "healthy", *damaged_batch)
     offline = Program(context, "--data-dir", broker.data)
@@ -86,7 +86,7 @@ def verify_and_repair(context: Context) -> None:
 
 
 def torn_tail(context: Context) -> None:
-    """Half of a batch after a crash is no damage, as the next start cuts it."""
+    """A half-written last batch after a crash is not damage: the next start truncates it."""
     broker, client = _written(context, "orders")
     broker.kill()
     segment = _segment(broker, "orders")
@@ -119,7 +119,7 @@ def _segment(broker: Broker, topic: str) -> Path:
 
 
 def _batches(segment: Path) -> list[tuple[int, int]]:
-    """Where each starts and ends."""
+    """Returns the start and end position of each batch in the segment."""
     data, bounds, start = segment.read_bytes(), [], 0
     for _ in range(BATCHES):
         end = start + LENGTH.stop + int.from_bytes(data[start:][LENGTH])

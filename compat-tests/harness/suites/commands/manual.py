@@ -16,7 +16,7 @@ COMP_WORDS=(ottla "$@") COMP_CWORD=$#
 "$function" ottla "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"
 echo "${COMPREPLY[@]}"
 """
-"""Prints what bash offers for the last of the arguments."""
+"""A bash script that prints the completions of its last argument."""
 
 
 def every_help_has_examples(context: Context) -> None:
@@ -27,7 +27,7 @@ def every_help_has_examples(context: Context) -> None:
 
 
 def reference_is_complete(context: Context) -> None:
-    """It names every command and every flag, and no other flag."""
+    """docs/commands.md must name every command and flag, and no flag that does not exist."""
     helps, reference = _helps(context), REFERENCE.read_text()
     expect_equal([name for name in helps if name not in reference], [], "undocumented commands")
     flags = set(re.findall(FLAG, "".join(helps.values())))
@@ -49,7 +49,7 @@ def completions(context: Context) -> None:
 
 
 def _helps(context: Context, *words: str) -> dict[str, str]:
-    """Of a command and all those below it, by names such as `ottla topic list`."""
+    """Returns the --help of a command and all its subcommands, keyed like `ottla topic list`."""
     text = Program(context).run(*words, "--help")
     helps = {" ".join(["ottla", *words]): text}
     listing = text.partition("\nCommands:\n")[2].partition("\n\n")[0]

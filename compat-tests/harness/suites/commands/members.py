@@ -9,7 +9,7 @@ from harness.suites.commands.site import Site
 
 
 def commit_what_they_print(site: Site) -> None:
-    """A fetch brings more than the count allows, and the rest must wait for the next run."""
+    """With --count, only printed records are committed, even if the fetch returned more."""
     ottla, group, topic = site.ottla, site.name, site.new_topic(2)
     values = [[f"{partition}:{offset}" for offset in range(5)] for partition in range(2)]
     for partition in range(2):
@@ -31,11 +31,15 @@ def commit_what_they_print(site: Site) -> None:
 
 
 def share_the_partitions(site: Site) -> None:
-    """The first member leads the group, so librdkafka also has to understand its assignment."""
+    """ottla's consumers share a group with librdkafka.
+
+    An ottla consumer joins first and leads the group, so librdkafka must understand the assignment
+    that it computes.
+    """
     ottla, group, topic = site.ottla, site.name, site.new_topic(3)
 
     def wait_for(members: list[Process]) -> None:
-        """Until the group has as many members, and they hold each partition once."""
+        """Waits until the group has exactly this many members, and each partition one owner."""
 
         def shared() -> bool:
             found = ottla.json("group", "describe", group)["members"]
@@ -43,7 +47,7 @@ def share_the_partitions(site: Site) -> None:
             covered = sorted(chain(*shares)) == [0, 1, 2]
             return covered and len(shares) == len(members) and all(shares)
 
-        # A member that ends without leaving would be dropped only after 45 s.
+        # Wait less than the 45 s session timeout, so that exiting without LeaveGroup is caught.
         wait_while_running(members, shared, f"{len(members)} members to share", seconds=40)
 
     consume = ("consume", topic, "--group", group, "--follow")

@@ -1,4 +1,4 @@
-"""Another client, which shares no code with ottla. It runs as peer_program.py."""
+"""An independent client, confluent-kafka, that checks ottla's commands. See peer_program.py."""
 
 import json
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ class Peer:
 
     def start(self, verb: str, *args: str) -> Process:
         python, program = LIBRDKAFKA.build().command[0], Path(__file__).with_name("peer_program.py")
-        # Without -P, this folder's modules would hide those of the standard library.
+        # Without -P, the modules in this directory would shadow those of the standard library.
         command = [python, "-P", program, self._address, verb, *args]
         return self._context.processes.start(f"peer-{verb}", command)
 
@@ -41,12 +41,12 @@ class Peer:
         return json.loads(process.stdout)
 
     def produce(self, topic: str, records: Sequence[Record], *codecs: str) -> None:
-        """Sends all of `records` in each codec."""
+        """Sends all of `records` once with each codec."""
         text = json.dumps([asdict(record) for record in records], default=bytes.hex)
         self.ask("produce", topic, *(codecs or ["none"]), stdin=text)
 
     def read(self, topic: str) -> list[Record]:
-        """By partition and offset."""
+        """Returns all records of the topic, sorted by partition and offset."""
         return [
             Record(
                 _bytes(each["value"]),
@@ -59,11 +59,11 @@ class Peer:
         ]
 
     def commit(self, group: str, topic: str, *offsets: int) -> None:
-        """An offset for each partition in turn."""
+        """Commits `offsets`, of which the first is for partition 0, the next for 1, and so on."""
         self.ask("commit", group, topic, *map(str, offsets))
 
     def committed(self, group: str, topic: str) -> list[int | None]:
-        """For each partition in turn."""
+        """Returns each partition's committed offset, or None where there is none."""
         return list(self.ask("committed", group, topic))
 
     def log_in(self, login: Login) -> None:

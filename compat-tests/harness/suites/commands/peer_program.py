@@ -35,7 +35,7 @@ CONSUMER = {
     "fetch.wait.max.ms": 10,
 }
 BATCH_MS = 60_000
-"""A batch then leaves only when it is flushed."""
+"""A linger.ms so long that a batch is sent only when the producer is flushed."""
 
 
 def produce(topic: str, *codecs: str) -> None:
@@ -147,13 +147,13 @@ def acls(principal: str) -> list[str]:
 
 
 def log_in() -> None:
-    """With the settings on its input."""
+    """Authenticates with the client settings that standard input holds as JSON."""
     AdminClient({**BASE, **json.load(sys.stdin)}).list_topics(timeout=60)
 
 
 def _producer(topic: str, settings: dict[str, Any]) -> Producer:
     producer = Producer({**BASE, "enable.idempotence": "transactional.id" in settings, **settings})
-    # Otherwise it may look the topic up only at its next scan, a second later.
+    # Fetch the topic's metadata now, or librdkafka may wait a second for its next periodic scan.
     producer.list_topics(topic)
     return producer
 

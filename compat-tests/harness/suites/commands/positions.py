@@ -11,7 +11,11 @@ from harness.suites.commands.program import expect_soon
 from harness.suites.commands.site import Site
 
 MINUTES_AGO = (3000, 180, 30, 1)
-"""Far enough from the times that are asked for that the check's own duration cannot matter."""
+"""The ages of the records.
+
+They are far from the times that the checks look up, so the duration of a check cannot change the
+result.
+"""
 
 
 def write_history(site: Site, partitions: int) -> tuple[str, list[int]]:
@@ -56,7 +60,7 @@ def each_form_of_from(site: Site) -> None:
 
 
 def follow(site: Site) -> None:
-    """Each line crosses both commands while their input and output stay open."""
+    """Each line passes through `produce` and `consume --follow` while both keep running."""
     topic = site.new_topic()
     producer = site.ottla.start("produce", topic)
     endless = site.ottla.start("consume", topic, "--follow")
@@ -86,5 +90,6 @@ def read_committed(site: Site) -> None:
     writer.finish()
     follower.wait("the records behind the transaction")
     expect_equal(follower.lines(), [*stable, "open", "plain"], "what a follower printed")
-    # The log now ends in a marker, which is no record.
+    # The log now ends in a transaction marker. `consume` must stop, though it prints no record
+    # there.
     expect_equal(ottla.values(topic, "--read-committed"), follower.lines(), "the committed values")

@@ -39,7 +39,7 @@ class Program:
         return json.loads(self.finished(*args, "--json", stdin=stdin, status=status).stdout)
 
     def succeeds(self, *args: str, stdin: str = "") -> bool:
-        """For a command that may fail, but not crash."""
+        """Runs a command that may fail with status 1 but must not crash. True if it succeeded."""
         process = self.start(*args)
         try:
             process.finish(stdin)
@@ -48,7 +48,7 @@ class Program:
         return process.exit_status() == 0
 
     def expect_refusal(self, *args: str | Path, saying: str, stdin: str = "") -> str:
-        """Requires status 1, no output, and a complaint that matches `saying` in any case."""
+        """Requires status 1, no output, and an error that matches `saying`, ignoring case."""
         process = self.finished(*args, stdin=stdin, status=1)
         expect_equal(process.stdout, "", "the output of a command that failed")
         expect_match(f"(?is)^ottla: .*{saying}", process.stderr)
@@ -61,7 +61,7 @@ class Program:
         return self.run("consume", topic, *flags).splitlines()
 
     def records(self, topic: str, *flags: str) -> list[dict[str, Any]]:
-        """By partition, and within each in the order of printing."""
+        """Returns the consumed records, sorted by partition and then in the order printed."""
         printed = json_lines(self.run("consume", topic, "--json", *flags))
         return sorted(printed, key=lambda record: record["partition"])
 
@@ -80,7 +80,10 @@ def expect_row(table: str, *cells: object) -> None:
 
 
 def expect_soon(look: Callable[[], T], expected: T, what: str) -> None:
-    """For a change that a broker acknowledges before it shows it."""
+    """Polls `look` until it returns `expected`.
+
+    A broker may acknowledge a change before its responses show that change.
+    """
     found: list[T] = []
 
     def arrived() -> bool:

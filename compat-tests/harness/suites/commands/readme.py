@@ -15,7 +15,10 @@ SHOWN_HOME = "/home/you"
 
 
 def first_screen(context: Context) -> None:
-    """They use the default ports, so they get a network of their own. That needs root."""
+    """Runs the commands of the README's first screen.
+
+    They use the default ports, so they run in their own network namespace, which needs root.
+    """
     text = (REPOSITORY / "README.md").read_text().partition("\n## ")[0]
     blocks = re.findall(r"^```\w*\n(.*?)^```$", text, re.MULTILINE | re.DOTALL)
     first_terminal, banner, second_terminal, printed = blocks

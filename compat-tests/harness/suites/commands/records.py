@@ -25,11 +25,11 @@ AWKWARD = [
     Record(EVERY_BYTE * 1000),
 ]
 SOME_TIME = 4_000_000_000
-"""In 1970, so that retention must be off."""
+"""A timestamp in 1970. Topics that get it must have retention turned off."""
 
 
 def lines(site: Site) -> None:
-    """The first `produce` also creates the topic."""
+    """Produces and consumes lines of text. The first `produce` also creates the topic."""
     ottla, topic = site.ottla, site.name
     first = ottla.finished("produce", topic, stdin="one\n\nno newline")
     expect_match("^Produced 3 records", first.stderr)
@@ -93,7 +93,10 @@ def codecs(site: Site) -> None:
 
 
 def partitioner(site: Site) -> None:
-    """librdkafka's murmur2_random is the Java client's choice. Both write each key to one topic."""
+    """ottla must put each key in the same partition as the Java client would.
+
+    The reference is librdkafka's murmur2_random partitioner, which matches Java's.
+    """
     topic = site.new_topic(7)
     keys = [
         EVERY_BYTE[start : start + size] for start in (0, 97, 126, 240) for size in range(1, 14)

@@ -1,4 +1,4 @@
-"""The broker that the checks of one product share, and the clients that each check gets for it."""
+"""The ottla or Kafka broker that the command checks share, and each check's clients for it."""
 
 import re
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from harness.suites.commands.program import Program
 
 NODE = NodeSpec(listeners=("PLAINTEXT", *secured.NODE.listeners))
 PATIENCE = ("--timeout", "90s")
-"""On a busy machine, a cold Kafka can take longer than the default."""
+"""A longer timeout: on a busy machine, a newly started Kafka can exceed the default."""
 
 
 @dataclass(frozen=True)
@@ -22,20 +22,22 @@ class Site:
     context: Context
     node: Node
     ottla: Program
-    """Uses the plaintext listener, where everyone is a super user. So does `peer`."""
+    """ottla's commands. Like `peer`, they use the plaintext listener, as a super user."""
     peer: Peer
 
     @property
     def name(self) -> str:
-        """For topics, groups and users. It differs between checks."""
+        """A name for topics, groups and users that is unique to this check."""
         return self.context.label
 
     def listener(self, name: str) -> str:
-        """CLIENT is SASL_SSL, and BROKER is SSL and demands a certificate."""
+        """Returns a listener's address. CLIENT is SASL_SSL, and BROKER is mutual TLS."""
         return expect_match(rf"\b{re.escape(name)}://([^,]+)", self.node.settings["listeners"])[1]
 
     def client(self, listener: str, settings: Settings) -> Program:
-        """The commands with a client.properties, which also names the listener."""
+        """Returns ottla's commands, with a client.properties of `settings` and the listener's
+        address.
+        """
         everything = {"bootstrap.servers": self.listener(listener), **settings}
         name = f"client-{len(list(self.context.scratch.glob('*.properties')))}"
         file = self.context.properties(name, everything)
@@ -49,7 +51,7 @@ class Site:
         return topic
 
     def wait_for_topic(self, topic: str) -> None:
-        """Kafka's controller answers before its broker has learnt of a change."""
+        """Waits until the broker knows the topic. Kafka's controller responds before that."""
         wait_until(lambda: self.ottla.succeeds("topic", "describe", topic), f"the topic {topic}")
 
 

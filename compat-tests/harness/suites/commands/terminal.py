@@ -10,7 +10,7 @@ from harness.suites.commands.site import Site
 from harness.suites.commands.tty import Terminal
 
 CONTROLS = "\x1b]0;title\x07 \x08 \x7f \x9b2J"
-"""From both of Unicode's ranges of control characters."""
+"""Control characters from both of Unicode's ranges, C0 and C1."""
 
 
 def escapes(site: Site) -> None:
@@ -51,11 +51,14 @@ def questions(site: Site) -> None:
 
 
 def closed_pipe(site: Site) -> None:
-    """The records are more than a pipe holds, so `consume` is still writing when `head` ends."""
+    """Commands exit quietly when their output pipe closes.
+
+    The topic holds more than a pipe's buffer, so `consume` is still writing when `head` exits.
+    """
     topic = site.new_topic()
     site.ottla.produce(topic, *(f"{index} {'x' * 1000}" for index in range(500)))
     into_head = 'set -o pipefail; "$@" | head -c 2'
-    # The reader has gone before the command starts.
+    # In this script, the pipe's reader has exited before the command starts.
     into_nothing = 'exec > >(:); wait $!; exec "$@"'
     for script, args in (
         (into_head, ["consume", topic]),

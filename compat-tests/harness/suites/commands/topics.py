@@ -54,7 +54,7 @@ def life_cycle(site: Site) -> None:
 
 
 def cluster_status(site: Site) -> None:
-    """Also that only `topic list --internal` shows the topic that a commit makes."""
+    """Checks `cluster status`, and that `topic list` shows internal topics only on request."""
     ottla = site.ottla
     site.peer.commit(site.name, site.new_topic(2), 0, 0)
     for flags in ([], ["--internal"]):

@@ -9,7 +9,7 @@ from harness.process import Command, wait_while_running
 
 RELAY = "import os, pty, sys; sys.exit(os.waitstatus_to_exitcode(pty.spawn(sys.argv[1:])))"
 LOCAL_MODES = 3
-"""Their index in a terminal's attributes."""
+"""The index of the local mode flags (c_lflag) in the result of termios.tcgetattr."""
 
 
 class Terminal:
@@ -20,7 +20,11 @@ class Terminal:
         self._process = context.processes.start("terminal", relayed)
 
     def answer(self, question: str, answer: str, hidden: bool = False) -> None:
-        """A program may print its question before it switches the echo off."""
+        """Types `answer` once `question` is shown.
+
+        For `hidden` input it also waits until echo is off, because a program may print its question
+        first.
+        """
 
         def asked() -> bool:
             return question in self._process.stdout and self._echoes() != hidden

@@ -18,7 +18,7 @@ from harness.toolchain import call
 SUBNET = "172.17.0"
 GATEWAY = f"{SUBNET}.1"
 HOST_ADDRESS = "192.0.2.1"
-"""The host, as a remote machine knows it."""
+"""The host's address, as seen from a remote machine."""
 
 _NAT = """
 table ip docker {
@@ -61,7 +61,7 @@ class Bridge:
         call([*self.host.prefix, "nft", _NAT])
 
     def join(self, name: str) -> Machine:
-        """The member of that name. It is plugged in on first use."""
+        """Returns the machine of that name, and connects it to the bridge on first use."""
         if name not in self.members:
             number = len(self.members) + 2
             self.members[name] = self._add(name, f"{SUBNET}.{number}")

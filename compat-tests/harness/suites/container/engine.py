@@ -1,4 +1,4 @@
-"""Runs the image as an engine would, but with only namespaces and chroot."""
+"""Runs the image as a container engine would, using only namespaces and chroot."""
 
 import json
 import os
@@ -24,17 +24,17 @@ TOPIC = "greetings"
 
 @dataclass(frozen=True)
 class Volume:
-    """A directory that the user mounts. By default it is as Docker makes a missing one."""
+    """A directory that the user mounts. The defaults match one that Docker has to create itself."""
 
     owner: str = "0:0"
     mode: int = 0o755
     root_only: Sequence[str] = ()
-    """Directories in it that only root can read."""
+    """Subdirectories that only root can read."""
 
 
 @dataclass(frozen=True)
 class Service:
-    """What a compose file says about one container. What is empty comes from the image."""
+    """What a compose file says about one container. Empty fields take the image's defaults."""
 
     name: str = "kafka"
     user: str = ""
@@ -43,9 +43,9 @@ class Service:
     ports: Sequence[str] = ()
     volumes: Mapping[str, Volume] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
-    """Mounted files: the path in the container, and the name among the fixtures or in made.py."""
+    """Files to mount: a path in the container, mapped to a fixture file or a name in made.py."""
     copied: Mapping[str, str] = field(default_factory=dict)
-    """Scripts that are copied in once it runs, as Testcontainers does: path and text."""
+    """Scripts, by path, to copy into the running container, as Testcontainers does."""
     health_checks: Sequence[str] = ()
     """Shell commands that must succeed, besides the image's own check."""
 
@@ -82,7 +82,7 @@ class Container:
 
     @property
     def pid(self) -> int:
-        """Of the container's PID 1, as seen from outside."""
+        """The host's process id for the container's PID 1."""
         return int(self._pid_file.read_text())
 
     @property
@@ -127,7 +127,7 @@ class Container:
 
 
 class Engine:
-    """Containers of one name share their address, published ports and volumes."""
+    """Runs containers. Those with the same name share an address, published ports and volumes."""
 
     def __init__(self, context: Context, bridge: Bridge) -> None:
         self.context = context
@@ -151,12 +151,15 @@ class Engine:
         return self.containers[-len(services) :]
 
     def mounts(self, service: Service) -> list[tuple[str, Path]]:
-        """Each target and its source. An image's volume starts with the mode of its directory."""
+        """Returns the target and source of each mount.
+
+        A volume that the image declares starts with the mode of its directory in the image.
+        """
         own = {
             target: Volume(mode=(self.image.root / target.lstrip("/")).stat().st_mode)
             for target in self.image.volumes
         }
-        # An engine mounts a directory before those that lie in it.
+        # Sort by path, so that a directory is mounted before the mounts inside it.
         volumes = dict(sorted({**own, **service.volumes}.items()))
         return [
             ("/etc/hosts", self._hosts),
@@ -166,12 +169,15 @@ class Engine:
         ]
 
     def remove_anonymous_volumes(self, service: Service) -> None:
-        """As `docker compose down` leaves them behind for good. The container must have stopped."""
+        """Deletes the volumes that only the image declares, which `docker compose down` abandons.
+
+        The container must have stopped.
+        """
         for target in set(self.image.volumes) - set(service.volumes):
             shutil.rmtree(self._volume(service, target, Volume()))
 
     def client(self, machine: Machine, bootstrap: str, login: Login | None = None) -> "Client":
-        """Only the bridge's members can resolve the names of containers."""
+        """Returns kcat on `machine`. It resolves container names only if it is on the bridge."""
         hosts = self._hosts
         if machine not in self.bridge.members.values():
             hosts = self.context.scratch / "outside-hosts"
@@ -194,7 +200,7 @@ class Engine:
         return folder
 
     def _file(self, name: str) -> Path:
-        """A copy, whose mode does not depend on the checkout's."""
+        """Copies a file for mounting, so that its mode does not depend on the Git checkout."""
         copy = self.context.scratch / Path(name).name
         if name.startswith(made.PREFIX):
             copy.write_bytes(made.FILES[copy.name]())
@@ -240,7 +246,7 @@ def new_engine(context: Context) -> Iterator[Engine]:
 
 
 def _link_or_copy(source: str, target: str) -> None:
-    """The programs are large, and only root could change them."""
+    """Hard-links the programs, which are large and which only root can change. Copies the rest."""
     if Path(source).parent.name == "bin":
         os.link(source, target)
     else:

@@ -27,24 +27,27 @@ class Serves:
     """A fixture's [serves] table."""
 
     data: str
-    """Where the data must lie."""
+    """The data directory that the node must use."""
     host: Sequence[str] = ()
-    """The brokers, as a client on the host must see them. It starts from the first."""
+    """The broker addresses that a client on the host must be given.
+
+    It bootstraps from the first.
+    """
     sibling: Sequence[str] = ()
-    """The same for a client in another container."""
+    """The broker addresses that a client in another container must be given."""
     log: Sequence[str] = ()
-    """What the start must print."""
+    """Text that the container must log as it starts."""
     topics: Sequence[str] = ()
-    """What must exist once the container is healthy."""
+    """The topics that must exist once the container is healthy."""
     login: Mapping[str, str] | None = None
     """The clients' mechanism, user and password, over TLS. A wrong password must be refused."""
     replaceable: bool = True
-    """PID 1 obeys the stop signal, and a new container on the same volumes has the records."""
+    """Whether PID 1 obeys the stop signal, and a new container on its volumes has the records."""
 
 
 @dataclass(frozen=True)
 class Stops:
-    """A fixture's [stops] table, which holds for each of its containers."""
+    """A fixture's [stops] table: the exit status and logged remedy of each of its containers."""
 
     status: int
     remedy: str

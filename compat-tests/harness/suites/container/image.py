@@ -23,7 +23,7 @@ PT_INTERP = 3
 class Image:
     root: Path
     size: int
-    """Of the uncompressed layers."""
+    """The total bytes of the uncompressed layers."""
     user: str
     directory: str
     environment: dict[str, str]
@@ -49,11 +49,11 @@ def build_image(ottla: Path) -> Image:
     call([REPOSITORY / "docker/lay-out", ottla, prepared / "rootfs"])
 
     def buildah(*arguments: str | Path) -> str:
-        # vfs mounts nothing, so nothing is left to unmount.
+        # The vfs storage driver mounts nothing, so nothing has to be unmounted afterwards.
         store = [f"--root={folder}/store", f"--runroot={folder}/run", "--storage-driver=vfs"]
         return call(["buildah", *store, *arguments]).strip()
 
-    # The default format has no health checks.
+    # Use Docker's image format, because the default OCI format drops HEALTHCHECK.
     flags = ["--format=docker", "--pull-never", f"--build-context=rootfs={prepared}"]
     buildah("build", *flags, "--tag=localhost/ottla", REPOSITORY)
     shutil.rmtree(prepared)
@@ -76,7 +76,11 @@ def build_image(ottla: Path) -> Image:
 
 
 def size(context: Context) -> None:
-    """Only a release binary can meet the limit, so a run with another says that it was not held."""
+    """Checks the image's size.
+
+    Only a release binary can meet the total limit, so with a debug binary that part is skipped,
+    with a note.
+    """
     image = build_image(context.ottla)
     rest = image.size - context.ottla.stat().st_size
     expect(0 < rest < LIMIT_WITHOUT_OTTLA, f"the image has {rest} bytes besides ottla")

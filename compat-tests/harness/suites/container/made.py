@@ -1,4 +1,7 @@
-"""Keys and stores that a fixture mounts as made/NAME, because none is kept in the repository."""
+"""Keys and stores that a fixture mounts as made/NAME.
+
+They are generated on each run, so that the repository holds no keys.
+"""
 
 from collections.abc import Callable
 from functools import cache

@@ -1,4 +1,4 @@
-"""What one request may cost the broker in memory, files and time, and cost other clients."""
+"""Checks the memory, files and time that one request may cost the broker and other clients."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -45,7 +45,7 @@ def select(names: Sequence[str]) -> list[Check]:
 
 
 def select_in_ci(names: Sequence[str]) -> list[Check]:
-    """For compat-tests/run, where the suite's own name stands for IN_CI."""
+    """Selects checks for compat-tests/run, where the name `costs` means those in IN_CI."""
     wanted = [name.removeprefix("costs/") for name in names if name != "costs"]
     if "costs" in names:
         wanted += IN_CI

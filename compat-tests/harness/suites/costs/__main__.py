@@ -26,7 +26,7 @@ def main() -> int:
 
 
 def _select(names: list[str], sizes: list[int]) -> list[Check]:
-    """The benchmark runs only if it is named."""
+    """Selects the named checks. The growth benchmark runs only if it is named."""
     names = [name.removeprefix("costs/") for name in names]
     parts = [part for part in growth.PARTS if "growth" in names or f"growth/{part}" in names]
     others = [name for name in names if name not in ("growth", *(f"growth/{it}" for it in parts))]

@@ -30,7 +30,7 @@ MOST_RESPONSE_SECONDS = 45
 
 @dataclass
 class Result:
-    """Of one case at one size."""
+    """The measurements of one case at one size."""
 
     case: Case
     size: int
@@ -39,7 +39,10 @@ class Result:
     longest_wait: float = 0
     cpu_in_wait: float = 0
     refusal: str | None = None
-    """Set only if every connection was refused."""
+    """How the request was refused.
+
+    It is set only if the request was refused on every connection.
+    """
     problems: list[str] = field(default_factory=list)
 
     def __str__(self) -> str:
@@ -55,7 +58,8 @@ class Result:
 
 
 def costliest_requests(apis: Sequence[str], context: Context) -> None:
-    # Each case gets a copy of thousands of folders, which on a disk takes longer than the case.
+    # Use memory, because copying the state's thousands of directories on a disk would take longer
+    # than each case does.
     with TemporaryDirectory(prefix="ottla-costs-", dir="/dev/shm") as folder:
         try:
             _run_all(Testbed(context, Path(folder)), apis)
@@ -77,13 +81,17 @@ def _run_all(testbed: "Testbed", apis: Sequence[str]) -> None:
 
 
 def _run(testbed: "Testbed", case: Case) -> list[Result]:
-    """Halves a refused request, so that the largest which the limits let in is sent too."""
+    """Runs a case.
+
+    A refused request is halved until it is served, so that a request near the broker's limit is
+    measured too.
+    """
     subject = testbed.fresh_broker()
     results = [_measure(testbed, subject, case, case.size)]
     while (last := results[-1]).refusal and last.size > 1 and subject.started:
         results.append(_measure(testbed, subject, case, last.size // 2))
     if last.refusal and case.size > 1 and last.size == 1 and subject.started:
-        # The parts that larger requests got through may have filled a limit on the broker's state.
+        # Retry on a fresh broker: the accepted parts of larger requests may have used up a limit.
         subject.stop()
         subject = testbed.fresh_broker()
         results.append(last := _measure(testbed, subject, case, 1))
@@ -94,7 +102,7 @@ def _run(testbed: "Testbed", case: Case) -> list[Result]:
             subject.stop()
         except Failure as failure:
             last.problems.append(str(failure))
-    # One problem tends to recur at every size, so only its first and the last size are shown.
+    # A problem tends to recur at each size, so show only the first failing size and the last size.
     shown = [result for result in results[:-1] if result.problems][:1]
     shown.append(last)
     for result in shown:
@@ -103,7 +111,7 @@ def _run(testbed: "Testbed", case: Case) -> list[Result]:
 
 
 def _measure(testbed: "Testbed", subject: Subject, case: Case, size: int) -> Result:
-    """Leaves the broker stopped if it has died or stalled."""
+    """Sends the case's request at one size. If the broker dies or stalls, it is left stopped."""
     result = Result(case, size)
     requests = [case.build(Turn(size, each, testbed.state)) for each in range(case.connections)]
     frames = _encode(requests)
@@ -149,7 +157,11 @@ def _encode(requests: Sequence[Request]) -> list[bytes]:
 
 
 def _exchange(peer: Peer, case: Case, request: Request, frame: bytes) -> Outcome:
-    """The time counts from the last byte sent, since a large frame may have to wait for memory."""
+    """Sends one request.
+
+    The time is measured from its last byte, because the broker may not read a large frame until it
+    has memory for it.
+    """
     began = time.monotonic()
     try:
         if case.before_login:
@@ -163,14 +175,18 @@ def _exchange(peer: Peer, case: Case, request: Request, frame: bytes) -> Outcome
 
 
 def _sample(subject: Subject, result: Result, cpu_before: float) -> None:
-    """A process that has died has no figures, so the last ones stand."""
+    """Updates the peak memory and CPU time. If the broker has died, the last values remain."""
     with suppress(Failure, OSError):
         result.peak = subject.peak_memory()
         result.cpu_seconds = cpu_seconds(subject.pid) - cpu_before
 
 
 def _has_died(subject: Subject, was_cut_off: bool) -> bool:
-    """A dying process closes its connections a moment before it can be waited for."""
+    """Whether the broker has exited.
+
+    After a lost connection it waits up to a second, because a dying process closes its sockets
+    before its exit can be seen.
+    """
     if was_cut_off:
         with suppress(Failure):
             wait_until(lambda: not subject.process.running, "the broker to exit", seconds=1)
@@ -187,7 +203,7 @@ def _judge_refusals(
     refusal = first.refusal(result.case.ordinary_codes)
     if not named_settings(subject, testbed.setting_names, first, since):
         result.problems.append(f"no setting is named for {refusal}")
-    # Beside requests that are served, a refusal may have had to wait for its turn.
+    # Time a refusal only if all were refused. Otherwise it may have queued behind a served request.
     if len(refused) == len(outcomes):
         result.refusal = refusal
         if first.seconds > MOST_REFUSAL_SECONDS:

@@ -1,4 +1,4 @@
-"""An ordinary client and a health probe, which must be answered promptly whatever others ask."""
+"""An ordinary client and a health probe, which must get prompt responses under any load."""
 
 import threading
 import time
@@ -20,17 +20,17 @@ GROUP = "bystander"
 MOST_WAIT_SECONDS = 2.0
 GIVE_UP_SECONDS = 10.0
 _PACE_SECONDS = 0.02
-"""The rest between two rounds, which keeps the bystanders from being a load themselves."""
+"""The pause between two rounds, which keeps the bystanders from being a load themselves."""
 
 
 class Bystanders:
-    """Ask from threads of their own for as long as the `with` block lasts."""
+    """The client and the probe. Each sends requests from its own thread during the `with` block."""
 
     def __init__(self, subject: Subject, record_bytes: int = 10_000) -> None:
         self.longest_wait = 0.0
         self.slowest = "nothing"
         self.cpu_meanwhile = 0.0
-        """The broker's, during the longest wait. If it is small, the broker was not computing."""
+        """The broker's CPU time during the longest wait. If small, it was blocked and not busy."""
         self.errors: list[str] = []
         self._subject = subject
         self._records = plain_batch(bytes(record_bytes))
@@ -62,7 +62,7 @@ class Bystanders:
         self._peer.socket.close()
 
     def wait_for_rounds(self, count: int) -> None:
-        """Returns early if a bystander has met an error."""
+        """Waits for `count` more rounds of each bystander, or until one gets an error."""
         goals = {name: done + count for name, done in self._rounds.items()}
 
         def reached() -> bool:
@@ -124,7 +124,10 @@ class Bystanders:
 
 @contextmanager
 def watched(subject: Subject, record_bytes: int = 10_000) -> Iterator[Bystanders]:
-    """Fails on leaving if the broker has died, or a bystander has met an error or a long wait."""
+    """Runs bystanders during the block.
+
+    Fails afterwards if the broker died, or a bystander got an error or waited too long.
+    """
     bystanders = Bystanders(subject, record_bytes)
     try:
         with bystanders:

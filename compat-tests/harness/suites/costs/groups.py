@@ -19,7 +19,10 @@ MOST_CHANGE_CPU_SECONDS = 0.5
 
 
 def many_captures(context: Context) -> None:
-    """A matcher that tracks every capture in every state needs gigabytes for this."""
+    """Subscribes to a regex with 8,000 capture groups.
+
+    A matcher that tracks every capture in every state would need gigabytes.
+    """
     with running(context) as subject:
         with watched(subject):
             request = ordinary.subscribe("group", "member", SubscribedTopicRegex=MANY_CAPTURES)
@@ -40,7 +43,7 @@ def slow_pattern(context: Context) -> None:
 
 
 def patterns_after_a_change(context: Context) -> None:
-    """One new topic must not have every pattern matched against every topic again."""
+    """Creating one topic must not make the broker match every regex against every topic again."""
     groups = [f"group-{number}" for number in range(10)]
     with running(context, ordinary.LONG_SESSIONS) as subject, subject.client() as peer:
         retrying(lambda: peer.find_coordinator(groups[0]))
@@ -71,7 +74,7 @@ def patterns_after_a_change(context: Context) -> None:
 
 
 def _subscribe_to_longest_pattern(peer: Peer, group: str) -> int:
-    """Halves a list of alternatives until the broker takes it. Returns the member's epoch."""
+    """Subscribes to a regex, halving its alternatives until it is accepted. Returns the epoch."""
     alternatives = [f".*-{group}-{number}" for number in range(100)]
     while True:
         request = ordinary.subscribe(group, "member", SubscribedTopicRegex="|".join(alternatives))
@@ -84,7 +87,11 @@ def _subscribe_to_longest_pattern(peer: Peer, group: str) -> int:
 
 
 def large_joins(context: Context) -> None:
-    """The members' sessions outlast their connections, and so would what they have sent."""
+    """Joins 20 groups with 50 MiB of metadata each, and disconnects.
+
+    The members' sessions outlast their connections, so a broker without a limit would keep all that
+    metadata.
+    """
     metadata = bytes(50 * MIB)
     with running(context) as subject:
         with watched(subject):
@@ -95,9 +102,10 @@ def large_joins(context: Context) -> None:
 
 
 def large_static_rejoin(context: Context) -> None:
-    """A member that is too large to store must not make the coordinator load its shard again.
+    """A member that is too large to store must not make the coordinator reload its shard.
 
-    A neighbour in the middle of a rebalance shows whether it did, since that is not in the log.
+    A reload is detected through another group that is in the middle of a rebalance. That state is
+    not in the log, so a reload would lose it.
     """
     settings = {"offsets.topic.num.partitions": "1", "offsets.topic.segment.bytes": str(MIB)}
     with running(context, settings) as subject, subject.client() as peer, watched(subject):

@@ -59,10 +59,10 @@ def _failover_by_partitions(context: Context, size: int) -> Rows:
 
 
 def _failover(context: Context, topics: list[str], partitions: int) -> Cost:
-    """From kill -9 of a node that is not the active controller, until writes work again.
+    """Measures from kill -9 of a node that is not the active controller, until writes work again.
 
-    That is when the first and the last of the partitions that it led have taken a write with
-    acks=all. The CPU is that of the two other nodes, until then.
+    Writes work once the first and the last partition that the node led have each accepted one with
+    acks=all. The CPU time is that of the two surviving nodes.
     """
     cluster = context.cluster()
     with ExitStack() as held:
@@ -118,7 +118,11 @@ def _active_controller(peer: Peer) -> int:
 
 
 def _any_takes_a_write(peers: list[Peer], place: Place) -> bool:
-    """Asking both nodes spares them a Metadata response, which itself grows with the topic."""
+    """Tries the write on each surviving node.
+
+    Looking up the leader would distort the result, because a Metadata response grows with the
+    topic.
+    """
     records = plain_batch(b"after")
     return any(refusal(partial(peer.produce, place, records)) is None for peer in peers)
 
@@ -140,7 +144,7 @@ def _changes(context: Context, size: int) -> Rows:
 
 
 def _typical(subject: Subject, peer: Peer, requests: list[Request]) -> Cost:
-    """The median time, and the mean CPU, which includes the work that follows a response."""
+    """Returns the median latency, and the mean CPU time including work done after a response."""
     seconds = []
     wait_until_idle(subject.pid)
     with _measured([subject.pid]) as costs:
@@ -156,7 +160,7 @@ def _typical(subject: Subject, peer: Peer, requests: list[Request]) -> Cost:
 
 
 def _joins(context: Context, size: int) -> Rows:
-    """The members join one after another, and the time includes this program's own."""
+    """Measures members that join one after another. The time includes this program's overhead."""
     topics = _topic_names(SUBSCRIBED_TOPICS)
     with _single(context, topics) as (subject, peer):
         retrying(lambda: peer.find_coordinator("group"))
@@ -179,7 +183,7 @@ def _joins(context: Context, size: int) -> Rows:
 
 @contextmanager
 def _single(context: Context, topics: list[str]) -> Iterator[tuple[Subject, Peer]]:
-    """One broker with these topics, on which no member's session ends while it is measured."""
+    """Starts a broker with these topics, and with group sessions that outlast the measurement."""
     settings = {**ordinary.LONG_SESSIONS, "offsets.topic.num.partitions": "1"}
     with running(context, settings, prefix=()) as subject, subject.client() as peer:
         peer.socket.settimeout(PATIENCE_SECONDS)
@@ -190,7 +194,7 @@ def _single(context: Context, topics: list[str]) -> Iterator[tuple[Subject, Peer
 
 @contextmanager
 def _measured(pids: list[int]) -> Iterator[list[Cost]]:
-    """The list holds the block's cost once the block has ended."""
+    """Measures the block. The list that it yields holds the cost once the block has ended."""
     costs: list[Cost] = []
     cpu_before = sum(map(cpu_seconds, pids))
     began = time.monotonic()

@@ -50,7 +50,7 @@ def numbered(prefix: str, length: int = 0) -> str:
 
 
 def nth(name: str, number: int) -> str:
-    """What a `numbered` name becomes in the element with this number."""
+    """Returns what a `numbered` name becomes in the array element with this number."""
     return name.replace(_MARK, f"{number:07}")
 
 
@@ -60,18 +60,18 @@ class Request(NamedTuple):
     fields: Fields
 
     def encode(self) -> bytes:
-        """The whole frame, with its length."""
+        """Returns the whole frame, with its length prefix."""
         schema = schemas()[f"{self.api}Request"]
         writer = _Writer(schema, self.version)
         body = writer.no_tags + writer.structure(schema["fields"], self.fields)
         return frame(schema["apiKey"], self.version, body)
 
     def decode(self, response: bytes) -> dict[str, Any]:
-        """`response` is a frame without its length."""
+        """Decodes `response`, which is a frame without its length prefix."""
         return _Reader(self, response).message()
 
     def errors(self, beginning: bytes) -> "Errors":
-        """The errors in as much of a response as is given."""
+        """Returns the errors found in `beginning`, which may be only the start of a response."""
         reader = _Reader(self, beginning)
         try:
             reader.message()
@@ -87,7 +87,7 @@ class Errors(NamedTuple):
 
 @cache
 def schemas() -> dict[str, Schema]:
-    """By name, such as FetchRequest."""
+    """Returns Kafka's message schemas by name, such as FetchRequest."""
     (jar,) = Path(kafka_classpath()).parent.glob("kafka-clients-*[0-9].jar")
     with zipfile.ZipFile(jar) as files:
         texts = [
@@ -203,7 +203,8 @@ class _Reader(_Layout):
         self._position = 4  # after the correlation id
 
     def message(self) -> dict[str, Any]:
-        # A client reads this response before it knows the broker's versions.
+        # The ApiVersions response header never has tagged fields, because a client must parse it
+        # before it knows the broker's versions.
         if self._schema["name"] != "ApiVersionsResponse":
             self._skip_tags()
         return self._structure(self._schema["fields"])

@@ -16,7 +16,7 @@ LONG_SESSIONS = {
     "group.consumer.session.timeout.ms": str(HOUR_MS),
     "group.consumer.max.session.timeout.ms": str(HOUR_MS),
 }
-"""Settings with which members of the consumer protocol stay without heartbeats."""
+"""Settings that keep KIP-848 members in their groups for an hour without a heartbeat."""
 _GZIP = 1
 
 
@@ -47,12 +47,12 @@ def produce_to(topics: object) -> Request:
 
 
 def gzip_batch(mebibytes: int) -> bytes:
-    """One record of that many zeros."""
+    """Returns a gzip batch of one record, which holds `mebibytes` of zeros."""
     return batch(compressed.gzip(record_head(mebibytes * MIB - 1), mebibytes), _GZIP)
 
 
 def fetch(topic: str, offsets: Sequence[int], **more: Any) -> Request:
-    """With a stock consumer's limits. `offsets` has one offset for each partition."""
+    """Builds a Fetch with a default consumer's limits. `offsets` has one for each partition."""
     partitions = [
         {"Partition": index, "FetchOffset": offset, "PartitionMaxBytes": MIB}
         for index, offset in enumerate(offsets)
@@ -66,7 +66,10 @@ def fetch_from(topics: object, **more: Any) -> Request:
 
 
 def join(group: str, metadata: bytes = b"", version: int = 3, **more: Any) -> Request:
-    """Up to version 3 a member joins in one step. Its session outlasts any check."""
+    """Builds a JoinGroup whose session outlasts any check.
+
+    Up to version 3, a new member joins in one request, without MEMBER_ID_REQUIRED.
+    """
     fields = {
         "GroupId": group,
         "SessionTimeoutMs": 1_800_000,
@@ -78,7 +81,7 @@ def join(group: str, metadata: bytes = b"", version: int = 3, **more: Any) -> Re
 
 
 def sync(group: str, joined: Fields, assignment: bytes = b"") -> Request:
-    """For a group's only member, whose JoinGroup response is `joined`."""
+    """Builds the SyncGroup of a group's only member, whose JoinGroup response is `joined`."""
     member = {"MemberId": joined["MemberId"]}
     fields = {"GroupId": group, "GenerationId": joined["GenerationId"], **member}
     assignments = [{**member, "Assignment": assignment}]

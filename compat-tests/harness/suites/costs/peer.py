@@ -10,7 +10,10 @@ from harness.suites.disks.client import Client, retrying
 from harness.suites.disks.wire import Closed, Refused
 
 _DECODED_BYTES = 32 << 10
-"""How much of a response `errors` looks at. Python would take longer over more than the broker."""
+"""How much of a response `errors` decodes.
+
+Decoding all of a large one in Python would take longer than the broker takes to produce it.
+"""
 
 
 class Peer(Client):
@@ -24,7 +27,7 @@ class Peer(Client):
         return request.decode(response)
 
     def call_patiently(self, request: Request) -> dict[str, Any]:
-        """Asks again after each retriable error."""
+        """Like `call`, but retries after each retriable error."""
         return retrying(lambda: self.call(request))
 
     def attempt(self, request: Request) -> Errors | None:
@@ -53,7 +56,7 @@ class Peer(Client):
         return self._receive(size, size if keep is None else keep)
 
     def hang_up(self) -> None:
-        """Also wakes a thread that is blocked on this connection, which closing it would not."""
+        """Shuts the socket down. Unlike closing it, this wakes a thread that is blocked on it."""
         with suppress(OSError):
             self.socket.shutdown(socket.SHUT_RDWR)
 

@@ -26,7 +26,7 @@ MOST_CPU_RATIO = 3
 
 
 def more_partitions_than_files(context: Context) -> None:
-    """A response that holds a file for each partition must not wait for more files."""
+    """A fetch of more partitions than the broker may open files must still complete."""
     partitions = 1200
     with running(context, prefix=limits(open_files=1024)) as subject, subject.client() as peer:
         _create_filled(peer, partitions, 20_000)
@@ -36,7 +36,8 @@ def more_partitions_than_files(context: Context) -> None:
             wait_until(lambda: not consumer.running, "kcat to read every partition", seconds=30)
             read = sorted(map(int, consumer.lines()))
             expect_equal(read, list(range(partitions)), "the partitions that kcat read")
-            # kcat may begin before it has every offset, so this asks for all of them at once.
+            # kcat may start fetching before it has every offset, so also fetch all partitions at
+            # once.
             peer.socket.settimeout(20)
             peer.call(ordinary.fetch(TOPIC, [0] * partitions))
             bystanders.wait_for_rounds(2)
@@ -56,7 +57,7 @@ def searches_in_a_large_batch(context: Context) -> None:
 
 
 def steady_consumers(context: Context) -> None:
-    """They read faster than the broker demands, so none may be disconnected."""
+    """Slow consumers that stay above the broker's minimum read rate must not be disconnected."""
     consumers = 60
     partitions = 1000
     record_bytes = 15_000
@@ -75,7 +76,7 @@ def steady_consumers(context: Context) -> None:
 
 def _read_steadily(peer: Peer, request: bytes, total: int) -> bool:
     """Fetches until it has `total` bytes, and returns whether the connection lasted."""
-    # The kernel would otherwise read megabytes ahead for the client.
+    # Use a small receive buffer, or the kernel would accept megabytes ahead of the slow reader.
     peer.socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 128 << 10)
     try:
         with peer.socket.makefile("rb") as stream:
@@ -99,7 +100,7 @@ def _read_steadily(peer: Peer, request: bytes, total: int) -> bool:
 
 
 def waiting_consumers(context: Context) -> None:
-    """An append must not have all partitions of a waiting fetch read again."""
+    """An append must not make the broker reread all the partitions of each waiting fetch."""
     partitions = 1000
     with running(context) as subject, subject.client() as peer:
         _create_filled(peer, partitions, 100)

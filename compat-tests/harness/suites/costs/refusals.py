@@ -1,4 +1,4 @@
-"""The rule for input that is past a limit: it may be refused, but quickly, and by a setting."""
+"""The rule for a request over a limit: a refusal must be quick, and must name the setting."""
 
 import time
 from collections.abc import Collection, Sequence
@@ -14,11 +14,14 @@ _LOG_SECONDS = 1
 
 class Outcome(NamedTuple):
     errors: Errors | None
-    """None if the broker closed the connection."""
+    """The errors in the response, or None if the broker closed the connection."""
     seconds: float
 
     def refusal(self, ordinary_codes: Collection[int] = ()) -> str | None:
-        """Describes the refusal, if it is one. `ordinary_codes` have nothing to do with limits."""
+        """Describes the refusal, or returns None if the request was served.
+
+        The errors in `ordinary_codes` are unrelated to limits, and do not count as refusals.
+        """
         if self.errors is None:
             return "a closed connection"
         codes = sorted(self.errors.codes.difference(ordinary_codes))
@@ -27,7 +30,7 @@ class Outcome(NamedTuple):
 
 
 def named_settings(subject: Subject, names: set[str], outcome: Outcome, since: float) -> set[str]:
-    """The settings that the response names, or else the log does since that time of day."""
+    """Returns the settings that the response names or, failing that, the log since `since`."""
     found = settings_in(" ".join(outcome.errors.messages), names) if outcome.errors else set()
 
     def is_named() -> bool:
@@ -42,7 +45,10 @@ def named_settings(subject: Subject, names: set[str], outcome: Outcome, since: f
 
 
 def serve_or_refuse(subject: Subject, requests: Sequence[Request]) -> list[bool]:
-    """Sends the requests at once, and returns which were served. Refusals must keep the rule."""
+    """Sends the requests at once, and returns which were served.
+
+    Each refusal must name a setting, and must be quick if no request was served.
+    """
     names = subject.setting_names()
     since = time.time()
     results = subject.attempt_at_once(requests)

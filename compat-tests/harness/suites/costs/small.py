@@ -18,10 +18,14 @@ TOPIC = "large-records"
 MEMORY = 128 * MIB
 BUDGET = MEMORY // 4
 ALLOWANCE = 16 * MIB
-"""Whether the kernel kills a broker that is near its limit is chance, so it must keep well away."""
+"""How far memory may grow beyond the budget.
+
+The broker must stay well below the container's limit, because near it an OOM kill is a matter of
+chance.
+"""
 CLIENTS = 20
 RECORDS = 50
-"""What each producer writes, and what each consumer reads."""
+"""How many records each producer writes and each consumer reads."""
 IMPLIED_SETTINGS = {
     "queued.max.request.bytes": str(BUDGET),
     "log.cleaner.dedupe.buffer.size": str(MEMORY // 8),
@@ -62,7 +66,10 @@ def small_container(context: Context) -> None:
 
 @contextmanager
 def _control_group() -> Iterator[Path | None]:
-    """A new group inside this process's own, whose limits therefore still hold, or else None."""
+    """Yields a new memory cgroup, or None if that is not possible.
+
+    It is nested in this process's own cgroup, whose limits therefore still apply.
+    """
     memberships = Path("/proc/self/cgroup").read_text()
     if match := re.search(r"(?m)^\d+:memory:/(.*)$", memberships):
         parent = Path("/sys/fs/cgroup/memory", match[1])
@@ -77,7 +84,7 @@ def _control_group() -> Iterator[Path | None]:
         yield None
         return
     try:
-        # In version 2 the file is there only if the parent hands the controller down.
+        # With cgroup v2 the limit file exists only if the parent delegates the memory controller.
         is_limited = (group / limit).exists()
         if is_limited:
             (group / limit).write_text(str(MEMORY))

@@ -1,4 +1,4 @@
-"""A broker's worth of topics, groups, transactions and rules, for costly requests to work on."""
+"""Builds the topics, groups, transactions, ACLs and quotas that costly requests work on."""
 
 from dataclasses import dataclass
 from functools import partial
@@ -12,25 +12,25 @@ from harness.suites.disks.client import Place, retrying
 TOPICS = 3000
 TOPIC = numbered("company.department.events-")
 WIDE = "wide"
-"""Each of its partitions has a batch that is large enough to be sent from its file."""
+"""A topic with many partitions. Each has a batch large enough to be sent straight from its file."""
 WIDE_PARTITIONS = 2000
 PACKED = "packed"
-"""Each of its partitions has a small batch that decompresses to 250 MiB."""
+"""A topic in which each partition has a small batch that decompresses to 250 MiB."""
 PACKED_PARTITIONS = 2
 CONFIGURED = "configured"
-"""It has a setting of 30 kB."""
+"""A topic with a config value of 30 kB."""
 
 GROUPS = 2000
 GROUP = numbered("group-")
 ANNOTATED_GROUPS = 2
 ANNOTATED_GROUP = numbered("annotated-")
-"""Each has an offset with the longest metadata for every partition of WIDE."""
+"""Groups that have committed an offset, with the longest metadata, for every partition of WIDE."""
 HEAVY_GROUPS = 10
 HEAVY_GROUP = numbered("heavy-")
-"""Each has one classic member, with large metadata and a large assignment."""
+"""Groups with one classic member each, which has large metadata and a large assignment."""
 CONSUMER_GROUPS = 5
 CONSUMER_GROUP = numbered("consumers-")
-"""Each has one member of the consumer protocol, which owns every TOPIC."""
+"""Groups with one KIP-848 member each, which owns every TOPIC."""
 
 TRANSACTIONAL_IDS = 1000
 TRANSACTIONAL_ID = numbered("transactional-", 200)
@@ -49,20 +49,20 @@ SETTINGS = {
 }
 
 ANY, ALL, LITERAL, PREFIXED, ALLOW = 1, 2, 3, 4, 3
-"""Codes in ACLs and their filters."""
+"""The protocol's codes for the fields of ACLs and ACL filters."""
 
 
 @dataclass(frozen=True)
 class State:
-    """What the broker chose while the state was built."""
+    """The ids and epochs that the broker assigned while the state was built."""
 
     member: Fields
     """The JoinGroup response of the first HEAVY_GROUP's member."""
     consumer_epoch: int
-    """Of the first CONSUMER_GROUP's member."""
+    """The member epoch of the first CONSUMER_GROUP's member."""
     wide_id: bytes
     producer: Producer
-    """Its open transaction has every partition of WIDE, and the first GROUP."""
+    """A producer whose open transaction includes every partition of WIDE, and the first GROUP."""
 
 
 def build(peer: Peer) -> State:
@@ -76,7 +76,7 @@ def build(peer: Peer) -> State:
 
 
 def wait_until_loaded(peer: Peer) -> None:
-    """After a start, the coordinators read their logs while the broker already serves."""
+    """Waits for the coordinators, which are still loading their logs when the broker is ready."""
     peer.call_patiently(Request("ListGroups", 4, {"StatesFilter": ["Dead"]}))
     peer.call_patiently(Request("ListTransactions", 0, {"StateFilters": ["Dead"]}))
 

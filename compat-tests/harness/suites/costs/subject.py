@@ -47,7 +47,7 @@ class Subject(Server):
         return int(expect_match(r"^VmRSS:\s+(\d+) kB", status)[1]) * 1024
 
     def forget_peak_memory(self) -> None:
-        """The peak begins again from what is resident now."""
+        """Resets the kernel's record of peak memory to what is resident now."""
         Path(f"/proc/{self.pid}/clear_refs").write_text("5")
 
     def expect_peak_below(self, most: int) -> None:
@@ -76,7 +76,10 @@ class Subject(Server):
         return {each["Name"] for each in response["Results"][0]["Configs"]}
 
     def log_since(self, wall_time: float) -> str:
-        """The lines from a second before, since a refusal is logged at most once a second."""
+        """Returns the log since `wall_time`.
+
+        It starts a second earlier, because a refusal is logged at most once a second.
+        """
         lines = re.findall(r"(?m)^(\d{4}-\S+Z) (.*)$", self.process.stderr)
         return "\n".join(
             text for at, text in lines if datetime.fromisoformat(at).timestamp() >= wall_time - 1
@@ -84,7 +87,10 @@ class Subject(Server):
 
     @contextmanager
     def crowd(self, count: int, port: int = 0) -> Iterator[tuple[list[Peer], ThreadPoolExecutor]]:
-        """Connections, and a thread for each. Leaving ends whatever the threads wait for."""
+        """Yields `count` connections and as many threads.
+
+        Leaving the block unblocks the threads.
+        """
         with ExitStack() as held:
             peers = [held.enter_context(Peer(port or self.port)) for _ in range(count)]
             threads = held.enter_context(ThreadPoolExecutor(count))
@@ -102,7 +108,10 @@ class Subject(Server):
 def running(
     context: Context, settings: Settings | None = None, prefix: Command | None = None
 ) -> Iterator[Subject]:
-    """A broker under `limits`, unless `prefix` sets others. SIGTERM must end it afterwards."""
+    """Runs a broker under `limits()`, or under `prefix` if given.
+
+    At the end it must exit cleanly on SIGTERM.
+    """
     command = limits() if prefix is None else prefix
     subject = Subject(context, context.scratch / "data", settings or {}, command)
     try:
@@ -118,13 +127,13 @@ def settings_in(text: str, names: set[str]) -> set[str]:
 
 
 def cpu_seconds(pid: int) -> float:
-    """The processor time of all threads, also of those that have ended."""
-    # This is the id that clock_getcpuclockid returns. /proc counts only in hundredths of a second.
+    """Returns the CPU time of all the process's threads, including those that have ended."""
+    # Compute the clock id as clock_getcpuclockid does. /proc is precise only to 10 ms.
     return time.clock_gettime(~pid << 3 | 2)
 
 
 def wait_until_idle(*pids: int) -> None:
-    """Waits for work that goes on after a response: until no thread runs, several times on end."""
+    """Waits out the work that follows a response, until four polls in a row find no thread busy."""
     quiet_looks = 0
 
     def is_idle() -> bool:
@@ -136,7 +145,7 @@ def wait_until_idle(*pids: int) -> None:
 
 
 def _has_running_thread(pid: int) -> bool:
-    """One that waits for a processor or for the disk counts too."""
+    """Whether any thread is running, or waiting for a processor or for the disk."""
     for thread in Path(f"/proc/{pid}/task").iterdir():
         with suppress(FileNotFoundError, ProcessLookupError):
             if (thread / "stat").read_text().rpartition(") ")[2][0] in "RD":

@@ -51,7 +51,7 @@ def behind_stalled_frames(context: Context) -> None:
 
 
 def behind_deaf_clients(context: Context) -> None:
-    # The response repeats the names, which are too long for topics, so it is held in memory.
+    # The names are invalid for topics, but the response echoes them, so it takes much memory.
     topics = Repeated({"Name": numbered("", 30_000)}, 30)
     request = Request("Metadata", 4, {"Topics": topics, "AllowAutoTopicCreation": False}).encode()
     with running(context, {"queued.max.request.bytes": str(32 * MIB)}) as subject:
@@ -71,7 +71,7 @@ def behind_deaf_clients(context: Context) -> None:
 
 
 def _push_until_pressed(senders: list[Sender]) -> None:
-    """Until the broker takes no more from any sender, or has closed one."""
+    """Sends until the broker stops reading from all the senders, or disconnects one."""
     quiet_looks = 0
 
     def is_pressed() -> bool:
@@ -83,7 +83,7 @@ def _push_until_pressed(senders: list[Sender]) -> None:
 
 
 def _push(senders: list[Sender]) -> int:
-    """Returns how many bytes were taken."""
+    """Lets each sender write what its socket accepts, and returns the total bytes written."""
     before = sum(sender.sent for sender in senders)
     for sender in senders:
         sender.push()

@@ -1,4 +1,4 @@
-"""Disks that fill up, fail, lose power and change what they hold."""
+"""Disks that fill up, return errors, lose power and corrupt data."""
 
 from collections.abc import Callable
 from functools import partial

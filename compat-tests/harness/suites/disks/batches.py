@@ -45,7 +45,7 @@ def batch(body: bytes, codec: int, producer: Producer | None = None, sequence: i
 
 
 def parse(data: bytes) -> Iterator[Stored]:
-    """Reads what `plain_batch` wrote, up to a partial batch. Checksums are not looked at."""
+    """Parses batches from `plain_batch`, and stops at a partial one. Checksums are not verified."""
     position = 0
     while position + HEADER_BYTES <= len(data):
         offset, length = struct.unpack_from(">qi", data, position)
@@ -70,10 +70,10 @@ _REFLECTED = bytes(int(f"{byte:08b}"[::-1], 2) for byte in range(256))
 
 
 def crc32c(data: bytes) -> int:
-    """Of four bytes or more.
+    """Returns the CRC-32C of `data`, which must be at least four bytes long.
 
-    A loop over bytes is too slow for megabytes. So the data is one polynomial in one integer, whose
-    upper half is folded onto the lower until 32 bits are left.
+    A Python loop over bytes is too slow for megabytes. So the data is treated as one polynomial in
+    one integer, whose upper half is folded onto the lower until 32 bits are left.
     """
     rest = (int.from_bytes(data.translate(_REFLECTED)) << 32) ^ (0xFFFF_FFFF << 8 * len(data))
     for power, remainder in reversed(_FOLDS):
@@ -91,7 +91,7 @@ def _multiply(large: int, small: int) -> int:
 
 
 def _folds() -> Iterator[tuple[int, int]]:
-    """Each n from 32 up that is a power of two, with x to the n modulo the polynomial."""
+    """Yields each power of two n from 32 up, with x**n modulo the CRC polynomial."""
     remainder = _POLYNOMIAL ^ (1 << 32)
     for exponent in range(5, 29):
         yield 1 << exponent, remainder

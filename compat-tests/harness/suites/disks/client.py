@@ -1,4 +1,4 @@
-"""A client that asks one node, once. A library would retry, and so hide what was answered."""
+"""A client that sends each request once, to one node. A library would retry, and hide errors."""
 
 import struct
 from collections.abc import Callable, Mapping, Sequence
@@ -31,7 +31,7 @@ class Place(NamedTuple):
         return f"{self.topic}-{self.partition}"
 
     def encode(self, fields: bytes = b"") -> bytes:
-        """An array of one topic, with an array of one partition that has these fields."""
+        """Encodes an array of this one topic, holding this one partition followed by `fields`."""
         return array([string(self.topic) + array([struct.pack(">i", self.partition) + fields])])
 
 
@@ -43,7 +43,7 @@ class Client(Connection):
         settings: Mapping[str, str] | None = None,
         replicas: Sequence[int] = (),
     ) -> None:
-        """`replicas`, with the leader first, places a topic of one partition."""
+        """Creates a topic. With `replicas`, leader first, it has one partition on those nodes."""
         assignments = [bytes(4) + array([node.to_bytes(4) for node in replicas])] * bool(replicas)
         configs = [string(name) + string(value) for name, value in (settings or {}).items()]
         counts = struct.pack(">ih", -1 if replicas else partitions, -1)
@@ -61,7 +61,7 @@ class Client(Connection):
         reply = self.ask(Api.DELETE_RECORDS, 1, place.encode(before.to_bytes(8)) + _TIMEOUT_MS)
         reply.take(4)  # throttle time
         reply.skip_to_only_partition()
-        reply.take(8)  # the log's start
+        reply.take(8)  # the log start offset
         reply.expect_no_error()
 
     def elect_preferred_leader(self, place: Place) -> None:
@@ -72,30 +72,33 @@ class Client(Connection):
         reply.expect_no_error()
 
     def produce(self, place: Place, batch: bytes, transactional_id: str | None = None) -> int:
-        """With acks=all. Returns the offset."""
+        """Produces `batch` with acks=all, and returns its base offset."""
         body = string(transactional_id) + b"\xff\xff" + _TIMEOUT_MS + place.encode(sized(batch))
         reply = self.ask(Api.PRODUCE, 8, body)
         reply.skip_to_only_partition()
         code, offset = reply.integer(2), reply.integer(8)
-        reply.take(16)  # append time, the log's start
+        reply.take(16)  # log append time, log start offset
         for _ in reply.elements():
             reply.take(4), reply.string()  # a bad record's index, and what is wrong with it
         reply.expect_no_error(code, f"for {place} {reply.string()}")
         return offset
 
     def fetch(self, place: Place, offset: int, max_bytes: int = 1 << 20) -> list[Stored]:
-        """Does not wait, so an empty answer means the end of the log."""
+        """Fetches without waiting, so an empty result means that `offset` is the end of the log."""
         reply = self.ask(Api.FETCH, 6, fetch_request(place, offset, max_bytes))
         reply.take(4)  # throttle time
         reply.skip_to_only_partition()
         reply.expect_no_error(reply.integer(2), f"for {place} at offset {offset}")
-        reply.take(24)  # high watermark, last stable offset, the log's start
+        reply.take(24)  # high watermark, last stable offset, log start offset
         for _ in reply.elements():
             reply.take(16)  # an aborted transaction
         return list(parse(reply.take(max(reply.integer(4), 0))))
 
     def find_coordinator(self, key: str, *, transactional: bool = False) -> None:
-        """The first use creates the coordinator's topic."""
+        """Sends FindCoordinator.
+
+        The first such request creates the coordinator's internal topic.
+        """
         reply = self.ask(Api.FIND_COORDINATOR, 2, string(key) + bytes([transactional]))
         reply.take(4)  # throttle time
         reply.expect_no_error()
@@ -144,7 +147,7 @@ class Client(Connection):
 
 
 def fetch_request(place: Place, offset: int, max_bytes: int) -> bytes:
-    """In version 6."""
+    """Encodes the body of a Fetch v6 request for one partition."""
     limits = struct.pack(">iiiib", -1, 0, 0, max_bytes, 0)
     return limits + place.encode(struct.pack(">qqi", offset, -1, max_bytes))
 
@@ -154,7 +157,7 @@ def _identify(producer: Producer) -> bytes:
 
 
 def is_served(port: int, source: str | None = None) -> bool:
-    """Whether a new connection gets an answer."""
+    """Whether a new connection gets a response to ApiVersions."""
     try:
         with Client(port, source) as client:
             return bool(client.api_versions())
@@ -176,13 +179,13 @@ def error_code(request: Callable[[], object]) -> int:
 
 
 def expect_refusal(request: Callable[[], object], code: int, what: str, within: int = 1) -> None:
-    """Repeats `request` until its first error, but at most `within` times."""
+    """Repeats `request`, at most `within` times, until it fails. The error must be `code`."""
     first = next(filter(None, (error_code(request) for _ in range(within))), 0)
     expect_equal(first, code, f"the error code of {what}")
 
 
 def retrying(request: Callable[[], T]) -> T:
-    """Asks again after each retriable error, as a client library does."""
+    """Repeats `request` after each retriable error, as a client library does."""
     answers: list[T] = []
     last: Refused | None = None
 

@@ -1,4 +1,4 @@
-"""Synced data that the disk has changed, and what a single node does about it."""
+"""Corruption of data that was already synced to disk, and what a single node does about it."""
 
 import re
 from collections.abc import Callable
@@ -32,7 +32,7 @@ def _flip(index: int, batch: bytes) -> bytes:
 IN_THE_VALUE: Harm = partial(_flip, 1000)
 HARMS: dict[str, Harm] = {
     "value": IN_THE_VALUE,
-    # The checksum covers neither of these two fields.
+    # A batch's checksum covers neither its base offset nor its length.
     "offset": partial(_flip, 6),
     "length": partial(_flip, 9),
     "zeroed": lambda batch: bytes(len(batch)),
@@ -52,7 +52,7 @@ class Damage:
 
 
 def damage(broker: Broker, place: Place, index: int, harm: Harm = IN_THE_VALUE) -> Damage:
-    """Harms the batch with this index in the partition's first segment."""
+    """Corrupts the batch with this index in the partition's first segment."""
     segment = first_segment(broker, place)
     data = segment.read_bytes()
     batch = list(parse(data))[index]
@@ -71,7 +71,10 @@ def in_an_old_segment(context: Context) -> None:
 
 
 def in_the_tail_after_a_kill(context: Context) -> None:
-    """No recovery point covers these batches, and the last one looks just like a torn write."""
+    """Corrupts synced batches past the recovery point.
+
+    They must be reported and not truncated, although the last one looks just like a torn write.
+    """
     with serving(context, {"log.flush.offset.checkpoint.interval.ms": "3600000"}) as server:
         ledger = _write(server, [*HARMS, "last"], 5)
         server.kill()
@@ -101,7 +104,11 @@ def _write(server: Server, topics: list[str], records: int) -> Ledger:
 
 
 def _is_reported_and_left_alone(server: Server, ledger: Ledger, damages: list[Damage]) -> None:
-    """Twice, since the first start and stop must not make the damage look like a torn write."""
+    """Requires that the damage is logged, never served, and left unchanged on disk.
+
+    The broker is started twice, because the first run must not make the damage look like a torn
+    write.
+    """
     before = _segments(damages)
     for _ in range(2):
         server.start()
@@ -119,7 +126,10 @@ def _is_reported_and_left_alone(server: Server, ledger: Ledger, damages: list[Da
 
 
 def _is_never_served(client: Client, ledger: Ledger, found: Damage) -> None:
-    """Reads from the start as a consumer would, and then asks for the batch itself."""
+    """Requires that batches before the damage are served intact or refused, and none after.
+
+    A fetch of the damaged batch itself must get KAFKA_STORAGE_ERROR.
+    """
     place, offset = found.place, 0
     try:
         while batches := client.fetch(place, offset):

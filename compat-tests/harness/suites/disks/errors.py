@@ -28,7 +28,7 @@ def in_partitions(context: Context) -> None:
             for place, calls, path in (
                 (unsynced, SYNCS, first_segment(server, unsynced)),
                 (unwritten, WRITES, first_segment(server, unwritten)),
-                # A partition's first record needs the name of its file to be synced too.
+                # A partition's first record also needs an fsync of the directory, for the new file.
                 (unlisted, SYNCS, server.data / str(unlisted)),
             ):
                 write = partial(ledger.write, client, place)
@@ -76,7 +76,7 @@ def in_the_metadata_log(context: Context) -> None:
 
 
 def in_write_back(context: Context) -> None:
-    """The device runs out of room under the filesystem, so writes succeed and their sync fails."""
+    """The device under the filesystem runs out of space, so writes succeed but fsync fails."""
     size, ledger, thin = 64 * MIB, Ledger(), Place("thin")
     disk = context.scratch / "disk"
     with filesystems.tmpfs(context.scratch / "device", 2 * size) as device:
@@ -89,12 +89,14 @@ def in_write_back(context: Context) -> None:
                 write = partial(ledger.write, client, thin, MIB // 10)
                 expect_refusal(write, STORAGE_ERROR, "a lost write", within=200)
                 filesystems.resize_tmpfs(device, 2 * size)
-                # Linux reports the loss once, so a second sync would succeed.
+                # Linux reports a write-back error only once, so a second fsync would succeed. The
+                # broker must refuse further writes all the same.
                 expect_refusal(write, STORAGE_ERROR, "a write after a lost one")
             before = ledger.record_count
 
-            # Until the next mount, the lost pages may look written, or may be unreadable. So this
-            # write may be refused, but must not be put behind a hole.
+            # Until the next mount, the lost pages may look written, or may be unreadable. So the
+            # broker may refuse the next write, but must not acknowledge a record that lies after a
+            # hole in the log.
             server.kill()
             server.start()
             with server.client() as client:

@@ -1,4 +1,4 @@
-"""Small filesystems of a check's own, which can be filled and cut off from their power."""
+"""Small private filesystems, which a check can fill up or subject to a simulated power cut."""
 
 import errno
 import fcntl
@@ -30,7 +30,7 @@ def tmpfs(folder: Path, size: int) -> Iterator[Path]:
 
 @contextmanager
 def overlay(folder: Path) -> Iterator[Path]:
-    """As a container's own filesystem is. Its layers lie beside `folder`."""
+    """Mounts an overlay filesystem, like a container's root. Its layers lie beside `folder`."""
     layers = {name: folder.with_suffix(f".{name}") for name in ("lowerdir", "upperdir", "workdir")}
     for layer in layers.values():
         layer.mkdir()
@@ -45,7 +45,7 @@ def resize_tmpfs(folder: Path, size: int) -> None:
 
 
 def ext4_image(image: Path, size: int) -> Path:
-    """Keeps no blocks back for root, and leaves the kernel nothing to initialise later."""
+    """Creates an ext4 image with no blocks reserved for root, and no lazy initialisation."""
     with image.open("xb") as file:
         file.truncate(size)
     eager = "lazy_itable_init=0,lazy_journal_init=0"
@@ -55,7 +55,7 @@ def ext4_image(image: Path, size: int) -> Path:
 
 @contextmanager
 def ext4(folder: Path, image: Path) -> Iterator[Path]:
-    """Mounts without the timer and the heuristics that cover for a missing sync."""
+    """Mounts the image without the periodic commit and heuristics that hide a missing fsync."""
     with _mounted(folder, "-t", "ext4", "-o", "loop,commit=600,noauto_da_alloc", image):
         yield folder
 
@@ -67,7 +67,7 @@ def _mounted(folder: Path, *arguments: str | Path) -> Iterator[None]:
         call(["mount", *arguments, folder])
         yield
     finally:
-        # Asked of the kernel's table, since a filesystem that is shut down may refuse a stat.
+        # Look in the mount table, because stat may fail on a filesystem that has been shut down.
         if f" {_escaped(folder)} " in Path("/proc/self/mounts").read_text():
             call(["umount", folder])
         folder.rmdir()
@@ -78,8 +78,8 @@ def _escaped(folder: Path) -> str:
 
 
 def shut_down(folder: Path) -> None:
-    """Drops all that is not on the device yet, as `xfs_io -x -c shutdown` does."""
-    # On a folder that is not a mount point, this would stop the machine's own filesystem.
+    """Simulates a power cut by discarding all unwritten data, like `xfs_io -x -c shutdown`."""
+    # Check for a mount point first. Anywhere else, the ioctl would stop the host's own filesystem.
     call(["mountpoint", "-q", folder])
     handle = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     try:
@@ -106,15 +106,15 @@ def fill(folder: Path) -> Path:
             except OSError as error:
                 if error.errno != errno.ENOSPC:
                     raise
-            # This returns the blocks that ext4 had set aside for the delayed writes.
+            # The fsync frees the spare blocks that ext4 had reserved for delayed allocation.
             os.fsync(file.fileno())
     return filler
 
 
 def starve(folder: Path, image: Path, room: int) -> None:
-    """Leaves `room` on the tmpfs that holds `image`, for what is written to free blocks from now.
+    """Shrinks the tmpfs that holds `image`, so that only `room` more bytes of data can be written.
 
-    The journal and the tables keep their pages, so that data fails and the filesystem stays up.
+    The ext4 journal and tables stay allocated, so data writes fail but the filesystem stays up.
     """
     with image.open("r+b") as file:
         os.posix_fallocate(file.fileno(), 0, image.stat().st_size)

@@ -37,7 +37,7 @@ def by_producers(mount: Mount, context: Context) -> None:
             expect_refusal(write, STORAGE_ERROR, "a write to a full disk", within=4 * SIZE // MIB)
         left = free_bytes(disk)
         expect(left > 0, "producers filled the disk to its end")
-        # So close to the reserve, a few freed blocks would end the refusals.
+        # Use up a little more space, or a few freed blocks would lift the disk above the reserve.
         (disk / "margin").write_bytes(bytes(MIB))
         _carries_on(server, ledger, lambda: None)
 
@@ -78,7 +78,10 @@ def _begin(server: Server) -> Ledger:
 
 
 def _carries_on(server: Server, ledger: Ledger, keep_full: Callable[[], object]) -> None:
-    """`keep_full` takes whatever space the broker has freed, before each step."""
+    """Requires that all but Produce works on a full disk, also after a restart.
+
+    Before each step, `keep_full` uses up whatever space the broker has freed.
+    """
     _serves_all_but_producers(server, ledger)
     with server.client() as client:
         keep_full()
@@ -101,7 +104,7 @@ def _serves_all_but_producers(server: Server, ledger: Ledger) -> None:
     with server.client() as client:
         ledger.verify(client)
         expect_refusal(partial(ledger.write, client, KEPT), STORAGE_ERROR, "a write to a full disk")
-        # More than a block's worth, so that the offsets topic has to grow.
+        # Commit more than one disk block's worth, so that the offsets topic needs new space.
         for _ in range(50):
             ledger.commit(client, "early")
     wait_for_log(server, r"log\.disk\.reserve\.bytes")

@@ -15,12 +15,15 @@ from harness.suites.disks.server import Server, report, serving
 LIMIT = 128
 SETTINGS = {
     "log.segment.bytes": str(1 << 20),
-    # So that the work in the background meets the shortage too.
+    # Run the background tasks often, so that they too hit the shortage of handles.
     "log.flush.offset.checkpoint.interval.ms": "100",
     "log.retention.check.interval.ms": "100",
 }
 SHORTAGE_SECONDS = 2
-"""A request may wait for a handle, so the shortage cannot last until all are answered."""
+"""How long the shortage lasts.
+
+It cannot last until every request has a response, because a request may wait for a handle.
+"""
 PREFIX = ["prlimit", f"--nofile={LIMIT}"]
 
 
@@ -39,7 +42,7 @@ def under_a_low_limit(context: Context) -> None:
 
 
 def when_the_limit_drops(context: Context) -> None:
-    """No file can be opened: not an old one, a partition's first, or the next segment."""
+    """Lowers the limit to 0, so the broker can open no existing segment and create no new one."""
     places, ledger = [Place("many", index) for index in range(LIMIT // 3)], Ledger()
     *used, unused = places
     rolling = Place("rolling")
@@ -61,7 +64,7 @@ def when_the_limit_drops(context: Context) -> None:
         ledger.begin_commits(client, "early")
 
         resource.prlimit(server.pid, resource.RLIMIT_NOFILE, (0, LIMIT))
-        held.enter_context(server.client())  # which cannot be accepted
+        held.enter_context(server.client())  # a connection that the broker cannot accept
         with ThreadPoolExecutor(len(requests)) as pool:
             asked = [
                 pool.submit(refusal, partial(request, each))

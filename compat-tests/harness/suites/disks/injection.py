@@ -15,7 +15,7 @@ WRITES = "write,writev,pwrite64,pwritev,pwritev2"
 
 @contextmanager
 def failing(context: Context, broker: Broker, calls: str, path: Path) -> Iterator[None]:
-    """Meanwhile, each of `calls` on `path` is skipped and returns EIO. One must be made."""
+    """During the block, each of `calls` on `path` fails with EIO. At least one must be made."""
     rules = ["-e", f"trace={calls}", "-e", f"inject={calls}:error=EIO", "-P", str(path.resolve())]
     pid = broker.pid
     strace = context.processes.start("strace", ["strace", "-f", "-qq", *rules, "-p", str(pid)])
@@ -26,7 +26,10 @@ def failing(context: Context, broker: Broker, calls: str, path: Path) -> Iterato
 
 
 def _traces_all(tracer: int, pid: int) -> bool:
-    """A thread is seized and interrupted in two steps, so strace must also be back at its wait."""
+    """Whether strace has attached to every thread.
+
+    It seizes and interrupts a thread in two steps, so it is ready only once it sleeps again.
+    """
     with suppress(FileNotFoundError, ProcessLookupError):
         threads = Path(f"/proc/{pid}/task").glob("*/status")
         seized = all(f"TracerPid:\t{tracer}\n" in thread.read_text() for thread in threads)

@@ -14,7 +14,10 @@ _WRITTEN = re.compile(rb"\d+ \.*")
 
 
 class Ledger:
-    """Threads may share one, if each keeps to its own partitions and groups."""
+    """The acknowledged records and commits.
+
+    Threads may share a ledger if each keeps to its own partitions and groups.
+    """
 
     def __init__(self) -> None:
         self.records: dict[Place, dict[int, bytes]] = defaultdict(dict)
@@ -27,7 +30,7 @@ class Ledger:
         return sum(map(len, self.records.values()))
 
     def write(self, client: Client, place: Place, size: int = 100) -> int:
-        """Produces one record, which is unlike any other, and returns its offset."""
+        """Produces one record with a unique value, and returns its offset."""
         value = f"{next(self._numbers)} ".encode().ljust(size, b".")
         offset = client.produce(place, plain_batch(value))
         expect(offset not in self.records[place], f"{place} acknowledged offset {offset} twice")
@@ -35,7 +38,7 @@ class Ledger:
         return offset
 
     def begin(self, client: Client, *places: Place) -> None:
-        """Waits until each of these partitions has taken a record."""
+        """Writes one record to each of `places`, and retries until the partition accepts it."""
         for place in places:
             retrying(partial(self.write, client, place))
 
@@ -46,7 +49,7 @@ class Ledger:
         self.commits[group] = offset
 
     def begin_commits(self, client: Client, group: str) -> None:
-        """Waits for the coordinator, and for the first commit. A ledger needs this once."""
+        """Creates the topic for commits, and makes the first commit. Call it once per ledger."""
         client.create_topic(_COMMITTED_PLACE.topic)
         retrying(partial(client.find_coordinator, group))
         retrying(partial(self.commit, client, group))
@@ -61,7 +64,10 @@ class Ledger:
             del self.records[place]
 
     def lost_records(self, client: Client, place: Place) -> list[int]:
-        """The offsets that are missing or hold something else. Further records do no harm."""
+        """Returns the acknowledged offsets that are missing or changed.
+
+        Extra records are allowed.
+        """
         expected = self.records[place]
         found: dict[int, bytes] = {}
         offset = min(expected, default=0)
@@ -73,7 +79,7 @@ class Ledger:
         return [offset for offset, value in expected.items() if found.get(offset) != value]
 
     def verify(self, client: Client, *places: Place) -> None:
-        """Requires every commit, and every record of `places`, or else of all partitions."""
+        """Requires that no commit is lost, nor any record of `places` (default: everywhere)."""
         for place in places or list(self.records):
             lost = self.lost_records(client, place)
             expect(not lost, f"{place} lost {len(lost)} acknowledged records, at {lost[:10]}")

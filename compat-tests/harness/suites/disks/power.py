@@ -23,7 +23,7 @@ from harness.toolchain import call
 ROUNDS = 5
 SIZE = 512 * filesystems.MIB
 SETTINGS = {
-    # So that cuts also fall on rolls and checkpoints.
+    # Roll and checkpoint often, so that power cuts also interrupt those operations.
     "log.segment.bytes": str(filesystems.MIB),
     "log.flush.offset.checkpoint.interval.ms": "200",
     "offsets.topic.num.partitions": "1",
@@ -33,7 +33,7 @@ RECORD_SIZES = {Place("records", 0): 100, Place("records", 1): 5000, Place("reco
 PAIR = Place("pairs", 0), Place("pairs", 1)
 
 Worker = Callable[[Client], Iterator[None]]
-"""Yields after each acknowledgement."""
+"""A generator that sends requests, and yields after each acknowledgement."""
 
 
 def loses_nothing(context: Context) -> None:
@@ -57,7 +57,10 @@ def loses_nothing(context: Context) -> None:
 
 
 def buffered_loses_records(context: Context) -> None:
-    """Shows that the cut is real. Another round is for when the kernel has just written back."""
+    """Shows that the simulated power cut really loses unsynced data.
+
+    It may take several rounds, because the kernel may have just written its pages back.
+    """
     image = filesystems.ext4_image(context.scratch / "image", SIZE)
     settings = {"log.durability": "buffered"}
     ledger = Ledger()
@@ -84,7 +87,7 @@ def _powered(context: Context, image: Path, settings: Settings) -> Iterator[Serv
 
 
 def _cut_under_load(server: Server, workers: list[Worker], steps: int) -> None:
-    """Cuts once each worker has had `steps` acknowledgements."""
+    """Runs the workers, and cuts the power once each has had `steps` acknowledgements."""
     progress = [0] * len(workers)
 
     def work(index: int, client: Client) -> None:
@@ -102,7 +105,7 @@ def _cut_under_load(server: Server, workers: list[Worker], steps: int) -> None:
                 ),
                 "the load",
             )
-            # A real cut stops the processor too, so the broker must not see its disk go.
+            # Freeze the broker first. In a real power cut it would never see its disk fail.
             server.process.send_signal(signal.SIGSTOP)
             wait_until(partial(_is_stopped, server.pid), "the broker to stand still")
             filesystems.shut_down(server.data.parent)
@@ -144,7 +147,7 @@ class _Pairs:
     def __init__(self) -> None:
         self.committed: set[int] = set()
         self._in_doubt: set[int] = set()
-        """Those whose commit was asked for."""
+        """The transactions whose commit was requested, whether or not it was acknowledged."""
         self._numbers = itertools.count()
 
     def write(self, client: Client) -> Iterator[None]:
@@ -159,7 +162,10 @@ class _Pairs:
             yield
 
     def verify(self, server: Server, client: Client) -> None:
-        """A new producer first settles the transaction that the cut left open."""
+        """Requires that transactions are atomic, and that no committed one is lost.
+
+        InitProducerId first ends any transaction that the power cut left open.
+        """
         retrying(partial(client.find_coordinator, self.ID, transactional=True))
         retrying(partial(client.init_producer, self.ID))
         first, second = (self._read_committed(server, place) for place in PAIR)

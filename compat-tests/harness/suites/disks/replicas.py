@@ -1,4 +1,4 @@
-"""Failing and damaged disks in a cluster, where other replicas can take over and mend."""
+"""Failing and corrupted disks in a cluster, where other replicas take over and repair the log."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -33,17 +33,17 @@ SETTINGS = {
 
 
 def take_over_and_mend(context: Context) -> None:
-    """Each fault has a topic of its own, which node 1 leads at first."""
+    """Runs each disk fault on a topic of its own, which node 1 leads at first."""
     ledger = Ledger()
     cluster = new_cluster(context.ottla, context.processes, context.scratch, THREE_NODES, SETTINGS)
     with tmpfs(context.scratch / "disk", 48 * MIB) as disk, ending_on_failure(context):
         cluster.node(3).data = disk / "data"
         cluster.start()
         failed = [_fail_the_leader(context, cluster, ledger, calls) for calls in (SYNCS, WRITES)]
-        # It holds from the restart below, and shortens the wait for the full follower.
+        # This applies from node 1's next restart, and gets the full follower out of the ISR sooner.
         cluster.node(1).settings["replica.lag.time.max.ms"] = "3000"
         _damage_the_leader(cluster, ledger)
-        # That restart has also brought back the failed replicas.
+        # Node 1's restart in `_damage_the_leader` also brought its failed replicas back online.
         for place in failed:
             _is_whole_again(cluster, ledger, place)
         _damage_a_follower(cluster, ledger)
@@ -66,7 +66,10 @@ def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: 
 
 
 def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
-    """The node is restarted, since it trusts what it has itself just put into the page cache."""
+    """Corrupts a batch on the leader, and expects the leadership to move.
+
+    The node is restarted, because it does not verify batches that it has just written itself.
+    """
     leader = cluster.node(1)
     place = _create(cluster, ledger, "damaged-leader", RECORDS_FOR_TWO_SEGMENTS)
     leader.kill()
@@ -84,7 +87,7 @@ def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
 
 
 def _damage_a_follower(cluster: Cluster, ledger: Ledger) -> None:
-    """Nobody reads from a follower, so it is the background scan that finds this."""
+    """Corrupts a batch on a follower. No client reads it, so the background scan must find it."""
     follower = cluster.node(3)
     place = _create(cluster, ledger, "damaged-follower", RECORDS_FOR_TWO_SEGMENTS)
     follower.stop()
@@ -119,7 +122,7 @@ def _create(cluster: Cluster, ledger: Ledger, topic: str, records: int) -> Place
 
 
 def _is_whole_again(cluster: Cluster, ledger: Ledger, place: Place) -> None:
-    """Every replica's own files must hold every acknowledged record."""
+    """Requires a full ISR, and every acknowledged record in every replica's own files."""
     for node in cluster.nodes:
         holds_all = partial(_holds_all, node, ledger, place)
         wait_while_running([node.process], holds_all, f"{node.name} to copy {place}")

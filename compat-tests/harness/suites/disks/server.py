@@ -1,4 +1,4 @@
-"""A single ottla on a chosen directory and under chosen limits, and what it says of itself."""
+"""Runs one ottla on a chosen directory and under chosen limits, and reads its metrics and log."""
 
 import http.client
 import re
@@ -28,7 +28,10 @@ class Server(Ottla):
         return Client(self.port)
 
     def metric(self, series: str) -> float:
-        """A series that is absent counts as 0, as a counter does before its first event."""
+        """Returns a metric's value.
+
+        An absent series is 0, as a counter is before its first event.
+        """
         with closing(http.client.HTTPConnection("127.0.0.1", self._http_port, timeout=60)) as web:
             web.request("GET", "/metrics")
             page = web.getresponse().read().decode()
@@ -49,7 +52,10 @@ class Server(Ottla):
 def serving(
     context: Context, settings: Settings, disk: Path | None = None, prefix: Command = ()
 ) -> Iterator[Server]:
-    """Ends the broker on leaving, so that its disk can be unmounted. `prefix` must exec."""
+    """Runs a broker, and stops it after the block so that its disk can be unmounted.
+
+    `prefix` is a wrapper command, which must exec the broker.
+    """
     server = Server(context, (disk or context.scratch) / "data", settings, prefix)
     with ending_on_failure(context):
         server.start()
@@ -60,7 +66,10 @@ def serving(
 
 @contextmanager
 def ending_on_failure(context: Context) -> Iterator[None]:
-    """The runner would end the processes only after the attempt to unmount their disk."""
+    """Kills all processes if the block fails.
+
+    The runner would do so too late, after the attempt to unmount their disk.
+    """
     try:
         yield
     except BaseException:

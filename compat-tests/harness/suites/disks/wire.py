@@ -1,4 +1,4 @@
-"""One connection to one broker, and the protocol's classic encodings."""
+"""One connection to one broker, and the protocol's non-flexible encodings."""
 
 import io
 import socket
@@ -35,7 +35,7 @@ class Closed(Failure):
 
 
 class Refused(Failure):
-    """The broker answered with an error code."""
+    """The broker responded with an error code."""
 
     def __init__(self, request: str, code: int, message: str = "") -> None:
         super().__init__(f"{request} got error {code} {message}".strip())
@@ -60,7 +60,7 @@ class Reply:
         return self.take(max(self.integer(2), 0)).decode()
 
     def elements(self) -> Iterator[int]:
-        """Reads an array's length. The caller reads an element in each turn."""
+        """Reads an array's length, and yields once per element. The caller reads the elements."""
         return iter(range(self.integer(4)))
 
     def skip_to_only_partition(self) -> None:
@@ -68,7 +68,7 @@ class Reply:
         self.take(4), self.string(), self.take(8)
 
     def expect_no_error(self, code: int | None = None, message: str = "") -> None:
-        """Reads the error code, unless it is given."""
+        """Raises Refused unless the error code is 0. The code is read here unless it is given."""
         if code := self.integer(2) if code is None else code:
             raise Refused(self._request, code, message)
 
@@ -121,7 +121,10 @@ def _explained(request: str) -> Iterator[None]:
 
 
 def frame(key: int, version: int, body: bytes) -> bytes:
-    """In a flexible version, `body` must begin with the header's tagged fields."""
+    """Frames a request.
+
+    In a flexible version, `body` must begin with the header's tagged fields.
+    """
     return sized(struct.pack(">hhi", key, version, 1) + string("bare") + body)
 
 

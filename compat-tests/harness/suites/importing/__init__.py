@@ -17,7 +17,7 @@ def checks() -> list[Check]:
 
 
 def variants() -> list[Check]:
-    """Too slow for the default run. compat-tests/importing/run has them."""
+    """Returns the checks that are too slow for the default run. See compat-tests/importing/run."""
     kcat = partial(require, "kcat")
     return [
         _check("kafka-3.9", one_node.oldest, fetch_oldest),

@@ -13,7 +13,7 @@ from harness.toolchain import ottla_binary
 
 def main() -> int:
     options = _parse_arguments()
-    # Unwind as on Ctrl-C, so that brokers and clients are ended.
+    # Treat SIGTERM like Ctrl-C, so that brokers and clients are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         if options.command == "variants":

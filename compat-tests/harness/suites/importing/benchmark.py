@@ -34,7 +34,7 @@ def _benchmark(size: int, rounds: int, context: Context) -> None:
         results = [_compare(context, source, target, rounds, cached) for cached in (False, True)]
         _expect_ends(context, ottla, end)
     finally:
-        # A failed check's files are otherwise kept, and these are too large for that.
+        # Always delete the files. A failed check's are normally kept, but these are too large.
         shutil.rmtree(context.scratch)
         context.scratch.mkdir()
     for ratio, megabytes in results:
@@ -45,7 +45,11 @@ def _benchmark(size: int, rounds: int, context: Context) -> None:
 def _compare(
     context: Context, source: Path, target: Path, rounds: int, cached: bool
 ) -> tuple[float, float]:
-    """Returns the ratio of the median times and the peak memory. The last import stays."""
+    """Times copies and imports.
+
+    Returns the ratio of their medians, and the import's peak memory. The last import is left in
+    `target`.
+    """
     copies, imports, megabytes = [], [], 0.0
     for _ in range(rounds):
         started = _prepare(source, target, cached)
@@ -66,7 +70,7 @@ def _compare(
 
 
 def _prepare(source: Path, target: Path, cached: bool) -> float:
-    """Returns the time at which the disk is quiet, and all or none of `source` is in memory."""
+    """Empties `target`, loads or evicts `source` in the page cache, and returns the start time."""
     if target.exists():
         shutil.rmtree(target)
     os.sync()
@@ -80,7 +84,11 @@ def _prepare(source: Path, target: Path, cached: bool) -> float:
 
 
 def _import(context: Context, source: Path, target: Path) -> float:
-    """Returns the peak resident megabytes. `wait4` would count this process's memory too."""
+    """Runs an import, and returns its peak resident megabytes.
+
+    The peak is read from /proc, because the figure from `wait4` would include this process's
+    memory.
+    """
     process = importer.start(context, source, target)
     peaks = [0]
 

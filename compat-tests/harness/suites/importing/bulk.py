@@ -18,7 +18,10 @@ _SEGMENT_BYTES = 1 << 30
 
 
 def stopped_kafka(context: Context, size: int) -> tuple[Cluster, int]:
-    """Also returns the offset at which every partition ends."""
+    """Returns a stopped Kafka with about `size` bytes of records, and its log end offset.
+
+    That offset is the same in every partition.
+    """
     kafka = source.new_kafka(context)
     kafka.start()
     context.tool(kafka, "topics", "--create", "--topic", TOPIC, "--partitions", str(PARTITIONS))
@@ -39,7 +42,10 @@ def stopped_kafka(context: Context, size: int) -> tuple[Cluster, int]:
 
 
 def _repeat(partition: Path, size: int) -> int:
-    """A batch's checksum leaves out its base offset, so only that has to change."""
+    """Repeats the partition's one batch up to `size` bytes, and returns the log end offset.
+
+    Only the base offset has to change, and the checksum does not cover it.
+    """
     counts = [batch.record_count for batch in read_batches(partition)]
     expect_equal(counts, [_RECORDS_PER_BATCH], f"the batches in {partition.name}")
     batch = bytearray((partition / f"{0:020}.log").read_bytes())

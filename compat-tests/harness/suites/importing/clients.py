@@ -24,14 +24,17 @@ class Clients:
         self._java = programs.start(context, build_java(), "Transactor", *arguments)
 
     def step(self, name: str) -> Any:
-        """One of those in client/__main__.py."""
+        """Runs one of the steps in client/__main__.py, and returns its result."""
         return json.loads(_ask(self._python, name))
 
     def survey(self) -> Survey:
         return dict(self.step("survey"))
 
     def java(self, *calls: str) -> None:
-        """On Kafka 4 it uses the second transaction protocol, which librdkafka lacks."""
+        """Has the Java producer make these calls.
+
+        On Kafka 4 it uses transaction version 2 (KIP-890), which librdkafka lacks.
+        """
         for call in calls:
             expect_equal(_ask(self._java, call), "ok", f"the Java producer's answer to {call!r}")
 
@@ -46,7 +49,7 @@ def expect_same(found: Survey, expected: Survey, where: str) -> None:
 
 
 def settled(survey: Survey) -> Survey:
-    """Leaves out what may move by itself once clients have ended or a coordinator is loading."""
+    """Drops the parts of a survey that can change as clients time out or coordinators load."""
     moving = "group members", "producers", "transactions", "committed records", "log bounds"
     return {subject: facts for subject, facts in survey.items() if subject not in moving}
 

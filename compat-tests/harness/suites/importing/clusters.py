@@ -12,14 +12,17 @@ from harness.suites.importing.migration import Migration
 
 
 def combined(context: Context) -> None:
-    """The nodes stop at once, so every replica is still in sync."""
-    # Otherwise the last broker would wait for minutes on a quorum that has gone.
+    """Imports three combined nodes. They stop together, so every replica is still in the ISR."""
+    # Skip controlled shutdown, or the last broker would wait minutes for a quorum that has gone.
     abrupt = {"controlled.shutdown.enable": "false"}
     _migrate(context, source.new_kafka(context, roles=[Roles.BOTH] * 3, settings=abrupt))
 
 
 def dedicated(context: Context) -> None:
-    """The brokers stop in turn, so the metadata ends with no leaders and shrunken ISRs."""
+    """Imports three brokers and a controller.
+
+    The brokers stop in turn, so the metadata ends with no leaders and shrunken ISRs.
+    """
     roles = [Roles.BROKER] * 3 + [Roles.CONTROLLER]
     _migrate(context, source.new_kafka(context, roles=roles, quorum=Quorum.BOOTSTRAP_SERVERS))
 
@@ -43,7 +46,7 @@ def _migrate(context: Context, kafka: Cluster) -> None:
 
 
 def _lose_each_broker(migration: Migration) -> None:
-    """Shows that every node's replicas were imported, and not only the leaders'."""
+    """Stops each broker in turn, to show that followers' replicas were imported too."""
     ottla = migration.ottla
     everyone = [node.id for node in ottla.brokers]
     before = migration.clients.step("records")
@@ -55,7 +58,10 @@ def _lose_each_broker(migration: Migration) -> None:
 
 
 def _expect_stranger_refused(context: Context, kafka: Cluster, mixed: Cluster) -> None:
-    """The last broker is imported again, now that Kafka has run once more."""
+    """Requires that a node imported from different metadata cannot join the cluster.
+
+    Kafka has run again since the first import, so its metadata has changed.
+    """
     stranger = mixed.brokers[-1]
     shutil.rmtree(stranger.data)
     metadata = source.copy_metadata(kafka, context.scratch / "later-metadata")

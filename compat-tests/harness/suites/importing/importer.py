@@ -38,7 +38,7 @@ def successor(context: Context, kafka: Cluster, name: str = "ottla") -> Cluster:
 
 
 def fingerprint(folder: Path) -> list[tuple[str, int, str]]:
-    """The name, time of change and checksum of everything in `folder`."""
+    """Returns the name, modification time and checksum of everything in `folder`."""
     return [
         (str(path.relative_to(folder)), path.stat().st_mtime_ns, _checksum(path))
         for path in [folder, *sorted(folder.rglob("*"))]

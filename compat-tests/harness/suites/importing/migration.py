@@ -22,7 +22,10 @@ class Migration:
         self._files: list[tuple[str, int, str]] = []
 
     def note_source(self) -> None:
-        """For once Kafka is down. Its files must stay as they are now until it starts again."""
+        """Fingerprints Kafka's files once it has stopped.
+
+        `go_back` requires them to be unchanged.
+        """
         self._files = importer.fingerprint(self.kafka.data)
 
     def import_nodes(self, ottla: Cluster, *flags: str | Path) -> list[dict[str, Any]]:
@@ -50,7 +53,10 @@ class Migration:
         self.ottla.stop()
 
     def go_back(self) -> None:
-        """Leaves Kafka running."""
+        """Requires that Kafka's files are unchanged, and that it serves them.
+
+        Leaves Kafka running.
+        """
         expect_equal(importer.fingerprint(self.kafka.data), self._files, "Kafka's files")
         self.kafka.start()
         expect_same(self.clients.survey(), settled(self._survey), "back on Kafka")

@@ -8,7 +8,10 @@ from harness.suites.importing.migration import Migration
 
 
 def newest(context: Context) -> None:
-    """The refusals share this Kafka, because starting and filling another takes 15 seconds."""
+    """Imports the newest Kafka, after trying the imports that must be refused.
+
+    They share one Kafka, because starting and filling another takes 15 seconds.
+    """
     migration = Migration(context, source.new_kafka(context, quorum=Quorum.BOOTSTRAP_SERVERS))
     old, new = migration.kafka.node(1), migration.ottla.node(1)
     refusals.expect_refused(context, old.data, new.data, "running")
@@ -39,7 +42,8 @@ def oldest(context: Context) -> None:
 
 
 def killed(context: Context) -> None:
-    # A killed Kafka forgets DeleteRecords unless it has checkpointed them, by default each minute.
+    # Checkpoint often: a killed Kafka forgets any DeleteRecords since its last checkpoint, which by
+    # default it writes once a minute.
     prompt = {"log.flush.start.offset.checkpoint.interval.ms": "200"}
     migration = Migration(context, source.new_kafka(context, settings=prompt))
     old = migration.kafka.node(1)
@@ -48,7 +52,7 @@ def killed(context: Context) -> None:
     wait_until(lambda: cuts <= set(starts.read_text().splitlines()), "Kafka's checkpoint")
     migration.clients.step("start-load")
     migration.kafka.kill()
-    # A kill seldom lands inside a write, so the start of a batch is added as if it had.
+    # Append a partial batch to simulate a torn write, which the kill itself seldom causes.
     segment = max((old.data / "load-0").glob("*.log"))
     data = segment.read_bytes()
     segment.write_bytes(data + data[:100])

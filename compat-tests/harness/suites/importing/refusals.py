@@ -1,4 +1,4 @@
-"""Imports that must not happen, or must leave nothing that starts."""
+"""Imports that must be refused, and failed imports on whose output ottla must not start."""
 
 import shutil
 import signal
@@ -12,7 +12,7 @@ from harness.suites.importing import importer
 
 
 def expect_refused(context: Context, source: Path, target: Path, cause: str) -> None:
-    """A dry run foresees it, and neither run writes anything."""
+    """Requires that a dry run and a real run both fail with `cause`, and write nothing."""
     for flags in ["--dry-run"], []:
         process = importer.start(context, source, target, *flags)
         process.finish(status=1)
@@ -53,7 +53,7 @@ def flipped_byte(context: Context, source: Path, node: Node) -> None:
 
 
 def interruption(context: Context, source: Path, node: Node) -> None:
-    """The kernel ends the import in the middle of a segment, for passing a limit on file size."""
+    """Kills the import in the middle of a segment, by a file size limit that raises SIGXFSZ."""
     limit = "prlimit", f"--fsize={MIB // 2}", "--core=0"
     process = importer.start(context, source, node.data, prefix=limit)
     expect_equal(process.exit_status(), -signal.SIGXFSZ, "the interrupted import's exit status")

@@ -34,10 +34,11 @@ SHARED_SETTINGS = {
     "group.consumer.heartbeat.interval.ms": "200",
     "log.cleaner.backoff.ms": "200",
 }
-"""ottla is started with these too."""
+"""The settings that both Kafka and ottla are started with."""
 
 KAFKA_SETTINGS = {
-    # ottla must take these counts from the topics, since they decide who coordinates what.
+    # ottla is not given these partition counts. It must take them from the imported topics, since
+    # they decide which partition holds each group and transactional id.
     "offsets.topic.num.partitions": "5",
     "transaction.state.log.num.partitions": "3",
     "metadata.log.max.record.bytes.between.snapshots": "20000",
@@ -66,7 +67,7 @@ def _prefix(release: str) -> list[str]:
 
 
 def populate(context: Context, kafka: Cluster, release: str = NEWEST) -> Clients:
-    """Leaves metadata on both sides of a snapshot, and transactions and groups under way."""
+    """Fills Kafka, with metadata before and after a snapshot, open transactions and live groups."""
     clients = Clients(context, kafka, release)
     clients.step("write-early")
     controller = kafka.controllers[0].data
@@ -80,7 +81,7 @@ def populate(context: Context, kafka: Cluster, release: str = NEWEST) -> Clients
 
 
 def stop_cleanly(kafka: Cluster) -> None:
-    """Brokers go one by one, so that each hands over its partitions and leaves the ISR."""
+    """Stops brokers one by one, so that each hands over its partitions and leaves the ISR."""
     for node in kafka.running:
         if node.roles == Roles.BROKER:
             node.stop()
@@ -88,7 +89,7 @@ def stop_cleanly(kafka: Cluster) -> None:
 
 
 def copy_metadata(kafka: Cluster, folder: Path) -> Path:
-    """Copies what docs/migration.md says, from the controller whose log is the longest."""
+    """Copies the metadata as docs/migration.md says, from the controller with the longest log."""
     data = max(
         (node.data for node in kafka.controllers),
         key=lambda data: read_batches(data / METADATA)[-1].last_offset,

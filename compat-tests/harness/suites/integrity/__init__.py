@@ -1,4 +1,4 @@
-"""Nothing wrong is stored, served or acknowledged, and nobody is let in whom Kafka keeps out."""
+"""Checks that no wrong data is stored, served or acknowledged, and no wrong client is let in."""
 
 from collections.abc import Callable
 from functools import partial
@@ -65,7 +65,7 @@ def checks() -> list[Check]:
 
 
 def slow_checks() -> list[Check]:
-    """Only compat-tests/integrity/run has these."""
+    """Returns the checks that only compat-tests/integrity/run includes."""
     return [
         Check("integrity/one-in-flight", expiry.with_one_request_in_flight, [programs.build_java]),
     ]

@@ -1,4 +1,4 @@
-"""A node that comes back after the others have forgotten, or piled up, what it missed."""
+"""A node returns after a long absence, in which much was compacted, deleted or added."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -38,7 +38,10 @@ DELETIONS = 1050
 
 
 def from_compaction(context: Context) -> None:
-    """It holds a record and an open transaction, and misses the tombstone and the abort marker."""
+    """A replica is down while a key is deleted and an open transaction is aborted.
+
+    It must learn of both when it returns, although `delete.retention.ms` has passed.
+    """
     settings = {"log.cleaner.backoff.ms": "50", "transaction.state.log.num.partitions": "1"}
     cluster = context.cluster(THREE_NODES, settings)
     absent = cluster.node(3)
@@ -57,7 +60,7 @@ def from_compaction(context: Context) -> None:
     write(keyed_batch("deleted", None))
     _at_coordinator(cluster, lambda admin: admin.abort_transaction(producer))
     _outlast_delete_retention(cluster)
-    # To a replica without the abort marker, this commit ends the first transaction too.
+    # A replica that missed the abort marker would take this commit to cover the aborted record too.
     _at_coordinator(cluster, lambda admin: admin.add_to_transaction(producer, STATE))
     write(keyed_batch("committed", "later", producer, 1), "writer")
     _at_coordinator(cluster, lambda admin: admin.commit_transaction(producer))
@@ -74,9 +77,10 @@ def from_compaction(context: Context) -> None:
 
 
 def _outlast_delete_retention(cluster: Cluster) -> None:
-    """Keeps segments rolling, until compaction has had every chance to drop both markers.
+    """Keeps segments rolling until the cleaner could have dropped the tombstone and the marker.
 
-    A broker may as well keep them for the absent replica, so their going cannot be waited for.
+    This waits for a time and not for their removal, because a broker may rightly keep them for the
+    absent replica.
     """
     numbers = count()
 
@@ -93,7 +97,7 @@ def _outlast_delete_retention(cluster: Cluster) -> None:
 
 
 def _read_state(node: Node) -> dict[str, str]:
-    """Each key's last value. A record that is followed by its tombstone does no harm."""
+    """Returns each key's last committed value, and leaves out keys that end in a tombstone."""
     flags = ["-X", "isolation.level=read_committed", "-X", "fetch.wait.max.ms=10"]
     lines = call(["kcat", "-b", node.address, "-C", "-t", STATE.topic, "-e", "-K", "=", *flags])
     state = dict(line.split("=") for line in lines.splitlines())
@@ -151,15 +155,17 @@ def _catches_up_before_it_is_ready(context: Context, settings: Settings) -> None
 
     absent.launch()
     wait_while_running([absent.process], absent.is_ready, "the voter to be ready", seconds=30)
-    # As a broker it fetches the metadata by itself, so only the quorum can tell whether it votes.
-    # The controller learns of its progress a round trip late.
+    # Check the voter's progress with DescribeQuorum. Its broker fetches metadata separately, so
+    # being ready does not prove that the voter has caught up. The controller learns of the progress
+    # one round trip late.
     what = "the controller to see that the voter, which says it is ready, has caught up"
     wait_until(lambda: _voter_ends(cluster).get(absent.id, -1) >= missed, what, seconds=1)
 
     cluster.node(2).stop()
     with Admin(absent.port) as admin:
         retrying(partial(admin.set_quotas, ["needs-its-vote"]))
-    # The last two voters would wait for seconds for each other to take over.
+    # Kill the nodes to save time: on SIGTERM each voter would wait seconds for the other to take
+    # over.
     cluster.kill()
 
 
@@ -169,7 +175,11 @@ def _voter_ends(cluster: Cluster) -> dict[int, int]:
 
 
 def from_many_deletions(context: Context) -> None:
-    """Its own topic is the first to go, and so the one that is forgotten first."""
+    """A broker is down while its topic is deleted, and then over a thousand others.
+
+    It must still delete the topic's data, although that deletion is the oldest and the first to be
+    forgotten.
+    """
     cluster = context.cluster([NodeSpec(), NodeSpec(Roles.BROKER)])
     absent = cluster.node(2)
     doomed, kept = Place("doomed"), Place("kept")
@@ -196,7 +206,10 @@ def from_many_deletions(context: Context) -> None:
 
 
 def _holds(folder: Path, text: bytes) -> bool:
-    """A file that goes meanwhile may have been renamed, so it counts as holding the text."""
+    """Whether a segment under `folder` contains `text`.
+
+    If a file vanishes during the search the result is True, because it may only have been renamed.
+    """
     with suppress(FileNotFoundError):
         return any(text in data for data in _segments(folder))
     return True

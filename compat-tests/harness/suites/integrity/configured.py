@@ -1,4 +1,4 @@
-"""An ottla that is set up by a file and its environment alone, in a folder of its own."""
+"""An ottla that is configured only by a file and its environment, in its own directory."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,7 +14,7 @@ BAD_SETTINGS = 2
 class Configured(Ottla):
     def __init__(self, context: Context, settings: Settings, environment: Settings) -> None:
         self.folder = context.scratch / "working"
-        """Its working directory, where a path that is not resolved would be made."""
+        """The broker's working directory, where an unresolved path would be created."""
         self.folder.mkdir(exist_ok=True)
         super().__init__(context.ottla, context.processes, self.folder, {})
         addresses = {
@@ -36,14 +36,14 @@ class Configured(Ottla):
         self.stop()
 
     def config_check(self, status: int = 0) -> str:
-        """Returns all that it printed."""
+        """Runs `ottla config check`, and returns its standard output and standard error."""
         command = [*self._program, "config", "check", "--config", self._file]
         process = self._processes.start("config-check", command)
         process.finish(status=status)
         return process.stdout + process.stderr
 
     def expect_refusal(self, pattern: str) -> None:
-        """Both `config check` and the start must exit with 2, and print what matches."""
+        """Requires that `config check` and `serve` both exit with 2, and print `pattern`."""
         expect_match(pattern, self.config_check(BAD_SETTINGS))
         self.launch()
         process = self.process

@@ -1,4 +1,4 @@
-"""A data directory that goes from under a running broker, whose open files would still work."""
+"""The data directory disappears under a running broker, whose open files would still work."""
 
 import shutil
 from collections.abc import Callable
@@ -23,7 +23,7 @@ def _rename(data: Path) -> None:
 
 
 def _replace(data: Path) -> None:
-    """The path is still there, as when a disk is unmounted from it."""
+    """Leaves an empty directory at the path, as unmounting a disk from it does."""
     _rename(data)
     data.mkdir()
 
@@ -32,7 +32,10 @@ LOSSES: dict[str, Loss] = {"removed": shutil.rmtree, "renamed": _rename, "replac
 
 
 def writes(loss: Loss, context: Context) -> None:
-    """Not even the first one is acknowledged. The broker may refuse it, or end."""
+    """No write may be acknowledged once the directory is gone.
+
+    The broker may refuse it, or exit.
+    """
     server, ledger = _start(context)
     with server.client() as client:
         loss(server.data)
@@ -45,7 +48,7 @@ def writes(loss: Loss, context: Context) -> None:
 
 
 def health(loss: Loss, context: Context) -> None:
-    """No write draws the broker's attention to it."""
+    """`ottla health` must soon fail once the directory is gone, even if nothing is written."""
     server, _ = _start(context)
     status = partial(_health, context, server)
     expect_equal(status(), 0, "the exit status of ottla health beforehand")

@@ -1,4 +1,7 @@
-"""OAuth with no expected issuer or audience, with which Kafka 4.4 does not start by default."""
+"""OAuth with no expected issuer or audience.
+
+By default ottla warns, where Kafka 4.4 does not start.
+"""
 
 import json
 import re
@@ -41,7 +44,7 @@ def without_an_expected(claim: str, context: Context) -> None:
 
 
 def _outputs(broker: Configured) -> dict[str, str]:
-    """Both the check and the start must succeed."""
+    """Returns the output of `config check` and of a start, both of which must succeed."""
     checked = broker.config_check()
     with broker.serving() as process:
         pass

@@ -1,4 +1,4 @@
-"""Idempotent producers whose topic is created anew, or whose batch follows a refused one."""
+"""Idempotent producers whose topic is re-created, or whose batch follows a refused one."""
 
 from functools import partial
 
@@ -26,7 +26,10 @@ ORDERS, AUDIT = Place("orders"), Place("audit")
 
 
 def outlive_their_topic(library: matrix.Client, context: Context) -> None:
-    """The producer's sequence goes on where it was, on a partition that has never been written."""
+    """A producer keeps writing after its topic is re-created.
+
+    Its sequence numbers do not restart at 0, although the new partition has never seen it.
+    """
     broker = context.broker(NO_AUTO_CREATION)
     with Admin(broker.port) as admin:
         _create(admin, ORDERS)
@@ -42,7 +45,10 @@ def outlive_their_topic(library: matrix.Client, context: Context) -> None:
 
 
 def behind_a_refused_first_batch(context: Context) -> None:
-    """Kafka stores the second batch, and so the two in the wrong order (KAFKA-15591)."""
+    """A batch that is pipelined behind a producer's refused first batch must be refused too.
+
+    Kafka stores it, and so ends up with the two in the wrong order (KAFKA-15591).
+    """
     broker = context.broker(NO_AUTO_CREATION)
     with Admin(broker.port) as admin, Client(broker.port) as client:
         send = partial(_send, client, retrying(admin.init_idempotent_producer))
@@ -53,7 +59,10 @@ def behind_a_refused_first_batch(context: Context) -> None:
 
 
 def behind_a_refused_later_batch(context: Context) -> None:
-    """Kafka answers OUT_OF_ORDER_SEQUENCE_NUMBER, which makes clients raise their epoch."""
+    """Batches that are pipelined behind a refused one must get the same retriable error.
+
+    Kafka returns OUT_OF_ORDER_SEQUENCE_NUMBER, which makes clients bump their producer epoch.
+    """
     leader = _leader_left_alone(context)
     with Admin(leader.port) as admin, Client(leader.port) as client:
         send = partial(_send, client, retrying(admin.init_idempotent_producer))
@@ -69,7 +78,11 @@ def behind_a_refused_later_batch(context: Context) -> None:
 
 
 def librdkafka_doubles_nothing(context: Context) -> None:
-    """A new epoch holds for all topics, so a record that is retried in it is stored again."""
+    """A refused batch in one topic must not cause a duplicate in another.
+
+    If librdkafka bumped its epoch, it would do so for all topics, and a record retried in the new
+    epoch would be stored twice.
+    """
     with relaying() as relay:
         leader = _leader_left_alone(context, relay)
         with Admin(leader.port) as admin:
@@ -102,7 +115,10 @@ def librdkafka_doubles_nothing(context: Context) -> None:
 
 
 def _leader_left_alone(context: Context, relay: Relay | None = None) -> Node:
-    """One of the two replicas of ORDERS is stopped, so `min.insync.replicas` decides a write."""
+    """Returns the leader of ORDERS, with its one follower stopped.
+
+    A check can then make writes fail or succeed by changing `min.insync.replicas`.
+    """
     first = NodeSpec(settings=relay.settings if relay else {})
     cluster = context.cluster([first, NodeSpec(Roles.BROKER)])
     leader = cluster.node(1)

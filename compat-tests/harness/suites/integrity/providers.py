@@ -35,13 +35,13 @@ def declared(context: Context) -> None:
 
 
 def undeclared(context: Context) -> None:
-    """Kafka would take these for literal text."""
+    """Built-in providers resolve without being declared. Kafka would keep the literal text."""
     for alias in ("dir", "directory"):
         _expect_resolved(context, _references(context, "env", "file", alias), topic=alias)
 
 
 def hidden(context: Context) -> None:
-    """Kafka shows each resolved value, unless its setting is a password."""
+    """Resolved values must never be shown. Kafka shows them, unless the setting is a password."""
     references = _references(context, "variables", "properties", "secrets")
     broker = _broker(context, {**DECLARED, **references})
     with broker.serving() as process, Admin(broker.port) as admin:
@@ -53,12 +53,16 @@ def hidden(context: Context) -> None:
         ("the log", process.stdout + process.stderr),
     ):
         expect_not_in(text, DATA_FOLDER, what)
-        # The microseconds of a log line's time could be this number.
+        # Ignore the number after a dot, where it could be the microseconds of a log line's time.
         expect(f"{MAX_BYTES}" not in text.replace(f".{MAX_BYTES}", ""), f"{what} has {MAX_BYTES}")
 
 
 def refused(context: Context) -> None:
-    """But for the unknown class and the missing file, Kafka would use the reference as a name."""
+    """A reference that cannot be resolved must stop the start.
+
+    Except for the unknown class and the missing file, Kafka would use the reference's text as the
+    directory's name.
+    """
     _references(context, "env", "file", "dir")
     file, secrets = context.scratch / "values.properties", context.scratch / "secrets"
     allowed = "config.providers.{}.param.allowed.paths"
@@ -121,7 +125,7 @@ def _expect_resolved(context: Context, settings: Settings, topic: str = "orders"
         expect_refusal(too_large, MESSAGE_TOO_LARGE, "a batch past message.max.bytes")
         beyond = partial(admin.fetch, Place(topic, PARTITIONS), 0)
         expect_refusal(beyond, UNKNOWN_TOPIC_OR_PARTITION, "a partition past num.partitions")
-        # A client must not be able to read the broker's environment or files.
+        # References from clients must not be resolved, or they could read the broker's secrets.
         for alias in ("env", "variables"):
             alter = partial(admin.set_topic_setting, topic, "retention.ms", f"${{{alias}:DAYS}}")
             expect_refusal(alter, INVALID_CONFIG, "a reference from a client")

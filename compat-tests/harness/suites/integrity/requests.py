@@ -16,7 +16,9 @@ _CHECKSUM, _PRODUCER = slice(17, 21), slice(43, 57)
 
 class Admin(Client):
     def create_topics(self, topics: Sequence[str], node_id: int) -> None:
-        """In one request. Each has one partition, on this node alone."""
+        """Creates the topics in one request, each with one partition whose only replica is
+        `node_id`.
+        """
         layout = struct.pack(">ih", -1, -1) + array([bytes(4) + array([node_id.to_bytes(4)])])
         body = array([string(topic) + layout + array([]) for topic in topics])
         reply = self.ask(Api.CREATE_TOPICS, 4, body + _TIMEOUT_MS + b"\0")
@@ -49,9 +51,10 @@ class Admin(Client):
             reply.take(4), reply.string(), reply.string()  # one entity, its type and name
 
     def voter_ends(self) -> dict[int, int]:
-        """Each voter's end of the metadata log, as the active controller knows it."""
+        """Returns each voter's log end offset, as the active controller knows it."""
         topic = b"__cluster_metadata"
-        # A flexible version: lengths are one too high, and each zero byte ends a structure's tags.
+        # This version is flexible: a length is encoded plus one, and a zero byte means no tagged
+        # fields.
         body = bytes([0, 2, len(topic) + 1]) + topic + struct.pack(">bi3x", 2, 0)
         reply = self.ask(_DESCRIBE_QUORUM, 0, body)
         reply.take(1)  # the header's tags
@@ -94,7 +97,7 @@ class Admin(Client):
 
 
 def idempotent_batch(producer_id: int, sequence: int) -> bytes:
-    """One record in epoch 0, whose value is its sequence."""
+    """Returns a batch in producer epoch 0, with one record whose value is its sequence number."""
     data = bytearray(plain_batch(str(sequence).encode()))
     data[_PRODUCER] = struct.pack(">qhi", producer_id, 0, sequence)
     data[_CHECKSUM] = crc32c(bytes(data[_CHECKSUM.stop :])).to_bytes(4)

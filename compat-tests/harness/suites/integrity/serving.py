@@ -18,7 +18,11 @@ RECORDS = 5
 
 
 def no_changed_byte_from_overlayfs(context: Context) -> None:
-    """It has no RWF_NOWAIT, with which a running broker otherwise learns that a read is cold."""
+    """Corrupted data must not be served from overlayfs either.
+
+    That filesystem lacks RWF_NOWAIT, the broker's usual way to learn that a read comes from disk
+    and must be verified.
+    """
     ledger = Ledger()
     with (
         overlay(context.scratch / "overlay") as disk,
@@ -39,10 +43,10 @@ def no_changed_byte_from_overlayfs(context: Context) -> None:
 
 
 def without_sendfile(context: Context) -> None:
-    """A filesystem that cannot splice answers EINVAL."""
+    """Fetches must still work when sendfile fails with EINVAL, as it does on some filesystems."""
     trace = context.scratch / "trace"
     rules = ["-e", "trace=sendfile", "-e", "inject=sendfile:error=EINVAL"]
-    # With -D the broker keeps the process id, and strace runs beside it.
+    # With -D the broker keeps the process id that the harness knows, and strace runs beside it.
     strace = ["strace", "-D", "-f", "-qq", "--seccomp-bpf", *rules, "-o", str(trace)]
     ledger, place = Ledger(), Place("large")
     with serving(context, {}, prefix=strace) as server, server.client() as client:

@@ -14,7 +14,10 @@ from harness.suites.security.tls import MUTUAL, OWN
 
 
 def ignores_the_chain_of_a_key(context: Context) -> None:
-    """A public authority may have signed the key. Its other customers are not our clients."""
+    """The authority in the server key's own chain must not be trusted for client certificates.
+
+    It may be a public one, which also signs certificates for strangers.
+    """
     public, private = (Authority(context.scratch / name) for name in ("public", "private"))
     store = public.keystore("server", "CN=server", STORE_PASSWORD)
     private.add_to(store, STORE_PASSWORD)
@@ -31,7 +34,10 @@ def ignores_the_chain_of_a_key(context: Context) -> None:
 
 
 def _is_let_in(node: Node, identity: Identity) -> bool:
-    """Unlike Kafka's clients, this one offers its certificate whichever issuers are asked for."""
+    """Whether the node serves a client with this certificate.
+
+    Unlike Kafka's clients, this one presents it even if the broker does not list its issuer.
+    """
     tls = ssl.create_default_context(cafile=lasting_authority().certificate)
     tls.load_cert_chain(identity.certificate, identity.key)
     with socket.create_connection((node.host, node.port), timeout=30) as connection:

@@ -1,4 +1,4 @@
-"""Volumes that were meant for another image's data, in a container that does not set `log.dirs`."""
+"""A container without `log.dirs`, whose volume is where another Kafka image keeps its data."""
 
 import re
 
@@ -12,7 +12,7 @@ PORTS = ("9092:9092",)
 
 
 def at_another_default(path: str, context: Context) -> None:
-    """The records outlive the container, and the anonymous volume that goes with it."""
+    """A volume at another image's default path is used, so the records outlive the container."""
     with new_engine(context) as engine:
         service = Service(ports=PORTS, volumes={path: _named_volume(engine, path)})
         container = _start(engine, service)
@@ -26,7 +26,10 @@ def at_another_default(path: str, context: Context) -> None:
 
 
 def beside_data_at_the_usual_path(context: Context) -> None:
-    """An earlier release ignored the other volume, so an upgrade must not turn to it."""
+    """Data at the usual path wins over a volume at another default path.
+
+    An earlier release ignored that volume, so switching to it in an upgrade would hide the data.
+    """
     other = OTHER_DEFAULTS[0]
     with new_engine(context) as engine:
         container = _start(engine, Service(ports=PORTS))
@@ -41,7 +44,7 @@ def beside_data_at_the_usual_path(context: Context) -> None:
 
 
 def at_the_parent_of_the_usual_path(context: Context) -> None:
-    """The image's anonymous volume hides the data directory in it."""
+    """A volume at /var/lib/kafka causes a warning, as the image's own volume hides its data/."""
     with new_engine(context) as engine:
         container = _start(engine, Service(volumes={"/var/lib/kafka": Volume(owner="1000:0")}))
         expect(bool(_warnings(container, USUAL)), f"no warning names {USUAL}")
@@ -49,7 +52,10 @@ def at_the_parent_of_the_usual_path(context: Context) -> None:
 
 
 def _named_volume(engine: Engine, path: str) -> Volume:
-    """A new one has the mode of the image's directory, and is root's alone if there is none."""
+    """Returns a new named volume as Docker creates it.
+
+    It takes the mode of the image's directory, and only root can write to it if the image has none.
+    """
     directory = engine.image.root / path.lstrip("/")
     return Volume(mode=directory.stat().st_mode) if directory.exists() else Volume()
 

@@ -1,4 +1,4 @@
-"""The metrics, and what grafana/ makes of them, as a real Prometheus sees them."""
+"""Checks the metrics, and the dashboard and alerts in grafana/, with a real Prometheus."""
 
 from functools import partial
 

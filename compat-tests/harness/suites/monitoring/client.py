@@ -25,7 +25,7 @@ def cause_error() -> None:
 
 
 def commit(group: str, topic: str, *offsets: str) -> None:
-    """Commits an offset for each partition in turn, and prints the coordinator's id."""
+    """Commits one offset per partition, starting at 0, and prints the coordinator's node id."""
     places = [TopicPartition(topic, index, int(offset)) for index, offset in enumerate(offsets)]
     with closing(Consumer({**BASE, "group.id": group})) as consumer:
         consumer.commit(offsets=places, asynchronous=False)

@@ -48,7 +48,8 @@ def _check_node(context: Context, host: str, service: Any) -> None:
     process = context.processes.start(host, [context.ottla, "config", "check"], env)
     process.finish()
     complaints = re.findall(r"(?:Warning|Ignored):.*", process.stdout) + process.stderr.splitlines()
-    # A listener in a container is open to its network, but `compose` publishes it only on loopback.
+    # Allow the warning about an open listener: the compose file publishes its port only on
+    # loopback.
     others = [each for each in complaints if "is open beyond this machine" not in each]
     expect_equal(others, [], f"complaints about {host}'s settings")
     (volume,) = _mounts(service)
@@ -60,7 +61,7 @@ def _check_node(context: Context, host: str, service: Any) -> None:
 
 
 def _mounts(service: Any) -> dict[str, str]:
-    """Each source, by its path in the container."""
+    """Returns the source of each of the service's mounts, keyed by its path in the container."""
     fields = (volume.split(":") for volume in service.get("volumes", []))
     return {target: source for source, target, *_ in fields}
 

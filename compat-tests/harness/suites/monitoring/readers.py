@@ -1,4 +1,4 @@
-"""Holds what reads the metrics to what the nodes expose: dashboard, alerts and reference."""
+"""Checks the dashboard, the alerts and docs/metrics.md against the metrics that nodes expose."""
 
 import json
 import math
@@ -15,7 +15,7 @@ DASHBOARD = GRAFANA / "dashboards" / "ottla.json"
 
 
 def check_dashboard(prometheus: Prometheus, choice: Mapping[str, str]) -> None:
-    """Runs every query with the variables in `choice` as given, and the rest as at first."""
+    """Requires data from every query. Variables that are not in `choice` take their defaults."""
     dashboard = json.loads(DASHBOARD.read_text())
     values = {"__rate_interval": "1m"}
 
@@ -62,7 +62,7 @@ def check_exposition(context: Context, prometheus: Prometheus, targets: Sequence
     types: dict[str, str] = {}
     for target in targets:
         response, text = get(target, "/metrics")
-        # Prometheus 3 refuses a scrape that does not say what it is.
+        # Prometheus 3 refuses a scrape that has no Content-Type.
         expect_match(r"^text/plain", response.getheader("Content-Type", ""))
         context.processes.start("promtool", ["promtool", "check", "metrics"]).finish(text)
         types.update(re.findall(r"^# TYPE (\w+) (\w+)$", text, re.MULTILINE))

@@ -21,9 +21,13 @@ SETTINGS = {
     "transaction.state.log.num.partitions": "3",
 }
 ODD_GROUP = 'say "hi"\\n \\\\ \\"\nottla_partitions{a="é"} 1\n\\'
-"""Has backslashes that look like escapes, one at the end, and a line that looks like a sample."""
+"""A group name that tests label escaping.
+
+It has backslashes that look like escapes, a backslash at the end, and a line that looks like a
+sample.
+"""
 RECORDS = 50
-"""In each partition of the topic `orders`. They are a minute apart."""
+"""How many records each partition of `orders` has. Their timestamps are a minute apart."""
 
 
 def one_node(context: Context) -> None:
@@ -57,7 +61,11 @@ def three_nodes(context: Context) -> None:
 
 
 def _start_load(context: Context, broker: Endpoint) -> list[Process]:
-    """Also causes syncs and an error, without which two panels are empty."""
+    """Starts a producer and a consumer.
+
+    It also causes fsyncs and a request error, without which two of the dashboard's panels would be
+    empty.
+    """
     driver = Driver(context, broker, LIBRDKAFKA)
     _run(context, broker, "create-synced", "busy", "3")
     _run(context, broker, "cause-error")
@@ -74,7 +82,11 @@ def _finish(processes: list[Process]) -> None:
 
 
 def _check_lag(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
-    """Each node leads one partition, so the coordinator has to ask the others about two."""
+    """Checks the lag metrics.
+
+    Each node leads one partition, so the group's coordinator must get two of the three end offsets
+    from other nodes.
+    """
     driver = Driver(context, cluster, LIBRDKAFKA)
     driver.create("orders", 3)
     first = int(time.time()) - 60 * RECORDS
@@ -113,7 +125,8 @@ def _check_catching_up(context: Context, cluster: Cluster, prometheus: Prometheu
     transaction.finish()
     prometheus.wait_for_values('ottla_partition_high_watermark{topic="orders"}', *[RECORDS + 2] * 9)
     prometheus.wait_for_values(f"{_lag('records')} > bool 0", 1, 1, 1)
-    # A consumer that has read the record commits the offset of the marker, and never gets further.
+    # A consumer that has read the last record commits the offset of the transaction marker, and
+    # gets no further. That must count as no lag.
     commit(RECORDS + 1)
     prometheus.wait_for_values(_lag("records"), 0, 0, 0)
     prometheus.wait_for_values(_lag("seconds"), 0, 0, 0)
@@ -122,7 +135,10 @@ def _check_catching_up(context: Context, cluster: Cluster, prometheus: Prometheu
 
 
 def _check_deletions(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
-    """The deleted group's topic and the deleted topic's group stay, so neither hides the other."""
+    """The series of a deleted group and of a deleted topic must disappear.
+
+    The group did not read that topic, so each deletion is tested on its own.
+    """
     gone = '{group="readers"}', '{topic="orders"}'
     for selector in gone:
         expect(bool(prometheus.query(selector)), f"no series has {selector}")
@@ -130,13 +146,16 @@ def _check_deletions(context: Context, cluster: Cluster, prometheus: Prometheus)
     _run(context, cluster, "delete-topic", "orders")
     for selector in gone:
         prometheus.wait_for_values(selector)
-    # A failed scrape would also have ended them.
+    # Require that no scrape failed, since that would also have made the series disappear.
     expect_equal([each.value for each in prometheus.query("min_over_time(up[5m])")], [1] * 3, "up")
     prometheus.wait_for_values('sum(ottla_partition_leader{topic="busy"})', 3)
 
 
 def _check_lost_coordinator(context: Context, cluster: Cluster, prometheus: Prometheus) -> None:
-    """Another node takes over the lag, and the gauges that the alerts watch show the loss."""
+    """Kills a group's coordinator.
+
+    Another node must report the lag, and the gauges that the alerts watch must show the lost node.
+    """
     coordinator = int(_run(context, cluster, "commit", "idle", "busy", "0", "0", "0"))
     ends = prometheus.query('max by (partition) (ottla_partition_high_watermark{topic="busy"})')
     prometheus.wait_for_values("ottla_under_replicated_partitions", 0, 0, 0)
@@ -152,7 +171,7 @@ def _check_lost_coordinator(context: Context, cluster: Cluster, prometheus: Prom
 
 
 def _lag(unit: str) -> str:
-    """Selects the group as the dashboard's "All" does."""
+    """Returns the lag query for `orders`, with the group matcher of the dashboard's "All"."""
     return f'ottla_consumer_lag_{unit}{{topic="orders", group=~"(?s:.*)"}}'
 
 

@@ -27,7 +27,7 @@ class Encoding(NamedTuple):
     encode: Callable[[bytes, int], bytes]
 
     def batch(self, mebibytes: int) -> bytes:
-        """A valid batch of one record. The last of the zeros is the record's count of headers."""
+        """Returns a valid batch of one record of zeros. The last zero is its header count."""
         body = self.encode(record_head(mebibytes * MIB - 1), mebibytes)
         return batch(body, CODECS.index(self.codec))
 
@@ -48,7 +48,7 @@ ENCODINGS = (
 def compression_bombs(context: Context) -> None:
     with capped(context) as server:
         with server.client() as client:
-            # Snappy cannot reach the limit from a batch of the default size.
+            # Allow large batches: Snappy cannot expand one of the default size beyond the limit.
             client.create_topic(PLACE.topic, settings={"max.message.bytes": str(16 * MIB)})
             for encoding in ENCODINGS:
                 retrying(partial(client.produce, PLACE, encoding.batch(1)))
@@ -60,7 +60,8 @@ def compression_bombs(context: Context) -> None:
             expect(named, f"a bomb in {encoding.name} was not refused for its size: {refused}")
         expect_small(server, "after a bomb in each codec")
 
-        # These two cannot be decoded in little memory, so several must not be decoded at once.
+        # Wide zstd windows and raw Snappy need much memory to decode, so the broker must not decode
+        # several at once.
         expect(all(_at_once(server, [WIDE_ZSTD.batch(300)] * 4)), "a bomb in zstd was stored")
         expect(all(_at_once(server, [WIDEST_ZSTD.batch(300)] * 4)), "a bomb in zstd was stored")
         expect_small(server, "after bombs with wide zstd windows")

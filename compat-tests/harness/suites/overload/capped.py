@@ -1,4 +1,4 @@
-"""A broker in a small address space, where a greedy allocation fails instead of lying unused."""
+"""A broker with a limited address space, so that a huge allocation fails even if it is unused."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,7 @@ MOST_RESIDENT = 300_000_000
 
 @contextmanager
 def capped(context: Context) -> Iterator[Server]:
-    """Afterwards the broker must still serve, and must never have been large."""
+    """Runs the broker. Afterwards it must still serve, and its peak memory must have stayed low."""
     ledger, place = Ledger(), Place("ordinary")
     with serving(context, {}, prefix=["prlimit", f"--as={ADDRESS_SPACE}"]) as server:
         with server.client() as client:

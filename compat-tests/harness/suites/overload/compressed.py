@@ -10,7 +10,7 @@ MIB = 1 << 20
 
 def gzip(head: bytes, mebibytes: int) -> bytes:
     def deflated(data: bytes) -> bytes:
-        """Blocks that end on a byte and refer to nothing earlier, so that they can be repeated."""
+        """Returns byte-aligned deflate blocks that refer to no earlier data, and so can repeat."""
         encoder = zlib.compressobj(9, wbits=-15)
         return encoder.compress(data) + encoder.flush(zlib.Z_FULL_FLUSH)
 
@@ -35,7 +35,7 @@ def xerial_snappy(head: bytes, mebibytes: int) -> bytes:
 
 
 def _snappy_block(head: bytes, zeros: int) -> bytes:
-    """`head` is short, and `zeros` a multiple of 64."""
+    """Compresses a short `head` and then `zeros` zero bytes, which must be a multiple of 64."""
     literal = head + bytes(64)
     copy_64_bytes = b"\xfe\x01\0"
     start = unsigned_varint(len(head) + zeros) + bytes([60 << 2, len(literal) - 1]) + literal

@@ -19,7 +19,7 @@ BUDGET = 256 * MIB
 ALLOWANCE = 64 * MIB
 """What the broker may grow by beyond the budget: the connections, and the allocator's slack."""
 PUSH_SECONDS = 3
-"""At least. It goes on until the broker is so pressed that it closes one of them."""
+"""The least time for which stalled clients send. They go on until the broker disconnects one."""
 
 
 def stalled_frames(context: Context) -> None:
@@ -62,7 +62,7 @@ def stalled_frames(context: Context) -> None:
 
 
 def connection_limits(context: Context) -> None:
-    """The clients are told apart by their addresses on loopback."""
+    """Checks both connection limits, with clients on different loopback addresses."""
     settings = {"max.connections": "6", "max.connections.per.ip": "4"}
     first, second, third = (f"127.0.0.{number}" for number in (2, 3, 4))
     with serving(context, settings) as server, ExitStack() as held:
@@ -92,7 +92,8 @@ def _wait_for_refusal(server: Server, setting: str) -> float:
 
 def _raise_own_file_limit() -> None:
     soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    # The broker keeps part of its limit for its files.
+    # Ask for twice the connections: the broker inherits this limit, and reserves part of it for
+    # files.
     needed = 2 * CONNECTIONS
     expect(hard >= needed, f"this check needs a hard limit of {needed} open files, not {hard}")
     resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, needed), hard))

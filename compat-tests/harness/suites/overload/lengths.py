@@ -8,9 +8,12 @@ from harness.suites.overload.capped import capped, megabytes
 from harness.suites.overload.schemas import Body, Length, includes, request_schemas
 
 LARGEST = {1: 2**32 - 1, 2: 2**15 - 1, 4: 2**31 - 1}
-"""By the width of the length."""
+"""The largest value of a length field, by its width in bytes. Width 1 stands for a varint."""
 PLAUSIBLE = 20_000_000
-"""As many elements could be allocated under the cap, and then only resident memory would tell."""
+"""An array length that could be allocated within the address space limit.
+
+If the broker trusted it, only its resident memory would show that.
+"""
 
 
 def false_lengths(context: Context) -> None:
@@ -24,7 +27,8 @@ def false_lengths(context: Context) -> None:
             request = f"{schemas[key]['name']} v{version}"
             # Produce is advertised from version 0 for old clients' sake, and served from 3.
             if includes(schemas[key]["validVersions"], version):
-                # This shows that each false length below is reached, and is the only fault.
+                # Send the true lengths first, to show that each false length below is the request's
+                # only fault.
                 answered = _is_answered(server, key, version, bytes(body.data))
                 expect(answered, f"{request} was not answered with true lengths")
             for length in body.lengths:

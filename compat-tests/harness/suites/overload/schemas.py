@@ -20,11 +20,11 @@ _NOT_ZERO = {
     **dict.fromkeys(("ResourceType", "ResourcePatternType", "PatternType"), 3),
     **dict.fromkeys(("Operation", "PermissionType"), 3),
 }
-"""A produce request with acks=0 gets no answer, nor does an ACL with a part that is UNKNOWN."""
+"""Fields that must not be 0: there is no response to acks=0, or to an ACL with an UNKNOWN part."""
 
 
 def request_schemas() -> dict[int, Schema]:
-    """By API key."""
+    """Returns Kafka's request schemas, by API key."""
     (jar,) = Path(kafka_classpath()).parent.glob("kafka-clients-*[0-9].jar")
     with zipfile.ZipFile(jar) as files:
         texts = [
@@ -37,7 +37,7 @@ def request_schemas() -> dict[int, Schema]:
 
 
 def includes(versions: str, version: int) -> bool:
-    """`versions` is as in a schema: "none", "3", "3-5" or "3+"."""
+    """Whether `version` is in a schema's range of versions, such as "none", "3", "3-5" or "3+"."""
     numbers = [int(number) for number in re.findall(r"\d+", versions)]
     return bool(numbers) and numbers[0] <= version and ("+" in versions or version <= numbers[-1])
 
@@ -48,11 +48,15 @@ class Length:
     is_array: bool
     position: int
     width: int
-    """1 is a varint."""
+    """The width of the length field in bytes. 1 means a varint."""
 
 
 class Body:
-    """Each array has one element, so that nested ones are reached. Most else is empty or zero."""
+    """A minimal request body.
+
+    Each array has one element, so that nested arrays are present too. Nearly everything else is
+    empty or zero.
+    """
 
     def __init__(self, schema: Schema, version: int) -> None:
         self.data = bytearray()

@@ -1,4 +1,4 @@
-"""Clients that do not read their answers, or that send a byte at a time."""
+"""Clients that do not read their responses, or that send a byte at a time."""
 
 import socket
 from contextlib import ExitStack, suppress
@@ -14,7 +14,10 @@ from harness.suites.overload.compressed import MIB
 from harness.suites.overload.sender import Sender
 
 EACH_KIND = 16
-"""More than the broker has workers here, so that one blocked for each client would stop it."""
+"""How many clients of each kind.
+
+They outnumber the broker's worker threads, so it would stall if each client blocked a thread.
+"""
 BUDGET = 32 * MIB
 ALLOWANCE = 64 * MIB
 BACKLOG = Place("backlog")
@@ -31,7 +34,7 @@ def slow_clients(context: Context) -> None:
         idle = server.peak_memory()
 
         from_files = frame(Api.FETCH, 6, fetch_request(BACKLOG, 0, 50 * MIB))
-        # The answer repeats the names, which are too long for topics.
+        # The names are invalid for topics, but the response echoes them, so it takes much memory.
         names = [string(f"{number:030000}") for number in range(40)]
         from_memory = frame(Api.METADATA, 4, array(names) + b"\0")
         deaf = [
@@ -60,7 +63,10 @@ def slow_clients(context: Context) -> None:
 
 
 def _gets_its_answer(dribbler: Connection) -> bool:
-    """A broker that is short of memory may close it instead, but must not leave it hanging."""
+    """Whether the slow client got its response.
+
+    A broker that is short of memory may disconnect it instead, but a timeout is a failure.
+    """
     try:
         dribbler.receive("a fetch that came a byte at a time")
     except Closed:

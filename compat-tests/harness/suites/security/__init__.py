@@ -1,4 +1,4 @@
-"""TLS, logins, ACLs and quotas, as real clients and Kafka's tools meet them."""
+"""Checks TLS, authentication, ACLs and quotas, with real clients and Kafka's tools."""
 
 from collections.abc import Callable
 from functools import partial

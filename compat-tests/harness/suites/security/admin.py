@@ -1,4 +1,4 @@
-"""Kafka's tools set ACLs, SCRAM users and quotas, and a client feels each change."""
+"""Kafka's tools set ACLs, SCRAM users and quotas, and each change must affect a client."""
 
 import re
 import time
@@ -14,7 +14,7 @@ from harness.suites.security.node import secured_node
 
 BYTES_PER_SECOND = 20_000
 FREE_SECONDS = 10
-"""A quota is measured over this long, so a new client sends that many seconds' worth at once."""
+"""The quota window. A new client can send this many seconds' worth before it is throttled."""
 SLOWED_SECONDS = 3
 
 
@@ -48,7 +48,10 @@ def acls(context: Context) -> None:
 
 
 def scram_users(context: Context) -> None:
-    """The kcat of Debian 12 repeats its nonce, for which Kafka 4 would refuse it."""
+    """Changes SCRAM credentials.
+
+    It runs only on ottla, because Debian 12's kcat repeats its nonce, which Kafka 4 rejects.
+    """
     declared = replace(secured.admin(), mechanism=SCRAM_512, password=f"first-{secured.SECRET}")
     stored = replace(declared, password=f"second-{secured.SECRET}")
     entry = jaas(SCRAM_512, user_admin=declared.password)
@@ -95,6 +98,9 @@ def quotas(context: Context) -> None:
 
 
 def _is_throttled(client: Kcat) -> bool:
-    """Sends small batches, since a throttle only holds back the next request."""
+    """Produces more than the quota allows, and returns whether the client was throttled.
+
+    The batches are small, since a throttle delays only the next request.
+    """
     lines = f"{'x' * 999}\n" * (BYTES_PER_SECOND * (FREE_SECONDS + SLOWED_SECONDS) // 1000)
     return "throttled" in client.produce("t", lines, "-X", "batch.num.messages=5").stderr

@@ -25,7 +25,7 @@ trap - EXIT
 kill $!
 wait $!
 """
-"""The guide leaves the broker running in the background."""
+"""Stops the broker that the guide leaves running in the background."""
 
 
 def follow(context: Context) -> None:
@@ -58,7 +58,11 @@ def follow(context: Context) -> None:
 
 
 def _expect_cluster(context: Context, home: Path, settings: Settings) -> None:
-    """The harness gives the nodes their ids and addresses, at the host of the one certificate."""
+    """Runs three nodes with the guide's settings.
+
+    The harness supplies their ids and ports. All use localhost, which is the host that the guide's
+    certificate names.
+    """
     spec = NodeSpec(host="localhost", prefix=["env", "-C", home], listeners=["SASL_SSL"])
     shared = {key: value for key, value in settings.items() if key not in ("node.id", "listeners")}
     cluster = context.cluster([spec] * 3, shared)
@@ -69,7 +73,7 @@ def _expect_cluster(context: Context, home: Path, settings: Settings) -> None:
 
 
 def _programs(context: Context, script: str) -> Path:
-    """A folder with ottla and those of Kafka's tools that `script` calls."""
+    """Returns a directory for PATH, with ottla and the Kafka tools that `script` calls."""
     folder = context.scratch / "bin"
     folder.mkdir()
     (folder / "ottla").symlink_to(context.ottla)

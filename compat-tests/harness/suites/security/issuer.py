@@ -1,4 +1,4 @@
-"""An OAuth issuer on loopback. A GET answers with its keys, and a POST with a signed token."""
+"""An OAuth issuer on loopback. A GET returns its keys, and a POST a signed token."""
 
 import base64
 import json
@@ -20,7 +20,7 @@ class Issuer(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.tokens: list[str] = []
-        """Those that were handed out."""
+        """The tokens that have been issued."""
         self._subject = subject
         self._key = folder / "issuer.key"
         call(["openssl", "genrsa", "-out", self._key, "2048"])

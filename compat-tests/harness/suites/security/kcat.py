@@ -34,7 +34,10 @@ class Kcat:
         expect_match(pattern, refusal or "")
 
     def wait_until_accepted(self, topic: str) -> None:
-        """For after a change, which a broker applies a moment after the controller."""
+        """Retries until a record is accepted.
+
+        A broker applies a change just after the controller.
+        """
         wait_until(lambda: self._refusal(topic) is None, f"a record for {topic} to be accepted")
 
     def wait_until_refused(self, topic: str, pattern: str) -> None:
@@ -42,7 +45,10 @@ class Kcat:
         self.expect_refusal(topic, pattern)
 
     def _refusal(self, topic: str) -> str | None:
-        """kcat ends at a record that fails, or when it has lost its only connection."""
+        """Produces a record, and returns kcat's error output, or None on success.
+
+        kcat exits with an error if the record fails, or if it loses its only connection.
+        """
         process = self.start("-P", "-t", topic, "-p", "0")
         process.write("probe\n")
         process.close_input()

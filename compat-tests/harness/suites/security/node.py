@@ -15,7 +15,7 @@ from harness.suites.monitoring.prometheus import get
 def secured_node(
     context: Context, settings: Settings | None = None, spec: NodeSpec = secured.NODE
 ) -> Iterator[Node]:
-    """Whatever the check did, no password may be in the node's output or metrics afterwards."""
+    """Runs a secured node. Afterwards, no password may be in its output or its metrics."""
     node = context.cluster([spec], {**secured.settings(), **(settings or {})}).node(1)
     yield node
     expect_not_in(published(node), secured.SECRET, f"{node.name}'s output and metrics")

@@ -1,4 +1,4 @@
-"""Kafka's Java client logs in again on its open connections, and loses no record over it."""
+"""Kafka's Java client re-authenticates on open connections (KIP-368), and loses no record."""
 
 from dataclasses import replace
 from functools import cache
@@ -17,7 +17,7 @@ from harness.suites.security.node import expect_not_in, published, secured_node
 TOPIC = "t"
 HANDLER = "org.apache.kafka.common.security.oauthbearer.OAuthBearer{}CallbackHandler"
 SESSION_MS = "1500"
-"""Kafka refuses a second re-authentication within a second."""
+"""The SASL session lifetime. Kafka refuses two re-authentications within one second."""
 
 
 @cache
@@ -69,7 +69,8 @@ def oauth(context: Context) -> None:
 
 
 def _expect_unbroken(context: Context, node: Node, client: Settings, *jvm_flags: str) -> None:
-    # Once the topic is there, so is every change that was made before it.
+    # Produce first, as a barrier: once the broker knows the new topic, it has applied every earlier
+    # metadata change.
     admin = Kcat(context, node, secured.admin().librdkafka_settings())
     admin.produce(TOPIC, "first\n")
     file = context.properties("client", {**client, "bootstrap.servers": node.address})

@@ -20,10 +20,13 @@ MUTUAL = {
     f"{OWN}.client.auth": "required",
     "ssl.principal.mapping.rules": "RULE:^CN=([^,]+),OU=Staff,O=Example$/$1/L,DEFAULT",
 }
-"""Makes the super user of CN=Admin,OU=Staff,O=Example."""
+"""Settings for mutual TLS. They map CN=Admin,OU=Staff,O=Example to the super user `admin`."""
 ADMIN = "/O=Example/OU=Staff/CN=Admin"
 BAD_CERTIFICATE = "All broker connections are down"
-"""The alert that says why can be overtaken by the reset of the connection."""
+"""What kcat prints when its certificate is rejected.
+
+The TLS alert with the reason cannot be relied on, because the connection reset can arrive first.
+"""
 
 
 def keytool_stores(context: Context) -> None:
@@ -59,14 +62,15 @@ def openssl_stores(context: Context) -> None:
         guest = authority.issue("guest", ADMIN.replace("Staff", "Guests"))
         _client(context, node, authority, guest).expect_refusal("t", DENIED)
 
-        # A client offers only a certificate whose issuer has a name that the broker asks for.
+        # Give the forging authority the real one's name, because a client presents a certificate
+        # only if the broker lists its issuer's name.
         namesake = Authority(context.scratch / authority.name)
         for identity in (namesake.issue("forged", ADMIN), None):
             _client(context, node, authority, identity).expect_refusal("t", BAD_CERTIFICATE)
 
 
 def jks(context: Context) -> None:
-    """The start stops, and the command that it prints makes a file with which it goes on."""
+    """A JKS keystore stops the start, with a keytool command that must convert it successfully."""
     authority = Authority(context.scratch / "authority")
     keystore = authority.keystore("server", "CN=server", STORE_PASSWORD, "JKS")
     with secured_node(context) as node:
@@ -122,7 +126,8 @@ def rotation(context: Context) -> None:
         _client(context, node, new, new_user).wait_until_accepted("t")
         _client(context, node, new, old_user).expect_refusal("t", BAD_CERTIFICATE)
 
-        # The reader could not connect now, so it must have kept its connection.
+        # The reader's certificate is no longer trusted, so it can read on only over its old
+        # connection.
         _client(context, node, new, new_user).produce("t", "after\n")
         wait_while_running([reader], lambda: "after" in reader.lines(), "the last record")
         reader.kill()
@@ -137,7 +142,10 @@ def _client(context: Context, node: Node, trusted: Authority, own: Identity | No
 
 
 def _presents(node: Node, identity: Identity) -> bool:
-    """In TLS 1.3, a client has the server's certificate before its own is judged."""
+    """Whether the node presents this certificate.
+
+    No client certificate is needed to find out: in TLS 1.3 the server sends its own first.
+    """
     found = ssl.get_server_certificate((node.host, node.port), timeout=30)
     return found.split() == identity.certificate.read_text().split()
 

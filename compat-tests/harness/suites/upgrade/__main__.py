@@ -21,7 +21,7 @@ ROLL_SECONDS = 1800
 
 def main() -> int:
     options = _parse_arguments()
-    # Unwind as on Ctrl-C, so that brokers and clients are ended.
+    # Treat SIGTERM like Ctrl-C, so that brokers and clients are stopped on the way out.
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         released = releases(dict(options.released))
@@ -30,7 +30,7 @@ def main() -> int:
         checks = _select(_checks(released), options.names)
         ottla = (options.ottla or ottla_binary()).resolve()
         expect(ottla.is_file(), f"no ottla binary at {ottla}")
-        # A build may take longer than the runner allows for a check's needs.
+        # Build the releases now, because a build can exceed the runner's time limit for `needs`.
         for release in released:
             if any(check.name == f"upgrade/roll/{release.commit}" for check in checks):
                 expect(release.program() != ottla, f"{ottla} is the release itself")

@@ -37,7 +37,7 @@ SETTINGS = {
     "transactional.id.expiration.ms": str(2**31 - 1),
     "producer.id.expiration.ms": str(2**31 - 1),
 }
-"""Those that a fixture is written and read with."""
+"""The broker settings with which a fixture is written and read."""
 _PROMPT_HOUSEKEEPING = {
     "log.cleaner.backoff.ms": "100",
     "log.retention.check.interval.ms": "100",
@@ -103,14 +103,15 @@ def libfaketime() -> Path:
 
 
 def _fill(context: Context, release: Release, data: Path) -> Any:
-    """Returns what a client found there just before the clean stop."""
+    """Has the release write `data`, and returns a survey taken just before its clean shutdown."""
     settings = {**SETTINGS, **_PROMPT_HOUSEKEEPING, _SNAPSHOT_BYTES: "500"}
     broker = _InTheFuture(context, release.program(), data, settings)
     broker.start()
     expect("2100-" in broker.process.stderr, "libfaketime needs a dynamically linked release")
     start_client(context, broker, "write-early").finish()
 
-    # The rest stays in the metadata log, and has another leader epoch.
+    # Restart without frequent snapshots, so that the late part stays in the metadata log, under a
+    # new leader epoch.
     del broker.settings[_SNAPSHOT_BYTES]
     broker.restart()
     writer = start_client(context, broker, "write-late")
@@ -124,7 +125,7 @@ def _fill(context: Context, release: Release, data: Path) -> Any:
 
 
 def _expect_rich(data: Path) -> None:
-    """Covers what a client cannot see."""
+    """Requires the files and on-disk features of a fixture that a client's survey cannot see."""
     for name in "ottla-metadata.snapshot", "ottla-metadata.log", "ottla-clean-stop":
         expect((data / name).is_file(), f"the release left no {name}")
     codecs = {batch.codec for batch in read_batches(data / "codecs-0")}
@@ -139,7 +140,8 @@ def _expect_portable(data: Path) -> None:
     for path in _files(data):
         if path.name not in LEFT_OUT:
             for local in os.fsencode(REPOSITORY), socket.gethostname().encode():
-                # A short name can also occur by chance, inside a word or among random bytes.
+                # Ignore a very short name, which could occur by chance in a word or in random
+                # bytes.
                 found = len(local) > 3 and re.search(re.escape(local) + rb"\b", path.read_bytes())
                 expect(not found, f"{path.name} holds {local!r}, which belongs to this machine")
 
@@ -175,7 +177,7 @@ def _is_empty_folder(path: Path) -> bool:
 
 
 def _to_json(value: object, indent: str = "") -> str:
-    """Keeps on one line whatever is short, so that a record takes one line and not five."""
+    """Formats JSON with short values on one line, so that a record takes one line and not five."""
     line = json.dumps(value)
     if len(indent + line) <= 90 or not isinstance(value, dict | list):
         return line

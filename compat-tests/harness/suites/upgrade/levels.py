@@ -8,11 +8,11 @@ from harness.expect import expect_equal, expect_match
 from harness.suites.commands.program import Program, expect_soon
 
 NEWEST = 2
-"""The newest level of the program under test."""
+"""The newest cluster level that the program under test supports."""
 
 
 class Levels:
-    """Runs the command of the program under test, whichever program the nodes run."""
+    """Runs `ottla cluster upgrade` from the program under test, whatever the nodes run."""
 
     def __init__(self, context: Context, cluster: Endpoint) -> None:
         self._program = Program(context, "--bootstrap-server", cluster.address)
@@ -22,7 +22,10 @@ class Levels:
         expect_soon(lambda: self._program.json("cluster", "upgrade"), expected, "the level")
 
     def expect_held_back(self, level: int, behind: Sequence[int]) -> None:
-        """Tries to raise the level first, since the refusal must not depend on any wait."""
+        """Requires that the upgrade is refused, and names the nodes in `behind`.
+
+        It is first tried at once, because it must be refused even before the status has settled.
+        """
         self._program.finished("cluster", "upgrade", "--execute", status=1)
         self.expect_status(level, behind)
         refusal = self._program.finished("cluster", "upgrade", "--execute", status=1).stderr

@@ -18,17 +18,17 @@ LIST = COMPAT / "upgrade" / "releases.txt"
 class Release:
     commit: str
     format: int
-    """The format of its data directory, which is also the level of a cluster that it begins."""
+    """The format of its data directory, which is also the level of a cluster that it creates."""
     prebuilt: Path | None = None
 
     def program(self) -> Path:
-        """Builds it on first use, unless it was given."""
+        """Returns the release's binary, which is built on first use unless one was given."""
         if self.prebuilt is not None:
             return self.prebuilt
         return cached(f"released-{self.commit}", [], self._build, self.commit) / "ottla"
 
     def _build(self, folder: Path) -> None:
-        """Links dynamically, because a fixture is written under a preloaded clock."""
+        """Builds the release. It is linked dynamically, so that libfaketime can be preloaded."""
         require("cargo")
         archive = folder / "source.tar"
         source = folder / "source"
@@ -45,7 +45,7 @@ class Release:
 
 
 def releases(prebuilt: Mapping[str, Path]) -> list[Release]:
-    """Oldest first. `prebuilt` has programs by commit, which then need no build."""
+    """Returns the releases, oldest first. `prebuilt` maps commits to existing binaries."""
     rows = [line.partition("#")[0].split() for line in LIST.read_text().splitlines()]
     formats = {commit: int(number) for commit, number in filter(None, rows)}
     for commit, program in prebuilt.items():

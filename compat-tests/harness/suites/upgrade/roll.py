@@ -1,4 +1,4 @@
-"""Three loaded nodes go from a release to the new program, back, forward, and up a level."""
+"""Rolls three nodes under load to the new program, back and forward, then raises the level."""
 
 import hashlib
 from pathlib import Path
@@ -16,9 +16,10 @@ SETTINGS = {
     **PROMPT_GROUPS,
     "offsets.topic.num.partitions": "6",
     "transaction.state.log.num.partitions": "6",
-    # Each program must also load and be sent the snapshots that the other one writes.
+    # Snapshot often, so that each program must load and receive the other's snapshots.
     "metadata.log.max.record.bytes.between.snapshots": "4000",
-    # Otherwise a node that has restarted would lead nothing, and hardly any client would use it.
+    # Restore preferred leaders quickly, or a restarted node would lead nothing and serve few
+    # clients.
     "leader.imbalance.check.interval.seconds": "1",
 }
 
@@ -51,7 +52,8 @@ class _Upgrade:
         node.stop()
         self._traffic.expect_progress(f"without {node.name}")
         if node.program != self._new_program:
-            # A node that is down may come back with the program that it last ran.
+            # A stopped node must still block the upgrade, since it may come back with the old
+            # release.
             self._expect_old_level()
         self._start(node, program)
         self._expect_old_level()

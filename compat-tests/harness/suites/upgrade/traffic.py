@@ -19,12 +19,15 @@ TRANSACTED = "transacted"
 """The topic, transactional id and group of the transactional producer."""
 TRANSACTED_PARTITIONS = 3
 TRANSACTIONS_IN_A_STEP = 4
-"""Enough for both outcomes."""
+"""How many transactions each step waits for, which is enough to include a commit and an abort."""
 
 
 @cache
 def build_transactor() -> str:
-    """In Java, because librdkafka can hang on sending offsets when their coordinator stops."""
+    """Builds the transactional producer.
+
+    It is in Java, because librdkafka can hang in sending offsets when their coordinator stops.
+    """
     client = toolchain.java_program("java-4", CLIENTS / "java", "java-4")
     return toolchain.java_classes("upgrade", [COMPAT / "upgrade" / "Transact.java"], client)
 
@@ -82,7 +85,7 @@ class Changes:
     """Changes topics, settings and users, so that each program reads the other's metadata."""
 
     KEPT = 3
-    """How many steps a topic lasts."""
+    """How many steps a topic lasts before it is deleted."""
 
     def __init__(self, context: Context, cluster: Cluster) -> None:
         self._cluster = cluster
@@ -93,7 +96,10 @@ class Changes:
         self._users: list[str] = []
 
     def make(self) -> None:
-        """Needs all nodes, since a new topic gets three replicas."""
+        """Makes one step of changes.
+
+        All nodes must be up, since a new topic gets three replicas.
+        """
         self._step += 1
         if self._partition_counts:
             self._alter(f"step-{self._step - 1}")

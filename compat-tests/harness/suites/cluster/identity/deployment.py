@@ -22,22 +22,22 @@ T = TypeVar("T")
 
 SETTINGS = {"broker.heartbeat.interval.ms": "200", "broker.session.timeout.ms": "3000"}
 SECONDS = 30
-"""How long a node may take to do what a check waits for."""
+"""The time limit for each thing that a check waits for."""
 ROUNDS = 5
 """How many records `write` adds to each topic."""
 
 
 @dataclass(frozen=True)
 class Outlook:
-    """All that stays the same while a cluster notices nothing."""
+    """A snapshot of the cluster's state, which must not change while the cluster is undisturbed."""
 
     quorum: view.QuorumState
     metadata: dict[int, view.Metadata]
-    """As each broker reports it."""
+    """The Metadata response of each broker, by node id."""
 
 
 class Deployment:
-    """Has a topic of one partition for each broker, which that broker leads by preference."""
+    """A cluster with one single-partition topic per broker, which is its preferred leader."""
 
     def __init__(
         self,
@@ -72,7 +72,7 @@ class Deployment:
         self.places.append(Place(topic))
 
     def write(self) -> None:
-        """Asks again after a retriable error, as a client does."""
+        """Writes records to every topic, and retries after a retriable error as a client does."""
         for _ in range(ROUNDS):
             for place in self.places:
                 retrying(partial(self.write_once, place))
@@ -81,7 +81,9 @@ class Deployment:
         self._ask_leader(place, lambda client: self.ledger.write(client, place))
 
     def wait_until_in_sync(self) -> None:
-        """Until all running brokers agree on the leaders, and on ISRs of exactly themselves."""
+        """Waits until the running brokers agree on the leaders, and every ISR is exactly those
+        brokers.
+        """
         addresses = {node.id: node.address for node in self.running_brokers}
         topics = {place.topic for place in self.places}
         reports: list[view.Metadata] = []
@@ -108,7 +110,7 @@ class Deployment:
         return Outlook(retrying(partial(view.quorum, self._any_broker())), reports)
 
     def expect_undisturbed(self, before: Outlook) -> None:
-        """Also writes to each topic, and allows no error in that."""
+        """Requires that the state still equals `before`, and that each topic takes a write."""
         self.cluster.expect_running()
         now = self.outlook()
         for node_id, report in before.metadata.items():
@@ -120,7 +122,7 @@ class Deployment:
     def watch_until(
         self, before: Outlook, condition: Callable[[], bool], what: str, seconds: int = SECONDS
     ) -> None:
-        """Waits for `condition`, and requires that this cluster notices nothing meanwhile."""
+        """Waits for `condition`, and requires that this cluster stays undisturbed meanwhile."""
 
         def holds() -> bool:
             reached = condition()
@@ -136,7 +138,7 @@ class Deployment:
         for place in self.places:
             retrying(partial(self._ask_leader, place, partial(self._verify, place)))
         self.wait_until_in_sync()
-        # When all nodes get SIGTERM together, the last one may wait 5 s for a controller.
+        # Kill the nodes to save time: if all get SIGTERM, the last may wait 5 s for a controller.
         self.cluster.kill()
         for node in self.cluster.brokers:
             for place in self.places:
@@ -173,7 +175,7 @@ class Deployment:
 
 
 def metadata_if_serving(node: Node) -> view.Metadata | None:
-    """For a node that may not listen yet, or any more."""
+    """Returns the node's Metadata response, or None if the node is not ready or not listening."""
     try:
         return view.metadata(node) if node.is_ready() else None
     except Closed:
@@ -181,7 +183,10 @@ def metadata_if_serving(node: Node) -> view.Metadata | None:
 
 
 def complaint(process: Process, pattern: str) -> str | None:
-    """The first warning, error or last word that matches, leaving aside the paths in it."""
+    """Returns the first warning, error or exit message of `process` that matches `pattern`.
+
+    File paths in a line are ignored for the match.
+    """
     for line in process.stderr.splitlines():
         words = re.sub(r"(?<!\S)/\S+", "", line)
         if re.search(r"^ottla: |\b(WARN|ERROR)\b", line) and re.search(pattern, words, re.I):

@@ -1,4 +1,4 @@
-"""A second node with the id of one that is running, and with the same list of voters."""
+"""A second node starts with the id of a running node, and with the same list of voters."""
 
 from harness.check import Context
 from harness.cluster import THREE_NODES, NodeSpec, Roles
@@ -8,11 +8,17 @@ from harness.suites.cluster.movable import MovableNode
 _DOUBLED = r"\bcop(y|ied)\b|twice|duplicate|already|another (broker|node|process)"
 _ID_IN_USE = rf"(?=.*node\.id)(?=.*({_DOUBLED}|in use|same|share))"
 _SILENCE_SECONDS = 8
-"""How long a node may wait for its id without a word. That is over two broker sessions."""
+"""How long a node may wait for its id to be free before it must log why.
+
+This is more than two broker session timeouts.
+"""
 
 
 def copied_at_a_stop(context: Context) -> None:
-    """The copy has the mark of a clean stop, and an older broker epoch than the original."""
+    """A copy taken after a clean shutdown must exit.
+
+    Its broker epoch is older than the original's.
+    """
     production = Deployment(context)
     production.begin()
     original = _follower(production)
@@ -24,7 +30,7 @@ def copied_at_a_stop(context: Context) -> None:
 
 
 def copied_while_running(context: Context) -> None:
-    """The copy is of the active controller, and has the same epochs as the original."""
+    """A copy of the running active controller must exit, though it has the original's epochs."""
     production = Deployment(context)
     production.begin()
     original = production.cluster.member(production.controller_id())
@@ -34,8 +40,13 @@ def copied_while_running(context: Context) -> None:
 
 
 def blank(roles: Roles, context: Context) -> None:
-    """It may exit or wait for the id to be free, but must say why, and must not take the vote."""
-    # A node that is only a broker is refused by its own settings if they list it as a voter.
+    """A node with an empty disk claims an id that is in use.
+
+    It may exit or wait for the id to be free, but it must log why, and must not replace the
+    original as a voter.
+    """
+    # A broker-only node rejects settings that list its id as a voter, so use a fourth, non-voter
+    # id.
     specs = [*THREE_NODES, NodeSpec(roles)] if roles == Roles.BROKER else THREE_NODES
     production = Deployment(context, specs=specs)
     production.begin()

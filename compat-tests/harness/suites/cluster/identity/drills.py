@@ -1,4 +1,7 @@
-"""A restore drill: copies of all three nodes run on other ports, and name only each other."""
+"""A restore drill: copies of all three nodes run on other ports, configured with only each other.
+
+They must not disturb the original cluster, which is called production here.
+"""
 
 import copy
 
@@ -36,7 +39,7 @@ def before_production(context: Context) -> None:
 
     before = _resume(production)
     if formed:
-        # After a restart they look for the controllers anew, and this time production is there.
+        # Restart the copies. They look for the controllers again, and now production is running.
         copies.finish()
         _launch(copies)
         production.watch_until(before, lambda: _has_settled(copies), "the copies to form again")
@@ -47,7 +50,10 @@ def before_production(context: Context) -> None:
 
 
 def around_production(context: Context) -> None:
-    """Two copies start before production, and so still have its address for the third."""
+    """Two copies start before production and the third after it.
+
+    Until then the first two know the third node only by its address in production.
+    """
     production, copies = _copied(context)
     *early, late = copies.cluster.nodes
     for node in early:
@@ -70,7 +76,7 @@ def _expect_apart(production: Deployment, before: Outlook, copies: Deployment) -
 
 
 def _has_reacted(node: Node) -> bool:
-    """Whether it serves, has exited, or has said that it waits."""
+    """Whether the node is ready, has exited, or has logged a warning or an error."""
     process = node.process
     return not process.running or node.is_ready() or complaint(process, "") is not None
 
@@ -102,7 +108,9 @@ def _launch(copies: Deployment) -> None:
 
 
 def _has_settled(copies: Deployment) -> bool:
-    """Whether all of them have exited, or all are ready and tell clients of each other only."""
+    """Whether the copies have all exited, or are all ready and advertise only each other's
+    addresses.
+    """
     nodes = copies.cluster.nodes
     if not any(node.process.running for node in nodes):
         return True
@@ -112,7 +120,10 @@ def _has_settled(copies: Deployment) -> bool:
 
 
 def _has_formed(copies: Deployment) -> bool:
-    """Once they have settled. If they have exited instead, each must have said why."""
+    """Whether the copies formed a cluster.
+
+    Call it once `_has_settled` holds. If they exited instead, each must have logged why.
+    """
     if any(node.process.running for node in copies.cluster.nodes):
         return True
     for node in copies.cluster.nodes:

@@ -1,4 +1,4 @@
-"""Nodes keep their disks and get new addresses, which must not be taken for a copy."""
+"""Nodes keep their disks and get new addresses. The cluster must not mistake them for copies."""
 
 from harness.check import Context
 from harness.cluster import Quorum
@@ -24,7 +24,11 @@ def all_at_once(context: Context, *, after_a_crash: bool) -> None:
 
 
 def one_at_a_time(quorum: Quorum, context: Context) -> None:
-    """A list of voters outranks what a node learns, so the others then restart to read it anew."""
+    """Moves the nodes one by one.
+
+    The addresses in `controller.quorum.voters` override those that a node learns, so with that
+    setting the other nodes are restarted after each move.
+    """
     production = Deployment(context, quorum=quorum)
     production.begin()
     cluster = production.cluster

@@ -19,7 +19,7 @@ from harness.suites.disks.client import Client, Place
 from harness.suites.disks.wire import Api, Closed
 
 _BROKERS_AND_ONE_CONTROLLER = (*[NodeSpec(Roles.BROKER)] * 3, NodeSpec(Roles.CONTROLLER))
-"""The quorum then outlasts the brokers."""
+"""The controller is a separate node, so that the quorum stays up while all brokers are down."""
 
 
 def taken_while_running(context: Context) -> None:
@@ -48,10 +48,11 @@ def taken_at_a_stop(context: Context) -> None:
 
 
 def only_candidate(min_insync_replicas: int, context: Context) -> None:
-    """The restored broker was the last in every ISR, and is the first to come back.
+    """The restored broker was the last member of every ISR, and is the first to come back.
 
-    With a minimum of 1, it might have acknowledged records alone. Its partitions may then wait for
-    an unclean election, as after the loss of its disk, and that must take the longest log.
+    It must not become leader, because it lacks acknowledged records. With `min.insync.replicas=1`
+    it might have been the only one to hold some records. Its partitions may then wait for an
+    unclean election, as after the loss of its disk, and that election must choose the longest log.
     """
     settings = {"min.insync.replicas": str(min_insync_replicas)}
     production = Deployment(context, settings=settings, specs=_BROKERS_AND_ONE_CONTROLLER)
@@ -79,9 +80,10 @@ def only_candidate(min_insync_replicas: int, context: Context) -> None:
 
 
 def deciding_vote(context: Context) -> None:
-    """With a voter that missed a topic, the restored one would make a majority that lacks it.
+    """The restored voter and a lagging voter are a majority, but both lack a committed topic.
 
-    That voter has seen the restored node register after the snapshot, so the cluster can tell.
+    The topic must survive. The lagging voter saw the restored node register after the snapshot was
+    taken, so it can detect the restore.
     """
     production = Deployment(context)
     production.begin()
@@ -129,7 +131,10 @@ def _unfenced(node: MovableNode) -> list[int]:
 
 
 def _elect_uncleanly(node: MovableNode) -> bool:
-    """Asks for it wherever there is no leader. Returns whether every partition had one."""
+    """Requests an unclean election for each leaderless partition.
+
+    Returns True if there was none.
+    """
     leaderless = [topic for topic, state in view.metadata(node).topics.items() if state.leader < 0]
     with Client(node.port) as client:
         for topic in leaderless:

@@ -1,4 +1,4 @@
-"""What one node says of its cluster. A client library would hide which node it had asked."""
+"""Asks one chosen node about its cluster. A client library would hide which node it had asked."""
 
 import struct
 from dataclasses import dataclass
@@ -19,9 +19,9 @@ class PartitionState(NamedTuple):
 @dataclass(frozen=True)
 class Metadata:
     addresses: dict[int, str]
-    """Of the unfenced brokers, by id."""
+    """The address of each unfenced broker, by id."""
     topics: dict[str, PartitionState]
-    """The first partition of each."""
+    """The state of each topic's partition 0, by topic name."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class QuorumState:
     leader: int
     leader_epoch: int
     directory_ids: dict[int, str]
-    """Of the voters, by node id."""
+    """The directory id of each voter, by node id."""
 
 
 def metadata(node: Node) -> Metadata:
@@ -53,14 +53,18 @@ def metadata(node: Node) -> Metadata:
 
 
 def _partition(reply: Reply) -> tuple[int, PartitionState]:
-    reply.take(2)  # an error code, of which leader -1 says enough
+    reply.take(2)  # the error code, which is ignored because leader -1 says the same
     index, leader, leader_epoch = struct.unpack(">iii", reply.take(12))
     _replicas, isr, _offline = ([reply.integer(4) for _ in reply.elements()] for _ in range(3))
     return index, PartitionState(leader, leader_epoch, sorted(isr))
 
 
 def quorum(node: Node) -> QuorumState:
-    """Version 2 is flexible: lengths are one too high, and a zero byte ends each structure."""
+    """Sends DescribeQuorum v2.
+
+    That version is flexible: a length is encoded plus one, and a zero byte ends each structure that
+    has no tagged fields.
+    """
     topic = b"__cluster_metadata"
     body = bytes([0, 2, len(topic) + 1]) + topic + struct.pack(">bi3x", 2, 0)
     with Connection(node.port) as connection:
@@ -75,7 +79,7 @@ def quorum(node: Node) -> QuorumState:
     for _ in range(reply.integer(1) - 1):
         voter_id = reply.integer(4)
         directory_ids[voter_id] = reply.take(16).hex()
-        reply.take(25)  # its log's end, two timestamps, tags
+        reply.take(25)  # log end offset, two timestamps, tagged fields
     return QuorumState(leader, leader_epoch, directory_ids)
 
 

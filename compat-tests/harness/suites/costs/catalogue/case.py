@@ -9,10 +9,13 @@ from harness.suites.costs.messages import Fields, Request, numbered
 from harness.suites.costs.state import State
 
 MOST_ELEMENTS = 400_000
-"""request.max.decoded.bytes counts 256 bytes for each, and their strings besides."""
+"""About as many array elements as request.max.decoded.bytes allows.
+
+It counts 256 bytes for each element, plus the element's strings.
+"""
 LONGEST_STRING = 32_767
 MOST_LONG_STRINGS = 3000
-"""As many of the longest strings fit in socket.request.max.bytes."""
+"""About as many strings of the greatest length as fit in socket.request.max.bytes."""
 MOST_BYTES = 99 << 20
 LONG_NAME = numbered("long-", LONGEST_STRING)
 SHORT_NAME = numbered("n")
@@ -50,7 +53,7 @@ class Turn(NamedTuple):
     state: State
 
     def own(self, name: str, length: int = 0) -> str:
-        """A name that no other connection uses, and no request of another size."""
+        """Returns a name that is unique to this connection and request size."""
         return f"{name}-{self.size}-{self.connection}-".ljust(length, "x")
 
 
@@ -61,12 +64,12 @@ class Case:
     """Describes the request, with N for its size."""
     build: Callable[[Turn], Request]
     size: int = 1
-    """The first to try. It is halved for as long as the broker refuses the request."""
+    """The first size to try. It is halved for as long as the broker refuses the request."""
     ordinary_codes: Collection[Code] = ()
-    """Any other error code counts as a refusal."""
+    """Error codes that the request is expected to get. Any other counts as a refusal."""
     connections: int = 4
     before_login: Request | None = None
-    """If set, this is sent first, and both go to a listener that has SASL."""
+    """A request to send first. If it is set, both go unauthenticated to a SASL listener."""
 
 
 def case(
@@ -85,4 +88,4 @@ def case(
 
 
 CROWD = 32
-"""The connections for a small request that has a large response."""
+"""How many connections send a small request that has a large response."""

@@ -20,7 +20,10 @@ def _reassign(replicas: object, count: int) -> Fields:
 
 
 def _listeners(turn: Turn) -> Fields:
-    """The cluster's id is wrong, so the broker decodes these and dials none of them."""
+    """Builds an AddRaftVoter with many listeners.
+
+    Its cluster id is wrong, so the broker decodes the listeners but connects to none.
+    """
     listener = {"Name": SHORT_NAME, "Host": "127.0.0.1"}
     return {"ClusterId": "another", "VoterId": 2, "Listeners": Repeated(listener, turn.size)}
 

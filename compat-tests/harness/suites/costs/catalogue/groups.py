@@ -282,7 +282,7 @@ CASES = [
     _pattern(
         "of N alternatives", lambda size: "|".join(f".*-{number}x" for number in range(size)), 3000
     ),
-    # The parser's limit on nesting is fixed at 250, where each group and each star counts.
+    # The regex parser allows 250 levels of nesting, and each group and each star counts as one.
     _pattern("of N nested groups", lambda size: "(?:" * size + ".*" + ")*" * size, 120),
     Case(
         "ConsumerGroupHeartbeat",

@@ -1,4 +1,4 @@
-"""Requests that log in, and that read or change ACLs, quotas and passwords."""
+"""Requests that authenticate, and that read or change ACLs, quotas and passwords."""
 
 from harness.suites.costs import state
 from harness.suites.costs.catalogue.case import (
@@ -29,7 +29,10 @@ def _filter(name: str | None = None, pattern: int = state.ANY) -> Fields:
 
 
 def _scram_greeting(turn: Turn) -> Request:
-    """The broker repeats the nonce, and keeps the whole message for the proof."""
+    """Builds a SCRAM client-first message with a long nonce.
+
+    The broker echoes the nonce, and keeps the whole message to verify the client's proof.
+    """
     greeting = f"n,,n={nth(state.USER, 0)},r=".encode() + b"r" * turn.size
     return Request("SaslAuthenticate", 2, {"AuthBytes": greeting})
 

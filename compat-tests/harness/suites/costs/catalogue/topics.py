@@ -81,7 +81,7 @@ _UNKNOWN = (Code.UNKNOWN_TOPIC_OR_PARTITION, Code.INVALID_TOPIC)
 _GROUP_RESOURCE = 32
 _REPLICAS = ",".join(f"{index}:1" for index in range(4500))
 _MOST_PARTITIONS = 190_000
-"""With the state's own, nearly max.partitions."""
+"""Together with the partitions of the prepared state, this is nearly max.partitions."""
 
 CASES = [
     case(

@@ -1,1 +1,4 @@
-"""A program whose clients outlive Kafka and go on with ottla. It runs in the clients' Python."""
+"""A program whose clients start against Kafka and continue against ottla after the import.
+
+It runs in the virtual environment that has the Python clients.
+"""

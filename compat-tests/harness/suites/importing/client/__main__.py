@@ -1,4 +1,4 @@
-"""Takes one step for each line of input, and answers with a line of JSON.
+"""Runs the step that each input line names, and prints its result as a line of JSON.
 
 The arguments are the bootstrap list, the address of a SASL listener, and Kafka's release.
 """
@@ -35,7 +35,7 @@ def main() -> None:
         print(json.dumps(steps[line.strip()]()), flush=True)
 
 
-# An orderly exit would wait for brokers that may be gone.
+# Exit with os._exit: in an orderly exit, the clients would wait for brokers that may be gone.
 try:
     main()
 except Exception:

@@ -1,4 +1,4 @@
-"""Users, ACLs and quotas: how they are set on Kafka, and how a client must feel them."""
+"""Sets users, ACLs and quotas on Kafka, and checks that they are enforced after the import."""
 
 from typing import Any
 
@@ -53,7 +53,7 @@ def grant(site: Site) -> None:
 
 
 def amend(site: Site) -> None:
-    """Replaces, removes and adds one of each kind."""
+    """Adds and removes a user, an ACL and a quota, and changes a password."""
     _change_user(site, _password("alice", SHA_256, "alice-256"))
     _change_user(site, UserScramCredentialDeletion("carol", SHA_256))
     _change_user(site, _password("bob", SHA_512, "bob"))

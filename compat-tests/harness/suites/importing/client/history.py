@@ -1,4 +1,4 @@
-"""What clients that have since ended did on Kafka, before and after a metadata snapshot."""
+"""Writes Kafka's history, before and after a metadata snapshot, with clients that then exit."""
 
 import random
 import time
@@ -15,7 +15,7 @@ from harness.suites.importing.client.site import SECONDS, Options, Site, answere
 
 ORDERS = [("orders", index) for index in range(3)]
 ALREADY_READ = 70
-"""How many records of `orders` each resting group has read."""
+"""How many records of `orders` each group in `resting_groups` has read."""
 
 _HOUR_MS = 3_600_000
 _COMPACTED = {
@@ -35,7 +35,7 @@ def resting_groups(site: Site) -> dict[str, tuple[str, Options]]:
 
 
 def write_early(site: Site) -> None:
-    """Ends with enough metadata to cause a snapshot."""
+    """Writes the first part of the history, and then enough metadata to make Kafka snapshot it."""
     plain = "codecs", "trimmed", "emptied", "reborn", "doomed", "grown", load.TOPIC, *access.TOPICS
     topics.create(
         site,
@@ -70,7 +70,7 @@ def write_early(site: Site) -> None:
 
 
 def write_late(site: Site) -> None:
-    """Undoes and changes things that are in the snapshot."""
+    """Changes and deletes things that are in the snapshot, so the import must replay the log."""
     topics.delete(site, "doomed")
     topics.delete(site, "reborn")
     access.amend(site)
@@ -92,7 +92,10 @@ def write_late(site: Site) -> None:
 
 
 def _write_compacted(site: Site, producer: Producer) -> None:
-    """Timestamps that lie hours apart roll the segments, so nothing waits for the clock."""
+    """Fills the compacted topic.
+
+    Its timestamps are hours apart, so segments roll without a wait.
+    """
     start = int(time.time() * 1000) - 10 * _HOUR_MS
     send(producer, "compacted", numbered("first", 60), timestamp=start)
     start += 2 * _HOUR_MS
@@ -107,7 +110,8 @@ def _write_compacted(site: Site, producer: Producer) -> None:
         send(transactor, "compacted", numbered(label, 20)[10:], timestamp=start)
         end(SECONDS)
     wait_until(lambda: "committed-19" in records.values(site, "compacted"), "the commit marker")
-    # A marker has the broker's time and may begin a segment, so the last roll needs a later one.
+    # Roll once more. A marker has the broker's time and may start a segment, so this record's
+    # timestamp must be later than the present.
     send(producer, "compacted", [("last", "last")], timestamp=start + 10 * _HOUR_MS)
 
 

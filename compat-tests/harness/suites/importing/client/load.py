@@ -1,4 +1,4 @@
-"""An idempotent producer that is writing when Kafka is killed, and retries until ottla answers."""
+"""An idempotent producer that is writing when Kafka is killed, and retries until ottla is up."""
 
 import threading
 

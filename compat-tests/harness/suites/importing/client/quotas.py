@@ -10,13 +10,13 @@ from harness.expect import expect_equal
 from harness.suites.importing.client.site import SECONDS, Site
 
 Entity = Mapping[str, str | None]
-"""A name, or None for the default, by type: user, client-id or ip."""
+"""A quota entity: for each type (user, client-id or ip), a name, or None for the default."""
 
 _DESCRIBE, _ALTER = 48, 49
 
 
 def alter(site: Site, entity: Entity, key: str, value: float | None) -> None:
-    """None removes the quota."""
+    """Sets a quota, or removes it if `value` is None."""
     parts = b"".join(_string(kind) + _string(name) for kind, name in entity.items())
     change = struct.pack(">i", 1) + _string(key) + struct.pack(">d?", value or 0, value is None)
     answer = _ask(site, _ALTER, struct.pack(">ii", 1, len(entity)) + parts + change + b"\0")
@@ -24,7 +24,7 @@ def alter(site: Site, entity: Entity, key: str, value: float | None) -> None:
 
 
 def describe(site: Site) -> list[str]:
-    """Those of users and client ids."""
+    """Returns the quotas of users and client ids, but not those of IP addresses."""
     answer = _ask(site, _DESCRIBE, struct.pack(">i?", 0, False))
     expect_equal(_read(answer, "ih")[1], 0, "the error in describing quotas")
     _read_string(answer)

@@ -73,12 +73,12 @@ def read(site: Site, partitions: Iterable[tuple[str, int]], committed: bool) -> 
 
 
 def values(site: Site, topic: str) -> list[str | None]:
-    """What is committed in the first partition."""
+    """Returns the values in partition 0, as a read_committed consumer sees them."""
     return [record.value for record in read(site, [(topic, 0)], committed=True)]
 
 
 def take(consumer: Consumer, count: int) -> list[Record]:
-    """The next records of a subscription, sorted. Their offsets are committed."""
+    """Consumes the next `count` records, commits their offsets, and returns them sorted."""
     records: list[Record] = []
     deadline = time.monotonic() + SECONDS
     while len(records) < count:
@@ -90,7 +90,8 @@ def take(consumer: Consumer, count: int) -> list[Record]:
         records.append(_record(message))
     ends = {(record.topic, record.partition): record.offset + 1 for record in records}
     offsets = [TopicPartition(*name, end, f"read {end}") for name, end in ends.items()]
-    # A commit that crosses a heartbeat with a new epoch is refused, and not retried by the client.
+    # Retry the commit. It is refused if a heartbeat has just bumped the member epoch, and
+    # librdkafka does not retry it.
     answered(lambda: consumer.commit(offsets=offsets, asynchronous=False))
     return sorted(records)
 

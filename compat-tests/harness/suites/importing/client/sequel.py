@@ -6,7 +6,7 @@ from harness.suites.importing.client.site import Site
 
 
 def resume_groups(site: Site) -> None:
-    """Each resting group reads exactly the records that it had not read on Kafka."""
+    """Requires that each group without members resumes exactly where it stopped on Kafka."""
     admin = site.admin()
     orders = records.read(site, history.ORDERS, committed=True)
     for group, (subscription, options) in history.resting_groups(site).items():

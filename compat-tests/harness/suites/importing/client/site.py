@@ -63,7 +63,7 @@ def results(futures: Mapping[Any, Future[T]]) -> list[T]:
 
 
 def answered(ask: Callable[[], T]) -> T:
-    """Repeats a question while it gets an error, as it does while a coordinator loads."""
+    """Repeats `ask` until it raises no Kafka error. Errors are normal while a coordinator loads."""
     answers: list[T] = []
 
     def attempt() -> bool:

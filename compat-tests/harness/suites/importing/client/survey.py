@@ -1,4 +1,4 @@
-"""All that clients can learn of a cluster's contents, in a form that two brokers must agree on."""
+"""Collects all that clients can learn of a cluster's contents, to compare Kafka with ottla."""
 
 from contextlib import closing
 from functools import partial
@@ -40,7 +40,8 @@ def take(site: Site) -> dict[str, object]:
     names = sorted(listing.topics)
     partitions = _partitions_at_rest(admin)
     everything = records.read(site, partitions, committed=False)
-    # A listing may leave out what a coordinator has yet to load, so all is first asked for by name.
+    # Request each group by name first, which waits for its coordinator to load. ListGroups may omit
+    # the groups of a coordinator that is still loading.
     offsets = [(name, *each) for name in _GROUPS for each in group_offsets(admin, name)]
     groups = answered(partial(_group_names, admin))
     return {
@@ -72,7 +73,7 @@ def group_offsets(admin: AdminClient, group: str) -> list[tuple[str, int, int, s
 
 
 def producers(site: Site, topic: str) -> list[tuple[int, int, int, int]]:
-    """The id, epoch, last sequence and open transaction of each writer of the first partition."""
+    """Returns the id, epoch, last sequence and transaction start of partition 0's producers."""
 
     def ask() -> list[tuple[int, int, int, int]]:
         with closing(kafka.KafkaAdminClient(bootstrap_servers=site.address)) as admin:
@@ -139,7 +140,7 @@ def _bounds(admin: AdminClient, partitions: Partitions) -> list[object]:
 
 
 def _by_time(admin: AdminClient, everything: list[records.Record]) -> list[object]:
-    """Asks for the timestamps of a sample of the records, which uses the time indexes."""
+    """Looks up offsets by the timestamps of sample records, to exercise the time indexes."""
     return [
         _look_up(admin, {r[:2]: OffsetSpec.for_timestamp(r.timestamp[1]) for r in sample})
         for sample in (everything[::-1], everything[::37], everything)
@@ -173,7 +174,7 @@ def _members(admin: AdminClient, groups: list[str]) -> list[object]:
 
 
 def _acls(admin: AdminClient) -> list[str]:
-    unset: Any = None  # The hints leave out that a filter takes None.
+    unset: Any = None  # The type hints do not say that a filter accepts None.
     anything = AclBindingFilter(
         ResourceType.ANY,
         unset,

@@ -72,7 +72,7 @@ class Survivors:
         expect_equal(found.value, "matched-0", "what live-regex read from a new topic")
 
     def _continue_idempotent(self) -> None:
-        """A producer that the broker had forgotten would take a new id or epoch."""
+        """Requires that the producer keeps its id and epoch, which shows its state survived."""
         ((producer_id, epoch, sequence, _),) = survey.producers(self._site, "events")
         send(self._idempotent, "events", numbered("after", 10))
         expected = [(producer_id, epoch, sequence + 10, -1)]

@@ -30,7 +30,7 @@ def delete(site: Site, name: str) -> None:
 
 
 def configure(site: Site, kind: ResourceType, name: str, changes: Mapping[str, str | None]) -> None:
-    """None removes a setting."""
+    """Sets the configs in `changes`, and deletes those whose value is None."""
     entries = [
         ConfigEntry(
             key,

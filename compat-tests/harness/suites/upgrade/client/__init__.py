@@ -11,7 +11,7 @@ CLOCK_MS = 4_102_531_200_000
 
 
 def start_client(context: Context, broker: Endpoint, verb: str) -> Process:
-    """The verbs are in __main__.py."""
+    """Starts the client program with one of the verbs in __main__.py."""
     python = LIBRDKAFKA.build().command[0]
     command = [python, "-m", __name__, broker.address, verb]
     return context.processes.start(verb, command, {"PYTHONPATH": str(COMPAT)})

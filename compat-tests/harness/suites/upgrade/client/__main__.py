@@ -1,4 +1,4 @@
-"""Takes a bootstrap list and one verb."""
+"""The client program for fixtures. Its arguments are a bootstrap list and one verb."""
 
 import json
 import os
@@ -24,7 +24,7 @@ def main(address: str, verb: str) -> None:
             raise ValueError(f"unknown verb {verb}")
 
 
-# An orderly exit would wait for brokers that may be gone.
+# Exit with os._exit: in an orderly exit, the clients would wait for brokers that may be gone.
 try:
     main(*sys.argv[1:])
 except Exception:

@@ -80,7 +80,8 @@ def write_early(site: Site) -> None:
     quotas.alter(site, {"user": None, "client-id": "batch"}, "request_percentage", 12.5)
     topics.configure(site, ResourceType.BROKER, "1", {"log.retention.ms": "-1"})
     topics.configure(site, _GROUP, CONFIGURED_GROUP, {"consumer.session.timeout.ms": "60000"})
-    # Topics come last: their records are large, and so cause a snapshot that holds all the above.
+    # Create topics last: their metadata records are large, and so trigger a snapshot that holds all
+    # the above.
     topics.create(
         site,
         {
@@ -107,7 +108,10 @@ def write_early(site: Site) -> None:
 
 @contextmanager
 def write_late(site: Site) -> Iterator[None]:
-    """While the context lasts, two groups have a member and one transaction is open."""
+    """Writes the late part.
+
+    During the block, two groups have a member and a transaction is open.
+    """
     _amend_metadata(site)
     producer = site.producer()
     _write_orders(producer, hour=4)
@@ -159,12 +163,12 @@ def _amend_metadata(site: Site) -> None:
 
 
 def _at(hour: int) -> int:
-    """A timestamp on the day before the broker's. Two hours between batches roll a segment."""
+    """Returns a timestamp at `hour` of the day before CLOCK_MS. A two-hour step rolls a segment."""
     return CLOCK_MS + (hour - 24) * _HOUR_MS
 
 
 def _connected(producer: Producer, topic: str) -> Producer:
-    """Once it knows the topic, records that are sent together share a batch."""
+    """Fetches the topic's metadata first, so that records sent together share a batch."""
     producer.list_topics(topic, SECONDS)
     return producer
 

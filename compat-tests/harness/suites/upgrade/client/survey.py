@@ -64,7 +64,7 @@ def _topics(admin: AdminClient, names: list[str]) -> list[Json]:
 
 
 def _settings(admin: AdminClient, kind: ResourceType, name: str) -> dict[str, str]:
-    """Only those that were set on this very resource."""
+    """Returns the configs that were set on this resource itself, without inherited ones."""
     source = {
         ResourceType.TOPIC: ConfigSource.DYNAMIC_TOPIC_CONFIG,
         ResourceType.BROKER: ConfigSource.DYNAMIC_BROKER_CONFIG,
@@ -153,7 +153,7 @@ def _transactions(second_admin: Any) -> list[Json]:
 
 
 def _acls(admin: AdminClient) -> list[Json]:
-    unset: Any = None  # The hints leave out that a filter takes None.
+    unset: Any = None  # The type hints do not say that a filter accepts None.
     anything = AclBindingFilter(
         ResourceType.ANY,
         unset,
@@ -178,7 +178,10 @@ def _acls(admin: AdminClient) -> list[Json]:
 
 
 def _users(admin: AdminClient) -> list[Json]:
-    """The passwords are those that were set, since no request reveals them."""
+    """Returns the SCRAM users.
+
+    Their passwords come from contents.py, as no request reveals them.
+    """
     future = admin.describe_user_scram_credentials()
     assert not isinstance(future, dict)
     return [
