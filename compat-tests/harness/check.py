@@ -57,7 +57,13 @@ class Context:
         quorum: Quorum = Quorum.VOTERS,
     ) -> Cluster:
         """Starts a cluster of the broker under test, for this check alone. Ids count from 1."""
-        cluster = self._new_cluster(nodes, settings or {}, quorum)
+        cluster = self._new_cluster(self._ottla, nodes, settings or {}, quorum)
+        cluster.start()
+        return cluster
+
+    def kafka_cluster(self, nodes: Sequence[NodeSpec], settings: Settings) -> Cluster:
+        """Starts a cluster of Apache Kafka for this check alone, whichever broker is under test."""
+        cluster = self._new_cluster(None, nodes, settings, Quorum.VOTERS)
         cluster.start()
         return cluster
 
@@ -76,7 +82,7 @@ class Context:
     def grow(self, broker: Broker, settings: Settings) -> Cluster:
         """Stops a single broker, and starts it again as the first of three nodes."""
         broker.stop()
-        cluster = self._new_cluster(THREE_NODES, settings, Quorum.VOTERS)
+        cluster = self._new_cluster(self._ottla, THREE_NODES, settings, Quorum.VOTERS)
         cluster.adopt(broker)
         cluster.start()
         return cluster
@@ -128,13 +134,11 @@ class Context:
         shutil.rmtree(self.scratch)
 
     def _new_cluster(
-        self, nodes: Sequence[NodeSpec], settings: Settings, quorum: Quorum
+        self, ottla: Path | None, nodes: Sequence[NodeSpec], settings: Settings, quorum: Quorum
     ) -> Cluster:
         self._shared.close()
         data = self.logs / f"cluster-{len(self._clusters) + 1}"
-        self._clusters.append(
-            new_cluster(self._ottla, self.processes, data, nodes, settings, quorum)
-        )
+        self._clusters.append(new_cluster(ottla, self.processes, data, nodes, settings, quorum))
         return self._clusters[-1]
 
     def _data(self) -> Path:

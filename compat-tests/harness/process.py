@@ -79,13 +79,22 @@ class Process:
         actual = self._child.returncode
         expect(actual == status, f"{self.name} exited with status {actual}, not {status}")
 
-    def follow(self) -> None:
-        """Copies the output to ours as it is written, until the process exits."""
+    def follow(self, on_line: Callable[[str], None] = lambda _: None) -> None:
+        """Copies the output to ours as it is written, until the process exits.
+
+        `on_line` is called with each complete line of standard output, after it has been copied.
+        """
+        unfinished_line = ""
         with self._out.open(errors="replace") as out, self._err.open(errors="replace") as err:
 
             def copied_all() -> bool:
+                nonlocal unfinished_line
                 exited = not self.running
-                print(out.read(), err.read(), sep="", end="", flush=True)
+                text = out.read()
+                print(text, err.read(), sep="", end="", flush=True)
+                *lines, unfinished_line = (unfinished_line + text).split("\n")
+                for line in lines:
+                    on_line(line)
                 return exited
 
             wait_until(copied_all, f"{self.name} to exit", seconds=math.inf)

@@ -1,63 +1,124 @@
-"""Starts both brokers for differential/run, which compares their answers to the same requests."""
+"""Starts Kafka and ottla for differential/run, which compares their responses to the same requests.
 
-from collections.abc import Sequence
+The suite has two checks: `differential/one-node` and `differential/three-nodes`.
+"""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from harness.broker import Settings, free_port
+from harness.broker import Broker, Settings, free_port
 from harness.check import Check, Context
+from harness.cluster import Cluster, NodeSpec
 from harness.expect import expect
 from harness.paths import DIFFERENTIAL
+from harness.process import Process
 from harness.toolchain import call, kafka_classpath
 
 RUN = DIFFERENTIAL / "run"
+THREE_NODES = (NodeSpec(listeners=("PLAINTEXT", "SASL_PLAINTEXT")),) * 3
+OPERATOR_REQUEST = re.compile(r"differential: (stop|start) node (\d) of (\w+), then press Enter")
+"""What Operator.java prints when a case needs a node to be stopped or started."""
 
 
 def select(names: Sequence[str]) -> list[Check]:
-    """One check for all the selected cases, so that Kafka starts once."""
-    cases = [] if "differential" in names else [name.partition("/")[2] for name in names]
-    known = call([RUN, "--list"]).split()
-    for case in cases:
-        expect(case in known, f"no check is named differential/{case}: see --list")
-    parts = [f"differential/{case}" for case in cases or known]
-    run = partial(_compare, cases)
-    needs = [kafka_classpath]
-    return [Check("differential", run, needs=needs, seconds=1800, parts=parts, ottla_only=True)]
+    """Returns one check for all the selected cases of a layout, so that Kafka starts only once."""
+    for name in names:
+        layout = name.split("/")[1:2]
+        expect(layout in ([], ["one-node"], ["three-nodes"]), _unknown(name))
+    return [
+        *_select_layout("differential/one-node", [], _compare_one_node, names),
+        *_select_layout("differential/three-nodes", ["--three-nodes"], _compare_three_nodes, names),
+    ]
 
 
-def _compare(cases: Sequence[str], context: Context) -> None:
-    command = [str(RUN), "--ottla", _start_ottla(context), "--kafka", _start_kafka(context), *cases]
-    process = context.processes.start("differential", command)
-    process.follow()
-    process.finish()
+def _select_layout(
+    check_name: str,
+    flags: Sequence[str],
+    compare: Callable[[Sequence[str], Context], None],
+    names: Sequence[str],
+) -> list[Check]:
+    whole = "differential" in names or check_name in names
+    named = [name for name in names if name.startswith(f"{check_name}/")]
+    if not whole and not named:
+        return []
+    parts = [f"{check_name}/{case}" for case in call([RUN, *flags, "--list"]).split()]
+    for name in named:
+        expect(any(f"{part}/".startswith(f"{name}/") for part in parts), _unknown(name))
+    # With no case named, differential/run also looks for gaps in coverage and for stale entries.
+    cases = [] if whole else [name.removeprefix(f"{check_name}/") for name in named]
+    if not whole:
+        parts = [part for part in parts if any(f"{part}/".startswith(f"{n}/") for n in named)]
+    run = partial(compare, [*flags, *cases])
+    return [Check(check_name, run, [kafka_classpath], seconds=1800, parts=parts, ottla_only=True)]
 
 
-def _start_ottla(context: Context) -> str:
-    listeners, argument = _listeners()
-    context.broker({**_read("broker.properties"), "listeners": listeners})
-    return argument
+def _unknown(name: str) -> str:
+    return f"no check is named {name}: see --list"
 
 
-def _start_kafka(context: Context) -> str:
-    listeners, argument = _listeners()
+def _compare_one_node(arguments: Sequence[str], context: Context) -> None:
+    ottla = context.broker({**_read("broker"), "listeners": _new_listeners()})
     controller = f"127.0.0.1:{free_port()}"
-    listeners += f",CONTROLLER://{controller}"
+    listeners = f"{_new_listeners()},CONTROLLER://{controller}"
     addresses = {
         "listeners": listeners,
         "advertised.listeners": listeners,
         "controller.quorum.bootstrap.servers": controller,
     }
-    context.kafka({**_read("broker.properties"), **_read("kafka.properties"), **addresses})
-    return argument
+    kafka = context.kafka({**_read("broker", "node-logins", "kafka"), **addresses})
+    process = _start_comparison(context, [ottla], [kafka], arguments)
+    process.follow()
+    process.finish()
 
 
-def _listeners() -> tuple[str, str]:
-    """Two new listeners, as a broker's setting and as an argument of differential/run."""
-    plaintext, sasl = free_port(), free_port()
-    setting = f"PLAINTEXT://127.0.0.1:{plaintext},SASL_PLAINTEXT://127.0.0.1:{sasl}"
-    return setting, f"127.0.0.1:{plaintext},{sasl}"
+def _compare_three_nodes(arguments: Sequence[str], context: Context) -> None:
+    settings = _read("broker", "node-logins", "three-nodes")
+    ottla = context.cluster(THREE_NODES, settings)
+    kafka = context.kafka_cluster(THREE_NODES, {**settings, **_read("kafka")})
+    process = _start_comparison(context, ottla.nodes, kafka.nodes, arguments)
+    process.follow(partial(_serve_operator_request, process, {"ottla": ottla, "Kafka": kafka}))
+    process.finish()
 
 
-def _read(name: str) -> Settings:
-    lines = map(str.strip, (DIFFERENTIAL / name).read_text().splitlines())
+def _start_comparison(
+    context: Context, ottla: Sequence[Broker], kafka: Sequence[Broker], arguments: Sequence[str]
+) -> Process:
+    sides = ["--ottla", _as_argument(ottla), "--kafka", _as_argument(kafka)]
+    return context.processes.start("differential", [RUN, *sides, *arguments])
+
+
+def _serve_operator_request(process: Process, clusters: Mapping[str, Cluster], line: str) -> None:
+    """Stops or starts a node if the line asks for that, and then tells the case to go on."""
+    request = OPERATOR_REQUEST.fullmatch(line)
+    if request is None:
+        return
+    action, node_id, product = request.groups()
+    node = clusters[product].node(int(node_id))
+    if action == "stop":
+        node.stop()
+    else:
+        node.start()
+    process.write("\n")
+
+
+def _new_listeners() -> str:
+    return f"PLAINTEXT://127.0.0.1:{free_port()},SASL_PLAINTEXT://127.0.0.1:{free_port()}"
+
+
+def _as_argument(nodes: Sequence[Broker]) -> str:
+    """The nodes' listeners as differential/run takes them: HOST:PORT,PORT/HOST:PORT,PORT/..."""
+
+    def addresses(node: Broker) -> str:
+        listeners = dict(each.split("://") for each in node.settings["listeners"].split(","))
+        return f"{listeners['PLAINTEXT']},{listeners['SASL_PLAINTEXT'].rpartition(':')[2]}"
+
+    return "/".join(map(addresses, nodes))
+
+
+def _read(*stems: str) -> Settings:
+    """The settings in these .properties files of the suite. A later file wins."""
+    texts = ((DIFFERENTIAL / f"{stem}.properties").read_text() for stem in stems)
+    lines = (line.strip() for text in texts for line in text.splitlines())
     pairs = (line.split("=", 1) for line in lines if line and not line.startswith("#"))
     return {key.strip(): value.strip() for key, value in pairs}

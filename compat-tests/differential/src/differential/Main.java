@@ -5,10 +5,12 @@ import differential.compare.Coverage;
 import differential.compare.IntendedDifferences;
 import differential.compare.Trial;
 import differential.compare.Verdict;
+import differential.fixtures.InternalTopics;
 import differential.fixtures.Quorum;
 import differential.script.Case;
+import differential.script.Session;
 import differential.script.Versions;
-import differential.wire.Broker;
+import differential.wire.Cluster;
 import differential.wire.Connection;
 import differential.wire.User;
 import java.io.IOException;
@@ -25,6 +27,8 @@ import java.util.stream.Collectors;
 public final class Main {
     private static final Path HOME = Path.of(System.getProperty("differential.home"));
     private static final Path LOGS = Path.of(System.getProperty("differential.logs"));
+    private static final Path INTENDED = HOME.resolve("intended-differences.txt");
+    private static final Path INTENDED_ON_THREE_NODES = HOME.resolve("intended-differences-three-nodes.txt");
     private static final int FINDINGS_SHOWN_PER_CASE = 8;
 
     private Main() {}
@@ -32,7 +36,8 @@ public final class Main {
     public static void main(String[] arguments) throws IOException {
         try {
             Options options = new Options(arguments);
-            List<Case> cases = select(Catalogue.all(options.seeds), options.cases);
+            List<Case> all = options.threeNodes ? Catalogue.threeNodes(options.seeds) : Catalogue.oneNode(options.seeds);
+            List<Case> cases = select(all, options.cases);
             if (options.list) {
                 cases.forEach(subject -> System.out.println(subject.name()));
             } else if (!run(options, cases)) {
@@ -60,24 +65,35 @@ public final class Main {
 
     private static boolean run(Options options, List<Case> cases) throws IOException {
         long start = System.nanoTime();
-        IntendedDifferences intended = options.selfCheck
-                ? new IntendedDifferences()
-                : new IntendedDifferences(HOME.resolve("intended-differences.txt"));
-        Versions versions = Versions.advertisedBy(options.ottla.plaintext());
+        List<Path> lists = options.threeNodes ? List.of(INTENDED, INTENDED_ON_THREE_NODES) : List.of(INTENDED);
+        IntendedDifferences intended = new IntendedDifferences(options.selfCheck ? List.of() : lists);
+        Versions versions = Versions.advertisedBy(options.ottla.node(1).plaintext());
         if (options.selfCheck) {
             versions.limitTo(selfCheckVersions());
         }
         boolean random = cases.stream().anyMatch(subject -> subject.kind() == Case.Kind.RANDOM);
         System.out.println("differential: running " + cases.size() + " cases" + (random ? ", seeds " + options.seeds : ""));
+        if (options.threeNodes) {
+            Session.prepare(options.kafka, versions, InternalTopics::place);
+            Session.prepare(options.ottla, versions, InternalTopics::place);
+        }
+        Map<Boolean, List<Case>> restarting =
+                cases.stream().collect(Collectors.partitioningBy(subject -> subject.kind() == Case.Kind.RESTARTING));
         int epoch = controllerEpoch(options.kafka);
-        Runner.Result result = Runner.run(options, versions, cases);
+        Runner.Result result = Runner.run(options, versions, restarting.get(false));
+        // The epoch is compared before any node is stopped, since that node may be the active controller.
+        boolean controllerResigned = controllerEpoch(options.kafka) != epoch;
+        if (result.complete()) {
+            result = result.and(Runner.run(options, versions, restarting.get(true)));
+        }
         List<Trial> trials = result.trials();
 
-        Files.createDirectories(LOGS);
+        Path logs = LOGS.resolve(options.threeNodes ? "three-nodes" : "one-node");
+        Files.createDirectories(logs);
         List<Verdict> verdicts = new ArrayList<>();
         for (Case subject : cases) {
             List<Trial> own = trials.stream().filter(trial -> trial.subject() == subject).toList();
-            Logs.write(LOGS, subject.name(), own);
+            Logs.write(logs, subject.name(), own);
             if (result.complete() || !own.isEmpty()) {
                 verdicts.add(new Verdict(subject, own, intended));
             }
@@ -85,18 +101,22 @@ public final class Main {
         List<Verdict> failed = verdicts.stream().filter(verdict -> !verdict.passed()).toList();
         int shown = cases.size() == 1 ? Integer.MAX_VALUE : FINDINGS_SHOWN_PER_CASE;
         failed.forEach(verdict -> System.out.print(verdict.report(shown)));
-        Files.writeString(LOGS.resolve("differences.txt"),
+        Files.writeString(logs.resolve("differences.txt"),
                 failed.stream().map(verdict -> verdict.report(Integer.MAX_VALUE)).collect(Collectors.joining()));
 
         List<String> gaps = new ArrayList<>();
-        if (controllerEpoch(options.kafka) != epoch) {
+        if (controllerResigned) {
             gaps.add("Kafka's controller resigned, which disturbs other cases: look for 'Renouncing leadership' in its log");
         }
         if (!result.complete()) {
             gaps.add("too many scripts timed out, so the rest were not run");
         } else if (options.cases.isEmpty()) {
-            gaps.addAll(Coverage.gaps(versions, trials));
-            intended.unused().forEach(line -> gaps.add("intended difference no longer occurs: " + line));
+            // Three nodes run only some of the APIs, so the one-node run is what proves coverage.
+            if (!options.threeNodes) {
+                gaps.addAll(Coverage.gaps(versions, trials));
+            }
+            intended.unused(options.threeNodes ? INTENDED_ON_THREE_NODES : INTENDED)
+                    .forEach(line -> gaps.add("intended difference no longer occurs: " + line));
         }
         gaps.forEach(gap -> System.out.println("FAIL " + gap));
         System.out.printf("differential: %d of %d cases passed; %d answers compared, %d intended differences, %d s%n",
@@ -104,13 +124,13 @@ public final class Main {
                 verdicts.stream().mapToInt(Verdict::comparedAnswers).sum(),
                 verdicts.stream().mapToInt(Verdict::excusedDifferences).sum(),
                 (System.nanoTime() - start) / 1_000_000_000);
-        System.out.println("differential: transcripts and differences.txt are in " + LOGS);
+        System.out.println("differential: transcripts and differences.txt are in " + logs);
         return failed.isEmpty() && gaps.isEmpty();
     }
 
     /** Kafka's controller resigns whenever a request makes it throw an unexpected exception. */
-    private static int controllerEpoch(Broker broker) {
-        try (Connection connection = broker.connect(User.ADMIN)) {
+    private static int controllerEpoch(Cluster cluster) {
+        try (Connection connection = cluster.node(1).connect(User.ADMIN)) {
             return connection.call(Quorum.describeMetadataLog().at(0)).at("/topics/0/partitions/0/leaderEpoch").asInt();
         }
     }

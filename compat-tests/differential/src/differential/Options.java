@@ -1,6 +1,7 @@
 package differential;
 
 import differential.wire.Broker;
+import differential.wire.Cluster;
 import java.net.InetSocketAddress;
 import java.util.ArrayList;
 import java.util.Arrays;
@@ -12,10 +13,13 @@ import java.util.regex.Pattern;
 /** The command line. */
 final class Options {
     static final String USAGE = """
-            usage: run --ottla BROKER --kafka BROKER [OPTION]... [CASE]...
-                   run --list | --lint
+            usage: run --ottla NODE --kafka NODE [OPTION]... [CASE]...
+                   run --three-nodes --ottla NODE/NODE/NODE --kafka NODE/NODE/NODE [OPTION]... [CASE]...
+                   run [--three-nodes] --list
+                   run --lint
 
-              BROKER        HOST:PORT,PORT: the PLAINTEXT and the SASL_PLAINTEXT listener
+              NODE          HOST:PORT,PORT: the PLAINTEXT and the SASL_PLAINTEXT listener.
+                            Three nodes are given in the order of their ids, 1 to 3.
               CASE          a name from --list, a family (fetch), or a pattern ('*static*')
               --seeds A,B   seeds of the random sequences (default 1 to 12)
               --jobs N      scripts running at once (default 16)
@@ -25,22 +29,24 @@ final class Options {
     private static final Pattern BROKER = Pattern.compile("(.+):(\\d+),(\\d+)");
     private static final List<Long> DEFAULT_SEEDS = List.of(1L, 2L, 3L, 4L, 5L, 6L, 7L, 8L, 9L, 10L, 11L, 12L);
 
-    Broker ottla;
-    Broker kafka;
+    Cluster ottla;
+    Cluster kafka;
     List<Long> seeds = DEFAULT_SEEDS;
     int jobs = 16;
     boolean list;
     boolean selfCheck;
+    boolean threeNodes;
     final List<String> cases = new ArrayList<>();
 
     Options(String[] arguments) {
         for (Iterator<String> rest = List.of(arguments).iterator(); rest.hasNext(); ) {
             String argument = rest.next();
             switch (argument) {
-                case "--ottla" -> ottla = broker(value(argument, rest));
-                case "--kafka" -> kafka = broker(value(argument, rest));
+                case "--ottla" -> ottla = cluster("ottla", value(argument, rest));
+                case "--kafka" -> kafka = cluster("Kafka", value(argument, rest));
                 case "--seeds" -> seeds = Arrays.stream(value(argument, rest).split(",")).map(Long::valueOf).toList();
                 case "--jobs" -> jobs = Integer.parseInt(value(argument, rest));
+                case "--three-nodes" -> threeNodes = true;
                 case "--list" -> list = true;
                 case "--self-check" -> selfCheck = true;
                 default -> {
@@ -51,8 +57,15 @@ final class Options {
                 }
             }
         }
-        if (!list && (ottla == null || kafka == null)) {
+        if (list) {
+            return;
+        }
+        if (ottla == null || kafka == null) {
             throw new IllegalArgumentException("both --ottla and --kafka are required");
+        }
+        int nodes = threeNodes ? 3 : 1;
+        if (ottla.nodes().size() != nodes || kafka.nodes().size() != nodes) {
+            throw new IllegalArgumentException("--ottla and --kafka each take one node, or three with --three-nodes");
         }
     }
 
@@ -61,6 +74,10 @@ final class Options {
             throw new IllegalArgumentException(option + " needs a value");
         }
         return rest.next();
+    }
+
+    private static Cluster cluster(String product, String text) {
+        return new Cluster(product, Arrays.stream(text.split("/")).map(Options::broker).toList());
     }
 
     private static Broker broker(String text) {

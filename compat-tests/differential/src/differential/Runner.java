@@ -5,7 +5,7 @@ import differential.script.Case;
 import differential.script.Session;
 import differential.script.Transcript;
 import differential.script.Versions;
-import differential.wire.Broker;
+import differential.wire.Cluster;
 import differential.wire.Connection;
 import java.util.ArrayList;
 import java.util.List;
@@ -14,14 +14,19 @@ import java.util.concurrent.ExecutorService;
 import java.util.concurrent.Executors;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.atomic.AtomicInteger;
+import java.util.stream.Stream;
 
-/** Runs each case on both brokers at each of its versions. */
+/** Runs each case on Kafka and on ottla at each of its versions. */
 final class Runner {
     /** Each timeout costs the whole of a script's patience, so a broker that hangs would drag a run out. */
     private static final int MOST_TIMEOUTS = 48;
 
     /** @param complete false if the run was cut short, and some trials are missing */
-    record Result(List<Trial> trials, boolean complete) {}
+    record Result(List<Trial> trials, boolean complete) {
+        Result and(Result later) {
+            return new Result(Stream.concat(trials.stream(), later.trials.stream()).toList(), complete && later.complete);
+        }
+    }
 
     private final AtomicInteger timeouts = new AtomicInteger();
     private final Options options;
@@ -48,18 +53,22 @@ final class Runner {
     private List<Trial> runAll(List<Case> cases) {
         List<CompletableFuture<Trial>> started = new ArrayList<>();
         for (Case subject : cases) {
-            if (subject.kind() != Case.Kind.EXCLUSIVE) {
+            if (!runsAlone(subject)) {
                 versionsOf(subject).forEach(version -> started.add(start(subject, version)));
             }
         }
         List<Trial> trials = new ArrayList<>();
         started.forEach(trial -> trials.add(trial.join()));
         for (Case subject : cases) {
-            if (subject.kind() == Case.Kind.EXCLUSIVE) {
+            if (runsAlone(subject)) {
                 versionsOf(subject).forEach(version -> trials.add(runAlone(subject, version)));
             }
         }
         return trials;
+    }
+
+    private static boolean runsAlone(Case subject) {
+        return subject.kind() == Case.Kind.EXCLUSIVE || subject.kind() == Case.Kind.RESTARTING;
     }
 
     /** One side after the other, since in a self-check both may be the same broker. */
@@ -71,7 +80,8 @@ final class Runner {
         List<Integer> all = versions.of(subject.api()).stream()
                 .filter(version -> version >= subject.oldest() && version <= subject.newest())
                 .toList();
-        return subject.kind() == Case.Kind.RANDOM && !all.isEmpty() ? List.of(all.get(all.size() - 1)) : all;
+        boolean once = subject.kind() == Case.Kind.RANDOM || subject.kind() == Case.Kind.RESTARTING;
+        return once && !all.isEmpty() ? List.of(all.get(all.size() - 1)) : all;
     }
 
     private CompletableFuture<Trial> start(Case subject, int version) {
@@ -79,17 +89,17 @@ final class Runner {
                 start(options.ottla, subject, version), (kafka, ottla) -> new Trial(subject, version, kafka, ottla));
     }
 
-    private CompletableFuture<Transcript> start(Broker broker, Case subject, int version) {
-        return CompletableFuture.supplyAsync(() -> runScript(broker, subject, version), pool);
+    private CompletableFuture<Transcript> start(Cluster cluster, Case subject, int version) {
+        return CompletableFuture.supplyAsync(() -> runScript(cluster, subject, version), pool);
     }
 
     /** Returns null once too many scripts have timed out. */
-    private Transcript runScript(Broker broker, Case subject, int version) {
+    private Transcript runScript(Cluster cluster, Case subject, int version) {
         if (timeouts.get() >= MOST_TIMEOUTS) {
             return null;
         }
         long start = System.nanoTime();
-        Transcript transcript = Session.run(broker, versions, subject, version);
+        Transcript transcript = Session.run(cluster, versions, subject, version);
         if (transcript.failure() != null && TimeUnit.NANOSECONDS.toMillis(System.nanoTime() - start) >= Connection.PATIENCE_MS) {
             timeouts.incrementAndGet();
         }

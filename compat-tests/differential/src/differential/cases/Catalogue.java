@@ -6,11 +6,11 @@ import differential.script.Case;
 import java.util.List;
 import java.util.stream.Stream;
 
-/** Every case. A new file of cases gets a line here. */
+/** Every case. A new file of cases gets a line in one of the two lists, or in both. */
 public final class Catalogue {
     private Catalogue() {}
 
-    public static List<Case> all(List<Long> seeds) {
+    public static List<Case> oneNode(List<Long> seeds) {
         return Stream.of(
                         ConnectionCases.ALL,
                         MetadataCases.ALL,
@@ -46,6 +46,38 @@ public final class Catalogue {
                         AccessTable.ALL,
                         QuotaCases.ALL,
                         RandomCases.all(seeds))
+                .flatMap(List::stream)
+                .toList();
+    }
+
+    /** The one-node cases that involve replicas or coordinators, followed by those that only a cluster can show. */
+    public static List<Case> threeNodes(List<Long> seeds) {
+        return Stream.of(
+                        ProduceCases.ALL,
+                        IdempotenceCases.ALL,
+                        FetchCases.ALL,
+                        FetchSessionCases.ALL,
+                        OffsetLookupCases.ALL,
+                        ReplicaCases.ALL,
+                        JoinGroupCases.ALL,
+                        GenerationCases.ALL,
+                        StaticMemberCases.ALL,
+                        CommittedOffsetCases.ALL,
+                        GroupAdminCases.ALL,
+                        TransactionCoordinatorCases.ALL,
+                        TransactionalLogCases.ALL,
+                        TransactionalOffsetCases.ALL,
+                        TransactionAdminCases.ALL,
+                        ConsumerGroupCases.ALL,
+                        SubscriptionCases.ALL,
+                        GroupConfigCases.ALL,
+                        MigrationCases.ALL,
+                        RandomCases.all(seeds),
+                        ReplicationCases.ALL,
+                        NotLeaderCases.ALL,
+                        NotCoordinatorCases.ALL,
+                        LeadershipCases.ALL,
+                        StoppedNodeCases.ALL)
                 .flatMap(List::stream)
                 .toList();
     }

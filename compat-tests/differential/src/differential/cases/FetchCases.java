@@ -3,6 +3,7 @@ package differential.cases;
 import static differential.fixtures.Records.append;
 import static differential.fixtures.Records.deleteRecords;
 import static differential.fixtures.Records.fetch;
+import static differential.fixtures.Records.fetchWith;
 import static differential.fixtures.Records.from;
 import static differential.fixtures.Records.readCommitted;
 import static org.apache.kafka.common.protocol.ApiKeys.FETCH;
@@ -12,10 +13,8 @@ import differential.fixtures.Topics;
 import differential.script.Case;
 import differential.script.Session;
 import differential.wire.Connection;
-import differential.wire.Request;
 import differential.wire.Topic;
 import java.util.List;
-import java.util.Map;
 
 /** Fetch without a session. */
 final class FetchCases {
@@ -115,12 +114,6 @@ final class FetchCases {
             s.check("past the end of that epoch", fetchWith(t, 5, "lastFetchedEpoch", 0).with("maxWaitMs: ?", FOREVER_MS));
             s.check("last fetched epoch unknown", fetchWith(t, 1, "lastFetchedEpoch", 3));
         }
-    }
-
-    private static Request fetchWith(Topic topic, long offset, String field, int value) {
-        Map<String, Object> partition = from(0, offset);
-        partition.put(field, value);
-        return fetch(topic, List.of(partition));
     }
 
     private static void recreatedTopic(Session s) {

@@ -33,6 +33,7 @@ final class JoinGroupCases {
         if (s.version() >= 4) {
             a.joined(s.check("with the id given", a.join().with("reason: 'starting'")));
         }
+        Groups.awaitFirstJoin(s, g);
         s.check("before the assignment", Groups.describe(g));
         s.check("repeated", a.join());
         s.check("assign", a.assign(a));

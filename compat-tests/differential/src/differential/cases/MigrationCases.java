@@ -39,6 +39,7 @@ final class MigrationCases {
         s.check("a consumer group", Groups.list(s));
         modern.setUp(modern.leave());
         s.check("takes over an empty consumer group", new ClassicMember(s, g, "c").obtainId().join());
+        Groups.awaitFirstJoin(s, g);
         s.check("a classic group", Groups.describe(g));
         s.check("the offsets survive", fetchAllOffsets(g));
     }

@@ -5,13 +5,13 @@ import static differential.fixtures.Records.LATEST;
 import static differential.fixtures.Records.MAX_TIMESTAMP;
 import static differential.fixtures.Records.append;
 import static differential.fixtures.Records.deleteRecords;
+import static differential.fixtures.Records.endOfEpoch;
 import static differential.fixtures.Records.fetch;
 import static differential.fixtures.Records.from;
 import static differential.fixtures.Records.listOffsets;
 import static differential.fixtures.Records.produce;
 import static differential.fixtures.Records.readCommitted;
 import static differential.script.Masks.T0;
-import static differential.wire.Request.request;
 import static org.apache.kafka.common.protocol.ApiKeys.DELETE_RECORDS;
 import static org.apache.kafka.common.protocol.ApiKeys.LIST_OFFSETS;
 import static org.apache.kafka.common.protocol.ApiKeys.OFFSET_FOR_LEADER_EPOCH;
@@ -118,12 +118,6 @@ final class OffsetLookupCases {
         s.check("emptied log", endOfEpoch(t, 0, 0, -1));
     }
 
-    private static Request endOfEpoch(Topic topic, int partition, int epoch, int currentEpoch) {
-        return request(OFFSET_FOR_LEADER_EPOCH,
-                "replicaId: -1, topics: [{topic: ?, partitions: [{partition: ?, leaderEpoch: ?, currentLeaderEpoch: ?}]}]",
-                topic, partition, epoch, currentEpoch);
-    }
-
     private static void deleteBounds(Session s) {
         Topic t = Topics.create(s, "t", 1);
         s.check("empty log", deleteRecords(t, 0, 0));
@@ -147,6 +141,6 @@ final class OffsetLookupCases {
                     "topics: [{name: ?, partitions: [{partitionIndex: 0, offset: 1}, {partitionIndex: 1, offset: 0}]}]", t));
         }
         Groups.group(s, "g");
-        s.check("internal topic", deleteRecords(new Topic("__consumer_offsets", Uuid.ZERO_UUID), 0, 0));
+        s.check("internal topic", deleteRecords(new Topic("__consumer_offsets", Uuid.ZERO_UUID), 0, 0).to(Groups.coordinator(s)));
     }
 }

@@ -99,7 +99,7 @@ final class ProduceCases {
         s.check("reports the log start", produce(u, 0, batch));
         s.check("reports the log start on failure", produce(u, 0, new Batch().add(T0 + DAY_MS, "k", "v")));
         Groups.group(s, "g");
-        s.check("internal topic", produce(Topics.awaitReady(s, "__consumer_offsets", 3), 0, batch));
+        s.check("internal topic", produce(Topics.awaitKnown(s, "__consumer_offsets", 3), 0, batch));
     }
 
     private static void sizeLimits(Session s) {

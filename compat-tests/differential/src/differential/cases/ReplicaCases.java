@@ -6,7 +6,15 @@ import static differential.fixtures.Configs.DELETE;
 import static differential.fixtures.Configs.SET;
 import static differential.fixtures.Configs.TOPIC;
 import static differential.fixtures.Configs.alter;
-import static differential.fixtures.Topics.TIMEOUT_MS;
+import static differential.fixtures.Partitions.PREFERRED;
+import static differential.fixtures.Partitions.UNCLEAN;
+import static differential.fixtures.Partitions.cancel;
+import static differential.fixtures.Partitions.elect;
+import static differential.fixtures.Partitions.electAll;
+import static differential.fixtures.Partitions.move;
+import static differential.fixtures.Partitions.moves;
+import static differential.fixtures.Partitions.partitions;
+import static differential.fixtures.Partitions.reassign;
 import static differential.fixtures.Topics.metadata;
 import static differential.wire.Request.request;
 import static org.apache.kafka.common.protocol.ApiKeys.ALTER_PARTITION_REASSIGNMENTS;
@@ -14,21 +22,21 @@ import static org.apache.kafka.common.protocol.ApiKeys.ELECT_LEADERS;
 import static org.apache.kafka.common.protocol.ApiKeys.INCREMENTAL_ALTER_CONFIGS;
 import static org.apache.kafka.common.protocol.ApiKeys.LIST_PARTITION_REASSIGNMENTS;
 
+import com.fasterxml.jackson.databind.JsonNode;
 import differential.fixtures.Configs;
+import differential.fixtures.Partitions;
 import differential.fixtures.Topics;
 import differential.script.Case;
 import differential.script.Session;
-import differential.wire.Fields;
-import differential.wire.Request;
 import differential.wire.Topic;
 import java.util.List;
-import java.util.Map;
+import java.util.function.Consumer;
 
-/** Leader elections, reassignments and their throttles, as far as one node can show them. */
+/** Leader elections and reassignments that move nothing, and the throttle settings. LeadershipCases has those that move a partition. */
 final class ReplicaCases {
     static final List<Case> ALL = List.of(
-            Case.of("elect-leaders/preferred", ELECT_LEADERS, s -> elections(s, ReplicaCases.PREFERRED)),
-            Case.of("elect-leaders/unclean", ELECT_LEADERS, s -> elections(s, ReplicaCases.UNCLEAN)).since(1),
+            Case.of("elect-leaders/preferred", ELECT_LEADERS, s -> elections(s, PREFERRED)),
+            Case.of("elect-leaders/unclean", ELECT_LEADERS, s -> elections(s, UNCLEAN)).since(1),
             Case.of("elect-leaders/unknown-type", ELECT_LEADERS, ReplicaCases::unknownElectionType).since(1),
             Case.of("alter-reassignments/in-place", ALTER_PARTITION_REASSIGNMENTS, ReplicaCases::inPlace),
             Case.of("alter-reassignments/errors", ALTER_PARTITION_REASSIGNMENTS, ReplicaCases::reassignmentErrors),
@@ -37,8 +45,6 @@ final class ReplicaCases {
             Case.of("throttled-rate/values", INCREMENTAL_ALTER_CONFIGS, ReplicaCases::rateValues).since(1),
             Case.of("throttled-rate/levels", INCREMENTAL_ALTER_CONFIGS, ReplicaCases::rateLevels).since(1).as(Case.Kind.EXCLUSIVE));
 
-    private static final int PREFERRED = 0;
-    private static final int UNCLEAN = 1;
     private static final String LEADER_RATE = "leader.replication.throttled.rate";
     private static final String FOLLOWER_RATE = "follower.replication.throttled.rate";
 
@@ -46,7 +52,7 @@ final class ReplicaCases {
 
     private static void elections(Session s, int type) {
         Topic t = Topics.create(s, "t", 2);
-        s.check("all partitions", electAll(type).comparing(s.ownEntries("/replicaElectionResults", "topic")));
+        s.check("all partitions", electAll(type).comparing(onlyResultsOf(t)));
         s.check("no topics", elect(type));
         s.check("no partitions", elect(type, partitions(t)));
         s.check("already led", elect(type, partitions(t, 1, 0)));
@@ -64,54 +70,58 @@ final class ReplicaCases {
         Topic t = Topics.create(s, "t", 2);
         s.check("named partitions", elect(9, partitions(t, 1, 0), partitions(Topics.missing(s), 0)));
         s.check("no topics", elect(9));
-        s.check("all partitions", electAll(9).comparing(s.ownEntries("/replicaElectionResults", "topic")));
+        s.check("all partitions", electAll(9).comparing(onlyResultsOf(t)));
     }
 
-    private static Request elect(int type, Object... topics) {
-        return electAll(type).with("topicPartitions: ?", List.of(topics));
-    }
-
-    private static Request electAll(int type) {
-        return request(ELECT_LEADERS, "electionType: ?, topicPartitions: null, timeoutMs: ?", type, TIMEOUT_MS);
-    }
-
-    private static Map<String, Object> partitions(Object topic, Integer... indexes) {
-        return Fields.of("topic: ?, partitions: ?", topic, List.of(indexes));
+    /** An election of all partitions also reports on the topics of other cases, in hash order. */
+    private static Consumer<JsonNode> onlyResultsOf(Topic topic) {
+        return answer -> {
+            for (var results = answer.get("replicaElectionResults").iterator(); results.hasNext(); ) {
+                if (!results.next().get("topic").asText().equals(topic.name())) {
+                    results.remove();
+                }
+            }
+        };
     }
 
     private static void inPlace(Session s) {
+        List<Integer> current = Topics.usualReplicas(s);
         Topic t = Topics.create(s, "t", 2);
-        s.check("the current replicas", reassign(moves(t, move(1, 1), move(0, 1))));
+        s.check("the current replicas", reassign(moves(t, move(1, current), move(0, current))));
         s.check("no topics", reassign());
         s.check("no partitions", reassign(moves(t)));
-        s.check("a partition twice", reassign(moves(t, move(0, 1), move(0, 1))));
-        s.check("a topic twice", reassign(moves(t, move(1, 1)), moves(t, move(0, 1))));
+        s.check("a partition twice", reassign(moves(t, move(0, current), move(0, current))));
+        s.check("a topic twice", reassign(moves(t, move(1, current)), moves(t, move(0, current))));
         checkUnchanged(s, t);
     }
 
     private static void reassignmentErrors(Session s) {
+        List<Integer> current = Topics.usualReplicas(s);
+        int unknown = s.cluster().nodes().size() + 1;
         Topic t = Topics.create(s, "t", 2);
         Topic missing = Topics.missing(s);
-        s.check("unknown broker", reassign(moves(t, move(0, 2))));
-        s.check("known and unknown brokers", reassign(moves(t, move(0, 1, 2))));
+        s.check("unknown broker", reassign(moves(t, move(0, unknown))));
+        s.check("known and unknown brokers", reassign(moves(t, move(0, 1, unknown))));
         s.check("negative broker", reassign(moves(t, move(0, -1))));
         s.check("a broker twice", reassign(moves(t, move(0, 1, 1))));
         s.check("no replicas", reassign(moves(t, move(0))));
         s.check("nothing to cancel", reassign(moves(t, cancel(0))));
-        s.check("unknown partitions", reassign(moves(t, move(7, 1), move(-1, 1), cancel(8), move(9, 2))));
-        s.check("unknown topic", reassign(moves(missing, move(0, 1), cancel(1), move(2))));
+        s.check("unknown partitions", reassign(moves(t, move(7, 1), move(-1, 1), cancel(8), move(9, unknown))));
+        s.check("unknown topic", reassign(moves(missing, move(0, current), cancel(1), move(2))));
         s.check("unknown topic, no partitions", reassign(moves(missing)));
-        s.check("illegal topic", reassign(moves("a b", move(0, 1))));
-        s.check("good and bad", reassign(moves(t, move(1, 2), move(0, 1)), moves(missing, move(0, 1))));
+        s.check("illegal topic", reassign(moves("a b", move(0, current))));
+        s.check("good and bad", reassign(moves(t, move(1, unknown), move(0, current)), moves(missing, move(0, current))));
         checkUnchanged(s, t);
     }
 
     private static void fixedFactor(Session s) {
+        List<Integer> current = Topics.usualReplicas(s);
+        int unknown = s.cluster().nodes().size() + 1;
         Topic t = Topics.create(s, "t", 1);
         String fixed = "allowReplicationFactorChange: false";
-        s.check("the current replicas", reassign(moves(t, move(0, 1))).with(fixed));
-        s.check("an unknown broker instead", reassign(moves(t, move(0, 2))).with(fixed));
-        s.check("an unknown broker more", reassign(moves(t, move(0, 1, 2))).with(fixed));
+        s.check("the current replicas", reassign(moves(t, move(0, current))).with(fixed));
+        s.check("an unknown broker instead", reassign(moves(t, move(0, unknown))).with(fixed));
+        s.check("an unknown broker more", reassign(moves(t, move(0, 1, unknown))).with(fixed));
         s.check("a broker twice", reassign(moves(t, move(0, 1, 1))).with(fixed));
         s.check("no replicas", reassign(moves(t, move(0))).with(fixed));
         s.check("nothing to cancel", reassign(moves(t, cancel(0))).with(fixed));
@@ -120,24 +130,8 @@ final class ReplicaCases {
 
     private static void checkUnchanged(Session s, Topic t) {
         Topics.settle(s);
-        s.check("none in progress", request(LIST_PARTITION_REASSIGNMENTS, "topics: [{name: ?, partitionIndexes: [0, 1]}]", t));
+        s.check("none in progress", Partitions.listReassignments(t, 0, 1));
         s.check("nothing changed", metadata(t.name()));
-    }
-
-    private static Request reassign(Object... topics) {
-        return request(ALTER_PARTITION_REASSIGNMENTS, "topics: ?, timeoutMs: ?", List.of(topics), TIMEOUT_MS);
-    }
-
-    private static Map<String, Object> moves(Object topic, Object... partitions) {
-        return Fields.of("name: ?, partitions: ?", topic, List.of(partitions));
-    }
-
-    private static Map<String, Object> move(int partition, Integer... replicas) {
-        return Fields.of("partitionIndex: ?, replicas: ?", partition, List.of(replicas));
-    }
-
-    private static Map<String, Object> cancel(int partition) {
-        return Fields.of("partitionIndex: ?, replicas: null", partition);
     }
 
     private static void listReassignments(Session s) {

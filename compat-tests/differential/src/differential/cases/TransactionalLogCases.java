@@ -174,7 +174,7 @@ final class TransactionalLogCases {
         }
     }
 
-    private static Request abort(long producerId, int epoch, int coordinatorEpoch, Topic topic, Integer... partitions) {
+    static Request abort(long producerId, int epoch, int coordinatorEpoch, Topic topic, Integer... partitions) {
         return request(WRITE_TXN_MARKERS, "markers: [{producerId: ?, producerEpoch: ?, transactionResult: false, "
                 + "coordinatorEpoch: ?, topics: [{name: ?, partitionIndexes: ?}]}]",
                 producerId, epoch, coordinatorEpoch, topic, List.of(partitions));

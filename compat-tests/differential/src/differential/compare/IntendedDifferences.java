@@ -20,15 +20,19 @@ public final class IntendedDifferences {
     private static final Pattern STAR = Pattern.compile("(?<!\\\\)\\*");
     private static final Pattern ESCAPE = Pattern.compile("\\\\([*{},])");
 
-    private record Entry(String line, Pattern api, Pattern step, Pattern path, Pattern ottla) {}
+    private record Entry(Path file, String line, Pattern api, Pattern step, Pattern path, Pattern ottla) {}
 
     private final List<Entry> entries = new ArrayList<>();
     private final Set<Entry> matched = new HashSet<>();
 
-    /** Allows nothing. */
-    public IntendedDifferences() {}
+    /** Allows what the files list, and so nothing if there are none. */
+    public IntendedDifferences(List<Path> files) throws IOException {
+        for (Path file : files) {
+            read(file);
+        }
+    }
 
-    public IntendedDifferences(Path file) throws IOException {
+    private void read(Path file) throws IOException {
         for (String line : Files.readAllLines(file)) {
             if (line.isBlank() || line.startsWith("#")) {
                 continue;
@@ -39,7 +43,7 @@ public final class IntendedDifferences {
             }
             for (String patterns : expand(String.join(" | ", Arrays.copyOf(columns, 4)))) {
                 List<Pattern> globs = Arrays.stream(patterns.split(" \\| ", -1)).map(IntendedDifferences::glob).toList();
-                entries.add(new Entry(patterns, globs.get(0), globs.get(1), globs.get(2), globs.get(3)));
+                entries.add(new Entry(file, patterns, globs.get(0), globs.get(1), globs.get(2), globs.get(3)));
             }
         }
     }
@@ -68,9 +72,9 @@ public final class IntendedDifferences {
         return !matching.isEmpty();
     }
 
-    /** The entries that have excused nothing so far. */
-    public List<String> unused() {
-        return entries.stream().filter(entry -> !matched.contains(entry)).map(Entry::line).toList();
+    /** The entries of one file that have excused nothing so far. */
+    public List<String> unused(Path file) {
+        return entries.stream().filter(entry -> entry.file.equals(file) && !matched.contains(entry)).map(Entry::line).toList();
     }
 
     /** In a glob, {@code *} stands for any text, and all else, escaped or not, for itself. */

@@ -94,6 +94,9 @@ final class ClassicGroupWalk extends Walk {
         }
         members.forEach(member -> joins.computeIfAbsent(member, this::join));
         joins.forEach((member, join) -> member.joined(join.check(label("join"))));
+        if (members.size() == 1) {
+            Groups.awaitFirstJoin(s, group);
+        }
         probeSome();
         check("assign", members.get(0).assign(members.stream().filter(member -> !oneIn(6)).toArray(ClassicMember[]::new)));
         members.stream().skip(1).forEach(member -> check("sync", member.sync()));

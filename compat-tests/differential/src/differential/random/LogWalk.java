@@ -92,7 +92,10 @@ final class LogWalk extends Walk {
     private void write() {
         int partition = partition();
         int count = 1 + below(4);
-        send("produce", partition, count, produce(topic, partition, batch(count)).with("acks: ?", oneIn(2) ? 1 : -1));
+        if (send("produce", partition, count, produce(topic, partition, batch(count)).with("acks: ?", oneIn(2) ? 1 : -1))) {
+            // With acks=1 the response comes before the followers have raised the high watermark.
+            Records.awaitEnd(s, topic, partition, ends[partition]);
+        }
     }
 
     private void writeIdempotently() {
@@ -146,7 +149,7 @@ final class LogWalk extends Walk {
 
     private void grow() {
         int count = 1 + below(MOST_PARTITIONS);
-        if (succeeded(check("grow to " + count, Topics.createPartitions(topic, count)))) {
+        if (succeeded(check("grow to " + count, Topics.createReplicatedPartitions(s, topic, partitions, count)))) {
             partitions = count;
             Topics.awaitReady(s, topic.name(), partitions);
         }
@@ -158,7 +161,7 @@ final class LogWalk extends Walk {
         s.await("its offsets to go", fetchAllOffsets(group), answer -> answer.at("/groups/0/topics").isEmpty());
         check("fetch from the deleted topic", fetch(topic, 0, 0));
         partitions = 1 + below(2);
-        check("create the topic", Topics.createTopics(List.of(Topics.newTopic(topic.name(), partitions)))
+        check("create the topic", Topics.createTopics(List.of(Topics.replicatedTopic(s, topic.name(), partitions)))
                 .comparing(without("configs")));
         topic = Topics.awaitReady(s, topic.name(), partitions);
         ends = new long[ends.length];

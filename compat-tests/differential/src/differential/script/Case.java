@@ -10,6 +10,8 @@ public record Case(String name, ApiKeys api, int oldest, int newest, Kind kind, 
         ISOLATED,
         /** Changes the whole broker for a moment, so it runs alone. */
         EXCLUSIVE,
+        /** Stops a node and starts it again. It runs alone, after all other cases, and only at the newest version. */
+        RESTARTING,
         /** A random sequence. It runs once, and picks a version for each request itself. */
         RANDOM
     }

@@ -11,7 +11,7 @@ final class HashOrder {
     /** The fields that tell the elements of such an array apart, by preference. */
     private static final List<String> IDENTITIES = List.of("name", "topic", "topicName", "topicId", "groupId",
             "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey",
-            "user", "mechanism", "entityType", "key");
+            "user", "mechanism", "entityType", "key", "nodeId", "brokerId");
     /** An ACL has no name. It is told apart by all of these. */
     private static final List<String> ACL_FIELDS =
             List.of("resourceType", "patternType", "resourceName", "principal", "host", "operation", "permissionType");
@@ -46,6 +46,11 @@ final class HashOrder {
             default -> List.of();
         };
         return unordered.contains(field);
+    }
+
+    /** Kafka keeps these in sets. A list of replicas is not among them, since its first is the preferred leader. */
+    static boolean isSetOfNodes(String field) {
+        return List.of("brokers", "nodeEndpoints", "isrNodes").contains(field);
     }
 
     static String identity(ApiKeys api, JsonNode element) {

@@ -7,6 +7,7 @@ import com.fasterxml.jackson.databind.node.JsonNodeFactory;
 import com.fasterxml.jackson.databind.node.ObjectNode;
 import differential.wire.Answers;
 import differential.wire.Broker;
+import differential.wire.Cluster;
 import java.nio.charset.StandardCharsets;
 import java.util.ArrayList;
 import java.util.Comparator;
@@ -33,12 +34,12 @@ public final class Masks {
     private static final Pattern BASE64_ID = Pattern.compile("[\\w-]{22}");
 
     private final String prefix;
-    private final Broker broker;
+    private final Cluster cluster;
     private final Map<String, Map<String, String>> placeholders = new HashMap<>();
 
-    Masks(String prefix, Broker broker) {
+    Masks(String prefix, Cluster cluster) {
         this.prefix = prefix;
-        this.broker = broker;
+        this.cluster = cluster;
     }
 
     /** Fixes a topic id's placeholder, which then does not depend on where the id first appears. */
@@ -87,7 +88,7 @@ public final class Masks {
     private JsonNode maskArray(ApiKeys api, String field, JsonNode array) {
         List<JsonNode> elements = new ArrayList<>();
         array.forEach(elements::add);
-        boolean unordered = HashOrder.appliesTo(api, field);
+        boolean unordered = HashOrder.appliesTo(api, field) || !cluster.isSingleNode() && HashOrder.isSetOfNodes(field);
         if (unordered) {
             elements.sort(Comparator.comparing((JsonNode e) -> HashOrder.identity(api, e)).thenComparing(e -> Answers.errorCodes(e).toString()));
         }
@@ -127,6 +128,8 @@ public final class Masks {
             case "producerId" -> value < 0 ? null : placeholder("producer", Long.toString(value));
             case "sessionId" -> value == 0 ? null : placeholder("session", Long.toString(value));
             case "port" -> maskPort(value);
+            // Kafka names a live broker at random, because clients cannot reach its controllers.
+            case "controllerId" -> !cluster.isSingleNode() && cluster.nodeIds().contains((int) value) ? "<a broker>" : null;
             case "totalBytes", "usableBytes" -> value > 0 ? "<disk space>" : null;
             case "finalizedFeaturesEpoch" -> value >= 0 ? "<metadata offset>" : null;
             // Zero is what these fields hold beside an error.
@@ -139,10 +142,17 @@ public final class Masks {
     }
 
     private String maskPort(long port) {
-        if (port == broker.sasl().getPort()) {
-            return "<SASL port>";
+        for (int id : cluster.nodeIds()) {
+            Broker node = cluster.node(id);
+            String owner = cluster.isSingleNode() ? "" : " of node " + id;
+            if (port == node.sasl().getPort()) {
+                return "<SASL port" + owner + ">";
+            }
+            if (port == node.plaintext().getPort()) {
+                return "<PLAINTEXT port" + owner + ">";
+            }
         }
-        return port == broker.plaintext().getPort() ? "<PLAINTEXT port>" : null;
+        return null;
     }
 
     private static String maskTime(long time) {

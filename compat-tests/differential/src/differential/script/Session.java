@@ -2,7 +2,7 @@ package differential.script;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import differential.wire.Answers;
-import differential.wire.Broker;
+import differential.wire.Cluster;
 import differential.wire.Connection;
 import differential.wire.Request;
 import differential.wire.User;
@@ -10,6 +10,8 @@ import java.util.ArrayList;
 import java.util.HashMap;
 import java.util.List;
 import java.util.Map;
+import java.util.Set;
+import java.util.TreeSet;
 import java.util.concurrent.ThreadLocalRandom;
 import java.util.concurrent.TimeUnit;
 import java.util.concurrent.locks.LockSupport;
@@ -18,13 +20,15 @@ import java.util.function.Predicate;
 import org.apache.kafka.common.protocol.ApiKeys;
 
 /**
- * One run of a case against one broker. {@link #check} records an answer for comparison;
+ * One run of a case against Kafka or against ottla. {@link #check} records an answer for comparison;
  * {@link #setUp} and {@link #await} prepare state and record nothing.
  */
 public final class Session {
     private static final long LONGEST_POLL_PAUSE_MS = 100;
 
-    private final Broker broker;
+    private record Route(int node, User user) {}
+
+    private final Cluster cluster;
     private final Versions versions;
     private final Case subject;
     private final int version;
@@ -33,19 +37,20 @@ public final class Session {
     private final Masks masks;
     private final List<Transcript.Step> steps = new ArrayList<>();
     private final List<Connection> connections = new ArrayList<>();
-    private final Map<User, Connection> shared = new HashMap<>();
+    private final Map<Route, Connection> shared = new HashMap<>();
+    private final Set<Integer> stoppedNodes = new TreeSet<>();
     private int namesGiven;
 
-    private Session(Broker broker, Versions versions, Case subject, int version) {
-        this.broker = broker;
+    private Session(Cluster cluster, Versions versions, Case subject, int version) {
+        this.cluster = cluster;
         this.versions = versions;
         this.subject = subject;
         this.version = version;
-        this.masks = new Masks(prefix, broker);
+        this.masks = new Masks(prefix, cluster);
     }
 
-    public static Transcript run(Broker broker, Versions versions, Case subject, int version) {
-        Session session = new Session(broker, versions, subject, version);
+    public static Transcript run(Cluster cluster, Versions versions, Case subject, int version) {
+        Session session = new Session(cluster, versions, subject, version);
         try {
             subject.script().accept(session);
             return new Transcript(session.steps, session.steps.isEmpty() ? "the case compared nothing" : null);
@@ -55,6 +60,39 @@ public final class Session {
             return new Transcript(session.steps, session.masks.text(what + cause));
         } finally {
             session.connections.forEach(Connection::close);
+        }
+    }
+
+    /** Runs a script that only prepares the cluster. Throws IllegalStateException if the script fails. */
+    public static void prepare(Cluster cluster, Versions versions, Consumer<Session> script) {
+        Session session = new Session(cluster, versions, Case.of("preparation", ApiKeys.API_VERSIONS, script), 0);
+        try {
+            script.accept(session);
+        } catch (IllegalStateException e) {
+            throw new IllegalStateException("cannot prepare " + cluster.product() + ": " + e.getMessage(), e);
+        } finally {
+            session.connections.forEach(Connection::close);
+        }
+    }
+
+    public Cluster cluster() {
+        return cluster;
+    }
+
+    public List<Integer> runningNodes() {
+        return cluster.nodeIds().stream().filter(node -> !stoppedNodes.contains(node)).toList();
+    }
+
+    /** Runs part of a {@link Case.Kind#RESTARTING} case while a node is down. The node is started again even if that part fails. */
+    public void withoutNode(int node, Runnable script) {
+        Operator.stop(cluster, node);
+        stoppedNodes.add(node);
+        shared.keySet().removeIf(route -> route.node() == node);
+        try {
+            script.run();
+        } finally {
+            Operator.start(cluster, node);
+            stoppedNodes.remove(node);
         }
     }
 
@@ -116,7 +154,7 @@ public final class Session {
     }
 
     public Pending start(Request request) {
-        return send(connect(request.user()), request);
+        return send(connectFor(request), request);
     }
 
     /** A request in flight. */
@@ -152,21 +190,35 @@ public final class Session {
     /** Sends an unrecorded request, by default at the newest version. */
     public JsonNode ask(Request request) {
         Request versioned = request.version() == null ? request.at(versions.newest(request.api())) : request;
-        return Verification.inTurn(broker, versioned, () -> shared(versioned.user()).call(versioned));
+        Route route = routeOf(versioned);
+        return Verification.inTurn(cluster.node(route.node()), versioned, () -> shared(route).call(versioned));
     }
 
     public Connection connect() {
         return connect(User.ADMIN);
     }
 
-    /** A request sent on it is this user's, whichever user it names. */
+    /** A new connection to node 1. A request sent on it is this user's, whichever user and node it names. */
     public Connection connect(User user) {
-        return closedAtTheEnd(broker.connect(user));
+        return connect(new Route(1, user));
+    }
+
+    /** A new connection to the request's node, on which the request's user has logged in. */
+    public Connection connectFor(Request request) {
+        return connect(routeOf(request));
+    }
+
+    private Route routeOf(Request request) {
+        return new Route(cluster.destinationOf(request), request.user());
+    }
+
+    private Connection connect(Route route) {
+        return closedAtTheEnd(cluster.node(route.node()).connect(route.user()));
     }
 
     /** A connection to the SASL listener on which nothing has been sent. */
     public Connection connectWithoutLogin() {
-        return closedAtTheEnd(new Connection(broker.sasl()));
+        return closedAtTheEnd(new Connection(cluster.node(1).sasl()));
     }
 
     private Connection closedAtTheEnd(Connection connection) {
@@ -193,8 +245,8 @@ public final class Session {
         return request.version() == null ? request.at(version(request.api())) : request;
     }
 
-    private Connection shared(User user) {
-        return shared.compute(user, (same, known) -> known != null && known.isOpen() ? known : connect(user));
+    private Connection shared(Route route) {
+        return shared.compute(route, (same, known) -> known != null && known.isOpen() ? known : connect(route));
     }
 
     private String brief(Request request, JsonNode answer) {

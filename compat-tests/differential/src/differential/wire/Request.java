@@ -13,13 +13,15 @@ import org.apache.kafka.common.protocol.ApiKeys;
  * is encoded.
  *
  * @param version null to let the session choose
+ * @param node the id of the node to send it to, or null for the leader or coordinator that its API needs
  * @param view edits a copy of the answer before it is compared
  */
 public record Request(
-        ApiKeys api, Integer version, User user, String clientId, Map<String, Object> fields, Consumer<JsonNode> view) {
+        ApiKeys api, Integer version, Integer node, User user, String clientId, Map<String, Object> fields,
+        Consumer<JsonNode> view) {
 
     public static Request request(ApiKeys api, String template, Object... arguments) {
-        return new Request(api, null, User.ADMIN, "differential", Fields.of(template, arguments), answer -> {});
+        return new Request(api, null, null, User.ADMIN, "differential", Fields.of(template, arguments), answer -> {});
     }
 
     /** Adds or replaces top-level fields. */
@@ -30,7 +32,7 @@ public record Request(
     public Request with(Map<String, Object> more) {
         Map<String, Object> merged = new LinkedHashMap<>(fields);
         merged.putAll(more);
-        return new Request(api, version, user, clientId, merged, view);
+        return new Request(api, version, node, user, clientId, merged, view);
     }
 
     /** Appends the other request's top-level arrays to this one's. */
@@ -45,18 +47,22 @@ public record Request(
     }
 
     public Request at(int fixedVersion) {
-        return new Request(api, fixedVersion, user, clientId, fields, view);
+        return new Request(api, fixedVersion, node, user, clientId, fields, view);
+    }
+
+    public Request to(int nodeId) {
+        return new Request(api, version, nodeId, user, clientId, fields, view);
     }
 
     public Request by(User sender) {
-        return new Request(api, version, sender, clientId, fields, view);
+        return new Request(api, version, node, sender, clientId, fields, view);
     }
 
     public Request from(String client) {
-        return new Request(api, version, user, client, fields, view);
+        return new Request(api, version, node, user, client, fields, view);
     }
 
     public Request comparing(Consumer<JsonNode> edit) {
-        return new Request(api, version, user, clientId, fields, view.andThen(edit));
+        return new Request(api, version, node, user, clientId, fields, view.andThen(edit));
     }
 }
