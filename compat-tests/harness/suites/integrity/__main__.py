@@ -1,4 +1,4 @@
-"""The command line of compat-tests/integrity/run, which adds the checks that CI leaves out."""
+"""The command line of compat-tests/integrity/run, which also has the slow checks."""
 
 import sys
 

@@ -1,1 +1,1 @@
-"""Upgrades from each release. compat-tests/upgrade/run runs these, and CI does not."""
+"""Upgrades from each release. compat-tests/upgrade/run runs these, as part of `.ci/run full`."""

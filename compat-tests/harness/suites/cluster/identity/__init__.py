@@ -33,7 +33,7 @@ _SLOW: _Runs = {
 
 
 def checks() -> list[Check]:
-    """Those that are quick enough for CI."""
+    """The checks that are quick enough for compat-tests/run."""
     return _as_checks(_QUICK)
 
 

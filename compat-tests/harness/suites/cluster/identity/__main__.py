@@ -1,4 +1,4 @@
-"""The command line of compat-tests/cluster/run, which also has the checks too slow for CI."""
+"""The command line of compat-tests/cluster/run, which also has the slow checks."""
 
 import argparse
 import signal
