@@ -4,6 +4,7 @@
 //! settings and its guarantees are described in the README.
 
 mod api;
+mod broker;
 mod cli;
 mod client;
 mod config;

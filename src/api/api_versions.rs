@@ -4,40 +4,38 @@ use kafka_protocol::messages::api_versions_response::*;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 
 use super::prelude::*;
-use super::table::{APIS, Place};
 use crate::metadata::Feature;
 
 pub const VERSIONS: Versions = 0..=4;
 pub const SHAPE: Shape = shape!(software_name: STRING since 3, software_version: STRING since 3);
 
 pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
-    if call.version() >= 3
+    if call.version >= 3
         && !(is_legal(&request.client_software_name) && is_legal(&request.client_software_version))
     {
         return call.reply(ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code()));
     }
-    let image = &call.replicas.view().image;
+    let cluster = call.context.describe_cluster();
     let supported =
-        Feature::ALL.iter().filter(|feature| feature.min > 0 || call.version() >= 4).map(|feature| {
+        Feature::ALL.iter().filter(|feature| feature.min > 0 || call.version >= 4).map(|feature| {
             SupportedFeatureKey::default()
                 .with_name(text(feature.name))
                 .with_min_version(feature.min)
                 .with_max_version(feature.max)
         });
-    let finalized = image.features.iter().map(|(name, level)| {
+    let finalized = cluster.finalized_features().iter().map(|(name, level)| {
         FinalizedFeatureKey::default()
             .with_name(text(name))
             .with_min_version_level(*level)
             .with_max_version_level(*level)
     });
-    let served =
-        APIS.iter().filter(|api| api.place != Place::Broker || !call.is_controller_listener(&call.client));
+    let served = call.all_apis.iter().filter(|api| api.is_offered(call.context.is_on_controller_listener()));
     let apis = served.map(|api| range(api.key, api.advertised_min(), *api.versions.end()));
     call.reply(
         ApiVersionsResponse::default()
             .with_api_keys(apis.collect())
             .with_supported_features(supported.collect())
-            .with_finalized_features_epoch(image.index as i64)
+            .with_finalized_features_epoch(cluster.metadata_index() as i64)
             .with_finalized_features(finalized.collect()),
     )
 }
@@ -48,7 +46,7 @@ pub fn refuse_version(call: &Call) -> Reply {
     let response = ApiVersionsResponse::default()
         .with_error_code(ErrorCode::UnsupportedVersion.code())
         .with_api_keys(vec![own]);
-    encode(call.header.correlation_id, &response, 0)
+    call.encode(&response, 0)
 }
 
 fn range(key: i16, min: i16, max: i16) -> ApiVersion {

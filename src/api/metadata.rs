@@ -4,17 +4,14 @@
 //! A topic that is created here is described at once. Kafka would answer that it is unknown, and have
 //! the client ask again.
 
-use std::collections::HashMap;
-
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::*;
 
-use super::endpoints::{Endpoint, broker_ids};
 use super::prelude::*;
+use crate::broker::operations::{TopicCatalog, TopicRef};
 use crate::metadata::{CLUSTER_NAME, ResourceKind, Topic};
-use crate::replication::View;
-use crate::types::{Id, NodeId, TopicName, is_internal_topic};
+use crate::types::{Id, NodeId, is_internal_topic};
 
 pub const VERSIONS: Versions = 0..=13;
 pub const SHAPE: Shape = shape!(
@@ -24,150 +21,131 @@ pub const SHAPE: Shape = shape!(
     include_topic_operations: BOOL since 8,
 );
 
-/// A response with more partitions than this takes too long for an async worker.
+/// A response with more partitions than this takes too long to build on an async worker.
 const QUICK_PARTITIONS: usize = 2000;
 
-pub async fn handle(
-    call: &Call,
-    request: MetadataRequest,
-    see: Right,
-    create: Right,
-    create_any: Right,
-) -> Reply {
-    let mut wanted = request.topics.filter(|topics| !topics.is_empty() || call.version() > 0);
-    let by_id = wanted.iter().flatten().any(|topic| !topic.topic_id.is_nil());
-    if let Some(topics) = &mut wanted {
-        if (by_id && call.version() < 12) || (!by_id && topics.iter().any(|topic| topic.name.is_none())) {
-            let refused = topics.iter().map(|topic| {
+pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
+    // `None` asks for all topics. In v0 an empty list means that too.
+    let mut requested = request.topics.filter(|topics| !topics.is_empty() || call.version > 0);
+    let by_id = requested.iter().flatten().any(|topic| !topic.topic_id.is_nil());
+    if let Some(topics) = &mut requested {
+        if (by_id && call.version < 12) || (!by_id && topics.iter().any(|topic| topic.name.is_none())) {
+            let invalid = topics.iter().map(|topic| {
                 failed(topic, ErrorCode::InvalidRequest).with_name(topic.name.clone().or(Some(text(""))))
             });
-            let response = MetadataResponse::default().with_error_code(ErrorCode::InvalidRequest.code());
-            return call.reply(response.with_topics(refused.collect()));
+            return call.reply(
+                MetadataResponse::with_only_error(ErrorCode::InvalidRequest).with_topics(invalid.collect()),
+            );
         }
+        // If any topic is named by its id, Kafka ignores all names.
         topics.retain(|topic| by_id != topic.topic_id.is_nil());
         keep_first(topics, |topic| (topic.topic_id, topic.name.clone().filter(|_| !by_id)));
     }
-    let creates = request.allow_auto_topic_creation && call.config.broker.auto_create_topics && !by_id;
-    let visible =
-        wanted.iter().flatten().filter(|_| creates).filter_map(|topic| Some(topic.name.as_ref()?.as_str()));
-    let may_create =
-        |name: &str| if call.may_cluster(create_any) { Ok(()) } else { call.check(create, name) };
-    let failures =
-        create_missing(call, visible.filter(|name| call.may(see, name)).collect(), may_create).await;
+    let creatable = requested.iter().flatten().filter(|_| request.allow_auto_topic_creation && !by_id);
+    let creatable = creatable.filter_map(|topic| Some(topic.name.as_ref()?.as_str())).collect();
+    let creation_errors = call.context.auto_create_topics(creatable).await;
 
-    let view = call.replicas.view();
-    let operations = |name: &str| {
-        call.operations_if(request.include_topic_authorized_operations, ResourceKind::Topic, name)
+    let catalog = call.context.describe_topics();
+    let found: Option<Vec<_>> = requested
+        .as_ref()
+        .map(|topics| topics.iter().map(|topic| (topic, catalog.get(topic_ref(topic)))).collect());
+    let partitions = match &found {
+        Some(found) => found.iter().filter_map(|(_, topic)| Some(topic.ok()?.partitions.len())).sum(),
+        None => catalog.user_partition_count(),
     };
-    let refused = |asked: &MetadataRequestTopic| failed(asked, see.refusal()).with_is_internal(false);
-    let look_up = |asked: &MetadataRequestTopic| match asked.name.as_ref().filter(|_| !by_id) {
-        None => match view.image.topic_by_id(Id(asked.topic_id)) {
-            Some(topic) if call.check(see, &topic.name).is_err() => refused(asked).with_name(None),
-            Some(topic) => {
-                describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
-            }
-            None => failed(asked, ErrorCode::UnknownTopicId).with_name(None),
+    let with_operations = |response: MetadataResponseTopic, name: &str| {
+        let is_requested = request.include_topic_authorized_operations;
+        response.with_topic_authorized_operations(call.authorized_operations(
+            is_requested,
+            ResourceKind::Topic,
+            name,
+        ))
+    };
+    let describe_requested = |&(requested, found): &(&MetadataRequestTopic, Result<&Topic, ErrorCode>)| match (
+        topic_ref(requested),
+        found,
+    ) {
+        (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
+        (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+            failed(requested, code).with_is_internal(false).with_name(None)
+        }
+        (TopicRef::Id(_), Err(code)) => failed(requested, code).with_name(None),
+        (_, Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+            failed(requested, code).with_is_internal(false)
+        }
+        (TopicRef::Name(name), Err(code)) => match creation_errors.get(name).copied().unwrap_or(code) {
+            code @ ErrorCode::TopicAuthorizationFailed => failed(requested, code),
+            code => with_operations(failed(requested, code), name),
         },
-        Some(name) if call.check(see, name).is_err() => refused(asked),
-        Some(name) if failures.get(name.as_str()) == Some(&create.refusal()) => {
-            failed(asked, create.refusal())
-        }
-        Some(name) => match view.image.topics.get(name.as_str()) {
-            Some(topic) => describe(call, &view, topic),
-            None if TopicName::new(name).is_err() => failed(asked, ErrorCode::InvalidTopicException),
-            None => failed(
-                asked,
-                failures.get(name.as_str()).copied().unwrap_or(ErrorCode::UnknownTopicOrPartition),
-            ),
-        }
-        .with_topic_authorized_operations(operations(name)),
-    };
-    let partitions = match &wanted {
-        Some(wanted) => {
-            let find = |asked: &MetadataRequestTopic| match &asked.name {
-                Some(name) if !by_id => view.image.topics.get(name.as_str()),
-                _ => view.image.topic_by_id(Id(asked.topic_id)),
-            };
-            wanted.iter().filter_map(find).map(|topic| topic.partitions.len()).sum()
-        }
-        None => view.image.user_partitions,
     };
     let respond = async {
-        let topics: Vec<_> = match &wanted {
-            Some(wanted) => wanted.iter().map(look_up).collect(),
-            None => view
-                .image
-                .topics
-                .values()
-                .filter(|topic| call.may(see, &topic.name))
-                .map(|topic| {
-                    describe(call, &view, topic).with_topic_authorized_operations(operations(&topic.name))
-                })
+        let topics: Vec<_> = match &found {
+            Some(found) => found.iter().map(describe_requested).collect(),
+            None => catalog
+                .list_from("")
+                .map(|topic| with_operations(describe(&catalog, topic), &topic.name))
                 .collect(),
         };
-        if wanted.is_some()
-            && topics.iter().flat_map(|topic| &topic.partitions).any(|it| it.leader_id == view.node.0)
-        {
-            call.note_referral();
+        let cluster = &catalog.cluster;
+        let mut partitions = topics.iter().flat_map(|topic| &topic.partitions);
+        let this_node = call.context.config().broker.node_id;
+        if found.is_some() && partitions.any(|partition| partition.leader_id == this_node.0) {
+            cluster.note_referral();
         }
-        let brokers = call.active_endpoints(&view).into_iter().map(|Endpoint { id, host, port, rack }| {
-            MetadataResponseBroker::default().with_node_id(id).with_host(host).with_port(port).with_rack(rack)
+        let brokers = cluster.brokers().filter(|broker| !broker.is_fenced).map(|broker| {
+            MetadataResponseBroker::default()
+                .with_node_id(broker.node.0.into())
+                .with_host(text(&broker.address.host))
+                .with_port(broker.address.port.into())
+                .with_rack(broker.rack.map(Into::into))
         });
+        let is_requested = request.include_cluster_authorized_operations;
         call.reply(
             MetadataResponse::default()
                 .with_brokers(brokers.collect())
-                .with_cluster_id(Some(text(&view.image.cluster_name)))
-                .with_controller_id(call.controller_id(&view))
+                .with_cluster_id(Some(text(cluster.cluster_id())))
+                .with_controller_id(cluster.controller_for_clients().0.into())
                 .with_topics(topics)
-                .with_cluster_authorized_operations(call.operations_if(
-                    request.include_cluster_authorized_operations,
+                .with_cluster_authorized_operations(call.authorized_operations(
+                    is_requested,
                     ResourceKind::Cluster,
                     CLUSTER_NAME,
                 )),
         )
     };
-    if partitions > QUICK_PARTITIONS { call.run_metadata_listing(respond).await } else { respond.await }
-}
-
-/// Returns why some could not be created.
-async fn create_missing<'a>(
-    call: &Call,
-    mut names: Vec<&'a str>,
-    may_create: impl Fn(&str) -> Result<(), ErrorCode>,
-) -> HashMap<&'a str, ErrorCode> {
-    let image = call.replicas.view().image.clone();
-    names.retain(|name| !image.topics.contains_key(*name));
-    let mut failures: HashMap<_, _> =
-        names.iter().filter_map(|name| Some((*name, may_create(name).err()?))).collect();
-    names.retain(|name| !failures.contains_key(name) && TopicName::new(name).is_ok());
-    if !names.is_empty() {
-        let results = call.services.create_automatically(&names).await;
-        failures.extend(
-            names.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code))),
-        );
+    if partitions > QUICK_PARTITIONS {
+        call.context.run_metadata_listing(respond).await
+    } else {
+        respond.await
     }
-    failures
 }
 
-fn failed(asked: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponseTopic {
+fn topic_ref(topic: &MetadataRequestTopic) -> TopicRef<'_> {
+    match &topic.name {
+        Some(name) if topic.topic_id.is_nil() => TopicRef::Name(name),
+        _ => TopicRef::Id(Id(topic.topic_id)),
+    }
+}
+
+fn failed(requested: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponseTopic {
     MetadataResponseTopic::default()
         .with_error_code(code.code())
-        .with_name(asked.name.clone())
-        .with_topic_id(asked.topic_id)
-        .with_is_internal(asked.name.as_ref().is_some_and(|name| is_internal_topic(name)))
+        .with_name(requested.name.clone())
+        .with_topic_id(requested.topic_id)
+        .with_is_internal(requested.name.as_ref().is_some_and(|name| is_internal_topic(name)))
 }
 
-fn describe(call: &Call, view: &View, topic: &Topic) -> MetadataResponseTopic {
+fn describe(catalog: &TopicCatalog<'_>, topic: &Topic) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
-        let (leader, offline) = call.availability(view, topic, index);
+        let availability = catalog.availability(topic, index);
         MetadataResponsePartition::default()
-            .with_error_code(leader.ok_or(ErrorCode::LeaderNotAvailable).code())
+            .with_error_code(availability.leader.ok_or(ErrorCode::LeaderNotAvailable).code())
             .with_partition_index(index)
-            .with_leader_id(leader.unwrap_or(NodeId::NONE).0.into())
+            .with_leader_id(availability.leader.unwrap_or(NodeId::NONE).0.into())
             .with_leader_epoch(state.leader_epoch.0)
             .with_replica_nodes(broker_ids(&state.replicas))
             .with_isr_nodes(broker_ids(&state.in_sync))
-            .with_offline_replicas(offline)
+            .with_offline_replicas(broker_ids(&availability.offline_replicas))
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))

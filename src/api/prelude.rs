@@ -1,11 +1,9 @@
-//! What nearly every handler uses.
+//! The imports that nearly every handler needs.
 
-pub(super) use super::answer::Answer;
-pub(super) use super::call::*;
-pub(super) use super::lanes::ask_each;
+pub(super) use super::api_info::Versions;
+pub(super) use super::call::Call;
+pub(super) use super::convert::*;
+pub(super) use super::response::ApiResponse;
 pub(super) use crate::network::Reply;
 pub(super) use crate::protocol::shape::{Shape, shape};
-pub(super) use crate::protocol::{ErrorCode, Refusal, Verdict, text};
-pub(super) use crate::security::Right;
-
-pub(super) type Versions = std::ops::RangeInclusive<i16>;
+pub(super) use crate::protocol::{ErrorCode, Refusal, Verdict, duplicates, keep_first, text};

@@ -59,6 +59,11 @@ impl ClusterConfig {
         cluster.check(config, listeners).map(|()| cluster)
     }
 
+    /// Whether `listener` is the name of this node's controller listener.
+    pub fn is_controller_listener(&self, listener: &str) -> bool {
+        self.listener.as_ref().is_some_and(|own| own.name == listener)
+    }
+
     fn check(&self, config: &BrokerConfig, listeners: &[Listener]) -> Result<(), String> {
         let alone = self.is_alone();
         let factors = [

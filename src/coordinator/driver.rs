@@ -13,7 +13,7 @@ use super::{NewShard, Responder, Shard, Step, replay_batch};
 use crate::platform::{Now, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
-use crate::replication::{Commit, Partition, Replicas, append_refusal};
+use crate::replication::{Commit, MetadataCache, Partition, append_refusal};
 use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -56,7 +56,8 @@ impl From<ErrorCode> for Stop {
 
 pub(super) struct Driver<'a, S> {
     shard: S,
-    replicas: &'a Replicas,
+    metadata_cache: &'a MetadataCache,
+    commit_timeout: Duration,
     partition: &'a Arc<Partition>,
     epoch: LeaderEpoch,
     /// Effects, oldest first, each with what must commit before it.
@@ -67,13 +68,14 @@ pub(super) struct Driver<'a, S> {
 
 impl<S: Shard> Driver<'_, S> {
     pub async fn run(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        commit_timeout: Duration,
         partition: Arc<Partition>,
         epoch: LeaderEpoch,
         new_shard: Arc<NewShard<S>>,
         mut messages: mpsc::Receiver<Message<S>>,
     ) {
-        let mut changes = replicas.changes();
+        let mut changes = metadata_cache.changes();
         loop {
             let (shard, source) = (new_shard(epoch), partition.clone());
             let stop = match blocking(move || load(shard, &source)).await {
@@ -81,8 +83,9 @@ impl<S: Shard> Driver<'_, S> {
                 Ok((shard, end)) => {
                     // An earlier leader, or a failed step, may have left records that have not committed.
                     let pending = Some(Commit { epoch, end, needs_sync: S::ALWAYS_SYNCS });
-                    let (replicas, partition, held) = (&*replicas, &partition, VecDeque::new());
-                    let mut driver = Driver { shard, replicas, partition, epoch, held, pending };
+                    let (metadata_cache, partition, held) = (&*metadata_cache, &partition, VecDeque::new());
+                    let mut driver =
+                        Driver { shard, metadata_cache, commit_timeout, partition, epoch, held, pending };
                     let Err(stop) = driver.serve(&mut messages, &mut changes).await;
                     stop
                 }
@@ -118,7 +121,7 @@ impl<S: Shard> Driver<'_, S> {
         changes: &mut watch::Receiver<()>,
     ) -> Result<Infallible, Stop> {
         self.step(S::on_loaded).await?;
-        let (mut commit, timeout) = (None, self.replicas.config.broker.commit_timeout);
+        let (mut commit, timeout) = (None, self.commit_timeout);
         let mut overdue_at = Instant::now();
         loop {
             while commit.is_none()
@@ -160,7 +163,7 @@ impl<S: Shard> Driver<'_, S> {
     }
 
     async fn step(&mut self, operation: impl FnOnce(&mut S, &mut Step<'_>)) -> Result<(), Stop> {
-        let view = self.replicas.view();
+        let view = self.metadata_cache.view();
         let mut step = Step::new(Now::read(), &view.image);
         operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
@@ -229,8 +232,8 @@ impl<S: Shard> Driver<'_, S> {
 
 /// Also returns the offset after the last record.
 fn load<S: Shard>(mut shard: S, partition: &Partition) -> LogResult<(S, Offset)> {
-    let end = partition.log.bounds()?.end;
-    partition.log.scan(Offset(0), |batch| {
+    let end = partition.offsets()?.end;
+    partition.scan(Offset(0), |batch| {
         replay_batch(&mut shard, batch).map(|()| true).map_err(|why| LogError::Damaged {
             path: partition.name.to_string().into(),
             why: format!("{why}, at offset {}", batch.header.base_offset),

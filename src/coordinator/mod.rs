@@ -15,7 +15,7 @@ mod timers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -27,7 +27,7 @@ use crate::platform::{off_workers_if, spawn, take_long_step};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::{Batch, Marker};
-use crate::replication::{Partition, Replicas};
+use crate::replication::{MetadataCache, Partition};
 use crate::storage::Origin;
 use crate::types::{LeaderEpoch, ProducerId};
 
@@ -76,7 +76,9 @@ pub fn partition_for(id: &str, partitions: usize) -> i32 {
 type NewShard<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
 
 pub struct Coordinator<S> {
-    replicas: Arc<Replicas>,
+    metadata_cache: Arc<MetadataCache>,
+    /// `offsets.commit.timeout.ms`: how long a response waits for its records to commit.
+    commit_timeout: Duration,
     new_shard: Arc<NewShard<S>>,
     running: Mutex<BTreeMap<i32, Handle<S>>>,
 }
@@ -98,12 +100,17 @@ impl<S: Shard> Coordinator<S> {
     /// Loads each shard that holds anything, now and whenever this broker comes to lead one. Requests wait
     /// for that. Others start when needed.
     pub fn start(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        commit_timeout: Duration,
         new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let coordinator =
-            Arc::new(Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() });
-        let (loading, mut changes) = (coordinator.clone(), coordinator.replicas.changes());
+        let coordinator = Arc::new(Self {
+            metadata_cache,
+            commit_timeout,
+            new_shard: Arc::new(new_shard),
+            running: Mutex::default(),
+        });
+        let (loading, mut changes) = (coordinator.clone(), coordinator.metadata_cache.changes());
         spawn(async move {
             while changes.changed().await.is_ok() {
                 loading.running.lock().retain(|_, handle| handle.is_current());
@@ -114,15 +121,15 @@ impl<S: Shard> Coordinator<S> {
     }
 
     pub fn shard_for(&self, id: &str) -> Result<Handle<S>, ErrorCode> {
-        let partitions = self.replicas.view().image.topics.get(S::TOPIC).map(|topic| topic.partitions.len());
+        let partitions =
+            self.metadata_cache.view().image.topics.get(S::TOPIC).map(|topic| topic.partitions.len());
         self.shard(partition_for(id, partitions.ok_or(ErrorCode::NotCoordinator)?))
     }
 
     pub fn shard(&self, index: i32) -> Result<Handle<S>, ErrorCode> {
         let mut running = self.running.lock();
-        let view = self.replicas.view();
-        let partition =
-            view.partition(S::TOPIC, index).ok().filter(|partition| partition.log.bounds().is_ok());
+        let view = self.metadata_cache.view();
+        let partition = view.partition(S::TOPIC, index).ok().filter(|partition| partition.is_online());
         let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
         let epoch = partition.committing_epoch().map_err(|code| match code {
             ErrorCode::NotEnoughReplicas => ErrorCode::CoordinatorNotAvailable,
@@ -133,7 +140,14 @@ impl<S: Shard> Coordinator<S> {
             return Ok(handle.clone());
         }
         let (mailbox, messages) = mpsc::channel(MAILBOX_LEN);
-        spawn(Driver::run(self.replicas.clone(), partition.clone(), epoch, self.new_shard.clone(), messages));
+        spawn(Driver::run(
+            self.metadata_cache.clone(),
+            self.commit_timeout,
+            partition.clone(),
+            epoch,
+            self.new_shard.clone(),
+            messages,
+        ));
         let handle = Handle { partition: partition.clone(), epoch, mailbox };
         running.insert(index, handle.clone());
         Ok(handle)
@@ -141,10 +155,10 @@ impl<S: Shard> Coordinator<S> {
 
     /// Each of this broker's shards that may hold something.
     pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
-        let view = self.replicas.view();
+        let view = self.metadata_cache.view();
         let indexes = 0..view.image.topics.get(S::TOPIC).map_or(0, |topic| topic.partitions.len() as i32);
         let used = |index: &i32| match view.partition(S::TOPIC, *index) {
-            Ok(partition) => partition.log.size_bytes() > 0 || self.running.lock().contains_key(index),
+            Ok(partition) => partition.size_bytes() > 0 || self.running.lock().contains_key(index),
             Err(code) => code != ErrorCode::NotLeaderOrFollower,
         };
         indexes.filter(used).map(|index| self.shard(index)).collect()

@@ -21,9 +21,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
+pub use self::admin::{ClassicDescription, ConsumerDescription, Figures, Listed};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic};
+pub use self::offsets::Committed;
 pub use self::pattern::{Pattern, PatternError};
 pub use self::record::is_foreign_membership;
 pub use self::shard::{GroupShard, Limits};

@@ -16,7 +16,7 @@ use hyper_util::service::TowerToHyperService;
 use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
-use crate::api::Services;
+use crate::broker::Monitor;
 use crate::network::Bound;
 use crate::platform::{Meter, Scoped, blocking, finished, spawn};
 
@@ -26,7 +26,7 @@ const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 pub struct Status {
     meter: Arc<Meter>,
-    services: Arc<Services>,
+    monitor: Arc<Monitor>,
     /// Scrapes take turns, so that many at once cannot crowd out clients.
     scraping: Arc<Mutex<()>>,
     /// Logs are recovered and have caught up once, declared topics exist, and the node is not stopping.
@@ -34,8 +34,8 @@ pub struct Status {
 }
 
 impl Status {
-    pub fn new(meter: Arc<Meter>, services: Arc<Services>) -> Self {
-        Self { meter, services, scraping: Arc::default(), ready: AtomicBool::new(false) }
+    pub fn new(meter: Arc<Meter>, monitor: Arc<Monitor>) -> Self {
+        Self { meter, monitor, scraping: Arc::default(), ready: AtomicBool::new(false) }
     }
 }
 
@@ -82,7 +82,7 @@ async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
     let turn = status.scraping.clone().lock_owned().await;
     let text = finished(spawn(async move {
         let _turn = turn;
-        status.services.scrape().await
+        status.monitor.clone().scrape().await
     }));
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)
 }

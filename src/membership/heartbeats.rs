@@ -35,7 +35,7 @@ impl Membership {
         let endpoints =
             self.config.listeners.iter().map(|it| (it.name.clone(), cluster.address_of(node, it)));
         Process {
-            incarnation: self.replicas.incarnation,
+            incarnation: self.contacts.identity.incarnation,
             directory: self.contacts.identity.directory,
             rack: self.config.broker.rack.clone(),
             endpoints: endpoints.collect(),

@@ -29,7 +29,7 @@ impl Membership {
                     Err(error) => return self.contacts.fail(error),
                 }
             }
-            let view = self.replicas.view();
+            let view = self.metadata_cache.view();
             // Looking at every replica must not be the price of each change. A log that fails is found within `wait`.
             let was_well = self.report.borrow().as_ref().is_some_and(|it| *it == Report::default());
             let is_due = is_quiet || examined_at.elapsed() >= wait || !view.is_active();
@@ -51,8 +51,8 @@ impl Membership {
     ) -> Result<(Arc<Image>, bool), QuorumError> {
         let image = advance(image, news).map_err(QuorumError::Unreadable)?;
         let own = image.brokers.get(&self.config.broker.node_id);
-        let is_acting =
-            was_acting || own.is_some_and(|own| own.process.incarnation == self.replicas.incarnation);
+        let is_acting = was_acting
+            || own.is_some_and(|own| own.process.incarnation == self.contacts.identity.incarnation);
         if image.cluster_level() > Level::NEWEST {
             return Err(QuorumError::NewerLevel(image.cluster_level()));
         }
@@ -60,10 +60,10 @@ impl Membership {
             self.contacts.identity.raise_format(image.cluster_level())?;
         }
         if is_acting && !was_acting {
-            self.replicas.sweep(&image).map_err(QuorumError::Sweep)?;
+            self.replica_manager.sweep(&image).map_err(QuorumError::Sweep)?;
         }
         if is_acting {
-            self.replicas.apply(image.clone());
+            self.replica_manager.apply(image.clone());
         }
         Ok((image, is_acting))
     }
@@ -90,7 +90,7 @@ fn report(view: &View) -> Report {
     for replica in view.replicas().filter(|it| it.state.has_other_than(view.node)) {
         let (key, state) = ((replica.topic.id, replica.index), replica.state);
         report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
-        match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
+        match replica.partition.and_then(|partition| partition.last_epoch_and_end_offset().ok()) {
             None => _ = report.offline.insert(key),
             Some((last_epoch, end)) if state.leader == NodeId::NONE => {
                 report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });

@@ -21,7 +21,7 @@ use crate::network::Sender;
 use crate::platform::{Signal, run_on, spawn, spawn_on};
 use crate::protocol::ErrorCode;
 use crate::quorum::Contacts;
-use crate::replication::Replicas;
+use crate::replication::{MetadataCache, ReplicaManager};
 use crate::types::ProducerId;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
@@ -40,7 +40,8 @@ pub struct Membership {
     /// The quorum's.
     pub runtime: Handle,
     config: Arc<Config>,
-    replicas: Arc<Replicas>,
+    metadata_cache: Arc<MetadataCache>,
+    replica_manager: Arc<ReplicaManager>,
     /// `None` until the logs are recovered. Each value that is sent causes a heartbeat.
     report: watch::Sender<Option<Report>>,
     leaving: Signal,
@@ -58,7 +59,8 @@ impl Membership {
         controller: Option<Arc<Controller>>,
         runtime: Handle,
         config: Arc<Config>,
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        replica_manager: Arc<ReplicaManager>,
         clean_stop: Option<i64>,
     ) -> Arc<Self> {
         let membership = Arc::new(Self {
@@ -66,7 +68,8 @@ impl Membership {
             controller,
             runtime,
             config,
-            replicas,
+            metadata_cache,
+            replica_manager,
             report: Default::default(),
             leaving: Signal::default(),
             stamping: Arc::default(),
@@ -119,7 +122,7 @@ impl Membership {
 
     /// Waits until this broker has acted on the image at `index`.
     pub async fn catch_up(&self, index: u64) {
-        self.replicas.view_where(|view| view.image.index >= index).await;
+        self.metadata_cache.view_where(|view| view.image.index >= index).await;
     }
 
     /// Returns true once this broker has acted on all that the controller had decided at the call.
@@ -131,11 +134,13 @@ impl Membership {
 
     async fn pass_on_proposals(self: Arc<Self>) {
         loop {
-            let request =
-                AlterInSync { node: self.config.broker.node_id, proposals: self.replicas.proposals().await };
-            let mut changes = self.replicas.changes();
+            let request = AlterInSync {
+                node: self.config.broker.node_id,
+                proposals: self.replica_manager.proposals().await,
+            };
+            let mut changes = self.metadata_cache.changes();
             match self.ask(request, TIMEOUT).await {
-                Some(index) if index > self.replicas.view().image.index => self.catch_up(index).await,
+                Some(index) if index > self.metadata_cache.view().image.index => self.catch_up(index).await,
                 // A controller that is behind this broker answers without effect.
                 _ => drop(tokio::time::timeout(RETRY_AFTER, changes.changed()).await),
             }
@@ -165,7 +170,7 @@ impl Membership {
             let _best_effort = tokio::time::timeout(LAST_STAMP_PATIENCE, self.stamp()).await;
         }
         self.leaving.raise();
-        let view = self.replicas.view();
+        let view = self.metadata_cache.view();
         let has_others =
             view.image.brokers.iter().any(|(node, broker)| *node != view.node && broker.is_active());
         let Some(epoch) = view.broker_epoch.filter(|_| has_others && self.config.broker.controlled_shutdown)

@@ -24,7 +24,7 @@ impl Membership {
         if !self.has_witnesses() {
             return;
         }
-        self.replicas.view_where(|view| view.image.cluster_level() >= Level::STAMPS).await;
+        self.metadata_cache.view_where(|view| view.image.cluster_level() >= Level::STAMPS).await;
         while !self.leaving.is_raised() {
             if let Err(error) = self.stamp().await {
                 tracing::warn!("cannot stamp the data directory: {error}");
@@ -36,7 +36,7 @@ impl Membership {
 
     /// Resolves once the cluster could tell this directory from a copy that was made before this start.
     pub async fn await_first_stamp(&self) {
-        if self.has_witnesses() && self.replicas.view().image.cluster_level() >= Level::STAMPS {
+        if self.has_witnesses() && self.metadata_cache.view().image.cluster_level() >= Level::STAMPS {
             self.stamped.raised().await;
         }
     }
@@ -46,7 +46,7 @@ impl Membership {
         let turn = self.stamping.clone().lock_owned().await;
         let identity = self.contacts.identity.clone();
         // The directory may be at most one stamp ahead of the cluster, or it would pass for one that has run elsewhere.
-        let recorded = self.replicas.view().image.lineages.get(&identity.node).map(|it| it.stamp);
+        let recorded = self.metadata_cache.view().image.lineages.get(&identity.node).map(|it| it.stamp);
         if recorded != Some(identity.stamp()) && identity.stamp().count > 0 {
             self.insist(ReportStamp {}, TIMEOUT).await;
         }

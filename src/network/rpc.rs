@@ -130,7 +130,7 @@ impl Incoming {
         let (kind, cluster) = (reader.i16()?, reader.id()?);
         Ok(Self {
             cluster,
-            sender: Sender::read(header),
+            sender: Sender::read(&header.client_id),
             kind,
             correlation_id: header.correlation_id,
             body: rest.slice_ref(reader.rest()),

@@ -9,7 +9,7 @@ use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
 use crate::metadata::Image;
 use crate::protocol::wire::Writer;
-use crate::protocol::{RequestHeader, Wire, message};
+use crate::protocol::{ClientId, Wire, message};
 use crate::storage::Identity;
 use crate::types::{Id, Level, NodeId, Stamp};
 
@@ -43,8 +43,8 @@ impl Sender {
     }
 
     /// `None` for a client, and for a node of the first release.
-    pub fn read(header: &RequestHeader) -> Option<Self> {
-        let encoded = header.client_id_bytes().strip_prefix(PREFIX.as_bytes())?;
+    pub fn read(client_id: &ClientId) -> Option<Self> {
+        let encoded = client_id.as_bytes().strip_prefix(PREFIX.as_bytes())?;
         Self::from_wire(&URL_SAFE_NO_PAD.decode(encoded).ok()?).ok()
     }
 

@@ -18,8 +18,9 @@ use tokio::runtime::{Builder as RuntimeBuilder, Handle, Runtime};
 pub use self::embedded::{Broker, Builder};
 use self::error::Cause;
 pub use self::error::Error;
-use crate::api::{Machine, Services};
-use crate::config::{Address, Config, Durability, Listener, Values};
+use crate::api::KafkaApis;
+use crate::broker::{BrokerServer, Environment};
+use crate::config::{Address, Config, Durability, Listener};
 use crate::http::{self, Status};
 use crate::network::{self, Bound, Server, Tcp};
 use crate::platform::{Meter, Scoped, Space, blocking, spawn, sys};
@@ -39,9 +40,9 @@ pub struct Node {
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
     status: Arc<Status>,
-    services: Arc<Services>,
+    broker: Arc<BrokerServer>,
     /// For clients, and for the quorum.
-    servers: [Arc<Server<Services>>; 2],
+    servers: [Arc<Server<KafkaApis>>; 2],
     /// Until the node is ready.
     unopened: Vec<(Gate, Bound)>,
     readiness: Option<Scoped<()>>,
@@ -136,28 +137,29 @@ impl Node {
         let max_connections = descriptors - max_open_files - spare;
         let (meter, root) = (Arc::new(Meter::new()), data_dir.path.clone());
         let space = Space::new(&root, config.broker.disk_reserve_bytes);
-        let machine = Machine {
+        let environment = Environment {
             disk: space.disk(),
             space: Some(space),
-            root: root.clone(),
+            data_dir: root.clone(),
             max_open_files,
             to_brokers: Tcp::new(keys.to_brokers, meter.clone()),
             to_controllers: Tcp::new(keys.to_controllers, meter.clone()),
-            own_users: keys.own_users,
-            control: control.clone(),
+            node_users: keys.own_users,
+            control_runtime: control.clone(),
             meter: meter.clone(),
         };
-        let services =
-            Services::start(config.clone(), machine).map_err(|error| Cause::of_start(error, &root))?;
+        let broker = BrokerServer::start(config.clone(), environment)
+            .map_err(|error| Cause::of_start(error, &root))?;
+        let apis = KafkaApis::new(broker.clone());
         let servers = [max_connections, spare * 3 / 4]
-            .map(|limit| Server::new(services.clone(), config.clone(), limit, meter.clone()));
+            .map(|limit| Server::new(apis.clone(), config.clone(), limit, meter.clone()));
         let mut gate =
             |listener: &Listener| keys.gates.remove(&listener.name).expect("each listener has one");
         if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(for_quorum) {
             let _inside = control.enter();
             servers[1].listen(listener, gate(listener), bound);
         }
-        let status = Arc::new(Status::new(meter, services.clone()));
+        let status = Arc::new(Status::new(meter, broker.monitor()));
         http::serve(http, &status);
         Ok(Self {
             addresses,
@@ -165,7 +167,7 @@ impl Node {
             http_address,
             data_path: root,
             status,
-            services,
+            broker,
             servers,
             unopened: config.listeners.iter().map(gate).zip(unopened).collect(),
             readiness: None,
@@ -179,20 +181,20 @@ impl Node {
         tokio::select! {
             biased;
             error = self.failed() => return Err(error),
-            () = self.services.ready() => {}
+            () = self.broker.ready() => {}
         }
-        for (listener, (gate, bound)) in self.services.config.listeners.iter().zip(self.unopened.drain(..)) {
+        for (listener, (gate, bound)) in self.broker.config().listeners.iter().zip(self.unopened.drain(..)) {
             self.servers[0].listen(listener, gate, bound);
         }
         // With other brokers to wait for, that is left to the readiness check.
-        if self.services.config.cluster.contacts.is_empty() {
-            self.services.create_declared().await;
+        if self.broker.config().cluster.contacts.is_empty() {
+            self.broker.create_declared_topics().await;
         }
-        let (status, services) = (self.status.clone(), self.services.clone());
+        let (status, broker) = (self.status.clone(), self.broker.clone());
         let mut becoming_ready = Box::pin(async move {
             // A rolling restart must not go on to the next node before this one has caught up.
-            services.caught_up().await;
-            services.await_declared().await;
+            broker.caught_up().await;
+            broker.await_declared_topics().await;
             status.ready.store(true, Ordering::Relaxed);
         });
         if (&mut becoming_ready).now_or_never().is_none() {
@@ -203,7 +205,7 @@ impl Node {
 
     /// Of a topic that does not say.
     pub fn durability(&self) -> Durability {
-        self.services.replicas.view().image.layers(&self.services.config).topic(&Values::new()).durability
+        self.broker.default_durability()
     }
 
     /// Resolves if the node cannot go on, and should be stopped.
@@ -218,7 +220,7 @@ impl Node {
             }
         };
         tokio::select! {
-            error = self.services.failed() => Cause::Quorum(error).into(),
+            error = self.broker.failed() => Cause::Quorum(error).into(),
             error = gone => Cause::DataDir(error).into(),
         }
     }
@@ -227,7 +229,7 @@ impl Node {
     pub async fn stop(mut self) -> Result<(), Error> {
         self.readiness = None;
         self.status.ready.store(false, Ordering::Relaxed);
-        self.services.hand_over().await;
+        self.broker.hand_over().await;
         let drain = async {
             for server in &self.servers {
                 server.stop().await;
@@ -236,7 +238,7 @@ impl Node {
         if tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_err() {
             tracing::warn!("some requests could not be answered in time");
         }
-        match self.services.close().await {
+        match self.broker.close().await {
             0 => Ok(()),
             unsynced => Err(Cause::Unsynced(unsynced).into()),
         }

@@ -30,8 +30,8 @@ pub use signal::Signal;
 pub use sim_disk::SimDisk;
 pub use space::{SETTING as DISK_RESERVE, Space, is_out_of_space};
 pub use task::{
-    Scoped, as_long_work, blocking, finished, in_parallel, is_long_work, off_workers, off_workers_if, run_on,
-    spawn, spawn_on, take_long_step,
+    Scoped, as_long_work, blocking, finished, in_parallel, off_workers, off_workers_if, run_on, spawn,
+    spawn_on, take_long_step,
 };
 
 /// Quotes text for a command that a message suggests.

@@ -82,10 +82,6 @@ pub async fn as_long_work<T>(work: impl Future<Output = T>) -> T {
     LONG_STEPS_LEFT.scope(Cell::new(LONG_STEPS), work).await
 }
 
-pub fn is_long_work() -> bool {
-    LONG_STEPS_LEFT.try_with(|_| ()).is_ok()
-}
-
 /// Whether a step that the caller is about to hand to another task should run off the workers there.
 pub fn take_long_step() -> bool {
     LONG_STEPS_LEFT.try_with(|left| left.replace(left.get().saturating_sub(1)) > 0).unwrap_or(false)

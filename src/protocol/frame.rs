@@ -12,8 +12,12 @@ pub struct RequestHeader {
     pub api_key: i16,
     pub version: i16,
     pub correlation_id: i32,
-    client_id: Bytes,
+    pub client_id: ClientId,
 }
+
+/// The id that a client gives itself, as the bytes that it sent. A null id is empty.
+#[derive(Debug, Clone, Default)]
+pub struct ClientId(Bytes);
 
 impl RequestHeader {
     /// Takes the header off the front of `frame`, up to any tagged fields.
@@ -21,7 +25,7 @@ impl RequestHeader {
         // The client id has a 16-bit length even in flexible versions.
         let mut reader = Reader::new(frame);
         let (api_key, version, correlation_id) = (reader.i16()?, reader.i16()?, reader.i32()?);
-        let client_id = frame.slice_ref(reader.nullable_string_bytes()?.unwrap_or_default());
+        let client_id = ClientId(frame.slice_ref(reader.nullable_string_bytes()?.unwrap_or_default()));
         frame.advance(frame.len() - reader.rest().len());
         Ok(Self { api_key, version, correlation_id, client_id })
     }
@@ -33,14 +37,16 @@ impl RequestHeader {
         frame.advance(frame.len() - reader.rest().len());
         Ok(())
     }
+}
 
-    pub fn client_id_bytes(&self) -> &[u8] {
-        &self.client_id
+impl ClientId {
+    pub fn as_bytes(&self) -> &[u8] {
+        &self.0
     }
 
-    pub fn client_id(&self) -> String {
+    pub fn to_text(&self) -> String {
         // A replacement character is three bytes long, and the id must still fit a stored string.
-        let mut id = String::from_utf8_lossy(&self.client_id).into_owned();
+        let mut id = String::from_utf8_lossy(&self.0).into_owned();
         id.truncate(id.floor_char_boundary(i16::MAX as usize));
         id
     }

@@ -1,6 +1,7 @@
 //! Kafka's wire format, below the level of any one request: frames, the shape check that guards
 //! the decoder, error codes, and the primitive encodings that our stored records also use.
 
+mod duplicates;
 mod frame;
 mod message;
 pub mod shape;
@@ -8,7 +9,8 @@ pub mod wire;
 
 use std::borrow::Cow;
 
-pub use frame::{RequestHeader, Response};
+pub use duplicates::{duplicates, keep_first};
+pub use frame::{ClientId, RequestHeader, Response};
 pub use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;
 pub use message::{UNKNOWN, Wire, unless_default};

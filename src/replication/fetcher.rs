@@ -12,8 +12,8 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::fetch_wire::{self, Answer, Asked, Key, Request};
-use super::{Partition, Replicas, View};
-use crate::config::{Address, Side};
+use super::{DiskGate, MetadataCache, Partition, ReplicationThrottles, View};
+use crate::config::{Address, Config, Side};
 use crate::network::{Peers, Sender};
 use crate::platform::spawn;
 use crate::types::{LeaderEpoch, NodeId, Offset, is_internal_topic};
@@ -42,34 +42,43 @@ impl PartialEq for Assignment {
     }
 }
 
-/// Runs until it is dropped.
-pub async fn follow_leaders(replicas: Arc<Replicas>, peers: Arc<Peers>, sender: Sender) {
-    let (mut changes, mut lanes) = (replicas.changes(), BTreeMap::<_, watch::Sender<Assignment>>::new());
-    let mut version = 0;
-    loop {
-        let view = replicas.view();
-        let is_alone = lanes.is_empty() && view.image.brokers.len() < 2;
-        if std::mem::replace(&mut version, view.following_version) == version || is_alone {
-            drop(view);
-            changes.changed().await.expect("`replicas` has the sender");
-            continue;
-        }
-        let wanted = assignments(&view);
-        lanes.retain(|lane, _| wanted.contains_key(lane));
-        for (lane @ (_, syncs), assignment) in wanted {
-            let updates = lanes.entry(lane).or_insert_with(|| {
-                let (updates, assignment) = watch::channel(assignment.clone());
-                let fetcher = Fetcher {
-                    replicas: replicas.clone(),
-                    peers: peers.clone(),
-                    sender,
-                    syncs,
-                    queue: Vec::new(),
-                };
-                spawn(fetcher.run(assignment));
-                updates
-            });
-            updates.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+/// What all of a broker's replica fetchers share. Kafka's counterpart is `ReplicaFetcherManager`.
+#[derive(Debug)]
+pub struct ReplicaFetchers {
+    pub config: Arc<Config>,
+    pub metadata_cache: Arc<MetadataCache>,
+    pub throttles: Arc<ReplicationThrottles>,
+    pub disk_gate: DiskGate,
+    pub peers: Arc<Peers>,
+    /// How this process names itself to leaders.
+    pub sender: Sender,
+}
+
+impl ReplicaFetchers {
+    /// Starts, updates and stops the fetchers as the metadata changes. Runs until it is dropped.
+    pub async fn run(self) {
+        let shared = Arc::new(self);
+        let mut changes = shared.metadata_cache.changes();
+        let mut fetchers = BTreeMap::<_, watch::Sender<Assignment>>::new();
+        let mut version = 0;
+        loop {
+            let view = shared.metadata_cache.view();
+            let is_alone = fetchers.is_empty() && view.image.brokers.len() < 2;
+            if std::mem::replace(&mut version, view.following_version) == version || is_alone {
+                drop(view);
+                changes.changed().await.expect("the metadata cache has the sender");
+                continue;
+            }
+            let wanted = assignments(&view);
+            fetchers.retain(|key, _| wanted.contains_key(key));
+            for (key @ (_, syncs), assignment) in wanted {
+                let updates = fetchers.entry(key).or_insert_with(|| {
+                    let (updates, assignment) = watch::channel(assignment.clone());
+                    spawn(Fetcher { shared: shared.clone(), syncs, queue: Vec::new() }.run(assignment));
+                    updates
+                });
+                updates.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+            }
         }
     }
 }
@@ -94,9 +103,7 @@ fn assignments(view: &View) -> BTreeMap<(NodeId, bool), Assignment> {
 }
 
 struct Fetcher {
-    replicas: Arc<Replicas>,
-    peers: Arc<Peers>,
-    sender: Sender,
+    shared: Arc<ReplicaFetchers>,
     syncs: bool,
     /// Partitions that got records move to the back, so that busy ones cannot starve the rest.
     queue: Vec<Followed>,
@@ -143,30 +150,32 @@ impl Fetcher {
             // A failure takes the log offline, which keeps it out of the request.
             join_all(self.queue.iter().map(|followed| followed.partition.synced(everything))).await;
         }
-        let (config, (pending, wait)) = (&self.replicas.config.broker, self.choose());
+        let (config, (pending, wait)) = (&self.shared.config.broker, self.choose());
         if pending.is_empty() {
             tokio::time::sleep(wait).await;
             return (pending, Ok(BTreeMap::new()));
         }
         let request = Request {
-            sender: self.sender,
+            sender: self.shared.sender,
             broker_epoch: assignment.broker_epoch,
             max_wait_ms: wait.as_millis() as i32,
             max_bytes: config.replica_fetch_response_max_bytes,
             partitions: pending.iter().map(|(_, asked, _)| *asked).collect(),
         };
-        let answers = match self.peers.exchange(&assignment.address, request.encode(), wait + TIMEOUT).await {
-            Ok(frame) => fetch_wire::decode(&frame).map_err(|why| why.to_string()),
-            Err(error) => Err(format!("{}: {error}", assignment.address)),
-        };
+        let answers =
+            match self.shared.peers.exchange(&assignment.address, request.encode(), wait + TIMEOUT).await {
+                Ok(frame) => fetch_wire::decode(&frame).map_err(|why| why.to_string()),
+                Err(error) => Err(format!("{}: {error}", assignment.address)),
+            };
         (pending, answers)
     }
 
     /// The partitions to ask for now, and how long the others can wait.
     fn choose(&self) -> (Vec<Pending>, Duration) {
-        let (config, view, now) = (&self.replicas.config.broker, self.replicas.view(), Instant::now());
+        let (config, view, now) =
+            (&self.shared.config.broker, self.shared.metadata_cache.view(), Instant::now());
         let (mut pending, mut wait, mut allowance) = (Vec::new(), config.replica_fetch_wait, None);
-        let is_full = self.replicas.is_disk_full();
+        let is_full = self.shared.disk_gate.is_full();
         for (place, followed) in self.queue.iter().enumerate() {
             if followed.resumes_at > now {
                 wait = wait.min(followed.resumes_at - now).max(Duration::from_millis(1));
@@ -179,7 +188,7 @@ impl Fetcher {
             let rate = view.throttle(Side::Follower, &followed.partition, view.node);
             if let Some(rate) = rate {
                 let left = allowance
-                    .get_or_insert_with(|| self.replicas.follower_throttle.allowance(rate, now.into_std()));
+                    .get_or_insert_with(|| self.shared.throttles.follower.allowance(rate, now.into_std()));
                 if *left == 0 {
                     wait = wait.min(10 * FIRST_REST);
                     continue;
@@ -207,9 +216,9 @@ impl Fetcher {
             // A throttled partition that got its turn and had nothing must not keep the others out.
             followed.got_records = is_throttled || bytes > 0;
             // They have come, so they are written, and only the next fetch can be left out.
-            self.replicas.has_space_for(bytes);
+            self.shared.disk_gate.admit(bytes);
             if is_throttled {
-                self.replicas.follower_throttle.spend(bytes);
+                self.shared.throttles.follower.spend(bytes);
             }
             let partition = followed.partition.clone();
             takes.push(async move {
@@ -217,7 +226,7 @@ impl Fetcher {
             });
         }
         let (longest_rest, mut complaint) =
-            (self.replicas.config.broker.replica_fetch_backoff.max(FIRST_REST), None);
+            (self.shared.config.broker.replica_fetch_backoff.max(FIRST_REST), None);
         let mut outcomes = futures_util::stream::iter(takes).buffer_unordered(TAKES_AT_ONCE);
         while let Some((place, outcome)) = outcomes.next().await {
             let followed = &mut self.queue[place];

@@ -4,12 +4,12 @@ use std::sync::Arc;
 
 use super::Partition;
 use super::fetch_wire::{Answer, Asked};
-use crate::config::Durability;
+use crate::config::{Durability, InternalTopic};
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
 use crate::storage::{Copied, LogError, LogResult};
-use crate::types::{LeaderEpoch, TRANSACTION_STATE};
+use crate::types::LeaderEpoch;
 
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FollowError {
@@ -24,7 +24,8 @@ pub(super) enum FollowError {
 impl Partition {
     /// Whether a fetch must show only what is synced.
     pub(super) fn follows_synced(&self) -> bool {
-        self.log.config().durability == Durability::Fsync || &*self.name.topic == TRANSACTION_STATE
+        self.log.config().durability == Durability::Fsync
+            || InternalTopic::named(&self.name.topic).is_some_and(|topic| topic.always_syncs)
     }
 
     pub(super) fn ask(&self, leader_epoch: LeaderEpoch, max_bytes: i32) -> LogResult<Asked> {

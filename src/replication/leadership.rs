@@ -26,7 +26,7 @@ message! {
 
 /// What a follower's fetch shows.
 #[derive(Debug, Clone, Copy)]
-pub struct Fetched {
+pub(super) struct Fetched {
     pub node: NodeId,
     pub broker_epoch: i64,
     /// Under that epoch. Only then may it join.
@@ -66,6 +66,14 @@ impl Leadership {
 
     /// Takes a later state of the same leader epoch.
     pub fn update(&mut self, state: &PartitionState, min_in_sync: usize, end: Offset, now: Instant) {
+        debug_assert!(state.in_sync.contains(&state.leader), "the leader is not in the ISR: {state}");
+        debug_assert_eq!(
+            (state.leader, state.leader_epoch),
+            (self.state.leader, self.state.leader_epoch),
+            "a new leader epoch needs a new leader state"
+        );
+        debug_assert!(state.partition_epoch >= self.state.partition_epoch, "the partition epoch fell");
+        debug_assert!(end >= self.epoch_start, "the leader's log was truncated within its leader epoch");
         self.proposal.take_if(|proposal| proposal.partition_epoch != state.partition_epoch);
         self.followers.retain(|follower| state.replicas.contains(&follower.node));
         for node in state.replicas.iter().copied().filter(|node| *node != state.leader) {
@@ -174,6 +182,15 @@ impl Leadership {
         if self.proposal.is_some() {
             return false;
         }
+        let isr = &self.state.in_sync;
+        debug_assert!(
+            joining.iter().all(|(node, _)| !isr.contains(node)),
+            "a replica would join the ISR twice"
+        );
+        debug_assert!(
+            leaving.iter().all(|node| isr.contains(node) && *node != self.state.leader),
+            "only a follower in the ISR can leave it"
+        );
         let releases = self.is_enough(self.state.in_sync.len() + joining.len() - leaving.len(), bounds);
         let PartitionState { leader_epoch, partition_epoch, .. } = self.state;
         self.proposal = Some(Proposal { leader_epoch, partition_epoch, joining, leaving, releases });

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::view::Slot;
-use super::{Partition, Replicas};
+use super::{DiskGate, Partition, ReplicaManager};
 use crate::metadata::PartitionState;
 use crate::platform::blocking;
 use crate::storage::LogError;
@@ -25,8 +25,12 @@ pub(super) enum Mend {
     Reopen,
 }
 
-pub(super) fn next_step(slot: &Slot, state: &PartitionState, replicas: &Replicas) -> Option<Mend> {
-    let node = replicas.config.broker.node_id;
+pub(super) fn next_step(
+    slot: &Slot,
+    state: &PartitionState,
+    node: NodeId,
+    disk_gate: &DiskGate,
+) -> Option<Mend> {
     match slot {
         Slot::Open(partition)
             if state.in_sync.iter().any(|other| *other != node) && partition.log.is_damaged() =>
@@ -39,33 +43,38 @@ pub(super) fn next_step(slot: &Slot, state: &PartitionState, replicas: &Replicas
         Slot::Damaged(_) if !state.in_sync.contains(&node) && !state.eligible.contains(&node) => {
             Some(Mend::Replace)
         }
-        Slot::Broken { lacked_space: true } if !replicas.is_disk_full() => Some(Mend::Reopen),
+        Slot::Broken { lacked_space: true } if !disk_gate.is_full() => Some(Mend::Reopen),
         _ => None,
     }
 }
 
 /// Runs until it is dropped.
-pub(super) async fn examine_suspects(replicas: &Arc<Replicas>) {
+pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
     loop {
-        replicas.store.suspected.notified().await;
-        let replicas = replicas.clone();
+        manager.store.suspected.notified().await;
+        let manager = manager.clone();
         blocking(move || {
             // A log that is out of service has nothing to examine.
-            replicas.view().partitions().for_each(|partition| drop(partition.log.examine_suspects()));
-            replicas.apply_again();
+            manager
+                .metadata_cache
+                .view()
+                .partitions()
+                .for_each(|partition| drop(partition.log.examine_suspects()));
+            manager.apply_again();
         })
         .await;
     }
 }
 
 /// Checks every stored batch now and then, since a follower's are never read otherwise.
-pub(super) async fn scrub(replicas: &Replicas) {
-    let config = &replicas.config.broker;
+pub(super) async fn scrub(manager: &ReplicaManager) {
+    let config = &manager.config.broker;
     let rest = Duration::from_secs_f64(SCRUB_STEP_BYTES as f64 / config.scrub_bytes_per_second as f64);
-    replicas.view_where(|view| view.is_active()).await;
+    manager.metadata_cache.view_where(|view| view.is_active()).await;
     tokio::time::sleep(config.scrub_delay).await;
     loop {
-        let mut left: Vec<_> = replicas
+        let mut left: Vec<_> = manager
+            .metadata_cache
             .view()
             .partitions()
             .filter_map(|it| Some((it.clone(), Offset(0)..it.log.bounds().ok()?.end)))

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::leadership::{Fetched, Leadership, Proposal};
 use super::log_error_code;
 use super::shared::Shared;
-use super::waiters::Waiters;
+use super::waiters::{PendingCommit, Waiters};
 use crate::config::{Durability, TopicConfig};
 use crate::metadata::PartitionState;
 #[cfg(test)]
@@ -27,7 +27,8 @@ use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicPartition};
 pub struct Partition {
     pub name: TopicPartition,
     pub topic_id: TopicId,
-    pub log: Log,
+    /// Private to this folder, so that every write goes through the checks of role and leader epoch here.
+    pub(super) log: Log,
     shared: Arc<Shared>,
     this: Weak<Self>,
     /// Held while a follower takes in its leader's answer.
@@ -250,7 +251,7 @@ impl Partition {
     }
 
     /// Notes how far a follower has come. Its log must be known to match this one's.
-    pub fn on_fetch(&self, epoch: LeaderEpoch, fetched: Fetched, now: Instant) {
+    pub(super) fn on_fetch(&self, epoch: LeaderEpoch, fetched: Fetched, now: Instant) {
         let mut inner = self.inner.lock();
         if let (Ok(leadership), Ok(bounds)) = (inner.leadership_in(epoch), self.log.bounds()) {
             self.propose_if(leadership.on_fetch(fetched, bounds, now));
@@ -306,6 +307,7 @@ impl Partition {
                 committed.map(|it| if sim::has(sim::Bug::AcknowledgeBeforeReplication) { own } else { it });
             if let Some(committed) = committed.filter(|committed| *committed > bounds.high_watermark) {
                 (raised, bounds.high_watermark) = (self.log.raise_high_watermark(committed), committed);
+                debug_assert!(committed <= bounds.end, "{} commits beyond its log end offset", self.name);
                 inner.waiters.wake_consumers();
             }
             if !leadership.has_enough_in_sync() {
@@ -319,10 +321,7 @@ impl Partition {
     }
 
     /// Resolves once an append can be acknowledged. `Ok(None)` if it can be already.
-    pub fn committed(
-        self: &Arc<Self>,
-        commit: Commit,
-    ) -> Result<Option<impl Future<Output = Result<(), ErrorCode>> + use<>>, ErrorCode> {
+    pub fn committed(self: &Arc<Self>, commit: Commit) -> Result<Option<PendingCommit>, ErrorCode> {
         let mut inner = self.inner.lock();
         let has_enough = inner.leadership_in(commit.epoch)?.has_enough_in_sync();
         let bounds = self.log.bounds().map_err(|error| log_error_code(&error))?;
@@ -348,14 +347,14 @@ impl Partition {
         bounds: Bounds,
         committed: Offset,
         synced: Offset,
-    ) -> Result<Option<impl Future<Output = Result<(), ErrorCode>> + use<>>, ErrorCode> {
+    ) -> Result<Option<PendingCommit>, ErrorCode> {
         if committed <= bounds.high_watermark && synced <= bounds.synced {
             return Ok(None);
         }
         inner.failure.map_or(Ok(()), Err)?;
-        let receiver = inner.waiters.add(committed, synced);
+        let pending = inner.waiters.add(committed, synced);
         self.want_synced(inner, synced);
-        Ok(Some(async move { receiver.await.unwrap_or(Err(ErrorCode::NotLeaderOrFollower)) }))
+        Ok(Some(pending))
     }
 
     /// Waits until what is in the log now is visible, if that takes only a sync. A client that wrote with

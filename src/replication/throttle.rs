@@ -4,9 +4,18 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
+/// The broker's two replication throttles. Each is shared by all throttled partitions.
+#[derive(Debug, Default)]
+pub struct ReplicationThrottles {
+    /// Counts what this broker sends as a leader, against `leader.replication.throttled.rate`.
+    pub(super) leader: Throttle,
+    /// Counts what this broker receives as a follower, against `follower.replication.throttled.rate`.
+    pub(super) follower: Throttle,
+}
+
 /// A bucket that holds at most a second's bytes. A transfer may overdraw it, and the next waits that off.
 #[derive(Debug, Default)]
-pub struct Throttle(Mutex<Bucket>);
+pub(super) struct Throttle(Mutex<Bucket>);
 
 #[derive(Debug, Default)]
 struct Bucket {

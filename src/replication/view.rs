@@ -85,7 +85,7 @@ impl Hosted {
 
 impl Replica<'_> {
     pub fn is_offline(&self) -> bool {
-        self.partition.is_none_or(|partition| partition.log.bounds().is_err())
+        self.partition.is_none_or(|partition| !partition.is_online())
     }
 }
 
@@ -123,8 +123,16 @@ impl View {
     /// The broker to send clients to. `None` if there is no leader, or it is this one and its log is offline.
     pub fn leader(&self, topic: &str, index: i32) -> Option<NodeId> {
         let leader = self.slot(topic, index)?.0.leader;
-        let is_online = || self.partition(topic, index).is_ok_and(|partition| partition.log.bounds().is_ok());
+        let is_online = || self.partition(topic, index).is_ok_and(|partition| partition.is_online());
         Some(leader).filter(|leader| *leader != NodeId::NONE && (*leader != self.node || is_online()))
+    }
+
+    /// The partition's leader and leader epoch, if `code` says that the client has come to the wrong broker or has
+    /// an old leader epoch. The response carries them, so that the client need not ask for metadata first (KIP-951).
+    pub fn leader_hint(&self, topic: &str, index: i32, code: ErrorCode) -> Option<(NodeId, LeaderEpoch)> {
+        let state = self.image.partition(topic, index)?;
+        let is_misdirected = matches!(code, ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch);
+        (is_misdirected && state.leader != NodeId::NONE).then_some((state.leader, state.leader_epoch))
     }
 
     /// In the order of their names.

@@ -1,7 +1,9 @@
 //! The requests that wait on a partition.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::Pin;
 use std::sync::Arc;
+use std::task::{Context, Poll};
 
 use parking_lot::Mutex;
 use tokio::sync::{Notify, oneshot};
@@ -27,9 +29,23 @@ struct Waiter {
     sender: oneshot::Sender<Result<(), ErrorCode>>,
 }
 
+/// Resolves once the records that a request waits for are committed or synced, or once they cannot be any more.
+#[derive(Debug)]
+pub struct PendingCommit(oneshot::Receiver<Result<(), ErrorCode>>);
+
+impl Future for PendingCommit {
+    type Output = Result<(), ErrorCode>;
+
+    fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
+        Pin::new(&mut self.0)
+            .poll(context)
+            .map(|result| result.unwrap_or(Err(ErrorCode::NotLeaderOrFollower)))
+    }
+}
+
 impl Waiters {
     /// Resolves once the high watermark and the synced offset have reached these.
-    pub fn add(&mut self, committed: Offset, synced: Offset) -> oneshot::Receiver<Result<(), ErrorCode>> {
+    pub fn add(&mut self, committed: Offset, synced: Offset) -> PendingCommit {
         // Requests that time out would pile up while nothing commits.
         if self.for_offsets.len() == self.for_offsets.capacity() {
             self.for_offsets.retain(|waiter| !waiter.sender.is_closed());
@@ -37,7 +53,7 @@ impl Waiters {
         }
         let (sender, receiver) = oneshot::channel();
         self.for_offsets.push(Waiter { committed, synced, sender });
-        receiver
+        PendingCommit(receiver)
     }
 
     pub fn release(&mut self, bounds: Bounds) {
@@ -93,7 +109,7 @@ struct Changes {
 
 /// A fetch's interest in some partitions, from now until it is dropped.
 #[derive(Debug)]
-pub struct Watch {
+pub(super) struct Watch {
     changes: Arc<Changes>,
     is_follower: bool,
     partitions: Vec<(Arc<Partition>, u64)>,

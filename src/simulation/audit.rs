@@ -30,9 +30,9 @@ pub struct Audit {
 
 /// The batches from `from` up to the high watermark. Each has one record.
 pub fn committed(partition: &Partition, from: Offset) -> BTreeMap<Offset, Stored> {
-    let (mut found, Ok(bounds)) = (BTreeMap::new(), partition.log.bounds()) else { return BTreeMap::new() };
+    let (mut found, Ok(bounds)) = (BTreeMap::new(), partition.offsets()) else { return BTreeMap::new() };
     let text = |bytes: Option<&[u8]>| String::from_utf8_lossy(bytes.unwrap_or_default()).into_owned();
-    let scanned = partition.log.scan(from, |batch| {
+    let scanned = partition.scan(from, |batch| {
         let header = batch.header;
         if let Some(record) = batch
             .open_stored()
@@ -58,13 +58,13 @@ impl Audit {
     /// No two replicas, now or earlier, differ below their high watermarks.
     pub fn check_agreement(&mut self, cluster: &Cluster) {
         for (id, process) in cluster.ids().into_iter().filter_map(|id| Some((id, cluster.process(id)?))) {
-            let (replicas, view) = (&process.services.replicas, process.services.replicas.view());
+            let incarnation = process.server.inspect_membership().contacts.identity.incarnation;
+            let view = process.server.inspect_view();
             assert_eq!(view.health().1, 0, "node {id} has a log offline");
             for (topic, partition) in
                 TOPICS.into_iter().filter_map(|topic| Some((topic, view.replica(topic, 0).ok()?)))
             {
-                let compared =
-                    self.compared.entry((replicas.incarnation, partition.name.topic.clone())).or_default();
+                let compared = self.compared.entry((incarnation, partition.name.topic.clone())).or_default();
                 for (offset, stored) in committed(partition, *compared) {
                     let known = self
                         .committed

@@ -13,7 +13,8 @@ use tracing_subscriber::prelude::*;
 
 use super::client::Client;
 use super::network::{CLIENT_PORT, CONTROLLER_PORT, Dialer, Network, OUTSIDE, Process};
-use crate::api::{Machine, Services};
+use crate::api::KafkaApis;
+use crate::broker::{BrokerServer, Environment};
 use crate::config::Config;
 use crate::metadata::{Image, PartitionState};
 use crate::platform::sim::{self, Host};
@@ -89,11 +90,11 @@ impl Cluster {
     }
 
     pub fn view(&self, id: i32) -> Option<Arc<View>> {
-        self.process(id).map(|process| process.services.replicas.view())
+        self.process(id).map(|process| process.server.inspect_view())
     }
 
     pub fn quorum(&self, id: i32) -> Option<Arc<Quorum>> {
-        Some(self.process(id)?.services.membership.controller.as_ref()?.quorum.clone())
+        Some(self.process(id)?.server.inspect_membership().controller.as_ref()?.quorum.clone())
     }
 
     /// The active controller with the latest term.
@@ -133,22 +134,24 @@ impl Cluster {
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
-        let machine = Machine {
+        let environment = Environment {
             disk: Arc::new(node.disk.clone()),
             space: None,
-            root: "/".into(),
+            data_dir: "/".into(),
             max_open_files: 30,
             to_brokers: dialer.clone(),
             to_controllers: dialer,
-            own_users: Default::default(),
-            control: Handle::current(),
+            node_users: Default::default(),
+            control_runtime: Handle::current(),
             meter: Arc::new(Meter::new()),
         };
-        let services =
-            host.spawn(async { Services::start(Arc::new(config), machine).unwrap() }).await.unwrap();
+        let server =
+            host.spawn(async { BrokerServer::start(Arc::new(config), environment).unwrap() }).await.unwrap();
         let mut network = self.network.lock();
         network.powerless.remove(&id);
-        network.running.insert(id, Arc::new(Process { host, services, ended }));
+        network
+            .running
+            .insert(id, Arc::new(Process { host, apis: KafkaApis::new(server.clone()), server, ended }));
     }
 
     pub async fn start_all(&self) {
@@ -189,11 +192,11 @@ impl Cluster {
     pub async fn stop(&mut self, id: i32) {
         let Some(process) = self.process(id) else { return };
         tracing::info!("--- stop {id}");
-        let services = process.services.clone();
+        let server = process.server.clone();
         process.host.thaw();
         let stopping = process.host.spawn(async move {
-            services.hand_over().await;
-            services.close().await
+            server.hand_over().await;
+            server.close().await
         });
         assert_eq!(stopping.await.unwrap(), 0, "a log could not be synced");
         self.kill(id);
@@ -237,7 +240,14 @@ impl Cluster {
 
     /// Why the node would exit.
     pub fn failure(&self, id: i32) -> Option<String> {
-        self.process(id)?.services.membership.contacts.fatal.borrow().as_ref().map(ToString::to_string)
+        self.process(id)?
+            .server
+            .inspect_membership()
+            .contacts
+            .fatal
+            .borrow()
+            .as_ref()
+            .map(ToString::to_string)
     }
 
     /// Every node serves from the same image, every listed voter votes, and every replica is in sync.
@@ -267,7 +277,7 @@ impl Cluster {
         let mut ends = BTreeMap::new();
         self.is_healthy()
             && views.iter().flat_map(|view| view.partitions()).all(|partition| {
-                let bounds = partition.log.bounds().unwrap();
+                let bounds = partition.offsets().unwrap();
                 bounds.last_stable == bounds.end
                     && *ends.entry(&partition.name).or_insert(bounds.end) == bounds.end
             })
@@ -293,7 +303,7 @@ impl Cluster {
             lines.extend(self.quorum(id).map(|quorum| format!("  {:?}", quorum.progress())));
             let replicas = view
                 .replicas()
-                .map(|it| (&it.topic.name, it.index, it.state, it.partition.map(|it| it.log.bounds())));
+                .map(|it| (&it.topic.name, it.index, it.state, it.partition.map(|it| it.offsets())));
             lines.extend(replicas.map(|replica| format!("  {replica:?}")));
         }
         lines.join("\n")

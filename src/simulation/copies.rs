@@ -33,7 +33,7 @@ impl Snapshot {
 impl Cluster {
     pub fn snapshot(&self, id: i32) -> Snapshot {
         let node = Node { disk: self.nodes[&id].disk.after_kill(), ..self.nodes[&id].clone() };
-        let stamp = self.process(id).map(|it| it.services.membership.contacts.identity.stamp());
+        let stamp = self.process(id).map(|it| it.server.inspect_membership().contacts.identity.stamp());
         Snapshot { id, node, stamp }
     }
 
@@ -86,9 +86,9 @@ impl Cluster {
     pub async fn restart_outdated(&mut self) {
         let Some(id) = self.outdated() else { return };
         let process = self.process(id).expect("it has failed");
-        let services = process.services.clone();
+        let server = process.server.clone();
         process.host.thaw();
-        process.host.spawn(async move { services.close().await }).await.unwrap();
+        process.host.spawn(async move { server.close().await }).await.unwrap();
         self.kill(id);
         self.start(id).await;
     }

@@ -52,7 +52,7 @@ fn the_only_in_sync_replica_keeps_its_damaged_log() {
         let before = disk.read(Path::new(SEGMENT)).unwrap().unwrap();
         tokio::time::sleep(Duration::from_secs(65)).await;
         client.write(TOPIC, "second").await;
-        assert!(cluster.view(1).unwrap().replica(TOPIC, 0).unwrap().log.is_damaged());
+        assert!(cluster.view(1).unwrap().replica(TOPIC, 0).unwrap().is_damaged());
         assert!(disk.read(Path::new(SEGMENT)).unwrap().unwrap().starts_with(&before));
     });
 }
@@ -64,12 +64,12 @@ fn replicas_that_all_find_damage_at_once_do_not_all_stay_away() {
         client.write(TOPIC, "second").await;
         for node in cluster.ids() {
             cluster.nodes[&node].disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
-            cluster.view(node).unwrap().replica(TOPIC, 0).unwrap().log.scrub(Offset(0), 1000).unwrap();
+            cluster.view(node).unwrap().replica(TOPIC, 0).unwrap().log().scrub(Offset(0), 1000).unwrap();
         }
         tokio::time::sleep(Duration::from_secs(20)).await;
         let leader = cluster.partition(TOPIC).leader.0;
         assert_eq!(
-            cluster.view(leader).unwrap().partition(TOPIC, 0).unwrap().log.bounds().unwrap().end,
+            cluster.view(leader).unwrap().partition(TOPIC, 0).unwrap().offsets().unwrap().end,
             Offset(2)
         );
     });

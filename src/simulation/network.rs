@@ -13,7 +13,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::api::Services;
+use crate::api::KafkaApis;
+use crate::broker::BrokerServer;
 use crate::config::Address;
 use crate::network::{Client, Link, Reply, Service, Transport};
 use crate::platform::sim::Host;
@@ -26,7 +27,8 @@ pub const OUTSIDE: i32 = 0;
 
 pub struct Process {
     pub host: Arc<Host>,
-    pub services: Arc<Services>,
+    pub server: Arc<BrokerServer>,
+    pub apis: Arc<KafkaApis>,
     pub ended: Arc<Signal>,
 }
 
@@ -113,7 +115,7 @@ impl Transport for Dialer {
             self.travel_or_hang(to, self.from).await;
             let listener = if address.port == CONTROLLER_PORT { "CONTROLLER" } else { "PLAINTEXT" };
             let listens = |it: &Arc<Process>| {
-                address.port == CLIENT_PORT || it.services.config.cluster.listener.is_some()
+                address.port == CLIENT_PORT || it.server.config().cluster.listener.is_some()
             };
             let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
             let client = Arc::new(Client::new(
@@ -136,7 +138,9 @@ impl Connection {
     async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
         let Self { dialer, to, process, client } = self;
         dialer.travel(dialer.from, to).await.then_some(())?;
-        let serving = process.upgrade().map(|it| it.host.spawn(serve(it.services.clone(), client, request)));
+        let serving = process
+            .upgrade()
+            .map(|it| it.host.spawn(serve(it.server.clone(), it.apis.clone(), client, request)));
         let response = async { serving?.await.ok()? }.await;
         dialer.travel(to, dialer.from).await.then(|| response.ok_or(ErrorKind::ConnectionReset.into()))
     }
@@ -153,11 +157,16 @@ impl Connection {
     }
 }
 
-async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> Option<Bytes> {
-    if client.advertised.port == CLIENT_PORT && services.replicas.view().broker_epoch.is_none() {
-        services.ready().await;
+async fn serve(
+    server: Arc<BrokerServer>,
+    apis: Arc<KafkaApis>,
+    client: Arc<Client>,
+    request: Bytes,
+) -> Option<Bytes> {
+    if client.advertised.port == CLIENT_PORT && server.inspect_view().broker_epoch.is_none() {
+        server.ready().await;
     }
-    let mut reply = services.handle(&client, request).await;
+    let mut reply = apis.handle(&client, request).await;
     let mut response = loop {
         match reply {
             Reply::Ready(response) => break response,

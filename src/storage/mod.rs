@@ -46,7 +46,7 @@ pub use folder::{Doomed, delete_unopened, set_aside_damaged, sweep};
 pub use follow::Copied;
 pub use identity::Identity;
 pub use log::{Bounds, Log};
-pub use producers::{Origin, ProducerError, Verified};
+pub use producers::{Origin, ProducerError, ProducerState, Verified};
 pub use purges::Purges;
 pub use read::{Found, ReadLimits};
 pub use repair::{Damage, Survey};

@@ -10,7 +10,7 @@ use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
 
 use crate::protocol::{ErrorCode, variants};
-use crate::replication::Replicas;
+use crate::replication::MetadataCache;
 use crate::types::{Producer, TopicPartition};
 
 /// Markers take a few milliseconds, and a client that is told to retry waits far longer than that.
@@ -46,14 +46,15 @@ pub struct Transactions {
 impl Transactions {
     /// The receiver yields the id of each transaction that needs its markers written.
     pub fn start(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
         config: Arc<Config>,
         limits: Limits,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, decided) = mpsc::unbounded_channel();
+        let commit_timeout = config.broker.commit_timeout;
         let new_shard =
             move |epoch| TransactionShard::new(config.clone(), limits.clone(), epoch, sender.clone());
-        (Self { coordinator: Coordinator::start(replicas, new_shard) }, decided)
+        (Self { coordinator: Coordinator::start(metadata_cache, commit_timeout, new_shard) }, decided)
     }
 
     /// Runs an operation on an id, after giving any markers that are being written time to finish.

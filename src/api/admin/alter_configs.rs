@@ -3,39 +3,33 @@
 use kafka_protocol::messages::alter_configs_request::*;
 use kafka_protocol::messages::alter_configs_response::*;
 
-use super::resource::{Alteration, required};
+use super::{config_resource, required};
 use crate::api::prelude::*;
+use crate::broker::operations::ConfigAlteration;
 use crate::controller::{ConfigChange, ConfigOperation};
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(resources: [kind: I8, name: STRING, configs: [name: STRING, value: STRING]], validate_only: BOOL);
 
-pub async fn handle(
-    call: &Call,
-    mut request: AlterConfigsRequest,
-    topic: Right,
-    group: Right,
-    cluster: Right,
-) -> Reply {
+pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> Reply {
     let change = |config: &AlterableConfig| {
         Ok(ConfigChange {
             name: config.name.to_string(),
             operation: ConfigOperation::Set(required(&config.value)?),
         })
     };
-    let alterations = request.resources.iter().map(|it| Alteration {
-        kind: it.resource_type,
-        name: &it.resource_name,
-        changes: it.configs.iter().map(change).collect(),
+    let alterations = request.resources.iter().map(|resource| ConfigAlteration {
+        resource: config_resource(resource.resource_type, &resource.resource_name),
+        changes: resource.configs.iter().map(change).collect(),
     });
-    let results =
-        call.alter(alterations.collect(), [topic, group, cluster], true, request.validate_only).await;
-    let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
-        let answer = AlterConfigsResourceResponse::default()
+    let results = call.context.alter_configs(alterations.collect(), true, request.validate_only).await;
+    let responses = request.resources.drain(..).zip(results).map(|(resource, result)| {
+        AlterConfigsResourceResponse::default()
             .with_error_code(result.code())
-            .with_error_message(result.message());
-        answer.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+            .with_error_message(result.message())
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
     });
-    call.reply(AlterConfigsResponse::default().with_responses(answers.collect()))
+    call.reply(AlterConfigsResponse::default().with_responses(responses.collect()))
 }

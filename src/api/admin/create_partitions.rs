@@ -1,53 +1,41 @@
-//! CreatePartitions.
+//! CreatePartitions, which raises topics' numbers of partitions (KIP-195).
 
 use kafka_protocol::messages::create_partitions_request::*;
 use kafka_protocol::messages::create_partitions_response::*;
 
-use super::named_twice;
 use crate::api::prelude::*;
-use crate::types::NodeId;
+use crate::broker::operations::{NewPartitions, named_twice};
 
 pub const VERSIONS: Versions = 0..=3;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, count: I32, assignments: [brokers: I32S]], timeout_ms: I32, validate_only: BOOL);
 
-pub async fn handle(call: &Call, mut request: CreatePartitionsRequest, alter: Right) -> Reply {
-    let repeated = repeated(request.topics.iter().map(|topic| topic.name.clone()));
+pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Reply {
+    let repeated = duplicates(request.topics.iter().map(|topic| topic.name.clone()));
     keep_first(&mut request.topics, |topic| topic.name.clone());
-    request
-        .topics
-        .sort_by_cached_key(|topic| call.may(alter, &topic.name) && !repeated.contains(&topic.name));
-    let parts = request.topics.iter().map(|topic| {
-        if repeated.contains(&topic.name) {
-            Err(named_twice())
-        } else {
-            Ok(call.check(alter, &topic.name).map(|()| topic.clone())?)
-        }
+    let topics = request.topics.iter().map(|topic| match repeated.contains(&topic.name) {
+        true => Err(named_twice()),
+        false => Ok(new_partitions(topic)),
     });
-    let (parts, validate_only): (Vec<_>, _) = (parts.collect(), request.validate_only);
-    // One decision, because `max.new.partitions` counts for the whole request.
-    let results = call.decide(move |decider| {
-        let grow = |part: Result<CreatePartitionsTopic, Refusal>| {
-            let replicas =
-                |it: &CreatePartitionsAssignment| it.broker_ids.iter().map(|id| NodeId(id.0)).collect();
-            let topic = part?;
-            decider.grow_topic(
-                &topic.name,
-                topic.count,
-                topic.assignments.map(|all| all.iter().map(replicas).collect()),
-            )
-        };
-        let results = parts.into_iter().map(grow).collect();
-        if validate_only {
-            decider.discard();
-        }
-        results
+    let results = call.context.create_partitions(topics.collect(), request.validate_only).await;
+    let responses = results.into_iter().zip(request.topics).map(|(result, topic)| {
+        CreatePartitionsTopicResult::default()
+            .with_name(topic.name)
+            .with_error_code(result.code())
+            .with_error_message(result.message())
     });
-    let answers =
-        each(results.await, request.topics.len()).into_iter().zip(request.topics).map(|(result, topic)| {
-            CreatePartitionsTopicResult::default()
-                .with_name(topic.name)
-                .with_error_code(result.code())
-                .with_error_message(result.message())
-        });
-    call.reply(CreatePartitionsResponse::default().with_results(answers.collect()))
+    // Kafka lists the topics that are named twice or are forbidden first.
+    let mut responses: Vec<_> = responses.collect();
+    let forbidden = ErrorCode::TopicAuthorizationFailed.code();
+    responses.sort_by_cached_key(|topic| topic.error_code != forbidden && !repeated.contains(&topic.name));
+    call.reply(CreatePartitionsResponse::default().with_results(responses))
+}
+
+fn new_partitions(topic: &CreatePartitionsTopic) -> NewPartitions {
+    let assignments = topic.assignments.as_ref();
+    NewPartitions {
+        topic: topic.name.to_string(),
+        count: topic.count,
+        assignments: assignments
+            .map(|all| all.iter().map(|partition| node_ids(&partition.broker_ids)).collect()),
+    }
 }

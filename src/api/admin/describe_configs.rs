@@ -3,9 +3,9 @@
 use kafka_protocol::messages::describe_configs_request::*;
 use kafka_protocol::messages::describe_configs_response::*;
 
+use super::config_resource;
 use crate::api::prelude::*;
-use crate::config::{Described, Layers, Source, Values};
-use crate::metadata::{Image, Resource};
+use crate::config::Described;
 
 pub const VERSIONS: Versions = 1..=4;
 pub const SHAPE: Shape = shape!(
@@ -14,7 +14,8 @@ pub const SHAPE: Shape = shape!(
     include_documentation: BOOL since 3,
 );
 
-/// What a described setting counts for, since naming a resource takes only a few bytes.
+/// The memory that one setting takes in the response. It is charged to `request.max.decoded.bytes`, because a request names a
+/// resource in a few bytes and gets hundreds of settings back.
 fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
     let value = described.value.as_ref().map_or(0, String::len);
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms);
@@ -23,71 +24,48 @@ fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
     256 + 2 * value + synonyms.map(|it| 128 + 2 * it.value.len()).sum::<usize>() + help
 }
 
-pub async fn handle(
-    call: &Call,
-    mut request: DescribeConfigsRequest,
-    topic: Right,
-    group: Right,
-    cluster: Right,
-) -> Reply {
-    let image = &call.replicas.view().image;
-    // Each resource has a result, even if it is refused.
-    let mut room =
-        call.config.broker.request_max_decoded_bytes.saturating_sub(256 * request.resources.len()).max(1);
-    let allowed = |asked: &DescribeConfigsResource| {
-        call.check_resource([topic, group, cluster], asked.resource_type, &asked.resource_name)
-    };
-    request.resources.sort_by_cached_key(|asked| allowed(asked).is_err());
-    let results = request.resources.iter().map(|asked| {
-        let keys = asked.configuration_keys.as_deref().unwrap_or_default();
-        let settings = allowed(asked)
-            .and_then(|()| call.resource(asked.resource_type, &asked.resource_name))
-            .and_then(|resource| {
-                if room == 0 {
-                    return Err(Refusal::new(
-                        ErrorCode::InvalidRequest,
-                        "The answer exceeds request.max.decoded.bytes.",
-                    ));
-                }
-                describe(call, image, &resource).inspect(|settings| {
-                    room = room.saturating_sub(settings.iter().map(|it| cost(it, &request)).sum())
-                })
-            });
-        let wanted = settings
-            .iter()
-            .flatten()
-            .filter(|it| keys.is_empty() || keys.iter().any(|key| **key == *it.setting.name));
+pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
+    // Set aside room for each resource's result first, because even a resource that is refused has one.
+    let max_bytes = call.context.config().broker.request_max_decoded_bytes;
+    let mut room = max_bytes.saturating_sub(256 * request.resources.len()).max(1);
+    let results = request.resources.iter().map(|requested| {
+        let resource =
+            call.context.resource_config(config_resource(requested.resource_type, &requested.resource_name));
+        let settings = resource.and_then(|resource| {
+            if room == 0 {
+                return Err(Refusal::new(
+                    ErrorCode::InvalidRequest,
+                    "The answer exceeds request.max.decoded.bytes.",
+                ));
+            }
+            let settings = resource.describe()?;
+            room = room.saturating_sub(settings.iter().map(|setting| cost(setting, &request)).sum());
+            Ok(settings)
+        });
+        let keys = requested.configuration_keys.as_deref().unwrap_or_default();
+        let is_wanted = |described: &&Described| {
+            keys.is_empty() || keys.iter().any(|key| **key == *described.setting.name)
+        };
+        let configs = settings.iter().flatten().filter(is_wanted).map(|setting| describe(setting, &request));
         DescribeConfigsResult::default()
             .with_error_code(settings.code())
             .with_error_message(settings.message())
-            .with_resource_type(asked.resource_type)
-            .with_resource_name(asked.resource_name.clone())
-            .with_configs(wanted.map(|setting| answer(setting, &request)).collect())
+            .with_resource_type(requested.resource_type)
+            .with_resource_name(requested.resource_name.clone())
+            .with_configs(configs.collect())
     });
-    call.reply(DescribeConfigsResponse::default().with_results(results.collect()))
+    // Kafka lists the resources that the principal may not describe last.
+    let mut results: Vec<_> = results.collect();
+    let forbidden = [
+        ErrorCode::TopicAuthorizationFailed,
+        ErrorCode::GroupAuthorizationFailed,
+        ErrorCode::ClusterAuthorizationFailed,
+    ];
+    results.sort_by_cached_key(|result| forbidden.iter().any(|code| code.code() == result.error_code));
+    call.reply(DescribeConfigsResponse::default().with_results(results))
 }
 
-fn describe(call: &Call, image: &Image, resource: &Resource) -> Result<Vec<Described>, Refusal> {
-    let (layers, own) = (image.layers(&call.config), image.config(resource));
-    Ok(match resource {
-        Resource::Topic(name) if !image.topics.contains_key(name) => {
-            return Err(ErrorCode::UnknownTopicOrPartition.into());
-        }
-        Resource::Topic(name) => {
-            layers.describe_topic(own, image.topics[name].partitions[0].min_in_sync(None))
-        }
-        Resource::Group(_) => layers.describe_group(own),
-        Resource::Broker(_) => layers.describe_broker(),
-        Resource::AllBrokers => {
-            let mut all = Layers { broker: &Values::new(), ..layers }.describe_broker();
-            all.retain(|setting| setting.source() == Source::AllBrokers);
-            all.iter_mut().for_each(|setting| setting.synonyms.truncate(1));
-            all
-        }
-    })
-}
-
-fn answer(described: &Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+fn describe(described: &Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let synonyms = if request.include_synonyms { &described.synonyms[..] } else { &[] };
     let synonyms = synonyms.iter().map(|synonym| {
         DescribeConfigsSynonym::default()

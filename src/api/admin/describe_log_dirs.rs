@@ -1,45 +1,40 @@
-//! DescribeLogDirs: the size of each partition. v4 adds the disk's.
-
-use std::collections::BTreeMap;
+//! DescribeLogDirs, which gives the size of each replica on this broker. v4 adds the size and the free space of the disk.
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_log_dirs_response::*;
 
 use crate::api::prelude::*;
-use crate::platform::{blocking, sys};
 
 pub const VERSIONS: Versions = 1..=4;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, request: DescribeLogDirsRequest, see: Right) -> Reply {
-    if let Err(code) = call.check_cluster(see) {
-        return call.refuse::<DescribeLogDirsResponse>(code);
-    }
+pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> Reply {
     let is_wanted = partition_filter(
-        request.topics.as_ref().map(|topics| topics.iter().map(|it| (it.topic.as_str(), &it.partitions))),
+        request
+            .topics
+            .as_ref()
+            .map(|topics| topics.iter().map(|topic| (topic.topic.as_str(), &topic.partitions))),
     );
-    let (view, mut topics) = (call.replicas.view(), BTreeMap::<_, Vec<_>>::new());
-    for partition in view.partitions() {
-        let (topic, index) = (&*partition.name.topic, partition.name.partition);
-        if is_wanted(topic, index) {
-            let size = partition.log.size_bytes() as i64;
-            topics.entry(topic).or_default().push(
-                DescribeLogDirsPartition::default().with_partition_index(index).with_partition_size(size),
-            );
-        }
-    }
-    let topics = topics.into_iter().map(|(name, partitions)| {
-        DescribeLogDirsTopic::default().with_name(text(name)).with_partitions(partitions)
+    let log_dir = match call.context.describe_log_dir(is_wanted).await {
+        Ok(log_dir) => log_dir,
+        Err(code) => return call.reply_error::<DescribeLogDirsResponse>(code),
+    };
+    let topics = log_dir.replicas.chunk_by(|(a, _), (b, _)| a.topic == b.topic).map(|replicas| {
+        let partitions = replicas.iter().map(|(name, size)| {
+            DescribeLogDirsPartition::default()
+                .with_partition_index(name.partition)
+                .with_partition_size(*size as i64)
+        });
+        DescribeLogDirsTopic::default()
+            .with_name(text(&replicas[0].0.topic))
+            .with_partitions(partitions.collect())
     });
-    let root = call.replicas.root.clone();
-    let (total, usable) = blocking(move || sys::disk_space(&root))
-        .await
-        .map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
+    let (total, usable) =
+        log_dir.total_and_usable_bytes.map_or((-1, -1), |(total, usable)| (total as i64, usable as i64));
     let result = DescribeLogDirsResult::default()
-        .with_log_dir(text(&call.replicas.root.to_string_lossy()))
-        .with_topics(topics.collect());
-    call.reply(
-        DescribeLogDirsResponse::default()
-            .with_results(vec![result.with_total_bytes(total).with_usable_bytes(usable)]),
-    )
+        .with_log_dir(text(&log_dir.path.to_string_lossy()))
+        .with_topics(topics.collect())
+        .with_total_bytes(total)
+        .with_usable_bytes(usable);
+    call.reply(DescribeLogDirsResponse::default().with_results(vec![result]))
 }

@@ -3,8 +3,9 @@
 use kafka_protocol::messages::incremental_alter_configs_request::*;
 use kafka_protocol::messages::incremental_alter_configs_response::*;
 
-use super::resource::{Alteration, required};
+use super::{config_resource, required};
 use crate::api::prelude::*;
+use crate::broker::operations::ConfigAlteration;
 use crate::controller::{ConfigChange, ConfigOperation};
 
 pub const VERSIONS: Versions = 0..=1;
@@ -13,27 +14,20 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-pub async fn handle(
-    call: &Call,
-    mut request: IncrementalAlterConfigsRequest,
-    topic: Right,
-    group: Right,
-    cluster: Right,
-) -> Reply {
-    let alterations = request.resources.iter().map(|it| Alteration {
-        kind: it.resource_type,
-        name: &it.resource_name,
-        changes: it.configs.iter().map(change).collect(),
+pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) -> Reply {
+    let alterations = request.resources.iter().map(|resource| ConfigAlteration {
+        resource: config_resource(resource.resource_type, &resource.resource_name),
+        changes: resource.configs.iter().map(change).collect(),
     });
-    let results =
-        call.alter(alterations.collect(), [topic, group, cluster], false, request.validate_only).await;
-    let answers = request.resources.drain(..).zip(results).map(|(resource, result)| {
-        let answer = AlterConfigsResourceResponse::default()
+    let results = call.context.alter_configs(alterations.collect(), false, request.validate_only).await;
+    let responses = request.resources.drain(..).zip(results).map(|(resource, result)| {
+        AlterConfigsResourceResponse::default()
             .with_error_code(result.code())
-            .with_error_message(result.message());
-        answer.with_resource_type(resource.resource_type).with_resource_name(resource.resource_name)
+            .with_error_message(result.message())
+            .with_resource_type(resource.resource_type)
+            .with_resource_name(resource.resource_name)
     });
-    call.reply(IncrementalAlterConfigsResponse::default().with_responses(answers.collect()))
+    call.reply(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
 fn change(config: &AlterableConfig) -> Result<ConfigChange, Refusal> {

@@ -1,10 +1,11 @@
-//! AddRaftVoter (KIP-853). The controller must be running, and has then told the leader its address itself.
-
-use std::time::Duration;
+//! AddRaftVoter (KIP-853). The new voter must be running as an observer. It has then told the leader its address itself, so the
+//! listeners in the request are not used.
 
 use kafka_protocol::messages::{AddRaftVoterRequest, AddRaftVoterResponse};
 
 use crate::api::prelude::*;
+use crate::broker::operations::VoterRef;
+use crate::types::{Id, NodeId};
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(
@@ -15,20 +16,26 @@ pub const SHAPE: Shape = shape!(
     listeners: [name: STRING, host: STRING, port: I16],
 );
 
-pub async fn handle(call: &Call, request: AddRaftVoterRequest, alter: Right) -> Reply {
-    if let Err(code) = call.check_cluster(alter) {
-        return call.refuse::<AddRaftVoterResponse>(code);
-    }
-    let result = add(call, &request).await;
-    call.reply(
-        AddRaftVoterResponse::default().with_error_code(result.code()).with_error_message(result.message()),
-    )
-}
+const MAX_TIMEOUT_MS: i32 = 60_000;
 
-async fn add(call: &Call, request: &AddRaftVoterRequest) -> Result<(), Refusal> {
-    let (quorum, member) = call.voter(&request.cluster_id, request.voter_id, request.voter_directory_id)?;
-    if request.listeners.is_empty() {
-        return Err(Refusal::new(ErrorCode::InvalidRequest, "A voter needs a listener."));
+pub async fn handle(call: &Call, request: AddRaftVoterRequest) -> Reply {
+    let voter = VoterRef {
+        cluster_id: request.cluster_id.as_deref(),
+        node: NodeId(request.voter_id),
+        directory: Id(request.voter_directory_id),
+    };
+    let validation = match request.listeners.is_empty() {
+        true => Err(Refusal::new(ErrorCode::InvalidRequest, "A voter needs a listener.")),
+        false => Ok(()),
+    };
+    match call.context.add_voter(voter, validation, timeout(request.timeout_ms.min(MAX_TIMEOUT_MS))).await {
+        Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
+            call.reply_error::<AddRaftVoterResponse>(code)
+        }
+        result => call.reply(
+            AddRaftVoterResponse::default()
+                .with_error_code(result.code())
+                .with_error_message(result.message()),
+        ),
     }
-    quorum.add_voter(member, Duration::from_millis(request.timeout_ms.clamp(0, 60_000) as u64)).await
 }

@@ -1,11 +1,11 @@
-//! AlterPartitionReassignments. Null replicas cancel a move; v1 can forbid changing their number.
+//! AlterPartitionReassignments (KIP-455). A null list of replicas cancels a reassignment. v1 can forbid a change of the
+//! replication factor.
 
 use kafka_protocol::messages::alter_partition_reassignments_request::*;
 use kafka_protocol::messages::alter_partition_reassignments_response::*;
 
 use crate::api::prelude::*;
-use crate::controller::Decider;
-use crate::types::NodeId;
+use crate::broker::operations::TopicReassignment;
 
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(
@@ -14,46 +14,47 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, replicas: I32S]],
 );
 
-pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest, alter: Right) -> Reply {
-    if let Err(code) = call.check_cluster(alter) {
-        let refused = request.topics.iter().map(|topic| answer(topic, |_| Err(code.into())));
-        return call
-            .reply(AlterPartitionReassignmentsResponse::refused(code).with_responses(refused.collect()));
-    }
-    let may_resize = request.allow_replication_factor_change || request.topics.is_empty();
-    let responses = call
-        .decide(move |decider| {
-            request.topics.iter().map(|topic| reassign(decider, topic, may_resize)).collect()
-        })
-        .await;
+pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest) -> Reply {
+    let may_change_factor = request.allow_replication_factor_change || request.topics.is_empty();
+    let topics = request.topics.iter().map(reassignment).collect();
     let response = AlterPartitionReassignmentsResponse::default()
-        .with_allow_replication_factor_change(may_resize)
-        .with_error_code(responses.code())
-        .with_error_message(responses.message());
-    call.reply(response.with_responses(responses.unwrap_or_default()))
-}
-
-fn reassign(
-    decider: &mut Decider<'_>,
-    topic: &ReassignableTopic,
-    may_resize: bool,
-) -> ReassignableTopicResponse {
-    answer(topic, |asked| {
-        let target = asked.replicas.as_ref().map(|ids| ids.iter().map(|id| NodeId(id.0)).collect());
-        decider.reassign(&topic.name, asked.partition_index, target, may_resize)
+        .with_allow_replication_factor_change(may_change_factor);
+    call.reply(match call.context.reassign_partitions(topics, may_change_factor).await {
+        Ok(results) => {
+            response.with_error_message(None).with_responses(topic_responses(&request, results.into_iter()))
+        }
+        // Kafka repeats this one error for every partition.
+        Err(error) if error.code == ErrorCode::ClusterAuthorizationFailed => {
+            AlterPartitionReassignmentsResponse::with_only_error(error.code)
+                .with_responses(topic_responses(&request, std::iter::repeat(Err(error))))
+        }
+        Err(error) => response.with_error_code(error.code.code()).with_error_message(error.text()),
     })
 }
 
-fn answer(
-    topic: &ReassignableTopic,
-    mut outcome: impl FnMut(&ReassignablePartition) -> Result<(), Refusal>,
-) -> ReassignableTopicResponse {
-    let partitions = topic.partitions.iter().map(|asked| {
-        let result = outcome(asked);
-        ReassignablePartitionResponse::default()
-            .with_partition_index(asked.partition_index)
-            .with_error_code(result.code())
-            .with_error_message(result.message())
+fn reassignment(topic: &ReassignableTopic) -> TopicReassignment {
+    let partitions = topic
+        .partitions
+        .iter()
+        .map(|partition| (partition.partition_index, partition.replicas.as_deref().map(node_ids)));
+    TopicReassignment { topic: topic.name.to_string(), partitions: partitions.collect() }
+}
+
+/// `results` has one result for each partition of the request, in order.
+fn topic_responses(
+    request: &AlterPartitionReassignmentsRequest,
+    mut results: impl Iterator<Item = Result<(), Refusal>>,
+) -> Vec<ReassignableTopicResponse> {
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().zip(&mut results).map(|(partition, result)| {
+            ReassignablePartitionResponse::default()
+                .with_partition_index(partition.partition_index)
+                .with_error_code(result.code())
+                .with_error_message(result.message())
+        });
+        ReassignableTopicResponse::default()
+            .with_name(topic.name.clone())
+            .with_partitions(partitions.collect())
     });
-    ReassignableTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    topics.collect()
 }

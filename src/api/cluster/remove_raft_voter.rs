@@ -1,23 +1,28 @@
-//! RemoveRaftVoter (KIP-853). The controller stays an observer for as long as it runs.
+//! RemoveRaftVoter (KIP-853). The removed controller stays an observer for as long as it runs.
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 
 use crate::api::prelude::*;
+use crate::broker::operations::VoterRef;
+use crate::types::{Id, NodeId};
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(cluster_id: STRING, voter_id: I32, voter_directory_id: UUID);
 
-pub async fn handle(call: &Call, request: RemoveRaftVoterRequest, alter: Right) -> Reply {
-    if let Err(code) = call.check_cluster(alter) {
-        return call.refuse::<RemoveRaftVoterResponse>(code);
-    }
-    let result = match call.voter(&request.cluster_id, request.voter_id, request.voter_directory_id) {
-        Ok((quorum, member)) => quorum.remove_voter(member).await,
-        Err(refusal) => Err(refusal),
+pub async fn handle(call: &Call, request: RemoveRaftVoterRequest) -> Reply {
+    let voter = VoterRef {
+        cluster_id: request.cluster_id.as_deref(),
+        node: NodeId(request.voter_id),
+        directory: Id(request.voter_directory_id),
     };
-    call.reply(
-        RemoveRaftVoterResponse::default()
-            .with_error_code(result.code())
-            .with_error_message(result.message()),
-    )
+    match call.context.remove_voter(voter).await {
+        Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
+            call.reply_error::<RemoveRaftVoterResponse>(code)
+        }
+        result => call.reply(
+            RemoveRaftVoterResponse::default()
+                .with_error_code(result.code())
+                .with_error_message(result.message()),
+        ),
+    }
 }

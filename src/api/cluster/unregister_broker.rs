@@ -1,4 +1,4 @@
-//! UnregisterBroker, for one that has stopped for good. One that still runs registers again.
+//! UnregisterBroker, which removes the registration of a broker that has stopped for good.
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 
@@ -8,14 +8,15 @@ use crate::types::NodeId;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(broker_id: I32);
 
-pub async fn handle(call: &Call, request: UnregisterBrokerRequest, alter: Right) -> Reply {
-    if let Err(code) = call.check_cluster(alter) {
-        return call.refuse::<UnregisterBrokerResponse>(code);
+pub async fn handle(call: &Call, request: UnregisterBrokerRequest) -> Reply {
+    match call.context.unregister_broker(NodeId(request.broker_id.0)).await {
+        Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
+            call.reply_error::<UnregisterBrokerResponse>(code)
+        }
+        result => call.reply(
+            UnregisterBrokerResponse::default()
+                .with_error_code(result.code())
+                .with_error_message(result.message()),
+        ),
     }
-    let result = call.decide(move |decider| decider.unregister(NodeId(request.broker_id.0))).await.flatten();
-    call.reply(
-        UnregisterBrokerResponse::default()
-            .with_error_code(result.code())
-            .with_error_message(result.message()),
-    )
 }

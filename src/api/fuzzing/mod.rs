@@ -16,14 +16,15 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use self::script::Script;
+use super::KafkaApis;
 use super::table::{APIS, Api};
-use super::{Machine, Services};
+use crate::broker::{BrokerServer, Environment, RequestContext};
 use crate::config::{Address, Config};
 use crate::network::{Client, Link, Reply, Service, Transport};
 use crate::platform::{Ids, Meter, OsDisk, Wait};
 
 use crate::protocol::{RequestHeader, shape, wire};
-use crate::security::Subject;
+use crate::security::{Policy, Subject};
 use crate::types::{CONSUMER_OFFSETS, TRANSACTION_STATE};
 
 /// A broker serves this many requests, since a start costs far more than a request. So a fault may need earlier inputs.
@@ -52,7 +53,7 @@ thread_local! {
 
 fn pick(api: u8, version: u8) -> (&'static Api, i16) {
     let api = &APIS[usize::from(api) % APIS.len()];
-    (api, api.versions.start() + i16::from(version) % api.versions.len() as i16)
+    (api, api.info.versions.start() + i16::from(version) % api.info.versions.len() as i16)
 }
 
 /// Holds the decoder to the shape check. The first two bytes pick an API and a version, and the rest is the frame's.
@@ -60,12 +61,13 @@ pub fn decode_request(bytes: &[u8]) {
     let Some((&[api, version], rest)) = bytes.split_first_chunk() else { return };
     let (api, version) = pick(api, version);
     let (mut frame, flexible) = (Bytes::copy_from_slice(rest), (api.is_flexible)(version));
-    if RequestHeader::take(&mut frame).is_ok_and(|header| header.client_id().len() <= i16::MAX as usize)
+    if RequestHeader::take(&mut frame)
+        .is_ok_and(|header| header.client_id.to_text().len() <= i16::MAX as usize)
         && (!flexible || RequestHeader::take_tags(&mut frame).is_ok())
         && let Ok(checked) = shape::check(api.shape, &frame, version, flexible, 1 << 20)
         && let (whole, true) = (frame.len(), (api.decodes)(&mut frame, version))
     {
-        assert_eq!(whole - frame.len(), checked.len, "{} v{version}", api.name);
+        assert_eq!(whole - frame.len(), checked.len, "{} v{version}", api.info.name);
     }
 }
 
@@ -73,14 +75,14 @@ pub fn decode_request(bytes: &[u8]) {
 pub fn handle_requests(mut bytes: &[u8]) {
     let mut broker = BROKER.take().unwrap_or_else(Broker::new);
     for _ in 0..8 {
-        let image = broker.services.replicas.view().image.clone();
+        let image = broker.server.inspect_view().image.clone();
         let ids: Vec<_> = image.topics.values().map(|topic| *topic.id.0.as_bytes()).collect();
         let mut script = Script { bytes, words: &broker.words, ids: &ids };
         let ((api, version), is_checked) = (pick(script.byte(), script.byte()), script.byte() % 4 == 3);
         let flexible = (api.is_flexible)(version);
         let frame = wire::encode(flexible, |writer| {
             writer
-                .i16(api.key)
+                .i16(api.info.key)
                 .i16(version)
                 .i32(0)
                 .i16(-1)
@@ -89,7 +91,7 @@ pub fn handle_requests(mut bytes: &[u8]) {
         });
         bytes = &bytes[bytes.len() - script.bytes.len()..];
         if let Some(mut response) = broker.exchange(frame.into(), is_checked)
-            && api.key == ApiKey::JoinGroup as i16
+            && api.info.key == ApiKey::JoinGroup as i16
         {
             let mut body = response.split_off(8 + usize::from(flexible));
             broker.words[0] = JoinGroupResponse::decode(&mut body, version).unwrap().member_id.to_string();
@@ -98,9 +100,9 @@ pub fn handle_requests(mut bytes: &[u8]) {
             break;
         }
     }
-    assert!(broker.services.membership.contacts.fatal.borrow().is_none(), "the node has given up");
+    assert!(broker.server.inspect_membership().contacts.fatal.borrow().is_none(), "the node has given up");
     // A request may have unregistered the broker.
-    if broker.requests < REQUESTS_PER_BROKER && broker.services.replicas.view().is_active() {
+    if broker.requests < REQUESTS_PER_BROKER && broker.server.inspect_view().is_active() {
         return BROKER.set(Some(broker));
     }
     let root = broker.stop();
@@ -123,9 +125,15 @@ impl Transport for NoNetwork {
     }
 }
 
+fn client(principal: Subject) -> Arc<Client> {
+    let advertised = Address { host: "localhost".into(), port: 9092 };
+    Arc::new(Client::new((principal.host, 1).into(), "PLAINTEXT", advertised, principal))
+}
+
 struct Broker {
     root: PathBuf,
-    services: Arc<Services>,
+    server: Arc<BrokerServer>,
+    apis: Arc<KafkaApis>,
     runtime: Runtime,
     words: Vec<String>,
     requests: usize,
@@ -136,39 +144,47 @@ impl Broker {
         let root = std::env::temp_dir().join(format!("ottla-fuzz-{}", Ids::from_os().draw().0));
         std::fs::create_dir(&root).unwrap();
         let broker = Self::start(root);
-        let created = broker.runtime.block_on(broker.services.create_automatically(&[
+        let context = RequestContext::new(broker.server.clone(), client(Subject::node()));
+        let errors = broker.runtime.block_on(context.auto_create_topics(vec![
             "topic",
             CONSUMER_OFFSETS,
             TRANSACTION_STATE,
         ]));
-        assert!(created.iter().all(Result::is_ok), "{created:?}");
+        assert!(errors.is_empty(), "{errors:?}");
         broker
     }
 
     fn start(root: PathBuf) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
-        let machine = Machine {
+        let environment = Environment {
             disk: Arc::new(OsDisk),
             space: None,
-            root: root.clone(),
+            data_dir: root.clone(),
             max_open_files: 100,
             to_brokers: Arc::new(NoNetwork),
             to_controllers: Arc::new(NoNetwork),
-            own_users: Default::default(),
-            control: runtime.handle().clone(),
+            node_users: Default::default(),
+            control_runtime: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
         };
-        let services = runtime.block_on(async {
-            let services = Services::start(Arc::new(Config::with(SETTINGS)), machine).unwrap();
-            timeout(Duration::from_secs(60), services.ready()).await.expect("the broker never became ready");
-            services
+        let server = runtime.block_on(async {
+            let server = BrokerServer::start(Arc::new(Config::with(SETTINGS)), environment).unwrap();
+            timeout(Duration::from_secs(60), server.ready()).await.expect("the broker never became ready");
+            server
         });
-        assert_eq!(services.replicas.view().health().1, 0, "a log cannot be opened");
-        Self { root, services, runtime, words: WORDS.split(' ').map(Into::into).collect(), requests: 0 }
+        assert_eq!(server.inspect_view().health().1, 0, "a log cannot be opened");
+        Self {
+            root,
+            apis: KafkaApis::new(server.clone()),
+            server,
+            runtime,
+            words: WORDS.split(' ').map(Into::into).collect(),
+            requests: 0,
+        }
     }
 
     fn stop(self) -> PathBuf {
-        assert_eq!(self.runtime.block_on(self.services.close()), 0);
+        assert_eq!(self.runtime.block_on(self.server.close()), 0);
         self.root
     }
 
@@ -176,11 +192,14 @@ impl Broker {
     fn exchange(&mut self, frame: Bytes, is_checked: bool) -> Option<Bytes> {
         self.requests += 1;
         let node = Subject::node();
-        let subject = if is_checked { self.services.policy.subject(&node.user, node.host) } else { node };
-        let advertised = Address { host: "localhost".into(), port: 9092 };
-        let client = Arc::new(Client::new((subject.host, 1).into(), "PLAINTEXT", advertised, subject));
+        let subject = if is_checked {
+            Policy::new(&self.server.config().broker).subject(&node.user, node.host)
+        } else {
+            node
+        };
+        let client = client(subject);
         let mut handling = std::pin::pin!(async {
-            let mut reply = self.services.handle(&client, frame).await;
+            let mut reply = self.apis.handle(&client, frame).await;
             loop {
                 match reply {
                     Reply::Ready(response) | Reply::Last(response, _) => return Some(response),

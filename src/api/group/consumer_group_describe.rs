@@ -1,58 +1,38 @@
 //! ConsumerGroupDescribe. v1 tells which protocol each member speaks.
 
+use std::collections::HashMap;
+
 use kafka_protocol::messages::ConsumerGroupDescribeRequest;
 use kafka_protocol::messages::consumer_group_describe_response::*;
 
 use crate::api::prelude::*;
-use crate::group::{ConsumerDescription, Partitions, by_topic};
-use crate::metadata::{Feature, Image};
+use crate::broker::operations::ConsumerGroupDescription;
+use crate::broker::query_each;
+use crate::group::{Partitions, by_topic};
+use crate::metadata::ResourceKind;
+use crate::types::{TopicId, TopicName};
 
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL);
 
-pub async fn handle(
-    call: &Call,
-    mut request: ConsumerGroupDescribeRequest,
-    see_group: Right,
-    see_topic: Right,
-) -> Reply {
+pub async fn handle(call: &Call, mut request: ConsumerGroupDescribeRequest) -> Reply {
     keep_first(&mut request.group_ids, Clone::clone);
-    let image = &call.replicas.view().image.clone();
-    let groups = ask_each(request.group_ids, |name| async move {
-        let found = async {
-            if image.level(Feature::GROUP) == 0 {
-                return Err(ErrorCode::UnsupportedVersion);
+    let groups = query_each(request.group_ids, |group_id| async move {
+        let found = call.context.describe_consumer_group(&group_id).await;
+        let is_requested = request.include_authorized_operations && found.is_ok();
+        let operations = call.authorized_operations(is_requested, ResourceKind::Group, &group_id);
+        let group = match found {
+            Ok(description) => describe(description),
+            Err(_) => {
+                DescribedGroup::default().with_error_code(found.code()).with_error_message(found.message())
             }
-            call.check(see_group, &name)?;
-            let (shard, group_id) = call.named_group(&name)?;
-            let group = shard
-                .run(move |shard, _| shard.describe_consumer(&group_id))
-                .await?
-                .ok_or(ErrorCode::GroupIdNotFound)?;
-            let assigned = group
-                .members
-                .iter()
-                .flat_map(|member| by_topic(&member.assigned).chain(by_topic(&member.target)));
-            assigned
-                .filter_map(|(id, _)| image.topic_by_id(id))
-                .try_for_each(|topic| call.check(see_topic, &topic.name))?;
-            Ok(group)
         };
-        let found = found.await;
-        let operations =
-            call.operations_if(request.include_authorized_operations && found.is_ok(), see_group.0, &name);
-        let (code, message) = (found.code(), found.message());
-        let group = found.map(|group| describe(group, image)).unwrap_or_default();
-        group
-            .with_group_id(name)
-            .with_error_code(code)
-            .with_error_message(message)
-            .with_authorized_operations(operations)
+        group.with_group_id(group_id).with_authorized_operations(operations)
     });
     call.reply(ConsumerGroupDescribeResponse::default().with_groups(groups.await))
 }
 
-fn describe(group: ConsumerDescription, image: &Image) -> DescribedGroup {
+fn describe(ConsumerGroupDescription { group, topic_names }: ConsumerGroupDescription) -> DescribedGroup {
     let members = group.members.into_iter().map(|member| {
         let subscription = member.subscription;
         Member::default()
@@ -64,8 +44,8 @@ fn describe(group: ConsumerDescription, image: &Image) -> DescribedGroup {
             .with_client_host(subscription.client.host.into())
             .with_subscribed_topic_names(subscription.topics.iter().map(|name| text(name)).collect())
             .with_subscribed_topic_regex(Some(subscription.pattern.into()))
-            .with_assignment(assignment(&member.assigned, image))
-            .with_target_assignment(assignment(&member.target, image))
+            .with_assignment(assignment(&member.assigned, &topic_names))
+            .with_target_assignment(assignment(&member.target, &topic_names))
             .with_member_type(subscription.classic.is_none().into())
     });
     DescribedGroup::default()
@@ -76,9 +56,9 @@ fn describe(group: ConsumerDescription, image: &Image) -> DescribedGroup {
         .with_members(members.collect())
 }
 
-fn assignment(partitions: &Partitions, image: &Image) -> Assignment {
+fn assignment(partitions: &Partitions, topic_names: &HashMap<TopicId, TopicName>) -> Assignment {
     let topics = by_topic(partitions).filter_map(|(id, indexes)| {
-        let name = text(&image.topic_by_id(id)?.name);
+        let name = text(topic_names.get(&id)?);
         Some(TopicPartitions::default().with_topic_id(id.0).with_topic_name(name).with_partitions(indexes))
     });
     Assignment::default().with_topic_partitions(topics.collect())

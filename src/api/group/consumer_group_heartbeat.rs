@@ -1,16 +1,14 @@
 //! ConsumerGroupHeartbeat (KIP-848). From v1 the client picks its member id, and may subscribe by pattern.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::messages::ConsumerGroupHeartbeatRequest;
 use kafka_protocol::messages::consumer_group_heartbeat_response::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::caller;
+use super::member;
 use crate::api::prelude::*;
-use crate::group::{Beat, Heartbeat, by_topic};
-use crate::metadata::Feature;
+use crate::group::{Heartbeat, by_topic};
 use crate::types::Id;
 
 pub const VERSIONS: Versions = 0..=1;
@@ -27,8 +25,10 @@ pub const SHAPE: Shape = shape!(
     topic_partitions: [topic_id: UUID, partitions: I32S],
 );
 
-pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest, read: Right, see: Right) -> Reply {
-    let beat = beat(call, &request, read, see).await;
+pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Reply {
+    let validation = check_fields(call, &request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why));
+    let beat =
+        call.context.consumer_group_heartbeat(&request.group_id, heartbeat(call, &request), validation).await;
     let response = ConsumerGroupHeartbeatResponse::default()
         .with_error_code(beat.code())
         .with_error_message(beat.message());
@@ -47,40 +47,12 @@ pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest, read: R
     )
 }
 
-async fn beat(
-    call: &Call,
-    request: &ConsumerGroupHeartbeatRequest,
-    read: Right,
-    see: Right,
-) -> Result<Beat, Refusal> {
-    if call.replicas.view().image.level(Feature::GROUP) == 0 {
-        return Err(Refusal::new(
-            ErrorCode::UnsupportedVersion,
-            "The consumer protocol needs the feature group.version at level 1.",
-        ));
-    }
-    call.check(read, &request.group_id)?;
-    request.subscribed_topic_names.iter().flatten().try_for_each(|topic| call.check(see, topic))?;
-    check_fields(call, request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why))?;
-    let assignors = &call.config.broker.assignors;
-    if request.server_assignor.as_ref().is_some_and(|wanted| !assignors.iter().any(|name| **name == **wanted))
-    {
-        return Err(Refusal::new(
-            ErrorCode::UnsupportedAssignor,
-            format!("The assignors are {}.", assignors.join(" and ")),
-        ));
-    }
-    let compiled = match request.subscribed_topic_regex.as_deref().filter(|pattern| !pattern.is_empty()) {
-        Some(pattern) => Some(call.compile_pattern(pattern).await.map(Arc::new)),
-        None => None,
-    };
-    let compiled = compiled
-        .transpose()
-        .map_err(|why| Refusal::new(ErrorCode::InvalidRegularExpression, why.to_string()))?;
-    let heartbeat = Heartbeat {
-        caller: caller(&request.member_id, &request.instance_id, request.member_epoch),
-        client: call.client_info(),
-        viewer: call.config.broker.authorizer.as_ref().map(|_| (call.subject().clone(), see)),
+/// The operation fills in the compiled pattern, and the principal whose ACLs limit what the pattern matches.
+fn heartbeat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Heartbeat {
+    Heartbeat {
+        caller: member(&request.member_id, &request.instance_id, request.member_epoch),
+        client: call.context.client_info(),
+        viewer: None,
         rack: owned(&request.rack_id),
         rebalance_timeout: u64::try_from(request.rebalance_timeout_ms).ok().map(Duration::from_millis),
         topics: request
@@ -88,7 +60,7 @@ async fn beat(
             .as_ref()
             .map(|names| names.iter().map(|name| name.to_string()).collect()),
         pattern: owned(&request.subscribed_topic_regex),
-        compiled,
+        compiled: None,
         assignor: owned(&request.server_assignor),
         owned: request.topic_partitions.as_ref().map(|topics| {
             topics
@@ -96,17 +68,16 @@ async fn beat(
                 .flat_map(|topic| topic.partitions.iter().map(|index| (Id(topic.topic_id), *index)))
                 .collect()
         }),
-    };
-    let (shard, group_id) = call.group(&request.group_id)?;
-    shard.run(move |shard, step| shard.consumer_heartbeat(step, &group_id, heartbeat)).await?
+    }
 }
 
+/// Checks the rules that Kafka has for a heartbeat's fields. Member epoch 0 joins, -1 leaves, and -2 pauses a static member.
 fn check_fields(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<(), &'static str> {
     let is_blank = |field: &Option<StrBytes>| field.as_ref().is_some_and(|field| field.trim().is_empty());
     let subscribes = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();
     Err(match request.member_epoch {
         _ if request.group_id.trim().is_empty() => "The group id is empty.",
-        epoch if request.member_id.trim().is_empty() && (call.version() >= 1 || epoch > 0 || epoch == -1) => {
+        epoch if request.member_id.trim().is_empty() && (call.version >= 1 || epoch > 0 || epoch == -1) => {
             "The member id is empty."
         }
         _ if is_blank(&request.instance_id) || is_blank(&request.rack_id) => {

@@ -1,34 +1,31 @@
-//! DescribeGroups, for classic groups. Before v6, any other is "Dead" without an error.
+//! DescribeGroups, for classic groups. Any other group is described as "Dead", and from v6 on has an error too.
 
 use kafka_protocol::messages::DescribeGroupsRequest;
 use kafka_protocol::messages::describe_groups_response::*;
 
 use crate::api::prelude::*;
+use crate::broker::query_each;
 use crate::group::ClassicDescription;
+use crate::metadata::ResourceKind;
 
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL since 3);
 
-pub async fn handle(call: &Call, mut request: DescribeGroupsRequest, see: Right) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
     keep_first(&mut request.groups, Clone::clone);
-    let groups = ask_each(request.groups, |name| async move {
-        let found = async {
-            call.check(see, &name)?;
-            let (shard, group_id) = call.group(&name)?;
-            shard.run(move |shard, _| shard.describe_classic(&group_id)).await
-        };
+    let groups = query_each(request.groups, |group_id| async move {
         let dead = DescribedGroup::default().with_group_state("Dead".into());
-        let group = match found.await {
+        let group = match call.context.describe_classic_group(&group_id).await {
             Ok(Some(description)) => describe(description),
-            Ok(None) if call.version() < 6 => dead,
+            Ok(None) if call.version < 6 => dead,
             Ok(None) => dead
                 .with_error_code(ErrorCode::GroupIdNotFound.code())
                 .with_error_message(Some("No classic group has this id.".into())),
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
-        let operations =
-            call.operations_if(request.include_authorized_operations && group.error_code == 0, see.0, &name);
-        group.with_group_id(name).with_authorized_operations(operations)
+        let is_requested = request.include_authorized_operations && group.error_code == 0;
+        let operations = call.authorized_operations(is_requested, ResourceKind::Group, &group_id);
+        group.with_group_id(group_id).with_authorized_operations(operations)
     });
     call.reply(DescribeGroupsResponse::default().with_groups(groups.await))
 }

@@ -3,7 +3,7 @@
 use kafka_protocol::messages::LeaveGroupRequest;
 use kafka_protocol::messages::leave_group_response::*;
 
-use super::caller;
+use super::member;
 use crate::api::prelude::*;
 
 pub const VERSIONS: Versions = 0..=5;
@@ -13,30 +13,26 @@ pub const SHAPE: Shape = shape!(
     members: [member_id: STRING, instance_id: STRING, reason: STRING since 5] since 3,
 );
 
-pub async fn handle(call: &Call, request: LeaveGroupRequest, read: Right) -> Reply {
-    if let Err(code) = call.check(read, &request.group_id) {
-        return call.refuse::<LeaveGroupResponse>(code);
-    }
-    let leavers: Vec<_> = match call.version() {
-        ..=2 => vec![caller(&request.member_id, &None, -1)],
+pub async fn handle(call: &Call, request: LeaveGroupRequest) -> Reply {
+    let members: Vec<_> = match call.version {
+        ..=2 => vec![member(&request.member_id, &None, -1)],
         _ => request
             .members
             .iter()
-            .map(|member| caller(&member.member_id, &member.group_instance_id, -1))
+            .map(|leaving| member(&leaving.member_id, &leaving.group_instance_id, -1))
             .collect(),
     };
-    let results = async {
-        let (shard, group_id) = call.named_group(&request.group_id)?;
-        shard.run(move |shard, step| shard.leave(step, &group_id, &leavers)).await
-    };
+    let results = call.context.leave_group(&request.group_id, members).await;
     let response = LeaveGroupResponse::default();
-    call.reply(match results.await {
+    call.reply(match results {
         Err(code) => response.with_error_code(code.code()),
-        Ok(results) if call.version() <= 2 => response.with_error_code(results[0].code()),
+        Ok(results) if call.version <= 2 => response.with_error_code(results[0].code()),
         Ok(results) => {
             let members = request.members.into_iter().zip(results).map(|(member, result)| {
-                let answer = MemberResponse::default().with_error_code(result.code());
-                answer.with_member_id(member.member_id).with_group_instance_id(member.group_instance_id)
+                MemberResponse::default()
+                    .with_error_code(result.code())
+                    .with_member_id(member.member_id)
+                    .with_group_instance_id(member.group_instance_id)
             });
             response.with_members(members.collect())
         }

@@ -1,12 +1,13 @@
-//! OffsetCommit. Up to v4 it may set its own retention; v6 has leader epochs; v7 static members; and
-//! v9 member epochs.
+//! OffsetCommit. Up to v4 a commit may set its own retention time; v6 has leader epochs; v7 has static members; v9 has the
+//! consumer protocol's member epochs.
 
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::messages::offset_commit_response::*;
 
-use super::{caller, commit_codes};
+use super::{commit_error_codes, member};
 use crate::api::prelude::*;
-use crate::group::Commit;
+use crate::broker::operations::{OffsetToCommit, PartitionRef};
+use crate::types::{LeaderEpoch, Offset};
 
 pub const VERSIONS: Versions = 2..=9;
 pub const SHAPE: Shape = shape!(
@@ -18,48 +19,33 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 6, metadata: STRING]],
 );
 
-pub async fn handle(
-    call: &Call,
-    request: OffsetCommitRequest,
-    read_group: Right,
-    read_topic: Right,
-) -> Reply {
-    let (image, mut checked) = (call.replicas.view().image.clone(), Vec::new());
+pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
+    let mut offsets = Vec::new();
     for topic in &request.topics {
-        checked.extend(topic.partitions.iter().map(|it| {
-            let position = (it.committed_offset, it.committed_leader_epoch);
-            call.new_offset(
-                (&image, read_topic),
-                (&topic.name, it.partition_index),
-                position,
-                &it.committed_metadata,
-            )
+        offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {
+            partition: PartitionRef { topic: &topic.name, index: partition.partition_index },
+            offset: Offset(partition.committed_offset),
+            leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
+            metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
         }));
     }
-    let commit = Commit {
-        caller: caller(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch),
-        knows_member_epochs: call.version() >= 9,
-        retention_ms: Some(request.retention_time_ms).filter(|ms| *ms != -1),
-        offsets: checked.iter().flatten().cloned().collect(),
-    };
-    let whole = async {
-        call.check(read_group, &request.group_id)?;
-        let (shard, group_id) = call.group(&request.group_id)?;
-        shard.run(move |shard, step| shard.commit(step, &group_id, commit)).await?
-    };
-    let whole = whole.await;
+    let member =
+        member(&request.member_id, &request.group_instance_id, request.generation_id_or_member_epoch);
+    let retention_ms = Some(request.retention_time_ms).filter(|retention_ms| *retention_ms != -1);
+    let results = call
+        .context
+        .commit_offsets(&request.group_id, member, call.version >= 9, retention_ms, &offsets)
+        .await;
+    drop(offsets);
 
-    let asked = request
-        .topics
-        .into_iter()
-        .map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
-    let topics = commit_codes(asked, &checked, whole).into_iter().map(|(name, codes)| {
-        let answer = |(index, code)| {
+    let requested = request.topics.into_iter().map(|topic| {
+        (topic.name, topic.partitions.iter().map(|partition| partition.partition_index).collect())
+    });
+    let topics = commit_error_codes(requested, results).into_iter().map(|(name, codes)| {
+        let partitions = codes.into_iter().map(|(index, code)| {
             OffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code)
-        };
-        OffsetCommitResponseTopic::default()
-            .with_name(name)
-            .with_partitions(codes.into_iter().map(answer).collect())
+        });
+        OffsetCommitResponseTopic::default().with_name(name).with_partitions(partitions.collect())
     });
     call.reply(OffsetCommitResponse::default().with_topics(topics.collect()))
 }

@@ -1,15 +1,17 @@
 //! OffsetFetch. v2 can ask for all topics and has a top-level error; v7 can wait out transactions;
 //! v8 asks for several groups; v9 names the member.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::HashSet;
 
 use kafka_protocol::messages::offset_fetch_request::*;
 use kafka_protocol::messages::offset_fetch_response::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::caller;
+use super::member;
 use crate::api::prelude::*;
-use crate::types::{TopicName, TopicPartition};
+use crate::broker::operations::{CommittedOffsets, PartitionRef};
+use crate::broker::query_each;
+use crate::types::TopicName;
 
 pub const VERSIONS: Versions = 1..=9;
 pub const SHAPE: Shape = shape!(
@@ -27,9 +29,9 @@ pub const SHAPE: Shape = shape!(
 /// A response with more offsets than this may take megabytes, with their metadata.
 const QUICK_OFFSETS: usize = 500;
 
-pub async fn handle(call: &Call, request: OffsetFetchRequest, see_group: Right, see_topic: Right) -> Reply {
+pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
     // With no topics named, it is for all of a group's offsets.
-    let named: Option<usize> = match call.version() {
+    let named: Option<usize> = match call.version {
         ..8 => request.topics.as_ref().map(|topics| topics.iter().map(|it| it.partition_indexes.len()).sum()),
         _ => request
             .groups
@@ -39,19 +41,19 @@ pub async fn handle(call: &Call, request: OffsetFetchRequest, see_group: Right, 
             })
             .sum(),
     };
-    let response = respond(call, request, see_group, see_topic);
+    let response = respond(call, request);
     if named.is_some_and(|count| count <= QUICK_OFFSETS) {
         response.await
     } else {
-        call.run_listing(response).await
+        call.context.run_listing(response).await
     }
 }
 
-async fn respond(call: &Call, mut request: OffsetFetchRequest, see_group: Right, see_topic: Right) -> Reply {
-    if call.version() >= 8 {
+async fn respond(call: &Call, mut request: OffsetFetchRequest) -> Reply {
+    if call.version >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
-        let groups = ask_each(request.groups, |group| async move {
-            let topics = fetch(call, &group, request.require_stable, (see_group, see_topic)).await;
+        let groups = query_each(request.groups, |group| async move {
+            let topics = fetch(call, &group, request.require_stable).await;
             let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
             answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default())
         });
@@ -65,11 +67,11 @@ async fn respond(call: &Call, mut request: OffsetFetchRequest, see_group: Right,
     };
     let topics = request.topics.map(|topics| topics.into_iter().map(upgrade).collect());
     let group = OffsetFetchRequestGroup::default().with_group_id(request.group_id).with_topics(topics);
-    let fetched = fetch(call, &group, request.require_stable, (see_group, see_topic)).await;
+    let fetched = fetch(call, &group, request.require_stable).await;
     let response = OffsetFetchResponse::default().with_error_code(fetched.code());
     let topics = match fetched {
-        Err(code) if call.version() < 2 => {
-            answer_each(group.topics.as_deref().unwrap_or_default(), |_, index| {
+        Err(code) if call.version < 2 => {
+            topic_responses(group.topics.as_deref().unwrap_or_default(), |_, index| {
                 absent(index).with_error_code(code.code())
             })
         }
@@ -78,54 +80,54 @@ async fn respond(call: &Call, mut request: OffsetFetchRequest, see_group: Right,
     call.reply(response.with_topics(topics.into_iter().map(downgrade).collect()))
 }
 
+/// One group's offsets, in the layout of v8 and later.
 async fn fetch(
     call: &Call,
     group: &OffsetFetchRequestGroup,
     require_stable: bool,
-    (see_group, see_topic): (Right, Right),
 ) -> Result<Vec<OffsetFetchResponseTopics>, ErrorCode> {
-    call.check(see_group, &group.group_id)?;
-    let name =
-        |topic: &str, partition| Some(TopicPartition { topic: TopicName::new(topic).ok()?, partition });
-    // Each offset may carry kilobytes of metadata, so none is fetched twice.
-    let wanted = group.topics.as_ref().map(|topics| {
-        let names = topics
-            .iter()
-            .flat_map(|topic| topic.partition_indexes.iter().filter_map(|index| name(&topic.name, *index)));
-        Vec::from_iter(BTreeSet::from_iter(names))
+    let partitions = group.topics.as_ref().map(|topics| {
+        let mut partitions = Vec::new();
+        for topic in topics {
+            partitions.extend(
+                topic.partition_indexes.iter().map(|&index| PartitionRef { topic: &topic.name, index }),
+            );
+        }
+        partitions
     });
     let is_member = group.member_id.is_some() || group.member_epoch >= 0;
-    let caller =
-        is_member.then(|| caller(group.member_id.as_deref().unwrap_or_default(), &None, group.member_epoch));
-    let (shard, group_id) = call.group(&group.group_id)?;
-    let fetched = shard.run(move |shard, step| {
-        shard.fetch_offsets(step.image, &group_id, caller.as_ref(), wanted, require_stable)
-    });
-    let fetched: BTreeMap<_, _> = fetched.await??.into_iter().collect();
+    let member =
+        is_member.then(|| member(group.member_id.as_deref().unwrap_or_default(), &None, group.member_epoch));
+    let offsets = call.context.fetch_offsets(&group.group_id, member, partitions, require_stable).await?;
 
-    let answer = |topic: &str, index| match name(topic, index).and_then(|name| fetched.get(&name)) {
-        _ if let Err(code) = call.check(see_topic, topic) => absent(index).with_error_code(code.code()),
-        None | Some(Ok(None)) => absent(index),
-        Some(Err(code)) => absent(index).with_error_code(code.code()),
-        Some(Ok(Some(committed))) => absent(index)
-            .with_committed_offset(committed.offset.0)
-            .with_committed_leader_epoch(committed.leader_epoch.0)
-            .with_metadata(Some(text(&committed.metadata))),
-    };
+    let describe = |topic: &str, index| describe(&offsets, PartitionRef { topic, index });
     if let Some(topics) = &group.topics {
-        let mut answers = answer_each(topics, answer);
-        answers.sort_by_cached_key(|topic| !call.may(see_topic, &topic.name));
-        return Ok(answers);
+        // Kafka lists the topics that the principal may not describe last.
+        let mut responses = topic_responses(topics, describe);
+        responses.sort_by_cached_key(|topic| !offsets.may_describe(&topic.name));
+        return Ok(responses);
     }
-    let names: Vec<_> = fetched.keys().filter(|name| call.may(see_topic, &name.topic)).collect();
+    let names: Vec<_> = offsets.partitions().collect();
     let all = names.chunk_by(|a, b| a.topic == b.topic).map(|names| {
         let indexes = names.iter().map(|name| name.partition).collect();
         OffsetFetchRequestTopics::default().with_name(text(&names[0].topic)).with_partition_indexes(indexes)
     });
-    Ok(answer_each(&all.collect::<Vec<_>>(), answer))
+    Ok(topic_responses(&all.collect::<Vec<_>>(), describe))
 }
 
-fn answer_each(
+fn describe(offsets: &CommittedOffsets<'_>, partition: PartitionRef<'_>) -> OffsetFetchResponsePartitions {
+    let response = absent(partition.index);
+    match offsets.get(partition) {
+        Ok(None) => response,
+        Ok(Some(committed)) => response
+            .with_committed_offset(committed.offset.0)
+            .with_committed_leader_epoch(committed.leader_epoch.0)
+            .with_metadata(Some(text(&committed.metadata))),
+        Err(code) => response.with_error_code(code.code()),
+    }
+}
+
+fn topic_responses(
     topics: &[OffsetFetchRequestTopics],
     answer: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {

@@ -3,9 +3,9 @@
 use bytes::Bytes;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
-use super::caller;
+use super::member;
 use crate::api::prelude::*;
-use crate::group::{SyncRequest, SyncResult};
+use crate::group::SyncRequest;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -18,11 +18,12 @@ pub const SHAPE: Shape = shape!(
     assignments: [member_id: STRING, assignment: BYTES],
 );
 
-pub async fn handle(call: &Call, request: SyncGroupRequest, read: Right) -> Reply {
-    if let Err(code) = call.check(read, &request.group_id) {
-        return call.refuse::<SyncGroupResponse>(code);
-    }
-    let synced = call.unless_hurried(sync(call, request)).await;
+pub async fn handle(call: &Call, request: SyncGroupRequest) -> Reply {
+    let sync = sync_request(&request, call.version);
+    // The wait for the leader can be long, so the request's frame is freed first.
+    let group_id = request.group_id.to_string();
+    drop(request);
+    let synced = call.context.sync_group(&group_id, sync).await;
     let response = SyncGroupResponse::default().with_error_code(synced.code());
     let synced = synced.unwrap_or_default();
     call.reply(
@@ -33,13 +34,12 @@ pub async fn handle(call: &Call, request: SyncGroupRequest, read: Right) -> Repl
     )
 }
 
-async fn sync(call: &Call, request: SyncGroupRequest) -> SyncResult {
-    if call.version() >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
+fn sync_request(request: &SyncGroupRequest, version: i16) -> Result<SyncRequest, ErrorCode> {
+    if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return Err(ErrorCode::InconsistentGroupProtocol);
     }
-    let (shard, group_id) = call.named_group(&request.group_id)?;
-    let sync = SyncRequest {
-        caller: caller(&request.member_id, &request.group_instance_id, request.generation_id),
+    Ok(SyncRequest {
+        caller: member(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: owned(&request.protocol_type),
         protocol: owned(&request.protocol_name),
         assignments: request
@@ -47,6 +47,5 @@ async fn sync(call: &Call, request: SyncGroupRequest) -> SyncResult {
             .iter()
             .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
             .collect(),
-    };
-    shard.ask(move |shard, step, responder| shard.sync(step, &group_id, sync, responder)).await?
+    })
 }

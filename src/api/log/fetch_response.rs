@@ -2,45 +2,47 @@
 
 use std::collections::BTreeSet;
 
-use super::fetch::Answer;
-use super::fetch_session::{TopicKey, Wanted};
 use crate::api::call::Call;
+use crate::broker::operations::FetchOutcome;
 use crate::platform::FileSlice;
 use crate::protocol::wire::{Writer, encode};
-use crate::protocol::{ErrorCode, PURGES_TAG, Response};
+use crate::protocol::{ErrorCode, PURGES_TAG, Response, Verdict};
+use crate::replication::{FetchedPartition, TopicKey};
 
-pub(super) fn write(
-    call: &Call,
-    error_code: i16,
-    session_id: i32,
-    answers: Vec<(&Wanted, Answer)>,
-) -> Response {
-    let errors = answers.iter().filter_map(|(_, answer)| Some(answer.error?.code()));
+pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCode>) -> Response {
+    let error_code = outcome.code();
+    let session_id = outcome.as_ref().map_or(0, |outcome| outcome.session_id);
+    let partitions: Vec<_> = outcome.iter().flat_map(FetchOutcome::partitions).collect();
+    let errors = partitions.iter().filter_map(|(_, fetched)| Some(fetched.error?.code()));
     call.count_errors(&errors.chain((error_code != 0).then_some(error_code)).collect::<Vec<_>>()[..]);
-    let (version, flexible) = (call.version(), call.version() >= 12);
-    let mut response = Response::begin(call.header.correlation_id, flexible);
-    let (writer, slices) = (&mut Writer::new(&mut response.bytes, flexible), &mut response.slices);
-    writer.i32(call.throttle_time_ms());
-    if version >= 7 {
+
+    let is_flexible = call.version >= 12;
+    let mut response = Response::begin(call.correlation_id, is_flexible);
+    let writer = &mut Writer::new(&mut response.bytes, is_flexible);
+    writer.i32(call.context.throttle_time_ms());
+    if call.version >= 7 {
         writer.i16(error_code).i32(session_id);
     }
-    let topics: Vec<_> = answers.chunk_by(|(a, _), (b, _)| a.topic == b.topic).collect();
-    writer.structs(topics, |writer, answers| {
-        match &answers[0].0.topic {
+    let topics: Vec<_> = partitions.chunk_by(|(a, _), (b, _)| a.topic == b.topic).collect();
+    writer.structs(topics, |writer, partitions| {
+        match &partitions[0].0.topic {
             TopicKey::Name(name) => writer.str(name),
             TopicKey::Id(id) => writer.id(*id),
         };
-        writer.array(answers, |writer, (wanted, answer)| {
-            write_partition(call, writer.i32(wanted.index), answer, slices)
+        writer.array(partitions, |writer, (requested, fetched)| {
+            write_partition(call.version, writer.i32(requested.index), fetched, &mut response.slices)
         })
     });
-    let leaders: BTreeSet<_> = answers.iter().filter_map(|(_, answer)| Some(answer.leader?.0)).collect();
-    let endpoints = (version >= 16 && !leaders.is_empty()).then(|| {
-        let endpoints: Vec<_> =
-            leaders.into_iter().filter_map(|node| call.endpoint(&call.replicas.view(), node)).collect();
+    // The `node_endpoints` tag has the address of each leader that a partition's error names (KIP-951).
+    let leaders: BTreeSet<_> =
+        partitions.iter().filter_map(|(_, fetched)| Some(fetched.current_leader?.0)).collect();
+    let endpoints = (call.version >= 16 && !leaders.is_empty()).then(|| {
+        let cluster = call.context.describe_cluster();
+        let brokers: Vec<_> = leaders.into_iter().filter_map(|node| cluster.broker(node)).collect();
         encode(true, |writer| {
-            writer.structs(endpoints, |writer, it| {
-                writer.i32(it.id.0).str(&it.host).i32(it.port).nullable_str(it.rack.as_deref())
+            writer.structs(brokers, |writer, broker| {
+                writer.i32(broker.node.0).str(&broker.address.host).i32(broker.address.port.into());
+                writer.nullable_str(broker.rack.as_deref())
             });
         })
     });
@@ -48,25 +50,25 @@ pub(super) fn write(
     response.finish()
 }
 
+/// Writes what follows a partition's index. Its records are not copied: `slices` is told where in the frame they belong.
 fn write_partition<'w, 'a>(
-    call: &Call,
+    version: i16,
     writer: &'w mut Writer<'a>,
-    answer: &Answer,
+    fetched: &FetchedPartition,
     slices: &mut Vec<(usize, FileSlice)>,
 ) -> &'w mut Writer<'a> {
-    let version = call.version();
-    writer.i16(match answer.error {
+    writer.i16(match fetched.error {
         None => 0,
         Some(ErrorCode::KafkaStorageError) if version <= 5 => ErrorCode::NotLeaderOrFollower.code(),
         Some(code) => code.code(),
     });
-    let offsets = answer
-        .bounds
+    let offsets = fetched
+        .offsets
         .map_or([-1; 3], |bounds| [bounds.high_watermark.0, bounds.last_stable.0, bounds.start.0]);
     offsets[..if version >= 5 { 3 } else { 2 }]
         .iter()
         .fold(&mut *writer, |writer, offset| writer.i64(*offset));
-    match &answer.aborted {
+    match &fetched.aborted_transactions {
         Some(aborted) => writer.structs(aborted, |writer, aborted| {
             writer.i64(aborted.producer_id.0).i64(aborted.first_offset.0)
         }),
@@ -77,15 +79,15 @@ fn write_partition<'w, 'a>(
         writer.i32(-1);
     }
     // Never null, which librdkafka cannot parse.
-    writer.length(Some(answer.record_bytes()));
-    slices.extend(answer.records.clone().map(|slice| (writer.position(), slice)));
-    let diverging = answer
-        .diverging
+    writer.length(Some(fetched.record_bytes()));
+    slices.extend(fetched.records.clone().map(|slice| (writer.position(), slice)));
+    let diverging = fetched
+        .diverging_epoch
         .map(|(epoch, end)| encode(true, |writer| _ = writer.i32(epoch.0).i64(end.0).tags(&[])));
-    let leader = answer.leader.filter(|_| version >= 16);
+    let leader = fetched.current_leader.filter(|_| version >= 16);
     let leader =
         leader.map(|(node, epoch)| encode(true, |writer| _ = writer.i32(node.0).i32(epoch.0).tags(&[])));
     let purges =
-        answer.purges.map(|it| encode(true, |writer| _ = writer.i64(it.end.0).u64(it.count).tags(&[])));
+        fetched.purges.map(|it| encode(true, |writer| _ = writer.i64(it.end.0).u64(it.count).tags(&[])));
     writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref()), (PURGES_TAG, purges.as_deref())])
 }

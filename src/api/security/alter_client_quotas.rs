@@ -8,6 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::{CLIENT_ID, USER, invalid};
 use crate::api::prelude::*;
+use crate::broker::operations::QuotaAlteration;
 use crate::metadata::{QuotaEntity, QuotaKind, Whom};
 
 pub const VERSIONS: Versions = 0..=1;
@@ -19,27 +20,23 @@ pub const SHAPE: Shape = shape!(
 /// An entity's name for each kind, in the order of the kinds. `None` is the default.
 type Parts = Vec<(StrBytes, Option<StrBytes>)>;
 
-pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: Right) -> Reply {
+pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Reply {
     let parts = |entry: &EntryData| -> Parts {
         let by_kind: BTreeMap<_, _> =
             entry.entity.iter().map(|it| (it.entity_type.clone(), it.entity_name.clone())).collect();
         by_kind.into_iter().collect()
     };
-    let (allowed, repeated) = (call.check_cluster(alter), repeated(request.entries.iter().map(parts)));
+    let repeated = duplicates(request.entries.iter().map(parts));
     keep_first(&mut request.entries, parts);
     let changes = request.entries.iter().map(|entry| {
-        allowed?;
-        if repeated.contains(&parts(entry)) || !self::repeated(entry.ops.iter().map(|it| &it.key)).is_empty()
-        {
+        if repeated.contains(&parts(entry)) || !duplicates(entry.ops.iter().map(|it| &it.key)).is_empty() {
             return invalid("The request names an entity, or one of its quotas, more than once.");
         }
         let changes = entry.ops.iter().filter_map(|operation| change(operation).transpose());
-        Ok((entity(parts(entry))?, changes.collect::<Result<Vec<_>, _>>()?))
+        Ok(QuotaAlteration { entity: entity(parts(entry))?, changes: changes.collect::<Result<_, _>>()? })
     });
-    let results = call.decide_each(changes.collect(), request.validate_only, |decider, (entity, changes)| {
-        decider.alter_quotas(entity, &changes)
-    });
-    let answers = results.await.into_iter().zip(&request.entries).map(|(result, entry)| {
+    let results = call.context.alter_client_quotas(changes.collect(), request.validate_only);
+    let entries = results.await.into_iter().zip(&request.entries).map(|(result, entry)| {
         let part =
             |(kind, name)| response::EntityData::default().with_entity_type(kind).with_entity_name(name);
         response::EntryData::default()
@@ -47,7 +44,7 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest, alter: R
             .with_error_message(result.message())
             .with_entity(parts(entry).into_iter().map(part).collect())
     });
-    call.reply(AlterClientQuotasResponse::default().with_entries(answers.collect()))
+    call.reply(AlterClientQuotasResponse::default().with_entries(entries.collect()))
 }
 
 fn entity(parts: Parts) -> Result<QuotaEntity, Refusal> {

@@ -1,17 +1,16 @@
-//! CreateAcls. One that exists already counts as created.
+//! CreateAcls. An ACL that exists already counts as created.
 
 use kafka_protocol::messages::create_acls_request::*;
 use kafka_protocol::messages::create_acls_response::*;
 
 use super::invalid;
 use crate::api::prelude::*;
-use crate::metadata::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
-use crate::security::is_host;
+use crate::metadata::{Acl, Operation, Pattern, Permission, ResourceKind};
 
 pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = shape!(creations: {Kind::Structs(super::ACL)});
 
-pub async fn handle(call: &Call, request: CreateAclsRequest, alter: Right) -> Reply {
+pub async fn handle(call: &Call, request: CreateAclsRequest) -> Reply {
     if request
         .creations
         .iter()
@@ -19,10 +18,7 @@ pub async fn handle(call: &Call, request: CreateAclsRequest, alter: Right) -> Re
     {
         return super::unknown_code();
     }
-    let allowed = call.check_acl_request(alter);
-    let parts =
-        request.creations.iter().map(|creation| allowed.clone().and_then(|()| acl(creation))).collect();
-    let results = call.decide_each(parts, false, |decider, acl| decider.create_acl(acl));
+    let results = call.context.create_acls(request.creations.iter().map(acl).collect());
     let answer = |result: Result<(), Refusal>| {
         AclCreationResult::default().with_error_code(result.code()).with_error_message(result.message())
     };
@@ -39,14 +35,6 @@ fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
     ) else {
         return invalid("An ACL needs one particular resource type, pattern type, operation and permission.");
     };
-    if name.is_empty() || (kind == ResourceKind::Cluster && **name != *CLUSTER_NAME) {
-        invalid("A resource needs a name, and the cluster's is kafka-cluster.")
-    } else if !principal.contains(':') {
-        invalid("A principal is written as User:name.")
-    } else if host.is_empty() || (host.contains('/') && !is_host(host)) {
-        invalid("A host is an address, a range such as 10.0.0.0/8, or *.")
-    } else {
-        let [name, principal, host] = [name, principal, host].map(ToString::to_string);
-        Ok(Acl { kind, pattern, name, principal, host, operation, permission })
-    }
+    let [name, principal, host] = [name, principal, host].map(ToString::to_string);
+    Ok(Acl { kind, pattern, name, principal, host, operation, permission })
 }

@@ -10,7 +10,7 @@ use crate::security::AclFilter;
 pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = shape!(filters: {Kind::Structs(super::ACL)});
 
-pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Reply {
+pub async fn handle(call: &Call, request: DeleteAclsRequest) -> Reply {
     let filters = request.filters.iter().map(|it| AclFilter {
         kind: it.resource_type_filter,
         pattern: it.pattern_type_filter,
@@ -20,25 +20,22 @@ pub async fn handle(call: &Call, request: DeleteAclsRequest, alter: Right) -> Re
         operation: it.operation,
         permission: it.permission_type,
     });
-    let (filters, most): (Vec<_>, _) = (filters.collect(), call.config.broker.request_max_decoded_bytes);
+    let filters: Vec<_> = filters.collect();
     if filters.iter().any(|filter| filter.codes().contains(&0)) {
         return super::unknown_code();
     }
-    let deleted = async {
-        call.check_acl_request(alter)?;
-        call.decide(move |decider| decider.delete_acls(&filters, most)).await?
-    };
-    let results = each(deleted.await, request.filters.len()).into_iter().map(|result| {
+    let results = call.context.delete_acls(filters).await.into_iter().map(|result| {
         let answer = DeleteAclsFilterResult::default()
             .with_error_code(result.code())
             .with_error_message(result.message());
         answer
             .with_matching_acls(result.into_iter().flatten().map(|acl| describe(Acl::clone(&acl))).collect())
     });
-    call.run_listing(async {
-        call.reply(DeleteAclsResponse::default().with_filter_results(results.collect()))
-    })
-    .await
+    call.context
+        .run_listing(async {
+            call.reply(DeleteAclsResponse::default().with_filter_results(results.collect()))
+        })
+        .await
 }
 
 fn describe(acl: Acl) -> DeleteAclsMatchingAcl {

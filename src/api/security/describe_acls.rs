@@ -9,7 +9,7 @@ use crate::security::AclFilter;
 pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = super::ACL;
 
-pub async fn handle(call: &Call, request: DescribeAclsRequest, describe: Right) -> Reply {
+pub async fn handle(call: &Call, request: DescribeAclsRequest) -> Reply {
     let filter = AclFilter {
         kind: request.resource_type_filter,
         pattern: request.pattern_type_filter,
@@ -22,8 +22,8 @@ pub async fn handle(call: &Call, request: DescribeAclsRequest, describe: Right) 
     if filter.codes().contains(&0) {
         return super::unknown_code();
     }
-    let (allowed, view) = (call.check_acl_request(describe), call.replicas.view());
-    let found: Vec<_> = view.image.acls.all().filter(|acl| allowed.is_ok() && filter.matches(acl)).collect();
+    let acls = call.context.describe_acls();
+    let found: Vec<_> = acls.iter().flat_map(|acls| acls.all()).filter(|acl| filter.matches(acl)).collect();
     let resources =
         found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name)).map(|same| {
             let entries = same.iter().map(|acl| {
@@ -40,6 +40,6 @@ pub async fn handle(call: &Call, request: DescribeAclsRequest, describe: Right) 
                 .with_acls(entries.collect())
         });
     let response =
-        DescribeAclsResponse::default().with_error_code(allowed.code()).with_error_message(allowed.message());
+        DescribeAclsResponse::default().with_error_code(acls.code()).with_error_message(acls.message());
     call.reply(response.with_resources(resources.collect()))
 }

@@ -16,14 +16,13 @@ pub const SHAPE: Shape =
 /// For each kind that is named, whom it must be. `None` is anyone.
 type Filter<'a> = BTreeMap<&'a str, Option<Whom>>;
 
-pub async fn handle(call: &Call, request: DescribeClientQuotasRequest, describe: Right) -> Reply {
-    let filter =
-        call.check_cluster(describe).map_err(Refusal::from).and_then(|()| filter(&request.components));
+pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply {
+    let quotas = call.context.describe_client_quotas().map_err(Refusal::from);
+    let query = quotas.and_then(|quotas| Ok((quotas, filter(&request.components)?)));
     let response = DescribeClientQuotasResponse::default()
-        .with_error_code(filter.code())
-        .with_error_message(filter.message());
-    let quotas = call.replicas.view().image.quotas.clone();
-    let entries = filter.ok().map(|filter| {
+        .with_error_code(query.code())
+        .with_error_message(query.message());
+    let entries = query.ok().map(|(quotas, filter)| {
         let found = quotas.iter().filter(|(entity, _)| {
             let parts = parts(entity);
             let has = |(kind, wanted): (&&str, &Option<Whom>)| {

@@ -7,8 +7,8 @@ pub mod delete_acls;
 pub mod describe_acls;
 pub mod describe_client_quotas;
 pub mod describe_user_scram_credentials;
-pub mod login;
 pub mod sasl_authenticate;
+pub mod sasl_gate;
 pub mod sasl_handshake;
 
 use super::prelude::*;
@@ -28,17 +28,6 @@ const ACL: Shape = shape!(
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
 const IP: &str = "ip";
-
-impl Call {
-    fn check_acl_request(&self, right: Right) -> Result<(), Refusal> {
-        self.check_cluster(right)?;
-        let disabled = Refusal::new(
-            ErrorCode::SecurityDisabled,
-            "ACLs are off. Set authorizer.class.name on every node.",
-        );
-        self.config.broker.authorizer.as_ref().map(drop).ok_or(disabled)
-    }
-}
 
 /// Kafka takes the code for "unknown" as a malformed request.
 fn unknown_code() -> Reply {

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 
-use super::login;
+use super::sasl_gate;
 use crate::api::prelude::*;
 use crate::network::Stage;
 
@@ -11,22 +11,24 @@ pub const SHAPE: Shape = shape!(auth_bytes: BYTES_IN_PLACE);
 
 pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> Reply {
     let Some(sasl) =
-        call.client.sasl.as_ref().filter(|it| matches!(*it.stage.lock(), Stage::Exchanging { .. }))
+        call.context.client.sasl.as_ref().filter(|it| matches!(*it.stage.lock(), Stage::Exchanging { .. }))
     else {
-        return call.refuse::<SaslAuthenticateResponse>(ErrorCode::IllegalSaslState);
+        return call.reply_error::<SaslAuthenticateResponse>(ErrorCode::IllegalSaslState);
     };
     let response = SaslAuthenticateResponse::default();
-    match call.continue_login(&call.client, sasl, &request.auth_bytes).await {
-        Ok((answer, lasts_ms)) => call.reply(
+    match call.context.authenticate(sasl, &request.auth_bytes).await {
+        Ok(challenge) => call.reply(
             response
                 .with_error_message(None)
-                .with_auth_bytes(answer.into())
-                .with_session_lifetime_ms(lasts_ms),
+                .with_auth_bytes(challenge.message.into())
+                .with_session_lifetime_ms(
+                    challenge.session_lifetime.map_or(0, |lifetime| lifetime.as_millis() as i64),
+                ),
         ),
         Err(why) => {
             let response = response.with_error_code(ErrorCode::SaslAuthenticationFailed.code());
             call.reply(response.with_error_message(Some(format!("Authentication failed: {why}.").into())))
-                .and_close(login::failed(why))
+                .and_close(sasl_gate::close_reason(why))
         }
     }
 }

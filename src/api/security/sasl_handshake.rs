@@ -10,12 +10,12 @@ pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(mechanism: STRING);
 
 pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> Reply {
-    let out_of_turn = || call.refuse::<SaslHandshakeResponse>(ErrorCode::IllegalSaslState);
-    let Some(sasl) = &call.client.sasl else { return out_of_turn() };
+    let out_of_turn = || call.reply_error::<SaslHandshakeResponse>(ErrorCode::IllegalSaslState);
+    let Some(sasl) = &call.context.client.sasl else { return out_of_turn() };
     let mut stage = sasl.stage.lock();
     let before = match *stage {
         Stage::Out => None,
-        Stage::In { mechanism, until: Some(_) } if call.version() >= 1 => Some(mechanism),
+        Stage::In { mechanism, until: Some(_) } if call.version >= 1 => Some(mechanism),
         _ => return out_of_turn(),
     };
     let response = SaslHandshakeResponse::default()
@@ -26,7 +26,7 @@ pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> Reply {
         .filter(|it| before.is_none_or(|before| before == it.mechanism()))
     {
         Some(exchange) => {
-            *stage = Stage::Exchanging { exchange, bare: call.version() == 0 };
+            *stage = Stage::Exchanging { exchange, bare: call.version == 0 };
             call.reply(response)
         }
         None => call.reply(response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code())).and_close(

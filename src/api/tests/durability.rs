@@ -15,7 +15,7 @@ impl Simulated {
     }
 
     fn high_watermark(&self) -> i64 {
-        self.services.replicas.view().partition(TOPIC, 0).unwrap().log.bounds().unwrap().high_watermark.0
+        self.server.inspect_view().partition(TOPIC, 0).unwrap().offsets().unwrap().high_watermark.0
     }
 }
 
@@ -63,7 +63,7 @@ fn a_failed_sync_is_not_acknowledged_and_other_partitions_serve_on() {
     assert_eq!(broker.produce(9, -1, 0, Header::PLAIN), 56);
     broker.disk.mend();
     assert_eq!([0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)), [56, 0]);
-    assert_eq!(broker.services.replicas.view().health(), (4, 1));
+    assert_eq!(broker.server.inspect_view().health(), (4, 1));
 }
 
 #[test]
@@ -104,9 +104,9 @@ fn flush_ms_syncs_without_a_further_append() {
     let broker =
         Simulated::start(SimDisk::new(), &[("log.durability", "buffered"), ("log.flush.interval.ms", "1")]);
     broker.produce(9, -1, 0, Header::PLAIN);
-    let partition = broker.services.replicas.view().partition(TOPIC, 0).unwrap().clone();
+    let partition = broker.server.inspect_view().partition(TOPIC, 0).unwrap().clone();
     let synced = async {
-        while partition.log.bounds().unwrap().synced.0 == 0 {
+        while partition.offsets().unwrap().synced.0 == 0 {
             tokio::task::yield_now().await;
         }
     };

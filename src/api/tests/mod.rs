@@ -15,7 +15,8 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use tokio::runtime::Runtime;
 
-use super::{Machine, Services};
+use super::KafkaApis;
+use crate::broker::{BrokerServer, Environment};
 use crate::config::{Address, Config};
 use crate::network::{Client, Reply, Service, Tcp};
 use crate::platform::{Meter, Now, SimDisk, Wait};
@@ -27,7 +28,8 @@ const GROUP: &str = "group";
 
 struct Simulated {
     disk: SimDisk,
-    services: Arc<Services>,
+    server: Arc<BrokerServer>,
+    apis: Arc<KafkaApis>,
     runtime: Runtime,
 }
 
@@ -44,19 +46,20 @@ impl Simulated {
         let runtime =
             tokio::runtime::Builder::new_current_thread().event_interval(1).enable_time().build().unwrap();
         let _inside = runtime.enter();
-        let machine = Machine {
+        let environment = Environment {
             disk: Arc::new(disk.clone()),
             space: None,
-            root: "/".into(),
+            data_dir: "/".into(),
             max_open_files: 100,
             to_brokers: Tcp::plain(),
             to_controllers: Tcp::plain(),
-            own_users: Default::default(),
-            control: runtime.handle().clone(),
+            node_users: Default::default(),
+            control_runtime: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
         };
-        let broker = Self { disk, services: Services::start(config, machine).unwrap(), runtime };
-        broker.runtime.block_on(broker.services.ready());
+        let server = BrokerServer::start(config, environment).unwrap();
+        let broker = Self { disk, apis: KafkaApis::new(server.clone()), server, runtime };
+        broker.runtime.block_on(broker.server.ready());
         let topics = [TOPIC, "__consumer_offsets", "__transaction_state"];
         let topics =
             topics.map(|name| metadata_request::MetadataRequestTopic::default().with_name(Some(text(name))));
@@ -77,7 +80,7 @@ impl Simulated {
             crate::security::Subject::node(),
         ));
         let mut response = self.runtime.block_on(async {
-            let mut reply = self.services.handle(&client, frame.freeze()).await;
+            let mut reply = self.apis.handle(&client, frame.freeze()).await;
             loop {
                 match reply {
                     Reply::Ready(response) => return response,

@@ -1,27 +1,30 @@
+//! Holds the API table to the decoder and to the docs.
+
 use std::fmt::Write;
 
 use bytes::Bytes;
 
 use crate::api::table::APIS;
-use crate::protocol::shape;
+use crate::protocol::{keep_first, shape};
 use crate::security::Right;
 
 const BUDGET: usize = 1 << 20;
 
 #[test]
 fn the_table_is_in_the_order_that_dispatch_searches() {
-    assert!(APIS.is_sorted_by(|a, b| a.key < b.key));
+    assert!(APIS.is_sorted_by(|a, b| a.info.key < b.info.key));
 }
 
 #[test]
 fn every_version_that_the_decoder_knows_is_served() {
-    APIS.iter().for_each(|api| assert_eq!(api.versions, api.decoder_versions, "{}", api.name));
+    APIS.iter().for_each(|api| assert_eq!(api.info.versions, api.decoder_versions, "{}", api.info.name));
 }
 
 #[test]
 fn the_shape_check_and_the_decoder_take_the_same_bytes() {
     let mut rng = fastrand::Rng::with_seed(1);
-    for (api, version) in APIS.iter().flat_map(|api| api.versions.clone().map(move |version| (api, version)))
+    for (api, version) in
+        APIS.iter().flat_map(|api| api.info.versions.clone().map(move |version| (api, version)))
     {
         for _ in 0..50 {
             let flexible = (api.is_flexible)(version);
@@ -34,7 +37,7 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
             assert!(
                 (api.decodes)(&mut rest, version) && rest.is_empty(),
                 "{} v{version}: {body:?}",
-                api.name
+                api.info.name
             );
 
             // Whatever still passes the check must not make the decoder abort or read elsewhere.
@@ -46,7 +49,7 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
                     shape::check(api.shape, &body, version, flexible, BUDGET)
                     && (api.decodes)(&mut rest, version)
                 {
-                    assert_eq!(body.len() - rest.len(), len, "{} v{version}: {body:?}", api.name);
+                    assert_eq!(body.len() - rest.len(), len, "{} v{version}: {body:?}", api.info.name);
                 }
             }
         }
@@ -57,17 +60,24 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
 fn the_documented_apis_are_the_table() {
     let mut text = String::from("\n| Key | API | Versions | Rights that it checks |\n|---|---|---|---|\n");
     for api in APIS {
-        let (min, max) = api.versions.clone().into_inner();
+        let (min, max) = api.info.versions.clone().into_inner();
         let versions = if min == max { min.to_string() } else { format!("{min}-{max}") };
-        let rights: Vec<_> =
-            api.rights.iter().map(|Right(kind, operation)| format!("{kind:?}: {operation:?}")).collect();
-        writeln!(text, "| {} | {} | {versions} | {} |", api.key, api.name, rights.join(", ")).unwrap();
+        let mut rights: Vec<_> = api
+            .acls
+            .concat()
+            .iter()
+            .map(|Right(kind, operation)| format!("{kind:?}: {operation:?}"))
+            .collect();
+        keep_first(&mut rights, Clone::clone);
+        writeln!(text, "| {} | {} | {versions} | {} |", api.info.key, api.info.name, rights.join(", "))
+            .unwrap();
     }
     crate::testing::check_generated("docs/compatibility.md", &text);
 }
 
 #[test]
 fn only_what_any_client_may_ask_has_no_rights() {
-    let open: Vec<_> = APIS.iter().filter(|api| api.rights.is_empty()).map(|api| api.name).collect();
+    let open: Vec<_> =
+        APIS.iter().filter(|api| api.acls.concat().is_empty()).map(|api| api.info.name).collect();
     assert_eq!(open, ["SaslHandshake", "ApiVersions", "SaslAuthenticate", "DescribeCluster"]);
 }

@@ -99,7 +99,7 @@ impl Simulated {
 
     /// The state at this moment, without waiting for markers as a request does.
     fn raw_state(&self) -> &'static str {
-        let shard = || self.services.transactions.coordinator.shard_for("id");
+        let shard = || self.server.inspect_transactions().coordinator.shard_for("id");
         let state = async { shard()?.run(|shard, _| shard.get("id").unwrap().state.name()).await };
         self.runtime.block_on(state).unwrap_or("unavailable")
     }

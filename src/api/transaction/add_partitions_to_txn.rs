@@ -4,8 +4,10 @@
 use kafka_protocol::messages::add_partitions_to_txn_request::*;
 use kafka_protocol::messages::add_partitions_to_txn_response::*;
 
+use super::fencing_code;
 use crate::api::prelude::*;
-use crate::types::{Producer, TopicPartition, is_internal_topic};
+use crate::broker::operations::{PartitionRef, PartitionsToAdd};
+use crate::types::Producer;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -22,95 +24,63 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: I32S] until 3,
 );
 
-pub async fn handle(
-    call: &Call,
-    request: AddPartitionsToTxnRequest,
-    transact: Right,
-    write: Right,
-    act_as_node: Right,
-) -> Reply {
+pub async fn handle(call: &Call, request: AddPartitionsToTxnRequest) -> Reply {
     let response = AddPartitionsToTxnResponse::default();
-    if call.version() <= 3 {
+    if call.version <= 3 {
         let transaction = AddPartitionsToTxnTransaction::default()
             .with_transactional_id(request.v3_and_below_transactional_id)
             .with_producer_id(request.v3_and_below_producer_id)
             .with_producer_epoch(request.v3_and_below_producer_epoch)
             .with_topics(request.v3_and_below_topics);
-        return call.reply(
-            response.with_results_by_topic_v3_and_below(
-                answer(call, &transaction, Some((transact, write))).await,
-            ),
-        );
+        let results = call.context.add_partitions_to_txn(&partitions_to_add(&transaction)).await;
+        return call.reply(response.with_results_by_topic_v3_and_below(topic_results(
+            call,
+            &transaction,
+            results,
+        )));
     }
-    if !call.admits_as_node(&call.client, None, act_as_node) {
-        return call.refuse::<AddPartitionsToTxnResponse>(act_as_node.refusal());
-    }
-    let mut results = Vec::new();
-    for transaction in request.transactions {
-        let topics = answer(call, &transaction, None).await;
-        results.push(
-            AddPartitionsToTxnResult::default()
-                .with_transactional_id(transaction.transactional_id)
-                .with_topic_results(topics),
-        );
-    }
-    call.reply(response.with_results_by_transaction(results))
+    let requests: Vec<_> = request.transactions.iter().map(partitions_to_add).collect();
+    let results = match call.context.add_partitions_to_txns_as_broker(&requests).await {
+        Ok(results) => results,
+        Err(code) => return call.reply_error::<AddPartitionsToTxnResponse>(code),
+    };
+    drop(requests);
+    let transactions = request.transactions.into_iter().zip(results).map(|(transaction, results)| {
+        AddPartitionsToTxnResult::default()
+            .with_topic_results(topic_results(call, &transaction, results))
+            .with_transactional_id(transaction.transactional_id)
+    });
+    call.reply(response.with_results_by_transaction(transactions.collect()))
 }
 
-async fn answer(
+fn partitions_to_add(transaction: &AddPartitionsToTxnTransaction) -> PartitionsToAdd<'_> {
+    let topics = transaction.topics.iter();
+    let partitions = topics
+        .flat_map(|topic| topic.partitions.iter().map(|&index| PartitionRef { topic: &topic.name, index }));
+    PartitionsToAdd {
+        transactional_id: &transaction.transactional_id,
+        producer: Producer::new(transaction.producer_id.0, transaction.producer_epoch),
+        partitions: partitions.collect(),
+        verify_only: transaction.verify_only,
+    }
+}
+
+/// `results` has one result for each of the transaction's partitions, in order.
+fn topic_results(
     call: &Call,
     transaction: &AddPartitionsToTxnTransaction,
-    rights: Option<(Right, Right)>,
+    results: Vec<Result<(), ErrorCode>>,
 ) -> Vec<AddPartitionsToTxnTopicResult> {
-    let mut results = add(call, transaction, rights).await.into_iter();
+    let mut results = results.into_iter();
     let topics = transaction.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(index, result)| {
             AddPartitionsToTxnPartitionResult::default()
                 .with_partition_index(*index)
-                .with_partition_error_code(call.fencing_code(&result, 2))
+                .with_partition_error_code(fencing_code(call, &result, 2))
         });
         AddPartitionsToTxnTopicResult::default()
             .with_name(topic.name.clone())
             .with_results_by_partition(partitions.collect())
     });
     topics.collect()
-}
-
-/// `rights` are those to the id and to each topic, which a node does not need.
-async fn add(
-    call: &Call,
-    transaction: &AddPartitionsToTxnTransaction,
-    rights: Option<(Right, Right)>,
-) -> Vec<Result<(), ErrorCode>> {
-    let image = call.replicas.view().image.clone();
-    let known = |topic: &str, partition| {
-        if let Some((transact, write)) = rights {
-            call.check(transact, &transaction.transactional_id)?;
-            if is_internal_topic(topic) { Err(write.refusal()) } else { call.check(write, topic) }?;
-        }
-        let topic = image.topic_with(topic, partition).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-        Ok(TopicPartition { topic: topic.name.clone(), partition })
-    };
-    let names = transaction
-        .topics
-        .iter()
-        .flat_map(|topic| topic.partitions.iter().map(|index| known(&topic.name, *index)));
-    let names: Vec<_> = names.collect();
-    let Ok(partitions) = names.iter().cloned().collect::<Result<Vec<_>, _>>() else {
-        return names.into_iter().map(|name| name.and(Err(ErrorCode::OperationNotAttempted))).collect();
-    };
-    if let Some(Err(code)) = rights.map(|(transact, _)| call.check(transact, &transaction.transactional_id)) {
-        return vec![Err(code); names.len()];
-    }
-    let producer = Producer::new(transaction.producer_id.0, transaction.producer_epoch);
-    let (verify_only, version) = (transaction.verify_only, if call.version() >= 4 { 2 } else { 0 });
-    let results = call.transactions.run(&transaction.transactional_id, move |shard, step, id| {
-        if verify_only {
-            return Ok(partitions.iter().map(|partition| shard.verify(id, producer, partition)).collect());
-        }
-        shard
-            .add_partitions(step, id, producer, &partitions, version)
-            .map(|()| vec![Ok(()); partitions.len()])
-    });
-    each(results.await, names.len())
 }

@@ -4,22 +4,18 @@ use kafka_protocol::messages::DescribeProducersRequest;
 use kafka_protocol::messages::describe_producers_response::*;
 
 use crate::api::prelude::*;
-use crate::types::{Offset, TopicName};
+use crate::broker::operations::PartitionRef;
+use crate::types::Offset;
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, mut request: DescribeProducersRequest, read: Right) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Reply {
     keep_first(&mut request.topics, |topic| topic.name.clone());
     request.topics.iter_mut().for_each(|topic| keep_first(&mut topic.partition_indexes, Clone::clone));
-    let view = call.replicas.view();
     let describe = |topic: &str, index: i32| {
-        let legal = TopicName::new(topic)
-            .map_err(|_| ErrorCode::InvalidTopicException)
-            .and_then(|_| call.check(read, topic));
-        let producers =
-            legal.and_then(|()| view.replica(topic, index)).map(|partition| partition.log.producers());
-        let answer = PartitionResponse::default()
+        let producers = call.context.describe_producers(PartitionRef { topic, index });
+        let partition = PartitionResponse::default()
             .with_partition_index(index)
             .with_error_code(producers.code())
             .with_error_message(producers.message());
@@ -32,7 +28,7 @@ pub async fn handle(call: &Call, mut request: DescribeProducersRequest, read: Ri
                 .with_coordinator_epoch(state.coordinator_epoch)
                 .with_current_txn_start_offset(state.transaction_start.unwrap_or(Offset::NONE).0)
         });
-        answer.with_active_producers(producers.collect())
+        partition.with_active_producers(producers.collect())
     };
     let topics = request.topics.into_iter().map(|topic| {
         let partitions = topic.partition_indexes.iter().map(|index| describe(&topic.name, *index)).collect();

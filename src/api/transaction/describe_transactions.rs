@@ -4,31 +4,22 @@ use kafka_protocol::messages::DescribeTransactionsRequest;
 use kafka_protocol::messages::describe_transactions_response::*;
 
 use crate::api::prelude::*;
+use crate::broker::query_each;
 use crate::transaction::Transaction;
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(transactional_ids: STRINGS);
 
-pub async fn handle(
-    call: &Call,
-    mut request: DescribeTransactionsRequest,
-    see: Right,
-    see_topic: Right,
-) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> Reply {
     keep_first(&mut request.transactional_ids, Clone::clone);
-    let states = ask_each(request.transactional_ids, |id| async move {
-        let found = async {
-            call.check(see, &id)?;
-            call.transactions
-                .run(&id, |shard, _, id| {
-                    shard.get(id).map(describe).ok_or(ErrorCode::TransactionalIdNotFound)
-                })
-                .await
-        };
-        let found = found.await;
-        let (code, mut state) = (found.code(), found.unwrap_or_default());
-        state.topics.retain(|topic| call.may(see_topic, &topic.topic));
-        state.with_transactional_id(id).with_error_code(code)
+    let states = query_each(request.transactional_ids, |id| async move {
+        let found = call.context.describe_transaction(&id).await;
+        found
+            .as_ref()
+            .map(describe)
+            .unwrap_or_default()
+            .with_transactional_id(id)
+            .with_error_code(found.code())
     });
     call.reply(DescribeTransactionsResponse::default().with_transaction_states(states.await))
 }

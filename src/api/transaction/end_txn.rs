@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
 
+use super::fencing_code;
 use crate::api::prelude::*;
 use crate::types::{Outcome, Producer};
 
@@ -9,26 +10,11 @@ pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape =
     shape!(transactional_id: STRING, producer_id: I64, producer_epoch: I16, committed: BOOL);
 
-pub async fn handle(call: &Call, request: EndTxnRequest, write: Right) -> Reply {
-    let result = end(call, &request, write).await;
-    let Producer { id, epoch } = result.unwrap_or(Producer::NONE);
-    let response = EndTxnResponse::default().with_error_code(call.fencing_code(&result, 2));
-    call.reply(response.with_producer_id(id.0.into()).with_producer_epoch(epoch.0))
-}
-
-async fn end(call: &Call, request: &EndTxnRequest, write: Right) -> Result<Producer, ErrorCode> {
-    call.check(write, &request.transactional_id)?;
-    let (id, outcome) = (&request.transactional_id, Outcome::from_committed(request.committed));
+pub async fn handle(call: &Call, request: EndTxnRequest) -> Reply {
     let producer = Producer::new(request.producer_id.0, request.producer_epoch);
-    if call.version() < 5 {
-        return call
-            .transactions
-            .run(id, move |shard, step, id| shard.end_v1(step, id, producer, outcome).map(|()| producer))
-            .await;
-    }
-    let fresh_id =
-        if producer.is_at_last_epoch() { Some(call.membership.new_producer_id().await?) } else { None };
-    call.transactions
-        .run(id, move |shard, step, id| shard.end_v2(step, id, producer, outcome, fresh_id))
-        .await
+    let outcome = Outcome::from_committed(request.committed);
+    let result = call.context.end_txn(&request.transactional_id, producer, outcome, call.version >= 5).await;
+    let Producer { id, epoch } = result.unwrap_or(Producer::NONE);
+    let response = EndTxnResponse::default().with_error_code(fencing_code(call, &result, 2));
+    call.reply(response.with_producer_id(id.0.into()).with_producer_epoch(epoch.0))
 }

@@ -2,6 +2,7 @@
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 
+use super::fencing_code;
 use crate::api::prelude::*;
 use crate::types::Producer;
 
@@ -9,36 +10,16 @@ pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape =
     shape!(transactional_id: STRING, timeout_ms: I32, producer_id: I64 since 3, producer_epoch: I16 since 3);
 
-pub async fn handle(
-    call: &Call,
-    request: InitProducerIdRequest,
-    transact: Right,
-    write: Right,
-    idempotent_write: Right,
-) -> Reply {
-    let allowed = match &request.transactional_id {
-        Some(id) => call.check(transact, id),
-        None if call.subject().may_some(&call.replicas.view().image.acls, write) => Ok(()),
-        None => call.check_cluster(idempotent_write),
-    };
-    let result = async { allowed.map(|()| init(call, &request))?.await }.await;
-    let Producer { id, epoch } = result.unwrap_or(Producer::NONE);
-    let response = InitProducerIdResponse::default().with_error_code(call.fencing_code(&result, 4));
-    call.reply(response.with_producer_id(id.0.into()).with_producer_epoch(epoch.0))
-}
-
-async fn init(call: &Call, request: &InitProducerIdRequest) -> Result<Producer, ErrorCode> {
+pub async fn handle(call: &Call, request: InitProducerIdRequest) -> Reply {
     let current = match (request.producer_id.0, request.producer_epoch) {
-        (-1, -1) => None,
-        (-1, _) | (_, -1) => return Err(ErrorCode::InvalidRequest),
-        (id, epoch) => Some(Producer::new(id, epoch)),
+        (-1, -1) => Ok(None),
+        (-1, _) | (_, -1) => Err(ErrorCode::InvalidRequest),
+        (id, epoch) => Ok(Some(Producer::new(id, epoch))),
     };
-    let (fresh_id, timeout_ms) = (call.membership.new_producer_id().await?, request.transaction_timeout_ms);
-    let Some(id) = &request.transactional_id else { return Ok(Producer::new(fresh_id.0, 0)) };
-    if !id.is_empty() && !(1..=call.config.broker.transaction_max_timeout_ms).contains(&timeout_ms) {
-        return Err(ErrorCode::InvalidTransactionTimeout);
-    }
-    call.transactions
-        .run(id, move |shard, step, id| shard.init_producer(step, id, timeout_ms, current, fresh_id))
-        .await
+    let transactional_id = request.transactional_id.as_ref().map(|id| id.as_str());
+    let result =
+        call.context.init_producer_id(transactional_id, request.transaction_timeout_ms, current).await;
+    let Producer { id, epoch } = result.unwrap_or(Producer::NONE);
+    let response = InitProducerIdResponse::default().with_error_code(fencing_code(call, &result, 4));
+    call.reply(response.with_producer_id(id.0.into()).with_producer_epoch(epoch.0))
 }

@@ -4,14 +4,10 @@
 use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_response::*;
 
-use super::Enrolment;
-use crate::api::group::{caller, commit_codes};
+use crate::api::group::{commit_error_codes, member};
 use crate::api::prelude::*;
-use crate::group::{Commit, NewOffset};
-use crate::platform::Now;
-use crate::storage::{Origin, Verified};
-use crate::transaction::Enrol;
-use crate::types::Producer;
+use crate::broker::operations::{OffsetToCommit, PartitionRef, TransactionalCommit};
+use crate::types::{LeaderEpoch, Offset, Producer};
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -25,77 +21,40 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 2, metadata: STRING]],
 );
 
-pub async fn handle(
-    call: &Call,
-    request: TxnOffsetCommitRequest,
-    write: Right,
-    read_group: Right,
-    read_topic: Right,
-) -> Reply {
-    let (image, mut checked) = (call.replicas.view().image.clone(), Vec::new());
+pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {
+    let mut offsets = Vec::new();
     for topic in &request.topics {
-        checked.extend(topic.partitions.iter().map(|it| {
-            let position = (it.committed_offset, it.committed_leader_epoch);
-            call.new_offset(
-                (&image, read_topic),
-                (&topic.name, it.partition_index),
-                position,
-                &it.committed_metadata,
-            )
+        offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {
+            partition: PartitionRef { topic: &topic.name, index: partition.partition_index },
+            offset: Offset(partition.committed_offset),
+            leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
+            metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
         }));
     }
-    let whole = match call
-        .check(write, &request.transactional_id)
-        .and_then(|()| call.check(read_group, &request.group_id))
-    {
-        Ok(()) => commit(call, &request, checked.iter().flatten().cloned().collect()).await,
-        refused => refused,
+    let member = member(&request.member_id, &request.group_instance_id, request.generation_id);
+    let transaction = TransactionalCommit {
+        transactional_id: &request.transactional_id,
+        producer: Producer::new(request.producer_id.0, request.producer_epoch),
+        adds_group_to_txn: call.version >= 5,
     };
+    let mut results =
+        call.context.commit_offsets_in_transaction(&request.group_id, member, transaction, &offsets).await;
+    for result in results
+        .iter_mut()
+        .filter(|result| call.version < 4 && **result == Err(ErrorCode::TransactionAbortable))
+    {
+        *result = Err(ErrorCode::InvalidTxnState);
+    }
+    drop(offsets);
 
-    let asked = request
-        .topics
-        .into_iter()
-        .map(|it| (it.name, it.partitions.iter().map(|it| it.partition_index).collect()));
-    let topics = commit_codes(asked, &checked, whole).into_iter().map(|(name, codes)| {
-        let answer = |(index, code)| {
+    let requested = request.topics.into_iter().map(|topic| {
+        (topic.name, topic.partitions.iter().map(|partition| partition.partition_index).collect())
+    });
+    let topics = commit_error_codes(requested, results).into_iter().map(|(name, codes)| {
+        let partitions = codes.into_iter().map(|(index, code)| {
             TxnOffsetCommitResponsePartition::default().with_partition_index(index).with_error_code(code)
-        };
-        TxnOffsetCommitResponseTopic::default()
-            .with_name(name)
-            .with_partitions(codes.into_iter().map(answer).collect())
+        });
+        TxnOffsetCommitResponseTopic::default().with_name(name).with_partitions(partitions.collect())
     });
     call.reply(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
-}
-
-async fn commit(
-    call: &Call,
-    request: &TxnOffsetCommitRequest,
-    offsets: Vec<NewOffset>,
-) -> Result<(), ErrorCode> {
-    let (shard, group_id) = call.named_group(&request.group_id)?;
-    if offsets.is_empty() {
-        return Ok(());
-    }
-    let producer = Producer::new(request.producer_id.0, request.producer_epoch);
-    let enrol = |partitions, how| {
-        call.enrol(Enrolment { id: request.transactional_id.to_string(), producer, partitions, how })
-    };
-    let refusal = |code| match code {
-        ErrorCode::TransactionAbortable if call.version() < 4 => ErrorCode::InvalidTxnState,
-        // These would send the client looking for the wrong coordinator.
-        ErrorCode::ConcurrentTransactions | ErrorCode::NotCoordinator => ErrorCode::CoordinatorNotAvailable,
-        code => code,
-    };
-    // The last transaction's marker must be in the log first, or it would outdate the enrolment.
-    enrol(Vec::new(), Enrol::Settle).await.map_err(refusal)?;
-    let since = shard.partition.log.bounds().map_err(|_| ErrorCode::NotCoordinator)?.end;
-    let how = if call.version() >= 5 { Enrol::Add } else { Enrol::Verify };
-    enrol(vec![shard.partition.name.clone()], how).await.map_err(refusal)?;
-
-    let caller = caller(&request.member_id, &request.group_instance_id, request.generation_id);
-    let commit = Commit { caller, knows_member_epochs: true, retention_ms: None, offsets };
-    let origin = Origin::Coordinator(Verified::Yes { since, bumps_epochs: how == Enrol::Add });
-    shard
-        .append(origin, move |shard| shard.transactional_commit(&group_id, commit, producer, Now::wall_ms()))
-        .await
 }

@@ -1,0 +1,56 @@
+//! Decides what a connection on a SASL listener may send at each stage of its authentication.
+
+use bytes::BufMut;
+use kafka_protocol::messages::ApiKey;
+use tokio::time::Instant;
+
+use crate::broker::RequestContext;
+use crate::broker::operations::SaslChallenge;
+use crate::network::{Reply, Sasl, Stage};
+use crate::protocol::Response;
+use crate::security::sasl::Refused;
+
+/// What to do with a frame.
+pub enum SaslGate {
+    /// Handle it as an ordinary request.
+    Request,
+    /// It is a SASL message with no request header, as clients send after SaslHandshake v0.
+    BareMessage,
+    /// It is another request than SaslAuthenticate, in the middle of a SASL exchange.
+    RequestDuringExchange,
+    /// Close the connection, for this reason.
+    Close(&'static str),
+}
+
+pub fn check(sasl: &Sasl, frame: &[u8]) -> SaslGate {
+    let is = |key: ApiKey| frame.starts_with(&(key as i16).to_be_bytes());
+    match &*sasl.stage.lock() {
+        Stage::In { until: Some(until), .. } if Instant::now() >= *until && !is(ApiKey::SaslHandshake) => {
+            SaslGate::Close("its login has expired, and it did not log in again")
+        }
+        Stage::In { .. } => SaslGate::Request,
+        Stage::Out if is(ApiKey::ApiVersions) || is(ApiKey::SaslHandshake) => SaslGate::Request,
+        Stage::Out => SaslGate::Close("it has not logged in, and this listener uses SASL"),
+        Stage::Exchanging { bare: true, .. } => SaslGate::BareMessage,
+        Stage::Exchanging { .. } if is(ApiKey::SaslAuthenticate) => SaslGate::Request,
+        Stage::Exchanging { .. } => SaslGate::RequestDuringExchange,
+    }
+}
+
+/// Answers a bare SASL message with another. There is no way to send an error, so a failure only closes the connection.
+pub async fn handle_bare_message(context: RequestContext, sasl: &Sasl, message: &[u8]) -> Reply {
+    match context.authenticate(sasl, message).await {
+        Ok(SaslChallenge { message, .. }) => {
+            let mut bytes = Vec::new();
+            bytes.put_u32(message.len() as u32);
+            bytes.put_slice(message.as_bytes());
+            Reply::Ready(Response { bytes, slices: Vec::new() })
+        }
+        Err(why) => Reply::Close(close_reason(why)),
+    }
+}
+
+/// What the log says when a connection is closed after a failed authentication.
+pub(super) fn close_reason(why: Refused) -> String {
+    format!("its login failed: {why}")
+}

@@ -1,0 +1,161 @@
+//! Creates the topics that no client has sent CreateTopics for: a missing topic on its first use, the internal
+//! topics, and those that `create.topics` declares.
+//!
+//! They are created with this broker's default settings, and under the node's own authority. On the active controller
+//! that is a function call. Any other node sends it a CreateTopics request, as a Kafka broker does.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
+use kafka_protocol::protocol::{Decodable, Encodable, Request};
+
+use super::controller_gateway::{ControllerGateway, ControllerResponse};
+use crate::config::{Config, InternalTopic};
+use crate::controller::NewTopic;
+use crate::platform::Meter;
+use crate::protocol::{ErrorCode, Refusal, text, wire};
+use crate::replication::MetadataCache;
+use crate::security::Subject;
+
+/// How long a creation may take. After that, a client that asked for metadata is better served by a retriable error.
+const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
+/// The last version without tagged fields. Its response does not list each topic's settings, and so is small.
+const CREATE_TOPICS_VERSION: i16 = 4;
+const DECLARED_RETRY_BACKOFF: Duration = Duration::from_millis(500);
+const ATTEMPTS_PER_WARNING: u64 = 20;
+
+#[derive(Debug)]
+pub(super) struct AutoTopicCreator {
+    pub config: Arc<Config>,
+    pub metadata_cache: Arc<MetadataCache>,
+    pub controller: Arc<ControllerGateway>,
+    pub meter: Arc<Meter>,
+}
+
+impl AutoTopicCreator {
+    /// Resolves once every declared topic exists. The brokers that are to hold its replicas may have to start first.
+    pub async fn await_declared(&self) {
+        for attempt in 1.. {
+            let Some(why) = self.create_declared().await else { return };
+            if attempt % ATTEMPTS_PER_WARNING == 0 {
+                tracing::warn!("not ready, because a topic in create.topics cannot be created: {why}");
+            }
+            tokio::time::sleep(DECLARED_RETRY_BACKOFF).await;
+        }
+    }
+
+    /// Tries once to create the declared topics that are missing. If one is still missing, returns the reason.
+    pub async fn create_declared(&self) -> Option<String> {
+        let image = self.metadata_cache.view().image.clone();
+        let declared = self.config.declared.iter().filter(|_| self.config.cluster.is_broker);
+        let missing: Vec<_> =
+            declared.map(|topic| &*topic.name).filter(|name| !image.topics.contains_key(*name)).collect();
+        if missing.is_empty() {
+            return None;
+        }
+        let mut results = self.create(&missing).await.into_iter().zip(missing);
+        results.find_map(|(result, name)| Some(format!("{name}: {}", result.err()?.message)))
+    }
+
+    /// Creates topics, whose names must be legal and distinct, and returns one result for each. A topic that someone
+    /// else has created meanwhile counts as created.
+    pub async fn create(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
+        let created = tokio::time::timeout(CREATION_TIMEOUT, self.create_at_controller(names)).await;
+        let mut results = created.ok().flatten().unwrap_or_default().into_iter();
+        let outcome = |_| {
+            let Err(error) = results.next().ok_or(ErrorCode::LeaderNotAvailable)? else { return Ok(()) };
+            match error.code {
+                ErrorCode::TopicAlreadyExists => Ok(()),
+                ErrorCode::NotController | ErrorCode::RequestTimedOut => {
+                    Err(ErrorCode::LeaderNotAvailable.into())
+                }
+                code => {
+                    // A Metadata response has no field for the reason, so the operator can only find it in the log.
+                    if code == ErrorCode::PolicyViolation && self.meter.may_log("automatic creation") {
+                        tracing::warn!("a topic cannot be created on first use. {}", error.message);
+                    }
+                    Err(error)
+                }
+            }
+        };
+        names.iter().map(outcome).collect()
+    }
+
+    async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), Refusal>>> {
+        let topics = || names.iter().map(|name| default_topic(name, &self.config));
+        let local = async { self.controller.create_topics(topics().collect(), false).await };
+        match self.controller.route(&Subject::node(), || encode_request(topics()), local).await {
+            ControllerResponse::Local(results) => {
+                Some(results.into_iter().map(|result| result.map(drop)).collect())
+            }
+            ControllerResponse::Forwarded(frame) => decode_response(frame),
+            ControllerResponse::Rejected => None,
+        }
+    }
+}
+
+/// The topic that is created for `name`. A declared topic gets its declared layout, even if a client's request is
+/// the first to need it.
+fn default_topic(name: &str, config: &Config) -> NewTopic {
+    let new_topic = |partitions, replication_factor: Option<i16>, settings: &[(&str, Option<String>)]| {
+        let given = settings.iter().filter(|(_, value)| value.is_some());
+        NewTopic {
+            name: name.into(),
+            partitions,
+            replication_factor: replication_factor.unwrap_or(-1),
+            assignments: Vec::new(),
+            config: given.map(|(setting, value)| (setting.to_string(), value.clone())).collect(),
+        }
+    };
+    if let Some(internal) = InternalTopic::named(name) {
+        let layout = (internal.layout)(&config.broker);
+        let settings = [
+            ("cleanup.policy", Some("compact".into())),
+            ("compression.type", Some(internal.compression.into())),
+            ("segment.bytes", Some(layout.segment_bytes.to_string())),
+            ("min.insync.replicas", layout.min_isr.map(|count| count.to_string())),
+        ];
+        return new_topic(layout.partitions, layout.replication_factor, &settings);
+    }
+    let declared = config.declared.iter().find(|topic| *topic.name == *name);
+    new_topic(
+        declared.and_then(|topic| topic.partitions).unwrap_or(config.broker.num_partitions),
+        declared.and_then(|topic| topic.replicas).or(config.broker.default_replication_factor),
+        &[("cleanup.policy", declared.and_then(|topic| topic.cleanup_policy).map(Into::into))],
+    )
+}
+
+/// A CreateTopics request for a controller on another node.
+fn encode_request(topics: impl Iterator<Item = NewTopic>) -> Bytes {
+    let topics = topics.map(|topic| {
+        let configs = topic.config.into_iter().map(|(name, value)| {
+            CreatableTopicConfig::default().with_name(name.into()).with_value(value.map(Into::into))
+        });
+        CreatableTopic::default()
+            .with_name(text(&topic.name))
+            .with_num_partitions(topic.partitions)
+            .with_replication_factor(topic.replication_factor)
+            .with_configs(configs.collect())
+    });
+    // The header has correlation id 0 and a null client id.
+    let mut frame = wire::encode(false, |header| {
+        header.i16(CreateTopicsRequest::KEY).i16(CREATE_TOPICS_VERSION).i32(0).i16(-1);
+    });
+    let request = CreateTopicsRequest::default().with_topics(topics.collect());
+    request.encode(&mut frame, CREATE_TOPICS_VERSION).expect("legal topic names fit the request");
+    frame.into()
+}
+
+fn decode_response(mut frame: Bytes) -> Option<Vec<Result<(), Refusal>>> {
+    // Skip the frame's length and the correlation id.
+    frame.try_get_u64().ok()?;
+    let response = CreateTopicsResponse::decode(&mut frame, CREATE_TOPICS_VERSION).ok()?;
+    let results = response.topics.into_iter().map(|topic| match ErrorCode::try_from_code(topic.error_code) {
+        None => Ok(()),
+        Some(code) => Err(Refusal::new(code, topic.error_message.unwrap_or_default().to_string())),
+    });
+    Some(results.collect())
+}

@@ -1,0 +1,33 @@
+//! Sends this broker's requests to other brokers: transaction markers, transaction checks and lag measurements.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::network::{Peers, Rpc, Sender};
+use crate::replication::MetadataCache;
+use crate::storage::Identity;
+use crate::types::NodeId;
+
+const TIMEOUT: Duration = Duration::from_secs(15);
+
+#[derive(Debug)]
+pub(super) struct BrokerChannel {
+    pub peers: Arc<Peers>,
+    pub identity: Arc<Identity>,
+    pub metadata_cache: Arc<MetadataCache>,
+}
+
+impl BrokerChannel {
+    /// Makes one attempt to get a response from `node`. Returns `None` if that fails, or as soon as the broker is
+    /// fenced. The request may then have taken effect or not.
+    pub async fn call<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Reply> {
+        let view = self.metadata_cache.view();
+        let address = view.image.active_broker(node)?.peer_address()?;
+        let sender = Sender::of(&self.identity);
+        tokio::select! {
+            biased;
+            response = self.peers.call(address, view.image.cluster_id, &sender, request, TIMEOUT) => response.ok(),
+            _ = self.metadata_cache.view_where(|view| view.image.active_broker(node).is_none()) => None,
+        }
+    }
+}

@@ -1,0 +1,30 @@
+//! A running node without its sockets, offered as typed operations that take a principal and plain values.
+//!
+//! [`BrokerServer`] wires the node's parts together, and starts and stops them. A front end, such as the Kafka
+//! protocol in `api`, makes a [`RequestContext`] for each request and calls the operations on it. Every operation
+//! checks the principal's ACLs and applies its quotas, and a front end has no other way to the node's state.
+
+mod add_partitions;
+mod authorizer;
+mod auto_create;
+mod broker_channel;
+mod context;
+mod controller_gateway;
+mod decompression;
+mod fetch_sessions;
+mod lanes;
+mod monitoring;
+mod node_requests;
+pub mod operations;
+mod referrals;
+pub mod required_acls;
+mod server;
+mod transaction_markers;
+
+pub use self::context::RequestContext;
+pub use self::controller_gateway::ControllerResponse;
+pub use self::fetch_sessions::SessionRequest;
+pub use self::lanes::query_each;
+pub use self::monitoring::Monitor;
+pub use self::node_requests::serve_node_request;
+pub use self::server::{BrokerServer, Environment};

@@ -1,0 +1,54 @@
+//! The groups and the transactions that this node coordinates.
+
+use std::time::Duration;
+
+use futures_util::future::join_all;
+
+use crate::coordinator::{Coordinator, Shard};
+use crate::group::{Figures, GroupShard};
+use crate::platform::{Now, Page, off_workers};
+use crate::transaction::{State, Transactions};
+
+/// A shard that is loading, or cannot commit, is left out.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+async fn gather<S: Shard, T: Send + 'static>(coordinator: &Coordinator<S>, read: fn(&S) -> Vec<T>) -> Vec<T> {
+    let shards: Vec<_> = coordinator.used_shards().into_iter().flatten().collect();
+    let reads = shards
+        .iter()
+        .map(|it| tokio::time::timeout(PATIENCE, it.run(move |shard, _| off_workers(|| read(shard)))));
+    join_all(reads).await.into_iter().flatten().flatten().flatten().collect()
+}
+
+pub(super) async fn group_figures(groups: &Coordinator<GroupShard>) -> Vec<Figures> {
+    gather(groups, |shard| shard.figures()).await
+}
+
+/// When each began. One that is decided stays open until its markers are written.
+pub(super) async fn open_transactions(transactions: &Transactions) -> Vec<i64> {
+    gather(&transactions.coordinator, |shard| {
+        let open = shard.all().filter(|(_, it)| matches!(it.state, State::Ongoing | State::Prepare(_)));
+        open.map(|(_, it)| it.started_ms).collect()
+    })
+    .await
+}
+
+pub(super) fn write(page: &mut Page, groups: &[Figures], open_since_ms: &[i64]) {
+    let mut members = page.gauges("ottla_group_members", "Members of a group.");
+    groups.iter().for_each(|group| members.add(&[("group", &group.id)], group.members));
+    let mut rebalances = page.counters("ottla_rebalances_total", "Rebalances that a group has begun here.");
+    groups.iter().for_each(|group| rebalances.add(&[("group", &group.id)], group.rebalances));
+
+    page.gauge(
+        "ottla_open_transactions",
+        "Transactions that have begun and not completed.",
+        open_since_ms.len(),
+    );
+    let oldest = open_since_ms.iter().filter(|since| **since >= 0).min();
+    let age_ms = oldest.map_or(0, |since| (Now::wall_ms() - since).max(0));
+    page.gauge(
+        "ottla_oldest_transaction_age_seconds",
+        "Age of the oldest open transaction.",
+        age_ms as f64 / 1e3,
+    );
+}

@@ -1,0 +1,54 @@
+//! What a Prometheus scrape reads from the node's state.
+//!
+//! A series that is labelled by topic, partition or group is computed at each scrape and not kept. So it disappears as soon
+//! as its topic or group does.
+
+mod coordinators;
+mod lag;
+mod node;
+mod partitions;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub(super) use self::lag::{LagMeter, MeasureLag};
+use crate::controller::Controller;
+use crate::coordinator::Coordinator;
+use crate::group::GroupShard;
+use crate::platform::{Meter, Page, blocking};
+use crate::replication::{DiskGate, MetadataCache};
+use crate::transaction::Transactions;
+
+/// The parts of a node that a scrape reads. It changes none of them.
+pub struct Monitor {
+    pub(super) meter: Arc<Meter>,
+    pub(super) data_dir: PathBuf,
+    pub(super) disk_gate: DiskGate,
+    pub(super) metadata_cache: Arc<MetadataCache>,
+    /// `None` unless this node has the controller role.
+    pub(super) controller: Option<Arc<Controller>>,
+    pub(super) groups: Arc<Coordinator<GroupShard>>,
+    pub(super) transactions: Arc<Transactions>,
+    pub(super) lag: LagMeter,
+}
+
+impl Monitor {
+    /// Every metric of this node, in Prometheus's text format.
+    pub async fn scrape(self: Arc<Self>) -> String {
+        let (groups, open_since_ms) = tokio::join!(
+            coordinators::group_figures(&self.groups),
+            coordinators::open_transactions(&self.transactions)
+        );
+        let lags = self.lag.measure_groups(&groups).await;
+        blocking(move || {
+            let mut page = Page::from(self.meter.render());
+            node::write_process_and_disk(&mut page, &self.data_dir, &self.disk_gate);
+            self.controller.iter().for_each(|controller| node::write_quorum(&mut page, controller));
+            partitions::write(&mut page, &self.metadata_cache.view());
+            coordinators::write(&mut page, &groups, &open_since_ms);
+            lag::write(&mut page, &groups, &lags);
+            page.into()
+        })
+        .await
+    }
+}

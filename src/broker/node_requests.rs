@@ -1,0 +1,101 @@
+//! Serves the requests that only ottla's nodes send to each other.
+//!
+//! Requests for the quorum and the controller are served only on the controller listener, and those between brokers
+//! only on the inter-broker listener. On both, the connection's principal must be allowed to act as a node.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::add_partitions::AddPartitionsToTxn;
+use super::context::RequestContext;
+use super::controller_gateway::{Envelope, run_and_propagate};
+use super::monitoring::MeasureLag;
+use super::required_acls::ACT_AS_NODE;
+use super::server::BrokerServer;
+use super::transaction_markers::WriteTxnMarkers;
+use crate::controller::Caller;
+use crate::network::{Client, Declined, Incoming, Reply, Sender};
+use crate::platform::run_on;
+use crate::protocol::RequestHeader;
+use crate::quorum::Probe;
+
+/// Serves one request from another node. An error is the reason for closing the connection.
+///
+/// A forwarded request holds a client's Kafka frame, which only the caller can decode. `prepare_forwarded` is given that
+/// frame and a context with the client's principal. It returns the handler, or `None` if the frame is malformed.
+pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
+    server: &Arc<BrokerServer>,
+    client: &Arc<Client>,
+    mut frame: Bytes,
+    prepare_forwarded: fn(RequestContext, Bytes) -> Option<F>,
+) -> Result<Reply, String> {
+    let incoming = RequestHeader::take(&mut frame).and_then(|header| Incoming::new(&header, frame));
+    let incoming = incoming.map_err(|why| format!("a node's request is malformed: {why}"))?;
+    let [cluster_action] = ACT_AS_NODE.0;
+    if !server.authorizer.admit_as_node(client, incoming.sender.as_ref(), cluster_action) {
+        return Err("it is not a node, and sent a node's request".into());
+    }
+    let own_cluster = server.membership.contacts.identity.cluster();
+    if own_cluster.is_some_and(|own| own != incoming.cluster) && !incoming.is::<Probe>() {
+        return Ok(incoming.decline(Declined::OtherCluster));
+    }
+    let cluster = &server.config.cluster;
+    let controller = server.membership.controller.as_ref();
+    let reply = match controller.filter(|_| cluster.is_controller_listener(&client.listener)) {
+        Some(controller) if incoming.is::<Envelope>() => {
+            let caller = Caller { sender: incoming.sender, connection: Some(client.clone()) };
+            if let Err(why) = controller.check_forwarder(&caller).await {
+                return Ok(incoming.decline(why));
+            }
+            // This listener runs on the quorum's thread, which must do no work for clients.
+            let runtime = &server.client_runtime;
+            let server = server.clone();
+            let client = client.clone();
+            let serve = async move {
+                incoming
+                    .answer(|envelope| serve_envelope(&server, &client, envelope, prepare_forwarded))
+                    .await
+            };
+            Some(run_on(runtime, serve).await)
+        }
+        Some(controller) => controller.serve(&incoming, client).await,
+        None if client.listener == cluster.peer_listener => serve_broker(server, &incoming).await,
+        None => None,
+    };
+    reply.ok_or_else(|| {
+        "this listener does not serve that request of another node; check controller.quorum.voters".into()
+    })
+}
+
+/// Serves a request from one broker to another. Returns `None` for any other kind of request.
+async fn serve_broker(server: &BrokerServer, incoming: &Incoming) -> Option<Reply> {
+    // An unregistered sender may be a broker in a copy of this cluster, whose metadata still has this broker's address.
+    Some(if !Sender::is_registered(incoming.sender.as_ref(), &server.view().image) {
+        incoming.decline(Declined::OtherNode)
+    } else if incoming.is::<AddPartitionsToTxn>() {
+        incoming.answer(async |request| Ok(server.add_partitions.serve(request).await)).await
+    } else if incoming.is::<WriteTxnMarkers>() {
+        incoming.answer(async |request| Ok(server.markers.serve(&request).await)).await
+    } else if incoming.is::<MeasureLag>() {
+        incoming.answer(async |request| Ok(server.monitor.lag.serve(request).await)).await
+    } else {
+        return None;
+    })
+}
+
+async fn serve_envelope<F: Future<Output = Reply>>(
+    server: &Arc<BrokerServer>,
+    forwarder: &Client,
+    envelope: Envelope,
+    prepare: fn(RequestContext, Bytes) -> Option<F>,
+) -> Result<(u64, Option<Bytes>), Declined> {
+    let controller = server.membership.active_controller().ok_or(Declined::NotActive)?;
+    let principal = server.authorizer.policy.adopt(envelope.principal);
+    let context = RequestContext::forwarded(server.clone(), forwarder, envelope.origin, principal);
+    let Some(handler) = prepare(context, envelope.frame) else { return Ok((0, None)) };
+    match run_and_propagate(controller, handler).await {
+        (index, Reply::Ready(response)) => Ok((index, Some(response.bytes.into()))),
+        (index, _) => Ok((index, None)),
+    }
+}

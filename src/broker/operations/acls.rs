@@ -1,0 +1,62 @@
+//! Describing, creating and deleting ACLs. All three fail with SECURITY_DISABLED while no authorizer is set.
+
+use std::sync::Arc;
+
+use super::decisions::decide_each;
+use crate::broker::context::RequestContext;
+use crate::broker::controller_gateway::result_per_part;
+use crate::broker::required_acls::{ALTER_ACLS, DESCRIBE_ACLS};
+use crate::metadata::{Acl, Acls, CLUSTER_NAME, ResourceKind};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::security::{AclFilter, Right, is_host};
+
+impl RequestContext {
+    /// All of the cluster's ACLs.
+    pub fn describe_acls(&self) -> Result<Arc<Acls>, Refusal> {
+        let (server, [describe]) = self.begin(DESCRIBE_ACLS);
+        self.authorize_acl_request(describe)?;
+        Ok(server.view().image.acls.clone())
+    }
+
+    /// Returns one result for each ACL, in order. An ACL that exists already counts as created.
+    pub async fn create_acls(&self, acls: Vec<Result<Acl, Refusal>>) -> Vec<Result<(), Refusal>> {
+        let (server, [alter]) = self.begin(ALTER_ACLS);
+        let authorized = self.authorize_acl_request(alter);
+        let parts = acls.into_iter().map(|acl| authorized.clone().and(acl).and_then(validate)).collect();
+        decide_each(server, &self.client, parts, false, |decider, acl| decider.create_acl(acl)).await
+    }
+
+    /// Deletes the ACLs that match any filter. Returns, for each filter, the ACLs that it matched before the request.
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Vec<Result<Vec<Arc<Acl>>, Refusal>> {
+        let (server, [alter]) = self.begin(ALTER_ACLS);
+        let count = filters.len();
+        let max_bytes = server.config.broker.request_max_decoded_bytes;
+        let deleted = async {
+            self.authorize_acl_request(alter)?;
+            server.controller.decide(move |decider| decider.delete_acls(&filters, max_bytes)).await?
+        };
+        result_per_part(deleted.await, count)
+    }
+
+    fn authorize_acl_request(&self, acl: Right) -> Result<(), Refusal> {
+        self.authorize_on_cluster(acl)?;
+        let disabled = Refusal::new(
+            ErrorCode::SecurityDisabled,
+            "ACLs are off. Set authorizer.class.name on every node.",
+        );
+        self.config().broker.authorizer.as_ref().map(drop).ok_or(disabled)
+    }
+}
+
+fn validate(acl: Acl) -> Result<Acl, Refusal> {
+    let why = if acl.name.is_empty() || (acl.kind == ResourceKind::Cluster && acl.name != CLUSTER_NAME) {
+        "A resource needs a name, and the cluster's is kafka-cluster."
+    } else if !acl.principal.contains(':') {
+        "A principal is written as User:name."
+    } else if acl.host.is_empty() || (acl.host.contains('/') && !is_host(&acl.host)) {
+        "A host is an address, a range such as 10.0.0.0/8, or *."
+    } else {
+        return Ok(acl);
+    };
+    Err(Refusal::new(ErrorCode::InvalidRequest, why))
+}

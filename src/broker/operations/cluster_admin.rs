@@ -1,0 +1,150 @@
+//! Administering the cluster: leader elections, reassignments, feature levels, and unregistering a broker.
+
+use std::collections::BTreeSet;
+
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
+use crate::controller::{Decider, Election, FeatureUpdate, NewestLevels};
+use crate::metadata::{Feature, PartitionState};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::types::{Level, NodeId, TopicName};
+
+/// The result of an election in each of one topic's partitions, by the partition's index.
+#[derive(Debug)]
+pub struct ElectionResults {
+    pub topic: String,
+    pub partitions: Vec<(i32, Result<(), ErrorCode>)>,
+}
+
+/// The new replicas for some of one topic's partitions, by the partition's index. `None` cancels a reassignment.
+#[derive(Debug)]
+pub struct TopicReassignment {
+    pub topic: String,
+    pub partitions: Vec<(i32, Option<Vec<NodeId>>)>,
+}
+
+/// The partitions of one topic that are being reassigned, by their indexes.
+#[derive(Debug)]
+pub struct OngoingReassignments {
+    pub topic: TopicName,
+    pub partitions: Vec<(i32, PartitionState)>,
+}
+
+#[derive(Debug)]
+pub struct FeatureUpdateResult {
+    pub result: Result<(), Refusal>,
+    /// If the request names the cluster level: the nodes that are fenced or whose release lacks that level.
+    pub nodes_behind: Option<BTreeSet<NodeId>>,
+}
+
+impl RequestContext {
+    /// Elects leaders for the partitions in `topics`. With `None` it does so for all partitions, and leaves those that
+    /// need no election out of the results.
+    pub async fn elect_leaders(
+        &self,
+        election: Result<Election, Refusal>,
+        topics: Option<Vec<(String, Vec<i32>)>>,
+    ) -> Result<Vec<ElectionResults>, Refusal> {
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        self.authorize_on_cluster(alter)?;
+        if topics.as_ref().is_some_and(Vec::is_empty) {
+            return Ok(Vec::new());
+        }
+        let election = election?;
+        server.controller.decide(move |decider| elect(decider, topics, election)).await
+    }
+
+    /// Starts or cancels reassignments (KIP-455). Returns one result for each partition, in order.
+    pub async fn reassign_partitions(
+        &self,
+        topics: Vec<TopicReassignment>,
+        may_change_replication_factor: bool,
+    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        self.authorize_on_cluster(alter)?;
+        let results = server.controller.decide(move |decider| {
+            let mut results = Vec::new();
+            for TopicReassignment { topic, partitions } in topics {
+                for (index, replicas) in partitions {
+                    results.push(decider.reassign(&topic, index, replicas, may_change_replication_factor));
+                }
+            }
+            results
+        });
+        results.await
+    }
+
+    /// The reassignments in progress, as the active controller knows them, for the partitions that `is_wanted` accepts.
+    pub fn list_reassignments(
+        &self,
+        is_wanted: impl Fn(&str, i32) -> bool,
+    ) -> Result<Vec<OngoingReassignments>, Refusal> {
+        let (server, [describe]) = self.begin(INSPECT_CLUSTER);
+        self.authorize_on_cluster(describe)?;
+        let image = server.controller.active()?.quorum.image();
+        let topics = image.topics.values().filter_map(|topic| {
+            let ongoing = (0..)
+                .zip(&topic.partitions)
+                .filter(|(index, state)| state.is_moving() && is_wanted(&topic.name, *index));
+            let partitions: Vec<_> = ongoing.map(|(index, state)| (index, state.clone())).collect();
+            (!partitions.is_empty()).then(|| OngoingReassignments { topic: topic.name.clone(), partitions })
+        });
+        Ok(topics.collect())
+    }
+
+    /// Changes feature levels, either all of them or none (KIP-584). The outer error is a failed ACL check.
+    pub async fn update_features(
+        &self,
+        updates: Vec<FeatureUpdate>,
+        validate_only: bool,
+    ) -> Result<FeatureUpdateResult, ErrorCode> {
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        self.authorize_on_cluster(alter)?;
+        let cluster_level = updates
+            .iter()
+            .find(|update| update.name == Feature::CLUSTER.name)
+            .map(|update| Level(update.level));
+        let supported = match server.controller.active() {
+            Ok(controller) if cluster_level.is_some() => controller.newest_levels().await,
+            _ => NewestLevels::default(),
+        };
+        let decided = server.controller.decide(move |decider| {
+            let result = updates.iter().try_for_each(|update| decider.update_feature(update, &supported));
+            if validate_only || result.is_err() {
+                decider.discard();
+            }
+            let nodes_behind = cluster_level.map(|level| supported.behind(&decider.image, level));
+            FeatureUpdateResult { result, nodes_behind }
+        });
+        Ok(decided
+            .await
+            .unwrap_or_else(|error| FeatureUpdateResult { result: Err(error), nodes_behind: None }))
+    }
+
+    /// Removes the registration of a broker that has stopped for good. A broker that still runs registers again.
+    pub async fn unregister_broker(&self, node: NodeId) -> Result<(), Refusal> {
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        self.authorize_on_cluster(alter)?;
+        server.controller.decide(move |decider| decider.unregister(node)).await?
+    }
+}
+
+fn elect(
+    decider: &mut Decider<'_>,
+    topics: Option<Vec<(String, Vec<i32>)>>,
+    election: Election,
+) -> Vec<ElectionResults> {
+    let is_for_all = topics.is_none();
+    let topics = topics.unwrap_or_else(|| {
+        let all = decider.image.topics.values();
+        all.map(|topic| (topic.name.to_string(), (0..topic.partitions.len() as i32).collect())).collect()
+    });
+    let elect_in_topic = |(topic, indexes): (String, Vec<i32>)| {
+        let results =
+            indexes.into_iter().map(|index| (index, decider.hold_election(&topic, index, election)));
+        let partitions =
+            results.filter(|(_, result)| !is_for_all || *result != Err(ErrorCode::ElectionNotNeeded));
+        ElectionResults { partitions: partitions.collect(), topic }
+    };
+    topics.into_iter().map(elect_in_topic).collect()
+}

@@ -1,0 +1,239 @@
+//! Committing, fetching and deleting a group's offsets. A commit is acknowledged once it has committed in
+//! `__consumer_offsets`.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::group_membership::named_group_shard;
+use super::topic_ref::PartitionRef;
+use crate::broker::add_partitions::AddPartitionsToTxn;
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::{
+    COMMIT_OFFSETS, COMMIT_OFFSETS_IN_TRANSACTION, DELETE_OFFSETS, FETCH_OFFSETS,
+};
+use crate::broker::server::BrokerServer;
+use crate::group::{Caller, Commit, Committed, NewOffset};
+use crate::platform::Now;
+use crate::protocol::ErrorCode;
+use crate::security::Right;
+use crate::storage::{Origin, Verified};
+use crate::transaction::Enrol;
+use crate::types::{LeaderEpoch, Offset, Producer, TopicName, TopicPartition};
+
+/// One partition's part of a commit.
+#[derive(Debug, Clone, Copy)]
+pub struct OffsetToCommit<'a> {
+    pub partition: PartitionRef<'a>,
+    /// The next offset that the group is to read.
+    pub offset: Offset,
+    /// The leader epoch of the last record that was read, or -1.
+    pub leader_epoch: LeaderEpoch,
+    pub metadata: &'a str,
+}
+
+/// The transaction that a commit is part of.
+#[derive(Debug, Clone, Copy)]
+pub struct TransactionalCommit<'a> {
+    pub transactional_id: &'a str,
+    pub producer: Producer,
+    /// Whether the commit adds the group to the transaction by itself, as under transaction version 2 (KIP-890).
+    pub adds_group_to_txn: bool,
+}
+
+/// The offsets that were fetched for one group. Only those of topics that the principal may describe can be read.
+pub struct CommittedOffsets<'a> {
+    context: &'a RequestContext,
+    describe_topic: Right,
+    offsets: BTreeMap<TopicPartition, Result<Option<Committed>, ErrorCode>>,
+}
+
+impl CommittedOffsets<'_> {
+    /// Returns `None` if the group has no offset for the partition.
+    pub fn get(&self, partition: PartitionRef<'_>) -> Result<Option<&Committed>, ErrorCode> {
+        self.context.authorize(self.describe_topic, partition.topic)?;
+        match legal_name(partition).and_then(|name| self.offsets.get(&name)) {
+            Some(fetched) => fetched.as_ref().map(Option::as_ref).map_err(|code| *code),
+            None => Ok(None),
+        }
+    }
+
+    pub fn may_describe(&self, topic: &str) -> bool {
+        self.context.is_authorized(self.describe_topic, topic)
+    }
+
+    /// The fetched partitions whose topics the principal may describe, in order.
+    pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
+        self.offsets.keys().filter(|name| self.may_describe(&name.topic))
+    }
+}
+
+impl RequestContext {
+    /// Commits offsets for `member`, and returns one result for each, in order. `knows_member_epochs` is false for a client
+    /// that is too old for the consumer protocol. `retention_ms` overrides `offsets.retention.minutes`.
+    pub async fn commit_offsets(
+        &self,
+        group_id: &str,
+        member: Caller,
+        knows_member_epochs: bool,
+        retention_ms: Option<i64>,
+        offsets: &[OffsetToCommit<'_>],
+    ) -> Vec<Result<(), ErrorCode>> {
+        let (server, [read_group, read_topic]) = self.begin(COMMIT_OFFSETS);
+        if let Err(code) = self.authorize(read_group, group_id) {
+            return vec![Err(code); offsets.len()];
+        }
+        let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
+        let commit = Commit { caller: member, knows_member_epochs, retention_ms, offsets };
+        let committed = async {
+            let shard = server.groups.shard_for(group_id)?;
+            let group_id = group_id.to_owned();
+            shard.run(move |shard, step| shard.commit(step, &group_id, commit)).await?
+        };
+        commit_results(checks, committed.await)
+    }
+
+    /// Commits offsets as part of a transaction. They count only once the transaction has committed (KIP-447).
+    pub async fn commit_offsets_in_transaction(
+        &self,
+        group_id: &str,
+        member: Caller,
+        transaction: TransactionalCommit<'_>,
+        offsets: &[OffsetToCommit<'_>],
+    ) -> Vec<Result<(), ErrorCode>> {
+        let (server, [write, read_group, read_topic]) = self.begin(COMMIT_OFFSETS_IN_TRANSACTION);
+        let authorized = self.authorize(write, transaction.transactional_id);
+        if let Err(code) = authorized.and_then(|()| self.authorize(read_group, group_id)) {
+            return vec![Err(code); offsets.len()];
+        }
+        let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
+        let commit = Commit { caller: member, knows_member_epochs: true, retention_ms: None, offsets };
+        commit_results(checks, commit_in_transaction(server, group_id, transaction, commit).await)
+    }
+
+    /// Checks each partition's part of a commit. Returns the result of each check, and the offsets that have passed.
+    fn check_offsets(
+        &self,
+        server: &BrokerServer,
+        read_topic: Right,
+        offsets: &[OffsetToCommit<'_>],
+    ) -> (Vec<Result<(), ErrorCode>>, Vec<NewOffset>) {
+        let image = &server.view().image;
+        let mut passed = Vec::new();
+        let check = |&OffsetToCommit { partition, offset, leader_epoch, metadata }: &OffsetToCommit<'_>| {
+            self.authorize(read_topic, partition.topic)?;
+            let topic = image
+                .topic_with(partition.topic, partition.index)
+                .ok_or(ErrorCode::UnknownTopicOrPartition)?;
+            // Kafka measures the metadata as a Java string, in UTF-16 code units.
+            if metadata.encode_utf16().count() > server.config.broker.offset_metadata_max_bytes {
+                return Err(ErrorCode::OffsetMetadataTooLarge);
+            }
+            let name = TopicPartition { topic: topic.name.clone(), partition: partition.index };
+            passed.push(NewOffset {
+                name,
+                topic_id: topic.id,
+                offset,
+                leader_epoch,
+                metadata: metadata.into(),
+            });
+            Ok(())
+        };
+        (offsets.iter().map(check).collect(), passed)
+    }
+
+    /// Fetches a group's offsets for `partitions`, or all of its offsets for `None`. With `require_stable`, a partition
+    /// with an offset in an open transaction gets UNSTABLE_OFFSET_COMMIT. A `member` has its epoch checked.
+    pub async fn fetch_offsets(
+        &self,
+        group_id: &str,
+        member: Option<Caller>,
+        partitions: Option<Vec<PartitionRef<'_>>>,
+        require_stable: bool,
+    ) -> Result<CommittedOffsets<'_>, ErrorCode> {
+        let (server, [describe_group, describe_topic]) = self.begin(FETCH_OFFSETS);
+        self.authorize(describe_group, group_id)?;
+        // Each offset may carry kilobytes of metadata, so none is fetched twice.
+        let wanted =
+            partitions.map(|all| Vec::from_iter(BTreeSet::from_iter(all.into_iter().filter_map(legal_name))));
+        let shard = server.groups.shard_for(group_id)?;
+        let group_id = group_id.to_owned();
+        let fetched = shard.run(move |shard, step| {
+            shard.fetch_offsets(step.image, &group_id, member.as_ref(), wanted, require_stable)
+        });
+        Ok(CommittedOffsets { context: self, describe_topic, offsets: fetched.await??.into_iter().collect() })
+    }
+
+    /// Deletes a group's offsets for partitions that it is not subscribed to (KIP-496). Returns one result for each, in order.
+    pub async fn delete_offsets(
+        &self,
+        group_id: &str,
+        partitions: &[PartitionRef<'_>],
+    ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
+        let (server, [delete, read_topic]) = self.begin(DELETE_OFFSETS);
+        self.authorize(delete, group_id)?;
+        let image = server.view().image.clone();
+        let mut known = Vec::new();
+        let check = |partition: &PartitionRef<'_>| {
+            self.authorize(read_topic, partition.topic)?;
+            partition.resolve(&image).map(|name| known.push(name))
+        };
+        let checks: Vec<_> = partitions.iter().map(check).collect();
+        let shard = named_group_shard(server, group_id)?;
+        let group_id = group_id.to_owned();
+        let mut deleted =
+            shard.run(move |shard, step| shard.delete_offsets(step, &group_id, &known)).await??.into_iter();
+        Ok(checks.into_iter().map(|check| check.and_then(|()| deleted.next().unwrap_or(Ok(())))).collect())
+    }
+}
+
+fn legal_name(partition: PartitionRef<'_>) -> Option<TopicPartition> {
+    Some(TopicPartition { topic: TopicName::new(partition.topic).ok()?, partition: partition.index })
+}
+
+/// Combines each partition's own check with the result of the whole commit. As in Kafka, a partition that is unknown or
+/// forbidden keeps that error even if the coordinator has refused the commit.
+fn commit_results(
+    checks: Vec<Result<(), ErrorCode>>,
+    committed: Result<(), ErrorCode>,
+) -> Vec<Result<(), ErrorCode>> {
+    let combine = |check| match check {
+        Err(ErrorCode::UnknownTopicOrPartition | ErrorCode::TopicAuthorizationFailed) => check,
+        _ => committed.and(check),
+    };
+    checks.into_iter().map(combine).collect()
+}
+
+async fn commit_in_transaction(
+    server: &BrokerServer,
+    group_id: &str,
+    transaction: TransactionalCommit<'_>,
+    commit: Commit,
+) -> Result<(), ErrorCode> {
+    let TransactionalCommit { transactional_id, producer, adds_group_to_txn } = transaction;
+    let shard = named_group_shard(server, group_id)?;
+    if commit.offsets.is_empty() {
+        return Ok(());
+    }
+    let ask_coordinator = async |partitions, mode| {
+        let request =
+            AddPartitionsToTxn { transactional_id: transactional_id.into(), producer, partitions, mode };
+        server.add_partitions.send(request).await.map_err(|code| match code {
+            // The client would take these errors for the group coordinator's own, and look for another one.
+            ErrorCode::ConcurrentTransactions | ErrorCode::NotCoordinator => {
+                ErrorCode::CoordinatorNotAvailable
+            }
+            code => code,
+        })
+    };
+    // The log refuses the commit if a marker of this producer arrives after the verification below. So first wait until
+    // the marker of the producer's previous transaction is in the log.
+    ask_coordinator(Vec::new(), Enrol::Settle).await?;
+    let since = shard.partition.offsets().map_err(|_| ErrorCode::NotCoordinator)?.end;
+    let mode = if adds_group_to_txn { Enrol::Add } else { Enrol::Verify };
+    ask_coordinator(vec![shard.partition.name.clone()], mode).await?;
+
+    let origin = Origin::Coordinator(Verified::Yes { since, bumps_epochs: adds_group_to_txn });
+    let group_id = group_id.to_owned();
+    shard
+        .append(origin, move |shard| shard.transactional_commit(&group_id, commit, producer, Now::wall_ms()))
+        .await
+}

@@ -1,0 +1,170 @@
+//! Describing, listing and altering the settings of topics, groups and brokers.
+
+use std::sync::Arc;
+
+use super::decisions::{decide_each, named_twice};
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::{ALTER_CONFIGS, DESCRIBE_CONFIGS, LIST_CONFIG_RESOURCES};
+use crate::config::{Config, Described, Layers, Source, Values};
+use crate::controller::ConfigChange;
+use crate::metadata::{Image, Resource};
+use crate::protocol::{ErrorCode, Refusal, duplicates};
+use crate::security::Right;
+use crate::types::TopicName;
+
+/// Kafka's number for a kind of thing that has settings. A client may send any number.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ConfigResourceType(pub i8);
+
+impl ConfigResourceType {
+    pub const TOPIC: Self = Self(2);
+    pub const BROKER: Self = Self(4);
+    /// Kafka has this kind, and ottla has no settings of it.
+    pub const BROKER_LOGGER: Self = Self(8);
+    /// Kafka has this kind, and ottla has no settings of it.
+    pub const CLIENT_METRICS: Self = Self(16);
+    pub const GROUP: Self = Self(32);
+    pub const ALL: [Self; 5] =
+        [Self::TOPIC, Self::BROKER, Self::BROKER_LOGGER, Self::CLIENT_METRICS, Self::GROUP];
+}
+
+/// A topic, a group or a broker, as a client names it. A broker with an empty name stands for the defaults of all brokers.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct ConfigResourceRef<'a> {
+    pub kind: ConfigResourceType,
+    pub name: &'a str,
+}
+
+/// The changes to one resource's settings, or the reason why they could not be read from the request.
+#[derive(Debug)]
+pub struct ConfigAlteration<'a> {
+    pub resource: ConfigResourceRef<'a>,
+    pub changes: Result<Vec<ConfigChange>, Refusal>,
+}
+
+/// One resource whose settings the principal may describe.
+pub struct ResourceConfig<'a> {
+    resource: Resource,
+    image: Arc<Image>,
+    config: &'a Config,
+}
+
+impl RequestContext {
+    /// Checks that the principal may describe a resource's settings. [`ResourceConfig::describe`] then does the work.
+    pub fn resource_config(&self, resource: ConfigResourceRef<'_>) -> Result<ResourceConfig<'_>, Refusal> {
+        let (server, acls) = self.begin(DESCRIBE_CONFIGS);
+        self.authorize_resource(acls, resource)?;
+        Ok(ResourceConfig {
+            resource: self.parse_resource(resource)?,
+            image: server.view().image.clone(),
+            config: &server.config,
+        })
+    }
+
+    /// The groups that have settings of their own, then all brokers, then all topics (KIP-1142).
+    pub fn list_config_resources(&self) -> Result<Vec<(ConfigResourceType, String)>, ErrorCode> {
+        let (server, [describe_configs]) = self.begin(LIST_CONFIG_RESOURCES);
+        self.authorize_on_cluster(describe_configs)?;
+        let image = &server.view().image;
+        let groups = image.configs.keys().filter_map(|resource| match resource {
+            Resource::Group(id) => Some((ConfigResourceType::GROUP, id.clone())),
+            _ => None,
+        });
+        let brokers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER, id.to_string()));
+        let topics = image.topics.keys().map(|name| (ConfigResourceType::TOPIC, name.to_string()));
+        Ok(groups.chain(brokers).chain(topics).collect())
+    }
+
+    /// Alters settings, and returns one result for each resource, in order. With `replace`, each setting that the changes
+    /// do not name goes back to its default.
+    pub async fn alter_configs(
+        &self,
+        alterations: Vec<ConfigAlteration<'_>>,
+        replace: bool,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let (server, acls) = self.begin(ALTER_CONFIGS);
+        let repeated = duplicates(alterations.iter().map(|alteration| alteration.resource));
+        let check = |ConfigAlteration { resource, changes }| {
+            let changes = changes?;
+            if repeated.contains(&resource)
+                || !duplicates(changes.iter().map(|change| &change.name)).is_empty()
+            {
+                return Err(named_twice());
+            }
+            self.authorize_resource(acls, resource)?;
+            match self.parse_resource(resource) {
+                _ if resource.kind == ConfigResourceType::TOPIC && resource.name.is_empty() => {
+                    Err(Refusal::new(ErrorCode::InvalidRequest, "Name a topic."))
+                }
+                Err(Refusal { code: ErrorCode::InvalidTopicException, .. }) => {
+                    Err(ErrorCode::UnknownTopicOrPartition.into())
+                }
+                resource => Ok((resource?, changes)),
+            }
+        };
+        let parts = alterations.into_iter().map(check).collect();
+        decide_each(server, &self.client, parts, validate_only, move |decider, (resource, changes)| {
+            decider.alter_config(resource, &changes, replace)
+        })
+        .await
+    }
+
+    fn authorize_resource(
+        &self,
+        [on_topic, on_group, on_cluster]: [Right; 3],
+        ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
+    ) -> Result<(), ErrorCode> {
+        match kind {
+            ConfigResourceType::TOPIC => self.authorize(on_topic, name),
+            ConfigResourceType::GROUP => self.authorize(on_group, name),
+            _ if ConfigResourceType::ALL.contains(&kind) => self.authorize_on_cluster(on_cluster),
+            // `parse_resource` refuses an unknown kind.
+            _ => Ok(()),
+        }
+    }
+
+    fn parse_resource(
+        &self,
+        ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
+    ) -> Result<Resource, Refusal> {
+        let node_id = self.origin;
+        let invalid = |why: String| Err(Refusal::new(ErrorCode::InvalidRequest, why));
+        match kind {
+            ConfigResourceType::TOPIC => TopicName::new(name)
+                .map(Resource::Topic)
+                .map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string())),
+            ConfigResourceType::BROKER if name.is_empty() => Ok(Resource::AllBrokers),
+            ConfigResourceType::BROKER if name.parse() == Ok(node_id.0) => Ok(Resource::Broker(node_id)),
+            ConfigResourceType::BROKER => {
+                invalid(format!("This is broker {node_id}. Name it, or all brokers with an empty name."))
+            }
+            ConfigResourceType::GROUP if name.is_empty() => invalid("The group id is empty.".into()),
+            ConfigResourceType::GROUP => Ok(Resource::Group(name.into())),
+            _ => invalid("Only topics, brokers and groups have settings.".into()),
+        }
+    }
+}
+
+impl ResourceConfig<'_> {
+    /// Every setting of the resource, with its value and where that comes from. For the defaults of all brokers, only the
+    /// settings that have been set there are listed.
+    pub fn describe(&self) -> Result<Vec<Described>, ErrorCode> {
+        let layers = self.image.layers(self.config);
+        let own = self.image.config(&self.resource);
+        Ok(match &self.resource {
+            Resource::Topic(name) => {
+                let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+                layers.describe_topic(own, topic.partitions[0].min_in_sync(None))
+            }
+            Resource::Group(_) => layers.describe_group(own),
+            Resource::Broker(_) => layers.describe_broker(),
+            Resource::AllBrokers => {
+                let mut all = Layers { broker: &Values::new(), ..layers }.describe_broker();
+                all.retain(|setting| setting.source() == Source::AllBrokers);
+                all.iter_mut().for_each(|setting| setting.synonyms.truncate(1));
+                all
+            }
+        })
+    }
+}

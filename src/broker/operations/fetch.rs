@@ -1,0 +1,99 @@
+//! Reading records or waiting for them, for a consumer or for a follower.
+//!
+//! This operation applies the ACLs, the consumer's quota and the fetch session. `replication` does the reading.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::broker::context::RequestContext;
+use crate::broker::fetch_sessions::SessionRequest;
+use crate::broker::required_acls::FETCH;
+use crate::metadata::QuotaKind;
+use crate::network::Sender;
+use crate::protocol::ErrorCode;
+use crate::replication::{FetchLimits, FetchPartition, FetchedPartition, FollowerClaim, TopicAuthorizer};
+use crate::types::{Isolation, NodeId};
+
+#[derive(Debug)]
+pub struct FetchQuery {
+    /// The node id and the broker epoch, if the fetch says that it is from a follower.
+    pub follower: Option<(NodeId, i64)>,
+    /// A follower reads up to the log end offset, whatever this says.
+    pub isolation: Isolation,
+    pub max_wait: Duration,
+    pub min_bytes: usize,
+    pub max_bytes: usize,
+    pub session: SessionRequest,
+}
+
+/// What a fetch returns.
+#[derive(Debug, Default)]
+pub struct FetchOutcome {
+    /// The session in which the client should send its next fetch, or 0 for none.
+    pub session_id: i32,
+    requested: Arc<[FetchPartition]>,
+    /// Each result with its partition's position in `requested`.
+    results: Vec<(usize, FetchedPartition)>,
+}
+
+impl FetchOutcome {
+    /// The partitions for the response. In a session, those with nothing new are left out.
+    pub fn partitions(&self) -> impl Iterator<Item = (&FetchPartition, &FetchedPartition)> {
+        self.results.iter().map(|(position, result)| (&self.requested[*position], result))
+    }
+}
+
+impl RequestContext {
+    /// Returns once `min_bytes` of records are there, a partition has an error, or `max_wait` has passed. An error of
+    /// the whole fetch is about its session.
+    pub async fn fetch(&self, query: FetchQuery) -> Result<FetchOutcome, ErrorCode> {
+        let (server, [read, cluster_action]) = self.begin(FETCH);
+        let FetchQuery { follower, isolation, max_wait, min_bytes, max_bytes, session } = query;
+        let quota = follower.is_none().then(|| self.quota(QuotaKind::Fetch)).flatten();
+        // A client that is over its quota gets no records, even on a new connection. It is not given a new session, but
+        // one that it has must stay usable, so that session's epoch still advances.
+        let is_throttled = quota.is_some_and(|quota| self.charge_quota(quota, 0.0));
+        if is_throttled && session.session_epoch <= 0 && session.session_id == 0 {
+            return Ok(FetchOutcome::default());
+        }
+        let plan = server.fetch_sessions.open(session, Instant::now().into_std())?;
+        if is_throttled {
+            return Ok(FetchOutcome { session_id: plan.session_id, ..FetchOutcome::default() });
+        }
+
+        let max_bytes = max_bytes.min(server.config.broker.fetch_max_bytes);
+        let max_bytes = quota.map_or(max_bytes, |quota| max_bytes.min(server.quotas.burst(quota)));
+        let min_bytes = if max_wait.is_zero() { 0 } else { min_bytes.min(max_bytes) };
+        let limits = FetchLimits { min_bytes, max_bytes, deadline: Instant::now() + max_wait };
+        let hurry = &self.client.hurry;
+        let results = if let Some((node, broker_epoch)) = follower {
+            let sender = Sender::read(&self.client_id);
+            if server.authorizer.admit_as_node(&self.client, sender.as_ref(), cluster_action) {
+                let is_on_inter_broker_listener = self.client.listener == server.config.cluster.peer_listener;
+                let claim = FollowerClaim { node, broker_epoch, sender, is_on_inter_broker_listener };
+                server.reader.fetch_for_follower(&plan.wanted, limits, &claim, hurry).await
+            } else {
+                plan.wanted
+                    .iter()
+                    .map(|_| FetchedPartition::failed(ErrorCode::TopicAuthorizationFailed))
+                    .collect()
+            }
+        } else {
+            let authorizer = self.principal().is_checked().then(|| {
+                let context = self.clone();
+                Arc::new(move |topic: &str| context.authorize(read, topic)) as TopicAuthorizer
+            });
+            server.reader.fetch_for_consumer(&plan.wanted, limits, isolation, authorizer, hurry).await
+        };
+        if let Some(quota) = quota {
+            self.charge_quota(
+                quota,
+                results.iter().map(FetchedPartition::record_bytes).sum::<usize>() as f64,
+            );
+        }
+        let results = server.fetch_sessions.close(&plan, results);
+        Ok(FetchOutcome { session_id: plan.session_id, requested: plan.wanted, results })
+    }
+}

@@ -1,0 +1,122 @@
+//! Administering the logs on this broker: deleting old records, and describing their sizes and their producers.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::topic_ref::PartitionRef;
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_LOG_DIR, DESCRIBE_PRODUCERS};
+use crate::platform::{blocking, sys};
+use crate::protocol::ErrorCode;
+use crate::replication::Partition;
+use crate::storage::ProducerState;
+use crate::types::{Offset, ProducerId, TopicName, TopicPartition, is_internal_topic};
+
+/// Followers learn of a new log start offset from their next fetch, and report it in the fetch after that.
+const LOW_WATERMARK_POLL_INTERVAL: Duration = Duration::from_millis(20);
+
+#[derive(Debug)]
+pub struct LogDirDescription {
+    pub path: PathBuf,
+    /// Each replica with the size of its log in bytes, in the order of their names.
+    pub replicas: Vec<(TopicPartition, u64)>,
+    /// The size of the file system and the space left on it, in bytes, unless they cannot be read.
+    pub total_and_usable_bytes: Option<(u64, u64)>,
+}
+
+impl RequestContext {
+    /// Deletes each partition's records below the given offset, or below the high watermark for -1 (KIP-107). Returns each
+    /// partition's new low watermark, in order, once it is durable on every replica in the ISR.
+    pub async fn delete_records(
+        &self,
+        partitions: &[(PartitionRef<'_>, Offset)],
+        timeout: Duration,
+    ) -> Vec<Result<Offset, ErrorCode>> {
+        let (server, [delete]) = self.begin(DELETE_RECORDS);
+        let deadline = Instant::now() + timeout;
+        let mut deletions = Vec::with_capacity(partitions.len());
+        for (PartitionRef { topic, index }, before) in partitions {
+            let deleted = async {
+                self.authorize(delete, topic)?;
+                let partition = server.view().partition(topic, *index)?.clone();
+                check_deletable(&partition, *before)?;
+                let log_start_offset =
+                    partition.delete_records(Some(*before).filter(|offset| offset.0 >= 0)).await?;
+                Ok((partition, log_start_offset))
+            };
+            deletions.push(deleted.await);
+        }
+        // Wait only now, so that the followers of all partitions catch up at the same time.
+        let mut results = Vec::with_capacity(deletions.len());
+        for deletion in deletions {
+            results.push(match deletion {
+                Ok((partition, offset)) => self.await_low_watermark(&partition, offset, deadline).await,
+                Err(code) => Err(code),
+            });
+        }
+        results
+    }
+
+    async fn await_low_watermark(
+        &self,
+        partition: &Arc<Partition>,
+        offset: Offset,
+        deadline: Instant,
+    ) -> Result<Offset, ErrorCode> {
+        while partition.low_watermark()? < offset {
+            if Instant::now() >= deadline || self.client.hurry.is_raised() {
+                return Err(ErrorCode::RequestTimedOut);
+            }
+            tokio::time::sleep(LOW_WATERMARK_POLL_INTERVAL).await;
+        }
+        Ok(offset)
+    }
+
+    /// Describes the data directory, with those of its replicas that `is_wanted` accepts.
+    pub async fn describe_log_dir(
+        &self,
+        is_wanted: impl Fn(&str, i32) -> bool,
+    ) -> Result<LogDirDescription, ErrorCode> {
+        let (server, [describe]) = self.begin(DESCRIBE_LOG_DIR);
+        self.authorize_on_cluster(describe)?;
+        let replicas = server
+            .view()
+            .partitions()
+            .filter(|partition| is_wanted(&partition.name.topic, partition.name.partition))
+            .map(|partition| (partition.name.clone(), partition.size_bytes()))
+            .collect();
+        let path = server.data_dir.clone();
+        let description = blocking(move || {
+            let total_and_usable_bytes = sys::disk_space(&path).ok();
+            LogDirDescription { path, replicas, total_and_usable_bytes }
+        });
+        Ok(description.await)
+    }
+
+    /// The producers that this broker's replica of a partition remembers, whether it leads or follows (KIP-664).
+    pub fn describe_producers(
+        &self,
+        partition: PartitionRef<'_>,
+    ) -> Result<Vec<(ProducerId, ProducerState)>, ErrorCode> {
+        let (server, [read]) = self.begin(DESCRIBE_PRODUCERS);
+        TopicName::new(partition.topic).map_err(|_| ErrorCode::InvalidTopicException)?;
+        self.authorize(read, partition.topic)?;
+        Ok(server.view().replica(partition.topic, partition.index)?.producers())
+    }
+}
+
+fn check_deletable(partition: &Partition, before: Offset) -> Result<(), ErrorCode> {
+    let policy = partition.config().cleanup_policy;
+    if is_internal_topic(&partition.name.topic) {
+        Err(ErrorCode::InvalidTopicException)
+    } else if policy.compact && !policy.delete {
+        Err(ErrorCode::PolicyViolation)
+    } else if before.0 < -1 {
+        Err(ErrorCode::OffsetOutOfRange)
+    } else {
+        Ok(())
+    }
+}

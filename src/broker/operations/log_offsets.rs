@@ -1,0 +1,120 @@
+//! Looking up offsets in the partitions that this broker leads: by position, by timestamp, and by leader epoch.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::broker::context::RequestContext;
+use crate::broker::decompression::Decompression;
+use crate::broker::required_acls::{END_OFFSET_FOR_EPOCH, LIST_OFFSETS};
+use crate::protocol::ErrorCode;
+use crate::replication::{View, log_error_code};
+use crate::storage::Found;
+use crate::types::{Isolation, LeaderEpoch, Offset};
+
+/// Which offset of a partition is wanted.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub enum OffsetSpec {
+    /// The high watermark, or the last stable offset under `read_committed`.
+    Latest,
+    /// The log start offset.
+    Earliest,
+    /// The last offset in tiered storage. There never is one.
+    LatestTiered,
+    /// The record with the highest timestamp.
+    MaxTimestamp,
+    /// The first record whose timestamp is at least this.
+    Timestamp(i64),
+}
+
+/// A topic whose offsets the principal may list.
+pub struct TopicOffsets<'a> {
+    topic: &'a str,
+    view: Arc<View>,
+    decompression: &'a Decompression,
+}
+
+/// A topic whose leader epochs the principal may look up.
+pub struct TopicEpochs<'a> {
+    topic: &'a str,
+    view: Arc<View>,
+    replica_fetch_wait: Duration,
+}
+
+impl RequestContext {
+    pub fn topic_offsets<'a>(&'a self, topic: &'a str) -> Result<TopicOffsets<'a>, ErrorCode> {
+        let (server, [describe]) = self.begin(LIST_OFFSETS);
+        self.authorize(describe, topic)?;
+        Ok(TopicOffsets { topic, view: server.view(), decompression: &server.decompression })
+    }
+
+    pub fn topic_epochs<'a>(&self, topic: &'a str) -> Result<TopicEpochs<'a>, ErrorCode> {
+        let (server, [describe, cluster_action]) = self.begin(END_OFFSET_FOR_EPOCH);
+        if !self.is_authorized_on_cluster(cluster_action) {
+            self.authorize(describe, topic)?;
+        }
+        Ok(TopicEpochs {
+            topic,
+            view: server.view(),
+            replica_fetch_wait: server.config.broker.replica_fetch_wait,
+        })
+    }
+}
+
+impl TopicOffsets<'_> {
+    /// Finds an offset in partition `index`. Returns `None` if no record that the consumer may see matches.
+    /// `current_leader_epoch` is the epoch that the client believes to be current, or -1.
+    pub async fn find(
+        &self,
+        index: i32,
+        spec: OffsetSpec,
+        current_leader_epoch: LeaderEpoch,
+        isolation: Isolation,
+    ) -> Result<Option<Found>, ErrorCode> {
+        let partition = self.view.partition(self.topic, index)?;
+        let leader_epoch = partition.check_epoch(current_leader_epoch)?;
+        partition.settle().await?;
+        let offsets = partition.offsets().map_err(|error| log_error_code(&error))?;
+        let visible_end = offsets.visible_end(isolation);
+        // A new leader's high watermark may be lower than the last leader's was. Until it has caught up, the leader gives
+        // no result that a later request could contradict (KIP-207).
+        let caught_up =
+            if partition.has_caught_up(offsets) { Ok(()) } else { Err(ErrorCode::OffsetNotAvailable) };
+        let searched = partition.clone();
+        let found = match spec {
+            OffsetSpec::Latest => {
+                return caught_up.map(|()| Some(Found { offset: visible_end, timestamp: -1, leader_epoch }));
+            }
+            OffsetSpec::Earliest => {
+                let leader_epoch = partition.leader_epoch_at(offsets.start).unwrap_or(LeaderEpoch::NONE);
+                return Ok(Some(Found { offset: offsets.start, timestamp: -1, leader_epoch }));
+            }
+            OffsetSpec::LatestTiered => return Ok(None),
+            OffsetSpec::MaxTimestamp => {
+                self.decompression.search(move |limit| searched.find_max_timestamp(limit)).await
+            }
+            OffsetSpec::Timestamp(timestamp) => {
+                self.decompression.search(move |limit| searched.find_by_timestamp(timestamp, limit)).await
+            }
+        };
+        let found = found.map_err(|error| log_error_code(&error))?.filter(|found| found.offset < visible_end);
+        if found.is_some() { Ok(found) } else { caught_up.map(|()| None) }
+    }
+}
+
+impl TopicEpochs<'_> {
+    /// The highest leader epoch of partition `index` that is not above `epoch`, and the offset at which it ends. With it
+    /// a consumer checks that the log was not truncated behind its position (KIP-320).
+    pub fn end_offset_for_epoch(
+        &self,
+        index: i32,
+        epoch: LeaderEpoch,
+        current_leader_epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
+        let partition = self.view.partition(self.topic, index)?;
+        // A client that knows a later epoch than this leader may have it from this leader's successor.
+        if epoch > partition.check_epoch(current_leader_epoch)? {
+            partition.check_undisputed(self.replica_fetch_wait)?;
+        }
+        Ok(partition.end_offset_for_epoch(epoch))
+    }
+}

@@ -1,0 +1,50 @@
+//! The operations that a principal can ask of the broker, as methods of `RequestContext`, with one file for each subject.
+//!
+//! An operation takes plain values and knows no API version. It starts with `begin`, which names its row in
+//! `required_acls`. Where a front end has found part of a request invalid, it passes that error in, and the operation
+//! returns it only after the ACL check: Kafka tells an unauthorized client nothing else.
+//!
+//! An operation that changes the cluster's metadata must run on the active controller, and fails with REQUEST_TIMED_OUT
+//! on any other node. `RequestContext::run_at_controller` gets a request there.
+
+mod acls;
+mod authentication;
+mod client_quotas;
+mod cluster_admin;
+mod cluster_view;
+mod committed_offsets;
+mod configs;
+mod decisions;
+mod fetch;
+mod group_admin;
+mod group_membership;
+mod log_admin;
+mod log_offsets;
+mod pipeline;
+mod produce;
+mod quorum;
+mod scram_users;
+mod topic_admin;
+mod topic_catalog;
+mod topic_ref;
+mod transaction_admin;
+mod transactions;
+
+pub use self::authentication::SaslChallenge;
+pub use self::client_quotas::QuotaAlteration;
+pub use self::cluster_admin::{ElectionResults, TopicReassignment};
+pub use self::committed_offsets::{CommittedOffsets, OffsetToCommit, TransactionalCommit};
+pub use self::configs::{ConfigAlteration, ConfigResourceRef, ConfigResourceType};
+pub use self::decisions::named_twice;
+pub use self::fetch::{FetchOutcome, FetchQuery};
+pub use self::group_admin::ConsumerGroupDescription;
+pub use self::group_membership::CoordinatorType;
+pub use self::log_offsets::OffsetSpec;
+pub use self::produce::{PartitionRecords, ProduceOptions, ProducedPartition};
+pub use self::quorum::{QuorumDescription, VoterRef};
+pub use self::scram_users::{NewScramCredential, ScramAlteration};
+pub use self::topic_admin::{NewPartitions, TopicToDelete};
+pub use self::topic_catalog::TopicCatalog;
+pub use self::topic_ref::{PartitionRef, TopicRef};
+pub use self::transaction_admin::TransactionFilter;
+pub use self::transactions::PartitionsToAdd;

@@ -1,0 +1,393 @@
+//! Appending a producer's batches to the partitions that this broker leads.
+//!
+//! Appending and committing are two steps. So a connection can append its next request while the last one waits for the
+//! followers or for a sync, and several requests can share one sync.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, timeout_at};
+
+use super::pipeline::Pipelined;
+use super::topic_ref::TopicRef;
+use crate::broker::add_partitions::AddPartitionsToTxn;
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::PRODUCE;
+use crate::broker::server::BrokerServer;
+use crate::config::TimestampType;
+use crate::metadata::QuotaKind;
+use crate::platform::{DISK_RESERVE, Now};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::records::{BadRecord, Batch, BatchError, Header, Rules};
+use crate::replication::{Commit, MetadataCache, Partition, PendingCommit, View, append_refusal};
+use crate::security::Right;
+use crate::storage::{AppendError, Appended, Origin, ProducerError, Verified};
+use crate::transaction::Enrol;
+use crate::types::{Codec, LeaderEpoch, NodeId, Offset, Producer, is_internal_topic};
+
+/// A few bytes can decompress to much work, so a request yields to other tasks after this long.
+const YIELD_INTERVAL: Duration = Duration::from_millis(2);
+/// The most invalid records that are named for one request.
+const MAX_RECORD_ERRORS: usize = 1000;
+
+/// What applies to all of a request's batches.
+#[derive(Debug, Clone, Copy)]
+pub struct ProduceOptions<'a> {
+    pub transactional_id: Option<&'a str>,
+    /// -1 waits for the whole ISR. 0 and 1 wait for nothing after the append.
+    pub acks: i16,
+    /// How long `acks=-1` may wait for other brokers.
+    pub timeout: Duration,
+    /// Whether the client is new enough to be allowed zstd (KIP-110).
+    pub may_use_zstd: bool,
+    /// Whether the client understands TRANSACTION_ABORTABLE.
+    pub knows_abortable: bool,
+    /// Whether a write adds its partition to the transaction by itself, as under transaction version 2 (KIP-890).
+    pub adds_partitions_to_txn: bool,
+}
+
+/// The batch for one partition.
+#[derive(Debug, Clone, Copy)]
+pub struct PartitionRecords<'a> {
+    pub topic: TopicRef<'a>,
+    pub index: i32,
+    pub records: Option<&'a Bytes>,
+}
+
+/// The result for one partition.
+#[derive(Debug)]
+pub struct ProducedPartition {
+    pub error: Option<Refusal>,
+    /// The offset of the batch's first record. It means nothing after an error.
+    pub base_offset: Offset,
+    /// The time that the broker gave the batch, or -1 if it keeps the producer's.
+    pub log_append_time_ms: i64,
+    /// It is -1 after an error that was found before the log was consulted.
+    pub log_start_offset: Offset,
+    /// The invalid records that made the batch fail, each with its index in the batch (KIP-467).
+    pub record_errors: Vec<(i32, BadRecord)>,
+    /// The partition's leader, if the error is that this broker is not it (KIP-951).
+    pub current_leader: Option<(NodeId, LeaderEpoch)>,
+}
+
+/// A request's batches after they have been appended or refused.
+#[derive(Debug)]
+pub struct Produced {
+    /// One result for each partition, in the request's order. They are final only if nothing is left to wait for.
+    pub partitions: Vec<ProducedPartition>,
+    uncommitted: Vec<Uncommitted>,
+    deadline: Option<Instant>,
+    metadata_cache: Arc<MetadataCache>,
+}
+
+#[derive(Debug)]
+struct Uncommitted {
+    position: usize,
+    partition: Arc<Partition>,
+    commit: PendingCommit,
+}
+
+impl Produced {
+    /// Whether [`Self::await_commit`] must be called before the results are sent.
+    pub fn awaits_commit(&self) -> bool {
+        !self.uncommitted.is_empty()
+    }
+
+    /// Waits until each appended batch has committed, failed or timed out, and returns the final results.
+    pub async fn await_commit(mut self) -> Vec<ProducedPartition> {
+        for Uncommitted { position, partition, commit } in self.uncommitted {
+            let committed = match self.deadline {
+                Some(deadline) => {
+                    timeout_at(deadline, commit).await.unwrap_or(Err(ErrorCode::RequestTimedOut))
+                }
+                None => commit.await,
+            };
+            if let Err(code) = committed {
+                let name = &partition.name;
+                let result = &mut self.partitions[position];
+                result.error = Some(code.into());
+                result.current_leader =
+                    self.metadata_cache.view().leader_hint(&name.topic, name.partition, code);
+            }
+        }
+        self.partitions
+    }
+}
+
+impl RequestContext {
+    /// Checks and appends each batch, in order. The result borrows nothing from the request.
+    pub async fn produce(
+        &self,
+        options: ProduceOptions<'_>,
+        partitions: &[PartitionRecords<'_>],
+    ) -> Produced {
+        let (server, [write_transactional_id, write]) = self.begin(PRODUCE);
+        let batches = || partitions.iter().filter_map(|partition| partition.records);
+        if let Some(quota) = self.quota(QuotaKind::Produce) {
+            self.charge_quota(quota, batches().map(Bytes::len).sum::<usize>() as f64);
+        }
+        let is_transactional =
+            batches().any(|batch| Header::parse(batch).is_some_and(|header| header.is_transactional()));
+        let is_transaction_denied = is_transactional
+            && options.transactional_id.is_none_or(|id| self.authorize(write_transactional_id, id).is_err());
+        let mut appender = Appender {
+            context: self,
+            server,
+            options,
+            partitions,
+            write,
+            is_transaction_denied,
+            view: &server.view(),
+            now_ms: Now::wall_ms(),
+            has_added_all_partitions: false,
+        };
+        appender.append_all().await
+    }
+}
+
+/// One request while its batches are being appended.
+struct Appender<'a> {
+    context: &'a RequestContext,
+    server: &'a BrokerServer,
+    options: ProduceOptions<'a>,
+    partitions: &'a [PartitionRecords<'a>],
+    write: Right,
+    /// The request has a transactional batch, but no transactional id that the principal may write with.
+    is_transaction_denied: bool,
+    view: &'a View,
+    now_ms: i64,
+    has_added_all_partitions: bool,
+}
+
+impl<'a> Appender<'a> {
+    async fn append_all(&mut self) -> Produced {
+        let mut results = Vec::with_capacity(self.partitions.len());
+        let mut uncommitted = Vec::new();
+        let mut record_errors_left = MAX_RECORD_ERRORS;
+        let mut working_since = Instant::now();
+        for (position, data) in self.partitions.iter().enumerate() {
+            if position > 0 && working_since.elapsed() > YIELD_INTERVAL {
+                tokio::task::yield_now().await;
+                working_since = Instant::now();
+            }
+            let mut result = ProducedPartition {
+                error: None,
+                base_offset: Offset::NONE,
+                log_append_time_ms: -1,
+                log_start_offset: Offset::NONE,
+                record_errors: Vec::new(),
+                current_leader: None,
+            };
+            let records = data.records.cloned().unwrap_or_default();
+            let idempotent = Header::parse(&records).filter(|header| header.producer.is_some());
+            let client = &self.context.client;
+            let pipelined = idempotent.map(|header| Pipelined {
+                client,
+                topic: data.topic,
+                partition: data.index,
+                header,
+            });
+            let appended = self.append_partition(data, records, pipelined.as_ref(), &mut result).await;
+            pipelined.inspect(|pipelined| pipelined.note(appended.as_ref().err().map(|error| error.code)));
+            let waiting = appended.and_then(|(partition, commit)| {
+                let pending = if self.options.acks == -1 { partition.committed(commit)? } else { None };
+                Ok(pending.map(|commit| Uncommitted { position, partition: partition.clone(), commit }))
+            });
+            match waiting {
+                Ok(waiting) => uncommitted.extend(waiting),
+                Err(error) => {
+                    // The metadata may have changed since the request began, so the leader is looked up afresh.
+                    let view = self.server.view();
+                    let name = data.topic.name_in(&view.image).ok();
+                    result.current_leader =
+                        name.and_then(|name| view.leader_hint(name, data.index, error.code));
+                    result.error = Some(error);
+                }
+            }
+            result.record_errors.truncate(record_errors_left);
+            result.record_errors.shrink_to_fit();
+            record_errors_left -= result.record_errors.len();
+            results.push(result);
+        }
+        // A lone broker waits only for its own disk. Kafka does not apply the timeout to that wait either.
+        let waits_for_others = !uncommitted.is_empty() && self.view.image.brokers.len() > 1;
+        let deadline = waits_for_others.then(|| Instant::now() + self.options.timeout);
+        Produced {
+            partitions: results,
+            uncommitted,
+            deadline,
+            metadata_cache: self.server.metadata_cache.clone(),
+        }
+    }
+
+    /// Checks one batch and appends it. Whatever the response says beside the error goes into `result`.
+    async fn append_partition(
+        &mut self,
+        data: &PartitionRecords<'a>,
+        records: Bytes,
+        pipelined: Option<&Pipelined<'_>>,
+        result: &mut ProducedPartition,
+    ) -> Result<(&'a Arc<Partition>, Commit), Refusal> {
+        if self.is_transaction_denied {
+            let why = "A transactional batch needs a transactional id, and the right to write with it.";
+            return Err(Refusal::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
+        }
+        let partition = self.writable_partition(data)?;
+        let header = Batch::from_producer(&records).map_err(|error| batch_error(error, result))?.header;
+        self.check_request(partition, &header)?;
+
+        let leader_epoch =
+            if self.options.acks == -1 { partition.committing_epoch() } else { partition.leader_epoch() }?;
+        let log_start_offset = || partition.offsets().map_or(Offset::NONE, |offsets| offsets.start);
+        pipelined.map_or(Ok(()), |pipelined| pipelined.check_predecessor(partition)).inspect_err(|code| {
+            if *code == ErrorCode::OutOfOrderSequenceNumber {
+                result.log_start_offset = log_start_offset();
+            }
+        })?;
+        let BrokerServer { config, meter, decompression, disk_gate, .. } = self.server;
+        let peer = self.context.client.peer;
+        let topic_config = partition.config();
+        let rules = Rules::new(&topic_config, config.broker.max_decompressed_bytes, self.now_ms);
+        let batch = decompression.validate(records, &header, rules).await.map_err(|error| {
+            if matches!(error, BatchError::DecompressesTooLarge(_)) {
+                meter.refuse("message.max.decompressed.bytes", format_args!("a batch from {peer}"));
+            }
+            if !matches!(error, BatchError::Corrupt(_) | BatchError::TooLarge { .. }) {
+                result.log_start_offset = log_start_offset();
+            }
+            batch_error(error, result)
+        })?;
+        if !disk_gate.admit(batch.header.size()) {
+            meter.refuse(DISK_RESERVE, format_args!("a batch from {peer}"));
+            let why = format!(
+                "The disk is nearly full. Records are refused until more than {DISK_RESERVE} is free."
+            );
+            return Err(Refusal::new(ErrorCode::KafkaStorageError, why));
+        }
+
+        let (appended, commit) =
+            self.append_batch(partition, leader_epoch, &batch).await?.map_err(|error| {
+                if matches!(error, AppendError::Producer(_)) {
+                    result.log_start_offset = log_start_offset();
+                }
+                match append_refusal(&error) {
+                    error @ Refusal { code: ErrorCode::OutOfOrderSequenceNumber, .. } => partition
+                        .check_undisputed(config.broker.replica_fetch_wait)
+                        .map_or_else(Refusal::from, |()| error),
+                    error => error,
+                }
+            })?;
+        if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.duplicate) {
+            traffic.received_bytes.fetch_add(header.size() as u64, Ordering::Relaxed);
+            traffic.received_records.fetch_add(header.record_count as u64, Ordering::Relaxed);
+        }
+        result.base_offset = appended.base_offset;
+        result.log_start_offset = appended.log_start;
+        if topic_config.timestamp_type == TimestampType::LogAppendTime || appended.duplicate {
+            result.log_append_time_ms = appended.max_timestamp;
+        }
+        Ok((partition, commit))
+    }
+
+    /// The partition, if the principal may write to its topic and this broker leads it.
+    fn writable_partition(&self, data: &PartitionRecords<'a>) -> Result<&'a Arc<Partition>, ErrorCode> {
+        let name = data.topic.name_in(&self.view.image)?;
+        self.context.authorize(self.write, name)?;
+        self.view.partition(name, data.index)
+    }
+
+    fn check_request(&self, partition: &Partition, header: &Header) -> Result<(), Refusal> {
+        Err(if header.codec() == Some(Codec::Zstd) && !self.options.may_use_zstd {
+            Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
+        } else if !(-1..=1).contains(&self.options.acks) {
+            ErrorCode::InvalidRequiredAcks.into()
+        } else if is_internal_topic(&partition.name.topic) {
+            Refusal::new(
+                ErrorCode::InvalidTopicException,
+                "Only a coordinator may write to an internal topic.",
+            )
+        } else {
+            return Ok(());
+        })
+    }
+
+    /// Appends a batch. If it is the first of a transaction in this partition, the log refuses it until the transaction
+    /// coordinator has confirmed the partition. The outer error is the coordinator's, and the inner error is the log's.
+    async fn append_batch(
+        &mut self,
+        partition: &Arc<Partition>,
+        leader_epoch: LeaderEpoch,
+        batch: &Batch,
+    ) -> Result<Result<(Appended, Commit), AppendError>, Refusal> {
+        let adds = self.options.adds_partitions_to_txn;
+        let is_required = adds || self.server.config.broker.verify_transactions;
+        let mut verified = if is_required { Verified::No } else { Verified::NotRequired };
+        loop {
+            verified =
+                match partition.append(leader_epoch, batch, Origin::Client(verified), self.now_ms).await {
+                    Err(AppendError::Producer(ProducerError::Unverified { since })) => {
+                        self.confirm_with_coordinator(partition, batch.header.producer).await?;
+                        Verified::Yes { since, bumps_epochs: adds }
+                    }
+                    result => return Ok(result),
+                }
+        }
+    }
+
+    /// Has the transaction coordinator verify that the partition is in the producer's transaction, or add it.
+    async fn confirm_with_coordinator(
+        &mut self,
+        partition: &Partition,
+        producer: Producer,
+    ) -> Result<(), Refusal> {
+        let adds = self.options.adds_partitions_to_txn;
+        let mut partitions = vec![partition.name.clone()];
+        if adds && !std::mem::replace(&mut self.has_added_all_partitions, true) {
+            // Add the request's other partitions at once, so that the coordinator syncs its log once for all of them.
+            let writable = self.partitions.iter().filter_map(|data| self.writable_partition(data).ok());
+            partitions.extend(
+                writable.map(|other| other.name.clone()).filter(|name| !is_internal_topic(&name.topic)),
+            );
+        }
+        let request = AddPartitionsToTxn {
+            transactional_id: self.options.transactional_id.unwrap_or_default().to_owned(),
+            producer,
+            partitions,
+            mode: if adds { Enrol::Add } else { Enrol::Verify },
+        };
+        self.server.add_partitions.send(request).await.map_err(|code| match code {
+            ErrorCode::TransactionAbortable if self.options.knows_abortable => code.into(),
+            ErrorCode::TransactionAbortable => {
+                Refusal::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")
+            }
+            ErrorCode::ConcurrentTransactions if adds => code.into(),
+            // Not every producer retries these errors in a Produce response, but every producer retries NOT_ENOUGH_REPLICAS.
+            ErrorCode::ConcurrentTransactions
+            | ErrorCode::NotCoordinator
+            | ErrorCode::CoordinatorNotAvailable => Refusal::new(
+                ErrorCode::NotEnoughReplicas,
+                format!("The transaction cannot be checked now: {code}."),
+            ),
+            _ => code.into(),
+        })
+    }
+}
+
+/// The error for an invalid batch. If particular records are to blame, they are listed in `result`.
+fn batch_error(error: BatchError, result: &mut ProducedPartition) -> Refusal {
+    let message = error.to_string();
+    let code = match error {
+        BatchError::Corrupt(_) => ErrorCode::CorruptMessage,
+        BatchError::Invalid(_) => ErrorCode::InvalidRecord,
+        BatchError::TooLarge { .. } | BatchError::DecompressesTooLarge(_) => ErrorCode::MessageTooLarge,
+        BatchError::LogAppendTimeFlag => ErrorCode::InvalidTimestamp,
+        BatchError::BadRecords(records) => {
+            let has_bad_timestamp = records.iter().any(|(_, fault)| matches!(fault, BadRecord::Timestamp(_)));
+            result.record_errors = records;
+            if has_bad_timestamp { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
+        }
+    };
+    Refusal::new(code, message)
+}

@@ -1,0 +1,116 @@
+//! Describing and altering the SCRAM credentials that are stored in the cluster's metadata (KIP-554).
+//!
+//! The client salts the password, so the broker never sees it. No operation returns a salt or a key.
+
+use std::collections::BTreeMap;
+
+use imbl::OrdMap;
+
+use super::decisions::decide_each;
+use crate::broker::context::RequestContext;
+use crate::broker::required_acls::{ALTER_SCRAM_USERS, DESCRIBE_SCRAM_USERS};
+use crate::metadata::{Credential, Image};
+use crate::protocol::{ErrorCode, Refusal};
+use crate::security::sasl::scram;
+use crate::types::Scram;
+
+const MAX_SALT_BYTES: usize = 1024;
+
+/// Sets or deletes one user's credential for one mechanism.
+#[derive(Debug)]
+pub struct ScramAlteration<'a> {
+    pub user: &'a str,
+    /// `None` if the request names an unknown mechanism.
+    pub mechanism: Option<Scram>,
+    /// `None` deletes the credential.
+    pub credential: Option<NewScramCredential<'a>>,
+}
+
+#[derive(Debug)]
+pub struct NewScramCredential<'a> {
+    pub iterations: i32,
+    pub salt: &'a [u8],
+    pub salted_password: &'a [u8],
+}
+
+/// The stored users at one moment.
+pub struct ScramUsers(OrdMap<(String, Scram), Credential>);
+
+impl ScramUsers {
+    /// The users' names, in order. A name comes once for each mechanism that the user has a credential for.
+    pub fn names(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(|(user, _)| user.as_str())
+    }
+
+    /// The mechanisms for which `user` has a credential, each with its number of iterations.
+    pub fn mechanisms(&self, user: &str) -> Vec<(Scram, i32)> {
+        let own = self.0.range((user.to_owned(), Scram::Sha256)..=(user.to_owned(), Scram::Sha512));
+        own.map(|((_, mechanism), credential)| (*mechanism, credential.iterations)).collect()
+    }
+}
+
+impl RequestContext {
+    pub fn describe_scram_users(&self) -> Result<ScramUsers, ErrorCode> {
+        let (server, [describe]) = self.begin(DESCRIBE_SCRAM_USERS);
+        self.authorize_on_cluster(describe)?;
+        Ok(ScramUsers(server.view().image.credentials.clone()))
+    }
+
+    /// Returns one result for each user, in the order of their names. One request can change a user only once.
+    pub async fn alter_scram_users(
+        &self,
+        alterations: &[ScramAlteration<'_>],
+    ) -> Vec<(String, Result<(), Refusal>)> {
+        let (server, [alter]) = self.begin(ALTER_SCRAM_USERS);
+        let authorized = self.authorize_on_cluster(alter);
+        let principal = self.principal();
+        let image = server.view().image.clone();
+        let mut changes = BTreeMap::<&str, Result<_, Refusal>>::new();
+        for alteration @ ScramAlteration { user, .. } in alterations {
+            // Without an authorizer anyone may set a password, but not that of a user who may act as a node.
+            let can_act_as_node = server.authorizer.is_node_user(user)
+                || server.authorizer.policy.subject(user, principal.host).is_super();
+            let is_entitled =
+                !can_act_as_node || principal.is_checked() || principal.is_super() || principal.user == *user;
+            let authorized = authorized.and(if is_entitled { Ok(()) } else { Err(alter.refusal()) });
+            changes
+                .entry(user)
+                .and_modify(|earlier| {
+                    *earlier = earlier.clone().and(Err(ErrorCode::DuplicateResource.into()))
+                })
+                .or_insert_with(|| {
+                    authorized.map_err(Refusal::from).and_then(|()| validate(alteration, &image))
+                });
+        }
+        let users: Vec<_> = changes.keys().map(|user| user.to_string()).collect();
+        let parts = changes
+            .into_iter()
+            .map(|(user, change)| change.map(|change| (user.to_owned(), change)))
+            .collect();
+        let results =
+            decide_each(server, &self.client, parts, false, |decider, (user, (mechanism, credential))| {
+                decider.set_credential(user, mechanism, credential)
+            });
+        users.into_iter().zip(results.await).collect()
+    }
+}
+
+/// Returns the mechanism, and the credential to store for it or `None` to delete it.
+fn validate(alteration: &ScramAlteration<'_>, image: &Image) -> Result<(Scram, Option<Credential>), Refusal> {
+    let unacceptable = |why| Err(Refusal::new(ErrorCode::UnacceptableCredential, why));
+    if alteration.user.is_empty() {
+        return unacceptable("The user's name is empty.");
+    }
+    let mechanism = alteration.mechanism.ok_or(ErrorCode::UnsupportedSaslMechanism)?;
+    let Some(NewScramCredential { iterations, salt, salted_password }) = alteration.credential else {
+        let exists = image.credentials.contains_key(&(alteration.user.to_owned(), mechanism));
+        return if exists { Ok((mechanism, None)) } else { Err(ErrorCode::ResourceNotFound.into()) };
+    };
+    if !scram::ITERATIONS.contains(&iterations) {
+        unacceptable("The iterations must be from 4096 to 16384.")
+    } else if salted_password.is_empty() || salt.len() > MAX_SALT_BYTES {
+        unacceptable("The salted password is empty, or the salt is longer than 1024 bytes.")
+    } else {
+        Ok((mechanism, Some(scram::credential(mechanism, salted_password, salt, iterations))))
+    }
+}

@@ -1,0 +1,196 @@
+//! Creating topics, adding partitions to them and deleting them.
+
+use std::collections::HashSet;
+
+use super::decisions::{decide_each, named_twice};
+use crate::broker::context::RequestContext;
+use crate::broker::controller_gateway::result_per_part;
+use crate::broker::required_acls::{CREATE_PARTITIONS, CREATE_TOPICS, DELETE_TOPICS, DESCRIBE_CREATED_TOPIC};
+use crate::config::Described;
+use crate::controller::{Created, NewTopic, RESERVED_NAME};
+use crate::metadata::Image;
+use crate::protocol::{ErrorCode, Refusal, duplicates};
+use crate::types::{Id, NodeId, TopicId, TopicName};
+
+/// A request to raise one topic's number of partitions.
+#[derive(Debug)]
+pub struct NewPartitions {
+    pub topic: String,
+    /// The number of partitions that the topic is to have in all.
+    pub count: i32,
+    /// The replicas of each new partition, unless the controller is to place them.
+    pub assignments: Option<Vec<Vec<NodeId>>>,
+}
+
+/// A topic to delete. A valid request gives either the name or the id, and leaves the other `None` or `Id::NONE`.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
+pub struct TopicToDelete<'a> {
+    pub name: Option<&'a str>,
+    pub id: TopicId,
+}
+
+/// The result of deleting one topic.
+#[derive(Debug)]
+pub struct DeletedTopic {
+    /// The topic's position in the request.
+    pub position: usize,
+    /// The topic's name, if it has been looked up and the principal may know it.
+    pub name: Option<TopicName>,
+    pub id: TopicId,
+    pub result: Result<(), Refusal>,
+}
+
+impl RequestContext {
+    /// Creates topics in one decision, and returns one result for each, in order.
+    pub async fn create_topics(
+        &self,
+        topics: Vec<NewTopic>,
+        validate_only: bool,
+    ) -> Vec<Result<Created, Refusal>> {
+        let (server, [create, create_any]) = self.begin(CREATE_TOPICS);
+        // Kafka says that the metadata log's name is reserved before it looks at any ACL.
+        let authorize = |topic: &NewTopic| match topic.name == RESERVED_NAME
+            || self.is_authorized_on_cluster(create_any)
+        {
+            true => Ok(()),
+            false => self.authorize(create, &topic.name),
+        };
+        let authorized: Vec<_> = topics.iter().map(authorize).collect();
+        let allowed = topics.into_iter().zip(&authorized).filter(|(_, authorized)| authorized.is_ok());
+        let allowed = allowed.map(|(topic, _)| topic).collect();
+        let mut created = server.controller.create_topics(allowed, validate_only).await.into_iter();
+        let result = |authorized: Result<(), ErrorCode>| {
+            authorized?;
+            created.next().expect("each allowed topic has a result")
+        };
+        authorized.into_iter().map(result).collect()
+    }
+
+    /// Every setting of a topic that [`Self::create_topics`] has created, or would create (KIP-525).
+    pub fn describe_created_topic(&self, name: &str, created: &Created) -> Result<Vec<Described>, ErrorCode> {
+        let (server, [describe_configs]) = self.begin(DESCRIBE_CREATED_TOPIC);
+        if !self.is_authorized(describe_configs, name) {
+            return Err(describe_configs.refusal());
+        }
+        Ok(server
+            .view()
+            .image
+            .layers(&server.config)
+            .describe_topic(&created.config, created.default_min_in_sync))
+    }
+
+    /// Adds partitions to topics, and returns one result for each topic, in order. It is all one decision, because
+    /// `max.new.partitions` limits the whole request.
+    pub async fn create_partitions(
+        &self,
+        topics: Vec<Result<NewPartitions, Refusal>>,
+        validate_only: bool,
+    ) -> Vec<Result<(), Refusal>> {
+        let (server, [alter]) = self.begin(CREATE_PARTITIONS);
+        let authorize = |topic: NewPartitions| Ok(self.authorize(alter, &topic.topic).map(|()| topic)?);
+        let topics: Vec<_> = topics.into_iter().map(|topic| topic.and_then(authorize)).collect();
+        let count = topics.len();
+        let results = server.controller.decide(move |decider| {
+            let mut grow = |new: NewPartitions| decider.grow_topic(&new.topic, new.count, new.assignments);
+            let results = topics.into_iter().map(|topic| grow(topic?)).collect();
+            if validate_only {
+                decider.discard();
+            }
+            results
+        });
+        result_per_part(results.await, count)
+    }
+
+    /// Deletes topics. A topic that is named more than once, in the same way or by both its name and its id, is not
+    /// deleted, and gets a single error.
+    pub async fn delete_topics(&self, topics: &[TopicToDelete<'_>]) -> Vec<DeletedTopic> {
+        let (server, [describe, delete, delete_any]) = self.begin(DELETE_TOPICS);
+        let image = server.view().image.clone();
+        let visible_name_of = |id| {
+            image.topic_by_id(id).map(|topic| &topic.name).filter(|name| self.is_authorized(describe, name))
+        };
+
+        let requested: HashSet<_> = topics.iter().copied().collect();
+        let mut repeated = duplicates(topics.iter().copied());
+        let mut seen = HashSet::new();
+        let mut distinct = Vec::new();
+        for (position, topic) in topics.iter().enumerate() {
+            let name = topic.name.is_none().then(|| visible_name_of(topic.id)).flatten();
+            let by_name = name.map(|name| TopicToDelete { name: Some(name), id: Id::NONE });
+            match by_name.filter(|by_name| requested.contains(by_name)) {
+                Some(by_name) => _ = repeated.insert(by_name),
+                None if seen.insert(topic) => distinct.push((position, topic)),
+                None => {}
+            }
+        }
+
+        let authorize = |topic: &TopicToDelete<'_>| match (topic.name, image.topic_by_id(topic.id)) {
+            _ if self.is_authorized_on_cluster(delete_any) => Ok(()),
+            (Some(name), _) => {
+                self.authorize(describe, name)?;
+                let exists = image.topics.contains_key(name);
+                self.authorize(delete, name)
+                    .map_err(|code| if exists { code } else { ErrorCode::UnknownTopicOrPartition })
+            }
+            (None, Some(known)) => self.authorize(delete, &known.name),
+            // The controller's metadata may be newer than this image, and know the id. No ACL has been checked for
+            // that topic, so the id must not reach the controller.
+            (None, None) if self.principal().is_checked() && topic.id != Id::NONE => {
+                Err(ErrorCode::UnknownTopicId)
+            }
+            (None, None) => Ok(()),
+        };
+        let check = |topic: &TopicToDelete<'_>| {
+            if !server.config.broker.delete_topics {
+                return Err(Refusal::new(ErrorCode::TopicDeletionDisabled, "delete.topic.enable is false."));
+            }
+            if repeated.contains(topic) {
+                return Err(named_twice());
+            }
+            authorize(topic)?;
+            Ok((topic.name.map(|name| TopicName::clip(name).to_owned()), topic.id))
+        };
+        let parts = distinct.iter().map(|(_, topic)| check(topic)).collect();
+        let results = decide_each(server, &self.client, parts, false, |decider, (name, id)| {
+            let (name, id) = identify(&decider.image, name.as_deref(), id)?;
+            decider.delete_topic(id).map(|()| (name, id))
+        });
+
+        let report =
+            |(result, (position, topic)): (Result<_, Refusal>, (usize, &TopicToDelete<'_>))| match result {
+                Ok((name, id)) => DeletedTopic { position, name: Some(name), id, result: Ok(()) },
+                Err(error) if error.code == delete.refusal() && topic.name.is_none() => DeletedTopic {
+                    position,
+                    name: visible_name_of(topic.id).cloned(),
+                    id: topic.id,
+                    result: Err(error),
+                },
+                Err(error) => {
+                    // The one error for a topic that was named both ways carries both its name and its id.
+                    let known = topic.name.and_then(|name| {
+                        image.topics.get(name).filter(|_| self.is_authorized(describe, name))
+                    });
+                    let also_by_id = known
+                        .map(|known| known.id)
+                        .filter(|id| requested.contains(&TopicToDelete { name: None, id: *id }));
+                    DeletedTopic {
+                        position,
+                        name: None,
+                        id: also_by_id.unwrap_or(topic.id),
+                        result: Err(error),
+                    }
+                }
+            };
+        results.await.into_iter().zip(distinct).map(report).collect()
+    }
+}
+
+/// Finds the topic to delete in the controller's own metadata.
+fn identify(image: &Image, name: Option<&str>, id: TopicId) -> Result<(TopicName, TopicId), Refusal> {
+    let topic = match (name, id) {
+        (Some(name), Id::NONE) => image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?,
+        (None, id) if id != Id::NONE => image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?,
+        _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
+    };
+    Ok((topic.name.clone(), topic.id))
+}

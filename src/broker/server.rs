@@ -1,0 +1,366 @@
+//! Wires together everything of a node but its sockets, and knows the order in which the parts start and stop.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use tokio::runtime::Handle;
+
+use super::add_partitions::AddPartitionsToTxnManager;
+use super::authorizer::Authorizer;
+use super::auto_create::AutoTopicCreator;
+use super::broker_channel::BrokerChannel;
+use super::controller_gateway::ControllerGateway;
+use super::decompression::Decompression;
+use super::fetch_sessions::FetchSessionCache;
+use super::lanes::Lanes;
+use super::monitoring::{LagMeter, Monitor};
+use super::referrals::Referrals;
+use super::transaction_markers::TransactionMarkers;
+use crate::config::{Config, Durability, Mechanism, Values};
+use crate::controller::Controller;
+use crate::coordinator::Coordinator;
+use crate::group::GroupShard;
+use crate::membership::Membership;
+use crate::network::{Peers, Sender, Transport};
+use crate::platform::{Disk, Ids, Limit, Meter, Space, blocking, spawn};
+use crate::quorum::{self, Contacts, Quorum, QuorumError};
+use crate::replication::{
+    DiskGate, MetadataCache, PartitionReader, ReplicaFetchers, ReplicaManager, ReplicationThrottles, View,
+    greeting, keep_house,
+};
+use crate::security::Quotas;
+use crate::storage::Store;
+use crate::transaction::Transactions;
+
+/// What a node runs on: a real disk and network, or simulated ones.
+#[derive(Debug)]
+pub struct Environment {
+    pub disk: Arc<dyn Disk>,
+    /// The disk's free space. Without it, no record is refused for lack of space.
+    pub space: Option<Arc<Space>>,
+    pub data_dir: PathBuf,
+    pub max_open_files: usize,
+    pub to_brokers: Arc<dyn Transport>,
+    pub to_controllers: Arc<dyn Transport>,
+    /// For each listener on which nodes authenticate, the user that this node authenticates as.
+    pub node_users: BTreeMap<String, Option<String>>,
+    /// The runtime for the quorum and the broker heartbeats, which must never wait behind clients.
+    pub control_runtime: Handle,
+    pub meter: Arc<Meter>,
+}
+
+/// A running node, with the broker role, the controller role or both. Its parts are private to this folder: outside it,
+/// one can start the node, stop it, scrape it, or make requests through a `RequestContext`.
+pub struct BrokerServer {
+    pub(super) config: Arc<Config>,
+    pub(super) meter: Arc<Meter>,
+    pub(super) data_dir: PathBuf,
+    /// The runtime that serves clients.
+    pub(super) client_runtime: Handle,
+
+    pub(super) metadata_cache: Arc<MetadataCache>,
+    pub(super) membership: Arc<Membership>,
+    pub(super) controller: Arc<ControllerGateway>,
+    pub(super) auto_create: AutoTopicCreator,
+
+    replica_manager: Arc<ReplicaManager>,
+    pub(super) reader: Arc<PartitionReader>,
+    pub(super) fetch_sessions: FetchSessionCache,
+    pub(super) disk_gate: DiskGate,
+
+    pub(super) groups: Arc<Coordinator<GroupShard>>,
+    pub(super) transactions: Arc<Transactions>,
+    pub(super) add_partitions: AddPartitionsToTxnManager,
+    pub(super) markers: Arc<TransactionMarkers>,
+
+    pub(super) authorizer: Authorizer,
+    pub(super) quotas: Quotas,
+    pub(super) lanes: Lanes,
+    pub(super) decompression: Decompression,
+
+    pub(super) monitor: Arc<Monitor>,
+    pub(super) referrals: Referrals,
+}
+
+impl BrokerServer {
+    /// Starts every part on the current runtime. It blocks on the disk, but does not wait for other nodes.
+    pub fn start(config: Arc<Config>, environment: Environment) -> Result<Arc<Self>, QuorumError> {
+        let Environment { disk, space, data_dir, control_runtime, meter, .. } = environment;
+        let identity = Arc::new(quorum::identify(&disk, &data_dir, config.broker.node_id)?);
+        let clean_stop = identity.last_clean_stop()?;
+        let sender = Sender::of(&identity);
+        let contacts = Contacts::new(identity.clone(), environment.to_controllers, config.clone());
+        let controller = config.cluster.is_controller.then(|| {
+            let _inside = control_runtime.enter();
+            Quorum::start(disk.clone(), &data_dir, contacts.clone())
+                .map(|quorum| Controller::start(quorum, config.clone(), meter.clone()))
+        });
+        let controller = controller.transpose()?;
+
+        // Register these counters now, so that they are scraped as 0 before the first failure.
+        Mechanism::ALL.iter().for_each(|mechanism| drop(meter.failed_logins(mechanism.name())));
+        let producer_ids = limit(&meter, "max.producer.ids", config.broker.max_producer_ids);
+        let store = Store::new(disk, environment.max_open_files, producer_ids);
+        space.iter().for_each(|space| _ = store.space.set(space.clone()));
+        let disk_gate = DiskGate::new(space);
+        let metadata_cache = Arc::<MetadataCache>::default();
+        let throttles = Arc::<ReplicationThrottles>::default();
+        let replica_manager = ReplicaManager::new(
+            config.clone(),
+            store,
+            data_dir.clone(),
+            sender.incarnation,
+            metadata_cache.clone(),
+            disk_gate.clone(),
+            &meter,
+        );
+
+        // The coordinators must watch the metadata cache before the membership publishes the first view to it.
+        let groups = start_group_coordinator(&config, &metadata_cache, &meter);
+        let transaction_limits = crate::transaction::Limits {
+            ids: limit(&meter, "max.transactional.ids", config.broker.max_transactional_ids),
+            bytes: limit(&meter, "max.transaction.bytes", config.broker.max_transaction_bytes),
+        };
+        let (transactions, decided_ids) =
+            Transactions::start(metadata_cache.clone(), config.clone(), transaction_limits);
+        let transactions = Arc::new(transactions);
+        let membership = Membership::start(
+            contacts,
+            controller,
+            control_runtime,
+            config.clone(),
+            metadata_cache.clone(),
+            replica_manager.clone(),
+            clean_stop,
+        );
+
+        let peers = Arc::new(Peers::new(environment.to_brokers).with_greeting(greeting(sender)));
+        let fetchers = ReplicaFetchers {
+            config: config.clone(),
+            metadata_cache: metadata_cache.clone(),
+            throttles: throttles.clone(),
+            disk_gate: disk_gate.clone(),
+            peers: peers.clone(),
+            sender,
+        };
+        let channel = Arc::new(BrokerChannel { peers, identity, metadata_cache: metadata_cache.clone() });
+        let markers = Arc::new(TransactionMarkers {
+            metadata_cache: metadata_cache.clone(),
+            membership: membership.clone(),
+            channel: channel.clone(),
+            groups: groups.clone(),
+            transactions: transactions.clone(),
+        });
+        spawn(keep_house(replica_manager.clone()));
+        spawn(fetchers.run());
+        spawn(markers.clone().complete_decided(decided_ids));
+
+        let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
+        Ok(Arc::new(Self {
+            client_runtime: Handle::current(),
+            auto_create: AutoTopicCreator {
+                config: config.clone(),
+                metadata_cache: metadata_cache.clone(),
+                controller: controller.clone(),
+                meter: meter.clone(),
+            },
+            reader: PartitionReader::new(config.clone(), metadata_cache.clone(), throttles),
+            fetch_sessions: FetchSessionCache::new(&config.broker),
+            add_partitions: AddPartitionsToTxnManager {
+                metadata_cache: metadata_cache.clone(),
+                channel: channel.clone(),
+                transactions: transactions.clone(),
+            },
+            authorizer: Authorizer::new(
+                config.clone(),
+                environment.node_users,
+                metadata_cache.clone(),
+                meter.clone(),
+            ),
+            quotas: Quotas::new(&config.broker),
+            lanes: Lanes::default(),
+            decompression: Decompression::default(),
+            monitor: Arc::new(Monitor {
+                meter: meter.clone(),
+                data_dir: data_dir.clone(),
+                disk_gate: disk_gate.clone(),
+                metadata_cache: metadata_cache.clone(),
+                controller: membership.controller.clone(),
+                groups: groups.clone(),
+                transactions: transactions.clone(),
+                lag: LagMeter {
+                    node: config.broker.node_id,
+                    metadata_cache: metadata_cache.clone(),
+                    channel,
+                },
+            }),
+            referrals: Referrals::default(),
+            config,
+            meter,
+            data_dir,
+            metadata_cache,
+            membership,
+            controller,
+            replica_manager,
+            disk_gate,
+            groups,
+            transactions,
+            markers,
+        }))
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// The runtime that serves clients.
+    pub fn client_runtime(&self) -> &Handle {
+        &self.client_runtime
+    }
+
+    /// What a Prometheus scrape reads.
+    pub fn monitor(&self) -> Arc<Monitor> {
+        self.monitor.clone()
+    }
+
+    /// The durability mode of a topic that does not set one.
+    pub fn default_durability(&self) -> Durability {
+        self.view().image.layers(&self.config).topic(&Values::new()).durability
+    }
+
+    pub(super) fn view(&self) -> Arc<View> {
+        self.metadata_cache.view()
+    }
+
+    /// Tries once to create the topics in `create.topics` that do not exist yet.
+    pub async fn create_declared_topics(&self) {
+        self.auto_create.create_declared().await;
+    }
+
+    /// Resolves once every topic in `create.topics` exists.
+    pub async fn await_declared_topics(&self) {
+        self.auto_create.await_declared().await;
+    }
+
+    /// Resolves once a broker has recovered its logs and is unfenced, or a controller has found the active one.
+    pub async fn ready(&self) {
+        let is_broker = self.config.cluster.is_broker;
+        self.metadata_cache
+            .view_where(|view| if is_broker { view.is_active() } else { view.image.index > 0 })
+            .await;
+    }
+
+    /// Resolves once this node is in sync and votes, as far as it is meant to. Another can then be spared.
+    pub async fn caught_up(&self) {
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.seated.raised().await;
+            // This node's view comes from the active controller, and its own log may be far behind that.
+            let known = self.view().image.index;
+            let mut logged = controller.quorum.images();
+            let _ = logged.wait_for(|image| image.index >= known).await;
+        }
+        self.membership.await_first_stamp().await;
+        self.metadata_cache.view_where(|view| view.is_in_sync()).await;
+    }
+
+    /// Resolves if the node cannot go on.
+    pub async fn failed(&self) -> Arc<QuorumError> {
+        let mut fatal = self.membership.contacts.fatal.subscribe();
+        let failed = async {
+            let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
+            failure.clone().expect("it was waited for")
+        };
+        tokio::select! {
+            biased;
+            error = failed => error,
+            error = self.misnamed() => Arc::new(error),
+        }
+    }
+
+    /// Resolves if the cluster turns out not to be the one that `cluster.id` names.
+    async fn misnamed(&self) -> QuorumError {
+        let Some(set) = self.config.broker.cluster_id.clone() else { return std::future::pending().await };
+        let view =
+            self.metadata_cache.view_where(|view| !["", &set].contains(&&*view.image.cluster_name)).await;
+        QuorumError::OtherName { found: view.image.cluster_name.clone(), set }
+    }
+
+    /// The first step of a stop, while requests are still answered: others take over what this node leads.
+    pub async fn hand_over(&self) {
+        self.membership.leave().await;
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.hand_over().await;
+        }
+    }
+
+    /// The last step. Returns how many logs could not be synced.
+    ///
+    /// A directory that has turned out to be an old copy gets a new id, so that the next start counts as blank.
+    pub async fn close(&self) -> usize {
+        if let Some(controller) = &self.membership.controller {
+            controller.quorum.close().await;
+        }
+        let replica_manager = self.replica_manager.clone();
+        let metadata_cache = self.metadata_cache.clone();
+        let identity = self.membership.contacts.identity.clone();
+        let is_outdated =
+            matches!(self.membership.contacts.fatal.borrow().as_deref(), Some(QuorumError::Outdated));
+        blocking(move || {
+            if is_outdated && let Err(error) = identity.disown() {
+                tracing::error!("cannot give the data directory a new id: {error}");
+            }
+            let unsynced = replica_manager.close();
+            let view = metadata_cache.view();
+            // A log that could not be opened may hold less than the controller believes.
+            let is_whole = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
+            if let Some(epoch) = view.broker_epoch.filter(|_| is_whole)
+                && let Err(error) = identity.note_clean_stop(epoch)
+            {
+                tracing::warn!("the next start will count as one after a crash: {error}");
+            }
+            unsynced
+        })
+        .await
+    }
+}
+
+/// What tests and the fuzzer may inspect, with no principal and no ACL check.
+#[cfg(any(test, fuzzing))]
+impl BrokerServer {
+    pub fn inspect_view(&self) -> Arc<View> {
+        self.view()
+    }
+
+    pub fn inspect_membership(&self) -> &Membership {
+        &self.membership
+    }
+
+    #[cfg(test)]
+    pub fn inspect_transactions(&self) -> &Transactions {
+        &self.transactions
+    }
+}
+
+fn start_group_coordinator(
+    config: &Arc<Config>,
+    metadata_cache: &Arc<MetadataCache>,
+    meter: &Arc<Meter>,
+) -> Arc<Coordinator<GroupShard>> {
+    let limits = crate::group::Limits {
+        groups: limit(meter, "max.groups", config.broker.max_groups),
+        members: limit(meter, "max.group.members", config.broker.max_members),
+        member_bytes: limit(meter, "max.group.member.bytes", config.broker.max_member_bytes),
+        offset_bytes: limit(meter, "max.group.offset.bytes", config.broker.max_offset_bytes),
+    };
+    let config = config.clone();
+    Coordinator::start(metadata_cache.clone(), config.broker.commit_timeout, move |_| {
+        GroupShard::new(config.clone(), limits.clone(), Ids::from_os())
+    })
+}
+
+/// A node-wide limit. Its counter of refusals is registered at once, so that it is scraped as 0 before the first one.
+fn limit(meter: &Arc<Meter>, setting: &'static str, max: usize) -> Limit {
+    drop(meter.refusals(setting));
+    Limit::new(setting, max, meter)
+}

@@ -1,0 +1,34 @@
+//! Decides whether the disk has room for more records.
+//!
+//! Producers and followers stop at the gate before the disk is really full. The reserve that is left lets
+//! the broker go on committing offsets, deleting old segments and changing the metadata.
+
+use std::sync::Arc;
+
+use crate::platform::Space;
+
+/// The gate in front of the data directory's disk. Without a [`Space`], as on a simulated disk, it is always open.
+#[derive(Debug, Clone)]
+pub struct DiskGate {
+    space: Option<Arc<Space>>,
+}
+
+impl DiskGate {
+    pub fn new(space: Option<Arc<Space>>) -> Self {
+        Self { space }
+    }
+
+    /// Whether records of this size may be written. The call counts them against the free space.
+    pub fn admit(&self, bytes: usize) -> bool {
+        self.space.as_ref().is_none_or(|space| space.admits(bytes))
+    }
+
+    /// Whether records are being refused for lack of space.
+    pub fn is_full(&self) -> bool {
+        self.space.as_ref().is_some_and(|space| space.is_full())
+    }
+
+    pub(super) fn space(&self) -> Option<Arc<Space>> {
+        self.space.clone()
+    }
+}

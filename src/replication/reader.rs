@@ -1,0 +1,294 @@
+//! Serves fetches from the partitions that this broker leads, to consumers and to followers.
+//!
+//! A fetch that finds fewer than `min_bytes` waits on its partitions, and is woken when one has more: a consumer
+//! when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A read runs on the
+//! caller's thread if the page cache has the data, and otherwise on a blocking thread.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+
+use tokio::time::Instant;
+
+use super::follower_fetch::{FetchingReplica, FollowerClaim};
+use super::waiters::Watch;
+use super::{
+    FetchLimits, FetchPartition, FetchedPartition, MetadataCache, Partition, ReplicationThrottles, View,
+    log_error_code,
+};
+use crate::config::{Config, Side};
+use crate::platform::{Signal, Wait, blocking};
+use crate::protocol::ErrorCode;
+use crate::storage::{LogError, LogResult, ReadLimits};
+use crate::types::{Isolation, LeaderEpoch};
+
+/// Decides whether a consumer may read the topic with this name. It is asked again at each read, because the ACLs
+/// can change while a fetch waits.
+pub type TopicAuthorizer = Arc<dyn Fn(&str) -> Result<(), ErrorCode> + Send + Sync>;
+
+/// Reads led partitions for fetches.
+#[derive(Debug)]
+pub struct PartitionReader {
+    config: Arc<Config>,
+    metadata_cache: Arc<MetadataCache>,
+    throttles: Arc<ReplicationThrottles>,
+}
+
+/// What stays the same each time that one fetch reads its partitions.
+#[derive(Clone)]
+struct ReadOptions {
+    isolation: Isolation,
+    max_bytes: usize,
+    /// `None` for a consumer.
+    follower: Option<FetchingReplica>,
+    /// `None` if no topic could be refused.
+    authorizer: Option<TopicAuthorizer>,
+}
+
+impl PartitionReader {
+    pub fn new(
+        config: Arc<Config>,
+        metadata_cache: Arc<MetadataCache>,
+        throttles: Arc<ReplicationThrottles>,
+    ) -> Arc<Self> {
+        Arc::new(Self { config, metadata_cache, throttles })
+    }
+
+    /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising `hurry`
+    /// ends the wait early.
+    pub async fn fetch_for_consumer(
+        self: &Arc<Self>,
+        requested: &Arc<[FetchPartition]>,
+        limits: FetchLimits,
+        isolation: Isolation,
+        authorizer: Option<TopicAuthorizer>,
+        hurry: &Signal,
+    ) -> Vec<FetchedPartition> {
+        let options = ReadOptions { isolation, max_bytes: limits.max_bytes, follower: None, authorizer };
+        let results = self.read_or_wait(requested, limits, &options, hurry).await;
+        count_sent_bytes(&self.metadata_cache.view(), requested, &results);
+        results
+    }
+
+    /// Records a follower's progress, and then reads or waits for it as [`Self::fetch_for_consumer`] does. A follower
+    /// reads up to the log end offset. The caller must have checked that the client may act as a broker.
+    pub async fn fetch_for_follower(
+        self: &Arc<Self>,
+        requested: &Arc<[FetchPartition]>,
+        limits: FetchLimits,
+        claim: &FollowerClaim,
+        hurry: &Signal,
+    ) -> Vec<FetchedPartition> {
+        let view = self.metadata_cache.view();
+        let follower = FetchingReplica::verify(claim, &view);
+        follower.record_progress(&view, requested, Instant::now().into_std());
+        drop(view);
+        let options = ReadOptions {
+            isolation: Isolation::Replica,
+            max_bytes: limits.max_bytes,
+            follower: Some(follower),
+            authorizer: None,
+        };
+        self.read_or_wait(requested, limits, &options, hurry).await
+    }
+
+    async fn read_or_wait(
+        self: &Arc<Self>,
+        requested: &Arc<[FetchPartition]>,
+        limits: FetchLimits,
+        options: &ReadOptions,
+        hurry: &Signal,
+    ) -> Vec<FetchedPartition> {
+        if limits.min_bytes == 0 {
+            for (_, partition) in self.led_partitions(requested) {
+                // If the sync fails, the read below reports the error.
+                let _ = partition.settle().await;
+            }
+        }
+        let mut watch = None::<Watch>;
+        let mut is_time_up = false;
+        loop {
+            let results = self.read_all(requested, options).await;
+            let bytes: usize = results.iter().map(FetchedPartition::record_bytes).sum();
+            let is_urgent = results.iter().any(FetchedPartition::is_urgent);
+            if bytes >= limits.min_bytes || is_urgent || is_time_up || results.is_empty() {
+                let throttled = results.iter().filter(|result| result.is_throttled);
+                if let bytes @ 1.. = throttled.map(FetchedPartition::record_bytes).sum() {
+                    self.throttles.leader.spend(bytes);
+                }
+                return results;
+            }
+            let Some(watch) = &watch else {
+                // Records may have arrived between the read and the start of the watch, so read again before waiting.
+                watch = Some(Watch::new(self.led_partitions(requested), options.follower.is_some()));
+                continue;
+            };
+            let sizes = results.into_iter().map(|result| result.record_bytes()).collect();
+            is_time_up = tokio::select! {
+                biased;
+                () = hurry.raised() => true,
+                () = tokio::time::sleep_until(limits.deadline) => true,
+                () = self.await_min_bytes(requested, options, watch, sizes, limits.min_bytes) => false,
+            };
+        }
+    }
+
+    /// The requested partitions that this broker leads, each with its position in `requested`.
+    fn led_partitions(&self, requested: &[FetchPartition]) -> Vec<(usize, Arc<Partition>)> {
+        let view = self.metadata_cache.view();
+        let positions = requested.iter().enumerate();
+        positions
+            .filter_map(|(position, request)| Some((position, request.find(&view).ok()?.clone())))
+            .collect()
+    }
+
+    /// Resolves once the partitions seem to hold `min_bytes` between them. `sizes` has the bytes that each held at
+    /// the last read, so that only the partitions that change need to be read again.
+    async fn await_min_bytes(
+        self: &Arc<Self>,
+        requested: &[FetchPartition],
+        options: &ReadOptions,
+        watch: &Watch,
+        mut sizes: Vec<usize>,
+        min_bytes: usize,
+    ) {
+        let mut bytes: usize = sizes.iter().sum();
+        loop {
+            let positions = watch.changed().await;
+            if min_bytes <= 1 {
+                return;
+            }
+            let changed = positions.iter().map(|position| requested[*position].clone()).collect();
+            for (position, result) in positions.into_iter().zip(self.read_all(&changed, options).await) {
+                bytes = bytes - sizes[position] + result.record_bytes();
+                sizes[position] = result.record_bytes();
+                if bytes >= min_bytes || result.is_urgent() {
+                    return;
+                }
+            }
+        }
+    }
+
+    async fn read_all(
+        self: &Arc<Self>,
+        requested: &Arc<[FetchPartition]>,
+        options: &ReadOptions,
+    ) -> Vec<FetchedPartition> {
+        if let Some(results) = self.try_read_all(requested, options, Wait::Never) {
+            return results;
+        }
+        let reader = self.clone();
+        let requested = requested.clone();
+        let options = options.clone();
+        blocking(move || {
+            reader.try_read_all(&requested, &options, Wait::Allowed).expect("this thread may wait")
+        })
+        .await
+    }
+
+    /// Reads the partitions in order, until `max_bytes` is used up. Returns `None` if a read would have to wait for
+    /// the disk and `wait` forbids that.
+    fn try_read_all(
+        &self,
+        requested: &[FetchPartition],
+        options: &ReadOptions,
+        wait: Wait,
+    ) -> Option<Vec<FetchedPartition>> {
+        let view = self.metadata_cache.view();
+        let mut total_bytes = 0;
+        let mut throttled_bytes = 0;
+        let read_one = |request: &FetchPartition| {
+            if let Some(authorize) = &options.authorizer
+                && let Some(Err(code)) = request.topic_name(&view).map(|name| authorize(name))
+            {
+                return Some(FetchedPartition::failed(code));
+            }
+            let check = |partition: &Partition| {
+                partition.check_epoch(request.current_leader_epoch.max(LeaderEpoch::NONE))?;
+                options
+                    .follower
+                    .map_or(Ok(()), |follower| follower.check_is_replica(&view, partition, request))
+            };
+            let partition = match request.find(&view).and_then(|found| check(found).map(|()| found)) {
+                Ok(partition) => partition,
+                Err(code) => return Some(failed_with_leader(&view, request, code)),
+            };
+            let rate =
+                options.follower.and_then(|follower| view.throttle(Side::Leader, partition, follower.node));
+            let allowance = rate.map_or(usize::MAX, |rate| {
+                self.throttles
+                    .leader
+                    .allowance(rate, Instant::now().into_std())
+                    .saturating_sub(throttled_bytes)
+            });
+            let limits = ReadLimits {
+                isolation: options.isolation,
+                max_bytes: request
+                    .max_bytes
+                    .min(options.max_bytes.saturating_sub(total_bytes))
+                    .min(allowance),
+                at_least_one: total_bytes == 0 && allowance > 0,
+            };
+            let result = match read_partition(partition, request, limits, wait) {
+                Err(LogError::WouldBlock) if wait == Wait::Never => return None,
+                Err(LogError::OutOfRange) => self.out_of_range(partition, options),
+                read => read.unwrap_or_else(|error| FetchedPartition::failed(log_error_code(&error))),
+            };
+            // Check again: if this broker lost the leadership during the read, it may have truncated what was read.
+            if let Err(code) = check(partition) {
+                return Some(failed_with_leader(&view, request, code));
+            }
+            total_bytes += result.record_bytes();
+            throttled_bytes += rate.map_or(0, |_| result.record_bytes());
+            Some(FetchedPartition { is_throttled: rate.is_some(), ..result })
+        };
+        requested.iter().map(read_one).collect()
+    }
+
+    fn out_of_range(&self, partition: &Partition, options: &ReadOptions) -> FetchedPartition {
+        if options.follower.is_some() {
+            // The follower needs the leader's log start offset, so that it can start its log again from there.
+            let offsets = partition.log.bounds().ok();
+            return FetchedPartition { offsets, ..FetchedPartition::failed(ErrorCode::OffsetOutOfRange) };
+        }
+        let disputed = partition.check_undisputed(self.config.broker.replica_fetch_wait).err();
+        FetchedPartition::failed(disputed.unwrap_or(ErrorCode::OffsetOutOfRange))
+    }
+}
+
+fn read_partition(
+    partition: &Partition,
+    request: &FetchPartition,
+    limits: ReadLimits,
+    wait: Wait,
+) -> LogResult<FetchedPartition> {
+    if let diverging_epoch @ Some(_) = partition.diverging_epoch(request)? {
+        let offsets = Some(partition.log.bounds()?);
+        return Ok(FetchedPartition { offsets, diverging_epoch, ..FetchedPartition::default() });
+    }
+    let read = partition.log.read(request.fetch_offset, limits, wait)?;
+    let purges = (limits.isolation == Isolation::Replica).then(|| partition.log.purges());
+    Ok(FetchedPartition {
+        offsets: Some(read.bounds),
+        records: read.records,
+        purges: purges.filter(|purges| request.fetch_offset < purges.end),
+        aborted_transactions: read.aborted,
+        more_follows: read.more_follows,
+        ..FetchedPartition::default()
+    })
+}
+
+fn failed_with_leader(view: &View, request: &FetchPartition, code: ErrorCode) -> FetchedPartition {
+    let current_leader =
+        request.topic_name(view).and_then(|name| view.leader_hint(name, request.index, code));
+    FetchedPartition { current_leader, ..FetchedPartition::failed(code) }
+}
+
+fn count_sent_bytes(view: &View, requested: &[FetchPartition], results: &[FetchedPartition]) {
+    for (request, result) in requested.iter().zip(results).filter(|(_, result)| result.record_bytes() > 0) {
+        if let Some(traffic) =
+            request.find(view).ok().and_then(|partition| view.traffic(&partition.name.topic))
+        {
+            traffic.sent_bytes.fetch_add(result.record_bytes() as u64, Ordering::Relaxed);
+        }
+    }
+}
