@@ -1,6 +1,7 @@
 //! Parses `create.topics`, the list of topics to create at startup.
 
-use crate::types::{TopicName, is_internal_topic};
+use super::is_internal_topic;
+use crate::types::TopicName;
 
 /// One entry of `create.topics`. A field that is `None` takes the broker's default, as for any new topic.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -5,10 +5,10 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use super::{Decider, configs, placement};
-use crate::config::Values;
+use crate::config::{Values, is_internal_topic};
 use crate::metadata::{PartitionState, Record, Resource};
 use crate::protocol::{ErrorCode, Refusal};
-use crate::types::{NodeId, TopicId, TopicName, is_internal_topic};
+use crate::types::{NodeId, TopicId, TopicName};
 
 /// The name of Kafka's metadata log, which no topic may have.
 pub const RESERVED_NAME: &str = "__cluster_metadata";

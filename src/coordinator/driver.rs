@@ -18,7 +18,7 @@ use super::{NewShard, Responder, Shard, Step, replay_batch};
 use crate::platform::{Now, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
-use crate::replication::{Commit, Partition, Replicas, append_refusal};
+use crate::replication::{Commit, MetadataCache, Partition, append_refusal};
 use crate::storage::{AppendError, LogError, LogResult, Origin, Verified};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -69,7 +69,8 @@ impl From<ErrorCode> for Stop {
 /// One loaded shard, and the effects that wait for its records to commit.
 pub(super) struct Driver<'a, S> {
     shard: S,
-    replicas: &'a Replicas,
+    metadata_cache: &'a MetadataCache,
+    commit_timeout: Duration,
     partition: &'a Arc<Partition>,
     epoch: LeaderEpoch,
     /// The effects that wait for a commit, oldest first, each list with the append that must commit before it
@@ -83,13 +84,14 @@ impl<S: Shard> Driver<'_, S> {
     /// Loads and serves the shard, again after each error, until the leader epoch ends, the log goes offline
     /// or is found damaged, or the broker stops.
     pub async fn run(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        commit_timeout: Duration,
         partition: Arc<Partition>,
         epoch: LeaderEpoch,
         new_shard: Arc<NewShard<S>>,
         mut messages: mpsc::Receiver<Message<S>>,
     ) {
-        let mut changes = replicas.changes();
+        let mut changes = metadata_cache.changes();
         loop {
             let shard = new_shard(epoch);
             let source = partition.clone();
@@ -97,10 +99,11 @@ impl<S: Shard> Driver<'_, S> {
                 Err(error) => error.into(),
                 Ok((shard, end)) => {
                     // An earlier leader, or a failed step, may have left records that have not committed.
-                    let pending = Some(Commit { epoch, end, needs_sync: S::ALWAYS_SYNCS });
+                    let pending = Some(Commit { epoch, end, needs_sync: S::TOPIC.always_syncs });
                     let mut driver = Driver {
                         shard,
-                        replicas: &replicas,
+                        metadata_cache: &metadata_cache,
+                        commit_timeout,
                         partition: &partition,
                         epoch,
                         held: VecDeque::new(),
@@ -147,7 +150,7 @@ impl<S: Shard> Driver<'_, S> {
     ) -> Result<Infallible, Stop> {
         self.step(S::on_loaded).await?;
         let mut commit = None;
-        let timeout = self.replicas.config.broker.commit_timeout;
+        let timeout = self.commit_timeout;
         let mut overdue_at = Instant::now();
         loop {
             while commit.is_none()
@@ -199,7 +202,7 @@ impl<S: Shard> Driver<'_, S> {
 
     /// Runs one operation, appends its records, and holds its effects until they commit.
     async fn step(&mut self, operation: impl FnOnce(&mut S, &mut Step<'_>)) -> Result<(), Stop> {
-        let view = self.replicas.view();
+        let view = self.metadata_cache.view();
         let mut step = Step::new(Now::read(), &view.image);
         operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
@@ -241,8 +244,9 @@ impl<S: Shard> Driver<'_, S> {
             self.pending.is_none_or(|pending| pending.end <= commit.end),
             "an append ends after every earlier append of the same leader epoch"
         );
-        let needs_sync =
-            S::ALWAYS_SYNCS || commit.needs_sync || self.pending.is_some_and(|pending| pending.needs_sync);
+        let needs_sync = S::TOPIC.always_syncs
+            || commit.needs_sync
+            || self.pending.is_some_and(|pending| pending.needs_sync);
         self.pending = Some(Commit { needs_sync, ..commit });
         Ok(())
     }
@@ -286,15 +290,15 @@ impl<S: Shard> Driver<'_, S> {
     /// Whether this broker still leads the partition, and the high watermark has not reached `commit`.
     fn is_known_uncommitted(&self, commit: Commit) -> bool {
         // Read the high watermark first: it can fall only after this broker has lost the leadership.
-        let is_behind = self.partition.log.bounds().is_ok_and(|offsets| offsets.high_watermark < commit.end);
+        let is_behind = self.partition.offsets().is_ok_and(|offsets| offsets.high_watermark < commit.end);
         is_behind && self.partition.leader_epoch() == Ok(self.epoch)
     }
 }
 
 /// Replays the whole log into `shard`, and returns the shard and the log end offset. This blocks on the disk.
 fn load<S: Shard>(mut shard: S, partition: &Partition) -> LogResult<(S, Offset)> {
-    let end = partition.log.bounds()?.end;
-    partition.log.scan(Offset(0), |batch| {
+    let end = partition.offsets()?.end;
+    partition.scan(Offset(0), |batch| {
         replay_batch(&mut shard, batch).map(|()| true).map_err(|why| LogError::Damaged {
             path: partition.name.to_string().into(),
             why: format!("{why}, at offset {}", batch.header.base_offset),

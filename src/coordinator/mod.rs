@@ -16,7 +16,7 @@ mod timers;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
@@ -24,11 +24,12 @@ use tokio::sync::{mpsc, oneshot};
 use self::driver::{Driver, Message};
 pub use self::step::{Responder, Step};
 pub use self::timers::Timers;
+use crate::config::InternalTopic;
 use crate::platform::{off_workers_if, spawn, take_long_step};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::{Batch, Marker};
-use crate::replication::{Partition, Replicas};
+use crate::replication::{MetadataCache, Partition};
 use crate::storage::Origin;
 use crate::types::{LeaderEpoch, ProducerId};
 
@@ -40,10 +41,7 @@ const MAILBOX_LEN: usize = 256;
 /// reads no clock: the [`CoordinatorStep`] gives it the time and takes its records.
 pub trait Shard: Send + Sized + 'static {
     /// The internal topic whose partitions hold this kind of shard.
-    const TOPIC: &str;
-    /// Whether responses also wait until the leader has synced the records to disk, whatever the durability
-    /// mode.
-    const ALWAYS_SYNCS: bool;
+    const TOPIC: InternalTopic;
 
     /// Applies one record that is in the log. A `value` of `None` is a tombstone. If `transaction` names a
     /// producer, the record takes effect only when that producer's commit marker is replayed.
@@ -91,7 +89,9 @@ type NewShard<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
 
 /// All the shards of one internal topic that this broker leads.
 pub struct Coordinator<S> {
-    replicas: Arc<Replicas>,
+    metadata_cache: Arc<MetadataCache>,
+    /// `offsets.commit.timeout.ms`: how long a response waits for its records to commit.
+    commit_timeout: Duration,
     new_shard: Arc<NewShard<S>>,
     /// The shards whose drivers have been started, by partition index.
     running: Mutex<BTreeMap<i32, Handle<S>>>,
@@ -114,13 +114,18 @@ impl<S: Shard> Coordinator<S> {
     /// Starts a task that loads each non-empty partition as soon as this broker leads it. Requests for a
     /// shard wait until it has loaded. The shard of an empty partition starts with its first request.
     pub fn start(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        commit_timeout: Duration,
         new_shard: impl Fn(LeaderEpoch) -> S + Send + Sync + 'static,
     ) -> Arc<Self> {
-        let coordinator =
-            Arc::new(Self { replicas, new_shard: Arc::new(new_shard), running: Mutex::default() });
+        let coordinator = Arc::new(Self {
+            metadata_cache,
+            commit_timeout,
+            new_shard: Arc::new(new_shard),
+            running: Mutex::default(),
+        });
         let loading = coordinator.clone();
-        let mut changes = coordinator.replicas.changes();
+        let mut changes = coordinator.metadata_cache.changes();
         spawn(async move {
             while changes.changed().await.is_ok() {
                 loading.running.lock().retain(|_, handle| handle.is_current());
@@ -132,7 +137,8 @@ impl<S: Shard> Coordinator<S> {
 
     /// The shard that holds a group id or a transactional id. It fails as [`Self::shard`] does.
     pub fn shard_for(&self, id: &str) -> Result<Handle<S>, ErrorCode> {
-        let partitions = self.replicas.view().image.topics.get(S::TOPIC).map(|topic| topic.partitions.len());
+        let partitions =
+            self.metadata_cache.view().image.topics.get(S::TOPIC.name).map(|topic| topic.partitions.len());
         self.shard(partition_for(id, partitions.ok_or(ErrorCode::NotCoordinator)?))
     }
 
@@ -141,9 +147,8 @@ impl<S: Shard> Coordinator<S> {
     /// does not lead the partition or its log is offline.
     pub fn shard(&self, index: i32) -> Result<Handle<S>, ErrorCode> {
         let mut running = self.running.lock();
-        let view = self.replicas.view();
-        let partition =
-            view.partition(S::TOPIC, index).ok().filter(|partition| partition.log.bounds().is_ok());
+        let view = self.metadata_cache.view();
+        let partition = view.partition(S::TOPIC.name, index).ok().filter(|partition| partition.is_online());
         let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
         let epoch = partition.committing_epoch().map_err(|code| match code {
             ErrorCode::NotEnoughReplicas => ErrorCode::CoordinatorNotAvailable,
@@ -155,7 +160,14 @@ impl<S: Shard> Coordinator<S> {
             return Ok(handle.clone());
         }
         let (mailbox, messages) = mpsc::channel(MAILBOX_LEN);
-        spawn(Driver::run(self.replicas.clone(), partition.clone(), epoch, self.new_shard.clone(), messages));
+        spawn(Driver::run(
+            self.metadata_cache.clone(),
+            self.commit_timeout,
+            partition.clone(),
+            epoch,
+            self.new_shard.clone(),
+            messages,
+        ));
         let handle = Handle { partition: partition.clone(), epoch, mailbox };
         running.insert(index, handle.clone());
         Ok(handle)
@@ -164,10 +176,11 @@ impl<S: Shard> Coordinator<S> {
     /// Each shard of this broker that has records or is running, and an error for each that is unavailable. A
     /// shard that has records is started if it is not running.
     pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
-        let view = self.replicas.view();
-        let indexes = 0..view.image.topics.get(S::TOPIC).map_or(0, |topic| topic.partitions.len() as i32);
-        let used = |index: &i32| match view.partition(S::TOPIC, *index) {
-            Ok(partition) => partition.log.size_bytes() > 0 || self.running.lock().contains_key(index),
+        let view = self.metadata_cache.view();
+        let indexes =
+            0..view.image.topics.get(S::TOPIC.name).map_or(0, |topic| topic.partitions.len() as i32);
+        let used = |index: &i32| match view.partition(S::TOPIC.name, *index) {
+            Ok(partition) => partition.size_bytes() > 0 || self.running.lock().contains_key(index),
             Err(code) => code != ErrorCode::NotLeaderOrFollower,
         };
         indexes.filter(used).map(|index| self.shard(index)).collect()

@@ -25,13 +25,14 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::admin::{ClassicDescription, ConsumerDescription, Figures};
+pub use self::admin::{ClassicDescription, ConsumerDescription, Figures, Listed};
 pub use self::commit::{Commit, NewOffset};
 pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic};
 pub use self::limits::Limits;
 pub use self::pattern::{Pattern, PatternError};
 pub use self::record::is_foreign_membership;
 pub use self::shard::GroupShard;
+pub use self::state::Committed;
 use crate::config::Config;
 use crate::protocol::ErrorCode;
 

@@ -10,12 +10,12 @@ use std::time::Instant;
 use super::limits::Limits;
 use super::max_stored_bytes;
 use super::state::{Group, Groups, Members};
-use crate::config::Config;
+use crate::config::{Config, InternalTopic};
 use crate::coordinator::{Shard, Step, Timers};
 use crate::platform::{Ids, off_workers_if};
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
-use crate::types::{CONSUMER_OFFSETS, ProducerId, TopicId};
+use crate::types::{ProducerId, TopicId};
 
 /// If a shard's groups hold more memory than this, a pass over all of them takes too long for an async
 /// worker.
@@ -133,8 +133,7 @@ impl GroupShard {
 }
 
 impl Shard for GroupShard {
-    const TOPIC: &str = CONSUMER_OFFSETS;
-    const ALWAYS_SYNCS: bool = false;
+    const TOPIC: InternalTopic = InternalTopic::CONSUMER_OFFSETS;
 
     fn replay(
         &mut self,

@@ -8,14 +8,14 @@ use super::cluster::KafkaCluster;
 use super::convert::SHARE_STATE;
 use super::source::LogDir;
 use super::{Findings, unreadable};
-use crate::config::Config;
+use crate::config::{CONSUMER_OFFSETS, Config, TRANSACTION_STATE};
 use crate::coordinator::{Shard, replay_batch};
 use crate::group::{GroupShard, Limits, is_foreign_membership};
 use crate::metadata::{Image, Resource};
 use crate::platform::{Disk, Ids, Limit, OsDisk};
 use crate::storage::{Foreign, Walk, segments_in};
 use crate::transaction::TransactionShard;
-use crate::types::{CONSUMER_OFFSETS, LeaderEpoch, Offset, TRANSACTION_STATE, TopicPartition};
+use crate::types::{LeaderEpoch, Offset, TopicPartition};
 
 /// The remedy for metadata that is older than the node's logs.
 pub(super) const CATCH_UP: &str =
@@ -166,7 +166,7 @@ fn try_loading<S: Shard>(mut shard: S, replica: &Foreign, findings: &mut Finding
             let body = batch
                 .open_stored()
                 .ok()
-                .filter(|_| S::TOPIC == CONSUMER_OFFSETS && !batch.header.is_control());
+                .filter(|_| S::TOPIC.name == CONSUMER_OFFSETS && !batch.header.is_control());
             if body.is_some_and(|body| {
                 body.records().flatten().any(|record| record.key.is_some_and(is_foreign_membership))
             }) {

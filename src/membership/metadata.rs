@@ -37,7 +37,7 @@ impl Membership {
                     Err(error) => return self.contacts.fail(error),
                 }
             }
-            let view = self.replicas.view();
+            let view = self.metadata_cache.view();
             // Building a report looks at every replica, which is too costly for each metadata change. So
             // while all is well it is done once in each heartbeat interval, which is how soon a failed log is
             // noticed.
@@ -68,8 +68,9 @@ impl Membership {
         let image = advance(image, delta).map_err(QuorumError::Unreadable)?;
         let registration = image.brokers.get(&self.config.broker.node_id);
         let is_publishing = was_publishing
-            || registration
-                .is_some_and(|registration| registration.process.incarnation == self.replicas.incarnation);
+            || registration.is_some_and(|registration| {
+                registration.process.incarnation == self.contacts.identity.incarnation
+            });
         if image.cluster_level() > Level::NEWEST {
             return Err(QuorumError::NewerLevel(image.cluster_level()));
         }
@@ -77,10 +78,10 @@ impl Membership {
             self.contacts.identity.raise_format(image.cluster_level())?;
         }
         if is_publishing && !was_publishing {
-            self.replicas.sweep(&image).map_err(QuorumError::Sweep)?;
+            self.replica_manager.sweep(&image).map_err(QuorumError::Sweep)?;
         }
         if is_publishing {
-            self.replicas.apply(image.clone());
+            self.replica_manager.apply(image.clone());
         }
         Ok((image, is_publishing))
     }
@@ -112,7 +113,7 @@ fn report(view: &View) -> Report {
         let key = (replica.topic.id, replica.index);
         let state = replica.state;
         report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
-        match replica.partition.and_then(|partition| partition.log.last_position().ok()) {
+        match replica.partition.and_then(|partition| partition.last_epoch_and_end_offset().ok()) {
             None => _ = report.offline.insert(key),
             Some((last_epoch, end)) if state.leader == NodeId::NONE => {
                 report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });

@@ -22,7 +22,7 @@ use crate::network::Sender;
 use crate::platform::{Signal, run_on, spawn, spawn_on};
 use crate::protocol::ErrorCode;
 use crate::quorum::Contacts;
-use crate::replication::Replicas;
+use crate::replication::{MetadataCache, ReplicaManager};
 use crate::types::ProducerId;
 
 /// How long one attempt at a request to the controller may take.
@@ -47,7 +47,8 @@ pub struct Membership {
     /// The quorum's runtime, on which requests to the controller run.
     pub runtime: Handle,
     config: Arc<Config>,
-    replicas: Arc<Replicas>,
+    metadata_cache: Arc<MetadataCache>,
+    replica_manager: Arc<ReplicaManager>,
     /// The replica report for the next heartbeat, or `None` until the logs are recovered. Sending a value
     /// causes a heartbeat at once.
     report: watch::Sender<Option<Report>>,
@@ -69,7 +70,8 @@ impl Membership {
         controller: Option<Arc<Controller>>,
         runtime: Handle,
         config: Arc<Config>,
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
+        replica_manager: Arc<ReplicaManager>,
         clean_shutdown_epoch: Option<i64>,
     ) -> Arc<Self> {
         let membership = Arc::new(Self {
@@ -77,7 +79,8 @@ impl Membership {
             controller,
             runtime,
             config,
-            replicas,
+            metadata_cache,
+            replica_manager,
             report: Default::default(),
             leaving: Signal::default(),
             stamping: Arc::default(),
@@ -137,7 +140,7 @@ impl Membership {
 
     /// Waits until this broker has applied the image at `index`, or a later one.
     pub async fn catch_up(&self, index: u64) {
-        self.replicas.view_where(|view| view.image.index >= index).await;
+        self.metadata_cache.view_where(|view| view.image.index >= index).await;
     }
 
     /// Waits until this broker has applied everything that the controller had decided at the time of the
@@ -153,11 +156,13 @@ impl Membership {
     /// time. A change stays pending, and is sent again, until the metadata shows a new partition epoch.
     async fn pass_on_proposals(self: Arc<Self>) {
         loop {
-            let request =
-                AlterInSync { node: self.config.broker.node_id, proposals: self.replicas.proposals().await };
-            let mut changes = self.replicas.changes();
+            let request = AlterInSync {
+                node: self.config.broker.node_id,
+                proposals: self.replica_manager.proposals().await,
+            };
+            let mut changes = self.metadata_cache.changes();
             match self.ask(request, TIMEOUT).await {
-                Some(index) if index > self.replicas.view().image.index => self.catch_up(index).await,
+                Some(index) if index > self.metadata_cache.view().image.index => self.catch_up(index).await,
                 // The request failed, or had no effect because the controller's image is not ahead of this
                 // broker's. Wait a moment, so that sending the same changes again does not spin.
                 _ => drop(tokio::time::timeout(RETRY_AFTER, changes.changed()).await),
@@ -194,7 +199,7 @@ impl Membership {
             let _best_effort = tokio::time::timeout(LAST_STAMP_PATIENCE, self.stamp()).await;
         }
         self.leaving.raise();
-        let view = self.replicas.view();
+        let view = self.metadata_cache.view();
         let has_others =
             view.image.brokers.iter().any(|(node, broker)| *node != view.node && broker.is_active());
         let Some(epoch) = view.broker_epoch.filter(|_| has_others && self.config.broker.controlled_shutdown)

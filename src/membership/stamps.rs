@@ -30,7 +30,7 @@ impl Membership {
         if !self.has_witnesses() {
             return;
         }
-        self.replicas.view_where(|view| view.image.cluster_level() >= Level::STAMPS).await;
+        self.metadata_cache.view_where(|view| view.image.cluster_level() >= Level::STAMPS).await;
         while !self.leaving.is_raised() {
             if let Err(error) = self.stamp().await {
                 tracing::warn!("cannot stamp the data directory: {error}");
@@ -44,7 +44,7 @@ impl Membership {
     /// cluster can tell this directory from a copy made before this start. Resolves at once if the node does
     /// not stamp.
     pub async fn await_first_stamp(&self) {
-        if self.has_witnesses() && self.replicas.view().image.cluster_level() >= Level::STAMPS {
+        if self.has_witnesses() && self.metadata_cache.view().image.cluster_level() >= Level::STAMPS {
             self.stamped.raised().await;
         }
     }
@@ -55,7 +55,7 @@ impl Membership {
         let identity = self.contacts.identity.clone();
         // Report the current stamp first, if the metadata lacks it. A directory that got two stamps ahead of
         // the metadata would be classified as diverged.
-        let recorded = self.replicas.view().image.lineages.get(&identity.node).map(|it| it.stamp);
+        let recorded = self.metadata_cache.view().image.lineages.get(&identity.node).map(|it| it.stamp);
         if recorded != Some(identity.stamp()) && identity.stamp().count > 0 {
             self.insist(ReportStamp {}, TIMEOUT).await;
         }

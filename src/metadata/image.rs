@@ -11,10 +11,10 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
 use super::{Acls, Broker, Change, Credential, Lineage, PartitionState, QuotaEntity, QuotaValues, Record};
-use crate::config::{Config, Layers, Values};
+use crate::config::{Config, Layers, Values, is_internal_topic};
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName, is_internal_topic};
+use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName};
 
 /// How many of the latest deleted topics an image remembers at least. At the first cluster level it remembers
 /// no more than this. At later levels the controller forgets older ones once every broker has acted on them.

@@ -148,7 +148,7 @@ impl Incoming {
         let cluster = reader.id()?;
         Ok(Self {
             cluster,
-            sender: Sender::read(header),
+            sender: Sender::read(&header.client_id),
             kind,
             correlation_id: header.correlation_id,
             body: rest.slice_ref(reader.rest()),

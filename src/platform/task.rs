@@ -91,11 +91,6 @@ pub async fn as_long_work<T>(work: impl Future<Output = T>) -> T {
     LONG_STEPS_LEFT.scope(Cell::new(LONG_STEPS), work).await
 }
 
-/// Whether the caller runs inside [`as_long_work`].
-pub fn is_long_work() -> bool {
-    LONG_STEPS_LEFT.try_with(|_| ()).is_ok()
-}
-
 /// Whether a step that the caller is about to hand to another task should run off the async workers there.
 /// True for the first `LONG_STEPS` calls inside [`as_long_work`], and false otherwise.
 pub fn take_long_step() -> bool {

@@ -18,7 +18,8 @@ use super::client::Client;
 use super::disk_faults::DiskFault;
 use super::full_disk::SpaceLimit;
 use super::network::{CLIENT_PORT, CONTROLLER_PORT, Dialer, Network, OUTSIDE, Process};
-use crate::api::{Machine, Services};
+use crate::api::KafkaApis;
+use crate::broker::{BrokerServer, Environment};
 use crate::config::Config;
 use crate::metadata::{Image, PartitionState};
 use crate::platform::sim::{self, Host};
@@ -120,7 +121,7 @@ impl Cluster {
 
     /// The metadata image and the hosted partitions of the process on machine `id`, if one runs.
     pub fn view(&self, id: i32) -> Option<Arc<View>> {
-        self.process(id).map(|process| process.services.replicas.view())
+        self.process(id).map(|process| process.server.inspect_view())
     }
 
     /// How many of the node's logs are offline. A node that does not run has none.
@@ -130,7 +131,7 @@ impl Cluster {
 
     /// The node's side of the metadata quorum. `None` unless the node runs and has the controller role.
     pub fn quorum(&self, id: i32) -> Option<Arc<Quorum>> {
-        Some(self.process(id)?.services.membership.controller.as_ref()?.quorum.clone())
+        Some(self.process(id)?.server.inspect_membership().controller.as_ref()?.quorum.clone())
     }
 
     /// The id of the active controller. If several nodes claim that role, the one with the latest term wins.
@@ -173,22 +174,24 @@ impl Cluster {
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
         let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
         let space_limit = self.space_limits.get(&id).cloned().unwrap_or_default();
-        let machine = Machine {
+        let environment = Environment {
             disk: space_limit.apply_to(node.disk.clone()),
             space: None,
-            root: "/".into(),
+            data_dir: "/".into(),
             max_open_files: 60,
             to_brokers: dialer.clone(),
             to_controllers: dialer,
-            own_users: Default::default(),
-            control: Handle::current(),
+            node_users: Default::default(),
+            control_runtime: Handle::current(),
             meter: Arc::new(Meter::new()),
         };
-        let services =
-            host.spawn(async { Services::start(Arc::new(config), machine).unwrap() }).await.unwrap();
+        let server =
+            host.spawn(async { BrokerServer::start(Arc::new(config), environment).unwrap() }).await.unwrap();
         let mut network = self.network.lock();
         network.powerless.remove(&id);
-        network.running.insert(id, Arc::new(Process { host, services, ended }));
+        network
+            .running
+            .insert(id, Arc::new(Process { host, apis: KafkaApis::new(server.clone()), server, ended }));
     }
 
     /// Restores the network, starts every node, and waits until the cluster is healthy.
@@ -235,11 +238,11 @@ impl Cluster {
     pub async fn stop(&mut self, id: i32) {
         let Some(process) = self.process(id) else { return };
         tracing::info!("--- stop {id}");
-        let services = process.services.clone();
+        let server = process.server.clone();
         process.host.thaw();
         let stopping = process.host.spawn(async move {
-            services.hand_over().await;
-            services.close().await
+            server.hand_over().await;
+            server.close().await
         });
         let unsynced_logs = stopping.await.unwrap();
         assert!(unsynced_logs == 0 || self.has_disk_fault(id), "a log could not be synced");
@@ -289,7 +292,14 @@ impl Cluster {
 
     /// The error with which a real node would exit. A simulated process runs on until a test ends it.
     pub fn failure(&self, id: i32) -> Option<String> {
-        self.process(id)?.services.membership.contacts.fatal.borrow().as_ref().map(ToString::to_string)
+        self.process(id)?
+            .server
+            .inspect_membership()
+            .contacts
+            .fatal
+            .borrow()
+            .as_ref()
+            .map(ToString::to_string)
     }
 
     /// Whether every broker is unfenced and has the active controller's image, every node in
@@ -322,7 +332,7 @@ impl Cluster {
         let mut log_end_offsets = BTreeMap::new();
         self.is_healthy()
             && views.iter().flat_map(|view| view.partitions()).all(|partition| {
-                let bounds = partition.log.bounds().unwrap();
+                let bounds = partition.offsets().unwrap();
                 bounds.last_stable == bounds.end
                     && *log_end_offsets.entry(&partition.name).or_insert(bounds.end) == bounds.end
             })
@@ -354,7 +364,7 @@ impl Cluster {
             lines.extend(self.quorum(id).map(|quorum| format!("  {:?}", quorum.progress())));
             let replicas = view
                 .replicas()
-                .map(|it| (&it.topic.name, it.index, it.state, it.partition.map(|it| it.log.bounds())));
+                .map(|it| (&it.topic.name, it.index, it.state, it.partition.map(|it| it.offsets())));
             lines.extend(replicas.map(|replica| format!("  {replica:?}")));
         }
         lines.join("\n")

@@ -39,7 +39,7 @@ impl Cluster {
     /// Copies the node's disk, whether or not the node runs.
     pub fn snapshot(&self, id: i32) -> Snapshot {
         let node = Node { disk: self.nodes[&id].disk.after_kill(), ..self.nodes[&id].clone() };
-        let stamp = self.process(id).map(|it| it.services.membership.contacts.identity.stamp());
+        let stamp = self.process(id).map(|it| it.server.inspect_membership().contacts.identity.stamp());
         Snapshot { id, node, stamp }
     }
 
@@ -99,9 +99,9 @@ impl Cluster {
     pub async fn restart_outdated(&mut self) {
         let Some(id) = self.outdated() else { return };
         let process = self.process(id).expect("only a running node has a fatal error");
-        let services = process.services.clone();
+        let server = process.server.clone();
         process.host.thaw();
-        process.host.spawn(async move { services.close().await }).await.unwrap();
+        process.host.spawn(async move { server.close().await }).await.unwrap();
         self.kill(id);
         self.start(id).await;
     }

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot;
 use tokio::time::sleep;
 
-use crate::api::Services;
+use crate::api::KafkaApis;
+use crate::broker::BrokerServer;
 use crate::config::Address;
 use crate::network::{Client, Link, Reply, Service, Transport};
 use crate::platform::sim::Host;
@@ -31,7 +32,8 @@ pub const OUTSIDE: i32 = 0;
 pub struct Process {
     /// Owns the tasks of the process, and can freeze or kill them.
     pub host: Arc<Host>,
-    pub services: Arc<Services>,
+    pub server: Arc<BrokerServer>,
+    pub apis: Arc<KafkaApis>,
     /// Raised when the process is killed.
     pub ended: Arc<Signal>,
 }
@@ -39,12 +41,12 @@ pub struct Process {
 impl Process {
     /// The node's current metadata image and the partitions that it hosts.
     pub fn view(&self) -> Arc<View> {
-        self.services.replicas.view()
+        self.server.inspect_view()
     }
 
     /// The random id that tells this process from every other process of the same node.
     pub fn incarnation_id(&self) -> Id {
-        self.services.replicas.incarnation
+        self.server.inspect_membership().contacts.identity.incarnation
     }
 }
 
@@ -140,7 +142,7 @@ impl Transport for Dialer {
             self.travel_or_hang(to, self.from).await;
             let listener = if address.port == CONTROLLER_PORT { "CONTROLLER" } else { "PLAINTEXT" };
             let listens = |process: &Arc<Process>| {
-                address.port == CLIENT_PORT || process.services.config.cluster.listener.is_some()
+                address.port == CLIENT_PORT || process.server.config().cluster.listener.is_some()
             };
             let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
             let client = Arc::new(Client::new(
@@ -164,7 +166,9 @@ impl Connection {
     async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
         let Self { dialer, to, process, client } = self;
         dialer.travel(dialer.from, to).await.then_some(())?;
-        let serving = process.upgrade().map(|it| it.host.spawn(serve(it.services.clone(), client, request)));
+        let serving = process
+            .upgrade()
+            .map(|it| it.host.spawn(serve(it.server.clone(), it.apis.clone(), client, request)));
         let response = async { serving?.await.ok()? }.await;
         dialer.travel(to, dialer.from).await.then(|| response.ok_or(ErrorKind::ConnectionReset.into()))
     }
@@ -185,11 +189,16 @@ impl Connection {
 
 /// Handles one request as a node's listener would, and returns the response without its length. Returns
 /// `None`, which resets the connection, if the records of a Fetch response can no longer be read.
-async fn serve(services: Arc<Services>, client: Arc<Client>, request: Bytes) -> Option<Bytes> {
-    if client.advertised.port == CLIENT_PORT && services.replicas.view().broker_epoch.is_none() {
-        services.ready().await;
+async fn serve(
+    server: Arc<BrokerServer>,
+    apis: Arc<KafkaApis>,
+    client: Arc<Client>,
+    request: Bytes,
+) -> Option<Bytes> {
+    if client.advertised.port == CLIENT_PORT && server.inspect_view().broker_epoch.is_none() {
+        server.ready().await;
     }
-    let mut reply = services.handle(&client, request).await;
+    let mut reply = apis.handle(&client, request).await;
     let mut response = loop {
         match reply {
             Reply::Ready(response) => break response,

@@ -14,7 +14,7 @@ use super::{Limits, TransactionShard};
 use crate::config::Config;
 use crate::coordinator::{Coordinator, Step};
 use crate::protocol::{ErrorCode, variants};
-use crate::replication::Replicas;
+use crate::replication::MetadataCache;
 use crate::types::{Producer, TopicPartition};
 
 /// How long a request waits for the markers of the id's previous transaction. Markers take a few
@@ -55,14 +55,15 @@ impl Transactions {
     /// caller must write. It yields an id again if its shard is loaded again before the transaction
     /// completes.
     pub fn start(
-        replicas: Arc<Replicas>,
+        metadata_cache: Arc<MetadataCache>,
         config: Arc<Config>,
         limits: Limits,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, prepared_ids) = mpsc::unbounded_channel();
+        let commit_timeout = config.broker.commit_timeout;
         let new_shard =
             move |epoch| TransactionShard::new(config.clone(), limits.clone(), epoch, sender.clone());
-        (Self { coordinator: Coordinator::start(replicas, new_shard) }, prepared_ids)
+        (Self { coordinator: Coordinator::start(metadata_cache, commit_timeout, new_shard) }, prepared_ids)
     }
 
     /// Runs an operation on a transactional id's shard, and returns its result once its records have

@@ -12,13 +12,13 @@ use std::time::{Duration, Instant};
 use tokio::sync::{mpsc, oneshot};
 
 use super::state::{self, State, Transaction};
-use crate::config::Config;
+use crate::config::{Config, InternalTopic};
 use crate::coordinator::{Responder, Shard, Step, Timers};
 use crate::platform::Limit;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 use crate::records::Marker;
-use crate::types::{LeaderEpoch, ProducerId, TRANSACTION_STATE, TopicPartition};
+use crate::types::{LeaderEpoch, ProducerId, TopicPartition};
 
 /// A transaction in the state PrepareCommit or PrepareAbort. Its markers must be written, and then
 /// [`TransactionShard::complete`] must be called.
@@ -193,10 +193,7 @@ impl TransactionShard {
 }
 
 impl Shard for TransactionShard {
-    const TOPIC: &str = TRANSACTION_STATE;
-    /// If a power cut undid a PrepareCommit, or the addition of a partition, a transaction would be left half
-    /// committed or open for ever. That is worse than the loss of records that the `buffered` mode allows.
-    const ALWAYS_SYNCS: bool = true;
+    const TOPIC: InternalTopic = InternalTopic::TRANSACTION_STATE;
 
     fn replay(
         &mut self,

@@ -13,7 +13,7 @@ pub use level::Level;
 pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
 pub use scram::Scram;
 pub use stamp::Stamp;
-pub use topic::{CONSUMER_OFFSETS, TRANSACTION_STATE, TopicName, TopicPartition, is_internal_topic};
+pub use topic::{TopicName, TopicPartition};
 
 /// Which records a fetch may return: Kafka's isolation level, with a third case for followers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]

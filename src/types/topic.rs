@@ -6,15 +6,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::sync::Arc;
 
-pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
-pub const TRANSACTION_STATE: &str = "__transaction_state";
-
 const MAX_NAME_LENGTH: usize = 249;
-
-/// Whether `name` is one of the internal topics, to which only a coordinator may write.
-pub fn is_internal_topic(name: &str) -> bool {
-    name == CONSUMER_OFFSETS || name == TRANSACTION_STATE
-}
 
 /// A legal topic name: safe in a path, a log line and a metric label.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord, Hash)]

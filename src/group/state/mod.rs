@@ -32,7 +32,8 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut};
 
 pub(super) use self::consumer::{ConsumerGroup, Member, MemberDeadlines};
-pub(super) use self::offsets::{Committed, Offsets};
+pub use self::offsets::Committed;
+pub(super) use self::offsets::Offsets;
 pub(super) use self::subscribed::{TopicNames, list_bytes};
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
