@@ -9,6 +9,7 @@ use super::cluster::Cluster;
 use super::copies::{DOUBLE, DRILL, Snapshot};
 use super::disk_faults::DiskFault;
 use super::topics::{PARTITIONS_PER_TOPIC, PartitionId, TOPICS};
+use crate::config::{CONSUMER_OFFSETS, TRANSACTION_STATE};
 
 /// One step of a run: a fault, or the end of one. Most steps act on one node, the victim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
