@@ -17,7 +17,7 @@ pub fn draw(ratios: &[(Row, f64)]) -> String {
     let mut lines = vec![
         format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {}" font-family="sans-serif" font-size="12">"#, bottom + 10),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
-        r#"<text x="10" y="22" font-size="15">How many times better than Apache Kafka 4.4 (a black mark is the target, and orange misses it)</text>"#.into(),
+        r#"<text x="10" y="22" font-size="15">How many times better than Apache Kafka 4.4</text>"#.into(),
     ];
     for tick in [1.0, 3.0, 10.0, 30.0, 100.0, 300.0] {
         lines.push(format!(r##"<path d="M{:.0} {TOP}V{bottom}" stroke="#ccc"/>"##, x(tick)));
@@ -28,15 +28,12 @@ pub fn draw(ratios: &[(Row, f64)]) -> String {
         ));
     }
     for (top, (row, ratio)) in (TOP..).step_by(ROW_HEIGHT).zip(ratios) {
-        let target = row.target.unwrap_or(1.0);
         let end = x(*ratio);
         let baseline = top + 14;
-        let colour = if *ratio < target { "#e08214" } else { "#2b7bba" };
         lines.extend([
             format!(r#"<text x="{:.0}" y="{baseline}" text-anchor="end">{}</text>"#, x(0.5), row.label),
-            format!(r#"<path d="M{ORIGIN} {}H{end:.0}" stroke="{colour}" stroke-width="13"/>"#, top + 10),
-            format!(r#"<path d="M{:.0} {}v18" stroke="black" stroke-width="2"/>"#, x(target), top + 1),
-            format!(r#"<text x="{:.0}" y="{baseline}">{}</text>"#, end.max(x(target)) + 6.0, figure(*ratio)),
+            format!(r##"<path d="M{ORIGIN} {}H{end:.0}" stroke="#2b7bba" stroke-width="13"/>"##, top + 10),
+            format!(r#"<text x="{:.0}" y="{baseline}">{}</text>"#, end.max(ORIGIN) + 6.0, figure(*ratio)),
         ]);
     }
     lines.join("\n") + "\n</svg>\n"

@@ -126,7 +126,7 @@ fn main() {
         let broker = Cluster::single(*program, None);
         std::thread::sleep(Duration::from_secs(3));
         report.add(
-            &Row::cost("Start to first answer", "ms", 50.0),
+            &Row::cost("Start to first response", "ms", 50.0),
             broker.name(),
             broker.start_time.as_secs_f64() * 1e3,
         );
