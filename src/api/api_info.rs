@@ -1,9 +1,10 @@
-//! What is known of an API apart from its handler: its name, its versions, and which node answers it.
+//! Describes an API apart from its handler: its name, its versions, and which node handles it.
 
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
 
+/// A range of versions of one API.
 pub(super) type Versions = RangeInclusive<i16>;
 
 /// Which node handles an API's requests.
@@ -17,6 +18,7 @@ pub(super) enum HandledBy {
     ActiveController,
 }
 
+/// The part of a row of the API table that does not refer to the handler.
 #[derive(Debug)]
 pub(super) struct ApiInfo {
     pub name: &'static str,
@@ -34,6 +36,7 @@ impl ApiInfo {
         keys.iter().any(|key| self.is(*key))
     }
 
+    /// Whether a listener serves this API, and lists it in ApiVersions.
     pub fn is_offered(&self, on_controller_listener: bool) -> bool {
         self.handled_by != HandledBy::Broker || !on_controller_listener
     }
@@ -43,7 +46,8 @@ impl ApiInfo {
         self.is_any_of(&[ApiKey::SaslHandshake, ApiKey::SaslAuthenticate])
     }
 
-    /// Whether clients send this to their bootstrap address, before they connect to a broker's advertised address.
+    /// Whether clients send this to their bootstrap address, before they connect to a broker's advertised
+    /// address.
     pub fn is_for_bootstrap(&self) -> bool {
         use ApiKey::*;
         self.is_for_authentication()
@@ -55,8 +59,9 @@ impl ApiInfo {
         self.is_any_of(&[ApiKey::Produce, ApiKey::Fetch])
     }
 
-    /// Whether a short request can have a response that grows with what the broker holds. That is true of Metadata and
-    /// OffsetFetch too, but every client depends on those being quick, so their handlers decide for each request.
+    /// Whether a short request can have a response that grows with what the broker holds. That is true of
+    /// Metadata and OffsetFetch too, but every client depends on those being quick, so their handlers decide
+    /// for each request.
     pub fn is_listing(&self) -> bool {
         use ApiKey::*;
         self.is_any_of(&[
@@ -77,8 +82,8 @@ impl ApiInfo {
         ])
     }
 
-    /// The lowest version that ApiVersions claims. For Produce that is 0, although v0 to v2 are refused: librdkafka before
-    /// 2.11.1 compresses only for a broker that claims v0. Kafka 4 does the same.
+    /// The lowest version that ApiVersions claims. For Produce that is 0, although v0 to v2 are refused:
+    /// librdkafka before 2.11.1 compresses only for a broker that claims v0. Kafka 4 does the same.
     pub fn advertised_min(&self) -> i16 {
         if self.is(ApiKey::Produce) { 0 } else { *self.versions.start() }
     }

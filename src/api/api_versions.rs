@@ -1,4 +1,7 @@
-//! ApiVersions. v3 adds the client's name and feature levels; v4 lists features that can be at level 0.
+//! ApiVersions tells a client which APIs and versions the listener serves.
+//!
+//! v3 adds the name and version of the client's software to the request, and the feature levels to the
+//! response. v4 also lists the features whose lowest supported level is 0.
 
 use kafka_protocol::messages::api_versions_response::*;
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
@@ -40,12 +43,14 @@ pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
     )
 }
 
-/// A client that is newer than we are gets our range in the layout of v0, and asks again.
+/// Responds to a version of ApiVersions that is newer than ours. The client gets UNSUPPORTED_VERSION and our
+/// range of ApiVersions, in the layout of v0, which every client can read. It then asks again in a version
+/// from that range.
 pub fn refuse_version(call: &Call) -> Reply {
-    let own = range(ApiKey::ApiVersions as i16, *VERSIONS.start(), *VERSIONS.end());
+    let own_range = range(ApiKey::ApiVersions as i16, *VERSIONS.start(), *VERSIONS.end());
     let response = ApiVersionsResponse::default()
         .with_error_code(ErrorCode::UnsupportedVersion.code())
-        .with_api_keys(vec![own]);
+        .with_api_keys(vec![own_range]);
     call.encode(&response, 0)
 }
 
@@ -53,9 +58,11 @@ fn range(key: i16, min: i16, max: i16) -> ApiVersion {
     ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
 }
 
+/// Kafka's rule for the name and the version of a client's software: letters, digits, `-` and `.`, with a
+/// letter or a digit at each end (KIP-511).
 fn is_legal(name: &str) -> bool {
-    let is_edge = |c: char| c.is_ascii_alphanumeric();
-    name.starts_with(is_edge)
-        && name.ends_with(is_edge)
-        && name.chars().all(|c| is_edge(c) || c == '-' || c == '.')
+    let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
+    name.starts_with(is_alphanumeric)
+        && name.ends_with(is_alphanumeric)
+        && name.chars().all(|c| is_alphanumeric(c) || c == '-' || c == '.')
 }

@@ -1,5 +1,5 @@
-//! What a handler is given beside its request: the request's version, the way to the broker's operations, and the means
-//! to encode a response.
+//! Defines [`Call`], which a handler is given beside its request. It holds the request's version and its
+//! access to the broker's operations, and encodes the response.
 
 use std::collections::BTreeMap;
 
@@ -37,6 +37,7 @@ impl Call {
         self.reply(R::with_only_error(code))
     }
 
+    /// Encodes a response as it is, in `version`. If that fails, the connection is closed.
     pub fn encode(&self, response: &(impl Encodable + HeaderVersion), version: i16) -> Reply {
         match Response::encode(self.correlation_id, response, version) {
             Ok(response) => Reply::Ready(response),
@@ -60,7 +61,8 @@ impl Call {
         }
     }
 
-    /// The value of an `authorized_operations` field. It is the lowest 32-bit integer if the client has not asked for it.
+    /// The value of an `authorized_operations` field. It is the lowest 32-bit integer if the client has not
+    /// asked for it.
     pub fn authorized_operations(&self, is_requested: bool, kind: ResourceKind, name: &str) -> i32 {
         if is_requested { self.context.authorized_operations(kind, name) } else { i32::MIN }
     }

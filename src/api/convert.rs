@@ -8,7 +8,8 @@ use kafka_protocol::messages::BrokerId;
 
 use crate::types::NodeId;
 
-/// Copies a string out of the request. Keeping the decoded string itself would keep the whole frame in memory.
+/// Copies a string out of the request. Keeping the decoded string itself would keep the whole frame in
+/// memory.
 pub(super) fn owned(string: &Option<impl Deref<Target = str>>) -> Option<String> {
     string.as_deref().map(str::to_owned)
 }
@@ -26,7 +27,8 @@ pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
     brokers.iter().map(|broker| NodeId(broker.0)).collect()
 }
 
-/// Returns a test of whether a request has named a partition. A request with no list of topics names every partition.
+/// Returns a test of whether a request has named a partition. A request with no list of topics names every
+/// partition.
 pub(super) fn partition_filter<'a>(
     topics: Option<impl Iterator<Item = (&'a str, &'a Vec<i32>)>>,
 ) -> impl Fn(&str, i32) -> bool {

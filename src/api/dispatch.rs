@@ -1,5 +1,6 @@
-//! Takes a frame from a connection to its handler: checks the connection's SASL state, finds the API in the table,
-//! applies the request quota, forwards what is for the controller, and records how long the request took.
+//! Takes a frame from a connection to its handler: checks the connection's SASL state, finds the API in the
+//! table, applies the request quota, forwards what is for the controller, and records how long the request
+//! took.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Instant;
@@ -23,7 +24,8 @@ use crate::protocol::{ErrorCode, RequestHeader, Response};
 /// Serves Kafka's protocol on a node's listeners.
 pub struct KafkaApis {
     server: Arc<BrokerServer>,
-    /// The request duration of each API, in the order of the table. An API that has never been used has no series.
+    /// The request duration of each API, in the order of the table. An API that has never been used has no
+    /// series.
     durations: Vec<OnceLock<Histogram>>,
 }
 
@@ -49,8 +51,8 @@ impl KafkaApis {
     /// Handles one Kafka request. An error is the reason for closing the connection.
     async fn dispatch(&self, client: &Arc<Client>, frame: Bytes) -> Result<Reply, String> {
         let started = Instant::now();
-        // Keep the whole frame in case the request must be forwarded. A Produce never is, and its frame is part of the
-        // connection's buffer, which must not be held.
+        // Keep the whole frame in case the request must be forwarded. A Produce never is, and its frame is
+        // part of the connection's buffer, which must not be held.
         let whole_frame = (!Self::overlaps(&frame)).then(|| frame.clone());
         let Parsed { position, api, call, body } = parse(self.context(client), frame)?;
         let info = call.api;
@@ -64,7 +66,8 @@ impl KafkaApis {
             call.context.note_past_bootstrap();
         }
         let duration = self.durations[position].get_or_init(|| {
-            let help = "Time from reading a request to having its answer, including any wait for records or members.";
+            let help = "Time from reading a request to having its answer, \
+                        including any wait for records or members.";
             call.context.meter().seconds("ottla_request_duration_seconds", help, &[("api", info.name)])
         });
         let quota = (!info.is_for_authentication()).then(|| call.context.quota(QuotaKind::Request)).flatten();
@@ -89,20 +92,20 @@ impl KafkaApis {
             },
         };
 
-        let Reply::Later(later) = reply else {
+        let Reply::Later(deferred) = reply else {
             duration.record(started.elapsed());
             return Ok(reply);
         };
         let duration = duration.clone();
         Ok(Reply::Later(Box::pin(async move {
-            let reply = later.await;
+            let reply = deferred.await;
             duration.record(started.elapsed());
             reply
         })))
     }
 
-    /// Closes a connection that has sent a request in the middle of a SASL exchange. If the request's response has a
-    /// top-level error code, the client is first sent ILLEGAL_SASL_STATE.
+    /// Closes a connection that has sent a request in the middle of a SASL exchange. If the request's
+    /// response has a top-level error code, the client is first sent ILLEGAL_SASL_STATE.
     fn refuse_during_sasl(&self, client: &Arc<Client>, frame: Bytes) -> Reply {
         let parsed = parse(self.context(client), frame).ok();
         let supported = parsed.filter(|Parsed { call, .. }| call.api.versions.contains(&call.version));
@@ -110,7 +113,7 @@ impl KafkaApis {
             .and_then(|Parsed { api, call, .. }| (api.error_response)(&call, ErrorCode::IllegalSaslState));
         response
             .map_or(Reply::Silent, Reply::Ready)
-            .and_close("it sent a request in the middle of its login".into())
+            .and_close("it sent a request in the middle of its SASL exchange".into())
     }
 }
 
@@ -135,8 +138,8 @@ impl Service for KafkaApis {
         let reply = if frame.starts_with(&RPC_KEY.to_be_bytes()) {
             Box::pin(serve_node_request(&self.server, client, frame, prepare_forwarded)).await
         } else if is_on_controller_listener && client.subject.get().is_some() {
-            // The controller listener runs on the quorum's thread, which must do no work for clients. Only authentication
-            // stays there, so that a voter's connection never waits for a busy broker.
+            // The controller listener runs on the quorum's thread, which must do no work for clients. Only
+            // authentication stays there, so that a voter's connection never waits for a busy broker.
             let apis = self.clone();
             let client = client.clone();
             Box::pin(run_on(self.server.client_runtime(), async move { apis.dispatch(&client, frame).await }))
@@ -161,8 +164,8 @@ fn parse(mut context: RequestContext, mut frame: Bytes) -> Result<Parsed, String
     Ok(Parsed { position, api: &APIS[position], call, body: frame })
 }
 
-/// The handler of a request that another node has forwarded to this one, the active controller. Returns `None` if the
-/// request is malformed, or is not one for the controller.
+/// The handler of a request that another node has forwarded to this one, the active controller. Returns
+/// `None` if the request is malformed, or is not one for the controller.
 fn prepare_forwarded(context: RequestContext, frame: Bytes) -> Option<Handler> {
     let Parsed { api, call, body, .. } = parse(context, frame).ok()?;
     let is_valid =

@@ -1,8 +1,11 @@
-//! Metadata. v1 tells no topics from all; v4 can forbid creation; v8 has authorized operations;
-//! v10 has topic ids, and v12 can ask by them.
+//! Metadata returns the brokers, and the leader and the replicas of each partition. It may create missing
+//! topics.
 //!
-//! A topic that is created here is described at once. Kafka would answer that it is unknown, and have
-//! the client ask again.
+//! From v1 on, an empty list asks for no topics and a null list for all. v4 can forbid the creation of
+//! topics, and v8 adds the authorized operations. v10 returns topic ids, and v12 can ask by them.
+//!
+//! A topic that the request creates is described in the same response. Kafka would report it as unknown, and
+//! have the client ask again.
 
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -62,22 +65,22 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
             name,
         ))
     };
-    let describe_requested = |&(requested, found): &(&MetadataRequestTopic, Result<&Topic, ErrorCode>)| match (
-        topic_ref(requested),
-        found,
-    ) {
-        (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
-        (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
-            failed(requested, code).with_is_internal(false).with_name(None)
+    let describe_requested = |&(requested, found): &(&MetadataRequestTopic, Result<&Topic, ErrorCode>)| {
+        let named_by = topic_ref(requested);
+        match (named_by, found) {
+            (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
+            (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+                failed(requested, code).with_is_internal(false).with_name(None)
+            }
+            (TopicRef::Id(_), Err(code)) => failed(requested, code).with_name(None),
+            (_, Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+                failed(requested, code).with_is_internal(false)
+            }
+            (TopicRef::Name(name), Err(code)) => match creation_errors.get(name).copied().unwrap_or(code) {
+                code @ ErrorCode::TopicAuthorizationFailed => failed(requested, code),
+                code => with_operations(failed(requested, code), name),
+            },
         }
-        (TopicRef::Id(_), Err(code)) => failed(requested, code).with_name(None),
-        (_, Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
-            failed(requested, code).with_is_internal(false)
-        }
-        (TopicRef::Name(name), Err(code)) => match creation_errors.get(name).copied().unwrap_or(code) {
-            code @ ErrorCode::TopicAuthorizationFailed => failed(requested, code),
-            code => with_operations(failed(requested, code), name),
-        },
     };
     let respond = async {
         let topics: Vec<_> = match &found {

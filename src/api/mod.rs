@@ -1,9 +1,13 @@
-//! Kafka's protocol as a front end to the broker: it turns each request into `broker` operations, and their results into
-//! a response.
+//! Serves Kafka's protocol as a front end to the broker: it turns each request into `broker` operations, and
+//! their results into a response.
 //!
-//! This folder only translates. It knows the versions of each API and Kafka's habits in ordering a response, and leaves
-//! ACLs, quotas and all state to `broker`. There is one file for each API, with its versions, its shape and its handler.
-//! [`table`] lists them, and ApiVersions, dispatch and docs/compatibility.md all come from that list.
+//! This folder only translates. It knows the versions of each API and Kafka's habits in ordering a response,
+//! and leaves ACLs, quotas and all state to `broker`. [`table`] lists the APIs, and ApiVersions, dispatch and
+//! docs/compatibility.md all come from that list.
+//!
+//! Each API has one file, with three items. `VERSIONS` is the range that is served. `SHAPE` is the request's
+//! layout on the wire, against which a body is checked before it is decoded. `handle` is the handler. The
+//! file's comment names the versions that change what the handler does.
 
 mod admin;
 mod api_info;

@@ -1,7 +1,8 @@
 //! Bounds what one request can cost before it is decoded.
 //!
-//! The shape check proves the request well formed, and says how much memory it will take once decoded. That figure decides
-//! whether the request is charged to the memory budget, and whether its handler runs off the async workers.
+//! The shape check proves the request well formed, and says how much memory it will take once decoded. That
+//! figure decides whether the request is charged to the memory budget, and whether its handler runs off the
+//! async workers.
 
 use std::sync::atomic::Ordering;
 
@@ -17,21 +18,25 @@ use crate::protocol::{RequestHeader, shape};
 
 /// A request that takes less memory than this is not charged to the budget.
 const FREE_DECODED_BYTES: usize = 32 << 10;
-/// A Produce that takes more memory than this keeps its charge until it has committed, and so is not pipelined.
+/// A Produce that takes more memory than this keeps its charge until it has committed, and so is not
+/// pipelined.
 const PIPELINED_DECODED_BYTES: usize = 256 << 10;
 /// A request that takes more memory than this takes too long for an async worker.
 const QUICK_DECODED_BYTES: usize = 512 << 10;
-/// The same limit for Produce and Fetch. It is higher, because ordinary clients name thousands of partitions in those.
+/// Replaces [`MAX_INLINE_DECODED_BYTES`] for Produce and Fetch. It is higher, because ordinary clients name
+/// thousands of partitions in those.
 const QUICK_DATA_DECODED_BYTES: usize = 4 << 20;
-/// After a request that took more memory than this, the allocator is asked to return its free memory to the system.
+/// After a request that took more memory than this, the allocator is asked to return its free memory to the
+/// system.
 const HUGE_DECODED_BYTES: usize = 16 << 20;
-/// The same after a response that is larger than this. Building a response takes several times its encoded size.
+/// The allocator is also asked to return its free memory after a response that is larger than this. Building
+/// a response takes several times its encoded size.
 const HUGE_RESPONSE_BYTES: usize = 4 << 20;
 /// The network layer has already charged the budget for a frame that is larger than this.
 const UNCHARGED_FRAME_BYTES: usize = 128 << 10;
 
-/// Checks a request's shape, and returns its handler, which does nothing until it is awaited. An error is the reason for
-/// closing the connection.
+/// Checks a request's shape, and returns its handler, which does nothing until it is awaited. An error is the
+/// reason for closing the connection.
 pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) -> Result<Handler, String> {
     let Call { api: info, version, .. } = call;
     let malformed =
@@ -46,7 +51,8 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
         Some(_) => context.config().broker.request_max_decoded_bytes,
         None => FREE_DECODED_BYTES,
     };
-    // A request for the controller costs twice its size: each part also becomes a metadata record, or gets an error message.
+    // A request for the controller costs twice its size: each part also becomes a metadata record, or gets an
+    // error message.
     let weight = if info.handled_by == HandledBy::ActiveController { 2 } else { 1 };
     let checked = shape::check(api.shape, &body, version, is_flexible, budget / weight).map_err(|why| {
         if why.is_over_budget() {
@@ -55,7 +61,8 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
         }
         malformed(&why)
     })?;
-    // The frame of a Produce stays in the connection's buffer. Any other frame is a copy, which lives as long as the request.
+    // The frame of a Produce stays in the connection's buffer. Any other frame is a copy, which lives as long
+    // as the request.
     let frame_bytes = if info.is(ApiKey::Produce) { 0 } else { body.len().min(UNCHARGED_FRAME_BYTES) };
     let bytes = weight * checked.decoded_bytes + frame_bytes;
     let is_charged = bytes > FREE_DECODED_BYTES && !context.client.is_node.load(Ordering::Relaxed);
@@ -71,8 +78,9 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
     let Some(context) = costly else { return decode() };
     let handler = async move {
         match decode()?.await {
-            // A pipelined response waits for its commit with no charge, so many large ones could exhaust the memory.
-            Reply::Later(later) if bytes > PIPELINED_DECODED_BYTES && is_charged => Ok(later.await),
+            // A pipelined response waits for its commit with no charge, so many large ones could exhaust the
+            // memory.
+            Reply::Later(deferred) if bytes > PIPELINED_DECODED_BYTES && is_charged => Ok(deferred.await),
             reply => Ok(reply),
         }
     };

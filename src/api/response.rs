@@ -1,15 +1,19 @@
-//! Where each kind of response keeps its error codes and its throttle time, so that all responses can be treated alike.
+//! Knows where each kind of response keeps its error codes and its throttle time, so that all responses can
+//! be treated alike.
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use crate::protocol::ErrorCode;
 
+/// Anything whose error codes can be counted for the metrics.
 pub trait ErrorCodes {
-    /// Calls `visit` with every error code in the response, including each topic's and partition's, and including zeros.
+    /// Calls `visit` with every error code in the response, including each topic's and partition's, and
+    /// including zeros.
     fn each_code(&self, visit: &mut impl FnMut(i16));
 }
 
+/// A response to one of the APIs in the table.
 pub trait ApiResponse: ErrorCodes + Encodable + HeaderVersion + Default {
     /// An empty response with `code` as its top-level error. If it has no such field, it is just empty.
     fn with_only_error(code: ErrorCode) -> Self;
@@ -17,8 +21,9 @@ pub trait ApiResponse: ErrorCodes + Encodable + HeaderVersion + Default {
     fn set_throttle_time(&mut self, time_ms: i32);
 }
 
-/// Implements both traits from a list of each response's error fields. A name with braces is an array of structures, and a
-/// name without is an error code. A top-level code must come first. `-throttle` marks a response with no throttle time.
+/// Implements both traits from a list of each response's error fields. A name with braces is an array of
+/// structures, and a name without is an error code. A top-level code must come first. `-throttle` marks a
+/// response with no throttle time.
 macro_rules! codes {
     ($($response:ident $(- $unthrottled:ident)? $({ $($fields:tt)* })?;)*) => {$(
         impl ApiResponse for $response {
@@ -61,7 +66,9 @@ codes! {
     MetadataResponse { error_code, topics { error_code, partitions { error_code } } };
     OffsetCommitResponse { topics { partitions { error_code } } };
     OffsetFetchResponse {
-        error_code, topics { partitions { error_code } }, groups { error_code, topics { partitions { error_code } } }
+        error_code,
+        topics { partitions { error_code } },
+        groups { error_code, topics { partitions { error_code } } }
     };
     FindCoordinatorResponse { error_code, coordinators { error_code } };
     JoinGroupResponse { error_code };

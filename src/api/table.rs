@@ -1,7 +1,8 @@
-//! Every API that ottla advertises, in the order of their keys.
+//! Lists every API that ottla advertises, in the order of their keys.
 //!
-//! A row gives the API's name, the node that handles it, its request type and its handler's file. It ends with the rows of
-//! `broker::required_acls` for the operations that the handler calls, from which docs/compatibility.md lists the ACLs.
+//! A row gives the API's name, the node that handles it, its request type and its handler's file. It ends
+//! with the rows of `broker::required_acls` for the operations that the handler calls, from which
+//! docs/compatibility.md lists the ACLs.
 
 use std::pin::Pin;
 
@@ -29,11 +30,13 @@ pub(super) struct Api {
     pub is_flexible: fn(i16) -> bool,
     /// Decodes a body that has passed the shape check, and returns the request's handler.
     pub decode: fn(Call, &mut Bytes) -> Option<Handler>,
-    /// An empty response with this top-level error code. It is `None` if the response has no such field in that version.
+    /// An empty response with this top-level error code. It is `None` if the response has no such field in
+    /// that version.
     pub error_response: fn(&Call, ErrorCode) -> Option<Response>,
     /// The ACLs of each operation that the handler calls.
     #[cfg(test)]
     pub acls: &'static [&'static [crate::security::Right]],
+    /// Decodes a body without handling it, and returns whether that succeeded.
     #[cfg(any(test, fuzzing))]
     pub decodes: fn(&mut Bytes, i16) -> bool,
     /// The versions that `kafka-protocol` can decode.
@@ -50,7 +53,8 @@ fn error_response<R: ApiResponse>(call: &Call, code: ErrorCode) -> Option<Respon
 
 macro_rules! table {
     ($($name:literal $handled_by:ident $request:ident $($module:ident)::+ [$($operation:ident),+];)*) => {
-        pub(super) const API_INFOS: &[ApiInfo] = &[$(table!(@info $name $handled_by $request $($module)::+)),*];
+        pub(super) const API_INFOS: &[ApiInfo] =
+            &[$(table!(@info $name $handled_by $request $($module)::+)),*];
 
         /// In the same order as [`API_INFOS`].
         pub(super) const APIS: &[Api] = &[$(Api {

@@ -1,5 +1,7 @@
-//! Before a partition's leader appends a transactional write, it asks the transaction's coordinator whether the
-//! partition is in the transaction, or has the coordinator add it (KIP-890). The coordinator may be on any broker.
+//! Checks a transactional write with the transaction's coordinator, which may be on any broker (KIP-890).
+//!
+//! Before a partition's leader appends the first write of a transaction, it has the coordinator verify that
+//! the partition is in the transaction, or add it.
 
 use std::sync::Arc;
 
@@ -24,6 +26,7 @@ message! {
 
 rpc!(AddPartitionsToTxn: Enrol -> Result<(), ErrorCode>;);
 
+/// Sends AddPartitionsToTxn to the right coordinator, and serves those that reach this broker's.
 pub(super) struct AddPartitionsToTxnManager {
     pub metadata_cache: Arc<MetadataCache>,
     pub channel: Arc<BrokerChannel>,

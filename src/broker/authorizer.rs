@@ -1,7 +1,7 @@
 //! Applies the cluster's current ACLs to a connection's principal, and tells other nodes from clients.
 //!
-//! The rules themselves are in `security`. This file adds what needs a running node: the latest ACLs, the log line for a
-//! denial, and the users as which the nodes authenticate.
+//! The rules themselves are in `security`. This file adds what needs a running node: the latest ACLs, the log
+//! line for a denial, and the users as which the nodes authenticate.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -15,6 +15,7 @@ use crate::protocol::ErrorCode;
 use crate::replication::MetadataCache;
 use crate::security::{ANONYMOUS, Policy, Right, Subject};
 
+/// Checks principals against the ACLs in the latest metadata image.
 #[derive(Debug)]
 pub(super) struct Authorizer {
     pub policy: Policy,
@@ -40,7 +41,8 @@ impl Authorizer {
         !principal.is_checked() || principal.may(&self.metadata_cache.view().image.acls, acl, name)
     }
 
-    /// As [`Self::is_authorized`], but a denial is logged and becomes the error code for that kind of resource.
+    /// As [`Self::is_authorized`], but a denial is logged and becomes the error code for that kind of
+    /// resource.
     pub fn authorize(&self, principal: &Subject, acl: Right, name: &str) -> Result<(), ErrorCode> {
         if self.is_authorized(principal, acl, name) {
             return Ok(());
@@ -58,11 +60,12 @@ impl Authorizer {
         self.node_users.values().flatten().any(|own| own == user)
     }
 
-    /// Whether a connection may act as a follower or as another node. If so, it may also be marked as exempt from
-    /// the quotas and limits on clients.
+    /// Whether a connection may act as a follower or as another node. If so, it may also be marked as exempt
+    /// from the quotas and limits on clients.
     ///
-    /// On a listener where nodes authenticate, the principal must be this node's own user, a super user, or have
-    /// ClusterAction by an explicit ACL. On any other listener, only the ordinary ACL check tells nodes from clients.
+    /// On a listener where nodes authenticate, the principal must be this node's own user, a super user, or
+    /// have ClusterAction by an explicit ACL. On any other listener, only the ordinary ACL check tells nodes
+    /// from clients.
     pub fn admit_as_node(&self, client: &Client, sender: Option<&Sender>, cluster_action: Right) -> bool {
         let Some(principal) = client.subject.get() else { return false };
         let image = &self.metadata_cache.view().image;
@@ -73,13 +76,13 @@ impl Authorizer {
             }
             None => principal.may(&image.acls, cluster_action, CLUSTER_NAME),
         };
-        // The inter-broker listener is often the clients' listener too, and open to all. So a connection there is
-        // exempt from the limits on clients only if it names the process of a registered broker.
+        // The inter-broker listener is often the clients' listener too, and open to all. So a connection
+        // there is exempt from the limits on clients only if it names the process of a registered broker.
         let cluster = &self.config.cluster;
         let is_on_controller_listener = cluster.is_controller_listener(&client.listener);
-        let came_as_nodes_do = is_on_controller_listener
+        let is_node_connection = is_on_controller_listener
             || (client.listener == cluster.peer_listener && Sender::is_registered(sender, image));
-        let is_exempt = is_node && came_as_nodes_do && image.brokers.len() + cluster.contacts.len() > 1;
+        let is_exempt = is_node && is_node_connection && image.brokers.len() + cluster.contacts.len() > 1;
         client.is_node.store(is_exempt, Ordering::Relaxed);
         let is_known = is_exempt && (sender.is_some() || is_on_controller_listener);
         client.is_known_node.store(is_known, Ordering::Relaxed);

@@ -1,8 +1,9 @@
-//! Creates the topics that no client has sent CreateTopics for: a missing topic on its first use, the internal
-//! topics, and those that `create.topics` declares.
+//! Creates the topics that no client has sent CreateTopics for: a missing topic on its first use, the
+//! internal topics, and those that `create.topics` declares.
 //!
-//! They are created with this broker's default settings, and under the node's own authority. On the active controller
-//! that is a function call. Any other node sends it a CreateTopics request, as a Kafka broker does.
+//! They are created with this broker's default settings, and under the node's own authority. On the active
+//! controller that is a function call. Any other node sends it a CreateTopics request, as a Kafka broker
+//! does.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -20,13 +21,16 @@ use crate::protocol::{ErrorCode, Refusal, text, wire};
 use crate::replication::MetadataCache;
 use crate::security::Subject;
 
-/// How long a creation may take. After that, a client that asked for metadata is better served by a retriable error.
+/// How long a creation may take. After that, a client that asked for metadata is better served by a retriable
+/// error.
 const CREATION_TIMEOUT: Duration = Duration::from_secs(5);
 /// The last version without tagged fields. Its response does not list each topic's settings, and so is small.
 const CREATE_TOPICS_VERSION: i16 = 4;
 const DECLARED_RETRY_BACKOFF: Duration = Duration::from_millis(500);
+/// While a declared topic cannot be created, one in this many attempts logs a warning.
 const ATTEMPTS_PER_WARNING: u64 = 20;
 
+/// Creates topics on this node's own behalf, with no ACL check.
 #[derive(Debug)]
 pub(super) struct AutoTopicCreator {
     pub config: Arc<Config>,
@@ -36,7 +40,8 @@ pub(super) struct AutoTopicCreator {
 }
 
 impl AutoTopicCreator {
-    /// Resolves once every declared topic exists. The brokers that are to hold its replicas may have to start first.
+    /// Resolves once every declared topic exists. The brokers that are to hold its replicas may have to start
+    /// first.
     pub async fn await_declared(&self) {
         for attempt in 1.. {
             let Some(why) = self.create_declared().await else { return };
@@ -47,7 +52,8 @@ impl AutoTopicCreator {
         }
     }
 
-    /// Tries once to create the declared topics that are missing. If one is still missing, returns the reason.
+    /// Tries once to create the declared topics that are missing. If one is still missing, returns the
+    /// reason.
     pub async fn create_declared(&self) -> Option<String> {
         let image = self.metadata_cache.view().image.clone();
         let declared = self.config.declared.iter().filter(|_| self.config.cluster.is_broker);
@@ -60,8 +66,8 @@ impl AutoTopicCreator {
         results.find_map(|(result, name)| Some(format!("{name}: {}", result.err()?.message)))
     }
 
-    /// Creates topics, whose names must be legal and distinct, and returns one result for each. A topic that someone
-    /// else has created meanwhile counts as created.
+    /// Creates topics, whose names must be legal and distinct, and returns one result for each. A topic that
+    /// someone else has created meanwhile counts as created.
     pub async fn create(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
         let created = tokio::time::timeout(CREATION_TIMEOUT, self.create_at_controller(names)).await;
         let mut results = created.ok().flatten().unwrap_or_default().into_iter();
@@ -73,7 +79,8 @@ impl AutoTopicCreator {
                     Err(ErrorCode::LeaderNotAvailable.into())
                 }
                 code => {
-                    // A Metadata response has no field for the reason, so the operator can only find it in the log.
+                    // A Metadata response has no field for the reason, so the operator can only find it in
+                    // the log.
                     if code == ErrorCode::PolicyViolation && self.meter.may_log("automatic creation") {
                         tracing::warn!("a topic cannot be created on first use. {}", error.message);
                     }
@@ -84,6 +91,7 @@ impl AutoTopicCreator {
         names.iter().map(outcome).collect()
     }
 
+    /// Returns one result for each name, or `None` if the controller's response is missing or malformed.
     async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), Refusal>>> {
         let topics = || names.iter().map(|name| default_topic(name, &self.config));
         let local = async { self.controller.create_topics(topics().collect(), false).await };
@@ -97,8 +105,8 @@ impl AutoTopicCreator {
     }
 }
 
-/// The topic that is created for `name`. A declared topic gets its declared layout, even if a client's request is
-/// the first to need it.
+/// The topic that is created for `name`. A declared topic gets its declared layout, even if a client's
+/// request is the first to need it.
 fn default_topic(name: &str, config: &Config) -> NewTopic {
     let new_topic = |partitions, replication_factor: Option<i16>, settings: &[(&str, Option<String>)]| {
         let given = settings.iter().filter(|(_, value)| value.is_some());
@@ -149,6 +157,7 @@ fn encode_request(topics: impl Iterator<Item = NewTopic>) -> Bytes {
     frame.into()
 }
 
+/// The result for each topic in the response to [`encode_request`], or `None` if the frame is malformed.
 fn decode_response(mut frame: Bytes) -> Option<Vec<Result<(), Refusal>>> {
     // Skip the frame's length and the correlation id.
     frame.try_get_u64().ok()?;

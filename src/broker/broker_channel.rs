@@ -1,4 +1,5 @@
-//! Sends this broker's requests to other brokers: transaction markers, transaction checks and lag measurements.
+//! Sends this broker's requests to other brokers: transaction markers, transaction checks and lag
+//! measurements.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,6 +11,7 @@ use crate::types::NodeId;
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 
+/// A client for other brokers, which finds their addresses in the latest metadata image.
 #[derive(Debug)]
 pub(super) struct BrokerChannel {
     pub peers: Arc<Peers>,
@@ -18,15 +20,16 @@ pub(super) struct BrokerChannel {
 }
 
 impl BrokerChannel {
-    /// Makes one attempt to get a response from `node`. Returns `None` if that fails, or as soon as the broker is
-    /// fenced. The request may then have taken effect or not.
+    /// Makes one attempt to get a response from `node`. Returns `None` if that fails, or as soon as the
+    /// broker is fenced. The request may then have taken effect or not.
     pub async fn call<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Reply> {
         let view = self.metadata_cache.view();
         let address = view.image.active_broker(node)?.peer_address()?;
         let sender = Sender::of(&self.identity);
+        let call = self.peers.call(address, view.image.cluster_id, &sender, request, TIMEOUT);
         tokio::select! {
             biased;
-            response = self.peers.call(address, view.image.cluster_id, &sender, request, TIMEOUT) => response.ok(),
+            response = call => response.ok(),
             _ = self.metadata_cache.view_where(|view| view.image.active_broker(node).is_none()) => None,
         }
     }

@@ -1,7 +1,9 @@
-//! Who is making a request: the principal, the connection and the client id. Every operation is a method of this type.
+//! Holds who is making a request: the principal, the connection and the client id. Every operation is a
+//! method of [`RequestContext`].
 //!
-//! The context's handle on the node is private to this file. An operation gets at it through [`RequestContext::begin`],
-//! together with the ACLs that it must check. What is public here reveals and changes no data.
+//! The context's handle on the node is private to this file. An operation gets at it through
+//! [`RequestContext::begin`], together with the ACLs that it must check. The public methods in this file
+//! neither reveal nor change any data.
 
 use std::future::poll_fn;
 use std::sync::Arc;
@@ -23,7 +25,7 @@ use crate::protocol::{ClientId, ErrorCode};
 use crate::security::{Allowance, Right, Subject};
 use crate::types::NodeId;
 
-/// One request's way into the broker.
+/// The caller of one request, and its only access to the broker's operations.
 #[derive(Clone)]
 pub struct RequestContext {
     server: Arc<BrokerServer>,
@@ -53,7 +55,8 @@ impl RequestContext {
         Self { origin, ..Self::new(server, Arc::new(client)) }
     }
 
-    /// Begins an operation. Returns the node, and the ACLs that the operation must check before it uses the node.
+    /// Begins an operation. Returns the node, and the ACLs that the operation must check before it uses the
+    /// node.
     pub(super) fn begin<const N: usize>(&self, required: RequiredAcls<N>) -> (&BrokerServer, [Right; N]) {
         (&self.server, required.0)
     }
@@ -85,7 +88,8 @@ impl RequestContext {
         self.client.subject.get().expect("only a request that needs no ACL is served before authentication")
     }
 
-    /// Checks an ACL without logging a denial. Use it to filter a listing, or where another ACL would do as well.
+    /// Checks an ACL without logging a denial. Use it to filter a listing, or where another ACL would do as
+    /// well.
     pub(super) fn is_authorized(&self, acl: Right, name: &str) -> bool {
         self.server.authorizer.is_authorized(self.principal(), acl, name)
     }
@@ -103,7 +107,8 @@ impl RequestContext {
         self.authorize(acl, CLUSTER_NAME)
     }
 
-    /// The operations that the principal may perform on a resource, with one bit for each operation's code (KIP-430).
+    /// The operations that the principal may perform on a resource, with one bit for each operation's code
+    /// (KIP-430).
     pub fn authorized_operations(&self, kind: ResourceKind, name: &str) -> i32 {
         use Operation::*;
         let possible: &[_] = match kind {
@@ -119,8 +124,8 @@ impl RequestContext {
     }
 }
 
-/// Quotas. A client that is over one gets its response at once, with the time for which it is throttled. Its connection
-/// is muted for that time, so its next request waits (KIP-219).
+/// Quotas. A client that is over a quota gets its response at once, with the time for which it is throttled.
+/// Its connection is muted for that time, so its next request waits (KIP-219).
 impl RequestContext {
     /// The quota of this kind that applies to the principal and the client id, if one is set.
     pub fn quota(&self, kind: QuotaKind) -> Option<Allowance> {
@@ -148,10 +153,12 @@ impl RequestContext {
         left.map_or(0, |left| left.as_micros().div_ceil(1000).min(i32::MAX as u128) as i32)
     }
 
-    /// Runs `handler`, and charges the time that it works, but not the time that it waits, to the `request_percentage`
-    /// quota. The charge is known only afterwards, so it throttles the client's next request.
+    /// Runs `handler`, and charges the time that it works, but not the time that it waits, to the
+    /// `request_percentage` quota. The charge is known only afterwards, so it throttles the client's next
+    /// request.
     pub async fn with_request_quota<F: Future + Unpin>(self, quota: Allowance, mut handler: F) -> F::Output {
-        // A follower's fetch is exempt. The connection is marked as a node's only once that fetch runs, so ask twice.
+        // A follower's fetch is exempt. The connection is marked as a node's only once that fetch runs, so
+        // check both before and after.
         let is_client = || !self.client.is_node.load(Ordering::Relaxed);
         if is_client() {
             self.charge_quota(quota, 0.0);
@@ -188,8 +195,9 @@ impl RequestContext {
         self.server.lanes.run_metadata_listing(&self.client, handler).await
     }
 
-    /// Runs a request on the active controller. `local` is the request's handler, which is awaited if this node is the
-    /// active controller or none can be found. Otherwise `frame`, the same request in Kafka's encoding, is forwarded.
+    /// Runs a request on the active controller. `local` is the request's handler, which is awaited if this
+    /// node is the active controller or none can be found. Otherwise `frame`, the same request in Kafka's
+    /// encoding, is forwarded.
     pub async fn run_at_controller<T>(
         &self,
         frame: Bytes,
@@ -198,8 +206,8 @@ impl RequestContext {
         self.server.controller.route(self.principal(), || frame.clone(), local).await
     }
 
-    /// Notes that the client has sent more than the requests with which it finds its brokers. So it can reach the address
-    /// that this broker advertises.
+    /// Notes that the client has sent more than the requests with which it finds its brokers. So it can reach
+    /// the address that this broker advertises.
     pub fn note_past_bootstrap(&self) {
         self.server.referrals.note_past_bootstrap(&self.client);
     }

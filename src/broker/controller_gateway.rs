@@ -1,9 +1,9 @@
-//! The way from a client's request to the active controller.
+//! Gets a client's request to the active controller.
 //!
-//! Any node accepts a request for the controller. If it is not the active controller itself, it forwards the request
-//! with the client's principal, as in Kafka's Envelope (KIP-590). The response waits until this broker has applied the
-//! resulting metadata, and up to half a second for the other brokers. So a topic is visible and writable by the time
-//! that its creation is acknowledged.
+//! Any node accepts a request for the controller. If it is not the active controller itself, it forwards the
+//! request with the client's principal, as in Kafka's Envelope (KIP-590). The response waits until this
+//! broker has applied the resulting metadata, and up to half a second for the other brokers. So a topic is
+//! visible and writable by the time that its creation is acknowledged.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -24,10 +24,12 @@ use crate::types::NodeId;
 const ELECTION_WAIT: Duration = Duration::from_secs(10);
 /// How long a response waits for this broker to apply the metadata that the request has changed.
 const CATCH_UP_WAIT: Duration = Duration::from_secs(30);
-/// How long the controller may take. It is generous, because AddRaftVoter waits for as long as its client asks.
+/// How long the controller may take. It is generous, because AddRaftVoter waits for as long as its client
+/// asks.
 const FORWARD_TIMEOUT: Duration = Duration::from_secs(120);
 const RETRY_BACKOFF: Duration = Duration::from_millis(20);
-/// Each forwarded request takes a connection to the controller, which must keep enough of them for the quorum.
+/// Each forwarded request takes a connection to the controller, which must keep enough of them for the
+/// quorum.
 const MAX_FORWARDS_AT_ONCE: usize = 8;
 
 message! {
@@ -41,8 +43,8 @@ message! {
     }
 }
 
-// The response has the index of a metadata image that includes the request's changes, and the frame of the Kafka
-// response. There is no frame if the request was malformed.
+// The response has the index of a metadata image that includes the request's changes, and the frame of the
+// Kafka response. There is no frame if the request was malformed.
 rpc!(Envelope: Forward -> (u64, Option<Bytes>););
 
 /// What became of a request for the controller.
@@ -56,6 +58,7 @@ pub enum ControllerResponse<T> {
     Rejected,
 }
 
+/// Runs requests on this node's controller if that is the active one, and forwards them otherwise.
 #[derive(Debug)]
 pub(super) struct ControllerGateway {
     node: NodeId,
@@ -68,8 +71,8 @@ impl ControllerGateway {
         Self { node, membership, forwards: Semaphore::new(MAX_FORWARDS_AT_ONCE) }
     }
 
-    /// This node's controller, if it is the active one. A request gets the error only if [`Self::route`] could find no
-    /// active controller to forward it to.
+    /// This node's controller, if it is the active one. A request gets the error only if [`Self::route`]
+    /// could find no active controller to forward it to.
     pub fn active(&self) -> Result<&Arc<Controller>, Refusal> {
         let unreachable = || Refusal::new(ErrorCode::RequestTimedOut, "No active controller can be reached.");
         self.membership.active_controller().ok_or_else(unreachable)
@@ -103,9 +106,9 @@ impl ControllerGateway {
         result_per_part(created.await, count)
     }
 
-    /// Gets a request to the active controller. If that is this node, `local` is awaited. Otherwise `frame` is called
-    /// for the same request in Kafka's encoding, and that is forwarded. If no controller is elected in time, `local` is
-    /// awaited too, and gives the error.
+    /// Gets a request to the active controller. If that is this node, `local` is awaited. Otherwise `frame`
+    /// is called for the same request in Kafka's encoding, and that is forwarded. If no controller is elected
+    /// in time, `local` is awaited too, and gives the error.
     pub async fn route<T>(
         &self,
         principal: &Subject,
@@ -124,9 +127,9 @@ impl ControllerGateway {
             let Ok(_permit) = tokio::time::timeout_at(deadline, self.forwards.acquire()).await else {
                 continue;
             };
-            let contacts = self.membership.contacts.clone();
+            let locator = self.membership.contacts.clone();
             let envelope = Envelope { origin: self.node, principal: principal.clone(), frame: frame() };
-            let forward = async move { contacts.call(&envelope, FORWARD_TIMEOUT).await };
+            let forward = async move { locator.call(&envelope, FORWARD_TIMEOUT).await };
             match run_on(&self.membership.runtime, forward).await {
                 Some((index, Some(frame))) => break (index, ControllerResponse::Forwarded(frame)),
                 Some((_, None)) => return ControllerResponse::Rejected,
@@ -138,8 +141,8 @@ impl ControllerGateway {
     }
 }
 
-/// Awaits `request` on the active controller, and then gives the brokers a moment to apply its changes. Also returns
-/// the index of a metadata image that includes those changes.
+/// Awaits `request` on the active controller, and then gives the brokers a moment to apply its changes. Also
+/// returns the index of a metadata image that includes those changes.
 pub(super) async fn run_and_propagate<T>(
     controller: &Controller,
     request: impl Future<Output = T>,
@@ -150,7 +153,8 @@ pub(super) async fn run_and_propagate<T>(
     (index, result)
 }
 
-/// One result for each of a request's `count` parts. If the request failed as a whole, each part gets that error.
+/// One result for each of a request's `count` parts. If the request failed as a whole, each part gets that
+/// error.
 pub(super) fn result_per_part<T, E: Clone>(
     results: Result<Vec<Result<T, E>>, E>,
     count: usize,

@@ -1,4 +1,9 @@
-//! Decompression takes time and memory out of all proportion to a request's size, so the larger jobs take turns.
+//! Limits how many batches are decompressed at the same time.
+//!
+//! A small request can decompress to a great deal of work and memory. The decompressed size is not known
+//! beforehand, so a job is tried under a low limit first, and repeated under the next limit if it exceeds
+//! that. Small jobs run on the async worker, medium jobs run on blocking threads with at most one for each
+//! processor, and large jobs run one at a time.
 
 use std::sync::Arc;
 
@@ -11,9 +16,11 @@ use crate::storage::{LogError, LogResult};
 
 /// A batch that decompresses to more than this is checked away from the async workers.
 const INLINE_BYTES: usize = 2 << 20;
-/// Beyond this, one at a time. A zstd window or a snappy block can then be as large as the limit.
+/// Batches that decompress to more than this are handled one at a time. A single zstd window or snappy block
+/// in such a batch can take as much memory as the whole limit on decompression.
 const MODEST_BYTES: usize = 16 << 20;
 
+/// The node's permits for medium and large decompression jobs.
 #[derive(Debug)]
 pub(super) struct Decompression {
     modest: Arc<Semaphore>,
@@ -28,39 +35,55 @@ impl Default for Decompression {
 }
 
 impl Decompression {
+    /// Validates a producer's batch, whose header is `header`, and returns the batch to append. A batch that
+    /// must be recompressed with the topic's codec is never handled on the async worker.
     pub async fn validate(&self, records: Bytes, header: &Header, rules: Rules) -> Result<Batch, BatchError> {
         let recompresses = rules.codec.is_some_and(|codec| header.codec() != Some(codec));
-        let within = |bytes: usize| Rules {
+        let rules_limited_to = |bytes: usize| Rules {
             max_decompressed_bytes: rules.max_decompressed_bytes.min(bytes),
             ..rules.clone()
         };
-        let is_settled = |result: &Result<_, _>| !matches!(result, Err(BatchError::DecompressesTooLarge(_)));
-        if let Some(result) =
-            (!recompresses).then(|| records::validate(&records, &within(INLINE_BYTES))).filter(is_settled)
+        let is_within_limit =
+            |result: &Result<_, _>| !matches!(result, Err(BatchError::DecompressesTooLarge(_)));
+        if let Some(result) = (!recompresses)
+            .then(|| records::validate(&records, &rules_limited_to(INLINE_BYTES)))
+            .filter(is_within_limit)
         {
             return result;
         }
-        let (modest, copy) = (within(MODEST_BYTES), records.clone());
-        match in_turn(&self.modest, move || records::validate(&copy, &modest)).await {
-            result if is_settled(&result) => result,
+        let medium_rules = rules_limited_to(MODEST_BYTES);
+        let shared_records = records.clone();
+        match in_turn(&self.modest, move || records::validate(&shared_records, &medium_rules)).await {
+            result if is_within_limit(&result) => result,
             _ => in_turn(&self.large, move || records::validate(&records, &rules)).await,
         }
     }
 
-    /// For a search that opens stored batches. It is given the most that it may decompress of one.
+    /// Runs a search that decompresses stored batches, such as a lookup by timestamp, on a blocking thread.
+    /// The argument of `search` is the most bytes that it may decompress of one batch. If it fails with
+    /// `TooLarge`, it is run again as a large job.
     pub async fn search<T: Send + 'static>(
         &self,
         search: impl Fn(usize) -> LogResult<T> + Clone + Send + 'static,
     ) -> LogResult<T> {
-        let modest = search.clone();
-        match in_turn(&self.modest, move || modest(MODEST_BYTES)).await {
+        let first_attempt = search.clone();
+        match in_turn(&self.modest, move || first_attempt(MODEST_BYTES)).await {
             Err(LogError::TooLarge) => in_turn(&self.large, move || search(i32::MAX as usize)).await,
             found => found,
         }
     }
 }
 
-async fn in_turn<T: Send + 'static>(turns: &Arc<Semaphore>, work: impl FnOnce() -> T + Send + 'static) -> T {
-    let turn = turns.clone().acquire_owned().await;
-    blocking(move || (work(), turn).0).await
+/// Runs `work` on a blocking thread under one of `permits`. The permit moves to that thread, so it is held
+/// until the work ends even if the caller is cancelled.
+async fn in_turn<T: Send + 'static>(
+    permits: &Arc<Semaphore>,
+    work: impl FnOnce() -> T + Send + 'static,
+) -> T {
+    let permit = permits.clone().acquire_owned().await;
+    blocking(move || {
+        let _permit = permit;
+        work()
+    })
+    .await
 }

@@ -1,7 +1,8 @@
-//! Incremental fetch sessions (KIP-227): the broker remembers a client's partitions, so that requests
-//! and responses name only those that changed.
+//! Incremental fetch sessions (KIP-227). The broker remembers a client's partitions, so that requests and
+//! responses need to name only those that have changed.
 //!
-//! Sessions are capped in number and in bytes. A client that gets none simply sends full requests.
+//! The cache is capped in sessions and in bytes, and only an idle session is evicted to make room. A client
+//! that is not given a session keeps sending full requests.
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -14,9 +15,11 @@ use crate::platform::Ids;
 use crate::protocol::ErrorCode;
 use crate::replication::{FetchPartition, FetchedPartition, TopicKey};
 
-/// A session that has been unused for this long makes room for a new one.
+/// A session that has been unused for this long may be evicted to make room for another.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(120);
+/// The memory that one partition in a session is counted as, not including its topic's name.
 const PARTITION_BYTES: usize = 128;
+/// The session id that stands for no session.
 const NO_SESSION: i32 = 0;
 
 /// The part of a fetch that says which partitions to read.
@@ -34,23 +37,30 @@ pub struct SessionRequest {
     pub forgotten: Vec<(TopicKey, Vec<i32>)>,
 }
 
-/// What one request is to read.
+/// The partitions that one Fetch is to read, and the session that it belongs to.
 #[derive(Debug)]
 pub(super) struct Plan {
+    /// 0 if the fetch has no session.
     pub session_id: i32,
+    /// All of the session's partitions, including those that the request did not name, in reading order.
     pub wanted: Arc<[FetchPartition]>,
+    /// The session epoch that the client's next request must carry.
     next_epoch: i32,
 }
 
+/// What the broker remembers between one client's fetches.
 #[derive(Debug)]
 struct Session {
+    /// The session epoch that the next request must carry.
     next_epoch: i32,
     uses_ids: bool,
     used_at: Instant,
+    /// The session's share of `max.incremental.fetch.session.cache.bytes`.
     bytes: usize,
     wanted: Arc<[FetchPartition]>,
 }
 
+/// All of this broker's fetch sessions.
 #[derive(Debug)]
 pub(super) struct FetchSessionCache {
     max_sessions: usize,
@@ -58,9 +68,11 @@ pub(super) struct FetchSessionCache {
     cache: Mutex<Cache>,
 }
 
+/// The part of the cache that its lock guards.
 #[derive(Debug)]
 struct Cache {
     by_id: HashMap<i32, Session>,
+    /// The sum of the sessions' `bytes`.
     bytes: usize,
     ids: Ids,
 }
@@ -77,16 +89,19 @@ impl FetchSessionCache {
         Self { max_sessions: config.fetch_session_slots, max_bytes: config.fetch_session_bytes, cache }
     }
 
+    /// Starts, continues or ends the request's session, and returns the partitions to read. A session whose
+    /// last partition is forgotten ends too. An error applies to the whole fetch, and makes the client start
+    /// again with a full request.
     pub(super) fn open(&self, request: SessionRequest, now: Instant) -> Result<Plan, ErrorCode> {
         let SessionRequest { session_id: id, session_epoch: epoch, uses_topic_ids: uses_ids, .. } = request;
-        // Epoch 0 replaces the session with a new one, and -1 ends it.
+        // This is a full request. It ends the client's old session, and epoch 0 also asks for a new one.
         if epoch == 0 || epoch == -1 {
             if id != NO_SESSION {
                 self.cache.lock().remove(id);
             }
-            let plan = Plan { session_id: NO_SESSION, wanted: merge(&[], request), next_epoch: 1 };
-            let session_id = if epoch == 0 { self.store(None, &plan, uses_ids, now) } else { None };
-            return Ok(Plan { session_id: session_id.unwrap_or(NO_SESSION), ..plan });
+            let context = Plan { session_id: NO_SESSION, wanted: merge(&[], request), next_epoch: 1 };
+            let session_id = if epoch == 0 { self.store(None, &context, uses_ids, now) } else { None };
+            return Ok(Plan { session_id: session_id.unwrap_or(NO_SESSION), ..context });
         }
         let before = match self.cache.lock().by_id.get(&id) {
             None => return Err(ErrorCode::FetchSessionIdNotFound),
@@ -94,24 +109,30 @@ impl FetchSessionCache {
             Some(session) if session.uses_ids != uses_ids => return Err(ErrorCode::FetchSessionTopicIdError),
             Some(session) => session.wanted.clone(),
         };
-        let plan = Plan {
+        let context = Plan {
             session_id: id,
             wanted: merge(&before, request),
             next_epoch: epoch.checked_add(1).unwrap_or(1),
         };
-        if plan.wanted.is_empty() {
+        if context.wanted.is_empty() {
             self.cache.lock().remove(id);
-            return Ok(Plan { session_id: NO_SESSION, ..plan });
+            return Ok(Plan { session_id: NO_SESSION, ..context });
         }
         // A session that outgrows the cache is dropped, and its client starts over with a full request.
-        self.store(Some(id), &plan, uses_ids, now).ok_or(ErrorCode::FetchSessionIdNotFound).map(|_| plan)
+        self.store(Some(id), &context, uses_ids, now)
+            .ok_or(ErrorCode::FetchSessionIdNotFound)
+            .map(|_| context)
     }
 
-    /// Returns the session's id, unless there is no room.
-    fn store(&self, id: Option<i32>, plan: &Plan, uses_ids: bool, used_at: Instant) -> Option<i32> {
-        let name_bytes =
-            |wanted: &FetchPartition| if let TopicKey::Name(name) = &wanted.topic { name.len() } else { 0 };
-        let bytes = plan.wanted.iter().map(|wanted| PARTITION_BYTES + name_bytes(wanted)).sum();
+    /// Stores a session under `id`, or under a new random id for `None`, and returns that id. Idle sessions
+    /// are evicted as needed, the least recently used first. Returns `None` if there is still no room, and
+    /// the session that had `id` is then gone.
+    fn store(&self, id: Option<i32>, context: &Plan, uses_ids: bool, used_at: Instant) -> Option<i32> {
+        let name_bytes = |partition: &FetchPartition| match &partition.topic {
+            TopicKey::Name(name) => name.len(),
+            TopicKey::Id(_) => 0,
+        };
+        let bytes = context.wanted.iter().map(|partition| PARTITION_BYTES + name_bytes(partition)).sum();
         let mut cache = self.cache.lock();
         id.and_then(|id| cache.remove(id));
         if bytes > self.max_bytes {
@@ -133,54 +154,71 @@ impl FetchSessionCache {
         cache.bytes += bytes;
         cache.by_id.insert(
             id,
-            Session { next_epoch: plan.next_epoch, uses_ids, used_at, bytes, wanted: plan.wanted.clone() },
+            Session {
+                next_epoch: context.next_epoch,
+                uses_ids,
+                used_at,
+                bytes,
+                wanted: context.wanted.clone(),
+            },
         );
         Some(id)
     }
 
-    /// Keeps the answers that are news to the client, and notes them. Partitions that returned records
-    /// move to the back, so that busy ones cannot starve the rest.
+    /// Records in the session what a fetch has read, and returns the results that belong in the response,
+    /// each with its position in the context's partitions. `results` must have one entry for each of those
+    /// partitions, in order.
     ///
-    /// Each result comes back with its position in the plan.
+    /// In a session, a partition is left out if it has no records, no error and no diverging epoch, and its
+    /// high watermark and log start offset are those that were last sent. Partitions that returned records
+    /// move to the back of the session, so that busy partitions cannot starve the others.
     pub(super) fn close(
         &self,
-        plan: &Plan,
-        answers: Vec<FetchedPartition>,
+        context: &Plan,
+        results: Vec<FetchedPartition>,
     ) -> Vec<(usize, FetchedPartition)> {
-        let mut answers: Vec<_> = answers.into_iter().enumerate().collect();
-        if plan.session_id == NO_SESSION || plan.next_epoch == 1 {
-            answers.sort_by_key(|(_, answer)| answer.is_unknown_or_forbidden());
+        let mut results: Vec<_> = results.into_iter().enumerate().collect();
+        // In a full response, Kafka lists unknown and forbidden partitions last.
+        if context.session_id == NO_SESSION || context.next_epoch == 1 {
+            results.sort_by_key(|(_, fetched)| fetched.is_unknown_or_forbidden());
         }
-        if plan.session_id == NO_SESSION {
-            return answers;
+        if context.session_id == NO_SESSION {
+            return results;
         }
-        let last_sent =
-            |answer: &FetchedPartition| answer.offsets.map(|bounds| (bounds.high_watermark, bounds.start));
-        let mut next: Vec<_> = answers.iter().collect();
-        next.sort_by_key(|(_, answer)| answer.record_bytes() > 0);
-        let next = next
+        let last_sent = |fetched: &FetchedPartition| {
+            fetched.offsets.map(|offsets| (offsets.high_watermark, offsets.start))
+        };
+        let mut reordered: Vec<_> = results.iter().collect();
+        reordered.sort_by_key(|(_, fetched)| fetched.record_bytes() > 0);
+        let reordered = reordered
             .into_iter()
-            .map(|(position, answer)| FetchPartition {
-                last_sent: last_sent(answer),
-                ..plan.wanted[*position].clone()
+            .map(|(position, fetched)| FetchPartition {
+                last_sent: last_sent(fetched),
+                ..context.wanted[*position].clone()
             })
             .collect();
-        if let Some(session) =
-            self.cache.lock().by_id.get_mut(&plan.session_id).filter(|it| it.next_epoch == plan.next_epoch)
+        // If a later request has advanced the session meanwhile, its partitions must not be overwritten.
+        if let Some(session) = self
+            .cache
+            .lock()
+            .by_id
+            .get_mut(&context.session_id)
+            .filter(|session| session.next_epoch == context.next_epoch)
         {
-            session.wanted = next;
+            session.wanted = reordered;
         }
-        answers.retain(|(position, answer)| {
-            answer.record_bytes() > 0
-                || answer.error.is_some()
-                || answer.diverging_epoch.is_some()
-                || plan.wanted[*position].last_sent != last_sent(answer)
+        results.retain(|(position, fetched)| {
+            fetched.record_bytes() > 0
+                || fetched.error.is_some()
+                || fetched.diverging_epoch.is_some()
+                || context.wanted[*position].last_sent != last_sent(fetched)
         });
-        answers
+        results
     }
 }
 
-/// A session's partitions after a request. One that is named again keeps its place.
+/// A session's partitions after `request` has added, updated and forgotten some. A partition that is updated
+/// keeps its place in the order, and the offsets that were last sent for it.
 fn merge(before: &[FetchPartition], request: SessionRequest) -> Arc<[FetchPartition]> {
     let mut all = before.to_vec();
     let key = |partition: &FetchPartition| (partition.topic.clone(), partition.index);
@@ -197,7 +235,7 @@ fn merge(before: &[FetchPartition], request: SessionRequest) -> Arc<[FetchPartit
         forgotten.extend(indexes.into_iter().map(|index| (topic.clone(), index)));
     }
     if !forgotten.is_empty() {
-        all.retain(|wanted| !forgotten.contains(&(wanted.topic.clone(), wanted.index)));
+        all.retain(|partition| !forgotten.contains(&(partition.topic.clone(), partition.index)));
     }
     all.into()
 }
@@ -214,7 +252,8 @@ mod tests {
             ("max.incremental.fetch.session.cache.slots", "1"),
             ("max.incremental.fetch.session.cache.bytes", "200"),
         ];
-        let (sessions, start) = (FetchSessionCache::new(&Config::with(&limits).broker), Instant::now());
+        let sessions = FetchSessionCache::new(&Config::with(&limits).broker);
+        let start = Instant::now();
         let fetch = |id, epoch, partitions, seconds| {
             let partitions = (0..partitions).map(|index| FetchPartition {
                 topic: TopicKey::Id(Id::NONE),
@@ -232,7 +271,7 @@ mod tests {
                 partitions: partitions.collect(),
                 ..SessionRequest::default()
             };
-            sessions.open(request, start + Duration::from_secs(seconds)).map(|plan| plan.session_id)
+            sessions.open(request, start + Duration::from_secs(seconds)).map(|context| context.session_id)
         };
         let first = fetch(0, 0, 1, 0).unwrap();
         assert_eq!(

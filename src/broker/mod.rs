@@ -1,8 +1,9 @@
 //! A running node without its sockets, offered as typed operations that take a principal and plain values.
 //!
-//! [`BrokerServer`] wires the node's parts together, and starts and stops them. A front end, such as the Kafka
-//! protocol in `api`, makes a [`RequestContext`] for each request and calls the operations on it. Every operation
-//! checks the principal's ACLs and applies its quotas, and a front end has no other way to the node's state.
+//! [`BrokerServer`] wires the node's parts together, and starts and stops them. A front end, such as the
+//! Kafka protocol in `api`, makes a [`RequestContext`] for each request and calls the operations on it. Every
+//! operation checks the principal's ACLs and applies its quotas, and a front end has no other way to the
+//! node's state.
 
 mod add_partitions;
 mod authorizer;

@@ -1,7 +1,8 @@
 //! Serves the requests that only ottla's nodes send to each other.
 //!
-//! Requests for the quorum and the controller are served only on the controller listener, and those between brokers
-//! only on the inter-broker listener. On both, the connection's principal must be allowed to act as a node.
+//! Requests for the quorum and the controller are served only on the controller listener, and those between
+//! brokers only on the inter-broker listener. On both, the connection's principal must be allowed to act as a
+//! node.
 
 use std::sync::Arc;
 
@@ -22,8 +23,9 @@ use crate::quorum::Probe;
 
 /// Serves one request from another node. An error is the reason for closing the connection.
 ///
-/// A forwarded request holds a client's Kafka frame, which only the caller can decode. `prepare_forwarded` is given that
-/// frame and a context with the client's principal. It returns the handler, or `None` if the frame is malformed.
+/// A forwarded request holds a client's Kafka frame, which only the caller can decode. `prepare_forwarded` is
+/// given that frame and a context with the client's principal. It returns the handler, or `None` if the frame
+/// is malformed.
 pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
     server: &Arc<BrokerServer>,
     client: &Arc<Client>,
@@ -70,7 +72,8 @@ pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
 
 /// Serves a request from one broker to another. Returns `None` for any other kind of request.
 async fn serve_broker(server: &BrokerServer, incoming: &Incoming) -> Option<Reply> {
-    // An unregistered sender may be a broker in a copy of this cluster, whose metadata still has this broker's address.
+    // An unregistered sender may be a broker in a copy of this cluster, whose metadata still has this
+    // broker's address.
     Some(if !Sender::is_registered(incoming.sender.as_ref(), &server.view().image) {
         incoming.decline(Declined::OtherNode)
     } else if incoming.is::<AddPartitionsToTxn>() {
@@ -84,6 +87,7 @@ async fn serve_broker(server: &BrokerServer, incoming: &Incoming) -> Option<Repl
     })
 }
 
+/// Runs a forwarded request on this node, the active controller. Returns the response of [`Envelope`].
 async fn serve_envelope<F: Future<Output = Reply>>(
     server: &Arc<BrokerServer>,
     forwarder: &Client,

@@ -1,6 +1,10 @@
-//! Notices a client that is told again and again to come to this broker, and never does.
+//! Detects clients that cannot reach this broker's advertised address, so that the log can warn of it.
 //!
-//! It has reached us through its bootstrap address, so it is the advertised one that it cannot reach.
+//! A referral is a Metadata or FindCoordinator response that names this broker as a leader or a coordinator
+//! that the client has asked about. A healthy client then connects to the advertised address, and sends other
+//! requests such as Produce. A host that keeps getting referrals and never sends another request can reach
+//! its bootstrap address, but probably not the advertised one. Each host is reported at most once for each
+//! listener.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -11,18 +15,19 @@ use dashmap::mapref::entry::Entry;
 
 use crate::network::Client;
 
+/// A host is reported when it has had this many referrals within [`REFERRAL_WINDOW`].
 const SUSPICIOUS: u32 = 5;
 const WITHIN: Duration = Duration::from_secs(60);
-/// Beyond this many, further hosts are not watched.
+/// The most hosts that are tracked. Any further host is never reported.
 const MAX_HOSTS: usize = 4096;
 
+/// What has been seen of one client host on one listener.
 #[derive(Debug)]
 enum Host {
-    Referred {
-        since: Instant,
-        times: u32,
-    },
-    /// It has followed, or been reported.
+    /// The host has sent only bootstrap requests. It has had `times` referrals in the window that began at
+    /// `since`.
+    Referred { since: Instant, times: u32 },
+    /// The host is not watched any more: it has sent more than bootstrap requests, or has been reported.
     Settled,
 }
 
@@ -49,23 +54,27 @@ impl Referrals {
         }
     }
 
-    /// Returns whether it is time to report the client, which happens once.
+    /// Counts one referral for the client's host. Returns true if the caller should log the warning, which
+    /// happens at most once for a host.
     pub fn note_referral(&self, client: &Client, now: Instant) -> bool {
-        let report = self.update(client, now, |host| {
+        let should_warn = self.update(client, now, |host| {
             let Host::Referred { since, times } = host else { return false };
             if now > *since + WITHIN {
-                (*since, *times) = (now, 0);
+                *since = now;
+                *times = 0;
             }
             *times += 1;
-            let report = *times == SUSPICIOUS;
-            if report {
+            let is_suspicious = *times == SUSPICIOUS;
+            if is_suspicious {
                 *host = Host::Settled;
             }
-            report
+            is_suspicious
         });
-        report.unwrap_or(false)
+        should_warn.unwrap_or(false)
     }
 
+    /// Applies `change` to the state of the client's host. Returns `None` if the host is new and the map is
+    /// full.
     fn update<T>(&self, client: &Client, now: Instant, change: impl FnOnce(&mut Host) -> T) -> Option<T> {
         let mut host = match self.hosts.entry((client.peer.ip(), client.listener.clone())) {
             Entry::Occupied(known) => known.into_ref(),
@@ -95,14 +104,17 @@ mod tests {
 
     #[test]
     fn only_a_host_that_asks_often_and_never_follows_is_reported_and_only_once() {
-        let (referrals, start) = (Referrals::default(), Instant::now());
+        let referrals = Referrals::default();
+        let start = Instant::now();
         let reports = |host, seconds_apart| {
-            let ask = |n: &u64| {
+            let is_reported = |n: &u64| {
                 referrals.note_referral(&client(host), start + Duration::from_secs(n * seconds_apart))
             };
-            (1..=20).filter(ask).collect::<Vec<_>>()
+            (1..=20).filter(is_reported).collect::<Vec<_>>()
         };
         referrals.note_past_bootstrap(&client(2));
-        assert_eq!((reports(1, 1), reports(2, 1), reports(3, 30)), (vec![5], vec![], vec![]));
+        assert_eq!(reports(1, 1), [5]);
+        assert!(reports(2, 1).is_empty());
+        assert!(reports(3, 30).is_empty());
     }
 }

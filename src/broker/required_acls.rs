@@ -1,8 +1,9 @@
 //! The table of operations, with the ACLs that each one checks.
 //!
-//! An operation can reach the node's state only through `RequestContext::begin`, which takes a row of this table and
-//! returns each of the row's ACLs as a value. An operation that forgets to check one has an unused variable, which
-//! fails the build's lints. The API table names these rows, and docs/compatibility.md is generated from the two.
+//! An operation can reach the node's state only through `RequestContext::begin`, which takes a row of this
+//! table and returns each of the row's ACLs as a value. An operation that forgets to check one has an unused
+//! variable, which fails the build's lints. The API table names these rows, and docs/compatibility.md is
+//! generated from the two.
 
 use crate::metadata::{Operation, ResourceKind};
 use crate::security::Right;

@@ -1,4 +1,5 @@
-//! Wires together everything of a node but its sockets, and knows the order in which the parts start and stop.
+//! Wires together everything of a node but its sockets, and knows the order in which the parts start and
+//! stop.
 
 use std::collections::BTreeMap;
 use std::path::PathBuf;
@@ -40,8 +41,11 @@ pub struct Environment {
     /// The disk's free space. Without it, no record is refused for lack of space.
     pub space: Option<Arc<Space>>,
     pub data_dir: PathBuf,
+    /// The most log files that are kept open at once.
     pub max_open_files: usize,
+    /// How this node connects to other brokers' inter-broker listeners.
     pub to_brokers: Arc<dyn Transport>,
+    /// How this node connects to controller listeners.
     pub to_controllers: Arc<dyn Transport>,
     /// For each listener on which nodes authenticate, the user that this node authenticates as.
     pub node_users: BTreeMap<String, Option<String>>,
@@ -50,8 +54,8 @@ pub struct Environment {
     pub meter: Arc<Meter>,
 }
 
-/// A running node, with the broker role, the controller role or both. Its parts are private to this folder: outside it,
-/// one can start the node, stop it, scrape it, or make requests through a `RequestContext`.
+/// A running node, with the broker role, the controller role or both. Its parts are private to this folder:
+/// outside it, one can start the node, stop it, scrape it, or make requests through a `RequestContext`.
 pub struct BrokerServer {
     pub(super) config: Arc<Config>,
     pub(super) meter: Arc<Meter>,
@@ -88,12 +92,12 @@ impl BrokerServer {
     pub fn start(config: Arc<Config>, environment: Environment) -> Result<Arc<Self>, QuorumError> {
         let Environment { disk, space, data_dir, control_runtime, meter, .. } = environment;
         let identity = Arc::new(quorum::identify(&disk, &data_dir, config.broker.node_id)?);
-        let clean_stop = identity.last_clean_stop()?;
+        let clean_shutdown_epoch = identity.last_clean_stop()?;
         let sender = Sender::of(&identity);
-        let contacts = Contacts::new(identity.clone(), environment.to_controllers, config.clone());
+        let locator = Contacts::new(identity.clone(), environment.to_controllers, config.clone());
         let controller = config.cluster.is_controller.then(|| {
-            let _inside = control_runtime.enter();
-            Quorum::start(disk.clone(), &data_dir, contacts.clone())
+            let _runtime_guard = control_runtime.enter();
+            Quorum::start(disk.clone(), &data_dir, locator.clone())
                 .map(|quorum| Controller::start(quorum, config.clone(), meter.clone()))
         });
         let controller = controller.transpose()?;
@@ -116,35 +120,37 @@ impl BrokerServer {
             &meter,
         );
 
-        // The coordinators must watch the metadata cache before the membership publishes the first view to it.
+        // The coordinators must watch the metadata cache before the lifecycle manager publishes the first
+        // view to it.
         let groups = start_group_coordinator(&config, &metadata_cache, &meter);
         let transaction_limits = crate::transaction::Limits {
             ids: limit(&meter, "max.transactional.ids", config.broker.max_transactional_ids),
             bytes: limit(&meter, "max.transaction.bytes", config.broker.max_transaction_bytes),
         };
-        let (transactions, decided_ids) =
+        let (transactions, prepared_ids) =
             Transactions::start(metadata_cache.clone(), config.clone(), transaction_limits);
         let transactions = Arc::new(transactions);
         let membership = Membership::start(
-            contacts,
+            locator,
             controller,
             control_runtime,
             config.clone(),
             metadata_cache.clone(),
             replica_manager.clone(),
-            clean_stop,
+            clean_shutdown_epoch,
         );
 
-        let peers = Arc::new(Peers::new(environment.to_brokers).with_greeting(greeting(sender)));
+        let node_client = Arc::new(Peers::new(environment.to_brokers).with_greeting(greeting(sender)));
         let fetchers = ReplicaFetchers {
             config: config.clone(),
             metadata_cache: metadata_cache.clone(),
             throttles: throttles.clone(),
             disk_gate: disk_gate.clone(),
-            peers: peers.clone(),
+            peers: node_client.clone(),
             sender,
         };
-        let channel = Arc::new(BrokerChannel { peers, identity, metadata_cache: metadata_cache.clone() });
+        let channel =
+            Arc::new(BrokerChannel { peers: node_client, identity, metadata_cache: metadata_cache.clone() });
         let markers = Arc::new(TransactionMarkers {
             metadata_cache: metadata_cache.clone(),
             membership: membership.clone(),
@@ -154,7 +160,7 @@ impl BrokerServer {
         });
         spawn(keep_house(replica_manager.clone()));
         spawn(fetchers.run());
-        spawn(markers.clone().complete_decided(decided_ids));
+        spawn(markers.clone().complete_decided(prepared_ids));
 
         let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
         Ok(Arc::new(Self {
@@ -229,6 +235,7 @@ impl BrokerServer {
         self.view().image.layers(&self.config).topic(&Values::new()).durability
     }
 
+    /// The latest metadata image, with this broker's partitions as of that image.
     pub(super) fn view(&self) -> Arc<View> {
         self.metadata_cache.view()
     }
@@ -243,7 +250,8 @@ impl BrokerServer {
         self.auto_create.await_declared().await;
     }
 
-    /// Resolves once a broker has recovered its logs and is unfenced, or a controller has found the active one.
+    /// Resolves once a broker has recovered its logs and is unfenced, or a controller has found the active
+    /// one.
     pub async fn ready(&self) {
         let is_broker = self.config.cluster.is_broker;
         self.metadata_cache
@@ -251,25 +259,32 @@ impl BrokerServer {
             .await;
     }
 
-    /// Resolves once this node is in sync and votes, as far as it is meant to. Another can then be spared.
+    /// Resolves once this node has fully rejoined the cluster, so that a rolling restart can stop the next
+    /// node.
+    ///
+    /// A controller has then joined the quorum and caught up with the metadata log. A broker is in the ISR of
+    /// each partition that it hosts, except those that are offline, leaderless or still being reassigned to
+    /// it.
     pub async fn caught_up(&self) {
         if let Some(controller) = &self.membership.controller {
             controller.quorum.seated.raised().await;
-            // This node's view comes from the active controller, and its own log may be far behind that.
-            let known = self.view().image.index;
-            let mut logged = controller.quorum.images();
-            let _ = logged.wait_for(|image| image.index >= known).await;
+            // The view is fetched from the active controller, so this node's own metadata log may be far
+            // behind it.
+            let view_index = self.view().image.index;
+            let mut local_images = controller.quorum.images();
+            let _ = local_images.wait_for(|image| image.index >= view_index).await;
         }
         self.membership.await_first_stamp().await;
         self.metadata_cache.view_where(|view| view.is_in_sync()).await;
     }
 
-    /// Resolves if the node cannot go on.
+    /// Resolves with the reason if the node meets an error from which it cannot recover. The caller must then
+    /// stop it.
     pub async fn failed(&self) -> Arc<QuorumError> {
         let mut fatal = self.membership.contacts.fatal.subscribe();
         let failed = async {
             let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
-            failure.clone().expect("it was waited for")
+            failure.clone().expect("the wait ends only when there is an error")
         };
         tokio::select! {
             biased;
@@ -280,13 +295,18 @@ impl BrokerServer {
 
     /// Resolves if the cluster turns out not to be the one that `cluster.id` names.
     async fn misnamed(&self) -> QuorumError {
-        let Some(set) = self.config.broker.cluster_id.clone() else { return std::future::pending().await };
-        let view =
-            self.metadata_cache.view_where(|view| !["", &set].contains(&&*view.image.cluster_name)).await;
-        QuorumError::OtherName { found: view.image.cluster_name.clone(), set }
+        let Some(configured) = self.config.broker.cluster_id.clone() else {
+            return std::future::pending().await;
+        };
+        let view = self
+            .metadata_cache
+            .view_where(|view| !["", &configured].contains(&&*view.image.cluster_name))
+            .await;
+        QuorumError::OtherName { found: view.image.cluster_name.clone(), set: configured }
     }
 
-    /// The first step of a stop, while requests are still answered: others take over what this node leads.
+    /// The first step of a shutdown, during which requests must still be served. Other brokers take over the
+    /// partitions that this node leads, and another voter takes over if this node is the active controller.
     pub async fn hand_over(&self) {
         self.membership.leave().await;
         if let Some(controller) = &self.membership.controller {
@@ -294,9 +314,12 @@ impl BrokerServer {
         }
     }
 
-    /// The last step. Returns how many logs could not be synced.
+    /// The last step of a shutdown: closes the metadata log, and syncs and closes the partitions' logs.
+    /// Returns how many logs could not be synced. The shutdown is recorded as clean only if every log was
+    /// open and has been synced.
     ///
-    /// A directory that has turned out to be an old copy gets a new id, so that the next start counts as blank.
+    /// If the data directory has turned out to be an outdated copy, it gets a new directory id. The cluster
+    /// then treats it as a blank disk at the next start.
     pub async fn close(&self) -> usize {
         if let Some(controller) = &self.membership.controller {
             controller.quorum.close().await;
@@ -312,9 +335,10 @@ impl BrokerServer {
             }
             let unsynced = replica_manager.close();
             let view = metadata_cache.view();
-            // A log that could not be opened may hold less than the controller believes.
-            let is_whole = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
-            if let Some(epoch) = view.broker_epoch.filter(|_| is_whole)
+            // A log that could not be opened may hold less than the controller believes, so its broker must
+            // not claim a clean shutdown.
+            let is_clean = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
+            if let Some(epoch) = view.broker_epoch.filter(|_| is_clean)
                 && let Err(error) = identity.note_clean_stop(epoch)
             {
                 tracing::warn!("the next start will count as one after a crash: {error}");
@@ -359,7 +383,8 @@ fn start_group_coordinator(
     })
 }
 
-/// A node-wide limit. Its counter of refusals is registered at once, so that it is scraped as 0 before the first one.
+/// A node-wide limit. Its counter of refusals is registered at once, so that it is scraped as 0 before the
+/// first one.
 fn limit(meter: &Arc<Meter>, setting: &'static str, max: usize) -> Limit {
     drop(meter.refusals(setting));
     Limit::new(setting, max, meter)

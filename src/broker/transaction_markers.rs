@@ -1,5 +1,5 @@
-//! The second phase of a transaction: once the coordinator has logged its decision, a commit or abort marker is written
-//! to each of the transaction's partitions by that partition's leader.
+//! The second phase of a transaction: once the coordinator has logged its decision, a commit or abort marker
+//! is written to each of the transaction's partitions by that partition's leader.
 //!
 //! The coordinator logs the transaction as complete only after every marker has committed.
 
@@ -40,7 +40,8 @@ message! {
 
 rpc!(WriteTxnMarkers: WriteMarkers -> Vec<Result<(), ErrorCode>>;);
 
-/// Sends markers for this broker's transaction coordinator, and writes them for the partitions that this broker leads.
+/// Sends markers for this broker's transaction coordinator, and writes them for the partitions that this
+/// broker leads.
 pub(super) struct TransactionMarkers {
     pub metadata_cache: Arc<MetadataCache>,
     pub membership: Arc<Membership>,
@@ -50,21 +51,22 @@ pub(super) struct TransactionMarkers {
 }
 
 impl TransactionMarkers {
-    /// Completes the transaction of each id that `decided_ids` yields, for as long as the broker runs.
+    /// Completes the transaction of each id that `prepared_ids` yields, for as long as the broker runs.
     ///
-    /// A coordinator shard that is loaded again announces its decided transactions again. So the work for one id is
-    /// done in turn, and each turn looks the decision up afresh: a late second marker could end the next transaction.
-    pub async fn complete_decided(self: Arc<Self>, mut decided_ids: mpsc::UnboundedReceiver<String>) {
+    /// A coordinator shard that is loaded again announces its prepared transactions again. So the tasks for
+    /// one id run one after another, and each looks the transaction up afresh. Otherwise a late second marker
+    /// could end the producer's next transaction.
+    pub async fn complete_decided(self: Arc<Self>, mut prepared_ids: mpsc::UnboundedReceiver<String>) {
         let mut running: HashMap<String, JoinHandle<()>> = HashMap::new();
-        while let Some(id) = decided_ids.recv().await {
+        while let Some(id) = prepared_ids.recv().await {
             running.retain(|_, task| !task.is_finished());
             let earlier = running.remove(&id);
             running.insert(id.clone(), spawn(self.clone().complete(id, earlier)));
         }
     }
 
-    /// Writes one transaction's markers and logs its completion. It gives up if the shard is lost: the coordinator
-    /// that loads the shard next finds the decision in the log, and begins again.
+    /// Writes one transaction's markers and logs its completion. It gives up if the shard is lost: the
+    /// coordinator that loads the shard next finds the decision in the log, and begins again.
     async fn complete(self: Arc<Self>, id: String, earlier: Option<JoinHandle<()>>) {
         if let Some(earlier) = earlier {
             let _ = earlier.await;
@@ -77,14 +79,14 @@ impl TransactionMarkers {
                 Err(_) => return,
             }
         };
-        let Ok(Some(decided)) = shard.run(move |shard, _| shard.decided(&id)).await else { return };
-        let mut unwritten = decided.partitions.clone();
+        let Ok(Some(prepared)) = shard.run(move |shard, _| shard.decided(&id)).await else { return };
+        let mut unwritten = prepared.partitions.clone();
         let mut backoff = FIRST_BACKOFF;
         while shard.is_current() {
             changes.mark_unchanged();
-            let Some(left) = self.send(&decided, unwritten).await else { return };
+            let Some(left) = self.send(&prepared, unwritten).await else { return };
             if left.is_empty() {
-                let _ = shard.run(move |shard, step| shard.complete(step, &decided)).await;
+                let _ = shard.run(move |shard, step| shard.complete(step, &prepared)).await;
                 return;
             }
             let _ = tokio::time::timeout(backoff, changes.changed()).await;
@@ -93,16 +95,16 @@ impl TransactionMarkers {
         }
     }
 
-    /// Sends the marker once to each partition's leader. Returns the partitions that still lack it, or `None` if a
-    /// partition has heard from a newer coordinator, which then completes the transaction instead.
-    async fn send(&self, decided: &Decided, partitions: Vec<TopicPartition>) -> Option<Vec<TopicPartition>> {
+    /// Sends the marker once to each partition's leader. Returns the partitions that still lack it, or `None`
+    /// if a partition has heard from a newer coordinator, which then completes the transaction instead.
+    async fn send(&self, prepared: &Decided, partitions: Vec<TopicPartition>) -> Option<Vec<TopicPartition>> {
         let view = self.metadata_cache.view();
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for name in partitions {
             match view.image.partition(&name.topic, name.partition) {
                 Some(state) => by_leader.entry(state.leader).or_default().push(name),
-                // A deleted topic needs no marker. But the topic may also be one that this broker has yet to hear of,
-                // so catch up with the controller before leaving it out.
+                // A deleted topic needs no marker. But the topic may also be one that this broker has yet to
+                // hear of, so catch up with the controller before leaving it out.
                 None if self.membership.is_up_to_date().await
                     && self.metadata_cache.view().image.partition(&name.topic, name.partition).is_none() => {}
                 None => by_leader.entry(NodeId::NONE).or_default().push(name),
@@ -110,7 +112,7 @@ impl TransactionMarkers {
         }
         let send_to_leader = async |(leader, partitions)| {
             let request =
-                WriteTxnMarkers { marker: decided.marker, bumps_epoch: decided.raises_epoch, partitions };
+                WriteTxnMarkers { marker: prepared.marker, bumps_epoch: prepared.raises_epoch, partitions };
             let results = match leader == view.node {
                 true => Some(self.serve(&request).await),
                 false => self.channel.call(leader, &request).await,
@@ -122,8 +124,8 @@ impl TransactionMarkers {
         for (name, result) in join_all(by_leader.into_iter().map(send_to_leader)).await.into_iter().flatten()
         {
             match result {
-                // INVALID_PRODUCER_EPOCH means that the partition has since seen a later epoch of the producer. The
-                // transaction is then over there, and needs no marker.
+                // INVALID_PRODUCER_EPOCH means that the partition has since seen a later epoch of the
+                // producer. The transaction is then over there, and needs no marker.
                 Ok(()) | Err(ErrorCode::InvalidProducerEpoch) => {}
                 Err(ErrorCode::TransactionCoordinatorFenced) => return None,
                 Err(_) => left.push(name),
@@ -146,7 +148,8 @@ impl TransactionMarkers {
         join_all(writes).await
     }
 
-    /// Appends a marker. Resolves once it is committed, and synced to this broker's disk in every durability mode.
+    /// Appends a marker. Resolves once it is committed, and synced to this broker's disk in every durability
+    /// mode.
     pub async fn write(
         &self,
         topic: &str,
@@ -159,7 +162,8 @@ impl TransactionMarkers {
         let now_ms = Now::wall_ms();
         let batch = marker.to_batch(now_ms);
         if topic == CONSUMER_OFFSETS {
-            // The group shard must replay the marker, to commit or drop the offsets that the transaction wrote.
+            // The group shard must replay the marker, to commit or drop the offsets that the transaction
+            // wrote.
             return self.groups.shard(index)?.append(origin, |_| Ok(batch)).await;
         }
         let appended = partition.append(leader_epoch, &batch, origin, now_ms).await;

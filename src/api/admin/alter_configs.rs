@@ -1,4 +1,4 @@
-//! AlterConfigs, which replaces all of a resource's settings.
+//! AlterConfigs replaces all of a resource's settings: those that it does not name go back to their defaults.
 
 use kafka_protocol::messages::alter_configs_request::*;
 use kafka_protocol::messages::alter_configs_response::*;

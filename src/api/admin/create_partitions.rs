@@ -1,4 +1,4 @@
-//! CreatePartitions, which raises topics' numbers of partitions (KIP-195).
+//! CreatePartitions adds partitions to existing topics (KIP-195).
 
 use kafka_protocol::messages::create_partitions_request::*;
 use kafka_protocol::messages::create_partitions_response::*;
@@ -7,7 +7,11 @@ use crate::api::prelude::*;
 use crate::broker::operations::{NewPartitions, named_twice};
 
 pub const VERSIONS: Versions = 0..=3;
-pub const SHAPE: Shape = shape!(topics: [name: STRING, count: I32, assignments: [brokers: I32S]], timeout_ms: I32, validate_only: BOOL);
+pub const SHAPE: Shape = shape!(
+    topics: [name: STRING, count: I32, assignments: [brokers: I32S]],
+    timeout_ms: I32,
+    validate_only: BOOL,
+);
 
 pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Reply {
     let repeated = duplicates(request.topics.iter().map(|topic| topic.name.clone()));

@@ -1,4 +1,7 @@
-//! CreateTopics. v4 allows the broker's defaults; v5 returns each topic's settings; v7 returns its id.
+//! CreateTopics creates topics, or only validates the request.
+//!
+//! v4 lets the broker's defaults decide the partition count and the replication factor. v5 returns each
+//! topic's settings, and v7 returns its id.
 
 use kafka_protocol::messages::create_topics_request::*;
 use kafka_protocol::messages::create_topics_response::*;
@@ -20,7 +23,8 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-/// The response lists every setting of each topic, so for more topics than this it is built off the async workers.
+/// The response lists every setting of each topic, so for more topics than this it is built off the async
+/// workers.
 const QUICK_TOPICS: usize = 100;
 
 pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
@@ -29,7 +33,8 @@ pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
     let topics = request.topics.iter().map(new_topic).collect();
     let results = call.context.create_topics(topics, request.validate_only).await;
 
-    // Kafka lists the topics that it has tried to create, then those that are named twice, then the forbidden ones.
+    // Kafka lists the topics that it has tried to create, then those that are named twice, then the forbidden
+    // ones.
     let mut results: Vec<_> = request.topics.into_iter().map(|topic| topic.name).zip(results).collect();
     let is_forbidden = |(_, result): &mut (_, Result<_, Refusal>)| {
         result.code() == ErrorCode::TopicAuthorizationFailed.code()

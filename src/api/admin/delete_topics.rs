@@ -1,4 +1,6 @@
-//! DeleteTopics. v3 knows TOPIC_DELETION_DISABLED, and v6 can name topics by id.
+//! DeleteTopics deletes topics with all their records.
+//!
+//! v3 adds the error TOPIC_DELETION_DISABLED, and v6 can name topics by id.
 
 use kafka_protocol::messages::delete_topics_request::*;
 use kafka_protocol::messages::delete_topics_response::*;

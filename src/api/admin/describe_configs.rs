@@ -1,4 +1,6 @@
-//! DescribeConfigs: every setting with its value and its source. v3 adds types and help.
+//! DescribeConfigs returns the settings of topics, groups and brokers, each with its value and its source.
+//!
+//! v3 adds each setting's type and documentation.
 
 use kafka_protocol::messages::describe_configs_request::*;
 use kafka_protocol::messages::describe_configs_response::*;
@@ -14,14 +16,14 @@ pub const SHAPE: Shape = shape!(
     include_documentation: BOOL since 3,
 );
 
-/// The memory that one setting takes in the response. It is charged to `request.max.decoded.bytes`, because a request names a
-/// resource in a few bytes and gets hundreds of settings back.
+/// The memory that one setting takes in the response. It is charged to `request.max.decoded.bytes`, because a
+/// request names a resource in a few bytes and gets hundreds of settings back.
 fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
     let value = described.value.as_ref().map_or(0, String::len);
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms);
     let help = if request.include_documentation { described.setting.help().len() } else { 0 };
     // A value is copied into the response, and again when that is encoded.
-    256 + 2 * value + synonyms.map(|it| 128 + 2 * it.value.len()).sum::<usize>() + help
+    256 + 2 * value + synonyms.map(|synonym| 128 + 2 * synonym.value.len()).sum::<usize>() + help
 }
 
 pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {

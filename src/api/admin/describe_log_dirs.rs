@@ -1,4 +1,6 @@
-//! DescribeLogDirs, which gives the size of each replica on this broker. v4 adds the size and the free space of the disk.
+//! DescribeLogDirs returns the size of each replica on this broker.
+//!
+//! v4 adds the size and the free space of the disk.
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_log_dirs_response::*;

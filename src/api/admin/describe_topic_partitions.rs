@@ -1,4 +1,5 @@
-//! DescribeTopicPartitions: topics in the order of their names, a page of partitions at a time (KIP-966).
+//! DescribeTopicPartitions describes topics in the order of their names, one page of partitions at a time.
+//! Unlike Metadata, it includes each partition's ELR (KIP-966).
 
 use std::collections::BTreeSet;
 

@@ -1,4 +1,4 @@
-//! IncrementalAlterConfigs, which changes only the settings that it names (KIP-339).
+//! IncrementalAlterConfigs changes only the settings that it names (KIP-339).
 
 use kafka_protocol::messages::incremental_alter_configs_request::*;
 use kafka_protocol::messages::incremental_alter_configs_response::*;

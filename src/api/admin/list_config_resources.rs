@@ -1,4 +1,7 @@
-//! ListConfigResources. v0 lists only client metrics subscriptions, of which there are none.
+//! ListConfigResources lists the topics, groups and brokers whose settings can be described (KIP-1142).
+//!
+//! v0 lists only client metrics subscriptions, and ottla has none. v1 lets the request choose the resource
+//! types.
 
 use kafka_protocol::messages::{
     ListConfigResourcesRequest, ListConfigResourcesResponse, list_config_resources_response,

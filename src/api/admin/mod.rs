@@ -1,4 +1,4 @@
-//! Requests about topics, settings and features.
+//! Handles the requests about topics, settings, log directories and feature levels.
 
 pub mod alter_configs;
 pub mod create_partitions;

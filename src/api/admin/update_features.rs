@@ -1,7 +1,10 @@
-//! UpdateFeatures, which changes all of the named feature levels or none. v1 has upgrade types and a dry run; v2 has only
-//! the top-level error.
+//! UpdateFeatures changes all of the named feature levels, or none of them (KIP-584).
 //!
-//! If the request names the cluster level, the response lists the nodes that do not support it, in a tagged field of our own.
+//! v1 adds upgrade types and `validate_only`. v2 drops the result for each feature, and has only the
+//! top-level error.
+//!
+//! If the request names the cluster level, the response lists the nodes that do not support it, in a tagged
+//! field of our own.
 
 use kafka_protocol::messages::update_features_request::*;
 use kafka_protocol::messages::update_features_response::*;

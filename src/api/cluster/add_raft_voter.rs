@@ -1,4 +1,6 @@
-//! AddRaftVoter (KIP-853). The new voter must be running as an observer. It has then told the leader its address itself, so the
+//! AddRaftVoter makes a controller a voter in the quorum (KIP-853).
+//!
+//! The controller must be running as an observer. It has then told the leader its address itself, so the
 //! listeners in the request are not used.
 
 use kafka_protocol::messages::{AddRaftVoterRequest, AddRaftVoterResponse};

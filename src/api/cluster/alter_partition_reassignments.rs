@@ -1,5 +1,7 @@
-//! AlterPartitionReassignments (KIP-455). A null list of replicas cancels a reassignment. v1 can forbid a change of the
-//! replication factor.
+//! AlterPartitionReassignments starts moving partitions to other replicas (KIP-455). A null list of replicas
+//! cancels a reassignment.
+//!
+//! v1 can forbid a change of the replication factor.
 
 use kafka_protocol::messages::alter_partition_reassignments_request::*;
 use kafka_protocol::messages::alter_partition_reassignments_response::*;

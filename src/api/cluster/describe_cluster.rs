@@ -1,4 +1,6 @@
-//! DescribeCluster. v1 says whether brokers or controllers are wanted, and v2 can include fenced brokers.
+//! DescribeCluster returns the cluster's id and the addresses of its nodes (KIP-700).
+//!
+//! v1 says whether brokers or controllers are wanted, and v2 can include fenced brokers.
 
 use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_cluster_response::*;
@@ -7,7 +9,11 @@ use crate::api::prelude::*;
 use crate::metadata::{CLUSTER_NAME, ResourceKind};
 
 pub const VERSIONS: Versions = 0..=2;
-pub const SHAPE: Shape = shape!(include_authorized_operations: BOOL, endpoint_type: I8 since 1, include_fenced_brokers: BOOL since 2);
+pub const SHAPE: Shape = shape!(
+    include_authorized_operations: BOOL,
+    endpoint_type: I8 since 1,
+    include_fenced_brokers: BOOL since 2,
+);
 
 /// The values of `endpoint_type` (KIP-919).
 const BROKERS: i8 = 1;

@@ -1,7 +1,10 @@
-//! DescribeQuorum. v1 adds the time of each member's last contact, and v2 adds directory ids and addresses.
+//! DescribeQuorum returns the controller quorum's leader, and how far each voter and observer has replicated
+//! the metadata log.
 //!
-//! Where Kafka gives an offset in its metadata log, ottla gives the index of an entry. Brokers that are not controllers are
-//! listed as observers, as in Kafka.
+//! v1 adds the time of each member's last contact, and v2 adds directory ids and addresses.
+//!
+//! Where Kafka gives an offset in its metadata log, ottla gives the index of an entry. Brokers that are not
+//! controllers are listed as observers, as in Kafka.
 
 use kafka_protocol::messages::DescribeQuorumRequest;
 use kafka_protocol::messages::describe_quorum_response::*;

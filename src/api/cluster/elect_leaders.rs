@@ -1,4 +1,6 @@
-//! ElectLeaders, which moves leadership to the preferred replicas (KIP-183). v1 adds unclean elections (KIP-460).
+//! ElectLeaders moves partitions' leadership to their preferred replicas (KIP-183).
+//!
+//! v1 adds unclean elections (KIP-460).
 
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_response::*;

@@ -1,4 +1,5 @@
-//! ListPartitionReassignments (KIP-455). `kafka-topics --describe` sends it too, to show replicas that are being added.
+//! ListPartitionReassignments lists the reassignments in progress (KIP-455). `kafka-topics --describe` sends
+//! it too, to show replicas that are being added.
 
 use kafka_protocol::messages::ListPartitionReassignmentsRequest;
 use kafka_protocol::messages::list_partition_reassignments_response::*;

@@ -1,4 +1,4 @@
-//! Requests about brokers, leaders, reassignments and the quorum.
+//! Handles the requests about brokers, leader elections, reassignments and the controller quorum.
 
 pub mod add_raft_voter;
 pub mod alter_partition_reassignments;

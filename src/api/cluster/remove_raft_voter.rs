@@ -1,4 +1,5 @@
-//! RemoveRaftVoter (KIP-853). The removed controller stays an observer for as long as it runs.
+//! RemoveRaftVoter takes a controller's vote in the quorum away (KIP-853). The controller stays an observer
+//! for as long as it runs.
 
 use kafka_protocol::messages::{RemoveRaftVoterRequest, RemoveRaftVoterResponse};
 

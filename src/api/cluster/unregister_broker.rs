@@ -1,4 +1,4 @@
-//! UnregisterBroker, which removes the registration of a broker that has stopped for good.
+//! UnregisterBroker removes the registration of a broker that has stopped for good.
 
 use kafka_protocol::messages::{UnregisterBrokerRequest, UnregisterBrokerResponse};
 

@@ -22,11 +22,11 @@ use crate::broker::{BrokerServer, Environment, RequestContext};
 use crate::config::{Address, CONSUMER_OFFSETS, Config, TRANSACTION_STATE};
 use crate::network::{Client, Link, Reply, Service, Transport};
 use crate::platform::{Ids, Meter, OsDisk, Wait};
-
 use crate::protocol::{RequestHeader, shape, wire};
 use crate::security::{Policy, Subject};
 
-/// A broker serves this many requests, since a start costs far more than a request. So a fault may need earlier inputs.
+/// One broker serves about this many requests before it is replaced, because a start costs far more than a
+/// request. So reproducing a failure may take the earlier inputs too.
 const REQUESTS_PER_BROKER: usize = 3000;
 const SETTINGS: &[(&str, &str)] = &[
     ("num.partitions", "2"),
@@ -40,44 +40,54 @@ const SETTINGS: &[(&str, &str)] = &[
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer"),
     ("allow.everyone.if.no.acl.found", "true"),
 ];
+/// The strings that scripts pick from, separated by single spaces, so the double space is the empty string.
 /// The first word is replaced by the member id that the broker last gave out.
-const WORDS: &str = "member topic topic group group id  consumer other __consumer_offsets __transaction_state \
-    __cluster_metadata range uniform t.* * 1 100 -1 true compact zstd User:ANONYMOUS kafka-cluster user client-id \
-    producer_byte_rate request_percentage cleanup.policy compression.type retention.ms segment.ms min.insync.replicas \
-    log.retention.ms consumer.session.timeout.ms transaction.version group.version ottla.level Ongoing Stable PLAIN";
+const WORDS: &str = "member topic topic group group id  consumer other __consumer_offsets \
+    __transaction_state __cluster_metadata range uniform t.* * 1 100 -1 true compact zstd User:ANONYMOUS \
+    kafka-cluster user client-id producer_byte_rate request_percentage cleanup.policy compression.type \
+    retention.ms segment.ms min.insync.replicas log.retention.ms consumer.session.timeout.ms \
+    transaction.version group.version ottla.level Ongoing Stable PLAIN";
 
 thread_local! {
     static BROKER: RefCell<Option<Broker>> = const { RefCell::new(None) };
 }
 
+/// Maps two arbitrary bytes to an API in the table, and to one of its versions.
 fn pick(api: u8, version: u8) -> (&'static Api, i16) {
     let api = &APIS[usize::from(api) % APIS.len()];
     (api, api.info.versions.start() + i16::from(version) % api.info.versions.len() as i16)
 }
 
-/// Holds the decoder to the shape check. The first two bytes pick an API and a version, and the rest is the frame's.
+/// Checks that the decoder consumes exactly as many bytes as the shape check has accepted. The first two
+/// bytes pick an API and a version, and the rest is the request's frame.
 pub fn decode_request(bytes: &[u8]) {
     let Some((&[api, version], rest)) = bytes.split_first_chunk() else { return };
     let (api, version) = pick(api, version);
-    let (mut frame, flexible) = (Bytes::copy_from_slice(rest), (api.is_flexible)(version));
+    let mut frame = Bytes::copy_from_slice(rest);
+    let flexible = (api.is_flexible)(version);
     if RequestHeader::take(&mut frame)
         .is_ok_and(|header| header.client_id.to_text().len() <= i16::MAX as usize)
         && (!flexible || RequestHeader::take_tags(&mut frame).is_ok())
         && let Ok(checked) = shape::check(api.shape, &frame, version, flexible, 1 << 20)
-        && let (whole, true) = (frame.len(), (api.decodes)(&mut frame, version))
     {
-        assert_eq!(whole - frame.len(), checked.len, "{} v{version}", api.info.name);
+        let body_len = frame.len();
+        if (api.decodes)(&mut frame, version) {
+            assert_eq!(body_len - frame.len(), checked.len, "{} v{version}", api.info.name);
+        }
     }
 }
 
-/// Sends up to eight requests. Each response must be encodable, and whatever they stored must open again.
+/// Makes up to eight requests from `bytes`, and sends them to this thread's broker. Each response must be
+/// encodable. When the broker is replaced, it must be able to start again on whatever the requests have
+/// stored.
 pub fn handle_requests(mut bytes: &[u8]) {
     let mut broker = BROKER.take().unwrap_or_else(Broker::new);
     for _ in 0..8 {
         let image = broker.server.inspect_view().image.clone();
         let ids: Vec<_> = image.topics.values().map(|topic| *topic.id.0.as_bytes()).collect();
         let mut script = Script { bytes, words: &broker.words, ids: &ids };
-        let ((api, version), is_checked) = (pick(script.byte(), script.byte()), script.byte() % 4 == 3);
+        let (api, version) = pick(script.byte(), script.byte());
+        let is_subject_to_acls = script.byte() % 4 == 3;
         let flexible = (api.is_flexible)(version);
         let frame = wire::encode(flexible, |writer| {
             writer
@@ -89,9 +99,10 @@ pub fn handle_requests(mut bytes: &[u8]) {
                 .raw(&script.body(api.shape, version, flexible));
         });
         bytes = &bytes[bytes.len() - script.bytes.len()..];
-        if let Some(mut response) = broker.exchange(frame.into(), is_checked)
+        if let Some(mut response) = broker.exchange(frame.into(), is_subject_to_acls)
             && api.info.key == ApiKey::JoinGroup as i16
         {
+            // Skip the frame's length, the correlation id and the header's tagged fields.
             let mut body = response.split_off(8 + usize::from(flexible));
             broker.words[0] = JoinGroupResponse::decode(&mut body, version).unwrap().member_id.to_string();
         }
@@ -100,7 +111,7 @@ pub fn handle_requests(mut bytes: &[u8]) {
         }
     }
     assert!(broker.server.inspect_membership().contacts.fatal.borrow().is_none(), "the node has given up");
-    // A request may have unregistered the broker.
+    // A request may have unregistered the broker, which is then replaced early.
     if broker.requests < REQUESTS_PER_BROKER && broker.server.inspect_view().is_active() {
         return BROKER.set(Some(broker));
     }
@@ -108,13 +119,13 @@ pub fn handle_requests(mut bytes: &[u8]) {
     std::fs::remove_dir_all(Broker::start(root).stop()).unwrap();
 }
 
-/// Ends this thread's broker, if it has one.
+/// Stops this thread's broker, if it has one, and deletes its data.
 #[cfg(test)]
 pub fn end_broker() {
     BROKER.take().into_iter().for_each(|broker| std::fs::remove_dir_all(broker.stop()).unwrap());
 }
 
-/// A request may name any host, and none must be dialled.
+/// A transport that refuses every connection. A fuzzed request may name any host, and none must be dialled.
 #[derive(Debug)]
 struct NoNetwork;
 
@@ -129,16 +140,20 @@ fn client(principal: Subject) -> Arc<Client> {
     Arc::new(Client::new((principal.host, 1).into(), "PLAINTEXT", advertised, principal))
 }
 
+/// A broker in a temporary directory, with a single-threaded runtime of its own.
 struct Broker {
     root: PathBuf,
     server: Arc<BrokerServer>,
     apis: Arc<KafkaApis>,
     runtime: Runtime,
+    /// The current [`WORDS`].
     words: Vec<String>,
+    /// How many requests the broker has been sent.
     requests: usize,
 }
 
 impl Broker {
+    /// Starts a broker in a new directory, with one ordinary topic and both internal topics.
     fn new() -> Self {
         let root = std::env::temp_dir().join(format!("ottla-fuzz-{}", Ids::from_os().draw().0));
         std::fs::create_dir(&root).unwrap();
@@ -182,27 +197,32 @@ impl Broker {
         }
     }
 
+    /// Closes the broker, and returns its data directory.
     fn stop(self) -> PathBuf {
         assert_eq!(self.runtime.block_on(self.server.close()), 0);
         self.root
     }
 
-    /// A request that waits for records or for members is hurried. One that waits for a voter is dropped.
-    fn exchange(&mut self, frame: Bytes, is_checked: bool) -> Option<Bytes> {
+    /// Sends one request, and returns its response without any fetched records, or `None` if there is no
+    /// response.
+    ///
+    /// A request that takes over 2 ms is told to stop waiting, which ends a wait for records or for members.
+    /// A request that still does not end, such as AddRaftVoter, is dropped.
+    fn exchange(&mut self, frame: Bytes, is_subject_to_acls: bool) -> Option<Bytes> {
         self.requests += 1;
         let node = Subject::node();
-        let subject = if is_checked {
+        let principal = if is_subject_to_acls {
             Policy::new(&self.server.config().broker).subject(&node.user, node.host)
         } else {
             node
         };
-        let client = client(subject);
+        let client = client(principal);
         let mut handling = std::pin::pin!(async {
             let mut reply = self.apis.handle(&client, frame).await;
             loop {
                 match reply {
                     Reply::Ready(response) | Reply::Last(response, _) => return Some(response),
-                    Reply::Later(later) => reply = later.await,
+                    Reply::Later(deferred) => reply = deferred.await,
                     Reply::Close(why) if why.contains("cannot be encoded") => panic!("{why}"),
                     Reply::Silent | Reply::Close(_) => return None,
                 }
@@ -215,7 +235,8 @@ impl Broker {
             client.hurry.raise();
             timeout(Duration::from_millis(50), handling).await.ok().flatten()
         })?;
-        // A deletion that another request began may take the file away.
+        // Read the records as the network layer would. An error is ignored, because a deletion that another
+        // request began may take the file away.
         response.slices.iter().for_each(|(_, slice)| drop(slice.to_vec(Wait::Allowed)));
         Some(response.bytes.into())
     }

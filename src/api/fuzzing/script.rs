@@ -1,30 +1,34 @@
 //! Writes well-formed request bodies from a fuzzer's bytes.
 //!
-//! Random bytes almost never name a topic or a member that exists. So most values are picked from short lists, and
-//! the requests get past the first check of their handlers.
-
-use crate::protocol::shape::{Kind, Shape};
-use crate::protocol::wire::{Writer, encode};
+//! Random bytes almost never name a topic or a member that exists. So most values are picked from short
+//! lists, and the requests get past the first check of their handlers.
 
 use crate::platform::Now;
+use crate::protocol::shape::{Kind, Shape};
+use crate::protocol::wire::{Writer, encode};
 use crate::records::{Builder, Header, Levels};
 use crate::types::{Codec, Producer};
 
+/// The values that integer fields are usually given: small numbers, special negative values and the extremes.
 const NUMBERS: [i64; 16] = [0, 0, 1, 1, 2, 3, 4, -1, -1, -2, -3, 32, 1000, 10_000, i64::MAX, i64::MIN];
 
+/// A fuzzer's input, read as a series of choices.
 pub struct Script<'a> {
+    /// The input that has not been used yet.
     pub bytes: &'a [u8],
-    /// The strings and the topic ids to pick from.
+    /// The strings to pick from.
     pub words: &'a [String],
+    /// The ids of the topics that exist.
     pub ids: &'a [[u8; 16]],
 }
 
 impl<'a> Script<'a> {
-    /// Zero once the script has ended.
+    /// Takes the next byte of the input. Returns 0 once the input is used up.
     pub fn byte(&mut self) -> u8 {
         self.bytes.split_off_first().copied().unwrap_or(0)
     }
 
+    /// Encodes a structure of this shape, with a chosen value in each field that `version` has.
     pub fn body(&mut self, shape: Shape, version: i16, flexible: bool) -> Vec<u8> {
         encode(flexible, |writer| {
             let mut tagged = Vec::new();
@@ -39,6 +43,7 @@ impl<'a> Script<'a> {
         })
     }
 
+    /// Writes one field. One byte of the input decides between a listed value, a null and arbitrary bytes.
     fn value(&mut self, writer: &mut Writer<'_>, kind: &Kind, version: i16, flexible: bool) {
         let choice = self.byte();
         let count = [1, 1, 1, 0, 2, 3][usize::from(choice) % 6];
@@ -81,14 +86,17 @@ impl<'a> Script<'a> {
         };
     }
 
+    /// Takes up to 31 bytes of the input as they are.
     fn raw(&mut self) -> &'a [u8] {
         let len = usize::from(self.byte() % 32).min(self.bytes.len());
         self.bytes.split_off(..len).unwrap_or_default()
     }
 
+    /// A valid record batch with at least one record. It is plain, idempotent or transactional, in any codec.
     fn batch(&mut self, records: usize) -> Vec<u8> {
         let [id, epoch, sequence] = [(); 3].map(|()| NUMBERS[usize::from(self.byte() % 16)]);
-        let (producer, base_sequence) = (Producer::new(id, epoch as i16), sequence as i32);
+        let producer = Producer::new(id, epoch as i16);
+        let base_sequence = sequence as i32;
         let header = match self.byte() % 3 {
             0 => Header::PLAIN,
             1 => Header { producer, base_sequence, ..Header::PLAIN },

@@ -1,4 +1,7 @@
-//! ConsumerGroupDescribe. v1 tells which protocol each member speaks.
+//! ConsumerGroupDescribe returns the state, members and assignments of groups that use the consumer protocol
+//! (KIP-848).
+//!
+//! v1 tells for each member whether it speaks the classic protocol or the consumer protocol.
 
 use std::collections::HashMap;
 

@@ -1,4 +1,7 @@
-//! ConsumerGroupHeartbeat (KIP-848). From v1 the client picks its member id, and may subscribe by pattern.
+//! ConsumerGroupHeartbeat is the one request with which a member joins, stays in and leaves a group under the
+//! consumer protocol (KIP-848). The response carries the member's assignment.
+//!
+//! From v1 on, the client picks its own member id, and may subscribe by a regular expression.
 
 use std::time::Duration;
 
@@ -27,27 +30,28 @@ pub const SHAPE: Shape = shape!(
 
 pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Reply {
     let validation = check_fields(call, &request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why));
-    let beat =
+    let result =
         call.context.consumer_group_heartbeat(&request.group_id, heartbeat(call, &request), validation).await;
     let response = ConsumerGroupHeartbeatResponse::default()
-        .with_error_code(beat.code())
-        .with_error_message(beat.message());
-    let Ok(beat) = beat else { return call.reply(response) };
-    let assignment = beat.assignment.map(|partitions| {
+        .with_error_code(result.code())
+        .with_error_message(result.message());
+    let Ok(result) = result else { return call.reply(response) };
+    let assignment = result.assignment.map(|partitions| {
         let topics = by_topic(&partitions)
             .map(|(id, indexes)| TopicPartitions::default().with_topic_id(id.0).with_partitions(indexes));
         Assignment::default().with_topic_partitions(topics.collect())
     });
     call.reply(
         response
-            .with_member_id(Some(beat.member_id.into()))
-            .with_member_epoch(beat.epoch)
-            .with_heartbeat_interval_ms(beat.interval.as_millis() as i32)
+            .with_member_id(Some(result.member_id.into()))
+            .with_member_epoch(result.epoch)
+            .with_heartbeat_interval_ms(result.interval.as_millis() as i32)
             .with_assignment(assignment),
     )
 }
 
-/// The operation fills in the compiled pattern, and the principal whose ACLs limit what the pattern matches.
+/// The heartbeat in plain values. The operation fills in the compiled regular expression, and the principal
+/// whose ACLs limit what that matches.
 fn heartbeat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Heartbeat {
     Heartbeat {
         caller: member(&request.member_id, &request.instance_id, request.member_epoch),
@@ -71,7 +75,8 @@ fn heartbeat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Heartbeat 
     }
 }
 
-/// Checks the rules that Kafka has for a heartbeat's fields. Member epoch 0 joins, -1 leaves, and -2 pauses a static member.
+/// Checks the rules that Kafka has for a heartbeat's fields. Member epoch 0 joins, -1 leaves, and -2 is a
+/// static member that leaves for a while and keeps its assignment.
 fn check_fields(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Result<(), &'static str> {
     let is_blank = |field: &Option<StrBytes>| field.as_ref().is_some_and(|field| field.trim().is_empty());
     let subscribes = request.subscribed_topic_names.is_some() || request.subscribed_topic_regex.is_some();

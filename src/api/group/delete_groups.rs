@@ -1,4 +1,4 @@
-//! DeleteGroups, which deletes empty groups together with their committed offsets (KIP-229).
+//! DeleteGroups deletes empty groups together with their committed offsets (KIP-229).
 
 use kafka_protocol::messages::DeleteGroupsRequest;
 use kafka_protocol::messages::delete_groups_response::*;

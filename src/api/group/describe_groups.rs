@@ -1,4 +1,8 @@
-//! DescribeGroups, for classic groups. Any other group is described as "Dead", and from v6 on has an error too.
+//! DescribeGroups returns the state, members and assignments of classic groups. Any other group is described
+//! as "Dead".
+//!
+//! v3 adds the authorized operations. From v6 on, a group that is described as "Dead" also gets
+//! GROUP_ID_NOT_FOUND.
 
 use kafka_protocol::messages::DescribeGroupsRequest;
 use kafka_protocol::messages::describe_groups_response::*;

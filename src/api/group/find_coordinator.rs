@@ -1,4 +1,6 @@
-//! FindCoordinator. v1 can ask for a transaction coordinator, and v4 for several keys at once.
+//! FindCoordinator returns the broker that coordinates a group or a transactional id.
+//!
+//! v0 is for groups only, and v1 adds transactional ids. v4 looks up several keys at once.
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::find_coordinator_response::*;

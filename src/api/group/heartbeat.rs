@@ -1,4 +1,6 @@
-//! Heartbeat, of the classic protocol. v3 has static members.
+//! Heartbeat renews the session of a classic group's member, and tells the member when a rebalance has begun.
+//!
+//! v3 adds static members (KIP-345).
 
 use kafka_protocol::messages::{HeartbeatRequest, HeartbeatResponse};
 

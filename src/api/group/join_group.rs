@@ -1,5 +1,8 @@
-//! JoinGroup. v1 adds the rebalance timeout; v4 hands out the member id first; v5 has static members;
-//! v7 has a null protocol in errors; v9 can skip the assignment.
+//! JoinGroup enters a member into a classic group's rebalance, and responds once all members have joined.
+//!
+//! v1 adds the rebalance timeout. From v4 on, a new member is first given its member id, and must join again
+//! with it (KIP-394). v5 adds static members (KIP-345). From v7 on, the protocol name is null after an error.
+//! v9 can tell the group's leader to skip the assignment.
 
 use std::time::Duration;
 

@@ -1,4 +1,6 @@
-//! LeaveGroup. From v3 it removes several members, also by their instance ids.
+//! LeaveGroup removes a member from a group, without waiting for its session to time out.
+//!
+//! From v3 on it removes several members at once, and can name them by their instance ids.
 
 use kafka_protocol::messages::LeaveGroupRequest;
 use kafka_protocol::messages::leave_group_response::*;

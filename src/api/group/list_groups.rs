@@ -1,4 +1,6 @@
-//! ListGroups. v4 filters by state, and v5 by protocol.
+//! ListGroups lists the groups that this broker coordinates.
+//!
+//! v4 filters by state, and v5 by group type.
 
 use std::collections::HashSet;
 

@@ -1,4 +1,5 @@
-//! Requests for the group coordinator.
+//! Handles the requests for the group coordinator: membership, committed offsets and the administration of
+//! groups.
 
 pub mod consumer_group_describe;
 pub mod consumer_group_heartbeat;
@@ -24,8 +25,8 @@ pub(super) fn member(member_id: &str, instance_id: &Option<StrBytes>, generation
     Caller { member_id: member_id.into(), instance_id: owned(instance_id), generation }
 }
 
-/// Pairs each topic's partition indexes with their error codes, for the response to an offset commit. `results` is in the
-/// request's order. As in Kafka, unknown and forbidden partitions are moved to the front.
+/// Pairs each topic's partition indexes with their error codes, for the response to an offset commit.
+/// `results` is in the request's order. As in Kafka, unknown and forbidden partitions are moved to the front.
 pub(super) fn commit_error_codes<N>(
     topics: impl Iterator<Item = (N, Vec<i32>)>,
     results: Vec<Result<(), ErrorCode>>,

@@ -1,4 +1,6 @@
-//! OffsetCommit. Up to v4 a commit may set its own retention time; v6 has leader epochs; v7 has static members; v9 has the
+//! OffsetCommit stores a group's offsets.
+//!
+//! Up to v4 a commit may set its own retention time. v6 adds leader epochs, v7 static members, and v9 the
 //! consumer protocol's member epochs.
 
 use kafka_protocol::messages::OffsetCommitRequest;
@@ -16,7 +18,10 @@ pub const SHAPE: Shape = shape!(
     member_id: STRING,
     instance_id: STRING since 7,
     retention_time_ms: I64 until 4,
-    topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 6, metadata: STRING]],
+    topics: [
+        name: STRING,
+        partitions: [index: I32, offset: I64, leader_epoch: I32 since 6, metadata: STRING],
+    ],
 );
 
 pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {

@@ -1,4 +1,4 @@
-//! OffsetDelete, which deletes some of a group's committed offsets (KIP-496).
+//! OffsetDelete deletes some of a group's committed offsets (KIP-496).
 
 use kafka_protocol::messages::OffsetDeleteRequest;
 use kafka_protocol::messages::offset_delete_response::*;

@@ -1,5 +1,8 @@
-//! OffsetFetch. v2 can ask for all topics and has a top-level error; v7 can wait out transactions;
-//! v8 asks for several groups; v9 names the member.
+//! OffsetFetch returns a group's committed offsets.
+//!
+//! v2 can ask for all topics, and has a top-level error. v7 can ask for an error instead of an offset that an
+//! open transaction may still replace (KIP-447). v8 asks for several groups at once, and v9 names the member
+//! that asks.
 
 use std::collections::HashSet;
 
@@ -26,18 +29,23 @@ pub const SHAPE: Shape = shape!(
     require_stable: BOOL since 7,
 );
 
-/// A response with more offsets than this may take megabytes, with their metadata.
+/// A response with more offsets than this may take megabytes, with their metadata, so it is built off the
+/// async workers.
 const QUICK_OFFSETS: usize = 500;
 
 pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
-    // With no topics named, it is for all of a group's offsets.
+    // The number of partitions that the request names. It is `None` if the request asks for all of a group's
+    // offsets.
     let named: Option<usize> = match call.version {
-        ..8 => request.topics.as_ref().map(|topics| topics.iter().map(|it| it.partition_indexes.len()).sum()),
+        ..8 => request
+            .topics
+            .as_ref()
+            .map(|topics| topics.iter().map(|topic| topic.partition_indexes.len()).sum()),
         _ => request
             .groups
             .iter()
             .map(|group| {
-                Some(group.topics.as_ref()?.iter().map(|it| it.partition_indexes.len()).sum::<usize>())
+                Some(group.topics.as_ref()?.iter().map(|topic| topic.partition_indexes.len()).sum::<usize>())
             })
             .sum(),
     };
@@ -54,8 +62,8 @@ async fn respond(call: &Call, mut request: OffsetFetchRequest) -> Reply {
         keep_first(&mut request.groups, |group| group.group_id.clone());
         let groups = query_each(request.groups, |group| async move {
             let topics = fetch(call, &group, request.require_stable).await;
-            let answer = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
-            answer.with_error_code(topics.code()).with_topics(topics.unwrap_or_default())
+            let response = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
+            response.with_error_code(topics.code()).with_topics(topics.unwrap_or_default())
         });
         return call.reply(OffsetFetchResponse::default().with_groups(groups.await));
     }
@@ -127,26 +135,28 @@ fn describe(offsets: &CommittedOffsets<'_>, partition: PartitionRef<'_>) -> Offs
     }
 }
 
+/// The response for each of `topics`, with each partition described by `describe_partition`.
 fn topic_responses(
     topics: &[OffsetFetchRequestTopics],
-    answer: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
+    describe_partition: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
-    // Each answer may carry kilobytes of metadata, so none is given twice.
+    // Each offset may carry kilobytes of metadata, so a partition that is named twice is returned only once.
     let mut seen = HashSet::new();
-    let answer_topic = |topic: &OffsetFetchRequestTopics| {
+    let topic_response = |topic: &OffsetFetchRequestTopics| {
         let name = text::<StrBytes>(TopicName::clip(&topic.name));
         let partitions = topic
             .partition_indexes
             .iter()
             .filter(|index| seen.insert((name.clone(), **index)))
-            .map(|index| answer(&topic.name, *index));
+            .map(|index| describe_partition(&topic.name, *index));
         OffsetFetchResponseTopics::default()
             .with_name(topic.name.clone())
             .with_partitions(partitions.collect())
     };
-    topics.iter().map(answer_topic).collect()
+    topics.iter().map(topic_response).collect()
 }
 
+/// The response for a partition in which the group has no committed offset.
 fn absent(index: i32) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
@@ -154,7 +164,7 @@ fn absent(index: i32) -> OffsetFetchResponsePartitions {
         .with_metadata(Some(text("")))
 }
 
-/// The same answer in the layout before v8.
+/// Converts a topic's offsets to the layout that responses have before v8.
 fn downgrade(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
     let partitions = topic.partitions.into_iter().map(|partition| {
         OffsetFetchResponsePartition::default()

@@ -1,4 +1,7 @@
-//! SyncGroup. v3 has static members, and v5 must name the protocol.
+//! SyncGroup ends a classic group's rebalance: the group's leader sends all assignments, and each member gets
+//! its own.
+//!
+//! v3 adds static members (KIP-345). v5 must name the protocol type and the protocol.
 
 use bytes::Bytes;
 use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
@@ -45,7 +48,7 @@ fn sync_request(request: &SyncGroupRequest, version: i16) -> Result<SyncRequest,
         assignments: request
             .assignments
             .iter()
-            .map(|it| (it.member_id.to_string(), Bytes::copy_from_slice(&it.assignment)))
+            .map(|member| (member.member_id.to_string(), Bytes::copy_from_slice(&member.assignment)))
             .collect(),
     })
 }

@@ -1,4 +1,4 @@
-//! DeleteRecords, which raises partitions' log start offsets (KIP-107).
+//! DeleteRecords raises partitions' log start offsets, which deletes the records below them (KIP-107).
 
 use std::collections::BTreeMap;
 
@@ -14,7 +14,8 @@ pub const SHAPE: Shape =
     shape!(topics: [name: STRING, partitions: [index: I32, offset: I64]], timeout_ms: I32);
 
 pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> Reply {
-    // As in Kafka, a partition that is named twice is cut at the last of its offsets, and both entries get that result.
+    // As in Kafka, a partition that is named twice is cut at the last of its offsets, and both entries get
+    // that result.
     let mut offsets = BTreeMap::new();
     for topic in &request.topics {
         for partition in &topic.partitions {

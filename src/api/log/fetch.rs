@@ -1,5 +1,8 @@
-//! Fetch, for consumers and followers. v7 has sessions; v9 checks the leader epoch; v12 detects a diverged log; v13 names
-//! topics by id; v15 carries a follower's broker epoch; v16 names the leader in an error.
+//! Fetch reads records for a consumer or a follower, and waits for them if there are too few.
+//!
+//! v7 adds fetch sessions (KIP-227), and v9 checks the leader epoch (KIP-320). v12 detects a diverged log,
+//! and v13 names topics by id. v15 carries a follower's broker epoch (KIP-903). v16 names the current leader
+//! in an error (KIP-951).
 
 use kafka_protocol::messages::FetchRequest;
 
@@ -46,7 +49,8 @@ pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
     Reply::Ready(fetch_response::encode_response(call, call.context.fetch(query).await))
 }
 
-/// Takes the request apart, so that its frame is freed before the fetch waits. Returns `None` for an unknown isolation level.
+/// Takes the request apart, so that its frame is freed before the fetch waits. Returns `None` for an unknown
+/// isolation level.
 fn query(request: FetchRequest, version: i16) -> Option<FetchQuery> {
     let uses_topic_ids = version >= 13;
     let topic_key = |name: &str, id| match uses_topic_ids {
@@ -70,7 +74,8 @@ fn query(request: FetchRequest, version: i16) -> Option<FetchQuery> {
     let forgotten = request.forgotten_topics_data.into_iter();
     let forgotten =
         forgotten.map(|topic| (topic_key(&topic.topic, topic.topic_id), topic.partitions)).collect();
-    // A follower's id is in `replica_id` up to v14 and in `replica_state` from v15 on. A consumer leaves both at -1.
+    // A follower's id is in `replica_id` up to v14 and in `replica_state` from v15 on. A consumer leaves both
+    // at -1.
     let replica_id = request.replica_id.0.max(request.replica_state.replica_id.0);
     Some(FetchQuery {
         follower: (replica_id >= 0).then_some((NodeId(replica_id), request.replica_state.replica_epoch)),

@@ -1,4 +1,7 @@
-//! Encodes a Fetch response by hand, so that records can stay in their files until they are sent.
+//! Encodes a Fetch response by hand, so that its records can stay in their segment files until they are sent.
+//!
+//! The `kafka-protocol` encoder would need the records in memory. Here the frame holds everything else, and a
+//! list of file slices says where the records belong in it.
 
 use std::collections::BTreeSet;
 
@@ -9,6 +12,8 @@ use crate::protocol::wire::{Writer, encode};
 use crate::protocol::{ErrorCode, PURGES_TAG, Response, Verdict};
 use crate::replication::{FetchedPartition, TopicKey};
 
+/// Encodes the result of a fetch in the request's version, and counts its error codes. An `Err` is a fetch
+/// session error.
 pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCode>) -> Response {
     let error_code = outcome.code();
     let session_id = outcome.as_ref().map_or(0, |outcome| outcome.session_id);
@@ -50,7 +55,8 @@ pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCo
     response.finish()
 }
 
-/// Writes what follows a partition's index. Its records are not copied: `slices` is told where in the frame they belong.
+/// Writes what follows a partition's index. Its records are not copied: `slices` is told where in the frame
+/// they belong.
 fn write_partition<'w, 'a>(
     version: i16,
     writer: &'w mut Writer<'a>,
@@ -59,15 +65,16 @@ fn write_partition<'w, 'a>(
 ) -> &'w mut Writer<'a> {
     writer.i16(match fetched.error {
         None => 0,
+        // A client before v6 does not know KAFKA_STORAGE_ERROR, and is told to look for another leader
+        // instead.
         Some(ErrorCode::KafkaStorageError) if version <= 5 => ErrorCode::NotLeaderOrFollower.code(),
         Some(code) => code.code(),
     });
-    let offsets = fetched
-        .offsets
-        .map_or([-1; 3], |bounds| [bounds.high_watermark.0, bounds.last_stable.0, bounds.start.0]);
-    offsets[..if version >= 5 { 3 } else { 2 }]
-        .iter()
-        .fold(&mut *writer, |writer, offset| writer.i64(*offset));
+    writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.high_watermark.0));
+    writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.last_stable.0));
+    if version >= 5 {
+        writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.start.0));
+    }
     match &fetched.aborted_transactions {
         Some(aborted) => writer.structs(aborted, |writer, aborted| {
             writer.i64(aborted.producer_id.0).i64(aborted.first_offset.0)
@@ -75,19 +82,23 @@ fn write_partition<'w, 'a>(
         None => writer.length(None),
     };
     if version >= 11 {
-        // No preferred read replica.
+        // The preferred read replica is always -1, because consumers read only from the leader.
         writer.i32(-1);
     }
-    // Never null, which librdkafka cannot parse.
+    // The records field is empty rather than null if there are no records, because librdkafka cannot parse a
+    // null.
     writer.length(Some(fetched.record_bytes()));
     slices.extend(fetched.records.clone().map(|slice| (writer.position(), slice)));
-    let diverging = fetched
-        .diverging_epoch
-        .map(|(epoch, end)| encode(true, |writer| _ = writer.i32(epoch.0).i64(end.0).tags(&[])));
+    // The tagged fields are Kafka's `diverging_epoch` and `current_leader`, and a field of our own that tells
+    // a follower how far compaction has purged tombstones.
+    let diverging = fetched.diverging_epoch.map(|(epoch, end_offset)| {
+        encode(true, |writer| _ = writer.i32(epoch.0).i64(end_offset.0).tags(&[]))
+    });
     let leader = fetched.current_leader.filter(|_| version >= 16);
     let leader =
         leader.map(|(node, epoch)| encode(true, |writer| _ = writer.i32(node.0).i32(epoch.0).tags(&[])));
-    let purges =
-        fetched.purges.map(|it| encode(true, |writer| _ = writer.i64(it.end.0).u64(it.count).tags(&[])));
+    let purges = fetched
+        .purges
+        .map(|purges| encode(true, |writer| _ = writer.i64(purges.end.0).u64(purges.count).tags(&[])));
     writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref()), (PURGES_TAG, purges.as_deref())])
 }

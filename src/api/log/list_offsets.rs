@@ -1,5 +1,7 @@
-//! ListOffsets. v2 has the isolation level; v4 has leader epochs; v5 knows OFFSET_NOT_AVAILABLE; v7, v8 and v9 each add a
-//! special timestamp.
+//! ListOffsets finds a partition's earliest or latest offset, or the first offset at or after a timestamp.
+//!
+//! v2 adds the isolation level, v4 leader epochs, and v5 the error OFFSET_NOT_AVAILABLE. v7, v8 and v9 each
+//! add a negative timestamp that stands for a special offset.
 
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_response::*;
@@ -64,14 +66,16 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
     call.reply(ListOffsetsResponse::default().with_topics(allowed))
 }
 
-/// Negative timestamps stand for special offsets. Returns `None` for one that this version of the request does not have.
+/// Negative timestamps stand for special offsets. Returns `None` for one that this version of the request
+/// does not have.
 fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetSpec> {
     match timestamp {
         0.. => Some(OffsetSpec::Timestamp(timestamp)),
         -1 => Some(OffsetSpec::Latest),
         -2 => Some(OffsetSpec::Earliest),
         -3 if version >= 7 => Some(OffsetSpec::MaxTimestamp),
-        // This is the earliest offset on the local disk, which without tiered storage is the log start offset.
+        // This is the earliest offset on the local disk, which without tiered storage is the log start
+        // offset.
         -4 if version >= 8 => Some(OffsetSpec::Earliest),
         -5 if version >= 9 => Some(OffsetSpec::LatestTiered),
         _ => None,

@@ -1,4 +1,4 @@
-//! Requests that write, read or cut a partition's log.
+//! Handles the requests that append to a partition's log, read it, or delete its oldest records.
 
 pub mod delete_records;
 pub mod fetch;

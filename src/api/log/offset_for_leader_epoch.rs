@@ -1,4 +1,5 @@
-//! OffsetForLeaderEpoch, with which a consumer checks that the log was not truncated behind its position (KIP-320).
+//! OffsetForLeaderEpoch returns the offset at which a leader epoch ends. With it a consumer checks that the
+//! log was not truncated behind its position (KIP-320).
 
 use kafka_protocol::messages::OffsetForLeaderEpochRequest;
 use kafka_protocol::messages::offset_for_leader_epoch_response::*;

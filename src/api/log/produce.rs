@@ -1,5 +1,8 @@
-//! Produce. v7 allows zstd; v8 names invalid records; v10 names the leader in an error; v11 knows TRANSACTION_ABORTABLE;
-//! v12 adds partitions to the transaction by itself; v13 names topics by id.
+//! Produce appends one record batch to each of the named partitions.
+//!
+//! v7 allows zstd, and v8 names the invalid records in an error. v10 names the current leader in an error
+//! (KIP-951). v11 adds the error TRANSACTION_ABORTABLE, and v12 adds its partitions to the transaction by
+//! itself (KIP-890). v13 names topics by id.
 
 use std::collections::BTreeSet;
 
@@ -15,7 +18,11 @@ pub const SHAPE: Shape = shape!(
     transactional_id: STRING,
     acks: I16,
     timeout_ms: I32,
-    topics: [name: STRING until 12, topic_id: UUID since 13, partitions: [index: I32, records: BYTES_IN_PLACE]],
+    topics: [
+        name: STRING until 12,
+        topic_id: UUID since 13,
+        partitions: [index: I32, records: BYTES_IN_PLACE],
+    ],
 );
 
 pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
@@ -43,7 +50,8 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
     drop(partitions);
 
     if request.acks == 0 {
-        // Such a producer reads no response, so closing the connection is the only way to make it refresh its metadata.
+        // A producer with acks=0 reads no response, so closing the connection is the only way to make it
+        // refresh its metadata.
         let error = produced.partitions.iter().find_map(|partition| partition.error.as_ref());
         return error.map_or(Reply::Silent, |error| {
             Reply::Close(format!("a write with acks=0 failed with error {}", error_code(error, call.version)))
@@ -57,8 +65,8 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
     Reply::Later(Box::pin(async move { call.reply(fill(&call, response, produced.await_commit().await)) }))
 }
 
-/// A response that lists the request's topics and partitions, with no results yet. It copies the topics' names, so that
-/// the connection's buffer is free while the response waits for the commit.
+/// A response that lists the request's topics and partitions, with no results yet. It copies the topics'
+/// names, so that the connection's buffer is free while the response waits for the commit.
 fn empty_response(request: ProduceRequest) -> ProduceResponse {
     let topics =
         request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()).map(|topic| {
@@ -74,7 +82,8 @@ fn empty_response(request: ProduceRequest) -> ProduceResponse {
     ProduceResponse::default().with_responses(topics.collect())
 }
 
-/// Puts each partition's result into the response, with the address of each leader that an error names (KIP-951).
+/// Puts each partition's result into the response, with the address of each leader that an error names
+/// (KIP-951).
 fn fill(call: &Call, mut response: ProduceResponse, results: Vec<ProducedPartition>) -> ProduceResponse {
     let mut leaders = BTreeSet::<NodeId>::new();
     let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);

@@ -1,4 +1,5 @@
-//! AlterClientQuotas (KIP-546). A quota that would not be enforced is refused.
+//! AlterClientQuotas sets and removes the quotas of users and client ids (KIP-546). A quota that ottla would
+//! not enforce is refused.
 
 use std::collections::BTreeMap;
 
@@ -17,19 +18,22 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-/// An entity's name for each kind, in the order of the kinds. `None` is the default.
+/// The entity types that an entry names, sorted, each with its entity name. A name of `None` stands for the
+/// default of that type.
 type Parts = Vec<(StrBytes, Option<StrBytes>)>;
 
 pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Reply {
     let parts = |entry: &EntryData| -> Parts {
         let by_kind: BTreeMap<_, _> =
-            entry.entity.iter().map(|it| (it.entity_type.clone(), it.entity_name.clone())).collect();
+            entry.entity.iter().map(|part| (part.entity_type.clone(), part.entity_name.clone())).collect();
         by_kind.into_iter().collect()
     };
     let repeated = duplicates(request.entries.iter().map(parts));
     keep_first(&mut request.entries, parts);
     let changes = request.entries.iter().map(|entry| {
-        if repeated.contains(&parts(entry)) || !duplicates(entry.ops.iter().map(|it| &it.key)).is_empty() {
+        if repeated.contains(&parts(entry))
+            || !duplicates(entry.ops.iter().map(|operation| &operation.key)).is_empty()
+        {
             return invalid("The request names an entity, or one of its quotas, more than once.");
         }
         let changes = entry.ops.iter().filter_map(|operation| change(operation).transpose());
@@ -59,7 +63,8 @@ fn entity(parts: Parts) -> Result<QuotaEntity, Refusal> {
     }
 }
 
-/// Removing a quota that cannot exist changes nothing.
+/// The kind of quota that an operation changes and its new value, which is `None` for a removal. Returns
+/// `Ok(None)` for the removal of a kind that ottla does not have, because that changes nothing.
 fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, Refusal> {
     let value = operation.value;
     match QuotaKind::ALL.into_iter().find(|kind| kind.name() == &*operation.key) {

@@ -1,4 +1,4 @@
-//! AlterUserScramCredentials, which sets and deletes SCRAM users' salted passwords (KIP-554).
+//! AlterUserScramCredentials sets and deletes SCRAM users' salted passwords (KIP-554).
 
 use kafka_protocol::messages::AlterUserScramCredentialsRequest;
 use kafka_protocol::messages::alter_user_scram_credentials_response::*;

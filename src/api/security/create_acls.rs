@@ -1,4 +1,4 @@
-//! CreateAcls. An ACL that exists already counts as created.
+//! CreateAcls adds ACLs to the cluster. An ACL that exists already counts as created.
 
 use kafka_protocol::messages::create_acls_request::*;
 use kafka_protocol::messages::create_acls_response::*;
@@ -11,18 +11,20 @@ pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = shape!(creations: {Kind::Structs(super::ACL)});
 
 pub async fn handle(call: &Call, request: CreateAclsRequest) -> Reply {
-    if request
-        .creations
-        .iter()
-        .any(|it| [it.resource_type, it.resource_pattern_type, it.operation, it.permission_type].contains(&0))
-    {
+    let has_unknown_code = |creation: &AclCreation| {
+        let AclCreation { resource_type, resource_pattern_type, operation, permission_type, .. } = *creation;
+        [resource_type, resource_pattern_type, operation, permission_type].contains(&0)
+    };
+    if request.creations.iter().any(has_unknown_code) {
         return super::unknown_code();
     }
     let results = call.context.create_acls(request.creations.iter().map(acl).collect());
-    let answer = |result: Result<(), Refusal>| {
+    let to_response = |result: Result<(), Refusal>| {
         AclCreationResult::default().with_error_code(result.code()).with_error_message(result.message())
     };
-    call.reply(CreateAclsResponse::default().with_results(results.await.into_iter().map(answer).collect()))
+    call.reply(
+        CreateAclsResponse::default().with_results(results.await.into_iter().map(to_response).collect()),
+    )
 }
 
 fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
@@ -35,6 +37,13 @@ fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
     ) else {
         return invalid("An ACL needs one particular resource type, pattern type, operation and permission.");
     };
-    let [name, principal, host] = [name, principal, host].map(ToString::to_string);
-    Ok(Acl { kind, pattern, name, principal, host, operation, permission })
+    Ok(Acl {
+        kind,
+        pattern,
+        name: name.to_string(),
+        principal: principal.to_string(),
+        host: host.to_string(),
+        operation,
+        permission,
+    })
 }

@@ -1,4 +1,5 @@
-//! DeleteAcls. Each filter lists what it matched before the request.
+//! DeleteAcls deletes the ACLs that match any of its filters. For each filter, the response lists the ACLs
+//! that it matched before anything was deleted.
 
 use kafka_protocol::messages::DeleteAclsRequest;
 use kafka_protocol::messages::delete_acls_response::*;
@@ -11,24 +12,24 @@ pub const VERSIONS: Versions = 1..=3;
 pub const SHAPE: Shape = shape!(filters: {Kind::Structs(super::ACL)});
 
 pub async fn handle(call: &Call, request: DeleteAclsRequest) -> Reply {
-    let filters = request.filters.iter().map(|it| AclFilter {
-        kind: it.resource_type_filter,
-        pattern: it.pattern_type_filter,
-        name: owned(&it.resource_name_filter),
-        principal: owned(&it.principal_filter),
-        host: owned(&it.host_filter),
-        operation: it.operation,
-        permission: it.permission_type,
+    let filters = request.filters.iter().map(|filter| AclFilter {
+        kind: filter.resource_type_filter,
+        pattern: filter.pattern_type_filter,
+        name: owned(&filter.resource_name_filter),
+        principal: owned(&filter.principal_filter),
+        host: owned(&filter.host_filter),
+        operation: filter.operation,
+        permission: filter.permission_type,
     });
     let filters: Vec<_> = filters.collect();
     if filters.iter().any(|filter| filter.codes().contains(&0)) {
         return super::unknown_code();
     }
     let results = call.context.delete_acls(filters).await.into_iter().map(|result| {
-        let answer = DeleteAclsFilterResult::default()
+        let response = DeleteAclsFilterResult::default()
             .with_error_code(result.code())
             .with_error_message(result.message());
-        answer
+        response
             .with_matching_acls(result.into_iter().flatten().map(|acl| describe(Acl::clone(&acl))).collect())
     });
     call.context

@@ -1,4 +1,4 @@
-//! DescribeAcls.
+//! DescribeAcls returns the ACLs that match a filter, grouped by their resources.
 
 use kafka_protocol::messages::DescribeAclsRequest;
 use kafka_protocol::messages::describe_acls_response::*;
@@ -24,9 +24,9 @@ pub async fn handle(call: &Call, request: DescribeAclsRequest) -> Reply {
     }
     let acls = call.context.describe_acls();
     let found: Vec<_> = acls.iter().flat_map(|acls| acls.all()).filter(|acl| filter.matches(acl)).collect();
-    let resources =
-        found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name)).map(|same| {
-            let entries = same.iter().map(|acl| {
+    let resources = found.chunk_by(|a, b| (a.kind, a.pattern, &a.name) == (b.kind, b.pattern, &b.name)).map(
+        |resource_acls| {
+            let entries = resource_acls.iter().map(|acl| {
                 AclDescription::default()
                     .with_principal(text(&acl.principal))
                     .with_host(text(&acl.host))
@@ -34,11 +34,12 @@ pub async fn handle(call: &Call, request: DescribeAclsRequest) -> Reply {
                     .with_permission_type(acl.permission as i8)
             });
             DescribeAclsResource::default()
-                .with_resource_type(same[0].kind as i8)
-                .with_resource_name(text(&same[0].name))
-                .with_pattern_type(same[0].pattern as i8)
+                .with_resource_type(resource_acls[0].kind as i8)
+                .with_resource_name(text(&resource_acls[0].name))
+                .with_pattern_type(resource_acls[0].pattern as i8)
                 .with_acls(entries.collect())
-        });
+        },
+    );
     let response =
         DescribeAclsResponse::default().with_error_code(acls.code()).with_error_message(acls.message());
     call.reply(response.with_resources(resources.collect()))

@@ -1,4 +1,4 @@
-//! DescribeClientQuotas (KIP-546).
+//! DescribeClientQuotas returns the quotas of the users and client ids that match a filter (KIP-546).
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,7 @@ pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape =
     shape!(components: [entity_type: STRING, match_type: I8, name: STRING], strict: BOOL);
 
-/// For each kind that is named, whom it must be. `None` is anyone.
+/// For each entity type that the request names, the entity name that must match. `None` matches any name.
 type Filter<'a> = BTreeMap<&'a str, Option<Whom>>;
 
 pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply {
@@ -26,14 +26,16 @@ pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply 
         let found = quotas.iter().filter(|(entity, _)| {
             let parts = parts(entity);
             let has = |(kind, wanted): (&&str, &Option<Whom>)| {
-                parts.get(kind).is_some_and(|whom| wanted.as_ref().is_none_or(|it| it == *whom))
+                parts
+                    .get(kind)
+                    .is_some_and(|entity_name| wanted.as_ref().is_none_or(|wanted| wanted == *entity_name))
             };
             filter.iter().all(has) && (!request.strict || parts.len() == filter.len())
         });
         found
             .map(|(entity, values)| {
-                let part = |(kind, whom): (&'static str, &Whom)| {
-                    let name = if let Whom::Named(name) = whom { Some(text(name)) } else { None };
+                let part = |(kind, entity_name): (&'static str, &Whom)| {
+                    let name = if let Whom::Named(name) = entity_name { Some(text(name)) } else { None };
                     EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
                 };
                 let values = values.iter().map(|(kind, value)| {
@@ -48,10 +50,11 @@ pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply 
     call.reply(response.with_entries(entries))
 }
 
+/// The entity types that a quota is set for, each with its entity name.
 fn parts(entity: &QuotaEntity) -> BTreeMap<&'static str, &Whom> {
     [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
         .into_iter()
-        .filter(|(_, whom)| **whom != Whom::Unspecified)
+        .filter(|(_, entity_name)| **entity_name != Whom::Unspecified)
         .collect()
 }
 
@@ -64,13 +67,13 @@ fn filter(components: &[ComponentData]) -> Result<Filter<'_>, Refusal> {
         if ![USER, CLIENT_ID, IP].contains(&&**kind) {
             return Err(Refusal::new(ErrorCode::UnsupportedVersion, "The entity type is unknown."));
         }
-        let whom = match (match_type, owned(name)) {
+        let entity_name = match (match_type, owned(name)) {
             (0, Some(name)) => Some(Whom::Named(name)),
             (1, None) => Some(Whom::Default),
             (2, None) => None,
             _ => return invalid("An exact match needs a name, and the others must have none."),
         };
-        filter.insert(kind, whom);
+        filter.insert(kind, entity_name);
     }
     if filter.contains_key(IP) && filter.len() > 1 {
         invalid("An address cannot be combined with a user or a client id.")

@@ -1,4 +1,4 @@
-//! DescribeUserScramCredentials: the stored users' mechanisms and iterations (KIP-554).
+//! DescribeUserScramCredentials returns the SCRAM mechanisms and iteration counts of stored users (KIP-554).
 
 use kafka_protocol::messages::DescribeUserScramCredentialsRequest;
 use kafka_protocol::messages::describe_user_scram_credentials_response::*;

@@ -1,4 +1,4 @@
-//! Requests about logins, ACLs, SCRAM users and quotas.
+//! Handles the requests about SASL authentication, ACLs, SCRAM users and quotas.
 
 pub mod alter_client_quotas;
 pub mod alter_user_scram_credentials;
@@ -13,7 +13,7 @@ pub mod sasl_handshake;
 
 use super::prelude::*;
 
-/// An ACL, or a filter for ACLs.
+/// The fields of an ACL in a request. A filter for ACLs has the same layout.
 const ACL: Shape = shape!(
     resource_type: I8,
     resource_name: STRING,
@@ -24,12 +24,13 @@ const ACL: Shape = shape!(
     permission: I8,
 );
 
-/// The kinds of a quota's entity.
+/// Kafka's names for the entity types of a quota.
 const USER: &str = "user";
 const CLIENT_ID: &str = "client-id";
 const IP: &str = "ip";
 
-/// Kafka takes the code for "unknown" as a malformed request.
+/// Closes the connection of a request in which a resource type, pattern type, operation or permission has the
+/// code 0, which means UNKNOWN. Kafka treats such a request as malformed too.
 fn unknown_code() -> Reply {
     Reply::Close("an ACL request has the code 0".into())
 }

@@ -1,4 +1,6 @@
-//! SaslAuthenticate, which carries one message of a login. v1 tells how long the login lasts.
+//! SaslAuthenticate carries one message of a SASL exchange in each direction.
+//!
+//! v1 tells the client how soon it must authenticate again (KIP-368).
 
 use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse};
 
@@ -10,8 +12,12 @@ pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(auth_bytes: BYTES_IN_PLACE);
 
 pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> Reply {
-    let Some(sasl) =
-        call.context.client.sasl.as_ref().filter(|it| matches!(*it.stage.lock(), Stage::Exchanging { .. }))
+    let Some(sasl) = call
+        .context
+        .client
+        .sasl
+        .as_ref()
+        .filter(|sasl| matches!(*sasl.stage.lock(), Stage::Exchanging { .. }))
     else {
         return call.reply_error::<SaslAuthenticateResponse>(ErrorCode::IllegalSaslState);
     };

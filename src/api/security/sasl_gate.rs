@@ -12,32 +12,34 @@ use crate::security::sasl::Refused;
 
 /// What to do with a frame.
 pub enum SaslGate {
-    /// Handle it as an ordinary request.
+    /// Handle the frame as an ordinary request.
     Request,
-    /// It is a SASL message with no request header, as clients send after SaslHandshake v0.
+    /// The frame is a SASL message with no request header, as clients send after SaslHandshake v0.
     BareMessage,
-    /// It is another request than SaslAuthenticate, in the middle of a SASL exchange.
+    /// The frame is a request other than SaslAuthenticate, in the middle of a SASL exchange.
     RequestDuringExchange,
     /// Close the connection, for this reason.
     Close(&'static str),
 }
 
+/// Decides what to do with `frame`, from the API key at its start and the connection's SASL stage.
 pub fn check(sasl: &Sasl, frame: &[u8]) -> SaslGate {
     let is = |key: ApiKey| frame.starts_with(&(key as i16).to_be_bytes());
     match &*sasl.stage.lock() {
         Stage::In { until: Some(until), .. } if Instant::now() >= *until && !is(ApiKey::SaslHandshake) => {
-            SaslGate::Close("its login has expired, and it did not log in again")
+            SaslGate::Close("its SASL session has expired, and it did not authenticate again")
         }
         Stage::In { .. } => SaslGate::Request,
         Stage::Out if is(ApiKey::ApiVersions) || is(ApiKey::SaslHandshake) => SaslGate::Request,
-        Stage::Out => SaslGate::Close("it has not logged in, and this listener uses SASL"),
+        Stage::Out => SaslGate::Close("it has not authenticated, and this listener uses SASL"),
         Stage::Exchanging { bare: true, .. } => SaslGate::BareMessage,
         Stage::Exchanging { .. } if is(ApiKey::SaslAuthenticate) => SaslGate::Request,
         Stage::Exchanging { .. } => SaslGate::RequestDuringExchange,
     }
 }
 
-/// Answers a bare SASL message with another. There is no way to send an error, so a failure only closes the connection.
+/// Responds to a bare SASL message with the broker's next message. There is no way to send an error, so a
+/// failure only closes the connection.
 pub async fn handle_bare_message(context: RequestContext, sasl: &Sasl, message: &[u8]) -> Reply {
     match context.authenticate(sasl, message).await {
         Ok(SaslChallenge { message, .. }) => {
@@ -52,5 +54,5 @@ pub async fn handle_bare_message(context: RequestContext, sasl: &Sasl, message: 
 
 /// What the log says when a connection is closed after a failed authentication.
 pub(super) fn close_reason(why: Refused) -> String {
-    format!("its login failed: {why}")
+    format!("its authentication failed: {why}")
 }

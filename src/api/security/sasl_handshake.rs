@@ -1,5 +1,7 @@
-//! SaslHandshake, which picks the mechanism. After v0 the messages are bare frames, and after v1 they come in
-//! SaslAuthenticate. A client whose login expires repeats it on the same connection (KIP-368).
+//! SaslHandshake picks the SASL mechanism, and begins the exchange.
+//!
+//! After v0 the exchange's messages are bare frames, and after v1 they come in SaslAuthenticate requests. A
+//! client whose authentication expires sends v1 again on the same connection (KIP-368).
 
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
@@ -10,20 +12,22 @@ pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(mechanism: STRING);
 
 pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> Reply {
-    let out_of_turn = || call.reply_error::<SaslHandshakeResponse>(ErrorCode::IllegalSaslState);
-    let Some(sasl) = &call.context.client.sasl else { return out_of_turn() };
+    let illegal_state = || call.reply_error::<SaslHandshakeResponse>(ErrorCode::IllegalSaslState);
+    let Some(sasl) = &call.context.client.sasl else { return illegal_state() };
     let mut stage = sasl.stage.lock();
-    let before = match *stage {
+    // A client may authenticate again only if its session expires, and only with the mechanism that it used
+    // the first time.
+    let previous = match *stage {
         Stage::Out => None,
         Stage::In { mechanism, until: Some(_) } if call.version >= 1 => Some(mechanism),
-        _ => return out_of_turn(),
+        _ => return illegal_state(),
     };
     let response = SaslHandshakeResponse::default()
-        .with_mechanisms(sasl.offers.mechanisms().map(|it| it.name().into()).collect());
+        .with_mechanisms(sasl.offers.mechanisms().map(|mechanism| mechanism.name().into()).collect());
     match sasl
         .offers
         .begin(&request.mechanism)
-        .filter(|it| before.is_none_or(|before| before == it.mechanism()))
+        .filter(|exchange| previous.is_none_or(|previous| previous == exchange.mechanism()))
     {
         Some(exchange) => {
             *stage = Stage::Exchanging { exchange, bare: call.version == 0 };

@@ -1,11 +1,15 @@
-//! What each `log.durability` promises, held against a power cut.
+//! Tests what each `log.durability` mode promises, by killing the broker, cutting its power and failing its
+//! disk.
 
 use kafka_protocol::messages::offset_commit_request::*;
 
 use super::*;
 use crate::platform::Disk;
 
+const KAFKA_STORAGE_ERROR: i16 = 56;
+
 impl Simulated {
+    /// Commits the group's offset in partition 0, and returns the error code.
     fn commit(&self, offset: i64) -> i16 {
         let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
         let topic =
@@ -34,7 +38,8 @@ fn acknowledged_records_and_offsets_survive_what_their_mode_promises() {
             if survives_power_cut { (1, Ok(1)) } else { (0, Ok(-1)) },
             "{mode}"
         );
-        // Recovery synced what it kept, so that what it has served cannot be taken back.
+        // Recovery syncs what it keeps, so a later power cut cannot take back records that the broker has
+        // served.
         assert_eq!(Simulated::start(killed.disk.after_power_cut(0), &settings).high_watermark(), 1, "{mode}");
     }
 }
@@ -46,8 +51,8 @@ fn under_auto_no_one_sees_a_record_before_it_is_synced_whatever_its_acks() {
     // The write succeeds, and the sync after it does not.
     broker.disk.fail_after(1);
     assert_eq!(broker.produce(9, 1, 0, Header::PLAIN), 0);
-    let (answer, batches) = broker.fetch(0);
-    assert_eq!((answer.error_code, batches.len()), (56, 0));
+    let (response, batches) = broker.fetch(0);
+    assert_eq!((response.error_code, batches.len()), (KAFKA_STORAGE_ERROR, 0));
 
     let broker = Simulated::start(broker.disk.after_power_cut(0), &[]);
     assert_eq!(broker.produce(9, 1, 0, Header::PLAIN), 0);
@@ -60,9 +65,12 @@ fn a_failed_sync_is_not_acknowledged_and_other_partitions_serve_on() {
     let broker = Simulated::start(SimDisk::new(), &[]);
     broker.produce(9, -1, 0, Header::PLAIN);
     broker.disk.fail_after(1);
-    assert_eq!(broker.produce(9, -1, 0, Header::PLAIN), 56);
+    assert_eq!(broker.produce(9, -1, 0, Header::PLAIN), KAFKA_STORAGE_ERROR);
     broker.disk.mend();
-    assert_eq!([0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)), [56, 0]);
+    assert_eq!(
+        [0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)),
+        [KAFKA_STORAGE_ERROR, 0]
+    );
     assert_eq!(broker.server.inspect_view().health(), (4, 1));
 }
 
@@ -76,7 +84,7 @@ fn a_retry_waits_for_its_originals_sync() {
     };
     broker.produce(9, -1, 0, header(0));
     broker.disk.fail_after(1);
-    assert_eq!([1, -1].map(|acks| broker.produce(9, acks, 0, header(1))), [0, 56]);
+    assert_eq!([1, -1].map(|acks| broker.produce(9, acks, 0, header(1))), [0, KAFKA_STORAGE_ERROR]);
 }
 
 #[test]
@@ -84,10 +92,10 @@ fn appends_that_wait_together_share_one_sync() {
     let broker = Simulated::start(SimDisk::new(), &[]);
     broker.produce(9, -1, 0, Header::PLAIN);
     let before = broker.disk.operations();
-    // Nothing else runs on this one thread until a call has to wait.
+    // The broker has one thread and acks=1 does not wait, so no sync runs before the last call.
     (0..9).for_each(|_| _ = broker.produce(9, 1, 0, Header::PLAIN));
     broker.produce(9, -1, 0, Header::PLAIN);
-    // The writes, the sync, and the note of how far it reached.
+    // There are ten writes, one sync, and one write of the synced offset.
     assert_eq!(broker.disk.operations() - before, 10 + 1 + 1);
 }
 
@@ -137,8 +145,10 @@ fn a_damaged_last_metadata_entry_does_not_hand_out_a_producer_id_again() {
     let init = |broker: &Simulated| {
         broker.call(4, InitProducerIdRequest::default().with_transactional_id(None)).producer_id.0
     };
-    let (broker, path) = (Simulated::start(SimDisk::new(), &[]), Path::new("/ottla-metadata.log"));
-    let (first, disk) = (init(&broker), broker.disk.after_kill());
+    let broker = Simulated::start(SimDisk::new(), &[]);
+    let path = Path::new("/ottla-metadata.log");
+    let first = init(&broker);
+    let disk = broker.disk.after_kill();
     disk.open(path).unwrap().write_at(b"!", &[], disk.size(path).unwrap() - 1).unwrap();
     assert!(init(&Simulated::start(disk, &[])) > first);
 }
@@ -149,7 +159,10 @@ fn a_damaged_partition_is_offline_alone_until_its_topic_is_deleted() {
     broker.produce(9, -1, 0, Header::PLAIN);
     broker.disk.write(Path::new("/topic-0/partition.metadata"), b"rot").unwrap();
     let broker = Simulated::start(broker.disk.after_kill(), &[]);
-    assert_eq!([0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)), [56, 0]);
+    assert_eq!(
+        [0, 1].map(|partition| broker.produce(9, -1, partition, Header::PLAIN)),
+        [KAFKA_STORAGE_ERROR, 0]
+    );
     broker.call(5, DeleteTopicsRequest::default().with_topic_names(vec![text(TOPIC)]));
     assert_eq!(Simulated::start(broker.disk.after_kill(), &[]).produce(9, -1, 0, Header::PLAIN), 0);
 }

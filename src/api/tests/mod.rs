@@ -1,4 +1,5 @@
-//! A whole broker on a simulated disk, without its sockets.
+//! Tests a whole broker on a simulated disk, without its sockets. Requests go to the handlers as Kafka
+//! frames.
 
 mod durability;
 mod table;
@@ -26,6 +27,7 @@ use crate::records::{Batch, Builder, Header, Levels};
 const TOPIC: &str = "topic";
 const GROUP: &str = "group";
 
+/// A broker whose tasks run only while a test is waiting in one of its calls.
 struct Simulated {
     disk: SimDisk,
     server: Arc<BrokerServer>,
@@ -42,10 +44,11 @@ impl Simulated {
             ("transaction.state.log.num.partitions", "1"),
         ];
         let config = Arc::new(Config::with(&[&small, settings].concat()));
-        // A call returns as soon as it has its answer, and leaves the broker's other tasks where they are.
+        // With `event_interval(1)`, a call returns as soon as it has its response, and the broker's other
+        // tasks get no further. So a test can crash the broker with background work still undone.
         let runtime =
             tokio::runtime::Builder::new_current_thread().event_interval(1).enable_time().build().unwrap();
-        let _inside = runtime.enter();
+        let _runtime_guard = runtime.enter();
         let environment = Environment {
             disk: Arc::new(disk.clone()),
             space: None,
@@ -67,8 +70,10 @@ impl Simulated {
         broker
     }
 
+    /// Sends a request as a principal that may do anything, and waits for its response.
     fn call<R: Request>(&self, version: i16, request: R) -> R::Response {
         let mut frame = BytesMut::new();
+        // The header: the API key, the version, correlation id 0 in two halves, and a null client id.
         [R::KEY, version, 0, 0, -1].into_iter().for_each(|field| frame.put_i16(field));
         frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
         request.encode(&mut frame, version).unwrap();
@@ -84,11 +89,14 @@ impl Simulated {
             loop {
                 match reply {
                     Reply::Ready(response) => return response,
-                    Reply::Later(later) => reply = later.await,
-                    Reply::Silent | Reply::Close(_) | Reply::Last(..) => panic!("the request got no answer"),
+                    Reply::Later(deferred) => reply = deferred.await,
+                    Reply::Silent | Reply::Close(_) | Reply::Last(..) => {
+                        panic!("the request got no response")
+                    }
                 }
             }
         });
+        // Put the fetched records into the frame, from the back so that the positions stay valid.
         for (at, slice) in response.slices.iter().rev() {
             response.bytes.splice(at..at, slice.to_vec(Wait::Allowed).unwrap());
         }
@@ -97,7 +105,7 @@ impl Simulated {
         R::Response::decode(&mut bytes, version).unwrap()
     }
 
-    /// Returns the error code.
+    /// Produces one record in a batch with this header, and returns the error code.
     fn produce(&self, version: i16, acks: i16, partition: i32, header: Header) -> i16 {
         let mut builder = Builder::new(header);
         builder.add(Now::wall_ms(), Some(b"key"), Some(b"value"));
@@ -130,7 +138,7 @@ impl Simulated {
             .with_group_id(text(GROUP))
             .with_topics(Some(vec![topic]))
             .with_require_stable(true);
-        let answer = &self.call(7, request).topics[0].partitions[0];
-        if answer.error_code == 0 { Ok(answer.committed_offset) } else { Err(answer.error_code) }
+        let response = &self.call(7, request).topics[0].partitions[0];
+        if response.error_code == 0 { Ok(response.committed_offset) } else { Err(response.error_code) }
     }
 }

@@ -1,4 +1,4 @@
-//! Holds the API table to the decoder and to the docs.
+//! Tests that the API table agrees with the request decoder and with docs/compatibility.md.
 
 use std::fmt::Write;
 
@@ -30,7 +30,7 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
             let flexible = (api.is_flexible)(version);
             let mut body = shape::random_body(api.shape, version, flexible, &mut rng);
             assert_eq!(
-                shape::check(api.shape, &body, version, flexible, BUDGET).map(|it| it.len),
+                shape::check(api.shape, &body, version, flexible, BUDGET).map(|checked| checked.len),
                 Ok(body.len())
             );
             let mut rest = Bytes::from(body.clone());
@@ -40,7 +40,8 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
                 api.info.name
             );
 
-            // Whatever still passes the check must not make the decoder abort or read elsewhere.
+            // Corrupt some bytes. If the body still passes the shape check, the decoder must neither abort
+            // nor consume a different number of bytes.
             for _ in 0..body.len().min(4) {
                 let at = rng.usize(..body.len());
                 body[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
@@ -62,21 +63,21 @@ fn the_documented_apis_are_the_table() {
     for api in APIS {
         let (min, max) = api.info.versions.clone().into_inner();
         let versions = if min == max { min.to_string() } else { format!("{min}-{max}") };
-        let mut rights: Vec<_> = api
+        let mut acls: Vec<_> = api
             .acls
             .concat()
             .iter()
             .map(|Right(kind, operation)| format!("{kind:?}: {operation:?}"))
             .collect();
-        keep_first(&mut rights, Clone::clone);
-        writeln!(text, "| {} | {} | {versions} | {} |", api.info.key, api.info.name, rights.join(", "))
+        keep_first(&mut acls, Clone::clone);
+        writeln!(text, "| {} | {} | {versions} | {} |", api.info.key, api.info.name, acls.join(", "))
             .unwrap();
     }
     crate::testing::check_generated("docs/compatibility.md", &text);
 }
 
 #[test]
-fn only_what_any_client_may_ask_has_no_rights() {
+fn only_the_apis_that_any_client_may_use_check_no_acl() {
     let open: Vec<_> =
         APIS.iter().filter(|api| api.acls.concat().is_empty()).map(|api| api.info.name).collect();
     assert_eq!(open, ["SaslHandshake", "ApiVersions", "SaslAuthenticate", "DescribeCluster"]);

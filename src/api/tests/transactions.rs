@@ -1,4 +1,4 @@
-//! A transaction over two partitions and a group's offset, with a crash at each of its disk operations.
+//! Tests a transaction over two partitions and a group's offset, with a crash at each of its disk operations.
 
 use std::time::{Duration, Instant};
 
@@ -8,26 +8,31 @@ use kafka_protocol::messages::txn_offset_commit_request::*;
 use super::*;
 use crate::types::Producer;
 
+const NOT_ENOUGH_REPLICAS: i16 = 19;
+
 fn ok(code: i16) -> Option<()> {
     (code == 0).then_some(())
 }
 
 impl Simulated {
     fn init(&self) -> Result<Producer, i16> {
-        let answer = self.call(
+        let response = self.call(
             4,
             InitProducerIdRequest::default()
                 .with_transactional_id(Some(text("id")))
                 .with_transaction_timeout_ms(60_000),
         );
-        ok(answer.error_code)
-            .map(|()| Producer::new(answer.producer_id.0, answer.producer_epoch))
-            .ok_or(answer.error_code)
+        ok(response.error_code)
+            .map(|()| Producer::new(response.producer_id.0, response.producer_epoch))
+            .ok_or(response.error_code)
     }
 
-    /// Does all the work of a transaction. `None` if any of it failed.
+    /// Writes to both partitions and commits the group's offset in one transaction, but does not end it. `v2`
+    /// picks transaction version 2, under which the client adds no partitions itself. Returns `None` if any
+    /// request failed.
     fn work(&self, producer: Producer, v2: bool) -> Option<()> {
-        let (id, epoch) = (producer.id.0.into(), producer.epoch.0);
+        let id = producer.id.0.into();
+        let epoch = producer.epoch.0;
         if !v2 {
             let topic = AddPartitionsToTxnTopic::default().with_name(text(TOPIC)).with_partitions(vec![0, 1]);
             let add = AddPartitionsToTxnRequest::default()
@@ -41,7 +46,8 @@ impl Simulated {
                 .with_group_id(text(GROUP));
             ok(self.call(3, add.with_producer_id(id).with_producer_epoch(epoch)).error_code)?;
         }
-        // Each kind of write gets its turn to be a transaction's first.
+        // Alternate the order with the epoch, so that a record and an offset are each tested as a
+        // transaction's first write.
         let offset_first = epoch % 2 == 1;
         if offset_first {
             self.send_offset(producer, v2)?;
@@ -53,7 +59,8 @@ impl Simulated {
     }
 
     fn send_offset(&self, producer: Producer, v2: bool) -> Option<()> {
-        let (id, epoch) = (producer.id.0.into(), producer.epoch.0);
+        let id = producer.id.0.into();
+        let epoch = producer.epoch.0;
         let partition = TxnOffsetCommitRequestPartition::default().with_committed_offset(42);
         let topic =
             TxnOffsetCommitRequestTopic::default().with_name(text(TOPIC)).with_partitions(vec![partition]);
@@ -61,23 +68,18 @@ impl Simulated {
             .with_transactional_id(text("id"))
             .with_group_id(text(GROUP))
             .with_topics(vec![topic]);
-        ok(self.call(if v2 { 5 } else { 3 }, commit.with_producer_id(id).with_producer_epoch(epoch)).topics
-            [0]
-        .partitions[0]
-            .error_code)
+        let response =
+            self.call(if v2 { 5 } else { 3 }, commit.with_producer_id(id).with_producer_epoch(epoch));
+        ok(response.topics[0].partitions[0].error_code)
     }
 
     fn end(&self, producer: Producer, v2: bool, committed: bool) -> Option<()> {
         let end = EndTxnRequest::default().with_transactional_id(text("id")).with_committed(committed);
-        ok(self
-            .call(
-                if v2 { 5 } else { 3 },
-                end.with_producer_id(producer.id.0.into()).with_producer_epoch(producer.epoch.0),
-            )
-            .error_code)
+        let end = end.with_producer_id(producer.id.0.into()).with_producer_epoch(producer.epoch.0);
+        ok(self.call(if v2 { 5 } else { 3 }, end).error_code)
     }
 
-    /// Lets the broker run until `done`.
+    /// Runs the broker's tasks until `done` returns true.
     fn run_until(&self, done: impl Fn() -> bool) {
         let deadline = Instant::now() + Duration::from_secs(30);
         while !done() {
@@ -86,18 +88,20 @@ impl Simulated {
         }
     }
 
-    /// Whether each of the three writes is visible. Fails if any is still undecided.
+    /// Whether a `read_committed` consumer sees each of the two records, and whether the offset is committed.
+    /// Panics if any of the three is still in an open transaction.
     fn visible(&self) -> [bool; 3] {
         let [first, second] = [0, 1].map(|partition| {
-            let (answer, batches) = self.fetch(partition);
-            assert_eq!(answer.last_stable_offset, answer.high_watermark, "a transaction hangs");
+            let (response, batches) = self.fetch(partition);
+            assert_eq!(response.last_stable_offset, response.high_watermark, "a transaction hangs");
             batches.iter().any(|batch| !batch.header.is_control())
-                && answer.aborted_transactions.unwrap().is_empty()
+                && response.aborted_transactions.unwrap().is_empty()
         });
         [first, second, self.committed().expect("an offset hangs") == 42]
     }
 
-    /// The state at this moment, without waiting for markers as a request does.
+    /// The name of the transaction's state at this moment. It is read from the shard, because a request would
+    /// first wait for the markers.
     fn raw_state(&self) -> &'static str {
         let shard = || self.server.inspect_transactions().coordinator.shard_for("id");
         let state = async { shard()?.run(|shard, _| shard.get("id").unwrap().state.name()).await };
@@ -112,7 +116,10 @@ impl Simulated {
 #[test]
 fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
     for (v2, commits) in [(false, true), (true, true), (false, false), (true, false)] {
-        let (mut outcomes, mut states) = ([0, 0], std::collections::BTreeSet::new());
+        // How many restarts found the transaction absent, and how many found it whole.
+        let mut outcomes = [0, 0];
+        let mut states = std::collections::BTreeSet::new();
+        // `budget` is the number of disk operations that succeed before the crash.
         for budget in 0.. {
             let broker = Simulated::start(SimDisk::new(), &[]);
             let producer = broker.init().unwrap();
@@ -130,7 +137,8 @@ fn a_crash_at_any_step_leaves_a_transaction_whole_or_absent() {
             ] {
                 let restarted = Simulated::start(disk, &[]);
                 let state = restarted.raw_state();
-                // A decided transaction is finished with no help. An open one waits for its producer's successor.
+                // The coordinator completes a prepared transaction by itself. An ongoing one stays open until
+                // a new producer with the same transactional id aborts it.
                 if state == "Ongoing" {
                     assert!(!acknowledged, "an acknowledged decision was lost at {budget}");
                     restarted.run_until(|| restarted.init().is_ok());
@@ -189,6 +197,6 @@ fn a_write_that_cannot_be_verified_gets_an_error_that_every_producer_retries() {
     broker.disk.mend();
     assert_eq!(
         [11, 12].map(|version| broker.produce(version, -1, 0, Header::transactional(producer, 0))),
-        [19; 2]
+        [NOT_ENOUGH_REPLICAS; 2]
     );
 }

@@ -1,4 +1,6 @@
-//! AddOffsetsToTxn, which adds a group's partition of `__consumer_offsets` to a transaction.
+//! AddOffsetsToTxn adds a group's partition of `__consumer_offsets` to a transaction.
+//!
+//! v2 adds the error PRODUCER_FENCED.
 
 use kafka_protocol::messages::{AddOffsetsToTxnRequest, AddOffsetsToTxnResponse};
 

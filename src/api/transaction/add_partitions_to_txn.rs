@@ -1,5 +1,7 @@
-//! AddPartitionsToTxn. Clients use up to v3. From v4 it is for brokers: it holds several transactions,
-//! and can verify without adding.
+//! AddPartitionsToTxn adds partitions to a producer's transaction, before the producer writes to them.
+//!
+//! v2 adds the error PRODUCER_FENCED. Clients use versions up to v3. From v4 on the request is for brokers:
+//! it holds several transactions, and can verify a partition without adding it (KIP-890).
 
 use kafka_protocol::messages::add_partitions_to_txn_request::*;
 use kafka_protocol::messages::add_partitions_to_txn_response::*;

@@ -1,4 +1,5 @@
-//! DescribeProducers: what each partition remembers of its producers (KIP-664).
+//! DescribeProducers returns the producer state that this broker's replicas hold, including each open
+//! transaction's first offset (KIP-664).
 
 use kafka_protocol::messages::DescribeProducersRequest;
 use kafka_protocol::messages::describe_producers_response::*;

@@ -1,4 +1,4 @@
-//! DescribeTransactions (KIP-664).
+//! DescribeTransactions returns the state, the producer and the partitions of transactional ids (KIP-664).
 
 use kafka_protocol::messages::DescribeTransactionsRequest;
 use kafka_protocol::messages::describe_transactions_response::*;

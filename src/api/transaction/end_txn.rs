@@ -1,4 +1,7 @@
-//! EndTxn. v5 is transaction version 2: it raises the epoch and returns it.
+//! EndTxn commits or aborts a producer's transaction.
+//!
+//! v2 adds the error PRODUCER_FENCED. v5 is for transaction version 2: it bumps the producer's epoch, and
+//! returns the new id and epoch (KIP-890).
 
 use kafka_protocol::messages::{EndTxnRequest, EndTxnResponse};
 

@@ -1,4 +1,7 @@
-//! InitProducerId. v3 lets a producer recover its own id (KIP-360), and v4 knows PRODUCER_FENCED.
+//! InitProducerId gives an idempotent or transactional producer its id and epoch.
+//!
+//! v3 lets a producer bump the epoch of the id that it already has (KIP-360). v4 adds the error
+//! PRODUCER_FENCED.
 
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse};
 

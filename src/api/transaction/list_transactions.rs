@@ -1,7 +1,9 @@
-//! ListTransactions (KIP-664). v1 filters by how long ago a transaction began, and v2 by a pattern on the transactional id.
+//! ListTransactions lists the transactional ids that this broker coordinates (KIP-664).
+//!
+//! v1 filters by how long ago a transaction began, and v2 by a regular expression on the transactional id.
 
 use kafka_protocol::messages::ListTransactionsRequest;
-use kafka_protocol::messages::list_transactions_response::*;
+use kafka_protocol::messages::list_transactions_response::{self, ListTransactionsResponse};
 
 use crate::api::prelude::*;
 use crate::broker::operations::TransactionFilter;
@@ -32,7 +34,7 @@ pub async fn handle(call: &Call, mut request: ListTransactionsRequest) -> Reply 
     let mut transactions = Vec::new();
     let listed = call.context.list_transactions(filter, |transaction| {
         transactions.push(
-            TransactionState::default()
+            list_transactions_response::TransactionState::default()
                 .with_transactional_id(text(&transaction.transactional_id))
                 .with_producer_id(transaction.producer_id.0.into())
                 .with_transaction_state(transaction.state.name().into()),

@@ -1,4 +1,4 @@
-//! Requests for the transaction coordinator, and the writing of markers.
+//! Handles the requests about producer ids, transactions and their markers.
 
 pub mod add_offsets_to_txn;
 pub mod add_partitions_to_txn;
@@ -12,8 +12,8 @@ pub mod write_txn_markers;
 
 use super::prelude::*;
 
-/// The error code for a response. A client before version `fenced_since` does not know PRODUCER_FENCED, and is told
-/// INVALID_PRODUCER_EPOCH instead (KIP-588).
+/// The error code for a response. A client before version `fenced_since` does not know PRODUCER_FENCED, and
+/// is told INVALID_PRODUCER_EPOCH instead (KIP-588).
 fn fencing_code<T>(call: &Call, result: &Result<T, ErrorCode>, fenced_since: i16) -> i16 {
     match result {
         Err(ErrorCode::ProducerFenced) if call.version < fenced_since => {

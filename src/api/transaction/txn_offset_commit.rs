@@ -1,5 +1,7 @@
-//! TxnOffsetCommit. v3 names the member (KIP-447); v4 knows TRANSACTION_ABORTABLE; v5 adds the group to
-//! the transaction by itself.
+//! TxnOffsetCommit commits a group's offsets as part of a transaction.
+//!
+//! v3 names the member (KIP-447), and v4 adds the error TRANSACTION_ABORTABLE. v5 adds the group to the
+//! transaction by itself (KIP-890).
 
 use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_response::*;
@@ -18,7 +20,10 @@ pub const SHAPE: Shape = shape!(
     generation: I32 since 3,
     member_id: STRING since 3,
     instance_id: STRING since 3,
-    topics: [name: STRING, partitions: [index: I32, offset: I64, leader_epoch: I32 since 2, metadata: STRING]],
+    topics: [
+        name: STRING,
+        partitions: [index: I32, offset: I64, leader_epoch: I32 since 2, metadata: STRING],
+    ],
 );
 
 pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {

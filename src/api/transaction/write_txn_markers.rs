@@ -1,4 +1,5 @@
-//! WriteTxnMarkers, with which an administrator aborts a hanging transaction (KIP-664).
+//! WriteTxnMarkers writes commit or abort markers to partitions. An administrator sends it to abort a hanging
+//! transaction (KIP-664). ottla's coordinators use a request of their own instead.
 
 use std::collections::HashMap;
 
@@ -30,7 +31,8 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> Reply {
         let mut topics = Vec::new();
         for topic in requested.topics {
             let mut partitions = Vec::new();
-            // Each marker costs a sync, so a partition that is named again gets its first result, and no second marker.
+            // Each marker costs a sync, so a partition that is named again gets its first result, and no
+            // second marker.
             let mut written = HashMap::new();
             for index in topic.partition_indexes {
                 let result = match written.get(&index) {

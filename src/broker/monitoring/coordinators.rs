@@ -1,4 +1,4 @@
-//! The groups and the transactions that this node coordinates.
+//! Writes the metrics of the groups and the transactions that this node coordinates.
 
 use std::time::Duration;
 
@@ -9,14 +9,16 @@ use crate::group::{Figures, GroupShard};
 use crate::platform::{Now, Page, off_workers};
 use crate::transaction::{State, Transactions};
 
-/// A shard that is loading, or cannot commit, is left out.
+/// How long a scrape waits for a coordinator shard. A shard that takes longer, because it is loading
+/// or cannot commit, is left out of the scrape.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+/// Calls `read` on all active shards at once, and joins the results of those that respond in time.
 async fn gather<S: Shard, T: Send + 'static>(coordinator: &Coordinator<S>, read: fn(&S) -> Vec<T>) -> Vec<T> {
     let shards: Vec<_> = coordinator.used_shards().into_iter().flatten().collect();
-    let reads = shards
-        .iter()
-        .map(|it| tokio::time::timeout(PATIENCE, it.run(move |shard, _| off_workers(|| read(shard)))));
+    let reads = shards.iter().map(|handle| {
+        tokio::time::timeout(PATIENCE, handle.run(move |shard, _| off_workers(|| read(shard))))
+    });
     join_all(reads).await.into_iter().flatten().flatten().flatten().collect()
 }
 
@@ -24,15 +26,19 @@ pub(super) async fn group_figures(groups: &Coordinator<GroupShard>) -> Vec<Figur
     gather(groups, |shard| shard.figures()).await
 }
 
-/// When each began. One that is decided stays open until its markers are written.
+/// The start time of each open transaction, in milliseconds since the Unix epoch. A transaction in
+/// PrepareCommit or PrepareAbort counts as open, because its markers are still being written.
 pub(super) async fn open_transactions(transactions: &Transactions) -> Vec<i64> {
     gather(&transactions.coordinator, |shard| {
-        let open = shard.all().filter(|(_, it)| matches!(it.state, State::Ongoing | State::Prepare(_)));
-        open.map(|(_, it)| it.started_ms).collect()
+        let open = shard
+            .all()
+            .filter(|(_, transaction)| matches!(transaction.state, State::Ongoing | State::Prepare(_)));
+        open.map(|(_, transaction)| transaction.started_ms).collect()
     })
     .await
 }
 
+/// Writes the group and transaction metrics. `open_since_ms` has the start time of each open transaction.
 pub(super) fn write(page: &mut Page, groups: &[Figures], open_since_ms: &[i64]) {
     let mut members = page.gauges("ottla_group_members", "Members of a group.");
     groups.iter().for_each(|group| members.add(&[("group", &group.id)], group.members));

@@ -1,4 +1,8 @@
-//! Consumer lag. A group's coordinator knows its offsets, and asks each partition's leader what lies beyond them.
+//! Measures consumer lag for a scrape.
+//!
+//! A group's coordinator knows the committed offsets, but only a partition's leader knows the records after
+//! them. So the coordinator sends the offsets to each leader, which looks up the first unread record and
+//! returns the lag.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
@@ -14,31 +18,41 @@ use crate::protocol::message;
 use crate::replication::{MetadataCache, View};
 use crate::types::{NodeId, Offset, TopicPartition};
 
-/// A leader that is silent for this long is left out.
+/// How long a scrape waits for another broker. The partitions of a leader that takes longer get no lag
+/// series.
 const PATIENCE: Duration = Duration::from_secs(3);
-/// Batches are opened, for an exact age, only during this long and up to this size.
+/// If an unread record lies inside a batch, its exact age is known only by decompressing the batch. A request
+/// does that only for this long. Afterwards the batch's first timestamp stands in for the record's.
 const OPENING_TIME: Duration = Duration::from_millis(50);
+/// A batch that is larger than this is never decompressed for a record's age.
 const MAX_OPENED_BYTES: usize = 4 << 20;
 
+/// A partition, and a group's committed offset in that partition.
 type Position = (TopicPartition, Offset);
 
 message! {
+    /// A group coordinator's request to the leader of some partitions.
     pub struct MeasureLag {
         positions: Vec<Position>,
     }
 }
 
 message! {
+    /// How far one committed offset is behind. Both fields are 0 if the group has caught up.
     pub struct Lag {
+        /// The number of offsets from the first unread record to the high watermark.
         records: i64,
+        /// The age of the first unread record, by its timestamp.
         age_ms: i64,
     }
 }
 
-// One for each position, unless the broker does not lead its partition.
+// The response has one entry for each position, in order. An entry is `None` if the broker does not lead that
+// partition, or cannot read its log.
 rpc!(MeasureLag: MeasureLag -> Vec<Option<Lag>>;);
 
-/// Measures lag for the groups that this broker coordinates, and for other coordinators on the partitions that it leads.
+/// Measures lag for the groups that this broker coordinates, and for other coordinators on the partitions
+/// that this broker leads.
 #[derive(Debug)]
 pub struct LagMeter {
     pub node: NodeId,
@@ -47,9 +61,10 @@ pub struct LagMeter {
 }
 
 impl LagMeter {
+    /// The lag of each of the groups' committed offsets. An offset that no leader has measured is missing.
     pub(super) async fn measure_groups(&self, groups: &[Figures]) -> HashMap<Position, Lag> {
-        let (view, mut by_leader) =
-            (self.metadata_cache.view(), BTreeMap::<NodeId, BTreeSet<&Position>>::new());
+        let view = self.metadata_cache.view();
+        let mut by_leader = BTreeMap::<NodeId, BTreeSet<&Position>>::new();
         for position @ (name, _) in groups.iter().flat_map(|group| &group.offsets) {
             if let Some(leader) = view.leader(&name.topic, name.partition) {
                 by_leader.entry(leader).or_default().insert(position);
@@ -58,49 +73,58 @@ impl LagMeter {
         let requests = by_leader.into_iter().map(|(leader, positions)| {
             (leader, MeasureLag { positions: positions.into_iter().cloned().collect() })
         });
-        let answers = join_all(requests.map(|(leader, request)| self.ask_leader(leader, request)));
-        answers.await.into_iter().flatten().collect()
+        let responses = join_all(requests.map(|(leader, request)| self.ask_leader(leader, request)));
+        responses.await.into_iter().flatten().collect()
     }
 
     async fn ask_leader(&self, leader: NodeId, request: MeasureLag) -> Vec<(Position, Lag)> {
         let lags = if leader == self.node {
             self.serve(request.clone()).await
         } else {
-            let answer = tokio::time::timeout(PATIENCE, self.channel.call(leader, &request)).await;
-            answer.ok().flatten().unwrap_or_default()
+            let response = tokio::time::timeout(PATIENCE, self.channel.call(leader, &request)).await;
+            response.ok().flatten().unwrap_or_default()
         };
         request.positions.into_iter().zip(lags).filter_map(|(position, lag)| Some((position, lag?))).collect()
     }
 
+    /// Measures lag in the partitions that this broker leads. The logs are read on a blocking thread.
     pub async fn serve(&self, request: MeasureLag) -> Vec<Option<Lag>> {
-        let (view, now_ms, began) = (self.metadata_cache.view(), Now::wall_ms(), Instant::now());
+        let view = self.metadata_cache.view();
+        let now_ms = Now::wall_ms();
+        let began = Instant::now();
         let measure = move |position: &Position| {
-            measure(
-                &view,
-                position,
-                now_ms,
-                if began.elapsed() < OPENING_TIME { MAX_OPENED_BYTES } else { 0 },
-            )
+            let max_decompressed_bytes = if began.elapsed() < OPENING_TIME { MAX_OPENED_BYTES } else { 0 };
+            measure(&view, position, now_ms, max_decompressed_bytes)
         };
         blocking(move || request.positions.iter().map(measure).collect()).await
     }
 }
 
-/// Transaction markers take offsets, but a consumer that has only those left has caught up.
-fn measure(view: &View, (name, offset): &Position, now_ms: i64, max_opened_bytes: usize) -> Option<Lag> {
+/// The lag of one committed offset. Transaction markers take up offsets, but a consumer that has only markers
+/// left to read has caught up. So the lag is counted from the first unread record that is not a marker.
+fn measure(
+    view: &View,
+    (name, offset): &Position,
+    now_ms: i64,
+    max_decompressed_bytes: usize,
+) -> Option<Lag> {
     let partition = view.partition(&name.topic, name.partition).ok()?;
-    let end = partition.offsets().ok()?.high_watermark;
-    let unread =
-        if *offset < end { partition.first_record_from(*offset, max_opened_bytes).ok()? } else { None };
-    Some(match unread.filter(|first| first.offset < end) {
+    let high_watermark = partition.offsets().ok()?.high_watermark;
+    let unread = if *offset < high_watermark {
+        partition.first_record_from(*offset, max_decompressed_bytes).ok()?
+    } else {
+        None
+    };
+    Some(match unread.filter(|first| first.offset < high_watermark) {
         None => Lag { records: 0, age_ms: 0 },
         Some(first) => Lag {
-            records: end.0 - first.offset.0,
+            records: high_watermark.0 - first.offset.0,
             age_ms: if first.timestamp < 0 { 0 } else { (now_ms - first.timestamp).max(0) },
         },
     })
 }
 
+/// Writes the lag series of each group and partition that has been measured.
 pub(super) fn write(page: &mut Page, groups: &[Figures], lags: &HashMap<Position, Lag>) {
     let mut write = |name, help, value: fn(&Lag) -> f64| {
         let mut family = page.gauges(name, help);
@@ -113,10 +137,10 @@ pub(super) fn write(page: &mut Page, groups: &[Figures], lags: &HashMap<Position
             }
         }
     };
-    write("ottla_consumer_lag_records", "Offsets from a group's oldest unread record on.", |it| {
-        it.records as f64
+    write("ottla_consumer_lag_records", "Offsets from a group's oldest unread record on.", |lag| {
+        lag.records as f64
     });
-    write("ottla_consumer_lag_seconds", "Age of a group's oldest unread record.", |it| {
-        it.age_ms as f64 / 1e3
+    write("ottla_consumer_lag_seconds", "Age of a group's oldest unread record.", |lag| {
+        lag.age_ms as f64 / 1e3
     });
 }

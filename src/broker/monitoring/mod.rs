@@ -1,7 +1,7 @@
 //! What a Prometheus scrape reads from the node's state.
 //!
-//! A series that is labelled by topic, partition or group is computed at each scrape and not kept. So it disappears as soon
-//! as its topic or group does.
+//! A series that is labelled by topic, partition or group is computed at each scrape and not kept. So it
+//! disappears as soon as its topic or group does.
 
 mod coordinators;
 mod lag;

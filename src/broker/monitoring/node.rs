@@ -1,4 +1,4 @@
-//! The process, its disk, and its place in the quorum.
+//! Writes the metrics of the process, of its disk, and of this node's part in the controller quorum.
 
 use std::path::Path;
 
@@ -24,12 +24,13 @@ pub(super) fn write_process_and_disk(page: &mut Page, data_dir: &Path, disk_gate
 }
 
 pub(super) fn write_quorum(page: &mut Page, controller: &Controller) {
-    let standing = controller.quorum.standing();
-    let is_active = standing.answering_voters.is_some();
+    let status = controller.quorum.standing();
+    // Only the active controller knows which voters respond.
+    let is_active = status.answering_voters.is_some();
     page.gauge("ottla_quorum_active", "Whether this is the active controller.", u8::from(is_active));
-    page.gauge("ottla_quorum_term", "The quorum's term, which each election raises.", standing.term);
-    page.gauge("ottla_quorum_voters", "Voters in the quorum.", standing.voters);
-    if let Some(count) = standing.answering_voters {
+    page.gauge("ottla_quorum_term", "The quorum's term, which each election raises.", status.term);
+    page.gauge("ottla_quorum_voters", "Voters in the quorum.", status.voters);
+    if let Some(count) = status.answering_voters {
         page.gauge(
             "ottla_quorum_answering_voters",
             "Voters that answer the active controller, and itself.",

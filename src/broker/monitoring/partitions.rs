@@ -1,4 +1,5 @@
-//! Topics, the replicas on this broker, and the cluster as its metadata shows it.
+//! Writes the metrics of the topics, of the replicas on this broker, and of the cluster as this node's
+//! metadata shows it.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -21,10 +22,10 @@ fn write_cluster(page: &mut Page, view: &View) {
         "The last change to the metadata that this node has applied.",
         image.index,
     );
-    let active = image.brokers.values().filter(|broker| broker.is_active()).count();
+    let unfenced = image.brokers.values().filter(|broker| broker.is_active()).count();
     let mut brokers = page.gauges("ottla_brokers", "Registered brokers in the cluster.");
-    brokers.add(&[("state", &"active")], active);
-    brokers.add(&[("state", &"fenced")], image.brokers.len() - active);
+    brokers.add(&[("state", &"active")], unfenced);
+    brokers.add(&[("state", &"fenced")], image.brokers.len() - unfenced);
     let partitions = image.topics.values().flat_map(|topic| &topic.partitions);
     let leaderless = partitions.filter(|state| state.leader == NodeId::NONE).count();
     page.gauge("ottla_leaderless_partitions", "Partitions in the cluster that have no leader.", leaderless);
@@ -38,8 +39,9 @@ fn write_counts(page: &mut Page, view: &View) {
         "Partitions out of service after a disk error or damage.",
         offline,
     );
-    let is_damaged =
-        |it: &Replica<'_>| it.damaged_in.is_some() || it.partition.is_some_and(|it| it.is_damaged());
+    let is_damaged = |replica: &Replica<'_>| {
+        replica.damaged_in.is_some() || replica.partition.is_some_and(|partition| partition.is_damaged())
+    };
     page.gauge(
         "ottla_damaged_partitions",
         "Partitions in which damage has been found.",
@@ -47,14 +49,15 @@ fn write_counts(page: &mut Page, view: &View) {
     );
     let led = || view.replicas().filter(|replica| replica.state.leader == view.node);
     page.gauge("ottla_leader_partitions", "Partitions that this broker leads.", led().count());
-    // A replica that is being added is not missed.
-    let is_short = |Replica { state, .. }: &Replica<'_>| {
+    // A replica that a reassignment is still adding does not make its partition under-replicated.
+    let is_under_replicated = |Replica { state, .. }: &Replica<'_>| {
         state.replicas.iter().any(|node| !state.in_sync.contains(node) && !state.adding.contains(node))
     };
     let help = "Partitions led here that have a replica out of sync.";
-    page.gauge("ottla_under_replicated_partitions", help, led().filter(is_short).count());
-    let too_few = led().filter(|replica| replica.state.in_sync.len() < view.min_in_sync(replica)).count();
-    page.gauge("ottla_under_min_isr_partitions", "Partitions led here that refuse acks=all.", too_few);
+    page.gauge("ottla_under_replicated_partitions", help, led().filter(is_under_replicated).count());
+    let under_min_isr =
+        led().filter(|replica| replica.state.in_sync.len() < view.min_in_sync(replica)).count();
+    page.gauge("ottla_under_min_isr_partitions", "Partitions led here that refuse acks=all.", under_min_isr);
 }
 
 fn write_traffic(page: &mut Page, view: &View) {
@@ -66,11 +69,18 @@ fn write_traffic(page: &mut Page, view: &View) {
             }
         }
     };
-    write("ottla_topic_received_bytes_total", "Bytes of batches from producers.", |it| &it.received_bytes);
-    write("ottla_topic_received_records_total", "Records from producers.", |it| &it.received_records);
-    write("ottla_topic_sent_bytes_total", "Bytes of batches sent to consumers.", |it| &it.sent_bytes);
+    write("ottla_topic_received_bytes_total", "Bytes of batches from producers.", |traffic| {
+        &traffic.received_bytes
+    });
+    write("ottla_topic_received_records_total", "Records from producers.", |traffic| {
+        &traffic.received_records
+    });
+    write("ottla_topic_sent_bytes_total", "Bytes of batches sent to consumers.", |traffic| {
+        &traffic.sent_bytes
+    });
 }
 
+/// One replica's offsets and size. They are read once, so that the series of a scrape agree with each other.
 struct Reading<'a> {
     replica: Replica<'a>,
     bounds: Bounds,
@@ -89,13 +99,19 @@ fn write_replicas(page: &mut Page, view: &View) {
             family.add(&[("topic", &replica.topic.name), ("partition", &replica.index)], value(reading));
         }
     };
-    write("ottla_partition_start_offset", "The first offset of a replica.", &|it| it.bounds.start.0);
-    write("ottla_partition_high_watermark", "The offset after a replica's committed records.", &|it| {
-        it.bounds.high_watermark.0
+    write("ottla_partition_start_offset", "The first offset of a replica.", &|reading| {
+        reading.bounds.start.0
     });
-    write("ottla_partition_end_offset", "The offset after a replica's last record.", &|it| it.bounds.end.0);
-    write("ottla_partition_size_bytes", "Size of a replica's segments.", &|it| it.size_bytes as i64);
-    write("ottla_partition_leader", "Whether this replica is the leader.", &|it| {
-        (it.replica.state.leader == view.node).into()
+    write("ottla_partition_high_watermark", "The offset after a replica's committed records.", &|reading| {
+        reading.bounds.high_watermark.0
+    });
+    write("ottla_partition_end_offset", "The offset after a replica's last record.", &|reading| {
+        reading.bounds.end.0
+    });
+    write("ottla_partition_size_bytes", "Size of a replica's segments.", &|reading| {
+        reading.size_bytes as i64
+    });
+    write("ottla_partition_leader", "Whether this replica is the leader.", &|reading| {
+        (reading.replica.state.leader == view.node).into()
     });
 }

@@ -26,7 +26,8 @@ impl RequestContext {
         decide_each(server, &self.client, parts, false, |decider, acl| decider.create_acl(acl)).await
     }
 
-    /// Deletes the ACLs that match any filter. Returns, for each filter, the ACLs that it matched before the request.
+    /// Deletes the ACLs that match any filter. Returns, for each filter, the ACLs that it matched before the
+    /// request.
     pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Vec<Result<Vec<Arc<Acl>>, Refusal>> {
         let (server, [alter]) = self.begin(ALTER_ACLS);
         let count = filters.len();

@@ -13,13 +13,15 @@ use crate::security::sasl::{Refused, Step};
 #[derive(Debug)]
 pub struct SaslChallenge {
     pub message: String,
-    /// If authentication has succeeded and expires: the time within which the client must authenticate again (KIP-368).
+    /// If authentication has succeeded and expires: the time within which the client must authenticate again
+    /// (KIP-368).
     pub session_lifetime: Option<Duration>,
 }
 
 impl RequestContext {
-    /// Takes the client's next SASL message. The caller must have seen that `sasl` is in the middle of an exchange.
-    /// A failure is reported only after `connection.failed.authentication.delay.ms`, to slow down guessing.
+    /// Takes the client's next SASL message. The caller must have seen that `sasl` is in the middle of an
+    /// exchange. A failure is reported only after `connection.failed.authentication.delay.ms`, to slow down
+    /// guessing.
     pub async fn authenticate(&self, sasl: &Sasl, message: &[u8]) -> Result<SaslChallenge, Refused> {
         let (server, []) = self.begin(AUTHENTICATE);
         let Stage::Exchanging { exchange, bare } = std::mem::take(&mut *sasl.stage.lock()) else {

@@ -16,7 +16,8 @@ pub struct ElectionResults {
     pub partitions: Vec<(i32, Result<(), ErrorCode>)>,
 }
 
-/// The new replicas for some of one topic's partitions, by the partition's index. `None` cancels a reassignment.
+/// The new replicas for some of one topic's partitions, by the partition's index. `None` cancels a
+/// reassignment.
 #[derive(Debug)]
 pub struct TopicReassignment {
     pub topic: String,
@@ -30,6 +31,7 @@ pub struct OngoingReassignments {
     pub partitions: Vec<(i32, PartitionState)>,
 }
 
+/// The result of an UpdateFeatures request as a whole.
 #[derive(Debug)]
 pub struct FeatureUpdateResult {
     pub result: Result<(), Refusal>,
@@ -38,8 +40,8 @@ pub struct FeatureUpdateResult {
 }
 
 impl RequestContext {
-    /// Elects leaders for the partitions in `topics`. With `None` it does so for all partitions, and leaves those that
-    /// need no election out of the results.
+    /// Elects leaders for the partitions in `topics`. With `None` it does so for all partitions, and leaves
+    /// those that need no election out of the results.
     pub async fn elect_leaders(
         &self,
         election: Result<Election, Refusal>,
@@ -74,7 +76,8 @@ impl RequestContext {
         results.await
     }
 
-    /// The reassignments in progress, as the active controller knows them, for the partitions that `is_wanted` accepts.
+    /// The reassignments in progress, as the active controller knows them, for the partitions that
+    /// `is_wanted` accepts.
     pub fn list_reassignments(
         &self,
         is_wanted: impl Fn(&str, i32) -> bool,
@@ -121,7 +124,8 @@ impl RequestContext {
             .unwrap_or_else(|error| FeatureUpdateResult { result: Err(error), nodes_behind: None }))
     }
 
-    /// Removes the registration of a broker that has stopped for good. A broker that still runs registers again.
+    /// Removes the registration of a broker that has stopped for good. A broker that still runs registers
+    /// again.
     pub async fn unregister_broker(&self, node: NodeId) -> Result<(), Refusal> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
@@ -129,6 +133,7 @@ impl RequestContext {
     }
 }
 
+/// Holds the elections of [`RequestContext::elect_leaders`] on the controller.
 fn elect(
     decider: &mut Decider<'_>,
     topics: Option<Vec<(String, Vec<i32>)>>,

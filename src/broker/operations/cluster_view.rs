@@ -1,4 +1,5 @@
-//! What any client may learn of the cluster: its id, its feature levels, and the addresses of its nodes.
+//! Describes what any client may learn of the cluster: its id, its feature levels, and the addresses of its
+//! nodes.
 //!
 //! A client is given each broker's address on the listener that it came in on, as in Kafka.
 
@@ -32,6 +33,7 @@ pub struct ClusterView<'a> {
 }
 
 impl RequestContext {
+    /// The cluster as of the latest metadata image. It needs no ACL.
     pub fn describe_cluster(&self) -> ClusterView<'_> {
         let (server, []) = self.begin(DESCRIBE_CLUSTER);
         ClusterView { server, client: &self.client, view: server.view() }
@@ -58,7 +60,8 @@ impl ClusterView<'_> {
     pub fn broker(&self, node: NodeId) -> Option<Endpoint> {
         let brokers = &self.view.image.brokers;
         let broker = brokers.get(&node)?;
-        // Several brokers must all give the same address for each other. A lone broker can go by how it was reached.
+        // In a cluster of several brokers, all must report the same address for a broker, so the registered
+        // one is used. A lone broker can report the address that is advertised to this particular connection.
         let is_lone = node == self.view.node && brokers.len() == 1;
         let address =
             if is_lone { &self.client.advertised } else { broker.endpoint(&self.client.listener)? };
@@ -71,14 +74,15 @@ impl ClusterView<'_> {
         self.view.image.brokers.keys().filter_map(|node| self.broker(*node))
     }
 
-    /// The broker that clients should send requests for the controller to. Every broker forwards those, so this broker
-    /// names itself unless it is fenced.
+    /// The broker that clients should send requests for the controller to. Every broker forwards those, so
+    /// this broker names itself unless it is fenced.
     pub fn controller_for_clients(&self) -> NodeId {
         let mut nodes = [self.view.node].into_iter().chain(self.view.image.brokers.keys().copied());
         nodes.find(|node| self.view.image.active_broker(*node).is_some()).unwrap_or(NodeId::NONE)
     }
 
-    /// The quorum's leader and its voters. Returns `None` unless the client came in on the controller listener.
+    /// The quorum's leader and its voters. Returns `None` unless the client came in on the controller
+    /// listener.
     pub fn controllers(&self) -> Option<(NodeId, Vec<Endpoint>)> {
         let is_on_controller_listener =
             self.server.config.cluster.is_controller_listener(&self.client.listener);
@@ -95,15 +99,17 @@ impl ClusterView<'_> {
         Some((quorum.leader().map_or(NodeId::NONE, |leader| leader.node), voters.collect()))
     }
 
-    /// Notes that a response names this broker as a leader or a coordinator that the client has asked about. If the client
-    /// keeps asking and never comes, a warning says that the advertised address may be wrong.
+    /// Notes that a response names this broker as a leader or a coordinator that the client has asked about.
+    /// If the client keeps asking and never sends anything else, a warning says that the advertised address
+    /// may be wrong.
     pub fn note_referral(&self) {
         if self.server.referrals.note_referral(self.client, Instant::now())
             && let Some(Endpoint { address, .. }) = self.broker(self.view.node)
         {
             tracing::warn!(
-                "a client at {} keeps asking where to go and never comes: it may be unable to reach host {}, port \
-                 {}, which listener {:?} advertises; give --advertise or advertised.listeners an address that it can",
+                "a client at {} keeps asking where to go and never comes: it may be unable to reach \
+                 host {}, port {}, which listener {:?} advertises; give --advertise or \
+                 advertised.listeners an address that it can",
                 self.client.peer.ip().to_canonical(),
                 address.host,
                 address.port,

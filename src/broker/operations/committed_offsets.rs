@@ -35,11 +35,13 @@ pub struct OffsetToCommit<'a> {
 pub struct TransactionalCommit<'a> {
     pub transactional_id: &'a str,
     pub producer: Producer,
-    /// Whether the commit adds the group to the transaction by itself, as under transaction version 2 (KIP-890).
+    /// Whether the commit adds the group to the transaction by itself, as under transaction version 2
+    /// (KIP-890).
     pub adds_group_to_txn: bool,
 }
 
-/// The offsets that were fetched for one group. Only those of topics that the principal may describe can be read.
+/// The offsets that were fetched for one group. Only those of topics that the principal may describe can be
+/// read.
 pub struct CommittedOffsets<'a> {
     context: &'a RequestContext,
     describe_topic: Right,
@@ -67,13 +69,14 @@ impl CommittedOffsets<'_> {
 }
 
 impl RequestContext {
-    /// Commits offsets for `member`, and returns one result for each, in order. `knows_member_epochs` is false for a client
-    /// that is too old for the consumer protocol. `retention_ms` overrides `offsets.retention.minutes`.
+    /// Commits offsets for `member`, and returns one result for each, in order. `supports_member_epoch` is
+    /// false for a client that is too old for the consumer protocol. `retention_ms` overrides
+    /// `offsets.retention.minutes`.
     pub async fn commit_offsets(
         &self,
         group_id: &str,
         member: Caller,
-        knows_member_epochs: bool,
+        supports_member_epoch: bool,
         retention_ms: Option<i64>,
         offsets: &[OffsetToCommit<'_>],
     ) -> Vec<Result<(), ErrorCode>> {
@@ -82,7 +85,8 @@ impl RequestContext {
             return vec![Err(code); offsets.len()];
         }
         let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
-        let commit = Commit { caller: member, knows_member_epochs, retention_ms, offsets };
+        let commit =
+            Commit { caller: member, knows_member_epochs: supports_member_epoch, retention_ms, offsets };
         let committed = async {
             let shard = server.groups.shard_for(group_id)?;
             let group_id = group_id.to_owned();
@@ -91,7 +95,8 @@ impl RequestContext {
         commit_results(checks, committed.await)
     }
 
-    /// Commits offsets as part of a transaction. They count only once the transaction has committed (KIP-447).
+    /// Commits offsets as part of a transaction. They count only once the transaction has committed
+    /// (KIP-447).
     pub async fn commit_offsets_in_transaction(
         &self,
         group_id: &str,
@@ -109,7 +114,8 @@ impl RequestContext {
         commit_results(checks, commit_in_transaction(server, group_id, transaction, commit).await)
     }
 
-    /// Checks each partition's part of a commit. Returns the result of each check, and the offsets that have passed.
+    /// Checks each partition's part of a commit. Returns the result of each check, and the offsets that have
+    /// passed.
     fn check_offsets(
         &self,
         server: &BrokerServer,
@@ -140,8 +146,9 @@ impl RequestContext {
         (offsets.iter().map(check).collect(), passed)
     }
 
-    /// Fetches a group's offsets for `partitions`, or all of its offsets for `None`. With `require_stable`, a partition
-    /// with an offset in an open transaction gets UNSTABLE_OFFSET_COMMIT. A `member` has its epoch checked.
+    /// Fetches a group's offsets for `partitions`, or all of its offsets for `None`. With `require_stable`, a
+    /// partition with an offset in an open transaction gets UNSTABLE_OFFSET_COMMIT. A `member` has its epoch
+    /// checked.
     pub async fn fetch_offsets(
         &self,
         group_id: &str,
@@ -162,7 +169,8 @@ impl RequestContext {
         Ok(CommittedOffsets { context: self, describe_topic, offsets: fetched.await??.into_iter().collect() })
     }
 
-    /// Deletes a group's offsets for partitions that it is not subscribed to (KIP-496). Returns one result for each, in order.
+    /// Deletes a group's offsets for partitions that it is not subscribed to (KIP-496). Returns one result
+    /// for each, in order.
     pub async fn delete_offsets(
         &self,
         group_id: &str,
@@ -185,12 +193,13 @@ impl RequestContext {
     }
 }
 
+/// The partition's checked name, or `None` if its topic's name is illegal. The topic need not exist.
 fn legal_name(partition: PartitionRef<'_>) -> Option<TopicPartition> {
     Some(TopicPartition { topic: TopicName::new(partition.topic).ok()?, partition: partition.index })
 }
 
-/// Combines each partition's own check with the result of the whole commit. As in Kafka, a partition that is unknown or
-/// forbidden keeps that error even if the coordinator has refused the commit.
+/// Combines each partition's own check with the result of the whole commit. As in Kafka, a partition that is
+/// unknown or forbidden keeps that error even if the coordinator has refused the commit.
 fn commit_results(
     checks: Vec<Result<(), ErrorCode>>,
     committed: Result<(), ErrorCode>,
@@ -202,6 +211,8 @@ fn commit_results(
     checks.into_iter().map(combine).collect()
 }
 
+/// Has the transaction coordinator verify or add the group's partition of `__consumer_offsets`, and then
+/// appends the offsets to it.
 async fn commit_in_transaction(
     server: &BrokerServer,
     group_id: &str,
@@ -213,7 +224,7 @@ async fn commit_in_transaction(
     if commit.offsets.is_empty() {
         return Ok(());
     }
-    let ask_coordinator = async |partitions, mode| {
+    let send_to_txn_coordinator = async |partitions, mode| {
         let request =
             AddPartitionsToTxn { transactional_id: transactional_id.into(), producer, partitions, mode };
         server.add_partitions.send(request).await.map_err(|code| match code {
@@ -224,12 +235,12 @@ async fn commit_in_transaction(
             code => code,
         })
     };
-    // The log refuses the commit if a marker of this producer arrives after the verification below. So first wait until
-    // the marker of the producer's previous transaction is in the log.
-    ask_coordinator(Vec::new(), Enrol::Settle).await?;
+    // The log refuses the commit if a marker of this producer arrives after the verification below. So first
+    // wait until the marker of the producer's previous transaction is in the log.
+    send_to_txn_coordinator(Vec::new(), Enrol::Settle).await?;
     let since = shard.partition.offsets().map_err(|_| ErrorCode::NotCoordinator)?.end;
     let mode = if adds_group_to_txn { Enrol::Add } else { Enrol::Verify };
-    ask_coordinator(vec![shard.partition.name.clone()], mode).await?;
+    send_to_txn_coordinator(vec![shard.partition.name.clone()], mode).await?;
 
     let origin = Origin::Coordinator(Verified::Yes { since, bumps_epochs: adds_group_to_txn });
     let group_id = group_id.to_owned();

@@ -28,7 +28,8 @@ impl ConfigResourceType {
         [Self::TOPIC, Self::BROKER, Self::BROKER_LOGGER, Self::CLIENT_METRICS, Self::GROUP];
 }
 
-/// A topic, a group or a broker, as a client names it. A broker with an empty name stands for the defaults of all brokers.
+/// A topic, a group or a broker, as a client names it. A broker with an empty name stands for the defaults of
+/// all brokers.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct ConfigResourceRef<'a> {
     pub kind: ConfigResourceType,
@@ -50,7 +51,8 @@ pub struct ResourceConfig<'a> {
 }
 
 impl RequestContext {
-    /// Checks that the principal may describe a resource's settings. [`ResourceConfig::describe`] then does the work.
+    /// Checks that the principal may describe a resource's settings. [`ResourceConfig::describe`] then does
+    /// the work.
     pub fn resource_config(&self, resource: ConfigResourceRef<'_>) -> Result<ResourceConfig<'_>, Refusal> {
         let (server, acls) = self.begin(DESCRIBE_CONFIGS);
         self.authorize_resource(acls, resource)?;
@@ -75,8 +77,8 @@ impl RequestContext {
         Ok(groups.chain(brokers).chain(topics).collect())
     }
 
-    /// Alters settings, and returns one result for each resource, in order. With `replace`, each setting that the changes
-    /// do not name goes back to its default.
+    /// Alters settings, and returns one result for each resource, in order. With `replace`, each setting that
+    /// the changes do not name goes back to its default.
     pub async fn alter_configs(
         &self,
         alterations: Vec<ConfigAlteration<'_>>,
@@ -110,6 +112,7 @@ impl RequestContext {
         .await
     }
 
+    /// Checks the one of the three ACLs that applies to the resource's type.
     fn authorize_resource(
         &self,
         [on_topic, on_group, on_cluster]: [Right; 3],
@@ -124,6 +127,8 @@ impl RequestContext {
         }
     }
 
+    /// Checks a resource's name. As in Kafka, a client may name only the broker that it has sent the request
+    /// to.
     fn parse_resource(
         &self,
         ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
@@ -147,8 +152,8 @@ impl RequestContext {
 }
 
 impl ResourceConfig<'_> {
-    /// Every setting of the resource, with its value and where that comes from. For the defaults of all brokers, only the
-    /// settings that have been set there are listed.
+    /// Every setting of the resource, with its value and where that comes from. For the defaults of all
+    /// brokers, only the settings that have been set there are listed.
     pub fn describe(&self) -> Result<Vec<Described>, ErrorCode> {
         let layers = self.image.layers(self.config);
         let own = self.image.config(&self.resource);

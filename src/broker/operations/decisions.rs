@@ -1,4 +1,5 @@
-//! What the operations that ask the controller for decisions share.
+//! Holds the helpers for operations that have the controller decide each part of a request, such as each
+//! topic or ACL.
 
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::server::BrokerServer;
@@ -6,11 +7,12 @@ use crate::controller::Decider;
 use crate::network::Client;
 use crate::protocol::{ErrorCode, Refusal};
 
-/// A request with more parts than this is split into several decisions, so that a failover can be decided between them.
+/// A request with more parts than this is split into several decisions, so that a failover can be decided
+/// between them.
 const PARTS_PER_DECISION: usize = 1000;
 
-/// Has the controller decide each of a request's parts, and returns one result for each, in order. A part that is
-/// already an error keeps that error. With `validate_only`, nothing is changed.
+/// Has the controller decide each of a request's parts, and returns one result for each, in order. A part
+/// that is already an error keeps that error. With `validate_only`, nothing is changed.
 pub(super) async fn decide_each<P: Send + 'static, T: Send + 'static>(
     server: &BrokerServer,
     client: &Client,

@@ -1,6 +1,7 @@
 //! Reading records or waiting for them, for a consumer or for a follower.
 //!
-//! This operation applies the ACLs, the consumer's quota and the fetch session. `replication` does the reading.
+//! This operation applies the ACLs, the consumer's quota and the fetch session. `replication` does the
+//! reading.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,6 +17,7 @@ use crate::protocol::ErrorCode;
 use crate::replication::{FetchLimits, FetchPartition, FetchedPartition, FollowerClaim, TopicAuthorizer};
 use crate::types::{Isolation, NodeId};
 
+/// A Fetch request in plain values.
 #[derive(Debug)]
 pub struct FetchQuery {
     /// The node id and the broker epoch, if the fetch says that it is from a follower.
@@ -46,36 +48,37 @@ impl FetchOutcome {
 }
 
 impl RequestContext {
-    /// Returns once `min_bytes` of records are there, a partition has an error, or `max_wait` has passed. An error of
-    /// the whole fetch is about its session.
+    /// Returns once `min_bytes` of records are there, a partition has an error, or `max_wait` has passed. The
+    /// fetch as a whole fails only with a fetch session error.
     pub async fn fetch(&self, query: FetchQuery) -> Result<FetchOutcome, ErrorCode> {
         let (server, [read, cluster_action]) = self.begin(FETCH);
         let FetchQuery { follower, isolation, max_wait, min_bytes, max_bytes, session } = query;
         let quota = follower.is_none().then(|| self.quota(QuotaKind::Fetch)).flatten();
-        // A client that is over its quota gets no records, even on a new connection. It is not given a new session, but
-        // one that it has must stay usable, so that session's epoch still advances.
+        // A client that is over its quota gets no records, even on a new connection. It is not given a new
+        // session, but one that it has must stay usable, so that session's epoch still advances.
         let is_throttled = quota.is_some_and(|quota| self.charge_quota(quota, 0.0));
         if is_throttled && session.session_epoch <= 0 && session.session_id == 0 {
             return Ok(FetchOutcome::default());
         }
-        let plan = server.fetch_sessions.open(session, Instant::now().into_std())?;
+        let fetch_context = server.fetch_sessions.open(session, Instant::now().into_std())?;
         if is_throttled {
-            return Ok(FetchOutcome { session_id: plan.session_id, ..FetchOutcome::default() });
+            return Ok(FetchOutcome { session_id: fetch_context.session_id, ..FetchOutcome::default() });
         }
 
         let max_bytes = max_bytes.min(server.config.broker.fetch_max_bytes);
         let max_bytes = quota.map_or(max_bytes, |quota| max_bytes.min(server.quotas.burst(quota)));
         let min_bytes = if max_wait.is_zero() { 0 } else { min_bytes.min(max_bytes) };
         let limits = FetchLimits { min_bytes, max_bytes, deadline: Instant::now() + max_wait };
-        let hurry = &self.client.hurry;
+        let stop_waiting = &self.client.hurry;
         let results = if let Some((node, broker_epoch)) = follower {
             let sender = Sender::read(&self.client_id);
             if server.authorizer.admit_as_node(&self.client, sender.as_ref(), cluster_action) {
                 let is_on_inter_broker_listener = self.client.listener == server.config.cluster.peer_listener;
                 let claim = FollowerClaim { node, broker_epoch, sender, is_on_inter_broker_listener };
-                server.reader.fetch_for_follower(&plan.wanted, limits, &claim, hurry).await
+                server.reader.fetch_for_follower(&fetch_context.wanted, limits, &claim, stop_waiting).await
             } else {
-                plan.wanted
+                fetch_context
+                    .wanted
                     .iter()
                     .map(|_| FetchedPartition::failed(ErrorCode::TopicAuthorizationFailed))
                     .collect()
@@ -85,7 +88,10 @@ impl RequestContext {
                 let context = self.clone();
                 Arc::new(move |topic: &str| context.authorize(read, topic)) as TopicAuthorizer
             });
-            server.reader.fetch_for_consumer(&plan.wanted, limits, isolation, authorizer, hurry).await
+            server
+                .reader
+                .fetch_for_consumer(&fetch_context.wanted, limits, isolation, authorizer, stop_waiting)
+                .await
         };
         if let Some(quota) = quota {
             self.charge_quota(
@@ -93,7 +99,7 @@ impl RequestContext {
                 results.iter().map(FetchedPartition::record_bytes).sum::<usize>() as f64,
             );
         }
-        let results = server.fetch_sessions.close(&plan, results);
-        Ok(FetchOutcome { session_id: plan.session_id, requested: plan.wanted, results })
+        let results = server.fetch_sessions.close(&fetch_context, results);
+        Ok(FetchOutcome { session_id: fetch_context.session_id, requested: fetch_context.wanted, results })
     }
 }

@@ -12,6 +12,7 @@ use crate::metadata::Feature;
 use crate::protocol::ErrorCode;
 use crate::types::{TopicId, TopicName};
 
+/// A group of the consumer protocol, with the names of the topics that its assignments give by id.
 #[derive(Debug)]
 pub struct ConsumerGroupDescription {
     pub group: ConsumerDescription,
@@ -20,8 +21,8 @@ pub struct ConsumerGroupDescription {
 }
 
 impl RequestContext {
-    /// Calls `visit` with each group that the principal may describe, one coordinator shard after another. Fails if any
-    /// of this broker's shards is unavailable, because the list would be incomplete.
+    /// Calls `visit` with each group that the principal may describe, one coordinator shard after another.
+    /// Fails if any of this broker's shards is unavailable, because the list would be incomplete.
     pub async fn list_groups(&self, mut visit: impl FnMut(Listed)) -> Result<(), ErrorCode> {
         let (server, [describe, describe_all]) = self.begin(LIST_GROUPS);
         let may_describe_all = self.is_authorized_on_cluster(describe_all);
@@ -48,8 +49,8 @@ impl RequestContext {
         shard.run(move |shard, _| shard.describe_classic(&group_id)).await
     }
 
-    /// Describes a group that uses the consumer protocol. The principal must also be allowed to describe every topic in
-    /// its members' assignments.
+    /// Describes a group that uses the consumer protocol. The principal must also be allowed to describe
+    /// every topic in its members' assignments.
     pub async fn describe_consumer_group(
         &self,
         group_id: &str,

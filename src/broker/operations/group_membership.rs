@@ -1,4 +1,5 @@
-//! Finding a coordinator, and a member's life in a group under the classic protocol and the consumer protocol (KIP-848).
+//! Finding a coordinator, and joining, staying in and leaving a group under the classic protocol and the
+//! consumer protocol (KIP-848).
 
 use std::sync::Arc;
 
@@ -14,13 +15,15 @@ use crate::group::{
 use crate::metadata::Feature;
 use crate::protocol::{ErrorCode, Refusal};
 
+/// Which coordinator FindCoordinator looks for.
 #[derive(Debug, Clone, Copy)]
 pub enum CoordinatorType {
     Group,
     Transaction,
 }
 
-/// The shard of a group that must have a name. Only committed offsets may belong to the group whose id is empty.
+/// The coordinator shard of a group, or INVALID_GROUP_ID if the id is empty. The group with the empty id may
+/// hold committed offsets, but no members.
 pub(super) fn named_group_shard(
     server: &BrokerServer,
     group_id: &str,
@@ -29,7 +32,8 @@ pub(super) fn named_group_shard(
 }
 
 impl RequestContext {
-    /// The broker that coordinates a group or a transactional id. The first call creates the coordinator's internal topic.
+    /// The broker that coordinates a group or a transactional id. The first call creates the coordinator's
+    /// internal topic.
     pub async fn find_coordinator(&self, kind: CoordinatorType, key: &str) -> Result<Endpoint, Refusal> {
         let (server, [describe_group, describe_transactional_id]) = self.begin(FIND_COORDINATOR);
         let (describe, topic) = match kind {
@@ -105,8 +109,9 @@ impl RequestContext {
         shard.run(move |shard, step| shard.leave(step, &group_id, &members)).await
     }
 
-    /// Joins, stays in or leaves a group under the consumer protocol. `validation` is the result of the front end's own
-    /// checks. This operation compiles the heartbeat's pattern, and limits it to the topics that the principal may describe.
+    /// Joins, stays in or leaves a group under the consumer protocol. `validation` is the result of the front
+    /// end's own checks. This operation compiles the heartbeat's regular expression, and limits it to the
+    /// topics that the principal may describe.
     pub async fn consumer_group_heartbeat(
         &self,
         group_id: &str,
@@ -142,7 +147,8 @@ impl RequestContext {
         shard.run(move |shard, step| shard.consumer_heartbeat(step, &group_id, heartbeat)).await?
     }
 
-    /// Awaits a result that may take minutes. If the client hangs up or the broker is stopping, it gives NOT_COORDINATOR.
+    /// Awaits a result that may take minutes. If the client hangs up or the broker is stopping, it gives
+    /// NOT_COORDINATOR.
     async fn unless_hurried<T>(
         &self,
         result: impl Future<Output = Result<T, ErrorCode>>,

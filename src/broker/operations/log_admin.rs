@@ -1,4 +1,5 @@
-//! Administering the logs on this broker: deleting old records, and describing their sizes and their producers.
+//! Administering the logs on this broker: deleting old records, and describing their sizes and their
+//! producers.
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -19,6 +20,7 @@ use crate::types::{Offset, ProducerId, TopicName, TopicPartition};
 /// Followers learn of a new log start offset from their next fetch, and report it in the fetch after that.
 const LOW_WATERMARK_POLL_INTERVAL: Duration = Duration::from_millis(20);
 
+/// This broker's one data directory.
 #[derive(Debug)]
 pub struct LogDirDescription {
     pub path: PathBuf,
@@ -29,8 +31,8 @@ pub struct LogDirDescription {
 }
 
 impl RequestContext {
-    /// Deletes each partition's records below the given offset, or below the high watermark for -1 (KIP-107). Returns each
-    /// partition's new low watermark, in order, once it is durable on every replica in the ISR.
+    /// Deletes each partition's records below the given offset, or below the high watermark for -1 (KIP-107).
+    /// Returns each partition's new low watermark, in order, once it is durable on every replica in the ISR.
     pub async fn delete_records(
         &self,
         partitions: &[(PartitionRef<'_>, Offset)],
@@ -61,6 +63,7 @@ impl RequestContext {
         results
     }
 
+    /// Waits until the partition's low watermark has reached `offset`, and returns that offset.
     async fn await_low_watermark(
         &self,
         partition: &Arc<Partition>,
@@ -97,7 +100,8 @@ impl RequestContext {
         Ok(description.await)
     }
 
-    /// The producers that this broker's replica of a partition remembers, whether it leads or follows (KIP-664).
+    /// The producers that this broker's replica of a partition remembers, whether it leads or follows
+    /// (KIP-664).
     pub fn describe_producers(
         &self,
         partition: PartitionRef<'_>,

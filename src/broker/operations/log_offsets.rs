@@ -1,4 +1,5 @@
-//! Looking up offsets in the partitions that this broker leads: by position, by timestamp, and by leader epoch.
+//! Looking up offsets in the partitions that this broker leads: by position, by timestamp, and by leader
+//! epoch.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -41,12 +42,15 @@ pub struct TopicEpochs<'a> {
 }
 
 impl RequestContext {
+    /// Checks that the principal may describe `topic`. [`TopicOffsets::find`] then does the lookups.
     pub fn topic_offsets<'a>(&'a self, topic: &'a str) -> Result<TopicOffsets<'a>, ErrorCode> {
         let (server, [describe]) = self.begin(LIST_OFFSETS);
         self.authorize(describe, topic)?;
         Ok(TopicOffsets { topic, view: server.view(), decompression: &server.decompression })
     }
 
+    /// Checks that the principal may describe `topic`, or has ClusterAction.
+    /// [`TopicEpochs::end_offset_for_epoch`] then does the lookups.
     pub fn topic_epochs<'a>(&self, topic: &'a str) -> Result<TopicEpochs<'a>, ErrorCode> {
         let (server, [describe, cluster_action]) = self.begin(END_OFFSET_FOR_EPOCH);
         if !self.is_authorized_on_cluster(cluster_action) {
@@ -75,8 +79,8 @@ impl TopicOffsets<'_> {
         partition.settle().await?;
         let offsets = partition.offsets().map_err(|error| log_error_code(&error))?;
         let visible_end = offsets.visible_end(isolation);
-        // A new leader's high watermark may be lower than the last leader's was. Until it has caught up, the leader gives
-        // no result that a later request could contradict (KIP-207).
+        // A new leader's high watermark may be lower than the last leader's was. Until it has caught up, the
+        // leader gives no result that a later request could contradict (KIP-207).
         let caught_up =
             if partition.has_caught_up(offsets) { Ok(()) } else { Err(ErrorCode::OffsetNotAvailable) };
         let searched = partition.clone();
@@ -102,8 +106,8 @@ impl TopicOffsets<'_> {
 }
 
 impl TopicEpochs<'_> {
-    /// The highest leader epoch of partition `index` that is not above `epoch`, and the offset at which it ends. With it
-    /// a consumer checks that the log was not truncated behind its position (KIP-320).
+    /// The highest leader epoch of partition `index` that is not above `epoch`, and the offset at which it
+    /// ends. With it a consumer checks that the log was not truncated behind its position (KIP-320).
     pub fn end_offset_for_epoch(
         &self,
         index: i32,
@@ -111,7 +115,8 @@ impl TopicEpochs<'_> {
         current_leader_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
         let partition = self.view.partition(self.topic, index)?;
-        // A client that knows a later epoch than this leader may have it from this leader's successor.
+        // A client that knows a later epoch than this leader may have it from this leader's successor, so
+        // check that this broker has not been replaced.
         if epoch > partition.check_epoch(current_leader_epoch)? {
             partition.check_undisputed(self.replica_fetch_wait)?;
         }

@@ -1,11 +1,12 @@
-//! The operations that a principal can ask of the broker, as methods of `RequestContext`, with one file for each subject.
+//! The operations that a principal can ask of the broker, as methods of `RequestContext`, with one file for
+//! each subject.
 //!
 //! An operation takes plain values and knows no API version. It starts with `begin`, which names its row in
-//! `required_acls`. Where a front end has found part of a request invalid, it passes that error in, and the operation
-//! returns it only after the ACL check: Kafka tells an unauthorized client nothing else.
+//! `required_acls`. Where a front end has found part of a request invalid, it passes that error in, and the
+//! operation returns it only after the ACL check: Kafka tells an unauthorized client nothing else.
 //!
-//! An operation that changes the cluster's metadata must run on the active controller, and fails with REQUEST_TIMED_OUT
-//! on any other node. `RequestContext::run_at_controller` gets a request there.
+//! An operation that changes the cluster's metadata must run on the active controller, and fails with
+//! REQUEST_TIMED_OUT on any other node. `RequestContext::run_at_controller` gets a request there.
 
 mod acls;
 mod authentication;

@@ -1,8 +1,10 @@
-//! Keeps an idempotent producer's batches in order when one is refused, and the next are already on their way.
+//! Keeps an idempotent producer's batches in order when one is rejected and the next ones are already in
+//! flight.
 //!
-//! Kafka answers those with OUT_OF_ORDER_SEQUENCE_NUMBER, at which librdkafka raises its epoch, and may then store
-//! another partition's retried batch twice. If the partition does not know the producer, Kafka even accepts them ahead
-//! of the refused one (KAFKA-15591). Here they get the refused batch's own error, so the client sends all again.
+//! Kafka gives those later batches OUT_OF_ORDER_SEQUENCE_NUMBER. librdkafka then bumps its producer epoch,
+//! and may store another partition's retried batch twice. If the partition does not know the producer yet,
+//! Kafka even accepts the later batches ahead of the rejected one (KAFKA-15591). Here they get the same
+//! retriable error as the rejected batch, so the client sends all of them again, in order.
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
@@ -12,10 +14,11 @@ use crate::protocol::ErrorCode;
 use crate::records::Header;
 use crate::replication::Partition;
 
-/// Beyond this many on one connection, further partitions get Kafka's answers.
+/// The most rejected batches that one connection remembers. At this limit all of them are forgotten, and the
+/// batches that follow those are treated as Kafka treats them.
 const MAX_PARTITIONS: usize = 4096;
 
-/// One batch among those that its producer sends to a partition on one connection.
+/// One of the batches that an idempotent producer sends to a partition on one connection.
 pub(super) struct Pipelined<'a> {
     pub client: &'a Client,
     pub topic: TopicRef<'a>,
@@ -24,30 +27,36 @@ pub(super) struct Pipelined<'a> {
 }
 
 impl Pipelined<'_> {
-    /// Fails if this batch directly follows a refused one, which `partition` has not got since.
+    /// If this batch directly follows a rejected batch that is still not in `partition`'s log, fails with the
+    /// rejected batch's error.
     ///
-    /// A retry has an earlier sequence, and so passes. That includes the retry of a batch that failed here.
+    /// The retry of a rejected batch has an earlier sequence number than the one that is watched for, and so
+    /// passes. That includes the retry of a batch that has failed this check.
     pub fn check_predecessor(&self, partition: &Partition) -> Result<(), ErrorCode> {
         let refused = self.client.refused_batches.lock();
-        let Some(&(next, code)) = (!refused.is_empty()).then(|| refused.get(&self.key())).flatten() else {
+        let Some(&(next_sequence, code)) = (!refused.is_empty()).then(|| refused.get(&self.key())).flatten()
+        else {
             return Ok(());
         };
-        // Sequences wrap, so one that is less than half their range ahead counts as later.
-        let has_reached = |last: i32| last.wrapping_add(1).wrapping_sub(next) & i32::MAX < i32::MAX / 2;
+        // Sequence numbers wrap around, so a number that is less than half their range ahead counts as later.
+        let has_reached =
+            |last: i32| last.wrapping_add(1).wrapping_sub(next_sequence) & i32::MAX < i32::MAX / 2;
         let is_in_order = || partition.last_sequence(self.header.producer).is_some_and(has_reached);
-        if self.header.base_sequence == next && !is_in_order() { Err(code) } else { Ok(()) }
+        if self.header.base_sequence == next_sequence && !is_in_order() { Err(code) } else { Ok(()) }
     }
 
-    /// Takes note of how the batch fared. `None` means that it is in the log.
-    pub fn note(&self, refusal: Option<ErrorCode>) {
-        // Clients give up a corrupt batch, although Kafka's table calls the error retriable.
+    /// Records the batch's result for the check of the next batch. `error` is `None` if the batch is in the
+    /// log.
+    pub fn note(&self, error: Option<ErrorCode>) {
+        // Kafka lists CORRUPT_MESSAGE as retriable, but clients do not send a corrupt batch again.
         let will_be_retried = |code: &ErrorCode| {
             (code.is_retriable() && *code != ErrorCode::CorruptMessage)
                 || [ErrorCode::ConcurrentTransactions, ErrorCode::OutOfOrderSequenceNumber].contains(code)
         };
-        // Java splits a batch that is too large, and sends the parts under the same sequences. Those behind it get what Kafka
-        // answers for a producer that it knows.
-        let refusal = refusal.map(|code| match code {
+        // The Java producer splits a batch that is too large, and sends the parts under the same sequence
+        // numbers. The batches behind it get OUT_OF_ORDER_SEQUENCE_NUMBER, as they do from Kafka when it
+        // knows the producer.
+        let error = error.map(|code| match code {
             ErrorCode::MessageTooLarge => ErrorCode::OutOfOrderSequenceNumber,
             code => code,
         });
@@ -55,8 +64,9 @@ impl Pipelined<'_> {
         if !refused.is_empty() {
             refused.remove(&self.key());
         }
-        if let Some(code) = refusal.filter(will_be_retried) {
-            // What is here may be for partitions that have long moved to other brokers.
+        if let Some(code) = error.filter(will_be_retried) {
+            // The entries may be for partitions that moved to other brokers long ago, and nothing else
+            // removes those.
             if refused.len() >= MAX_PARTITIONS {
                 refused.clear();
             }
@@ -64,6 +74,8 @@ impl Pipelined<'_> {
         }
     }
 
+    /// The key in the connection's `refused_batches`: a hash of the producer's id and epoch, and of the
+    /// partition.
     fn key(&self) -> u64 {
         let producer = (self.header.producer.id, self.header.producer.epoch);
         BuildHasherDefault::<DefaultHasher>::new().hash_one((producer, self.topic.clipped(), self.partition))

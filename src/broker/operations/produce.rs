@@ -1,7 +1,7 @@
 //! Appending a producer's batches to the partitions that this broker leads.
 //!
-//! Appending and committing are two steps. So a connection can append its next request while the last one waits for the
-//! followers or for a sync, and several requests can share one sync.
+//! Appending and committing are two steps. So a connection can append its next request while the last one
+//! waits for the followers or for a sync, and several requests can share one sync.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -44,7 +44,8 @@ pub struct ProduceOptions<'a> {
     pub may_use_zstd: bool,
     /// Whether the client understands TRANSACTION_ABORTABLE.
     pub knows_abortable: bool,
-    /// Whether a write adds its partition to the transaction by itself, as under transaction version 2 (KIP-890).
+    /// Whether a write adds its partition to the transaction by itself, as under transaction version 2
+    /// (KIP-890).
     pub adds_partitions_to_txn: bool,
 }
 
@@ -75,13 +76,16 @@ pub struct ProducedPartition {
 /// A request's batches after they have been appended or refused.
 #[derive(Debug)]
 pub struct Produced {
-    /// One result for each partition, in the request's order. They are final only if nothing is left to wait for.
+    /// One result for each partition, in the request's order. They are final only if nothing is left to wait
+    /// for.
     pub partitions: Vec<ProducedPartition>,
     uncommitted: Vec<Uncommitted>,
+    /// When the wait for the commits times out. `None` waits without a limit.
     deadline: Option<Instant>,
     metadata_cache: Arc<MetadataCache>,
 }
 
+/// A batch that has been appended and waits to commit. `position` is its place in the request.
 #[derive(Debug)]
 struct Uncommitted {
     position: usize,
@@ -153,11 +157,13 @@ struct Appender<'a> {
     server: &'a BrokerServer,
     options: ProduceOptions<'a>,
     partitions: &'a [PartitionRecords<'a>],
+    /// The ACL to check on each topic.
     write: Right,
     /// The request has a transactional batch, but no transactional id that the principal may write with.
     is_transaction_denied: bool,
     view: &'a View,
     now_ms: i64,
+    /// Whether the transaction coordinator has already been asked to add all of the request's partitions.
     has_added_all_partitions: bool,
 }
 
@@ -198,7 +204,8 @@ impl<'a> Appender<'a> {
             match waiting {
                 Ok(waiting) => uncommitted.extend(waiting),
                 Err(error) => {
-                    // The metadata may have changed since the request began, so the leader is looked up afresh.
+                    // The metadata may have changed since the request began, so the leader is looked up
+                    // afresh.
                     let view = self.server.view();
                     let name = data.topic.name_in(&view.image).ok();
                     result.current_leader =
@@ -298,6 +305,8 @@ impl<'a> Appender<'a> {
         self.view.partition(name, data.index)
     }
 
+    /// Checks the rules that do not depend on the records: the codec, `acks`, and that the topic is not
+    /// internal.
     fn check_request(&self, partition: &Partition, header: &Header) -> Result<(), Refusal> {
         Err(if header.codec() == Some(Codec::Zstd) && !self.options.may_use_zstd {
             Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
@@ -313,8 +322,9 @@ impl<'a> Appender<'a> {
         })
     }
 
-    /// Appends a batch. If it is the first of a transaction in this partition, the log refuses it until the transaction
-    /// coordinator has confirmed the partition. The outer error is the coordinator's, and the inner error is the log's.
+    /// Appends a batch. If it is the first of a transaction in this partition, the log refuses it until the
+    /// transaction coordinator has confirmed the partition. The outer error is the coordinator's, and the
+    /// inner error is the log's.
     async fn append_batch(
         &mut self,
         partition: &Arc<Partition>,
@@ -345,7 +355,8 @@ impl<'a> Appender<'a> {
         let adds = self.options.adds_partitions_to_txn;
         let mut partitions = vec![partition.name.clone()];
         if adds && !std::mem::replace(&mut self.has_added_all_partitions, true) {
-            // Add the request's other partitions at once, so that the coordinator syncs its log once for all of them.
+            // Add the request's other partitions at once, so that the coordinator syncs its log once for all
+            // of them.
             let writable = self.partitions.iter().filter_map(|data| self.writable_partition(data).ok());
             partitions.extend(
                 writable.map(|other| other.name.clone()).filter(|name| !is_internal_topic(&name.topic)),
@@ -363,7 +374,8 @@ impl<'a> Appender<'a> {
                 Refusal::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")
             }
             ErrorCode::ConcurrentTransactions if adds => code.into(),
-            // Not every producer retries these errors in a Produce response, but every producer retries NOT_ENOUGH_REPLICAS.
+            // Not every producer retries these errors in a Produce response, but every producer retries
+            // NOT_ENOUGH_REPLICAS.
             ErrorCode::ConcurrentTransactions
             | ErrorCode::NotCoordinator
             | ErrorCode::CoordinatorNotAvailable => Refusal::new(

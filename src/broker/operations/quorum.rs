@@ -57,8 +57,8 @@ impl RequestContext {
         }))
     }
 
-    /// Makes a running controller a voter, after waiting up to `timeout` for it to catch up. `validation` is the result
-    /// of the front end's own checks.
+    /// Makes a running controller a voter, after waiting up to `timeout` for it to catch up. `validation` is
+    /// the result of the front end's own checks.
     pub async fn add_voter(
         &self,
         voter: VoterRef<'_>,
@@ -81,6 +81,8 @@ impl RequestContext {
     }
 }
 
+/// Checks the ids that a request gives, and returns the active controller's quorum and the member that they
+/// name.
 fn check_voter<'s>(server: &'s BrokerServer, voter: VoterRef<'_>) -> Result<(&'s Quorum, Member), Refusal> {
     let quorum = &server.controller.active()?.quorum;
     if voter.cluster_id.is_some_and(|id| id != quorum.image().cluster_name) {

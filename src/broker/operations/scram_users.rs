@@ -26,6 +26,7 @@ pub struct ScramAlteration<'a> {
     pub credential: Option<NewScramCredential<'a>>,
 }
 
+/// A password as the client has salted it.
 #[derive(Debug)]
 pub struct NewScramCredential<'a> {
     pub iterations: i32,
@@ -56,7 +57,8 @@ impl RequestContext {
         Ok(ScramUsers(server.view().image.credentials.clone()))
     }
 
-    /// Returns one result for each user, in the order of their names. One request can change a user only once.
+    /// Returns one result for each user, in the order of their names. One request can change a user only
+    /// once.
     pub async fn alter_scram_users(
         &self,
         alterations: &[ScramAlteration<'_>],

@@ -22,7 +22,8 @@ pub struct NewPartitions {
     pub assignments: Option<Vec<Vec<NodeId>>>,
 }
 
-/// A topic to delete. A valid request gives either the name or the id, and leaves the other `None` or `Id::NONE`.
+/// A topic to delete. A valid request gives either the name or the id, and leaves the other `None` or
+/// `Id::NONE`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub struct TopicToDelete<'a> {
     pub name: Option<&'a str>,
@@ -79,8 +80,8 @@ impl RequestContext {
             .describe_topic(&created.config, created.default_min_in_sync))
     }
 
-    /// Adds partitions to topics, and returns one result for each topic, in order. It is all one decision, because
-    /// `max.new.partitions` limits the whole request.
+    /// Adds partitions to topics, and returns one result for each topic, in order. It is all one decision,
+    /// because `max.new.partitions` limits the whole request.
     pub async fn create_partitions(
         &self,
         topics: Vec<Result<NewPartitions, Refusal>>,
@@ -101,8 +102,8 @@ impl RequestContext {
         result_per_part(results.await, count)
     }
 
-    /// Deletes topics. A topic that is named more than once, in the same way or by both its name and its id, is not
-    /// deleted, and gets a single error.
+    /// Deletes topics. A topic that is named more than once, in the same way or by both its name and its id,
+    /// is not deleted, and gets a single error.
     pub async fn delete_topics(&self, topics: &[TopicToDelete<'_>]) -> Vec<DeletedTopic> {
         let (server, [describe, delete, delete_any]) = self.begin(DELETE_TOPICS);
         let image = server.view().image.clone();
@@ -133,8 +134,8 @@ impl RequestContext {
                     .map_err(|code| if exists { code } else { ErrorCode::UnknownTopicOrPartition })
             }
             (None, Some(known)) => self.authorize(delete, &known.name),
-            // The controller's metadata may be newer than this image, and know the id. No ACL has been checked for
-            // that topic, so the id must not reach the controller.
+            // The controller's metadata may be newer than this image, and know the id. No ACL has been
+            // checked for that topic, so the id must not reach the controller.
             (None, None) if self.principal().is_checked() && topic.id != Id::NONE => {
                 Err(ErrorCode::UnknownTopicId)
             }

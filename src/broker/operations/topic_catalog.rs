@@ -1,4 +1,5 @@
-//! Describing topics, and creating a missing topic on its first use. A principal sees only the topics that it may describe.
+//! Describing topics, and creating a missing topic on its first use. A principal sees only the topics that it
+//! may describe.
 
 use std::collections::HashMap;
 use std::ops::Bound;
@@ -25,19 +26,22 @@ pub struct TopicCatalog<'a> {
 pub struct Availability {
     /// `None` if there is no leader, or if the client cannot reach it.
     pub leader: Option<NodeId>,
-    /// The replicas whose brokers are fenced or lack the client's listener, and this broker's if its log is offline.
+    /// The replicas whose brokers are fenced or lack the client's listener, and this broker's if its log is
+    /// offline.
     pub offline_replicas: Vec<NodeId>,
 }
 
 impl RequestContext {
+    /// The topics as of the latest metadata image. The catalog checks the ACL for each topic that is looked
+    /// up.
     pub fn describe_topics(&self) -> TopicCatalog<'_> {
         let (_, [describe]) = self.begin(DESCRIBE_TOPICS);
         TopicCatalog { cluster: self.describe_cluster(), context: self, describe }
     }
 
-    /// Creates those of `names` that do not exist, if `auto.create.topics.enable` is on. The names must be distinct.
-    /// Returns the error for each that could not be created. An illegal name, and a topic that the principal may not
-    /// describe, are passed over: describing them gives their errors.
+    /// Creates those of `names` that do not exist, if `auto.create.topics.enable` is on. The names must be
+    /// distinct. Returns the error for each that could not be created. An illegal name, and a topic that the
+    /// principal may not describe, are passed over: describing them gives their errors.
     pub async fn auto_create_topics<'n>(&self, mut names: Vec<&'n str>) -> HashMap<&'n str, ErrorCode> {
         let (server, [describe, create, create_any]) = self.begin(AUTO_CREATE_TOPICS);
         let mut errors = HashMap::new();
@@ -82,11 +86,13 @@ impl TopicCatalog<'_> {
             .filter(|topic| self.context.is_authorized(self.describe, &topic.name))
     }
 
-    /// The number of partitions in all users' topics, which tells how much work a list of all topics can be.
+    /// The number of partitions in all topics that are not internal, which tells how much work a list of all
+    /// topics can be.
     pub fn user_partition_count(&self) -> usize {
         self.cluster.view.image.user_partitions
     }
 
+    /// Which replicas of partition `index` this client can use. The partition must exist in `topic`.
     pub fn availability(&self, topic: &Topic, index: i32) -> Availability {
         let view = &self.cluster.view;
         let listener = &self.context.client.listener;

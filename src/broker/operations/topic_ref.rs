@@ -1,4 +1,5 @@
-//! How an operation's caller names topics and partitions. The names come from clients, and may be illegal or unknown.
+//! Defines how an operation's caller names topics and partitions. The names come from clients, and may be
+//! illegal or unknown.
 
 use crate::metadata::Image;
 use crate::protocol::ErrorCode;

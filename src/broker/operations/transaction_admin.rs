@@ -1,4 +1,5 @@
-//! Finding and aborting a hanging transaction (KIP-664): listing and describing transactions, and writing a marker by hand.
+//! Finding and aborting a hanging transaction (KIP-664): listing and describing transactions, and writing a
+//! marker by hand.
 
 use std::collections::HashSet;
 
@@ -24,6 +25,7 @@ pub struct TransactionFilter<'a> {
     pub id_pattern: Option<&'a str>,
 }
 
+/// One entry of a ListTransactions response.
 #[derive(Debug)]
 pub struct ListedTransaction {
     pub transactional_id: String,
@@ -33,8 +35,9 @@ pub struct ListedTransaction {
 }
 
 impl RequestContext {
-    /// Calls `visit` with each transactional id that this broker coordinates, passes the filter, and that the principal
-    /// may describe. Fails if any of this broker's shards is unavailable, because the list would be incomplete.
+    /// Calls `visit` with each transactional id that this broker coordinates, passes the filter, and that the
+    /// principal may describe. Fails if any of this broker's shards is unavailable, because the list would be
+    /// incomplete.
     pub async fn list_transactions(
         &self,
         filter: TransactionFilter<'_>,
@@ -64,7 +67,8 @@ impl RequestContext {
         Ok(())
     }
 
-    /// The state of a transactional id. Partitions of topics that the principal may not describe are left out.
+    /// The state of a transactional id. Partitions of topics that the principal may not describe are left
+    /// out.
     pub async fn describe_transaction(&self, transactional_id: &str) -> Result<Transaction, ErrorCode> {
         let (server, [describe, describe_topic]) = self.begin(DESCRIBE_TRANSACTION);
         self.authorize(describe, transactional_id)?;

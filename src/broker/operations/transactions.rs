@@ -1,4 +1,5 @@
-//! A producer's side of a transaction: getting its producer id, adding partitions, and committing or aborting.
+//! A producer's side of a transaction: getting its producer id, adding partitions, and committing or
+//! aborting.
 
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
@@ -28,8 +29,9 @@ pub struct PartitionsToAdd<'a> {
 }
 
 impl RequestContext {
-    /// Gives a producer its id and epoch. With a transactional id, that fences any earlier producer with the same id and
-    /// aborts its open transaction. `current` is the id and epoch that the producer already has, if any (KIP-360).
+    /// Gives a producer its id and epoch. With a transactional id, that fences any earlier producer with the
+    /// same id and aborts its open transaction. `current` is the id and epoch that the producer already has,
+    /// if any (KIP-360).
     pub async fn init_producer_id(
         &self,
         transactional_id: Option<&str>,
@@ -59,7 +61,8 @@ impl RequestContext {
             .await
     }
 
-    /// Adds partitions to the producer's transaction, either all of them or none. Returns one result for each, in order.
+    /// Adds partitions to the producer's transaction, either all of them or none. Returns one result for
+    /// each, in order.
     pub async fn add_partitions_to_txn(&self, request: &PartitionsToAdd<'_>) -> Vec<Result<(), ErrorCode>> {
         let (server, [write_transactional_id, write_topic]) = self.begin(ADD_PARTITIONS_TO_TXN);
         if let Err(code) = self.authorize(write_transactional_id, request.transactional_id) {
@@ -75,7 +78,8 @@ impl RequestContext {
         add_partitions(server, request, ADDED_BY_CLIENT, authorize).await
     }
 
-    /// As [`Self::add_partitions_to_txn`], for a broker that acts for several producers and has checked their ACLs.
+    /// As [`Self::add_partitions_to_txn`], for a broker that acts for several producers and has checked their
+    /// ACLs.
     pub async fn add_partitions_to_txns_as_broker(
         &self,
         requests: &[PartitionsToAdd<'_>],
@@ -101,7 +105,8 @@ impl RequestContext {
         let (server, [write, read_group]) = self.begin(ADD_OFFSETS_TO_TXN);
         self.authorize(write, transactional_id)?;
         self.authorize(read_group, group_id)?;
-        // The topic does not exist yet if no client has looked for a group coordinator. It will then be created as configured.
+        // The topic does not exist yet if no client has looked for a group coordinator. It will then be
+        // created as configured.
         let InternalTopic { name, layout, .. } = InternalTopic::CONSUMER_OFFSETS;
         let existing = server.view().image.topics.get(name).map(|topic| topic.partitions.len());
         let partition =
@@ -116,10 +121,12 @@ impl RequestContext {
             .await
     }
 
-    /// Commits or aborts the producer's transaction. It returns once the decision is durable, and the markers follow.
+    /// Commits or aborts the producer's transaction. It returns once the decision is durable, and the markers
+    /// follow.
     ///
-    /// With `bumps_epoch`, as under transaction version 2, the producer gets a new epoch for its next transaction, or a new
-    /// id if its epochs have run out. Returns the id and epoch that the producer must use from now on.
+    /// With `bumps_epoch`, as under transaction version 2, the producer gets a new epoch for its next
+    /// transaction, or a new id if its epochs have run out. Returns the id and epoch that the producer must
+    /// use from now on.
     pub async fn end_txn(
         &self,
         transactional_id: &str,
