@@ -7,7 +7,8 @@ use std::sync::Arc;
 
 use crate::platform::Space;
 
-/// The gate in front of the data directory's disk. Without a [`Space`], as on a simulated disk, it is always open.
+/// The gate in front of the data directory's disk. Without a [`DiskSpace`], as on a simulated disk, it is
+/// always open.
 #[derive(Debug, Clone)]
 pub struct DiskGate {
     space: Option<Arc<Space>>,

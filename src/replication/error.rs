@@ -1,17 +1,19 @@
-//! Storage's errors as Kafka's codes.
+//! Maps storage errors to Kafka's error codes. No path on this broker's disk reaches a client.
 
 use crate::protocol::{ErrorCode, Refusal};
 use crate::storage::{AppendError, LogError, ProducerError};
 
+/// The error code that a client gets for `error`. A disk error is logged too, unless it is a lack of space.
 pub fn log_error_code(error: &LogError) -> ErrorCode {
     match error {
         LogError::OutOfRange => ErrorCode::OffsetOutOfRange,
-        // The client refreshes its metadata, and learns whether the topic is gone.
+        // This code makes the client refresh its metadata and try again. It then learns whether the leader
+        // has changed or the topic is gone.
         LogError::Closed | LogError::OtherWriter | LogError::Replaced | LogError::WouldBlock => {
             ErrorCode::NotLeaderOrFollower
         }
         LogError::TooLarge => ErrorCode::MessageTooLarge,
-        // These are reported once, where they are found.
+        // An offline or damaged log is logged once, where that is found, and not again for each request.
         LogError::Failed | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
         LogError::Disk(_) if error.is_out_of_space() => ErrorCode::KafkaStorageError,
         LogError::Disk(_) => {
@@ -21,9 +23,10 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
     }
 }
 
+/// The error that a producer gets for a failed append.
 pub fn append_refusal(error: &AppendError) -> Refusal {
     let code = match error {
-        // Its text may hold a path, which is not for clients.
+        // Return only the code, because a log error's text may hold a path.
         AppendError::Log(error) => return log_error_code(error).into(),
         AppendError::LargerThanSegment => ErrorCode::RecordListTooLarge,
         AppendError::Producer(error) => match error {

@@ -13,7 +13,8 @@ use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 /// How a fetch names a topic: by name up to Fetch v12, and by id from v13 on.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum TopicKey {
-    /// The name should be shortened with `TopicName::clip`, because it is hashed once for each partition.
+    /// The name should be shortened with `TopicName::truncate_if_too_long`, because it is hashed once for
+    /// each partition.
     Name(Arc<str>),
     Id(TopicId),
 }
@@ -57,8 +58,8 @@ pub struct FetchedPartition {
     pub records: Option<FileSlice>,
     /// The aborted transactions among the records, for a `read_committed` consumer.
     pub aborted_transactions: Option<Vec<Aborted>>,
-    /// If the client's log has diverged from the leader's: the last leader epoch that they can have in common,
-    /// and the offset at which that epoch ends on the leader.
+    /// If the client's log has diverged from the leader's: the last leader epoch that they can have in
+    /// common, and the offset at which that epoch ends on the leader.
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
     /// The partition's leader, for a client that has come to the wrong broker or has an old leader epoch.
     pub current_leader: Option<(NodeId, LeaderEpoch)>,
@@ -93,8 +94,8 @@ impl FetchedPartition {
         self.records.as_ref().map_or(0, |slice| slice.len)
     }
 
-    /// Whether the partition does not exist, or the client may not read it. Kafka finds these errors before it
-    /// reads any log, so it lists them last and gives them an empty list of aborted transactions.
+    /// Whether the partition does not exist, or the client may not read it. Kafka finds these errors before
+    /// it reads any log, so it lists them last and gives them an empty list of aborted transactions.
     pub fn is_unknown_or_forbidden(&self) -> bool {
         use ErrorCode::*;
         matches!(self.error, Some(UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed))

@@ -1,4 +1,7 @@
-//! A follower's side of Kafka's Fetch, in v15, the first that carries its broker epoch (KIP-903).
+//! Encodes a follower's Fetch request, and decodes the leader's response without copying the records.
+//!
+//! Followers use Fetch v15, the first version that carries the follower's broker epoch (KIP-903). They use no
+//! fetch session, so every request names all of its partitions.
 
 use std::collections::BTreeMap;
 
@@ -9,105 +12,136 @@ use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{ErrorCode, PURGES_TAG};
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
+/// A topic id and a partition index.
 pub(super) type Key = (TopicId, i32);
 
 const API_KEY: i16 = 1;
 const VERSION: i16 = 15;
+/// The tag of the request's `ReplicaState` field.
+const REPLICA_STATE_TAG: u32 = 1;
+/// The tag of a partition's `DivergingEpoch` field in the response.
+const DIVERGING_EPOCH_TAG: u32 = 0;
 
+/// A follower's Fetch request.
 #[derive(Debug)]
 pub(super) struct Request {
     pub sender: Sender,
+    /// The follower's own broker epoch.
     pub broker_epoch: i64,
     pub max_wait_ms: i32,
     pub max_bytes: i32,
     pub partitions: Vec<Asked>,
 }
 
+/// One partition in a follower's Fetch request.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Asked {
     pub topic_id: TopicId,
     pub index: i32,
+    /// The leader epoch in the follower's metadata. The leader refuses the fetch if its own epoch differs.
     pub leader_epoch: LeaderEpoch,
+    /// The follower's log start offset.
     pub start: Offset,
+    /// The follower's log end offset.
     pub end: Offset,
+    /// The leader epoch of the follower's last batch, by which the leader detects that the logs have
+    /// diverged.
     pub last_epoch: LeaderEpoch,
     pub max_bytes: i32,
 }
 
+/// One partition in the leader's response.
 #[derive(Debug, Clone)]
 pub(super) struct Answer {
     pub error: Option<ErrorCode>,
     pub high_watermark: Offset,
+    /// The leader's log start offset.
     pub start: Offset,
-    /// The leader's last epoch that is not above the follower's, and where it ended.
+    /// Set if the logs have diverged: the leader's highest leader epoch that is not above the request's last
+    /// fetched epoch, and the offset at which that epoch ends on the leader.
     pub diverging: Option<(LeaderEpoch, Offset)>,
-    /// If the fetch was from below the leader's last purge: where that ended, and how many there have been.
+    /// Set if the fetch offset is below the leader's purge offset: that purge offset, and the leader's count
+    /// of purges. This tagged field is not in Kafka. See `storage/purges.rs`.
     pub purges: Option<(Offset, u64)>,
     pub records: Bytes,
 }
 
-/// A fetch of nothing, by which a leader learns that a connection is a node's.
+/// A Fetch request with no partitions. As the first request on a connection, it shows the other broker that
+/// the connection is from a node, which lifts the limit on clients' request size.
 pub fn greeting(sender: Sender) -> Bytes {
     Request { sender, broker_epoch: -1, max_wait_ms: 0, max_bytes: 0, partitions: Vec::new() }.encode()
 }
 
 impl Request {
+    /// The request's header and body.
     pub fn encode(&self) -> Bytes {
-        let replica =
+        let replica_state =
             wire::encode(true, |writer| _ = writer.i32(self.sender.node.0).i64(self.broker_epoch).tags(&[]));
         let topics: Vec<_> = self.partitions.chunk_by(|a, b| a.topic_id == b.topic_id).collect();
         let frame = wire::encode(true, |writer| {
             self.sender.write_client_id(writer.i16(API_KEY).i16(VERSION).i32(0)).tags(&[]);
-            // One byte is enough, any isolation will do, and there is no session.
+            // The fixed values are: min_bytes 1; isolation_level 0, which is ignored for a follower; and
+            // session_id 0 with session_epoch -1, which asks for no fetch session.
             writer.i32(self.max_wait_ms).i32(1).i32(self.max_bytes).i8(0).i32(0).i32(-1);
             writer.structs(topics, |writer, partitions| {
-                writer.id(partitions[0].topic_id).structs(partitions, |writer, it| {
+                writer.id(partitions[0].topic_id).structs(partitions, |writer, partition| {
                     writer
-                        .i32(it.index)
-                        .i32(it.leader_epoch.0)
-                        .i64(it.end.0)
-                        .i32(it.last_epoch.0)
-                        .i64(it.start.0)
-                        .i32(it.max_bytes)
+                        .i32(partition.index)
+                        .i32(partition.leader_epoch.0)
+                        .i64(partition.end.0)
+                        .i32(partition.last_epoch.0)
+                        .i64(partition.start.0)
+                        .i32(partition.max_bytes)
                 })
             });
-            writer.length(Some(0)).str("").tags(&[(1, Some(&replica))]);
+            // There are no forgotten topics, and no rack id.
+            writer.length(Some(0)).str("").tags(&[(REPLICA_STATE_TAG, Some(&replica_state))]);
         });
         frame.into()
     }
 }
 
-/// Each partition's answer. The records stay in `frame`.
+/// Decodes a Fetch response into the response for each partition. Their records share the memory of `frame`.
+/// An error code for the whole fetch is reported as `Malformed`.
 pub(super) fn decode(frame: &Bytes) -> Result<BTreeMap<Key, Answer>, Malformed> {
-    let (reader, mut answers) = (&mut Reader::new(frame).flexible(true), BTreeMap::new());
-    let (_correlation_id, (), _throttle_ms) = (reader.i32()?, reader.skip_tags()?, reader.i32()?);
-    let (0, _session_id) = (reader.i16()?, reader.i32()?) else {
+    let reader = &mut Reader::new(frame).flexible(true);
+    let _correlation_id = reader.i32()?;
+    reader.skip_tags()?;
+    let _throttle_ms = reader.i32()?;
+    let error_code = reader.i16()?;
+    let _session_id = reader.i32()?;
+    if error_code != 0 {
         return Err(Malformed("the whole fetch failed"));
-    };
+    }
+    let mut responses = BTreeMap::new();
     reader.structs::<(), ()>(|reader| {
         let topic_id = reader.id()?;
         reader.array(|reader| {
-            answers.insert((topic_id, reader.i32()?), decode_partition(frame, reader)?);
+            responses.insert((topic_id, reader.i32()?), decode_partition(frame, reader)?);
             Ok(())
         })
     })?;
-    Ok(answers)
+    Ok(responses)
 }
 
 fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<Answer, Malformed> {
     let error = ErrorCode::try_from_code(reader.i16()?);
-    let (high_watermark, _last_stable, start) = (Offset(reader.i64()?), reader.i64()?, Offset(reader.i64()?));
+    let high_watermark = Offset(reader.i64()?);
+    let _last_stable_offset = reader.i64()?;
+    let log_start_offset = Offset(reader.i64()?);
+    // Skip the aborted transactions. Each is a producer id and a first offset, of 8 bytes each.
     reader.structs::<(), ()>(|aborted| aborted.take(16).map(drop))?;
     let _preferred_replica = reader.i32()?;
-    let (records, mut diverging) = (frame.slice_ref(reader.nullable_bytes()?.unwrap_or_default()), None);
+    let records = frame.slice_ref(reader.nullable_bytes()?.unwrap_or_default());
+    let mut diverging_epoch = None;
     let mut purges = None;
     reader.tags(|tag, field| {
         match tag {
-            0 => diverging = Some((LeaderEpoch(field.i32()?), Offset(field.i64()?))),
+            DIVERGING_EPOCH_TAG => diverging_epoch = Some((LeaderEpoch(field.i32()?), Offset(field.i64()?))),
             PURGES_TAG => purges = Some((Offset(field.i64()?), field.u64()?)),
             _ => {}
         }
         Ok(())
     })?;
-    Ok(Answer { purges, error, high_watermark, start, diverging, records })
+    Ok(Answer { error, high_watermark, start: log_start_offset, diverging: diverging_epoch, purges, records })
 }

@@ -1,6 +1,9 @@
-//! The tasks that copy partitions from their leaders: one request at a time, for all that a leader has.
+//! The replica fetchers: the tasks that copy this broker's follower replicas from their leaders.
 //!
-//! Partitions that sync before each fetch have a task of their own, so that they hold up no others.
+//! A fetcher serves the partitions that one broker leads. It has one Fetch request in flight at a time,
+//! without a fetch session, and processes the whole response before it sends the next request. The partitions
+//! that must be synced to disk before each fetch get a second fetcher for the same leader, so that their
+//! syncs do not delay the other partitions.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -18,31 +21,52 @@ use crate::network::{Peers, Sender};
 use crate::platform::spawn;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
+/// How long a partition is left out of fetches after its first error. Each further error in a row doubles the
+/// time, up to `replica.fetch.backoff.ms`.
 const FIRST_REST: Duration = Duration::from_millis(10);
-/// Beyond the wait that a fetch asks for. A leader that is fenced is given up sooner.
+/// How soon a fetcher tries again a partition that it left out because the throttle had no bytes left.
+const THROTTLED_BACKOFF: Duration = Duration::from_millis(100);
+/// How long a fetch may take beyond its `max_wait_ms`. A fetch from a leader that is fenced ends sooner,
+/// because the fetcher's assignment changes.
 const TIMEOUT: Duration = Duration::from_secs(10);
-/// A truncation or a first write takes several syncs, which are quicker together.
+/// How many partitions of one response are processed at once. A truncation or a log's first append takes
+/// several syncs, and the disk gets through those sooner in parallel.
 const TAKES_AT_ONCE: usize = 32;
-/// Errors are usual for a moment, while two brokers have different images.
+/// How many errors in a row a partition has before a warning is logged. A few are normal while the leader and
+/// the follower have different metadata.
 const COMPLAIN_AFTER_FAILURES: u32 = 10;
 
+/// Identifies one fetcher.
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct FetcherId {
+    leader: NodeId,
+    /// Whether this fetcher's partitions are synced to disk before each fetch.
+    syncs_before_fetch: bool,
+}
+
+/// What one fetcher is to fetch, and from where.
 #[derive(Debug, Clone)]
 struct Assignment {
+    /// The leader's inter-broker address.
     address: Address,
+    /// This broker's own broker epoch, which each fetch carries (KIP-903).
     broker_epoch: i64,
+    /// Each partition, with the leader epoch in which it is followed.
     partitions: BTreeMap<Key, (Arc<Partition>, LeaderEpoch)>,
 }
 
 impl PartialEq for Assignment {
     fn eq(&self, other: &Self) -> bool {
-        let epochs =
-            |it: &Self| it.partitions.iter().map(|(key, (_, epoch))| (*key, *epoch)).collect::<Vec<_>>();
-        (&self.address, self.broker_epoch, epochs(self))
-            == (&other.address, other.broker_epoch, epochs(other))
+        let leader_epochs = |assignment: &Self| {
+            assignment.partitions.iter().map(|(key, (_, epoch))| (*key, *epoch)).collect::<Vec<_>>()
+        };
+        self.address == other.address
+            && self.broker_epoch == other.broker_epoch
+            && leader_epochs(self) == leader_epochs(other)
     }
 }
 
-/// What all of a broker's replica fetchers share. Kafka's counterpart is `ReplicaFetcherManager`.
+/// Starts and stops a broker's replica fetchers, and holds what they share.
 #[derive(Debug)]
 pub struct ReplicaFetchers {
     pub config: Arc<Config>,
@@ -50,199 +74,252 @@ pub struct ReplicaFetchers {
     pub throttles: Arc<ReplicationThrottles>,
     pub disk_gate: DiskGate,
     pub peers: Arc<Peers>,
-    /// How this process names itself to leaders.
+    /// How this process identifies itself to leaders.
     pub sender: Sender,
 }
 
 impl ReplicaFetchers {
     /// Starts, updates and stops the fetchers as the metadata changes. Runs until it is dropped.
     pub async fn run(self) {
-        let shared = Arc::new(self);
-        let mut changes = shared.metadata_cache.changes();
-        let mut fetchers = BTreeMap::<_, watch::Sender<Assignment>>::new();
-        let mut version = 0;
+        let manager = Arc::new(self);
+        let mut changes = manager.metadata_cache.changes();
+        // A fetcher stops when its sender is dropped from this map.
+        let mut fetchers = BTreeMap::<FetcherId, watch::Sender<Assignment>>::new();
+        let mut seen_version = 0;
         loop {
-            let view = shared.metadata_cache.view();
-            let is_alone = fetchers.is_empty() && view.image.brokers.len() < 2;
-            if std::mem::replace(&mut version, view.following_version) == version || is_alone {
+            let view = manager.metadata_cache.view();
+            let is_unchanged = view.following_version == seen_version;
+            seen_version = view.following_version;
+            let is_only_broker = fetchers.is_empty() && view.image.brokers.len() < 2;
+            if is_unchanged || is_only_broker {
                 drop(view);
                 changes.changed().await.expect("the metadata cache has the sender");
                 continue;
             }
-            let wanted = assignments(&view);
-            fetchers.retain(|key, _| wanted.contains_key(key));
-            for (key @ (_, syncs), assignment) in wanted {
-                let updates = fetchers.entry(key).or_insert_with(|| {
-                    let (updates, assignment) = watch::channel(assignment.clone());
-                    spawn(Fetcher { shared: shared.clone(), syncs, queue: Vec::new() }.run(assignment));
+            let new_assignments = assignments(&view);
+            fetchers.retain(|id, _| new_assignments.contains_key(id));
+            for (id, assignment) in new_assignments {
+                let updates = fetchers.entry(id).or_insert_with(|| {
+                    let (updates, receiver) = watch::channel(assignment.clone());
+                    let fetcher =
+                        Fetcher { shared: manager.clone(), syncs: id.syncs_before_fetch, queue: Vec::new() };
+                    spawn(fetcher.run(receiver));
                     updates
                 });
-                updates.send_if_modified(|old| std::mem::replace(old, assignment) != *old);
+                updates.send_if_modified(|current| std::mem::replace(current, assignment) != *current);
             }
         }
     }
 }
 
-/// By leader, and by whether the partitions sync.
-fn assignments(view: &View) -> BTreeMap<(NodeId, bool), Assignment> {
-    let mut lanes = BTreeMap::new();
-    for replica in
-        view.replicas().filter(|it| it.state.leader != view.node && it.state.replicas.contains(&view.node))
-    {
-        let address = view.image.active_broker(replica.state.leader).and_then(|leader| leader.peer_address());
-        if let (Some(address), Some(broker_epoch), Some(partition)) =
-            (address, view.broker_epoch, replica.partition)
+/// Shares out this broker's follower replicas among fetchers. A replica is left out if its log is not open,
+/// or if its partition has no unfenced leader.
+fn assignments(view: &View) -> BTreeMap<FetcherId, Assignment> {
+    let mut by_fetcher = BTreeMap::new();
+    let followers = view
+        .replicas()
+        .filter(|replica| replica.state.leader != view.node && replica.state.replicas.contains(&view.node));
+    for replica in followers {
+        let leader = replica.state.leader;
+        if let Some(address) = view.image.active_broker(leader).and_then(|broker| broker.peer_address())
+            && let Some(broker_epoch) = view.broker_epoch
+            && let Some(partition) = replica.partition
         {
-            let new = || Assignment { address: address.clone(), broker_epoch, partitions: BTreeMap::new() };
-            let lane = lanes.entry((replica.state.leader, partition.follows_synced())).or_insert_with(new);
-            lane.partitions
+            let id = FetcherId { leader, syncs_before_fetch: partition.follows_synced() };
+            let empty = || Assignment { address: address.clone(), broker_epoch, partitions: BTreeMap::new() };
+            let assignment = by_fetcher.entry(id).or_insert_with(empty);
+            assignment
+                .partitions
                 .insert((replica.topic.id, replica.index), (partition.clone(), replica.state.leader_epoch));
         }
     }
-    lanes
+    by_fetcher
 }
 
+/// The task that fetches from one leader, like Kafka's `ReplicaFetcherThread`.
 struct Fetcher {
     shared: Arc<ReplicaFetchers>,
+    /// Whether the partitions are synced to disk before each fetch.
     syncs: bool,
-    /// Partitions that got records move to the back, so that busy ones cannot starve the rest.
+    /// The partitions, in the order in which they are requested. The leader fills its response from the
+    /// front, so a partition that got records moves to the back, and busy partitions cannot starve the rest.
     queue: Vec<Followed>,
 }
 
+/// A fetcher's state for one partition.
 struct Followed {
     partition: Arc<Partition>,
     epoch: LeaderEpoch,
+    /// How many fetches in a row have failed for this partition.
     failures: u32,
+    /// After an error, the partition is left out of fetches until this time.
     resumes_at: Instant,
+    /// Set while a response is processed, if the partition is then to move to the back of the queue.
     got_records: bool,
 }
 
-/// A partition in a request: its place in the queue, and whether it counts against the throttle.
-type Pending = (usize, Asked, bool);
+/// One partition of the Fetch request that is in flight.
+struct InFlightPartition {
+    /// The partition's position in the fetcher's queue.
+    position: usize,
+    request: Asked,
+    /// Whether the records count against `follower.replication.throttled.rate`.
+    is_throttled: bool,
+}
+
+/// The response for each partition, or the reason why the whole fetch failed.
+type ReplicaFetchResult = Result<BTreeMap<Key, Answer>, String>;
 
 impl Fetcher {
+    /// Fetches until the sender of `assignments` is dropped.
     async fn run(mut self, mut assignments: watch::Receiver<Assignment>) {
         loop {
             let assignment = assignments.borrow_and_update().clone();
-            let follow = |(partition, epoch): &(Arc<Partition>, LeaderEpoch)| Followed {
+            let initial_state = |(partition, leader_epoch): &(Arc<Partition>, LeaderEpoch)| Followed {
                 partition: partition.clone(),
-                epoch: *epoch,
+                epoch: *leader_epoch,
                 failures: 0,
                 resumes_at: Instant::now(),
                 got_records: false,
             };
-            self.queue = assignment.partitions.values().map(follow).collect();
+            self.queue = assignment.partitions.values().map(initial_state).collect();
             loop {
-                // Only the fetch is given up for a new assignment, and never a write.
-                let (pending, answers) = tokio::select! {
+                // A new assignment cancels the fetch in flight. The response is processed outside the
+                // `select!`, so that no append or truncation is ever abandoned halfway.
+                let (in_flight, result) = tokio::select! {
                     biased;
                     changed = assignments.changed() => if changed.is_ok() { break } else { return },
                     fetched = self.fetch(&assignment) => fetched,
                 };
-                self.take_all(pending, answers).await;
+                self.take_all(in_flight, result).await;
             }
         }
     }
 
-    async fn fetch(&self, assignment: &Assignment) -> (Vec<Pending>, Result<BTreeMap<Key, Answer>, String>) {
+    /// Sends one Fetch request, and returns its partitions and its result. If no partition can be fetched
+    /// now, it only waits for a while, and returns no partitions.
+    async fn fetch(&self, assignment: &Assignment) -> (Vec<InFlightPartition>, ReplicaFetchResult) {
         if self.syncs {
-            let everything = Offset(i64::MAX);
-            // A failure takes the log offline, which keeps it out of the request.
-            join_all(self.queue.iter().map(|followed| followed.partition.synced(everything))).await;
+            let whole_log = Offset(i64::MAX);
+            // Errors can be ignored here, because a partition that is not synced is left out of the request.
+            join_all(self.queue.iter().map(|state| state.partition.synced(whole_log))).await;
         }
-        let (config, (pending, wait)) = (&self.shared.config.broker, self.choose());
-        if pending.is_empty() {
-            tokio::time::sleep(wait).await;
-            return (pending, Ok(BTreeMap::new()));
+        let (in_flight, max_wait) = self.choose();
+        if in_flight.is_empty() {
+            tokio::time::sleep(max_wait).await;
+            return (in_flight, Ok(BTreeMap::new()));
         }
         let request = Request {
             sender: self.shared.sender,
             broker_epoch: assignment.broker_epoch,
-            max_wait_ms: wait.as_millis() as i32,
-            max_bytes: config.replica_fetch_response_max_bytes,
-            partitions: pending.iter().map(|(_, asked, _)| *asked).collect(),
+            max_wait_ms: max_wait.as_millis() as i32,
+            max_bytes: self.shared.config.broker.replica_fetch_response_max_bytes,
+            partitions: in_flight.iter().map(|partition| partition.request).collect(),
         };
-        let answers =
-            match self.shared.peers.exchange(&assignment.address, request.encode(), wait + TIMEOUT).await {
-                Ok(frame) => fetch_wire::decode(&frame).map_err(|why| why.to_string()),
+        let result =
+            match self.shared.peers.exchange(&assignment.address, request.encode(), max_wait + TIMEOUT).await
+            {
+                Ok(frame) => fetch_wire::decode(&frame).map_err(|error| error.to_string()),
                 Err(error) => Err(format!("{}: {error}", assignment.address)),
             };
-        (pending, answers)
+        (in_flight, result)
     }
 
-    /// The partitions to ask for now, and how long the others can wait.
-    fn choose(&self) -> (Vec<Pending>, Duration) {
-        let (config, view, now) =
-            (&self.shared.config.broker, self.shared.metadata_cache.view(), Instant::now());
-        let (mut pending, mut wait, mut allowance) = (Vec::new(), config.replica_fetch_wait, None);
-        let is_full = self.shared.disk_gate.is_full();
-        for (place, followed) in self.queue.iter().enumerate() {
-            if followed.resumes_at > now {
-                wait = wait.min(followed.resumes_at - now).max(Duration::from_millis(1));
+    /// Returns the partitions for the next Fetch request, and the longest that the request may wait. That
+    /// wait is shortened if a partition that is backing off or throttled is due sooner.
+    fn choose(&self) -> (Vec<InFlightPartition>, Duration) {
+        let config = &self.shared.config.broker;
+        let view = self.shared.metadata_cache.view();
+        let now = Instant::now();
+        let is_disk_full = self.shared.disk_gate.is_full();
+        let mut in_flight = Vec::new();
+        let mut max_wait = config.replica_fetch_wait;
+        // The bytes that the throttle still allows in this request. It is read for the first throttled
+        // partition.
+        let mut allowance = None;
+        for (position, state) in self.queue.iter().enumerate() {
+            let partition = &state.partition;
+            if state.resumes_at > now {
+                max_wait = max_wait.min(state.resumes_at - now).max(Duration::from_millis(1));
                 continue;
             }
-            if is_full && !is_internal_topic(&followed.partition.name.topic) {
+            // The internal topics may use the disk's reserve, so that offsets and transactions still commit.
+            if is_disk_full && !is_internal_topic(&partition.name.topic) {
                 continue;
             }
             let mut max_bytes = config.replica_fetch_max_bytes as usize;
-            let rate = view.throttle(Side::Follower, &followed.partition, view.node);
+            let rate = view.throttle(Side::Follower, partition, view.node);
             if let Some(rate) = rate {
-                let left = allowance
+                let bytes_left = allowance
                     .get_or_insert_with(|| self.shared.throttles.follower.allowance(rate, now.into_std()));
-                if *left == 0 {
-                    wait = wait.min(10 * FIRST_REST);
+                if *bytes_left == 0 {
+                    max_wait = max_wait.min(THROTTLED_BACKOFF);
                     continue;
                 }
-                max_bytes = max_bytes.min(*left);
-                *left -= max_bytes;
+                max_bytes = max_bytes.min(*bytes_left);
+                *bytes_left -= max_bytes;
             }
-            let asked = followed.partition.ask(followed.epoch, max_bytes as i32).ok();
-            let is_shown = |asked: &Asked| {
-                !self.syncs || followed.partition.log.bounds().is_ok_and(|it| it.synced >= asked.end)
-            };
-            pending.extend(asked.filter(is_shown).map(|asked| (place, asked, rate.is_some())));
+            let Ok(request) = partition.ask(state.epoch, max_bytes as i32) else { continue };
+            // The leader takes the fetch offset as proof that this replica holds everything below it. For a
+            // fetcher that syncs, that must be true of the disk.
+            if !self.syncs || partition.log.bounds().is_ok_and(|offsets| offsets.synced >= request.end) {
+                in_flight.push(InFlightPartition { position, request, is_throttled: rate.is_some() });
+            }
         }
-        (pending, wait)
+        (in_flight, max_wait)
     }
 
-    async fn take_all(&mut self, pending: Vec<Pending>, mut answers: Result<BTreeMap<Key, Answer>, String>) {
-        let mut takes = Vec::with_capacity(pending.len());
-        for (place, asked, is_throttled) in pending {
-            let answer = answers.as_mut().map_err(|why| why.clone()).and_then(|all| {
-                all.remove(&(asked.topic_id, asked.index)).ok_or_else(|| "the leader left it out".to_owned())
+    /// Hands each partition its part of the response, and makes those that fail back off.
+    async fn take_all(&mut self, in_flight: Vec<InFlightPartition>, mut result: ReplicaFetchResult) {
+        let mut work = Vec::with_capacity(in_flight.len());
+        for InFlightPartition { position, request, is_throttled } in in_flight {
+            let response = result.as_mut().map_err(|reason| reason.clone()).and_then(|responses| {
+                responses
+                    .remove(&(request.topic_id, request.index))
+                    .ok_or_else(|| "the leader's response lacks the partition".to_owned())
             });
-            let (followed, bytes) =
-                (&mut self.queue[place], answer.as_ref().map_or(0, |it| it.records.len()));
-            // A throttled partition that got its turn and had nothing must not keep the others out.
-            followed.got_records = is_throttled || bytes > 0;
-            // They have come, so they are written, and only the next fetch can be left out.
+            let bytes = response.as_ref().map_or(0, |response| response.records.len());
+            let state = &mut self.queue[position];
+            // A throttled partition moves to the back even if it got no records. At the front it would take
+            // the throttle's allowance every time, and keep the other throttled partitions out of the
+            // request.
+            state.got_records = is_throttled || bytes > 0;
+            // Records that have arrived are appended even if the gate refuses them. The call counts them
+            // against the free space, and a full disk then keeps the partition out of the next fetch.
             self.shared.disk_gate.admit(bytes);
             if is_throttled {
                 self.shared.throttles.follower.spend(bytes);
             }
-            let partition = followed.partition.clone();
-            takes.push(async move {
-                (place, async { partition.take(asked, answer?).await.map_err(|it| it.to_string()) }.await)
+            let partition = state.partition.clone();
+            work.push(async move {
+                let outcome = match response {
+                    Ok(response) => {
+                        partition.take(request, response).await.map_err(|error| error.to_string())
+                    }
+                    Err(reason) => Err(reason),
+                };
+                (position, outcome)
             });
         }
-        let (longest_rest, mut complaint) =
-            (self.shared.config.broker.replica_fetch_backoff.max(FIRST_REST), None);
-        let mut outcomes = futures_util::stream::iter(takes).buffer_unordered(TAKES_AT_ONCE);
-        while let Some((place, outcome)) = outcomes.next().await {
-            let followed = &mut self.queue[place];
-            followed.failures = if outcome.is_ok() { 0 } else { followed.failures.saturating_add(1) };
-            if let Err(why) = outcome {
-                followed.resumes_at =
-                    Instant::now() + longest_rest.min(FIRST_REST * (1 << followed.failures.min(16)) / 2);
-                if followed.failures == COMPLAIN_AFTER_FAILURES {
-                    complaint.get_or_insert_with(|| format!("{}: {why}", followed.partition.name));
+        let max_backoff = self.shared.config.broker.replica_fetch_backoff.max(FIRST_REST);
+        // One warning stands for all partitions, because they usually fail for the same reason.
+        let mut warning = None;
+        let mut outcomes = futures_util::stream::iter(work).buffer_unordered(TAKES_AT_ONCE);
+        while let Some((position, outcome)) = outcomes.next().await {
+            let state = &mut self.queue[position];
+            state.failures = if outcome.is_ok() { 0 } else { state.failures.saturating_add(1) };
+            if let Err(reason) = outcome {
+                state.resumes_at =
+                    Instant::now() + max_backoff.min(FIRST_REST * (1 << state.failures.min(16)) / 2);
+                if state.failures == COMPLAIN_AFTER_FAILURES {
+                    warning.get_or_insert_with(|| format!("{}: {reason}", state.partition.name));
                 }
             }
         }
-        if let Some(complaint) = complaint {
-            tracing::warn!("cannot follow the leader of {complaint}");
+        if let Some(warning) = warning {
+            tracing::warn!("cannot follow the leader of {warning}");
         }
-        self.queue.sort_by_key(|followed| followed.got_records);
-        self.queue.iter_mut().for_each(|followed| followed.got_records = false);
+        self.queue.sort_by_key(|state| state.got_records);
+        self.queue.iter_mut().for_each(|state| state.got_records = false);
     }
 }

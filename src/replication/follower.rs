@@ -1,4 +1,10 @@
-//! What a follower makes of its leader's answer for one partition.
+//! The follower's half of replication for one partition: what it puts in a Fetch request, and what it does
+//! with the leader's response.
+//!
+//! A follower appends the leader's batches unchanged, and adopts the leader's high watermark and log start
+//! offset. If the leader reports a diverging epoch, the follower truncates its log to where the two logs
+//! agree (KIP-101, KIP-279, KIP-595). The log refuses each of these changes unless it is still a follower in
+//! the leader epoch of the request.
 
 use std::sync::Arc;
 
@@ -11,9 +17,10 @@ use crate::records::Batch;
 use crate::storage::{Copied, LogError, LogResult};
 use crate::types::LeaderEpoch;
 
+/// Why a follower could not process a fetch response. The fetcher backs off, and then fetches again.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum FollowError {
-    #[error("the leader answered {0}")]
+    #[error("the leader responded with {0}")]
     Refused(ErrorCode),
     #[error("the leader sent a batch that is damaged or out of place")]
     BadBatch,
@@ -22,152 +29,190 @@ pub(super) enum FollowError {
 }
 
 impl Partition {
-    /// Whether a fetch must show only what is synced.
+    /// Whether this follower must sync its log to disk before each fetch, because the leader counts the
+    /// records below the fetch offset as durable.
     pub(super) fn follows_synced(&self) -> bool {
         self.log.config().durability == Durability::Fsync
             || InternalTopic::named(&self.name.topic).is_some_and(|topic| topic.always_syncs)
     }
 
+    /// This partition's part of the next Fetch request, which fetches from the log end offset. Fails if the
+    /// log is offline.
     pub(super) fn ask(&self, leader_epoch: LeaderEpoch, max_bytes: i32) -> LogResult<Asked> {
-        let ((last_epoch, end), start) = (self.log.last_position()?, self.log.bounds()?.start);
+        let (last_fetched_epoch, log_end_offset) = self.log.last_position()?;
+        let log_start_offset = self.log.bounds()?.start;
         #[cfg(test)]
-        let last_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_epoch };
+        let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
         Ok(Asked {
             topic_id: self.topic_id,
             index: self.name.partition,
             leader_epoch,
-            start,
-            end,
-            last_epoch,
+            start: log_start_offset,
+            end: log_end_offset,
+            last_epoch: last_fetched_epoch,
             max_bytes,
         })
     }
 
-    /// Takes in an answer, on this thread as far as that needs no wait for the disk.
-    pub(super) async fn take(self: &Arc<Self>, asked: Asked, mut answer: Answer) -> Result<(), FollowError> {
-        // While a partition changes fetchers, both may have an answer, and the second is out of date.
-        let _taking = self.taking.lock().await;
-        if self.log.bounds()?.end != asked.end {
+    /// Applies the leader's response to the log. The work starts on the caller's thread, and moves to a
+    /// blocking thread if it must wait for the disk.
+    pub(super) async fn take(
+        self: &Arc<Self>,
+        request: Asked,
+        mut response: Answer,
+    ) -> Result<(), FollowError> {
+        // While a partition moves from one fetcher to another, both can hold a response for it. Process one
+        // at a time, and drop a response that no longer starts at the log end offset.
+        let _processing = self.taking.lock().await;
+        if self.log.bounds()?.end != request.end {
             return Ok(());
         }
-        match self.try_take(&asked, &mut answer, Wait::Never) {
+        match self.try_take(&request, &mut response, Wait::Never) {
             Err(FollowError::Log(LogError::WouldBlock)) => {
                 let partition = self.clone();
-                blocking(move || partition.try_take(&asked, &mut answer, Wait::Allowed)).await
+                blocking(move || partition.try_take(&request, &mut response, Wait::Allowed)).await
             }
             result => result,
         }
     }
 
-    /// What has been copied is taken off `answer`.
-    fn try_take(self: &Arc<Self>, asked: &Asked, answer: &mut Answer, wait: Wait) -> Result<(), FollowError> {
-        let epoch = asked.leader_epoch;
-        let may_wait = || if wait == Wait::Allowed { Ok(()) } else { Err(LogError::WouldBlock) };
-        let begin_again = || {
-            may_wait()?;
+    /// Fails with `WouldBlock` at the first step that must wait for the disk, unless `wait` allows that. Each
+    /// batch that is appended is removed from `response`, so a second call goes on where the first stopped.
+    fn try_take(
+        self: &Arc<Self>,
+        request: &Asked,
+        response: &mut Answer,
+        wait: Wait,
+    ) -> Result<(), FollowError> {
+        let leader_epoch = request.leader_epoch;
+        let check_may_wait = || if wait == Wait::Allowed { Ok(()) } else { Err(LogError::WouldBlock) };
+        let truncate_fully = || {
+            check_may_wait()?;
             tracing::info!(
-                "{} has nothing in common with its leader, and begins again at {}",
+                "{} has nothing in common with its leader, and is truncated fully to start at offset {}",
                 self.name,
-                answer.start
+                response.start
             );
-            Ok(self.log.restart_at(epoch, answer.start)?)
+            Ok(self.log.restart_at(leader_epoch, response.start)?)
         };
-        match (answer.error, answer.diverging) {
-            (Some(ErrorCode::OffsetOutOfRange), _) if answer.start.0 >= 0 => return begin_again(),
+        match (response.error, response.diverging) {
+            (Some(ErrorCode::OffsetOutOfRange), _) if response.start.0 >= 0 => return truncate_fully(),
             (Some(code), _) => return Err(FollowError::Refused(code)),
-            // The logs may have parted earlier still, where the leader no longer knows.
-            (None, Some((_, leaders_end))) if leaders_end <= answer.start => return begin_again(),
-            (None, Some((common, leaders_end))) => {
-                may_wait()?;
-                // If this log lacks that epoch, the next fetch goes further back (KIP-279).
-                let own_end = self.log.end_of_epoch(common).map_or(asked.end, |(_, end)| end);
-                let end = own_end.min(leaders_end);
-                tracing::info!("{} is cut from {} to {end}, to match its leader", self.name, asked.end);
-                return Ok(self.log.truncate(epoch, end)?);
+            // The diverging epoch ends at or below the leader's log start offset. The logs may have diverged
+            // earlier still, in records that the leader has deleted, so no part of this log can be trusted.
+            (None, Some((_, leader_end_offset))) if leader_end_offset <= response.start => {
+                return truncate_fully();
+            }
+            (None, Some((diverging_epoch, leader_end_offset))) => {
+                check_may_wait()?;
+                // Truncate to where that epoch ends in either log, whichever is first. If this log lacks the
+                // epoch, the next fetch names an earlier one, and the leader checks that in turn (KIP-279).
+                let own_end_offset =
+                    self.log.end_of_epoch(diverging_epoch).map_or(request.end, |(_, offset)| offset);
+                let offset = own_end_offset.min(leader_end_offset);
+                tracing::info!(
+                    "{} is truncated from offset {} to {offset}, to match its leader",
+                    self.name,
+                    request.end
+                );
+                return Ok(self.log.truncate(leader_epoch, offset)?);
             }
             (None, None) => {}
         }
-        if let Some((purged_to, count)) = answer.purges
-            && self.inner.lock().copying_under != Some((epoch, count))
+        // The leader has purged tombstones or transaction markers that this log never got. Discard the log
+        // and copy it again, unless that has been done since the leader's last purge. See
+        // `storage/purges.rs`.
+        if let Some((purged_to, purge_count)) = response.purges
+            && self.inner.lock().copying_under != Some((leader_epoch, purge_count))
         {
-            may_wait()?;
-            if asked.start < asked.end {
+            check_may_wait()?;
+            if request.start < request.end {
                 tracing::warn!(
-                    "{} ends at offset {}, and its leader has removed tombstones or transaction markers up to {purged_to}. So \
-                     that no deleted or aborted record comes back, it is copied again. That happens to a replica that \
-                     is away for longer than delete.retention.ms, or whose copying is interrupted",
+                    "{} ends at offset {}, and its leader has removed tombstones or transaction markers up \
+                     to {purged_to}. So that no deleted or aborted record comes back, it is copied again. \
+                     That happens to a replica that is away for longer than delete.retention.ms, or whose \
+                     copying is interrupted",
                     self.name,
-                    asked.end
+                    request.end
                 );
             }
-            self.log.copy_again_from(epoch, answer.start)?;
+            self.log.copy_again_from(leader_epoch, response.start)?;
             self.log.inherit_purges(purged_to);
-            self.inner.lock().copying_under = Some((epoch, count));
+            self.inner.lock().copying_under = Some((leader_epoch, purge_count));
             return Ok(());
         }
-        if !answer.records.is_empty() {
-            let mut copied = Copied::default();
-            let outcome = self.copy_all(epoch, answer, wait, &mut copied);
-            if copied.needs_checkpoint {
+        if !response.records.is_empty() {
+            let mut append_info = Copied::default();
+            // Some batches may have been appended before an error, so finish their work before returning it.
+            let result = self.copy_all(leader_epoch, response, wait, &mut append_info);
+            if append_info.needs_checkpoint {
                 self.log.checkpoint()?;
             }
-            self.after_write(self.log.bounds()?.end, copied.wants_write_back);
-            outcome?;
+            self.after_write(self.log.bounds()?.end, append_info.wants_write_back);
+            result?;
         }
-        let start = answer.start.min(self.log.copy_high_watermark(epoch, answer.high_watermark)?);
-        if start > asked.start {
-            may_wait().and_then(|()| self.log.delete_before(start))?;
+        let high_watermark = self.log.copy_high_watermark(leader_epoch, response.high_watermark)?;
+        let log_start_offset = response.start.min(high_watermark);
+        if log_start_offset > request.start {
+            check_may_wait().and_then(|()| self.log.delete_before(log_start_offset))?;
         }
         Ok(())
     }
 
+    /// Appends each whole batch in `response`, and removes it from there. The work that the appends leave to
+    /// the caller is added to `combined`, even if a later batch fails.
     fn copy_all(
         &self,
-        epoch: LeaderEpoch,
-        answer: &mut Answer,
+        leader_epoch: LeaderEpoch,
+        response: &mut Answer,
         wait: Wait,
-        all: &mut Copied,
+        combined: &mut Copied,
     ) -> Result<(), FollowError> {
         let now_ms = Now::wall_ms();
-        // The last batch may be cut short.
-        while let Some(batch) = Batch::take(&mut answer.records.clone()) {
+        // A response may end in part of a batch. That part is ignored, and the next fetch gets the whole
+        // batch.
+        while let Some(batch) = Batch::take(&mut response.records.clone()) {
             if !batch.crc_matches() {
                 return Err(FollowError::BadBatch);
             }
-            let copied = match self.log.copy(epoch, &batch, now_ms, wait) {
-                // DeleteRecords can put the leader's start inside a batch.
+            let append_info = match self.log.copy(leader_epoch, &batch, now_ms, wait) {
+                // DeleteRecords can put the leader's log start offset inside a batch. An empty log that
+                // starts at that offset must start at the batch's base offset instead, to take the whole
+                // batch.
                 Err(LogError::OutOfRange) if self.is_empty_inside(&batch)? => {
                     if wait == Wait::Never {
                         return Err(LogError::WouldBlock.into());
                     }
-                    self.log.restart_at(epoch, batch.header.base_offset)?;
-                    answer.purges.inspect(|(purged_to, _)| self.log.inherit_purges(*purged_to));
+                    self.log.restart_at(leader_epoch, batch.header.base_offset)?;
+                    response.purges.inspect(|(purged_to, _)| self.log.inherit_purges(*purged_to));
                     continue;
                 }
                 Err(LogError::OutOfRange) => return Err(FollowError::BadBatch),
-                copied => copied?,
+                result => result?,
             };
-            all.wants_write_back |= copied.wants_write_back;
-            all.needs_checkpoint |= copied.needs_checkpoint;
-            answer.records = answer.records.slice(batch.header.size()..);
+            combined.wants_write_back |= append_info.wants_write_back;
+            combined.needs_checkpoint |= append_info.needs_checkpoint;
+            response.records = response.records.slice(batch.header.size()..);
         }
         Ok(())
     }
 
+    /// Whether the log is empty, and its log end offset lies inside `batch`, past the batch's base offset.
     fn is_empty_inside(&self, batch: &Batch) -> LogResult<bool> {
-        let bounds = self.log.bounds()?;
-        Ok(bounds.start == bounds.end
-            && batch.header.base_offset < bounds.end
-            && bounds.end <= batch.header.last_offset())
+        let offsets = self.log.bounds()?;
+        Ok(offsets.start == offsets.end
+            && batch.header.base_offset < offsets.end
+            && offsets.end <= batch.header.last_offset())
     }
 
-    /// As Kafka did before KIP-101.
+    /// If the simulation has planted that bug, truncates a new follower's log to its high watermark, as Kafka
+    /// did before KIP-101. That can lose committed records, and the simulation's audit must notice.
     #[cfg(test)]
-    pub(super) fn plant_truncation_bug(&self, epoch: LeaderEpoch) {
+    pub(super) fn plant_truncation_bug(&self, leader_epoch: LeaderEpoch) {
         if has_truncation_bug()
-            && let Ok(bounds) = self.log.bounds()
+            && let Ok(offsets) = self.log.bounds()
         {
-            let _ = self.log.truncate(epoch, bounds.high_watermark);
+            let _ = self.log.truncate(leader_epoch, offsets.high_watermark);
         }
     }
 }

@@ -33,8 +33,8 @@ pub(super) struct FetchingReplica {
 
 impl FetchingReplica {
     pub fn verify(claim: &FollowerClaim, view: &View) -> Self {
-        // A higher broker epoch than we know is fine: this broker may not have heard of that registration yet. A
-        // lower one is from a process that has been replaced (KIP-903).
+        // A higher broker epoch than we know is fine: this broker may not have heard of that registration
+        // yet. A lower one is from a process that has been replaced (KIP-903).
         let registration = view.image.brokers.get(&claim.node);
         let is_current = registration.is_some_and(|broker| broker.epoch <= claim.broker_epoch);
         // A broker in a copy of this cluster can have the same node id and the same broker epoch.
@@ -43,11 +43,11 @@ impl FetchingReplica {
         Self { node: claim.node, broker_epoch: is_believed.then_some(claim.broker_epoch) }
     }
 
-    /// Tells each partition's leader state how far this follower has come. That may raise the high watermark, or
-    /// start an AlterPartition that adds the follower to the ISR.
+    /// Tells each partition's leader state how far this follower has come. That may raise the high watermark,
+    /// or start an AlterPartition that adds the follower to the ISR.
     pub fn record_progress(self, view: &View, requested: &[FetchPartition], now: Instant) {
         let Self { node, broker_epoch: Some(broker_epoch) } = self else { return };
-        let is_active = view.image.active_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
+        let is_unfenced = view.image.active_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
         for request in requested {
             if let Ok(partition) = request.find(view)
                 && partition.leader_epoch() == Ok(request.current_leader_epoch)
@@ -58,7 +58,7 @@ impl FetchingReplica {
                 let progress = Fetched {
                     node,
                     broker_epoch,
-                    is_active,
+                    is_active: is_unfenced,
                     start: request.log_start_offset,
                     end: request.fetch_offset,
                 };

@@ -1,8 +1,8 @@
-//! The periodic work on logs: checkpoints, retention, compaction, producer expiry, followers that lag,
-//! the ballast and the search for damage.
+//! Runs the periodic work on this broker's logs: checkpoints, retention, compaction, producer expiry,
+//! shrinking the ISR, refilling the disk's ballast file, and the search for damaged batches.
 //!
-//! Each chore has its own timer for all partitions, so a long compaction delays nothing else, and an
-//! idle partition causes no wake-up of its own.
+//! Each task has one timer for all partitions. So a long compaction delays no other task, and an idle
+//! partition causes no wake-up of its own.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,15 +11,17 @@ use super::{Partition, ReplicaManager, mending};
 use crate::platform::{Now, blocking, sys};
 use crate::storage::{LogError, LogResult};
 
-/// Some intervals may be set to zero, which must not make a busy loop.
+/// The shortest interval of any task. Some of the settings allow zero, which must not make a busy loop.
 const MIN_REST: Duration = Duration::from_millis(10);
+/// How often the ballast file is refilled, and logs that could not be opened for lack of space are tried
+/// again.
 const BALLAST_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Runs until it is dropped. Each chore first runs one interval after the start.
+/// Runs all the periodic tasks, until it is dropped.
 pub async fn keep_house(manager: Arc<ReplicaManager>) {
     let config = &manager.config.broker;
-    let (expiration_ms, memory_bytes) =
-        (config.producer_expiration_ms, config.cleaner_memory_bytes.min((sys::memory_limit() / 8) as usize));
+    let expiration_ms = config.producer_expiration_ms;
+    let memory_bytes = config.cleaner_memory_bytes.min((sys::memory_limit() / 8) as usize);
     let checkpoints =
         every(&manager, config.checkpoint_interval, "checkpoint", |partition| partition.log.checkpoint());
     let retention = every(&manager, config.retention_check_interval, "apply retention to", |partition| {
@@ -32,14 +34,17 @@ pub async fn keep_house(manager: Arc<ReplicaManager>) {
         });
     let max_lag = config.replica_lag_time;
     let compaction = every(&manager, config.cleaner_backoff, "compact", move |partition| {
-        // Each purge makes a follower that is behind it begin again, so it might never finish.
+        // Purge no tombstones while a follower is catching up. Each purge makes a follower that is below the
+        // purge offset copy the log again from its start, so that follower might never finish.
         partition.log.hold_purges(partition.has_follower_catching_up(max_lag, Now::read().instant));
-        // Passes continue while memory is the limit, but not for ever on a partition that is being written.
-        let (now_ms, end) = (Now::wall_ms(), partition.log.bounds()?.end);
+        let now_ms = Now::wall_ms();
+        let log_end_offset = partition.log.bounds()?.end;
+        // A pass that fills the cleaner's offset map is followed by another. Stop at the present log end
+        // offset, or the passes over a busy partition would never end.
         while partition
             .log
             .compact(now_ms, memory_bytes)?
-            .is_some_and(|pass| pass.ran_out && pass.cleaned_to < end)
+            .is_some_and(|pass| pass.ran_out && pass.cleaned_to < log_end_offset)
         {}
         Ok(())
     });
@@ -49,7 +54,7 @@ pub async fn keep_house(manager: Arc<ReplicaManager>) {
         }
     };
 
-    let laggards = every(&manager, max_lag / 4, "check the followers of", move |partition| {
+    let isr_shrink = every(&manager, max_lag / 4, "check the followers of", move |partition| {
         partition.drop_laggards(max_lag, Now::read().instant);
         Ok(())
     });
@@ -58,6 +63,7 @@ pub async fn keep_house(manager: Arc<ReplicaManager>) {
             let manager = manager.clone();
             blocking(move || {
                 space.take_on_ballast();
+                // A log that could not be opened for lack of space may open now.
                 if manager.metadata_cache.view().replicas().any(|replica| replica.partition.is_none()) {
                     manager.apply_again();
                 }
@@ -71,25 +77,30 @@ pub async fn keep_house(manager: Arc<ReplicaManager>) {
         retention,
         expiry,
         compaction,
-        laggards,
+        isr_shrink,
         ballast,
         mending::scrub(&manager),
         mending::examine_suspects(&manager)
     );
 }
 
+/// Calls `task` on a blocking thread for each open partition, again and again, with a pause of `interval`
+/// before each round. An error is logged as "cannot `verb` the partition".
 async fn every(
     manager: &ReplicaManager,
     interval: Duration,
     verb: &'static str,
-    chore: impl Fn(&Partition) -> LogResult<()> + Clone + Send + 'static,
+    task: impl Fn(&Partition) -> LogResult<()> + Clone + Send + 'static,
 ) {
     loop {
         tokio::time::sleep(interval.max(MIN_REST)).await;
-        let (view, chore) = (manager.metadata_cache.view(), chore.clone());
+        let view = manager.metadata_cache.view();
+        let task = task.clone();
         blocking(move || {
             for partition in view.partitions() {
-                match chore(partition) {
+                match task(partition) {
+                    // A log that is closed or offline needs no task, and one that has changed under the task
+                    // is left to the next round.
                     Ok(()) | Err(LogError::Closed | LogError::Failed | LogError::Replaced) => {}
                     Err(error) => tracing::error!("cannot {verb} {}: {error}", partition.name),
                 }

@@ -1,8 +1,11 @@
-//! What a leader knows of its followers, and what follows from it: the high watermark, and the changes to the
-//! in-sync replicas that it asks the controller for (KIP-497, KIP-903, KIP-966). It does no I/O.
+//! What a leader knows about its followers, and what it concludes from that: the high watermark, and the ISR
+//! changes that it sends to the controller in AlterPartition requests (KIP-497, KIP-903, KIP-966). It does no
+//! I/O, and is given the time.
 //!
-//! A proposal names the partition epoch that it was made in, and the controller raises that epoch whether it
-//! agrees or not. So a proposal is open until the state changes, and no late copy of it can take effect.
+//! A leader has at most one ISR change pending. The change names the partition epoch in which it was
+//! proposed, and the controller raises that epoch whether it accepts the change or not. So the change is
+//! pending until the metadata shows a new partition epoch, and no late copy of the request can take effect
+//! after that.
 
 use std::time::{Duration, Instant};
 
@@ -12,60 +15,92 @@ use crate::storage::Bounds;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 message! {
+    /// One partition's part of an AlterPartition request. It expands the ISR, shrinks it, or only releases
+    /// the ELR.
     #[derive(PartialEq, Eq)]
     pub struct Proposal {
         pub leader_epoch: LeaderEpoch,
         pub partition_epoch: i32,
-        /// Each with the broker epoch under which it caught up.
+        /// The followers to add to the ISR, each with the broker epoch under which it caught up.
         pub joining: Vec<(NodeId, i64)>,
+        /// The followers to remove from the ISR.
         pub leaving: Vec<NodeId>,
-        /// The in-sync replicas are enough, so those outside are no longer electable.
+        /// Whether to clear the ELR and the last known ELR, because the new ISR keeps the records safe
+        /// without them.
         pub releases: bool,
     }
 }
 
-/// What a follower's fetch shows.
+/// What one fetch tells the leader about a follower.
 #[derive(Debug, Clone, Copy)]
 pub(super) struct Fetched {
     pub node: NodeId,
     pub broker_epoch: i64,
-    /// Under that epoch. Only then may it join.
+    /// Whether the follower's broker is unfenced under `broker_epoch`. A fenced broker may not join the ISR.
     pub is_active: bool,
+    /// The follower's log start offset.
     pub start: Offset,
+    /// The follower's log end offset, which is the offset that it fetches from.
     pub end: Offset,
 }
 
+/// The state of a partition's leader, for one leader epoch.
 #[derive(Debug)]
 pub(super) struct Leadership {
+    /// The partition's state as the controller last committed it, without the pending ISR change.
     pub state: PartitionState,
+    /// The effective `min.insync.replicas`.
     pub min_in_sync: usize,
-    /// Earlier leaders may have committed anything below this.
+    /// The log end offset when this leader epoch began. Earlier leaders may have committed any record below
+    /// it.
     pub epoch_start: Offset,
+    /// The ISR change that has been proposed, until the metadata shows the controller's decision.
     pub proposal: Option<Proposal>,
+    /// Every assigned replica but the leader, whether it is in the ISR or not.
     followers: Vec<Follower>,
-    /// Where the log ended when the leader was left alone in the in-sync replicas.
+    /// The log end offset when the leader became the only member of the ISR. `None` while the ISR has other
+    /// members.
     alone_since: Option<Offset>,
 }
 
+/// The leader's record of one follower, like Kafka's `Replica`.
 #[derive(Debug)]
 struct Follower {
     node: NodeId,
-    /// The last fetch, when it came, and where the leader's log ended then.
-    fetched: Option<(Fetched, Instant, Offset)>,
+    /// `None` until the follower has fetched in this leader epoch.
+    fetched: Option<LastFetch>,
+    /// The latest time at which the leader had no record that the follower now lacks. It is reset to the
+    /// present when the leader first learns of the follower, and when the follower joins the ISR.
     caught_up_at: Instant,
 }
 
+/// A follower's latest fetch.
+#[derive(Debug, Clone, Copy)]
+struct LastFetch {
+    progress: Fetched,
+    received_at: Instant,
+    /// The leader's log end offset at `received_at`.
+    leader_log_end_offset: Offset,
+}
+
 impl Leadership {
-    pub fn new(state: &PartitionState, min_in_sync: usize, end: Offset, now: Instant) -> Self {
-        let (proposal, followers, alone_since) = Default::default();
-        let mut new =
-            Self { state: state.clone(), min_in_sync, epoch_start: end, proposal, followers, alone_since };
-        new.update(state, min_in_sync, end, now);
-        new
+    /// The state of a replica that has just become the leader, with its log ending at `log_end_offset`.
+    pub fn new(state: &PartitionState, min_isr: usize, log_end_offset: Offset, now: Instant) -> Self {
+        let mut leadership = Self {
+            state: state.clone(),
+            min_in_sync: min_isr,
+            epoch_start: log_end_offset,
+            proposal: None,
+            followers: Vec::new(),
+            alone_since: None,
+        };
+        leadership.update(state, min_isr, log_end_offset, now);
+        leadership
     }
 
-    /// Takes a later state of the same leader epoch.
-    pub fn update(&mut self, state: &PartitionState, min_in_sync: usize, end: Offset, now: Instant) {
+    /// Takes over a partition state of the same leader epoch. A new partition epoch ends the pending ISR
+    /// change.
+    pub fn update(&mut self, state: &PartitionState, min_isr: usize, log_end_offset: Offset, now: Instant) {
         debug_assert!(state.in_sync.contains(&state.leader), "the leader is not in the ISR: {state}");
         debug_assert_eq!(
             (state.leader, state.leader_epoch),
@@ -73,112 +108,155 @@ impl Leadership {
             "a new leader epoch needs a new leader state"
         );
         debug_assert!(state.partition_epoch >= self.state.partition_epoch, "the partition epoch fell");
-        debug_assert!(end >= self.epoch_start, "the leader's log was truncated within its leader epoch");
-        self.proposal.take_if(|proposal| proposal.partition_epoch != state.partition_epoch);
+        debug_assert!(
+            log_end_offset >= self.epoch_start,
+            "the leader's log was truncated within its leader epoch"
+        );
+        self.proposal.take_if(|change| change.partition_epoch != state.partition_epoch);
         self.followers.retain(|follower| state.replicas.contains(&follower.node));
         for node in state.replicas.iter().copied().filter(|node| *node != state.leader) {
+            let has_joined_isr = state.in_sync.contains(&node) && !self.state.in_sync.contains(&node);
             match self.followers.iter_mut().find(|follower| follower.node == node) {
                 None => self.followers.push(Follower { node, fetched: None, caught_up_at: now }),
-                // One that has just joined gets the full time to reach the end.
-                Some(it) if state.in_sync.contains(&node) && !self.state.in_sync.contains(&node) => {
-                    it.caught_up_at = now
-                }
+                // A follower joins the ISR at the high watermark. Give it the whole of
+                // `replica.lag.time.max.ms` to reach the log end offset.
+                Some(follower) if has_joined_isr => follower.caught_up_at = now,
                 Some(_) => {}
             }
         }
-        self.alone_since = (state.in_sync.len() == 1).then(|| self.alone_since.unwrap_or(end));
-        (self.state, self.min_in_sync) = (state.clone(), min_in_sync);
+        self.alone_since = (state.in_sync.len() == 1).then(|| self.alone_since.unwrap_or(log_end_offset));
+        self.state = state.clone();
+        self.min_in_sync = min_isr;
     }
 
+    /// Whether the leader is the only member of the ISR.
     pub fn is_alone(&self) -> bool {
         self.alone_since.is_some()
     }
 
+    /// Whether the ISR has at least `min.insync.replicas` members.
     pub fn has_enough_in_sync(&self) -> bool {
         self.state.in_sync.len() >= self.min_in_sync
     }
 
-    /// The offset that is committed if the leader holds `own`. `None` while the high watermark stands still.
-    pub fn committed(&self, own: Offset) -> Option<Offset> {
+    /// The offset that the high watermark may rise to, if the leader holds every record below
+    /// `leader_offset`. It is the lowest of that offset and the log end offsets of the followers in the ISR.
+    ///
+    /// Returns `None` if the high watermark must stand still: the ISR is smaller than `min.insync.replicas`,
+    /// the ELR or the last known ELR has a member, or a follower in the ISR has not fetched in this leader
+    /// epoch.
+    pub fn committed(&self, leader_offset: Offset) -> Option<Offset> {
         if !self.has_enough_in_sync() || self.state.awaits_release() {
             return None;
         }
-        // The controller may have let a joining follower in already.
-        let joining = self.proposal.iter().flat_map(|proposal| &proposal.joining).map(|(node, _)| *node);
-        let mut awaited =
+        // Count the followers that the pending change adds, because the controller may have put them in the
+        // ISR already. Kafka calls this set the maximal ISR.
+        let joining = self.proposal.iter().flat_map(|change| &change.joining).map(|(node, _)| *node);
+        let mut followers =
             self.state.in_sync.iter().copied().chain(joining).filter(|node| *node != self.state.leader);
-        awaited.try_fold(own, |lowest, node| Some(lowest.min(self.last_fetch(node)?.end)))
+        followers.try_fold(leader_offset, |lowest, node| Some(lowest.min(self.last_fetch(node)?.end)))
     }
 
-    /// The lowest log start of the in-sync replicas.
-    pub fn low_watermark(&self, own: Offset) -> Offset {
+    /// The lowest log start offset in the ISR. A follower that has not fetched in this leader epoch counts as
+    /// 0.
+    pub fn low_watermark(&self, leader_log_start_offset: Offset) -> Offset {
         let followers = self.state.in_sync.iter().filter(|node| **node != self.state.leader);
-        followers.map(|node| self.last_fetch(*node).map_or(Offset(0), |it| it.start)).fold(own, Offset::min)
+        followers
+            .map(|node| self.last_fetch(*node).map_or(Offset(0), |progress| progress.start))
+            .fold(leader_log_start_offset, Offset::min)
     }
 
-    pub fn has_follower_catching_up(&self, bounds: Bounds, max_lag: Duration, now: Instant) -> bool {
+    /// Whether a follower that is below the high watermark has fetched within `max_lag`.
+    pub fn has_follower_catching_up(&self, offsets: Bounds, max_lag: Duration, now: Instant) -> bool {
         let mut fetches = self.followers.iter().filter_map(|follower| follower.fetched);
-        fetches.any(|(fetched, at, _)| {
-            fetched.end < bounds.high_watermark && now.saturating_duration_since(at) <= max_lag
+        fetches.any(|fetch| {
+            fetch.progress.end < offsets.high_watermark
+                && now.saturating_duration_since(fetch.received_at) <= max_lag
         })
     }
 
-    pub fn has_silent_in_sync_follower(&self, silence: Duration, now: Instant) -> bool {
+    /// Whether a follower in the ISR has not fetched for longer than `max_silence`.
+    pub fn has_silent_in_sync_follower(&self, max_silence: Duration, now: Instant) -> bool {
         self.followers.iter().filter(|follower| self.state.in_sync.contains(&follower.node)).any(|follower| {
-            let heard_at = follower.fetched.map_or(follower.caught_up_at, |(_, at, _)| at);
-            now.saturating_duration_since(heard_at) > silence
+            let silent_since = follower.fetched.map_or(follower.caught_up_at, |fetch| fetch.received_at);
+            now.saturating_duration_since(silent_since) > max_silence
         })
     }
 
+    /// What the latest fetch from `node` showed. `None` if it has not fetched in this leader epoch.
     fn last_fetch(&self, node: NodeId) -> Option<&Fetched> {
         let follower = self.followers.iter().find(|follower| follower.node == node)?;
-        follower.fetched.as_ref().map(|(fetched, ..)| fetched)
+        follower.fetched.as_ref().map(|fetch| &fetch.progress)
     }
 
-    /// The follower's log must be known to match the leader's up to its end. Returns whether it has proposed.
-    pub fn on_fetch(&mut self, fetched: Fetched, bounds: Bounds, now: Instant) -> bool {
-        let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == fetched.node) else {
+    /// Records a follower's fetch, and proposes to expand the ISR if the follower has caught up. Returns
+    /// whether an ISR change was proposed. The follower's log must be known not to have diverged from the
+    /// leader's.
+    pub fn on_fetch(&mut self, progress: Fetched, offsets: Bounds, now: Instant) -> bool {
+        debug_assert!(
+            progress.end <= offsets.end,
+            "a follower is past the leader's log end offset: {progress:?}"
+        );
+        let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == progress.node) else {
             return false;
         };
-        match follower.fetched.replace((fetched, now, bounds.end)) {
-            _ if fetched.end >= bounds.end => follower.caught_up_at = now,
-            // Under steady writes a follower is never at the end, only where the end was.
-            Some((_, then, end_then)) if fetched.end >= end_then => {
-                follower.caught_up_at = follower.caught_up_at.max(then)
+        let fetch = LastFetch { progress, received_at: now, leader_log_end_offset: offsets.end };
+        match follower.fetched.replace(fetch) {
+            _ if progress.end >= offsets.end => follower.caught_up_at = now,
+            // Under steady writes a follower never fetches from the log end offset. If it has all that the
+            // leader had at its previous fetch, it counts as caught up at the time of that fetch.
+            Some(previous) if progress.end >= previous.leader_log_end_offset => {
+                follower.caught_up_at = follower.caught_up_at.max(previous.received_at)
             }
             _ => {}
         }
-        let may_join = fetched.is_active && fetched.end >= bounds.high_watermark.max(self.epoch_start);
-        may_join
-            && !self.state.in_sync.contains(&fetched.node)
-            && self.propose(vec![(fetched.node, fetched.broker_epoch)], Vec::new(), bounds)
+        self.maybe_expand_isr(progress, offsets)
     }
 
-    /// Returns whether it has proposed.
-    pub fn drop_laggards(&mut self, bounds: Bounds, max_lag: Duration, now: Instant) -> bool {
-        let lags = |it: &&Follower| {
-            self.state.in_sync.contains(&it.node)
-                && it.fetched.is_none_or(|(fetched, ..)| fetched.end < bounds.end)
-                && now.saturating_duration_since(it.caught_up_at) > max_lag
+    /// Proposes to add a follower to the ISR, if its broker is unfenced and it has every committed record.
+    /// Returns whether an ISR change was proposed.
+    fn maybe_expand_isr(&mut self, progress: Fetched, offsets: Bounds) -> bool {
+        // A new leader's high watermark can be below the previous leader's, so the follower must have reached
+        // the start of this leader epoch as well.
+        let is_caught_up = progress.end >= offsets.high_watermark.max(self.epoch_start);
+        progress.is_active
+            && is_caught_up
+            && !self.state.in_sync.contains(&progress.node)
+            && self.propose(vec![(progress.node, progress.broker_epoch)], Vec::new(), offsets)
+    }
+
+    /// Proposes to shrink the ISR by each follower that is not known to be at the log end offset, and has not
+    /// caught up for longer than `max_lag`. Returns whether an ISR change was proposed.
+    pub fn drop_laggards(&mut self, offsets: Bounds, max_lag: Duration, now: Instant) -> bool {
+        let is_out_of_sync = |follower: &&Follower| {
+            self.state.in_sync.contains(&follower.node)
+                && follower.fetched.is_none_or(|fetch| fetch.progress.end < offsets.end)
+                && now.saturating_duration_since(follower.caught_up_at) > max_lag
         };
-        let leaving: Vec<_> = self.followers.iter().filter(lags).map(|follower| follower.node).collect();
-        !leaving.is_empty() && self.propose(Vec::new(), leaving, bounds)
+        let leaving: Vec<_> =
+            self.followers.iter().filter(is_out_of_sync).map(|follower| follower.node).collect();
+        !leaving.is_empty() && self.propose(Vec::new(), leaving, offsets)
     }
 
-    /// Returns whether it has proposed.
-    pub fn release_if_safe(&mut self, bounds: Bounds) -> bool {
+    /// Proposes to release the ELR and the last known ELR, if they have a member and the ISR can do without
+    /// them. Returns whether an ISR change was proposed.
+    pub fn release_if_safe(&mut self, offsets: Bounds) -> bool {
         self.state.awaits_release()
-            && self.is_enough(self.state.in_sync.len(), bounds)
-            && self.propose(Vec::new(), Vec::new(), bounds)
+            && self.is_enough(self.state.in_sync.len(), offsets)
+            && self.propose(Vec::new(), Vec::new(), offsets)
     }
 
-    /// Whether that many in-sync replicas need no one else to survive a power cut on one machine.
-    fn is_enough(&self, in_sync: usize, bounds: Bounds) -> bool {
-        in_sync >= self.min_in_sync
-            && (in_sync > 1 || self.alone_since.is_some_and(|since| bounds.synced >= since))
+    /// Whether an ISR of `isr_size` meets `min.insync.replicas`, and would keep every committed record
+    /// through a power cut on one machine without the ELR's help. For that, a leader that is the only member
+    /// must have synced all that it had when the others left.
+    fn is_enough(&self, isr_size: usize, offsets: Bounds) -> bool {
+        isr_size >= self.min_in_sync
+            && (isr_size > 1 || self.alone_since.is_some_and(|offset| offsets.synced >= offset))
     }
 
-    fn propose(&mut self, joining: Vec<(NodeId, i64)>, leaving: Vec<NodeId>, bounds: Bounds) -> bool {
+    /// Makes this the pending ISR change, which also releases the ELR if the new ISR allows that. Returns
+    /// false, and does nothing, if another change is pending.
+    fn propose(&mut self, joining: Vec<(NodeId, i64)>, leaving: Vec<NodeId>, offsets: Bounds) -> bool {
         if self.proposal.is_some() {
             return false;
         }
@@ -188,12 +266,17 @@ impl Leadership {
             "a replica would join the ISR twice"
         );
         debug_assert!(
+            joining.iter().all(|(node, _)| self.state.replicas.contains(node)),
+            "only an assigned replica can join the ISR"
+        );
+        debug_assert!(
             leaving.iter().all(|node| isr.contains(node) && *node != self.state.leader),
             "only a follower in the ISR can leave it"
         );
-        let releases = self.is_enough(self.state.in_sync.len() + joining.len() - leaving.len(), bounds);
+        let releases_elr = self.is_enough(isr.len() + joining.len() - leaving.len(), offsets);
         let PartitionState { leader_epoch, partition_epoch, .. } = self.state;
-        self.proposal = Some(Proposal { leader_epoch, partition_epoch, joining, leaving, releases });
+        self.proposal =
+            Some(Proposal { leader_epoch, partition_epoch, joining, leaving, releases: releases_elr });
         true
     }
 }

@@ -1,8 +1,12 @@
-//! Finding damaged replicas, and replacing each with a new copy of its leader's log.
+//! Finds damaged replicas, and decides when each can be replaced with a new copy of its leader's log.
 //!
-//! A damaged replica goes out of service if another is in sync, and reports the leader epoch that it last took part in.
-//! The controller then begins a later one. Only in that epoch, in which no fetch or proposal can still vouch for the old
-//! log, is that set aside. It is kept until the new copy is in sync.
+//! 1. If the ISR has another member, the damaged replica goes offline. The broker's heartbeat reports the
+//!    last leader epoch in which the replica took part.
+//! 2. The controller takes the replica out of the ISR, and begins a later leader epoch.
+//! 3. Only in that later epoch is the damaged log set aside, and an empty log opened in its place. Until
+//!    then, a fetch or an AlterPartition request from the time of the old log could still put the replica in
+//!    the ISR, although the new log lacks the records.
+//! 4. The damaged log is deleted once the new copy has joined the ISR.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -15,30 +19,35 @@ use crate::platform::blocking;
 use crate::storage::LogError;
 use crate::types::{NodeId, Offset};
 
-/// How much the scrub reads between two rests.
+/// How many bytes the scrub reads between two pauses.
 const SCRUB_STEP_BYTES: u64 = 1 << 20;
 
-/// What is to become of a replica.
+/// What the replica manager is to do with a replica that is damaged, or whose log could not be opened.
 pub(super) enum Mend {
+    /// Close the damaged log, so that the replica leaves the ISR.
     Withdraw,
+    /// Set the damaged log aside, and start an empty one that copies the leader's.
     Replace,
+    /// Try again to open the log as it is.
     Reopen,
 }
 
+/// The action that is due for the replica on `node`. `None` if the replica is healthy, or must wait.
 pub(super) fn next_step(
-    slot: &Slot,
+    hosted: &Slot,
     state: &PartitionState,
     node: NodeId,
     disk_gate: &DiskGate,
 ) -> Option<Mend> {
-    match slot {
+    match hosted {
         Slot::Open(partition)
             if state.in_sync.iter().any(|other| *other != node) && partition.log.is_damaged() =>
         {
             Some(Mend::Withdraw)
         }
         Slot::Damaged(last_epoch) if state.leader_epoch <= *last_epoch => None,
-        // All in sync may have withdrawn at once, and a damaged log serves more than none.
+        // The partition has no leader to copy from, as when every member of the ISR finds damage at the same
+        // time. A damaged log still serves its intact records, which is better than no log.
         Slot::Damaged(_) if state.leader == NodeId::NONE => Some(Mend::Reopen),
         Slot::Damaged(_) if !state.in_sync.contains(&node) && !state.eligible.contains(&node) => {
             Some(Mend::Replace)
@@ -48,13 +57,14 @@ pub(super) fn next_step(
     }
 }
 
-/// Runs until it is dropped.
+/// Whenever a read or the scrub meets a bad batch, checks the suspect segments in full, and has the replica
+/// manager act on any damage that is confirmed. Runs until it is dropped.
 pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
     loop {
         manager.store.suspected.notified().await;
         let manager = manager.clone();
         blocking(move || {
-            // A log that is out of service has nothing to examine.
+            // Errors are ignored, because a log that is out of service has nothing to examine.
             manager
                 .metadata_cache
                 .view()
@@ -66,41 +76,45 @@ pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
     }
 }
 
-/// Checks every stored batch now and then, since a follower's are never read otherwise.
+/// The scrub: reads and checks every stored batch at a limited rate, again and again, until it is dropped. No
+/// fetch reads a follower's log, so damage there could otherwise go unnoticed until a failover.
 pub(super) async fn scrub(manager: &ReplicaManager) {
     let config = &manager.config.broker;
-    let rest = Duration::from_secs_f64(SCRUB_STEP_BYTES as f64 / config.scrub_bytes_per_second as f64);
+    let pause = Duration::from_secs_f64(SCRUB_STEP_BYTES as f64 / config.scrub_bytes_per_second as f64);
     manager.metadata_cache.view_where(|view| view.is_active()).await;
     tokio::time::sleep(config.scrub_delay).await;
     loop {
-        let mut left: Vec<_> = manager
+        // A pass ends at the present log end offsets, or it would never finish a busy log. The next pass
+        // checks what is appended in the meantime.
+        let mut remaining: Vec<_> = manager
             .metadata_cache
             .view()
             .partitions()
-            .filter_map(|it| Some((it.clone(), Offset(0)..it.log.bounds().ok()?.end)))
+            .filter_map(|partition| Some((partition.clone(), Offset(0)..partition.log.bounds().ok()?.end)))
             .collect();
-        while !left.is_empty() {
-            left = blocking(move || scrub_some(left)).await;
-            tokio::time::sleep(rest).await;
+        while !remaining.is_empty() {
+            remaining = blocking(move || scrub_some(remaining)).await;
+            tokio::time::sleep(pause).await;
         }
         tokio::time::sleep(config.scrub_interval).await;
     }
 }
 
-/// What is appended during a pass is left to the next, or a busy log would never be finished.
-fn scrub_some(mut left: Vec<(Arc<Partition>, Range<Offset>)>) -> Vec<(Arc<Partition>, Range<Offset>)> {
-    let mut done = 0;
-    while done < SCRUB_STEP_BYTES
-        && let Some((partition, Range { start, end })) = left.pop()
+/// Checks about [`SCRUB_STEP_BYTES`] of the offset ranges in `remaining`, and returns the ranges that are
+/// left. Blocks on the disk.
+fn scrub_some(mut remaining: Vec<(Arc<Partition>, Range<Offset>)>) -> Vec<(Arc<Partition>, Range<Offset>)> {
+    let mut checked_bytes = 0;
+    while checked_bytes < SCRUB_STEP_BYTES
+        && let Some((partition, Range { start, end })) = remaining.pop()
     {
-        match partition.log.scrub(start, SCRUB_STEP_BYTES - done) {
+        match partition.log.scrub(start, SCRUB_STEP_BYTES - checked_bytes) {
             Ok((bytes, next)) => {
-                done += bytes;
-                left.extend(next.filter(|next| *next < end).map(|next| (partition, next..end)));
+                checked_bytes += bytes;
+                remaining.extend(next.filter(|next| *next < end).map(|next| (partition, next..end)));
             }
             Err(LogError::Closed | LogError::Failed) => {}
             Err(error) => tracing::error!("cannot check {}: {error}", partition.name),
         }
     }
-    left
+    remaining
 }

@@ -1,4 +1,4 @@
-//! The broker's current picture of the cluster: the latest [`View`], and a way to wait for the next.
+//! The broker's current picture of the cluster: the latest [`PartitionView`], and a way to wait for the next.
 //!
 //! Reading takes no lock. Only the replica manager publishes a view, and only after the logs have taken the
 //! roles that the view gives them. So a partition that a view shows as led here can be written at once.

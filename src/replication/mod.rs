@@ -1,8 +1,25 @@
-//! The partitions that this broker hosts: who leads each, when a record counts as committed, and who waits for that.
+//! The replicas that this broker hosts: which of them lead, how followers copy from their leaders, and when a
+//! record counts as committed.
 //!
-//! Followers fetch from the leader, and the high watermark is what all in-sync replicas hold. Under `fsync`, and
-//! for a lone in-sync replica under `auto`, holding means synced, whatever the producer's acks. Otherwise a
-//! consumer could commit an offset that a power cut takes back, and then skip the records written there next.
+//! Followers fetch from the leader, and the high watermark is the offset below which every member of the ISR
+//! holds every record. In the `fsync` durability mode, and under `auto` for a leader that is the only member
+//! of its ISR, a replica holds a record only once it has synced the record to disk, whatever the producer's
+//! `acks`. Otherwise a consumer could commit an offset that a power cut takes back, and then skip the records
+//! that are written at that offset next.
+//!
+//! # Where to read
+//!
+//! - **A produce.** [`Partition::append_as_leader`] writes the batch. With `acks=all`,
+//!   [`Partition::delay_until_committed`] then makes a delayed produce, which waits in the [`purgatory`] for
+//!   the high watermark.
+//! - **A fetch, on the leader.** [`reader`] serves consumers and followers. [`follower_fetch`] checks a
+//!   follower's fetch, and [`leadership`] works out from it the high watermark and the AlterPartition
+//!   requests that shrink or expand the ISR.
+//! - **A fetch, on the follower.** A [`replica_fetcher`] sends it. [`follower`] appends the records of the
+//!   response, or truncates the log if the leader reports a diverging epoch.
+//! - **A failover.** The controller elects a leader from the ISR or the ELR. [`ReplicaManager::apply_image`]
+//!   passes the new partition state to each [`Partition`], which calls `become_leader` or `become_follower`.
+//!   The [`ReplicaFetcherManager`] then points the followers at the new leader.
 
 mod disk_gate;
 mod error;
@@ -11,6 +28,7 @@ mod fetch_wire;
 mod fetcher;
 mod follower;
 mod follower_fetch;
+mod fsync;
 mod housekeeping;
 mod leadership;
 mod mending;

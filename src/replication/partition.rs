@@ -1,7 +1,11 @@
-//! One partition in service: its log, its role, its syncs, and its high watermark.
+//! One replica whose log is open on this broker: its role as leader or follower, and its high watermark.
 //!
-//! At most one sync of a partition runs at a time, and it covers every append before it, so producers
-//! share syncs without any delay being added. Different partitions sync in parallel.
+//! The role changes under the partition's lock, and the log checks each write against the role and the leader
+//! epoch. So a deposed leader appends nothing, and a delayed produce is completed only in the leader epoch in
+//! which it was appended.
+//!
+//! Sibling files add the other methods: `fsync.rs` syncs the log to disk, `follower.rs` processes the
+//! leader's fetch responses, and `queries.rs` reads the log for other modules.
 
 use std::cmp::Ordering;
 use std::sync::{Arc, Weak};
@@ -9,6 +13,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::fsync::SyncState;
 use super::leadership::{Fetched, Leadership, Proposal};
 use super::log_error_code;
 use super::shared::Shared;
@@ -17,58 +22,69 @@ use crate::config::{Durability, TopicConfig};
 use crate::metadata::PartitionState;
 #[cfg(test)]
 use crate::platform::sim;
-use crate::platform::{Now, Wait, blocking, spawn};
+use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::Batch;
 use crate::storage::{AppendError, Appended, Bounds, Log, LogError, Origin};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicPartition};
 
+/// This broker's replica of one partition. It may be shared between threads.
 #[derive(Debug)]
 pub struct Partition {
     pub name: TopicPartition,
     pub topic_id: TopicId,
-    /// Private to this folder, so that every write goes through the checks of role and leader epoch here.
+    /// Private to `replication`, so that no other module can write without the checks of role and leader
+    /// epoch.
     pub(super) log: Log,
-    shared: Arc<Shared>,
+    pub(super) shared: Arc<Shared>,
     this: Weak<Self>,
-    /// Held while a follower takes in its leader's answer.
+    /// Held while a follower processes a fetch response from its leader.
     pub(super) taking: tokio::sync::Mutex<()>,
-    /// Taken before the log's own lock.
+    /// The partition's lock. A thread that needs the log's state lock as well must take this lock first.
     pub(super) inner: Mutex<Inner>,
 }
 
+/// The state that the partition's lock guards.
 #[derive(Debug, Default)]
 pub(super) struct Inner {
     role: Role,
     pub waiters: Waiters,
-    /// A sync is due until this offset is synced.
-    wanted: Offset,
-    is_syncing: bool,
-    flush_timer_set: bool,
+    pub sync: SyncState,
+    /// Set for good once the log is out of service. A request that would have to wait gets this error
+    /// instead.
     failure: Option<ErrorCode>,
-    /// The leader epoch, and the count of that leader's purges, under which this follower began to copy the whole log.
+    /// The leader epoch, and that leader's count of purges, at which this follower last discarded its log to
+    /// copy it again. While both stay the same, the copy can have missed no tombstone, and need not start
+    /// over.
     pub copying_under: Option<(LeaderEpoch, u64)>,
 }
 
+/// What this replica does for its partition.
 #[derive(Debug, Default)]
 enum Role {
+    /// Neither leader nor follower: the partition has no leader, this broker is not registered, or the
+    /// replica has been taken out of service.
     #[default]
     Idle,
     Leader(Box<Leadership>),
+    /// A follower of the leader of this leader epoch.
     Follower(LeaderEpoch),
 }
 
-/// What must happen before an append can be acknowledged.
+/// What must hold before an append can be acknowledged. Pass it to [`Partition::delay_until_committed`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub struct Commit {
+    /// The leader epoch of the append. This broker must still be the leader in that epoch.
     pub epoch: LeaderEpoch,
+    /// The offset after the last appended record. The high watermark must reach it.
     pub end: Offset,
-    /// The leader must also have synced it, whatever the durability mode.
+    /// Whether the leader must also have synced the records to disk, whatever the durability mode.
     pub needs_sync: bool,
 }
 
 impl Inner {
-    fn leadership(&mut self) -> Result<&mut Leadership, ErrorCode> {
+    /// The leader's state. Fails with `NOT_LEADER_OR_FOLLOWER` if this replica is not the leader.
+    pub fn leadership(&mut self) -> Result<&mut Leadership, ErrorCode> {
         if let Role::Leader(leadership) = &mut self.role {
             Ok(leadership)
         } else {
@@ -76,15 +92,17 @@ impl Inner {
         }
     }
 
-    fn leadership_in(&mut self, epoch: LeaderEpoch) -> Result<&mut Leadership, ErrorCode> {
+    /// Like [`Self::leadership`], but also fails if the current leader epoch is not `leader_epoch`.
+    fn leadership_in(&mut self, leader_epoch: LeaderEpoch) -> Result<&mut Leadership, ErrorCode> {
         self.leadership()
             .ok()
-            .filter(|it| it.state.leader_epoch == epoch)
+            .filter(|leadership| leadership.state.leader_epoch == leader_epoch)
             .ok_or(ErrorCode::NotLeaderOrFollower)
     }
 
-    /// Whether this replica holds a record only once it has synced it.
-    fn syncs_first(&self, config: &TopicConfig) -> bool {
+    /// Whether a record in this replica's log counts towards the high watermark only once it is synced to
+    /// disk.
+    pub fn syncs_first(&self, config: &TopicConfig) -> bool {
         match config.durability {
             Durability::Auto => matches!(&self.role, Role::Leader(leadership) if leadership.is_alone()),
             Durability::Fsync => true,
@@ -94,85 +112,117 @@ impl Inner {
 }
 
 impl Partition {
-    pub(super) fn new(name: TopicPartition, topic_id: TopicId, log: Log, shared: Arc<Shared>) -> Arc<Self> {
+    /// The replica has no role until [`Self::apply_partition_state`] gives it one.
+    pub(super) fn new(name: TopicPartition, topic_id: TopicId, log: Log, context: Arc<Shared>) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             name,
             topic_id,
             log,
-            shared,
+            shared: context,
             this: this.clone(),
             taking: Default::default(),
             inner: Mutex::default(),
         })
     }
 
-    /// Takes the role that `state` gives this broker. With `None` it neither leads nor follows.
+    /// Brings this replica in line with the partition's metadata. A new leader epoch makes it become the
+    /// leader or a follower. Within a leader epoch, the leader takes over the new ISR and ELR.
+    ///
+    /// `state` is `None` while this broker is not registered, and the replica then has no role.
+    /// `configured_min_isr` is the topic's `min.insync.replicas`, if that is set.
     pub(super) fn assign(
         self: &Arc<Self>,
         state: Option<&PartitionState>,
-        min_in_sync: Option<usize>,
+        configured_min_isr: Option<usize>,
         now: Instant,
     ) {
         let mut inner = self.inner.lock();
-        let Ok(bounds) = self.log.bounds() else {
-            return self.take_role(&mut inner, state, min_in_sync, now);
+        let Ok(offsets) = self.log.bounds() else {
+            // The log is offline, so there is no high watermark to raise and nothing to sync.
+            return self.change_role(&mut inner, state, configured_min_isr, now);
         };
         match (state, &mut inner.role) {
-            (Some(state), Role::Leader(it)) if it.state.leader_epoch == state.leader_epoch => {
-                it.update(state, state.min_in_sync(min_in_sync), bounds.end, now)
+            (Some(state), Role::Leader(leadership))
+                if leadership.state.leader_epoch == state.leader_epoch =>
+            {
+                leadership.update(state, state.min_in_sync(configured_min_isr), offsets.end, now)
             }
-            (Some(state), Role::Follower(epoch)) if *epoch == state.leader_epoch => return,
-            _ => self.take_role(&mut inner, state, min_in_sync, now),
+            (Some(state), Role::Follower(leader_epoch)) if *leader_epoch == state.leader_epoch => return,
+            _ => self.change_role(&mut inner, state, configured_min_isr, now),
         }
-        // A replica that is left alone syncs at once, in every mode, since the others stay electable until then.
-        let is_left_alone = inner.leadership().is_ok_and(|it| it.is_alone() && it.state.awaits_release());
-        if is_left_alone || inner.syncs_first(&self.log.config()) {
-            self.want_synced(&mut inner, self.log.bounds().map_or(bounds.end, |now| now.end));
+        // A leader that has become the only member of the ISR syncs at once, in every durability mode. It may
+        // not release the ELR before that sync, and the high watermark stands still until it does.
+        let must_sync_to_release_elr = inner
+            .leadership()
+            .is_ok_and(|leadership| leadership.is_alone() && leadership.state.awaits_release());
+        if must_sync_to_release_elr || inner.syncs_first(&self.log.config()) {
+            self.want_synced(&mut inner, self.log.bounds().map_or(offsets.end, |latest| latest.end));
         }
         self.advance(&mut inner, true);
     }
 
-    fn take_role(
+    /// Ends the current role, and begins the one that `state` gives this broker. Each delayed produce fails
+    /// with `NOT_LEADER_OR_FOLLOWER`, because a new leader may not have its records. Each delayed fetch is
+    /// woken.
+    fn change_role(
         &self,
         inner: &mut Inner,
         state: Option<&PartitionState>,
-        min_in_sync: Option<usize>,
+        configured_min_isr: Option<usize>,
         now: Instant,
     ) {
         inner.waiters.fail_all(ErrorCode::NotLeaderOrFollower);
-        inner.role = match state {
+        match state {
             Some(state) if state.leader == self.shared.node => {
-                let end = self.log.lead(state.leader_epoch);
-                Role::Leader(Box::new(Leadership::new(state, state.min_in_sync(min_in_sync), end, now)))
+                self.become_leader(inner, state, state.min_in_sync(configured_min_isr), now)
             }
-            Some(state) if state.leader != NodeId::NONE => {
-                self.log.follow(state.leader_epoch);
-                #[cfg(test)]
-                self.plant_truncation_bug(state.leader_epoch);
-                Role::Follower(state.leader_epoch)
-            }
-            _ => {
-                self.log.resign();
-                Role::Idle
-            }
-        };
+            Some(state) if state.leader != NodeId::NONE => self.become_follower(inner, state.leader_epoch),
+            _ => self.become_idle(inner),
+        }
     }
 
+    /// Makes this replica the leader, like Kafka's `Partition.makeLeader`. The new leader epoch starts at the
+    /// log end offset. The high watermark cannot rise until every follower in the ISR has fetched in that
+    /// epoch.
+    fn become_leader(&self, inner: &mut Inner, state: &PartitionState, min_isr: usize, now: Instant) {
+        let log_end_offset = self.log.lead(state.leader_epoch);
+        inner.role = Role::Leader(Box::new(Leadership::new(state, min_isr, log_end_offset, now)));
+    }
+
+    /// Makes this replica a follower, like Kafka's `Partition.makeFollower`. The log is not truncated here,
+    /// but when the new leader responds to a fetch with a diverging epoch.
+    fn become_follower(&self, inner: &mut Inner, leader_epoch: LeaderEpoch) {
+        self.log.follow(leader_epoch);
+        #[cfg(test)]
+        self.plant_truncation_bug(leader_epoch);
+        inner.role = Role::Follower(leader_epoch);
+    }
+
+    /// Leaves this replica without a role. Its log accepts no append and no truncation until it has one
+    /// again.
+    fn become_idle(&self, inner: &mut Inner) {
+        self.log.resign();
+        inner.role = Role::Idle;
+    }
+
+    /// The current leader epoch. Fails with `NOT_LEADER_OR_FOLLOWER` if this replica is not the leader.
     pub fn leader_epoch(&self) -> Result<LeaderEpoch, ErrorCode> {
         Ok(self.inner.lock().leadership()?.state.leader_epoch)
     }
 
-    /// Checks the epoch that a client believes to be current (KIP-320), and returns the one that is.
-    pub fn check_epoch(&self, believed: LeaderEpoch) -> Result<LeaderEpoch, ErrorCode> {
+    /// Checks the leader epoch in a request against this leader's (KIP-320), and returns this leader's. A
+    /// request with [`LeaderEpoch::NONE`] passes.
+    pub fn check_epoch(&self, requested: LeaderEpoch) -> Result<LeaderEpoch, ErrorCode> {
         let current = self.leader_epoch()?;
-        match believed.cmp(&current) {
-            Ordering::Less if believed != LeaderEpoch::NONE => Err(ErrorCode::FencedLeaderEpoch),
+        match requested.cmp(&current) {
+            Ordering::Less if requested != LeaderEpoch::NONE => Err(ErrorCode::FencedLeaderEpoch),
             Ordering::Greater => Err(ErrorCode::UnknownLeaderEpoch),
             _ => Ok(current),
         }
     }
 
-    /// The leader epoch, if enough replicas are in sync for an append to commit.
+    /// Like [`Self::leader_epoch`], but fails with `NOT_ENOUGH_REPLICAS` if the ISR is smaller than
+    /// `min.insync.replicas`, because an append could not commit.
     pub fn committing_epoch(&self) -> Result<LeaderEpoch, ErrorCode> {
         let mut inner = self.inner.lock();
         let leadership = inner.leadership()?;
@@ -182,110 +232,119 @@ impl Partition {
             .ok_or(ErrorCode::NotEnoughReplicas)
     }
 
-    /// False while an earlier leader may have shown a higher high watermark than this one has.
-    pub fn has_caught_up(&self, bounds: Bounds) -> bool {
-        self.inner.lock().leadership().is_ok_and(|leadership| bounds.high_watermark >= leadership.epoch_start)
+    /// Whether this replica is the leader, and the high watermark in `offsets` has reached the start of its
+    /// leader epoch. Until then, an earlier leader may have shown clients a higher high watermark (KIP-207).
+    pub fn has_caught_up(&self, offsets: Bounds) -> bool {
+        self.inner
+            .lock()
+            .leadership()
+            .is_ok_and(|leadership| offsets.high_watermark >= leadership.epoch_start)
     }
 
-    /// The lowest log start of the in-sync replicas.
+    /// The lowest log start offset in the ISR, which DeleteRecords waits for. Only the leader knows it.
     pub fn low_watermark(&self) -> Result<Offset, ErrorCode> {
-        let start = self.log.bounds().map_err(|error| log_error_code(&error))?.start;
-        Ok(self.inner.lock().leadership()?.low_watermark(start))
+        let log_start_offset = self.log.bounds().map_err(|error| log_error_code(&error))?.start;
+        Ok(self.inner.lock().leadership()?.low_watermark(log_start_offset))
     }
 
-    /// Appends a batch as the leader of `epoch`, on this thread unless a file must first be made or opened.
+    /// Appends a batch, if this replica is still the leader in `leader_epoch`. Returns where the batch went,
+    /// and what must hold before it can be acknowledged.
+    ///
+    /// The write happens on the caller's thread, unless a file must first be created or opened.
     pub async fn append(
         self: &Arc<Self>,
-        epoch: LeaderEpoch,
+        leader_epoch: LeaderEpoch,
         batch: &Batch,
         origin: Origin,
         now_ms: i64,
     ) -> Result<(Appended, Commit), AppendError> {
         let attempt = move |partition: &Arc<Self>, batch: &Batch, wait| {
-            let appended = partition.log.append(epoch, batch, origin, now_ms, wait)?;
-            let needs_sync = partition.after_write(appended.next_offset, appended.wants_write_back);
-            // Nothing would ever write a lost marker again.
-            Ok((
-                appended,
-                Commit {
-                    epoch,
-                    end: appended.next_offset,
-                    needs_sync: needs_sync || batch.header.is_control(),
-                },
-            ))
+            let appended = partition.log.append(leader_epoch, batch, origin, now_ms, wait)?;
+            let is_flush_due = partition.after_write(appended.next_offset, appended.wants_write_back);
+            // A transaction marker is synced in every durability mode. The coordinator completes a
+            // transaction once its markers are acknowledged, so nothing would ever write a lost marker again.
+            let needs_sync = is_flush_due || batch.header.is_control();
+            Ok((appended, Commit { epoch: leader_epoch, end: appended.next_offset, needs_sync }))
         };
         match attempt(self, batch, Wait::Never) {
             Err(AppendError::Log(LogError::WouldBlock)) => {
-                let (partition, batch) = (self.clone(), batch.clone());
+                let partition = self.clone();
+                let batch = batch.clone();
                 blocking(move || attempt(&partition, &batch, Wait::Allowed)).await
             }
             result => result,
         }
     }
 
-    /// Returns whether `flush.messages` asks for a sync.
-    pub(super) fn after_write(self: &Arc<Self>, end: Offset, wants_write_back: bool) -> bool {
+    /// Does the work that follows a leader's or a follower's append, whose records end before `next_offset`.
+    /// It wakes the followers' delayed fetches, raises the high watermark if it can, and starts a sync if one
+    /// is due. Returns whether `flush.messages` calls for a sync.
+    pub(super) fn after_write(self: &Arc<Self>, next_offset: Offset, wants_write_back: bool) -> bool {
         if wants_write_back {
             self.shared.write_back.request(self);
         }
-        let (config, mut inner) = (self.log.config(), self.inner.lock());
-        inner.waiters.wake_followers();
-        let Some(bounds) = self.advance(&mut inner, false) else { return false };
-        let flushes = end - bounds.synced >= config.flush_messages;
-        if flushes || inner.syncs_first(&config) {
-            self.want_synced(&mut inner, end);
-        } else if config.flush_ms != i64::MAX && !std::mem::replace(&mut inner.flush_timer_set, true) {
-            spawn(Self::flush_after(Arc::downgrade(self), Duration::from_millis(config.flush_ms as u64)));
-        }
-        flushes
-    }
-
-    async fn flush_after(partition: Weak<Self>, delay: Duration) {
-        tokio::time::sleep(delay).await;
-        let Some(partition) = partition.upgrade() else { return };
-        let mut inner = partition.inner.lock();
-        inner.flush_timer_set = false;
-        if let Ok(bounds) = partition.log.bounds() {
-            partition.want_synced(&mut inner, bounds.end);
-        }
-    }
-
-    /// Notes how far a follower has come. Its log must be known to match this one's.
-    pub(super) fn on_fetch(&self, epoch: LeaderEpoch, fetched: Fetched, now: Instant) {
+        let config = self.log.config();
         let mut inner = self.inner.lock();
-        if let (Ok(leadership), Ok(bounds)) = (inner.leadership_in(epoch), self.log.bounds()) {
-            self.propose_if(leadership.on_fetch(fetched, bounds, now));
+        inner.waiters.wake_followers();
+        let Some(offsets) = self.advance(&mut inner, false) else { return false };
+        self.sync_after_append(&mut inner, &config, offsets, next_offset)
+    }
+
+    /// Records a follower's fetch, which may expand the ISR or raise the high watermark. It has no effect
+    /// unless this replica is the leader in `leader_epoch`. The caller must have checked that the follower's
+    /// log has not diverged from the leader's.
+    pub(super) fn on_fetch(&self, leader_epoch: LeaderEpoch, progress: Fetched, now: Instant) {
+        let mut inner = self.inner.lock();
+        if let Ok(leadership) = inner.leadership_in(leader_epoch)
+            && let Ok(offsets) = self.log.bounds()
+        {
+            self.propose_if(leadership.on_fetch(progress, offsets, now));
             self.advance(&mut inner, false);
         }
     }
 
+    /// If this replica is the leader, proposes to shrink the ISR by the followers that have not caught up for
+    /// `max_lag`.
     pub(super) fn drop_laggards(&self, max_lag: Duration, now: Instant) {
-        if let (Ok(leadership), Ok(bounds)) = (self.inner.lock().leadership(), self.log.bounds()) {
-            self.propose_if(leadership.drop_laggards(bounds, max_lag, now));
+        let mut inner = self.inner.lock();
+        if let Ok(leadership) = inner.leadership()
+            && let Ok(offsets) = self.log.bounds()
+        {
+            self.propose_if(leadership.drop_laggards(offsets, max_lag, now));
         }
     }
 
-    /// Whether this broker leads the partition, and a follower that lacks committed records has fetched lately.
+    /// Whether this replica is the leader, and a follower that lacks committed records has fetched within
+    /// `max_lag`.
     pub(super) fn has_follower_catching_up(&self, max_lag: Duration, now: Instant) -> bool {
-        let Ok(bounds) = self.log.bounds() else { return false };
-        self.inner.lock().leadership().is_ok_and(|it| it.has_follower_catching_up(bounds, max_lag, now))
+        let Ok(offsets) = self.log.bounds() else { return false };
+        let mut inner = self.inner.lock();
+        inner.leadership().is_ok_and(|leadership| leadership.has_follower_catching_up(offsets, max_lag, now))
     }
 
-    /// Fails if this leader may have been replaced without knowing it, because an in-sync follower has stopped fetching.
+    /// Fails with `NOT_LEADER_OR_FOLLOWER` if this leader may have been deposed without knowing it. The sign
+    /// is that a follower in the ISR has not fetched for two seconds longer than `fetch_wait`, which is
+    /// `replica.fetch.wait.max.ms`.
     ///
-    /// Such a leader must not tell a client that its offset or its sequence does not exist. The client may have it from the
-    /// new leader, and would reset its position or give up.
+    /// Call this before telling a client that its offset or its sequence number is out of range. The client
+    /// may have got that number from the new leader, and would reset its position or give up.
     pub fn check_undisputed(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
-        let (silence, now) = (fetch_wait + Duration::from_secs(2), Now::read().instant);
-        let is_disputed =
-            self.inner.lock().leadership().is_ok_and(|it| it.has_silent_in_sync_follower(silence, now));
-        if is_disputed { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
+        let max_silence = fetch_wait + Duration::from_secs(2);
+        let now = Now::read().instant;
+        let may_be_deposed = self
+            .inner
+            .lock()
+            .leadership()
+            .is_ok_and(|leadership| leadership.has_silent_in_sync_follower(max_silence, now));
+        if may_be_deposed { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
     }
 
+    /// The ISR change that this leader has proposed, until the metadata shows the controller's decision.
     pub(super) fn proposal(&self) -> Option<Proposal> {
         self.inner.lock().leadership().ok()?.proposal.clone()
     }
 
+    /// If `has_proposed`, lists this partition for the broker's next AlterPartition request.
     fn propose_if(&self, has_proposed: bool) {
         if has_proposed {
             self.shared.proposing.lock().insert((self.topic_id, self.name.partition), self.this.clone());
@@ -293,130 +352,89 @@ impl Partition {
         }
     }
 
-    /// Raises the high watermark as far as it can go, and tells whoever waits. `None` if the log is offline.
-    fn advance(&self, inner: &mut Inner, has_other_news: bool) -> Option<Bounds> {
-        let mut bounds =
+    /// On a leader, raises the high watermark as far as the ISR allows, and proposes to release the ELR once
+    /// that is safe. Returns the log's offsets afterwards, or `None` if the log is offline.
+    ///
+    /// If the high watermark rises, the consumers' delayed fetches are woken, and each delayed produce that
+    /// is satisfied is completed. `recheck_delayed` asks for that completion in any case, for when the synced
+    /// offset may have risen.
+    pub(super) fn advance(&self, inner: &mut Inner, recheck_delayed: bool) -> Option<Bounds> {
+        let mut offsets =
             self.log.bounds().inspect_err(|error| Self::fail(inner, log_error_code(error))).ok()?;
-        let own = if inner.syncs_first(&self.log.config()) { bounds.synced } else { bounds.end };
-        let mut raised = false;
+        let leader_offset = if inner.syncs_first(&self.log.config()) { offsets.synced } else { offsets.end };
+        let mut has_risen = false;
         if let Role::Leader(leadership) = &mut inner.role {
-            self.propose_if(leadership.release_if_safe(bounds));
-            let committed = leadership.committed(own);
+            self.propose_if(leadership.release_if_safe(offsets));
+            let candidate = leadership.committed(leader_offset);
             #[cfg(test)]
-            let committed =
-                committed.map(|it| if sim::has(sim::Bug::AcknowledgeBeforeReplication) { own } else { it });
-            if let Some(committed) = committed.filter(|committed| *committed > bounds.high_watermark) {
-                (raised, bounds.high_watermark) = (self.log.raise_high_watermark(committed), committed);
-                debug_assert!(committed <= bounds.end, "{} commits beyond its log end offset", self.name);
+            let candidate = candidate.map(|offset| {
+                if sim::has(sim::Bug::AcknowledgeBeforeReplication) { leader_offset } else { offset }
+            });
+            if let Some(high_watermark) = candidate.filter(|offset| *offset > offsets.high_watermark) {
+                debug_assert!(
+                    high_watermark <= offsets.end,
+                    "{} commits beyond its log end offset",
+                    self.name
+                );
+                has_risen = self.log.raise_high_watermark(high_watermark);
+                offsets.high_watermark = high_watermark;
                 inner.waiters.wake_consumers();
             }
             if !leadership.has_enough_in_sync() {
-                inner.waiters.fail_commits(bounds.high_watermark, ErrorCode::NotEnoughReplicasAfterAppend);
+                inner.waiters.fail_commits(offsets.high_watermark, ErrorCode::NotEnoughReplicasAfterAppend);
             }
         }
-        if raised || has_other_news {
-            inner.waiters.release(bounds);
+        if has_risen || recheck_delayed {
+            inner.waiters.release(offsets);
         }
-        Some(bounds)
+        Some(offsets)
     }
 
-    /// Resolves once an append can be acknowledged. `Ok(None)` if it can be already.
+    /// Starts a delayed produce, which resolves once `commit` holds and the append can be acknowledged.
+    /// Returns `Ok(None)` if `commit` holds already.
+    ///
+    /// Fails, now or later, with `NOT_LEADER_OR_FOLLOWER` if the leader epoch has ended, and with
+    /// `NOT_ENOUGH_REPLICAS_AFTER_APPEND` if the ISR shrinks below `min.insync.replicas` before the records
+    /// commit. The caller sets the timeout.
     pub fn committed(self: &Arc<Self>, commit: Commit) -> Result<Option<PendingCommit>, ErrorCode> {
         let mut inner = self.inner.lock();
-        let has_enough = inner.leadership_in(commit.epoch)?.has_enough_in_sync();
-        let bounds = self.log.bounds().map_err(|error| log_error_code(&error))?;
-        if !has_enough && bounds.high_watermark < commit.end {
+        let has_min_isr = inner.leadership_in(commit.epoch)?.has_enough_in_sync();
+        let offsets = self.log.bounds().map_err(|error| log_error_code(&error))?;
+        if !has_min_isr && offsets.high_watermark < commit.end {
             return Err(ErrorCode::NotEnoughReplicasAfterAppend);
         }
-        self.wait(&mut inner, bounds, commit.end, if commit.needs_sync { commit.end } else { Offset::NONE })
+        self.wait(&mut inner, offsets, commit.end, if commit.needs_sync { commit.end } else { Offset::NONE })
     }
 
-    /// Starts a sync if one is needed, and resolves once everything below `offset` is durable on this replica.
-    pub(super) async fn synced(self: &Arc<Self>, offset: Offset) -> Result<(), ErrorCode> {
-        let waiting = {
-            let mut inner = self.inner.lock();
-            let bounds = self.log.bounds().map_err(|error| log_error_code(&error))?;
-            self.wait(&mut inner, bounds, Offset::NONE, offset.min(bounds.end))?
-        };
-        if let Some(waiting) = waiting { waiting.await } else { Ok(()) }
-    }
-
-    fn wait(
+    /// Returns a future that resolves once the high watermark and the synced offset have reached the required
+    /// values, or `None` if they have in `offsets`. [`Offset::NONE`] requires nothing. Starts a sync if one
+    /// is needed.
+    pub(super) fn wait(
         self: &Arc<Self>,
         inner: &mut Inner,
-        bounds: Bounds,
-        committed: Offset,
-        synced: Offset,
+        offsets: Bounds,
+        required_high_watermark: Offset,
+        required_synced_offset: Offset,
     ) -> Result<Option<PendingCommit>, ErrorCode> {
-        if committed <= bounds.high_watermark && synced <= bounds.synced {
+        if required_high_watermark <= offsets.high_watermark && required_synced_offset <= offsets.synced {
             return Ok(None);
         }
         inner.failure.map_or(Ok(()), Err)?;
-        let pending = inner.waiters.add(committed, synced);
-        self.want_synced(inner, synced);
+        let pending = inner.waiters.add(required_high_watermark, required_synced_offset);
+        self.want_synced(inner, required_synced_offset);
         Ok(Some(pending))
     }
 
-    /// Waits until what is in the log now is visible, if that takes only a sync. A client that wrote with
-    /// `acks=1` then reads its own write, as it would from a Kafka broker with one replica.
-    pub async fn settle(self: &Arc<Self>) -> Result<(), ErrorCode> {
-        let wanted = {
-            let mut inner = self.inner.lock();
-            if !inner.leadership()?.is_alone() {
-                return Ok(());
-            }
-            inner.wanted
-        };
-        self.synced(wanted).await?;
-        // Another thread's sync may not have raised the high watermark yet.
-        self.advance(&mut self.inner.lock(), false);
-        Ok(())
-    }
-
-    fn want_synced(self: &Arc<Self>, inner: &mut Inner, offset: Offset) {
-        inner.wanted = inner.wanted.max(offset);
-        if !inner.is_syncing && self.log.bounds().is_ok_and(|bounds| offset > bounds.synced) {
-            inner.is_syncing = true;
-            spawn(self.clone().sync_while_wanted());
-        } else if !inner.is_syncing && offset != Offset::NONE {
-            // A checkpoint has synced it, and tells no one.
-            self.advance(inner, true);
-        }
-    }
-
-    async fn sync_while_wanted(self: Arc<Self>) {
-        loop {
-            let _permit = self.shared.sync_permits.acquire().await;
-            let partition = self.clone();
-            if !blocking(move || partition.sync_once()).await {
-                return;
-            }
-        }
-    }
-
-    /// Returns whether more is wanted.
-    fn sync_once(&self) -> bool {
-        let (started, synced) = (Instant::now(), self.log.sync());
-        self.shared.sync_seconds.record(started.elapsed());
-        let mut inner = self.inner.lock();
-        if let Err(error) = synced {
-            Self::fail(&mut inner, log_error_code(&error));
-        }
-        let bounds = self.advance(&mut inner, true);
-        // A truncation may have taken back what was wanted.
-        inner.wanted = bounds.map_or(inner.wanted, |bounds| inner.wanted.min(bounds.end));
-        inner.is_syncing = bounds.is_some_and(|bounds| inner.wanted > bounds.synced);
-        inner.is_syncing
-    }
-
-    /// Fails every request that waits, now and later, because the log is out of service.
+    /// Ends this replica's role once its log is closed or deleted. Every request that waits on the partition,
+    /// now or later, fails with `NOT_LEADER_OR_FOLLOWER`.
     pub(super) fn abandon(&self) {
         let mut inner = self.inner.lock();
         inner.role = Role::Idle;
         Self::fail(&mut inner, ErrorCode::NotLeaderOrFollower);
     }
 
-    fn fail(inner: &mut Inner, code: ErrorCode) {
+    /// Fails each delayed produce, present or future, with `code`, and wakes each delayed fetch.
+    pub(super) fn fail(inner: &mut Inner, code: ErrorCode) {
         inner.failure = Some(code);
         inner.waiters.fail_all(code);
     }

@@ -1,6 +1,7 @@
-//! What other folders may ask of a partition's log, which they cannot reach themselves.
+//! What other modules may ask of a partition's log, which they cannot reach themselves.
 //!
-//! Nothing here writes a record or changes a role. The one change is DeleteRecords, which raises the log start offset.
+//! Nothing here writes a record or changes a role. The one change is DeleteRecords, which raises the log
+//! start offset.
 
 use std::sync::Arc;
 
@@ -47,13 +48,15 @@ impl Partition {
         self.log.epoch_at(offset)
     }
 
-    /// The log's highest leader epoch that is not above `epoch`, and the offset at which that epoch ends (KIP-101).
+    /// The log's highest leader epoch that is not above `epoch`, and the offset at which that epoch ends
+    /// (KIP-101).
     pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         self.log.end_of_epoch(epoch)
     }
 
-    /// Returns `None` if the fetching client's log matches this one up to its fetch offset. Otherwise returns the
-    /// last leader epoch that the two logs can have in common, and the offset at which it ends here (KIP-595).
+    /// Returns `None` if the fetching client's log matches this one up to its fetch offset. Otherwise returns
+    /// the last leader epoch that the two logs can have in common, and the offset at which it ends here
+    /// (KIP-595).
     pub(super) fn diverging_epoch(
         &self,
         request: &FetchPartition,
@@ -84,8 +87,8 @@ impl Partition {
         self.log.scan(from, visit)
     }
 
-    /// The first record at or after `from` that is not a transaction marker. A batch is opened, for the record's exact
-    /// timestamp, only if that takes at most `max_decompressed_bytes`. Blocks on the disk.
+    /// The first record at or after `from` that is not a transaction marker. A batch is opened, for the
+    /// record's exact timestamp, only if that takes at most `max_decompressed_bytes`. Blocks on the disk.
     pub fn first_record_from(&self, from: Offset, max_decompressed_bytes: usize) -> LogResult<Option<Found>> {
         self.log.first_record_from(from, max_decompressed_bytes)
     }
@@ -104,8 +107,9 @@ impl Partition {
         self.log.find_newest(max_decompressed_bytes)
     }
 
-    /// Raises the log start offset to `before`, or to the high watermark if that is `None`, and returns the new log
-    /// start offset. It is then durable on this broker. [`Partition::low_watermark`] shows when the followers have it.
+    /// Raises the log start offset to `before`, or to the high watermark if that is `None`, and returns the
+    /// new log start offset. It is then durable on this broker. [`Partition::low_watermark`] shows when the
+    /// followers have it.
     pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ErrorCode> {
         self.settle().await?;
         let partition = self.clone();

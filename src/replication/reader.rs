@@ -1,8 +1,8 @@
 //! Serves fetches from the partitions that this broker leads, to consumers and to followers.
 //!
-//! A fetch that finds fewer than `min_bytes` waits on its partitions, and is woken when one has more: a consumer
-//! when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A read runs on the
-//! caller's thread if the page cache has the data, and otherwise on a blocking thread.
+//! A fetch that finds fewer than `min_bytes` waits on its partitions, and is woken when one has more: a
+//! consumer when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A
+//! read runs on the caller's thread if the page cache has the data, and otherwise on a blocking thread.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
@@ -21,8 +21,8 @@ use crate::protocol::ErrorCode;
 use crate::storage::{LogError, LogResult, ReadLimits};
 use crate::types::{Isolation, LeaderEpoch};
 
-/// Decides whether a consumer may read the topic with this name. It is asked again at each read, because the ACLs
-/// can change while a fetch waits.
+/// Decides whether a consumer may read the topic with this name. It is asked again at each read, because the
+/// ACLs can change while a fetch waits.
 pub type TopicAuthorizer = Arc<dyn Fn(&str) -> Result<(), ErrorCode> + Send + Sync>;
 
 /// Reads led partitions for fetches.
@@ -53,8 +53,8 @@ impl PartitionReader {
         Arc::new(Self { config, metadata_cache, throttles })
     }
 
-    /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising `hurry`
-    /// ends the wait early.
+    /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising
+    /// `hurry` ends the wait early.
     pub async fn fetch_for_consumer(
         self: &Arc<Self>,
         requested: &Arc<[FetchPartition]>,
@@ -69,8 +69,9 @@ impl PartitionReader {
         results
     }
 
-    /// Records a follower's progress, and then reads or waits for it as [`Self::fetch_for_consumer`] does. A follower
-    /// reads up to the log end offset. The caller must have checked that the client may act as a broker.
+    /// Records a follower's progress, and then reads or waits for it as [`Self::fetch_for_consumer`] does. A
+    /// follower reads up to the log end offset. The caller must have checked that the client may act as a
+    /// broker.
     pub async fn fetch_for_follower(
         self: &Arc<Self>,
         requested: &Arc<[FetchPartition]>,
@@ -118,7 +119,8 @@ impl PartitionReader {
                 return results;
             }
             let Some(watch) = &watch else {
-                // Records may have arrived between the read and the start of the watch, so read again before waiting.
+                // Records may have arrived between the read and the start of the watch, so read again before
+                // waiting.
                 watch = Some(Watch::new(self.led_partitions(requested), options.follower.is_some()));
                 continue;
             };
@@ -141,8 +143,8 @@ impl PartitionReader {
             .collect()
     }
 
-    /// Resolves once the partitions seem to hold `min_bytes` between them. `sizes` has the bytes that each held at
-    /// the last read, so that only the partitions that change need to be read again.
+    /// Resolves once the partitions seem to hold `min_bytes` between them. `sizes` has the bytes that each
+    /// held at the last read, so that only the partitions that change need to be read again.
     async fn await_min_bytes(
         self: &Arc<Self>,
         requested: &[FetchPartition],
@@ -185,8 +187,8 @@ impl PartitionReader {
         .await
     }
 
-    /// Reads the partitions in order, until `max_bytes` is used up. Returns `None` if a read would have to wait for
-    /// the disk and `wait` forbids that.
+    /// Reads the partitions in order, until `max_bytes` is used up. Returns `None` if a read would have to
+    /// wait for the disk and `wait` forbids that.
     fn try_read_all(
         &self,
         requested: &[FetchPartition],
@@ -233,7 +235,8 @@ impl PartitionReader {
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
                 read => read.unwrap_or_else(|error| FetchedPartition::failed(log_error_code(&error))),
             };
-            // Check again: if this broker lost the leadership during the read, it may have truncated what was read.
+            // Check again: if this broker lost the leadership during the read, it may have truncated what was
+            // read.
             if let Err(code) = check(partition) {
                 return Some(failed_with_leader(&view, request, code));
             }
@@ -246,7 +249,8 @@ impl PartitionReader {
 
     fn out_of_range(&self, partition: &Partition, options: &ReadOptions) -> FetchedPartition {
         if options.follower.is_some() {
-            // The follower needs the leader's log start offset, so that it can start its log again from there.
+            // The follower needs the leader's log start offset, so that it can start its log again from
+            // there.
             let offsets = partition.log.bounds().ok();
             return FetchedPartition { offsets, ..FetchedPartition::failed(ErrorCode::OffsetOutOfRange) };
         }

@@ -1,5 +1,5 @@
-//! Keeps the partitions on this broker in step with the metadata: it opens, deletes and reconfigures their logs,
-//! and makes each replica a leader or a follower.
+//! Keeps the partitions on this broker in step with the metadata: it opens, deletes and reconfigures their
+//! logs, and makes each replica a leader or a follower.
 //!
 //! The manager publishes a new view only after it has done all that the new metadata asks for.
 
@@ -32,17 +32,18 @@ pub struct ReplicaManager {
     /// The directories of damaged logs. Each is kept until the new copy of its partition is in the ISR.
     replaced: Mutex<Vec<(TopicPartition, Doomed)>>,
     shared: Arc<Shared>,
-    /// Held while metadata is applied. The value is true once the logs are closed, and nothing is applied any more.
+    /// Held while metadata is applied. The value is true once the logs are closed, and nothing is applied any
+    /// more.
     applying: Mutex<bool>,
 }
 
 impl ReplicaManager {
-    /// The manager hosts nothing until the first [`ReplicaManager::apply`].
+    /// The manager hosts nothing until the first [`ReplicaManager::apply_image`].
     pub fn new(
         config: Arc<Config>,
         store: Arc<Store>,
         data_dir: PathBuf,
-        incarnation: Id,
+        incarnation_id: Id,
         metadata_cache: Arc<MetadataCache>,
         disk_gate: DiskGate,
         meter: &Meter,
@@ -54,48 +55,56 @@ impl ReplicaManager {
             metadata_cache,
             disk_gate,
             data_dir,
-            incarnation,
+            incarnation: incarnation_id,
             replaced: Mutex::default(),
             applying: Mutex::new(false),
         })
     }
 
-    /// Waits until leaders have something to ask of the controller. A proposal stays until its state changes.
+    /// Waits until a leader on this broker has a pending ISR change, and returns all such changes by topic id
+    /// and partition index, for an AlterPartition request. Later calls return a change again, until the
+    /// metadata shows a new partition epoch.
     pub async fn proposals(&self) -> Vec<((TopicId, i32), Proposal)> {
         loop {
-            // A partition's lock comes before the list's.
+            // Take the entries out of the queue, because no partition may be locked while the queue's lock is
+            // held.
             let mut listed = std::mem::take(&mut *self.shared.proposing.lock());
-            let mut open = Vec::new();
+            let mut changes = Vec::new();
             listed.retain(|key, partition| {
-                let proposal = partition.upgrade().and_then(|partition| partition.proposal());
-                proposal.map(|proposal| open.push((*key, proposal))).is_some()
+                let change = partition.upgrade().and_then(|partition| partition.proposal());
+                change.map(|change| changes.push((*key, change))).is_some()
             });
-            if !open.is_empty() {
-                let mut proposing = self.shared.proposing.lock();
-                listed.append(&mut proposing);
-                *proposing = listed;
-                return open;
+            if !changes.is_empty() {
+                // Put back the partitions whose changes are still pending. An entry that was added in the
+                // meantime wins.
+                let mut queue = self.shared.proposing.lock();
+                listed.append(&mut queue);
+                *queue = listed;
+                return changes;
             }
             self.shared.proposed.notified().await;
         }
     }
 
-    /// Clears the data directory of what `image` does not account for. Only before the first view, and with
-    /// an image that is no older than this process's registration.
+    /// Deletes the partition directories that `image` shows to be deleted or reassigned away, and sets aside
+    /// those of partitions that it does not know. Call this only before the first [`Self::apply_image`], and
+    /// with an image that is no older than this process's registration.
     pub fn sweep(&self, image: &Image) -> LogResult<()> {
-        let known = |name: &TopicPartition| image.topic_with(&name.topic, name.partition).is_some();
+        let is_known = |name: &TopicPartition| image.topic_with(&name.topic, name.partition).is_some();
         let removed: HashSet<_> = image.removed.iter().collect();
-        let unwanted = |id, name: &TopicPartition| {
+        let is_deleted = |id, name: &TopicPartition| {
             let state = image
                 .topic_by_id(id)
                 .filter(|topic| topic.name == name.topic)
                 .and(image.partition(&name.topic, name.partition));
             removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.shared.node))
         };
-        storage::sweep(&self.store, &self.data_dir, known, unwanted)
+        storage::sweep(&self.store, &self.data_dir, is_known, is_deleted)
     }
 
-    /// Deletes, opens and reconfigures logs, gives each its role, and then publishes the new view. Waits for the disk.
+    /// Deletes, opens and reconfigures logs to match `image`, makes each replica a leader or a follower, and
+    /// then publishes the new view. This is the work of Kafka's `ReplicaManager.applyDelta`. Blocks on the
+    /// disk.
     pub fn apply(&self, image: Arc<Image>) {
         let is_closed = self.applying.lock();
         if !*is_closed {
@@ -103,92 +112,117 @@ impl ReplicaManager {
         }
     }
 
-    /// For when a log has turned out to be damaged, or space has returned.
+    /// Applies the current image again to the topics that have a failed replica to act on. Call this when a
+    /// log has turned out to be damaged, or disk space may have returned. Blocks on the disk.
     pub(super) fn apply_again(&self) {
         let is_closed = self.applying.lock();
         if !*is_closed {
             let view = self.metadata_cache.view();
-            let ailing = view.topics.iter().filter(|(_, hosted)| self.needs_mending(hosted));
-            self.apply_in_turn(view.image.clone(), ailing.map(|(name, _)| name.clone()).collect());
+            let failed = view.topics.iter().filter(|(_, hosted)| self.needs_mending(hosted));
+            self.apply_in_turn(view.image.clone(), failed.map(|(name, _)| name.clone()).collect());
         }
     }
 
-    /// Works only on the topics that have changed, and on those in `names`.
+    /// Applies `image` to the topics that differ from the current view's image, and to the topics in `names`.
+    /// The caller must hold `apply_lock`.
     fn apply_in_turn(&self, image: Arc<Image>, mut names: BTreeSet<TopicName>) {
-        let (old, node) = (self.metadata_cache.view(), self.shared.node);
-        let registration = image.brokers.get(&node).filter(|it| it.process.incarnation == self.incarnation);
+        let old = self.metadata_cache.view();
+        let node = self.shared.node;
+        let registration =
+            image.brokers.get(&node).filter(|broker| broker.process.incarnation == self.incarnation);
         let broker_epoch = registration.map(|broker| broker.epoch);
-        let (layers, old_layers) = (image.layers(&self.config), old.image.layers(&self.config));
-        let mut affects_following = !names.is_empty() || image.brokers != old.image.brokers;
+        let layers = image.layers(&self.config);
+        let old_layers = old.image.layers(&self.config);
+        let mut affects_fetchers = !names.is_empty() || image.brokers != old.image.brokers;
         names.append(&mut image.changed_topics(&old.image));
-        if (layers.broker, layers.all_brokers, broker_epoch.is_some())
-            != (old_layers.broker, old_layers.all_brokers, old.broker_epoch.is_some())
+        // The broker's dynamic settings are every topic's defaults, and every role depends on its
+        // registration.
+        if layers.broker != old_layers.broker
+            || layers.all_brokers != old_layers.all_brokers
+            || broker_epoch.is_some() != old.broker_epoch.is_some()
         {
             names.extend(image.topics.keys().cloned());
         }
+
         let is_kept = |replica: &Replica<'_>| {
             let topic = image.topic_by_id(replica.topic.id);
             let state = topic.and_then(|topic| topic.partitions.get(replica.index as usize));
             state.is_some_and(|state| state.is_hosted_by(node))
         };
-        let hosted_before = names.iter().filter_map(|name| old.topics.get(name)).flat_map(|it| it.replicas());
-        let gone: Vec<_> = hosted_before.filter(|replica| !is_kept(replica)).collect();
-        self.delete_all(&gone, &image);
+        let hosted_before =
+            names.iter().filter_map(|name| old.topics.get(name)).flat_map(|hosted| hosted.replicas());
+        let deleted: Vec<_> = hosted_before.filter(|replica| !is_kept(replica)).collect();
+        self.delete_all(&deleted, &image);
 
-        let (mut topics, mut changed) = (old.topics.clone(), Vec::new());
+        let mut topics = old.topics.clone();
+        let mut changed = Vec::new();
         for name in &names {
             let before = topics.remove(name);
             let Some(topic) = image.topics.get(name) else {
-                affects_following = true;
+                affects_fetchers = true;
                 continue;
             };
-            let before = before.filter(|it| it.topic.id == topic.id);
-            let own = image.config(&Resource::Topic(name.clone()));
-            let config = Arc::new(layers.topic(own));
-            affects_following |= before.as_ref().is_none_or(|it| {
-                it.topic != *topic || it.config.durability != config.durability || self.needs_mending(it)
+            // A topic that was deleted and created again under the same name keeps nothing of the old one.
+            let before = before.filter(|before| before.topic.id == topic.id);
+            let overrides = image.config(&Resource::Topic(name.clone()));
+            let config = Arc::new(layers.topic(overrides));
+            affects_fetchers |= before.as_ref().is_none_or(|before| {
+                before.topic != *topic
+                    || before.config.durability != config.durability
+                    || self.needs_mending(before)
             });
             changed.push(Hosted {
                 topic: topic.clone(),
                 config,
-                min_in_sync: layers.min_in_sync(own),
+                min_in_sync: layers.min_in_sync(overrides),
                 slots: before.as_ref().map(|hosted| hosted.slots.clone()).unwrap_or_default(),
                 traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
             });
         }
         self.open_missing(&mut changed);
         changed.iter().for_each(|hosted| assign(hosted, broker_epoch.is_some()));
-        let brings_trouble = changed
+
+        let needs_replica_report = changed
             .iter()
             .flat_map(Hosted::replicas)
             .any(|replica| replica.partition.is_none() || replica.state.leader == NodeId::NONE);
         topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
-        let throttles = [Side::Leader, Side::Follower].map(|side| layers.throttle(side));
-        let following_version = old.following_version + u64::from(affects_following);
-        let view = View { image, node, broker_epoch, brings_trouble, following_version, throttles, topics };
-        // Requests that wait on a deleted replica are failed after the new view is in place, so that their retries see it.
+        let throttle_rates = [Side::Leader, Side::Follower].map(|side| layers.throttle(side));
+        let view = View {
+            image,
+            node,
+            broker_epoch,
+            brings_trouble: needs_replica_report,
+            following_version: old.following_version + u64::from(affects_fetchers),
+            throttles: throttle_rates,
+            topics,
+        };
+        // Fail the requests that wait on a deleted replica only once the new view is in place, so that their
+        // retries see the new view.
         self.metadata_cache.publish(view, || {
-            gone.iter().filter_map(|replica| replica.partition).for_each(|partition| partition.abandon())
+            deleted.iter().filter_map(|replica| replica.partition).for_each(|partition| partition.abandon())
         });
     }
 
-    /// Deletes the logs of `gone`, and the damaged ones whose new copies are in sync in `image`.
-    fn delete_all(&self, gone: &[Replica<'_>], image: &Image) {
+    /// Deletes the logs of `replicas`. Also deletes each damaged log that was set aside, once `image` shows
+    /// that its new copy is in the ISR, or that this broker no longer hosts the partition. The space is freed
+    /// in the background.
+    fn delete_all(&self, replicas: &[Replica<'_>], image: &Image) {
         let node = self.shared.node;
-        let mut doomed: Vec<_> =
-            in_parallel(gone, |replica| self.delete(replica)).into_iter().flatten().collect();
-        let is_needed = |name: &TopicPartition| {
+        let mut dirs: Vec<_> =
+            in_parallel(replicas, |replica| self.delete(replica)).into_iter().flatten().collect();
+        let is_still_copying = |name: &TopicPartition| {
             image
                 .partition(&name.topic, name.partition)
-                .is_some_and(|it| it.is_hosted_by(node) && !it.in_sync.contains(&node))
+                .is_some_and(|state| state.is_hosted_by(node) && !state.in_sync.contains(&node))
         };
-        doomed.extend(
-            self.replaced.lock().extract_if(.., |(name, _)| !is_needed(name)).map(|(_, folder)| folder),
+        dirs.extend(
+            self.replaced.lock().extract_if(.., |(name, _)| !is_still_copying(name)).map(|(_, dir)| dir),
         );
-        if !doomed.is_empty() {
+        if !dirs.is_empty() {
             // Unlinking a large log takes long, and a failover must not wait for it.
             spawn(blocking(move || {
-                let errors = doomed.into_iter().filter_map(|folder| folder.remove().err());
+                let errors = dirs.into_iter().filter_map(|dir| dir.remove().err());
                 errors.for_each(|error| {
                     tracing::error!("cannot free the space of a deleted partition: {error}")
                 });
@@ -196,6 +230,8 @@ impl ReplicaManager {
         }
     }
 
+    /// Deletes one replica's log, and logs any failure. Returns the renamed directory, if its files are yet
+    /// to be removed.
     fn delete(&self, replica: &Replica<'_>) -> Option<Doomed> {
         let name = TopicPartition { topic: replica.topic.name.clone(), partition: replica.index };
         let deleted = match replica.partition {
@@ -208,52 +244,63 @@ impl ReplicaManager {
         deleted.inspect_err(|error| tracing::error!("cannot delete {name}: {error}")).ok()?
     }
 
+    /// Gives each of `topics` an entry for every partition, acts on its failed replicas, and opens in
+    /// parallel the logs that this broker should have and does not.
     fn open_missing(&self, topics: &mut [Hosted]) {
+        // Each log to open, as a position in `topics` and a partition index.
         let mut missing = Vec::new();
-        for (place, Hosted { topic, slots, .. }) in topics.iter_mut().enumerate() {
-            slots.resize(topic.partitions.len(), Slot::Elsewhere);
-            for (index, (slot, state)) in slots.iter_mut().zip(&topic.partitions).enumerate() {
+        for (position, Hosted { topic, slots: partitions, .. }) in topics.iter_mut().enumerate() {
+            partitions.resize(topic.partitions.len(), Slot::Elsewhere);
+            for (index, (hosted, state)) in partitions.iter_mut().zip(&topic.partitions).enumerate() {
                 if !self.config.cluster.is_broker || !state.is_hosted_by(self.shared.node) {
-                    *slot = Slot::Elsewhere;
+                    *hosted = Slot::Elsewhere;
                     continue;
                 }
-                if let Some(step) = mending::next_step(slot, state, self.shared.node, &self.disk_gate) {
-                    *slot = self.mend(
-                        step,
-                        slot,
-                        TopicPartition { topic: topic.name.clone(), partition: index as i32 },
-                        state,
-                    );
+                if let Some(action) = mending::next_step(hosted, state, self.shared.node, &self.disk_gate) {
+                    let name = TopicPartition { topic: topic.name.clone(), partition: index as i32 };
+                    *hosted = self.mend(action, hosted, name, state);
                 }
-                if matches!(slot, Slot::Elsewhere) {
-                    missing.push((place, index));
+                if matches!(hosted, Slot::Elsewhere) {
+                    missing.push((position, index));
                 }
             }
         }
-        let opened = in_parallel(&missing, |(place, index)| self.open(&topics[*place], *index as i32));
-        missing.into_iter().zip(opened).for_each(|((place, index), slot)| topics[place].slots[index] = slot);
+        let opened = in_parallel(&missing, |(position, index)| self.open(&topics[*position], *index as i32));
+        for ((position, index), hosted) in missing.into_iter().zip(opened) {
+            topics[position].slots[index] = hosted;
+        }
     }
 
+    /// Whether an action is due for any failed replica of the topic.
     fn needs_mending(&self, hosted: &Hosted) -> bool {
         let mut replicas = hosted.slots.iter().zip(&hosted.topic.partitions);
-        replicas
-            .any(|(slot, state)| mending::next_step(slot, state, self.shared.node, &self.disk_gate).is_some())
+        replicas.any(|(replica, state)| {
+            mending::next_step(replica, state, self.shared.node, &self.disk_gate).is_some()
+        })
     }
 
-    fn mend(&self, step: Mend, slot: &Slot, name: TopicPartition, state: &PartitionState) -> Slot {
-        if let Slot::Open(partition) = slot {
-            tracing::warn!("{name} is damaged, and leaves the in-sync replicas to be copied again");
-            // Were it opened again unsynced, the damage would pass for a torn write. A failure is logged.
+    /// Carries out `action`, and returns the replica's new entry. `NotHosted` tells the caller to open the
+    /// log.
+    fn mend(&self, action: Mend, hosted: &Slot, name: TopicPartition, state: &PartitionState) -> Slot {
+        debug_assert_eq!(
+            matches!(hosted, Slot::Open(_)),
+            matches!(action, Mend::Withdraw),
+            "{name} must go offline before it is replaced or reopened"
+        );
+        if let Slot::Open(partition) = hosted {
+            tracing::warn!("{name} is damaged, and leaves the ISR to be copied again");
+            // Close the log cleanly, which syncs it. If it were reopened without that, recovery could take
+            // the damage for a torn write, and drop every record after it. The log reports a failure itself.
             drop(partition.log.close());
             partition.abandon();
         }
         let set_aside = || storage::set_aside_damaged(&self.store, self.data_dir.join(name.to_string()));
-        match step {
+        match action {
             Mend::Withdraw => Slot::Damaged(state.leader_epoch),
             Mend::Reopen => Slot::Elsewhere,
             Mend::Replace => match set_aside() {
-                Ok(folder) => {
-                    self.replaced.lock().push((name, folder));
+                Ok(dir) => {
+                    self.replaced.lock().push((name, dir));
                     Slot::Elsewhere
                 }
                 Err(error) => {
@@ -264,8 +311,11 @@ impl ReplicaManager {
         }
     }
 
+    /// Opens and recovers one partition's log, or starts an empty one. A failure takes only this replica
+    /// offline.
     fn open(&self, hosted: &Hosted, partition: i32) -> Slot {
-        let (name, id) = (TopicPartition { topic: hosted.topic.name.clone(), partition }, hosted.topic.id);
+        let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
+        let id = hosted.topic.id;
         match Log::open(&self.store, self.data_dir.join(name.to_string()), id, hosted.config.clone()) {
             Ok(log) => Slot::Open(Partition::new(name, id, log, self.shared.clone())),
             Err(error) => {
@@ -280,7 +330,8 @@ impl ReplicaManager {
         }
     }
 
-    /// Syncs and closes every log. Returns how many could not be synced.
+    /// Syncs and closes every log, and returns how many could not be synced. No metadata is applied
+    /// afterwards.
     pub fn close(&self) -> usize {
         *self.applying.lock() = true;
         let view = self.metadata_cache.view();
@@ -293,10 +344,12 @@ impl ReplicaManager {
     }
 }
 
+/// Gives each open replica of the topic its settings and its partition state, by which it becomes a leader or
+/// a follower. No replica takes a role unless this process is registered.
 fn assign(hosted: &Hosted, is_registered: bool) {
     let now = Now::read().instant;
-    for (slot, state) in hosted.slots.iter().zip(&hosted.topic.partitions) {
-        if let Slot::Open(partition) = slot {
+    for (replica, state) in hosted.slots.iter().zip(&hosted.topic.partitions) {
+        if let Slot::Open(partition) = replica {
             partition.log.reconfigure(hosted.config.clone());
             partition.assign(Some(state).filter(|_| is_registered), hosted.min_in_sync, now);
         }

@@ -1,4 +1,5 @@
-//! What all of a broker's partitions share.
+//! The state that all partitions on a broker share: the limit on parallel syncs, the write-back task, and the
+//! list of partitions whose ISR changes are to be sent to the controller.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -12,17 +13,22 @@ use super::write_back::WriteBack;
 use crate::platform::Meter;
 use crate::types::{NodeId, TopicId};
 
-/// Enough to fill a journal commit, and few enough to leave threads for reads and rolls.
+/// How many partitions may sync at once. That is enough for many syncs to share one commit of the file
+/// system's journal, and leaves blocking threads free for reads and segment rolls.
 const PARALLEL_SYNCS: usize = 32;
 
+/// What a [`Partition`] needs from the broker around it.
 #[derive(Debug)]
 pub(super) struct Shared {
+    /// This broker's id.
     pub node: NodeId,
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
     pub write_back: WriteBack,
-    /// The partitions that may have a proposal for the controller.
+    /// The partitions that may have a pending ISR change, by topic id and index. A partition adds itself
+    /// while it holds its own lock, so no partition may be locked while this lock is held.
     pub proposing: Mutex<BTreeMap<(TopicId, i32), Weak<Partition>>>,
+    /// Notified each time that a partition is added to `alter_partition_queue`.
     pub proposed: Notify,
 }
 
@@ -30,15 +36,13 @@ impl Shared {
     pub fn new(node: NodeId, meter: &Meter) -> Arc<Self> {
         let sync_seconds =
             meter.seconds("ottla_sync_duration_seconds", "Time to sync one partition's appends.", &[]);
-        let (sync_permits, proposing, proposed) =
-            (Semaphore::new(PARALLEL_SYNCS), Mutex::default(), Notify::new());
         Arc::new(Self {
             node,
-            sync_permits,
+            sync_permits: Semaphore::new(PARALLEL_SYNCS),
             sync_seconds,
             write_back: WriteBack::default(),
-            proposing,
-            proposed,
+            proposing: Mutex::default(),
+            proposed: Notify::new(),
         })
     }
 }

@@ -1,4 +1,5 @@
-//! A leader's reckoning, on a fake clock.
+//! Tests a leader's decisions about the ISR and the high watermark, and the replication throttle, on a fake
+//! clock.
 
 use std::time::{Duration, Instant};
 
@@ -14,36 +15,44 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
 }
 
-fn state(in_sync: &[i32], eligible: &[i32], partition_epoch: i32) -> PartitionState {
+/// A partition on brokers 1, 2 and 3, led by the first member of `isr`.
+fn state(isr: &[i32], elr: &[i32], partition_epoch: i32) -> PartitionState {
     PartitionState {
-        eligible: nodes(eligible),
+        eligible: nodes(elr),
         partition_epoch,
-        ..PartitionState::new(nodes(&[1, 2, 3]), nodes(in_sync))
+        ..PartitionState::new(nodes(&[1, 2, 3]), nodes(isr))
     }
 }
 
-fn bounds(high_watermark: i64, synced: i64, end: i64) -> Bounds {
+fn bounds(high_watermark: i64, synced_offset: i64, log_end_offset: i64) -> Bounds {
     let high_watermark = Offset(high_watermark);
     Bounds {
         start: Offset(0),
         last_stable: high_watermark,
         high_watermark,
-        synced: Offset(synced),
-        end: Offset(end),
+        synced: Offset(synced_offset),
+        end: Offset(log_end_offset),
     }
 }
 
-fn fetched(node: i32, end: i64) -> Fetched {
-    Fetched { node: NodeId(node), broker_epoch: 7, is_active: true, start: Offset(0), end: Offset(end) }
+fn fetched(node: i32, fetch_offset: i64) -> Fetched {
+    Fetched {
+        node: NodeId(node),
+        broker_epoch: 7,
+        is_active: true,
+        start: Offset(0),
+        end: Offset(fetch_offset),
+    }
 }
 
 #[test]
-fn a_joining_follower_counts_until_the_controller_has_decided() {
+fn a_pending_isr_expansion_holds_the_high_watermark_until_the_controller_has_decided() {
     let now = Instant::now();
     let mut leader = Leadership::new(&state(&[1, 2], &[], 0), 2, Offset(10), now);
     assert_eq!(leader.committed(Offset(20)), None);
     leader.on_fetch(fetched(2, 20), bounds(5, 0, 20), now);
-    // It has the high watermark, but an earlier leader may have committed more.
+    // Follower 3 has reached the high watermark, but not the start of the leader epoch. An earlier leader may
+    // have committed up to there, so it may not join the ISR yet.
     assert!(!leader.on_fetch(fetched(3, 9), bounds(5, 0, 20), now));
     assert!(!leader.on_fetch(Fetched { is_active: false, ..fetched(3, 10) }, bounds(5, 0, 20), now));
     assert_eq!(leader.committed(Offset(20)), Some(Offset(20)));
@@ -55,7 +64,7 @@ fn a_joining_follower_counts_until_the_controller_has_decided() {
 }
 
 #[test]
-fn a_follower_that_keeps_pace_stays_and_one_that_does_not_counts_until_it_is_out() {
+fn the_isr_shrinks_only_by_a_lagging_follower_which_holds_the_high_watermark_until_it_is_out() {
     let start = Instant::now();
     let mut leader = Leadership::new(&state(&[1, 2, 3], &[], 0), 2, Offset(0), start);
     leader.on_fetch(fetched(3, 0), bounds(0, 0, 0), start);
@@ -65,13 +74,13 @@ fn a_follower_that_keeps_pace_stays_and_one_that_does_not_counts_until_it_is_out
         leader.on_fetch(fetched(2, second - 1), bounds(0, 0, second), now);
         assert_eq!(leader.drop_laggards(bounds(0, 0, second), LAG, now), second == 31);
     }
-    let proposal = leader.proposal.clone().unwrap();
-    assert_eq!((proposal.leaving, proposal.releases), (nodes(&[3]), true));
+    let change = leader.proposal.clone().unwrap();
+    assert_eq!((change.leaving, change.releases), (nodes(&[3]), true));
     assert_eq!(leader.committed(Offset(31)), Some(Offset(0)));
 }
 
 #[test]
-fn a_leader_left_alone_commits_nothing_until_it_has_synced_and_released_the_others() {
+fn the_sole_isr_member_commits_nothing_until_it_has_synced_and_released_the_elr() {
     let now = Instant::now();
     let mut leader = Leadership::new(&state(&[1, 2], &[], 0), 1, Offset(0), now);
     leader.update(&state(&[1], &[2], 1), 1, Offset(10), now);
@@ -87,7 +96,9 @@ fn a_leader_left_alone_commits_nothing_until_it_has_synced_and_released_the_othe
 
 #[test]
 fn a_throttle_lets_through_its_rate_and_one_seconds_burst() {
-    let (throttle, start, mut sent) = (Throttle::default(), Instant::now(), 0);
+    let throttle = Throttle::default();
+    let start = Instant::now();
+    let mut sent = 0;
     for tenth in 0..100 {
         if throttle.allowance(1000, start + Duration::from_millis(100 * tenth)) > 0 {
             throttle.spend(700);

@@ -1,4 +1,5 @@
-//! A limit on the bytes a second that go to, or come for, replicas that are catching up (KIP-73).
+//! Replication throttles (KIP-73): limits on the bytes a second that this broker sends as a leader, and
+//! receives as a follower, for replicas that are not in the ISR.
 
 use std::time::Instant;
 
@@ -13,18 +14,21 @@ pub struct ReplicationThrottles {
     pub(super) follower: Throttle,
 }
 
-/// A bucket that holds at most a second's bytes. A transfer may overdraw it, and the next waits that off.
+/// A token bucket that holds at most one second's bytes. A transfer may overdraw it, and nothing more is
+/// allowed until the debt has been made up.
 #[derive(Debug, Default)]
 pub(super) struct Throttle(Mutex<Bucket>);
 
 #[derive(Debug, Default)]
 struct Bucket {
+    /// Negative while the bucket is overdrawn.
     bytes: f64,
+    /// `None` until the first use, which fills the bucket.
     filled_at: Option<Instant>,
 }
 
 impl Throttle {
-    /// How many bytes may be sent now, at `rate` bytes a second.
+    /// Refills the bucket at `rate` bytes a second, and returns how many bytes may be transferred now.
     pub fn allowance(&self, rate: u64, now: Instant) -> usize {
         let mut bucket = self.0.lock();
         let seconds = bucket
@@ -35,6 +39,7 @@ impl Throttle {
         bucket.bytes as usize
     }
 
+    /// Takes bytes that have been transferred out of the bucket.
     pub fn spend(&self, bytes: usize) {
         self.0.lock().bytes -= bytes as f64;
     }

@@ -1,4 +1,8 @@
-//! An image, and the partitions that it gives this broker.
+//! An immutable snapshot of the cluster's metadata, together with the replicas that it assigns to this
+//! broker.
+//!
+//! A request looks its partitions up in one snapshot, without a lock, so the metadata and the open logs that
+//! it sees always agree.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -11,32 +15,42 @@ use crate::metadata::{Image, PartitionState, Topic};
 use crate::protocol::ErrorCode;
 use crate::types::{LeaderEpoch, NodeId, TopicId, TopicName};
 
-/// A partition that it says this broker leads can be written at once.
+/// One metadata image and this broker's replicas under it. The replicas have taken their roles before the
+/// view is published, so a partition that the view shows as led by this broker can be written at once.
 #[derive(Debug, Default)]
 pub struct View {
     pub image: Arc<Image>,
+    /// This broker's id.
     pub node: NodeId,
-    /// `None` unless the image has this very process's registration. Only then does it take any role.
+    /// This broker's epoch. It is `None` unless the image holds the registration of this very process, and
+    /// without that no replica here leads or follows.
     pub broker_epoch: Option<i64>,
-    /// The change that led to this view left a replica here without a leader or without a log.
+    /// Whether a topic that changed with this view has a replica here that lacks a leader or an open log. The
+    /// controller needs to hear of such a replica at once.
     pub brings_trouble: bool,
-    /// Rises with each change that may affect which partitions are followed, from where, or how.
+    /// Rises with each change that may affect the replica fetchers: which partitions are followed, from which
+    /// address, in which leader epoch or in which durability mode.
     pub(super) following_version: u64,
-    /// In bytes a second, as a leader and as a follower.
+    /// The leader's and the follower's replication throttle in bytes a second, indexed by [`ThrottleSide`].
     pub(super) throttles: [Option<u64>; 2],
+    /// Every topic in the image, whether it has a replica here or not.
     pub(super) topics: HashMap<TopicName, Arc<Hosted>>,
 }
 
+/// One topic, with this broker's replicas of it.
 #[derive(Debug)]
 pub(super) struct Hosted {
     pub topic: Arc<Topic>,
     pub config: Arc<TopicConfig>,
+    /// `min.insync.replicas`, if it is set for the topic or the broker.
     pub min_in_sync: Option<usize>,
+    /// One entry for each of the topic's partitions, by index.
     pub slots: Vec<Slot>,
     pub traffic: Arc<Traffic>,
 }
 
-/// What clients have written to a topic on this broker, and read from it.
+/// Counts what clients have produced to a topic on this broker, and consumed from it. Replication is not
+/// counted.
 #[derive(Debug, Default)]
 pub struct Traffic {
     pub received_bytes: AtomicU64,
@@ -44,15 +58,19 @@ pub struct Traffic {
     pub sent_bytes: AtomicU64,
 }
 
+/// What this broker has of one partition.
 #[derive(Debug, Clone)]
 pub(super) enum Slot {
+    /// This broker has no replica of the partition. While metadata is applied, it also marks a log that is
+    /// yet to be opened.
     Elsewhere,
-    /// The log could not be opened.
-    Broken {
-        lacked_space: bool,
-    },
-    /// Its files are damaged. It took no part in any leader epoch after this one.
+    /// The log could not be opened. If the disk lacked space, it is tried again once there is space.
+    Broken { lacked_space: bool },
+    /// The log is damaged, and waits to be replaced. The replica has taken part in no leader epoch after the
+    /// one given.
     Damaged(LeaderEpoch),
+    /// The log has been opened. A disk error may have taken it offline since, which [`Partition::is_online`]
+    /// shows.
     Open(Arc<Partition>),
 }
 
@@ -62,35 +80,43 @@ pub struct Replica<'a> {
     pub topic: &'a Topic,
     pub index: i32,
     pub state: &'a PartitionState,
-    /// `None` if the log could not be opened.
+    /// `None` if the log could not be opened, or has been closed because it is damaged.
     pub partition: Option<&'a Arc<Partition>>,
-    /// The last leader epoch of one that waits to be replaced.
+    /// If the replica is damaged and waits to be replaced, the last leader epoch in which it took part.
     pub damaged_in: Option<LeaderEpoch>,
 }
 
 impl Hosted {
+    /// This broker's replicas of the topic.
     pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
-        let Self { topic, slots, .. } = self;
-        (0..).zip(slots).zip(&topic.partitions).filter_map(|((index, slot), state)| {
-            let (partition, damaged_in) = match slot {
+        let Self { topic, slots: partitions, .. } = self;
+        debug_assert_eq!(
+            partitions.len(),
+            topic.partitions.len(),
+            "{} lacks a partition's entry",
+            topic.name
+        );
+        (0..).zip(partitions).zip(&topic.partitions).filter_map(|((index, hosted), state)| {
+            let (partition, damaged_in_epoch) = match hosted {
                 Slot::Elsewhere => return None,
                 Slot::Broken { .. } => (None, None),
                 Slot::Damaged(epoch) => (None, Some(*epoch)),
                 Slot::Open(partition) => (Some(partition), None),
             };
-            Some(Replica { topic, index, state, partition, damaged_in })
+            Some(Replica { topic, index, state, partition, damaged_in: damaged_in_epoch })
         })
     }
 }
 
 impl Replica<'_> {
+    /// Whether the log is not open, or has gone out of service since it was opened.
     pub fn is_offline(&self) -> bool {
         self.partition.is_none_or(|partition| !partition.is_online())
     }
 }
 
 impl View {
-    /// A partition that this broker leads.
+    /// The partition, if this broker leads it and its log is open. Otherwise the error code for the client.
     pub fn partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         match self.slot(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)? {
             (state, _) if state.leader != self.node || self.broker_epoch.is_none() => {
@@ -101,11 +127,12 @@ impl View {
         }
     }
 
+    /// Like [`Self::leader_partition`], for a topic that is named by its id.
     pub fn partition_by_id(&self, topic_id: TopicId, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         self.partition(&self.image.topic_by_id(topic_id).ok_or(ErrorCode::UnknownTopicId)?.name, index)
     }
 
-    /// A partition that this broker holds, as its leader or not.
+    /// The partition, if this broker has an open log for it, whether as the leader or not.
     pub fn replica(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         match self.slot(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.1 {
             Slot::Elsewhere => Err(ErrorCode::NotLeaderOrFollower),
@@ -115,37 +142,41 @@ impl View {
     }
 
     fn slot(&self, topic: &str, index: i32) -> Option<(&PartitionState, &Slot)> {
-        // A client's name may be long, and is looked up once for each partition.
-        let (hosted, index) = (self.topics.get(TopicName::clip(topic))?, usize::try_from(index).ok()?);
+        // A client can send a very long topic name, and it is hashed once for each partition, so shorten it
+        // first.
+        let hosted = self.topics.get(TopicName::clip(topic))?;
+        let index = usize::try_from(index).ok()?;
         Some((hosted.topic.partitions.get(index)?, &hosted.slots[index]))
     }
 
-    /// The broker to send clients to. `None` if there is no leader, or it is this one and its log is offline.
+    /// The leader to name to clients. `None` if the partition has no leader, or if the leader is this broker
+    /// and cannot serve it.
     pub fn leader(&self, topic: &str, index: i32) -> Option<NodeId> {
         let leader = self.slot(topic, index)?.0.leader;
         let is_online = || self.partition(topic, index).is_ok_and(|partition| partition.is_online());
         Some(leader).filter(|leader| *leader != NodeId::NONE && (*leader != self.node || is_online()))
     }
 
-    /// The partition's leader and leader epoch, if `code` says that the client has come to the wrong broker or has
-    /// an old leader epoch. The response carries them, so that the client need not ask for metadata first (KIP-951).
+    /// The partition's leader and leader epoch, if `code` says that the client has come to the wrong broker
+    /// or has an old leader epoch. The response carries them, so that the client need not ask for metadata
+    /// first (KIP-951).
     pub fn leader_hint(&self, topic: &str, index: i32, code: ErrorCode) -> Option<(NodeId, LeaderEpoch)> {
         let state = self.image.partition(topic, index)?;
         let is_misdirected = matches!(code, ErrorCode::NotLeaderOrFollower | ErrorCode::FencedLeaderEpoch);
         (is_misdirected && state.leader != NodeId::NONE).then_some((state.leader, state.leader_epoch))
     }
 
-    /// In the order of their names.
+    /// Every replica on this broker, ordered by topic name and then by partition index.
     pub fn replicas(&self) -> impl Iterator<Item = Replica<'_>> {
         self.image.topics.keys().flat_map(|name| self.topics[name].replicas())
     }
 
-    /// Those whose logs could be opened.
+    /// The replicas on this broker whose logs are open.
     pub fn partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.replicas().filter_map(|replica| replica.partition)
     }
 
-    /// How many replicas there are, and how many of them are out of service.
+    /// How many replicas this broker has, and how many of them are offline.
     pub fn health(&self) -> (usize, usize) {
         (self.replicas().count(), self.replicas().filter(Replica::is_offline).count())
     }
@@ -154,29 +185,36 @@ impl View {
         self.topics.get(topic).map(|hosted| &*hosted.traffic)
     }
 
+    /// The effective `min.insync.replicas` of the replica's partition. The replica must come from this view.
     pub fn min_in_sync(&self, replica: &Replica<'_>) -> usize {
         replica.state.min_in_sync(self.topics[&replica.topic.name].min_in_sync)
     }
 
+    /// Whether this process is registered as a broker, and is not fenced.
     pub fn is_active(&self) -> bool {
         self.broker_epoch.is_some() && self.image.active_broker(self.node).is_some()
     }
 
-    /// Whether this broker is in sync wherever it can be, not counting replicas that are being added.
+    /// Whether this broker is in the ISR of every partition that is assigned to it. Partitions without a
+    /// leader, offline replicas, and replicas that a reassignment is still adding do not count.
     pub fn is_in_sync(&self) -> bool {
         self.replicas().all(|replica| {
-            let PartitionState { leader, replicas, in_sync, adding, .. } = replica.state;
-            let is_expected =
-                *leader != NodeId::NONE && replicas.contains(&self.node) && !adding.contains(&self.node);
-            !is_expected || in_sync.contains(&self.node) || replica.is_offline()
+            let state = replica.state;
+            let belongs_in_isr = state.leader != NodeId::NONE
+                && state.replicas.contains(&self.node)
+                && !state.adding.contains(&self.node);
+            !belongs_in_isr || state.in_sync.contains(&self.node) || replica.is_offline()
         })
     }
 
-    /// The rate that holds on this side for `follower`'s copy of a partition, unless it is in sync.
+    /// The rate, in bytes a second, to which this broker must throttle the replication of `partition` to
+    /// `follower`. `None` if this side has no rate, the topic does not list this broker's replica as
+    /// throttled, or `follower` is in the ISR.
     pub fn throttle(&self, side: Side, partition: &Partition, follower: NodeId) -> Option<u64> {
         let rate = self.throttles[side as usize]?;
-        let (hosted, index) = (self.topics.get(&partition.name.topic)?, partition.name.partition);
-        let is_in_sync = hosted.topic.partitions.get(index as usize)?.in_sync.contains(&follower);
-        (!is_in_sync && hosted.config.throttles(side, index, self.node)).then_some(rate)
+        let hosted = self.topics.get(&partition.name.topic)?;
+        let index = partition.name.partition;
+        let is_in_isr = hosted.topic.partitions.get(index as usize)?.in_sync.contains(&follower);
+        (!is_in_isr && hosted.config.throttles(side, index, self.node)).then_some(rate)
     }
 }

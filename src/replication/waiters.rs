@@ -1,4 +1,9 @@
-//! The requests that wait on a partition.
+//! The requests that wait on one partition: delayed produces and delayed fetches. Kafka keeps them in its
+//! purgatory.
+//!
+//! A delayed produce gets its result from here. A delayed fetch is only woken, and then reads the log itself.
+//! There are no timers here: each request keeps its own deadline, and gives up by dropping its
+//! [`PendingCommit`] or its [`DelayedFetch`].
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::pin::Pin;
@@ -13,15 +18,20 @@ use crate::protocol::ErrorCode;
 use crate::storage::Bounds;
 use crate::types::Offset;
 
+/// One partition's waiting requests. The partition's lock guards it.
 #[derive(Debug, Default)]
 pub(super) struct Waiters {
     for_offsets: Vec<Waiter>,
-    /// Waiting fetches, by their [`Watch`]. Consumers hear of the high watermark, and followers of appends.
+    /// The consumers' delayed fetches, which are woken when the high watermark rises.
     consumers: BTreeMap<u64, Watcher>,
+    /// The followers' delayed fetches, which are woken by each append.
     followers: BTreeMap<u64, Watcher>,
+    /// The last key that was given out in `consumer_fetches` or `follower_fetches`.
     next_key: u64,
 }
 
+/// A wait for the high watermark and the synced offset to reach given values. Besides produces with
+/// `acks=all`, coordinators' writes and plain waits for a sync take this form.
 #[derive(Debug)]
 struct Waiter {
     committed: Offset,
@@ -29,7 +39,8 @@ struct Waiter {
     sender: oneshot::Sender<Result<(), ErrorCode>>,
 }
 
-/// Resolves once the records that a request waits for are committed or synced, or once they cannot be any more.
+/// The result of a delayed produce. It resolves to `Ok` once the records are committed or synced as required.
+/// An error means that the wait has ended without that, and the records may or may not commit later.
 #[derive(Debug)]
 pub struct PendingCommit(oneshot::Receiver<Result<(), ErrorCode>>);
 
@@ -44,31 +55,41 @@ impl Future for PendingCommit {
 }
 
 impl Waiters {
-    /// Resolves once the high watermark and the synced offset have reached these.
-    pub fn add(&mut self, committed: Offset, synced: Offset) -> PendingCommit {
-        // Requests that time out would pile up while nothing commits.
+    /// Adds a delayed produce, which resolves once the high watermark and the synced offset have reached
+    /// these values.
+    pub fn add(&mut self, required_high_watermark: Offset, required_synced_offset: Offset) -> PendingCommit {
+        // Before the list grows, drop the entries of requests that have timed out. They would otherwise pile
+        // up for as long as nothing commits.
         if self.for_offsets.len() == self.for_offsets.capacity() {
-            self.for_offsets.retain(|waiter| !waiter.sender.is_closed());
+            self.for_offsets.retain(|produce| !produce.sender.is_closed());
             self.for_offsets.reserve(self.for_offsets.len());
         }
         let (sender, receiver) = oneshot::channel();
-        self.for_offsets.push(Waiter { committed, synced, sender });
+        self.for_offsets.push(Waiter {
+            committed: required_high_watermark,
+            synced: required_synced_offset,
+            sender,
+        });
         PendingCommit(receiver)
     }
 
-    pub fn release(&mut self, bounds: Bounds) {
-        let is_done = |it: &mut Waiter| it.committed <= bounds.high_watermark && it.synced <= bounds.synced;
-        self.for_offsets.extract_if(.., is_done).for_each(|waiter| _ = waiter.sender.send(Ok(())));
+    /// Completes each delayed produce that `offsets` satisfies.
+    pub fn release(&mut self, offsets: Bounds) {
+        let is_satisfied = |produce: &mut Waiter| {
+            produce.committed <= offsets.high_watermark && produce.synced <= offsets.synced
+        };
+        self.for_offsets.extract_if(.., is_satisfied).for_each(|produce| _ = produce.sender.send(Ok(())));
     }
 
-    /// Fails those that need the high watermark to rise.
+    /// Fails each delayed produce that needs the high watermark to rise above `high_watermark`.
     pub fn fail_commits(&mut self, high_watermark: Offset, code: ErrorCode) {
-        let stuck = self.for_offsets.extract_if(.., |waiter| waiter.committed > high_watermark);
-        stuck.for_each(|waiter| _ = waiter.sender.send(Err(code)));
+        let uncommitted = self.for_offsets.extract_if(.., |produce| produce.committed > high_watermark);
+        uncommitted.for_each(|produce| _ = produce.sender.send(Err(code)));
     }
 
+    /// Fails every delayed produce, and wakes every delayed fetch so that its next read finds the error.
     pub fn fail_all(&mut self, code: ErrorCode) {
-        self.for_offsets.drain(..).for_each(|waiter| _ = waiter.sender.send(Err(code)));
+        self.for_offsets.drain(..).for_each(|produce| _ = produce.sender.send(Err(code)));
         self.wake_consumers();
         self.wake_followers();
     }
@@ -86,11 +107,11 @@ impl Waiters {
     }
 }
 
-/// One partition's way to a fetch that waits on it.
+/// The handle by which one partition wakes one delayed fetch.
 #[derive(Debug)]
 struct Watcher {
     changes: Arc<Changes>,
-    /// The partition's place in the fetch.
+    /// The partition's position in the fetch's list of partitions.
     place: usize,
 }
 
@@ -101,36 +122,44 @@ impl Watcher {
     }
 }
 
+/// The partitions of one delayed fetch that have changed since the fetch last looked, by their positions in
+/// it.
 #[derive(Debug, Default)]
 struct Changes {
     places: Mutex<BTreeSet<usize>>,
     notify: Notify,
 }
 
-/// A fetch's interest in some partitions, from now until it is dropped.
+/// A fetch that waits for records. It stays in the purgatory of each of its partitions until it is dropped.
 #[derive(Debug)]
 pub(super) struct Watch {
     changes: Arc<Changes>,
     is_follower: bool,
+    /// Each partition, with the key of this fetch in that partition's purgatory.
     partitions: Vec<(Arc<Partition>, u64)>,
 }
 
 impl Watch {
-    /// Each partition comes with its place in the fetch.
+    /// Starts to watch `partitions`, each of which comes with its position in the fetch. Changes before this
+    /// call are not reported.
     pub fn new(partitions: Vec<(usize, Arc<Partition>)>, is_follower: bool) -> Self {
         let changes = Arc::<Changes>::default();
-        let enrol = |(place, partition): (usize, Arc<Partition>)| {
+        let register = |(position, partition): (usize, Arc<Partition>)| {
             let mut inner = partition.inner.lock();
             inner.waiters.next_key += 1;
             let key = inner.waiters.next_key;
-            inner.waiters.fetches(is_follower).insert(key, Watcher { changes: changes.clone(), place });
+            inner
+                .waiters
+                .fetches(is_follower)
+                .insert(key, Watcher { changes: changes.clone(), place: position });
             drop(inner);
             (partition, key)
         };
-        Self { partitions: partitions.into_iter().map(enrol).collect(), changes, is_follower }
+        Self { partitions: partitions.into_iter().map(register).collect(), changes, is_follower }
     }
 
-    /// Waits until partitions have more to show than at the last call, or are no longer led here. Returns their places.
+    /// Waits until some partitions have had more records to fetch, have changed their role or have gone
+    /// offline since the last call. Returns their positions in the fetch.
     pub async fn changed(&self) -> BTreeSet<usize> {
         self.changes.notify.notified().await;
         std::mem::take(&mut self.changes.places.lock())
@@ -140,7 +169,12 @@ impl Watch {
 impl Drop for Watch {
     fn drop(&mut self) {
         for (partition, key) in &self.partitions {
-            partition.inner.lock().waiters.fetches(self.is_follower).remove(key);
+            let removed = partition.inner.lock().waiters.fetches(self.is_follower).remove(key);
+            debug_assert!(
+                removed.is_some(),
+                "{} lost a delayed fetch, and could not wake it",
+                partition.name
+            );
         }
     }
 }

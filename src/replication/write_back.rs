@@ -1,7 +1,9 @@
-//! Hands dirty pages to the device at an even pace.
+//! Has the kernel write the logs' dirty pages to the device at an even pace. This is not a sync, and makes
+//! nothing durable.
 //!
-//! Left to itself, the kernel lets gigabytes gather and then stalls every writer. A log asks for a turn after each
-//! megabyte. One task serves all partitions and rests between passes, so a heavy load takes few calls.
+//! Left to itself, the kernel lets gigabytes of dirty pages gather, and then stalls every writer. So a log
+//! requests a write-back after each MiB that is appended. One task serves all partitions, and pauses between
+//! its passes, so that even a heavy load takes few system calls.
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, Weak};
@@ -13,15 +15,19 @@ use super::Partition;
 use crate::platform::{blocking, spawn};
 use crate::types::TopicId;
 
+/// The pause between two passes.
 const REST: Duration = Duration::from_millis(20);
 
+/// The partitions that have requested a write-back, by topic id and index.
 type Due = BTreeMap<(TopicId, i32), Weak<Partition>>;
 
-/// The partitions for the next pass. `None` while no task runs.
+/// A handle on the write-back task. It holds the partitions for the next pass, or `None` while the task is
+/// not running.
 #[derive(Debug, Default, Clone)]
 pub(super) struct WriteBack(Arc<Mutex<Option<Due>>>);
 
 impl WriteBack {
+    /// Includes `partition` in the next pass, and starts the task if it is not running.
     pub fn request(&self, partition: &Arc<Partition>) {
         let mut due = self.0.lock();
         if due.is_none() {
@@ -33,19 +39,22 @@ impl WriteBack {
 
     async fn run(self) {
         while let Some(due) = self.next_pass() {
-            // A log that is offline has nothing to write.
+            // The pass returns the partitions that have index entries or a checkpoint to store. The error of
+            // an offline log is ignored, because that log has nothing to write.
             let pass = move || {
                 let partitions = due.values().filter_map(Weak::upgrade);
-                partitions.filter(|it| it.log.write_back().unwrap_or(false)).collect::<Vec<_>>()
+                partitions.filter(|partition| partition.log.write_back().unwrap_or(false)).collect::<Vec<_>>()
             };
             for partition in blocking(pass).await {
-                // This may wait for syncs, and must not hold up the others. A failure is logged by the log.
+                // Storing can wait for an fsync, so it runs apart and does not delay the next pass. The log
+                // reports a failure itself.
                 spawn(blocking(move || partition.log.store_progress()));
             }
             tokio::time::sleep(REST).await;
         }
     }
 
+    /// Takes the partitions for one pass. If there are none, returns `None` and marks the task as ended.
     fn next_pass(&self) -> Option<Due> {
         let mut due = self.0.lock();
         due.take_if(|due| due.is_empty());

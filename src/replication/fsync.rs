@@ -1,0 +1,136 @@
+//! Decides when a partition's log is synced to disk, and runs those syncs.
+//!
+//! At most one sync of a partition runs at a time, and it covers every append before it. So producers share
+//! syncs, and no delay is added to gather them. Different partitions sync in parallel. Each sync is followed
+//! by an attempt to raise the high watermark, and completes the requests that waited for it.
+
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
+
+use super::partition::Inner;
+use super::{Partition, log_error_code};
+use crate::config::TopicConfig;
+use crate::platform::{blocking, spawn};
+use crate::protocol::ErrorCode;
+use crate::storage::Bounds;
+use crate::types::Offset;
+
+/// The syncs that one partition has due or under way. The partition's lock guards it.
+#[derive(Debug, Default)]
+pub(super) struct SyncState {
+    /// The sync task goes on until the log's synced offset has reached this offset.
+    target_offset: Offset,
+    /// Whether the partition's sync task exists.
+    is_running: bool,
+    /// Whether the timer for `flush.ms` is running.
+    has_flush_timer: bool,
+}
+
+impl Partition {
+    /// Starts the sync that the durability mode or `flush.messages` calls for after an append, or else the
+    /// timer for `flush.ms`. Returns whether `flush.messages` calls for a sync.
+    pub(super) fn sync_after_append(
+        self: &Arc<Self>,
+        inner: &mut Inner,
+        config: &TopicConfig,
+        offsets: Bounds,
+        next_offset: Offset,
+    ) -> bool {
+        let is_flush_due = next_offset - offsets.synced >= config.flush_messages;
+        if is_flush_due || inner.syncs_first(config) {
+            self.want_synced(inner, next_offset);
+        } else if config.flush_ms != i64::MAX && !inner.sync.has_flush_timer {
+            inner.sync.has_flush_timer = true;
+            spawn(Self::flush_after(Arc::downgrade(self), Duration::from_millis(config.flush_ms as u64)));
+        }
+        is_flush_due
+    }
+
+    /// The timer for `flush.ms`: after `delay`, syncs whatever the log holds by then.
+    async fn flush_after(partition: Weak<Self>, delay: Duration) {
+        tokio::time::sleep(delay).await;
+        let Some(partition) = partition.upgrade() else { return };
+        let mut inner = partition.inner.lock();
+        debug_assert!(inner.sync.has_flush_timer, "{} has two flush timers", partition.name);
+        inner.sync.has_flush_timer = false;
+        if let Ok(offsets) = partition.log.bounds() {
+            partition.want_synced(&mut inner, offsets.end);
+        }
+    }
+
+    /// Resolves once this replica has synced every record below `offset` that its log holds now. Starts a
+    /// sync if one is needed. Fails if the log goes out of service, or the replica's role changes, in the
+    /// meantime.
+    pub(super) async fn synced(self: &Arc<Self>, offset: Offset) -> Result<(), ErrorCode> {
+        let pending = {
+            let mut inner = self.inner.lock();
+            let offsets = self.log.bounds().map_err(|error| log_error_code(&error))?;
+            self.wait(&mut inner, offsets, Offset::NONE, offset.min(offsets.end))?
+        };
+        if let Some(pending) = pending { pending.await } else { Ok(()) }
+    }
+
+    /// If this leader is the only member of its ISR, waits for the syncs that have been requested so far, and
+    /// for the high watermark to reflect them. Fails if this replica is not the leader.
+    ///
+    /// Such a leader's high watermark can trail its log end offset by a sync. After this call, a client that
+    /// wrote with `acks=1` sees its own write, as it would on a Kafka broker with one replica.
+    pub async fn settle(self: &Arc<Self>) -> Result<(), ErrorCode> {
+        let target_offset = {
+            let mut inner = self.inner.lock();
+            if !inner.leadership()?.is_alone() {
+                return Ok(());
+            }
+            inner.sync.target_offset
+        };
+        self.synced(target_offset).await?;
+        // The sync may have finished on another thread, which has not yet raised the high watermark.
+        self.advance(&mut self.inner.lock(), false);
+        Ok(())
+    }
+
+    /// Has the records below `offset` synced in the background. [`Offset::NONE`] requests nothing.
+    pub(super) fn want_synced(self: &Arc<Self>, inner: &mut Inner, offset: Offset) {
+        inner.sync.target_offset = inner.sync.target_offset.max(offset);
+        if !inner.sync.is_running && self.log.bounds().is_ok_and(|offsets| offset > offsets.synced) {
+            inner.sync.is_running = true;
+            spawn(self.clone().sync_while_wanted());
+        } else if !inner.sync.is_running && offset != Offset::NONE {
+            // No sync task will run to complete the waiting requests, so do that here. A checkpoint may have
+            // synced the records, and a checkpoint does not notify the partition.
+            self.advance(inner, true);
+        }
+    }
+
+    /// The partition's sync task.
+    async fn sync_while_wanted(self: Arc<Self>) {
+        loop {
+            let _permit = self.shared.sync_permits.acquire().await;
+            let partition = self.clone();
+            if !blocking(move || partition.sync_once()).await {
+                return;
+            }
+        }
+    }
+
+    /// Syncs the log, which blocks on the disk. Returns whether another sync is needed to reach the target
+    /// offset.
+    fn sync_once(&self) -> bool {
+        let started_at = Instant::now();
+        let result = self.log.sync();
+        self.shared.sync_seconds.record(started_at.elapsed());
+        let mut inner = self.inner.lock();
+        debug_assert!(inner.sync.is_running, "{} has two sync tasks", self.name);
+        if let Err(error) = result {
+            Self::fail(&mut inner, log_error_code(&error));
+        }
+        let offsets = self.advance(&mut inner, true);
+        let sync = &mut inner.sync;
+        if let Some(offsets) = offsets {
+            // A truncation may have left the target past the log end offset, where no sync could reach it.
+            sync.target_offset = sync.target_offset.min(offsets.end);
+        }
+        sync.is_running = offsets.is_some_and(|offsets| sync.target_offset > offsets.synced);
+        sync.is_running
+    }
+}
