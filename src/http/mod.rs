@@ -1,4 +1,7 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! The node's HTTP endpoints: `/metrics` for Prometheus, `/healthz` for liveness and `/readyz` for readiness.
+//!
+//! They only read. The number of connections is bounded and scrapes run one at a time, so HTTP clients cannot
+//! take much away from Kafka clients.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -20,16 +23,20 @@ use crate::broker::Monitor;
 use crate::network::Bound;
 use crate::platform::{Meter, Scoped, blocking, finished, spawn};
 
+/// The most connections that one listening socket keeps open.
 const MAX_CONNECTIONS: usize = 16;
 const MAX_HEADER_BYTES: usize = 64 << 10;
+/// How often histogram samples are folded into their buckets. Without that, they pile up between scrapes.
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
+/// What the HTTP handlers share.
 pub struct Status {
     meter: Arc<Meter>,
     monitor: Arc<Monitor>,
-    /// Scrapes take turns, so that many at once cannot crowd out clients.
+    /// Held during a scrape, so that many scrapes at once cannot crowd out Kafka clients.
     scraping: Arc<Mutex<()>>,
-    /// Logs are recovered and have caught up once, declared topics exist, and the node is not stopping.
+    /// What `/readyz` reports. It is set once the logs are recovered, the replicas have caught up with their
+    /// leaders, and the topics in `create.topics` exist. Only the node's stop clears it.
     pub ready: AtomicBool,
 }
 
@@ -39,7 +46,7 @@ impl Status {
     }
 }
 
-/// Serves until the runtime stops.
+/// Starts the tasks that serve HTTP on `bound`. They run until the runtime stops.
 pub fn serve(bound: Bound, status: &Arc<Status>) {
     let routes = Router::new()
         .route("/metrics", get(metrics))
@@ -58,7 +65,8 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
     });
 }
 
-/// The oldest connection makes room for a new one, so stalled ones cannot keep a health check out.
+/// Accepts and serves connections. At [`MAX_CONNECTIONS`], the oldest connection is closed to make room for a
+/// new one, so that stalled connections cannot keep a health check out.
 async fn accept(socket: TcpListener, routes: Router) {
     let mut open = VecDeque::<Scoped<()>>::new();
     loop {
@@ -78,10 +86,11 @@ async fn accept(socket: TcpListener, routes: Router) {
 }
 
 async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
-    // A client that hangs up leaves the queue. Once the work has begun, its own task keeps the turn to the end.
-    let turn = status.scraping.clone().lock_owned().await;
+    // A client that hangs up while it waits for the lock costs nothing more. A scrape that has begun cannot
+    // be cancelled, so it runs in a task of its own, which holds the lock until the scrape is done.
+    let guard = status.scraping.clone().lock_owned().await;
     let text = finished(spawn(async move {
-        let _turn = turn;
+        let _guard = guard;
         status.monitor.clone().scrape().await
     }));
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)

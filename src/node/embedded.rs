@@ -1,4 +1,7 @@
-//! A broker inside another Rust program, most often a test.
+//! The public API for running a broker inside another Rust program, most often a test.
+//!
+//! Each [`Broker`] runs a [`Node`] on a thread and a runtime of its own, and stops that node when it is
+//! dropped.
 
 use std::net::SocketAddr;
 use std::path::Path;
@@ -12,6 +15,7 @@ use super::{Error, Node, with_restart};
 use crate::config::Input;
 use crate::platform::Ids;
 
+/// Where an error message says that a setting came from.
 const PLACE: &str = "the broker's builder";
 
 type Thread = JoinHandle<Result<(), Error>>;
@@ -27,11 +31,12 @@ type Thread = JoinHandle<Result<(), Error>>;
 /// # Ok::<(), ottla::Error>(())
 /// ```
 ///
-/// Dropping it stops it too.
+/// Dropping a `Broker` stops it too.
 #[derive(Debug)]
 pub struct Broker {
     address: SocketAddr,
     http_address: SocketAddr,
+    /// The node's thread, and the sender that stops the node when it is dropped. `None` once it has stopped.
     running: Option<(oneshot::Sender<()>, Thread)>,
 }
 
@@ -72,7 +77,8 @@ impl Builder {
         self.settings.iter().for_each(|(name, value)| input.set(name, value, PLACE));
         let config = input.check().map_err(Cause::Config)?;
 
-        let ((started, addresses), (stop, mut stopped)) = (mpsc::channel(), oneshot::channel());
+        let (started, addresses) = mpsc::channel();
+        let (stop, mut stopped) = oneshot::channel();
         let run = move || {
             let result = with_restart(|runtime| {
                 runtime.block_on(async {
@@ -89,7 +95,8 @@ impl Builder {
                     served.await.and(node.stop().await)
                 })
             });
-            // It does not exist if another directory was chosen.
+            // Ignore an error: the temporary directory does not exist if the caller chose another data
+            // directory.
             let _ = std::fs::remove_dir_all(temporary);
             result
         };
@@ -98,6 +105,7 @@ impl Builder {
             Ok((address, http_address)) => {
                 Ok(Broker { address, http_address, running: Some((stop, thread)) })
             }
+            // The thread has ended without sending the addresses, so the start failed.
             Err(_) => Err(join(thread).expect_err("a broker that started says so")),
         }
     }
@@ -119,7 +127,8 @@ impl Broker {
         self.http_address
     }
 
-    /// Finishes the requests in progress, syncs, and releases the ports and the data directory.
+    /// Finishes the requests in progress, syncs every log to disk, and releases the ports and the data
+    /// directory.
     pub fn stop(mut self) -> Result<(), Error> {
         self.shut_down()
     }
@@ -139,6 +148,7 @@ impl Drop for Broker {
     }
 }
 
+/// Waits for the node's thread. If that thread panicked, the panic continues on this one.
 fn join(thread: Thread) -> Result<(), Error> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -1,4 +1,4 @@
-//! Why a broker did not start, or did not stop cleanly.
+//! The public [`Error`], which says why a node did not start, could not go on, or did not stop cleanly.
 
 use std::io;
 use std::path::Path;
@@ -9,11 +9,13 @@ use crate::platform::{DiskError, shell_word, sys};
 use crate::quorum::QuorumError;
 use crate::storage::DataDirError;
 
-/// Why a broker did not start, or did not stop cleanly. It displays as one line, with the cause and the remedy.
+/// Why a broker did not start, or did not stop cleanly. It displays as one line, with the cause and the
+/// remedy.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
 pub struct Error(Box<Cause>);
 
+/// The kinds of [`Error`]. They are not public, so that they can change without breaking the API.
 #[derive(Debug, thiserror::Error)]
 pub(super) enum Cause {
     #[error(transparent)]
@@ -37,17 +39,20 @@ pub(super) enum Cause {
 }
 
 impl Error {
-    /// Whether the node found its directory to be an old copy. It has then given that a new id, and is to start again.
+    /// Whether the node has found its data directory to be an outdated copy. It has then given the directory
+    /// a new directory id, and must start again.
     pub(crate) fn calls_for_restart(&self) -> bool {
         matches!(&*self.0, Cause::Quorum(error) if matches!(**error, QuorumError::Outdated))
     }
 }
 
 impl Cause {
+    /// Wraps an error of the data directory. If permission was denied, adds the command that grants it.
     pub fn of_data_dir(error: DataDirError, data_dir: &Path) -> Self {
         match error {
             DataDirError::Disk(error) if error.source.kind() == io::ErrorKind::PermissionDenied => {
-                let ((user, group), path) = (sys::user_and_group(), shell_word(&data_dir.to_string_lossy()));
+                let (user, group) = sys::user_and_group();
+                let path = shell_word(&data_dir.to_string_lossy());
                 let create = if data_dir.exists() { String::new() } else { format!("mkdir -p {path} && ") };
                 Self::Forbidden { error, remedy: format!("{create}chown -R {user}:{group} {path}") }
             }
@@ -55,6 +60,7 @@ impl Cause {
         }
     }
 
+    /// Wraps an error from the broker's start. A disk error is reported as an error of the data directory.
     pub fn of_start(error: QuorumError, data_dir: &Path) -> Self {
         match error {
             QuorumError::Disk(error) => Self::of_data_dir(error.into(), data_dir),

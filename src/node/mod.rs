@@ -1,7 +1,9 @@
-//! One node: its threads and sockets, and the order in which they start and stop.
+//! Owns one node's threads and sockets, and the order in which they start and stop.
 //!
-//! Start: lock the directory, bind the ports, join the quorum, register, recover the logs, and only then accept
-//! clients. Stop: hand leadership over, answer what has been read, and sync.
+//! A node starts by locking its data directory and binding its ports. It then joins the quorum, registers
+//! with the controller and recovers its logs, and only after that accepts clients. It stops with a controlled
+//! shutdown: it hands over the leadership of its partitions and of the quorum, responds to the requests that
+//! it has read, and syncs every log to disk.
 
 mod embedded;
 mod error;
@@ -27,30 +29,40 @@ use crate::platform::{Meter, Scoped, Space, blocking, spawn, sys};
 use crate::security::{Gate, Keys};
 use crate::storage::DataDir;
 
-/// How long requests get to finish at a stop. Only a client that does not read its answers needs it all.
+/// How long the requests in progress get to finish when the node stops. Only a client that does not read its
+/// responses takes all of this time.
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// How often the node looks whether its data directory is still there.
+/// How often the node checks that its data directory is still there.
 const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
 
+/// A running node, which is a broker, a controller or both. Call [`Node::start`], then [`Node::open`], and in
+/// the end [`Node::stop`].
 pub struct Node {
-    /// In the order of the settings' listeners.
+    /// The bound address of each broker listener, in the order of the `listeners` setting.
     pub addresses: Vec<SocketAddr>,
+    /// The bound address of the controller listener, if the node has one.
     pub controller_address: Option<SocketAddr>,
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
     status: Arc<Status>,
     broker: Arc<BrokerServer>,
-    /// For clients, and for the quorum.
-    servers: [Arc<Server<KafkaApis>>; 2],
-    /// Until the node is ready.
+    /// Serves the broker listeners, to clients and to other brokers.
+    broker_socket_server: Arc<Server<KafkaApis>>,
+    /// Serves the controller listener. It has its own limit on connections, so clients cannot lock the quorum
+    /// out.
+    controller_socket_server: Arc<Server<KafkaApis>>,
+    /// The broker listeners, which are bound but accept no connection until [`Node::open`].
     unopened: Vec<(Gate, Bound)>,
+    /// The task that makes `/readyz` succeed once the node has caught up.
     readiness: Option<Scoped<()>>,
     _control: Option<ControlThread>,
-    /// Released last.
+    /// Holds the lock on the data directory. It is the last field, so that it is dropped after everything
+    /// that writes there.
     data_dir: Arc<DataDir>,
 }
 
+/// Builds the node's main runtime.
 fn runtime() -> Result<Runtime, Error> {
     let runtime = RuntimeBuilder::new_multi_thread()
         .enable_all()
@@ -60,9 +72,11 @@ fn runtime() -> Result<Runtime, Error> {
     Ok(runtime.map_err(Cause::Threads)?)
 }
 
-/// Calls `run`, which starts a node and stops it, and calls it once more if the node must start again as a blank one.
+/// Calls `run`, which starts a node and stops it. If the node has found its data directory to be an outdated
+/// copy, calls `run` once more, and the node then rejoins the cluster as if its disk were blank.
 pub fn with_restart(mut run: impl FnMut(&Runtime) -> Result<(), Error>) -> Result<(), Error> {
-    // The first node's tasks end with its runtime.
+    // Each run gets its own runtime. Dropping the first ends all of the first node's tasks before the second
+    // node starts.
     let first = run(&runtime()?);
     match first {
         Err(error) if error.calls_for_restart() => {
@@ -75,7 +89,8 @@ pub fn with_restart(mut run: impl FnMut(&Runtime) -> Result<(), Error>) -> Resul
     }
 }
 
-/// Runs the quorum and the heartbeats, so that a busy broker causes no election and is not fenced.
+/// A runtime with one worker thread, for the quorum and the heartbeats. They are kept off the main runtime,
+/// so that a busy broker causes no controller election and is not fenced.
 struct ControlThread(Option<Runtime>);
 
 impl ControlThread {
@@ -92,7 +107,9 @@ impl ControlThread {
 }
 
 impl Drop for ControlThread {
-    /// Waits for its writes, which a runtime may not do from within another. A name lookup can take longer.
+    /// Shuts the runtime down, and waits for its disk writes. That happens on another thread, because tokio
+    /// forbids such a wait inside a runtime. The wait has a timeout, because a DNS lookup could block it for
+    /// long.
     fn drop(&mut self) {
         let runtime = self.0.take().expect("it is dropped once");
         std::thread::scope(|scope| drop(scope.spawn(|| runtime.shutdown_timeout(DRAIN_TIMEOUT))));
@@ -100,7 +117,10 @@ impl Drop for ControlThread {
 }
 
 impl Node {
-    /// Waits for the disk, so it must run in `block_on`. Clients are served after [`Node::open`].
+    /// Locks the data directory, binds the ports, and starts the broker, the controller listener and HTTP.
+    /// Clients are served only after [`Node::open`].
+    ///
+    /// It needs a runtime and blocks on the disk, so call it inside `block_on`, and not on a worker thread.
     pub fn start(mut config: Config) -> Result<Self, Error> {
         config.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         if !config.ignored.is_empty() {
@@ -109,108 +129,126 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
-        let mut keys = Keys::read(&config).map_err(Cause::Security)?;
+        let mut security = Keys::read(&config).map_err(Cause::Security)?;
         let data_dir =
             DataDir::open(&config.data_dir).map_err(|error| Cause::of_data_dir(error, &config.data_dir))?;
+        // A node that is its own only controller, with no controller listener, needs no control thread.
         let has_peers = config.cluster.listener.is_some() || !config.cluster.is_controller;
-        let (thread, control) = has_peers.then(ControlThread::start).transpose()?.unzip();
-        let control = control.unwrap_or_else(Handle::current);
+        let (control_thread, control_runtime) = has_peers.then(ControlThread::start).transpose()?.unzip();
+        let control_runtime = control_runtime.unwrap_or_else(Handle::current);
 
-        let unopened = config
+        let broker_listeners = config
             .listeners
             .iter_mut()
-            .map(|it| bind_listener(it, "--listen"))
+            .map(|listener| bind_listener(listener, "--listen"))
             .collect::<Result<Vec<_>, _>>()?;
-        let for_quorum = config.cluster.listener.as_mut().map(|listener| {
-            let _inside = control.enter();
+        let controller_listener = config.cluster.listener.as_mut().map(|listener| {
+            // A socket belongs to the runtime in which it is created.
+            let _entered = control_runtime.enter();
             bind_listener(listener, "listeners")
         });
-        let (for_quorum, http) = (for_quorum.transpose()?, bind(&config.http, "--http-listen")?);
-        let addresses = unopened.iter().map(|bound| bound.address).collect();
-        let (controller_address, http_address) =
-            (for_quorum.as_ref().map(|bound| bound.address), http.address);
+        let controller_listener = controller_listener.transpose()?;
+        let http_listener = bind(&config.http, "--http-listen")?;
+        let addresses = broker_listeners.iter().map(|bound| bound.address).collect();
+        let controller_address = controller_listener.as_ref().map(|bound| bound.address);
+        let http_address = http_listener.address;
+        let config = Arc::new(config);
 
-        // Connections must never leave the logs without descriptors.
-        let (config, descriptors) = (Arc::new(config), sys::open_file_limit() as usize);
-        let (max_open_files, spare) =
-            (config.broker.max_open_files.min(descriptors / 4), (descriptors / 4).min(1024));
+        // Share out the file descriptors, so that connections can never leave the logs without any. The spare
+        // ones are for the controller listener and for everything else, such as connections to other nodes.
+        let descriptors = sys::open_file_limit() as usize;
+        let max_open_files = config.broker.max_open_files.min(descriptors / 4);
+        let spare = (descriptors / 4).min(1024);
         let max_connections = descriptors - max_open_files - spare;
-        let (meter, root) = (Arc::new(Meter::new()), data_dir.path.clone());
-        let space = Space::new(&root, config.broker.disk_reserve_bytes);
+        let max_controller_connections = spare * 3 / 4;
+
+        let meter = Arc::new(Meter::new());
+        let data_path = data_dir.path.clone();
+        let space = Space::new(&data_path, config.broker.disk_reserve_bytes);
         let environment = Environment {
             disk: space.disk(),
             space: Some(space),
-            data_dir: root.clone(),
+            data_dir: data_path.clone(),
             max_open_files,
-            to_brokers: Tcp::new(keys.to_brokers, meter.clone()),
-            to_controllers: Tcp::new(keys.to_controllers, meter.clone()),
-            node_users: keys.own_users,
-            control_runtime: control.clone(),
+            to_brokers: Tcp::new(security.to_brokers, meter.clone()),
+            to_controllers: Tcp::new(security.to_controllers, meter.clone()),
+            node_users: security.own_users,
+            control_runtime: control_runtime.clone(),
             meter: meter.clone(),
         };
         let broker = BrokerServer::start(config.clone(), environment)
-            .map_err(|error| Cause::of_start(error, &root))?;
+            .map_err(|error| Cause::of_start(error, &data_path))?;
         let apis = KafkaApis::new(broker.clone());
-        let servers = [max_connections, spare * 3 / 4]
-            .map(|limit| Server::new(apis.clone(), config.clone(), limit, meter.clone()));
-        let mut gate =
-            |listener: &Listener| keys.gates.remove(&listener.name).expect("each listener has one");
-        if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(for_quorum) {
-            let _inside = control.enter();
-            servers[1].listen(listener, gate(listener), bound);
+        let broker_socket_server = Server::new(apis.clone(), config.clone(), max_connections, meter.clone());
+        let controller_socket_server =
+            Server::new(apis, config.clone(), max_controller_connections, meter.clone());
+        let mut take_security =
+            |listener: &Listener| security.gates.remove(&listener.name).expect("each listener has one");
+        // The controller listener opens at once, because the node cannot become ready without the quorum.
+        if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(controller_listener) {
+            let _entered = control_runtime.enter();
+            controller_socket_server.listen(listener, take_security(listener), bound);
         }
         let status = Arc::new(Status::new(meter, broker.monitor()));
-        http::serve(http, &status);
+        http::serve(http_listener, &status);
         Ok(Self {
             addresses,
             controller_address,
             http_address,
-            data_path: root,
+            data_path,
             status,
             broker,
-            servers,
-            unopened: config.listeners.iter().map(gate).zip(unopened).collect(),
+            broker_socket_server,
+            controller_socket_server,
+            unopened: config.listeners.iter().map(take_security).zip(broker_listeners).collect(),
             readiness: None,
-            _control: thread,
+            _control: control_thread,
             data_dir: data_dir.into(),
         })
     }
 
-    /// Returns once clients are served, which in a cluster takes an active controller.
+    /// Waits until the node is ready for clients, and then opens the broker listeners. A broker is ready once
+    /// it has recovered its logs and is unfenced, so in a cluster this waits for an active controller.
     pub async fn open(&mut self) -> Result<(), Error> {
         tokio::select! {
             biased;
             error = self.failed() => return Err(error),
             () = self.broker.ready() => {}
         }
-        for (listener, (gate, bound)) in self.broker.config().listeners.iter().zip(self.unopened.drain(..)) {
-            self.servers[0].listen(listener, gate, bound);
+        for (listener, (security, bound)) in
+            self.broker.config().listeners.iter().zip(self.unopened.drain(..))
+        {
+            self.broker_socket_server.listen(listener, security, bound);
         }
-        // With other brokers to wait for, that is left to the readiness check.
+        // A single node creates the topics in `create.topics` before it returns. In a cluster their replicas
+        // may need brokers that have not started yet, so the readiness task below creates them.
         if self.broker.config().cluster.contacts.is_empty() {
             self.broker.create_declared_topics().await;
         }
-        let (status, broker) = (self.status.clone(), self.broker.clone());
+        let status = self.status.clone();
+        let broker = self.broker.clone();
         let mut becoming_ready = Box::pin(async move {
             // A rolling restart must not go on to the next node before this one has caught up.
             broker.caught_up().await;
             broker.await_declared_topics().await;
             status.ready.store(true, Ordering::Relaxed);
         });
+        // Poll once here, so that a node with nothing to wait for is ready by the time that this returns.
         if (&mut becoming_ready).now_or_never().is_none() {
             self.readiness = Some(Scoped(spawn(becoming_ready)));
         }
         Ok(())
     }
 
-    /// Of a topic that does not say.
+    /// The durability mode of a topic that does not set its own.
     pub fn durability(&self) -> Durability {
         self.broker.default_durability()
     }
 
-    /// Resolves if the node cannot go on, and should be stopped.
+    /// Resolves if the node cannot go on, because of a fatal error or because its data directory is gone. The
+    /// caller should then stop the node.
     pub async fn failed(&self) -> Error {
-        let gone = async {
+        let data_dir_gone = async {
             loop {
                 tokio::time::sleep(PRESENCE_INTERVAL).await;
                 let data_dir = self.data_dir.clone();
@@ -221,19 +259,19 @@ impl Node {
         };
         tokio::select! {
             error = self.broker.failed() => Cause::Quorum(error).into(),
-            error = gone => Cause::DataDir(error).into(),
+            error = data_dir_gone => Cause::DataDir(error).into(),
         }
     }
 
-    /// Hands leadership over, answers the requests that have been read, and syncs every log.
+    /// The controlled shutdown: hands leadership over, responds to the requests that have been read, and
+    /// syncs and closes every log. Fails if a log could not be synced.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.readiness = None;
         self.status.ready.store(false, Ordering::Relaxed);
         self.broker.hand_over().await;
         let drain = async {
-            for server in &self.servers {
-                server.stop().await;
-            }
+            self.broker_socket_server.stop().await;
+            self.controller_socket_server.stop().await;
         };
         if tokio::time::timeout(DRAIN_TIMEOUT, drain).await.is_err() {
             tracing::warn!("some requests could not be answered in time");
@@ -249,7 +287,8 @@ fn bind(address: &Address, flag: &'static str) -> Result<Bound, Cause> {
     network::bind(address).map_err(|error| Cause::Bind { address: address.clone(), flag, error })
 }
 
-/// Other nodes must be told the port that was picked.
+/// Binds a listener, and writes the bound port back into `listener`. If the setting has port 0, the system
+/// picks the port, and other nodes must be told that one.
 fn bind_listener(listener: &mut Listener, flag: &'static str) -> Result<Bound, Cause> {
     bind(&listener.bind, flag).inspect(|bound| listener.bind.port = bound.address.port())
 }
