@@ -196,7 +196,9 @@ final class TransactionCoordinatorCases {
 
     private static void timeout(Session s) {
         Topic t = Topics.create(s, "t", 1);
-        Producer p = new Producer(s, "x", 100);
+        // Kafka also gives each write to its transaction log only this long to reach the followers.
+        int timeoutMs = s.cluster().isSingleNode() ? 100 : 5_000;
+        Producer p = new Producer(s, "x", timeoutMs);
         s.setUp(p.addPartitions(t, 0).at(3));
         p.awaitCompletion();
         s.check("aborted", p.describe());
