@@ -30,9 +30,9 @@ use std::time::{Duration, Instant};
 use batches::{Batches, Codec};
 use config::TopicConfig;
 use criterion::{Criterion, Throughput, criterion_group, criterion_main};
-use platform::{Ids, Limit, Now, OsDisk, Wait};
-use records::{Batch, Rules};
-use storage::{Log, Origin, ReadLimits, Store, Verified};
+use platform::{IdGenerator, Limit, Now, OsDisk, Wait};
+use records::{RecordBatch, ValidationRules};
+use storage::{AppendOrigin, Log, LogStore, ReadLimits, TxnVerification};
 use tempfile::TempDir;
 use types::{Isolation, LeaderEpoch, Offset, TopicId};
 
@@ -41,7 +41,7 @@ const EPOCH: LeaderEpoch = LeaderEpoch(0);
 const LOG_BYTES: usize = 256 << 20;
 
 fn validation(criterion: &mut Criterion) {
-    let rules = Rules::new(&TopicConfig::default(), 1 << 20, Now::wall_ms());
+    let rules = ValidationRules::new(&TopicConfig::default(), 1 << 20, Now::wall_ms());
     let mut group = criterion.benchmark_group("validate 16 KiB");
     for (value_bytes, codec) in
         [(1024, Codec::None), (100, Codec::None), (100, Codec::Lz4), (100, Codec::Zstd)]
@@ -55,24 +55,37 @@ fn validation(criterion: &mut Criterion) {
     }
 }
 
-fn batch(batch_bytes: usize) -> Batch {
-    Batch::from_producer(&Batches::new(100, batch_bytes, Codec::None).variants[0]).unwrap()
+fn batch(batch_bytes: usize) -> RecordBatch {
+    RecordBatch::from_producer(&Batches::new(100, batch_bytes, Codec::None).variants[0]).unwrap()
 }
 
 fn open(dir: &TempDir) -> Log {
-    let store = Store::new(Arc::new(OsDisk), 16, Limit::none());
-    Log::open(&store, dir.path().join("topic-0"), Ids::derived_from(TopicId::NONE).draw(), Arc::default())
-        .unwrap()
+    let store = LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited());
+    Log::open(
+        &store,
+        dir.path().join("topic-0"),
+        IdGenerator::derived_from(TopicId::NONE).next_id(),
+        Arc::default(),
+    )
+    .unwrap()
 }
 
 /// Returns a new log of `count` batches with its directory, and the time to append all but the first batch,
 /// which creates the files.
-fn filled(batch: &Batch, count: usize) -> ((Log, TempDir), Duration) {
+fn filled(batch: &RecordBatch, count: usize) -> ((Log, TempDir), Duration) {
     let dir = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
     let log = open(&dir);
-    log.lead(EPOCH);
-    let append =
-        || log.append(EPOCH, batch, Origin::Client(Verified::NotRequired), 0, Wait::Allowed).unwrap();
+    log.become_leader(EPOCH);
+    let append = || {
+        log.append_as_leader(
+            EPOCH,
+            batch,
+            AppendOrigin::Client(TxnVerification::NotRequired),
+            0,
+            Wait::Allowed,
+        )
+        .unwrap()
+    };
     append();
     let began = Instant::now();
     (1..count).for_each(|_| _ = append());
@@ -97,9 +110,9 @@ fn append(criterion: &mut Criterion) {
 fn index_lookup(criterion: &mut Criterion) {
     let batch = batch(16 << 10);
     let ((log, dir), _) = filled(&batch, LOG_BYTES / batch.header.size());
-    let end = log.bounds().unwrap().end;
+    let end = log.offsets().unwrap().log_end_offset;
     let mut random = fastrand::Rng::with_seed(1);
-    let limits = ReadLimits { isolation: Isolation::Replica, max_bytes: 1, at_least_one: true };
+    let limits = ReadLimits { isolation: Isolation::Replica, max_bytes: 1, min_one_batch: true };
     let mut group = criterion.benchmark_group("find an offset in 256 MiB");
     let mut measure = |log: &Log, place| {
         group.bench_function(place, |bencher| {

@@ -119,7 +119,7 @@ fn idle(ottla: Program<'_>) {
     let topic = Topic::create(&broker, &Batches::new(1024, 0, Codec::None), 10_000, &[]);
     Writers::connect(&topic, ONE_PRODUCER).produce(100);
     verify(&topic);
-    let dirs = broker.folders(&topic.name);
+    let dirs = broker.partition_dirs(&topic.name);
     // Wait for each partition's first checkpoint, which is a cost of the write and not of being idle.
     wait_until("all is checkpointed", || {
         dirs.iter().all(|it| it.join("00000000000000000001.snapshot").exists())

@@ -23,7 +23,7 @@ fn serve(dir: &Path) -> Command {
 }
 
 /// Runs a command that must fail with one line on standard error. Returns its exit code and that line.
-fn refusal(command: &mut Command) -> (i32, String) {
+fn failure_of(command: &mut Command) -> (i32, String) {
     let output = command.output().unwrap();
     let text = String::from_utf8(output.stderr).unwrap();
     assert_eq!((text.lines().count(), output.stdout.len()), (1, 0), "{text}");
@@ -97,17 +97,17 @@ fn a_busy_port_a_locked_directory_or_a_bad_setting_gives_one_line_with_the_remed
     let dir = tempdir().unwrap();
     let busy = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = busy.local_addr().unwrap().to_string();
-    let (code, line) = refusal(ottla().current_dir(&dir).args(["--listen", &address]));
+    let (code, line) = failure_of(ottla().current_dir(&dir).args(["--listen", &address]));
     assert!(code == 1 && line.contains(&address) && line.contains("--listen"), "{line}");
 
-    let (code, line) = refusal(serve(dir.path()).args(["--set", "num.partitions=many\n\x1b[2J"]));
+    let (code, line) = failure_of(serve(dir.path()).args(["--set", "num.partitions=many\n\x1b[2J"]));
     assert!(
         code == 2 && line.contains("num.partitions must be an integer") && !line.contains('\x1b'),
         "{line}"
     );
 
     let _first = Process::start(&mut serve(dir.path()));
-    let (code, line) = refusal(&mut serve(dir.path()));
+    let (code, line) = failure_of(&mut serve(dir.path()));
     assert!(code == 1 && line.contains("in use by another process") && line.contains("--data-dir"), "{line}");
 }
 
@@ -131,7 +131,7 @@ fn a_directory_that_is_not_ours_to_use_is_refused_untouched() {
         let data = dir.path().join("ottla-data");
         change(&data).unwrap();
         let before = contents(&data);
-        let (code, line) = refusal(&mut serve(dir.path()));
+        let (code, line) = failure_of(&mut serve(dir.path()));
         assert!(code == 1 && line.contains(remedy), "{line}");
         assert_eq!(contents(&data), before);
     }
@@ -146,7 +146,7 @@ fn a_check_prints_the_effective_settings_and_starts_nothing() {
     let text = String::from_utf8(output.stdout).unwrap();
     let expected = ["PLAINTEXT://127.0.0.1:9092, advertised as broker:1\n", " /data\n", " num.io.threads\n"];
     assert!(output.status.success() && expected.iter().all(|it| text.contains(it)), "{text}");
-    assert_eq!(refusal(check.env("KAFKA_NUM_PARTITIONS", "0")).0, 2);
+    assert_eq!(failure_of(check.env("KAFKA_NUM_PARTITIONS", "0")).0, 2);
     assert!(contents(dir.path()).is_empty());
 }
 
@@ -158,7 +158,7 @@ fn health_follows_the_node() {
     health.args(["health", "--http-listen", http_address(&broker)]);
     assert!(health.status().unwrap().success());
     broker.signal(Signal::TERM);
-    assert_eq!(refusal(&mut health).0, 1);
+    assert_eq!(failure_of(&mut health).0, 1);
 }
 
 #[test]

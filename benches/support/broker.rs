@@ -221,7 +221,7 @@ impl Cluster {
     }
 
     /// Returns a topic's partition directories, including those that are being deleted.
-    pub fn folders(&self, topic: &str) -> Vec<PathBuf> {
+    pub fn partition_dirs(&self, topic: &str) -> Vec<PathBuf> {
         let entries =
             self.nodes.iter().flat_map(|node| std::fs::read_dir(node.dir.path().join("data")).unwrap());
         let is_ours =

@@ -76,28 +76,28 @@ pub struct Writer<'a> {
     topic: &'a Topic,
     requests: Arc<[Prepared]>,
     next: usize,
-    unanswered: VecDeque<usize>,
+    in_flight_requests: VecDeque<usize>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(topic: &'a Topic, leader: SocketAddr, requests: Arc<[Prepared]>, first: usize) -> Self {
-        Self { link: Link::open(leader), topic, requests, next: first, unanswered: VecDeque::new() }
+        Self { link: Link::open(leader), topic, requests, next: first, in_flight_requests: VecDeque::new() }
     }
 
     /// Sends the next request, after waiting until fewer than `in_flight` requests are outstanding.
     pub fn send(&mut self, in_flight: usize) {
-        self.await_answers(in_flight - 1);
+        self.await_responses(in_flight - 1);
         let slot = self.next % self.requests.len();
         self.link.send(&self.requests[slot].frame);
-        self.unanswered.push_back(slot);
+        self.in_flight_requests.push_back(slot);
         self.next += 1;
     }
 
     /// Reads responses until at most `max_in_flight` requests are outstanding, and tallies their batches as
     /// acknowledged.
-    pub fn await_answers(&mut self, max_in_flight: usize) {
-        while self.unanswered.len() > max_in_flight {
-            let batches = &self.requests[self.unanswered.pop_front().unwrap()].batches;
+    pub fn await_responses(&mut self, max_in_flight: usize) {
+        while self.in_flight_requests.len() > max_in_flight {
+            let batches = &self.requests[self.in_flight_requests.pop_front().unwrap()].batches;
             let responses =
                 self.link.receive::<ProduceRequest>(VERSION).responses.remove(0).partition_responses;
             assert!(
@@ -130,7 +130,7 @@ impl<'a> Writers<'a> {
             for _ in 0..requests {
                 writers.iter_mut().for_each(|writer| writer.send(self.1.in_flight));
             }
-            writers.iter_mut().for_each(|writer| writer.await_answers(0));
+            writers.iter_mut().for_each(|writer| writer.await_responses(0));
         });
     }
 }

@@ -94,7 +94,8 @@ impl Topic {
 
     /// Drops the topic's files from the page cache. They must have been synced, because dirty pages stay.
     pub fn evict(&self, cluster: &Cluster) {
-        for entry in cluster.folders(&self.name).iter().flat_map(|dir| std::fs::read_dir(dir).unwrap()) {
+        for entry in cluster.partition_dirs(&self.name).iter().flat_map(|dir| std::fs::read_dir(dir).unwrap())
+        {
             if let Ok(file) = File::open(entry.unwrap().path()) {
                 rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
             }
@@ -109,7 +110,7 @@ impl Topic {
             Link::open(cluster.address()).call(5, &request.with_timeout_ms(120_000)).responses[0].error_code,
             0
         );
-        wait_until("the topic's files are gone", || cluster.folders(&self.name).is_empty());
+        wait_until("the topic's files are gone", || cluster.partition_dirs(&self.name).is_empty());
         rustix::fs::sync();
     }
 }

@@ -15,7 +15,10 @@ pub fn draw(ratios: &[(Row, f64)]) -> String {
     let x = |ratio: f64| ORIGIN + DECADE * ratio.clamp(0.5, 1000.0).log10();
     let bottom = TOP + ratios.len() * ROW_HEIGHT;
     let mut lines = vec![
-        format!(r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {}" font-family="sans-serif" font-size="12">"#, bottom + 10),
+        format!(
+            r#"<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {}" font-family="sans-serif" font-size="12">"#,
+            bottom + 10
+        ),
         r#"<rect width="100%" height="100%" fill="white"/>"#.into(),
         r#"<text x="10" y="22" font-size="15">How many times better than Apache Kafka 4.4</text>"#.into(),
     ];

@@ -105,7 +105,7 @@ fn stream(
         .collect();
     let mut reader = Reader::new(Link::open(*address), &topic, partitions);
     let settle = |writers: &mut [Writer<'_>], reader: &mut Reader<'_>| {
-        writers.iter_mut().for_each(|writer| writer.await_answers(0));
+        writers.iter_mut().for_each(|writer| writer.await_responses(0));
         reader.finish();
     };
     // Write each partition's first batch before measuring, because that creates its files.

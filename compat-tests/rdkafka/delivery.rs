@@ -40,18 +40,18 @@ fn process_through_a_failure(commits_first: bool) -> Vec<usize> {
 }
 
 /// Returns how many records were processed zero times, once and twice.
-fn how_many(processed: &[usize]) -> [usize; 3] {
+fn count_by_times_processed(processed: &[usize]) -> [usize; 3] {
     [0, 1, 2].map(|times| processed.iter().filter(|count| **count == times).count())
 }
 
 #[test]
 fn commit_then_process_loses_but_never_repeats() {
-    assert_eq!(how_many(&process_through_a_failure(true)), [10, 90, 0]);
+    assert_eq!(count_by_times_processed(&process_through_a_failure(true)), [10, 90, 0]);
 }
 
 #[test]
 fn process_then_commit_repeats_but_never_loses() {
-    assert_eq!(how_many(&process_through_a_failure(false)), [0, 90, 10]);
+    assert_eq!(count_by_times_processed(&process_through_a_failure(false)), [0, 90, 10]);
 }
 
 #[test]

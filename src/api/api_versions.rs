@@ -12,9 +12,10 @@ use crate::metadata::Feature;
 pub const VERSIONS: Versions = 0..=4;
 pub const SHAPE: Shape = shape!(software_name: STRING since 3, software_version: STRING since 3);
 
-pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ApiVersionsRequest) -> ResponseAction {
     if call.version >= 3
-        && !(is_legal(&request.client_software_name) && is_legal(&request.client_software_version))
+        && !(is_legal_software_name(&request.client_software_name)
+            && is_legal_software_name(&request.client_software_version))
     {
         return call.reply(ApiVersionsResponse::default().with_error_code(ErrorCode::InvalidRequest.code()));
     }
@@ -33,7 +34,7 @@ pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
             .with_max_version_level(*level)
     });
     let served = call.all_apis.iter().filter(|api| api.is_offered(call.context.is_on_controller_listener()));
-    let apis = served.map(|api| range(api.key, api.advertised_min(), *api.versions.end()));
+    let apis = served.map(|api| api_version_range(api.key, api.advertised_min(), *api.versions.end()));
     call.reply(
         ApiVersionsResponse::default()
             .with_api_keys(apis.collect())
@@ -46,21 +47,21 @@ pub async fn handle(call: &Call, request: ApiVersionsRequest) -> Reply {
 /// Responds to a version of ApiVersions that is newer than ours. The client gets UNSUPPORTED_VERSION and our
 /// range of ApiVersions, in the layout of v0, which every client can read. It then asks again in a version
 /// from that range.
-pub fn refuse_version(call: &Call) -> Reply {
-    let own_range = range(ApiKey::ApiVersions as i16, *VERSIONS.start(), *VERSIONS.end());
+pub fn respond_to_unsupported_version(call: &Call) -> ResponseAction {
+    let own_range = api_version_range(ApiKey::ApiVersions as i16, *VERSIONS.start(), *VERSIONS.end());
     let response = ApiVersionsResponse::default()
         .with_error_code(ErrorCode::UnsupportedVersion.code())
         .with_api_keys(vec![own_range]);
     call.encode(&response, 0)
 }
 
-fn range(key: i16, min: i16, max: i16) -> ApiVersion {
+fn api_version_range(key: i16, min: i16, max: i16) -> ApiVersion {
     ApiVersion::default().with_api_key(key).with_min_version(min).with_max_version(max)
 }
 
 /// Kafka's rule for the name and the version of a client's software: letters, digits, `-` and `.`, with a
 /// letter or a digit at each end (KIP-511).
-fn is_legal(name: &str) -> bool {
+fn is_legal_software_name(name: &str) -> bool {
     let is_alphanumeric = |c: char| c.is_ascii_alphanumeric();
     name.starts_with(is_alphanumeric)
         && name.ends_with(is_alphanumeric)

@@ -8,8 +8,8 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use super::api_info::ApiInfo;
 use super::response::{ApiResponse, ErrorCodes, kafka_name};
 use crate::broker::RequestContext;
-use crate::metadata::ResourceKind;
-use crate::network::Reply;
+use crate::metadata::ResourceType;
+use crate::network::ResponseAction;
 use crate::protocol::{ErrorCode, Response};
 
 /// One Kafka request that is being handled.
@@ -26,22 +26,22 @@ pub(super) struct Call {
 
 impl Call {
     /// Sets the response's throttle time, counts its error codes, and encodes it in the request's version.
-    pub fn reply(&self, mut response: impl ApiResponse) -> Reply {
+    pub fn reply(&self, mut response: impl ApiResponse) -> ResponseAction {
         response.set_throttle_time(self.context.throttle_time_ms());
         self.count_errors(&response);
         self.encode(&response, self.version)
     }
 
     /// Replies with an empty response that has only its top-level error code.
-    pub fn reply_error<R: ApiResponse>(&self, code: ErrorCode) -> Reply {
+    pub fn reply_error<R: ApiResponse>(&self, code: ErrorCode) -> ResponseAction {
         self.reply(R::with_only_error(code))
     }
 
     /// Encodes a response as it is, in `version`. If that fails, the connection is closed.
-    pub fn encode(&self, response: &(impl Encodable + HeaderVersion), version: i16) -> Reply {
+    pub fn encode(&self, response: &(impl Encodable + HeaderVersion), version: i16) -> ResponseAction {
         match Response::encode(self.correlation_id, response, version) {
-            Ok(response) => Reply::Ready(response),
-            Err(why) => Reply::Close(format!("its response cannot be encoded: {why}")),
+            Ok(response) => ResponseAction::Ready(response),
+            Err(why) => ResponseAction::Close(format!("its response cannot be encoded: {why}")),
         }
     }
 
@@ -63,7 +63,7 @@ impl Call {
 
     /// The value of an `authorized_operations` field. It is the lowest 32-bit integer if the client has not
     /// asked for it.
-    pub fn authorized_operations(&self, is_requested: bool, kind: ResourceKind, name: &str) -> i32 {
+    pub fn authorized_operations(&self, is_requested: bool, kind: ResourceType, name: &str) -> i32 {
         if is_requested { self.context.authorized_operations(kind, name) } else { i32::MIN }
     }
 }

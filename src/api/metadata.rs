@@ -14,7 +14,7 @@ use kafka_protocol::messages::metadata_response::*;
 use super::prelude::*;
 use crate::broker::operations::{TopicCatalog, TopicRef};
 use crate::config::is_internal_topic;
-use crate::metadata::{CLUSTER_NAME, ResourceKind, Topic};
+use crate::metadata::{CLUSTER_NAME, ResourceType, TopicImage};
 use crate::types::{Id, NodeId};
 
 pub const VERSIONS: Versions = 0..=13;
@@ -26,9 +26,9 @@ pub const SHAPE: Shape = shape!(
 );
 
 /// A response with more partitions than this takes too long to build on an async worker.
-const QUICK_PARTITIONS: usize = 2000;
+const MAX_INLINE_PARTITIONS: usize = 2000;
 
-pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
+pub async fn handle(call: &Call, request: MetadataRequest) -> ResponseAction {
     // `None` asks for all topics. In v0 an empty list means that too.
     let mut requested = request.topics.filter(|topics| !topics.is_empty() || call.version > 0);
     let by_id = requested.iter().flatten().any(|topic| !topic.topic_id.is_nil());
@@ -61,27 +61,29 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
         let is_requested = request.include_topic_authorized_operations;
         response.with_topic_authorized_operations(call.authorized_operations(
             is_requested,
-            ResourceKind::Topic,
+            ResourceType::Topic,
             name,
         ))
     };
-    let describe_requested = |&(requested, found): &(&MetadataRequestTopic, Result<&Topic, ErrorCode>)| {
-        let named_by = topic_ref(requested);
-        match (named_by, found) {
-            (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
-            (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
-                failed(requested, code).with_is_internal(false).with_name(None)
+    let describe_requested =
+        |&(requested, found): &(&MetadataRequestTopic, Result<&TopicImage, ErrorCode>)| {
+            let named_by = topic_ref(requested);
+            match (named_by, found) {
+                (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
+                (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+                    failed(requested, code).with_is_internal(false).with_name(None)
+                }
+                (TopicRef::Id(_), Err(code)) => failed(requested, code).with_name(None),
+                (_, Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
+                    failed(requested, code).with_is_internal(false)
+                }
+                (TopicRef::Name(name), Err(code)) => match creation_errors.get(name).copied().unwrap_or(code)
+                {
+                    code @ ErrorCode::TopicAuthorizationFailed => failed(requested, code),
+                    code => with_operations(failed(requested, code), name),
+                },
             }
-            (TopicRef::Id(_), Err(code)) => failed(requested, code).with_name(None),
-            (_, Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
-                failed(requested, code).with_is_internal(false)
-            }
-            (TopicRef::Name(name), Err(code)) => match creation_errors.get(name).copied().unwrap_or(code) {
-                code @ ErrorCode::TopicAuthorizationFailed => failed(requested, code),
-                code => with_operations(failed(requested, code), name),
-            },
-        }
-    };
+        };
     let respond = async {
         let topics: Vec<_> = match &found {
             Some(found) => found.iter().map(describe_requested).collect(),
@@ -112,12 +114,12 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> Reply {
                 .with_topics(topics)
                 .with_cluster_authorized_operations(call.authorized_operations(
                     is_requested,
-                    ResourceKind::Cluster,
+                    ResourceType::Cluster,
                     CLUSTER_NAME,
                 )),
         )
     };
-    if partitions > QUICK_PARTITIONS {
+    if partitions > MAX_INLINE_PARTITIONS {
         call.context.run_metadata_listing(respond).await
     } else {
         respond.await
@@ -139,7 +141,7 @@ fn failed(requested: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponse
         .with_is_internal(requested.name.as_ref().is_some_and(|name| is_internal_topic(name)))
 }
 
-fn describe(catalog: &TopicCatalog<'_>, topic: &Topic) -> MetadataResponseTopic {
+fn describe(catalog: &TopicCatalog<'_>, topic: &TopicImage) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
         let availability = catalog.availability(topic, index);
         MetadataResponsePartition::default()
@@ -148,7 +150,7 @@ fn describe(catalog: &TopicCatalog<'_>, topic: &Topic) -> MetadataResponseTopic 
             .with_leader_id(availability.leader.unwrap_or(NodeId::NONE).0.into())
             .with_leader_epoch(state.leader_epoch.0)
             .with_replica_nodes(broker_ids(&state.replicas))
-            .with_isr_nodes(broker_ids(&state.in_sync))
+            .with_isr_nodes(broker_ids(&state.isr))
             .with_offline_replicas(broker_ids(&availability.offline_replicas))
     });
     MetadataResponseTopic::default()

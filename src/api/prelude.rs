@@ -4,6 +4,6 @@ pub(super) use super::api_info::Versions;
 pub(super) use super::call::Call;
 pub(super) use super::convert::*;
 pub(super) use super::response::ApiResponse;
-pub(super) use crate::network::Reply;
+pub(super) use crate::network::ResponseAction;
 pub(super) use crate::protocol::shape::{Shape, shape};
-pub(super) use crate::protocol::{ErrorCode, Refusal, Verdict, duplicates, keep_first, text};
+pub(super) use crate::protocol::{ApiError, ApiResult, ErrorCode, duplicates, keep_first, text};

@@ -12,20 +12,20 @@ use kafka_protocol::messages::ApiKey;
 use super::api_info::HandledBy;
 use super::call::Call;
 use super::table::{Api, Handler};
-use crate::network::Reply;
+use crate::network::ResponseAction;
 use crate::platform::{off_workers, sys};
 use crate::protocol::{RequestHeader, shape};
 
 /// A request that takes less memory than this is not charged to the budget.
-const FREE_DECODED_BYTES: usize = 32 << 10;
+const UNCHARGED_DECODED_BYTES: usize = 32 << 10;
 /// A Produce that takes more memory than this keeps its charge until it has committed, and so is not
 /// pipelined.
 const PIPELINED_DECODED_BYTES: usize = 256 << 10;
 /// A request that takes more memory than this takes too long for an async worker.
-const QUICK_DECODED_BYTES: usize = 512 << 10;
+const MAX_INLINE_DECODED_BYTES: usize = 512 << 10;
 /// Replaces [`MAX_INLINE_DECODED_BYTES`] for Produce and Fetch. It is higher, because ordinary clients name
 /// thousands of partitions in those.
-const QUICK_DATA_DECODED_BYTES: usize = 4 << 20;
+const MAX_INLINE_DATA_DECODED_BYTES: usize = 4 << 20;
 /// After a request that took more memory than this, the allocator is asked to return its free memory to the
 /// system.
 const HUGE_DECODED_BYTES: usize = 16 << 20;
@@ -47,9 +47,9 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
     }
     let context = &call.context;
     // Before authentication, a client can send only ApiVersions and the SASL requests, which are small.
-    let budget = match context.client.subject.get() {
+    let budget = match context.client.principal.get() {
         Some(_) => context.config().broker.request_max_decoded_bytes,
-        None => FREE_DECODED_BYTES,
+        None => UNCHARGED_DECODED_BYTES,
     };
     // A request for the controller costs twice its size: each part also becomes a metadata record, or gets an
     // error message.
@@ -57,7 +57,7 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
     let checked = shape::check(api.shape, &body, version, is_flexible, budget / weight).map_err(|why| {
         if why.is_over_budget() {
             let what = format_args!("{} from {}", info.name, context.client.peer);
-            context.meter().refuse("request.max.decoded.bytes", what);
+            context.meter().record_refusal("request.max.decoded.bytes", what);
         }
         malformed(&why)
     })?;
@@ -65,9 +65,9 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
     // as the request.
     let frame_bytes = if info.is(ApiKey::Produce) { 0 } else { body.len().min(UNCHARGED_FRAME_BYTES) };
     let bytes = weight * checked.decoded_bytes + frame_bytes;
-    let is_charged = bytes > FREE_DECODED_BYTES && !context.client.is_node.load(Ordering::Relaxed);
+    let is_charged = bytes > UNCHARGED_DECODED_BYTES && !context.client.is_node.load(Ordering::Relaxed);
     let is_large =
-        bytes > if info.carries_records() { QUICK_DATA_DECODED_BYTES } else { QUICK_DECODED_BYTES };
+        bytes > if info.carries_records() { MAX_INLINE_DATA_DECODED_BYTES } else { MAX_INLINE_DECODED_BYTES };
     let costly = (is_charged || is_large || info.is_listing()).then(|| context.clone());
 
     let decode = move || {
@@ -80,7 +80,9 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
         match decode()?.await {
             // A pipelined response waits for its commit with no charge, so many large ones could exhaust the
             // memory.
-            Reply::Later(deferred) if bytes > PIPELINED_DECODED_BYTES && is_charged => Ok(deferred.await),
+            ResponseAction::Deferred(deferred) if bytes > PIPELINED_DECODED_BYTES && is_charged => {
+                Ok(deferred.await)
+            }
             reply => Ok(reply),
         }
     };
@@ -94,13 +96,14 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
                 handler.await
             };
             let is_huge = bytes > HUGE_DECODED_BYTES
-                || matches!(&reply, Ok(Reply::Ready(response)) if response.bytes.len() > HUGE_RESPONSE_BYTES);
+                || matches!(&reply, Ok(ResponseAction::Ready(response)) if response.bytes.len() > HUGE_RESPONSE_BYTES);
             if is_huge && !info.carries_records() {
                 off_workers(sys::return_free_memory);
             }
             reply
         };
-        let reply = if is_charged { context.client.holding(bytes, in_lane).await } else { in_lane.await };
-        reply.unwrap_or_else(Reply::Close)
+        let reply =
+            if is_charged { context.client.run_with_memory(bytes, in_lane).await } else { in_lane.await };
+        reply.unwrap_or_else(ResponseAction::Close)
     }))
 }

@@ -14,12 +14,12 @@ use super::api_info::{ApiInfo, HandledBy};
 use super::call::Call;
 use super::response::ApiResponse;
 use super::{admin, api_versions, cluster, group, log, metadata, security, transaction};
-use crate::network::Reply;
+use crate::network::ResponseAction;
 use crate::protocol::shape::Shape;
 use crate::protocol::{ErrorCode, Response};
 
 /// A decoded request's handler. It does nothing until it is awaited.
-pub(super) type Handler = Pin<Box<dyn Future<Output = Reply> + Send>>;
+pub(super) type Handler = Pin<Box<dyn Future<Output = ResponseAction> + Send>>;
 
 /// How to check, decode and handle one API's requests.
 pub(super) struct Api {
@@ -35,7 +35,7 @@ pub(super) struct Api {
     pub error_response: fn(&Call, ErrorCode) -> Option<Response>,
     /// The ACLs of each operation that the handler calls.
     #[cfg(test)]
-    pub acls: &'static [&'static [crate::security::Right]],
+    pub acls: &'static [&'static [crate::security::AclAction]],
     /// Decodes a body without handling it, and returns whether that succeeded.
     #[cfg(any(test, fuzzing))]
     pub decodes: fn(&mut Bytes, i16) -> bool,

@@ -11,26 +11,26 @@ use crate::coordinator::partition_for;
 use crate::network::rpc;
 use crate::protocol::{ErrorCode, message};
 use crate::replication::MetadataCache;
-use crate::transaction::{Enrol, Transactions};
-use crate::types::{NodeId, Producer, TopicPartition};
+use crate::transaction::{AddPartitionsMode, TransactionCoordinator};
+use crate::types::{NodeId, ProducerIdAndEpoch, TopicPartition};
 
 message! {
     /// A broker's request to a transaction coordinator.
     pub struct AddPartitionsToTxn {
         pub transactional_id: String,
-        pub producer: Producer,
+        pub producer: ProducerIdAndEpoch,
         pub partitions: Vec<TopicPartition>,
-        pub mode: Enrol,
+        pub mode: AddPartitionsMode,
     }
 }
 
-rpc!(AddPartitionsToTxn: Enrol -> Result<(), ErrorCode>;);
+rpc!(AddPartitionsToTxn: AddPartitionsToTxn -> Result<(), ErrorCode>;);
 
 /// Sends AddPartitionsToTxn to the right coordinator, and serves those that reach this broker's.
 pub(super) struct AddPartitionsToTxnManager {
     pub metadata_cache: Arc<MetadataCache>,
     pub channel: Arc<BrokerChannel>,
-    pub transactions: Arc<Transactions>,
+    pub transactions: Arc<TransactionCoordinator>,
 }
 
 impl AddPartitionsToTxnManager {
@@ -52,6 +52,6 @@ impl AddPartitionsToTxnManager {
     /// Carries out `request` on this broker's coordinator.
     pub async fn serve(&self, request: AddPartitionsToTxn) -> Result<(), ErrorCode> {
         let AddPartitionsToTxn { transactional_id, producer, partitions, mode } = request;
-        self.transactions.enrol(&transactional_id, producer, partitions, mode).await
+        self.transactions.add_partitions_to_txn(&transactional_id, producer, partitions, mode).await
     }
 }

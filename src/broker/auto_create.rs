@@ -17,9 +17,9 @@ use super::controller_gateway::{ControllerGateway, ControllerResponse};
 use crate::config::{Config, InternalTopic};
 use crate::controller::NewTopic;
 use crate::platform::Meter;
-use crate::protocol::{ErrorCode, Refusal, text, wire};
+use crate::protocol::{ApiError, ErrorCode, text, wire};
 use crate::replication::MetadataCache;
-use crate::security::Subject;
+use crate::security::Principal;
 
 /// How long a creation may take. After that, a client that asked for metadata is better served by a retriable
 /// error.
@@ -56,7 +56,7 @@ impl AutoTopicCreator {
     /// reason.
     pub async fn create_declared(&self) -> Option<String> {
         let image = self.metadata_cache.view().image.clone();
-        let declared = self.config.declared.iter().filter(|_| self.config.cluster.is_broker);
+        let declared = self.config.declared_topics.iter().filter(|_| self.config.cluster.is_broker);
         let missing: Vec<_> =
             declared.map(|topic| &*topic.name).filter(|name| !image.topics.contains_key(*name)).collect();
         if missing.is_empty() {
@@ -68,7 +68,7 @@ impl AutoTopicCreator {
 
     /// Creates topics, whose names must be legal and distinct, and returns one result for each. A topic that
     /// someone else has created meanwhile counts as created.
-    pub async fn create(&self, names: &[&str]) -> Vec<Result<(), Refusal>> {
+    pub async fn create(&self, names: &[&str]) -> Vec<Result<(), ApiError>> {
         let created = tokio::time::timeout(CREATION_TIMEOUT, self.create_at_controller(names)).await;
         let mut results = created.ok().flatten().unwrap_or_default().into_iter();
         let outcome = |_| {
@@ -92,10 +92,10 @@ impl AutoTopicCreator {
     }
 
     /// Returns one result for each name, or `None` if the controller's response is missing or malformed.
-    async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), Refusal>>> {
+    async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), ApiError>>> {
         let topics = || names.iter().map(|name| default_topic(name, &self.config));
         let local = async { self.controller.create_topics(topics().collect(), false).await };
-        match self.controller.route(&Subject::node(), || encode_request(topics()), local).await {
+        match self.controller.route(&Principal::node(), || encode_request(topics()), local).await {
             ControllerResponse::Local(results) => {
                 Some(results.into_iter().map(|result| result.map(drop)).collect())
             }
@@ -128,7 +128,7 @@ fn default_topic(name: &str, config: &Config) -> NewTopic {
         ];
         return new_topic(layout.partitions, layout.replication_factor, &settings);
     }
-    let declared = config.declared.iter().find(|topic| *topic.name == *name);
+    let declared = config.declared_topics.iter().find(|topic| *topic.name == *name);
     new_topic(
         declared.and_then(|topic| topic.partitions).unwrap_or(config.broker.num_partitions),
         declared.and_then(|topic| topic.replicas).or(config.broker.default_replication_factor),
@@ -158,13 +158,13 @@ fn encode_request(topics: impl Iterator<Item = NewTopic>) -> Bytes {
 }
 
 /// The result for each topic in the response to [`encode_request`], or `None` if the frame is malformed.
-fn decode_response(mut frame: Bytes) -> Option<Vec<Result<(), Refusal>>> {
+fn decode_response(mut frame: Bytes) -> Option<Vec<Result<(), ApiError>>> {
     // Skip the frame's length and the correlation id.
     frame.try_get_u64().ok()?;
     let response = CreateTopicsResponse::decode(&mut frame, CREATE_TOPICS_VERSION).ok()?;
     let results = response.topics.into_iter().map(|topic| match ErrorCode::try_from_code(topic.error_code) {
         None => Ok(()),
-        Some(code) => Err(Refusal::new(code, topic.error_message.unwrap_or_default().to_string())),
+        Some(code) => Err(ApiError::new(code, topic.error_message.unwrap_or_default().to_string())),
     });
     Some(results.collect())
 }

@@ -18,11 +18,11 @@ use super::required_acls::RequiredAcls;
 use super::server::BrokerServer;
 use crate::config::Config;
 use crate::group::ClientInfo;
-use crate::metadata::{CLUSTER_NAME, Operation, QuotaKind, ResourceKind};
-use crate::network::Client;
+use crate::metadata::{AclOperation, CLUSTER_NAME, QuotaKind, ResourceType};
+use crate::network::ClientConnection;
 use crate::platform::Meter;
 use crate::protocol::{ClientId, ErrorCode};
-use crate::security::{Allowance, Right, Subject};
+use crate::security::{AclAction, ClientQuota, Principal};
 use crate::types::NodeId;
 
 /// The caller of one request, and its only access to the broker's operations.
@@ -30,7 +30,7 @@ use crate::types::NodeId;
 pub struct RequestContext {
     server: Arc<BrokerServer>,
     /// The connection, which holds the principal.
-    pub client: Arc<Client>,
+    pub client: Arc<ClientConnection>,
     /// The id that the client gives itself. Quotas and group descriptions use it.
     pub client_id: ClientId,
     /// The node that the client sent the request to. It differs from this node if the request was forwarded.
@@ -39,25 +39,26 @@ pub struct RequestContext {
 
 impl RequestContext {
     /// The context of a request that has arrived on one of this node's connections. Its client id is empty.
-    pub fn new(server: Arc<BrokerServer>, client: Arc<Client>) -> Self {
+    pub fn new(server: Arc<BrokerServer>, client: Arc<ClientConnection>) -> Self {
         Self { origin: server.config.broker.node_id, server, client, client_id: ClientId::default() }
     }
 
     /// The context of a request that `origin` has forwarded for `principal`, over the connection `forwarder`.
     pub(super) fn forwarded(
         server: Arc<BrokerServer>,
-        forwarder: &Client,
+        forwarder: &ClientConnection,
         origin: NodeId,
-        principal: Subject,
+        principal: Principal,
     ) -> Self {
         let peer = (principal.host, 0).into();
-        let client = Client::new(peer, &forwarder.listener, forwarder.advertised.clone(), principal);
+        let client =
+            ClientConnection::new(peer, &forwarder.listener, forwarder.advertised.clone(), principal);
         Self { origin, ..Self::new(server, Arc::new(client)) }
     }
 
     /// Begins an operation. Returns the node, and the ACLs that the operation must check before it uses the
     /// node.
-    pub(super) fn begin<const N: usize>(&self, required: RequiredAcls<N>) -> (&BrokerServer, [Right; N]) {
+    pub(super) fn begin<const N: usize>(&self, required: RequiredAcls<N>) -> (&BrokerServer, [AclAction; N]) {
         (&self.server, required.0)
     }
 
@@ -84,42 +85,43 @@ impl RequestContext {
 
 /// Authorization.
 impl RequestContext {
-    pub(super) fn principal(&self) -> &Subject {
-        self.client.subject.get().expect("only a request that needs no ACL is served before authentication")
+    pub(super) fn principal(&self) -> &Principal {
+        self.client.principal.get().expect("only a request that needs no ACL is served before authentication")
     }
 
     /// Checks an ACL without logging a denial. Use it to filter a listing, or where another ACL would do as
     /// well.
-    pub(super) fn is_authorized(&self, acl: Right, name: &str) -> bool {
+    pub(super) fn is_authorized(&self, acl: AclAction, name: &str) -> bool {
         self.server.authorizer.is_authorized(self.principal(), acl, name)
     }
 
-    pub(super) fn is_authorized_on_cluster(&self, acl: Right) -> bool {
+    pub(super) fn is_authorized_on_cluster(&self, acl: AclAction) -> bool {
         self.is_authorized(acl, CLUSTER_NAME)
     }
 
     /// Checks an ACL. A denial is logged, and becomes the authorization error for that kind of resource.
-    pub(super) fn authorize(&self, acl: Right, name: &str) -> Result<(), ErrorCode> {
+    pub(super) fn authorize(&self, acl: AclAction, name: &str) -> Result<(), ErrorCode> {
         self.server.authorizer.authorize(self.principal(), acl, name)
     }
 
-    pub(super) fn authorize_on_cluster(&self, acl: Right) -> Result<(), ErrorCode> {
+    pub(super) fn authorize_on_cluster(&self, acl: AclAction) -> Result<(), ErrorCode> {
         self.authorize(acl, CLUSTER_NAME)
     }
 
     /// The operations that the principal may perform on a resource, with one bit for each operation's code
     /// (KIP-430).
-    pub fn authorized_operations(&self, kind: ResourceKind, name: &str) -> i32 {
-        use Operation::*;
+    pub fn authorized_operations(&self, kind: ResourceType, name: &str) -> i32 {
+        use AclOperation::*;
         let possible: &[_] = match kind {
-            ResourceKind::Topic => {
+            ResourceType::Topic => {
                 &[Read, Write, Create, Delete, Alter, Describe, DescribeConfigs, AlterConfigs]
             }
-            ResourceKind::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
-            _ if !self.is_authorized_on_cluster(Right(kind, Describe)) => &[],
+            ResourceType::Group => &[Read, Delete, Describe, DescribeConfigs, AlterConfigs],
+            _ if !self.is_authorized_on_cluster(AclAction(kind, Describe)) => &[],
             _ => &[Create, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite],
         };
-        let allowed = possible.iter().filter(|operation| self.is_authorized(Right(kind, **operation), name));
+        let allowed =
+            possible.iter().filter(|operation| self.is_authorized(AclAction(kind, **operation), name));
         allowed.map(|operation| 1 << *operation as i32).sum()
     }
 }
@@ -128,16 +130,16 @@ impl RequestContext {
 /// Its connection is muted for that time, so its next request waits (KIP-219).
 impl RequestContext {
     /// The quota of this kind that applies to the principal and the client id, if one is set.
-    pub fn quota(&self, kind: QuotaKind) -> Option<Allowance> {
+    pub fn quota(&self, kind: QuotaKind) -> Option<ClientQuota> {
         let view = self.server.view();
         let quotas = Some(&view.image.quotas).filter(|quotas| !quotas.is_empty())?;
-        self.server.quotas.find(quotas, kind, (&self.client.subject.get()?.user, &self.client_id.to_text()))
+        self.server.quotas.find(quotas, kind, (&self.client.principal.get()?.user, &self.client_id.to_text()))
     }
 
     /// Charges `amount` to a quota. If the client is now over it, mutes the connection and returns true.
-    pub(super) fn charge_quota(&self, quota: Allowance, amount: f64) -> bool {
+    pub(super) fn charge_quota(&self, quota: ClientQuota, amount: f64) -> bool {
         let now = Instant::now();
-        let wait = self.server.quotas.spend(quota, amount, now.into_std());
+        let wait = self.server.quotas.record_usage(quota, amount, now.into_std());
         let is_over = wait >= Duration::from_millis(1);
         if is_over {
             let mut muted_until = self.client.muted_until.lock();
@@ -156,7 +158,11 @@ impl RequestContext {
     /// Runs `handler`, and charges the time that it works, but not the time that it waits, to the
     /// `request_percentage` quota. The charge is known only afterwards, so it throttles the client's next
     /// request.
-    pub async fn with_request_quota<F: Future + Unpin>(self, quota: Allowance, mut handler: F) -> F::Output {
+    pub async fn with_request_quota<F: Future + Unpin>(
+        self,
+        quota: ClientQuota,
+        mut handler: F,
+    ) -> F::Output {
         // A follower's fetch is exempt. The connection is marked as a node's only once that fetch runs, so
         // check both before and after.
         let is_client = || !self.client.is_node.load(Ordering::Relaxed);
@@ -172,7 +178,7 @@ impl RequestContext {
         });
         let output = output.await;
         if is_client() {
-            self.server.quotas.spend(quota, worked.as_secs_f64() * 100.0, Instant::now().into_std());
+            self.server.quotas.record_usage(quota, worked.as_secs_f64() * 100.0, Instant::now().into_std());
         }
         output
     }

@@ -12,12 +12,12 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 use tokio::time::Instant;
 
-use crate::controller::{Controller, Created, Decider, NewTopic};
-use crate::membership::Membership;
+use crate::controller::{Controller, CreatedTopic, Decider, NewTopic};
+use crate::membership::LifecycleManager;
 use crate::network::rpc;
 use crate::platform::run_on;
-use crate::protocol::{ErrorCode, Refusal, message};
-use crate::security::Subject;
+use crate::protocol::{ApiError, ErrorCode, message};
+use crate::security::Principal;
 use crate::types::NodeId;
 
 /// How long a request waits for a controller to be elected.
@@ -37,7 +37,7 @@ message! {
     pub struct Envelope {
         /// The node that the client sent the request to.
         pub origin: NodeId,
-        pub principal: Subject,
+        pub principal: Principal,
         /// The whole Kafka request, with its header.
         pub frame: Bytes,
     }
@@ -62,19 +62,20 @@ pub enum ControllerResponse<T> {
 #[derive(Debug)]
 pub(super) struct ControllerGateway {
     node: NodeId,
-    membership: Arc<Membership>,
+    membership: Arc<LifecycleManager>,
     forwards: Semaphore,
 }
 
 impl ControllerGateway {
-    pub fn new(node: NodeId, membership: Arc<Membership>) -> Self {
+    pub fn new(node: NodeId, membership: Arc<LifecycleManager>) -> Self {
         Self { node, membership, forwards: Semaphore::new(MAX_FORWARDS_AT_ONCE) }
     }
 
     /// This node's controller, if it is the active one. A request gets the error only if [`Self::route`]
     /// could find no active controller to forward it to.
-    pub fn active(&self) -> Result<&Arc<Controller>, Refusal> {
-        let unreachable = || Refusal::new(ErrorCode::RequestTimedOut, "No active controller can be reached.");
+    pub fn active(&self) -> Result<&Arc<Controller>, ApiError> {
+        let unreachable =
+            || ApiError::new(ErrorCode::RequestTimedOut, "No active controller can be reached.");
         self.membership.active_controller().ok_or_else(unreachable)
     }
 
@@ -82,7 +83,7 @@ impl ControllerGateway {
     pub async fn decide<T: Send + 'static>(
         &self,
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         self.active()?.decide(decide).await
     }
 
@@ -91,10 +92,10 @@ impl ControllerGateway {
         &self,
         topics: Vec<NewTopic>,
         validate_only: bool,
-    ) -> Vec<Result<Created, Refusal>> {
+    ) -> Vec<Result<CreatedTopic, ApiError>> {
         let count = topics.len();
         if let Some(controller) = self.active().ok().filter(|_| count > 0) {
-            controller.let_brokers_gather().await;
+            controller.await_expected_brokers().await;
         }
         let created = self.decide(move |decider| {
             let created = decider.create_topics(&topics);
@@ -111,7 +112,7 @@ impl ControllerGateway {
     /// in time, `local` is awaited too, and gives the error.
     pub async fn route<T>(
         &self,
-        principal: &Subject,
+        principal: &Principal,
         frame: impl Fn() -> Bytes,
         local: impl Future<Output = T>,
     ) -> ControllerResponse<T> {
@@ -127,7 +128,7 @@ impl ControllerGateway {
             let Ok(_permit) = tokio::time::timeout_at(deadline, self.forwards.acquire()).await else {
                 continue;
             };
-            let locator = self.membership.contacts.clone();
+            let locator = self.membership.locator.clone();
             let envelope = Envelope { origin: self.node, principal: principal.clone(), frame: frame() };
             let forward = async move { locator.call(&envelope, FORWARD_TIMEOUT).await };
             match run_on(&self.membership.runtime, forward).await {
@@ -136,7 +137,7 @@ impl ControllerGateway {
                 None => tokio::time::sleep(RETRY_BACKOFF).await,
             }
         };
-        let _ = tokio::time::timeout(CATCH_UP_WAIT, self.membership.catch_up(index)).await;
+        let _ = tokio::time::timeout(CATCH_UP_WAIT, self.membership.await_image(index)).await;
         response
     }
 }
@@ -149,7 +150,7 @@ pub(super) async fn run_and_propagate<T>(
 ) -> (u64, T) {
     let result = request.await;
     let index = controller.quorum.image().index;
-    controller.let_spread(index).await;
+    controller.await_propagation(index).await;
     (index, result)
 }
 

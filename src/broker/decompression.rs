@@ -11,51 +11,58 @@ use bytes::Bytes;
 use tokio::sync::Semaphore;
 
 use crate::platform::blocking;
-use crate::records::{self, Batch, BatchError, Header, Rules};
+use crate::records::{self, BatchError, BatchHeader, RecordBatch, ValidationRules};
 use crate::storage::{LogError, LogResult};
 
 /// A batch that decompresses to more than this is checked away from the async workers.
-const INLINE_BYTES: usize = 2 << 20;
+const MAX_INLINE_BYTES: usize = 2 << 20;
 /// Batches that decompress to more than this are handled one at a time. A single zstd window or snappy block
 /// in such a batch can take as much memory as the whole limit on decompression.
-const MODEST_BYTES: usize = 16 << 20;
+const MAX_MEDIUM_BYTES: usize = 16 << 20;
 
 /// The node's permits for medium and large decompression jobs.
 #[derive(Debug)]
 pub(super) struct Decompression {
-    modest: Arc<Semaphore>,
-    large: Arc<Semaphore>,
+    medium_jobs: Arc<Semaphore>,
+    large_jobs: Arc<Semaphore>,
 }
 
 impl Default for Decompression {
     fn default() -> Self {
         let processors = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { modest: Semaphore::new(processors).into(), large: Semaphore::new(1).into() }
+        Self { medium_jobs: Semaphore::new(processors).into(), large_jobs: Semaphore::new(1).into() }
     }
 }
 
 impl Decompression {
     /// Validates a producer's batch, whose header is `header`, and returns the batch to append. A batch that
     /// must be recompressed with the topic's codec is never handled on the async worker.
-    pub async fn validate(&self, records: Bytes, header: &Header, rules: Rules) -> Result<Batch, BatchError> {
+    pub async fn validate(
+        &self,
+        records: Bytes,
+        header: &BatchHeader,
+        rules: ValidationRules,
+    ) -> Result<RecordBatch, BatchError> {
         let recompresses = rules.codec.is_some_and(|codec| header.codec() != Some(codec));
-        let rules_limited_to = |bytes: usize| Rules {
+        let rules_limited_to = |bytes: usize| ValidationRules {
             max_decompressed_bytes: rules.max_decompressed_bytes.min(bytes),
             ..rules.clone()
         };
         let is_within_limit =
             |result: &Result<_, _>| !matches!(result, Err(BatchError::DecompressesTooLarge(_)));
         if let Some(result) = (!recompresses)
-            .then(|| records::validate(&records, &rules_limited_to(INLINE_BYTES)))
+            .then(|| records::validate(&records, &rules_limited_to(MAX_INLINE_BYTES)))
             .filter(is_within_limit)
         {
             return result;
         }
-        let medium_rules = rules_limited_to(MODEST_BYTES);
+        let medium_rules = rules_limited_to(MAX_MEDIUM_BYTES);
         let shared_records = records.clone();
-        match in_turn(&self.modest, move || records::validate(&shared_records, &medium_rules)).await {
+        match run_with_permit(&self.medium_jobs, move || records::validate(&shared_records, &medium_rules))
+            .await
+        {
             result if is_within_limit(&result) => result,
-            _ => in_turn(&self.large, move || records::validate(&records, &rules)).await,
+            _ => run_with_permit(&self.large_jobs, move || records::validate(&records, &rules)).await,
         }
     }
 
@@ -67,8 +74,10 @@ impl Decompression {
         search: impl Fn(usize) -> LogResult<T> + Clone + Send + 'static,
     ) -> LogResult<T> {
         let first_attempt = search.clone();
-        match in_turn(&self.modest, move || first_attempt(MODEST_BYTES)).await {
-            Err(LogError::TooLarge) => in_turn(&self.large, move || search(i32::MAX as usize)).await,
+        match run_with_permit(&self.medium_jobs, move || first_attempt(MAX_MEDIUM_BYTES)).await {
+            Err(LogError::TooLarge) => {
+                run_with_permit(&self.large_jobs, move || search(i32::MAX as usize)).await
+            }
             found => found,
         }
     }
@@ -76,7 +85,7 @@ impl Decompression {
 
 /// Runs `work` on a blocking thread under one of `permits`. The permit moves to that thread, so it is held
 /// until the work ends even if the caller is cancelled.
-async fn in_turn<T: Send + 'static>(
+async fn run_with_permit<T: Send + 'static>(
     permits: &Arc<Semaphore>,
     work: impl FnOnce() -> T + Send + 'static,
 ) -> T {

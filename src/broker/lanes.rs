@@ -15,35 +15,35 @@ use futures_util::{StreamExt, stream};
 use tokio::sync::Semaphore;
 
 use crate::config::BrokerConfig;
-use crate::group::{Pattern, PatternError};
-use crate::network::Client;
+use crate::group::{CompiledRegex, RegexError};
+use crate::network::ClientConnection;
 use crate::platform::{Meter, as_long_work, off_workers};
 
 /// How long a listing may keep its permit while it is waiting and not working.
-const LONG_WAIT: Duration = Duration::from_millis(100);
+const MAX_IDLE_PERMIT_TIME: Duration = Duration::from_millis(100);
 
 /// The node's lanes, one for each kind of long work.
 #[derive(Debug)]
 pub(super) struct Lanes {
     /// The lane for large requests. The memory budget has already admitted them, so it only limits threads.
-    large: Semaphore,
+    large_requests: Semaphore,
     /// The lane for listings.
     listings: Semaphore,
     /// The lane for large Metadata responses. It is separate because other listings can be held up by slow
     /// coordinators, and clients then need Metadata more than ever.
     metadata: Semaphore,
     /// The lane for compiling costly regular expressions.
-    patterns: Semaphore,
+    regexes: Semaphore,
 }
 
 impl Default for Lanes {
     fn default() -> Self {
         let processors = std::thread::available_parallelism().map_or(1, usize::from);
         Self {
-            large: Semaphore::new(processors),
+            large_requests: Semaphore::new(processors),
             listings: Semaphore::new(processors.div_ceil(2).min(4)),
             metadata: Semaphore::new(processors.div_ceil(2).min(4)),
-            patterns: Semaphore::new(1),
+            regexes: Semaphore::new(1),
         }
     }
 }
@@ -54,7 +54,7 @@ impl Lanes {
     pub async fn run_large<T>(&self, handler: impl Future<Output = T>) -> T {
         let mut handler = pin!(as_long_work(handler));
         loop {
-            let permit = self.large.acquire().await;
+            let permit = self.large_requests.acquire().await;
             if let Poll::Ready(output) = poll_off_workers(handler.as_mut()).await {
                 return output;
             }
@@ -64,13 +64,17 @@ impl Lanes {
     }
 
     /// Runs a listing whose response is for `client`.
-    pub async fn run_listing<T>(&self, client: &Client, listing: impl Future<Output = T>) -> T {
-        Self::list_in(&self.listings, client, listing).await
+    pub async fn run_listing<T>(&self, client: &ClientConnection, listing: impl Future<Output = T>) -> T {
+        Self::run_listing_in(&self.listings, client, listing).await
     }
 
     /// As [`Self::run_listing`], but in Metadata's own lane.
-    pub async fn run_metadata_listing<T>(&self, client: &Client, listing: impl Future<Output = T>) -> T {
-        Self::list_in(&self.metadata, client, listing).await
+    pub async fn run_metadata_listing<T>(
+        &self,
+        client: &ClientConnection,
+        listing: impl Future<Output = T>,
+    ) -> T {
+        Self::run_listing_in(&self.metadata, client, listing).await
     }
 
     /// Polls `listing` off the async workers, under a permit of `lane`.
@@ -79,7 +83,11 @@ impl Lanes {
     /// while. But a coordinator that has to load or to commit can take seconds, and other listings should not
     /// wait for that. So a listing that has been idle for [`MAX_IDLE_PERMIT_TIME`] releases its permit, and
     /// takes a new one when it is woken.
-    async fn list_in<T>(lane: &Semaphore, client: &Client, listing: impl Future<Output = T>) -> T {
+    async fn run_listing_in<T>(
+        lane: &Semaphore,
+        client: &ClientConnection,
+        listing: impl Future<Output = T>,
+    ) -> T {
         let mut listing = pin!(as_long_work(listing));
         let mut permit = None;
         let mut needs_permit = true;
@@ -95,7 +103,7 @@ impl Lanes {
             // cannot be told apart. So the listing is polled once more, without a permit.
             needs_permit = tokio::select! {
                 biased;
-                () = tokio::time::sleep(LONG_WAIT), if permit.is_some() => false,
+                () = tokio::time::sleep(MAX_IDLE_PERMIT_TIME), if permit.is_some() => false,
                 () = next_wake() => true,
             };
             permit.take_if(|_| !needs_permit);
@@ -104,25 +112,25 @@ impl Lanes {
 
     /// Compiles a regular expression that `client` has sent. An expression that needs more memory than
     /// `max.regex.bytes` is refused.
-    pub async fn compile_pattern(
+    pub async fn compile_regex(
         &self,
         text: &str,
         config: &BrokerConfig,
         meter: &Meter,
-        client: &Client,
-    ) -> Result<Pattern, PatternError> {
+        client: &ClientConnection,
+    ) -> Result<CompiledRegex, RegexError> {
         /// Ordinary expressions compile within this much memory, in milliseconds. They take no permit, and so
         /// never wait behind costly expressions.
         const ORDINARY_REGEX_BYTES: usize = 64 << 10;
 
         let max_bytes = config.max_regex_bytes;
-        match off_workers(|| Pattern::compile(text, ORDINARY_REGEX_BYTES.min(max_bytes))) {
-            Err(PatternError::TooComplex) => {}
+        match off_workers(|| CompiledRegex::compile(text, ORDINARY_REGEX_BYTES.min(max_bytes))) {
+            Err(RegexError::TooComplex) => {}
             compiled => return compiled,
         }
-        let _permit = self.patterns.acquire().await;
-        off_workers(|| Pattern::compile(text, max_bytes)).inspect_err(|_| {
-            meter.refuse("max.regex.bytes", format_args!("a pattern from {}", client.peer));
+        let _permit = self.regexes.acquire().await;
+        off_workers(|| CompiledRegex::compile(text, max_bytes)).inspect_err(|_| {
+            meter.record_refusal("max.regex.bytes", format_args!("a pattern from {}", client.peer));
         })
     }
 }

@@ -15,8 +15,8 @@ use super::monitoring::MeasureLag;
 use super::required_acls::ACT_AS_NODE;
 use super::server::BrokerServer;
 use super::transaction_markers::WriteTxnMarkers;
-use crate::controller::Caller;
-use crate::network::{Client, Declined, Incoming, Reply, Sender};
+use crate::controller::ControllerCaller;
+use crate::network::{ClientConnection, IncomingRpc, ResponseAction, RpcRejection, SenderIdentity};
 use crate::platform::run_on;
 use crate::protocol::RequestHeader;
 use crate::quorum::Probe;
@@ -26,29 +26,29 @@ use crate::quorum::Probe;
 /// A forwarded request holds a client's Kafka frame, which only the caller can decode. `prepare_forwarded` is
 /// given that frame and a context with the client's principal. It returns the handler, or `None` if the frame
 /// is malformed.
-pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
+pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'static>(
     server: &Arc<BrokerServer>,
-    client: &Arc<Client>,
+    client: &Arc<ClientConnection>,
     mut frame: Bytes,
     prepare_forwarded: fn(RequestContext, Bytes) -> Option<F>,
-) -> Result<Reply, String> {
-    let incoming = RequestHeader::take(&mut frame).and_then(|header| Incoming::new(&header, frame));
+) -> Result<ResponseAction, String> {
+    let incoming = RequestHeader::take(&mut frame).and_then(|header| IncomingRpc::new(&header, frame));
     let incoming = incoming.map_err(|why| format!("a node's request is malformed: {why}"))?;
     let [cluster_action] = ACT_AS_NODE.0;
-    if !server.authorizer.admit_as_node(client, incoming.sender.as_ref(), cluster_action) {
+    if !server.authorizer.authorize_as_node(client, incoming.sender.as_ref(), cluster_action) {
         return Err("it is not a node, and sent a node's request".into());
     }
-    let own_cluster = server.membership.contacts.identity.cluster();
+    let own_cluster = server.membership.locator.identity.cluster();
     if own_cluster.is_some_and(|own| own != incoming.cluster) && !incoming.is::<Probe>() {
-        return Ok(incoming.decline(Declined::OtherCluster));
+        return Ok(incoming.reject(RpcRejection::WrongCluster));
     }
     let cluster = &server.config.cluster;
     let controller = server.membership.controller.as_ref();
     let reply = match controller.filter(|_| cluster.is_controller_listener(&client.listener)) {
         Some(controller) if incoming.is::<Envelope>() => {
-            let caller = Caller { sender: incoming.sender, connection: Some(client.clone()) };
+            let caller = ControllerCaller { sender: incoming.sender, connection: Some(client.clone()) };
             if let Err(why) = controller.check_forwarder(&caller).await {
-                return Ok(incoming.decline(why));
+                return Ok(incoming.reject(why));
             }
             // This listener runs on the quorum's thread, which must do no work for clients.
             let runtime = &server.client_runtime;
@@ -56,13 +56,13 @@ pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
             let client = client.clone();
             let serve = async move {
                 incoming
-                    .answer(|envelope| serve_envelope(&server, &client, envelope, prepare_forwarded))
+                    .respond_with(|envelope| serve_envelope(&server, &client, envelope, prepare_forwarded))
                     .await
             };
             Some(run_on(runtime, serve).await)
         }
         Some(controller) => controller.serve(&incoming, client).await,
-        None if client.listener == cluster.peer_listener => serve_broker(server, &incoming).await,
+        None if client.listener == cluster.inter_broker_listener => serve_broker(server, &incoming).await,
         None => None,
     };
     reply.ok_or_else(|| {
@@ -71,35 +71,35 @@ pub async fn serve_node_request<F: Future<Output = Reply> + Send + 'static>(
 }
 
 /// Serves a request from one broker to another. Returns `None` for any other kind of request.
-async fn serve_broker(server: &BrokerServer, incoming: &Incoming) -> Option<Reply> {
+async fn serve_broker(server: &BrokerServer, incoming: &IncomingRpc) -> Option<ResponseAction> {
     // An unregistered sender may be a broker in a copy of this cluster, whose metadata still has this
     // broker's address.
-    Some(if !Sender::is_registered(incoming.sender.as_ref(), &server.view().image) {
-        incoming.decline(Declined::OtherNode)
+    Some(if !SenderIdentity::is_registered(incoming.sender.as_ref(), &server.view().image) {
+        incoming.reject(RpcRejection::WrongNode)
     } else if incoming.is::<AddPartitionsToTxn>() {
-        incoming.answer(async |request| Ok(server.add_partitions.serve(request).await)).await
+        incoming.respond_with(async |request| Ok(server.add_partitions.serve(request).await)).await
     } else if incoming.is::<WriteTxnMarkers>() {
-        incoming.answer(async |request| Ok(server.markers.serve(&request).await)).await
+        incoming.respond_with(async |request| Ok(server.markers.serve(&request).await)).await
     } else if incoming.is::<MeasureLag>() {
-        incoming.answer(async |request| Ok(server.monitor.lag.serve(request).await)).await
+        incoming.respond_with(async |request| Ok(server.monitor.lag.serve(request).await)).await
     } else {
         return None;
     })
 }
 
 /// Runs a forwarded request on this node, the active controller. Returns the response of [`Envelope`].
-async fn serve_envelope<F: Future<Output = Reply>>(
+async fn serve_envelope<F: Future<Output = ResponseAction>>(
     server: &Arc<BrokerServer>,
-    forwarder: &Client,
+    forwarder: &ClientConnection,
     envelope: Envelope,
     prepare: fn(RequestContext, Bytes) -> Option<F>,
-) -> Result<(u64, Option<Bytes>), Declined> {
-    let controller = server.membership.active_controller().ok_or(Declined::NotActive)?;
-    let principal = server.authorizer.policy.adopt(envelope.principal);
+) -> Result<(u64, Option<Bytes>), RpcRejection> {
+    let controller = server.membership.active_controller().ok_or(RpcRejection::NotActiveController)?;
+    let principal = server.authorizer.policy.forwarded_principal(envelope.principal);
     let context = RequestContext::forwarded(server.clone(), forwarder, envelope.origin, principal);
     let Some(handler) = prepare(context, envelope.frame) else { return Ok((0, None)) };
     match run_and_propagate(controller, handler).await {
-        (index, Reply::Ready(response)) => Ok((index, Some(response.bytes.into()))),
+        (index, ResponseAction::Ready(response)) => Ok((index, Some(response.bytes.into()))),
         (index, _) => Ok((index, None)),
     }
 }

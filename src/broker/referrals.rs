@@ -13,17 +13,17 @@ use std::time::{Duration, Instant};
 use dashmap::DashMap;
 use dashmap::mapref::entry::Entry;
 
-use crate::network::Client;
+use crate::network::ClientConnection;
 
 /// A host is reported when it has had this many referrals within [`REFERRAL_WINDOW`].
-const SUSPICIOUS: u32 = 5;
-const WITHIN: Duration = Duration::from_secs(60);
+const REFERRALS_BEFORE_WARNING: u32 = 5;
+const REFERRAL_WINDOW: Duration = Duration::from_secs(60);
 /// The most hosts that are tracked. Any further host is never reported.
 const MAX_HOSTS: usize = 4096;
 
 /// What has been seen of one client host on one listener.
 #[derive(Debug)]
-enum Host {
+enum HostState {
     /// The host has sent only bootstrap requests. It has had `times` referrals in the window that began at
     /// `since`.
     Referred { since: Instant, times: u32 },
@@ -34,7 +34,7 @@ enum Host {
 /// What is known of each client host, by its address and the name of the listener that it uses.
 #[derive(Debug)]
 pub(super) struct Referrals {
-    hosts: DashMap<(IpAddr, String), Host>,
+    hosts: DashMap<(IpAddr, String), HostState>,
     /// The number of entries, which only grows. Counting them in the map would lock every shard.
     count: AtomicUsize,
 }
@@ -47,26 +47,26 @@ impl Default for Referrals {
 
 impl Referrals {
     /// Notes that the client has sent more than bootstrap requests, so its host is never reported.
-    pub fn note_past_bootstrap(&self, client: &Client) {
-        if !client.has_followed.load(Ordering::Relaxed) {
-            client.has_followed.store(true, Ordering::Relaxed);
-            self.update(client, Instant::now(), |host| *host = Host::Settled);
+    pub fn note_past_bootstrap(&self, client: &ClientConnection) {
+        if !client.is_past_bootstrap.load(Ordering::Relaxed) {
+            client.is_past_bootstrap.store(true, Ordering::Relaxed);
+            self.update(client, Instant::now(), |host| *host = HostState::Settled);
         }
     }
 
     /// Counts one referral for the client's host. Returns true if the caller should log the warning, which
     /// happens at most once for a host.
-    pub fn note_referral(&self, client: &Client, now: Instant) -> bool {
+    pub fn note_referral(&self, client: &ClientConnection, now: Instant) -> bool {
         let should_warn = self.update(client, now, |host| {
-            let Host::Referred { since, times } = host else { return false };
-            if now > *since + WITHIN {
+            let HostState::Referred { since, times } = host else { return false };
+            if now > *since + REFERRAL_WINDOW {
                 *since = now;
                 *times = 0;
             }
             *times += 1;
-            let is_suspicious = *times == SUSPICIOUS;
+            let is_suspicious = *times == REFERRALS_BEFORE_WARNING;
             if is_suspicious {
-                *host = Host::Settled;
+                *host = HostState::Settled;
             }
             is_suspicious
         });
@@ -75,13 +75,18 @@ impl Referrals {
 
     /// Applies `change` to the state of the client's host. Returns `None` if the host is new and the map is
     /// full.
-    fn update<T>(&self, client: &Client, now: Instant, change: impl FnOnce(&mut Host) -> T) -> Option<T> {
+    fn update<T>(
+        &self,
+        client: &ClientConnection,
+        now: Instant,
+        change: impl FnOnce(&mut HostState) -> T,
+    ) -> Option<T> {
         let mut host = match self.hosts.entry((client.peer.ip(), client.listener.clone())) {
             Entry::Occupied(known) => known.into_ref(),
             Entry::Vacant(unknown) => {
                 let one_more = |count| (count < MAX_HOSTS).then_some(count + 1);
                 self.count.fetch_update(Ordering::Relaxed, Ordering::Relaxed, one_more).ok()?;
-                unknown.insert(Host::Referred { since: now, times: 0 })
+                unknown.insert(HostState::Referred { since: now, times: 0 })
             }
         };
         Some(change(&mut host))
@@ -93,12 +98,12 @@ mod tests {
     use super::*;
     use crate::config::Address;
 
-    fn client(host: u8) -> Client {
-        Client::new(
+    fn client(host: u8) -> ClientConnection {
+        ClientConnection::new(
             ([10, 0, 0, host], 1).into(),
             "PLAINTEXT",
             Address::parse("broker:9092").unwrap(),
-            crate::security::Subject::node(),
+            crate::security::Principal::node(),
         )
     }
 

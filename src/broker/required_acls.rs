@@ -5,16 +5,16 @@
 //! variable, which fails the build's lints. The API table names these rows, and docs/compatibility.md is
 //! generated from the two.
 
-use crate::metadata::{Operation, ResourceKind};
-use crate::security::Right;
+use crate::metadata::{AclOperation, ResourceType};
+use crate::security::AclAction;
 
 /// The ACL operations that one broker operation checks.
 #[derive(Debug, Clone, Copy)]
-pub struct RequiredAcls<const N: usize>(pub(super) [Right; N]);
+pub struct RequiredAcls<const N: usize>(pub(super) [AclAction; N]);
 
 impl<const N: usize> RequiredAcls<N> {
     #[cfg(test)]
-    pub const fn as_slice(&self) -> &[Right] {
+    pub const fn as_slice(&self) -> &[AclAction] {
         &self.0
     }
 }
@@ -23,7 +23,7 @@ macro_rules! required_acls {
     ($($(#[$doc:meta])* $name:ident [$($kind:ident $operation:ident),*];)*) => {$(
         $(#[$doc])*
         pub const $name: RequiredAcls<{ <[&str]>::len(&[$(stringify!($kind)),*]) }> =
-            RequiredAcls([$(Right(ResourceKind::$kind, Operation::$operation)),*]);
+            RequiredAcls([$(AclAction(ResourceType::$kind, AclOperation::$operation)),*]);
     )*};
 }
 

@@ -18,28 +18,28 @@ use super::lanes::Lanes;
 use super::monitoring::{LagMeter, Monitor};
 use super::referrals::Referrals;
 use super::transaction_markers::TransactionMarkers;
-use crate::config::{Config, Durability, Mechanism, Values};
+use crate::config::{Config, ConfigValues, Durability, SaslMechanism};
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
-use crate::membership::Membership;
-use crate::network::{Peers, Sender, Transport};
-use crate::platform::{Disk, Ids, Limit, Meter, Space, blocking, spawn};
-use crate::quorum::{self, Contacts, Quorum, QuorumError};
+use crate::membership::LifecycleManager;
+use crate::network::{NodeClient, SenderIdentity, Transport};
+use crate::platform::{Disk, DiskSpace, IdGenerator, Limit, Meter, blocking, spawn};
+use crate::quorum::{self, ControllerLocator, Quorum, QuorumError};
 use crate::replication::{
-    DiskGate, MetadataCache, PartitionReader, ReplicaFetchers, ReplicaManager, ReplicationThrottles, View,
-    greeting, keep_house,
+    DiskGate, MetadataCache, PartitionReader, PartitionView, ReplicaFetcherManager, ReplicaManager,
+    ReplicationThrottles, greeting, run_periodic_tasks,
 };
-use crate::security::Quotas;
-use crate::storage::Store;
-use crate::transaction::Transactions;
+use crate::security::ClientQuotaManager;
+use crate::storage::LogStore;
+use crate::transaction::TransactionCoordinator;
 
 /// What a node runs on: a real disk and network, or simulated ones.
 #[derive(Debug)]
 pub struct Environment {
     pub disk: Arc<dyn Disk>,
     /// The disk's free space. Without it, no record is refused for lack of space.
-    pub space: Option<Arc<Space>>,
+    pub space: Option<Arc<DiskSpace>>,
     pub data_dir: PathBuf,
     /// The most log files that are kept open at once.
     pub max_open_files: usize,
@@ -64,7 +64,7 @@ pub struct BrokerServer {
     pub(super) client_runtime: Handle,
 
     pub(super) metadata_cache: Arc<MetadataCache>,
-    pub(super) membership: Arc<Membership>,
+    pub(super) membership: Arc<LifecycleManager>,
     pub(super) controller: Arc<ControllerGateway>,
     pub(super) auto_create: AutoTopicCreator,
 
@@ -74,12 +74,12 @@ pub struct BrokerServer {
     pub(super) disk_gate: DiskGate,
 
     pub(super) groups: Arc<Coordinator<GroupShard>>,
-    pub(super) transactions: Arc<Transactions>,
+    pub(super) transactions: Arc<TransactionCoordinator>,
     pub(super) add_partitions: AddPartitionsToTxnManager,
     pub(super) markers: Arc<TransactionMarkers>,
 
     pub(super) authorizer: Authorizer,
-    pub(super) quotas: Quotas,
+    pub(super) quotas: ClientQuotaManager,
     pub(super) lanes: Lanes,
     pub(super) decompression: Decompression,
 
@@ -91,10 +91,10 @@ impl BrokerServer {
     /// Starts every part on the current runtime. It blocks on the disk, but does not wait for other nodes.
     pub fn start(config: Arc<Config>, environment: Environment) -> Result<Arc<Self>, QuorumError> {
         let Environment { disk, space, data_dir, control_runtime, meter, .. } = environment;
-        let identity = Arc::new(quorum::identify(&disk, &data_dir, config.broker.node_id)?);
-        let clean_shutdown_epoch = identity.last_clean_stop()?;
-        let sender = Sender::of(&identity);
-        let locator = Contacts::new(identity.clone(), environment.to_controllers, config.clone());
+        let identity = Arc::new(quorum::load_or_create_identity(&disk, &data_dir, config.broker.node_id)?);
+        let clean_shutdown_epoch = identity.last_clean_shutdown()?;
+        let sender = SenderIdentity::of(&identity);
+        let locator = ControllerLocator::new(identity.clone(), environment.to_controllers, config.clone());
         let controller = config.cluster.is_controller.then(|| {
             let _runtime_guard = control_runtime.enter();
             Quorum::start(disk.clone(), &data_dir, locator.clone())
@@ -103,9 +103,9 @@ impl BrokerServer {
         let controller = controller.transpose()?;
 
         // Register these counters now, so that they are scraped as 0 before the first failure.
-        Mechanism::ALL.iter().for_each(|mechanism| drop(meter.failed_logins(mechanism.name())));
+        SaslMechanism::ALL.iter().for_each(|mechanism| drop(meter.failed_authentications(mechanism.name())));
         let producer_ids = limit(&meter, "max.producer.ids", config.broker.max_producer_ids);
-        let store = Store::new(disk, environment.max_open_files, producer_ids);
+        let store = LogStore::new(disk, environment.max_open_files, producer_ids);
         space.iter().for_each(|space| _ = store.space.set(space.clone()));
         let disk_gate = DiskGate::new(space);
         let metadata_cache = Arc::<MetadataCache>::default();
@@ -123,14 +123,14 @@ impl BrokerServer {
         // The coordinators must watch the metadata cache before the lifecycle manager publishes the first
         // view to it.
         let groups = start_group_coordinator(&config, &metadata_cache, &meter);
-        let transaction_limits = crate::transaction::Limits {
+        let transaction_limits = crate::transaction::TransactionLimits {
             ids: limit(&meter, "max.transactional.ids", config.broker.max_transactional_ids),
             bytes: limit(&meter, "max.transaction.bytes", config.broker.max_transaction_bytes),
         };
         let (transactions, prepared_ids) =
-            Transactions::start(metadata_cache.clone(), config.clone(), transaction_limits);
+            TransactionCoordinator::start(metadata_cache.clone(), config.clone(), transaction_limits);
         let transactions = Arc::new(transactions);
-        let membership = Membership::start(
+        let membership = LifecycleManager::start(
             locator,
             controller,
             control_runtime,
@@ -140,17 +140,17 @@ impl BrokerServer {
             clean_shutdown_epoch,
         );
 
-        let node_client = Arc::new(Peers::new(environment.to_brokers).with_greeting(greeting(sender)));
-        let fetchers = ReplicaFetchers {
+        let node_client = Arc::new(NodeClient::new(environment.to_brokers).with_greeting(greeting(sender)));
+        let fetchers = ReplicaFetcherManager {
             config: config.clone(),
             metadata_cache: metadata_cache.clone(),
             throttles: throttles.clone(),
             disk_gate: disk_gate.clone(),
-            peers: node_client.clone(),
+            node_client: node_client.clone(),
             sender,
         };
         let channel =
-            Arc::new(BrokerChannel { peers: node_client, identity, metadata_cache: metadata_cache.clone() });
+            Arc::new(BrokerChannel { node_client, identity, metadata_cache: metadata_cache.clone() });
         let markers = Arc::new(TransactionMarkers {
             metadata_cache: metadata_cache.clone(),
             membership: membership.clone(),
@@ -158,9 +158,9 @@ impl BrokerServer {
             groups: groups.clone(),
             transactions: transactions.clone(),
         });
-        spawn(keep_house(replica_manager.clone()));
+        spawn(run_periodic_tasks(replica_manager.clone()));
         spawn(fetchers.run());
-        spawn(markers.clone().complete_decided(prepared_ids));
+        spawn(markers.clone().complete_prepared(prepared_ids));
 
         let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
         Ok(Arc::new(Self {
@@ -184,7 +184,7 @@ impl BrokerServer {
                 metadata_cache.clone(),
                 meter.clone(),
             ),
-            quotas: Quotas::new(&config.broker),
+            quotas: ClientQuotaManager::new(&config.broker),
             lanes: Lanes::default(),
             decompression: Decompression::default(),
             monitor: Arc::new(Monitor {
@@ -232,11 +232,11 @@ impl BrokerServer {
 
     /// The durability mode of a topic that does not set one.
     pub fn default_durability(&self) -> Durability {
-        self.view().image.layers(&self.config).topic(&Values::new()).durability
+        self.view().image.config_layers(&self.config).topic(&ConfigValues::new()).durability
     }
 
     /// The latest metadata image, with this broker's partitions as of that image.
-    pub(super) fn view(&self) -> Arc<View> {
+    pub(super) fn view(&self) -> Arc<PartitionView> {
         self.metadata_cache.view()
     }
 
@@ -252,10 +252,10 @@ impl BrokerServer {
 
     /// Resolves once a broker has recovered its logs and is unfenced, or a controller has found the active
     /// one.
-    pub async fn ready(&self) {
+    pub async fn await_ready(&self) {
         let is_broker = self.config.cluster.is_broker;
         self.metadata_cache
-            .view_where(|view| if is_broker { view.is_active() } else { view.image.index > 0 })
+            .view_where(|view| if is_broker { view.is_unfenced() } else { view.image.index > 0 })
             .await;
     }
 
@@ -265,9 +265,9 @@ impl BrokerServer {
     /// A controller has then joined the quorum and caught up with the metadata log. A broker is in the ISR of
     /// each partition that it hosts, except those that are offline, leaderless or still being reassigned to
     /// it.
-    pub async fn caught_up(&self) {
+    pub async fn await_caught_up(&self) {
         if let Some(controller) = &self.membership.controller {
-            controller.quorum.seated.raised().await;
+            controller.quorum.joined.raised().await;
             // The view is fetched from the active controller, so this node's own metadata log may be far
             // behind it.
             let view_index = self.view().image.index;
@@ -275,13 +275,13 @@ impl BrokerServer {
             let _ = local_images.wait_for(|image| image.index >= view_index).await;
         }
         self.membership.await_first_stamp().await;
-        self.metadata_cache.view_where(|view| view.is_in_sync()).await;
+        self.metadata_cache.view_where(|view| view.is_in_every_isr()).await;
     }
 
     /// Resolves with the reason if the node meets an error from which it cannot recover. The caller must then
     /// stop it.
-    pub async fn failed(&self) -> Arc<QuorumError> {
-        let mut fatal = self.membership.contacts.fatal.subscribe();
+    pub async fn await_fatal_error(&self) -> Arc<QuorumError> {
+        let mut fatal = self.membership.locator.fatal.subscribe();
         let failed = async {
             let failure = fatal.wait_for(Option::is_some).await.expect("the sender is borrowed");
             failure.clone().expect("the wait ends only when there is an error")
@@ -289,12 +289,12 @@ impl BrokerServer {
         tokio::select! {
             biased;
             error = failed => error,
-            error = self.misnamed() => Arc::new(error),
+            error = self.await_cluster_id_mismatch() => Arc::new(error),
         }
     }
 
     /// Resolves if the cluster turns out not to be the one that `cluster.id` names.
-    async fn misnamed(&self) -> QuorumError {
+    async fn await_cluster_id_mismatch(&self) -> QuorumError {
         let Some(configured) = self.config.broker.cluster_id.clone() else {
             return std::future::pending().await;
         };
@@ -302,15 +302,15 @@ impl BrokerServer {
             .metadata_cache
             .view_where(|view| !["", &configured].contains(&&*view.image.cluster_name))
             .await;
-        QuorumError::OtherName { found: view.image.cluster_name.clone(), set: configured }
+        QuorumError::ClusterIdMismatch { found: view.image.cluster_name.clone(), set: configured }
     }
 
     /// The first step of a shutdown, during which requests must still be served. Other brokers take over the
     /// partitions that this node leads, and another voter takes over if this node is the active controller.
-    pub async fn hand_over(&self) {
-        self.membership.leave().await;
+    pub async fn controlled_shutdown(&self) {
+        self.membership.controlled_shutdown().await;
         if let Some(controller) = &self.membership.controller {
-            controller.quorum.hand_over().await;
+            controller.quorum.transfer_leadership().await;
         }
     }
 
@@ -326,11 +326,11 @@ impl BrokerServer {
         }
         let replica_manager = self.replica_manager.clone();
         let metadata_cache = self.metadata_cache.clone();
-        let identity = self.membership.contacts.identity.clone();
+        let identity = self.membership.locator.identity.clone();
         let is_outdated =
-            matches!(self.membership.contacts.fatal.borrow().as_deref(), Some(QuorumError::Outdated));
+            matches!(self.membership.locator.fatal.borrow().as_deref(), Some(QuorumError::OutdatedDirectory));
         blocking(move || {
-            if is_outdated && let Err(error) = identity.disown() {
+            if is_outdated && let Err(error) = identity.replace_directory_id() {
                 tracing::error!("cannot give the data directory a new id: {error}");
             }
             let unsynced = replica_manager.close();
@@ -339,7 +339,7 @@ impl BrokerServer {
             // not claim a clean shutdown.
             let is_clean = unsynced == 0 && view.replicas().all(|replica| replica.partition.is_some());
             if let Some(epoch) = view.broker_epoch.filter(|_| is_clean)
-                && let Err(error) = identity.note_clean_stop(epoch)
+                && let Err(error) = identity.write_clean_shutdown_marker(epoch)
             {
                 tracing::warn!("the next start will count as one after a crash: {error}");
             }
@@ -352,16 +352,16 @@ impl BrokerServer {
 /// What tests and the fuzzer may inspect, with no principal and no ACL check.
 #[cfg(any(test, fuzzing))]
 impl BrokerServer {
-    pub fn inspect_view(&self) -> Arc<View> {
+    pub fn inspect_view(&self) -> Arc<PartitionView> {
         self.view()
     }
 
-    pub fn inspect_membership(&self) -> &Membership {
+    pub fn inspect_membership(&self) -> &LifecycleManager {
         &self.membership
     }
 
     #[cfg(test)]
-    pub fn inspect_transactions(&self) -> &Transactions {
+    pub fn inspect_transactions(&self) -> &TransactionCoordinator {
         &self.transactions
     }
 }
@@ -371,7 +371,7 @@ fn start_group_coordinator(
     metadata_cache: &Arc<MetadataCache>,
     meter: &Arc<Meter>,
 ) -> Arc<Coordinator<GroupShard>> {
-    let limits = crate::group::Limits {
+    let limits = crate::group::GroupLimits {
         groups: limit(meter, "max.groups", config.broker.max_groups),
         members: limit(meter, "max.group.members", config.broker.max_members),
         member_bytes: limit(meter, "max.group.member.bytes", config.broker.max_member_bytes),
@@ -379,13 +379,13 @@ fn start_group_coordinator(
     };
     let config = config.clone();
     Coordinator::start(metadata_cache.clone(), config.broker.commit_timeout, move |_| {
-        GroupShard::new(config.clone(), limits.clone(), Ids::from_os())
+        GroupShard::new(config.clone(), limits.clone(), IdGenerator::from_os())
     })
 }
 
 /// A node-wide limit. Its counter of refusals is registered at once, so that it is scraped as 0 before the
 /// first one.
 fn limit(meter: &Arc<Meter>, setting: &'static str, max: usize) -> Limit {
-    drop(meter.refusals(setting));
+    drop(meter.refusal_counter(setting));
     Limit::new(setting, max, meter)
 }

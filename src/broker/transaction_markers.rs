@@ -15,14 +15,14 @@ use super::broker_channel::BrokerChannel;
 use crate::config::CONSUMER_OFFSETS;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
-use crate::membership::Membership;
+use crate::membership::LifecycleManager;
 use crate::network::rpc;
 use crate::platform::{Now, spawn};
 use crate::protocol::{ErrorCode, message};
-use crate::records::Marker;
+use crate::records::EndTxnMarker;
 use crate::replication::{MetadataCache, append_refusal};
-use crate::storage::{Origin, Verified};
-use crate::transaction::{Decided, Transactions};
+use crate::storage::{AppendOrigin, TxnVerification};
+use crate::transaction::{PreparedTransaction, TransactionCoordinator};
 use crate::types::{NodeId, TopicPartition};
 
 const FIRST_BACKOFF: Duration = Duration::from_millis(10);
@@ -31,7 +31,7 @@ const MAX_BACKOFF: Duration = Duration::from_secs(1);
 message! {
     /// A coordinator's request to the leader of some of a transaction's partitions.
     pub struct WriteTxnMarkers {
-        marker: Marker,
+        marker: EndTxnMarker,
         /// Under transaction version 2, the marker carries the producer's next epoch (KIP-890).
         bumps_epoch: bool,
         partitions: Vec<TopicPartition>,
@@ -44,10 +44,10 @@ rpc!(WriteTxnMarkers: WriteMarkers -> Vec<Result<(), ErrorCode>>;);
 /// broker leads.
 pub(super) struct TransactionMarkers {
     pub metadata_cache: Arc<MetadataCache>,
-    pub membership: Arc<Membership>,
+    pub membership: Arc<LifecycleManager>,
     pub channel: Arc<BrokerChannel>,
     pub groups: Arc<Coordinator<GroupShard>>,
-    pub transactions: Arc<Transactions>,
+    pub transactions: Arc<TransactionCoordinator>,
 }
 
 impl TransactionMarkers {
@@ -56,7 +56,7 @@ impl TransactionMarkers {
     /// A coordinator shard that is loaded again announces its prepared transactions again. So the tasks for
     /// one id run one after another, and each looks the transaction up afresh. Otherwise a late second marker
     /// could end the producer's next transaction.
-    pub async fn complete_decided(self: Arc<Self>, mut prepared_ids: mpsc::UnboundedReceiver<String>) {
+    pub async fn complete_prepared(self: Arc<Self>, mut prepared_ids: mpsc::UnboundedReceiver<String>) {
         let mut running: HashMap<String, JoinHandle<()>> = HashMap::new();
         while let Some(id) = prepared_ids.recv().await {
             running.retain(|_, task| !task.is_finished());
@@ -79,7 +79,9 @@ impl TransactionMarkers {
                 Err(_) => return,
             }
         };
-        let Ok(Some(prepared)) = shard.run(move |shard, _| shard.decided(&id)).await else { return };
+        let Ok(Some(prepared)) = shard.run(move |shard, _| shard.prepared_transaction(&id)).await else {
+            return;
+        };
         let mut unwritten = prepared.partitions.clone();
         let mut backoff = FIRST_BACKOFF;
         while shard.is_current() {
@@ -97,7 +99,11 @@ impl TransactionMarkers {
 
     /// Sends the marker once to each partition's leader. Returns the partitions that still lack it, or `None`
     /// if a partition has heard from a newer coordinator, which then completes the transaction instead.
-    async fn send(&self, prepared: &Decided, partitions: Vec<TopicPartition>) -> Option<Vec<TopicPartition>> {
+    async fn send(
+        &self,
+        prepared: &PreparedTransaction,
+        partitions: Vec<TopicPartition>,
+    ) -> Option<Vec<TopicPartition>> {
         let view = self.metadata_cache.view();
         let mut by_leader = BTreeMap::<_, Vec<_>>::new();
         for name in partitions {
@@ -105,14 +111,14 @@ impl TransactionMarkers {
                 Some(state) => by_leader.entry(state.leader).or_default().push(name),
                 // A deleted topic needs no marker. But the topic may also be one that this broker has yet to
                 // hear of, so catch up with the controller before leaving it out.
-                None if self.membership.is_up_to_date().await
+                None if self.membership.catch_up_with_controller().await
                     && self.metadata_cache.view().image.partition(&name.topic, name.partition).is_none() => {}
                 None => by_leader.entry(NodeId::NONE).or_default().push(name),
             }
         }
         let send_to_leader = async |(leader, partitions)| {
             let request =
-                WriteTxnMarkers { marker: prepared.marker, bumps_epoch: prepared.raises_epoch, partitions };
+                WriteTxnMarkers { marker: prepared.marker, bumps_epoch: prepared.bumps_epoch, partitions };
             let results = match leader == view.node {
                 true => Some(self.serve(&request).await),
                 false => self.channel.call(leader, &request).await,
@@ -137,9 +143,9 @@ impl TransactionMarkers {
     /// Writes a coordinator's marker to partitions that this broker leads, and returns one result for each.
     pub async fn serve(&self, request: &WriteTxnMarkers) -> Vec<Result<(), ErrorCode>> {
         let origin = if request.bumps_epoch {
-            Origin::RaisingMarker
+            AppendOrigin::EpochBumpingMarker
         } else {
-            Origin::Coordinator(Verified::NotRequired)
+            AppendOrigin::Coordinator(TxnVerification::NotRequired)
         };
         let writes = request
             .partitions
@@ -154,11 +160,11 @@ impl TransactionMarkers {
         &self,
         topic: &str,
         index: i32,
-        marker: Marker,
-        origin: Origin,
+        marker: EndTxnMarker,
+        origin: AppendOrigin,
     ) -> Result<(), ErrorCode> {
-        let partition = self.metadata_cache.view().partition(topic, index)?.clone();
-        let leader_epoch = partition.committing_epoch()?;
+        let partition = self.metadata_cache.view().leader_partition(topic, index)?.clone();
+        let leader_epoch = partition.leader_epoch_if_min_isr()?;
         let now_ms = Now::wall_ms();
         let batch = marker.to_batch(now_ms);
         if topic == CONSUMER_OFFSETS {
@@ -166,8 +172,8 @@ impl TransactionMarkers {
             // wrote.
             return self.groups.shard(index)?.append(origin, |_| Ok(batch)).await;
         }
-        let appended = partition.append(leader_epoch, &batch, origin, now_ms).await;
+        let appended = partition.append_as_leader(leader_epoch, &batch, origin, now_ms).await;
         let (_, commit) = appended.map_err(|error| append_refusal(&error).code)?;
-        if let Some(pending) = partition.committed(commit)? { pending.await } else { Ok(()) }
+        if let Some(pending) = partition.delay_until_committed(commit)? { pending.await } else { Ok(()) }
     }
 }

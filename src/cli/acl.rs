@@ -12,11 +12,11 @@ use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
 use kafka_protocol::messages::{CreateAclsRequest, DeleteAclsRequest, DescribeAclsRequest};
 use serde_json::{Value, json};
 
-use super::output::{Failure, Outcome, Output, counted, note};
-use crate::client::Cluster;
-use crate::metadata::{Acl, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind};
+use super::output::{CliError, CliResult, CommandOutput, count_with_noun, note};
+use crate::client::ClusterClient;
+use crate::metadata::{Acl, AclOperation, AclPermission, CLUSTER_NAME, PatternType, ResourceType};
 use crate::protocol::text;
-use crate::security::is_host;
+use crate::security::is_valid_acl_host;
 
 /// The code that matches anything in an ACL filter.
 const ANY: i8 = 1;
@@ -40,7 +40,7 @@ const OPERATIONS: [&str; 11] = [
 pub enum AclCommand {
     /// List all ACLs, or those that match the options
     #[command(after_help = "Examples:\n  ottla acl list\n  ottla acl list --user ann")]
-    List(Entries),
+    List(AclOptions),
     /// Allow or deny a user some operations on some resources
     #[command(after_help = "Examples:
   ottla acl add --user ann --operation read --topic orders --group billing
@@ -52,12 +52,12 @@ pub enum AclCommand {
             .multiple(true)
             .required(true)
     ))]
-    Add(Entries),
+    Add(AclOptions),
     /// Remove the ACLs that match the options, after showing them. Denials are removed only with --deny
     #[command(after_help = "Examples:\n  ottla acl remove --user ann --topic orders --execute")]
     Remove {
         #[command(flatten)]
-        options: Entries,
+        options: AclOptions,
         /// Remove them without asking
         #[arg(long)]
         execute: bool,
@@ -66,13 +66,13 @@ pub enum AclCommand {
 
 // The options that describe the ACLs to add, or select the ACLs to list or remove.
 #[derive(Debug, Args)]
-pub struct Entries {
+pub struct AclOptions {
     /// A user's name, or * for everyone
     #[arg(long)]
     user: Option<String>,
     /// One or more, with commas between them
-    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(OPERATIONS).map(operation))]
-    operation: Vec<Operation>,
+    #[arg(long, value_delimiter = ',', value_parser = PossibleValuesParser::new(OPERATIONS).map(parse_operation))]
+    operation: Vec<AclOperation>,
     /// A topic, or * for all; may be repeated
     #[arg(long)]
     topic: Vec<String>,
@@ -92,21 +92,25 @@ pub struct Entries {
     #[arg(long)]
     deny: bool,
     /// ACLs for one client address or range
-    #[arg(long, value_parser = host)]
+    #[arg(long, value_parser = parse_host)]
     host: Option<String>,
 }
 
-fn operation(name: String) -> Operation {
-    *Operation::EACH.iter().find(|it| word(it) == name).expect("each name is an operation's")
+fn parse_operation(name: String) -> AclOperation {
+    *AclOperation::EACH.iter().find(|it| kebab_case_name(it) == name).expect("each name is an operation's")
 }
 
-fn host(text: &str) -> Result<String, &'static str> {
-    if is_host(text) { Ok(text.into()) } else { Err("give an IP address, a range such as 10.0.0.0/8, or *") }
+fn parse_host(text: &str) -> Result<String, &'static str> {
+    if is_valid_acl_host(text) {
+        Ok(text.into())
+    } else {
+        Err("give an IP address, a range such as 10.0.0.0/8, or *")
+    }
 }
 
 /// Returns an enum variant's `Debug` name in kebab case, such as `transactional-id`. The variant names of the
 /// ACL enums are therefore part of the command line's arguments and output.
-fn word(variant: &impl Debug) -> String {
+fn kebab_case_name(variant: &impl Debug) -> String {
     let parts = format!("{variant:?}")
         .chars()
         .map(|c| if c.is_uppercase() { format!("-{c}") } else { c.into() })
@@ -118,11 +122,11 @@ fn rows(acls: &BTreeSet<Acl>) -> Value {
     let row = |acl: &Acl| {
         let cells = [
             acl.principal.clone(),
-            word(&acl.permission),
-            word(&acl.operation),
-            word(&acl.kind),
-            word(&acl.pattern),
-            acl.name.clone(),
+            kebab_case_name(&acl.permission),
+            kebab_case_name(&acl.operation),
+            kebab_case_name(&acl.resource_type),
+            kebab_case_name(&acl.pattern_type),
+            acl.resource_name.clone(),
             acl.host.clone(),
         ];
         COLUMNS.into_iter().zip(cells).collect::<Value>()
@@ -131,18 +135,19 @@ fn rows(acls: &BTreeSet<Acl>) -> Value {
 }
 
 impl AclCommand {
-    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    pub async fn run(self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         match self {
-            Self::List(options) => {
-                output.show(rows(&options.find(cluster).await?), |output, rows| output.table(rows, &COLUMNS))
-            }
+            Self::List(options) => output
+                .show(rows(&options.find_matching(cluster).await?), |output, rows| {
+                    output.table(rows, &COLUMNS)
+                }),
             Self::Add(options) => {
-                let acls = options.each();
+                let acls = options.to_acls();
                 let creations = acls.iter().map(|acl| {
                     AclCreation::default()
-                        .with_resource_type(acl.kind as i8)
-                        .with_resource_name(text(&acl.name))
-                        .with_resource_pattern_type(acl.pattern as i8)
+                        .with_resource_type(acl.resource_type as i8)
+                        .with_resource_name(text(&acl.resource_name))
+                        .with_resource_pattern_type(acl.pattern_type as i8)
                         .with_principal(text(&acl.principal))
                         .with_host(text(&acl.host))
                         .with_operation(acl.operation as i8)
@@ -150,7 +155,7 @@ impl AclCommand {
                 });
                 let request = CreateAclsRequest::default().with_creations(creations.collect());
                 cluster
-                    .administer(&request, "adding ACLs", |it| {
+                    .send_admin_request(&request, "adding ACLs", |it| {
                         it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
                     })
                     .await?;
@@ -158,22 +163,22 @@ impl AclCommand {
             }
             Self::Remove { options, execute } => {
                 if options.user.is_none() && options.resources().is_empty() {
-                    return Err(Failure::Usage(
+                    return Err(CliError::Usage(
                         "this could remove every ACL; name a --user or a resource".into(),
                     ));
                 }
-                output.outlive_reader(execute);
-                let mut acls = options.find(cluster).await?;
+                output.set_ignore_closed_pipe(execute);
+                let mut acls = options.find_matching(cluster).await?;
                 // Keep DENY entries unless --deny was given. Removing one would widen what a principal may
                 // do, when the user meant to revoke a permission.
-                acls.retain(|acl| options.deny || acl.permission == Permission::Allow);
+                acls.retain(|acl| options.deny || acl.permission == AclPermission::Allow);
                 if !output.is_json {
                     output.table(&rows(&acls), &COLUMNS)?;
                 }
                 let applied = if acls.is_empty() { execute } else { output.confirm(execute)? };
                 if applied {
                     remove(cluster, &acls).await?;
-                    note(format_args!("Removed {}", counted(acls.len(), "ACL")));
+                    note(format_args!("Removed {}", count_with_noun(acls.len(), "ACL")));
                 }
                 output.show(json!({ "applied": applied, "acls": rows(&acls) }), |_, _| Ok(()))
             }
@@ -182,12 +187,12 @@ impl AclCommand {
 }
 
 /// Deletes exactly `acls`, with one exact filter for each, so that nothing is removed that was not shown.
-async fn remove(cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
+async fn remove(cluster: &ClusterClient, acls: &BTreeSet<Acl>) -> CliResult {
     let filters = acls.iter().map(|acl| {
         DeleteAclsFilter::default()
-            .with_resource_type_filter(acl.kind as i8)
-            .with_resource_name_filter(Some(text(&acl.name)))
-            .with_pattern_type_filter(acl.pattern as i8)
+            .with_resource_type_filter(acl.resource_type as i8)
+            .with_resource_name_filter(Some(text(&acl.resource_name)))
+            .with_pattern_type_filter(acl.pattern_type as i8)
             .with_principal_filter(Some(text(&acl.principal)))
             .with_host_filter(Some(text(&acl.host)))
             .with_operation(acl.operation as i8)
@@ -195,43 +200,43 @@ async fn remove(cluster: &Cluster, acls: &BTreeSet<Acl>) -> Outcome {
     });
     let request = DeleteAclsRequest::default().with_filters(filters.collect());
     cluster
-        .administer(&request, "removing ACLs", |it| {
+        .send_admin_request(&request, "removing ACLs", |it| {
             it.filter_results.iter().map(|it| (it.error_code, &it.error_message)).collect()
         })
         .await?;
     Ok(())
 }
 
-impl Entries {
+impl AclOptions {
     fn principal(&self) -> Option<String> {
         self.user.as_ref().map(|user| format!("User:{}", user.strip_prefix("User:").unwrap_or(user)))
     }
 
-    fn resources(&self) -> Vec<(ResourceKind, &str)> {
+    fn resources(&self) -> Vec<(ResourceType, &str)> {
         let lists = [
-            (ResourceKind::Topic, &self.topic),
-            (ResourceKind::Group, &self.group),
-            (ResourceKind::TransactionalId, &self.transactional_id),
+            (ResourceType::Topic, &self.topic),
+            (ResourceType::Group, &self.group),
+            (ResourceType::TransactionalId, &self.transactional_id),
         ];
         let named = lists.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name)));
-        named.chain(self.cluster.then_some((ResourceKind::Cluster, CLUSTER_NAME))).collect()
+        named.chain(self.cluster.then_some((ResourceType::Cluster, CLUSTER_NAME))).collect()
     }
 
     /// Returns one ACL for each combination of an operation and a resource.
-    fn each(&self) -> BTreeSet<Acl> {
+    fn to_acls(&self) -> BTreeSet<Acl> {
         let principal = self.principal().expect("--user is required");
-        let acl = |(kind, name): (ResourceKind, &str), operation| Acl {
-            kind,
-            pattern: if self.prefixed && kind != ResourceKind::Cluster {
-                Pattern::Prefixed
+        let acl = |(resource_type, name): (ResourceType, &str), operation| Acl {
+            resource_type,
+            pattern_type: if self.prefixed && resource_type != ResourceType::Cluster {
+                PatternType::Prefixed
             } else {
-                Pattern::Literal
+                PatternType::Literal
             },
-            name: name.into(),
+            resource_name: name.into(),
             principal: principal.clone(),
             host: self.host.clone().unwrap_or("*".into()),
             operation,
-            permission: if self.deny { Permission::Deny } else { Permission::Allow },
+            permission: if self.deny { AclPermission::Deny } else { AclPermission::Allow },
         };
         self.resources()
             .into_iter()
@@ -241,34 +246,34 @@ impl Entries {
 
     /// Returns the cluster's ACLs that match these options. A DescribeAcls filter names only one resource and
     /// one operation, so those two are filtered here and not by the broker.
-    async fn find(&self, cluster: &Cluster) -> Outcome<BTreeSet<Acl>> {
+    async fn find_matching(&self, cluster: &ClusterClient) -> CliResult<BTreeSet<Acl>> {
         let request = DescribeAclsRequest::default()
             .with_resource_type_filter(ANY)
             .with_resource_name_filter(None)
-            .with_pattern_type_filter(if self.prefixed { Pattern::Prefixed as i8 } else { ANY })
+            .with_pattern_type_filter(if self.prefixed { PatternType::Prefixed as i8 } else { ANY })
             .with_principal_filter(self.principal().map(Into::into))
             .with_host_filter(self.host.as_deref().map(text))
             .with_operation(ANY)
-            .with_permission_type(if self.deny { Permission::Deny as i8 } else { ANY });
+            .with_permission_type(if self.deny { AclPermission::Deny as i8 } else { ANY });
         let response = cluster
-            .administer(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
+            .send_admin_request(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
             .await?;
         let all = response.resources.iter().flat_map(|resource| {
             resource.acls.iter().filter_map(|it| {
                 Some(Acl {
-                    kind: ResourceKind::from_code(resource.resource_type)?,
-                    pattern: Pattern::from_code(resource.pattern_type)?,
-                    name: resource.resource_name.to_string(),
+                    resource_type: ResourceType::from_code(resource.resource_type)?,
+                    pattern_type: PatternType::from_code(resource.pattern_type)?,
+                    resource_name: resource.resource_name.to_string(),
                     principal: it.principal.to_string(),
                     host: it.host.to_string(),
-                    operation: Operation::from_code(it.operation)?,
-                    permission: Permission::from_code(it.permission_type)?,
+                    operation: AclOperation::from_code(it.operation)?,
+                    permission: AclPermission::from_code(it.permission_type)?,
                 })
             })
         });
         let resources = self.resources();
         let is_match = |acl: &Acl| {
-            (resources.is_empty() || resources.contains(&(acl.kind, &acl.name)))
+            (resources.is_empty() || resources.contains(&(acl.resource_type, &acl.resource_name)))
                 && (self.operation.is_empty() || self.operation.contains(&acl.operation))
         };
         Ok(all.filter(is_match).collect())

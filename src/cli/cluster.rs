@@ -6,10 +6,10 @@ use kafka_protocol::messages::DescribeQuorumRequest;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
 use serde_json::{Value, json};
 
-use super::output::{Outcome, Output};
-use crate::client::Cluster;
+use super::output::{CliResult, CommandOutput};
+use crate::client::ClusterClient;
 use crate::config::Address;
-use crate::controller::RESERVED_NAME;
+use crate::controller::CLUSTER_METADATA_TOPIC;
 use crate::protocol::text;
 
 #[derive(Debug, Subcommand)]
@@ -28,18 +28,18 @@ pub enum ClusterCommand {
 }
 
 impl ClusterCommand {
-    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    pub async fn run(self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         match self {
             Self::Status => Self::status(cluster, output).await,
             Self::Upgrade { execute } => super::upgrade::run(cluster, output, execute).await,
         }
     }
 
-    async fn status(cluster: &Cluster, output: &mut Output) -> Outcome {
+    async fn status(cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         let mut metadata = cluster.all_metadata().await?;
         metadata.brokers.sort_by_key(|broker| broker.node_id);
         let topic = TopicData::default()
-            .with_topic_name(text(RESERVED_NAME))
+            .with_topic_name(text(CLUSTER_METADATA_TOPIC))
             .with_partitions(vec![PartitionData::default()]);
         // Ignore a failure of DescribeQuorum. The rest of the status is still useful when there is no quorum,
         // or when the principal is not authorized to describe it.
@@ -79,9 +79,9 @@ impl ClusterCommand {
                 &["cluster_id", "controller", "topics", "partitions", "under_replicated", "offline"],
             )?;
             output
-                .raw(b"\nBrokers\n")
+                .write_raw(b"\nBrokers\n")
                 .and_then(|()| output.table(&status["brokers"], &["id", "address", "rack"]))?;
-            output.raw(b"\nVoters\n").and_then(|()| output.table(&status["voters"], &["id", "lag"]))
+            output.write_raw(b"\nVoters\n").and_then(|()| output.table(&status["voters"], &["id", "lag"]))
         })
     }
 }

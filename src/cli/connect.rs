@@ -8,15 +8,15 @@ use clap::Args;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
 
-use super::output::{Failure, Outcome, Output};
-use crate::client::{Cluster, Position};
+use super::output::{CliError, CliResult, CommandOutput};
+use crate::client::{ClusterClient, OffsetSpec};
 use crate::config::{Address, ClientConfig, split_list};
 use crate::platform::Now;
-use crate::security::Pass;
+use crate::security::ClientSecurity;
 
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Connection and output")]
-pub struct Connect {
+pub struct ConnectionArgs {
     /// The brokers to try first [default: localhost:9092]
     #[arg(short, long, global = true, value_name = "HOST:PORT,...")]
     bootstrap_server: Option<String>,
@@ -37,15 +37,18 @@ pub struct Connect {
     json: bool,
 }
 
-impl Connect {
+impl ConnectionArgs {
     /// Connects to the cluster, runs `command` on a single-threaded runtime, and flushes its output.
-    pub fn run(&self, command: impl AsyncFnOnce(&Cluster, &mut Output) -> Outcome) -> Outcome {
+    pub fn run(
+        &self,
+        command: impl AsyncFnOnce(&ClusterClient, &mut CommandOutput) -> CliResult,
+    ) -> CliResult {
         let config = self
             .command_config
             .as_deref()
             .map(ClientConfig::read)
             .transpose()
-            .map_err(Failure::Usage)?
+            .map_err(CliError::Usage)?
             .unwrap_or_default();
         let servers =
             self.bootstrap_server.as_ref().or(config.servers.as_ref()).map_or("localhost:9092", |it| it);
@@ -54,19 +57,19 @@ impl Connect {
             split_list(servers).map(|server| Address::parse(server.rsplit("://").next().unwrap_or(server)));
         let servers: Vec<_> = servers
             .collect::<Result<_, _>>()
-            .map_err(|why| Failure::Usage(format!("--bootstrap-server: {why}")))?;
+            .map_err(|why| CliError::Usage(format!("--bootstrap-server: {why}")))?;
         if servers.is_empty() {
-            return Err(Failure::Usage("--bootstrap-server is empty; give HOST:PORT".into()));
+            return Err(CliError::Usage("--bootstrap-server is empty; give HOST:PORT".into()));
         }
-        let credentials = Pass::new(&config.approach)
-            .map_err(|why| Failure::Usage(format!("{why}; check the file given to --command-config")))?;
+        let credentials = ClientSecurity::new(&config.security)
+            .map_err(|why| CliError::Usage(format!("{why}; check the file given to --command-config")))?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime =
             runtime.map_err(|error| format!("cannot start: {error}; raise the limit on open files"))?;
-        let mut output = Output::new(self.json);
+        let mut output = CommandOutput::new(self.json);
         let outcome = runtime.block_on(async {
             command(
-                &Cluster::connect(&servers, credentials, self.timeout.min(Duration::from_secs(86_400)))
+                &ClusterClient::connect(&servers, credentials, self.timeout.min(Duration::from_secs(86_400)))
                     .await?,
                 &mut output,
             )
@@ -78,12 +81,12 @@ impl Connect {
     }
 }
 
-pub fn key_and_value(text: &str) -> Result<(String, String), &'static str> {
+pub fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
 /// Parses the value of `--from` or `--to`.
-pub fn position(text: &str) -> Result<Position, &'static str> {
+pub fn parse_offset_spec(text: &str) -> Result<OffsetSpec, &'static str> {
     let ago = || {
         Some(
             Now::wall_ms()
@@ -94,13 +97,13 @@ pub fn position(text: &str) -> Result<Position, &'static str> {
     let moment =
         || Some((OffsetDateTime::parse(text, &Rfc3339).ok()?.unix_timestamp_nanos() / 1_000_000) as i64);
     match (text, text.parse::<i64>()) {
-        ("beginning" | "earliest", _) => Ok(Position::Beginning),
-        ("end" | "latest", _) => Ok(Position::End),
-        (_, Ok(count)) if text.starts_with('-') => Ok(Position::BeforeEnd(count.saturating_neg())),
-        (_, Ok(offset)) => Ok(Position::Offset(offset)),
+        ("beginning" | "earliest", _) => Ok(OffsetSpec::Earliest),
+        ("end" | "latest", _) => Ok(OffsetSpec::Latest),
+        (_, Ok(count)) if text.starts_with('-') => Ok(OffsetSpec::BeforeLatest(count.saturating_neg())),
+        (_, Ok(offset)) => Ok(OffsetSpec::Offset(offset)),
         _ => ago()
             .or_else(moment)
-            .map(Position::Time)
+            .map(OffsetSpec::Timestamp)
             .ok_or("write beginning, end, an offset, -N, \"10m ago\" or 2026-01-31T12:00:00Z"),
     }
 }

@@ -10,17 +10,17 @@ use std::time::{Duration, Instant};
 use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 
-use super::connect::{Connect, position};
-use super::output::{Outcome, Output, Progress, counted, note};
+use super::connect::{ConnectionArgs, parse_offset_spec};
+use super::output::{CliResult, CommandOutput, Progress, count_with_noun, note};
 use super::record;
-use crate::client::fetch::{Fetched, Fetcher};
-use crate::client::{Cluster, Member, Offsets, Partition, Position};
+use crate::client::fetch::{FetchedPartition, Fetcher};
+use crate::client::{ClusterClient, GroupMembership, OffsetSpec, Offsets, PartitionKey};
 use crate::platform::Signal;
 use crate::types::Isolation;
 
-const PARTITION_BYTES: i32 = 1 << 20;
+const PARTITION_MAX_BYTES: i32 = 1 << 20;
 /// How often a consumer with `--follow` checks whether the topic has gained partitions.
-const GROWTH_INTERVAL: Duration = Duration::from_secs(5);
+const PARTITION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
@@ -39,10 +39,10 @@ pub struct Consume {
         long,
         value_name = "WHERE",
         default_value = "beginning",
-        value_parser = position,
+        value_parser = parse_offset_spec,
         allow_negative_numbers = true
     )]
-    from: Position,
+    from: OffsetSpec,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -59,35 +59,35 @@ pub struct Consume {
     #[arg(long, value_name = "TEXT", conflicts_with = "json")]
     key_separator: Option<String>,
     #[command(flatten)]
-    connect: Connect,
+    connect: ConnectionArgs,
 }
 
 /// The state of one run of `ottla consume`.
 struct Consumer<'a> {
     options: &'a Consume,
-    cluster: &'a Cluster,
-    output: &'a mut Output,
+    cluster: &'a ClusterClient,
+    output: &'a mut CommandOutput,
     isolation: Isolation,
-    member: Option<Member<'a>>,
+    member: Option<GroupMembership<'a>>,
     /// The next offset to read in each assigned partition.
     positions: Offsets,
     /// The offset at which to stop in each partition. Empty with `--follow`.
-    ends: Offsets,
+    end_offsets: Offsets,
     /// How many partitions the topic had at the start.
-    first_count: usize,
+    initial_partition_count: usize,
     printed: u64,
     stopping: &'a Signal,
 }
 
 impl Consume {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CliResult {
         self.connect.run(async |cluster, output| {
             let cannot_listen =
                 |error| format!("cannot listen for signals: {error}; raise the limit on open files");
             let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_listen)?;
             let mut terminate = signal(SignalKind::terminate()).map_err(cannot_listen)?;
             let stopping = &Signal::default();
-            std::thread::spawn(end_after_signal);
+            std::thread::spawn(force_exit_after_signal);
             let mut consumer = Consumer {
                 options: &self,
                 cluster,
@@ -97,10 +97,10 @@ impl Consume {
                 } else {
                     Isolation::ReadUncommitted
                 },
-                member: self.group.as_ref().map(|group| Member::new(cluster, group)),
+                member: self.group.as_ref().map(|group| GroupMembership::new(cluster, group)),
                 positions: Offsets::new(),
-                ends: Offsets::new(),
-                first_count: cluster.topic(&self.topic).await?.partitions.len(),
+                end_offsets: Offsets::new(),
+                initial_partition_count: cluster.topic_metadata(&self.topic).await?.partitions.len(),
                 printed: 0,
                 stopping,
             };
@@ -120,7 +120,7 @@ impl Consume {
 
 /// Exits the process five seconds after SIGINT or SIGTERM. This runs on its own thread, because a write to a
 /// pipe that nobody reads would block the main thread's orderly shutdown for ever.
-fn end_after_signal() -> std::io::Result<()> {
+fn force_exit_after_signal() -> std::io::Result<()> {
     tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
         let mut interrupt = signal(SignalKind::interrupt())?;
         let mut terminate = signal(SignalKind::terminate())?;
@@ -131,20 +131,20 @@ fn end_after_signal() -> std::io::Result<()> {
 }
 
 /// Runs `work`, or returns `None` if `stopping` is raised first.
-async fn unless<T>(stopping: &Signal, work: impl Future<Output = T>) -> Option<T> {
+async fn unless_stopping<T>(stopping: &Signal, work: impl Future<Output = T>) -> Option<T> {
     tokio::select! { biased; () = stopping.raised() => None, done = work => Some(done) }
 }
 
 impl Consumer<'_> {
-    async fn run(&mut self) -> Outcome {
-        let mut fetcher = Fetcher::new(self.cluster, self.isolation, PARTITION_BYTES);
+    async fn run(&mut self) -> CliResult {
+        let mut fetcher = Fetcher::new(self.cluster, self.isolation, PARTITION_MAX_BYTES);
         let mut progress = Progress::start(!self.options.follow && !std::io::stdout().is_terminal());
-        while let Some(count) = unless(self.stopping, self.take_partitions()).await.transpose()? {
+        while let Some(count) = unless_stopping(self.stopping, self.assign_partitions()).await.transpose()? {
             let mut partitions_checked_at = Instant::now();
             loop {
                 let mut unfinished = self.positions.clone();
                 unfinished.retain(|partition, position| {
-                    self.ends.get(partition).is_none_or(|end| *position < *end)
+                    self.end_offsets.get(partition).is_none_or(|end| *position < *end)
                 });
                 if (unfinished.is_empty() && !self.options.follow) || self.options.count == Some(self.printed)
                 {
@@ -156,14 +156,16 @@ impl Consumer<'_> {
                     }
                     fetcher.fetch(&unfinished).await
                 };
-                let Some(fetched) = unless(self.stopping, fetch).await.transpose()? else { return Ok(()) };
-                if !self.take(fetched, unfinished).await? {
+                let Some(fetched) = unless_stopping(self.stopping, fetch).await.transpose()? else {
+                    return Ok(());
+                };
+                if !self.print_and_commit(fetched, unfinished).await? {
                     break;
                 }
-                progress.update(|| counted(self.printed, "record"));
-                if self.options.follow && partitions_checked_at.elapsed() > GROWTH_INTERVAL {
+                progress.update(|| count_with_noun(self.printed, "record"));
+                if self.options.follow && partitions_checked_at.elapsed() > PARTITION_CHECK_INTERVAL {
                     partitions_checked_at = Instant::now();
-                    if self.cluster.topic(&self.options.topic).await?.partitions.len() != count {
+                    if self.cluster.topic_metadata(&self.options.topic).await?.partitions.len() != count {
                         break;
                     }
                 }
@@ -174,14 +176,14 @@ impl Consumer<'_> {
 
     /// Determines which partitions to read, joining the group if there is one, and each one's first and last
     /// offset. Runs again after a rebalance or when the topic grows. Returns the topic's partition count.
-    async fn take_partitions(&mut self) -> Outcome<usize> {
+    async fn assign_partitions(&mut self) -> CliResult<usize> {
         let Consume { topic, partition: chosen, from, follow, .. } = self.options;
         let cluster = self.cluster;
-        let count = cluster.topic(topic).await?.partitions.len();
-        let (partitions, mut positions): (Vec<Partition>, _) = match &mut self.member {
+        let count = cluster.topic_metadata(topic).await?.partitions.len();
+        let (partitions, mut positions): (Vec<PartitionKey>, _) = match &mut self.member {
             Some(member) => (
                 member.join(topic).await?,
-                cluster.committed(member.group, self.options.read_committed).await?,
+                cluster.committed_offsets(member.group, self.options.read_committed).await?,
             ),
             None if chosen.is_empty() => {
                 ((0..count as i32).map(|index| (topic.clone(), index)).collect(), Offsets::new())
@@ -197,36 +199,37 @@ impl Consumer<'_> {
             .iter()
             .filter(|it| !positions.contains_key(it))
             .cloned()
-            .partition(|it| (it.1 as usize) < self.first_count);
-        let starts = cluster.offsets(&old, *from, self.isolation).await?;
+            .partition(|it| (it.1 as usize) < self.initial_partition_count);
+        let starts = cluster.resolve_offsets(&old, *from, self.isolation).await?;
         // Commit the starting offsets at once. Otherwise, if this run reads nothing, the group's next run
         // would resolve `--from` again and skip the records that arrived in between.
         if let Some(member) =
-            self.member.as_ref().filter(|_| !starts.is_empty() && !matches!(from, Position::Beginning))
+            self.member.as_ref().filter(|_| !starts.is_empty() && !matches!(from, OffsetSpec::Earliest))
         {
             member.commit(&starts).await?;
         }
         positions.extend(starts);
-        positions.extend(cluster.offsets(&new, Position::Beginning, self.isolation).await?);
+        positions.extend(cluster.resolve_offsets(&new, OffsetSpec::Earliest, self.isolation).await?);
         positions.retain(|partition, _| partitions.contains(partition));
         self.positions = positions;
         if !follow {
-            self.ends = cluster.offsets(&partitions, Position::End, self.isolation).await?;
+            self.end_offsets =
+                cluster.resolve_offsets(&partitions, OffsetSpec::Latest, self.isolation).await?;
         }
         Ok(count)
     }
 
     /// Prints the fetched records, and commits only after flushing them. `before` holds the offsets that were
     /// fetched from. Returns false if the consumer must rejoin its group.
-    async fn take(&mut self, fetched: Vec<Fetched>, before: Offsets) -> Outcome<bool> {
+    async fn print_and_commit(&mut self, fetched: Vec<FetchedPartition>, before: Offsets) -> CliResult<bool> {
         for fetched in fetched {
             let partition @ (topic, index) = &fetched.partition;
             if fetched.is_out_of_range() {
                 let nearest = self
                     .cluster
-                    .offsets(
+                    .resolve_offsets(
                         std::slice::from_ref(partition),
-                        Position::Offset(before[partition]),
+                        OffsetSpec::Offset(before[partition]),
                         self.isolation,
                     )
                     .await?;
@@ -243,33 +246,39 @@ impl Consumer<'_> {
         let Some(member) = &mut self.member else { return Ok(true) };
         let mut advanced = self.positions.clone();
         advanced.retain(|partition, position| before.get(partition).is_some_and(|before| before != position));
-        Ok((advanced.is_empty() || member.commit(&advanced).await?) && member.keep_alive().await?)
+        Ok((advanced.is_empty() || member.commit(&advanced).await?) && member.heartbeat_if_due().await?)
     }
 
-    fn print(&mut self, fetched: &Fetched) -> Outcome<ControlFlow<()>> {
+    fn print(&mut self, fetched: &FetchedPartition) -> CliResult<ControlFlow<()>> {
         let partition @ (topic, index) = &fetched.partition;
         let output = &mut *self.output;
         let position = self.positions.get_mut(partition).expect("only assigned partitions are fetched");
-        fetched.read(position, self.ends.get(partition).copied().unwrap_or(i64::MAX), |fetched_record| {
-            if output.is_json {
-                let mut line = record::to_json(fetched_record);
-                line["topic"] = topic.clone().into();
-                line["partition"] = (*index).into();
-                output.json(&line)?;
-            } else {
-                if let Some(separator) = &self.options.key_separator {
+        fetched.visit_records(
+            position,
+            self.end_offsets.get(partition).copied().unwrap_or(i64::MAX),
+            |fetched_record| {
+                if output.is_json {
+                    let mut line = record::to_json(fetched_record);
+                    line["topic"] = topic.clone().into();
+                    line["partition"] = (*index).into();
+                    output.json(&line)?;
+                } else {
+                    if let Some(separator) = &self.options.key_separator {
+                        output
+                            .write_record_data(fetched_record.key.unwrap_or_default())
+                            .and_then(|()| output.write_raw(separator.as_bytes()))?;
+                    }
                     output
-                        .data(fetched_record.key.unwrap_or_default())
-                        .and_then(|()| output.raw(separator.as_bytes()))?;
+                        .write_record_data(fetched_record.value.unwrap_or_default())
+                        .and_then(|()| output.write_raw(b"\n"))?;
                 }
-                output.data(fetched_record.value.unwrap_or_default()).and_then(|()| output.raw(b"\n"))?;
-            }
-            self.printed += 1;
-            Ok(if self.options.count == Some(self.printed) {
-                ControlFlow::Break(())
-            } else {
-                ControlFlow::Continue(())
-            })
-        })
+                self.printed += 1;
+                Ok(if self.options.count == Some(self.printed) {
+                    ControlFlow::Break(())
+                } else {
+                    ControlFlow::Continue(())
+                })
+            },
+        )
     }
 }

@@ -9,10 +9,12 @@ use clap::{ArgGroup, Subcommand};
 use futures_util::StreamExt;
 use serde_json::{Value, json};
 
-use super::connect::position;
-use super::output::{Outcome, Output, counted, note};
+use super::connect::parse_offset_spec;
+use super::output::{CliResult, CommandOutput, count_with_noun, note};
 use crate::client::fetch::Fetcher;
-use crate::client::{ClientError, Cluster, Offsets, Partition, Position, check, name_of};
+use crate::client::{
+    ClientError, ClusterClient, OffsetSpec, Offsets, PartitionKey, check_error_code, topic_name,
+};
 use crate::platform::Now;
 use crate::protocol::ErrorCode;
 use crate::types::Isolation;
@@ -38,15 +40,15 @@ pub enum GroupCommand {
             long,
             value_name = "WHERE",
             group = "where",
-            value_parser = position,
+            value_parser = parse_offset_spec,
             allow_negative_numbers = true
         )]
-        to: Option<Position>,
+        to: Option<OffsetSpec>,
         /// Move each offset by this much
         #[arg(long, value_name = "N", group = "where", allow_negative_numbers = true)]
         shift: Option<i64>,
         /// A topic, or some of its partitions; may be repeated [default: all that the group has offsets for]
-        #[arg(long, value_name = "TOPIC[:N,...]", value_parser = topic_and_partitions)]
+        #[arg(long, value_name = "TOPIC[:N,...]", value_parser = parse_topic_and_partitions)]
         topic: Vec<(String, Vec<i32>)>,
         /// Apply the plan without asking
         #[arg(long)]
@@ -60,7 +62,7 @@ pub enum GroupCommand {
     },
 }
 
-fn topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> {
+fn parse_topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> {
     let Some((topic, partitions)) = text.split_once(':') else { return Ok((text.into(), Vec::new())) };
     Ok((
         topic.into(),
@@ -73,7 +75,7 @@ fn topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> 
 }
 
 impl GroupCommand {
-    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    pub async fn run(self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         match self {
             Self::List => {
                 let rows = cluster.list_groups().await?.into_iter().map(|it| {
@@ -102,26 +104,26 @@ impl GroupCommand {
                 )
             }),
             Self::Reset { name, to, shift, topic, execute } => {
-                output.outlive_reader(execute);
+                output.set_ignore_closed_pipe(execute);
                 if let Some(count @ 1..) =
                     cluster.describe_group(&name).await?.map(|group| group.members.len())
                 {
                     return Err(format!(
                         "group {name:?} has {}; stop its consumers first",
-                        counted(count, "member")
+                        count_with_noun(count, "member")
                     )
                     .into());
                 }
-                let committed = cluster.committed(&name, false).await?;
-                let targets = plan(
+                let committed = cluster.committed_offsets(&name, false).await?;
+                let targets = plan_reset(
                     cluster,
-                    &chosen(cluster, &topic, &committed, &name).await?,
+                    &partitions_to_reset(cluster, &topic, &committed, &name).await?,
                     &committed,
                     to,
                     shift.unwrap_or(0),
                 )
                 .await?;
-                let row = |(key, to): (&Partition, &i64)| {
+                let row = |(key, to): (&PartitionKey, &i64)| {
                     let from = committed.get(key);
                     json!({ "topic": key.0, "partition": key.1, "from": from, "to": to })
                 };
@@ -131,8 +133,8 @@ impl GroupCommand {
                 }
                 let applied = output.confirm(execute)?;
                 if applied {
-                    cluster.commit(&name, None, &targets).await?;
-                    note(format_args!("Reset {} of group {name}", counted(targets.len(), "offset")));
+                    cluster.commit_offsets(&name, None, &targets).await?;
+                    note(format_args!("Reset {} of group {name}", count_with_noun(targets.len(), "offset")));
                 }
                 output.show(json!({ "applied": applied, "plan": rows }), |_, _| Ok(()))
             }
@@ -154,15 +156,15 @@ impl GroupCommand {
 
 /// Returns the partitions that the `--topic` options name or, without any, all that the group has committed
 /// offsets for.
-async fn chosen(
-    cluster: &Cluster,
+async fn partitions_to_reset(
+    cluster: &ClusterClient,
     topics: &[(String, Vec<i32>)],
     committed: &Offsets,
     group: &str,
-) -> Outcome<Vec<Partition>> {
+) -> CliResult<Vec<PartitionKey>> {
     let mut partitions: Vec<_> = committed.keys().filter(|_| topics.is_empty()).cloned().collect();
     for (topic, indexes) in topics {
-        let all = 0..cluster.topic(topic).await?.partitions.len() as i32;
+        let all = 0..cluster.topic_metadata(topic).await?.partitions.len() as i32;
         partitions.extend(
             all.filter(|_| indexes.is_empty())
                 .chain(indexes.iter().copied())
@@ -178,20 +180,21 @@ async fn chosen(
 
 /// Returns each partition's new offset: the position `to` if given, and otherwise the committed offset plus
 /// `shift`, clamped to the log.
-async fn plan(
-    cluster: &Cluster,
-    partitions: &[Partition],
+async fn plan_reset(
+    cluster: &ClusterClient,
+    partitions: &[PartitionKey],
     committed: &Offsets,
-    to: Option<Position>,
+    to: Option<OffsetSpec>,
     shift: i64,
-) -> Outcome<Offsets> {
-    let offsets = async |position| cluster.offsets(partitions, position, Isolation::ReadUncommitted).await;
+) -> CliResult<Offsets> {
+    let offsets =
+        async |position| cluster.resolve_offsets(partitions, position, Isolation::ReadUncommitted).await;
     if let Some(to) = to {
         return Ok(offsets(to).await?);
     }
-    let starts = offsets(Position::Beginning).await?;
-    let ends = offsets(Position::End).await?;
-    let shifted = |key @ (topic, index): &Partition| {
+    let starts = offsets(OffsetSpec::Earliest).await?;
+    let ends = offsets(OffsetSpec::Latest).await?;
+    let shifted = |key @ (topic, index): &PartitionKey| {
         let from = committed
             .get(key)
             .ok_or(format!("the group has no offset to shift in {topic}-{index}; use --to"))?;
@@ -201,13 +204,17 @@ async fn plan(
 }
 
 /// Returns a group's members, committed offsets and lag, as JSON.
-async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
+async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
     let Some(group) = cluster.describe_group(name).await? else {
-        return Err(check(ErrorCode::GroupIdNotFound.code(), None, format_args!("group {name:?}"))
-            .expect_err("it is an error")
-            .into());
+        return Err(check_error_code(
+            ErrorCode::GroupIdNotFound.code(),
+            None,
+            format_args!("group {name:?}"),
+        )
+        .expect_err("it is an error")
+        .into());
     };
-    let committed = cluster.committed(name, false).await?;
+    let committed = cluster.committed_offsets(name, false).await?;
     let owners: BTreeMap<_, _> =
         group.members.iter().flat_map(|member| member.assignment.iter().map(|it| (it, &member.id))).collect();
     let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).cloned().collect();
@@ -221,18 +228,18 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
             .partitions
             .iter()
             .filter(|it| it.leader_id.0 >= 0)
-            .map(|it| (name_of(topic).to_owned(), it.partition_index))
+            .map(|it| (topic_name(topic).to_owned(), it.partition_index))
     });
     let online: Vec<_> = online.filter(|it| partitions.contains(it)).collect();
-    let starts = cluster.offsets(&online, Position::Beginning, Isolation::ReadUncommitted).await?;
-    let ends = cluster.offsets(&online, Position::End, Isolation::ReadUncommitted).await?;
-    let row = async |key: &Partition| {
+    let starts = cluster.resolve_offsets(&online, OffsetSpec::Earliest, Isolation::ReadUncommitted).await?;
+    let ends = cluster.resolve_offsets(&online, OffsetSpec::Latest, Isolation::ReadUncommitted).await?;
+    let row = async |key: &PartitionKey| {
         let unread = committed
             .get(key)
             .zip(starts.get(key))
             .map(|(committed, start)| *committed.max(start)..ends[key]);
         let age = match unread.clone() {
-            Some(unread) => age_seconds(cluster, key, unread).await,
+            Some(unread) => lag_seconds(cluster, key, unread).await,
             None => None,
         };
         json!({
@@ -258,7 +265,7 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
     });
     Ok(json!({
         "name": name,
-        "type": group.kind,
+        "type": group.group_type,
         "state": group.state,
         "members": Value::from_iter(members),
         "offsets": offsets,
@@ -267,14 +274,18 @@ async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
 
 /// Returns the age in seconds of the oldest record in `unread`, or 0 if there is none. Returns `None` if the
 /// fetch fails, as when the principal may not read the topic, or if the record has no timestamp.
-async fn age_seconds(cluster: &Cluster, partition: &Partition, unread: std::ops::Range<i64>) -> Option<i64> {
+async fn lag_seconds(
+    cluster: &ClusterClient,
+    partition: &PartitionKey,
+    unread: std::ops::Range<i64>,
+) -> Option<i64> {
     let mut fetcher = Fetcher::new(cluster, Isolation::ReadUncommitted, 4096);
     let mut position = unread.start;
     let mut oldest = None;
     while position < unread.end && oldest.is_none() {
         let before = position;
         let fetched = fetcher.fetch(&Offsets::from([(partition.clone(), position)])).await.ok()?.pop()?;
-        let first = fetched.read::<ClientError>(&mut position, unread.end, |record| {
+        let first = fetched.visit_records::<ClientError>(&mut position, unread.end, |record| {
             oldest = Some(record.timestamp);
             Ok(ControlFlow::Break(()))
         });

@@ -8,8 +8,8 @@ use std::time::Duration;
 use clap::Args;
 use serde_json::json;
 
-use super::output::{Outcome, Output, Progress, note};
-use crate::import::Plan;
+use super::output::{CliResult, CommandOutput, Progress, note};
+use crate::import::ImportPlan;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:
@@ -34,9 +34,9 @@ pub struct Import {
 }
 
 impl Import {
-    pub fn run(self) -> Outcome {
-        let plan = Plan::make(&self.from, self.metadata_from.as_deref(), &self.data_dir)?;
-        let mut output = Output::new(self.json);
+    pub fn run(self) -> CliResult {
+        let plan = ImportPlan::prepare(&self.from, self.metadata_from.as_deref(), &self.data_dir)?;
+        let mut output = CommandOutput::new(self.json);
         plan.left_behind.iter().for_each(|what| note(format_args!("Left behind: {what}")));
         if !self.dry_run {
             copy(&plan)?.iter().for_each(note);
@@ -44,7 +44,7 @@ impl Import {
         let summary = json!({
             "cluster_id": plan.seed.cluster_name,
             "node_id": plan.node.0,
-            "snapshot": plan.snapshot.to_string(),
+            "snapshot": plan.metadata_hash.to_string(),
             "topics": plan.topics,
             "partitions": plan.partitions(),
             "bytes": plan.bytes(),
@@ -60,7 +60,7 @@ impl Import {
             false => format!(
                 "Start ottla with Kafka's server.properties, which holds its retention and its security: \
                  ottla --config FILE --data-dir {}",
-                crate::platform::shell_word(&self.data_dir.to_string_lossy())
+                crate::platform::shell_quote(&self.data_dir.to_string_lossy())
             ),
         });
         Ok(())
@@ -69,7 +69,7 @@ impl Import {
 
 /// Executes the plan while a second thread shows its progress. Returns the import's notes about individual
 /// partitions.
-fn copy(plan: &Plan) -> Result<Vec<String>, String> {
+fn copy(plan: &ImportPlan) -> Result<Vec<String>, String> {
     let copied = &AtomicU64::new(0);
     let total = plan.bytes();
     let (working, done) = mpsc::channel::<()>();
@@ -84,6 +84,6 @@ fn copy(plan: &Plan) -> Result<Vec<String>, String> {
         });
         // Dropping the sender, on return or on a panic, ends the progress thread.
         let _working = working;
-        plan.carry_out(copied)
+        plan.execute(copied)
     })
 }

@@ -4,11 +4,11 @@
 
 use clap::{ArgGroup, Args};
 
-use super::connect::{Connect, key_and_value};
-use super::output::{Failure, Outcome, Output, joined};
-use super::topic::ids;
-use crate::client::{Cluster, name_of};
-use crate::group::Pattern;
+use super::connect::{ConnectionArgs, parse_key_value};
+use super::output::{CliError, CliResult, CommandOutput, comma_separated};
+use super::topic::broker_ids;
+use crate::client::{ClusterClient, topic_name};
+use crate::group::CompiledRegex;
 use crate::protocol::ErrorCode;
 use crate::types::Id;
 
@@ -40,7 +40,7 @@ pub struct KafkaTopics {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     replication_factor: Option<i16>,
     /// For --create; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
     config: Vec<(String, String)>,
     /// Succeed if the topic to create exists
     #[arg(long)]
@@ -52,18 +52,18 @@ pub struct KafkaTopics {
     #[arg(long)]
     exclude_internal: bool,
     #[command(flatten)]
-    connect: Connect,
+    connect: ConnectionArgs,
 }
 
 impl KafkaTopics {
-    pub fn run(self) -> Outcome {
-        self.connect.run(async |cluster, output| self.act(cluster, output).await)
+    pub fn run(self) -> CliResult {
+        self.connect.run(async |cluster, output| self.execute(cluster, output).await)
     }
 
-    async fn act(&self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    async fn execute(&self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         let topic_arg = self.topic.as_deref().unwrap_or(".*");
         if output.is_json {
-            return Err(Failure::Usage("kafka-topics prints no JSON; use `ottla topic`".into()));
+            return Err(CliError::Usage("kafka-topics prints no JSON; use `ottla topic`".into()));
         } else if self.create {
             let created = cluster
                 .create_topic(
@@ -82,11 +82,11 @@ impl KafkaTopics {
             }
             return if created? { output.line(format_args!("Created topic {topic_arg}.")) } else { Ok(()) };
         }
-        let pattern = Pattern::compile(&topic_arg.replace(',', "|"), 256 << 20)
-            .map_err(|why| Failure::Usage(format!("--topic needs a name or a regular expression. {why}")))?;
+        let pattern = CompiledRegex::compile(&topic_arg.replace(',', "|"), 256 << 20)
+            .map_err(|why| CliError::Usage(format!("--topic needs a name or a regular expression. {why}")))?;
         let mut topics = cluster.all_metadata().await?.topics;
         topics.retain(|topic| {
-            pattern.is_match(name_of(topic)) && !(self.exclude_internal && topic.is_internal)
+            pattern.is_match(topic_name(topic)) && !(self.exclude_internal && topic.is_internal)
         });
         if topics.is_empty() && self.list {
             return output.line("");
@@ -94,15 +94,15 @@ impl KafkaTopics {
             return Err(format!("topic {topic_arg:?} does not exist; see `kafka-topics --list`").into());
         }
         for topic in &topics {
-            let name = name_of(topic);
+            let name = topic_name(topic);
             if self.list {
                 output.line(name)?;
             } else if self.delete {
                 cluster.delete_topic(name, self.if_exists).await?;
             } else {
-                let settings = joined(
+                let settings = comma_separated(
                     cluster
-                        .topic_settings(name, true)
+                        .describe_topic_configs(name, true)
                         .await?
                         .iter()
                         .map(|(name, value)| format!("{name}={value}")),
@@ -116,8 +116,8 @@ impl KafkaTopics {
                 );
                 let rows = topic.partitions.iter().map(|it| {
                     let leader = if it.leader_id.0 < 0 { "none".into() } else { it.leader_id.0.to_string() };
-                    let replicas = joined(ids(&it.replica_nodes));
-                    let isr = joined(ids(&it.isr_nodes));
+                    let replicas = comma_separated(broker_ids(&it.replica_nodes));
+                    let isr = comma_separated(broker_ids(&it.isr_nodes));
                     format!(
                         "\tTopic: {name}\tPartition: {}\tLeader: {leader}\tReplicas: {replicas}\tIsr: \
                          {isr}\tElr: \tLastKnownElr: ",
@@ -126,7 +126,7 @@ impl KafkaTopics {
                 });
                 for row in [head].into_iter().chain(rows) {
                     let cells: Vec<_> = row.split('\t').map(super::output::escape).collect();
-                    output.raw(format!("{}\n", cells.join("\t")).as_bytes())?;
+                    output.write_raw(format!("{}\n", cells.join("\t")).as_bytes())?;
                 }
             }
         }

@@ -9,17 +9,19 @@ use std::sync::Arc;
 use clap::{Args, Subcommand};
 use serde_json::{Value, json};
 
-use super::output::{Outcome, Output, Progress, counted, note};
+use super::output::{CliResult, CommandOutput, Progress, count_with_noun, note};
 use super::record;
 use crate::platform::{Disk, Limit, OsDisk};
-use crate::records::{Batch, Record};
-use crate::storage::{Damage, DataDir, Identity, LogResult, Store, Survey, Walk, segments_in};
+use crate::records::{Record, RecordBatch};
+use crate::storage::{
+    DamagedRange, DataDir, LogResult, LogStore, NodeIdentity, PartitionSurvey, SegmentReader, segments_in,
+};
 use crate::types::{Offset, TopicPartition};
 
 const DAMAGE_COLUMNS: [&str; 6] = ["file", "position", "bytes", "first_offset", "next_offset", "why"];
 
 #[derive(Debug, Args)]
-pub struct Log {
+pub struct LogArgs {
     #[command(subcommand)]
     command: LogCommand,
     /// The stopped node's data
@@ -38,7 +40,7 @@ enum LogCommand {
     )]
     Verify {
         /// Named as their directories are, such as orders-0
-        #[arg(value_parser = partition)]
+        #[arg(value_parser = parse_partition)]
         partitions: Vec<TopicPartition>,
     },
     /// Print the batches or the records of a segment, or of a partition's directory
@@ -55,7 +57,7 @@ enum LogCommand {
     #[command(after_help = "Examples:\n  ottla log repair orders-0\n  ottla log repair orders-0 --execute")]
     Repair {
         /// Named as its directory is, such as orders-0
-        #[arg(value_parser = partition)]
+        #[arg(value_parser = parse_partition)]
         partition: TopicPartition,
         /// Drop them without asking
         #[arg(long)]
@@ -63,14 +65,14 @@ enum LogCommand {
     },
 }
 
-fn partition(text: &str) -> Result<TopicPartition, &'static str> {
-    TopicPartition::from_folder_name(text.trim_end_matches('/'))
+fn parse_partition(text: &str) -> Result<TopicPartition, &'static str> {
+    TopicPartition::from_dir_name(text.trim_end_matches('/'))
         .ok_or("write it as TOPIC-NUMBER, such as orders-0")
 }
 
-impl Log {
-    pub fn run(self) -> Outcome {
-        let output = &mut Output::new(self.json);
+impl LogArgs {
+    pub fn run(self) -> CliResult {
+        let output = &mut CommandOutput::new(self.json);
         let open = || DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string());
         let outcome = match self.command {
             LogCommand::Verify { partitions } => verify(&open()?, partitions, output),
@@ -85,7 +87,7 @@ impl Log {
 
 /// Scans one partition for damage, with a progress line. The outer error means that the partition does not
 /// exist, and the inner error that it could not be scanned.
-fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
+fn scan_partition(dir: &DataDir, name: &TopicPartition) -> CliResult<LogResult<PartitionSurvey>> {
     let path = dir.path.join(name.to_string());
     let mut progress = Progress::start(true);
     let mut bytes = 0;
@@ -94,15 +96,15 @@ fn survey(dir: &DataDir, name: &TopicPartition) -> Outcome<LogResult<Survey>> {
             format!("{} has no partition {name}; check the name and --data-dir", dir.path.display()).into()
         );
     }
-    Ok(Survey::take(&Store::new(Arc::new(OsDisk), 16, Limit::none()), path, &mut |more| {
+    Ok(PartitionSurvey::run(&LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited()), path, &mut |more| {
         bytes += more;
         progress.update(|| format!("{name}: {} MB", bytes / 1_000_000));
     }))
 }
 
 /// Returns one JSON row for each damaged byte range.
-fn stretches<'a>(damage: impl IntoIterator<Item = &'a Damage>) -> Value {
-    let row = |Damage { file, bytes, offsets, why, .. }: &Damage| {
+fn damage_rows<'a>(damage: impl IntoIterator<Item = &'a DamagedRange>) -> Value {
+    let row = |DamagedRange { file, bytes, offsets, why, .. }: &DamagedRange| {
         let position = bytes.start;
         let first_offset = offsets.start.0;
         let next_offset = offsets.end.0;
@@ -120,7 +122,7 @@ fn stretches<'a>(damage: impl IntoIterator<Item = &'a Damage>) -> Value {
 
 /// Verifies `partitions` or, if none are named, every partition and the metadata log. Fails if anything is
 /// damaged.
-fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Output) -> Outcome {
+fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut CommandOutput) -> CliResult {
     let mut metadata_result = Ok(());
     if partitions.is_empty() {
         let names =
@@ -128,23 +130,24 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Outpu
         partitions = names
             .iter()
             .filter(|name| dir.path.join(name).is_dir())
-            .filter_map(|name| TopicPartition::from_folder_name(name))
+            .filter_map(|name| TopicPartition::from_dir_name(name))
             .collect();
         partitions.sort();
-        metadata_result = crate::quorum::verify(&OsDisk, &dir.path).map_err(|error| error.to_string());
+        metadata_result =
+            crate::quorum::verify_metadata_files(&OsDisk, &dir.path).map_err(|error| error.to_string());
     }
     let mut rows = Vec::new();
     for name in &partitions {
-        rows.push(match survey(dir, name)? {
+        rows.push(match scan_partition(dir, name)? {
             Ok(it) => {
-                let torn_bytes: u64 = it.torn.iter().map(|it| it.bytes.end - it.bytes.start).sum();
+                let torn_bytes: u64 = it.torn_writes.iter().map(|it| it.bytes.end - it.bytes.start).sum();
                 json!({
                     "partition": name.to_string(),
                     "batches": it.batches,
                     "records": it.records,
                     "bytes": it.bytes,
                     "torn_bytes": torn_bytes,
-                    "damage": stretches(&it.damage),
+                    "damage": damage_rows(&it.damage),
                 })
             }
             Err(error) => {
@@ -167,7 +170,7 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Outpu
     })?;
     metadata_result?;
     let Some(first) = damaged.first().and_then(|row| row["partition"].as_str()) else { return Ok(()) };
-    let count = counted(damaged.len(), "partition");
+    let count = count_with_noun(damaged.len(), "partition");
     Err(format!(
         "found damage in {count}; a replica copies its leader again by itself, \
          and for the only copy there is `ottla log repair {first}`"
@@ -175,14 +178,15 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Outpu
     .into())
 }
 
-fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Output) -> Outcome {
+fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut CommandOutput) -> CliResult {
     let failed = |error: &dyn std::fmt::Display| {
         format!("cannot repair {name}: {error}; mend that, or restore it from a backup")
     };
-    output.outlive_reader(execute);
-    let survey = survey(dir, name)?.map_err(|error| failed(&error))?;
-    let dropped =
-        stretches(survey.damage.iter().chain(survey.torn.iter().filter(|_| !survey.damage.is_empty())));
+    output.set_ignore_closed_pipe(execute);
+    let survey = scan_partition(dir, name)?.map_err(|error| failed(&error))?;
+    let dropped = damage_rows(
+        survey.damage.iter().chain(survey.torn_writes.iter().filter(|_| !survey.damage.is_empty())),
+    );
     if survey.damage.is_empty() {
         note(format_args!("{name} has no damage."));
     } else if !output.is_json {
@@ -197,7 +201,7 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
              A replica mends itself from its leader once it is started.",
         );
     }
-    for offset in &survey.undecided {
+    for offset in &survey.undecided_txns {
         note(format_args!(
             "The transaction that holds offset {offset} may lose its marker. \
              It would then end as its producer's next one does."
@@ -216,7 +220,7 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
         }
         // Remove the clean-shutdown marker first. The repair drops records, so the controller must not go on
         // assuming that this replica has every committed record.
-        Identity::forget_clean_stop(&OsDisk, &dir.path).map_err(|error| failed(&error))?;
+        NodeIdentity::remove_clean_shutdown_marker(&OsDisk, &dir.path).map_err(|error| failed(&error))?;
         let kept_in =
             kept.insert(survey.repair().map_err(|error| failed(&error))?.to_string_lossy().into_owned());
         note(format_args!("Repaired {name}. The dropped bytes are in {kept_in}"));
@@ -224,7 +228,7 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Outp
     output.show(json!({ "applied": kept.is_some(), "damage": dropped, "kept_in": kept }), |_, _| Ok(()))
 }
 
-fn dump(path: &Path, prints_records: bool, output: &mut Output) -> Outcome {
+fn dump(path: &Path, prints_records: bool, output: &mut CommandOutput) -> CliResult {
     let unreadable = |error| format!("cannot read {error}; name a .log file or a partition's folder");
     let files = if path.is_dir() {
         segments_in(path).map_err(unreadable)?.into_iter().map(|(_, file)| file).collect()
@@ -233,11 +237,11 @@ fn dump(path: &Path, prints_records: bool, output: &mut Output) -> Outcome {
     };
     let mut damaged_bytes = 0;
     for file in files {
-        let mut walk = Walk::open(&file).map_err(unreadable)?;
+        let mut walk = SegmentReader::open(&file).map_err(unreadable)?;
         while let (position, false) = (walk.position, walk.is_at_end()) {
             match walk.next_batch().map_err(unreadable)? {
                 Some(batch) if prints_records => print_records(&batch, output)?,
-                Some(batch) => print(&describe(&batch, position), output)?,
+                Some(batch) => print(&describe_batch(&batch, position), output)?,
                 None => {
                     walk.skip_damage(Offset(0)..Offset(i64::MAX)).map_err(unreadable)?;
                     output.flush()?;
@@ -256,13 +260,13 @@ fn dump(path: &Path, prints_records: bool, output: &mut Output) -> Outcome {
     } else {
         Err(format!(
             "{} could not be read as batches; see `ottla log verify`",
-            counted(damaged_bytes, "byte")
+            count_with_noun(damaged_bytes, "byte")
         )
         .into())
     }
 }
 
-fn describe(batch: &Batch, position: u64) -> Value {
+fn describe_batch(batch: &RecordBatch, position: u64) -> Value {
     let header = &batch.header;
     let lower = |name: &dyn std::fmt::Debug| format!("{name:?}").to_lowercase();
     json!({
@@ -282,10 +286,12 @@ fn describe(batch: &Batch, position: u64) -> Value {
     })
 }
 
-fn print_records(batch: &Batch, output: &mut Output) -> Outcome {
+fn print_records(batch: &RecordBatch, output: &mut CommandOutput) -> CliResult {
     let unreadable =
         |error| format!("{error} It is at offset {}; see `ottla log verify`", batch.header.base_offset);
-    for stored in batch.open_stored().map_err(unreadable)?.records().filter(|_| !batch.header.is_control()) {
+    for stored in
+        batch.decompress_stored().map_err(unreadable)?.records().filter(|_| !batch.header.is_control())
+    {
         let stored = stored.map_err(unreadable)?;
         print(
             &record::to_json(&Record {
@@ -298,7 +304,7 @@ fn print_records(batch: &Batch, output: &mut Output) -> Outcome {
     Ok(())
 }
 
-fn print(object: &Value, output: &mut Output) -> Outcome {
+fn print(object: &Value, output: &mut CommandOutput) -> CliResult {
     if output.is_json {
         return output.json(object);
     }

@@ -26,8 +26,8 @@ use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
-use self::connect::Connect;
-use self::output::{Failure, Outcome, Output};
+use self::connect::ConnectionArgs;
+use self::output::{CliError, CliResult, CommandOutput};
 use self::serve::Serve;
 
 #[derive(Debug, Parser)]
@@ -75,7 +75,7 @@ enum Command {
     /// Verify, print and repair a stopped node's files
     #[command(after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  \
                       ottla log dump ottla-data/orders-0 --records")]
-    Log(log::Log),
+    Log(log::LogArgs),
     /// Copy a stopped Kafka node's data, with every offset, into a new directory
     Import(import::Import),
     /// Work with the settings
@@ -98,7 +98,7 @@ struct Connected<C: Subcommand> {
     #[command(subcommand)]
     command: C,
     #[command(flatten)]
-    connect: Connect,
+    connect: ConnectionArgs,
 }
 
 #[derive(Debug, Subcommand)]
@@ -118,9 +118,9 @@ pub fn main() -> ExitCode {
     }
     let arguments = Arguments::parse_from(args);
     let (code, message) = match arguments.command.unwrap_or(Command::Serve(arguments.serve)).run() {
-        Ok(()) | Err(Failure::ClosedPipe) => return ExitCode::SUCCESS,
-        Err(Failure::Error(message)) => (1, message),
-        Err(Failure::Usage(message)) => (2, message),
+        Ok(()) | Err(CliError::ClosedPipe) => return ExitCode::SUCCESS,
+        Err(CliError::Error(message)) => (1, message),
+        Err(CliError::Usage(message)) => (2, message),
     };
     let lines: Vec<_> = message.lines().map(output::escape).collect();
     let _ = writeln!(std::io::stderr(), "ottla: {}", lines.join("\n"));
@@ -142,7 +142,7 @@ fn each_example_in_the_help_parses() {
 }
 
 impl Command {
-    fn run(self) -> Outcome {
+    fn run(self) -> CliResult {
         match self {
             Self::Serve(serve) => serve.run(),
             Self::Produce(produce) => produce.run(),
@@ -160,9 +160,9 @@ impl Command {
             Self::Health(serve) => serve.health(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
-                let mut output = Output::new(false);
+                let mut output = CommandOutput::new(false);
                 clap_complete::generate(shell, &mut Arguments::command(), "ottla", &mut script);
-                output.raw(&script).and(output.flush())
+                output.write_raw(&script).and(output.flush())
             }
             Self::KafkaTopics(tool) => tool.run(),
         }

@@ -12,7 +12,7 @@ use serde_json::Value;
 
 /// Why a command ends early.
 #[derive(Debug)]
-pub enum Failure {
+pub enum CliError {
     /// The reader of standard output has closed it, as `head` does. The exit code is 0.
     ClosedPipe,
     /// A failure, with its cause and its remedy. The exit code is 1.
@@ -21,23 +21,23 @@ pub enum Failure {
     Usage(String),
 }
 
-pub type Outcome<T = ()> = Result<T, Failure>;
+pub type CliResult<T = ()> = Result<T, CliError>;
 
-impl From<String> for Failure {
+impl From<String> for CliError {
     fn from(why: String) -> Self {
         Self::Error(why)
     }
 }
 
-impl From<crate::client::ClientError> for Failure {
+impl From<crate::client::ClientError> for CliError {
     fn from(error: crate::client::ClientError) -> Self {
         Self::Error(error.to_string())
     }
 }
 
-fn unwritten(error: io::Error) -> Failure {
+fn output_error(error: io::Error) -> CliError {
     if error.kind() == ErrorKind::BrokenPipe {
-        Failure::ClosedPipe
+        CliError::ClosedPipe
     } else {
         format!("cannot write the output: {error}; check where it goes").into()
     }
@@ -57,73 +57,73 @@ pub fn note(text: impl Display) {
 }
 
 /// Formats a count with its noun: `1 record`, `2 records`.
-pub fn counted(count: impl TryInto<u64>, noun: &str) -> String {
+pub fn count_with_noun(count: impl TryInto<u64>, noun: &str) -> String {
     let count = count.try_into().unwrap_or(u64::MAX);
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 /// Joins items with commas.
-pub fn joined(items: impl IntoIterator<Item = impl ToString>) -> String {
+pub fn comma_separated(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
 /// A command's buffered standard output. Call [`Self::flush`] to learn whether the writes succeeded.
 #[derive(Debug)]
-pub struct Output {
+pub struct CommandOutput {
     pub is_json: bool,
     is_terminal: bool,
-    outlives_reader: bool,
+    ignores_closed_pipe: bool,
     stdout: BufWriter<Stdout>,
 }
 
-impl Output {
+impl CommandOutput {
     pub fn new(is_json: bool) -> Self {
         Self {
             is_json,
-            outlives_reader: false,
+            ignores_closed_pipe: false,
             is_terminal: io::stdout().is_terminal(),
             stdout: BufWriter::with_capacity(64 << 10, io::stdout()),
         }
     }
 
     /// Writes bytes without escaping them.
-    pub fn raw(&mut self, bytes: &[u8]) -> Outcome {
+    pub fn write_raw(&mut self, bytes: &[u8]) -> CliResult {
         let written = self.stdout.write_all(bytes);
-        self.judge(written)
+        self.check_write(written)
     }
 
     /// Sets whether a closed pipe is ignored. A command that prints a plan and then applies it sets this, so
     /// that `--execute | head` still makes the change.
-    pub fn outlive_reader(&mut self, ignores: bool) {
-        self.outlives_reader = ignores;
+    pub fn set_ignore_closed_pipe(&mut self, ignores: bool) {
+        self.ignores_closed_pipe = ignores;
     }
 
     /// Converts the result of a write, and drops a closed-pipe error if such errors are being ignored.
-    fn judge(&self, written: io::Result<()>) -> Outcome {
-        match written.map_err(unwritten) {
-            Err(Failure::ClosedPipe) if self.outlives_reader => Ok(()),
+    fn check_write(&self, written: io::Result<()>) -> CliResult {
+        match written.map_err(output_error) {
+            Err(CliError::ClosedPipe) if self.ignores_closed_pipe => Ok(()),
             outcome => outcome,
         }
     }
 
     /// Writes a record's key or value: unchanged to a pipe or a file, and escaped to a terminal.
-    pub fn data(&mut self, bytes: &[u8]) -> Outcome {
+    pub fn write_record_data(&mut self, bytes: &[u8]) -> CliResult {
         if !self.is_terminal {
-            return self.raw(bytes);
+            return self.write_raw(bytes);
         }
         let chunks = bytes
             .utf8_chunks()
             .map(|chunk| escape(chunk.valid()) + &chunk.invalid().escape_ascii().to_string());
-        self.raw(chunks.collect::<String>().as_bytes())
+        self.write_raw(chunks.collect::<String>().as_bytes())
     }
 
-    pub fn line(&mut self, text: impl Display) -> Outcome {
-        self.raw(format!("{}\n", escape(&text.to_string())).as_bytes())
+    pub fn line(&mut self, text: impl Display) -> CliResult {
+        self.write_raw(format!("{}\n", escape(&text.to_string())).as_bytes())
     }
 
     /// Writes one line of JSON. `serde_json` escapes only U+0000 to U+001F, so the other control characters
     /// are escaped here.
-    pub fn json(&mut self, value: &Value) -> Outcome {
+    pub fn json(&mut self, value: &Value) -> CliResult {
         let mut text = value.to_string();
         if text.contains(char::is_control) {
             text = text
@@ -131,21 +131,21 @@ impl Output {
                 .map(|c| if c.is_control() { format!("\\u{:04x}", c as u32) } else { c.into() })
                 .collect();
         }
-        self.raw(text.as_bytes()).and_then(|()| self.raw(b"\n"))
+        self.write_raw(text.as_bytes()).and_then(|()| self.write_raw(b"\n"))
     }
 
     /// Prints `value` as JSON with `--json`, and otherwise lets `for_people` print it as text.
     pub fn show(
         &mut self,
         value: impl Into<Value>,
-        for_people: impl FnOnce(&mut Self, &Value) -> Outcome,
-    ) -> Outcome {
+        for_people: impl FnOnce(&mut Self, &Value) -> CliResult,
+    ) -> CliResult {
         let value = value.into();
         if self.is_json { self.json(&value) } else { for_people(self, &value) }
     }
 
     /// Prints an array of objects as a table, with one column for each of `fields`.
-    pub fn table(&mut self, rows: &Value, fields: &[&str]) -> Outcome {
+    pub fn table(&mut self, rows: &Value, fields: &[&str]) -> CliResult {
         let head = fields.iter().map(|field| field.replace('_', " ").to_uppercase()).collect();
         let rows = rows
             .as_array()
@@ -166,7 +166,7 @@ impl Output {
     }
 
     /// Prints one `Label: value` line for each of an object's `fields`.
-    pub fn fields(&mut self, object: &Value, fields: &[&str]) -> Outcome {
+    pub fn fields(&mut self, object: &Value, fields: &[&str]) -> CliResult {
         let width = fields.iter().map(|field| field.len() + 2).max().unwrap_or(0);
         fields.iter().try_for_each(|field| {
             let label = format!("{}{}:", field[..1].to_uppercase(), field[1..].replace('_', " "));
@@ -174,14 +174,14 @@ impl Output {
         })
     }
 
-    pub fn flush(&mut self) -> Outcome {
+    pub fn flush(&mut self) -> CliResult {
         let written = self.stdout.flush();
-        self.judge(written)
+        self.check_write(written)
     }
 
     /// Returns whether to apply the plan that was just printed. With `execute` it is applied. Otherwise the
     /// user is asked, but only on a terminal and without `--json`.
-    pub fn confirm(&mut self, execute: bool) -> Outcome<bool> {
+    pub fn confirm(&mut self, execute: bool) -> CliResult<bool> {
         self.flush()?;
         let prompts = !execute && !self.is_json && self.is_terminal && io::stdin().is_terminal();
         let mut answer = String::new();
@@ -204,7 +204,7 @@ fn cell(value: &Value) -> String {
         Value::Array(items) if items.is_empty() => "-".into(),
         Value::Object(fields) if fields.is_empty() => "-".into(),
         Value::String(text) => text.clone(),
-        Value::Array(items) => joined(items.iter().map(cell)),
+        Value::Array(items) => comma_separated(items.iter().map(cell)),
         Value::Object(fields) => {
             fields.iter().map(|(name, value)| format!("{name}={}", cell(value))).collect::<Vec<_>>().join(" ")
         }

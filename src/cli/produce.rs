@@ -8,10 +8,10 @@ use std::io::{BufRead, BufReader, IsTerminal};
 use clap::Args;
 use tokio::sync::mpsc;
 
-use super::connect::{Connect, key_and_value};
-use super::output::{Failure, Outcome, Progress, counted, note};
+use super::connect::{ConnectionArgs, parse_key_value};
+use super::output::{CliError, CliResult, Progress, count_with_noun, note};
 use super::record;
-use crate::client::{NewRecord, Producer};
+use crate::client::{ProducerRecord, TopicProducer};
 use crate::platform::Now;
 use crate::types::Codec;
 
@@ -29,17 +29,17 @@ pub struct Produce {
     /// It is created if the broker creates topics by itself
     topic: String,
     #[command(flatten)]
-    lines: Lines,
+    lines: LineFormat,
     /// How to compress the batches
     #[arg(long, default_value = "none", value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
     compression: String,
     #[command(flatten)]
-    connect: Connect,
+    connect: ConnectionArgs,
 }
 
 // The options that say how a line of input becomes a record.
 #[derive(Debug, Clone, Args)]
-struct Lines {
+struct LineFormat {
     /// The key of every record
     #[arg(long, conflicts_with = "key_separator")]
     key: Option<String>,
@@ -52,7 +52,7 @@ struct Lines {
     )]
     key_separator: Option<String>,
     /// A header for every record; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
     header: Vec<(String, String)>,
     /// The partition for every record [default: by the key, as Kafka's Java client chooses]
     #[arg(long, value_name = "N")]
@@ -63,10 +63,10 @@ struct Lines {
 }
 
 /// Records to produce together, or the error that ended the input.
-type Chunk = Result<Vec<NewRecord>, String>;
+type Chunk = Result<Vec<ProducerRecord>, String>;
 
 impl Produce {
-    pub fn run(self) -> Outcome {
+    pub fn run(self) -> CliResult {
         let codecs =
             [("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4), ("zstd", Codec::Zstd)];
         let codec = codecs
@@ -74,7 +74,7 @@ impl Produce {
             .find(|(name, _)| *name == self.compression)
             .map_or(Codec::None, |(_, codec)| codec);
         self.connect.run(async |cluster, output| {
-            let mut producer = Producer::start(cluster, &self.topic, codec).await?;
+            let mut producer = TopicProducer::start(cluster, &self.topic, codec).await?;
             let (sender, mut chunks) = mpsc::channel(2);
             let lines = self.lines.clone();
             let is_json = output.is_json;
@@ -88,17 +88,17 @@ impl Produce {
             while outcome.is_ok()
                 && let Some(chunk) = chunks.recv().await
             {
-                outcome = async { Ok::<_, Failure>(producer.send(chunk?).await?) }.await;
-                progress.update(|| counted(producer.acknowledged, "record"));
+                outcome = async { Ok::<_, CliError>(producer.send(chunk?).await?) }.await;
+                progress.update(|| count_with_noun(producer.acknowledged, "record"));
             }
             drop(progress);
-            note(format_args!("Produced {}", counted(producer.acknowledged, "record")));
+            note(format_args!("Produced {}", count_with_noun(producer.acknowledged, "record")));
             outcome
         })
     }
 }
 
-impl Lines {
+impl LineFormat {
     /// Reads standard input to its end, and sends the records to `chunks`. A chunk is sent as soon as no
     /// further whole line is buffered, so slow input is not delayed. The records before a bad line are sent
     /// ahead of its error.
@@ -134,11 +134,11 @@ impl Lines {
         }
     }
 
-    fn parse(&self, line: &[u8], is_json: bool) -> Result<NewRecord, String> {
+    fn parse(&self, line: &[u8], is_json: bool) -> Result<ProducerRecord, String> {
         let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
         let headers =
             self.header.iter().map(|(key, value)| (key.clone().into(), Some(value.clone().into()))).collect();
-        let defaults = NewRecord {
+        let defaults = ProducerRecord {
             partition: self.partition,
             timestamp: Now::wall_ms(),
             key: self.key.clone().map(Into::into),
@@ -147,13 +147,13 @@ impl Lines {
         };
         match self.key_separator.as_ref().map(String::as_bytes) {
             _ if is_json => record::from_json(line, defaults, self.keep_partitions),
-            None => Ok(NewRecord { value: Some(line.into()), ..defaults }),
+            None => Ok(ProducerRecord { value: Some(line.into()), ..defaults }),
             Some(separator) => {
                 let at = line
                     .windows(separator.len())
                     .position(|it| it == separator)
                     .ok_or("it lacks the --key-separator")?;
-                Ok(NewRecord {
+                Ok(ProducerRecord {
                     key: Some(line[..at].into()),
                     value: Some(line[at + separator.len()..].into()),
                     ..defaults

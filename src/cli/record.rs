@@ -7,16 +7,16 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use serde_json::{Value, json};
 
-use crate::client::NewRecord;
+use crate::client::ProducerRecord;
 use crate::records::Record;
 
-fn from_bytes(bytes: Option<&[u8]>) -> Value {
+fn bytes_to_json(bytes: Option<&[u8]>) -> Value {
     bytes.map_or(Value::Null, |bytes| {
         str::from_utf8(bytes).map_or_else(|_| json!({ "base64": BASE64.encode(bytes) }), Into::into)
     })
 }
 
-fn to_bytes(value: &Value) -> Result<Option<Vec<u8>>, &'static str> {
+fn bytes_from_json(value: &Value) -> Result<Option<Vec<u8>>, &'static str> {
     match value {
         Value::Null => Ok(None),
         Value::String(text) => Ok(Some(text.clone().into())),
@@ -33,20 +33,24 @@ fn to_bytes(value: &Value) -> Result<Option<Vec<u8>>, &'static str> {
 pub fn to_json(record: &Record<'_>) -> Value {
     let headers: Vec<_> = record
         .each_header()
-        .map(|(key, value)| json!({ "key": from_bytes(Some(key)), "value": from_bytes(value) }))
+        .map(|(key, value)| json!({ "key": bytes_to_json(Some(key)), "value": bytes_to_json(value) }))
         .collect();
     json!({
         "offset": record.offset.0,
         "timestamp": record.timestamp,
-        "key": from_bytes(record.key),
-        "value": from_bytes(record.value),
+        "key": bytes_to_json(record.key),
+        "value": bytes_to_json(record.value),
         "headers": headers,
     })
 }
 
 /// Parses one line. A key, timestamp or partition that the line omits is taken from `defaults`, and the
 /// line's headers follow those of `defaults`. The line's partition is used only with `keeps_partition`.
-pub fn from_json(line: &[u8], defaults: NewRecord, keeps_partition: bool) -> Result<NewRecord, String> {
+pub fn from_json(
+    line: &[u8],
+    defaults: ProducerRecord,
+    keeps_partition: bool,
+) -> Result<ProducerRecord, String> {
     let Ok(Value::Object(fields)) = serde_json::from_slice(line) else {
         return Err("it is not a JSON object".into());
     };
@@ -54,8 +58,8 @@ pub fn from_json(line: &[u8], defaults: NewRecord, keeps_partition: bool) -> Res
     for (name, value) in &fields {
         let not_a_number = || format!("its {name} must be an integer");
         match (&**name, value) {
-            ("key", _) => record.key = to_bytes(value)?,
-            ("value", _) => record.value = to_bytes(value)?,
+            ("key", _) => record.key = bytes_from_json(value)?,
+            ("value", _) => record.value = bytes_from_json(value)?,
             ("topic" | "offset", _) | ("timestamp" | "headers" | "partition", Value::Null) => {}
             ("timestamp", _) => record.timestamp = value.as_i64().ok_or_else(not_a_number)?,
             ("partition", _) if keeps_partition => {
@@ -66,8 +70,8 @@ pub fn from_json(line: &[u8], defaults: NewRecord, keeps_partition: bool) -> Res
             ("headers", Value::Array(headers)) => {
                 for header in headers {
                     record.headers.push((
-                        to_bytes(&header["key"])?.ok_or("a header needs a key")?,
-                        to_bytes(&header["value"])?,
+                        bytes_from_json(&header["key"])?.ok_or("a header needs a key")?,
+                        bytes_from_json(&header["value"])?,
                     ));
                 }
             }

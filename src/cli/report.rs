@@ -9,7 +9,7 @@ use crate::node::Node;
 
 /// Returns the advertised address and the security protocol that follow a listener's address, where it has
 /// them.
-fn details(listener: &Listener) -> String {
+fn listener_details(listener: &Listener) -> String {
     let is_secured = listener.protocol.has_tls() || listener.protocol.has_sasl();
     let advertised =
         listener.advertised.as_ref().map(|it| format!(", advertised as {it}")).unwrap_or_default();
@@ -20,19 +20,21 @@ fn details(listener: &Listener) -> String {
 pub(super) fn banner(node: &Node, config: &Config) -> String {
     let mut text = format!("ottla {} is ready\n", env!("CARGO_PKG_VERSION"));
     for (listener, address) in config.listeners.iter().zip(&node.addresses) {
-        text += &format!("  Kafka:      {address}{}\n", details(listener));
+        text += &format!("  Kafka:      {address}{}\n", listener_details(listener));
     }
-    if let Some((listener, address)) = config.cluster.listener.as_ref().zip(node.controller_address) {
+    if let Some((listener, address)) =
+        config.cluster.controller_listener.as_ref().zip(node.controller_address)
+    {
         text += &format!(
             "  Controller: {address}{}\n",
-            details(&Listener { advertised: None, ..listener.clone() })
+            listener_details(&Listener { advertised: None, ..listener.clone() })
         );
     }
     text += &format!(
         "  Metrics:    http://{}/metrics\n  Data:       {}\n  Durability: {}\n",
         node.http_address,
-        shown_data(&node.data_path, config),
-        node.durability().name()
+        display_data_dir(&node.data_path, config),
+        node.default_durability().name()
     );
     if config.broker.in_container {
         // The lines that Testcontainers' modules wait for.
@@ -50,7 +52,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
 }
 
 /// Returns the report of `ottla config check`. `file` is the settings file that was read.
-pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
+pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
     let bound = |address: &Address| match &*address.host {
         "" => format!("0.0.0.0:{}", address.port),
         _ => address.to_string(),
@@ -59,15 +61,19 @@ pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
         vec![("Node", format!("{}, as {}", config.broker.node_id, config.broker.roles.join(" and ")))];
     lines.extend(file.map(|path| ("File", path.display().to_string())));
     let labelled = config.listeners.iter().map(|it| ("Kafka", it));
-    for (label, it) in labelled.chain(config.cluster.listener.iter().map(|it| ("Controller", it))) {
-        lines.push((label, format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), details(it))));
+    for (label, it) in labelled.chain(config.cluster.controller_listener.iter().map(|it| ("Controller", it)))
+    {
+        lines.push((
+            label,
+            format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), listener_details(it)),
+        ));
     }
-    let contacts: Vec<_> = config.cluster.contacts.iter().map(ToString::to_string).collect();
+    let contacts: Vec<_> = config.cluster.bootstrap_controllers.iter().map(ToString::to_string).collect();
     lines.push(("Quorum", if contacts.is_empty() { "this node alone".into() } else { contacts.join(", ") }));
     lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
     let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
-    lines.push(("Data", shown_data(&data, config)));
-    lines.extend(config.declared.iter().map(|topic| ("Topic", topic.name.to_string())));
+    lines.push(("Data", display_data_dir(&data, config)));
+    lines.extend(config.declared_topics.iter().map(|topic| ("Topic", topic.name.to_string())));
     lines.extend(config.ignored.iter().map(|name| ("Ignored", name.clone())));
     lines.extend(config.warnings.iter().map(|warning| ("Warning", warning.clone())));
     let line = |(label, value)| format!("  {:<12}{value}\n", format!("{label}:"));
@@ -79,6 +85,6 @@ pub(super) fn settings(config: &Config, file: Option<&Path>) -> String {
 
 /// Returns the data directory for display: as the user wrote it if `log.dirs` uses a config provider, and
 /// otherwise `path`.
-fn shown_data(path: &Path, config: &Config) -> String {
+fn display_data_dir(path: &Path, config: &Config) -> String {
     config.references.given("log.dirs").map_or_else(|| path.display().to_string(), str::to_owned)
 }

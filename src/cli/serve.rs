@@ -12,13 +12,13 @@ use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use super::connect::key_and_value;
-use super::output::{Failure, Outcome, Output};
+use super::connect::parse_key_value;
+use super::output::{CliError, CliResult, CommandOutput};
 use super::{health, report};
-use crate::config::{Config, ConfigError, Input, References};
+use crate::config::{Config, ConfigError, ConfigInput, References};
 use crate::node::{self, Node};
 use crate::platform::sys;
-use crate::security::Keys;
+use crate::security::NodeSecurity;
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  ottla\n  \
@@ -41,50 +41,52 @@ pub struct Serve {
     #[arg(long, value_name = "HOST:PORT")]
     http_listen: Option<String>,
     /// One setting, by Kafka's name; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
     set: Vec<(String, String)>,
 }
 
 impl Serve {
     /// Runs the broker until it is signalled to stop or it fails.
-    pub fn run(&self) -> Outcome {
-        run(self.usable()?).map_err(|error| error.to_string().into())
+    pub fn run(&self) -> CliResult {
+        run(self.config_or_usage_error()?).map_err(|error| error.to_string().into())
     }
 
     /// Validates the settings and the key files that they name, prints a report, and starts nothing.
-    pub fn check(&self) -> Outcome {
-        let config = self.usable()?;
-        let mut output = Output::new(false);
-        Keys::read(&config).map_err(Failure::Usage)?;
-        output.raw(report::settings(&config, self.file().as_deref()).as_bytes()).and(output.flush())
+    pub fn check(&self) -> CliResult {
+        let config = self.config_or_usage_error()?;
+        let mut output = CommandOutput::new(false);
+        NodeSecurity::read(&config).map_err(CliError::Usage)?;
+        output
+            .write_raw(report::config_report(&config, self.config_file().as_deref()).as_bytes())
+            .and(output.flush())
     }
 
     /// Probes the node's readiness. Even bad settings exit with 1 here, because Docker reserves a health
     /// check's exit code 2.
-    pub fn health(&self) -> Outcome {
+    pub fn health(&self) -> CliResult {
         Ok(health::check(&self.config().map_err(|error| error.to_string())?.http)?)
     }
 
     /// Loads the settings, and reports invalid ones as a usage error.
-    fn usable(&self) -> Outcome<Config> {
-        self.config().map_err(|error| Failure::Usage(error.to_string()))
+    fn config_or_usage_error(&self) -> CliResult<Config> {
+        self.config().map_err(|error| CliError::Usage(error.to_string()))
     }
 
     fn config(&self) -> Result<Config, ConfigError> {
-        let mut input = Input::default();
-        if let Some(path) = self.file() {
+        let mut input = ConfigInput::default();
+        if let Some(path) = self.config_file() {
             input.read_file(&path)?;
         }
-        self.over(input).check()
+        self.apply_overrides(input).check()
     }
 
     /// Returns the settings file: `--config` or, in a container, the default file.
-    fn file(&self) -> Option<PathBuf> {
-        self.config.clone().or_else(|| self.over(Input::default()).default_file())
+    fn config_file(&self) -> Option<PathBuf> {
+        self.config.clone().or_else(|| self.apply_overrides(ConfigInput::default()).default_file())
     }
 
     /// Applies the environment to `input`, and then the flags.
-    fn over(&self, mut input: Input) -> Input {
+    fn apply_overrides(&self, mut input: ConfigInput) -> ConfigInput {
         input.read_environment(
             std::env::vars_os()
                 .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))),
@@ -106,9 +108,9 @@ impl Serve {
 
 /// The log's writer. It writes to standard error, and replaces values that came from a config provider with
 /// their references, because they may be secrets. Each write must be a whole line.
-struct Log(References);
+struct RedactingStderr(References);
 
-impl Write for &Log {
+impl Write for &RedactingStderr {
     fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
         std::io::stderr()
             .write_all(self.0.hide_in(&String::from_utf8_lossy(line)).as_bytes())
@@ -127,7 +129,7 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
-        .with_writer(Arc::new(Log(config.references.for_log())));
+        .with_writer(Arc::new(RedactingStderr(config.references.for_log())));
     let lines = lines.log_internal_errors(false);
     let lines = match &*config.broker.log_format {
         "json" => lines.json().flatten_event(true).with_current_span(false).with_span_list(false).boxed(),

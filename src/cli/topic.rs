@@ -4,9 +4,9 @@ use clap::{ArgGroup, Subcommand};
 use kafka_protocol::messages::BrokerId;
 use serde_json::{Value, json};
 
-use super::connect::key_and_value;
-use super::output::{Outcome, Output};
-use crate::client::{Cluster, Position, name_of};
+use super::connect::parse_key_value;
+use super::output::{CliResult, CommandOutput};
+use crate::client::{ClusterClient, OffsetSpec, topic_name};
 use crate::types::{Id, Isolation};
 
 #[derive(Debug, Subcommand)]
@@ -30,7 +30,7 @@ pub enum TopicCommand {
         #[arg(long, value_name = "N", value_parser = clap::value_parser!(i16).range(1..))]
         replication_factor: Option<i16>,
         /// One of the topic's settings; may be repeated
-        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value)]
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
         config: Vec<(String, String)>,
         /// Succeed if the topic exists, even with other partitions or settings
         #[arg(long)]
@@ -52,7 +52,7 @@ pub enum TopicCommand {
         #[arg(long, value_name = "N", group = "change")]
         partitions: Option<i32>,
         /// A setting to change; may be repeated
-        #[arg(long, value_name = "KEY=VALUE", value_parser = key_and_value, group = "change")]
+        #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value, group = "change")]
         config: Vec<(String, String)>,
         /// A setting to reset to its default; may be repeated
         #[arg(long, value_name = "KEY", group = "change")]
@@ -70,7 +70,7 @@ pub enum TopicCommand {
 }
 
 impl TopicCommand {
-    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    pub async fn run(self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         match self {
             Self::List { internal } => {
                 let topics = cluster
@@ -82,7 +82,7 @@ impl TopicCommand {
                 let rows = topics.map(|topic| {
                     let factor = topic.partitions.first().map(|it| it.replica_nodes.len());
                     json!({
-                        "name": name_of(&topic),
+                        "name": topic_name(&topic),
                         "partitions": topic.partitions.len(),
                         "replication_factor": factor,
                     })
@@ -109,7 +109,7 @@ impl TopicCommand {
                 }
                 output.show(topics.clone(), |output, _| {
                     topics.iter().enumerate().try_for_each(|(index, topic)| {
-                        output.raw(&b"\n"[..index.min(1)])?;
+                        output.write_raw(&b"\n"[..index.min(1)])?;
                         output.fields(topic, &["name", "id", "configs"])?;
                         output.table(
                             &topic["partitions"],
@@ -124,13 +124,13 @@ impl TopicCommand {
                 // Added partitions cannot be removed, so add them last. Validate that request first, so that
                 // a bad partition count fails the command before any setting has changed.
                 if let Some(partitions) = partitions.filter(|_| !settings.is_empty()) {
-                    cluster.grow_topic(&name, partitions, true).await?;
+                    cluster.create_partitions(&name, partitions, true).await?;
                 }
                 if !settings.is_empty() {
-                    cluster.configure_topic(&name, &settings).await?;
+                    cluster.alter_topic_configs(&name, &settings).await?;
                 }
                 if let Some(partitions) = partitions {
-                    cluster.grow_topic(&name, partitions, false).await?;
+                    cluster.create_partitions(&name, partitions, false).await?;
                 }
                 output.show(json!({ "name": name, "altered": true }), |output, _| {
                     output.line(format_args!("Altered topic {name}"))
@@ -155,33 +155,33 @@ impl TopicCommand {
     }
 }
 
-pub fn ids(brokers: &[BrokerId]) -> Vec<i32> {
+pub fn broker_ids(brokers: &[BrokerId]) -> Vec<i32> {
     brokers.iter().map(|id| id.0).collect()
 }
 
 /// Returns a topic's settings, replicas and offsets, as JSON. A partition without a leader has no offsets.
-async fn describe(cluster: &Cluster, name: &str) -> Outcome<Value> {
-    let topic = cluster.topic(name).await?;
+async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
+    let topic = cluster.topic_metadata(name).await?;
     let online: Vec<_> = topic
         .partitions
         .iter()
         .filter(|it| it.leader_id.0 >= 0)
         .map(|it| (name.to_owned(), it.partition_index))
         .collect();
-    let starts = cluster.offsets(&online, Position::Beginning, Isolation::ReadUncommitted).await?;
-    let ends = cluster.offsets(&online, Position::End, Isolation::ReadUncommitted).await?;
+    let starts = cluster.resolve_offsets(&online, OffsetSpec::Earliest, Isolation::ReadUncommitted).await?;
+    let ends = cluster.resolve_offsets(&online, OffsetSpec::Latest, Isolation::ReadUncommitted).await?;
     let partitions = topic.partitions.iter().map(|it| {
         let key = (name.to_owned(), it.partition_index);
         json!({
             "partition": key.1,
             "leader": Some(it.leader_id.0).filter(|id| *id >= 0),
-            "replicas": ids(&it.replica_nodes),
-            "isr": ids(&it.isr_nodes),
+            "replicas": broker_ids(&it.replica_nodes),
+            "isr": broker_ids(&it.isr_nodes),
             "start_offset": starts.get(&key),
             "end_offset": ends.get(&key),
         })
     });
-    let configs = cluster.topic_settings(name, false).await?;
+    let configs = cluster.describe_topic_configs(name, false).await?;
     Ok(json!({
         "name": name,
         "id": Id(topic.topic_id).to_string(),

@@ -11,15 +11,15 @@ use kafka_protocol::messages::{
 };
 use serde_json::json;
 
-use super::output::{Outcome, Output};
-use crate::client::{ClientResult, Cluster, check};
+use super::output::{CliResult, CommandOutput};
+use crate::client::{ClientResult, ClusterClient, check_error_code};
 use crate::metadata::Feature;
 use crate::protocol::{ErrorCode, NODES_BEHIND_TAG, Wire, text};
-use crate::types::{Level, NodeId};
+use crate::types::{ClusterLevel, NodeId};
 
-pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -> Outcome {
-    let mut level = Level::FIRST;
-    let mut newest = Level::FIRST;
+pub(super) async fn run(cluster: &ClusterClient, output: &mut CommandOutput, execute: bool) -> CliResult {
+    let mut level = ClusterLevel::FIRST;
+    let mut newest = ClusterLevel::FIRST;
     let mut behind = BTreeSet::new();
     let mut supported = Vec::new();
     for broker in cluster.all_metadata().await?.brokers {
@@ -32,7 +32,7 @@ pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -
     }
     // Brokers on the first release report no level at all, so also count the newest level that this program
     // knows. The command can then tell the user to upgrade those brokers.
-    newest = newest.max(Level::NEWEST);
+    newest = newest.max(ClusterLevel::NEWEST);
     let mut executed = false;
     if level < newest {
         behind.extend(supported.iter().filter(|(_, highest)| *highest < newest).map(|(node, _)| *node));
@@ -45,7 +45,9 @@ pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -
         // release the other controllers run.
         let applies = execute && behind.is_empty();
         behind.append(
-            &mut cluster.retry(async || raise(cluster, newest, applies, !behind.is_empty()).await).await?,
+            &mut cluster
+                .retry(async || update_cluster_level(cluster, newest, applies, !behind.is_empty()).await)
+                .await?,
         );
         executed = applies && behind.is_empty();
     }
@@ -70,7 +72,7 @@ pub(super) async fn run(cluster: &Cluster, output: &mut Output, execute: bool) -
         "behind": behind.iter().map(|node| node.0).collect::<Vec<_>>(),
         "executed": executed,
     });
-    output.show(result, |output, _| output.raw(format!("{summary}\n").as_bytes()))?;
+    output.show(result, |output, _| output.write_raw(format!("{summary}\n").as_bytes()))?;
     if execute && !behind.is_empty() { Err(obstacle.into()) } else { Ok(()) }
 }
 
@@ -82,18 +84,18 @@ fn api_versions() -> ApiVersionsRequest {
 
 /// Returns the finalized cluster level as one broker knows it, and the highest level that the broker
 /// supports.
-fn levels(response: &ApiVersionsResponse) -> (Level, Level) {
-    let name = Feature::CLUSTER.name;
+fn levels(response: &ApiVersionsResponse) -> (ClusterLevel, ClusterLevel) {
+    let name = Feature::CLUSTER_LEVEL.name;
     let finalized =
         response.finalized_features.iter().find(|it| *it.name == *name).map(|it| it.max_version_level);
     let supported = response.supported_features.iter().find(|it| *it.name == *name).map(|it| it.max_version);
-    (finalized.map_or(Level::FIRST, Level), supported.map_or(Level::FIRST, Level))
+    (finalized.map_or(ClusterLevel::FIRST, ClusterLevel), supported.map_or(ClusterLevel::FIRST, ClusterLevel))
 }
 
-async fn fenced_brokers(cluster: &Cluster) -> ClientResult<BTreeSet<NodeId>> {
+async fn fenced_brokers(cluster: &ClusterClient) -> ClientResult<BTreeSet<NodeId>> {
     let response =
         cluster.call_any(&DescribeClusterRequest::default().with_include_fenced_brokers(true)).await?;
-    check(response.error_code, response.error_message.as_ref(), "the cluster's brokers")?;
+    check_error_code(response.error_code, response.error_message.as_ref(), "the cluster's brokers")?;
     Ok(response.brokers.iter().filter(|it| it.is_fenced).map(|it| NodeId(it.broker_id.0)).collect())
 }
 
@@ -102,14 +104,15 @@ async fn fenced_brokers(cluster: &Cluster) -> ClientResult<BTreeSet<NodeId>> {
 ///
 /// With `has_old_nodes`, an INVALID_UPDATE_VERSION that names no nodes is not an error, because the
 /// controller may run a release that has no cluster level.
-async fn raise(
-    cluster: &Cluster,
-    level: Level,
+async fn update_cluster_level(
+    cluster: &ClusterClient,
+    level: ClusterLevel,
     applies: bool,
     has_old_nodes: bool,
 ) -> ClientResult<BTreeSet<NodeId>> {
-    let update =
-        FeatureUpdateKey::default().with_feature(text(Feature::CLUSTER.name)).with_max_version_level(level.0);
+    let update = FeatureUpdateKey::default()
+        .with_feature(text(Feature::CLUSTER_LEVEL.name))
+        .with_max_version_level(level.0);
     let request =
         UpdateFeaturesRequest::default().with_feature_updates(vec![update]).with_validate_only(!applies);
     let response = cluster.call_any(&request).await?;
@@ -119,7 +122,7 @@ async fn raise(
     let is_explained = response.error_code == ErrorCode::InvalidUpdateVersion.code()
         && (has_old_nodes || !behind.is_empty());
     if !is_explained {
-        check(response.error_code, response.error_message.as_ref(), "the cluster's level")?;
+        check_error_code(response.error_code, response.error_message.as_ref(), "the cluster's level")?;
     }
     Ok(behind)
 }

@@ -9,13 +9,13 @@ use kafka_protocol::messages::alter_user_scram_credentials_request::*;
 use kafka_protocol::messages::describe_user_scram_credentials_request::*;
 use serde_json::{Value, json};
 
-use super::output::{Outcome, Output};
-use crate::client::Cluster;
-use crate::config::Mechanism;
-use crate::platform::Ids;
+use super::output::{CliResult, CommandOutput};
+use crate::client::ClusterClient;
+use crate::config::SaslMechanism;
+use crate::platform::IdGenerator;
 use crate::protocol::text;
 use crate::security::sasl::scram;
-use crate::types::Scram;
+use crate::types::ScramMechanism;
 
 const ITERATIONS: i32 = 8192;
 
@@ -47,14 +47,14 @@ pub enum UserCommand {
 }
 
 impl UserCommand {
-    pub async fn run(self, cluster: &Cluster, output: &mut Output) -> Outcome {
+    pub async fn run(self, cluster: &ClusterClient, output: &mut CommandOutput) -> CliResult {
         let request = AlterUserScramCredentialsRequest::default();
         // AlterUserScramCredentials rejects a request that names a user twice, so each mechanism gets its own
         // request.
         let UserChange { name, requests, verb } = match self {
             Self::List => {
-                let rows = stored(cluster).await?.into_iter().map(|(name, hashes)| {
-                    let mechanisms = hashes.into_iter().map(|hash| Mechanism::Scram(hash).name());
+                let rows = describe_scram_users(cluster).await?.into_iter().map(|(name, hashes)| {
+                    let mechanisms = hashes.into_iter().map(|hash| SaslMechanism::Scram(hash).name());
                     json!({ "name": name, "mechanisms": Value::from_iter(mechanisms) })
                 });
                 return output.show(Value::from_iter(rows), |output, rows| {
@@ -62,27 +62,32 @@ impl UserCommand {
                 });
             }
             Self::Create { name, mechanism } => {
-                let password = password()?;
-                let is_wanted =
-                    |hash: &Scram| mechanism.as_ref().is_none_or(|it| it == Mechanism::Scram(*hash).name());
-                let requests = [Scram::Sha256, Scram::Sha512].into_iter().filter(is_wanted).map(|hash| {
-                    let salt = Ids::from_os().draw().0.into_bytes();
-                    let upsertion = ScramCredentialUpsertion::default()
-                        .with_name(text(&name))
-                        .with_mechanism(hash as i8)
-                        .with_iterations(ITERATIONS);
-                    let salted = scram::salted_password(hash, &password, &salt, ITERATIONS);
-                    request.clone().with_upsertions(vec![
-                        upsertion.with_salt(salt.to_vec().into()).with_salted_password(salted.into()),
-                    ])
-                });
+                let password = read_password()?;
+                let is_wanted = |hash: &ScramMechanism| {
+                    mechanism.as_ref().is_none_or(|it| it == SaslMechanism::Scram(*hash).name())
+                };
+                let requests = [ScramMechanism::Sha256, ScramMechanism::Sha512]
+                    .into_iter()
+                    .filter(is_wanted)
+                    .map(|hash| {
+                        let salt = IdGenerator::from_os().next_id().0.into_bytes();
+                        let upsertion = ScramCredentialUpsertion::default()
+                            .with_name(text(&name))
+                            .with_mechanism(hash as i8)
+                            .with_iterations(ITERATIONS);
+                        let salted = scram::salted_password(hash, &password, &salt, ITERATIONS);
+                        request.clone().with_upsertions(vec![
+                            upsertion.with_salt(salt.to_vec().into()).with_salted_password(salted.into()),
+                        ])
+                    });
                 UserChange { name: name.clone(), requests: requests.collect(), verb: "Created" }
             }
             Self::Delete { name } => {
-                let existing = stored(cluster).await?.into_iter().find(|(user, _)| *user == name);
+                let existing =
+                    describe_scram_users(cluster).await?.into_iter().find(|(user, _)| *user == name);
                 let (_, hashes) =
                     existing.ok_or(format!("user {name:?} does not exist; see `ottla user list`"))?;
-                let deletion = |hash: Scram| {
+                let deletion = |hash: ScramMechanism| {
                     ScramCredentialDeletion::default().with_name(text(&name)).with_mechanism(hash as i8)
                 };
                 let requests =
@@ -93,7 +98,7 @@ impl UserCommand {
         let subject = format!("changing user {name:?}");
         for request in requests {
             cluster
-                .administer(&request, &subject, |it| {
+                .send_admin_request(&request, &subject, |it| {
                     it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
                 })
                 .await?;
@@ -105,13 +110,14 @@ impl UserCommand {
 }
 
 /// Returns each user that has SCRAM credentials, sorted by name, with the user's mechanisms.
-async fn stored(cluster: &Cluster) -> Outcome<Vec<(String, Vec<Scram>)>> {
+async fn describe_scram_users(cluster: &ClusterClient) -> CliResult<Vec<(String, Vec<ScramMechanism>)>> {
     let request = DescribeUserScramCredentialsRequest::default().with_users(None);
-    let response =
-        cluster.administer(&request, "listing users", |it| vec![(it.error_code, &it.error_message)]).await?;
+    let response = cluster
+        .send_admin_request(&request, "listing users", |it| vec![(it.error_code, &it.error_message)])
+        .await?;
     let users = response.results.iter().map(|user| {
         let mut hashes: Vec<_> =
-            user.credential_infos.iter().filter_map(|it| Scram::from_wire(it.mechanism)).collect();
+            user.credential_infos.iter().filter_map(|it| ScramMechanism::from_wire(it.mechanism)).collect();
         hashes.sort();
         (user.user.to_string(), hashes)
     });
@@ -120,7 +126,7 @@ async fn stored(cluster: &Cluster) -> Outcome<Vec<(String, Vec<Scram>)>> {
 
 /// Prompts for the password on a terminal, and otherwise reads the first line of standard input. The password
 /// is never an argument, because other users of the machine can see a process's arguments.
-fn password() -> Result<String, String> {
+fn read_password() -> Result<String, String> {
     let unreadable =
         |error: io::Error| format!("cannot read the password: {error}; give it on standard input");
     let password = if io::stdin().is_terminal() {

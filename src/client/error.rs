@@ -16,18 +16,18 @@ pub struct ClientError {
     /// The Kafka error code, if the failure has one.
     pub code: Option<ErrorCode>,
     /// Whether a retry may succeed.
-    pub is_passing: bool,
+    pub is_retriable: bool,
 }
 
 pub type ClientResult<T> = Result<T, ClientError>;
 
 impl ClientError {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), code: None, is_passing: false }
+        Self { text: text.into(), code: None, is_retriable: false }
     }
 
-    pub fn passing(text: impl Into<String>) -> Self {
-        Self { is_passing: true, ..Self::new(text) }
+    pub fn retriable(text: impl Into<String>) -> Self {
+        Self { is_retriable: true, ..Self::new(text) }
     }
 
     pub(super) fn with_code(self, code: ErrorCode) -> Self {
@@ -38,7 +38,7 @@ impl ClientError {
     ///
     /// `is_bootstrap` means that no broker has responded yet. Such a failure is not retriable, because the
     /// address or the security settings are probably wrong.
-    pub(super) fn of_connection(address: &Address, error: &io::Error, is_bootstrap: bool) -> Self {
+    pub(super) fn from_connection_error(address: &Address, error: &io::Error, is_bootstrap: bool) -> Self {
         let remedy = match error.kind() {
             ErrorKind::PermissionDenied => {
                 return Self::new(format!(
@@ -56,12 +56,15 @@ impl ClientError {
                     "{address} closed the connection; if it uses TLS or SASL, \
                      give --command-config with its security.protocol"
                 );
-                return Self { is_passing: !is_bootstrap, ..Self::new(text) };
+                return Self { is_retriable: !is_bootstrap, ..Self::new(text) };
             }
             _ if is_bootstrap => "start a broker, or name one with --bootstrap-server",
             _ => "check that the broker runs, and that its advertised.listeners can be reached from here",
         };
-        Self { is_passing: !is_bootstrap, ..Self::new(format!("cannot reach {address}: {error}; {remedy}")) }
+        Self {
+            is_retriable: !is_bootstrap,
+            ..Self::new(format!("cannot reach {address}: {error}; {remedy}"))
+        }
     }
 }
 
@@ -83,7 +86,11 @@ fn tls_remedy(error: &io::Error) -> &'static str {
 
 /// Returns `Ok` for error code 0, and otherwise an error about `subject`, such as `topic "orders"`. `message`
 /// is the broker's own error message, which is quoted where the code alone does not explain the failure.
-pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Display) -> ClientResult<()> {
+pub fn check_error_code(
+    code: i16,
+    message: Option<&StrBytes>,
+    subject: impl std::fmt::Display,
+) -> ClientResult<()> {
     use ErrorCode::*;
     let Some(code) = ErrorCode::try_from_code(code) else { return Ok(()) };
     let broker_message = message
@@ -124,5 +131,5 @@ pub fn check(code: i16, message: Option<&StrBytes>, subject: impl std::fmt::Disp
         None if cause == "was refused" => format!("{subject} {cause} with {code}; {remedy}"),
         _ => format!("{subject} {cause}; {remedy}"),
     };
-    Err(ClientError { text, code: Some(code), is_passing: code.is_retriable() && code != CorruptMessage })
+    Err(ClientError { text, code: Some(code), is_retriable: code.is_retriable() && code != CorruptMessage })
 }

@@ -11,56 +11,62 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::fetch_response::PartitionData;
 
-use super::{ClientError, ClientResult, Cluster, Offsets, Partition, check, per_topic};
+use super::{
+    ClientError, ClientResult, ClusterClient, Offsets, PartitionKey, check_error_code, group_by_topic,
+};
 use crate::protocol::ErrorCode;
-use crate::records::{Batch, Record};
+use crate::records::{Record, RecordBatch};
 use crate::types::Isolation;
 
 /// Fetches from any set of partitions, without a fetch session.
 #[derive(Debug)]
 pub struct Fetcher<'a> {
-    cluster: &'a Cluster,
+    cluster: &'a ClusterClient,
     isolation: Isolation,
-    partition_bytes: i32,
+    partition_max_bytes: i32,
     /// The cached leader of each partition. Cleared after any error.
-    leaders: BTreeMap<Partition, i32>,
+    leaders: BTreeMap<PartitionKey, i32>,
 }
 
 /// One partition's part of a Fetch response.
 #[derive(Debug)]
-pub struct Fetched {
-    pub partition: Partition,
+pub struct FetchedPartition {
+    pub partition: PartitionKey,
     data: PartitionData,
 }
 
 impl<'a> Fetcher<'a> {
-    pub fn new(cluster: &'a Cluster, isolation: Isolation, partition_bytes: i32) -> Self {
-        Self { cluster, isolation, partition_bytes, leaders: BTreeMap::new() }
+    pub fn new(cluster: &'a ClusterClient, isolation: Isolation, partition_max_bytes: i32) -> Self {
+        Self { cluster, isolation, partition_max_bytes, leaders: BTreeMap::new() }
     }
 
     /// Fetches each partition from its offset in `fetch_offsets`, waiting briefly if there are no records.
     /// Retries until the client's timeout. OFFSET_OUT_OF_RANGE is not returned as an error: the caller must
     /// check [`FetchedPartition::is_out_of_range`].
-    pub async fn fetch(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<Fetched>> {
+    pub async fn fetch(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
         let cluster = self.cluster;
-        cluster.retry(async || self.attempt(fetch_offsets).await.inspect_err(|_| self.leaders.clear())).await
+        cluster
+            .retry(async || self.fetch_once(fetch_offsets).await.inspect_err(|_| self.leaders.clear()))
+            .await
     }
 
-    async fn attempt(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<Fetched>> {
-        for (leader, partitions) in
-            self.cluster.by_leader(fetch_offsets.keys().filter(|it| !self.leaders.contains_key(it))).await?
+    async fn fetch_once(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
+        for (leader, partitions) in self
+            .cluster
+            .group_by_leader(fetch_offsets.keys().filter(|it| !self.leaders.contains_key(it)))
+            .await?
         {
             self.leaders.extend(partitions.into_iter().map(|partition| (partition.clone(), leader)));
         }
         let leaders: BTreeSet<_> = fetch_offsets.keys().map(|partition| self.leaders[partition]).collect();
         let fetches = leaders.iter().map(async |leader| {
-            let topics = per_topic(
+            let topics = group_by_topic(
                 fetch_offsets.iter().filter(|(partition, _)| self.leaders[*partition] == *leader),
                 |index, offset| {
                     FetchPartition::default()
                         .with_partition(index)
                         .with_fetch_offset(*offset)
-                        .with_partition_max_bytes(self.partition_bytes)
+                        .with_partition_max_bytes(self.partition_max_bytes)
                 },
                 |name, partitions| FetchTopic::default().with_topic(name).with_partitions(partitions),
             );
@@ -76,7 +82,7 @@ impl<'a> Fetcher<'a> {
         });
         let mut fetched_partitions = Vec::new();
         for response in try_join_all(fetches).await? {
-            check(response.error_code, None, "a fetch")?;
+            check_error_code(response.error_code, None, "a fetch")?;
             if response.responses.is_empty() {
                 tokio::time::sleep(std::time::Duration::from_millis(response.throttle_time_ms.max(0) as u64))
                     .await;
@@ -84,12 +90,12 @@ impl<'a> Fetcher<'a> {
             for (topic, data) in
                 response.responses.iter().flat_map(|topic| topic.partitions.iter().map(move |it| (topic, it)))
             {
-                let fetched = Fetched {
+                let fetched = FetchedPartition {
                     partition: (topic.topic.to_string(), data.partition_index),
                     data: data.clone(),
                 };
                 if !fetched.is_out_of_range() {
-                    check(data.error_code, None, format_args!("topic {:?}", fetched.partition.0))?;
+                    check_error_code(data.error_code, None, format_args!("topic {:?}", fetched.partition.0))?;
                 }
                 fetched_partitions.extend(fetch_offsets.contains_key(&fetched.partition).then_some(fetched));
             }
@@ -98,7 +104,7 @@ impl<'a> Fetcher<'a> {
     }
 }
 
-impl Fetched {
+impl FetchedPartition {
     pub fn is_out_of_range(&self) -> bool {
         self.data.error_code == ErrorCode::OffsetOutOfRange.code()
     }
@@ -106,7 +112,7 @@ impl Fetched {
     /// Calls `visit` for each record from `position` up to but excluding `end`, and advances `position` past
     /// each record visited or skipped. Returns `Break` if `visit` did, with `position` just after that
     /// record.
-    pub fn read<E: From<ClientError>>(
+    pub fn visit_records<E: From<ClientError>>(
         &self,
         position: &mut i64,
         end: i64,
@@ -115,7 +121,7 @@ impl Fetched {
         let mut upcoming_aborts: Vec<_> = self.data.aborted_transactions.iter().flatten().collect();
         let mut bytes = self.data.records.clone().unwrap_or_default();
         let mut aborted_producers = BTreeSet::new();
-        while let Some(batch) = Batch::take(&mut bytes).filter(|_| *position < end) {
+        while let Some(batch) = RecordBatch::take(&mut bytes).filter(|_| *position < end) {
             let header = &batch.header;
             let (topic, index) = &self.partition;
             let damaged = || {
@@ -137,7 +143,7 @@ impl Fetched {
             } else if header.is_control() {
                 aborted_producers.remove(&header.producer.id.0);
             } else if !(header.is_transactional() && aborted_producers.contains(&header.producer.id.0)) {
-                for record in batch.open_stored().map_err(|_| damaged())?.records() {
+                for record in batch.decompress_stored().map_err(|_| damaged())?.records() {
                     let record = record.map_err(|_| damaged())?;
                     if (*position..end).contains(&record.offset.0) {
                         let flow = visit(&Record {

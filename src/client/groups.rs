@@ -6,8 +6,8 @@ use kafka_protocol::messages::offset_commit_request::{
 };
 use kafka_protocol::messages::*;
 
-use super::versions::Spoken;
-use super::{ClientResult, Cluster, Offsets, Partition, check, per_topic};
+use super::versions::ClientRequest;
+use super::{ClientResult, ClusterClient, Offsets, PartitionKey, check_error_code, group_by_topic};
 use crate::config::Address;
 use crate::protocol::wire::{Malformed, Reader};
 use crate::protocol::{ErrorCode, text};
@@ -16,7 +16,7 @@ use crate::protocol::{ErrorCode, text};
 #[derive(Debug)]
 pub struct GroupDescription {
     /// The group's type: `classic`, or `consumer` for the KIP-848 protocol.
-    pub kind: &'static str,
+    pub group_type: &'static str,
     pub state: String,
     pub members: Vec<MemberDescription>,
 }
@@ -27,11 +27,11 @@ pub struct MemberDescription {
     pub id: String,
     pub client_id: String,
     pub host: String,
-    pub assignment: Vec<Partition>,
+    pub assignment: Vec<PartitionKey>,
 }
 
 /// Decodes a classic consumer's assignment (ConsumerProtocolAssignment), and ignores its user data.
-pub(super) fn read_assignment(bytes: &[u8]) -> Result<Vec<Partition>, Malformed> {
+pub(super) fn read_assignment(bytes: &[u8]) -> Result<Vec<PartitionKey>, Malformed> {
     let reader = &mut Reader::new(bytes);
     let topics: Vec<(String, Vec<i32>)> =
         reader.i16().and_then(|_version| reader.array(|it| Ok((it.string()?, it.array(Reader::i32)?))))?;
@@ -41,27 +41,27 @@ pub(super) fn read_assignment(bytes: &[u8]) -> Result<Vec<Partition>, Malformed>
         .collect())
 }
 
-pub(super) fn check_group(code: i16, group: &str) -> ClientResult<()> {
-    check(code, None, format_args!("group {group:?}"))
+pub(super) fn check_group_error(code: i16, group: &str) -> ClientResult<()> {
+    check_error_code(code, None, format_args!("group {group:?}"))
 }
 
-impl Cluster {
+impl ClusterClient {
     /// Finds the group's coordinator, in one attempt.
-    pub(super) async fn coordinator(&self, group: &str) -> ClientResult<Address> {
+    pub(super) async fn find_coordinator(&self, group: &str) -> ClientResult<Address> {
         let response = self.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
-        check_group(response.error_code, group)
+        check_group_error(response.error_code, group)
             .map(|()| Address { host: response.host.to_string(), port: response.port as u16 })
     }
 
     /// Sends `request` to the group's coordinator and passes the response to `read`. After a retriable error,
     /// from the request or from `read`, it finds the coordinator again and retries.
-    async fn ask_coordinator<R: Spoken, T>(
+    async fn send_to_coordinator<R: ClientRequest, T>(
         &self,
         group: &str,
         request: &R,
         read: impl Fn(R::Response) -> ClientResult<T>,
     ) -> ClientResult<T> {
-        self.retry(async || read(self.call(&self.coordinator(group).await?, request).await?)).await
+        self.retry(async || read(self.call(&self.find_coordinator(group).await?, request).await?)).await
     }
 
     /// Lists the groups of every broker, sorted by group id.
@@ -70,7 +70,7 @@ impl Cluster {
             let mut groups = Vec::new();
             for broker in self.metadata(Some(&[]), false).await?.brokers {
                 let listed = self.call_broker(broker.node_id.0, &ListGroupsRequest::default()).await?;
-                check(listed.error_code, None, "listing groups")?;
+                check_error_code(listed.error_code, None, "listing groups")?;
                 groups.extend(listed.groups);
             }
             groups.sort_by(|a, b| a.group_id.cmp(&b.group_id));
@@ -82,9 +82,9 @@ impl Cluster {
     /// Describes a group of either type. Returns `None` if the group does not exist.
     pub async fn describe_group(&self, group: &str) -> ClientResult<Option<GroupDescription>> {
         let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(group)]);
-        let described = self.ask_coordinator(group, &request, |mut response| {
+        let described = self.send_to_coordinator(group, &request, |mut response| {
             let description = response.groups.pop().unwrap_or_default();
-            check_group(description.error_code, group)?;
+            check_group_error(description.error_code, group)?;
             let members = description.members.into_iter().map(|member| {
                 let topics = member.assignment.topic_partitions.iter();
                 let assignment = topics
@@ -100,7 +100,7 @@ impl Cluster {
                 }
             });
             Ok(GroupDescription {
-                kind: "consumer",
+                group_type: "consumer",
                 state: description.group_state.to_string(),
                 members: members.collect(),
             })
@@ -114,9 +114,9 @@ impl Cluster {
         // The group does not use the KIP-848 protocol, or the broker lacks that API. Try it as a classic
         // group.
         let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
-        let classic = self.ask_coordinator(group, &request, |mut response| {
+        let classic = self.send_to_coordinator(group, &request, |mut response| {
             let description = response.groups.pop().unwrap_or_default();
-            check_group(description.error_code, group)?;
+            check_group_error(description.error_code, group)?;
             let members = description.members.iter().map(|member| {
                 let assignment = read_assignment(&member.member_assignment)
                     .ok()
@@ -130,7 +130,7 @@ impl Cluster {
                 }
             });
             Ok((&*description.group_state != "Dead").then(|| GroupDescription {
-                kind: "classic",
+                group_type: "classic",
                 state: description.group_state.to_string(),
                 members: members.collect(),
             }))
@@ -140,20 +140,20 @@ impl Cluster {
 
     /// Returns all of the group's committed offsets. With `require_stable`, it retries while an open
     /// transaction has pending offsets for the group (KIP-447).
-    pub async fn committed(&self, group: &str, require_stable: bool) -> ClientResult<Offsets> {
+    pub async fn committed_offsets(&self, group: &str, require_stable: bool) -> ClientResult<Offsets> {
         let request = OffsetFetchRequest::default()
             .with_group_id(text(group))
             .with_topics(None)
             .with_require_stable(require_stable);
-        let committed = self.ask_coordinator(group, &request, |response| {
-            check_group(response.error_code, group)?;
+        let committed = self.send_to_coordinator(group, &request, |response| {
+            check_group_error(response.error_code, group)?;
             let mut offsets = Offsets::new();
             for (topic, partition) in response
                 .topics
                 .iter()
                 .flat_map(|topic| topic.partitions.iter().map(move |partition| (topic, partition)))
             {
-                check_group(partition.error_code, group)?;
+                check_group_error(partition.error_code, group)?;
                 offsets.extend((partition.committed_offset >= 0).then(|| {
                     ((topic.name.to_string(), partition.partition_index), partition.committed_offset)
                 }));
@@ -165,13 +165,13 @@ impl Cluster {
 
     /// Commits offsets. `member` is the committer's member id and generation. With `None`, the coordinator
     /// accepts the commit only if the group has no members.
-    pub async fn commit(
+    pub async fn commit_offsets(
         &self,
         group: &str,
         member: Option<(&str, i32)>,
         offsets: &Offsets,
     ) -> ClientResult<()> {
-        let topics = per_topic(
+        let topics = group_by_topic(
             offsets,
             |index, offset| {
                 OffsetCommitRequestPartition::default()
@@ -192,15 +192,15 @@ impl Cluster {
                 .topics
                 .iter()
                 .flat_map(|topic| &topic.partitions)
-                .try_for_each(|partition| check_group(partition.error_code, group))
+                .try_for_each(|partition| check_group_error(partition.error_code, group))
         };
-        self.ask_coordinator(group, &request.with_topics(topics), check_partitions).await
+        self.send_to_coordinator(group, &request.with_topics(topics), check_partitions).await
     }
 
     pub async fn delete_group(&self, group: &str) -> ClientResult<()> {
         let request = DeleteGroupsRequest::default().with_groups_names(vec![text(group)]);
-        self.ask_coordinator(group, &request, |response| {
-            response.results.iter().try_for_each(|it| check_group(it.error_code, group))
+        self.send_to_coordinator(group, &request, |response| {
+            response.results.iter().try_for_each(|it| check_group_error(it.error_code, group))
         })
         .await
     }

@@ -13,12 +13,12 @@ use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
 use tokio::time::Instant;
 
-use super::groups::{check_group, read_assignment};
-use super::{ClientError, ClientResult, Cluster, Offsets, Partition, name_of};
+use super::groups::{check_group_error, read_assignment};
+use super::{ClientError, ClientResult, ClusterClient, Offsets, PartitionKey, topic_name};
 use crate::protocol::wire::{self, Reader};
 use crate::protocol::{ErrorCode, text};
 
-const SESSION_MS: i32 = 45_000;
+const SESSION_TIMEOUT_MS: i32 = 45_000;
 /// How long to wait for a JoinGroup or SyncGroup response. The other members may take up to their
 /// `max.poll.interval.ms` to rejoin, which is 300 seconds by default in Kafka's Java client.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(310);
@@ -26,18 +26,18 @@ const HEARTBEAT_INTERVAL: Duration = Duration::from_millis(500);
 
 /// This process's membership of one group.
 #[derive(Debug)]
-pub struct Member<'a> {
-    cluster: &'a Cluster,
+pub struct GroupMembership<'a> {
+    cluster: &'a ClusterClient,
     pub group: &'a str,
     /// The member id. Empty until the coordinator assigns one.
-    id: String,
+    member_id: String,
     generation: i32,
     /// When the last heartbeat was sent, or the last rebalance finished.
-    heard_at: Instant,
+    last_heartbeat_at: Instant,
 }
 
 /// Whether the member must join again.
-fn is_outdated(error: &ClientError) -> bool {
+fn must_rejoin(error: &ClientError) -> bool {
     matches!(
         error.code,
         Some(
@@ -49,53 +49,53 @@ fn is_outdated(error: &ClientError) -> bool {
     )
 }
 
-impl<'a> Member<'a> {
-    pub fn new(cluster: &'a Cluster, group: &'a str) -> Self {
-        Self { cluster, group, id: String::new(), generation: -1, heard_at: Instant::now() }
+impl<'a> GroupMembership<'a> {
+    pub fn new(cluster: &'a ClusterClient, group: &'a str) -> Self {
+        Self { cluster, group, member_id: String::new(), generation: -1, last_heartbeat_at: Instant::now() }
     }
 
     /// Joins or rejoins the group, subscribed to `topic`. Returns the partitions assigned to this member.
-    pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<Partition>> {
+    pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<PartitionKey>> {
         let cluster = self.cluster;
         loop {
             match cluster.retry(async || self.join_once(topic).await).await {
-                Err(error) if error.code == Some(ErrorCode::UnknownMemberId) => self.id.clear(),
-                Err(error) if is_outdated(&error) => {}
+                Err(error) if error.code == Some(ErrorCode::UnknownMemberId) => self.member_id.clear(),
+                Err(error) if must_rejoin(&error) => {}
                 joined => return joined,
             }
         }
     }
 
-    async fn join_once(&mut self, topic: &str) -> ClientResult<Vec<Partition>> {
-        let coordinator = self.cluster.coordinator(self.group).await?;
+    async fn join_once(&mut self, topic: &str) -> ClientResult<Vec<PartitionKey>> {
+        let coordinator = self.cluster.find_coordinator(self.group).await?;
         let subscription = wire::encode(false, |writer| {
             _ = writer.i16(0).array([topic], |writer, topic| writer.str(topic)).length(None)
         });
         let request = JoinGroupRequest::default()
             .with_group_id(text(self.group))
-            .with_member_id(text(&self.id))
-            .with_session_timeout_ms(SESSION_MS)
-            .with_rebalance_timeout_ms(SESSION_MS)
+            .with_member_id(text(&self.member_id))
+            .with_session_timeout_ms(SESSION_TIMEOUT_MS)
+            .with_rebalance_timeout_ms(SESSION_TIMEOUT_MS)
             .with_protocol_type("consumer".into())
             .with_protocols(vec![
                 JoinGroupRequestProtocol::default()
                     .with_name("range".into())
                     .with_metadata(subscription.into()),
             ]);
-        let joined = self.cluster.call_within(&coordinator, &request, JOIN_TIMEOUT).await?;
+        let joined = self.cluster.call_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
         if !joined.member_id.is_empty() {
-            self.id = joined.member_id.to_string();
+            self.member_id = joined.member_id.to_string();
         }
-        check_group(joined.error_code, self.group)?;
+        check_group_error(joined.error_code, self.group)?;
         self.generation = joined.generation_id;
         let request = SyncGroupRequest::default()
             .with_group_id(text(self.group))
-            .with_member_id(text(&self.id))
+            .with_member_id(text(&self.member_id))
             .with_generation_id(self.generation);
         let request = request.with_assignments(self.assign(joined.members).await?);
-        let synced = self.cluster.call_within(&coordinator, &request, JOIN_TIMEOUT).await?;
-        check_group(synced.error_code, self.group)?;
-        self.heard_at = Instant::now();
+        let synced = self.cluster.call_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
+        check_group_error(synced.error_code, self.group)?;
+        self.last_heartbeat_at = Instant::now();
         Ok(read_assignment(&synced.assignment).unwrap_or_default())
     }
 
@@ -116,12 +116,13 @@ impl<'a> Member<'a> {
         let mut ranges_by_member = vec![BTreeMap::new(); members.len()];
         let metadata = self.cluster.metadata(Some(&names), false).await?;
         for topic in &metadata.topics {
-            let subscribers: Vec<_> =
-                (0..members.len()).filter(|member| subscriptions[*member].contains(name_of(topic))).collect();
+            let subscribers: Vec<_> = (0..members.len())
+                .filter(|member| subscriptions[*member].contains(topic_name(topic)))
+                .collect();
             let range_start =
                 |rank: usize| (topic.partitions.len() * rank).div_ceil(subscribers.len()) as i32;
             for (rank, member) in subscribers.iter().enumerate() {
-                ranges_by_member[*member].insert(name_of(topic), range_start(rank)..range_start(rank + 1));
+                ranges_by_member[*member].insert(topic_name(topic), range_start(rank)..range_start(rank + 1));
             }
         }
         let assignments = members.iter().zip(ranges_by_member).map(|(member, ranges)| {
@@ -141,38 +142,43 @@ impl<'a> Member<'a> {
     }
 
     /// Sends a heartbeat if one is due. Returns false if the member must rejoin the group.
-    pub async fn keep_alive(&mut self) -> ClientResult<bool> {
-        if self.heard_at.elapsed() < HEARTBEAT_INTERVAL {
+    pub async fn heartbeat_if_due(&mut self) -> ClientResult<bool> {
+        if self.last_heartbeat_at.elapsed() < HEARTBEAT_INTERVAL {
             return Ok(true);
         }
-        self.heard_at = Instant::now();
+        self.last_heartbeat_at = Instant::now();
         let request = HeartbeatRequest::default()
             .with_group_id(text(self.group))
-            .with_member_id(text(&self.id))
+            .with_member_id(text(&self.member_id))
             .with_generation_id(self.generation);
         let heartbeat = async || {
-            check_group(
-                self.cluster.call(&self.cluster.coordinator(self.group).await?, &request).await?.error_code,
+            check_group_error(
+                self.cluster
+                    .call(&self.cluster.find_coordinator(self.group).await?, &request)
+                    .await?
+                    .error_code,
                 self.group,
             )
         };
-        is_current(self.cluster.retry(heartbeat).await)
+        is_still_member(self.cluster.retry(heartbeat).await)
     }
 
     /// Commits offsets. Returns false if the member must rejoin the group: the commit was then rejected, and
     /// the partitions' next owners will read the same records again.
     pub async fn commit(&self, offsets: &Offsets) -> ClientResult<bool> {
-        is_current(self.cluster.commit(self.group, Some((&self.id, self.generation)), offsets).await)
+        is_still_member(
+            self.cluster.commit_offsets(self.group, Some((&self.member_id, self.generation)), offsets).await,
+        )
     }
 
     /// Leaves the group. Errors are ignored, because the coordinator removes the member anyway when its
     /// session times out.
     pub async fn leave(self) {
-        let identity = MemberIdentity::default().with_member_id(text(&self.id));
+        let identity = MemberIdentity::default().with_member_id(text(&self.member_id));
         let request =
             LeaveGroupRequest::default().with_group_id(text(self.group)).with_members(vec![identity]);
-        if !self.id.is_empty()
-            && let Ok(coordinator) = self.cluster.coordinator(self.group).await
+        if !self.member_id.is_empty()
+            && let Ok(coordinator) = self.cluster.find_coordinator(self.group).await
         {
             let _ = self.cluster.call(&coordinator, &request).await;
         }
@@ -180,6 +186,6 @@ impl<'a> Member<'a> {
 }
 
 /// Maps success to true, and an error that calls for rejoining to false. Other errors are returned.
-fn is_current(outcome: ClientResult<()>) -> ClientResult<bool> {
-    outcome.map(|()| true).or_else(|error| if is_outdated(&error) { Ok(false) } else { Err(error) })
+fn is_still_member(outcome: ClientResult<()>) -> ClientResult<bool> {
+    outcome.map(|()| true).or_else(|error| if must_rejoin(&error) { Ok(false) } else { Err(error) })
 }

@@ -5,64 +5,64 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 
-use super::{ClientResult, Cluster, Partition, check, per_topic};
+use super::{ClientResult, ClusterClient, PartitionKey, check_error_code, group_by_topic};
 use crate::types::Isolation;
 
 /// An offset for each partition.
-pub type Offsets = BTreeMap<Partition, i64>;
+pub type Offsets = BTreeMap<PartitionKey, i64>;
 
 /// The ListOffsets timestamp that asks for the latest offset.
-const END: i64 = -1;
+const LATEST_TIMESTAMP: i64 = -1;
 /// The ListOffsets timestamp that asks for the log start offset.
-const BEGINNING: i64 = -2;
+const EARLIEST_TIMESTAMP: i64 = -2;
 
 /// A position in a partition's log.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Position {
+pub enum OffsetSpec {
     /// The log start offset.
-    Beginning,
+    Earliest,
     /// The high watermark or, under `read_committed`, the last stable offset.
-    End,
+    Latest,
     /// This offset, clamped to the range from the earliest to the latest offset.
     Offset(i64),
     /// This many offsets before the latest, but not before the earliest.
-    BeforeEnd(i64),
+    BeforeLatest(i64),
     /// The first record whose timestamp is at or after these milliseconds since the Unix epoch. If there is
     /// none, the latest offset.
-    Time(i64),
+    Timestamp(i64),
 }
 
-impl Cluster {
+impl ClusterClient {
     /// Resolves `position` in each of `partitions`, with retries.
-    pub async fn offsets(
+    pub async fn resolve_offsets(
         &self,
-        partitions: &[Partition],
-        position: Position,
+        partitions: &[PartitionKey],
+        position: OffsetSpec,
         isolation: Isolation,
     ) -> ClientResult<Offsets> {
         let list = async |timestamp| {
             self.retry(async || self.list_offsets(partitions, timestamp, isolation).await).await
         };
         let (starts, ends) = match position {
-            Position::Beginning => return list(BEGINNING).await,
-            Position::End => return list(END).await,
+            OffsetSpec::Earliest => return list(EARLIEST_TIMESTAMP).await,
+            OffsetSpec::Latest => return list(LATEST_TIMESTAMP).await,
             // List the latest offsets before searching by time. In the other order, a record that arrived
             // between the two requests would be skipped.
-            Position::Time(time_ms) => {
-                let ends = list(END).await?;
+            OffsetSpec::Timestamp(time_ms) => {
+                let ends = list(LATEST_TIMESTAMP).await?;
                 let found = list(time_ms.max(0)).await?;
                 return Ok(found
                     .into_iter()
                     .map(|(key, offset)| (key.clone(), if offset < 0 { ends[&key] } else { offset }))
                     .collect());
             }
-            _ => (list(BEGINNING).await?, list(END).await?),
+            _ => (list(EARLIEST_TIMESTAMP).await?, list(LATEST_TIMESTAMP).await?),
         };
-        let resolve = |(key, start): (Partition, i64)| {
+        let resolve = |(key, start): (PartitionKey, i64)| {
             let end = ends[&key];
             let offset = match position {
-                Position::BeforeEnd(count) => end.saturating_sub(count),
-                Position::Offset(offset) => offset,
+                OffsetSpec::BeforeLatest(count) => end.saturating_sub(count),
+                OffsetSpec::Offset(offset) => offset,
                 _ => start,
             };
             (key, offset.min(end).max(start))
@@ -72,13 +72,13 @@ impl Cluster {
 
     async fn list_offsets(
         &self,
-        partitions: &[Partition],
+        partitions: &[PartitionKey],
         timestamp: i64,
         isolation: Isolation,
     ) -> ClientResult<Offsets> {
         let mut offsets: Offsets = partitions.iter().map(|key| (key.clone(), -1)).collect();
-        for (leader, led_partitions) in self.by_leader(offsets.clone().keys()).await? {
-            let topics = per_topic(
+        for (leader, led_partitions) in self.group_by_leader(offsets.clone().keys()).await? {
+            let topics = group_by_topic(
                 led_partitions.into_iter().map(|key| (key, ())),
                 |index, ()| {
                     ListOffsetsPartition::default().with_partition_index(index).with_timestamp(timestamp)
@@ -89,7 +89,11 @@ impl Cluster {
             let request = request.with_isolation_level((isolation == Isolation::ReadCommitted).into());
             for topic in self.call_broker(leader, &request).await?.topics {
                 for partition in topic.partitions {
-                    check(partition.error_code, None, format_args!("topic {:?}", topic.name.as_str()))?;
+                    check_error_code(
+                        partition.error_code,
+                        None,
+                        format_args!("topic {:?}", topic.name.as_str()),
+                    )?;
                     offsets.insert((topic.name.to_string(), partition.partition_index), partition.offset);
                 }
             }

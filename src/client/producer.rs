@@ -9,14 +9,14 @@ use futures_util::future::join_all;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
-use super::{ClientError, ClientResult, Cluster, check, no_such_partition};
+use super::{ClientError, ClientResult, ClusterClient, check_error_code, no_such_partition};
 use crate::protocol::{ErrorCode, text};
-use crate::records::{self, Builder, Header, Levels, Record};
+use crate::records::{self, BatchBuilder, BatchHeader, CompressionLevels, Record};
 use crate::types::{self, Codec, Offset};
 
 /// A record to produce.
 #[derive(Debug, Clone, Default)]
-pub struct NewRecord {
+pub struct ProducerRecord {
     /// `None` chooses the partition by the key's hash or, without a key, by rotation.
     pub partition: Option<i32>,
     pub timestamp: i64,
@@ -27,17 +27,17 @@ pub struct NewRecord {
 
 /// A producer with its own producer id, writing to one topic.
 #[derive(Debug)]
-pub struct Producer<'a> {
-    cluster: &'a Cluster,
+pub struct TopicProducer<'a> {
+    cluster: &'a ClusterClient,
     topic: &'a str,
     /// The header that every batch starts from. It holds the producer id, the epoch and the codec.
-    template: Header,
+    template: BatchHeader,
     /// The leader of each partition, by partition index. Empty when the leaders must be looked up again.
     leaders: Vec<i32>,
     /// The base sequence of each partition's next batch, by partition index.
     sequences: Vec<i32>,
     /// The partition for records without a key. It advances with each call of `send`.
-    turn: usize,
+    keyless_partition: usize,
     /// How many records the brokers have acknowledged.
     pub acknowledged: u64,
 }
@@ -45,42 +45,45 @@ pub struct Producer<'a> {
 /// One partition's records that have not been acknowledged.
 #[derive(Default)]
 struct PendingRecords {
-    records: Vec<NewRecord>,
+    records: Vec<ProducerRecord>,
     /// How many of `records` go into the next batch. Halved when the broker rejects a batch as too large.
     batch_len: usize,
 }
 
-impl<'a> Producer<'a> {
+impl<'a> TopicProducer<'a> {
     /// Looks up the topic and obtains a producer id. A missing topic is created if the broker has
     /// `auto.create.topics.enable` set.
-    pub async fn start(cluster: &'a Cluster, topic: &'a str, codec: Codec) -> ClientResult<Self> {
-        let partitions = cluster.retry(async || cluster.look_up(topic, true).await).await?.partitions.len();
+    pub async fn start(cluster: &'a ClusterClient, topic: &'a str, codec: Codec) -> ClientResult<Self> {
+        let partitions =
+            cluster.retry(async || cluster.topic_metadata_once(topic, true).await).await?.partitions.len();
         let init_producer_id = async || {
             let response =
                 cluster.call_any(&InitProducerIdRequest::default().with_transactional_id(None)).await?;
-            check(response.error_code, None, "producing")
-                .map(|()| types::Producer::new(response.producer_id.0, response.producer_epoch))
+            check_error_code(response.error_code, None, "producing")
+                .map(|()| types::ProducerIdAndEpoch::new(response.producer_id.0, response.producer_epoch))
         };
-        let template =
-            Header { producer: cluster.retry(init_producer_id).await?, ..Header::PLAIN.with_codec(codec) };
-        let turn = template.producer.id.0 as usize;
+        let template = BatchHeader {
+            producer: cluster.retry(init_producer_id).await?,
+            ..BatchHeader::PLAIN.with_codec(codec)
+        };
+        let keyless_partition = template.producer.id.0 as usize;
         Ok(Self {
             cluster,
             topic,
             template,
             leaders: Vec::new(),
             sequences: vec![0; partitions.max(1)],
-            turn,
+            keyless_partition,
             acknowledged: 0,
         })
     }
 
     /// Produces `records`, and returns once all are acknowledged. After an error, some of them may have been
     /// written.
-    pub async fn send(&mut self, records: Vec<NewRecord>) -> ClientResult<()> {
+    pub async fn send(&mut self, records: Vec<ProducerRecord>) -> ClientResult<()> {
         let count = self.sequences.len();
         let mut queues = BTreeMap::<usize, PendingRecords>::new();
-        self.turn = (self.turn + 1) % count;
+        self.keyless_partition = (self.keyless_partition + 1) % count;
         for record in records {
             let index = match (record.partition, &record.key) {
                 (Some(index), _) => usize::try_from(index)
@@ -88,7 +91,7 @@ impl<'a> Producer<'a> {
                     .filter(|it| *it < count)
                     .ok_or_else(|| no_such_partition(self.topic, index))?,
                 (None, Some(key)) => (murmur2(key) & 0x7fff_ffff) as usize % count,
-                (None, None) => self.turn,
+                (None, None) => self.keyless_partition,
             };
             let queue = queues.entry(index).or_default();
             queue.records.push(record);
@@ -108,7 +111,7 @@ impl<'a> Producer<'a> {
         if self.leaders.len() < self.sequences.len() {
             self.leaders = self
                 .cluster
-                .look_up(self.topic, false)
+                .topic_metadata_once(self.topic, false)
                 .await?
                 .partitions
                 .iter()
@@ -117,7 +120,7 @@ impl<'a> Producer<'a> {
         }
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for (index, queue) in queues.iter() {
-            let batch = self.batch(self.sequences[*index], &queue.records[..queue.batch_len]);
+            let batch = self.build_batch(self.sequences[*index], &queue.records[..queue.batch_len]);
             let data = PartitionProduceData::default()
                 .with_index(*index as i32)
                 .with_records(Some(batch.to_bytes()));
@@ -141,7 +144,7 @@ impl<'a> Producer<'a> {
                 else {
                     continue;
                 };
-                match check(
+                match check_error_code(
                     result.error_code,
                     result
                         .record_errors
@@ -174,12 +177,12 @@ impl<'a> Producer<'a> {
             tokio::time::sleep(std::time::Duration::from_millis(throttle_ms as u64)).await;
         }
         // Report a fatal error in preference to a retriable one, so that the caller stops retrying.
-        failures.into_iter().min_by_key(|error| error.is_passing).map_or(Ok(()), Err)
+        failures.into_iter().min_by_key(|error| error.is_retriable).map_or(Ok(()), Err)
     }
 
-    fn batch(&self, base_sequence: i32, records: &[NewRecord]) -> records::Batch {
-        let mut builder = Builder::new(Header { base_sequence, ..self.template });
-        for (offset, NewRecord { timestamp, key, value, headers, .. }) in (0..).zip(records) {
+    fn build_batch(&self, base_sequence: i32, records: &[ProducerRecord]) -> records::RecordBatch {
+        let mut builder = BatchBuilder::new(BatchHeader { base_sequence, ..self.template });
+        for (offset, ProducerRecord { timestamp, key, value, headers, .. }) in (0..).zip(records) {
             let headers = &records::encode_headers(headers);
             builder.push(&Record {
                 offset: Offset(offset),
@@ -189,7 +192,7 @@ impl<'a> Producer<'a> {
                 headers,
             });
         }
-        builder.finish(Levels::default())
+        builder.finish(CompressionLevels::default())
     }
 }
 

@@ -9,18 +9,18 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
-use super::versions::Spoken;
-use super::{ClientResult, Cluster, check};
-use crate::config::Source;
+use super::versions::ClientRequest;
+use super::{ClientResult, ClusterClient, check_error_code};
+use crate::config::ConfigSource;
 use crate::protocol::{ErrorCode, text};
 
 /// The config resource type of a topic.
-const TOPIC: i8 = 2;
+const TOPIC_RESOURCE_TYPE: i8 = 2;
 
-impl Cluster {
+impl ClusterClient {
     /// Sends an admin request to any broker, with retries. `errors_of` extracts the error codes and messages
     /// from the response, and the first error among them is reported as an error about `subject`.
-    pub async fn administer<R: Spoken>(
+    pub async fn send_admin_request<R: ClientRequest>(
         &self,
         request: &R,
         subject: &str,
@@ -30,7 +30,7 @@ impl Cluster {
             let response = self.call_any(request).await?;
             errors_of(&response)
                 .into_iter()
-                .try_for_each(|(code, message)| check(code, message.as_ref(), subject))?;
+                .try_for_each(|(code, message)| check_error_code(code, message.as_ref(), subject))?;
             Ok(response)
         };
         self.retry(attempt).await
@@ -61,10 +61,10 @@ impl Cluster {
             .with_topics(vec![topic.with_configs(settings.collect())])
             .with_timeout_ms(self.timeout_ms());
         let subject = format!("topic {name:?}");
-        let created = self.administer(&request, &subject, |response| {
+        let created = self.send_admin_request(&request, &subject, |response| {
             response.topics.iter().map(|it| (it.error_code, &it.error_message)).collect()
         });
-        happened(created.await, if_not_exists.then_some(ErrorCode::TopicAlreadyExists))
+        was_applied(created.await, if_not_exists.then_some(ErrorCode::TopicAlreadyExists))
     }
 
     /// Deletes a topic, and returns true. With `if_exists`, a missing topic gives false and no error.
@@ -73,14 +73,19 @@ impl Cluster {
             .with_topic_names(vec![text(name)])
             .with_timeout_ms(self.timeout_ms());
         let subject = format!("topic {name:?}");
-        let deleted = self.administer(&request, &subject, |response| {
+        let deleted = self.send_admin_request(&request, &subject, |response| {
             response.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
         });
-        happened(deleted.await, if_exists.then_some(ErrorCode::UnknownTopicOrPartition))
+        was_applied(deleted.await, if_exists.then_some(ErrorCode::UnknownTopicOrPartition))
     }
 
     /// Raises a topic's partition count to `partitions`.
-    pub async fn grow_topic(&self, name: &str, partitions: i32, validate_only: bool) -> ClientResult<()> {
+    pub async fn create_partitions(
+        &self,
+        name: &str,
+        partitions: i32,
+        validate_only: bool,
+    ) -> ClientResult<()> {
         let topic = CreatePartitionsTopic::default()
             .with_name(text(name))
             .with_count(partitions)
@@ -90,7 +95,7 @@ impl Cluster {
             .with_timeout_ms(self.timeout_ms())
             .with_validate_only(validate_only);
         let subject = format!("topic {name:?}");
-        self.administer(&request, &subject, |response| {
+        self.send_admin_request(&request, &subject, |response| {
             response.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
         })
         .await
@@ -98,19 +103,24 @@ impl Cluster {
     }
 
     /// Alters a topic's settings incrementally. A value of `None` deletes the topic's override.
-    pub async fn configure_topic(&self, name: &str, settings: &[(&str, Option<&str>)]) -> ClientResult<()> {
+    pub async fn alter_topic_configs(
+        &self,
+        name: &str,
+        settings: &[(&str, Option<&str>)],
+    ) -> ClientResult<()> {
         let change = |(name, value): &(&str, Option<&str>)| {
             AlterableConfig::default()
                 .with_name(text(name))
                 .with_config_operation(value.is_none().into())
                 .with_value(value.map(text))
         };
-        let resource =
-            AlterConfigsResource::default().with_resource_type(TOPIC).with_resource_name(text(name));
+        let resource = AlterConfigsResource::default()
+            .with_resource_type(TOPIC_RESOURCE_TYPE)
+            .with_resource_name(text(name));
         let request = IncrementalAlterConfigsRequest::default()
             .with_resources(vec![resource.with_configs(settings.iter().map(change).collect())]);
         let subject = format!("topic {name:?}");
-        self.administer(&request, &subject, |response| {
+        self.send_admin_request(&request, &subject, |response| {
             response.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
         })
         .await
@@ -120,19 +130,19 @@ impl Cluster {
     /// Returns the settings that are set on the topic itself. `include_inherited` adds those that the topic
     /// inherits from a broker setting, but never the built-in defaults. The result is empty if the principal
     /// is not authorized to describe the topic's settings.
-    pub async fn topic_settings(
+    pub async fn describe_topic_configs(
         &self,
         name: &str,
         include_inherited: bool,
     ) -> ClientResult<BTreeMap<String, String>> {
         let resource = DescribeConfigsResource::default()
-            .with_resource_type(TOPIC)
+            .with_resource_type(TOPIC_RESOURCE_TYPE)
             .with_resource_name(text(name))
             .with_configuration_keys(None);
         let request = DescribeConfigsRequest::default().with_resources(vec![resource]);
         let subject = format!("topic {name:?}");
         let described = match self
-            .administer(&request, &subject, |response| {
+            .send_admin_request(&request, &subject, |response| {
                 response.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
             })
             .await
@@ -143,7 +153,8 @@ impl Cluster {
             described => described?,
         };
         let is_set = |source: i8| {
-            source == Source::Topic as i8 || (include_inherited && source != Source::Default as i8)
+            source == ConfigSource::DynamicTopic as i8
+                || (include_inherited && source != ConfigSource::Default as i8)
         };
         let set = described.results.iter().flat_map(|it| &it.configs).filter(|it| is_set(it.config_source));
         Ok(set.map(|it| (it.name.to_string(), it.value.as_deref().unwrap_or_default().into())).collect())
@@ -151,7 +162,7 @@ impl Cluster {
 }
 
 /// Maps success to true, and the error code `harmless` to false. Other errors are returned.
-fn happened<T>(outcome: ClientResult<T>, harmless: Option<ErrorCode>) -> ClientResult<bool> {
+fn was_applied<T>(outcome: ClientResult<T>, harmless: Option<ErrorCode>) -> ClientResult<bool> {
     outcome
         .map(|_| true)
         .or_else(|error| if harmless.is_some() && error.code == harmless { Ok(false) } else { Err(error) })

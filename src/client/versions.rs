@@ -7,18 +7,18 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
 /// A request that this client can send.
-pub trait Spoken: Request {
+pub trait ClientRequest: Request {
     /// The name of the request's type, for error messages.
     const NAME: &str;
     /// The versions for which the client fills in the request and reads the response correctly.
-    const SPOKEN: RangeInclusive<i16>;
+    const CLIENT_VERSIONS: RangeInclusive<i16>;
 }
 
 macro_rules! spoken {
     ($($request:ident $versions:expr,)*) => {$(
-        impl Spoken for $request {
+        impl ClientRequest for $request {
             const NAME: &str = stringify!($request);
-            const SPOKEN: RangeInclusive<i16> = $versions;
+            const CLIENT_VERSIONS: RangeInclusive<i16> = $versions;
         }
     )*};
 }

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::setting::Kind::{Bool, Choice, Int, List, Long, Short, Text};
+use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{GroupConfig, SecuritySettings, Side, TopicConfig};
+use super::{GroupConfig, SecuritySettings, ThrottleSide, TopicConfig};
 use crate::types::NodeId;
 
 /// The SASL mechanisms with which a node can authenticate to another node.
@@ -67,10 +67,10 @@ settings! {
         election_timeout: Duration = "controller.quorum.election.timeout.ms", int(100), "1000";
         /// The name of the listener that brokers use to reach each other. If unset, it is the listener named
         /// `PLAINTEXT`, or else the first one.
-        peer_listener: Option<String> = "inter.broker.listener.name", Text, "";
+        inter_broker_listener: Option<String> = "inter.broker.listener.name", Text, "";
         /// Another way to choose the inter-broker listener, if that listener is named after its security
         /// protocol. It cannot be set together with `inter.broker.listener.name`.
-        peer_protocol: Option<String> = "security.inter.broker.protocol",
+        inter_broker_protocol: Option<String> = "security.inter.broker.protocol",
             Choice(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "";
         /// How often a broker sends a heartbeat to the active controller.
         heartbeat_interval: Duration = "broker.heartbeat.interval.ms", int(1), "2000";
@@ -118,7 +118,7 @@ settings! {
 
         /// The SASL mechanism with which this node authenticates to other brokers. If unset, it is the first
         /// enabled mechanism whose login module has a `username` and a `password`.
-        peer_mechanism: Option<String> = "sasl.mechanism.inter.broker.protocol", Choice(NODE_MECHANISMS), "";
+        inter_broker_mechanism: Option<String> = "sasl.mechanism.inter.broker.protocol", Choice(NODE_MECHANISMS), "";
         /// The SASL mechanism with which this node authenticates to controllers. If unset, it is chosen in
         /// the same way as `sasl.mechanism.inter.broker.protocol`.
         controller_mechanism: Option<String> = "sasl.mechanism.controller.protocol",
@@ -136,12 +136,12 @@ settings! {
         /// The length of one quota window. See `quota.window.num`.
         quota_window_seconds: u64 = "quota.window.size.seconds", Int(1, 86_400), "1";
         /// How long the broker delays its response when SASL authentication fails.
-        failed_login_delay: Duration = "connection.failed.authentication.delay.ms", int(0), "100";
+        failed_authentication_delay: Duration = "connection.failed.authentication.delay.ms", int(0), "100";
         /// How long a new connection may take to complete its TLS handshake and SASL authentication before it
         /// is closed.
-        login_timeout: Duration = "connection.login.timeout.ms", int(1), "10000";
+        authentication_timeout: Duration = "connection.login.timeout.ms", int(1), "10000";
         /// The largest request that a client may send before it has authenticated with SASL.
-        login_max_bytes: usize = "sasl.server.max.receive.size", int(1), "524288";
+        sasl_max_receive_bytes: usize = "sasl.server.max.receive.size", int(1), "524288";
 
         /// How long a connection may be idle before the broker closes it. A negative value means no limit.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
@@ -300,7 +300,7 @@ settings! {
             Short(1), "";
         /// The `min.insync.replicas` that `__transaction_state` is created with. If unset, it is the same as
         /// for any other topic.
-        transaction_min_in_sync: Option<usize> = "transaction.state.log.min.isr", int(1), "";
+        transaction_min_isr: Option<usize> = "transaction.state.log.min.isr", int(1), "";
         /// The `segment.bytes` that `__transaction_state` is created with.
         transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", int(1 << 20), "104857600";
     }
@@ -325,7 +325,7 @@ settings! {
 
 /// The broker settings in milliseconds that have no default of their own. Each is listed with its synonyms in
 /// coarser units, in order of precedence, and the milliseconds in each unit.
-const COARSER: &[(&str, &[(&str, i64)])] = &[
+const UNIT_SYNONYMS: &[(&str, &[(&str, i64)])] = &[
     ("log.retention.ms", &[("log.retention.minutes", 60_000), ("log.retention.hours", 3_600_000)]),
     ("log.roll.ms", &[("log.roll.hours", 3_600_000)]),
     ("log.roll.jitter.ms", &[("log.roll.jitter.hours", 3_600_000)]),
@@ -334,9 +334,10 @@ const COARSER: &[(&str, &[(&str, i64)])] = &[
 
 /// Returns every name that can give this broker setting its value, in order of precedence. Each comes with
 /// the factor that converts its unit to the finest one.
-pub(super) fn spellings(name: &'static str) -> Vec<(&'static str, i64)> {
-    let family =
-        COARSER.iter().find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
+pub(super) fn unit_synonyms(name: &'static str) -> Vec<(&'static str, i64)> {
+    let family = UNIT_SYNONYMS
+        .iter()
+        .find(|(finest, coarser)| *finest == name || coarser.iter().any(|(n, _)| *n == name));
     family.map_or(vec![(name, 1)], |(finest, coarser)| [&[(*finest, 1)], *coarser].concat())
 }
 
@@ -349,7 +350,7 @@ impl BrokerConfig {
                 let mut fallback = *setting;
                 fallback.name = fallback.fallback.take()?;
                 fallback.default =
-                    setting.default.filter(|_| COARSER.iter().all(|(name, _)| *name != fallback.name));
+                    setting.default.filter(|_| UNIT_SYNONYMS.iter().all(|(name, _)| *name != fallback.name));
                 Some(fallback)
             });
             let own = BrokerConfig::SETTINGS.iter().chain(SecuritySettings::SETTINGS);
@@ -360,7 +361,7 @@ impl BrokerConfig {
         &ALL
     }
 
-    pub fn any_setting(name: &str) -> Option<&'static Setting> {
+    pub fn find_setting(name: &str) -> Option<&'static Setting> {
         let all = Self::all_settings();
         all.binary_search_by_key(&name, |setting| setting.name).ok().map(|index| &all[index])
     }
@@ -368,7 +369,7 @@ impl BrokerConfig {
     /// Whether a broker setting can be changed while the broker runs. Only the defaults for topics and the
     /// replication throttles can.
     pub fn is_dynamic(name: &str) -> bool {
-        [Side::Leader, Side::Follower].iter().any(|side| side.rate_setting() == name)
+        [ThrottleSide::Leader, ThrottleSide::Follower].iter().any(|side| side.rate_setting() == name)
             || TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
     }
 }

@@ -4,7 +4,10 @@
 use std::path::Path;
 
 use super::security::jaas;
-use super::{Approach, Login, Mechanism, Protocol, Secret, SecuritySettings, Values, parse_properties};
+use super::{
+    ClientSecurityConfig, ConfigValues, SaslCredentials, SaslMechanism, Secret, SecurityProtocol,
+    SecuritySettings, parse_properties,
+};
 
 /// Where Linux distributions and macOS keep the certificates of the public certificate authorities. The first
 /// that exists is the default trust store.
@@ -16,7 +19,7 @@ const SYSTEM_TRUST: [&str; 3] =
 pub struct ClientConfig {
     /// The value of `bootstrap.servers`.
     pub servers: Option<String>,
-    pub approach: Approach,
+    pub security: ClientSecurityConfig,
 }
 
 impl ClientConfig {
@@ -30,7 +33,7 @@ impl ClientConfig {
         })
     }
 
-    fn new(mut values: Values) -> Result<Self, String> {
+    fn new(mut values: ConfigValues) -> Result<Self, String> {
         values.retain(|name, value| !value.is_empty() || name == "ssl.endpoint.identification.algorithm");
         // Drop TLS 1.0 and 1.1 from the list instead of failing: files for Java clients often name them, and
         // no broker picks them.
@@ -45,7 +48,7 @@ impl ClientConfig {
                 *value = setting.check(value)?;
             }
         }
-        let protocol = Protocol::named(values.get("security.protocol").map_or("PLAINTEXT", |it| it));
+        let protocol = SecurityProtocol::named(values.get("security.protocol").map_or("PLAINTEXT", |it| it));
         let protocol =
             protocol.ok_or("security.protocol must be PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL")?;
         let mut settings = SecuritySettings::build(|setting| values.get(setting.name).cloned());
@@ -53,21 +56,21 @@ impl ClientConfig {
             settings.truststore_location =
                 SYSTEM_TRUST.into_iter().find(|path| Path::new(path).exists()).map(Into::into);
         }
-        let login = protocol
+        let sasl = protocol
             .has_sasl()
-            .then(|| login(values.get("sasl.mechanism"), settings.jaas.as_ref()))
+            .then(|| sasl_credentials(values.get("sasl.mechanism"), settings.jaas.as_ref()))
             .transpose()?;
         Ok(Self {
             servers: values.remove("bootstrap.servers"),
-            approach: Approach { tls: protocol.has_tls().then_some(settings), login },
+            security: ClientSecurityConfig { tls: protocol.has_tls().then_some(settings), sasl },
         })
     }
 }
 
-fn login(mechanism: Option<&String>, jaas: Option<&Secret>) -> Result<Login, String> {
+fn sasl_credentials(mechanism: Option<&String>, jaas: Option<&Secret>) -> Result<SaslCredentials, String> {
     let mechanism = mechanism
-        .and_then(|name| Mechanism::named(&name.to_ascii_uppercase()))
-        .filter(|it| *it != Mechanism::OAuth);
+        .and_then(|name| SaslMechanism::named(&name.to_ascii_uppercase()))
+        .filter(|it| *it != SaslMechanism::OAuth);
     let mechanism = mechanism.ok_or("sasl.mechanism must be PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")?;
     let modules =
         jaas::parse_modules(jaas.map_or("", |it| &it.0)).map_err(|why| format!("sasl.jaas.config: {why}"))?;
@@ -75,5 +78,5 @@ fn login(mechanism: Option<&String>, jaas: Option<&Secret>) -> Result<Login, Str
     let (Secret(user), password) = option("username")
         .zip(option("password"))
         .ok_or("sasl.jaas.config needs a username and a password")?;
-    Ok(Login { mechanism, user, password })
+    Ok(SaslCredentials { mechanism, user, password })
 }

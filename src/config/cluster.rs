@@ -14,64 +14,76 @@ pub struct ClusterConfig {
     pub is_broker: bool,
     pub is_controller: bool,
     /// This node's controller listener. A standalone node needs none.
-    pub listener: Option<Listener>,
+    pub controller_listener: Option<Listener>,
     /// The parsed `controller.quorum.voters`.
     pub voters: BTreeMap<NodeId, Address>,
     /// The controllers to contact at startup: the voters, or else the bootstrap servers. The list is empty if
     /// this node is the only controller named, and so can form a cluster by itself.
-    pub contacts: Vec<Address>,
+    pub bootstrap_controllers: Vec<Address>,
     /// The name of the inter-broker listener.
-    pub peer_listener: String,
+    pub inter_broker_listener: String,
 }
 
 impl ClusterConfig {
     pub(super) fn new(
         config: &BrokerConfig,
         listeners: &[Listener],
-        listener: Option<Listener>,
+        controller_listener: Option<Listener>,
     ) -> Result<Self, String> {
         let has_role = |role: &str| config.roles.iter().any(|it| it == role);
         let is_broker = has_role("broker");
         let is_controller = has_role("controller");
         let voters = parse_voters(&config.voters)?;
-        let mut contacts: Vec<_> = voters.values().cloned().collect();
+        let mut bootstrap_controllers: Vec<_> = voters.values().cloned().collect();
         if voters.is_empty() {
             let servers = config.bootstrap_servers.iter().map(|server| reachable(server));
-            contacts = servers
+            bootstrap_controllers = servers
                 .collect::<Result<_, _>>()
                 .map_err(|why| format!("controller.quorum.bootstrap.servers: {why}"))?;
         }
-        let is_only_itself = match &contacts[..] {
-            [only] if voters.is_empty() => listener.is_none() && only.is_loopback(),
+        let is_only_itself = match &bootstrap_controllers[..] {
+            [only] if voters.is_empty() => controller_listener.is_none() && only.is_loopback(),
             [_] => voters.contains_key(&config.node_id),
             _ => false,
         };
         if is_controller && is_only_itself {
-            contacts.clear();
+            bootstrap_controllers.clear();
         }
-        if config.peer_listener.is_some() && config.peer_protocol.is_some() {
+        if config.inter_broker_listener.is_some() && config.inter_broker_protocol.is_some() {
             return Err(
                 "inter.broker.listener.name and security.inter.broker.protocol are both set; keep one".into(),
             );
         }
-        let peer_listener = match config.peer_listener.as_ref().or(config.peer_protocol.as_ref()) {
-            Some(name) => name.to_ascii_uppercase(),
-            None => {
-                let usual = listeners.iter().find(|listener| listener.name == "PLAINTEXT");
-                usual.or(listeners.first()).map(|listener| listener.name.clone()).unwrap_or_default()
-            }
+        let inter_broker_listener =
+            match config.inter_broker_listener.as_ref().or(config.inter_broker_protocol.as_ref()) {
+                Some(name) => name.to_ascii_uppercase(),
+                None => {
+                    let usual =
+                        listeners.iter().find(|controller_listener| controller_listener.name == "PLAINTEXT");
+                    usual
+                        .or(listeners.first())
+                        .map(|controller_listener| controller_listener.name.clone())
+                        .unwrap_or_default()
+                }
+            };
+        let cluster = Self {
+            is_broker,
+            is_controller,
+            controller_listener,
+            voters,
+            bootstrap_controllers,
+            inter_broker_listener,
         };
-        let cluster = Self { is_broker, is_controller, listener, voters, contacts, peer_listener };
         cluster.check(config, listeners).map(|()| cluster)
     }
 
     /// Whether `listener` is the name of this node's controller listener.
     pub fn is_controller_listener(&self, listener: &str) -> bool {
-        self.listener.as_ref().is_some_and(|own| own.name == listener)
+        self.controller_listener.as_ref().is_some_and(|own| own.name == listener)
     }
 
     fn check(&self, config: &BrokerConfig, listeners: &[Listener]) -> Result<(), String> {
-        let alone = self.is_alone();
+        let alone = self.is_standalone();
         let factors = [
             ("default.replication.factor", config.default_replication_factor),
             ("offsets.topic.replication.factor", config.offsets_replication_factor),
@@ -81,21 +93,25 @@ impl ClusterConfig {
             "process.roles must name broker, controller or both".into()
         } else if self.is_broker && listeners.is_empty() {
             "listeners has none for clients; add one such as PLAINTEXT://127.0.0.1:9092".into()
-        } else if self.is_controller && self.listener.is_none() && !(alone && self.is_broker) {
+        } else if self.is_controller && self.controller_listener.is_none() && !(alone && self.is_broker) {
             "a controller in a cluster needs a listener; add one such as CONTROLLER://:9093 to listeners, \
              and set controller.listener.names=CONTROLLER"
                 .into()
         } else if !self.is_broker && !listeners.is_empty() {
             format!("process.roles has no broker; remove {:?} from listeners", listeners[0].name)
-        } else if !self.is_controller && self.listener.is_some() {
+        } else if !self.is_controller && self.controller_listener.is_some() {
             "process.roles has no controller; remove the controller's listener from listeners".into()
-        } else if !self.is_controller && self.contacts.is_empty() {
+        } else if !self.is_controller && self.bootstrap_controllers.is_empty() {
             "a broker needs controllers; set controller.quorum.voters or controller.quorum.bootstrap.servers"
                 .into()
         } else if !self.is_controller && self.voters.contains_key(&config.node_id) {
             format!("controller.quorum.voters names node {}; add controller to process.roles", config.node_id)
-        } else if self.is_broker && !alone && listeners.iter().all(|it| it.name != self.peer_listener) {
-            format!("inter.broker.listener.name is {:?}; add that name to listeners", self.peer_listener)
+        } else if self.is_broker && !alone && listeners.iter().all(|it| it.name != self.inter_broker_listener)
+        {
+            format!(
+                "inter.broker.listener.name is {:?}; add that name to listeners",
+                self.inter_broker_listener
+            )
         } else if config.heartbeat_interval >= config.session_timeout {
             "broker.heartbeat.interval.ms must be below broker.session.timeout.ms".into()
         } else if let Some((name, _)) = factors.iter().find(|(_, factor)| alone && *factor > Some(1)) {
@@ -107,34 +123,36 @@ impl ClusterConfig {
 
     /// Whether this node is standalone: it has no controller listener and names no other controller, so no
     /// other node can join it.
-    pub(super) fn is_alone(&self) -> bool {
-        self.listener.is_none() && self.contacts.is_empty()
+    pub(super) fn is_standalone(&self) -> bool {
+        self.controller_listener.is_none() && self.bootstrap_controllers.is_empty()
     }
 
     /// Whether the settings imply that the cluster has at least one other node.
-    pub(super) fn has_others(&self) -> bool {
-        self.contacts.len() > 1 || !self.is_controller
+    pub(super) fn has_other_nodes(&self) -> bool {
+        self.bootstrap_controllers.len() > 1 || !self.is_controller
     }
 
     /// Returns a warning if the inter-broker listener is advertised on loopback although the controllers are
     /// not. Kafka's sample settings advertise `localhost`, and that line is easily left in.
-    pub(super) fn warning(&self, node: NodeId, listeners: &[Listener]) -> Option<String> {
-        let address = self.address_of(node, listeners.iter().find(|it| it.name == self.peer_listener)?);
-        (self.has_others() && address.is_loopback() && !self.contacts.iter().all(Address::is_loopback)).then(
-            || {
-                format!(
-                    "other brokers are sent to {address}; if they are on other machines, set \
+    pub(super) fn loopback_warning(&self, node: NodeId, listeners: &[Listener]) -> Option<String> {
+        let address =
+            self.address_of(node, listeners.iter().find(|it| it.name == self.inter_broker_listener)?);
+        (self.has_other_nodes()
+            && address.is_loopback()
+            && !self.bootstrap_controllers.iter().all(Address::is_loopback))
+        .then(|| {
+            format!(
+                "other brokers are sent to {address}; if they are on other machines, set \
                 advertised.listeners"
-                )
-            },
-        )
+            )
+        })
     }
 
     /// Returns the address that this node registers for one of its listeners. Other nodes connect to that
     /// address, and give it to clients.
     pub fn address_of(&self, node: NodeId, listener: &Listener) -> Address {
         let as_voter = self.voters.get(&node).filter(|address| !address.is_wildcard());
-        if let Some(address) = as_voter.filter(|_| self.listener.as_ref() == Some(listener)) {
+        if let Some(address) = as_voter.filter(|_| self.controller_listener.as_ref() == Some(listener)) {
             return address.clone();
         }
         let configured = listener.advertised.as_ref().unwrap_or(&listener.bind);

@@ -4,7 +4,7 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Address, BrokerConfig, Values};
+use super::{Address, BrokerConfig, ConfigValues};
 use crate::platform::sys;
 
 /// The paths at which those images look for a mounted settings file. The first that exists is used.
@@ -71,7 +71,7 @@ pub(super) fn mounted_file() -> Option<PathBuf> {
 }
 
 /// Sets `log.dirs`, `http.listen` and `listeners` to their container defaults, unless they are set already.
-pub(super) fn add_defaults(values: &mut Values, config: &BrokerConfig, warnings: &mut Vec<String>) {
+pub(super) fn add_defaults(values: &mut ConfigValues, config: &BrokerConfig, warnings: &mut Vec<String>) {
     let usual_has_data = Path::new(USUAL_DATA).join("meta.properties").exists();
     let configured = values.get("log.dirs").map(String::as_str);
     let defaults = [

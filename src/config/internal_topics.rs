@@ -59,7 +59,7 @@ impl InternalTopic {
             partitions: config.transaction_partitions,
             replication_factor: config.transaction_replication_factor,
             segment_bytes: config.transaction_segment_bytes,
-            min_isr: config.transaction_min_in_sync,
+            min_isr: config.transaction_min_isr,
         },
     };
 

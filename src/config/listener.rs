@@ -52,7 +52,7 @@ impl fmt::Display for Address {
 pub struct Listener {
     /// The name in upper case.
     pub name: String,
-    pub protocol: Protocol,
+    pub protocol: SecurityProtocol,
     pub bind: Address,
     pub advertised: Option<Address>,
 }
@@ -85,7 +85,12 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
                 other.name, bind.port
             ));
         }
-        listeners.push(Listener { protocol: Protocol::of(&name, config)?, name, bind, advertised: None });
+        listeners.push(Listener {
+            protocol: SecurityProtocol::of(&name, config)?,
+            name,
+            bind,
+            advertised: None,
+        });
     }
     for (name, address) in parse_named("advertised.listeners", &config.advertised_listeners)? {
         match listeners.iter_mut().find(|listener| listener.name == name) {
@@ -117,9 +122,9 @@ pub(super) fn names(config: &BrokerConfig) -> Vec<String> {
 
 /// A security protocol: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Protocol(&'static str);
+pub struct SecurityProtocol(&'static str);
 
-impl Protocol {
+impl SecurityProtocol {
     pub fn named(name: &str) -> Option<Self> {
         let mut all = ["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"].into_iter();
         all.find(|known| known.eq_ignore_ascii_case(name.trim())).map(Self)
@@ -165,7 +170,7 @@ impl Protocol {
     }
 }
 
-impl fmt::Display for Protocol {
+impl fmt::Display for SecurityProtocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(self.0)
     }

@@ -8,11 +8,11 @@ use std::path::{Path, PathBuf};
 use super::layers::suggestion;
 use super::providers::{Providers, Reference, References};
 use super::security::ImageVariables;
-use super::security::names::{self, Prefixed};
+use super::security::names::{self, ParsedName};
 use super::setting::RawSetting;
 use super::{
-    Address, BrokerConfig, ClusterConfig, DeclaredTopic, Layers, Listener, SecurityConfig, Values, container,
-    declared, environment, foreign, listener, parse_properties, zookeeper,
+    Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, DeclaredTopic, Listener,
+    SecurityConfig, container, declared, environment, listener, parse_properties, unsupported, zookeeper,
 };
 
 /// Kafka's older names, each with its current name. An older name counts only if the same source does not
@@ -26,8 +26,8 @@ pub struct ConfigError(String);
 
 /// The settings as they were given, before validation.
 #[derive(Debug, Default, Clone)]
-pub struct Input {
-    given: BTreeMap<String, Given>,
+pub struct ConfigInput {
+    given: BTreeMap<String, GivenValue>,
     /// The value of `--advertise`.
     advertise: Option<String>,
     images: ImageVariables,
@@ -37,10 +37,10 @@ pub struct Input {
 
 /// One setting's value as it was given.
 #[derive(Debug, Clone)]
-struct Given {
+struct GivenValue {
     value: String,
     /// Where the value was set, such as a file and line or a variable, for error messages.
-    place: String,
+    origin: String,
     /// Whether an unknown setting name is an error. Otherwise it is a warning.
     strict: bool,
 }
@@ -48,8 +48,8 @@ struct Given {
 /// The given settings, divided into those that take effect, those that are ignored, and warnings about the
 /// rest.
 #[derive(Default)]
-struct Sorted {
-    values: Values,
+struct ClassifiedSettings {
+    values: ConfigValues,
     ignored: Vec<String>,
     warnings: Vec<String>,
 }
@@ -59,7 +59,7 @@ struct Sorted {
 pub struct Config {
     pub broker: BrokerConfig,
     /// The settings that are not left at their built-in default, as normalised text.
-    pub values: Values,
+    pub values: ConfigValues,
     pub data_dir: PathBuf,
     /// The broker's listeners. The controller listener is in `cluster`.
     pub listeners: Vec<Listener>,
@@ -69,7 +69,7 @@ pub struct Config {
     pub connections_per_host: Vec<(String, usize)>,
     pub http: Address,
     /// The parsed `create.topics`.
-    pub declared: Vec<DeclaredTopic>,
+    pub declared_topics: Vec<DeclaredTopic>,
     /// The warnings about the settings, to be logged at startup.
     pub warnings: Vec<String>,
     /// The names of the Kafka settings that were given but have no effect in ottla.
@@ -77,7 +77,7 @@ pub struct Config {
     pub references: References,
 }
 
-impl Input {
+impl ConfigInput {
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
         let name = path.display().to_string();
         self.read_text(&std::fs::read(path).map_err(|error| unreadable(&name, &error))?, &name)
@@ -140,7 +140,7 @@ impl Input {
     /// sources.
     fn add(&mut self, strict: bool, settings: impl Iterator<Item = RawSetting>) {
         let mut layer: BTreeMap<_, _> = settings
-            .map(|RawSetting { name, value, origin }| (name, Given { value, place: origin, strict }))
+            .map(|RawSetting { name, value, origin }| (name, GivenValue { value, origin, strict }))
             .collect();
         // `broker.id=-1` tells Kafka to get an id from ZooKeeper, so it counts as unset.
         layer.retain(|name, given| name != "broker.id" || given.value.trim() != "-1");
@@ -185,22 +185,22 @@ impl Input {
 
     fn resolve_references(&self) -> Result<(Self, References), String> {
         let providers = Providers { setting: &|name| self.value(name), environment: &self.environment };
-        providers.check_declared().map_err(|why| self.with_place(why))?;
+        providers.check_declared().map_err(|why| self.with_origin(why))?;
         let mut input = self.clone();
         let mut references = References::default();
         // Resolve references only in settings that take effect, so that a broken one in an ignored setting
         // does not stop the start.
         let takes_effect = |name: &str| {
-            BrokerConfig::any_setting(name).is_some()
+            BrokerConfig::find_setting(name).is_some()
                 || name.starts_with("listener.name.")
                 || zookeeper::ADDRESS_SETTINGS.contains(&name)
         };
-        for (name, Given { value, place, .. }) in
+        for (name, GivenValue { value, origin, .. }) in
             input.given.iter_mut().filter(|(name, _)| takes_effect(name))
         {
             let resolved = providers
                 .resolve(value)
-                .map_err(|why| format!("{}: {why} ({place})", name.escape_debug()))?;
+                .map_err(|why| format!("{}: {why} ({origin})", name.escape_debug()))?;
             if let Some(resolved) = resolved {
                 let given = std::mem::replace(value, resolved.clone());
                 references.0.insert(name.clone(), Reference { given, resolved });
@@ -215,26 +215,28 @@ impl Input {
         let mut input = self.clone();
         let default_host = if self.in_container() { "" } else { "127.0.0.1" };
         for translated in zookeeper::addresses(|name| self.value(name), default_host) {
-            let given = Given { value: translated.value, ..self.given[translated.old_name].clone() };
+            let given = GivenValue { value: translated.value, ..self.given[translated.old_name].clone() };
             input.given.insert(translated.name.into(), given);
             input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
         }
         let implied = self.images.settings(self.in_container()).map_err(ConfigError)?;
         for RawSetting { name, value, origin } in implied {
             if !input.given.keys().any(|set| names::is_same_prefixed(set, &name)) {
-                input.given.entry(name).or_insert(Given { value, place: origin, strict: true });
+                input.given.entry(name).or_insert(GivenValue { value, origin, strict: true });
             }
         }
-        input.try_check().map_err(|why| ConfigError(input.with_place(why)))
+        input.try_check().map_err(|why| ConfigError(input.with_origin(why)))
     }
 
     /// Appends to an error message where the first setting that it names was set, unless the message already
     /// says so.
-    fn with_place(&self, why: String) -> String {
+    fn with_origin(&self, why: String) -> String {
         let mut words = why.split([' ', ':', ';', ',', '=']);
         match words.find_map(|word| self.given.get_key_value(word)) {
-            Some((name, Given { place, .. })) if !self.given.values().any(|it| why.contains(&it.place)) => {
-                format!("{why} ({} is from {place})", name.escape_debug())
+            Some((name, GivenValue { origin, .. }))
+                if !self.given.values().any(|it| why.contains(&it.origin)) =>
+            {
+                format!("{why} ({} is from {origin})", name.escape_debug())
             }
             _ => why,
         }
@@ -242,19 +244,25 @@ impl Input {
 
     /// Classifies one setting as effective, ignored or unknown, and records it in `into`. Fails if the value
     /// is invalid or cannot be honoured, or if the name is unknown and is either strict or about security.
-    fn sort(&self, name: &str, given: &Given, listeners: &[String], into: &mut Sorted) -> Result<(), String> {
-        let Given { value, place, strict } = given;
+    fn classify(
+        &self,
+        name: &str,
+        given: &GivenValue,
+        listeners: &[String],
+        into: &mut ClassifiedSettings,
+    ) -> Result<(), String> {
+        let GivenValue { value, origin, strict } = given;
         let shown = name.escape_debug();
-        let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {place}");
-        foreign::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
+        let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {origin}");
+        unsupported::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
         let known = match names::read_prefixed(name, value.trim(), listeners) {
             Some(prefixed) => prefixed.map_err(|why| remove(&why))?,
-            None if let Some(setting) = BrokerConfig::any_setting(name) => {
-                Prefixed::Setting(name.into(), setting)
+            None if let Some(setting) = BrokerConfig::find_setting(name) => {
+                ParsedName::Setting(name.into(), setting)
             }
             None if name.starts_with("config.providers") => return Ok(()),
-            None if foreign::is_meaningless(name) || zookeeper::ADDRESS_SETTINGS.contains(&name) => {
-                Prefixed::Ignored
+            None if unsupported::is_ignored(name) || zookeeper::ADDRESS_SETTINGS.contains(&name) => {
+                ParsedName::Ignored
             }
             // This name may really be a line of a key or password whose previous line lost its trailing
             // backslash, so the warning does not repeat it.
@@ -263,12 +271,12 @@ impl Input {
                 && (name.len() > 40 || name.contains(|c: char| !c.is_ascii_lowercase()))
                 && !names::is_about_security(name) =>
             {
-                into.warnings.push(format!("{place} is not a setting"));
+                into.warnings.push(format!("{origin} is not a setting"));
                 return Ok(());
             }
             None => {
                 let nearest = suggestion(name, BrokerConfig::all_settings());
-                let unknown = format!("{name:?} is not a setting ({place}){nearest}");
+                let unknown = format!("{name:?} is not a setting ({origin}){nearest}");
                 if *strict || names::is_about_security(name) {
                     return Err(unknown);
                 }
@@ -277,16 +285,16 @@ impl Input {
             }
         };
         match known {
-            Prefixed::Ignored => into.ignored.push(shown.to_string()),
+            ParsedName::Ignored => into.ignored.push(shown.to_string()),
             // Kafka's own files switch a security setting off by leaving it empty, so that counts as unset.
-            Prefixed::Setting(_, setting)
+            ParsedName::Setting(_, setting)
                 if value.trim().is_empty() && setting.default.is_none() && names::is_about_security(name) => {
             }
 
-            Prefixed::Setting(name, setting) => {
+            ParsedName::Setting(name, setting) => {
                 if into
                     .values
-                    .insert(name, setting.check(value).map_err(|why| format!("{why} ({place})"))?)
+                    .insert(name, setting.check(value).map_err(|why| format!("{why} ({origin})"))?)
                     .is_some()
                 {
                     return Err(remove(&"it is set twice, in two spellings"));
@@ -299,10 +307,10 @@ impl Input {
     fn try_check(&self) -> Result<Config, String> {
         // Per-listener settings are classified in a second pass, because their names can be parsed only once
         // the listeners are known.
-        let mut sorted = Sorted::default();
+        let mut sorted = ClassifiedSettings::default();
         let is_per_listener = |name: &str| name.starts_with("listener.name.");
         for (name, given) in self.given.iter().filter(|(name, _)| !is_per_listener(name)) {
-            self.sort(name, given, &[], &mut sorted)?;
+            self.classify(name, given, &[], &mut sorted)?;
         }
         let mut broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         if broker.in_container {
@@ -310,14 +318,14 @@ impl Input {
             broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         }
         for (name, given) in self.given.iter().filter(|(name, _)| is_per_listener(name)) {
-            self.sort(name, given, &listener::names(&broker), &mut sorted)?;
+            self.classify(name, given, &listener::names(&broker), &mut sorted)?;
         }
-        let Sorted { mut values, mut warnings, ignored } = sorted;
-        let declared =
+        let ClassifiedSettings { mut values, mut warnings, ignored } = sorted;
+        let declared_topics =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
         if self.value("zookeeper.connect").is_some() {
             let given = self.given.iter().map(|(name, given)| (&**name, given.value.trim()));
-            warnings.extend(zookeeper::check_alone(&broker, given)?);
+            warnings.extend(zookeeper::check_standalone(&broker, given)?);
         }
         let is_legal = |id: &String| {
             id.len() <= 63 && id.chars().all(|c| c.is_ascii_alphanumeric() || "-_.+/=".contains(c))
@@ -356,7 +364,8 @@ impl Input {
         }
         let (mut listeners, controller_listener) = listener::resolve(&broker)?;
         let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
-        if let (Some(listener), Some(listed)) = (&cluster.listener, cluster.voters.get(&broker.node_id))
+        if let (Some(listener), Some(listed)) =
+            (&cluster.controller_listener, cluster.voters.get(&broker.node_id))
             && ![0, listed.port].contains(&listener.bind.port)
         {
             warnings.push(format!(
@@ -365,18 +374,21 @@ impl Input {
                 listener.bind.port
             ));
         }
-        if let Some(topic) = declared.iter().find(|it| cluster.contacts.is_empty() && it.replicas > Some(1)) {
+        if let Some(topic) = declared_topics
+            .iter()
+            .find(|it| cluster.bootstrap_controllers.is_empty() && it.replicas > Some(1))
+        {
             let why = format!(
                 "create.topics: no other node is named; give {} one replica, or list more in \
                  controller.quorum.voters",
                 topic.name
             );
-            if cluster.is_alone() {
+            if cluster.is_standalone() {
                 return Err(why);
             }
             warnings.push(why);
         }
-        if cluster.has_others() {
+        if cluster.has_other_nodes() {
             values.entry("group.initial.rebalance.delay.ms".into()).or_insert("3000".into());
             broker = BrokerConfig::build(|setting| values.get(setting.name).cloned());
         }
@@ -390,7 +402,7 @@ impl Input {
             values.insert("advertised.listeners".into(), format!("{}://{address}", listeners[0].name));
             listeners[0].advertised = Some(address);
         }
-        warnings.extend(cluster.warning(broker.node_id, &listeners));
+        warnings.extend(cluster.loopback_warning(broker.node_id, &listeners));
         let security =
             SecurityConfig::new(&broker, &values, &self.images, (&listeners, &cluster), &mut warnings)?;
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
@@ -403,13 +415,13 @@ impl Input {
             security,
             connections_per_host,
             http,
-            declared,
+            declared_topics,
             warnings,
             ignored,
             references: References::default(),
         };
-        config.layers().check_topic(&Values::new())?;
-        config.layers().check_group(&Values::new()).map_err(|why| format!("group.{why}"))?;
+        config.layers().check_topic(&ConfigValues::new())?;
+        config.layers().check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(config)
     }
 }
@@ -420,22 +432,24 @@ fn unreadable(file: &str, why: &dyn std::fmt::Display) -> ConfigError {
 
 impl Config {
     /// Returns the layers with only the static configuration, and no dynamic broker settings.
-    pub fn layers(&self) -> Layers<'_> {
-        static NONE: Values = Values::new();
-        Layers { broker: &NONE, all_brokers: &NONE, start: self }
+    pub fn layers(&self) -> ConfigLayers<'_> {
+        static NONE: ConfigValues = ConfigValues::new();
+        ConfigLayers { broker: &NONE, all_brokers: &NONE, static_config: self }
     }
 
     /// Whether a listener is meant only for other nodes. That is true of the controller listener, and of a
     /// cluster's inter-broker listener if clients have another one.
     pub fn is_for_nodes(&self, listener: &Listener) -> bool {
-        let is_for_brokers = listener.name == self.cluster.peer_listener && self.cluster.has_others();
-        self.cluster.listener.as_ref() == Some(listener) || (is_for_brokers && self.listeners.len() > 1)
+        let is_for_brokers =
+            listener.name == self.cluster.inter_broker_listener && self.cluster.has_other_nodes();
+        self.cluster.controller_listener.as_ref() == Some(listener)
+            || (is_for_brokers && self.listeners.len() > 1)
     }
 
     /// Builds a configuration for a test, and panics if it is invalid.
     #[cfg(any(test, fuzzing))]
     pub fn with(settings: &[(&str, &str)]) -> Self {
-        let mut input = Input::default();
+        let mut input = ConfigInput::default();
         settings.iter().for_each(|(name, value)| input.set(name, value, "a test"));
         input.check().unwrap()
     }

@@ -11,7 +11,6 @@ mod cluster;
 mod container;
 mod declared;
 mod environment;
-mod foreign;
 mod group;
 mod internal_topics;
 mod layers;
@@ -24,6 +23,7 @@ mod setting;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod unsupported;
 mod zookeeper;
 
 pub use broker::BrokerConfig;
@@ -32,11 +32,14 @@ pub use cluster::ClusterConfig;
 pub use declared::DeclaredTopic;
 pub use group::GroupConfig;
 pub use internal_topics::{CONSUMER_OFFSETS, InternalTopic, TRANSACTION_STATE, is_internal_topic};
-pub use layers::{Described, Layers, Source};
-pub use listener::{Address, Listener, Protocol};
-pub use load::{Config, ConfigError, Input};
+pub use layers::{ConfigLayers, ConfigSource, DescribedConfig};
+pub use listener::{Address, Listener, SecurityProtocol};
+pub use load::{Config, ConfigError, ConfigInput};
 pub use properties::parse_properties;
 pub use providers::References;
-pub use security::{Approach, Guard, Login, Mechanism, Offer, Secret, SecurityConfig, SecuritySettings};
-pub use setting::{Kind, Setting, Values, split_list};
-pub use topic::{Durability, Side, TimestampType, TopicConfig};
+pub use security::{
+    ClientSecurityConfig, ListenerSecurityConfig, MechanismConfig, SaslCredentials, SaslMechanism, Secret,
+    SecurityConfig, SecuritySettings,
+};
+pub use setting::{ConfigType, ConfigValues, Setting, split_list};
+pub use topic::{Durability, ThrottleSide, TimestampType, TopicConfig};

@@ -18,7 +18,7 @@ const UNKNOWN_PROVIDER: &str = "cannot be run; there are env, file and dir, whic
     EnvVarConfigProvider, FileConfigProvider and DirectoryConfigProvider";
 
 #[derive(Debug, Clone, Copy)]
-enum Kind {
+enum ProviderType {
     Environment,
     File,
     Directory,
@@ -74,21 +74,23 @@ impl Providers<'_> {
 
     /// Returns the provider that an alias stands for. `env`, `file`, `dir` and `directory` work without being
     /// declared.
-    fn kind(&self, alias: &str) -> Result<Kind, String> {
+    fn kind(&self, alias: &str) -> Result<ProviderType, String> {
         match (self.option(alias, "class").map(|class| class.strip_prefix(PACKAGE)), alias) {
-            (Some(Some("EnvVarConfigProvider")), _) | (None, "env") => Ok(Kind::Environment),
-            (Some(Some("FileConfigProvider")), _) | (None, "file") => Ok(Kind::File),
-            (Some(Some("DirectoryConfigProvider")), _) | (None, "dir" | "directory") => Ok(Kind::Directory),
+            (Some(Some("EnvVarConfigProvider")), _) | (None, "env") => Ok(ProviderType::Environment),
+            (Some(Some("FileConfigProvider")), _) | (None, "file") => Ok(ProviderType::File),
+            (Some(Some("DirectoryConfigProvider")), _) | (None, "dir" | "directory") => {
+                Ok(ProviderType::Directory)
+            }
             _ => Err(format!("the provider {alias:?} {UNKNOWN_PROVIDER}")),
         }
     }
 
     fn look_up(&self, alias: &str, path: &str, key: &str) -> Result<String, String> {
         match self.kind(alias)? {
-            Kind::Environment if !path.is_empty() => {
+            ProviderType::Environment if !path.is_empty() => {
                 Err(format!("a variable is named as ${{{alias}:NAME}}, with no default"))
             }
-            Kind::Environment => {
+            ProviderType::Environment => {
                 let pattern = self.option(alias, "param.allowlist.pattern").unwrap_or(".*");
                 let setting = format!("config.providers.{alias}.param.allowlist.pattern");
                 let allowed =
@@ -98,20 +100,20 @@ impl Providers<'_> {
                 }
                 self.environment.get(key).cloned().ok_or(format!("the variable {key:?} is not set"))
             }
-            Kind::File | Kind::Directory if path.is_empty() => {
+            ProviderType::File | ProviderType::Directory if path.is_empty() => {
                 Err(format!("a file is named as ${{{alias}:PATH:KEY}}"))
             }
-            Kind::File => {
+            ProviderType::File => {
                 let unreadable = |why: &dyn std::fmt::Display| format!("cannot read {path:?}: {why}");
                 let bytes = std::fs::read(self.allowed_path(alias, path)?).map_err(|why| unreadable(&why))?;
                 let properties = parse_properties(&bytes).map_err(|why| unreadable(&why))?;
                 let last = properties.into_iter().rfind(|property| property.key == key);
                 last.map(|property| property.value).ok_or(format!("{path:?} has no key {key:?}"))
             }
-            Kind::Directory if Path::new(key).file_name() != Some(key.as_ref()) => {
+            ProviderType::Directory if Path::new(key).file_name() != Some(key.as_ref()) => {
                 Err(format!("{key:?} must name a file directly in {path:?}"))
             }
-            Kind::Directory => {
+            ProviderType::Directory => {
                 let text = std::fs::read_to_string(self.allowed_path(alias, path)?.join(key));
                 // Editors end a file with a line break, which is not part of the password.
                 text.map(|text| text.trim_end_matches(['\r', '\n']).into())

@@ -8,7 +8,7 @@ use std::time::Duration;
 use crate::types::NodeId;
 
 /// The values of settings as text, by the setting's name.
-pub type Values = BTreeMap<String, String>;
+pub type ConfigValues = BTreeMap<String, String>;
 
 /// A value that some source gives to a setting, before validation.
 pub(super) struct RawSetting {
@@ -22,7 +22,7 @@ pub(super) struct RawSetting {
 #[derive(Debug, Clone, Copy)]
 pub struct Setting {
     pub name: &'static str,
-    pub kind: Kind,
+    pub kind: ConfigType,
     pub default: Option<&'static str>,
     help: &'static str,
     /// For a topic or group setting, the name of the broker setting that gives its default.
@@ -31,7 +31,7 @@ pub struct Setting {
 
 /// A setting's type, with the values that it allows.
 #[derive(Debug, Clone, Copy)]
-pub enum Kind {
+pub enum ConfigType {
     Bool,
     /// A 16-bit integer with this minimum.
     Short(i64),
@@ -51,18 +51,18 @@ pub enum Kind {
 }
 
 /// A 32-bit integer of at least `min`.
-pub(super) const fn int(min: i64) -> Kind {
-    Kind::Int(min, i32::MAX as i64)
+pub(super) const fn int(min: i64) -> ConfigType {
+    ConfigType::Int(min, i32::MAX as i64)
 }
 
 impl Setting {
     pub(super) const fn new(
         name: &'static str,
-        kind: Kind,
+        kind: ConfigType,
         default: &'static str,
         help: &'static str,
     ) -> Self {
-        let has_default = !default.is_empty() || matches!(kind, Kind::List(_));
+        let has_default = !default.is_empty() || matches!(kind, ConfigType::List(_));
         Self { name, kind, default: if has_default { Some(default) } else { None }, help, fallback: None }
     }
 
@@ -76,7 +76,7 @@ impl Setting {
     pub(super) fn check(&self, value: &str) -> Result<String, String> {
         let checked = self.kind.check(value).or_else(|| self.kind.check(&self.recased(value)?));
         checked.ok_or_else(|| match self.kind {
-            Kind::Password => format!("{} is too long", self.name),
+            ConfigType::Password => format!("{} is too long", self.name),
             kind => format!("{} must be {kind}, not {value:?}", self.name),
         })
     }
@@ -84,14 +84,14 @@ impl Setting {
     /// Corrects the case of a security setting's value, because Kafka accepts those choices in upper or lower
     /// case. Returns `None` for any other setting.
     fn recased(&self, value: &str) -> Option<String> {
-        let (Kind::Choice(choices) | Kind::List(choices)) = self.kind else { return None };
+        let (ConfigType::Choice(choices) | ConfigType::List(choices)) = self.kind else { return None };
         let find = |item: &str| choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(item));
         let items: Vec<_> = split_list(value).map(find).collect::<Option<_>>()?;
         (!items.is_empty() && super::security::names::is_about_security(self.name)).then(|| items.join(","))
     }
 
     pub fn is_secret(&self) -> bool {
-        matches!(self.kind, Kind::Password)
+        matches!(self.kind, ConfigType::Password)
     }
 
     /// Returns the description that DescribeConfigs and `docs/settings.md` show.
@@ -105,7 +105,7 @@ pub fn split_list(text: &str) -> impl Iterator<Item = &str> {
     text.split(',').map(str::trim).filter(|item| !item.is_empty())
 }
 
-impl Kind {
+impl ConfigType {
     /// Returns the normalised form of a value, or `None` if this type does not allow the value.
     pub fn check(self, text: &str) -> Option<String> {
         // A longer value would not fit a string in a DescribeConfigs response.
@@ -149,7 +149,7 @@ impl Kind {
 }
 
 /// Describes the allowed values, in words that follow "must be" in an error message.
-impl fmt::Display for Kind {
+impl fmt::Display for ConfigType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Bool => write!(f, "true or false"),

@@ -4,15 +4,15 @@ use std::fmt::Write;
 
 use super::*;
 
-pub(super) fn from_file(text: &[u8]) -> Input {
+pub(super) fn from_file(text: &[u8]) -> ConfigInput {
     let file = tempfile::NamedTempFile::new().unwrap();
-    let mut input = Input::default();
+    let mut input = ConfigInput::default();
     std::fs::write(file.path(), text).unwrap();
     input.read_file(file.path()).unwrap();
     input
 }
 
-fn values(pairs: &[(&str, &str)]) -> Values {
+fn values(pairs: &[(&str, &str)]) -> ConfigValues {
     pairs.iter().map(|(name, value)| (name.to_string(), value.to_string())).collect()
 }
 
@@ -42,7 +42,7 @@ fn later_sources_win() {
     input.set("log.segment.bytes", "4000000", "--set");
     let config = input.check().unwrap();
     assert_eq!((config.broker.node_id.0, config.broker.num_partitions), (5, 3));
-    assert_eq!(config.layers().topic(&Values::new()).segment_bytes, 4_000_000);
+    assert_eq!(config.layers().topic(&ConfigValues::new()).segment_bytes, 4_000_000);
 }
 
 #[test]
@@ -108,8 +108,8 @@ fn a_topic_falls_back_through_the_layers_and_units() {
     ]);
     let broker = values(&[("message.max.bytes", "3")]);
     let all_brokers = values(&[("message.max.bytes", "2")]);
-    let layers = Layers { broker: &broker, all_brokers: &all_brokers, start: &config };
-    let topic = layers.topic(&Values::new());
+    let layers = ConfigLayers { broker: &broker, all_brokers: &all_brokers, static_config: &config };
+    let topic = layers.topic(&ConfigValues::new());
     assert_eq!((topic.retention_ms, topic.segment_ms, topic.max_message_bytes), (7_200_000, 5, 3));
 
     let described = layers.describe_topic(&values(&[("max.message.bytes", "4")]), 1);
@@ -117,7 +117,7 @@ fn a_topic_falls_back_through_the_layers_and_units() {
     let sources: Vec<_> = synonyms.iter().map(|it| (&*it.value, it.source as i8)).collect();
     assert_eq!(sources, [("4", 1), ("3", 2), ("2", 3), ("1", 4), ("1048588", 5)]);
     assert_eq!(
-        Config::with(&[("log.retention.hours", "-1")]).layers().topic(&Values::new()).retention_ms,
+        Config::with(&[("log.retention.hours", "-1")]).layers().topic(&ConfigValues::new()).retention_ms,
         -1
     );
 }
@@ -126,13 +126,13 @@ fn a_topic_falls_back_through_the_layers_and_units() {
 fn every_value_that_a_setting_allows_fits_its_field() {
     for setting in BrokerConfig::all_settings() {
         let edges = match setting.kind {
-            Kind::Short(min) => vec![min, i16::MAX.into()],
-            Kind::Int(min, max) => vec![min, max],
-            Kind::Long(min) => vec![min, i64::MAX],
+            ConfigType::Short(min) => vec![min, i16::MAX.into()],
+            ConfigType::Int(min, max) => vec![min, max],
+            ConfigType::Long(min) => vec![min, i64::MAX],
             _ => continue,
         };
         for edge in edges {
-            let mut input = Input::default();
+            let mut input = ConfigInput::default();
             input.set(setting.name, &edge.to_string(), "a test");
             // Settings may conflict with each other, but none may be refused for itself or panic.
             assert!(
@@ -180,7 +180,7 @@ fn the_documented_settings_are_the_tables() {
 }
 
 pub(super) fn from_variables(variables: &[(&str, &str)]) -> Result<Config, String> {
-    let mut input = Input::default();
+    let mut input = ConfigInput::default();
     input.read_environment(variables.iter().map(|(name, value)| (name.to_string(), value.to_string())));
     input.check().map_err(|error| error.to_string())
 }

@@ -1,8 +1,8 @@
 //! Defines the topic settings. Nearly all take their default from a broker setting, which this table
 //! therefore defines too.
 
-use super::setting::Kind::{Bool, Choice, Int, List, Long, Ratio};
-use super::setting::{Setting, Typed, Values, int, settings, split_list};
+use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Ratio};
+use super::setting::{ConfigValues, Setting, Typed, int, settings, split_list};
 use crate::types::{Codec, NodeId};
 
 settings! {
@@ -122,12 +122,12 @@ settings! {
 
 /// Whether a replication throttle limits what a leader sends or what a follower fetches (KIP-73).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Side {
+pub enum ThrottleSide {
     Leader,
     Follower,
 }
 
-impl Side {
+impl ThrottleSide {
     pub(super) fn rate_setting(self) -> &'static str {
         match self {
             Self::Leader => "leader.replication.throttled.rate",
@@ -138,8 +138,9 @@ impl Side {
 
 impl TopicConfig {
     /// Whether this side's list of throttled replicas includes the replica of `partition` on `node`.
-    pub fn throttles(&self, side: Side, partition: i32, node: NodeId) -> bool {
-        let replicas = if side == Side::Leader { &self.leader_throttled } else { &self.follower_throttled };
+    pub fn is_throttled(&self, side: ThrottleSide, partition: i32, node: NodeId) -> bool {
+        let replicas =
+            if side == ThrottleSide::Leader { &self.leader_throttled } else { &self.follower_throttled };
         split_list(replicas).any(|item| {
             item.split_once(':')
                 .is_none_or(|(index, id)| (index.parse(), id.parse()) == (Ok(partition), Ok(node.0)))
@@ -147,7 +148,7 @@ impl TopicConfig {
     }
 
     /// Checks the rules that a setting's type cannot express. `values` are the topic's own settings, as text.
-    pub(super) fn check(&self, values: &Values) -> Result<(), String> {
+    pub(super) fn check(&self, values: &ConfigValues) -> Result<(), String> {
         let throttles = ["follower.replication.throttled.replicas", "leader.replication.throttled.replicas"];
         let is_replica = |item: &str| {
             item.split_once(':')

@@ -54,7 +54,7 @@ pub(super) fn addresses<'a>(
 /// Checks a broker that has `zookeeper.connect` but no controller quorum. Brokers that found each other
 /// through ZooKeeper must not each become a cluster of their own, so any sign of a cluster is an error. One
 /// broker's settings do not always reveal a cluster, so with no sign this still returns a warning.
-pub(super) fn check_alone<'a>(
+pub(super) fn check_standalone<'a>(
     config: &BrokerConfig,
     mut given: impl Iterator<Item = (&'a str, &'a str)>,
 ) -> Result<Option<String>, String> {

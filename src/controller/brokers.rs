@@ -3,9 +3,9 @@
 //! The decision that fences a broker, registers it anew or unregisters it also removes it from every ISR and
 //! elects new leaders. So in every committed image, all leaders and ISR members are unfenced.
 
-use super::{Decider, Report};
-use crate::metadata::{Broker, PartitionState, Process, Record, Standing};
-use crate::protocol::{ErrorCode, Refusal};
+use super::{Decider, ReplicaReport};
+use crate::metadata::{BrokerProcess, BrokerRegistration, BrokerState, MetadataRecord, PartitionState};
+use crate::protocol::{ApiError, ErrorCode};
 use crate::types::NodeId;
 
 impl Decider<'_> {
@@ -15,39 +15,45 @@ impl Decider<'_> {
     /// `clean_shutdown_epoch` is the broker epoch under which the broker last shut down with every log synced
     /// to disk. If that is the epoch of the registration being replaced, the broker's replicas may be in the
     /// ELR. Otherwise they move to the last known ELR. With a new data directory they leave both.
-    pub(super) fn register(
+    pub(super) fn register_broker(
         &mut self,
         node: NodeId,
-        process: Process,
+        process: BrokerProcess,
         clean_shutdown_epoch: Option<i64>,
     ) -> Result<i64, ErrorCode> {
         let old = self.image.brokers.get(&node);
         match old {
-            Some(old) if old.process.incarnation == process.incarnation => return Ok(old.epoch),
+            Some(old) if old.process.incarnation_id == process.incarnation_id => return Ok(old.epoch),
             // Another data directory may take over the node id only from a broker that is fenced or shut
             // down. If the directory is the same, the caller has made sure that the earlier process has
             // ended.
             Some(old)
-                if old.process.directory != process.directory
-                    && matches!(old.standing, Standing::Starting | Standing::Active) =>
+                if old.process.directory_id != process.directory_id
+                    && matches!(old.state, BrokerState::Starting | BrokerState::Unfenced) =>
             {
                 return Err(ErrorCode::DuplicateBrokerRegistration);
             }
             // An imported broker must first register with its imported directory, which has a clean shutdown
             // under the placeholder's epoch. An empty directory must not be taken for the one that holds the
             // replicas.
-            Some(old) if *old == Broker::imported() && clean_shutdown_epoch != Some(old.epoch) => {
+            Some(old)
+                if *old == BrokerRegistration::imported() && clean_shutdown_epoch != Some(old.epoch) =>
+            {
                 return Err(ErrorCode::InvalidRegistration);
             }
             _ => {}
         }
-        let has_same_directory =
-            old.is_some_and(|old| old.process.directory == process.directory || *old == Broker::imported());
+        let has_same_directory = old.is_some_and(|old| {
+            old.process.directory_id == process.directory_id || *old == BrokerRegistration::imported()
+        });
         let is_intact = old.is_some_and(|old| Some(old.epoch) == clean_shutdown_epoch);
         let epoch = self.image.index as i64 + 1;
-        self.record(Record::Broker(node, Broker { epoch, standing: Standing::Starting, process }));
+        self.add_record(MetadataRecord::Broker(
+            node,
+            BrokerRegistration { epoch, state: BrokerState::Starting, process },
+        ));
         if has_same_directory {
-            self.take_partitions_from(node, is_intact)
+            self.remove_from_all_isrs(node, is_intact)
         } else {
             self.forget_replicas_of(node)
         }
@@ -58,18 +64,21 @@ impl Decider<'_> {
     /// replicas to the last known ELR, and retries the election of every leaderless partition.
     ///
     /// Does nothing if the broker epoch is stale, or after the broker's controlled shutdown.
-    pub(super) fn activate(&mut self, node: NodeId, epoch: i64, report: &Report) {
-        let Some(broker) = self.registration(node, epoch).filter(|it| it.standing != Standing::Stopped)
+    pub(super) fn unfence_and_apply_report(&mut self, node: NodeId, epoch: i64, report: &ReplicaReport) {
+        let Some(broker) = self.registration(node, epoch).filter(|it| it.state != BrokerState::ShutDown)
         else {
             return;
         };
-        if !broker.is_active() {
-            self.record(Record::Broker(node, Broker { standing: Standing::Active, ..broker }));
+        if !broker.is_unfenced() {
+            self.add_record(MetadataRecord::Broker(
+                node,
+                BrokerRegistration { state: BrokerState::Unfenced, ..broker },
+            ));
         }
         for (topic_id, index) in &report.offline {
             if self.has_partition(*topic_id, *index) {
                 self.change_partition(*topic_id, *index, |_, state| {
-                    state.leave(node, false);
+                    state.remove_from_isr(node, false);
                     // The broker may replace a damaged log only in a leader epoch in which that log never
                     // took part, so begin a new epoch. If the partition has no leader, its next election
                     // begins one.
@@ -87,44 +96,44 @@ impl Decider<'_> {
     ///
     /// `new_state` is `Fenced` when its session has ended, and `ShutDown` for a controlled shutdown. Does
     /// nothing if the broker epoch is stale, or if the broker is in `new_state` or shut down already.
-    pub(super) fn fence(&mut self, node: NodeId, epoch: i64, new_state: Standing) {
-        if let Some(broker) =
-            self.registration(node, epoch).filter(|it| ![new_state, Standing::Stopped].contains(&it.standing))
+    pub(super) fn fence_broker(&mut self, node: NodeId, epoch: i64, new_state: BrokerState) {
+        if let Some(broker) = self
+            .registration(node, epoch)
+            .filter(|it| ![new_state, BrokerState::ShutDown].contains(&it.state))
         {
-            self.record(Record::Broker(node, Broker { standing: new_state, ..broker }));
-            self.take_partitions_from(node, true);
+            self.add_record(MetadataRecord::Broker(node, BrokerRegistration { state: new_state, ..broker }));
+            self.remove_from_all_isrs(node, true);
         }
     }
 
     /// Handles UnregisterBroker. The broker's replicas stay assigned, but are treated as if their disk were
     /// gone.
-    pub fn unregister(&mut self, node: NodeId) -> Result<(), Refusal> {
+    pub fn unregister_broker(&mut self, node: NodeId) -> Result<(), ApiError> {
         if !self.image.brokers.contains_key(&node) {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::BrokerIdNotRegistered,
                 format!("Broker {node} is not registered."),
             ));
         }
-        self.record(Record::RemoveBroker(node));
+        self.add_record(MetadataRecord::UnregisterBroker(node));
         self.forget_replicas_of(node);
         Ok(())
     }
 
     /// The registration of `node`, if its broker epoch is `epoch`.
-    fn registration(&self, node: NodeId, epoch: i64) -> Option<Broker> {
+    fn registration(&self, node: NodeId, epoch: i64) -> Option<BrokerRegistration> {
         self.image.brokers.get(&node).filter(|broker| broker.epoch == epoch).cloned()
     }
 
     /// Takes `node` out of every ISR, ELR and last known ELR, because its logs are gone.
     fn forget_replicas_of(&mut self, node: NodeId) {
-        self.change_partitions(|state| state.is_hosted_by(node), |_, state| state.forget(node));
+        self.change_partitions(|state| state.is_hosted_by(node), |_, state| state.forget_replica(node));
     }
 
     /// Takes `node` out of every ISR, and so ends its leaderships. Its replicas go to the ELR if `is_intact`,
     /// and otherwise to the last known ELR.
-    fn take_partitions_from(&mut self, node: NodeId, is_intact: bool) {
-        let is_affected =
-            |state: &PartitionState| state.in_sync.contains(&node) || state.eligible.contains(&node);
-        self.change_partitions(is_affected, |_, state| state.leave(node, is_intact));
+    fn remove_from_all_isrs(&mut self, node: NodeId, is_intact: bool) {
+        let is_affected = |state: &PartitionState| state.isr.contains(&node) || state.elr.contains(&node);
+        self.change_partitions(is_affected, |_, state| state.remove_from_isr(node, is_intact));
     }
 }

@@ -3,14 +3,14 @@
 
 use std::ops::Range;
 
-use super::{Decider, NewestLevels};
-use crate::metadata::{Feature, Record};
-use crate::protocol::{ErrorCode, Refusal};
-use crate::quorum::Seed;
-use crate::types::{Id, Level, NodeId, ProducerId};
+use super::{Decider, SupportedLevels};
+use crate::metadata::{Feature, MetadataRecord};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::quorum::ImportSeed;
+use crate::types::{ClusterLevel, Id, NodeId, ProducerId};
 
 /// How many producer ids a broker gets at a time, as in Kafka.
-const PRODUCER_ID_BLOCK: i64 = 1000;
+const PRODUCER_ID_BLOCK_SIZE: i64 = 1000;
 
 /// One feature's part of an UpdateFeatures request.
 #[derive(Debug)]
@@ -24,33 +24,40 @@ pub struct FeatureUpdate {
 impl Decider<'_> {
     /// Adds a new cluster's first records: its id, the metadata imported from Kafka if there is a `seed`, and
     /// every feature at its highest level.
-    pub(super) fn begin_cluster(&mut self, id: Id, seed: Option<&Seed>) {
+    pub(super) fn bootstrap_cluster(&mut self, id: Id, seed: Option<&ImportSeed>) {
         let name = seed.map(|seed| &seed.cluster_name).or(self.config.broker.cluster_id.as_ref());
-        self.record(Record::Cluster { id, name: name.cloned().unwrap_or_else(|| id.to_string()) });
-        seed.iter().flat_map(|seed| &seed.records).for_each(|record| self.record(record.clone()));
+        self.add_record(MetadataRecord::Cluster {
+            id,
+            name: name.cloned().unwrap_or_else(|| id.to_string()),
+        });
+        seed.iter().flat_map(|seed| &seed.records).for_each(|record| self.add_record(record.clone()));
         for feature in Feature::ALL {
-            self.record(Record::Feature { name: feature.name.into(), level: feature.max });
+            self.add_record(MetadataRecord::Feature { name: feature.name.into(), level: feature.max });
         }
     }
 
     /// Handles AllocateProducerIds: returns the next block of producer ids, which may be used once the
     /// decision commits.
-    pub(super) fn take_producer_ids(&mut self) -> Range<i64> {
+    pub(super) fn allocate_producer_ids(&mut self) -> Range<i64> {
         let first = self.image.next_producer_id.0;
-        self.record(Record::ProducerIds { next: ProducerId(first + PRODUCER_ID_BLOCK) });
-        first..first + PRODUCER_ID_BLOCK
+        self.add_record(MetadataRecord::ProducerIds { next: ProducerId(first + PRODUCER_ID_BLOCK_SIZE) });
+        first..first + PRODUCER_ID_BLOCK_SIZE
     }
 
     /// Handles UpdateFeatures for one feature (KIP-584). The cluster level can only rise, and only if `nodes`
     /// shows that every node supports the new level.
-    pub fn update_feature(&mut self, update: &FeatureUpdate, nodes: &NewestLevels) -> Result<(), Refusal> {
+    pub fn update_feature(
+        &mut self,
+        update: &FeatureUpdate,
+        nodes: &SupportedLevels,
+    ) -> Result<(), ApiError> {
         let FeatureUpdate { name, level, .. } = update;
-        let is_cluster_level = name == Feature::CLUSTER.name;
+        let is_cluster_level = name == Feature::CLUSTER_LEVEL.name;
         let current = match is_cluster_level {
             true => self.image.cluster_level().0,
             false => self.image.features.get(name).copied().unwrap_or(0),
         };
-        let behind = nodes.behind(&self.image, Level(*level));
+        let behind = nodes.nodes_lacking(&self.image, ClusterLevel(*level));
         let supported =
             Feature::ALL.iter().find(|known| known.name == name).map_or(0..=0, |known| known.min..=known.max);
         let why = match update.downgrade {
@@ -75,12 +82,12 @@ impl Decider<'_> {
             Some(true) if *level > current => format!("its level is {current}, so this is no downgrade"),
             Some(_) => {
                 if *level != current {
-                    self.record(Record::Feature { name: name.clone(), level: *level });
+                    self.add_record(MetadataRecord::Feature { name: name.clone(), level: *level });
                 }
                 return Ok(());
             }
         };
-        Err(Refusal::new(
+        Err(ApiError::new(
             ErrorCode::InvalidUpdateVersion,
             format!("Cannot set {name:?} to level {level}: {why}."),
         ))

@@ -4,9 +4,9 @@
 use std::collections::HashSet;
 
 use super::Decider;
-use crate::config::{BrokerConfig, Kind, Setting, TopicConfig, Values, split_list};
-use crate::metadata::{Record, Resource};
-use crate::protocol::{ErrorCode, Refusal};
+use crate::config::{BrokerConfig, ConfigType, ConfigValues, Setting, TopicConfig, split_list};
+use crate::metadata::{ConfigResource, MetadataRecord};
+use crate::protocol::{ApiError, ErrorCode};
 
 /// A change to one config of a resource.
 #[derive(Debug)]
@@ -26,8 +26,8 @@ pub enum ConfigOperation {
 }
 
 /// An `INVALID_CONFIG` error that gives `why` as the reason.
-pub(super) fn invalid(why: String) -> Refusal {
-    Refusal::new(ErrorCode::InvalidConfig, format!("The settings are invalid: {why}."))
+pub(super) fn invalid_config(why: String) -> ApiError {
+    ApiError::new(ErrorCode::InvalidConfig, format!("The settings are invalid: {why}."))
 }
 
 impl Decider<'_> {
@@ -35,41 +35,41 @@ impl Decider<'_> {
     /// AlterConfigs, the configs that `changes` does not name are deleted.
     pub fn alter_config(
         &mut self,
-        resource: Resource,
+        resource: ConfigResource,
         changes: &[ConfigChange],
         replace: bool,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let table = match &resource {
-            Resource::Topic(name) if !self.image.topics.contains_key(name) => {
+            ConfigResource::Topic(name) if !self.image.topics.contains_key(name) => {
                 return Err(ErrorCode::UnknownTopicOrPartition.into());
             }
-            Resource::Topic(_) => TopicConfig::SETTINGS,
-            Resource::Group(_) => &[],
-            Resource::Broker(_) | Resource::AllBrokers => {
+            ConfigResource::Topic(_) => TopicConfig::SETTINGS,
+            ConfigResource::Group(_) => &[],
+            ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
                 changes.iter().try_for_each(check_dynamic)?;
                 BrokerConfig::all_settings()
             }
         };
-        let mut values = if replace { Values::new() } else { self.image.config(&resource).clone() };
+        let mut values = if replace { ConfigValues::new() } else { self.image.config(&resource).clone() };
         for change in changes {
             apply(&mut values, change, table)?;
         }
-        let layers = self.image.layers(self.config);
+        let layers = self.image.config_layers(self.config);
         let values = match &resource {
-            Resource::Topic(_) => layers.check_topic(&values).map_err(invalid),
-            Resource::Group(_) => layers.check_group(&values).map_err(invalid),
+            ConfigResource::Topic(_) => layers.check_topic(&values).map_err(invalid_config),
+            ConfigResource::Group(_) => layers.check_group(&values).map_err(invalid_config),
             // Kafka responds to an invalid broker config with INVALID_REQUEST, and not with INVALID_CONFIG.
-            Resource::Broker(_) | Resource::AllBrokers => layers
-                .check_broker(&values, resource == Resource::AllBrokers)
-                .map_err(|why| Refusal { code: ErrorCode::InvalidRequest, ..invalid(why) }),
+            ConfigResource::Broker(_) | ConfigResource::AllBrokers => layers
+                .check_broker(&values, resource == ConfigResource::AllBrokers)
+                .map_err(|why| ApiError { code: ErrorCode::InvalidRequest, ..invalid_config(why) }),
         }?;
         if values != *self.image.config(&resource) {
-            self.record_if_room(Record::Config(resource.clone(), values))?;
+            self.add_record_if_room(MetadataRecord::Config(resource.clone(), values))?;
             // The change may have set `unclean.leader.election.enable`, so retry the leaderless partitions.
             match resource {
-                Resource::Topic(name) => self.elect_where_leaderless_in(&name),
-                Resource::Broker(_) | Resource::AllBrokers => self.elect_where_leaderless(),
-                Resource::Group(_) => {}
+                ConfigResource::Topic(name) => self.elect_where_leaderless_in(&name),
+                ConfigResource::Broker(_) | ConfigResource::AllBrokers => self.elect_where_leaderless(),
+                ConfigResource::Group(_) => {}
             }
         }
         Ok(())
@@ -77,7 +77,7 @@ impl Decider<'_> {
 }
 
 /// Fails if `change` sets a broker config that cannot change while the broker runs.
-fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
+fn check_dynamic(change: &ConfigChange) -> Result<(), ApiError> {
     if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
         return Ok(());
     }
@@ -85,15 +85,15 @@ fn check_dynamic(change: &ConfigChange) -> Result<(), Refusal> {
         "{:?} cannot change while the broker runs. Only the defaults for topics and the throttles can.",
         change.name
     );
-    Err(Refusal::new(ErrorCode::InvalidRequest, why))
+    Err(ApiError::new(ErrorCode::InvalidRequest, why))
 }
 
 /// Applies one change to `values`. `table` says which configs are lists, and what their defaults are.
 fn apply(
-    values: &mut Values,
+    values: &mut ConfigValues,
     ConfigChange { name, operation }: &ConfigChange,
     table: &[Setting],
-) -> Result<(), Refusal> {
+) -> Result<(), ApiError> {
     let value = match operation {
         ConfigOperation::Delete => {
             values.remove(name);
@@ -101,9 +101,10 @@ fn apply(
         }
         ConfigOperation::Set(value) => value.clone(),
         ConfigOperation::Append(items) | ConfigOperation::Subtract(items) => {
-            let setting =
-                table.iter().find(|setting| setting.name == name && matches!(setting.kind, Kind::List(_)));
-            let setting = setting.ok_or_else(|| invalid(format!("{name:?} is not a list")))?;
+            let setting = table
+                .iter()
+                .find(|setting| setting.name == name && matches!(setting.kind, ConfigType::List(_)));
+            let setting = setting.ok_or_else(|| invalid_config(format!("{name:?} is not a list")))?;
             let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
 
             let list: Vec<_> = match operation {

@@ -18,16 +18,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use super::Decider;
-use crate::metadata::{PartitionState, Record, Resource, Topic};
+use crate::metadata::{ConfigResource, MetadataRecord, PartitionState, TopicImage};
 use crate::protocol::{ErrorCode, message};
-use crate::replication::Proposal;
+use crate::replication::IsrChange;
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 message! {
     /// What a broker says about its replicas in each heartbeat, by topic id and partition index. It is empty
     /// while all is well. A partition that no other broker hosts is left out.
     #[derive(PartialEq, Eq, Default)]
-    pub struct Report {
+    pub struct ReplicaReport {
         /// The replicas whose logs are out of service.
         pub offline: BTreeSet<(TopicId, i32)>,
         /// The offline replicas that are damaged, each with the last leader epoch in which it took part. The
@@ -35,33 +35,33 @@ message! {
         pub damaged: BTreeMap<(TopicId, i32), LeaderEpoch>,
         /// Where the logs of the broker's leaderless partitions end, so that the controller can elect the
         /// longest.
-        pub ends: BTreeMap<(TopicId, i32), LogEnd>,
+        pub log_ends: BTreeMap<(TopicId, i32), ReplicaLogEnd>,
     }
 
     /// The end of one replica's log, while its partition has no leader.
     #[derive(Copy, PartialEq, Eq)]
-    pub struct LogEnd {
+    pub struct ReplicaLogEnd {
         /// The partition's leader epoch when the broker looked. No log changes in an epoch that has no
         /// leader, so the report holds for as long as this epoch lasts.
         pub leader_epoch: LeaderEpoch,
         /// The leader epoch of the log's last records, or `NONE` if the log is empty.
         pub last_epoch: LeaderEpoch,
-        pub end: Offset,
+        pub log_end_offset: Offset,
     }
 }
 
 /// The latest report from each broker, with the broker epoch under which it came.
-pub(super) type Reports = BTreeMap<NodeId, (i64, Arc<Report>)>;
+pub(super) type ReplicaReports = BTreeMap<NodeId, (i64, Arc<ReplicaReport>)>;
 
 /// The kind of election that an ElectLeaders request asks for (KIP-460).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Election {
+pub enum ElectionType {
     Preferred,
     Unclean,
 }
 
 /// Removes `node` from `nodes`, and returns whether it was there.
-pub(super) fn remove(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
+pub(super) fn remove_node(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
     nodes.extract_if(.., |it| *it == node).count() > 0
 }
 
@@ -71,7 +71,7 @@ fn is_leaderless(state: &PartitionState) -> bool {
 
 /// The topic id and the index of each partition of `topic` for which `is_affected` is true.
 fn partitions_where(
-    topic: &Topic,
+    topic: &TopicImage,
     is_affected: impl Fn(&PartitionState) -> bool,
 ) -> impl Iterator<Item = (TopicId, i32)> {
     (0..)
@@ -85,12 +85,12 @@ impl PartitionState {
     ///
     /// `is_intact` says that the replica still has all that it had. If that is false, `node` goes to the last
     /// known ELR instead, from the ISR or from the ELR.
-    pub(super) fn leave(&mut self, node: NodeId, is_intact: bool) {
+    pub(super) fn remove_from_isr(&mut self, node: NodeId, is_intact: bool) {
         #[cfg(test)]
         let is_intact =
-            is_intact || crate::platform::sim::has(crate::platform::sim::Bug::TrustUncleanReplicas);
-        if remove(&mut self.in_sync, node) || (!is_intact && remove(&mut self.eligible, node)) {
-            if is_intact { &mut self.eligible } else { &mut self.unsure }.push(node);
+            is_intact || crate::platform::sim::is_planted(crate::platform::sim::Bug::TrustUncleanReplicas);
+        if remove_node(&mut self.isr, node) || (!is_intact && remove_node(&mut self.elr, node)) {
+            if is_intact { &mut self.elr } else { &mut self.last_known_elr }.push(node);
         }
         if self.leader == node {
             self.leader = NodeId::NONE;
@@ -100,38 +100,38 @@ impl PartitionState {
     /// Takes a replica whose disk is gone out of the ISR, the ELR and the last known ELR. It stays assigned.
     /// If no other broker hosts the partition, the replica is kept in the last known ELR, so that it leads
     /// again with an empty log.
-    pub(super) fn forget(&mut self, node: NodeId) {
-        self.leave(node, false);
-        if self.has_other_than(node) {
-            remove(&mut self.unsure, node);
+    pub(super) fn forget_replica(&mut self, node: NodeId) {
+        self.remove_from_isr(node, false);
+        if self.is_hosted_by_other_than(node) {
+            remove_node(&mut self.last_known_elr, node);
         }
     }
 
     /// Adds `node` to the ISR, and takes it out of the ELR and the last known ELR.
-    fn join(&mut self, node: NodeId) {
-        remove(&mut self.eligible, node);
-        remove(&mut self.unsure, node);
-        if !self.in_sync.contains(&node) {
-            self.in_sync.push(node);
+    fn add_to_isr(&mut self, node: NodeId) {
+        remove_node(&mut self.elr, node);
+        remove_node(&mut self.last_known_elr, node);
+        if !self.isr.contains(&node) {
+            self.isr.push(node);
         }
     }
 
     /// Clears the ELR and the last known ELR. Their members can no longer be elected cleanly, and so the high
     /// watermark may advance without them.
-    fn release(&mut self) {
-        self.eligible.clear();
-        self.unsure.clear();
+    fn release_elr(&mut self) {
+        self.elr.clear();
+        self.last_known_elr.clear();
     }
 
     /// Makes `node` the leader and a member of the ISR.
-    fn crown(&mut self, node: NodeId) {
-        self.join(node);
+    fn become_leader(&mut self, node: NodeId) {
+        self.add_to_isr(node);
         self.leader = node;
         // A reassignment removed this replica, and the replicas that took over have all failed. Assign it
         // again as a removing replica, so that the reassignment completes once more when they are back.
         if !self.replicas.contains(&node) {
             self.replicas.push(node);
-            self.removing.push(node);
+            self.removing_replicas.push(node);
         }
     }
 }
@@ -157,9 +157,9 @@ impl Decider<'_> {
         let mut state = old.clone();
         let result = change(self, &mut state);
         if state.leader == NodeId::NONE {
-            self.elect(topic, index, &mut state);
+            self.elect_leader(topic, index, &mut state);
         }
-        state.finish_move_if_caught_up();
+        state.maybe_complete_reassignment();
         if state != old {
             let has_lost_replica = old.replicas.iter().any(|node| !state.replicas.contains(node));
             // `change` may have raised the leader epoch already, for a damaged replica.
@@ -167,7 +167,7 @@ impl Decider<'_> {
             state.leader_epoch.0 = state.leader_epoch.0.max(next_epoch);
             state.partition_epoch = old.partition_epoch + 1;
             tracing::debug!("{}-{index} is to be {state}", topic.name);
-            self.record(Record::Partition { topic_id, index, state });
+            self.add_record(MetadataRecord::Partition { topic_id, index, state });
         }
         result
     }
@@ -203,80 +203,99 @@ impl Decider<'_> {
     }
 
     /// Preferred leader election: gives each partition to its first replica, if that replica is in the ISR.
-    pub(super) fn prefer_first_replicas(&mut self) {
+    pub(super) fn elect_preferred_leaders(&mut self) {
         let is_imbalanced = |state: &PartitionState| {
-            state.leader != state.replicas[0] && state.in_sync.contains(&state.replicas[0])
+            state.leader != state.replicas[0] && state.isr.contains(&state.replicas[0])
         };
         self.change_partitions(is_imbalanced, |_, state| state.leader = state.replicas[0]);
     }
 
     /// Elects a leader for a partition that has none, in the order that the module's comment gives. Leaves
     /// `state` as it is if no replica qualifies.
-    fn elect(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
+    fn elect_leader(&self, topic: &TopicImage, index: i32, state: &mut PartitionState) {
         let first_of = |nodes: &[NodeId]| {
             let mut preferred = state.replicas.iter().chain(nodes).copied();
             preferred.find(|node| nodes.contains(node) && self.can_lead(*node, topic, index))
         };
         let all_are_back = || {
-            let has_reported = |node: &NodeId| self.log_end(*node, topic, index, state).is_some();
-            state.eligible.is_empty() && (state.unsure.len() == 1 || state.unsure.iter().all(has_reported))
+            let has_reported = |node: &NodeId| self.reported_log_end(*node, topic, index, state).is_some();
+            state.elr.is_empty()
+                && (state.last_known_elr.len() == 1 || state.last_known_elr.iter().all(has_reported))
         };
-        let longest = || all_are_back().then(|| self.longest(&state.unsure, topic, index, state))?;
-        if let Some(leader) = first_of(&state.in_sync).or_else(|| first_of(&state.eligible)).or_else(longest)
-        {
-            return state.crown(leader);
+        let longest = || {
+            all_are_back()
+                .then(|| self.replica_with_longest_log(&state.last_known_elr, topic, index, state))?
+        };
+        if let Some(leader) = first_of(&state.isr).or_else(|| first_of(&state.elr)).or_else(longest) {
+            return state.become_leader(leader);
         }
-        let topic_configs = self.image.config(&Resource::Topic(topic.name.clone()));
+        let topic_configs = self.image.config(&ConfigResource::Topic(topic.name.clone()));
         if state.replicas.iter().any(|node| self.can_lead(*node, topic, index))
-            && self.image.layers(self.config).topic(topic_configs).unclean_election
+            && self.image.config_layers(self.config).topic(topic_configs).unclean_election
         {
-            self.elect_uncleanly(topic, index, state);
+            self.elect_unclean_leader(topic, index, state);
         }
     }
 
     /// Unclean leader election: elects the longest available log in the last known ELR, or failing that among
     /// all replicas. The new leader may lack committed records, so the ELR and the last known ELR are
     /// cleared.
-    fn elect_uncleanly(&self, topic: &Topic, index: i32, state: &mut PartitionState) {
-        let longest = |nodes| self.longest(nodes, topic, index, state);
-        if let Some(leader) = longest(&state.unsure).or_else(|| longest(&state.replicas)) {
+    fn elect_unclean_leader(&self, topic: &TopicImage, index: i32, state: &mut PartitionState) {
+        let longest = |nodes| self.replica_with_longest_log(nodes, topic, index, state);
+        if let Some(leader) = longest(&state.last_known_elr).or_else(|| longest(&state.replicas)) {
             tracing::warn!(
                 "broker {leader} is elected uncleanly for {}-{index}, which may lose records",
                 topic.name
             );
-            state.release();
-            state.crown(leader);
+            state.release_elr();
+            state.become_leader(leader);
         }
     }
 
     /// Whether `node` is unfenced, and has not reported its log of this partition as offline.
-    fn can_lead(&self, node: NodeId, topic: &Topic, index: i32) -> bool {
-        self.image.active_broker(node).is_some()
-            && self.report(node).is_none_or(|it| !it.offline.contains(&(topic.id, index)))
+    fn can_lead(&self, node: NodeId, topic: &TopicImage, index: i32) -> bool {
+        self.image.unfenced_broker(node).is_some()
+            && self.current_report(node).is_none_or(|it| !it.offline.contains(&(topic.id, index)))
     }
 
     /// Of the `nodes` that can lead, returns the one whose log has the latest leader epoch, and then the
     /// highest log end offset. A replica that has not reported ranks last, and the order of the assignment
     /// breaks ties.
-    fn longest(&self, nodes: &[NodeId], topic: &Topic, index: i32, state: &PartitionState) -> Option<NodeId> {
+    fn replica_with_longest_log(
+        &self,
+        nodes: &[NodeId],
+        topic: &TopicImage,
+        index: i32,
+        state: &PartitionState,
+    ) -> Option<NodeId> {
         let candidates = nodes.iter().copied().filter(|node| self.can_lead(*node, topic, index));
-        let log_end = |node: NodeId| self.log_end(node, topic, index, state);
+        let log_end = |node: NodeId| self.reported_log_end(node, topic, index, state);
         // A log whose records were all deleted has no leader epoch to compare, but everything below its log
         // end offset was committed. So a log that ends before that offset ranks below every log that reaches
         // it.
         let emptied = candidates.clone().filter_map(log_end).filter(|it| it.last_epoch == LeaderEpoch::NONE);
-        let committed = emptied.map(|it| it.end).max();
+        let committed = emptied.map(|it| it.log_end_offset).max();
         candidates.max_by_key(|node| {
             let preference =
                 std::cmp::Reverse(state.replicas.iter().position(|it| it == node).unwrap_or(usize::MAX));
-            (log_end(*node).map(|it| (Some(it.end) >= committed, it.last_epoch, it.end)), preference)
+            (
+                log_end(*node)
+                    .map(|it| (Some(it.log_end_offset) >= committed, it.last_epoch, it.log_end_offset)),
+                preference,
+            )
         })
     }
 
     /// The end of `node`'s log, if the broker has reported it in the partition's current leader epoch.
-    fn log_end(&self, node: NodeId, topic: &Topic, index: i32, state: &PartitionState) -> Option<LogEnd> {
-        self.report(node)?
-            .ends
+    fn reported_log_end(
+        &self,
+        node: NodeId,
+        topic: &TopicImage,
+        index: i32,
+        state: &PartitionState,
+    ) -> Option<ReplicaLogEnd> {
+        self.current_report(node)?
+            .log_ends
             .get(&(topic.id, index))
             .copied()
             .filter(|end| end.leader_epoch == state.leader_epoch)
@@ -284,25 +303,35 @@ impl Decider<'_> {
 
     /// The latest report of `node`, if the broker is unfenced and the report came under its current broker
     /// epoch.
-    fn report(&self, node: NodeId) -> Option<&Report> {
+    fn current_report(&self, node: NodeId) -> Option<&ReplicaReport> {
         let (epoch, report) = self.reports.get(&node)?;
-        (self.image.active_broker(node)?.epoch == *epoch).then_some(report)
+        (self.image.unfenced_broker(node)?.epoch == *epoch).then_some(report)
     }
 
     /// Handles ElectLeaders for one partition. An unclean election on request does not need
     /// `unclean.leader.election.enable`.
-    pub fn hold_election(&mut self, topic: &str, index: i32, election: Election) -> Result<(), ErrorCode> {
-        let topic_id = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
+    pub fn elect_leader_on_request(
+        &mut self,
+        topic: &str,
+        index: i32,
+        election: ElectionType,
+    ) -> Result<(), ErrorCode> {
+        let topic_id =
+            self.image.topic_with_partition(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
         self.change_partition(topic_id, index, |decider, state| {
             let preferred = state.replicas[0];
             match election {
-                Election::Preferred if state.leader == preferred => return Err(ErrorCode::ElectionNotNeeded),
-                Election::Preferred if state.in_sync.contains(&preferred) => state.leader = preferred,
-                Election::Preferred => return Err(ErrorCode::PreferredLeaderNotAvailable),
-                Election::Unclean if state.leader != NodeId::NONE => {
+                ElectionType::Preferred if state.leader == preferred => {
                     return Err(ErrorCode::ElectionNotNeeded);
                 }
-                Election::Unclean => decider.elect_uncleanly(&decider.image.topics[topic], index, state),
+                ElectionType::Preferred if state.isr.contains(&preferred) => state.leader = preferred,
+                ElectionType::Preferred => return Err(ErrorCode::PreferredLeaderNotAvailable),
+                ElectionType::Unclean if state.leader != NodeId::NONE => {
+                    return Err(ErrorCode::ElectionNotNeeded);
+                }
+                ElectionType::Unclean => {
+                    decider.elect_unclean_leader(&decider.image.topics[topic], index, state)
+                }
             }
             if state.leader == NodeId::NONE { Err(ErrorCode::EligibleLeadersNotAvailable) } else { Ok(()) }
         })
@@ -314,11 +343,11 @@ impl Decider<'_> {
     /// The request must name the current leader, leader epoch and partition epoch. If it does, the partition
     /// epoch rises even when the change is refused, which it does not in Kafka. The leader thereby sees in
     /// the metadata that its request has been decided, and a late copy of the request cannot take effect.
-    pub(super) fn alter_in_sync(
+    pub(super) fn alter_partition(
         &mut self,
         leader: NodeId,
         (topic_id, index): (TopicId, i32),
-        isr_change: &Proposal,
+        isr_change: &IsrChange,
     ) -> Result<(), ErrorCode> {
         if !self.has_partition(topic_id, index) {
             return Err(ErrorCode::UnknownTopicId);
@@ -335,15 +364,15 @@ impl Decider<'_> {
             // has restarted since, it may have lost records (KIP-903).
             let may_join_isr = |(node, epoch): &(NodeId, i64)| {
                 state.replicas.contains(node)
-                    && decider.image.active_broker(*node).is_some_and(|it| it.epoch == *epoch)
+                    && decider.image.unfenced_broker(*node).is_some_and(|it| it.epoch == *epoch)
             };
             if !isr_change.joining.iter().all(may_join_isr) || isr_change.leaving.contains(&leader) {
                 return Err(ErrorCode::IneligibleReplica);
             }
-            isr_change.joining.iter().for_each(|(node, _)| state.join(*node));
-            isr_change.leaving.iter().for_each(|node| state.leave(*node, true));
-            if isr_change.releases {
-                state.release();
+            isr_change.joining.iter().for_each(|(node, _)| state.add_to_isr(*node));
+            isr_change.leaving.iter().for_each(|node| state.remove_from_isr(*node, true));
+            if isr_change.releases_elr {
+                state.release_elr();
             }
             Ok(())
         })

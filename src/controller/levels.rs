@@ -6,24 +6,24 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::Controller;
-use crate::metadata::Image;
-use crate::types::{Level, NodeId};
+use crate::metadata::MetadataImage;
+use crate::types::{ClusterLevel, NodeId};
 
 /// The highest cluster level that each node has said it supports.
 #[derive(Debug, Default)]
-pub struct NewestLevels {
+pub struct SupportedLevels {
     /// Each broker's level, with the broker epoch under which the broker reported it.
-    brokers: BTreeMap<NodeId, (i64, Level)>,
+    brokers: BTreeMap<NodeId, (i64, ClusterLevel)>,
     /// Each quorum member's level. `None` for a voter that does not respond.
-    controllers: BTreeMap<NodeId, Option<Level>>,
+    controllers: BTreeMap<NodeId, Option<ClusterLevel>>,
 }
 
-impl NewestLevels {
+impl SupportedLevels {
     /// The nodes that keep the cluster from rising to `level`: those whose release lacks it, and those that
     /// are fenced or do not respond, since they may come back with such a release.
-    pub fn behind(&self, image: &Image, level: Level) -> BTreeSet<NodeId> {
+    pub fn nodes_lacking(&self, image: &MetadataImage, level: ClusterLevel) -> BTreeSet<NodeId> {
         let brokers = image.brokers.iter().filter(|(node, broker)| {
-            !broker.is_active()
+            !broker.is_unfenced()
                 || self
                     .brokers
                     .get(node)
@@ -37,8 +37,8 @@ impl NewestLevels {
 impl Controller {
     /// Probes the quorum's members for their levels, and takes the brokers' levels from their last
     /// heartbeats.
-    pub async fn newest_levels(&self) -> NewestLevels {
-        let controllers = self.quorum.newest_levels().await;
-        NewestLevels { brokers: self.sessions.newest_levels(), controllers }
+    pub async fn supported_levels(&self) -> SupportedLevels {
+        let controllers = self.quorum.supported_levels().await;
+        SupportedLevels { brokers: self.sessions.supported_levels(), controllers }
     }
 }

@@ -16,8 +16,8 @@
 //! 5. When the broker is back, and has registered again if it restarted, `brokers` unfences it. Once it has
 //!    caught up, each leader adds it back to the ISR with [`AlterPartition`], in `elections`.
 
-mod admission;
 mod brokers;
+mod caller_checks;
 mod clients;
 mod cluster;
 mod configs;
@@ -38,20 +38,21 @@ use std::time::Duration;
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
-pub use self::admission::Caller;
+pub use self::caller_checks::ControllerCaller;
 pub use self::cluster::FeatureUpdate;
 pub use self::configs::{ConfigChange, ConfigOperation};
-pub use self::elections::{Election, LogEnd, Report};
-pub use self::levels::NewestLevels;
+pub use self::elections::{ElectionType, ReplicaLogEnd, ReplicaReport};
+pub use self::levels::SupportedLevels;
 pub use self::requests::{
-    AlterInSync, ControllerRpc, Heartbeat, Leave, News, Observe, Register, ReportStamp, TakeProducerIds,
+    AllocateProducerIds, AlterPartition, BrokerHeartbeat, ControlledShutdown, ControllerRpc, FetchMetadata,
+    MetadataDelta, RegisterBroker, ReportStamp,
 };
-use self::sessions::Sessions;
-pub use self::topics::{Created, NewTopic, RESERVED_NAME};
+use self::sessions::BrokerSessions;
+pub use self::topics::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
 use crate::config::Config;
-use crate::metadata::{Image, REMEMBERED_REMOVALS, Record};
-use crate::platform::{Ids, Meter, blocking, finished, spawn, spawn_on};
-use crate::protocol::{ErrorCode, Refusal};
+use crate::metadata::{MetadataImage, MetadataRecord, REMEMBERED_TOPIC_REMOVALS};
+use crate::platform::{IdGenerator, Meter, blocking, join_task, spawn, spawn_on};
+use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::{Quorum, QuorumError};
 use crate::types::Id;
 
@@ -63,16 +64,16 @@ pub struct Controller {
     /// The quorum's runtime, on which decisions are committed.
     runtime: Handle,
     /// Locked from the start of a decision until its commit, so that decisions run one at a time.
-    turn: Arc<Mutex<Turn>>,
-    sessions: Sessions,
+    decision_state: Arc<Mutex<DecisionState>>,
+    sessions: BrokerSessions,
     meter: Arc<Meter>,
 }
 
 /// The state that only the running decision may use.
 #[derive(Debug)]
-struct Turn {
+struct DecisionState {
     /// The source of new topic ids.
-    ids: Ids,
+    ids: IdGenerator,
     /// Whether this process has committed a decision. Until it has, each decision skips a block of producer
     /// ids if the metadata log may have lost its last entry. That entry may have allocated the block, and if
     /// two producers shared an id, the records of one would be dropped as duplicates.
@@ -85,42 +86,45 @@ struct Turn {
 pub struct Decider<'a> {
     /// A private copy of the image, with this decision's records already replayed. So each part of a request
     /// sees the effect of the parts before it.
-    pub image: Image,
+    pub image: MetadataImage,
     config: &'a Config,
-    ids: &'a mut Ids,
+    ids: &'a mut IdGenerator,
     /// The latest replica report from each broker's heartbeats.
-    reports: &'a elections::Reports,
+    reports: &'a elections::ReplicaReports,
     /// Whether more brokers are expected to register, so that the default replication factor is not known
     /// yet.
     is_forming: bool,
     /// The records to commit, in order.
-    records: Vec<Record>,
+    records: Vec<MetadataRecord>,
 }
 
 impl Decider<'_> {
     /// Adds `record` to the decision, and replays it into the decision's image.
-    fn record(&mut self, record: Record) {
-        assert!(record.level() <= self.image.cluster_level(), "some nodes could not read {record:?}");
+    fn add_record(&mut self, record: MetadataRecord) {
+        assert!(
+            record.required_level() <= self.image.cluster_level(),
+            "some nodes could not read {record:?}"
+        );
         self.image.debug_assert_may_follow(&record);
         self.image.replay(record.clone()).expect("a decision follows from the image");
         self.records.push(record);
     }
 
     /// Adds a record whose size a client has chosen, unless it would exceed `max.metadata.bytes`.
-    fn record_if_room(&mut self, record: Record) -> Result<(), Refusal> {
-        self.check_metadata_room(&record).map(|()| self.record(record))
+    fn add_record_if_room(&mut self, record: MetadataRecord) -> Result<(), ApiError> {
+        self.check_metadata_room(&record).map(|()| self.add_record(record))
     }
 
     /// Fails if `record` would take the metadata over `max.metadata.bytes`. A record that does not add to the
     /// size always passes, so that clients can delete things while the cluster is over the limit.
-    fn check_metadata_room(&self, record: &Record) -> Result<(), Refusal> {
-        let bytes_after = self.image.chosen_bytes_after(record);
+    fn check_metadata_room(&self, record: &MetadataRecord) -> Result<(), ApiError> {
+        let bytes_after = self.image.client_metadata_bytes_after(record);
         let max_bytes = self.config.broker.max_metadata_bytes;
-        if bytes_after <= max_bytes.max(self.image.chosen_bytes) {
+        if bytes_after <= max_bytes.max(self.image.client_metadata_bytes) {
             return Ok(());
         }
         let why = "The cluster's ACLs, users, quotas and settings would exceed max.metadata.bytes.";
-        Err(Refusal::new(ErrorCode::PolicyViolation, why))
+        Err(ApiError::new(ErrorCode::PolicyViolation, why))
     }
 
     /// Drops the records, for a request with `validate_only`. The decision's image keeps their effect, so no
@@ -133,16 +137,19 @@ impl Decider<'_> {
 impl Controller {
     /// Starts the controller's background task on the current runtime, which must be the quorum's.
     pub fn start(quorum: Arc<Quorum>, config: Arc<Config>, meter: Arc<Meter>) -> Arc<Self> {
-        let state = Arc::new(Mutex::new(Turn { ids: Ids::from_os(), has_skipped_producer_ids: false }));
+        let state = Arc::new(Mutex::new(DecisionState {
+            ids: IdGenerator::from_os(),
+            has_skipped_producer_ids: false,
+        }));
         let controller = Arc::new(Self {
             quorum,
             config,
             runtime: Handle::current(),
-            turn: state,
-            sessions: Sessions::default(),
+            decision_state: state,
+            sessions: BrokerSessions::default(),
             meter,
         });
-        spawn(controller.clone().serve_terms());
+        spawn(controller.clone().run_while_active());
         controller
     }
 
@@ -154,12 +161,12 @@ impl Controller {
     pub async fn decide<T: Send + 'static>(
         self: &Arc<Self>,
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
-    ) -> Result<T, Refusal> {
+    ) -> Result<T, ApiError> {
         self.try_decide(decide).await.map_err(|error| match error {
             QuorumError::NotActive => {
-                Refusal::new(ErrorCode::NotController, "The active controller has changed.")
+                ApiError::new(ErrorCode::NotController, "The active controller has changed.")
             }
-            _ => Refusal::new(
+            _ => ApiError::new(
                 ErrorCode::KafkaStorageError,
                 "The metadata log cannot be written. See the controller's log.",
             ),
@@ -172,7 +179,7 @@ impl Controller {
         decide: impl FnOnce(&mut Decider<'_>) -> T + Send + 'static,
     ) -> Result<T, QuorumError> {
         let controller = self.clone();
-        let mut state = self.turn.clone().lock_owned().await;
+        let mut state = self.decision_state.clone().lock_owned().await;
         let decision = spawn_on(&self.runtime, async move {
             if !controller.quorum.is_active() {
                 return Err(QuorumError::NotActive);
@@ -181,7 +188,7 @@ impl Controller {
             let image = controller.quorum.image();
             let base_index = image.index;
             let (result, records, mut state) = blocking(move || {
-                let (result, records) = deciding.draft(&image, &mut state, decide);
+                let (result, records) = deciding.run_decision(&image, &mut state, decide);
                 (result, records, state)
             })
             .await;
@@ -191,17 +198,17 @@ impl Controller {
             state.has_skipped_producer_ids |= controller.quorum.image().index != base_index;
             Ok(result)
         });
-        finished(decision).await
+        join_task(decision).await
     }
 
     /// Runs `decide`, and returns its result with the records to commit. The controller's own pending records
     /// come first: those that bootstrap a new cluster, skip producer ids, or forget old deleted topics.
-    fn draft<T>(
+    fn run_decision<T>(
         &self,
-        image: &Image,
-        state: &mut Turn,
+        image: &MetadataImage,
+        state: &mut DecisionState,
         decide: impl FnOnce(&mut Decider<'_>) -> T,
-    ) -> (T, Vec<Record>) {
+    ) -> (T, Vec<MetadataRecord>) {
         let reports = self.sessions.reports();
         let mut decider = Decider {
             image: image.clone(),
@@ -212,30 +219,32 @@ impl Controller {
             records: Vec::new(),
         };
         if image.cluster_id == Id::NONE {
-            decider.begin_cluster(
-                self.quorum.contacts.identity.cluster().expect("a leader has a cluster"),
+            decider.bootstrap_cluster(
+                self.quorum.locator.identity.cluster().expect("a leader has a cluster"),
                 self.quorum.seed.as_ref(),
             );
         }
-        if !state.has_skipped_producer_ids && self.quorum.may_have_forgotten() {
-            decider.take_producer_ids();
+        if !state.has_skipped_producer_ids && self.quorum.may_have_lost_entries() {
+            decider.allocate_producer_ids();
         }
-        let removals = image.removed.len();
-        if removals >= 2 * REMEMBERED_REMOVALS && self.sessions.have_all_observed(image) {
-            decider.record(Record::ForgetRemovals((removals - REMEMBERED_REMOVALS) as u64));
+        let removals = image.removed_topics.len();
+        if removals >= 2 * REMEMBERED_TOPIC_REMOVALS && self.sessions.have_all_applied(image) {
+            decider.add_record(MetadataRecord::ForgetTopicRemovals(
+                (removals - REMEMBERED_TOPIC_REMOVALS) as u64,
+            ));
         }
         (decide(&mut decider), decider.records)
     }
 
     /// Watches the brokers' sessions and balances the leaders whenever this node is the active controller.
     /// The sessions are forgotten at the end of each term.
-    async fn serve_terms(self: Arc<Self>) {
+    async fn run_while_active(self: Arc<Self>) {
         let mut term = self.quorum.term.subscribe();
         while term.wait_for(Option::is_some).await.is_ok() {
             tokio::select! {
                 biased;
                 _ = term.changed() => {}
-                _ = async { tokio::join!(self.watch_brokers(), self.balance_leaders()) } => {}
+                _ = async { tokio::join!(self.watch_broker_sessions(), self.balance_leaders()) } => {}
             }
             self.sessions.clear();
         }
@@ -253,7 +262,7 @@ impl Controller {
         }
         loop {
             tokio::time::sleep(Duration::from_secs(self.config.broker.balance_interval_seconds)).await;
-            let _ = self.decide(|decider| decider.prefer_first_replicas()).await;
+            let _ = self.decide(|decider| decider.elect_preferred_leaders()).await;
         }
     }
 }

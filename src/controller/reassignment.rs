@@ -2,39 +2,40 @@
 //! ISR.
 
 use super::Decider;
-use super::elections::remove;
+use super::elections::remove_node;
 use crate::metadata::PartitionState;
-use crate::protocol::{ErrorCode, Refusal};
+use crate::protocol::{ApiError, ErrorCode};
 use crate::types::NodeId;
 
 impl Decider<'_> {
     /// Handles AlterPartitionReassignments for one partition. Starts a reassignment to `target`, in place of
     /// any that is in progress, or cancels the one in progress if `target` is `None`. Unless `may_resize`,
     /// the replication factor must stay the same.
-    pub fn reassign(
+    pub fn alter_reassignment(
         &mut self,
         topic: &str,
         index: i32,
         target: Option<Vec<NodeId>>,
         may_resize: bool,
-    ) -> Result<(), Refusal> {
-        let topic_id = self.image.topic_with(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
+    ) -> Result<(), ApiError> {
+        let topic_id =
+            self.image.topic_with_partition(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.id;
         self.change_partition(topic_id, index, |decider, state| {
-            let original = without(&state.replicas, &state.adding);
+            let original = without(&state.replicas, &state.adding_replicas);
             let Some(target) = target else {
-                if !state.is_moving() {
+                if !state.is_reassigning() {
                     return Err(ErrorCode::NoReassignmentInProgress.into());
                 }
-                return state.move_between(&original, &original);
+                return state.set_reassignment(&original, &original);
             };
             decider.check_replicas(std::slice::from_ref(&target), target.len())?;
-            if !may_resize && target.len() != state.replicas.len() - state.removing.len() {
-                return Err(Refusal::new(
+            if !may_resize && target.len() != state.replicas.len() - state.removing_replicas.len() {
+                return Err(ApiError::new(
                     ErrorCode::InvalidReplicationFactor,
                     "The move would change the number of replicas.",
                 ));
             }
-            state.move_between(&original, &target)
+            state.set_reassignment(&original, &target)
         })
     }
 }
@@ -45,18 +46,18 @@ impl PartitionState {
     ///
     /// A replica in neither list was being added by an earlier reassignment, and is dropped. Fails, and
     /// changes nothing, if the ISR consists only of such replicas.
-    fn move_between(&mut self, original: &[NodeId], target: &[NodeId]) -> Result<(), Refusal> {
+    fn set_reassignment(&mut self, original: &[NodeId], target: &[NodeId]) -> Result<(), ApiError> {
         let adding_replicas = without(target, original);
         let removing_replicas = without(original, target);
         let dropped = without(&without(&self.replicas, original), target);
-        if !self.in_sync.is_empty() && without(&self.in_sync, &dropped).is_empty() {
+        if !self.isr.is_empty() && without(&self.isr, &dropped).is_empty() {
             let why = "Only replicas that are being added are in sync, so they cannot be dropped.";
-            return Err(Refusal::new(ErrorCode::InvalidReplicaAssignment, why));
+            return Err(ApiError::new(ErrorCode::InvalidReplicaAssignment, why));
         }
-        dropped.into_iter().for_each(|node| self.leave(node, true));
+        dropped.into_iter().for_each(|node| self.remove_from_isr(node, true));
         self.replicas = [target, &removing_replicas].concat();
-        self.adding = adding_replicas;
-        self.removing = removing_replicas;
+        self.adding_replicas = adding_replicas;
+        self.removing_replicas = removing_replicas;
         Ok(())
     }
 
@@ -66,20 +67,20 @@ impl PartitionState {
     ///
     /// Completion also waits until it would not make the ISR smaller than it is without the adding replicas,
     /// unless the target itself has fewer replicas than that.
-    pub(super) fn finish_move_if_caught_up(&mut self) {
-        let target = without(&self.replicas, &self.removing);
-        let remaining_isr = without(&self.in_sync, &self.removing);
-        let required_isr_size = target.len().min(without(&self.in_sync, &self.adding).len()).max(1);
-        if !self.is_moving()
-            || !without(&self.adding, &self.in_sync).is_empty()
+    pub(super) fn maybe_complete_reassignment(&mut self) {
+        let target = without(&self.replicas, &self.removing_replicas);
+        let remaining_isr = without(&self.isr, &self.removing_replicas);
+        let required_isr_size = target.len().min(without(&self.isr, &self.adding_replicas).len()).max(1);
+        if !self.is_reassigning()
+            || !without(&self.adding_replicas, &self.isr).is_empty()
             || remaining_isr.len() < required_isr_size
         {
             return;
         }
-        self.adding.clear();
-        for node in std::mem::take(&mut self.removing) {
-            remove(&mut self.replicas, node);
-            self.leave(node, true);
+        self.adding_replicas.clear();
+        for node in std::mem::take(&mut self.removing_replicas) {
+            remove_node(&mut self.replicas, node);
+            self.remove_from_isr(node, true);
         }
         if self.leader == NodeId::NONE {
             self.leader =

@@ -15,60 +15,60 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio::time::Instant;
 
-use super::elections::Reports;
-use super::{Caller, Controller, Report};
-use crate::metadata::{Broker, Image, Standing};
-use crate::network::Client;
-use crate::platform::{Scoped, spawn};
-use crate::quorum::{Member, Progress, Seat};
-use crate::types::{Level, NodeId};
+use super::elections::ReplicaReports;
+use super::{Controller, ControllerCaller, ReplicaReport};
+use crate::metadata::{BrokerRegistration, BrokerState, MetadataImage};
+use crate::network::ClientConnection;
+use crate::platform::{AbortOnDrop, spawn};
+use crate::quorum::{MemberProgress, QuorumMember, QuorumMemberInfo};
+use crate::types::{ClusterLevel, NodeId};
 
 /// How often the controller tries the port of a broker that has no open heartbeat connection. The other
 /// polling loops in this file use the same interval.
 const PROBE_INTERVAL: Duration = Duration::from_millis(100);
 /// How long a response waits for the brokers to apply the change that it reports.
-const SPREAD_PATIENCE: Duration = Duration::from_millis(500);
+const PROPAGATION_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long a topic creation waits for the brokers of a new cluster to register.
-const FORMING_PATIENCE: Duration = Duration::from_secs(10);
+const FORMING_TIMEOUT: Duration = Duration::from_secs(10);
 /// If no voter is a broker, the controller cannot know how many brokers will come. It then expects another
 /// for this long after each new broker.
-const GATHERING_TIME: Duration = Duration::from_secs(3);
+const NEW_BROKER_WAIT: Duration = Duration::from_secs(3);
 
 /// What the active controller has heard from the brokers in its current term.
 #[derive(Debug, Default)]
-pub(super) struct Sessions {
+pub(super) struct BrokerSessions {
     /// Wakes its subscribers at each heartbeat, and whenever a broker has applied a new image.
-    by_node: watch::Sender<BTreeMap<NodeId, Session>>,
+    by_node: watch::Sender<BTreeMap<NodeId, BrokerSession>>,
     /// When a broker that had no registration last asked to register.
-    last_newcomer: Mutex<Option<Instant>>,
+    last_new_broker_at: Mutex<Option<Instant>>,
 }
 
 #[derive(Debug, Default)]
-struct Session {
-    heard: Option<Heard>,
+struct BrokerSession {
+    last_heartbeat: Option<LastHeartbeat>,
     /// The replica report in the last heartbeat, with the broker epoch under which it came.
-    report: Option<(i64, Arc<Report>)>,
+    report: Option<(i64, Arc<ReplicaReport>)>,
     /// The index of the latest image that the broker has applied.
-    observed: u64,
+    applied_index: u64,
 }
 
 /// A broker's last heartbeat. Its registration counts as the first.
 #[derive(Debug, Clone)]
-struct Heard {
-    epoch: i64,
+struct LastHeartbeat {
+    broker_epoch: i64,
     at: Instant,
     /// The highest cluster level that the broker's release supports.
-    newest_level: Level,
+    newest_level: ClusterLevel,
     /// The connection on which the heartbeat came. `None` for the broker in the controller's own process.
-    connection: Option<Arc<Client>>,
+    connection: Option<Arc<ClientConnection>>,
 }
 
-impl Sessions {
+impl BrokerSessions {
     pub fn clear(&self) {
         self.by_node.send_modify(BTreeMap::clear);
     }
 
-    pub fn reports(&self) -> Reports {
+    pub fn reports(&self) -> ReplicaReports {
         self.by_node
             .borrow()
             .iter()
@@ -77,74 +77,92 @@ impl Sessions {
     }
 
     /// Renews the session of `node` under the broker epoch `epoch`, and replaces its replica report.
-    pub fn on_heartbeat(&self, node: NodeId, epoch: i64, caller: Caller, report: Option<Arc<Report>>) {
-        let newest_level = caller.sender.map_or(Level::FIRST, |sender| sender.newest_level);
+    pub fn on_heartbeat(
+        &self,
+        node: NodeId,
+        broker_epoch: i64,
+        caller: ControllerCaller,
+        report: Option<Arc<ReplicaReport>>,
+    ) {
+        let newest_level = caller.sender.map_or(ClusterLevel::FIRST, |sender| sender.newest_level);
         self.by_node.send_modify(|all| {
             let session = all.entry(node).or_default();
-            session.heard =
-                Some(Heard { epoch, at: Instant::now(), newest_level, connection: caller.connection });
-            session.report = report.map(|report| (epoch, report));
+            session.last_heartbeat = Some(LastHeartbeat {
+                broker_epoch,
+                at: Instant::now(),
+                newest_level,
+                connection: caller.connection,
+            });
+            session.report = report.map(|report| (broker_epoch, report));
         });
     }
 
     /// Notes that `node` has applied the image at `index`.
-    pub fn on_observed(&self, node: NodeId, index: u64) {
+    pub fn on_metadata_fetch(&self, node: NodeId, index: u64) {
         self.by_node.send_if_modified(|all| {
-            std::mem::replace(&mut all.entry(node).or_default().observed, index) != index
+            std::mem::replace(&mut all.entry(node).or_default().applied_index, index) != index
         });
     }
 
-    pub fn on_newcomer(&self) {
-        *self.last_newcomer.lock() = Some(Instant::now());
+    pub fn on_new_broker(&self) {
+        *self.last_new_broker_at.lock() = Some(Instant::now());
     }
 
     /// Whether this controller has had a heartbeat under this broker epoch, on a connection that is still
     /// open or from its own process.
     pub fn is_connected(&self, node: NodeId, epoch: i64) -> bool {
-        self.heard(node, epoch)
+        self.last_heartbeat(node, epoch)
             .is_some_and(|heartbeat| heartbeat.connection.is_none_or(|it| !it.closed.is_raised()))
     }
 
     /// The highest cluster level that each broker supports, with the broker epoch under which the broker said
     /// so.
-    pub fn newest_levels(&self) -> BTreeMap<NodeId, (i64, Level)> {
-        let level = |(node, session): (&NodeId, &Session)| {
-            session.heard.as_ref().map(|it| (*node, (it.epoch, it.newest_level)))
+    pub fn supported_levels(&self) -> BTreeMap<NodeId, (i64, ClusterLevel)> {
+        let level = |(node, session): (&NodeId, &BrokerSession)| {
+            session.last_heartbeat.as_ref().map(|it| (*node, (it.broker_epoch, it.newest_level)))
         };
         self.by_node.borrow().iter().filter_map(level).collect()
     }
 
     /// Whether every registered broker, fenced or not, has applied `image`.
-    pub fn have_all_observed(&self, image: &Image) -> bool {
+    pub fn have_all_applied(&self, image: &MetadataImage) -> bool {
         let sessions = self.by_node.borrow();
-        image.brokers.keys().all(|node| sessions.get(node).is_some_and(|it| it.observed >= image.index))
+        image.brokers.keys().all(|node| sessions.get(node).is_some_and(|it| it.applied_index >= image.index))
     }
 
     /// The last heartbeat of `node`, if it came under the broker epoch `epoch`.
-    fn heard(&self, node: NodeId, epoch: i64) -> Option<Heard> {
-        self.by_node.borrow().get(&node)?.heard.clone().filter(|heartbeat| heartbeat.epoch == epoch)
+    fn last_heartbeat(&self, node: NodeId, epoch: i64) -> Option<LastHeartbeat> {
+        self.by_node
+            .borrow()
+            .get(&node)?
+            .last_heartbeat
+            .clone()
+            .filter(|heartbeat| heartbeat.broker_epoch == epoch)
     }
 }
 
 impl Controller {
     /// Keeps one task for each starting or unfenced broker, which fences that broker when its session ends.
     /// Dropping this future stops the tasks.
-    pub(super) async fn watch_brokers(self: &Arc<Self>) {
+    pub(super) async fn watch_broker_sessions(self: &Arc<Self>) {
         let mut images = self.quorum.images();
-        let mut watchers = BTreeMap::<_, Scoped<()>>::new();
+        let mut watchers = BTreeMap::<_, AbortOnDrop<()>>::new();
         // The brokers that a new controller finds get less than a whole session timeout for their first
         // heartbeat, because they may have been silent since before the controller election.
         let mut max_wait = self.config.broker.session_timeout * 2 / 3;
         loop {
             let image = images.borrow_and_update().clone();
-            let is_live = |broker: &Broker| matches!(broker.standing, Standing::Starting | Standing::Active);
+            let is_live = |broker: &BrokerRegistration| {
+                matches!(broker.state, BrokerState::Starting | BrokerState::Unfenced)
+            };
             watchers.retain(|(node, epoch), task| {
                 !task.0.is_finished()
                     && image.brokers.get(node).is_some_and(|it| it.epoch == *epoch && is_live(it))
             });
             for (node, broker) in image.brokers.iter().filter(|(_, broker)| is_live(broker)) {
-                let watch = || self.clone().watch_broker(*node, broker.clone(), Instant::now() + max_wait);
-                watchers.entry((*node, broker.epoch)).or_insert_with(|| Scoped(spawn(watch())));
+                let watch =
+                    || self.clone().fence_when_session_ends(*node, broker.clone(), Instant::now() + max_wait);
+                watchers.entry((*node, broker.epoch)).or_insert_with(|| AbortOnDrop(spawn(watch())));
             }
             max_wait = self.config.broker.session_timeout;
             if images.changed().await.is_err() {
@@ -156,15 +174,20 @@ impl Controller {
     /// Fences `node` when its session expires or its process is dead. `first_deadline` applies until its
     /// first heartbeat. This never returns: `watch_broker_sessions` drops the task once the image shows the
     /// broker fenced.
-    async fn watch_broker(self: Arc<Self>, node: NodeId, broker: Broker, first_deadline: Instant) {
+    async fn fence_when_session_ends(
+        self: Arc<Self>,
+        node: NodeId,
+        broker: BrokerRegistration,
+        first_deadline: Instant,
+    ) {
         let epoch = broker.epoch;
         let timeout = self.config.broker.session_timeout;
         let mut is_overdue = false;
         loop {
-            let heartbeat = self.sessions.heard(node, epoch);
+            let heartbeat = self.sessions.last_heartbeat(node, epoch);
             let (heartbeat_at, connection) = match heartbeat {
                 // The broker is in this process, so it cannot die or freeze while this controller runs.
-                Some(Heard { connection: None, .. }) => return std::future::pending().await,
+                Some(LastHeartbeat { connection: None, .. }) => return std::future::pending().await,
                 heartbeat => (
                     heartbeat.as_ref().map(|heartbeat| heartbeat.at),
                     heartbeat.and_then(|heartbeat| heartbeat.connection),
@@ -175,7 +198,7 @@ impl Controller {
                 biased;
                 () = tokio::time::sleep_until(deadline) => "has been silent for broker.session.timeout.ms",
                 true = self.is_dead(&broker, connection.as_deref()) => "refuses connections",
-                () = self.heard_anew(node, epoch, heartbeat_at, connection.as_ref()) => continue,
+                () = self.next_heartbeat(node, epoch, heartbeat_at, connection.as_ref()) => continue,
             };
             // If the timer fired late, it may be this process that stalled, with heartbeats waiting to be
             // read. Allow one more interval to read them before fencing the broker.
@@ -184,9 +207,10 @@ impl Controller {
                 continue;
             }
             is_overdue = false;
-            if self.sessions.heard(node, epoch).map(|heartbeat| heartbeat.at) == heartbeat_at {
+            if self.sessions.last_heartbeat(node, epoch).map(|heartbeat| heartbeat.at) == heartbeat_at {
                 tracing::warn!("broker {node} {why}, and is fenced");
-                let _ = self.decide(move |decider| decider.fence(node, epoch, Standing::Silent)).await;
+                let _ =
+                    self.decide(move |decider| decider.fence_broker(node, epoch, BrokerState::Fenced)).await;
                 tokio::time::sleep(PROBE_INTERVAL).await;
             }
         }
@@ -194,35 +218,37 @@ impl Controller {
 
     /// Resolves once the broker's last heartbeat under `epoch` is no longer the one that came at `since` on
     /// `connection`.
-    async fn heard_anew(
+    async fn next_heartbeat(
         &self,
         node: NodeId,
         epoch: i64,
         since: Option<Instant>,
-        connection: Option<&Arc<Client>>,
+        connection: Option<&Arc<ClientConnection>>,
     ) {
-        let is_new = |heartbeat: &Heard| {
-            heartbeat.epoch == epoch
+        let is_new = |heartbeat: &LastHeartbeat| {
+            heartbeat.broker_epoch == epoch
                 && (Some(heartbeat.at) != since
                     || heartbeat.connection.as_ref().map(Arc::as_ptr) != connection.map(Arc::as_ptr))
         };
         let mut sessions = self.sessions.by_node.subscribe();
         let _ = sessions
-            .wait_for(|all| all.get(&node).and_then(|it| it.heard.as_ref()).is_some_and(is_new))
+            .wait_for(|all| all.get(&node).and_then(|it| it.last_heartbeat.as_ref()).is_some_and(is_new))
             .await;
     }
 
     /// Resolves with true once `connection` has closed and the broker's port refuses connections. Resolves
     /// with false at once if the port cannot be tried, because the broker has no inter-broker address or this
     /// node runs alone.
-    async fn is_dead(&self, broker: &Broker, connection: Option<&Client>) -> bool {
-        let Some(address) = broker.peer_address().filter(|_| self.config.cluster.listener.is_some()) else {
+    async fn is_dead(&self, broker: &BrokerRegistration, connection: Option<&ClientConnection>) -> bool {
+        let Some(address) =
+            broker.inter_broker_address().filter(|_| self.config.cluster.controller_listener.is_some())
+        else {
             return false;
         };
         if let Some(connection) = connection {
             connection.closed.raised().await;
         }
-        while !self.quorum.contacts.peers.refuses(address).await {
+        while !self.quorum.locator.peers.refuses_connections(address).await {
             tokio::time::sleep(PROBE_INTERVAL).await;
         }
         true
@@ -231,27 +257,36 @@ impl Controller {
     /// Waits until every unfenced broker has applied the image at `index`, but no longer than
     /// [`PROPAGATION_TIMEOUT`]. A client that is told of a change then finds the change on whichever broker
     /// it asks next.
-    pub async fn let_spread(&self, index: u64) {
+    pub async fn await_propagation(&self, index: u64) {
         let image = self.quorum.image();
         let mut sessions = self.sessions.by_node.subscribe();
-        let unfenced = || image.brokers.iter().filter(|(_, broker)| broker.is_active());
-        let propagated = sessions
-            .wait_for(|all| unfenced().all(|(node, _)| all.get(node).is_some_and(|it| it.observed >= index)));
-        let _ = tokio::time::timeout(SPREAD_PATIENCE, propagated).await;
+        let unfenced = || image.brokers.iter().filter(|(_, broker)| broker.is_unfenced());
+        let propagated = sessions.wait_for(|all| {
+            unfenced().all(|(node, _)| all.get(node).is_some_and(|it| it.applied_index >= index))
+        });
+        let _ = tokio::time::timeout(PROPAGATION_TIMEOUT, propagated).await;
     }
 
     /// How far each broker with a session has followed the metadata log. DescribeQuorum lists these brokers
     /// as observers.
-    pub fn observers(&self) -> Vec<Progress> {
+    pub fn observers(&self) -> Vec<MemberProgress> {
         let image = self.quorum.image();
-        let high_watermark = self.quorum.committed_end();
-        let describe = |(node, session): (&NodeId, &Session)| {
-            let member = Member { node: *node, directory: image.brokers.get(node)?.process.directory };
+        let high_watermark = self.quorum.high_watermark();
+        let describe = |(node, session): (&NodeId, &BrokerSession)| {
+            let member =
+                QuorumMember { node: *node, directory: image.brokers.get(node)?.process.directory_id };
             // Brokers are not sent the entries that hold no records, so a broker with the latest image counts
             // as being at the high watermark.
-            let end = if session.observed >= image.index { high_watermark } else { session.observed + 1 };
-            let silence = Some(session.heard.as_ref()?.at.elapsed());
-            Some(Progress { member, seat: Seat::default(), is_voter: false, end, silence })
+            let log_end_offset =
+                if session.applied_index >= image.index { high_watermark } else { session.applied_index + 1 };
+            let since_response = Some(session.last_heartbeat.as_ref()?.at.elapsed());
+            Some(MemberProgress {
+                member,
+                info: QuorumMemberInfo::default(),
+                is_voter: false,
+                log_end_offset,
+                since_response,
+            })
         };
         self.sessions.by_node.borrow().iter().filter_map(describe).collect()
     }
@@ -261,30 +296,32 @@ impl Controller {
     ///
     /// If some voters are brokers, all of those are expected until the first topic exists. Otherwise another
     /// broker is expected for [`NEW_BROKER_WAIT`] after each new one.
-    pub(super) fn is_forming(&self, image: &Image) -> bool {
+    pub(super) fn is_forming(&self, image: &MetadataImage) -> bool {
         let membership = self.quorum.progress();
         let mut expected = membership
             .iter()
-            .filter(|it| it.is_voter && it.seat.is_broker)
+            .filter(|it| it.is_voter && it.info.is_broker)
             .map(|it| it.member.node)
             .peekable();
         image.brokers.len() < 3
             && match expected.peek() {
                 Some(_) => image.topics.is_empty() && expected.any(|node| !image.brokers.contains_key(&node)),
-                None => self.sessions.last_newcomer.lock().is_some_and(|at| at.elapsed() < GATHERING_TIME),
+                None => {
+                    self.sessions.last_new_broker_at.lock().is_some_and(|at| at.elapsed() < NEW_BROKER_WAIT)
+                }
             }
     }
 
     /// Waits a limited time for brokers that are about to register or to be unfenced, so that a new topic is
     /// placed on them too.
-    pub async fn let_brokers_gather(&self) {
+    pub async fn await_expected_brokers(&self) {
         let began = Instant::now();
         loop {
             let image = self.quorum.image();
-            let is_starting = image.brokers.values().any(|broker| broker.standing == Standing::Starting);
+            let is_starting = image.brokers.values().any(|broker| broker.state == BrokerState::Starting);
             let max_wait = match self.is_forming(&image) {
-                true => FORMING_PATIENCE,
-                false if is_starting => SPREAD_PATIENCE,
+                true => FORMING_TIMEOUT,
+                false if is_starting => PROPAGATION_TIMEOUT,
                 false => return,
             };
             if began.elapsed() >= max_wait {

@@ -3,33 +3,33 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::elections::Reports;
+use super::elections::ReplicaReports;
 use super::*;
-use crate::metadata::{PartitionState, Process, Standing};
-use crate::replication::Proposal;
+use crate::metadata::{BrokerProcess, BrokerState, PartitionState};
+use crate::replication::IsrChange;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 /// A cluster's metadata and replica reports, on which each decision takes effect at once.
-struct World {
-    image: Image,
+struct ControllerFixture {
+    image: MetadataImage,
     config: Config,
-    ids: Ids,
-    reports: Reports,
+    ids: IdGenerator,
+    reports: ReplicaReports,
 }
 
 fn nodes(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
 }
 
-impl World {
+impl ControllerFixture {
     /// A cluster with one unfenced broker for each entry of `racks`, numbered from 1, and a topic `t` with
     /// one partition on brokers 1 to 3.
     fn new(racks: &[&str]) -> Self {
         let mut cluster = Self {
-            image: Image::default(),
+            image: MetadataImage::default(),
             config: Config::with(&[]),
-            ids: Ids::seeded(1),
-            reports: Reports::new(),
+            ids: IdGenerator::seeded(1),
+            reports: ReplicaReports::new(),
         };
         for (id, rack) in (1..).zip(racks) {
             cluster.register(id, rack, false);
@@ -66,46 +66,46 @@ impl World {
         self.decide(|decider| decider.create_topics(&[topic])).remove(0).unwrap();
     }
 
-    fn epoch(&self, id: i32) -> i64 {
+    fn broker_epoch(&self, id: i32) -> i64 {
         self.image.brokers[&NodeId(id)].epoch
     }
 
     /// Registers a new process of broker `id` on its usual directory, after a clean or an unclean shutdown.
     fn register(&mut self, id: i32, rack: &str, is_clean: bool) {
-        let process = Process {
-            incarnation: self.ids.draw(),
-            directory: Ids::seeded(id as u64).draw(),
+        let process = BrokerProcess {
+            incarnation_id: self.ids.next_id(),
+            directory_id: IdGenerator::seeded(id as u64).next_id(),
             rack: Some(rack.into()),
             endpoints: Vec::new(),
-            peer_listener: String::new(),
+            inter_broker_listener: String::new(),
         };
-        let clean_shutdown_epoch = is_clean.then(|| self.epoch(id));
-        self.decide(|decider| decider.register(NodeId(id), process, clean_shutdown_epoch)).unwrap();
+        let clean_shutdown_epoch = is_clean.then(|| self.broker_epoch(id));
+        self.decide(|decider| decider.register_broker(NodeId(id), process, clean_shutdown_epoch)).unwrap();
     }
 
     /// Sends a heartbeat. `log` is the last leader epoch and the log end offset of the broker's replica of
     /// `t`.
     fn heartbeat(&mut self, id: i32, log: Option<(i32, i64)>) {
         let end = log.map(|(epoch, end)| {
-            let end = LogEnd {
+            let end = ReplicaLogEnd {
                 leader_epoch: self.state().leader_epoch,
                 last_epoch: LeaderEpoch(epoch),
-                end: Offset(end),
+                log_end_offset: Offset(end),
             };
             ((self.image.topics["t"].id, 0), end)
         });
-        self.report(id, Report { ends: end.into_iter().collect(), ..Report::default() });
+        self.report(id, ReplicaReport { log_ends: end.into_iter().collect(), ..ReplicaReport::default() });
     }
 
-    fn report(&mut self, id: i32, report: Report) {
-        let epoch = self.epoch(id);
+    fn report(&mut self, id: i32, report: ReplicaReport) {
+        let epoch = self.broker_epoch(id);
         self.reports.insert(NodeId(id), (epoch, Arc::new(report.clone())));
-        self.decide(|decider| decider.activate(NodeId(id), epoch, &report));
+        self.decide(|decider| decider.unfence_and_apply_report(NodeId(id), epoch, &report));
     }
 
     fn fence(&mut self, id: i32) {
-        let epoch = self.epoch(id);
-        self.decide(|decider| decider.fence(NodeId(id), epoch, Standing::Silent));
+        let epoch = self.broker_epoch(id);
+        self.decide(|decider| decider.fence_broker(NodeId(id), epoch, BrokerState::Fenced));
     }
 
     fn state(&self) -> PartitionState {
@@ -113,26 +113,27 @@ impl World {
     }
 
     /// An ISR change for `t` at its current epochs, which adds `joining` and releases the ELR.
-    fn proposal(&self, joining: &[i32]) -> Proposal {
+    fn isr_change(&self, joining: &[i32]) -> IsrChange {
         let PartitionState { leader_epoch, partition_epoch, .. } = self.state();
-        let joining = joining.iter().map(|id| (NodeId(*id), self.epoch(*id))).collect();
-        Proposal { leader_epoch, partition_epoch, joining, leaving: Vec::new(), releases: true }
+        let joining = joining.iter().map(|id| (NodeId(*id), self.broker_epoch(*id))).collect();
+        IsrChange { leader_epoch, partition_epoch, joining, leaving: Vec::new(), releases_elr: true }
     }
 
-    fn propose(&mut self, isr_change: &Proposal) -> Result<(), ErrorCode> {
+    fn alter_partition(&mut self, isr_change: &IsrChange) -> Result<(), ErrorCode> {
         let leader = self.state().leader;
         let id = self.image.topics["t"].id;
-        self.decide(|decider| decider.alter_in_sync(leader, (id, 0), isr_change))
+        self.decide(|decider| decider.alter_partition(leader, (id, 0), isr_change))
     }
 
     fn reassign(&mut self, target: Option<&[i32]>) -> Result<(), ErrorCode> {
-        self.decide(|decider| decider.reassign("t", 0, target.map(nodes), true)).map_err(|error| error.code)
+        self.decide(|decider| decider.alter_reassignment("t", 0, target.map(nodes), true))
+            .map_err(|error| error.code)
     }
 }
 
 #[test]
 fn a_replica_that_crashed_does_not_lead_while_another_may_have_more() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     [3, 2, 1].into_iter().for_each(|id| cluster.fence(id));
     for (id, log) in [(1, (0, 90)), (2, (1, 50))] {
         cluster.register(id, "a", false);
@@ -143,14 +144,14 @@ fn a_replica_that_crashed_does_not_lead_while_another_may_have_more() {
     cluster.heartbeat(3, None);
     assert_eq!(cluster.state().leader, NodeId::NONE);
     cluster.heartbeat(3, Some((1, 40)));
-    assert_eq!((cluster.state().leader, cluster.state().unsure), (NodeId(2), nodes(&[1, 3])));
+    assert_eq!((cluster.state().leader, cluster.state().last_known_elr), (NodeId(2), nodes(&[1, 3])));
 }
 
 #[test]
 fn a_replica_that_stopped_cleanly_leads_at_once_unless_it_was_released() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     cluster.fence(3);
-    cluster.propose(&cluster.proposal(&[])).unwrap();
+    cluster.alter_partition(&cluster.isr_change(&[])).unwrap();
     [2, 1].into_iter().for_each(|id| cluster.fence(id));
     for (id, leader) in [(3, -1), (2, 2)] {
         cluster.register(id, "a", true);
@@ -162,11 +163,12 @@ fn a_replica_that_stopped_cleanly_leads_at_once_unless_it_was_released() {
 #[test]
 fn an_unclean_election_needs_the_setting_or_a_request() {
     for by_setting in [true, false] {
-        let mut cluster = World::new(&["a"; 3]);
+        let mut cluster = ControllerFixture::new(&["a"; 3]);
         cluster.fence(3);
-        cluster.propose(&cluster.proposal(&[])).unwrap();
+        cluster.alter_partition(&cluster.isr_change(&[])).unwrap();
         [2, 1].into_iter().for_each(|id| cluster.fence(id));
-        let elect = |decider: &mut Decider<'_>| decider.hold_election("t", 0, Election::Unclean);
+        let elect =
+            |decider: &mut Decider<'_>| decider.elect_leader_on_request("t", 0, ElectionType::Unclean);
         assert_eq!(cluster.decide(elect), Err(ErrorCode::EligibleLeadersNotAvailable));
         cluster.heartbeat(3, None);
         assert_eq!(cluster.state().leader, NodeId::NONE);
@@ -177,53 +179,59 @@ fn an_unclean_election_needs_the_setting_or_a_request() {
         match by_setting {
             true => cluster
                 .decide(|decider| {
-                    decider.alter_config(crate::metadata::Resource::AllBrokers, &[change], false)
+                    decider.alter_config(crate::metadata::ConfigResource::AllBrokers, &[change], false)
                 })
                 .unwrap(),
             false => cluster.decide(elect).unwrap(),
         }
-        assert_eq!((cluster.state().leader, cluster.state().awaits_release()), (NodeId(3), false));
+        assert_eq!((cluster.state().leader, cluster.state().awaits_elr_release()), (NodeId(3), false));
     }
 }
 
 #[test]
 fn an_isr_change_is_refused_if_it_is_stale_or_its_follower_has_restarted() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     cluster.fence(3);
-    let while_fenced = cluster.proposal(&[3]);
-    assert_eq!(cluster.propose(&while_fenced), Err(ErrorCode::IneligibleReplica));
+    let while_fenced = cluster.isr_change(&[3]);
+    assert_eq!(cluster.alter_partition(&while_fenced), Err(ErrorCode::IneligibleReplica));
     cluster.heartbeat(3, None);
     // A late copy of the refused request must not succeed, although broker 3 is unfenced by then.
-    assert_eq!(cluster.propose(&while_fenced), Err(ErrorCode::InvalidUpdateVersion));
-    let joining = cluster.proposal(&[3]).joining;
+    assert_eq!(cluster.alter_partition(&while_fenced), Err(ErrorCode::InvalidUpdateVersion));
+    let joining = cluster.isr_change(&[3]).joining;
     cluster.register(3, "a", false);
     cluster.heartbeat(3, None);
     assert_eq!(
-        cluster.propose(&Proposal { joining, ..cluster.proposal(&[]) }),
+        cluster.alter_partition(&IsrChange { joining, ..cluster.isr_change(&[]) }),
         Err(ErrorCode::IneligibleReplica)
     );
-    let before_failover = cluster.proposal(&[3]);
+    let before_failover = cluster.isr_change(&[3]);
     cluster.fence(1);
-    assert_eq!(cluster.propose(&before_failover), Err(ErrorCode::FencedLeaderEpoch));
-    assert_eq!((cluster.propose(&cluster.proposal(&[3])), cluster.state().in_sync), (Ok(()), nodes(&[2, 3])));
+    assert_eq!(cluster.alter_partition(&before_failover), Err(ErrorCode::FencedLeaderEpoch));
+    assert_eq!(
+        (cluster.alter_partition(&cluster.isr_change(&[3])), cluster.state().isr),
+        (Ok(()), nodes(&[2, 3]))
+    );
 }
 
 #[test]
 fn leadership_leaves_a_log_that_is_offline() {
-    let mut cluster = World::new(&["a"; 3]);
-    cluster.report(1, Report { offline: [(cluster.image.topics["t"].id, 0)].into(), ..Report::default() });
-    assert_eq!((cluster.state().leader, cluster.state().in_sync), (NodeId(2), nodes(&[2, 3])));
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
+    cluster.report(
+        1,
+        ReplicaReport { offline: [(cluster.image.topics["t"].id, 0)].into(), ..ReplicaReport::default() },
+    );
+    assert_eq!((cluster.state().leader, cluster.state().isr), (NodeId(2), nodes(&[2, 3])));
 }
 
 #[test]
 fn a_second_broker_with_the_same_id_is_refused_while_the_first_lives() {
-    let mut cluster = World::new(&["a"; 3]);
-    let process = Process {
-        incarnation: cluster.ids.draw(),
-        directory: cluster.ids.draw(),
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
+    let process = BrokerProcess {
+        incarnation_id: cluster.ids.next_id(),
+        directory_id: cluster.ids.next_id(),
         ..cluster.image.brokers[&NodeId(1)].process.clone()
     };
-    let register = |decider: &mut Decider<'_>| decider.register(NodeId(1), process.clone(), None);
+    let register = |decider: &mut Decider<'_>| decider.register_broker(NodeId(1), process.clone(), None);
     assert_eq!(cluster.decide(register), Err(ErrorCode::DuplicateBrokerRegistration));
     cluster.fence(1);
     assert_eq!(cluster.decide(register), cluster.decide(register));
@@ -231,27 +239,27 @@ fn a_second_broker_with_the_same_id_is_refused_while_the_first_lives() {
 
 #[test]
 fn a_blank_disk_is_not_elected_in_place_of_the_last_in_sync_replica() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     [3, 2].into_iter().for_each(|id| cluster.fence(id));
-    cluster.propose(&cluster.proposal(&[])).unwrap();
+    cluster.alter_partition(&cluster.isr_change(&[])).unwrap();
     cluster.fence(1);
-    let process = Process {
-        incarnation: cluster.ids.draw(),
-        directory: cluster.ids.draw(),
+    let process = BrokerProcess {
+        incarnation_id: cluster.ids.next_id(),
+        directory_id: cluster.ids.next_id(),
         ..cluster.image.brokers[&NodeId(1)].process.clone()
     };
-    cluster.decide(|decider| decider.register(NodeId(1), process, None)).unwrap();
+    cluster.decide(|decider| decider.register_broker(NodeId(1), process, None)).unwrap();
     for (id, log) in [(1, (-1, 0)), (2, (0, 80)), (3, (0, 90))] {
         cluster.heartbeat(id, Some(log));
     }
     assert_eq!(cluster.state().leader, NodeId::NONE);
-    cluster.decide(|decider| decider.hold_election("t", 0, Election::Unclean)).unwrap();
+    cluster.decide(|decider| decider.elect_leader_on_request("t", 0, ElectionType::Unclean)).unwrap();
     assert_eq!(cluster.state().leader, NodeId(3));
 }
 
 #[test]
 fn a_log_that_was_emptied_outranks_one_that_ends_before_it() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     (1..=3).for_each(|id| cluster.register(id, "a", false));
     for (id, log) in [(1, (5, 90)), (2, (-1, 100)), (3, (-1, 0))] {
         cluster.heartbeat(id, Some(log));
@@ -261,40 +269,43 @@ fn a_log_that_was_emptied_outranks_one_that_ends_before_it() {
 
 #[test]
 fn a_reassignment_ends_when_the_new_replicas_are_in_the_isr_and_the_old_keep_their_logs_until_released() {
-    let mut cluster = World::new(&["a"; 5]);
+    let mut cluster = ControllerFixture::new(&["a"; 5]);
     assert_eq!(cluster.reassign(None), Err(ErrorCode::NoReassignmentInProgress));
     cluster.reassign(Some(&[5, 2, 3])).unwrap();
     cluster.reassign(Some(&[4, 2, 3])).unwrap();
     let state = cluster.state();
     assert_eq!(
-        (state.replicas, state.adding, state.removing),
+        (state.replicas, state.adding_replicas, state.removing_replicas),
         (nodes(&[4, 2, 3, 1]), nodes(&[4]), nodes(&[1]))
     );
-    cluster.propose(&cluster.proposal(&[4])).unwrap();
+    cluster.alter_partition(&cluster.isr_change(&[4])).unwrap();
     let state = cluster.state();
-    assert_eq!((state.leader, state.is_moving(), state.is_hosted_by(NodeId(1))), (NodeId(4), false, true));
-    cluster.propose(&cluster.proposal(&[])).unwrap();
+    assert_eq!(
+        (state.leader, state.is_reassigning(), state.is_hosted_by(NodeId(1))),
+        (NodeId(4), false, true)
+    );
+    cluster.alter_partition(&cluster.isr_change(&[])).unwrap();
     assert!(!cluster.state().is_hosted_by(NodeId(1)));
 
     cluster.reassign(Some(&[4, 2, 5])).and_then(|()| cluster.reassign(None)).unwrap();
-    assert_eq!((cluster.state().replicas, cluster.state().is_moving()), (nodes(&[4, 2, 3]), false));
+    assert_eq!((cluster.state().replicas, cluster.state().is_reassigning()), (nodes(&[4, 2, 3]), false));
 }
 
 #[test]
 fn a_reassignment_does_not_drop_in_sync_replicas_for_ones_that_are_not() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     cluster.fence(3);
     cluster.reassign(Some(&[2, 3])).unwrap();
-    assert_eq!(cluster.state().removing, nodes(&[1]));
+    assert_eq!(cluster.state().removing_replicas, nodes(&[1]));
     cluster.heartbeat(3, None);
-    cluster.propose(&cluster.proposal(&[3])).unwrap();
+    cluster.alter_partition(&cluster.isr_change(&[3])).unwrap();
     assert_eq!((cluster.state().replicas, cluster.state().leader), (nodes(&[2, 3]), NodeId(2)));
 }
 
 #[test]
 fn replicas_are_spread_over_racks_and_evenly_over_brokers() {
     for racks in [&["a"; 3][..], &["a"; 5], &["a", "a", "b", "b", "c", "c"], &["a", "a", "b", "b"]] {
-        let mut cluster = World::new(racks);
+        let mut cluster = ControllerFixture::new(racks);
         cluster.create("spread", 60, 3, Vec::new());
         let mut leader_counts = BTreeMap::new();
         let mut replica_counts = BTreeMap::new();
@@ -320,10 +331,10 @@ fn replicas_are_spread_over_racks_and_evenly_over_brokers() {
 
 #[test]
 fn a_fenced_broker_counts_for_the_default_factor_but_neither_leads_nor_is_in_sync() {
-    let mut cluster = World::new(&["a"; 3]);
+    let mut cluster = ControllerFixture::new(&["a"; 3]);
     cluster.fence(2);
     cluster.create("new", 4, -1, Vec::new());
     for state in &cluster.image.topics["new"].partitions {
-        assert_eq!((state.replicas.len(), state.in_sync.len(), state.replicas[2]), (3, 2, NodeId(2)));
+        assert_eq!((state.replicas.len(), state.isr.len(), state.replicas[2]), (3, 2, NodeId(2)));
     }
 }

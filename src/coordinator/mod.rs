@@ -21,21 +21,21 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::{mpsc, oneshot};
 
-use self::driver::{Driver, Message};
-pub use self::step::{Responder, Step};
-pub use self::timers::Timers;
+use self::driver::{ShardDriver, ShardMessage};
+pub use self::step::{CoordinatorStep, Responder};
+pub use self::timers::ShardTimers;
 use crate::config::InternalTopic;
 use crate::platform::{off_workers_if, spawn, take_long_step};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
-use crate::records::{Batch, Marker};
+use crate::records::{EndTxnMarker, RecordBatch};
 use crate::replication::{MetadataCache, Partition};
-use crate::storage::Origin;
+use crate::storage::AppendOrigin;
 use crate::types::{LeaderEpoch, ProducerId};
 
 /// How many messages may wait for one shard. When the mailbox is full, each further connection waits for room
 /// with its one request.
-const MAILBOX_LEN: usize = 256;
+const MAILBOX_CAPACITY: usize = 256;
 
 /// The state of one partition of an internal topic, like Kafka's `CoordinatorShard`. A shard does no I/O and
 /// reads no clock: the [`CoordinatorStep`] gives it the time and takes its records.
@@ -52,26 +52,26 @@ pub trait Shard: Send + Sized + 'static {
         transaction: Option<ProducerId>,
     ) -> Result<(), Malformed>;
     /// Applies the marker that commits or aborts a producer's transaction in this partition.
-    fn replay_marker(&mut self, _marker: Marker) {}
+    fn replay_marker(&mut self, _marker: EndTxnMarker) {}
     /// Runs once, after the whole log has been replayed and before the first operation.
-    fn on_loaded(&mut self, step: &mut Step<'_>);
+    fn on_loaded(&mut self, step: &mut CoordinatorStep<'_>);
     /// Runs when the cluster's metadata may have changed.
-    fn on_metadata(&mut self, _step: &mut Step<'_>) {}
+    fn on_metadata_update(&mut self, _step: &mut CoordinatorStep<'_>) {}
     /// When the driver must next call [`Shard::on_deadline`]. The driver asks again after every step.
     fn next_deadline(&self) -> Option<Instant>;
     /// Acts on every timer that is due.
-    fn on_deadline(&mut self, step: &mut Step<'_>);
+    fn on_deadline(&mut self, step: &mut CoordinatorStep<'_>);
 }
 
 /// Replays every record of a batch from a coordinator's log, or its marker if it is a control batch.
-pub fn replay_batch(shard: &mut impl Shard, batch: &Batch) -> Result<(), Malformed> {
+pub fn replay_batch(shard: &mut impl Shard, batch: &RecordBatch) -> Result<(), Malformed> {
     const UNREADABLE: Malformed = Malformed("a batch cannot be read");
     if batch.header.is_control() {
         batch.marker().into_iter().for_each(|marker| shard.replay_marker(marker));
         return Ok(());
     }
     let transaction = batch.header.is_transactional().then_some(batch.header.producer.id);
-    batch.open_stored().map_err(|_| UNREADABLE)?.records().try_for_each(|record| {
+    batch.decompress_stored().map_err(|_| UNREADABLE)?.records().try_for_each(|record| {
         let record = record.map_err(|_| UNREADABLE)?;
         shard.replay(record.key.ok_or(Malformed("a record has no key"))?, record.value, transaction)
     })
@@ -85,26 +85,26 @@ pub fn partition_for(id: &str, partitions: usize) -> i32 {
 }
 
 /// Makes an empty shard for a leader epoch.
-type NewShard<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
+type ShardFactory<S> = dyn Fn(LeaderEpoch) -> S + Send + Sync;
 
 /// All the shards of one internal topic that this broker leads.
 pub struct Coordinator<S> {
     metadata_cache: Arc<MetadataCache>,
     /// `offsets.commit.timeout.ms`: how long a response waits for its records to commit.
     commit_timeout: Duration,
-    new_shard: Arc<NewShard<S>>,
+    new_shard: Arc<ShardFactory<S>>,
     /// The shards whose drivers have been started, by partition index.
-    running: Mutex<BTreeMap<i32, Handle<S>>>,
+    running: Mutex<BTreeMap<i32, ShardHandle<S>>>,
 }
 
 /// Sends operations to one shard, for one leader epoch of its partition.
-pub struct Handle<S> {
+pub struct ShardHandle<S> {
     pub partition: Arc<Partition>,
     epoch: LeaderEpoch,
-    mailbox: mpsc::Sender<Message<S>>,
+    mailbox: mpsc::Sender<ShardMessage<S>>,
 }
 
-impl<S> Clone for Handle<S> {
+impl<S> Clone for ShardHandle<S> {
     fn clone(&self) -> Self {
         Self { partition: self.partition.clone(), epoch: self.epoch, mailbox: self.mailbox.clone() }
     }
@@ -129,14 +129,14 @@ impl<S: Shard> Coordinator<S> {
         spawn(async move {
             while changes.changed().await.is_ok() {
                 loading.running.lock().retain(|_, handle| handle.is_current());
-                drop(loading.used_shards());
+                drop(loading.active_shards());
             }
         });
         coordinator
     }
 
     /// The shard that holds a group id or a transactional id. It fails as [`Self::shard`] does.
-    pub fn shard_for(&self, id: &str) -> Result<Handle<S>, ErrorCode> {
+    pub fn shard_for(&self, id: &str) -> Result<ShardHandle<S>, ErrorCode> {
         let partitions =
             self.metadata_cache.view().image.topics.get(S::TOPIC.name).map(|topic| topic.partitions.len());
         self.shard(partition_for(id, partitions.ok_or(ErrorCode::NotCoordinator)?))
@@ -145,22 +145,23 @@ impl<S: Shard> Coordinator<S> {
     /// The shard of one partition, which is started if it is not running. Fails with
     /// COORDINATOR_NOT_AVAILABLE if the ISR is too small to commit, and with NOT_COORDINATOR if this broker
     /// does not lead the partition or its log is offline.
-    pub fn shard(&self, index: i32) -> Result<Handle<S>, ErrorCode> {
+    pub fn shard(&self, index: i32) -> Result<ShardHandle<S>, ErrorCode> {
         let mut running = self.running.lock();
         let view = self.metadata_cache.view();
-        let partition = view.partition(S::TOPIC.name, index).ok().filter(|partition| partition.is_online());
+        let partition =
+            view.leader_partition(S::TOPIC.name, index).ok().filter(|partition| partition.is_online());
         let partition = partition.ok_or(ErrorCode::NotCoordinator)?;
-        let epoch = partition.committing_epoch().map_err(|code| match code {
+        let epoch = partition.leader_epoch_if_min_isr().map_err(|code| match code {
             ErrorCode::NotEnoughReplicas => ErrorCode::CoordinatorNotAvailable,
             _ => ErrorCode::NotCoordinator,
         })?;
         let is_for_this_epoch =
-            |handle: &&Handle<S>| Arc::ptr_eq(&handle.partition, partition) && handle.epoch == epoch;
+            |handle: &&ShardHandle<S>| Arc::ptr_eq(&handle.partition, partition) && handle.epoch == epoch;
         if let Some(handle) = running.get(&index).filter(is_for_this_epoch) {
             return Ok(handle.clone());
         }
-        let (mailbox, messages) = mpsc::channel(MAILBOX_LEN);
-        spawn(Driver::run(
+        let (mailbox, messages) = mpsc::channel(MAILBOX_CAPACITY);
+        spawn(ShardDriver::run(
             self.metadata_cache.clone(),
             self.commit_timeout,
             partition.clone(),
@@ -168,18 +169,18 @@ impl<S: Shard> Coordinator<S> {
             self.new_shard.clone(),
             messages,
         ));
-        let handle = Handle { partition: partition.clone(), epoch, mailbox };
+        let handle = ShardHandle { partition: partition.clone(), epoch, mailbox };
         running.insert(index, handle.clone());
         Ok(handle)
     }
 
     /// Each shard of this broker that has records or is running, and an error for each that is unavailable. A
     /// shard that has records is started if it is not running.
-    pub fn used_shards(&self) -> Vec<Result<Handle<S>, ErrorCode>> {
+    pub fn active_shards(&self) -> Vec<Result<ShardHandle<S>, ErrorCode>> {
         let view = self.metadata_cache.view();
         let indexes =
             0..view.image.topics.get(S::TOPIC.name).map_or(0, |topic| topic.partitions.len() as i32);
-        let used = |index: &i32| match view.partition(S::TOPIC.name, *index) {
+        let used = |index: &i32| match view.leader_partition(S::TOPIC.name, *index) {
             Ok(partition) => partition.size_bytes() > 0 || self.running.lock().contains_key(index),
             Err(code) => code != ErrorCode::NotLeaderOrFollower,
         };
@@ -187,7 +188,7 @@ impl<S: Shard> Coordinator<S> {
     }
 }
 
-impl<S: Shard> Handle<S> {
+impl<S: Shard> ShardHandle<S> {
     /// Whether this broker still leads the partition in the shard's epoch.
     pub fn is_current(&self) -> bool {
         self.partition.leader_epoch() == Ok(self.epoch)
@@ -197,29 +198,29 @@ impl<S: Shard> Handle<S> {
     /// far has committed. After an error, the operation's records may or may not commit.
     pub async fn run<T: Send + 'static>(
         &self,
-        operation: impl FnOnce(&mut S, &mut Step<'_>) -> T + Send + 'static,
+        operation: impl FnOnce(&mut S, &mut CoordinatorStep<'_>) -> T + Send + 'static,
     ) -> Result<T, ErrorCode> {
-        self.ask(|shard, step, responder| {
+        self.run_with_responder(|shard, step, responder| {
             let response = operation(shard, step);
-            step.reply(responder, response);
+            step.respond(responder, response);
         })
         .await
     }
 
     /// Runs an operation that may keep its responder and respond in a later step, as JoinGroup does. If the
     /// responder is dropped, the result is NOT_COORDINATOR.
-    pub async fn ask<T: Send + 'static>(
+    pub async fn run_with_responder<T: Send + 'static>(
         &self,
-        operation: impl FnOnce(&mut S, &mut Step<'_>, Responder<T>) + Send + 'static,
+        operation: impl FnOnce(&mut S, &mut CoordinatorStep<'_>, Responder<T>) + Send + 'static,
     ) -> Result<T, ErrorCode> {
         let (responder, response) = oneshot::channel();
         // If the request is too large to handle on an async worker, its operation must also run off the
         // workers in the shard's task.
         let is_long = take_long_step();
-        let operate = move |shard: &mut S, step: &mut Step<'_>| {
+        let operate = move |shard: &mut S, step: &mut CoordinatorStep<'_>| {
             off_workers_if(is_long, || operation(shard, step, responder))
         };
-        self.send(Message::Operate(Box::new(operate)), response).await
+        self.send(ShardMessage::Operate(Box::new(operate)), response).await
     }
 
     /// Appends the batch that `decide` builds for a producer, such as a transactional offset commit or a
@@ -227,16 +228,20 @@ impl<S: Shard> Handle<S> {
     /// producer's epoch or transaction, so the shard replays the batch only after the append has succeeded.
     pub async fn append(
         &self,
-        origin: Origin,
-        decide: impl FnOnce(&S) -> Result<Batch, ErrorCode> + Send + 'static,
+        origin: AppendOrigin,
+        decide: impl FnOnce(&S) -> Result<RecordBatch, ErrorCode> + Send + 'static,
     ) -> Result<(), ErrorCode> {
         let (responder, response) = oneshot::channel();
         let is_long = take_long_step();
         let decide = move |shard: &S| off_workers_if(is_long, || decide(shard));
-        self.send(Message::Append(Box::new(decide), origin, responder), response).await?
+        self.send(ShardMessage::Append(Box::new(decide), origin, responder), response).await?
     }
 
-    async fn send<T>(&self, message: Message<S>, response: oneshot::Receiver<T>) -> Result<T, ErrorCode> {
+    async fn send<T>(
+        &self,
+        message: ShardMessage<S>,
+        response: oneshot::Receiver<T>,
+    ) -> Result<T, ErrorCode> {
         self.mailbox.send(message).await.map_err(|_| ErrorCode::CoordinatorNotAvailable)?;
         response.await.map_err(|_| ErrorCode::NotCoordinator)
     }

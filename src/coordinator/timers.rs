@@ -8,14 +8,14 @@ use std::time::Instant;
 
 /// The time at which each id must next be looked at.
 #[derive(Debug, Default)]
-pub struct Timers {
+pub struct ShardTimers {
     by_time: BTreeSet<(Instant, String)>,
     by_id: HashMap<String, Instant>,
 }
 
-impl Timers {
+impl ShardTimers {
     /// Sets the id's timer to `deadline`, unless it is already set to that time or an earlier one.
-    pub fn no_later_than(&mut self, id: &str, deadline: Instant) {
+    pub fn schedule_no_later_than(&mut self, id: &str, deadline: Instant) {
         if self.by_id.get(id).is_none_or(|set| deadline < *set) {
             self.cancel(id);
             self.by_id.insert(id.to_owned(), deadline);
@@ -30,7 +30,7 @@ impl Timers {
     }
 
     /// When the earliest timer fires.
-    pub fn next(&self) -> Option<Instant> {
+    pub fn next_deadline(&self) -> Option<Instant> {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }
 

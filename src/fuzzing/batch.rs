@@ -7,8 +7,8 @@ use std::io::Write;
 
 use bytes::Bytes;
 
-use crate::config::{Config, Values};
-use crate::records::{self, Batch, HEADER_LEN, Rules};
+use crate::config::{Config, ConfigValues};
+use crate::records::{self, HEADER_LEN, RecordBatch, ValidationRules};
 use crate::types::Codec;
 
 const CODECS: [Codec; 5] = [Codec::None, Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
@@ -30,7 +30,7 @@ pub fn batch(bytes: &[u8]) {
         bytes[17..21].copy_from_slice(&crc.to_be_bytes());
     }
     thread_local! {
-        static RULES: [Rules; 4] = {
+        static RULES: [ValidationRules; 4] = {
             let config = Config::with(&[]);
             let settings = [
                 ("flush.ms", "1"),
@@ -39,19 +39,19 @@ pub fn batch(bytes: &[u8]) {
                 ("message.timestamp.before.max.ms", "5"),
             ];
             settings.map(|(name, value)| {
-                let values = Values::from([(name.into(), value.into())]);
-                Rules::new(&config.layers().topic(&values), 1 << 20, 1000)
+                let values = ConfigValues::from([(name.into(), value.into())]);
+                ValidationRules::new(&config.layers().topic(&values), 1 << 20, 1000)
             })
         };
     }
-    let rules = RULES.with(|rules| Rules {
+    let rules = RULES.with(|rules| ValidationRules {
         codec: CODECS.get(usize::from(topic >> 4)).copied(),
         ..rules[usize::from(topic & 3)].clone()
     });
     if let Ok(accepted) = records::validate(&Bytes::from(bytes), &rules) {
-        let stored = Batch::take(&mut accepted.to_bytes()).expect("it is a whole batch");
+        let stored = RecordBatch::take(&mut accepted.to_bytes()).expect("it is a whole batch");
         assert!(stored.crc_matches());
-        let opened = stored.open_stored().expect("it can be opened");
+        let opened = stored.decompress_stored().expect("it can be opened");
         let offsets: Vec<_> = opened.records().map(|record| record.expect("it can be read").offset).collect();
         assert_eq!(offsets.len(), stored.header.record_count as usize);
         assert!(offsets.is_sorted_by(|a, b| a < b));

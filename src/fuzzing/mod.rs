@@ -58,6 +58,6 @@ mod tests {
                 assert!(std::panic::catch_unwind(|| target(&bytes)).is_ok(), "{bytes:?}");
             }
         }
-        crate::api::fuzzing::end_broker();
+        crate::api::fuzzing::stop_broker();
     }
 }

@@ -5,11 +5,11 @@ use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
-use crate::config::{Config, TopicConfig, Values};
+use crate::config::{Config, ConfigValues, TopicConfig};
 use crate::platform::{Limit, OsDisk, Wait};
-use crate::records::{Batch, Builder, Header, Levels, Marker};
-use crate::storage::{Log, LogResult, Origin, ReadLimits, Store, Verified};
-use crate::types::{Id, Isolation, LeaderEpoch, Offset, Outcome, Producer};
+use crate::records::{BatchBuilder, BatchHeader, CompressionLevels, EndTxnMarker, RecordBatch};
+use crate::storage::{AppendOrigin, Log, LogResult, LogStore, ReadLimits, TxnVerification};
+use crate::types::{Id, Isolation, LeaderEpoch, Offset, ProducerIdAndEpoch, TransactionResult};
 
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
@@ -28,10 +28,10 @@ pub fn recovery(bytes: &[u8]) {
     let written = write(&open(&dir).unwrap(), script);
     let mut end_offset_is_intact = true;
     for corruption in corruptions.as_chunks::<4>().0.iter().take(6) {
-        end_offset_is_intact &= apply(&dir, *corruption);
+        end_offset_is_intact &= corrupt_file(&dir, *corruption);
     }
     if let Ok(log) = open(&dir) {
-        let end = log.bounds().unwrap().end;
+        let end = log.offsets().unwrap().log_end_offset;
         log.raise_high_watermark(end);
         let mut found = Vec::new();
         let scanned = log.scan(Offset(0), |batch| {
@@ -42,10 +42,10 @@ pub fn recovery(bytes: &[u8]) {
         if scanned.is_ok() && end_offset_is_intact {
             assert_eq!(found.len(), written.len());
         }
-        let limits = ReadLimits { isolation: Isolation::ReadCommitted, max_bytes: 300, at_least_one: true };
+        let limits = ReadLimits { isolation: Isolation::ReadCommitted, max_bytes: 300, min_one_batch: true };
         for offset in 0..end.0.min(12) {
             let _ = log.read(Offset(offset), limits, Wait::Allowed);
-            let _ = log.find_time(offset, usize::MAX >> 1);
+            let _ = log.offset_for_timestamp(offset, usize::MAX >> 1);
             let _ = log.scrub(Offset(offset), 100);
         }
         let _ = log.examine_suspects();
@@ -59,11 +59,11 @@ fn open(dir: &Path) -> LogResult<Log> {
         static CONFIG: Arc<TopicConfig> = Arc::new(TopicConfig {
             segment_bytes: 400,
             index_interval_bytes: 100,
-            ..Config::with(&[]).layers().topic(&Values::new())
+            ..Config::with(&[]).layers().topic(&ConfigValues::new())
         });
     }
     Log::open(
-        &Store::new(Arc::new(OsDisk), 100, Limit::none()),
+        &LogStore::new(Arc::new(OsDisk), 100, Limit::unlimited()),
         dir.into(),
         Id(uuid::Uuid::from_u128(0x0123_4567_89ab_cdef_0123_4567_89ab_cdef)),
         CONFIG.with(Arc::clone),
@@ -72,19 +72,30 @@ fn open(dir: &Path) -> LogResult<Log> {
 
 /// Appends one batch for each byte of `script`, and returns the batches. All are synced to disk, but those
 /// after the last checkpoint lie beyond the recovery point.
-fn write(log: &Log, script: &[u8]) -> Vec<Batch> {
-    let producer = Producer::new(1, 0);
+fn write(log: &Log, script: &[u8]) -> Vec<RecordBatch> {
+    let producer = ProducerIdAndEpoch::new(1, 0);
     let mut written = Vec::new();
-    log.lead(EPOCH);
+    log.become_leader(EPOCH);
     for (time, step) in (0..).zip(script) {
-        let mut builder =
-            Builder::new(if step & 1 == 0 { Header::PLAIN } else { Header::transactional(producer, 0) });
+        let mut builder = BatchBuilder::new(if step & 1 == 0 {
+            BatchHeader::PLAIN
+        } else {
+            BatchHeader::transactional(producer, 0)
+        });
         (0..=step >> 6).for_each(|_| builder.add(time, None, Some(&[*step, time as u8])));
         let batch = match step & 7 {
-            7 => Marker { producer, outcome: Outcome::Abort, coordinator_epoch: 0 }.to_batch(time),
-            _ => builder.finish(Levels::default()),
+            7 => EndTxnMarker { producer, outcome: TransactionResult::Abort, coordinator_epoch: 0 }
+                .to_batch(time),
+            _ => builder.finish(CompressionLevels::default()),
         };
-        log.append(EPOCH, &batch, Origin::Coordinator(Verified::NotRequired), time, Wait::Allowed).unwrap();
+        log.append_as_leader(
+            EPOCH,
+            &batch,
+            AppendOrigin::Coordinator(TxnVerification::NotRequired),
+            time,
+            Wait::Allowed,
+        )
+        .unwrap();
         written.push(batch);
         if step & 24 == 8 {
             log.checkpoint().unwrap();
@@ -95,7 +106,7 @@ fn write(log: &Log, script: &[u8]) -> Vec<Batch> {
 }
 
 /// Corrupts or removes one file. Returns false if it was one of the files that record where the log ends.
-fn apply(dir: &Path, [file, kind, position, value]: [u8; 4]) -> bool {
+fn corrupt_file(dir: &Path, [file, kind, position, value]: [u8; 4]) -> bool {
     let mut paths: Vec<_> = fs::read_dir(dir).unwrap().map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     let Some(path) = paths.get(usize::from(file) % paths.len().max(1)) else { return true };

@@ -1,7 +1,7 @@
 //! The fuzz target for settings. It parses and validates a `server.properties`, without reading the files
 //! that the settings name, and asserts that no secret's value is described.
 
-use crate::config::{BrokerConfig, Input};
+use crate::config::{BrokerConfig, ConfigInput};
 
 const WORDS: [&str; 12] = [
     "SASL_SSL://127.0.0.1:1",
@@ -32,7 +32,7 @@ pub fn settings(bytes: &[u8]) {
             byte => text.push(byte),
         }
     }
-    let mut input = Input::default();
+    let mut input = ConfigInput::default();
     if let Ok(config) = input.read_text(&text, "a file").and_then(|()| input.check()) {
         let described = config.layers().describe_broker();
         assert!(described.iter().all(|it| !it.setting.is_secret() || it.value.is_none()));

@@ -5,17 +5,17 @@
 
 use bytes::Bytes;
 
-use super::consumer::{Partitions, Subscription};
+use super::consumer::{MemberMetadata, PartitionSet};
 use super::shard::GroupShard;
-use super::state::{Group, Members};
-use super::{CONSUMER_PROTOCOL, ClientInfo};
-use crate::coordinator::Step;
+use super::state::{Group, GroupMembers};
+use super::{CONSUMER_PROTOCOL_TYPE, ClientInfo};
+use crate::coordinator::CoordinatorStep;
 use crate::protocol::ErrorCode;
 use crate::types::{Offset, TopicPartition};
 
 /// One group in a ListGroups response.
 #[derive(Debug)]
-pub struct Listed {
+pub struct GroupListing {
     pub group_id: String,
     pub protocol_type: String,
     pub state: &'static str,
@@ -24,17 +24,17 @@ pub struct Listed {
 
 /// A classic group in a DescribeGroups response.
 #[derive(Debug)]
-pub struct ClassicDescription {
+pub struct ClassicGroupDescription {
     pub state: &'static str,
     pub protocol_type: String,
     /// The chosen protocol. It is empty unless the group is stable.
     pub protocol: String,
-    pub members: Vec<ClassicMember>,
+    pub members: Vec<ClassicMemberDescription>,
 }
 
 /// One member in a DescribeGroups response.
 #[derive(Debug)]
-pub struct ClassicMember {
+pub struct ClassicMemberDescription {
     pub id: String,
     pub instance_id: Option<String>,
     pub client: ClientInfo,
@@ -44,28 +44,28 @@ pub struct ClassicMember {
 
 /// A consumer group in a ConsumerGroupDescribe response.
 #[derive(Debug)]
-pub struct ConsumerDescription {
+pub struct ConsumerGroupDescription {
     pub state: &'static str,
-    pub epoch: i32,
+    pub group_epoch: i32,
     pub assignment_epoch: i32,
     pub assignor: String,
-    pub members: Vec<ConsumerMember>,
+    pub members: Vec<ConsumerMemberDescription>,
 }
 
 /// One member in a ConsumerGroupDescribe response.
 #[derive(Debug)]
-pub struct ConsumerMember {
+pub struct ConsumerMemberDescription {
     pub id: String,
-    pub epoch: i32,
-    pub subscription: Subscription,
+    pub member_epoch: i32,
+    pub metadata: MemberMetadata,
     /// The partitions that the member owns, including those that it has yet to revoke.
-    pub assigned: Partitions,
-    pub target: Partitions,
+    pub assigned: PartitionSet,
+    pub target: PartitionSet,
 }
 
 /// What a scrape of the metrics shows of one group.
 #[derive(Debug)]
-pub struct Figures {
+pub struct GroupMetrics {
     pub id: String,
     pub members: usize,
     /// How many rebalances the group has begun since its shard was loaded.
@@ -75,14 +75,14 @@ pub struct Figures {
 }
 
 impl GroupShard {
-    pub fn figures(&self) -> Vec<Figures> {
+    pub fn metrics(&self) -> Vec<GroupMetrics> {
         let metrics = |(id, group): (&String, &Group)| {
             let committed = group.offsets().committed().filter(|(_, committed)| committed.offset.0 >= 0);
-            Figures {
+            GroupMetrics {
                 id: id.clone(),
                 members: match group.membership() {
-                    Members::Classic(group) => group.members.len(),
-                    Members::Consumer(group) => group.members().len(),
+                    GroupMembers::Classic(group) => group.members.len(),
+                    GroupMembers::Consumer(group) => group.members().len(),
                 },
                 rebalances: group.rebalances,
                 offsets: committed.map(|(name, committed)| (name.clone(), committed.offset)).collect(),
@@ -91,19 +91,19 @@ impl GroupShard {
         self.groups.iter().filter(|(_, group)| !group.is_vacant()).map(metrics).collect()
     }
 
-    pub fn list(&self) -> Vec<Listed> {
-        let list = |(group_id, members): (&String, &Members)| {
+    pub fn list_groups(&self) -> Vec<GroupListing> {
+        let list = |(group_id, members): (&String, &GroupMembers)| {
             let group_id = group_id.clone();
             match members {
-                Members::Classic(group) => Listed {
+                GroupMembers::Classic(group) => GroupListing {
                     group_id,
                     protocol_type: group.protocol_type.clone(),
                     state: group.state_name(),
                     group_type: "classic",
                 },
-                Members::Consumer(group) => Listed {
+                GroupMembers::Consumer(group) => GroupListing {
                     group_id,
-                    protocol_type: CONSUMER_PROTOCOL.into(),
+                    protocol_type: CONSUMER_PROTOCOL_TYPE.into(),
                     state: group.state_name(),
                     group_type: "consumer",
                 },
@@ -113,18 +113,18 @@ impl GroupShard {
     }
 
     /// Describes a classic group. It is `None` if the group does not exist or uses the consumer protocol.
-    pub fn describe_classic(&self, group_id: &str) -> Option<ClassicDescription> {
-        let Members::Classic(group) = self.groups.get(group_id)?.membership() else { return None };
+    pub fn describe_classic(&self, group_id: &str) -> Option<ClassicGroupDescription> {
+        let GroupMembers::Classic(group) = self.groups.get(group_id)?.membership() else { return None };
         // During a rebalance the protocol may change, so neither it nor the members' metadata is shown.
         let protocol = group.protocol.as_deref().filter(|_| group.is_stable());
-        let members = group.members.iter().map(|(id, member)| ClassicMember {
+        let members = group.members.iter().map(|(id, member)| ClassicMemberDescription {
             id: id.clone(),
             instance_id: member.instance_id.clone(),
             client: member.client.clone(),
             metadata: member.metadata(protocol),
             assignment: member.assignment.clone(),
         });
-        Some(ClassicDescription {
+        Some(ClassicGroupDescription {
             state: group.state_name(),
             protocol_type: group.protocol_type.clone(),
             protocol: protocol.unwrap_or_default().into(),
@@ -133,26 +133,26 @@ impl GroupShard {
     }
 
     /// Describes a consumer group. It is `None` if the group does not exist or uses the classic protocol.
-    pub fn describe_consumer(&self, group_id: &str) -> Option<ConsumerDescription> {
-        let Members::Consumer(group) = self.groups.get(group_id)?.membership() else { return None };
-        let members = group.members().iter().map(|(id, member)| ConsumerMember {
+    pub fn describe_consumer(&self, group_id: &str) -> Option<ConsumerGroupDescription> {
+        let GroupMembers::Consumer(group) = self.groups.get(group_id)?.membership() else { return None };
+        let members = group.members().iter().map(|(id, member)| ConsumerMemberDescription {
             id: id.clone(),
-            epoch: member.current.epoch,
-            subscription: member.subscription.clone(),
-            assigned: member.current.held().copied().collect(),
+            member_epoch: member.current.member_epoch,
+            metadata: member.metadata.clone(),
+            assigned: member.current.owned().copied().collect(),
             target: group.target_of(id).cloned().unwrap_or_default(),
         });
-        Some(ConsumerDescription {
+        Some(ConsumerGroupDescription {
             state: group.state_name(),
-            epoch: group.group_epoch(),
+            group_epoch: group.group_epoch(),
             assignment_epoch: group.assignment_epoch(),
-            assignor: group.assignor(&self.config.broker).into(),
+            assignor: group.preferred_assignor(&self.config.broker).into(),
             members: members.collect(),
         })
     }
 
     /// Deletes a group that has no members, with all its committed and pending offsets.
-    pub fn delete_group(&mut self, step: &mut Step<'_>, group_id: &str) -> Result<(), ErrorCode> {
+    pub fn delete_group(&mut self, step: &mut CoordinatorStep<'_>, group_id: &str) -> Result<(), ErrorCode> {
         if !self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?.membership().is_empty() {
             return Err(ErrorCode::NonEmptyGroup);
         }

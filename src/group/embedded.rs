@@ -10,19 +10,19 @@ use crate::protocol::wire::{Malformed, Reader, encode};
 const LATEST_VERSION: i16 = 3;
 
 /// Partition indexes, grouped by topic name.
-pub(super) type Named = Vec<(String, Vec<i32>)>;
+pub(super) type PartitionsByTopicName = Vec<(String, Vec<i32>)>;
 
 /// What the coordinator uses of a classic consumer's metadata.
 #[derive(Debug, Default)]
-pub(super) struct Subscription {
+pub(super) struct ConsumerProtocolSubscription {
     pub version: i16,
     pub topics: Vec<String>,
     /// The partitions that the consumer owns as it joins (KIP-429).
-    pub owned: Named,
+    pub owned: PartitionsByTopicName,
     pub rack: Option<String>,
 }
 
-fn read_named(reader: &mut Reader<'_>) -> Result<Named, Malformed> {
+fn read_partitions_by_name(reader: &mut Reader<'_>) -> Result<PartitionsByTopicName, Malformed> {
     reader.array(|reader| Ok((reader.string()?, reader.array(Reader::i32)?)))
 }
 
@@ -32,26 +32,26 @@ pub(super) fn read_topics(bytes: &[u8]) -> Result<Vec<String>, Malformed> {
     reader.i16().and_then(|_| reader.array(Reader::string))
 }
 
-pub(super) fn read_subscription(bytes: &[u8]) -> Result<Subscription, Malformed> {
+pub(super) fn read_subscription(bytes: &[u8]) -> Result<ConsumerProtocolSubscription, Malformed> {
     let reader = &mut Reader::new(bytes);
     let version = reader.i16()?;
     let topics = reader.array(Reader::string)?;
     let _user_data = reader.nullable_bytes()?;
-    let owned = if version >= 1 { read_named(reader)? } else { Vec::new() };
+    let owned = if version >= 1 { read_partitions_by_name(reader)? } else { Vec::new() };
     let rack =
         if version >= 3 { reader.i32().and_then(|_generation| reader.nullable_string())? } else { None };
-    Ok(Subscription { version, topics, owned, rack })
+    Ok(ConsumerProtocolSubscription { version, topics, owned, rack })
 }
 
 /// Reads an assignment. Empty bytes assign nothing. It fails if the assignment has user data, which only the
 /// client's own assignor understands and a conversion would lose.
-pub(super) fn read_assignment(bytes: &[u8]) -> Result<Named, Malformed> {
+pub(super) fn read_assignment(bytes: &[u8]) -> Result<PartitionsByTopicName, Malformed> {
     if bytes.is_empty() {
         return Ok(Vec::new());
     }
     let reader = &mut Reader::new(bytes);
     let _version = reader.i16()?;
-    let partitions = read_named(reader)?;
+    let partitions = read_partitions_by_name(reader)?;
     match reader.nullable_bytes()? {
         Some([_, ..]) => Err(Malformed("an assignment carries user data")),
         _ => Ok(partitions),
@@ -59,7 +59,7 @@ pub(super) fn read_assignment(bytes: &[u8]) -> Result<Named, Malformed> {
 }
 
 /// Encodes an assignment with no user data, in `version` or in the nearest version that we know.
-pub(super) fn write_assignment(version: i16, partitions: &Named) -> Bytes {
+pub(super) fn write_assignment(version: i16, partitions: &PartitionsByTopicName) -> Bytes {
     Bytes::from(encode(false, |writer| {
         writer.i16(version.clamp(0, LATEST_VERSION));
         writer.array(partitions, |writer, (topic, indexes)| {

@@ -8,7 +8,7 @@ use crate::platform::Limit;
 /// The limits that all of a broker's group shards share. Each shard has its own clone, which counts that
 /// shard's part and gives the part back when the shard is dropped.
 #[derive(Debug, Clone)]
-pub struct Limits {
+pub struct GroupLimits {
     pub groups: Limit,
     pub members: Limit,
     pub member_bytes: Limit,
@@ -17,27 +17,27 @@ pub struct Limits {
 
 /// What one group counts for against the [`GroupLimits`].
 #[derive(Debug, Clone, Copy, Default)]
-pub(super) struct Usage {
+pub(super) struct GroupUsage {
     pub members: usize,
     pub member_bytes: usize,
     pub offset_bytes: usize,
 }
 
-impl Limits {
+impl GroupLimits {
     /// Limits that refuse nothing.
-    pub fn none() -> Self {
+    pub fn unlimited() -> Self {
         Self {
-            groups: Limit::none(),
-            members: Limit::none(),
-            member_bytes: Limit::none(),
-            offset_bytes: Limit::none(),
+            groups: Limit::unlimited(),
+            members: Limit::unlimited(),
+            member_bytes: Limit::unlimited(),
+            offset_bytes: Limit::unlimited(),
         }
     }
 
     /// Records that one group's usage has changed from `before` to `after`.
-    pub(super) fn exchange(&mut self, before: Usage, after: Usage) {
-        self.members.exchange(before.members, after.members);
-        self.member_bytes.exchange(before.member_bytes, after.member_bytes);
-        self.offset_bytes.exchange(before.offset_bytes, after.offset_bytes);
+    pub(super) fn update_usage(&mut self, before: GroupUsage, after: GroupUsage) {
+        self.members.record_resize(before.members, after.members);
+        self.member_bytes.record_resize(before.member_bytes, after.member_bytes);
+        self.offset_bytes.record_resize(before.offset_bytes, after.offset_bytes);
     }
 }

@@ -5,24 +5,32 @@
 //! remove members also start an upgrade or a downgrade where one is due.
 
 use super::classic::ClassicGroup;
-use super::consumer::{Beat, Heartbeat};
+use super::consumer::{ConsumerHeartbeatParams, ConsumerHeartbeatResult};
 use super::record::GroupRecord;
-use super::shard::{Context, GroupShard};
-use super::state::{Group, GroupMembersMut, Members};
-use super::{Caller, Join, Joined, SyncRequest, SyncResult, max_stored_bytes};
-use crate::coordinator::{Responder, Step};
-use crate::protocol::{ErrorCode, Refusal};
+use super::shard::{GroupContext, GroupShard};
+use super::state::{Group, GroupMembers, GroupMembersMut};
+use super::{
+    JoinGroupParams, JoinGroupResult, MemberIdentity, SyncGroupParams, SyncGroupResult, max_stored_bytes,
+};
+use crate::coordinator::{CoordinatorStep, Responder};
+use crate::protocol::{ApiError, ErrorCode};
 
 impl GroupShard {
     /// Handles JoinGroup. In a classic group the response may wait until the join phase ends. A new member
     /// that joins an empty consumer group turns it into a classic group.
-    pub fn join(&mut self, step: &mut Step<'_>, group_id: &str, join: Join, responder: Responder<Joined>) {
+    pub fn join_group(
+        &mut self,
+        step: &mut CoordinatorStep<'_>,
+        group_id: &str,
+        join: JoinGroupParams,
+        responder: Responder<JoinGroupResult>,
+    ) {
         if !self.has_room_for(group_id) {
-            return step.reply(responder, Joined::refused(ErrorCode::GroupMaxSizeReached, ""));
+            return step.respond(responder, JoinGroupResult::failed(ErrorCode::GroupMaxSizeReached, ""));
         }
         self.with_group(group_id, step, |group, context| {
             if join.member_id.is_empty()
-                && matches!(group.membership(), Members::Consumer(consumer) if consumer.is_empty())
+                && matches!(group.membership(), GroupMembers::Consumer(consumer) if consumer.is_empty())
             {
                 group.delete_membership(context);
             }
@@ -30,9 +38,9 @@ impl GroupShard {
                 GroupMembersMut::Classic(classic) => classic.join(context, join, responder),
                 GroupMembersMut::Consumer(mut consumer) => {
                     let joined = consumer.classic_join(context, &join);
-                    context.step.reply(
+                    context.step.respond(
                         responder,
-                        joined.unwrap_or_else(|code| Joined::refused(code, &join.member_id)),
+                        joined.unwrap_or_else(|code| JoinGroupResult::failed(code, &join.member_id)),
                     );
                     group.downgrade_if_all_classic(context);
                 }
@@ -41,18 +49,18 @@ impl GroupShard {
     }
 
     /// Handles SyncGroup. In a classic group the response waits for the leader's assignment.
-    pub fn sync(
+    pub fn sync_group(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut CoordinatorStep<'_>,
         group_id: &str,
-        sync: SyncRequest,
-        responder: Responder<SyncResult>,
+        sync: SyncGroupParams,
+        responder: Responder<SyncGroupResult>,
     ) {
         self.with_group(group_id, step, |group, context| match group.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.sync(context, sync, responder),
             GroupMembersMut::Consumer(mut consumer) => {
                 let synced = consumer.classic_sync(context, sync);
-                context.step.reply(responder, synced);
+                context.step.respond(responder, synced);
             }
         });
     }
@@ -60,9 +68,9 @@ impl GroupShard {
     /// Handles the classic protocol's Heartbeat. REBALANCE_IN_PROGRESS tells the member to join again.
     pub fn heartbeat(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut CoordinatorStep<'_>,
         group_id: &str,
-        caller: &Caller,
+        caller: &MemberIdentity,
     ) -> Result<(), ErrorCode> {
         self.with_group(group_id, step, |group, context| match group.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.heartbeat(context, caller),
@@ -72,11 +80,11 @@ impl GroupShard {
 
     /// Handles LeaveGroup, and returns one result for each member, in order. A member is named by its member
     /// id, its instance id or both.
-    pub fn leave(
+    pub fn leave_group(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut CoordinatorStep<'_>,
         group_id: &str,
-        leaving_members: &[Caller],
+        leaving_members: &[MemberIdentity],
     ) -> Vec<Result<(), ErrorCode>> {
         self.with_group(group_id, step, |group, context| {
             let results = match group.membership_mut() {
@@ -90,37 +98,37 @@ impl GroupShard {
 
     /// Handles ConsumerGroupHeartbeat. A member that joins creates the consumer group, or upgrades the
     /// classic group of that id.
-    pub fn consumer_heartbeat(
+    pub fn consumer_group_heartbeat(
         &mut self,
-        step: &mut Step<'_>,
+        step: &mut CoordinatorStep<'_>,
         group_id: &str,
-        heartbeat: Heartbeat,
-    ) -> Result<Beat, Refusal> {
+        heartbeat: ConsumerHeartbeatParams,
+    ) -> Result<ConsumerHeartbeatResult, ApiError> {
         if heartbeat.topics.iter().flatten().map(|name| name.len() + 2).sum::<usize>()
             > max_stored_bytes(&self.config)
         {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::InvalidRequest,
                 "The subscription is too large for offsets.topic.segment.bytes.",
             ));
         }
-        if heartbeat.caller.generation == 0 && !self.has_room_for(group_id) {
-            return Err(Refusal::new(
+        if heartbeat.member.generation_or_epoch == 0 && !self.has_room_for(group_id) {
+            return Err(ApiError::new(
                 ErrorCode::GroupMaxSizeReached,
                 "The broker has reached max.groups or max.group.member.bytes.",
             ));
         }
         self.with_group(group_id, step, |group, context| {
-            if heartbeat.caller.generation == 0 {
+            if heartbeat.member.generation_or_epoch == 0 {
                 group.upgrade(context)?;
             }
             let GroupMembersMut::Consumer(mut consumer) = group.membership_mut() else {
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     ErrorCode::GroupIdNotFound,
                     "No group of this id uses the consumer protocol.",
                 ));
             };
-            let is_leaving = heartbeat.caller.generation == -1;
+            let is_leaving = heartbeat.member.generation_or_epoch == -1;
             let result = consumer.heartbeat(context, heartbeat);
             if is_leaving {
                 group.downgrade_if_all_classic(context);
@@ -130,7 +138,7 @@ impl GroupShard {
     }
 }
 
-impl Members {
+impl GroupMembers {
     pub(super) fn is_empty(&self) -> bool {
         match self {
             Self::Classic(group) => group.is_empty(),
@@ -157,7 +165,7 @@ impl Members {
 impl Group {
     /// Starts the timeouts of a group that has just been loaded or converted. Deadlines are not logged, so
     /// every member gets its whole timeouts.
-    pub(super) fn resume(&mut self, context: &mut Context<'_, '_>) {
+    pub(super) fn resume(&mut self, context: &mut GroupContext<'_, '_>) {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.resume(context),
             GroupMembersMut::Consumer(mut consumer) => consumer.resume(context),
@@ -165,7 +173,7 @@ impl Group {
     }
 
     /// Acts on each of the group's deadlines that has passed, and sets the group's timer for the next one.
-    pub(super) fn on_deadline(&mut self, context: &mut Context<'_, '_>) {
+    pub(super) fn on_deadline(&mut self, context: &mut GroupContext<'_, '_>) {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.on_deadline(context),
             GroupMembersMut::Consumer(mut consumer) => consumer.on_deadline(context),
@@ -174,7 +182,7 @@ impl Group {
     }
 
     /// Deletes the group's members and metadata, and keeps its offsets. An empty classic group remains.
-    pub(super) fn delete_membership(&mut self, context: &mut Context<'_, '_>) {
+    pub(super) fn delete_membership(&mut self, context: &mut GroupContext<'_, '_>) {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => {
                 classic.fail_all_waiting_requests(context);

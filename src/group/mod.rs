@@ -14,8 +14,8 @@ mod embedded;
 mod limits;
 mod membership;
 mod migration;
-mod pattern;
 mod record;
+mod regex;
 mod shard;
 mod state;
 #[cfg(test)]
@@ -25,29 +25,29 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-pub use self::admin::{ClassicDescription, ConsumerDescription, Figures, Listed};
-pub use self::commit::{Commit, NewOffset};
-pub use self::consumer::{Beat, Heartbeat, Partitions, by_topic};
-pub use self::limits::Limits;
-pub use self::pattern::{Pattern, PatternError};
-pub use self::record::is_foreign_membership;
+pub use self::admin::{ClassicGroupDescription, ConsumerGroupDescription, GroupListing, GroupMetrics};
+pub use self::commit::{OffsetCommitParams, PartitionCommit};
+pub use self::consumer::{ConsumerHeartbeatParams, ConsumerHeartbeatResult, PartitionSet, by_topic};
+pub use self::limits::GroupLimits;
+pub use self::record::is_share_or_streams_key;
+pub use self::regex::{CompiledRegex, RegexError};
 pub use self::shard::GroupShard;
-pub use self::state::Committed;
+pub use self::state::OffsetAndMetadata;
 use crate::config::Config;
 use crate::protocol::ErrorCode;
 
 /// The protocol type of ordinary consumers. The coordinator can read their metadata and assignments, and
 /// treats those of any other protocol type as opaque.
-const CONSUMER_PROTOCOL: &str = "consumer";
+const CONSUMER_PROTOCOL_TYPE: &str = "consumer";
 
 /// The maximum number of protocols in one JoinGroup. Clients offer only a few, and comparing the members'
 /// lists takes quadratic time.
 pub const MAX_PROTOCOLS: usize = 32;
 
 /// The fixed memory that one member counts for, in addition to its ids and its metadata.
-const MEMBER_BYTES: usize = 512;
+const MEMBER_OVERHEAD_BYTES: usize = 512;
 
-fn protocols_bytes(protocols: &Protocols) -> usize {
+fn protocols_bytes(protocols: &SupportedProtocols) -> usize {
     protocols.iter().map(|(name, metadata)| size_of::<(String, Bytes)>() + name.len() + metadata.len()).sum()
 }
 
@@ -59,11 +59,11 @@ fn max_stored_bytes(config: &Config) -> usize {
 
 /// The group member that a request claims to come from.
 #[derive(Debug, Clone, Default)]
-pub struct Caller {
+pub struct MemberIdentity {
     pub member_id: String,
     pub instance_id: Option<String>,
     /// The generation under the classic protocol, and the member epoch under the consumer protocol.
-    pub generation: i32,
+    pub generation_or_epoch: i32,
 }
 
 /// The client id and host of a member, as DescribeGroups shows them.
@@ -74,21 +74,21 @@ pub struct ClientInfo {
 }
 
 /// The protocols that a classic member supports, in order of preference, each as its name and its metadata.
-pub type Protocols = Vec<(String, Bytes)>;
+pub type SupportedProtocols = Vec<(String, Bytes)>;
 
 /// A JoinGroup request. The member id is empty for a new member and for a static member that has restarted.
 #[derive(Debug, Clone)]
-pub struct Join {
+pub struct JoinGroupParams {
     pub member_id: String,
     pub instance_id: Option<String>,
     pub client: ClientInfo,
     pub session_timeout: Duration,
     pub rebalance_timeout: Duration,
     pub protocol_type: String,
-    pub protocols: Protocols,
+    pub protocols: SupportedProtocols,
     /// Whether the client understands MEMBER_ID_REQUIRED. It is then told its member id before it joins, so
     /// that a retry does not add a second member (KIP-394).
-    pub expects_member_id: bool,
+    pub requires_known_member_id: bool,
     /// Whether the client, if it is a static member and the leader, can be told to skip the assignment
     /// (KIP-814).
     pub can_skip_assignment: bool,
@@ -96,7 +96,7 @@ pub struct Join {
 
 /// The content of a JoinGroup response.
 #[derive(Debug, Clone, Default)]
-pub struct Joined {
+pub struct JoinGroupResult {
     pub error: Option<ErrorCode>,
     pub member_id: String,
     pub generation: i32,
@@ -108,16 +108,16 @@ pub struct Joined {
     pub members: Vec<(String, Option<String>, Bytes)>,
 }
 
-impl Joined {
-    pub fn refused(error: ErrorCode, member_id: &str) -> Self {
+impl JoinGroupResult {
+    pub fn failed(error: ErrorCode, member_id: &str) -> Self {
         Self { error: Some(error), member_id: member_id.into(), generation: -1, ..Self::default() }
     }
 }
 
 /// A SyncGroup request.
 #[derive(Debug, Clone, Default)]
-pub struct SyncRequest {
-    pub caller: Caller,
+pub struct SyncGroupParams {
+    pub member: MemberIdentity,
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     /// Each member id with its assignment. Only the leader's list is used.
@@ -126,10 +126,10 @@ pub struct SyncRequest {
 
 /// The content of a successful SyncGroup response.
 #[derive(Debug, Clone, Default)]
-pub struct Synced {
+pub struct SyncedAssignment {
     pub protocol_type: Option<String>,
     pub protocol: Option<String>,
     pub assignment: Bytes,
 }
 
-pub type SyncResult = Result<Synced, ErrorCode>;
+pub type SyncGroupResult = Result<SyncedAssignment, ErrorCode>;

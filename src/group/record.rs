@@ -6,12 +6,12 @@
 
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
-use super::state::Committed;
+use super::state::OffsetAndMetadata;
 use crate::protocol::wire::{Malformed, Reader, Writer, encode};
 use crate::types::{TopicName, TopicPartition};
 
 /// The error for a record whose type or version this release does not know.
-pub(super) const NEWER: Malformed = Malformed("a record is from a newer release");
+pub(super) const FROM_NEWER_RELEASE: Malformed = Malformed("a record is from a newer release");
 
 // The record types that this file decodes. `ConsumerRecord` has the others.
 const LEGACY_OFFSET_COMMIT: i16 = 0;
@@ -22,7 +22,7 @@ const CLASSIC_GROUP_METADATA: i16 = 2;
 #[derive(Debug)]
 pub(super) enum GroupRecord {
     /// Kafka's `OffsetCommitKey` and `OffsetCommitValue`.
-    OffsetCommit(TopicPartition, Option<Committed>),
+    OffsetCommit(TopicPartition, Option<OffsetAndMetadata>),
     /// Kafka's `GroupMetadataKey` and `GroupMetadataValue`: a snapshot of a whole classic group.
     ClassicGroupMetadata(Option<ClassicGroup>),
     Consumer(ConsumerRecord),
@@ -43,7 +43,7 @@ impl GroupRecord {
     /// The encoded value, or `None` for a tombstone.
     pub fn value(&self) -> Option<Vec<u8>> {
         match self {
-            Self::OffsetCommit(_, committed) => committed.as_ref().map(Committed::encode),
+            Self::OffsetCommit(_, committed) => committed.as_ref().map(OffsetAndMetadata::encode),
             Self::ClassicGroupMetadata(group) => group.as_ref().map(ClassicGroup::encode),
             Self::Consumer(record) => record.value(),
         }
@@ -58,7 +58,7 @@ impl GroupRecord {
             LEGACY_OFFSET_COMMIT | OFFSET_COMMIT => {
                 let topic = TopicName::new(key.str()?).map_err(|_| Malformed("a topic's name is illegal"))?;
                 let partition = TopicPartition { topic, partition: key.i32()? };
-                Self::OffsetCommit(partition, value.map(Committed::decode).transpose()?)
+                Self::OffsetCommit(partition, value.map(OffsetAndMetadata::decode).transpose()?)
             }
             CLASSIC_GROUP_METADATA => {
                 Self::ClassicGroupMetadata(value.map(ClassicGroup::decode).transpose()?)
@@ -76,15 +76,15 @@ pub(super) fn classic_group_key(group_id: &str) -> Vec<u8> {
 }
 
 /// Whether a key that was imported from Kafka belongs to a share group or a streams group.
-pub fn is_foreign_membership(key: &[u8]) -> bool {
+pub fn is_share_or_streams_key(key: &[u8]) -> bool {
     matches!(key, [0, 9..=15 | 17..=23, ..])
 }
 
 /// Whether loading skips an imported key. It skips share groups and streams groups, and also a consumer
 /// group's partition metadata (type 4) and resolved regular expressions (type 16), which are computed again
 /// here.
-pub(super) fn is_passed_over(key: &[u8]) -> bool {
-    is_foreign_membership(key) || matches!(key, [0, 4 | 16, ..])
+pub(super) fn is_skipped_on_load(key: &[u8]) -> bool {
+    is_share_or_streams_key(key) || matches!(key, [0, 4 | 16, ..])
 }
 
 /// Encodes a value: its version, and then whatever `body` writes. A flexible body must write its own tagged
@@ -101,6 +101,7 @@ pub(super) fn open_value(
     flexible_from: i16,
 ) -> Result<(i16, Reader<'_>), Malformed> {
     let mut reader = Reader::new(bytes);
-    let version = Some(reader.i16()?).filter(|version| (0..=latest).contains(version)).ok_or(NEWER)?;
+    let version =
+        Some(reader.i16()?).filter(|version| (0..=latest).contains(version)).ok_or(FROM_NEWER_RELEASE)?;
     Ok((version, reader.flexible(version >= flexible_from)))
 }

@@ -20,8 +20,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Mutex;
 
 use crate::broker::Monitor;
-use crate::network::Bound;
-use crate::platform::{Meter, Scoped, blocking, finished, spawn};
+use crate::network::BoundListener;
+use crate::platform::{AbortOnDrop, Meter, blocking, join_task, spawn};
 
 /// The most connections that one listening socket keeps open.
 const MAX_CONNECTIONS: usize = 16;
@@ -30,7 +30,7 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
 /// What the HTTP handlers share.
-pub struct Status {
+pub struct HttpState {
     meter: Arc<Meter>,
     monitor: Arc<Monitor>,
     /// Held during a scrape, so that many scrapes at once cannot crowd out Kafka clients.
@@ -40,14 +40,14 @@ pub struct Status {
     pub ready: AtomicBool,
 }
 
-impl Status {
+impl HttpState {
     pub fn new(meter: Arc<Meter>, monitor: Arc<Monitor>) -> Self {
         Self { meter, monitor, scraping: Arc::default(), ready: AtomicBool::new(false) }
     }
 }
 
 /// Starts the tasks that serve HTTP on `bound`. They run until the runtime stops.
-pub fn serve(bound: Bound, status: &Arc<Status>) {
+pub fn serve(bound: BoundListener, status: &Arc<HttpState>) {
     let routes = Router::new()
         .route("/metrics", get(metrics))
         .route("/healthz", get("ok\n"))
@@ -68,7 +68,7 @@ pub fn serve(bound: Bound, status: &Arc<Status>) {
 /// Accepts and serves connections. At [`MAX_CONNECTIONS`], the oldest connection is closed to make room for a
 /// new one, so that stalled connections cannot keep a health check out.
 async fn accept(socket: TcpListener, routes: Router) {
-    let mut open = VecDeque::<Scoped<()>>::new();
+    let mut open = VecDeque::<AbortOnDrop<()>>::new();
     loop {
         let Ok((stream, _)) = socket.accept().await else {
             tokio::time::sleep(Duration::from_millis(100)).await;
@@ -81,22 +81,22 @@ async fn accept(socket: TcpListener, routes: Router) {
         let service = TowerToHyperService::new(routes.clone());
         let serving =
             Builder::new().max_buf_size(MAX_HEADER_BYTES).serve_connection(TokioIo::new(stream), service);
-        open.push_back(Scoped(spawn(async { drop(serving.await) })));
+        open.push_back(AbortOnDrop(spawn(async { drop(serving.await) })));
     }
 }
 
-async fn metrics(State(status): State<Arc<Status>>) -> impl IntoResponse {
+async fn metrics(State(status): State<Arc<HttpState>>) -> impl IntoResponse {
     // A client that hangs up while it waits for the lock costs nothing more. A scrape that has begun cannot
     // be cancelled, so it runs in a task of its own, which holds the lock until the scrape is done.
     let guard = status.scraping.clone().lock_owned().await;
-    let text = finished(spawn(async move {
+    let text = join_task(spawn(async move {
         let _guard = guard;
         status.monitor.clone().scrape().await
     }));
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)
 }
 
-async fn readiness(State(status): State<Arc<Status>>) -> impl IntoResponse {
+async fn readiness(State(status): State<Arc<HttpState>>) -> impl IntoResponse {
     match status.ready.load(Ordering::Relaxed) {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "starting, catching up or stopping\n"),

@@ -6,82 +6,92 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::Findings;
-use super::cluster::{KafkaCluster, KafkaPartition, TOPIC_SETTINGS};
-use crate::config::{BrokerConfig, GroupConfig, Setting, TopicConfig, Values};
-use crate::metadata::{Broker, PartitionState, QuotaEntity, QuotaKind, QuotaValues, Record, Resource, Whom};
+use super::ImportFindings;
+use super::cluster::{KafkaCluster, KafkaPartition, TOPIC_RESOURCE_TYPE};
+use crate::config::{BrokerConfig, ConfigValues, GroupConfig, Setting, TopicConfig};
+use crate::metadata::{
+    BrokerRegistration, ConfigResource, MetadataRecord, PartitionState, QuotaEntity, QuotaEntityName,
+    QuotaKind, QuotaValues,
+};
 use crate::types::{LeaderEpoch, NodeId, TopicName};
 
 /// Kafka's internal topic for the state of share groups. It is not imported, because ottla has no share
 /// groups.
-pub(super) const SHARE_STATE: &str = "__share_group_state";
+pub(super) const SHARE_GROUP_STATE_TOPIC: &str = "__share_group_state";
 
 const BROKER_RESOURCE_TYPE: i8 = 4;
 const GROUP_RESOURCE_TYPE: i8 = 32;
 
 /// Returns the records in the order in which they must be replayed. Whatever blocks the import or cannot be
 /// carried over is added to `findings`.
-pub(super) fn records(kafka: &KafkaCluster, findings: &mut Findings) -> Vec<Record> {
+pub(super) fn to_metadata_records(
+    kafka: &KafkaCluster,
+    findings: &mut ImportFindings,
+) -> Vec<MetadataRecord> {
     if kafka.is_migrating {
         findings
             .blockers
             .push("the cluster is still moving from ZooKeeper; finish that migration first".into());
     }
-    if !kafka.tokens.is_empty() {
+    if !kafka.delegation_tokens.is_empty() {
         findings.left_behind.insert("delegation tokens".into());
     }
-    let mut records = vec![Record::ProducerIds { next: kafka.next_producer_id }];
-    records.extend(kafka.brokers.iter().map(|node| Record::Broker(*node, Broker::imported())));
+    let mut records = vec![MetadataRecord::ProducerIds { next: kafka.next_producer_id }];
+    records.extend(
+        kafka.brokers.iter().map(|node| MetadataRecord::Broker(*node, BrokerRegistration::imported())),
+    );
     for (id, (name, partitions)) in &kafka.topics {
-        if &**name == SHARE_STATE {
+        if &**name == SHARE_GROUP_STATE_TOPIC {
             findings.left_behind.insert("share groups, with their positions".into());
         } else if partitions.is_empty() || !partitions.keys().copied().eq(0..partitions.len() as i32) {
             findings.blockers.push(format!(
                 "the metadata lacks partitions of topic {name}; use another controller's with --metadata-from"
             ));
         } else {
-            records.push(Record::Topic { name: name.clone(), id: *id });
-            records.extend(partitions.iter().map(|(index, it)| Record::Partition {
+            records.push(MetadataRecord::Topic { name: name.clone(), id: *id });
+            records.extend(partitions.iter().map(|(index, it)| MetadataRecord::Partition {
                 topic_id: *id,
                 index: *index,
-                state: state(it),
+                state: initial_partition_state(it),
             }));
         }
     }
     records.extend(
-        settings(kafka, findings).into_iter().map(|(resource, values)| Record::Config(resource, values)),
+        convert_configs(kafka, findings)
+            .into_iter()
+            .map(|(resource, values)| MetadataRecord::Config(resource, values)),
     );
-    records.extend(kafka.acls.values().map(|acl| Record::Acl(acl.clone(), true)));
+    records.extend(kafka.acls.values().map(|acl| MetadataRecord::Acl(acl.clone(), true)));
     records.extend(
         kafka
             .credentials
             .iter()
-            .map(|((user, scram), it)| Record::Credential(user.clone(), *scram, Some(it.clone()))),
+            .map(|((user, scram), it)| MetadataRecord::Credential(user.clone(), *scram, Some(it.clone()))),
     );
-    records
-        .extend(quotas(kafka, findings).into_iter().map(|(entity, values)| Record::Quotas(entity, values)));
+    records.extend(
+        convert_quotas(kafka, findings)
+            .into_iter()
+            .map(|(entity, values)| MetadataRecord::Quotas(entity, values)),
+    );
     records
 }
 
 /// Returns a partition's initial state. Kafka's ISR, ELR and last known ELR together become the last known
 /// ELR, or all replicas do if those three are empty.
-fn state(partition: &KafkaPartition) -> PartitionState {
-    let candidates: BTreeSet<_> = [&partition.in_sync, &partition.eligible, &partition.last_eligible]
-        .into_iter()
-        .flatten()
-        .copied()
-        .collect();
+fn initial_partition_state(partition: &KafkaPartition) -> PartitionState {
+    let candidates: BTreeSet<_> =
+        [&partition.isr, &partition.elr, &partition.last_known_elr].into_iter().flatten().copied().collect();
     PartitionState {
         replicas: partition.replicas.clone(),
-        in_sync: Vec::new(),
-        eligible: Vec::new(),
-        unsure: if candidates.is_empty() {
+        isr: Vec::new(),
+        elr: Vec::new(),
+        last_known_elr: if candidates.is_empty() {
             partition.replicas.clone()
         } else {
             candidates.into_iter().collect()
         },
-        adding: partition.adding.clone(),
-        removing: partition.removing.clone(),
+        adding_replicas: partition.adding_replicas.clone(),
+        removing_replicas: partition.removing_replicas.clone(),
         leader: NodeId::NONE,
         leader_epoch: LeaderEpoch(partition.leader_epoch.0.saturating_add(1)),
         partition_epoch: 0,
@@ -90,32 +100,37 @@ fn state(partition: &KafkaPartition) -> PartitionState {
 
 /// Returns the dynamic configs that ottla supports. A finding names a config but never quotes its value,
 /// because a broker's config may be a password.
-fn settings(kafka: &KafkaCluster, findings: &mut Findings) -> BTreeMap<Resource, Values> {
-    let mut all = BTreeMap::<_, Values>::new();
+fn convert_configs(
+    kafka: &KafkaCluster,
+    findings: &mut ImportFindings,
+) -> BTreeMap<ConfigResource, ConfigValues> {
+    let mut all = BTreeMap::<_, ConfigValues>::new();
     let topics: BTreeSet<_> = kafka.topics.values().map(|(name, _)| name).collect();
     for ((kind, resource_name, name), value) in &kafka.settings {
         let in_table = |table: &'static [Setting]| table.iter().find(|setting| setting.name == name);
-        let for_brokers = BrokerConfig::any_setting(name).filter(|_| BrokerConfig::is_dynamic(name));
+        let for_brokers = BrokerConfig::find_setting(name).filter(|_| BrokerConfig::is_dynamic(name));
         let (resource, setting, description) =
             match (*kind, TopicName::new(resource_name), resource_name.parse()) {
-                (TOPIC_SETTINGS, Ok(topic), _) if topics.contains(&topic) && resource_name != SHARE_STATE => {
+                (TOPIC_RESOURCE_TYPE, Ok(topic), _)
+                    if topics.contains(&topic) && resource_name != SHARE_GROUP_STATE_TOPIC =>
+                {
                     (
-                        Resource::Topic(topic),
+                        ConfigResource::Topic(topic),
                         in_table(TopicConfig::SETTINGS),
                         format!("topic {resource_name}"),
                     )
                 }
-                (TOPIC_SETTINGS, ..) => continue,
+                (TOPIC_RESOURCE_TYPE, ..) => continue,
                 (BROKER_RESOURCE_TYPE, _, Ok(node)) => {
-                    (Resource::Broker(NodeId(node)), for_brokers, format!("broker {node}"))
+                    (ConfigResource::Broker(NodeId(node)), for_brokers, format!("broker {node}"))
                 }
-                (BROKER_RESOURCE_TYPE, ..) => (Resource::AllBrokers, for_brokers, "all brokers".into()),
+                (BROKER_RESOURCE_TYPE, ..) => (ConfigResource::AllBrokers, for_brokers, "all brokers".into()),
                 (GROUP_RESOURCE_TYPE, ..) => (
-                    Resource::Group(resource_name.clone()),
+                    ConfigResource::Group(resource_name.clone()),
                     in_table(GroupConfig::SETTINGS),
                     format!("group {resource_name:?}"),
                 ),
-                _ => (Resource::AllBrokers, None, format!("{resource_name:?}")),
+                _ => (ConfigResource::AllBrokers, None, format!("{resource_name:?}")),
             };
         match setting.map(|setting| setting.kind.check(value)) {
             _ if name == "remote.storage.enable" && value.eq_ignore_ascii_case("true") => {
@@ -138,11 +153,13 @@ fn settings(kafka: &KafkaCluster, findings: &mut Findings) -> BTreeMap<Resource,
 }
 
 /// Returns the client quotas that ottla supports, and reports the others as left behind.
-fn quotas(kafka: &KafkaCluster, findings: &mut Findings) -> BTreeMap<QuotaEntity, QuotaValues> {
+fn convert_quotas(kafka: &KafkaCluster, findings: &mut ImportFindings) -> BTreeMap<QuotaEntity, QuotaValues> {
     let mut all = BTreeMap::<_, QuotaValues>::new();
     for ((parts, name), value) in &kafka.quotas {
         let entity_name = |kind| {
-            parts.get(kind).cloned().map_or(Whom::Unspecified, |name| name.map_or(Whom::Default, Whom::Named))
+            parts.get(kind).cloned().map_or(QuotaEntityName::Unspecified, |name| {
+                name.map_or(QuotaEntityName::Default, QuotaEntityName::Named)
+            })
         };
         match QuotaKind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => drop(

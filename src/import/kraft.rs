@@ -5,21 +5,21 @@
 
 use std::path::Path;
 
-use super::Findings;
-use super::source::LogDir;
+use super::ImportFindings;
+use super::source::KafkaLogDir;
 use crate::protocol::wire::Malformed;
-use crate::storage::{Walk, segments_in};
+use crate::storage::{SegmentReader, segments_in};
 use crate::types::Offset;
 
-pub(super) const FOLDER: &str = "__cluster_metadata-0";
+pub(super) const METADATA_LOG_DIR: &str = "__cluster_metadata-0";
 
 /// Calls `visit` with the value of each metadata record, in order. Returns the log end offset.
 pub(super) fn read(
-    log_dir: &LogDir,
-    findings: &mut Findings,
+    log_dir: &KafkaLogDir,
+    findings: &mut ImportFindings,
     visit: &mut dyn FnMut(&[u8]) -> Result<(), Malformed>,
 ) -> Result<Offset, String> {
-    let dir = log_dir.path.join(FOLDER);
+    let dir = log_dir.path.join(METADATA_LOG_DIR);
     let entries = std::fs::read_dir(&dir).map_err(|error| {
         format!(
             "cannot read {}: {error}; if Kafka has a metadata.log.dir, name that with --metadata-from",
@@ -56,7 +56,7 @@ fn read_file(
     may_be_torn: bool,
     visit: &mut dyn FnMut(&[u8]) -> Result<(), Malformed>,
 ) -> Result<bool, String> {
-    let mut walk = Walk::open(path).map_err(super::unreadable)?;
+    let mut walk = SegmentReader::open(path).map_err(super::unreadable)?;
     let damaged = |position| {
         format!(
             "{} is damaged at byte {position}; use another controller's directory with --metadata-from",
@@ -68,7 +68,7 @@ fn read_file(
             return Err(damaged(position));
         }
         for record in batch
-            .open_stored()
+            .decompress_stored()
             .map_err(|_| damaged(position))?
             .records()
             .filter(|_| !batch.header.is_control())

@@ -19,24 +19,24 @@ use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::Relaxed};
 use siphasher::sip128::{Hasher128, SipHasher13};
 
 use self::cluster::KafkaCluster;
-use self::source::LogDir;
-use crate::config::Input;
-use crate::metadata::Image;
+use self::source::KafkaLogDir;
+use crate::config::ConfigInput;
+use crate::metadata::MetadataImage;
 use crate::platform::{Disk, DiskError, Limit, OsDisk, sys};
 use crate::protocol::Wire;
-use crate::quorum::Seed;
-use crate::storage::{DataDir, LogError, Store};
+use crate::quorum::ImportSeed;
+use crate::storage::{DataDir, LogError, LogStore};
 use crate::types::{Id, NodeId};
 
 /// How many partitions are copied at once: enough to keep a disk busy, and to overlap the fsyncs of small
 /// partitions.
 const THREADS: usize = 4;
 /// The disk space allowed for each partition's small files, such as its checkpoints.
-const PARTITION_BYTES: u64 = 32 << 10;
+const PARTITION_OVERHEAD_BYTES: u64 = 32 << 10;
 
 /// What the planning found that the user must be told.
 #[derive(Debug, Default)]
-struct Findings {
+struct ImportFindings {
     /// The problems that prevent the import. Each message gives a cause and a remedy.
     blockers: Vec<String>,
     /// Descriptions of what will not be carried over. These do not prevent the import.
@@ -45,31 +45,31 @@ struct Findings {
 
 /// A checked import of one node, for which nothing has been written yet.
 #[derive(Debug)]
-pub struct Plan {
+pub struct ImportPlan {
     pub node: NodeId,
     /// The metadata records that the new cluster starts from.
-    pub seed: Seed,
+    pub seed: ImportSeed,
     /// A hash of the imported metadata and its end offset. It must be the same on every node of a cluster.
-    pub snapshot: Id,
+    pub metadata_hash: Id,
     pub topics: usize,
     pub left_behind: BTreeSet<String>,
-    replicas: replicas::Replicas,
+    replicas: replicas::ReplicasToImport,
     target: PathBuf,
-    sources: Vec<LogDir>,
+    sources: Vec<KafkaLogDir>,
 }
 
 fn unreadable(error: DiskError) -> String {
     format!("cannot read {error}; run the import as a user who may")
 }
 
-impl Plan {
+impl ImportPlan {
     /// Reads and checks the node's log directories `from`, which must not be empty. The cluster's metadata
     /// comes from `metadata_from` if given, and otherwise from the node's own metadata log. The error has one
     /// line for each problem that blocks the import.
-    pub fn make(from: &[PathBuf], metadata_from: Option<&Path>, target: &Path) -> Result<Self, String> {
-        let dirs: Vec<_> = from.iter().map(|path| LogDir::open(path)).collect::<Result<_, _>>()?;
-        let controller_dir = metadata_from.map(LogDir::open).transpose()?;
-        let own = || dirs.iter().find(|dir| dir.path.join(kraft::FOLDER).exists());
+    pub fn prepare(from: &[PathBuf], metadata_from: Option<&Path>, target: &Path) -> Result<Self, String> {
+        let dirs: Vec<_> = from.iter().map(|path| KafkaLogDir::open(path)).collect::<Result<_, _>>()?;
+        let controller_dir = metadata_from.map(KafkaLogDir::open).transpose()?;
+        let own = || dirs.iter().find(|dir| dir.path.join(kraft::METADATA_LOG_DIR).exists());
         let node = dirs[0].node;
         let metadata_dir = controller_dir.as_ref().or_else(own).unwrap_or(&dirs[0]);
         if let Some(mismatched) =
@@ -81,18 +81,19 @@ impl Plan {
             ));
         }
         let mut kafka = KafkaCluster::default();
-        let mut findings = Findings::default();
-        let end = kraft::read(metadata_dir, &mut findings, &mut |value| kafka.take(value))?;
+        let mut findings = ImportFindings::default();
+        let end = kraft::read(metadata_dir, &mut findings, &mut |value| kafka.replay(value))?;
         if let Some(own) = own().filter(|own| own.path != metadata_dir.path) {
             let mut own_metadata = KafkaCluster::default();
             // Ignore an error in reading the node's own metadata log: damage to that log is one reason to use
             // --metadata-from.
-            let own_end = kraft::read(own, &mut Findings::default(), &mut |value| own_metadata.take(value));
-            if own_end.is_ok_and(|own_end| own_end > end) && !own_metadata.has_the_content_of(&kafka) {
+            let own_end =
+                kraft::read(own, &mut ImportFindings::default(), &mut |value| own_metadata.replay(value));
+            if own_end.is_ok_and(|own_end| own_end > end) && !own_metadata.has_same_content(&kafka) {
                 findings.blockers.push(format!(
                     "this node's own metadata is newer than that in {}; {}",
                     metadata_dir.path.display(),
-                    replicas::CATCH_UP
+                    replicas::STALE_METADATA_REMEDY
                 ));
             }
         }
@@ -104,26 +105,26 @@ impl Plan {
                 nodes.len()
             ));
         }
-        let seed = Seed {
+        let seed = ImportSeed {
             cluster_name: metadata_dir.cluster_name.clone(),
-            records: convert::records(&kafka, &mut findings),
+            records: convert::to_metadata_records(&kafka, &mut findings),
         };
-        let mut image = Image::default();
+        let mut image = MetadataImage::default();
         seed.records
             .iter()
             .try_for_each(|record| image.replay(record.clone()))
             .expect("the records were made in order");
-        let config = Arc::new(Input::default().check().expect("the defaults are valid"));
+        let config = Arc::new(ConfigInput::default().check().expect("the defaults are valid"));
         let replicas = replicas::find(&dirs, &kafka, &image, &config, &mut findings)?;
 
         let mut hasher = SipHasher13::new();
         hasher.write(&(end, seed.clone()).to_wire());
-        let snapshot = Id(uuid::Uuid::from_bytes(hasher.finish128().as_bytes()));
-        let Findings { mut blockers, left_behind } = findings;
+        let metadata_hash = Id(uuid::Uuid::from_bytes(hasher.finish128().as_bytes()));
+        let ImportFindings { mut blockers, left_behind } = findings;
         let plan = Self {
             node,
             seed,
-            snapshot,
+            metadata_hash,
             topics: image.topics.len(),
             left_behind,
             replicas,
@@ -162,7 +163,7 @@ impl Plan {
         }
         let freed = DataDir::room_for_import(&target).map_err(|error| error.to_string())?;
         // Allow 1% for the indexes, which take less than that.
-        let needed = self.bytes() + self.bytes() / 100 + PARTITION_BYTES * self.partitions() as u64;
+        let needed = self.bytes() + self.bytes() / 100 + PARTITION_OVERHEAD_BYTES * self.partitions() as u64;
         match sys::disk_space(&existing) {
             Ok((1.., available)) if available + freed < needed => Err(format!(
                 "{shown} has {} bytes of free space, and {needed} are needed; free some, \
@@ -176,7 +177,7 @@ impl Plan {
     /// Copies the partitions, checks that Kafka has not restarted meanwhile, writes the metadata, and only
     /// then marks the import as finished. `copied_bytes` counts the progress. Returns notes for the user
     /// about individual partitions.
-    pub fn carry_out(&self, copied_bytes: &AtomicU64) -> Result<Vec<String>, String> {
+    pub fn execute(&self, copied_bytes: &AtomicU64) -> Result<Vec<String>, String> {
         let dir = DataDir::begin_import(&self.target).map_err(|error| error.to_string())?;
         let disk: Arc<dyn Disk> = Arc::new(OsDisk);
         let mut queue: Vec<_> = self.replicas.iter().collect();
@@ -184,13 +185,13 @@ impl Plan {
         let next = AtomicUsize::new(0);
         let has_failed = AtomicBool::new(false);
         let work = || {
-            let store = Store::new(disk.clone(), 32, Limit::none());
+            let store = LogStore::new(disk.clone(), 32, Limit::unlimited());
             let mut notes = Vec::new();
             while let Some((name, (replica, _))) =
                 queue.get(next.fetch_add(1, Relaxed)).filter(|_| !has_failed.load(Relaxed))
             {
                 let partition_notes = replica
-                    .copy(&store, dir.path.join(name.to_string()), copied_bytes)
+                    .import_into(&store, dir.path.join(name.to_string()), copied_bytes)
                     .inspect_err(|_| has_failed.store(true, Relaxed))?;
                 notes.extend(partition_notes.iter().map(|note| format!("{name} {note}")));
             }
@@ -204,9 +205,9 @@ impl Plan {
             }
             _ => format!("cannot copy {error}; mend that, and import again"),
         })?;
-        self.sources.iter().try_for_each(LogDir::check_untouched)?;
+        self.sources.iter().try_for_each(KafkaLogDir::check_untouched)?;
         let finish = || -> Result<(), Box<dyn std::error::Error>> {
-            self.seed.plant(&disk, &dir.path, self.node, self.snapshot)?;
+            self.seed.install(&disk, &dir.path, self.node, self.metadata_hash)?;
             Ok(dir.finish_import()?)
         };
         finish().map_err(|error| error.to_string()).map(|()| notes.concat())

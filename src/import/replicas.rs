@@ -5,60 +5,62 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cluster::KafkaCluster;
-use super::convert::SHARE_STATE;
-use super::source::LogDir;
-use super::{Findings, unreadable};
+use super::convert::SHARE_GROUP_STATE_TOPIC;
+use super::source::KafkaLogDir;
+use super::{ImportFindings, unreadable};
 use crate::config::{CONSUMER_OFFSETS, Config, TRANSACTION_STATE};
 use crate::coordinator::{Shard, replay_batch};
-use crate::group::{GroupShard, Limits, is_foreign_membership};
-use crate::metadata::{Image, Resource};
-use crate::platform::{Disk, Ids, Limit, OsDisk};
-use crate::storage::{Foreign, Walk, segments_in};
+use crate::group::{GroupLimits, GroupShard, is_share_or_streams_key};
+use crate::metadata::{ConfigResource, MetadataImage};
+use crate::platform::{Disk, IdGenerator, Limit, OsDisk};
+use crate::storage::{KafkaPartitionDir, SegmentReader, segments_in};
 use crate::transaction::TransactionShard;
 use crate::types::{LeaderEpoch, Offset, TopicPartition};
 
 /// The remedy for metadata that is older than the node's logs.
-pub(super) const CATCH_UP: &str =
+pub(super) const STALE_METADATA_REMEDY: &str =
     "name a controller that was caught up and stopped last with --metadata-from";
 
 /// The replicas to import, each with the size of its segments in bytes.
-pub(super) type Replicas = BTreeMap<TopicPartition, (Foreign, u64)>;
+pub(super) type ReplicasToImport = BTreeMap<TopicPartition, (KafkaPartitionDir, u64)>;
 
 /// Returns the replicas in `dirs` that the metadata assigns to this node. The leftovers of deleted or
 /// reassigned partitions are reported as left behind. A directory that the metadata does not know blocks the
 /// import, and so does a missing replica that may hold committed records.
 pub(super) fn find(
-    dirs: &[LogDir],
+    dirs: &[KafkaLogDir],
     kafka: &KafkaCluster,
-    image: &Image,
+    image: &MetadataImage,
     config: &Arc<Config>,
-    findings: &mut Findings,
-) -> Result<Replicas, String> {
+    findings: &mut ImportFindings,
+) -> Result<ReplicasToImport, String> {
     let node = dirs[0].node;
-    let mut replicas = Replicas::new();
+    let mut replicas = ReplicasToImport::new();
     for dir in dirs {
-        let log_start_offsets = dir.offsets("log-start-offset-checkpoint")?;
-        let high_watermarks = dir.offsets("replication-offset-checkpoint")?;
-        let cleaner_offsets = dir.offsets("cleaner-offset-checkpoint")?;
-        let recovery_points = dir.offsets("recovery-point-offset-checkpoint")?;
+        let log_start_offsets = dir.read_offset_checkpoint("log-start-offset-checkpoint")?;
+        let high_watermarks = dir.read_offset_checkpoint("replication-offset-checkpoint")?;
+        let cleaner_offsets = dir.read_offset_checkpoint("cleaner-offset-checkpoint")?;
+        let recovery_points = dir.read_offset_checkpoint("recovery-point-offset-checkpoint")?;
         let names = OsDisk.list(&dir.path).map_err(unreadable)?;
         let set_aside = names.iter().filter(|name| name.ends_with("-stray") || name.ends_with("-future"));
         findings.left_behind.extend(set_aside.map(|name| format!("{name}, which Kafka did not serve")));
-        for (name, id) in dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_STATE) {
+        for (name, id) in
+            dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_GROUP_STATE_TOPIC)
+        {
             let path = dir.path.join(name.to_string());
             let dir_name = name.to_string();
             let topic = image
-                .topic_with(&name.topic, name.partition)
+                .topic_with_partition(&name.topic, name.partition)
                 .filter(|topic| id.is_none_or(|id| id == topic.id));
             let state = topic.map(|topic| &topic.partitions[name.partition as usize]);
             let (Some(topic), Some(state)) = (topic, state.filter(|state| state.is_hosted_by(node))) else {
-                if topic.is_some() || id.is_some_and(|id| kafka.removed.contains(&id)) {
+                if topic.is_some() || id.is_some_and(|id| kafka.removed_topics.contains(&id)) {
                     findings
                         .left_behind
                         .insert(format!("{dir_name}, which was deleted or moved to another broker"));
                 } else {
                     findings.blockers.push(format!(
-                        "the metadata does not know {}; {CATCH_UP}, or move that folder away",
+                        "the metadata does not know {}; {STALE_METADATA_REMEDY}, or move that folder away",
                         path.display()
                     ));
                 }
@@ -67,18 +69,20 @@ pub(super) fn find(
             let offset = |offsets: &std::collections::HashMap<_, _>| {
                 offsets.get(&dir_name).copied().unwrap_or(Offset(0))
             };
-            let replica = Foreign {
+            let replica = KafkaPartitionDir {
                 path,
                 topic_id: topic.id,
                 config: Arc::new(
-                    image.layers(config).topic(image.config(&Resource::Topic(name.topic.clone()))),
+                    image
+                        .config_layers(config)
+                        .topic(image.config(&ConfigResource::Topic(name.topic.clone()))),
                 ),
                 // Kafka's last leader epoch. The conversion raised the metadata's epoch by one.
                 leader_epoch: LeaderEpoch(state.leader_epoch.0 - 1),
-                log_start: offset(&log_start_offsets),
+                log_start_offset: offset(&log_start_offsets),
                 high_watermark: offset(&high_watermarks),
-                cleaned_to: offset(&cleaner_offsets),
-                synced: offset(&recovery_points),
+                first_dirty_offset: offset(&cleaner_offsets),
+                recovery_point: offset(&recovery_points),
                 has_stopped_cleanly: dir.has_stopped_cleanly,
             };
             let bytes = inspect(&name, &replica, config, findings)?;
@@ -93,7 +97,7 @@ pub(super) fn find(
             .map(|(partition, state)| (TopicPartition { topic: topic.name.clone(), partition }, state))
     });
     let missing: Vec<_> = expected
-        .filter(|(name, state)| state.unsure.contains(&node) && !replicas.contains_key(name))
+        .filter(|(name, state)| state.last_known_elr.contains(&node) && !replicas.contains_key(name))
         .collect();
     if let Some((first, _)) = missing.first() {
         findings.blockers.push(format!(
@@ -108,12 +112,12 @@ pub(super) fn find(
 /// Adds to `findings` whatever prevents the import of one replica. Returns the size of its segments in bytes.
 fn inspect(
     name: &TopicPartition,
-    replica: &Foreign,
+    replica: &KafkaPartitionDir,
     config: &Arc<Config>,
-    findings: &mut Findings,
+    findings: &mut ImportFindings,
 ) -> Result<u64, String> {
-    if replica.is_ahead() {
-        findings.blockers.push(format!("{name} is newer than the metadata; {CATCH_UP}"));
+    if replica.is_ahead_of_metadata() {
+        findings.blockers.push(format!("{name} is newer than the metadata; {STALE_METADATA_REMEDY}"));
     }
     if OsDisk.list(&replica.path).map_err(unreadable)?.iter().any(|file| file.ends_with(".swap")) {
         findings
@@ -123,7 +127,7 @@ fn inspect(
     let mut bytes = 0;
     let mut has_old_format = false;
     for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
-        let mut walk = Walk::open(&path).map_err(unreadable)?;
+        let mut walk = SegmentReader::open(&path).map_err(unreadable)?;
         bytes += walk.size;
         has_old_format = has_old_format || walk.is_at_old_format().map_err(unreadable)?;
     }
@@ -133,13 +137,18 @@ fn inspect(
              copy that topic with a client, and delete it"
         )),
         CONSUMER_OFFSETS => {
-            let limits = Limits::none();
-            try_loading(GroupShard::new(config.clone(), limits, Ids::from_os()), replica, findings)?;
+            let limits = GroupLimits::unlimited();
+            check_coordinator_can_load(
+                GroupShard::new(config.clone(), limits, IdGenerator::from_os()),
+                replica,
+                findings,
+            )?;
         }
         TRANSACTION_STATE => {
             let (decided, _never_read) = tokio::sync::mpsc::unbounded_channel();
-            let limits = crate::transaction::Limits { ids: Limit::none(), bytes: Limit::none() };
-            try_loading(
+            let limits =
+                crate::transaction::TransactionLimits { ids: Limit::unlimited(), bytes: Limit::unlimited() };
+            check_coordinator_can_load(
                 TransactionShard::new(config.clone(), limits, LeaderEpoch(0), decided),
                 replica,
                 findings,
@@ -152,9 +161,13 @@ fn inspect(
 
 /// Replays an internal topic's partition into a scratch coordinator shard, to check that ottla can load its
 /// records. Damaged batches are not reported here, because the copy reports them.
-fn try_loading<S: Shard>(mut shard: S, replica: &Foreign, findings: &mut Findings) -> Result<(), String> {
+fn check_coordinator_can_load<S: Shard>(
+    mut shard: S,
+    replica: &KafkaPartitionDir,
+    findings: &mut ImportFindings,
+) -> Result<(), String> {
     for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
-        let mut walk = Walk::open(&path).map_err(unreadable)?;
+        let mut walk = SegmentReader::open(&path).map_err(unreadable)?;
         while let Some(batch) = walk.next_batch().map_err(unreadable)? {
             if let Err(why) = replay_batch(&mut shard, &batch) {
                 findings.blockers.push(format!(
@@ -164,11 +177,11 @@ fn try_loading<S: Shard>(mut shard: S, replica: &Foreign, findings: &mut Finding
                 return Ok(());
             }
             let body = batch
-                .open_stored()
+                .decompress_stored()
                 .ok()
                 .filter(|_| S::TOPIC.name == CONSUMER_OFFSETS && !batch.header.is_control());
             if body.is_some_and(|body| {
-                body.records().flatten().any(|record| record.key.is_some_and(is_foreign_membership))
+                body.records().flatten().any(|record| record.key.is_some_and(is_share_or_streams_key))
             }) {
                 findings.left_behind.insert(
                     "the members of share groups and of streams groups, but not the latter's offsets".into(),

@@ -11,7 +11,7 @@ use crate::types::{Id, NodeId, Offset, TopicId, TopicPartition};
 
 /// One of Kafka's `log.dirs`, or its `metadata.log.dir`.
 #[derive(Debug)]
-pub(super) struct LogDir {
+pub(super) struct KafkaLogDir {
     pub path: PathBuf,
     /// Kafka's `cluster.id`.
     pub cluster_name: String,
@@ -21,7 +21,7 @@ pub(super) struct LogDir {
     modified: Option<SystemTime>,
 }
 
-impl LogDir {
+impl KafkaLogDir {
     /// Fails unless the directory belongs to a KRaft node that is not running.
     pub fn open(path: &Path) -> Result<Self, String> {
         let shown = path.display();
@@ -66,7 +66,7 @@ impl LogDir {
 
     /// Reads one of Kafka's offset checkpoint files, into a map by partition directory name. A missing file
     /// gives an empty map.
-    pub fn offsets(&self, file: &str) -> Result<HashMap<String, Offset>, String> {
+    pub fn read_offset_checkpoint(&self, file: &str) -> Result<HashMap<String, Offset>, String> {
         let path = self.path.join(file);
         let text = match fs::read_to_string(&path) {
             Err(error) if error.kind() == std::io::ErrorKind::NotFound => return Ok(HashMap::new()),
@@ -85,13 +85,14 @@ impl LogDir {
     pub fn partitions(&self) -> Result<Vec<(TopicPartition, Option<TopicId>)>, String> {
         let names =
             crate::platform::Disk::list(&crate::platform::OsDisk, &self.path).map_err(super::unreadable)?;
-        let partition_dirs =
-            names.iter().filter(|name| *name != super::kraft::FOLDER && self.path.join(name).is_dir());
+        let partition_dirs = names
+            .iter()
+            .filter(|name| *name != super::kraft::METADATA_LOG_DIR && self.path.join(name).is_dir());
         let partitions = partition_dirs.filter_map(|name| {
             let text =
                 fs::read_to_string(self.path.join(name).join("partition.metadata")).unwrap_or_default();
             let id = text.lines().find_map(|line| Id::parse(line.strip_prefix("topic_id:")?.trim()));
-            Some((TopicPartition::from_folder_name(name)?, id))
+            Some((TopicPartition::from_dir_name(name)?, id))
         });
         Ok(partitions.collect())
     }

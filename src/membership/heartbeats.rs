@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{Membership, TIMEOUT};
-use crate::controller::{Heartbeat, Register};
-use crate::metadata::Process;
+use super::{LifecycleManager, REQUEST_TIMEOUT};
+use crate::controller::{BrokerHeartbeat, RegisterBroker};
+use crate::metadata::BrokerProcess;
 use crate::protocol::ErrorCode;
 use crate::quorum::QuorumError;
 
@@ -17,57 +17,57 @@ use crate::quorum::QuorumError;
 /// other controllers which of them is active.
 const HEARTBEAT_TIMEOUT: Duration = Duration::from_secs(2);
 
-impl Membership {
+impl LifecycleManager {
     /// Registers and sends heartbeats, until the shutdown begins or the node id turns out to be taken.
     pub(super) async fn stay_registered(self: Arc<Self>, clean_shutdown_epoch: Option<i64>) {
-        let mut request = Register {
+        let mut request = RegisterBroker {
             node: self.config.broker.node_id,
             process: self.process(),
-            clean_stop: clean_shutdown_epoch,
+            clean_shutdown_epoch,
         };
         let stay = async {
             while let Some(epoch) = self.register(&request).await {
                 self.send_heartbeats(epoch).await;
                 // The logs may have been written to since the clean shutdown, so a second registration must
                 // not claim it.
-                request.clean_stop = None;
+                request.clean_shutdown_epoch = None;
             }
-            self.contacts.fail(QuorumError::Doubled(request.node));
+            self.locator.fail(QuorumError::DuplicateNode(request.node));
         };
         tokio::select! {
             biased;
-            () = self.leaving.raised() => {}
+            () = self.shutting_down.raised() => {}
             () = stay => {}
         }
     }
 
     /// Describes this process for its registration.
-    fn process(&self) -> Process {
+    fn process(&self) -> BrokerProcess {
         let node = self.config.broker.node_id;
         let cluster = &self.config.cluster;
         let endpoints =
             self.config.listeners.iter().map(|it| (it.name.clone(), cluster.address_of(node, it)));
-        Process {
-            incarnation: self.contacts.identity.incarnation,
-            directory: self.contacts.identity.directory,
+        BrokerProcess {
+            incarnation_id: self.locator.identity.incarnation_id,
+            directory_id: self.locator.identity.directory_id,
             rack: self.config.broker.rack.clone(),
             endpoints: endpoints.collect(),
-            peer_listener: cluster.peer_listener.clone(),
+            inter_broker_listener: cluster.inter_broker_listener.clone(),
         }
     }
 
     /// Registers this broker, and returns its broker epoch. Returns `None` if the controller refuses for
     /// three session timeouts, by which time a dead process with the same node id would have been fenced.
-    async fn register(self: &Arc<Self>, request: &Register) -> Option<i64> {
+    async fn register(self: &Arc<Self>, request: &RegisterBroker) -> Option<i64> {
         let config = &self.config.broker;
-        let mut active_controller = self.contacts.active.subscribe();
+        let mut active_controller = self.locator.active.subscribe();
         let pause = config.heartbeat_interval / 4;
         let mut refused_for = Duration::ZERO;
         let mut has_warned = false;
         while refused_for <= 3 * config.session_timeout {
-            match self.insist(request.clone(), TIMEOUT).await {
+            match self.request_with_retries(request.clone(), REQUEST_TIMEOUT).await {
                 Ok(epoch) => return Some(epoch),
-                Err(ErrorCode::InvalidRegistration) => self.contacts.fail(QuorumError::NotImported),
+                Err(ErrorCode::InvalidRegistration) => self.locator.fail(QuorumError::NotImported),
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}
                 Err(_) => tracing::warn!(
                     "another process is registered with node.id {}, so this one waits. If that one has \
@@ -89,15 +89,18 @@ impl Membership {
 
     /// Sends a heartbeat at each `broker.heartbeat.interval.ms`, and at once when the replica report or the
     /// active controller changes. Returns when the controller no longer knows the broker epoch `epoch`.
-    async fn send_heartbeats(self: &Arc<Self>, epoch: i64) {
+    async fn send_heartbeats(self: &Arc<Self>, broker_epoch: i64) {
         let config = &self.config.broker;
         let mut reports = self.report.subscribe();
-        let mut active_controller = self.contacts.active.subscribe();
+        let mut active_controller = self.locator.active.subscribe();
         let mut term = self.controller.as_ref().map(|controller| controller.quorum.term.subscribe());
         loop {
-            let heartbeat =
-                Heartbeat { node: config.node_id, epoch, report: reports.borrow_and_update().clone() };
-            match self.ask(heartbeat, HEARTBEAT_TIMEOUT.min(config.session_timeout / 3)).await {
+            let heartbeat = BrokerHeartbeat {
+                node: config.node_id,
+                broker_epoch,
+                report: reports.borrow_and_update().clone(),
+            };
+            match self.try_request(heartbeat, HEARTBEAT_TIMEOUT.min(config.session_timeout / 3)).await {
                 None => continue,
                 Some(Err(code)) => {
                     return tracing::warn!(

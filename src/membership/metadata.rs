@@ -8,48 +8,49 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Membership, TIMEOUT};
-use crate::controller::{LogEnd, News, Observe, Report};
-use crate::metadata::Image;
+use super::{LifecycleManager, REQUEST_TIMEOUT};
+use crate::controller::{FetchMetadata, MetadataDelta, ReplicaLogEnd, ReplicaReport};
+use crate::metadata::MetadataImage;
 use crate::platform::blocking;
 use crate::protocol::wire::Malformed;
 use crate::quorum::QuorumError;
-use crate::replication::View;
-use crate::types::{Level, NodeId};
+use crate::replication::PartitionView;
+use crate::types::{ClusterLevel, NodeId};
 
-impl Membership {
+impl LifecycleManager {
     /// Fetches and applies each [`MetadataDelta`], and keeps the replica report for the heartbeats up to
     /// date. Returns only after an error that stops the node.
     pub(super) async fn follow_metadata(self: Arc<Self>) {
         let node = self.config.broker.node_id;
         let wait = self.config.broker.heartbeat_interval;
-        let mut image = Arc::<Image>::default();
+        let mut image = Arc::<MetadataImage>::default();
         let mut is_publishing = !self.config.cluster.is_broker;
         let mut examined_at = Instant::now();
         loop {
-            let request = Observe { node, after: image.index, max_wait_ms: wait.as_millis() as u64 };
-            let delta = self.insist(request, wait + TIMEOUT).await;
-            let is_empty = matches!(&delta, News::Changes(batches) if batches.is_empty());
+            let request =
+                FetchMetadata { node, after_index: image.index, max_wait_ms: wait.as_millis() as u64 };
+            let delta = self.request_with_retries(request, wait + REQUEST_TIMEOUT).await;
+            let is_empty = matches!(&delta, MetadataDelta::Batches(batches) if batches.is_empty());
             if !is_empty {
                 let membership = self.clone();
-                match blocking(move || membership.act_on(image, delta, is_publishing)).await {
+                match blocking(move || membership.apply_delta(image, delta, is_publishing)).await {
                     Ok(applied) => (image, is_publishing) = applied,
-                    Err(error) => return self.contacts.fail(error),
+                    Err(error) => return self.locator.fail(error),
                 }
             }
             let view = self.metadata_cache.view();
             // Building a report looks at every replica, which is too costly for each metadata change. So
             // while all is well it is done once in each heartbeat interval, which is how soon a failed log is
             // noticed.
-            let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == Report::default());
-            let is_due = is_empty || examined_at.elapsed() >= wait || !view.is_active();
-            if view.broker_epoch.is_some() && (is_due || !was_healthy || view.brings_trouble) {
+            let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == ReplicaReport::default());
+            let is_due = is_empty || examined_at.elapsed() >= wait || !view.is_unfenced();
+            if view.broker_epoch.is_some() && (is_due || !was_healthy || view.needs_replica_report) {
                 examined_at = Instant::now();
-                let report = Some(report(&view));
+                let report = Some(build_replica_report(&view));
                 // A fenced broker sends even an unchanged report, because the heartbeat that follows asks for
                 // unfencing.
                 self.report
-                    .send_if_modified(|old| std::mem::replace(old, report) != *old || !view.is_active());
+                    .send_if_modified(|old| std::mem::replace(old, report) != *old || !view.is_unfenced());
             }
         }
     }
@@ -59,29 +60,29 @@ impl Membership {
     ///
     /// A broker begins to publish with the first image that holds this process's registration. An earlier
     /// image may be older than the logs on disk, and acting on it could delete or truncate logs wrongly.
-    fn act_on(
+    fn apply_delta(
         &self,
-        image: Arc<Image>,
-        delta: News,
+        image: Arc<MetadataImage>,
+        delta: MetadataDelta,
         was_publishing: bool,
-    ) -> Result<(Arc<Image>, bool), QuorumError> {
-        let image = advance(image, delta).map_err(QuorumError::Unreadable)?;
+    ) -> Result<(Arc<MetadataImage>, bool), QuorumError> {
+        let image = next_image(image, delta).map_err(QuorumError::Unreadable)?;
         let registration = image.brokers.get(&self.config.broker.node_id);
         let is_publishing = was_publishing
             || registration.is_some_and(|registration| {
-                registration.process.incarnation == self.contacts.identity.incarnation
+                registration.process.incarnation_id == self.locator.identity.incarnation_id
             });
-        if image.cluster_level() > Level::NEWEST {
+        if image.cluster_level() > ClusterLevel::NEWEST {
             return Err(QuorumError::NewerLevel(image.cluster_level()));
         }
         if is_publishing {
-            self.contacts.identity.raise_format(image.cluster_level())?;
+            self.locator.identity.raise_format(image.cluster_level())?;
         }
         if is_publishing && !was_publishing {
-            self.replica_manager.sweep(&image).map_err(QuorumError::Sweep)?;
+            self.replica_manager.clean_up_data_dir(&image).map_err(QuorumError::Sweep)?;
         }
         if is_publishing {
-            self.replica_manager.apply(image.clone());
+            self.replica_manager.apply_image(image.clone());
         }
         Ok((image, is_publishing))
     }
@@ -89,14 +90,14 @@ impl Membership {
 
 /// Returns the image that `delta` leads to. An older snapshot, or a batch that was decided on another image,
 /// is ignored.
-fn advance(mut image: Arc<Image>, delta: News) -> Result<Arc<Image>, Malformed> {
+fn next_image(mut image: Arc<MetadataImage>, delta: MetadataDelta) -> Result<Arc<MetadataImage>, Malformed> {
     match delta {
-        News::Image(later) if later.index > image.index => return Ok(later),
-        News::Image(_) => {}
-        News::Changes(batches) => {
+        MetadataDelta::Snapshot(later) if later.index > image.index => return Ok(later),
+        MetadataDelta::Snapshot(_) => {}
+        MetadataDelta::Batches(batches) => {
             for (index, batch) in batches {
-                if batch.base == image.index {
-                    Arc::make_mut(&mut image).advance(index, &batch)?;
+                if batch.base_index == image.index {
+                    Arc::make_mut(&mut image).replay_batch(index, &batch)?;
                 }
             }
         }
@@ -107,16 +108,19 @@ fn advance(mut image: Arc<Image>, delta: News) -> Result<Arc<Image>, Malformed> 
 /// Lists this broker's offline and damaged replicas, and the log ends of its leaderless partitions. A
 /// partition that no other broker hosts is left out, because the controller could elect no other leader for
 /// it.
-fn report(view: &View) -> Report {
-    let mut report = Report::default();
-    for replica in view.replicas().filter(|it| it.state.has_other_than(view.node)) {
+fn build_replica_report(view: &PartitionView) -> ReplicaReport {
+    let mut report = ReplicaReport::default();
+    for replica in view.replicas().filter(|it| it.state.is_hosted_by_other_than(view.node)) {
         let key = (replica.topic.id, replica.index);
         let state = replica.state;
-        report.damaged.extend(replica.damaged_in.map(|epoch| (key, epoch)));
+        report.damaged.extend(replica.damaged_in_epoch.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.last_epoch_and_end_offset().ok()) {
             None => _ = report.offline.insert(key),
-            Some((last_epoch, end)) if state.leader == NodeId::NONE => {
-                report.ends.insert(key, LogEnd { leader_epoch: state.leader_epoch, last_epoch, end });
+            Some((last_epoch, log_end_offset)) if state.leader == NodeId::NONE => {
+                report.log_ends.insert(
+                    key,
+                    ReplicaLogEnd { leader_epoch: state.leader_epoch, last_epoch, log_end_offset },
+                );
             }
             Some(_) => {}
         }

@@ -17,31 +17,34 @@ use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
 
 use crate::config::Config;
-use crate::controller::{AlterInSync, Caller, Controller, ControllerRpc, Leave, Report, TakeProducerIds};
-use crate::network::Sender;
+use crate::controller::{
+    AllocateProducerIds, AlterPartition, ControlledShutdown, Controller, ControllerCaller, ControllerRpc,
+    ReplicaReport,
+};
+use crate::network::SenderIdentity;
 use crate::platform::{Signal, run_on, spawn, spawn_on};
 use crate::protocol::ErrorCode;
-use crate::quorum::Contacts;
+use crate::quorum::ControllerLocator;
 use crate::replication::{MetadataCache, ReplicaManager};
 use crate::types::ProducerId;
 
 /// How long one attempt at a request to the controller may take.
-const TIMEOUT: Duration = Duration::from_secs(10);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 /// The pause after a failed attempt.
-const RETRY_AFTER: Duration = Duration::from_millis(20);
+const RETRY_BACKOFF: Duration = Duration::from_millis(20);
 /// How long a controlled shutdown may take. It is long enough for a controller election.
-const LEAVE_PATIENCE: Duration = Duration::from_secs(5);
+const CONTROLLED_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How long a shutdown waits to have its last stamp recorded. It is short because that stamp adds little, and
 /// because the last nodes of a cluster to stop find no active controller.
-const LAST_STAMP_PATIENCE: Duration = Duration::from_millis(300);
+const LAST_STAMP_TIMEOUT: Duration = Duration::from_millis(300);
 
 /// Sends this node's requests to the active controller, and runs the tasks that keep the node in the cluster.
 /// It does the work of Kafka's `BrokerLifecycleManager`, `AlterPartitionManager` and `ProducerIdManager`. A
 /// node that is only a controller has one too, to follow the metadata and to stamp its directory.
 #[derive(Debug)]
-pub struct Membership {
-    pub contacts: Arc<Contacts>,
+pub struct LifecycleManager {
+    pub locator: Arc<ControllerLocator>,
     /// This node's own controller, if the node has the controller role.
     pub controller: Option<Arc<Controller>>,
     /// The quorum's runtime, on which requests to the controller run.
@@ -51,22 +54,22 @@ pub struct Membership {
     replica_manager: Arc<ReplicaManager>,
     /// The replica report for the next heartbeat, or `None` until the logs are recovered. Sending a value
     /// causes a heartbeat at once.
-    report: watch::Sender<Option<Report>>,
+    report: watch::Sender<Option<ReplicaReport>>,
     /// Raised when the shutdown begins. It ends the heartbeats and the periodic stamps.
-    leaving: Signal,
+    shutting_down: Signal,
     /// Held while a stamp is written and reported, so that stamps do not overlap.
     stamping: Arc<Mutex<()>>,
     /// Raised once this process has finished its first attempt to stamp the data directory.
-    stamped: Signal,
+    first_stamp_done: Signal,
     /// The unused rest of this broker's block of producer ids.
     producer_ids: Mutex<Range<i64>>,
 }
 
-impl Membership {
+impl LifecycleManager {
     /// Starts the background tasks. `clean_shutdown_epoch` is the broker epoch under which this node last
     /// shut down with every log synced to disk, or `None` after an unclean shutdown.
     pub fn start(
-        contacts: Arc<Contacts>,
+        locator: Arc<ControllerLocator>,
         controller: Option<Arc<Controller>>,
         runtime: Handle,
         config: Arc<Config>,
@@ -75,23 +78,23 @@ impl Membership {
         clean_shutdown_epoch: Option<i64>,
     ) -> Arc<Self> {
         let membership = Arc::new(Self {
-            contacts,
+            locator,
             controller,
             runtime,
             config,
             metadata_cache,
             replica_manager,
             report: Default::default(),
-            leaving: Signal::default(),
+            shutting_down: Signal::default(),
             stamping: Arc::default(),
-            stamped: Signal::default(),
+            first_stamp_done: Signal::default(),
             producer_ids: Mutex::default(),
         });
         spawn(membership.clone().follow_metadata());
         spawn(membership.clone().keep_stamping());
         if membership.config.cluster.is_broker {
             spawn_on(&membership.runtime, membership.clone().stay_registered(clean_shutdown_epoch));
-            spawn(membership.clone().pass_on_proposals());
+            spawn(membership.clone().send_isr_changes());
         }
         membership
     }
@@ -106,22 +109,29 @@ impl Membership {
     ///
     /// Returns `None` if the attempt fails, usually after a short backoff, so that the caller can retry at
     /// once. The request may still take effect.
-    async fn ask<R: ControllerRpc>(self: &Arc<Self>, request: R, timeout: Duration) -> Option<R::Reply> {
+    async fn try_request<R: ControllerRpc>(
+        self: &Arc<Self>,
+        request: R,
+        timeout: Duration,
+    ) -> Option<R::Response> {
         let membership = self.clone();
         run_on(&self.runtime, async move {
             let was_local = membership.active_controller().is_some();
             let response = match membership.active_controller() {
                 Some(controller) => {
-                    let caller =
-                        Caller { sender: Some(Sender::of(&membership.contacts.identity)), connection: None };
-                    let response =
-                        tokio::time::timeout(timeout, controller.ask(request, caller)).await.ok()?;
-                    response.inspect_err(|declined| membership.contacts.heed(*declined)).ok()
+                    let caller = ControllerCaller {
+                        sender: Some(SenderIdentity::of(&membership.locator.identity)),
+                        connection: None,
+                    };
+                    let response = tokio::time::timeout(timeout, controller.handle_request(request, caller))
+                        .await
+                        .ok()?;
+                    response.inspect_err(|declined| membership.locator.stop_if_rejected(*declined)).ok()
                 }
-                None => membership.contacts.call(&request, timeout).await,
+                None => membership.locator.call(&request, timeout).await,
             };
             if response.is_none() && was_local == membership.active_controller().is_some() {
-                tokio::time::sleep(RETRY_AFTER).await;
+                tokio::time::sleep(RETRY_BACKOFF).await;
             }
             response
         })
@@ -130,42 +140,48 @@ impl Membership {
 
     /// Sends `request` until the active controller responds, however long that takes. `timeout` is for each
     /// attempt.
-    async fn insist<R: ControllerRpc + Clone>(self: &Arc<Self>, request: R, timeout: Duration) -> R::Reply {
+    async fn request_with_retries<R: ControllerRpc + Clone>(
+        self: &Arc<Self>,
+        request: R,
+        timeout: Duration,
+    ) -> R::Response {
         loop {
-            if let Some(response) = self.ask(request.clone(), timeout).await {
+            if let Some(response) = self.try_request(request.clone(), timeout).await {
                 return response;
             }
         }
     }
 
     /// Waits until this broker has applied the image at `index`, or a later one.
-    pub async fn catch_up(&self, index: u64) {
+    pub async fn await_image(&self, index: u64) {
         self.metadata_cache.view_where(|view| view.image.index >= index).await;
     }
 
     /// Waits until this broker has applied everything that the controller had decided at the time of the
     /// call. Returns false if the controller cannot be reached, or if the wait times out.
-    pub async fn is_up_to_date(self: &Arc<Self>) -> bool {
+    pub async fn catch_up_with_controller(self: &Arc<Self>) -> bool {
         // An AlterPartition without changes only returns the index of the controller's image.
-        let empty_request = AlterInSync { node: self.config.broker.node_id, proposals: Vec::new() };
-        let Some(index) = self.ask(empty_request, TIMEOUT).await else { return false };
-        tokio::time::timeout(TIMEOUT, self.catch_up(index)).await.is_ok()
+        let empty_request = AlterPartition { node: self.config.broker.node_id, isr_changes: Vec::new() };
+        let Some(index) = self.try_request(empty_request, REQUEST_TIMEOUT).await else { return false };
+        tokio::time::timeout(REQUEST_TIMEOUT, self.await_image(index)).await.is_ok()
     }
 
     /// Sends the pending ISR changes of this broker's leaders as AlterPartition requests, one request at a
     /// time. A change stays pending, and is sent again, until the metadata shows a new partition epoch.
-    async fn pass_on_proposals(self: Arc<Self>) {
+    async fn send_isr_changes(self: Arc<Self>) {
         loop {
-            let request = AlterInSync {
+            let request = AlterPartition {
                 node: self.config.broker.node_id,
-                proposals: self.replica_manager.proposals().await,
+                isr_changes: self.replica_manager.pending_isr_changes().await,
             };
             let mut changes = self.metadata_cache.changes();
-            match self.ask(request, TIMEOUT).await {
-                Some(index) if index > self.metadata_cache.view().image.index => self.catch_up(index).await,
+            match self.try_request(request, REQUEST_TIMEOUT).await {
+                Some(index) if index > self.metadata_cache.view().image.index => {
+                    self.await_image(index).await
+                }
                 // The request failed, or had no effect because the controller's image is not ahead of this
                 // broker's. Wait a moment, so that sending the same changes again does not spin.
-                _ => drop(tokio::time::timeout(RETRY_AFTER, changes.changed()).await),
+                _ => drop(tokio::time::timeout(RETRY_BACKOFF, changes.changed()).await),
             }
         }
     }
@@ -177,7 +193,7 @@ impl Membership {
         let take = async {
             let mut block = self.producer_ids.lock().await;
             if block.is_empty() {
-                let (start, end) = self.insist(TakeProducerIds {}, TIMEOUT).await;
+                let (start, end) = self.request_with_retries(AllocateProducerIds {}, REQUEST_TIMEOUT).await;
                 *block = start..end;
             }
             block.next().map(ProducerId)
@@ -194,22 +210,30 @@ impl Membership {
     /// [`CONTROLLED_SHUTDOWN_TIMEOUT`].
     ///
     /// The request is skipped if `controlled.shutdown.enable` is off, or if no other broker is unfenced.
-    pub async fn leave(self: &Arc<Self>) {
-        if self.stamped.is_raised() && self.contacts.fatal.borrow().is_none() {
-            let _best_effort = tokio::time::timeout(LAST_STAMP_PATIENCE, self.stamp()).await;
+    pub async fn controlled_shutdown(self: &Arc<Self>) {
+        if self.first_stamp_done.is_raised() && self.locator.fatal.borrow().is_none() {
+            let _best_effort = tokio::time::timeout(LAST_STAMP_TIMEOUT, self.stamp()).await;
         }
-        self.leaving.raise();
+        self.shutting_down.raise();
         let view = self.metadata_cache.view();
         let has_others =
-            view.image.brokers.iter().any(|(node, broker)| *node != view.node && broker.is_active());
-        let Some(epoch) = view.broker_epoch.filter(|_| has_others && self.config.broker.controlled_shutdown)
+            view.image.brokers.iter().any(|(node, broker)| *node != view.node && broker.is_unfenced());
+        let Some(broker_epoch) =
+            view.broker_epoch.filter(|_| has_others && self.config.broker.controlled_shutdown)
         else {
             return;
         };
         let leave = async {
-            self.catch_up(self.insist(Leave { node: view.node, epoch }, LEAVE_PATIENCE / 2).await).await
+            self.await_image(
+                self.request_with_retries(
+                    ControlledShutdown { node: view.node, broker_epoch },
+                    CONTROLLED_SHUTDOWN_TIMEOUT / 2,
+                )
+                .await,
+            )
+            .await
         };
-        if tokio::time::timeout(LEAVE_PATIENCE, leave).await.is_err() {
+        if tokio::time::timeout(CONTROLLED_SHUTDOWN_TIMEOUT, leave).await.is_err() {
             tracing::warn!("no controller could be reached, so partitions were not handed over");
         }
     }

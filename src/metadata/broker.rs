@@ -8,26 +8,26 @@ message! {
     /// What the metadata holds about one broker, from its registration until it registers again or is
     /// unregistered (KIP-631).
     #[derive(PartialEq, Eq)]
-    pub struct Broker {
+    pub struct BrokerRegistration {
         /// The broker epoch, which rises with each registration. Kafka uses the offset of the registration
         /// record. Here it is one more than the index of the image on which the registration was decided.
         pub epoch: i64,
-        pub standing: Standing,
-        pub process: Process,
+        pub state: BrokerState,
+        pub process: BrokerProcess,
     }
 
     /// What a broker process says about itself when it registers.
     #[derive(PartialEq, Eq)]
-    pub struct Process {
+    pub struct BrokerProcess {
         /// A random id that the process draws at its start.
-        pub incarnation: Id,
+        pub incarnation_id: Id,
         /// The id of the broker's data directory. A new id shows that the disk was replaced.
-        pub directory: Id,
+        pub directory_id: Id,
         pub rack: Option<String>,
         /// The advertised address of each listener, with the listener's name.
         pub endpoints: Vec<(String, Address)>,
         /// The name of the listener in `endpoints` that other brokers connect to.
-        pub peer_listener: String,
+        pub inter_broker_listener: String,
     }
 }
 
@@ -37,35 +37,35 @@ message! {
 /// Kafka's registration has a `fenced` flag instead, which would be set in all three other states. Kafka's
 /// own `BrokerState` is a different thing: the broker's local view of its lifecycle.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Standing {
+pub enum BrokerState {
     /// Registered, and fenced until a heartbeat says that the broker has recovered its logs.
     Starting,
     /// Serving, with a live session at the controller.
-    Active,
+    Unfenced,
     /// Fenced because its session expired or its port refused connections. Its next heartbeat unfences it.
-    Silent,
+    Fenced,
     /// Fenced by a controlled shutdown. A late heartbeat does not unfence the broker: it must register again.
-    Stopped,
+    ShutDown,
 }
 
-variants!(Standing { 0 => Starting, 1 => Active, 2 => Silent, 3 => Stopped });
+variants!(BrokerState { 0 => Starting, 1 => Unfenced, 2 => Fenced, 3 => ShutDown });
 
-impl Broker {
+impl BrokerRegistration {
     /// The placeholder for a broker of a cluster that was imported from Kafka. It stands until that broker
     /// registers with its imported data directory.
     pub fn imported() -> Self {
-        let process = Process {
-            incarnation: Id::NONE,
-            directory: Id::NONE,
+        let process = BrokerProcess {
+            incarnation_id: Id::NONE,
+            directory_id: Id::NONE,
             rack: None,
             endpoints: Vec::new(),
-            peer_listener: String::new(),
+            inter_broker_listener: String::new(),
         };
-        Self { epoch: 0, standing: Standing::Stopped, process }
+        Self { epoch: 0, state: BrokerState::ShutDown, process }
     }
 
-    pub fn is_active(&self) -> bool {
-        self.standing == Standing::Active
+    pub fn is_unfenced(&self) -> bool {
+        self.state == BrokerState::Unfenced
     }
 
     /// The advertised address of the listener with this name, if the broker has such a listener.
@@ -74,7 +74,7 @@ impl Broker {
     }
 
     /// The address at which other brokers reach this broker.
-    pub fn peer_address(&self) -> Option<&Address> {
-        self.endpoint(&self.process.peer_listener)
+    pub fn inter_broker_address(&self) -> Option<&Address> {
+        self.endpoint(&self.process.inter_broker_listener)
     }
 }

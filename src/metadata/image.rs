@@ -10,19 +10,22 @@ use std::sync::Arc;
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
-use super::{Acls, Broker, Change, Credential, Lineage, PartitionState, QuotaEntity, QuotaValues, Record};
-use crate::config::{Config, Layers, Values, is_internal_topic};
+use super::{
+    Acls, BrokerRegistration, DirectoryLineage, MetadataBatch, MetadataRecord, PartitionState, QuotaEntity,
+    QuotaValues, ScramCredential,
+};
+use crate::config::{Config, ConfigLayers, ConfigValues, is_internal_topic};
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName};
+use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
 
 /// How many of the latest deleted topics an image remembers at least. At the first cluster level it remembers
 /// no more than this. At later levels the controller forgets older ones once every broker has acted on them.
-pub const REMEMBERED_REMOVALS: usize = 1000;
+pub const REMEMBERED_TOPIC_REMOVALS: usize = 1000;
 
 /// The result of replaying the metadata log up to `index`.
 #[derive(Debug, Clone, Default, PartialEq)]
-pub struct Image {
+pub struct MetadataImage {
     /// The index of the last log entry whose records this image includes. It stands for Kafka's metadata
     /// offset, but counts entries, each of which holds a batch of records.
     pub index: u64,
@@ -34,35 +37,35 @@ pub struct Image {
     pub cluster_name: String,
     /// The finalized feature levels, by name. A feature at level 0 has no entry.
     pub features: BTreeMap<String, i16>,
-    pub brokers: BTreeMap<NodeId, Broker>,
+    pub brokers: BTreeMap<NodeId, BrokerRegistration>,
     /// The recorded history of each node's data directory.
-    pub lineages: OrdMap<NodeId, Lineage>,
-    pub topics: OrdMap<TopicName, Arc<Topic>>,
-    names: OrdMap<TopicId, TopicName>,
+    pub lineages: OrdMap<NodeId, DirectoryLineage>,
+    pub topics: OrdMap<TopicName, Arc<TopicImage>>,
+    topic_names_by_id: OrdMap<TopicId, TopicName>,
     /// The topics whose names have a [`TopicName::collision_key`], by that key.
     by_collision_key: OrdMap<String, TopicName>,
     /// How many partitions there are outside the internal topics. `max.partitions` limits this number.
     pub user_partitions: usize,
     /// The approximate size of the ACLs, SCRAM credentials, quotas and dynamic configs. `max.metadata.bytes`
     /// limits it.
-    pub chosen_bytes: usize,
+    pub client_metadata_bytes: usize,
     /// The dynamic configs. A resource without any has no entry.
-    pub configs: OrdMap<Resource, Arc<Values>>,
+    pub configs: OrdMap<ConfigResource, Arc<ConfigValues>>,
     /// The first producer id of the next block that AllocateProducerIds will hand out.
     pub next_producer_id: ProducerId,
     /// The ids of the latest deleted topics, oldest first. A broker that was down deletes the directory of an
     /// unknown topic only if the topic's id is listed here.
-    pub removed: Vector<TopicId>,
+    pub removed_topics: Vector<TopicId>,
     pub acls: Arc<Acls>,
     /// The SCRAM credentials, by user name and mechanism.
-    pub credentials: OrdMap<(String, Scram), Credential>,
+    pub credentials: OrdMap<(String, ScramMechanism), ScramCredential>,
     /// The client quotas. An entity without any has no entry.
     pub quotas: OrdMap<QuotaEntity, QuotaValues>,
 }
 
 /// A topic, with the state of each partition in the order of the partition indexes.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Topic {
+pub struct TopicImage {
     pub name: TopicName,
     pub id: TopicId,
     pub partitions: Vec<PartitionState>,
@@ -70,7 +73,7 @@ pub struct Topic {
 
 /// Something that has dynamic configs.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Resource {
+pub enum ConfigResource {
     Topic(TopicName),
     Broker(NodeId),
     /// The cluster-wide defaults, which Kafka's requests name as the broker with an empty name.
@@ -95,27 +98,28 @@ impl Feature {
     /// What gates our own formats is the cluster level.
     pub const METADATA: Self = Self { name: "metadata.version", min: 33, max: 33 };
     /// The [`ClusterLevel`]. It can only rise.
-    pub const CLUSTER: Self = Self { name: "ottla.level", min: Level::FIRST.0, max: Level::NEWEST.0 };
-    pub const ALL: [Self; 4] = [Self::GROUP, Self::METADATA, Self::CLUSTER, Self::TRANSACTION];
+    pub const CLUSTER_LEVEL: Self =
+        Self { name: "ottla.level", min: ClusterLevel::FIRST.0, max: ClusterLevel::NEWEST.0 };
+    pub const ALL: [Self; 4] = [Self::GROUP, Self::METADATA, Self::CLUSTER_LEVEL, Self::TRANSACTION];
 }
 
-impl Image {
+impl MetadataImage {
     /// The finalized level of `feature`, or 0 if it has none.
-    pub fn level(&self, feature: Feature) -> i16 {
+    pub fn feature_level(&self, feature: Feature) -> i16 {
         self.features.get(feature.name).copied().unwrap_or(0)
     }
 
     /// The cluster level. A cluster that the first release formed has recorded none, and is at the first
     /// level.
-    pub fn cluster_level(&self) -> Level {
-        Level(self.level(Feature::CLUSTER)).max(Level::FIRST)
+    pub fn cluster_level(&self) -> ClusterLevel {
+        ClusterLevel(self.feature_level(Feature::CLUSTER_LEVEL)).max(ClusterLevel::FIRST)
     }
 
     /// The names of the topics that were created, deleted, changed or reconfigured since the image `before`.
     /// This answers what Kafka's `TopicsDelta` does, by comparing two images.
     pub fn changed_topics(&self, before: &Self) -> BTreeSet<TopicName> {
         let configured = changed_keys(&before.configs, &self.configs).filter_map(|resource| match resource {
-            Resource::Topic(name) => Some(name),
+            ConfigResource::Topic(name) => Some(name),
             _ => None,
         });
         changed_keys(&before.topics, &self.topics).chain(configured).cloned().collect()
@@ -126,43 +130,43 @@ impl Image {
         self.by_collision_key.get(&name.collision_key()?)
     }
 
-    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<Topic>> {
-        self.topics.get(self.names.get(&id)?)
+    pub fn topic_by_id(&self, id: TopicId) -> Option<&Arc<TopicImage>> {
+        self.topics.get(self.topic_names_by_id.get(&id)?)
     }
 
     /// The topic called `name`, if it exists and has the partition `partition`.
-    pub fn topic_with(&self, name: &str, partition: i32) -> Option<&Arc<Topic>> {
+    pub fn topic_with_partition(&self, name: &str, partition: i32) -> Option<&Arc<TopicImage>> {
         self.topics.get(name).filter(|topic| (0..topic.partitions.len() as i32).contains(&partition))
     }
 
     pub fn partition(&self, topic: &str, index: i32) -> Option<&PartitionState> {
-        self.topics.get(TopicName::clip(topic))?.partitions.get(usize::try_from(index).ok()?)
+        self.topics.get(TopicName::truncate_if_too_long(topic))?.partitions.get(usize::try_from(index).ok()?)
     }
 
     /// The registration of `node`, if that broker is registered and unfenced.
-    pub fn active_broker(&self, node: NodeId) -> Option<&Broker> {
-        self.brokers.get(&node).filter(|broker| broker.is_active())
+    pub fn unfenced_broker(&self, node: NodeId) -> Option<&BrokerRegistration> {
+        self.brokers.get(&node).filter(|broker| broker.is_unfenced())
     }
 
     /// The dynamic configs of `resource`, which are empty if none is set.
-    pub fn config(&self, resource: &Resource) -> &Values {
-        static NONE: Values = Values::new();
+    pub fn config(&self, resource: &ConfigResource) -> &ConfigValues {
+        static NONE: ConfigValues = ConfigValues::new();
         self.configs.get(resource).map_or(&NONE, |values| values)
     }
 
     /// The broker configs from which topics and groups take their defaults: the dynamic configs of this
     /// broker and of all brokers, and the static configuration `start`.
-    pub fn layers<'a>(&'a self, start: &'a Config) -> Layers<'a> {
-        let broker = self.config(&Resource::Broker(start.broker.node_id));
-        Layers { broker, all_brokers: self.config(&Resource::AllBrokers), start }
+    pub fn config_layers<'a>(&'a self, static_config: &'a Config) -> ConfigLayers<'a> {
+        let broker = self.config(&ConfigResource::Broker(static_config.broker.node_id));
+        ConfigLayers { broker, all_brokers: self.config(&ConfigResource::AllBrokers), static_config }
     }
 
     /// Replays the batch in the log entry at `index`. The caller must have checked that the batch's
     /// `base_index` is this image's index. After an error the image is partly changed, and must be thrown
     /// away.
-    pub fn advance(&mut self, index: u64, batch: &Change) -> Result<(), Malformed> {
+    pub fn replay_batch(&mut self, index: u64, batch: &MetadataBatch) -> Result<(), Malformed> {
         self.index = index;
-        for record in Vec::<Record>::from_wire(&batch.records)? {
+        for record in Vec::<MetadataRecord>::from_wire(&batch.records)? {
             record.debug_assert_consistent();
             self.replay(record)?;
         }
@@ -172,27 +176,27 @@ impl Image {
     /// Applies one record. Every change to an image goes through here, whether from the log, from a snapshot
     /// or in a decision of the controller. Fails if a partition record names an unknown topic or skips a
     /// partition index.
-    pub fn replay(&mut self, record: Record) -> Result<(), Malformed> {
+    pub fn replay(&mut self, record: MetadataRecord) -> Result<(), Malformed> {
         const UNKNOWN_TOPIC: Malformed = Malformed("a record names a topic that does not exist");
-        self.chosen_bytes = self.chosen_bytes_after(&record);
+        self.client_metadata_bytes = self.client_metadata_bytes_after(&record);
         match record {
-            Record::Cluster { id, name } => {
+            MetadataRecord::Cluster { id, name } => {
                 self.cluster_id = id;
                 self.cluster_name = name;
             }
-            Record::Feature { name, level: 0 } => drop(self.features.remove(&name)),
-            Record::Feature { name, level } => drop(self.features.insert(name, level)),
-            Record::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
-            Record::RemoveBroker(id) => drop(self.brokers.remove(&id)),
-            Record::Lineage(node, lineage) => set(&mut self.lineages, node, Some(lineage)),
-            Record::Topic { name, id } => {
-                self.names.insert(id, name.clone());
+            MetadataRecord::Feature { name, level: 0 } => drop(self.features.remove(&name)),
+            MetadataRecord::Feature { name, level } => drop(self.features.insert(name, level)),
+            MetadataRecord::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
+            MetadataRecord::UnregisterBroker(id) => drop(self.brokers.remove(&id)),
+            MetadataRecord::Lineage(node, lineage) => set(&mut self.lineages, node, Some(lineage)),
+            MetadataRecord::Topic { name, id } => {
+                self.topic_names_by_id.insert(id, name.clone());
                 self.by_collision_key.extend(name.collision_key().map(|key| (key, name.clone())));
-                self.topics.insert(name.clone(), Arc::new(Topic { name, id, partitions: Vec::new() }));
+                self.topics.insert(name.clone(), Arc::new(TopicImage { name, id, partitions: Vec::new() }));
             }
-            Record::Partition { topic_id, index, state } => {
-                let topic = self.names.get(&topic_id).and_then(|name| self.topics.get_mut(name));
-                let Topic { name, partitions, .. } = Arc::make_mut(topic.ok_or(UNKNOWN_TOPIC)?);
+            MetadataRecord::Partition { topic_id, index, state } => {
+                let topic = self.topic_names_by_id.get(&topic_id).and_then(|name| self.topics.get_mut(name));
+                let TopicImage { name, partitions, .. } = Arc::make_mut(topic.ok_or(UNKNOWN_TOPIC)?);
                 if index as usize == partitions.len() {
                     self.user_partitions += usize::from(!is_internal_topic(name));
                     partitions.push(state);
@@ -201,18 +205,21 @@ impl Image {
                         state;
                 }
             }
-            Record::RemoveTopic(id) => self.remove_topic(id),
-            Record::ForgetRemovals(count) => {
-                self.removed = self.removed.skip((count as usize).min(self.removed.len()))
+            MetadataRecord::RemoveTopic(id) => self.remove_topic(id),
+            MetadataRecord::ForgetTopicRemovals(count) => {
+                self.removed_topics =
+                    self.removed_topics.skip((count as usize).min(self.removed_topics.len()))
             }
-            Record::Config(resource, values) if values.is_empty() => drop(self.configs.remove(&resource)),
-            Record::Config(resource, values) => drop(self.configs.insert(resource, Arc::new(values))),
-            Record::ProducerIds { next } => self.next_producer_id = next,
-            Record::Acl(acl, exists) => Arc::make_mut(&mut self.acls).set(acl, exists),
-            Record::Credential(user, scram, credential) => {
+            MetadataRecord::Config(resource, values) if values.is_empty() => {
+                drop(self.configs.remove(&resource))
+            }
+            MetadataRecord::Config(resource, values) => drop(self.configs.insert(resource, Arc::new(values))),
+            MetadataRecord::ProducerIds { next } => self.next_producer_id = next,
+            MetadataRecord::Acl(acl, exists) => Arc::make_mut(&mut self.acls).set(acl, exists),
+            MetadataRecord::Credential(user, scram, credential) => {
                 set(&mut self.credentials, (user, scram), credential)
             }
-            Record::Quotas(entity, values) => {
+            MetadataRecord::Quotas(entity, values) => {
                 set(&mut self.quotas, entity, Some(values).filter(|it| !it.is_empty()))
             }
         }
@@ -220,37 +227,43 @@ impl Image {
     }
 
     fn remove_topic(&mut self, id: TopicId) {
-        if let Some(name) = self.names.remove(&id) {
+        if let Some(name) = self.topic_names_by_id.remove(&id) {
             if let Some(topic) = self.topics.remove(&name).filter(|_| !is_internal_topic(&name)) {
                 self.user_partitions -= topic.partitions.len();
             }
             if let Some(key) = name.collision_key() {
                 self.by_collision_key.remove(&key);
             }
-            self.configs.remove(&Resource::Topic(name));
+            self.configs.remove(&ConfigResource::Topic(name));
         }
-        if self.removed.len() == REMEMBERED_REMOVALS && self.cluster_level() < Level::STAMPS {
-            self.removed.pop_front();
+        if self.removed_topics.len() == REMEMBERED_TOPIC_REMOVALS
+            && self.cluster_level() < ClusterLevel::STAMPS
+        {
+            self.removed_topics.pop_front();
         }
-        self.removed.push_back(id);
+        self.removed_topics.push_back(id);
     }
 
     /// Returns records whose replay into an empty image gives this image. They are the content of a snapshot.
-    fn to_records(&self) -> Vec<Record> {
+    fn to_records(&self) -> Vec<MetadataRecord> {
         let mut records = vec![
-            Record::Cluster { id: self.cluster_id, name: self.cluster_name.clone() },
-            Record::ProducerIds { next: self.next_producer_id },
+            MetadataRecord::Cluster { id: self.cluster_id, name: self.cluster_name.clone() },
+            MetadataRecord::ProducerIds { next: self.next_producer_id },
         ];
         records.extend(
-            self.features.iter().map(|(name, level)| Record::Feature { name: name.clone(), level: *level }),
+            self.features
+                .iter()
+                .map(|(name, level)| MetadataRecord::Feature { name: name.clone(), level: *level }),
         );
-        records.extend(self.brokers.iter().map(|(id, broker)| Record::Broker(*id, broker.clone())));
-        records.extend(self.lineages.iter().map(|(node, lineage)| Record::Lineage(*node, lineage.clone())));
-        records.extend(self.removed.iter().copied().map(Record::RemoveTopic));
+        records.extend(self.brokers.iter().map(|(id, broker)| MetadataRecord::Broker(*id, broker.clone())));
+        records.extend(
+            self.lineages.iter().map(|(node, lineage)| MetadataRecord::Lineage(*node, lineage.clone())),
+        );
+        records.extend(self.removed_topics.iter().copied().map(MetadataRecord::RemoveTopic));
         for topic in self.topics.values() {
-            records.push(Record::Topic { name: topic.name.clone(), id: topic.id });
+            records.push(MetadataRecord::Topic { name: topic.name.clone(), id: topic.id });
             let states = (0..).zip(topic.partitions.iter().cloned());
-            records.extend(states.map(|(index, state)| Record::Partition {
+            records.extend(states.map(|(index, state)| MetadataRecord::Partition {
                 topic_id: topic.id,
                 index,
                 state,
@@ -258,15 +271,17 @@ impl Image {
         }
         let configs = self.configs.iter();
         records.extend(
-            configs.map(|(resource, values)| Record::Config(resource.clone(), Values::clone(values))),
+            configs.map(|(resource, values)| {
+                MetadataRecord::Config(resource.clone(), ConfigValues::clone(values))
+            }),
         );
-        records.extend(self.acls.all().map(|acl| Record::Acl(acl.clone(), true)));
+        records.extend(self.acls.all().map(|acl| MetadataRecord::Acl(acl.clone(), true)));
         let credentials = self.credentials.iter();
         records.extend(credentials.map(|((user, mechanism), credential)| {
-            Record::Credential(user.clone(), *mechanism, Some(credential.clone()))
+            MetadataRecord::Credential(user.clone(), *mechanism, Some(credential.clone()))
         }));
         records.extend(
-            self.quotas.iter().map(|(entity, values)| Record::Quotas(entity.clone(), values.clone())),
+            self.quotas.iter().map(|(entity, values)| MetadataRecord::Quotas(entity.clone(), values.clone())),
         );
         records
     }
@@ -292,14 +307,14 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
 }
 
 /// An image is encoded as a snapshot: its index, and then records that rebuild it.
-impl Wire for Arc<Image> {
+impl Wire for Arc<MetadataImage> {
     fn put(&self, writer: &mut Writer<'_>) {
         (self.index, self.to_records()).put(writer);
     }
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (index, records): (u64, Vec<Record>) = Wire::get(reader)?;
-        let mut image = Image { index, ..Image::default() };
+        let (index, records): (u64, Vec<MetadataRecord>) = Wire::get(reader)?;
+        let mut image = MetadataImage { index, ..MetadataImage::default() };
         records.into_iter().try_for_each(|record| image.replay(record))?;
         Ok(Arc::new(image))
     }
@@ -308,25 +323,26 @@ impl Wire for Arc<Image> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::platform::Ids;
+    use crate::platform::IdGenerator;
 
     #[test]
     fn the_changed_topics_are_exactly_those_that_differ() {
         let mut rng = fastrand::Rng::with_seed(1);
-        let mut ids = Ids::seeded(1);
+        let mut ids = IdGenerator::seeded(1);
         let names: Vec<_> = (0..1500).map(|number| TopicName::new(&format!("t.{number}")).unwrap()).collect();
-        let mut image = Image::default();
+        let mut image = MetadataImage::default();
         for _ in 0..150 {
             let before = image.clone();
             for _ in 0..[1, 3, 200][rng.usize(..3)] {
                 let name = names[rng.usize(..names.len())].clone();
                 let record = match (image.topics.get(&name), rng.u8(..3)) {
-                    (None, _) => Record::Topic { name, id: ids.draw() },
-                    (Some(topic), 0) => Record::RemoveTopic(topic.id),
-                    (Some(_), 1) => {
-                        Record::Config(Resource::Topic(name), [("a".into(), rng.u8(..).to_string())].into())
-                    }
-                    (Some(topic), _) => Record::Partition {
+                    (None, _) => MetadataRecord::Topic { name, id: ids.next_id() },
+                    (Some(topic), 0) => MetadataRecord::RemoveTopic(topic.id),
+                    (Some(_), 1) => MetadataRecord::Config(
+                        ConfigResource::Topic(name),
+                        [("a".into(), rng.u8(..).to_string())].into(),
+                    ),
+                    (Some(topic), _) => MetadataRecord::Partition {
                         topic_id: topic.id,
                         index: topic.partitions.len() as i32,
                         state: PartitionState::new(vec![NodeId(1)], vec![NodeId(1)]),
@@ -335,13 +351,13 @@ mod tests {
                 image.replay(record).unwrap();
             }
             let differs = |name: &&TopicName| {
-                let resource = Resource::Topic((*name).clone());
+                let resource = ConfigResource::Topic((*name).clone());
                 image.topics.get(*name) != before.topics.get(*name)
                     || image.config(&resource) != before.config(&resource)
             };
             assert_eq!(image.changed_topics(&before), names.iter().filter(differs).cloned().collect());
         }
         // The derived fields must be the same whether an image was built from the log or from a snapshot.
-        assert_eq!(*Arc::<Image>::from_wire(&Arc::new(image.clone()).to_wire()).unwrap(), image);
+        assert_eq!(*Arc::<MetadataImage>::from_wire(&Arc::new(image.clone()).to_wire()).unwrap(), image);
     }
 }

@@ -7,42 +7,42 @@
 //! history that the cluster has lost. Snapshots are not checked, because one is decoded before its sender is
 //! verified.
 
-use super::{Broker, Feature, Image, PartitionState, Record, Standing};
+use super::{BrokerRegistration, BrokerState, Feature, MetadataImage, MetadataRecord, PartitionState};
 use crate::types::{NodeId, ProducerId};
 
-impl Record {
+impl MetadataRecord {
     /// Asserts what this record must satisfy whatever the image.
     pub(super) fn debug_assert_consistent(&self) {
         let Self::Partition { state, .. } = self else { return };
         debug_assert!(
-            state.leader == NodeId::NONE || state.in_sync.contains(&state.leader),
+            state.leader == NodeId::NONE || state.isr.contains(&state.leader),
             "the leader is not in the ISR: {self:?}"
         );
         debug_assert!(
-            state.in_sync.iter().all(|node| state.replicas.contains(node)),
+            state.isr.iter().all(|node| state.replicas.contains(node)),
             "the ISR is not a subset of the replicas: {self:?}"
         );
         debug_assert!(
-            are_disjoint(&state.in_sync, &state.eligible)
-                && are_disjoint(&state.in_sync, &state.unsure)
-                && are_disjoint(&state.eligible, &state.unsure),
+            are_disjoint(&state.isr, &state.elr)
+                && are_disjoint(&state.isr, &state.last_known_elr)
+                && are_disjoint(&state.elr, &state.last_known_elr),
             "the ISR, the ELR and the last known ELR overlap: {self:?}"
         );
     }
 }
 
-impl Image {
+impl MetadataImage {
     /// Asserts that the controller may decide `record` on this image. Call it before replaying the record.
-    pub fn debug_assert_may_follow(&self, record: &Record) {
+    pub fn debug_assert_may_follow(&self, record: &MetadataRecord) {
         if !cfg!(debug_assertions) {
             return;
         }
         record.debug_assert_consistent();
         match record {
-            Record::Partition { topic_id, index, state } => {
+            MetadataRecord::Partition { topic_id, index, state } => {
                 // The leader is in the ISR, so this also shows that no fenced broker leads.
                 debug_assert!(
-                    state.in_sync.iter().all(|node| self.active_broker(*node).is_some()),
+                    state.isr.iter().all(|node| self.unfenced_broker(*node).is_some()),
                     "a fenced or unregistered broker is in the ISR: {record:?}"
                 );
                 let topic = self.topic_by_id(*topic_id);
@@ -50,19 +50,19 @@ impl Image {
                     debug_assert_partition_change(old, state);
                 }
             }
-            Record::Broker(node, registration) => {
+            MetadataRecord::Broker(node, registration) => {
                 if let Some(old) = self.brokers.get(node) {
                     debug_assert_registration_change(old, registration);
                 }
             }
             // The first such record of an imported cluster holds whatever Kafka had, which may be zero.
-            Record::ProducerIds { next } => debug_assert!(
+            MetadataRecord::ProducerIds { next } => debug_assert!(
                 *next > self.next_producer_id || self.next_producer_id == ProducerId(0),
                 "the next producer id does not rise: from {} to {next}",
                 self.next_producer_id
             ),
-            Record::Feature { name, level } => debug_assert!(
-                name != Feature::CLUSTER.name || *level >= self.cluster_level().0,
+            MetadataRecord::Feature { name, level } => debug_assert!(
+                name != Feature::CLUSTER_LEVEL.name || *level >= self.cluster_level().0,
                 "the cluster level falls from {} to {level}",
                 self.cluster_level()
             ),
@@ -83,14 +83,14 @@ fn debug_assert_partition_change(old: &PartitionState, new: &PartitionState) {
     );
 }
 
-fn debug_assert_registration_change(old: &Broker, new: &Broker) {
+fn debug_assert_registration_change(old: &BrokerRegistration, new: &BrokerRegistration) {
     debug_assert!(new.epoch >= old.epoch, "the broker epoch falls: from {old:?} to {new:?}");
     debug_assert!(
         new.epoch > old.epoch || new.process == old.process,
         "another process registers under the same broker epoch: from {old:?} to {new:?}"
     );
     debug_assert!(
-        new.epoch > old.epoch || old.standing != Standing::Stopped,
+        new.epoch > old.epoch || old.state != BrokerState::ShutDown,
         "a broker that has shut down comes back without registering: from {old:?} to {new:?}"
     );
 }

@@ -3,7 +3,7 @@
 //! cluster relies on. Kafka has no counterpart.
 
 use crate::protocol::message;
-use crate::types::{Id, Stamp};
+use crate::types::{DirectoryStamp, Id};
 
 /// How many of a directory's writers are remembered. A copy that is older than this many starts of its node
 /// is classified as diverged and not as outdated, because its writer is no longer known.
@@ -12,11 +12,11 @@ const REMEMBERED_WRITERS: usize = 64;
 message! {
     /// The history of one node's data directory, as far as the node has reported it.
     #[derive(PartialEq, Eq)]
-    pub struct Lineage {
+    pub struct DirectoryLineage {
         pub directory: Id,
         /// The latest stamp that the node has reported. The node writes a stamp to disk before it reports the
         /// stamp.
-        pub stamp: Stamp,
+        pub stamp: DirectoryStamp,
         /// The incarnation ids of the processes that stamped the directory, oldest first.
         writers: Vec<Id>,
     }
@@ -24,7 +24,7 @@ message! {
 
 /// How the directory that a process runs on compares with the lineage that the cluster has recorded.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Descent {
+pub enum DirectoryStatus {
     /// The directory is in its latest state, or is a new directory with another id.
     Current,
     /// The directory is an older copy, so it lacks records and votes that the cluster relies on.
@@ -34,10 +34,10 @@ pub enum Descent {
     Diverged,
 }
 
-impl Lineage {
+impl DirectoryLineage {
     /// Returns the lineage that follows `before` once the node has reported `stamp`. A new directory id
     /// begins a new lineage.
-    pub fn after(before: Option<&Self>, directory: Id, stamp: Stamp) -> Self {
+    pub fn after_stamp(before: Option<&Self>, directory: Id, stamp: DirectoryStamp) -> Self {
         let same_directory = before.filter(|lineage| lineage.directory == directory);
         let mut writers = same_directory.map(|lineage| lineage.writers.clone()).unwrap_or_default();
         if writers.last() != Some(&stamp.writer) {
@@ -52,7 +52,7 @@ impl Lineage {
     ///
     /// If `stamp` has a higher count than this lineage, the caller may trust `Diverged` only if this lineage
     /// is known to be the latest. An older lineage may simply have missed the stamps in between.
-    pub fn judge(&self, directory: Id, incarnation: Id, stamp: Stamp) -> Descent {
+    pub fn classify(&self, directory: Id, incarnation: Id, stamp: DirectoryStamp) -> DirectoryStatus {
         // A node may crash between writing a stamp and reporting it. It reports that stamp before it writes
         // another, so a directory is at most one stamp ahead.
         let is_unreported = stamp == self.stamp.next(stamp.writer);
@@ -61,12 +61,12 @@ impl Lineage {
             || stamp == self.stamp
             || is_unreported
         {
-            Descent::Current
+            DirectoryStatus::Current
         } else if stamp.count == 0 || (stamp.count < self.stamp.count && self.writers.contains(&stamp.writer))
         {
-            Descent::Outdated
+            DirectoryStatus::Outdated
         } else {
-            Descent::Diverged
+            DirectoryStatus::Diverged
         }
     }
 }
@@ -74,22 +74,32 @@ impl Lineage {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::platform::Ids;
+    use crate::platform::IdGenerator;
 
     #[test]
     fn only_the_latest_stamp_and_its_successor_are_current() {
-        let mut ids = Ids::seeded(1);
-        let [directory, first, second, elsewhere, requester] = [(); 5].map(|()| ids.draw());
-        let old = Stamp::default().next(first);
+        let mut ids = IdGenerator::seeded(1);
+        let [directory, first, second, elsewhere, requester] = [(); 5].map(|()| ids.next_id());
+        let old = DirectoryStamp::default().next(first);
         let latest = old.next(second);
-        let lineage = Lineage::after(Some(&Lineage::after(None, directory, old)), directory, latest);
-        let judge = |stamp| lineage.judge(directory, requester, stamp);
-        assert_eq!([latest, latest.next(second), latest.next(requester)].map(judge), [Descent::Current; 3]);
-        assert_eq!([Stamp::default(), old].map(judge), [Descent::Outdated; 2]);
+        let lineage = DirectoryLineage::after_stamp(
+            Some(&DirectoryLineage::after_stamp(None, directory, old)),
+            directory,
+            latest,
+        );
+        let judge = |stamp| lineage.classify(directory, requester, stamp);
+        assert_eq!(
+            [latest, latest.next(second), latest.next(requester)].map(judge),
+            [DirectoryStatus::Current; 3]
+        );
+        assert_eq!([DirectoryStamp::default(), old].map(judge), [DirectoryStatus::Outdated; 2]);
         let forked = old.next(elsewhere);
-        assert_eq!([forked, forked.next(elsewhere)].map(judge), [Descent::Diverged; 2]);
+        assert_eq!([forked, forked.next(elsewhere)].map(judge), [DirectoryStatus::Diverged; 2]);
         // A request may be older than the stamp that its own process has reported since.
-        assert_eq!(lineage.judge(directory, second, old), Descent::Current);
-        assert_eq!(lineage.judge(ids.draw(), requester, Stamp::default()), Descent::Current);
+        assert_eq!(lineage.classify(directory, second, old), DirectoryStatus::Current);
+        assert_eq!(
+            lineage.classify(ids.next_id(), requester, DirectoryStamp::default()),
+            DirectoryStatus::Current
+        );
     }
 }

@@ -14,10 +14,12 @@ mod record;
 mod size;
 mod users;
 
-pub use acl::{Acl, Acls, CLUSTER_NAME, Operation, Pattern, Permission, ResourceKind, WILDCARD};
-pub use broker::{Broker, Process, Standing};
-pub use image::{Feature, Image, REMEMBERED_REMOVALS, Resource, Topic, changed_keys};
-pub use lineage::{Descent, Lineage};
+pub use acl::{Acl, AclOperation, AclPermission, Acls, CLUSTER_NAME, PatternType, ResourceType, WILDCARD};
+pub use broker::{BrokerProcess, BrokerRegistration, BrokerState};
+pub use image::{
+    ConfigResource, Feature, MetadataImage, REMEMBERED_TOPIC_REMOVALS, TopicImage, changed_keys,
+};
+pub use lineage::{DirectoryLineage, DirectoryStatus};
 pub use partition::PartitionState;
-pub use record::{Change, Record};
-pub use users::{Credential, QuotaEntity, QuotaKind, QuotaValues, Whom};
+pub use record::{MetadataBatch, MetadataRecord};
+pub use users::{QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues, ScramCredential};

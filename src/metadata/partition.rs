@@ -18,18 +18,18 @@ message! {
         /// The assigned replicas. The first is the preferred leader.
         pub replicas: Vec<NodeId>,
         /// The in-sync replicas (ISR). Unlike Kafka's before KIP-966, the ISR can become empty.
-        pub in_sync: Vec<NodeId>,
+        pub isr: Vec<NodeId>,
         /// The eligible leader replicas (ELR): outside the ISR, but safe to elect, because they hold every
         /// committed record.
-        pub eligible: Vec<NodeId>,
+        pub elr: Vec<NodeId>,
         /// The last known ELR: replicas that would be in the ELR, but may have lost records that they had not
         /// synced to disk. A replica comes here by an unclean shutdown, a log that goes offline, or an import
         /// from Kafka.
-        pub unsure: Vec<NodeId>,
+        pub last_known_elr: Vec<NodeId>,
         /// The members of `replicas` that a reassignment is adding (KIP-455).
-        pub adding: Vec<NodeId>,
+        pub adding_replicas: Vec<NodeId>,
         /// The members of `replicas` that a reassignment will remove when it completes.
-        pub removing: Vec<NodeId>,
+        pub removing_replicas: Vec<NodeId>,
         /// [`NodeId::NONE`] while the partition has no leader.
         pub leader: NodeId,
         pub leader_epoch: LeaderEpoch,
@@ -45,11 +45,11 @@ impl PartitionState {
         let leader = isr[0];
         Self {
             replicas,
-            in_sync: isr,
-            eligible: Vec::new(),
-            unsure: Vec::new(),
-            adding: Vec::new(),
-            removing: Vec::new(),
+            isr,
+            elr: Vec::new(),
+            last_known_elr: Vec::new(),
+            adding_replicas: Vec::new(),
+            removing_replicas: Vec::new(),
             leader,
             leader_epoch: LeaderEpoch(0),
             partition_epoch: 0,
@@ -59,32 +59,32 @@ impl PartitionState {
     /// Whether `node` must keep a log for this partition. A replica that a reassignment has removed keeps its
     /// log for as long as it is in the ELR or the last known ELR, because it may still be elected.
     pub fn is_hosted_by(&self, node: NodeId) -> bool {
-        [&self.replicas, &self.eligible, &self.unsure].iter().any(|nodes| nodes.contains(&node))
+        [&self.replicas, &self.elr, &self.last_known_elr].iter().any(|nodes| nodes.contains(&node))
     }
 
     /// Whether any broker other than `node` keeps a log for this partition.
-    pub fn has_other_than(&self, node: NodeId) -> bool {
-        [&self.replicas, &self.eligible, &self.unsure].into_iter().flatten().any(|other| *other != node)
+    pub fn is_hosted_by_other_than(&self, node: NodeId) -> bool {
+        [&self.replicas, &self.elr, &self.last_known_elr].into_iter().flatten().any(|other| *other != node)
     }
 
     /// Whether the ELR or the last known ELR has a member. The high watermark must not advance while this is
     /// true.
-    pub fn awaits_release(&self) -> bool {
-        !self.eligible.is_empty() || !self.unsure.is_empty()
+    pub fn awaits_elr_release(&self) -> bool {
+        !self.elr.is_empty() || !self.last_known_elr.is_empty()
     }
 
-    pub fn is_moving(&self) -> bool {
-        !self.adding.is_empty() || !self.removing.is_empty()
+    pub fn is_reassigning(&self) -> bool {
+        !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty()
     }
 
     /// The number of replicas, not counting those that a reassignment is still adding.
     pub fn replication_factor(&self) -> usize {
-        self.replicas.len() - self.adding.len()
+        self.replicas.len() - self.adding_replicas.len()
     }
 
     /// The effective `min.insync.replicas`, which never exceeds the replication factor. If none is
     /// `configured`, it is 2 with three or more replicas, and otherwise 1.
-    pub fn min_in_sync(&self, configured: Option<usize>) -> usize {
+    pub fn min_isr(&self, configured: Option<usize>) -> usize {
         let factor = self.replication_factor();
         configured.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
     }
@@ -92,7 +92,7 @@ impl PartitionState {
 
 impl fmt::Display for PartitionState {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let lists = [&self.replicas, &self.in_sync, &self.eligible, &self.unsure];
+        let lists = [&self.replicas, &self.isr, &self.elr, &self.last_known_elr];
         let [replicas, isr, elr, last_known_elr] =
             lists.map(|nodes| Vec::from_iter(nodes.iter().map(|node| node.0)));
         write!(f, "on {replicas:?}, led by {} in epoch {}", self.leader, self.leader_epoch)?;

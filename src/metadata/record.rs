@@ -7,11 +7,14 @@
 
 use bytes::Bytes;
 
-use super::{Acl, Broker, Credential, Lineage, PartitionState, QuotaEntity, QuotaValues, Resource};
-use crate::config::Values;
+use super::{
+    Acl, BrokerRegistration, ConfigResource, DirectoryLineage, PartitionState, QuotaEntity, QuotaValues,
+    ScramCredential,
+};
+use crate::config::ConfigValues;
 use crate::protocol::wire::{Malformed, Reader, Writer};
-use crate::protocol::{UNKNOWN, Wire, message, variants};
-use crate::types::{Id, Level, NodeId, ProducerId, Scram, TopicId, TopicName};
+use crate::protocol::{FROM_NEWER_RELEASE, Wire, message, variants};
+use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
 
 const VERSION: i16 = 1;
 
@@ -19,10 +22,10 @@ message! {
     /// The records of one decision of the controller. They are one entry of the metadata log, so they apply
     /// together or not at all.
     #[derive(PartialEq, Eq)]
-    pub struct Change {
+    pub struct MetadataBatch {
         /// The index of the image on which the records were decided. On any other image the batch has no
         /// effect, so a controller that lost and regained the leadership cannot commit a stale decision.
-        pub base: u64,
+        pub base_index: u64,
         /// An encoded list of [`MetadataRecord`]s.
         pub records: Bytes,
     }
@@ -31,7 +34,7 @@ message! {
 /// One change to the metadata. A record carries the whole new value, where Kafka has `PartitionChangeRecord`
 /// and `BrokerRegistrationChangeRecord` for the differences.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Record {
+pub enum MetadataRecord {
     /// Sets the image's `cluster_id` and `cluster_name`. It is a cluster's first record.
     Cluster {
         id: Id,
@@ -43,8 +46,8 @@ pub enum Record {
         level: i16,
     },
     /// Registers, fences or unfences a broker, by replacing its registration.
-    Broker(NodeId, Broker),
-    RemoveBroker(NodeId),
+    Broker(NodeId, BrokerRegistration),
+    UnregisterBroker(NodeId),
     /// Creates a topic without partitions. Its partition records follow in the same batch.
     Topic {
         name: TopicName,
@@ -60,7 +63,7 @@ pub enum Record {
     /// the record only restores that memory.
     RemoveTopic(TopicId),
     /// Replaces all of a resource's dynamic configs.
-    Config(Resource, Values),
+    Config(ConfigResource, ConfigValues),
     /// Every producer id below `next` has been allocated, and is never allocated again.
     ProducerIds {
         next: ProducerId,
@@ -68,64 +71,64 @@ pub enum Record {
     /// Creates the ACL if the flag is true, and deletes it otherwise.
     Acl(Acl, bool),
     /// Sets a user's credential for one mechanism, or deletes it with `None`.
-    Credential(String, Scram, Option<Credential>),
+    Credential(String, ScramMechanism, Option<ScramCredential>),
     /// Replaces all of an entity's quotas.
     Quotas(QuotaEntity, QuotaValues),
     /// Replaces the recorded history of a node's data directory.
-    Lineage(NodeId, Lineage),
+    Lineage(NodeId, DirectoryLineage),
     /// Forgets this many of the oldest deleted topics. Every broker has already removed their logs.
-    ForgetRemovals(u64),
+    ForgetTopicRemovals(u64),
 }
 
-impl Record {
+impl MetadataRecord {
     /// The lowest cluster level at which every node can read this record.
-    pub fn level(&self) -> Level {
+    pub fn required_level(&self) -> ClusterLevel {
         match self {
-            Self::Lineage(..) | Self::ForgetRemovals(_) => Level::STAMPS,
-            _ => Level::FIRST,
+            Self::Lineage(..) | Self::ForgetTopicRemovals(_) => ClusterLevel::STAMPS,
+            _ => ClusterLevel::FIRST,
         }
     }
 }
 
-variants!(Resource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
+variants!(ConfigResource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
 
-impl Wire for Record {
+impl Wire for MetadataRecord {
     fn put(&self, writer: &mut Writer<'_>) {
         match self {
-            Self::Cluster { id, name } => name.put(begin(writer, 0).id(*id)),
-            Self::Feature { name, level } => _ = begin(writer, 1).str(name).i16(*level),
-            Self::Broker(id, broker) => broker.put(begin(writer, 2).i32(id.0)),
-            Self::Topic { name, id } => id.put(begin(writer, 3).str(name)),
+            Self::Cluster { id, name } => name.put(begin_record(writer, 0).id(*id)),
+            Self::Feature { name, level } => _ = begin_record(writer, 1).str(name).i16(*level),
+            Self::Broker(id, broker) => broker.put(begin_record(writer, 2).i32(id.0)),
+            Self::Topic { name, id } => id.put(begin_record(writer, 3).str(name)),
             Self::Partition { topic_id, index, state } => {
-                state.put(begin(writer, 4).id(*topic_id).i32(*index))
+                state.put(begin_record(writer, 4).id(*topic_id).i32(*index))
             }
-            Self::RemoveTopic(id) => id.put(begin(writer, 5)),
+            Self::RemoveTopic(id) => id.put(begin_record(writer, 5)),
             Self::Config(resource, values) => {
-                resource.put(begin(writer, 6));
+                resource.put(begin_record(writer, 6));
                 values.put(writer);
             }
-            Self::ProducerIds { next } => next.put(begin(writer, 7)),
-            Self::RemoveBroker(id) => id.put(begin(writer, 8)),
+            Self::ProducerIds { next } => next.put(begin_record(writer, 7)),
+            Self::UnregisterBroker(id) => id.put(begin_record(writer, 8)),
             Self::Acl(acl, exists) => {
-                acl.put(begin(writer, 9));
+                acl.put(begin_record(writer, 9));
                 exists.put(writer);
             }
             Self::Credential(user, scram, credential) => {
-                scram.put(begin(writer, 10).str(user));
+                scram.put(begin_record(writer, 10).str(user));
                 credential.put(writer);
             }
             Self::Quotas(entity, values) => {
-                entity.put(begin(writer, 11));
+                entity.put(begin_record(writer, 11));
                 values.put(writer);
             }
-            Self::Lineage(node, lineage) => lineage.put(begin(writer, 12).i32(node.0)),
-            Self::ForgetRemovals(count) => count.put(begin(writer, 13)),
+            Self::Lineage(node, lineage) => lineage.put(begin_record(writer, 12).i32(node.0)),
+            Self::ForgetTopicRemovals(count) => count.put(begin_record(writer, 13)),
         }
         writer.tags(&[]);
     }
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (kind, VERSION) = (reader.i16()?, reader.i16()?) else { return Err(UNKNOWN) };
+        let (kind, VERSION) = (reader.i16()?, reader.i16()?) else { return Err(FROM_NEWER_RELEASE) };
         let record = match kind {
             0 => Self::Cluster { id: reader.id()?, name: reader.string()? },
             1 => Self::Feature { name: reader.string()?, level: reader.i16()? },
@@ -135,19 +138,19 @@ impl Wire for Record {
             5 => Self::RemoveTopic(reader.id()?),
             6 => Self::Config(Wire::get(reader)?, Wire::get(reader)?),
             7 => Self::ProducerIds { next: Wire::get(reader)? },
-            8 => Self::RemoveBroker(Wire::get(reader)?),
+            8 => Self::UnregisterBroker(Wire::get(reader)?),
             9 => Self::Acl(Wire::get(reader)?, Wire::get(reader)?),
             10 => Self::Credential(reader.string()?, Wire::get(reader)?, Wire::get(reader)?),
             11 => Self::Quotas(Wire::get(reader)?, Wire::get(reader)?),
             12 => Self::Lineage(Wire::get(reader)?, Wire::get(reader)?),
-            13 => Self::ForgetRemovals(reader.u64()?),
-            _ => return Err(UNKNOWN),
+            13 => Self::ForgetTopicRemovals(reader.u64()?),
+            _ => return Err(FROM_NEWER_RELEASE),
         };
         reader.skip_tags().map(|()| record)
     }
 }
 
 /// Writes the type and the version with which every record begins.
-fn begin<'w, 'a>(writer: &'w mut Writer<'a>, kind: i16) -> &'w mut Writer<'a> {
+fn begin_record<'w, 'a>(writer: &'w mut Writer<'a>, kind: i16) -> &'w mut Writer<'a> {
     writer.i16(kind).i16(VERSION)
 }

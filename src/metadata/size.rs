@@ -3,29 +3,29 @@
 //! Every node holds these in memory, so the controller limits their total to `max.metadata.bytes`. The total
 //! is an estimate, and depends only on the content of the image.
 
-use super::{Credential, Image, QuotaEntity, Record, Resource, Whom};
-use crate::config::Values;
+use super::{ConfigResource, MetadataImage, MetadataRecord, QuotaEntity, QuotaEntityName, ScramCredential};
+use crate::config::ConfigValues;
 
 /// The estimated memory that one entry takes in addition to its text.
 const ENTRY_BYTES: usize = 256;
 
-impl Image {
+impl MetadataImage {
     /// Returns what [`MetadataImage::client_metadata_bytes`] would be after replaying `record`.
-    pub fn chosen_bytes_after(&self, record: &Record) -> usize {
+    pub fn client_metadata_bytes_after(&self, record: &MetadataRecord) -> usize {
         let (before, after) = match record {
-            Record::Config(resource, values) => {
+            MetadataRecord::Config(resource, values) => {
                 (config_bytes(resource, self.config(resource)), config_bytes(resource, values))
             }
-            Record::RemoveTopic(id) => {
-                let resource = self.topic_by_id(*id).map(|topic| Resource::Topic(topic.name.clone()));
+            MetadataRecord::RemoveTopic(id) => {
+                let resource = self.topic_by_id(*id).map(|topic| ConfigResource::Topic(topic.name.clone()));
                 (resource.map_or(0, |resource| config_bytes(&resource, self.config(&resource))), 0)
             }
-            Record::Acl(acl, exists) => {
-                let bytes = ENTRY_BYTES + acl.name.len() + acl.text_bytes();
+            MetadataRecord::Acl(acl, exists) => {
+                let bytes = ENTRY_BYTES + acl.resource_name.len() + acl.text_bytes();
                 (bytes * usize::from(self.acls.contains(acl)), bytes * usize::from(*exists))
             }
-            Record::Credential(user, scram, credential) => {
-                let bytes = |stored: &Credential| {
+            MetadataRecord::Credential(user, scram, credential) => {
+                let bytes = |stored: &ScramCredential| {
                     2 * (ENTRY_BYTES + user.len())
                         + stored.salt.len()
                         + stored.stored_key.len()
@@ -36,7 +36,7 @@ impl Image {
                     credential.as_ref().map_or(0, bytes),
                 )
             }
-            Record::Quotas(entity, values) => {
+            MetadataRecord::Quotas(entity, values) => {
                 let bytes = entity_bytes(entity);
                 (
                     bytes * usize::from(self.quotas.contains_key(entity)),
@@ -45,19 +45,19 @@ impl Image {
             }
             _ => (0, 0),
         };
-        self.chosen_bytes - before + after
+        self.client_metadata_bytes - before + after
     }
 }
 
-fn config_bytes(resource: &Resource, values: &Values) -> usize {
+fn config_bytes(resource: &ConfigResource, values: &ConfigValues) -> usize {
     let name_bytes = match resource {
-        Resource::Group(id) if !values.is_empty() => 3 * ENTRY_BYTES + id.len(),
+        ConfigResource::Group(id) if !values.is_empty() => 3 * ENTRY_BYTES + id.len(),
         _ => 0,
     };
     name_bytes + values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
 }
 
 fn entity_bytes(entity: &QuotaEntity) -> usize {
-    let len = |part: &Whom| if let Whom::Named(name) = part { name.len() } else { 0 };
+    let len = |part: &QuotaEntityName| if let QuotaEntityName::Named(name) = part { name.len() } else { 0 };
     2 * (ENTRY_BYTES + len(&entity.user) + len(&entity.client_id))
 }

@@ -6,21 +6,21 @@ use std::fmt;
 use bytes::Bytes;
 
 use crate::protocol::{fields, message, variants};
-use crate::types::Scram;
+use crate::types::ScramMechanism;
 
 /// A SCRAM credential, which verifies a password without revealing it (RFC 5802). `Debug` hides its content.
 #[derive(Clone, PartialEq, Eq)]
-pub struct Credential {
+pub struct ScramCredential {
     pub salt: Bytes,
     pub iterations: i32,
     pub stored_key: Bytes,
     pub server_key: Bytes,
 }
 
-fields!(Credential { salt, iterations, stored_key, server_key });
-variants!(Scram { 1 => Sha256, 2 => Sha512 });
+fields!(ScramCredential { salt, iterations, stored_key, server_key });
+variants!(ScramMechanism { 1 => Sha256, 2 => Sha512 });
 
-impl fmt::Debug for Credential {
+impl fmt::Debug for ScramCredential {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("[hidden]")
     }
@@ -28,7 +28,7 @@ impl fmt::Debug for Credential {
 
 /// One half of a quota entity: the user, or the client id, to which a quota applies.
 #[derive(Debug, Clone, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Whom {
+pub enum QuotaEntityName {
     Named(String),
     /// Kafka's `<default>`: applies separately to each user or client id that has no quota of its own.
     Default,
@@ -36,14 +36,14 @@ pub enum Whom {
     Unspecified,
 }
 
-variants!(Whom { 0 => Named(name), 1 => Default, 2 => Unspecified });
+variants!(QuotaEntityName { 0 => Named(name), 1 => Default, 2 => Unspecified });
 
 message! {
     /// The clients to which a set of quotas applies (KIP-546).
     #[derive(PartialEq, Eq, PartialOrd, Ord)]
     pub struct QuotaEntity {
-        pub user: Whom,
-        pub client_id: Whom,
+        pub user: QuotaEntityName,
+        pub client_id: QuotaEntityName,
     }
 }
 

@@ -9,16 +9,16 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::Budget;
-use crate::config::{Address, Mechanism};
+use super::MemoryBudget;
+use crate::config::{Address, SaslMechanism};
 use crate::platform::Signal;
 use crate::protocol::ErrorCode;
-use crate::security::Subject;
-use crate::security::sasl::{Exchange, Offers};
+use crate::security::Principal;
+use crate::security::sasl::{EnabledMechanisms, SaslExchange};
 
 /// The state of one inbound connection, which its task shares with the handlers of its requests.
 #[derive(Debug)]
-pub struct Client {
+pub struct ClientConnection {
     pub peer: SocketAddr,
     /// The name of the listener that accepted the connection.
     pub listener: String,
@@ -26,21 +26,21 @@ pub struct Client {
     pub advertised: Address,
     /// The authenticated principal. It is set when SASL authentication first succeeds, or at the start on a
     /// listener without SASL, and never changes afterwards.
-    pub subject: OnceLock<Subject>,
+    pub principal: OnceLock<Principal>,
     /// `None` on a listener without SASL.
-    pub sasl: Option<Sasl>,
+    pub sasl: Option<SaslState>,
     /// The memory budget to charge. It is `None` for requests that the node makes or passes on itself.
-    pub budget: Option<Arc<Budget>>,
+    pub budget: Option<Arc<MemoryBudget>>,
     /// Set when the client has exceeded a quota. Its next request is not handled before this time (KIP-219).
     pub muted_until: Mutex<Option<Instant>>,
     /// Raised when the client has disconnected, the broker is stopping, or others need the memory that the
     /// connection holds. Handlers must then stop waiting and respond, and the connection ends.
-    pub hurry: Signal,
+    pub stop_waiting: Signal,
     /// Raised once the connection has ended.
     pub closed: Signal,
     /// Whether the client has sent any request beyond those for bootstrapping, such as Metadata and
     /// FindCoordinator. Such a request suggests that the client can reach the advertised address.
-    pub has_followed: AtomicBool,
+    pub is_past_bootstrap: AtomicBool,
     /// Whether the connection has been authorized as another node of the cluster. It is then exempt from the
     /// memory budget and the request quota.
     pub is_node: AtomicBool,
@@ -55,46 +55,46 @@ pub struct Client {
 
 /// The SASL state of a connection.
 #[derive(Debug)]
-pub struct Sasl {
+pub struct SaslState {
     /// The mechanisms that the connection's listener enables.
-    pub offers: Arc<Offers>,
-    pub stage: Mutex<Stage>,
+    pub mechanisms: Arc<EnabledMechanisms>,
+    pub stage: Mutex<SaslStage>,
 }
 
 /// How far a connection's SASL authentication has got.
 #[derive(Debug, Default)]
-pub enum Stage {
+pub enum SaslStage {
     /// Authentication has not begun, or has failed.
     #[default]
-    Out,
+    Unauthenticated,
     /// SaslHandshake has chosen a mechanism, and its messages are being exchanged.
     Exchanging {
-        exchange: Exchange,
+        exchange: SaslExchange,
         /// Whether the messages are raw frames with no request header, as they are after SaslHandshake v0.
         bare: bool,
     },
     /// Authentication has succeeded.
-    In {
-        mechanism: Mechanism,
+    Authenticated {
+        mechanism: SaslMechanism,
         /// When the session expires unless the client reauthenticates (KIP-368). `None` means never.
         until: Option<Instant>,
     },
 }
 
-impl Client {
+impl ClientConnection {
     /// Creates the state of a connection that has no principal yet.
-    pub(super) fn unknown(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
+    pub(super) fn unauthenticated(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
         Self {
             peer,
             listener: listener.into(),
             advertised,
-            subject: OnceLock::new(),
+            principal: OnceLock::new(),
             sasl: None,
             budget: None,
             muted_until: Mutex::default(),
-            hurry: Signal::default(),
+            stop_waiting: Signal::default(),
             closed: Signal::default(),
-            has_followed: AtomicBool::new(false),
+            is_past_bootstrap: AtomicBool::new(false),
             is_node: AtomicBool::new(false),
             is_known_node: AtomicBool::new(false),
             refused_batches: Mutex::default(),
@@ -104,28 +104,28 @@ impl Client {
     /// Waits while the responses that clients have not read take more memory than the budget has for them.
     pub async fn await_room_for_responses(&self) {
         if let Some(budget) = &self.budget {
-            budget.work.solvent().await;
+            budget.work.await_debt_repaid().await;
         }
     }
 
     /// Waits until the budget has `bytes` of memory, and holds them while `work` runs. If the work takes long
     /// while others need that memory, `stop_waiting` is raised, and the connection ends.
-    pub async fn holding<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
+    pub async fn run_with_memory<T>(&self, bytes: usize, work: impl Future<Output = T>) -> T {
         let Some(budget) = &self.budget else { return work.await };
-        let mut charge = budget.work.charge();
+        let mut charge = budget.work.empty_charge();
         let mut work = std::pin::pin!(work);
-        charge.raise(bytes, true).await;
+        charge.grow_to(bytes, true).await;
         tokio::select! {
             biased;
             done = &mut work => return done,
-            () = charge.overstayed() => self.hurry.raise(),
+            () = charge.await_held_too_long() => self.stop_waiting.raise(),
         }
         work.await
     }
 
     /// Creates the state for requests whose principal is already known, such as forwarded ones. They are not
     /// charged to the memory budget.
-    pub fn new(peer: SocketAddr, listener: &str, advertised: Address, principal: Subject) -> Self {
-        Self { subject: principal.into(), ..Self::unknown(peer, listener, advertised) }
+    pub fn new(peer: SocketAddr, listener: &str, advertised: Address, principal: Principal) -> Self {
+        Self { principal: principal.into(), ..Self::unauthenticated(peer, listener, advertised) }
     }
 }

@@ -6,21 +6,21 @@ use std::sync::{Arc, LazyLock};
 
 use bytes::BufMut;
 
-use super::Budget;
-use super::inbound::Inbound;
-use super::stream::Source;
+use super::MemoryBudget;
+use super::request_reader::RequestReader;
+use super::stream::ByteSource;
 use crate::config::Config;
 
 const MAX_FRAME_BYTES: usize = 5 << 20;
 
 /// A byte source that returns reads of the given sizes, with a `WouldBlock` before each.
-struct Script<'a, S> {
+struct ScriptedSource<'a, S> {
     bytes: &'a [u8],
     sizes: S,
     is_drained: bool,
 }
 
-impl<S: Iterator<Item = usize>> Source for Script<'_, S> {
+impl<S: Iterator<Item = usize>> ByteSource for ScriptedSource<'_, S> {
     async fn readable(&self) -> io::Result<()> {
         Ok(())
     }
@@ -41,9 +41,9 @@ impl<S: Iterator<Item = usize>> Source for Script<'_, S> {
 /// Runs one fuzz input. Its first byte picks the budget and how frames are taken, and each later pair of
 /// bytes encodes a size. The first four sizes are those of the frames, and the rest are those of the reads.
 pub fn cut_frames(script: &[u8]) {
-    static BUDGETS: LazyLock<[Arc<Budget>; 3]> = LazyLock::new(|| {
+    static BUDGETS: LazyLock<[Arc<MemoryBudget>; 3]> = LazyLock::new(|| {
         ["1", "3000000", "-1"]
-            .map(|bytes| Budget::new(&Config::with(&[("queued.max.request.bytes", bytes)]).broker))
+            .map(|bytes| MemoryBudget::new(&Config::with(&[("queued.max.request.bytes", bytes)]).broker))
     });
     let Some((mode, script)) = script.split_first() else { return };
     let mut sizes = script.as_chunks().0.iter().map(|[digits, scale]| {
@@ -55,8 +55,8 @@ pub fn cut_frames(script: &[u8]) {
         bytes.put_u32(*len as u32);
         bytes.put_bytes(fill, *len);
     }
-    let mut source = Script { bytes: &bytes, sizes, is_drained: false };
-    let mut inbound = Inbound::new(&BUDGETS[usize::from(mode % 3)], (MAX_FRAME_BYTES, ""));
+    let mut source = ScriptedSource { bytes: &bytes, sizes, is_drained: false };
+    let mut inbound = RequestReader::new(&BUDGETS[usize::from(mode % 3)], (MAX_FRAME_BYTES, ""));
     let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
     for (fill, len) in (1..).zip(lens) {
         while inbound.peek() == Ok(None) {
@@ -66,7 +66,8 @@ pub fn cut_frames(script: &[u8]) {
         if len > MAX_FRAME_BYTES {
             return assert!(inbound.peek().is_err());
         }
-        let frame = if mode >> (3 + fill) & 1 == 0 { inbound.lend() } else { inbound.take().0 };
+        let frame =
+            if mode >> (3 + fill) & 1 == 0 { inbound.take_borrowed() } else { inbound.take_owned().0 };
         assert!(frame == vec![fill; len]);
     }
 }

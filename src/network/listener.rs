@@ -12,12 +12,12 @@ use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::admission::Admission;
+use super::connection_quotas::ConnectionQuotas;
 use super::stream::Stream;
-use super::{Budget, Client, End, Sasl, Service, connection};
+use super::{ClientConnection, CloseReason, MemoryBudget, RequestHandler, SaslState, connection};
 use crate::config::{Address, Config, Listener};
 use crate::platform::{Meter, Signal, sys};
-use crate::security::{ANONYMOUS, Gate, Policy};
+use crate::security::{ANONYMOUS, AuthorizationPolicy, ListenerSecurity};
 
 /// The length of the kernel's accept queue. It is large because a client that finds the queue full waits a
 /// second to try again. The kernel lowers this to its own limit.
@@ -33,7 +33,7 @@ const ONE_YEAR_MS: u64 = 365 * 86_400_000;
 
 /// The listening sockets of one listener: one socket, or one for IPv4 and one for IPv6.
 #[derive(Debug)]
-pub struct Bound {
+pub struct BoundListener {
     /// The first socket's address, with the port that the kernel chose if port 0 was requested.
     pub address: SocketAddr,
     pub sockets: Vec<TcpListener>,
@@ -41,7 +41,7 @@ pub struct Bound {
 
 /// Binds an address. For IPv4's loopback and wildcard addresses it also binds the IPv6 equivalent, where the
 /// machine has one, because some clients try only `::1` for `localhost`.
-pub fn bind(address: &Address) -> io::Result<Bound> {
+pub fn bind(address: &Address) -> io::Result<BoundListener> {
     let (first, twin): (SocketAddr, _) = match &*address.host {
         "localhost" | "127.0.0.1" => ((Ipv4Addr::LOCALHOST, address.port).into(), Some(Ipv6Addr::LOCALHOST)),
         "" | "0.0.0.0" => ((Ipv4Addr::UNSPECIFIED, address.port).into(), Some(Ipv6Addr::UNSPECIFIED)),
@@ -59,7 +59,7 @@ pub fn bind(address: &Address) -> io::Result<Bound> {
         }
         twin => sockets.extend(twin.and_then(Result::ok)),
     }
-    Ok(Bound { address: bound, sockets })
+    Ok(BoundListener { address: bound, sockets })
 }
 
 fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
@@ -75,53 +75,56 @@ fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
 
 /// Accepts connections on any number of listeners, and holds the state that all those connections share.
 #[derive(Debug)]
-pub struct Server<S> {
-    pub(super) service: Arc<S>,
+pub struct SocketServer<S> {
+    pub(super) handler: Arc<S>,
     pub(super) stopping: Signal,
-    pub(super) budget: Arc<Budget>,
+    pub(super) budget: Arc<MemoryBudget>,
     /// `connections.max.idle.ms`.
     pub(super) max_idle: Duration,
     pub(super) received_bytes: Counter,
     pub(super) sent_bytes: Counter,
     config: Arc<Config>,
-    policy: Policy,
+    policy: AuthorizationPolicy,
     meter: Arc<Meter>,
     connections: Gauge,
-    admission: Arc<Admission>,
+    connection_quotas: Arc<ConnectionQuotas>,
     /// One permit for each file descriptor that connections may use, and the total number of permits. Each
     /// open connection holds a permit.
     descriptors: (Arc<Semaphore>, u32),
 }
 
 /// What the accept loop needs to know about one listener.
-struct Entrance {
+struct ListenerContext {
     listener: Listener,
-    gate: Gate,
+    security: ListenerSecurity,
     /// Whether this listener is meant only for other nodes. Its connections do not count towards
     /// `max.connections`, so that clients cannot lock the nodes out.
     is_for_nodes: bool,
 }
 
-impl<S: Service> Server<S> {
+impl<S: RequestHandler> SocketServer<S> {
     /// `descriptors` is the number of file descriptors that connections may use. If a listener is meant only
     /// for other nodes, an eighth of the descriptors is kept back from clients.
-    pub fn new(service: Arc<S>, config: Arc<Config>, descriptors: usize, meter: Arc<Meter>) -> Arc<Self> {
+    pub fn new(handler: Arc<S>, config: Arc<Config>, descriptors: usize, meter: Arc<Meter>) -> Arc<Self> {
         let broker = &config.broker;
         let descriptors = descriptors.min(MAX_CONNECTIONS);
         let for_nodes =
             if config.listeners.iter().any(|it| config.is_for_nodes(it)) { descriptors / 8 } else { 0 };
         Arc::new(Self {
-            service,
+            handler,
             stopping: Signal::default(),
-            budget: Budget::new(broker),
+            budget: MemoryBudget::new(broker),
             max_idle: Duration::from_millis(
                 u64::try_from(broker.connections_max_idle_ms).unwrap_or(ONE_YEAR_MS).min(ONE_YEAR_MS),
             ),
             received_bytes: meter.counter("ottla_received_bytes_total", "Bytes of Kafka requests.", &[]),
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
-            policy: Policy::new(broker),
+            policy: AuthorizationPolicy::new(broker),
             connections: meter.gauge("ottla_connections", "Open Kafka connections."),
-            admission: Admission::new(&config, broker.max_connections.min(descriptors - for_nodes)),
+            connection_quotas: ConnectionQuotas::new(
+                &config,
+                broker.max_connections.min(descriptors - for_nodes),
+            ),
             descriptors: (Arc::new(Semaphore::new(descriptors)), descriptors as u32),
             config,
             meter,
@@ -129,10 +132,10 @@ impl<S: Service> Server<S> {
     }
 
     /// Starts accepting connections on the bound sockets, in tasks that run until the server stops.
-    pub fn listen(self: &Arc<Self>, listener: &Listener, gate: Gate, bound: Bound) {
-        let context = Arc::new(Entrance {
+    pub fn listen(self: &Arc<Self>, listener: &Listener, security: ListenerSecurity, bound: BoundListener) {
+        let context = Arc::new(ListenerContext {
             listener: listener.clone(),
-            gate,
+            security,
             is_for_nodes: self.config.is_for_nodes(listener),
         });
         for socket in bound.sockets {
@@ -156,19 +159,19 @@ impl<S: Service> Server<S> {
 
     /// Returns the largest frame that this client may send now, and the name of the setting that gives the
     /// limit.
-    pub(super) fn frame_limit(&self, client: &Client) -> (usize, &'static str) {
+    pub(super) fn frame_limit(&self, client: &ClientConnection) -> (usize, &'static str) {
         let config = &self.config.broker;
         let usual = (config.request_max_bytes, "socket.request.max.bytes");
         if client.is_known_node.load(Ordering::Relaxed) {
             (NODE_REQUEST_BYTES, usual.1)
-        } else if client.subject.get().is_some() {
+        } else if client.principal.get().is_some() {
             usual
         } else {
-            usual.min((config.login_max_bytes, "sasl.server.max.receive.size"))
+            usual.min((config.sasl_max_receive_bytes, "sasl.server.max.receive.size"))
         }
     }
 
-    async fn accept(self: &Arc<Self>, context: &Arc<Entrance>, socket: &TcpListener) {
+    async fn accept(self: &Arc<Self>, context: &Arc<ListenerContext>, socket: &TcpListener) {
         loop {
             let (stream, peer) = match socket.accept().await {
                 Ok(accepted) => accepted,
@@ -182,12 +185,12 @@ impl<S: Service> Server<S> {
                     continue;
                 }
             };
-            let slot = self.admission.admit(peer.ip(), context.is_for_nodes);
+            let slot = self.connection_quotas.admit(peer.ip(), context.is_for_nodes);
             let descriptor = || self.descriptors.0.clone().try_acquire_owned().map_err(|_| "max.connections");
             let reservation = match slot.and_then(|slot| Ok((slot, descriptor()?))) {
                 Ok(reservation) => reservation,
                 Err(limit) => {
-                    self.meter.refuse(limit, format_args!("a connection from {peer}"));
+                    self.meter.record_refusal(limit, format_args!("a connection from {peer}"));
                     continue;
                 }
             };
@@ -196,13 +199,13 @@ impl<S: Service> Server<S> {
             tokio::spawn(async move {
                 server.connections.increment(1);
                 match server.serve(&context, stream, peer).await {
-                    Err(End::Refused(why)) if server.meter.may_log(&why) => {
+                    Err(CloseReason::Refused(why)) if server.meter.may_log(&why) => {
                         tracing::info!("closing the connection from {peer}: {why}")
                     }
-                    Err(End::Limit(limit, what)) => {
-                        server.meter.refuse(limit, format_args!("{what} from {peer}"))
+                    Err(CloseReason::LimitExceeded(limit, what)) => {
+                        server.meter.record_refusal(limit, format_args!("{what} from {peer}"))
                     }
-                    Ok(()) | Err(End::Io | End::Refused(_)) => {}
+                    Ok(()) | Err(CloseReason::Io | CloseReason::Refused(_)) => {}
                 }
                 server.connections.decrement(1);
                 drop(reservation);
@@ -214,14 +217,14 @@ impl<S: Service> Server<S> {
     /// handshake. With SASL the client must authenticate within `connection.login.timeout.ms`.
     async fn serve(
         &self,
-        Entrance { listener, gate, .. }: &Entrance,
+        ListenerContext { listener, security, .. }: &ListenerContext,
         socket: TcpStream,
         peer: SocketAddr,
-    ) -> Result<(), End> {
-        let mut client = greet(listener, &socket, peer, self.config.broker.in_container)?;
-        let deadline = tokio::time::Instant::now() + self.config.broker.login_timeout;
-        let too_slow = || End::Limit("connection.login.timeout.ms", "a slow login".into());
-        let (mut stream, user) = match &gate.tls {
+    ) -> Result<(), CloseReason> {
+        let mut client = new_client_connection(listener, &socket, peer, self.config.broker.in_container)?;
+        let deadline = tokio::time::Instant::now() + self.config.broker.authentication_timeout;
+        let too_slow = || CloseReason::LimitExceeded("connection.login.timeout.ms", "a slow login".into());
+        let (mut stream, user) = match &security.tls {
             None => (Stream::Plain(socket), Some(ANONYMOUS.into())),
             Some(tls) => {
                 let handshake =
@@ -231,22 +234,23 @@ impl<S: Service> Server<S> {
                     () = tokio::time::sleep_until(deadline) => return Err(too_slow()),
                     () = self.stopping.raised() => return Ok(()),
                 };
-                let user = tls.user(stream.get_ref().1.peer_certificates());
+                let user = tls.principal_name(stream.get_ref().1.peer_certificates());
                 (Stream::Tls(Box::new(stream.into())), user)
             }
         };
         client.budget = Some(self.budget.clone());
-        client.sasl = gate.sasl.clone().map(|offers| Sasl { offers, stage: Default::default() });
+        client.sasl =
+            security.sasl.clone().map(|mechanisms| SaslState { mechanisms, stage: Default::default() });
         if client.sasl.is_none() {
-            let user = user.ok_or(End::Refused(
+            let user = user.ok_or(CloseReason::Refused(
                 "no rule in ssl.principal.mapping.rules matches its certificate".into(),
             ))?;
-            client.subject = self.policy.subject(&user, peer.ip()).into();
+            client.principal = self.policy.principal(&user, peer.ip()).into();
         }
         let client = Arc::new(client);
         let misses_authentication_deadline = async {
             tokio::time::sleep_until(deadline).await;
-            client.subject.get().is_none()
+            client.principal.get().is_none()
         };
         let ended = tokio::select! {
             biased;
@@ -259,26 +263,26 @@ impl<S: Service> Server<S> {
     }
 }
 
-fn failed_handshake(error: io::Error) -> End {
+fn failed_handshake(error: io::Error) -> CloseReason {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::InvalidMessage(_)) => {
-            End::Refused("this listener speaks TLS, and it does not".into())
+            CloseReason::Refused("this listener speaks TLS, and it does not".into())
         }
         Some(error) => {
-            End::Refused(format!("its TLS handshake failed: {}", error.to_string().escape_debug()))
+            CloseReason::Refused(format!("its TLS handshake failed: {}", error.to_string().escape_debug()))
         }
         // The client only disconnected, as a port scan or a health check does. That is not worth a log line.
-        None => End::Io,
+        None => CloseReason::Io,
     }
 }
 
 /// Creates the state of a new connection, including the address that this broker advertises to its client.
-fn greet(
+fn new_client_connection(
     listener: &Listener,
     stream: &TcpStream,
     peer: SocketAddr,
     in_container: bool,
-) -> io::Result<Client> {
+) -> io::Result<ClientConnection> {
     stream.set_nodelay(true)?;
     // If the settings give no host or no port to advertise, use that of the address which this client has
     // just connected to, since that address is known to work.
@@ -292,5 +296,5 @@ fn greet(
         _ => local_address.ip().to_canonical().to_string(),
     };
     let port = if configured.port == 0 { local_address.port() } else { configured.port };
-    Ok(Client::unknown(peer, &listener.name, Address { host, port }))
+    Ok(ClientConnection::unauthenticated(peer, &listener.name, Address { host, port }))
 }

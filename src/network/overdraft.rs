@@ -10,7 +10,7 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 /// For this long after a pool has evicted a client, its queue is assumed to hold more stalled clients.
-const CROWDED_FOR: Duration = Duration::from_secs(2);
+const RECENT_EVICTION_PERIOD: Duration = Duration::from_secs(2);
 
 /// The queue for one pool's overdraft permit. Waiters get the permit oldest first, except shortly after an
 /// eviction.
@@ -19,27 +19,27 @@ const CROWDED_FOR: Duration = Duration::from_secs(2);
 /// stalled clients drains slowly. After an eviction the newest waiter therefore goes first, since its client
 /// is the likeliest to be alive.
 #[derive(Debug, Default, Clone)]
-pub(super) struct Overdraft(Arc<Mutex<Queue>>);
+pub(super) struct Overdraft(Arc<Mutex<OverdraftQueue>>);
 
 #[derive(Debug, Default)]
-struct Queue {
+struct OverdraftQueue {
     is_taken: bool,
-    waiting: VecDeque<oneshot::Sender<Turn>>,
+    waiting: VecDeque<oneshot::Sender<OverdraftPermit>>,
     /// When the pool last evicted a stalled client.
     evicted_at: Option<Instant>,
 }
 
 /// Allows its holder to exceed the pool's size. Dropping the permit passes it to the next waiter.
 #[derive(Debug)]
-pub(super) struct Turn(Option<Overdraft>);
+pub(super) struct OverdraftPermit(Option<Overdraft>);
 
 impl Overdraft {
     /// Waits for the permit. Dropping the future gives up the place in the queue.
-    pub async fn take(&self) -> Turn {
+    pub async fn acquire(&self) -> OverdraftPermit {
         let receiver = {
             let mut queue = self.0.lock();
             if !std::mem::replace(&mut queue.is_taken, true) {
-                return Turn(Some(self.clone()));
+                return OverdraftPermit(Some(self.clone()));
             }
             // Waiters usually get their memory from the pool instead, and leave a closed channel in this
             // queue. Remove those channels now and then, so that the queue stays short.
@@ -58,23 +58,27 @@ impl Overdraft {
     }
 
     /// Whether the pool has evicted a stalled client within `RECENT_EVICTION_PERIOD`.
-    pub fn is_crowded(&self) -> bool {
-        self.0.lock().is_crowded()
+    pub fn has_recent_eviction(&self) -> bool {
+        self.0.lock().has_recent_eviction()
     }
 }
 
-impl Queue {
-    fn is_crowded(&self) -> bool {
-        self.evicted_at.is_some_and(|at| at.elapsed() < CROWDED_FOR)
+impl OverdraftQueue {
+    fn has_recent_eviction(&self) -> bool {
+        self.evicted_at.is_some_and(|at| at.elapsed() < RECENT_EVICTION_PERIOD)
     }
 }
 
-impl Drop for Turn {
+impl Drop for OverdraftPermit {
     fn drop(&mut self) {
         let Some(overdraft) = self.0.take() else { return };
         loop {
             let mut queue = overdraft.0.lock();
-            let next = if queue.is_crowded() { queue.waiting.pop_back() } else { queue.waiting.pop_front() };
+            let next = if queue.has_recent_eviction() {
+                queue.waiting.pop_back()
+            } else {
+                queue.waiting.pop_front()
+            };
             queue.is_taken = next.is_some();
             drop(queue);
             match next.map(|sender| sender.send(Self(Some(overdraft.clone())))) {
@@ -96,8 +100,8 @@ mod tests {
     #[tokio::test]
     async fn the_permit_goes_to_the_oldest_waiter_until_a_holder_is_evicted() {
         let overdraft = Overdraft::default();
-        let permit = overdraft.take().await;
-        let mut waiting: Vec<_> = (0..5).map(|_| Box::pin(overdraft.take())).collect();
+        let permit = overdraft.acquire().await;
+        let mut waiting: Vec<_> = (0..5).map(|_| Box::pin(overdraft.acquire())).collect();
         assert!(waiting.iter_mut().all(|it| it.now_or_never().is_none()));
         drop((waiting.remove(0), permit));
         let permit = waiting.remove(0).now_or_never().expect("the oldest that still waits is next");
@@ -106,6 +110,6 @@ mod tests {
         assert!(waiting[0].as_mut().now_or_never().is_none());
         assert!(waiting.pop().unwrap().now_or_never().is_some());
         drop(waiting);
-        assert!(overdraft.take().now_or_never().is_some());
+        assert!(overdraft.acquire().now_or_never().is_some());
     }
 }

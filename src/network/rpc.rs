@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Peers, Reply, Sender};
+use super::{NodeClient, ResponseAction, SenderIdentity};
 use crate::config::Address;
 use crate::protocol::wire::{self, Malformed, Reader, Writer};
 use crate::protocol::{RequestHeader, Response, Wire, variants};
@@ -34,12 +34,12 @@ pub enum RpcKind {
     Heartbeat = 11,
     Leave = 12,
     Observe = 13,
-    AlterInSync = 14,
+    AlterPartition = 14,
     TakeProducerIds = 15,
     Forward = 16,
     /// Sent only at cluster level 2 and above.
     ReportStamp = 17,
-    Enrol = 20,
+    AddPartitionsToTxn = 20,
     WriteMarkers = 21,
     MeasureLag = 22,
 }
@@ -47,7 +47,7 @@ pub enum RpcKind {
 /// A request between nodes, with its number and the type of its response.
 pub trait Rpc: Wire + Send + Sync + 'static {
     const KIND: RpcKind;
-    type Reply: Wire + Send + 'static;
+    type Response: Wire + Send + 'static;
 }
 
 /// Implements [`Rpc`] for each entry of the form `Request: Kind -> Response;`.
@@ -55,7 +55,7 @@ macro_rules! rpc {
     ($($request:ty: $kind:ident -> $reply:ty;)*) => {$(
         impl $crate::network::Rpc for $request {
             const KIND: $crate::network::RpcKind = $crate::network::RpcKind::$kind;
-            type Reply = $reply;
+            type Response = $reply;
         }
     )*};
 }
@@ -63,30 +63,30 @@ pub(crate) use rpc;
 
 /// Why a node did not handle a request from another node. In the messages, "it" is the receiving node.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum Declined {
+pub enum RpcRejection {
     #[error("it belongs to another cluster")]
-    OtherCluster,
+    WrongCluster,
     #[error("it is not the active controller")]
-    NotActive,
+    NotActiveController,
     #[error("it is another node, or has another disk")]
-    OtherNode,
+    WrongNode,
     // The remaining variants go only to a node that sent its identity, because a node of the first release
     // cannot decode them.
     #[error("another process runs as the sender's node")]
-    Doubled,
+    DuplicateNode,
     #[error("the sender's directory is an old copy")]
-    Outdated,
+    OutdatedDirectory,
     #[error("the sender's directory has run in a copy of the cluster")]
-    Diverged,
+    DivergedDirectory,
 }
 
-variants!(Declined {
-    0 => OtherCluster,
-    1 => NotActive,
-    2 => OtherNode,
-    3 => Doubled,
-    4 => Outdated,
-    5 => Diverged,
+variants!(RpcRejection {
+    0 => WrongCluster,
+    1 => NotActiveController,
+    2 => WrongNode,
+    3 => DuplicateNode,
+    4 => OutdatedDirectory,
+    5 => DivergedDirectory,
 });
 
 /// Why a call to another node gave no response. After `Io` or `Malformed`, the request may have taken effect.
@@ -97,11 +97,11 @@ pub enum RpcError {
     #[error("its answer is malformed: {0}")]
     Malformed(#[from] Malformed),
     #[error(transparent)]
-    Declined(#[from] Declined),
+    Declined(#[from] RpcRejection),
 }
 
 /// Encodes a request with its header, but without the length prefix.
-pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &Sender, request: &R) -> Bytes {
+pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &SenderIdentity, request: &R) -> Bytes {
     let frame = wire::encode(true, |writer| {
         sender.write_client_id(writer.i16(RPC_KEY).i16(VERSION).i32(0));
         request.put(writer.i16(R::KIND as i16).id(cluster));
@@ -109,46 +109,46 @@ pub fn rpc_frame<R: Rpc>(cluster: Id, sender: &Sender, request: &R) -> Bytes {
     frame.into()
 }
 
-impl Peers {
+impl NodeClient {
     /// Sends one request to the node at `address` and decodes its response. It never retries.
     pub async fn call<R: Rpc>(
         &self,
         address: &Address,
         cluster: Id,
-        sender: &Sender,
+        sender: &SenderIdentity,
         request: &R,
         timeout: Duration,
-    ) -> Result<R::Reply, RpcError> {
+    ) -> Result<R::Response, RpcError> {
         let response = self.exchange(address, rpc_frame(cluster, sender, request), timeout).await?;
         let reader = &mut Reader::new(&response).flexible(true);
         let _correlation_id = reader.i32()?;
-        Ok(Result::<R::Reply, Declined>::get(reader)??)
+        Ok(Result::<R::Response, RpcRejection>::get(reader)??)
     }
 }
 
 /// A request from another node whose header has been read, and whose body has not been decoded yet.
 #[derive(Debug)]
-pub struct Incoming {
+pub struct IncomingRpc {
     /// The id of the cluster that the sender belongs to.
     pub cluster: Id,
     /// `None` for a node of the first release, which sends no identity.
-    pub sender: Option<Sender>,
+    pub sender: Option<SenderIdentity>,
     kind: i16,
     correlation_id: i32,
     body: Bytes,
 }
 
-impl Incoming {
+impl IncomingRpc {
     pub fn new(header: &RequestHeader, rest: Bytes) -> Result<Self, Malformed> {
         if header.version != VERSION {
-            return Err(crate::protocol::UNKNOWN);
+            return Err(crate::protocol::FROM_NEWER_RELEASE);
         }
         let mut reader = Reader::new(&rest);
         let kind = reader.i16()?;
         let cluster = reader.id()?;
         Ok(Self {
             cluster,
-            sender: Sender::read(&header.client_id),
+            sender: SenderIdentity::read(&header.client_id),
             kind,
             correlation_id: header.correlation_id,
             body: rest.slice_ref(reader.rest()),
@@ -161,23 +161,23 @@ impl Incoming {
 
     /// Decodes the body as an `R`, runs `handle` on it and encodes the result. A malformed body closes the
     /// connection. The caller must have checked the request's type with [`Self::is`].
-    pub async fn answer<R: Rpc, F>(&self, handle: impl FnOnce(R) -> F) -> Reply
+    pub async fn respond_with<R: Rpc, F>(&self, handle: impl FnOnce(R) -> F) -> ResponseAction
     where
-        F: Future<Output = Result<R::Reply, Declined>>,
+        F: Future<Output = Result<R::Response, RpcRejection>>,
     {
         match R::from_wire(&self.body) {
-            Ok(request) => self.reply(handle(request).await),
-            Err(why) => Reply::Close(format!("a node's {:?} is malformed: {why}", R::KIND)),
+            Ok(request) => self.encode_response(handle(request).await),
+            Err(why) => ResponseAction::Close(format!("a node's {:?} is malformed: {why}", R::KIND)),
         }
     }
 
-    pub fn decline(&self, why: Declined) -> Reply {
-        self.reply::<()>(Err(why))
+    pub fn reject(&self, why: RpcRejection) -> ResponseAction {
+        self.encode_response::<()>(Err(why))
     }
 
-    fn reply<T: Wire>(&self, outcome: Result<T, Declined>) -> Reply {
+    fn encode_response<T: Wire>(&self, outcome: Result<T, RpcRejection>) -> ResponseAction {
         let mut response = Response::begin(self.correlation_id, false);
         outcome.put(&mut Writer::new(&mut response.bytes, true));
-        Reply::Ready(response.finish())
+        ResponseAction::Ready(response.finish())
     }
 }

@@ -8,26 +8,26 @@
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 
-use crate::metadata::Image;
+use crate::metadata::MetadataImage;
 use crate::protocol::wire::Writer;
 use crate::protocol::{ClientId, Wire, message};
-use crate::storage::Identity;
-use crate::types::{Id, Level, NodeId, Stamp};
+use crate::storage::NodeIdentity;
+use crate::types::{ClusterLevel, DirectoryStamp, Id, NodeId};
 
 const PREFIX: &str = "ottla-node-";
 
 message! {
     /// The identity of the process that sent a request to another node.
     #[derive(Copy, PartialEq, Eq)]
-    pub struct Sender {
+    pub struct SenderIdentity {
         pub node: NodeId,
         pub directory: Id,
         pub incarnation: Id,
         /// The highest cluster level that the sender's release supports.
-        pub newest_level: Level,
+        pub newest_level: ClusterLevel,
         /// The latest stamp in the sender's data directory, by which an old copy of the directory is
         /// recognised.
-        pub stamp: Stamp,
+        pub stamp: DirectoryStamp,
     } + tagged {
         /// The incarnation id of the only process that may handle the request, or `None` if any process at
         /// the address may.
@@ -35,13 +35,13 @@ message! {
     }
 }
 
-impl Sender {
-    pub fn of(identity: &Identity) -> Self {
+impl SenderIdentity {
+    pub fn of(identity: &NodeIdentity) -> Self {
         Self {
             node: identity.node,
-            directory: identity.directory,
-            incarnation: identity.incarnation,
-            newest_level: Level::NEWEST,
+            directory: identity.directory_id,
+            incarnation: identity.incarnation_id,
+            newest_level: ClusterLevel::NEWEST,
             stamp: identity.stamp(),
             addressee: None,
         }
@@ -63,9 +63,9 @@ impl Sender {
 
     /// Whether a request comes from the very process that is registered as a broker in `image`. A request
     /// with no identity passes only while the cluster level still allows nodes of the first release.
-    pub fn is_registered(sender: Option<&Self>, image: &Image) -> bool {
-        sender.map_or(image.cluster_level() < Level::STAMPS, |sender| {
-            image.brokers.get(&sender.node).is_some_and(|it| it.process.incarnation == sender.incarnation)
+    pub fn is_registered(sender: Option<&Self>, image: &MetadataImage) -> bool {
+        sender.map_or(image.cluster_level() < ClusterLevel::STAMPS, |sender| {
+            image.brokers.get(&sender.node).is_some_and(|it| it.process.incarnation_id == sender.incarnation)
         })
     }
 }

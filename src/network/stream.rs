@@ -24,7 +24,7 @@ pub(super) enum Stream {
 }
 
 /// Where request bytes come from: a socket, or a fuzzer.
-pub(super) trait Source {
+pub(super) trait ByteSource {
     /// Resolves when a read may return something. The caller needs no buffer until then.
     async fn readable(&self) -> io::Result<()>;
     /// Resolves once the client has received nearly all that was sent to it, or has disconnected.
@@ -34,7 +34,7 @@ pub(super) trait Source {
     fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize>;
 }
 
-impl Source for Stream {
+impl ByteSource for Stream {
     async fn readable(&self) -> io::Result<()> {
         match self {
             Self::Plain(socket) => socket.readable().await,

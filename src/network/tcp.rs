@@ -17,19 +17,19 @@ use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
-use super::peers::{Link, Transport};
-use super::stream::{Source, Stream};
+use super::node_client::{NodeConnection, Transport};
+use super::stream::{ByteSource, Stream};
 use crate::config::Address;
-use crate::platform::{Meter, blocking, finished, spawn};
+use crate::platform::{Meter, blocking, join_task, spawn};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::{self, Malformed, Reader};
-use crate::security::Pass;
-use crate::security::sasl::{Claimant, Refused};
+use crate::security::ClientSecurity;
+use crate::security::sasl::{AuthenticationError, SaslClient};
 
 /// The most memory that is reserved ahead for a response whose length has been announced but not yet
 /// received.
-const TRUSTED_BYTES: usize = 16 << 20;
-const LOGIN_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_RESERVED_BYTES: usize = 16 << 20;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API keys of the two SASL requests.
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;
@@ -38,42 +38,47 @@ const SASL_AUTHENTICATE: i16 = 36;
 /// caller takes the result. Without that, Raft might never connect: its timeouts are shorter than some
 /// lookups and handshakes.
 #[derive(Debug)]
-pub struct Tcp {
-    pass: Arc<Pass>,
+pub struct TcpTransport {
+    security: Arc<ClientSecurity>,
     meter: Arc<Meter>,
     /// The name lookups in progress, which callers share.
-    lookups: Mutex<BTreeMap<Address, Lookup>>,
+    lookups: Mutex<BTreeMap<Address, NameLookup>>,
     /// The handshakes whose callers gave up, for the next caller to take over.
-    logins: Mutex<BTreeMap<Address, Login>>,
+    handshakes: Mutex<BTreeMap<Address, Handshake>>,
 }
 
-type Lookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
+type NameLookup = Shared<BoxFuture<'static, Result<Vec<SocketAddr>, String>>>;
 /// A task that performs the TLS handshake and SASL authentication of a new connection.
-type Login = JoinHandle<io::Result<Socket>>;
+type Handshake = JoinHandle<io::Result<TcpConnection>>;
 
 /// Holds a handshake while a caller awaits it. If the caller is cancelled, the handshake is left for the next
 /// caller.
-struct Awaited<'a> {
-    transport: &'a Tcp,
+struct HandshakeGuard<'a> {
+    transport: &'a TcpTransport,
     address: &'a Address,
-    handshake: Option<Login>,
+    handshake: Option<Handshake>,
 }
 
-impl Drop for Awaited<'_> {
+impl Drop for HandshakeGuard<'_> {
     fn drop(&mut self) {
         let unfinished = self.handshake.take().map(|handshake| (self.address.clone(), handshake));
-        self.transport.logins.lock().extend(unfinished);
+        self.transport.handshakes.lock().extend(unfinished);
     }
 }
 
-impl Tcp {
-    pub fn new(security: Pass, meter: Arc<Meter>) -> Arc<Self> {
-        Arc::new(Self { pass: security.into(), meter, lookups: Mutex::default(), logins: Mutex::default() })
+impl TcpTransport {
+    pub fn new(security: ClientSecurity, meter: Arc<Meter>) -> Arc<Self> {
+        Arc::new(Self {
+            security: security.into(),
+            meter,
+            lookups: Mutex::default(),
+            handshakes: Mutex::default(),
+        })
     }
 
     #[cfg(test)]
     pub fn plain() -> Arc<Self> {
-        Self::new(Pass::default(), Arc::new(Meter::new()))
+        Self::new(ClientSecurity::default(), Arc::new(Meter::new()))
     }
 
     async fn resolve(&self, address: &Address) -> io::Result<Vec<SocketAddr>> {
@@ -106,20 +111,20 @@ impl Tcp {
         socket.set_nodelay(true).map(|()| socket)
     }
 
-    async fn open(&self, address: &Address) -> io::Result<Socket> {
-        if self.pass.tls.is_none() && self.pass.login.is_none() {
-            return Ok(Socket { stream: Stream::Plain(self.dial(address).await?), renew_at: None });
+    async fn open(&self, address: &Address) -> io::Result<TcpConnection> {
+        if self.security.tls.is_none() && self.security.sasl.is_none() {
+            return Ok(TcpConnection { stream: Stream::Plain(self.dial(address).await?), renew_at: None });
         }
-        let begun = self.logins.lock().remove(address);
+        let begun = self.handshakes.lock().remove(address);
         let handshake = match begun {
             Some(handshake) => handshake,
             None => {
-                let securing = secure(self.dial(address).await?, address.host.clone(), self.pass.clone());
-                spawn(tokio::time::timeout(LOGIN_TIMEOUT, securing).map(|secured| secured?))
+                let securing = secure(self.dial(address).await?, address.host.clone(), self.security.clone());
+                spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, securing).map(|secured| secured?))
             }
         };
-        let mut guard = Awaited { transport: self, address, handshake: Some(handshake) };
-        let secured = finished(guard.handshake.as_mut().expect("it was just put there")).await;
+        let mut guard = HandshakeGuard { transport: self, address, handshake: Some(handshake) };
+        let secured = join_task(guard.handshake.as_mut().expect("it was just put there")).await;
         guard.handshake = None;
         secured.inspect_err(|error| {
             if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
@@ -131,18 +136,18 @@ impl Tcp {
     }
 }
 
-impl Transport for Tcp {
-    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
-        Box::pin(async move { Ok(Box::new(self.open(address).await?) as Box<dyn Link>) })
+impl Transport for TcpTransport {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn NodeConnection>>> {
+        Box::pin(async move { Ok(Box::new(self.open(address).await?) as Box<dyn NodeConnection>) })
     }
 
-    fn knock<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<()>> {
+    fn probe_port<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<()>> {
         Box::pin(async move { self.dial(address).await.map(drop) })
     }
 }
 
 /// Performs the TLS handshake and SASL authentication, as far as the other node's listener needs them.
-async fn secure(socket: TcpStream, host: String, security: Arc<Pass>) -> io::Result<Socket> {
+async fn secure(socket: TcpStream, host: String, security: Arc<ClientSecurity>) -> io::Result<TcpConnection> {
     let stream = match &security.tls {
         None => Stream::Plain(socket),
         Some(tls) => {
@@ -153,36 +158,37 @@ async fn secure(socket: TcpStream, host: String, security: Arc<Pass>) -> io::Res
             ))
         }
     };
-    let socket = Socket { stream, renew_at: None };
-    match &security.login {
-        Some(sasl_client) => socket.log_in(sasl_client).await,
+    let socket = TcpConnection { stream, renew_at: None };
+    match &security.sasl {
+        Some(sasl_client) => socket.authenticate(sasl_client).await,
         None => Ok(socket),
     }
 }
 
 #[derive(Debug)]
-struct Socket {
+struct TcpConnection {
     stream: Stream,
     /// When to stop reusing this connection, which is after three quarters of its SASL session's lifetime. A
     /// new connection then replaces it, so it never has to reauthenticate.
     renew_at: Option<Instant>,
 }
 
-impl Socket {
+impl TcpConnection {
     /// Authenticates with SaslHandshake v1 and SaslAuthenticate v1.
-    async fn log_in(mut self, sasl_client: &Claimant) -> io::Result<Self> {
+    async fn authenticate(mut self, sasl_client: &SaslClient) -> io::Result<Self> {
         let request = |key, body: Vec<u8>| {
             wire::encode(false, |writer| _ = writer.i16(key).i16(1).i32(0).i16(-1).raw(&body)).into()
         };
-        let mechanism = wire::encode(false, |writer| _ = writer.str(sasl_client.login.mechanism.name()));
-        accepted(&self.exchange(request(SASL_HANDSHAKE, mechanism)).await?)?;
+        let mechanism =
+            wire::encode(false, |writer| _ = writer.str(sasl_client.credentials.mechanism.name()));
+        check_sasl_response(&self.exchange(request(SASL_HANDSHAKE, mechanism)).await?)?;
         let socket = tokio::sync::Mutex::new(self);
         let exchange = async |message: String| {
             let mut socket = socket.lock().await;
             let sent_at = Instant::now();
             let message = wire::encode(false, |writer| _ = writer.bytes(message.as_bytes()));
             let response = socket.exchange(request(SASL_AUTHENTICATE, message)).await?;
-            let mut reader = accepted(&response)?;
+            let mut reader = check_sasl_response(&response)?;
             let _error_message = reader.nullable_string().map_err(malformed)?;
             let auth_bytes = reader.bytes().map_err(malformed)?;
             let lifetime_ms = reader.i64().map_err(malformed)?;
@@ -190,18 +196,18 @@ impl Socket {
                 .then(|| sent_at + Duration::from_millis(lifetime_ms.min(1 << 42) as u64 * 3 / 4));
             Ok::<_, io::Error>(auth_bytes.to_vec())
         };
-        sasl_client.log_in(exchange).await?;
+        sasl_client.authenticate(exchange).await?;
         Ok(socket.into_inner())
     }
 
     async fn read(&mut self, len: usize) -> io::Result<BytesMut> {
         let mut bytes = BytesMut::new();
         while let missing @ 1.. = len - bytes.len() {
-            bytes.reserve(missing.min(TRUSTED_BYTES));
+            bytes.reserve(missing.min(MAX_RESERVED_BYTES));
             self.stream.readable().await?;
-            match self.stream.try_read(&mut (&mut bytes).limit(missing.min(TRUSTED_BYTES))) {
+            match self.stream.try_read(&mut (&mut bytes).limit(missing.min(MAX_RESERVED_BYTES))) {
                 Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
-                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(explained(error)),
+                Err(error) if error.kind() != ErrorKind::WouldBlock => return Err(explain_tls_alert(error)),
                 _ => {}
             }
         }
@@ -210,10 +216,10 @@ impl Socket {
 }
 
 /// Fails if a SASL response has an error code, and otherwise returns a reader for the fields after that code.
-fn accepted(response: &[u8]) -> io::Result<Reader<'_>> {
+fn check_sasl_response(response: &[u8]) -> io::Result<Reader<'_>> {
     let mut reader = Reader::new(response);
     let code = reader.i32().and_then(|_correlation_id| reader.i16()).map_err(malformed)?;
-    Err(Refused(match ErrorCode::try_from_code(code) {
+    Err(AuthenticationError(match ErrorCode::try_from_code(code) {
         None => return Ok(reader),
         Some(ErrorCode::UnsupportedSaslMechanism) => "it does not enable that SASL mechanism",
         Some(ErrorCode::IllegalSaslState) => "its listener does not use SASL",
@@ -230,7 +236,7 @@ pub struct CertificateRefused(rustls::AlertDescription);
 
 /// Turns a TLS alert into [`CertificateRefused`]. Under TLS 1.3, a client learns that its certificate was
 /// rejected only when it first reads.
-fn explained(error: io::Error) -> io::Error {
+fn explain_tls_alert(error: io::Error) -> io::Error {
     match error.get_ref().and_then(|cause| cause.downcast_ref()) {
         Some(rustls::Error::AlertReceived(alert)) => {
             io::Error::new(ErrorKind::InvalidData, CertificateRefused(*alert))
@@ -243,13 +249,13 @@ fn malformed(why: Malformed) -> io::Error {
     io::Error::new(ErrorKind::InvalidData, why)
 }
 
-impl From<Refused> for io::Error {
-    fn from(refused: Refused) -> Self {
+impl From<AuthenticationError> for io::Error {
+    fn from(refused: AuthenticationError) -> Self {
         Self::new(ErrorKind::PermissionDenied, refused)
     }
 }
 
-impl Link for Socket {
+impl NodeConnection for TcpConnection {
     fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>> {
         Box::pin(async move {
             self.stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).await?;

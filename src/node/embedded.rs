@@ -10,15 +10,15 @@ use std::thread::JoinHandle;
 
 use tokio::sync::oneshot;
 
-use super::error::Cause;
+use super::error::ErrorCause;
 use super::{Error, Node, with_restart};
-use crate::config::Input;
-use crate::platform::Ids;
+use crate::config::ConfigInput;
+use crate::platform::IdGenerator;
 
 /// Where an error message says that a setting came from.
-const PLACE: &str = "the broker's builder";
+const SETTING_ORIGIN: &str = "the broker's builder";
 
-type Thread = JoinHandle<Result<(), Error>>;
+type NodeThread = JoinHandle<Result<(), Error>>;
 
 /// A running broker. It has its own threads, so it can be used with or without an async runtime.
 ///
@@ -37,7 +37,7 @@ pub struct Broker {
     address: SocketAddr,
     http_address: SocketAddr,
     /// The node's thread, and the sender that stops the node when it is dropped. `None` once it has stopped.
-    running: Option<(oneshot::Sender<()>, Thread)>,
+    running: Option<(oneshot::Sender<()>, NodeThread)>,
 }
 
 /// The settings of a [`Broker`] that is yet to start.
@@ -65,17 +65,17 @@ impl Builder {
     /// Returns once the broker serves clients. The nodes of a new cluster wait for each other, so start each
     /// on a thread of its own.
     pub fn start(self) -> Result<Broker, Error> {
-        let mut input = Input::default();
-        let temporary = std::env::temp_dir().join(format!("ottla-{}", Ids::from_os().draw()));
+        let mut input = ConfigInput::default();
+        let temporary = std::env::temp_dir().join(format!("ottla-{}", IdGenerator::from_os().next_id()));
         for (name, value) in [
             ("listeners", "PLAINTEXT://127.0.0.1:0"),
             ("http.listen", "127.0.0.1:0"),
             ("log.dirs", &temporary.to_string_lossy()),
         ] {
-            input.set(name, value, PLACE);
+            input.set(name, value, SETTING_ORIGIN);
         }
-        self.settings.iter().for_each(|(name, value)| input.set(name, value, PLACE));
-        let config = input.check().map_err(Cause::Config)?;
+        self.settings.iter().for_each(|(name, value)| input.set(name, value, SETTING_ORIGIN));
+        let config = input.check().map_err(ErrorCause::Config)?;
 
         let (started, addresses) = mpsc::channel();
         let (stop, mut stopped) = oneshot::channel();
@@ -100,7 +100,8 @@ impl Builder {
             let _ = std::fs::remove_dir_all(temporary);
             result
         };
-        let thread = std::thread::Builder::new().name("ottla".into()).spawn(run).map_err(Cause::Threads)?;
+        let thread =
+            std::thread::Builder::new().name("ottla".into()).spawn(run).map_err(ErrorCause::Threads)?;
         match addresses.recv() {
             Ok((address, http_address)) => {
                 Ok(Broker { address, http_address, running: Some((stop, thread)) })
@@ -149,6 +150,6 @@ impl Drop for Broker {
 }
 
 /// Waits for the node's thread. If that thread panicked, the panic continues on this one.
-fn join(thread: Thread) -> Result<(), Error> {
+fn join(thread: NodeThread) -> Result<(), Error> {
     thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::{Address, ConfigError};
-use crate::platform::{DiskError, shell_word, sys};
+use crate::platform::{DiskError, shell_quote, sys};
 use crate::quorum::QuorumError;
 use crate::storage::DataDirError;
 
@@ -13,11 +13,11 @@ use crate::storage::DataDirError;
 /// remedy.
 #[derive(Debug, thiserror::Error)]
 #[error(transparent)]
-pub struct Error(Box<Cause>);
+pub struct Error(Box<ErrorCause>);
 
 /// The kinds of [`Error`]. They are not public, so that they can change without breaking the API.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum Cause {
+pub(super) enum ErrorCause {
     #[error(transparent)]
     Config(#[from] ConfigError),
     #[error("{0}")]
@@ -42,17 +42,17 @@ impl Error {
     /// Whether the node has found its data directory to be an outdated copy. It has then given the directory
     /// a new directory id, and must start again.
     pub(crate) fn calls_for_restart(&self) -> bool {
-        matches!(&*self.0, Cause::Quorum(error) if matches!(**error, QuorumError::Outdated))
+        matches!(&*self.0, ErrorCause::Quorum(error) if matches!(**error, QuorumError::OutdatedDirectory))
     }
 }
 
-impl Cause {
+impl ErrorCause {
     /// Wraps an error of the data directory. If permission was denied, adds the command that grants it.
-    pub fn of_data_dir(error: DataDirError, data_dir: &Path) -> Self {
+    pub fn from_data_dir_error(error: DataDirError, data_dir: &Path) -> Self {
         match error {
             DataDirError::Disk(error) if error.source.kind() == io::ErrorKind::PermissionDenied => {
                 let (user, group) = sys::user_and_group();
-                let path = shell_word(&data_dir.to_string_lossy());
+                let path = shell_quote(&data_dir.to_string_lossy());
                 let create = if data_dir.exists() { String::new() } else { format!("mkdir -p {path} && ") };
                 Self::Forbidden { error, remedy: format!("{create}chown -R {user}:{group} {path}") }
             }
@@ -61,17 +61,17 @@ impl Cause {
     }
 
     /// Wraps an error from the broker's start. A disk error is reported as an error of the data directory.
-    pub fn of_start(error: QuorumError, data_dir: &Path) -> Self {
+    pub fn from_start_error(error: QuorumError, data_dir: &Path) -> Self {
         match error {
-            QuorumError::Disk(error) => Self::of_data_dir(error.into(), data_dir),
-            QuorumError::DataDir(error) => Self::of_data_dir(error, data_dir),
+            QuorumError::Disk(error) => Self::from_data_dir_error(error.into(), data_dir),
+            QuorumError::DataDir(error) => Self::from_data_dir_error(error, data_dir),
             error => Self::Quorum(error.into()),
         }
     }
 }
 
-impl From<Cause> for Error {
-    fn from(cause: Cause) -> Self {
+impl From<ErrorCause> for Error {
+    fn from(cause: ErrorCause) -> Self {
         Self(Box::new(cause))
     }
 }

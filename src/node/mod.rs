@@ -18,15 +18,15 @@ use futures_util::FutureExt;
 use tokio::runtime::{Builder as RuntimeBuilder, Handle, Runtime};
 
 pub use self::embedded::{Broker, Builder};
-use self::error::Cause;
 pub use self::error::Error;
+use self::error::ErrorCause;
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
 use crate::config::{Address, Config, Durability, Listener};
-use crate::http::{self, Status};
-use crate::network::{self, Bound, Server, Tcp};
-use crate::platform::{Meter, Scoped, Space, blocking, spawn, sys};
-use crate::security::{Gate, Keys};
+use crate::http::{self, HttpState};
+use crate::network::{self, BoundListener, SocketServer, TcpTransport};
+use crate::platform::{AbortOnDrop, DiskSpace, Meter, blocking, spawn, sys};
+use crate::security::{ListenerSecurity, NodeSecurity};
 use crate::storage::DataDir;
 
 /// How long the requests in progress get to finish when the node stops. Only a client that does not read its
@@ -34,7 +34,7 @@ use crate::storage::DataDir;
 const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// How often the node checks that its data directory is still there.
-const PRESENCE_INTERVAL: Duration = Duration::from_millis(500);
+const DATA_DIR_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// A running node, which is a broker, a controller or both. Call [`Node::start`], then [`Node::open`], and in
 /// the end [`Node::stop`].
@@ -45,17 +45,17 @@ pub struct Node {
     pub controller_address: Option<SocketAddr>,
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
-    status: Arc<Status>,
+    http_state: Arc<HttpState>,
     broker: Arc<BrokerServer>,
     /// Serves the broker listeners, to clients and to other brokers.
-    broker_socket_server: Arc<Server<KafkaApis>>,
+    broker_socket_server: Arc<SocketServer<KafkaApis>>,
     /// Serves the controller listener. It has its own limit on connections, so clients cannot lock the quorum
     /// out.
-    controller_socket_server: Arc<Server<KafkaApis>>,
+    controller_socket_server: Arc<SocketServer<KafkaApis>>,
     /// The broker listeners, which are bound but accept no connection until [`Node::open`].
-    unopened: Vec<(Gate, Bound)>,
+    unopened_listeners: Vec<(ListenerSecurity, BoundListener)>,
     /// The task that makes `/readyz` succeed once the node has caught up.
-    readiness: Option<Scoped<()>>,
+    readiness_task: Option<AbortOnDrop<()>>,
     _control: Option<ControlThread>,
     /// Holds the lock on the data directory. It is the last field, so that it is dropped after everything
     /// that writes there.
@@ -63,13 +63,13 @@ pub struct Node {
 }
 
 /// Builds the node's main runtime.
-fn runtime() -> Result<Runtime, Error> {
+fn main_runtime() -> Result<Runtime, Error> {
     let runtime = RuntimeBuilder::new_multi_thread()
         .enable_all()
         .thread_name("ottla")
         .max_blocking_threads(128)
         .build();
-    Ok(runtime.map_err(Cause::Threads)?)
+    Ok(runtime.map_err(ErrorCause::Threads)?)
 }
 
 /// Calls `run`, which starts a node and stops it. If the node has found its data directory to be an outdated
@@ -77,13 +77,13 @@ fn runtime() -> Result<Runtime, Error> {
 pub fn with_restart(mut run: impl FnMut(&Runtime) -> Result<(), Error>) -> Result<(), Error> {
     // Each run gets its own runtime. Dropping the first ends all of the first node's tasks before the second
     // node starts.
-    let first = run(&runtime()?);
+    let first = run(&main_runtime()?);
     match first {
         Err(error) if error.calls_for_restart() => {
             tracing::warn!(
                 "{error}; the node starts again as if its disk were blank, and catches up from the others"
             );
-            run(&runtime()?)
+            run(&main_runtime()?)
         }
         ended => ended,
     }
@@ -94,13 +94,13 @@ pub fn with_restart(mut run: impl FnMut(&Runtime) -> Result<(), Error>) -> Resul
 struct ControlThread(Option<Runtime>);
 
 impl ControlThread {
-    fn start() -> Result<(Self, Handle), Cause> {
+    fn start() -> Result<(Self, Handle), ErrorCause> {
         let runtime = RuntimeBuilder::new_multi_thread()
             .enable_all()
             .thread_name("ottla-quorum")
             .worker_threads(1)
             .build();
-        let runtime = runtime.map_err(Cause::Threads)?;
+        let runtime = runtime.map_err(ErrorCause::Threads)?;
         let handle = runtime.handle().clone();
         Ok((Self(Some(runtime)), handle))
     }
@@ -129,11 +129,11 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
-        let mut security = Keys::read(&config).map_err(Cause::Security)?;
-        let data_dir =
-            DataDir::open(&config.data_dir).map_err(|error| Cause::of_data_dir(error, &config.data_dir))?;
+        let mut security = NodeSecurity::read(&config).map_err(ErrorCause::Security)?;
+        let data_dir = DataDir::open(&config.data_dir)
+            .map_err(|error| ErrorCause::from_data_dir_error(error, &config.data_dir))?;
         // A node that is its own only controller, with no controller listener, needs no control thread.
-        let has_peers = config.cluster.listener.is_some() || !config.cluster.is_controller;
+        let has_peers = config.cluster.controller_listener.is_some() || !config.cluster.is_controller;
         let (control_thread, control_runtime) = has_peers.then(ControlThread::start).transpose()?.unzip();
         let control_runtime = control_runtime.unwrap_or_else(Handle::current);
 
@@ -142,7 +142,7 @@ impl Node {
             .iter_mut()
             .map(|listener| bind_listener(listener, "--listen"))
             .collect::<Result<Vec<_>, _>>()?;
-        let controller_listener = config.cluster.listener.as_mut().map(|listener| {
+        let controller_listener = config.cluster.controller_listener.as_mut().map(|listener| {
             // A socket belongs to the runtime in which it is created.
             let _entered = control_runtime.enter();
             bind_listener(listener, "listeners")
@@ -164,44 +164,46 @@ impl Node {
 
         let meter = Arc::new(Meter::new());
         let data_path = data_dir.path.clone();
-        let space = Space::new(&data_path, config.broker.disk_reserve_bytes);
+        let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes);
         let environment = Environment {
             disk: space.disk(),
             space: Some(space),
             data_dir: data_path.clone(),
             max_open_files,
-            to_brokers: Tcp::new(security.to_brokers, meter.clone()),
-            to_controllers: Tcp::new(security.to_controllers, meter.clone()),
-            node_users: security.own_users,
+            to_brokers: TcpTransport::new(security.to_brokers, meter.clone()),
+            to_controllers: TcpTransport::new(security.to_controllers, meter.clone()),
+            node_users: security.own_principals,
             control_runtime: control_runtime.clone(),
             meter: meter.clone(),
         };
         let broker = BrokerServer::start(config.clone(), environment)
-            .map_err(|error| Cause::of_start(error, &data_path))?;
+            .map_err(|error| ErrorCause::from_start_error(error, &data_path))?;
         let apis = KafkaApis::new(broker.clone());
-        let broker_socket_server = Server::new(apis.clone(), config.clone(), max_connections, meter.clone());
+        let broker_socket_server =
+            SocketServer::new(apis.clone(), config.clone(), max_connections, meter.clone());
         let controller_socket_server =
-            Server::new(apis, config.clone(), max_controller_connections, meter.clone());
+            SocketServer::new(apis, config.clone(), max_controller_connections, meter.clone());
         let mut take_security =
-            |listener: &Listener| security.gates.remove(&listener.name).expect("each listener has one");
+            |listener: &Listener| security.listeners.remove(&listener.name).expect("each listener has one");
         // The controller listener opens at once, because the node cannot become ready without the quorum.
-        if let Some((listener, bound)) = config.cluster.listener.as_ref().zip(controller_listener) {
+        if let Some((listener, bound)) = config.cluster.controller_listener.as_ref().zip(controller_listener)
+        {
             let _entered = control_runtime.enter();
             controller_socket_server.listen(listener, take_security(listener), bound);
         }
-        let status = Arc::new(Status::new(meter, broker.monitor()));
-        http::serve(http_listener, &status);
+        let http_state = Arc::new(HttpState::new(meter, broker.monitor()));
+        http::serve(http_listener, &http_state);
         Ok(Self {
             addresses,
             controller_address,
             http_address,
             data_path,
-            status,
+            http_state,
             broker,
             broker_socket_server,
             controller_socket_server,
-            unopened: config.listeners.iter().map(take_security).zip(broker_listeners).collect(),
-            readiness: None,
+            unopened_listeners: config.listeners.iter().map(take_security).zip(broker_listeners).collect(),
+            readiness_task: None,
             _control: control_thread,
             data_dir: data_dir.into(),
         })
@@ -213,35 +215,35 @@ impl Node {
         tokio::select! {
             biased;
             error = self.failed() => return Err(error),
-            () = self.broker.ready() => {}
+            () = self.broker.await_ready() => {}
         }
         for (listener, (security, bound)) in
-            self.broker.config().listeners.iter().zip(self.unopened.drain(..))
+            self.broker.config().listeners.iter().zip(self.unopened_listeners.drain(..))
         {
             self.broker_socket_server.listen(listener, security, bound);
         }
         // A single node creates the topics in `create.topics` before it returns. In a cluster their replicas
         // may need brokers that have not started yet, so the readiness task below creates them.
-        if self.broker.config().cluster.contacts.is_empty() {
+        if self.broker.config().cluster.bootstrap_controllers.is_empty() {
             self.broker.create_declared_topics().await;
         }
-        let status = self.status.clone();
+        let status = self.http_state.clone();
         let broker = self.broker.clone();
         let mut becoming_ready = Box::pin(async move {
             // A rolling restart must not go on to the next node before this one has caught up.
-            broker.caught_up().await;
+            broker.await_caught_up().await;
             broker.await_declared_topics().await;
             status.ready.store(true, Ordering::Relaxed);
         });
         // Poll once here, so that a node with nothing to wait for is ready by the time that this returns.
         if (&mut becoming_ready).now_or_never().is_none() {
-            self.readiness = Some(Scoped(spawn(becoming_ready)));
+            self.readiness_task = Some(AbortOnDrop(spawn(becoming_ready)));
         }
         Ok(())
     }
 
     /// The durability mode of a topic that does not set its own.
-    pub fn durability(&self) -> Durability {
+    pub fn default_durability(&self) -> Durability {
         self.broker.default_durability()
     }
 
@@ -250,7 +252,7 @@ impl Node {
     pub async fn failed(&self) -> Error {
         let data_dir_gone = async {
             loop {
-                tokio::time::sleep(PRESENCE_INTERVAL).await;
+                tokio::time::sleep(DATA_DIR_CHECK_INTERVAL).await;
                 let data_dir = self.data_dir.clone();
                 if let Err(error) = blocking(move || data_dir.check_present()).await {
                     return error;
@@ -258,17 +260,17 @@ impl Node {
             }
         };
         tokio::select! {
-            error = self.broker.failed() => Cause::Quorum(error).into(),
-            error = data_dir_gone => Cause::DataDir(error).into(),
+            error = self.broker.await_fatal_error() => ErrorCause::Quorum(error).into(),
+            error = data_dir_gone => ErrorCause::DataDir(error).into(),
         }
     }
 
     /// The controlled shutdown: hands leadership over, responds to the requests that have been read, and
     /// syncs and closes every log. Fails if a log could not be synced.
     pub async fn stop(mut self) -> Result<(), Error> {
-        self.readiness = None;
-        self.status.ready.store(false, Ordering::Relaxed);
-        self.broker.hand_over().await;
+        self.readiness_task = None;
+        self.http_state.ready.store(false, Ordering::Relaxed);
+        self.broker.controlled_shutdown().await;
         let drain = async {
             self.broker_socket_server.stop().await;
             self.controller_socket_server.stop().await;
@@ -278,17 +280,17 @@ impl Node {
         }
         match self.broker.close().await {
             0 => Ok(()),
-            unsynced => Err(Cause::Unsynced(unsynced).into()),
+            unsynced => Err(ErrorCause::Unsynced(unsynced).into()),
         }
     }
 }
 
-fn bind(address: &Address, flag: &'static str) -> Result<Bound, Cause> {
-    network::bind(address).map_err(|error| Cause::Bind { address: address.clone(), flag, error })
+fn bind(address: &Address, flag: &'static str) -> Result<BoundListener, ErrorCause> {
+    network::bind(address).map_err(|error| ErrorCause::Bind { address: address.clone(), flag, error })
 }
 
 /// Binds a listener, and writes the bound port back into `listener`. If the setting has port 0, the system
 /// picks the port, and other nodes must be told that one.
-fn bind_listener(listener: &mut Listener, flag: &'static str) -> Result<Bound, Cause> {
+fn bind_listener(listener: &mut Listener, flag: &'static str) -> Result<BoundListener, ErrorCause> {
     bind(&listener.bind, flag).inspect(|bound| listener.bind.port = bound.address.port())
 }

@@ -42,7 +42,7 @@ pub enum Wait {
     Allowed,
     /// Like `Allowed`, but a closed file is opened for this read only and does not enter the cache of open
     /// files. Entering the cache could evict another file, which must be synced first if it is dirty.
-    InPassing,
+    AllowedUncached,
 }
 
 /// A file system. Every method may block.
@@ -81,7 +81,7 @@ pub trait Disk: Debug + Send + Sync {
 
     /// Creates a file and syncs its bytes. Its name is durable only after [`Self::sync_dir`].
     fn write(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
-        fill(&*self.create(path)?, bytes).at(path)
+        write_and_sync(&*self.create(path)?, bytes).at(path)
     }
 
     /// Durably replaces a file. A crash leaves the old content or the new, never a mix.
@@ -95,7 +95,7 @@ pub trait Disk: Debug + Send + Sync {
     }
 }
 
-fn fill(file: &dyn DiskFile, bytes: &[u8]) -> io::Result<()> {
+fn write_and_sync(file: &dyn DiskFile, bytes: &[u8]) -> io::Result<()> {
     file.write_at(bytes, &[], 0).and_then(|()| file.sync())
 }
 
@@ -106,7 +106,7 @@ fn replace<D: Disk + ?Sized>(
     bytes: &[u8],
 ) -> DiskResult<()> {
     let temporary = path.with_added_extension("tmp");
-    fill(&*create(disk, &temporary)?, bytes).at(&temporary)?;
+    write_and_sync(&*create(disk, &temporary)?, bytes).at(&temporary)?;
     disk.rename(&temporary, path)?;
     disk.sync_dir(path.parent().expect("a file has a parent directory"))
 }

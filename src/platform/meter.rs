@@ -47,13 +47,13 @@ impl Meter {
 
     /// Returns the counter of refusals that the setting `limit` caused. The first call creates the series at
     /// 0, so calling this at startup lets Prometheus see the first refusal as an increase.
-    pub fn refusals(&self, limit: &'static str) -> Counter {
+    pub fn refusal_counter(&self, limit: &'static str) -> Counter {
         let help = "Connections and requests that were refused, by the setting that limits them.";
         self.counter("ottla_limit_refusals_total", help, &[("limit", limit)])
     }
 
     /// Returns the counter of failed SASL authentications for one mechanism.
-    pub fn failed_logins(&self, mechanism: &'static str) -> Counter {
+    pub fn failed_authentications(&self, mechanism: &'static str) -> Counter {
         self.counter(
             "ottla_failed_logins_total",
             "SASL logins that were refused.",
@@ -62,8 +62,8 @@ impl Meter {
     }
 
     /// Counts a refusal that the setting `limit` caused, and logs it subject to [`Self::may_log`].
-    pub fn refuse(&self, limit: &'static str, what: fmt::Arguments<'_>) {
-        self.refusals(limit).increment(1);
+    pub fn record_refusal(&self, limit: &'static str, what: fmt::Arguments<'_>) {
+        self.refusal_counter(limit).increment(1);
         if self.may_log(limit) {
             tracing::warn!("refused {what}, because of {limit}");
         }
@@ -80,7 +80,12 @@ impl Meter {
     }
 
     /// Returns a histogram of durations, in seconds.
-    pub fn seconds(&self, name: &'static str, help: &'static str, labels: Labels<'_>) -> Histogram {
+    pub fn duration_histogram(
+        &self,
+        name: &'static str,
+        help: &'static str,
+        labels: Labels<'_>,
+    ) -> Histogram {
         self.recorder.describe_histogram(name.into(), None, help.into());
         self.recorder.register_histogram(&key(name, labels), &METADATA)
     }

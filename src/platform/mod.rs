@@ -5,38 +5,38 @@
 
 mod clock;
 mod disk;
+mod disk_space;
 mod limit;
 mod meter;
+mod metrics_page;
 mod os_disk;
-mod page;
 mod random;
 mod signal;
 #[cfg(test)]
 pub mod sim;
 #[cfg(test)]
 mod sim_disk;
-mod space;
 pub mod sys;
 mod task;
 
 pub use clock::Now;
 pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath};
+pub use disk_space::{DiskSpace, SETTING as DISK_RESERVE, is_out_of_space};
 pub use limit::Limit;
 pub use meter::Meter;
+pub use metrics_page::MetricsPage;
 pub use os_disk::OsDisk;
-pub use page::Page;
-pub use random::Ids;
+pub use random::IdGenerator;
 pub use signal::Signal;
 #[cfg(test)]
 pub use sim_disk::SimDisk;
-pub use space::{SETTING as DISK_RESERVE, Space, is_out_of_space};
 pub use task::{
-    Scoped, as_long_work, blocking, finished, in_parallel, off_workers, off_workers_if, run_on, spawn,
+    AbortOnDrop, as_long_work, blocking, in_parallel, join_task, off_workers, off_workers_if, run_on, spawn,
     spawn_on, take_long_step,
 };
 
 /// Quotes `text` as one shell word, for a command that a message suggests to the user.
-pub fn shell_word(text: &str) -> String {
+pub fn shell_quote(text: &str) -> String {
     match text.chars().all(|c| c.is_ascii_alphanumeric() || "/._-".contains(c)) {
         true => text.into(),
         false => format!("'{}'", text.replace('\'', r"'\''")),

@@ -36,7 +36,7 @@ impl Disk for OsDisk {
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
         let mut names = Vec::new();
-        for entry in patiently(dir, || fs::read_dir(dir))? {
+        for entry in retry_while_out_of_descriptors(dir, || fs::read_dir(dir))? {
             // Skip names that are not UTF-8: ottla never creates such a file.
             names.extend(entry.at(dir)?.file_name().into_string());
         }
@@ -57,15 +57,15 @@ impl Disk for OsDisk {
     }
 
     fn remove(&self, path: &Path) -> DiskResult<()> {
-        unless(ErrorKind::NotFound, fs::remove_file(path)).at(path)
+        ignore_error(ErrorKind::NotFound, fs::remove_file(path)).at(path)
     }
 
     fn create_dir(&self, dir: &Path) -> DiskResult<()> {
-        unless(ErrorKind::AlreadyExists, fs::create_dir(dir)).at(dir)
+        ignore_error(ErrorKind::AlreadyExists, fs::create_dir(dir)).at(dir)
     }
 
     fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
-        patiently(dir, || fs::remove_dir_all(dir))
+        retry_while_out_of_descriptors(dir, || fs::remove_dir_all(dir))
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
@@ -78,12 +78,12 @@ fn create(path: &Path, mode: u32) -> DiskResult<Arc<dyn DiskFile>> {
 }
 
 fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {
-    patiently(path, || options.open(path))
+    retry_while_out_of_descriptors(path, || options.open(path))
 }
 
 /// Repeats `attempt` for as long as it fails for lack of file descriptors, and warns after five seconds. Such
 /// a failure says nothing about the disk, and returning it would take a healthy log offline.
-fn patiently<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<T> {
+fn retry_while_out_of_descriptors<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<T> {
     let mut attempts = 0;
     loop {
         match attempt() {
@@ -103,7 +103,7 @@ fn patiently<T>(path: &Path, attempt: impl Fn() -> io::Result<T>) -> DiskResult<
 }
 
 /// Treats an error of the kind `harmless` as success.
-fn unless(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
+fn ignore_error(harmless: ErrorKind, result: io::Result<()>) -> io::Result<()> {
     result.or_else(|error| if error.kind() == harmless { Ok(()) } else { Err(error) })
 }
 
@@ -111,7 +111,7 @@ impl DiskFile for File {
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
         match wait {
             Wait::Never => sys::read_cached_at(self, buffer, position),
-            Wait::Allowed | Wait::InPassing => self.read_exact_at(buffer, position),
+            Wait::Allowed | Wait::AllowedUncached => self.read_exact_at(buffer, position),
         }
     }
 

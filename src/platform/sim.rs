@@ -19,7 +19,7 @@ const FIRST_WALL_MS: i64 = 1_800_000_000_000;
 
 thread_local! {
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
-    static HOST: RefCell<Option<Arc<Host>>> = const { RefCell::new(None) };
+    static HOST: RefCell<Option<Arc<SimHost>>> = const { RefCell::new(None) };
     static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
 }
 
@@ -35,7 +35,7 @@ pub enum Bug {
 }
 
 /// Whether the current run has this bug switched on.
-pub fn has(bug: Bug) -> bool {
+pub fn is_planted(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
@@ -63,8 +63,8 @@ pub fn run<T>(seed: u64, bug: Option<Bug>, main: impl Future<Output = T>) -> T {
 }
 
 /// Returns the id of the host whose task is running, or 0 outside any host.
-pub fn host_name() -> i32 {
-    Host::current().map_or(0, |host| host.id)
+pub fn host_id() -> i32 {
+    SimHost::current().map_or(0, |host| host.id)
 }
 
 pub fn is_running() -> bool {
@@ -82,7 +82,7 @@ pub(super) fn wall_ms() -> Option<i64> {
 
 /// Stands in for a blocking thread. Sleeps for a random time before and after `work`, so that other tasks
 /// interleave with it. One call in 50 is delayed by up to 200 ms, as on a stalled disk.
-pub(super) async fn slowly<T>(work: impl FnOnce() -> T) -> T {
+pub(super) async fn run_with_random_delay<T>(work: impl FnOnce() -> T) -> T {
     let longest_ms = if fastrand::u8(..50) == 0 { 200 } else { 3 };
     tokio::time::sleep(Duration::from_millis(fastrand::u64(..longest_ms))).await;
     let result = work();
@@ -93,20 +93,20 @@ pub(super) async fn slowly<T>(work: impl FnOnce() -> T) -> T {
 /// One simulated process. A task that is spawned by one of its tasks belongs to the same host, so the whole
 /// process can be killed or frozen.
 #[derive(Debug)]
-pub struct Host {
-    tasks: Mutex<Tasks>,
+pub struct SimHost {
+    tasks: Mutex<HostTasks>,
     id: i32,
 }
 
 #[derive(Debug, Default)]
-struct Tasks {
+struct HostTasks {
     all: Vec<AbortHandle>,
     killed: bool,
     /// `Some` while the host is frozen. Holds the wakers of the tasks that were polled during the freeze.
     frozen: Option<Vec<Waker>>,
 }
 
-impl Host {
+impl SimHost {
     /// Creates a host. `id` identifies it in log lines.
     pub fn new(id: i32) -> Arc<Self> {
         Arc::new(Self { tasks: Mutex::default(), id })

@@ -20,12 +20,12 @@ const SECTOR: usize = 32;
 
 /// A handle to a simulated disk. Clones share the same disk.
 #[derive(Debug, Clone)]
-pub struct SimDisk(Arc<Mutex<State>>);
+pub struct SimDisk(Arc<Mutex<DiskState>>);
 
 #[derive(Debug, Default)]
-struct State {
+struct DiskState {
     /// Every file and directory ever created. Index 0 is the root directory.
-    nodes: Vec<Node>,
+    inodes: Vec<Inode>,
     /// How many changes and syncs have been made.
     operations: u64,
     /// The operation count from which every change and sync fails.
@@ -37,10 +37,10 @@ struct State {
 /// A file or a directory: what a reader sees (`live`), what is durable (`synced`), and the changes that lead
 /// from the durable content to the live content (`unsynced`).
 #[derive(Debug, Default, Clone)]
-struct Node {
-    live: Content,
-    synced: Content,
-    unsynced: Vec<Change>,
+struct Inode {
+    live: InodeContent,
+    synced: InodeContent,
+    unsynced: Vec<DiskChange>,
     /// The disk has no clock, so only `set_modified_ms` changes this time.
     modified_ms: i64,
     /// Whether the file is absent from the page cache. One blocking read brings the whole file back in.
@@ -49,28 +49,28 @@ struct Node {
 
 /// A file's bytes, or a directory's entries with the index of each entry's inode.
 #[derive(Debug, Default, Clone)]
-struct Content {
+struct InodeContent {
     bytes: Vec<u8>,
     names: BTreeMap<String, usize>,
 }
 
 #[derive(Debug, Clone)]
-enum Change {
+enum DiskChange {
     Write { position: usize, bytes: Vec<u8> },
     Resize(usize),
-    Name { remove: Option<String>, add: Option<(String, usize)> },
+    DirEntry { remove: Option<String>, add: Option<(String, usize)> },
 }
 
-impl Content {
-    fn apply(&mut self, change: &Change) {
+impl InodeContent {
+    fn apply(&mut self, change: &DiskChange) {
         match change {
-            Change::Write { position, bytes } => {
+            DiskChange::Write { position, bytes } => {
                 let end = position + bytes.len();
                 self.bytes.resize(self.bytes.len().max(end), 0);
                 self.bytes[*position..end].copy_from_slice(bytes);
             }
-            Change::Resize(size) => self.bytes.resize(*size, 0),
-            Change::Name { remove, add } => {
+            DiskChange::Resize(size) => self.bytes.resize(*size, 0),
+            DiskChange::DirEntry { remove, add } => {
                 if let Some(name) = remove {
                     self.names.remove(name);
                 }
@@ -88,14 +88,14 @@ impl Content {
                 1 if position >= self.bytes.len() => sector.iter().map(|_| rng.u8(..)).collect(),
                 _ => sector.to_vec(),
             };
-            self.apply(&Change::Write { position, bytes });
+            self.apply(&DiskChange::Write { position, bytes });
         }
     }
 }
 
 impl SimDisk {
     pub fn new() -> Self {
-        Self(Arc::new(Mutex::new(State { nodes: vec![Node::default()], ..State::default() })))
+        Self(Arc::new(Mutex::new(DiskState { inodes: vec![Inode::default()], ..DiskState::default() })))
     }
 
     /// Lets `operations` more changes and syncs succeed, and fails everything after them.
@@ -105,13 +105,13 @@ impl SimDisk {
     }
 
     /// Cancels [`Self::fail_after`].
-    pub fn mend(&self) {
+    pub fn stop_failing(&self) {
         self.0.lock().fails_at = None;
     }
 
     /// Evicts every file from the page cache, so that a read with [`Wait::Never`] fails with `WouldBlock`.
     pub fn drop_caches(&self) {
-        self.0.lock().nodes.iter_mut().for_each(|node| node.is_cold = true);
+        self.0.lock().inodes.iter_mut().for_each(|node| node.is_cold = true);
     }
 
     pub fn operations(&self) -> u64 {
@@ -129,7 +129,7 @@ impl SimDisk {
     /// Returns a copy of the disk as the next process finds it after this process is killed. Unsynced changes
     /// are kept, because the page cache outlives a process.
     pub fn after_kill(&self) -> Self {
-        Self(Arc::new(Mutex::new(State { nodes: self.0.lock().nodes.clone(), ..State::default() })))
+        Self(Arc::new(Mutex::new(DiskState { inodes: self.0.lock().inodes.clone(), ..DiskState::default() })))
     }
 
     /// Returns a copy of the disk as it is found after a power cut. `seed` decides which unsynced changes
@@ -137,11 +137,11 @@ impl SimDisk {
     pub fn after_power_cut(&self, seed: u64) -> Self {
         let mut rng = fastrand::Rng::with_seed(seed);
         let disk = self.after_kill();
-        for node in &mut disk.0.lock().nodes {
+        for node in &mut disk.0.lock().inodes {
             for change in std::mem::take(&mut node.unsynced) {
                 match (&change, if seed == 0 { 0 } else { rng.u8(..4) }) {
                     (_, 0) => {}
-                    (Change::Write { position, bytes }, 1) => {
+                    (DiskChange::Write { position, bytes }, 1) => {
                         node.synced.apply_torn(*position, bytes, &mut rng)
                     }
                     _ => node.synced.apply(&change),
@@ -153,7 +153,7 @@ impl SimDisk {
     }
 
     /// Counts one change or sync and returns the locked state, or fails if the disk has been set to fail.
-    fn operate(&self) -> io::Result<MutexGuard<'_, State>> {
+    fn begin_operation(&self) -> io::Result<MutexGuard<'_, DiskState>> {
         let mut state = self.0.lock();
         if state.fails_at.is_some_and(|limit| state.operations >= limit) {
             return Err(io::Error::other("the simulated disk has failed"));
@@ -162,26 +162,26 @@ impl SimDisk {
         Ok(state)
     }
 
-    fn handle(&self, state: &mut State, node: usize) -> Arc<dyn DiskFile> {
+    fn handle(&self, state: &mut DiskState, inode: usize) -> Arc<dyn DiskFile> {
         state.open_files += 1;
-        Arc::new(SimFile { disk: self.clone(), node })
+        Arc::new(SimFile { disk: self.clone(), inode })
     }
 }
 
-impl State {
+impl DiskState {
     fn find(&self, path: &Path) -> DiskResult<usize> {
         let mut names = path.iter().filter(|name| *name != "/");
-        let found = names.try_fold(0, |node, name| self.nodes[node].live.names.get(name.to_str()?).copied());
+        let found = names.try_fold(0, |node, name| self.inodes[node].live.names.get(name.to_str()?).copied());
         found.ok_or(ErrorKind::NotFound.into()).at(path)
     }
 
-    fn change(&mut self, node: usize, change: Change) {
-        self.nodes[node].live.apply(&change);
-        self.nodes[node].unsynced.push(change);
+    fn change(&mut self, node: usize, change: DiskChange) {
+        self.inodes[node].live.apply(&change);
+        self.inodes[node].unsynced.push(change);
     }
 
     fn sync(&mut self, node: usize) {
-        let node = &mut self.nodes[node];
+        let node = &mut self.inodes[node];
         node.synced = node.live.clone();
         node.unsynced.clear();
     }
@@ -189,9 +189,9 @@ impl State {
     fn add(&mut self, path: &Path) -> DiskResult<usize> {
         let (dir, name) = split(path);
         let dir = self.find(&dir)?;
-        let node = self.nodes.len();
-        self.nodes.push(Node::default());
-        self.change(dir, Change::Name { remove: None, add: Some((name, node)) });
+        let node = self.inodes.len();
+        self.inodes.push(Inode::default());
+        self.change(dir, DiskChange::DirEntry { remove: None, add: Some((name, node)) });
         Ok(node)
     }
 }
@@ -208,10 +208,10 @@ impl Disk for SimDisk {
     }
 
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        let mut state = self.operate().at(path)?;
+        let mut state = self.begin_operation().at(path)?;
         let node = match state.find(path) {
             Ok(node) => {
-                state.change(node, Change::Resize(0));
+                state.change(node, DiskChange::Resize(0));
                 node
             }
             Err(_) => state.add(path)?,
@@ -221,40 +221,40 @@ impl Disk for SimDisk {
 
     fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
         let state = self.0.lock();
-        Ok(state.nodes[state.find(dir)?].live.names.keys().cloned().collect())
+        Ok(state.inodes[state.find(dir)?].live.names.keys().cloned().collect())
     }
 
     fn size(&self, path: &Path) -> DiskResult<u64> {
         let state = self.0.lock();
-        Ok(state.nodes[state.find(path)?].live.bytes.len() as u64)
+        Ok(state.inodes[state.find(path)?].live.bytes.len() as u64)
     }
 
     fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
         let state = self.0.lock();
-        Ok(state.nodes[state.find(path)?].modified_ms)
+        Ok(state.inodes[state.find(path)?].modified_ms)
     }
 
     fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
-        let mut state = self.operate().at(from)?;
+        let mut state = self.begin_operation().at(from)?;
         let (dir, old) = split(from);
         let (new_dir, new) = split(to);
         assert_eq!(dir, new_dir, "renames stay within a directory");
         let dir = state.find(&dir)?;
         let node = state.find(from)?;
-        state.change(dir, Change::Name { remove: Some(old), add: Some((new, node)) });
+        state.change(dir, DiskChange::DirEntry { remove: Some(old), add: Some((new, node)) });
         Ok(())
     }
 
     fn remove(&self, path: &Path) -> DiskResult<()> {
-        let mut state = self.operate().at(path)?;
+        let mut state = self.begin_operation().at(path)?;
         let (dir, name) = split(path);
         let dir = state.find(&dir)?;
-        state.change(dir, Change::Name { remove: Some(name), add: None });
+        state.change(dir, DiskChange::DirEntry { remove: Some(name), add: None });
         Ok(())
     }
 
     fn create_dir(&self, dir: &Path) -> DiskResult<()> {
-        let mut state = self.operate().at(dir)?;
+        let mut state = self.begin_operation().at(dir)?;
         state.find(dir).or_else(|_| state.add(dir)).map(drop)
     }
 
@@ -263,7 +263,7 @@ impl Disk for SimDisk {
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
-        let mut state = self.operate().at(dir)?;
+        let mut state = self.begin_operation().at(dir)?;
         let node = state.find(dir)?;
         state.sync(node);
         Ok(())
@@ -273,37 +273,40 @@ impl Disk for SimDisk {
 #[derive(Debug)]
 struct SimFile {
     disk: SimDisk,
-    node: usize,
+    inode: usize,
 }
 
 impl DiskFile for SimFile {
     fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
         let mut state = self.disk.0.lock();
-        if state.nodes[self.node].is_cold && wait == Wait::Never {
+        if state.inodes[self.inode].is_cold && wait == Wait::Never {
             return Err(ErrorKind::WouldBlock.into());
         }
-        state.nodes[self.node].is_cold = false;
+        state.inodes[self.inode].is_cold = false;
         state.bytes_read += buffer.len() as u64;
         let range = position as usize..position as usize + buffer.len();
-        buffer.copy_from_slice(state.nodes[self.node].live.bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?);
+        buffer
+            .copy_from_slice(state.inodes[self.inode].live.bytes.get(range).ok_or(ErrorKind::UnexpectedEof)?);
         Ok(())
     }
 
     fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()> {
-        let change = Change::Write { position: position as usize, bytes: [head, tail].concat() };
-        self.disk.operate().map(|mut state| state.change(self.node, change))
+        let change = DiskChange::Write { position: position as usize, bytes: [head, tail].concat() };
+        self.disk.begin_operation().map(|mut state| state.change(self.inode, change))
     }
 
     fn truncate(&self, size: u64) -> io::Result<()> {
-        self.disk.operate().map(|mut state| state.change(self.node, Change::Resize(size as usize)))
+        self.disk
+            .begin_operation()
+            .map(|mut state| state.change(self.inode, DiskChange::Resize(size as usize)))
     }
 
     fn set_modified_ms(&self, time_ms: i64) -> io::Result<()> {
-        self.disk.operate().map(|mut state| state.nodes[self.node].modified_ms = time_ms)
+        self.disk.begin_operation().map(|mut state| state.inodes[self.inode].modified_ms = time_ms)
     }
 
     fn sync(&self) -> io::Result<()> {
-        self.disk.operate().map(|mut state| state.sync(self.node))
+        self.disk.begin_operation().map(|mut state| state.sync(self.inode))
     }
 
     fn start_write_back(&self, _range: Range<u64>) {}

@@ -37,20 +37,20 @@ pub fn user_and_group() -> (u32, u32) {
 
 /// The resources that this process uses.
 #[derive(Debug)]
-pub struct Usage {
+pub struct ProcessUsage {
     pub cpu_seconds: f64,
     pub resident_bytes: u64,
     pub open_files: usize,
 }
 
 /// Reads this process's resource usage. Returns `None` without Linux's `/proc`.
-pub fn usage() -> Option<Usage> {
+pub fn process_usage() -> Option<ProcessUsage> {
     let stat = std::fs::read_to_string("/proc/self/stat").ok()?;
     // The second field is the process's name in parentheses, and may contain spaces, so split after it.
     // `field` takes the field numbers of proc(5), in which the first field after the name is number 3.
     let fields: Vec<_> = stat.rsplit_once(") ")?.1.split(' ').collect();
     let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
-    Some(Usage {
+    Some(ProcessUsage {
         cpu_seconds: (field(14)? + field(15)?) as f64 / rustix::param::clock_ticks_per_second() as f64,
         resident_bytes: field(24)? * rustix::param::page_size() as u64,
         open_files: std::fs::read_dir("/proc/self/fd").ok()?.count(),

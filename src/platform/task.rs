@@ -27,7 +27,7 @@ pub fn spawn_on<T: Send + 'static>(
     future: impl Future<Output = T> + Send + 'static,
 ) -> JoinHandle<T> {
     #[cfg(test)]
-    if let Some(host) = super::sim::Host::current() {
+    if let Some(host) = super::sim::SimHost::current() {
         return host.spawn(future);
     }
     runtime.spawn(future)
@@ -35,7 +35,7 @@ pub fn spawn_on<T: Send + 'static>(
 
 /// Waits for a task and returns its result, or resumes its panic. Never returns if the task was cancelled.
 /// Dropping this future does not stop the task.
-pub async fn finished<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
+pub async fn join_task<T>(task: impl Future<Output = Result<T, tokio::task::JoinError>>) -> T {
     match task.await {
         Ok(value) => value,
         Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
@@ -46,9 +46,9 @@ pub async fn finished<T>(task: impl Future<Output = Result<T, tokio::task::JoinE
 
 /// A handle that aborts its task when it is dropped.
 #[derive(Debug)]
-pub struct Scoped<T>(pub JoinHandle<T>);
+pub struct AbortOnDrop<T>(pub JoinHandle<T>);
 
-impl<T> Drop for Scoped<T> {
+impl<T> Drop for AbortOnDrop<T> {
     fn drop(&mut self) {
         self.0.abort();
     }
@@ -59,16 +59,16 @@ pub async fn run_on<T: Send + 'static>(
     runtime: &Handle,
     future: impl Future<Output = T> + Send + 'static,
 ) -> T {
-    finished(&mut Scoped(spawn_on(runtime, future)).0).await
+    join_task(&mut AbortOnDrop(spawn_on(runtime, future)).0).await
 }
 
 /// Runs work that waits for the disk, or computes for long, away from the async workers.
 pub async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
     #[cfg(test)]
-    if let Some(host) = super::sim::Host::current() {
-        return finished(host.spawn(super::sim::slowly(work))).await;
+    if let Some(host) = super::sim::SimHost::current() {
+        return join_task(host.spawn(super::sim::run_with_random_delay(work))).await;
     }
-    finished(tokio::task::spawn_blocking(work)).await
+    join_task(tokio::task::spawn_blocking(work)).await
 }
 
 /// Runs long work on this thread, after handing the async worker's other tasks to another thread.

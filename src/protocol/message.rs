@@ -12,12 +12,12 @@ use bytes::Bytes;
 use super::ErrorCode;
 use super::wire::{self, Malformed, Reader, Writer};
 use crate::types::{
-    Id, LeaderEpoch, Level, NodeId, Offset, Outcome, Producer, ProducerEpoch, ProducerId, Stamp, TopicName,
-    TopicPartition,
+    ClusterLevel, DirectoryStamp, Id, LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId,
+    ProducerIdAndEpoch, TopicName, TopicPartition, TransactionResult,
 };
 
 /// The error for a variant, code or version that this release does not know.
-pub const UNKNOWN: Malformed = Malformed("it is from a newer release");
+pub const FROM_NEWER_RELEASE: Malformed = Malformed("it is from a newer release");
 
 /// A type with an encoding of ottla's own. The bytes are stored and sent between releases, so an existing
 /// encoding must never change.
@@ -110,7 +110,7 @@ macro_rules! variants {
                         $($(let $value = $crate::protocol::Wire::get(reader)?;)*)?
                         Ok(Self::$variant $(($($value),*))?)
                     })*
-                    _ => Err($crate::protocol::UNKNOWN),
+                    _ => Err($crate::protocol::FROM_NEWER_RELEASE),
                 }
             }
         }
@@ -147,21 +147,21 @@ simple! {
     Bytes: |value, writer| writer.bytes(value), |reader| reader.bytes().map(Bytes::copy_from_slice);
     Id: |value, writer| writer.id(*value), |reader| reader.id();
     NodeId: |value, writer| writer.i32(value.0), |reader| reader.i32().map(Self);
-    Level: |value, writer| writer.i16(value.0), |reader| reader.i16().map(Self);
+    ClusterLevel: |value, writer| writer.i16(value.0), |reader| reader.i16().map(Self);
     Offset: |value, writer| writer.i64(value.0), |reader| reader.i64().map(Self);
     LeaderEpoch: |value, writer| writer.i32(value.0), |reader| reader.i32().map(Self);
     ProducerId: |value, writer| writer.i64(value.0), |reader| reader.i64().map(Self);
     ProducerEpoch: |value, writer| writer.i16(value.0), |reader| reader.i16().map(Self);
     ErrorCode: |value, writer| writer.i16(value.code()),
-        |reader| Self::try_from_code(reader.i16()?).ok_or(UNKNOWN);
+        |reader| Self::try_from_code(reader.i16()?).ok_or(FROM_NEWER_RELEASE);
     TopicName: |value, writer| writer.str(value),
         |reader| Self::new(reader.str()?).map_err(|_| Malformed("a name is illegal"));
 }
 
-fields!(Producer { id, epoch });
-fields!(Stamp { count, writer, previous_writer });
+fields!(ProducerIdAndEpoch { id, epoch });
+fields!(DirectoryStamp { count, writer, previous_writer });
 fields!(TopicPartition { topic, partition });
-variants!(Outcome { 0 => Abort, 1 => Commit });
+variants!(TransactionResult { 0 => Abort, 1 => Commit });
 
 /// The unit type takes one byte. If it took none, a short input could claim an array of billions of elements.
 impl Wire for () {
@@ -260,15 +260,15 @@ mod tests {
         struct Later {
             id: i32,
         } + tagged {
-            0 => level: Level,
+            0 => level: ClusterLevel,
             3 => names: Vec<String>,
         }
     }
 
     #[test]
     fn tagged_fields_pass_between_releases_in_both_directions() {
-        let later = Later { id: 7, level: Level(2), names: vec!["a".into()] };
-        let plain = Later { id: 7, level: Level::FIRST, names: Vec::new() };
+        let later = Later { id: 7, level: ClusterLevel(2), names: vec!["a".into()] };
+        let plain = Later { id: 7, level: ClusterLevel::FIRST, names: Vec::new() };
         assert_eq!(Later::from_wire(&later.to_wire()), Ok(later.clone()));
         assert_eq!(plain.to_wire(), Earlier { id: 7 }.to_wire());
         assert_eq!(Later::from_wire(&Earlier { id: 7 }.to_wire()), Ok(plain));

@@ -13,7 +13,7 @@ pub use duplicates::{duplicates, keep_first};
 pub use frame::{ClientId, RequestHeader, Response};
 pub use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;
-pub use message::{UNKNOWN, Wire, unless_default};
+pub use message::{FROM_NEWER_RELEASE, Wire, unless_default};
 pub(crate) use message::{fields, message, variants};
 
 /// ottla's tagged field in an UpdateFeatures response. It lists the nodes that do not support the requested
@@ -25,12 +25,12 @@ pub const PURGES_TAG: u32 = 10_000;
 
 /// A Kafka error code with a message for the user, for the responses that have an `error_message` field.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Refusal {
+pub struct ApiError {
     pub code: ErrorCode,
     pub message: Cow<'static, str>,
 }
 
-impl Refusal {
+impl ApiError {
     pub fn new(code: ErrorCode, message: impl Into<Cow<'static, str>>) -> Self {
         Self { code, message: message.into() }
     }
@@ -45,21 +45,21 @@ impl Refusal {
     }
 }
 
-impl From<ErrorCode> for Refusal {
+impl From<ErrorCode> for ApiError {
     fn from(code: ErrorCode) -> Self {
         Self::new(code, code.to_string())
     }
 }
 
 /// Converts a `Result` into the `error_code` and `error_message` fields of a response.
-pub trait Verdict {
+pub trait ApiResult {
     /// Returns the error code, which is zero for success.
     fn code(&self) -> i16;
     /// Returns the error message, which is `None` for success.
     fn message(&self) -> Option<StrBytes>;
 }
 
-impl<T> Verdict for Result<T, ErrorCode> {
+impl<T> ApiResult for Result<T, ErrorCode> {
     fn code(&self) -> i16 {
         self.as_ref().map_or_else(ErrorCode::code, |_| 0)
     }
@@ -69,13 +69,13 @@ impl<T> Verdict for Result<T, ErrorCode> {
     }
 }
 
-impl<T> Verdict for Result<T, Refusal> {
+impl<T> ApiResult for Result<T, ApiError> {
     fn code(&self) -> i16 {
         self.as_ref().map_or_else(|error| error.code.code(), |_| 0)
     }
 
     fn message(&self) -> Option<StrBytes> {
-        self.as_ref().err().and_then(Refusal::text)
+        self.as_ref().err().and_then(ApiError::text)
     }
 }
 

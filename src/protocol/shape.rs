@@ -17,7 +17,7 @@ pub type Shape = &'static [Field];
 #[derive(Debug, Clone, Copy)]
 pub struct Field {
     name: &'static str,
-    pub kind: Kind,
+    pub kind: FieldType,
     since: i16,
     until: i16,
     pub tag: Option<u32>,
@@ -25,7 +25,7 @@ pub struct Field {
 
 /// How a field is encoded, in just enough detail to skip it and to estimate its decoded size.
 #[derive(Debug, Clone, Copy)]
-pub enum Kind {
+pub enum FieldType {
     /// A number, a boolean or a UUID of this many bytes.
     Fixed(usize),
     String,
@@ -34,24 +34,24 @@ pub enum Kind {
     /// charged.
     BytesInPlace,
     /// An array of primitive values.
-    Array(&'static Kind),
+    Array(&'static FieldType),
     /// An array of structures.
     Structs(Shape),
     Struct(Shape),
     OptionalStruct(Shape),
 }
 
-pub const BOOL: Kind = Kind::Fixed(1);
-pub const I8: Kind = Kind::Fixed(1);
-pub const I16: Kind = Kind::Fixed(2);
-pub const I32: Kind = Kind::Fixed(4);
-pub const I64: Kind = Kind::Fixed(8);
-pub const UUID: Kind = Kind::Fixed(16);
-pub const STRING: Kind = Kind::String;
-pub const BYTES: Kind = Kind::Bytes;
-pub const BYTES_IN_PLACE: Kind = Kind::BytesInPlace;
-pub const I32S: Kind = Kind::Array(&I32);
-pub const STRINGS: Kind = Kind::Array(&STRING);
+pub const BOOL: FieldType = FieldType::Fixed(1);
+pub const I8: FieldType = FieldType::Fixed(1);
+pub const I16: FieldType = FieldType::Fixed(2);
+pub const I32: FieldType = FieldType::Fixed(4);
+pub const I64: FieldType = FieldType::Fixed(8);
+pub const UUID: FieldType = FieldType::Fixed(16);
+pub const STRING: FieldType = FieldType::String;
+pub const BYTES: FieldType = FieldType::Bytes;
+pub const BYTES_IN_PLACE: FieldType = FieldType::BytesInPlace;
+pub const I32S: FieldType = FieldType::Array(&I32);
+pub const STRINGS: FieldType = FieldType::Array(&STRING);
 
 /// Declares a [`Shape`]. Each field is `name: KIND`, or `name: [fields]` for an array of structures,
 /// followed by `since V`, `until V` (inclusive) and `tag N` where they apply.
@@ -61,14 +61,14 @@ macro_rules! shape {
         const FIELDS: Shape = &[$(Field::new(stringify!($name), shape!(@kind $kind))$(.$rule($value))*),*];
         FIELDS
     }};
-    (@kind [$($fields:tt)*]) => { Kind::Structs(shape!($($fields)*)) };
+    (@kind [$($fields:tt)*]) => { FieldType::Structs(shape!($($fields)*)) };
     (@kind {$kind:expr}) => { $kind };
     (@kind $kind:ident) => { $kind };
 }
 pub(crate) use shape;
 
 impl Field {
-    pub const fn new(name: &'static str, kind: Kind) -> Self {
+    pub const fn new(name: &'static str, kind: FieldType) -> Self {
         Self { name, kind, since: 0, until: i16::MAX, tag: None }
     }
 
@@ -110,7 +110,7 @@ pub struct BadShape {
 
 /// The sizes of a body that has passed the shape check.
 #[derive(Debug, PartialEq, Eq)]
-pub struct Checked {
+pub struct CheckedBody {
     /// How many of the body's bytes belong to the request. Any further bytes are trailing data.
     pub len: usize,
     /// The estimated memory for the decoded request and its response.
@@ -131,11 +131,11 @@ pub fn check(
     version: i16,
     flexible: bool,
     budget_bytes: usize,
-) -> Result<Checked, BadShape> {
+) -> Result<CheckedBody, BadShape> {
     let reader = Reader::new(body).flexible(flexible);
-    let mut walk = Walk { reader, version, flexible, budget_bytes, field: "body" };
+    let mut walk = ShapeWalker { reader, version, flexible, budget_bytes, field: "body" };
     match walk.fields(shape) {
-        Ok(()) => Ok(Checked {
+        Ok(()) => Ok(CheckedBody {
             len: body.len() - walk.reader.rest().len(),
             decoded_bytes: budget_bytes - walk.budget_bytes,
         }),
@@ -143,7 +143,7 @@ pub fn check(
     }
 }
 
-struct Walk<'a> {
+struct ShapeWalker<'a> {
     reader: Reader<'a>,
     version: i16,
     flexible: bool,
@@ -153,7 +153,7 @@ struct Walk<'a> {
     field: &'static str,
 }
 
-impl Walk<'_> {
+impl ShapeWalker<'_> {
     fn fields(&mut self, shape: Shape) -> Result<(), Malformed> {
         for field in shape {
             if field.tag.is_none() && field.exists_in(self.version) {
@@ -181,23 +181,23 @@ impl Walk<'_> {
         Ok(())
     }
 
-    fn value(&mut self, kind: &Kind) -> Result<(), Malformed> {
+    fn value(&mut self, kind: &FieldType) -> Result<(), Malformed> {
         match *kind {
-            Kind::Fixed(size) => self.reader.take(size).map(drop),
-            Kind::String => {
+            FieldType::Fixed(size) => self.reader.take(size).map(drop),
+            FieldType::String => {
                 let len = self.reader.nullable_string_bytes()?.map_or(0, <[u8]>::len);
                 self.charge(len * STRING_COPIES)
             }
-            Kind::Bytes => {
+            FieldType::Bytes => {
                 let len = self.reader.nullable_bytes()?.map_or(0, <[u8]>::len);
                 self.charge(len * BYTES_COPIES)
             }
-            Kind::BytesInPlace => self.reader.nullable_bytes().map(drop),
-            Kind::Array(element) => (0..self.count()?).try_for_each(|_| self.value(element)),
-            Kind::Structs(shape) => (0..self.count()?).try_for_each(|_| self.fields(shape)),
-            Kind::Struct(shape) => self.fields(shape),
-            Kind::OptionalStruct(shape) if self.reader.i8()? == 1 => self.fields(shape),
-            Kind::OptionalStruct(_) => Ok(()),
+            FieldType::BytesInPlace => self.reader.nullable_bytes().map(drop),
+            FieldType::Array(element) => (0..self.count()?).try_for_each(|_| self.value(element)),
+            FieldType::Structs(shape) => (0..self.count()?).try_for_each(|_| self.fields(shape)),
+            FieldType::Struct(shape) => self.fields(shape),
+            FieldType::OptionalStruct(shape) if self.reader.i8()? == 1 => self.fields(shape),
+            FieldType::OptionalStruct(_) => Ok(()),
         }
     }
 
@@ -222,22 +222,24 @@ impl Walk<'_> {
 pub fn random_body(shape: Shape, version: i16, flexible: bool, rng: &mut fastrand::Rng) -> Vec<u8> {
     use super::wire::encode;
 
-    fn value(kind: &Kind, version: i16, flexible: bool, rng: &mut fastrand::Rng) -> Vec<u8> {
+    fn value(kind: &FieldType, version: i16, flexible: bool, rng: &mut fastrand::Rng) -> Vec<u8> {
         let count = rng.usize(..3);
         encode(flexible, |writer| {
             match *kind {
-                Kind::Fixed(size) => writer.raw(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>()),
-                Kind::String => writer.str(&"name"[..count]),
-                Kind::Bytes | Kind::BytesInPlace => writer.bytes(&[7; 4][..count]),
-                Kind::Array(element) => {
+                FieldType::Fixed(size) => writer.raw(&(0..size).map(|_| rng.u8(..)).collect::<Vec<_>>()),
+                FieldType::String => writer.str(&"name"[..count]),
+                FieldType::Bytes | FieldType::BytesInPlace => writer.bytes(&[7; 4][..count]),
+                FieldType::Array(element) => {
                     writer.array(0..count, |w, _| w.raw(&value(element, version, flexible, rng)))
                 }
-                Kind::Structs(shape) => {
+                FieldType::Structs(shape) => {
                     writer.array(0..count, |w, _| w.raw(&random_body(shape, version, flexible, rng)))
                 }
-                Kind::Struct(shape) => writer.raw(&random_body(shape, version, flexible, rng)),
-                Kind::OptionalStruct(_) if count == 0 => writer.i8(-1),
-                Kind::OptionalStruct(shape) => writer.i8(1).raw(&random_body(shape, version, flexible, rng)),
+                FieldType::Struct(shape) => writer.raw(&random_body(shape, version, flexible, rng)),
+                FieldType::OptionalStruct(_) if count == 0 => writer.i8(-1),
+                FieldType::OptionalStruct(shape) => {
+                    writer.i8(1).raw(&random_body(shape, version, flexible, rng))
+                }
             };
         })
     }

@@ -285,7 +285,7 @@ impl<'a> Writer<'a> {
 
 /// Puts a version and a checksum in front of the body of one of ottla's files or records. The layout is
 /// `version i16, CRC-32C u32 of the body, body`, which is also how Kafka's producer snapshots begin.
-pub fn seal(version: i16, body: &[u8]) -> Vec<u8> {
+pub fn add_checksum_header(version: i16, body: &[u8]) -> Vec<u8> {
     encode(false, |writer| {
         writer.i16(version).u32(crc_fast::crc32_iscsi(body)).raw(body);
     })
@@ -293,7 +293,7 @@ pub fn seal(version: i16, body: &[u8]) -> Vec<u8> {
 
 /// Verifies the checksum that [`add_checksum_header`] wrote, and returns the version and a reader for the
 /// body.
-pub fn unseal(sealed: &[u8]) -> Result<(i16, Reader<'_>), Malformed> {
+pub fn read_checksum_header(sealed: &[u8]) -> Result<(i16, Reader<'_>), Malformed> {
     let mut reader = Reader::new(sealed);
     let version = reader.i16()?;
     let crc = reader.u32()?;

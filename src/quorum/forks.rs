@@ -6,10 +6,10 @@
 
 use std::cmp::Ordering;
 
-use super::journal::Held;
+use super::metadata_log::MetadataLogContents;
 use super::types::{LogId, Vote};
 use super::{Quorum, QuorumError};
-use crate::network::Declined;
+use crate::network::RpcRejection;
 
 impl Quorum {
     /// Stops this node, and declines the message, if any of the log `ids` that `leader` has sent cannot be in
@@ -18,25 +18,25 @@ impl Quorum {
         &self,
         leader: &Vote,
         ids: impl IntoIterator<Item = LogId>,
-    ) -> Result<(), Declined> {
+    ) -> Result<(), RpcRejection> {
         // Read the applied entry before the vote, so that the vote is at least that of the leader which
         // committed the entry.
-        let Some(applied) = self.machine.applied().last_log_id else { return Ok(()) };
-        let log = self.journal.held.lock();
+        let Some(applied) = self.state_machine.applied().last_log_id else { return Ok(()) };
+        let log = self.log.contents.lock();
         // A deposed leader may hold entries that were never committed. That is no fork, and Raft rejects its
         // message.
         let is_deposed = log.vote.is_some_and(|own| own.leader_id > leader.leader_id);
         if is_deposed || !ids.into_iter().any(|id| contradicts(id, applied, &log)) {
             return Ok(());
         }
-        self.contacts.fail(QuorumError::Diverged);
-        Err(Declined::OtherNode)
+        self.locator.fail(QuorumError::DivergedDirectory);
+        Err(RpcRejection::WrongNode)
     }
 }
 
 /// Whether an entry with `id` cannot be in the same log as the entry `applied`. Along one log, leader ids
 /// never fall.
-fn contradicts(id: LogId, applied: LogId, log: &Held) -> bool {
+fn contradicts(id: LogId, applied: LogId, log: &MetadataLogContents) -> bool {
     let logged = |index| log.entries.get(&index).map(|entry| entry.log_id);
     match id.index.cmp(&applied.index) {
         Ordering::Equal => id != applied,

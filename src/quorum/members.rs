@@ -12,10 +12,10 @@ use openraft::{ChangeMembers, Instant as _};
 use tokio::time::Instant;
 
 use super::Quorum;
-use super::types::{Member, Membership, Raft, Seat};
-use crate::network::{Declined, Sender, rpc};
-use crate::protocol::{ErrorCode, Refusal, message};
-use crate::types::{Level, NodeId};
+use super::types::{QuorumMember, QuorumMemberInfo, QuorumMembership, Raft};
+use crate::network::{RpcRejection, SenderIdentity, rpc};
+use crate::protocol::{ApiError, ErrorCode, message};
+use crate::types::{ClusterLevel, NodeId};
 
 /// The pause between join requests until the node has joined.
 const JOIN_RETRY: Duration = Duration::from_millis(200);
@@ -23,42 +23,42 @@ const JOIN_RETRY: Duration = Duration::from_millis(200);
 const JOIN_INTERVAL: Duration = Duration::from_secs(5);
 /// An observer that does not respond, and has not asked to join for this long, is removed from the
 /// membership.
-const LEARNER_TIMEOUT: Duration = Duration::from_secs(60);
+const OBSERVER_TIMEOUT: Duration = Duration::from_secs(60);
 /// How long a change of the membership may take to commit.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
 message! {
     /// Asks the active controller to add the sender as an observer or a voter, or to update its address.
     /// Every controller repeats it for as long as it runs.
-    pub struct Join {
-        member: Member,
-        seat: Seat,
+    pub struct JoinQuorum {
+        member: QuorumMember,
+        info: QuorumMemberInfo,
         wants_vote: bool,
     }
 }
 
 // The response is true if the member has what it asked for: a vote, or just a place as an observer.
-rpc!(Join: Join -> bool;);
+rpc!(JoinQuorum: Join -> bool;);
 
 /// How far one voter or observer has replicated the metadata log, as the leader sees it.
 #[derive(Debug)]
-pub struct Progress {
-    pub member: Member,
-    pub seat: Seat,
+pub struct MemberProgress {
+    pub member: QuorumMember,
+    pub info: QuorumMemberInfo,
     pub is_voter: bool,
     /// The index after the last entry that the member is known to have.
-    pub end: u64,
+    pub log_end_offset: u64,
     /// The time since the member last responded, or `None` if it never has.
-    pub silence: Option<Duration>,
+    pub since_response: Option<Duration>,
 }
 
 /// The state of the quorum as one controller sees it, for metrics.
 #[derive(Debug)]
-pub struct Standing {
+pub struct QuorumStatus {
     pub term: u64,
     pub voters: usize,
     /// How many voters have responded lately. `None` except on the active controller.
-    pub answering_voters: Option<usize>,
+    pub responsive_voters: Option<usize>,
 }
 
 impl Quorum {
@@ -71,17 +71,20 @@ impl Quorum {
         loop {
             // Ask for a vote only until this process has had one, so that a voter which an operator removes
             // stays removed.
-            let wants_vote = is_meant_to_vote && !self.seated.is_raised();
-            let join = Join { member: self.member, seat: self.seat.clone(), wants_vote };
+            let wants_vote = is_meant_to_vote && !self.joined.is_raised();
+            let join = JoinQuorum { member: self.member, info: self.member_info.clone(), wants_vote };
             let has_joined = match self.raft.get() {
-                _ if !self.is_active() => self.contacts.call(&join, CHANGE_TIMEOUT).await == Some(true),
-                Some(raft) => self.admit(join, None).await == Ok(true) && self.tidy(raft).await.is_some(),
+                _ if !self.is_active() => self.locator.call(&join, CHANGE_TIMEOUT).await == Some(true),
+                Some(raft) => {
+                    self.handle_join(join, None).await == Ok(true)
+                        && self.clean_up_membership(raft).await.is_some()
+                }
                 None => self.check_alone().await,
             };
             if has_joined {
-                self.seated.raise();
+                self.joined.raise();
             }
-            if self.voters().len() > cluster.contacts.len().max(1)
+            if self.voters().len() > cluster.bootstrap_controllers.len().max(1)
                 && !std::mem::replace(&mut has_warned, true)
             {
                 tracing::warn!(
@@ -97,8 +100,8 @@ impl Quorum {
     /// no other node to commit, so it would not find that out otherwise. Always returns true, as a successful
     /// join does.
     pub(super) async fn check_alone(&self) -> bool {
-        if let Some(own) = self.contacts.identity.cluster() {
-            self.contacts.check_cluster(own, &self.contacts.survey(false).await, 1);
+        if let Some(own) = self.locator.identity.cluster() {
+            self.locator.check_cluster(own, &self.locator.probe_all(false).await, 1);
         }
         true
     }
@@ -106,13 +109,13 @@ impl Quorum {
     /// Handles [`JoinQuorum`] on the active controller. Adds the member as an observer or updates its
     /// address, and makes it a voter if it wants a vote and has caught up. Returns false while it is still
     /// waiting for that vote.
-    pub(super) async fn admit(
+    pub(super) async fn handle_join(
         &self,
-        Join { member, seat: info, wants_vote }: Join,
-        sender: Option<&Sender>,
-    ) -> Result<bool, Declined> {
+        JoinQuorum { member, info, wants_vote }: JoinQuorum,
+        sender: Option<&SenderIdentity>,
+    ) -> Result<bool, RpcRejection> {
         if let Some(sender) = sender.filter(|_| self.is_active()) {
-            info.address.iter().for_each(|address| self.contacts.stop_shunning(address));
+            info.address.iter().for_each(|address| self.locator.unblock_address(address));
             self.verifier.confirm(sender, info.address.as_ref()).await?;
         } else if self.is_active()
             && member != self.member
@@ -120,26 +123,30 @@ impl Quorum {
         {
             // The request names no process, so it is from the first release. But the process that responds as
             // that node runs a later release, so the request is from a duplicate.
-            return Err(Declined::NotActive);
+            return Err(RpcRejection::NotActiveController);
         }
         let mut last_join_at = self.reconfiguring.lock().await;
-        let raft = self.leading_raft().await.ok_or(Declined::NotActive)?;
+        let raft = self.leading_raft().await.ok_or(RpcRejection::NotActiveController)?;
         last_join_at.insert(member, Instant::now());
-        let members = BTreeMap::from([(self.member, self.seat.clone()), (member, info)]);
+        let members = BTreeMap::from([(self.member, self.member_info.clone()), (member, info)]);
         if members.iter().any(|(member, info)| self.membership().get_node(member) != Some(info)) {
             tracing::info!("{member} has joined the quorum's learners, or has a new address");
-            change(raft, ChangeMembers::SetNodes(members), true).await.ok_or(Declined::NotActive)?;
+            change_membership(raft, ChangeMembers::SetNodes(members), true)
+                .await
+                .ok_or(RpcRejection::NotActiveController)?;
         }
         let mut voters = self.voters();
         // A voter that comes back with a new disk takes over the vote of its old disk.
         let wants_vote = wants_vote || voters.iter().any(|voter| voter.node == member.node);
         // If the voter with this node id still responds, two nodes share an id by mistake, and no disk was
         // replaced.
-        let is_taken = voters.iter().any(|voter| voter.node == member.node && self.is_answering(*voter));
+        let is_taken = voters.iter().any(|voter| voter.node == member.node && self.is_responsive(*voter));
         if wants_vote && !voters.contains(&member) && !is_taken && self.has_caught_up(member) {
             voters.retain(|voter| voter.node != member.node);
             voters.insert(member);
-            change(raft, ChangeMembers::ReplaceAllVoters(voters), false).await.ok_or(Declined::NotActive)?;
+            change_membership(raft, ChangeMembers::ReplaceAllVoters(voters), false)
+                .await
+                .ok_or(RpcRejection::NotActiveController)?;
             tracing::info!("{member} is now a voter");
         }
         Ok(!wants_vote || self.voters().contains(&member))
@@ -148,30 +155,34 @@ impl Quorum {
     /// Finishes a change of voters that an earlier leader left half done, steps down if this node is no
     /// longer a voter, and removes observers that have gone. Returns `None` if a change was not seen to
     /// commit.
-    async fn tidy(&self, raft: &Raft) -> Option<()> {
+    async fn clean_up_membership(&self, raft: &Raft) -> Option<()> {
         let mut last_join_at = self.reconfiguring.lock().await;
         if self.membership().get_joint_config().len() > 1 {
-            change(raft, ChangeMembers::ReplaceAllVoters(self.voters()), true).await?;
+            change_membership(raft, ChangeMembers::ReplaceAllVoters(self.voters()), true).await?;
         }
         self.step_down_if_removed().await;
         let observers: BTreeSet<_> = self.membership().learner_ids().collect();
         last_join_at.retain(|member, _| observers.contains(member));
         let mut is_gone =
-            |member| last_join_at.entry(member).or_insert_with(Instant::now).elapsed() > LEARNER_TIMEOUT;
+            |member| last_join_at.entry(member).or_insert_with(Instant::now).elapsed() > OBSERVER_TIMEOUT;
         let gone: BTreeSet<_> =
-            observers.into_iter().filter(|member| is_gone(*member) && !self.is_answering(*member)).collect();
-        if gone.is_empty() { Some(()) } else { change(raft, ChangeMembers::RemoveNodes(gone), true).await }
+            observers.into_iter().filter(|member| is_gone(*member) && !self.is_responsive(*member)).collect();
+        if gone.is_empty() {
+            Some(())
+        } else {
+            change_membership(raft, ChangeMembers::RemoveNodes(gone), true).await
+        }
     }
 
     /// Handles AddRaftVoter. Waits up to `timeout` for `member` to join as an observer and catch up.
-    pub async fn add_voter(&self, member: Member, timeout: Duration) -> Result<(), Refusal> {
+    pub async fn add_voter(&self, member: QuorumMember, timeout: Duration) -> Result<(), ApiError> {
         let deadline = Instant::now() + timeout;
         loop {
             let changing = self.reconfiguring.lock().await;
             let mut voters = self.voters();
             if voters.iter().any(|voter| voter.node == member.node) {
                 let why = format!("Node {} is a voter already. Remove it first.", member.node);
-                return Err(Refusal::new(ErrorCode::DuplicateVoter, why));
+                return Err(ApiError::new(ErrorCode::DuplicateVoter, why));
             }
             if self.has_caught_up(member) {
                 voters.insert(member);
@@ -180,7 +191,7 @@ impl Quorum {
             drop(changing);
             if Instant::now() >= deadline {
                 let why = format!("No controller runs as {member} and has caught up.");
-                return Err(Refusal::new(ErrorCode::RequestTimedOut, why));
+                return Err(ApiError::new(ErrorCode::RequestTimedOut, why));
             }
             tokio::time::sleep_until(deadline.min(Instant::now() + JOIN_RETRY)).await;
         }
@@ -188,31 +199,32 @@ impl Quorum {
 
     /// Handles RemoveRaftVoter. The member stays as an observer. Fails unless a majority of the remaining
     /// voters respond.
-    pub async fn remove_voter(&self, member: Member) -> Result<(), Refusal> {
+    pub async fn remove_voter(&self, member: QuorumMember) -> Result<(), ApiError> {
         let _changing = self.reconfiguring.lock().await;
         let mut voters = self.voters();
         if !voters.remove(&member) {
-            return Err(Refusal::new(
+            return Err(ApiError::new(
                 ErrorCode::VoterNotFound,
                 format!("The voters do not include {member}."),
             ));
         }
         if voters.is_empty() {
-            return Err(Refusal::new(ErrorCode::VoterNotFound, "The last voter cannot be removed."));
+            return Err(ApiError::new(ErrorCode::VoterNotFound, "The last voter cannot be removed."));
         }
-        if 2 * voters.iter().filter(|voter| self.is_answering(**voter)).count() <= voters.len() {
+        if 2 * voters.iter().filter(|voter| self.is_responsive(**voter)).count() <= voters.len() {
             let why = "Too few of the other voters answer, so the quorum would be lost.";
-            return Err(Refusal::new(ErrorCode::InvalidRequest, why));
+            return Err(ApiError::new(ErrorCode::InvalidRequest, why));
         }
         self.replace_voters(voters).await
     }
 
-    async fn replace_voters(&self, voters: BTreeSet<Member>) -> Result<(), Refusal> {
-        let changed =
-            async { change(self.leading_raft().await?, ChangeMembers::ReplaceAllVoters(voters), true).await };
+    async fn replace_voters(&self, voters: BTreeSet<QuorumMember>) -> Result<(), ApiError> {
+        let changed = async {
+            change_membership(self.leading_raft().await?, ChangeMembers::ReplaceAllVoters(voters), true).await
+        };
         changed
             .await
-            .ok_or(Refusal::new(ErrorCode::RequestTimedOut, "The change was not seen to commit."))?;
+            .ok_or(ApiError::new(ErrorCode::RequestTimedOut, "The change was not seen to commit."))?;
         self.step_down_if_removed().await;
         Ok(())
     }
@@ -221,7 +233,7 @@ impl Quorum {
     /// an observer.
     async fn step_down_if_removed(&self) {
         if !self.voters().contains(&self.member) {
-            self.hand_over().await;
+            self.transfer_leadership().await;
         }
     }
 
@@ -235,10 +247,10 @@ impl Quorum {
 
     /// If this node is the Raft leader, asks the responsive voter with the longest log to take over. Waits up
     /// to one election timeout for a new leader.
-    pub async fn hand_over(&self) {
+    pub async fn transfer_leadership(&self) {
         let Some(raft) = self.raft.get().filter(|raft| raft.is_leader()) else { return };
         let others = self.progress().into_iter().filter(|it| it.is_voter && it.member != self.member);
-        let successor = others.filter(|it| self.is_answering(it.member)).max_by_key(|it| it.end);
+        let successor = others.filter(|it| self.is_responsive(it.member)).max_by_key(|it| it.log_end_offset);
         if let Some(successor) = successor
             && raft.trigger().transfer_leader(successor.member).await.is_ok()
         {
@@ -249,56 +261,56 @@ impl Quorum {
     }
 
     /// The latest membership in the log, committed or not.
-    pub fn membership(&self) -> Membership {
+    pub fn membership(&self) -> QuorumMembership {
         match self.metrics() {
             Some(metrics) => metrics.membership_config.membership().clone(),
-            None => self.machine.applied().last_membership.membership().clone(),
+            None => self.state_machine.applied().last_membership.membership().clone(),
         }
     }
 
     /// The voters. During a change of voters, this is the new set.
-    fn voters(&self) -> BTreeSet<Member> {
+    fn voters(&self) -> BTreeSet<QuorumMember> {
         self.membership().get_joint_config().last().cloned().unwrap_or_default()
     }
 
     /// The progress of every voter and observer. Only the leader knows the progress of members other than
     /// itself.
-    pub fn progress(&self) -> Vec<Progress> {
+    pub fn progress(&self) -> Vec<MemberProgress> {
         let metrics = self.metrics();
         let voters = self.voters();
-        let describe = |(member, info): (&Member, &Seat)| {
+        let describe = |(member, info): (&QuorumMember, &QuorumMemberInfo)| {
             let mut last = None;
             let mut since_response = None;
             let mut info = info.clone();
             if *member == self.member {
-                last = self.journal.held.lock().last();
+                last = self.log.contents.lock().last();
                 since_response = Some(Duration::ZERO);
-                info = self.seat.clone();
+                info = self.member_info.clone();
             } else if let Some(metrics) = &metrics {
                 last = metrics.replication.as_ref().and_then(|all| *all.get(member)?);
                 since_response =
                     metrics.heartbeat.as_ref().and_then(|all| Some(all.get(member)?.as_ref()?.elapsed()));
             }
-            let end = last.map_or(0, |last| last.index + 1);
-            Progress {
+            let log_end_offset = last.map_or(0, |last| last.index + 1);
+            MemberProgress {
                 member: *member,
-                seat: info,
+                info,
                 is_voter: voters.contains(member),
-                end,
-                silence: since_response,
+                log_end_offset,
+                since_response,
             }
         };
         self.membership().nodes().map(describe).collect()
     }
 
-    pub fn standing(&self) -> Standing {
+    pub fn status(&self) -> QuorumStatus {
         let voters = self.voters();
-        Standing {
+        QuorumStatus {
             term: self.metrics().map_or(0, |metrics| metrics.current_term),
             voters: voters.len(),
-            answering_voters: self
+            responsive_voters: self
                 .is_active()
-                .then(|| voters.iter().filter(|it| self.is_answering(**it)).count()),
+                .then(|| voters.iter().filter(|it| self.is_responsive(**it)).count()),
         }
     }
 
@@ -307,27 +319,27 @@ impl Quorum {
     /// `Some(true)` if it is no voter, or if a majority of the voters are current and respond. `Some(false)`
     /// if a majority may be current, but too few respond for now. `None` if waiting cannot help, because the
     /// voters that are not on old copies are no majority.
-    pub fn can_spare(&self, old_copy: &Sender) -> Option<bool> {
+    pub fn can_do_without(&self, old_copy: &SenderIdentity) -> Option<bool> {
         let voters = self.voters();
-        if !voters.contains(&Member { node: old_copy.node, directory: old_copy.directory }) {
+        if !voters.contains(&QuorumMember { node: old_copy.node, directory: old_copy.directory }) {
             return Some(true);
         }
         let current = self.verifier.current_voters(old_copy)?;
-        Some(2 * current.into_iter().filter(|voter| self.is_answering(*voter)).count() > voters.len())
+        Some(2 * current.into_iter().filter(|voter| self.is_responsive(*voter)).count() > voters.len())
     }
 
     /// Probes each member for the highest cluster level that it supports. A voter that does not respond has
     /// `None`, and such an observer is left out.
-    pub async fn newest_levels(&self) -> BTreeMap<NodeId, Option<Level>> {
-        let probe = async |progress: Progress| {
+    pub async fn supported_levels(&self) -> BTreeMap<NodeId, Option<ClusterLevel>> {
+        let probe = async |progress: MemberProgress| {
             let node = progress.member.node;
             let level = match node == self.member.node {
-                true => Some(Level::NEWEST),
+                true => Some(ClusterLevel::NEWEST),
                 false => self
                     .verifier
                     .locate(node, None)
                     .await
-                    .map(|located| located.process.map_or(Level::FIRST, |it| it.newest_level)),
+                    .map(|located| located.process.map_or(ClusterLevel::FIRST, |it| it.newest_level)),
             };
             (level.is_some() || progress.is_voter).then_some((node, level))
         };
@@ -335,27 +347,32 @@ impl Quorum {
     }
 
     /// The progress of `member`, if it has responded within two election timeouts.
-    fn answering(&self, member: Member) -> Option<Progress> {
+    fn progress_if_responsive(&self, member: QuorumMember) -> Option<MemberProgress> {
         let is_recent = |since_response| since_response < 2 * self.config.broker.election_timeout;
-        self.progress().into_iter().find(|it| it.member == member && it.silence.is_some_and(is_recent))
+        self.progress().into_iter().find(|it| it.member == member && it.since_response.is_some_and(is_recent))
     }
 
-    fn is_answering(&self, member: Member) -> bool {
-        self.answering(member).is_some()
+    fn is_responsive(&self, member: QuorumMember) -> bool {
+        self.progress_if_responsive(member).is_some()
     }
 
-    fn has_caught_up(&self, member: Member) -> bool {
+    fn has_caught_up(&self, member: QuorumMember) -> bool {
         /// How many entries a member may lag and still count as caught up, since new entries may never stop
         /// coming.
         const SLACK: u64 = 10;
-        self.answering(member).is_some_and(|it| it.end > 0 && it.end + SLACK >= self.committed_end())
+        self.progress_if_responsive(member)
+            .is_some_and(|it| it.log_end_offset > 0 && it.log_end_offset + SLACK >= self.high_watermark())
     }
 }
 
 /// Commits a change of the membership, and waits until this node has applied it. With `keeps_observers`,
 /// removed voters stay as observers. Returns `None` if the change was not seen to commit, though it still
 /// may.
-async fn change(raft: &Raft, change: ChangeMembers<Member, Seat>, keeps_observers: bool) -> Option<()> {
+async fn change_membership(
+    raft: &Raft,
+    change: ChangeMembers<QuorumMember, QuorumMemberInfo>,
+    keeps_observers: bool,
+) -> Option<()> {
     let changed = tokio::time::timeout(CHANGE_TIMEOUT, raft.change_membership(change, keeps_observers)).await;
     let index = changed
         .ok()?

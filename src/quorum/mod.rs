@@ -9,13 +9,13 @@
 //! A sole voter commits an entry just by syncing it, and saves the memory that starting openraft costs. Once
 //! there is a second member, openraft takes over the same files.
 
-mod contacts;
+mod bootstrap;
 mod forks;
-mod founding;
-mod journal;
-mod machine;
+mod locator;
 mod members;
+mod metadata_log;
 mod seed;
+mod state_machine;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -33,24 +33,24 @@ use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
 
-use self::contacts::Profile;
-pub use self::contacts::{Contacts, Probe};
-pub use self::founding::{identify, verify};
-use self::journal::{Journal, Step};
-use self::machine::Machine;
-pub use self::members::{Join, Progress};
-pub use self::seed::Seed;
-use self::types::{Entry, LogId, Membership, Payload, Raft, Types, Vote};
-pub use self::types::{Member, Seat};
-pub use self::verifier::{Presence, Verifier};
+pub use self::bootstrap::{load_or_create_identity, verify_metadata_files};
+use self::locator::ProbeResponse;
+pub use self::locator::{ControllerLocator, Probe};
+pub use self::members::{JoinQuorum, MemberProgress};
+use self::metadata_log::{LogOperation, MetadataLog};
+pub use self::seed::ImportSeed;
+use self::state_machine::MetadataStateMachine;
+use self::types::{LogId, Payload, QuorumMembership, Raft, RaftEntry, Types, Vote};
+pub use self::types::{QuorumMember, QuorumMemberInfo};
+pub use self::verifier::{MemberVerifier, ProcessVerification};
 use crate::config::{Address, Config};
-use crate::metadata::{Change, Image, Record};
-use crate::network::{Incoming, Reply, Sender};
+use crate::metadata::{MetadataBatch, MetadataImage, MetadataRecord};
+use crate::network::{IncomingRpc, ResponseAction, SenderIdentity};
 use crate::platform::{Disk, DiskError, Signal, spawn};
 use crate::protocol::Wire;
 use crate::protocol::wire::Malformed;
 use crate::storage::{DataDirError, LogError};
-use crate::types::{Id, Level, NodeId};
+use crate::types::{ClusterLevel, Id, NodeId};
 
 /// Why a node cannot take part in its cluster.
 #[derive(Debug, thiserror::Error)]
@@ -78,7 +78,7 @@ pub enum QuorumError {
         "this node's cluster has the id {found}, and cluster.id is {set}; set cluster.id={found} or unset \
          it, or check the data directory"
     )]
-    OtherName { found: String, set: String },
+    ClusterIdMismatch { found: String, set: String },
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
     MisnumberedVoters,
     #[error(
@@ -95,21 +95,21 @@ pub enum QuorumError {
         "another process is running as node {0} of this cluster; give each node its own node.id and data \
          directory, and start a copy of a cluster only with controller.quorum settings that name the copies"
     )]
-    Doubled(NodeId),
+    DuplicateNode(NodeId),
     #[error("the data directory is an old copy, and the node has run since it was made")]
-    Outdated,
+    OutdatedDirectory,
     #[error(
         "the data directory has changes that the cluster lacks: the voters were restored from older copies, \
          or it has run in a copy of the cluster, or it is a very old copy itself. It may hold the only copy \
          of some records, so do not delete it. To go on without them, move it aside, and start this node \
          with an empty directory or from the voters' backup"
     )]
-    Diverged,
+    DivergedDirectory,
     #[error(
         "the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla",
-        newest = Level::NEWEST
+        newest = ClusterLevel::NEWEST
     )]
-    NewerLevel(Level),
+    NewerLevel(ClusterLevel),
     #[error("the controller's metadata cannot be read, because {0}; run the same release on all nodes")]
     Unreadable(Malformed),
     #[error("cannot tidy the data directory: {0}; check that it can be written")]
@@ -120,78 +120,86 @@ pub enum QuorumError {
 #[derive(Debug)]
 pub struct Quorum {
     /// This controller's own identity in the quorum.
-    pub member: Member,
+    pub member: QuorumMember,
     /// The Raft term (KRaft's leader epoch), set only while this node is the active controller. That means
     /// that it is the Raft leader, has applied every entry of earlier terms, and has lately heard from a
     /// majority of the voters.
     pub term: watch::Sender<Option<u64>>,
     /// Raised once this node has joined the quorum: as a voter if it is meant to vote, and otherwise as an
     /// observer.
-    pub seated: Signal,
-    pub contacts: Arc<Contacts>,
-    pub verifier: Arc<Verifier>,
+    pub joined: Signal,
+    pub locator: Arc<ControllerLocator>,
+    pub verifier: Arc<MemberVerifier>,
     /// The metadata with which a cluster imported from Kafka begins. It is not loaded once there is a
     /// snapshot.
-    pub seed: Option<Seed>,
-    seat: Seat,
+    pub seed: Option<ImportSeed>,
+    member_info: QuorumMemberInfo,
     config: Arc<Config>,
-    journal: Journal,
-    machine: Machine,
+    log: MetadataLog,
+    state_machine: MetadataStateMachine,
     /// Empty for as long as this node is the only member.
     raft: OnceLock<Raft>,
     raft_started: Signal,
     /// Held while a sole voter writes without Raft, and while Raft starts, so that the two never write at
     /// once.
-    engine: Mutex<()>,
+    engine_lock: Mutex<()>,
     /// Held while the membership changes. It holds the time at which each observer last asked to join.
-    reconfiguring: Mutex<BTreeMap<Member, Instant>>,
+    reconfiguring: Mutex<BTreeMap<QuorumMember, Instant>>,
     closed: Signal,
 }
 
 impl Quorum {
     /// Loads the snapshot and the metadata log from `dir`, and starts taking part in the quorum on the
     /// current runtime. Later failures are reported through [`ControllerLocator::fatal`].
-    pub fn start(disk: Arc<dyn Disk>, dir: &Path, contacts: Arc<Contacts>) -> Result<Arc<Self>, QuorumError> {
-        let machine = Machine::open(disk.clone(), dir)?;
-        let journal = Journal::open(disk.clone(), dir)?;
-        if journal.held.lock().purged > machine.applied().last_log_id {
+    pub fn start(
+        disk: Arc<dyn Disk>,
+        dir: &Path,
+        locator: Arc<ControllerLocator>,
+    ) -> Result<Arc<Self>, QuorumError> {
+        let state_machine = MetadataStateMachine::open(disk.clone(), dir)?;
+        let log = MetadataLog::open(disk.clone(), dir)?;
+        if log.contents.lock().purged > state_machine.applied().last_log_id {
             let why = Malformed("it is missing, or older than the metadata log");
-            return Err(QuorumError::Damaged { path: dir.join(machine::FILE), why });
+            return Err(QuorumError::Damaged { path: dir.join(state_machine::FILE), why });
         }
-        let identity = &contacts.identity;
-        let config = contacts.config.clone();
-        let address = config.cluster.listener.as_ref().map(|it| config.cluster.address_of(identity.node, it));
-        let needs_seed = identity.origin.is_some() && machine.applied().last_log_id.is_none();
-        let seed = needs_seed.then(|| Seed::read(&*disk, dir)).transpose()?;
+        let identity = &locator.identity;
+        let config = locator.config.clone();
+        let address = config
+            .cluster
+            .controller_listener
+            .as_ref()
+            .map(|it| config.cluster.address_of(identity.node, it));
+        let needs_seed = identity.import_id.is_some() && state_machine.applied().last_log_id.is_none();
+        let seed = needs_seed.then(|| ImportSeed::read(&*disk, dir)).transpose()?;
         let quorum = Arc::new(Self {
-            member: Member { node: identity.node, directory: identity.directory },
-            seat: Seat { address, is_broker: config.cluster.is_broker },
-            term: contacts.own_term.clone(),
-            seated: Signal::default(),
+            member: QuorumMember { node: identity.node, directory: identity.directory_id },
+            member_info: QuorumMemberInfo { address, is_broker: config.cluster.is_broker },
+            term: locator.own_term.clone(),
+            joined: Signal::default(),
             seed,
-            verifier: Verifier::new(contacts.clone(), machine.clone(), &journal),
-            contacts,
+            verifier: MemberVerifier::new(locator.clone(), state_machine.clone(), &log),
+            locator,
             config,
-            journal,
-            machine,
+            log,
+            state_machine,
             raft: OnceLock::new(),
             raft_started: Signal::default(),
-            engine: Mutex::default(),
+            engine_lock: Mutex::default(),
             reconfiguring: Mutex::default(),
             closed: Signal::default(),
         });
         let stored = quorum.logged_membership();
-        quorum.contacts.shun_stored_addresses(&stored, &quorum.seat);
+        quorum.locator.block_stored_addresses(&stored, &quorum.member_info);
         quorum.verifier.set_membership(stored);
         let running = quorum.clone();
         spawn(async move {
             tokio::select! {
                 biased;
                 () = running.closed.raised() => {}
-                () = running.journal.failed.raised() => {
-                    running.contacts.fail(std::io::Error::other("the metadata log cannot be written").into())
+                () = running.log.failed.raised() => {
+                    running.locator.fail(std::io::Error::other("the metadata log cannot be written").into())
                 }
-                Err(error) = running.run() => running.contacts.fail(error),
+                Err(error) = running.run() => running.locator.fail(error),
             }
         });
         Ok(quorum)
@@ -202,14 +210,14 @@ impl Quorum {
         self.find_cluster().await?;
         if self.is_alone() {
             self.check_alone().await;
-            if self.contacts.fatal.borrow().is_some() {
+            if self.locator.fatal.borrow().is_some() {
                 return Ok(());
             }
             self.lead_alone().await?;
         } else {
             self.raft().await?;
         }
-        if self.config.cluster.listener.is_some() || self.raft.get().is_some() {
+        if self.config.cluster.controller_listener.is_some() || self.raft.get().is_some() {
             tokio::join!(self.keep_joining(), self.watch_raft());
         }
         Ok(())
@@ -217,18 +225,18 @@ impl Quorum {
 
     /// The latest image that this controller has applied. On a standby it may lag behind the active
     /// controller's.
-    pub fn image(&self) -> Arc<Image> {
-        self.machine.images().borrow().clone()
+    pub fn image(&self) -> Arc<MetadataImage> {
+        self.state_machine.images().borrow().clone()
     }
 
-    pub fn images(&self) -> watch::Receiver<Arc<Image>> {
-        self.machine.images().subscribe()
+    pub fn images(&self) -> watch::Receiver<Arc<MetadataImage>> {
+        self.state_machine.images().subscribe()
     }
 
     /// The batches that lead from the image at `index` to the latest image, or `None` if they are no longer
     /// in memory.
-    pub fn changes_since(&self, index: u64) -> Option<Vec<(u64, Change)>> {
-        self.machine.changes_since(index)
+    pub fn batches_since(&self, index: u64) -> Option<Vec<(u64, MetadataBatch)>> {
+        self.state_machine.batches_since(index)
     }
 
     /// Whether this node is the active controller, as far as it knows. Only a commit proves it.
@@ -237,28 +245,28 @@ impl Quorum {
     }
 
     /// The Raft leader, if this node knows of one.
-    pub fn leader(&self) -> Option<Member> {
+    pub fn leader(&self) -> Option<QuorumMember> {
         self.metrics().map_or(self.is_active().then_some(self.member), |metrics| metrics.current_leader)
     }
 
     /// The index after the last committed entry that this node has applied.
-    pub fn committed_end(&self) -> u64 {
-        self.machine.applied().last_log_id.map_or(0, |last| last.index + 1)
+    pub fn high_watermark(&self) -> u64 {
+        self.state_machine.applied().last_log_id.map_or(0, |last| last.index + 1)
     }
 
     /// Whether a committed entry may have been lost: the log had a bad last frame at this start, and there is
     /// no other voter to bring the entry back.
-    pub fn may_have_forgotten(&self) -> bool {
-        self.journal.was_cut && self.membership().voter_ids().count() == 1
+    pub fn may_have_lost_entries(&self) -> bool {
+        self.log.had_torn_tail && self.membership().voter_ids().count() == 1
     }
 
     /// Commits and applies `records`, which were decided on the image at `base_index`. Fails with `NotActive`
     /// if this node is not the active controller, or if that image is no longer the latest.
     ///
     /// After an error the records may still commit. The caller must not cancel this future.
-    pub async fn append(&self, base_index: u64, records: Vec<Record>) -> Result<(), QuorumError> {
-        let batch = Change { base: base_index, records: records.to_wire().into() };
-        let engine = self.engine.lock().await;
+    pub async fn append(&self, base_index: u64, records: Vec<MetadataRecord>) -> Result<(), QuorumError> {
+        let batch = MetadataBatch { base_index, records: records.to_wire().into() };
+        let engine = self.engine_lock.lock().await;
         let mut term = self.term.subscribe();
         let applied = match self.raft.get() {
             _ if !self.is_active() => false,
@@ -276,11 +284,11 @@ impl Quorum {
     }
 
     /// Handles a request from another node. Returns `None` if the request is not for the quorum.
-    pub async fn serve(&self, incoming: &Incoming) -> Option<Reply> {
+    pub async fn serve(&self, incoming: &IncomingRpc) -> Option<ResponseAction> {
         if incoming.is::<Probe>() {
-            Some(incoming.answer(async |_: Probe| Ok(self.profile())).await)
-        } else if incoming.is::<Join>() {
-            Some(incoming.answer(|join| self.admit(join, incoming.sender.as_ref())).await)
+            Some(incoming.respond_with(async |_: Probe| Ok(self.probe_response())).await)
+        } else if incoming.is::<JoinQuorum>() {
+            Some(incoming.respond_with(|join| self.handle_join(join, incoming.sender.as_ref())).await)
         } else {
             self.serve_raft(incoming).await
         }
@@ -288,7 +296,7 @@ impl Quorum {
 
     /// Stops taking part in the quorum, and waits for pending writes. Nothing is written afterwards.
     pub async fn close(&self) {
-        let _engine = self.engine.lock().await;
+        let _engine = self.engine_lock.lock().await;
         self.closed.raise();
         self.term.send_replace(None);
         if let Some(raft) = self.raft.get() {
@@ -296,20 +304,20 @@ impl Quorum {
         }
         // A failure here has been logged already. It loses nothing, because every acknowledged write was
         // synced.
-        let _ = self.journal.close().await;
+        let _ = self.log.close().await;
     }
 
-    fn profile(&self) -> Profile {
-        Profile {
+    fn probe_response(&self) -> ProbeResponse {
+        ProbeResponse {
             member: self.member,
-            seat: self.seat.clone(),
-            cluster: self.contacts.identity.cluster(),
-            origin: self.contacts.identity.origin,
+            info: self.member_info.clone(),
+            cluster: self.locator.identity.cluster(),
+            origin: self.locator.identity.import_id,
             is_established: self.image().cluster_id != Id::NONE,
             is_active: self.is_active(),
-            contacts: self.config.cluster.contacts.len() as u64,
-            voters: self.contacts.voter_addresses(&self.membership()),
-            process: Some(Sender::of(&self.contacts.identity)),
+            listed_controllers: self.config.cluster.bootstrap_controllers.len() as u64,
+            voters: self.locator.voter_addresses(&self.membership()),
+            process: Some(SenderIdentity::of(&self.locator.identity)),
         }
     }
 
@@ -319,9 +327,9 @@ impl Quorum {
     }
 
     /// The latest membership in the log, committed or not. It is read without Raft, which may not be running.
-    fn logged_membership(&self) -> Membership {
-        let log = self.journal.held.lock();
-        let applied = self.machine.applied();
+    fn logged_membership(&self) -> QuorumMembership {
+        let log = self.log.contents.lock();
+        let applied = self.state_machine.applied();
         let logged = log.entries.values().rev().find_map(|entry| match &entry.payload {
             Payload::Membership(membership) => Some(membership),
             _ => None,
@@ -332,47 +340,47 @@ impl Quorum {
     /// Makes a sole voter the active controller without starting Raft. Every entry in its log counts as
     /// committed.
     async fn lead_alone(&self) -> Result<(), QuorumError> {
-        let _engine = self.engine.lock().await;
+        let _engine = self.engine_lock.lock().await;
         if self.raft.get().is_some() {
             return Ok(());
         }
         // Always begin a new term. Raft may have sent an observer an entry that a crash then took from this
         // log, and the same term would give that entry's log id to a different entry.
-        let term = self.journal.held.lock().vote.map_or(0, |vote| vote.leader_id.term) + 1;
+        let term = self.log.contents.lock().vote.map_or(0, |vote| vote.leader_id.term) + 1;
         let unapplied: Vec<_> = self
-            .journal
-            .held
+            .log
+            .contents
             .lock()
             .entries
-            .range(self.committed_end()..)
+            .range(self.high_watermark()..)
             .map(|(_, it)| it.clone())
             .collect();
         for entry in unapplied {
-            self.machine.take(entry).map_err(|why| QuorumError::Damaged {
-                path: self.config.data_dir.join(journal::FILE),
+            self.state_machine.apply_entry(entry).map_err(|why| QuorumError::Damaged {
+                path: self.config.data_dir.join(metadata_log::FILE),
                 why,
             })?;
         }
         self.term.send_replace(Some(term));
-        self.seated.raise();
+        self.joined.raise();
         Ok(())
     }
 
     /// Commits `batch` as a sole voter, in the format that Raft would write. Returns whether it changed the
     /// image.
-    async fn append_alone(&self, batch: Change) -> Result<bool, QuorumError> {
+    async fn append_alone(&self, batch: MetadataBatch) -> Result<bool, QuorumError> {
         let vote = Vote::new_committed(self.term.borrow().ok_or(QuorumError::NotActive)?, self.member);
-        let entry = Entry {
-            log_id: LogId::new(vote.leader_id, self.committed_end()),
+        let entry = RaftEntry {
+            log_id: LogId::new(vote.leader_id, self.high_watermark()),
             payload: Payload::Normal(batch),
         };
-        self.journal.write(vec![Step::Vote(vote), Step::Append(vec![entry.clone()])]).await?;
+        self.log.write(vec![LogOperation::Vote(vote), LogOperation::Append(vec![entry.clone()])]).await?;
         let log_id = entry.log_id;
-        let applied = self.machine.take(entry).expect("the controller's records replay");
-        if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
+        let applied = self.state_machine.apply_entry(entry).expect("the controller's records replay");
+        if self.state_machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
             // The entry is committed already, so a snapshot that fails is only logged.
-            match self.machine.clone().build_snapshot().await {
-                Ok(_) => self.journal.clone().purge(log_id).await?,
+            match self.state_machine.clone().build_snapshot().await {
+                Ok(_) => self.log.clone().purge(log_id).await?,
                 Err(error) => tracing::error!("cannot snapshot the metadata: {error}"),
             }
         }
@@ -384,16 +392,16 @@ impl Quorum {
         if let Some(raft) = self.raft.get() {
             return Ok(raft);
         }
-        let _engine = self.engine.lock().await;
+        let _engine = self.engine_lock.lock().await;
         if self.closed.is_raised() {
             return Err(QuorumError::NotActive);
         }
         if self.raft.get().is_none() {
             self.term.send_replace(None);
             let config = raft_config(&self.config);
-            let network = transport::Network(self.verifier.clone());
+            let network = transport::RaftClientFactory(self.verifier.clone());
             let raft =
-                Raft::new(self.member, config, network, self.journal.clone(), self.machine.clone()).await;
+                Raft::new(self.member, config, network, self.log.clone(), self.state_machine.clone()).await;
             let _ = self.raft.set(raft.map_err(io::Error::other)?);
             self.raft_started.raise();
         }
@@ -430,7 +438,7 @@ impl Quorum {
             if std::mem::replace(&mut membership, latest) != latest {
                 self.verifier.set_membership(self.membership());
             }
-            if self.machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
+            if self.state_machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
                 let _ = raft.trigger().snapshot().await;
             }
             if let Ok(Err(_)) = tokio::time::timeout(timeout, metrics.changed()).await {

@@ -9,12 +9,12 @@ use std::path::Path;
 use std::sync::Arc;
 
 use super::QuorumError;
-use super::journal::Journal;
-use crate::metadata::{Broker, Record};
+use super::metadata_log::MetadataLog;
+use crate::metadata::{BrokerRegistration, MetadataRecord};
 use crate::platform::{Disk, DiskResult};
 use crate::protocol::wire::{self, Malformed};
-use crate::protocol::{UNKNOWN, Wire, message};
-use crate::storage::Identity;
+use crate::protocol::{FROM_NEWER_RELEASE, Wire, message};
+use crate::storage::NodeIdentity;
 use crate::types::{Id, NodeId};
 
 const FILE: &str = "ottla-import";
@@ -22,28 +22,29 @@ const VERSION: i16 = 1;
 
 message! {
     /// Kafka's metadata, converted. The first active controller commits it in the cluster's first batch.
-    pub struct Seed {
+    pub struct ImportSeed {
         /// The Kafka cluster's id, which clients go on seeing.
         pub cluster_name: String,
-        pub records: Vec<Record>,
+        pub records: Vec<MetadataRecord>,
     }
 }
 
-impl Seed {
+impl ImportSeed {
     /// Writes the seed, an empty metadata log and an identity into `dir`, which so far holds only imported
     /// partitions. It also records a clean shutdown under the imported broker epoch, by which the controller
     /// recognises the directory.
-    pub fn plant(&self, disk: &Arc<dyn Disk>, dir: &Path, node: NodeId, origin: Id) -> DiskResult<()> {
-        disk.replace_private(&dir.join(FILE), &wire::seal(VERSION, &self.to_wire()))?;
-        Journal::create(&**disk, dir)?;
-        Identity::create(disk, dir, node, Some(origin))?.note_clean_stop(Broker::imported().epoch)
+    pub fn install(&self, disk: &Arc<dyn Disk>, dir: &Path, node: NodeId, origin: Id) -> DiskResult<()> {
+        disk.replace_private(&dir.join(FILE), &wire::add_checksum_header(VERSION, &self.to_wire()))?;
+        MetadataLog::create(&**disk, dir)?;
+        NodeIdentity::create(disk, dir, node, Some(origin))?
+            .write_clean_shutdown_marker(BrokerRegistration::imported().epoch)
     }
 
     pub(super) fn read(disk: &dyn Disk, dir: &Path) -> Result<Self, QuorumError> {
         let path = dir.join(FILE);
-        let seed = match disk.read(&path)?.as_deref().map(wire::unseal) {
+        let seed = match disk.read(&path)?.as_deref().map(wire::read_checksum_header) {
             Some(Ok((VERSION, body))) => Self::from_wire(body.rest()),
-            Some(unsealed) => unsealed.and(Err(UNKNOWN)),
+            Some(unsealed) => unsealed.and(Err(FROM_NEWER_RELEASE)),
             None => Err(Malformed("it is missing")),
         };
         seed.map_err(|why| QuorumError::Damaged { path, why })
@@ -51,6 +52,6 @@ impl Seed {
 }
 
 /// The id of an imported cluster: the first half of `origin`, and the second half of `random`.
-pub(super) fn descend(origin: Id, random: Id) -> Id {
+pub(super) fn imported_cluster_id(origin: Id, random: Id) -> Id {
     Id(uuid::Uuid::from_u64_pair(origin.0.as_u64_pair().0, random.0.as_u64_pair().1))
 }

@@ -14,11 +14,11 @@ use openraft::raft::{
     TransferLeaderResponse, VoteRequest, VoteResponse,
 };
 
-use super::machine::Snapshot;
-use super::types::{LogId, Member, Raft, Seat, SnapshotMeta, Types, Vote};
-use super::{Quorum, Verifier};
-use crate::metadata::Image;
-use crate::network::{Declined, Incoming, Reply, Rpc, rpc};
+use super::state_machine::MetadataSnapshot;
+use super::types::{LogId, QuorumMember, QuorumMemberInfo, Raft, SnapshotMeta, Types, Vote};
+use super::{MemberVerifier, Quorum};
+use crate::metadata::MetadataImage;
+use crate::network::{IncomingRpc, ResponseAction, Rpc, RpcRejection, rpc};
 use crate::platform::blocking;
 use crate::protocol::{fields, message, variants};
 use crate::types::Id;
@@ -30,40 +30,40 @@ const SNAPSHOT_TIMEOUT: Duration = Duration::from_secs(30);
 
 message! {
     /// Raft's RequestVote, which KRaft calls Vote. A pre-vote only asks whether the vote would be granted.
-    struct AskVote {
-        to: Member,
+    struct RequestVote {
+        to: QuorumMember,
         is_pre_vote: bool,
         request: VoteRequest<Types>,
     }
 
     /// Raft's AppendEntries, with which the leader pushes entries and heartbeats. KRaft's followers fetch
     /// instead.
-    struct Append {
-        to: Member,
+    struct AppendEntries {
+        to: QuorumMember,
         request: AppendEntriesRequest<Types>,
     }
 
     /// The whole image, for a member that needs entries which the leader has purged.
     struct InstallSnapshot {
-        to: Member,
+        to: QuorumMember,
         vote: Vote,
         meta: SnapshotMeta,
-        image: Arc<Image>,
+        image: Arc<MetadataImage>,
     }
 
     /// Tells a member that the leader is stepping down, and that `successor` should stand for election at
     /// once.
     struct TransferLeader {
-        to: Member,
+        to: QuorumMember,
         from: Vote,
-        successor: Member,
+        successor: QuorumMember,
         last: Option<LogId>,
     }
 }
 
 rpc! {
-    AskVote: Vote -> VoteResponse<Types>;
-    Append: Append -> AppendEntriesResponse<Types>;
+    RequestVote: Vote -> VoteResponse<Types>;
+    AppendEntries: Append -> AppendEntriesResponse<Types>;
     InstallSnapshot: InstallSnapshot -> Vote;
     TransferLeader: TransferLeader -> ();
 }
@@ -79,29 +79,29 @@ variants!(AppendEntriesResponse<Types> {
 });
 
 /// Gives openraft a client for each member.
-pub(super) struct Network(pub Arc<Verifier>);
+pub(super) struct RaftClientFactory(pub Arc<MemberVerifier>);
 
 /// Sends Raft's messages to one member.
-pub(super) struct Channel {
-    verifier: Arc<Verifier>,
-    to: Member,
-    seat: Seat,
+pub(super) struct RaftClient {
+    verifier: Arc<MemberVerifier>,
+    to: QuorumMember,
+    info: QuorumMemberInfo,
 }
 
-impl RaftNetworkFactory<Types> for Network {
-    type Network = Channel;
+impl RaftNetworkFactory<Types> for RaftClientFactory {
+    type Network = RaftClient;
 
-    async fn new_client(&mut self, to: Member, info: &Seat) -> Channel {
-        Channel { verifier: self.0.clone(), to, seat: info.clone() }
+    async fn new_client(&mut self, to: QuorumMember, info: &QuorumMemberInfo) -> RaftClient {
+        RaftClient { verifier: self.0.clone(), to, info: info.clone() }
     }
 }
 
-impl Channel {
-    async fn call<R: Rpc>(&self, request: R, timeout: Duration) -> Result<R::Reply, Unreachable<Types>> {
-        let recipient = self.verifier.recipient(self.to.node, self.seat.address.as_ref()).await;
-        let recipient = recipient.ok_or_else(|| Unreachable::new(&Declined::OtherNode))?;
+impl RaftClient {
+    async fn call<R: Rpc>(&self, request: R, timeout: Duration) -> Result<R::Response, Unreachable<Types>> {
+        let recipient = self.verifier.recipient(self.to.node, self.info.address.as_ref()).await;
+        let recipient = recipient.ok_or_else(|| Unreachable::new(&RpcRejection::WrongNode))?;
         let addressee = recipient.process.map(|process| process.incarnation);
-        self.verifier.contacts.call_at(&recipient.address, addressee, &request, timeout).await.map_err(
+        self.verifier.locator.call_at(&recipient.address, addressee, &request, timeout).await.map_err(
             |error| {
                 self.verifier.forget(self.to.node);
                 Unreachable::new(&error)
@@ -110,15 +110,15 @@ impl Channel {
     }
 }
 
-impl RaftNetworkV2<Types> for Channel {
-    type SnapshotData = Arc<Image>;
+impl RaftNetworkV2<Types> for RaftClient {
+    type SnapshotData = Arc<MetadataImage>;
 
     async fn append_entries(
         &mut self,
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Ok(self.call(Append { to: self.to, request }, TIMEOUT).await?)
+        Ok(self.call(AppendEntries { to: self.to, request }, TIMEOUT).await?)
     }
 
     async fn vote(
@@ -126,7 +126,7 @@ impl RaftNetworkV2<Types> for Channel {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(AskVote { to: self.to, is_pre_vote: false, request }, TIMEOUT).await?)
+        Ok(self.call(RequestVote { to: self.to, is_pre_vote: false, request }, TIMEOUT).await?)
     }
 
     async fn pre_vote(
@@ -134,13 +134,13 @@ impl RaftNetworkV2<Types> for Channel {
         request: VoteRequest<Types>,
         _: RPCOption,
     ) -> Result<VoteResponse<Types>, RPCError<Types>> {
-        Ok(self.call(AskVote { to: self.to, is_pre_vote: true, request }, TIMEOUT).await?)
+        Ok(self.call(RequestVote { to: self.to, is_pre_vote: true, request }, TIMEOUT).await?)
     }
 
     async fn full_snapshot(
         &mut self,
         vote: Vote,
-        Snapshot { meta, snapshot: image }: Snapshot,
+        MetadataSnapshot { meta, snapshot: image }: MetadataSnapshot,
         cancel: impl Future<Output = ReplicationClosed> + Send + 'static,
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
@@ -166,37 +166,43 @@ impl RaftNetworkV2<Types> for Channel {
 
 impl Quorum {
     /// Handles one of Raft's messages. Returns `None` for any other request.
-    pub(super) async fn serve_raft(&self, incoming: &Incoming) -> Option<Reply> {
+    pub(super) async fn serve_raft(&self, incoming: &IncomingRpc) -> Option<ResponseAction> {
         let cluster = incoming.cluster;
-        Some(if incoming.is::<AskVote>() {
-            let vote = async |AskVote { to, is_pre_vote, request }| {
+        Some(if incoming.is::<RequestVote>() {
+            let vote = async |RequestVote { to, is_pre_vote, request }| {
                 let raft = self.raft_for(incoming, to, None).await?;
-                or_stopped(if is_pre_vote { raft.pre_vote(request).await } else { raft.vote(request).await })
+                or_not_active(if is_pre_vote {
+                    raft.pre_vote(request).await
+                } else {
+                    raft.vote(request).await
+                })
             };
-            incoming.answer(vote).await
-        } else if incoming.is::<Append>() {
-            let append = async |Append { to, request }| {
+            incoming.respond_with(vote).await
+        } else if incoming.is::<AppendEntries>() {
+            let append = async |AppendEntries { to, request }| {
                 let raft = self.raft_for(incoming, to, Some(cluster)).await?;
                 let ids = request.entries.iter().map(|entry| entry.log_id);
                 self.check_for_fork(&request.vote, ids.chain(request.prev_log_id))?;
-                or_stopped(raft.append_entries(request).await)
+                or_not_active(raft.append_entries(request).await)
             };
-            incoming.answer(append).await
+            incoming.respond_with(append).await
         } else if incoming.is::<InstallSnapshot>() {
             let install = async |InstallSnapshot { to, vote, meta, image }| {
                 let raft = self.raft_for(incoming, to, Some(cluster)).await?;
                 self.check_for_fork(&vote, meta.last_log_id)?;
-                Ok(or_stopped(raft.install_full_snapshot(vote, Snapshot { meta, snapshot: image }).await)?
-                    .vote)
+                Ok(or_not_active(
+                    raft.install_full_snapshot(vote, MetadataSnapshot { meta, snapshot: image }).await,
+                )?
+                .vote)
             };
-            incoming.answer(install).await
+            incoming.respond_with(install).await
         } else if incoming.is::<TransferLeader>() {
             let transfer = async |TransferLeader { to, from, successor, last }| {
                 let request = TransferLeaderRequest::new(from, successor, last);
-                or_stopped(self.raft_for(incoming, to, None).await?.handle_transfer_leader(request).await)
+                or_not_active(self.raft_for(incoming, to, None).await?.handle_transfer_leader(request).await)
                     .map(drop)
             };
-            incoming.answer(transfer).await
+            incoming.respond_with(transfer).await
         } else {
             return None;
         })
@@ -209,25 +215,25 @@ impl Quorum {
     /// adopts that one durably, before it stores any entry. A node in another cluster declines.
     async fn raft_for(
         &self,
-        incoming: &Incoming,
-        member: Member,
+        incoming: &IncomingRpc,
+        member: QuorumMember,
         entries_of: Option<Id>,
-    ) -> Result<&Raft, Declined> {
+    ) -> Result<&Raft, RpcRejection> {
         if member != self.member {
-            return Err(Declined::OtherNode);
+            return Err(RpcRejection::WrongNode);
         }
-        self.verifier.admit(incoming.sender.as_ref()).await?;
-        let identity = self.contacts.identity.clone();
+        self.verifier.check_raft_sender(incoming.sender.as_ref()).await?;
+        let identity = self.locator.identity.clone();
         if let Some(cluster) = entries_of.filter(|cluster| identity.cluster() != Some(*cluster))
-            && or_stopped(blocking(move || identity.adopt(cluster)).await)? != cluster
+            && or_not_active(blocking(move || identity.join_cluster(cluster)).await)? != cluster
         {
-            return Err(Declined::OtherCluster);
+            return Err(RpcRejection::WrongCluster);
         }
-        or_stopped(self.raft().await)
+        or_not_active(self.raft().await)
     }
 }
 
 /// Turns a local failure, such as Raft having stopped, into `NotActive`, after which the sender retries.
-fn or_stopped<T, E>(result: Result<T, E>) -> Result<T, Declined> {
-    result.map_err(|_| Declined::NotActive)
+fn or_not_active<T, E>(result: Result<T, E>) -> Result<T, RpcRejection> {
+    result.map_err(|_| RpcRejection::NotActiveController)
 }

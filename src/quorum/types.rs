@@ -7,7 +7,7 @@ use std::fmt;
 use openraft::type_config::alias;
 
 use crate::config::Address;
-use crate::metadata::Change;
+use crate::metadata::MetadataBatch;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{Wire, fields, message, variants};
 use crate::types::{Id, NodeId};
@@ -18,19 +18,19 @@ type Runtime = openraft::impls::TokioRuntime;
 type Runtime = super::tests::SimRuntime;
 
 openraft::declare_raft_types!(
-    pub Types: D = Change, R = bool, NodeId = Member, Node = Seat, AsyncRuntime = Runtime
+    pub Types: D = MetadataBatch, R = bool, NodeId = QuorumMember, Node = QuorumMemberInfo, AsyncRuntime = Runtime
 );
 
-pub type Raft = openraft::Raft<Types, super::machine::Machine>;
+pub type Raft = openraft::Raft<Types, super::state_machine::MetadataStateMachine>;
 /// A term and a candidate. Within one term a higher member outranks a lower one, so an election never ends in
 /// a split vote.
 pub type LeaderId = alias::LeaderIdOf<Types>;
 pub type LogId = alias::LogIdOf<Types>;
 pub type Vote = alias::VoteOf<Types>;
-pub type Entry = alias::EntryOf<Types>;
+pub type RaftEntry = alias::EntryOf<Types>;
 pub type Payload = alias::PayloadOf<Types>;
 /// The quorum's voters and observers. During a change it has two sets of voters, the old and the new.
-pub type Membership = openraft::Membership<Member, Seat>;
+pub type QuorumMembership = openraft::Membership<QuorumMember, QuorumMemberInfo>;
 pub type StoredMembership = alias::StoredMembershipOf<Types>;
 pub type SnapshotMeta = alias::SnapshotMetaOf<Types>;
 
@@ -39,14 +39,14 @@ message! {
     /// controller whose disk was replaced is a different member, so it cannot vote as if it remembered the
     /// old disk's promises.
     #[derive(Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-    pub struct Member {
+    pub struct QuorumMember {
         pub node: NodeId,
         pub directory: Id,
     }
 
     /// What the membership records about each member.
     #[derive(PartialEq, Eq, Default)]
-    pub struct Seat {
+    pub struct QuorumMemberInfo {
         /// The address of the member's controller listener. `None` for a node that runs alone.
         pub address: Option<Address>,
         /// Whether the node has the broker role too.
@@ -54,33 +54,34 @@ message! {
     }
 }
 
-impl fmt::Display for Member {
+impl fmt::Display for QuorumMember {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "node {} (directory {})", self.node, self.directory)
     }
 }
 
-impl fmt::Display for Change {
+impl fmt::Display for MetadataBatch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} bytes of records after {}", self.records.len(), self.base)
+        write!(f, "{} bytes of records after {}", self.records.len(), self.base_index)
     }
 }
 
 fields!(LeaderId { term, node_id });
 fields!(LogId { leader_id, index });
 fields!(Vote { leader_id, committed });
-fields!(Entry { log_id, payload });
+fields!(RaftEntry { log_id, payload });
 fields!(SnapshotMeta { last_log_id, last_membership });
 variants!(Payload { 0 => Blank, 1 => Normal(change), 2 => Membership(membership) });
 
-impl Wire for Membership {
+impl Wire for QuorumMembership {
     fn put(&self, writer: &mut Writer<'_>) {
         let members: BTreeMap<_, _> = self.nodes().map(|(member, info)| (*member, info.clone())).collect();
         (self.get_joint_config().clone(), members).put(writer);
     }
 
     fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (voters, members): (Vec<BTreeSet<Member>>, BTreeMap<Member, Seat>) = Wire::get(reader)?;
+        let (voters, members): (Vec<BTreeSet<QuorumMember>>, BTreeMap<QuorumMember, QuorumMemberInfo>) =
+            Wire::get(reader)?;
         if voters.is_empty() && members.is_empty() {
             return Ok(Self::default());
         }

@@ -12,81 +12,89 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesOrdered;
 use parking_lot::Mutex;
 
-use super::Contacts;
-use super::journal::Journal;
-use super::machine::Machine;
-use super::types::{Member, Membership, Payload};
+use super::ControllerLocator;
+use super::metadata_log::MetadataLog;
+use super::state_machine::MetadataStateMachine;
+use super::types::{Payload, QuorumMember, QuorumMembership};
 use crate::config::Address;
-use crate::metadata::{Descent, Lineage, Record};
-use crate::network::{Declined, Sender};
+use crate::metadata::{DirectoryLineage, DirectoryStatus, MetadataRecord};
+use crate::network::{RpcRejection, SenderIdentity};
 use crate::protocol::Wire;
-use crate::types::{Level, NodeId, Stamp};
+use crate::types::{ClusterLevel, DirectoryStamp, NodeId};
 
 /// Remembers which process is each member, and decides whose Raft messages to trust.
 #[derive(Debug)]
-pub struct Verifier {
-    pub(super) contacts: Arc<Contacts>,
-    machine: Machine,
+pub struct MemberVerifier {
+    pub(super) locator: Arc<ControllerLocator>,
+    state_machine: MetadataStateMachine,
     /// The latest lineage of each node in the entries that the log held at the start, with its entry's index.
     /// Those entries are applied only once there is a leader, but the election must already exclude old
     /// copies.
-    logged_lineages: BTreeMap<NodeId, (u64, Lineage)>,
-    membership: Mutex<Membership>,
-    located: Mutex<BTreeMap<NodeId, Located>>,
+    logged_lineages: BTreeMap<NodeId, (u64, DirectoryLineage)>,
+    membership: Mutex<QuorumMembership>,
+    located: Mutex<BTreeMap<NodeId, LocatedProcess>>,
 }
 
 /// The process that last responded to a probe as a given node.
 #[derive(Debug, Clone)]
-pub(super) struct Located {
+pub(super) struct LocatedProcess {
     pub address: Address,
     /// `None` if the process runs the first release, which does not name its process.
-    pub process: Option<Sender>,
+    pub process: Option<SenderIdentity>,
     /// The node's stamp in the image just before the probe.
-    stamp_then: Option<Stamp>,
+    stamp_when_probed: Option<DirectoryStamp>,
 }
 
 /// The result of probing a node's addresses for a particular process. If another process responds, that is an
 /// error instead.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Presence {
+pub enum ProcessVerification {
     /// The process is the node's real one.
     Confirmed,
     /// No process responded as that node, so nothing is proved either way.
     Unknown,
 }
 
-impl Verifier {
-    pub(super) fn new(contacts: Arc<Contacts>, machine: Machine, journal: &Journal) -> Arc<Self> {
+impl MemberVerifier {
+    pub(super) fn new(
+        locator: Arc<ControllerLocator>,
+        state_machine: MetadataStateMachine,
+        journal: &MetadataLog,
+    ) -> Arc<Self> {
         let mut logged_lineages = BTreeMap::new();
         // A node that runs alone is never stamped, so its start need not pay for decoding the log twice.
-        if contacts.config.cluster.listener.is_some() {
-            for entry in journal.held.lock().entries.values() {
+        if locator.config.cluster.controller_listener.is_some() {
+            for entry in journal.contents.lock().entries.values() {
                 let Payload::Normal(change) = &entry.payload else { continue };
                 // An entry that cannot be read is reported when it is applied.
                 for record in Vec::from_wire(&change.records).unwrap_or_default() {
-                    if let Record::Lineage(node, lineage) = record {
+                    if let MetadataRecord::Lineage(node, lineage) = record {
                         logged_lineages.insert(node, (entry.log_id.index, lineage));
                     }
                 }
             }
         }
         Arc::new(Self {
-            contacts,
-            machine,
+            locator,
+            state_machine,
             logged_lineages,
             membership: Mutex::default(),
             located: Mutex::default(),
         })
     }
 
-    pub(super) fn set_membership(&self, membership: Membership) {
-        self.contacts.learn_voters(&membership);
+    pub(super) fn set_membership(&self, membership: QuorumMembership) {
+        self.locator.learn_voters(&membership);
         *self.membership.lock() = membership;
     }
 
     /// The process to which Raft's messages for `node` may go. `None` if none responds, or if it is not
     /// trusted. `stored_address` is the member's address in Raft's membership.
-    pub(super) async fn recipient(&self, node: NodeId, stored_address: Option<&Address>) -> Option<Located> {
+    pub(super) async fn recipient(
+        &self,
+        node: NodeId,
+        stored_address: Option<&Address>,
+    ) -> Option<LocatedProcess> {
         self.forget_replaced();
         let known = self.located.lock().get(&node).cloned();
         let located = match known {
@@ -105,28 +113,31 @@ impl Verifier {
     /// ended, and its successor has stamped the directory, so the node must be probed again.
     fn forget_replaced(&self) {
         self.located.lock().retain(|node, located| {
-            located.stamp_then == self.logged_stamp(*node)
+            located.stamp_when_probed == self.logged_stamp(*node)
                 || !located.process.is_some_and(|it| self.is_old_copy(&it))
         });
     }
 
-    fn logged_stamp(&self, node: NodeId) -> Option<Stamp> {
-        self.machine.images().borrow().lineages.get(&node).map(|lineage| lineage.stamp)
+    fn logged_stamp(&self, node: NodeId) -> Option<DirectoryStamp> {
+        self.state_machine.images().borrow().lineages.get(&node).map(|lineage| lineage.stamp)
     }
 
     /// Fails unless this node may take a Raft message from `sender`: the message must be for this process,
     /// and the sender must be neither a duplicate nor an old copy.
-    pub(super) async fn admit(&self, sender: Option<&Sender>) -> Result<(), Declined> {
+    pub(super) async fn check_raft_sender(
+        &self,
+        sender: Option<&SenderIdentity>,
+    ) -> Result<(), RpcRejection> {
         if let Some(sender) = sender {
-            if sender.addressee.is_some_and(|it| it != self.contacts.identity.incarnation) {
-                return Err(Declined::OtherNode);
+            if sender.addressee.is_some_and(|it| it != self.locator.identity.incarnation_id) {
+                return Err(RpcRejection::WrongNode);
             }
             // Only a voter that the settings list must be confirmed. Any other may have joined or moved while
             // this node was down, and turning it away for being at no known address could leave the quorum
             // without a leader.
-            let is_in_settings = self.contacts.config.cluster.voters.contains_key(&sender.node);
-            if self.confirm(sender, None).await? == Presence::Unknown && is_in_settings {
-                return Err(Declined::NotActive);
+            let is_in_settings = self.locator.config.cluster.voters.contains_key(&sender.node);
+            if self.confirm(sender, None).await? == ProcessVerification::Unknown && is_in_settings {
+                return Err(RpcRejection::NotActiveController);
             }
         }
         self.check_trusted(sender)
@@ -136,54 +147,58 @@ impl Verifier {
     /// `claimed_address` is where the sender says that it can be reached, which is tried last.
     pub async fn confirm(
         &self,
-        sender: &Sender,
+        sender: &SenderIdentity,
         claimed_address: Option<&Address>,
-    ) -> Result<Presence, Declined> {
+    ) -> Result<ProcessVerification, RpcRejection> {
         let is_sender =
-            |located: &Located| located.process.is_some_and(|it| it.incarnation == sender.incarnation);
-        let identity = &self.contacts.identity;
-        if sender.incarnation == identity.incarnation
+            |located: &LocatedProcess| located.process.is_some_and(|it| it.incarnation == sender.incarnation);
+        let identity = &self.locator.identity;
+        if sender.incarnation == identity.incarnation_id
             || self.located.lock().get(&sender.node).is_some_and(is_sender)
         {
-            return Ok(Presence::Confirmed);
+            return Ok(ProcessVerification::Confirmed);
         }
         if sender.node != identity.node {
             match self.locate(sender.node, claimed_address).await {
-                None => return Ok(Presence::Unknown),
-                Some(located) if is_sender(&located) => return Ok(Presence::Confirmed),
+                None => return Ok(ProcessVerification::Unknown),
+                Some(located) if is_sender(&located) => return Ok(ProcessVerification::Confirmed),
                 Some(_) => {}
             }
         }
-        self.contacts.warn_once(
+        self.locator.warn_once(
             sender,
             format_args!("a second process has come as node {}, and is turned away", sender.node),
         );
-        Err(Declined::Doubled)
+        Err(RpcRejection::DuplicateNode)
     }
 
     /// Probes every known address of `node`, and then `extra_address`. Remembers and returns the first
     /// process, in the order of the addresses, that responds as that node and is not in another cluster.
-    pub(super) async fn locate(&self, node: NodeId, extra_address: Option<&Address>) -> Option<Located> {
+    pub(super) async fn locate(
+        &self,
+        node: NodeId,
+        extra_address: Option<&Address>,
+    ) -> Option<LocatedProcess> {
         let mut addresses = Vec::from_iter(self.located.lock().get(&node).map(|it| it.address.clone()));
         let membership = self.membership.lock().clone();
         let stored = membership
             .nodes()
             .filter(|(member, _)| member.node == node)
             .filter_map(|(_, it)| it.address.as_ref());
-        for address in self.contacts.addresses_of(node, stored.chain(extra_address)) {
+        for address in self.locator.addresses_of(node, stored.chain(extra_address)) {
             if !addresses.contains(&address) {
                 addresses.push(address);
             }
         }
-        let stamp_then = self.logged_stamp(node);
+        let stamp_when_probed = self.logged_stamp(node);
         let probe = async |address: Address| {
-            let response = self.contacts.probe(&address).await.ok()?;
+            let response = self.locator.probe(&address).await.ok()?;
             let is_other_cluster =
-                response.cluster.zip(self.contacts.identity.cluster()).is_some_and(|(its, own)| its != own);
-            (response.member.node == node && !is_other_cluster).then_some(Located {
+                response.cluster.zip(self.locator.identity.cluster()).is_some_and(|(its, own)| its != own);
+            (response.member.node == node && !is_other_cluster).then_some(LocatedProcess {
                 address,
                 process: response.process,
-                stamp_then,
+                stamp_when_probed,
             })
         };
         let mut probes: FuturesOrdered<_> = addresses.into_iter().map(probe).collect();
@@ -198,35 +213,37 @@ impl Verifier {
 
     /// Fails if `process` runs on an old copy of its directory and the quorum can do without it. A process of
     /// the first release, given as `None`, is trusted only at the first cluster level.
-    fn check_trusted(&self, process: Option<&Sender>) -> Result<(), Declined> {
+    fn check_trusted(&self, process: Option<&SenderIdentity>) -> Result<(), RpcRejection> {
         let Some(process) = process else {
-            let level = self.contacts.identity.format().max(self.machine.images().borrow().cluster_level());
-            return if level < Level::STAMPS { Ok(()) } else { Err(Declined::OtherNode) };
+            let level =
+                self.locator.identity.format().max(self.state_machine.images().borrow().cluster_level());
+            return if level < ClusterLevel::STAMPS { Ok(()) } else { Err(RpcRejection::WrongNode) };
         };
         if !self.is_old_copy(process) || self.current_voters(process).is_none() {
             return Ok(());
         }
         let node = process.node;
-        self.contacts.warn_once(
+        self.locator.warn_once(
             process,
             format_args!(
                 "node {node} runs on another state of its directory than the cluster last saw, and has no \
                  vote"
             ),
         );
-        Err(Declined::OtherNode)
+        Err(RpcRejection::WrongNode)
     }
 
     /// Whether the directory of `process` is outdated or has diverged. A standby's lineages may lag, so only
     /// the active controller holds a stamp with a higher count against a process.
-    fn is_old_copy(&self, process: &Sender) -> bool {
-        let image = self.machine.images().borrow().clone();
+    fn is_old_copy(&self, process: &SenderIdentity) -> bool {
+        let image = self.state_machine.images().borrow().clone();
         let applied = image.lineages.get(&process.node);
-        let is_active = self.contacts.own_term.borrow().is_some();
+        let is_active = self.locator.own_term.borrow().is_some();
         let logged =
             self.logged_lineages.get(&process.node).filter(|(index, _)| !is_active && *index > image.index);
         applied.into_iter().chain(logged.map(|(_, lineage)| lineage)).any(|lineage| {
-            lineage.judge(process.directory, process.incarnation, process.stamp) != Descent::Current
+            lineage.classify(process.directory, process.incarnation, process.stamp)
+                != DirectoryStatus::Current
                 && (is_active || process.stamp.count <= lineage.stamp.count)
         })
     }
@@ -235,10 +252,10 @@ impl Verifier {
     ///
     /// `None` means that they are not: the cluster was restored from copies of different ages, and must make
     /// do with the old copies.
-    pub(super) fn current_voters(&self, old_copy: &Sender) -> Option<Vec<Member>> {
+    pub(super) fn current_voters(&self, old_copy: &SenderIdentity) -> Option<Vec<QuorumMember>> {
         self.forget_replaced();
         let mut processes: Vec<_> = self.located.lock().values().filter_map(|it| it.process).collect();
-        processes.push(Sender::of(&self.contacts.identity));
+        processes.push(SenderIdentity::of(&self.locator.identity));
         processes.retain(|process| self.is_old_copy(process));
         processes.push(*old_copy);
         let mut voters: Vec<_> = self.membership.lock().voter_ids().collect();

@@ -4,18 +4,18 @@
 //! A finished batch always has a matching length and CRC.
 
 use super::codec::Compressor;
-use super::{Batch, BatchError, Header, Levels, NO_TIMESTAMP, Record, StreamedRecord};
+use super::{BatchError, BatchHeader, CompressionLevels, NO_TIMESTAMP, Record, RecordBatch, StreamedRecord};
 use crate::protocol::wire::Writer;
 use crate::types::{Codec, Offset};
 
 /// Streamed records are compressed whenever this many bytes of them have gathered, which bounds memory.
-const SPILL_BYTES: usize = 4 << 20;
+const COMPRESS_STEP_BYTES: usize = 4 << 20;
 
 /// Builds one batch from a template header. The batch keeps the template's base offset, producer, base
 /// sequence and flags. Its last offset is never below the template's, so removing records does not change the
 /// range of offsets and sequence numbers that a batch covers.
-pub struct Builder {
-    header: Header,
+pub struct BatchBuilder {
+    header: BatchHeader,
     /// The encoded records that have not been compressed yet.
     records: Vec<u8>,
     /// The record that is being encoded, whose length must be written before it.
@@ -24,10 +24,10 @@ pub struct Builder {
     compressor: Option<Compressor>,
 }
 
-impl Builder {
-    pub fn new(template: Header) -> Self {
+impl BatchBuilder {
+    pub fn new(template: BatchHeader) -> Self {
         Self {
-            header: Header { record_count: 0, ..template },
+            header: BatchHeader { record_count: 0, ..template },
             records: Vec::new(),
             scratch: Vec::new(),
             compressor: None,
@@ -59,7 +59,7 @@ impl Builder {
     pub fn push_streamed(
         &mut self,
         record: &mut StreamedRecord<'_>,
-        levels: Levels,
+        levels: CompressionLevels,
         limit: usize,
     ) -> Result<(), BatchError> {
         self.begin_record(record.offset, record.timestamp);
@@ -74,7 +74,7 @@ impl Builder {
                 return;
             }
             self.records.extend_from_slice(piece);
-            if self.records.len() >= SPILL_BYTES && codec != Codec::None {
+            if self.records.len() >= COMPRESS_STEP_BYTES && codec != Codec::None {
                 self.compressor.get_or_insert_with(|| Compressor::new(codec, levels)).write(&self.records);
                 self.records.clear();
             }
@@ -115,14 +115,14 @@ impl Builder {
     }
 
     /// Compresses the records, and sets the batch's length and CRC.
-    pub fn finish(self, levels: Levels) -> Batch {
+    pub fn finish(self, levels: CompressionLevels) -> RecordBatch {
         let mut header = self.header;
         let mut codec = self.codec();
         if header.record_count == 0 {
             codec = Codec::None;
             // Compaction keeps some batches as a bare header. Mark those as uncompressed, because no
             // decompressor could read an empty body.
-            header = Header {
+            header = BatchHeader {
                 base_timestamp: NO_TIMESTAMP,
                 ..header.with_codec(Codec::None).without_delete_horizon()
             };
@@ -136,6 +136,6 @@ impl Builder {
         };
         header.body_len = body.len();
         header.crc = header.checksum(&body);
-        Batch { header, body: body.into() }
+        RecordBatch { header, body: body.into() }
     }
 }

@@ -31,19 +31,19 @@ const CHUNK_BYTES: usize = 32 << 10;
 
 /// The compression levels for batches that the broker compresses itself. The lz4 encoder has only one level.
 #[derive(Debug, Clone, Copy)]
-pub struct Levels {
+pub struct CompressionLevels {
     /// The gzip level, or -1 for the library's default.
     pub gzip: i32,
     pub zstd: i32,
 }
 
-impl Levels {
+impl CompressionLevels {
     pub fn of(config: &TopicConfig) -> Self {
         Self { gzip: config.gzip_level, zstd: config.zstd_level }
     }
 }
 
-impl Default for Levels {
+impl Default for CompressionLevels {
     fn default() -> Self {
         Self { gzip: -1, zstd: 3 }
     }
@@ -204,7 +204,7 @@ impl Read for SnappyBlocks<'_> {
 }
 
 /// Compresses a batch's encoded records all at once.
-pub(super) fn compress(codec: Codec, records: Vec<u8>, levels: Levels) -> Vec<u8> {
+pub(super) fn compress(codec: Codec, records: Vec<u8>, levels: CompressionLevels) -> Vec<u8> {
     match codec {
         Codec::None => records,
         // Compress in one call, so that the frame states its content size and consumers need not guess a
@@ -228,7 +228,7 @@ pub(super) enum Compressor {
 }
 
 impl Compressor {
-    pub fn new(codec: Codec, levels: Levels) -> Self {
+    pub fn new(codec: Codec, levels: CompressionLevels) -> Self {
         match codec {
             Codec::None => Self::None(Vec::new()),
             Codec::Gzip => {

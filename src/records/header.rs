@@ -14,7 +14,7 @@
 use bytes::{Buf, BufMut};
 use crc_fast::{CrcAlgorithm, Digest};
 
-use crate::types::{Codec, LeaderEpoch, Offset, Producer};
+use crate::types::{Codec, LeaderEpoch, Offset, ProducerIdAndEpoch};
 
 pub const HEADER_LEN: usize = 61;
 pub const NO_TIMESTAMP: i64 = -1;
@@ -33,7 +33,7 @@ const DELETE_HORIZON: i16 = 0x40;
 
 /// A parsed batch header.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Header {
+pub struct BatchHeader {
     pub base_offset: Offset,
     /// The size of the records that follow the header, as stored, and so after compression.
     pub body_len: usize,
@@ -43,12 +43,12 @@ pub struct Header {
     pub last_offset_delta: i32,
     pub base_timestamp: i64,
     pub max_timestamp: i64,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub base_sequence: i32,
     pub record_count: i32,
 }
 
-impl Header {
+impl BatchHeader {
     /// The header of a batch that has no producer and no records yet.
     pub const PLAIN: Self = Self {
         base_offset: Offset(0),
@@ -59,16 +59,16 @@ impl Header {
         last_offset_delta: 0,
         base_timestamp: NO_TIMESTAMP,
         max_timestamp: NO_TIMESTAMP,
-        producer: Producer::NONE,
+        producer: ProducerIdAndEpoch::NONE,
         base_sequence: -1,
         record_count: 0,
     };
 
-    pub fn transactional(producer: Producer, base_sequence: i32) -> Self {
+    pub fn transactional(producer: ProducerIdAndEpoch, base_sequence: i32) -> Self {
         Self { attributes: TRANSACTIONAL, producer, base_sequence, ..Self::PLAIN }
     }
 
-    pub(super) fn control(producer: Producer) -> Self {
+    pub(super) fn control(producer: ProducerIdAndEpoch) -> Self {
         Self { attributes: TRANSACTIONAL | CONTROL, producer, ..Self::PLAIN }
     }
 
@@ -89,7 +89,7 @@ impl Header {
             last_offset_delta: bytes.get_i32(),
             base_timestamp: bytes.get_i64(),
             max_timestamp: bytes.get_i64(),
-            producer: Producer::new(bytes.get_i64(), bytes.get_i16()),
+            producer: ProducerIdAndEpoch::new(bytes.get_i64(), bytes.get_i16()),
             base_sequence: bytes.get_i32(),
             record_count: bytes.get_i32(),
         })

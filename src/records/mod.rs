@@ -15,16 +15,16 @@ mod validate;
 
 use bytes::Bytes;
 
-pub use build::Builder;
-pub use codec::Levels;
-pub use header::{HEADER_LEN, Header, NO_TIMESTAMP};
-pub use record::{Body, Record, encode_headers};
+pub use build::BatchBuilder;
+pub use codec::CompressionLevels;
+pub use header::{BatchHeader, HEADER_LEN, NO_TIMESTAMP};
+pub use record::{DecompressedBatch, Record, encode_headers};
 pub use stream::StreamedRecord;
-pub use validate::{BadRecord, Rules, validate};
+pub use validate::{RecordError, ValidationRules, validate};
 
 use crate::protocol::fields;
 use crate::protocol::wire::{Reader, encode};
-use crate::types::{Outcome, Producer};
+use crate::types::{ProducerIdAndEpoch, TransactionResult};
 
 /// Why a batch is rejected or cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -45,22 +45,22 @@ pub enum BatchError {
     LogAppendTimeFlag,
     /// Some records break the topic's rules. Each is listed with its index in the batch (KIP-467).
     #[error("The batch was refused because of {} of its records.", .0.len())]
-    BadRecords(Vec<(i32, BadRecord)>),
+    BadRecords(Vec<(i32, RecordError)>),
 }
 
 /// One record batch. The header is parsed and kept apart, so that the broker can change it without copying
 /// the body.
 #[derive(Debug, Clone)]
-pub struct Batch {
-    pub header: Header,
+pub struct RecordBatch {
+    pub header: BatchHeader,
     pub body: Bytes,
 }
 
-impl Batch {
+impl RecordBatch {
     /// Takes one complete batch off the front of `bytes`, without checking its CRC. Returns `None`, and
     /// leaves `bytes` as they are, if they do not start with one.
     pub fn take(bytes: &mut Bytes) -> Option<Self> {
-        let header = Header::parse(bytes).filter(|header| header.size() <= bytes.len())?;
+        let header = BatchHeader::parse(bytes).filter(|header| header.size() <= bytes.len())?;
         Some(Self { header, body: bytes.split_to(header.size()).slice(HEADER_LEN..) })
     }
 
@@ -69,14 +69,14 @@ impl Batch {
     }
 
     /// Decompresses the records into memory. Fails if they take more than `limit` bytes.
-    pub fn open(&self, limit: usize) -> Result<Body, BatchError> {
-        Body::new(self, limit)
+    pub fn decompress(&self, limit: usize) -> Result<DecompressedBatch, BatchError> {
+        DecompressedBatch::new(self, limit)
     }
 
     /// Decompresses a batch from a log, with no practical limit, because its size was checked when it was
     /// produced.
-    pub fn open_stored(&self) -> Result<Body, BatchError> {
-        self.open(i32::MAX as usize)
+    pub fn decompress_stored(&self) -> Result<DecompressedBatch, BatchError> {
+        self.decompress(i32::MAX as usize)
     }
 
     pub fn to_bytes(&self) -> Bytes {
@@ -84,42 +84,42 @@ impl Batch {
     }
 
     /// The transaction marker in this batch, if it is a control batch that compaction has not emptied.
-    pub fn marker(&self) -> Option<Marker> {
+    pub fn marker(&self) -> Option<EndTxnMarker> {
         if !self.header.is_control() {
             return None;
         }
-        let body = self.open(1 << 16).ok()?;
+        let body = self.decompress(1 << 16).ok()?;
         let record = body.records().next()?.ok()?;
         // Both the key and the value begin with a 16-bit version.
         let outcome = match Reader::new(record.key?.get(2..)?).i16().ok()? {
-            0 => Outcome::Abort,
-            1 => Outcome::Commit,
+            0 => TransactionResult::Abort,
+            1 => TransactionResult::Commit,
             _ => return None,
         };
         let coordinator_epoch = Reader::new(record.value?.get(2..)?).i32().ok()?;
-        Some(Marker { producer: self.header.producer, outcome, coordinator_epoch })
+        Some(EndTxnMarker { producer: self.header.producer, outcome, coordinator_epoch })
     }
 }
 
 /// A transaction marker: the control record that commits or aborts a producer's transaction in one partition.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Marker {
-    pub producer: Producer,
-    pub outcome: Outcome,
+pub struct EndTxnMarker {
+    pub producer: ProducerIdAndEpoch,
+    pub outcome: TransactionResult,
     pub coordinator_epoch: i32,
 }
 
-fields!(Marker { producer, outcome, coordinator_epoch });
+fields!(EndTxnMarker { producer, outcome, coordinator_epoch });
 
-impl Marker {
+impl EndTxnMarker {
     /// Builds the control batch that holds this marker.
-    pub fn to_batch(self, now_ms: i64) -> Batch {
-        let key = [0, 0, 0, u8::from(self.outcome == Outcome::Commit)];
+    pub fn to_batch(self, now_ms: i64) -> RecordBatch {
+        let key = [0, 0, 0, u8::from(self.outcome == TransactionResult::Commit)];
         let value = encode(false, |writer| {
             writer.i16(0).i32(self.coordinator_epoch);
         });
-        let mut builder = Builder::new(Header::control(self.producer));
+        let mut builder = BatchBuilder::new(BatchHeader::control(self.producer));
         builder.add(now_ms, Some(&key), Some(&value));
-        builder.finish(Levels::default())
+        builder.finish(CompressionLevels::default())
     }
 }

@@ -8,7 +8,7 @@ use std::io::{BufRead, Read};
 
 use bytes::Bytes;
 
-use super::{Batch, BatchError, Header, codec};
+use super::{BatchError, BatchHeader, RecordBatch, codec};
 use crate::protocol::wire::encode;
 use crate::types::{Codec, Offset};
 
@@ -16,8 +16,8 @@ pub(super) const MALFORMED: BatchError = BatchError::Invalid("a record is malfor
 
 /// A batch with its records decompressed.
 #[derive(Debug)]
-pub struct Body {
-    header: Header,
+pub struct DecompressedBatch {
+    header: BatchHeader,
     bytes: Bytes,
 }
 
@@ -38,7 +38,7 @@ impl<'a> Record<'a> {
     pub fn each_header(&self) -> impl Iterator<Item = (&'a [u8], Option<&'a [u8]>)> {
         let mut rest = self.headers;
         (0..rest.varint().unwrap_or(0))
-            .map_while(move |_| Some((rest.nullable_run()??, rest.nullable_run()?)))
+            .map_while(move |_| Some((rest.nullable_field()??, rest.nullable_field()?)))
     }
 }
 
@@ -52,8 +52,8 @@ pub fn encode_headers(headers: &[(Vec<u8>, Option<Vec<u8>>)]) -> Vec<u8> {
     })
 }
 
-impl Body {
-    pub(super) fn new(batch: &Batch, limit: usize) -> Result<Self, BatchError> {
+impl DecompressedBatch {
+    pub(super) fn new(batch: &RecordBatch, limit: usize) -> Result<Self, BatchError> {
         let bytes = match batch.header.codec().ok_or(codec::UNREADABLE)? {
             Codec::None => batch.body.clone(),
             _ if batch.header.record_count == 0 => Bytes::new(),
@@ -72,8 +72,8 @@ impl Body {
         (0..self.header.record_count).map(move |_| {
             let fields = take_record(&mut rest).ok_or(MALFORMED)?;
             Ok(Record {
-                offset: self.header.base_offset + fields.outline.offset_delta,
-                timestamp: self.header.base_timestamp.wrapping_add(fields.outline.timestamp_delta),
+                offset: self.header.base_offset + fields.summary.offset_delta,
+                timestamp: self.header.base_timestamp.wrapping_add(fields.summary.timestamp_delta),
                 key: fields.key,
                 value: fields.value,
                 headers: fields.headers,
@@ -84,7 +84,7 @@ impl Body {
 
 /// What validation needs to know about a record.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Outline {
+pub(super) struct RecordSummary {
     pub timestamp_delta: i64,
     pub offset_delta: i64,
     pub has_key: bool,
@@ -92,8 +92,8 @@ pub(super) struct Outline {
 }
 
 /// A parsed record, before the batch's base offset and base timestamp are added.
-struct Fields<'a> {
-    outline: Outline,
+struct RecordFields<'a> {
+    summary: RecordSummary,
     key: Option<&'a [u8]>,
     value: Option<&'a [u8]>,
     headers: &'a [u8],
@@ -105,7 +105,7 @@ struct Fields<'a> {
 pub(super) fn skip_records(
     stream: &mut impl BufRead,
     count: i32,
-    mut visit: impl FnMut(i32, Outline) -> Result<(), BatchError>,
+    mut visit: impl FnMut(i32, RecordSummary) -> Result<(), BatchError>,
 ) -> Result<(), BatchError> {
     let mut index = 0;
     while index < count {
@@ -117,7 +117,7 @@ pub(super) fn skip_records(
         while index < count
             && let Some(fields) = take_record(&mut rest)
         {
-            visit(index, fields.outline)?;
+            visit(index, fields.summary)?;
             index += 1;
             parsed_bytes = buffered.len() - rest.len();
         }
@@ -133,10 +133,10 @@ pub(super) fn skip_records(
 /// Skips one record byte by byte. This is the slow path, for a record that spans two of the decompressor's
 /// chunks or is malformed.
 #[cold]
-fn skip_split_record(stream: &mut impl BufRead) -> Option<Outline> {
-    let len = u64::try_from(Stream(stream).varint()?).ok()?;
+fn skip_split_record(stream: &mut impl BufRead) -> Option<RecordSummary> {
+    let len = u64::try_from(SkippingInput(stream).varint()?).ok()?;
     let mut record = stream.take(len);
-    let mut source = Stream(&mut record);
+    let mut source = SkippingInput(&mut record);
     let (outline, _, _) = source.key_and_value(len as usize)?;
     source.headers()?;
     (record.limit() == 0).then_some(outline)
@@ -145,23 +145,23 @@ fn skip_split_record(stream: &mut impl BufRead) -> Option<Outline> {
 /// Parses the record at the front of `bytes` and moves past it. Returns `None` if it is incomplete or
 /// malformed.
 #[inline]
-fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<Fields<'a>> {
+fn take_record<'a>(bytes: &mut &'a [u8]) -> Option<RecordFields<'a>> {
     let len = usize::try_from(bytes.varint()?).ok()?;
     let mut record = bytes.split_off(..len)?;
-    let (outline, key, value) = record.key_and_value(len)?;
+    let (summary, key, value) = record.key_and_value(len)?;
     let headers = record;
     record.headers()?;
-    record.is_empty().then_some(Fields { outline, key, value, headers })
+    record.is_empty().then_some(RecordFields { summary, key, value, headers })
 }
 
 /// The grammar of a record, written once for two kinds of input: a slice, which lends out its bytes, and a
 /// stream, which only skips them.
-pub(super) trait Source {
+pub(super) trait RecordInput {
     /// What reading a key, a value or a header part yields: the bytes for a slice, and nothing for a stream.
-    type Run;
+    type Field;
 
     fn byte(&mut self) -> Option<u8>;
-    fn run(&mut self, len: usize) -> Option<Self::Run>;
+    fn field(&mut self, len: usize) -> Option<Self::Field>;
 
     /// Reads a zigzag varint of at most `max_bytes` bytes. A longer one is malformed, because clients
     /// disagree on what it means.
@@ -185,9 +185,9 @@ pub(super) trait Source {
 
     /// Reads a length and that many bytes. The outer `None` means malformed, and the inner one a null.
     #[inline]
-    fn nullable_run(&mut self) -> Option<Option<Self::Run>> {
+    fn nullable_field(&mut self) -> Option<Option<Self::Field>> {
         match usize::try_from(self.varint()?) {
-            Ok(len) => self.run(len).map(Some),
+            Ok(len) => self.field(len).map(Some),
             Err(_) => Some(None),
         }
     }
@@ -195,28 +195,31 @@ pub(super) trait Source {
     /// Reads a record of `len` bytes from its attributes through its value.
     #[inline]
     #[expect(clippy::type_complexity, reason = "an alias could not name `Self::Run` more briefly")]
-    fn key_and_value(&mut self, len: usize) -> Option<(Outline, Option<Self::Run>, Option<Self::Run>)> {
+    fn key_and_value(
+        &mut self,
+        len: usize,
+    ) -> Option<(RecordSummary, Option<Self::Field>, Option<Self::Field>)> {
         let _attributes = self.byte()?;
         let timestamp_delta = self.zigzag(10)?;
         let offset_delta = self.varint()?.into();
-        let key = self.nullable_run()?;
-        let value = self.nullable_run()?;
-        Some((Outline { timestamp_delta, offset_delta, has_key: key.is_some(), len }, key, value))
+        let key = self.nullable_field()?;
+        let value = self.nullable_field()?;
+        Some((RecordSummary { timestamp_delta, offset_delta, has_key: key.is_some(), len }, key, value))
     }
 
     /// Skips the record headers. A header's key must not be null.
     #[inline]
     fn headers(&mut self) -> Option<()> {
         for _ in 0..u32::try_from(self.varint()?).ok()? {
-            let _key = self.nullable_run()??;
-            let _value = self.nullable_run()?;
+            let _key = self.nullable_field()??;
+            let _value = self.nullable_field()?;
         }
         Some(())
     }
 }
 
-impl<'a> Source for &'a [u8] {
-    type Run = &'a [u8];
+impl<'a> RecordInput for &'a [u8] {
+    type Field = &'a [u8];
 
     #[inline]
     fn byte(&mut self) -> Option<u8> {
@@ -224,16 +227,16 @@ impl<'a> Source for &'a [u8] {
     }
 
     #[inline]
-    fn run(&mut self, len: usize) -> Option<&'a [u8]> {
+    fn field(&mut self, len: usize) -> Option<&'a [u8]> {
         self.split_off(..len)
     }
 }
 
 /// Reads record fields from a stream, and skips their bytes instead of keeping them.
-pub(super) struct Stream<'a, R>(pub &'a mut R);
+pub(super) struct SkippingInput<'a, R>(pub &'a mut R);
 
-impl<R: BufRead> Source for Stream<'_, R> {
-    type Run = ();
+impl<R: BufRead> RecordInput for SkippingInput<'_, R> {
+    type Field = ();
 
     fn byte(&mut self) -> Option<u8> {
         let byte = *self.0.fill_buf().ok()?.first()?;
@@ -241,7 +244,7 @@ impl<R: BufRead> Source for Stream<'_, R> {
         Some(byte)
     }
 
-    fn run(&mut self, mut len: usize) -> Option<()> {
+    fn field(&mut self, mut len: usize) -> Option<()> {
         while len > 0 {
             let step = self.0.fill_buf().ok().filter(|chunk| !chunk.is_empty())?.len().min(len);
             self.0.consume(step);

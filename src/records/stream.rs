@@ -4,8 +4,8 @@
 
 use std::io::{BufRead, Read};
 
-use super::record::{MALFORMED, Source, Stream};
-use super::{Batch, BatchError, codec};
+use super::record::{MALFORMED, RecordInput, SkippingInput};
+use super::{BatchError, RecordBatch, codec};
 use crate::types::{Codec, Offset};
 
 /// A record whose offset and timestamp have been read, and whose key, value and headers are still in the
@@ -20,7 +20,7 @@ pub struct StreamedRecord<'a> {
 
 /// Whether a record's key and value are present, as opposed to null.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Parts {
+pub struct KeyValuePresence {
     pub has_key: bool,
     pub has_value: bool,
 }
@@ -33,11 +33,11 @@ impl StreamedRecord<'_> {
 
     /// Passes the key to `take` in pieces, and reads the value's length. Nothing else of the record may have
     /// been read before.
-    pub fn read_key(&mut self, take: impl FnMut(&[u8])) -> Result<Parts, BatchError> {
-        let key_len = usize::try_from(Stream(&mut self.rest).varint().ok_or(MALFORMED)?).ok();
+    pub fn read_key(&mut self, take: impl FnMut(&[u8])) -> Result<KeyValuePresence, BatchError> {
+        let key_len = usize::try_from(SkippingInput(&mut self.rest).varint().ok_or(MALFORMED)?).ok();
         self.read(key_len.unwrap_or(0), take)?;
-        let value_len = Stream(&mut self.rest).varint().ok_or(MALFORMED)?;
-        Ok(Parts { has_key: key_len.is_some(), has_value: value_len >= 0 })
+        let value_len = SkippingInput(&mut self.rest).varint().ok_or(MALFORMED)?;
+        Ok(KeyValuePresence { has_key: key_len.is_some(), has_value: value_len >= 0 })
     }
 
     /// Passes the record's next `len` bytes to `take` in pieces.
@@ -53,7 +53,7 @@ impl StreamedRecord<'_> {
     }
 }
 
-impl Batch {
+impl RecordBatch {
     /// Calls `visit` with each record in turn, until it returns `false`. Fails if that takes more than
     /// `limit` decompressed bytes.
     pub fn stream(
@@ -94,9 +94,9 @@ impl Batch {
     }
 
     fn next_record<'a>(&self, mut stream: &'a mut dyn BufRead) -> Option<StreamedRecord<'a>> {
-        let len = u64::try_from(Stream(&mut stream).varint()?).ok()?;
+        let len = u64::try_from(SkippingInput(&mut stream).varint()?).ok()?;
         let mut rest = stream.take(len);
-        let mut fields = Stream(&mut rest);
+        let mut fields = SkippingInput(&mut rest);
         let _attributes = fields.byte()?;
         let timestamp = self.header.base_timestamp.wrapping_add(fields.zigzag(10)?);
         let offset = self.header.base_offset + i64::from(fields.varint()?);

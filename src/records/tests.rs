@@ -9,25 +9,30 @@ use crate::types::{Codec, Offset};
 
 const NOW_MS: i64 = 1_000_000_000;
 
-fn rules() -> Rules {
-    Rules::new(&TopicConfig::default(), 1 << 24, NOW_MS)
+fn rules() -> ValidationRules {
+    ValidationRules::new(&TopicConfig::default(), 1 << 24, NOW_MS)
 }
 
-fn batch(codec: Codec, timestamps: &[i64], value: &[u8]) -> Batch {
-    let mut builder = Builder::new(Header::PLAIN.with_codec(codec));
+fn batch(codec: Codec, timestamps: &[i64], value: &[u8]) -> RecordBatch {
+    let mut builder = BatchBuilder::new(BatchHeader::PLAIN.with_codec(codec));
     timestamps.iter().for_each(|timestamp| builder.add(*timestamp, None, Some(value)));
-    builder.finish(Levels::default())
+    builder.finish(CompressionLevels::default())
 }
 
 /// Encodes a batch that a test has altered, with its length and CRC made to match.
-fn sealed(mut batch: Batch) -> Bytes {
+fn sealed(mut batch: RecordBatch) -> Bytes {
     batch.header.body_len = batch.body.len();
     batch.header.crc = batch.header.checksum(&batch.body);
     batch.to_bytes()
 }
 
-fn values(batch: &Batch) -> Vec<Vec<u8>> {
-    batch.open_stored().unwrap().records().map(|record| record.unwrap().value.unwrap().to_vec()).collect()
+fn values(batch: &RecordBatch) -> Vec<Vec<u8>> {
+    batch
+        .decompress_stored()
+        .unwrap()
+        .records()
+        .map(|record| record.unwrap().value.unwrap().to_vec())
+        .collect()
 }
 
 #[test]
@@ -46,9 +51,11 @@ fn a_good_batch_is_stored_as_sent_in_every_codec() {
 #[test]
 fn a_topic_can_demand_any_codec() {
     for (sent, wanted) in Codec::ALL.into_iter().flat_map(|sent| Codec::ALL.map(|wanted| (sent, wanted))) {
-        let stored =
-            validate(&batch(sent, &[1, 2], b"value").to_bytes(), &Rules { codec: Some(wanted), ..rules() })
-                .unwrap();
+        let stored = validate(
+            &batch(sent, &[1, 2], b"value").to_bytes(),
+            &ValidationRules { codec: Some(wanted), ..rules() },
+        )
+        .unwrap();
         assert_eq!((stored.header.codec(), stored.crc_matches()), (Some(wanted), true));
         assert_eq!(values(&stored), [b"value"; 2]);
     }
@@ -66,14 +73,14 @@ fn a_wrong_max_timestamp_is_corrected_even_when_compressed() {
 
 #[test]
 fn an_inconsistent_header_is_invalid() {
-    let faults: [fn(&mut Header); 7] = [
+    let faults: [fn(&mut BatchHeader); 7] = [
         |header| header.base_offset = Offset(1),
-        |header| *header = Header { record_count: 0, last_offset_delta: -1, ..*header },
+        |header| *header = BatchHeader { record_count: 0, last_offset_delta: -1, ..*header },
         |header| header.last_offset_delta = 5,
-        |header| *header = Header { record_count: 3, last_offset_delta: 2, ..*header },
-        |header| *header = Header { record_count: 1, last_offset_delta: 0, ..*header },
+        |header| *header = BatchHeader { record_count: 3, last_offset_delta: 2, ..*header },
+        |header| *header = BatchHeader { record_count: 1, last_offset_delta: 0, ..*header },
         |header| header.attributes |= 0x20,
-        |header| header.producer = Producer::new(1, 0),
+        |header| header.producer = ProducerIdAndEpoch::new(1, 0),
     ];
     for (fault, codec) in faults.into_iter().flat_map(|fault| Codec::ALL.map(|codec| (fault, codec))) {
         let mut sent = batch(codec, &[1, 2], b"value");
@@ -91,7 +98,8 @@ fn snappy_is_read_with_and_without_javas_framing() {
     let plain = batch(Codec::None, &[1, 2], b"value");
     let body = snap::raw::Encoder::new().compress_vec(&plain.body).unwrap().into();
     let bare =
-        validate(&sealed(Batch { header: plain.header.with_codec(Codec::Snappy), body }), &rules()).unwrap();
+        validate(&sealed(RecordBatch { header: plain.header.with_codec(Codec::Snappy), body }), &rules())
+            .unwrap();
     let framed = batch(Codec::Snappy, &[1, 2], b"value");
     assert!(framed.body.starts_with(b"\x82SNAPPY\0"));
     assert_eq!(values(&bare), values(&framed));
@@ -109,7 +117,7 @@ fn lz4_has_independent_blocks_because_java_reads_no_other() {
         FrameEncoder::with_frame_info(FrameInfo::new().block_mode(BlockMode::Linked), Vec::new());
     encoder.write_all(&plain.body).unwrap();
     let linked =
-        Batch { header: plain.header.with_codec(Codec::Lz4), body: encoder.finish().unwrap().into() };
+        RecordBatch { header: plain.header.with_codec(Codec::Lz4), body: encoder.finish().unwrap().into() };
     assert!(matches!(validate(&sealed(linked), &rules()), Err(BatchError::Invalid(_))));
 }
 
@@ -120,7 +128,7 @@ fn lz4_must_be_one_whole_frame_of_the_current_format() {
     let block = lz4_flex::block::compress(&plain.body);
     let legacy = [&0x184c_2102_u32.to_le_bytes()[..], &(block.len() as u32).to_le_bytes(), &block].concat();
     for body in [whole.body.slice(..whole.body.len() - 4), legacy.into()] {
-        let sent = sealed(Batch { header: whole.header, body });
+        let sent = sealed(RecordBatch { header: whole.header, body });
         assert!(matches!(validate(&sent, &rules()), Err(BatchError::Invalid(_))));
     }
 }
@@ -128,13 +136,15 @@ fn lz4_must_be_one_whole_frame_of_the_current_format() {
 #[test]
 fn nothing_may_follow_the_compressed_records() {
     let plain = batch(Codec::None, &[1, 1], b"value");
-    let compress = |codec, records: &[u8]| codec::compress(codec, records.into(), Levels::default());
+    let compress =
+        |codec, records: &[u8]| codec::compress(codec, records.into(), CompressionLevels::default());
     let (first, second) = plain.body.split_at(plain.body.len() / 2);
     let with_junk = Codec::ALL.map(|codec| (codec, [compress(codec, &plain.body), b"some junk".into()]));
     let in_two =
         [Codec::Gzip, Codec::Lz4].map(|codec| (codec, [compress(codec, first), compress(codec, second)]));
     for (codec, parts) in with_junk.into_iter().chain(in_two) {
-        let sent = sealed(Batch { header: plain.header.with_codec(codec), body: parts.concat().into() });
+        let sent =
+            sealed(RecordBatch { header: plain.header.with_codec(codec), body: parts.concat().into() });
         assert!(matches!(validate(&sent, &rules()), Err(BatchError::Invalid(_))), "{codec:?}");
     }
 }
@@ -143,10 +153,11 @@ fn nothing_may_follow_the_compressed_records() {
 fn decompression_stops_at_the_limits() {
     for codec in &Codec::ALL[1..] {
         let sent = batch(*codec, &[1], &vec![0; 1 << 20]).to_bytes();
-        let error = validate(&sent, &Rules { max_decompressed_bytes: 100_000, ..rules() }).unwrap_err();
+        let error =
+            validate(&sent, &ValidationRules { max_decompressed_bytes: 100_000, ..rules() }).unwrap_err();
         assert_eq!(error, BatchError::DecompressesTooLarge(100_000));
         assert!(matches!(
-            validate(&sent, &Rules { max_compressed_record_bytes: 100_000, ..rules() }),
+            validate(&sent, &ValidationRules { max_compressed_record_bytes: 100_000, ..rules() }),
             Err(BatchError::Invalid(_))
         ));
     }
@@ -168,8 +179,8 @@ proptest! {
             let at = 21 + at % (bytes.len() - 21);
             bytes[at] = byte;
         }
-        if let Ok(stored) = validate(&sealed(Batch::take(&mut bytes.into()).unwrap()), &rules()) {
-            let body = stored.open_stored().unwrap();
+        if let Ok(stored) = validate(&sealed(RecordBatch::take(&mut bytes.into()).unwrap()), &rules()) {
+            let body = stored.decompress_stored().unwrap();
             let offsets: Vec<_> = body.records().map(|record| record.unwrap().offset.0).collect();
             prop_assert_eq!(offsets, [0, 1, 2]);
             prop_assert!(stored.crc_matches());

@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use super::header::{CRC_FROM, MAGIC, MAGIC_AT, PREFIX_LEN};
 use super::record::skip_records;
-use super::{Batch, BatchError, Builder, Header, Levels, NO_TIMESTAMP, codec};
+use super::{BatchBuilder, BatchError, BatchHeader, CompressionLevels, NO_TIMESTAMP, RecordBatch, codec};
 use crate::config::{TimestampType, TopicConfig};
 use crate::types::{Codec, Offset};
 
@@ -22,7 +22,7 @@ const MAX_BAD_RECORDS: usize = 1000;
 
 /// What a topic's settings demand of a batch that is produced at one moment.
 #[derive(Debug, Clone)]
-pub struct Rules {
+pub struct ValidationRules {
     pub max_batch_bytes: usize,
     pub max_decompressed_bytes: usize,
     /// The limit on the decompressed size of one record in a compressed batch.
@@ -34,10 +34,10 @@ pub struct Rules {
     pub log_append_time: Option<i64>,
     /// The codec to store the batch in, or `None` to keep the producer's.
     pub codec: Option<Codec>,
-    pub levels: Levels,
+    pub levels: CompressionLevels,
 }
 
-impl Rules {
+impl ValidationRules {
     pub fn new(config: &TopicConfig, max_decompressed_bytes: usize, now_ms: i64) -> Self {
         Self {
             max_batch_bytes: config.max_message_bytes,
@@ -48,21 +48,21 @@ impl Rules {
                 ..=now_ms.saturating_add(config.timestamp_after_max_ms),
             log_append_time: (config.timestamp_type == TimestampType::LogAppendTime).then_some(now_ms),
             codec: config.compression.0,
-            levels: Levels::of(config),
+            levels: CompressionLevels::of(config),
         }
     }
 }
 
 /// Why one record of a batch is rejected.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, thiserror::Error)]
-pub enum BadRecord {
+pub enum RecordError {
     #[error("A record in a compacted topic needs a key.")]
     MissingKey,
     #[error("Timestamp {0} is outside message.timestamp.before.max.ms and message.timestamp.after.max.ms.")]
     Timestamp(i64),
 }
 
-impl Batch {
+impl RecordBatch {
     /// Reads one partition's part of a Produce request, which must be exactly one batch.
     pub fn from_producer(bytes: &Bytes) -> Result<Self, BatchError> {
         let first = frame_len(bytes)?.ok_or(BatchError::Invalid("there is no whole batch"))?;
@@ -89,8 +89,8 @@ fn frame_len(bytes: &[u8]) -> Result<Option<usize>, BatchError> {
 }
 
 /// Checks the batch in `bytes`, and returns it as it is to be stored.
-pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
-    let mut batch = Batch::from_producer(bytes)?;
+pub fn validate(bytes: &Bytes, rules: &ValidationRules) -> Result<RecordBatch, BatchError> {
+    let mut batch = RecordBatch::from_producer(bytes)?;
     let sent = batch.header;
     if sent.base_offset != Offset(0) {
         return Err(BatchError::Invalid("its base offset is not 0"));
@@ -103,18 +103,20 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
 
     let codec = sent.codec().ok_or(BatchError::Invalid("its compression codec is unknown"))?;
     let summary = match codec {
-        Codec::None => walk(&mut &batch.body[..], &sent, rules),
+        Codec::None => check_records(&mut &batch.body[..], &sent, rules),
         Codec::Lz4 if !codec::is_whole_lz4_frame(&batch.body) => Err(codec::UNREADABLE),
         _ => codec::decompress(codec, &batch.body, rules.max_decompressed_bytes, |stream| {
-            walk(stream, &sent, rules)
+            check_records(stream, &sent, rules)
         }),
     }?;
 
     // Set the max timestamp from the records, because some clients never set it, and lookups by timestamp and
     // retention depend on it. Clear the delete horizon and LogAppendTime flags, which only the broker may
     // set.
-    batch.header =
-        Header { max_timestamp: summary.max_timestamp, ..sent.without_delete_horizon().with_create_time() };
+    batch.header = BatchHeader {
+        max_timestamp: summary.max_timestamp,
+        ..sent.without_delete_horizon().with_create_time()
+    };
     if let Some(now_ms) = rules.log_append_time {
         batch.header = batch.header.with_log_append_time(now_ms);
     }
@@ -128,13 +130,13 @@ pub fn validate(bytes: &Bytes, rules: &Rules) -> Result<Batch, BatchError> {
     Ok(batch)
 }
 
-fn check_size(header: &Header, rules: &Rules) -> Result<(), BatchError> {
+fn check_size(header: &BatchHeader, rules: &ValidationRules) -> Result<(), BatchError> {
     let size = header.size();
     let limit = rules.max_batch_bytes;
     if size > limit { Err(BatchError::TooLarge { size, limit }) } else { Ok(()) }
 }
 
-fn check_header(header: &Header) -> Result<(), BatchError> {
+fn check_header(header: &BatchHeader) -> Result<(), BatchError> {
     let broken = if header.record_count < 1 {
         "it has no records"
     } else if header.last_offset_delta != header.record_count - 1 {
@@ -152,15 +154,19 @@ fn check_header(header: &Header) -> Result<(), BatchError> {
 }
 
 /// What validation learns from reading a batch's records.
-struct Walked {
+struct RecordsSummary {
     max_timestamp: i64,
     /// Whether each record's offset delta equals its index in the batch.
     numbered_in_order: bool,
 }
 
 /// Checks every record in `stream`, which holds the batch's decompressed body.
-fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Walked, BatchError> {
-    let mut summary = Walked { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
+fn check_records(
+    stream: &mut impl BufRead,
+    header: &BatchHeader,
+    rules: &ValidationRules,
+) -> Result<RecordsSummary, BatchError> {
+    let mut summary = RecordsSummary { max_timestamp: NO_TIMESTAMP, numbered_in_order: true };
     let mut bad_records = Vec::new();
     let keeps_timestamps = rules.log_append_time.is_none();
     if !keeps_timestamps && header.log_append_time().is_some() {
@@ -174,9 +180,9 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
         summary.max_timestamp = summary.max_timestamp.max(timestamp);
         summary.numbered_in_order &= record.offset_delta == i64::from(index);
         let fault = if rules.requires_key && !record.has_key {
-            BadRecord::MissingKey
+            RecordError::MissingKey
         } else if keeps_timestamps && timestamp != NO_TIMESTAMP && !rules.timestamps.contains(&timestamp) {
-            BadRecord::Timestamp(timestamp)
+            RecordError::Timestamp(timestamp)
         } else {
             return Ok(());
         };
@@ -193,8 +199,8 @@ fn walk(stream: &mut impl BufRead, header: &Header, rules: &Rules) -> Result<Wal
 }
 
 /// Builds the batch again in `codec`, with consecutive offsets.
-fn rewrite(batch: &Batch, codec: Codec, rules: &Rules) -> Result<Batch, BatchError> {
-    let mut builder = Builder::new(batch.header.with_codec(codec));
+fn rewrite(batch: &RecordBatch, codec: Codec, rules: &ValidationRules) -> Result<RecordBatch, BatchError> {
+    let mut builder = BatchBuilder::new(batch.header.with_codec(codec));
     let mut offsets = (0..).map(Offset);
     batch.stream(rules.max_decompressed_bytes, |record| {
         record.offset = offsets.next().expect("the range has no end");

@@ -5,17 +5,17 @@
 
 use std::sync::Arc;
 
-use crate::platform::Space;
+use crate::platform::DiskSpace;
 
 /// The gate in front of the data directory's disk. Without a [`DiskSpace`], as on a simulated disk, it is
 /// always open.
 #[derive(Debug, Clone)]
 pub struct DiskGate {
-    space: Option<Arc<Space>>,
+    space: Option<Arc<DiskSpace>>,
 }
 
 impl DiskGate {
-    pub fn new(space: Option<Arc<Space>>) -> Self {
+    pub fn new(space: Option<Arc<DiskSpace>>) -> Self {
         Self { space }
     }
 
@@ -29,7 +29,7 @@ impl DiskGate {
         self.space.as_ref().is_some_and(|space| space.is_full())
     }
 
-    pub(super) fn space(&self) -> Option<Arc<Space>> {
+    pub(super) fn space(&self) -> Option<Arc<DiskSpace>> {
         self.space.clone()
     }
 }

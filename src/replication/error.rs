@@ -1,6 +1,6 @@
 //! Maps storage errors to Kafka's error codes. No path on this broker's disk reaches a client.
 
-use crate::protocol::{ErrorCode, Refusal};
+use crate::protocol::{ApiError, ErrorCode};
 use crate::storage::{AppendError, LogError, ProducerError};
 
 /// The error code that a client gets for `error`. A disk error is logged too, unless it is a lack of space.
@@ -9,12 +9,12 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
         LogError::OutOfRange => ErrorCode::OffsetOutOfRange,
         // This code makes the client refresh its metadata and try again. It then learns whether the leader
         // has changed or the topic is gone.
-        LogError::Closed | LogError::OtherWriter | LogError::Replaced | LogError::WouldBlock => {
+        LogError::Closed | LogError::Fenced | LogError::Replaced | LogError::WouldBlock => {
             ErrorCode::NotLeaderOrFollower
         }
         LogError::TooLarge => ErrorCode::MessageTooLarge,
         // An offline or damaged log is logged once, where that is found, and not again for each request.
-        LogError::Failed | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
+        LogError::Offline | LogError::Damaged { .. } => ErrorCode::KafkaStorageError,
         LogError::Disk(_) if error.is_out_of_space() => ErrorCode::KafkaStorageError,
         LogError::Disk(_) => {
             tracing::error!("{error}");
@@ -24,20 +24,20 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
 }
 
 /// The error that a producer gets for a failed append.
-pub fn append_refusal(error: &AppendError) -> Refusal {
+pub fn append_refusal(error: &AppendError) -> ApiError {
     let code = match error {
         // Return only the code, because a log error's text may hold a path.
         AppendError::Log(error) => return log_error_code(error).into(),
         AppendError::LargerThanSegment => ErrorCode::RecordListTooLarge,
         AppendError::Producer(error) => match error {
-            ProducerError::StaleEpoch { .. } => ErrorCode::InvalidProducerEpoch,
-            ProducerError::OutOfOrder { .. } => ErrorCode::OutOfOrderSequenceNumber,
-            ProducerError::TooMany => ErrorCode::PolicyViolation,
-            ProducerError::StaleCoordinator => ErrorCode::TransactionCoordinatorFenced,
+            ProducerError::InvalidProducerEpoch { .. } => ErrorCode::InvalidProducerEpoch,
+            ProducerError::OutOfOrderSequence { .. } => ErrorCode::OutOfOrderSequenceNumber,
+            ProducerError::TooManyProducers => ErrorCode::PolicyViolation,
+            ProducerError::CoordinatorFenced => ErrorCode::TransactionCoordinatorFenced,
             ProducerError::InsideTransaction
             | ProducerError::TransactionEnded
             | ProducerError::Unverified { .. } => ErrorCode::InvalidTxnState,
         },
     };
-    Refusal::new(code, error.to_string())
+    ApiError::new(code, error.to_string())
 }

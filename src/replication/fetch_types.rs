@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::{Partition, View};
+use super::{Partition, PartitionView};
 use crate::platform::FileSlice;
 use crate::protocol::ErrorCode;
-use crate::storage::{Aborted, Bounds, Purges};
+use crate::storage::{AbortedTxn, LogOffsets, Purges};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 /// How a fetch names a topic: by name up to Fetch v12, and by id from v13 on.
@@ -50,14 +50,14 @@ pub struct FetchLimits {
 
 /// One partition's part of the response to a fetch.
 #[derive(Debug, Default)]
-pub struct FetchedPartition {
+pub struct PartitionFetchResult {
     pub error: Option<ErrorCode>,
     /// The log's offsets at the time of the read.
-    pub offsets: Option<Bounds>,
+    pub offsets: Option<LogOffsets>,
     /// The records, which stay in their segment file until they are sent.
     pub records: Option<FileSlice>,
     /// The aborted transactions among the records, for a `read_committed` consumer.
-    pub aborted_transactions: Option<Vec<Aborted>>,
+    pub aborted_transactions: Option<Vec<AbortedTxn>>,
     /// If the client's log has diverged from the leader's: the last leader epoch that they can have in
     /// common, and the offset at which that epoch ends on the leader.
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
@@ -66,14 +66,14 @@ pub struct FetchedPartition {
     /// How far compaction has purged tombstones and markers, for a follower that may have missed one.
     pub purges: Option<Purges>,
     /// The read stopped at the end of a segment, and the next segment has more records.
-    pub(super) more_follows: bool,
+    pub(super) has_later_segment: bool,
     /// The records count against `leader.replication.throttled.rate`.
     pub(super) is_throttled: bool,
 }
 
 impl FetchPartition {
     /// The topic's name. It is `None` for a topic id that `view` does not know.
-    pub(super) fn topic_name<'a>(&'a self, view: &'a View) -> Option<&'a str> {
+    pub(super) fn topic_name<'a>(&'a self, view: &'a PartitionView) -> Option<&'a str> {
         match &self.topic {
             TopicKey::Name(name) => Some(name),
             TopicKey::Id(id) => view.image.topic_by_id(*id).map(|topic| &*topic.name),
@@ -81,15 +81,15 @@ impl FetchPartition {
     }
 
     /// The partition, if this broker leads it in `view`.
-    pub(super) fn find<'a>(&self, view: &'a View) -> Result<&'a Arc<Partition>, ErrorCode> {
+    pub(super) fn find<'a>(&self, view: &'a PartitionView) -> Result<&'a Arc<Partition>, ErrorCode> {
         match &self.topic {
-            TopicKey::Name(name) => view.partition(name, self.index),
-            TopicKey::Id(id) => view.partition_by_id(*id, self.index),
+            TopicKey::Name(name) => view.leader_partition(name, self.index),
+            TopicKey::Id(id) => view.leader_partition_by_id(*id, self.index),
         }
     }
 }
 
-impl FetchedPartition {
+impl PartitionFetchResult {
     pub fn record_bytes(&self) -> usize {
         self.records.as_ref().map_or(0, |slice| slice.len)
     }
@@ -109,6 +109,6 @@ impl FetchedPartition {
 
     /// Whether the response must be sent at once, however few records it has.
     pub(super) fn is_urgent(&self) -> bool {
-        self.error.is_some() || self.diverging_epoch.is_some() || self.more_follows
+        self.error.is_some() || self.diverging_epoch.is_some() || self.has_later_segment
     }
 }

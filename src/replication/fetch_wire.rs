@@ -7,13 +7,13 @@ use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
-use crate::network::Sender;
+use crate::network::SenderIdentity;
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{ErrorCode, PURGES_TAG};
 use crate::types::{LeaderEpoch, Offset, TopicId};
 
 /// A topic id and a partition index.
-pub(super) type Key = (TopicId, i32);
+pub(super) type TopicIdAndIndex = (TopicId, i32);
 
 const API_KEY: i16 = 1;
 const VERSION: i16 = 15;
@@ -24,42 +24,42 @@ const DIVERGING_EPOCH_TAG: u32 = 0;
 
 /// A follower's Fetch request.
 #[derive(Debug)]
-pub(super) struct Request {
-    pub sender: Sender,
+pub(super) struct ReplicaFetchRequest {
+    pub sender: SenderIdentity,
     /// The follower's own broker epoch.
     pub broker_epoch: i64,
     pub max_wait_ms: i32,
     pub max_bytes: i32,
-    pub partitions: Vec<Asked>,
+    pub partitions: Vec<ReplicaPartitionRequest>,
 }
 
 /// One partition in a follower's Fetch request.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Asked {
+pub(super) struct ReplicaPartitionRequest {
     pub topic_id: TopicId,
     pub index: i32,
     /// The leader epoch in the follower's metadata. The leader refuses the fetch if its own epoch differs.
-    pub leader_epoch: LeaderEpoch,
+    pub current_leader_epoch: LeaderEpoch,
     /// The follower's log start offset.
-    pub start: Offset,
+    pub log_start_offset: Offset,
     /// The follower's log end offset.
-    pub end: Offset,
+    pub fetch_offset: Offset,
     /// The leader epoch of the follower's last batch, by which the leader detects that the logs have
     /// diverged.
-    pub last_epoch: LeaderEpoch,
+    pub last_fetched_epoch: LeaderEpoch,
     pub max_bytes: i32,
 }
 
 /// One partition in the leader's response.
 #[derive(Debug, Clone)]
-pub(super) struct Answer {
+pub(super) struct ReplicaPartitionResponse {
     pub error: Option<ErrorCode>,
     pub high_watermark: Offset,
     /// The leader's log start offset.
-    pub start: Offset,
+    pub log_start_offset: Offset,
     /// Set if the logs have diverged: the leader's highest leader epoch that is not above the request's last
     /// fetched epoch, and the offset at which that epoch ends on the leader.
-    pub diverging: Option<(LeaderEpoch, Offset)>,
+    pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
     /// Set if the fetch offset is below the leader's purge offset: that purge offset, and the leader's count
     /// of purges. This tagged field is not in Kafka. See `storage/purges.rs`.
     pub purges: Option<(Offset, u64)>,
@@ -68,11 +68,12 @@ pub(super) struct Answer {
 
 /// A Fetch request with no partitions. As the first request on a connection, it shows the other broker that
 /// the connection is from a node, which lifts the limit on clients' request size.
-pub fn greeting(sender: Sender) -> Bytes {
-    Request { sender, broker_epoch: -1, max_wait_ms: 0, max_bytes: 0, partitions: Vec::new() }.encode()
+pub fn greeting(sender: SenderIdentity) -> Bytes {
+    ReplicaFetchRequest { sender, broker_epoch: -1, max_wait_ms: 0, max_bytes: 0, partitions: Vec::new() }
+        .encode()
 }
 
-impl Request {
+impl ReplicaFetchRequest {
     /// The request's header and body.
     pub fn encode(&self) -> Bytes {
         let replica_state =
@@ -87,10 +88,10 @@ impl Request {
                 writer.id(partitions[0].topic_id).structs(partitions, |writer, partition| {
                     writer
                         .i32(partition.index)
-                        .i32(partition.leader_epoch.0)
-                        .i64(partition.end.0)
-                        .i32(partition.last_epoch.0)
-                        .i64(partition.start.0)
+                        .i32(partition.current_leader_epoch.0)
+                        .i64(partition.fetch_offset.0)
+                        .i32(partition.last_fetched_epoch.0)
+                        .i64(partition.log_start_offset.0)
                         .i32(partition.max_bytes)
                 })
             });
@@ -103,7 +104,9 @@ impl Request {
 
 /// Decodes a Fetch response into the response for each partition. Their records share the memory of `frame`.
 /// An error code for the whole fetch is reported as `Malformed`.
-pub(super) fn decode(frame: &Bytes) -> Result<BTreeMap<Key, Answer>, Malformed> {
+pub(super) fn decode_response(
+    frame: &Bytes,
+) -> Result<BTreeMap<TopicIdAndIndex, ReplicaPartitionResponse>, Malformed> {
     let reader = &mut Reader::new(frame).flexible(true);
     let _correlation_id = reader.i32()?;
     reader.skip_tags()?;
@@ -124,7 +127,7 @@ pub(super) fn decode(frame: &Bytes) -> Result<BTreeMap<Key, Answer>, Malformed> 
     Ok(responses)
 }
 
-fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<Answer, Malformed> {
+fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<ReplicaPartitionResponse, Malformed> {
     let error = ErrorCode::try_from_code(reader.i16()?);
     let high_watermark = Offset(reader.i64()?);
     let _last_stable_offset = reader.i64()?;
@@ -143,5 +146,5 @@ fn decode_partition(frame: &Bytes, reader: &mut Reader<'_>) -> Result<Answer, Ma
         }
         Ok(())
     })?;
-    Ok(Answer { error, high_watermark, start: log_start_offset, diverging: diverging_epoch, purges, records })
+    Ok(ReplicaPartitionResponse { error, high_watermark, log_start_offset, diverging_epoch, purges, records })
 }

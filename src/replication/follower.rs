@@ -9,19 +9,19 @@
 use std::sync::Arc;
 
 use super::Partition;
-use super::fetch_wire::{Answer, Asked};
+use super::fetch_wire::{ReplicaPartitionRequest, ReplicaPartitionResponse};
 use crate::config::{Durability, InternalTopic};
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
-use crate::records::Batch;
-use crate::storage::{Copied, LogError, LogResult};
+use crate::records::RecordBatch;
+use crate::storage::{FollowerAppendInfo, LogError, LogResult};
 use crate::types::LeaderEpoch;
 
 /// Why a follower could not process a fetch response. The fetcher backs off, and then fetches again.
 #[derive(Debug, thiserror::Error)]
-pub(super) enum FollowError {
+pub(super) enum ReplicaFetchError {
     #[error("the leader responded with {0}")]
-    Refused(ErrorCode),
+    FromLeader(ErrorCode),
     #[error("the leader sent a batch that is damaged or out of place")]
     BadBatch,
     #[error(transparent)]
@@ -31,46 +31,51 @@ pub(super) enum FollowError {
 impl Partition {
     /// Whether this follower must sync its log to disk before each fetch, because the leader counts the
     /// records below the fetch offset as durable.
-    pub(super) fn follows_synced(&self) -> bool {
+    pub(super) fn syncs_before_fetch(&self) -> bool {
         self.log.config().durability == Durability::Fsync
             || InternalTopic::named(&self.name.topic).is_some_and(|topic| topic.always_syncs)
     }
 
     /// This partition's part of the next Fetch request, which fetches from the log end offset. Fails if the
     /// log is offline.
-    pub(super) fn ask(&self, leader_epoch: LeaderEpoch, max_bytes: i32) -> LogResult<Asked> {
-        let (last_fetched_epoch, log_end_offset) = self.log.last_position()?;
-        let log_start_offset = self.log.bounds()?.start;
+    pub(super) fn build_fetch_request(
+        &self,
+        current_leader_epoch: LeaderEpoch,
+        max_bytes: i32,
+    ) -> LogResult<ReplicaPartitionRequest> {
+        let (last_fetched_epoch, log_end_offset) = self.log.last_epoch_and_end_offset()?;
+        let log_start_offset = self.log.offsets()?.log_start_offset;
         #[cfg(test)]
         let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
-        Ok(Asked {
+        Ok(ReplicaPartitionRequest {
             topic_id: self.topic_id,
             index: self.name.partition,
-            leader_epoch,
-            start: log_start_offset,
-            end: log_end_offset,
-            last_epoch: last_fetched_epoch,
+            current_leader_epoch,
+            log_start_offset,
+            fetch_offset: log_end_offset,
+            last_fetched_epoch,
             max_bytes,
         })
     }
 
     /// Applies the leader's response to the log. The work starts on the caller's thread, and moves to a
     /// blocking thread if it must wait for the disk.
-    pub(super) async fn take(
+    pub(super) async fn process_fetch_response(
         self: &Arc<Self>,
-        request: Asked,
-        mut response: Answer,
-    ) -> Result<(), FollowError> {
+        request: ReplicaPartitionRequest,
+        mut response: ReplicaPartitionResponse,
+    ) -> Result<(), ReplicaFetchError> {
         // While a partition moves from one fetcher to another, both can hold a response for it. Process one
         // at a time, and drop a response that no longer starts at the log end offset.
-        let _processing = self.taking.lock().await;
-        if self.log.bounds()?.end != request.end {
+        let _processing = self.fetch_response_lock.lock().await;
+        if self.log.offsets()?.log_end_offset != request.fetch_offset {
             return Ok(());
         }
-        match self.try_take(&request, &mut response, Wait::Never) {
-            Err(FollowError::Log(LogError::WouldBlock)) => {
+        match self.try_process_fetch_response(&request, &mut response, Wait::Never) {
+            Err(ReplicaFetchError::Log(LogError::WouldBlock)) => {
                 let partition = self.clone();
-                blocking(move || partition.try_take(&request, &mut response, Wait::Allowed)).await
+                blocking(move || partition.try_process_fetch_response(&request, &mut response, Wait::Allowed))
+                    .await
             }
             result => result,
         }
@@ -78,44 +83,48 @@ impl Partition {
 
     /// Fails with `WouldBlock` at the first step that must wait for the disk, unless `wait` allows that. Each
     /// batch that is appended is removed from `response`, so a second call goes on where the first stopped.
-    fn try_take(
+    fn try_process_fetch_response(
         self: &Arc<Self>,
-        request: &Asked,
-        response: &mut Answer,
+        request: &ReplicaPartitionRequest,
+        response: &mut ReplicaPartitionResponse,
         wait: Wait,
-    ) -> Result<(), FollowError> {
-        let leader_epoch = request.leader_epoch;
+    ) -> Result<(), ReplicaFetchError> {
+        let leader_epoch = request.current_leader_epoch;
         let check_may_wait = || if wait == Wait::Allowed { Ok(()) } else { Err(LogError::WouldBlock) };
         let truncate_fully = || {
             check_may_wait()?;
             tracing::info!(
                 "{} has nothing in common with its leader, and is truncated fully to start at offset {}",
                 self.name,
-                response.start
+                response.log_start_offset
             );
-            Ok(self.log.restart_at(leader_epoch, response.start)?)
+            Ok(self.log.truncate_fully_and_start_at(leader_epoch, response.log_start_offset)?)
         };
-        match (response.error, response.diverging) {
-            (Some(ErrorCode::OffsetOutOfRange), _) if response.start.0 >= 0 => return truncate_fully(),
-            (Some(code), _) => return Err(FollowError::Refused(code)),
+        match (response.error, response.diverging_epoch) {
+            (Some(ErrorCode::OffsetOutOfRange), _) if response.log_start_offset.0 >= 0 => {
+                return truncate_fully();
+            }
+            (Some(code), _) => return Err(ReplicaFetchError::FromLeader(code)),
             // The diverging epoch ends at or below the leader's log start offset. The logs may have diverged
             // earlier still, in records that the leader has deleted, so no part of this log can be trusted.
-            (None, Some((_, leader_end_offset))) if leader_end_offset <= response.start => {
+            (None, Some((_, leader_end_offset))) if leader_end_offset <= response.log_start_offset => {
                 return truncate_fully();
             }
             (None, Some((diverging_epoch, leader_end_offset))) => {
                 check_may_wait()?;
                 // Truncate to where that epoch ends in either log, whichever is first. If this log lacks the
                 // epoch, the next fetch names an earlier one, and the leader checks that in turn (KIP-279).
-                let own_end_offset =
-                    self.log.end_of_epoch(diverging_epoch).map_or(request.end, |(_, offset)| offset);
+                let own_end_offset = self
+                    .log
+                    .end_offset_for_epoch(diverging_epoch)
+                    .map_or(request.fetch_offset, |(_, offset)| offset);
                 let offset = own_end_offset.min(leader_end_offset);
                 tracing::info!(
                     "{} is truncated from offset {} to {offset}, to match its leader",
                     self.name,
-                    request.end
+                    request.fetch_offset
                 );
-                return Ok(self.log.truncate(leader_epoch, offset)?);
+                return Ok(self.log.truncate_to(leader_epoch, offset)?);
             }
             (None, None) => {}
         }
@@ -123,71 +132,71 @@ impl Partition {
         // and copy it again, unless that has been done since the leader's last purge. See
         // `storage/purges.rs`.
         if let Some((purged_to, purge_count)) = response.purges
-            && self.inner.lock().copying_under != Some((leader_epoch, purge_count))
+            && self.inner.lock().full_copy_started_at != Some((leader_epoch, purge_count))
         {
             check_may_wait()?;
-            if request.start < request.end {
+            if request.log_start_offset < request.fetch_offset {
                 tracing::warn!(
                     "{} ends at offset {}, and its leader has removed tombstones or transaction markers up \
                      to {purged_to}. So that no deleted or aborted record comes back, it is copied again. \
                      That happens to a replica that is away for longer than delete.retention.ms, or whose \
                      copying is interrupted",
                     self.name,
-                    request.end
+                    request.fetch_offset
                 );
             }
-            self.log.copy_again_from(leader_epoch, response.start)?;
+            self.log.discard_and_start_at(leader_epoch, response.log_start_offset)?;
             self.log.inherit_purges(purged_to);
-            self.inner.lock().copying_under = Some((leader_epoch, purge_count));
+            self.inner.lock().full_copy_started_at = Some((leader_epoch, purge_count));
             return Ok(());
         }
         if !response.records.is_empty() {
-            let mut append_info = Copied::default();
+            let mut append_info = FollowerAppendInfo::default();
             // Some batches may have been appended before an error, so finish their work before returning it.
-            let result = self.copy_all(leader_epoch, response, wait, &mut append_info);
+            let result = self.append_as_follower(leader_epoch, response, wait, &mut append_info);
             if append_info.needs_checkpoint {
                 self.log.checkpoint()?;
             }
-            self.after_write(self.log.bounds()?.end, append_info.wants_write_back);
+            self.after_append(self.log.offsets()?.log_end_offset, append_info.wants_write_back);
             result?;
         }
-        let high_watermark = self.log.copy_high_watermark(leader_epoch, response.high_watermark)?;
-        let log_start_offset = response.start.min(high_watermark);
-        if log_start_offset > request.start {
-            check_may_wait().and_then(|()| self.log.delete_before(log_start_offset))?;
+        let high_watermark = self.log.follow_high_watermark(leader_epoch, response.high_watermark)?;
+        let log_start_offset = response.log_start_offset.min(high_watermark);
+        if log_start_offset > request.log_start_offset {
+            check_may_wait().and_then(|()| self.log.delete_records_before(log_start_offset))?;
         }
         Ok(())
     }
 
     /// Appends each whole batch in `response`, and removes it from there. The work that the appends leave to
     /// the caller is added to `combined`, even if a later batch fails.
-    fn copy_all(
+    fn append_as_follower(
         &self,
         leader_epoch: LeaderEpoch,
-        response: &mut Answer,
+        response: &mut ReplicaPartitionResponse,
         wait: Wait,
-        combined: &mut Copied,
-    ) -> Result<(), FollowError> {
+        combined: &mut FollowerAppendInfo,
+    ) -> Result<(), ReplicaFetchError> {
         let now_ms = Now::wall_ms();
         // A response may end in part of a batch. That part is ignored, and the next fetch gets the whole
         // batch.
-        while let Some(batch) = Batch::take(&mut response.records.clone()) {
+        while let Some(batch) = RecordBatch::take(&mut response.records.clone()) {
             if !batch.crc_matches() {
-                return Err(FollowError::BadBatch);
+                return Err(ReplicaFetchError::BadBatch);
             }
-            let append_info = match self.log.copy(leader_epoch, &batch, now_ms, wait) {
+            let append_info = match self.log.append_as_follower(leader_epoch, &batch, now_ms, wait) {
                 // DeleteRecords can put the leader's log start offset inside a batch. An empty log that
                 // starts at that offset must start at the batch's base offset instead, to take the whole
                 // batch.
-                Err(LogError::OutOfRange) if self.is_empty_inside(&batch)? => {
+                Err(LogError::OutOfRange) if self.is_empty_and_starts_inside(&batch)? => {
                     if wait == Wait::Never {
                         return Err(LogError::WouldBlock.into());
                     }
-                    self.log.restart_at(leader_epoch, batch.header.base_offset)?;
+                    self.log.truncate_fully_and_start_at(leader_epoch, batch.header.base_offset)?;
                     response.purges.inspect(|(purged_to, _)| self.log.inherit_purges(*purged_to));
                     continue;
                 }
-                Err(LogError::OutOfRange) => return Err(FollowError::BadBatch),
+                Err(LogError::OutOfRange) => return Err(ReplicaFetchError::BadBatch),
                 result => result?,
             };
             combined.wants_write_back |= append_info.wants_write_back;
@@ -198,11 +207,11 @@ impl Partition {
     }
 
     /// Whether the log is empty, and its log end offset lies inside `batch`, past the batch's base offset.
-    fn is_empty_inside(&self, batch: &Batch) -> LogResult<bool> {
-        let offsets = self.log.bounds()?;
-        Ok(offsets.start == offsets.end
-            && batch.header.base_offset < offsets.end
-            && offsets.end <= batch.header.last_offset())
+    fn is_empty_and_starts_inside(&self, batch: &RecordBatch) -> LogResult<bool> {
+        let offsets = self.log.offsets()?;
+        Ok(offsets.log_start_offset == offsets.log_end_offset
+            && batch.header.base_offset < offsets.log_end_offset
+            && offsets.log_end_offset <= batch.header.last_offset())
     }
 
     /// If the simulation has planted that bug, truncates a new follower's log to its high watermark, as Kafka
@@ -210,14 +219,14 @@ impl Partition {
     #[cfg(test)]
     pub(super) fn plant_truncation_bug(&self, leader_epoch: LeaderEpoch) {
         if has_truncation_bug()
-            && let Ok(offsets) = self.log.bounds()
+            && let Ok(offsets) = self.log.offsets()
         {
-            let _ = self.log.truncate(leader_epoch, offsets.high_watermark);
+            let _ = self.log.truncate_to(leader_epoch, offsets.high_watermark);
         }
     }
 }
 
 #[cfg(test)]
 fn has_truncation_bug() -> bool {
-    crate::platform::sim::has(crate::platform::sim::Bug::TruncateToHighWatermark)
+    crate::platform::sim::is_planted(crate::platform::sim::Bug::TruncateToHighWatermark)
 }

@@ -6,9 +6,9 @@
 
 use std::time::Instant;
 
-use super::leadership::Fetched;
-use super::{FetchPartition, Partition, View};
-use crate::network::Sender;
+use super::leadership::FollowerProgress;
+use super::{FetchPartition, Partition, PartitionView};
+use crate::network::SenderIdentity;
 use crate::protocol::ErrorCode;
 use crate::types::{LeaderEpoch, NodeId};
 
@@ -18,7 +18,7 @@ pub struct FollowerClaim {
     pub node: NodeId,
     pub broker_epoch: i64,
     /// The process that sent the fetch. A node of the first release does not say.
-    pub sender: Option<Sender>,
+    pub sender: Option<SenderIdentity>,
     /// Whether the fetch arrived on the inter-broker listener.
     pub is_on_inter_broker_listener: bool,
 }
@@ -32,37 +32,37 @@ pub(super) struct FetchingReplica {
 }
 
 impl FetchingReplica {
-    pub fn verify(claim: &FollowerClaim, view: &View) -> Self {
+    pub fn verify(claim: &FollowerClaim, view: &PartitionView) -> Self {
         // A higher broker epoch than we know is fine: this broker may not have heard of that registration
         // yet. A lower one is from a process that has been replaced (KIP-903).
         let registration = view.image.brokers.get(&claim.node);
         let is_current = registration.is_some_and(|broker| broker.epoch <= claim.broker_epoch);
         // A broker in a copy of this cluster can have the same node id and the same broker epoch.
-        let is_registered = Sender::is_registered(claim.sender.as_ref(), &view.image);
+        let is_registered = SenderIdentity::is_registered(claim.sender.as_ref(), &view.image);
         let is_believed = is_current && is_registered && claim.is_on_inter_broker_listener;
         Self { node: claim.node, broker_epoch: is_believed.then_some(claim.broker_epoch) }
     }
 
     /// Tells each partition's leader state how far this follower has come. That may raise the high watermark,
     /// or start an AlterPartition that adds the follower to the ISR.
-    pub fn record_progress(self, view: &View, requested: &[FetchPartition], now: Instant) {
+    pub fn record_progress(self, view: &PartitionView, requested: &[FetchPartition], now: Instant) {
         let Self { node, broker_epoch: Some(broker_epoch) } = self else { return };
-        let is_unfenced = view.image.active_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
+        let is_unfenced = view.image.unfenced_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
         for request in requested {
             if let Ok(partition) = request.find(view)
                 && partition.leader_epoch() == Ok(request.current_leader_epoch)
-                && let Ok(offsets) = partition.log.bounds()
-                && (offsets.start..=offsets.end).contains(&request.fetch_offset)
+                && let Ok(offsets) = partition.log.offsets()
+                && (offsets.log_start_offset..=offsets.log_end_offset).contains(&request.fetch_offset)
                 && matches!(partition.diverging_epoch(request), Ok(None))
             {
-                let progress = Fetched {
+                let progress = FollowerProgress {
                     node,
                     broker_epoch,
-                    is_active: is_unfenced,
-                    start: request.log_start_offset,
-                    end: request.fetch_offset,
+                    is_unfenced,
+                    log_start_offset: request.log_start_offset,
+                    log_end_offset: request.fetch_offset,
                 };
-                partition.on_fetch(request.current_leader_epoch, progress, now);
+                partition.update_follower_fetch_state(request.current_leader_epoch, progress, now);
             }
         }
     }
@@ -70,7 +70,7 @@ impl FetchingReplica {
     /// Checks that this follower may copy the partition: it names a leader epoch, and is one of the replicas.
     pub fn check_is_replica(
         self,
-        view: &View,
+        view: &PartitionView,
         partition: &Partition,
         request: &FetchPartition,
     ) -> Result<(), ErrorCode> {

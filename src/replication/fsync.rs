@@ -7,12 +7,12 @@
 use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use super::partition::Inner;
+use super::partition::PartitionInner;
 use super::{Partition, log_error_code};
 use crate::config::TopicConfig;
 use crate::platform::{blocking, spawn};
 use crate::protocol::ErrorCode;
-use crate::storage::Bounds;
+use crate::storage::LogOffsets;
 use crate::types::Offset;
 
 /// The syncs that one partition has due or under way. The partition's lock guards it.
@@ -31,14 +31,14 @@ impl Partition {
     /// timer for `flush.ms`. Returns whether `flush.messages` calls for a sync.
     pub(super) fn sync_after_append(
         self: &Arc<Self>,
-        inner: &mut Inner,
+        inner: &mut PartitionInner,
         config: &TopicConfig,
-        offsets: Bounds,
+        offsets: LogOffsets,
         next_offset: Offset,
     ) -> bool {
-        let is_flush_due = next_offset - offsets.synced >= config.flush_messages;
-        if is_flush_due || inner.syncs_first(config) {
-            self.want_synced(inner, next_offset);
+        let is_flush_due = next_offset - offsets.synced_offset >= config.flush_messages;
+        if is_flush_due || inner.commits_only_synced(config) {
+            self.request_sync(inner, next_offset);
         } else if config.flush_ms != i64::MAX && !inner.sync.has_flush_timer {
             inner.sync.has_flush_timer = true;
             spawn(Self::flush_after(Arc::downgrade(self), Duration::from_millis(config.flush_ms as u64)));
@@ -53,19 +53,19 @@ impl Partition {
         let mut inner = partition.inner.lock();
         debug_assert!(inner.sync.has_flush_timer, "{} has two flush timers", partition.name);
         inner.sync.has_flush_timer = false;
-        if let Ok(offsets) = partition.log.bounds() {
-            partition.want_synced(&mut inner, offsets.end);
+        if let Ok(offsets) = partition.log.offsets() {
+            partition.request_sync(&mut inner, offsets.log_end_offset);
         }
     }
 
     /// Resolves once this replica has synced every record below `offset` that its log holds now. Starts a
     /// sync if one is needed. Fails if the log goes out of service, or the replica's role changes, in the
     /// meantime.
-    pub(super) async fn synced(self: &Arc<Self>, offset: Offset) -> Result<(), ErrorCode> {
+    pub(super) async fn await_synced(self: &Arc<Self>, offset: Offset) -> Result<(), ErrorCode> {
         let pending = {
             let mut inner = self.inner.lock();
-            let offsets = self.log.bounds().map_err(|error| log_error_code(&error))?;
-            self.wait(&mut inner, offsets, Offset::NONE, offset.min(offsets.end))?
+            let offsets = self.log.offsets().map_err(|error| log_error_code(&error))?;
+            self.delay_until(&mut inner, offsets, Offset::NONE, offset.min(offsets.log_end_offset))?
         };
         if let Some(pending) = pending { pending.await } else { Ok(()) }
     }
@@ -75,37 +75,37 @@ impl Partition {
     ///
     /// Such a leader's high watermark can trail its log end offset by a sync. After this call, a client that
     /// wrote with `acks=1` sees its own write, as it would on a Kafka broker with one replica.
-    pub async fn settle(self: &Arc<Self>) -> Result<(), ErrorCode> {
+    pub async fn await_sync_if_sole_isr_member(self: &Arc<Self>) -> Result<(), ErrorCode> {
         let target_offset = {
             let mut inner = self.inner.lock();
-            if !inner.leadership()?.is_alone() {
+            if !inner.leadership()?.is_sole_isr_member() {
                 return Ok(());
             }
             inner.sync.target_offset
         };
-        self.synced(target_offset).await?;
+        self.await_synced(target_offset).await?;
         // The sync may have finished on another thread, which has not yet raised the high watermark.
-        self.advance(&mut self.inner.lock(), false);
+        self.maybe_increment_high_watermark(&mut self.inner.lock(), false);
         Ok(())
     }
 
     /// Has the records below `offset` synced in the background. [`Offset::NONE`] requests nothing.
-    pub(super) fn want_synced(self: &Arc<Self>, inner: &mut Inner, offset: Offset) {
+    pub(super) fn request_sync(self: &Arc<Self>, inner: &mut PartitionInner, offset: Offset) {
         inner.sync.target_offset = inner.sync.target_offset.max(offset);
-        if !inner.sync.is_running && self.log.bounds().is_ok_and(|offsets| offset > offsets.synced) {
+        if !inner.sync.is_running && self.log.offsets().is_ok_and(|offsets| offset > offsets.synced_offset) {
             inner.sync.is_running = true;
-            spawn(self.clone().sync_while_wanted());
+            spawn(self.clone().sync_until_target());
         } else if !inner.sync.is_running && offset != Offset::NONE {
             // No sync task will run to complete the waiting requests, so do that here. A checkpoint may have
             // synced the records, and a checkpoint does not notify the partition.
-            self.advance(inner, true);
+            self.maybe_increment_high_watermark(inner, true);
         }
     }
 
     /// The partition's sync task.
-    async fn sync_while_wanted(self: Arc<Self>) {
+    async fn sync_until_target(self: Arc<Self>) {
         loop {
-            let _permit = self.shared.sync_permits.acquire().await;
+            let _permit = self.context.sync_permits.acquire().await;
             let partition = self.clone();
             if !blocking(move || partition.sync_once()).await {
                 return;
@@ -118,19 +118,19 @@ impl Partition {
     fn sync_once(&self) -> bool {
         let started_at = Instant::now();
         let result = self.log.sync();
-        self.shared.sync_seconds.record(started_at.elapsed());
+        self.context.sync_seconds.record(started_at.elapsed());
         let mut inner = self.inner.lock();
         debug_assert!(inner.sync.is_running, "{} has two sync tasks", self.name);
         if let Err(error) = result {
-            Self::fail(&mut inner, log_error_code(&error));
+            Self::fail_delayed_requests(&mut inner, log_error_code(&error));
         }
-        let offsets = self.advance(&mut inner, true);
+        let offsets = self.maybe_increment_high_watermark(&mut inner, true);
         let sync = &mut inner.sync;
         if let Some(offsets) = offsets {
             // A truncation may have left the target past the log end offset, where no sync could reach it.
-            sync.target_offset = sync.target_offset.min(offsets.end);
+            sync.target_offset = sync.target_offset.min(offsets.log_end_offset);
         }
-        sync.is_running = offsets.is_some_and(|offsets| sync.target_offset > offsets.synced);
+        sync.is_running = offsets.is_some_and(|offsets| sync.target_offset > offsets.synced_offset);
         sync.is_running
     }
 }

@@ -11,14 +11,14 @@ use std::time::{Duration, Instant};
 
 use crate::metadata::PartitionState;
 use crate::protocol::message;
-use crate::storage::Bounds;
+use crate::storage::LogOffsets;
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
 message! {
     /// One partition's part of an AlterPartition request. It expands the ISR, shrinks it, or only releases
     /// the ELR.
     #[derive(PartialEq, Eq)]
-    pub struct Proposal {
+    pub struct IsrChange {
         pub leader_epoch: LeaderEpoch,
         pub partition_epoch: i32,
         /// The followers to add to the ISR, each with the broker epoch under which it caught up.
@@ -27,21 +27,21 @@ message! {
         pub leaving: Vec<NodeId>,
         /// Whether to clear the ELR and the last known ELR, because the new ISR keeps the records safe
         /// without them.
-        pub releases: bool,
+        pub releases_elr: bool,
     }
 }
 
 /// What one fetch tells the leader about a follower.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Fetched {
+pub(super) struct FollowerProgress {
     pub node: NodeId,
     pub broker_epoch: i64,
     /// Whether the follower's broker is unfenced under `broker_epoch`. A fenced broker may not join the ISR.
-    pub is_active: bool,
+    pub is_unfenced: bool,
     /// The follower's log start offset.
-    pub start: Offset,
+    pub log_start_offset: Offset,
     /// The follower's log end offset, which is the offset that it fetches from.
-    pub end: Offset,
+    pub log_end_offset: Offset,
 }
 
 /// The state of a partition's leader, for one leader epoch.
@@ -50,34 +50,34 @@ pub(super) struct Leadership {
     /// The partition's state as the controller last committed it, without the pending ISR change.
     pub state: PartitionState,
     /// The effective `min.insync.replicas`.
-    pub min_in_sync: usize,
+    pub min_isr: usize,
     /// The log end offset when this leader epoch began. Earlier leaders may have committed any record below
     /// it.
-    pub epoch_start: Offset,
+    pub epoch_start_offset: Offset,
     /// The ISR change that has been proposed, until the metadata shows the controller's decision.
-    pub proposal: Option<Proposal>,
+    pub pending_isr_change: Option<IsrChange>,
     /// Every assigned replica but the leader, whether it is in the ISR or not.
-    followers: Vec<Follower>,
+    followers: Vec<FollowerState>,
     /// The log end offset when the leader became the only member of the ISR. `None` while the ISR has other
     /// members.
-    alone_since: Option<Offset>,
+    sole_isr_member_since: Option<Offset>,
 }
 
 /// The leader's record of one follower, like Kafka's `Replica`.
 #[derive(Debug)]
-struct Follower {
+struct FollowerState {
     node: NodeId,
     /// `None` until the follower has fetched in this leader epoch.
-    fetched: Option<LastFetch>,
+    last_fetch: Option<LastFetch>,
     /// The latest time at which the leader had no record that the follower now lacks. It is reset to the
     /// present when the leader first learns of the follower, and when the follower joins the ISR.
-    caught_up_at: Instant,
+    last_caught_up_at: Instant,
 }
 
 /// A follower's latest fetch.
 #[derive(Debug, Clone, Copy)]
 struct LastFetch {
-    progress: Fetched,
+    progress: FollowerProgress,
     received_at: Instant,
     /// The leader's log end offset at `received_at`.
     leader_log_end_offset: Offset,
@@ -88,11 +88,11 @@ impl Leadership {
     pub fn new(state: &PartitionState, min_isr: usize, log_end_offset: Offset, now: Instant) -> Self {
         let mut leadership = Self {
             state: state.clone(),
-            min_in_sync: min_isr,
-            epoch_start: log_end_offset,
-            proposal: None,
+            min_isr,
+            epoch_start_offset: log_end_offset,
+            pending_isr_change: None,
             followers: Vec::new(),
-            alone_since: None,
+            sole_isr_member_since: None,
         };
         leadership.update(state, min_isr, log_end_offset, now);
         leadership
@@ -101,7 +101,7 @@ impl Leadership {
     /// Takes over a partition state of the same leader epoch. A new partition epoch ends the pending ISR
     /// change.
     pub fn update(&mut self, state: &PartitionState, min_isr: usize, log_end_offset: Offset, now: Instant) {
-        debug_assert!(state.in_sync.contains(&state.leader), "the leader is not in the ISR: {state}");
+        debug_assert!(state.isr.contains(&state.leader), "the leader is not in the ISR: {state}");
         debug_assert_eq!(
             (state.leader, state.leader_epoch),
             (self.state.leader, self.state.leader_epoch),
@@ -109,34 +109,35 @@ impl Leadership {
         );
         debug_assert!(state.partition_epoch >= self.state.partition_epoch, "the partition epoch fell");
         debug_assert!(
-            log_end_offset >= self.epoch_start,
+            log_end_offset >= self.epoch_start_offset,
             "the leader's log was truncated within its leader epoch"
         );
-        self.proposal.take_if(|change| change.partition_epoch != state.partition_epoch);
+        self.pending_isr_change.take_if(|change| change.partition_epoch != state.partition_epoch);
         self.followers.retain(|follower| state.replicas.contains(&follower.node));
         for node in state.replicas.iter().copied().filter(|node| *node != state.leader) {
-            let has_joined_isr = state.in_sync.contains(&node) && !self.state.in_sync.contains(&node);
+            let has_joined_isr = state.isr.contains(&node) && !self.state.isr.contains(&node);
             match self.followers.iter_mut().find(|follower| follower.node == node) {
-                None => self.followers.push(Follower { node, fetched: None, caught_up_at: now }),
+                None => self.followers.push(FollowerState { node, last_fetch: None, last_caught_up_at: now }),
                 // A follower joins the ISR at the high watermark. Give it the whole of
                 // `replica.lag.time.max.ms` to reach the log end offset.
-                Some(follower) if has_joined_isr => follower.caught_up_at = now,
+                Some(follower) if has_joined_isr => follower.last_caught_up_at = now,
                 Some(_) => {}
             }
         }
-        self.alone_since = (state.in_sync.len() == 1).then(|| self.alone_since.unwrap_or(log_end_offset));
+        self.sole_isr_member_since =
+            (state.isr.len() == 1).then(|| self.sole_isr_member_since.unwrap_or(log_end_offset));
         self.state = state.clone();
-        self.min_in_sync = min_isr;
+        self.min_isr = min_isr;
     }
 
     /// Whether the leader is the only member of the ISR.
-    pub fn is_alone(&self) -> bool {
-        self.alone_since.is_some()
+    pub fn is_sole_isr_member(&self) -> bool {
+        self.sole_isr_member_since.is_some()
     }
 
     /// Whether the ISR has at least `min.insync.replicas` members.
-    pub fn has_enough_in_sync(&self) -> bool {
-        self.state.in_sync.len() >= self.min_in_sync
+    pub fn has_min_isr(&self) -> bool {
+        self.state.isr.len() >= self.min_isr
     }
 
     /// The offset that the high watermark may rise to, if the leader holds every record below
@@ -145,68 +146,76 @@ impl Leadership {
     /// Returns `None` if the high watermark must stand still: the ISR is smaller than `min.insync.replicas`,
     /// the ELR or the last known ELR has a member, or a follower in the ISR has not fetched in this leader
     /// epoch.
-    pub fn committed(&self, leader_offset: Offset) -> Option<Offset> {
-        if !self.has_enough_in_sync() || self.state.awaits_release() {
+    pub fn high_watermark_candidate(&self, leader_offset: Offset) -> Option<Offset> {
+        if !self.has_min_isr() || self.state.awaits_elr_release() {
             return None;
         }
         // Count the followers that the pending change adds, because the controller may have put them in the
         // ISR already. Kafka calls this set the maximal ISR.
-        let joining = self.proposal.iter().flat_map(|change| &change.joining).map(|(node, _)| *node);
+        let joining =
+            self.pending_isr_change.iter().flat_map(|change| &change.joining).map(|(node, _)| *node);
         let mut followers =
-            self.state.in_sync.iter().copied().chain(joining).filter(|node| *node != self.state.leader);
-        followers.try_fold(leader_offset, |lowest, node| Some(lowest.min(self.last_fetch(node)?.end)))
+            self.state.isr.iter().copied().chain(joining).filter(|node| *node != self.state.leader);
+        followers
+            .try_fold(leader_offset, |lowest, node| Some(lowest.min(self.progress_of(node)?.log_end_offset)))
     }
 
     /// The lowest log start offset in the ISR. A follower that has not fetched in this leader epoch counts as
     /// 0.
     pub fn low_watermark(&self, leader_log_start_offset: Offset) -> Offset {
-        let followers = self.state.in_sync.iter().filter(|node| **node != self.state.leader);
+        let followers = self.state.isr.iter().filter(|node| **node != self.state.leader);
         followers
-            .map(|node| self.last_fetch(*node).map_or(Offset(0), |progress| progress.start))
+            .map(|node| self.progress_of(*node).map_or(Offset(0), |progress| progress.log_start_offset))
             .fold(leader_log_start_offset, Offset::min)
     }
 
     /// Whether a follower that is below the high watermark has fetched within `max_lag`.
-    pub fn has_follower_catching_up(&self, offsets: Bounds, max_lag: Duration, now: Instant) -> bool {
-        let mut fetches = self.followers.iter().filter_map(|follower| follower.fetched);
+    pub fn has_follower_catching_up(&self, offsets: LogOffsets, max_lag: Duration, now: Instant) -> bool {
+        let mut fetches = self.followers.iter().filter_map(|follower| follower.last_fetch);
         fetches.any(|fetch| {
-            fetch.progress.end < offsets.high_watermark
+            fetch.progress.log_end_offset < offsets.high_watermark
                 && now.saturating_duration_since(fetch.received_at) <= max_lag
         })
     }
 
     /// Whether a follower in the ISR has not fetched for longer than `max_silence`.
-    pub fn has_silent_in_sync_follower(&self, max_silence: Duration, now: Instant) -> bool {
-        self.followers.iter().filter(|follower| self.state.in_sync.contains(&follower.node)).any(|follower| {
-            let silent_since = follower.fetched.map_or(follower.caught_up_at, |fetch| fetch.received_at);
+    pub fn has_silent_isr_follower(&self, max_silence: Duration, now: Instant) -> bool {
+        self.followers.iter().filter(|follower| self.state.isr.contains(&follower.node)).any(|follower| {
+            let silent_since =
+                follower.last_fetch.map_or(follower.last_caught_up_at, |fetch| fetch.received_at);
             now.saturating_duration_since(silent_since) > max_silence
         })
     }
 
     /// What the latest fetch from `node` showed. `None` if it has not fetched in this leader epoch.
-    fn last_fetch(&self, node: NodeId) -> Option<&Fetched> {
+    fn progress_of(&self, node: NodeId) -> Option<&FollowerProgress> {
         let follower = self.followers.iter().find(|follower| follower.node == node)?;
-        follower.fetched.as_ref().map(|fetch| &fetch.progress)
+        follower.last_fetch.as_ref().map(|fetch| &fetch.progress)
     }
 
     /// Records a follower's fetch, and proposes to expand the ISR if the follower has caught up. Returns
     /// whether an ISR change was proposed. The follower's log must be known not to have diverged from the
     /// leader's.
-    pub fn on_fetch(&mut self, progress: Fetched, offsets: Bounds, now: Instant) -> bool {
+    pub fn update_follower_fetch_state(
+        &mut self,
+        progress: FollowerProgress,
+        offsets: LogOffsets,
+        now: Instant,
+    ) -> bool {
         debug_assert!(
-            progress.end <= offsets.end,
+            progress.log_end_offset <= offsets.log_end_offset,
             "a follower is past the leader's log end offset: {progress:?}"
         );
         let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == progress.node) else {
             return false;
         };
-        let fetch = LastFetch { progress, received_at: now, leader_log_end_offset: offsets.end };
-        match follower.fetched.replace(fetch) {
-            _ if progress.end >= offsets.end => follower.caught_up_at = now,
+        let fetch = LastFetch { progress, received_at: now, leader_log_end_offset: offsets.log_end_offset };
+        match follower.last_fetch.replace(fetch) {
+            _ if progress.log_end_offset >= offsets.log_end_offset => follower.last_caught_up_at = now,
             // Under steady writes a follower never fetches from the log end offset. If it has all that the
             // leader had at its previous fetch, it counts as caught up at the time of that fetch.
-            Some(previous) if progress.end >= previous.leader_log_end_offset => {
-                follower.caught_up_at = follower.caught_up_at.max(previous.received_at)
+            Some(previous) if progress.log_end_offset >= previous.leader_log_end_offset => {
+                follower.last_caught_up_at = follower.last_caught_up_at.max(previous.received_at)
             }
             _ => {}
         }
@@ -215,52 +224,60 @@ impl Leadership {
 
     /// Proposes to add a follower to the ISR, if its broker is unfenced and it has every committed record.
     /// Returns whether an ISR change was proposed.
-    fn maybe_expand_isr(&mut self, progress: Fetched, offsets: Bounds) -> bool {
+    fn maybe_expand_isr(&mut self, progress: FollowerProgress, offsets: LogOffsets) -> bool {
         // A new leader's high watermark can be below the previous leader's, so the follower must have reached
         // the start of this leader epoch as well.
-        let is_caught_up = progress.end >= offsets.high_watermark.max(self.epoch_start);
-        progress.is_active
+        let is_caught_up = progress.log_end_offset >= offsets.high_watermark.max(self.epoch_start_offset);
+        progress.is_unfenced
             && is_caught_up
-            && !self.state.in_sync.contains(&progress.node)
-            && self.propose(vec![(progress.node, progress.broker_epoch)], Vec::new(), offsets)
+            && !self.state.isr.contains(&progress.node)
+            && self.propose_isr_change(vec![(progress.node, progress.broker_epoch)], Vec::new(), offsets)
     }
 
     /// Proposes to shrink the ISR by each follower that is not known to be at the log end offset, and has not
     /// caught up for longer than `max_lag`. Returns whether an ISR change was proposed.
-    pub fn drop_laggards(&mut self, offsets: Bounds, max_lag: Duration, now: Instant) -> bool {
-        let is_out_of_sync = |follower: &&Follower| {
-            self.state.in_sync.contains(&follower.node)
-                && follower.fetched.is_none_or(|fetch| fetch.progress.end < offsets.end)
-                && now.saturating_duration_since(follower.caught_up_at) > max_lag
+    pub fn maybe_shrink_isr(&mut self, offsets: LogOffsets, max_lag: Duration, now: Instant) -> bool {
+        let is_out_of_sync = |follower: &&FollowerState| {
+            self.state.isr.contains(&follower.node)
+                && follower
+                    .last_fetch
+                    .is_none_or(|fetch| fetch.progress.log_end_offset < offsets.log_end_offset)
+                && now.saturating_duration_since(follower.last_caught_up_at) > max_lag
         };
         let leaving: Vec<_> =
             self.followers.iter().filter(is_out_of_sync).map(|follower| follower.node).collect();
-        !leaving.is_empty() && self.propose(Vec::new(), leaving, offsets)
+        !leaving.is_empty() && self.propose_isr_change(Vec::new(), leaving, offsets)
     }
 
     /// Proposes to release the ELR and the last known ELR, if they have a member and the ISR can do without
     /// them. Returns whether an ISR change was proposed.
-    pub fn release_if_safe(&mut self, offsets: Bounds) -> bool {
-        self.state.awaits_release()
-            && self.is_enough(self.state.in_sync.len(), offsets)
-            && self.propose(Vec::new(), Vec::new(), offsets)
+    pub fn maybe_release_elr(&mut self, offsets: LogOffsets) -> bool {
+        self.state.awaits_elr_release()
+            && self.can_release_elr(self.state.isr.len(), offsets)
+            && self.propose_isr_change(Vec::new(), Vec::new(), offsets)
     }
 
     /// Whether an ISR of `isr_size` meets `min.insync.replicas`, and would keep every committed record
     /// through a power cut on one machine without the ELR's help. For that, a leader that is the only member
     /// must have synced all that it had when the others left.
-    fn is_enough(&self, isr_size: usize, offsets: Bounds) -> bool {
-        isr_size >= self.min_in_sync
-            && (isr_size > 1 || self.alone_since.is_some_and(|offset| offsets.synced >= offset))
+    fn can_release_elr(&self, isr_size: usize, offsets: LogOffsets) -> bool {
+        isr_size >= self.min_isr
+            && (isr_size > 1
+                || self.sole_isr_member_since.is_some_and(|offset| offsets.synced_offset >= offset))
     }
 
     /// Makes this the pending ISR change, which also releases the ELR if the new ISR allows that. Returns
     /// false, and does nothing, if another change is pending.
-    fn propose(&mut self, joining: Vec<(NodeId, i64)>, leaving: Vec<NodeId>, offsets: Bounds) -> bool {
-        if self.proposal.is_some() {
+    fn propose_isr_change(
+        &mut self,
+        joining: Vec<(NodeId, i64)>,
+        leaving: Vec<NodeId>,
+        offsets: LogOffsets,
+    ) -> bool {
+        if self.pending_isr_change.is_some() {
             return false;
         }
-        let isr = &self.state.in_sync;
+        let isr = &self.state.isr;
         debug_assert!(
             joining.iter().all(|(node, _)| !isr.contains(node)),
             "a replica would join the ISR twice"
@@ -273,10 +290,10 @@ impl Leadership {
             leaving.iter().all(|node| isr.contains(node) && *node != self.state.leader),
             "only a follower in the ISR can leave it"
         );
-        let releases_elr = self.is_enough(isr.len() + joining.len() - leaving.len(), offsets);
+        let releases_elr = self.can_release_elr(isr.len() + joining.len() - leaving.len(), offsets);
         let PartitionState { leader_epoch, partition_epoch, .. } = self.state;
-        self.proposal =
-            Some(Proposal { leader_epoch, partition_epoch, joining, leaving, releases: releases_elr });
+        self.pending_isr_change =
+            Some(IsrChange { leader_epoch, partition_epoch, joining, leaving, releases_elr });
         true
     }
 }

@@ -8,18 +8,18 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use tokio::sync::watch;
 
-use super::View;
+use super::PartitionView;
 
 /// Holds the latest view. Until the first metadata arrives, that is an empty one.
 #[derive(Debug, Default)]
 pub struct MetadataCache {
-    view: ArcSwap<View>,
+    view: ArcSwap<PartitionView>,
     changes: watch::Sender<()>,
 }
 
 impl MetadataCache {
     /// The latest view. It never changes, so a caller that waits for long should read a new one afterwards.
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<PartitionView> {
         self.view.load_full()
     }
 
@@ -29,7 +29,7 @@ impl MetadataCache {
     }
 
     /// Waits for the first view, from the current one on, that `is_wanted` accepts.
-    pub async fn view_where(&self, is_wanted: impl Fn(&View) -> bool) -> Arc<View> {
+    pub async fn view_where(&self, is_wanted: impl Fn(&PartitionView) -> bool) -> Arc<PartitionView> {
         let mut changes = self.changes();
         loop {
             match self.view() {
@@ -40,7 +40,7 @@ impl MetadataCache {
     }
 
     /// Replaces the view, calls `before_waking`, and only then wakes the tasks that wait for a change.
-    pub(super) fn publish(&self, view: View, before_waking: impl FnOnce()) {
+    pub(super) fn publish(&self, view: PartitionView, before_waking: impl FnOnce()) {
         debug_assert!(view.image.index >= self.view.load().image.index, "the metadata went back in time");
         self.view.store(Arc::new(view));
         before_waking();

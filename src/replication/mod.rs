@@ -21,42 +21,42 @@
 //!   passes the new partition state to each [`Partition`], which calls `become_leader` or `become_follower`.
 //!   The [`ReplicaFetcherManager`] then points the followers at the new leader.
 
+mod damaged_replicas;
 mod disk_gate;
 mod error;
 mod fetch_types;
 mod fetch_wire;
-mod fetcher;
 mod follower;
 mod follower_fetch;
 mod fsync;
-mod housekeeping;
 mod leadership;
-mod mending;
 mod metadata_cache;
 mod partition;
+mod partition_context;
+mod partition_view;
+mod periodic_tasks;
+mod purgatory;
 mod queries;
 mod reader;
+mod replica_fetcher;
 mod replica_manager;
-mod shared;
 #[cfg(test)]
 mod tests;
 mod throttle;
-mod view;
-mod waiters;
 mod write_back;
 
 pub use disk_gate::DiskGate;
 pub use error::{append_refusal, log_error_code};
-pub use fetch_types::{FetchLimits, FetchPartition, FetchedPartition, TopicKey};
+pub use fetch_types::{FetchLimits, FetchPartition, PartitionFetchResult, TopicKey};
 pub use fetch_wire::greeting;
-pub use fetcher::ReplicaFetchers;
 pub use follower_fetch::FollowerClaim;
-pub use housekeeping::keep_house;
-pub use leadership::Proposal;
+pub use leadership::IsrChange;
 pub use metadata_cache::MetadataCache;
-pub use partition::{Commit, Partition};
+pub use partition::{CommitCondition, Partition};
+pub use partition_view::{LocalReplica, PartitionView, TopicTraffic};
+pub use periodic_tasks::run_periodic_tasks;
+pub use purgatory::PendingCommit;
 pub use reader::{PartitionReader, TopicAuthorizer};
+pub use replica_fetcher::ReplicaFetcherManager;
 pub use replica_manager::ReplicaManager;
 pub use throttle::ReplicationThrottles;
-pub use view::{Replica, Traffic, View};
-pub use waiters::PendingCommit;

@@ -14,18 +14,18 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 use super::fsync::SyncState;
-use super::leadership::{Fetched, Leadership, Proposal};
+use super::leadership::{FollowerProgress, IsrChange, Leadership};
 use super::log_error_code;
-use super::shared::Shared;
-use super::waiters::{PendingCommit, Waiters};
+use super::partition_context::PartitionContext;
+use super::purgatory::{PendingCommit, Purgatory};
 use crate::config::{Durability, TopicConfig};
 use crate::metadata::PartitionState;
 #[cfg(test)]
 use crate::platform::sim;
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
-use crate::records::Batch;
-use crate::storage::{AppendError, Appended, Bounds, Log, LogError, Origin};
+use crate::records::RecordBatch;
+use crate::storage::{AppendError, AppendOrigin, Log, LogAppendInfo, LogError, LogOffsets};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicPartition};
 
 /// This broker's replica of one partition. It may be shared between threads.
@@ -36,19 +36,19 @@ pub struct Partition {
     /// Private to `replication`, so that no other module can write without the checks of role and leader
     /// epoch.
     pub(super) log: Log,
-    pub(super) shared: Arc<Shared>,
+    pub(super) context: Arc<PartitionContext>,
     this: Weak<Self>,
     /// Held while a follower processes a fetch response from its leader.
-    pub(super) taking: tokio::sync::Mutex<()>,
+    pub(super) fetch_response_lock: tokio::sync::Mutex<()>,
     /// The partition's lock. A thread that needs the log's state lock as well must take this lock first.
-    pub(super) inner: Mutex<Inner>,
+    pub(super) inner: Mutex<PartitionInner>,
 }
 
 /// The state that the partition's lock guards.
 #[derive(Debug, Default)]
-pub(super) struct Inner {
-    role: Role,
-    pub waiters: Waiters,
+pub(super) struct PartitionInner {
+    role: ReplicaRole,
+    pub purgatory: Purgatory,
     pub sync: SyncState,
     /// Set for good once the log is out of service. A request that would have to wait gets this error
     /// instead.
@@ -56,12 +56,12 @@ pub(super) struct Inner {
     /// The leader epoch, and that leader's count of purges, at which this follower last discarded its log to
     /// copy it again. While both stay the same, the copy can have missed no tombstone, and need not start
     /// over.
-    pub copying_under: Option<(LeaderEpoch, u64)>,
+    pub full_copy_started_at: Option<(LeaderEpoch, u64)>,
 }
 
 /// What this replica does for its partition.
 #[derive(Debug, Default)]
-enum Role {
+enum ReplicaRole {
     /// Neither leader nor follower: the partition has no leader, this broker is not registered, or the
     /// replica has been taken out of service.
     #[default]
@@ -73,19 +73,19 @@ enum Role {
 
 /// What must hold before an append can be acknowledged. Pass it to [`Partition::delay_until_committed`].
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Commit {
+pub struct CommitCondition {
     /// The leader epoch of the append. This broker must still be the leader in that epoch.
-    pub epoch: LeaderEpoch,
+    pub leader_epoch: LeaderEpoch,
     /// The offset after the last appended record. The high watermark must reach it.
-    pub end: Offset,
+    pub required_offset: Offset,
     /// Whether the leader must also have synced the records to disk, whatever the durability mode.
     pub needs_sync: bool,
 }
 
-impl Inner {
+impl PartitionInner {
     /// The leader's state. Fails with `NOT_LEADER_OR_FOLLOWER` if this replica is not the leader.
     pub fn leadership(&mut self) -> Result<&mut Leadership, ErrorCode> {
-        if let Role::Leader(leadership) = &mut self.role {
+        if let ReplicaRole::Leader(leadership) = &mut self.role {
             Ok(leadership)
         } else {
             Err(ErrorCode::NotLeaderOrFollower)
@@ -102,9 +102,11 @@ impl Inner {
 
     /// Whether a record in this replica's log counts towards the high watermark only once it is synced to
     /// disk.
-    pub fn syncs_first(&self, config: &TopicConfig) -> bool {
+    pub fn commits_only_synced(&self, config: &TopicConfig) -> bool {
         match config.durability {
-            Durability::Auto => matches!(&self.role, Role::Leader(leadership) if leadership.is_alone()),
+            Durability::Auto => {
+                matches!(&self.role, ReplicaRole::Leader(leadership) if leadership.is_sole_isr_member())
+            }
             Durability::Fsync => true,
             Durability::Buffered => false,
         }
@@ -113,14 +115,19 @@ impl Inner {
 
 impl Partition {
     /// The replica has no role until [`Self::apply_partition_state`] gives it one.
-    pub(super) fn new(name: TopicPartition, topic_id: TopicId, log: Log, context: Arc<Shared>) -> Arc<Self> {
+    pub(super) fn new(
+        name: TopicPartition,
+        topic_id: TopicId,
+        log: Log,
+        context: Arc<PartitionContext>,
+    ) -> Arc<Self> {
         Arc::new_cyclic(|this| Self {
             name,
             topic_id,
             log,
-            shared: context,
+            context,
             this: this.clone(),
-            taking: Default::default(),
+            fetch_response_lock: Default::default(),
             inner: Mutex::default(),
         })
     }
@@ -130,35 +137,40 @@ impl Partition {
     ///
     /// `state` is `None` while this broker is not registered, and the replica then has no role.
     /// `configured_min_isr` is the topic's `min.insync.replicas`, if that is set.
-    pub(super) fn assign(
+    pub(super) fn apply_partition_state(
         self: &Arc<Self>,
         state: Option<&PartitionState>,
         configured_min_isr: Option<usize>,
         now: Instant,
     ) {
         let mut inner = self.inner.lock();
-        let Ok(offsets) = self.log.bounds() else {
+        let Ok(offsets) = self.log.offsets() else {
             // The log is offline, so there is no high watermark to raise and nothing to sync.
             return self.change_role(&mut inner, state, configured_min_isr, now);
         };
         match (state, &mut inner.role) {
-            (Some(state), Role::Leader(leadership))
+            (Some(state), ReplicaRole::Leader(leadership))
                 if leadership.state.leader_epoch == state.leader_epoch =>
             {
-                leadership.update(state, state.min_in_sync(configured_min_isr), offsets.end, now)
+                leadership.update(state, state.min_isr(configured_min_isr), offsets.log_end_offset, now)
             }
-            (Some(state), Role::Follower(leader_epoch)) if *leader_epoch == state.leader_epoch => return,
+            (Some(state), ReplicaRole::Follower(leader_epoch)) if *leader_epoch == state.leader_epoch => {
+                return;
+            }
             _ => self.change_role(&mut inner, state, configured_min_isr, now),
         }
         // A leader that has become the only member of the ISR syncs at once, in every durability mode. It may
         // not release the ELR before that sync, and the high watermark stands still until it does.
         let must_sync_to_release_elr = inner
             .leadership()
-            .is_ok_and(|leadership| leadership.is_alone() && leadership.state.awaits_release());
-        if must_sync_to_release_elr || inner.syncs_first(&self.log.config()) {
-            self.want_synced(&mut inner, self.log.bounds().map_or(offsets.end, |latest| latest.end));
+            .is_ok_and(|leadership| leadership.is_sole_isr_member() && leadership.state.awaits_elr_release());
+        if must_sync_to_release_elr || inner.commits_only_synced(&self.log.config()) {
+            self.request_sync(
+                &mut inner,
+                self.log.offsets().map_or(offsets.log_end_offset, |latest| latest.log_end_offset),
+            );
         }
-        self.advance(&mut inner, true);
+        self.maybe_increment_high_watermark(&mut inner, true);
     }
 
     /// Ends the current role, and begins the one that `state` gives this broker. Each delayed produce fails
@@ -166,15 +178,15 @@ impl Partition {
     /// woken.
     fn change_role(
         &self,
-        inner: &mut Inner,
+        inner: &mut PartitionInner,
         state: Option<&PartitionState>,
         configured_min_isr: Option<usize>,
         now: Instant,
     ) {
-        inner.waiters.fail_all(ErrorCode::NotLeaderOrFollower);
+        inner.purgatory.fail_all(ErrorCode::NotLeaderOrFollower);
         match state {
-            Some(state) if state.leader == self.shared.node => {
-                self.become_leader(inner, state, state.min_in_sync(configured_min_isr), now)
+            Some(state) if state.leader == self.context.node => {
+                self.become_leader(inner, state, state.min_isr(configured_min_isr), now)
             }
             Some(state) if state.leader != NodeId::NONE => self.become_follower(inner, state.leader_epoch),
             _ => self.become_idle(inner),
@@ -184,25 +196,31 @@ impl Partition {
     /// Makes this replica the leader, like Kafka's `Partition.makeLeader`. The new leader epoch starts at the
     /// log end offset. The high watermark cannot rise until every follower in the ISR has fetched in that
     /// epoch.
-    fn become_leader(&self, inner: &mut Inner, state: &PartitionState, min_isr: usize, now: Instant) {
-        let log_end_offset = self.log.lead(state.leader_epoch);
-        inner.role = Role::Leader(Box::new(Leadership::new(state, min_isr, log_end_offset, now)));
+    fn become_leader(
+        &self,
+        inner: &mut PartitionInner,
+        state: &PartitionState,
+        min_isr: usize,
+        now: Instant,
+    ) {
+        let log_end_offset = self.log.become_leader(state.leader_epoch);
+        inner.role = ReplicaRole::Leader(Box::new(Leadership::new(state, min_isr, log_end_offset, now)));
     }
 
     /// Makes this replica a follower, like Kafka's `Partition.makeFollower`. The log is not truncated here,
     /// but when the new leader responds to a fetch with a diverging epoch.
-    fn become_follower(&self, inner: &mut Inner, leader_epoch: LeaderEpoch) {
-        self.log.follow(leader_epoch);
+    fn become_follower(&self, inner: &mut PartitionInner, leader_epoch: LeaderEpoch) {
+        self.log.become_follower(leader_epoch);
         #[cfg(test)]
         self.plant_truncation_bug(leader_epoch);
-        inner.role = Role::Follower(leader_epoch);
+        inner.role = ReplicaRole::Follower(leader_epoch);
     }
 
     /// Leaves this replica without a role. Its log accepts no append and no truncation until it has one
     /// again.
-    fn become_idle(&self, inner: &mut Inner) {
+    fn become_idle(&self, inner: &mut PartitionInner) {
         self.log.resign();
-        inner.role = Role::Idle;
+        inner.role = ReplicaRole::Idle;
     }
 
     /// The current leader epoch. Fails with `NOT_LEADER_OR_FOLLOWER` if this replica is not the leader.
@@ -212,7 +230,7 @@ impl Partition {
 
     /// Checks the leader epoch in a request against this leader's (KIP-320), and returns this leader's. A
     /// request with [`LeaderEpoch::NONE`] passes.
-    pub fn check_epoch(&self, requested: LeaderEpoch) -> Result<LeaderEpoch, ErrorCode> {
+    pub fn check_leader_epoch(&self, requested: LeaderEpoch) -> Result<LeaderEpoch, ErrorCode> {
         let current = self.leader_epoch()?;
         match requested.cmp(&current) {
             Ordering::Less if requested != LeaderEpoch::NONE => Err(ErrorCode::FencedLeaderEpoch),
@@ -223,27 +241,24 @@ impl Partition {
 
     /// Like [`Self::leader_epoch`], but fails with `NOT_ENOUGH_REPLICAS` if the ISR is smaller than
     /// `min.insync.replicas`, because an append could not commit.
-    pub fn committing_epoch(&self) -> Result<LeaderEpoch, ErrorCode> {
+    pub fn leader_epoch_if_min_isr(&self) -> Result<LeaderEpoch, ErrorCode> {
         let mut inner = self.inner.lock();
         let leadership = inner.leadership()?;
-        leadership
-            .has_enough_in_sync()
-            .then_some(leadership.state.leader_epoch)
-            .ok_or(ErrorCode::NotEnoughReplicas)
+        leadership.has_min_isr().then_some(leadership.state.leader_epoch).ok_or(ErrorCode::NotEnoughReplicas)
     }
 
     /// Whether this replica is the leader, and the high watermark in `offsets` has reached the start of its
     /// leader epoch. Until then, an earlier leader may have shown clients a higher high watermark (KIP-207).
-    pub fn has_caught_up(&self, offsets: Bounds) -> bool {
+    pub fn is_high_watermark_current(&self, offsets: LogOffsets) -> bool {
         self.inner
             .lock()
             .leadership()
-            .is_ok_and(|leadership| offsets.high_watermark >= leadership.epoch_start)
+            .is_ok_and(|leadership| offsets.high_watermark >= leadership.epoch_start_offset)
     }
 
     /// The lowest log start offset in the ISR, which DeleteRecords waits for. Only the leader knows it.
     pub fn low_watermark(&self) -> Result<Offset, ErrorCode> {
-        let log_start_offset = self.log.bounds().map_err(|error| log_error_code(&error))?.start;
+        let log_start_offset = self.log.offsets().map_err(|error| log_error_code(&error))?.log_start_offset;
         Ok(self.inner.lock().leadership()?.low_watermark(log_start_offset))
     }
 
@@ -251,20 +266,23 @@ impl Partition {
     /// and what must hold before it can be acknowledged.
     ///
     /// The write happens on the caller's thread, unless a file must first be created or opened.
-    pub async fn append(
+    pub async fn append_as_leader(
         self: &Arc<Self>,
         leader_epoch: LeaderEpoch,
-        batch: &Batch,
-        origin: Origin,
+        batch: &RecordBatch,
+        origin: AppendOrigin,
         now_ms: i64,
-    ) -> Result<(Appended, Commit), AppendError> {
-        let attempt = move |partition: &Arc<Self>, batch: &Batch, wait| {
-            let appended = partition.log.append(leader_epoch, batch, origin, now_ms, wait)?;
-            let is_flush_due = partition.after_write(appended.next_offset, appended.wants_write_back);
+    ) -> Result<(LogAppendInfo, CommitCondition), AppendError> {
+        let attempt = move |partition: &Arc<Self>, batch: &RecordBatch, wait| {
+            let appended = partition.log.append_as_leader(leader_epoch, batch, origin, now_ms, wait)?;
+            let is_flush_due = partition.after_append(appended.next_offset, appended.wants_write_back);
             // A transaction marker is synced in every durability mode. The coordinator completes a
             // transaction once its markers are acknowledged, so nothing would ever write a lost marker again.
             let needs_sync = is_flush_due || batch.header.is_control();
-            Ok((appended, Commit { epoch: leader_epoch, end: appended.next_offset, needs_sync }))
+            Ok((
+                appended,
+                CommitCondition { leader_epoch, required_offset: appended.next_offset, needs_sync },
+            ))
         };
         match attempt(self, batch, Wait::Never) {
             Err(AppendError::Log(LogError::WouldBlock)) => {
@@ -279,45 +297,50 @@ impl Partition {
     /// Does the work that follows a leader's or a follower's append, whose records end before `next_offset`.
     /// It wakes the followers' delayed fetches, raises the high watermark if it can, and starts a sync if one
     /// is due. Returns whether `flush.messages` calls for a sync.
-    pub(super) fn after_write(self: &Arc<Self>, next_offset: Offset, wants_write_back: bool) -> bool {
+    pub(super) fn after_append(self: &Arc<Self>, next_offset: Offset, wants_write_back: bool) -> bool {
         if wants_write_back {
-            self.shared.write_back.request(self);
+            self.context.write_back.request(self);
         }
         let config = self.log.config();
         let mut inner = self.inner.lock();
-        inner.waiters.wake_followers();
-        let Some(offsets) = self.advance(&mut inner, false) else { return false };
+        inner.purgatory.wake_followers();
+        let Some(offsets) = self.maybe_increment_high_watermark(&mut inner, false) else { return false };
         self.sync_after_append(&mut inner, &config, offsets, next_offset)
     }
 
     /// Records a follower's fetch, which may expand the ISR or raise the high watermark. It has no effect
     /// unless this replica is the leader in `leader_epoch`. The caller must have checked that the follower's
     /// log has not diverged from the leader's.
-    pub(super) fn on_fetch(&self, leader_epoch: LeaderEpoch, progress: Fetched, now: Instant) {
+    pub(super) fn update_follower_fetch_state(
+        &self,
+        leader_epoch: LeaderEpoch,
+        progress: FollowerProgress,
+        now: Instant,
+    ) {
         let mut inner = self.inner.lock();
         if let Ok(leadership) = inner.leadership_in(leader_epoch)
-            && let Ok(offsets) = self.log.bounds()
+            && let Ok(offsets) = self.log.offsets()
         {
-            self.propose_if(leadership.on_fetch(progress, offsets, now));
-            self.advance(&mut inner, false);
+            self.queue_alter_partition_if(leadership.update_follower_fetch_state(progress, offsets, now));
+            self.maybe_increment_high_watermark(&mut inner, false);
         }
     }
 
     /// If this replica is the leader, proposes to shrink the ISR by the followers that have not caught up for
     /// `max_lag`.
-    pub(super) fn drop_laggards(&self, max_lag: Duration, now: Instant) {
+    pub(super) fn maybe_shrink_isr(&self, max_lag: Duration, now: Instant) {
         let mut inner = self.inner.lock();
         if let Ok(leadership) = inner.leadership()
-            && let Ok(offsets) = self.log.bounds()
+            && let Ok(offsets) = self.log.offsets()
         {
-            self.propose_if(leadership.drop_laggards(offsets, max_lag, now));
+            self.queue_alter_partition_if(leadership.maybe_shrink_isr(offsets, max_lag, now));
         }
     }
 
     /// Whether this replica is the leader, and a follower that lacks committed records has fetched within
     /// `max_lag`.
     pub(super) fn has_follower_catching_up(&self, max_lag: Duration, now: Instant) -> bool {
-        let Ok(offsets) = self.log.bounds() else { return false };
+        let Ok(offsets) = self.log.offsets() else { return false };
         let mut inner = self.inner.lock();
         inner.leadership().is_ok_and(|leadership| leadership.has_follower_catching_up(offsets, max_lag, now))
     }
@@ -328,27 +351,30 @@ impl Partition {
     ///
     /// Call this before telling a client that its offset or its sequence number is out of range. The client
     /// may have got that number from the new leader, and would reset its position or give up.
-    pub fn check_undisputed(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
+    pub fn check_still_leader(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
         let max_silence = fetch_wait + Duration::from_secs(2);
         let now = Now::read().instant;
         let may_be_deposed = self
             .inner
             .lock()
             .leadership()
-            .is_ok_and(|leadership| leadership.has_silent_in_sync_follower(max_silence, now));
+            .is_ok_and(|leadership| leadership.has_silent_isr_follower(max_silence, now));
         if may_be_deposed { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
     }
 
     /// The ISR change that this leader has proposed, until the metadata shows the controller's decision.
-    pub(super) fn proposal(&self) -> Option<Proposal> {
-        self.inner.lock().leadership().ok()?.proposal.clone()
+    pub(super) fn pending_isr_change(&self) -> Option<IsrChange> {
+        self.inner.lock().leadership().ok()?.pending_isr_change.clone()
     }
 
     /// If `has_proposed`, lists this partition for the broker's next AlterPartition request.
-    fn propose_if(&self, has_proposed: bool) {
+    fn queue_alter_partition_if(&self, has_proposed: bool) {
         if has_proposed {
-            self.shared.proposing.lock().insert((self.topic_id, self.name.partition), self.this.clone());
-            self.shared.proposed.notify_one();
+            self.context
+                .alter_partition_queue
+                .lock()
+                .insert((self.topic_id, self.name.partition), self.this.clone());
+            self.context.alter_partition_queued.notify_one();
         }
     }
 
@@ -358,34 +384,47 @@ impl Partition {
     /// If the high watermark rises, the consumers' delayed fetches are woken, and each delayed produce that
     /// is satisfied is completed. `recheck_delayed` asks for that completion in any case, for when the synced
     /// offset may have risen.
-    pub(super) fn advance(&self, inner: &mut Inner, recheck_delayed: bool) -> Option<Bounds> {
-        let mut offsets =
-            self.log.bounds().inspect_err(|error| Self::fail(inner, log_error_code(error))).ok()?;
-        let leader_offset = if inner.syncs_first(&self.log.config()) { offsets.synced } else { offsets.end };
+    pub(super) fn maybe_increment_high_watermark(
+        &self,
+        inner: &mut PartitionInner,
+        recheck_delayed: bool,
+    ) -> Option<LogOffsets> {
+        let mut offsets = self
+            .log
+            .offsets()
+            .inspect_err(|error| Self::fail_delayed_requests(inner, log_error_code(error)))
+            .ok()?;
+        let leader_offset = if inner.commits_only_synced(&self.log.config()) {
+            offsets.synced_offset
+        } else {
+            offsets.log_end_offset
+        };
         let mut has_risen = false;
-        if let Role::Leader(leadership) = &mut inner.role {
-            self.propose_if(leadership.release_if_safe(offsets));
-            let candidate = leadership.committed(leader_offset);
+        if let ReplicaRole::Leader(leadership) = &mut inner.role {
+            self.queue_alter_partition_if(leadership.maybe_release_elr(offsets));
+            let candidate = leadership.high_watermark_candidate(leader_offset);
             #[cfg(test)]
             let candidate = candidate.map(|offset| {
-                if sim::has(sim::Bug::AcknowledgeBeforeReplication) { leader_offset } else { offset }
+                if sim::is_planted(sim::Bug::AcknowledgeBeforeReplication) { leader_offset } else { offset }
             });
             if let Some(high_watermark) = candidate.filter(|offset| *offset > offsets.high_watermark) {
                 debug_assert!(
-                    high_watermark <= offsets.end,
+                    high_watermark <= offsets.log_end_offset,
                     "{} commits beyond its log end offset",
                     self.name
                 );
                 has_risen = self.log.raise_high_watermark(high_watermark);
                 offsets.high_watermark = high_watermark;
-                inner.waiters.wake_consumers();
+                inner.purgatory.wake_consumers();
             }
-            if !leadership.has_enough_in_sync() {
-                inner.waiters.fail_commits(offsets.high_watermark, ErrorCode::NotEnoughReplicasAfterAppend);
+            if !leadership.has_min_isr() {
+                inner
+                    .purgatory
+                    .fail_uncommitted(offsets.high_watermark, ErrorCode::NotEnoughReplicasAfterAppend);
             }
         }
         if has_risen || recheck_delayed {
-            inner.waiters.release(offsets);
+            inner.purgatory.complete_satisfied(offsets);
         }
         Some(offsets)
     }
@@ -396,46 +435,56 @@ impl Partition {
     /// Fails, now or later, with `NOT_LEADER_OR_FOLLOWER` if the leader epoch has ended, and with
     /// `NOT_ENOUGH_REPLICAS_AFTER_APPEND` if the ISR shrinks below `min.insync.replicas` before the records
     /// commit. The caller sets the timeout.
-    pub fn committed(self: &Arc<Self>, commit: Commit) -> Result<Option<PendingCommit>, ErrorCode> {
+    pub fn delay_until_committed(
+        self: &Arc<Self>,
+        commit: CommitCondition,
+    ) -> Result<Option<PendingCommit>, ErrorCode> {
         let mut inner = self.inner.lock();
-        let has_min_isr = inner.leadership_in(commit.epoch)?.has_enough_in_sync();
-        let offsets = self.log.bounds().map_err(|error| log_error_code(&error))?;
-        if !has_min_isr && offsets.high_watermark < commit.end {
+        let has_min_isr = inner.leadership_in(commit.leader_epoch)?.has_min_isr();
+        let offsets = self.log.offsets().map_err(|error| log_error_code(&error))?;
+        if !has_min_isr && offsets.high_watermark < commit.required_offset {
             return Err(ErrorCode::NotEnoughReplicasAfterAppend);
         }
-        self.wait(&mut inner, offsets, commit.end, if commit.needs_sync { commit.end } else { Offset::NONE })
+        self.delay_until(
+            &mut inner,
+            offsets,
+            commit.required_offset,
+            if commit.needs_sync { commit.required_offset } else { Offset::NONE },
+        )
     }
 
     /// Returns a future that resolves once the high watermark and the synced offset have reached the required
     /// values, or `None` if they have in `offsets`. [`Offset::NONE`] requires nothing. Starts a sync if one
     /// is needed.
-    pub(super) fn wait(
+    pub(super) fn delay_until(
         self: &Arc<Self>,
-        inner: &mut Inner,
-        offsets: Bounds,
+        inner: &mut PartitionInner,
+        offsets: LogOffsets,
         required_high_watermark: Offset,
         required_synced_offset: Offset,
     ) -> Result<Option<PendingCommit>, ErrorCode> {
-        if required_high_watermark <= offsets.high_watermark && required_synced_offset <= offsets.synced {
+        if required_high_watermark <= offsets.high_watermark
+            && required_synced_offset <= offsets.synced_offset
+        {
             return Ok(None);
         }
         inner.failure.map_or(Ok(()), Err)?;
-        let pending = inner.waiters.add(required_high_watermark, required_synced_offset);
-        self.want_synced(inner, required_synced_offset);
+        let pending = inner.purgatory.add_delayed_produce(required_high_watermark, required_synced_offset);
+        self.request_sync(inner, required_synced_offset);
         Ok(Some(pending))
     }
 
     /// Ends this replica's role once its log is closed or deleted. Every request that waits on the partition,
     /// now or later, fails with `NOT_LEADER_OR_FOLLOWER`.
-    pub(super) fn abandon(&self) {
+    pub(super) fn take_out_of_service(&self) {
         let mut inner = self.inner.lock();
-        inner.role = Role::Idle;
-        Self::fail(&mut inner, ErrorCode::NotLeaderOrFollower);
+        inner.role = ReplicaRole::Idle;
+        Self::fail_delayed_requests(&mut inner, ErrorCode::NotLeaderOrFollower);
     }
 
     /// Fails each delayed produce, present or future, with `code`, and wakes each delayed fetch.
-    pub(super) fn fail(inner: &mut Inner, code: ErrorCode) {
+    pub(super) fn fail_delayed_requests(inner: &mut PartitionInner, code: ErrorCode) {
         inner.failure = Some(code);
-        inner.waiters.fail_all(code);
+        inner.purgatory.fail_all(code);
     }
 }

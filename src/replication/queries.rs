@@ -9,19 +9,19 @@ use super::{FetchPartition, Partition, log_error_code};
 use crate::config::TopicConfig;
 use crate::platform::blocking;
 use crate::protocol::ErrorCode;
-use crate::records::Batch;
-use crate::storage::{Bounds, Found, LogError, LogResult, ProducerState};
-use crate::types::{LeaderEpoch, Offset, Producer, ProducerId};
+use crate::records::RecordBatch;
+use crate::storage::{LogError, LogOffsets, LogResult, ProducerStateEntry, TimestampAndOffset};
+use crate::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
 impl Partition {
     /// The log's offsets at this moment. Fails if the log is offline.
-    pub fn offsets(&self) -> LogResult<Bounds> {
-        self.log.bounds()
+    pub fn offsets(&self) -> LogResult<LogOffsets> {
+        self.log.offsets()
     }
 
     /// Whether the log is in service. A disk error, a deletion or the broker's stop takes it offline.
     pub fn is_online(&self) -> bool {
-        self.log.bounds().is_ok()
+        self.log.offsets().is_ok()
     }
 
     /// Whether a damaged batch has been found in the log.
@@ -40,18 +40,18 @@ impl Partition {
 
     /// The leader epoch of the last batch, and the log end offset.
     pub fn last_epoch_and_end_offset(&self) -> LogResult<(LeaderEpoch, Offset)> {
-        self.log.last_position()
+        self.log.last_epoch_and_end_offset()
     }
 
     /// The leader epoch in which the record at `offset` was written.
     pub fn leader_epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.log.epoch_at(offset)
+        self.log.leader_epoch_at(offset)
     }
 
     /// The log's highest leader epoch that is not above `epoch`, and the offset at which that epoch ends
     /// (KIP-101).
     pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        self.log.end_of_epoch(epoch)
+        self.log.end_offset_for_epoch(epoch)
     }
 
     /// Returns `None` if the fetching client's log matches this one up to its fetch offset. Otherwise returns
@@ -64,8 +64,8 @@ impl Partition {
         if request.last_fetched_epoch.0 < 0 {
             return Ok(None);
         }
-        let log_start_offset = self.log.bounds()?.start;
-        let epoch_end = self.log.end_of_epoch(request.last_fetched_epoch);
+        let log_start_offset = self.log.offsets()?.log_start_offset;
+        let epoch_end = self.log.end_offset_for_epoch(request.last_fetched_epoch);
         let (epoch, end_offset) =
             epoch_end.filter(|_| request.fetch_offset >= log_start_offset).ok_or(LogError::OutOfRange)?;
         let has_diverged = epoch < request.last_fetched_epoch || end_offset < request.fetch_offset;
@@ -73,23 +73,27 @@ impl Partition {
     }
 
     /// The idempotent and transactional producers that the log remembers.
-    pub fn producers(&self) -> Vec<(ProducerId, ProducerState)> {
-        self.log.producers()
+    pub fn producers(&self) -> Vec<(ProducerId, ProducerStateEntry)> {
+        self.log.active_producers()
     }
 
     /// The sequence number of this producer's last record, if the log knows the producer in this epoch.
-    pub fn last_sequence(&self, producer: Producer) -> Option<i32> {
+    pub fn last_sequence(&self, producer: ProducerIdAndEpoch) -> Option<i32> {
         self.log.last_sequence(producer)
     }
 
     /// Calls `visit` with each batch from `from` on, until it returns false. Blocks on the disk.
-    pub fn scan(&self, from: Offset, visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
+    pub fn scan(&self, from: Offset, visit: impl FnMut(&RecordBatch) -> LogResult<bool>) -> LogResult<()> {
         self.log.scan(from, visit)
     }
 
     /// The first record at or after `from` that is not a transaction marker. A batch is opened, for the
     /// record's exact timestamp, only if that takes at most `max_decompressed_bytes`. Blocks on the disk.
-    pub fn first_record_from(&self, from: Offset, max_decompressed_bytes: usize) -> LogResult<Option<Found>> {
+    pub fn first_record_from(
+        &self,
+        from: Offset,
+        max_decompressed_bytes: usize,
+    ) -> LogResult<Option<TimestampAndOffset>> {
         self.log.first_record_from(from, max_decompressed_bytes)
     }
 
@@ -98,24 +102,24 @@ impl Partition {
         &self,
         timestamp: i64,
         max_decompressed_bytes: usize,
-    ) -> LogResult<Option<Found>> {
-        self.log.find_time(timestamp, max_decompressed_bytes)
+    ) -> LogResult<Option<TimestampAndOffset>> {
+        self.log.offset_for_timestamp(timestamp, max_decompressed_bytes)
     }
 
     /// The record with the highest timestamp (KIP-734). Blocks on the disk.
-    pub fn find_max_timestamp(&self, max_decompressed_bytes: usize) -> LogResult<Option<Found>> {
-        self.log.find_newest(max_decompressed_bytes)
+    pub fn find_max_timestamp(&self, max_decompressed_bytes: usize) -> LogResult<Option<TimestampAndOffset>> {
+        self.log.offset_of_max_timestamp(max_decompressed_bytes)
     }
 
     /// Raises the log start offset to `before`, or to the high watermark if that is `None`, and returns the
     /// new log start offset. It is then durable on this broker. [`Partition::low_watermark`] shows when the
     /// followers have it.
     pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ErrorCode> {
-        self.settle().await?;
+        self.await_sync_if_sole_isr_member().await?;
         let partition = self.clone();
         let deleted = blocking(move || match before {
-            Some(offset) => partition.log.delete_before(offset),
-            None => partition.log.delete_before(partition.log.bounds()?.high_watermark),
+            Some(offset) => partition.log.delete_records_before(offset),
+            None => partition.log.delete_records_before(partition.log.offsets()?.high_watermark),
         });
         deleted.await.map_err(|error| log_error_code(&error))
     }

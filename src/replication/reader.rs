@@ -10,12 +10,12 @@ use std::sync::atomic::Ordering;
 use tokio::time::Instant;
 
 use super::follower_fetch::{FetchingReplica, FollowerClaim};
-use super::waiters::Watch;
+use super::purgatory::DelayedFetch;
 use super::{
-    FetchLimits, FetchPartition, FetchedPartition, MetadataCache, Partition, ReplicationThrottles, View,
-    log_error_code,
+    FetchLimits, FetchPartition, MetadataCache, Partition, PartitionFetchResult, PartitionView,
+    ReplicationThrottles, log_error_code,
 };
-use crate::config::{Config, Side};
+use crate::config::{Config, ThrottleSide};
 use crate::platform::{Signal, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::storage::{LogError, LogResult, ReadLimits};
@@ -62,7 +62,7 @@ impl PartitionReader {
         isolation: Isolation,
         authorizer: Option<TopicAuthorizer>,
         hurry: &Signal,
-    ) -> Vec<FetchedPartition> {
+    ) -> Vec<PartitionFetchResult> {
         let options = ReadOptions { isolation, max_bytes: limits.max_bytes, follower: None, authorizer };
         let results = self.read_or_wait(requested, limits, &options, hurry).await;
         count_sent_bytes(&self.metadata_cache.view(), requested, &results);
@@ -78,7 +78,7 @@ impl PartitionReader {
         limits: FetchLimits,
         claim: &FollowerClaim,
         hurry: &Signal,
-    ) -> Vec<FetchedPartition> {
+    ) -> Vec<PartitionFetchResult> {
         let view = self.metadata_cache.view();
         let follower = FetchingReplica::verify(claim, &view);
         follower.record_progress(&view, requested, Instant::now().into_std());
@@ -98,22 +98,22 @@ impl PartitionReader {
         limits: FetchLimits,
         options: &ReadOptions,
         hurry: &Signal,
-    ) -> Vec<FetchedPartition> {
+    ) -> Vec<PartitionFetchResult> {
         if limits.min_bytes == 0 {
             for (_, partition) in self.led_partitions(requested) {
                 // If the sync fails, the read below reports the error.
-                let _ = partition.settle().await;
+                let _ = partition.await_sync_if_sole_isr_member().await;
             }
         }
-        let mut watch = None::<Watch>;
+        let mut watch = None::<DelayedFetch>;
         let mut is_time_up = false;
         loop {
             let results = self.read_all(requested, options).await;
-            let bytes: usize = results.iter().map(FetchedPartition::record_bytes).sum();
-            let is_urgent = results.iter().any(FetchedPartition::is_urgent);
+            let bytes: usize = results.iter().map(PartitionFetchResult::record_bytes).sum();
+            let is_urgent = results.iter().any(PartitionFetchResult::is_urgent);
             if bytes >= limits.min_bytes || is_urgent || is_time_up || results.is_empty() {
                 let throttled = results.iter().filter(|result| result.is_throttled);
-                if let bytes @ 1.. = throttled.map(FetchedPartition::record_bytes).sum() {
+                if let bytes @ 1.. = throttled.map(PartitionFetchResult::record_bytes).sum() {
                     self.throttles.leader.spend(bytes);
                 }
                 return results;
@@ -121,7 +121,7 @@ impl PartitionReader {
             let Some(watch) = &watch else {
                 // Records may have arrived between the read and the start of the watch, so read again before
                 // waiting.
-                watch = Some(Watch::new(self.led_partitions(requested), options.follower.is_some()));
+                watch = Some(DelayedFetch::new(self.led_partitions(requested), options.follower.is_some()));
                 continue;
             };
             let sizes = results.into_iter().map(|result| result.record_bytes()).collect();
@@ -149,7 +149,7 @@ impl PartitionReader {
         self: &Arc<Self>,
         requested: &[FetchPartition],
         options: &ReadOptions,
-        watch: &Watch,
+        watch: &DelayedFetch,
         mut sizes: Vec<usize>,
         min_bytes: usize,
     ) {
@@ -174,7 +174,7 @@ impl PartitionReader {
         self: &Arc<Self>,
         requested: &Arc<[FetchPartition]>,
         options: &ReadOptions,
-    ) -> Vec<FetchedPartition> {
+    ) -> Vec<PartitionFetchResult> {
         if let Some(results) = self.try_read_all(requested, options, Wait::Never) {
             return results;
         }
@@ -194,7 +194,7 @@ impl PartitionReader {
         requested: &[FetchPartition],
         options: &ReadOptions,
         wait: Wait,
-    ) -> Option<Vec<FetchedPartition>> {
+    ) -> Option<Vec<PartitionFetchResult>> {
         let view = self.metadata_cache.view();
         let mut total_bytes = 0;
         let mut throttled_bytes = 0;
@@ -202,10 +202,10 @@ impl PartitionReader {
             if let Some(authorize) = &options.authorizer
                 && let Some(Err(code)) = request.topic_name(&view).map(|name| authorize(name))
             {
-                return Some(FetchedPartition::failed(code));
+                return Some(PartitionFetchResult::failed(code));
             }
             let check = |partition: &Partition| {
-                partition.check_epoch(request.current_leader_epoch.max(LeaderEpoch::NONE))?;
+                partition.check_leader_epoch(request.current_leader_epoch.max(LeaderEpoch::NONE))?;
                 options
                     .follower
                     .map_or(Ok(()), |follower| follower.check_is_replica(&view, partition, request))
@@ -214,8 +214,9 @@ impl PartitionReader {
                 Ok(partition) => partition,
                 Err(code) => return Some(failed_with_leader(&view, request, code)),
             };
-            let rate =
-                options.follower.and_then(|follower| view.throttle(Side::Leader, partition, follower.node));
+            let rate = options
+                .follower
+                .and_then(|follower| view.throttle_rate(ThrottleSide::Leader, partition, follower.node));
             let allowance = rate.map_or(usize::MAX, |rate| {
                 self.throttles
                     .leader
@@ -228,12 +229,12 @@ impl PartitionReader {
                     .max_bytes
                     .min(options.max_bytes.saturating_sub(total_bytes))
                     .min(allowance),
-                at_least_one: total_bytes == 0 && allowance > 0,
+                min_one_batch: total_bytes == 0 && allowance > 0,
             };
             let result = match read_partition(partition, request, limits, wait) {
                 Err(LogError::WouldBlock) if wait == Wait::Never => return None,
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
-                read => read.unwrap_or_else(|error| FetchedPartition::failed(log_error_code(&error))),
+                read => read.unwrap_or_else(|error| PartitionFetchResult::failed(log_error_code(&error))),
             };
             // Check again: if this broker lost the leadership during the read, it may have truncated what was
             // read.
@@ -242,20 +243,23 @@ impl PartitionReader {
             }
             total_bytes += result.record_bytes();
             throttled_bytes += rate.map_or(0, |_| result.record_bytes());
-            Some(FetchedPartition { is_throttled: rate.is_some(), ..result })
+            Some(PartitionFetchResult { is_throttled: rate.is_some(), ..result })
         };
         requested.iter().map(read_one).collect()
     }
 
-    fn out_of_range(&self, partition: &Partition, options: &ReadOptions) -> FetchedPartition {
+    fn out_of_range(&self, partition: &Partition, options: &ReadOptions) -> PartitionFetchResult {
         if options.follower.is_some() {
             // The follower needs the leader's log start offset, so that it can start its log again from
             // there.
-            let offsets = partition.log.bounds().ok();
-            return FetchedPartition { offsets, ..FetchedPartition::failed(ErrorCode::OffsetOutOfRange) };
+            let offsets = partition.log.offsets().ok();
+            return PartitionFetchResult {
+                offsets,
+                ..PartitionFetchResult::failed(ErrorCode::OffsetOutOfRange)
+            };
         }
-        let disputed = partition.check_undisputed(self.config.broker.replica_fetch_wait).err();
-        FetchedPartition::failed(disputed.unwrap_or(ErrorCode::OffsetOutOfRange))
+        let disputed = partition.check_still_leader(self.config.broker.replica_fetch_wait).err();
+        PartitionFetchResult::failed(disputed.unwrap_or(ErrorCode::OffsetOutOfRange))
     }
 }
 
@@ -264,30 +268,34 @@ fn read_partition(
     request: &FetchPartition,
     limits: ReadLimits,
     wait: Wait,
-) -> LogResult<FetchedPartition> {
+) -> LogResult<PartitionFetchResult> {
     if let diverging_epoch @ Some(_) = partition.diverging_epoch(request)? {
-        let offsets = Some(partition.log.bounds()?);
-        return Ok(FetchedPartition { offsets, diverging_epoch, ..FetchedPartition::default() });
+        let offsets = Some(partition.log.offsets()?);
+        return Ok(PartitionFetchResult { offsets, diverging_epoch, ..PartitionFetchResult::default() });
     }
     let read = partition.log.read(request.fetch_offset, limits, wait)?;
     let purges = (limits.isolation == Isolation::Replica).then(|| partition.log.purges());
-    Ok(FetchedPartition {
-        offsets: Some(read.bounds),
+    Ok(PartitionFetchResult {
+        offsets: Some(read.offsets),
         records: read.records,
-        purges: purges.filter(|purges| request.fetch_offset < purges.end),
-        aborted_transactions: read.aborted,
-        more_follows: read.more_follows,
-        ..FetchedPartition::default()
+        purges: purges.filter(|purges| request.fetch_offset < purges.purged_to),
+        aborted_transactions: read.aborted_txns,
+        has_later_segment: read.has_later_segment,
+        ..PartitionFetchResult::default()
     })
 }
 
-fn failed_with_leader(view: &View, request: &FetchPartition, code: ErrorCode) -> FetchedPartition {
+fn failed_with_leader(
+    view: &PartitionView,
+    request: &FetchPartition,
+    code: ErrorCode,
+) -> PartitionFetchResult {
     let current_leader =
         request.topic_name(view).and_then(|name| view.leader_hint(name, request.index, code));
-    FetchedPartition { current_leader, ..FetchedPartition::failed(code) }
+    PartitionFetchResult { current_leader, ..PartitionFetchResult::failed(code) }
 }
 
-fn count_sent_bytes(view: &View, requested: &[FetchPartition], results: &[FetchedPartition]) {
+fn count_sent_bytes(view: &PartitionView, requested: &[FetchPartition], results: &[PartitionFetchResult]) {
     for (request, result) in requested.iter().zip(results).filter(|(_, result)| result.record_bytes() > 0) {
         if let Some(traffic) =
             request.find(view).ok().and_then(|partition| view.traffic(&partition.name.topic))

@@ -17,10 +17,10 @@ pub struct ReplicationThrottles {
 /// A token bucket that holds at most one second's bytes. A transfer may overdraw it, and nothing more is
 /// allowed until the debt has been made up.
 #[derive(Debug, Default)]
-pub(super) struct Throttle(Mutex<Bucket>);
+pub(super) struct Throttle(Mutex<ThrottleBucket>);
 
 #[derive(Debug, Default)]
-struct Bucket {
+struct ThrottleBucket {
     /// Negative while the bucket is overdrawn.
     bytes: f64,
     /// `None` until the first use, which fills the bucket.

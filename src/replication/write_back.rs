@@ -16,15 +16,15 @@ use crate::platform::{blocking, spawn};
 use crate::types::TopicId;
 
 /// The pause between two passes.
-const REST: Duration = Duration::from_millis(20);
+const PASS_INTERVAL: Duration = Duration::from_millis(20);
 
 /// The partitions that have requested a write-back, by topic id and index.
-type Due = BTreeMap<(TopicId, i32), Weak<Partition>>;
+type DuePartitions = BTreeMap<(TopicId, i32), Weak<Partition>>;
 
 /// A handle on the write-back task. It holds the partitions for the next pass, or `None` while the task is
 /// not running.
 #[derive(Debug, Default, Clone)]
-pub(super) struct WriteBack(Arc<Mutex<Option<Due>>>);
+pub(super) struct WriteBack(Arc<Mutex<Option<DuePartitions>>>);
 
 impl WriteBack {
     /// Includes `partition` in the next pass, and starts the task if it is not running.
@@ -50,12 +50,12 @@ impl WriteBack {
                 // reports a failure itself.
                 spawn(blocking(move || partition.log.store_progress()));
             }
-            tokio::time::sleep(REST).await;
+            tokio::time::sleep(PASS_INTERVAL).await;
         }
     }
 
     /// Takes the partitions for one pass. If there are none, returns `None` and marks the task as ended.
-    fn next_pass(&self) -> Option<Due> {
+    fn next_pass(&self) -> Option<DuePartitions> {
         let mut due = self.0.lock();
         due.take_if(|due| due.is_empty());
         due.as_mut().map(std::mem::take)

@@ -1,6 +1,6 @@
 //! Selects the ACLs that a DescribeAcls or DeleteAcls request refers to.
 
-use crate::metadata::{Acl, Operation, Pattern, Permission, ResourceKind, WILDCARD};
+use crate::metadata::{Acl, AclOperation, AclPermission, PatternType, ResourceType, WILDCARD};
 
 /// The code that matches every value of a field.
 const ANY: i8 = 1;
@@ -10,8 +10,8 @@ const MATCH: i8 = 2;
 /// An ACL filter as a client sent it. The codes are those of Kafka's protocol, and `None` matches anything.
 #[derive(Debug, Clone)]
 pub struct AclFilter {
-    pub kind: i8,
-    pub pattern: i8,
+    pub resource_type: i8,
+    pub pattern_type: i8,
     pub name: Option<String>,
     pub principal: Option<String>,
     pub host: Option<String>,
@@ -22,25 +22,26 @@ pub struct AclFilter {
 impl AclFilter {
     /// Returns the resource type, the pattern type, the operation and the permission type, in that order.
     pub fn codes(&self) -> [i8; 4] {
-        [self.kind, self.pattern, self.operation, self.permission]
+        [self.resource_type, self.pattern_type, self.operation, self.permission]
     }
 
     /// Whether every code in the filter is one that the protocol defines.
-    pub fn is_known(&self) -> bool {
-        (self.kind == ANY || ResourceKind::from_code(self.kind).is_some())
-            && ([ANY, MATCH].contains(&self.pattern) || Pattern::from_code(self.pattern).is_some())
-            && (self.operation == ANY || Operation::from_code(self.operation).is_some())
-            && (self.permission == ANY || Permission::from_code(self.permission).is_some())
+    pub fn has_known_codes(&self) -> bool {
+        (self.resource_type == ANY || ResourceType::from_code(self.resource_type).is_some())
+            && ([ANY, MATCH].contains(&self.pattern_type)
+                || PatternType::from_code(self.pattern_type).is_some())
+            && (self.operation == ANY || AclOperation::from_code(self.operation).is_some())
+            && (self.permission == ANY || AclPermission::from_code(self.permission).is_some())
     }
 
     pub fn matches(&self, acl: &Acl) -> bool {
-        let has_name = |name: &String| match (self.pattern, acl.pattern) {
-            (MATCH, Pattern::Literal) => *name == acl.name || acl.name == WILDCARD,
-            (MATCH, Pattern::Prefixed) => name.starts_with(&acl.name),
-            _ => *name == acl.name,
+        let has_name = |name: &String| match (self.pattern_type, acl.pattern_type) {
+            (MATCH, PatternType::Literal) => *name == acl.resource_name || acl.resource_name == WILDCARD,
+            (MATCH, PatternType::Prefixed) => name.starts_with(&acl.resource_name),
+            _ => *name == acl.resource_name,
         };
-        [ANY, acl.kind as i8].contains(&self.kind)
-            && [ANY, MATCH, acl.pattern as i8].contains(&self.pattern)
+        [ANY, acl.resource_type as i8].contains(&self.resource_type)
+            && [ANY, MATCH, acl.pattern_type as i8].contains(&self.pattern_type)
             && [ANY, acl.operation as i8].contains(&self.operation)
             && [ANY, acl.permission as i8].contains(&self.permission)
             && self.name.as_ref().is_none_or(has_name)

@@ -13,25 +13,25 @@ use dashmap::{DashMap, Entry};
 use parking_lot::Mutex;
 
 use crate::config::BrokerConfig;
-use crate::metadata::{QuotaEntity, QuotaKind, QuotaValues, Whom};
+use crate::metadata::{QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues};
 
 /// Clients choose their ids freely, so the number of buckets needs a bound. Once there are this many, a
 /// client that has no bucket uses an overflow bucket.
-const MAX_ACCOUNTS: usize = 100_000;
+const MAX_BUCKETS: usize = 100_000;
 /// The number of overflow buckets, each of which unrelated clients share.
-const SHARED_ACCOUNTS: u64 = 64;
+const OVERFLOW_BUCKETS: u64 = 64;
 /// The longest throttle time that a bucket can build up.
-const MAX_DEBT: Duration = Duration::from_secs(86_400);
+const MAX_THROTTLE_TIME: Duration = Duration::from_secs(86_400);
 /// The default number of shards grows with the processors, and each shard adds to an idle broker's memory.
 const MAP_SHARDS: usize = 8;
 
 /// This broker's record of what clients have used of their quotas. The quotas themselves are in the metadata.
 #[derive(Debug)]
-pub struct Quotas {
+pub struct ClientQuotaManager {
     /// `quota.window.size.seconds`.
     window: Duration,
     /// The size of a bucket, as the time that the quota's rate takes to fill it.
-    savings: Duration,
+    burst_time: Duration,
     hasher: RandomState,
     /// When each bucket will be full again. A bucket with no entry is full.
     full_at: DashMap<u64, Instant>,
@@ -43,20 +43,20 @@ pub struct Quotas {
 
 /// One quota, as it applies to one client.
 #[derive(Debug, Clone, Copy)]
-pub struct Allowance {
+pub struct ClientQuota {
     kind: QuotaKind,
     /// Identifies the bucket: a hash of the quota's kind, and of the user, the client id or both.
-    account: u64,
+    bucket_key: u64,
     /// Bytes a second, or percent of a thread.
     rate: f64,
 }
 
-impl Quotas {
+impl ClientQuotaManager {
     pub fn new(config: &BrokerConfig) -> Self {
         let window = Duration::from_secs(config.quota_window_seconds);
         Self {
             window,
-            savings: window * config.quota_windows.saturating_sub(1).max(1),
+            burst_time: window * config.quota_windows.saturating_sub(1).max(1),
             hasher: RandomState::new(),
             full_at: DashMap::with_shard_amount(MAP_SHARDS),
             bucket_count: AtomicUsize::new(0),
@@ -71,33 +71,39 @@ impl Quotas {
         configured: &imbl::OrdMap<QuotaEntity, QuotaValues>,
         kind: QuotaKind,
         (user, client_id): (&str, &str),
-    ) -> Option<Allowance> {
-        let ranks = |name: &str| [Whom::Named(name.into()), Whom::Default, Whom::Unspecified];
+    ) -> Option<ClientQuota> {
+        let ranks = |name: &str| {
+            [QuotaEntityName::Named(name.into()), QuotaEntityName::Default, QuotaEntityName::Unspecified]
+        };
         let mut entities = ranks(user)
             .into_iter()
             .flat_map(|user| ranks(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id }));
         entities.find_map(|entity| {
             let rate = *configured.get(&entity)?.get(&kind)?;
-            let part = |entity_name: &Whom, name| (*entity_name != Whom::Unspecified).then_some(name);
+            let part = |entity_name: &QuotaEntityName, name| {
+                (*entity_name != QuotaEntityName::Unspecified).then_some(name)
+            };
             let key =
                 self.hasher.hash_one((kind, part(&entity.user, user), part(&entity.client_id, client_id)));
-            Some(Allowance { kind, account: key, rate })
+            Some(ClientQuota { kind, bucket_key: key, rate })
         })
     }
 
     /// Returns the largest amount that a client with a full bucket can use at once without being throttled.
-    pub fn burst(&self, quota: Allowance) -> usize {
-        (quota.rate * self.savings.as_secs_f64()) as usize
+    pub fn burst_size(&self, quota: ClientQuota) -> usize {
+        (quota.rate * self.burst_time.as_secs_f64()) as usize
     }
 
     /// Takes `amount` from the client's bucket, and returns the throttle time, which is zero while the client
     /// is within its quota.
-    pub fn spend(&self, quota: Allowance, amount: f64, now: Instant) -> Duration {
+    pub fn record_usage(&self, quota: ClientQuota, amount: f64, now: Instant) -> Duration {
         self.sweep_if_due(now);
-        let cost = Duration::try_from_secs_f64(amount / quota.rate).unwrap_or(MAX_DEBT).min(MAX_DEBT);
-        let mut full_at = self.lock_bucket(quota.account, now);
-        *full_at = ((*full_at).max(now) + cost).min(now + self.savings + MAX_DEBT);
-        let throttle_time = full_at.saturating_duration_since(now + self.savings);
+        let cost = Duration::try_from_secs_f64(amount / quota.rate)
+            .unwrap_or(MAX_THROTTLE_TIME)
+            .min(MAX_THROTTLE_TIME);
+        let mut full_at = self.lock_bucket(quota.bucket_key, now);
+        *full_at = ((*full_at).max(now) + cost).min(now + self.burst_time + MAX_THROTTLE_TIME);
+        let throttle_time = full_at.saturating_duration_since(now + self.burst_time);
         // As in Kafka, a request quota throttles for at most one window, so that one slow request cannot make
         // a group member miss its session timeout.
         if quota.kind == QuotaKind::Request { throttle_time.min(self.window) } else { throttle_time }
@@ -113,14 +119,14 @@ impl Quotas {
         }
         // The entry above has been dropped. That matters, because the overflow bucket may be in the same
         // shard.
-        self.full_at.entry(key % SHARED_ACCOUNTS).or_insert_with(|| {
+        self.full_at.entry(key % OVERFLOW_BUCKETS).or_insert_with(|| {
             self.bucket_count.fetch_add(1, Ordering::SeqCst);
             now
         })
     }
 
     fn try_count_new_bucket(&self) -> bool {
-        let add_one = |count: usize| (count < MAX_ACCOUNTS).then_some(count + 1);
+        let add_one = |count: usize| (count < MAX_BUCKETS).then_some(count + 1);
         self.bucket_count.fetch_update(Ordering::SeqCst, Ordering::SeqCst, add_one).is_ok()
     }
 
@@ -128,7 +134,7 @@ impl Quotas {
     /// caller sweeps, and the others go on without waiting for the sweep to end.
     fn sweep_if_due(&self, now: Instant) {
         let Some(mut swept_at) = self.swept_at.try_lock() else { return };
-        if swept_at.is_none_or(|swept| now >= swept + self.savings) {
+        if swept_at.is_none_or(|swept| now >= swept + self.burst_time) {
             self.full_at.retain(|_, full_at| {
                 let is_refilling = *full_at > now;
                 if !is_refilling {
@@ -148,22 +154,22 @@ mod tests {
 
     #[test]
     fn racing_clients_stay_within_the_bound_on_buckets_and_full_buckets_are_removed() {
-        let quotas = &Quotas::new(&Config::with(&[]).broker);
+        let quotas = &ClientQuotaManager::new(&Config::with(&[]).broker);
         let start = Instant::now();
-        let quota = |key: u64| Allowance { kind: QuotaKind::Produce, account: key, rate: 1.0 };
+        let quota = |key: u64| ClientQuota { kind: QuotaKind::Produce, bucket_key: key, rate: 1.0 };
         std::thread::scope(|scope| {
             for thread in 1..=4_u64 {
                 scope.spawn(move || {
                     for client in 0..30_000 {
-                        quotas.spend(quota(thread * 1_000_000 + client), 1.0, start);
+                        quotas.record_usage(quota(thread * 1_000_000 + client), 1.0, start);
                     }
                 });
             }
         });
-        assert_eq!(quotas.full_at.len(), MAX_ACCOUNTS + SHARED_ACCOUNTS as usize);
+        assert_eq!(quotas.full_at.len(), MAX_BUCKETS + OVERFLOW_BUCKETS as usize);
         assert_eq!(quotas.bucket_count.load(Ordering::SeqCst), quotas.full_at.len());
 
-        quotas.spend(quota(1), 1.0, start + 2 * MAX_DEBT);
+        quotas.record_usage(quota(1), 1.0, start + 2 * MAX_THROTTLE_TIME);
         assert_eq!(quotas.full_at.len(), 1);
         assert_eq!(quotas.bucket_count.load(Ordering::SeqCst), 1);
     }

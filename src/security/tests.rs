@@ -1,10 +1,11 @@
 //! Tests of ACL decisions, client quotas and principal mapping rules.
 
-use super::tls::Rules;
+use super::tls::PrincipalMappingRules;
 use super::*;
-use crate::metadata::Operation::{self, *};
+use crate::metadata::AclOperation::{self, *};
 use crate::metadata::{
-    Acl, Image, Pattern, Permission, QuotaEntity, QuotaKind, QuotaValues, Record, ResourceKind, Whom,
+    Acl, AclPermission, MetadataImage, MetadataRecord, PatternType, QuotaEntity, QuotaEntityName, QuotaKind,
+    QuotaValues, ResourceType,
 };
 use crate::protocol::Wire;
 use std::time::{Duration, Instant};
@@ -13,13 +14,13 @@ const AUTHORIZER: (&str, &str) =
     ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
 
 /// Builds an ACL on a topic. A name that ends in `~` gives a prefixed pattern.
-fn acl(permission: Permission, user: &str, operation: Operation, name: &str) -> Acl {
-    let (name, pattern) =
-        name.strip_suffix('~').map_or((name, Pattern::Literal), |name| (name, Pattern::Prefixed));
+fn acl(permission: AclPermission, user: &str, operation: AclOperation, name: &str) -> Acl {
+    let (name, pattern_type) =
+        name.strip_suffix('~').map_or((name, PatternType::Literal), |name| (name, PatternType::Prefixed));
     Acl {
-        kind: ResourceKind::Topic,
-        pattern,
-        name: name.into(),
+        resource_type: ResourceType::Topic,
+        pattern_type,
+        resource_name: name.into(),
         principal: format!("User:{user}"),
         host: "*".into(),
         operation,
@@ -27,20 +28,20 @@ fn acl(permission: Permission, user: &str, operation: Operation, name: &str) -> 
     }
 }
 
-fn image(acls: impl IntoIterator<Item = Acl>) -> Image {
-    let mut image = Image::default();
-    acls.into_iter().for_each(|acl| image.replay(Record::Acl(acl, true)).unwrap());
+fn image(acls: impl IntoIterator<Item = Acl>) -> MetadataImage {
+    let mut image = MetadataImage::default();
+    acls.into_iter().for_each(|acl| image.replay(MetadataRecord::Acl(acl, true)).unwrap());
     image
 }
 
-fn subject(settings: &[(&str, &str)], user: &str) -> Subject {
-    Policy::new(&Config::with(settings).broker).subject(user, [10, 1, 2, 3].into())
+fn principal(settings: &[(&str, &str)], user: &str) -> Principal {
+    AuthorizationPolicy::new(&Config::with(settings).broker).principal(user, [10, 1, 2, 3].into())
 }
 
 #[test]
 fn a_deny_acl_wins_and_only_an_allow_acl_implies_describe() {
-    let allow = Permission::Allow;
-    let deny = Permission::Deny;
+    let allow = AclPermission::Allow;
+    let deny = AclPermission::Deny;
     let in_range = |host: &str| Acl { host: host.into(), ..acl(allow, "a", Write, host) };
     let image = image([
         acl(allow, "*", Read, "pay~"),
@@ -63,8 +64,11 @@ fn a_deny_acl_wins_and_only_an_allow_acl_implies_describe() {
         (&[AUTHORIZER, ("super.users", "User:b; User:a")], "a", Read, "payroll", true),
         (&[], "a", Read, "payroll", true),
     ] {
-        let is_authorized =
-            subject(settings, user).may(&image.acls, Right(ResourceKind::Topic, operation), name);
+        let is_authorized = principal(settings, user).is_authorized(
+            &image.acls,
+            AclAction(ResourceType::Topic, operation),
+            name,
+        );
         assert_eq!(is_authorized, expected, "{user} {operation:?} {name} under {settings:?}");
     }
 }
@@ -74,48 +78,59 @@ fn the_search_for_prefixes_finds_what_a_scan_does() {
     let mut rng = fastrand::Rng::with_seed(1);
     let mut name = || (0..rng.usize(1..5)).map(|_| ['a', 'é', 'è'][rng.usize(..3)]).collect::<String>();
     for _ in 0..200 {
-        let image = image((0..12).map(|_| acl(Permission::Allow, "a", Read, &format!("{}~", name()))));
+        let image = image((0..12).map(|_| acl(AclPermission::Allow, "a", Read, &format!("{}~", name()))));
         let name = name();
-        let mut found: Vec<_> = image.acls.covering(ResourceKind::Topic, &name).collect();
+        let mut found: Vec<_> = image.acls.covering(ResourceType::Topic, &name).collect();
         found.sort();
-        assert_eq!(found, image.acls.all().filter(|acl| name.starts_with(&acl.name)).collect::<Vec<_>>());
+        assert_eq!(
+            found,
+            image.acls.all().filter(|acl| name.starts_with(&acl.resource_name)).collect::<Vec<_>>()
+        );
     }
 }
 
 #[test]
 fn a_forwarded_principal_is_checked_if_either_node_has_an_authorizer() {
-    let open = Policy::new(&Config::with(&[]).broker);
-    let strict = Policy::new(&Config::with(&[AUTHORIZER]).broker);
+    let open = AuthorizationPolicy::new(&Config::with(&[]).broker);
+    let strict = AuthorizationPolicy::new(&Config::with(&[AUTHORIZER]).broker);
     assert!(
-        strict.adopt(subject(&[], "a")).is_checked() && open.adopt(subject(&[AUTHORIZER], "a")).is_checked()
+        strict.forwarded_principal(principal(&[], "a")).is_subject_to_acls()
+            && open.forwarded_principal(principal(&[AUTHORIZER], "a")).is_subject_to_acls()
     );
 }
 
 #[test]
 fn acls_users_and_quotas_survive_a_snapshot() {
-    let mut image = image([acl(Permission::Deny, "a", All, "b~")]);
-    let credential = sasl::scram::credential(crate::types::Scram::Sha512, b"salted", b"salt", 4096);
-    image.replay(Record::Credential("a".into(), crate::types::Scram::Sha512, Some(credential))).unwrap();
-    let entity = QuotaEntity { user: Whom::Named("a".into()), client_id: Whom::Default };
-    image.replay(Record::Quotas(entity, [(QuotaKind::Request, 0.5)].into())).unwrap();
+    let mut image = image([acl(AclPermission::Deny, "a", All, "b~")]);
+    let credential = sasl::scram::credential(crate::types::ScramMechanism::Sha512, b"salted", b"salt", 4096);
+    image
+        .replay(MetadataRecord::Credential(
+            "a".into(),
+            crate::types::ScramMechanism::Sha512,
+            Some(credential),
+        ))
+        .unwrap();
+    let entity =
+        QuotaEntity { user: QuotaEntityName::Named("a".into()), client_id: QuotaEntityName::Default };
+    image.replay(MetadataRecord::Quotas(entity, [(QuotaKind::Request, 0.5)].into())).unwrap();
     let image = Arc::new(image);
-    assert_eq!(Arc::<Image>::from_wire(&image.to_wire()), Ok(image));
+    assert_eq!(Arc::<MetadataImage>::from_wire(&image.to_wire()), Ok(image));
 }
 
 #[test]
 fn a_client_may_use_its_burst_and_then_its_rate() {
-    let quotas = Quotas::new(&Config::with(&[]).broker);
+    let quotas = ClientQuotaManager::new(&Config::with(&[]).broker);
     let start = Instant::now();
     let quota =
         |user, client_id, rate| (QuotaEntity { user, client_id }, [(QuotaKind::Produce, rate)].into());
     let set: [(QuotaEntity, QuotaValues); 2] = [
-        quota(Whom::Default, Whom::Unspecified, 100.0),
-        quota(Whom::Named("a".into()), Whom::Named("fast".into()), 1000.0),
+        quota(QuotaEntityName::Default, QuotaEntityName::Unspecified, 100.0),
+        quota(QuotaEntityName::Named("a".into()), QuotaEntityName::Named("fast".into()), 1000.0),
     ];
     let set = imbl::OrdMap::from_iter(set);
     let spend = |client, bytes, second| {
         let allowance = quotas.find(&set, QuotaKind::Produce, client).unwrap();
-        quotas.spend(allowance, bytes, start + Duration::from_secs(second)).as_secs()
+        quotas.record_usage(allowance, bytes, start + Duration::from_secs(second)).as_secs()
     };
     // A user's client ids share the user's bucket, unless a client id has a quota of its own. Each user gets
     // a separate bucket under the default quota.
@@ -134,12 +149,15 @@ fn a_client_may_use_its_burst_and_then_its_rate() {
 
 #[test]
 fn the_first_mapping_rule_that_matches_the_whole_subject_names_the_user() {
-    let rules =
-        Rules::parse(r"RULE:^CN=(.*?),OU=Users.*$/$1x/U, RULE:CN=(\w+)\/(\w+)/$2@$1/ , RULE:O=.*/org/L")
-            .unwrap();
+    let rules = PrincipalMappingRules::parse(
+        r"RULE:^CN=(.*?),OU=Users.*$/$1x/U, RULE:CN=(\w+)\/(\w+)/$2@$1/ , RULE:O=.*/org/L",
+    )
+    .unwrap();
     let users = ["CN=ann,OU=Users,O=a", "CN=a/b", "O=c", "C=d,O=c"].map(|name| rules.apply(name));
     assert_eq!(users, [Some("ANNX".into()), Some("b@a".into()), Some("org".into()), None]);
     assert!(
-        ["RULE:(/a/", "RULE:a/b", "DEFAULTS", "RULE:(?=a)/b/"].iter().all(|text| Rules::parse(text).is_err())
+        ["RULE:(/a/", "RULE:a/b", "DEFAULTS", "RULE:(?=a)/b/"]
+            .iter()
+            .all(|text| PrincipalMappingRules::parse(text).is_err())
     );
 }

@@ -1,8 +1,8 @@
 //! Builds the record batches that the clients produce, and decodes those that they fetch and the audit reads.
 
 use crate::platform::Now;
-use crate::records::{Batch, Builder, Header, Levels};
-use crate::types::{LeaderEpoch, Offset, Outcome};
+use crate::records::{BatchBuilder, BatchHeader, CompressionLevels, RecordBatch};
+use crate::types::{LeaderEpoch, Offset, TransactionResult};
 
 /// The contents of a record, as text.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -26,28 +26,28 @@ pub struct DecodedRecord {
     pub contents: KeyValue,
     pub is_transactional: bool,
     /// Set if the record is a transaction marker.
-    pub marker: Option<Outcome>,
+    pub marker: Option<TransactionResult>,
 }
 
 /// A batch of `records`, all with the current time as their timestamp.
-pub fn batch_of(header: Header, records: &[KeyValue]) -> Batch {
-    let mut builder = Builder::new(header);
+pub fn batch_of(header: BatchHeader, records: &[KeyValue]) -> RecordBatch {
+    let mut builder = BatchBuilder::new(header);
     for record in records {
         builder.add(Now::wall_ms(), Some(record.key.as_bytes()), record.value.as_deref().map(str::as_bytes));
     }
-    builder.finish(Levels::default())
+    builder.finish(CompressionLevels::default())
 }
 
 /// A batch of one record.
-pub fn batch(header: Header, key: &str, value: &str) -> Batch {
+pub fn single_record_batch(header: BatchHeader, key: &str, value: &str) -> RecordBatch {
     batch_of(header, &[KeyValue::new(key, value)])
 }
 
 /// The records of a batch, in offset order. Compaction may have left none.
-pub fn decode_records(batch: &Batch) -> Vec<DecodedRecord> {
+pub fn decode_records(batch: &RecordBatch) -> Vec<DecodedRecord> {
     let to_text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
     let marker = batch.marker().map(|marker| marker.outcome);
-    let body = batch.open_stored().unwrap();
+    let body = batch.decompress_stored().unwrap();
     let mut decoded = Vec::new();
     for record in body.records() {
         let record = record.unwrap();

@@ -23,13 +23,13 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use tokio::time::sleep;
 
-use super::batches::{DecodedRecord, batch, decode_records};
-use super::network::{CLIENT_PORT, Dialer};
+use super::batches::{DecodedRecord, decode_records, single_record_batch};
+use super::network::{CLIENT_PORT, SimTransport};
 use super::topics::PartitionId;
 use crate::config::Address;
-use crate::network::Peers;
+use crate::network::NodeClient;
 use crate::protocol::{ErrorCode, text, wire};
-use crate::records::{Batch, Header};
+use crate::records::{BatchHeader, RecordBatch};
 use crate::types::Offset;
 
 const RETRY_BACKOFF: Duration = Duration::from_millis(100);
@@ -37,10 +37,10 @@ const RETRY_BACKOFF: Duration = Duration::from_millis(100);
 pub const TRANSACTIONAL_ID: &str = "id";
 
 /// One client application, with its own connections.
-pub struct Client {
-    peers: Peers,
+pub struct SimClient {
+    peers: NodeClient,
     /// The bootstrap servers. Each request that any broker can serve goes to a random one.
-    nodes: Vec<i32>,
+    bootstrap_servers: Vec<i32>,
     /// How long to wait for a response. Produce and DeleteRecords give the broker half of this time.
     pub timeout: Duration,
     /// The broker that last served each partition. The client asks for metadata only after an error, so it
@@ -65,7 +65,7 @@ pub enum Placement<'a> {
 }
 
 /// Turns the `error_code` field of a response into a `Result`.
-pub fn outcome(code: i16) -> Result<(), ErrorCode> {
+pub fn to_result(code: i16) -> Result<(), ErrorCode> {
     ErrorCode::try_from_code(code).map_or(Ok(()), Err)
 }
 
@@ -73,18 +73,18 @@ fn broker_ids(nodes: &[i32]) -> Vec<BrokerId> {
     nodes.iter().map(|id| BrokerId(*id)).collect()
 }
 
-impl Client {
-    pub fn new(dialer: Dialer, nodes: Vec<i32>) -> Self {
+impl SimClient {
+    pub fn new(dialer: SimTransport, bootstrap_servers: Vec<i32>) -> Self {
         Self {
-            peers: Peers::new(Arc::new(dialer)),
-            nodes,
+            peers: NodeClient::new(Arc::new(dialer)),
+            bootstrap_servers,
             timeout: Duration::from_secs(1),
             leaders: BTreeMap::new(),
         }
     }
 
-    fn any_node(&self) -> i32 {
-        self.nodes[fastrand::usize(..self.nodes.len())]
+    fn random_bootstrap_server(&self) -> i32 {
+        self.bootstrap_servers[fastrand::usize(..self.bootstrap_servers.len())]
     }
 
     /// Sends one request to `node`. The caller must check the error codes inside the response.
@@ -121,7 +121,7 @@ impl Client {
     }
 
     /// Repeats an attempt until it succeeds, or fails with an error that a client would not retry.
-    pub async fn retrying<T>(
+    pub async fn retry<T>(
         &mut self,
         mut attempt: impl AsyncFnMut(&mut Self) -> Result<T, ErrorCode>,
     ) -> Result<T, ErrorCode> {
@@ -139,7 +139,7 @@ impl Client {
     pub async fn produce(
         &mut self,
         partition: PartitionId,
-        batch: &Batch,
+        batch: &RecordBatch,
         acks: i16,
     ) -> Result<i64, ErrorCode> {
         let leader = self.take_leader(partition).await?;
@@ -153,7 +153,7 @@ impl Client {
         &self,
         node: i32,
         partition: PartitionId,
-        batch: &Batch,
+        batch: &RecordBatch,
         acks: i16,
     ) -> Result<i64, ErrorCode> {
         let data =
@@ -167,15 +167,15 @@ impl Client {
             .with_topic_data(vec![topic]);
         let response = self.call(node, 12, &request).await?;
         let result = &response.responses[0].partition_responses[0];
-        outcome(result.error_code).map(|()| result.base_offset)
+        to_result(result.error_code).map(|()| result.base_offset)
     }
 
     /// Produces one record to partition 0 with `acks=all`, and retries until it is acknowledged. Returns its
     /// offset. The record's key is the same as its value.
-    pub async fn write(&mut self, topic: &'static str, value: &str) -> i64 {
+    pub async fn produce_value(&mut self, topic: &'static str, value: &str) -> i64 {
         let partition = PartitionId { topic, index: 0 };
-        let batch = batch(Header::PLAIN, value, value);
-        self.retrying(async |client| client.produce(partition, &batch, -1).await).await.unwrap()
+        let batch = single_record_batch(BatchHeader::PLAIN, value, value);
+        self.retry(async |client| client.produce(partition, &batch, -1).await).await.unwrap()
     }
 
     /// Sends one `read_uncommitted` Fetch request to the partition's leader, without waiting for new records.
@@ -194,12 +194,12 @@ impl Client {
             FetchTopic::default().with_topic(text(partition.topic)).with_partitions(vec![fetch_partition]);
         let response = self.call(leader, 12, &FetchRequest::default().with_topics(vec![topic])).await?;
         let result = &response.responses[0].partitions[0];
-        outcome(result.error_code)?;
+        to_result(result.error_code)?;
         self.leaders.insert(partition, leader);
 
         let mut bytes = result.records.clone().unwrap_or_default();
         let mut records = Vec::new();
-        while let Some(batch) = Batch::take(&mut bytes) {
+        while let Some(batch) = RecordBatch::take(&mut bytes) {
             records.extend(decode_records(&batch));
         }
         records.retain(|record| record.offset >= offset);
@@ -222,7 +222,7 @@ impl Client {
             .with_topics(vec![topic]);
         let response = self.call(node, 2, &request).await?;
         let result = &response.topics[0].partitions[0];
-        outcome(result.error_code).map(|()| Offset(result.low_watermark))
+        to_result(result.error_code).map(|()| Offset(result.low_watermark))
     }
 
     /// Takes the partition's leader out of the cache, or looks it up. The caller puts it back after a
@@ -238,11 +238,11 @@ impl Client {
     pub async fn find_leader(&self, partition: PartitionId) -> Result<i32, ErrorCode> {
         let topics = Some(vec![MetadataRequestTopic::default().with_name(Some(text(partition.topic)))]);
         let request = MetadataRequest::default().with_topics(topics).with_allow_auto_topic_creation(false);
-        let response = self.call(self.any_node(), 9, &request).await?;
+        let response = self.call(self.random_bootstrap_server(), 9, &request).await?;
         let topic = &response.topics[0];
-        outcome(topic.error_code)?;
+        to_result(topic.error_code)?;
         let found = topic.partitions.iter().find(|it| it.partition_index == partition.index).unwrap();
-        outcome(found.error_code).map(|()| found.leader_id.0)
+        to_result(found.error_code).map(|()| found.leader_id.0)
     }
 
     /// Sends one FindCoordinator request to a random broker, whose metadata may be out of date.
@@ -252,12 +252,12 @@ impl Client {
             CoordinatorKey::Transaction(transactional_id) => (1, transactional_id),
         };
         let request = FindCoordinatorRequest::default().with_key_type(key_type).with_key(text(key));
-        let response = self.call(self.any_node(), 3, &request).await?;
-        outcome(response.error_code).map(|()| response.node_id.0)
+        let response = self.call(self.random_bootstrap_server(), 3, &request).await?;
+        to_result(response.error_code).map(|()| response.node_id.0)
     }
 
     /// Looks up the coordinator of `key`, and sends it one request.
-    pub async fn coordinated<R: Request>(
+    pub async fn find_coordinator_and_call<R: Request>(
         &self,
         key: CoordinatorKey<'_>,
         version: i16,
@@ -304,8 +304,8 @@ impl Client {
             }
         }
         let request = CreateTopicsRequest::default().with_topics(vec![topic]);
-        let created = self.retrying(async |client| {
-            outcome(client.call(client.any_node(), 7, &request).await?.topics[0].error_code)
+        let created = self.retry(async |client| {
+            to_result(client.call(client.random_bootstrap_server(), 7, &request).await?.topics[0].error_code)
         });
         assert!(matches!(created.await, Ok(()) | Err(ErrorCode::TopicAlreadyExists)));
     }
@@ -318,7 +318,8 @@ impl Client {
         let topic =
             ReassignableTopic::default().with_name(text(partition.topic)).with_partitions(vec![reassignment]);
         let request = AlterPartitionReassignmentsRequest::default().with_topics(vec![topic]);
-        let response = self.call(self.any_node(), 1, &request).await?;
-        outcome(response.error_code).and_then(|()| outcome(response.responses[0].partitions[0].error_code))
+        let response = self.call(self.random_bootstrap_server(), 1, &request).await?;
+        to_result(response.error_code)
+            .and_then(|()| to_result(response.responses[0].partitions[0].error_code))
     }
 }

@@ -14,27 +14,27 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::fmt::format::Writer;
 use tracing_subscriber::prelude::*;
 
-use super::client::Client;
+use super::client::SimClient;
 use super::disk_faults::DiskFault;
 use super::full_disk::SpaceLimit;
-use super::network::{CLIENT_PORT, CONTROLLER_PORT, Dialer, Network, OUTSIDE, Process};
+use super::network::{CLIENT_MACHINE, CLIENT_PORT, CONTROLLER_PORT, SimNetwork, SimProcess, SimTransport};
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
 use crate::config::Config;
-use crate::metadata::{Image, PartitionState};
-use crate::platform::sim::{self, Host};
+use crate::metadata::{MetadataImage, PartitionState};
+use crate::platform::sim::{self, SimHost};
 use crate::platform::{Meter, Signal, SimDisk};
 use crate::quorum::Quorum;
-use crate::replication::View;
+use crate::replication::PartitionView;
 
 /// How long [`SimCluster::wait_until`] waits, in simulated time.
-const PATIENCE: Duration = Duration::from_secs(120);
+const WAIT_TIMEOUT: Duration = Duration::from_secs(120);
 
 /// The nodes of one test, and the network between them. Dropping it kills every process.
-pub struct Cluster {
-    pub network: Arc<Mutex<Network>>,
+pub struct SimCluster {
+    pub network: Arc<Mutex<SimNetwork>>,
     /// Every node by its id, whether or not it runs.
-    pub nodes: BTreeMap<i32, Node>,
+    pub nodes: BTreeMap<i32, SimNode>,
     /// The free space on each node's machine, by node id.
     pub space_limits: BTreeMap<i32, SpaceLimit>,
     /// The disk fault that has not been repaired yet, if any.
@@ -43,7 +43,7 @@ pub struct Cluster {
 
 /// What a node keeps while no process runs. A clone shares the disk with the original.
 #[derive(Clone)]
-pub struct Node {
+pub struct SimNode {
     pub settings: BTreeMap<String, String>,
     pub disk: SimDisk,
 }
@@ -52,7 +52,7 @@ pub struct Node {
 /// dropped.
 pub fn print_logs() -> tracing::subscriber::DefaultGuard {
     let timer: fn(&mut Writer<'_>) -> std::fmt::Result = |writer| {
-        write!(writer, "{:7.3} n{}", sim::elapsed().unwrap_or_default().as_secs_f64(), sim::host_name())
+        write!(writer, "{:7.3} n{}", sim::elapsed().unwrap_or_default().as_secs_f64(), sim::host_id())
     };
     let lines = tracing_subscriber::fmt::layer().with_timer(timer).with_target(false).with_test_writer();
     tracing_subscriber::registry()
@@ -63,10 +63,10 @@ pub fn print_logs() -> tracing::subscriber::DefaultGuard {
 
 /// Whether every replica is in the ISR, no other broker is electable, and no reassignment is in progress.
 pub fn is_fully_replicated(state: &PartitionState) -> bool {
-    state.in_sync.len() == state.replicas.len() && !state.awaits_release() && !state.is_moving()
+    state.isr.len() == state.replicas.len() && !state.awaits_elr_release() && !state.is_reassigning()
 }
 
-impl Cluster {
+impl SimCluster {
     /// A cluster in which no node runs yet. The first `voters` nodes are both controller and broker, and the
     /// next `brokers` nodes are only brokers. `settings` apply to every node, and override the ones made
     /// here.
@@ -91,7 +91,7 @@ impl Cluster {
             let settings = base_settings
                 .into_iter()
                 .chain(settings.iter().map(|(name, value)| (name.to_string(), value.to_string())));
-            (id, Node { settings: settings.collect(), disk: SimDisk::new() })
+            (id, SimNode { settings: settings.collect(), disk: SimDisk::new() })
         };
         let ids = 1..=voters + brokers;
         Self {
@@ -102,31 +102,31 @@ impl Cluster {
         }
     }
 
-    pub fn ids(&self) -> Vec<i32> {
+    pub fn node_ids(&self) -> Vec<i32> {
         self.nodes.keys().copied().collect()
     }
 
     /// A new client, with every node as a bootstrap server. No cut between the nodes affects it.
-    pub fn client(&self) -> Client {
-        Client::new(
-            Dialer { network: self.network.clone(), from: OUTSIDE, ended: Arc::default() },
-            self.ids(),
+    pub fn client(&self) -> SimClient {
+        SimClient::new(
+            SimTransport { network: self.network.clone(), from: CLIENT_MACHINE, ended: Arc::default() },
+            self.node_ids(),
         )
     }
 
     /// The process on machine `id`, if one runs. A frozen process counts as running.
-    pub fn process(&self, id: i32) -> Option<Arc<Process>> {
+    pub fn process(&self, id: i32) -> Option<Arc<SimProcess>> {
         self.network.lock().running.get(&id).cloned()
     }
 
     /// The metadata image and the hosted partitions of the process on machine `id`, if one runs.
-    pub fn view(&self, id: i32) -> Option<Arc<View>> {
+    pub fn view(&self, id: i32) -> Option<Arc<PartitionView>> {
         self.process(id).map(|process| process.server.inspect_view())
     }
 
     /// How many of the node's logs are offline. A node that does not run has none.
     pub fn offline_logs(&self, id: i32) -> usize {
-        self.view(id).map_or(0, |view| view.health().1)
+        self.view(id).map_or(0, |view| view.replica_counts().1)
     }
 
     /// The node's side of the metadata quorum. `None` unless the node runs and has the controller role.
@@ -135,8 +135,8 @@ impl Cluster {
     }
 
     /// The id of the active controller. If several nodes claim that role, the one with the latest term wins.
-    pub fn controller(&self) -> Option<i32> {
-        self.ids()
+    pub fn active_controller(&self) -> Option<i32> {
+        self.node_ids()
             .into_iter()
             .filter_map(|id| Some(((*self.quorum(id)?.term.borrow())?, id)))
             .max()
@@ -144,8 +144,8 @@ impl Cluster {
     }
 
     /// The newest metadata image that any running node has applied. It is empty if there is none.
-    pub fn image(&self) -> Arc<Image> {
-        self.ids()
+    pub fn latest_image(&self) -> Arc<MetadataImage> {
+        self.node_ids()
             .into_iter()
             .filter_map(|id| Some(self.view(id)?.image.clone()))
             .max_by_key(|it| it.index)
@@ -153,8 +153,8 @@ impl Cluster {
     }
 
     /// The state of the topic's partition 0 in the newest metadata image.
-    pub fn partition(&self, topic: &str) -> PartitionState {
-        self.image().topics[topic].partitions[0].clone()
+    pub fn first_partition(&self, topic: &str) -> PartitionState {
+        self.latest_image().topics[topic].partitions[0].clone()
     }
 
     /// Starts the node unless it runs already. Returns without waiting for the node to register.
@@ -163,16 +163,16 @@ impl Cluster {
     }
 
     /// Starts `node` on machine `id`, which need not be the node's own, unless a process runs there already.
-    pub async fn start_on(&self, id: i32, node: &Node) {
+    pub async fn start_on(&self, id: i32, node: &SimNode) {
         if self.process(id).is_some() {
             return;
         }
         tracing::info!("--- start {id}");
-        let host = Host::new(id);
+        let host = SimHost::new(id);
         let ended = Arc::<Signal>::default();
         let config =
             Config::with(&node.settings.iter().map(|(name, value)| (&**name, &**value)).collect::<Vec<_>>());
-        let dialer = Arc::new(Dialer { network: self.network.clone(), from: id, ended: ended.clone() });
+        let dialer = Arc::new(SimTransport { network: self.network.clone(), from: id, ended: ended.clone() });
         let space_limit = self.space_limits.get(&id).cloned().unwrap_or_default();
         let environment = Environment {
             disk: space_limit.apply_to(node.disk.clone()),
@@ -188,16 +188,16 @@ impl Cluster {
         let server =
             host.spawn(async { BrokerServer::start(Arc::new(config), environment).unwrap() }).await.unwrap();
         let mut network = self.network.lock();
-        network.powerless.remove(&id);
+        network.powered_off.remove(&id);
         network
             .running
-            .insert(id, Arc::new(Process { host, apis: KafkaApis::new(server.clone()), server, ended }));
+            .insert(id, Arc::new(SimProcess { host, apis: KafkaApis::new(server.clone()), server, ended }));
     }
 
     /// Restores the network, starts every node, and waits until the cluster is healthy.
     pub async fn start_all(&self) {
         self.heal().await;
-        self.until("the cluster has formed", Self::is_healthy).await;
+        self.wait_until("the cluster has formed", Self::is_healthy).await;
     }
 
     /// Ends the process as SIGKILL does. Its unsynced writes survive in the page cache.
@@ -217,12 +217,12 @@ impl Cluster {
     pub fn cut_power(&mut self, id: i32, seed: u64) {
         self.kill(id);
         tracing::info!("--- cut the power of {id}");
-        self.network.lock().powerless.insert(id);
+        self.network.lock().powered_off.insert(id);
         self.replace_disk(id, |disk| disk.after_power_cut(seed));
     }
 
     /// Kills the node, and gives it an empty disk.
-    pub fn wipe(&mut self, id: i32) {
+    pub fn wipe_disk(&mut self, id: i32) {
         self.kill(id);
         tracing::info!("--- wipe {id}");
         self.replace_disk(id, |_| SimDisk::new());
@@ -235,13 +235,13 @@ impl Cluster {
     }
 
     /// Performs a controlled shutdown, as SIGTERM does. Every log must be synced unless the disk has a fault.
-    pub async fn stop(&mut self, id: i32) {
+    pub async fn shut_down(&mut self, id: i32) {
         let Some(process) = self.process(id) else { return };
         tracing::info!("--- stop {id}");
         let server = process.server.clone();
         process.host.thaw();
         let stopping = process.host.spawn(async move {
-            server.hand_over().await;
+            server.controlled_shutdown().await;
             server.close().await
         });
         let unsynced_logs = stopping.await.unwrap();
@@ -258,23 +258,23 @@ impl Cluster {
     /// Cuts a node off from the other nodes. Clients still reach it.
     pub fn isolate(&self, id: i32) {
         tracing::info!("--- isolate {id}");
-        let others = self.ids().into_iter().filter(|other| *other != id);
-        self.network.lock().cut.extend(others.flat_map(|other| [(id, other), (other, id)]));
+        let others = self.node_ids().into_iter().filter(|other| *other != id);
+        self.network.lock().cut_links.extend(others.flat_map(|other| [(id, other), (other, id)]));
     }
 
     /// Ends all cuts and the jitter, and resumes every frozen process.
-    pub fn mend_network(&self) {
+    pub fn restore_network(&self) {
         tracing::info!("--- restore the network, and resume frozen nodes");
         let mut network = self.network.lock();
-        network.cut.clear();
+        network.cut_links.clear();
         network.jitter_ms = 0;
         network.running.values().for_each(|process| process.host.thaw());
     }
 
     /// Restores the network, and starts every node that does not run. It does not repair a disk fault.
     pub async fn heal(&self) {
-        self.mend_network();
-        for id in self.ids() {
+        self.restore_network();
+        for id in self.node_ids() {
             self.start(id).await;
         }
     }
@@ -284,42 +284,37 @@ impl Cluster {
         self.heal().await;
         while !self.is_healthy() {
             let is_healthy_or_outdated =
-                |cluster: &Self| cluster.is_healthy() || cluster.outdated().is_some();
-            self.until("the cluster has recovered", is_healthy_or_outdated).await;
+                |cluster: &Self| cluster.is_healthy() || cluster.outdated_node().is_some();
+            self.wait_until("the cluster has recovered", is_healthy_or_outdated).await;
             self.restart_outdated().await;
         }
     }
 
     /// The error with which a real node would exit. A simulated process runs on until a test ends it.
-    pub fn failure(&self, id: i32) -> Option<String> {
-        self.process(id)?
-            .server
-            .inspect_membership()
-            .contacts
-            .fatal
-            .borrow()
-            .as_ref()
-            .map(ToString::to_string)
+    pub fn fatal_error(&self, id: i32) -> Option<String> {
+        self.process(id)?.server.inspect_membership().locator.fatal.borrow().as_ref().map(ToString::to_string)
     }
 
     /// Whether every broker is unfenced and has the active controller's image, every node in
     /// `controller.quorum.voters` is a voter and has caught up, and every partition is fully replicated.
     pub fn is_healthy(&self) -> bool {
-        let Some(quorum) = self.controller().and_then(|id| self.quorum(id)) else { return false };
+        let Some(quorum) = self.active_controller().and_then(|id| self.quorum(id)) else { return false };
         let image = quorum.image();
         let members = quorum.progress();
         let is_node_healthy = |id| {
             let is_caught_up_voter = |node_quorum: Arc<Quorum>| {
                 members.iter().any(|it| {
-                    it.member == node_quorum.member && it.is_voter && it.end >= quorum.committed_end()
+                    it.member == node_quorum.member
+                        && it.is_voter
+                        && it.log_end_offset >= quorum.high_watermark()
                 })
             };
             let is_listed = self.nodes[&id].settings["controller.quorum.voters"].contains(&format!("{id}@"));
-            self.view(id).is_some_and(|view| view.is_active() && view.image.index == image.index)
+            self.view(id).is_some_and(|view| view.is_unfenced() && view.image.index == image.index)
                 && (!is_listed || self.quorum(id).is_some_and(is_caught_up_voter))
         };
         let mut partitions = image.topics.values().flat_map(|topic| &topic.partitions);
-        self.ids().into_iter().all(is_node_healthy)
+        self.node_ids().into_iter().all(is_node_healthy)
             && quorum.membership().get_joint_config().len() == 1
             && partitions.all(is_fully_replicated)
     }
@@ -328,23 +323,24 @@ impl Cluster {
     /// and on each the last stable offset has reached it. So every record is committed, and no transaction is
     /// open.
     pub fn is_settled(&self) -> bool {
-        let views: Vec<_> = self.ids().into_iter().filter_map(|id| self.view(id)).collect();
+        let views: Vec<_> = self.node_ids().into_iter().filter_map(|id| self.view(id)).collect();
         let mut log_end_offsets = BTreeMap::new();
         self.is_healthy()
-            && views.iter().flat_map(|view| view.partitions()).all(|partition| {
+            && views.iter().flat_map(|view| view.open_partitions()).all(|partition| {
                 let bounds = partition.offsets().unwrap();
-                bounds.last_stable == bounds.end
-                    && *log_end_offsets.entry(&partition.name).or_insert(bounds.end) == bounds.end
+                bounds.last_stable_offset == bounds.log_end_offset
+                    && *log_end_offsets.entry(&partition.name).or_insert(bounds.log_end_offset)
+                        == bounds.log_end_offset
             })
     }
 
     /// Polls until `condition` holds. After [`WAIT_TIMEOUT`] it panics with `description` and each node's
     /// state.
-    pub async fn until(&self, description: &str, condition: impl Fn(&Self) -> bool) {
+    pub async fn wait_until(&self, description: &str, condition: impl Fn(&Self) -> bool) {
         let began = Instant::now();
         while !condition(self) {
             assert!(
-                began.elapsed() < PATIENCE,
+                began.elapsed() < WAIT_TIMEOUT,
                 "timed out waiting until {description}:\n{}",
                 self.describe()
             );
@@ -353,13 +349,13 @@ impl Cluster {
     }
 
     fn describe(&self) -> String {
-        let mut lines = vec![format!("controller {:?}", self.controller())];
-        for (id, view) in self.ids().into_iter().filter_map(|id| Some((id, self.view(id)?))) {
+        let mut lines = vec![format!("controller {:?}", self.active_controller())];
+        for (id, view) in self.node_ids().into_iter().filter_map(|id| Some((id, self.view(id)?))) {
             lines.push(format!(
                 "node {id}: image {}, unfenced {}, fatal error {:?}",
                 view.image.index,
-                view.is_active(),
-                self.failure(id)
+                view.is_unfenced(),
+                self.fatal_error(id)
             ));
             lines.extend(self.quorum(id).map(|quorum| format!("  {:?}", quorum.progress())));
             let replicas = view
@@ -371,7 +367,7 @@ impl Cluster {
     }
 }
 
-impl Drop for Cluster {
+impl Drop for SimCluster {
     /// The network and the processes hold references to each other, so they would leak unless killed here.
     fn drop(&mut self) {
         let running = std::mem::take(&mut self.network.lock().running);

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::cluster::Cluster;
+use super::cluster::SimCluster;
 
 /// A fault of the disk of the node with this id.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -19,7 +19,7 @@ pub enum DiskFault {
     Full(i32),
 }
 
-impl Cluster {
+impl SimCluster {
     /// Whether the node may have offline logs, and logs that it cannot sync when it shuts down.
     pub fn has_disk_fault(&self, id: i32) -> bool {
         self.disk_fault == Some(DiskFault::IoErrors(id)) || self.disk_fault == Some(DiskFault::Full(id))
@@ -36,7 +36,7 @@ impl Cluster {
             let duration = Duration::from_millis(fastrand::u64(..600));
             tokio::task::spawn_local(async move {
                 sleep(duration).await;
-                disk.mend();
+                disk.stop_failing();
             });
         }
     }
@@ -67,7 +67,7 @@ impl Cluster {
 
     async fn restart_after_disk_fault(&mut self, id: i32) {
         if fastrand::bool() {
-            self.stop(id).await;
+            self.shut_down(id).await;
         } else {
             self.kill(id);
         }

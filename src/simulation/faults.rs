@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use tokio::time::sleep;
 
-use super::cluster::Cluster;
-use super::copies::{DOUBLE, DRILL, Snapshot};
+use super::cluster::SimCluster;
+use super::disk_copies::{DOUBLE_MACHINES, DRILL_MACHINES, DiskCopy};
 use super::disk_faults::DiskFault;
 use super::topics::{PARTITIONS_PER_TOPIC, PartitionId, TOPICS};
 use crate::config::{CONSUMER_OFFSETS, TRANSACTION_STATE};
@@ -76,7 +76,7 @@ pub struct FaultInjector {
     /// The node that has lost data since the cluster was last healthy.
     node_with_data_loss: Option<i32>,
     /// A copy of each node's disk, in the order of the node ids. All were made at the same earlier moment.
-    disk_copies: Vec<Snapshot>,
+    disk_copies: Vec<DiskCopy>,
     /// The node that has a double: a second process that runs on a copy of its disk.
     node_with_double: Option<i32>,
 }
@@ -93,14 +93,14 @@ impl FaultInjector {
     }
 
     /// Takes one random step, lets up to four seconds pass, and restarts the nodes that had a reason to exit.
-    pub async fn step(&mut self, cluster: &mut Cluster) {
+    pub async fn step(&mut self, cluster: &mut SimCluster) {
         // A log that has just gone offline is still in the ISR, so `is_healthy` may not show a disk fault.
         let is_healthy = cluster.is_healthy() && cluster.disk_fault.is_none();
         if is_healthy {
             self.node_with_data_loss = None;
         }
         if self.disk_copies.is_empty() || fastrand::u8(..25) == 0 {
-            self.disk_copies = cluster.ids().into_iter().map(|id| cluster.snapshot(id)).collect();
+            self.disk_copies = cluster.node_ids().into_iter().map(|id| cluster.copy_disk(id)).collect();
         }
         let victim = choose_victim(cluster);
         let kind = choose_kind();
@@ -109,7 +109,7 @@ impl FaultInjector {
         // audit cannot follow such a move, so the double ends before any fault that could hide its node.
         let may_hide_any_node = matches!(kind, FaultKind::KillAll | FaultKind::CutLink | FaultKind::Jitter);
         if self.node_with_double.take_if(|node| *node == victim || may_hide_any_node).is_some() {
-            cluster.end_strays_at(DOUBLE);
+            cluster.kill_copies_on(DOUBLE_MACHINES);
             sleep(Duration::from_millis(5)).await;
         }
         self.inject(cluster, kind, victim, is_healthy).await;
@@ -119,8 +119,8 @@ impl FaultInjector {
         self.restart_exited_nodes(cluster).await;
     }
 
-    async fn inject(&mut self, cluster: &mut Cluster, kind: FaultKind, victim: i32, is_healthy: bool) {
-        let ids = cluster.ids();
+    async fn inject(&mut self, cluster: &mut SimCluster, kind: FaultKind, victim: i32, is_healthy: bool) {
+        let ids = cluster.node_ids();
         let old_copy = &self.disk_copies[victim as usize - 1];
         let may_replace_disk = self.replaces_disks && is_healthy;
         let may_start_double = is_healthy && self.node_with_double.is_none();
@@ -141,30 +141,30 @@ impl FaultInjector {
             }
             FaultKind::WipeDisk if may_replace_disk => {
                 self.node_with_data_loss = Some(victim);
-                cluster.wipe(victim);
+                cluster.wipe_disk(victim);
             }
-            FaultKind::Shutdown => cluster.stop(victim).await,
+            FaultKind::Shutdown => cluster.shut_down(victim).await,
             FaultKind::Freeze => cluster.freeze(victim),
             FaultKind::Isolate => cluster.isolate(victim),
             FaultKind::CutLink => cut_link(cluster, victim, choose(&ids)),
             FaultKind::Jitter => cluster.network.lock().jitter_ms = choose(&[20, 300, 3000]),
             FaultKind::Reassign => self.reassign(cluster),
             FaultKind::StartNode => cluster.start(choose(&ids)).await,
-            FaultKind::RestoreNetwork => cluster.mend_network(),
-            FaultKind::RestoreOldDisk if may_replace_disk && cluster.can_tell(old_copy) => {
+            FaultKind::RestoreNetwork => cluster.restore_network(),
+            FaultKind::RestoreOldDisk if may_replace_disk && cluster.can_detect_as_outdated(old_copy) => {
                 self.node_with_data_loss = Some(victim);
-                cluster.put_back(old_copy);
+                cluster.restore_disk(old_copy);
                 cluster.start(victim).await;
             }
             FaultKind::DoubleFromCurrentDisk | FaultKind::DoubleFromOldDisk if may_start_double => {
                 self.node_with_double = Some(victim);
-                cluster.mend_network();
+                cluster.restore_network();
                 let is_old = kind == FaultKind::DoubleFromOldDisk;
-                let copy = if is_old { old_copy.clone() } else { cluster.snapshot(victim) };
+                let copy = if is_old { old_copy.clone() } else { cluster.copy_disk(victim) };
                 cluster.start_double(&copy).await;
             }
             FaultKind::StartDrill => cluster.start_drill(&self.disk_copies[..fastrand::usize(2..=4)]).await,
-            FaultKind::EndDrill => cluster.end_strays_at(DRILL),
+            FaultKind::EndDrill => cluster.kill_copies_on(DRILL_MACHINES),
             FaultKind::FailDisk if may_fault_disk => cluster.fail_disk(victim),
             FaultKind::FillDisk if may_fault_disk => cluster.fill_disk(victim),
             _ => {
@@ -175,31 +175,31 @@ impl FaultInjector {
     }
 
     /// A node may exit for two reasons: its disk is an old copy, or its disk has failed. Any other is a bug.
-    async fn restart_exited_nodes(&self, cluster: &mut Cluster) {
+    async fn restart_exited_nodes(&self, cluster: &mut SimCluster) {
         if let Some(DiskFault::IoErrors(id)) = cluster.disk_fault
-            && cluster.failure(id).is_some()
-            && cluster.outdated() != Some(id)
+            && cluster.fatal_error(id).is_some()
+            && cluster.outdated_node() != Some(id)
         {
             cluster.repair_disk().await;
         }
-        if cluster.outdated().is_some() {
+        if cluster.outdated_node().is_some() {
             assert_eq!(
-                cluster.outdated(),
+                cluster.outdated_node(),
                 self.node_with_data_loss,
                 "a node on its latest disk counts as an old copy"
             );
             cluster.restart_outdated().await;
         }
-        for id in cluster.ids() {
+        for id in cluster.node_ids() {
             // The failing disk may have ended its node during the restart above. The next step restarts it.
             if cluster.disk_fault != Some(DiskFault::IoErrors(id)) {
-                assert_eq!(cluster.failure(id), None, "node {id} has a fatal error");
+                assert_eq!(cluster.fatal_error(id), None, "node {id} has a fatal error");
             }
         }
     }
 
     /// `fsync` survives a power cut on every machine, `auto` on one at a time, and `buffered` on none.
-    async fn cut_power_if_survivable(&mut self, cluster: &mut Cluster, node: i32) {
+    async fn cut_power_if_survivable(&mut self, cluster: &mut SimCluster, node: i32) {
         let is_survivable = match self.durability {
             "fsync" => true,
             "auto" => *self.node_with_data_loss.get_or_insert(node) == node,
@@ -214,8 +214,8 @@ impl FaultInjector {
     }
 
     /// Starts or cancels the reassignment of a random partition, without waiting for the response.
-    fn reassign(&self, cluster: &Cluster) {
-        let mut replicas = cluster.ids();
+    fn reassign(&self, cluster: &SimCluster) {
+        let mut replicas = cluster.node_ids();
         fastrand::shuffle(&mut replicas);
         let fewest_replicas = if self.replaces_disks { 2 } else { 1 };
         replicas.truncate(fastrand::usize(fewest_replicas..=3));
@@ -229,15 +229,15 @@ impl FaultInjector {
     }
 }
 
-fn cut_link(cluster: &Cluster, from: i32, to: i32) {
+fn cut_link(cluster: &SimCluster, from: i32, to: i32) {
     if from == to {
         return;
     }
     tracing::info!("--- cut between {from} and {to}");
     let mut network = cluster.network.lock();
-    network.cut.insert((from, to));
+    network.cut_links.insert((from, to));
     if fastrand::bool() {
-        network.cut.insert((to, from));
+        network.cut_links.insert((to, from));
     }
 }
 
@@ -261,11 +261,11 @@ fn choose_partition() -> PartitionId {
 }
 
 /// Leaders, coordinators and the active controller are chosen more often than other nodes.
-fn choose_victim(cluster: &Cluster) -> i32 {
-    let ids = cluster.ids();
-    let image = cluster.image();
+fn choose_victim(cluster: &SimCluster) -> i32 {
+    let ids = cluster.node_ids();
+    let image = cluster.latest_image();
     let preferred = match fastrand::u8(..4) {
-        0 => cluster.controller(),
+        0 => cluster.active_controller(),
         1 | 2 => {
             let partition = choose_partition();
             image.partition(partition.topic, partition.index).map(|state| state.leader.0)

@@ -8,7 +8,7 @@ mod audit;
 mod batches;
 mod client;
 mod cluster;
-mod copies;
+mod disk_copies;
 mod disk_faults;
 mod faults;
 mod full_disk;
@@ -24,7 +24,7 @@ use std::panic::catch_unwind;
 use std::time::Duration;
 
 use self::audit::{Audit, BROKEN_GUARANTEE};
-use self::cluster::Cluster;
+use self::cluster::SimCluster;
 use self::faults::FaultInjector;
 use self::history::History;
 use self::progress::Progress;
@@ -70,7 +70,7 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
     sim::run(seed, bug, async {
         let durability = ["auto", "auto", "auto", "fsync", "buffered"][fastrand::usize(..5)];
         tracing::info!("--- log.durability={durability}");
-        let mut cluster = Cluster::new(3, 1, &[SETTINGS, &[("log.durability", durability)]].concat());
+        let mut cluster = SimCluster::new(3, 1, &[SETTINGS, &[("log.durability", durability)]].concat());
         cluster.start_all().await;
         let workload = Workload::start(&cluster).await;
         let mut audit = Audit::default();
@@ -81,12 +81,14 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
             faults.step(&mut cluster).await;
             audit.check_invariants(&cluster, &workload.history());
         }
-        cluster.end_strays();
+        cluster.kill_all_copies();
         cluster.repair_disk().await;
         cluster.recover().await;
 
         let history = workload.finish().await;
-        cluster.until("every record is committed and every transaction over", Cluster::is_settled).await;
+        cluster
+            .wait_until("every record is committed and every transaction over", SimCluster::is_settled)
+            .await;
         let progress = audit.check_final_state(&cluster, &history);
         RunReport { history, progress }
     })

@@ -17,59 +17,59 @@ use tokio::time::sleep;
 use crate::api::KafkaApis;
 use crate::broker::BrokerServer;
 use crate::config::Address;
-use crate::network::{Client, Link, Reply, Service, Transport};
-use crate::platform::sim::Host;
+use crate::network::{ClientConnection, NodeConnection, RequestHandler, ResponseAction, Transport};
+use crate::platform::sim::SimHost;
 use crate::platform::{Signal, Wait};
-use crate::replication::View;
+use crate::replication::PartitionView;
 use crate::types::Id;
 
 pub const CLIENT_PORT: u16 = 9092;
 pub const CONTROLLER_PORT: u16 = 9093;
 /// The machine on which the clients run.
-pub const OUTSIDE: i32 = 0;
+pub const CLIENT_MACHINE: i32 = 0;
 
 /// One run of a node, from its start until it is killed.
-pub struct Process {
+pub struct SimProcess {
     /// Owns the tasks of the process, and can freeze or kill them.
-    pub host: Arc<Host>,
+    pub host: Arc<SimHost>,
     pub server: Arc<BrokerServer>,
     pub apis: Arc<KafkaApis>,
     /// Raised when the process is killed.
     pub ended: Arc<Signal>,
 }
 
-impl Process {
+impl SimProcess {
     /// The node's current metadata image and the partitions that it hosts.
-    pub fn view(&self) -> Arc<View> {
+    pub fn view(&self) -> Arc<PartitionView> {
         self.server.inspect_view()
     }
 
     /// The random id that tells this process from every other process of the same node.
     pub fn incarnation_id(&self) -> Id {
-        self.server.inspect_membership().contacts.identity.incarnation
+        self.server.inspect_membership().locator.identity.incarnation_id
     }
 }
 
 /// The machines that run a process, and the faults of the network between them.
 #[derive(Default)]
-pub struct Network {
+pub struct SimNetwork {
     /// The process on each machine.
-    pub running: BTreeMap<i32, Arc<Process>>,
+    pub running: BTreeMap<i32, Arc<SimProcess>>,
     /// The machines without power. They are silent, whereas a machine whose process has died refuses
     /// connections.
-    pub powerless: BTreeSet<i32>,
+    pub powered_off: BTreeSet<i32>,
     /// The machines whose host names do not resolve.
-    pub unnamed: BTreeSet<i32>,
+    pub unresolvable: BTreeSet<i32>,
     /// The directions in which no message passes, each as the sending and the receiving machine.
-    pub cut: BTreeSet<(i32, i32)>,
+    pub cut_links: BTreeSet<(i32, i32)>,
     /// Unless this is zero, one message in ten takes up to this long, and one in a hundred of those is lost.
     pub jitter_ms: u64,
 }
 
 /// Opens connections for one process or client, in place of TCP.
 #[derive(Clone)]
-pub struct Dialer {
-    pub network: Arc<Mutex<Network>>,
+pub struct SimTransport {
+    pub network: Arc<Mutex<SimNetwork>>,
     /// The machine from which the connections are opened.
     pub from: i32,
     /// Raised when the process that opened the connections ends, which closes all of them.
@@ -78,31 +78,31 @@ pub struct Dialer {
 
 /// A connection from a machine to one particular process on machine `to`.
 #[derive(Clone)]
-struct Connection {
-    dialer: Dialer,
+struct SimConnection {
+    dialer: SimTransport,
     to: i32,
     /// The process that accepted the connection. Once it has ended, requests get a connection reset.
-    process: Weak<Process>,
+    process: Weak<SimProcess>,
     /// The accepting process's state for this connection.
-    client: Arc<Client>,
+    client: Arc<ClientConnection>,
 }
 
 /// The end of a connection that its opener holds. Dropping the sender with it closes the connection.
-struct Socket(Connection, oneshot::Sender<()>);
+struct SimSocket(SimConnection, oneshot::Sender<()>);
 
-impl std::fmt::Debug for Dialer {
+impl std::fmt::Debug for SimTransport {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "from {}", self.from)
     }
 }
 
-impl std::fmt::Debug for Socket {
+impl std::fmt::Debug for SimSocket {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         write!(f, "{:?} to {}", self.0.dialer, self.0.to)
     }
 }
 
-impl Dialer {
+impl SimTransport {
     /// Waits for one message to travel, and returns whether it arrived. A message that meets a cut or a
     /// machine without power is sent again with backoff for several seconds, as TCP would do.
     async fn travel(&self, from: i32, to: i32) -> bool {
@@ -112,9 +112,9 @@ impl Dialer {
         for retry in 0..6 {
             let is_blocked = {
                 let network = self.network.lock();
-                network.cut.contains(&(from, to))
-                    || network.powerless.contains(&from)
-                    || network.powerless.contains(&to)
+                network.cut_links.contains(&(from, to))
+                    || network.powered_off.contains(&from)
+                    || network.powered_off.contains(&to)
             };
             if !is_blocked {
                 return !is_slow || fastrand::u8(..100) != 0;
@@ -132,35 +132,36 @@ impl Dialer {
     }
 }
 
-impl Transport for Dialer {
-    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
+impl Transport for SimTransport {
+    fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn NodeConnection>>> {
         Box::pin(async move {
             let to = address.host.strip_prefix('n').and_then(|id| id.parse().ok());
-            let to = to.filter(|to| !self.network.lock().unnamed.contains(to)).ok_or(ErrorKind::NotFound)?;
+            let to =
+                to.filter(|to| !self.network.lock().unresolvable.contains(to)).ok_or(ErrorKind::NotFound)?;
             self.travel_or_hang(self.from, to).await;
             let process = self.network.lock().running.get(&to).cloned();
             self.travel_or_hang(to, self.from).await;
             let listener = if address.port == CONTROLLER_PORT { "CONTROLLER" } else { "PLAINTEXT" };
-            let listens = |process: &Arc<Process>| {
-                address.port == CLIENT_PORT || process.server.config().cluster.listener.is_some()
+            let listens = |process: &Arc<SimProcess>| {
+                address.port == CLIENT_PORT || process.server.config().cluster.controller_listener.is_some()
             };
             let process = process.filter(listens).ok_or(ErrorKind::ConnectionRefused)?;
-            let client = Arc::new(Client::new(
+            let client = Arc::new(ClientConnection::new(
                 ([127, 0, 0, 1], 1).into(),
                 listener,
                 address.clone(),
-                crate::security::Subject::node(),
+                crate::security::Principal::node(),
             ));
             let connection =
-                Connection { dialer: self.clone(), to, process: Arc::downgrade(&process), client };
+                SimConnection { dialer: self.clone(), to, process: Arc::downgrade(&process), client };
             let (open, dropped) = oneshot::channel();
             tokio::spawn(connection.clone().close_after(dropped));
-            Ok(Box::new(Socket(connection, open)) as Box<dyn Link>)
+            Ok(Box::new(SimSocket(connection, open)) as Box<dyn NodeConnection>)
         })
     }
 }
 
-impl Connection {
+impl SimConnection {
     /// Carries a request to the process, and its response or a connection reset back. Returns `None` if the
     /// network loses either message.
     async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
@@ -181,7 +182,7 @@ impl Connection {
             () = self.dialer.ended.raised() => {}
         }
         if self.dialer.travel(self.dialer.from, self.to).await {
-            self.client.hurry.raise();
+            self.client.stop_waiting.raise();
             self.client.closed.raise();
         }
     }
@@ -192,19 +193,21 @@ impl Connection {
 async fn serve(
     server: Arc<BrokerServer>,
     apis: Arc<KafkaApis>,
-    client: Arc<Client>,
+    client: Arc<ClientConnection>,
     request: Bytes,
 ) -> Option<Bytes> {
     if client.advertised.port == CLIENT_PORT && server.inspect_view().broker_epoch.is_none() {
-        server.ready().await;
+        server.await_ready().await;
     }
     let mut reply = apis.handle(&client, request).await;
     let mut response = loop {
         match reply {
-            Reply::Ready(response) => break response,
-            Reply::Later(later) => reply = later.await,
-            Reply::Silent => panic!("no client here uses acks=0"),
-            Reply::Close(why) | Reply::Last(_, why) => panic!("a connection is closed because {why}"),
+            ResponseAction::Ready(response) => break response,
+            ResponseAction::Deferred(later) => reply = later.await,
+            ResponseAction::NoResponse => panic!("no client here uses acks=0"),
+            ResponseAction::Close(why) | ResponseAction::RespondAndClose(_, why) => {
+                panic!("a connection is closed because {why}")
+            }
         }
     };
     // The socket would send the records straight from their files. Copy them in, last first, so that the
@@ -215,7 +218,7 @@ async fn serve(
     Some(Bytes::from(response.bytes).slice(4..))
 }
 
-impl Link for Socket {
+impl NodeConnection for SimSocket {
     fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>> {
         let delivery = tokio::spawn(self.0.clone().deliver(request));
         Box::pin(async move {
@@ -227,7 +230,7 @@ impl Link for Socket {
     }
 
     fn is_open(&mut self) -> bool {
-        let is_silent = self.0.dialer.network.lock().powerless.contains(&self.0.to);
+        let is_silent = self.0.dialer.network.lock().powered_off.contains(&self.0.to);
         !self.1.is_closed() && (self.0.process.strong_count() > 0 || is_silent)
     }
 }

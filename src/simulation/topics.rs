@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use super::client::{Client, Placement};
+use super::client::{Placement, SimClient};
 
 /// Has three replicas, and keeps every record.
 pub const THREE_REPLICAS: &str = "three";
@@ -47,7 +47,7 @@ pub fn partitions_of(topics: &[&'static str]) -> Vec<PartitionId> {
 }
 
 /// Creates all of [`TOPICS`]. Segments roll by time, because `segment.bytes` cannot be below 1 MiB.
-pub async fn create_topics(client: &mut Client) {
+pub async fn create_topics(client: &mut SimClient) {
     let by_controller = Placement::ByController { partitions: PARTITIONS_PER_TOPIC };
     client.create_topic_with(THREE_REPLICAS, by_controller, &[]).await;
     client.create_topic_with(TWO_REPLICAS, Placement::Manual(&[vec![2, 4], vec![3, 1]]), &[]).await;

@@ -6,14 +6,14 @@
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
-use super::index::{Entry, OffsetEntry, TimeEntry};
+use super::index::{IndexEntry, OffsetEntry, TimeEntry};
 use super::log::Log;
-use super::producers::{Origin, ProducerError};
+use super::producer_state::{AppendOrigin, ProducerError};
 use super::segment::Segment;
-use super::state::{State, Writer};
+use super::state::{LogState, LogWriter};
 use super::{LogError, LogResult};
 use crate::platform::Wait;
-use crate::records::{Batch, Header, Marker};
+use crate::records::{BatchHeader, EndTxnMarker, RecordBatch};
 use crate::types::{LeaderEpoch, Offset};
 
 /// A log asks the kernel to start writing its dirty pages after this many bytes. Steps of 8 MiB more than
@@ -24,15 +24,15 @@ const INDEX_STEP_BYTES: u64 = 8 << 20;
 
 /// The outcome of a leader's append.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Appended {
+pub struct LogAppendInfo {
     pub base_offset: Offset,
     /// The offset after the batch's last record.
     pub next_offset: Offset,
     pub max_timestamp: i64,
-    pub log_start: Offset,
+    pub log_start_offset: Offset,
     /// Whether the batch was an idempotent producer's retry. If so, nothing was written, and the offsets and
     /// the timestamp are those of the original batch.
-    pub duplicate: bool,
+    pub is_duplicate: bool,
     /// Whether the caller should schedule a call of [`Log::write_back`].
     pub wants_write_back: bool,
 }
@@ -53,16 +53,16 @@ impl Log {
     /// fsync. Fails unless the log leads in that epoch and the batch passes the producer checks.
     ///
     /// If a file must first be created or opened, `Wait::Never` fails with `WouldBlock` and appends nothing.
-    pub fn append(
+    pub fn append_as_leader(
         &self,
         epoch: LeaderEpoch,
-        batch: &Batch,
-        origin: Origin,
+        batch: &RecordBatch,
+        origin: AppendOrigin,
         now_ms: i64,
         wait: Wait,
-    ) -> Result<Appended, AppendError> {
+    ) -> Result<LogAppendInfo, AppendError> {
         loop {
-            match self.try_append(epoch, batch, origin, now_ms) {
+            match self.try_append_as_leader(epoch, batch, origin, now_ms) {
                 Err(AppendError::Log(LogError::WouldBlock)) if wait == Wait::Allowed => {
                     self.make_writable(&batch.header, now_ms)?
                 }
@@ -73,9 +73,9 @@ impl Log {
 
     /// Rolls a new segment if the batch needs one, and opens the active segment's file. May wait for the
     /// disk.
-    pub(super) fn make_writable(&self, header: &Header, now_ms: i64) -> LogResult<()> {
+    pub(super) fn make_writable(&self, header: &BatchHeader, now_ms: i64) -> LogResult<()> {
         self.roll_if(|state| state.must_roll(self, header, now_ms))?;
-        let active = self.lock()?.active().log.clone();
+        let active = self.lock()?.active_segment().log_file.clone();
         match active.handle(Wait::Allowed) {
             Ok(_) | Err(LogError::Replaced) => Ok(()),
             Err(error) => Err(error),
@@ -83,22 +83,22 @@ impl Log {
     }
 
     /// One attempt at an append, which never waits for the disk.
-    fn try_append(
+    fn try_append_as_leader(
         &self,
         leader_epoch: LeaderEpoch,
-        batch: &Batch,
-        origin: Origin,
+        batch: &RecordBatch,
+        origin: AppendOrigin,
         now_ms: i64,
-    ) -> Result<Appended, AppendError> {
+    ) -> Result<LogAppendInfo, AppendError> {
         let marker = batch.marker();
-        let mut state = self.lock_as(Writer::Leader(leader_epoch))?;
-        let header = Header { base_offset: state.log_end_offset(), leader_epoch, ..batch.header };
-        let mut appended = Appended {
+        let mut state = self.lock_as(LogWriter::Leader(leader_epoch))?;
+        let header = BatchHeader { base_offset: state.log_end_offset(), leader_epoch, ..batch.header };
+        let mut appended = LogAppendInfo {
             base_offset: header.base_offset,
             next_offset: header.next_offset(),
             max_timestamp: header.max_timestamp,
-            log_start: state.log_start_offset(),
-            duplicate: false,
+            log_start_offset: state.log_start_offset(),
+            is_duplicate: false,
             wants_write_back: false,
         };
         if header.size() as u64 > state.config().segment_bytes {
@@ -109,65 +109,70 @@ impl Log {
         {
             appended.base_offset = original.last_offset + -i64::from(original.offset_delta);
             appended.next_offset = original.last_offset + 1;
-            return Ok(Appended { max_timestamp: original.timestamp, duplicate: true, ..appended });
+            return Ok(LogAppendInfo { max_timestamp: original.timestamp, is_duplicate: true, ..appended });
         }
         appended.wants_write_back =
-            self.write(&mut state, &Batch { header, body: batch.body.clone() }, marker, now_ms)?;
+            self.write_batch(&mut state, &RecordBatch { header, body: batch.body.clone() }, marker, now_ms)?;
         Ok(appended)
     }
 
     /// Writes a batch whose base offset is the log end offset, or fails with `WouldBlock` if a segment must
     /// be rolled or opened first. Returns whether [`Log::write_back`] has work to do.
-    pub(super) fn write(
+    pub(super) fn write_batch(
         &self,
-        state: &mut State,
-        batch: &Batch,
-        marker: Option<Marker>,
+        state: &mut LogState,
+        batch: &RecordBatch,
+        marker: Option<EndTxnMarker>,
         now_ms: i64,
     ) -> LogResult<bool> {
         if !state.status().accepts_appends() || state.must_roll(self, &batch.header, now_ms) {
             return Err(LogError::WouldBlock);
         }
         let index_interval_bytes = state.config().index_interval_bytes;
-        let size_before = state.active().size;
+        let size_before = state.active_segment().size;
         match state.segments_mut().write_to_active(batch, index_interval_bytes) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
             // On a full disk, truncate the partial write away. The file's content is then known again, so the
             // log can stay in service.
-            Err(error) if error.is_out_of_space() && state.active().log.truncate(size_before).is_ok() => {
+            Err(error)
+                if error.is_out_of_space()
+                    && state.active_segment().log_file.truncate(size_before).is_ok() =>
+            {
                 return Err(error);
             }
-            written => written.inspect_err(|error| state.status_mut().fail(&self.folder, error))?,
+            written => written.inspect_err(|error| state.status_mut().fail(&self.dir, error))?,
         }
         state.finish_append(&batch.header, marker, timestamp_or(&batch.header, now_ms));
         let rolled = size_before == 0 && state.segments().len() > 1;
-        Ok(rolled || size_before / WRITE_BACK_BYTES != state.active().size / WRITE_BACK_BYTES)
+        Ok(rolled || size_before / WRITE_BACK_BYTES != state.active_segment().size / WRITE_BACK_BYTES)
     }
 
     /// Rolls a new segment if `should_roll` says so and the active segment spans any offset. A blank log gets
     /// its first segment regardless. The old segment is not synced here, so a crash can tear any segment past
     /// the recovery point, and not only the last.
-    pub(super) fn roll_if(&self, should_roll: impl FnOnce(&State) -> bool) -> LogResult<()> {
+    pub(super) fn roll_if(&self, should_roll: impl FnOnce(&LogState) -> bool) -> LogResult<()> {
         let _rolling = self.rolling.lock();
         let mut state = self.lock()?;
         let is_blank = state.status().is_blank();
         if !is_blank {
-            if state.active().base == state.log_end_offset() || !should_roll(&state) {
+            if state.active_segment().base_offset == state.log_end_offset() || !should_roll(&state) {
                 return Ok(());
             }
             state.status_mut().pause_appends();
         }
-        let segment = Segment::new(&self.folder, state.log_end_offset());
+        let segment = Segment::new(&self.dir, state.log_end_offset());
         drop(state);
 
         if is_blank {
-            self.or_fail_unless_full(self.save_first())?;
+            self.fail_on_error_unless_disk_full(self.write_first_checkpoint())?;
         }
-        if let Err(error) = self.or_fail_unless_full(segment.create()) {
+        if let Err(error) = self.fail_on_error_unless_disk_full(segment.create()) {
             // Remove whatever was created. Appends go on in the old segment, which may grow past this base
             // offset, and recovery must not find a segment that overlaps it.
             if error.is_out_of_space() {
-                self.or_fail(self.folder.remove_segment(segment.base).and_then(|()| self.folder.sync()))?;
+                self.fail_on_error(
+                    self.dir.remove_segment(segment.base_offset).and_then(|()| self.dir.sync()),
+                )?;
             }
             self.state.lock().status_mut().resume_appends();
             return Err(error);
@@ -181,23 +186,23 @@ impl Log {
     pub fn sync(&self) -> LogResult<Offset> {
         let _syncing = self.syncing.lock();
         let mut state = self.lock()?;
-        let end = state.end_point();
+        let end = state.end_position();
         let is_directory_dirty = state.segments_mut().take_directory_dirty();
         let synced = state.offsets().synced();
         // Recovery stops at a gap that no checkpoint covers, and would report damage if the `synced-offset`
         // file claimed more.
         let updates_synced_offset_file =
             end.offset > synced.offset && !state.offsets().has_uncheckpointed_gap();
-        let unsynced = state.segments().starting_at(synced.segment);
-        let files: Vec<_> = unsynced.iter().map(|segment| segment.log.clone()).collect();
+        let unsynced = state.segments().starting_at(synced.segment_base_offset);
+        let files: Vec<_> = unsynced.iter().map(|segment| segment.log_file.clone()).collect();
         drop(state);
 
-        self.or_fail(files.iter().try_for_each(|file| file.sync()))?;
+        self.fail_on_error(files.iter().try_for_each(|file| file.sync()))?;
         if is_directory_dirty {
-            self.or_fail(self.folder.sync())?;
+            self.fail_on_error(self.dir.sync())?;
         }
         if updates_synced_offset_file {
-            self.or_fail(self.folder.note_synced(end.offset))?;
+            self.fail_on_error(self.dir.write_synced_offset(end.offset))?;
         }
         self.lock()?.offsets_mut().mark_synced(end);
         Ok(end.offset)
@@ -207,7 +212,7 @@ impl Log {
     /// stall appends. This makes nothing durable. Returns whether [`Log::store_progress`] has work to do.
     pub fn write_back(&self) -> LogResult<bool> {
         let mut state = self.lock()?;
-        let file = state.active().log.clone();
+        let file = state.active_segment().log_file.clone();
         let range = state.segments_mut().take_write_back_range();
         let has_rolled = range.start == 0 && state.segments().len() > 1;
         let has_progress = has_rolled || range.start / INDEX_STEP_BYTES != range.end / INDEX_STEP_BYTES;
@@ -222,11 +227,13 @@ impl Log {
     /// Writes pending index entries to their files. After a roll it makes a full checkpoint instead, so that
     /// recovery never has much more than one segment to scan.
     pub fn store_progress(&self) -> LogResult<()> {
-        let base = self.lock()?.active().base;
+        let base = self.lock()?.active_segment().base_offset;
         // Do nothing if a checkpoint is under way. Waiting for a slow one would pile up blocking threads, and
         // the next call does whatever this one skips.
-        match self.saved.try_lock() {
-            Some(mut saved) if saved.checkpoint().point.segment != base => self.try_save(&mut saved, None),
+        match self.stored_checkpoint.try_lock() {
+            Some(mut saved) if saved.checkpoint().recovery_point.segment_base_offset != base => {
+                self.try_write_checkpoint(&mut saved, None)
+            }
             Some(saved) => self.store_indexes(&saved),
             None => Ok(()),
         }
@@ -234,22 +241,24 @@ impl Log {
 }
 
 /// The batch's largest timestamp, or `now_ms` if it has none.
-fn timestamp_or(header: &Header, now_ms: i64) -> i64 {
+fn timestamp_or(header: &BatchHeader, now_ms: i64) -> i64 {
     if header.max_timestamp >= 0 { header.max_timestamp } else { now_ms }
 }
 
-impl State {
+impl LogState {
     /// Whether the batch needs a new segment: because its relative offset would not fit an index entry, or
     /// because of `segment.bytes`, `segment.index.bytes` or `segment.ms`.
-    fn must_roll(&self, log: &Log, header: &Header, now_ms: i64) -> bool {
-        let active = self.active();
+    fn must_roll(&self, log: &Log, header: &BatchHeader, now_ms: i64) -> bool {
+        let active = self.active_segment();
         let config = self.config();
-        if self.log_end_offset() + i64::from(header.last_offset_delta) - active.base > i64::from(i32::MAX) {
+        if self.log_end_offset() + i64::from(header.last_offset_delta) - active.base_offset
+            > i64::from(i32::MAX)
+        {
             return true;
         }
         let Some(since_ms) = self.segments().active_since_ms() else { return false };
-        let index_bytes =
-            ((active.offsets.len() + 1) * OffsetEntry::LEN).max((active.times.len() + 2) * TimeEntry::LEN);
+        let index_bytes = ((active.offset_index.len() + 1) * OffsetEntry::LEN)
+            .max((active.time_index.len() + 2) * TimeEntry::LEN);
         active.size + header.size() as u64 > config.segment_bytes
             || index_bytes as u64 > config.segment_index_bytes
             || timestamp_or(header, now_ms).saturating_sub(since_ms) > self.roll_after_ms(log)
@@ -266,8 +275,8 @@ impl State {
         else {
             return limit_ms;
         };
-        let hash =
-            BuildHasherDefault::<DefaultHasher>::new().hash_one((&log.folder.path, self.active().base));
+        let hash = BuildHasherDefault::<DefaultHasher>::new()
+            .hash_one((&log.dir.path, self.active_segment().base_offset));
         limit_ms - (hash % max_jitter_ms) as i64
     }
 }

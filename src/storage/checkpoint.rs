@@ -12,13 +12,13 @@
 use std::collections::BTreeSet;
 use std::ops::Range;
 
-use super::epochs::{self, Epochs};
-use super::folder::{Folder, SNAPSHOT};
 use super::index::TimeEntry;
+use super::leader_epochs::{self, LeaderEpochCache};
 use super::log::Log;
-use super::segment::Spills;
-use super::state::{Point, State};
-use super::{LogError, LogResult, snapshot};
+use super::partition_dir::{PartitionDir, SNAPSHOT};
+use super::segment::PendingIndexWrites;
+use super::state::{LogPosition, LogState};
+use super::{LogError, LogResult, producer_snapshot};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::types::{Offset, TopicId};
 
@@ -31,21 +31,21 @@ pub(super) struct Checkpoint {
     /// The topic id. `partition.metadata` holds it too, but that file has no checksum.
     pub topic_id: TopicId,
     /// The recovery point: the end of the log when the checkpoint was made.
-    pub point: Point,
+    pub recovery_point: LogPosition,
     /// How many entries the offset index of the recovery point's segment had.
     pub offset_entries: usize,
     /// How many entries the time index of that segment had.
     pub time_entries: usize,
     /// The largest timestamp of that segment, and its relative offset.
-    pub newest: (i64, i32),
-    pub log_start: Offset,
+    pub max_timestamp: (i64, i32),
+    pub log_start_offset: Offset,
     pub high_watermark: Offset,
     /// The offset of a second producer snapshot, at or below the high watermark. A truncation rebuilds the
     /// producer state from there, and so need not replay the whole log.
-    pub producers_floor: Offset,
+    pub committed_snapshot_offset: Offset,
     /// The base offset of the first segment. Recovery removes any older segment, which retention had not yet
     /// unlinked.
-    pub first_segment: Offset,
+    pub first_base_offset: Offset,
     /// The size of all segments below the recovery point, by which recovery notices a missing or short file.
     pub total_bytes: u64,
     /// The number of aborted transactions below the recovery point, which does the same for `.txnindex`
@@ -53,9 +53,9 @@ pub(super) struct Checkpoint {
     pub total_aborted: usize,
     /// The wrapping sum of the segments' largest timestamps. It reveals a damaged time index, which could
     /// otherwise make retention delete a segment early.
-    pub total_newest: i64,
+    pub max_timestamp_sum: i64,
     /// The first dirty offset, below which the log is compacted.
-    pub cleaned_to: Offset,
+    pub first_dirty_offset: Offset,
     /// The earliest time at which compaction may remove a tombstone or a transaction marker.
     pub next_delete_horizon_ms: i64,
     /// A swap that compaction has committed: the `.cleaned` files whose base offset is the start of this
@@ -71,14 +71,14 @@ pub(super) struct Checkpoint {
 /// What the `recovery-point` and `leader-epoch-checkpoint` files hold, so that an unchanged one is not
 /// written again.
 #[derive(Debug, Default)]
-pub(super) struct Saved {
+pub(super) struct StoredCheckpoint {
     checkpoint: Checkpoint,
-    epochs: Epochs,
+    epochs: LeaderEpochCache,
 }
 
-impl Saved {
+impl StoredCheckpoint {
     /// What recovery found on disk, or what an import starts from.
-    pub fn new(checkpoint: Checkpoint, epochs: Epochs) -> Self {
+    pub fn new(checkpoint: Checkpoint, epochs: LeaderEpochCache) -> Self {
         Self { checkpoint, epochs }
     }
 
@@ -98,95 +98,111 @@ impl Log {
     /// since the last checkpoint. A full disk leaves the log in service, unless a gap in the offsets depends
     /// on this checkpoint. Any other failure takes the log offline.
     pub fn checkpoint(&self) -> LogResult<()> {
-        let mut saved = self.saved.lock();
+        let mut saved = self.stored_checkpoint.lock();
         let state = self.lock()?;
-        if state.status().is_blank() || Checkpoint::after(&state, &saved.checkpoint) == saved.checkpoint {
+        if state.status().is_blank() || Checkpoint::succeeding(&state, &saved.checkpoint) == saved.checkpoint
+        {
             return Ok(());
         }
         let is_needed = state.offsets().has_uncheckpointed_gap();
         drop(state);
-        if is_needed { self.save(&mut saved, None) } else { self.try_save(&mut saved, None) }
+        if is_needed {
+            self.write_checkpoint(&mut saved, None)
+        } else {
+            self.try_write_checkpoint(&mut saved, None)
+        }
     }
 
     /// Writes a blank log's topic id and first checkpoint, and makes its directory durable. This must come
     /// before the first segment is created.
-    pub(super) fn save_first(&self) -> LogResult<()> {
-        let mut saved = self.saved.lock();
+    pub(super) fn write_first_checkpoint(&self) -> LogResult<()> {
+        let mut saved = self.stored_checkpoint.lock();
         saved.checkpoint = Checkpoint { topic_id: self.topic_id, ..Checkpoint::of(&*self.lock()?) };
-        self.folder.write_topic_id(self.topic_id)?;
-        let start = saved.checkpoint.point.offset;
+        self.dir.write_topic_id(self.topic_id)?;
+        let start = saved.checkpoint.recovery_point.offset;
         // Recovery assumes an empty producer state and no leader epochs only for a log that starts at offset
         // 0. Any other log needs the two files.
         if start != Offset(0) {
-            self.folder
+            self.dir.disk().write(
+                &self.dir.file_path(start, SNAPSHOT),
+                &producer_snapshot::encode(&Default::default()),
+            )?;
+            self.dir
                 .disk()
-                .write(&self.folder.numbered(start, SNAPSHOT), &snapshot::encode(&Default::default()))?;
-            self.folder
-                .disk()
-                .write(&self.folder.path.join(epochs::FILE), saved.epochs.encode().as_bytes())?;
-            self.folder.sync()?;
+                .write(&self.dir.path.join(leader_epochs::FILE), saved.epochs.encode().as_bytes())?;
+            self.dir.sync()?;
         }
-        self.folder.disk().write(&self.folder.path.join(FILE), &saved.checkpoint.encode())?;
-        self.folder.sync()?;
-        self.folder.sync_name()
+        self.dir.disk().write(&self.dir.path.join(FILE), &saved.checkpoint.encode())?;
+        self.dir.sync()?;
+        self.dir.sync_parent()
     }
 
     /// Like [`Self::try_write_checkpoint`], but any failure takes the log offline, even a full disk.
-    pub(super) fn save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
-        self.or_fail(self.try_save(saved, swap))
+    pub(super) fn write_checkpoint(
+        &self,
+        saved: &mut StoredCheckpoint,
+        swap: Option<Range<Offset>>,
+    ) -> LogResult<()> {
+        self.fail_on_error(self.try_write_checkpoint(saved, swap))
     }
 
     /// Syncs everything that a checkpoint relies on, and then replaces the checkpoint file. `swap` is the
     /// range of segments that compaction's output replaces, if any. On a full disk this fails, but the
     /// previous checkpoint stays in force and the log stays in service.
-    pub(super) fn try_save(&self, saved: &mut Saved, swap: Option<Range<Offset>>) -> LogResult<()> {
+    pub(super) fn try_write_checkpoint(
+        &self,
+        saved: &mut StoredCheckpoint,
+        swap: Option<Range<Offset>>,
+    ) -> LogResult<()> {
         let state = self.lock()?;
-        let checkpoint =
-            Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::after(&state, &saved.checkpoint) };
-        let offset = checkpoint.point.offset;
-        let old_offset = saved.checkpoint.point.offset;
+        let checkpoint = Checkpoint {
+            swap: swap.unwrap_or_default(),
+            ..Checkpoint::succeeding(&state, &saved.checkpoint)
+        };
+        let offset = checkpoint.recovery_point.offset;
+        let old_offset = saved.checkpoint.recovery_point.offset;
         let producers = (offset != old_offset || saved.checkpoint.rebuilding)
-            .then(|| snapshot::encode(state.producers()));
-        let index_writes = unstored(&state, saved);
+            .then(|| producer_snapshot::encode(state.producers()));
+        let index_writes = pending_index_writes(&state, saved);
         let epochs = state.epochs().clone();
         drop(state);
 
-        self.or_fail_unless_full((|| {
-            let disk = self.folder.disk();
-            self.write_spills(&index_writes)?;
+        self.fail_on_error_unless_disk_full((|| {
+            let disk = self.dir.disk();
+            self.write_index_entries(&index_writes)?;
             self.sync()?;
             index_writes.iter().try_for_each(|(_, writes)| writes.sync())?;
             if let Some(bytes) = &producers {
-                disk.write(&self.folder.numbered(offset, SNAPSHOT), bytes)?;
+                disk.write(&self.dir.file_path(offset, SNAPSHOT), bytes)?;
             }
             // Both branches sync the directory, so the names of new files are durable before the checkpoint
             // relies on them.
             if epochs == saved.epochs {
-                self.folder.sync()?;
+                self.dir.sync()?;
             } else {
-                disk.replace(&self.folder.path.join(epochs::FILE), epochs.encode().as_bytes())?;
+                disk.replace(&self.dir.path.join(leader_epochs::FILE), epochs.encode().as_bytes())?;
             }
-            checkpoint.write(&self.folder)?;
-            checkpoint.remove_snapshots_of(&saved.checkpoint, &self.folder)
+            checkpoint.write(&self.dir)?;
+            checkpoint.remove_snapshots_of(&saved.checkpoint, &self.dir)
         })())
         .inspect_err(|_| {
-            saved.epochs = Epochs::unsaved();
+            saved.epochs = LeaderEpochCache::unknown();
             if !saved.checkpoint.needs_snapshot(offset) && self.lock().is_ok() {
-                let _ = self.folder.disk().remove(&self.folder.numbered(offset, SNAPSHOT));
+                let _ = self.dir.disk().remove(&self.dir.file_path(offset, SNAPSHOT));
             }
         })?;
         self.state.lock().offsets_mut().mark_checkpointed(offset);
-        *saved = Saved { checkpoint, epochs };
+        *saved = StoredCheckpoint { checkpoint, epochs };
         Ok(())
     }
 
     /// Writes pending index entries to their files, without an fsync.
-    pub(super) fn store_indexes(&self, saved: &Saved) -> LogResult<()> {
-        let index_writes = unstored(&*self.lock()?, saved);
-        self.or_fail_unless_full(self.write_spills(&index_writes))
+    pub(super) fn store_indexes(&self, saved: &StoredCheckpoint) -> LogResult<()> {
+        let index_writes = pending_index_writes(&*self.lock()?, saved);
+        self.fail_on_error_unless_disk_full(self.write_index_entries(&index_writes))
     }
 
-    fn write_spills(&self, index_writes: &[(Offset, Spills)]) -> LogResult<()> {
+    fn write_index_entries(&self, index_writes: &[(Offset, PendingIndexWrites)]) -> LogResult<()> {
         for (base, writes) in index_writes {
             writes.write()?;
             self.lock()?.segments_mut().mark_indexes_stored(*base, writes);
@@ -196,75 +212,83 @@ impl Log {
 }
 
 /// The pending index entries of each segment that may have changed since the last checkpoint, by base offset.
-fn unstored(state: &State, saved: &Saved) -> Vec<(Offset, Spills)> {
+fn pending_index_writes(state: &LogState, saved: &StoredCheckpoint) -> Vec<(Offset, PendingIndexWrites)> {
     let from = if saved.checkpoint.rebuilding {
         0
     } else {
-        state.segments().index_of(saved.checkpoint.point.segment)
+        state.segments().index_of(saved.checkpoint.recovery_point.segment_base_offset)
     };
-    state.segments()[from..].iter().map(|segment| (segment.base, segment.unstored())).collect()
+    state.segments()[from..]
+        .iter()
+        .map(|segment| (segment.base_offset, segment.pending_index_writes()))
+        .collect()
 }
 
 impl Checkpoint {
     /// The checkpoint of `state` that is to replace `previous`. Its second producer snapshot is the first of
     /// these that is at or below the high watermark: the new snapshot at the log end offset, or one of the
     /// two that `previous` kept.
-    pub fn after(state: &State, previous: &Self) -> Self {
-        let snapshots = [state.log_end_offset(), previous.point.offset, previous.producers_floor];
+    pub fn succeeding(state: &LogState, previous: &Self) -> Self {
+        let snapshots =
+            [state.log_end_offset(), previous.recovery_point.offset, previous.committed_snapshot_offset];
         let floor = snapshots.into_iter().find(|offset| *offset <= state.high_watermark());
-        Self { topic_id: previous.topic_id, producers_floor: floor.unwrap_or_default(), ..Self::of(state) }
+        Self {
+            topic_id: previous.topic_id,
+            committed_snapshot_offset: floor.unwrap_or_default(),
+            ..Self::of(state)
+        }
     }
 
     /// Whether this checkpoint relies on the producer snapshot at `offset`.
     pub fn needs_snapshot(&self, offset: Offset) -> bool {
-        offset == self.point.offset || offset == self.producers_floor
+        offset == self.recovery_point.offset || offset == self.committed_snapshot_offset
     }
 
     /// Removes the producer snapshots that `previous` relied on and this checkpoint does not.
-    pub fn remove_snapshots_of(&self, previous: &Self, dir: &Folder) -> LogResult<()> {
-        let snapshots = BTreeSet::from([previous.point.offset, previous.producers_floor]);
+    pub fn remove_snapshots_of(&self, previous: &Self, dir: &PartitionDir) -> LogResult<()> {
+        let snapshots = BTreeSet::from([previous.recovery_point.offset, previous.committed_snapshot_offset]);
         let mut unneeded = snapshots.into_iter().filter(|offset| !self.needs_snapshot(*offset));
-        Ok(unneeded.try_for_each(|offset| dir.disk().remove(&dir.numbered(offset, SNAPSHOT)))?)
+        Ok(unneeded.try_for_each(|offset| dir.disk().remove(&dir.file_path(offset, SNAPSHOT)))?)
     }
 
     /// Describes `state` as a checkpoint, without a topic id or a second producer snapshot.
-    pub fn of(state: &State) -> Self {
-        let active = state.active();
-        let TimeEntry { timestamp, offset } = active.newest;
+    pub fn of(state: &LogState) -> Self {
+        let active = state.active_segment();
+        let TimeEntry { timestamp, offset } = active.max_timestamp;
         Self {
             topic_id: TopicId::NONE,
-            point: state.end_point(),
-            offset_entries: active.offsets.len(),
-            time_entries: active.times.len(),
-            newest: (timestamp, offset),
-            log_start: state.log_start_offset(),
+            recovery_point: state.end_position(),
+            offset_entries: active.offset_index.len(),
+            time_entries: active.time_index.len(),
+            max_timestamp: (timestamp, offset),
+            log_start_offset: state.log_start_offset(),
             high_watermark: state.high_watermark(),
-            producers_floor: Offset(0),
-            first_segment: state.segments().first_base_offset(),
+            committed_snapshot_offset: Offset(0),
+            first_base_offset: state.segments().first_base_offset(),
             total_bytes: state.segments().size_bytes(),
-            total_aborted: state.segments().iter().map(|segment| segment.aborted.len()).sum(),
-            total_newest: state
+            total_aborted: state.segments().iter().map(|segment| segment.aborted_txns.len()).sum(),
+            max_timestamp_sum: state
                 .segments()
                 .iter()
-                .fold(0, |sum, segment| sum.wrapping_add(segment.newest.timestamp)),
-            cleaned_to: state.compaction().first_dirty_offset(),
+                .fold(0, |sum, segment| sum.wrapping_add(segment.max_timestamp.timestamp)),
+            first_dirty_offset: state.compaction().first_dirty_offset(),
             next_delete_horizon_ms: state.compaction().next_delete_horizon_ms(),
             swap: Range::default(),
             rebuilding: false,
-            purged_to: state.compaction().purges().end,
+            purged_to: state.compaction().purges().purged_to,
         }
     }
 
     /// Replaces the file atomically and durably. Everything that the checkpoint relies on must be synced.
-    pub fn write(&self, dir: &Folder) -> LogResult<()> {
+    pub fn write(&self, dir: &PartitionDir) -> LogResult<()> {
         Ok(dir.disk().replace(&dir.path.join(FILE), &self.encode())?)
     }
 
     /// Returns `None` if the file is missing or its checksum is wrong. Fails if a newer release wrote it.
-    pub fn read(dir: &Folder) -> LogResult<Option<Self>> {
+    pub fn read(dir: &PartitionDir) -> LogResult<Option<Self>> {
         let path = dir.path.join(FILE);
         let bytes = dir.disk().read(&path)?.unwrap_or_default();
-        match wire::unseal(&bytes) {
+        match wire::read_checksum_header(&bytes) {
             Ok((VERSION, mut body)) => {
                 Self::decode(&mut body).map(Some).map_err(|why| LogError::damaged(path, why))
             }
@@ -281,43 +305,43 @@ impl Checkpoint {
         let body = wire::encode(false, |writer| {
             writer
                 .id(self.topic_id)
-                .i64(self.point.offset.0)
-                .i64(self.point.segment.0)
-                .u64(self.point.position);
+                .i64(self.recovery_point.offset.0)
+                .i64(self.recovery_point.segment_base_offset.0)
+                .u64(self.recovery_point.position);
             writer.u64(self.offset_entries as u64).u64(self.time_entries as u64);
-            writer.i64(self.newest.0).i64(self.newest.1.into());
+            writer.i64(self.max_timestamp.0).i64(self.max_timestamp.1.into());
             writer
-                .i64(self.log_start.0)
+                .i64(self.log_start_offset.0)
                 .i64(self.high_watermark.0)
-                .i64(self.producers_floor.0)
-                .i64(self.first_segment.0);
-            writer.u64(self.total_bytes).u64(self.total_aborted as u64).i64(self.total_newest);
-            writer.i64(self.cleaned_to.0).i64(self.next_delete_horizon_ms);
+                .i64(self.committed_snapshot_offset.0)
+                .i64(self.first_base_offset.0);
+            writer.u64(self.total_bytes).u64(self.total_aborted as u64).i64(self.max_timestamp_sum);
+            writer.i64(self.first_dirty_offset.0).i64(self.next_delete_horizon_ms);
             writer.i64(self.swap.start.0).i64(self.swap.end.0).i64(self.rebuilding.into());
             writer.i64(self.purged_to.0);
         });
-        wire::seal(VERSION, &body)
+        wire::add_checksum_header(VERSION, &body)
     }
 
     fn decode(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
         let checkpoint = Self {
             topic_id: reader.id()?,
-            point: Point {
+            recovery_point: LogPosition {
                 offset: Offset(reader.i64()?),
-                segment: Offset(reader.i64()?),
+                segment_base_offset: Offset(reader.i64()?),
                 position: reader.u64()?,
             },
             offset_entries: reader.u64()? as usize,
             time_entries: reader.u64()? as usize,
-            newest: (reader.i64()?, reader.i64()? as i32),
-            log_start: Offset(reader.i64()?),
+            max_timestamp: (reader.i64()?, reader.i64()? as i32),
+            log_start_offset: Offset(reader.i64()?),
             high_watermark: Offset(reader.i64()?),
-            producers_floor: Offset(reader.i64()?),
-            first_segment: Offset(reader.i64()?),
+            committed_snapshot_offset: Offset(reader.i64()?),
+            first_base_offset: Offset(reader.i64()?),
             total_bytes: reader.u64()?,
             total_aborted: reader.u64()? as usize,
-            total_newest: reader.i64()?,
-            cleaned_to: Offset(reader.i64()?),
+            max_timestamp_sum: reader.i64()?,
+            first_dirty_offset: Offset(reader.i64()?),
             next_delete_horizon_ms: reader.i64()?,
             swap: Offset(reader.i64()?)..Offset(reader.i64()?),
             rebuilding: reader.i64()? != 0,
@@ -325,7 +349,8 @@ impl Checkpoint {
         };
         // The first release did not write the purge offset. For its files, assume that compaction purged as
         // far as it cleaned.
-        let purged_to = if reader.rest().is_empty() { checkpoint.cleaned_to } else { Offset(reader.i64()?) };
+        let purged_to =
+            if reader.rest().is_empty() { checkpoint.first_dirty_offset } else { Offset(reader.i64()?) };
         Ok(Self { purged_to, ..checkpoint })
     }
 }

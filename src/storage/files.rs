@@ -11,32 +11,32 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
-use super::scrub::Health;
+use super::scrub::SegmentHealth;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, FileSource, Limit, Space, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath};
 
 /// What all logs on one disk share: the disk itself, the cap on open files, and the limit on producer ids.
 #[derive(Debug)]
-pub struct Store {
+pub struct LogStore {
     pub(super) disk: Arc<dyn Disk>,
     /// The monitor of the disk's free space. It is not set for a simulated disk.
-    pub space: OnceLock<Arc<Space>>,
+    pub space: OnceLock<Arc<DiskSpace>>,
     /// The limit `max.producer.ids`. Each log holds a share of it for the producers that it remembers.
-    pub(super) producers: Limit,
+    pub(super) producer_limit: Limit,
     /// Notified when a read meets a bad batch, so that a background task examines the suspect segments.
-    pub suspected: Notify,
+    pub damage_suspected: Notify,
     max_open_files: usize,
     /// The open files, in the order in which a second-chance (clock) policy considers them for closing.
     open: Mutex<VecDeque<Weak<LazyFile>>>,
 }
 
-impl Store {
-    pub fn new(disk: Arc<dyn Disk>, max_open_files: usize, producers: Limit) -> Arc<Self> {
+impl LogStore {
+    pub fn new(disk: Arc<dyn Disk>, max_open_files: usize, producer_limit: Limit) -> Arc<Self> {
         Arc::new(Self {
             disk,
             space: OnceLock::new(),
-            producers,
-            suspected: Notify::new(),
+            producer_limit,
+            damage_suspected: Notify::new(),
             max_open_files: max_open_files.max(1),
             open: Mutex::default(),
         })
@@ -44,10 +44,10 @@ impl Store {
 
     /// A handle for the file at `path`, which is neither created nor opened yet.
     pub(super) fn file(self: &Arc<Self>, path: PathBuf) -> Arc<LazyFile> {
-        let slot = Slot { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
+        let slot = FileState { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
         Arc::new(LazyFile {
             store: self.clone(),
-            slot: Mutex::new(slot),
+            state: Mutex::new(slot),
             sync_failed: Mutex::new(false),
             health: Mutex::default(),
         })
@@ -74,16 +74,16 @@ impl Store {
 /// A file that is opened when it is needed, and may be closed again whenever it is idle and synced.
 #[derive(Debug)]
 pub(super) struct LazyFile {
-    store: Arc<Store>,
-    slot: Mutex<Slot>,
+    store: Arc<LogStore>,
+    state: Mutex<FileState>,
     /// Whether an fsync has failed, after which every later one fails too. It is locked during an fsync, so
     /// that one fsync cannot report success while another is about to report a loss.
     sync_failed: Mutex<bool>,
-    health: Mutex<Health>,
+    health: Mutex<SegmentHealth>,
 }
 
 #[derive(Debug)]
-struct Slot {
+struct FileState {
     path: PathBuf,
     handle: Option<Arc<dyn DiskFile>>,
     /// How many changes have been made. The file is dirty while this differs from `synced_writes`.
@@ -97,23 +97,23 @@ struct Slot {
 
 impl LazyFile {
     pub fn path(&self) -> PathBuf {
-        self.slot.lock().path.clone()
+        self.state.lock().path.clone()
     }
 
-    pub fn health(&self) -> MutexGuard<'_, Health> {
+    pub fn health(&self) -> MutexGuard<'_, SegmentHealth> {
         self.health.lock()
     }
 
     /// Marks the file as suspect, and wakes the task that examines such files.
-    pub fn suspect(&self) {
+    pub fn mark_suspect(&self) {
         let mut health = self.health();
         if !std::mem::replace(&mut health.is_suspect, true) && !health.is_damaged {
-            self.store.suspected.notify_one();
+            self.store.damage_suspected.notify_one();
         }
     }
 
     /// Attaches this file's path to an error, at no cost when there is none.
-    pub fn check<T>(&self, result: io::Result<T>) -> LogResult<T> {
+    pub fn with_path<T>(&self, result: io::Result<T>) -> LogResult<T> {
         result.or_else(|error| Ok(Err(error).at(&self.path())?))
     }
 
@@ -121,15 +121,15 @@ impl LazyFile {
     /// fails with `Replaced`.
     pub fn handle(self: &Arc<Self>, wait: Wait) -> LogResult<Arc<dyn DiskFile>> {
         match wait {
-            Wait::InPassing => self.passing_handle(),
+            Wait::AllowedUncached => self.temporary_handle(),
             Wait::Never | Wait::Allowed => self.with_handle(wait, |_, handle| Ok(handle.clone())),
         }
     }
 
     /// The open file, or else a temporary handle that does not count towards the cap and so closes no other
     /// file.
-    fn passing_handle(&self) -> LogResult<Arc<dyn DiskFile>> {
-        let mut slot = self.slot.lock();
+    fn temporary_handle(&self) -> LogResult<Arc<dyn DiskFile>> {
+        let mut slot = self.state.lock();
         if let Some(handle) = &slot.handle {
             return Ok(handle.clone());
         }
@@ -139,7 +139,7 @@ impl LazyFile {
     }
 
     pub fn read_at(self: &Arc<Self>, buffer: &mut [u8], position: u64, wait: Wait) -> LogResult<()> {
-        self.check(self.handle(wait)?.read_at(buffer, position, wait))
+        self.with_path(self.handle(wait)?.read_at(buffer, position, wait))
     }
 
     pub fn write_at(self: &Arc<Self>, head: &[u8], tail: &[u8], position: u64, wait: Wait) -> LogResult<()> {
@@ -151,7 +151,7 @@ impl LazyFile {
     }
 
     pub fn modified_ms(&self) -> LogResult<i64> {
-        let slot = self.slot.lock();
+        let slot = self.state.lock();
         if slot.retired { Err(LogError::Replaced) } else { Ok(self.store.disk.modified_ms(&slot.path)?) }
     }
 
@@ -175,9 +175,9 @@ impl LazyFile {
     pub fn sync(&self) -> LogResult<()> {
         let mut failed = self.sync_failed.lock();
         if *failed {
-            return Err(LogError::Failed);
+            return Err(LogError::Offline);
         }
-        let slot = self.slot.lock();
+        let slot = self.state.lock();
         let Some(handle) = slot.handle.clone().filter(|_| slot.writes != slot.synced_writes) else {
             return Ok(());
         };
@@ -185,16 +185,16 @@ impl LazyFile {
         drop(slot);
         // An fsync succeeds even on a file that someone has removed, but no later start would find the data.
         // Report that as a failure.
-        let is_lost = || handle.is_removed() && !self.slot.lock().retired;
+        let is_lost = || handle.is_removed() && !self.state.lock().retired;
         let removed = || io::Error::new(io::ErrorKind::NotFound, "it was removed while the node ran");
         let synced = handle.sync().and_then(|()| if is_lost() { Err(removed()) } else { Ok(()) });
-        self.check(synced).inspect_err(|_| *failed = true)?;
-        self.slot.lock().synced_writes = writes;
+        self.with_path(synced).inspect_err(|_| *failed = true)?;
+        self.state.lock().synced_writes = writes;
         Ok(())
     }
 
     pub fn rename(&self, to: &Path) -> LogResult<()> {
-        let mut slot = self.slot.lock();
+        let mut slot = self.state.lock();
         self.store.disk.rename(&slot.path, to)?;
         slot.path = to.to_owned();
         Ok(())
@@ -203,7 +203,7 @@ impl LazyFile {
     /// Forbids opening the file again, because its path is about to name another file or none. A handle that
     /// is already open stays usable.
     pub fn retire(&self) {
-        self.slot.lock().retired = true;
+        self.state.lock().retired = true;
     }
 
     /// Runs `change` on the open file, and marks the file as dirty.
@@ -221,9 +221,9 @@ impl LazyFile {
     fn with_handle<T>(
         self: &Arc<Self>,
         wait: Wait,
-        work: impl FnOnce(&mut Slot, &Arc<dyn DiskFile>) -> LogResult<T>,
+        work: impl FnOnce(&mut FileState, &Arc<dyn DiskFile>) -> LogResult<T>,
     ) -> LogResult<T> {
-        let mut slot = self.slot.lock();
+        let mut slot = self.state.lock();
         let handle = loop {
             match &slot.handle {
                 Some(handle) => break handle.clone(),
@@ -249,7 +249,7 @@ impl LazyFile {
 
     /// Syncs and closes the file, unless it has been used since the last call. Returns whether it is closed.
     fn close_if_idle(&self) -> bool {
-        if std::mem::take(&mut self.slot.lock().used) {
+        if std::mem::take(&mut self.state.lock().used) {
             return false;
         }
         // After a failed fsync the file stays dirty and open. Its log sees the failure at its own next sync,
@@ -257,7 +257,7 @@ impl LazyFile {
         if let Err(LogError::Disk(error)) = self.sync() {
             tracing::error!("cannot sync {error}");
         }
-        let mut slot = self.slot.lock();
+        let mut slot = self.state.lock();
         let clean = slot.writes == slot.synced_writes;
         if clean {
             slot.handle = None;
@@ -268,9 +268,11 @@ impl LazyFile {
 
 impl FileSource for LazyFile {
     fn open(self: Arc<Self>, wait: Wait) -> io::Result<Arc<dyn DiskFile>> {
-        self.handle(if wait == Wait::Never { wait } else { Wait::InPassing }).map_err(|error| match error {
-            LogError::WouldBlock => io::ErrorKind::WouldBlock.into(),
-            error => io::Error::other(error),
+        self.handle(if wait == Wait::Never { wait } else { Wait::AllowedUncached }).map_err(|error| {
+            match error {
+                LogError::WouldBlock => io::ErrorKind::WouldBlock.into(),
+                error => io::Error::other(error),
+            }
         })
     }
 }
@@ -283,17 +285,17 @@ mod tests {
     #[test]
     fn a_read_in_passing_closes_no_other_file() {
         let dir = tempfile::tempdir().unwrap();
-        let store = Store::new(Arc::new(OsDisk), 1, crate::platform::Limit::none());
+        let store = LogStore::new(Arc::new(OsDisk), 1, crate::platform::Limit::unlimited());
         let [cold, busy] = ["cold", "busy"].map(|name| {
             let file = store.file(dir.path().join(name));
             file.create().and_then(|()| file.write_at(name.as_bytes(), &[], 0, Wait::Allowed)).unwrap();
             file
         });
         let mut read = [0; 4];
-        cold.read_at(&mut read, 0, Wait::InPassing).unwrap();
+        cold.read_at(&mut read, 0, Wait::AllowedUncached).unwrap();
         assert_eq!(&read, b"cold");
         assert_eq!([&cold, &busy].map(|file| file.handle(Wait::Never).is_ok()), [false, true]);
         cold.retire();
-        assert!(matches!(cold.handle(Wait::InPassing), Err(LogError::Replaced)));
+        assert!(matches!(cold.handle(Wait::AllowedUncached), Err(LogError::Replaced)));
     }
 }

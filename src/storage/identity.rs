@@ -16,40 +16,40 @@ use std::sync::{Arc, OnceLock};
 use parking_lot::Mutex;
 
 use super::DataDirError;
-use super::directory::VERSION_FILE;
+use super::data_dir::VERSION_FILE;
 use crate::config::parse_properties;
-use crate::platform::{Disk, DiskResult, Ids};
+use crate::platform::{Disk, DiskResult, IdGenerator};
 use crate::protocol::{Wire, wire};
-use crate::types::{Id, Level, NodeId, Stamp};
+use crate::types::{ClusterLevel, DirectoryStamp, Id, NodeId};
 
 pub(super) const FILE: &str = "meta.properties";
-const CLEAN_STOP_FILE: &str = "ottla-clean-stop";
-const CLEAN_STOP_VERSION: i16 = 1;
+const CLEAN_SHUTDOWN_FILE: &str = "ottla-clean-stop";
+const CLEAN_SHUTDOWN_VERSION: i16 = 1;
 const STAMP_FILE: &str = "ottla-stamp";
 const STAMP_VERSION: i16 = 1;
 
 /// The ids of this node, its data directory, its process and its cluster.
 #[derive(Debug)]
-pub struct Identity {
+pub struct NodeIdentity {
     pub node: NodeId,
     /// The directory id, which tells this node from an earlier one with the same node id and another disk.
-    pub directory: Id,
+    pub directory_id: Id,
     /// For an imported node, an id that stands for the Kafka metadata that it was imported with.
-    pub origin: Option<Id>,
+    pub import_id: Option<Id>,
     /// The incarnation id, which tells this process from every other that runs, or has run, on this directory
     /// or on a copy of it.
-    pub incarnation: Id,
+    pub incarnation_id: Id,
     cluster: OnceLock<Id>,
     /// What `ottla.version` holds. Like `stamp`, it changes only after its file has.
-    format: Mutex<Level>,
-    stamp: Mutex<Stamp>,
+    format: Mutex<ClusterLevel>,
+    stamp: Mutex<DirectoryStamp>,
     /// Held while `meta.properties`, the format version or the stamp is replaced.
     writing: Mutex<()>,
     disk: Arc<dyn Disk>,
     root: PathBuf,
 }
 
-impl Identity {
+impl NodeIdentity {
     /// Reads the identity of the data directory `root`, or returns `None` if the directory is new. Fails if
     /// the directory belongs to another node than `node`.
     pub fn read(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Result<Option<Self>, DataDirError> {
@@ -63,11 +63,11 @@ impl Identity {
             (Some(found), ..) if found != node => {
                 Err(DataDirError::OtherNode { path: root.to_owned(), found })
             }
-            (Some(_), Some(directory), cluster @ (None | Some(Some(_)))) => {
+            (Some(_), Some(directory_id), cluster @ (None | Some(Some(_)))) => {
                 let cluster = cluster.flatten().map(OnceLock::from).unwrap_or_default();
                 Ok(Some(Self {
-                    directory,
-                    origin: get("import.id").and_then(Id::parse),
+                    directory_id,
+                    import_id: get("import.id").and_then(Id::parse),
                     format: read_format(&**disk, root)?.into(),
                     stamp: read_stamp(&**disk, root)?.into(),
                     cluster,
@@ -79,18 +79,23 @@ impl Identity {
     }
 
     /// Gives a new data directory a random directory id, and writes `meta.properties`.
-    pub fn create(disk: &Arc<dyn Disk>, root: &Path, node: NodeId, origin: Option<Id>) -> DiskResult<Self> {
-        let identity = Self { origin, ..Self::new(disk, root, node) };
-        identity.write(identity.directory, None).map(|()| identity)
+    pub fn create(
+        disk: &Arc<dyn Disk>,
+        root: &Path,
+        node: NodeId,
+        import_id: Option<Id>,
+    ) -> DiskResult<Self> {
+        let identity = Self { import_id, ..Self::new(disk, root, node) };
+        identity.write(identity.directory_id, None).map(|()| identity)
     }
 
     fn new(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Self {
-        let mut ids = Ids::from_os();
+        let mut ids = IdGenerator::from_os();
         Self {
             node,
-            directory: ids.draw(),
-            origin: None,
-            incarnation: ids.draw(),
+            directory_id: ids.next_id(),
+            import_id: None,
+            incarnation_id: ids.next_id(),
             cluster: OnceLock::new(),
             format: Mutex::default(),
             stamp: Mutex::default(),
@@ -106,34 +111,34 @@ impl Identity {
 
     /// Durably records `cluster` as the cluster id, unless the node already has one. Returns the node's
     /// cluster id.
-    pub fn adopt(&self, cluster: Id) -> DiskResult<Id> {
+    pub fn join_cluster(&self, cluster: Id) -> DiskResult<Id> {
         let _writing = self.writing.lock();
         if self.cluster().is_none() {
-            self.write(self.directory, Some(cluster))?;
+            self.write(self.directory_id, Some(cluster))?;
         }
         Ok(*self.cluster.get_or_init(|| cluster))
     }
 
     /// Writes a new directory id, so that from the next start on the cluster treats this directory as a blank
     /// disk.
-    pub fn disown(&self) -> DiskResult<()> {
+    pub fn replace_directory_id(&self) -> DiskResult<()> {
         let _writing = self.writing.lock();
-        self.write(Ids::from_os().draw(), self.cluster())
+        self.write(IdGenerator::from_os().next_id(), self.cluster())
     }
 
     /// The directory's format version: the highest cluster level that this node has seen.
-    pub fn format(&self) -> Level {
+    pub fn format(&self) -> ClusterLevel {
         *self.format.lock()
     }
 
     /// Durably raises the format version to `level`, so that earlier releases refuse the directory. Call this
     /// before writing anything that needs that level.
-    pub fn raise_format(&self, level: Level) -> DiskResult<()> {
+    pub fn raise_format(&self, level: ClusterLevel) -> DiskResult<()> {
         let _writing = self.writing.lock();
         if level > self.format() {
             self.disk.replace(&self.root.join(VERSION_FILE), format!("{level}\n").as_bytes())?;
             *self.format.lock() = level;
-            if self.last_clean_stop()?.is_some() {
+            if self.last_clean_shutdown()?.is_some() {
                 tracing::info!(
                     "the cluster is now at level {level}, and earlier releases can no longer run on this \
                      directory"
@@ -143,7 +148,7 @@ impl Identity {
         Ok(())
     }
 
-    pub fn stamp(&self) -> Stamp {
+    pub fn stamp(&self) -> DirectoryStamp {
         *self.stamp.lock()
     }
 
@@ -151,15 +156,18 @@ impl Identity {
     /// first.
     pub fn advance_stamp(&self) -> DiskResult<()> {
         let _writing = self.writing.lock();
-        let next = self.stamp().next(self.incarnation);
-        self.disk.replace(&self.root.join(STAMP_FILE), &wire::seal(STAMP_VERSION, &next.to_wire()))?;
+        let next = self.stamp().next(self.incarnation_id);
+        self.disk.replace(
+            &self.root.join(STAMP_FILE),
+            &wire::add_checksum_header(STAMP_VERSION, &next.to_wire()),
+        )?;
         *self.stamp.lock() = next;
         Ok(())
     }
 
     fn write(&self, directory: Id, cluster: Option<Id>) -> DiskResult<()> {
         let cluster_line = cluster.map(|cluster| format!("cluster.id={cluster}\n")).unwrap_or_default();
-        let origin_line = self.origin.map(|origin| format!("import.id={origin}\n")).unwrap_or_default();
+        let origin_line = self.import_id.map(|origin| format!("import.id={origin}\n")).unwrap_or_default();
         let text = format!(
             "version=1\n{cluster_line}node.id={}\ndirectory.id={}\n{origin_line}",
             self.node, directory
@@ -169,9 +177,11 @@ impl Identity {
 
     /// The last broker epoch that ended in a clean shutdown. The file need not be removed at startup, because
     /// no broker epoch is given out twice.
-    pub fn last_clean_stop(&self) -> DiskResult<Option<i64>> {
-        let bytes = self.disk.read(&self.root.join(CLEAN_STOP_FILE))?.unwrap_or_default();
-        let Ok((CLEAN_STOP_VERSION, mut body)) = wire::unseal(&bytes) else { return Ok(None) };
+    pub fn last_clean_shutdown(&self) -> DiskResult<Option<i64>> {
+        let bytes = self.disk.read(&self.root.join(CLEAN_SHUTDOWN_FILE))?.unwrap_or_default();
+        let Ok((CLEAN_SHUTDOWN_VERSION, mut body)) = wire::read_checksum_header(&bytes) else {
+            return Ok(None);
+        };
         Ok(body.i64().ok())
     }
 
@@ -179,33 +189,35 @@ impl Identity {
     ///
     /// An imported node keeps the marker until it has joined a cluster, because the controller recognises the
     /// node by it. Until then its replicas are only in the last known ELR anyway.
-    pub fn forget_clean_stop(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
+    pub fn remove_clean_shutdown_marker(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
         let properties =
             parse_properties(&disk.read(&root.join(FILE))?.unwrap_or_default()).unwrap_or_default();
         if !properties.iter().any(|property| property.key == "cluster.id") {
             return Ok(());
         }
-        disk.remove(&root.join(CLEAN_STOP_FILE)).and_then(|()| disk.sync_dir(root))
+        disk.remove(&root.join(CLEAN_SHUTDOWN_FILE)).and_then(|()| disk.sync_dir(root))
     }
 
     /// Durably writes the clean shutdown marker. Every log must have been synced.
-    pub fn note_clean_stop(&self, broker_epoch: i64) -> DiskResult<()> {
-        let sealed = wire::seal(CLEAN_STOP_VERSION, &broker_epoch.to_be_bytes());
-        self.disk.replace(&self.root.join(CLEAN_STOP_FILE), &sealed)
+    pub fn write_clean_shutdown_marker(&self, broker_epoch: i64) -> DiskResult<()> {
+        let sealed = wire::add_checksum_header(CLEAN_SHUTDOWN_VERSION, &broker_epoch.to_be_bytes());
+        self.disk.replace(&self.root.join(CLEAN_SHUTDOWN_FILE), &sealed)
     }
 }
 
 /// Reads the format version, which [`DataDir`](super::DataDir) has already validated. A simulated disk starts
 /// without the file, and counts as the first level.
-fn read_format(disk: &dyn Disk, root: &Path) -> DiskResult<Level> {
+fn read_format(disk: &dyn Disk, root: &Path) -> DiskResult<ClusterLevel> {
     let bytes = disk.read(&root.join(VERSION_FILE))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).trim().parse().map_or(Level::FIRST, Level))
+    Ok(String::from_utf8_lossy(&bytes).trim().parse().map_or(ClusterLevel::FIRST, ClusterLevel))
 }
 
 /// A damaged stamp counts as no stamp. The cluster then treats the directory as an old copy, and replicates
 /// its data again.
-fn read_stamp(disk: &dyn Disk, root: &Path) -> DiskResult<Stamp> {
+fn read_stamp(disk: &dyn Disk, root: &Path) -> DiskResult<DirectoryStamp> {
     let bytes = disk.read(&root.join(STAMP_FILE))?.unwrap_or_default();
-    let Ok((STAMP_VERSION, body)) = wire::unseal(&bytes) else { return Ok(Stamp::default()) };
-    Ok(Stamp::from_wire(body.rest()).unwrap_or_default())
+    let Ok((STAMP_VERSION, body)) = wire::read_checksum_header(&bytes) else {
+        return Ok(DirectoryStamp::default());
+    };
+    Ok(DirectoryStamp::from_wire(body.rest()).unwrap_or_default())
 }

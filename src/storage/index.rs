@@ -21,7 +21,7 @@ use crate::platform::Wait;
 const BLOCK_BYTES: usize = 4096;
 
 /// An index entry, which takes `LEN` bytes in its file.
-pub(super) trait Entry: Copy {
+pub(super) trait IndexEntry: Copy {
     const LEN: usize;
 
     fn decode(bytes: &[u8]) -> Self;
@@ -35,7 +35,7 @@ pub(super) struct OffsetEntry {
     pub position: u32,
 }
 
-impl Entry for OffsetEntry {
+impl IndexEntry for OffsetEntry {
     const LEN: usize = 8;
 
     fn decode(mut bytes: &[u8]) -> Self {
@@ -55,7 +55,7 @@ pub(super) struct TimeEntry {
     pub offset: i32,
 }
 
-impl Entry for TimeEntry {
+impl IndexEntry for TimeEntry {
     const LEN: usize = 12;
 
     fn decode(mut bytes: &[u8]) -> Self {
@@ -77,29 +77,29 @@ pub(super) struct Index<E> {
     last_stored: Option<E>,
     /// The last entry of each block that this process wrote, with its entry number. These narrow a search to
     /// one block, so that it takes one read.
-    fences: Vec<(usize, E)>,
+    block_ends: Vec<(usize, E)>,
     /// The entries that have not been written to the file yet.
-    tail: Vec<E>,
+    pending: Vec<E>,
 }
 
-impl<E: Entry> Index<E> {
+impl<E: IndexEntry> Index<E> {
     pub fn empty(file: Arc<LazyFile>) -> Self {
-        Self { file, stored: 0, last_stored: None, fences: Vec::new(), tail: Vec::new() }
+        Self { file, stored: 0, last_stored: None, block_ends: Vec::new(), pending: Vec::new() }
     }
 
     /// Makes the file's first `entries` entries the stored part of the index. `last` is the last of them.
-    pub fn adopt(&mut self, entries: usize, last: Option<E>) {
+    pub fn set_stored(&mut self, entries: usize, last: Option<E>) {
         self.stored = entries;
         self.last_stored = last;
-        self.fences.retain(|(number, _)| *number < entries);
+        self.block_ends.retain(|(number, _)| *number < entries);
     }
 
     pub fn len(&self) -> usize {
-        self.stored + self.tail.len()
+        self.stored + self.pending.len()
     }
 
     pub fn last(&self) -> Option<E> {
-        self.tail.last().copied().or(self.last_stored)
+        self.pending.last().copied().or(self.last_stored)
     }
 
     pub fn stored_bytes(&self) -> u64 {
@@ -109,62 +109,64 @@ impl<E: Entry> Index<E> {
     /// Forgets the first entry that fails `keep`, and all later ones. Every entry must have been written to
     /// the file, which the caller must then truncate.
     pub fn keep_while(&mut self, keep: impl Fn(&E) -> bool) -> LogResult<()> {
-        assert!(self.tail.is_empty(), "a checkpoint stores every entry");
+        assert!(self.pending.is_empty(), "a checkpoint stores every entry");
         let mut bytes = vec![0; self.stored * E::LEN];
         self.file.read_at(&mut bytes, 0, Wait::Allowed)?;
         let last = bytes.chunks(E::LEN).map(E::decode).take_while(keep).enumerate().last();
-        self.adopt(last.map_or(0, |(number, _)| number + 1), last.map(|(_, entry)| entry));
+        self.set_stored(last.map_or(0, |(number, _)| number + 1), last.map(|(_, entry)| entry));
         Ok(())
     }
 
     pub fn push(&mut self, entry: E) {
-        self.tail.push(entry);
+        self.pending.push(entry);
     }
 
     /// Plans a binary search for the last entry for which `before` holds. Touches no file, so it may run
     /// under the log's lock.
-    pub fn search<F: Fn(&E) -> bool>(&self, before: F) -> Search<E, F> {
-        let split = self.tail.partition_point(&before);
-        let below = self.tail[..split].last().copied().or(self.last_stored.filter(&before));
-        let above = self.tail.get(split).copied();
+    pub fn search<F: Fn(&E) -> bool>(&self, before: F) -> IndexSearch<E, F> {
+        let split = self.pending.partition_point(&before);
+        let below = self.pending[..split].last().copied().or(self.last_stored.filter(&before));
+        let above = self.pending.get(split).copied();
         if below.is_some() || self.stored == 0 {
-            return Search { below, above, in_file: None, before };
+            return IndexSearch { below, above, in_file: None, before };
         }
-        let (earlier, later) = self.fences.split_at(self.fences.partition_point(|(_, entry)| before(entry)));
+        let (earlier, later) =
+            self.block_ends.split_at(self.block_ends.partition_point(|(_, entry)| before(entry)));
         let (below, from) = earlier.last().map_or((None, 0), |(number, entry)| (Some(*entry), number + 1));
         let (above, to) =
             later.first().map_or((above, self.stored), |(number, entry)| (Some(*entry), *number));
-        Search { below, above, in_file: Some((self.file.clone(), from..to)), before }
+        IndexSearch { below, above, in_file: Some((self.file.clone(), from..to)), before }
     }
 
     /// Copies the entries that are only in memory, so that they can be written without the log's lock.
-    pub fn unstored(&self) -> Spill {
-        let mut bytes = Vec::with_capacity(self.tail.len() * E::LEN);
-        self.tail.iter().for_each(|entry| entry.encode(&mut bytes));
-        Spill { file: self.file.clone(), position: (self.stored * E::LEN) as u64, bytes }
+    pub fn pending_write(&self) -> PendingIndexWrite {
+        let mut bytes = Vec::with_capacity(self.pending.len() * E::LEN);
+        self.pending.iter().for_each(|entry| entry.encode(&mut bytes));
+        PendingIndexWrite { file: self.file.clone(), position: (self.stored * E::LEN) as u64, bytes }
     }
 
     /// Notes that the entries which [`Self::pending_write`] returned have been written, and frees their
     /// memory.
-    pub fn mark_stored(&mut self, written: &Spill) {
+    pub fn mark_stored(&mut self, written: &PendingIndexWrite) {
         let entries = written.bytes.len() / E::LEN;
-        self.last_stored = self.tail[..entries].last().copied().or(self.last_stored);
-        let stored = (self.stored..).zip(self.tail[..entries].iter().copied());
-        self.fences.extend(stored.filter(|(number, _)| (number + 1).is_multiple_of(BLOCK_BYTES / E::LEN)));
-        self.tail = self.tail.split_off(entries);
+        self.last_stored = self.pending[..entries].last().copied().or(self.last_stored);
+        let stored = (self.stored..).zip(self.pending[..entries].iter().copied());
+        self.block_ends
+            .extend(stored.filter(|(number, _)| (number + 1).is_multiple_of(BLOCK_BYTES / E::LEN)));
+        self.pending = self.pending.split_off(entries);
         self.stored += entries;
     }
 }
 
 /// Encoded entries that are waiting to be written to the end of an index file.
 #[derive(Debug)]
-pub(super) struct Spill {
+pub(super) struct PendingIndexWrite {
     pub file: Arc<LazyFile>,
     pub position: u64,
     pub bytes: Vec<u8>,
 }
 
-impl Spill {
+impl PendingIndexWrite {
     pub fn write(&self) -> LogResult<()> {
         if self.bytes.is_empty() {
             Ok(())
@@ -175,7 +177,7 @@ impl Spill {
 }
 
 /// A planned search of an index, which may still have to read the file.
-pub(super) struct Search<E, F> {
+pub(super) struct IndexSearch<E, F> {
     below: Option<E>,
     above: Option<E>,
     /// The file and the entry numbers that remain to be searched, unless the entries in memory gave the
@@ -184,7 +186,7 @@ pub(super) struct Search<E, F> {
     before: F,
 }
 
-impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
+impl<E: IndexEntry, F: Fn(&E) -> bool> IndexSearch<E, F> {
     /// Returns the last entry for which `before` holds, and the entry after it.
     pub fn finish(mut self, wait: Wait) -> LogResult<(Option<E>, Option<E>)> {
         let Some((file, Range { start: mut low, end: mut high })) = self.in_file else {
@@ -214,17 +216,17 @@ impl<E: Entry, F: Fn(&E) -> bool> Search<E, F> {
 mod tests {
     use super::*;
     use crate::platform::{Limit, SimDisk};
-    use crate::storage::Store;
+    use crate::storage::LogStore;
 
     #[test]
     fn a_search_finds_both_neighbours_wherever_the_entries_are() {
-        let file = Store::new(Arc::new(SimDisk::new()), 1, Limit::none()).file("/index".into());
+        let file = LogStore::new(Arc::new(SimDisk::new()), 1, Limit::unlimited()).file("/index".into());
         file.create().unwrap();
         let mut index = Index::empty(file);
         let extend = |index: &mut Index<OffsetEntry>, offsets: Range<i32>, is_stored| {
             offsets.for_each(|offset| index.push(OffsetEntry { offset, position: 0 }));
             if is_stored {
-                let pending = index.unstored();
+                let pending = index.pending_write();
                 pending.write().map(|()| index.mark_stored(&pending)).unwrap();
             }
         };

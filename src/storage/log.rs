@@ -12,20 +12,20 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::checkpoint::Saved;
-use super::files::Store;
-use super::folder::{Doomed, Folder};
-use super::producers::ProducerState;
+use super::checkpoint::StoredCheckpoint;
+use super::files::LogStore;
+use super::partition_dir::{DirPendingDeletion, PartitionDir};
+use super::producer_state::ProducerStateEntry;
 use super::segment::Segment;
-use super::state::{Bounds, State, Writer};
+use super::state::{LogOffsets, LogState, LogWriter};
 use super::{LogError, LogResult, recovery};
 use crate::config::TopicConfig;
-use crate::types::{LeaderEpoch, Offset, Producer, ProducerId, TopicId};
+use crate::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch, TopicId};
 
 /// The log of one replica of a partition. It may be shared between threads.
 #[derive(Debug)]
 pub struct Log {
-    pub(super) folder: Folder,
+    pub(super) dir: PartitionDir,
     pub(super) topic_id: TopicId,
     /// Held for a whole pass of compaction, and by a truncation that may reach what a pass rewrites.
     pub(super) cleaning: Mutex<()>,
@@ -33,37 +33,42 @@ pub struct Log {
     pub(super) rolling: Mutex<()>,
     /// What the checkpoint files hold. Locked while the index files, the checkpoint or the set of inactive
     /// segments change.
-    pub(super) saved: Mutex<Saved>,
+    pub(super) stored_checkpoint: Mutex<StoredCheckpoint>,
     /// Held during an fsync, so that the log is not truncated before the synced offset is recorded.
     pub(super) syncing: Mutex<()>,
-    pub(super) state: Mutex<State>,
+    pub(super) state: Mutex<LogState>,
 }
 
 impl Log {
     /// Opens the log in the directory `path`, or starts an empty one. Whatever the directory holds is
     /// recovered and synced to disk first. The log accepts no append until it is given a role.
     pub fn open(
-        store: &Arc<Store>,
+        store: &Arc<LogStore>,
         path: PathBuf,
         topic_id: TopicId,
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
-        let dir = Folder { store: store.clone(), path };
+        let dir = PartitionDir { store: store.clone(), path };
         let recovered = recovery::recover(&dir, topic_id, config)?;
-        let log = Self::assemble(dir, topic_id, recovered.state, recovered.saved);
-        if recovered.repaired {
-            log.save(&mut log.saved.lock(), None)?;
+        let log = Self::from_parts(dir, topic_id, recovered.state, recovered.stored_checkpoint);
+        if recovered.needs_checkpoint {
+            log.write_checkpoint(&mut log.stored_checkpoint.lock(), None)?;
         }
         Ok(log)
     }
 
-    pub(super) fn assemble(dir: Folder, topic_id: TopicId, state: State, saved: Saved) -> Self {
+    pub(super) fn from_parts(
+        dir: PartitionDir,
+        topic_id: TopicId,
+        state: LogState,
+        saved: StoredCheckpoint,
+    ) -> Self {
         Self {
-            folder: dir,
+            dir,
             topic_id,
             cleaning: Mutex::new(()),
             rolling: Mutex::new(()),
-            saved: Mutex::new(saved),
+            stored_checkpoint: Mutex::new(saved),
             syncing: Mutex::new(()),
             state: Mutex::new(state),
         }
@@ -78,8 +83,8 @@ impl Log {
     }
 
     /// The log's current offsets. Fails if the log is offline or closed.
-    pub fn bounds(&self) -> LogResult<Bounds> {
-        Ok(self.lock()?.bounds())
+    pub fn offsets(&self) -> LogResult<LogOffsets> {
+        Ok(self.lock()?.log_offsets())
     }
 
     /// The total size of the segments' `.log` files.
@@ -95,7 +100,7 @@ impl Log {
 
     /// Makes this the leader's log, which accepts only appends in the leader epoch `epoch`. Returns the log
     /// end offset, which is the epoch's start offset.
-    pub fn lead(&self, epoch: LeaderEpoch) -> Offset {
+    pub fn become_leader(&self, epoch: LeaderEpoch) -> Offset {
         self.state.lock().become_leader(epoch)
     }
 
@@ -105,24 +110,24 @@ impl Log {
     }
 
     /// The leader epoch in which `offset` was written, if the leader epoch cache reaches back that far.
-    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        self.state.lock().epochs().at(offset)
+    pub fn leader_epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        self.state.lock().epochs().epoch_at(offset)
     }
 
     /// The largest known leader epoch that is not above `epoch`, and its end offset, as OffsetsForLeaderEpoch
     /// reports them (KIP-101, KIP-279). `None` if `epoch` is undefined or above all known epochs.
-    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+    pub fn end_offset_for_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let state = self.state.lock();
-        state.epochs().end_of(epoch, state.log_end_offset())
+        state.epochs().end_offset_for(epoch, state.log_end_offset())
     }
 
     /// The state of each producer that the log remembers, for DescribeProducers.
-    pub fn producers(&self) -> Vec<(ProducerId, ProducerState)> {
+    pub fn active_producers(&self) -> Vec<(ProducerId, ProducerStateEntry)> {
         self.state.lock().producers().by_id.iter().map(|(id, state)| (*id, state.clone())).collect()
     }
 
     /// The last sequence number that `producer` has written to this log in its current producer epoch.
-    pub fn last_sequence(&self, producer: Producer) -> Option<i32> {
+    pub fn last_sequence(&self, producer: ProducerIdAndEpoch) -> Option<i32> {
         let state = self.state.lock();
         let known =
             state.producers().by_id.get(&producer.id).filter(|entry| entry.epoch == producer.epoch)?;
@@ -152,9 +157,9 @@ impl Log {
 
     /// Stops the log and renames its directory for deletion. The caller frees the space through the returned
     /// value. A fetch response that is being sent keeps its bytes for as long as their file stays open.
-    pub fn delete(&self) -> LogResult<Doomed> {
+    pub fn delete(&self) -> LogResult<DirPendingDeletion> {
         self.stop();
-        self.folder.doom()
+        self.dir.rename_for_deletion()
     }
 
     /// Closes the log without syncing it. Returns once no other thread will touch the partition directory.
@@ -163,32 +168,36 @@ impl Log {
         // Taking every lock waits for the disk work that is under way.
         let _cleaning = self.cleaning.lock();
         let _rolling = self.rolling.lock();
-        let _saved = self.saved.lock();
+        let _saved = self.stored_checkpoint.lock();
         let _syncing = self.syncing.lock();
         self.state.lock().segments().iter().for_each(Segment::retire);
     }
 
     /// Locks the state. Fails if the log is offline or closed.
-    pub(super) fn lock(&self) -> LogResult<MutexGuard<'_, State>> {
+    pub(super) fn lock(&self) -> LogResult<MutexGuard<'_, LogState>> {
         let state = self.state.lock();
         state.status().check_in_service()?;
         Ok(state)
     }
 
     /// Like [`Self::lock`], but also fails unless `writer` is the log's current role and leader epoch.
-    pub(super) fn lock_as(&self, writer: Writer) -> LogResult<MutexGuard<'_, State>> {
-        Some(self.lock()?).filter(|state| state.status().writer() == writer).ok_or(LogError::OtherWriter)
+    pub(super) fn lock_as(&self, writer: LogWriter) -> LogResult<MutexGuard<'_, LogState>> {
+        Some(self.lock()?).filter(|state| state.status().writer() == writer).ok_or(LogError::Fenced)
     }
 
     /// Passes on the result of a write or an fsync, and takes the log offline if it is an error. What is on
     /// disk is then unknown, and only recovery can find out. The caller must not hold the `state` lock.
-    pub(super) fn or_fail<T>(&self, result: LogResult<T>) -> LogResult<T> {
-        result.inspect_err(|error| self.state.lock().status_mut().fail(&self.folder, error))
+    pub(super) fn fail_on_error<T>(&self, result: LogResult<T>) -> LogResult<T> {
+        result.inspect_err(|error| self.state.lock().status_mut().fail(&self.dir, error))
     }
 
     /// Like [`Self::fail_on_error`], but a full disk leaves the log in service. Use it only for work that can
     /// be repeated once there is space, which a failed fsync of a segment never can.
-    pub(super) fn or_fail_unless_full<T>(&self, result: LogResult<T>) -> LogResult<T> {
-        if result.as_ref().is_err_and(LogError::is_out_of_space) { result } else { self.or_fail(result) }
+    pub(super) fn fail_on_error_unless_disk_full<T>(&self, result: LogResult<T>) -> LogResult<T> {
+        if result.as_ref().is_err_and(LogError::is_out_of_space) {
+            result
+        } else {
+            self.fail_on_error(result)
+        }
     }
 }

@@ -8,22 +8,22 @@
 //!
 //! Start reading at [`Log`], which is one replica's log, like Kafka's `UnifiedLog`.
 
-mod aborted;
-mod adopt;
 mod append;
 mod checkpoint;
 mod cleaner;
-mod directory;
-mod epochs;
+mod data_dir;
 mod files;
-mod folder;
-mod follow;
+mod follower;
 mod identity;
 mod index;
-mod key_map;
+mod kafka_import;
+mod leader_epochs;
 mod log;
 mod lost_markers;
-mod producers;
+mod offset_map;
+mod partition_dir;
+mod producer_snapshot;
+mod producer_state;
 mod purges;
 mod read;
 mod recovery;
@@ -32,31 +32,31 @@ mod retention;
 mod scanner;
 mod scrub;
 mod segment;
-mod snapshot;
+mod segment_reader;
 mod state;
-mod synced;
+mod synced_offset;
 #[cfg(test)]
 mod tests;
-mod walk;
+mod transaction_index;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;
 
-pub use aborted::Aborted;
-pub use adopt::Foreign;
-pub use append::{AppendError, Appended};
-pub use directory::{DataDir, DataDirError};
-pub use files::Store;
-pub use folder::{Doomed, delete_unopened, set_aside_damaged, sweep};
-pub use follow::Copied;
-pub use identity::Identity;
+pub use append::{AppendError, LogAppendInfo};
+pub use data_dir::{DataDir, DataDirError};
+pub use files::LogStore;
+pub use follower::FollowerAppendInfo;
+pub use identity::NodeIdentity;
+pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;
-pub use producers::{Origin, ProducerError, ProducerState, Verified};
+pub use partition_dir::{DirPendingDeletion, clean_up_data_dir, delete_unopened, set_aside_damaged};
+pub use producer_state::{AppendOrigin, ProducerError, ProducerStateEntry, TxnVerification};
 pub use purges::Purges;
-pub use read::{Found, ReadLimits};
-pub use repair::{Damage, Survey};
-pub use state::Bounds;
-pub use walk::{Walk, segments_in};
+pub use read::{ReadLimits, TimestampAndOffset};
+pub use repair::{DamagedRange, PartitionSurvey};
+pub use segment_reader::{SegmentReader, segments_in};
+pub use state::LogOffsets;
+pub use transaction_index::AbortedTxn;
 
 use crate::platform::DiskError;
 
@@ -71,14 +71,14 @@ pub enum LogError {
     Damaged { path: PathBuf, why: String },
     /// An earlier write or fsync failed, and the log is offline until the broker restarts.
     #[error("the log is offline after a disk error")]
-    Failed,
+    Offline,
     #[error("the log is closed")]
     Closed,
     #[error("the offset is outside the log")]
     OutOfRange,
     /// The caller's role or leader epoch is not the log's current one, so the change is fenced.
     #[error("the log has another leader by now")]
-    OtherWriter,
+    Fenced,
     /// The operation would have to wait for the disk, and the caller passed `Wait::Never`. Repeat it on a
     /// blocking thread.
     #[error("the data is not in memory")]

@@ -12,12 +12,12 @@ use crate::types::Offset;
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
 pub struct Purges {
     /// The purge offset: the offset after the last tombstone or transaction marker that was removed.
-    pub end: Offset,
+    pub purged_to: Offset,
     /// The number of purges since the log was opened. If it changes while a follower is still below the purge
     /// offset, that follower may have missed another tombstone, and must start again.
     pub count: u64,
     /// Whether purging is paused, because a follower is catching up.
-    pub(super) are_held: bool,
+    pub(super) is_paused: bool,
 }
 
 impl Log {
@@ -29,7 +29,7 @@ impl Log {
 
     /// Pauses or resumes purging. While it is paused, new passes of compaction keep every tombstone and
     /// marker.
-    pub fn hold_purges(&self, is_paused: bool) {
+    pub fn set_purges_paused(&self, is_paused: bool) {
         self.state.lock().compaction_mut().set_purges_paused(is_paused);
     }
 

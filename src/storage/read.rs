@@ -6,13 +6,13 @@
 use std::sync::Arc;
 
 use super::files::LazyFile;
-use super::index::{OffsetEntry, Search};
+use super::index::{IndexSearch, OffsetEntry};
 use super::log::Log;
-use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
-use super::state::{Bounds, State};
-use super::{Aborted, LogError, LogResult};
+use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
+use super::state::{LogOffsets, LogState};
+use super::{AbortedTxn, LogError, LogResult};
 use crate::platform::{FileSlice, Wait};
-use crate::records::{Batch, BatchError, Header, NO_TIMESTAMP};
+use crate::records::{BatchError, BatchHeader, NO_TIMESTAMP, RecordBatch};
 use crate::types::{Isolation, LeaderEpoch, Offset};
 
 /// What one fetch may see of a partition, and how much.
@@ -21,37 +21,37 @@ pub struct ReadLimits {
     pub isolation: Isolation,
     pub max_bytes: usize,
     /// Whether to return the first batch whole even if it is larger than `max_bytes` (KIP-74).
-    pub at_least_one: bool,
+    pub min_one_batch: bool,
 }
 
 /// The result of a fetch from one partition.
 #[derive(Debug)]
-pub struct Read {
+pub struct LogReadInfo {
     /// The log's offsets at the moment when the read was planned.
-    pub bounds: Bounds,
+    pub offsets: LogOffsets,
     /// The records, still in their file. They start with the batch that holds the fetch offset, and may end
     /// in the middle of a batch.
     pub records: Option<FileSlice>,
     /// The aborted transactions that overlap the records. `None` unless the isolation is `ReadCommitted`, and
     /// also if the first batch did not fit.
-    pub aborted: Option<Vec<Aborted>>,
+    pub aborted_txns: Option<Vec<AbortedTxn>>,
     /// Whether a later segment has more records that this fetch may see. If so, the fetch should not wait for
     /// `min_bytes`.
-    pub more_follows: bool,
+    pub has_later_segment: bool,
 }
 
 /// The offset, timestamp and leader epoch of a record that a lookup found.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: i64,
     pub leader_epoch: LeaderEpoch,
 }
 
-impl Found {
+impl TimestampAndOffset {
     /// Describes the batch's first record at or after `from` by the header alone, so the timestamp is
     /// approximate.
-    fn by_header(header: &Header, from: Offset) -> Self {
+    fn from_header(header: &BatchHeader, from: Offset) -> Self {
         // A batch that has a delete horizon stores it in place of the base timestamp (KIP-534).
         let first =
             if header.delete_horizon().is_some() { header.max_timestamp } else { header.base_timestamp };
@@ -62,39 +62,39 @@ impl Found {
 
 /// A planned lookup of the first batch in one segment that ends at or after `offset`. It is made under the
 /// log's lock, and finished without it.
-pub(super) struct Seek<F> {
+pub(super) struct OffsetLookup<F> {
     offset: Offset,
-    base: Offset,
+    base_offset: Offset,
     /// The first offset after the segment.
-    pub end: Offset,
+    pub segment_end_offset: Offset,
     file: Arc<LazyFile>,
     size: u64,
-    search: Search<OffsetEntry, F>,
+    search: IndexSearch<OffsetEntry, F>,
 }
 
-impl State {
+impl LogState {
     /// Plans the lookup of `offset`. Touches no file.
-    pub(super) fn seek(&self, offset: Offset) -> Seek<impl Fn(&OffsetEntry) -> bool + use<>> {
+    pub(super) fn plan_lookup(&self, offset: Offset) -> OffsetLookup<impl Fn(&OffsetEntry) -> bool + use<>> {
         let index = self.segments().index_of(offset);
         let segment = &self.segments()[index];
-        let relative = offset - segment.base;
-        let search = segment.offsets.search(move |entry| i64::from(entry.offset) <= relative);
-        Seek {
+        let relative = offset - segment.base_offset;
+        let search = segment.offset_index.search(move |entry| i64::from(entry.offset) <= relative);
+        OffsetLookup {
             offset,
-            base: segment.base,
-            end: self.end_of_segment(index),
-            file: segment.log.clone(),
+            base_offset: segment.base_offset,
+            segment_end_offset: self.segment_end_offset(index),
+            file: segment.log_file.clone(),
             size: segment.size,
             search,
         }
     }
 
     /// The aborted transactions that overlap `from..to`.
-    pub(super) fn aborted_between(&self, from: Offset, to: Offset) -> Vec<Aborted> {
+    pub(super) fn aborted_txns_between(&self, from: Offset, to: Offset) -> Vec<AbortedTxn> {
         let mut overlapping = Vec::new();
         for segment in self.segments().starting_at(from) {
-            for aborted in
-                &segment.aborted[segment.aborted.partition_point(|aborted| aborted.marker_offset < from)..]
+            for aborted in &segment.aborted_txns
+                [segment.aborted_txns.partition_point(|aborted| aborted.marker_offset < from)..]
             {
                 overlapping.extend((aborted.first_offset < to).then_some(*aborted));
                 if aborted.last_stable_offset >= to {
@@ -106,26 +106,28 @@ impl State {
     }
 }
 
-impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
+impl<F: Fn(&OffsetEntry) -> bool> OffsetLookup<F> {
     /// Returns a scanner that stands at the batch, and the batch's header. The header is `None` if the
     /// segment has no such batch, as when compaction has removed its last ones.
-    pub fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(Scanner, Option<Header>)> {
+    pub fn finish(self, chunk_bytes: usize, wait: Wait) -> LogResult<(BatchScanner, Option<BatchHeader>)> {
         let entry = self.search.finish(wait)?.0;
         let from = entry.map_or(0, |entry| entry.position.into());
         let from_start = || {
-            Ok::<_, LogError>(Scanner::new(&self.file, 0..self.size, chunk_bytes, wait)?.expecting(self.base))
+            Ok::<_, LogError>(
+                BatchScanner::new(&self.file, 0..self.size, chunk_bytes, wait)?.expecting(self.base_offset),
+            )
         };
         let mut scanner = if from == 0 {
             from_start()
         } else {
-            Scanner::new(&self.file, from..self.size, chunk_bytes, wait)
+            BatchScanner::new(&self.file, from..self.size, chunk_bytes, wait)
         }?;
         // An index has no checksum, so check that the entry points at the batch that it names. If not, scan
         // from the start of the segment: a damaged entry then costs time, but never skips a record.
         if let Some(entry) = entry
             && scanner
                 .peek_whole()?
-                .is_none_or(|header| header.last_offset() != self.base + entry.offset.into())
+                .is_none_or(|header| header.last_offset() != self.base_offset + entry.offset.into())
         {
             scanner = from_start()?;
         }
@@ -139,7 +141,7 @@ impl<F: Fn(&OffsetEntry) -> bool> Seek<F> {
 }
 
 /// Repeats `read` for as long as it fails because its segment was replaced.
-fn replanning<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> {
+fn retry_if_replaced<T>(mut read: impl FnMut() -> LogResult<T>) -> LogResult<T> {
     loop {
         match read() {
             Err(LogError::Replaced) => {}
@@ -152,7 +154,7 @@ impl Log {
     /// Finds the records for a fetch at `offset`, from one segment. They stay in their file, so that they can
     /// be sent with `sendfile`. Fails with `OutOfRange` if `offset` is below the log start offset or above
     /// the log end offset.
-    pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<Read> {
+    pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<LogReadInfo> {
         let mut offset = offset;
         loop {
             // Try without waiting first, even if waiting is allowed. Only a `WouldBlock` shows that the
@@ -161,7 +163,7 @@ impl Log {
                 Err(LogError::WouldBlock) if wait != Wait::Never => self.read_segment(offset, limits, wait),
                 read => read,
             };
-            match replanning(attempt)? {
+            match retry_if_replaced(attempt)? {
                 Ok(read) => return Ok(read),
                 Err(next_segment) => offset = next_segment,
             }
@@ -175,27 +177,29 @@ impl Log {
         offset: Offset,
         limits: ReadLimits,
         wait: Wait,
-    ) -> LogResult<Result<Read, Offset>> {
+    ) -> LogResult<Result<LogReadInfo, Offset>> {
         let state = self.lock()?;
-        let offsets = state.bounds();
-        if !(offsets.start..=offsets.end).contains(&offset) {
+        let offsets = state.log_offsets();
+        if !(offsets.log_start_offset..=offsets.log_end_offset).contains(&offset) {
             return Err(LogError::OutOfRange);
         }
-        let aborted = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
-        let mut read = Read { bounds: offsets, records: None, aborted, more_follows: false };
-        let visible_end = offsets.visible_end(limits.isolation);
-        if offset >= visible_end || (limits.max_bytes == 0 && !limits.at_least_one) {
+        let aborted_txns = (limits.isolation == Isolation::ReadCommitted).then(Vec::new);
+        let mut read = LogReadInfo { offsets, records: None, aborted_txns, has_later_segment: false };
+        let visible_end = offsets.visible_end_offset(limits.isolation);
+        if offset >= visible_end || (limits.max_bytes == 0 && !limits.min_one_batch) {
             return Ok(Ok(read));
         }
-        let seek = state.seek(offset);
+        let seek = state.plan_lookup(offset);
         let file = seek.file.clone();
-        let segment_end = seek.end;
+        let segment_end = seek.segment_end_offset;
         // The byte position at which the visible records end: `Ok` if it is known, or else the lookup that
         // finds it.
         let stop = match state.offsets().synced() {
             _ if visible_end >= segment_end => Ok(seek.size),
-            synced if synced.offset == visible_end && synced.segment == seek.base => Ok(synced.position),
-            _ => Err(state.seek(visible_end)),
+            synced if synced.offset == visible_end && synced.segment_base_offset == seek.base_offset => {
+                Ok(synced.position)
+            }
+            _ => Err(state.plan_lookup(visible_end)),
         };
         drop(state);
 
@@ -204,18 +208,18 @@ impl Log {
         // from disk.
         let size = seek.size;
         let distrust = || file.health().distrust(size);
-        let found = seek.finish(HOP_BYTES, wait).inspect_err(|error| {
+        let found = seek.finish(HEADER_READ_BYTES, wait).inspect_err(|error| {
             if matches!(error, LogError::WouldBlock) {
                 distrust()
             }
         });
         let (mut scanner, Some(first)) = found? else { return Ok(Err(segment_end)) };
         let stop =
-            stop.or_else(|seek| seek.finish(HOP_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
+            stop.or_else(|seek| seek.finish(HEADER_READ_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
-        read.more_follows = visible_end > segment_end;
-        if first.size() > limits.max_bytes && !limits.at_least_one {
-            return Ok(Ok(Read { aborted: None, ..read }));
+        read.has_later_segment = visible_end > segment_end;
+        if first.size() > limits.max_bytes && !limits.min_one_batch {
+            return Ok(Ok(LogReadInfo { aborted_txns: None, ..read }));
         }
         if available == 0 {
             return Ok(Ok(read));
@@ -239,49 +243,56 @@ impl Log {
             slice.len = slice.len.min((valid.end - valid.start) as usize);
             file.health().note_checked(valid);
         }
-        if let Some(aborted) = &mut read.aborted {
-            *aborted = self.aborted_in(offset, &file, slice.position + slice.len as u64, wait)?;
+        if let Some(aborted_txns) = &mut read.aborted_txns {
+            *aborted_txns =
+                self.aborted_txns_for_read(offset, &file, slice.position + slice.len as u64, wait)?;
         }
-        Ok(Ok(Read { records: Some(slice), ..read }))
+        Ok(Ok(LogReadInfo { records: Some(slice), ..read }))
     }
 
     /// The aborted transactions that overlap the records from `offset` up to the byte position `end` in
     /// `file`. The list may reach a little further.
-    fn aborted_in(
+    fn aborted_txns_for_read(
         &self,
         offset: Offset,
         file: &Arc<LazyFile>,
         end: u64,
         wait: Wait,
-    ) -> LogResult<Vec<Aborted>> {
+    ) -> LogResult<Vec<AbortedTxn>> {
         // Compaction drops a transaction index entry together with its records. So fail if the segment was
         // replaced, because the list must match the file that the records are sent from.
         let locked = || {
             let state = self.lock()?;
             let index = state.segments().index_of(offset);
-            if Arc::ptr_eq(&state.segments()[index].log, file) {
+            if Arc::ptr_eq(&state.segments()[index].log_file, file) {
                 Ok((state, index))
             } else {
                 Err(LogError::Replaced)
             }
         };
         let (state, index) = locked()?;
-        if state.segments()[index..].iter().all(|segment| segment.aborted.is_empty()) {
+        if state.segments()[index..].iter().all(|segment| segment.aborted_txns.is_empty()) {
             return Ok(Vec::new());
         }
-        let search = state.segments()[index].offsets.search(move |entry| u64::from(entry.position) < end);
+        let search =
+            state.segments()[index].offset_index.search(move |entry| u64::from(entry.position) < end);
         drop(state);
         let beyond = search.finish(wait)?.1;
         let (state, index) = locked()?;
-        let to = beyond
-            .map_or(state.end_of_segment(index), |entry| state.segments()[index].absolute(entry.offset));
-        Ok(state.aborted_between(offset, to))
+        let to = beyond.map_or(state.segment_end_offset(index), |entry| {
+            state.segments()[index].absolute_offset(entry.offset)
+        });
+        Ok(state.aborted_txns_between(offset, to))
     }
 
     /// Calls `visit` with each batch from the offset `from` on, after checking its CRC, until `visit` returns
     /// `false` or the log ends. This reads past the high watermark.
-    pub fn scan(&self, from: Offset, mut visit: impl FnMut(&Batch) -> LogResult<bool>) -> LogResult<()> {
-        self.scan_segments(BULK_BYTES, Wait::Allowed, from, |scanner| {
+    pub fn scan(
+        &self,
+        from: Offset,
+        mut visit: impl FnMut(&RecordBatch) -> LogResult<bool>,
+    ) -> LogResult<()> {
+        self.scan_segments(BULK_READ_BYTES, Wait::Allowed, from, |scanner| {
             while let Some(batch) = scanner.next_batch()? {
                 if !visit(&batch)? {
                     return Ok(false);
@@ -295,10 +306,14 @@ impl Log {
     ///
     /// If the record lies inside a batch, its exact timestamp is known only by decompressing the batch. If
     /// that would take more than `max_opened_bytes`, the batch's first timestamp stands in.
-    pub fn first_record_from(&self, from: Offset, max_opened_bytes: usize) -> LogResult<Option<Found>> {
-        let from = from.max(self.bounds()?.start);
+    pub fn first_record_from(
+        &self,
+        from: Offset,
+        max_opened_bytes: usize,
+    ) -> LogResult<Option<TimestampAndOffset>> {
+        let from = from.max(self.offsets()?.log_start_offset);
         let mut found = None;
-        self.scan_segments(HOP_BYTES, Wait::InPassing, from, |scanner| {
+        self.scan_segments(HEADER_READ_BYTES, Wait::AllowedUncached, from, |scanner| {
             while let Some(header) = scanner.peek()? {
                 if !header.is_control() && header.record_count > 0 {
                     let needs_records = header.base_offset < from || header.delete_horizon().is_some();
@@ -307,17 +322,17 @@ impl Log {
                     } else {
                         None
                     };
-                    found = match batch.and_then(|batch| batch.open(max_opened_bytes).ok()) {
+                    found = match batch.and_then(|batch| batch.decompress(max_opened_bytes).ok()) {
                         Some(body) => {
                             body.records().map_while(Result::ok).find(|record| record.offset >= from).map(
-                                |record| Found {
+                                |record| TimestampAndOffset {
                                     offset: record.offset,
                                     timestamp: header.log_append_time().unwrap_or(record.timestamp),
                                     leader_epoch: header.leader_epoch,
                                 },
                             )
                         }
-                        None => Some(Found::by_header(&header, from)),
+                        None => Some(TimestampAndOffset::from_header(&header, from)),
                     };
                 }
                 if found.is_some() {
@@ -337,17 +352,17 @@ impl Log {
         chunk_bytes: usize,
         wait: Wait,
         from: Offset,
-        mut visit: impl FnMut(&mut Scanner) -> LogResult<bool>,
+        mut visit: impl FnMut(&mut BatchScanner) -> LogResult<bool>,
     ) -> LogResult<()> {
         let mut offset = from;
         loop {
-            let opened = replanning(|| {
+            let opened = retry_if_replaced(|| {
                 let state = self.lock()?;
                 let seek = Some(offset.max(state.log_start_offset()))
                     .filter(|offset| *offset < state.log_end_offset())
-                    .map(|at| state.seek(at));
+                    .map(|at| state.plan_lookup(at));
                 drop(state);
-                seek.map(|seek| Ok((seek.end, seek.finish(chunk_bytes, wait)?.0))).transpose()
+                seek.map(|seek| Ok((seek.segment_end_offset, seek.finish(chunk_bytes, wait)?.0))).transpose()
             })?;
             let Some((segment_end, mut scanner)) = opened else { return Ok(()) };
             if !visit(&mut scanner)? {
@@ -360,46 +375,52 @@ impl Log {
     /// The first record, in offset order, whose timestamp is at least `target`.
     ///
     /// Fails with `TooLarge` rather than decompress more than `limit` bytes of one batch.
-    pub fn find_time(&self, target: i64, limit: usize) -> LogResult<Option<Found>> {
+    pub fn offset_for_timestamp(&self, target: i64, limit: usize) -> LogResult<Option<TimestampAndOffset>> {
         let start = self.lock()?.log_start_offset();
-        replanning(|| self.find_time_from(start, target, limit))
+        retry_if_replaced(|| self.offset_for_timestamp_from(start, target, limit))
     }
 
     /// The first record that has the log's largest timestamp (KIP-734). `limit` is as for
     /// [`Self::offset_for_timestamp`].
-    pub fn find_newest(&self, limit: usize) -> LogResult<Option<Found>> {
-        replanning(|| {
+    pub fn offset_of_max_timestamp(&self, limit: usize) -> LogResult<Option<TimestampAndOffset>> {
+        retry_if_replaced(|| {
             let state = self.lock()?;
-            let newest = state.segments().iter().map(|segment| segment.newest.timestamp).max();
+            let newest = state.segments().iter().map(|segment| segment.max_timestamp.timestamp).max();
             let first_base_offset = state.segments().first_base_offset();
             drop(state);
             newest
                 .filter(|newest| *newest > NO_TIMESTAMP)
-                .map_or(Ok(None), |newest| self.find_time_from(first_base_offset, newest, limit))
+                .map_or(Ok(None), |newest| self.offset_for_timestamp_from(first_base_offset, newest, limit))
         })
     }
 
-    fn find_time_from(&self, mut from: Offset, target: i64, limit: usize) -> LogResult<Option<Found>> {
+    fn offset_for_timestamp_from(
+        &self,
+        mut from: Offset,
+        target: i64,
+        limit: usize,
+    ) -> LogResult<Option<TimestampAndOffset>> {
         loop {
             let state = self.lock()?;
             let mut candidates = state.segments().starting_at(from).iter();
             let Some(segment) =
-                candidates.find(|segment| segment.size > 0 && segment.newest.timestamp >= target)
+                candidates.find(|segment| segment.size > 0 && segment.max_timestamp.timestamp >= target)
             else {
                 return Ok(None);
             };
-            let base = segment.base;
-            let search = segment.times.search(|entry| entry.timestamp < target);
+            let base = segment.base_offset;
+            let search = segment.time_index.search(|entry| entry.timestamp < target);
             drop(state);
 
             let earlier = search.finish(Wait::Allowed)?.0;
-            let seek = self.lock()?.seek(from.max(base + earlier.map_or(0, |entry| entry.offset.into())));
-            let segment_end = seek.end;
-            let (mut scanner, _) = seek.finish(HOP_BYTES, Wait::Allowed)?;
+            let seek =
+                self.lock()?.plan_lookup(from.max(base + earlier.map_or(0, |entry| entry.offset.into())));
+            let segment_end = seek.segment_end_offset;
+            let (mut scanner, _) = seek.finish(HEADER_READ_BYTES, Wait::Allowed)?;
             while let Some(header) = scanner.peek()? {
                 if header.max_timestamp >= target {
                     let batch = scanner.read(&header)?.ok_or_else(|| scanner.damaged())?;
-                    match first_at(&batch, from, target, limit) {
+                    match first_record_at_or_after(&batch, from, target, limit) {
                         Ok(None) => {}
                         Ok(found) => return Ok(found),
                         Err(BatchError::DecompressesTooLarge(_)) => return Err(LogError::TooLarge),
@@ -418,13 +439,22 @@ impl Log {
 }
 
 /// The batch's first record whose offset is at least `from` and whose timestamp is at least `target`.
-fn first_at(batch: &Batch, from: Offset, target: i64, limit: usize) -> Result<Option<Found>, BatchError> {
+fn first_record_at_or_after(
+    batch: &RecordBatch,
+    from: Offset,
+    target: i64,
+    limit: usize,
+) -> Result<Option<TimestampAndOffset>, BatchError> {
     let header = &batch.header;
     let mut found = None;
     batch.stream(limit, |record| {
         let timestamp = header.log_append_time().unwrap_or(record.timestamp);
         if record.offset >= from && timestamp >= target {
-            found = Some(Found { offset: record.offset, timestamp, leader_epoch: header.leader_epoch });
+            found = Some(TimestampAndOffset {
+                offset: record.offset,
+                timestamp,
+                leader_epoch: header.leader_epoch,
+            });
         }
         Ok(found.is_none())
     })?;

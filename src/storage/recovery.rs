@@ -10,38 +10,44 @@
 
 use std::sync::Arc;
 
-use super::checkpoint::{self, Checkpoint, Saved};
-use super::epochs::{self, Epochs};
-use super::folder::{CLEANED, Folder, INDEX, LOG, Listing, SEGMENT_FILES, SNAPSHOT, TIME_INDEX, TXN_INDEX};
-use super::index::{Entry, Index, TimeEntry};
-use super::producers::Producers;
-use super::scanner::{BULK_BYTES, HOP_BYTES, Scanner};
+use super::checkpoint::{self, Checkpoint, StoredCheckpoint};
+use super::index::{Index, IndexEntry, TimeEntry};
+use super::leader_epochs::{self, LeaderEpochCache};
+use super::partition_dir::{
+    CLEANED, DirListing, INDEX, LOG, PartitionDir, SEGMENT_FILES, SNAPSHOT, TIME_INDEX, TXN_INDEX,
+};
+use super::producer_state::ProducerStateManager;
+use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
-use super::state::{Point, State};
-use super::{LogError, LogResult, aborted, snapshot};
+use super::state::{LogPosition, LogState};
+use super::{LogError, LogResult, producer_snapshot, transaction_index};
 use crate::config::TopicConfig;
 use crate::platform::Wait;
 use crate::types::{Offset, TopicId};
 
 /// What recovery found.
-pub(super) struct Recovered {
-    pub state: State,
-    pub saved: Saved,
+pub(super) struct RecoveredLog {
+    pub state: LogState,
+    pub stored_checkpoint: StoredCheckpoint,
     /// Whether anything was scanned, truncated or swapped in. If so, the log needs a checkpoint before it
     /// serves.
-    pub repaired: bool,
+    pub needs_checkpoint: bool,
 }
 
 /// Loads the log in `dir`, creating the directory if it is missing. A directory that belongs to another topic
 /// id is set aside, and the log starts empty.
-pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>) -> LogResult<Recovered> {
-    let mut state = State::blank(dir, config, Offset(0));
+pub(super) fn recover(
+    dir: &PartitionDir,
+    topic_id: TopicId,
+    config: Arc<TopicConfig>,
+) -> LogResult<RecoveredLog> {
+    let mut state = LogState::blank(dir, config, Offset(0));
     dir.disk().create_dir(&dir.path)?;
     let mut listing = dir.list()?;
     let checkpoint = Checkpoint::read(dir)?;
     let bases = listing.offsets(LOG);
     let held_nothing = |checkpoint: &Checkpoint| {
-        Ok::<_, LogError>(checkpoint.point.offset.max(dir.read_synced()?) == Offset(0))
+        Ok::<_, LogError>(checkpoint.recovery_point.offset.max(dir.read_synced_offset()?) == Offset(0))
     };
     if bases.is_empty() && checkpoint.as_ref().map_or(Ok(true), held_nothing)? {
         // Set aside files that no log made, because deleting the topic would delete them too.
@@ -49,7 +55,11 @@ pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>)
             dir.set_aside()?;
             dir.disk().create_dir(&dir.path)?;
         }
-        return Ok(Recovered { state, saved: Saved::default(), repaired: false });
+        return Ok(RecoveredLog {
+            state,
+            stored_checkpoint: StoredCheckpoint::default(),
+            needs_checkpoint: false,
+        });
     }
     let is_ours = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.topic_id == topic_id);
     if !is_ours && dir.read_topic_id()? != topic_id {
@@ -61,19 +71,19 @@ pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>)
         dir.write_topic_id(topic_id)?;
     }
     if checkpoint.is_none() {
-        dir.forget_synced()?;
+        dir.remove_synced_offset()?;
     }
     let mut checkpoint =
         Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, state.config())) };
-    if tidy(dir, &listing, &checkpoint)? {
+    if complete_file_operations(dir, &listing, &checkpoint)? {
         listing = dir.list()?;
     }
 
     let mut recovery =
-        Recovery { folder: dir, listing, state: &mut state, repaired: !checkpoint.swap.is_empty() };
-    recovery.check_reaches(&checkpoint)?;
+        Recovery { dir, listing, state: &mut state, needs_checkpoint: !checkpoint.swap.is_empty() };
+    recovery.check_reaches_recovery_point(&checkpoint)?;
     let saved_epochs = recovery.read_epochs(&checkpoint)?;
-    let producers = recovery.read_snapshot(checkpoint.point.offset)?;
+    let producers = recovery.read_snapshot(checkpoint.recovery_point.offset)?;
     let loaded = !checkpoint.rebuilding
         && producers.is_some()
         && saved_epochs.is_some()
@@ -90,16 +100,19 @@ pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>)
         recovery.state.load_producers(producers);
     }
     if let Some(mut epochs) = saved_epochs.clone() {
-        epochs.forget_from(checkpoint.point.offset);
+        epochs.truncate_from_end(checkpoint.recovery_point.offset);
         recovery.state.load_epochs(epochs);
     }
-    recovery.scan_tail()?;
+    recovery.scan_past_recovery_point()?;
     recovery.finish(&checkpoint)?;
-    let repaired = recovery.repaired;
-    Ok(Recovered {
+    let needs_checkpoint = recovery.needs_checkpoint;
+    Ok(RecoveredLog {
         state,
-        saved: Saved::new(checkpoint, saved_epochs.unwrap_or_else(Epochs::unsaved)),
-        repaired,
+        stored_checkpoint: StoredCheckpoint::new(
+            checkpoint,
+            saved_epochs.unwrap_or_else(LeaderEpochCache::unknown),
+        ),
+        needs_checkpoint,
     })
 }
 
@@ -108,13 +121,13 @@ pub(super) fn recover(dir: &Folder, topic_id: TopicId, config: Arc<TopicConfig>)
 fn assumed_checkpoint(bases: &[Offset], config: &TopicConfig) -> Checkpoint {
     let first = bases[0];
     let last = bases[bases.len() - 1];
-    let point = Point { offset: last, segment: last, position: 0 };
+    let recovery_point = LogPosition { offset: last, segment_base_offset: last, position: 0 };
     let purged_to = if config.cleanup_policy.compact { last } else { Offset(0) };
     Checkpoint {
-        point,
+        recovery_point,
         purged_to,
-        log_start: first,
-        first_segment: first,
+        log_start_offset: first,
+        first_base_offset: first,
         rebuilding: true,
         ..Checkpoint::default()
     }
@@ -123,7 +136,11 @@ fn assumed_checkpoint(bases: &[Offset], config: &TopicConfig) -> Checkpoint {
 /// Makes the files agree with `checkpoint`. Renames the `.cleaned` files of a committed swap into place, and
 /// removes other `.cleaned` files, unneeded snapshots, replaced or expired segments, and indexes without a
 /// `.log`. Returns whether it changed anything.
-fn tidy(dir: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResult<bool> {
+fn complete_file_operations(
+    dir: &PartitionDir,
+    listing: &DirListing,
+    checkpoint: &Checkpoint,
+) -> LogResult<bool> {
     let mut renames = Vec::new();
     let mut removals = Vec::new();
     let swap = &checkpoint.swap;
@@ -131,16 +148,18 @@ fn tidy(dir: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResult<b
         let swapped_in = !swap.is_empty() && offset == swap.start;
         let left_over = match extension.strip_suffix(CLEANED).and_then(|kind| kind.strip_suffix('.')) {
             Some(kind) if swapped_in => {
-                renames.push((dir.numbered(offset, extension), dir.numbered(offset, kind)));
+                renames.push((dir.file_path(offset, extension), dir.file_path(offset, kind)));
                 false
             }
             Some(_) => true,
             None if extension == SNAPSHOT => !checkpoint.needs_snapshot(offset),
             None if !SEGMENT_FILES.contains(&extension) || swapped_in => false,
-            None => offset < checkpoint.first_segment || swap.contains(&offset) || !listing.has(offset, LOG),
+            None => {
+                offset < checkpoint.first_base_offset || swap.contains(&offset) || !listing.has(offset, LOG)
+            }
         };
         if left_over {
-            removals.push(dir.numbered(offset, extension));
+            removals.push(dir.file_path(offset, extension));
         }
     }
     if renames.is_empty() && removals.is_empty() {
@@ -156,27 +175,29 @@ fn tidy(dir: &Folder, listing: &Listing, checkpoint: &Checkpoint) -> LogResult<b
 
 /// A recovery in progress.
 struct Recovery<'a> {
-    folder: &'a Folder,
-    listing: Listing,
-    state: &'a mut State,
-    repaired: bool,
+    dir: &'a PartitionDir,
+    listing: DirListing,
+    state: &'a mut LogState,
+    needs_checkpoint: bool,
 }
 
 impl Recovery<'_> {
     fn log_size(&self, base: Offset) -> LogResult<u64> {
-        Ok(self.folder.disk().size(&self.folder.numbered(base, LOG))?)
+        Ok(self.dir.disk().size(&self.dir.file_path(base, LOG))?)
     }
 
     /// Fails with `Damaged` unless the segment files reach the recovery point.
-    fn check_reaches(&self, checkpoint: &Checkpoint) -> LogResult<()> {
-        let point = checkpoint.point;
-        let path = self.folder.numbered(point.segment, LOG);
+    fn check_reaches_recovery_point(&self, checkpoint: &Checkpoint) -> LogResult<()> {
+        let point = checkpoint.recovery_point;
+        let path = self.dir.file_path(point.segment_base_offset, LOG);
         // A log's first checkpoint is written before its first segment is created, so a crash can lose that
         // empty segment. Create it again.
-        if !self.listing.has(point.segment, LOG) && point.offset == checkpoint.first_segment {
-            return Ok(self.folder.disk().create(&path).map(drop)?);
+        if !self.listing.has(point.segment_base_offset, LOG) && point.offset == checkpoint.first_base_offset {
+            return Ok(self.dir.disk().create(&path).map(drop)?);
         }
-        if !self.listing.has(point.segment, LOG) || self.log_size(point.segment)? < point.position {
+        if !self.listing.has(point.segment_base_offset, LOG)
+            || self.log_size(point.segment_base_offset)? < point.position
+        {
             return Err(LogError::damaged(
                 path,
                 format!("it held synced records up to offset {}", point.offset),
@@ -187,28 +208,30 @@ impl Recovery<'_> {
 
     /// The base offset of each segment up to the recovery point `point`, and how many of its bytes lie below
     /// that point.
-    fn covered(&self, point: Point) -> LogResult<Vec<(Offset, u64)>> {
-        let sealed = self.listing.offsets(LOG).into_iter().filter(|base| *base < point.segment);
+    fn segments_below(&self, point: LogPosition) -> LogResult<Vec<(Offset, u64)>> {
+        let sealed = self.listing.offsets(LOG).into_iter().filter(|base| *base < point.segment_base_offset);
         sealed
             .map(|base| Ok((base, self.log_size(base)?)))
-            .chain([Ok((point.segment, point.position))])
+            .chain([Ok((point.segment_base_offset, point.position))])
             .collect()
     }
 
     /// `None` if the leader epoch file is needed, and is missing or malformed.
-    fn read_epochs(&self, checkpoint: &Checkpoint) -> LogResult<Option<Epochs>> {
-        let epochs = self.folder.disk().read(&self.folder.path.join(epochs::FILE))?;
-        let unwritten = checkpoint.point.offset == Offset(0);
-        Ok(epochs.and_then(|bytes| Epochs::decode(&bytes)).or(unwritten.then(Epochs::default)))
+    fn read_epochs(&self, checkpoint: &Checkpoint) -> LogResult<Option<LeaderEpochCache>> {
+        let epochs = self.dir.disk().read(&self.dir.path.join(leader_epochs::FILE))?;
+        let unwritten = checkpoint.recovery_point.offset == Offset(0);
+        Ok(epochs
+            .and_then(|bytes| LeaderEpochCache::decode(&bytes))
+            .or(unwritten.then(LeaderEpochCache::default)))
     }
 
     /// The producer state at `offset`, or `None` if its snapshot is missing or damaged.
-    fn read_snapshot(&self, offset: Offset) -> LogResult<Option<Producers>> {
+    fn read_snapshot(&self, offset: Offset) -> LogResult<Option<ProducerStateManager>> {
         if offset == Offset(0) {
-            return Ok(Some(Producers::default()));
+            return Ok(Some(ProducerStateManager::default()));
         }
-        let bytes = self.folder.disk().read(&self.folder.numbered(offset, SNAPSHOT))?;
-        Ok(bytes.and_then(|bytes| snapshot::decode(&bytes).ok()))
+        let bytes = self.dir.disk().read(&self.dir.file_path(offset, SNAPSHOT))?;
+        Ok(bytes.and_then(|bytes| producer_snapshot::decode(&bytes).ok()))
     }
 
     /// Loads the segments below the recovery point from their index files, without reading a batch. Returns
@@ -216,46 +239,57 @@ impl Recovery<'_> {
     fn load(&mut self, checkpoint: &Checkpoint) -> LogResult<bool> {
         self.state.unload_segments();
         let mut unseen_aborts = checkpoint.total_aborted;
-        for (base, size) in self.covered(checkpoint.point)? {
-            let mut segment = Segment { size, ..Segment::new(self.folder, base) };
-            segment.log.health().inherited = size;
-            let last = (base == checkpoint.point.segment).then_some(checkpoint);
-            if !self.load_index(&mut segment.offsets, base, INDEX, last.map(|last| last.offset_entries))?
-                || !self.load_index(
-                    &mut segment.times,
-                    base,
-                    TIME_INDEX,
-                    last.map(|last| last.time_entries),
-                )?
-                || segment.offsets.last().is_some_and(|entry| !(1..size).contains(&entry.position.into()))
+        for (base, size) in self.segments_below(checkpoint.recovery_point)? {
+            let mut segment = Segment { size, ..Segment::new(self.dir, base) };
+            segment.log_file.health().untrusted_bytes = size;
+            let last = (base == checkpoint.recovery_point.segment_base_offset).then_some(checkpoint);
+            if !self.load_index(
+                &mut segment.offset_index,
+                base,
+                INDEX,
+                last.map(|last| last.offset_entries),
+            )? || !self.load_index(
+                &mut segment.time_index,
+                base,
+                TIME_INDEX,
+                last.map(|last| last.time_entries),
+            )? || segment
+                .offset_index
+                .last()
+                .is_some_and(|entry| !(1..size).contains(&entry.position.into()))
             {
                 return Ok(false);
             }
-            segment.newest = match last {
-                Some(&Checkpoint { newest: (timestamp, offset), .. }) => TimeEntry { timestamp, offset },
-                None => segment.times.last().unwrap_or(segment.newest),
+            segment.max_timestamp = match last {
+                Some(&Checkpoint { max_timestamp: (timestamp, offset), .. }) => {
+                    TimeEntry { timestamp, offset }
+                }
+                None => segment.time_index.last().unwrap_or(segment.max_timestamp),
             };
             if self.listing.has(base, TXN_INDEX) {
-                let bytes = self.folder.disk().read(&segment.aborted_file.path())?.unwrap_or_default();
-                segment.aborted = aborted::decode_all(&bytes);
-                segment.aborted.truncate(unseen_aborts);
-                segment.aborted_stored = segment.aborted.len();
-                unseen_aborts -= segment.aborted.len();
-                if last.is_some() && bytes.len() > segment.aborted.len() * aborted::ENTRY_LEN {
-                    segment.aborted_file.truncate((segment.aborted.len() * aborted::ENTRY_LEN) as u64)?;
+                let bytes = self.dir.disk().read(&segment.txn_index_file.path())?.unwrap_or_default();
+                segment.aborted_txns = transaction_index::decode_all(&bytes);
+                segment.aborted_txns.truncate(unseen_aborts);
+                segment.stored_txn_count = segment.aborted_txns.len();
+                unseen_aborts -= segment.aborted_txns.len();
+                if last.is_some() && bytes.len() > segment.aborted_txns.len() * transaction_index::ENTRY_LEN {
+                    segment
+                        .txn_index_file
+                        .truncate((segment.aborted_txns.len() * transaction_index::ENTRY_LEN) as u64)?;
                 }
             }
             self.state.load_segment(segment);
         }
-        self.state.load_log_end_offset(checkpoint.point.offset);
+        self.state.load_log_end_offset(checkpoint.recovery_point.offset);
         let found = Checkpoint::of(self.state);
         Ok(unseen_aborts == 0
-            && (found.total_bytes, found.total_newest) == (checkpoint.total_bytes, checkpoint.total_newest))
+            && (found.total_bytes, found.max_timestamp_sum)
+                == (checkpoint.total_bytes, checkpoint.max_timestamp_sum))
     }
 
     /// Loads a whole index file or, if `entries` is given, that many entries, and truncates the rest. Returns
     /// `false` if the file is missing or too short.
-    fn load_index<E: Entry>(
+    fn load_index<E: IndexEntry>(
         &self,
         index: &mut Index<E>,
         base: Offset,
@@ -265,7 +299,7 @@ impl Recovery<'_> {
         if !self.listing.has(base, extension) {
             return if entries == Some(0) { index.file.create().map(|()| true) } else { Ok(false) };
         }
-        let disk = self.folder.disk();
+        let disk = self.dir.disk();
         let path = index.file.path();
         let size = disk.size(&path)? as usize;
         let count = entries.unwrap_or(size.div_ceil(E::LEN));
@@ -277,8 +311,12 @@ impl Recovery<'_> {
         }
         if let Some(last) = count.checked_sub(1) {
             let mut bytes = vec![0; E::LEN];
-            index.file.check(disk.open(&path)?.read_at(&mut bytes, (last * E::LEN) as u64, Wait::Allowed))?;
-            index.adopt(count, Some(E::decode(&bytes)));
+            index.file.with_path(disk.open(&path)?.read_at(
+                &mut bytes,
+                (last * E::LEN) as u64,
+                Wait::Allowed,
+            ))?;
+            index.set_stored(count, Some(E::decode(&bytes)));
         }
         Ok(true)
     }
@@ -288,7 +326,7 @@ impl Recovery<'_> {
     fn rebuild(&mut self, checkpoint: &Checkpoint) -> LogResult<()> {
         self.state.unload_segments();
         self.state.load_log_end_offset(Offset(0));
-        for (base, size) in self.covered(checkpoint.point)? {
+        for (base, size) in self.segments_below(checkpoint.recovery_point)? {
             self.begin_segment(base)?;
             // Allow gaps between offsets, which compaction leaves below the recovery point.
             let scanner = self.scan(size, |expected, found| found >= expected)?;
@@ -302,34 +340,34 @@ impl Recovery<'_> {
                 "{missing} bytes of its segments are gone; restore them, or remove {} to do without",
                 checkpoint::FILE
             );
-            return Err(LogError::damaged(&self.folder.path, why));
+            return Err(LogError::damaged(&self.dir.path, why));
         }
-        self.state.load_log_end_offset(checkpoint.point.offset);
+        self.state.load_log_end_offset(checkpoint.recovery_point.offset);
         Ok(())
     }
 
     /// Scans the batches past the recovery point, truncates a torn write, and removes the segments that
     /// follow it.
-    fn scan_tail(&mut self) -> LogResult<()> {
+    fn scan_past_recovery_point(&mut self) -> LogResult<()> {
         let mut later_bases = self.listing.offsets(LOG);
-        later_bases.retain(|base| *base > self.state.active().base);
+        later_bases.retain(|base| *base > self.state.active_segment().base_offset);
         later_bases.reverse();
-        let synced = self.folder.read_synced()?;
+        let synced = self.dir.read_synced_offset()?;
         loop {
-            let size = self.log_size(self.state.active().base)?;
-            if size > self.state.active().size {
-                self.repaired = true;
-                self.state.active().log.assume_dirty()?;
+            let size = self.log_size(self.state.active_segment().base_offset)?;
+            if size > self.state.active_segment().size {
+                self.needs_checkpoint = true;
+                self.state.active_segment().log_file.assume_dirty()?;
                 let valid_bytes = self.scan(size, |expected, found| found == expected)?.position();
                 if valid_bytes < size {
-                    self.check_reached(synced)?;
-                    let path = self.state.active().log.path();
+                    self.check_reached_synced_offset(synced)?;
+                    let path = self.state.active_segment().log_file.path();
                     let torn_bytes = size - valid_bytes;
                     tracing::warn!(
                         "{} ends in {torn_bytes} bytes of an unfinished write, which are cut",
                         path.display()
                     );
-                    self.state.active().log.truncate(valid_bytes)?;
+                    self.state.active_segment().log_file.truncate(valid_bytes)?;
                     break;
                 }
             }
@@ -337,36 +375,36 @@ impl Recovery<'_> {
             let Some(next) = later_bases.pop_if(|base| *base == end) else { break };
             self.begin_segment(next)?;
         }
-        self.check_reached(synced)?;
+        self.check_reached_synced_offset(synced)?;
         for base in later_bases {
-            self.repaired = true;
-            self.folder.remove_segment(base)?;
+            self.needs_checkpoint = true;
+            self.dir.remove_segment(base)?;
         }
         Ok(())
     }
 
     /// Fails with `Damaged` if the valid batches end below `synced`, the offset that is known to have been
     /// synced.
-    fn check_reached(&self, synced: Offset) -> LogResult<()> {
+    fn check_reached_synced_offset(&self, synced: Offset) -> LogResult<()> {
         let end = self.state.log_end_offset();
-        let active = self.state.active();
+        let active = self.state.active_segment();
         let why = format!(
             "there is no sound batch at byte {}, where offset {end} is next, and it was synced up to \
              {synced}",
             active.size
         );
-        if end < synced { Err(LogError::damaged(active.log.path(), why)) } else { Ok(()) }
+        if end < synced { Err(LogError::damaged(active.log_file.path(), why)) } else { Ok(()) }
     }
 
     /// Makes an existing `.log` the active segment, with empty indexes.
     fn begin_segment(&mut self, base: Offset) -> LogResult<()> {
-        self.repaired = true;
+        self.needs_checkpoint = true;
         self.state.store_loaded_indexes()?;
-        let segment = Segment::new(self.folder, base);
-        for file in [&segment.offsets.file, &segment.times.file] {
+        let segment = Segment::new(self.dir, base);
+        for file in [&segment.offset_index.file, &segment.time_index.file] {
             file.create().and_then(|()| file.assume_dirty())?;
         }
-        self.folder.disk().remove(&segment.aborted_file.path())?;
+        self.dir.disk().remove(&segment.txn_index_file.path())?;
         let log_end_offset = self.state.log_end_offset().max(base);
         self.state.load_log_end_offset(log_end_offset);
         self.state.load_segment(segment);
@@ -376,11 +414,15 @@ impl Recovery<'_> {
     /// Loads the active segment's batches up to the byte position `end`, and stops before the first bad one.
     /// `follows` gets the log end offset and a batch's base offset, and says whether the batch may come next.
     /// Returns the scanner, which stands where the scan stopped.
-    fn scan(&mut self, end: u64, follows: fn(Offset, Offset) -> bool) -> LogResult<Scanner> {
+    fn scan(&mut self, end: u64, follows: fn(Offset, Offset) -> bool) -> LogResult<BatchScanner> {
         let state = &mut *self.state;
-        let mut scanner =
-            Scanner::new(&state.active().log, state.active().size..end, BULK_BYTES, Wait::Allowed)?
-                .expecting(state.log_end_offset());
+        let mut scanner = BatchScanner::new(
+            &state.active_segment().log_file,
+            state.active_segment().size..end,
+            BULK_READ_BYTES,
+            Wait::Allowed,
+        )?
+        .expecting(state.log_end_offset());
         while let Some(header) =
             scanner.peek_whole()?.filter(|header| follows(state.log_end_offset(), header.base_offset))
             && let Some(batch) = scanner.read(&header)?
@@ -392,15 +434,14 @@ impl Recovery<'_> {
     }
 
     fn finish(&mut self, checkpoint: &Checkpoint) -> LogResult<()> {
-        let active = self.state.active();
+        let active = self.state.active_segment();
         let mut active_since_ms = None;
         if active.size > 0 {
             // Read through a temporary handle, so that a partition that stays idle holds no file descriptor.
-            let file = self.folder.file(active.base, LOG);
-            let first = Scanner::new(&file, 0..active.size, HOP_BYTES, Wait::Allowed)?.peek()?;
+            let file = self.dir.file(active.base_offset, LOG);
+            let first = BatchScanner::new(&file, 0..active.size, HEADER_READ_BYTES, Wait::Allowed)?.peek()?;
             let timestamp = first.map(|header| header.max_timestamp).filter(|timestamp| *timestamp >= 0);
-            active_since_ms =
-                Some(timestamp.map_or_else(|| self.folder.disk().modified_ms(&file.path()), Ok)?);
+            active_since_ms = Some(timestamp.map_or_else(|| self.dir.disk().modified_ms(&file.path()), Ok)?);
         }
         self.state.finish_recovery(checkpoint, active_since_ms);
         Ok(())

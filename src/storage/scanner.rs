@@ -11,18 +11,18 @@ use bytes::{Buf, Bytes};
 use super::files::LazyFile;
 use super::{LogError, LogResult};
 use crate::platform::{DiskFile, FileSlice, Wait};
-use crate::records::{Batch, HEADER_LEN, Header};
+use crate::records::{BatchHeader, HEADER_LEN, RecordBatch};
 use crate::types::Offset;
 
 /// The read size for reading whole batches, one after another.
-pub(super) const BULK_BYTES: usize = 256 << 10;
+pub(super) const BULK_READ_BYTES: usize = 256 << 10;
 /// The read size for checking the CRC of a batch that is too large to buffer.
 const PIECE_BYTES: usize = 64 << 10;
 /// The read size for skipping from header to header between two index entries.
-pub(super) const HOP_BYTES: usize = 1024;
+pub(super) const HEADER_READ_BYTES: usize = 1024;
 
 /// A buffered cursor over a byte range of a `.log` file.
-pub(super) struct Scanner {
+pub(super) struct BatchScanner {
     file: Arc<LazyFile>,
     handle: Arc<dyn DiskFile>,
     /// The byte range that is left to scan. `buffer` holds the first bytes of it.
@@ -34,7 +34,7 @@ pub(super) struct Scanner {
     expected: Option<Offset>,
 }
 
-impl Scanner {
+impl BatchScanner {
     pub fn new(file: &Arc<LazyFile>, rest: Range<u64>, chunk_bytes: usize, wait: Wait) -> LogResult<Self> {
         Ok(Self {
             file: file.clone(),
@@ -54,17 +54,18 @@ impl Scanner {
 
     /// The offset at which the scan would continue, or `None` if the range has ended.
     pub fn next_offset(&self) -> Option<Offset> {
-        self.expected.filter(|_| self.left() > 0)
+        self.expected.filter(|_| self.remaining_bytes() > 0)
     }
 
     /// Checks and skips batches until the byte position `position` is reached. Fails, standing before the
     /// batch, if its CRC is wrong, its offsets are out of order, or it reaches the offset `end`.
     pub fn check_until(&mut self, position: u64, end: Offset) -> LogResult<()> {
-        self.chunk_bytes = BULK_BYTES.min(position.saturating_sub(self.rest.start) as usize + HOP_BYTES);
+        self.chunk_bytes =
+            BULK_READ_BYTES.min(position.saturating_sub(self.rest.start) as usize + HEADER_READ_BYTES);
         while self.rest.start < position
             && let Some(header) = self.peek()?
         {
-            let is_in_order = |next: Header| next.base_offset >= header.next_offset();
+            let is_in_order = |next: BatchHeader| next.base_offset >= header.next_offset();
             let follows_gap = self.expected.is_none_or(|expected| header.base_offset > expected);
             let last_offset = header.base_offset.0.checked_add(header.last_offset_delta.into());
             if last_offset.is_none_or(|last| last >= end.0)
@@ -81,8 +82,8 @@ impl Scanner {
     }
 
     /// The header of the batch that follows the one which was just peeked at.
-    fn header_after(&mut self, header: &Header) -> LogResult<Option<Header>> {
-        if self.left() < header.size() + HEADER_LEN {
+    fn header_after(&mut self, header: &BatchHeader) -> LogResult<Option<BatchHeader>> {
+        if self.remaining_bytes() < header.size() + HEADER_LEN {
             return Ok(None);
         }
         let mut bytes = [0; HEADER_LEN];
@@ -90,13 +91,13 @@ impl Scanner {
             Some(held) => bytes.copy_from_slice(held),
             None => self.read_at(&mut bytes, header.size())?,
         }
-        Ok(Header::parse(&bytes))
+        Ok(BatchHeader::parse(&bytes))
     }
 
     /// Checks the CRC of the batch that was just peeked at. A large batch is read in pieces to bound memory,
     /// because many fetches may each be checking one.
-    fn crc_matches(&mut self, header: &Header) -> LogResult<bool> {
-        if header.size() <= BULK_BYTES {
+    fn crc_matches(&mut self, header: &BatchHeader) -> LogResult<bool> {
+        if header.size() <= BULK_READ_BYTES {
             return Ok(self.read(header)?.is_some());
         }
         self.buffer = Bytes::new();
@@ -117,19 +118,19 @@ impl Scanner {
 
     /// The next header, or `None` if no complete batch follows. Use this where the range may end in a torn
     /// write.
-    pub fn peek_whole(&mut self) -> LogResult<Option<Header>> {
-        if self.left() < HEADER_LEN {
+    pub fn peek_whole(&mut self) -> LogResult<Option<BatchHeader>> {
+        if self.remaining_bytes() < HEADER_LEN {
             return Ok(None);
         }
         self.fill(HEADER_LEN)?;
-        Ok(Header::parse(&self.buffer).filter(|header| header.size() <= self.left()))
+        Ok(BatchHeader::parse(&self.buffer).filter(|header| header.size() <= self.remaining_bytes()))
     }
 
     /// The next header, or `None` at the end of the range. Fails with `Damaged` if the batch is incomplete or
     /// out of order.
-    pub fn peek(&mut self) -> LogResult<Option<Header>> {
+    pub fn peek(&mut self) -> LogResult<Option<BatchHeader>> {
         match self.peek_whole()? {
-            None if self.left() > 0 => Err(self.damaged()),
+            None if self.remaining_bytes() > 0 => Err(self.damaged()),
             // The CRC does not cover the base offset, so check that it does not go backwards.
             Some(header) if self.expected.is_some_and(|expected| header.base_offset < expected) => {
                 Err(self.damaged())
@@ -139,21 +140,21 @@ impl Scanner {
     }
 
     /// Moves past the batch that was just peeked at.
-    pub fn skip(&mut self, header: &Header) {
+    pub fn skip(&mut self, header: &BatchHeader) {
         self.buffer.advance(header.size().min(self.buffer.len()));
         self.rest.start += header.size() as u64;
         self.expected = header.base_offset.0.checked_add(i64::from(header.last_offset_delta) + 1).map(Offset);
     }
 
     /// Reads the batch that was just peeked at, without moving past it. Returns `None` if its CRC is wrong.
-    pub fn read(&mut self, header: &Header) -> LogResult<Option<Batch>> {
+    pub fn read(&mut self, header: &BatchHeader) -> LogResult<Option<RecordBatch>> {
         self.fill(header.size())?;
-        let batch = Batch { header: *header, body: self.buffer.slice(HEADER_LEN..header.size()) };
+        let batch = RecordBatch { header: *header, body: self.buffer.slice(HEADER_LEN..header.size()) };
         Ok(batch.crc_matches().then_some(batch))
     }
 
     /// Reads the next batch and moves past it. Fails with `Damaged` if the batch is not valid.
-    pub fn next_batch(&mut self) -> LogResult<Option<Batch>> {
+    pub fn next_batch(&mut self) -> LogResult<Option<RecordBatch>> {
         let Some(header) = self.peek()? else { return Ok(None) };
         let batch = self.read(&header)?.ok_or_else(|| self.damaged())?;
         self.skip(&header);
@@ -171,7 +172,7 @@ impl Scanner {
         // Probe only the first and the last byte. Read-ahead and eviction both move through a file in order,
         // so the bytes between two cached ones are very likely cached too.
         let last = self.rest.start + len.saturating_sub(1) as u64;
-        let probe = |position| self.file.check(self.handle.read_at(&mut [0], position, Wait::Never));
+        let probe = |position| self.file.with_path(self.handle.read_at(&mut [0], position, Wait::Never));
         match probe(self.rest.start).and_then(|()| probe(last)) {
             Err(LogError::WouldBlock) => Ok(true),
             probed => probed.map(|()| false),
@@ -180,18 +181,21 @@ impl Scanner {
 
     /// Marks the file as suspect, and returns the error for a bad batch at the current position.
     pub fn damaged(&self) -> LogError {
-        self.file.suspect();
-        LogError::damaged(self.file.path(), format!("there is no sound batch at {}", self.place()))
+        self.file.mark_suspect();
+        LogError::damaged(
+            self.file.path(),
+            format!("there is no sound batch at {}", self.describe_position()),
+        )
     }
 
     /// Describes the current position for an error message.
-    pub fn place(&self) -> String {
+    pub fn describe_position(&self) -> String {
         let offset =
             self.expected.map(|offset| format!(", where offset {offset} is next")).unwrap_or_default();
         format!("byte {}{offset}", self.rest.start)
     }
 
-    fn left(&self) -> usize {
+    fn remaining_bytes(&self) -> usize {
         self.rest.end.saturating_sub(self.rest.start) as usize
     }
 
@@ -199,7 +203,7 @@ impl Scanner {
     fn fill(&mut self, len: usize) -> LogResult<()> {
         let held = self.buffer.len();
         if held < len {
-            let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.left())];
+            let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.remaining_bytes())];
             bytes[..held].copy_from_slice(&self.buffer);
             self.read_at(&mut bytes[held..], held)?;
             self.buffer = bytes.into();
@@ -209,10 +213,10 @@ impl Scanner {
 
     /// Fills `bytes` from `at` bytes past the current position. A disk error marks the file as suspect.
     fn read_at(&self, bytes: &mut [u8], at: usize) -> LogResult<()> {
-        self.file.check(self.handle.read_at(bytes, self.rest.start + at as u64, self.wait)).inspect_err(
+        self.file.with_path(self.handle.read_at(bytes, self.rest.start + at as u64, self.wait)).inspect_err(
             |error| {
                 if matches!(error, LogError::Disk(_)) {
-                    self.file.suspect()
+                    self.file.mark_suspect()
                 }
             },
         )

@@ -9,22 +9,22 @@ use std::sync::Arc;
 
 use super::files::LazyFile;
 use super::log::Log;
-use super::scanner::{BULK_BYTES, Scanner};
+use super::scanner::{BULK_READ_BYTES, BatchScanner};
 use super::{LogError, LogResult};
 use crate::platform::Wait;
 use crate::types::Offset;
 
 /// How many separate checked ranges a segment remembers. This many consumers can read at different places in
 /// it without any batch being checked twice.
-const MAX_STRETCHES: usize = 16;
+const MAX_CHECKED_RANGES: usize = 16;
 
 /// Which parts of a segment file must have their CRCs checked before they are served, and whether the file is
 /// damaged.
 #[derive(Debug, Clone, Default)]
-pub(super) struct Health {
+pub(super) struct SegmentHealth {
     /// The bytes below this position may be read back from disk, so they must be checked before they are
     /// served. The bytes above it were appended by this process, and no read has missed the page cache since.
-    pub inherited: u64,
+    pub untrusted_bytes: u64,
     /// The byte ranges that have been checked since. No two are adjacent, and the one that grew last is at
     /// the end.
     checked: Vec<Range<u64>>,
@@ -34,17 +34,18 @@ pub(super) struct Health {
     pub is_damaged: bool,
 }
 
-impl Health {
+impl SegmentHealth {
     /// Whether `bytes` may be served without a check.
     pub fn trusts(&self, bytes: &Range<u64>) -> bool {
-        let holds =
-            |range: &Range<u64>| range.start <= bytes.start && bytes.end.min(self.inherited) <= range.end;
-        bytes.start >= self.inherited || self.checked.iter().any(holds)
+        let holds = |range: &Range<u64>| {
+            range.start <= bytes.start && bytes.end.min(self.untrusted_bytes) <= range.end
+        };
+        bytes.start >= self.untrusted_bytes || self.checked.iter().any(holds)
     }
 
     /// Requires a new check of the file's first `size` bytes, after a page cache miss.
     pub fn distrust(&mut self, size: u64) {
-        self.inherited = size;
+        self.untrusted_bytes = size;
         self.checked = Vec::new();
     }
 
@@ -54,7 +55,7 @@ impl Health {
             self.checked.extract_if(.., |range| bytes.start <= range.end && range.start <= bytes.end);
         let joined =
             touching.fold(bytes.clone(), |all, range| all.start.min(range.start)..all.end.max(range.end));
-        if self.checked.len() == MAX_STRETCHES {
+        if self.checked.len() == MAX_CHECKED_RANGES {
             self.checked.remove(0);
         }
         self.checked.push(joined);
@@ -64,7 +65,7 @@ impl Health {
 impl Log {
     /// Whether damage has been confirmed in any segment.
     pub fn is_damaged(&self) -> bool {
-        self.state.lock().segments().iter().any(|segment| segment.log.health().is_damaged)
+        self.state.lock().segments().iter().any(|segment| segment.log_file.health().is_damaged)
     }
 
     /// Checks about `max_bytes` of batches from the offset `from` on. Returns the number of bytes to charge
@@ -76,10 +77,10 @@ impl Log {
         if from >= state.log_end_offset() {
             return Ok((0, None));
         }
-        let seek = state.seek(from);
+        let seek = state.plan_lookup(from);
         drop(state);
-        let end = seek.end;
-        let checked = seek.finish(BULK_BYTES, Wait::InPassing).and_then(|(mut scanner, _)| {
+        let end = seek.segment_end_offset;
+        let checked = seek.finish(BULK_READ_BYTES, Wait::AllowedUncached).and_then(|(mut scanner, _)| {
             let start = scanner.position();
             scanner.check_until(start + max_bytes, end)?;
             Ok((scanner.position() - start, scanner.next_offset().unwrap_or(end)))
@@ -97,16 +98,17 @@ impl Log {
     pub fn examine_suspects(&self) -> LogResult<()> {
         loop {
             let state = self.lock()?;
-            let needs_check = |health: &Health| health.is_suspect && !health.is_damaged;
-            let Some(index) = state.segments().iter().position(|segment| needs_check(&segment.log.health()))
+            let needs_check = |health: &SegmentHealth| health.is_suspect && !health.is_damaged;
+            let Some(index) =
+                state.segments().iter().position(|segment| needs_check(&segment.log_file.health()))
             else {
                 return Ok(());
             };
             let truncation_count = state.offsets().truncation_count();
             let segment = &state.segments()[index];
-            let file = segment.log.clone();
+            let file = segment.log_file.clone();
             let size = segment.size;
-            let offsets = segment.base..state.end_of_segment(index);
+            let offsets = segment.base_offset..state.segment_end_offset(index);
             drop(state);
             file.health().is_suspect = false;
             match examine(&file, size, offsets) {
@@ -127,11 +129,13 @@ impl Log {
 /// Checks every batch in the first `size` bytes of `file`. A file that cannot be read, or is too short,
 /// counts as damaged too.
 fn examine(file: &Arc<LazyFile>, size: u64, offsets: Range<Offset>) -> LogResult<()> {
-    let mut scanner = Scanner::new(file, 0..size, BULK_BYTES, Wait::InPassing)?.expecting(offsets.start);
+    let mut scanner =
+        BatchScanner::new(file, 0..size, BULK_READ_BYTES, Wait::AllowedUncached)?.expecting(offsets.start);
     scanner.check_until(size, offsets.end).map_err(|error| match error {
-        LogError::Disk(error) => {
-            LogError::damaged(error.path, format!("{}, at or after {}", error.source, scanner.place()))
-        }
+        LogError::Disk(error) => LogError::damaged(
+            error.path,
+            format!("{}, at or after {}", error.source, scanner.describe_position()),
+        ),
         error => error,
     })
 }
@@ -142,16 +146,17 @@ mod tests {
 
     #[test]
     fn only_what_was_checked_since_the_last_miss_is_trusted() {
-        let mut health = Health::default();
+        let mut health = SegmentHealth::default();
         health.distrust(1000);
         [500..600, 0..100, 600..700, 100..200].into_iter().for_each(|bytes| health.note_checked(bytes));
-        let trusted =
-            |health: &Health| [0..200, 550..700, 150..550, 650..750, 1000..1100].map(|it| health.trusts(&it));
+        let trusted = |health: &SegmentHealth| {
+            [0..200, 550..700, 150..550, 650..750, 1000..1100].map(|it| health.trusts(&it))
+        };
         assert_eq!(trusted(&health), [true, true, false, false, true]);
         health.note_checked(200..500);
         assert_eq!(trusted(&health), [true, true, true, false, true]);
-        (0..MAX_STRETCHES as u64).for_each(|step| health.note_checked(800 + 2 * step..801 + 2 * step));
-        assert_eq!((trusted(&health)[0], health.checked.len()), (false, MAX_STRETCHES));
+        (0..MAX_CHECKED_RANGES as u64).for_each(|step| health.note_checked(800 + 2 * step..801 + 2 * step));
+        assert_eq!((trusted(&health)[0], health.checked.len()), (false, MAX_CHECKED_RANGES));
         health.distrust(1050);
         assert_eq!((trusted(&health), health.trusts(&(830..831))), ([false; 5], false));
     }

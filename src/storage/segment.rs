@@ -6,47 +6,47 @@
 use std::sync::Arc;
 
 use super::LogResult;
-use super::aborted::{self, Aborted};
 use super::files::LazyFile;
-use super::folder::{CLEANED, Folder, INDEX, LOG, TIME_INDEX, TXN_INDEX};
-use super::index::{Index, OffsetEntry, Spill, TimeEntry};
+use super::index::{Index, OffsetEntry, PendingIndexWrite, TimeEntry};
+use super::partition_dir::{CLEANED, INDEX, LOG, PartitionDir, TIME_INDEX, TXN_INDEX};
+use super::transaction_index::{self, AbortedTxn};
 use crate::platform::Wait;
-use crate::records::{Batch, Header, NO_TIMESTAMP};
+use crate::records::{BatchHeader, NO_TIMESTAMP, RecordBatch};
 use crate::types::Offset;
 
 /// A segment's files, and what is kept of it in memory.
 #[derive(Debug, Clone)]
 pub(super) struct Segment {
     /// The offset in the file names. No batch of the segment starts below it.
-    pub base: Offset,
-    pub log: Arc<LazyFile>,
+    pub base_offset: Offset,
+    pub log_file: Arc<LazyFile>,
     /// How many bytes of the `.log` file hold batches.
     pub size: u64,
-    pub offsets: Index<OffsetEntry>,
-    pub times: Index<TimeEntry>,
+    pub offset_index: Index<OffsetEntry>,
+    pub time_index: Index<TimeEntry>,
     /// The segment's largest timestamp, and the last offset of the first batch that has that timestamp.
-    pub newest: TimeEntry,
+    pub max_timestamp: TimeEntry,
     /// The transaction index: the aborted transactions whose marker is in this segment, in marker order.
-    pub aborted: Vec<Aborted>,
-    pub aborted_file: Arc<LazyFile>,
+    pub aborted_txns: Vec<AbortedTxn>,
+    pub txn_index_file: Arc<LazyFile>,
     /// How many of the aborted transactions have been written to the `.txnindex` file.
-    pub aborted_stored: usize,
+    pub stored_txn_count: usize,
 }
 
 /// The entries that a segment's offset index, time index and transaction index files still lack, in that
 /// order.
-pub(super) struct Spills(pub [Spill; 3]);
+pub(super) struct PendingIndexWrites(pub [PendingIndexWrite; 3]);
 
 /// What retention and compaction need to work out a segment's age after releasing the log's lock.
-pub(super) struct Age {
+pub(super) struct SegmentAge {
     /// The first offset after the segment.
-    pub end: Offset,
+    pub end_offset: Offset,
     size: u64,
     newest_ms: i64,
     file: Arc<LazyFile>,
 }
 
-impl Age {
+impl SegmentAge {
     /// The segment's largest timestamp or, if no record has one, the modification time of its file. An empty
     /// segment counts as infinitely old.
     pub fn newest_ms(&self) -> LogResult<i64> {
@@ -60,39 +60,44 @@ impl Age {
 
 impl Segment {
     /// Stands for the largest timestamp while no batch has one.
-    pub const NO_NEWEST: TimeEntry = TimeEntry { timestamp: NO_TIMESTAMP, offset: 0 };
+    pub const NO_MAX_TIMESTAMP: TimeEntry = TimeEntry { timestamp: NO_TIMESTAMP, offset: 0 };
 
-    pub fn age(&self, end: Offset) -> Age {
-        Age { end, size: self.size, newest_ms: self.newest.timestamp, file: self.log.clone() }
+    pub fn age(&self, end_offset: Offset) -> SegmentAge {
+        SegmentAge {
+            end_offset,
+            size: self.size,
+            newest_ms: self.max_timestamp.timestamp,
+            file: self.log_file.clone(),
+        }
     }
 
     /// An empty segment. No file is created or opened.
-    pub fn new(dir: &Folder, base: Offset) -> Self {
+    pub fn new(dir: &PartitionDir, base: Offset) -> Self {
         Self::with_files(base, |extension| dir.file(base, extension))
     }
 
     /// An empty segment whose file names end in `.cleaned`, for compaction's output.
-    pub fn new_cleaned(dir: &Folder, base: Offset) -> Self {
+    pub fn new_cleaned(dir: &PartitionDir, base: Offset) -> Self {
         Self::with_files(base, |extension| dir.file(base, &format!("{extension}.{CLEANED}")))
     }
 
-    fn with_files(base: Offset, file: impl Fn(&str) -> Arc<LazyFile>) -> Self {
+    fn with_files(base_offset: Offset, file: impl Fn(&str) -> Arc<LazyFile>) -> Self {
         Self {
-            base,
-            log: file(LOG),
+            base_offset,
+            log_file: file(LOG),
             size: 0,
-            offsets: Index::empty(file(INDEX)),
-            times: Index::empty(file(TIME_INDEX)),
-            newest: Self::NO_NEWEST,
-            aborted: Vec::new(),
-            aborted_file: file(TXN_INDEX),
-            aborted_stored: 0,
+            offset_index: Index::empty(file(INDEX)),
+            time_index: Index::empty(file(TIME_INDEX)),
+            max_timestamp: Self::NO_MAX_TIMESTAMP,
+            aborted_txns: Vec::new(),
+            txn_index_file: file(TXN_INDEX),
+            stored_txn_count: 0,
         }
     }
 
     /// The segment's four files, in the order of `SEGMENT_FILES`.
     pub fn files(&self) -> [&Arc<LazyFile>; 4] {
-        [&self.log, &self.offsets.file, &self.times.file, &self.aborted_file]
+        [&self.log_file, &self.offset_index.file, &self.time_index.file, &self.txn_index_file]
     }
 
     /// Creates the files, except for the `.txnindex`, which only a segment with an aborted transaction needs.
@@ -106,79 +111,80 @@ impl Segment {
     }
 
     /// Turns an index entry's relative offset into an offset in the log.
-    pub fn absolute(&self, relative: i32) -> Offset {
-        self.base + i64::from(relative)
+    pub fn absolute_offset(&self, relative: i32) -> Offset {
+        self.base_offset + i64::from(relative)
     }
 
     /// Writes a batch to the end of the `.log` file, without an fsync, and indexes it.
-    pub fn append(&mut self, batch: &Batch, index_interval_bytes: u64, wait: Wait) -> LogResult<()> {
-        self.log.write_at(&batch.header.to_bytes(), &batch.body, self.size, wait)?;
-        self.note(&batch.header, index_interval_bytes);
+    pub fn append(&mut self, batch: &RecordBatch, index_interval_bytes: u64, wait: Wait) -> LogResult<()> {
+        self.log_file.write_at(&batch.header.to_bytes(), &batch.body, self.size, wait)?;
+        self.index_batch(&batch.header, index_interval_bytes);
         Ok(())
     }
 
     /// Indexes a batch that the file holds at the position `self.size`, and adds it to the size.
-    pub fn note(&mut self, header: &Header, index_interval_bytes: u64) {
-        let offset = (header.last_offset() - self.base) as i32;
-        self.note_timestamp(header);
-        let last_indexed_position = self.offsets.last().map_or(0, |entry| u64::from(entry.position));
+    pub fn index_batch(&mut self, header: &BatchHeader, index_interval_bytes: u64) {
+        let offset = (header.last_offset() - self.base_offset) as i32;
+        self.update_max_timestamp(header);
+        let last_indexed_position = self.offset_index.last().map_or(0, |entry| u64::from(entry.position));
         if self.size - last_indexed_position > index_interval_bytes {
-            self.offsets.push(OffsetEntry { offset, position: self.size as u32 });
-            self.index_newest();
+            self.offset_index.push(OffsetEntry { offset, position: self.size as u32 });
+            self.index_max_timestamp();
         }
         self.size += header.size() as u64;
     }
 
     /// Raises the segment's largest timestamp to the batch's, if that is larger.
-    pub fn note_timestamp(&mut self, header: &Header) {
-        if header.max_timestamp > self.newest.timestamp {
-            let offset = (header.last_offset() - self.base) as i32;
-            self.newest = TimeEntry { timestamp: header.max_timestamp, offset };
+    pub fn update_max_timestamp(&mut self, header: &BatchHeader) {
+        if header.max_timestamp > self.max_timestamp.timestamp {
+            let offset = (header.last_offset() - self.base_offset) as i32;
+            self.max_timestamp = TimeEntry { timestamp: header.max_timestamp, offset };
         }
     }
 
     /// Adds the largest timestamp so far to the time index, unless it is there. This must be done when a
     /// segment is rolled or closed, because recovery reads an inactive segment's largest timestamp from the
     /// last entry.
-    pub fn index_newest(&mut self) {
-        if self.newest.timestamp > self.times.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp) {
-            self.times.push(self.newest);
+    pub fn index_max_timestamp(&mut self) {
+        if self.max_timestamp.timestamp > self.time_index.last().map_or(NO_TIMESTAMP, |entry| entry.timestamp)
+        {
+            self.time_index.push(self.max_timestamp);
         }
     }
 
     /// Copies the index entries that are only in memory, so that they can be written without the log's lock.
-    pub fn unstored(&self) -> Spills {
-        let aborted = Spill {
-            file: self.aborted_file.clone(),
-            position: (self.aborted_stored * aborted::ENTRY_LEN) as u64,
-            bytes: aborted::encode_all(&self.aborted[self.aborted_stored..]),
+    pub fn pending_index_writes(&self) -> PendingIndexWrites {
+        let aborted = PendingIndexWrite {
+            file: self.txn_index_file.clone(),
+            position: (self.stored_txn_count * transaction_index::ENTRY_LEN) as u64,
+            bytes: transaction_index::encode_all(&self.aborted_txns[self.stored_txn_count..]),
         };
-        Spills([self.offsets.unstored(), self.times.unstored(), aborted])
+        PendingIndexWrites([self.offset_index.pending_write(), self.time_index.pending_write(), aborted])
     }
 
     /// Notes that the entries which [`Self::pending_index_writes`] returned have been written.
-    pub fn mark_stored(&mut self, Spills([offsets, times, aborted]): &Spills) {
-        self.offsets.mark_stored(offsets);
-        self.times.mark_stored(times);
-        self.aborted_stored += aborted.bytes.len() / aborted::ENTRY_LEN;
+    pub fn mark_stored(&mut self, PendingIndexWrites([offsets, times, aborted]): &PendingIndexWrites) {
+        self.offset_index.mark_stored(offsets);
+        self.time_index.mark_stored(times);
+        self.stored_txn_count += aborted.bytes.len() / transaction_index::ENTRY_LEN;
     }
 
     /// Writes the pending index entries, without an fsync. Only for a segment that no other thread can see
     /// yet.
     pub fn store_indexes(&mut self) -> LogResult<()> {
-        let pending = self.unstored();
+        let pending = self.pending_index_writes();
         pending.write().map(|()| self.mark_stored(&pending))
     }
 }
 
-impl Spills {
+impl PendingIndexWrites {
     /// Writes the entries without an fsync. The `.txnindex` file is created for its first entry.
     pub fn write(&self) -> LogResult<()> {
         let [_, _, aborted] = &self.0;
         if aborted.position == 0 && !aborted.bytes.is_empty() {
             aborted.file.create()?;
         }
-        self.0.iter().try_for_each(Spill::write)
+        self.0.iter().try_for_each(PendingIndexWrite::write)
     }
 
     pub fn sync(&self) -> LogResult<()> {

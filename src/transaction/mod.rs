@@ -13,6 +13,6 @@ mod state;
 #[cfg(test)]
 mod tests;
 
-pub use service::{Enrol, Transactions};
-pub use shard::{Decided, Limits, TransactionShard};
-pub use state::{State, Transaction};
+pub use service::{AddPartitionsMode, TransactionCoordinator};
+pub use shard::{PreparedTransaction, TransactionLimits, TransactionShard};
+pub use state::{TransactionMetadata, TransactionState};

@@ -10,20 +10,20 @@ use std::time::Duration;
 
 use tokio::sync::mpsc;
 
-use super::{Limits, TransactionShard};
+use super::{TransactionLimits, TransactionShard};
 use crate::config::Config;
-use crate::coordinator::{Coordinator, Step};
+use crate::coordinator::{Coordinator, CoordinatorStep};
 use crate::protocol::{ErrorCode, variants};
 use crate::replication::MetadataCache;
-use crate::types::{Producer, TopicPartition};
+use crate::types::{ProducerIdAndEpoch, TopicPartition};
 
 /// How long a request waits for the markers of the id's previous transaction. Markers take a few
 /// milliseconds, and a client that is told to retry backs off for far longer than that.
-const COMPLETION_PATIENCE: Duration = Duration::from_secs(1);
+const COMPLETION_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The errors that end a producer or its transaction. A coordinator that has been replaced without knowing it
 /// could return them wrongly, so each waits for a write that only the real coordinator can commit.
-const FINAL_REFUSALS: [ErrorCode; 5] = [
+const FATAL_ERRORS: [ErrorCode; 5] = [
     ErrorCode::InvalidProducerIdMapping,
     ErrorCode::ProducerFenced,
     ErrorCode::InvalidProducerEpoch,
@@ -34,30 +34,30 @@ const FINAL_REFUSALS: [ErrorCode; 5] = [
 /// What a partition's leader asks of the transaction coordinator before it accepts a transactional write
 /// (KIP-890).
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Enrol {
+pub enum AddPartitionsMode {
     /// Transaction version 1: check that the client has already added the partitions with AddPartitionsToTxn.
     Verify,
     /// Transaction version 2: add the partitions to the transaction, because the client does not.
     Add,
     /// Add nothing, and succeed once no marker of the id's previous transaction is still to be written.
-    Settle,
+    AwaitMarkers,
 }
 
-variants!(Enrol { 0 => Verify, 1 => Add, 2 => Settle });
+variants!(AddPartitionsMode { 0 => Verify, 1 => Add, 2 => AwaitMarkers });
 
 /// This broker's transaction coordinator.
-pub struct Transactions {
+pub struct TransactionCoordinator {
     pub coordinator: Arc<Coordinator<TransactionShard>>,
 }
 
-impl Transactions {
+impl TransactionCoordinator {
     /// Starts the coordinator. The receiver yields the transactional id of each transaction whose markers the
     /// caller must write. It yields an id again if its shard is loaded again before the transaction
     /// completes.
     pub fn start(
         metadata_cache: Arc<MetadataCache>,
         config: Arc<Config>,
-        limits: Limits,
+        limits: TransactionLimits,
     ) -> (Self, mpsc::UnboundedReceiver<String>) {
         let (sender, prepared_ids) = mpsc::unbounded_channel();
         let commit_timeout = config.broker.commit_timeout;
@@ -70,28 +70,30 @@ impl Transactions {
     /// committed. If the id's markers are being written, it first waits up to `COMPLETION_TIMEOUT` for them.
     pub async fn run<T: Send + 'static, F>(&self, id: &str, operation: F) -> Result<T, ErrorCode>
     where
-        F: FnOnce(&mut TransactionShard, &mut Step<'_>, &str) -> Result<T, ErrorCode> + Send + 'static,
+        F: FnOnce(&mut TransactionShard, &mut CoordinatorStep<'_>, &str) -> Result<T, ErrorCode>
+            + Send
+            + 'static,
     {
         if id.is_empty() {
             return Err(ErrorCode::InvalidRequest);
         }
         let shard = self.coordinator.shard_for(id)?;
         let id = id.to_owned();
-        let operation = |shard: &mut TransactionShard, step: &mut Step<'_>, id: &str| {
+        let operation = |shard: &mut TransactionShard, step: &mut CoordinatorStep<'_>, id: &str| {
             let result = operation(shard, step, id);
-            if result.as_ref().is_err_and(|code| FINAL_REFUSALS.contains(code)) {
-                shard.restate(step, id);
+            if result.as_ref().is_err_and(|code| FATAL_ERRORS.contains(code)) {
+                shard.rewrite_unchanged(step, id);
             }
             result
         };
-        let first_try = shard.run(move |shard, step| match shard.completion(&id) {
+        let first_try = shard.run(move |shard, step| match shard.await_completion(&id) {
             None => Ok(operation(shard, step, &id)),
             Some(completion) => Err((completion, operation, id)),
         });
         match first_try.await? {
             Ok(result) => result,
             Err((completion, operation, id)) => {
-                let _ = tokio::time::timeout(COMPLETION_PATIENCE, completion).await;
+                let _ = tokio::time::timeout(COMPLETION_TIMEOUT, completion).await;
                 shard.run(move |shard, step| operation(shard, step, &id)).await?
             }
         }
@@ -99,19 +101,21 @@ impl Transactions {
 
     /// Adds partitions to the producer's transaction, or verifies that they are in it, before the producer
     /// writes to them.
-    pub async fn enrol(
+    pub async fn add_partitions_to_txn(
         &self,
         id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         partitions: Vec<TopicPartition>,
-        mode: Enrol,
+        mode: AddPartitionsMode,
     ) -> Result<(), ErrorCode> {
         let added = self.run(id, move |shard, step, id| match mode {
-            Enrol::Verify => {
-                partitions.iter().try_for_each(|partition| shard.verify(id, producer, partition))
+            AddPartitionsMode::Verify => {
+                partitions.iter().try_for_each(|partition| shard.verify_partition(id, producer, partition))
             }
-            Enrol::Add => shard.add_partitions(step, id, producer, &partitions, 2),
-            Enrol::Settle => shard.decided(id).map_or(Ok(()), |_| Err(ErrorCode::ConcurrentTransactions)),
+            AddPartitionsMode::Add => shard.add_partitions(step, id, producer, &partitions, 2),
+            AddPartitionsMode::AwaitMarkers => {
+                shard.prepared_transaction(id).map_or(Ok(()), |_| Err(ErrorCode::ConcurrentTransactions))
+            }
         });
         // Clients do not expect PRODUCER_FENCED in the response to a write.
         added.await.map_err(|code| {

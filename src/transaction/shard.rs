@@ -11,31 +11,31 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{mpsc, oneshot};
 
-use super::state::{self, State, Transaction};
+use super::state::{self, TransactionMetadata, TransactionState};
 use crate::config::{Config, InternalTopic};
-use crate::coordinator::{Responder, Shard, Step, Timers};
+use crate::coordinator::{CoordinatorStep, Responder, Shard, ShardTimers};
 use crate::platform::Limit;
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
-use crate::records::Marker;
+use crate::records::EndTxnMarker;
 use crate::types::{LeaderEpoch, ProducerId, TopicPartition};
 
 /// A transaction in the state PrepareCommit or PrepareAbort. Its markers must be written, and then
 /// [`TransactionShard::complete`] must be called.
 #[derive(Debug, Clone)]
-pub struct Decided {
+pub struct PreparedTransaction {
     /// The transactional id.
-    pub id: String,
-    pub marker: Marker,
+    pub transactional_id: String,
+    pub marker: EndTxnMarker,
     /// Whether the marker's producer epoch is above that of the transaction's records, as it is under
     /// transaction version 2 (KIP-890).
-    pub raises_epoch: bool,
+    pub bumps_epoch: bool,
     pub partitions: Vec<TopicPartition>,
 }
 
 /// The limits that all of a broker's transaction shards share.
 #[derive(Debug, Clone)]
-pub struct Limits {
+pub struct TransactionLimits {
     /// The number of transactional ids.
     pub ids: Limit,
     /// The memory of the ids and of their transactions' partitions.
@@ -52,9 +52,9 @@ pub(super) fn partition_bytes<'a>(partitions: impl IntoIterator<Item = &'a Topic
 /// The state machine of one partition of `__transaction_state`.
 #[derive(Debug)]
 pub struct TransactionShard {
-    pub(super) transactions: BTreeMap<String, Transaction>,
+    pub(super) transactions: BTreeMap<String, TransactionMetadata>,
     config: Arc<Config>,
-    pub(super) limits: Limits,
+    pub(super) limits: TransactionLimits,
     coordinator_epoch: LeaderEpoch,
     /// Gets a transactional id when its PrepareCommit or PrepareAbort record has committed, so that its
     /// markers are written.
@@ -62,14 +62,14 @@ pub struct TransactionShard {
     /// The requests that wait for each id's markers. Dropping a responder wakes its request.
     awaiting_completion: HashMap<String, Vec<Responder<()>>>,
     /// When each ongoing transaction times out.
-    timeouts: Timers,
+    timeouts: ShardTimers,
     next_expiry_check: Option<Instant>,
 }
 
 impl TransactionShard {
     pub fn new(
         config: Arc<Config>,
-        limits: Limits,
+        limits: TransactionLimits,
         coordinator_epoch: LeaderEpoch,
         prepared_ids: mpsc::UnboundedSender<String>,
     ) -> Self {
@@ -80,33 +80,41 @@ impl TransactionShard {
             coordinator_epoch,
             prepared_ids,
             awaiting_completion: HashMap::new(),
-            timeouts: Timers::default(),
+            timeouts: ShardTimers::default(),
             next_expiry_check: None,
         }
     }
 
-    pub fn get(&self, id: &str) -> Option<&Transaction> {
+    pub fn get(&self, id: &str) -> Option<&TransactionMetadata> {
         self.transactions.get(id)
     }
 
     /// Every transactional id with its metadata, in the order of the ids.
-    pub fn all(&self) -> impl Iterator<Item = (&String, &Transaction)> {
+    pub fn all(&self) -> impl Iterator<Item = (&String, &TransactionMetadata)> {
         self.transactions.iter()
     }
 
     /// The id's transaction, if its markers are still to be written.
-    pub fn decided(&self, id: &str) -> Option<Decided> {
-        let Transaction { state: State::Prepare(outcome), producer, partitions, version, .. } =
-            self.get(id)?
+    pub fn prepared_transaction(&self, id: &str) -> Option<PreparedTransaction> {
+        let TransactionMetadata {
+            state: TransactionState::Prepare(outcome),
+            producer,
+            partitions,
+            transaction_version,
+            ..
+        } = self.get(id)?
         else {
             return None;
         };
-        let marker =
-            Marker { producer: *producer, outcome: *outcome, coordinator_epoch: self.coordinator_epoch.0 };
-        Some(Decided {
-            id: id.into(),
+        let marker = EndTxnMarker {
+            producer: *producer,
+            outcome: *outcome,
+            coordinator_epoch: self.coordinator_epoch.0,
+        };
+        Some(PreparedTransaction {
+            transactional_id: id.into(),
             marker,
-            raises_epoch: *version >= 2,
+            bumps_epoch: *transaction_version >= 2,
             partitions: partitions.iter().cloned().collect(),
         })
     }
@@ -114,13 +122,13 @@ impl TransactionShard {
     /// The id's metadata, as seen by the producer `producer_id`. Fails with CONCURRENT_TRANSACTIONS if that
     /// is a new producer id which EndTxn has returned, and which takes over only when the transaction
     /// completes.
-    pub(super) fn get_for(
+    pub(super) fn get_for_producer(
         &self,
         id: &str,
         producer_id: ProducerId,
-    ) -> Result<Option<&Transaction>, ErrorCode> {
+    ) -> Result<Option<&TransactionMetadata>, ErrorCode> {
         match self.get(id) {
-            Some(metadata) if metadata.next_id == producer_id && producer_id != ProducerId::NONE => {
+            Some(metadata) if metadata.next_producer_id == producer_id && producer_id != ProducerId::NONE => {
                 Err(ErrorCode::ConcurrentTransactions)
             }
             found => Ok(found),
@@ -129,8 +137,8 @@ impl TransactionShard {
 
     /// If the id's markers are being written, returns a receiver that resolves once the completion has been
     /// logged.
-    pub(super) fn completion(&mut self, id: &str) -> Option<oneshot::Receiver<()>> {
-        self.get(id).filter(|transaction| matches!(transaction.state, State::Prepare(_)))?;
+    pub(super) fn await_completion(&mut self, id: &str) -> Option<oneshot::Receiver<()>> {
+        self.get(id).filter(|transaction| matches!(transaction.state, TransactionState::Prepare(_)))?;
         let (responder, completion) = oneshot::channel();
         let waiting = self.awaiting_completion.entry(id.into()).or_default();
         waiting.retain(|responder| !responder.is_closed());
@@ -140,33 +148,39 @@ impl TransactionShard {
 
     /// Writes the id's new metadata and replays it. This is the one way that an operation changes an id's
     /// state.
-    pub(super) fn store(&mut self, step: &mut Step<'_>, id: &str, transaction: Transaction) {
+    pub(super) fn store(
+        &mut self,
+        step: &mut CoordinatorStep<'_>,
+        id: &str,
+        transaction: TransactionMetadata,
+    ) {
         transaction.debug_assert_may_follow(self.get(id));
         let key = state::encode_key(id);
-        let value = Transaction { updated_ms: step.now.wall_ms, ..transaction }.encode();
+        let value = TransactionMetadata { updated_ms: step.now.wall_ms, ..transaction }.encode();
         step.write(&key, Some(&value));
         self.replay(&key, Some(&value), None).expect("a shard can read its own records");
-        self.follow_up(step, id);
+        self.act_on_state(step, id);
     }
 
     /// Writes the id's metadata again unchanged, or a tombstone if it has none. Only the real coordinator can
     /// commit that record, so a response that waits for it never comes from a replaced coordinator.
-    pub(super) fn restate(&self, step: &mut Step<'_>, id: &str) {
-        step.write(&state::encode_key(id), self.get(id).map(Transaction::encode).as_deref());
+    pub(super) fn rewrite_unchanged(&self, step: &mut CoordinatorStep<'_>, id: &str) {
+        step.write(&state::encode_key(id), self.get(id).map(TransactionMetadata::encode).as_deref());
     }
 
     /// Starts what the id's state requires: the timeout of an ongoing transaction, the markers of a prepared
     /// one, or the requests that waited for a completion.
-    fn follow_up(&mut self, step: &mut Step<'_>, id: &str) {
+    fn act_on_state(&mut self, step: &mut CoordinatorStep<'_>, id: &str) {
         let transaction = &self.transactions[id];
         match transaction.state {
-            State::Ongoing => {
+            TransactionState::Ongoing => {
                 // The wall clock may have been set back, and that must not make a transaction last longer.
                 let timeout_ms = i64::from(transaction.timeout_ms);
                 let left_ms = (transaction.started_ms + timeout_ms - step.now.wall_ms).min(timeout_ms).max(0);
-                self.timeouts.no_later_than(id, step.now.instant + Duration::from_millis(left_ms as u64));
+                self.timeouts
+                    .schedule_no_later_than(id, step.now.instant + Duration::from_millis(left_ms as u64));
             }
-            State::Prepare(_) => {
+            TransactionState::Prepare(_) => {
                 self.timeouts.cancel(id);
                 let queue = self.prepared_ids.clone();
                 let id = id.to_owned();
@@ -174,21 +188,24 @@ impl TransactionShard {
             }
             // The waiting requests can be woken before the completion commits, because the driver holds their
             // responses until it has.
-            State::Empty | State::Complete(_) => drop(self.awaiting_completion.remove(id)),
+            TransactionState::Empty | TransactionState::Complete(_) => {
+                drop(self.awaiting_completion.remove(id))
+            }
         }
     }
 
     /// Deletes each id that has no open transaction and has not changed for `transactional.id.expiration.ms`.
-    fn expire_idle_ids(&mut self, step: &mut Step<'_>) {
+    fn expire_idle_ids(&mut self, step: &mut CoordinatorStep<'_>) {
         let cutoff_ms = step.now.wall_ms - self.config.broker.transactional_id_expiration_ms;
-        let is_idle = |metadata: &Transaction| {
-            matches!(metadata.state, State::Empty | State::Complete(_)) && metadata.updated_ms <= cutoff_ms
+        let is_idle = |metadata: &TransactionMetadata| {
+            matches!(metadata.state, TransactionState::Empty | TransactionState::Complete(_))
+                && metadata.updated_ms <= cutoff_ms
         };
         for (id, expired) in self.transactions.extract_if(.., |_, transaction| is_idle(transaction)) {
             step.write(&state::encode_key(&id), None);
-            self.limits.bytes.exchange(id.len() + partition_bytes(&expired.partitions), 0);
+            self.limits.bytes.record_resize(id.len() + partition_bytes(&expired.partitions), 0);
         }
-        self.limits.ids.hold(self.transactions.len());
+        self.limits.ids.set_held(self.transactions.len());
     }
 }
 
@@ -203,28 +220,33 @@ impl Shard for TransactionShard {
     ) -> Result<(), Malformed> {
         let id = state::decode_key(key)?;
         let before = match value {
-            Some(value) => self.transactions.insert(id.into(), Transaction::decode(value)?),
+            Some(value) => self.transactions.insert(id.into(), TransactionMetadata::decode(value)?),
             None => self.transactions.remove(id),
         };
-        let bytes = |metadata: Option<&Transaction>| {
+        let bytes = |metadata: Option<&TransactionMetadata>| {
             metadata.map_or(0, |metadata| id.len() + partition_bytes(&metadata.partitions))
         };
-        self.limits.bytes.exchange(bytes(before.as_ref()), bytes(self.transactions.get(id)));
-        self.limits.ids.hold(self.transactions.len());
+        self.limits.bytes.record_resize(bytes(before.as_ref()), bytes(self.transactions.get(id)));
+        self.limits.ids.set_held(self.transactions.len());
         Ok(())
     }
 
-    fn on_loaded(&mut self, step: &mut Step<'_>) {
+    fn on_loaded(&mut self, step: &mut CoordinatorStep<'_>) {
         self.next_expiry_check =
             Some(step.now.instant + self.config.broker.transactional_id_expiration_interval);
-        self.transactions.keys().cloned().collect::<Vec<_>>().iter().for_each(|id| self.follow_up(step, id));
+        self.transactions
+            .keys()
+            .cloned()
+            .collect::<Vec<_>>()
+            .iter()
+            .for_each(|id| self.act_on_state(step, id));
     }
 
     fn next_deadline(&self) -> Option<Instant> {
-        self.timeouts.next().into_iter().chain(self.next_expiry_check).min()
+        self.timeouts.next_deadline().into_iter().chain(self.next_expiry_check).min()
     }
 
-    fn on_deadline(&mut self, step: &mut Step<'_>) {
+    fn on_deadline(&mut self, step: &mut CoordinatorStep<'_>) {
         for id in self.timeouts.take_due(step.now.instant) {
             tracing::info!("transaction {id:?} has timed out, and is aborted");
             self.fence_and_abort(step, &id);

@@ -7,24 +7,24 @@ use tokio::sync::mpsc;
 
 use super::*;
 use crate::config::Config;
-use crate::coordinator::{Shard, Step, replay_batch};
-use crate::metadata::{Feature, Image};
+use crate::coordinator::{CoordinatorStep, Shard, replay_batch};
+use crate::metadata::{Feature, MetadataImage};
 use crate::platform::Now;
 use crate::protocol::ErrorCode::{self, *};
-use crate::records::Batch;
-use crate::types::Outcome::{self, Abort, Commit};
-use crate::types::{LeaderEpoch, Producer, ProducerId, TopicName, TopicPartition};
+use crate::records::RecordBatch;
+use crate::types::TransactionResult::{self, Abort, Commit};
+use crate::types::{LeaderEpoch, ProducerId, ProducerIdAndEpoch, TopicName, TopicPartition};
 
 const ID: &str = "id";
 const TIMEOUT_MS: i32 = 1000;
 
 /// One shard with a clock and a log of its own. Its records commit at once.
-struct Bench {
+struct TransactionFixture {
     shard: TransactionShard,
     decided: mpsc::UnboundedReceiver<String>,
-    image: Image,
+    image: MetadataImage,
     now: Now,
-    log: Vec<Batch>,
+    log: Vec<RecordBatch>,
     last_id: i64,
 }
 
@@ -32,19 +32,22 @@ fn partition(partition: i32) -> TopicPartition {
     TopicPartition { topic: TopicName::new("topic").unwrap(), partition }
 }
 
-impl Bench {
+impl TransactionFixture {
     /// A fixture whose cluster has the feature `transaction.version` at `level`.
     fn new(level: i16) -> Self {
-        let mut image = Image::default();
+        let mut image = MetadataImage::default();
         image.features.insert(Feature::TRANSACTION.name.into(), level);
         Self::load(image, Now::read(), Vec::new(), 0)
     }
 
-    fn load(image: Image, now: Now, log: Vec<Batch>, last_id: i64) -> Self {
+    fn load(image: MetadataImage, now: Now, log: Vec<RecordBatch>, last_id: i64) -> Self {
         let (sender, decided) = mpsc::unbounded_channel();
         let mut shard = TransactionShard::new(
             Arc::new(Config::with(&[])),
-            super::Limits { ids: crate::platform::Limit::none(), bytes: crate::platform::Limit::none() },
+            super::TransactionLimits {
+                ids: crate::platform::Limit::unlimited(),
+                bytes: crate::platform::Limit::unlimited(),
+            },
             LeaderEpoch(3),
             sender,
         );
@@ -58,8 +61,8 @@ impl Bench {
         Self::load(self.image, self.now, self.log, self.last_id)
     }
 
-    fn run<T>(&mut self, operation: impl FnOnce(&mut TransactionShard, &mut Step<'_>) -> T) -> T {
-        let mut step = Step::new(self.now, &self.image);
+    fn run<T>(&mut self, operation: impl FnOnce(&mut TransactionShard, &mut CoordinatorStep<'_>) -> T) -> T {
+        let mut step = CoordinatorStep::new(self.now, &self.image);
         let result = operation(&mut self.shard, &mut step);
         let (batches, effects) = step.finish();
         self.log.extend(batches);
@@ -67,7 +70,7 @@ impl Bench {
         result
     }
 
-    fn pass(&mut self, ms: u64) {
+    fn advance_clock(&mut self, ms: u64) {
         self.now = self.now + Duration::from_millis(ms);
         if self.shard.next_deadline().is_some_and(|deadline| deadline <= self.now.instant) {
             self.run(TransactionShard::on_deadline);
@@ -79,38 +82,45 @@ impl Bench {
         ProducerId(self.last_id)
     }
 
-    fn init(&mut self, current: Option<Producer>) -> Result<Producer, ErrorCode> {
+    fn init(&mut self, current: Option<ProducerIdAndEpoch>) -> Result<ProducerIdAndEpoch, ErrorCode> {
         let fresh_id = self.fresh_id();
-        self.run(|shard, step| shard.init_producer(step, ID, TIMEOUT_MS, current, fresh_id))
+        self.run(|shard, step| shard.init_producer_id(step, ID, TIMEOUT_MS, current, fresh_id))
     }
 
-    fn add(&mut self, producer: Producer) -> Result<(), ErrorCode> {
+    fn add(&mut self, producer: ProducerIdAndEpoch) -> Result<(), ErrorCode> {
         self.run(|shard, step| shard.add_partitions(step, ID, producer, &[partition(0)], 0))
     }
 
-    fn end_v1(&mut self, producer: Producer, outcome: Outcome) -> Result<(), ErrorCode> {
-        self.run(|shard, step| shard.end_v1(step, ID, producer, outcome))
+    fn end_v1(&mut self, producer: ProducerIdAndEpoch, outcome: TransactionResult) -> Result<(), ErrorCode> {
+        self.run(|shard, step| shard.end_txn_v1(step, ID, producer, outcome))
     }
 
-    fn end_v2(&mut self, producer: Producer, outcome: Outcome) -> Result<Producer, ErrorCode> {
+    fn end_v2(
+        &mut self,
+        producer: ProducerIdAndEpoch,
+        outcome: TransactionResult,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
         let fresh_id = producer.is_at_last_epoch().then(|| self.fresh_id());
-        self.run(|shard, step| shard.end_v2(step, ID, producer, outcome, fresh_id))
+        self.run(|shard, step| shard.end_txn_v2(step, ID, producer, outcome, fresh_id))
     }
 
     /// Completes the decided transaction, and returns its markers' producer and outcome.
-    fn complete(&mut self) -> (Producer, Outcome) {
-        let decided = self.shard.decided(&self.decided.try_recv().unwrap()).unwrap();
+    fn complete(&mut self) -> (ProducerIdAndEpoch, TransactionResult) {
+        let decided = self.shard.prepared_transaction(&self.decided.try_recv().unwrap()).unwrap();
         assert_eq!(decided.marker.coordinator_epoch, 3);
         self.run(|shard, step| shard.complete(step, &decided));
         (decided.marker.producer, decided.marker.outcome)
     }
 
     /// Puts a producer at its last usable epoch into the log, whatever state the transactional id was in.
-    fn at_last_epoch(&mut self) -> Producer {
-        let producer = Producer::new(self.fresh_id().0, i16::MAX - 1);
+    fn at_last_epoch(&mut self) -> ProducerIdAndEpoch {
+        let producer = ProducerIdAndEpoch::new(self.fresh_id().0, i16::MAX - 1);
         let key = super::state::encode_key(ID);
-        let value =
-            Transaction { updated_ms: self.now.wall_ms, ..Transaction::new(producer, TIMEOUT_MS) }.encode();
+        let value = TransactionMetadata {
+            updated_ms: self.now.wall_ms,
+            ..TransactionMetadata::new(producer, TIMEOUT_MS)
+        }
+        .encode();
         self.run(|shard, step| {
             step.write(&key, Some(&value));
             shard.replay(&key, Some(&value), None).unwrap();
@@ -121,12 +131,12 @@ impl Bench {
 
 #[test]
 fn a_successor_aborts_the_open_transaction_and_waits_for_its_markers() {
-    let mut fixture = Bench::new(2);
+    let mut fixture = TransactionFixture::new(2);
     let old = fixture.init(None).unwrap();
     fixture.add(old).unwrap();
     assert_eq!([fixture.init(None), fixture.init(None)], [Err(ConcurrentTransactions); 2]);
-    assert_eq!(fixture.complete(), (Producer::new(1, 1), Abort));
-    assert_eq!(fixture.init(None), Ok(Producer::new(1, 2)));
+    assert_eq!(fixture.complete(), (ProducerIdAndEpoch::new(1, 1), Abort));
+    assert_eq!(fixture.init(None), Ok(ProducerIdAndEpoch::new(1, 2)));
     assert_eq!(
         [fixture.add(old), fixture.end_v1(old, Commit), fixture.init(Some(old)).map(drop)],
         [Err(ProducerFenced); 3]
@@ -135,16 +145,16 @@ fn a_successor_aborts_the_open_transaction_and_waits_for_its_markers() {
 
 #[test]
 fn a_transaction_times_out_from_its_start_also_across_a_restart() {
-    for (level, recovers) in [(1, Err(ProducerFenced)), (2, Ok(Producer::new(1, 1)))] {
-        let mut fixture = Bench::new(level);
+    for (level, recovers) in [(1, Err(ProducerFenced)), (2, Ok(ProducerIdAndEpoch::new(1, 1)))] {
+        let mut fixture = TransactionFixture::new(level);
         let producer = fixture.init(None).unwrap();
         fixture.add(producer).unwrap();
-        fixture.pass(600);
+        fixture.advance_clock(600);
         fixture = fixture.restart();
-        fixture.pass(399);
-        assert_eq!(fixture.shard.get(ID).unwrap().state, State::Ongoing);
-        fixture.pass(1);
-        assert_eq!(fixture.complete(), (Producer::new(1, 1), Abort));
+        fixture.advance_clock(399);
+        assert_eq!(fixture.shard.get(ID).unwrap().state, TransactionState::Ongoing);
+        fixture.advance_clock(1);
+        assert_eq!(fixture.complete(), (ProducerIdAndEpoch::new(1, 1), Abort));
         assert_eq!(fixture.end_v1(producer, Commit), Err(ProducerFenced));
         assert_eq!(fixture.init(Some(producer)), recovers);
     }
@@ -152,23 +162,23 @@ fn a_transaction_times_out_from_its_start_also_across_a_restart() {
 
 #[test]
 fn a_retried_epoch_raise_gets_the_same_epoch_also_after_a_restart() {
-    let mut fixture = Bench::new(2);
+    let mut fixture = TransactionFixture::new(2);
     let first = fixture.init(None).unwrap();
     let second = fixture.init(Some(first)).unwrap();
     fixture = fixture.restart();
     assert_eq!(fixture.init(Some(first)), Ok(second));
-    assert_eq!(fixture.init(Some(second)), Ok(Producer::new(1, 2)));
+    assert_eq!(fixture.init(Some(second)), Ok(ProducerIdAndEpoch::new(1, 2)));
     assert_eq!(
-        [fixture.init(Some(first)), fixture.init(Some(Producer::new(9, 2)))],
+        [fixture.init(Some(first)), fixture.init(Some(ProducerIdAndEpoch::new(9, 2)))],
         [Err(ProducerFenced); 2]
     );
 }
 
 #[test]
 fn the_last_epoch_moves_to_a_new_producer_id() {
-    let mut fixture = Bench::new(2);
+    let mut fixture = TransactionFixture::new(2);
     let last = fixture.at_last_epoch();
-    assert_eq!([fixture.init(Some(last)), fixture.init(Some(last))], [Ok(Producer::new(2, 0)); 2]);
+    assert_eq!([fixture.init(Some(last)), fixture.init(Some(last))], [Ok(ProducerIdAndEpoch::new(2, 0)); 2]);
 
     let last = fixture.at_last_epoch();
     fixture.add(last).unwrap();
@@ -177,19 +187,19 @@ fn the_last_epoch_moves_to_a_new_producer_id() {
         [fixture.add(next), fixture.end_v2(next, Abort).map(drop), fixture.init(Some(next)).map(drop)];
     assert_eq!(early, [Err(ConcurrentTransactions); 3]);
     fixture = fixture.restart();
-    assert_eq!(fixture.complete(), (Producer::new(last.id.0, i16::MAX), Commit));
+    assert_eq!(fixture.complete(), (ProducerIdAndEpoch::new(last.id.0, i16::MAX), Commit));
     assert_eq!((next.epoch.0, fixture.end_v2(last, Commit), fixture.add(next)), (0, Ok(next), Ok(())));
 
     let last = fixture.at_last_epoch();
     fixture.add(last).unwrap();
-    fixture.pass(1000);
-    assert_eq!(fixture.complete(), (Producer::new(last.id.0, i16::MAX), Abort));
+    fixture.advance_clock(1000);
+    assert_eq!(fixture.complete(), (ProducerIdAndEpoch::new(last.id.0, i16::MAX), Abort));
     assert_eq!(fixture.init(Some(last)).unwrap().epoch.0, 0);
 }
 
 #[test]
 fn a_repeated_end_succeeds_and_the_opposite_one_does_not() {
-    let mut fixture = Bench::new(1);
+    let mut fixture = TransactionFixture::new(1);
     let producer = fixture.init(None).unwrap();
     assert_eq!(fixture.end_v1(producer, Abort), Err(InvalidTxnState));
     fixture.add(producer).and_then(|()| fixture.end_v1(producer, Commit)).unwrap();
@@ -204,7 +214,7 @@ fn a_repeated_end_succeeds_and_the_opposite_one_does_not() {
 
 #[test]
 fn under_version_2_a_late_end_cannot_touch_the_next_transaction() {
-    let mut fixture = Bench::new(2);
+    let mut fixture = TransactionFixture::new(2);
     let first = fixture.init(None).unwrap();
     assert_eq!(fixture.end_v2(first, Commit), Err(InvalidTxnState));
     let second = fixture.end_v2(first, Abort).unwrap();
@@ -216,17 +226,17 @@ fn under_version_2_a_late_end_cannot_touch_the_next_transaction() {
     fixture.add(second).unwrap();
     assert_eq!(fixture.end_v2(first, Abort), Err(ProducerFenced));
     assert_eq!(
-        [0, 1].map(|index| fixture.shard.verify(ID, second, &partition(index))),
+        [0, 1].map(|index| fixture.shard.verify_partition(ID, second, &partition(index))),
         [Ok(()), Err(TransactionAbortable)]
     );
 }
 
 #[test]
 fn an_idle_id_expires_for_good() {
-    let mut fixture = Bench::new(2);
+    let mut fixture = TransactionFixture::new(2);
     let producer = fixture.init(None).unwrap();
-    fixture.pass(6 * 86_400_000);
+    fixture.advance_clock(6 * 86_400_000);
     assert!(fixture.shard.get(ID).is_some());
-    fixture.pass(86_400_000);
+    fixture.advance_clock(86_400_000);
     assert_eq!(fixture.restart().add(producer), Err(InvalidProducerIdMapping));
 }

@@ -8,9 +8,9 @@ use std::fmt;
 ///
 /// The format of a data directory is the highest cluster level that its node has seen.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Level(pub i16);
+pub struct ClusterLevel(pub i16);
 
-impl Level {
+impl ClusterLevel {
     /// The level of the first release, whose nodes do not report a level.
     pub const FIRST: Self = Self(1);
     /// From this level on, every request between nodes carries the sender's incarnation id, data directories
@@ -21,13 +21,13 @@ impl Level {
     pub const NEWEST: Self = Self::STAMPS;
 }
 
-impl Default for Level {
+impl Default for ClusterLevel {
     fn default() -> Self {
         Self::FIRST
     }
 }
 
-impl fmt::Display for Level {
+impl fmt::Display for ClusterLevel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.0.fmt(f)
     }

@@ -9,10 +9,10 @@ mod stamp;
 mod topic;
 
 pub use id::{Id, TopicId};
-pub use level::Level;
-pub use number::{LeaderEpoch, NodeId, Offset, Producer, ProducerEpoch, ProducerId};
-pub use scram::Scram;
-pub use stamp::Stamp;
+pub use level::ClusterLevel;
+pub use number::{LeaderEpoch, NodeId, Offset, ProducerEpoch, ProducerId, ProducerIdAndEpoch};
+pub use scram::ScramMechanism;
+pub use stamp::DirectoryStamp;
 pub use topic::{TopicName, TopicPartition};
 
 /// Which records a fetch may return: Kafka's isolation level, with a third case for followers.
@@ -39,12 +39,12 @@ impl Isolation {
 
 /// How a transaction ended.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Outcome {
+pub enum TransactionResult {
     Abort,
     Commit,
 }
 
-impl Outcome {
+impl TransactionResult {
     pub fn from_committed(committed: bool) -> Self {
         if committed { Self::Commit } else { Self::Abort }
     }

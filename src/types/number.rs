@@ -62,12 +62,12 @@ impl Sub for Offset {
 
 /// A producer id with its epoch, which together identify one instance of a producer.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Producer {
+pub struct ProducerIdAndEpoch {
     pub id: ProducerId,
     pub epoch: ProducerEpoch,
 }
 
-impl Producer {
+impl ProducerIdAndEpoch {
     pub const NONE: Self = Self { id: ProducerId::NONE, epoch: ProducerEpoch::NONE };
 
     pub fn new(id: i64, epoch: i16) -> Self {

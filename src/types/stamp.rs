@@ -8,7 +8,7 @@ use super::Id;
 /// controller. So a directory whose stamp is older than the stamp in the metadata log was restored from a
 /// copy.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub struct Stamp {
+pub struct DirectoryStamp {
     /// Rises by one with each stamp, from 1. A directory that was never stamped has 0.
     pub count: u64,
     /// The incarnation id of the process that wrote this stamp.
@@ -17,7 +17,7 @@ pub struct Stamp {
     pub previous_writer: Id,
 }
 
-impl Stamp {
+impl DirectoryStamp {
     /// The stamp that follows this one, when the process with the incarnation id `writer` writes it.
     pub fn next(self, writer: Id) -> Self {
         Self { count: self.count + 1, writer, previous_writer: self.writer }

@@ -28,7 +28,7 @@ impl TopicName {
 
     /// Cuts an overlong name to just over the longest legal length, so that a client's huge name is cheap to
     /// handle and still illegal. A legal name is returned whole.
-    pub fn clip(name: &str) -> &str {
+    pub fn truncate_if_too_long(name: &str) -> &str {
         &name[..name.ceil_char_boundary(MAX_NAME_LENGTH + 1)]
     }
 
@@ -70,7 +70,7 @@ pub struct TopicPartition {
 impl TopicPartition {
     /// Parses the name of a partition's directory. Returns `None` unless `Display` would give exactly that
     /// name.
-    pub fn from_folder_name(name: &str) -> Option<Self> {
+    pub fn from_dir_name(name: &str) -> Option<Self> {
         let (topic, partition) = name.rsplit_once('-')?;
         let parsed = Self { topic: TopicName::new(topic).ok()?, partition: partition.parse().ok()? };
         (parsed.to_string() == name).then_some(parsed)
@@ -98,10 +98,10 @@ mod tests {
 
     #[test]
     fn directory_names_split_at_the_last_hyphen() {
-        let parsed = TopicPartition::from_folder_name("a-1-20").unwrap();
+        let parsed = TopicPartition::from_dir_name("a-1-20").unwrap();
         assert_eq!((&*parsed.topic, parsed.partition), ("a-1", 20));
         for name in ["lost+found", "a-01", "a-+1", "a-0.abc-delete"] {
-            assert_eq!(TopicPartition::from_folder_name(name), None, "{name}");
+            assert_eq!(TopicPartition::from_dir_name(name), None, "{name}");
         }
     }
 }

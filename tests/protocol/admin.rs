@@ -7,14 +7,19 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 
 use super::*;
 
-fn asking(name: &str, create: bool) -> MetadataRequest {
+fn metadata_request_for(name: &str, create: bool) -> MetadataRequest {
     let topics = vec![MetadataRequestTopic::default().with_name(Some(text(name)))];
     MetadataRequest::default().with_topics(Some(topics)).with_allow_auto_topic_creation(create)
 }
 
 impl Connection {
     /// Sends DescribeConfigs. Returns each setting as `name=value@source`, or the error code.
-    fn describe(&mut self, kind: i8, name: &str, keys: Option<Vec<&str>>) -> Result<Vec<String>, i16> {
+    fn describe_configs(
+        &mut self,
+        kind: i8,
+        name: &str,
+        keys: Option<Vec<&str>>,
+    ) -> Result<Vec<String>, i16> {
         let keys = keys.map(|keys| keys.into_iter().map(text).collect());
         let resource = DescribeConfigsResource::default()
             .with_resource_type(kind)
@@ -31,7 +36,7 @@ impl Connection {
 
     /// Sets one config with IncrementalAlterConfigs, and returns the error code. `kind` is the resource type:
     /// 2 for a topic, 4 for a broker and 32 for a group.
-    pub fn set(&mut self, kind: i8, name: &str, key: &str, value: &str) -> i16 {
+    pub fn set_config(&mut self, kind: i8, name: &str, key: &str, value: &str) -> i16 {
         let config = AlterableConfig::default().with_name(text(key)).with_value(Some(text(value)));
         let resource = AlterConfigsResource::default()
             .with_resource_type(kind)
@@ -49,7 +54,7 @@ fn a_created_topic_is_visible_at_once_and_null_and_empty_lists_differ() {
         connection.call(version, &MetadataRequest::default().with_topics(topics)).topics.len()
     };
     assert_eq!([count(0, Some(Vec::new())), count(1, Some(Vec::new())), count(1, None)], [1, 0, 1]);
-    let response = connection.call(10, &asking(TOPIC, false));
+    let response = connection.call(10, &metadata_request_for(TOPIC, false));
     assert_eq!(
         (response.controller_id, response.topics[0].partitions[2].leader_id),
         (response.brokers[0].node_id, response.brokers[0].node_id)
@@ -65,7 +70,8 @@ fn a_topic_is_auto_created_only_if_both_sides_allow_it() {
     for (enabled, requested, code) in [("true", true, 0), ("true", false, 3), ("false", true, 3)] {
         let (_broker, mut connection) = start(&[("auto.create.topics.enable", enabled)]);
         assert_eq!(
-            [TOPIC, "../x"].map(|name| connection.call(12, &asking(name, requested)).topics[0].error_code),
+            [TOPIC, "../x"]
+                .map(|name| connection.call(12, &metadata_request_for(name, requested)).topics[0].error_code),
             [code, 17]
         );
     }
@@ -90,16 +96,16 @@ fn creation_refuses_what_kafka_refuses() {
         (topic("t", 1, &[("remote.storage.enable", "true")]), 40),
         (topic("t", 10_001, &[]), 44),
     ];
-    cases
-        .into_iter()
-        .for_each(|(topic, code)| assert_eq!(connection.create(topic.clone()).error_code, code, "{topic:?}"));
+    cases.into_iter().for_each(|(topic, code)| {
+        assert_eq!(connection.create_topic(topic.clone()).error_code, code, "{topic:?}")
+    });
     let request = CreateTopicsRequest::default().with_topics(vec![topic("t", 1, &[])]);
     assert_eq!(
         connection.call(7, &request.clone().with_topics(vec![topic("t", 1, &[]); 2])).topics[0].error_code,
         42
     );
     assert_eq!(connection.call(7, &request.with_validate_only(true)).topics[0].error_code, 0);
-    assert_eq!(connection.call(12, &asking("t", false)).topics[0].error_code, 3);
+    assert_eq!(connection.call(12, &metadata_request_for("t", false)).topics[0].error_code, 3);
 }
 
 #[test]
@@ -109,7 +115,7 @@ fn a_topic_of_the_longest_name_is_deleted_from_the_disk() {
     let (_broker, mut connection) = start(&[("log.dirs", dir.path().to_str().unwrap())]);
     let dirs =
         || dir.path().read_dir().unwrap().filter(|entry| entry.as_ref().unwrap().path().is_dir()).count();
-    assert_eq!((connection.create(topic(&name, 2, &[])).error_code, dirs()), (0, 2));
+    assert_eq!((connection.create_topic(topic(&name, 2, &[])).error_code, dirs()), (0, 2));
     connection.call(5, &DeleteTopicsRequest::default().with_topic_names(vec![text(&name)]));
     eventually(|| dirs() == 0);
 }
@@ -126,13 +132,13 @@ fn every_setting_is_described_with_its_value_and_a_real_source() {
     ];
     assert!(
         connection
-            .create(topic(TOPIC, 1, &config))
+            .create_topic(topic(TOPIC, 1, &config))
             .configs
             .unwrap()
             .iter()
             .all(|it| [1, 4, 5].contains(&it.config_source))
     );
-    let all = connection.describe(2, TOPIC, None).unwrap();
+    let all = connection.describe_configs(2, TOPIC, None).unwrap();
     assert!(
         all.len() >= 38 && all.iter().all(|it| !it.contains("=null") && it.ends_with(['1', '4', '5'])),
         "{all:?}"
@@ -145,9 +151,10 @@ fn every_setting_is_described_with_its_value_and_a_real_source() {
     ] {
         assert!(all.iter().any(|it| it == setting), "{setting}");
     }
-    assert_eq!(connection.describe(2, TOPIC, Some(Vec::new())), Ok(all));
+    assert_eq!(connection.describe_configs(2, TOPIC, Some(Vec::new())), Ok(all));
     assert_eq!(
-        ["1", "", "2"].map(|name| connection.describe(4, name, Some(vec!["node.id"])).map(|it| it.concat())),
+        ["1", "", "2"]
+            .map(|name| connection.describe_configs(4, name, Some(vec!["node.id"])).map(|it| it.concat())),
         [Ok("node.id=1@5".into()), Ok("".into()), Err(42)]
     );
     assert_eq!(
@@ -163,17 +170,20 @@ fn settings_take_effect_at_once_and_survive_a_restart() {
     let dir = tempfile::tempdir().unwrap();
     let settings = [("log.dirs", dir.path().to_str().unwrap())];
     let (broker, mut connection) = start(&settings);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     assert_eq!(
-        (connection.set(4, "", "message.max.bytes", "10"), connection.produce(0, at(&[1]))),
+        (connection.set_config(4, "", "message.max.bytes", "10"), connection.produce(0, at(&[1]))),
         (0, Err(10))
     );
     assert_eq!(
-        (connection.set(2, TOPIC, "max.message.bytes", "100"), connection.produce(0, at(&[1]))),
+        (connection.set_config(2, TOPIC, "max.message.bytes", "100"), connection.produce(0, at(&[1]))),
         (0, Ok(0))
     );
     assert_eq!(
-        [connection.set(2, TOPIC, "max.message.bytes", "-1"), connection.set(4, "1", "num.partitions", "2")],
+        [
+            connection.set_config(2, TOPIC, "max.message.bytes", "-1"),
+            connection.set_config(4, "1", "num.partitions", "2")
+        ],
         [40, 42]
     );
     broker.stop().unwrap();

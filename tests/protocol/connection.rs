@@ -144,7 +144,7 @@ fn pipelined_requests_take_effect_and_are_answered_in_order() {
 fn acks_0_is_never_answered_and_closes_the_connection_on_failure() {
     let (_broker, mut connection) = with_topic(&[]);
     connection.stream.write_all(&frame(9, 0, &produce_request(0, vec![(0, at(&[1]))]))).unwrap();
-    assert_eq!(connection.list(LATEST).0, 1);
+    assert_eq!(connection.list_offsets(LATEST).0, 1);
     assert_eq!(
         connection.call(9, &produce_request(2, vec![(0, at(&[1]))])).responses[0].partition_responses[0]
             .error_code,

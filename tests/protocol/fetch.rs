@@ -45,7 +45,7 @@ fn only_the_first_partition_with_records_may_exceed_the_limits() {
 #[test]
 fn each_partitions_limit_and_the_brokers_own_cap_the_response() {
     let (_broker, mut connection) = start(&[("fetch.max.bytes", "1024")]);
-    connection.create(topic(TOPIC, 2, &[]));
+    connection.create_topic(topic(TOPIC, 2, &[]));
     (0..40).for_each(|n| _ = connection.produce(n % 2, at(&[1])).unwrap());
     let mut request = fetch_request(&[(0, 0), (1, 0)]);
     request.topics[0].partitions[0].partition_max_bytes = 200;
@@ -146,7 +146,7 @@ fn a_session_sends_only_changes_and_takes_busy_partitions_in_turn() {
 #[test]
 fn a_session_that_does_not_fit_the_cache_is_declined() {
     let (_broker, mut connection) = start(&[("max.incremental.fetch.session.cache.bytes", "300")]);
-    connection.create(topic(TOPIC, 3, &[]));
+    connection.create_topic(topic(TOPIC, 3, &[]));
     let mut open = |offsets| {
         let response = connection.call(12, &fetch_request(offsets).with_session_epoch(0));
         (response.session_id != 0, response.responses[0].partitions.len())
@@ -160,9 +160,9 @@ fn a_session_that_does_not_fit_the_cache_is_declined() {
 #[test]
 fn a_recreated_topic_has_a_new_id_and_the_old_one_is_unknown() {
     let (_broker, mut connection) = start(&[]);
-    let old = connection.create(topic(TOPIC, 1, &[])).topic_id;
+    let old = connection.create_topic(topic(TOPIC, 1, &[])).topic_id;
     connection.delete_topic();
-    let new = connection.create(topic(TOPIC, 1, &[])).topic_id;
+    let new = connection.create_topic(topic(TOPIC, 1, &[])).topic_id;
     let codes = [old, new].map(|id| {
         let mut request = fetch_request(&[(0, 0)]);
         request.topics[0].topic_id = id;
@@ -176,7 +176,7 @@ fn leader_epochs_are_checked_and_rise_with_a_restart() {
     let dir = tempfile::tempdir().unwrap();
     let settings = [("log.dirs", dir.path().to_str().unwrap())];
     let (broker, mut connection) = start(&settings);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     connection.produce(0, at(&[1, 2])).unwrap();
     broker.stop().unwrap();
     let (_broker, mut connection) = start(&settings);
@@ -197,7 +197,7 @@ fn leader_epochs_are_checked_and_rise_with_a_restart() {
     );
     assert_eq!(
         [EARLIEST, LATEST, 3]
-            .map(|at| connection.call(9, &list_request(at)).topics[0].partitions[0].leader_epoch),
+            .map(|at| connection.call(9, &list_offsets_request_at(at)).topics[0].partitions[0].leader_epoch),
         [0, 2, 2]
     );
 

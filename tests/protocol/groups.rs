@@ -114,7 +114,7 @@ fn a_joining_heartbeat_must_be_whole() {
         .iter()
         .for_each(|(request, code)| assert_eq!(connection.call(1, request).error_code, *code, "{request:?}"));
 
-    assert_eq!(connection.set(32, GROUP, "consumer.heartbeat.interval.ms", "7000"), 0);
+    assert_eq!(connection.set_config(32, GROUP, "consumer.heartbeat.interval.ms", "7000"), 0);
     let joined = connection.call(0, &whole().with_member_id(text("")));
     assert_eq!(
         (joined.heartbeat_interval_ms, joined.assignment.unwrap().topic_partitions[0].partitions.len()),

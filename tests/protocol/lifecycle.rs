@@ -9,16 +9,16 @@ fn retention_is_first_checked_one_interval_after_the_start() {
     let start_checking =
         |ms| start(&[("log.dirs", dir.path().to_str().unwrap()), ("log.retention.check.interval.ms", ms)]);
     let (broker, mut connection) = start_checking("3600000");
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     connection.produce(0, at(&[1, 2])).unwrap();
     drop(broker);
     // A short run deletes nothing. That gives an operator time to correct a setting that would delete
     // everything.
     drop(start_checking("3600000"));
-    assert_eq!(start_checking("3600000").1.list(EARLIEST).0, 0);
+    assert_eq!(start_checking("3600000").1.list_offsets(EARLIEST).0, 0);
 
     let (_broker, mut connection) = start_checking("10");
-    eventually(|| connection.list(EARLIEST).0 == 2);
+    eventually(|| connection.list_offsets(EARLIEST).0 == 2);
     assert_eq!(connection.produce(0, at(&[now_ms()])), Ok(2));
 }
 
@@ -31,7 +31,7 @@ fn a_fetch_crosses_the_gaps_that_compaction_leaves_and_only_null_is_a_tombstone(
         ("delete.retention.ms", "0"),
         ("min.cleanable.dirty.ratio", "0"),
     ];
-    connection.create(topic(TOPIC, 1, &config));
+    connection.create_topic(topic(TOPIC, 1, &config));
     let records: [(&[u8], Option<&[u8]>); 6] = [
         (b"a", Some(b"1")),
         (b"b", Some(b"1")),
@@ -51,14 +51,14 @@ fn a_topics_codec_is_what_is_stored() {
     let (_broker, mut connection) = with_topic(&[("compression.type", "zstd")]);
     connection.produce(0, at(&[7; 100])).unwrap();
     let stored = connection.fetch(&fetch_request(&[(0, 0)])).remove(0).records.unwrap();
-    assert_eq!((stored[22] & 7, spans(&stored), connection.list(7)), (4, vec![(0, 100)], (0, 7)));
+    assert_eq!((stored[22] & 7, spans(&stored), connection.list_offsets(7)), (4, vec![(0, 100)], (0, 7)));
 }
 
 #[test]
 fn a_silent_producer_is_forgotten() {
     let (_broker, mut connection) =
         start(&[("producer.id.expiration.ms", "1"), ("producer.id.expiration.check.interval.ms", "10")]);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     connection.produce(0, batch(0, (1, 0, 0), &[record(now_ms())])).unwrap();
     connection.produce(0, batch(0, (2, 0, 0), &[record(now_ms() + 600_000)])).unwrap();
     eventually(|| connection.produce(0, batch(0, (1, 0, 50), &[record(1)])) == Ok(2));
@@ -78,7 +78,7 @@ fn the_offsets_topic_is_compacted_and_loads_to_the_same_offsets() {
         ("log.cleaner.backoff.ms", "10"),
     ];
     let (broker, mut connection) = start(&settings);
-    connection.create(topic(TOPIC, 3, &[]));
+    connection.create_topic(topic(TOPIC, 3, &[]));
     connection.find_coordinator(0);
     let metadata = "x".repeat(4000);
     connection.call(8, &commit(&[(0, 7, "")]));

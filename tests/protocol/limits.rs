@@ -49,7 +49,7 @@ fn what_is_asked_for_twice_is_answered_once() {
 #[test]
 fn a_group_with_a_huge_id_cannot_outgrow_a_segment() {
     let (_broker, mut connection) = start(&[("offsets.topic.segment.bytes", "1048576")]);
-    connection.create(topic(TOPIC, 40, &[]));
+    connection.create_topic(topic(TOPIC, 40, &[]));
     connection.find_coordinator(0);
     let id = "g".repeat(32_000);
     let mut commit_each = |partitions: std::ops::Range<i32>| {
@@ -69,7 +69,7 @@ fn a_group_with_a_huge_id_cannot_outgrow_a_segment() {
 #[test]
 fn a_client_that_leaves_behind_a_waiting_fetch_frees_its_place() {
     let (broker, mut first) = start(&[("max.connections", "1"), ("connections.max.idle.ms", "3000")]);
-    first.create(topic(TOPIC, 1, &[]));
+    first.create_topic(topic(TOPIC, 1, &[]));
     let fetch = frame(12, 0, &fetch_request(&[(0, 0)]).with_min_bytes(1).with_max_wait_ms(i32::MAX));
     first.stream.write_all(&[fetch, frame(0, 1, &ApiVersionsRequest::default())].concat()).unwrap();
     drop(first);
@@ -80,8 +80,8 @@ fn a_client_that_leaves_behind_a_waiting_fetch_frees_its_place() {
 #[test]
 fn settings_that_would_conflict_or_outgrow_the_wire_are_refused() {
     let (_broker, mut connection) = with_topic(&[]);
-    assert_eq!(connection.set(4, "1", "log.cleaner.max.compaction.lag.ms", "5"), 0);
-    assert_eq!(connection.set(4, "", "log.cleaner.min.compaction.lag.ms", "10"), 42);
+    assert_eq!(connection.set_config(4, "1", "log.cleaner.max.compaction.lag.ms", "5"), 0);
+    assert_eq!(connection.set_config(4, "", "log.cleaner.min.compaction.lag.ms", "10"), 42);
 
     use incremental_alter_configs_request::*;
     let codes = [1, 2].map(|broker| {
@@ -119,8 +119,8 @@ fn an_address_gets_its_own_number_of_connections() {
 fn partitions_are_limited_apart_from_the_internal_ones() {
     let (_broker, mut connection) = start(&[("max.partitions", "3")]);
     connection.find_coordinator(0);
-    assert_eq!(connection.create(topic(TOPIC, 2, &[])).error_code, 0);
-    let refusal = connection.create(topic("more", 2, &[]));
+    assert_eq!(connection.create_topic(topic(TOPIC, 2, &[])).error_code, 0);
+    let refusal = connection.create_topic(topic("more", 2, &[]));
     assert!(refusal.error_code == 44 && refusal.error_message.unwrap().contains("max.partitions"));
     let grow = create_partitions_request::CreatePartitionsTopic::default()
         .with_name(text(TOPIC))
@@ -138,7 +138,7 @@ fn partitions_are_limited_apart_from_the_internal_ones() {
 fn groups_and_members_are_limited_across_coordinators_and_a_deletion_makes_room() {
     let (broker, mut connection) =
         start(&[("offsets.topic.num.partitions", "5"), ("max.groups", "2"), ("max.group.members", "1")]);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     connection.find_coordinator(0);
     let commit_as = |connection: &mut Connection, id| {
         connection.call(8, &commit(&[(0, 1, "")]).with_group_id(text(id))).topics[0].partitions[0].error_code
@@ -164,7 +164,7 @@ fn groups_and_members_are_limited_across_coordinators_and_a_deletion_makes_room(
 #[test]
 fn new_producers_are_limited_and_known_ones_go_on() {
     let (broker, mut connection) = start(&[("max.producer.ids", "2"), ("max.transactional.ids", "1")]);
-    connection.create(topic(TOPIC, 2, &[]));
+    connection.create_topic(topic(TOPIC, 2, &[]));
     let mut write =
         |partition, id, sequence| connection.produce(partition, batch(0, (id, 0, sequence), &[record(0)]));
     assert_eq!(
@@ -186,7 +186,7 @@ fn what_clients_store_is_limited_in_bytes() {
     let limits =
         ["max.group.member.bytes", "max.group.offset.bytes", "max.transaction.bytes", "max.metadata.bytes"];
     let (broker, mut connection) = start(&limits.map(|limit| (limit, "3000")));
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     [0, 1].into_iter().for_each(|key_type| connection.find_coordinator(key_type));
     let short = "1".to_owned();
     let long = "1".repeat(4000);
@@ -203,7 +203,7 @@ fn what_clients_store_is_limited_in_bytes() {
             connection.call(1, &join).error_code,
             connection.call(8, &commit(&[(0, 1, value)])).topics[0].partitions[0].error_code,
             connection.call(4, &init.with_transaction_timeout_ms(1000)).error_code,
-            connection.set(2, TOPIC, "leader.replication.throttled.replicas", &replicas.join(",")),
+            connection.set_config(2, TOPIC, "leader.replication.throttled.replicas", &replicas.join(",")),
         ]
     });
     assert!(codes[0].iter().all(|code| *code != 0) && codes[1] == [0; 4], "{codes:?}");
@@ -214,7 +214,7 @@ fn what_clients_store_is_limited_in_bytes() {
 fn a_stalled_frame_gives_way_and_one_larger_than_the_budget_gets_through() {
     let (broker, mut connection) =
         start(&[("queued.max.request.bytes", "65536"), ("message.max.bytes", "9000000")]);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     for len in [500_000, 6_000_000] {
         let records = batch(0, NO_PRODUCER, &[(0, None, Some(&vec![7; len]))]);
         let mut stalled = Connection::open(broker.address()).unwrap();
@@ -234,7 +234,7 @@ fn a_stalled_frame_gives_way_and_one_larger_than_the_budget_gets_through() {
 #[test]
 fn records_are_refused_below_the_reserve_and_commits_are_not() {
     let (broker, mut connection) = start(&[("log.disk.reserve.bytes", &i64::MAX.to_string())]);
-    connection.create(topic(TOPIC, 1, &[]));
+    connection.create_topic(topic(TOPIC, 1, &[]));
     connection.find_coordinator(0);
     assert_eq!(connection.produce(0, at(&[1])), Err(56));
     assert_eq!(connection.call(8, &commit(&[(0, 0, "")])).topics[0].partitions[0].error_code, 0);

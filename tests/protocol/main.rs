@@ -2,6 +2,7 @@
 //! the helpers that start a broker and build requests.
 
 mod admin;
+mod authentication;
 mod connection;
 mod fetch;
 mod fixtures;
@@ -10,7 +11,6 @@ mod groups;
 mod http;
 mod lifecycle;
 mod limits;
-mod login;
 mod metrics;
 mod offsets;
 mod produce;
@@ -52,7 +52,7 @@ fn start(settings: &[(&str, &str)]) -> (Broker, Connection) {
 /// Starts a broker, and creates [`TOPIC`] with three partitions and these topic settings.
 fn with_topic(config: &[(&str, &str)]) -> (Broker, Connection) {
     let (broker, mut connection) = start(&[]);
-    assert_eq!(connection.create(topic(TOPIC, 3, config)).error_code, 0);
+    assert_eq!(connection.create_topic(topic(TOPIC, 3, config)).error_code, 0);
     (broker, connection)
 }
 
@@ -103,7 +103,7 @@ fn fetch_request(offsets: &[(i32, i64)]) -> FetchRequest {
     ])
 }
 
-fn list_request(timestamp: i64) -> ListOffsetsRequest {
+fn list_offsets_request_at(timestamp: i64) -> ListOffsetsRequest {
     let topic = ListOffsetsTopic::default()
         .with_name(text(TOPIC))
         .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(timestamp)]);
@@ -124,7 +124,7 @@ fn eventually(mut holds: impl FnMut() -> bool) {
 }
 
 impl Connection {
-    fn create(&mut self, topic: CreatableTopic) -> create_topics_response::CreatableTopicResult {
+    fn create_topic(&mut self, topic: CreatableTopic) -> create_topics_response::CreatableTopicResult {
         self.call(7, &CreateTopicsRequest::default().with_topics(vec![topic])).topics.remove(0)
     }
 
@@ -146,8 +146,8 @@ impl Connection {
     }
 
     /// Sends ListOffsets for `timestamp` in partition 0, and returns the offset and the timestamp found.
-    fn list(&mut self, timestamp: i64) -> (i64, i64) {
-        let response = &self.call(9, &list_request(timestamp)).topics[0].partitions[0];
+    fn list_offsets(&mut self, timestamp: i64) -> (i64, i64) {
+        let response = &self.call(9, &list_offsets_request_at(timestamp)).topics[0].partitions[0];
         assert_eq!(response.error_code, 0);
         (response.offset, response.timestamp)
     }

@@ -20,13 +20,16 @@ fn a_time_finds_the_first_record_in_offset_order_from_the_logs_start() {
     [&[10, 50, 20][..], &[90, 30, 90], &[40]]
         .iter()
         .for_each(|timestamps| _ = connection.produce(0, at(timestamps)).unwrap());
-    assert_eq!([0, 20, 51, 91].map(|time| connection.list(time)), [(0, 10), (1, 50), (3, 90), (-1, -1)]);
     assert_eq!(
-        [LATEST, EARLIEST, -3, -4, -5].map(|special| connection.list(special)),
+        [0, 20, 51, 91].map(|time| connection.list_offsets(time)),
+        [(0, 10), (1, 50), (3, 90), (-1, -1)]
+    );
+    assert_eq!(
+        [LATEST, EARLIEST, -3, -4, -5].map(|special| connection.list_offsets(special)),
         [(7, -1), (0, -1), (3, 90), (0, -1), (-1, -1)]
     );
     assert_eq!(delete_before(&mut connection, 2), Ok(2));
-    assert_eq!([EARLIEST, 0, 21].map(|time| connection.list(time)), [(2, -1), (2, 20), (3, 90)]);
+    assert_eq!([EARLIEST, 0, 21].map(|time| connection.list_offsets(time)), [(2, -1), (2, 20), (3, 90)]);
 }
 
 #[test]
@@ -36,10 +39,11 @@ fn a_special_timestamp_needs_its_version_and_a_partition_is_listed_once() {
         connection.call(version, &request).topics[0].partitions[0].error_code
     };
     assert_eq!(
-        [(6, -3), (7, -4), (8, -5), (10, -9)].map(|(version, special)| code(version, list_request(special))),
+        [(6, -3), (7, -4), (8, -5), (10, -9)]
+            .map(|(version, special)| code(version, list_offsets_request_at(special))),
         [35; 4]
     );
-    let mut twice = list_request(LATEST);
+    let mut twice = list_offsets_request_at(LATEST);
     twice.topics[0].partitions.extend_from_within(..);
     assert_eq!(code(9, twice), 42);
 }

@@ -3,7 +3,7 @@
 use super::*;
 
 /// Builds an idempotent producer's batch of `count` records.
-fn from(producer: i64, epoch: i16, sequence: i32, count: usize) -> Vec<u8> {
+fn idempotent_batch(producer: i64, epoch: i16, sequence: i32, count: usize) -> Vec<u8> {
     batch(0, (producer, epoch, sequence), &vec![record(now_ms()); count])
 }
 
@@ -46,7 +46,7 @@ fn one_record_without_a_key_fails_its_whole_batch_on_a_compacted_topic() {
     let request = produce_request(-1, vec![(0, batch(0, NO_PRODUCER, &[record(1), (1, None, None)]))]);
     let response = connection.call(9, &request).responses.remove(0).partition_responses.remove(0);
     assert_eq!(
-        (response.error_code, response.record_errors[0].batch_index, connection.list(LATEST).0),
+        (response.error_code, response.record_errors[0].batch_index, connection.list_offsets(LATEST).0),
         (87, 1, 0)
     );
 }
@@ -59,7 +59,7 @@ fn log_append_time_replaces_the_producers_timestamps() {
         .partition_responses[0]
         .log_append_time_ms;
     assert!((before..=now_ms()).contains(&stamped));
-    assert_eq!((connection.list(2), connection.list(stamped + 1)), ((0, stamped), (-1, -1)));
+    assert_eq!((connection.list_offsets(2), connection.list_offsets(stamped + 1)), ((0, stamped), (-1, -1)));
     assert_eq!(connection.produce(0, batch(0x08, NO_PRODUCER, &[record(1)])), Err(32));
 }
 
@@ -67,15 +67,17 @@ fn log_append_time_replaces_the_producers_timestamps() {
 fn a_retry_gets_its_original_offset_and_a_gap_or_an_old_epoch_is_refused() {
     let (_broker, mut connection) = with_topic(&[]);
 
-    (0..6).for_each(|n| assert_eq!(connection.produce(0, from(1, 1, 2 * n, 2)), Ok(2 * i64::from(n))));
+    (0..6).for_each(|n| {
+        assert_eq!(connection.produce(0, idempotent_batch(1, 1, 2 * n, 2)), Ok(2 * i64::from(n)))
+    });
     let attempts = [
-        from(1, 1, 2, 2),
-        from(1, 1, 0, 2),
-        from(1, 1, 13, 1),
-        from(1, 0, 12, 1),
-        from(1, 2, 12, 1),
-        from(1, 2, 0, 1),
-        from(2, 0, 99, 1),
+        idempotent_batch(1, 1, 2, 2),
+        idempotent_batch(1, 1, 0, 2),
+        idempotent_batch(1, 1, 13, 1),
+        idempotent_batch(1, 0, 12, 1),
+        idempotent_batch(1, 2, 12, 1),
+        idempotent_batch(1, 2, 0, 1),
+        idempotent_batch(2, 0, 99, 1),
     ];
     assert_eq!(
         attempts.map(|batch| connection.produce(0, batch)),
@@ -86,9 +88,13 @@ fn a_retry_gets_its_original_offset_and_a_gap_or_an_old_epoch_is_refused() {
 #[test]
 fn producer_state_dies_with_its_topic_and_every_plain_producer_gets_a_new_id() {
     let (_broker, mut connection) = with_topic(&[]);
-    connection.produce(0, from(1, 5, 0, 3)).unwrap();
-    assert_eq!((connection.delete_topic(), connection.create(topic(TOPIC, 1, &[])).error_code), (0, 0));
-    assert_eq!(connection.produce(0, from(1, 0, 3, 1)), Ok(0), "a producer goes on from any sequence");
+    connection.produce(0, idempotent_batch(1, 5, 0, 3)).unwrap();
+    assert_eq!((connection.delete_topic(), connection.create_topic(topic(TOPIC, 1, &[])).error_code), (0, 0));
+    assert_eq!(
+        connection.produce(0, idempotent_batch(1, 0, 3, 1)),
+        Ok(0),
+        "a producer goes on from any sequence"
+    );
 
     let first = connection.call(4, &InitProducerIdRequest::default().with_transactional_id(None));
     let again = InitProducerIdRequest::default()
@@ -104,9 +110,15 @@ fn producer_state_dies_with_its_topic_and_every_plain_producer_gets_a_new_id() {
 #[test]
 fn batches_behind_a_refused_one_get_its_error_and_do_not_overtake_it() {
     let (_broker, mut connection) = start(&[("auto.create.topics.enable", "false")]);
-    assert_eq!(connection.produce(0, from(1, 0, 0, 2)), Err(3));
-    connection.create(topic(TOPIC, 1, &[]));
-    let attempts = [from(1, 0, 2, 2), from(1, 0, 4, 2), from(1, 0, 0, 2), from(1, 0, 2, 2), from(1, 0, 4, 2)];
+    assert_eq!(connection.produce(0, idempotent_batch(1, 0, 0, 2)), Err(3));
+    connection.create_topic(topic(TOPIC, 1, &[]));
+    let attempts = [
+        idempotent_batch(1, 0, 2, 2),
+        idempotent_batch(1, 0, 4, 2),
+        idempotent_batch(1, 0, 0, 2),
+        idempotent_batch(1, 0, 2, 2),
+        idempotent_batch(1, 0, 4, 2),
+    ];
     assert_eq!(attempts.map(|batch| connection.produce(0, batch)), [Err(3), Err(3), Ok(0), Ok(2), Ok(4)]);
 }
 
@@ -114,12 +126,12 @@ fn batches_behind_a_refused_one_get_its_error_and_do_not_overtake_it() {
 fn no_batch_overtakes_a_first_one_that_was_too_large() {
     let (_broker, mut connection) = with_topic(&[("max.message.bytes", "200")]);
     let attempts = [
-        from(1, 0, 0, 10),
-        from(1, 0, 10, 1),
-        from(1, 0, 11, 1),
-        from(1, 0, 0, 5),
-        from(1, 0, 5, 5),
-        from(1, 0, 10, 1),
+        idempotent_batch(1, 0, 0, 10),
+        idempotent_batch(1, 0, 10, 1),
+        idempotent_batch(1, 0, 11, 1),
+        idempotent_batch(1, 0, 0, 5),
+        idempotent_batch(1, 0, 5, 5),
+        idempotent_batch(1, 0, 10, 1),
     ];
     assert_eq!(
         attempts.map(|batch| connection.produce(0, batch)),

@@ -21,7 +21,12 @@ fn with_producer() -> (Broker, Connection, Producer) {
 }
 
 impl Connection {
-    fn add(&mut self, version: i16, (id, epoch): Producer, partitions: Vec<i32>) -> Vec<i16> {
+    fn add_partitions_to_txn(
+        &mut self,
+        version: i16,
+        (id, epoch): Producer,
+        partitions: Vec<i32>,
+    ) -> Vec<i16> {
         let topic = AddPartitionsToTxnTopic::default().with_name(text(TOPIC)).with_partitions(partitions);
         let request = AddPartitionsToTxnRequest::default()
             .with_v3_and_below_transactional_id(text(ID))
@@ -37,19 +42,20 @@ impl Connection {
             .collect()
     }
 
-    fn write(&mut self, version: i16, (id, epoch): Producer, sequence: i32) -> i16 {
+    fn produce_transactional(&mut self, version: i16, (id, epoch): Producer, sequence: i32) -> i16 {
         let request = produce_request(-1, vec![(0, batch(0x10, (id, epoch, sequence), &[record(50)]))]);
         self.call(version, &request.with_transactional_id(Some(text(ID)))).responses[0].partition_responses[0]
             .error_code
     }
 
-    fn end(&mut self, version: i16, (id, epoch): Producer, committed: bool) -> EndTxnResponse {
+    fn end_txn(&mut self, version: i16, (id, epoch): Producer, committed: bool) -> EndTxnResponse {
         let request = EndTxnRequest::default().with_transactional_id(text(ID)).with_committed(committed);
         self.call(version, &request.with_producer_id(id.into()).with_producer_epoch(epoch))
     }
 
     fn list_committed(&mut self, timestamp: i64) -> i64 {
-        self.call(9, &list_request(timestamp).with_isolation_level(1)).topics[0].partitions[0].offset
+        self.call(9, &list_offsets_request_at(timestamp).with_isolation_level(1)).topics[0].partitions[0]
+            .offset
     }
 }
 
@@ -67,22 +73,31 @@ fn a_bad_id_or_timeout_is_refused() {
 fn a_fenced_producer_gets_the_code_that_its_version_knows() {
     let (_broker, mut connection, old) = with_producer();
     assert_eq!(
-        [connection.add(3, old, vec![0, 9]), connection.add(3, (old.0 + 1, 0), vec![0])],
+        [
+            connection.add_partitions_to_txn(3, old, vec![0, 9]),
+            connection.add_partitions_to_txn(3, (old.0 + 1, 0), vec![0])
+        ],
         [vec![55, 3], vec![49]]
     );
     connection.call(4, &init_request());
-    assert_eq!([1, 2].map(|version| connection.add(version, old, vec![0])), [[47], [90]]);
-    assert_eq!([1, 2].map(|version| connection.end(version, old, true).error_code), [47, 90]);
+    assert_eq!([1, 2].map(|version| connection.add_partitions_to_txn(version, old, vec![0])), [[47], [90]]);
+    assert_eq!([1, 2].map(|version| connection.end_txn(version, old, true).error_code), [47, 90]);
     let recover = init_request().with_producer_id(old.0.into()).with_producer_epoch(old.1);
     assert_eq!([3, 4].map(|version| connection.call(version, &recover).error_code), [47, 90]);
-    assert_eq!([11, 12].map(|version| connection.write(version, old, 0)), [47; 2]);
+    assert_eq!([11, 12].map(|version| connection.produce_transactional(version, old, 0)), [47; 2]);
 }
 
 #[test]
 fn read_committed_stops_at_an_open_transaction_and_is_told_of_an_aborted_one() {
     let (_broker, mut connection, producer) = with_producer();
     connection.produce(0, at(&[1])).unwrap();
-    assert_eq!((connection.add(3, producer, vec![0]), connection.write(11, producer, 0)), (vec![0], 0));
+    assert_eq!(
+        (
+            connection.add_partitions_to_txn(3, producer, vec![0]),
+            connection.produce_transactional(11, producer, 0)
+        ),
+        (vec![0], 0)
+    );
     connection.produce(0, at(&[60])).unwrap();
     let committed = fetch_request(&[(0, 0)]).with_isolation_level(1);
     let response = connection.fetch(&committed).remove(0);
@@ -91,11 +106,11 @@ fn read_committed_stops_at_an_open_transaction_and_is_told_of_an_aborted_one() {
         (1, 3, vec![(0, 1)])
     );
     assert_eq!(
-        [connection.list_committed(LATEST), connection.list_committed(50), connection.list(50).0],
+        [connection.list_committed(LATEST), connection.list_committed(50), connection.list_offsets(50).0],
         [1, -1, 1]
     );
 
-    assert_eq!(connection.end(3, producer, false).error_code, 0);
+    assert_eq!(connection.end_txn(3, producer, false).error_code, 0);
     eventually(|| connection.list_committed(LATEST) == 4);
     let response = connection.fetch(&committed).remove(0);
     assert_eq!(
@@ -118,22 +133,25 @@ fn read_committed_stops_at_an_open_transaction_and_is_told_of_an_aborted_one() {
 #[test]
 fn a_write_outside_its_transaction_is_refused_and_hangs_nothing() {
     let (_broker, mut connection, producer) = with_producer();
-    assert_eq!([10, 11].map(|version| connection.write(version, producer, 0)), [48, 120]);
-    connection.add(3, producer, vec![0]);
-    assert_eq!(connection.write(10, producer, 0), 0);
+    assert_eq!([10, 11].map(|version| connection.produce_transactional(version, producer, 0)), [48, 120]);
+    connection.add_partitions_to_txn(3, producer, vec![0]);
+    assert_eq!(connection.produce_transactional(10, producer, 0), 0);
     assert_eq!(connection.produce(0, batch(0, (producer.0, producer.1, 1), &[record(1)])), Err(48));
-    connection.end(3, producer, true);
+    connection.end_txn(3, producer, true);
     eventually(|| connection.list_committed(LATEST) == 2);
-    assert_eq!((connection.write(10, producer, 1), connection.list(LATEST).0), (48, 2));
+    assert_eq!(
+        (connection.produce_transactional(10, producer, 1), connection.list_offsets(LATEST).0),
+        (48, 2)
+    );
 }
 
 #[test]
 fn under_version_2_a_write_adds_its_partition_and_each_end_raises_the_epoch() {
     let (_broker, mut connection, (id, epoch)) = with_producer();
     connection.produce(0, at(&[1])).unwrap();
-    assert_eq!([3, 0].map(|sequence| connection.write(12, (id, epoch), sequence)), [45, 0]);
-    assert_eq!([(); 2].map(|()| connection.end(5, (id, epoch), true).producer_epoch), [epoch + 1; 2]);
-    assert_eq!([epoch, epoch + 1].map(|epoch| connection.write(12, (id, epoch), 0)), [47, 0]);
+    assert_eq!([3, 0].map(|sequence| connection.produce_transactional(12, (id, epoch), sequence)), [45, 0]);
+    assert_eq!([(); 2].map(|()| connection.end_txn(5, (id, epoch), true).producer_epoch), [epoch + 1; 2]);
+    assert_eq!([epoch, epoch + 1].map(|epoch| connection.produce_transactional(12, (id, epoch), 0)), [47, 0]);
 }
 
 #[test]
@@ -155,10 +173,10 @@ fn a_marker_can_be_sent_again_but_not_by_an_older_coordinator() {
 #[test]
 fn an_open_transaction_is_counted_and_its_marker_is_no_lag() {
     let (broker, mut connection, producer) = with_producer();
-    assert_eq!(connection.write(12, producer, 0), 0);
+    assert_eq!(connection.produce_transactional(12, producer, 0), 0);
     assert_eq!(metrics::metric(&broker, "ottla_open_transactions"), Some(1.0));
-    assert_eq!(connection.end(5, producer, true).error_code, 0);
+    assert_eq!(connection.end_txn(5, producer, true).error_code, 0);
     eventually(|| metrics::metric(&broker, "ottla_open_transactions") == Some(0.0));
     connection.commit_offset("group", 1);
-    assert_eq!((connection.list(LATEST).0, metrics::lag(&broker)), (2, Some((0.0, 0.0))));
+    assert_eq!((connection.list_offsets(LATEST).0, metrics::lag(&broker)), (2, Some((0.0, 0.0))));
 }

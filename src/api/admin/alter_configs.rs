@@ -3,7 +3,7 @@
 use kafka_protocol::messages::alter_configs_request::*;
 use kafka_protocol::messages::alter_configs_response::*;
 
-use super::{config_resource, required};
+use super::{config_resource, required_value};
 use crate::api::prelude::*;
 use crate::broker::operations::ConfigAlteration;
 use crate::controller::{ConfigChange, ConfigOperation};
@@ -12,11 +12,11 @@ pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(resources: [kind: I8, name: STRING, configs: [name: STRING, value: STRING]], validate_only: BOOL);
 
-pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: AlterConfigsRequest) -> ResponseAction {
     let change = |config: &AlterableConfig| {
         Ok(ConfigChange {
             name: config.name.to_string(),
-            operation: ConfigOperation::Set(required(&config.value)?),
+            operation: ConfigOperation::Set(required_value(&config.value)?),
         })
     };
     let alterations = request.resources.iter().map(|resource| ConfigAlteration {

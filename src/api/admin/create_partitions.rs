@@ -13,7 +13,7 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> ResponseAction {
     let repeated = duplicates(request.topics.iter().map(|topic| topic.name.clone()));
     keep_first(&mut request.topics, |topic| topic.name.clone());
     let topics = request.topics.iter().map(|topic| match repeated.contains(&topic.name) {

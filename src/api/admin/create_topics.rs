@@ -8,7 +8,7 @@ use kafka_protocol::messages::create_topics_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::named_twice;
-use crate::controller::{Created, NewTopic};
+use crate::controller::{CreatedTopic, NewTopic};
 
 pub const VERSIONS: Versions = 2..=7;
 pub const SHAPE: Shape = shape!(
@@ -25,9 +25,9 @@ pub const SHAPE: Shape = shape!(
 
 /// The response lists every setting of each topic, so for more topics than this it is built off the async
 /// workers.
-const QUICK_TOPICS: usize = 100;
+const MAX_INLINE_TOPICS: usize = 100;
 
-pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> ResponseAction {
     let repeated = duplicates(request.topics.iter().map(|topic| topic.name.clone()));
     request.topics.retain(|topic| !repeated.contains(&topic.name));
     let topics = request.topics.iter().map(new_topic).collect();
@@ -36,11 +36,11 @@ pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> Reply {
     // Kafka lists the topics that it has tried to create, then those that are named twice, then the forbidden
     // ones.
     let mut results: Vec<_> = request.topics.into_iter().map(|topic| topic.name).zip(results).collect();
-    let is_forbidden = |(_, result): &mut (_, Result<_, Refusal>)| {
+    let is_forbidden = |(_, result): &mut (_, Result<_, ApiError>)| {
         result.code() == ErrorCode::TopicAuthorizationFailed.code()
     };
     let forbidden: Vec<_> = results.extract_if(.., is_forbidden).collect();
-    let is_large = results.len() > QUICK_TOPICS;
+    let is_large = results.len() > MAX_INLINE_TOPICS;
     let results = results
         .into_iter()
         .chain(repeated.into_iter().map(|name| (name, Err(named_twice()))))
@@ -70,7 +70,7 @@ fn new_topic(topic: &CreatableTopic) -> NewTopic {
     }
 }
 
-fn describe(call: &Call, name: &str, created: &Created) -> CreatableTopicResult {
+fn describe(call: &Call, name: &str, created: &CreatedTopic) -> CreatableTopicResult {
     let topic = CreatableTopicResult::default().with_topic_id(created.id.0);
     let settings = match call.context.describe_created_topic(name, created) {
         Ok(settings) => settings,

@@ -13,7 +13,7 @@ pub const VERSIONS: Versions = 1..=6;
 pub const SHAPE: Shape =
     shape!(topics: [name: STRING, topic_id: UUID] since 6, topic_names: STRINGS until 5, timeout_ms: I32);
 
-pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> ResponseAction {
     let mut requested = request.topics;
     requested.extend(
         request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name))),

@@ -7,7 +7,7 @@ use kafka_protocol::messages::describe_configs_response::*;
 
 use super::config_resource;
 use crate::api::prelude::*;
-use crate::config::Described;
+use crate::config::DescribedConfig;
 
 pub const VERSIONS: Versions = 1..=4;
 pub const SHAPE: Shape = shape!(
@@ -18,7 +18,7 @@ pub const SHAPE: Shape = shape!(
 
 /// The memory that one setting takes in the response. It is charged to `request.max.decoded.bytes`, because a
 /// request names a resource in a few bytes and gets hundreds of settings back.
-fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
+fn response_memory_bytes(described: &DescribedConfig, request: &DescribeConfigsRequest) -> usize {
     let value = described.value.as_ref().map_or(0, String::len);
     let synonyms = described.synonyms.iter().filter(|_| request.include_synonyms);
     let help = if request.include_documentation { described.setting.help().len() } else { 0 };
@@ -26,7 +26,7 @@ fn cost(described: &Described, request: &DescribeConfigsRequest) -> usize {
     256 + 2 * value + synonyms.map(|synonym| 128 + 2 * synonym.value.len()).sum::<usize>() + help
 }
 
-pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> ResponseAction {
     // Set aside room for each resource's result first, because even a resource that is refused has one.
     let max_bytes = call.context.config().broker.request_max_decoded_bytes;
     let mut room = max_bytes.saturating_sub(256 * request.resources.len()).max(1);
@@ -35,17 +35,19 @@ pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
             call.context.resource_config(config_resource(requested.resource_type, &requested.resource_name));
         let settings = resource.and_then(|resource| {
             if room == 0 {
-                return Err(Refusal::new(
+                return Err(ApiError::new(
                     ErrorCode::InvalidRequest,
                     "The answer exceeds request.max.decoded.bytes.",
                 ));
             }
             let settings = resource.describe()?;
-            room = room.saturating_sub(settings.iter().map(|setting| cost(setting, &request)).sum());
+            room = room.saturating_sub(
+                settings.iter().map(|setting| response_memory_bytes(setting, &request)).sum(),
+            );
             Ok(settings)
         });
         let keys = requested.configuration_keys.as_deref().unwrap_or_default();
-        let is_wanted = |described: &&Described| {
+        let is_wanted = |described: &&DescribedConfig| {
             keys.is_empty() || keys.iter().any(|key| **key == *described.setting.name)
         };
         let configs = settings.iter().flatten().filter(is_wanted).map(|setting| describe(setting, &request));
@@ -67,7 +69,7 @@ pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> Reply {
     call.reply(DescribeConfigsResponse::default().with_results(results))
 }
 
-fn describe(described: &Described, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
+fn describe(described: &DescribedConfig, request: &DescribeConfigsRequest) -> DescribeConfigsResourceResult {
     let synonyms = if request.include_synonyms { &described.synonyms[..] } else { &[] };
     let synonyms = synonyms.iter().map(|synonym| {
         DescribeConfigsSynonym::default()

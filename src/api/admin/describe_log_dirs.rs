@@ -10,7 +10,7 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 1..=4;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> ResponseAction {
     let is_wanted = partition_filter(
         request
             .topics

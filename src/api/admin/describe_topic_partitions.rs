@@ -9,17 +9,17 @@ use kafka_protocol::messages::describe_topic_partitions_response::*;
 use crate::api::prelude::*;
 use crate::broker::operations::{TopicCatalog, TopicRef};
 use crate::config::is_internal_topic;
-use crate::metadata::{ResourceKind, Topic};
+use crate::metadata::{ResourceType, TopicImage};
 use crate::types::NodeId;
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(
     topics: [name: STRING],
     response_partition_limit: I32,
-    cursor: {Kind::OptionalStruct(shape!(topic: STRING, partition: I32))},
+    cursor: {FieldType::OptionalStruct(shape!(topic: STRING, partition: I32))},
 );
 
-pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> ResponseAction {
     let names: BTreeSet<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
     let (first_name, first_index) =
         request.cursor.as_ref().map_or(("", 0), |cursor| (&cursor.topic_name, cursor.partition_index));
@@ -28,7 +28,7 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
         let invalid = request
             .topics
             .iter()
-            .map(|topic| named(&topic.name).with_error_code(ErrorCode::InvalidRequest.code()));
+            .map(|topic| topic_response(&topic.name).with_error_code(ErrorCode::InvalidRequest.code()));
         return call.reply(response.with_topics(invalid.collect()));
     }
 
@@ -49,10 +49,10 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
             response.next_cursor = cursor(0);
             break;
         }
-        let described = named(name)
+        let described = topic_response(name)
             .with_error_code(topic.code())
             .with_is_internal(is_internal_topic(name))
-            .with_topic_authorized_operations(call.authorized_operations(true, ResourceKind::Topic, name));
+            .with_topic_authorized_operations(call.authorized_operations(true, ResourceType::Topic, name));
         let Ok(topic) = topic else {
             response.topics.push(described);
             continue;
@@ -67,19 +67,19 @@ pub async fn handle(call: &Call, request: DescribeTopicPartitionsRequest) -> Rep
             break;
         }
     }
-    response
-        .topics
-        .extend(forbidden.into_iter().map(|(name, topic)| named(name).with_error_code(topic.code())));
+    response.topics.extend(
+        forbidden.into_iter().map(|(name, topic)| topic_response(name).with_error_code(topic.code())),
+    );
     call.reply(response)
 }
 
-fn named(name: &str) -> DescribeTopicPartitionsResponseTopic {
+fn topic_response(name: &str) -> DescribeTopicPartitionsResponseTopic {
     DescribeTopicPartitionsResponseTopic::default().with_name(Some(text(name)))
 }
 
 fn describe(
     catalog: &TopicCatalog<'_>,
-    topic: &Topic,
+    topic: &TopicImage,
     index: usize,
 ) -> DescribeTopicPartitionsResponsePartition {
     let state = &topic.partitions[index];
@@ -89,8 +89,8 @@ fn describe(
         .with_leader_id(availability.leader.unwrap_or(NodeId::NONE).0.into())
         .with_leader_epoch(state.leader_epoch.0)
         .with_replica_nodes(broker_ids(&state.replicas))
-        .with_isr_nodes(broker_ids(&state.in_sync))
-        .with_eligible_leader_replicas(Some(broker_ids(&state.eligible)))
-        .with_last_known_elr(Some(broker_ids(&state.unsure)))
+        .with_isr_nodes(broker_ids(&state.isr))
+        .with_eligible_leader_replicas(Some(broker_ids(&state.elr)))
+        .with_last_known_elr(Some(broker_ids(&state.last_known_elr)))
         .with_offline_replicas(broker_ids(&availability.offline_replicas))
 }

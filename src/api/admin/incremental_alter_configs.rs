@@ -3,7 +3,7 @@
 use kafka_protocol::messages::incremental_alter_configs_request::*;
 use kafka_protocol::messages::incremental_alter_configs_response::*;
 
-use super::{config_resource, required};
+use super::{config_resource, required_value};
 use crate::api::prelude::*;
 use crate::broker::operations::ConfigAlteration;
 use crate::controller::{ConfigChange, ConfigOperation};
@@ -14,7 +14,7 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL,
 );
 
-pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) -> ResponseAction {
     let alterations = request.resources.iter().map(|resource| ConfigAlteration {
         resource: config_resource(resource.resource_type, &resource.resource_name),
         changes: resource.configs.iter().map(change).collect(),
@@ -30,13 +30,13 @@ pub async fn handle(call: &Call, mut request: IncrementalAlterConfigsRequest) ->
     call.reply(IncrementalAlterConfigsResponse::default().with_responses(responses.collect()))
 }
 
-fn change(config: &AlterableConfig) -> Result<ConfigChange, Refusal> {
+fn change(config: &AlterableConfig) -> Result<ConfigChange, ApiError> {
     let operation = match config.config_operation {
-        0 => ConfigOperation::Set(required(&config.value)?),
+        0 => ConfigOperation::Set(required_value(&config.value)?),
         1 => ConfigOperation::Delete,
-        2 => ConfigOperation::Append(required(&config.value)?),
-        3 => ConfigOperation::Subtract(required(&config.value)?),
-        _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "The operation on a setting is unknown.")),
+        2 => ConfigOperation::Append(required_value(&config.value)?),
+        3 => ConfigOperation::Subtract(required_value(&config.value)?),
+        _ => return Err(ApiError::new(ErrorCode::InvalidRequest, "The operation on a setting is unknown.")),
     };
     Ok(ConfigChange { name: config.name.to_string(), operation })
 }

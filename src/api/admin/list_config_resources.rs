@@ -11,9 +11,9 @@ use crate::api::prelude::*;
 use crate::broker::operations::ConfigResourceType;
 
 pub const VERSIONS: Versions = 0..=1;
-pub const SHAPE: Shape = shape!(kinds: {Kind::Array(&I8)} since 1);
+pub const SHAPE: Shape = shape!(kinds: {FieldType::Array(&I8)} since 1);
 
-pub async fn handle(call: &Call, request: ListConfigResourcesRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListConfigResourcesRequest) -> ResponseAction {
     let kinds = &request.resource_types;
     let are_known = kinds.iter().all(|kind| ConfigResourceType::ALL.contains(&ConfigResourceType(*kind)));
     let all = match call.context.list_config_resources() {

@@ -21,6 +21,6 @@ fn config_resource(resource_type: i8, name: &str) -> ConfigResourceRef<'_> {
 }
 
 /// A setting's new value, which must not be null.
-fn required(value: &Option<StrBytes>) -> Result<String, Refusal> {
-    owned(value).ok_or(Refusal::new(ErrorCode::InvalidRequest, "A setting's value is null."))
+fn required_value(value: &Option<StrBytes>) -> Result<String, ApiError> {
+    owned(value).ok_or(ApiError::new(ErrorCode::InvalidRequest, "A setting's value is null."))
 }

@@ -20,7 +20,7 @@ pub const SHAPE: Shape = shape!(
     validate_only: BOOL since 1,
 );
 
-pub async fn handle(call: &Call, request: UpdateFeaturesRequest) -> Reply {
+pub async fn handle(call: &Call, request: UpdateFeaturesRequest) -> ResponseAction {
     let updates = request.feature_updates.iter().map(feature_update).collect();
     let outcome = match call.context.update_features(updates, request.validate_only).await {
         Ok(outcome) => outcome,

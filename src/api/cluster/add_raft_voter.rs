@@ -20,18 +20,18 @@ pub const SHAPE: Shape = shape!(
 
 const MAX_TIMEOUT_MS: i32 = 60_000;
 
-pub async fn handle(call: &Call, request: AddRaftVoterRequest) -> Reply {
+pub async fn handle(call: &Call, request: AddRaftVoterRequest) -> ResponseAction {
     let voter = VoterRef {
         cluster_id: request.cluster_id.as_deref(),
         node: NodeId(request.voter_id),
         directory: Id(request.voter_directory_id),
     };
     let validation = match request.listeners.is_empty() {
-        true => Err(Refusal::new(ErrorCode::InvalidRequest, "A voter needs a listener.")),
+        true => Err(ApiError::new(ErrorCode::InvalidRequest, "A voter needs a listener.")),
         false => Ok(()),
     };
     match call.context.add_voter(voter, validation, timeout(request.timeout_ms.min(MAX_TIMEOUT_MS))).await {
-        Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
+        Err(ApiError { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
             call.reply_error::<AddRaftVoterResponse>(code)
         }
         result => call.reply(

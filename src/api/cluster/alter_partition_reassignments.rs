@@ -16,7 +16,7 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: [index: I32, replicas: I32S]],
 );
 
-pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest) -> Reply {
+pub async fn handle(call: &Call, request: AlterPartitionReassignmentsRequest) -> ResponseAction {
     let may_change_factor = request.allow_replication_factor_change || request.topics.is_empty();
     let topics = request.topics.iter().map(reassignment).collect();
     let response = AlterPartitionReassignmentsResponse::default()
@@ -45,7 +45,7 @@ fn reassignment(topic: &ReassignableTopic) -> TopicReassignment {
 /// `results` has one result for each partition of the request, in order.
 fn topic_responses(
     request: &AlterPartitionReassignmentsRequest,
-    mut results: impl Iterator<Item = Result<(), Refusal>>,
+    mut results: impl Iterator<Item = Result<(), ApiError>>,
 ) -> Vec<ReassignableTopicResponse> {
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().zip(&mut results).map(|(partition, result)| {

@@ -6,7 +6,7 @@ use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_cluster_response::*;
 
 use crate::api::prelude::*;
-use crate::metadata::{CLUSTER_NAME, ResourceKind};
+use crate::metadata::{CLUSTER_NAME, ResourceType};
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(
@@ -19,7 +19,7 @@ pub const SHAPE: Shape = shape!(
 const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
-pub async fn handle(call: &Call, request: DescribeClusterRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeClusterRequest) -> ResponseAction {
     let cluster = call.context.describe_cluster();
     let (controller_id, nodes) = match (request.endpoint_type, cluster.controllers()) {
         (BROKERS, None) => {
@@ -58,7 +58,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> Reply {
             .with_brokers(nodes.collect())
             .with_cluster_authorized_operations(call.authorized_operations(
                 is_requested,
-                ResourceKind::Cluster,
+                ResourceType::Cluster,
                 CLUSTER_NAME,
             )),
     )

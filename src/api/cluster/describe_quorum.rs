@@ -11,15 +11,15 @@ use kafka_protocol::messages::describe_quorum_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::QuorumDescription;
-use crate::controller::RESERVED_NAME;
+use crate::controller::CLUSTER_METADATA_TOPIC;
 use crate::platform::Now;
-use crate::quorum::Progress;
+use crate::quorum::MemberProgress;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: [index: I32]]);
 
-pub async fn handle(call: &Call, request: DescribeQuorumRequest) -> Reply {
-    let names_metadata_log = matches!(&request.topics[..], [topic] if **topic.topic_name == *RESERVED_NAME
+pub async fn handle(call: &Call, request: DescribeQuorumRequest) -> ResponseAction {
+    let names_metadata_log = matches!(&request.topics[..], [topic] if **topic.topic_name == *CLUSTER_METADATA_TOPIC
         && matches!(&topic.partitions[..], [partition] if partition.partition_index == 0));
     let failed = |code: ErrorCode| (PartitionData::default().with_error_code(code.code()), Vec::new());
     let (description, nodes) = match call.context.describe_quorum() {
@@ -40,13 +40,14 @@ pub async fn handle(call: &Call, request: DescribeQuorumRequest) -> Reply {
 
 fn describe(quorum: &QuorumDescription, version: i16) -> PartitionData {
     let now_ms = Now::wall_ms();
-    let replica_state = |progress: &Progress| {
-        let last_contact_ms = progress.silence.map_or(-1, |silence| now_ms - silence.as_millis() as i64);
+    let replica_state = |progress: &MemberProgress| {
+        let last_contact_ms =
+            progress.since_response.map_or(-1, |silence| now_ms - silence.as_millis() as i64);
         let state = ReplicaState::default()
             .with_replica_id(progress.member.node.0.into())
-            .with_log_end_offset(progress.end as i64)
+            .with_log_end_offset(progress.log_end_offset as i64)
             .with_last_fetch_timestamp(last_contact_ms)
-            .with_last_caught_up_timestamp(if progress.end >= quorum.high_watermark {
+            .with_last_caught_up_timestamp(if progress.log_end_offset >= quorum.high_watermark {
                 last_contact_ms
             } else {
                 -1
@@ -63,10 +64,10 @@ fn describe(quorum: &QuorumDescription, version: i16) -> PartitionData {
 
 fn voter_addresses(call: &Call, quorum: &QuorumDescription) -> Vec<Node> {
     // Kafka's tools pick out a controller's address by the name of the controller listener.
-    let listener = call.context.config().cluster.listener.as_ref();
+    let listener = call.context.config().cluster.controller_listener.as_ref();
     let listener_name = listener.map_or("CONTROLLER", |listener| &listener.name);
     let nodes = quorum.voters.iter().filter(|_| call.version >= 2).map(|voter| {
-        let listeners = voter.seat.address.iter().map(|address| {
+        let listeners = voter.info.address.iter().map(|address| {
             Listener::default()
                 .with_name(text(listener_name))
                 .with_host(text(&address.host))

@@ -7,17 +7,17 @@ use kafka_protocol::messages::elect_leaders_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::ElectionResults;
-use crate::controller::Election;
+use crate::controller::ElectionType;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(election_type: I8 since 1, topics: [name: STRING, partitions: I32S], timeout_ms: I32);
 
-pub async fn handle(call: &Call, request: ElectLeadersRequest) -> Reply {
+pub async fn handle(call: &Call, request: ElectLeadersRequest) -> ResponseAction {
     let election = match request.election_type {
-        0 => Ok(Election::Preferred),
-        1 => Ok(Election::Unclean),
-        _ => Err(Refusal::new(ErrorCode::InvalidRequest, "The election type is unknown.")),
+        0 => Ok(ElectionType::Preferred),
+        1 => Ok(ElectionType::Unclean),
+        _ => Err(ApiError::new(ErrorCode::InvalidRequest, "The election type is unknown.")),
     };
     let requested = request.topic_partitions;
     let topics = requested

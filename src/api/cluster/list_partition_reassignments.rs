@@ -9,7 +9,7 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(timeout_ms: I32, topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest) -> ResponseAction {
     let is_wanted = partition_filter(
         request
             .topics
@@ -17,7 +17,7 @@ pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest) -> 
             .map(|topics| topics.iter().map(|topic| (topic.name.as_str(), &topic.partition_indexes))),
     );
     let ongoing = call.context.list_reassignments(is_wanted);
-    if let Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) = ongoing {
+    if let Err(ApiError { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) = ongoing {
         return call.reply_error::<ListPartitionReassignmentsResponse>(code);
     }
     let topics = ongoing.iter().flatten().map(|ongoing| {
@@ -25,8 +25,8 @@ pub async fn handle(call: &Call, request: ListPartitionReassignmentsRequest) -> 
             OngoingPartitionReassignment::default()
                 .with_partition_index(*index)
                 .with_replicas(broker_ids(&state.replicas))
-                .with_adding_replicas(broker_ids(&state.adding))
-                .with_removing_replicas(broker_ids(&state.removing))
+                .with_adding_replicas(broker_ids(&state.adding_replicas))
+                .with_removing_replicas(broker_ids(&state.removing_replicas))
         });
         OngoingTopicReassignment::default()
             .with_name(text(&ongoing.topic))

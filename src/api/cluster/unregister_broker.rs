@@ -8,9 +8,9 @@ use crate::types::NodeId;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(broker_id: I32);
 
-pub async fn handle(call: &Call, request: UnregisterBrokerRequest) -> Reply {
+pub async fn handle(call: &Call, request: UnregisterBrokerRequest) -> ResponseAction {
     match call.context.unregister_broker(NodeId(request.broker_id.0)).await {
-        Err(Refusal { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
+        Err(ApiError { code: code @ ErrorCode::ClusterAuthorizationFailed, .. }) => {
             call.reply_error::<UnregisterBrokerResponse>(code)
         }
         result => call.reply(

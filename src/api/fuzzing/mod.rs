@@ -15,15 +15,15 @@ use kafka_protocol::protocol::Decodable;
 use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
-use self::script::Script;
+use self::script::RequestScript;
 use super::KafkaApis;
 use super::table::{APIS, Api};
 use crate::broker::{BrokerServer, Environment, RequestContext};
 use crate::config::{Address, CONSUMER_OFFSETS, Config, TRANSACTION_STATE};
-use crate::network::{Client, Link, Reply, Service, Transport};
-use crate::platform::{Ids, Meter, OsDisk, Wait};
+use crate::network::{ClientConnection, NodeConnection, RequestHandler, ResponseAction, Transport};
+use crate::platform::{IdGenerator, Meter, OsDisk, Wait};
 use crate::protocol::{RequestHeader, shape, wire};
-use crate::security::{Policy, Subject};
+use crate::security::{AuthorizationPolicy, Principal};
 
 /// One broker serves about this many requests before it is replaced, because a start costs far more than a
 /// request. So reproducing a failure may take the earlier inputs too.
@@ -49,11 +49,11 @@ const WORDS: &str = "member topic topic group group id  consumer other __consume
     transaction.version group.version ottla.level Ongoing Stable PLAIN";
 
 thread_local! {
-    static BROKER: RefCell<Option<Broker>> = const { RefCell::new(None) };
+    static BROKER: RefCell<Option<FuzzedBroker>> = const { RefCell::new(None) };
 }
 
 /// Maps two arbitrary bytes to an API in the table, and to one of its versions.
-fn pick(api: u8, version: u8) -> (&'static Api, i16) {
+fn pick_api_version(api: u8, version: u8) -> (&'static Api, i16) {
     let api = &APIS[usize::from(api) % APIS.len()];
     (api, api.info.versions.start() + i16::from(version) % api.info.versions.len() as i16)
 }
@@ -62,7 +62,7 @@ fn pick(api: u8, version: u8) -> (&'static Api, i16) {
 /// bytes pick an API and a version, and the rest is the request's frame.
 pub fn decode_request(bytes: &[u8]) {
     let Some((&[api, version], rest)) = bytes.split_first_chunk() else { return };
-    let (api, version) = pick(api, version);
+    let (api, version) = pick_api_version(api, version);
     let mut frame = Bytes::copy_from_slice(rest);
     let flexible = (api.is_flexible)(version);
     if RequestHeader::take(&mut frame)
@@ -81,12 +81,12 @@ pub fn decode_request(bytes: &[u8]) {
 /// encodable. When the broker is replaced, it must be able to start again on whatever the requests have
 /// stored.
 pub fn handle_requests(mut bytes: &[u8]) {
-    let mut broker = BROKER.take().unwrap_or_else(Broker::new);
+    let mut broker = BROKER.take().unwrap_or_else(FuzzedBroker::new);
     for _ in 0..8 {
         let image = broker.server.inspect_view().image.clone();
         let ids: Vec<_> = image.topics.values().map(|topic| *topic.id.0.as_bytes()).collect();
-        let mut script = Script { bytes, words: &broker.words, ids: &ids };
-        let (api, version) = pick(script.byte(), script.byte());
+        let mut script = RequestScript { bytes, words: &broker.words, topic_ids: &ids };
+        let (api, version) = pick_api_version(script.byte(), script.byte());
         let is_subject_to_acls = script.byte() % 4 == 3;
         let flexible = (api.is_flexible)(version);
         let frame = wire::encode(flexible, |writer| {
@@ -99,7 +99,7 @@ pub fn handle_requests(mut bytes: &[u8]) {
                 .raw(&script.body(api.shape, version, flexible));
         });
         bytes = &bytes[bytes.len() - script.bytes.len()..];
-        if let Some(mut response) = broker.exchange(frame.into(), is_subject_to_acls)
+        if let Some(mut response) = broker.send_request(frame.into(), is_subject_to_acls)
             && api.info.key == ApiKey::JoinGroup as i16
         {
             // Skip the frame's length, the correlation id and the header's tagged fields.
@@ -110,18 +110,18 @@ pub fn handle_requests(mut bytes: &[u8]) {
             break;
         }
     }
-    assert!(broker.server.inspect_membership().contacts.fatal.borrow().is_none(), "the node has given up");
+    assert!(broker.server.inspect_membership().locator.fatal.borrow().is_none(), "the node has given up");
     // A request may have unregistered the broker, which is then replaced early.
-    if broker.requests < REQUESTS_PER_BROKER && broker.server.inspect_view().is_active() {
+    if broker.requests < REQUESTS_PER_BROKER && broker.server.inspect_view().is_unfenced() {
         return BROKER.set(Some(broker));
     }
     let root = broker.stop();
-    std::fs::remove_dir_all(Broker::start(root).stop()).unwrap();
+    std::fs::remove_dir_all(FuzzedBroker::start(root).stop()).unwrap();
 }
 
 /// Stops this thread's broker, if it has one, and deletes its data.
 #[cfg(test)]
-pub fn end_broker() {
+pub fn stop_broker() {
     BROKER.take().into_iter().for_each(|broker| std::fs::remove_dir_all(broker.stop()).unwrap());
 }
 
@@ -130,19 +130,19 @@ pub fn end_broker() {
 struct NoNetwork;
 
 impl Transport for NoNetwork {
-    fn connect<'a>(&'a self, _address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn Link>>> {
+    fn connect<'a>(&'a self, _address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn NodeConnection>>> {
         Box::pin(async { Err(io::ErrorKind::ConnectionRefused.into()) })
     }
 }
 
-fn client(principal: Subject) -> Arc<Client> {
+fn client(principal: Principal) -> Arc<ClientConnection> {
     let advertised = Address { host: "localhost".into(), port: 9092 };
-    Arc::new(Client::new((principal.host, 1).into(), "PLAINTEXT", advertised, principal))
+    Arc::new(ClientConnection::new((principal.host, 1).into(), "PLAINTEXT", advertised, principal))
 }
 
 /// A broker in a temporary directory, with a single-threaded runtime of its own.
-struct Broker {
-    root: PathBuf,
+struct FuzzedBroker {
+    data_dir: PathBuf,
     server: Arc<BrokerServer>,
     apis: Arc<KafkaApis>,
     runtime: Runtime,
@@ -152,13 +152,13 @@ struct Broker {
     requests: usize,
 }
 
-impl Broker {
+impl FuzzedBroker {
     /// Starts a broker in a new directory, with one ordinary topic and both internal topics.
     fn new() -> Self {
-        let root = std::env::temp_dir().join(format!("ottla-fuzz-{}", Ids::from_os().draw().0));
+        let root = std::env::temp_dir().join(format!("ottla-fuzz-{}", IdGenerator::from_os().next_id().0));
         std::fs::create_dir(&root).unwrap();
         let broker = Self::start(root);
-        let context = RequestContext::new(broker.server.clone(), client(Subject::node()));
+        let context = RequestContext::new(broker.server.clone(), client(Principal::node()));
         let errors = broker.runtime.block_on(context.auto_create_topics(vec![
             "topic",
             CONSUMER_OFFSETS,
@@ -168,12 +168,12 @@ impl Broker {
         broker
     }
 
-    fn start(root: PathBuf) -> Self {
+    fn start(data_dir: PathBuf) -> Self {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         let environment = Environment {
             disk: Arc::new(OsDisk),
             space: None,
-            data_dir: root.clone(),
+            data_dir: data_dir.clone(),
             max_open_files: 100,
             to_brokers: Arc::new(NoNetwork),
             to_controllers: Arc::new(NoNetwork),
@@ -183,12 +183,14 @@ impl Broker {
         };
         let server = runtime.block_on(async {
             let server = BrokerServer::start(Arc::new(Config::with(SETTINGS)), environment).unwrap();
-            timeout(Duration::from_secs(60), server.ready()).await.expect("the broker never became ready");
+            timeout(Duration::from_secs(60), server.await_ready())
+                .await
+                .expect("the broker never became ready");
             server
         });
-        assert_eq!(server.inspect_view().health().1, 0, "a log cannot be opened");
+        assert_eq!(server.inspect_view().replica_counts().1, 0, "a log cannot be opened");
         Self {
-            root,
+            data_dir,
             apis: KafkaApis::new(server.clone()),
             server,
             runtime,
@@ -200,7 +202,7 @@ impl Broker {
     /// Closes the broker, and returns its data directory.
     fn stop(self) -> PathBuf {
         assert_eq!(self.runtime.block_on(self.server.close()), 0);
-        self.root
+        self.data_dir
     }
 
     /// Sends one request, and returns its response without any fetched records, or `None` if there is no
@@ -208,11 +210,11 @@ impl Broker {
     ///
     /// A request that takes over 2 ms is told to stop waiting, which ends a wait for records or for members.
     /// A request that still does not end, such as AddRaftVoter, is dropped.
-    fn exchange(&mut self, frame: Bytes, is_subject_to_acls: bool) -> Option<Bytes> {
+    fn send_request(&mut self, frame: Bytes, is_subject_to_acls: bool) -> Option<Bytes> {
         self.requests += 1;
-        let node = Subject::node();
+        let node = Principal::node();
         let principal = if is_subject_to_acls {
-            Policy::new(&self.server.config().broker).subject(&node.user, node.host)
+            AuthorizationPolicy::new(&self.server.config().broker).principal(&node.user, node.host)
         } else {
             node
         };
@@ -221,10 +223,12 @@ impl Broker {
             let mut reply = self.apis.handle(&client, frame).await;
             loop {
                 match reply {
-                    Reply::Ready(response) | Reply::Last(response, _) => return Some(response),
-                    Reply::Later(deferred) => reply = deferred.await,
-                    Reply::Close(why) if why.contains("cannot be encoded") => panic!("{why}"),
-                    Reply::Silent | Reply::Close(_) => return None,
+                    ResponseAction::Ready(response) | ResponseAction::RespondAndClose(response, _) => {
+                        return Some(response);
+                    }
+                    ResponseAction::Deferred(deferred) => reply = deferred.await,
+                    ResponseAction::Close(why) if why.contains("cannot be encoded") => panic!("{why}"),
+                    ResponseAction::NoResponse | ResponseAction::Close(_) => return None,
                 }
             }
         });
@@ -232,7 +236,7 @@ impl Broker {
             if let Ok(response) = timeout(Duration::from_millis(2), &mut handling).await {
                 return response;
             }
-            client.hurry.raise();
+            client.stop_waiting.raise();
             timeout(Duration::from_millis(50), handling).await.ok().flatten()
         })?;
         // Read the records as the network layer would. An error is ignored, because a deletion that another

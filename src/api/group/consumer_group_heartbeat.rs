@@ -11,7 +11,7 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::member;
 use crate::api::prelude::*;
-use crate::group::{Heartbeat, by_topic};
+use crate::group::{ConsumerHeartbeatParams, by_topic};
 use crate::types::Id;
 
 pub const VERSIONS: Versions = 0..=1;
@@ -28,8 +28,9 @@ pub const SHAPE: Shape = shape!(
     topic_partitions: [topic_id: UUID, partitions: I32S],
 );
 
-pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Reply {
-    let validation = check_fields(call, &request).map_err(|why| Refusal::new(ErrorCode::InvalidRequest, why));
+pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> ResponseAction {
+    let validation =
+        check_fields(call, &request).map_err(|why| ApiError::new(ErrorCode::InvalidRequest, why));
     let result =
         call.context.consumer_group_heartbeat(&request.group_id, heartbeat(call, &request), validation).await;
     let response = ConsumerGroupHeartbeatResponse::default()
@@ -44,29 +45,29 @@ pub async fn handle(call: &Call, request: ConsumerGroupHeartbeatRequest) -> Repl
     call.reply(
         response
             .with_member_id(Some(result.member_id.into()))
-            .with_member_epoch(result.epoch)
-            .with_heartbeat_interval_ms(result.interval.as_millis() as i32)
+            .with_member_epoch(result.member_epoch)
+            .with_heartbeat_interval_ms(result.heartbeat_interval.as_millis() as i32)
             .with_assignment(assignment),
     )
 }
 
 /// The heartbeat in plain values. The operation fills in the compiled regular expression, and the principal
 /// whose ACLs limit what that matches.
-fn heartbeat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> Heartbeat {
-    Heartbeat {
-        caller: member(&request.member_id, &request.instance_id, request.member_epoch),
+fn heartbeat(call: &Call, request: &ConsumerGroupHeartbeatRequest) -> ConsumerHeartbeatParams {
+    ConsumerHeartbeatParams {
+        member: member(&request.member_id, &request.instance_id, request.member_epoch),
         client: call.context.client_info(),
-        viewer: None,
+        regex_principal: None,
         rack: owned(&request.rack_id),
         rebalance_timeout: u64::try_from(request.rebalance_timeout_ms).ok().map(Duration::from_millis),
         topics: request
             .subscribed_topic_names
             .as_ref()
             .map(|names| names.iter().map(|name| name.to_string()).collect()),
-        pattern: owned(&request.subscribed_topic_regex),
-        compiled: None,
+        regex: owned(&request.subscribed_topic_regex),
+        compiled_regex: None,
         assignor: owned(&request.server_assignor),
-        owned: request.topic_partitions.as_ref().map(|topics| {
+        owned_partitions: request.topic_partitions.as_ref().map(|topics| {
             topics
                 .iter()
                 .flat_map(|topic| topic.partitions.iter().map(|index| (Id(topic.topic_id), *index)))

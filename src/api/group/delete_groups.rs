@@ -9,7 +9,7 @@ use crate::broker::query_each;
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(groups: STRINGS);
 
-pub async fn handle(call: &Call, mut request: DeleteGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DeleteGroupsRequest) -> ResponseAction {
     keep_first(&mut request.groups_names, Clone::clone);
     let results = query_each(request.groups_names, |group_id| async move {
         let deleted = call.context.delete_group(&group_id).await;

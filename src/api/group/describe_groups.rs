@@ -9,13 +9,13 @@ use kafka_protocol::messages::describe_groups_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::query_each;
-use crate::group::ClassicDescription;
-use crate::metadata::ResourceKind;
+use crate::group::ClassicGroupDescription;
+use crate::metadata::ResourceType;
 
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(groups: STRINGS, include_authorized_operations: BOOL since 3);
 
-pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> ResponseAction {
     keep_first(&mut request.groups, Clone::clone);
     let groups = query_each(request.groups, |group_id| async move {
         let dead = DescribedGroup::default().with_group_state("Dead".into());
@@ -28,13 +28,13 @@ pub async fn handle(call: &Call, mut request: DescribeGroupsRequest) -> Reply {
             Err(code) => DescribedGroup::default().with_error_code(code.code()),
         };
         let is_requested = request.include_authorized_operations && group.error_code == 0;
-        let operations = call.authorized_operations(is_requested, ResourceKind::Group, &group_id);
+        let operations = call.authorized_operations(is_requested, ResourceType::Group, &group_id);
         group.with_group_id(group_id).with_authorized_operations(operations)
     });
     call.reply(DescribeGroupsResponse::default().with_groups(groups.await))
 }
 
-fn describe(group: ClassicDescription) -> DescribedGroup {
+fn describe(group: ClassicGroupDescription) -> DescribedGroup {
     let members = group.members.into_iter().map(|member| {
         DescribedGroupMember::default()
             .with_member_id(member.id.into())

@@ -11,13 +11,13 @@ use crate::broker::operations::CoordinatorType;
 pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(key: STRING until 3, key_type: I8 since 1, keys: STRINGS since 4);
 
-pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> Reply {
+pub async fn handle(call: &Call, request: FindCoordinatorRequest) -> ResponseAction {
     let mut coordinators = Vec::new();
     for key in if call.version >= 4 { request.coordinator_keys } else { vec![request.key] } {
         let found = match request.key_type {
             0 => call.context.find_coordinator(CoordinatorType::Group, &key).await,
             1 => call.context.find_coordinator(CoordinatorType::Transaction, &key).await,
-            _ => Err(Refusal::new(
+            _ => Err(ApiError::new(
                 ErrorCode::InvalidRequest,
                 "Only groups and transactions have coordinators.",
             )),

@@ -11,7 +11,7 @@ use kafka_protocol::messages::JoinGroupRequest;
 use kafka_protocol::messages::join_group_response::*;
 
 use crate::api::prelude::*;
-use crate::group::{Join, MAX_PROTOCOLS};
+use crate::group::{JoinGroupParams, MAX_PROTOCOLS};
 
 pub const VERSIONS: Versions = 0..=9;
 pub const SHAPE: Shape = shape!(
@@ -25,7 +25,7 @@ pub const SHAPE: Shape = shape!(
     reason: STRING since 8,
 );
 
-pub async fn handle(call: &Call, request: JoinGroupRequest) -> Reply {
+pub async fn handle(call: &Call, request: JoinGroupRequest) -> ResponseAction {
     let joined = call.context.join_group(&request.group_id, join(call, &request)).await;
     let members = joined.members.into_iter().map(|(id, instance_id, metadata)| {
         JoinGroupResponseMember::default()
@@ -46,11 +46,11 @@ pub async fn handle(call: &Call, request: JoinGroupRequest) -> Reply {
     )
 }
 
-fn join(call: &Call, request: &JoinGroupRequest) -> Join {
+fn join(call: &Call, request: &JoinGroupRequest) -> JoinGroupParams {
     // A negative session timeout becomes one that is above any limit, so that the operation refuses it.
     let session_timeout =
         u64::try_from(request.session_timeout_ms).map_or(Duration::MAX, Duration::from_millis);
-    Join {
+    JoinGroupParams {
         member_id: request.member_id.to_string(),
         instance_id: owned(&request.group_instance_id),
         client: call.context.client_info(),
@@ -65,7 +65,7 @@ fn join(call: &Call, request: &JoinGroupRequest) -> Join {
             .take(MAX_PROTOCOLS + 1)
             .map(|protocol| (protocol.name.to_string(), Bytes::copy_from_slice(&protocol.metadata)))
             .collect(),
-        expects_member_id: call.version >= 4,
+        requires_known_member_id: call.version >= 4,
         can_skip_assignment: call.version >= 9,
     }
 }

@@ -15,7 +15,7 @@ pub const SHAPE: Shape = shape!(
     members: [member_id: STRING, instance_id: STRING, reason: STRING since 5] since 3,
 );
 
-pub async fn handle(call: &Call, request: LeaveGroupRequest) -> Reply {
+pub async fn handle(call: &Call, request: LeaveGroupRequest) -> ResponseAction {
     let members: Vec<_> = match call.version {
         ..=2 => vec![member(&request.member_id, &None, -1)],
         _ => request

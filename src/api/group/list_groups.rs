@@ -13,7 +13,7 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(states: STRINGS since 4, types: STRINGS since 5);
 
-pub async fn handle(call: &Call, request: ListGroupsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListGroupsRequest) -> ResponseAction {
     // Kafka compares both filters without regard to case. An empty filter lets every group pass.
     let normalize = |filter: &[StrBytes]| {
         filter.iter().map(|name| name.trim().to_ascii_lowercase()).collect::<HashSet<_>>()

@@ -18,11 +18,15 @@ pub mod sync_group;
 use kafka_protocol::protocol::StrBytes;
 
 use super::prelude::*;
-use crate::group::Caller;
+use crate::group::MemberIdentity;
 
 /// The member that a request says it is from. Under the consumer protocol, `generation` is the member epoch.
-pub(super) fn member(member_id: &str, instance_id: &Option<StrBytes>, generation: i32) -> Caller {
-    Caller { member_id: member_id.into(), instance_id: owned(instance_id), generation }
+pub(super) fn member(
+    member_id: &str,
+    instance_id: &Option<StrBytes>,
+    generation_or_epoch: i32,
+) -> MemberIdentity {
+    MemberIdentity { member_id: member_id.into(), instance_id: owned(instance_id), generation_or_epoch }
 }
 
 /// Pairs each topic's partition indexes with their error codes, for the response to an offset commit.
@@ -35,7 +39,7 @@ pub(super) fn commit_error_codes<N>(
         [ErrorCode::UnknownTopicOrPartition.code(), ErrorCode::TopicAuthorizationFailed.code()]
             .contains(&code)
     };
-    let mut codes = results.iter().map(Verdict::code);
+    let mut codes = results.iter().map(ApiResult::code);
     let mut topics: Vec<(N, Vec<_>)> =
         topics.map(|(name, indexes)| (name, indexes.into_iter().zip(&mut codes).collect())).collect();
     topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| !comes_first(*code)));

@@ -24,7 +24,7 @@ pub const SHAPE: Shape = shape!(
     ],
 );
 
-pub async fn handle(call: &Call, request: OffsetCommitRequest) -> Reply {
+pub async fn handle(call: &Call, request: OffsetCommitRequest) -> ResponseAction {
     let mut offsets = Vec::new();
     for topic in &request.topics {
         offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {

@@ -9,7 +9,7 @@ use crate::broker::operations::PartitionRef;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(group_id: STRING, topics: [name: STRING, partitions: [index: I32]]);
 
-pub async fn handle(call: &Call, request: OffsetDeleteRequest) -> Reply {
+pub async fn handle(call: &Call, request: OffsetDeleteRequest) -> ResponseAction {
     let mut partitions = Vec::new();
     for topic in &request.topics {
         partitions.extend(

@@ -31,9 +31,9 @@ pub const SHAPE: Shape = shape!(
 
 /// A response with more offsets than this may take megabytes, with their metadata, so it is built off the
 /// async workers.
-const QUICK_OFFSETS: usize = 500;
+const MAX_INLINE_OFFSETS: usize = 500;
 
-pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
+pub async fn handle(call: &Call, request: OffsetFetchRequest) -> ResponseAction {
     // The number of partitions that the request names. It is `None` if the request asks for all of a group's
     // offsets.
     let named: Option<usize> = match call.version {
@@ -50,14 +50,14 @@ pub async fn handle(call: &Call, request: OffsetFetchRequest) -> Reply {
             .sum(),
     };
     let response = respond(call, request);
-    if named.is_some_and(|count| count <= QUICK_OFFSETS) {
+    if named.is_some_and(|count| count <= MAX_INLINE_OFFSETS) {
         response.await
     } else {
         call.context.run_listing(response).await
     }
 }
 
-async fn respond(call: &Call, mut request: OffsetFetchRequest) -> Reply {
+async fn respond(call: &Call, mut request: OffsetFetchRequest) -> ResponseAction {
     if call.version >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
         let groups = query_each(request.groups, |group| async move {
@@ -80,12 +80,12 @@ async fn respond(call: &Call, mut request: OffsetFetchRequest) -> Reply {
     let topics = match fetched {
         Err(code) if call.version < 2 => {
             topic_responses(group.topics.as_deref().unwrap_or_default(), |_, index| {
-                absent(index).with_error_code(code.code())
+                response_without_offset(index).with_error_code(code.code())
             })
         }
         fetched => fetched.unwrap_or_default(),
     };
-    call.reply(response.with_topics(topics.into_iter().map(downgrade).collect()))
+    call.reply(response.with_topics(topics.into_iter().map(to_layout_before_v8).collect()))
 }
 
 /// One group's offsets, in the layout of v8 and later.
@@ -124,7 +124,7 @@ async fn fetch(
 }
 
 fn describe(offsets: &CommittedOffsets<'_>, partition: PartitionRef<'_>) -> OffsetFetchResponsePartitions {
-    let response = absent(partition.index);
+    let response = response_without_offset(partition.index);
     match offsets.get(partition) {
         Ok(None) => response,
         Ok(Some(committed)) => response
@@ -143,7 +143,7 @@ fn topic_responses(
     // Each offset may carry kilobytes of metadata, so a partition that is named twice is returned only once.
     let mut seen = HashSet::new();
     let topic_response = |topic: &OffsetFetchRequestTopics| {
-        let name = text::<StrBytes>(TopicName::clip(&topic.name));
+        let name = text::<StrBytes>(TopicName::truncate_if_too_long(&topic.name));
         let partitions = topic
             .partition_indexes
             .iter()
@@ -157,7 +157,7 @@ fn topic_responses(
 }
 
 /// The response for a partition in which the group has no committed offset.
-fn absent(index: i32) -> OffsetFetchResponsePartitions {
+fn response_without_offset(index: i32) -> OffsetFetchResponsePartitions {
     OffsetFetchResponsePartitions::default()
         .with_partition_index(index)
         .with_committed_offset(-1)
@@ -165,7 +165,7 @@ fn absent(index: i32) -> OffsetFetchResponsePartitions {
 }
 
 /// Converts a topic's offsets to the layout that responses have before v8.
-fn downgrade(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
+fn to_layout_before_v8(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseTopic {
     let partitions = topic.partitions.into_iter().map(|partition| {
         OffsetFetchResponsePartition::default()
             .with_partition_index(partition.partition_index)

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{SyncGroupRequest, SyncGroupResponse};
 
 use super::member;
 use crate::api::prelude::*;
-use crate::group::SyncRequest;
+use crate::group::SyncGroupParams;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -21,7 +21,7 @@ pub const SHAPE: Shape = shape!(
     assignments: [member_id: STRING, assignment: BYTES],
 );
 
-pub async fn handle(call: &Call, request: SyncGroupRequest) -> Reply {
+pub async fn handle(call: &Call, request: SyncGroupRequest) -> ResponseAction {
     let sync = sync_request(&request, call.version);
     // The wait for the leader can be long, so the request's frame is freed first.
     let group_id = request.group_id.to_string();
@@ -37,12 +37,12 @@ pub async fn handle(call: &Call, request: SyncGroupRequest) -> Reply {
     )
 }
 
-fn sync_request(request: &SyncGroupRequest, version: i16) -> Result<SyncRequest, ErrorCode> {
+fn sync_request(request: &SyncGroupRequest, version: i16) -> Result<SyncGroupParams, ErrorCode> {
     if version >= 5 && (request.protocol_type.is_none() || request.protocol_name.is_none()) {
         return Err(ErrorCode::InconsistentGroupProtocol);
     }
-    Ok(SyncRequest {
-        caller: member(&request.member_id, &request.group_instance_id, request.generation_id),
+    Ok(SyncGroupParams {
+        member: member(&request.member_id, &request.group_instance_id, request.generation_id),
         protocol_type: owned(&request.protocol_type),
         protocol: owned(&request.protocol_name),
         assignments: request

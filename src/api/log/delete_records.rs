@@ -13,14 +13,16 @@ pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape =
     shape!(topics: [name: STRING, partitions: [index: I32, offset: I64]], timeout_ms: I32);
 
-pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> ResponseAction {
     // As in Kafka, a partition that is named twice is cut at the last of its offsets, and both entries get
     // that result.
     let mut offsets = BTreeMap::new();
     for topic in &request.topics {
         for partition in &topic.partitions {
-            offsets
-                .insert((TopicName::clip(&topic.name), partition.partition_index), Offset(partition.offset));
+            offsets.insert(
+                (TopicName::truncate_if_too_long(&topic.name), partition.partition_index),
+                Offset(partition.offset),
+            );
         }
     }
     let deletions: Vec<_> =
@@ -30,7 +32,8 @@ pub async fn handle(call: &Call, request: DeleteRecordsRequest) -> Reply {
     let results: BTreeMap<_, _> = offsets.into_keys().zip(results).collect();
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|partition| {
-            let low_watermark = results[&(TopicName::clip(&topic.name), partition.partition_index)];
+            let low_watermark =
+                results[&(TopicName::truncate_if_too_long(&topic.name), partition.partition_index)];
             DeleteRecordsPartitionResult::default()
                 .with_partition_index(partition.partition_index)
                 .with_error_code(low_watermark.code())

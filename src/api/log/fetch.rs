@@ -39,14 +39,14 @@ pub const SHAPE: Shape = shape!(
     forgotten_topics: [topic: STRING until 12, topic_id: UUID since 13, partitions: I32S] since 7,
     rack_id: STRING since 11,
     cluster_id: STRING since 12 tag 0,
-    replica_state: {Kind::Struct(shape!(replica_id: I32, replica_epoch: I64))} since 15 tag 1,
+    replica_state: {FieldType::Struct(shape!(replica_id: I32, replica_epoch: I64))} since 15 tag 1,
 );
 
-pub async fn handle(call: &Call, request: FetchRequest) -> Reply {
+pub async fn handle(call: &Call, request: FetchRequest) -> ResponseAction {
     let Some(query) = query(request, call.version) else {
-        return Reply::Close("a Fetch has an unknown isolation level".into());
+        return ResponseAction::Close("a Fetch has an unknown isolation level".into());
     };
-    Reply::Ready(fetch_response::encode_response(call, call.context.fetch(query).await))
+    ResponseAction::Ready(fetch_response::encode_response(call, call.context.fetch(query).await))
 }
 
 /// Takes the request apart, so that its frame is freed before the fetch waits. Returns `None` for an unknown
@@ -55,7 +55,7 @@ fn query(request: FetchRequest, version: i16) -> Option<FetchQuery> {
     let uses_topic_ids = version >= 13;
     let topic_key = |name: &str, id| match uses_topic_ids {
         true => TopicKey::Id(Id(id)),
-        false => TopicKey::Name(TopicName::clip(name).into()),
+        false => TopicKey::Name(TopicName::truncate_if_too_long(name).into()),
     };
     let mut partitions = Vec::with_capacity(request.topics.iter().map(|topic| topic.partitions.len()).sum());
     for topic in request.topics {

@@ -9,8 +9,8 @@ use crate::api::call::Call;
 use crate::broker::operations::FetchOutcome;
 use crate::platform::FileSlice;
 use crate::protocol::wire::{Writer, encode};
-use crate::protocol::{ErrorCode, PURGES_TAG, Response, Verdict};
-use crate::replication::{FetchedPartition, TopicKey};
+use crate::protocol::{ApiResult, ErrorCode, PURGES_TAG, Response};
+use crate::replication::{PartitionFetchResult, TopicKey};
 
 /// Encodes the result of a fetch in the request's version, and counts its error codes. An `Err` is a fetch
 /// session error.
@@ -60,7 +60,7 @@ pub(super) fn encode_response(call: &Call, outcome: Result<FetchOutcome, ErrorCo
 fn write_partition<'w, 'a>(
     version: i16,
     writer: &'w mut Writer<'a>,
-    fetched: &FetchedPartition,
+    fetched: &PartitionFetchResult,
     slices: &mut Vec<(usize, FileSlice)>,
 ) -> &'w mut Writer<'a> {
     writer.i16(match fetched.error {
@@ -71,9 +71,9 @@ fn write_partition<'w, 'a>(
         Some(code) => code.code(),
     });
     writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.high_watermark.0));
-    writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.last_stable.0));
+    writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.last_stable_offset.0));
     if version >= 5 {
-        writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.start.0));
+        writer.i64(fetched.offsets.map_or(-1, |offsets| offsets.log_start_offset.0));
     }
     match &fetched.aborted_transactions {
         Some(aborted) => writer.structs(aborted, |writer, aborted| {
@@ -99,6 +99,6 @@ fn write_partition<'w, 'a>(
         leader.map(|(node, epoch)| encode(true, |writer| _ = writer.i32(node.0).i32(epoch.0).tags(&[])));
     let purges = fetched
         .purges
-        .map(|purges| encode(true, |writer| _ = writer.i64(purges.end.0).u64(purges.count).tags(&[])));
+        .map(|purges| encode(true, |writer| _ = writer.i64(purges.purged_to.0).u64(purges.count).tags(&[])));
     writer.tags(&[(0, diverging.as_deref()), (1, leader.as_deref()), (PURGES_TAG, purges.as_deref())])
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_response::*;
 
 use crate::api::prelude::*;
-use crate::broker::operations::OffsetSpec;
+use crate::broker::operations::OffsetQuery;
 use crate::types::{Isolation, LeaderEpoch, TopicName};
 
 pub const VERSIONS: Versions = 1..=10;
@@ -18,12 +18,15 @@ pub const SHAPE: Shape = shape!(
     timeout_ms: I32 since 10,
 );
 
-pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
+pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ResponseAction {
     let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
-        return Reply::Close("a ListOffsets has an unknown isolation level".into());
+        return ResponseAction::Close("a ListOffsets has an unknown isolation level".into());
     };
     let repeated = duplicates(request.topics.iter().flat_map(|topic| {
-        topic.partitions.iter().map(|partition| (TopicName::clip(&topic.name), partition.partition_index))
+        topic
+            .partitions
+            .iter()
+            .map(|partition| (TopicName::truncate_if_too_long(&topic.name), partition.partition_index))
     }));
     let mut allowed = Vec::new();
     let mut forbidden = Vec::new();
@@ -34,7 +37,7 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
             let index = requested.partition_index;
             let found = match (&offsets, offset_spec(requested.timestamp, call.version)) {
                 (Err(code), _) => Err(*code),
-                _ if repeated.contains(&(TopicName::clip(&topic.name), index)) => {
+                _ if repeated.contains(&(TopicName::truncate_if_too_long(&topic.name), index)) => {
                     Err(ErrorCode::InvalidRequest)
                 }
                 (_, None) => Err(ErrorCode::UnsupportedVersion),
@@ -68,16 +71,16 @@ pub async fn handle(call: &Call, request: ListOffsetsRequest) -> Reply {
 
 /// Negative timestamps stand for special offsets. Returns `None` for one that this version of the request
 /// does not have.
-fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetSpec> {
+fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetQuery> {
     match timestamp {
-        0.. => Some(OffsetSpec::Timestamp(timestamp)),
-        -1 => Some(OffsetSpec::Latest),
-        -2 => Some(OffsetSpec::Earliest),
-        -3 if version >= 7 => Some(OffsetSpec::MaxTimestamp),
+        0.. => Some(OffsetQuery::Timestamp(timestamp)),
+        -1 => Some(OffsetQuery::Latest),
+        -2 => Some(OffsetQuery::Earliest),
+        -3 if version >= 7 => Some(OffsetQuery::MaxTimestamp),
         // This is the earliest offset on the local disk, which without tiered storage is the log start
         // offset.
-        -4 if version >= 8 => Some(OffsetSpec::Earliest),
-        -5 if version >= 9 => Some(OffsetSpec::LatestTiered),
+        -4 if version >= 8 => Some(OffsetQuery::Earliest),
+        -5 if version >= 9 => Some(OffsetQuery::LatestTiered),
         _ => None,
     }
 }

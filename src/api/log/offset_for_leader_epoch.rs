@@ -13,7 +13,7 @@ pub const SHAPE: Shape = shape!(
     topics: [topic: STRING, partitions: [partition: I32, current_leader_epoch: I32, leader_epoch: I32]],
 );
 
-pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> Reply {
+pub async fn handle(call: &Call, request: OffsetForLeaderEpochRequest) -> ResponseAction {
     let mut allowed = Vec::new();
     let mut forbidden = Vec::new();
     for topic in request.topics {

@@ -25,7 +25,7 @@ pub const SHAPE: Shape = shape!(
     ],
 );
 
-pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
+pub async fn handle(call: &Call, request: ProduceRequest) -> ResponseAction {
     let options = ProduceOptions {
         transactional_id: request.transactional_id.as_ref().map(|id| id.as_str()),
         acks: request.acks,
@@ -53,16 +53,21 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> Reply {
         // A producer with acks=0 reads no response, so closing the connection is the only way to make it
         // refresh its metadata.
         let error = produced.partitions.iter().find_map(|partition| partition.error.as_ref());
-        return error.map_or(Reply::Silent, |error| {
-            Reply::Close(format!("a write with acks=0 failed with error {}", error_code(error, call.version)))
+        return error.map_or(ResponseAction::NoResponse, |error| {
+            ResponseAction::Close(format!(
+                "a write with acks=0 failed with error {}",
+                error_code(error, call.version)
+            ))
         });
     }
     let response = empty_response(request);
     if !produced.awaits_commit() {
-        return call.reply(fill(call, response, produced.partitions));
+        return call.reply(fill_response(call, response, produced.partitions));
     }
     let call = call.clone();
-    Reply::Later(Box::pin(async move { call.reply(fill(&call, response, produced.await_commit().await)) }))
+    ResponseAction::Deferred(Box::pin(async move {
+        call.reply(fill_response(&call, response, produced.await_commit().await))
+    }))
 }
 
 /// A response that lists the request's topics and partitions, with no results yet. It copies the topics'
@@ -84,7 +89,11 @@ fn empty_response(request: ProduceRequest) -> ProduceResponse {
 
 /// Puts each partition's result into the response, with the address of each leader that an error names
 /// (KIP-951).
-fn fill(call: &Call, mut response: ProduceResponse, results: Vec<ProducedPartition>) -> ProduceResponse {
+fn fill_response(
+    call: &Call,
+    mut response: ProduceResponse,
+    results: Vec<ProducedPartition>,
+) -> ProduceResponse {
     let mut leaders = BTreeSet::<NodeId>::new();
     let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
     for (partition, result) in partitions.zip(results) {
@@ -120,7 +129,7 @@ fn fill(call: &Call, mut response: ProduceResponse, results: Vec<ProducedPartiti
 }
 
 /// A client before v4 does not know KAFKA_STORAGE_ERROR, and is told to look for another leader instead.
-fn error_code(error: &Refusal, version: i16) -> i16 {
+fn error_code(error: &ApiError, version: i16) -> i16 {
     match error.code {
         ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower.code(),
         code => code.code(),

@@ -10,7 +10,7 @@ use kafka_protocol::protocol::StrBytes;
 use super::{CLIENT_ID, USER, invalid};
 use crate::api::prelude::*;
 use crate::broker::operations::QuotaAlteration;
-use crate::metadata::{QuotaEntity, QuotaKind, Whom};
+use crate::metadata::{QuotaEntity, QuotaEntityName, QuotaKind};
 
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(
@@ -20,10 +20,10 @@ pub const SHAPE: Shape = shape!(
 
 /// The entity types that an entry names, sorted, each with its entity name. A name of `None` stands for the
 /// default of that type.
-type Parts = Vec<(StrBytes, Option<StrBytes>)>;
+type EntityComponents = Vec<(StrBytes, Option<StrBytes>)>;
 
-pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Reply {
-    let parts = |entry: &EntryData| -> Parts {
+pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> ResponseAction {
+    let parts = |entry: &EntryData| -> EntityComponents {
         let by_kind: BTreeMap<_, _> =
             entry.entity.iter().map(|part| (part.entity_type.clone(), part.entity_name.clone())).collect();
         by_kind.into_iter().collect()
@@ -51,11 +51,13 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Reply
     call.reply(AlterClientQuotasResponse::default().with_entries(entries.collect()))
 }
 
-fn entity(parts: Parts) -> Result<QuotaEntity, Refusal> {
+fn entity(parts: EntityComponents) -> Result<QuotaEntity, ApiError> {
     let mut parts: BTreeMap<_, _> = parts.iter().map(|(kind, name)| (kind.as_str(), owned(name))).collect();
     let is_named = !parts.is_empty() && parts.values().flatten().all(|name| !name.is_empty());
     let [user, client_id] = [USER, CLIENT_ID].map(|kind| {
-        parts.remove(kind).map_or(Whom::Unspecified, |name| name.map_or(Whom::Default, Whom::Named))
+        parts.remove(kind).map_or(QuotaEntityName::Unspecified, |name| {
+            name.map_or(QuotaEntityName::Default, QuotaEntityName::Named)
+        })
     });
     match is_named && parts.is_empty() {
         true => Ok(QuotaEntity { user, client_id }),
@@ -65,7 +67,7 @@ fn entity(parts: Parts) -> Result<QuotaEntity, Refusal> {
 
 /// The kind of quota that an operation changes and its new value, which is `None` for a removal. Returns
 /// `Ok(None)` for the removal of a kind that ottla does not have, because that changes nothing.
-fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, Refusal> {
+fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, ApiError> {
     let value = operation.value;
     match QuotaKind::ALL.into_iter().find(|kind| kind.name() == &*operation.key) {
         kind if operation.remove => Ok(kind.map(|kind| (kind, None))),

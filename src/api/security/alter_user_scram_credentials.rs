@@ -5,7 +5,7 @@ use kafka_protocol::messages::alter_user_scram_credentials_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::{NewScramCredential, ScramAlteration};
-use crate::types::Scram;
+use crate::types::ScramMechanism;
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(
@@ -13,15 +13,15 @@ pub const SHAPE: Shape = shape!(
     upsertions: [name: STRING, mechanism: I8, iterations: I32, salt: BYTES, salted_password: BYTES],
 );
 
-pub async fn handle(call: &Call, request: AlterUserScramCredentialsRequest) -> Reply {
+pub async fn handle(call: &Call, request: AlterUserScramCredentialsRequest) -> ResponseAction {
     let deletions = request.deletions.iter().map(|deletion| ScramAlteration {
         user: &deletion.name,
-        mechanism: Scram::from_wire(deletion.mechanism),
+        mechanism: ScramMechanism::from_wire(deletion.mechanism),
         credential: None,
     });
     let upsertions = request.upsertions.iter().map(|upsertion| ScramAlteration {
         user: &upsertion.name,
-        mechanism: Scram::from_wire(upsertion.mechanism),
+        mechanism: ScramMechanism::from_wire(upsertion.mechanism),
         credential: Some(NewScramCredential {
             iterations: upsertion.iterations,
             salt: &upsertion.salt,

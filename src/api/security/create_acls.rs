@@ -5,21 +5,21 @@ use kafka_protocol::messages::create_acls_response::*;
 
 use super::invalid;
 use crate::api::prelude::*;
-use crate::metadata::{Acl, Operation, Pattern, Permission, ResourceKind};
+use crate::metadata::{Acl, AclOperation, AclPermission, PatternType, ResourceType};
 
 pub const VERSIONS: Versions = 1..=3;
-pub const SHAPE: Shape = shape!(creations: {Kind::Structs(super::ACL)});
+pub const SHAPE: Shape = shape!(creations: {FieldType::Structs(super::ACL)});
 
-pub async fn handle(call: &Call, request: CreateAclsRequest) -> Reply {
+pub async fn handle(call: &Call, request: CreateAclsRequest) -> ResponseAction {
     let has_unknown_code = |creation: &AclCreation| {
         let AclCreation { resource_type, resource_pattern_type, operation, permission_type, .. } = *creation;
         [resource_type, resource_pattern_type, operation, permission_type].contains(&0)
     };
     if request.creations.iter().any(has_unknown_code) {
-        return super::unknown_code();
+        return super::close_for_unknown_code();
     }
     let results = call.context.create_acls(request.creations.iter().map(acl).collect());
-    let to_response = |result: Result<(), Refusal>| {
+    let to_response = |result: Result<(), ApiError>| {
         AclCreationResult::default().with_error_code(result.code()).with_error_message(result.message())
     };
     call.reply(
@@ -27,20 +27,20 @@ pub async fn handle(call: &Call, request: CreateAclsRequest) -> Reply {
     )
 }
 
-fn acl(creation: &AclCreation) -> Result<Acl, Refusal> {
+fn acl(creation: &AclCreation) -> Result<Acl, ApiError> {
     let AclCreation { resource_name: name, principal, host, .. } = creation;
-    let (Some(kind), Some(pattern), Some(operation), Some(permission)) = (
-        ResourceKind::from_code(creation.resource_type),
-        Pattern::from_code(creation.resource_pattern_type),
-        Operation::from_code(creation.operation),
-        Permission::from_code(creation.permission_type),
+    let (Some(resource_type), Some(pattern_type), Some(operation), Some(permission)) = (
+        ResourceType::from_code(creation.resource_type),
+        PatternType::from_code(creation.resource_pattern_type),
+        AclOperation::from_code(creation.operation),
+        AclPermission::from_code(creation.permission_type),
     ) else {
         return invalid("An ACL needs one particular resource type, pattern type, operation and permission.");
     };
     Ok(Acl {
-        kind,
-        pattern,
-        name: name.to_string(),
+        resource_type,
+        pattern_type,
+        resource_name: name.to_string(),
         principal: principal.to_string(),
         host: host.to_string(),
         operation,

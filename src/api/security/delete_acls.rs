@@ -9,12 +9,12 @@ use crate::metadata::Acl;
 use crate::security::AclFilter;
 
 pub const VERSIONS: Versions = 1..=3;
-pub const SHAPE: Shape = shape!(filters: {Kind::Structs(super::ACL)});
+pub const SHAPE: Shape = shape!(filters: {FieldType::Structs(super::ACL)});
 
-pub async fn handle(call: &Call, request: DeleteAclsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DeleteAclsRequest) -> ResponseAction {
     let filters = request.filters.iter().map(|filter| AclFilter {
-        kind: filter.resource_type_filter,
-        pattern: filter.pattern_type_filter,
+        resource_type: filter.resource_type_filter,
+        pattern_type: filter.pattern_type_filter,
         name: owned(&filter.resource_name_filter),
         principal: owned(&filter.principal_filter),
         host: owned(&filter.host_filter),
@@ -23,7 +23,7 @@ pub async fn handle(call: &Call, request: DeleteAclsRequest) -> Reply {
     });
     let filters: Vec<_> = filters.collect();
     if filters.iter().any(|filter| filter.codes().contains(&0)) {
-        return super::unknown_code();
+        return super::close_for_unknown_code();
     }
     let results = call.context.delete_acls(filters).await.into_iter().map(|result| {
         let response = DeleteAclsFilterResult::default()
@@ -42,9 +42,9 @@ pub async fn handle(call: &Call, request: DeleteAclsRequest) -> Reply {
 fn describe(acl: Acl) -> DeleteAclsMatchingAcl {
     DeleteAclsMatchingAcl::default()
         .with_error_message(None)
-        .with_resource_type(acl.kind as i8)
-        .with_resource_name(acl.name.into())
-        .with_pattern_type(acl.pattern as i8)
+        .with_resource_type(acl.resource_type as i8)
+        .with_resource_name(acl.resource_name.into())
+        .with_pattern_type(acl.pattern_type as i8)
         .with_principal(acl.principal.into())
         .with_host(acl.host.into())
         .with_operation(acl.operation as i8)

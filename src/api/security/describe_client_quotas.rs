@@ -7,25 +7,25 @@ use kafka_protocol::messages::describe_client_quotas_response::*;
 
 use super::{CLIENT_ID, IP, USER, invalid};
 use crate::api::prelude::*;
-use crate::metadata::{QuotaEntity, Whom};
+use crate::metadata::{QuotaEntity, QuotaEntityName};
 
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape =
     shape!(components: [entity_type: STRING, match_type: I8, name: STRING], strict: BOOL);
 
 /// For each entity type that the request names, the entity name that must match. `None` matches any name.
-type Filter<'a> = BTreeMap<&'a str, Option<Whom>>;
+type EntityFilter<'a> = BTreeMap<&'a str, Option<QuotaEntityName>>;
 
-pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply {
-    let quotas = call.context.describe_client_quotas().map_err(Refusal::from);
+pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> ResponseAction {
+    let quotas = call.context.describe_client_quotas().map_err(ApiError::from);
     let query = quotas.and_then(|quotas| Ok((quotas, filter(&request.components)?)));
     let response = DescribeClientQuotasResponse::default()
         .with_error_code(query.code())
         .with_error_message(query.message());
     let entries = query.ok().map(|(quotas, filter)| {
         let found = quotas.iter().filter(|(entity, _)| {
-            let parts = parts(entity);
-            let has = |(kind, wanted): (&&str, &Option<Whom>)| {
+            let parts = entity_components(entity);
+            let has = |(kind, wanted): (&&str, &Option<QuotaEntityName>)| {
                 parts
                     .get(kind)
                     .is_some_and(|entity_name| wanted.as_ref().is_none_or(|wanted| wanted == *entity_name))
@@ -34,15 +34,16 @@ pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply 
         });
         found
             .map(|(entity, values)| {
-                let part = |(kind, entity_name): (&'static str, &Whom)| {
-                    let name = if let Whom::Named(name) = entity_name { Some(text(name)) } else { None };
+                let part = |(kind, entity_name): (&'static str, &QuotaEntityName)| {
+                    let name =
+                        if let QuotaEntityName::Named(name) = entity_name { Some(text(name)) } else { None };
                     EntityData::default().with_entity_type(kind.into()).with_entity_name(name)
                 };
                 let values = values.iter().map(|(kind, value)| {
                     ValueData::default().with_key(kind.name().into()).with_value(*value)
                 });
                 EntryData::default()
-                    .with_entity(parts(entity).into_iter().map(part).collect())
+                    .with_entity(entity_components(entity).into_iter().map(part).collect())
                     .with_values(values.collect())
             })
             .collect()
@@ -51,25 +52,25 @@ pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Reply 
 }
 
 /// The entity types that a quota is set for, each with its entity name.
-fn parts(entity: &QuotaEntity) -> BTreeMap<&'static str, &Whom> {
+fn entity_components(entity: &QuotaEntity) -> BTreeMap<&'static str, &QuotaEntityName> {
     [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
         .into_iter()
-        .filter(|(_, entity_name)| **entity_name != Whom::Unspecified)
+        .filter(|(_, entity_name)| **entity_name != QuotaEntityName::Unspecified)
         .collect()
 }
 
-fn filter(components: &[ComponentData]) -> Result<Filter<'_>, Refusal> {
-    let mut filter = Filter::new();
+fn filter(components: &[ComponentData]) -> Result<EntityFilter<'_>, ApiError> {
+    let mut filter = EntityFilter::new();
     for ComponentData { entity_type: kind, match_type, _match: name, .. } in components {
         if kind.is_empty() || filter.contains_key(&**kind) {
             return invalid("Each entity type must be named, and only once.");
         }
         if ![USER, CLIENT_ID, IP].contains(&&**kind) {
-            return Err(Refusal::new(ErrorCode::UnsupportedVersion, "The entity type is unknown."));
+            return Err(ApiError::new(ErrorCode::UnsupportedVersion, "The entity type is unknown."));
         }
         let entity_name = match (match_type, owned(name)) {
-            (0, Some(name)) => Some(Whom::Named(name)),
-            (1, None) => Some(Whom::Default),
+            (0, Some(name)) => Some(QuotaEntityName::Named(name)),
+            (1, None) => Some(QuotaEntityName::Default),
             (2, None) => None,
             _ => return invalid("An exact match needs a name, and the others must have none."),
         };

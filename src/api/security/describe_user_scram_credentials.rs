@@ -9,7 +9,7 @@ use crate::api::prelude::*;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(users: [name: STRING]);
 
-pub async fn handle(call: &Call, request: DescribeUserScramCredentialsRequest) -> Reply {
+pub async fn handle(call: &Call, request: DescribeUserScramCredentialsRequest) -> ResponseAction {
     let mut users: Vec<StrBytes> = request.users.into_iter().flatten().map(|user| user.name).collect();
     let stored = match call.context.describe_scram_users() {
         Ok(stored) => stored,

@@ -31,10 +31,10 @@ const IP: &str = "ip";
 
 /// Closes the connection of a request in which a resource type, pattern type, operation or permission has the
 /// code 0, which means UNKNOWN. Kafka treats such a request as malformed too.
-fn unknown_code() -> Reply {
-    Reply::Close("an ACL request has the code 0".into())
+fn close_for_unknown_code() -> ResponseAction {
+    ResponseAction::Close("an ACL request has the code 0".into())
 }
 
-fn invalid<T>(why: &'static str) -> Result<T, Refusal> {
-    Err(Refusal::new(ErrorCode::InvalidRequest, why))
+fn invalid<T>(why: &'static str) -> Result<T, ApiError> {
+    Err(ApiError::new(ErrorCode::InvalidRequest, why))
 }

@@ -6,18 +6,18 @@ use kafka_protocol::messages::{SaslAuthenticateRequest, SaslAuthenticateResponse
 
 use super::sasl_gate;
 use crate::api::prelude::*;
-use crate::network::Stage;
+use crate::network::SaslStage;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(auth_bytes: BYTES_IN_PLACE);
 
-pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> Reply {
+pub async fn handle(call: &Call, request: SaslAuthenticateRequest) -> ResponseAction {
     let Some(sasl) = call
         .context
         .client
         .sasl
         .as_ref()
-        .filter(|sasl| matches!(*sasl.stage.lock(), Stage::Exchanging { .. }))
+        .filter(|sasl| matches!(*sasl.stage.lock(), SaslStage::Exchanging { .. }))
     else {
         return call.reply_error::<SaslAuthenticateResponse>(ErrorCode::IllegalSaslState);
     };

@@ -6,9 +6,9 @@ use tokio::time::Instant;
 
 use crate::broker::RequestContext;
 use crate::broker::operations::SaslChallenge;
-use crate::network::{Reply, Sasl, Stage};
+use crate::network::{ResponseAction, SaslStage, SaslState};
 use crate::protocol::Response;
-use crate::security::sasl::Refused;
+use crate::security::sasl::AuthenticationError;
 
 /// What to do with a frame.
 pub enum SaslGate {
@@ -23,36 +23,46 @@ pub enum SaslGate {
 }
 
 /// Decides what to do with `frame`, from the API key at its start and the connection's SASL stage.
-pub fn check(sasl: &Sasl, frame: &[u8]) -> SaslGate {
+pub fn check(sasl: &SaslState, frame: &[u8]) -> SaslGate {
     let is = |key: ApiKey| frame.starts_with(&(key as i16).to_be_bytes());
     match &*sasl.stage.lock() {
-        Stage::In { until: Some(until), .. } if Instant::now() >= *until && !is(ApiKey::SaslHandshake) => {
+        SaslStage::Authenticated { until: Some(until), .. }
+            if Instant::now() >= *until && !is(ApiKey::SaslHandshake) =>
+        {
             SaslGate::Close("its SASL session has expired, and it did not authenticate again")
         }
-        Stage::In { .. } => SaslGate::Request,
-        Stage::Out if is(ApiKey::ApiVersions) || is(ApiKey::SaslHandshake) => SaslGate::Request,
-        Stage::Out => SaslGate::Close("it has not authenticated, and this listener uses SASL"),
-        Stage::Exchanging { bare: true, .. } => SaslGate::BareMessage,
-        Stage::Exchanging { .. } if is(ApiKey::SaslAuthenticate) => SaslGate::Request,
-        Stage::Exchanging { .. } => SaslGate::RequestDuringExchange,
+        SaslStage::Authenticated { .. } => SaslGate::Request,
+        SaslStage::Unauthenticated if is(ApiKey::ApiVersions) || is(ApiKey::SaslHandshake) => {
+            SaslGate::Request
+        }
+        SaslStage::Unauthenticated => {
+            SaslGate::Close("it has not authenticated, and this listener uses SASL")
+        }
+        SaslStage::Exchanging { bare: true, .. } => SaslGate::BareMessage,
+        SaslStage::Exchanging { .. } if is(ApiKey::SaslAuthenticate) => SaslGate::Request,
+        SaslStage::Exchanging { .. } => SaslGate::RequestDuringExchange,
     }
 }
 
 /// Responds to a bare SASL message with the broker's next message. There is no way to send an error, so a
 /// failure only closes the connection.
-pub async fn handle_bare_message(context: RequestContext, sasl: &Sasl, message: &[u8]) -> Reply {
+pub async fn handle_bare_message(
+    context: RequestContext,
+    sasl: &SaslState,
+    message: &[u8],
+) -> ResponseAction {
     match context.authenticate(sasl, message).await {
         Ok(SaslChallenge { message, .. }) => {
             let mut bytes = Vec::new();
             bytes.put_u32(message.len() as u32);
             bytes.put_slice(message.as_bytes());
-            Reply::Ready(Response { bytes, slices: Vec::new() })
+            ResponseAction::Ready(Response { bytes, slices: Vec::new() })
         }
-        Err(why) => Reply::Close(close_reason(why)),
+        Err(why) => ResponseAction::Close(close_reason(why)),
     }
 }
 
 /// What the log says when a connection is closed after a failed authentication.
-pub(super) fn close_reason(why: Refused) -> String {
+pub(super) fn close_reason(why: AuthenticationError) -> String {
     format!("its authentication failed: {why}")
 }

@@ -6,31 +6,31 @@
 use kafka_protocol::messages::{SaslHandshakeRequest, SaslHandshakeResponse};
 
 use crate::api::prelude::*;
-use crate::network::Stage;
+use crate::network::SaslStage;
 
 pub const VERSIONS: Versions = 0..=1;
 pub const SHAPE: Shape = shape!(mechanism: STRING);
 
-pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> Reply {
+pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> ResponseAction {
     let illegal_state = || call.reply_error::<SaslHandshakeResponse>(ErrorCode::IllegalSaslState);
     let Some(sasl) = &call.context.client.sasl else { return illegal_state() };
     let mut stage = sasl.stage.lock();
     // A client may authenticate again only if its session expires, and only with the mechanism that it used
     // the first time.
     let previous = match *stage {
-        Stage::Out => None,
-        Stage::In { mechanism, until: Some(_) } if call.version >= 1 => Some(mechanism),
+        SaslStage::Unauthenticated => None,
+        SaslStage::Authenticated { mechanism, until: Some(_) } if call.version >= 1 => Some(mechanism),
         _ => return illegal_state(),
     };
     let response = SaslHandshakeResponse::default()
-        .with_mechanisms(sasl.offers.mechanisms().map(|mechanism| mechanism.name().into()).collect());
+        .with_mechanisms(sasl.mechanisms.mechanisms().map(|mechanism| mechanism.name().into()).collect());
     match sasl
-        .offers
+        .mechanisms
         .begin(&request.mechanism)
         .filter(|exchange| previous.is_none_or(|previous| previous == exchange.mechanism()))
     {
         Some(exchange) => {
-            *stage = Stage::Exchanging { exchange, bare: call.version == 0 };
+            *stage = SaslStage::Exchanging { exchange, bare: call.version == 0 };
             call.reply(response)
         }
         None => call.reply(response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code())).and_close(

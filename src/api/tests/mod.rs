@@ -19,23 +19,23 @@ use tokio::runtime::Runtime;
 use super::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
 use crate::config::{Address, Config};
-use crate::network::{Client, Reply, Service, Tcp};
+use crate::network::{ClientConnection, RequestHandler, ResponseAction, TcpTransport};
 use crate::platform::{Meter, Now, SimDisk, Wait};
 use crate::protocol::text;
-use crate::records::{Batch, Builder, Header, Levels};
+use crate::records::{BatchBuilder, BatchHeader, CompressionLevels, RecordBatch};
 
 const TOPIC: &str = "topic";
 const GROUP: &str = "group";
 
 /// A broker whose tasks run only while a test is waiting in one of its calls.
-struct Simulated {
+struct SimBroker {
     disk: SimDisk,
     server: Arc<BrokerServer>,
     apis: Arc<KafkaApis>,
     runtime: Runtime,
 }
 
-impl Simulated {
+impl SimBroker {
     /// Starts on `disk`, with a topic of two partitions and both internal topics.
     fn start(disk: SimDisk, settings: &[(&str, &str)]) -> Self {
         let small = [
@@ -54,15 +54,15 @@ impl Simulated {
             space: None,
             data_dir: "/".into(),
             max_open_files: 100,
-            to_brokers: Tcp::plain(),
-            to_controllers: Tcp::plain(),
+            to_brokers: TcpTransport::plain(),
+            to_controllers: TcpTransport::plain(),
             node_users: Default::default(),
             control_runtime: runtime.handle().clone(),
             meter: Arc::new(Meter::new()),
         };
         let server = BrokerServer::start(config, environment).unwrap();
         let broker = Self { disk, apis: KafkaApis::new(server.clone()), server, runtime };
-        broker.runtime.block_on(broker.server.ready());
+        broker.runtime.block_on(broker.server.await_ready());
         let topics = [TOPIC, "__consumer_offsets", "__transaction_state"];
         let topics =
             topics.map(|name| metadata_request::MetadataRequestTopic::default().with_name(Some(text(name))));
@@ -78,19 +78,21 @@ impl Simulated {
         frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
         request.encode(&mut frame, version).unwrap();
         let advertised = Address { host: "localhost".into(), port: 9092 };
-        let client = Arc::new(Client::new(
+        let client = Arc::new(ClientConnection::new(
             ([127, 0, 0, 1], 1).into(),
             "PLAINTEXT",
             advertised,
-            crate::security::Subject::node(),
+            crate::security::Principal::node(),
         ));
         let mut response = self.runtime.block_on(async {
             let mut reply = self.apis.handle(&client, frame.freeze()).await;
             loop {
                 match reply {
-                    Reply::Ready(response) => return response,
-                    Reply::Later(deferred) => reply = deferred.await,
-                    Reply::Silent | Reply::Close(_) | Reply::Last(..) => {
+                    ResponseAction::Ready(response) => return response,
+                    ResponseAction::Deferred(deferred) => reply = deferred.await,
+                    ResponseAction::NoResponse
+                    | ResponseAction::Close(_)
+                    | ResponseAction::RespondAndClose(..) => {
                         panic!("the request got no response")
                     }
                 }
@@ -106,12 +108,12 @@ impl Simulated {
     }
 
     /// Produces one record in a batch with this header, and returns the error code.
-    fn produce(&self, version: i16, acks: i16, partition: i32, header: Header) -> i16 {
-        let mut builder = Builder::new(header);
+    fn produce(&self, version: i16, acks: i16, partition: i32, header: BatchHeader) -> i16 {
+        let mut builder = BatchBuilder::new(header);
         builder.add(Now::wall_ms(), Some(b"key"), Some(b"value"));
         let data = PartitionProduceData::default()
             .with_index(partition)
-            .with_records(Some(builder.finish(Levels::default()).to_bytes()));
+            .with_records(Some(builder.finish(CompressionLevels::default()).to_bytes()));
         let topic = TopicProduceData::default().with_name(text(TOPIC)).with_partition_data(vec![data]);
         let request = ProduceRequest::default()
             .with_transactional_id(Some(text("id")))
@@ -121,18 +123,18 @@ impl Simulated {
     }
 
     /// Reads a partition from its start, under `read_committed`.
-    fn fetch(&self, partition: i32) -> (fetch_response::PartitionData, Vec<Batch>) {
+    fn fetch(&self, partition: i32) -> (fetch_response::PartitionData, Vec<RecordBatch>) {
         let partition = FetchPartition::default().with_partition(partition).with_partition_max_bytes(1 << 20);
         let topic = FetchTopic::default().with_topic(text(TOPIC)).with_partitions(vec![partition]);
         let mut response =
             self.call(12, FetchRequest::default().with_isolation_level(1).with_topics(vec![topic]));
         let data = response.responses.remove(0).partitions.remove(0);
         let mut bytes = data.records.clone().unwrap();
-        (data, std::iter::from_fn(|| Batch::take(&mut bytes)).collect())
+        (data, std::iter::from_fn(|| RecordBatch::take(&mut bytes)).collect())
     }
 
     /// The group's offset in partition 0, or the error code.
-    fn committed(&self) -> Result<i64, i16> {
+    fn committed_offset(&self) -> Result<i64, i16> {
         let topic = OffsetFetchRequestTopic::default().with_name(text(TOPIC)).with_partition_indexes(vec![0]);
         let request = OffsetFetchRequest::default()
             .with_group_id(text(GROUP))

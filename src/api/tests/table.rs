@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use crate::api::table::APIS;
 use crate::protocol::{keep_first, shape};
-use crate::security::Right;
+use crate::security::AclAction;
 
 const BUDGET: usize = 1 << 20;
 
@@ -46,7 +46,7 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
                 let at = rng.usize(..body.len());
                 body[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
                 let mut rest = Bytes::from(body.clone());
-                if let Ok(shape::Checked { len, .. }) =
+                if let Ok(shape::CheckedBody { len, .. }) =
                     shape::check(api.shape, &body, version, flexible, BUDGET)
                     && (api.decodes)(&mut rest, version)
                 {
@@ -67,7 +67,7 @@ fn the_documented_apis_are_the_table() {
             .acls
             .concat()
             .iter()
-            .map(|Right(kind, operation)| format!("{kind:?}: {operation:?}"))
+            .map(|AclAction(kind, operation)| format!("{kind:?}: {operation:?}"))
             .collect();
         keep_first(&mut acls, Clone::clone);
         writeln!(text, "| {} | {} | {versions} | {} |", api.info.key, api.info.name, acls.join(", "))

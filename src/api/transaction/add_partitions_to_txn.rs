@@ -9,7 +9,7 @@ use kafka_protocol::messages::add_partitions_to_txn_response::*;
 use super::fencing_code;
 use crate::api::prelude::*;
 use crate::broker::operations::{PartitionRef, PartitionsToAdd};
-use crate::types::Producer;
+use crate::types::ProducerIdAndEpoch;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -26,7 +26,7 @@ pub const SHAPE: Shape = shape!(
     topics: [name: STRING, partitions: I32S] until 3,
 );
 
-pub async fn handle(call: &Call, request: AddPartitionsToTxnRequest) -> Reply {
+pub async fn handle(call: &Call, request: AddPartitionsToTxnRequest) -> ResponseAction {
     let response = AddPartitionsToTxnResponse::default();
     if call.version <= 3 {
         let transaction = AddPartitionsToTxnTransaction::default()
@@ -61,7 +61,7 @@ fn partitions_to_add(transaction: &AddPartitionsToTxnTransaction) -> PartitionsT
         .flat_map(|topic| topic.partitions.iter().map(|&index| PartitionRef { topic: &topic.name, index }));
     PartitionsToAdd {
         transactional_id: &transaction.transactional_id,
-        producer: Producer::new(transaction.producer_id.0, transaction.producer_epoch),
+        producer: ProducerIdAndEpoch::new(transaction.producer_id.0, transaction.producer_epoch),
         partitions: partitions.collect(),
         verify_only: transaction.verify_only,
     }

@@ -11,7 +11,7 @@ use crate::types::Offset;
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
-pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> ResponseAction {
     keep_first(&mut request.topics, |topic| topic.name.clone());
     request.topics.iter_mut().for_each(|topic| keep_first(&mut topic.partition_indexes, Clone::clone));
     let describe = |topic: &str, index: i32| {
@@ -27,7 +27,7 @@ pub async fn handle(call: &Call, mut request: DescribeProducersRequest) -> Reply
                 .with_last_sequence(state.last_sequence())
                 .with_last_timestamp(state.last_timestamp)
                 .with_coordinator_epoch(state.coordinator_epoch)
-                .with_current_txn_start_offset(state.transaction_start.unwrap_or(Offset::NONE).0)
+                .with_current_txn_start_offset(state.current_txn_first_offset.unwrap_or(Offset::NONE).0)
         });
         partition.with_active_producers(producers.collect())
     };

@@ -5,12 +5,12 @@ use kafka_protocol::messages::describe_transactions_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::query_each;
-use crate::transaction::Transaction;
+use crate::transaction::TransactionMetadata;
 
 pub const VERSIONS: Versions = 0..=0;
 pub const SHAPE: Shape = shape!(transactional_ids: STRINGS);
 
-pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> ResponseAction {
     keep_first(&mut request.transactional_ids, Clone::clone);
     let states = query_each(request.transactional_ids, |id| async move {
         let found = call.context.describe_transaction(&id).await;
@@ -24,9 +24,9 @@ pub async fn handle(call: &Call, mut request: DescribeTransactionsRequest) -> Re
     call.reply(DescribeTransactionsResponse::default().with_transaction_states(states.await))
 }
 
-fn describe(transaction: &Transaction) -> TransactionState {
+fn describe(transaction: &TransactionMetadata) -> TransactionState {
     let topics = transaction
-        .by_topic()
+        .partitions_by_topic()
         .into_iter()
         .map(|(name, indexes)| TopicData::default().with_topic(text(name)).with_partitions(indexes));
     TransactionState::default()

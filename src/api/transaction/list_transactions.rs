@@ -7,22 +7,22 @@ use kafka_protocol::messages::list_transactions_response::{self, ListTransaction
 
 use crate::api::prelude::*;
 use crate::broker::operations::TransactionFilter;
-use crate::transaction::State;
+use crate::transaction::TransactionState;
 use crate::types::ProducerId;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(
     states: STRINGS,
-    producer_ids: {Kind::Array(&I64)},
+    producer_ids: {FieldType::Array(&I64)},
     duration_ms: I64 since 1,
     transactional_id_pattern: STRING since 2,
 );
 
-pub async fn handle(call: &Call, mut request: ListTransactionsRequest) -> Reply {
+pub async fn handle(call: &Call, mut request: ListTransactionsRequest) -> ResponseAction {
     keep_first(&mut request.state_filters, Clone::clone);
     let filters_by_state = !request.state_filters.is_empty();
     let (states, unknown_states): (Vec<_>, Vec<_>) =
-        request.state_filters.into_iter().partition(|name| State::NAMES.contains(&name.as_str()));
+        request.state_filters.into_iter().partition(|name| TransactionState::NAMES.contains(&name.as_str()));
     let producer_ids = &request.producer_id_filters;
     let filter = TransactionFilter {
         states: filters_by_state.then(|| states.iter().map(|name| name.as_str()).collect()),

@@ -9,7 +9,7 @@ use kafka_protocol::messages::txn_offset_commit_response::*;
 use crate::api::group::{commit_error_codes, member};
 use crate::api::prelude::*;
 use crate::broker::operations::{OffsetToCommit, PartitionRef, TransactionalCommit};
-use crate::types::{LeaderEpoch, Offset, Producer};
+use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch};
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -26,7 +26,7 @@ pub const SHAPE: Shape = shape!(
     ],
 );
 
-pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {
+pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> ResponseAction {
     let mut offsets = Vec::new();
     for topic in &request.topics {
         offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {
@@ -39,7 +39,7 @@ pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> Reply {
     let member = member(&request.member_id, &request.group_instance_id, request.generation_id);
     let transaction = TransactionalCommit {
         transactional_id: &request.transactional_id,
-        producer: Producer::new(request.producer_id.0, request.producer_epoch),
+        producer: ProducerIdAndEpoch::new(request.producer_id.0, request.producer_epoch),
         adds_group_to_txn: call.version >= 5,
     };
     let mut results =

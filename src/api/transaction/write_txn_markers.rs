@@ -8,8 +8,8 @@ use kafka_protocol::messages::write_txn_markers_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::PartitionRef;
-use crate::records::Marker;
-use crate::types::{Outcome, Producer};
+use crate::records::EndTxnMarker;
+use crate::types::{ProducerIdAndEpoch, TransactionResult};
 
 pub const VERSIONS: Versions = 1..=1;
 pub const SHAPE: Shape = shape!(markers: [
@@ -20,12 +20,12 @@ pub const SHAPE: Shape = shape!(markers: [
     coordinator_epoch: I32,
 ]);
 
-pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> Reply {
+pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> ResponseAction {
     let mut results = Vec::new();
     for requested in request.markers {
-        let marker = Marker {
-            producer: Producer::new(requested.producer_id.0, requested.producer_epoch),
-            outcome: Outcome::from_committed(requested.transaction_result),
+        let marker = EndTxnMarker {
+            producer: ProducerIdAndEpoch::new(requested.producer_id.0, requested.producer_epoch),
+            outcome: TransactionResult::from_committed(requested.transaction_result),
             coordinator_epoch: requested.coordinator_epoch,
         };
         let mut topics = Vec::new();

@@ -11,29 +11,29 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 
 use crate::broker::broker_channel::BrokerChannel;
-use crate::group::Figures;
+use crate::group::GroupMetrics;
 use crate::network::rpc;
-use crate::platform::{Now, Page, blocking};
+use crate::platform::{MetricsPage, Now, blocking};
 use crate::protocol::message;
-use crate::replication::{MetadataCache, View};
+use crate::replication::{MetadataCache, PartitionView};
 use crate::types::{NodeId, Offset, TopicPartition};
 
 /// How long a scrape waits for another broker. The partitions of a leader that takes longer get no lag
 /// series.
-const PATIENCE: Duration = Duration::from_secs(3);
+const LEADER_TIMEOUT: Duration = Duration::from_secs(3);
 /// If an unread record lies inside a batch, its exact age is known only by decompressing the batch. A request
 /// does that only for this long. Afterwards the batch's first timestamp stands in for the record's.
-const OPENING_TIME: Duration = Duration::from_millis(50);
+const DECOMPRESSION_TIME: Duration = Duration::from_millis(50);
 /// A batch that is larger than this is never decompressed for a record's age.
-const MAX_OPENED_BYTES: usize = 4 << 20;
+const MAX_DECOMPRESSED_BYTES: usize = 4 << 20;
 
 /// A partition, and a group's committed offset in that partition.
-type Position = (TopicPartition, Offset);
+type CommittedPosition = (TopicPartition, Offset);
 
 message! {
     /// A group coordinator's request to the leader of some partitions.
     pub struct MeasureLag {
-        positions: Vec<Position>,
+        positions: Vec<CommittedPosition>,
     }
 }
 
@@ -62,9 +62,9 @@ pub struct LagMeter {
 
 impl LagMeter {
     /// The lag of each of the groups' committed offsets. An offset that no leader has measured is missing.
-    pub(super) async fn measure_groups(&self, groups: &[Figures]) -> HashMap<Position, Lag> {
+    pub(super) async fn measure_groups(&self, groups: &[GroupMetrics]) -> HashMap<CommittedPosition, Lag> {
         let view = self.metadata_cache.view();
-        let mut by_leader = BTreeMap::<NodeId, BTreeSet<&Position>>::new();
+        let mut by_leader = BTreeMap::<NodeId, BTreeSet<&CommittedPosition>>::new();
         for position @ (name, _) in groups.iter().flat_map(|group| &group.offsets) {
             if let Some(leader) = view.leader(&name.topic, name.partition) {
                 by_leader.entry(leader).or_default().insert(position);
@@ -73,15 +73,15 @@ impl LagMeter {
         let requests = by_leader.into_iter().map(|(leader, positions)| {
             (leader, MeasureLag { positions: positions.into_iter().cloned().collect() })
         });
-        let responses = join_all(requests.map(|(leader, request)| self.ask_leader(leader, request)));
+        let responses = join_all(requests.map(|(leader, request)| self.measure_at_leader(leader, request)));
         responses.await.into_iter().flatten().collect()
     }
 
-    async fn ask_leader(&self, leader: NodeId, request: MeasureLag) -> Vec<(Position, Lag)> {
+    async fn measure_at_leader(&self, leader: NodeId, request: MeasureLag) -> Vec<(CommittedPosition, Lag)> {
         let lags = if leader == self.node {
             self.serve(request.clone()).await
         } else {
-            let response = tokio::time::timeout(PATIENCE, self.channel.call(leader, &request)).await;
+            let response = tokio::time::timeout(LEADER_TIMEOUT, self.channel.call(leader, &request)).await;
             response.ok().flatten().unwrap_or_default()
         };
         request.positions.into_iter().zip(lags).filter_map(|(position, lag)| Some((position, lag?))).collect()
@@ -92,9 +92,10 @@ impl LagMeter {
         let view = self.metadata_cache.view();
         let now_ms = Now::wall_ms();
         let began = Instant::now();
-        let measure = move |position: &Position| {
-            let max_decompressed_bytes = if began.elapsed() < OPENING_TIME { MAX_OPENED_BYTES } else { 0 };
-            measure(&view, position, now_ms, max_decompressed_bytes)
+        let measure = move |position: &CommittedPosition| {
+            let max_decompressed_bytes =
+                if began.elapsed() < DECOMPRESSION_TIME { MAX_DECOMPRESSED_BYTES } else { 0 };
+            measure_lag(&view, position, now_ms, max_decompressed_bytes)
         };
         blocking(move || request.positions.iter().map(measure).collect()).await
     }
@@ -102,13 +103,13 @@ impl LagMeter {
 
 /// The lag of one committed offset. Transaction markers take up offsets, but a consumer that has only markers
 /// left to read has caught up. So the lag is counted from the first unread record that is not a marker.
-fn measure(
-    view: &View,
-    (name, offset): &Position,
+fn measure_lag(
+    view: &PartitionView,
+    (name, offset): &CommittedPosition,
     now_ms: i64,
     max_decompressed_bytes: usize,
 ) -> Option<Lag> {
-    let partition = view.partition(&name.topic, name.partition).ok()?;
+    let partition = view.leader_partition(&name.topic, name.partition).ok()?;
     let high_watermark = partition.offsets().ok()?.high_watermark;
     let unread = if *offset < high_watermark {
         partition.first_record_from(*offset, max_decompressed_bytes).ok()?
@@ -125,7 +126,7 @@ fn measure(
 }
 
 /// Writes the lag series of each group and partition that has been measured.
-pub(super) fn write(page: &mut Page, groups: &[Figures], lags: &HashMap<Position, Lag>) {
+pub(super) fn write(page: &mut MetricsPage, groups: &[GroupMetrics], lags: &HashMap<CommittedPosition, Lag>) {
     let mut write = |name, help, value: fn(&Lag) -> f64| {
         let mut family = page.gauges(name, help);
         for group in groups {

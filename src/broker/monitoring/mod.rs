@@ -15,9 +15,9 @@ pub(super) use self::lag::{LagMeter, MeasureLag};
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
-use crate::platform::{Meter, Page, blocking};
+use crate::platform::{Meter, MetricsPage, blocking};
 use crate::replication::{DiskGate, MetadataCache};
-use crate::transaction::Transactions;
+use crate::transaction::TransactionCoordinator;
 
 /// The parts of a node that a scrape reads. It changes none of them.
 pub struct Monitor {
@@ -28,7 +28,7 @@ pub struct Monitor {
     /// `None` unless this node has the controller role.
     pub(super) controller: Option<Arc<Controller>>,
     pub(super) groups: Arc<Coordinator<GroupShard>>,
-    pub(super) transactions: Arc<Transactions>,
+    pub(super) transactions: Arc<TransactionCoordinator>,
     pub(super) lag: LagMeter,
 }
 
@@ -36,12 +36,12 @@ impl Monitor {
     /// Every metric of this node, in Prometheus's text format.
     pub async fn scrape(self: Arc<Self>) -> String {
         let (groups, open_since_ms) = tokio::join!(
-            coordinators::group_figures(&self.groups),
-            coordinators::open_transactions(&self.transactions)
+            coordinators::group_metrics(&self.groups),
+            coordinators::open_transaction_start_times(&self.transactions)
         );
         let lags = self.lag.measure_groups(&groups).await;
         blocking(move || {
-            let mut page = Page::from(self.meter.render());
+            let mut page = MetricsPage::from(self.meter.render());
             node::write_process_and_disk(&mut page, &self.data_dir, &self.disk_gate);
             self.controller.iter().for_each(|controller| node::write_quorum(&mut page, controller));
             partitions::write(&mut page, &self.metadata_cache.view());

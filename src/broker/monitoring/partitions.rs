@@ -3,26 +3,26 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use crate::platform::Page;
-use crate::replication::{Replica, Traffic, View};
-use crate::storage::Bounds;
+use crate::platform::MetricsPage;
+use crate::replication::{LocalReplica, PartitionView, TopicTraffic};
+use crate::storage::LogOffsets;
 use crate::types::NodeId;
 
-pub(super) fn write(page: &mut Page, view: &View) {
+pub(super) fn write(page: &mut MetricsPage, view: &PartitionView) {
     write_cluster(page, view);
-    write_counts(page, view);
+    write_partition_counts(page, view);
     write_traffic(page, view);
     write_replicas(page, view);
 }
 
-fn write_cluster(page: &mut Page, view: &View) {
+fn write_cluster(page: &mut MetricsPage, view: &PartitionView) {
     let image = &view.image;
     page.gauge(
         "ottla_metadata_index",
         "The last change to the metadata that this node has applied.",
         image.index,
     );
-    let unfenced = image.brokers.values().filter(|broker| broker.is_active()).count();
+    let unfenced = image.brokers.values().filter(|broker| broker.is_unfenced()).count();
     let mut brokers = page.gauges("ottla_brokers", "Registered brokers in the cluster.");
     brokers.add(&[("state", &"active")], unfenced);
     brokers.add(&[("state", &"fenced")], image.brokers.len() - unfenced);
@@ -31,16 +31,17 @@ fn write_cluster(page: &mut Page, view: &View) {
     page.gauge("ottla_leaderless_partitions", "Partitions in the cluster that have no leader.", leaderless);
 }
 
-fn write_counts(page: &mut Page, view: &View) {
-    let (all, offline) = view.health();
+fn write_partition_counts(page: &mut MetricsPage, view: &PartitionView) {
+    let (all, offline) = view.replica_counts();
     page.gauge("ottla_partitions", "Partitions on this broker.", all);
     page.gauge(
         "ottla_offline_partitions",
         "Partitions out of service after a disk error or damage.",
         offline,
     );
-    let is_damaged = |replica: &Replica<'_>| {
-        replica.damaged_in.is_some() || replica.partition.is_some_and(|partition| partition.is_damaged())
+    let is_damaged = |replica: &LocalReplica<'_>| {
+        replica.damaged_in_epoch.is_some()
+            || replica.partition.is_some_and(|partition| partition.is_damaged())
     };
     page.gauge(
         "ottla_damaged_partitions",
@@ -50,18 +51,17 @@ fn write_counts(page: &mut Page, view: &View) {
     let led = || view.replicas().filter(|replica| replica.state.leader == view.node);
     page.gauge("ottla_leader_partitions", "Partitions that this broker leads.", led().count());
     // A replica that a reassignment is still adding does not make its partition under-replicated.
-    let is_under_replicated = |Replica { state, .. }: &Replica<'_>| {
-        state.replicas.iter().any(|node| !state.in_sync.contains(node) && !state.adding.contains(node))
+    let is_under_replicated = |LocalReplica { state, .. }: &LocalReplica<'_>| {
+        state.replicas.iter().any(|node| !state.isr.contains(node) && !state.adding_replicas.contains(node))
     };
     let help = "Partitions led here that have a replica out of sync.";
     page.gauge("ottla_under_replicated_partitions", help, led().filter(is_under_replicated).count());
-    let under_min_isr =
-        led().filter(|replica| replica.state.in_sync.len() < view.min_in_sync(replica)).count();
+    let under_min_isr = led().filter(|replica| replica.state.isr.len() < view.min_isr(replica)).count();
     page.gauge("ottla_under_min_isr_partitions", "Partitions led here that refuse acks=all.", under_min_isr);
 }
 
-fn write_traffic(page: &mut Page, view: &View) {
-    let mut write = |name, help, counter: fn(&Traffic) -> &AtomicU64| {
+fn write_traffic(page: &mut MetricsPage, view: &PartitionView) {
+    let mut write = |name, help, counter: fn(&TopicTraffic) -> &AtomicU64| {
         let mut family = page.counters(name, help);
         for topic in view.image.topics.keys() {
             if let Some(traffic) = view.traffic(topic) {
@@ -81,32 +81,36 @@ fn write_traffic(page: &mut Page, view: &View) {
 }
 
 /// One replica's offsets and size. They are read once, so that the series of a scrape agree with each other.
-struct Reading<'a> {
-    replica: Replica<'a>,
-    bounds: Bounds,
+struct ReplicaMetrics<'a> {
+    replica: LocalReplica<'a>,
+    offsets: LogOffsets,
     size_bytes: u64,
 }
 
-fn write_replicas(page: &mut Page, view: &View) {
+fn write_replicas(page: &mut MetricsPage, view: &PartitionView) {
     let readings = view.replicas().filter_map(|replica| {
         let partition = replica.partition?;
-        Some(Reading { replica, bounds: partition.offsets().ok()?, size_bytes: partition.size_bytes() })
+        Some(ReplicaMetrics {
+            replica,
+            offsets: partition.offsets().ok()?,
+            size_bytes: partition.size_bytes(),
+        })
     });
     let readings: Vec<_> = readings.collect();
-    let mut write = |name, help, value: &dyn Fn(&Reading<'_>) -> i64| {
+    let mut write = |name, help, value: &dyn Fn(&ReplicaMetrics<'_>) -> i64| {
         let mut family = page.gauges(name, help);
-        for reading @ Reading { replica, .. } in &readings {
+        for reading @ ReplicaMetrics { replica, .. } in &readings {
             family.add(&[("topic", &replica.topic.name), ("partition", &replica.index)], value(reading));
         }
     };
     write("ottla_partition_start_offset", "The first offset of a replica.", &|reading| {
-        reading.bounds.start.0
+        reading.offsets.log_start_offset.0
     });
     write("ottla_partition_high_watermark", "The offset after a replica's committed records.", &|reading| {
-        reading.bounds.high_watermark.0
+        reading.offsets.high_watermark.0
     });
     write("ottla_partition_end_offset", "The offset after a replica's last record.", &|reading| {
-        reading.bounds.end.0
+        reading.offsets.log_end_offset.0
     });
     write("ottla_partition_size_bytes", "Size of a replica's segments.", &|reading| {
         reading.size_bytes as i64

@@ -6,20 +6,20 @@ use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::required_acls::{ALTER_ACLS, DESCRIBE_ACLS};
-use crate::metadata::{Acl, Acls, CLUSTER_NAME, ResourceKind};
-use crate::protocol::{ErrorCode, Refusal};
-use crate::security::{AclFilter, Right, is_host};
+use crate::metadata::{Acl, Acls, CLUSTER_NAME, ResourceType};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::security::{AclAction, AclFilter, is_valid_acl_host};
 
 impl RequestContext {
     /// All of the cluster's ACLs.
-    pub fn describe_acls(&self) -> Result<Arc<Acls>, Refusal> {
+    pub fn describe_acls(&self) -> Result<Arc<Acls>, ApiError> {
         let (server, [describe]) = self.begin(DESCRIBE_ACLS);
         self.authorize_acl_request(describe)?;
         Ok(server.view().image.acls.clone())
     }
 
     /// Returns one result for each ACL, in order. An ACL that exists already counts as created.
-    pub async fn create_acls(&self, acls: Vec<Result<Acl, Refusal>>) -> Vec<Result<(), Refusal>> {
+    pub async fn create_acls(&self, acls: Vec<Result<Acl, ApiError>>) -> Vec<Result<(), ApiError>> {
         let (server, [alter]) = self.begin(ALTER_ACLS);
         let authorized = self.authorize_acl_request(alter);
         let parts = acls.into_iter().map(|acl| authorized.clone().and(acl).and_then(validate)).collect();
@@ -28,7 +28,7 @@ impl RequestContext {
 
     /// Deletes the ACLs that match any filter. Returns, for each filter, the ACLs that it matched before the
     /// request.
-    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Vec<Result<Vec<Arc<Acl>>, Refusal>> {
+    pub async fn delete_acls(&self, filters: Vec<AclFilter>) -> Vec<Result<Vec<Arc<Acl>>, ApiError>> {
         let (server, [alter]) = self.begin(ALTER_ACLS);
         let count = filters.len();
         let max_bytes = server.config.broker.request_max_decoded_bytes;
@@ -39,9 +39,9 @@ impl RequestContext {
         result_per_part(deleted.await, count)
     }
 
-    fn authorize_acl_request(&self, acl: Right) -> Result<(), Refusal> {
+    fn authorize_acl_request(&self, acl: AclAction) -> Result<(), ApiError> {
         self.authorize_on_cluster(acl)?;
-        let disabled = Refusal::new(
+        let disabled = ApiError::new(
             ErrorCode::SecurityDisabled,
             "ACLs are off. Set authorizer.class.name on every node.",
         );
@@ -49,15 +49,17 @@ impl RequestContext {
     }
 }
 
-fn validate(acl: Acl) -> Result<Acl, Refusal> {
-    let why = if acl.name.is_empty() || (acl.kind == ResourceKind::Cluster && acl.name != CLUSTER_NAME) {
+fn validate(acl: Acl) -> Result<Acl, ApiError> {
+    let why = if acl.resource_name.is_empty()
+        || (acl.resource_type == ResourceType::Cluster && acl.resource_name != CLUSTER_NAME)
+    {
         "A resource needs a name, and the cluster's is kafka-cluster."
     } else if !acl.principal.contains(':') {
         "A principal is written as User:name."
-    } else if acl.host.is_empty() || (acl.host.contains('/') && !is_host(&acl.host)) {
+    } else if acl.host.is_empty() || (acl.host.contains('/') && !is_valid_acl_host(&acl.host)) {
         "A host is an address, a range such as 10.0.0.0/8, or *."
     } else {
         return Ok(acl);
     };
-    Err(Refusal::new(ErrorCode::InvalidRequest, why))
+    Err(ApiError::new(ErrorCode::InvalidRequest, why))
 }

@@ -6,7 +6,7 @@ use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLIENT_QUOTAS, DESCRIBE_CLIENT_QUOTAS};
 use crate::metadata::{QuotaEntity, QuotaKind, QuotaValues};
-use crate::protocol::{ErrorCode, Refusal};
+use crate::protocol::{ApiError, ErrorCode};
 
 /// The changes to one entity's quotas.
 #[derive(Debug)]
@@ -27,11 +27,11 @@ impl RequestContext {
     /// Returns one result for each alteration, in order.
     pub async fn alter_client_quotas(
         &self,
-        alterations: Vec<Result<QuotaAlteration, Refusal>>,
+        alterations: Vec<Result<QuotaAlteration, ApiError>>,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let (server, [alter_configs]) = self.begin(ALTER_CLIENT_QUOTAS);
-        let authorized = self.authorize_on_cluster(alter_configs).map_err(Refusal::from);
+        let authorized = self.authorize_on_cluster(alter_configs).map_err(ApiError::from);
         let parts = alterations.into_iter().map(|alteration| authorized.clone().and(alteration)).collect();
         decide_each(server, &self.client, parts, validate_only, |decider, alteration: QuotaAlteration| {
             decider.alter_quotas(alteration.entity, &alteration.changes)

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
-use crate::controller::{Decider, Election, FeatureUpdate, NewestLevels};
+use crate::controller::{Decider, ElectionType, FeatureUpdate, SupportedLevels};
 use crate::metadata::{Feature, PartitionState};
-use crate::protocol::{ErrorCode, Refusal};
-use crate::types::{Level, NodeId, TopicName};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::types::{ClusterLevel, NodeId, TopicName};
 
 /// The result of an election in each of one topic's partitions, by the partition's index.
 #[derive(Debug)]
@@ -34,7 +34,7 @@ pub struct OngoingReassignments {
 /// The result of an UpdateFeatures request as a whole.
 #[derive(Debug)]
 pub struct FeatureUpdateResult {
-    pub result: Result<(), Refusal>,
+    pub result: Result<(), ApiError>,
     /// If the request names the cluster level: the nodes that are fenced or whose release lacks that level.
     pub nodes_behind: Option<BTreeSet<NodeId>>,
 }
@@ -44,9 +44,9 @@ impl RequestContext {
     /// those that need no election out of the results.
     pub async fn elect_leaders(
         &self,
-        election: Result<Election, Refusal>,
+        election: Result<ElectionType, ApiError>,
         topics: Option<Vec<(String, Vec<i32>)>>,
-    ) -> Result<Vec<ElectionResults>, Refusal> {
+    ) -> Result<Vec<ElectionResults>, ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
         if topics.as_ref().is_some_and(Vec::is_empty) {
@@ -61,14 +61,19 @@ impl RequestContext {
         &self,
         topics: Vec<TopicReassignment>,
         may_change_replication_factor: bool,
-    ) -> Result<Vec<Result<(), Refusal>>, Refusal> {
+    ) -> Result<Vec<Result<(), ApiError>>, ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
         let results = server.controller.decide(move |decider| {
             let mut results = Vec::new();
             for TopicReassignment { topic, partitions } in topics {
                 for (index, replicas) in partitions {
-                    results.push(decider.reassign(&topic, index, replicas, may_change_replication_factor));
+                    results.push(decider.alter_reassignment(
+                        &topic,
+                        index,
+                        replicas,
+                        may_change_replication_factor,
+                    ));
                 }
             }
             results
@@ -81,14 +86,14 @@ impl RequestContext {
     pub fn list_reassignments(
         &self,
         is_wanted: impl Fn(&str, i32) -> bool,
-    ) -> Result<Vec<OngoingReassignments>, Refusal> {
+    ) -> Result<Vec<OngoingReassignments>, ApiError> {
         let (server, [describe]) = self.begin(INSPECT_CLUSTER);
         self.authorize_on_cluster(describe)?;
         let image = server.controller.active()?.quorum.image();
         let topics = image.topics.values().filter_map(|topic| {
             let ongoing = (0..)
                 .zip(&topic.partitions)
-                .filter(|(index, state)| state.is_moving() && is_wanted(&topic.name, *index));
+                .filter(|(index, state)| state.is_reassigning() && is_wanted(&topic.name, *index));
             let partitions: Vec<_> = ongoing.map(|(index, state)| (index, state.clone())).collect();
             (!partitions.is_empty()).then(|| OngoingReassignments { topic: topic.name.clone(), partitions })
         });
@@ -105,18 +110,18 @@ impl RequestContext {
         self.authorize_on_cluster(alter)?;
         let cluster_level = updates
             .iter()
-            .find(|update| update.name == Feature::CLUSTER.name)
-            .map(|update| Level(update.level));
+            .find(|update| update.name == Feature::CLUSTER_LEVEL.name)
+            .map(|update| ClusterLevel(update.level));
         let supported = match server.controller.active() {
-            Ok(controller) if cluster_level.is_some() => controller.newest_levels().await,
-            _ => NewestLevels::default(),
+            Ok(controller) if cluster_level.is_some() => controller.supported_levels().await,
+            _ => SupportedLevels::default(),
         };
         let decided = server.controller.decide(move |decider| {
             let result = updates.iter().try_for_each(|update| decider.update_feature(update, &supported));
             if validate_only || result.is_err() {
                 decider.discard();
             }
-            let nodes_behind = cluster_level.map(|level| supported.behind(&decider.image, level));
+            let nodes_behind = cluster_level.map(|level| supported.nodes_lacking(&decider.image, level));
             FeatureUpdateResult { result, nodes_behind }
         });
         Ok(decided
@@ -126,10 +131,10 @@ impl RequestContext {
 
     /// Removes the registration of a broker that has stopped for good. A broker that still runs registers
     /// again.
-    pub async fn unregister_broker(&self, node: NodeId) -> Result<(), Refusal> {
+    pub async fn unregister_broker(&self, node: NodeId) -> Result<(), ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
-        server.controller.decide(move |decider| decider.unregister(node)).await?
+        server.controller.decide(move |decider| decider.unregister_broker(node)).await?
     }
 }
 
@@ -137,7 +142,7 @@ impl RequestContext {
 fn elect(
     decider: &mut Decider<'_>,
     topics: Option<Vec<(String, Vec<i32>)>>,
-    election: Election,
+    election: ElectionType,
 ) -> Vec<ElectionResults> {
     let is_for_all = topics.is_none();
     let topics = topics.unwrap_or_else(|| {
@@ -145,8 +150,9 @@ fn elect(
         all.map(|topic| (topic.name.to_string(), (0..topic.partitions.len() as i32).collect())).collect()
     });
     let elect_in_topic = |(topic, indexes): (String, Vec<i32>)| {
-        let results =
-            indexes.into_iter().map(|index| (index, decider.hold_election(&topic, index, election)));
+        let results = indexes
+            .into_iter()
+            .map(|index| (index, decider.elect_leader_on_request(&topic, index, election)));
         let partitions =
             results.filter(|(_, result)| !is_for_all || *result != Err(ErrorCode::ElectionNotNeeded));
         ElectionResults { partitions: partitions.collect(), topic }

@@ -11,8 +11,8 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::DESCRIBE_CLUSTER;
 use crate::broker::server::BrokerServer;
 use crate::config::Address;
-use crate::network::Client;
-use crate::replication::View;
+use crate::network::ClientConnection;
+use crate::replication::PartitionView;
 use crate::types::NodeId;
 
 /// Where a client can reach a node.
@@ -28,8 +28,8 @@ pub struct Endpoint {
 /// The cluster at one moment, as one client sees it.
 pub struct ClusterView<'a> {
     server: &'a BrokerServer,
-    client: &'a Client,
-    pub(super) view: Arc<View>,
+    client: &'a ClientConnection,
+    pub(super) view: Arc<PartitionView>,
 }
 
 impl RequestContext {
@@ -66,7 +66,7 @@ impl ClusterView<'_> {
         let address =
             if is_lone { &self.client.advertised } else { broker.endpoint(&self.client.listener)? };
         let rack = broker.process.rack.clone();
-        Some(Endpoint { node, address: address.clone(), rack, is_fenced: !broker.is_active() })
+        Some(Endpoint { node, address: address.clone(), rack, is_fenced: !broker.is_unfenced() })
     }
 
     /// The registered brokers that have the client's listener, fenced ones included.
@@ -78,7 +78,7 @@ impl ClusterView<'_> {
     /// this broker names itself unless it is fenced.
     pub fn controller_for_clients(&self) -> NodeId {
         let mut nodes = [self.view.node].into_iter().chain(self.view.image.brokers.keys().copied());
-        nodes.find(|node| self.view.image.active_broker(*node).is_some()).unwrap_or(NodeId::NONE)
+        nodes.find(|node| self.view.image.unfenced_broker(*node).is_some()).unwrap_or(NodeId::NONE)
     }
 
     /// The quorum's leader and its voters. Returns `None` unless the client came in on the controller
@@ -91,7 +91,7 @@ impl ClusterView<'_> {
         let voters = quorum.progress().into_iter().filter(|member| member.is_voter).filter_map(|voter| {
             Some(Endpoint {
                 node: voter.member.node,
-                address: voter.seat.address?,
+                address: voter.info.address?,
                 rack: None,
                 is_fenced: false,
             })

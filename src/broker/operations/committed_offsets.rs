@@ -11,13 +11,13 @@ use crate::broker::required_acls::{
     COMMIT_OFFSETS, COMMIT_OFFSETS_IN_TRANSACTION, DELETE_OFFSETS, FETCH_OFFSETS,
 };
 use crate::broker::server::BrokerServer;
-use crate::group::{Caller, Commit, Committed, NewOffset};
+use crate::group::{MemberIdentity, OffsetAndMetadata, OffsetCommitParams, PartitionCommit};
 use crate::platform::Now;
 use crate::protocol::ErrorCode;
-use crate::security::Right;
-use crate::storage::{Origin, Verified};
-use crate::transaction::Enrol;
-use crate::types::{LeaderEpoch, Offset, Producer, TopicName, TopicPartition};
+use crate::security::AclAction;
+use crate::storage::{AppendOrigin, TxnVerification};
+use crate::transaction::AddPartitionsMode;
+use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch, TopicName, TopicPartition};
 
 /// One partition's part of a commit.
 #[derive(Debug, Clone, Copy)]
@@ -34,7 +34,7 @@ pub struct OffsetToCommit<'a> {
 #[derive(Debug, Clone, Copy)]
 pub struct TransactionalCommit<'a> {
     pub transactional_id: &'a str,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     /// Whether the commit adds the group to the transaction by itself, as under transaction version 2
     /// (KIP-890).
     pub adds_group_to_txn: bool,
@@ -44,13 +44,13 @@ pub struct TransactionalCommit<'a> {
 /// read.
 pub struct CommittedOffsets<'a> {
     context: &'a RequestContext,
-    describe_topic: Right,
-    offsets: BTreeMap<TopicPartition, Result<Option<Committed>, ErrorCode>>,
+    describe_topic: AclAction,
+    offsets: BTreeMap<TopicPartition, Result<Option<OffsetAndMetadata>, ErrorCode>>,
 }
 
 impl CommittedOffsets<'_> {
     /// Returns `None` if the group has no offset for the partition.
-    pub fn get(&self, partition: PartitionRef<'_>) -> Result<Option<&Committed>, ErrorCode> {
+    pub fn get(&self, partition: PartitionRef<'_>) -> Result<Option<&OffsetAndMetadata>, ErrorCode> {
         self.context.authorize(self.describe_topic, partition.topic)?;
         match legal_name(partition).and_then(|name| self.offsets.get(&name)) {
             Some(fetched) => fetched.as_ref().map(Option::as_ref).map_err(|code| *code),
@@ -75,7 +75,7 @@ impl RequestContext {
     pub async fn commit_offsets(
         &self,
         group_id: &str,
-        member: Caller,
+        member: MemberIdentity,
         supports_member_epoch: bool,
         retention_ms: Option<i64>,
         offsets: &[OffsetToCommit<'_>],
@@ -85,12 +85,11 @@ impl RequestContext {
             return vec![Err(code); offsets.len()];
         }
         let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
-        let commit =
-            Commit { caller: member, knows_member_epochs: supports_member_epoch, retention_ms, offsets };
+        let commit = OffsetCommitParams { member, supports_member_epoch, retention_ms, offsets };
         let committed = async {
             let shard = server.groups.shard_for(group_id)?;
             let group_id = group_id.to_owned();
-            shard.run(move |shard, step| shard.commit(step, &group_id, commit)).await?
+            shard.run(move |shard, step| shard.commit_offsets(step, &group_id, commit)).await?
         };
         commit_results(checks, committed.await)
     }
@@ -100,7 +99,7 @@ impl RequestContext {
     pub async fn commit_offsets_in_transaction(
         &self,
         group_id: &str,
-        member: Caller,
+        member: MemberIdentity,
         transaction: TransactionalCommit<'_>,
         offsets: &[OffsetToCommit<'_>],
     ) -> Vec<Result<(), ErrorCode>> {
@@ -110,7 +109,7 @@ impl RequestContext {
             return vec![Err(code); offsets.len()];
         }
         let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
-        let commit = Commit { caller: member, knows_member_epochs: true, retention_ms: None, offsets };
+        let commit = OffsetCommitParams { member, supports_member_epoch: true, retention_ms: None, offsets };
         commit_results(checks, commit_in_transaction(server, group_id, transaction, commit).await)
     }
 
@@ -119,23 +118,23 @@ impl RequestContext {
     fn check_offsets(
         &self,
         server: &BrokerServer,
-        read_topic: Right,
+        read_topic: AclAction,
         offsets: &[OffsetToCommit<'_>],
-    ) -> (Vec<Result<(), ErrorCode>>, Vec<NewOffset>) {
+    ) -> (Vec<Result<(), ErrorCode>>, Vec<PartitionCommit>) {
         let image = &server.view().image;
         let mut passed = Vec::new();
         let check = |&OffsetToCommit { partition, offset, leader_epoch, metadata }: &OffsetToCommit<'_>| {
             self.authorize(read_topic, partition.topic)?;
             let topic = image
-                .topic_with(partition.topic, partition.index)
+                .topic_with_partition(partition.topic, partition.index)
                 .ok_or(ErrorCode::UnknownTopicOrPartition)?;
             // Kafka measures the metadata as a Java string, in UTF-16 code units.
             if metadata.encode_utf16().count() > server.config.broker.offset_metadata_max_bytes {
                 return Err(ErrorCode::OffsetMetadataTooLarge);
             }
-            let name = TopicPartition { topic: topic.name.clone(), partition: partition.index };
-            passed.push(NewOffset {
-                name,
+            let topic_partition = TopicPartition { topic: topic.name.clone(), partition: partition.index };
+            passed.push(PartitionCommit {
+                topic_partition,
                 topic_id: topic.id,
                 offset,
                 leader_epoch,
@@ -152,7 +151,7 @@ impl RequestContext {
     pub async fn fetch_offsets(
         &self,
         group_id: &str,
-        member: Option<Caller>,
+        member: Option<MemberIdentity>,
         partitions: Option<Vec<PartitionRef<'_>>>,
         require_stable: bool,
     ) -> Result<CommittedOffsets<'_>, ErrorCode> {
@@ -217,7 +216,7 @@ async fn commit_in_transaction(
     server: &BrokerServer,
     group_id: &str,
     transaction: TransactionalCommit<'_>,
-    commit: Commit,
+    commit: OffsetCommitParams,
 ) -> Result<(), ErrorCode> {
     let TransactionalCommit { transactional_id, producer, adds_group_to_txn } = transaction;
     let shard = named_group_shard(server, group_id)?;
@@ -237,14 +236,17 @@ async fn commit_in_transaction(
     };
     // The log refuses the commit if a marker of this producer arrives after the verification below. So first
     // wait until the marker of the producer's previous transaction is in the log.
-    send_to_txn_coordinator(Vec::new(), Enrol::Settle).await?;
-    let since = shard.partition.offsets().map_err(|_| ErrorCode::NotCoordinator)?.end;
-    let mode = if adds_group_to_txn { Enrol::Add } else { Enrol::Verify };
+    send_to_txn_coordinator(Vec::new(), AddPartitionsMode::AwaitMarkers).await?;
+    let since = shard.partition.offsets().map_err(|_| ErrorCode::NotCoordinator)?.log_end_offset;
+    let mode = if adds_group_to_txn { AddPartitionsMode::Add } else { AddPartitionsMode::Verify };
     send_to_txn_coordinator(vec![shard.partition.name.clone()], mode).await?;
 
-    let origin = Origin::Coordinator(Verified::Yes { since, bumps_epochs: adds_group_to_txn });
+    let origin =
+        AppendOrigin::Coordinator(TxnVerification::Verified { since, bumps_epochs: adds_group_to_txn });
     let group_id = group_id.to_owned();
     shard
-        .append(origin, move |shard| shard.transactional_commit(&group_id, commit, producer, Now::wall_ms()))
+        .append(origin, move |shard| {
+            shard.commit_transactional_offsets(&group_id, commit, producer, Now::wall_ms())
+        })
         .await
 }

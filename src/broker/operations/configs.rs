@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::decisions::{decide_each, named_twice};
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CONFIGS, DESCRIBE_CONFIGS, LIST_CONFIG_RESOURCES};
-use crate::config::{Config, Described, Layers, Source, Values};
+use crate::config::{Config, ConfigLayers, ConfigSource, ConfigValues, DescribedConfig};
 use crate::controller::ConfigChange;
-use crate::metadata::{Image, Resource};
-use crate::protocol::{ErrorCode, Refusal, duplicates};
-use crate::security::Right;
+use crate::metadata::{ConfigResource, MetadataImage};
+use crate::protocol::{ApiError, ErrorCode, duplicates};
+use crate::security::AclAction;
 use crate::types::TopicName;
 
 /// Kafka's number for a kind of thing that has settings. A client may send any number.
@@ -40,20 +40,20 @@ pub struct ConfigResourceRef<'a> {
 #[derive(Debug)]
 pub struct ConfigAlteration<'a> {
     pub resource: ConfigResourceRef<'a>,
-    pub changes: Result<Vec<ConfigChange>, Refusal>,
+    pub changes: Result<Vec<ConfigChange>, ApiError>,
 }
 
 /// One resource whose settings the principal may describe.
 pub struct ResourceConfig<'a> {
-    resource: Resource,
-    image: Arc<Image>,
+    resource: ConfigResource,
+    image: Arc<MetadataImage>,
     config: &'a Config,
 }
 
 impl RequestContext {
     /// Checks that the principal may describe a resource's settings. [`ResourceConfig::describe`] then does
     /// the work.
-    pub fn resource_config(&self, resource: ConfigResourceRef<'_>) -> Result<ResourceConfig<'_>, Refusal> {
+    pub fn resource_config(&self, resource: ConfigResourceRef<'_>) -> Result<ResourceConfig<'_>, ApiError> {
         let (server, acls) = self.begin(DESCRIBE_CONFIGS);
         self.authorize_resource(acls, resource)?;
         Ok(ResourceConfig {
@@ -69,7 +69,7 @@ impl RequestContext {
         self.authorize_on_cluster(describe_configs)?;
         let image = &server.view().image;
         let groups = image.configs.keys().filter_map(|resource| match resource {
-            Resource::Group(id) => Some((ConfigResourceType::GROUP, id.clone())),
+            ConfigResource::Group(id) => Some((ConfigResourceType::GROUP, id.clone())),
             _ => None,
         });
         let brokers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER, id.to_string()));
@@ -84,7 +84,7 @@ impl RequestContext {
         alterations: Vec<ConfigAlteration<'_>>,
         replace: bool,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let (server, acls) = self.begin(ALTER_CONFIGS);
         let repeated = duplicates(alterations.iter().map(|alteration| alteration.resource));
         let check = |ConfigAlteration { resource, changes }| {
@@ -97,9 +97,9 @@ impl RequestContext {
             self.authorize_resource(acls, resource)?;
             match self.parse_resource(resource) {
                 _ if resource.kind == ConfigResourceType::TOPIC && resource.name.is_empty() => {
-                    Err(Refusal::new(ErrorCode::InvalidRequest, "Name a topic."))
+                    Err(ApiError::new(ErrorCode::InvalidRequest, "Name a topic."))
                 }
-                Err(Refusal { code: ErrorCode::InvalidTopicException, .. }) => {
+                Err(ApiError { code: ErrorCode::InvalidTopicException, .. }) => {
                     Err(ErrorCode::UnknownTopicOrPartition.into())
                 }
                 resource => Ok((resource?, changes)),
@@ -115,7 +115,7 @@ impl RequestContext {
     /// Checks the one of the three ACLs that applies to the resource's type.
     fn authorize_resource(
         &self,
-        [on_topic, on_group, on_cluster]: [Right; 3],
+        [on_topic, on_group, on_cluster]: [AclAction; 3],
         ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
     ) -> Result<(), ErrorCode> {
         match kind {
@@ -132,20 +132,22 @@ impl RequestContext {
     fn parse_resource(
         &self,
         ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
-    ) -> Result<Resource, Refusal> {
+    ) -> Result<ConfigResource, ApiError> {
         let node_id = self.origin;
-        let invalid = |why: String| Err(Refusal::new(ErrorCode::InvalidRequest, why));
+        let invalid = |why: String| Err(ApiError::new(ErrorCode::InvalidRequest, why));
         match kind {
             ConfigResourceType::TOPIC => TopicName::new(name)
-                .map(Resource::Topic)
-                .map_err(|why| Refusal::new(ErrorCode::InvalidTopicException, why.to_string())),
-            ConfigResourceType::BROKER if name.is_empty() => Ok(Resource::AllBrokers),
-            ConfigResourceType::BROKER if name.parse() == Ok(node_id.0) => Ok(Resource::Broker(node_id)),
+                .map(ConfigResource::Topic)
+                .map_err(|why| ApiError::new(ErrorCode::InvalidTopicException, why.to_string())),
+            ConfigResourceType::BROKER if name.is_empty() => Ok(ConfigResource::AllBrokers),
+            ConfigResourceType::BROKER if name.parse() == Ok(node_id.0) => {
+                Ok(ConfigResource::Broker(node_id))
+            }
             ConfigResourceType::BROKER => {
                 invalid(format!("This is broker {node_id}. Name it, or all brokers with an empty name."))
             }
             ConfigResourceType::GROUP if name.is_empty() => invalid("The group id is empty.".into()),
-            ConfigResourceType::GROUP => Ok(Resource::Group(name.into())),
+            ConfigResourceType::GROUP => Ok(ConfigResource::Group(name.into())),
             _ => invalid("Only topics, brokers and groups have settings.".into()),
         }
     }
@@ -154,19 +156,19 @@ impl RequestContext {
 impl ResourceConfig<'_> {
     /// Every setting of the resource, with its value and where that comes from. For the defaults of all
     /// brokers, only the settings that have been set there are listed.
-    pub fn describe(&self) -> Result<Vec<Described>, ErrorCode> {
-        let layers = self.image.layers(self.config);
+    pub fn describe(&self) -> Result<Vec<DescribedConfig>, ErrorCode> {
+        let layers = self.image.config_layers(self.config);
         let own = self.image.config(&self.resource);
         Ok(match &self.resource {
-            Resource::Topic(name) => {
+            ConfigResource::Topic(name) => {
                 let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
-                layers.describe_topic(own, topic.partitions[0].min_in_sync(None))
+                layers.describe_topic(own, topic.partitions[0].min_isr(None))
             }
-            Resource::Group(_) => layers.describe_group(own),
-            Resource::Broker(_) => layers.describe_broker(),
-            Resource::AllBrokers => {
-                let mut all = Layers { broker: &Values::new(), ..layers }.describe_broker();
-                all.retain(|setting| setting.source() == Source::AllBrokers);
+            ConfigResource::Group(_) => layers.describe_group(own),
+            ConfigResource::Broker(_) => layers.describe_broker(),
+            ConfigResource::AllBrokers => {
+                let mut all = ConfigLayers { broker: &ConfigValues::new(), ..layers }.describe_broker();
+                all.retain(|setting| setting.source() == ConfigSource::DynamicDefaultBroker);
                 all.iter_mut().for_each(|setting| setting.synonyms.truncate(1));
                 all
             }

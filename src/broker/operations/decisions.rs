@@ -4,8 +4,8 @@
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::server::BrokerServer;
 use crate::controller::Decider;
-use crate::network::Client;
-use crate::protocol::{ErrorCode, Refusal};
+use crate::network::ClientConnection;
+use crate::protocol::{ApiError, ErrorCode};
 
 /// A request with more parts than this is split into several decisions, so that a failover can be decided
 /// between them.
@@ -15,19 +15,19 @@ const PARTS_PER_DECISION: usize = 1000;
 /// that is already an error keeps that error. With `validate_only`, nothing is changed.
 pub(super) async fn decide_each<P: Send + 'static, T: Send + 'static>(
     server: &BrokerServer,
-    client: &Client,
-    parts: Vec<Result<P, Refusal>>,
+    client: &ClientConnection,
+    parts: Vec<Result<P, ApiError>>,
     validate_only: bool,
-    decide: impl Fn(&mut Decider<'_>, P) -> Result<T, Refusal> + Clone + Send + 'static,
-) -> Vec<Result<T, Refusal>> {
+    decide: impl Fn(&mut Decider<'_>, P) -> Result<T, ApiError> + Clone + Send + 'static,
+) -> Vec<Result<T, ApiError>> {
     let mut parts = parts.into_iter();
     let mut results = Vec::new();
     while parts.len() > 0 {
         let chunk: Vec<_> = parts.by_ref().take(PARTS_PER_DECISION).collect();
-        if !results.is_empty() && client.hurry.is_raised() {
+        if !results.is_empty() && client.stop_waiting.is_raised() {
             let why = "The broker is stopping, or other requests wait for queued.max.request.bytes. \
                        Send this part again.";
-            results.extend(chunk.iter().map(|_| Err(Refusal::new(ErrorCode::RequestTimedOut, why))));
+            results.extend(chunk.iter().map(|_| Err(ApiError::new(ErrorCode::RequestTimedOut, why))));
             continue;
         }
         if chunk.iter().all(Result::is_err) {
@@ -49,6 +49,6 @@ pub(super) async fn decide_each<P: Send + 'static, T: Send + 'static>(
 }
 
 /// The error for a topic or another resource that one request names more than once.
-pub fn named_twice() -> Refusal {
-    Refusal::new(ErrorCode::InvalidRequest, "The request names this more than once.")
+pub fn named_twice() -> ApiError {
+    ApiError::new(ErrorCode::InvalidRequest, "The request names this more than once.")
 }

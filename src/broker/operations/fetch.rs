@@ -12,9 +12,9 @@ use crate::broker::context::RequestContext;
 use crate::broker::fetch_sessions::SessionRequest;
 use crate::broker::required_acls::FETCH;
 use crate::metadata::QuotaKind;
-use crate::network::Sender;
+use crate::network::SenderIdentity;
 use crate::protocol::ErrorCode;
-use crate::replication::{FetchLimits, FetchPartition, FetchedPartition, FollowerClaim, TopicAuthorizer};
+use crate::replication::{FetchLimits, FetchPartition, FollowerClaim, PartitionFetchResult, TopicAuthorizer};
 use crate::types::{Isolation, NodeId};
 
 /// A Fetch request in plain values.
@@ -37,12 +37,12 @@ pub struct FetchOutcome {
     pub session_id: i32,
     requested: Arc<[FetchPartition]>,
     /// Each result with its partition's position in `requested`.
-    results: Vec<(usize, FetchedPartition)>,
+    results: Vec<(usize, PartitionFetchResult)>,
 }
 
 impl FetchOutcome {
     /// The partitions for the response. In a session, those with nothing new are left out.
-    pub fn partitions(&self) -> impl Iterator<Item = (&FetchPartition, &FetchedPartition)> {
+    pub fn partitions(&self) -> impl Iterator<Item = (&FetchPartition, &PartitionFetchResult)> {
         self.results.iter().map(|(position, result)| (&self.requested[*position], result))
     }
 }
@@ -60,46 +60,54 @@ impl RequestContext {
         if is_throttled && session.session_epoch <= 0 && session.session_id == 0 {
             return Ok(FetchOutcome::default());
         }
-        let fetch_context = server.fetch_sessions.open(session, Instant::now().into_std())?;
+        let fetch_context = server.fetch_sessions.new_context(session, Instant::now().into_std())?;
         if is_throttled {
             return Ok(FetchOutcome { session_id: fetch_context.session_id, ..FetchOutcome::default() });
         }
 
         let max_bytes = max_bytes.min(server.config.broker.fetch_max_bytes);
-        let max_bytes = quota.map_or(max_bytes, |quota| max_bytes.min(server.quotas.burst(quota)));
+        let max_bytes = quota.map_or(max_bytes, |quota| max_bytes.min(server.quotas.burst_size(quota)));
         let min_bytes = if max_wait.is_zero() { 0 } else { min_bytes.min(max_bytes) };
         let limits = FetchLimits { min_bytes, max_bytes, deadline: Instant::now() + max_wait };
-        let stop_waiting = &self.client.hurry;
+        let stop_waiting = &self.client.stop_waiting;
         let results = if let Some((node, broker_epoch)) = follower {
-            let sender = Sender::read(&self.client_id);
-            if server.authorizer.admit_as_node(&self.client, sender.as_ref(), cluster_action) {
-                let is_on_inter_broker_listener = self.client.listener == server.config.cluster.peer_listener;
+            let sender = SenderIdentity::read(&self.client_id);
+            if server.authorizer.authorize_as_node(&self.client, sender.as_ref(), cluster_action) {
+                let is_on_inter_broker_listener =
+                    self.client.listener == server.config.cluster.inter_broker_listener;
                 let claim = FollowerClaim { node, broker_epoch, sender, is_on_inter_broker_listener };
-                server.reader.fetch_for_follower(&fetch_context.wanted, limits, &claim, stop_waiting).await
+                server
+                    .reader
+                    .fetch_for_follower(&fetch_context.partitions, limits, &claim, stop_waiting)
+                    .await
             } else {
                 fetch_context
-                    .wanted
+                    .partitions
                     .iter()
-                    .map(|_| FetchedPartition::failed(ErrorCode::TopicAuthorizationFailed))
+                    .map(|_| PartitionFetchResult::failed(ErrorCode::TopicAuthorizationFailed))
                     .collect()
             }
         } else {
-            let authorizer = self.principal().is_checked().then(|| {
+            let authorizer = self.principal().is_subject_to_acls().then(|| {
                 let context = self.clone();
                 Arc::new(move |topic: &str| context.authorize(read, topic)) as TopicAuthorizer
             });
             server
                 .reader
-                .fetch_for_consumer(&fetch_context.wanted, limits, isolation, authorizer, stop_waiting)
+                .fetch_for_consumer(&fetch_context.partitions, limits, isolation, authorizer, stop_waiting)
                 .await
         };
         if let Some(quota) = quota {
             self.charge_quota(
                 quota,
-                results.iter().map(FetchedPartition::record_bytes).sum::<usize>() as f64,
+                results.iter().map(PartitionFetchResult::record_bytes).sum::<usize>() as f64,
             );
         }
-        let results = server.fetch_sessions.close(&fetch_context, results);
-        Ok(FetchOutcome { session_id: fetch_context.session_id, requested: fetch_context.wanted, results })
+        let results = server.fetch_sessions.update_session(&fetch_context, results);
+        Ok(FetchOutcome {
+            session_id: fetch_context.session_id,
+            requested: fetch_context.partitions,
+            results,
+        })
     }
 }

@@ -7,15 +7,15 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{
     DELETE_GROUP, DESCRIBE_CLASSIC_GROUP, DESCRIBE_CONSUMER_GROUP, LIST_GROUPS,
 };
-use crate::group::{ClassicDescription, ConsumerDescription, Listed, by_topic};
+use crate::group::{ClassicGroupDescription, ConsumerGroupDescription, GroupListing, by_topic};
 use crate::metadata::Feature;
 use crate::protocol::ErrorCode;
 use crate::types::{TopicId, TopicName};
 
 /// A group of the consumer protocol, with the names of the topics that its assignments give by id.
 #[derive(Debug)]
-pub struct ConsumerGroupDescription {
-    pub group: ConsumerDescription,
+pub struct DescribedConsumerGroup {
+    pub group: ConsumerGroupDescription,
     /// The name of each topic in the members' assignments. A topic that has been deleted is missing.
     pub topic_names: HashMap<TopicId, TopicName>,
 }
@@ -23,11 +23,11 @@ pub struct ConsumerGroupDescription {
 impl RequestContext {
     /// Calls `visit` with each group that the principal may describe, one coordinator shard after another.
     /// Fails if any of this broker's shards is unavailable, because the list would be incomplete.
-    pub async fn list_groups(&self, mut visit: impl FnMut(Listed)) -> Result<(), ErrorCode> {
+    pub async fn list_groups(&self, mut visit: impl FnMut(GroupListing)) -> Result<(), ErrorCode> {
         let (server, [describe, describe_all]) = self.begin(LIST_GROUPS);
         let may_describe_all = self.is_authorized_on_cluster(describe_all);
-        for shard in server.groups.used_shards() {
-            let groups = async { shard?.run(|shard, _| shard.list()).await };
+        for shard in server.groups.active_shards() {
+            let groups = async { shard?.run(|shard, _| shard.list_groups()).await };
             let groups = groups.await.map_err(|_| ErrorCode::CoordinatorNotAvailable)?;
             let visible = groups
                 .into_iter()
@@ -41,7 +41,7 @@ impl RequestContext {
     pub async fn describe_classic_group(
         &self,
         group_id: &str,
-    ) -> Result<Option<ClassicDescription>, ErrorCode> {
+    ) -> Result<Option<ClassicGroupDescription>, ErrorCode> {
         let (server, [describe]) = self.begin(DESCRIBE_CLASSIC_GROUP);
         self.authorize(describe, group_id)?;
         let shard = server.groups.shard_for(group_id)?;
@@ -51,13 +51,10 @@ impl RequestContext {
 
     /// Describes a group that uses the consumer protocol. The principal must also be allowed to describe
     /// every topic in its members' assignments.
-    pub async fn describe_consumer_group(
-        &self,
-        group_id: &str,
-    ) -> Result<ConsumerGroupDescription, ErrorCode> {
+    pub async fn describe_consumer_group(&self, group_id: &str) -> Result<DescribedConsumerGroup, ErrorCode> {
         let (server, [describe, describe_topic]) = self.begin(DESCRIBE_CONSUMER_GROUP);
         let image = server.view().image.clone();
-        if image.level(Feature::GROUP) == 0 {
+        if image.feature_level(Feature::GROUP) == 0 {
             return Err(ErrorCode::UnsupportedVersion);
         }
         self.authorize(describe, group_id)?;
@@ -72,7 +69,7 @@ impl RequestContext {
         let topics = assigned.filter_map(|(id, _)| image.topic_by_id(id));
         let topic_names: HashMap<_, _> = topics.map(|topic| (topic.id, topic.name.clone())).collect();
         topic_names.values().try_for_each(|name| self.authorize(describe_topic, name))?;
-        Ok(ConsumerGroupDescription { group, topic_names })
+        Ok(DescribedConsumerGroup { group, topic_names })
     }
 
     /// Deletes a group that has no members, and its committed offsets.

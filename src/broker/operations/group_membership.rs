@@ -8,12 +8,13 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{CLASSIC_GROUP_MEMBERSHIP, CONSUMER_GROUP_HEARTBEAT, FIND_COORDINATOR};
 use crate::broker::server::BrokerServer;
 use crate::config::{CONSUMER_OFFSETS, TRANSACTION_STATE};
-use crate::coordinator::{Handle, partition_for};
+use crate::coordinator::{ShardHandle, partition_for};
 use crate::group::{
-    Beat, Caller, GroupShard, Heartbeat, Join, Joined, MAX_PROTOCOLS, SyncRequest, SyncResult,
+    ConsumerHeartbeatParams, ConsumerHeartbeatResult, GroupShard, JoinGroupParams, JoinGroupResult,
+    MAX_PROTOCOLS, MemberIdentity, SyncGroupParams, SyncGroupResult,
 };
 use crate::metadata::Feature;
-use crate::protocol::{ErrorCode, Refusal};
+use crate::protocol::{ApiError, ErrorCode};
 
 /// Which coordinator FindCoordinator looks for.
 #[derive(Debug, Clone, Copy)]
@@ -27,14 +28,14 @@ pub enum CoordinatorType {
 pub(super) fn named_group_shard(
     server: &BrokerServer,
     group_id: &str,
-) -> Result<Handle<GroupShard>, ErrorCode> {
+) -> Result<ShardHandle<GroupShard>, ErrorCode> {
     if group_id.is_empty() { Err(ErrorCode::InvalidGroupId) } else { server.groups.shard_for(group_id) }
 }
 
 impl RequestContext {
     /// The broker that coordinates a group or a transactional id. The first call creates the coordinator's
     /// internal topic.
-    pub async fn find_coordinator(&self, kind: CoordinatorType, key: &str) -> Result<Endpoint, Refusal> {
+    pub async fn find_coordinator(&self, kind: CoordinatorType, key: &str) -> Result<Endpoint, ApiError> {
         let (server, [describe_group, describe_transactional_id]) = self.begin(FIND_COORDINATOR);
         let (describe, topic) = match kind {
             CoordinatorType::Group => (describe_group, CONSUMER_OFFSETS),
@@ -43,7 +44,7 @@ impl RequestContext {
         self.authorize(describe, key)?;
         if !server.view().image.topics.contains_key(topic) {
             let created = server.auto_create.create(&[topic]).await.remove(0);
-            created.map_err(|error| Refusal { code: ErrorCode::CoordinatorNotAvailable, ..error })?;
+            created.map_err(|error| ApiError { code: ErrorCode::CoordinatorNotAvailable, ..error })?;
         }
         let cluster = self.describe_cluster();
         let index =
@@ -53,13 +54,13 @@ impl RequestContext {
     }
 
     /// Joins a classic group. It returns when the rebalance has gathered all members, which can take minutes.
-    pub async fn join_group(&self, group_id: &str, join: Join) -> Joined {
+    pub async fn join_group(&self, group_id: &str, join: JoinGroupParams) -> JoinGroupResult {
         let (server, [read]) = self.begin(CLASSIC_GROUP_MEMBERSHIP);
         if let Err(code) = self.authorize(read, group_id) {
-            return Joined::refused(code, "");
+            return JoinGroupResult::failed(code, "");
         }
         let member_id = join.member_id.clone();
-        let joined = self.unless_hurried(async {
+        let joined = self.await_unless_interrupted(async {
             let shard = named_group_shard(server, group_id)?;
             let config = &server.config.broker;
             if !(config.min_session_timeout..=config.max_session_timeout).contains(&join.session_timeout) {
@@ -69,26 +70,34 @@ impl RequestContext {
                 return Err(ErrorCode::InconsistentGroupProtocol);
             }
             let group_id = group_id.to_owned();
-            shard.ask(move |shard, step, responder| shard.join(step, &group_id, join, responder)).await
+            shard
+                .run_with_responder(move |shard, step, responder| {
+                    shard.join_group(step, &group_id, join, responder)
+                })
+                .await
         });
-        joined.await.unwrap_or_else(|code| Joined::refused(code, &member_id))
+        joined.await.unwrap_or_else(|code| JoinGroupResult::failed(code, &member_id))
     }
 
     /// Returns a classic member's assignment, once the group's leader has sent the assignments.
-    pub async fn sync_group(&self, group_id: &str, sync: Result<SyncRequest, ErrorCode>) -> SyncResult {
+    pub async fn sync_group(
+        &self,
+        group_id: &str,
+        sync: Result<SyncGroupParams, ErrorCode>,
+    ) -> SyncGroupResult {
         let (server, [read]) = self.begin(CLASSIC_GROUP_MEMBERSHIP);
         self.authorize(read, group_id)?;
         let sync = sync?;
         let shard = named_group_shard(server, group_id)?;
         let group_id = group_id.to_owned();
-        self.unless_hurried(
-            shard.ask(move |shard, step, responder| shard.sync(step, &group_id, sync, responder)),
-        )
+        self.await_unless_interrupted(shard.run_with_responder(move |shard, step, responder| {
+            shard.sync_group(step, &group_id, sync, responder)
+        }))
         .await?
     }
 
     /// Renews a classic member's session. REBALANCE_IN_PROGRESS tells the member to join again.
-    pub async fn classic_heartbeat(&self, group_id: &str, member: Caller) -> Result<(), ErrorCode> {
+    pub async fn classic_heartbeat(&self, group_id: &str, member: MemberIdentity) -> Result<(), ErrorCode> {
         let (server, [read]) = self.begin(CLASSIC_GROUP_MEMBERSHIP);
         self.authorize(read, group_id)?;
         let shard = named_group_shard(server, group_id)?;
@@ -100,13 +109,13 @@ impl RequestContext {
     pub async fn leave_group(
         &self,
         group_id: &str,
-        members: Vec<Caller>,
+        members: Vec<MemberIdentity>,
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
         let (server, [read]) = self.begin(CLASSIC_GROUP_MEMBERSHIP);
         self.authorize(read, group_id)?;
         let shard = named_group_shard(server, group_id)?;
         let group_id = group_id.to_owned();
-        shard.run(move |shard, step| shard.leave(step, &group_id, &members)).await
+        shard.run(move |shard, step| shard.leave_group(step, &group_id, &members)).await
     }
 
     /// Joins, stays in or leaves a group under the consumer protocol. `validation` is the result of the front
@@ -115,14 +124,14 @@ impl RequestContext {
     pub async fn consumer_group_heartbeat(
         &self,
         group_id: &str,
-        mut heartbeat: Heartbeat,
-        validation: Result<(), Refusal>,
-    ) -> Result<Beat, Refusal> {
+        mut heartbeat: ConsumerHeartbeatParams,
+        validation: Result<(), ApiError>,
+    ) -> Result<ConsumerHeartbeatResult, ApiError> {
         let (server, [read, describe_topic]) = self.begin(CONSUMER_GROUP_HEARTBEAT);
         let config = &server.config.broker;
-        if server.view().image.level(Feature::GROUP) == 0 {
+        if server.view().image.feature_level(Feature::GROUP) == 0 {
             let why = "The consumer protocol needs the feature group.version at level 1.";
-            return Err(Refusal::new(ErrorCode::UnsupportedVersion, why));
+            return Err(ApiError::new(ErrorCode::UnsupportedVersion, why));
         }
         self.authorize(read, group_id)?;
         heartbeat.topics.iter().flatten().try_for_each(|topic| self.authorize(describe_topic, topic))?;
@@ -133,30 +142,31 @@ impl RequestContext {
             .is_some_and(|wanted| !config.assignors.iter().any(|name| **name == **wanted))
         {
             let why = format!("The assignors are {}.", config.assignors.join(" and "));
-            return Err(Refusal::new(ErrorCode::UnsupportedAssignor, why));
+            return Err(ApiError::new(ErrorCode::UnsupportedAssignor, why));
         }
-        if let Some(pattern) = heartbeat.pattern.as_deref().filter(|pattern| !pattern.is_empty()) {
-            let compiled = server.lanes.compile_pattern(pattern, config, &server.meter, &self.client).await;
-            let compiled =
-                compiled.map_err(|why| Refusal::new(ErrorCode::InvalidRegularExpression, why.to_string()))?;
-            heartbeat.compiled = Some(Arc::new(compiled));
+        if let Some(pattern) = heartbeat.regex.as_deref().filter(|pattern| !pattern.is_empty()) {
+            let compiled = server.lanes.compile_regex(pattern, config, &server.meter, &self.client).await;
+            let compiled = compiled
+                .map_err(|why| ApiError::new(ErrorCode::InvalidRegularExpression, why.to_string()))?;
+            heartbeat.compiled_regex = Some(Arc::new(compiled));
         }
-        heartbeat.viewer = config.authorizer.as_ref().map(|_| (self.principal().clone(), describe_topic));
+        heartbeat.regex_principal =
+            config.authorizer.as_ref().map(|_| (self.principal().clone(), describe_topic));
         let shard = server.groups.shard_for(group_id)?;
         let group_id = group_id.to_owned();
-        shard.run(move |shard, step| shard.consumer_heartbeat(step, &group_id, heartbeat)).await?
+        shard.run(move |shard, step| shard.consumer_group_heartbeat(step, &group_id, heartbeat)).await?
     }
 
     /// Awaits a result that may take minutes. If the client hangs up or the broker is stopping, it gives
     /// NOT_COORDINATOR.
-    async fn unless_hurried<T>(
+    async fn await_unless_interrupted<T>(
         &self,
         result: impl Future<Output = Result<T, ErrorCode>>,
     ) -> Result<T, ErrorCode> {
         tokio::select! {
             biased;
             result = result => result,
-            () = self.client.hurry.raised() => Err(ErrorCode::NotCoordinator),
+            () = self.client.stop_waiting.raised() => Err(ErrorCode::NotCoordinator),
         }
     }
 }

@@ -14,7 +14,7 @@ use crate::config::is_internal_topic;
 use crate::platform::{blocking, sys};
 use crate::protocol::ErrorCode;
 use crate::replication::Partition;
-use crate::storage::ProducerState;
+use crate::storage::ProducerStateEntry;
 use crate::types::{Offset, ProducerId, TopicName, TopicPartition};
 
 /// Followers learn of a new log start offset from their next fetch, and report it in the fetch after that.
@@ -44,7 +44,7 @@ impl RequestContext {
         for (PartitionRef { topic, index }, before) in partitions {
             let deleted = async {
                 self.authorize(delete, topic)?;
-                let partition = server.view().partition(topic, *index)?.clone();
+                let partition = server.view().leader_partition(topic, *index)?.clone();
                 check_deletable(&partition, *before)?;
                 let log_start_offset =
                     partition.delete_records(Some(*before).filter(|offset| offset.0 >= 0)).await?;
@@ -71,7 +71,7 @@ impl RequestContext {
         deadline: Instant,
     ) -> Result<Offset, ErrorCode> {
         while partition.low_watermark()? < offset {
-            if Instant::now() >= deadline || self.client.hurry.is_raised() {
+            if Instant::now() >= deadline || self.client.stop_waiting.is_raised() {
                 return Err(ErrorCode::RequestTimedOut);
             }
             tokio::time::sleep(LOW_WATERMARK_POLL_INTERVAL).await;
@@ -88,7 +88,7 @@ impl RequestContext {
         self.authorize_on_cluster(describe)?;
         let replicas = server
             .view()
-            .partitions()
+            .open_partitions()
             .filter(|partition| is_wanted(&partition.name.topic, partition.name.partition))
             .map(|partition| (partition.name.clone(), partition.size_bytes()))
             .collect();
@@ -105,11 +105,11 @@ impl RequestContext {
     pub fn describe_producers(
         &self,
         partition: PartitionRef<'_>,
-    ) -> Result<Vec<(ProducerId, ProducerState)>, ErrorCode> {
+    ) -> Result<Vec<(ProducerId, ProducerStateEntry)>, ErrorCode> {
         let (server, [read]) = self.begin(DESCRIBE_PRODUCERS);
         TopicName::new(partition.topic).map_err(|_| ErrorCode::InvalidTopicException)?;
         self.authorize(read, partition.topic)?;
-        Ok(server.view().replica(partition.topic, partition.index)?.producers())
+        Ok(server.view().local_partition(partition.topic, partition.index)?.producers())
     }
 }
 

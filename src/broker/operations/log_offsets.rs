@@ -8,13 +8,13 @@ use crate::broker::context::RequestContext;
 use crate::broker::decompression::Decompression;
 use crate::broker::required_acls::{END_OFFSET_FOR_EPOCH, LIST_OFFSETS};
 use crate::protocol::ErrorCode;
-use crate::replication::{View, log_error_code};
-use crate::storage::Found;
+use crate::replication::{PartitionView, log_error_code};
+use crate::storage::TimestampAndOffset;
 use crate::types::{Isolation, LeaderEpoch, Offset};
 
 /// Which offset of a partition is wanted.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum OffsetSpec {
+pub enum OffsetQuery {
     /// The high watermark, or the last stable offset under `read_committed`.
     Latest,
     /// The log start offset.
@@ -30,14 +30,14 @@ pub enum OffsetSpec {
 /// A topic whose offsets the principal may list.
 pub struct TopicOffsets<'a> {
     topic: &'a str,
-    view: Arc<View>,
+    view: Arc<PartitionView>,
     decompression: &'a Decompression,
 }
 
 /// A topic whose leader epochs the principal may look up.
 pub struct TopicEpochs<'a> {
     topic: &'a str,
-    view: Arc<View>,
+    view: Arc<PartitionView>,
     replica_fetch_wait: Duration,
 }
 
@@ -70,33 +70,42 @@ impl TopicOffsets<'_> {
     pub async fn find(
         &self,
         index: i32,
-        spec: OffsetSpec,
+        spec: OffsetQuery,
         current_leader_epoch: LeaderEpoch,
         isolation: Isolation,
-    ) -> Result<Option<Found>, ErrorCode> {
-        let partition = self.view.partition(self.topic, index)?;
-        let leader_epoch = partition.check_epoch(current_leader_epoch)?;
-        partition.settle().await?;
+    ) -> Result<Option<TimestampAndOffset>, ErrorCode> {
+        let partition = self.view.leader_partition(self.topic, index)?;
+        let leader_epoch = partition.check_leader_epoch(current_leader_epoch)?;
+        partition.await_sync_if_sole_isr_member().await?;
         let offsets = partition.offsets().map_err(|error| log_error_code(&error))?;
-        let visible_end = offsets.visible_end(isolation);
+        let visible_end = offsets.visible_end_offset(isolation);
         // A new leader's high watermark may be lower than the last leader's was. Until it has caught up, the
         // leader gives no result that a later request could contradict (KIP-207).
-        let caught_up =
-            if partition.has_caught_up(offsets) { Ok(()) } else { Err(ErrorCode::OffsetNotAvailable) };
+        let caught_up = if partition.is_high_watermark_current(offsets) {
+            Ok(())
+        } else {
+            Err(ErrorCode::OffsetNotAvailable)
+        };
         let searched = partition.clone();
         let found = match spec {
-            OffsetSpec::Latest => {
-                return caught_up.map(|()| Some(Found { offset: visible_end, timestamp: -1, leader_epoch }));
+            OffsetQuery::Latest => {
+                return caught_up
+                    .map(|()| Some(TimestampAndOffset { offset: visible_end, timestamp: -1, leader_epoch }));
             }
-            OffsetSpec::Earliest => {
-                let leader_epoch = partition.leader_epoch_at(offsets.start).unwrap_or(LeaderEpoch::NONE);
-                return Ok(Some(Found { offset: offsets.start, timestamp: -1, leader_epoch }));
+            OffsetQuery::Earliest => {
+                let leader_epoch =
+                    partition.leader_epoch_at(offsets.log_start_offset).unwrap_or(LeaderEpoch::NONE);
+                return Ok(Some(TimestampAndOffset {
+                    offset: offsets.log_start_offset,
+                    timestamp: -1,
+                    leader_epoch,
+                }));
             }
-            OffsetSpec::LatestTiered => return Ok(None),
-            OffsetSpec::MaxTimestamp => {
+            OffsetQuery::LatestTiered => return Ok(None),
+            OffsetQuery::MaxTimestamp => {
                 self.decompression.search(move |limit| searched.find_max_timestamp(limit)).await
             }
-            OffsetSpec::Timestamp(timestamp) => {
+            OffsetQuery::Timestamp(timestamp) => {
                 self.decompression.search(move |limit| searched.find_by_timestamp(timestamp, limit)).await
             }
         };
@@ -114,11 +123,11 @@ impl TopicEpochs<'_> {
         epoch: LeaderEpoch,
         current_leader_epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ErrorCode> {
-        let partition = self.view.partition(self.topic, index)?;
+        let partition = self.view.leader_partition(self.topic, index)?;
         // A client that knows a later epoch than this leader may have it from this leader's successor, so
         // check that this broker has not been replaced.
-        if epoch > partition.check_epoch(current_leader_epoch)? {
-            partition.check_undisputed(self.replica_fetch_wait)?;
+        if epoch > partition.check_leader_epoch(current_leader_epoch)? {
+            partition.check_still_leader(self.replica_fetch_wait)?;
         }
         Ok(partition.end_offset_for_epoch(epoch))
     }

@@ -38,9 +38,9 @@ pub use self::committed_offsets::{CommittedOffsets, OffsetToCommit, Transactiona
 pub use self::configs::{ConfigAlteration, ConfigResourceRef, ConfigResourceType};
 pub use self::decisions::named_twice;
 pub use self::fetch::{FetchOutcome, FetchQuery};
-pub use self::group_admin::ConsumerGroupDescription;
+pub use self::group_admin::DescribedConsumerGroup;
 pub use self::group_membership::CoordinatorType;
-pub use self::log_offsets::OffsetSpec;
+pub use self::log_offsets::OffsetQuery;
 pub use self::produce::{PartitionRecords, ProduceOptions, ProducedPartition};
 pub use self::quorum::{QuorumDescription, VoterRef};
 pub use self::scram_users::{NewScramCredential, ScramAlteration};

@@ -9,24 +9,24 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use super::topic_ref::TopicRef;
-use crate::network::Client;
+use crate::network::ClientConnection;
 use crate::protocol::ErrorCode;
-use crate::records::Header;
+use crate::records::BatchHeader;
 use crate::replication::Partition;
 
 /// The most rejected batches that one connection remembers. At this limit all of them are forgotten, and the
 /// batches that follow those are treated as Kafka treats them.
-const MAX_PARTITIONS: usize = 4096;
+const MAX_TRACKED_PARTITIONS: usize = 4096;
 
 /// One of the batches that an idempotent producer sends to a partition on one connection.
-pub(super) struct Pipelined<'a> {
-    pub client: &'a Client,
+pub(super) struct PipelinedBatch<'a> {
+    pub client: &'a ClientConnection,
     pub topic: TopicRef<'a>,
     pub partition: i32,
-    pub header: Header,
+    pub header: BatchHeader,
 }
 
-impl Pipelined<'_> {
+impl PipelinedBatch<'_> {
     /// If this batch directly follows a rejected batch that is still not in `partition`'s log, fails with the
     /// rejected batch's error.
     ///
@@ -47,7 +47,7 @@ impl Pipelined<'_> {
 
     /// Records the batch's result for the check of the next batch. `error` is `None` if the batch is in the
     /// log.
-    pub fn note(&self, error: Option<ErrorCode>) {
+    pub fn record_result(&self, error: Option<ErrorCode>) {
         // Kafka lists CORRUPT_MESSAGE as retriable, but clients do not send a corrupt batch again.
         let will_be_retried = |code: &ErrorCode| {
             (code.is_retriable() && *code != ErrorCode::CorruptMessage)
@@ -67,7 +67,7 @@ impl Pipelined<'_> {
         if let Some(code) = error.filter(will_be_retried) {
             // The entries may be for partitions that moved to other brokers long ago, and nothing else
             // removes those.
-            if refused.len() >= MAX_PARTITIONS {
+            if refused.len() >= MAX_TRACKED_PARTITIONS {
                 refused.clear();
             }
             refused.insert(self.key(), (self.header.last_sequence().wrapping_add(1) & i32::MAX, code));

@@ -10,7 +10,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, timeout_at};
 
-use super::pipeline::Pipelined;
+use super::pipeline::PipelinedBatch;
 use super::topic_ref::TopicRef;
 use crate::broker::add_partitions::AddPartitionsToTxn;
 use crate::broker::context::RequestContext;
@@ -19,13 +19,15 @@ use crate::broker::server::BrokerServer;
 use crate::config::{TimestampType, is_internal_topic};
 use crate::metadata::QuotaKind;
 use crate::platform::{DISK_RESERVE, Now};
-use crate::protocol::{ErrorCode, Refusal};
-use crate::records::{BadRecord, Batch, BatchError, Header, Rules};
-use crate::replication::{Commit, MetadataCache, Partition, PendingCommit, View, append_refusal};
-use crate::security::Right;
-use crate::storage::{AppendError, Appended, Origin, ProducerError, Verified};
-use crate::transaction::Enrol;
-use crate::types::{Codec, LeaderEpoch, NodeId, Offset, Producer};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::records::{BatchError, BatchHeader, RecordBatch, RecordError, ValidationRules};
+use crate::replication::{
+    CommitCondition, MetadataCache, Partition, PartitionView, PendingCommit, append_refusal,
+};
+use crate::security::AclAction;
+use crate::storage::{AppendError, AppendOrigin, LogAppendInfo, ProducerError, TxnVerification};
+use crate::transaction::AddPartitionsMode;
+use crate::types::{Codec, LeaderEpoch, NodeId, Offset, ProducerIdAndEpoch};
 
 /// A few bytes can decompress to much work, so a request yields to other tasks after this long.
 const YIELD_INTERVAL: Duration = Duration::from_millis(2);
@@ -60,7 +62,7 @@ pub struct PartitionRecords<'a> {
 /// The result for one partition.
 #[derive(Debug)]
 pub struct ProducedPartition {
-    pub error: Option<Refusal>,
+    pub error: Option<ApiError>,
     /// The offset of the batch's first record. It means nothing after an error.
     pub base_offset: Offset,
     /// The time that the broker gave the batch, or -1 if it keeps the producer's.
@@ -68,18 +70,18 @@ pub struct ProducedPartition {
     /// It is -1 after an error that was found before the log was consulted.
     pub log_start_offset: Offset,
     /// The invalid records that made the batch fail, each with its index in the batch (KIP-467).
-    pub record_errors: Vec<(i32, BadRecord)>,
+    pub record_errors: Vec<(i32, RecordError)>,
     /// The partition's leader, if the error is that this broker is not it (KIP-951).
     pub current_leader: Option<(NodeId, LeaderEpoch)>,
 }
 
 /// A request's batches after they have been appended or refused.
 #[derive(Debug)]
-pub struct Produced {
+pub struct ProduceResults {
     /// One result for each partition, in the request's order. They are final only if nothing is left to wait
     /// for.
     pub partitions: Vec<ProducedPartition>,
-    uncommitted: Vec<Uncommitted>,
+    uncommitted: Vec<UncommittedBatch>,
     /// When the wait for the commits times out. `None` waits without a limit.
     deadline: Option<Instant>,
     metadata_cache: Arc<MetadataCache>,
@@ -87,13 +89,13 @@ pub struct Produced {
 
 /// A batch that has been appended and waits to commit. `position` is its place in the request.
 #[derive(Debug)]
-struct Uncommitted {
+struct UncommittedBatch {
     position: usize,
     partition: Arc<Partition>,
     commit: PendingCommit,
 }
 
-impl Produced {
+impl ProduceResults {
     /// Whether [`Self::await_commit`] must be called before the results are sent.
     pub fn awaits_commit(&self) -> bool {
         !self.uncommitted.is_empty()
@@ -101,7 +103,7 @@ impl Produced {
 
     /// Waits until each appended batch has committed, failed or timed out, and returns the final results.
     pub async fn await_commit(mut self) -> Vec<ProducedPartition> {
-        for Uncommitted { position, partition, commit } in self.uncommitted {
+        for UncommittedBatch { position, partition, commit } in self.uncommitted {
             let committed = match self.deadline {
                 Some(deadline) => {
                     timeout_at(deadline, commit).await.unwrap_or(Err(ErrorCode::RequestTimedOut))
@@ -126,14 +128,14 @@ impl RequestContext {
         &self,
         options: ProduceOptions<'_>,
         partitions: &[PartitionRecords<'_>],
-    ) -> Produced {
+    ) -> ProduceResults {
         let (server, [write_transactional_id, write]) = self.begin(PRODUCE);
         let batches = || partitions.iter().filter_map(|partition| partition.records);
         if let Some(quota) = self.quota(QuotaKind::Produce) {
             self.charge_quota(quota, batches().map(Bytes::len).sum::<usize>() as f64);
         }
         let is_transactional =
-            batches().any(|batch| Header::parse(batch).is_some_and(|header| header.is_transactional()));
+            batches().any(|batch| BatchHeader::parse(batch).is_some_and(|header| header.is_transactional()));
         let is_transaction_denied = is_transactional
             && options.transactional_id.is_none_or(|id| self.authorize(write_transactional_id, id).is_err());
         let mut appender = Appender {
@@ -158,17 +160,17 @@ struct Appender<'a> {
     options: ProduceOptions<'a>,
     partitions: &'a [PartitionRecords<'a>],
     /// The ACL to check on each topic.
-    write: Right,
+    write: AclAction,
     /// The request has a transactional batch, but no transactional id that the principal may write with.
     is_transaction_denied: bool,
-    view: &'a View,
+    view: &'a PartitionView,
     now_ms: i64,
     /// Whether the transaction coordinator has already been asked to add all of the request's partitions.
     has_added_all_partitions: bool,
 }
 
 impl<'a> Appender<'a> {
-    async fn append_all(&mut self) -> Produced {
+    async fn append_all(&mut self) -> ProduceResults {
         let mut results = Vec::with_capacity(self.partitions.len());
         let mut uncommitted = Vec::new();
         let mut record_errors_left = MAX_RECORD_ERRORS;
@@ -187,19 +189,22 @@ impl<'a> Appender<'a> {
                 current_leader: None,
             };
             let records = data.records.cloned().unwrap_or_default();
-            let idempotent = Header::parse(&records).filter(|header| header.producer.is_some());
+            let idempotent = BatchHeader::parse(&records).filter(|header| header.producer.is_some());
             let client = &self.context.client;
-            let pipelined = idempotent.map(|header| Pipelined {
+            let pipelined = idempotent.map(|header| PipelinedBatch {
                 client,
                 topic: data.topic,
                 partition: data.index,
                 header,
             });
             let appended = self.append_partition(data, records, pipelined.as_ref(), &mut result).await;
-            pipelined.inspect(|pipelined| pipelined.note(appended.as_ref().err().map(|error| error.code)));
+            pipelined.inspect(|pipelined| {
+                pipelined.record_result(appended.as_ref().err().map(|error| error.code))
+            });
             let waiting = appended.and_then(|(partition, commit)| {
-                let pending = if self.options.acks == -1 { partition.committed(commit)? } else { None };
-                Ok(pending.map(|commit| Uncommitted { position, partition: partition.clone(), commit }))
+                let pending =
+                    if self.options.acks == -1 { partition.delay_until_committed(commit)? } else { None };
+                Ok(pending.map(|commit| UncommittedBatch { position, partition: partition.clone(), commit }))
             });
             match waiting {
                 Ok(waiting) => uncommitted.extend(waiting),
@@ -221,7 +226,7 @@ impl<'a> Appender<'a> {
         // A lone broker waits only for its own disk. Kafka does not apply the timeout to that wait either.
         let waits_for_others = !uncommitted.is_empty() && self.view.image.brokers.len() > 1;
         let deadline = waits_for_others.then(|| Instant::now() + self.options.timeout);
-        Produced {
+        ProduceResults {
             partitions: results,
             uncommitted,
             deadline,
@@ -234,20 +239,24 @@ impl<'a> Appender<'a> {
         &mut self,
         data: &PartitionRecords<'a>,
         records: Bytes,
-        pipelined: Option<&Pipelined<'_>>,
+        pipelined: Option<&PipelinedBatch<'_>>,
         result: &mut ProducedPartition,
-    ) -> Result<(&'a Arc<Partition>, Commit), Refusal> {
+    ) -> Result<(&'a Arc<Partition>, CommitCondition), ApiError> {
         if self.is_transaction_denied {
             let why = "A transactional batch needs a transactional id, and the right to write with it.";
-            return Err(Refusal::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
+            return Err(ApiError::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
         }
         let partition = self.writable_partition(data)?;
-        let header = Batch::from_producer(&records).map_err(|error| batch_error(error, result))?.header;
+        let header = RecordBatch::from_producer(&records).map_err(|error| batch_error(error, result))?.header;
         self.check_request(partition, &header)?;
 
-        let leader_epoch =
-            if self.options.acks == -1 { partition.committing_epoch() } else { partition.leader_epoch() }?;
-        let log_start_offset = || partition.offsets().map_or(Offset::NONE, |offsets| offsets.start);
+        let leader_epoch = if self.options.acks == -1 {
+            partition.leader_epoch_if_min_isr()
+        } else {
+            partition.leader_epoch()
+        }?;
+        let log_start_offset =
+            || partition.offsets().map_or(Offset::NONE, |offsets| offsets.log_start_offset);
         pipelined.map_or(Ok(()), |pipelined| pipelined.check_predecessor(partition)).inspect_err(|code| {
             if *code == ErrorCode::OutOfOrderSequenceNumber {
                 result.log_start_offset = log_start_offset();
@@ -256,10 +265,10 @@ impl<'a> Appender<'a> {
         let BrokerServer { config, meter, decompression, disk_gate, .. } = self.server;
         let peer = self.context.client.peer;
         let topic_config = partition.config();
-        let rules = Rules::new(&topic_config, config.broker.max_decompressed_bytes, self.now_ms);
+        let rules = ValidationRules::new(&topic_config, config.broker.max_decompressed_bytes, self.now_ms);
         let batch = decompression.validate(records, &header, rules).await.map_err(|error| {
             if matches!(error, BatchError::DecompressesTooLarge(_)) {
-                meter.refuse("message.max.decompressed.bytes", format_args!("a batch from {peer}"));
+                meter.record_refusal("message.max.decompressed.bytes", format_args!("a batch from {peer}"));
             }
             if !matches!(error, BatchError::Corrupt(_) | BatchError::TooLarge { .. }) {
                 result.log_start_offset = log_start_offset();
@@ -267,11 +276,11 @@ impl<'a> Appender<'a> {
             batch_error(error, result)
         })?;
         if !disk_gate.admit(batch.header.size()) {
-            meter.refuse(DISK_RESERVE, format_args!("a batch from {peer}"));
+            meter.record_refusal(DISK_RESERVE, format_args!("a batch from {peer}"));
             let why = format!(
                 "The disk is nearly full. Records are refused until more than {DISK_RESERVE} is free."
             );
-            return Err(Refusal::new(ErrorCode::KafkaStorageError, why));
+            return Err(ApiError::new(ErrorCode::KafkaStorageError, why));
         }
 
         let (appended, commit) =
@@ -280,19 +289,19 @@ impl<'a> Appender<'a> {
                     result.log_start_offset = log_start_offset();
                 }
                 match append_refusal(&error) {
-                    error @ Refusal { code: ErrorCode::OutOfOrderSequenceNumber, .. } => partition
-                        .check_undisputed(config.broker.replica_fetch_wait)
-                        .map_or_else(Refusal::from, |()| error),
+                    error @ ApiError { code: ErrorCode::OutOfOrderSequenceNumber, .. } => partition
+                        .check_still_leader(config.broker.replica_fetch_wait)
+                        .map_or_else(ApiError::from, |()| error),
                     error => error,
                 }
             })?;
-        if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.duplicate) {
+        if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.is_duplicate) {
             traffic.received_bytes.fetch_add(header.size() as u64, Ordering::Relaxed);
             traffic.received_records.fetch_add(header.record_count as u64, Ordering::Relaxed);
         }
         result.base_offset = appended.base_offset;
-        result.log_start_offset = appended.log_start;
-        if topic_config.timestamp_type == TimestampType::LogAppendTime || appended.duplicate {
+        result.log_start_offset = appended.log_start_offset;
+        if topic_config.timestamp_type == TimestampType::LogAppendTime || appended.is_duplicate {
             result.log_append_time_ms = appended.max_timestamp;
         }
         Ok((partition, commit))
@@ -302,18 +311,18 @@ impl<'a> Appender<'a> {
     fn writable_partition(&self, data: &PartitionRecords<'a>) -> Result<&'a Arc<Partition>, ErrorCode> {
         let name = data.topic.name_in(&self.view.image)?;
         self.context.authorize(self.write, name)?;
-        self.view.partition(name, data.index)
+        self.view.leader_partition(name, data.index)
     }
 
     /// Checks the rules that do not depend on the records: the codec, `acks`, and that the topic is not
     /// internal.
-    fn check_request(&self, partition: &Partition, header: &Header) -> Result<(), Refusal> {
+    fn check_request(&self, partition: &Partition, header: &BatchHeader) -> Result<(), ApiError> {
         Err(if header.codec() == Some(Codec::Zstd) && !self.options.may_use_zstd {
-            Refusal::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
+            ApiError::new(ErrorCode::UnsupportedCompressionType, "zstd needs Produce v7 or later.")
         } else if !(-1..=1).contains(&self.options.acks) {
             ErrorCode::InvalidRequiredAcks.into()
         } else if is_internal_topic(&partition.name.topic) {
-            Refusal::new(
+            ApiError::new(
                 ErrorCode::InvalidTopicException,
                 "Only a coordinator may write to an internal topic.",
             )
@@ -329,20 +338,23 @@ impl<'a> Appender<'a> {
         &mut self,
         partition: &Arc<Partition>,
         leader_epoch: LeaderEpoch,
-        batch: &Batch,
-    ) -> Result<Result<(Appended, Commit), AppendError>, Refusal> {
+        batch: &RecordBatch,
+    ) -> Result<Result<(LogAppendInfo, CommitCondition), AppendError>, ApiError> {
         let adds = self.options.adds_partitions_to_txn;
         let is_required = adds || self.server.config.broker.verify_transactions;
-        let mut verified = if is_required { Verified::No } else { Verified::NotRequired };
+        let mut verified =
+            if is_required { TxnVerification::Unverified } else { TxnVerification::NotRequired };
         loop {
-            verified =
-                match partition.append(leader_epoch, batch, Origin::Client(verified), self.now_ms).await {
-                    Err(AppendError::Producer(ProducerError::Unverified { since })) => {
-                        self.confirm_with_coordinator(partition, batch.header.producer).await?;
-                        Verified::Yes { since, bumps_epochs: adds }
-                    }
-                    result => return Ok(result),
+            verified = match partition
+                .append_as_leader(leader_epoch, batch, AppendOrigin::Client(verified), self.now_ms)
+                .await
+            {
+                Err(AppendError::Producer(ProducerError::Unverified { since })) => {
+                    self.confirm_with_coordinator(partition, batch.header.producer).await?;
+                    TxnVerification::Verified { since, bumps_epochs: adds }
                 }
+                result => return Ok(result),
+            }
         }
     }
 
@@ -350,8 +362,8 @@ impl<'a> Appender<'a> {
     async fn confirm_with_coordinator(
         &mut self,
         partition: &Partition,
-        producer: Producer,
-    ) -> Result<(), Refusal> {
+        producer: ProducerIdAndEpoch,
+    ) -> Result<(), ApiError> {
         let adds = self.options.adds_partitions_to_txn;
         let mut partitions = vec![partition.name.clone()];
         if adds && !std::mem::replace(&mut self.has_added_all_partitions, true) {
@@ -366,19 +378,19 @@ impl<'a> Appender<'a> {
             transactional_id: self.options.transactional_id.unwrap_or_default().to_owned(),
             producer,
             partitions,
-            mode: if adds { Enrol::Add } else { Enrol::Verify },
+            mode: if adds { AddPartitionsMode::Add } else { AddPartitionsMode::Verify },
         };
         self.server.add_partitions.send(request).await.map_err(|code| match code {
             ErrorCode::TransactionAbortable if self.options.knows_abortable => code.into(),
             ErrorCode::TransactionAbortable => {
-                Refusal::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")
+                ApiError::new(ErrorCode::InvalidTxnState, "The partition was not added to the transaction.")
             }
             ErrorCode::ConcurrentTransactions if adds => code.into(),
             // Not every producer retries these errors in a Produce response, but every producer retries
             // NOT_ENOUGH_REPLICAS.
             ErrorCode::ConcurrentTransactions
             | ErrorCode::NotCoordinator
-            | ErrorCode::CoordinatorNotAvailable => Refusal::new(
+            | ErrorCode::CoordinatorNotAvailable => ApiError::new(
                 ErrorCode::NotEnoughReplicas,
                 format!("The transaction cannot be checked now: {code}."),
             ),
@@ -388,7 +400,7 @@ impl<'a> Appender<'a> {
 }
 
 /// The error for an invalid batch. If particular records are to blame, they are listed in `result`.
-fn batch_error(error: BatchError, result: &mut ProducedPartition) -> Refusal {
+fn batch_error(error: BatchError, result: &mut ProducedPartition) -> ApiError {
     let message = error.to_string();
     let code = match error {
         BatchError::Corrupt(_) => ErrorCode::CorruptMessage,
@@ -396,10 +408,11 @@ fn batch_error(error: BatchError, result: &mut ProducedPartition) -> Refusal {
         BatchError::TooLarge { .. } | BatchError::DecompressesTooLarge(_) => ErrorCode::MessageTooLarge,
         BatchError::LogAppendTimeFlag => ErrorCode::InvalidTimestamp,
         BatchError::BadRecords(records) => {
-            let has_bad_timestamp = records.iter().any(|(_, fault)| matches!(fault, BadRecord::Timestamp(_)));
+            let has_bad_timestamp =
+                records.iter().any(|(_, fault)| matches!(fault, RecordError::Timestamp(_)));
             result.record_errors = records;
             if has_bad_timestamp { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
         }
     };
-    Refusal::new(code, message)
+    ApiError::new(code, message)
 }

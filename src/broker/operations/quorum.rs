@@ -5,8 +5,8 @@ use std::time::Duration;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
 use crate::broker::server::BrokerServer;
-use crate::protocol::{ErrorCode, Refusal};
-use crate::quorum::{Member, Progress, Quorum};
+use crate::protocol::{ApiError, ErrorCode};
+use crate::quorum::{MemberProgress, Quorum, QuorumMember};
 use crate::types::{Id, NodeId};
 
 /// The quorum as the active controller sees it.
@@ -17,9 +17,9 @@ pub struct QuorumDescription {
     pub leader_epoch: u64,
     /// The index after the last committed entry of the metadata log.
     pub high_watermark: u64,
-    pub voters: Vec<Progress>,
+    pub voters: Vec<MemberProgress>,
     /// The controllers that do not vote, and then the brokers that are not controllers.
-    pub observers: Vec<Progress>,
+    pub observers: Vec<MemberProgress>,
 }
 
 /// A voter, as a request names it.
@@ -38,7 +38,7 @@ impl RequestContext {
         self.authorize_on_cluster(describe)?;
         let Ok(controller) = server.controller.active() else { return Ok(None) };
         let quorum = &controller.quorum;
-        let high_watermark = quorum.committed_end();
+        let high_watermark = quorum.high_watermark();
         let controllers = quorum.progress();
         let mut brokers = controller.observers();
         brokers.retain(|broker| {
@@ -62,9 +62,9 @@ impl RequestContext {
     pub async fn add_voter(
         &self,
         voter: VoterRef<'_>,
-        validation: Result<(), Refusal>,
+        validation: Result<(), ApiError>,
         timeout: Duration,
-    ) -> Result<(), Refusal> {
+    ) -> Result<(), ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
         let (quorum, member) = check_voter(server, voter)?;
@@ -73,7 +73,7 @@ impl RequestContext {
     }
 
     /// Takes a controller's vote away. It stays an observer for as long as it runs.
-    pub async fn remove_voter(&self, voter: VoterRef<'_>) -> Result<(), Refusal> {
+    pub async fn remove_voter(&self, voter: VoterRef<'_>) -> Result<(), ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
         let (quorum, member) = check_voter(server, voter)?;
@@ -83,13 +83,16 @@ impl RequestContext {
 
 /// Checks the ids that a request gives, and returns the active controller's quorum and the member that they
 /// name.
-fn check_voter<'s>(server: &'s BrokerServer, voter: VoterRef<'_>) -> Result<(&'s Quorum, Member), Refusal> {
+fn check_voter<'s>(
+    server: &'s BrokerServer,
+    voter: VoterRef<'_>,
+) -> Result<(&'s Quorum, QuorumMember), ApiError> {
     let quorum = &server.controller.active()?.quorum;
     if voter.cluster_id.is_some_and(|id| id != quorum.image().cluster_name) {
-        return Err(Refusal::new(ErrorCode::InconsistentClusterId, "The request is for another cluster."));
+        return Err(ApiError::new(ErrorCode::InconsistentClusterId, "The request is for another cluster."));
     }
     if voter.node.0 < 0 || voter.directory == Id::NONE {
-        return Err(Refusal::new(ErrorCode::InvalidRequest, "A voter needs a node id and a directory id."));
+        return Err(ApiError::new(ErrorCode::InvalidRequest, "A voter needs a node id and a directory id."));
     }
-    Ok((quorum, Member { node: voter.node, directory: voter.directory }))
+    Ok((quorum, QuorumMember { node: voter.node, directory: voter.directory }))
 }

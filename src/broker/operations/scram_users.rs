@@ -9,10 +9,10 @@ use imbl::OrdMap;
 use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_SCRAM_USERS, DESCRIBE_SCRAM_USERS};
-use crate::metadata::{Credential, Image};
-use crate::protocol::{ErrorCode, Refusal};
+use crate::metadata::{MetadataImage, ScramCredential};
+use crate::protocol::{ApiError, ErrorCode};
 use crate::security::sasl::scram;
-use crate::types::Scram;
+use crate::types::ScramMechanism;
 
 const MAX_SALT_BYTES: usize = 1024;
 
@@ -21,7 +21,7 @@ const MAX_SALT_BYTES: usize = 1024;
 pub struct ScramAlteration<'a> {
     pub user: &'a str,
     /// `None` if the request names an unknown mechanism.
-    pub mechanism: Option<Scram>,
+    pub mechanism: Option<ScramMechanism>,
     /// `None` deletes the credential.
     pub credential: Option<NewScramCredential<'a>>,
 }
@@ -35,7 +35,7 @@ pub struct NewScramCredential<'a> {
 }
 
 /// The stored users at one moment.
-pub struct ScramUsers(OrdMap<(String, Scram), Credential>);
+pub struct ScramUsers(OrdMap<(String, ScramMechanism), ScramCredential>);
 
 impl ScramUsers {
     /// The users' names, in order. A name comes once for each mechanism that the user has a credential for.
@@ -44,8 +44,10 @@ impl ScramUsers {
     }
 
     /// The mechanisms for which `user` has a credential, each with its number of iterations.
-    pub fn mechanisms(&self, user: &str) -> Vec<(Scram, i32)> {
-        let own = self.0.range((user.to_owned(), Scram::Sha256)..=(user.to_owned(), Scram::Sha512));
+    pub fn mechanisms(&self, user: &str) -> Vec<(ScramMechanism, i32)> {
+        let own = self
+            .0
+            .range((user.to_owned(), ScramMechanism::Sha256)..=(user.to_owned(), ScramMechanism::Sha512));
         own.map(|((_, mechanism), credential)| (*mechanism, credential.iterations)).collect()
     }
 }
@@ -62,26 +64,28 @@ impl RequestContext {
     pub async fn alter_scram_users(
         &self,
         alterations: &[ScramAlteration<'_>],
-    ) -> Vec<(String, Result<(), Refusal>)> {
+    ) -> Vec<(String, Result<(), ApiError>)> {
         let (server, [alter]) = self.begin(ALTER_SCRAM_USERS);
         let authorized = self.authorize_on_cluster(alter);
         let principal = self.principal();
         let image = server.view().image.clone();
-        let mut changes = BTreeMap::<&str, Result<_, Refusal>>::new();
+        let mut changes = BTreeMap::<&str, Result<_, ApiError>>::new();
         for alteration @ ScramAlteration { user, .. } in alterations {
             // Without an authorizer anyone may set a password, but not that of a user who may act as a node.
             let can_act_as_node = server.authorizer.is_node_user(user)
-                || server.authorizer.policy.subject(user, principal.host).is_super();
-            let is_entitled =
-                !can_act_as_node || principal.is_checked() || principal.is_super() || principal.user == *user;
-            let authorized = authorized.and(if is_entitled { Ok(()) } else { Err(alter.refusal()) });
+                || server.authorizer.policy.principal(user, principal.host).is_super_user();
+            let is_entitled = !can_act_as_node
+                || principal.is_subject_to_acls()
+                || principal.is_super_user()
+                || principal.user == *user;
+            let authorized = authorized.and(if is_entitled { Ok(()) } else { Err(alter.error_code()) });
             changes
                 .entry(user)
                 .and_modify(|earlier| {
                     *earlier = earlier.clone().and(Err(ErrorCode::DuplicateResource.into()))
                 })
                 .or_insert_with(|| {
-                    authorized.map_err(Refusal::from).and_then(|()| validate(alteration, &image))
+                    authorized.map_err(ApiError::from).and_then(|()| validate(alteration, &image))
                 });
         }
         let users: Vec<_> = changes.keys().map(|user| user.to_string()).collect();
@@ -98,8 +102,11 @@ impl RequestContext {
 }
 
 /// Returns the mechanism, and the credential to store for it or `None` to delete it.
-fn validate(alteration: &ScramAlteration<'_>, image: &Image) -> Result<(Scram, Option<Credential>), Refusal> {
-    let unacceptable = |why| Err(Refusal::new(ErrorCode::UnacceptableCredential, why));
+fn validate(
+    alteration: &ScramAlteration<'_>,
+    image: &MetadataImage,
+) -> Result<(ScramMechanism, Option<ScramCredential>), ApiError> {
+    let unacceptable = |why| Err(ApiError::new(ErrorCode::UnacceptableCredential, why));
     if alteration.user.is_empty() {
         return unacceptable("The user's name is empty.");
     }

@@ -6,10 +6,10 @@ use super::decisions::{decide_each, named_twice};
 use crate::broker::context::RequestContext;
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::required_acls::{CREATE_PARTITIONS, CREATE_TOPICS, DELETE_TOPICS, DESCRIBE_CREATED_TOPIC};
-use crate::config::Described;
-use crate::controller::{Created, NewTopic, RESERVED_NAME};
-use crate::metadata::Image;
-use crate::protocol::{ErrorCode, Refusal, duplicates};
+use crate::config::DescribedConfig;
+use crate::controller::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
+use crate::metadata::MetadataImage;
+use crate::protocol::{ApiError, ErrorCode, duplicates};
 use crate::types::{Id, NodeId, TopicId, TopicName};
 
 /// A request to raise one topic's number of partitions.
@@ -38,7 +38,7 @@ pub struct DeletedTopic {
     /// The topic's name, if it has been looked up and the principal may know it.
     pub name: Option<TopicName>,
     pub id: TopicId,
-    pub result: Result<(), Refusal>,
+    pub result: Result<(), ApiError>,
 }
 
 impl RequestContext {
@@ -47,10 +47,10 @@ impl RequestContext {
         &self,
         topics: Vec<NewTopic>,
         validate_only: bool,
-    ) -> Vec<Result<Created, Refusal>> {
+    ) -> Vec<Result<CreatedTopic, ApiError>> {
         let (server, [create, create_any]) = self.begin(CREATE_TOPICS);
         // Kafka says that the metadata log's name is reserved before it looks at any ACL.
-        let authorize = |topic: &NewTopic| match topic.name == RESERVED_NAME
+        let authorize = |topic: &NewTopic| match topic.name == CLUSTER_METADATA_TOPIC
             || self.is_authorized_on_cluster(create_any)
         {
             true => Ok(()),
@@ -68,31 +68,36 @@ impl RequestContext {
     }
 
     /// Every setting of a topic that [`Self::create_topics`] has created, or would create (KIP-525).
-    pub fn describe_created_topic(&self, name: &str, created: &Created) -> Result<Vec<Described>, ErrorCode> {
+    pub fn describe_created_topic(
+        &self,
+        name: &str,
+        created: &CreatedTopic,
+    ) -> Result<Vec<DescribedConfig>, ErrorCode> {
         let (server, [describe_configs]) = self.begin(DESCRIBE_CREATED_TOPIC);
         if !self.is_authorized(describe_configs, name) {
-            return Err(describe_configs.refusal());
+            return Err(describe_configs.error_code());
         }
         Ok(server
             .view()
             .image
-            .layers(&server.config)
-            .describe_topic(&created.config, created.default_min_in_sync))
+            .config_layers(&server.config)
+            .describe_topic(&created.config, created.default_min_isr))
     }
 
     /// Adds partitions to topics, and returns one result for each topic, in order. It is all one decision,
     /// because `max.new.partitions` limits the whole request.
     pub async fn create_partitions(
         &self,
-        topics: Vec<Result<NewPartitions, Refusal>>,
+        topics: Vec<Result<NewPartitions, ApiError>>,
         validate_only: bool,
-    ) -> Vec<Result<(), Refusal>> {
+    ) -> Vec<Result<(), ApiError>> {
         let (server, [alter]) = self.begin(CREATE_PARTITIONS);
         let authorize = |topic: NewPartitions| Ok(self.authorize(alter, &topic.topic).map(|()| topic)?);
         let topics: Vec<_> = topics.into_iter().map(|topic| topic.and_then(authorize)).collect();
         let count = topics.len();
         let results = server.controller.decide(move |decider| {
-            let mut grow = |new: NewPartitions| decider.grow_topic(&new.topic, new.count, new.assignments);
+            let mut grow =
+                |new: NewPartitions| decider.create_partitions(&new.topic, new.count, new.assignments);
             let results = topics.into_iter().map(|topic| grow(topic?)).collect();
             if validate_only {
                 decider.discard();
@@ -136,31 +141,31 @@ impl RequestContext {
             (None, Some(known)) => self.authorize(delete, &known.name),
             // The controller's metadata may be newer than this image, and know the id. No ACL has been
             // checked for that topic, so the id must not reach the controller.
-            (None, None) if self.principal().is_checked() && topic.id != Id::NONE => {
+            (None, None) if self.principal().is_subject_to_acls() && topic.id != Id::NONE => {
                 Err(ErrorCode::UnknownTopicId)
             }
             (None, None) => Ok(()),
         };
         let check = |topic: &TopicToDelete<'_>| {
             if !server.config.broker.delete_topics {
-                return Err(Refusal::new(ErrorCode::TopicDeletionDisabled, "delete.topic.enable is false."));
+                return Err(ApiError::new(ErrorCode::TopicDeletionDisabled, "delete.topic.enable is false."));
             }
             if repeated.contains(topic) {
                 return Err(named_twice());
             }
             authorize(topic)?;
-            Ok((topic.name.map(|name| TopicName::clip(name).to_owned()), topic.id))
+            Ok((topic.name.map(|name| TopicName::truncate_if_too_long(name).to_owned()), topic.id))
         };
         let parts = distinct.iter().map(|(_, topic)| check(topic)).collect();
         let results = decide_each(server, &self.client, parts, false, |decider, (name, id)| {
-            let (name, id) = identify(&decider.image, name.as_deref(), id)?;
+            let (name, id) = find_topic_to_delete(&decider.image, name.as_deref(), id)?;
             decider.delete_topic(id).map(|()| (name, id))
         });
 
         let report =
-            |(result, (position, topic)): (Result<_, Refusal>, (usize, &TopicToDelete<'_>))| match result {
+            |(result, (position, topic)): (Result<_, ApiError>, (usize, &TopicToDelete<'_>))| match result {
                 Ok((name, id)) => DeletedTopic { position, name: Some(name), id, result: Ok(()) },
-                Err(error) if error.code == delete.refusal() && topic.name.is_none() => DeletedTopic {
+                Err(error) if error.code == delete.error_code() && topic.name.is_none() => DeletedTopic {
                     position,
                     name: visible_name_of(topic.id).cloned(),
                     id: topic.id,
@@ -187,11 +192,15 @@ impl RequestContext {
 }
 
 /// Finds the topic to delete in the controller's own metadata.
-fn identify(image: &Image, name: Option<&str>, id: TopicId) -> Result<(TopicName, TopicId), Refusal> {
+fn find_topic_to_delete(
+    image: &MetadataImage,
+    name: Option<&str>,
+    id: TopicId,
+) -> Result<(TopicName, TopicId), ApiError> {
     let topic = match (name, id) {
         (Some(name), Id::NONE) => image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?,
         (None, id) if id != Id::NONE => image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?,
-        _ => return Err(Refusal::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
+        _ => return Err(ApiError::new(ErrorCode::InvalidRequest, "Give either a topic's name or its id.")),
     };
     Ok((topic.name.clone(), topic.id))
 }

@@ -8,9 +8,9 @@ use super::cluster_view::ClusterView;
 use super::topic_ref::TopicRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{AUTO_CREATE_TOPICS, DESCRIBE_TOPICS};
-use crate::metadata::Topic;
+use crate::metadata::TopicImage;
 use crate::protocol::ErrorCode;
-use crate::security::Right;
+use crate::security::AclAction;
 use crate::types::{NodeId, TopicName};
 
 /// The topics at one moment, as one principal may see them. Nothing is copied until it is asked for.
@@ -18,7 +18,7 @@ pub struct TopicCatalog<'a> {
     /// The brokers at the same moment.
     pub cluster: ClusterView<'a>,
     context: &'a RequestContext,
-    describe: Right,
+    describe: AclAction,
 }
 
 /// Which of a partition's replicas a client can use.
@@ -66,7 +66,7 @@ impl RequestContext {
 
 impl TopicCatalog<'_> {
     /// Looks up one topic. By name, TOPIC_AUTHORIZATION_FAILED does not reveal whether the topic exists.
-    pub fn get(&self, topic: TopicRef<'_>) -> Result<&Topic, ErrorCode> {
+    pub fn get(&self, topic: TopicRef<'_>) -> Result<&TopicImage, ErrorCode> {
         let image = &self.cluster.view.image;
         let name = topic.name_in(image)?;
         self.context.authorize(self.describe, name)?;
@@ -78,7 +78,7 @@ impl TopicCatalog<'_> {
     }
 
     /// The topics that the principal may describe, in the order of their names, from `first_name` on.
-    pub fn list_from(&self, first_name: &str) -> impl Iterator<Item = &Topic> {
+    pub fn list_from(&self, first_name: &str) -> impl Iterator<Item = &TopicImage> {
         let topics = &self.cluster.view.image.topics;
         let from_first = topics.range::<_, str>((Bound::Included(first_name), Bound::Unbounded));
         from_first
@@ -93,14 +93,14 @@ impl TopicCatalog<'_> {
     }
 
     /// Which replicas of partition `index` this client can use. The partition must exist in `topic`.
-    pub fn availability(&self, topic: &Topic, index: i32) -> Availability {
+    pub fn availability(&self, topic: &TopicImage, index: i32) -> Availability {
         let view = &self.cluster.view;
         let listener = &self.context.client.listener;
         let is_reachable = |node: NodeId| {
-            view.image.active_broker(node).is_some_and(|broker| broker.endpoint(listener).is_some())
+            view.image.unfenced_broker(node).is_some_and(|broker| broker.endpoint(listener).is_some())
         };
         let is_own_log_offline =
-            || !view.replica(&topic.name, index).is_ok_and(|partition| partition.is_online());
+            || !view.local_partition(&topic.name, index).is_ok_and(|partition| partition.is_online());
         let is_offline = |node: &NodeId| !is_reachable(*node) || (*node == view.node && is_own_log_offline());
         Availability {
             leader: view.leader(&topic.name, index).filter(|leader| is_reachable(*leader)),

@@ -1,7 +1,7 @@
 //! Defines how an operation's caller names topics and partitions. The names come from clients, and may be
 //! illegal or unknown.
 
-use crate::metadata::Image;
+use crate::metadata::MetadataImage;
 use crate::protocol::ErrorCode;
 use crate::types::{TopicId, TopicName, TopicPartition};
 
@@ -14,7 +14,7 @@ pub enum TopicRef<'a> {
 
 impl<'a> TopicRef<'a> {
     /// The topic's name. A name is returned as it is, whether or not the topic exists.
-    pub(super) fn name_in(self, image: &'a Image) -> Result<&'a str, ErrorCode> {
+    pub(super) fn name_in(self, image: &'a MetadataImage) -> Result<&'a str, ErrorCode> {
         match self {
             Self::Name(name) => Ok(name),
             Self::Id(id) => Ok(&image.topic_by_id(id).ok_or(ErrorCode::UnknownTopicId)?.name),
@@ -23,7 +23,7 @@ impl<'a> TopicRef<'a> {
 
     /// Shortens a name that is too long to be legal, so that hashing it is cheap.
     pub(super) fn clipped(self) -> Self {
-        if let Self::Name(name) = self { Self::Name(TopicName::clip(name)) } else { self }
+        if let Self::Name(name) = self { Self::Name(TopicName::truncate_if_too_long(name)) } else { self }
     }
 }
 
@@ -36,8 +36,9 @@ pub struct PartitionRef<'a> {
 
 impl PartitionRef<'_> {
     /// The partition's checked name, if it exists in `image`.
-    pub(super) fn resolve(self, image: &Image) -> Result<TopicPartition, ErrorCode> {
-        let topic = image.topic_with(self.topic, self.index).ok_or(ErrorCode::UnknownTopicOrPartition)?;
+    pub(super) fn resolve(self, image: &MetadataImage) -> Result<TopicPartition, ErrorCode> {
+        let topic =
+            image.topic_with_partition(self.topic, self.index).ok_or(ErrorCode::UnknownTopicOrPartition)?;
         Ok(TopicPartition { topic: topic.name.clone(), partition: self.index })
     }
 }

@@ -8,9 +8,9 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{DESCRIBE_TRANSACTION, LIST_TRANSACTIONS, WRITE_TXN_MARKER};
 use crate::platform::Now;
 use crate::protocol::ErrorCode;
-use crate::records::Marker;
-use crate::storage::{Origin, Verified};
-use crate::transaction::{State, Transaction};
+use crate::records::EndTxnMarker;
+use crate::storage::{AppendOrigin, TxnVerification};
+use crate::transaction::{TransactionMetadata, TransactionState};
 use crate::types::ProducerId;
 
 /// Which transactions to list. A transaction must pass every filter that is given.
@@ -30,7 +30,7 @@ pub struct TransactionFilter<'a> {
 pub struct ListedTransaction {
     pub transactional_id: String,
     pub producer_id: ProducerId,
-    pub state: State,
+    pub state: TransactionState,
     started_ms: i64,
 }
 
@@ -46,7 +46,7 @@ impl RequestContext {
         let (server, [describe]) = self.begin(LIST_TRANSACTIONS);
         let id_pattern = match filter.id_pattern {
             Some(text) => Some(
-                server.lanes.compile_pattern(text, &server.config.broker, &server.meter, &self.client).await,
+                server.lanes.compile_regex(text, &server.config.broker, &server.meter, &self.client).await,
             ),
             None => None,
         };
@@ -59,8 +59,10 @@ impl RequestContext {
                 && self.is_authorized(describe, &listed.transactional_id)
                 && id_pattern.as_ref().is_none_or(|pattern| pattern.is_match(&listed.transactional_id))
         };
-        for shard in server.transactions.coordinator.used_shards() {
-            let all = async { shard?.run(|shard, _| shard.all().map(listed).collect::<Vec<_>>()).await };
+        for shard in server.transactions.coordinator.active_shards() {
+            let all = async {
+                shard?.run(|shard, _| shard.all().map(to_listed_transaction).collect::<Vec<_>>()).await
+            };
             let all = all.await.map_err(|_| ErrorCode::CoordinatorNotAvailable)?;
             all.into_iter().filter(is_wanted).for_each(&mut visit);
         }
@@ -69,7 +71,10 @@ impl RequestContext {
 
     /// The state of a transactional id. Partitions of topics that the principal may not describe are left
     /// out.
-    pub async fn describe_transaction(&self, transactional_id: &str) -> Result<Transaction, ErrorCode> {
+    pub async fn describe_transaction(
+        &self,
+        transactional_id: &str,
+    ) -> Result<TransactionMetadata, ErrorCode> {
         let (server, [describe, describe_topic]) = self.begin(DESCRIBE_TRANSACTION);
         self.authorize(describe, transactional_id)?;
         let found = server.transactions.run(transactional_id, |shard, _, id| {
@@ -84,13 +89,13 @@ impl RequestContext {
     pub async fn write_txn_marker(
         &self,
         partition: PartitionRef<'_>,
-        marker: Marker,
+        marker: EndTxnMarker,
     ) -> Result<(), ErrorCode> {
         let (server, [alter, cluster_action]) = self.begin(WRITE_TXN_MARKER);
         if !self.is_authorized_on_cluster(alter) {
             self.authorize_on_cluster(cluster_action)?;
         }
-        if self.client.hurry.is_raised() {
+        if self.client.stop_waiting.is_raised() {
             return Err(ErrorCode::RequestTimedOut);
         }
         if !marker.producer.is_some() {
@@ -98,12 +103,19 @@ impl RequestContext {
         }
         server
             .markers
-            .write(partition.topic, partition.index, marker, Origin::Coordinator(Verified::NotRequired))
+            .write(
+                partition.topic,
+                partition.index,
+                marker,
+                AppendOrigin::Coordinator(TxnVerification::NotRequired),
+            )
             .await
     }
 }
 
-fn listed((transactional_id, transaction): (&String, &Transaction)) -> ListedTransaction {
+fn to_listed_transaction(
+    (transactional_id, transaction): (&String, &TransactionMetadata),
+) -> ListedTransaction {
     ListedTransaction {
         transactional_id: transactional_id.clone(),
         producer_id: transaction.producer.id,

@@ -11,7 +11,7 @@ use crate::broker::server::BrokerServer;
 use crate::config::{InternalTopic, is_internal_topic};
 use crate::coordinator::partition_for;
 use crate::protocol::ErrorCode;
-use crate::types::{Outcome, Producer, TopicName, TopicPartition};
+use crate::types::{ProducerIdAndEpoch, TopicName, TopicPartition, TransactionResult};
 
 /// The transaction version that is stored for a partition that the producer has added itself.
 const ADDED_BY_CLIENT: i16 = 0;
@@ -22,7 +22,7 @@ const ADDED_BY_BROKER: i16 = 2;
 #[derive(Debug)]
 pub struct PartitionsToAdd<'a> {
     pub transactional_id: &'a str,
-    pub producer: Producer,
+    pub producer: ProducerIdAndEpoch,
     pub partitions: Vec<PartitionRef<'a>>,
     /// Only check that each partition is in the transaction already.
     pub verify_only: bool,
@@ -36,18 +36,20 @@ impl RequestContext {
         &self,
         transactional_id: Option<&str>,
         transaction_timeout_ms: i32,
-        current: Result<Option<Producer>, ErrorCode>,
-    ) -> Result<Producer, ErrorCode> {
+        current: Result<Option<ProducerIdAndEpoch>, ErrorCode>,
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
         let (server, [write_transactional_id, write_topic, idempotent_write]) = self.begin(INIT_PRODUCER_ID);
         match transactional_id {
             Some(id) => self.authorize(write_transactional_id, id)?,
             // Being allowed to write to any one topic is enough (KIP-679).
-            None if self.principal().may_some(&server.view().image.acls, write_topic) => {}
+            None if self
+                .principal()
+                .is_authorized_by_resource_type(&server.view().image.acls, write_topic) => {}
             None => self.authorize_on_cluster(idempotent_write)?,
         }
         let current = current?;
         let fresh_id = server.membership.new_producer_id().await?;
-        let Some(id) = transactional_id else { return Ok(Producer::new(fresh_id.0, 0)) };
+        let Some(id) = transactional_id else { return Ok(ProducerIdAndEpoch::new(fresh_id.0, 0)) };
         if !id.is_empty()
             && !(1..=server.config.broker.transaction_max_timeout_ms).contains(&transaction_timeout_ms)
         {
@@ -56,7 +58,7 @@ impl RequestContext {
         server
             .transactions
             .run(id, move |shard, step, id| {
-                shard.init_producer(step, id, transaction_timeout_ms, current, fresh_id)
+                shard.init_producer_id(step, id, transaction_timeout_ms, current, fresh_id)
             })
             .await
     }
@@ -70,7 +72,7 @@ impl RequestContext {
         }
         let authorize = |topic: &str| {
             if is_internal_topic(topic) {
-                Err(write_topic.refusal())
+                Err(write_topic.error_code())
             } else {
                 self.authorize(write_topic, topic)
             }
@@ -85,8 +87,8 @@ impl RequestContext {
         requests: &[PartitionsToAdd<'_>],
     ) -> Result<Vec<Vec<Result<(), ErrorCode>>>, ErrorCode> {
         let (server, [cluster_action]) = self.begin(ADD_PARTITIONS_TO_TXN_AS_BROKER);
-        if !server.authorizer.admit_as_node(&self.client, None, cluster_action) {
-            return Err(cluster_action.refusal());
+        if !server.authorizer.authorize_as_node(&self.client, None, cluster_action) {
+            return Err(cluster_action.error_code());
         }
         let mut results = Vec::with_capacity(requests.len());
         for request in requests {
@@ -99,7 +101,7 @@ impl RequestContext {
     pub async fn add_offsets_to_txn(
         &self,
         transactional_id: &str,
-        producer: Producer,
+        producer: ProducerIdAndEpoch,
         group_id: &str,
     ) -> Result<(), ErrorCode> {
         let (server, [write, read_group]) = self.begin(ADD_OFFSETS_TO_TXN);
@@ -130,17 +132,17 @@ impl RequestContext {
     pub async fn end_txn(
         &self,
         transactional_id: &str,
-        producer: Producer,
-        outcome: Outcome,
+        producer: ProducerIdAndEpoch,
+        outcome: TransactionResult,
         bumps_epoch: bool,
-    ) -> Result<Producer, ErrorCode> {
+    ) -> Result<ProducerIdAndEpoch, ErrorCode> {
         let (server, [write]) = self.begin(END_TXN);
         self.authorize(write, transactional_id)?;
         let needs_new_id = bumps_epoch && producer.is_at_last_epoch();
         let fresh_id = if needs_new_id { Some(server.membership.new_producer_id().await?) } else { None };
         let ended = server.transactions.run(transactional_id, move |shard, step, id| match bumps_epoch {
-            true => shard.end_v2(step, id, producer, outcome, fresh_id),
-            false => shard.end_v1(step, id, producer, outcome).map(|()| producer),
+            true => shard.end_txn_v2(step, id, producer, outcome, fresh_id),
+            false => shard.end_txn_v1(step, id, producer, outcome).map(|()| producer),
         });
         ended.await
     }
@@ -164,7 +166,10 @@ async fn add_partitions(
     let partitions: Vec<_> = checked.into_iter().flatten().collect();
     let results = server.transactions.run(transactional_id, move |shard, step, id| {
         if verify_only {
-            return Ok(partitions.iter().map(|partition| shard.verify(id, producer, partition)).collect());
+            return Ok(partitions
+                .iter()
+                .map(|partition| shard.verify_partition(id, producer, partition))
+                .collect());
         }
         shard.add_partitions(step, id, producer, &partitions, transaction_version)?;
         Ok(vec![Ok(()); partitions.len()])

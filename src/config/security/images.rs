@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::jaas::{self, Module, Sections};
-use super::{Mechanism, SERVER_SECTION, Secret};
+use super::jaas::{self, LoginModule, Sections};
+use super::{SERVER_SECTION, SaslMechanism, Secret};
 use crate::config::setting::RawSetting;
 use crate::config::split_list;
 
@@ -156,12 +156,13 @@ fn listener_in(variable: &str) -> Option<&str> {
 
 /// Builds PLAIN and SCRAM login modules from this node's own user name and password, and those of its
 /// clients.
-fn modules(own: Option<(&str, &str)>, clients: Vec<(&str, &str)>) -> Vec<Module> {
+fn modules(own: Option<(&str, &str)>, clients: Vec<(&str, &str)>) -> Vec<LoginModule> {
     let users = clients.into_iter().chain(own).map(|(user, password)| (format!("user_{user}"), password));
     let own = own
         .into_iter()
         .flat_map(|(user, password)| [("username".into(), user), ("password".into(), password)]);
     let options: BTreeMap<_, _> = users.chain(own).map(|(key, value)| (key, Secret(value.into()))).collect();
-    let module = |mechanism: Mechanism| Module { class: mechanism.module().into(), options: options.clone() };
-    vec![module(Mechanism::Plain), module(Mechanism::Scram(crate::types::Scram::Sha256))]
+    let module =
+        |mechanism: SaslMechanism| LoginModule { class: mechanism.module().into(), options: options.clone() };
+    vec![module(SaslMechanism::Plain), module(SaslMechanism::Scram(crate::types::ScramMechanism::Sha256))]
 }

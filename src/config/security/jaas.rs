@@ -9,13 +9,13 @@ use super::Secret;
 
 /// One login module, which is written as `class flag key=value...;`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Module {
+pub struct LoginModule {
     pub class: String,
     pub options: BTreeMap<String, Secret>,
 }
 
 /// The login modules of a JAAS file, by the name of their section.
-pub type Sections = BTreeMap<String, Vec<Module>>;
+pub type Sections = BTreeMap<String, Vec<LoginModule>>;
 
 #[derive(PartialEq)]
 enum Token {
@@ -26,7 +26,7 @@ enum Token {
 type Tokens = Peekable<IntoIter<Token>>;
 
 /// Parses the value of `sasl.jaas.config`, which is a list of login modules.
-pub fn parse_modules(text: &str) -> Result<Vec<Module>, &'static str> {
+pub fn parse_modules(text: &str) -> Result<Vec<LoginModule>, &'static str> {
     let mut tokens = tokenize(text)?;
     let mut modules = Vec::new();
     while tokens.peek().is_some() {
@@ -60,7 +60,7 @@ pub fn parse_sections(text: &str) -> Result<Sections, &'static str> {
     Ok(sections)
 }
 
-fn module(tokens: &mut Tokens) -> Result<Module, &'static str> {
+fn module(tokens: &mut Tokens) -> Result<LoginModule, &'static str> {
     let is_flag = |word: &str| {
         ["required", "requisite", "sufficient", "optional"].iter().any(|flag| flag.eq_ignore_ascii_case(word))
     };
@@ -77,7 +77,7 @@ fn module(tokens: &mut Tokens) -> Result<Module, &'static str> {
             _ => return Err("a login module's options must be key=\"value\", and end with `;`"),
         };
     }
-    Ok(Module { class, options })
+    Ok(LoginModule { class, options })
 }
 
 fn tokenize(text: &str) -> Result<Tokens, &'static str> {

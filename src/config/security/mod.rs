@@ -11,32 +11,32 @@ mod tests;
 use std::collections::BTreeMap;
 
 pub(super) use self::images::ImageVariables;
-use self::jaas::{Module, Sections};
-use self::table::DEMANDS;
+use self::jaas::{LoginModule, Sections};
+use self::table::CLIENT_AUTH_VALUES;
 pub use self::table::{Secret, SecuritySettings};
-use super::{BrokerConfig, ClusterConfig, Listener, Protocol, Values};
-use crate::types::Scram;
+use super::{BrokerConfig, ClusterConfig, ConfigValues, Listener, SecurityProtocol};
+use crate::types::ScramMechanism;
 
 /// The section of a JAAS file that configures a broker.
 const SERVER_SECTION: &str = "KafkaServer";
 
 /// A SASL mechanism that ottla supports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub enum Mechanism {
+pub enum SaslMechanism {
     Plain,
-    Scram(Scram),
+    Scram(ScramMechanism),
     OAuth,
 }
 
-impl Mechanism {
+impl SaslMechanism {
     pub const ALL: [Self; 4] =
-        [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512), Self::OAuth];
+        [Self::Plain, Self::Scram(ScramMechanism::Sha256), Self::Scram(ScramMechanism::Sha512), Self::OAuth];
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
-            Self::Scram(Scram::Sha256) => "SCRAM-SHA-256",
-            Self::Scram(Scram::Sha512) => "SCRAM-SHA-512",
+            Self::Scram(ScramMechanism::Sha256) => "SCRAM-SHA-256",
+            Self::Scram(ScramMechanism::Sha512) => "SCRAM-SHA-512",
             Self::OAuth => "OAUTHBEARER",
         }
     }
@@ -60,25 +60,25 @@ impl Mechanism {
 #[derive(Debug, Clone, Default)]
 pub struct SecurityConfig {
     /// The settings of each listener, by the listener's name.
-    pub guards: BTreeMap<String, Guard>,
+    pub listeners: BTreeMap<String, ListenerSecurityConfig>,
     /// How this node connects to other brokers' inter-broker listener.
-    pub to_brokers: Approach,
+    pub to_brokers: ClientSecurityConfig,
     /// How this node connects to the controller listener.
-    pub to_controllers: Approach,
+    pub to_controllers: ClientSecurityConfig,
 }
 
 /// The TLS and SASL settings of one listener.
 #[derive(Debug, Clone, Default)]
-pub struct Guard {
+pub struct ListenerSecurityConfig {
     pub tls: Option<SecuritySettings>,
     /// The enabled SASL mechanisms. The list is empty for a listener without SASL.
-    pub mechanisms: Vec<Offer>,
+    pub mechanisms: Vec<MechanismConfig>,
 }
 
 /// The settings of one SASL mechanism on one listener.
 #[derive(Debug, Clone)]
-pub struct Offer {
-    pub mechanism: Mechanism,
+pub struct MechanismConfig {
+    pub mechanism: SaslMechanism,
     pub settings: SecuritySettings,
     /// The options of the mechanism's JAAS login module.
     pub options: BTreeMap<String, Secret>,
@@ -86,48 +86,52 @@ pub struct Offer {
 
 /// The TLS settings and SASL credentials for connecting to a listener.
 #[derive(Debug, Clone, Default)]
-pub struct Approach {
+pub struct ClientSecurityConfig {
     pub tls: Option<SecuritySettings>,
-    pub login: Option<Login>,
+    pub sasl: Option<SaslCredentials>,
 }
 
 /// What a client needs to authenticate with PLAIN or SCRAM.
 #[derive(Debug, Clone)]
-pub struct Login {
-    pub mechanism: Mechanism,
+pub struct SaslCredentials {
+    pub mechanism: SaslMechanism,
     pub user: String,
     pub password: Secret,
 }
 
-impl Guard {
+impl ListenerSecurityConfig {
     /// Whether every client must authenticate, by SASL or with a certificate.
-    pub fn identifies_everyone(&self) -> bool {
+    pub fn requires_authentication(&self) -> bool {
         !self.mechanisms.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == "required")
     }
 }
 
-impl Offer {
+impl MechanismConfig {
     /// Returns the users in the JAAS options, with their passwords. For SCRAM they include the node's own
     /// `username`, because a new cluster has no stored credentials with which its nodes could authenticate.
     pub fn users(&self) -> BTreeMap<String, Secret> {
         let listed =
             self.options.iter().filter_map(|(key, it)| Some((key.strip_prefix("user_")?.into(), it.clone())));
-        let own = self.login().filter(|_| self.mechanism != Mechanism::Plain);
+        let own = self.own_credentials().filter(|_| self.mechanism != SaslMechanism::Plain);
         own.map(|own| (own.user, own.password)).into_iter().chain(listed).collect()
     }
 
     /// Returns the credentials with which this node authenticates to others, if the login module has any.
-    fn login(&self) -> Option<Login> {
+    fn own_credentials(&self) -> Option<SaslCredentials> {
         let user = self.options.get("username")?.0.clone();
         let password = self.options.get("password")?.clone();
-        (self.mechanism != Mechanism::OAuth).then_some(Login { mechanism: self.mechanism, user, password })
+        (self.mechanism != SaslMechanism::OAuth).then_some(SaslCredentials {
+            mechanism: self.mechanism,
+            user,
+            password,
+        })
     }
 }
 
 /// Finds the value of each security setting for a listener, among the per-listener values, the general values
 /// and the container images' variables.
 struct Resolver<'a> {
-    values: &'a Values,
+    values: &'a ConfigValues,
     images: &'a ImageVariables,
     controller_listener: Option<&'a str>,
 }
@@ -135,18 +139,18 @@ struct Resolver<'a> {
 impl SecurityConfig {
     pub(super) fn new(
         broker: &BrokerConfig,
-        values: &Values,
+        values: &ConfigValues,
         images: &ImageVariables,
         (listeners, cluster): (&[Listener], &ClusterConfig),
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
         let first_name = broker.controller_listener_names.first();
         let controller_listener =
-            cluster.listener.as_ref().map(|it| &it.name).or(first_name).map(String::as_str);
+            cluster.controller_listener.as_ref().map(|it| &it.name).or(first_name).map(String::as_str);
         let resolver = Resolver { values, images, controller_listener };
         let mut security = Self::default();
-        for Listener { name, protocol, bind, .. } in listeners.iter().chain(&cluster.listener) {
-            let listener_config = resolver.guard(name, *protocol)?;
+        for Listener { name, protocol, bind, .. } in listeners.iter().chain(&cluster.controller_listener) {
+            let listener_config = resolver.listener_config(name, *protocol)?;
             if listener_config
                 .tls
                 .as_ref()
@@ -154,7 +158,7 @@ impl SecurityConfig {
             {
                 return Err(format!("listener {name:?} uses {protocol}; set ssl.keystore.location"));
             }
-            if !listener_config.identifies_everyone() && !bind.is_loopback() {
+            if !listener_config.requires_authentication() && !bind.is_loopback() {
                 warnings.push(format!(
                     "listener {name:?} is open beyond this machine and asks nobody who they are; \
                      docs/security.md shows how to add SASL or client certificates"
@@ -174,24 +178,29 @@ impl SecurityConfig {
                 }
             }
             for enabled in
-                listener_config.mechanisms.iter().filter(|enabled| enabled.mechanism == Mechanism::OAuth)
+                listener_config.mechanisms.iter().filter(|enabled| enabled.mechanism == SaslMechanism::OAuth)
             {
                 check_expected_claims(name, &enabled.settings, warnings)?;
             }
-            security.guards.insert(name.clone(), listener_config);
+            security.listeners.insert(name.clone(), listener_config);
         }
         // A node whose settings name no other node may never connect to one, so it needs no credentials or
         // trust store for that.
-        let connects_to_others = !cluster.contacts.is_empty();
-        if let Some(listener_config) = security.guards.get(&cluster.peer_listener) {
-            let setting = ("sasl.mechanism.inter.broker.protocol", &broker.peer_mechanism);
-            security.to_brokers =
-                approach(&cluster.peer_listener, listener_config, setting, connects_to_others)?;
+        let connects_to_others = !cluster.bootstrap_controllers.is_empty();
+        if let Some(listener_config) = security.listeners.get(&cluster.inter_broker_listener) {
+            let setting = ("sasl.mechanism.inter.broker.protocol", &broker.inter_broker_mechanism);
+            security.to_brokers = client_security_config(
+                &cluster.inter_broker_listener,
+                listener_config,
+                setting,
+                connects_to_others,
+            )?;
         }
-        if let Some(name) = controller_listener.filter(|_| !cluster.is_alone()) {
-            let listener_config = resolver.guard(name, Protocol::of(name, broker)?)?;
+        if let Some(name) = controller_listener.filter(|_| !cluster.is_standalone()) {
+            let listener_config = resolver.listener_config(name, SecurityProtocol::of(name, broker)?)?;
             let setting = ("sasl.mechanism.controller.protocol", &broker.controller_mechanism);
-            security.to_controllers = approach(name, &listener_config, setting, connects_to_others)?;
+            security.to_controllers =
+                client_security_config(name, &listener_config, setting, connects_to_others)?;
         }
         Ok(security)
     }
@@ -226,16 +235,16 @@ fn check_expected_claims(
 
 /// Returns how this node connects to other nodes on `listener`, assuming that they configure it as this node
 /// does. `setting` is the name of the setting that picks the mechanism, and `wanted` is its value.
-fn approach(
+fn client_security_config(
     listener: &str,
-    listener_config: &Guard,
+    listener_config: &ListenerSecurityConfig,
     (setting, wanted): (&str, &Option<String>),
     connects_to_others: bool,
-) -> Result<Approach, String> {
+) -> Result<ClientSecurityConfig, String> {
     let is_wanted =
-        |enabled: &&Offer| wanted.as_ref().is_none_or(|wanted| wanted == enabled.mechanism.name());
-    let login = listener_config.mechanisms.iter().filter(is_wanted).find_map(Offer::login);
-    if connects_to_others && login.is_none() && !listener_config.mechanisms.is_empty() {
+        |enabled: &&MechanismConfig| wanted.as_ref().is_none_or(|wanted| wanted == enabled.mechanism.name());
+    let sasl = listener_config.mechanisms.iter().filter(is_wanted).find_map(MechanismConfig::own_credentials);
+    if connects_to_others && sasl.is_none() && !listener_config.mechanisms.is_empty() {
         return Err(format!(
             "this node cannot log in to others on listener {listener:?}; set {setting} to PLAIN or a SCRAM \
              mechanism that it enables, and give that login module a username and a password"
@@ -249,20 +258,24 @@ fn approach(
              ssl.truststore.location"
         ));
     }
-    Ok(Approach { tls: listener_config.tls.clone(), login })
+    Ok(ClientSecurityConfig { tls: listener_config.tls.clone(), sasl })
 }
 
 impl Resolver<'_> {
     /// Returns the effective settings. A value with the mechanism's prefix wins over one with only the
     /// listener's prefix, which wins over the general value.
-    fn settings(&self, listener: &str, mechanism: Option<Mechanism>) -> SecuritySettings {
+    fn settings(&self, listener: &str, mechanism: Option<SaslMechanism>) -> SecuritySettings {
         SecuritySettings::build(|setting| {
             let own = |mechanism| self.values.get(&names::prefixed(listener, mechanism, setting.name));
             own(mechanism).or(own(None)).or(self.values.get(setting.name)).cloned()
         })
     }
 
-    fn guard(&self, listener: &str, protocol: Protocol) -> Result<Guard, String> {
+    fn listener_config(
+        &self,
+        listener: &str,
+        protocol: SecurityProtocol,
+    ) -> Result<ListenerSecurityConfig, String> {
         let mut settings = self.settings(listener, None);
         if !self.values.contains_key(&names::prefixed(listener, None, "ssl.client.auth")) {
             let general = self.values.get("ssl.client.auth").map(String::as_str);
@@ -271,36 +284,38 @@ impl Resolver<'_> {
             // If both Bitnami's variable and the general `ssl.client.auth` apply, the stricter one wins.
             let ranks =
                 [image, general.filter(|_| !protocol.has_sasl())].into_iter().flatten().map(|client_auth| {
-                    DEMANDS
+                    CLIENT_AUTH_VALUES
                         .iter()
                         .position(|known| known.eq_ignore_ascii_case(client_auth))
                         .ok_or("KAFKA_TLS_CLIENT_AUTH must be none, requested or required")
                 });
-            settings.client_auth =
-                DEMANDS[ranks.collect::<Result<Vec<_>, _>>()?.into_iter().max().unwrap_or(0)].into();
+            settings.client_auth = CLIENT_AUTH_VALUES
+                [ranks.collect::<Result<Vec<_>, _>>()?.into_iter().max().unwrap_or(0)]
+            .into();
         }
         let named = settings
             .mechanisms
             .iter()
-            .filter_map(|name| Mechanism::named(name))
+            .filter_map(|name| SaslMechanism::named(name))
             .filter(|_| protocol.has_sasl());
-        let mechanisms: Vec<_> = named.map(|it| self.offer(listener, it)).collect::<Result<_, _>>()?;
+        let mechanisms: Vec<_> =
+            named.map(|it| self.mechanism_config(listener, it)).collect::<Result<_, _>>()?;
         if protocol.has_sasl() && mechanisms.is_empty() {
             return Err(format!("listener {listener:?} uses {protocol}; set sasl.enabled.mechanisms"));
         }
         if let [only] = &mechanisms[..]
-            && only.mechanism == Mechanism::Plain
+            && only.mechanism == SaslMechanism::Plain
             && only.users().is_empty()
         {
-            let name = names::prefixed(listener, Some(Mechanism::Plain), "sasl.jaas.config");
+            let name = names::prefixed(listener, Some(SaslMechanism::Plain), "sasl.jaas.config");
             return Err(format!(
                 "listener {listener:?} has no users; add user_NAME=\"password\" to {name:?}"
             ));
         }
-        Ok(Guard { tls: protocol.has_tls().then_some(settings), mechanisms })
+        Ok(ListenerSecurityConfig { tls: protocol.has_tls().then_some(settings), mechanisms })
     }
 
-    fn offer(&self, listener: &str, mechanism: Mechanism) -> Result<Offer, String> {
+    fn mechanism_config(&self, listener: &str, mechanism: SaslMechanism) -> Result<MechanismConfig, String> {
         let settings = self.settings(listener, Some(mechanism));
         let place = format!("the JAAS configuration for {} on listener {listener:?}", mechanism.name());
         let modules = match &settings.jaas {
@@ -314,7 +329,7 @@ impl Resolver<'_> {
                 options.extend(module.options);
             }
         }
-        if mechanism == Mechanism::OAuth && settings.jwks_url.is_none() {
+        if mechanism == SaslMechanism::OAuth && settings.jwks_url.is_none() {
             return Err("unsigned tokens are never accepted; set sasl.oauthbearer.jwks.endpoint.url".into());
         }
         if settings.jwks_url.as_ref().is_some_and(|url| {
@@ -324,25 +339,25 @@ impl Resolver<'_> {
                 sasl.oauthbearer.jwks.endpoint.url"
                 .into());
         }
-        Ok(Offer { mechanism, settings, options })
+        Ok(MechanismConfig { mechanism, settings, options })
     }
 }
 
 /// Returns the login modules of a JAAS file's `<listener>.KafkaServer` section, or else those of
 /// `KafkaServer`.
-fn section(mut sections: Sections, listener: &str) -> Vec<Module> {
+fn section(mut sections: Sections, listener: &str) -> Vec<LoginModule> {
     let own = sections.remove(&format!("{}.{SERVER_SECTION}", listener.to_ascii_lowercase()));
     own.or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default()
 }
 
-fn check_module(Module { class, options }: &Module) -> Result<(), &'static str> {
-    let is_understood = |key: &String| match Mechanism::ALL.into_iter().find(|it| it.module() == class) {
+fn check_module(LoginModule { class, options }: &LoginModule) -> Result<(), &'static str> {
+    let is_understood = |key: &String| match SaslMechanism::ALL.into_iter().find(|it| it.module() == class) {
         // Options for validating unsigned tokens are rejected. The other OAUTHBEARER options are for
         // obtaining tokens, which a node never does, so they are harmless.
-        Some(Mechanism::OAuth) => !key.starts_with("unsecuredValidator"),
+        Some(SaslMechanism::OAuth) => !key.starts_with("unsecuredValidator"),
         _ => key.starts_with("user_") || ["username", "password", "serviceName", "debug"].contains(&&**key),
     };
-    if Mechanism::ALL.iter().all(|mechanism| mechanism.module() != class) {
+    if SaslMechanism::ALL.iter().all(|mechanism| mechanism.module() != class) {
         Err("the login module must be Kafka's PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
     } else if !options.keys().all(is_understood) {
         Err("an option is not understood; those for users are username, password and user_NAME")

@@ -4,11 +4,11 @@
 use std::fmt;
 use std::time::Duration;
 
-use crate::config::setting::Kind::{Bool, Choice, List, Long, Password, Text};
+use crate::config::setting::ConfigType::{Bool, Choice, List, Long, Password, Text};
 use crate::config::setting::{Setting, Typed, int, settings};
 
 /// The values of `ssl.client.auth`, from the least strict to the strictest.
-pub(super) const DEMANDS: &[&str] = &["none", "requested", "required"];
+pub(super) const CLIENT_AUTH_VALUES: &[&str] = &["none", "requested", "required"];
 const STORE_TYPES: &[&str] = &["JKS", "PKCS12", "PEM"];
 const VERSIONS: &[&str] = &["TLSv1.2", "TLSv1.3"];
 
@@ -36,7 +36,7 @@ settings! {
         /// Whether clients must present a certificate (`required`), may present one (`requested`), or are not
         /// asked (`none`). As in Kafka, it applies to a `SASL_SSL` listener only when set with that
         /// listener's prefix, `listener.name.NAME.`.
-        client_auth: String = "ssl.client.auth", Choice(DEMANDS), "none";
+        client_auth: String = "ssl.client.auth", Choice(CLIENT_AUTH_VALUES), "none";
         /// The TLS versions that are enabled.
         versions: Vec<String> = "ssl.enabled.protocols", List(VERSIONS), "TLSv1.2,TLSv1.3";
         /// The newest TLS version to use. `TLSv1.2` switches TLS 1.3 off.

@@ -11,7 +11,7 @@ fn check(text: &str) -> Result<Config, String> {
 }
 
 fn users(config: &Config, listener: &str) -> Vec<(String, String)> {
-    let mechanism = &config.security.guards[listener].mechanisms[0];
+    let mechanism = &config.security.listeners[listener].mechanisms[0];
     mechanism.users().into_iter().map(|(user, Secret(password))| (user, password)).collect()
 }
 
@@ -89,7 +89,7 @@ fn a_listeners_own_setting_wins_however_its_variable_spells_the_name() {
     .unwrap();
     assert_eq!(users(&config, "IN_SIDE"), [("node".into(), "a ' b".into())]);
     assert_eq!(users(&config, "OUT"), [("all".into(), "1".into())]);
-    let tls = config.security.guards["OUT"].tls.as_ref().unwrap();
+    let tls = config.security.listeners["OUT"].tls.as_ref().unwrap();
     assert_eq!((&*tls.client_auth, &*tls.identification), ("none", ""));
     assert!(matches!(&config.warnings[..], [only] if only.contains("listener.name.out.ssl.client.auth")));
     assert!(!format!("{:?}", config.security).contains("a ' b"));
@@ -147,7 +147,7 @@ fn a_later_demand_for_certificates_is_never_lost() {
         let usual = "listeners=A_B://:1\nlistener.security.protocol.map=A_B:SSL\nssl.keystore.location=a\n";
         let mut input = from_file(format!("{usual}{file}").as_bytes());
         input.read_environment([(variable.0.into(), variable.1.into())].into_iter());
-        input.check().unwrap().security.guards["A_B"].tls.clone().unwrap().client_auth
+        input.check().unwrap().security.listeners["A_B"].tls.clone().unwrap().client_auth
     };
     assert_eq!(
         client_auth(

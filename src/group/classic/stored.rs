@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{ClassicGroup, Member, Phase};
+use super::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
 use crate::group::record;
-use crate::group::shard::Context;
-use crate::group::{CONSUMER_PROTOCOL, ClientInfo};
+use crate::group::shard::GroupContext;
+use crate::group::{CONSUMER_PROTOCOL_TYPE, ClientInfo};
 use crate::protocol::ErrorCode;
 use crate::protocol::wire::Malformed;
 
@@ -19,9 +19,9 @@ impl ClassicGroup {
     /// Writes a snapshot of the group to the log. This is the only record that is not replayed when it is
     /// written: the live group already has this state, and also sessions and protocols that the snapshot
     /// lacks.
-    pub(super) fn store(&mut self, context: &mut Context<'_, '_>) {
+    pub(super) fn write_snapshot(&mut self, context: &mut GroupContext<'_, '_>) {
         debug_assert!(self.is_stable() || self.is_empty(), "a rebalance in progress is not stored");
-        self.settled_ms = Some(context.step.now.wall_ms);
+        self.state_timestamp_ms = Some(context.step.now.wall_ms);
         context.step.write(&record::classic_group_key(context.group_id), Some(&self.encode()));
     }
 
@@ -31,7 +31,7 @@ impl ClassicGroup {
         record::value(3, false, |writer| {
             writer.str(&self.protocol_type).i32(self.generation);
             writer.nullable_str(self.protocol.as_deref()).nullable_str(self.leader.as_deref());
-            writer.i64(self.settled_ms.unwrap_or(-1));
+            writer.i64(self.state_timestamp_ms.unwrap_or(-1));
             writer.array(&self.members, |writer, (id, member)| {
                 writer
                     .str(id)
@@ -54,7 +54,7 @@ impl ClassicGroup {
         let generation = reader.i32()?;
         let protocol = reader.nullable_string()?;
         let leader = reader.nullable_string()?;
-        let settled_ms = Some(if version >= 2 { reader.i64()? } else { -1 });
+        let state_timestamp_ms = Some(if version >= 2 { reader.i64()? } else { -1 });
         let members: BTreeMap<_, _> = reader.structs(|reader| {
             let id = reader.string()?;
             let instance_id = if version >= 3 { reader.nullable_string()? } else { None };
@@ -64,32 +64,33 @@ impl ClassicGroup {
             let session_timeout = if version >= 1 { millis()? } else { rebalance_timeout };
             let protocols =
                 vec![(protocol.clone().unwrap_or_default(), Bytes::copy_from_slice(reader.bytes()?))];
-            let mut member = Member::new(instance_id, client, session_timeout, rebalance_timeout, protocols);
+            let mut member =
+                ClassicGroupMember::new(instance_id, client, session_timeout, rebalance_timeout, protocols);
             member.assignment = Bytes::copy_from_slice(reader.bytes()?);
             Ok((id, member))
         })?;
-        let phase = if members.is_empty() { Phase::Empty } else { Phase::Stable };
+        let state = if members.is_empty() { ClassicGroupState::Empty } else { ClassicGroupState::Stable };
         let mut group = Self {
-            phase,
+            state,
             generation,
             protocol_type,
             protocol,
             leader,
             members,
-            settled_ms,
+            state_timestamp_ms,
             ..Self::default()
         };
-        group.recount();
+        group.recount_member_bytes();
         Ok(group)
     }
 
     /// Gives each member of a loaded or downgraded group a whole session in which to find the coordinator. It
     /// starts a rebalance if the group has no leader or exceeds `group.max.size`.
-    pub fn resume(&mut self, context: &mut Context<'_, '_>) {
-        self.members.values_mut().for_each(|member| member.renew(context));
+    pub fn resume(&mut self, context: &mut GroupContext<'_, '_>) {
+        self.members.values_mut().for_each(|member| member.renew_session(context));
         let too_large = self.members.len() > context.config.broker.group_max_size;
         if too_large || (self.is_stable() && self.leader.is_none()) {
-            self.rebalance(context, format_args!("its stored assignment does not hold"));
+            self.prepare_rebalance(context, format_args!("its stored assignment does not hold"));
         }
     }
 
@@ -99,32 +100,32 @@ impl ClassicGroup {
     pub fn from_consumer(
         now_ms: i64,
         generation: i32,
-        members: BTreeMap<String, Member>,
+        members: BTreeMap<String, ClassicGroupMember>,
         stable: bool,
     ) -> Self {
         let mut group = Self {
-            phase: Phase::Stable,
+            state: ClassicGroupState::Stable,
             generation,
-            protocol_type: CONSUMER_PROTOCOL.into(),
+            protocol_type: CONSUMER_PROTOCOL_TYPE.into(),
             members,
-            settled_ms: Some(now_ms),
+            state_timestamp_ms: Some(now_ms),
             ..Self::default()
         };
-        group.protocol = group.vote();
+        group.protocol = group.select_protocol();
         group.leader = group.members.keys().next().filter(|_| stable).cloned();
-        group.recount();
+        group.recount_member_bytes();
         group
     }
 
     /// Whether the log has a snapshot of this group, so that deleting the group takes a tombstone.
     pub fn is_stored(&self) -> bool {
-        self.settled_ms.is_some()
+        self.state_timestamp_ms.is_some()
     }
 
     /// Tells every member that waits for a JoinGroup or SyncGroup response to join again.
-    pub fn fail_all_waiting_requests(&mut self, context: &mut Context<'_, '_>) {
+    pub fn fail_all_waiting_requests(&mut self, context: &mut GroupContext<'_, '_>) {
         for (member_id, member) in &mut self.members {
-            member.turn_away(context, member_id, ErrorCode::RebalanceInProgress);
+            member.fail_waiting_requests(context, member_id, ErrorCode::RebalanceInProgress);
         }
     }
 }

@@ -7,31 +7,31 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use super::Partitions;
+use super::PartitionSet;
 use crate::types::TopicId;
 
 /// What an assignor knows of one member. The members come in the order of their member ids, and the assignor
 /// returns their targets in the same order.
 #[derive(Debug, Clone)]
-pub(super) struct Candidate {
+pub(super) struct AssignorMember {
     /// The member's topics, each with its number of partitions. Members that share this `Arc` are in one
     /// subscription class.
     pub topics: Arc<BTreeMap<TopicId, i32>>,
     pub instance_id: Option<String>,
     /// The member's previous target, of which the uniform assignor keeps as much as it can.
-    pub previous: Partitions,
+    pub previous: PartitionSet,
 }
 
 /// The members, grouped by subscription. Members and classes are both named by their indexes.
-struct Classes {
+struct SubscriptionClasses {
     /// Each class's members.
     members: Vec<Vec<usize>>,
     /// Each topic's number of partitions, and the classes that subscribe to the topic.
     by_topic: BTreeMap<TopicId, (i32, Vec<usize>)>,
 }
 
-impl Classes {
-    fn of(candidates: &[Candidate]) -> Self {
+impl SubscriptionClasses {
+    fn of(candidates: &[AssignorMember]) -> Self {
         let mut classes = Self { members: Vec::new(), by_topic: BTreeMap::new() };
         let mut class_by_topics = HashMap::new();
         for (member, candidate) in candidates.iter().enumerate() {
@@ -51,9 +51,9 @@ impl Classes {
 
 /// The range assignor. Each subscriber gets consecutive partitions of each topic, so topics with the same
 /// subscribers and partition count are split in the same way, as stream joins need.
-pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
-    let classes = Classes::of(members);
-    let mut targets = vec![Partitions::new(); members.len()];
+pub(super) fn range(members: &[AssignorMember]) -> Vec<PartitionSet> {
+    let classes = SubscriptionClasses::of(members);
+    let mut targets = vec![PartitionSet::new(); members.len()];
     let mut topics_by_classes = BTreeMap::<_, Vec<_>>::new();
     for (topic, (size, subscribing)) in &classes.by_topic {
         topics_by_classes.entry(subscribing).or_default().push((*topic, *size));
@@ -81,36 +81,36 @@ pub(super) fn range(members: &[Candidate]) -> Vec<Partitions> {
 
 /// The uniform assignor. It balances the members' partition counts as far as their subscriptions allow, and
 /// moves a partition from its previous member only to improve that balance.
-pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
+pub(super) fn uniform(members: &[AssignorMember]) -> Vec<PartitionSet> {
     let mut taken = BTreeSet::new();
-    let keep = |candidate: &Candidate| {
+    let keep = |candidate: &AssignorMember| {
         let valid = candidate
             .previous
             .iter()
             .filter(|(topic, index)| candidate.topics.get(topic).is_some_and(|size| index < size));
         valid.copied().filter(|partition| taken.insert(*partition)).collect()
     };
-    let targets: Vec<Partitions> = members.iter().map(keep).collect();
-    let classes = Classes::of(members);
+    let targets: Vec<PartitionSet> = members.iter().map(keep).collect();
+    let classes = SubscriptionClasses::of(members);
     let by_load = classes
         .members
         .iter()
         .map(|class| class.iter().map(|member| (targets[*member].len(), *member)).collect())
         .collect();
-    let mut loads = Loads { targets, by_load };
+    let mut loads = MemberLoads { targets, by_load };
     // Assign the topics with the fewest subscribers first, because they leave the least choice.
     let mut topics: Vec<_> = classes.by_topic.iter().collect();
     topics.sort_by_cached_key(|(_, (_, subscribing))| {
         subscribing.iter().map(|class| classes.members[*class].len()).sum::<usize>()
     });
     for (topic, (size, subscribing)) in &topics {
-        let mut lightest: BTreeSet<_> = subscribing.iter().map(|class| loads.lightest(*class)).collect();
+        let mut lightest: BTreeSet<_> = subscribing.iter().map(|class| loads.least_loaded(*class)).collect();
         for partition in
             (0..*size).map(|index| (**topic, index)).filter(|partition| !taken.contains(partition))
         {
             let taker = lightest.pop_first().expect("a topic here has a subscriber");
             loads.change(taker, |target| target.insert(partition));
-            lightest.insert(loads.lightest(taker.class));
+            lightest.insert(loads.least_loaded(taker.class));
         }
     }
     // Each round moves at most one partition of each topic, which spreads the moves over the topics. Every
@@ -122,31 +122,31 @@ pub(super) fn uniform(members: &[Candidate]) -> Vec<Partitions> {
 
 /// The members' targets while the uniform assignor works. A member's load is the number of partitions in its
 /// target.
-struct Loads {
-    targets: Vec<Partitions>,
+struct MemberLoads {
+    targets: Vec<PartitionSet>,
     /// For each class, its members as pairs of load and member index, least loaded first.
     by_load: Vec<BTreeSet<(usize, usize)>>,
 }
 
 /// One member, in an order that puts the least loaded first.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct Ranked {
+struct RankedMember {
     load: usize,
     member: usize,
     class: usize,
 }
 
-impl Loads {
-    fn lightest(&self, class: usize) -> Ranked {
+impl MemberLoads {
+    fn least_loaded(&self, class: usize) -> RankedMember {
         let (load, member) = *self.by_load[class].first().expect("a class has a member");
-        Ranked { load, member, class }
+        RankedMember { load, member, class }
     }
 
     /// Changes one member's target, and moves the member to its new place in the order of loads.
     fn change(
         &mut self,
-        Ranked { load, member, class }: Ranked,
-        change: impl FnOnce(&mut Partitions) -> bool,
+        RankedMember { load, member, class }: RankedMember,
+        change: impl FnOnce(&mut PartitionSet) -> bool,
     ) {
         change(&mut self.targets[member]);
         self.by_load[class].remove(&(load, member));
@@ -158,14 +158,14 @@ impl Loads {
     fn move_one(&mut self, topic: TopicId, subscribing: &[usize]) -> bool {
         let taker = subscribing
             .iter()
-            .map(|class| self.lightest(*class))
+            .map(|class| self.least_loaded(*class))
             .min()
             .expect("a topic here has a subscriber");
         let heaviest_holder = |class: &usize| {
             let mut heavier = self.by_load[*class].range((taker.load + 2, 0)..).rev();
             heavier.find_map(|&(load, member)| {
                 let partition = self.targets[member].range((topic, 0)..=(topic, i32::MAX)).next_back()?;
-                Some((Ranked { load, member, class: *class }, *partition))
+                Some((RankedMember { load, member, class: *class }, *partition))
             })
         };
         let Some((giver, partition)) = subscribing.iter().filter_map(heaviest_holder).max() else {
@@ -180,11 +180,15 @@ impl Loads {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::platform::Ids;
+    use crate::platform::IdGenerator;
 
-    fn candidates(count: usize, topics: &BTreeMap<TopicId, i32>) -> Vec<Candidate> {
+    fn candidates(count: usize, topics: &BTreeMap<TopicId, i32>) -> Vec<AssignorMember> {
         vec![
-            Candidate { topics: Arc::new(topics.clone()), instance_id: None, previous: Partitions::new() };
+            AssignorMember {
+                topics: Arc::new(topics.clone()),
+                instance_id: None,
+                previous: PartitionSet::new()
+            };
             count
         ]
     }
@@ -193,8 +197,9 @@ mod tests {
     fn every_partition_goes_to_one_subscriber() {
         for seed in 0..300 {
             let mut rng = fastrand::Rng::with_seed(seed);
-            let mut ids = Ids::seeded(seed);
-            let topics: BTreeMap<_, _> = (0..rng.usize(1..5)).map(|_| (ids.draw(), rng.i32(1..12))).collect();
+            let mut ids = IdGenerator::seeded(seed);
+            let topics: BTreeMap<_, _> =
+                (0..rng.usize(1..5)).map(|_| (ids.next_id(), rng.i32(1..12))).collect();
             let mut members = candidates(rng.usize(1..7), &topics);
             for member in &mut members {
                 member.previous = topics.keys().map(|topic| (*topic, rng.i32(0..14))).collect();
@@ -202,7 +207,7 @@ mod tests {
                     Arc::make_mut(&mut member.topics).retain(|_, _| rng.u8(..4) > 0);
                 }
             }
-            let subscribed = Classes::of(&members).by_topic;
+            let subscribed = SubscriptionClasses::of(&members).by_topic;
             let expected: Vec<_> =
                 subscribed.iter().flat_map(|(id, (size, _))| (0..*size).map(|index| (*id, index))).collect();
             for targets in [range(&members), uniform(&members)] {
@@ -221,8 +226,8 @@ mod tests {
 
     #[test]
     fn uniform_moves_only_a_newcomers_share() {
-        let mut ids = Ids::seeded(1);
-        let topics = BTreeMap::from([(ids.draw(), 7), (ids.draw(), 9), (ids.draw(), 4)]);
+        let mut ids = IdGenerator::seeded(1);
+        let topics = BTreeMap::from([(ids.next_id(), 7), (ids.next_id(), 9), (ids.next_id(), 4)]);
         let mut members = candidates(3, &topics);
         let before = uniform(&members);
         members.iter_mut().zip(&before).for_each(|(member, target)| member.previous = target.clone());
@@ -235,14 +240,14 @@ mod tests {
 
     #[test]
     fn range_splits_topics_of_one_size_alike_with_static_members_first() {
-        let mut ids = Ids::seeded(1);
-        let a = ids.draw();
-        let b = ids.draw();
+        let mut ids = IdGenerator::seeded(1);
+        let a = ids.next_id();
+        let b = ids.next_id();
         let mut members = candidates(2, &BTreeMap::from([(a, 3), (b, 3)]));
         members[1].instance_id = Some("static".into());
         assert_eq!(
             range(&members),
-            [Partitions::from([(a, 2), (b, 2)]), Partitions::from([(a, 0), (a, 1), (b, 0), (b, 1)])]
+            [PartitionSet::from([(a, 2), (b, 2)]), PartitionSet::from([(a, 0), (a, 1), (b, 0), (b, 1)])]
         );
     }
 }

@@ -6,7 +6,7 @@
 //! leader of a classic group can give one partition to two members before the group is upgraded. Each check
 //! takes time in step with the record, and not with the size of the group.
 
-use super::{ConsumerRecord, Current, PAUSED, Partition};
+use super::{ConsumerRecord, CurrentAssignment, STATIC_MEMBER_LEAVE_EPOCH, TopicIdPartition};
 use crate::group::state::ConsumerGroup;
 
 impl ConsumerGroup {
@@ -38,12 +38,12 @@ impl ConsumerGroup {
                     "only a member has a current assignment"
                 );
                 debug_assert!(
-                    self.is_legal_member_epoch(member_id, next.epoch),
+                    self.is_legal_member_epoch(member_id, next.member_epoch),
                     "a member epoch advances only to the assignment epoch, but {member_id:?} gets {next:?}"
                 );
                 // A static member has epoch 0 when it takes over its predecessor's partitions as they are.
                 debug_assert!(
-                    next.epoch == 0 || self.gains_only_unowned_partitions(member_id, next),
+                    next.member_epoch == 0 || self.gains_only_unowned_partitions(member_id, next),
                     "a partition never gets a second owner, but {member_id:?} gets {next:?}"
                 );
             }
@@ -54,14 +54,15 @@ impl ConsumerGroup {
     }
 
     fn is_legal_member_epoch(&self, member_id: &str, epoch: i32) -> bool {
-        [self.members()[member_id].current.epoch, self.assignment_epoch(), PAUSED].contains(&epoch)
+        [self.members()[member_id].current.member_epoch, self.assignment_epoch(), STATIC_MEMBER_LEAVE_EPOCH]
+            .contains(&epoch)
     }
 
-    fn gains_only_unowned_partitions(&self, member_id: &str, next: &Current) -> bool {
+    fn gains_only_unowned_partitions(&self, member_id: &str, next: &CurrentAssignment) -> bool {
         let current = &self.members()[member_id].current;
-        let already_owns = |partition: &Partition| {
-            current.assigned.contains_key(partition) || current.revoking.contains_key(partition)
+        let already_owns = |partition: &TopicIdPartition| {
+            current.assigned.contains_key(partition) || current.pending_revocation.contains_key(partition)
         };
-        next.held().all(|partition| already_owns(partition) || !self.is_owned(partition))
+        next.owned().all(|partition| already_owns(partition) || !self.is_owned(partition))
     }
 }

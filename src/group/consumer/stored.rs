@@ -9,9 +9,9 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
-use super::{Current, Partition, Partitions, Subscription, by_topic};
+use super::{CurrentAssignment, MemberMetadata, PartitionSet, TopicIdPartition, by_topic};
 use crate::group::ClientInfo;
-use crate::group::record::{self, NEWER};
+use crate::group::record::{self, FROM_NEWER_RELEASE};
 use crate::protocol::wire::{Malformed, Reader, Writer, encode};
 
 // The record types, with which the keys begin.
@@ -33,11 +33,11 @@ pub(in crate::group) enum ConsumerRecord {
     /// The tombstone deletes the whole group.
     GroupMetadata(Option<ConsumerGroupMetadata>),
     /// The tombstone removes the member.
-    MemberMetadata(String, Option<Subscription>),
+    MemberMetadata(String, Option<MemberMetadata>),
     /// The value is the assignment epoch.
     TargetAssignmentMetadata(Option<i32>),
-    TargetAssignmentMember(String, Option<Partitions>),
-    CurrentMemberAssignment(String, Option<Current>),
+    TargetAssignmentMember(String, Option<PartitionSet>),
+    CurrentMemberAssignment(String, Option<CurrentAssignment>),
 }
 
 /// Kafka's `ConsumerGroupMetadataValue`.
@@ -92,7 +92,9 @@ impl ConsumerRecord {
     pub fn decode(record_type: i16, key: &mut Reader<'_>, value: Option<&[u8]>) -> Result<Self, Malformed> {
         Ok(match record_type {
             GROUP_METADATA => Self::GroupMetadata(decode_value(value, read_group_metadata)?),
-            MEMBER_METADATA => Self::MemberMetadata(key.string()?, decode_value(value, read_subscription)?),
+            MEMBER_METADATA => {
+                Self::MemberMetadata(key.string()?, decode_value(value, read_member_metadata)?)
+            }
             TARGET_ASSIGNMENT_METADATA => {
                 Self::TargetAssignmentMetadata(decode_value(value, |reader| reader.i32())?)
             }
@@ -102,7 +104,7 @@ impl ConsumerRecord {
             CURRENT_MEMBER_ASSIGNMENT => {
                 Self::CurrentMemberAssignment(key.string()?, decode_value(value, read_current)?)
             }
-            _ => return Err(NEWER),
+            _ => return Err(FROM_NEWER_RELEASE),
         })
     }
 }
@@ -141,7 +143,7 @@ fn write_assignment_epoch(writer: &mut Writer<'_>, assignment_epoch: &i32) {
     writer.i32(*assignment_epoch).tags(&[]);
 }
 
-fn write_member_metadata(writer: &mut Writer<'_>, metadata: &Subscription) {
+fn write_member_metadata(writer: &mut Writer<'_>, metadata: &MemberMetadata) {
     // Tag 0 holds a nullable structure, whose first byte says whether it is present.
     let classic = metadata.classic.as_ref().map(|(session_timeout, protocols)| {
         encode(true, |writer| {
@@ -152,18 +154,18 @@ fn write_member_metadata(writer: &mut Writer<'_>, metadata: &Subscription) {
     writer.nullable_str(metadata.instance_id.as_deref()).nullable_str(metadata.rack.as_deref());
     writer.str(&metadata.client.id).str(&metadata.client.host);
     writer.array(&*metadata.topics, |writer, topic| writer.str(topic));
-    writer.str(&metadata.pattern).i32(metadata.rebalance_timeout.as_millis() as i32);
+    writer.str(&metadata.regex).i32(metadata.rebalance_timeout.as_millis() as i32);
     writer.nullable_str(metadata.assignor.as_deref()).tags(&[(0, classic.as_deref())]);
 }
 
-fn read_subscription(reader: &mut Reader<'_>) -> Result<Subscription, Malformed> {
+fn read_member_metadata(reader: &mut Reader<'_>) -> Result<MemberMetadata, Malformed> {
     let millis = |reader: &mut Reader<'_>| reader.i32().map(|ms| Duration::from_millis(ms.max(0) as u64));
-    let mut subscription = Subscription {
+    let mut subscription = MemberMetadata {
         instance_id: reader.nullable_string()?,
         rack: reader.nullable_string()?,
         client: ClientInfo { id: reader.string()?, host: reader.string()? },
         topics: Arc::new(reader.array(Reader::string)?),
-        pattern: reader.nullable_string()?.unwrap_or_default(),
+        regex: reader.nullable_string()?.unwrap_or_default(),
         rebalance_timeout: millis(reader)?,
         assignor: reader.nullable_string()?,
         classic: None,
@@ -179,7 +181,7 @@ fn read_subscription(reader: &mut Reader<'_>) -> Result<Subscription, Malformed>
     Ok(subscription)
 }
 
-fn write_target(writer: &mut Writer<'_>, target: &Partitions) {
+fn write_target(writer: &mut Writer<'_>, target: &PartitionSet) {
     let topics: Vec<_> = by_topic(target).collect();
     writer.structs(topics, |writer, (topic_id, indexes)| {
         writer.id(topic_id).array(indexes, |writer, index| writer.i32(index))
@@ -187,38 +189,38 @@ fn write_target(writer: &mut Writer<'_>, target: &Partitions) {
     writer.tags(&[]);
 }
 
-fn read_target(reader: &mut Reader<'_>) -> Result<Partitions, Malformed> {
+fn read_target(reader: &mut Reader<'_>) -> Result<PartitionSet, Malformed> {
     Ok(read_partitions(reader, 0)?.into_keys().collect())
 }
 
-fn write_current(writer: &mut Writer<'_>, current: &Current) {
-    let state = if !current.revoking.is_empty() {
+fn write_current(writer: &mut Writer<'_>, current: &CurrentAssignment) {
+    let state = if !current.pending_revocation.is_empty() {
         UNREVOKED_PARTITIONS
-    } else if current.waits {
+    } else if current.has_unreleased_partitions {
         UNRELEASED_PARTITIONS
     } else {
         STABLE
     };
-    writer.i32(current.epoch).i32(current.previous_epoch).i8(state);
+    writer.i32(current.member_epoch).i32(current.previous_member_epoch).i8(state);
     write_partitions(writer, &current.assigned);
-    write_partitions(writer, &current.revoking);
+    write_partitions(writer, &current.pending_revocation);
     writer.tags(&[]);
 }
 
-fn read_current(reader: &mut Reader<'_>) -> Result<Current, Malformed> {
-    let epoch = reader.i32()?;
-    Ok(Current {
-        epoch,
-        previous_epoch: reader.i32()?,
-        waits: reader.i8()? == UNRELEASED_PARTITIONS,
-        assigned: read_partitions(reader, epoch)?,
-        revoking: read_partitions(reader, epoch)?,
+fn read_current(reader: &mut Reader<'_>) -> Result<CurrentAssignment, Malformed> {
+    let member_epoch = reader.i32()?;
+    Ok(CurrentAssignment {
+        member_epoch,
+        previous_member_epoch: reader.i32()?,
+        has_unreleased_partitions: reader.i8()? == UNRELEASED_PARTITIONS,
+        assigned: read_partitions(reader, member_epoch)?,
+        pending_revocation: read_partitions(reader, member_epoch)?,
     })
 }
 
 /// Writes partitions topic by topic. Tag 0 of each topic holds the epoch at which each partition was
 /// assigned.
-fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<Partition, i32>) {
+fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<TopicIdPartition, i32>) {
     let entries: Vec<_> = partitions.iter().collect();
     let topics: Vec<_> = entries.chunk_by(|((a, _), _), ((b, _), _)| a == b).collect();
     writer.array(topics, |writer, entries| {
@@ -235,7 +237,7 @@ fn write_partitions(writer: &mut Writer<'_>, partitions: &BTreeMap<Partition, i3
 fn read_partitions(
     reader: &mut Reader<'_>,
     default_epoch: i32,
-) -> Result<BTreeMap<Partition, i32>, Malformed> {
+) -> Result<BTreeMap<TopicIdPartition, i32>, Malformed> {
     let mut partitions = BTreeMap::new();
     reader.array::<(), ()>(|reader| {
         let topic = reader.id()?;

@@ -8,16 +8,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use std::time::Instant;
 
-use super::subscribed::Subscribed;
-use crate::group::Pattern;
-use crate::group::consumer::{ConsumerRecord, Current, Partition, Partitions, Subscription};
-use crate::metadata::Image;
-use crate::security::{Right, Subject};
+use super::subscriptions::GroupSubscriptions;
+use crate::group::CompiledRegex;
+use crate::group::consumer::{
+    ConsumerRecord, CurrentAssignment, MemberMetadata, PartitionSet, TopicIdPartition,
+};
+use crate::metadata::MetadataImage;
+use crate::security::{AclAction, Principal};
 
 /// The memory that one partition takes in a member's target assignment.
-const TARGET_BYTES: usize = 32;
+const TARGET_PARTITION_BYTES: usize = 32;
 /// The memory that one partition takes while a member owns it.
-const HELD_BYTES: usize = 96;
+const OWNED_PARTITION_BYTES: usize = 96;
 
 /// A group that uses the consumer protocol. During a migration it may also have classic members.
 #[derive(Debug, Default)]
@@ -26,14 +28,14 @@ pub(in crate::group) struct ConsumerGroup {
     group_epoch: i32,
     assignment_epoch: i32,
     metadata_hash: i64,
-    members: BTreeMap<String, Member>,
-    target_assignment: BTreeMap<String, Partitions>,
+    members: BTreeMap<String, ConsumerGroupMember>,
+    target_assignment: BTreeMap<String, PartitionSet>,
 
     // These four are derived from the logged fields, and replay keeps them up to date.
     /// How many members own each partition. A count is above one while a compacted log is replayed, or if the
     /// leader of the classic group that this group was converted from gave a partition to several members.
-    owner_counts: HashMap<Partition, u32>,
-    subscriptions: Subscribed,
+    owner_counts: HashMap<TopicIdPartition, u32>,
+    subscriptions: GroupSubscriptions,
     member_ids_by_instance: HashMap<String, String>,
     /// The memory of the members and their targets, without the subscriptions that members share.
     unshared_bytes: usize,
@@ -55,9 +57,9 @@ pub(in crate::group) struct ConsumerSoftState {
 
 /// One member of a consumer group.
 #[derive(Debug, Default, Clone)]
-pub(in crate::group) struct Member {
-    pub subscription: Subscription,
-    pub current: Current,
+pub(in crate::group) struct ConsumerGroupMember {
+    pub metadata: MemberMetadata,
+    pub current: CurrentAssignment,
     pub deadlines: MemberDeadlines,
 }
 
@@ -92,32 +94,34 @@ impl ConsumerGroup {
         self.metadata_hash
     }
 
-    pub fn members(&self) -> &BTreeMap<String, Member> {
+    pub fn members(&self) -> &BTreeMap<String, ConsumerGroupMember> {
         &self.members
     }
 
     /// A member's target assignment, or `None` if none has been computed since the member joined.
-    pub fn target_of(&self, member_id: &str) -> Option<&Partitions> {
+    pub fn target_of(&self, member_id: &str) -> Option<&PartitionSet> {
         self.target_assignment.get(member_id)
     }
 
     /// Whether any member is assigned the partition, or has yet to revoke it.
-    pub fn is_owned(&self, partition: &Partition) -> bool {
+    pub fn is_owned(&self, partition: &TopicIdPartition) -> bool {
         self.owner_counts.contains_key(partition)
     }
 
-    pub fn subscriptions(&self) -> &Subscribed {
+    pub fn subscriptions(&self) -> &GroupSubscriptions {
         &self.subscriptions
     }
 
     /// The member id of the static member that has this instance id.
-    pub fn id_of_instance(&self, instance_id: &str) -> Option<&String> {
+    pub fn static_member_id(&self, instance_id: &str) -> Option<&String> {
         self.member_ids_by_instance.get(instance_id)
     }
 
     /// What the group counts for against `max.group.member.bytes`.
     pub fn memory_bytes(&self) -> usize {
-        self.unshared_bytes + self.subscriptions.memory_bytes + self.owner_counts.len() * HELD_BYTES
+        self.unshared_bytes
+            + self.subscriptions.memory_bytes
+            + self.owner_counts.len() * OWNED_PARTITION_BYTES
     }
 
     /// The deadlines of a member, which the caller must know to exist.
@@ -125,25 +129,28 @@ impl ConsumerGroup {
         &mut self.members.get_mut(member_id).expect("the caller has checked the member").deadlines
     }
 
-    pub fn reset_all_deadlines(&mut self, mut deadlines_for: impl FnMut(&Member) -> MemberDeadlines) {
+    pub fn reset_all_deadlines(
+        &mut self,
+        mut deadlines_for: impl FnMut(&ConsumerGroupMember) -> MemberDeadlines,
+    ) {
         for member in self.members.values_mut() {
             member.deadlines = deadlines_for(member);
         }
     }
 
     /// Sets the principal whose permissions decide which topics the group's regular expressions match.
-    pub fn set_regex_principal(&mut self, principal: Option<(Subject, Right)>) {
-        self.subscriptions.set_viewer(principal);
+    pub fn set_regex_principal(&mut self, principal: Option<(Principal, AclAction)>) {
+        self.subscriptions.set_regex_principal(principal);
     }
 
     /// Keeps the compiled form of a member's regular expression, so that the shard need not compile it again.
-    pub fn cache_member_regex(&mut self, member_id: &str, compiled: Arc<Pattern>) {
-        self.subscriptions.offer_compiled(&self.members[member_id].subscription.pattern, compiled);
+    pub fn cache_member_regex(&mut self, member_id: &str, compiled: Arc<CompiledRegex>) {
+        self.subscriptions.cache_compiled(&self.members[member_id].metadata.regex, compiled);
     }
 
     /// Brings the topics that each regular expression matches up to date with `image`.
-    pub fn resolve_regexes(&mut self, image: &Image, max_regex_bytes: usize) {
-        self.subscriptions.match_with(image, max_regex_bytes);
+    pub fn resolve_regexes(&mut self, image: &MetadataImage, max_regex_bytes: usize) {
+        self.subscriptions.resolve_regexes(image, max_regex_bytes);
     }
 
     /// The part of [`super::Group::replay`] that handles a consumer group's records. Nothing else calls it.
@@ -160,9 +167,9 @@ impl ConsumerGroup {
                 self.replace_member_metadata(&member_id, metadata)
             }
             ConsumerRecord::MemberMetadata(member_id, None) => {
-                self.replace_current_assignment(&member_id, Current::default());
+                self.replace_current_assignment(&member_id, CurrentAssignment::default());
                 if let Some(member) = self.members.remove(&member_id) {
-                    self.unindex_member_metadata(&member_id, &member.subscription);
+                    self.unindex_member_metadata(&member_id, &member.metadata);
                 }
             }
             ConsumerRecord::TargetAssignmentMember(member_id, target) => {
@@ -171,56 +178,59 @@ impl ConsumerGroup {
             ConsumerRecord::CurrentMemberAssignment(member_id, Some(current)) => {
                 // In a compacted log, a member's metadata may come after its assignment.
                 if !self.members.contains_key(&member_id) {
-                    self.replace_member_metadata(&member_id, Subscription::default());
+                    self.replace_member_metadata(&member_id, MemberMetadata::default());
                 }
                 self.replace_current_assignment(&member_id, current);
             }
             ConsumerRecord::CurrentMemberAssignment(member_id, None) => {
-                self.replace_current_assignment(&member_id, Current::default())
+                self.replace_current_assignment(&member_id, CurrentAssignment::default())
             }
         }
     }
 
-    fn replace_member_metadata(&mut self, member_id: &str, mut subscription: Subscription) {
+    fn replace_member_metadata(&mut self, member_id: &str, mut metadata: MemberMetadata) {
         // Add the new subscription before removing the old one, so that a topic list or a regular expression
         // that both have is kept and need not be resolved again.
-        self.subscriptions.add(&mut subscription);
-        self.unshared_bytes += subscription.own_bytes(member_id);
-        let instance_id = subscription.instance_id.clone();
+        self.subscriptions.add(&mut metadata);
+        self.unshared_bytes += metadata.unshared_bytes(member_id);
+        let instance_id = metadata.instance_id.clone();
         match self.members.get_mut(member_id) {
             Some(member) => {
-                let old = std::mem::replace(&mut member.subscription, subscription);
+                let old = std::mem::replace(&mut member.metadata, metadata);
                 self.unindex_member_metadata(member_id, &old);
             }
-            None => drop(self.members.insert(member_id.into(), Member { subscription, ..Member::default() })),
+            None => drop(self.members.insert(
+                member_id.into(),
+                ConsumerGroupMember { metadata, ..ConsumerGroupMember::default() },
+            )),
         }
         self.member_ids_by_instance.extend(instance_id.map(|instance_id| (instance_id, member_id.into())));
     }
 
     /// Removes a member's former metadata from the derived fields.
-    fn unindex_member_metadata(&mut self, member_id: &str, old: &Subscription) {
+    fn unindex_member_metadata(&mut self, member_id: &str, old: &MemberMetadata) {
         self.subscriptions.remove(old);
-        self.unshared_bytes -= old.own_bytes(member_id);
+        self.unshared_bytes -= old.unshared_bytes(member_id);
         if let Some(instance_id) = &old.instance_id
-            && self.id_of_instance(instance_id).is_some_and(|id| id == member_id)
+            && self.static_member_id(instance_id).is_some_and(|id| id == member_id)
         {
             self.member_ids_by_instance.remove(instance_id);
         }
     }
 
-    fn replace_target(&mut self, member_id: String, target: Option<Partitions>) {
-        self.unshared_bytes += target.as_ref().map_or(0, |target| target.len() * TARGET_BYTES);
+    fn replace_target(&mut self, member_id: String, target: Option<PartitionSet>) {
+        self.unshared_bytes += target.as_ref().map_or(0, |target| target.len() * TARGET_PARTITION_BYTES);
         let old = match target {
             Some(target) => self.target_assignment.insert(member_id, target),
             None => self.target_assignment.remove(&member_id),
         };
-        self.unshared_bytes -= old.map_or(0, |target| target.len() * TARGET_BYTES);
+        self.unshared_bytes -= old.map_or(0, |target| target.len() * TARGET_PARTITION_BYTES);
     }
 
-    fn replace_current_assignment(&mut self, member_id: &str, current: Current) {
+    fn replace_current_assignment(&mut self, member_id: &str, current: CurrentAssignment) {
         let Some(member) = self.members.get_mut(member_id) else { return };
-        current.held().for_each(|partition| *self.owner_counts.entry(*partition).or_default() += 1);
-        for partition in std::mem::replace(&mut member.current, current).held() {
+        current.owned().for_each(|partition| *self.owner_counts.entry(*partition).or_default() += 1);
+        for partition in std::mem::replace(&mut member.current, current).owned() {
             match self.owner_counts.get_mut(partition) {
                 Some(count) if *count > 1 => *count -= 1,
                 _ => drop(self.owner_counts.remove(partition)),

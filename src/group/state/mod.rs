@@ -26,42 +26,42 @@
 
 mod consumer;
 mod offsets;
-mod subscribed;
+mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::{Deref, DerefMut};
 
-pub(super) use self::consumer::{ConsumerGroup, Member, MemberDeadlines};
-pub use self::offsets::Committed;
-pub(super) use self::offsets::Offsets;
-pub(super) use self::subscribed::{TopicNames, list_bytes};
+pub(super) use self::consumer::{ConsumerGroup, ConsumerGroupMember, MemberDeadlines};
+pub(super) use self::offsets::GroupOffsets;
+pub use self::offsets::OffsetAndMetadata;
+pub(super) use self::subscriptions::{TopicNames, topic_list_bytes};
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
-use super::limits::{Limits, Usage};
-use super::record::{GroupRecord, is_passed_over};
-use super::shard::Context;
+use super::limits::{GroupLimits, GroupUsage};
+use super::record::{GroupRecord, is_skipped_on_load};
+use super::shard::GroupContext;
 use crate::protocol::wire::Malformed;
-use crate::records::Marker;
+use crate::records::EndTxnMarker;
 use crate::types::ProducerId;
 
 /// One group id's members and offsets.
 #[derive(Debug, Default)]
 pub(super) struct Group {
-    membership: Members,
-    offsets: Offsets,
+    membership: GroupMembers,
+    offsets: GroupOffsets,
     /// How many rebalances the group has begun since the shard was loaded. This is soft state, for metrics.
     pub rebalances: u64,
 }
 
 /// A group's members, under the protocol that the group uses.
 #[derive(Debug)]
-pub(super) enum Members {
+pub(super) enum GroupMembers {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
 }
 
 /// A group that only stores offsets is an empty classic group.
-impl Default for Members {
+impl Default for GroupMembers {
     fn default() -> Self {
         Self::Classic(ClassicGroup::default())
     }
@@ -85,13 +85,13 @@ enum LogEntry {
     /// A record from a producer's transaction.
     Transactional(ProducerId, GroupRecord),
     /// The end of a producer's transaction.
-    Marker(Marker),
+    Marker(EndTxnMarker),
 }
 
 impl Group {
     /// Adds a record to the step and replays it. The driver holds the step's responses until the record
     /// commits, and discards the whole shard if the log refuses the record.
-    pub fn append(&mut self, context: &mut Context<'_, '_>, record: GroupRecord) {
+    pub fn append(&mut self, context: &mut GroupContext<'_, '_>, record: GroupRecord) {
         context.step.write(&record.key(context.group_id), record.value().as_deref());
         self.replay(LogEntry::Plain(record));
     }
@@ -114,45 +114,45 @@ impl Group {
             }
             (GroupRecord::OffsetCommit(partition, None), _) => self.offsets.delete(&partition),
             (GroupRecord::ClassicGroupMetadata(Some(classic)), _) => {
-                self.membership = Members::Classic(classic)
+                self.membership = GroupMembers::Classic(classic)
             }
-            (GroupRecord::ClassicGroupMetadata(None), Members::Classic(_))
-            | (GroupRecord::Consumer(ConsumerRecord::GroupMetadata(None)), Members::Consumer(_)) => {
-                self.membership = Members::default()
+            (GroupRecord::ClassicGroupMetadata(None), GroupMembers::Classic(_))
+            | (GroupRecord::Consumer(ConsumerRecord::GroupMetadata(None)), GroupMembers::Consumer(_)) => {
+                self.membership = GroupMembers::default()
             }
-            (GroupRecord::ClassicGroupMetadata(None), Members::Consumer(_)) => {}
-            (GroupRecord::Consumer(record), Members::Consumer(consumer)) => consumer.replay(record),
-            (GroupRecord::Consumer(record), Members::Classic(_)) if record.is_tombstone() => {}
+            (GroupRecord::ClassicGroupMetadata(None), GroupMembers::Consumer(_)) => {}
+            (GroupRecord::Consumer(record), GroupMembers::Consumer(consumer)) => consumer.replay(record),
+            (GroupRecord::Consumer(record), GroupMembers::Classic(_)) if record.is_tombstone() => {}
             // The first record of a consumer group that is not a tombstone creates the group.
-            (GroupRecord::Consumer(record), Members::Classic(_)) => {
+            (GroupRecord::Consumer(record), GroupMembers::Classic(_)) => {
                 let mut consumer = ConsumerGroup::default();
                 consumer.replay(record);
-                self.membership = Members::Consumer(consumer);
+                self.membership = GroupMembers::Consumer(consumer);
             }
         }
     }
 
-    pub fn membership(&self) -> &Members {
+    pub fn membership(&self) -> &GroupMembers {
         &self.membership
     }
 
     pub fn membership_mut(&mut self) -> GroupMembersMut<'_> {
         match self.membership {
-            Members::Classic(ref mut classic) => GroupMembersMut::Classic(classic),
-            Members::Consumer(_) => GroupMembersMut::Consumer(ConsumerGroupMut { group: self }),
+            GroupMembers::Classic(ref mut classic) => GroupMembersMut::Classic(classic),
+            GroupMembers::Consumer(_) => GroupMembersMut::Consumer(ConsumerGroupMut { group: self }),
         }
     }
 
-    pub fn offsets(&self) -> &Offsets {
+    pub fn offsets(&self) -> &GroupOffsets {
         &self.offsets
     }
 
     /// What the group counts for against the limits. The group id counts once for each member and offset,
     /// because each of their records repeats the id and deleting the group writes all their tombstones at
     /// once.
-    pub fn usage(&self, group_id: &str) -> Usage {
+    pub fn usage(&self, group_id: &str) -> GroupUsage {
         let members = self.membership.count();
-        Usage {
+        GroupUsage {
             members,
             member_bytes: self.membership.memory_bytes() + (members + 1) * group_id.len(),
             offset_bytes: self.offsets.memory_bytes(group_id),
@@ -162,14 +162,15 @@ impl Group {
     /// Whether the group holds nothing, in memory or in the log. The next check for expired offsets drops a
     /// vacant group.
     pub fn is_vacant(&self) -> bool {
-        self.offsets.is_empty() && matches!(&self.membership, Members::Classic(group) if group.is_vacant())
+        self.offsets.is_empty()
+            && matches!(&self.membership, GroupMembers::Classic(group) if group.is_vacant())
     }
 }
 
 impl ConsumerGroupMut<'_> {
     /// Adds a record to the step and replays it. The tombstone of the group's metadata deletes the consumer
     /// group, so the handle must not be used after that record.
-    pub fn append(&mut self, context: &mut Context<'_, '_>, record: ConsumerRecord) {
+    pub fn append(&mut self, context: &mut GroupContext<'_, '_>, record: ConsumerRecord) {
         self.debug_assert_legal_change(&record);
         self.group.append(context, GroupRecord::Consumer(record));
     }
@@ -180,8 +181,8 @@ impl Deref for ConsumerGroupMut<'_> {
 
     fn deref(&self) -> &ConsumerGroup {
         match &self.group.membership {
-            Members::Consumer(consumer) => consumer,
-            Members::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
+            GroupMembers::Consumer(consumer) => consumer,
+            GroupMembers::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
         }
     }
 }
@@ -189,8 +190,8 @@ impl Deref for ConsumerGroupMut<'_> {
 impl DerefMut for ConsumerGroupMut<'_> {
     fn deref_mut(&mut self) -> &mut ConsumerGroup {
         match &mut self.group.membership {
-            Members::Consumer(consumer) => consumer,
-            Members::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
+            GroupMembers::Consumer(consumer) => consumer,
+            GroupMembers::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
         }
     }
 }
@@ -221,22 +222,22 @@ impl Groups {
     /// exist, `work` gets a vacant group, which is kept only if `work` puts something in it.
     pub fn edit<T>(
         &mut self,
-        limits: &mut Limits,
+        limits: &mut GroupLimits,
         group_id: &str,
-        work: impl FnOnce(&mut Group, &Limits) -> T,
+        work: impl FnOnce(&mut Group, &GroupLimits) -> T,
     ) -> T {
         if let Some(group) = self.by_id.get_mut(group_id) {
             let before = group.usage(group_id);
             let result = work(group, limits);
-            limits.exchange(before, group.usage(group_id));
+            limits.update_usage(before, group.usage(group_id));
             return result;
         }
         let mut group = Group::default();
         let result = work(&mut group, limits);
         if !group.is_vacant() {
-            limits.exchange(Usage::default(), group.usage(group_id));
+            limits.update_usage(GroupUsage::default(), group.usage(group_id));
             self.by_id.insert(group_id.to_owned(), group);
-            limits.groups.hold(self.by_id.len());
+            limits.groups.set_held(self.by_id.len());
         }
         result
     }
@@ -244,12 +245,12 @@ impl Groups {
     /// Decodes a record that is already in the log, and replays it into its group.
     pub fn load_record(
         &mut self,
-        limits: &mut Limits,
+        limits: &mut GroupLimits,
         key: &[u8],
         value: Option<&[u8]>,
         transaction: Option<ProducerId>,
     ) -> Result<(), Malformed> {
-        if is_passed_over(key) {
+        if is_skipped_on_load(key) {
             return Ok(());
         }
         let (group_id, record) = GroupRecord::decode(key, value)?;
@@ -265,26 +266,26 @@ impl Groups {
     }
 
     /// Replays a marker that is already in the log into each group that its transaction wrote offsets to.
-    pub fn load_marker(&mut self, limits: &mut Limits, marker: Marker) {
+    pub fn load_marker(&mut self, limits: &mut GroupLimits, marker: EndTxnMarker) {
         for group_id in self.group_ids_by_producer.remove(&marker.producer.id).unwrap_or_default() {
             self.edit(limits, &group_id, |group, _| group.replay(LogEntry::Marker(marker)));
         }
     }
 
     /// Drops one group's entry if the group is vacant.
-    pub fn remove_if_vacant(&mut self, limits: &mut Limits, group_id: &str) {
+    pub fn remove_if_vacant(&mut self, limits: &mut GroupLimits, group_id: &str) {
         if let Some(group) = self.by_id.get(group_id).filter(|group| group.is_vacant()) {
-            limits.exchange(group.usage(group_id), Usage::default());
+            limits.update_usage(group.usage(group_id), GroupUsage::default());
             self.by_id.remove(group_id);
         }
-        limits.groups.hold(self.by_id.len());
+        limits.groups.set_held(self.by_id.len());
     }
 
     /// Drops the entry of every vacant group.
-    pub fn remove_all_vacant(&mut self, limits: &mut Limits) {
+    pub fn remove_all_vacant(&mut self, limits: &mut GroupLimits) {
         for (group_id, group) in self.by_id.extract_if(.., |_, group| group.is_vacant()) {
-            limits.exchange(group.usage(&group_id), Usage::default());
+            limits.update_usage(group.usage(&group_id), GroupUsage::default());
         }
-        limits.groups.hold(self.by_id.len());
+        limits.groups.set_held(self.by_id.len());
     }
 }

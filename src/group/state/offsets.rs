@@ -7,36 +7,36 @@ use std::collections::BTreeMap;
 
 use crate::group::record;
 use crate::protocol::wire::Malformed;
-use crate::types::{LeaderEpoch, Offset, Outcome, ProducerId, TopicId, TopicPartition};
+use crate::types::{LeaderEpoch, Offset, ProducerId, TopicId, TopicPartition, TransactionResult};
 
 /// The fixed memory that one offset counts for, in addition to its metadata.
-const OFFSET_BYTES: usize = 160;
+const OFFSET_OVERHEAD_BYTES: usize = 160;
 
 /// One partition's committed offset: Kafka's `OffsetCommitValue`.
 #[derive(Debug, Clone, PartialEq, Eq)]
-pub struct Committed {
+pub struct OffsetAndMetadata {
     pub offset: Offset,
     pub leader_epoch: LeaderEpoch,
     pub metadata: String,
     /// The wall-clock time of the commit.
-    pub committed_ms: i64,
+    pub commit_timestamp_ms: i64,
     /// When the offset expires, if the client chose its own retention, as OffsetCommit allows up to version
     /// 4.
-    pub expires_ms: Option<i64>,
+    pub expire_timestamp_ms: Option<i64>,
     /// The id of the topic at the time of the commit, or `NONE` if the stored record has no topic id.
     pub topic_id: TopicId,
 }
 
-impl Committed {
+impl OffsetAndMetadata {
     /// Encodes version 4 of the value, or version 1 if the offset has its own expiry, which only that version
     /// can hold. Version 1 has no leader epoch and no topic id.
     pub(in crate::group) fn encode(&self) -> Vec<u8> {
-        let version = if self.expires_ms.is_some() { 1 } else { 4 };
+        let version = if self.expire_timestamp_ms.is_some() { 1 } else { 4 };
         record::value(version, version == 4, |writer| {
             writer.i64(self.offset.0);
-            match self.expires_ms {
-                Some(expires_ms) => writer.str(&self.metadata).i64(self.committed_ms).i64(expires_ms),
-                None => writer.i32(self.leader_epoch.0).str(&self.metadata).i64(self.committed_ms),
+            match self.expire_timestamp_ms {
+                Some(expires_ms) => writer.str(&self.metadata).i64(self.commit_timestamp_ms).i64(expires_ms),
+                None => writer.i32(self.leader_epoch.0).str(&self.metadata).i64(self.commit_timestamp_ms),
             };
             writer.tags(&[(0, Some(self.topic_id.0.as_bytes()))]);
         })
@@ -48,8 +48,8 @@ impl Committed {
             offset: Offset(reader.i64()?),
             leader_epoch: LeaderEpoch(if version >= 3 { reader.i32()? } else { -1 }),
             metadata: reader.string()?,
-            committed_ms: reader.i64()?,
-            expires_ms: if version == 1 { Some(reader.i64()?).filter(|ms| *ms != -1) } else { None },
+            commit_timestamp_ms: reader.i64()?,
+            expire_timestamp_ms: if version == 1 { Some(reader.i64()?).filter(|ms| *ms != -1) } else { None },
             topic_id: TopicId::NONE,
         };
         reader.tags(
@@ -61,48 +61,48 @@ impl Committed {
 
 /// Offsets by partition. Each has a sequence number that follows the order of the log, because the later
 /// write wins.
-type Table = BTreeMap<TopicPartition, (u64, Committed)>;
+type OffsetTable = BTreeMap<TopicPartition, (u64, OffsetAndMetadata)>;
 
 /// The committed and the pending offsets of one group.
 #[derive(Debug, Default)]
-pub(in crate::group) struct Offsets {
-    committed: Table,
+pub(in crate::group) struct GroupOffsets {
+    committed: OffsetTable,
     /// The offsets that each producer has written in its open transaction.
-    pending: BTreeMap<ProducerId, Table>,
+    pending: BTreeMap<ProducerId, OffsetTable>,
     /// How many offsets have been replayed, which is the latest sequence number.
-    writes: u64,
+    last_sequence: u64,
     /// The number of committed and pending offsets together.
     count: usize,
     /// The total length of those offsets' metadata.
     metadata_bytes: usize,
 }
 
-impl Offsets {
+impl GroupOffsets {
     pub fn is_empty(&self) -> bool {
         self.committed.is_empty() && self.pending.is_empty()
     }
 
     pub fn memory_bytes(&self, group_id: &str) -> usize {
-        self.count * Self::bytes_of_one(group_id, "") + self.metadata_bytes
+        self.count * Self::offset_memory_bytes(group_id, "") + self.metadata_bytes
     }
 
     /// The memory that one offset counts for. It includes the group id, because deleting the group writes
     /// that id once for each offset.
-    pub fn bytes_of_one(group_id: &str, metadata: &str) -> usize {
-        OFFSET_BYTES + group_id.len() + metadata.len()
+    pub fn offset_memory_bytes(group_id: &str, metadata: &str) -> usize {
+        OFFSET_OVERHEAD_BYTES + group_id.len() + metadata.len()
     }
 
     /// The partition's committed offset. A pending offset is not visible.
-    pub fn get(&self, name: &TopicPartition) -> Option<&Committed> {
+    pub fn get(&self, name: &TopicPartition) -> Option<&OffsetAndMetadata> {
         self.committed.get(name).map(|(_, committed)| committed)
     }
 
-    pub fn committed(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+    pub fn committed(&self) -> impl Iterator<Item = (&TopicPartition, &OffsetAndMetadata)> {
         self.committed.iter().map(|(name, (_, committed))| (name, committed))
     }
 
     /// The committed offsets, and then the pending offsets. A partition may appear more than once.
-    pub fn all(&self) -> impl Iterator<Item = (&TopicPartition, &Committed)> {
+    pub fn all(&self) -> impl Iterator<Item = (&TopicPartition, &OffsetAndMetadata)> {
         self.committed()
             .chain(self.pending.values().flatten().map(|(name, (_, committed))| (name, committed)))
     }
@@ -116,19 +116,19 @@ impl Offsets {
     pub(super) fn put(
         &mut self,
         name: TopicPartition,
-        committed: Committed,
+        committed: OffsetAndMetadata,
         transaction: Option<ProducerId>,
     ) {
-        self.writes += 1;
+        self.last_sequence += 1;
         self.count += 1;
         self.metadata_bytes += committed.metadata.len();
         let table =
             transaction.map_or(&mut self.committed, |producer| self.pending.entry(producer).or_default());
-        let replaced = table.insert(name, (self.writes, committed));
-        self.uncount(replaced);
+        let replaced = table.insert(name, (self.last_sequence, committed));
+        self.subtract_from_counts(replaced);
     }
 
-    fn uncount(&mut self, removed: impl IntoIterator<Item = (u64, Committed)>) {
+    fn subtract_from_counts(&mut self, removed: impl IntoIterator<Item = (u64, OffsetAndMetadata)>) {
         for (_, committed) in removed {
             self.count -= 1;
             self.metadata_bytes -= committed.metadata.len();
@@ -143,18 +143,18 @@ impl Offsets {
             removed.extend(table.remove(name));
             !table.is_empty()
         });
-        self.uncount(removed);
+        self.subtract_from_counts(removed);
         self.debug_assert_counts();
     }
 
     /// Replays a marker. On a commit, each of the producer's pending offsets becomes committed, unless its
     /// partition has a committed offset that was written later.
-    pub(super) fn end_transaction(&mut self, producer: ProducerId, outcome: Outcome) {
+    pub(super) fn end_transaction(&mut self, producer: ProducerId, outcome: TransactionResult) {
         for (name, written) in self.pending.remove(&producer).unwrap_or_default() {
-            let wins = outcome == Outcome::Commit
+            let wins = outcome == TransactionResult::Commit
                 && self.committed.get(&name).is_none_or(|(order, _)| *order < written.0);
             let loser = if wins { self.committed.insert(name, written) } else { Some(written) };
-            self.uncount(loser);
+            self.subtract_from_counts(loser);
         }
         self.debug_assert_counts();
     }

@@ -2,45 +2,46 @@
 
 use super::*;
 
-fn error(response: &mut Receiver<Joined>) -> Option<ErrorCode> {
+fn error(response: &mut Receiver<JoinGroupResult>) -> Option<ErrorCode> {
     response.try_recv().unwrap().error
 }
 
-fn speaking(names: &[&str]) -> Join {
-    Join {
+fn speaking(names: &[&str]) -> JoinGroupParams {
+    JoinGroupParams {
         protocol_type: "custom".into(),
         protocols: names.iter().map(|name| (name.to_string(), Bytes::from(format!("for {name}")))).collect(),
         ..join("")
     }
 }
 
-fn instance(instance_id: &str) -> Join {
-    Join { instance_id: Some(instance_id.into()), expects_member_id: true, ..join("") }
+fn instance(instance_id: &str) -> JoinGroupParams {
+    JoinGroupParams { instance_id: Some(instance_id.into()), requires_known_member_id: true, ..join("") }
 }
 
 #[test]
 fn a_new_member_is_told_its_id_which_lapses_after_one_session() {
-    let mut fixture = Bench::new(&[]);
-    let [prompt, late] =
-        [(); 2].map(|()| fixture.join(Join { expects_member_id: true, ..join("") }).try_recv().unwrap());
+    let mut fixture = GroupFixture::new(&[]);
+    let [prompt, late] = [(); 2].map(|()| {
+        fixture.join(JoinGroupParams { requires_known_member_id: true, ..join("") }).try_recv().unwrap()
+    });
     assert!(prompt.error == Some(MemberIdRequired) && prompt.member_id.starts_with("client-"));
-    fixture.pass_seconds(9);
+    fixture.advance_seconds(9);
     assert_eq!(error(&mut fixture.join(join(&prompt.member_id))), None);
-    fixture.pass_seconds(1);
+    fixture.advance_seconds(1);
     assert_eq!(error(&mut fixture.join(join(&late.member_id))), Some(UnknownMemberId));
 }
 
 #[test]
 fn members_vote_among_shared_protocols_and_only_the_leader_sees_their_metadata() {
-    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
+    let mut fixture = GroupFixture::new(&[("group.initial.rebalance.delay.ms", "1000")]);
     let mut responses =
         [&["x", "y", "z"][..], &["z", "y", "x"], &["y", "x"]].map(|names| fixture.join(speaking(names)));
     assert_eq!(error(&mut fixture.join(speaking(&["z"]))), Some(InconsistentGroupProtocol));
     assert_eq!(
-        error(&mut fixture.join(Join { protocol_type: "other".into(), ..speaking(&["x"]) })),
+        error(&mut fixture.join(JoinGroupParams { protocol_type: "other".into(), ..speaking(&["x"]) })),
         Some(InconsistentGroupProtocol)
     );
-    fixture.pass_seconds(2);
+    fixture.advance_seconds(2);
     let joined = responses.each_mut().map(|response| response.try_recv().unwrap());
     assert_eq!(
         joined.each_ref().map(|joined| (joined.protocol.as_deref(), joined.members.len())),
@@ -51,25 +52,25 @@ fn members_vote_among_shared_protocols_and_only_the_leader_sees_their_metadata()
 
 #[test]
 fn the_initial_delay_is_extended_while_members_arrive_up_to_the_rebalance_timeout() {
-    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "3000")]);
+    let mut fixture = GroupFixture::new(&[("group.initial.rebalance.delay.ms", "3000")]);
     let mut first = fixture.join(join(""));
     for _ in 0..14 {
-        fixture.pass_seconds(2);
+        fixture.advance_seconds(2);
         fixture.join(join(""));
     }
     assert!(first.try_recv().is_err(), "a waiting member outlives its session");
-    fixture.pass_seconds(2);
+    fixture.advance_seconds(2);
     assert_eq!(first.try_recv().unwrap().members.len(), 15);
 }
 
 #[test]
 fn a_dynamic_member_that_misses_the_rebalance_is_removed_and_a_static_one_is_kept() {
-    let mut fixture = Bench::new(&[]);
-    let members = fixture.stable(&[join(""), instance("kept")]);
+    let mut fixture = GroupFixture::new(&[]);
+    let members = fixture.stable_classic_group(&[join(""), instance("kept")]);
     let mut newcomer = fixture.join(join(""));
     for _ in 0..6 {
         members.iter().for_each(|caller| assert_eq!(fixture.heartbeat(caller), Err(RebalanceInProgress)));
-        fixture.pass_seconds(5);
+        fixture.advance_seconds(5);
     }
     let joined = newcomer.try_recv().unwrap();
     assert_eq!((&joined.leader, joined.members.len()), (&joined.member_id, 2));
@@ -86,29 +87,33 @@ fn a_dynamic_member_that_misses_the_rebalance_is_removed_and_a_static_one_is_kep
 
 #[test]
 fn a_newcomer_waits_five_minutes_at_most() {
-    let mut fixture = Bench::new(&[]);
+    let mut fixture = GroupFixture::new(&[]);
     let slow = Duration::from_secs(1000);
-    fixture.stable(&[Join { session_timeout: slow, rebalance_timeout: slow, ..join("") }]);
+    fixture.stable_classic_group(&[JoinGroupParams {
+        session_timeout: slow,
+        rebalance_timeout: slow,
+        ..join("")
+    }]);
     let mut newcomer = fixture.join(join(""));
-    fixture.pass_seconds(299);
+    fixture.advance_seconds(299);
     assert!(newcomer.try_recv().is_err());
-    fixture.pass_seconds(1);
+    fixture.advance_seconds(1);
     assert_eq!(error(&mut newcomer), Some(UnknownMemberId));
 }
 
 #[test]
 fn a_silent_member_expires_and_a_restart_gives_it_a_whole_session() {
-    let mut fixture = Bench::new(&[]);
-    let members = fixture.stable(&[join(""), join("")]);
-    fixture.pass_seconds(9);
+    let mut fixture = GroupFixture::new(&[]);
+    let members = fixture.stable_classic_group(&[join(""), join("")]);
+    fixture.advance_seconds(9);
     fixture.restart(false);
-    fixture.pass_seconds(9);
+    fixture.advance_seconds(9);
     assert_eq!(fixture.heartbeat(&members[0]), Ok(()));
     assert_eq!(
         fixture.sync(members[0].clone(), Vec::new()).try_recv().unwrap().unwrap().assignment,
         share(0)
     );
-    fixture.pass_seconds(1);
+    fixture.advance_seconds(1);
     assert_eq!(fixture.heartbeat(&members[0]), Err(RebalanceInProgress));
 }
 
@@ -120,21 +125,22 @@ fn only_the_leader_or_changed_metadata_rebalances_a_stable_group() {
         (0, join("").protocols, "PreparingRebalance"),
         (1, changed, "PreparingRebalance"),
     ] {
-        let mut fixture = Bench::new(&[]);
-        let members = fixture.stable(&[join(""), join("")]);
-        let response = fixture.join(Join { protocols, ..join(&members[index].member_id) }).try_recv();
+        let mut fixture = GroupFixture::new(&[]);
+        let members = fixture.stable_classic_group(&[join(""), join("")]);
+        let response =
+            fixture.join(JoinGroupParams { protocols, ..join(&members[index].member_id) }).try_recv();
         assert_eq!(
             (fixture.state(), response.ok().map(|joined| joined.generation)),
-            (state, (state == "Stable").then_some(members[0].generation))
+            (state, (state == "Stable").then_some(members[0].generation_or_epoch))
         );
     }
 }
 
 /// A group of three that awaits its assignment.
-fn syncing() -> (Bench, [Caller; 3]) {
-    let mut fixture = Bench::new(&[("group.initial.rebalance.delay.ms", "1000")]);
+fn syncing() -> (GroupFixture, [MemberIdentity; 3]) {
+    let mut fixture = GroupFixture::new(&[("group.initial.rebalance.delay.ms", "1000")]);
     let responses = [(); 3].map(|()| fixture.join(join("")));
-    fixture.pass_seconds(2);
+    fixture.advance_seconds(2);
     (fixture, responses.map(|mut response| caller(&response.try_recv().unwrap())))
 }
 
@@ -160,11 +166,12 @@ fn a_leader_that_never_assigns_is_removed_at_the_sync_deadline() {
         .members
         .into_iter()
         .filter(|other| other.id != leader.member_id);
-    let mut waiting: Vec<_> =
-        others.map(|other| fixture.sync(member(&other.id, follower.generation), Vec::new())).collect();
+    let mut waiting: Vec<_> = others
+        .map(|other| fixture.sync(member(&other.id, follower.generation_or_epoch), Vec::new()))
+        .collect();
     for _ in 0..6 {
         assert_eq!(fixture.heartbeat(&leader), Ok(()));
-        fixture.pass_seconds(5);
+        fixture.advance_seconds(5);
     }
     waiting
         .iter_mut()
@@ -178,10 +185,14 @@ fn a_leader_that_never_assigns_is_removed_at_the_sync_deadline() {
 #[test]
 fn a_restarted_static_member_keeps_its_assignment_and_fences_its_old_id() {
     for can_skip_assignment in [true, false] {
-        let mut fixture = Bench::new(&[]);
-        let old = fixture.stable(&[instance("one"), instance("two")]).remove(0);
-        let joined = fixture.join(Join { can_skip_assignment, ..instance("one") }).try_recv().unwrap();
-        assert_eq!((joined.generation, joined.skip_assignment), (old.generation, can_skip_assignment));
+        let mut fixture = GroupFixture::new(&[]);
+        let old = fixture.stable_classic_group(&[instance("one"), instance("two")]).remove(0);
+        let joined =
+            fixture.join(JoinGroupParams { can_skip_assignment, ..instance("one") }).try_recv().unwrap();
+        assert_eq!(
+            (joined.generation, joined.skip_assignment),
+            (old.generation_or_epoch, can_skip_assignment)
+        );
         assert_eq!(joined.leader, *if can_skip_assignment { &joined.member_id } else { &old.member_id });
 
         fixture.restart(true);
@@ -195,15 +206,15 @@ fn a_restarted_static_member_keeps_its_assignment_and_fences_its_old_id() {
 
 #[test]
 fn a_static_member_that_restarts_while_syncing_rebalances() {
-    let mut fixture = Bench::new(&[]);
+    let mut fixture = GroupFixture::new(&[]);
     let first = fixture.join(instance("one")).try_recv().unwrap();
     assert_eq!(fixture.join(instance("one")).try_recv().unwrap().generation, first.generation + 1);
 }
 
 #[test]
 fn a_full_group_refuses_newcomers() {
-    let mut fixture = Bench::new(&[("group.max.size", "2")]);
-    fixture.stable(&[join(""), instance("two")]);
+    let mut fixture = GroupFixture::new(&[("group.max.size", "2")]);
+    fixture.stable_classic_group(&[join(""), instance("two")]);
     assert_eq!(
         [join(""), instance("two")].map(|join| error(&mut fixture.join(join))),
         [Some(GroupMaxSizeReached), None]

@@ -4,7 +4,7 @@
 use std::collections::BTreeSet;
 
 use crate::group::GroupShard;
-use crate::group::state::{ConsumerGroup, Group, Members};
+use crate::group::state::{ConsumerGroup, Group, GroupMembers};
 
 pub(super) fn assert_same_logged_state(live_shard: &GroupShard, loaded_shard: &GroupShard) {
     let all_groups = live_shard.groups.iter().chain(loaded_shard.groups.iter());
@@ -17,12 +17,16 @@ pub(super) fn assert_same_logged_state(live_shard: &GroupShard, loaded_shard: &G
         assert_eq!(Vec::from_iter(live.offsets().committed()), Vec::from_iter(loaded.offsets().committed()));
         assert_eq!(Vec::from_iter(live.offsets().all()), Vec::from_iter(loaded.offsets().all()));
         match (live.membership(), loaded.membership()) {
-            (Members::Consumer(live), Members::Consumer(loaded)) => assert_same_consumer_group(live, loaded),
-            (Members::Classic(live), Members::Classic(loaded)) if live.is_stable() || live.is_empty() => {
+            (GroupMembers::Consumer(live), GroupMembers::Consumer(loaded)) => {
+                assert_same_consumer_group(live, loaded)
+            }
+            (GroupMembers::Classic(live), GroupMembers::Classic(loaded))
+                if live.is_stable() || live.is_empty() =>
+            {
                 assert_eq!(live.encode(), loaded.encode(), "live: {live:?}, loaded: {loaded:?}");
             }
             // A classic rebalance in progress is not logged.
-            (Members::Classic(_), Members::Classic(_)) => {}
+            (GroupMembers::Classic(_), GroupMembers::Classic(_)) => {}
             (live, loaded) => panic!("the protocols differ; live: {live:?}, loaded: {loaded:?}"),
         }
     }
@@ -36,9 +40,9 @@ fn assert_same_consumer_group(live: &ConsumerGroup, loaded: &ConsumerGroup) {
     // The coordinator cannot assert this order of an imported log, but it holds of every log that we wrote.
     assert!(live.assignment_epoch() <= live.group_epoch());
     for (member_id, live_member) in live.members() {
-        assert!(live_member.current.epoch <= live.assignment_epoch());
+        assert!(live_member.current.member_epoch <= live.assignment_epoch());
         let loaded_member = &loaded.members()[member_id];
-        assert_eq!(live_member.subscription, loaded_member.subscription);
+        assert_eq!(live_member.metadata, loaded_member.metadata);
         assert_eq!(live_member.current, loaded_member.current);
         assert_eq!(live.target_of(member_id), loaded.target_of(member_id));
     }

@@ -12,60 +12,60 @@ use super::*;
 const TICK: Duration = Duration::from_millis(500);
 const TOPICS: [&str; 2] = ["a", "b"];
 /// How long a client waits for a JoinGroup or SyncGroup response before it joins again.
-const PATIENCE: Duration = Duration::from_secs(40);
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Debug, Clone)]
-enum Message {
-    Join(Join),
-    Sync(Caller, Vec<(String, Bytes)>),
-    Heartbeat(Caller),
-    Beat(Heartbeat),
+enum ModelRequest {
+    Join(JoinGroupParams),
+    Sync(MemberIdentity, Vec<(String, Bytes)>),
+    Heartbeat(MemberIdentity),
+    ConsumerHeartbeat(ConsumerHeartbeatParams),
 }
 
-enum Answer {
-    Join(Receiver<Joined>),
-    Sync(Receiver<SyncResult>),
+enum ModelResponse {
+    Join(Receiver<JoinGroupResult>),
+    Sync(Receiver<SyncGroupResult>),
     Heartbeat(Result<(), ErrorCode>),
-    Beat(Result<Beat, ErrorCode>),
+    ConsumerHeartbeat(Result<ConsumerHeartbeatResult, ErrorCode>),
 }
 
-struct Client {
+struct ModelClient {
     classic: bool,
-    caller: Caller,
-    owned: Partitions,
+    caller: MemberIdentity,
+    owned: PartitionSet,
     /// Under the consumer protocol, the latest assignment that the client has received.
-    told: Partitions,
+    assigned: PartitionSet,
     /// Under the consumer protocol, the owned partitions that the coordinator is known to have heard of.
-    reported: Option<Partitions>,
+    reported: Option<PartitionSet>,
     /// The latest moment at which the coordinator is known to have renewed the session.
     renewed: Instant,
     /// The next classic request, if not a heartbeat.
-    next: Option<Message>,
-    waiting: Option<(Instant, Answer)>,
+    next: Option<ModelRequest>,
+    waiting: Option<(Instant, ModelResponse)>,
 }
 
-struct Simulation {
-    fixture: Bench,
+struct GroupSimulation {
+    fixture: GroupFixture,
     rng: fastrand::Rng,
-    clients: Vec<Client>,
+    clients: Vec<ModelClient>,
     /// Duplicates of requests that are still to arrive. No client reads their responses.
-    echoes: Vec<Message>,
+    duplicates: Vec<ModelRequest>,
     classic_share: f64,
 }
 
-impl Simulation {
-    fn new_client(&mut self) -> Client {
+impl GroupSimulation {
+    fn new_client(&mut self) -> ModelClient {
         let classic = self.rng.f64() < self.classic_share;
-        let member_id = if classic { String::new() } else { self.fixture.ids.draw().to_string() };
+        let member_id = if classic { String::new() } else { self.fixture.ids.next_id().to_string() };
         // A static client may be the successor of one that crashed.
         let instance_id = Some(format!("instance {}", self.rng.u8(..3))).filter(|_| self.rng.bool());
         let instance_id = instance_id
             .filter(|id| self.clients.iter().all(|client| client.caller.instance_id.as_ref() != Some(id)));
-        let mut client = Client {
+        let mut client = ModelClient {
             classic,
-            caller: Caller { member_id, instance_id, generation: 0 },
-            owned: Partitions::new(),
-            told: Partitions::new(),
+            caller: MemberIdentity { member_id, instance_id, generation_or_epoch: 0 },
+            owned: PartitionSet::new(),
+            assigned: PartitionSet::new(),
             reported: None,
             renewed: self.fixture.now.instant,
             next: None,
@@ -76,43 +76,52 @@ impl Simulation {
     }
 
     /// A classic client rebalances eagerly: it owns nothing when it joins.
-    fn join(&self, member_id: &str) -> Join {
-        Join { protocols: vec![("range".into(), subscription(&TOPICS, &Vec::new()))], ..join(member_id) }
+    fn join(&self, member_id: &str) -> JoinGroupParams {
+        JoinGroupParams {
+            protocols: vec![("range".into(), subscription(&TOPICS, &Vec::new()))],
+            ..join(member_id)
+        }
     }
 
-    fn all_partitions(&self) -> Partitions {
+    fn all_partitions(&self) -> PartitionSet {
         let topics = TOPICS.iter().map(|name| &self.fixture.image.topics[*name]);
         topics.flat_map(|topic| (0..topic.partitions.len() as i32).map(|index| (topic.id, index))).collect()
     }
 
-    fn deliver(&mut self, message: Message) -> Answer {
+    fn deliver(&mut self, message: ModelRequest) -> ModelResponse {
         match message {
-            Message::Join(join) => Answer::Join(self.fixture.join(join)),
-            Message::Sync(caller, assignments) => Answer::Sync(self.fixture.sync(caller, assignments)),
-            Message::Heartbeat(caller) => Answer::Heartbeat(self.fixture.heartbeat(&caller)),
-            Message::Beat(heartbeat) => Answer::Beat(self.fixture.beat(heartbeat)),
+            ModelRequest::Join(join) => ModelResponse::Join(self.fixture.join(join)),
+            ModelRequest::Sync(caller, assignments) => {
+                ModelResponse::Sync(self.fixture.sync(caller, assignments))
+            }
+            ModelRequest::Heartbeat(caller) => ModelResponse::Heartbeat(self.fixture.heartbeat(&caller)),
+            ModelRequest::ConsumerHeartbeat(heartbeat) => {
+                ModelResponse::ConsumerHeartbeat(self.fixture.consumer_heartbeat(heartbeat))
+            }
         }
     }
 
-    fn send(&mut self, client: &mut Client, fault_rate: f64) {
+    fn send(&mut self, client: &mut ModelClient, fault_rate: f64) {
         let message = match &client.next {
             _ if !client.classic => {
-                let whole =
-                    Heartbeat { caller: client.caller.clone(), ..full("", 0, &TOPICS, &client.owned) };
+                let whole = ConsumerHeartbeatParams {
+                    member: client.caller.clone(),
+                    ..full_heartbeat("", 0, &TOPICS, &client.owned)
+                };
                 // Until this heartbeat gets its response, the client cannot know what the coordinator has
                 // heard.
-                Message::Beat(match client.reported.take() {
+                ModelRequest::ConsumerHeartbeat(match client.reported.take() {
                     None => whole,
-                    Some(heard) => Heartbeat {
+                    Some(heard) => ConsumerHeartbeatParams {
                         rebalance_timeout: None,
                         topics: None,
-                        owned: whole.owned.filter(|owned| *owned != heard),
+                        owned_partitions: whole.owned_partitions.filter(|owned| *owned != heard),
                         ..whole
                     },
                 })
             }
             Some(message) => message.clone(),
-            None => Message::Heartbeat(client.caller.clone()),
+            None => ModelRequest::Heartbeat(client.caller.clone()),
         };
         if self.rng.f64() < fault_rate {
             return;
@@ -122,32 +131,32 @@ impl Simulation {
                 // A report of a member's partitions is true only until its next response, and a changed
                 // assignment is sent only once. So these requests are repeated as a real client repeats them:
                 // at once, and in full.
-                Message::Beat(_) | Message::Join(_) => {
+                ModelRequest::ConsumerHeartbeat(_) | ModelRequest::Join(_) => {
                     self.deliver(message);
                     return self.send(client, fault_rate);
                 }
-                Message::Sync(..) | Message::Heartbeat(_) => self.echoes.push(message.clone()),
+                ModelRequest::Sync(..) | ModelRequest::Heartbeat(_) => self.duplicates.push(message.clone()),
             }
         }
         let response = self.deliver(message);
         client.waiting = (self.rng.f64() >= fault_rate).then_some((self.fixture.now.instant, response));
     }
 
-    fn receive(&mut self, client: &mut Client) {
+    fn receive(&mut self, client: &mut ModelClient) {
         use tokio::sync::oneshot::error::TryRecvError::{Closed, Empty};
 
         let Some((sent, mut response)) = client.waiting.take() else { return };
         let outcome = match &mut response {
-            Answer::Join(response) => response.try_recv().map(|joined| self.on_joined(client, joined)),
-            Answer::Sync(response) => {
+            ModelResponse::Join(response) => response.try_recv().map(|joined| self.on_joined(client, joined)),
+            ModelResponse::Sync(response) => {
                 response.try_recv().map(|synced| synced.map(|synced| self.on_synced(client, &synced)))
             }
-            Answer::Heartbeat(result) => Ok(*result),
-            Answer::Beat(result) => Ok(result.clone().map(|beat| {
-                client.caller.generation = beat.epoch;
+            ModelResponse::Heartbeat(result) => Ok(*result),
+            ModelResponse::ConsumerHeartbeat(result) => Ok(result.clone().map(|beat| {
+                client.caller.generation_or_epoch = beat.member_epoch;
                 client.reported = Some(client.owned.clone());
-                client.told = beat.assignment.unwrap_or(client.told.clone());
-                client.owned.extend(&client.told);
+                client.assigned = beat.assignment.unwrap_or(client.assigned.clone());
+                client.owned.extend(&client.assigned);
             })),
         };
         match outcome {
@@ -158,29 +167,29 @@ impl Simulation {
                 }
                 self.start_over(client);
             }
-            Err(Empty) if self.fixture.now.instant < sent + PATIENCE => {
+            Err(Empty) if self.fixture.now.instant < sent + REQUEST_TIMEOUT => {
                 client.waiting = Some((sent, response))
             }
             Err(Empty | Closed) => self.start_over(client),
         }
     }
 
-    fn start_over(&self, client: &mut Client) {
+    fn start_over(&self, client: &mut ModelClient) {
         client.owned.clear();
-        client.told.clear();
+        client.assigned.clear();
         client.reported = None;
-        client.caller.generation = 0;
-        client.next = Some(Message::Join(Join {
-            expects_member_id: true,
+        client.caller.generation_or_epoch = 0;
+        client.next = Some(ModelRequest::Join(JoinGroupParams {
+            requires_known_member_id: true,
             instance_id: client.caller.instance_id.clone(),
             ..self.join(&client.caller.member_id)
         }));
     }
 
-    fn on_joined(&self, client: &mut Client, joined: Joined) -> Result<(), ErrorCode> {
+    fn on_joined(&self, client: &mut ModelClient, joined: JoinGroupResult) -> Result<(), ErrorCode> {
         if matches!(joined.error, None | Some(MemberIdRequired)) {
             client.caller.member_id = joined.member_id.clone();
-            client.caller.generation = joined.generation;
+            client.caller.generation_or_epoch = joined.generation;
         }
         joined.error.map_or(Ok(()), Err)?;
         let assign = |(rank, (member_id, _, _)): (usize, &(String, _, _))| {
@@ -189,14 +198,14 @@ impl Simulation {
                 .map(|(id, indexes)| (self.fixture.image.topic_by_id(id).unwrap().name.to_string(), indexes));
             (member_id.clone(), embedded::write_assignment(1, &named.collect()))
         };
-        client.next = Some(Message::Sync(
+        client.next = Some(ModelRequest::Sync(
             client.caller.clone(),
             joined.members.iter().enumerate().map(assign).collect(),
         ));
         Ok(())
     }
 
-    fn on_synced(&self, client: &mut Client, synced: &Synced) {
+    fn on_synced(&self, client: &mut ModelClient, synced: &SyncedAssignment) {
         let named = embedded::read_assignment(&synced.assignment).unwrap();
         client.owned = named
             .iter()
@@ -206,7 +215,7 @@ impl Simulation {
     }
 
     fn tick(&mut self, fault_rate: f64) -> BTreeMap<(TopicId, i32), String> {
-        self.fixture.pass(TICK);
+        self.fixture.advance_clock(TICK);
         let mut clients = std::mem::take(&mut self.clients);
         let mut owners = BTreeMap::new();
         self.rng.shuffle(&mut clients);
@@ -218,7 +227,7 @@ impl Simulation {
             self.receive(client);
             // Revoking partitions takes a client a few ticks.
             if !client.classic && self.rng.u8(..3) == 0 {
-                client.owned.retain(|partition| client.told.contains(partition));
+                client.owned.retain(|partition| client.assigned.contains(partition));
             }
             // A client may skip enough ticks for its session to expire, which is one more kind of fault.
             if client.waiting.is_none() && (fault_rate == 0.0 || self.rng.bool()) {
@@ -239,7 +248,7 @@ impl Simulation {
         owners
     }
 
-    fn disturb(&mut self) {
+    fn inject_fault(&mut self) {
         match self.rng.u8(..100) {
             0..4 if self.clients.len() < 6 => {
                 let client = self.new_client();
@@ -247,28 +256,28 @@ impl Simulation {
             }
             4..6 if self.clients.len() > 1 => drop(self.clients.pop()),
             6..8 if self.clients.len() > 1 => {
-                let Client { classic, caller, .. } = self.clients.pop().unwrap();
+                let ModelClient { classic, caller, .. } = self.clients.pop().unwrap();
                 if classic {
-                    self.fixture.run(|shard, step| shard.leave(step, GROUP, &[caller]));
+                    self.fixture.run(|shard, step| shard.leave_group(step, GROUP, &[caller]));
                 } else {
-                    let generation = if caller.instance_id.is_some() { -2 } else { -1 };
-                    self.deliver(Message::Beat(Heartbeat {
-                        caller: Caller { generation, ..caller },
-                        ..Heartbeat::default()
+                    let generation_or_epoch = if caller.instance_id.is_some() { -2 } else { -1 };
+                    self.deliver(ModelRequest::ConsumerHeartbeat(ConsumerHeartbeatParams {
+                        member: MemberIdentity { generation_or_epoch, ..caller },
+                        ..ConsumerHeartbeatParams::default()
                     }));
                 }
             }
             8 => {
                 // No request outlives the connection that a restart closes.
-                self.echoes.clear();
+                self.duplicates.clear();
                 self.fixture.restart(self.rng.bool());
             }
             // Only the coordinator's own assignor notices a topic grow.
             9 if self.classic_share == 0.0 => {
                 self.fixture.grow_topic("b", self.fixture.image.topics["b"].partitions.len() + 1)
             }
-            10..40 if !self.echoes.is_empty() => {
-                let echo = self.echoes.swap_remove(self.rng.usize(..self.echoes.len()));
+            10..40 if !self.duplicates.is_empty() => {
+                let echo = self.duplicates.swap_remove(self.rng.usize(..self.duplicates.len()));
                 self.deliver(echo);
             }
             _ => {}
@@ -282,7 +291,7 @@ fn simulate(classic_share: f64) {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let assignor = ["uniform", "range"][rng.usize(..2)];
-        let fixture = Bench::new(&[
+        let fixture = GroupFixture::new(&[
             ("group.consumer.min.session.timeout.ms", "10000"),
             ("group.consumer.session.timeout.ms", "10000"),
             ("group.consumer.assignment.interval.ms", ["0", "2000"][rng.usize(..2)]),
@@ -291,18 +300,18 @@ fn simulate(classic_share: f64) {
         ]);
         let fault_rate = rng.f64() * 0.4;
         let mut simulation =
-            Simulation { fixture, rng, clients: Vec::new(), echoes: Vec::new(), classic_share };
+            GroupSimulation { fixture, rng, clients: Vec::new(), duplicates: Vec::new(), classic_share };
         for _ in 0..3 {
             let client = simulation.new_client();
             simulation.clients.push(client);
         }
         for _ in 0..400 {
-            simulation.disturb();
+            simulation.inject_fault();
             simulation.tick(fault_rate);
         }
         let owners: Vec<_> = (0..400).map(|_| simulation.tick(0.0)).collect();
         assert!(owners[350..].iter().all(|later| *later == owners[350]), "the assignment has not converged");
-        assert_eq!(owners[350].keys().copied().collect::<Partitions>(), simulation.all_partitions());
+        assert_eq!(owners[350].keys().copied().collect::<PartitionSet>(), simulation.all_partitions());
         assert_eq!(simulation.fixture.state(), "Stable");
         // `range` may give a member one more of each topic.
         let loads = || simulation.clients.iter().map(|client| client.owned.len());

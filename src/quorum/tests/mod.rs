@@ -8,17 +8,17 @@ use openraft::testing::log::{StoreBuilder, Suite};
 
 pub use self::runtime::SimRuntime;
 use super::*;
-use crate::config::Values;
-use crate::metadata::{Broker, PartitionState, Process, Resource, Standing};
-use crate::network::Tcp;
-use crate::platform::{Ids, SimDisk, sim};
+use crate::config::ConfigValues;
+use crate::metadata::{BrokerProcess, BrokerRegistration, BrokerState, ConfigResource, PartitionState};
+use crate::network::TcpTransport;
+use crate::platform::{IdGenerator, SimDisk, sim};
 use crate::types::{LeaderEpoch, NodeId, ProducerId, TopicName};
 
 fn root() -> &'static Path {
     Path::new("/")
 }
 
-impl From<u64> for Member {
+impl From<u64> for QuorumMember {
     fn from(node: u64) -> Self {
         Self { node: NodeId(node as i32), directory: Id::NONE }
     }
@@ -26,11 +26,15 @@ impl From<u64> for Member {
 
 struct OnSimDisk;
 
-impl StoreBuilder<Types, Journal, Machine> for OnSimDisk {
-    async fn build(&self) -> Result<((), Journal, Machine), StorageError<Types>> {
+impl StoreBuilder<Types, MetadataLog, MetadataStateMachine> for OnSimDisk {
+    async fn build(&self) -> Result<((), MetadataLog, MetadataStateMachine), StorageError<Types>> {
         let disk: Arc<dyn Disk> = Arc::new(SimDisk::new());
-        Journal::create(&*disk, root()).unwrap();
-        Ok(((), Journal::open(disk.clone(), root()).unwrap(), Machine::open(disk, root()).unwrap()))
+        MetadataLog::create(&*disk, root()).unwrap();
+        Ok((
+            (),
+            MetadataLog::open(disk.clone(), root()).unwrap(),
+            MetadataStateMachine::open(disk, root()).unwrap(),
+        ))
     }
 }
 
@@ -43,8 +47,11 @@ fn the_store_passes_openrafts_suite() {
 async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, QuorumError> {
     let disk: Arc<dyn Disk> = Arc::new(disk.clone());
     let config = Config::with(&[("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)]);
-    let contacts =
-        Contacts::new(Arc::new(identify(&disk, root(), NodeId(1))?), Tcp::plain(), Arc::new(config));
+    let contacts = ControllerLocator::new(
+        Arc::new(load_or_create_identity(&disk, root(), NodeId(1))?),
+        TcpTransport::plain(),
+        Arc::new(config),
+    );
     let quorum = Quorum::start(disk, root(), contacts.clone())?;
     let mut term = quorum.term.subscribe();
     let mut fatal = contacts.fatal.subscribe();
@@ -55,56 +62,59 @@ async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, Quor
 }
 
 async fn append(quorum: &Quorum, number: i32) -> Result<(), QuorumError> {
-    quorum.append(quorum.image().index, change(number)).await
+    quorum.append(quorum.image().index, batch_records(number)).await
 }
 
 /// A batch with records of many types, for a topic of its own. Every `number` gives different values.
-fn change(number: i32) -> Vec<Record> {
-    let id = Ids::seeded(number as u64).draw();
+fn batch_records(number: i32) -> Vec<MetadataRecord> {
+    let id = IdGenerator::seeded(number as u64).next_id();
     let name = TopicName::new(&format!("t{number}")).unwrap();
     let nodes = |first| vec![NodeId(first), NodeId(first + 1)];
     let state = PartitionState {
-        eligible: nodes(3),
-        unsure: nodes(5),
-        adding: nodes(6),
-        removing: nodes(7),
+        elr: nodes(3),
+        last_known_elr: nodes(5),
+        adding_replicas: nodes(6),
+        removing_replicas: nodes(7),
         leader_epoch: LeaderEpoch(number),
         partition_epoch: 7,
         ..PartitionState::new(nodes(1), vec![NodeId(2), NodeId(1)])
     };
     let endpoints = vec![("A".into(), Address { host: "a".into(), port: 65_535 })];
-    let process = Process {
-        incarnation: id,
-        directory: id,
+    let process = BrokerProcess {
+        incarnation_id: id,
+        directory_id: id,
         rack: Some("a".into()),
         endpoints,
-        peer_listener: "A".into(),
+        inter_broker_listener: "A".into(),
     };
-    let values = Values::from([("retention.ms".into(), number.to_string())]);
+    let values = ConfigValues::from([("retention.ms".into(), number.to_string())]);
     let mut records = vec![
-        Record::Cluster { id, name: number.to_string() },
-        Record::Topic { name: name.clone(), id },
-        Record::Partition { topic_id: id, index: 0, state },
-        Record::Feature { name: "group.version".into(), level: (number % 2) as i16 },
-        Record::Broker(NodeId(number), Broker { epoch: number.into(), standing: Standing::Silent, process }),
-        Record::RemoveBroker(NodeId(number - 2)),
-        Record::ProducerIds { next: ProducerId(number.into()) },
+        MetadataRecord::Cluster { id, name: number.to_string() },
+        MetadataRecord::Topic { name: name.clone(), id },
+        MetadataRecord::Partition { topic_id: id, index: 0, state },
+        MetadataRecord::Feature { name: "group.version".into(), level: (number % 2) as i16 },
+        MetadataRecord::Broker(
+            NodeId(number),
+            BrokerRegistration { epoch: number.into(), state: BrokerState::Fenced, process },
+        ),
+        MetadataRecord::UnregisterBroker(NodeId(number - 2)),
+        MetadataRecord::ProducerIds { next: ProducerId(number.into()) },
     ];
     let resources = [
-        Resource::Topic(name),
-        Resource::Broker(NodeId(1)),
-        Resource::AllBrokers,
-        Resource::Group("g".into()),
+        ConfigResource::Topic(name),
+        ConfigResource::Broker(NodeId(1)),
+        ConfigResource::AllBrokers,
+        ConfigResource::Group("g".into()),
     ];
-    records.extend(resources.map(|resource| Record::Config(resource, values.clone())));
-    records.extend((number % 3 == 0).then_some(Record::RemoveTopic(id)));
+    records.extend(resources.map(|resource| MetadataRecord::Config(resource, values.clone())));
+    records.extend((number % 3 == 0).then_some(MetadataRecord::RemoveTopic(id)));
     records
 }
 
 /// The image after the batches numbered from 1 to `batches`.
-fn after(batches: i32) -> Image {
-    let mut image = Image::default();
-    (1..=batches).flat_map(change).for_each(|record| image.replay(record).unwrap());
+fn image_after(batches: i32) -> MetadataImage {
+    let mut image = MetadataImage::default();
+    (1..=batches).flat_map(batch_records).for_each(|record| image.replay(record).unwrap());
     image.index = batches as u64;
     image
 }
@@ -124,14 +134,14 @@ fn a_power_cut_at_any_write_from_the_first_start_on_keeps_every_committed_change
             for seed in 0..8 {
                 let reopened = start(&disk.after_power_cut(seed), "700").await.unwrap();
                 assert!(
-                    [after(committed), after(committed + 1)].contains(&reopened.image()),
+                    [image_after(committed), image_after(committed + 1)].contains(&reopened.image()),
                     "{budget} {seed}"
                 );
                 append(&reopened, 100).await.unwrap();
             }
         });
         if committed == 8 {
-            assert!(disk.size(&root().join(machine::FILE)).is_ok());
+            assert!(disk.size(&root().join(state_machine::FILE)).is_ok());
             break;
         }
     }
@@ -144,7 +154,7 @@ fn a_failed_write_is_never_followed_by_another() {
         let quorum = start(&disk, "100000").await.unwrap();
         disk.fail_after(1);
         assert!(matches!(append(&quorum, 1).await, Err(QuorumError::Unwritable(_))));
-        disk.mend();
+        disk.stop_failing();
         let operations = disk.operations();
         assert!(matches!(append(&quorum, 1).await, Err(QuorumError::Unwritable(_))));
         assert_eq!(disk.operations(), operations);
@@ -156,8 +166,8 @@ fn a_batch_that_was_decided_on_an_older_image_has_no_effect() {
     sim::run(0, None, async {
         let quorum = start(&SimDisk::new(), "100000").await.unwrap();
         append(&quorum, 1).await.unwrap();
-        assert!(matches!(quorum.append(0, change(2)).await, Err(QuorumError::NotActive)));
-        assert_eq!(*quorum.image(), after(1));
+        assert!(matches!(quorum.append(0, batch_records(2)).await, Err(QuorumError::NotActive)));
+        assert_eq!(*quorum.image(), image_after(1));
     });
 }
 
@@ -165,7 +175,7 @@ fn a_batch_that_was_decided_on_an_older_image_has_no_effect() {
 fn damage_before_the_last_write_or_a_missing_file_stops_the_start() {
     sim::run(0, None, async {
         let disk = SimDisk::new();
-        let path = root().join(journal::FILE);
+        let path = root().join(metadata_log::FILE);
         let quorum = start(&disk, "1000").await.unwrap();
         for number in 1..=4 {
             append(&quorum, number).await.unwrap();
@@ -178,7 +188,7 @@ fn damage_before_the_last_write_or_a_missing_file_stops_the_start() {
             assert!(matches!(start(&damaged, "1000").await, Err(QuorumError::Damaged { .. })));
             assert_eq!(damaged.size(&path).unwrap(), size);
         }
-        for name in [journal::FILE, machine::FILE, "meta.properties"] {
+        for name in [metadata_log::FILE, state_machine::FILE, "meta.properties"] {
             let damaged = disk.after_kill();
             damaged.remove(&root().join(name)).unwrap();
             assert!(matches!(start(&damaged, "1000").await, Err(QuorumError::Damaged { .. })), "{name}");

@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::token::{Claims, KeySet, UNKNOWN_KEY};
-use super::{MALFORMED, OTHER_USER, Refused, scram};
+use super::{AuthenticationError, MALFORMED, OTHER_USER, scram};
 use crate::config::{Secret, SecuritySettings};
 use crate::platform::{Now, blocking};
 use crate::security::tls::stores;
@@ -23,7 +23,7 @@ const MAX_KEY_SET_BYTES: u64 = 1 << 20;
 
 /// Validates the tokens of one listener, and caches their issuer's public keys.
 #[derive(Debug)]
-pub(super) struct Issuer {
+pub(super) struct TokenValidator {
     settings: SecuritySettings,
     /// The certificate authorities that are trusted when the keys are fetched over HTTPS.
     roots: RootCerts,
@@ -38,7 +38,7 @@ struct FetchTimes {
     last_success: Option<Instant>,
 }
 
-impl Issuer {
+impl TokenValidator {
     /// A key file is checked at once. An HTTP endpoint is first contacted when a client authenticates, so
     /// that an outage of the issuer cannot keep the broker from starting.
     pub fn new(settings: &SecuritySettings, options: &BTreeMap<String, Secret>) -> Result<Arc<Self>, String> {
@@ -63,7 +63,7 @@ impl Issuer {
 
     /// Validates the token in a client's first message, and returns its claims. This may wait for a fetch of
     /// the keys.
-    pub async fn check(self: &Arc<Self>, message: &str) -> Result<Claims, Refused> {
+    pub async fn check(self: &Arc<Self>, message: &str) -> Result<Claims, AuthenticationError> {
         let (authorization_id, token) = parse(message)?;
         // Refresh keys that are due. If another connection is fetching them already, go on with the cached
         // keys.
@@ -130,7 +130,7 @@ impl Issuer {
 
 /// Parses the client's first message into the authorization id, if there is one, and the token. SASL
 /// extensions are ignored.
-fn parse(message: &str) -> Result<(Option<String>, &str), Refused> {
+fn parse(message: &str) -> Result<(Option<String>, &str), AuthenticationError> {
     let mut parts = message.strip_suffix("\x01\x01").ok_or(MALFORMED)?.split('\x01');
     let authorization_id =
         parts.next().and_then(|header| header.strip_prefix("n,")?.strip_suffix(',')).ok_or(MALFORMED)?;

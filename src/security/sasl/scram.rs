@@ -10,29 +10,29 @@ use base64::engine::general_purpose::STANDARD as BASE64;
 use bytes::Bytes;
 use subtle::ConstantTimeEq;
 
-use super::{MALFORMED, Refused, WRONG_PASSWORD};
-use crate::metadata::Credential;
-use crate::platform::Ids;
-use crate::types::Scram;
+use super::{AuthenticationError, MALFORMED, WRONG_PASSWORD};
+use crate::metadata::ScramCredential;
+use crate::platform::IdGenerator;
+use crate::types::ScramMechanism;
 
 /// The iteration counts that Kafka allows for a credential.
 pub const ITERATIONS: RangeInclusive<i32> = 4096..=16_384;
 
-const MAX_GREETING_BYTES: usize = 2048;
+const MAX_CLIENT_FIRST_BYTES: usize = 2048;
 
-fn algorithms(scram: Scram) -> (hmac::Algorithm, pbkdf2::Algorithm) {
+fn algorithms(scram: ScramMechanism) -> (hmac::Algorithm, pbkdf2::Algorithm) {
     match scram {
-        Scram::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
-        Scram::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
+        ScramMechanism::Sha256 => (hmac::HMAC_SHA256, pbkdf2::PBKDF2_HMAC_SHA256),
+        ScramMechanism::Sha512 => (hmac::HMAC_SHA512, pbkdf2::PBKDF2_HMAC_SHA512),
     }
 }
 
 /// Returns the HMAC of `text`.
-pub(super) fn sign(scram: Scram, key: &[u8], text: &[u8]) -> Vec<u8> {
+pub(super) fn sign(scram: ScramMechanism, key: &[u8], text: &[u8]) -> Vec<u8> {
     hmac::sign(&hmac::Key::new(algorithms(scram).0, key), text).as_ref().into()
 }
 
-fn hash(scram: Scram, bytes: &[u8]) -> Vec<u8> {
+fn hash(scram: ScramMechanism, bytes: &[u8]) -> Vec<u8> {
     digest::digest(algorithms(scram).0.digest_algorithm(), bytes).as_ref().into()
 }
 
@@ -41,7 +41,7 @@ fn xor(a: &[u8], b: &[u8]) -> Vec<u8> {
 }
 
 /// Returns RFC 5802's `SaltedPassword`. This takes milliseconds of processor time, by design.
-pub fn salted_password(scram: Scram, password: &str, salt: &[u8], iterations: i32) -> Vec<u8> {
+pub fn salted_password(scram: ScramMechanism, password: &str, salt: &[u8], iterations: i32) -> Vec<u8> {
     let (hmac, algorithm) = algorithms(scram);
     let mut salted = vec![0; hmac.digest_algorithm().output_len()];
     let iterations = NonZeroU32::new(iterations.max(1) as u32).expect("it is at least 1");
@@ -50,8 +50,13 @@ pub fn salted_password(scram: Scram, password: &str, salt: &[u8], iterations: i3
 }
 
 /// Derives what a server stores for a user: the salt, the iterations, `StoredKey` and `ServerKey`.
-pub fn credential(scram: Scram, salted_password: &[u8], salt: &[u8], iterations: i32) -> Credential {
-    Credential {
+pub fn credential(
+    scram: ScramMechanism,
+    salted_password: &[u8],
+    salt: &[u8],
+    iterations: i32,
+) -> ScramCredential {
+    ScramCredential {
         salt: Bytes::copy_from_slice(salt),
         iterations,
         stored_key: hash(scram, &sign(scram, salted_password, b"Client Key")).into(),
@@ -60,11 +65,14 @@ pub fn credential(scram: Scram, salted_password: &[u8], salt: &[u8], iterations:
 }
 
 pub(super) fn nonce() -> String {
-    Ids::from_os().draw().0.simple().to_string()
+    IdGenerator::from_os().next_id().0.simple().to_string()
 }
 
 /// Returns the value of the next attribute. Fails unless that attribute has this name and a value.
-fn next<'a>(attributes: &mut impl Iterator<Item = &'a str>, name: &str) -> Result<&'a str, Refused> {
+fn next_attribute<'a>(
+    attributes: &mut impl Iterator<Item = &'a str>,
+    name: &str,
+) -> Result<&'a str, AuthenticationError> {
     attributes
         .next()
         .and_then(|it| it.strip_prefix(name)?.strip_prefix('='))
@@ -73,14 +81,14 @@ fn next<'a>(attributes: &mut impl Iterator<Item = &'a str>, name: &str) -> Resul
 }
 
 /// Decodes a SASL name, in which `=2C` stands for a comma and `=3D` for an equals sign.
-pub(super) fn unescape(name: &str) -> Result<String, Refused> {
+pub(super) fn unescape(name: &str) -> Result<String, AuthenticationError> {
     let is_sound = name.split('=').skip(1).all(|rest| rest.starts_with("2C") || rest.starts_with("3D"));
     is_sound.then(|| name.replace("=2C", ",").replace("=3D", "=")).ok_or(MALFORMED)
 }
 
 /// RFC 5802's `client-first-message`, parsed.
 #[derive(Debug)]
-pub(super) struct Greeting {
+pub(super) struct ClientFirstMessage {
     pub user: String,
     /// The GS2 header, which the client must repeat in its final message.
     header: String,
@@ -89,26 +97,27 @@ pub(super) struct Greeting {
     nonce: String,
 }
 
-impl Greeting {
-    pub fn parse(message: &str) -> Result<Self, Refused> {
+impl ClientFirstMessage {
+    pub fn parse(message: &str) -> Result<Self, AuthenticationError> {
         // Limit the size, because the server keeps this message while a client that is not yet authenticated
         // takes its time.
         let mut parts =
-            Some(message).filter(|it| it.len() <= MAX_GREETING_BYTES).ok_or(MALFORMED)?.splitn(3, ',');
+            Some(message).filter(|it| it.len() <= MAX_CLIENT_FIRST_BYTES).ok_or(MALFORMED)?.splitn(3, ',');
         let (Some("n" | "y"), Some(authorization_id), Some(bare)) =
             (parts.next(), parts.next(), parts.next())
         else {
             return Err(MALFORMED);
         };
         let attributes = &mut bare.split(',');
-        let user = unescape(next(attributes, "n")?)?;
-        let nonce = next(attributes, "r")?;
-        if !authorization_id.is_empty() && unescape(next(&mut [authorization_id].into_iter(), "a")?)? != user
+        let user = unescape(next_attribute(attributes, "n")?)?;
+        let nonce = next_attribute(attributes, "r")?;
+        if !authorization_id.is_empty()
+            && unescape(next_attribute(&mut [authorization_id].into_iter(), "a")?)? != user
         {
             return Err(super::OTHER_USER);
         }
         if attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")) {
-            return Err(Refused("there are no delegation tokens"));
+            return Err(AuthenticationError("there are no delegation tokens"));
         }
         Ok(Self {
             user,
@@ -121,40 +130,45 @@ impl Greeting {
 
 /// The server's state between sending its challenge and receiving the client's proof.
 #[derive(Debug)]
-pub(super) struct Challenge {
-    pub greeting: Greeting,
-    scram: Scram,
-    credential: Credential,
+pub(super) struct ScramChallenge {
+    pub client_first: ClientFirstMessage,
+    scram: ScramMechanism,
+    credential: ScramCredential,
     nonce: String,
     /// The `server-first-message`, which the caller sends to the client.
     pub message: String,
 }
 
-impl Challenge {
-    pub fn new(scram: Scram, greeting: Greeting, credential: Credential, own_nonce: &str) -> Self {
-        let nonce = format!("{}{own_nonce}", greeting.nonce);
+impl ScramChallenge {
+    pub fn new(
+        scram: ScramMechanism,
+        client_first: ClientFirstMessage,
+        credential: ScramCredential,
+        own_nonce: &str,
+    ) -> Self {
+        let nonce = format!("{}{own_nonce}", client_first.nonce);
         let message = format!("r={nonce},s={},i={}", BASE64.encode(&credential.salt), credential.iterations);
-        Self { greeting, scram, credential, nonce, message }
+        Self { client_first, scram, credential, nonce, message }
     }
 
     /// Checks the proof in the `client-final-message`, and returns the `server-final-message`, which proves
     /// that the server knows the credential.
-    pub fn check(&self, client_final: &str) -> Result<String, Refused> {
-        let Self { greeting, scram, credential, .. } = self;
+    pub fn check(&self, client_final: &str) -> Result<String, AuthenticationError> {
+        let Self { client_first, scram, credential, .. } = self;
         let (without_proof, proof) = client_final.rsplit_once(",p=").ok_or(MALFORMED)?;
         let attributes = &mut without_proof.split(',');
-        let binding = next(attributes, "c")?;
-        let nonce = next(attributes, "r")?;
+        let binding = next_attribute(attributes, "c")?;
+        let nonce = next_attribute(attributes, "r")?;
         // librdkafka before 2.6.1 puts its own nonce in front of the combined nonce a second time, so accept
         // that form too.
-        if nonce != self.nonce && nonce.strip_prefix(&greeting.nonce) != Some(&self.nonce) {
-            return Err(Refused("the proof is for another exchange"));
+        if nonce != self.nonce && nonce.strip_prefix(&client_first.nonce) != Some(&self.nonce) {
+            return Err(AuthenticationError("the proof is for another exchange"));
         }
         let proof = BASE64.decode(proof).map_err(|_| MALFORMED)?;
-        if binding != BASE64.encode(&greeting.header) {
+        if binding != BASE64.encode(&client_first.header) {
             return Err(MALFORMED);
         }
-        let auth_message = format!("{},{},{without_proof}", greeting.bare, self.message);
+        let auth_message = format!("{},{},{without_proof}", client_first.bare, self.message);
         let signature = sign(*scram, &credential.stored_key, auth_message.as_bytes());
         let is_right = proof.len() == signature.len()
             && hash(*scram, &xor(&proof, &signature)).ct_eq(&credential.stored_key).into();
@@ -164,23 +178,23 @@ impl Challenge {
 }
 
 /// Builds the `client-first-message`.
-pub(super) fn greet(user: &str, nonce: &str) -> String {
+pub(super) fn client_first_message(user: &str, nonce: &str) -> String {
     format!("n,,n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"))
 }
 
 /// Returns the `client-final-message` for a server's challenge, and the `server-final-message` that the
 /// server must respond with.
-pub(super) fn prove(
-    scram: Scram,
+pub(super) fn client_final_message(
+    scram: ScramMechanism,
     greeting: &str,
     challenge: &str,
     salted_password: impl FnOnce(&[u8], i32) -> Vec<u8>,
-) -> Result<(String, String), Refused> {
-    let greeting = Greeting::parse(greeting)?;
+) -> Result<(String, String), AuthenticationError> {
+    let greeting = ClientFirstMessage::parse(greeting)?;
     let attributes = &mut challenge.split(',');
-    let nonce = next(attributes, "r")?;
-    let salt = next(attributes, "s")?;
-    let iterations = next(attributes, "i")?;
+    let nonce = next_attribute(attributes, "r")?;
+    let salt = next_attribute(attributes, "s")?;
+    let iterations = next_attribute(attributes, "i")?;
     let iterations = iterations
         .parse()
         .ok()
@@ -189,7 +203,7 @@ pub(super) fn prove(
     let salted = salted_password(&salt, iterations);
     let without_proof = format!("c={},r={nonce}", BASE64.encode(&greeting.header));
     let auth_message = format!("{},{challenge},{without_proof}", greeting.bare);
-    let Credential { stored_key, server_key, .. } = credential(scram, &salted, &salt, iterations);
+    let ScramCredential { stored_key, server_key, .. } = credential(scram, &salted, &salt, iterations);
     let proof = xor(&sign(scram, &salted, b"Client Key"), &sign(scram, &stored_key, auth_message.as_bytes()));
     let expected = BASE64.encode(sign(scram, &server_key, auth_message.as_bytes()));
     Ok((format!("{without_proof},p={}", BASE64.encode(proof)), format!("v={expected}")))

@@ -10,30 +10,30 @@ use x509_parser::asn1_rs::FromDer;
 use super::token::KeySet;
 use super::*;
 use crate::config::Config;
-use crate::metadata::Record;
+use crate::metadata::MetadataRecord;
 
-fn offer(settings: &[(&str, &str)]) -> Vec<Offer> {
+fn mechanism_configs(settings: &[(&str, &str)]) -> Vec<MechanismConfig> {
     let jaas = "org.apache.kafka.common.security.scram.ScramLoginModule required user_ann=\"declared\";";
     let usual = [
         ("listeners", "SASL_PLAINTEXT://:1"),
         ("sasl.enabled.mechanisms", "SCRAM-SHA-256"),
         ("sasl.jaas.config", jaas),
     ];
-    Config::with(&[&usual, settings].concat()).security.guards.remove("SASL_PLAINTEXT").unwrap().mechanisms
+    Config::with(&[&usual, settings].concat()).security.listeners.remove("SASL_PLAINTEXT").unwrap().mechanisms
 }
 
 /// Builds the server's state for the example exchange in section 3 of RFC 7677.
-fn challenge(own_nonce: &str) -> Challenge {
+fn challenge(own_nonce: &str) -> ScramChallenge {
     let salt = STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap();
     let credential = scram::credential(
-        Scram::Sha256,
-        &scram::salted_password(Scram::Sha256, "pencil", &salt, 4096),
+        ScramMechanism::Sha256,
+        &scram::salted_password(ScramMechanism::Sha256, "pencil", &salt, 4096),
         &salt,
         4096,
     );
-    Challenge::new(
-        Scram::Sha256,
-        Greeting::parse("n,,n=user,r=rOprNGfwEbeRWgbNEkqO").unwrap(),
+    ScramChallenge::new(
+        ScramMechanism::Sha256,
+        ClientFirstMessage::parse("n,,n=user,r=rOprNGfwEbeRWgbNEkqO").unwrap(),
         credential,
         own_nonce,
     )
@@ -50,7 +50,7 @@ fn a_proof_holds_for_its_own_exchange_only() {
     );
     assert_eq!(
         challenge("new").check(&message(nonce, proof)),
-        Err(Refused("the proof is for another exchange"))
+        Err(AuthenticationError("the proof is for another exchange"))
     );
     assert_eq!(challenge("new").check(&message("new", proof)), Err(WRONG_PASSWORD));
     for wrong in ["", &proof[..40], &proof.replace('d', "e"), &proof.replace('=', "AAAAA")] {
@@ -66,17 +66,17 @@ fn only_the_clients_own_nonce_may_come_twice() {
         let unproven = format!("c=biws,r={before}rOprNGfwEbeRWgbNEkqOown");
         let transcript = format!("n=user,r=rOprNGfwEbeRWgbNEkqO,{},{unproven}", challenge.message);
         let salted = scram::salted_password(
-            Scram::Sha256,
+            ScramMechanism::Sha256,
             "pencil",
             &STANDARD.decode("W22ZaJ0SNY7soEsUEjb6gQ==").unwrap(),
             4096,
         );
         let signature = scram::sign(
-            Scram::Sha256,
-            &scram::credential(Scram::Sha256, &salted, b"", 0).stored_key,
+            ScramMechanism::Sha256,
+            &scram::credential(ScramMechanism::Sha256, &salted, b"", 0).stored_key,
             transcript.as_bytes(),
         );
-        let proof: Vec<_> = scram::sign(Scram::Sha256, &salted, b"Client Key")
+        let proof: Vec<_> = scram::sign(ScramMechanism::Sha256, &salted, b"Client Key")
             .iter()
             .zip(signature)
             .map(|(a, b)| a ^ b)
@@ -88,27 +88,32 @@ fn only_the_clients_own_nonce_may_come_twice() {
 
 #[tokio::test]
 async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_known() {
-    let offers = Offers::new(&offer(&[])).unwrap();
-    let mut image = Image::default();
-    let authenticate = async |image: &Image, user: &str, password: &str| {
-        let greeting = scram::greet(user, "nonce");
-        let (challenge, Step::More(exchange)) =
-            offers.begin("SCRAM-SHA-256").unwrap().step(greeting.as_bytes(), image).await?
+    let offers = EnabledMechanisms::new(&mechanism_configs(&[])).unwrap();
+    let mut image = MetadataImage::default();
+    let authenticate = async |image: &MetadataImage, user: &str, password: &str| {
+        let greeting = scram::client_first_message(user, "nonce");
+        let (challenge, SaslStep::Continue(exchange)) =
+            offers.begin("SCRAM-SHA-256").unwrap().evaluate(greeting.as_bytes(), image).await?
         else {
             panic!("nothing was proven");
         };
-        let salt =
-            |salt: &[u8], iterations| scram::salted_password(Scram::Sha256, password, salt, iterations);
-        let (proof, expected) = scram::prove(Scram::Sha256, &greeting, &challenge, salt)?;
-        let (message, step) = exchange.step(proof.as_bytes(), image).await?;
-        Ok(message == expected && matches!(step, Step::Done { user: found, lasts: None } if found == user))
+        let salt = |salt: &[u8], iterations| {
+            scram::salted_password(ScramMechanism::Sha256, password, salt, iterations)
+        };
+        let (proof, expected) =
+            scram::client_final_message(ScramMechanism::Sha256, &greeting, &challenge, salt)?;
+        let (message, step) = exchange.evaluate(proof.as_bytes(), image).await?;
+        Ok(message == expected
+            && matches!(step, SaslStep::Authenticated { user: found, lasts: None } if found == user))
     };
     assert_eq!(authenticate(&image, "ann", "declared").await, Ok(true));
     assert_eq!(authenticate(&image, "nobody", "declared").await, Err(WRONG_PASSWORD));
     for user in ["ann", "a=,b"] {
-        let salted = scram::salted_password(Scram::Sha256, "stored", b"salt", 4096);
-        let credential = scram::credential(Scram::Sha256, &salted, b"salt", 4096);
-        image.replay(Record::Credential(user.into(), Scram::Sha256, Some(credential))).unwrap();
+        let salted = scram::salted_password(ScramMechanism::Sha256, "stored", b"salt", 4096);
+        let credential = scram::credential(ScramMechanism::Sha256, &salted, b"salt", 4096);
+        image
+            .replay(MetadataRecord::Credential(user.into(), ScramMechanism::Sha256, Some(credential)))
+            .unwrap();
         assert_eq!(authenticate(&image, user, "stored").await, Ok(true));
         assert_eq!(authenticate(&image, user, "declared").await, Err(WRONG_PASSWORD));
     }
@@ -128,7 +133,7 @@ fn a_token_must_be_signed_current_and_meant_for_us() {
         { "kid": "shared", "kty": "oct", "k": URL.encode("secret") },
     ]});
     let keys = KeySet::parse(keys.to_string().as_bytes()).unwrap();
-    let settings = offer(&[
+    let settings = mechanism_configs(&[
         ("sasl.oauthbearer.expected.audience", "other,kafka"),
         ("sasl.oauthbearer.expected.issuer", "us"),
     ])
@@ -143,9 +148,11 @@ fn a_token_must_be_signed_current_and_meant_for_us() {
         let mut signature = vec![0; rsa.public_modulus_len()];
         match (algorithm, key) {
             ("none", _) => signature.clear(),
-            ("HS256", "shared") => signature = scram::sign(Scram::Sha256, b"secret", text.as_bytes()),
+            ("HS256", "shared") => {
+                signature = scram::sign(ScramMechanism::Sha256, b"secret", text.as_bytes())
+            }
             ("HS256", _) => {
-                signature = scram::sign(Scram::Sha256, rsa.public_key().as_ref(), text.as_bytes())
+                signature = scram::sign(ScramMechanism::Sha256, rsa.public_key().as_ref(), text.as_bytes())
             }
             ("RS256", _) => {
                 rsa.sign(&signature::RSA_PKCS1_SHA256, &random, text.as_bytes(), &mut signature).unwrap()

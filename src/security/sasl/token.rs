@@ -15,11 +15,12 @@ use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
 use serde_json::Value;
 
-use super::Refused;
+use super::AuthenticationError;
 use crate::config::SecuritySettings;
 
-pub(super) const UNKNOWN_KEY: Refused = Refused("the token's key is not among those published");
-const NOT_A_TOKEN: Refused = Refused("the token is not a JWT");
+pub(super) const UNKNOWN_KEY: AuthenticationError =
+    AuthenticationError("the token's key is not among those published");
+const NOT_A_TOKEN: AuthenticationError = AuthenticationError("the token is not a JWT");
 
 /// The keys of a JWKS document that may be used for signatures.
 #[derive(Debug, Default)]
@@ -46,22 +47,27 @@ impl KeySet {
 
     /// Checks a token's signature, and then its expiry, audience, issuer and subject. `UNKNOWN_KEY` means
     /// that newer keys might verify the token.
-    pub fn verify(&self, token: &str, settings: &SecuritySettings, now_ms: i64) -> Result<Claims, Refused> {
+    pub fn verify(
+        &self,
+        token: &str,
+        settings: &SecuritySettings,
+        now_ms: i64,
+    ) -> Result<Claims, AuthenticationError> {
         let json = |part: &str| serde_json::from_slice::<Value>(&decode(part)?).ok().filter(Value::is_object);
         let (signed, signature) = token.rsplit_once('.').ok_or(NOT_A_TOKEN)?;
         let (header, claims) = signed.split_once('.').ok_or(NOT_A_TOKEN)?;
         let (header, signature) = json(header).zip(decode(signature)).ok_or(NOT_A_TOKEN)?;
         let algorithm =
             header["alg"].as_str().filter(|name| !name.eq_ignore_ascii_case("none") && !signature.is_empty());
-        let algorithm = algorithm.ok_or(Refused("the token is not signed"))?;
+        let algorithm = algorithm.ok_or(AuthenticationError("the token is not signed"))?;
         if header.get("crit").is_some() {
-            return Err(Refused("the token has a critical extension"));
+            return Err(AuthenticationError("the token has a critical extension"));
         }
         let mut keys =
             self.0.iter().filter(|key| header.get("kid").is_none_or(|id| key["kid"] == *id)).peekable();
         keys.peek().ok_or(UNKNOWN_KEY)?;
         if !keys.any(|key| is_signed(key, algorithm, signed.as_bytes(), &signature) == Some(true)) {
-            return Err(Refused("the token's signature is wrong"));
+            return Err(AuthenticationError("the token's signature is wrong"));
         }
         check_claims(&json(claims).ok_or(NOT_A_TOKEN)?, settings, now_ms)
     }
@@ -93,10 +99,14 @@ fn is_signed(key: &Value, algorithm: &str, text: &[u8], signature: &[u8]) -> Opt
     Some(RsaPublicKeyComponents { n: number("n")?, e: number("e")? }.verify(rsa, text, signature).is_ok())
 }
 
-fn check_claims(claims: &Value, settings: &SecuritySettings, now_ms: i64) -> Result<Claims, Refused> {
+fn check_claims(
+    claims: &Value,
+    settings: &SecuritySettings,
+    now_ms: i64,
+) -> Result<Claims, AuthenticationError> {
     let time_ms = |time: &Value| Some((time.as_f64()? * 1000.0) as i64);
     let skew_ms = settings.clock_skew_seconds * 1000;
-    let expires_ms = time_ms(&claims["exp"]).ok_or(Refused("the token never expires"))?;
+    let expires_ms = time_ms(&claims["exp"]).ok_or(AuthenticationError("the token never expires"))?;
     let audiences = match &claims["aud"] {
         Value::Null => &[],
         Value::Array(all) => &all[..],
@@ -107,7 +117,7 @@ fn check_claims(claims: &Value, settings: &SecuritySettings, now_ms: i64) -> Res
         expected => expected.iter().any(|expected| audiences.iter().any(|named| named == expected)),
     };
     let user = claims[&settings.subject_claim].as_str().map(str::trim).filter(|user| !user.is_empty());
-    Err(Refused(if expires_ms <= now_ms - skew_ms {
+    Err(AuthenticationError(if expires_ms <= now_ms - skew_ms {
         "the token has expired"
     } else if claims
         .get("nbf")

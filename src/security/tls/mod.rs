@@ -1,8 +1,8 @@
 //! Builds the rustls configuration for both ends of a connection from Kafka's `ssl.*` settings. When a key
 //! store or trust store file changes, new connections use it without a restart.
 
+mod principal_mapping;
 pub(super) mod stores;
-mod subject;
 mod trust;
 
 use std::os::unix::fs::MetadataExt;
@@ -15,7 +15,7 @@ use rustls::pki_types::CertificateDer;
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use tokio::sync::Mutex;
 
-pub use self::subject::Rules;
+pub use self::principal_mapping::PrincipalMappingRules;
 use super::ANONYMOUS;
 use crate::config::SecuritySettings;
 use crate::platform::blocking;
@@ -27,22 +27,22 @@ const RECHECK_AFTER: Duration = Duration::from_secs(1);
 #[derive(Debug)]
 pub struct Acceptor {
     pub config: Arc<Reloading<ServerConfig>>,
-    rules: Rules,
+    rules: PrincipalMappingRules,
 }
 
 impl Acceptor {
     pub fn new(settings: &SecuritySettings) -> Result<Self, String> {
         Ok(Self {
             config: Reloading::new(settings, server_config)?,
-            rules: Rules::parse(&settings.mapping_rules)?,
+            rules: PrincipalMappingRules::parse(&settings.mapping_rules)?,
         })
     }
 
     /// Returns the user name for a certificate chain that the handshake has verified, or `ANONYMOUS` if the
     /// client sent none. Returns `None` if no rule in `ssl.principal.mapping.rules` matches.
-    pub fn user(&self, chain: Option<&[CertificateDer<'_>]>) -> Option<String> {
+    pub fn principal_name(&self, chain: Option<&[CertificateDer<'_>]>) -> Option<String> {
         let Some(certificate) = chain.and_then(<[_]>::first) else { return Some(ANONYMOUS.into()) };
-        self.rules.apply(&subject::distinguished_name(certificate)?)
+        self.rules.apply(&principal_mapping::distinguished_name(certificate)?)
     }
 
     pub fn asks_for_certificates(&self) -> bool {
@@ -50,8 +50,8 @@ impl Acceptor {
     }
 
     /// Returns the user name that this node's own certificate maps to on a listener with these settings.
-    pub fn own_user(&self) -> Option<String> {
-        self.user(Some(&stores::identity(&self.config.settings).ok()??.0))
+    pub fn own_principal(&self) -> Option<String> {
+        self.principal_name(Some(&stores::chain_and_key(&self.config.settings).ok()??.0))
     }
 }
 
@@ -67,7 +67,7 @@ impl Connector {
 
 type Build<T> = fn(&SecuritySettings) -> Result<T, String>;
 /// The version of each store file, or `None` for a file that cannot be found.
-type Stamps = Vec<Option<FileVersion>>;
+type FileVersions = Vec<Option<FileVersion>>;
 
 /// The metadata that changes when a file is rewritten or replaced.
 #[derive(Debug, PartialEq, Eq)]
@@ -86,12 +86,12 @@ pub struct Reloading<T> {
     build: Build<T>,
     current: ArcSwap<T>,
     /// When the files were last checked, and their versions at that time.
-    checked: Arc<Mutex<(Instant, Stamps)>>,
+    checked: Arc<Mutex<(Instant, FileVersions)>>,
 }
 
 impl<T: Send + Sync + 'static> Reloading<T> {
     fn new(settings: &SecuritySettings, build: Build<T>) -> Result<Arc<Self>, String> {
-        let checked = Arc::new(Mutex::new((Instant::now(), stamps(settings))));
+        let checked = Arc::new(Mutex::new((Instant::now(), file_versions(settings))));
         Ok(Arc::new(Self {
             settings: settings.clone(),
             build,
@@ -107,7 +107,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
         if checked.0.elapsed() >= RECHECK_AFTER {
             let this = self.clone();
             blocking(move || {
-                let stamps = stamps(&this.settings);
+                let stamps = file_versions(&this.settings);
                 if stamps != checked.1 {
                     this.reload();
                 }
@@ -129,7 +129,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
     }
 }
 
-fn stamps(settings: &SecuritySettings) -> Stamps {
+fn file_versions(settings: &SecuritySettings) -> FileVersions {
     let version = |path| {
         let file = std::fs::metadata(path).ok()?;
         Some(FileVersion {
@@ -162,13 +162,13 @@ fn versions(settings: &SecuritySettings) -> Vec<&'static SupportedProtocolVersio
     all.into_iter().filter(|(name, _)| is_enabled(name)).map(|(_, version)| version).collect()
 }
 
-fn nothing_in_common(_: rustls::Error) -> String {
+fn no_usable_cipher_suite(_: rustls::Error) -> String {
     "ssl.cipher.suites and ssl.enabled.protocols leave no suite; use ECDHE with AES-GCM or ChaCha20, or \
      TLSv1.3"
         .into()
 }
 
-fn unfit_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
+fn unusable_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
     let place =
         settings.keystore_location.as_ref().map_or("ssl.keystore.key".into(), |path| format!("{path:?}"));
     move |error| {
@@ -182,19 +182,20 @@ fn unfit_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
 fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
     let provider = provider(settings);
     let builder = ServerConfig::builder_with_provider(provider.clone());
-    let builder = builder.with_protocol_versions(&versions(settings)).map_err(nothing_in_common)?;
+    let builder = builder.with_protocol_versions(&versions(settings)).map_err(no_usable_cipher_suite)?;
     let builder = match &*settings.client_auth {
         "none" => builder.with_no_client_auth(),
         client_auth => {
-            let clients = trust::clients(stores::trusted(settings)?, client_auth == "required", provider);
+            let clients =
+                trust::client_verifier(stores::trusted(settings)?, client_auth == "required", provider);
             builder.with_client_cert_verifier(Arc::new(
                 clients.ok_or("ssl.client.auth needs certificates to trust; set ssl.truststore.location")?,
             ))
         }
     };
     let (chain, key) =
-        stores::identity(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
-    let mut config = builder.with_single_cert(chain, key).map_err(unfit_key(settings))?;
+        stores::chain_and_key(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
+    let mut config = builder.with_single_cert(chain, key).map_err(unusable_key(settings))?;
     // Switch off session resumption, so that every connection is checked against the current trust store.
     // Kafka connections last long, so resumption would save little.
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
@@ -205,14 +206,17 @@ fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
 fn client_config(settings: &SecuritySettings) -> Result<ClientConfig, String> {
     let provider = provider(settings);
     let builder = ClientConfig::builder_with_provider(provider.clone());
-    let builder = builder.with_protocol_versions(&versions(settings)).map_err(nothing_in_common)?;
-    let builder =
-        match trust::servers(stores::trusted(settings)?, !settings.identification.is_empty(), provider) {
-            Some(servers) => builder.dangerous().with_custom_certificate_verifier(Arc::new(servers)),
-            None => builder.with_root_certificates(rustls::RootCertStore::empty()),
-        };
-    match stores::identity(settings)? {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unfit_key(settings)),
+    let builder = builder.with_protocol_versions(&versions(settings)).map_err(no_usable_cipher_suite)?;
+    let builder = match trust::server_verifier(
+        stores::trusted(settings)?,
+        !settings.identification.is_empty(),
+        provider,
+    ) {
+        Some(servers) => builder.dangerous().with_custom_certificate_verifier(Arc::new(servers)),
+        None => builder.with_root_certificates(rustls::RootCertStore::empty()),
+    };
+    match stores::chain_and_key(settings)? {
+        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable_key(settings)),
         None => Ok(builder.with_no_client_auth()),
     }
 }

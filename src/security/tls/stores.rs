@@ -27,7 +27,7 @@ fn key_beside(chain: &str) -> PathBuf {
 }
 
 /// Reads this node's certificate chain and private key. Returns `None` if no key store is configured.
-pub(super) fn identity(
+pub(super) fn chain_and_key(
     settings: &SecuritySettings,
 ) -> Result<Option<(Certificates, PrivateKeyDer<'static>)>, String> {
     let key_password = settings.key_password.as_ref().or(settings.keystore_password.as_ref());
@@ -41,20 +41,20 @@ pub(super) fn identity(
         )));
     }
     let Some(path) = &settings.keystore_location else { return Ok(None) };
-    let read = || match Content::read(path)? {
-        Content::Pem(text) if text.contains("PRIVATE KEY-----") => {
+    let read = || match StoreFile::read(path)? {
+        StoreFile::Pem(text) if text.contains("PRIVATE KEY-----") => {
             Ok((pem_certificates(&text)?, pem_key(&text, key_password)?))
         }
-        Content::Pem(text) => {
+        StoreFile::Pem(text) => {
             let beside = key_beside(path);
             let key = std::fs::read_to_string(&beside)
                 .map_err(|_| format!("it holds no private key, and {beside:?} cannot be read"))?;
             Ok((pem_certificates(&text)?, pem_key(&key, key_password)?))
         }
-        Content::Pkcs12(bytes) => {
+        StoreFile::Pkcs12(bytes) => {
             let password = text_of(settings.keystore_password.as_ref());
             let store = KeyStore::from_pkcs12(&bytes, password, Pkcs12ImportPolicy::Strict)
-                .map_err(unopened("keystore"))?;
+                .map_err(cannot_open("keystore"))?;
             let (_, chain) = store.private_key_chain().ok_or("it holds no private key with a certificate")?;
             let certificates = chain.certs().iter().map(|it| it.as_der().to_vec().into()).collect();
             Ok((certificates, PrivatePkcs8KeyDer::from(chain.key().as_der().to_vec()).into()))
@@ -74,11 +74,11 @@ pub fn trusted(settings: &SecuritySettings) -> Result<Certificates, String> {
 
 /// Reads the trusted certificates in the trust store file at `path`.
 pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates, String> {
-    let read = || match Content::read(path)? {
-        Content::Pem(text) => pem_certificates(&text),
-        Content::Pkcs12(bytes) => {
+    let read = || match StoreFile::read(path)? {
+        StoreFile::Pem(text) => pem_certificates(&text),
+        StoreFile::Pkcs12(bytes) => {
             let archive =
-                Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(unopened("truststore"))?;
+                Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(cannot_open("truststore"))?;
             // As in Java, a private key's own certificate is trusted, and the rest of its chain only if it is
             // marked as trusted. A store with no key and no such mark, as openssl writes it, is a plain list
             // of trusted certificates.
@@ -92,16 +92,16 @@ pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates,
     read().map_err(|why| format!("cannot use {path:?} as ssl.truststore.location: {why}"))
 }
 
-enum Content {
+enum StoreFile {
     Pem(String),
     Pkcs12(Vec<u8>),
 }
 
-impl Content {
+impl StoreFile {
     fn read(path: &str) -> Result<Self, String> {
         let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
         if bytes.starts_with(&JKS_MAGIC) {
-            let word = |path: &Path| crate::platform::shell_word(&path.to_string_lossy());
+            let word = |path: &Path| crate::platform::shell_quote(&path.to_string_lossy());
             let converted =
                 Path::new(path).with_extension(if path.ends_with(".p12") { "pfx" } else { "p12" });
             return Err(format!(
@@ -120,13 +120,13 @@ fn text_of(password: Option<&Secret>) -> &str {
     password.map_or("", |password| &password.0)
 }
 
-fn unopened<E>(store: &str) -> impl Fn(E) -> String {
+fn cannot_open<E>(store: &str) -> impl Fn(E) -> String {
     move |_| format!("it is neither PEM nor PKCS#12, or ssl.{store}.password is wrong")
 }
 
 /// Returns the label and the base64 body of each PEM block. Line breaks are removed, whether real or written
 /// as `\n`, because a settings file may have joined the lines into one.
-fn blocks(text: &str) -> impl Iterator<Item = (&str, String)> {
+fn pem_blocks(text: &str) -> impl Iterator<Item = (&str, String)> {
     text.split("-----BEGIN ").skip(1).filter_map(|block| {
         let (label, rest) = block.split_once("-----")?;
         let body: String = rest.split_once("-----END ")?.0.replace("\\n", "").split_whitespace().collect();
@@ -139,8 +139,9 @@ fn decode<T: PemObject>(label: &str, body: &str) -> Option<T> {
 }
 
 fn pem_certificates(text: &str) -> Result<Certificates, String> {
-    let all =
-        blocks(text).filter(|(label, _)| *label == "CERTIFICATE").map(|(label, body)| decode(label, &body));
+    let all = pem_blocks(text)
+        .filter(|(label, _)| *label == "CERTIFICATE")
+        .map(|(label, body)| decode(label, &body));
     match all.collect::<Option<Certificates>>() {
         None => Err("a certificate is not valid PEM".into()),
         Some(all) if all.is_empty() => Err("it holds no certificate".into()),
@@ -149,8 +150,9 @@ fn pem_certificates(text: &str) -> Result<Certificates, String> {
 }
 
 fn pem_key(text: &str, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>, String> {
-    let (label, body) =
-        blocks(text).find(|(label, _)| label.ends_with("PRIVATE KEY")).ok_or("it holds no private key")?;
+    let (label, body) = pem_blocks(text)
+        .find(|(label, _)| label.ends_with("PRIVATE KEY"))
+        .ok_or("it holds no private key")?;
     let remedy = "`openssl pkcs8 -topk8 -v2 aes256` writes a key that can be read";
     if label != "ENCRYPTED PRIVATE KEY" {
         return decode(label, &body).ok_or(format!("its key is not valid PEM; {remedy}"));

@@ -22,7 +22,7 @@ use super::stores::Certificates;
 
 /// Wraps a rustls verifier of client or server certificates, and adds Java's exceptions.
 #[derive(Debug)]
-pub(super) struct Trust<V: ?Sized> {
+pub(super) struct CertificateVerifier<V: ?Sized> {
     trusted: Certificates,
     /// For client certificates, whether one is required. For server certificates, whether the host name is
     /// checked.
@@ -38,28 +38,28 @@ fn roots(trusted: &Certificates) -> Arc<RootCertStore> {
 }
 
 /// Returns a verifier of client certificates, or `None` if `trusted` has no usable certificate.
-pub(super) fn clients(
+pub(super) fn client_verifier(
     trusted: Certificates,
     are_required: bool,
     provider: Arc<CryptoProvider>,
 ) -> Option<impl ClientCertVerifier> {
     let chains = WebPkiClientVerifier::builder_with_provider(roots(&trusted), provider).build().ok()?;
-    Some(Trust { trusted, is_strict: are_required, chains })
+    Some(CertificateVerifier { trusted, is_strict: are_required, chains })
 }
 
 /// Returns a verifier of server certificates, or `None` if `trusted` has no usable certificate.
-pub(super) fn servers(
+pub(super) fn server_verifier(
     trusted: Certificates,
     checks_host: bool,
     provider: Arc<CryptoProvider>,
 ) -> Option<impl ServerCertVerifier> {
     let chains = WebPkiServerVerifier::builder_with_provider(roots(&trusted), provider).build().ok()?;
-    Some(Trust { trusted, is_strict: checks_host, chains })
+    Some(CertificateVerifier { trusted, is_strict: checks_host, chains })
 }
 
-impl<V: ?Sized> Trust<V> {
+impl<V: ?Sized> CertificateVerifier<V> {
     /// Whether this very certificate is in the trust store, and is valid at `now`.
-    fn is_listed(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
+    fn is_in_trust_store(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
         let is_current = |(_, parsed): (_, X509Certificate<'_>)| {
             let validity = parsed.validity();
             (validity.not_before.timestamp()..=validity.not_after.timestamp())
@@ -89,7 +89,7 @@ macro_rules! signatures {
     };
 }
 
-impl ClientCertVerifier for Trust<dyn ClientCertVerifier> {
+impl ClientCertVerifier for CertificateVerifier<dyn ClientCertVerifier> {
     signatures!(verify_tls12_signature verify_tls13_signature);
 
     fn client_auth_mandatory(&self) -> bool {
@@ -106,14 +106,14 @@ impl ClientCertVerifier for Trust<dyn ClientCertVerifier> {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match self.is_listed(certificate, now) {
+        match self.is_in_trust_store(certificate, now) {
             true => Ok(ClientCertVerified::assertion()),
             false => self.chains.verify_client_cert(certificate, intermediates, now),
         }
     }
 }
 
-impl ServerCertVerifier for Trust<WebPkiServerVerifier> {
+impl ServerCertVerifier for CertificateVerifier<WebPkiServerVerifier> {
     signatures!(verify_tls12_signature verify_tls13_signature);
 
     fn verify_server_cert(
@@ -125,7 +125,7 @@ impl ServerCertVerifier for Trust<WebPkiServerVerifier> {
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         // rustls checks the host name last, so an error about the name means that everything else is valid.
-        let checked = match self.is_listed(certificate, now) {
+        let checked = match self.is_in_trust_store(certificate, now) {
             true => rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, host),
             false => self.chains.verify_server_cert(certificate, intermediates, host, ocsp, now).map(drop),
         };

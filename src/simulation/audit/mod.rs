@@ -14,7 +14,7 @@ use std::collections::BTreeMap;
 
 pub use self::replica::committed_records;
 use self::replica::{RecordsByOffset, log_start_offset};
-use super::cluster::Cluster;
+use super::cluster::SimCluster;
 use super::history::{History, UNIQUE_KEY_PREFIX};
 use super::progress::Progress;
 use super::topics::{COMPACTED, EXPIRING, PartitionId, TOPICS, partitions_of};
@@ -45,8 +45,8 @@ struct FinalReplica {
 
 impl Audit {
     /// Checks what must hold at every moment, whatever faults are in effect.
-    pub fn check_invariants(&mut self, cluster: &Cluster, history: &History) {
-        for id in cluster.ids() {
+    pub fn check_invariants(&mut self, cluster: &SimCluster, history: &History) {
+        for id in cluster.node_ids() {
             let offline_logs = cluster.offline_logs(id);
             assert!(offline_logs == 0 || cluster.has_disk_fault(id), "node {id} has a log offline");
             self.progress.count("a log was offline after a disk fault", offline_logs);
@@ -57,7 +57,7 @@ impl Audit {
 
     /// Checks everything else, once the clients have finished and the cluster has settled. Returns what the
     /// run has exercised.
-    pub fn check_final_state(mut self, cluster: &Cluster, history: &History) -> Progress {
+    pub fn check_final_state(mut self, cluster: &SimCluster, history: &History) -> Progress {
         self.compared_to.clear();
         self.check_invariants(cluster, history);
         for partition in partitions_of(&TOPICS) {
@@ -87,11 +87,12 @@ impl Audit {
     }
 
     /// No two replicas, now or earlier, differ below their high watermarks.
-    fn check_agreement(&mut self, cluster: &Cluster) {
-        for (id, process) in cluster.ids().into_iter().filter_map(|id| Some((id, cluster.process(id)?))) {
+    fn check_agreement(&mut self, cluster: &SimCluster) {
+        for (id, process) in cluster.node_ids().into_iter().filter_map(|id| Some((id, cluster.process(id)?)))
+        {
             let view = process.view();
             for partition in partitions_of(&TOPICS) {
-                let Ok(replica) = view.replica(partition.topic, partition.index) else { continue };
+                let Ok(replica) = view.local_partition(partition.topic, partition.index) else { continue };
                 let committed = self.committed.entry(partition).or_default();
                 let compared_to = self.compared_to.entry((process.incarnation_id(), partition)).or_default();
                 for (offset, record) in committed_records(replica, *compared_to) {
@@ -108,12 +109,12 @@ impl Audit {
 }
 
 /// Reads every replica of a partition. The cluster must have settled.
-fn final_replicas(cluster: &Cluster, partition: PartitionId) -> Vec<FinalReplica> {
-    let image = cluster.image();
+fn final_replicas(cluster: &SimCluster, partition: PartitionId) -> Vec<FinalReplica> {
+    let image = cluster.latest_image();
     let mut replicas = Vec::new();
     for node in &image.partition(partition.topic, partition.index).unwrap().replicas {
         let view = cluster.view(node.0).unwrap();
-        let replica = view.replica(partition.topic, partition.index).unwrap();
+        let replica = view.local_partition(partition.topic, partition.index).unwrap();
         replicas.push(FinalReplica {
             partition,
             node: node.0,

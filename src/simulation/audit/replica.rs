@@ -10,7 +10,7 @@ pub type RecordsByOffset = BTreeMap<Offset, DecodedRecord>;
 
 /// `None` if the log is offline.
 pub fn log_start_offset(partition: &Partition) -> Option<Offset> {
-    Some(partition.offsets().ok()?.start)
+    Some(partition.offsets().ok()?.log_start_offset)
 }
 
 /// The records from `from`, or from the log start offset if that is higher, up to the high watermark. An
@@ -19,7 +19,7 @@ pub fn committed_records(partition: &Partition, from: Offset) -> RecordsByOffset
     let mut records = RecordsByOffset::new();
     let Ok(offsets) = partition.offsets() else { return records };
     // DeleteRecords can put the log start offset inside a batch.
-    let wanted = from.max(offsets.start)..offsets.high_watermark;
+    let wanted = from.max(offsets.log_start_offset)..offsets.high_watermark;
     let scanned = partition.scan(from, |batch| {
         let decoded = decode_records(batch).into_iter().filter(|record| wanted.contains(&record.offset));
         records.extend(decoded.map(|record| (record.offset, record)));

@@ -5,7 +5,7 @@
 use super::replica::log_start_offset;
 use super::{BROKEN_GUARANTEE, FinalReplica};
 use crate::platform::Now;
-use crate::simulation::cluster::Cluster;
+use crate::simulation::cluster::SimCluster;
 use crate::simulation::history::History;
 use crate::simulation::progress::Progress;
 use crate::simulation::topics::{
@@ -13,11 +13,11 @@ use crate::simulation::topics::{
 };
 use crate::types::{LeaderEpoch, NodeId, Offset};
 
-pub(super) fn check_log_start_offsets(cluster: &Cluster, history: &History) {
-    for node in cluster.ids() {
+pub(super) fn check_log_start_offsets(cluster: &SimCluster, history: &History) {
+    for node in cluster.node_ids() {
         let Some(view) = cluster.view(node) else { continue };
         for partition in partitions_of(&[EXPIRING]) {
-            let Ok(replica) = view.replica(partition.topic, partition.index) else { continue };
+            let Ok(replica) = view.local_partition(partition.topic, partition.index) else { continue };
             let Some(log_start) = log_start_offset(replica) else { continue };
             check_nothing_deleted_early(node, partition, log_start, history);
 

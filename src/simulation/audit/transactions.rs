@@ -7,7 +7,7 @@ use super::replica::RecordsByOffset;
 use crate::simulation::history::History;
 use crate::simulation::progress::Progress;
 use crate::simulation::topics::PartitionId;
-use crate::types::Outcome;
+use crate::types::TransactionResult;
 
 /// Checks the transactions against `committed`, which every replica must be known to match.
 pub(super) fn check_atomicity(
@@ -43,8 +43,8 @@ fn read_committed(records: &RecordsByOffset) -> BTreeSet<&str> {
     for record in records.values().filter(|record| record.is_transactional) {
         match record.marker {
             None => open.push(record.contents.key.as_str()),
-            Some(Outcome::Abort) => open.clear(),
-            Some(Outcome::Commit) => {
+            Some(TransactionResult::Abort) => open.clear(),
+            Some(TransactionResult::Commit) => {
                 for key in std::mem::take(&mut open) {
                     assert!(visible.insert(key), "{BROKEN_GUARANTEE}: {key} is stored twice");
                 }

@@ -4,9 +4,9 @@
 use std::path::Path;
 use std::time::Duration;
 
-use super::{TOPIC, for_seeds, running};
+use super::{TOPIC, cluster_with_first_record, for_seeds};
 use crate::platform::Disk;
-use crate::simulation::cluster::Cluster;
+use crate::simulation::cluster::SimCluster;
 use crate::types::{NodeId, Offset};
 
 /// The first segment of the test's partition. Its byte 66 lies inside the first record.
@@ -16,11 +16,11 @@ const SEGMENT: &str = "/topic-0/00000000000000000000.log";
 fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
     for_seeds(3, async || {
         for (victim, restarts) in [(1, false), (2, false), (2, true)] {
-            let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
-            client.write(TOPIC, "second").await;
+            let (mut cluster, mut client) = cluster_with_first_record(3, 0, &[1, 2, 3]).await;
+            client.produce_value(TOPIC, "second").await;
             let disk = cluster.nodes[&victim].disk.clone();
             if restarts {
-                cluster.stop(victim).await;
+                cluster.shut_down(victim).await;
                 disk.open(Path::new(SEGMENT)).unwrap().truncate(70).unwrap();
                 cluster.start(victim).await;
             } else {
@@ -28,12 +28,12 @@ fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
             }
             // A restart finds the damage at once. Otherwise the first scrub does, a minute after the start.
             tokio::time::sleep(Duration::from_secs(if restarts { 5 } else { 65 })).await;
-            client.write(TOPIC, "third").await;
-            cluster.settle().await;
-            assert_eq!(cluster.values(victim), ["first", "second", "third"]);
-            assert_ne!(cluster.partition(TOPIC).leader, NodeId(victim));
+            client.produce_value(TOPIC, "third").await;
+            cluster.wait_until_settled().await;
+            assert_eq!(cluster.committed_values(victim), ["first", "second", "third"]);
+            assert_ne!(cluster.first_partition(TOPIC).leader, NodeId(victim));
             cluster
-                .until("the damaged copy is gone", |it| {
+                .wait_until("the damaged copy is gone", |it| {
                     it.nodes[&victim]
                         .disk
                         .list(Path::new("/"))
@@ -49,13 +49,13 @@ fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
 #[test]
 fn the_only_in_sync_replica_keeps_its_damaged_log() {
     for_seeds(1, async || {
-        let (cluster, mut client) = running(3, 0, &[1]).await;
+        let (cluster, mut client) = cluster_with_first_record(3, 0, &[1]).await;
         let disk = &cluster.nodes[&1].disk;
         disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
         let before = disk.read(Path::new(SEGMENT)).unwrap().unwrap();
         tokio::time::sleep(Duration::from_secs(65)).await;
-        client.write(TOPIC, "second").await;
-        assert!(cluster.view(1).unwrap().replica(TOPIC, 0).unwrap().is_damaged());
+        client.produce_value(TOPIC, "second").await;
+        assert!(cluster.view(1).unwrap().local_partition(TOPIC, 0).unwrap().is_damaged());
         assert!(disk.read(Path::new(SEGMENT)).unwrap().unwrap().starts_with(&before));
     });
 }
@@ -63,16 +63,30 @@ fn the_only_in_sync_replica_keeps_its_damaged_log() {
 #[test]
 fn replicas_that_all_find_damage_at_once_still_get_a_leader() {
     for_seeds(3, async || {
-        let (cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
-        client.write(TOPIC, "second").await;
-        for node in cluster.ids() {
+        let (cluster, mut client) = cluster_with_first_record(3, 0, &[1, 2, 3]).await;
+        client.produce_value(TOPIC, "second").await;
+        for node in cluster.node_ids() {
             cluster.nodes[&node].disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
-            cluster.view(node).unwrap().replica(TOPIC, 0).unwrap().log().scrub(Offset(0), 1000).unwrap();
+            cluster
+                .view(node)
+                .unwrap()
+                .local_partition(TOPIC, 0)
+                .unwrap()
+                .log()
+                .scrub(Offset(0), 1000)
+                .unwrap();
         }
         tokio::time::sleep(Duration::from_secs(20)).await;
-        let leader = cluster.partition(TOPIC).leader.0;
+        let leader = cluster.first_partition(TOPIC).leader.0;
         assert_eq!(
-            cluster.view(leader).unwrap().partition(TOPIC, 0).unwrap().offsets().unwrap().end,
+            cluster
+                .view(leader)
+                .unwrap()
+                .leader_partition(TOPIC, 0)
+                .unwrap()
+                .offsets()
+                .unwrap()
+                .log_end_offset,
             Offset(2)
         );
     });
@@ -81,14 +95,14 @@ fn replicas_that_all_find_damage_at_once_still_get_a_leader() {
 #[test]
 fn a_node_whose_disk_fails_during_its_start_exits_and_does_not_hang() {
     for_seeds(1, async || {
-        let mut cluster = Cluster::new(1, 0, &[]);
+        let mut cluster = SimCluster::new(1, 0, &[]);
         for good_operations in 0..4 {
             cluster.start(1).await;
             cluster.nodes[&1].disk.fail_after(good_operations);
-            cluster.until("the node has a fatal error", |it| it.failure(1).is_some()).await;
+            cluster.wait_until("the node has a fatal error", |it| it.fatal_error(1).is_some()).await;
             cluster.kill(1);
             cluster.start_all().await;
-            cluster.stop(1).await;
+            cluster.shut_down(1).await;
         }
     });
 }

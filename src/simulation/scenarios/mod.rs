@@ -4,13 +4,13 @@
 
 mod coordinators;
 mod disks;
-mod lineage;
+mod outdated_data;
 mod quorum;
 mod replication;
 
 use super::audit::committed_records;
-use super::client::Client;
-use super::cluster::{Cluster, print_logs};
+use super::client::SimClient;
+use super::cluster::{SimCluster, print_logs};
 use super::seeds::run_seed;
 use super::topics::PartitionId;
 use crate::platform::sim;
@@ -32,30 +32,30 @@ fn for_seeds(count: u64, scenario: impl AsyncFn()) {
 
 /// Starts a cluster, and waits until [`TOPIC`] holds the record "first". If `replicas` is empty, the
 /// controller chooses the topic's replicas.
-async fn running(voters: i32, brokers: i32, replicas: &[i32]) -> (Cluster, Client) {
-    let cluster = Cluster::new(voters, brokers, &[]);
+async fn cluster_with_first_record(voters: i32, brokers: i32, replicas: &[i32]) -> (SimCluster, SimClient) {
+    let cluster = SimCluster::new(voters, brokers, &[]);
     cluster.start_all().await;
     let mut client = cluster.client();
     client.create_topic(TOPIC, replicas, &[]).await;
-    client.write(TOPIC, "first").await;
+    client.produce_value(TOPIC, "first").await;
     (cluster, client)
 }
 
-impl Cluster {
+impl SimCluster {
     /// The values of the committed records in the node's replica of [`PARTITION`]. A tombstone gives "".
-    fn values(&self, node: i32) -> Vec<String> {
+    fn committed_values(&self, node: i32) -> Vec<String> {
         let view = self.view(node).unwrap();
-        let records = committed_records(view.replica(TOPIC, 0).unwrap(), Offset(0));
+        let records = committed_records(view.local_partition(TOPIC, 0).unwrap(), Offset(0));
         records.into_values().map(|record| record.contents.value.unwrap_or_default()).collect()
     }
 
     /// Changes one of the node's settings, with effect from its next start.
-    fn set(&mut self, node: i32, name: &str, value: &str) {
+    fn set_setting(&mut self, node: i32, name: &str, value: &str) {
         self.nodes.get_mut(&node).unwrap().settings.insert(name.into(), value.into());
     }
 
     /// Waits until the cluster is healthy, and every replica has committed all records.
-    async fn settle(&self) {
-        self.until("the cluster has settled", Self::is_settled).await;
+    async fn wait_until_settled(&self) {
+        self.wait_until("the cluster has settled", Self::is_settled).await;
     }
 }

@@ -12,12 +12,12 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{
 use kafka_protocol::messages::*;
 use tokio::time::{Instant, sleep};
 
-use super::{PARTITION, TOPIC, for_seeds, running};
+use super::{PARTITION, TOPIC, cluster_with_first_record, for_seeds};
 use crate::protocol::{ErrorCode, text};
-use crate::records::Header;
-use crate::simulation::batches::batch;
-use crate::simulation::client::outcome;
-use crate::types::{NodeId, Producer};
+use crate::records::BatchHeader;
+use crate::simulation::batches::single_record_batch;
+use crate::simulation::client::to_result;
+use crate::types::{NodeId, ProducerIdAndEpoch};
 
 #[test]
 fn writes_resume_in_time_whichever_way_the_leader_fails() {
@@ -25,9 +25,9 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
         for (fault, is_controller) in
             ["kill", "freeze", "isolate"].into_iter().flat_map(|it| [(it, false), (it, true)])
         {
-            let (mut cluster, mut client) = running(3, 0, &[]).await;
+            let (mut cluster, mut client) = cluster_with_first_record(3, 0, &[]).await;
             // The victim is the active controller itself, or else the node after it.
-            let victim = (cluster.controller().unwrap() - i32::from(is_controller)) % 3 + 1;
+            let victim = (cluster.active_controller().unwrap() - i32::from(is_controller)) % 3 + 1;
             client.create_topic("led", &[victim, victim % 3 + 1, (victim + 1) % 3 + 1], &[]).await;
             client.timeout = Duration::from_millis(200);
             sleep(Duration::from_millis(fastrand::u64(..2000))).await;
@@ -37,7 +37,7 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
                 "freeze" => cluster.freeze(victim),
                 _ => cluster.isolate(victim),
             }
-            client.write("led", "second").await;
+            client.produce_value("led", "second").await;
             let limit = Duration::from_secs(if fault == "kill" { 3 } else { 12 });
             assert!(began.elapsed() < limit, "{fault}, {is_controller}: {:?}", began.elapsed());
         }
@@ -47,13 +47,13 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
 #[test]
 fn a_controlled_shutdown_hands_over_the_partitions_and_the_quorum() {
     for_seeds(5, async || {
-        let (mut cluster, _) = running(3, 0, &[]).await;
+        let (mut cluster, _) = cluster_with_first_record(3, 0, &[]).await;
         for _ in 0..3 {
-            let stopped = cluster.controller().unwrap();
-            cluster.stop(stopped).await;
-            assert!(!cluster.partition(TOPIC).in_sync.contains(&NodeId(stopped)));
+            let stopped = cluster.active_controller().unwrap();
+            cluster.shut_down(stopped).await;
+            assert!(!cluster.first_partition(TOPIC).isr.contains(&NodeId(stopped)));
             let ended = Instant::now();
-            cluster.until("another node is the controller", |it| it.controller().is_some()).await;
+            cluster.wait_until("another node is the controller", |it| it.active_controller().is_some()).await;
             assert!(
                 ended.elapsed() < Duration::from_millis(500),
                 "the quorum waited for an election timeout"
@@ -66,9 +66,13 @@ fn a_controlled_shutdown_hands_over_the_partitions_and_the_quorum() {
 #[test]
 fn a_stale_leader_returns_not_leader_for_offsets_and_sequences_that_it_lacks() {
     for_seeds(1, async || {
-        let (cluster, client) = running(1, 3, &[2, 3, 4]).await;
+        let (cluster, client) = cluster_with_first_record(1, 3, &[2, 3, 4]).await;
         let batch_with_sequence = |base_sequence| {
-            batch(Header { producer: Producer::new(1, 0), base_sequence, ..Header::PLAIN }, "key", "value")
+            single_record_batch(
+                BatchHeader { producer: ProducerIdAndEpoch::new(1, 0), base_sequence, ..BatchHeader::PLAIN },
+                "key",
+                "value",
+            )
         };
         client.produce_at(2, PARTITION, &batch_with_sequence(0), -1).await.unwrap();
         // Each request names a leader epoch, an offset or a sequence number that broker 2 does not have.
@@ -86,8 +90,8 @@ fn a_stale_leader_returns_not_leader_for_offsets_and_sequences_that_it_lacks() {
             let fetched =
                 client.call(2, 12, &FetchRequest::default().with_topics(vec![topic])).await.unwrap();
             [
-                outcome(epoch_ends.topics[0].partitions[0].error_code),
-                outcome(fetched.responses[0].partitions[0].error_code),
+                to_result(epoch_ends.topics[0].partitions[0].error_code),
+                to_result(fetched.responses[0].partitions[0].error_code),
                 client.produce_at(2, PARTITION, &batch_with_sequence(9), -1).await.map(drop),
             ]
         };
@@ -96,7 +100,7 @@ fn a_stale_leader_returns_not_leader_for_offsets_and_sequences_that_it_lacks() {
             [Ok(()), Err(ErrorCode::OffsetOutOfRange), Err(ErrorCode::OutOfOrderSequenceNumber)]
         );
         cluster.isolate(2);
-        cluster.until("another broker leads", |it| it.partition(TOPIC).leader != NodeId(2)).await;
+        cluster.wait_until("another broker leads", |it| it.first_partition(TOPIC).leader != NodeId(2)).await;
         assert_eq!(request_unknown_positions().await, [Err(ErrorCode::NotLeaderOrFollower); 3]);
     });
 }
@@ -104,8 +108,8 @@ fn a_stale_leader_returns_not_leader_for_offsets_and_sequences_that_it_lacks() {
 #[test]
 fn an_isr_below_min_isr_rejects_acks_all_and_stops_the_high_watermark() {
     for_seeds(1, async || {
-        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
-        let record = |value| batch(Header::PLAIN, value, value);
+        let (mut cluster, mut client) = cluster_with_first_record(1, 3, &[2, 3, 4]).await;
+        let record = |value| single_record_batch(BatchHeader::PLAIN, value, value);
         cluster.freeze(3);
         cluster.kill(4);
         assert_eq!(
@@ -123,10 +127,10 @@ fn an_isr_below_min_isr_rejects_acks_all_and_stops_the_high_watermark() {
         );
         assert_eq!(client.produce_at(2, PARTITION, &record("acks=1"), 1).await, Ok(3));
         sleep(Duration::from_secs(5)).await;
-        assert_eq!(cluster.values(2), ["first"]);
+        assert_eq!(cluster.committed_values(2), ["first"]);
         cluster.heal().await;
-        cluster.settle().await;
-        assert_eq!(cluster.values(4), ["first", "timed out", "waited", "acks=1"]);
+        cluster.wait_until_settled().await;
+        assert_eq!(cluster.committed_values(4), ["first", "timed out", "waited", "acks=1"]);
         assert_eq!(
             client.produce_at(3, PARTITION, &record("misdirected"), -1).await,
             Err(ErrorCode::NotLeaderOrFollower)
@@ -137,25 +141,27 @@ fn an_isr_below_min_isr_rejects_acks_all_and_stops_the_high_watermark() {
 #[test]
 fn a_new_leader_reports_no_latest_offset_until_it_knows_what_is_committed() {
     for_seeds(1, async || {
-        let (mut cluster, mut client) = running(1, 3, &[2, 3, 4]).await;
-        client.write(TOPIC, "second").await;
+        let (mut cluster, mut client) = cluster_with_first_record(1, 3, &[2, 3, 4]).await;
+        client.produce_value(TOPIC, "second").await;
         cluster.freeze(4);
         cluster.kill(2);
-        cluster.until("node 3 leads", |it| it.view(3).unwrap().leader(TOPIC, 0) == Some(NodeId(3))).await;
+        cluster
+            .wait_until("node 3 leads", |it| it.view(3).unwrap().leader(TOPIC, 0) == Some(NodeId(3)))
+            .await;
         let topic = ListOffsetsTopic::default()
             .with_name(text(TOPIC))
             .with_partitions(vec![ListOffsetsPartition::default().with_timestamp(-1)]);
         let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_topics(vec![topic]);
         let latest = async |version| {
             let response = &client.call(3, version, &request).await?.topics[0].partitions[0];
-            outcome(response.error_code).map(|()| response.offset)
+            to_result(response.error_code).map(|()| response.offset)
         };
         // The new leader's high watermark may be below its predecessor's (KIP-207). Version 4 has no error
         // for that.
         assert_eq!(latest(4).await, Err(ErrorCode::LeaderNotAvailable));
         assert_eq!(latest(5).await, Err(ErrorCode::OffsetNotAvailable));
         cluster.heal().await;
-        cluster.settle().await;
+        cluster.wait_until_settled().await;
         assert_eq!(latest(5).await, Ok(2));
     });
 }
@@ -163,10 +169,10 @@ fn a_new_leader_reports_no_latest_offset_until_it_knows_what_is_committed() {
 #[test]
 fn deleted_records_are_gone_from_every_replica_also_from_one_that_was_away() {
     for_seeds(2, async || {
-        let (mut cluster, mut client) = running(3, 0, &[1, 2, 3]).await;
-        cluster.stop(3).await;
+        let (mut cluster, mut client) = cluster_with_first_record(3, 0, &[1, 2, 3]).await;
+        cluster.shut_down(3).await;
         for value in ["second", "third", "fourth"] {
-            client.write(TOPIC, value).await;
+            client.produce_value(TOPIC, value).await;
         }
         let topic = DeleteRecordsTopic::default()
             .with_name(text(TOPIC))
@@ -177,9 +183,9 @@ fn deleted_records_are_gone_from_every_replica_also_from_one_that_was_away() {
             .await
             .unwrap();
         assert_eq!(response.topics[0].partitions[0].low_watermark, 3);
-        assert_eq!(cluster.values(2), ["fourth"]);
+        assert_eq!(cluster.committed_values(2), ["fourth"]);
         cluster.heal().await;
-        cluster.settle().await;
-        assert_eq!(cluster.values(3), ["fourth"]);
+        cluster.wait_until_settled().await;
+        assert_eq!(cluster.committed_values(3), ["fourth"]);
     });
 }

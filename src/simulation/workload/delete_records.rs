@@ -13,14 +13,14 @@ use parking_lot::Mutex;
 use super::{WorkloadState, pause_up_to};
 use crate::metadata::PartitionState;
 use crate::simulation::audit::BROKEN_GUARANTEE;
-use crate::simulation::client::Client;
+use crate::simulation::client::SimClient;
 use crate::simulation::cluster::is_fully_replicated;
 use crate::simulation::history::{History, ReplicatedDeletion};
-use crate::simulation::network::Network;
+use crate::simulation::network::SimNetwork;
 use crate::simulation::topics::DELETE_RECORDS_PARTITION as PARTITION;
 use crate::types::{NodeId, Offset};
 
-pub(super) async fn run(state: Arc<WorkloadState>, mut client: Client, network: Arc<Mutex<Network>>) {
+pub(super) async fn run(state: Arc<WorkloadState>, mut client: SimClient, network: Arc<Mutex<SimNetwork>>) {
     // The response waits for two fetches of each follower.
     client.timeout = Duration::from_secs(3);
     while !state.ending.is_raised() {
@@ -55,7 +55,7 @@ fn choose_offset(history: &mut History) -> Option<Offset> {
 }
 
 /// The partition's state in the metadata of `node`, if the node runs and takes itself for the leader.
-fn state_at_leader(network: &Mutex<Network>, node: i32) -> Option<PartitionState> {
+fn state_at_leader(network: &Mutex<SimNetwork>, node: i32) -> Option<PartitionState> {
     let view = network.lock().running.get(&node)?.view();
     view.image
         .partition(PARTITION.topic, PARTITION.index)

@@ -16,8 +16,8 @@ use parking_lot::{Mutex, MutexGuard};
 use tokio::task::{JoinHandle, spawn_local};
 use tokio::time::{sleep, timeout};
 
-use super::client::Client;
-use super::cluster::Cluster;
+use super::client::SimClient;
+use super::cluster::SimCluster;
 use super::history::{GroupProtocol, History};
 use super::topics::{TOPICS, create_topics, partitions_of};
 use crate::platform::{Signal, sim};
@@ -41,20 +41,20 @@ pub struct Workload {
     clients: Vec<JoinHandle<()>>,
     /// The tasks that run group members until they are aborted.
     group_members: Vec<JoinHandle<()>>,
-    admin: Client,
+    admin: SimClient,
 }
 
 impl Workload {
     /// Creates the topics, and starts the clients. The cluster must be healthy.
-    pub async fn start(cluster: &Cluster) -> Self {
+    pub async fn start(cluster: &SimCluster) -> Self {
         let mut admin = cluster.client();
         create_topics(&mut admin).await;
-        let has_topics = |cluster: &Cluster| {
-            let image = cluster.image();
+        let has_topics = |cluster: &SimCluster| {
+            let image = cluster.latest_image();
             TOPICS.iter().all(|topic| image.topics.contains_key(*topic))
         };
-        cluster.until("the topics exist", has_topics).await;
-        let image = cluster.image();
+        cluster.wait_until("the topics exist", has_topics).await;
+        let image = cluster.latest_image();
         let state = Arc::new(WorkloadState {
             history: Mutex::default(),
             ending: Signal::default(),

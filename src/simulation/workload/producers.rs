@@ -7,25 +7,28 @@ use kafka_protocol::messages::InitProducerIdRequest;
 
 use super::{WorkloadState, now, pause_up_to};
 use crate::protocol::{ErrorCode, text};
-use crate::records::Header;
-use crate::simulation::batches::{KeyValue, batch, batch_of};
-use crate::simulation::client::{Client, CoordinatorKey, TRANSACTIONAL_ID, outcome};
+use crate::records::BatchHeader;
+use crate::simulation::batches::{KeyValue, batch_of, single_record_batch};
+use crate::simulation::client::{CoordinatorKey, SimClient, TRANSACTIONAL_ID, to_result};
 use crate::simulation::history::{AcknowledgedRecord, UNIQUE_KEY_PREFIX};
 use crate::simulation::topics::{COMPACTED, EXPIRING, PARTITIONS_PER_TOPIC, PartitionId};
-use crate::types::{Offset, Producer};
+use crate::types::{Offset, ProducerIdAndEpoch};
 
 /// The key of every `acks=1` record. Compaction removes all of them but the last, which leaves gaps in the
 /// log.
 const FILLER_KEY: &str = "filler";
 
 /// Sends InitProducerId until it succeeds. With a transactional id, that aborts the id's open transaction.
-pub(super) async fn init_producer(client: &mut Client, is_transactional: bool) -> Producer {
+pub(super) async fn init_producer(client: &mut SimClient, is_transactional: bool) -> ProducerIdAndEpoch {
     let request = InitProducerIdRequest::default()
         .with_transactional_id(is_transactional.then(|| text(TRANSACTIONAL_ID)))
         .with_transaction_timeout_ms(5000);
-    let init = client.retrying(async |client| {
-        let response = client.coordinated(CoordinatorKey::Transaction(TRANSACTIONAL_ID), 4, &request).await?;
-        outcome(response.error_code).map(|()| Producer::new(response.producer_id.0, response.producer_epoch))
+    let init = client.retry(async |client| {
+        let response = client
+            .find_coordinator_and_call(CoordinatorKey::Transaction(TRANSACTIONAL_ID), 4, &request)
+            .await?;
+        to_result(response.error_code)
+            .map(|()| ProducerIdAndEpoch::new(response.producer_id.0, response.producer_epoch))
     });
     init.await.unwrap()
 }
@@ -34,8 +37,8 @@ pub(super) async fn init_producer(client: &mut Client, is_transactional: bool) -
 ///
 /// The producer is idempotent, except in [`EXPIRING`]. If all of a producer's batches have been deleted, a
 /// new replica knows nothing of that producer, and would accept a late copy of an old batch, as Kafka does.
-pub(super) async fn run_acks_all(state: Arc<WorkloadState>, mut client: Client, partition: PartitionId) {
-    let mut header = Header::PLAIN;
+pub(super) async fn run_acks_all(state: Arc<WorkloadState>, mut client: SimClient, partition: PartitionId) {
+    let mut header = BatchHeader::PLAIN;
     if partition.topic != EXPIRING {
         header.producer = init_producer(&mut client, false).await;
         header.base_sequence = 0;
@@ -44,7 +47,7 @@ pub(super) async fn run_acks_all(state: Arc<WorkloadState>, mut client: Client, 
         let is_last = state.ending.is_raised();
         let records = next_records(partition, batch_number);
         let batch = batch_of(header, &records);
-        let attempt = async |client: &mut Client| {
+        let attempt = async |client: &mut SimClient| {
             let has_recovered = state.ending.is_raised();
             match client.produce(partition, &batch, -1).await {
                 // A leader that has been replaced, and does not know it yet, lacks the earlier batches.
@@ -54,7 +57,7 @@ pub(super) async fn run_acks_all(state: Arc<WorkloadState>, mut client: Client, 
                 result => result,
             }
         };
-        let base_offset = match client.retrying(attempt).await {
+        let base_offset = match client.retry(attempt).await {
             Ok(base_offset) => Offset(base_offset),
             Err(code) => {
                 state.history.lock().fatal_produce_errors.push((partition, code));
@@ -100,10 +103,10 @@ fn next_records(partition: PartitionId, batch_number: usize) -> Vec<KeyValue> {
 
 /// Produces to random partitions of `topic`, and ignores the results. With `acks=1`, a leader that is cut off
 /// goes on accepting these records, so its log diverges from that of its successor.
-pub(super) async fn run_acks_one(state: Arc<WorkloadState>, mut client: Client, topic: &'static str) {
+pub(super) async fn run_acks_one(state: Arc<WorkloadState>, mut client: SimClient, topic: &'static str) {
     while !state.ending.is_raised() {
         let partition = PartitionId { topic, index: fastrand::i32(0..PARTITIONS_PER_TOPIC) };
-        let filler = batch(Header::PLAIN, FILLER_KEY, &fastrand::u64(..).to_string());
+        let filler = single_record_batch(BatchHeader::PLAIN, FILLER_KEY, &fastrand::u64(..).to_string());
         let _may_fail = client.produce(partition, &filler, 1).await;
         pause_up_to(500).await;
     }

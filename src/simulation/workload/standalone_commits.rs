@@ -14,14 +14,14 @@ use kafka_protocol::messages::{OffsetCommitRequest, OffsetFetchRequest};
 use super::{WorkloadState, pause_up_to};
 use crate::protocol::text;
 use crate::simulation::audit::BROKEN_GUARANTEE;
-use crate::simulation::client::{Client, CoordinatorKey, outcome};
+use crate::simulation::client::{CoordinatorKey, SimClient, to_result};
 use crate::simulation::topics::THREE_REPLICAS;
 
 /// The offset in an OffsetFetch response for a partition without a commit.
 const NO_OFFSET: i64 = -1;
 
 /// Reads each commit back after a pause. Once the cluster has recovered, it reads all of them again.
-pub(super) async fn run(state: Arc<WorkloadState>, mut client: Client) {
+pub(super) async fn run(state: Arc<WorkloadState>, mut client: SimClient) {
     for offset in 0.. {
         let is_last = state.ending.is_raised();
         commit(&mut client, offset).await;
@@ -46,28 +46,30 @@ fn group_of(offset: i64) -> String {
     format!("group-{offset}")
 }
 
-async fn commit(client: &mut Client, offset: i64) {
+async fn commit(client: &mut SimClient, offset: i64) {
     let group_id = group_of(offset);
     let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
     let topic =
         OffsetCommitRequestTopic::default().with_name(text(THREE_REPLICAS)).with_partitions(vec![partition]);
     let request = OffsetCommitRequest::default().with_group_id(text(&group_id)).with_topics(vec![topic]);
-    let committed = client.retrying(async |client| {
-        let response = client.coordinated(CoordinatorKey::Group(&group_id), 8, &request).await?;
-        outcome(response.topics[0].partitions[0].error_code)
+    let committed = client.retry(async |client| {
+        let response =
+            client.find_coordinator_and_call(CoordinatorKey::Group(&group_id), 8, &request).await?;
+        to_result(response.topics[0].partitions[0].error_code)
     });
     committed.await.unwrap();
 }
 
 /// Returns the committed offset of the group to which `offset` was committed.
-async fn fetch(client: &mut Client, offset: i64) -> i64 {
+async fn fetch(client: &mut SimClient, offset: i64) -> i64 {
     let group_id = group_of(offset);
     let topic =
         OffsetFetchRequestTopic::default().with_name(text(THREE_REPLICAS)).with_partition_indexes(vec![0]);
     let request = OffsetFetchRequest::default().with_group_id(text(&group_id)).with_topics(Some(vec![topic]));
-    let found = client.retrying(async |client| {
-        let response = client.coordinated(CoordinatorKey::Group(&group_id), 7, &request).await?;
-        outcome(response.error_code).map(|()| response.topics[0].partitions[0].committed_offset)
+    let found = client.retry(async |client| {
+        let response =
+            client.find_coordinator_and_call(CoordinatorKey::Group(&group_id), 7, &request).await?;
+        to_result(response.error_code).map(|()| response.topics[0].partitions[0].committed_offset)
     });
     found.await.unwrap()
 }

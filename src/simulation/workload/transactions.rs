@@ -10,15 +10,15 @@ use kafka_protocol::messages::EndTxnRequest;
 use super::producers::init_producer;
 use super::{WorkloadState, pause_up_to};
 use crate::protocol::{ErrorCode, text};
-use crate::records::Header;
+use crate::records::BatchHeader;
 use crate::simulation::batches::{KeyValue, batch_of};
-use crate::simulation::client::{Client, CoordinatorKey, TRANSACTIONAL_ID, outcome};
+use crate::simulation::client::{CoordinatorKey, SimClient, TRANSACTIONAL_ID, to_result};
 use crate::simulation::history::TransactionAttempt;
 use crate::simulation::topics::{APPEND_ONLY_TOPICS, PartitionId, partitions_of};
-use crate::types::Producer;
+use crate::types::ProducerIdAndEpoch;
 
 /// Runs one transaction after another. The last one begins after the cluster has recovered, and must succeed.
-pub(super) async fn run(state: Arc<WorkloadState>, mut client: Client) {
+pub(super) async fn run(state: Arc<WorkloadState>, mut client: SimClient) {
     let mut producer = init_producer(&mut client, true).await;
     for number in 0.. {
         let is_last = state.ending.is_raised();
@@ -39,10 +39,10 @@ pub(super) async fn run(state: Arc<WorkloadState>, mut client: Client) {
 /// next transaction.
 async fn run_transaction(
     state: &WorkloadState,
-    client: &mut Client,
-    producer: Producer,
+    client: &mut SimClient,
+    producer: ProducerIdAndEpoch,
     number: usize,
-) -> Result<Producer, ErrorCode> {
+) -> Result<ProducerIdAndEpoch, ErrorCode> {
     let writes = plan_writes(number);
     let mut attempt = TransactionAttempt { records: Vec::new(), is_committed: Some(false) };
     for (partition, records) in &writes {
@@ -51,8 +51,8 @@ async fn run_transaction(
     state.history.lock().transactions.push(attempt);
 
     for (partition, records) in writes {
-        let batch = batch_of(Header::transactional(producer, 0), &records);
-        client.retrying(async |client| client.produce(partition, &batch, -1).await).await?;
+        let batch = batch_of(BatchHeader::transactional(producer, 0), &records);
+        client.retry(async |client| client.produce(partition, &batch, -1).await).await?;
     }
 
     let commits = fastrand::u8(..4) != 0;
@@ -64,9 +64,12 @@ async fn run_transaction(
         .with_producer_id(producer.id.0.into())
         .with_producer_epoch(producer.epoch.0)
         .with_committed(commits);
-    let ended = client.retrying(async |client| {
-        let response = client.coordinated(CoordinatorKey::Transaction(TRANSACTIONAL_ID), 5, &request).await?;
-        outcome(response.error_code).map(|()| Producer::new(response.producer_id.0, response.producer_epoch))
+    let ended = client.retry(async |client| {
+        let response = client
+            .find_coordinator_and_call(CoordinatorKey::Transaction(TRANSACTIONAL_ID), 5, &request)
+            .await?;
+        to_result(response.error_code)
+            .map(|()| ProducerIdAndEpoch::new(response.producer_id.0, response.producer_epoch))
     });
     let next_producer = ended.await?;
     state.history.lock().transactions[number].is_committed = Some(commits);

@@ -27,7 +27,7 @@ impl CompactionProgress {
             first_dirty_offset,
             next_delete_horizon_ms,
             has_unfinished_pass: false,
-            purges: Purges { end: purged_to, ..Purges::default() },
+            purges: Purges { purged_to, ..Purges::default() },
         }
     }
 
@@ -59,18 +59,18 @@ impl CompactionProgress {
 
     /// Notes that tombstones or transaction markers below `purged_to` have been removed.
     pub fn record_purge(&mut self, purged_to: Offset) {
-        self.purges.end = self.purges.end.max(purged_to);
+        self.purges.purged_to = self.purges.purged_to.max(purged_to);
         self.purges.count += 1;
     }
 
     /// Sets whether the next passes must keep every tombstone and transaction marker.
     pub fn set_purges_paused(&mut self, is_paused: bool) {
-        self.purges.are_held = is_paused;
+        self.purges.is_paused = is_paused;
     }
 
     /// Lowers the purge offset to `log_end_offset`, if it is higher.
     pub(super) fn cap_purges_at(&mut self, log_end_offset: Offset) {
-        self.purges.end = self.purges.end.min(log_end_offset);
+        self.purges.purged_to = self.purges.purged_to.min(log_end_offset);
     }
 
     pub(super) fn truncate_to(&mut self, log_end_offset: Offset) {

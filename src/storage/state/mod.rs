@@ -18,49 +18,49 @@ mod status;
 
 use std::sync::Arc;
 
-pub use offsets::Bounds;
-pub(super) use offsets::Point;
-pub(super) use status::Writer;
+pub use offsets::LogOffsets;
+pub(super) use offsets::LogPosition;
+pub(super) use status::LogWriter;
 
 use self::compaction::CompactionProgress;
 use self::offsets::OffsetTracker;
 use self::segments::LogSegments;
 use self::status::LogStatus;
-use super::epochs::Epochs;
-use super::folder::Folder;
-use super::producers::{BatchSummary, Origin, ProducerError, Producers};
-use super::segment::{Age, Segment};
+use super::leader_epochs::LeaderEpochCache;
+use super::partition_dir::PartitionDir;
+use super::producer_state::{AppendOrigin, BatchMetadata, ProducerError, ProducerStateManager};
+use super::segment::{Segment, SegmentAge};
 use crate::config::TopicConfig;
 use crate::platform::Limit;
-use crate::records::{Header, Marker};
+use crate::records::{BatchHeader, EndTxnMarker};
 use crate::types::{LeaderEpoch, Offset};
 
 /// The in-memory state of one partition's log.
 #[derive(Debug)]
-pub(super) struct State {
+pub(super) struct LogState {
     config: Arc<TopicConfig>,
     status: LogStatus,
     offsets: OffsetTracker,
     segments: LogSegments,
     compaction: CompactionProgress,
-    epochs: Epochs,
-    producers: Producers,
+    epochs: LeaderEpochCache,
+    producers: ProducerStateManager,
     /// This log's share of the broker-wide `max.producer.ids`.
     producer_limit: Limit,
 }
 
-impl State {
+impl LogState {
     /// The state of an empty log that has no files yet, and whose first record will get `start_offset`.
-    pub fn blank(dir: &Folder, config: Arc<TopicConfig>, start_offset: Offset) -> Self {
+    pub fn blank(dir: &PartitionDir, config: Arc<TopicConfig>, start_offset: Offset) -> Self {
         Self {
             config,
-            status: LogStatus::blank(Writer::Nobody),
+            status: LogStatus::blank(LogWriter::Nobody),
             offsets: OffsetTracker::empty_at(start_offset),
             segments: LogSegments::new(Segment::new(dir, start_offset)),
             compaction: CompactionProgress::new(),
-            epochs: Epochs::default(),
-            producers: Producers::default(),
-            producer_limit: dir.store.producers.clone(),
+            epochs: LeaderEpochCache::default(),
+            producers: ProducerStateManager::default(),
+            producer_limit: dir.store.producer_limit.clone(),
         }
     }
 
@@ -104,11 +104,11 @@ impl State {
         &mut self.compaction
     }
 
-    pub fn epochs(&self) -> &Epochs {
+    pub fn epochs(&self) -> &LeaderEpochCache {
         &self.epochs
     }
 
-    pub fn producers(&self) -> &Producers {
+    pub fn producers(&self) -> &ProducerStateManager {
         &self.producers
     }
 
@@ -125,56 +125,60 @@ impl State {
     }
 
     /// The active segment, which is the one that takes appends.
-    pub fn active(&self) -> &Segment {
+    pub fn active_segment(&self) -> &Segment {
         self.segments.active()
     }
 
     /// All of the log's offsets, including the last stable offset, which the open transactions decide.
-    pub fn bounds(&self) -> Bounds {
+    pub fn log_offsets(&self) -> LogOffsets {
         self.offsets.snapshot(self.producers.first_unstable_offset())
     }
 
     /// The log end offset, with the place in the active segment at which the next batch will be written.
-    pub fn end_point(&self) -> Point {
-        Point { offset: self.log_end_offset(), segment: self.active().base, position: self.active().size }
+    pub fn end_position(&self) -> LogPosition {
+        LogPosition {
+            offset: self.log_end_offset(),
+            segment_base_offset: self.active_segment().base_offset,
+            position: self.active_segment().size,
+        }
     }
 
     /// The first offset after the segment at `index`: the next segment's base offset, or the log end offset.
-    pub fn end_of_segment(&self, index: usize) -> Offset {
-        self.segments.get(index + 1).map_or(self.log_end_offset(), |next| next.base)
+    pub fn segment_end_offset(&self, index: usize) -> Offset {
+        self.segments.get(index + 1).map_or(self.log_end_offset(), |next| next.base_offset)
     }
 
-    pub fn age_of_segment(&self, index: usize) -> Age {
-        self.segments[index].age(self.end_of_segment(index))
+    pub fn segment_age(&self, index: usize) -> SegmentAge {
+        self.segments[index].age(self.segment_end_offset(index))
     }
 
     /// Accepts only the leader's appends in `epoch` from here on. Returns the log end offset, at which the
     /// epoch starts.
     pub fn become_leader(&mut self, epoch: LeaderEpoch) -> Offset {
         let log_end_offset = self.log_end_offset();
-        self.epochs.begin(epoch, log_end_offset);
+        self.epochs.assign(epoch, log_end_offset);
         // After an unclean election, this log may end before the purge offset that its old leader reported.
         self.compaction.cap_purges_at(log_end_offset);
-        self.status.set_writer(Writer::Leader(epoch));
+        self.status.set_writer(LogWriter::Leader(epoch));
         log_end_offset
     }
 
     /// Accepts only a follower's changes in `epoch` from here on. A leader epoch in which this replica led
     /// and wrote nothing is forgotten, because the new leader may have other records at that offset.
     pub fn become_follower(&mut self, epoch: LeaderEpoch) {
-        self.epochs.forget_from(self.offsets.log_end_offset());
-        self.status.set_writer(Writer::Follower(epoch));
+        self.epochs.truncate_from_end(self.offsets.log_end_offset());
+        self.status.set_writer(LogWriter::Follower(epoch));
     }
 
     /// Accepts no append or truncation until the log is given a role again.
     pub fn resign(&mut self) {
-        self.status.set_writer(Writer::Nobody);
+        self.status.set_writer(LogWriter::Nobody);
     }
 
     /// Takes the log out of service for good, and gives back its share of `max.producer.ids`.
     pub fn close(&mut self) {
         self.status.close();
-        self.producer_limit.hold(0);
+        self.producer_limit.set_held(0);
     }
 
     /// Raises the high watermark to `offset`, which must not exceed the log end offset. Returns whether the
@@ -191,7 +195,7 @@ impl State {
     /// start offset, which may have been higher already.
     pub fn raise_log_start_offset(&mut self, offset: Offset) -> Offset {
         let log_start_offset = self.offsets.raise_log_start_offset(offset);
-        self.epochs.forget_before(log_start_offset);
+        self.epochs.truncate_from_start(log_start_offset);
         log_start_offset
     }
 
@@ -199,14 +203,14 @@ impl State {
     /// original, and the batch must not be written again.
     pub fn check_producer(
         &mut self,
-        header: &Header,
-        marker: Option<Marker>,
-        origin: Origin,
+        header: &BatchHeader,
+        marker: Option<EndTxnMarker>,
+        origin: AppendOrigin,
         now_ms: i64,
-    ) -> Result<Option<BatchSummary>, ProducerError> {
-        let is_new = matches!(origin, Origin::Client(_)) && !self.producers.knows(header.producer.id);
-        if is_new && !self.producer_limit.admits("a new producer") {
-            return Err(ProducerError::TooMany);
+    ) -> Result<Option<BatchMetadata>, ProducerError> {
+        let is_new = matches!(origin, AppendOrigin::Client(_)) && !self.producers.knows(header.producer.id);
+        if is_new && !self.producer_limit.admits_one("a new producer") {
+            return Err(ProducerError::TooManyProducers);
         }
         let checked = self.producers.check(header, marker, origin, now_ms);
         self.update_producer_limit();
@@ -221,20 +225,20 @@ impl State {
 
     /// Advances the log over a batch that [`LogSegments::write_to_active`] has just written. If the batch is
     /// the segment's first, `segment.ms` is counted from `timestamp_ms`.
-    pub fn finish_append(&mut self, header: &Header, marker: Option<Marker>, timestamp_ms: i64) {
+    pub fn finish_append(&mut self, header: &BatchHeader, marker: Option<EndTxnMarker>, timestamp_ms: i64) {
         debug_assert!(self.status.accepts_appends(), "an append overlaps a roll or a truncation");
         debug_assert!(
             match self.status.writer() {
-                Writer::Leader(epoch) => header.leader_epoch == epoch,
-                Writer::Follower(epoch) => header.leader_epoch <= epoch,
-                Writer::Nobody => false,
+                LogWriter::Leader(epoch) => header.leader_epoch == epoch,
+                LogWriter::Follower(epoch) => header.leader_epoch <= epoch,
+                LogWriter::Nobody => false,
             },
             "{:?} may not append a batch of leader epoch {}",
             self.status.writer(),
             header.leader_epoch
         );
         debug_assert!(
-            header.last_offset() - self.active().base <= i64::from(i32::MAX),
+            header.last_offset() - self.active_segment().base_offset <= i64::from(i32::MAX),
             "the segment should have rolled: its indexes cannot hold offset {}",
             header.last_offset()
         );
@@ -245,12 +249,12 @@ impl State {
 
     /// Moves a follower's log end offset over a gap that compaction left in the leader's log, up to the
     /// batch with the header `next`.
-    pub fn skip_gap_before(&mut self, next: &Header) {
+    pub fn skip_gap_before(&mut self, next: &BatchHeader) {
         debug_assert!(self.status.is_follower(), "only a follower may skip offsets");
         // The batch's leader epoch may have started anywhere in the gap, so take the start of the gap. A
         // start that is too early only makes a follower fetch some records again. One that is too late would
         // let a follower keep records that were never committed.
-        self.epochs.begin(next.leader_epoch, self.offsets.log_end_offset());
+        self.epochs.assign(next.leader_epoch, self.offsets.log_end_offset());
         self.offsets.skip_gap_to(next.base_offset);
     }
 
@@ -258,7 +262,7 @@ impl State {
     pub fn finish_roll(&mut self, segment: Segment) {
         debug_assert!(!self.status.accepts_appends(), "appends must wait while a segment is created");
         debug_assert_eq!(
-            segment.base,
+            segment.base_offset,
             self.log_end_offset(),
             "a new segment must start at the log end offset, so that it overlaps no other"
         );
@@ -276,12 +280,21 @@ impl State {
     /// that becomes active, and must be synced. `producers` is the producer state at `end_offset`.
     ///
     /// Returns the later segments, whose files the caller must remove.
-    pub fn truncate_to(&mut self, end_offset: Offset, kept: Segment, producers: Producers) -> Vec<Segment> {
+    pub fn truncate_to(
+        &mut self,
+        end_offset: Offset,
+        kept: Segment,
+        producers: ProducerStateManager,
+    ) -> Vec<Segment> {
         debug_assert!(self.status.is_follower(), "only a follower may truncate and lower its high watermark");
         debug_assert!(!self.status.accepts_appends(), "appends must wait while the log is truncated");
-        self.offsets.truncate_to(Point { offset: end_offset, segment: kept.base, position: kept.size });
+        self.offsets.truncate_to(LogPosition {
+            offset: end_offset,
+            segment_base_offset: kept.base_offset,
+            position: kept.size,
+        });
         self.compaction.truncate_to(end_offset);
-        self.epochs.forget_from(end_offset);
+        self.epochs.truncate_from_end(end_offset);
         self.producers = producers;
         self.producers.on_high_watermark(self.offsets.high_watermark());
         self.update_producer_limit();
@@ -290,7 +303,7 @@ impl State {
 
     /// Makes this the state of a blank log that starts at `start_offset` and has the same writer. Returns the
     /// old state, whose files the caller must remove.
-    pub fn reset_to(&mut self, dir: &Folder, start_offset: Offset) -> Self {
+    pub fn reset_to(&mut self, dir: &PartitionDir, start_offset: Offset) -> Self {
         debug_assert!(self.status.is_follower(), "only a follower may discard its log");
         let blank = Self {
             status: LogStatus::blank(self.status.writer()),
@@ -302,16 +315,16 @@ impl State {
 
     /// Updates the leader epoch cache, the producer state and the transaction index for the batch that the
     /// active segment ends with. Appends, recovery and import all take this path.
-    fn track_epoch_and_producer(&mut self, header: &Header, marker: Option<Marker>) {
-        self.epochs.begin(header.leader_epoch, header.base_offset);
+    fn track_epoch_and_producer(&mut self, header: &BatchHeader, marker: Option<EndTxnMarker>) {
+        self.epochs.assign(header.leader_epoch, header.base_offset);
         if header.producer.is_some() {
             let aborted = self.producers.apply(header, marker);
-            self.segments.active_mut().aborted.extend(aborted);
+            self.segments.active_mut().aborted_txns.extend(aborted);
             self.update_producer_limit();
         }
     }
 
     fn update_producer_limit(&mut self) {
-        self.producer_limit.hold(self.producers.count());
+        self.producer_limit.set_held(self.producers.count());
     }
 }

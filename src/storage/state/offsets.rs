@@ -3,7 +3,7 @@
 //! Once a log is loaded, log start offset <= high watermark <= log end offset, and the synced offset does not
 //! exceed the log end offset. Only a truncation or a reset lowers any of them.
 
-use crate::records::Header;
+use crate::records::BatchHeader;
 use crate::types::{Isolation, Offset};
 
 /// A log's current offsets.
@@ -13,7 +13,7 @@ pub(in crate::storage) struct OffsetTracker {
     high_watermark: Offset,
     log_end_offset: Offset,
     /// Everything below this position has been synced to disk.
-    synced: Point,
+    synced: LogPosition,
     /// The start of the last gap that a follower skipped, until the recovery point has passed it. Recovery
     /// would take that gap for a torn write, and stop there.
     uncheckpointed_gap: Option<Offset>,
@@ -23,36 +23,36 @@ pub(in crate::storage) struct OffsetTracker {
 
 /// An offset, together with the place on disk where the batch at that offset starts or will be written.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
-pub(in crate::storage) struct Point {
+pub(in crate::storage) struct LogPosition {
     pub offset: Offset,
     /// The base offset of the segment.
-    pub segment: Offset,
+    pub segment_base_offset: Offset,
     /// The byte position in the segment's `.log` file.
     pub position: u64,
 }
 
 /// A log's offsets, all read at one moment.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
-pub struct Bounds {
+pub struct LogOffsets {
     /// The first offset that can be fetched.
-    pub start: Offset,
+    pub log_start_offset: Offset,
     /// Every transaction that has records below this offset has a committed marker.
-    pub last_stable: Offset,
+    pub last_stable_offset: Offset,
     /// The records below this offset are committed.
     pub high_watermark: Offset,
     /// The records below this offset have been synced to this replica's disk.
-    pub synced: Offset,
+    pub synced_offset: Offset,
     /// The offset that the next record will get.
-    pub end: Offset,
+    pub log_end_offset: Offset,
 }
 
-impl Bounds {
+impl LogOffsets {
     /// The first offset that a fetch with this isolation may not see.
-    pub fn visible_end(&self, isolation: Isolation) -> Offset {
+    pub fn visible_end_offset(&self, isolation: Isolation) -> Offset {
         match isolation {
             Isolation::ReadUncommitted => self.high_watermark,
-            Isolation::ReadCommitted => self.last_stable,
-            Isolation::Replica => self.end,
+            Isolation::ReadCommitted => self.last_stable_offset,
+            Isolation::Replica => self.log_end_offset,
         }
     }
 }
@@ -64,7 +64,7 @@ impl OffsetTracker {
             log_start_offset: offset,
             high_watermark: offset,
             log_end_offset: offset,
-            synced: Point { offset, segment: offset, position: 0 },
+            synced: LogPosition { offset, segment_base_offset: offset, position: 0 },
             uncheckpointed_gap: None,
             truncation_count: 0,
         }
@@ -83,7 +83,7 @@ impl OffsetTracker {
     }
 
     /// The position below which everything has been synced to disk.
-    pub fn synced(&self) -> Point {
+    pub fn synced(&self) -> LogPosition {
         self.synced
     }
 
@@ -99,20 +99,20 @@ impl OffsetTracker {
     }
 
     /// All the offsets. `first_unstable_offset` is where the oldest undecided transaction starts, if any.
-    pub(super) fn snapshot(&self, first_unstable_offset: Option<Offset>) -> Bounds {
+    pub(super) fn snapshot(&self, first_unstable_offset: Option<Offset>) -> LogOffsets {
         let unstable = first_unstable_offset.unwrap_or(self.high_watermark);
-        Bounds {
-            start: self.log_start_offset,
-            last_stable: unstable.max(self.log_start_offset).min(self.high_watermark),
+        LogOffsets {
+            log_start_offset: self.log_start_offset,
+            last_stable_offset: unstable.max(self.log_start_offset).min(self.high_watermark),
             high_watermark: self.high_watermark,
-            synced: self.synced.offset,
-            end: self.log_end_offset,
+            synced_offset: self.synced.offset,
+            log_end_offset: self.log_end_offset,
         }
     }
 
     /// Notes that everything below `position` is on disk. The caller must have held the log's `syncing` lock
     /// since it read `position`, so that no truncation came in between.
-    pub fn mark_synced(&mut self, position: Point) {
+    pub fn mark_synced(&mut self, position: LogPosition) {
         debug_assert!(
             position.offset <= self.log_end_offset,
             "the synced offset {} is past the log end offset: {self:?}",
@@ -144,7 +144,7 @@ impl OffsetTracker {
     }
 
     /// Moves the log end offset past a batch that was appended there.
-    pub(super) fn advance_over(&mut self, header: &Header) {
+    pub(super) fn advance_over(&mut self, header: &BatchHeader) {
         debug_assert_eq!(header.base_offset, self.log_end_offset, "an append must be at the log end offset");
         debug_assert!(header.last_offset_delta >= 0, "an append must not lower the log end offset");
         self.log_end_offset = header.next_offset();
@@ -160,7 +160,7 @@ impl OffsetTracker {
 
     /// Makes `end` the end of the log, and lowers the other offsets to it. Everything below it must be
     /// synced.
-    pub(super) fn truncate_to(&mut self, end: Point) {
+    pub(super) fn truncate_to(&mut self, end: LogPosition) {
         self.log_start_offset = self.log_start_offset.min(end.offset);
         self.high_watermark = self.high_watermark.min(end.offset);
         self.log_end_offset = end.offset;
@@ -185,7 +185,7 @@ impl OffsetTracker {
     }
 
     /// Takes the recovery point of a log that is being loaded for its synced position.
-    pub(super) fn load_recovery_point(&mut self, recovery_point: Point) {
+    pub(super) fn load_recovery_point(&mut self, recovery_point: LogPosition) {
         self.synced = recovery_point;
     }
 

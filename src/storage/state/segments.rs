@@ -6,9 +6,9 @@
 use std::ops::{Deref, Range};
 
 use crate::platform::Wait;
-use crate::records::Batch;
+use crate::records::RecordBatch;
 use crate::storage::LogResult;
-use crate::storage::segment::{Segment, Spills};
+use crate::storage::segment::{PendingIndexWrites, Segment};
 use crate::types::Offset;
 
 /// Write-back stops at a multiple of this, because an append to a page that is being written would wait.
@@ -54,7 +54,7 @@ impl LogSegments {
 
     /// The index of the segment that would hold `offset`. An offset below all segments gives the first.
     pub fn index_of(&self, offset: Offset) -> usize {
-        self.segments.partition_point(|segment| segment.base <= offset).saturating_sub(1)
+        self.segments.partition_point(|segment| segment.base_offset <= offset).saturating_sub(1)
     }
 
     /// The segment that would hold `offset`, and all later ones.
@@ -64,7 +64,7 @@ impl LogSegments {
 
     /// The base offset of the oldest segment, which may be below the log start offset.
     pub fn first_base_offset(&self) -> Offset {
-        self.segments[0].base
+        self.segments[0].base_offset
     }
 
     /// The total size of the `.log` files.
@@ -81,17 +81,17 @@ impl LogSegments {
     /// Writes a batch to the end of the active segment, and indexes it. Fails with `WouldBlock` if the file
     /// is not open. After a success, the caller must call `LogState::finish_append` before it releases the
     /// lock.
-    pub fn write_to_active(&mut self, batch: &Batch, index_interval_bytes: u64) -> LogResult<()> {
+    pub fn write_to_active(&mut self, batch: &RecordBatch, index_interval_bytes: u64) -> LogResult<()> {
         self.active_mut().append(batch, index_interval_bytes, Wait::Never)
     }
 
     /// Ends the active segment's time index with its largest timestamp, before a roll or a close.
     pub fn index_max_timestamp(&mut self) {
-        self.active_mut().index_newest();
+        self.active_mut().index_max_timestamp();
     }
 
     /// Notes that `written` has reached the index files of the segment at `base_offset`.
-    pub fn mark_indexes_stored(&mut self, base_offset: Offset, written: &Spills) {
+    pub fn mark_indexes_stored(&mut self, base_offset: Offset, written: &PendingIndexWrites) {
         let index = self.index_of(base_offset);
         self.segments[index].mark_stored(written);
     }
@@ -122,7 +122,7 @@ impl LogSegments {
     /// Puts compaction's output in the place of the segments at `indexes`, and returns those.
     pub fn replace_with_cleaned(&mut self, indexes: Range<usize>, cleaned: Segment) -> Vec<Segment> {
         debug_assert_eq!(
-            cleaned.base, self.segments[indexes.start].base,
+            cleaned.base_offset, self.segments[indexes.start].base_offset,
             "a cleaned segment must start where the segments that it replaces did"
         );
         self.change_in_order(|segments| segments.splice(indexes, [cleaned]).collect())
@@ -143,8 +143,8 @@ impl LogSegments {
 
     /// Makes `kept`, a shortened copy of one of the segments, the active segment. Returns all later segments.
     pub(super) fn truncate_to(&mut self, kept: Segment) -> Vec<Segment> {
-        let index = self.index_of(kept.base);
-        self.active_since_ms = (kept.size > 0).then_some(kept.newest.timestamp.max(0));
+        let index = self.index_of(kept.base_offset);
+        self.active_since_ms = (kept.size > 0).then_some(kept.max_timestamp.timestamp.max(0));
         self.written_back_bytes = kept.size;
         self.change_in_order(|segments| {
             let removed = segments.split_off(index + 1);
@@ -185,6 +185,6 @@ impl LogSegments {
     }
 
     fn is_ordered(&self) -> bool {
-        self.segments.is_sorted_by(|earlier, later| earlier.base < later.base)
+        self.segments.is_sorted_by(|earlier, later| earlier.base_offset < later.base_offset)
     }
 }

@@ -11,9 +11,9 @@ fn clean(log: &Log, now_ms: i64) -> bool {
     log.compact(now_ms, MEMORY).unwrap().is_some()
 }
 
-fn headers(log: &Log) -> Vec<Header> {
+fn headers(log: &Log) -> Vec<BatchHeader> {
     let mut headers = Vec::new();
-    let collect = |batch: &Batch| {
+    let collect = |batch: &RecordBatch| {
         headers.push(batch.header);
         Ok(true)
     };
@@ -39,7 +39,7 @@ fn a_thinned_batch_keeps_its_span_producer_and_codec() {
         clean(&log, 0);
 
         assert_eq!(contents(&log), "1:b=2 3:a=4 4:c=5");
-        let kept = |it: Header| {
+        let kept = |it: BatchHeader| {
             (it.base_offset, it.last_offset(), it.producer, it.base_sequence, it.codec(), it.leader_epoch)
         };
         assert_eq!(kept(headers(&log)[0]), kept(before));
@@ -78,13 +78,16 @@ fn a_tombstones_delay_runs_from_the_first_pass_that_keeps_it() {
 fn aborted_records_supersede_nothing_and_markers_outlive_their_data() {
     let log = open(&SimDisk::new(), &compacted());
     let write = |sequence, key| {
-        append(&log, &batch(Header::transactional(Producer::new(1, 0), sequence), &[(0, key, "t")]))
+        append(
+            &log,
+            &batch(BatchHeader::transactional(ProducerIdAndEpoch::new(1, 0), sequence), &[(0, key, "t")]),
+        )
     };
     put(&log, &[(0, "a", "1")]);
     write(0, "a");
-    append(&log, &marker(1, 0, Outcome::Abort));
+    append(&log, &marker(1, 0, TransactionResult::Abort));
     write(1, "b");
-    append(&log, &marker(1, 0, Outcome::Commit));
+    append(&log, &marker(1, 0, TransactionResult::Commit));
     clean(&log, 0);
     assert_eq!(contents(&log), "0:a=1 3:b=t");
     assert_eq!(outline(&log), [(0, 1), (2, 1), (3, 1), (4, 1)]);
@@ -100,8 +103,11 @@ fn aborted_records_supersede_nothing_and_markers_outlive_their_data() {
 fn markers_do_not_supersede_each_other() {
     let log = open(&SimDisk::new(), &compacted());
     for (sequence, key) in (0..).zip(["a", "b"]) {
-        append(&log, &batch(Header::transactional(Producer::new(1, 0), sequence), &[(0, key, "t")]));
-        append(&log, &marker(1, 0, Outcome::Commit));
+        append(
+            &log,
+            &batch(BatchHeader::transactional(ProducerIdAndEpoch::new(1, 0), sequence), &[(0, key, "t")]),
+        );
+        append(&log, &marker(1, 0, TransactionResult::Commit));
     }
     clean(&log, 0);
     assert_eq!(outline(&log), [(0, 1), (1, 1), (2, 1), (3, 1)]);
@@ -113,7 +119,10 @@ fn the_active_segment_and_unstable_records_are_left_alone() {
     put(&log, &[(0, "a", "1"), (0, "a", "2")]);
     assert!(log.compact(0, MEMORY).unwrap().is_none());
     roll(&log);
-    append(&log, &batch(Header::transactional(Producer::new(1, 0), 0), &[(0, "a", "3"), (0, "a", "4")]));
+    append(
+        &log,
+        &batch(BatchHeader::transactional(ProducerIdAndEpoch::new(1, 0), 0), &[(0, "a", "3"), (0, "a", "4")]),
+    );
     clean(&log, 0);
     assert_eq!(outline(&log), [(0, 1), (2, 2)]);
 }
@@ -124,8 +133,8 @@ fn a_log_start_inside_the_active_segment_does_not_bring_it_into_a_pass() {
     put(&log, &[(0, "a", "")]);
     clean(&log, 0);
     (0..3).for_each(|_| _ = put(&log, &[(0, "b", "1")]));
-    log.delete_before(Offset(3)).unwrap();
-    let active = || log.state.lock().active().log.clone();
+    log.delete_records_before(Offset(3)).unwrap();
+    let active = || log.state.lock().active_segment().log_file.clone();
     let before = active();
     assert!(log.compact(100, MEMORY).unwrap().is_some());
     assert!(Arc::ptr_eq(&before, &active()), "appends during the pass would have been lost");
@@ -210,15 +219,15 @@ fn ten_times_more_keys_than_fit_are_compacted_within_the_cleaners_memory() {
     const KEYS: usize = 50_000;
     const MEMORY: usize = KEYS / 10 * 26;
     /// The scanner's buffer, which is briefly held twice while it is refilled.
-    const BUFFERS: usize = 2 * scanner::BULK_BYTES + (32 << 10);
+    const BUFFERS: usize = 2 * scanner::BULK_READ_BYTES + (32 << 10);
 
     // Use real files, because the simulated disk's contents would count as heap memory.
     let dir = tempfile::tempdir().unwrap();
     let config = Arc::new(TopicConfig { segment_bytes: 1 << 20, index_interval_bytes: 4096, ..compacted() });
     let log = Log::open(
-        &Store::new(Arc::new(crate::platform::OsDisk), 100, crate::platform::Limit::none()),
+        &LogStore::new(Arc::new(crate::platform::OsDisk), 100, crate::platform::Limit::unlimited()),
         dir.path().join("t-0"),
-        Ids::seeded(1).draw(),
+        IdGenerator::seeded(1).next_id(),
         config,
     )
     .unwrap();

@@ -4,10 +4,10 @@ use super::recovery::{filled, overwrite};
 use super::*;
 
 /// The positions within a batch to corrupt: a byte of its base offset, of its length, and of its record.
-const HARMS: [u64; 3] = [7, 11, 70];
+const DAMAGE_POSITIONS: [u64; 3] = [7, 11, 70];
 
 fn first_size(disk: &SimDisk, path: &Path) -> u64 {
-    Header::parse(&disk.read(path).unwrap().unwrap()).unwrap().size() as u64
+    BatchHeader::parse(&disk.read(path).unwrap().unwrap()).unwrap().size() as u64
 }
 
 fn flip(disk: &SimDisk, path: &Path, position: u64) {
@@ -16,7 +16,7 @@ fn flip(disk: &SimDisk, path: &Path, position: u64) {
 
 #[test]
 fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
-    for position in HARMS {
+    for position in DAMAGE_POSITIONS {
         let disk = SimDisk::new();
         let log = open(&disk, &small());
         (0..2).for_each(|n| _ = put(&log, &[(n, "key", "value")]));
@@ -38,11 +38,13 @@ fn a_synced_batch_past_the_recovery_point_is_not_taken_for_a_torn_one() {
 
 #[test]
 fn a_read_serves_what_comes_before_the_damage_and_a_scrub_finds_it_too() {
-    for (position, scrubs) in HARMS.into_iter().flat_map(|position| [(position, false), (position, true)]) {
+    for (position, scrubs) in
+        DAMAGE_POSITIONS.into_iter().flat_map(|position| [(position, false), (position, true)])
+    {
         let disk = SimDisk::new();
         filled(&disk).0.close().unwrap();
         let path = &files(&disk, ".log")[1];
-        let first = Header::parse(&disk.read(path).unwrap().unwrap()).unwrap().base_offset;
+        let first = BatchHeader::parse(&disk.read(path).unwrap().unwrap()).unwrap().base_offset;
         flip(&disk, path, first_size(&disk, path) + position);
         let log = open(&disk, &small());
         let before = disk.read(path).unwrap();
@@ -81,7 +83,7 @@ fn what_comes_back_from_the_disk_is_checked_even_if_no_read_has_refused_to_wait_
 fn an_intact_log_is_never_declared_damaged() {
     let disk = SimDisk::new();
     let log = filled(&disk).0;
-    log.state.lock().segments().iter().for_each(|segment| segment.log.suspect());
+    log.state.lock().segments().iter().for_each(|segment| segment.log_file.mark_suspect());
     log.examine_suspects().unwrap();
     assert!(!log.is_damaged());
 }

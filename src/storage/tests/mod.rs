@@ -17,12 +17,12 @@ use bytes::Bytes;
 
 use super::*;
 use crate::config::TopicConfig;
-use crate::platform::{Disk, Ids, SimDisk, Wait};
-use crate::records::{Batch, Builder, Header, Levels, Marker};
-use crate::types::{Isolation, LeaderEpoch, Offset, Outcome, Producer};
+use crate::platform::{Disk, IdGenerator, SimDisk, Wait};
+use crate::records::{BatchBuilder, BatchHeader, CompressionLevels, EndTxnMarker, RecordBatch};
+use crate::types::{Isolation, LeaderEpoch, Offset, ProducerIdAndEpoch, TransactionResult};
 
-const FOLDER: &str = "/topic-0";
-const CLIENT: Origin = Origin::Client(Verified::NotRequired);
+const PARTITION_DIR: &str = "/topic-0";
+const CLIENT: AppendOrigin = AppendOrigin::Client(TxnVerification::NotRequired);
 
 /// A topic config with segments of a few batches, and an index entry for every other batch.
 fn small() -> TopicConfig {
@@ -37,9 +37,10 @@ fn compacted() -> TopicConfig {
 }
 
 fn try_open(disk: &SimDisk, config: &TopicConfig) -> LogResult<Log> {
-    let store = Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none());
-    let log = Log::open(&store, FOLDER.into(), Ids::seeded(1).draw(), Arc::new(config.clone()))?;
-    log.raise_high_watermark(log.bounds()?.end);
+    let store = LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited());
+    let log =
+        Log::open(&store, PARTITION_DIR.into(), IdGenerator::seeded(1).next_id(), Arc::new(config.clone()))?;
+    log.raise_high_watermark(log.offsets()?.log_end_offset);
     Ok(log)
 }
 
@@ -47,14 +48,14 @@ impl Log {
     /// Appends as the leader of the latest epoch.
     fn append_now(
         &self,
-        batch: &Batch,
-        origin: Origin,
+        batch: &RecordBatch,
+        origin: AppendOrigin,
         now_ms: i64,
         wait: Wait,
-    ) -> Result<Appended, AppendError> {
+    ) -> Result<LogAppendInfo, AppendError> {
         let epoch = self.state.lock().epochs().latest().unwrap_or(LeaderEpoch(0));
-        self.lead(epoch);
-        self.append(epoch, batch, origin, now_ms, wait)
+        self.become_leader(epoch);
+        self.append_as_leader(epoch, batch, origin, now_ms, wait)
     }
 }
 
@@ -63,8 +64,8 @@ fn open(disk: &SimDisk, config: &TopicConfig) -> Log {
 }
 
 /// Each record is a timestamp, a key and a value, where an empty value is a tombstone.
-fn batch(header: Header, records: &[(i64, &str, &str)]) -> Batch {
-    let mut builder = Builder::new(header);
+fn batch(header: BatchHeader, records: &[(i64, &str, &str)]) -> RecordBatch {
+    let mut builder = BatchBuilder::new(header);
     for (timestamp, key, value) in records {
         builder.add(
             *timestamp,
@@ -72,30 +73,34 @@ fn batch(header: Header, records: &[(i64, &str, &str)]) -> Batch {
             Some(value.as_bytes()).filter(|value| !value.is_empty()),
         );
     }
-    builder.finish(Levels::default())
+    builder.finish(CompressionLevels::default())
 }
 
-fn idempotent(id: i64, epoch: i16, base_sequence: i32) -> Header {
-    Header { producer: Producer::new(id, epoch), base_sequence, ..Header::PLAIN }
+fn idempotent(id: i64, epoch: i16, base_sequence: i32) -> BatchHeader {
+    BatchHeader { producer: ProducerIdAndEpoch::new(id, epoch), base_sequence, ..BatchHeader::PLAIN }
 }
 
-fn marker(id: i64, epoch: i16, outcome: Outcome) -> Batch {
-    Marker { producer: Producer::new(id, epoch), outcome, coordinator_epoch: 0 }.to_batch(0)
+fn marker(id: i64, epoch: i16, outcome: TransactionResult) -> RecordBatch {
+    EndTxnMarker { producer: ProducerIdAndEpoch::new(id, epoch), outcome, coordinator_epoch: 0 }.to_batch(0)
 }
 
 /// Appends a batch, and raises the high watermark past it.
-fn try_append(log: &Log, batch: &Batch) -> Result<Appended, AppendError> {
-    let origin = if batch.header.is_control() { Origin::Coordinator(Verified::NotRequired) } else { CLIENT };
+fn try_append(log: &Log, batch: &RecordBatch) -> Result<LogAppendInfo, AppendError> {
+    let origin = if batch.header.is_control() {
+        AppendOrigin::Coordinator(TxnVerification::NotRequired)
+    } else {
+        CLIENT
+    };
     log.append_now(batch, origin, 0, Wait::Allowed)
         .inspect(|appended| _ = log.raise_high_watermark(appended.next_offset))
 }
 
-fn append(log: &Log, batch: &Batch) -> i64 {
+fn append(log: &Log, batch: &RecordBatch) -> i64 {
     try_append(log, batch).unwrap().base_offset.0
 }
 
 fn put(log: &Log, records: &[(i64, &str, &str)]) -> i64 {
-    append(log, &batch(Header::PLAIN, records))
+    append(log, &batch(BatchHeader::PLAIN, records))
 }
 
 fn roll(log: &Log) {
@@ -103,18 +108,20 @@ fn roll(log: &Log) {
 }
 
 fn limits(isolation: Isolation, max_bytes: usize) -> ReadLimits {
-    ReadLimits { isolation, max_bytes, at_least_one: true }
+    ReadLimits { isolation, max_bytes, min_one_batch: true }
 }
 
-fn batches(read: &read::Read) -> Vec<Batch> {
+fn batches(read: &read::LogReadInfo) -> Vec<RecordBatch> {
     let mut bytes =
         Bytes::from(read.records.as_ref().map_or(Vec::new(), |slice| slice.to_vec(Wait::Allowed).unwrap()));
-    std::iter::from_fn(|| Batch::take(&mut bytes)).inspect(|batch| assert!(batch.crc_matches())).collect()
+    std::iter::from_fn(|| RecordBatch::take(&mut bytes))
+        .inspect(|batch| assert!(batch.crc_matches()))
+        .collect()
 }
 
 /// A record as a consumer sees it.
 #[derive(Debug, Clone, PartialEq, Eq)]
-struct Seen {
+struct ConsumedRecord {
     offset: i64,
     timestamp: i64,
     key: String,
@@ -122,12 +129,12 @@ struct Seen {
 }
 
 /// Reads from `from` to the end as a consumer does, which includes skipping aborted transactions.
-fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize) -> Vec<Seen> {
+fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize) -> Vec<ConsumedRecord> {
     let mut position = from;
     let mut seen = Vec::new();
-    while position < log.bounds().unwrap().visible_end(isolation) {
+    while position < log.offsets().unwrap().visible_end_offset(isolation) {
         let read = log.read(position, limits(isolation, max_bytes), Wait::Allowed).unwrap();
-        let mut listed = read.aborted.clone().unwrap_or_default();
+        let mut listed = read.aborted_txns.clone().unwrap_or_default();
         let mut aborting = Vec::new();
         let batches = batches(&read);
         assert!(
@@ -141,19 +148,28 @@ fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize)
             aborting.extend(
                 listed.extract_if(.., |it| it.first_offset <= header.last_offset()).map(|it| it.producer_id),
             );
-            if batch.marker().is_some_and(|marker| marker.outcome == Outcome::Abort) {
+            if batch.marker().is_some_and(|marker| marker.outcome == TransactionResult::Abort) {
                 aborting.retain(|id| *id != producer);
             }
             if header.is_control() || (header.is_transactional() && aborting.contains(&producer)) {
                 continue;
             }
             let text = |bytes: Option<&[u8]>| String::from_utf8(bytes.unwrap_or_default().to_vec()).unwrap();
-            for record in
-                batch.open_stored().unwrap().records().map(Result::unwrap).filter(|it| it.offset >= position)
+            for record in batch
+                .decompress_stored()
+                .unwrap()
+                .records()
+                .map(Result::unwrap)
+                .filter(|it| it.offset >= position)
             {
                 let key = text(record.key);
                 let value = text(record.value);
-                seen.push(Seen { offset: record.offset.0, timestamp: record.timestamp, key, value });
+                seen.push(ConsumedRecord {
+                    offset: record.offset.0,
+                    timestamp: record.timestamp,
+                    key,
+                    value,
+                });
             }
         }
         position = last.header.next_offset();
@@ -163,11 +179,15 @@ fn consume_from(log: &Log, from: Offset, isolation: Isolation, max_bytes: usize)
 
 /// Each record that a `read_committed` consumer gets, as `offset:key=value`.
 fn contents(log: &Log) -> String {
-    let seen = consume_from(log, log.bounds().unwrap().start, Isolation::ReadCommitted, 1 << 20);
+    let seen = consume_from(log, log.offsets().unwrap().log_start_offset, Isolation::ReadCommitted, 1 << 20);
     seen.iter().map(|it| format!("{}:{}={}", it.offset, it.key, it.value)).collect::<Vec<_>>().join(" ")
 }
 
 fn files(disk: &SimDisk, extension: &str) -> Vec<std::path::PathBuf> {
-    let names = disk.list(Path::new(FOLDER)).unwrap();
-    names.iter().filter(|name| name.ends_with(extension)).map(|name| Path::new(FOLDER).join(name)).collect()
+    let names = disk.list(Path::new(PARTITION_DIR)).unwrap();
+    names
+        .iter()
+        .filter(|name| name.ends_with(extension))
+        .map(|name| Path::new(PARTITION_DIR).join(name))
+        .collect()
 }

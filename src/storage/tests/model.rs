@@ -15,7 +15,7 @@ enum Action {
     /// codec.
     Append(Vec<(u8, bool)>, Option<usize>, Codec),
     /// Appends a producer's transaction marker.
-    End(usize, Outcome),
+    End(usize, TransactionResult),
     Sync,
     Roll,
     WriteBack,
@@ -39,7 +39,7 @@ fn action() -> impl Strategy<Value = Action> {
         24 => (records, prop::option::weighted(0.35, 0..PRODUCERS), codec)
             .prop_map(|(records, producer, codec)| Action::Append(records, producer, codec)),
         8 => (0..PRODUCERS, any::<bool>())
-            .prop_map(|(producer, commit)| Action::End(producer, Outcome::from_committed(commit))),
+            .prop_map(|(producer, commit)| Action::End(producer, TransactionResult::from_committed(commit))),
         4 => Just(Action::Sync),
         2 => Just(Action::Roll),
         2 => Just(Action::WriteBack),
@@ -54,19 +54,19 @@ fn action() -> impl Strategy<Value = Action> {
 
 /// What the model holds at one offset of the log.
 #[derive(Debug, Clone)]
-enum Entry {
-    Record(Seen, Option<usize>),
-    Marker(usize, Outcome),
+enum ModelEntry {
+    Record(ConsumedRecord, Option<usize>),
+    Marker(usize, TransactionResult),
 }
 
 /// A log on a simulated disk, and the model that it must agree with.
-struct World {
+struct ModelledLog {
     disk: SimDisk,
     log: Log,
     config: TopicConfig,
     now_ms: i64,
     epoch: i32,
-    entries: Vec<Entry>,
+    entries: Vec<ModelEntry>,
     /// After any crash, the log end offset must be at least this.
     durable_end: i64,
     /// After any crash, the log start offset must be at least this.
@@ -75,7 +75,7 @@ struct World {
     deletable_below: i64,
 }
 
-impl World {
+impl ModelledLog {
     fn new(compact: bool) -> Self {
         let mut config =
             TopicConfig { retention_bytes: 1500, retention_ms: 40, delete_retention_ms: 30, ..compacted() };
@@ -103,7 +103,7 @@ impl World {
         match *action {
             Action::Append(ref records, producer, codec) => self.append(records, producer, codec)?,
             Action::End(producer, outcome) => {
-                self.entries.push(Entry::Marker(producer, outcome));
+                self.entries.push(ModelEntry::Marker(producer, outcome));
                 self.write(&marker(producer as i64, 0, outcome), end)?;
             }
             Action::Sync => self.durable_end = self.log.sync().ok()?.0,
@@ -113,24 +113,26 @@ impl World {
             Action::Retain => {
                 self.deletable_below = self.start_after_retention();
                 self.log.enforce_retention(self.now_ms).ok()?;
-                assert_eq!(self.log.bounds().ok()?.start.0, self.deletable_below);
+                assert_eq!(self.log.offsets().ok()?.log_start_offset.0, self.deletable_below);
                 self.durable_start = self.deletable_below;
             }
             Action::Compact(keys) => {
                 let before = self.log.state.lock().compaction().first_dirty_offset();
                 let pass = self.log.compact(self.now_ms, keys * 27).ok()?;
                 let state = self.log.state.lock();
-                let stable = state.segments()[state.segments().index_of(state.bounds().last_stable)].base;
+                let stable = state.segments()
+                    [state.segments().index_of(state.log_offsets().last_stable_offset)]
+                .base_offset;
                 let is_done = state.compaction().first_dirty_offset().max(state.log_start_offset()) >= stable
                     || !self.config.cleanup_policy.compact;
                 assert!(
-                    is_done || pass.is_some_and(|pass| pass.ran_out && pass.cleaned_to > before),
+                    is_done || pass.is_some_and(|pass| pass.filled_offset_map && pass.cleaned_to > before),
                     "{pass:?}"
                 );
             }
             Action::DeleteBefore(percent) => {
                 self.deletable_below = self.durable_start.max(end * i64::from(percent) / 100);
-                self.durable_start = self.log.delete_before(Offset(self.deletable_below)).ok()?.0;
+                self.durable_start = self.log.delete_records_before(Offset(self.deletable_below)).ok()?.0;
                 assert_eq!(self.durable_start, self.deletable_below);
             }
             Action::Kill => {
@@ -146,11 +148,15 @@ impl World {
         let base = self.entries.len() as i64;
         // The sequence number comes from the model, so the append is rejected if recovery has lost the
         // producer's state.
-        let sequence =
-            self.entries.iter().filter(|it| matches!(it, Entry::Record(_, by) if *by == producer)).count();
-        let header = producer
-            .map_or(Header::PLAIN, |id| Header::transactional(Producer::new(id as i64, 0), sequence as i32));
-        let seen = (base..).zip(records).map(|(offset, (key, is_tombstone))| Seen {
+        let sequence = self
+            .entries
+            .iter()
+            .filter(|it| matches!(it, ModelEntry::Record(_, by) if *by == producer))
+            .count();
+        let header = producer.map_or(BatchHeader::PLAIN, |id| {
+            BatchHeader::transactional(ProducerIdAndEpoch::new(id as i64, 0), sequence as i32)
+        });
+        let seen = (base..).zip(records).map(|(offset, (key, is_tombstone))| ConsumedRecord {
             offset,
             timestamp: self.now_ms + i64::from(key * 7 % 12),
             key: format!("k{key}"),
@@ -158,7 +164,7 @@ impl World {
         });
         let seen: Vec<_> = seen.collect();
         let fields: Vec<_> = seen.iter().map(|it| (it.timestamp, &*it.key, &*it.value)).collect();
-        self.entries.extend(seen.iter().map(|it| Entry::Record(it.clone(), producer)));
+        self.entries.extend(seen.iter().map(|it| ModelEntry::Record(it.clone(), producer)));
         self.write(&batch(header.with_codec(codec), &fields), base)
     }
 
@@ -167,8 +173,9 @@ impl World {
         let segments = files(&self.disk, ".log").into_iter().map(|path| {
             let mut bytes = Bytes::from(self.disk.read(&path).unwrap().unwrap());
             let size = bytes.len() as i64;
-            let newest =
-                std::iter::from_fn(|| Batch::take(&mut bytes)).map(|batch| batch.header.max_timestamp).max();
+            let newest = std::iter::from_fn(|| RecordBatch::take(&mut bytes))
+                .map(|batch| batch.header.max_timestamp)
+                .max();
             (path.file_stem().unwrap().to_str().unwrap().parse::<i64>().unwrap(), size, newest)
         });
         let segments: Vec<_> = segments.collect();
@@ -183,7 +190,7 @@ impl World {
             .max(self.durable_start)
     }
 
-    fn write(&self, batch: &Batch, offset: i64) -> Option<()> {
+    fn write(&self, batch: &RecordBatch, offset: i64) -> Option<()> {
         match try_append(&self.log, batch) {
             Err(AppendError::Log(_)) => None,
             appended => {
@@ -197,46 +204,55 @@ impl World {
         self.log = open(&disk, &self.config);
         self.disk = disk;
         self.epoch += 1;
-        self.log.lead(LeaderEpoch(self.epoch));
-        let Bounds { start, end, synced, .. } = self.log.bounds().unwrap();
-        assert!((self.durable_end..=self.entries.len() as i64).contains(&end.0), "{end} lost synced records");
+        self.log.become_leader(LeaderEpoch(self.epoch));
+        let LogOffsets { log_start_offset, log_end_offset, synced_offset, .. } = self.log.offsets().unwrap();
         assert!(
-            (self.durable_start..=self.deletable_below).contains(&start.0),
-            "{start} is not where the start was put"
+            (self.durable_end..=self.entries.len() as i64).contains(&log_end_offset.0),
+            "{log_end_offset} lost synced records"
         );
-        assert_eq!(synced, end, "recovery syncs what it keeps");
-        self.entries.truncate(end.0 as usize);
-        self.durable_end = end.0;
-        self.durable_start = start.0;
-        self.deletable_below = start.0;
+        assert!(
+            (self.durable_start..=self.deletable_below).contains(&log_start_offset.0),
+            "{log_start_offset} is not where the start was put"
+        );
+        assert_eq!(synced_offset, log_end_offset, "recovery syncs what it keeps");
+        self.entries.truncate(log_end_offset.0 as usize);
+        self.durable_end = log_end_offset.0;
+        self.durable_start = log_start_offset.0;
+        self.deletable_below = log_start_offset.0;
     }
 
     /// How the transaction of the record at `offset` ended. `None` while it is open.
-    fn outcome(&self, offset: i64) -> Option<Outcome> {
-        let Entry::Record(_, Some(producer)) = self.entries[offset as usize] else {
-            return Some(Outcome::Commit);
+    fn outcome(&self, offset: i64) -> Option<TransactionResult> {
+        let ModelEntry::Record(_, Some(producer)) = self.entries[offset as usize] else {
+            return Some(TransactionResult::Commit);
         };
         self.entries[offset as usize..].iter().find_map(|entry| match entry {
-            Entry::Marker(by, outcome) if *by == producer => Some(*outcome),
+            ModelEntry::Marker(by, outcome) if *by == producer => Some(*outcome),
             _ => None,
         })
     }
 
     fn check(&self) {
-        let offsets = self.log.bounds().unwrap();
-        let first_open = (0..offsets.end.0).find(|offset| self.outcome(*offset).is_none());
-        assert_eq!(offsets.last_stable.0, first_open.unwrap_or(offsets.end.0).max(offsets.start.0));
+        let offsets = self.log.offsets().unwrap();
+        let first_open = (0..offsets.log_end_offset.0).find(|offset| self.outcome(*offset).is_none());
+        assert_eq!(
+            offsets.last_stable_offset.0,
+            first_open.unwrap_or(offsets.log_end_offset.0).max(offsets.log_start_offset.0)
+        );
 
         let records = self
             .entries
             .iter()
-            .filter_map(|entry| if let Entry::Record(seen, _) = entry { Some(seen) } else { None });
-        let stable = records.filter(|seen| (offsets.start.0..offsets.last_stable.0).contains(&seen.offset));
-        let committed: Vec<_> =
-            stable.filter(|seen| self.outcome(seen.offset) == Some(Outcome::Commit)).cloned().collect();
+            .filter_map(|entry| if let ModelEntry::Record(seen, _) = entry { Some(seen) } else { None });
+        let stable = records
+            .filter(|seen| (offsets.log_start_offset.0..offsets.last_stable_offset.0).contains(&seen.offset));
+        let committed: Vec<_> = stable
+            .filter(|seen| self.outcome(seen.offset) == Some(TransactionResult::Commit))
+            .cloned()
+            .collect();
         let read = consume_from(
             &self.log,
-            offsets.start,
+            offsets.log_start_offset,
             Isolation::ReadCommitted,
             1 + self.now_ms as usize * 37 % 300,
         );
@@ -249,7 +265,7 @@ impl World {
                 read.iter().all(|seen| seen.offset >= cleaned_to || keys.insert(&seen.key)),
                 "a key was left twice"
             );
-            let value = |all: &[Seen], key: &str| {
+            let value = |all: &[ConsumedRecord], key: &str| {
                 all.iter().rfind(|it| it.key == key).map(|it| it.value.clone()).unwrap_or_default()
             };
             committed.iter().for_each(|seen| {
@@ -259,18 +275,18 @@ impl World {
             assert_eq!(read, committed);
         }
 
-        let all = consume_from(&self.log, offsets.start, Isolation::ReadUncommitted, 1 << 20);
+        let all = consume_from(&self.log, offsets.log_start_offset, Isolation::ReadUncommitted, 1 << 20);
         let target = 1 + self.now_ms * 2 / 3;
         let expected =
             all.iter().find(|seen| seen.timestamp >= target).map(|seen| (seen.offset, seen.timestamp));
         assert_eq!(
             self.log
-                .find_time(target, usize::MAX >> 1)
+                .offset_for_timestamp(target, usize::MAX >> 1)
                 .unwrap()
                 .map(|found| (found.offset.0, found.timestamp)),
             expected
         );
-        let middle = Offset(offsets.start.0.midpoint(offsets.end.0));
+        let middle = Offset(offsets.log_start_offset.0.midpoint(offsets.log_end_offset.0));
         let rest: Vec<_> = all.into_iter().filter(|seen| seen.offset >= middle.0).collect();
         assert_eq!(consume_from(&self.log, middle, Isolation::ReadUncommitted, 150), rest);
     }
@@ -306,7 +322,7 @@ fn reads_agree_with_the_model() {
 
 /// Performs `actions` on a new log, and compares the log with the model after each.
 fn check_history(compact: bool, actions: &[Action]) {
-    let mut world = World::new(compact);
+    let mut world = ModelledLog::new(compact);
     let mut power_cut_seed = 0;
     for action in actions {
         if let Action::PowerCut(seed, operations) = *action {
@@ -315,7 +331,7 @@ fn check_history(compact: bool, actions: &[Action]) {
         }
         // A file that is closed to make room for another is synced first, and a failure of that sync shows
         // only later. So ask the log as well whether it has gone offline.
-        if world.perform(action).is_none() || world.log.bounds().is_err() {
+        if world.perform(action).is_none() || world.log.offsets().is_err() {
             world.reopen(world.disk.after_power_cut(power_cut_seed));
         }
         world.check();
@@ -338,9 +354,9 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
             Action::WriteBack,
         ]);
         history.extend([
-            Action::End(0, Outcome::Abort),
+            Action::End(0, TransactionResult::Abort),
             put(round + 4, None),
-            Action::End(1, Outcome::Commit),
+            Action::End(1, TransactionResult::Commit),
             put(0, None),
         ]);
         history.push(
@@ -354,7 +370,7 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
         [true, false].into_iter().flat_map(|compact| (0..600).map(move |budget| (compact, budget)))
     {
         for seed in 0..4 {
-            let mut world = World::new(compact);
+            let mut world = ModelledLog::new(compact);
             world.disk.fail_after(budget);
             if history.iter().try_for_each(|action| world.perform(action)).is_some() {
                 break;

@@ -6,13 +6,13 @@ use std::path::PathBuf;
 use super::*;
 use crate::platform::{Limit, OsDisk};
 
-fn store() -> Arc<Store> {
-    Store::new(Arc::new(OsDisk), 16, Limit::none())
+fn store() -> Arc<LogStore> {
+    LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited())
 }
 
 fn open_at(path: &Path) -> LogResult<Log> {
-    let log = Log::open(&store(), path.into(), Ids::seeded(1).draw(), Arc::new(small()))?;
-    log.raise_high_watermark(log.bounds()?.end);
+    let log = Log::open(&store(), path.into(), IdGenerator::seeded(1).next_id(), Arc::new(small()))?;
+    log.raise_high_watermark(log.offsets()?.log_end_offset);
     Ok(log)
 }
 
@@ -23,10 +23,13 @@ fn stopped() -> (tempfile::TempDir, PathBuf, String) {
     let path = dir.path().join("topic-0");
     let log = open_at(&path).unwrap();
     (0..12).for_each(|n| _ = put(&log, &[(n, "key", &format!("v{n:02}"))]));
-    for (id, outcome) in [(1, Outcome::Abort), (2, Outcome::Commit)] {
+    for (id, outcome) in [(1, TransactionResult::Abort), (2, TransactionResult::Commit)] {
         append(
             &log,
-            &batch(Header::transactional(Producer::new(id, 0), 0), &[(20, "key", &format!("{outcome:?}"))]),
+            &batch(
+                BatchHeader::transactional(ProducerIdAndEpoch::new(id, 0), 0),
+                &[(20, "key", &format!("{outcome:?}"))],
+            ),
         );
         append(&log, &marker(id, 0, outcome));
     }
@@ -36,14 +39,14 @@ fn stopped() -> (tempfile::TempDir, PathBuf, String) {
     (dir, path, contents)
 }
 
-fn last_batch() -> Batch {
+fn last_batch() -> RecordBatch {
     batch(idempotent(3, 0, 0), &[(30, "key", "last")])
 }
 
 /// The segment file that holds the batch at `offset`, and the batch's byte range in it.
 fn find(dir: &Path, offset: i64) -> (PathBuf, std::ops::Range<usize>) {
     let (_, path) = segments_in(dir).unwrap().into_iter().rfind(|(base, _)| base.0 <= offset).unwrap();
-    let mut walk = Walk::open(&path).unwrap();
+    let mut walk = SegmentReader::open(&path).unwrap();
     loop {
         let start = walk.position as usize;
         if walk.next_batch().unwrap().unwrap().header.base_offset.0 == offset {
@@ -59,20 +62,20 @@ fn change(path: &Path, edit: impl FnOnce(&mut Vec<u8>)) {
 }
 
 fn copy(from: &Path, killed_after: Option<i64>) -> LogResult<(Vec<String>, Log)> {
-    let foreign = Foreign {
+    let foreign = KafkaPartitionDir {
         path: from.into(),
-        topic_id: Ids::seeded(1).draw(),
+        topic_id: IdGenerator::seeded(1).next_id(),
         config: Arc::new(small()),
         leader_epoch: LeaderEpoch(0),
-        log_start: Offset(0),
+        log_start_offset: Offset(0),
         high_watermark: Offset(0),
-        cleaned_to: Offset(0),
-        synced: Offset(killed_after.unwrap_or(17)),
+        first_dirty_offset: Offset(0),
+        recovery_point: Offset(killed_after.unwrap_or(17)),
         has_stopped_cleanly: killed_after.is_none(),
     };
     let to = from.with_file_name("copy-0");
     let _ = fs::remove_dir_all(&to);
-    Ok((foreign.copy(&store(), to.clone(), &Default::default())?, open_at(&to)?))
+    Ok((foreign.import_into(&store(), to.clone(), &Default::default())?, open_at(&to)?))
 }
 
 #[test]
@@ -115,7 +118,7 @@ fn a_repair_drops_only_the_damaged_batch_and_keeps_its_bytes() {
         [0, 4, 5, 6, 16].into_iter().flat_map(|offset| [7, 11, 70].map(|harm| (offset, harm)))
     {
         let (_dir, path, before) = stopped();
-        let survey = || Survey::take(&store(), path.clone(), &mut |_| ()).unwrap();
+        let survey = || PartitionSurvey::run(&store(), path.clone(), &mut |_| ()).unwrap();
         let (file, bytes) = find(&path, offset);
         change(&file, |it| it[bytes.start + harm] ^= 2);
         let harmed = fs::read(&file).unwrap()[bytes.clone()].to_vec();
@@ -152,8 +155,8 @@ fn an_import_notices_missing_segments_and_a_renumbered_end() {
 
 #[test]
 fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_it_drops() {
-    let abort = Outcome::Abort;
-    let commit = Outcome::Commit;
+    let abort = TransactionResult::Abort;
+    let commit = TransactionResult::Commit;
     for outcomes in [[abort, commit], [commit, abort], [abort, abort], [commit, commit]] {
         for offset in [1, 3] {
             let dir = tempfile::tempdir().unwrap();
@@ -162,7 +165,10 @@ fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_it_drops() {
             for (sequence, outcome) in (0..).zip(outcomes) {
                 append(
                     &log,
-                    &batch(Header::transactional(Producer::new(1, 0), sequence), &[(0, "key", "v")]),
+                    &batch(
+                        BatchHeader::transactional(ProducerIdAndEpoch::new(1, 0), sequence),
+                        &[(0, "key", "v")],
+                    ),
                 );
                 append(&log, &marker(1, 0, outcome));
             }
@@ -172,8 +178,8 @@ fn a_repair_keeps_the_outcome_of_a_transaction_whose_marker_it_drops() {
             let (file, bytes) = find(&path, offset);
             change(&file, |it| it[bytes.end - 1] ^= 1);
 
-            let survey = Survey::take(&store(), path.clone(), &mut |_| ()).unwrap();
-            assert_eq!((survey.damage.len(), survey.undecided.len()), (1, 0));
+            let survey = PartitionSurvey::run(&store(), path.clone(), &mut |_| ()).unwrap();
+            assert_eq!((survey.damage.len(), survey.undecided_txns.len()), (1, 0));
             survey.repair().unwrap();
             assert_eq!(contents(&open_at(&path).unwrap()), before, "{outcomes:?} {offset}");
         }

@@ -3,16 +3,16 @@
 use super::*;
 use crate::types::ProducerId;
 
-fn send(log: &Log, header: Header, count: usize) -> Result<(i64, bool), ProducerError> {
+fn send(log: &Log, header: BatchHeader, count: usize) -> Result<(i64, bool), ProducerError> {
     match try_append(log, &batch(header, &vec![(500, "key", "value"); count])) {
-        Ok(appended) => Ok((appended.base_offset.0, appended.duplicate)),
+        Ok(appended) => Ok((appended.base_offset.0, appended.is_duplicate)),
         Err(AppendError::Producer(error)) => Err(error),
         Err(error) => panic!("{error}"),
     }
 }
 
-fn transactional(id: i64, sequence: i32) -> Header {
-    Header::transactional(Producer::new(id, 0), sequence)
+fn transactional(id: i64, sequence: i32) -> BatchHeader {
+    BatchHeader::transactional(ProducerIdAndEpoch::new(id, 0), sequence)
 }
 
 #[test]
@@ -22,7 +22,7 @@ fn the_last_five_batches_are_recognised_through_restarts_and_deletion() {
     let log = open(&disk, &config);
     (0..6).for_each(|n| _ = send(&log, idempotent(1, 0, 2 * n), 2).unwrap());
     let replayed = open(&disk.after_kill(), &config);
-    log.delete_before(Offset(12)).unwrap();
+    log.delete_records_before(Offset(12)).unwrap();
     let after_delete_records = open(&disk.after_power_cut(0), &config);
     log.enforce_retention(1000).unwrap();
     assert_eq!(log.size_bytes(), 0);
@@ -32,7 +32,7 @@ fn the_last_five_batches_are_recognised_through_restarts_and_deletion() {
         (1..6).for_each(|n| assert_eq!(send(log, idempotent(1, 0, 2 * n), 2), Ok((2 * i64::from(n), true))));
         assert_eq!(
             send(log, idempotent(1, 0, 0), 2),
-            Err(ProducerError::OutOfOrder { sent: 0, expected: 12 })
+            Err(ProducerError::OutOfOrderSequence { sent: 0, expected: 12 })
         );
         assert_eq!(send(log, idempotent(1, 0, 12), 1), Ok((12, false)));
     }
@@ -54,7 +54,7 @@ fn a_producer_expires_by_its_last_timestamp_unless_in_a_transaction() {
     send(&log, transactional(2, 0), 1).unwrap();
     let left_at = |cutoff_ms| {
         log.expire_producers(cutoff_ms);
-        log.producers().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
+        log.active_producers().iter().map(|(id, _)| id.0).collect::<Vec<_>>()
     };
     assert_eq!([499, 500].map(left_at), [vec![1, 2], vec![2]]);
     assert_eq!(send(&log, idempotent(1, 0, 77), 1), Ok((2, false)));
@@ -66,17 +66,19 @@ fn the_last_stable_offset_waits_for_the_marker_to_commit() {
     put(&log, &[(0, "a", "1")]);
     send(&log, transactional(1, 0), 2).unwrap();
     put(&log, &[(0, "b", "2")]);
-    let origin = Origin::Coordinator(Verified::NotRequired);
-    log.append_now(&marker(1, 0, Outcome::Commit), origin, 0, Wait::Allowed).unwrap();
-    assert_eq!(log.bounds().unwrap().last_stable, Offset(1));
+    let origin = AppendOrigin::Coordinator(TxnVerification::NotRequired);
+    log.append_now(&marker(1, 0, TransactionResult::Commit), origin, 0, Wait::Allowed).unwrap();
+    assert_eq!(log.offsets().unwrap().last_stable_offset, Offset(1));
     log.raise_high_watermark(Offset(5));
-    assert_eq!(log.bounds().unwrap().last_stable, Offset(5));
+    assert_eq!(log.offsets().unwrap().last_stable_offset, Offset(5));
 }
 
 #[test]
 fn a_read_lists_the_aborted_transactions_that_overlap_it_and_no_ended_one() {
     let log = open(&SimDisk::new(), &small());
-    for (sequence, outcome) in (0..).zip([Outcome::Abort, Outcome::Commit, Outcome::Abort]) {
+    for (sequence, outcome) in
+        (0..).zip([TransactionResult::Abort, TransactionResult::Commit, TransactionResult::Abort])
+    {
         send(&log, transactional(1, 2 * sequence), 1)
             .and_then(|_| send(&log, transactional(1, 2 * sequence + 1), 1))
             .unwrap();
@@ -87,7 +89,7 @@ fn a_read_lists_the_aborted_transactions_that_overlap_it_and_no_ended_one() {
         let aborted = log
             .read(Offset(offset), limits(Isolation::ReadCommitted, 1 << 20), Wait::Allowed)
             .unwrap()
-            .aborted;
+            .aborted_txns;
         aborted.unwrap().iter().map(|it| (it.producer_id, it.first_offset.0)).collect::<Vec<_>>()
     };
     assert_eq!([1, 3, 5].map(listed), [vec![(ProducerId(1), 0)], vec![], vec![(ProducerId(1), 6)]]);
@@ -97,19 +99,22 @@ fn a_read_lists_the_aborted_transactions_that_overlap_it_and_no_ended_one() {
 fn a_marker_outdates_a_verification_that_was_under_way() {
     let log = open(&SimDisk::new(), &small());
     let late = batch(transactional(1, 0), &[(0, "a", "1")]);
-    let attempt = |verified| match log.append_now(&late, Origin::Client(verified), 0, Wait::Allowed) {
+    let attempt = |verified| match log.append_now(&late, AppendOrigin::Client(verified), 0, Wait::Allowed) {
         Err(AppendError::Producer(error)) => error,
         other => panic!("{other:?}"),
     };
-    let ProducerError::Unverified { since } = attempt(Verified::No) else {
+    let ProducerError::Unverified { since } = attempt(TxnVerification::Unverified) else {
         panic!("it needs no verification")
     };
-    append(&log, &marker(1, 0, Outcome::Abort));
-    assert_eq!(attempt(Verified::Yes { since, bumps_epochs: false }), ProducerError::TransactionEnded);
+    append(&log, &marker(1, 0, TransactionResult::Abort));
+    assert_eq!(
+        attempt(TxnVerification::Verified { since, bumps_epochs: false }),
+        ProducerError::TransactionEnded
+    );
     // Under transaction version 2 the marker was the previous transaction's, so the batch only needs
     // verifying again.
     assert_eq!(
-        attempt(Verified::Yes { since, bumps_epochs: true }),
+        attempt(TxnVerification::Verified { since, bumps_epochs: true }),
         ProducerError::Unverified { since: Offset(1) }
     );
 }
@@ -121,16 +126,18 @@ fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
     let attempt = |sequence, verified| {
         log.append_now(
             &batch(transactional(1, sequence), &[(0, "a", "1")]),
-            Origin::Client(verified),
+            AppendOrigin::Client(verified),
             0,
             Wait::Allowed,
         )
     };
-    let verified = Verified::Yes { since: Offset(1), bumps_epochs: false };
-    assert!(attempt(0, Verified::No).is_err() && attempt(1, Verified::No).is_err());
+    let verified = TxnVerification::Verified { since: Offset(1), bumps_epochs: false };
+    assert!(
+        attempt(0, TxnVerification::Unverified).is_err() && attempt(1, TxnVerification::Unverified).is_err()
+    );
     assert!(matches!(
         attempt(1, verified),
-        Err(AppendError::Producer(ProducerError::OutOfOrder { sent: 1, expected: 0 }))
+        Err(AppendError::Producer(ProducerError::OutOfOrderSequence { sent: 1, expected: 0 }))
     ));
     assert!(attempt(0, verified).is_ok());
 }
@@ -138,12 +145,23 @@ fn a_batch_cannot_overtake_a_first_one_whose_verification_failed() {
 #[test]
 fn a_late_duplicate_of_an_epoch_bumping_marker_does_not_end_the_next_transaction() {
     let log = open(&SimDisk::new(), &small());
-    let write =
-        |epoch| append(&log, &batch(Header::transactional(Producer::new(1, epoch), 0), &[(0, "k", "v")]));
-    let commit = || log.append_now(&marker(1, 1, Outcome::Commit), Origin::RaisingMarker, 0, Wait::Allowed);
+    let write = |epoch| {
+        append(
+            &log,
+            &batch(BatchHeader::transactional(ProducerIdAndEpoch::new(1, epoch), 0), &[(0, "k", "v")]),
+        )
+    };
+    let commit = || {
+        log.append_now(
+            &marker(1, 1, TransactionResult::Commit),
+            AppendOrigin::EpochBumpingMarker,
+            0,
+            Wait::Allowed,
+        )
+    };
     write(0);
     commit().and_then(|_| commit()).unwrap();
     let next = write(1);
-    assert!(matches!(commit(), Err(AppendError::Producer(ProducerError::StaleEpoch { .. }))));
-    assert_eq!(log.bounds().unwrap().last_stable, Offset(next));
+    assert!(matches!(commit(), Err(AppendError::Producer(ProducerError::InvalidProducerEpoch { .. }))));
+    assert_eq!(log.offsets().unwrap().last_stable_offset, Offset(next));
 }

@@ -8,7 +8,7 @@ use super::*;
 fn nothing_at_or_past_the_high_watermark_is_read() {
     let log = open(&SimDisk::new(), &TopicConfig::default());
     put(&log, &[(0, "a", "1")]);
-    log.append_now(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
+    log.append_now(&batch(BatchHeader::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
     let read = |offset| log.read(Offset(offset), limits(Isolation::ReadUncommitted, 1 << 20), Wait::Allowed);
     assert_eq!([0, 1, 2].map(|offset| batches(&read(offset).unwrap()).len()), [1, 0, 0]);
     assert!(matches!((read(3), read(-1)), (Err(LogError::OutOfRange), Err(LogError::OutOfRange))));
@@ -25,10 +25,13 @@ fn every_offset_and_time_is_found_through_an_index_on_disk() {
     for offset in 0..3000 {
         let read = log.read(Offset(offset), limits(Isolation::ReadUncommitted, 1), Wait::Allowed).unwrap();
         assert_eq!(batches(&read)[0].header.base_offset.0, offset / 2 * 2);
-        assert_eq!(log.find_time(offset, usize::MAX >> 1).unwrap().unwrap().offset.0, offset / 2 * 2);
+        assert_eq!(
+            log.offset_for_timestamp(offset, usize::MAX >> 1).unwrap().unwrap().offset.0,
+            offset / 2 * 2
+        );
     }
-    assert_eq!(log.find_time(3000, usize::MAX >> 1).unwrap(), None);
-    assert_eq!(log.find_newest(usize::MAX >> 1).unwrap().unwrap().offset, Offset(2998));
+    assert_eq!(log.offset_for_timestamp(3000, usize::MAX >> 1).unwrap(), None);
+    assert_eq!(log.offset_of_max_timestamp(usize::MAX >> 1).unwrap().unwrap().offset, Offset(2998));
 }
 
 #[test]
@@ -57,7 +60,11 @@ fn jitter_and_a_full_index_roll_a_segment_early() {
         let log = open(&SimDisk::new(), &config);
         (0..400).for_each(|timestamp| _ = put(&log, &[(timestamp, "a", "1")]));
         let state = log.state.lock();
-        state.segments().windows(2).map(|pair| pair[1].base - pair[0].base).collect::<BTreeSet<_>>()
+        state
+            .segments()
+            .windows(2)
+            .map(|pair| pair[1].base_offset - pair[0].base_offset)
+            .collect::<BTreeSet<_>>()
     };
     let jittered = lengths(TopicConfig { segment_ms: 40, segment_jitter_ms: 20, ..TopicConfig::default() });
     assert!(jittered.len() > 1 && jittered.iter().all(|records| (21..=41).contains(records)), "{jittered:?}");
@@ -76,7 +83,8 @@ fn retention_goes_by_the_newest_timestamp_and_offsets_continue() {
     put(&log, &[(50, "a", "1"), (10, "b", "2")]);
     roll(&log);
     put(&log, &[(70, "c", "3")]);
-    let start_at = |now_ms| log.enforce_retention(now_ms).and_then(|()| log.bounds()).unwrap().start.0;
+    let start_at =
+        |now_ms| log.enforce_retention(now_ms).and_then(|()| log.offsets()).unwrap().log_start_offset.0;
     assert_eq!([150, 151, 170, 171].map(start_at), [0, 2, 2, 3]);
 
     let log = open(&disk.after_power_cut(0), &config);
@@ -88,10 +96,10 @@ fn retention_goes_by_the_newest_timestamp_and_offsets_continue() {
 fn retention_never_passes_the_high_watermark() {
     let log = open(&SimDisk::new(), &TopicConfig { retention_ms: 0, retention_bytes: 0, ..small() });
     put(&log, &[(0, "a", "1")]);
-    log.append_now(&batch(Header::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
+    log.append_now(&batch(BatchHeader::PLAIN, &[(0, "b", "2")]), CLIENT, 0, Wait::Allowed).unwrap();
     log.enforce_retention(1000).unwrap();
     assert_eq!(contents(&log), "0:a=1");
-    assert!(matches!(log.delete_before(Offset(2)), Err(LogError::OutOfRange)));
+    assert!(matches!(log.delete_records_before(Offset(2)), Err(LogError::OutOfRange)));
 }
 
 #[test]

@@ -6,8 +6,11 @@ use crate::types::{LeaderEpoch, TopicPartition};
 /// A log of thirty records over several segments, after one aborted transaction. Also returns its contents.
 pub(super) fn filled(disk: &SimDisk) -> (Log, String) {
     let log = open(disk, &small());
-    append(&log, &batch(Header::transactional(Producer::new(7, 0), 0), &[(0, "aborted", "x")]));
-    append(&log, &marker(7, 0, Outcome::Abort));
+    append(
+        &log,
+        &batch(BatchHeader::transactional(ProducerIdAndEpoch::new(7, 0), 0), &[(0, "aborted", "x")]),
+    );
+    append(&log, &marker(7, 0, TransactionResult::Abort));
     (0..30).for_each(|n| _ = put(&log, &[(n, "key", &format!("value {n}"))]));
     let contents = contents(&log);
     (log, contents)
@@ -28,7 +31,7 @@ fn a_start_scans_only_what_follows_the_checkpoint() {
     put(&log, &[(0, "key", &large)]);
 
     let killed = disk.after_kill();
-    assert_eq!(open(&killed, &config).bounds().unwrap().end, Offset(501));
+    assert_eq!(open(&killed, &config).offsets().unwrap().log_end_offset, Offset(501));
     assert!(killed.bytes_read() < 15_000, "{} of 5 MB were read", killed.bytes_read());
 }
 
@@ -71,8 +74,8 @@ fn any_missing_index_or_checkpoint_is_rebuilt() {
         disk.remove(&path).unwrap();
         let log = open(&disk, &small());
         assert_eq!(contents(&log), expected, "{path:?}");
-        assert_eq!(log.find_time(17, usize::MAX >> 1).unwrap().unwrap().offset, Offset(19));
-        assert_eq!(log.producers().len(), 1);
+        assert_eq!(log.offset_for_timestamp(17, usize::MAX >> 1).unwrap().unwrap().offset, Offset(19));
+        assert_eq!(log.active_producers().len(), 1);
         log.close().unwrap();
         let rebuilt = disk.read(&path).unwrap().unwrap();
         assert!(
@@ -137,20 +140,21 @@ fn a_failed_sync_is_never_tried_again() {
     put(&log, &[(0, "a", "1")]);
     disk.fail_after(0);
     assert!(matches!(log.sync(), Err(LogError::Disk(_))));
-    disk.mend();
-    assert!(matches!(log.sync(), Err(LogError::Failed)));
+    disk.stop_failing();
+    assert!(matches!(log.sync(), Err(LogError::Offline)));
     assert!(matches!(
-        try_append(&log, &batch(Header::PLAIN, &[(0, "b", "2")])),
-        Err(AppendError::Log(LogError::Failed))
+        try_append(&log, &batch(BatchHeader::PLAIN, &[(0, "b", "2")])),
+        Err(AppendError::Log(LogError::Offline))
     ));
 }
 
 #[test]
 fn open_files_are_capped_and_synced_before_they_close() {
     let disk = SimDisk::new();
-    let store = Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none());
+    let store = LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited());
     let open = |store, n| {
-        Log::open(store, format!("/topic-{n}").into(), Ids::seeded(1).draw(), Arc::new(small())).unwrap()
+        Log::open(store, format!("/topic-{n}").into(), IdGenerator::seeded(1).next_id(), Arc::new(small()))
+            .unwrap()
     };
     let logs: Vec<_> = (0..20).map(|n| open(&store, n)).collect();
     for log in &logs {
@@ -160,8 +164,8 @@ fn open_files_are_capped_and_synced_before_they_close() {
     // The first log's file has been closed, so this syncs no data. Its record is durable only if closing the
     // file synced it.
     logs[0].sync().unwrap();
-    let store = Store::new(Arc::new(disk.after_power_cut(0)), 4, crate::platform::Limit::none());
-    assert_eq!(open(&store, 0).bounds().unwrap().end, Offset(1));
+    let store = LogStore::new(Arc::new(disk.after_power_cut(0)), 4, crate::platform::Limit::unlimited());
+    assert_eq!(open(&store, 0).offsets().unwrap().log_end_offset, Offset(1));
 }
 
 #[test]
@@ -169,13 +173,13 @@ fn leader_epochs_survive_with_or_without_a_checkpoint() {
     let disk = SimDisk::new();
     let log = open(&disk, &small());
     for epoch in [0, 2, 3, 5] {
-        log.lead(LeaderEpoch(epoch));
+        log.become_leader(LeaderEpoch(epoch));
         (0..if epoch == 3 { 0 } else { 2 }).for_each(|_| _ = put(&log, &[(0, "a", "1")]));
         (epoch == 2).then(|| log.checkpoint().unwrap());
     }
     let log = open(&disk.after_kill(), &small());
     let ends = [0, 1, 2, 3, 5, 6]
-        .map(|epoch| log.end_of_epoch(LeaderEpoch(epoch)).map(|(epoch, end)| (epoch.0, end.0)));
+        .map(|epoch| log.end_offset_for_epoch(LeaderEpoch(epoch)).map(|(epoch, end)| (epoch.0, end.0)));
     assert_eq!(ends, [Some((0, 2)), Some((0, 2)), Some((2, 4)), Some((2, 4)), Some((5, 6)), None]);
 }
 
@@ -186,15 +190,16 @@ fn another_topics_directory_is_set_aside_and_only_a_deleted_ones_is_removed() {
     let names = |disk: &SimDisk| disk.list(Path::new("/")).unwrap();
 
     let recreated = disk.after_kill();
-    let store = Store::new(Arc::new(recreated.clone()), 4, crate::platform::Limit::none());
-    let log = Log::open(&store, FOLDER.into(), Ids::seeded(2).draw(), Arc::new(small())).unwrap();
-    assert_eq!(log.bounds().unwrap().end, Offset(0));
+    let store = LogStore::new(Arc::new(recreated.clone()), 4, crate::platform::Limit::unlimited());
+    let log =
+        Log::open(&store, PARTITION_DIR.into(), IdGenerator::seeded(2).next_id(), Arc::new(small())).unwrap();
+    assert_eq!(log.offsets().unwrap().log_end_offset, Offset(0));
     assert!(matches!(&names(&recreated)[..], [_, stray] if stray.ends_with("-stray")));
 
     for (deleted, left) in [(false, 1), (true, 0)] {
         let disk = disk.after_kill();
-        sweep(
-            &Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none()),
+        clean_up_data_dir(
+            &LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited()),
             Path::new("/"),
             |_: &TopicPartition| false,
             |_, _| deleted,
@@ -208,15 +213,15 @@ fn another_topics_directory_is_set_aside_and_only_a_deleted_ones_is_removed() {
 #[test]
 fn directories_that_are_not_ours_are_never_deleted() {
     let disk = SimDisk::new();
-    for dir in ["/photos-2024", "/to-delete", "/notes-1.abc-delete", FOLDER] {
+    for dir in ["/photos-2024", "/to-delete", "/notes-1.abc-delete", PARTITION_DIR] {
         disk.create_dir(Path::new(dir))
             .and_then(|()| disk.write(&Path::new(dir).join("precious"), b""))
             .unwrap();
     }
     let root = Path::new("/");
     let before = disk.list(root).unwrap();
-    sweep(
-        &Store::new(Arc::new(disk.clone()), 4, crate::platform::Limit::none()),
+    clean_up_data_dir(
+        &LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited()),
         root,
         |_| false,
         |_, _| true,
@@ -224,7 +229,7 @@ fn directories_that_are_not_ours_are_never_deleted() {
     .unwrap();
     assert_eq!(disk.list(root).unwrap(), before);
 
-    open(&disk, &small()).delete().and_then(Doomed::remove).unwrap();
+    open(&disk, &small()).delete().and_then(DirPendingDeletion::remove).unwrap();
     assert!(
         disk.list(root)
             .unwrap()

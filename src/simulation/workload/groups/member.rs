@@ -13,7 +13,7 @@ use tokio::time::{Instant, sleep};
 
 use super::REBALANCE_TIMEOUT_MS;
 use crate::protocol::ErrorCode;
-use crate::simulation::client::{Client, CoordinatorKey, outcome};
+use crate::simulation::client::{CoordinatorKey, SimClient, to_result};
 use crate::simulation::history::{GroupHistory, GroupProtocol, ReceivedAssignment};
 use crate::simulation::topics::PartitionId;
 use crate::simulation::workload::{WorkloadState, now};
@@ -26,7 +26,7 @@ const REBALANCE_REQUEST_TIMEOUT: Duration = Duration::from_millis(REBALANCE_TIME
 
 pub(super) struct GroupMember<'a> {
     pub state: &'a WorkloadState,
-    client: &'a mut Client,
+    client: &'a mut SimClient,
     pub protocol: GroupProtocol,
     /// The broker that sent the last response. A retriable error clears it.
     coordinator: Option<i32>,
@@ -45,7 +45,7 @@ pub(super) struct GroupMember<'a> {
 }
 
 impl<'a> GroupMember<'a> {
-    pub fn new(state: &'a WorkloadState, client: &'a mut Client, protocol: GroupProtocol) -> Self {
+    pub fn new(state: &'a WorkloadState, client: &'a mut SimClient, protocol: GroupProtocol) -> Self {
         let member_id = match protocol {
             GroupProtocol::Classic => String::new(),
             GroupProtocol::Consumer => format!("member-{:x}", fastrand::u64(..)),
@@ -117,7 +117,7 @@ impl<'a> GroupMember<'a> {
         let waits_for_others = [JoinGroupRequest::KEY, SyncGroupRequest::KEY].contains(&R::KEY);
         let timeout = if waits_for_others { REBALANCE_REQUEST_TIMEOUT } else { self.client.timeout };
         let response = self.client.call_with_timeout(coordinator, version, request, timeout).await;
-        let result = response.and_then(|response| outcome(error_code(&response)).map(|()| response));
+        let result = response.and_then(|response| to_result(error_code(&response)).map(|()| response));
         if let Err(code) = &result {
             self.update_history(|group| group.last_error = Some(*code));
             if code.is_retriable() {

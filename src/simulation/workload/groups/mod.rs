@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 use self::member::GroupMember;
 pub(super) use self::offsets::fetch_final_offsets;
 use super::{WorkloadState, pause_up_to};
-use crate::simulation::client::Client;
+use crate::simulation::client::SimClient;
 use crate::simulation::history::{GroupProtocol, History};
 use crate::simulation::topics::{APPEND_ONLY_TOPICS, PartitionId, partitions_of};
 
@@ -27,7 +27,7 @@ const REBALANCE_TIMEOUT_MS: i32 = 3000;
 const SETTLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// Runs one member after another, with a pause in between, until the task is aborted.
-pub(super) async fn run_members(state: Arc<WorkloadState>, mut client: Client, protocol: GroupProtocol) {
+pub(super) async fn run_members(state: Arc<WorkloadState>, mut client: SimClient, protocol: GroupProtocol) {
     loop {
         pause_up_to(2000).await;
         GroupMember::new(&state, &mut client, protocol).run().await;

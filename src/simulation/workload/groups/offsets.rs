@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
 
 use super::member::GroupMember;
 use crate::protocol::{ErrorCode, text};
-use crate::simulation::client::{Client, CoordinatorKey, outcome};
+use crate::simulation::client::{CoordinatorKey, SimClient, to_result};
 use crate::simulation::history::{CommitAttempt, CommitResult, FetchedOffset, GroupProtocol};
 use crate::simulation::topics::{APPEND_ONLY_TOPICS, PARTITIONS_PER_TOPIC, PartitionId, partitions_of};
 use crate::simulation::workload::{WorkloadState, now};
@@ -93,14 +93,18 @@ impl GroupMember<'_> {
 
 /// Adds both groups' committed offsets to the history. The cluster must have recovered, so that the
 /// coordinator is the current one and knows the commits of every epoch.
-pub(in crate::simulation::workload) async fn fetch_final_offsets(state: &WorkloadState, client: &mut Client) {
+pub(in crate::simulation::workload) async fn fetch_final_offsets(
+    state: &WorkloadState,
+    client: &mut SimClient,
+) {
     for protocol in GroupProtocol::ALL {
         let request = offset_fetch_request(protocol);
         let sent_at = now();
-        let fetched = client.retrying(async |client| {
-            let response =
-                client.coordinated(CoordinatorKey::Group(protocol.group_id()), 7, &request).await?;
-            outcome(response.error_code).map(|()| response)
+        let fetched = client.retry(async |client| {
+            let response = client
+                .find_coordinator_and_call(CoordinatorKey::Group(protocol.group_id()), 7, &request)
+                .await?;
+            to_result(response.error_code).map(|()| response)
         });
         let response = fetched.await.unwrap();
         for partition in partitions_of(&APPEND_ONLY_TOPICS) {

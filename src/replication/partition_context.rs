@@ -1,0 +1,51 @@
+//! The state that all partitions on a broker share: the limit on parallel syncs, the write-back task, and the
+//! list of partitions whose ISR changes are to be sent to the controller.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Weak};
+
+use metrics::Histogram;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, Semaphore};
+
+use super::Partition;
+use super::write_back::WriteBack;
+use crate::platform::Meter;
+use crate::types::{NodeId, TopicId};
+
+/// How many partitions may sync at once. That is enough for many syncs to share one commit of the file
+/// system's journal, and leaves blocking threads free for reads and segment rolls.
+const PARALLEL_SYNCS: usize = 32;
+
+/// What a [`Partition`] needs from the broker around it.
+#[derive(Debug)]
+pub(super) struct PartitionContext {
+    /// This broker's id.
+    pub node: NodeId,
+    pub sync_permits: Semaphore,
+    pub sync_seconds: Histogram,
+    pub write_back: WriteBack,
+    /// The partitions that may have a pending ISR change, by topic id and index. A partition adds itself
+    /// while it holds its own lock, so no partition may be locked while this lock is held.
+    pub alter_partition_queue: Mutex<BTreeMap<(TopicId, i32), Weak<Partition>>>,
+    /// Notified each time that a partition is added to `alter_partition_queue`.
+    pub alter_partition_queued: Notify,
+}
+
+impl PartitionContext {
+    pub fn new(node: NodeId, meter: &Meter) -> Arc<Self> {
+        let sync_seconds = meter.duration_histogram(
+            "ottla_sync_duration_seconds",
+            "Time to sync one partition's appends.",
+            &[],
+        );
+        Arc::new(Self {
+            node,
+            sync_permits: Semaphore::new(PARALLEL_SYNCS),
+            sync_seconds,
+            write_back: WriteBack::default(),
+            alter_partition_queue: Mutex::default(),
+            alter_partition_queued: Notify::new(),
+        })
+    }
+}

@@ -1,0 +1,182 @@
+//! The root of the data directory: its lock file and its format version.
+//!
+//! `ottla.version` holds the format's number, which is the highest cluster level that the node has seen. It
+//! is the first file that ottla writes, so a directory that has `meta.properties` without it is Kafka's.
+//! During an import it holds the word `importing` in place of the number. A directory that this release must
+//! not use is refused before anything in it changes.
+
+use std::fs::{self, File, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use super::identity;
+use crate::platform::{Disk, DiskError, OsDisk, WithPath};
+use crate::types::{ClusterLevel, NodeId};
+
+pub(super) const VERSION_FILE: &str = "ottla.version";
+const IMPORTING: &str = "importing";
+const LOCK_FILE: &str = ".lock";
+
+/// Why a data directory cannot be used. Each message tells the operator what to do.
+#[derive(Debug, thiserror::Error)]
+pub enum DataDirError {
+    #[error("cannot use {0}; check that it can be written, or choose another directory with --data-dir")]
+    Disk(#[from] DiskError),
+    #[error(
+        "{} is in use by another process; stop that one, or choose another directory with --data-dir",
+        .0.display()
+    )]
+    Locked(PathBuf),
+    #[error(
+        "{} has format {found}, and this release reads up to {}; run a newer ottla",
+        path.display(),
+        ClusterLevel::NEWEST
+    )]
+    Newer { path: PathBuf, found: u32 },
+    #[error(
+        "{} was written by Apache Kafka and is left as it is; choose an empty directory with --data-dir, \
+         into which `ottla import` can copy it",
+        .0.display()
+    )]
+    Kafka(PathBuf),
+    #[error("{} holds an import that did not finish; run `ottla import` again", .0.display())]
+    HalfImported(PathBuf),
+    #[error("{} is not empty; choose an empty directory with --data-dir", .0.display())]
+    NotEmpty(PathBuf),
+    #[error("{} holds no data of ottla's; name a node's directory with --data-dir", .0.display())]
+    Absent(PathBuf),
+    #[error("{} cannot be read; restore it from a backup", .0.display())]
+    Unreadable(PathBuf),
+    #[error(
+        "{} belongs to node {found}; set node.id={found}, or choose another directory with --data-dir",
+        path.display()
+    )]
+    OtherNode { path: PathBuf, found: NodeId },
+    #[error(
+        "{} was removed, renamed or unmounted while the node ran; put it back, or in a cluster start with \
+         an empty one",
+        .0.display()
+    )]
+    Gone(PathBuf),
+}
+
+/// A data directory that this process has to itself until the value is dropped.
+#[derive(Debug)]
+pub struct DataDir {
+    pub path: PathBuf,
+    _lock: File,
+    /// The device and the inode that `path` led to when it was locked.
+    locked_inode: (u64, u64),
+}
+
+impl DataDir {
+    /// Locks the data directory at `path`. A new one is created and given its format version.
+    pub fn open(path: &Path) -> Result<Self, DataDirError> {
+        create_durably(path)?;
+        let path = fs::canonicalize(path).at(path)?;
+        let is_new = check_format(&path)?;
+        let dir = Self::lock(path)?;
+        if is_new {
+            dir.write_format(ClusterLevel::FIRST)?;
+        }
+        Ok(dir)
+    }
+
+    /// Like [`Self::open`], but fails unless the directory already holds a node's data.
+    pub fn open_existing(path: &Path) -> Result<Self, DataDirError> {
+        if check_format(path)? { Err(DataDirError::Absent(path.into())) } else { Self::lock(path.into()) }
+    }
+
+    /// Checks that the directory is missing, is empty or holds an unfinished import. Returns how many bytes
+    /// clearing it would free.
+    pub fn room_for_import(path: &Path) -> Result<u64, DataDirError> {
+        let names = if path.exists() { contents(path)? } else { Vec::new() };
+        if !names.is_empty() && !matches!(check_format(path), Err(DataDirError::HalfImported(_))) {
+            return Err(DataDirError::NotEmpty(path.into()));
+        }
+        let files = names.iter().filter_map(|name| fs::read_dir(path.join(name)).ok()).flatten().flatten();
+        Ok(files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
+    }
+
+    /// Locks the directory for an import, and clears what an unfinished import left. No node can start on the
+    /// directory until [`DataDir::finish_import`].
+    pub fn begin_import(path: &Path) -> Result<Self, DataDirError> {
+        create_durably(path)?;
+        let dir = Self::lock(path.into())?;
+        Self::room_for_import(path)?;
+        dir.write_format(IMPORTING)?;
+        for left in contents(path)?.iter().filter(|name| *name != VERSION_FILE).map(|name| path.join(name)) {
+            if left.is_dir() { OsDisk.remove_dir_all(&left) } else { OsDisk.remove(&left) }?;
+        }
+        Ok(dir)
+    }
+
+    /// Durably marks the import as complete. Everything that it wrote must be synced.
+    pub fn finish_import(&self) -> Result<(), DataDirError> {
+        self.write_format(ClusterLevel::FIRST)
+    }
+
+    /// Fails if the directory is no longer at its path, or has been emptied. Open files can still be written
+    /// and synced then, but no later start would find them.
+    pub fn check_present(&self) -> Result<(), DataDirError> {
+        let is_present = device_and_inode(&self.path)
+            .and_then(|place| Ok(place == self.locked_inode && self.path.join(identity::FILE).try_exists()?));
+        match is_present {
+            Ok(false) => Err(DataDirError::Gone(self.path.clone())),
+            Err(error) if error.kind() == ErrorKind::NotFound => Err(DataDirError::Gone(self.path.clone())),
+            // Ignore any other disk error here, because the next write will report it.
+            Ok(true) | Err(_) => Ok(()),
+        }
+    }
+
+    fn write_format(&self, format: impl std::fmt::Display) -> Result<(), DataDirError> {
+        Ok(OsDisk.replace(&self.path.join(VERSION_FILE), format!("{format}\n").as_bytes())?)
+    }
+
+    fn lock(path: PathBuf) -> Result<Self, DataDirError> {
+        let lock_path = path.join(LOCK_FILE);
+        let lock =
+            File::options().write(true).create(true).truncate(false).open(&lock_path).at(&lock_path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => return Err(DataDirError::Locked(path)),
+            locked => locked.map_err(Into::into).at(&lock_path)?,
+        }
+        Ok(Self { locked_inode: device_and_inode(&path).at(&path)?, path, _lock: lock })
+    }
+}
+
+fn device_and_inode(path: &Path) -> io::Result<(u64, u64)> {
+    fs::metadata(path).map(|metadata| (metadata.dev(), metadata.ino()))
+}
+
+/// The names in the directory, without those that an otherwise empty data directory may have.
+fn contents(path: &Path) -> Result<Vec<String>, DiskError> {
+    let mut names = OsDisk.list(path)?;
+    names.retain(|name| ![LOCK_FILE, "lost+found", &format!("{VERSION_FILE}.tmp")].contains(&&**name));
+    Ok(names)
+}
+
+/// Creates the directory and any missing parents, and syncs the name of each.
+fn create_durably(path: &Path) -> Result<(), DiskError> {
+    let path = std::path::absolute(path).at(path)?;
+    let Some(parent) = path.parent().filter(|_| !path.exists()) else { return Ok(()) };
+    create_durably(parent)?;
+    OsDisk.create_dir(&path)?;
+    OsDisk.sync_dir(parent)
+}
+
+/// Fails unless this release may use the directory. Returns whether the directory is new, and has no format
+/// version yet.
+fn check_format(path: &Path) -> Result<bool, DataDirError> {
+    let file = path.join(VERSION_FILE);
+    let text = OsDisk.read(&file)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    match text.as_deref().map(str::parse) {
+        _ if text.as_deref() == Some(IMPORTING) => Err(DataDirError::HalfImported(path.to_owned())),
+        None if path.join(identity::FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
+        None => Ok(true),
+        Some(Ok(found @ 1..)) if found <= ClusterLevel::NEWEST.0 as u32 => Ok(false),
+        Some(Ok(found @ 1..)) => Err(DataDirError::Newer { path: path.to_owned(), found }),
+        Some(_) => Err(DataDirError::Unreadable(file)),
+    }
+}

@@ -1,0 +1,231 @@
+//! A partition directory: the names of its files, and how it is deleted or set aside.
+//!
+//! `partition.metadata` says which topic id a directory belongs to, and is durable before any segment exists.
+//! A directory that has no segment, and whose checkpoint claims no record, is an empty log, whatever else a
+//! crash left in it.
+//!
+//! A directory is removed only after a durable rename, so a crash never leaves part of a log under the
+//! partition's name. A directory that is not known to be a deleted partition's is renamed and kept.
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use super::files::{LazyFile, LogStore};
+use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
+use crate::platform::{Disk, IdGenerator};
+use crate::types::{Id, Offset, TopicId, TopicPartition};
+
+pub(super) const LOG: &str = "log";
+pub(super) const INDEX: &str = "index";
+pub(super) const TIME_INDEX: &str = "timeindex";
+pub(super) const TXN_INDEX: &str = "txnindex";
+pub(super) const SNAPSHOT: &str = "snapshot";
+pub(super) const SEGMENT_FILES: [&str; 4] = [LOG, INDEX, TIME_INDEX, TXN_INDEX];
+/// The suffix after the extension of compaction's output files, until they are swapped in.
+pub(super) const CLEANED: &str = "cleaned";
+
+const TOPIC_ID_FILE: &str = "partition.metadata";
+/// The suffix of a directory that is being deleted.
+const DELETE: &str = "-delete";
+/// The suffix of a directory that holds a damaged replica, or the bytes that a repair dropped.
+pub(super) const DAMAGED: &str = "-damaged";
+/// The suffix of a directory that belongs to no known topic.
+const STRAY: &str = "-stray";
+/// The suffix of a directory that holds committed records which a truncation removed.
+pub(super) const TRUNCATED: &str = "-truncated";
+
+/// The directory of one partition.
+#[derive(Debug)]
+pub(super) struct PartitionDir {
+    pub store: Arc<LogStore>,
+    pub path: PathBuf,
+}
+
+impl PartitionDir {
+    pub fn disk(&self) -> &dyn Disk {
+        &*self.store.disk
+    }
+
+    /// The path of the file that is named after `offset`, in 20 digits as in Kafka.
+    pub fn file_path(&self, offset: Offset, extension: &str) -> PathBuf {
+        self.path.join(format!("{:020}.{extension}", offset.0))
+    }
+
+    pub fn file(&self, offset: Offset, extension: &str) -> Arc<LazyFile> {
+        self.store.file(self.file_path(offset, extension))
+    }
+
+    pub fn list(&self) -> LogResult<DirListing> {
+        Ok(DirListing(self.disk().list(&self.path)?))
+    }
+
+    /// Syncs the directory, which makes the names of its files durable.
+    pub fn sync(&self) -> LogResult<()> {
+        Ok(self.disk().sync_dir(&self.path)?)
+    }
+
+    /// Syncs the parent directory, which makes this directory's own name durable.
+    pub fn sync_parent(&self) -> LogResult<()> {
+        Ok(self.disk().sync_dir(self.path.parent().expect("a partition lies in a data directory"))?)
+    }
+
+    /// Removes a segment's files, without an fsync. The `.log` goes last, so that recovery still finds the
+    /// segment if a crash interrupts this.
+    pub fn remove_segment(&self, base: Offset) -> LogResult<()> {
+        Ok(SEGMENT_FILES
+            .iter()
+            .rev()
+            .try_for_each(|extension| self.disk().remove(&self.file_path(base, extension)))?)
+    }
+
+    pub fn write_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
+        let text = format!("version: 0\ntopic_id: {topic_id}");
+        Ok(self.disk().write(&self.path.join(TOPIC_ID_FILE), text.as_bytes())?)
+    }
+
+    pub fn read_topic_id(&self) -> LogResult<TopicId> {
+        let path = self.path.join(TOPIC_ID_FILE);
+        let text =
+            self.disk().read(&path)?.and_then(|bytes| String::from_utf8(bytes).ok()).unwrap_or_default();
+        let id = text.strip_prefix("version: 0\ntopic_id: ").and_then(|id| Id::parse(id.trim_end()));
+        id.ok_or_else(|| LogError::damaged(path, "it is missing or names no topic id"))
+    }
+
+    /// Deletes the directory: first durably renames it, and then removes its files.
+    pub fn delete(&self) -> LogResult<()> {
+        self.rename_for_deletion()?.remove()
+    }
+
+    /// Durably renames the directory for deletion, which frees its name. The caller frees the space later.
+    pub fn rename_for_deletion(&self) -> LogResult<DirPendingDeletion> {
+        self.rename_with_suffix(DELETE)
+            .map(|path| DirPendingDeletion(Self { store: self.store.clone(), path }))
+    }
+
+    /// Renames the directory to end in `-stray`, and keeps it for the operator to look at.
+    pub fn set_aside(&self) -> LogResult<()> {
+        let stray = self.rename_with_suffix(STRAY)?;
+        tracing::warn!(
+            "{} belongs to no known topic, and is kept as {}",
+            self.path.display(),
+            stray.display()
+        );
+        Ok(())
+    }
+
+    /// Durably renames the directory to a unique name that ends in `suffix`, and returns the new path.
+    pub fn rename_with_suffix(&self, suffix: &str) -> LogResult<PathBuf> {
+        let renamed = self.unique_sibling_path(suffix);
+        self.disk().rename(&self.path, &renamed)?;
+        self.sync_parent().map(|()| renamed)
+    }
+
+    /// A unique path beside this directory, of the form `<topic>-<partition>.<random id><suffix>`.
+    pub fn unique_sibling_path(&self, suffix: &str) -> PathBuf {
+        let name = self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII");
+        let (topic, partition) = name.rsplit_once('-').expect("a partition's name ends in its number");
+        // Shorten the topic name, because a file name may have at most 255 bytes.
+        let topic = &topic[..topic.len().min(200)];
+        let unique = IdGenerator::from_os().next_id().0.simple();
+        self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"))
+    }
+}
+
+/// A partition directory that has been renamed, and whose files still take up space. If its name ends in
+/// `-delete` and it is not removed, the next start removes it.
+#[derive(Debug)]
+pub struct DirPendingDeletion(PartitionDir);
+
+impl DirPendingDeletion {
+    pub fn remove(self) -> LogResult<()> {
+        Ok(self.0.disk().remove_dir_all(&self.0.path)?)
+    }
+}
+
+/// The file names in a partition directory, sorted.
+pub(super) struct DirListing(pub Vec<String>);
+
+impl DirListing {
+    /// The offsets that name files with this extension, in rising order.
+    pub fn offsets(&self, extension: &str) -> Vec<Offset> {
+        self.numbered().filter(|(_, found)| *found == extension).map(|(offset, _)| offset).collect()
+    }
+
+    /// Whether the directory holds a file that no log would have created.
+    pub fn has_foreign_files(&self) -> bool {
+        let ours = self.0.iter().filter(|name| {
+            [TOPIC_ID_FILE, checkpoint::FILE, leader_epochs::FILE, synced_offset::FILE]
+                .contains(&name.as_str())
+        });
+        ours.count() + self.numbered().count() < self.0.len()
+    }
+
+    pub fn has(&self, offset: Offset, extension: &str) -> bool {
+        self.0.binary_search(&format!("{:020}.{extension}", offset.0)).is_ok()
+    }
+
+    /// The offset and the extension of each file that is named after an offset.
+    pub fn numbered(&self) -> impl Iterator<Item = (Offset, &str)> {
+        self.0.iter().filter_map(|name| {
+            let (digits, extension) = name.split_once('.').filter(|(digits, _)| digits.len() == 20)?;
+            Some((Offset(digits.parse().ok()?), extension))
+        })
+    }
+}
+
+/// Cleans up the data directory `root`: finishes deletions that a crash interrupted, and sets aside the
+/// partitions for which `known` returns `false`.
+///
+/// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition was
+/// reassigned to other brokers. Only then is a partition's data removed. Directories that no log created are
+/// left alone.
+pub fn clean_up_data_dir(
+    store: &Arc<LogStore>,
+    root: &Path,
+    known: impl Fn(&TopicPartition) -> bool,
+    deleted: impl Fn(TopicId, &TopicPartition) -> bool,
+) -> LogResult<()> {
+    for name in store.disk.list(root)? {
+        let dir = PartitionDir { store: store.clone(), path: root.join(&name) };
+        if is_marked_for_deletion(&name) {
+            store.disk.remove_dir_all(&dir.path)?;
+        } else if let Some(partition) = TopicPartition::from_dir_name(&name)
+            && let Ok(listing) = dir.list()
+        {
+            if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
+                dir.delete()?;
+            } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
+                dir.set_aside()?;
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Whether `name` has exactly the form that [`PartitionDir::rename_for_deletion`] gives.
+fn is_marked_for_deletion(name: &str) -> bool {
+    name.strip_suffix(DELETE).and_then(|name| name.rsplit_once('.')).is_some_and(|(partition, unique)| {
+        let is_unique = unique.len() == 32 && unique.bytes().all(|byte| byte.is_ascii_hexdigit());
+        is_unique && TopicPartition::from_dir_name(partition).is_some()
+    })
+}
+
+/// Deletes the directory of an unwanted partition whose log could not be opened. If the directory does not
+/// name `topic_id`, it is set aside instead.
+pub fn delete_unopened(store: &Arc<LogStore>, path: PathBuf, topic_id: TopicId) -> LogResult<()> {
+    let dir = PartitionDir { store: store.clone(), path };
+    if dir.read_topic_id().is_ok_and(|found| found == topic_id) { dir.delete() } else { dir.set_aside() }
+}
+
+/// Renames a damaged replica's directory, so that the partition can be replicated again from its leader. The
+/// caller removes the old directory once it is no longer needed.
+pub fn set_aside_damaged(store: &Arc<LogStore>, path: PathBuf) -> LogResult<DirPendingDeletion> {
+    let dir = PartitionDir { store: store.clone(), path };
+    let path = dir.rename_with_suffix(DAMAGED)?;
+    tracing::warn!(
+        "{} is copied from its leader again, and until then is kept as {}",
+        dir.path.display(),
+        path.display()
+    );
+    Ok(DirPendingDeletion(PartitionDir { path, ..dir }))
+}
