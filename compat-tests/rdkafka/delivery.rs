@@ -94,10 +94,10 @@ fn a_group_rewinds_by_offset_and_by_time() {
     commit(&consumer);
     server.restart(Signal::KILL);
 
-    consumer.seek(TOPIC, 0, Offset::Offset(17), PATIENCE).unwrap();
+    consumer.seek(TOPIC, 0, Offset::Offset(17), TIMEOUT).unwrap();
     assert_eq!(take(&consumer, 83).iter().map(number).collect::<Vec<_>>(), (17..100).collect::<Vec<_>>());
 
-    let found = retry(|| consumer.offsets_for_timestamp(START_MS + 59_500, PATIENCE).ok());
+    let found = retry(|| consumer.offsets_for_timestamp(START_MS + 59_500, TIMEOUT).ok());
     let mut rewound = TopicPartitionList::new();
     rewound.add_partition_offset(TOPIC, 0, found.find_partition(TOPIC, 0).unwrap().offset()).unwrap();
     retry(|| consumer.commit(&rewound, CommitMode::Sync).ok());

@@ -31,7 +31,7 @@ fn share(server: &Server, members: &[&BaseConsumer], numbers: std::ops::Range<u3
 
 fn with_empty_topic() -> Server {
     let server = Server::start(&[]);
-    server.producer(&[]).client().fetch_metadata(Some(TOPIC), PATIENCE).unwrap();
+    server.producer(&[]).client().fetch_metadata(Some(TOPIC), TIMEOUT).unwrap();
     server
 }
 

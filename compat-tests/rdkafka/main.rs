@@ -21,7 +21,7 @@ use rustix::process::Signal;
 
 const TOPIC: &str = "topic";
 const PARTITIONS: i32 = 4;
-const PATIENCE: Duration = Duration::from_secs(90);
+const TIMEOUT: Duration = Duration::from_secs(90);
 
 /// The `ottla` program, on a port and in a directory that outlast a restart.
 struct Server {
@@ -99,7 +99,7 @@ impl Server {
     /// Every record of the topic.
     fn read_all(&self) -> Vec<OwnedMessage> {
         let reader = self.reader(|_| Offset::Beginning);
-        let end = |partition| retry(|| reader.fetch_watermarks(TOPIC, partition, PATIENCE).ok()).1 as usize;
+        let end = |partition| retry(|| reader.fetch_watermarks(TOPIC, partition, TIMEOUT).ok()).1 as usize;
         take(&reader, (0..PARTITIONS).map(end).sum())
     }
 }
@@ -158,7 +158,7 @@ fn acknowledged(producer: &ThreadedProducer<Deliveries>) -> Vec<Stored> {
 }
 
 fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         if let Some(value) = attempt() {
             return value;

@@ -20,7 +20,7 @@ use crate::network::rpc;
 use crate::platform::{Now, spawn};
 use crate::protocol::{ErrorCode, message};
 use crate::records::EndTxnMarker;
-use crate::replication::{MetadataCache, append_refusal};
+use crate::replication::{MetadataCache, append_api_error};
 use crate::storage::{AppendOrigin, TxnVerification};
 use crate::transaction::{PreparedTransaction, TransactionCoordinator};
 use crate::types::{NodeId, TopicPartition};
@@ -173,7 +173,7 @@ impl TransactionMarkers {
             return self.groups.shard(index)?.append(origin, |_| Ok(batch)).await;
         }
         let appended = partition.append_as_leader(leader_epoch, &batch, origin, now_ms).await;
-        let (_, commit) = appended.map_err(|error| append_refusal(&error).code)?;
+        let (_, commit) = appended.map_err(|error| append_api_error(&error).code)?;
         if let Some(pending) = partition.delay_until_committed(commit)? { pending.await } else { Ok(()) }
     }
 }

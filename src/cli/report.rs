@@ -68,8 +68,11 @@ pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
             format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), listener_details(it)),
         ));
     }
-    let contacts: Vec<_> = config.cluster.bootstrap_controllers.iter().map(ToString::to_string).collect();
-    lines.push(("Quorum", if contacts.is_empty() { "this node alone".into() } else { contacts.join(", ") }));
+    let controllers: Vec<_> = config.cluster.bootstrap_controllers.iter().map(ToString::to_string).collect();
+    lines.push((
+        "Quorum",
+        if controllers.is_empty() { "this node alone".into() } else { controllers.join(", ") },
+    ));
     lines.push(("Metrics", format!("http://{}/metrics", bound(&config.http))));
     let data = std::path::absolute(&config.data_dir).unwrap_or_else(|_| config.data_dir.clone());
     lines.push(("Data", display_data_dir(&data, config)));

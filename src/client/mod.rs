@@ -50,7 +50,7 @@ const UNKNOWN_TOPIC_TIMEOUT: Duration = Duration::from_millis(700);
 /// A client of one Kafka cluster.
 #[derive(Debug)]
 pub struct ClusterClient {
-    peers: NodeClient,
+    node_client: NodeClient,
     /// Where requests go that any broker can serve. At first this is the bootstrap server that responded.
     preferred_broker: Mutex<Address>,
     /// Each broker's address by its id, from the latest Metadata response.
@@ -68,10 +68,15 @@ impl ClusterClient {
         credentials: ClientSecurity,
         timeout: Duration,
     ) -> ClientResult<Self> {
-        let peers = NodeClient::new(TcpTransport::new(credentials, Arc::new(Meter::new())));
+        let node_client = NodeClient::new(TcpTransport::new(credentials, Arc::new(Meter::new())));
         let preferred_broker = Mutex::new(servers[0].clone());
-        let cluster =
-            Self { peers, preferred_broker, brokers: Mutex::default(), versions: Mutex::default(), timeout };
+        let cluster = Self {
+            node_client,
+            preferred_broker,
+            brokers: Mutex::default(),
+            versions: Mutex::default(),
+            timeout,
+        };
         let mut outcome = Ok(());
         for server in servers {
             // Probe with Metadata. A SASL listener serves ApiVersions before authentication, so that request
@@ -156,7 +161,7 @@ impl ClusterClient {
 
     async fn exchange(&self, address: &Address, frame: Vec<u8>, timeout: Duration) -> ClientResult<Bytes> {
         let is_first = self.brokers.lock().is_empty();
-        let exchanged = self.peers.exchange(address, frame.into(), timeout).await;
+        let exchanged = self.node_client.exchange(address, frame.into(), timeout).await;
         exchanged.map_err(|error| ClientError::from_connection_error(address, &error, is_first))
     }
 

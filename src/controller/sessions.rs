@@ -248,7 +248,7 @@ impl Controller {
         if let Some(connection) = connection {
             connection.closed.raised().await;
         }
-        while !self.quorum.locator.peers.refuses_connections(address).await {
+        while !self.quorum.locator.node_client.refuses_connections(address).await {
             tokio::time::sleep(PROBE_INTERVAL).await;
         }
         true

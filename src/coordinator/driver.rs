@@ -18,7 +18,7 @@ use super::{CoordinatorStep, Responder, Shard, ShardFactory, replay_batch};
 use crate::platform::{Now, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::RecordBatch;
-use crate::replication::{CommitCondition, MetadataCache, Partition, append_refusal};
+use crate::replication::{CommitCondition, MetadataCache, Partition, append_api_error};
 use crate::storage::{AppendError, AppendOrigin, LogError, LogResult, TxnVerification};
 use crate::types::{LeaderEpoch, Offset};
 
@@ -238,7 +238,7 @@ impl<S: Shard> ShardDriver<'_, S> {
                     Ok(())
                 }
                 Err(AppendError::Log(error)) => return Err(error.into()),
-                Err(error) => Err(append_refusal(&error).code),
+                Err(error) => Err(append_api_error(&error).code),
             },
         };
         self.defer(vec![DeferredEffect::response(responder, outcome)]);

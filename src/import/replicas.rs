@@ -145,11 +145,11 @@ fn inspect(
             )?;
         }
         TRANSACTION_STATE => {
-            let (decided, _never_read) = tokio::sync::mpsc::unbounded_channel();
+            let (prepared_ids, _never_read) = tokio::sync::mpsc::unbounded_channel();
             let limits =
                 crate::transaction::TransactionLimits { ids: Limit::unlimited(), bytes: Limit::unlimited() };
             check_coordinator_can_load(
-                TransactionShard::new(config.clone(), limits, LeaderEpoch(0), decided),
+                TransactionShard::new(config.clone(), limits, LeaderEpoch(0), prepared_ids),
                 replica,
                 findings,
             )?;

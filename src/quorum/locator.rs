@@ -64,7 +64,7 @@ rpc!(Probe: Probe -> ProbeResponse;);
 #[derive(Debug)]
 pub struct ControllerLocator {
     pub identity: Arc<NodeIdentity>,
-    pub peers: NodeClient,
+    pub node_client: NodeClient,
     pub(super) config: Arc<Config>,
     /// The address at which the active controller was last found. It is cleared when a request there fails.
     pub active: watch::Sender<Option<Address>>,
@@ -108,7 +108,7 @@ impl ControllerLocator {
         };
         Arc::new(Self {
             identity,
-            peers: NodeClient::new(transport).with_greeting(greeting),
+            node_client: NodeClient::new(transport).with_greeting(greeting),
             config,
             active: Default::default(),
             own_term: Default::default(),
@@ -211,7 +211,9 @@ impl ControllerLocator {
         timeout: Duration,
     ) -> Result<R::Response, RpcError> {
         let sender = SenderIdentity { addressee, ..SenderIdentity::of(&self.identity) };
-        self.peers.call(address, self.identity.cluster().unwrap_or(Id::NONE), &sender, request, timeout).await
+        self.node_client
+            .call(address, self.identity.cluster().unwrap_or(Id::NONE), &sender, request, timeout)
+            .await
     }
 
     /// Makes one attempt to send `request` to the active controller on another node. Returns `None` if the

@@ -59,12 +59,12 @@ impl MemberVerifier {
     pub(super) fn new(
         locator: Arc<ControllerLocator>,
         state_machine: MetadataStateMachine,
-        journal: &MetadataLog,
+        metadata_log: &MetadataLog,
     ) -> Arc<Self> {
         let mut logged_lineages = BTreeMap::new();
         // A node that runs alone is never stamped, so its start need not pay for decoding the log twice.
         if locator.config.cluster.controller_listener.is_some() {
-            for entry in journal.contents.lock().entries.values() {
+            for entry in metadata_log.contents.lock().entries.values() {
                 let Payload::Normal(change) = &entry.payload else { continue };
                 // An entry that cannot be read is reported when it is applied.
                 for record in Vec::from_wire(&change.records).unwrap_or_default() {

@@ -24,7 +24,7 @@ pub fn log_error_code(error: &LogError) -> ErrorCode {
 }
 
 /// The error that a producer gets for a failed append.
-pub fn append_refusal(error: &AppendError) -> ApiError {
+pub fn append_api_error(error: &AppendError) -> ApiError {
     let code = match error {
         // Return only the code, because a log error's text may hold a path.
         AppendError::Log(error) => return log_error_code(error).into(),

@@ -46,7 +46,7 @@ mod throttle;
 mod write_back;
 
 pub use disk_gate::DiskGate;
-pub use error::{append_refusal, log_error_code};
+pub use error::{append_api_error, log_error_code};
 pub use fetch_types::{FetchLimits, FetchPartition, PartitionFetchResult, TopicKey};
 pub use fetch_wire::greeting;
 pub use follower_fetch::FollowerClaim;

@@ -38,7 +38,7 @@ pub const TRANSACTIONAL_ID: &str = "id";
 
 /// One client application, with its own connections.
 pub struct SimClient {
-    peers: NodeClient,
+    node_client: NodeClient,
     /// The bootstrap servers. Each request that any broker can serve goes to a random one.
     bootstrap_servers: Vec<i32>,
     /// How long to wait for a response. Produce and DeleteRecords give the broker half of this time.
@@ -76,7 +76,7 @@ fn broker_ids(nodes: &[i32]) -> Vec<BrokerId> {
 impl SimClient {
     pub fn new(dialer: SimTransport, bootstrap_servers: Vec<i32>) -> Self {
         Self {
-            peers: NodeClient::new(Arc::new(dialer)),
+            node_client: NodeClient::new(Arc::new(dialer)),
             bootstrap_servers,
             timeout: Duration::from_secs(1),
             leaders: BTreeMap::new(),
@@ -111,7 +111,7 @@ impl SimClient {
         request.encode(&mut frame, version).unwrap();
         let address = Address { host: format!("n{node}"), port: CLIENT_PORT };
         let mut response = self
-            .peers
+            .node_client
             .exchange(&address, frame.into(), timeout)
             .await
             .map_err(|_| ErrorCode::NetworkException)?;

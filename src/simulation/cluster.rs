@@ -327,10 +327,10 @@ impl SimCluster {
         let mut log_end_offsets = BTreeMap::new();
         self.is_healthy()
             && views.iter().flat_map(|view| view.open_partitions()).all(|partition| {
-                let bounds = partition.offsets().unwrap();
-                bounds.last_stable_offset == bounds.log_end_offset
-                    && *log_end_offsets.entry(&partition.name).or_insert(bounds.log_end_offset)
-                        == bounds.log_end_offset
+                let offsets = partition.offsets().unwrap();
+                offsets.last_stable_offset == offsets.log_end_offset
+                    && *log_end_offsets.entry(&partition.name).or_insert(offsets.log_end_offset)
+                        == offsets.log_end_offset
             })
     }
 

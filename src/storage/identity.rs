@@ -7,7 +7,7 @@
 //! `ottla-clean-stop` is the clean shutdown marker. It holds a version, a checksum and a broker epoch as an
 //! i64, and says that the broker with that epoch synced every log before it stopped.
 //!
-//! `ottla-stamp` holds a version, a checksum and a [`Stamp`], by which the cluster tells this directory from
+//! `ottla-stamp` holds a version, a checksum and a [`DirectoryStamp`], by which the cluster tells this directory from
 //! an older copy of it. It exists from cluster level 2 on, in a cluster of more than one node.
 
 use std::path::{Path, PathBuf};

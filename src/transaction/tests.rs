@@ -21,7 +21,7 @@ const TIMEOUT_MS: i32 = 1000;
 /// One shard with a clock and a log of its own. Its records commit at once.
 struct TransactionFixture {
     shard: TransactionShard,
-    decided: mpsc::UnboundedReceiver<String>,
+    prepared_ids: mpsc::UnboundedReceiver<String>,
     image: MetadataImage,
     now: Now,
     log: Vec<RecordBatch>,
@@ -41,7 +41,7 @@ impl TransactionFixture {
     }
 
     fn load(image: MetadataImage, now: Now, log: Vec<RecordBatch>, last_id: i64) -> Self {
-        let (sender, decided) = mpsc::unbounded_channel();
+        let (sender, prepared_ids) = mpsc::unbounded_channel();
         let mut shard = TransactionShard::new(
             Arc::new(Config::with(&[])),
             super::TransactionLimits {
@@ -52,7 +52,7 @@ impl TransactionFixture {
             sender,
         );
         log.iter().for_each(|batch| replay_batch(&mut shard, batch).unwrap());
-        let mut fixture = Self { shard, decided, image, now, log, last_id };
+        let mut fixture = Self { shard, prepared_ids, image, now, log, last_id };
         fixture.run(TransactionShard::on_loaded);
         fixture
     }
@@ -106,10 +106,10 @@ impl TransactionFixture {
 
     /// Completes the decided transaction, and returns its markers' producer and outcome.
     fn complete(&mut self) -> (ProducerIdAndEpoch, TransactionResult) {
-        let decided = self.shard.prepared_transaction(&self.decided.try_recv().unwrap()).unwrap();
-        assert_eq!(decided.marker.coordinator_epoch, 3);
-        self.run(|shard, step| shard.complete(step, &decided));
-        (decided.marker.producer, decided.marker.outcome)
+        let prepared = self.shard.prepared_transaction(&self.prepared_ids.try_recv().unwrap()).unwrap();
+        assert_eq!(prepared.marker.coordinator_epoch, 3);
+        self.run(|shard, step| shard.complete(step, &prepared));
+        (prepared.marker.producer, prepared.marker.outcome)
     }
 
     /// Puts a producer at its last usable epoch into the log, whatever state the transactional id was in.

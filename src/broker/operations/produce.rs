@@ -22,7 +22,7 @@ use crate::platform::{DISK_RESERVE, Now};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::records::{BatchError, BatchHeader, RecordBatch, RecordError, ValidationRules};
 use crate::replication::{
-    CommitCondition, MetadataCache, Partition, PartitionView, PendingCommit, append_refusal,
+    CommitCondition, MetadataCache, Partition, PartitionView, PendingCommit, append_api_error,
 };
 use crate::security::AclAction;
 use crate::storage::{AppendError, AppendOrigin, LogAppendInfo, ProducerError, TxnVerification};
@@ -288,7 +288,7 @@ impl<'a> Appender<'a> {
                 if matches!(error, AppendError::Producer(_)) {
                     result.log_start_offset = log_start_offset();
                 }
-                match append_refusal(&error) {
+                match append_api_error(&error) {
                     error @ ApiError { code: ErrorCode::OutOfOrderSequenceNumber, .. } => partition
                         .check_still_leader(config.broker.replica_fetch_wait)
                         .map_or_else(ApiError::from, |()| error),

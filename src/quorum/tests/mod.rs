@@ -47,14 +47,14 @@ fn the_store_passes_openrafts_suite() {
 async fn start(disk: &SimDisk, snapshot_bytes: &str) -> Result<Arc<Quorum>, QuorumError> {
     let disk: Arc<dyn Disk> = Arc::new(disk.clone());
     let config = Config::with(&[("metadata.log.max.record.bytes.between.snapshots", snapshot_bytes)]);
-    let contacts = ControllerLocator::new(
+    let locator = ControllerLocator::new(
         Arc::new(load_or_create_identity(&disk, root(), NodeId(1))?),
         TcpTransport::plain(),
         Arc::new(config),
     );
-    let quorum = Quorum::start(disk, root(), contacts.clone())?;
+    let quorum = Quorum::start(disk, root(), locator.clone())?;
     let mut term = quorum.term.subscribe();
-    let mut fatal = contacts.fatal.subscribe();
+    let mut fatal = locator.fatal.subscribe();
     tokio::select! {
         _ = term.wait_for(Option::is_some) => Ok(quorum),
         _ = fatal.wait_for(Option::is_some) => Err(QuorumError::NotActive),
