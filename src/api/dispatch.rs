@@ -91,7 +91,7 @@ impl KafkaApis {
                     ResponseAction::Ready(Response { bytes: frame.into(), slices: Vec::new() })
                 }
                 ControllerResponse::Rejected => {
-                    ResponseAction::Close("the controller could not answer its request".into())
+                    ResponseAction::Close("the controller found its request malformed".into())
                 }
             },
         };

@@ -229,7 +229,7 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Comm
 }
 
 fn dump(path: &Path, prints_records: bool, output: &mut CommandOutput) -> CliResult {
-    let unreadable = |error| format!("cannot read {error}; name a .log file or a partition's folder");
+    let unreadable = |error| format!("cannot read {error}; name a .log file or a partition's directory");
     let files = if path.is_dir() {
         segments_in(path).map_err(unreadable)?.into_iter().map(|(_, file)| file).collect()
     } else {

@@ -169,8 +169,8 @@ impl ConfigInput {
             references.given("log.dirs").filter(|literal| has_data(literal) && !has_data(data))
         {
             return Err(ConfigError(format!(
-                "log.dirs has a reference, and an earlier release has put this node's data in a folder that \
-                 is really named {literal:?}; move that folder to the path that the reference stands for"
+                "log.dirs has a reference, and an earlier release has put this node's data in a directory that \
+                 is really named {literal:?}; move that directory to the path that the reference stands for"
             )));
         }
         if data.contains("${") {

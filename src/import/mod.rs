@@ -152,7 +152,7 @@ impl ImportPlan {
         let existing = target.ancestors().find_map(|path| path.canonicalize().ok()).unwrap_or_default();
         let mut missing = target.ancestors().take_while(|path| !path.exists());
         if missing.any(|path| path.ends_with("..")) {
-            return Err(format!("{shown} has `..` after a folder that does not exist; write it without"));
+            return Err(format!("{shown} has `..` after a directory that does not exist; write it without"));
         }
         if self.sources.iter().any(|source| {
             existing.starts_with(&source.path) || (target.exists() && source.path.starts_with(&existing))

@@ -60,7 +60,7 @@ pub(super) fn find(
                         .insert(format!("{dir_name}, which was deleted or moved to another broker"));
                 } else {
                     findings.blockers.push(format!(
-                        "the metadata does not know {}; {STALE_METADATA_REMEDY}, or move that folder away",
+                        "the metadata does not know {}; {STALE_METADATA_REMEDY}, or move that directory away",
                         path.display()
                     ));
                 }

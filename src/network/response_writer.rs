@@ -242,7 +242,7 @@ impl BlockedWrite<'_> {
             biased;
             done = progress => Ok(done?),
             () = evicted, if may_be_evicted => {
-                Err(CloseReason::LimitExceeded(budget::BUDGET_SETTING, "to keep an unread answer".into()))
+                Err(CloseReason::LimitExceeded(budget::BUDGET_SETTING, "to keep an unread response".into()))
             }
             () = async { tokio::time::sleep(*timeout).await } => Err(CloseReason::Io),
         }

@@ -94,7 +94,7 @@ variants!(RpcRejection {
 pub enum RpcError {
     #[error(transparent)]
     Io(#[from] io::Error),
-    #[error("its answer is malformed: {0}")]
+    #[error("its response is malformed: {0}")]
     Malformed(#[from] Malformed),
     #[error(transparent)]
     Declined(#[from] RpcRejection),

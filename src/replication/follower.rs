@@ -14,7 +14,7 @@ use crate::config::{Durability, InternalTopic};
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::RecordBatch;
-use crate::storage::{FollowerAppendInfo, LogError, LogResult};
+use crate::storage::{LogError, LogResult};
 use crate::types::LeaderEpoch;
 
 /// Why a follower could not process a fetch response. The fetcher backs off, and then fetches again.
@@ -44,7 +44,9 @@ impl Partition {
         max_bytes: i32,
     ) -> LogResult<ReplicaPartitionRequest> {
         let (last_fetched_epoch, log_end_offset) = self.log.last_epoch_and_end_offset()?;
-        let log_start_offset = self.log.offsets()?.log_start_offset;
+        let in_memory = self.log.offsets()?.log_start_offset;
+        // The leader acknowledges DeleteRecords on the strength of this offset, so it must be on the disk.
+        let log_start_offset = self.inner.lock().last_durable_log_start_offset.unwrap_or(in_memory);
         #[cfg(test)]
         let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
         Ok(ReplicaPartitionRequest {
@@ -151,31 +153,36 @@ impl Partition {
             return Ok(());
         }
         if !response.records.is_empty() {
-            let mut append_info = FollowerAppendInfo::default();
+            let mut wants_write_back = false;
             // Some batches may have been appended before an error, so finish their work before returning it.
-            let result = self.append_as_follower(leader_epoch, response, wait, &mut append_info);
-            if append_info.needs_checkpoint {
+            let result = self.append_as_follower(leader_epoch, response, wait, &mut wants_write_back);
+            // A gap is skipped before its batch is written, so it is there even if that write has failed.
+            if wait == Wait::Allowed && self.log.has_uncheckpointed_gap() {
                 self.log.checkpoint()?;
             }
-            self.after_append(self.log.offsets()?.log_end_offset, append_info.wants_write_back);
+            self.after_append(self.log.offsets()?.log_end_offset, wants_write_back);
             result?;
         }
         let high_watermark = self.log.follow_high_watermark(leader_epoch, response.high_watermark)?;
         let log_start_offset = response.log_start_offset.min(high_watermark);
         if log_start_offset > request.log_start_offset {
-            check_may_wait().and_then(|()| self.log.delete_records_before(log_start_offset))?;
+            check_may_wait()?;
+            let deleted = self.log.delete_records_before(log_start_offset);
+            self.inner.lock().last_durable_log_start_offset =
+                deleted.is_err().then_some(request.log_start_offset);
+            deleted?;
         }
         Ok(())
     }
 
-    /// Appends each whole batch in `response`, and removes it from there. The work that the appends leave to
-    /// the caller is added to `combined`, even if a later batch fails.
+    /// Appends each whole batch in `response`, and removes it from there. `wants_write_back` is set if any
+    /// append asks for a write-back, even if a later batch fails.
     fn append_as_follower(
         &self,
         leader_epoch: LeaderEpoch,
         response: &mut ReplicaPartitionResponse,
         wait: Wait,
-        combined: &mut FollowerAppendInfo,
+        wants_write_back: &mut bool,
     ) -> Result<(), ReplicaFetchError> {
         let now_ms = Now::wall_ms();
         // A response may end in part of a batch. That part is ignored, and the next fetch gets the whole
@@ -184,7 +191,7 @@ impl Partition {
             if !batch.crc_matches() {
                 return Err(ReplicaFetchError::BadBatch);
             }
-            let append_info = match self.log.append_as_follower(leader_epoch, &batch, now_ms, wait) {
+            *wants_write_back |= match self.log.append_as_follower(leader_epoch, &batch, now_ms, wait) {
                 // DeleteRecords can put the leader's log start offset inside a batch. An empty log that
                 // starts at that offset must start at the batch's base offset instead, to take the whole
                 // batch.
@@ -199,8 +206,6 @@ impl Partition {
                 Err(LogError::OutOfRange) => return Err(ReplicaFetchError::BadBatch),
                 result => result?,
             };
-            combined.wants_write_back |= append_info.wants_write_back;
-            combined.needs_checkpoint |= append_info.needs_checkpoint;
             response.records = response.records.slice(batch.header.size()..);
         }
         Ok(())

@@ -22,17 +22,6 @@ use crate::types::{LeaderEpoch, Offset};
 /// The read size for rebuilding producer state, which reads every batch header in a long range.
 const REPLAY_BYTES: usize = 32 << 10;
 
-/// The work that a follower's append leaves to the caller.
-#[derive(Debug, Clone, Copy, Default)]
-pub struct FollowerAppendInfo {
-    /// Whether the caller should schedule a call of [`Log::write_back`].
-    pub wants_write_back: bool,
-    /// Whether the caller must call [`Log::checkpoint`], because compaction on the leader left a gap in the
-    /// offsets before the batch. Recovery takes a gap past the recovery point for a torn write, so until the
-    /// next checkpoint even a crash of the process would lose the batch.
-    pub needs_checkpoint: bool,
-}
-
 impl Log {
     /// Makes this a follower's log, which accepts only a follower's appends and truncations in the leader
     /// epoch `epoch`.
@@ -61,16 +50,18 @@ impl Log {
     /// Appends a batch from the leader, keeping its offsets and leader epoch. The caller must have checked
     /// its CRC. Fails with `OutOfRange` if the batch starts below the log end offset, or if its leader epoch
     /// is below the last batch's or above `epoch`.
+    ///
+    /// Returns whether the caller should schedule a call of [`Log::write_back`]. Afterwards, even after an
+    /// error, the caller must ask [`Log::has_uncheckpointed_gap`].
     pub fn append_as_follower(
         &self,
         epoch: LeaderEpoch,
         batch: &RecordBatch,
         now_ms: i64,
         wait: Wait,
-    ) -> LogResult<FollowerAppendInfo> {
+    ) -> LogResult<bool> {
         let header = &batch.header;
         let marker = batch.marker();
-        let mut needs_checkpoint = false;
         loop {
             let mut state = self.lock_as(LogWriter::Follower(epoch))?;
             // Check the offset and the leader epoch, which the CRC does not cover. The leader's `sendfile`
@@ -90,7 +81,6 @@ impl Log {
                 }
                 if state.status().accepts_appends() {
                     state.skip_gap_before(header);
-                    needs_checkpoint = true;
                 }
             }
             match self.write_batch(&mut state, batch, marker, now_ms) {
@@ -98,9 +88,16 @@ impl Log {
                     drop(state);
                     self.make_writable(header, now_ms)?;
                 }
-                written => return Ok(FollowerAppendInfo { wants_write_back: written?, needs_checkpoint }),
+                written => return written,
             }
         }
+    }
+
+    /// Whether the log has skipped a gap that compaction left in the leader's offsets, and must now be
+    /// checkpointed. Recovery takes a gap past the recovery point for a torn write, so until the checkpoint
+    /// even a crash of the process would lose the batches after the gap.
+    pub fn has_uncheckpointed_gap(&self) -> bool {
+        self.state.lock().offsets().has_uncheckpointed_gap()
     }
 
     /// Durably empties the log, and makes `offset` its log start offset and log end offset. If committed
@@ -152,14 +149,16 @@ impl Log {
         if offset >= offsets.log_end_offset {
             return Ok(());
         }
-        if offset <= offsets.log_start_offset {
-            return self.truncate_fully_and_start_at(epoch, offset);
-        }
         // Compaction stays below the high watermark, so wait for a pass only if the truncation goes below it,
         // as after an unclean election.
-        let _cleaning = (offset < offsets.high_watermark).then(|| self.cleaning.lock());
-        let _rolling = self.rolling.lock();
+        let cleaning = (offset < offsets.high_watermark).then(|| self.cleaning.lock());
+        let rolling = self.rolling.lock();
         let mut saved = self.stored_checkpoint.lock();
+        // Look at the log start offset only now. Until this lock is held, retention can raise it past `offset`.
+        if offset <= self.offsets()?.log_start_offset {
+            drop((saved, rolling, cleaning));
+            return self.truncate_fully_and_start_at(epoch, offset);
+        }
         self.lock_as(LogWriter::Follower(epoch))?.status_mut().pause_appends();
         let result = self
             .write_checkpoint(&mut saved, None)

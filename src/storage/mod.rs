@@ -45,7 +45,6 @@ use std::path::PathBuf;
 pub use append::{AppendError, LogAppendInfo};
 pub use data_dir::{DataDir, DataDirError};
 pub use files::LogStore;
-pub use follower::FollowerAppendInfo;
 pub use identity::NodeIdentity;
 pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;

@@ -217,12 +217,12 @@ fn gaps_of_any_size_are_copied_and_survive_with_a_checkpoint() {
     let gaps = offsets.map(|offset| {
         let header =
             BatchHeader { base_offset: Offset(offset), leader_epoch: LeaderEpoch(1), ..plain.header };
-        log.append_as_follower(EPOCH, &RecordBatch { header, ..plain.clone() }, 0, Wait::Allowed)
-            .unwrap()
-            .needs_checkpoint
+        log.append_as_follower(EPOCH, &RecordBatch { header, ..plain.clone() }, 0, Wait::Allowed).unwrap();
+        let has_gap = log.has_uncheckpointed_gap();
+        log.checkpoint().unwrap();
+        has_gap
     });
     assert_eq!(gaps, [true, false, true, true]);
-    log.checkpoint().unwrap();
     let reopened = open(&disk.after_power_cut(0), &small());
     assert_eq!(contents(&reopened), offsets.map(|offset| format!("{offset}:k=v")).join(" "));
 }
