@@ -69,7 +69,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> ResponseAction {
         |&(requested, found): &(&MetadataRequestTopic, Result<&TopicImage, ErrorCode>)| {
             let named_by = topic_ref(requested);
             match (named_by, found) {
-                (_, Ok(topic)) => with_operations(describe(&catalog, topic), &topic.name),
+                (_, Ok(topic)) => with_operations(describe(&catalog, topic, call.version), &topic.name),
                 (TopicRef::Id(_), Err(code @ ErrorCode::TopicAuthorizationFailed)) => {
                     failed(requested, code).with_is_internal(false).with_name(None)
                 }
@@ -89,7 +89,7 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> ResponseAction {
             Some(found) => found.iter().map(describe_requested).collect(),
             None => catalog
                 .list_from("")
-                .map(|topic| with_operations(describe(&catalog, topic), &topic.name))
+                .map(|topic| with_operations(describe(&catalog, topic, call.version), &topic.name))
                 .collect(),
         };
         let cluster = &catalog.cluster;
@@ -141,21 +141,36 @@ fn failed(requested: &MetadataRequestTopic, code: ErrorCode) -> MetadataResponse
         .with_is_internal(requested.name.as_ref().is_some_and(|name| is_internal_topic(name)))
 }
 
-fn describe(catalog: &TopicCatalog<'_>, topic: &TopicImage) -> MetadataResponseTopic {
+fn describe(catalog: &TopicCatalog<'_>, topic: &TopicImage, version: i16) -> MetadataResponseTopic {
     let partitions = (0..).zip(&topic.partitions).map(|(index, state)| {
         let availability = catalog.availability(topic, index);
-        MetadataResponsePartition::default()
+        let mut partition = MetadataResponsePartition::default()
             .with_error_code(availability.leader.ok_or(ErrorCode::LeaderNotAvailable).code())
             .with_partition_index(index)
             .with_leader_id(availability.leader.unwrap_or(NodeId::NONE).0.into())
             .with_leader_epoch(state.leader_epoch.0)
             .with_replica_nodes(broker_ids(&state.replicas))
             .with_isr_nodes(broker_ids(&state.isr))
-            .with_offline_replicas(broker_ids(&availability.offline_replicas))
+            .with_offline_replicas(broker_ids(&availability.offline_replicas));
+        if version == 0 {
+            omit_offline_replicas(&mut partition);
+        }
+        partition
     });
     MetadataResponseTopic::default()
         .with_name(Some(text(&topic.name)))
         .with_topic_id(topic.id.0)
         .with_is_internal(is_internal_topic(&topic.name))
         .with_partitions(partitions.collect())
+}
+
+/// A v0 client expects an address for every replica. So Kafka leaves out the replicas that are offline, and says that it
+/// has done so with REPLICA_NOT_AVAILABLE.
+fn omit_offline_replicas(partition: &mut MetadataResponsePartition) {
+    let offline = std::mem::take(&mut partition.offline_replicas);
+    partition.replica_nodes.retain(|node| !offline.contains(node));
+    partition.isr_nodes.retain(|node| !offline.contains(node));
+    if !offline.is_empty() && partition.error_code == 0 {
+        partition.error_code = ErrorCode::ReplicaNotAvailable.code();
+    }
 }

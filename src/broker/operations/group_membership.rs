@@ -76,7 +76,13 @@ impl RequestContext {
                 })
                 .await
         });
-        joined.await.unwrap_or_else(|code| JoinGroupResult::failed(code, &member_id))
+        joined.await.unwrap_or_else(|code| match code {
+            // Kafka returns the member id only with the errors that it finds in the request itself.
+            ErrorCode::NotCoordinator | ErrorCode::CoordinatorNotAvailable => {
+                JoinGroupResult::failed(code, "")
+            }
+            _ => JoinGroupResult::failed(code, &member_id),
+        })
     }
 
     /// Returns a classic member's assignment, once the group's leader has sent the assignments.

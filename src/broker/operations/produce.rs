@@ -250,13 +250,17 @@ impl<'a> Appender<'a> {
         let header = RecordBatch::from_producer(&records).map_err(|error| batch_error(error, result))?.header;
         self.check_request(partition, &header)?;
 
+        let log_start_offset =
+            || partition.offsets().map_or(Offset::NONE, |offsets| offsets.log_start_offset);
         let leader_epoch = if self.options.acks == -1 {
             partition.leader_epoch_if_min_isr()
         } else {
             partition.leader_epoch()
-        }?;
-        let log_start_offset =
-            || partition.offsets().map_or(Offset::NONE, |offsets| offsets.log_start_offset);
+        };
+        if leader_epoch == Err(ErrorCode::NotEnoughReplicas) {
+            result.log_start_offset = log_start_offset();
+        }
+        let leader_epoch = leader_epoch?;
         pipelined.map_or(Ok(()), |pipelined| pipelined.check_predecessor(partition)).inspect_err(|code| {
             if *code == ErrorCode::OutOfOrderSequenceNumber {
                 result.log_start_offset = log_start_offset();
@@ -308,10 +312,14 @@ impl<'a> Appender<'a> {
     }
 
     /// The partition, if the principal may write to its topic and this broker leads it.
-    fn writable_partition(&self, data: &PartitionRecords<'a>) -> Result<&'a Arc<Partition>, ErrorCode> {
+    fn writable_partition(&self, data: &PartitionRecords<'a>) -> Result<&'a Arc<Partition>, ApiError> {
         let name = data.topic.name_in(&self.view.image)?;
         self.context.authorize(self.write, name)?;
-        self.view.leader_partition(name, data.index)
+        self.view.leader_partition(name, data.index).map_err(|code| match code {
+            // The leader would refuse the write too, so there is no point in sending the client there.
+            ErrorCode::NotLeaderOrFollower if is_internal_topic(name) => internal_topic_error(),
+            code => code.into(),
+        })
     }
 
     /// Checks the rules that do not depend on the records: the codec, `acks`, and that the topic is not
@@ -322,10 +330,7 @@ impl<'a> Appender<'a> {
         } else if !(-1..=1).contains(&self.options.acks) {
             ErrorCode::InvalidRequiredAcks.into()
         } else if is_internal_topic(&partition.name.topic) {
-            ApiError::new(
-                ErrorCode::InvalidTopicException,
-                "Only a coordinator may write to an internal topic.",
-            )
+            internal_topic_error()
         } else {
             return Ok(());
         })
@@ -397,6 +402,10 @@ impl<'a> Appender<'a> {
             _ => code.into(),
         })
     }
+}
+
+fn internal_topic_error() -> ApiError {
+    ApiError::new(ErrorCode::InvalidTopicException, "Only a coordinator may write to an internal topic.")
 }
 
 /// The error for an invalid batch. If particular records are to blame, they are listed in `result`.

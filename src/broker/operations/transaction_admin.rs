@@ -101,15 +101,14 @@ impl RequestContext {
         if !marker.producer.is_some() {
             return Err(ErrorCode::InvalidRequest);
         }
-        server
-            .markers
-            .write(
-                partition.topic,
-                partition.index,
-                marker,
-                AppendOrigin::Coordinator(TxnVerification::NotRequired),
-            )
-            .await
+        // Kafka calls a partition unknown here if this broker has no replica of it.
+        if let Err(ErrorCode::NotLeaderOrFollower) =
+            server.view().local_partition(partition.topic, partition.index)
+        {
+            return Err(ErrorCode::UnknownTopicOrPartition);
+        }
+        let origin = AppendOrigin::Coordinator(TxnVerification::NotRequired);
+        server.markers.write(partition.topic, partition.index, marker, origin).await
     }
 }
 
