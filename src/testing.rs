@@ -1,5 +1,6 @@
 //! Helpers that the unit tests of several modules share.
 
+use std::ops::Range;
 use std::path::Path;
 
 const BEGIN: &str = "<!-- generated: OTTLA_UPDATE_DOCS=1 cargo test --lib documented -->\n";
@@ -17,4 +18,14 @@ pub fn check_generated(document: &str, expected: &str) {
     } else {
         assert_eq!(found, expected, "{document} is out of date: {BEGIN}");
     }
+}
+
+/// The seeds that a random test should run. `OTTLA_TEST_FIRST_SEED` replaces the start of `default`, and
+/// `OTTLA_TEST_SEEDS` its length.
+pub fn seeds(default: Range<u64>) -> Range<u64> {
+    let number = |variable| {
+        std::env::var(variable).ok().map(|text| text.parse::<u64>().expect("the variable holds a number"))
+    };
+    let first = number("OTTLA_TEST_FIRST_SEED").unwrap_or(default.start);
+    first..first + number("OTTLA_TEST_SEEDS").unwrap_or(default.end - default.start)
 }

@@ -93,6 +93,11 @@ impl AutoTopicCreator {
 
     /// Returns one result for each name, or `None` if the controller's response is missing or malformed.
     async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), ApiError>>> {
+        if names.len() > self.config.broker.max_new_partitions {
+            // The controller would refuse them all, and must not spend a decision on each name.
+            let why = "One request names more missing topics than max.new.partitions allows.";
+            return Some(vec![Err(ApiError::new(ErrorCode::PolicyViolation, why)); names.len()]);
+        }
         let topics = || names.iter().map(|name| default_topic(name, &self.config));
         let local = async { self.controller.create_topics(topics().collect(), false).await };
         match self.controller.route(&Principal::node(), || encode_request(topics()), local).await {

@@ -209,7 +209,7 @@ impl RequestContext {
         frame: Bytes,
         local: impl Future<Output = T>,
     ) -> ControllerResponse<T> {
-        self.server.controller.route(self.principal(), || frame.clone(), local).await
+        self.server.controller.route(self.principal(), || frame, local).await
     }
 
     /// Notes that the client has sent more than the requests with which it finds its brokers. So it can reach

@@ -5,6 +5,7 @@
 //! broker has applied the resulting metadata, and up to half a second for the other brokers. So a topic is
 //! visible and writable by the time that its creation is acknowledged.
 
+use std::cell::LazyCell;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -113,10 +114,11 @@ impl ControllerGateway {
     pub async fn route<T>(
         &self,
         principal: &Principal,
-        frame: impl Fn() -> Bytes,
+        frame: impl FnOnce() -> Bytes,
         local: impl Future<Output = T>,
     ) -> ControllerResponse<T> {
         let deadline = Instant::now() + ELECTION_WAIT;
+        let frame = LazyCell::new(frame);
         let (index, response) = loop {
             if let Some(controller) = self.membership.active_controller() {
                 let (index, result) = run_and_propagate(controller, local).await;
@@ -129,7 +131,7 @@ impl ControllerGateway {
                 continue;
             };
             let locator = self.membership.locator.clone();
-            let envelope = Envelope { origin: self.node, principal: principal.clone(), frame: frame() };
+            let envelope = Envelope { origin: self.node, principal: principal.clone(), frame: frame.clone() };
             let forward = async move { locator.call(&envelope, FORWARD_TIMEOUT).await };
             match run_on(&self.membership.runtime, forward).await {
                 Some((index, Some(frame))) => break (index, ControllerResponse::Forwarded(frame)),

@@ -40,28 +40,24 @@ impl<'a> Fetcher<'a> {
         Self { cluster, isolation, partition_max_bytes, leaders: BTreeMap::new() }
     }
 
-    /// Fetches each partition from its offset in `fetch_offsets`, waiting briefly if there are no records.
+    /// Fetches each partition from its offset in `positions`, waiting briefly if there are no records.
     /// Retries until the client's timeout. OFFSET_OUT_OF_RANGE is not returned as an error: the caller must
     /// check [`FetchedPartition::is_out_of_range`].
-    pub async fn fetch(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
+    pub async fn fetch(&mut self, positions: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
         let cluster = self.cluster;
-        cluster
-            .retry(async || self.fetch_once(fetch_offsets).await.inspect_err(|_| self.leaders.clear()))
-            .await
+        cluster.retry(async || self.fetch_once(positions).await.inspect_err(|_| self.leaders.clear())).await
     }
 
-    async fn fetch_once(&mut self, fetch_offsets: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
-        for (leader, partitions) in self
-            .cluster
-            .group_by_leader(fetch_offsets.keys().filter(|it| !self.leaders.contains_key(it)))
-            .await?
+    async fn fetch_once(&mut self, positions: &Offsets) -> ClientResult<Vec<FetchedPartition>> {
+        for (leader, partitions) in
+            self.cluster.group_by_leader(positions.keys().filter(|it| !self.leaders.contains_key(it))).await?
         {
             self.leaders.extend(partitions.into_iter().map(|partition| (partition.clone(), leader)));
         }
-        let leaders: BTreeSet<_> = fetch_offsets.keys().map(|partition| self.leaders[partition]).collect();
+        let leaders: BTreeSet<_> = positions.keys().map(|partition| self.leaders[partition]).collect();
         let fetches = leaders.iter().map(async |leader| {
             let topics = group_by_topic(
-                fetch_offsets.iter().filter(|(partition, _)| self.leaders[*partition] == *leader),
+                positions.iter().filter(|(partition, _)| self.leaders[*partition] == *leader),
                 |index, offset| {
                     FetchPartition::default()
                         .with_partition(index)
@@ -97,7 +93,7 @@ impl<'a> Fetcher<'a> {
                 if !fetched.is_out_of_range() {
                     check_error_code(data.error_code, None, format_args!("topic {:?}", fetched.partition.0))?;
                 }
-                fetched_partitions.extend(fetch_offsets.contains_key(&fetched.partition).then_some(fetched));
+                fetched_partitions.extend(positions.contains_key(&fetched.partition).then_some(fetched));
             }
         }
         Ok(fetched_partitions)

@@ -124,7 +124,7 @@ impl PartitionState {
     }
 
     /// Makes `node` the leader and a member of the ISR.
-    fn become_leader(&mut self, node: NodeId) {
+    fn assign_leader(&mut self, node: NodeId) {
         self.add_to_isr(node);
         self.leader = node;
         // A reassignment removed this replica, and the replicas that took over have all failed. Assign it
@@ -227,7 +227,7 @@ impl Decider<'_> {
                 .then(|| self.replica_with_longest_log(&state.last_known_elr, topic, index, state))?
         };
         if let Some(leader) = first_of(&state.isr).or_else(|| first_of(&state.elr)).or_else(longest) {
-            return state.become_leader(leader);
+            return state.assign_leader(leader);
         }
         let topic_configs = self.image.config(&ConfigResource::Topic(topic.name.clone()));
         if state.replicas.iter().any(|node| self.can_lead(*node, topic, index))
@@ -248,7 +248,7 @@ impl Decider<'_> {
                 topic.name
             );
             state.release_elr();
-            state.become_leader(leader);
+            state.assign_leader(leader);
         }
     }
 

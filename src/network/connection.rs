@@ -72,7 +72,7 @@ pub(super) async fn serve<S: RequestHandler>(
 impl<S: RequestHandler> ConnectionTask<'_, S> {
     async fn run(&mut self) -> Result<(), CloseReason> {
         let client = self.client;
-        let mut hurry = pin!(client.stop_waiting.raised());
+        let mut stop_waiting = pin!(client.stop_waiting.raised());
         // Resetting a timer costs more than reading the clock, so the idle timer is reset only when it fires.
         let mut idle = pin!(tokio::time::sleep(self.server.max_idle));
         let mut active_at = Instant::now();
@@ -90,7 +90,7 @@ impl<S: RequestHandler> ConnectionTask<'_, S> {
                 () = poll_fn(|context| poll_front(&mut self.pending_responses, context)),
                     if !self.pending_responses.is_empty() => {}
                 filled = self.reader.fill(self.stream) => filled?,
-                () = &mut hurry => {}
+                () = &mut stop_waiting => {}
                 () = &mut idle => {
                     let since = if self.pending_responses.is_empty() { active_at } else { Instant::now() };
                     if since.elapsed() >= self.server.max_idle {

@@ -46,7 +46,9 @@ impl Partition {
         let (last_fetched_epoch, log_end_offset) = self.log.last_epoch_and_end_offset()?;
         let in_memory = self.log.offsets()?.log_start_offset;
         // The leader acknowledges DeleteRecords on the strength of this offset, so it must be on the disk.
-        let log_start_offset = self.inner.lock().last_durable_log_start_offset.unwrap_or(in_memory);
+        let last_durable = self.inner.lock().last_durable_log_start_offset;
+        // A truncation since the failed write may have started the log again at a lower offset.
+        let log_start_offset = last_durable.map_or(in_memory, |offset| offset.min(in_memory));
         #[cfg(test)]
         let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
         Ok(ReplicaPartitionRequest {

@@ -54,17 +54,17 @@ impl PartitionReader {
     }
 
     /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising
-    /// `hurry` ends the wait early.
+    /// `stop_waiting` ends the wait early.
     pub async fn fetch_for_consumer(
         self: &Arc<Self>,
         requested: &Arc<[FetchPartition]>,
         limits: FetchLimits,
         isolation: Isolation,
         authorizer: Option<TopicAuthorizer>,
-        hurry: &Signal,
+        stop_waiting: &Signal,
     ) -> Vec<PartitionFetchResult> {
         let options = ReadOptions { isolation, max_bytes: limits.max_bytes, follower: None, authorizer };
-        let results = self.read_or_wait(requested, limits, &options, hurry).await;
+        let results = self.read_or_wait(requested, limits, &options, stop_waiting).await;
         count_sent_bytes(&self.metadata_cache.view(), requested, &results);
         results
     }
@@ -77,7 +77,7 @@ impl PartitionReader {
         requested: &Arc<[FetchPartition]>,
         limits: FetchLimits,
         claim: &FollowerClaim,
-        hurry: &Signal,
+        stop_waiting: &Signal,
     ) -> Vec<PartitionFetchResult> {
         let view = self.metadata_cache.view();
         let follower = FetchingReplica::verify(claim, &view);
@@ -89,7 +89,7 @@ impl PartitionReader {
             follower: Some(follower),
             authorizer: None,
         };
-        self.read_or_wait(requested, limits, &options, hurry).await
+        self.read_or_wait(requested, limits, &options, stop_waiting).await
     }
 
     async fn read_or_wait(
@@ -97,7 +97,7 @@ impl PartitionReader {
         requested: &Arc<[FetchPartition]>,
         limits: FetchLimits,
         options: &ReadOptions,
-        hurry: &Signal,
+        stop_waiting: &Signal,
     ) -> Vec<PartitionFetchResult> {
         if limits.min_bytes == 0 {
             for (_, partition) in self.led_partitions(requested) {
@@ -127,7 +127,7 @@ impl PartitionReader {
             let sizes = results.into_iter().map(|result| result.record_bytes()).collect();
             is_time_up = tokio::select! {
                 biased;
-                () = hurry.raised() => true,
+                () = stop_waiting.raised() => true,
                 () = tokio::time::sleep_until(limits.deadline) => true,
                 () = self.await_min_bytes(requested, options, watch, sizes, limits.min_bytes) => false,
             };

@@ -28,7 +28,7 @@ use self::cluster::SimCluster;
 use self::faults::FaultInjector;
 use self::history::History;
 use self::progress::Progress;
-use self::seeds::run_seed;
+use self::seeds::run_seeds;
 use self::workload::Workload;
 use crate::platform::sim::{self, Bug};
 
@@ -94,22 +94,17 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
     })
 }
 
-fn number_from_env(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|number| number.parse().expect("the variable holds a number"))
-}
-
 /// `OTTLA_TEST_SEEDS` sets the number of seeds, and `OTTLA_TEST_FIRST_SEED` the first. `OTTLA_TEST_LOG`
 /// prints the nodes' logs.
 #[test]
 fn acknowledged_records_survive_faults() {
     let _log = std::env::var_os("OTTLA_TEST_LOG").map(|_| cluster::print_logs());
-    let first_seed = number_from_env("OTTLA_TEST_FIRST_SEED").unwrap_or(0);
-    let seed_count = number_from_env("OTTLA_TEST_SEEDS").unwrap_or(DEFAULT_SEED_COUNT);
+    let seeds = crate::testing::seeds(0..DEFAULT_SEED_COUNT);
     let mut progress = Progress::default();
     let mut failures = Vec::new();
-    for seed in first_seed..first_seed + seed_count {
-        match run_seed(seed, || run(seed, None)) {
-            Ok(report) => progress.merge(&report.progress),
+    for result in run_seeds(seeds.clone(), |seed| run(seed, None).progress) {
+        match result {
+            Ok(of_seed) => progress.merge(&of_seed),
             Err(failure) => failures.push(failure),
         }
     }
@@ -121,7 +116,7 @@ fn acknowledged_records_survive_faults() {
         failures.join("\n")
     );
     // A single seed may well miss an event, so a replay of a few seeds is not held to this.
-    if seed_count >= DEFAULT_SEED_COUNT {
+    if seeds.end - seeds.start >= DEFAULT_SEED_COUNT {
         let missing = progress.missing();
         assert!(missing.is_empty(), "in no seed did it happen that {missing:?}");
     }

@@ -1,4 +1,4 @@
-//! Ties each failure to its seed and to its first cause.
+//! Runs seeds on all processors, and ties each failure to its seed and to its first cause.
 //!
 //! When a task of a node panics, tokio ends the run with a second panic that names neither. A panic hook
 //! therefore records the first one. The hook also writes the seed past the test harness's capture of output,
@@ -6,13 +6,35 @@
 
 use std::cell::Cell;
 use std::io::Write;
+use std::ops::Range;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Once;
+use std::thread;
+
+use parking_lot::Mutex;
 
 thread_local! {
     /// The seed that runs on this thread, until its first panic.
     static RUNNING_SEED: Cell<Option<u64>> = const { Cell::new(None) };
     static FIRST_PANIC: Cell<Option<String>> = const { Cell::new(None) };
+}
+
+/// Runs `test` once for each seed, and returns the results in no particular order. A seed runs wholly on one
+/// thread, so its outcome does not depend on the others. The calling thread is one of those threads, and runs
+/// a lone seed itself, where its log subscriber sees it.
+pub fn run_seeds<T: Send>(seeds: Range<u64>, test: impl Fn(u64) -> T + Sync) -> Vec<Result<T, String>> {
+    let threads = thread::available_parallelism().map_or(1, usize::from).min(seeds.clone().count());
+    let seeds = Mutex::new(seeds);
+    let work = || {
+        let next_seed = || seeds.lock().next();
+        std::iter::from_fn(next_seed).map(|seed| run_seed(seed, || test(seed))).collect::<Vec<_>>()
+    };
+    thread::scope(|scope| {
+        let others: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
+        let mut results = work();
+        results.extend(others.into_iter().flat_map(|other| other.join().expect("a seed's panic is caught")));
+        results
+    })
 }
 
 /// Runs `test`. If it panics, the error names `seed`, and the place and the message of the first panic.

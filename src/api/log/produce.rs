@@ -11,6 +11,7 @@ use kafka_protocol::messages::produce_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::{PartitionRecords, ProduceOptions, ProducedPartition, TopicRef};
+use crate::protocol::ClientId;
 use crate::types::{Id, NodeId};
 
 pub const VERSIONS: Versions = 3..=13;
@@ -64,7 +65,9 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> ResponseAction {
     if !produced.awaits_commit() {
         return call.reply(fill_response(call, response, produced.partitions));
     }
-    let call = call.clone();
+    // The client id is a slice of the frame too, and the response does not need it.
+    let mut call = call.clone();
+    call.context.client_id = ClientId::default();
     ResponseAction::Deferred(Box::pin(async move {
         call.reply(fill_response(&call, response, produced.await_commit().await))
     }))

@@ -53,13 +53,12 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Respo
 
 fn entity(parts: EntityComponents) -> Result<QuotaEntity, ApiError> {
     let mut parts: BTreeMap<_, _> = parts.iter().map(|(kind, name)| (kind.as_str(), owned(name))).collect();
-    let is_named = !parts.is_empty() && parts.values().flatten().all(|name| !name.is_empty());
     let [user, client_id] = [USER, CLIENT_ID].map(|kind| {
         parts.remove(kind).map_or(QuotaEntityName::Unspecified, |name| {
             name.map_or(QuotaEntityName::Default, QuotaEntityName::Named)
         })
     });
-    match is_named && parts.is_empty() {
+    match parts.is_empty() {
         true => Ok(QuotaEntity { user, client_id }),
         false => invalid("A quota is for a user, a client id or both, and a name cannot be empty."),
     }
@@ -68,14 +67,9 @@ fn entity(parts: EntityComponents) -> Result<QuotaEntity, ApiError> {
 /// The kind of quota that an operation changes and its new value, which is `None` for a removal. Returns
 /// `Ok(None)` for the removal of a kind that ottla does not have, because that changes nothing.
 fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, ApiError> {
-    let value = operation.value;
     match QuotaKind::ALL.into_iter().find(|kind| kind.name() == &*operation.key) {
         kind if operation.remove => Ok(kind.map(|kind| (kind, None))),
         None => invalid("The quotas are producer_byte_rate, consumer_byte_rate and request_percentage."),
-        Some(_) if !value.is_finite() || value <= 0.0 => invalid("A quota must be above 0."),
-        Some(QuotaKind::Produce | QuotaKind::Fetch) if value.fract() > 1e-6 || value > i64::MAX as f64 => {
-            invalid("A byte rate must be a 64-bit integer.")
-        }
-        Some(kind) => Ok(Some((kind, Some(value)))),
+        Some(kind) => Ok(Some((kind, Some(operation.value)))),
     }
 }

@@ -166,3 +166,17 @@ fn a_damaged_partition_is_offline_alone_until_its_topic_is_deleted() {
     broker.call(5, DeleteTopicsRequest::default().with_topic_names(vec![text(TOPIC)]));
     assert_eq!(SimBroker::start(broker.disk.after_kill(), &[]).produce(9, -1, 0, BatchHeader::PLAIN), 0);
 }
+
+#[test]
+fn a_produce_that_waits_for_its_commit_holds_no_part_of_its_frame() {
+    let broker = SimBroker::start(SimDisk::new(), &[]);
+    let client = super_user_connection();
+    // A sync can finish before the handler looks, so send requests until one of them has to wait.
+    let has_waited = |_| {
+        let frame = frame(9, &produce_request(-1, 0, BatchHeader::PLAIN));
+        let action = broker.runtime.block_on(broker.apis.handle(&client, frame.clone()));
+        assert!(frame.is_unique(), "the connection could not reuse its buffer");
+        matches!(action, ResponseAction::Deferred(_))
+    };
+    assert!((0..1000).any(has_waited));
+}

@@ -70,22 +70,12 @@ impl SimBroker {
         broker
     }
 
-    /// Sends a request as a principal that may do anything, and waits for its response.
+    /// Sends a request, and waits for its response.
     fn call<R: Request>(&self, version: i16, request: R) -> R::Response {
-        let mut frame = BytesMut::new();
-        // The header: the API key, the version, correlation id 0 in two halves, and a null client id.
-        [R::KEY, version, 0, 0, -1].into_iter().for_each(|field| frame.put_i16(field));
-        frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
-        request.encode(&mut frame, version).unwrap();
-        let advertised = Address { host: "localhost".into(), port: 9092 };
-        let client = Arc::new(ClientConnection::new(
-            ([127, 0, 0, 1], 1).into(),
-            "PLAINTEXT",
-            advertised,
-            crate::security::Principal::node(),
-        ));
+        let frame = frame(version, &request);
+        let client = super_user_connection();
         let mut response = self.runtime.block_on(async {
-            let mut reply = self.apis.handle(&client, frame.freeze()).await;
+            let mut reply = self.apis.handle(&client, frame).await;
             loop {
                 match reply {
                     ResponseAction::Ready(response) => return response,
@@ -109,17 +99,8 @@ impl SimBroker {
 
     /// Produces one record in a batch with this header, and returns the error code.
     fn produce(&self, version: i16, acks: i16, partition: i32, header: BatchHeader) -> i16 {
-        let mut builder = BatchBuilder::new(header);
-        builder.add(Now::wall_ms(), Some(b"key"), Some(b"value"));
-        let data = PartitionProduceData::default()
-            .with_index(partition)
-            .with_records(Some(builder.finish(CompressionLevels::default()).to_bytes()));
-        let topic = TopicProduceData::default().with_name(text(TOPIC)).with_partition_data(vec![data]);
-        let request = ProduceRequest::default()
-            .with_transactional_id(Some(text("id")))
-            .with_acks(acks)
-            .with_topic_data(vec![topic]);
-        self.call(version, request).responses[0].partition_responses[0].error_code
+        self.call(version, produce_request(acks, partition, header)).responses[0].partition_responses[0]
+            .error_code
     }
 
     /// Reads a partition from its start, under `read_committed`.
@@ -143,4 +124,39 @@ impl SimBroker {
         let response = &self.call(7, request).topics[0].partitions[0];
         if response.error_code == 0 { Ok(response.committed_offset) } else { Err(response.error_code) }
     }
+}
+
+/// A request's frame, without its length.
+fn frame<R: Request>(version: i16, request: &R) -> Bytes {
+    let mut frame = BytesMut::new();
+    // The header: the API key, the version, correlation id 0 in two halves, and a client id of four bytes.
+    [R::KEY, version, 0, 0, 4].into_iter().for_each(|field| frame.put_i16(field));
+    frame.put_slice(b"test");
+    frame.put_bytes(0, usize::from(R::header_version(version) >= 2));
+    request.encode(&mut frame, version).unwrap();
+    frame.freeze()
+}
+
+/// A connection whose principal may do anything.
+fn super_user_connection() -> Arc<ClientConnection> {
+    let advertised = Address { host: "localhost".into(), port: 9092 };
+    Arc::new(ClientConnection::new(
+        ([127, 0, 0, 1], 1).into(),
+        "PLAINTEXT",
+        advertised,
+        crate::security::Principal::node(),
+    ))
+}
+
+/// A request to produce one record, in a batch with this header.
+fn produce_request(acks: i16, partition: i32, header: BatchHeader) -> ProduceRequest {
+    let mut builder = BatchBuilder::new(header);
+    builder.add(Now::wall_ms(), Some(b"key"), Some(b"value"));
+    let records = builder.finish(CompressionLevels::default()).to_bytes();
+    let data = PartitionProduceData::default().with_index(partition).with_records(Some(records));
+    let topic = TopicProduceData::default().with_name(text(TOPIC)).with_partition_data(vec![data]);
+    ProduceRequest::default()
+        .with_transactional_id(Some(text("id")))
+        .with_acks(acks)
+        .with_topic_data(vec![topic])
 }

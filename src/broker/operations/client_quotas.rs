@@ -5,7 +5,7 @@ use imbl::OrdMap;
 use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLIENT_QUOTAS, DESCRIBE_CLIENT_QUOTAS};
-use crate::metadata::{QuotaEntity, QuotaKind, QuotaValues};
+use crate::metadata::{QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues};
 use crate::protocol::{ApiError, ErrorCode};
 
 /// The changes to one entity's quotas.
@@ -32,10 +32,33 @@ impl RequestContext {
     ) -> Vec<Result<(), ApiError>> {
         let (server, [alter_configs]) = self.begin(ALTER_CLIENT_QUOTAS);
         let authorized = self.authorize_on_cluster(alter_configs).map_err(ApiError::from);
-        let parts = alterations.into_iter().map(|alteration| authorized.clone().and(alteration)).collect();
+        let parts = alterations
+            .into_iter()
+            .map(|alteration| authorized.clone().and(alteration).and_then(validate))
+            .collect();
         decide_each(server, &self.client, parts, validate_only, |decider, alteration: QuotaAlteration| {
             decider.alter_quotas(alteration.entity, &alteration.changes)
         })
         .await
     }
+}
+
+/// Refuses an entity that matches no client, and a quota that could not be enforced.
+fn validate(alteration: QuotaAlteration) -> Result<QuotaAlteration, ApiError> {
+    let invalid = |why| Err(ApiError::new(ErrorCode::InvalidRequest, why));
+    let names = [&alteration.entity.user, &alteration.entity.client_id];
+    if names.iter().all(|name| **name == QuotaEntityName::Unspecified)
+        || names.iter().any(|name| matches!(name, QuotaEntityName::Named(name) if name.is_empty()))
+    {
+        return invalid("A quota is for a user, a client id or both, and a name cannot be empty.");
+    }
+    for (kind, value) in alteration.changes.iter().filter_map(|(kind, value)| Some((*kind, (*value)?))) {
+        if !value.is_finite() || value <= 0.0 {
+            return invalid("A quota must be above 0.");
+        }
+        if kind != QuotaKind::Request && (value.fract() > 1e-6 || value > i64::MAX as f64) {
+            return invalid("A byte rate must be a 64-bit integer.");
+        }
+    }
+    Ok(alteration)
 }

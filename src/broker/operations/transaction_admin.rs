@@ -81,7 +81,10 @@ impl RequestContext {
             shard.get(id).cloned().ok_or(ErrorCode::TransactionalIdNotFound)
         });
         let mut transaction = found.await?;
-        transaction.partitions.retain(|name| self.is_authorized(describe_topic, &name.topic));
+        let topics = transaction.partitions_by_topic().into_iter().map(|(topic, _)| topic);
+        let hidden: HashSet<_> =
+            topics.filter(|topic| !self.is_authorized(describe_topic, topic)).cloned().collect();
+        transaction.partitions.retain(|name| !hidden.contains(&name.topic));
         Ok(transaction)
     }
 

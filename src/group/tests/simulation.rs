@@ -286,8 +286,7 @@ impl GroupSimulation {
 }
 
 fn simulate(classic_share: f64) {
-    let seeds = std::env::var("OTTLA_TEST_SEEDS").map_or(60, |count| count.parse().unwrap());
-    for seed in 0..seeds {
+    for seed in crate::testing::seeds(0..60) {
         println!("seed {seed}");
         let mut rng = fastrand::Rng::with_seed(seed);
         let assignor = ["uniform", "range"][rng.usize(..2)];

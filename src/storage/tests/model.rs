@@ -292,18 +292,12 @@ impl ModelledLog {
     }
 }
 
-fn number_from_env(variable: &str) -> Option<u64> {
-    std::env::var(variable).ok().map(|number| number.parse().expect("the variable holds a number"))
-}
-
 /// Each seed generates 200 histories. `OTTLA_TEST_SEEDS` says how many seeds to run, and
 /// `OTTLA_TEST_FIRST_SEED` which comes first. By default only seed 1 runs.
 #[test]
 fn reads_agree_with_the_model() {
-    let first_seed = number_from_env("OTTLA_TEST_FIRST_SEED").unwrap_or(1);
-    let seed_count = number_from_env("OTTLA_TEST_SEEDS").unwrap_or(1);
     let histories = (any::<bool>(), prop::collection::vec(action(), 1..120));
-    for seed in first_seed..first_seed + seed_count {
+    for seed in crate::testing::seeds(1..2) {
         let config = Config {
             cases: 200,
             rng_seed: RngSeed::Fixed(seed),
