@@ -44,11 +44,7 @@ impl Partition {
         max_bytes: i32,
     ) -> LogResult<ReplicaPartitionRequest> {
         let (last_fetched_epoch, log_end_offset) = self.log.last_epoch_and_end_offset()?;
-        let in_memory = self.log.offsets()?.log_start_offset;
-        // The leader acknowledges DeleteRecords on the strength of this offset, so it must be on the disk.
-        let last_durable = self.inner.lock().last_durable_log_start_offset;
-        // A truncation since the failed write may have started the log again at a lower offset.
-        let log_start_offset = last_durable.map_or(in_memory, |offset| offset.min(in_memory));
+        let log_start_offset = self.log.durable_log_start_offset()?;
         #[cfg(test)]
         let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
         Ok(ReplicaPartitionRequest {
@@ -169,10 +165,7 @@ impl Partition {
         let log_start_offset = response.log_start_offset.min(high_watermark);
         if log_start_offset > request.log_start_offset {
             check_may_wait()?;
-            let deleted = self.log.delete_records_before(log_start_offset);
-            self.inner.lock().last_durable_log_start_offset =
-                deleted.is_err().then_some(request.log_start_offset);
-            deleted?;
+            self.log.delete_records_before(log_start_offset)?;
         }
         Ok(())
     }

@@ -57,9 +57,6 @@ pub(super) struct PartitionInner {
     /// copy it again. While both stay the same, the copy can have missed no tombstone, and need not start
     /// over.
     pub full_copy_started_at: Option<(LeaderEpoch, u64)>,
-    /// Set while this follower has raised its log start offset in memory, but could not write that to a full
-    /// disk. Its fetches report this earlier offset, and each response makes it try the write again.
-    pub last_durable_log_start_offset: Option<Offset>,
 }
 
 /// What this replica does for its partition.

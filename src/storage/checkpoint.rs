@@ -191,7 +191,7 @@ impl Log {
                 let _ = self.dir.disk().remove(&self.dir.file_path(offset, SNAPSHOT));
             }
         })?;
-        self.state.lock().offsets_mut().mark_checkpointed(offset);
+        self.state.lock().offsets_mut().mark_checkpointed(offset, checkpoint.log_start_offset);
         *saved = StoredCheckpoint { checkpoint, epochs };
         Ok(())
     }

@@ -38,6 +38,12 @@ impl Log {
         Ok((last_epoch, log_end_offset))
     }
 
+    /// The log start offset that would survive a crash. A follower sends this one in its Fetch request, because the
+    /// leader acknowledges DeleteRecords once every replica in the ISR has sent the new offset.
+    pub fn durable_log_start_offset(&self) -> LogResult<Offset> {
+        Ok(self.lock()?.offsets().durable_log_start_offset())
+    }
+
     /// Raises the high watermark to the leader's, which is `offset`, or to the log end offset if that is
     /// lower. Returns this log's high watermark.
     pub fn follow_high_watermark(&self, epoch: LeaderEpoch, offset: Offset) -> LogResult<Offset> {
@@ -204,6 +210,7 @@ impl Log {
         }
         checkpoint.write(&self.dir)?;
         checkpoint.remove_snapshots_of(old, &self.dir)?;
+        self.state.lock().offsets_mut().mark_checkpointed(end, checkpoint.log_start_offset);
         saved.replace_checkpoint(checkpoint);
         for segment in removed.iter().rev() {
             segment.retire();

@@ -10,6 +10,8 @@ use crate::types::{Isolation, Offset};
 #[derive(Debug)]
 pub(in crate::storage) struct OffsetTracker {
     log_start_offset: Offset,
+    /// The log start offset that would survive a crash. It lags behind until a checkpoint has been written.
+    durable_log_start_offset: Offset,
     high_watermark: Offset,
     log_end_offset: Offset,
     /// Everything below this position has been synced to disk.
@@ -62,6 +64,7 @@ impl OffsetTracker {
     pub(super) fn empty_at(offset: Offset) -> Self {
         Self {
             log_start_offset: offset,
+            durable_log_start_offset: offset,
             high_watermark: offset,
             log_end_offset: offset,
             synced: LogPosition { offset, segment_base_offset: offset, position: 0 },
@@ -72,6 +75,10 @@ impl OffsetTracker {
 
     pub(super) fn log_start_offset(&self) -> Offset {
         self.log_start_offset
+    }
+
+    pub fn durable_log_start_offset(&self) -> Offset {
+        self.durable_log_start_offset
     }
 
     pub(super) fn high_watermark(&self) -> Offset {
@@ -121,8 +128,9 @@ impl OffsetTracker {
         self.synced = position;
     }
 
-    /// Notes that a checkpoint has moved the recovery point to `recovery_point`.
-    pub fn mark_checkpointed(&mut self, recovery_point: Offset) {
+    /// Notes that the checkpoint on disk has this recovery point and this log start offset.
+    pub fn mark_checkpointed(&mut self, recovery_point: Offset, log_start_offset: Offset) {
+        self.durable_log_start_offset = log_start_offset;
         self.uncheckpointed_gap.take_if(|gap| *gap < recovery_point);
     }
 
@@ -162,6 +170,7 @@ impl OffsetTracker {
     /// synced.
     pub(super) fn truncate_to(&mut self, end: LogPosition) {
         self.log_start_offset = self.log_start_offset.min(end.offset);
+        self.durable_log_start_offset = self.durable_log_start_offset.min(end.offset);
         self.high_watermark = self.high_watermark.min(end.offset);
         self.log_end_offset = end.offset;
         self.synced = end;
@@ -177,6 +186,7 @@ impl OffsetTracker {
     /// Sets the log start offset of a log that is being loaded. The high watermark must be raised next.
     pub(super) fn load_log_start_offset(&mut self, offset: Offset) {
         self.log_start_offset = offset;
+        self.durable_log_start_offset = offset;
     }
 
     /// Sets the log end offset of a log that is being loaded.
