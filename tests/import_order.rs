@@ -26,7 +26,8 @@ fn modules_of(folder: &str) -> BTreeMap<Module, String> {
     let read = |file: PathBuf| {
         let path = file.strip_prefix(root().join("src")).unwrap().with_extension("");
         let module = path.iter().map(|part| part.to_str().unwrap().to_owned()).filter(|part| part != "mod");
-        let text = fs::read_to_string(&file).unwrap();
+        // A path in `pub(in ...)` says who may see an item, and imports nothing.
+        let text = fs::read_to_string(&file).unwrap().replace("pub(in crate::", "pub(in ");
         let lines = text.lines().take_while(|line| *line != "mod tests {");
         (
             module.collect(),

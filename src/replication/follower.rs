@@ -163,7 +163,8 @@ impl Partition {
         }
         let high_watermark = self.log.follow_high_watermark(leader_epoch, response.high_watermark)?;
         let log_start_offset = response.log_start_offset.min(high_watermark);
-        if log_start_offset > request.log_start_offset {
+        // The request may be out of date here: appending can have started the log again at an earlier offset.
+        if log_start_offset > self.log.durable_log_start_offset()? {
             check_may_wait()?;
             self.log.delete_records_before(log_start_offset)?;
         }

@@ -150,23 +150,24 @@ impl Leadership {
         if !self.has_min_isr() || self.state.awaits_elr_release() {
             return None;
         }
-        // Count the followers that the pending change adds, because the controller may have put them in the
-        // ISR already. Kafka calls this set the maximal ISR.
-        let joining =
-            self.pending_isr_change.iter().flat_map(|change| &change.joining).map(|(node, _)| *node);
-        let mut followers =
-            self.state.isr.iter().copied().chain(joining).filter(|node| *node != self.state.leader);
-        followers
+        self.maximal_isr_followers()
             .try_fold(leader_offset, |lowest, node| Some(lowest.min(self.progress_of(node)?.log_end_offset)))
     }
 
-    /// The lowest log start offset in the ISR. A follower that has not fetched in this leader epoch counts as
-    /// 0.
+    /// The lowest log start offset in the maximal ISR. A follower that has not fetched in this leader epoch
+    /// counts as 0.
     pub fn low_watermark(&self, leader_log_start_offset: Offset) -> Offset {
-        let followers = self.state.isr.iter().filter(|node| **node != self.state.leader);
-        followers
-            .map(|node| self.progress_of(*node).map_or(Offset(0), |progress| progress.log_start_offset))
+        self.maximal_isr_followers()
+            .map(|node| self.progress_of(node).map_or(Offset(0), |progress| progress.log_start_offset))
             .fold(leader_log_start_offset, Offset::min)
+    }
+
+    /// The followers in the ISR, and those that the pending change adds, because the controller may have put
+    /// them in the ISR already. Kafka calls this set the maximal ISR.
+    fn maximal_isr_followers(&self) -> impl Iterator<Item = NodeId> {
+        let joining =
+            self.pending_isr_change.iter().flat_map(|change| &change.joining).map(|(node, _)| *node);
+        self.state.isr.iter().copied().chain(joining).filter(|node| *node != self.state.leader)
     }
 
     /// Whether a follower that is below the high watermark has fetched within `max_lag`.
@@ -222,14 +223,15 @@ impl Leadership {
         self.maybe_expand_isr(progress, offsets)
     }
 
-    /// Proposes to add a follower to the ISR, if its broker is unfenced and it has every committed record.
-    /// Returns whether an ISR change was proposed.
+    /// Proposes to add a follower to the ISR, if its broker is unfenced, it has every committed record,
+    /// and it would serve no record that the leader has deleted. Returns whether an ISR change was proposed.
     fn maybe_expand_isr(&mut self, progress: FollowerProgress, offsets: LogOffsets) -> bool {
         // A new leader's high watermark can be below the previous leader's, so the follower must have reached
         // the start of this leader epoch as well.
         let is_caught_up = progress.log_end_offset >= offsets.high_watermark.max(self.epoch_start_offset);
         progress.is_unfenced
             && is_caught_up
+            && progress.log_start_offset >= offsets.log_start_offset
             && !self.state.isr.contains(&progress.node)
             && self.propose_isr_change(vec![(progress.node, progress.broker_epoch)], Vec::new(), offsets)
     }

@@ -5,11 +5,10 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{TOPIC, cluster_with_first_record, for_seeds};
+use super::{PARTITION, TOPIC, cluster_with_first_record, for_seeds};
 use crate::platform::{Disk, Limit};
 use crate::protocol::ErrorCode;
 use crate::simulation::cluster::SimCluster;
-use crate::simulation::topics::PartitionId;
 use crate::storage::{Log, LogStore};
 use crate::types::{NodeId, Offset};
 
@@ -117,12 +116,11 @@ fn delete_records_waits_until_a_follower_with_a_full_disk_has_stored_the_new_log
         let (cluster, mut client) = cluster_with_first_record(3, 0, &[1, 2, 3]).await;
         client.produce_value(TOPIC, "second").await;
         cluster.wait_until_settled().await;
-        let partition = PartitionId { topic: TOPIC, index: 0 };
         cluster.space_limits[&2].fill_after(0);
-        assert_eq!(client.delete_records_at(1, partition, Offset(1)).await, Err(ErrorCode::RequestTimedOut));
+        assert_eq!(client.delete_records_at(1, PARTITION, Offset(1)).await, Err(ErrorCode::RequestTimedOut));
 
         cluster.space_limits[&2].free_space();
-        while client.delete_records_at(1, partition, Offset(1)).await != Ok(Offset(1)) {}
+        while client.delete_records_at(1, PARTITION, Offset(1)).await != Ok(Offset(1)) {}
         let replica = cluster.view(2).unwrap().local_partition(TOPIC, 0).unwrap().clone();
         let store = LogStore::new(Arc::new(cluster.nodes[&2].disk.after_power_cut(0)), 4, Limit::unlimited());
         let log = Log::open(&store, "/topic-0".into(), replica.topic_id, replica.config()).unwrap();

@@ -15,9 +15,9 @@ use tokio::time::{Instant, sleep};
 use super::{PARTITION, TOPIC, cluster_with_first_record, for_seeds};
 use crate::protocol::{ErrorCode, text};
 use crate::records::BatchHeader;
-use crate::simulation::batches::single_record_batch;
+use crate::simulation::batches::{KeyValue, batch_of, single_record_batch};
 use crate::simulation::client::to_result;
-use crate::types::{NodeId, ProducerIdAndEpoch};
+use crate::types::{NodeId, Offset, ProducerIdAndEpoch};
 
 #[test]
 fn writes_resume_in_time_whichever_way_the_leader_fails() {
@@ -187,5 +187,20 @@ fn deleted_records_are_gone_from_every_replica_also_from_one_that_was_away() {
         cluster.heal().await;
         cluster.wait_until_settled().await;
         assert_eq!(cluster.committed_values(3), ["fourth"]);
+    });
+}
+
+#[test]
+fn a_new_replica_keeps_a_log_start_offset_that_lies_inside_a_batch() {
+    for_seeds(5, async || {
+        let (cluster, mut client) = cluster_with_first_record(3, 0, &[1]).await;
+        let batch = batch_of(BatchHeader::PLAIN, &["a", "b", "c"].map(|value| KeyValue::new("key", value)));
+        assert_eq!(client.produce(PARTITION, &batch, -1).await, Ok(1));
+        assert_eq!(client.delete_records_at(1, PARTITION, Offset(3)).await, Ok(Offset(3)));
+        client.reassign(PARTITION, Some(&[2])).await.unwrap();
+        cluster.wait_until("the new replica leads", |it| it.first_partition(TOPIC).leader == NodeId(2)).await;
+        cluster.wait_until_settled().await;
+        let offsets = cluster.view(2).unwrap().local_partition(TOPIC, 0).unwrap().offsets().unwrap();
+        assert_eq!((offsets.log_start_offset, offsets.log_end_offset), (Offset(3), Offset(4)));
     });
 }

@@ -1,7 +1,7 @@
 //! An admin client that sends DeleteRecords now and then, and notes the deletions that must never be undone.
 //!
-//! A leader acknowledges DeleteRecords once the new log start offset is durable on the ISR. A replica outside
-//! the ISR can be elected before it learns of the deletion, and then serves the deleted records again, as in
+//! A leader acknowledges DeleteRecords once the new log start offset is durable on the ISR. A replica in the
+//! ELR can be elected before it learns of the deletion, and then serves the deleted records again, as in
 //! Kafka. So a deletion binds all later leaders only if every replica was in the ISR. A client cannot see
 //! that, so this one looks into the leader's metadata.
 
