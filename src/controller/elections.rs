@@ -1,4 +1,5 @@
-//! Leader election, and changes to the ISR, the ELR and the last known ELR (KIP-966).
+//! Leader election, and changes to the ISR, the ELR and the last known ELR (KIP-966). Kafka makes these
+//! decisions in `PartitionChangeBuilder`.
 //!
 //! A replica that leaves the ISR enters the ELR, or the last known ELR if it may have lost records. It stays
 //! there, and the high watermark stands still, until the leader releases it with AlterPartition. So the three

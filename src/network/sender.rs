@@ -61,8 +61,9 @@ impl SenderIdentity {
         writer.i16(client_id.len() as i16).raw(client_id.as_bytes())
     }
 
-    /// Whether a request comes from the very process that is registered as a broker in `image`. A request
-    /// with no identity passes only while the cluster level still allows nodes of the first release.
+    /// Whether a request comes from the very process that is registered as a broker in `image`. Nodes of
+    /// ottla's first release send no identity. So a request without one passes while the cluster is at level
+    /// 1, at which such nodes may still be part of it.
     pub fn is_registered(sender: Option<&Self>, image: &MetadataImage) -> bool {
         sender.map_or(image.cluster_level() < ClusterLevel::STAMPS, |sender| {
             image.brokers.get(&sender.node).is_some_and(|it| it.process.incarnation_id == sender.incarnation)

@@ -1,4 +1,5 @@
-//! Serves fetches from the partitions that this broker leads, to consumers and to followers.
+//! Serves fetches from the partitions that this broker leads, to consumers and to followers. It does the
+//! work of `fetchMessages` and `readFromLog` in Kafka's `ReplicaManager`.
 //!
 //! A fetch that finds fewer than `min_bytes` waits on its partitions, and is woken when one has more: a
 //! consumer when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A

@@ -29,8 +29,8 @@ pub const SHAPE: Shape = shape!(
     require_stable: BOOL since 7,
 );
 
-/// A response with more offsets than this may take megabytes, with their metadata, so it is built off the
-/// async workers.
+/// A request that names more partitions than this, or asks for all of a group's offsets, is handled off the
+/// async workers. With the offsets' metadata, its response may take megabytes.
 const MAX_INLINE_OFFSETS: usize = 500;
 
 pub async fn handle(call: &Call, request: OffsetFetchRequest) -> ResponseAction {
