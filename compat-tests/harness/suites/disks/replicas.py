@@ -72,6 +72,9 @@ def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
     """
     leader = cluster.node(1)
     place = _create(cluster, ledger, "damaged-leader", RECORDS_FOR_TWO_SEGMENTS)
+    # Recovery reads everything past the recovery point, and would find the damage before a fetch.
+    has_checkpoint = partial(_has_checkpoint_past_first_segment, leader.data / str(place))
+    wait_while_running([leader.process], has_checkpoint, f"{leader.name} to checkpoint {place}")
     leader.kill()
     found = damage(leader, place, 4)
     leader.start()
@@ -84,6 +87,14 @@ def _damage_the_leader(cluster: Cluster, ledger: Ledger) -> None:
     found.wait_for_report(leader)
     _wait_for(cluster, place, lambda it: it.leader in (2, 3), "move")
     _is_whole_again(cluster, ledger, place)
+
+
+def _has_checkpoint_past_first_segment(directory: Path) -> bool:
+    """A checkpoint writes a producer snapshot named for its offset, and then stores that offset."""
+    second_segment = max(int(path.stem) for path in directory.glob("*.log"))
+    offsets = [int(path.stem) for path in directory.glob("*.snapshot")]
+    stored = (directory / "recovery-point").read_bytes()
+    return any(0 < second_segment <= it and it.to_bytes(8, "big") in stored for it in offsets)
 
 
 def _damage_a_follower(cluster: Cluster, ledger: Ledger) -> None:
