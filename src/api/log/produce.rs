@@ -8,9 +8,12 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::*;
+use kafka_protocol::protocol::StrBytes;
 
 use crate::api::prelude::*;
-use crate::broker::operations::{PartitionRecords, ProduceOptions, ProducedPartition, TopicRef};
+use crate::broker::operations::{
+    PartitionRecords, ProduceFailure, ProduceOptions, ProducedPartition, TopicRef,
+};
 use crate::protocol::ClientId;
 use crate::types::{Id, NodeId};
 
@@ -53,73 +56,84 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> ResponseAction {
     if request.acks == 0 {
         // A producer with acks=0 reads no response, so closing the connection is the only way to make it
         // refresh its metadata.
-        let error = produced.partitions.iter().find_map(|partition| partition.error.as_ref());
-        return error.map_or(ResponseAction::NoResponse, |error| {
+        let failure = produced.partitions.iter().find_map(|partition| partition.failure.as_ref());
+        return failure.map_or(ResponseAction::NoResponse, |failure| {
             ResponseAction::Close(format!(
                 "a write with acks=0 failed with error {}",
-                error_code(error, call.version)
+                error_code(&failure.error, call.version)
             ))
         });
     }
-    let response = empty_response(request);
+    let topics = requested_topics(request);
     if !produced.awaits_commit() {
-        return call.reply(fill_response(call, response, produced.partitions));
+        return call.reply(response(call, topics, produced.partitions));
     }
     // The client id is a slice of the frame too, and the response does not need it.
     let mut call = call.clone();
     call.context.client_id = ClientId::default();
     ResponseAction::Deferred(Box::pin(async move {
-        call.reply(fill_response(&call, response, produced.await_commit().await))
+        call.reply(response(&call, topics, produced.await_commit().await))
     }))
 }
 
-/// A response that lists the request's topics and partitions, with no results yet. It copies the topics'
-/// names, so that the connection's buffer is free while the response waits for the commit.
-fn empty_response(request: ProduceRequest) -> ProduceResponse {
-    let topics =
-        request.topic_data.into_iter().filter(|topic| !topic.partition_data.is_empty()).map(|topic| {
-            let partitions = topic
-                .partition_data
-                .iter()
-                .map(|data| PartitionProduceResponse::default().with_index(data.index));
-            TopicProduceResponse::default()
-                .with_name(text(&topic.name))
-                .with_topic_id(topic.topic_id)
-                .with_partition_responses(partitions.collect())
-        });
-    ProduceResponse::default().with_responses(topics.collect())
+/// What the response repeats of one topic in the request.
+struct RequestedTopic {
+    /// A copy, so that the connection's buffer is free while the response waits for the commit.
+    name: String,
+    id: Id,
+    indexes: Vec<i32>,
 }
 
-/// Puts each partition's result into the response, with the address of each leader that an error names
-/// (KIP-951).
-fn fill_response(
-    call: &Call,
-    mut response: ProduceResponse,
-    results: Vec<ProducedPartition>,
-) -> ProduceResponse {
+/// Takes the request apart, so that it is freed before the response is built.
+fn requested_topics(request: ProduceRequest) -> Vec<RequestedTopic> {
+    let topics = request.topic_data.iter().filter(|topic| !topic.partition_data.is_empty());
+    let topics = topics.map(|topic| RequestedTopic {
+        name: topic.name.to_string(),
+        id: Id(topic.topic_id),
+        indexes: topic.partition_data.iter().map(|data| data.index).collect(),
+    });
+    topics.collect()
+}
+
+/// A response with each partition's result, and the address of each leader that an error names (KIP-951).
+fn response(call: &Call, topics: Vec<RequestedTopic>, results: Vec<ProducedPartition>) -> ProduceResponse {
     let mut leaders = BTreeSet::<NodeId>::new();
-    let partitions = response.responses.iter_mut().flat_map(|topic| &mut topic.partition_responses);
-    for (partition, result) in partitions.zip(results) {
-        partition.log_start_offset = result.log_start_offset.0;
-        let Some(error) = result.error else {
-            partition.base_offset = result.base_offset.0;
-            partition.log_append_time_ms = result.log_append_time_ms;
-            continue;
+    let mut partition_response = |index, result: ProducedPartition| {
+        let mut partition = PartitionProduceResponse::default()
+            .with_index(index)
+            .with_log_start_offset(result.log_start_offset.0);
+        let Some(failure) = result.failure else {
+            return partition
+                .with_base_offset(result.base_offset.0)
+                .with_log_append_time_ms(result.log_append_time_ms);
         };
-        partition.base_offset = -1;
-        partition.error_code = error_code(&error, call.version);
-        partition.error_message = error.text();
-        partition.record_errors.extend(result.record_errors.into_iter().map(|(index, fault)| {
+        let ProduceFailure { error, record_errors, current_leader } = *failure;
+        let record_errors = record_errors.into_iter().map(|(index, fault)| {
             BatchIndexAndErrorMessage::default()
                 .with_batch_index(index)
                 .with_batch_index_error_message(Some(fault.to_string().into()))
-        }));
-        if let Some((leader, epoch)) = result.current_leader.filter(|_| call.version >= 10) {
+        });
+        if let Some((leader, epoch)) = current_leader.filter(|_| call.version >= 10) {
             partition.current_leader =
                 LeaderIdAndEpoch::default().with_leader_id(leader.0.into()).with_leader_epoch(epoch.0);
             leaders.insert(leader);
         }
-    }
+        partition
+            .with_base_offset(-1)
+            .with_error_code(error_code(&error, call.version))
+            .with_error_message(error.text())
+            .with_record_errors(record_errors.collect())
+    };
+    let mut results = results.into_iter();
+    let topics = topics.into_iter().map(|RequestedTopic { name, id, indexes }| {
+        let partitions =
+            indexes.into_iter().zip(&mut results).map(|(index, result)| partition_response(index, result));
+        TopicProduceResponse::default()
+            .with_name(StrBytes::from(name).into())
+            .with_topic_id(id.0)
+            .with_partition_responses(partitions.collect())
+    });
+    let response = ProduceResponse::default().with_responses(topics.collect());
     let brokers = leaders.into_iter().filter_map(|leader| call.context.describe_cluster().broker(leader));
     let endpoints = brokers.map(|broker| {
         NodeEndpoint::default()

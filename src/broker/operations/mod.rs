@@ -41,7 +41,7 @@ pub use self::fetch::{FetchOutcome, FetchQuery};
 pub use self::group_admin::DescribedConsumerGroup;
 pub use self::group_membership::CoordinatorType;
 pub use self::log_offsets::OffsetQuery;
-pub use self::produce::{PartitionRecords, ProduceOptions, ProducedPartition};
+pub use self::produce::{PartitionRecords, ProduceFailure, ProduceOptions, ProducedPartition};
 pub use self::quorum::{QuorumDescription, VoterRef};
 pub use self::scram_users::{NewScramCredential, ScramAlteration};
 pub use self::topic_admin::{NewPartitions, TopicToDelete};

@@ -62,13 +62,20 @@ pub struct PartitionRecords<'a> {
 /// The result for one partition.
 #[derive(Debug)]
 pub struct ProducedPartition {
-    pub error: Option<ApiError>,
+    /// It is boxed because a request can have hundreds of thousands of results, nearly always with no error.
+    pub failure: Option<Box<ProduceFailure>>,
     /// The offset of the batch's first record. It means nothing after an error.
     pub base_offset: Offset,
     /// The time that the broker gave the batch, or -1 if it keeps the producer's.
     pub log_append_time_ms: i64,
     /// It is -1 after an error that was found before the log was consulted.
     pub log_start_offset: Offset,
+}
+
+/// Why a batch was refused, or did not commit.
+#[derive(Debug)]
+pub struct ProduceFailure {
+    pub error: ApiError,
     /// The invalid records that made the batch fail, each with its index in the batch (KIP-467).
     pub record_errors: Vec<(i32, RecordError)>,
     /// The partition's leader, if the error is that this broker is not it (KIP-951).
@@ -112,10 +119,11 @@ impl ProduceResults {
             };
             if let Err(code) = committed {
                 let name = &partition.name;
-                let result = &mut self.partitions[position];
-                result.error = Some(code.into());
-                result.current_leader =
+                let current_leader =
                     self.metadata_cache.view().leader_hint(&name.topic, name.partition, code);
+                let failure =
+                    ProduceFailure { error: code.into(), record_errors: Vec::new(), current_leader };
+                self.partitions[position].failure = Some(Box::new(failure));
             }
         }
         self.partitions
@@ -148,6 +156,7 @@ impl RequestContext {
             view: &server.view(),
             now_ms: Now::wall_ms(),
             has_added_all_partitions: false,
+            record_errors: Vec::new(),
         };
         appender.append_all().await
     }
@@ -167,6 +176,8 @@ struct Appender<'a> {
     now_ms: i64,
     /// Whether the transaction coordinator has already been asked to add all of the request's partitions.
     has_added_all_partitions: bool,
+    /// The invalid records of the batch that has just been refused.
+    record_errors: Vec<(i32, RecordError)>,
 }
 
 impl<'a> Appender<'a> {
@@ -181,12 +192,10 @@ impl<'a> Appender<'a> {
                 working_since = Instant::now();
             }
             let mut result = ProducedPartition {
-                error: None,
+                failure: None,
                 base_offset: Offset::NONE,
                 log_append_time_ms: -1,
                 log_start_offset: Offset::NONE,
-                record_errors: Vec::new(),
-                current_leader: None,
             };
             let records = data.records.cloned().unwrap_or_default();
             let idempotent = BatchHeader::parse(&records).filter(|header| header.producer.is_some());
@@ -213,14 +222,13 @@ impl<'a> Appender<'a> {
                     // afresh.
                     let view = self.server.view();
                     let name = data.topic.name_in(&view.image).ok();
-                    result.current_leader =
-                        name.and_then(|name| view.leader_hint(name, data.index, error.code));
-                    result.error = Some(error);
+                    let current_leader = name.and_then(|name| view.leader_hint(name, data.index, error.code));
+                    let record_errors: Vec<_> =
+                        self.record_errors.drain(..).take(record_errors_left).collect();
+                    record_errors_left -= record_errors.len();
+                    result.failure = Some(Box::new(ProduceFailure { error, record_errors, current_leader }));
                 }
             }
-            result.record_errors.truncate(record_errors_left);
-            result.record_errors.shrink_to_fit();
-            record_errors_left -= result.record_errors.len();
             results.push(result);
         }
         // A lone broker waits only for its own disk. Kafka does not apply the timeout to that wait either.
@@ -247,7 +255,9 @@ impl<'a> Appender<'a> {
             return Err(ApiError::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
         }
         let partition = self.writable_partition(data)?;
-        let header = RecordBatch::from_producer(&records).map_err(|error| batch_error(error, result))?.header;
+        let header = RecordBatch::from_producer(&records)
+            .map_err(|error| batch_error(error, &mut self.record_errors))?
+            .header;
         self.check_request(partition, &header)?;
 
         let log_start_offset =
@@ -277,7 +287,7 @@ impl<'a> Appender<'a> {
             if !matches!(error, BatchError::Corrupt(_) | BatchError::TooLarge { .. }) {
                 result.log_start_offset = log_start_offset();
             }
-            batch_error(error, result)
+            batch_error(error, &mut self.record_errors)
         })?;
         if !disk_gate.admit(batch.header.size()) {
             meter.record_refusal(DISK_RESERVE, format_args!("a batch from {peer}"));
@@ -408,8 +418,8 @@ fn internal_topic_error() -> ApiError {
     ApiError::new(ErrorCode::InvalidTopicException, "Only a coordinator may write to an internal topic.")
 }
 
-/// The error for an invalid batch. If particular records are to blame, they are listed in `result`.
-fn batch_error(error: BatchError, result: &mut ProducedPartition) -> ApiError {
+/// The error for an invalid batch. If particular records are to blame, they are put in `record_errors`.
+fn batch_error(error: BatchError, record_errors: &mut Vec<(i32, RecordError)>) -> ApiError {
     let message = error.to_string();
     let code = match error {
         BatchError::Corrupt(_) => ErrorCode::CorruptMessage,
@@ -419,7 +429,7 @@ fn batch_error(error: BatchError, result: &mut ProducedPartition) -> ApiError {
         BatchError::BadRecords(records) => {
             let has_bad_timestamp =
                 records.iter().any(|(_, fault)| matches!(fault, RecordError::Timestamp(_)));
-            result.record_errors = records;
+            *record_errors = records;
             if has_bad_timestamp { ErrorCode::InvalidTimestamp } else { ErrorCode::InvalidRecord }
         }
     };
