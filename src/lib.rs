@@ -4,6 +4,7 @@
 //! settings and its guarantees are described in the README.
 
 mod api;
+mod backup;
 mod broker;
 mod cli;
 mod client;
@@ -24,6 +25,7 @@ mod platform;
 mod protocol;
 mod quorum;
 mod records;
+mod recover;
 mod replication;
 mod security;
 #[cfg(test)]

@@ -183,8 +183,8 @@ _ports_given: set[int] = set()
 
 def free_port() -> int:
     """Stays below the ephemeral range, so no outgoing connection takes it between restarts."""
-    for port in set(random.sample(range(20000, 30000), 100)) - _ports_given:
-        if is_free(port):
+    for port in random.sample(range(20000, 30000), 100):
+        if port not in _ports_given and is_free(port):
             _ports_given.add(port)
             return port
     raise Failure("found no free port")

@@ -23,6 +23,25 @@ tests:
           - exp_labels: {severity: critical, job: ottla, instance: a}
             exp_annotations:
               summary: "a does not answer scrapes."
+              runbook_url: "docs/troubleshooting.md#ottlanodedown"
+
+  - name: A node stays unready, but not one that catches up after a restart
+    interval: 1m
+    input_series:
+      - series: ottla_ready{job="ottla", instance="a"}
+        values: 1 0x9
+      - series: ottla_ready{job="ottla", instance="b"}
+        values: 1 0 0 1x7
+    alert_rule_test:
+      - alertname: OttlaNodeNotReady
+        eval_time: 5m
+      - alertname: OttlaNodeNotReady
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: {severity: warning, job: ottla, instance: a}
+            exp_annotations:
+              summary: "a is not ready. Its /readyz says why."
+              runbook_url: "docs/troubleshooting.md#ottlanodenotready"
 
   - name: No controller is active, after a handover that raises nothing
     interval: 1m
@@ -40,6 +59,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla}
             exp_annotations:
               summary: "ottla has no active controller, so no leader or topic can change."
+              runbook_url: "docs/troubleshooting.md#ottlanoactivecontroller"
 
   - name: One of three voters stops answering
     interval: 1m
@@ -59,6 +79,7 @@ tests:
           - exp_labels: {severity: warning, job: ottla, instance: a}
             exp_annotations:
               summary: "Voters of ottla that do not answer the controller: 1."
+              runbook_url: "docs/troubleshooting.md#ottlavotermissing"
 
   - name: A fenced broker counts once, though every node reports it
     interval: 1m
@@ -77,7 +98,8 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: ottla}
             exp_annotations:
-              summary: "Fenced brokers in ottla: 1. Start them, or unregister those that are gone."
+              summary: "Fenced brokers in ottla: 1. Start them, or remove those that are gone."
+              runbook_url: "docs/troubleshooting.md#ottlabrokerfenced"
 
   - name: Leaderless partitions count once, though every node reports them
     interval: 1m
@@ -95,6 +117,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla}
             exp_annotations:
               summary: "Partitions of ottla that cannot be read or written: 4."
+              runbook_url: "docs/troubleshooting.md#ottlaleaderlesspartitions"
 
   - name: A log that fails is reported at once
     interval: 1m
@@ -112,6 +135,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla, instance: a}
             exp_annotations:
               summary: "Logs out of service on a: 1. Its log has the cause."
+              runbook_url: "docs/troubleshooting.md#ottlaofflinepartitions"
 
   - name: Damage that another replica mends is no alarm
     interval: 1m
@@ -129,6 +153,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla, instance: a}
             exp_annotations:
               summary: "Damaged logs on a: 1. Its log names the files."
+              runbook_url: "docs/troubleshooting.md#ottladamagedpartitions"
 
   - name: A full disk is reported at once
     interval: 1m
@@ -144,6 +169,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla, instance: a}
             exp_annotations:
               summary: "a refuses records until its disk has space again."
+              runbook_url: "docs/troubleshooting.md#ottladiskfull"
 
   - name: Partitions below their minimum add up over their leaders
     interval: 1m
@@ -161,6 +187,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla}
             exp_annotations:
               summary: "Partitions of ottla that refuse acks=all: 5."
+              runbook_url: "docs/troubleshooting.md#ottlaunderminisr"
 
   - name: Replicas stay out of sync while their leaders change
     interval: 1m
@@ -178,6 +205,7 @@ tests:
           - exp_labels: {severity: warning, job: ottla}
             exp_annotations:
               summary: "Partitions of ottla with a replica out of sync: 6."
+              runbook_url: "docs/troubleshooting.md#ottlaunderreplicated"
 
   - name: One disk falls below a tenth
     interval: 1m
@@ -199,6 +227,7 @@ tests:
           - exp_labels: {severity: critical, job: ottla, instance: a}
             exp_annotations:
               summary: "a has 5% of its disk left."
+              runbook_url: "docs/troubleshooting.md#ottladiskalmostfull"
 
   - name: A node nears its limit on open files, and so does another program
     interval: 1m
@@ -222,6 +251,7 @@ tests:
           - exp_labels: {severity: warning, job: ottla, instance: a}
             exp_annotations:
               summary: "a uses 90% of its limit on open files."
+              runbook_url: "docs/troubleshooting.md#ottlafilehandlesalmostused"
 
   - name: A tenth of the syncs on one node are slow
     interval: 1m
@@ -247,6 +277,7 @@ tests:
           - exp_labels: {severity: warning, job: ottla, instance: a}
             exp_annotations:
               summary: "More than 1% of syncs on a take over a second."
+              runbook_url: "docs/troubleshooting.md#ottlaslowsyncs"
 
   - name: One partition lags while the coordinator moves
     interval: 1m
@@ -266,6 +297,7 @@ tests:
           - exp_labels: {severity: warning, job: ottla, group: billing, topic: orders}
             exp_annotations:
               summary: "Group billing is 10m 0s behind on orders."
+              runbook_url: "docs/troubleshooting.md#ottlaconsumerlagging"
 
   - name: A transaction outlives the longest timeout
     interval: 1m
@@ -283,3 +315,4 @@ tests:
           - exp_labels: {severity: warning, job: ottla, instance: a}
             exp_annotations:
               summary: "A transaction on a has held back read_committed consumers for 21m 0s."
+              runbook_url: "docs/troubleshooting.md#ottlatransactionstuck"

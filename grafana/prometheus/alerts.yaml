@@ -9,6 +9,17 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} does not answer scrapes."
+          runbook_url: "docs/troubleshooting.md#ottlanodedown"
+
+      # A node is unready for a while at each restart, until its replicas have caught up.
+      - alert: OttlaNodeNotReady
+        expr: ottla_ready == 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is not ready. Its /readyz says why."
+          runbook_url: "docs/troubleshooting.md#ottlanodenotready"
 
       - alert: OttlaNoActiveController
         expr: max by (job) (ottla_quorum_active) == 0
@@ -17,6 +28,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.job }} has no active controller, so no leader or topic can change."
+          runbook_url: "docs/troubleshooting.md#ottlanoactivecontroller"
 
       - alert: OttlaVoterMissing
         expr: ottla_quorum_voters - ottla_quorum_answering_voters > 0
@@ -25,6 +37,7 @@ groups:
           severity: warning
         annotations:
           summary: "Voters of {{ $labels.job }} that do not answer the controller: {{ $value }}."
+          runbook_url: "docs/troubleshooting.md#ottlavotermissing"
 
       - alert: OttlaBrokerFenced
         expr: max by (job) (ottla_brokers{state="fenced"}) > 0
@@ -32,7 +45,8 @@ groups:
         labels:
           severity: warning
         annotations:
-          summary: "Fenced brokers in {{ $labels.job }}: {{ $value }}. Start them, or unregister those that are gone."
+          summary: "Fenced brokers in {{ $labels.job }}: {{ $value }}. Start them, or remove those that are gone."
+          runbook_url: "docs/troubleshooting.md#ottlabrokerfenced"
 
       - alert: OttlaLeaderlessPartitions
         expr: max by (job) (ottla_leaderless_partitions) > 0
@@ -41,6 +55,7 @@ groups:
           severity: critical
         annotations:
           summary: "Partitions of {{ $labels.job }} that cannot be read or written: {{ $value }}."
+          runbook_url: "docs/troubleshooting.md#ottlaleaderlesspartitions"
 
       - alert: OttlaOfflinePartitions
         expr: ottla_offline_partitions > 0
@@ -48,6 +63,7 @@ groups:
           severity: critical
         annotations:
           summary: "Logs out of service on {{ $labels.instance }}: {{ $value }}. Its log has the cause."
+          runbook_url: "docs/troubleshooting.md#ottlaofflinepartitions"
 
       - alert: OttlaDamagedPartitions
         expr: ottla_damaged_partitions > 0
@@ -56,6 +72,7 @@ groups:
           severity: critical
         annotations:
           summary: "Damaged logs on {{ $labels.instance }}: {{ $value }}. Its log names the files."
+          runbook_url: "docs/troubleshooting.md#ottladamagedpartitions"
 
       - alert: OttlaDiskFull
         expr: ottla_disk_full > 0
@@ -63,6 +80,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} refuses records until its disk has space again."
+          runbook_url: "docs/troubleshooting.md#ottladiskfull"
 
       - alert: OttlaUnderMinIsr
         expr: sum by (job) (ottla_under_min_isr_partitions) > 0
@@ -71,6 +89,7 @@ groups:
           severity: critical
         annotations:
           summary: "Partitions of {{ $labels.job }} that refuse acks=all: {{ $value }}."
+          runbook_url: "docs/troubleshooting.md#ottlaunderminisr"
 
       - alert: OttlaUnderReplicated
         expr: sum by (job) (ottla_under_replicated_partitions) > 0
@@ -79,6 +98,7 @@ groups:
           severity: warning
         annotations:
           summary: "Partitions of {{ $labels.job }} with a replica out of sync: {{ $value }}."
+          runbook_url: "docs/troubleshooting.md#ottlaunderreplicated"
 
       - alert: OttlaDiskAlmostFull
         expr: ottla_disk_available_bytes / ottla_disk_size_bytes < 0.1
@@ -87,6 +107,7 @@ groups:
           severity: critical
         annotations:
           summary: "{{ $labels.instance }} has {{ $value | humanizePercentage }} of its disk left."
+          runbook_url: "docs/troubleshooting.md#ottladiskalmostfull"
 
       # Other programs export these two metrics too, so the join with ottla_build_info selects
       # ottla.
@@ -97,6 +118,7 @@ groups:
           severity: warning
         annotations:
           summary: "{{ $labels.instance }} uses {{ $value | humanizePercentage }} of its limit on open files."
+          runbook_url: "docs/troubleshooting.md#ottlafilehandlesalmostused"
 
       - alert: OttlaSlowSyncs
         expr: histogram_quantile(0.99, rate(ottla_sync_duration_seconds_bucket[5m])) > 1
@@ -105,6 +127,7 @@ groups:
           severity: warning
         annotations:
           summary: "More than 1% of syncs on {{ $labels.instance }} take over a second."
+          runbook_url: "docs/troubleshooting.md#ottlaslowsyncs"
 
       # Aggregate away `instance`, so that the alert continues when the group changes coordinator.
       - alert: OttlaConsumerLagging
@@ -114,6 +137,7 @@ groups:
           severity: warning
         annotations:
           summary: "Group {{ $labels.group }} is {{ $value | humanizeDuration }} behind on {{ $labels.topic }}."
+          runbook_url: "docs/troubleshooting.md#ottlaconsumerlagging"
 
       # 900 s is the default of transaction.max.timeout.ms.
       - alert: OttlaTransactionStuck
@@ -123,3 +147,4 @@ groups:
           severity: warning
         annotations:
           summary: "A transaction on {{ $labels.instance }} has held back read_committed consumers for {{ $value | humanizeDuration }}."
+          runbook_url: "docs/troubleshooting.md#ottlatransactionstuck"

@@ -41,6 +41,12 @@ impl ApiInfo {
         self.handled_by != HandledBy::Broker || !on_controller_listener
     }
 
+    /// Whether the handler forwards a request for the controller by itself, because part of it is for the
+    /// node that received it.
+    pub fn forwards_itself(&self) -> bool {
+        self.is_any_of(&[ApiKey::AlterConfigs, ApiKey::IncrementalAlterConfigs])
+    }
+
     /// Whether this is one of the two SASL APIs, to which no quota applies.
     pub fn is_for_authentication(&self) -> bool {
         self.is_any_of(&[ApiKey::SaslHandshake, ApiKey::SaslAuthenticate])

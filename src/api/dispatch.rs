@@ -76,7 +76,8 @@ impl KafkaApis {
         });
         let quota = (!info.is_for_authentication()).then(|| call.context.quota(QuotaKind::Request)).flatten();
         let quota = quota.map(|quota| (call.context.clone(), quota));
-        let forwarding = whole_frame.filter(|_| info.handled_by == HandledBy::ActiveController);
+        let forwarding =
+            whole_frame.filter(|_| info.handled_by == HandledBy::ActiveController && !info.forwards_itself());
         let forwarding = forwarding.map(|frame| (call.context.clone(), frame));
 
         let mut handler = prepare_handler(api, call, body)?;

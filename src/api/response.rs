@@ -5,6 +5,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 
 use crate::protocol::ErrorCode;
+pub use crate::protocol::kafka_name;
 
 /// Anything whose error codes can be counted for the metrics.
 pub trait ErrorCodes {
@@ -97,6 +98,7 @@ codes! {
     DeleteAclsResponse { filter_results { error_code, matching_acls { error_code } } };
     DescribeConfigsResponse { results { error_code } };
     AlterConfigsResponse { responses { error_code } };
+    AlterReplicaLogDirsResponse { results { partitions { error_code } } };
     DescribeLogDirsResponse { error_code, results { error_code } };
     CreatePartitionsResponse { results { error_code } };
     DeleteGroupsResponse { results { error_code } };
@@ -131,16 +133,4 @@ impl ErrorCodes for [i16] {
     fn each_code(&self, visit: &mut impl FnMut(i16)) {
         self.iter().copied().for_each(visit);
     }
-}
-
-/// An error's name as Kafka writes it, such as `UNKNOWN_TOPIC_OR_PARTITION`.
-pub fn kafka_name(code: ErrorCode) -> String {
-    let mut name = String::new();
-    for letter in format!("{code:?}").chars() {
-        if letter.is_ascii_uppercase() && !name.is_empty() {
-            name.push('_');
-        }
-        name.push(letter.to_ascii_uppercase());
-    }
-    name
 }

@@ -123,6 +123,8 @@ table! {
     "DeleteAcls" ActiveController DeleteAclsRequest security::delete_acls [ALTER_ACLS];
     "DescribeConfigs" AnyNode DescribeConfigsRequest admin::describe_configs [DESCRIBE_CONFIGS];
     "AlterConfigs" ActiveController AlterConfigsRequest admin::alter_configs [ALTER_CONFIGS];
+    "AlterReplicaLogDirs" Broker AlterReplicaLogDirsRequest admin::alter_replica_log_dirs
+        [ALTER_REPLICA_LOG_DIRS];
     "DescribeLogDirs" Broker DescribeLogDirsRequest admin::describe_log_dirs [DESCRIBE_LOG_DIR];
     "SaslAuthenticate" AnyNode SaslAuthenticateRequest security::sasl_authenticate [AUTHENTICATE];
     "CreatePartitions" ActiveController CreatePartitionsRequest admin::create_partitions [CREATE_PARTITIONS];

@@ -3,7 +3,7 @@
 //!
 //! They are created with this broker's default settings, and under the node's own authority. On the active
 //! controller that is a function call. Any other node sends it a CreateTopics request, as a Kafka broker
-//! does.
+//! does. Either way, the audit line names the client whose request has caused the creation.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,11 +13,12 @@ use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableT
 use kafka_protocol::messages::{CreateTopicsRequest, CreateTopicsResponse};
 use kafka_protocol::protocol::{Decodable, Encodable, Request};
 
+use super::audit;
 use super::controller_gateway::{ControllerGateway, ControllerResponse};
 use crate::config::{Config, InternalTopic};
 use crate::controller::NewTopic;
-use crate::platform::Meter;
-use crate::protocol::{ApiError, ErrorCode, text, wire};
+use crate::platform::{Actor, Meter};
+use crate::protocol::{ApiError, ClientId, ErrorCode, text, wire};
 use crate::replication::MetadataCache;
 use crate::security::Principal;
 
@@ -29,6 +30,41 @@ const CREATE_TOPICS_VERSION: i16 = 4;
 const DECLARED_RETRY_BACKOFF: Duration = Duration::from_millis(500);
 /// While a declared topic cannot be created, one in this many attempts logs a warning.
 const ATTEMPTS_PER_WARNING: u64 = 20;
+/// How often the log repeats that a replication factor cannot be met, while clients keep asking for the
+/// topic.
+const FACTOR_WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// How much of a client's id is passed on to the audit log.
+const MAX_CLIENT_ID_BYTES: usize = 255;
+
+/// On whose account topics are created.
+struct Requester {
+    /// The name and the address of whoever has caused the creation, with the node's own authority.
+    principal: Principal,
+    /// The client id of the creation, which tells it from a client's own CreateTopics in the audit log.
+    client_id: Vec<u8>,
+}
+
+impl Requester {
+    fn client(client: &Principal, client_id: &ClientId) -> Self {
+        let mut principal = Principal::node();
+        principal.user.clone_from(&client.user);
+        principal.host = client.host;
+        let client_id = client_id.as_bytes();
+        let client_id = &client_id[..client_id.len().min(MAX_CLIENT_ID_BYTES)];
+        Self { principal, client_id: [b"auto-create:".as_slice(), client_id].concat() }
+    }
+
+    /// The node itself, for `create.topics`.
+    fn node(config: &Config) -> Self {
+        let mut principal = Principal::node();
+        principal.user = format!("node-{}", config.broker.node_id);
+        Self { principal, client_id: b"create.topics".to_vec() }
+    }
+
+    fn actor(&self) -> Actor {
+        Actor::new(Some(&self.principal.user), self.principal.host, &self.client_id)
+    }
+}
 
 /// Creates topics on this node's own behalf, with no ACL check.
 #[derive(Debug)]
@@ -62,45 +98,109 @@ impl AutoTopicCreator {
         if missing.is_empty() {
             return None;
         }
-        let mut results = self.create(&missing).await.into_iter().zip(missing);
+        let requester = Requester::node(&self.config);
+        let mut results = self.create_for(&requester, &missing).await.into_iter().zip(missing);
         results.find_map(|(result, name)| Some(format!("{name}: {}", result.err()?.message)))
     }
 
-    /// Creates topics, whose names must be legal and distinct, and returns one result for each. A topic that
-    /// someone else has created meanwhile counts as created.
-    pub async fn create(&self, names: &[&str]) -> Vec<Result<(), ApiError>> {
-        let created = tokio::time::timeout(CREATION_TIMEOUT, self.create_at_controller(names)).await;
+    /// Creates topics that a client needs, whose names must be legal and distinct, and returns one result for
+    /// each. A topic that someone else has created meanwhile counts as created.
+    pub async fn create(
+        &self,
+        names: &[&str],
+        principal: &Principal,
+        client_id: &ClientId,
+    ) -> Vec<Result<(), ApiError>> {
+        let results = self.create_for(&Requester::client(principal, client_id), names).await;
+        for (name, result) in names.iter().zip(&results) {
+            if let Err(error) = result {
+                self.warn_of_refusal(name, error);
+            }
+        }
+        results
+    }
+
+    /// Logs a refusal that only an operator can end. A Metadata response has no field for the reason, and
+    /// most clients retry FindCoordinator in silence.
+    fn warn_of_refusal(&self, name: &str, error: &ApiError) {
+        let why = &error.message;
+        match error.code {
+            ErrorCode::PolicyViolation if self.meter.may_log("automatic creation") => {
+                tracing::warn!("a topic cannot be created on first use. {why}");
+            }
+            ErrorCode::InvalidReplicationFactor
+                if self.meter.may_log_every(FACTOR_WARNING_INTERVAL, factor_setting(name, &self.config)) =>
+            {
+                tracing::warn!(
+                    "{name} cannot be created on first use, so the clients that need it wait. {why}"
+                );
+            }
+            _ => {}
+        }
+    }
+
+    /// Words the controller's refusal in terms of this node's setting, if that asks for more replicas than
+    /// there are brokers. The controller knows only the number.
+    fn explain_factor(&self, name: &str, refusal: ApiError) -> ApiError {
+        let brokers = self.metadata_cache.view().image.brokers.len();
+        let factor = default_topic(name, &self.config).replication_factor;
+        let missing = usize::try_from(factor).unwrap_or(0).saturating_sub(brokers);
+        if missing == 0 {
+            return refusal;
+        }
+        let setting = factor_setting(name, &self.config);
+        let why = format!(
+            "{setting} asks for {factor} replicas, and the cluster has {brokers} broker(s). Start {missing} \
+             more, or lower or unset it on every broker and restart them."
+        );
+        ApiError::new(refusal.code, why)
+    }
+
+    async fn create_for(&self, requester: &Requester, names: &[&str]) -> Vec<Result<(), ApiError>> {
+        let creation = self.create_at_controller(requester, names);
+        let created = tokio::time::timeout(CREATION_TIMEOUT, creation).await;
+        if created.is_err() {
+            // The decision may still commit, and nobody may be left to write its line.
+            let events = names.iter().map(|name| audit::topic_creation(&default_topic(name, &self.config)));
+            let changes = events.map(|event| (event, ErrorCode::RequestTimedOut.code()));
+            audit::record_all(&self.meter.audit, &requester.actor(), names.len(), changes);
+        }
         let mut results = created.ok().flatten().unwrap_or_default().into_iter();
-        let outcome = |_| {
+        let outcome = |name: &&str| -> Result<(), ApiError> {
             let Err(error) = results.next().ok_or(ErrorCode::LeaderNotAvailable)? else { return Ok(()) };
             match error.code {
                 ErrorCode::TopicAlreadyExists => Ok(()),
                 ErrorCode::NotController | ErrorCode::RequestTimedOut => {
                     Err(ErrorCode::LeaderNotAvailable.into())
                 }
-                code => {
-                    // A Metadata response has no field for the reason, so the operator can only find it in
-                    // the log.
-                    if code == ErrorCode::PolicyViolation && self.meter.may_log("automatic creation") {
-                        tracing::warn!("a topic cannot be created on first use. {}", error.message);
-                    }
-                    Err(error)
-                }
+                ErrorCode::InvalidReplicationFactor => Err(self.explain_factor(name, error)),
+                _ => Err(error),
             }
         };
         names.iter().map(outcome).collect()
     }
 
     /// Returns one result for each name, or `None` if the controller's response is missing or malformed.
-    async fn create_at_controller(&self, names: &[&str]) -> Option<Vec<Result<(), ApiError>>> {
+    async fn create_at_controller(
+        &self,
+        requester: &Requester,
+        names: &[&str],
+    ) -> Option<Vec<Result<(), ApiError>>> {
         if names.len() > self.config.broker.max_new_partitions {
             // The controller would refuse them all, and must not spend a decision on each name.
             let why = "One request names more missing topics than max.new.partitions allows.";
             return Some(vec![Err(ApiError::new(ErrorCode::PolicyViolation, why)); names.len()]);
         }
         let topics = || names.iter().map(|name| default_topic(name, &self.config));
-        let local = async { self.controller.create_topics(topics().collect(), false).await };
-        match self.controller.route(&Principal::node(), || encode_request(topics()), local).await {
+        let local = async {
+            let topics: Vec<_> = topics().collect();
+            let events: Vec<_> = topics.iter().map(audit::topic_creation).collect();
+            let results = self.controller.create_topics(topics, false).await;
+            audit::record_topic_creations(&self.meter.audit, &requester.actor(), events, &results);
+            results
+        };
+        let frame = || encode_request(topics(), &requester.client_id);
+        match self.controller.route(&requester.principal, frame, local).await {
             ControllerResponse::Local(results) => {
                 Some(results.into_iter().map(|result| result.map(drop)).collect())
             }
@@ -141,8 +241,19 @@ fn default_topic(name: &str, config: &Config) -> NewTopic {
     )
 }
 
+/// The setting from which [`default_topic`] takes the topic's replication factor.
+fn factor_setting(name: &str, config: &Config) -> &'static str {
+    let is_declared =
+        config.declared_topics.iter().any(|topic| *topic.name == *name && topic.replicas.is_some());
+    match InternalTopic::named(name) {
+        Some(internal) => internal.replication_factor_setting,
+        None if is_declared => "create.topics",
+        None => "default.replication.factor",
+    }
+}
+
 /// A CreateTopics request for a controller on another node.
-fn encode_request(topics: impl Iterator<Item = NewTopic>) -> Bytes {
+fn encode_request(topics: impl Iterator<Item = NewTopic>, client_id: &[u8]) -> Bytes {
     let topics = topics.map(|topic| {
         let configs = topic.config.into_iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(name.into()).with_value(value.map(Into::into))
@@ -153,10 +264,11 @@ fn encode_request(topics: impl Iterator<Item = NewTopic>) -> Bytes {
             .with_replication_factor(topic.replication_factor)
             .with_configs(configs.collect())
     });
-    // The header has correlation id 0 and a null client id.
+    // The header has correlation id 0, and ends with the client id.
     let mut frame = wire::encode(false, |header| {
-        header.i16(CreateTopicsRequest::KEY).i16(CREATE_TOPICS_VERSION).i32(0).i16(-1);
+        header.i16(CreateTopicsRequest::KEY).i16(CREATE_TOPICS_VERSION).i32(0).i16(client_id.len() as i16);
     });
+    frame.extend_from_slice(client_id);
     let request = CreateTopicsRequest::default().with_topics(topics.collect());
     request.encode(&mut frame, CREATE_TOPICS_VERSION).expect("legal topic names fit the request");
     frame.into()

@@ -1,6 +1,7 @@
 //! Sends this broker's requests to other brokers: transaction markers, transaction checks and lag
-//! measurements.
+//! measurements. It also warns of a broker that lacks the listener on which this one connects.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -24,13 +25,35 @@ impl BrokerChannel {
     /// broker is fenced. The request may then have taken effect or not.
     pub async fn call<R: Rpc>(&self, node: NodeId, request: &R) -> Option<R::Response> {
         let view = self.metadata_cache.view();
-        let address = view.image.unfenced_broker(node)?.inter_broker_address()?;
+        let address = view.image.inter_broker_route(self.identity.node, node)?;
         let sender = SenderIdentity::of(&self.identity);
         let call = self.node_client.call(address, view.image.cluster_id, &sender, request, TIMEOUT);
         tokio::select! {
             biased;
             response = call => response.ok(),
             _ = self.metadata_cache.view_where(|view| view.image.unfenced_broker(node).is_none()) => None,
+        }
+    }
+
+    /// Warns, once for each registration, of a broker that has no listener called `listener`, which is this
+    /// broker's inter-broker listener. Runs until it is dropped.
+    pub async fn warn_of_missing_listeners(self: Arc<Self>, listener: String) {
+        let mut changes = self.metadata_cache.changes();
+        let mut warned_epochs = BTreeMap::new();
+        while changes.changed().await.is_ok() {
+            let view = self.metadata_cache.view();
+            for (node, broker) in &view.image.brokers {
+                let is_missing =
+                    *node != view.node && broker.is_unfenced() && broker.endpoint(&listener).is_none();
+                if is_missing && warned_epochs.insert(*node, broker.epoch) != Some(broker.epoch) {
+                    tracing::warn!(
+                        "broker {node} has no listener {listener:?}, which is this broker's inter-broker \
+                         listener. This broker uses its {:?} instead, which works only if both have the same \
+                         security settings; add {listener:?} to the listeners of every broker",
+                        broker.process.inter_broker_listener
+                    );
+                }
+            }
         }
     }
 }

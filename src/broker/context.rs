@@ -13,6 +13,7 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+use super::audit;
 use super::controller_gateway::ControllerResponse;
 use super::required_acls::RequiredAcls;
 use super::server::BrokerServer;
@@ -20,8 +21,8 @@ use crate::config::Config;
 use crate::group::ClientInfo;
 use crate::metadata::{AclOperation, CLUSTER_NAME, QuotaKind, ResourceType};
 use crate::network::ClientConnection;
-use crate::platform::Meter;
-use crate::protocol::{ClientId, ErrorCode};
+use crate::platform::{Actor, AuditEvent, AuditOutcome, Meter};
+use crate::protocol::{ApiResult, ClientId, ErrorCode};
 use crate::security::{AclAction, ClientQuota, Principal};
 use crate::types::NodeId;
 
@@ -99,9 +100,9 @@ impl RequestContext {
         self.is_authorized(acl, CLUSTER_NAME)
     }
 
-    /// Checks an ACL. A denial is logged, and becomes the authorization error for that kind of resource.
+    /// Checks an ACL. A denial is audited, and becomes the authorization error for that kind of resource.
     pub(super) fn authorize(&self, acl: AclAction, name: &str) -> Result<(), ErrorCode> {
-        self.server.authorizer.authorize(self.principal(), acl, name)
+        self.server.authorizer.authorize(self.principal(), &self.client_id, acl, name)
     }
 
     pub(super) fn authorize_on_cluster(&self, acl: AclAction) -> Result<(), ErrorCode> {
@@ -123,6 +124,38 @@ impl RequestContext {
         let allowed =
             possible.iter().filter(|operation| self.is_authorized(AclAction(kind, **operation), name));
         allowed.map(|operation| 1 << *operation as i32).sum()
+    }
+}
+
+/// The audit log. An operation that changes or copies something on an administrator's request ends with one
+/// of these calls. A denial needs none, because [`Self::authorize`] writes it.
+impl RequestContext {
+    /// Writes the audit line of one change, with the outcome that `result` gives, as in
+    /// `self.audit(AuditEvent::new("DeleteGroup", "Group", group_id), &result)`.
+    pub(super) fn audit(&self, event: AuditEvent, result: &impl ApiResult) {
+        audit::record(&self.server.meter.audit, &self.actor(), event, result.code());
+    }
+
+    /// As [`Self::audit`], for each part of a request. A part whose event is `None` gets no line.
+    pub(super) fn audit_each(&self, events: Vec<Option<AuditEvent>>, results: &[impl ApiResult]) {
+        let changes =
+            events.into_iter().zip(results).filter_map(|(event, result)| Some((event?, result.code())));
+        self.audit_all(results.len(), changes);
+    }
+
+    /// As [`Self::audit`], for up to `count` events that each come with their Kafka error code.
+    pub(super) fn audit_all(&self, count: usize, changes: impl Iterator<Item = (AuditEvent, i16)>) {
+        audit::record_all(&self.server.meter.audit, &self.actor(), count, changes);
+    }
+
+    /// Writes the audit line of something that clients do at will. Repetitions are only counted.
+    pub(super) fn audit_limited(&self, event: &AuditEvent, outcome: AuditOutcome) {
+        self.server.meter.audit.record_limited(&self.actor(), event, outcome);
+    }
+
+    pub(super) fn actor(&self) -> Actor {
+        let principal = self.principal();
+        Actor::new(Some(&principal.user), principal.host, self.client_id.as_bytes())
     }
 }
 

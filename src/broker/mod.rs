@@ -6,14 +6,18 @@
 //! node's state.
 
 mod add_partitions;
+mod audit;
 mod authorizer;
 mod auto_create;
+pub mod backup_requests;
 mod broker_channel;
 mod context;
 mod controller_gateway;
 mod decompression;
+mod dynamic_settings;
 mod fetch_sessions;
 mod lanes;
+mod marker_gate;
 mod monitoring;
 mod node_requests;
 pub mod operations;
@@ -24,8 +28,9 @@ mod transaction_markers;
 
 pub use self::context::RequestContext;
 pub use self::controller_gateway::ControllerResponse;
+pub use self::dynamic_settings::{DynamicSettings, ReconfigureRequest};
 pub use self::fetch_sessions::SessionRequest;
 pub use self::lanes::query_each;
-pub use self::monitoring::Monitor;
+pub use self::monitoring::{Monitor, PartitionHealth};
 pub use self::node_requests::serve_node_request;
 pub use self::server::{BrokerServer, Environment};

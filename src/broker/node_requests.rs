@@ -1,8 +1,8 @@
 //! Serves the requests that only ottla's nodes send to each other.
 //!
-//! Requests for the quorum and the controller are served only on the controller listener, and those between
-//! brokers only on the inter-broker listener. On both, the connection's principal must be allowed to act as a
-//! node.
+//! Requests for the quorum and the controller are served only on the controller listeners. Those between
+//! brokers are served only on this broker's inter-broker listener, or on the one that the sender has
+//! registered as its own. On all of them, the connection's principal must be allowed to act as a node.
 
 use std::sync::Arc;
 
@@ -19,6 +19,7 @@ use crate::controller::ControllerCaller;
 use crate::network::{ClientConnection, IncomingRpc, ResponseAction, RpcRejection, SenderIdentity};
 use crate::platform::run_on;
 use crate::protocol::RequestHeader;
+use crate::protocol::wire::Malformed;
 use crate::quorum::Probe;
 
 /// Serves one request from another node. An error is the reason for closing the connection.
@@ -32,8 +33,17 @@ pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'sta
     mut frame: Bytes,
     prepare_forwarded: fn(RequestContext, Bytes) -> Option<F>,
 ) -> Result<ResponseAction, String> {
-    let incoming = RequestHeader::take(&mut frame).and_then(|header| IncomingRpc::new(&header, frame));
-    let incoming = incoming.map_err(|why| format!("a node's request is malformed: {why}"))?;
+    let malformed = |why: Malformed| format!("a node's request is malformed: {why}");
+    let header = RequestHeader::take(&mut frame).map_err(malformed)?;
+    let incoming = IncomingRpc::new(&header, frame).map_err(malformed)?;
+    // `ottla backup` is a client, and only borrows the framing.
+    let mut context = RequestContext::new(server.clone(), client.clone());
+    context.client_id = header.client_id;
+    if !context.is_on_controller_listener()
+        && let Some(reply) = context.serve_backup(&incoming).await
+    {
+        return Ok(reply);
+    }
     let [cluster_action] = ACT_AS_NODE.0;
     if !server.authorizer.authorize_as_node(client, incoming.sender.as_ref(), cluster_action) {
         return Err("it is not a node, and sent a node's request".into());
@@ -44,6 +54,7 @@ pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'sta
     }
     let cluster = &server.config.cluster;
     let controller = server.membership.controller.as_ref();
+    let sender = incoming.sender.as_ref();
     let reply = match controller.filter(|_| cluster.is_controller_listener(&client.listener)) {
         Some(controller) if incoming.is::<Envelope>() => {
             let caller = ControllerCaller { sender: incoming.sender, connection: Some(client.clone()) };
@@ -62,7 +73,11 @@ pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'sta
             Some(run_on(runtime, serve).await)
         }
         Some(controller) => controller.serve(&incoming, client).await,
-        None if client.listener == cluster.inter_broker_listener => serve_broker(server, &incoming).await,
+        None if server.authorizer.is_on_inter_broker_listener(client, sender) => {
+            serve_broker(server, &incoming).await
+        }
+        // This broker may not have heard of the sender's registration yet. The sender then tries again.
+        None if sender.is_some() && !incoming.is::<Probe>() => Some(incoming.reject(RpcRejection::WrongNode)),
         None => None,
     };
     reply.ok_or_else(|| {

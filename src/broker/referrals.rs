@@ -17,6 +17,8 @@ use crate::network::ClientConnection;
 
 /// A host is reported when it has had this many referrals within [`REFERRAL_WINDOW`].
 const REFERRALS_BEFORE_WARNING: u32 = 5;
+/// Clients that have waited for this broker to start all ask at once, before any of them has had time to come.
+const TIME_TO_COME: Duration = Duration::from_secs(2);
 const REFERRAL_WINDOW: Duration = Duration::from_secs(60);
 /// The most hosts that are tracked. Any further host is never reported.
 const MAX_HOSTS: usize = 4096;
@@ -64,7 +66,7 @@ impl Referrals {
                 *times = 0;
             }
             *times += 1;
-            let is_suspicious = *times == REFERRALS_BEFORE_WARNING;
+            let is_suspicious = *times >= REFERRALS_BEFORE_WARNING && now >= *since + TIME_TO_COME;
             if is_suspicious {
                 *host = HostState::Settled;
             }
@@ -121,5 +123,6 @@ mod tests {
         assert_eq!(reports(1, 1), [5]);
         assert!(reports(2, 1).is_empty());
         assert!(reports(3, 30).is_empty());
+        assert!(reports(4, 0).is_empty());
     }
 }

@@ -40,6 +40,7 @@ required_acls! {
     DELETE_RECORDS [Topic Delete];
     DESCRIBE_PRODUCERS [Topic Read];
     DESCRIBE_LOG_DIR [Cluster Describe];
+    ALTER_REPLICA_LOG_DIRS [Cluster Alter];
 
     DESCRIBE_TOPICS [Topic Describe];
     AUTO_CREATE_TOPICS [Topic Describe, Topic Create, Cluster Create];
@@ -78,6 +79,8 @@ required_acls! {
     ALTER_CLUSTER [Cluster Alter];
     /// Reassignments in progress and the state of the controller quorum.
     INSPECT_CLUSTER [Cluster Describe];
+    /// No ACL allows a backup. Its operations check that the principal is a super user.
+    BACK_UP [];
     /// Requests between nodes.
     ACT_AS_NODE [Cluster ClusterAction];
 

@@ -13,9 +13,10 @@ use super::auto_create::AutoTopicCreator;
 use super::broker_channel::BrokerChannel;
 use super::controller_gateway::ControllerGateway;
 use super::decompression::Decompression;
+use super::dynamic_settings::DynamicSettings;
 use super::fetch_sessions::FetchSessionCache;
 use super::lanes::Lanes;
-use super::monitoring::{LagMeter, Monitor};
+use super::monitoring::{LagMeter, Monitor, NodeHealth};
 use super::referrals::Referrals;
 use super::transaction_markers::TransactionMarkers;
 use crate::config::{Config, ConfigValues, Durability, SaslMechanism};
@@ -85,6 +86,7 @@ pub struct BrokerServer {
 
     pub(super) monitor: Arc<Monitor>,
     pub(super) referrals: Referrals,
+    pub(super) dynamic_settings: Arc<DynamicSettings>,
 }
 
 impl BrokerServer {
@@ -147,8 +149,10 @@ impl BrokerServer {
             throttles: throttles.clone(),
             disk_gate: disk_gate.clone(),
             node_client: node_client.clone(),
+            leader_links: Arc::default(),
             sender,
         };
+        let leader_links = fetchers.leader_links.clone();
         let channel =
             Arc::new(BrokerChannel { node_client, identity, metadata_cache: metadata_cache.clone() });
         let markers = Arc::new(TransactionMarkers {
@@ -157,9 +161,15 @@ impl BrokerServer {
             channel: channel.clone(),
             groups: groups.clone(),
             transactions: transactions.clone(),
+            gate: Arc::default(),
         });
         spawn(run_periodic_tasks(replica_manager.clone()));
         spawn(fetchers.run());
+        let audited = meter.clone();
+        spawn(async move { audited.audit.run().await });
+        if config.cluster.is_broker {
+            spawn(channel.clone().warn_of_missing_listeners(config.cluster.inter_broker_listener.clone()));
+        }
         spawn(markers.clone().complete_prepared(prepared_ids));
 
         let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
@@ -188,6 +198,12 @@ impl BrokerServer {
             lanes: Lanes::default(),
             decompression: Decompression::default(),
             monitor: Arc::new(Monitor {
+                health: NodeHealth::new(
+                    config.clone(),
+                    metadata_cache.clone(),
+                    membership.clone(),
+                    leader_links,
+                ),
                 meter: meter.clone(),
                 data_dir: data_dir.clone(),
                 disk_gate: disk_gate.clone(),
@@ -202,6 +218,7 @@ impl BrokerServer {
                 },
             }),
             referrals: Referrals::default(),
+            dynamic_settings: DynamicSettings::new(config.clone(), metadata_cache.clone()),
             config,
             meter,
             data_dir,
@@ -225,9 +242,17 @@ impl BrokerServer {
         &self.client_runtime
     }
 
+    pub fn health(&self) -> &Arc<NodeHealth> {
+        &self.monitor.health
+    }
+
     /// What a Prometheus scrape reads.
     pub fn monitor(&self) -> Arc<Monitor> {
         self.monitor.clone()
+    }
+
+    pub fn dynamic_settings(&self) -> Arc<DynamicSettings> {
+        self.dynamic_settings.clone()
     }
 
     /// The durability mode of a topic that does not set one.
@@ -321,6 +346,7 @@ impl BrokerServer {
     /// If the data directory has turned out to be an outdated copy, it gets a new directory id. The cluster
     /// then treats it as a blank disk at the next start.
     pub async fn close(&self) -> usize {
+        self.meter.audit.flush();
         if let Some(controller) = &self.membership.controller {
             controller.quorum.close().await;
         }

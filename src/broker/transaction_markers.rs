@@ -12,6 +12,7 @@ use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 
 use super::broker_channel::BrokerChannel;
+use super::marker_gate::MarkerGate;
 use crate::config::CONSUMER_OFFSETS;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
@@ -48,6 +49,7 @@ pub(super) struct TransactionMarkers {
     pub channel: Arc<BrokerChannel>,
     pub groups: Arc<Coordinator<GroupShard>>,
     pub transactions: Arc<TransactionCoordinator>,
+    pub gate: Arc<MarkerGate>,
 }
 
 impl TransactionMarkers {
@@ -84,10 +86,12 @@ impl TransactionMarkers {
         };
         let mut unwritten = prepared.partitions.clone();
         let mut backoff = FIRST_BACKOFF;
+        let inside_gate = self.gate.enter().await;
         while shard.is_current() {
             changes.mark_unchanged();
             let Some(left) = self.send(&prepared, unwritten).await else { return };
             if left.is_empty() {
+                drop(inside_gate);
                 let _ = shard.run(move |shard, step| shard.complete(step, &prepared)).await;
                 return;
             }

@@ -159,6 +159,7 @@ impl AclCommand {
                         it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
                     })
                     .await?;
+                options.warn_of_wildcards();
                 output.show(rows(&acls), |output, rows| output.table(rows, &COLUMNS))
             }
             Self::Remove { options, execute } => {
@@ -220,6 +221,22 @@ impl AclOptions {
         ];
         let named = lists.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, &**name)));
         named.chain(self.cluster.then_some((ResourceType::Cluster, CLUSTER_NAME))).collect()
+    }
+
+    /// Warns of each name with a `*` that is no wildcard. Only a literal `*` on its own is one.
+    fn warn_of_wildcards(&self) {
+        for (_, name) in self.resources() {
+            let Some((prefix, _)) = name.split_once('*') else { continue };
+            let remedy = match prefix {
+                _ if name == "*" && !self.prefixed => continue,
+                "" => "Only '*' on its own, without --prefixed, matches every name".to_owned(),
+                _ => format!("For all names that begin with {prefix:?}, give that with --prefixed"),
+            };
+            note(format_args!(
+                "Warning: the * in {name:?} is no wildcard, and matches only a * in a name. {remedy}. \
+                 `ottla acl remove` takes this ACL back."
+            ));
+        }
     }
 
     /// Returns one ACL for each combination of an operation and a resource.

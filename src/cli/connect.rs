@@ -34,7 +34,7 @@ pub struct ConnectionArgs {
     timeout: Duration,
     /// JSON in place of text
     #[arg(long, global = true)]
-    json: bool,
+    pub(super) json: bool,
 }
 
 impl ConnectionArgs {
@@ -85,8 +85,15 @@ pub fn parse_key_value(text: &str) -> Result<(String, String), &'static str> {
     text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("write it as KEY=VALUE")
 }
 
-/// Parses the value of `--from` or `--to`.
+/// Parses the value of `--from`, `--until` or `--to`.
 pub fn parse_offset_spec(text: &str) -> Result<OffsetSpec, &'static str> {
+    if let Some(number) = text.strip_prefix('@') {
+        return match number.parse::<i64>() {
+            Ok(1_000_000_000..10_000_000_000) => Err("that looks like seconds; append 000 for milliseconds"),
+            Ok(time_ms @ 0..) => Ok(OffsetSpec::Timestamp(time_ms)),
+            _ => Err("write the milliseconds since 1970 after the @, as in @1769860800000"),
+        };
+    }
     let ago = || {
         Some(
             Now::wall_ms()
@@ -104,6 +111,6 @@ pub fn parse_offset_spec(text: &str) -> Result<OffsetSpec, &'static str> {
         _ => ago()
             .or_else(moment)
             .map(OffsetSpec::Timestamp)
-            .ok_or("write beginning, end, an offset, -N, \"10m ago\" or 2026-01-31T12:00:00Z"),
+            .ok_or("write beginning, end, an offset, -N, \"10m ago\", 2026-01-31T12:00:00Z or @MILLISECONDS"),
     }
 }

@@ -12,10 +12,11 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::connect::{ConnectionArgs, parse_offset_spec};
 use super::output::{CliResult, CommandOutput, Progress, count_with_noun, note};
+use super::position::{note_if_out_of_range, offset_or_time};
 use super::record;
 use crate::client::fetch::{FetchedPartition, Fetcher};
 use crate::client::{ClusterClient, GroupMembership, OffsetSpec, Offsets, PartitionKey};
-use crate::platform::Signal;
+use crate::platform::{Now, Signal};
 use crate::types::Isolation;
 
 const PARTITION_MAX_BYTES: i32 = 1 << 20;
@@ -26,6 +27,7 @@ const PARTITION_CHECK_INTERVAL: Duration = Duration::from_secs(5);
 #[command(after_help = "Examples:
   ottla consume orders
   ottla consume orders --from '10m ago' --follow
+  ottla consume orders --key ann --from '2h ago' --until '1h ago'
   ottla consume orders --partition 0 --from -5 --json
   ottla consume orders --group billing --count 100")]
 pub struct Consume {
@@ -34,7 +36,7 @@ pub struct Consume {
     #[arg(long, value_name = "N", conflicts_with = "group")]
     partition: Vec<i32>,
     /// beginning, end, an offset, -N for the last N of each partition, "10m ago", or a time such as
-    /// 2026-01-31T12:00:00Z
+    /// 2026-01-31T12:00:00Z or @1769860800000
     #[arg(
         long,
         value_name = "WHERE",
@@ -43,6 +45,12 @@ pub struct Consume {
         allow_negative_numbers = true
     )]
     from: OffsetSpec,
+    /// Stop before this position in each partition. It has the forms of --from
+    #[arg(long, value_name = "WHERE", value_parser = parse_offset_spec, allow_negative_numbers = true)]
+    until: Option<OffsetSpec>,
+    /// Print only the records with this key. Not with --group, which would commit the others unread
+    #[arg(long, conflicts_with = "group")]
+    key: Option<String>,
     /// Stop after this many records
     #[arg(long, value_name = "N")]
     count: Option<u64>,
@@ -71,8 +79,11 @@ struct Consumer<'a> {
     member: Option<GroupMembership<'a>>,
     /// The next offset to read in each assigned partition.
     positions: Offsets,
-    /// The offset at which to stop in each partition. Empty with `--follow`.
-    end_offsets: Offsets,
+    /// `--from` and `--until`, after a number that stands for a time has been recognised.
+    from: OffsetSpec,
+    until: Option<OffsetSpec>,
+    /// The offset at which to stop in each partition. `None` while `--follow` knows no end.
+    end_offsets: Option<Offsets>,
     /// How many partitions the topic had at the start.
     initial_partition_count: usize,
     printed: u64,
@@ -88,6 +99,13 @@ impl Consume {
             let mut terminate = signal(SignalKind::terminate()).map_err(cannot_listen)?;
             let stopping = &Signal::default();
             std::thread::spawn(force_exit_after_signal);
+            let partition_count = cluster.topic_metadata(&self.topic).await?.partitions.len();
+            let partitions = self.chosen_partitions(partition_count);
+            let from = offset_or_time(cluster, &partitions, self.from, "--from").await?;
+            let until = match self.until {
+                Some(until) => Some(offset_or_time(cluster, &partitions, until, "--until").await?),
+                None => None,
+            };
             let mut consumer = Consumer {
                 options: &self,
                 cluster,
@@ -99,8 +117,10 @@ impl Consume {
                 },
                 member: self.group.as_ref().map(|group| GroupMembership::new(cluster, group)),
                 positions: Offsets::new(),
-                end_offsets: Offsets::new(),
-                initial_partition_count: cluster.topic_metadata(&self.topic).await?.partitions.len(),
+                from,
+                until,
+                end_offsets: None,
+                initial_partition_count: partition_count,
                 printed: 0,
                 stopping,
             };
@@ -115,6 +135,12 @@ impl Consume {
             }
             outcome
         })
+    }
+
+    /// The partitions that `--partition` names, or all `count` partitions of the topic.
+    fn chosen_partitions(&self, count: usize) -> Vec<PartitionKey> {
+        let all = (0..count as i32).filter(|_| self.partition.is_empty());
+        all.chain(self.partition.iter().copied()).map(|index| (self.topic.clone(), index)).collect()
     }
 }
 
@@ -143,10 +169,9 @@ impl Consumer<'_> {
             let mut partitions_checked_at = Instant::now();
             loop {
                 let mut unfinished = self.positions.clone();
-                unfinished.retain(|partition, position| {
-                    self.end_offsets.get(partition).is_none_or(|end| *position < *end)
-                });
-                if (unfinished.is_empty() && !self.options.follow) || self.options.count == Some(self.printed)
+                unfinished.retain(|partition, position| *position < self.end_offset(partition));
+                if (unfinished.is_empty() && self.end_offsets.is_some())
+                    || self.options.count == Some(self.printed)
                 {
                     return Ok(());
                 }
@@ -159,6 +184,12 @@ impl Consumer<'_> {
                 let Some(fetched) = unless_stopping(self.stopping, fetch).await.transpose()? else {
                     return Ok(());
                 };
+                // The time of `--until` has come, and these records may be later. Look up where to stop.
+                if self.end_offsets.is_none()
+                    && matches!(self.until, Some(OffsetSpec::Timestamp(time_ms)) if time_ms <= Now::wall_ms())
+                {
+                    break;
+                }
                 if !self.print_and_commit(fetched, unfinished).await? {
                     break;
                 }
@@ -177,7 +208,8 @@ impl Consumer<'_> {
     /// Determines which partitions to read, joining the group if there is one, and each one's first and last
     /// offset. Runs again after a rebalance or when the topic grows. Returns the topic's partition count.
     async fn assign_partitions(&mut self) -> CliResult<usize> {
-        let Consume { topic, partition: chosen, from, follow, .. } = self.options;
+        let topic = &self.options.topic;
+        let from = self.from;
         let cluster = self.cluster;
         let count = cluster.topic_metadata(topic).await?.partitions.len();
         let (partitions, mut positions): (Vec<PartitionKey>, _) = match &mut self.member {
@@ -185,10 +217,7 @@ impl Consumer<'_> {
                 member.join(topic).await?,
                 cluster.committed_offsets(member.group, self.options.read_committed).await?,
             ),
-            None if chosen.is_empty() => {
-                ((0..count as i32).map(|index| (topic.clone(), index)).collect(), Offsets::new())
-            }
-            None => (chosen.iter().map(|index| (topic.clone(), *index)).collect(), Offsets::new()),
+            None => (self.options.chosen_partitions(count), Offsets::new()),
         };
         for (partition, position) in std::mem::take(&mut self.positions) {
             positions.entry(partition).or_insert(position);
@@ -200,7 +229,8 @@ impl Consumer<'_> {
             .filter(|it| !positions.contains_key(it))
             .cloned()
             .partition(|it| (it.1 as usize) < self.initial_partition_count);
-        let starts = cluster.resolve_offsets(&old, *from, self.isolation).await?;
+        let starts = cluster.resolve_offsets(&old, from, self.isolation).await?;
+        note_if_out_of_range(from, &starts, "--from");
         // Commit the starting offsets at once. Otherwise, if this run reads nothing, the group's next run
         // would resolve `--from` again and skip the records that arrived in between.
         if let Some(member) =
@@ -212,11 +242,28 @@ impl Consumer<'_> {
         positions.extend(cluster.resolve_offsets(&new, OffsetSpec::Earliest, self.isolation).await?);
         positions.retain(|partition, _| partitions.contains(partition));
         self.positions = positions;
-        if !follow {
-            self.end_offsets =
-                cluster.resolve_offsets(&partitions, OffsetSpec::Latest, self.isolation).await?;
-        }
+        self.end_offsets = self.find_end_offsets(&partitions).await?;
         Ok(count)
+    }
+
+    /// Returns the offset at which to stop in each partition, or `None` if that is not known yet.
+    async fn find_end_offsets(&self, partitions: &[PartitionKey]) -> CliResult<Option<Offsets>> {
+        let follows = self.options.follow;
+        let until = match self.until {
+            None if follows => return Ok(None),
+            Some(OffsetSpec::Timestamp(time_ms)) if follows && time_ms > Now::wall_ms() => return Ok(None),
+            Some(OffsetSpec::Offset(offset)) if follows => {
+                return Ok(Some(partitions.iter().map(|partition| (partition.clone(), offset)).collect()));
+            }
+            until => until.unwrap_or(OffsetSpec::Latest),
+        };
+        let ends = self.cluster.resolve_offsets(partitions, until, self.isolation).await?;
+        note_if_out_of_range(until, &ends, "--until");
+        Ok(Some(ends))
+    }
+
+    fn end_offset(&self, partition: &PartitionKey) -> i64 {
+        self.end_offsets.as_ref().and_then(|ends| ends.get(partition)).copied().unwrap_or(i64::MAX)
     }
 
     /// Prints the fetched records, and commits only after flushing them. `before` holds the offsets that were
@@ -251,34 +298,35 @@ impl Consumer<'_> {
 
     fn print(&mut self, fetched: &FetchedPartition) -> CliResult<ControlFlow<()>> {
         let partition @ (topic, index) = &fetched.partition;
+        let end_offset = self.end_offset(partition);
+        let wanted_key = self.options.key.as_ref().map(String::as_bytes);
         let output = &mut *self.output;
         let position = self.positions.get_mut(partition).expect("only assigned partitions are fetched");
-        fetched.visit_records(
-            position,
-            self.end_offsets.get(partition).copied().unwrap_or(i64::MAX),
-            |fetched_record| {
-                if output.is_json {
-                    let mut line = record::to_json(fetched_record);
-                    line["topic"] = topic.clone().into();
-                    line["partition"] = (*index).into();
-                    output.json(&line)?;
-                } else {
-                    if let Some(separator) = &self.options.key_separator {
-                        output
-                            .write_record_data(fetched_record.key.unwrap_or_default())
-                            .and_then(|()| output.write_raw(separator.as_bytes()))?;
-                    }
+        fetched.visit_records(position, end_offset, |fetched_record| {
+            if wanted_key.is_some() && fetched_record.key != wanted_key {
+                return Ok(ControlFlow::Continue(()));
+            }
+            if output.is_json {
+                let mut line = record::to_json(fetched_record);
+                line["topic"] = topic.clone().into();
+                line["partition"] = (*index).into();
+                output.json(&line)?;
+            } else {
+                if let Some(separator) = &self.options.key_separator {
                     output
-                        .write_record_data(fetched_record.value.unwrap_or_default())
-                        .and_then(|()| output.write_raw(b"\n"))?;
+                        .write_record_data(fetched_record.key.unwrap_or_default())
+                        .and_then(|()| output.write_raw(separator.as_bytes()))?;
                 }
-                self.printed += 1;
-                Ok(if self.options.count == Some(self.printed) {
-                    ControlFlow::Break(())
-                } else {
-                    ControlFlow::Continue(())
-                })
-            },
-        )
+                output
+                    .write_record_data(fetched_record.value.unwrap_or_default())
+                    .and_then(|()| output.write_raw(b"\n"))?;
+            }
+            self.printed += 1;
+            Ok(if self.options.count == Some(self.printed) {
+                ControlFlow::Break(())
+            } else {
+                ControlFlow::Continue(())
+            })
+        })
     }
 }

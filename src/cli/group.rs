@@ -3,19 +3,18 @@
 //! A reset shows its plan first, and commits nothing without `--execute` or a confirmation.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::ControlFlow;
 
 use clap::{ArgGroup, Subcommand};
-use futures_util::StreamExt;
 use serde_json::{Value, json};
 
 use super::connect::parse_offset_spec;
+use super::lag_age::{UnreadOffsets, first_unread_ages};
+use super::lag_causes::{GroupProgress, rebalance_text};
 use super::output::{CliResult, CommandOutput, count_with_noun, note};
-use crate::client::fetch::Fetcher;
+use super::position::{note_clamped, note_if_out_of_range, offset_or_time};
 use crate::client::{
-    ClientError, ClusterClient, OffsetSpec, Offsets, PartitionKey, check_error_code, topic_name,
+    ClientResult, ClusterClient, OffsetSpec, Offsets, PartitionKey, check_error_code, topic_name,
 };
-use crate::platform::Now;
 use crate::protocol::ErrorCode;
 use crate::types::Isolation;
 
@@ -24,7 +23,7 @@ pub enum GroupCommand {
     /// List the groups
     #[command(after_help = "Examples:\n  ottla group list")]
     List,
-    /// Show a group's members, their partitions, and its lag in records and in time
+    /// Show a group's members, their partitions, its lag in records and in time, and why it lags
     #[command(
         after_help = "Examples:\n  ottla group describe billing\n  ottla group describe billing --json"
     )]
@@ -36,6 +35,7 @@ pub enum GroupCommand {
     Reset {
         name: String,
         /// beginning, end, an offset, -N for the last N, "10m ago", or a time such as 2026-01-31T12:00:00Z
+        /// or @1769860800000
         #[arg(
             long,
             value_name = "WHERE",
@@ -62,7 +62,7 @@ pub enum GroupCommand {
     },
 }
 
-fn parse_topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> {
+pub(super) fn parse_topic_and_partitions(text: &str) -> Result<(String, Vec<i32>), &'static str> {
     let Some((topic, partitions)) = text.split_once(':') else { return Ok((text.into(), Vec::new())) };
     Ok((
         topic.into(),
@@ -92,6 +92,9 @@ impl GroupCommand {
             }
             Self::Describe { name } => output.show(describe(cluster, &name).await?, |output, group| {
                 output.fields(group, &["name", "type", "state"])?;
+                if let Some(text) = group["last_rebalance"]["message"].as_str() {
+                    output.line(format_args!("The last rebalance began {text}."))?;
+                }
                 if group["members"].get(0).is_some() {
                     output.line("").and_then(|()| {
                         output.table(&group["members"], &["id", "client_id", "host", "assignment"])
@@ -101,7 +104,15 @@ impl GroupCommand {
                 output.table(
                     &group["offsets"],
                     &["topic", "partition", "committed", "end", "lag", "lag_seconds", "member"],
-                )
+                )?;
+                let causes = group["lag_causes"].as_array().into_iter().flatten();
+                for (index, message) in causes.filter_map(|cause| cause["message"].as_str()).enumerate() {
+                    if index == 0 {
+                        output.write_raw(b"\nWhy it lags:\n")?;
+                    }
+                    output.line(format_args!("- {message}"))?;
+                }
+                Ok(())
             }),
             Self::Reset { name, to, shift, topic, execute } => {
                 output.set_ignore_closed_pipe(execute);
@@ -190,7 +201,10 @@ async fn plan_reset(
     let offsets =
         async |position| cluster.resolve_offsets(partitions, position, Isolation::ReadUncommitted).await;
     if let Some(to) = to {
-        return Ok(offsets(to).await?);
+        let to = offset_or_time(cluster, partitions, to, "--to").await?;
+        let targets = offsets(to).await?;
+        note_if_out_of_range(to, &targets, "--to");
+        return Ok(targets);
     }
     let starts = offsets(OffsetSpec::Earliest).await?;
     let ends = offsets(OffsetSpec::Latest).await?;
@@ -200,10 +214,41 @@ async fn plan_reset(
             .ok_or(format!("the group has no offset to shift in {topic}-{index}; use --to"))?;
         Ok((key.clone(), from.saturating_add(shift).min(ends[key]).max(starts[key])))
     };
-    partitions.iter().map(shifted).collect()
+    let targets = partitions.iter().map(shifted).collect::<CliResult<Offsets>>()?;
+    note_clamped(|key| committed[key].saturating_add(shift), &targets, &format!("--shift {shift}"));
+    Ok(targets)
 }
 
-/// Returns a group's members, committed offsets and lag, as JSON.
+/// Where the logs of the partitions that have a leader start and end, and which partitions have none.
+struct LogBounds {
+    starts: Offsets,
+    ends: Offsets,
+    leaderless: Vec<PartitionKey>,
+}
+
+/// Makes one attempt. Each attempt looks anew at which partitions have a leader, so that one that is or goes
+/// offline does not fail the whole command.
+async fn read_log_bounds(
+    cluster: &ClusterClient,
+    partitions: &BTreeSet<PartitionKey>,
+) -> ClientResult<LogBounds> {
+    let names: BTreeSet<&str> = partitions.iter().map(|(topic, _)| topic.as_str()).collect();
+    let names = Vec::from_iter(names);
+    let topics = cluster.metadata(Some(&names), false).await?.topics;
+    let mut online = Vec::new();
+    let mut leaderless = Vec::new();
+    for topic in &topics {
+        for partition in &topic.partitions {
+            let key = (topic_name(topic).to_owned(), partition.partition_index);
+            let list = if partition.leader_id.0 >= 0 { &mut online } else { &mut leaderless };
+            list.extend(partitions.contains(&key).then_some(key));
+        }
+    }
+    let (starts, ends) = cluster.log_bounds_once(&online).await?;
+    Ok(LogBounds { starts, ends, leaderless })
+}
+
+/// Returns a group's members, committed offsets, lag and the causes of its lag, as JSON.
 async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
     let Some(group) = cluster.describe_group(name).await? else {
         return Err(check_error_code(
@@ -218,41 +263,27 @@ async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
     let owners: BTreeMap<_, _> =
         group.members.iter().flat_map(|member| member.assignment.iter().map(|it| (it, &member.id))).collect();
     let partitions: BTreeSet<_> = committed.keys().chain(owners.keys().copied()).cloned().collect();
-    // List offsets only for the partitions that have a leader, so that one offline partition does not fail
-    // the whole command.
-    let names: Vec<_> =
-        partitions.iter().map(|(topic, _)| &**topic).collect::<BTreeSet<_>>().into_iter().collect();
-    let topics = cluster.retry(async || cluster.metadata(Some(&names), false).await).await?.topics;
-    let online = topics.iter().flat_map(|topic| {
-        topic
-            .partitions
-            .iter()
-            .filter(|it| it.leader_id.0 >= 0)
-            .map(|it| (topic_name(topic).to_owned(), it.partition_index))
-    });
-    let online: Vec<_> = online.filter(|it| partitions.contains(it)).collect();
-    let starts = cluster.resolve_offsets(&online, OffsetSpec::Earliest, Isolation::ReadUncommitted).await?;
-    let ends = cluster.resolve_offsets(&online, OffsetSpec::Latest, Isolation::ReadUncommitted).await?;
-    let row = async |key: &PartitionKey| {
-        let unread = committed
-            .get(key)
-            .zip(starts.get(key))
-            .map(|(committed, start)| *committed.max(start)..ends[key]);
-        let age = match unread.clone() {
-            Some(unread) => lag_seconds(cluster, key, unread).await,
-            None => None,
-        };
+    let LogBounds { starts, ends, leaderless } =
+        cluster.retry(async || read_log_bounds(cluster, &partitions).await).await?;
+    let mut unread = UnreadOffsets::new();
+    for (key, start) in &starts {
+        if let Some(offset) = committed.get(key) {
+            unread.insert(key.clone(), *offset.max(start)..ends[key]);
+        }
+    }
+    let ages = first_unread_ages(cluster, &unread).await;
+    let row = |key: &PartitionKey| {
         json!({
             "topic": key.0,
             "partition": key.1,
             "committed": committed.get(key),
             "end": ends.get(key),
-            "lag": unread.map(|unread| (unread.end - unread.start).max(0)),
-            "lag_seconds": age,
+            "lag": unread.get(key).map(|unread| (unread.end - unread.start).max(0)),
+            "lag_seconds": ages.get(key),
             "member": owners.get(key),
         })
     };
-    let offsets: Vec<_> = futures_util::stream::iter(&partitions).map(row).buffered(16).collect().await;
+    let offsets: Vec<_> = partitions.iter().map(row).collect();
     let members = group.members.iter().map(|member| {
         let mut assignment = BTreeMap::<_, Vec<_>>::new();
         member.assignment.iter().for_each(|(topic, index)| assignment.entry(topic).or_default().push(index));
@@ -263,33 +294,30 @@ async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
             "assignment": assignment,
         })
     });
+    let progress = GroupProgress {
+        group: &group,
+        committed: &committed,
+        starts: &starts,
+        ends: &ends,
+        leaderless: &leaderless,
+    };
+    let lag_causes = progress.lag_causes(cluster).await;
+    let last_rebalance = group.last_rebalance.as_ref().map(|rebalance| {
+        json!({
+            "started_ms": rebalance.started_ms,
+            "member": rebalance.member_id,
+            "cause": rebalance.cause,
+            "client_reason": rebalance.client_reason,
+            "message": rebalance_text(rebalance),
+        })
+    });
     Ok(json!({
         "name": name,
         "type": group.group_type,
         "state": group.state,
         "members": Value::from_iter(members),
         "offsets": offsets,
+        "last_rebalance": last_rebalance,
+        "lag_causes": lag_causes,
     }))
-}
-
-/// Returns the age in seconds of the oldest record in `unread`, or 0 if there is none. Returns `None` if the
-/// fetch fails, as when the principal may not read the topic, or if the record has no timestamp.
-async fn lag_seconds(
-    cluster: &ClusterClient,
-    partition: &PartitionKey,
-    unread: std::ops::Range<i64>,
-) -> Option<i64> {
-    let mut fetcher = Fetcher::new(cluster, Isolation::ReadUncommitted, 4096);
-    let mut position = unread.start;
-    let mut oldest = None;
-    while position < unread.end && oldest.is_none() {
-        let before = position;
-        let fetched = fetcher.fetch(&Offsets::from([(partition.clone(), position)])).await.ok()?.pop()?;
-        let first = fetched.visit_records::<ClientError>(&mut position, unread.end, |record| {
-            oldest = Some(record.timestamp);
-            Ok(ControlFlow::Break(()))
-        });
-        (first.is_ok() && position > before).then_some(())?;
-    }
-    oldest.map_or(Some(0), |timestamp| (timestamp >= 0).then(|| (Now::wall_ms() - timestamp).max(0) / 1000))
 }

@@ -3,20 +3,36 @@
 //! The exit code is 0 for success, 1 for a failure, and 2 for bad arguments or settings.
 
 mod acl;
+mod backup;
 mod cluster;
+mod config;
 mod connect;
 mod consume;
 mod group;
 mod health;
 mod import;
 mod kafka_topics;
+mod lag_age;
+mod lag_causes;
 mod log;
 mod output;
+mod partition_list;
+mod position;
 mod produce;
+mod quota;
 mod record;
+mod recover;
 mod report;
+mod restore;
+mod secret;
 mod serve;
+mod setting_units;
+mod settings_view;
+mod status;
 mod topic;
+mod topology;
+mod transaction;
+mod units;
 mod upgrade;
 mod user;
 
@@ -61,10 +77,13 @@ enum Command {
         after_help = "Examples:\n  ottla group describe billing\n  ottla group reset billing --to beginning"
     )]
     Group(Connected<group::GroupCommand>),
-    /// Look at the cluster, or finish its upgrade
+    /// List, describe and abort transactions
+    #[command(after_help = "Examples:\n  ottla transaction list\n  ottla transaction abort billing-1")]
+    Transaction(Connected<transaction::TransactionCommand>),
+    /// Look at the cluster, balance it, add and remove nodes, or finish its upgrade
     #[command(after_help = "Examples:\n  ottla cluster status")]
     Cluster(Connected<cluster::ClusterCommand>),
-    /// List, create and delete SCRAM users
+    /// List, create and delete SCRAM users, and change their passwords
     #[command(after_help = "Examples:\n  ottla user create ann --command-config admin.properties")]
     User(Connected<user::UserCommand>),
     /// List, add and remove ACLs
@@ -72,14 +91,27 @@ enum Command {
         after_help = "Examples:\n  ottla acl add --user ann --operation read --topic orders --group billing"
     )]
     Acl(Connected<acl::AclCommand>),
+    /// List, set and remove quotas
+    #[command(after_help = "Examples:\n  ottla quota set --user ann producer_byte_rate=10MB")]
+    Quota(Connected<quota::QuotaCommand>),
     /// Verify, print and repair a stopped node's files
     #[command(after_help = "Examples:\n  ottla log verify --data-dir /var/lib/ottla\n  \
                       ottla log dump ottla-data/orders-0 --records")]
     Log(log::LogArgs),
+    /// Copy a running cluster into a directory, or check such a backup
+    Backup(backup::Backup),
+    /// Make the data directory of a new one-node cluster from a backup
+    Restore(restore::Restore),
     /// Copy a stopped Kafka node's data, with every offset, into a new directory
     Import(import::Import),
-    /// Work with the settings
-    #[command(subcommand, after_help = "Examples:\n  ottla config check --config server.properties")]
+    /// Make a stopped survivor the only voter, after most voters have lost their disks
+    Recover(recover::Recover),
+    /// Show and change a running cluster's settings, or check a node's before it starts
+    #[command(
+        subcommand,
+        after_help = "Examples:\n  ottla config get\n  ottla config set log.retention.ms=7d\n  \
+                      ottla config check --config server.properties"
+    )]
     Config(ConfigCommand),
     /// Exit with 0 if the node that these settings describe is ready, and otherwise with 1
     #[command(after_help = "Examples:\n  ottla health\n  ottla health --http-listen 127.0.0.1:9405")]
@@ -103,6 +135,12 @@ struct Connected<C: Subcommand> {
 
 #[derive(Debug, Subcommand)]
 enum ConfigCommand {
+    /// Show the settings of the cluster, a broker, a topic or a group, and where each value comes from
+    Get(config::GetSettings),
+    /// Change settings while the cluster runs. The plan is shown first
+    Set(config::SetSettings),
+    /// Remove changed settings, so that their defaults apply again. The plan is shown first
+    Unset(config::UnsetSettings),
     /// Print the listeners, the data path and the ignored settings, and start nothing
     Check(Serve),
 }
@@ -154,8 +192,18 @@ impl Command {
             }
             Self::User(it) => it.connect.run(async |cluster, output| it.command.run(cluster, output).await),
             Self::Acl(it) => it.connect.run(async |cluster, output| it.command.run(cluster, output).await),
+            Self::Quota(it) => it.connect.run(async |cluster, output| it.command.run(cluster, output).await),
+            Self::Transaction(it) => {
+                it.connect.run(async |cluster, output| it.command.run(cluster, output).await)
+            }
             Self::Log(log) => log.run(),
+            Self::Backup(backup) => backup.run(),
+            Self::Restore(restore) => restore.run(),
             Self::Import(import) => import.run(),
+            Self::Recover(recover) => recover.run(),
+            Self::Config(ConfigCommand::Get(get)) => get.run(),
+            Self::Config(ConfigCommand::Set(set)) => set.run(),
+            Self::Config(ConfigCommand::Unset(unset)) => unset.run(),
             Self::Config(ConfigCommand::Check(serve)) => serve.check(),
             Self::Health(serve) => serve.health(),
             Self::Completions { shell } => {

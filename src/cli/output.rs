@@ -179,11 +179,16 @@ impl CommandOutput {
         self.check_write(written)
     }
 
+    /// Whether there is a user to ask: the command runs on a terminal, and without `--json`.
+    pub fn can_ask(&self) -> bool {
+        !self.is_json && self.is_terminal && io::stdin().is_terminal()
+    }
+
     /// Returns whether to apply the plan that was just printed. With `execute` it is applied. Otherwise the
     /// user is asked, but only on a terminal and without `--json`.
     pub fn confirm(&mut self, execute: bool) -> CliResult<bool> {
         self.flush()?;
-        let prompts = !execute && !self.is_json && self.is_terminal && io::stdin().is_terminal();
+        let prompts = !execute && self.can_ask();
         let mut answer = String::new();
         if prompts {
             let _ =

@@ -92,7 +92,14 @@ impl Produce {
                 progress.update(|| count_with_noun(producer.acknowledged, "record"));
             }
             drop(progress);
-            note(format_args!("Produced {}", count_with_noun(producer.acknowledged, "record")));
+            let acknowledged = count_with_noun(producer.acknowledged, "record");
+            match producer.in_doubt {
+                0 => note(format_args!("Produced {acknowledged}")),
+                count => note(format_args!(
+                    "Produced {acknowledged} for certain. {count} more may or may not be stored, because no \
+                     acknowledgement came. Read the end of the topic before you send them again."
+                )),
+            }
             outcome
         })
     }

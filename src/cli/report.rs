@@ -22,9 +22,7 @@ pub(super) fn banner(node: &Node, config: &Config) -> String {
     for (listener, address) in config.listeners.iter().zip(&node.addresses) {
         text += &format!("  Kafka:      {address}{}\n", listener_details(listener));
     }
-    if let Some((listener, address)) =
-        config.cluster.controller_listener.as_ref().zip(node.controller_address)
-    {
+    for (listener, address) in config.cluster.controller_listeners().zip(&node.controller_addresses) {
         text += &format!(
             "  Controller: {address}{}\n",
             listener_details(&Listener { advertised: None, ..listener.clone() })
@@ -61,8 +59,7 @@ pub(super) fn config_report(config: &Config, file: Option<&Path>) -> String {
         vec![("Node", format!("{}, as {}", config.broker.node_id, config.broker.roles.join(" and ")))];
     lines.extend(file.map(|path| ("File", path.display().to_string())));
     let labelled = config.listeners.iter().map(|it| ("Kafka", it));
-    for (label, it) in labelled.chain(config.cluster.controller_listener.iter().map(|it| ("Controller", it)))
-    {
+    for (label, it) in labelled.chain(config.cluster.controller_listeners().map(|it| ("Controller", it))) {
         lines.push((
             label,
             format!("{}://{}{}", it.name.escape_debug(), bound(&it.bind), listener_details(it)),

@@ -11,14 +11,14 @@ use clap::Args;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
+use tracing_subscriber::reload;
 
-use super::connect::parse_key_value;
 use super::output::{CliError, CliResult, CommandOutput};
+use super::setting_units::parse_setting;
 use super::{health, report};
 use crate::config::{Config, ConfigError, ConfigInput, References};
-use crate::node::{self, Node};
-use crate::platform::sys;
-use crate::security::NodeSecurity;
+use crate::node::{self, DynamicSecurity, Node};
+use crate::platform::{AUDIT_TARGET, LogLevel, sys};
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  ottla\n  \
@@ -40,8 +40,8 @@ pub struct Serve {
     /// Where to serve /metrics, /healthz and /readyz [default: 127.0.0.1:9404]
     #[arg(long, value_name = "HOST:PORT")]
     http_listen: Option<String>,
-    /// One setting, by Kafka's name; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
+    /// One setting, by Kafka's name; times and sizes take units, such as 7d and 10GB; may be repeated
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     set: Vec<(String, String)>,
 }
 
@@ -55,7 +55,7 @@ impl Serve {
     pub fn check(&self) -> CliResult {
         let config = self.config_or_usage_error()?;
         let mut output = CommandOutput::new(false);
-        NodeSecurity::read(&config).map_err(CliError::Usage)?;
+        DynamicSecurity::start(&config).map_err(CliError::Usage)?;
         output
             .write_raw(report::config_report(&config, self.config_file().as_deref()).as_bytes())
             .and(output.flush())
@@ -126,7 +126,12 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     let level: tracing::Level = config.broker.log_level.parse()?;
     // Log only this crate's events. Libraries log every failed attempt to reach a peer, and ottla reports the
     // failures that matter itself.
-    let filter = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    // The audit lines are written whatever the level.
+    let audit_level = config.broker.log_audit.then_some(tracing::Level::INFO);
+    let filter_at = move |level: tracing::Level| {
+        Targets::new().with_target(env!("CARGO_CRATE_NAME"), level).with_target(AUDIT_TARGET, audit_level)
+    };
+    let (filter, filter_handle) = reload::Layer::new(filter_at(level));
     let lines = tracing_subscriber::fmt::layer()
         .with_target(false)
         .with_writer(Arc::new(RedactingStderr(config.references.for_log())));
@@ -136,6 +141,9 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
         _ => lines.boxed(),
     };
     tracing_subscriber::registry().with(lines).with(filter).init();
+    LogLevel::install(level, move |level| {
+        filter_handle.reload(filter_at(level)).expect("the global subscriber is never dropped");
+    });
     // A broken invariant must stop the process. Tokio alone would lose only the one task.
     let print = std::panic::take_hook();
     std::panic::set_hook(Box::new(move |panic| {

@@ -6,13 +6,11 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::update_features_request::FeatureUpdateKey;
-use kafka_protocol::messages::{
-    ApiVersionsRequest, ApiVersionsResponse, DescribeClusterRequest, UpdateFeaturesRequest,
-};
+use kafka_protocol::messages::{ApiVersionsResponse, UpdateFeaturesRequest};
 use serde_json::json;
 
 use super::output::{CliResult, CommandOutput};
-use crate::client::{ClientResult, ClusterClient, check_error_code};
+use crate::client::{ClientResult, ClusterClient, api_versions_request, check_error_code};
 use crate::metadata::Feature;
 use crate::protocol::{ErrorCode, NODES_BEHIND_TAG, Wire, text};
 use crate::types::{ClusterLevel, NodeId};
@@ -23,8 +21,9 @@ pub(super) async fn run(cluster: &ClusterClient, output: &mut CommandOutput, exe
     let mut behind = BTreeSet::new();
     let mut supported = Vec::new();
     for broker in cluster.all_metadata().await?.brokers {
-        let features =
-            cluster.retry(async || cluster.call_broker(broker.node_id.0, &api_versions()).await).await?;
+        let features = cluster
+            .retry(async || cluster.call_broker(broker.node_id.0, &api_versions_request()).await)
+            .await?;
         let (finalized, highest) = levels(&features);
         level = level.max(finalized);
         newest = newest.max(highest);
@@ -39,7 +38,8 @@ pub(super) async fn run(cluster: &ClusterClient, output: &mut CommandOutput, exe
         if !behind.is_empty() {
             // The controller may run the first release too, and then names no nodes. So look up the fenced
             // brokers here: they are missing from the Metadata response, and also block the upgrade.
-            behind.append(&mut cluster.retry(async || fenced_brokers(cluster).await).await?);
+            let brokers = cluster.brokers_with_fenced().await?.unwrap_or_default();
+            behind.extend(brokers.iter().filter(|it| it.is_fenced).map(|it| NodeId(it.broker_id.0)));
         }
         // Send UpdateFeatures even for a dry run, as validate-only: only the active controller knows which
         // release the other controllers run.
@@ -76,12 +76,6 @@ pub(super) async fn run(cluster: &ClusterClient, output: &mut CommandOutput, exe
     if execute && !behind.is_empty() { Err(obstacle.into()) } else { Ok(()) }
 }
 
-fn api_versions() -> ApiVersionsRequest {
-    ApiVersionsRequest::default()
-        .with_client_software_name(text(env!("CARGO_PKG_NAME")))
-        .with_client_software_version(text(env!("CARGO_PKG_VERSION")))
-}
-
 /// Returns the finalized cluster level as one broker knows it, and the highest level that the broker
 /// supports.
 fn levels(response: &ApiVersionsResponse) -> (ClusterLevel, ClusterLevel) {
@@ -90,13 +84,6 @@ fn levels(response: &ApiVersionsResponse) -> (ClusterLevel, ClusterLevel) {
         response.finalized_features.iter().find(|it| *it.name == *name).map(|it| it.max_version_level);
     let supported = response.supported_features.iter().find(|it| *it.name == *name).map(|it| it.max_version);
     (finalized.map_or(ClusterLevel::FIRST, ClusterLevel), supported.map_or(ClusterLevel::FIRST, ClusterLevel))
-}
-
-async fn fenced_brokers(cluster: &ClusterClient) -> ClientResult<BTreeSet<NodeId>> {
-    let response =
-        cluster.call_any(&DescribeClusterRequest::default().with_include_fenced_brokers(true)).await?;
-    check_error_code(response.error_code, response.error_message.as_ref(), "the cluster's brokers")?;
-    Ok(response.brokers.iter().filter(|it| it.is_fenced).map(|it| NodeId(it.broker_id.0)).collect())
 }
 
 /// Sends UpdateFeatures for `level`, as validate-only unless `applies`. Returns the nodes that the controller

@@ -1,15 +1,14 @@
-//! `ottla user`: lists, creates and deletes the SCRAM credentials in the cluster's metadata.
+//! `ottla user`: lists, creates, changes and deletes the SCRAM credentials in the cluster's metadata.
 //!
 //! The password is salted and hashed here, so the password itself is never sent to the broker.
-
-use std::io::{self, IsTerminal};
 
 use clap::Subcommand;
 use kafka_protocol::messages::alter_user_scram_credentials_request::*;
 use kafka_protocol::messages::describe_user_scram_credentials_request::*;
 use serde_json::{Value, json};
 
-use super::output::{CliResult, CommandOutput};
+use super::output::{CliResult, CommandOutput, note};
+use super::secret::read_secret;
 use crate::client::ClusterClient;
 use crate::config::SaslMechanism;
 use crate::platform::IdGenerator;
@@ -19,11 +18,11 @@ use crate::types::ScramMechanism;
 
 const ITERATIONS: i32 = 8192;
 
-/// The requests that create or delete one user.
+/// The requests that create, change or delete one user.
 struct UserChange {
     name: String,
     requests: Vec<AlterUserScramCredentialsRequest>,
-    /// How the result is reported: `Created` or `Deleted`.
+    /// How the result is reported: `Created`, `Changed` or `Deleted`.
     verb: &'static str,
 }
 
@@ -32,7 +31,7 @@ pub enum UserCommand {
     /// List the stored users. Those in the brokers' settings are not among them
     #[command(after_help = "Examples:\n  ottla user list")]
     List,
-    /// Create a user, or change a password. It is asked for, or is the first line of standard input
+    /// Create a user. The password is asked for, or is the first line of standard input
     #[command(after_help = "Examples:\n  ottla user create ann\n  \
                       ottla user create ann --mechanism SCRAM-SHA-512 < password.txt")]
     Create {
@@ -41,6 +40,9 @@ pub enum UserCommand {
         #[arg(long, value_parser = ["SCRAM-SHA-256", "SCRAM-SHA-512"])]
         mechanism: Option<String>,
     },
+    /// Change a user's password, for each mechanism that it has. Its open connections stay
+    #[command(after_help = "Examples:\n  ottla user password ann\n  ottla user password ann < password.txt")]
+    Password { name: String },
     /// Delete a user. Its ACLs and its open connections stay
     #[command(after_help = "Examples:\n  ottla user delete ann")]
     Delete { name: String },
@@ -62,31 +64,33 @@ impl UserCommand {
                 });
             }
             Self::Create { name, mechanism } => {
-                let password = read_password()?;
+                let password = read_secret("password")?;
                 let is_wanted = |hash: &ScramMechanism| {
                     mechanism.as_ref().is_none_or(|it| it == SaslMechanism::Scram(*hash).name())
                 };
-                let requests = [ScramMechanism::Sha256, ScramMechanism::Sha512]
-                    .into_iter()
-                    .filter(is_wanted)
-                    .map(|hash| {
-                        let salt = IdGenerator::from_os().next_id().0.into_bytes();
-                        let upsertion = ScramCredentialUpsertion::default()
-                            .with_name(text(&name))
-                            .with_mechanism(hash as i8)
-                            .with_iterations(ITERATIONS);
-                        let salted = scram::salted_password(hash, &password, &salt, ITERATIONS);
-                        request.clone().with_upsertions(vec![
-                            upsertion.with_salt(salt.to_vec().into()).with_salted_password(salted.into()),
-                        ])
-                    });
-                UserChange { name: name.clone(), requests: requests.collect(), verb: "Created" }
+                // A principal may be allowed to alter users and not to describe them.
+                let stored = stored_mechanisms(cluster, &name).await.unwrap_or_default();
+                if stored.iter().any(is_wanted) {
+                    note(format_args!("User {name} exists already, so this replaces its password."));
+                }
+                for hash in stored.iter().filter(|hash| !is_wanted(hash)) {
+                    note(format_args!(
+                        "Its password for {} stays as it is.",
+                        SaslMechanism::Scram(*hash).name()
+                    ));
+                }
+                let hashes = [ScramMechanism::Sha256, ScramMechanism::Sha512].into_iter().filter(is_wanted);
+                let requests = hashes.map(|hash| set_password(&name, hash, &password)).collect();
+                UserChange { name, requests, verb: "Created" }
+            }
+            Self::Password { name } => {
+                let hashes = stored_mechanisms(cluster, &name).await?;
+                let password = read_secret("password")?;
+                let requests = hashes.into_iter().map(|hash| set_password(&name, hash, &password)).collect();
+                UserChange { name, requests, verb: "Changed" }
             }
             Self::Delete { name } => {
-                let existing =
-                    describe_scram_users(cluster).await?.into_iter().find(|(user, _)| *user == name);
-                let (_, hashes) =
-                    existing.ok_or(format!("user {name:?} does not exist; see `ottla user list`"))?;
+                let hashes = stored_mechanisms(cluster, &name).await?;
                 let deletion = |hash: ScramMechanism| {
                     ScramCredentialDeletion::default().with_name(text(&name)).with_mechanism(hash as i8)
                 };
@@ -124,23 +128,27 @@ async fn describe_scram_users(cluster: &ClusterClient) -> CliResult<Vec<(String,
     Ok(users.collect::<std::collections::BTreeMap<_, _>>().into_iter().collect())
 }
 
-/// Prompts for the password on a terminal, and otherwise reads the first line of standard input. The password
-/// is never an argument, because other users of the machine can see a process's arguments.
-fn read_password() -> Result<String, String> {
-    let unreadable =
-        |error: io::Error| format!("cannot read the password: {error}; give it on standard input");
-    let password = if io::stdin().is_terminal() {
-        let typed = rpassword::prompt_password("Password: ").map_err(unreadable)?;
-        if typed != rpassword::prompt_password("Again: ").map_err(unreadable)? {
-            return Err("the passwords differ; try again".into());
-        }
-        typed
-    } else {
-        io::stdin().lines().next().transpose().map_err(unreadable)?.unwrap_or_default()
-    };
-    if password.is_empty() {
-        Err("the password is empty; give one on standard input".into())
-    } else {
-        Ok(password)
-    }
+/// Returns the mechanisms for which a user has stored credentials, and fails if there is none.
+async fn stored_mechanisms(cluster: &ClusterClient, name: &str) -> CliResult<Vec<ScramMechanism>> {
+    let stored = describe_scram_users(cluster).await?.into_iter().find(|(user, _)| user == name);
+    let (_, hashes) = stored.ok_or_else(|| {
+        format!(
+            "user {name:?} is not stored in the cluster; see `ottla user list`, and change a user that the \
+             brokers' settings declare, as in sasl.jaas.config, in those settings"
+        )
+    })?;
+    Ok(hashes)
+}
+
+/// Builds the request that sets a user's password for one mechanism, with a new salt.
+fn set_password(name: &str, hash: ScramMechanism, password: &str) -> AlterUserScramCredentialsRequest {
+    let salt = IdGenerator::from_os().next_id().0.into_bytes();
+    let salted = scram::salted_password(hash, password, &salt, ITERATIONS);
+    let upsertion = ScramCredentialUpsertion::default()
+        .with_name(text(name))
+        .with_mechanism(hash as i8)
+        .with_iterations(ITERATIONS)
+        .with_salt(salt.to_vec().into())
+        .with_salted_password(salted.into());
+    AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion])
 }

@@ -1,12 +1,16 @@
 //! The client's error type. Every message gives the cause and a remedy, because the user reads it as it is.
 
 use std::io::{self, ErrorKind};
+use std::time::Duration;
 
 use kafka_protocol::protocol::StrBytes;
 
 use crate::config::Address;
 use crate::network::CertificateRefused;
 use crate::protocol::ErrorCode;
+
+/// The most bootstrap servers whose errors are shown.
+const MAX_ERRORS_SHOWN: usize = 5;
 
 /// A failed request or connection.
 #[derive(Debug, Clone, thiserror::Error)]
@@ -17,13 +21,15 @@ pub struct ClientError {
     pub code: Option<ErrorCode>,
     /// Whether a retry may succeed.
     pub is_retriable: bool,
+    /// Whether no response came in time.
+    is_timeout: bool,
 }
 
 pub type ClientResult<T> = Result<T, ClientError>;
 
 impl ClientError {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), code: None, is_retriable: false }
+        Self { text: text.into(), code: None, is_retriable: false, is_timeout: false }
     }
 
     pub fn retriable(text: impl Into<String>) -> Self {
@@ -34,13 +40,64 @@ impl ClientError {
         Self { code: Some(code), ..self }
     }
 
+    pub fn is_timeout(&self) -> bool {
+        self.is_timeout
+    }
+
+    /// Says only that `request` got no response, because a timeout alone does not show why.
+    pub(super) fn timed_out(address: &Address, request: &str, timeout: Duration, is_bootstrap: bool) -> Self {
+        let timeout = humantime::format_duration(Duration::from_millis(timeout.as_millis() as u64));
+        let text = format!("{request} to {address} timed out after {timeout}");
+        Self { is_retriable: !is_bootstrap, is_timeout: true, ..Self::new(text) }
+    }
+
+    pub(super) fn explained_by(self, explanation: &str) -> Self {
+        Self { text: format!("{}: {explanation}", self.text), ..self }
+    }
+
+    /// Adds that the attempt after this error was given up, so that its outcome is unknown.
+    pub(super) fn with_unanswered_retry(self) -> Self {
+        Self { text: format!("{}. One more attempt got no response within --timeout", self.text), ..self }
+    }
+
+    /// The errors of all bootstrap servers, with a line for each.
+    pub(super) fn of_all(errors: Vec<Self>) -> Self {
+        match &errors[..] {
+            [only] => only.clone(),
+            all => {
+                let lines: Vec<&str> = all.iter().take(MAX_ERRORS_SHOWN).map(|it| it.text.as_str()).collect();
+                Self::new(format!(
+                    "none of the {} bootstrap servers can be used:\n{}",
+                    all.len(),
+                    lines.join("\n")
+                ))
+            }
+        }
+    }
+
+    /// Describes why `request` cannot be encoded in the version that `address` has. `cause` is the encoder's
+    /// message.
+    pub(super) fn from_encoding_error(address: &Address, request: &str, cause: &str) -> Self {
+        if cause.contains("protocol version") {
+            let text = format!("{address} has too old a version of {request} for this; use a newer broker");
+            Self::new(text).with_code(ErrorCode::UnsupportedVersion)
+        } else {
+            Self::new(format!("a name or a value is too long for {request}; shorten it"))
+        }
+    }
+
     /// Describes a failure to connect to `address` or to exchange a request with it.
     ///
     /// `is_bootstrap` means that no broker has responded yet. Such a failure is not retriable, because the
     /// address or the security settings are probably wrong.
     pub(super) fn from_connection_error(address: &Address, error: &io::Error, is_bootstrap: bool) -> Self {
-        let remedy = match error.kind() {
-            ErrorKind::PermissionDenied => {
+        let is_closed = matches!(
+            error.kind(),
+            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe
+        );
+        let text = match error.kind() {
+            // With an operating system's error code, it is a firewall that forbids the connection.
+            ErrorKind::PermissionDenied if error.raw_os_error().is_none() => {
                 return Self::new(format!(
                     "cannot log in to {address}: {error}; check the SASL settings in --command-config"
                 ));
@@ -51,20 +108,34 @@ impl ClientError {
                     tls_remedy(error)
                 ));
             }
-            ErrorKind::UnexpectedEof | ErrorKind::ConnectionReset | ErrorKind::BrokenPipe => {
-                let text = format!(
-                    "{address} closed the connection; if it uses TLS or SASL, \
-                     give --command-config with its security.protocol"
-                );
-                return Self { is_retriable: !is_bootstrap, ..Self::new(text) };
+            _ if is_closed && is_bootstrap => format!(
+                "{address} closed the connection; if it uses TLS or SASL, give --command-config with its \
+                 security.protocol, and otherwise see its log"
+            ),
+            // Another broker, or this one earlier, has accepted the same security settings.
+            _ if is_closed => format!(
+                "{address} closed the connection, because it has stopped or has refused the request; see \
+                 its log and `ottla cluster status`"
+            ),
+            ErrorKind::ConnectionRefused if is_bootstrap => format!(
+                "cannot reach {address}: the connection is refused, so nothing listens there; start a \
+                 broker, or name one with --bootstrap-server"
+            ),
+            ErrorKind::ConnectionRefused => format!(
+                "cannot reach {address}: the connection is refused, so that broker is down, or its \
+                 advertised.listeners is wrong for this machine"
+            ),
+            _ if is_bootstrap => {
+                format!(
+                    "cannot reach {address}: {error}; check the network, and the host in --bootstrap-server"
+                )
             }
-            _ if is_bootstrap => "start a broker, or name one with --bootstrap-server",
-            _ => "check that the broker runs, and that its advertised.listeners can be reached from here",
+            _ => format!(
+                "cannot reach {address}: {error}; check that the broker's machine is up, and that its \
+                 advertised.listeners can be reached from here"
+            ),
         };
-        Self {
-            is_retriable: !is_bootstrap,
-            ..Self::new(format!("cannot reach {address}: {error}; {remedy}"))
-        }
+        Self { is_retriable: !is_bootstrap, ..Self::new(text) }
     }
 }
 
@@ -96,11 +167,16 @@ pub fn check_error_code(
     let broker_message = message
         .map(|it| it.trim_end_matches('.').to_owned())
         .filter(|it| !it.is_empty() && *it != code.to_string());
+    let mentions = |word: &str| broker_message.as_ref().is_some_and(|message| message.contains(word));
+    let see_check = "`ottla cluster check` says why";
     let (cause, remedy) = match code {
         UnknownTopicOrPartition => {
             ("does not exist", "`ottla topic list` shows those that do, and `ottla topic create` makes one")
         }
         TopicAlreadyExists => ("exists already", "choose another name, or add --if-not-exists"),
+        InvalidTopicException if mentions("collides") || mentions("differs from") => {
+            ("cannot have that name", "choose another")
+        }
         InvalidTopicException if subject.to_string().starts_with("topic \"__") => {
             ("is internal, or has a name that cannot be used", "choose another")
         }
@@ -109,20 +185,53 @@ pub fn check_error_code(
         }
         GroupIdNotFound => ("does not exist", "see `ottla group list`"),
         NonEmptyGroup => ("has members", "stop its consumers first"),
-        TopicAuthorizationFailed | GroupAuthorizationFailed | ClusterAuthorizationFailed => {
+        ClusterAuthorizationFailed
+            if broker_message.as_ref().is_some_and(|it| it.contains("super.users")) =>
+        {
+            ("was refused", "give --command-config the credentials of such a user")
+        }
+        TopicAuthorizationFailed
+        | GroupAuthorizationFailed
+        | ClusterAuthorizationFailed
+        | TransactionalIdAuthorizationFailed => {
             ("is not authorized for this user", "have an administrator allow it with `ottla acl add`")
         }
         SecurityDisabled => ("needs an authorizer", "set authorizer.class.name on the brokers"),
-        MessageTooLarge | RecordListTooLarge => {
+        RecordListTooLarge => (
+            "refuses a batch that is larger than a segment",
+            "raise its segment.bytes with `ottla topic alter`",
+        ),
+        MessageTooLarge => {
             ("refuses a record that large", "raise its max.message.bytes with `ottla topic alter`")
         }
         InvalidReplicationFactor => {
             ("cannot have that many replicas", "see `ottla cluster status` for the brokers")
         }
-        InvalidRecord => ("was refused", "a compacted topic needs --key or --key-separator"),
-        InvalidConfig | InvalidPartitions | InvalidRequest => ("was refused", "mend that, and try again"),
-        InconsistentGroupProtocol => ("has members with no range assignor", "use another group"),
-        _ => ("was refused", "see `ottla cluster status` and the broker's log"),
+        InvalidRecord => ("was refused", "if it is compacted, give --key or --key-separator"),
+        InvalidTimestamp => {
+            ("was refused", "check this machine's clock, and the topic's limits on timestamps")
+        }
+        InvalidConfig | InvalidPartitions | InvalidRequest | InvalidReplicaAssignment | PolicyViolation => {
+            ("was refused", "mend that, and try again")
+        }
+        InconsistentGroupProtocol => {
+            ("has members that are not consumers, or have no range assignor", "use another group")
+        }
+        RequestTimedOut if mentions("No active controller") => {
+            ("needs the controller, and no controller is active within the broker's reach", see_check)
+        }
+        RequestTimedOut => ("cannot be served in time, though a change may still take effect", see_check),
+        NotController => ("needs the controller, and the broker has found no active one", see_check),
+        LeaderNotAvailable | NotLeaderOrFollower => ("has no leader that serves it", see_check),
+        NotEnoughReplicas | NotEnoughReplicasAfterAppend => {
+            ("has fewer replicas in sync than min.insync.replicas", see_check)
+        }
+        KafkaStorageError => ("cannot use its log, for a full disk, a disk error or damage", see_check),
+        CoordinatorNotAvailable | NotCoordinator => {
+            ("cannot find its coordinator", "see `ottla cluster check` and the broker's log")
+        }
+        CoordinatorLoadInProgress => ("has a coordinator that is not ready yet", "try again"),
+        _ => ("was refused", "see `ottla cluster check` and the broker's log"),
     };
     let text = match broker_message {
         Some(broker_message) if cause == "was refused" || cause.starts_with("cannot") => {
@@ -131,5 +240,6 @@ pub fn check_error_code(
         None if cause == "was refused" => format!("{subject} {cause} with {code}; {remedy}"),
         _ => format!("{subject} {cause}; {remedy}"),
     };
-    Err(ClientError { text, code: Some(code), is_retriable: code.is_retriable() && code != CorruptMessage })
+    let is_retriable = code.is_retriable() && code != CorruptMessage;
+    Err(ClientError { is_retriable, ..ClientError::new(text).with_code(code) })
 }

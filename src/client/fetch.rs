@@ -23,7 +23,7 @@ use crate::types::Isolation;
 pub struct Fetcher<'a> {
     cluster: &'a ClusterClient,
     isolation: Isolation,
-    partition_max_bytes: i32,
+    pub partition_max_bytes: i32,
     /// The cached leader of each partition. Cleared after any error.
     leaders: BTreeMap<PartitionKey, i32>,
 }

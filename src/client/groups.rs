@@ -1,6 +1,9 @@
 //! Admin requests for groups: listing, describing and deleting them, and reading and committing their
 //! offsets.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use kafka_protocol::messages::offset_commit_request::{
     OffsetCommitRequestPartition, OffsetCommitRequestTopic,
 };
@@ -9,8 +12,9 @@ use kafka_protocol::messages::*;
 use super::versions::ClientRequest;
 use super::{ClientResult, ClusterClient, Offsets, PartitionKey, check_error_code, group_by_topic};
 use crate::config::Address;
+use crate::group::{LAST_REBALANCE_TAG, LastRebalance};
 use crate::protocol::wire::{Malformed, Reader};
-use crate::protocol::{ErrorCode, text};
+use crate::protocol::{ErrorCode, Wire, text};
 
 /// A group, as DescribeGroups or ConsumerGroupDescribe reports it.
 #[derive(Debug)]
@@ -19,6 +23,10 @@ pub struct GroupDescription {
     pub group_type: &'static str,
     pub state: String,
     pub members: Vec<MemberDescription>,
+    /// Whether the members are consumers. The assignments of other members cannot be read, and are empty.
+    pub has_readable_assignments: bool,
+    /// `None` if the coordinator has seen no rebalance of the group, or is Apache Kafka.
+    pub last_rebalance: Option<LastRebalance>,
 }
 
 /// One member of a group, with its assigned partitions.
@@ -41,6 +49,10 @@ pub(super) fn read_assignment(bytes: &[u8]) -> Result<Vec<PartitionKey>, Malform
         .collect())
 }
 
+fn read_last_rebalance(tagged_fields: &BTreeMap<i32, Bytes>) -> Option<LastRebalance> {
+    LastRebalance::from_wire(tagged_fields.get(&LAST_REBALANCE_TAG)?).ok()
+}
+
 pub(super) fn check_group_error(code: i16, group: &str) -> ClientResult<()> {
     check_error_code(code, None, format_args!("group {group:?}"))
 }
@@ -49,8 +61,13 @@ impl ClusterClient {
     /// Finds the group's coordinator, in one attempt.
     pub(super) async fn find_coordinator(&self, group: &str) -> ClientResult<Address> {
         let response = self.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
-        check_group_error(response.error_code, group)
-            .map(|()| Address { host: response.host.to_string(), port: response.port as u16 })
+        // The message says why `__consumer_offsets` cannot be created, if that is the cause.
+        check_error_code(
+            response.error_code,
+            response.error_message.as_ref(),
+            format_args!("group {group:?}"),
+        )
+        .map(|()| Address { host: response.host.to_string(), port: response.port as u16 })
     }
 
     /// Sends `request` to the group's coordinator and passes the response to `read`. After a retriable error,
@@ -61,7 +78,8 @@ impl ClusterClient {
         request: &R,
         read: impl Fn(R::Response) -> ClientResult<T>,
     ) -> ClientResult<T> {
-        self.retry(async || read(self.call(&self.find_coordinator(group).await?, request).await?)).await
+        self.retry(async || read(self.call_listed(&self.find_coordinator(group).await?, request).await?))
+            .await
     }
 
     /// Lists the groups of every broker, sorted by group id.
@@ -81,7 +99,9 @@ impl ClusterClient {
 
     /// Describes a group of either type. Returns `None` if the group does not exist.
     pub async fn describe_group(&self, group: &str) -> ClientResult<Option<GroupDescription>> {
-        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text(group)]);
+        let request = ConsumerGroupDescribeRequest::default()
+            .with_group_ids(vec![text(group)])
+            .with_unknown_tagged_field(LAST_REBALANCE_TAG, Bytes::new());
         let described = self.send_to_coordinator(group, &request, |mut response| {
             let description = response.groups.pop().unwrap_or_default();
             check_group_error(description.error_code, group)?;
@@ -103,6 +123,8 @@ impl ClusterClient {
                 group_type: "consumer",
                 state: description.group_state.to_string(),
                 members: members.collect(),
+                has_readable_assignments: true,
+                last_rebalance: read_last_rebalance(&description.unknown_tagged_fields),
             })
         });
         match described.await {
@@ -113,7 +135,9 @@ impl ClusterClient {
         }
         // The group does not use the KIP-848 protocol, or the broker lacks that API. Try it as a classic
         // group.
-        let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+        let request = DescribeGroupsRequest::default()
+            .with_groups(vec![text(group)])
+            .with_unknown_tagged_field(LAST_REBALANCE_TAG, Bytes::new());
         let classic = self.send_to_coordinator(group, &request, |mut response| {
             let description = response.groups.pop().unwrap_or_default();
             check_group_error(description.error_code, group)?;
@@ -133,6 +157,8 @@ impl ClusterClient {
                 group_type: "classic",
                 state: description.group_state.to_string(),
                 members: members.collect(),
+                has_readable_assignments: &*description.protocol_type == "consumer",
+                last_rebalance: read_last_rebalance(&description.unknown_tagged_fields),
             }))
         });
         classic.await

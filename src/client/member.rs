@@ -58,7 +58,7 @@ impl<'a> GroupMembership<'a> {
     pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<PartitionKey>> {
         let cluster = self.cluster;
         loop {
-            match cluster.retry(async || self.join_once(topic).await).await {
+            match cluster.retry_whole_attempts(async || self.join_once(topic).await).await {
                 Err(error) if error.code == Some(ErrorCode::UnknownMemberId) => self.member_id.clear(),
                 Err(error) if must_rejoin(&error) => {}
                 joined => return joined,
@@ -82,7 +82,7 @@ impl<'a> GroupMembership<'a> {
                     .with_name("range".into())
                     .with_metadata(subscription.into()),
             ]);
-        let joined = self.cluster.call_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
+        let joined = self.cluster.call_listed_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
         if !joined.member_id.is_empty() {
             self.member_id = joined.member_id.to_string();
         }
@@ -93,7 +93,7 @@ impl<'a> GroupMembership<'a> {
             .with_member_id(text(&self.member_id))
             .with_generation_id(self.generation);
         let request = request.with_assignments(self.assign(joined.members).await?);
-        let synced = self.cluster.call_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
+        let synced = self.cluster.call_listed_with_timeout(&coordinator, &request, JOIN_TIMEOUT).await?;
         check_group_error(synced.error_code, self.group)?;
         self.last_heartbeat_at = Instant::now();
         Ok(read_assignment(&synced.assignment).unwrap_or_default())
@@ -154,7 +154,7 @@ impl<'a> GroupMembership<'a> {
         let heartbeat = async || {
             check_group_error(
                 self.cluster
-                    .call(&self.cluster.find_coordinator(self.group).await?, &request)
+                    .call_listed(&self.cluster.find_coordinator(self.group).await?, &request)
                     .await?
                     .error_code,
                 self.group,
@@ -180,7 +180,7 @@ impl<'a> GroupMembership<'a> {
         if !self.member_id.is_empty()
             && let Ok(coordinator) = self.cluster.find_coordinator(self.group).await
         {
-            let _ = self.cluster.call(&coordinator, &request).await;
+            let _ = self.cluster.call_listed(&coordinator, &request).await;
         }
     }
 }

@@ -1,33 +1,55 @@
 //! A small Kafka client for the command line. It works against Apache Kafka as well as against ottla.
 //!
-//! This file owns bootstrapping, API version negotiation, metadata lookups and the retry loop. The `call`
-//! methods make one attempt, and callers wrap them in [`ClusterClient::retry`].
+//! This file owns API version negotiation and metadata lookups. The `call` methods make one attempt, and
+//! callers wrap them in [`ClusterClient::retry`].
 
+mod bulk_settings;
+mod configs;
 mod error;
 pub mod fetch;
+mod frames;
 mod groups;
+mod level;
+mod liveness;
 mod member;
+mod nodes;
 mod offsets;
+mod open_transactions;
 mod producer;
+mod quotas;
+mod reassignments;
+mod retry;
 mod topics;
+mod transactions;
 mod versions;
 
 use std::collections::BTreeMap;
+use std::io::ErrorKind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
-use kafka_protocol::messages::{MetadataRequest, MetadataResponse};
+use kafka_protocol::messages::{ApiKey, MetadataRequest, MetadataResponse};
 use kafka_protocol::protocol::{Decodable, HeaderVersion};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::bulk_settings::{NamedSettings, SettingEdit};
+pub use self::configs::{DescribedSettings, SettingsTarget};
 pub use self::error::{ClientError, ClientResult, check_error_code};
+pub use self::groups::GroupDescription;
+pub use self::level::api_versions_request;
+pub use self::liveness::NodeDescription;
 pub use self::member::GroupMembership;
+pub use self::nodes::{QuorumRoster, RosterEntry, VoterEndpoint};
 pub use self::offsets::{OffsetSpec, Offsets};
+pub use self::open_transactions::{OpenTransaction, TransactionOwner};
 pub use self::producer::{ProducerRecord, TopicProducer};
+pub use self::quotas::QuotaOwner;
+pub use self::reassignments::OngoingMove;
+pub use self::transactions::TransactionDescription;
 use self::versions::ClientRequest;
 use crate::config::Address;
 use crate::network::{NodeClient, TcpTransport};
@@ -42,14 +64,19 @@ pub type PartitionKey = (String, i32);
 /// The lowest and highest version that a broker supports, by API key.
 type ApiVersionRanges = BTreeMap<i16, (i16, i16)>;
 
-const RETRY_BACKOFF: Duration = Duration::from_millis(100);
-/// How long UNKNOWN_TOPIC_OR_PARTITION is retried. A new topic takes a moment to reach every broker's
-/// metadata, but a misspelt name should not have to wait for the full timeout.
-const UNKNOWN_TOPIC_TIMEOUT: Duration = Duration::from_millis(700);
+/// When one attempt at a request must end, and what to say if it has not.
+#[derive(Debug, Clone, Copy)]
+struct Deadline {
+    at: Instant,
+    timeout: Duration,
+    /// The name of the request's API.
+    request: &'static str,
+}
 
 /// A client of one Kafka cluster.
 #[derive(Debug)]
 pub struct ClusterClient {
+    transport: Arc<TcpTransport>,
     node_client: NodeClient,
     /// Where requests go that any broker can serve. At first this is the bootstrap server that responded.
     preferred_broker: Mutex<Address>,
@@ -61,58 +88,49 @@ pub struct ClusterClient {
 }
 
 impl ClusterClient {
-    /// Tries `servers` in order until one responds, and otherwise returns the last one's error. `servers`
+    /// Connects through the first of `servers` to respond, and otherwise returns the error of each. `servers`
     /// must not be empty.
     pub async fn connect(
         servers: &[Address],
         credentials: ClientSecurity,
         timeout: Duration,
     ) -> ClientResult<Self> {
-        let node_client = NodeClient::new(TcpTransport::new(credentials, Arc::new(Meter::new())));
+        let transport = TcpTransport::new(credentials, Arc::new(Meter::new()));
+        let node_client = NodeClient::new(transport.clone());
         let preferred_broker = Mutex::new(servers[0].clone());
         let cluster = Self {
+            transport,
             node_client,
             preferred_broker,
             brokers: Mutex::default(),
             versions: Mutex::default(),
             timeout,
         };
-        let mut outcome = Ok(());
-        for server in servers {
-            // Probe with Metadata. A SASL listener serves ApiVersions before authentication, so that request
-            // would not reveal that the security settings are missing.
-            let probe = MetadataRequest::default().with_topics(Some(Vec::new()));
-            outcome = cluster.call(server, &probe).await.map(|response| cluster.update_brokers(&response));
-            if outcome.is_ok() {
-                *cluster.preferred_broker.lock() = server.clone();
-                break;
-            }
-        }
-        outcome.map(|()| cluster)
+        let (server, metadata) = cluster.first_to_respond(servers).await.map_err(ClientError::of_all)?;
+        cluster.update_brokers(&metadata);
+        *cluster.preferred_broker.lock() = server;
+        Ok(cluster)
     }
 
-    /// Repeats `attempt` while it fails with a retriable error, until the timeout. Then returns the last
-    /// error.
-    pub async fn retry<T>(&self, mut attempt: impl AsyncFnMut() -> ClientResult<T>) -> ClientResult<T> {
-        let began = Instant::now();
-        loop {
-            let error = match attempt().await {
-                Err(error) if error.is_retriable => error,
-                outcome => return outcome,
-            };
-            let is_unknown = error.code == Some(ErrorCode::UnknownTopicOrPartition);
-            if began.elapsed() >= if is_unknown { UNKNOWN_TOPIC_TIMEOUT } else { self.timeout } {
-                return Err(error);
-            }
-            tokio::time::sleep(RETRY_BACKOFF).await;
-        }
+    /// The broker to which [`Self::call_any`] sends its next request.
+    pub fn preferred_broker(&self) -> Address {
+        self.preferred_broker.lock().clone()
     }
 
     /// Sends a request that any broker can serve, in one attempt. After a retriable error, the next call goes
-    /// to the next known broker.
+    /// to another broker. The attempt ends early, with such an error, if its broker turns out to be frozen.
     pub async fn call_any<R: ClientRequest>(&self, request: &R) -> ClientResult<R::Response> {
-        let entry = self.preferred_broker.lock().clone();
-        self.call(&entry, request).await.inspect_err(|error| {
+        let entry = self.preferred_broker();
+        let outcome = tokio::select! {
+            biased;
+            outcome = self.call(&entry, request) => outcome,
+            replacement = self.await_replacement(&entry) => {
+                *self.preferred_broker.lock() = replacement;
+                let text = format!("{entry} has stopped responding; see `ottla cluster check`");
+                return Err(ClientError::retriable(text));
+            }
+        };
+        outcome.inspect_err(|error| {
             let brokers = self.brokers.lock();
             let next = brokers.values().skip_while(|it| **it != entry).nth(1).or(brokers.values().next());
             next.filter(|_| error.is_retriable)
@@ -124,8 +142,39 @@ impl ClusterClient {
     /// partition without a leader, gives a retriable error.
     pub async fn call_broker<R: ClientRequest>(&self, broker: i32, request: &R) -> ClientResult<R::Response> {
         let address = self.brokers.lock().get(&broker).cloned();
-        let absent = || ClientError::retriable("a partition has no leader; see `ottla cluster status`");
-        self.call(&address.ok_or_else(absent)?, request).await
+        let absent = || match broker {
+            ..0 => ClientError::retriable("a partition has no leader; see `ottla cluster check`"),
+            _ => ClientError::retriable(format!(
+                "broker {broker} is not among the brokers that are up; see `ottla cluster status`"
+            )),
+        };
+        self.call_listed(&address.ok_or_else(absent)?, request).await
+    }
+
+    /// As [`Self::call`], for a broker that the cluster has named, such as a leader or a coordinator. The
+    /// attempt ends early, with a retriable error, once the cluster no longer lists that broker.
+    async fn call_listed<R: ClientRequest>(
+        &self,
+        address: &Address,
+        request: &R,
+    ) -> ClientResult<R::Response> {
+        self.call_listed_with_timeout(address, request, self.timeout).await
+    }
+
+    async fn call_listed_with_timeout<R: ClientRequest>(
+        &self,
+        address: &Address,
+        request: &R,
+        timeout: Duration,
+    ) -> ClientResult<R::Response> {
+        tokio::select! {
+            biased;
+            outcome = self.call_with_timeout(address, request, timeout) => outcome,
+            () = self.await_unlisted(address) => Err(ClientError::retriable(format!(
+                "{address} has stopped responding, and is no longer among the brokers that are up; see \
+                 `ottla cluster check`"
+            ))),
+        }
     }
 
     /// Sends a request to `address`, in one attempt, at the highest version that both sides support.
@@ -133,46 +182,90 @@ impl ClusterClient {
         self.call_with_timeout(address, request, self.timeout).await
     }
 
+    /// As [`Self::call`], with a timeout of its own. After a timeout it takes up to two seconds more to find
+    /// out what the broker is doing, for the error's message.
     async fn call_with_timeout<R: ClientRequest>(
         &self,
         address: &Address,
         request: &R,
         timeout: Duration,
     ) -> ClientResult<R::Response> {
+        match self.call_within(address, request, timeout).await {
+            Err(error) if error.is_timeout() => {
+                let explanation = self.explain_timeout(address).await;
+                Err(error.explained_by(&explanation))
+            }
+            outcome => outcome,
+        }
+    }
+
+    /// As [`Self::call`], but it returns within `timeout` whatever happens.
+    pub async fn call_within<R: ClientRequest>(
+        &self,
+        address: &Address,
+        request: &R,
+        timeout: Duration,
+    ) -> ClientResult<R::Response> {
         let name = R::NAME.trim_end_matches("Request");
-        let range = self.versions_of(address).await?.get(&R::KEY).copied();
-        let version = range
-            .and_then(|(min, max)| R::CLIENT_VERSIONS.rev().find(|version| (min..=max).contains(version)));
-        let version = version.ok_or_else(|| {
-            let unsupported = ClientError::new(format!(
-                "{address} has no version of {name} that this command speaks; use a newer broker"
-            ));
-            unsupported.with_code(ErrorCode::UnsupportedVersion)
-        })?;
+        let deadline = Deadline { at: Instant::now() + timeout, timeout, request: name };
+        let version = self.version_of::<R>(address, deadline).await?;
         let mut frame = request_header(R::KEY, version, R::header_version(version) >= 2);
         request
             .encode(&mut frame, version)
-            .map_err(|_| ClientError::new(format!("a name or a value is too long for {name}; shorten it")))?;
-        let mut response = self.exchange(address, frame, timeout).await?;
+            .map_err(|error| ClientError::from_encoding_error(address, name, &error.to_string()))?;
+        let mut response = self.exchange(address, frame, deadline).await?;
         let header_bytes = 4 + usize::from(R::Response::header_version(version) >= 1);
         response.advance(header_bytes.min(response.len()));
         R::Response::decode(&mut response, version).map_err(|_| not_kafka(address))
     }
 
-    async fn exchange(&self, address: &Address, frame: Vec<u8>, timeout: Duration) -> ClientResult<Bytes> {
+    /// The highest version of `R` that both this client and the broker support.
+    async fn version_of<R: ClientRequest>(&self, address: &Address, deadline: Deadline) -> ClientResult<i16> {
+        let range = self.versions_of(address, deadline).await?.get(&R::KEY).copied();
+        let version = range
+            .and_then(|(min, max)| R::CLIENT_VERSIONS.rev().find(|version| (min..=max).contains(version)));
+        version.ok_or_else(|| {
+            let name = deadline.request;
+            let text = match range {
+                // Every broker has Metadata, and no controller listener does.
+                None if R::KEY == ApiKey::Metadata as i16 => format!(
+                    "{address} is a controller's listener; name a broker's listener with --bootstrap-server"
+                ),
+                None => format!("{address} does not offer {name}, which this command needs"),
+                Some((min, max)) => format!(
+                    "{address} has versions {min} to {max} of {name}, and this command speaks {:?}; upgrade \
+                     the older of the two",
+                    R::CLIENT_VERSIONS
+                ),
+            };
+            ClientError::new(text).with_code(ErrorCode::UnsupportedVersion)
+        })
+    }
+
+    async fn exchange(&self, address: &Address, frame: Vec<u8>, deadline: Deadline) -> ClientResult<Bytes> {
         let is_first = self.brokers.lock().is_empty();
-        let exchanged = self.node_client.exchange(address, frame.into(), timeout).await;
-        exchanged.map_err(|error| ClientError::from_connection_error(address, &error, is_first))
+        let time_left = deadline.at.saturating_duration_since(Instant::now());
+        let exchanged = self.node_client.exchange(address, frame.into(), time_left).await;
+        exchanged.map_err(|error| match error.kind() {
+            ErrorKind::TimedOut if error.raw_os_error().is_none() => {
+                ClientError::timed_out(address, deadline.request, deadline.timeout, is_first)
+            }
+            _ => ClientError::from_connection_error(address, &error, is_first),
+        })
     }
 
     /// Returns a broker's API versions, and caches them. The ApiVersions v0 response is parsed by hand:
     /// whatever listens at `address` may not be Kafka, and `kafka-protocol` allocates for any array length
     /// that it reads.
-    async fn versions_of(&self, address: &Address) -> ClientResult<Arc<ApiVersionRanges>> {
+    async fn versions_of(
+        &self,
+        address: &Address,
+        deadline: Deadline,
+    ) -> ClientResult<Arc<ApiVersionRanges>> {
         if let Some(known) = self.versions.lock().get(address) {
             return Ok(known.clone());
         }
-        let response = self.exchange(address, request_header(18, 0, false), self.timeout).await?;
+        let response = self.exchange(address, request_header(18, 0, false), deadline).await?;
         let read = |reader: &mut Reader<'_>| -> Result<ApiVersionRanges, Malformed> {
             reader.take(6).and_then(|_| reader.array(|api| Ok((api.i16()?, (api.i16()?, api.i16()?)))))
         };

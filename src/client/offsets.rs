@@ -70,6 +70,13 @@ impl ClusterClient {
         Ok(starts.into_iter().map(resolve).collect())
     }
 
+    /// Returns the log start offsets and the high watermarks of `partitions`, in one attempt.
+    pub async fn log_bounds_once(&self, partitions: &[PartitionKey]) -> ClientResult<(Offsets, Offsets)> {
+        let starts = self.list_offsets(partitions, EARLIEST_TIMESTAMP, Isolation::ReadUncommitted).await?;
+        let ends = self.list_offsets(partitions, LATEST_TIMESTAMP, Isolation::ReadUncommitted).await?;
+        Ok((starts, ends))
+    }
+
     async fn list_offsets(
         &self,
         partitions: &[PartitionKey],

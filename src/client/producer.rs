@@ -3,7 +3,7 @@
 //! At most one batch per partition is in flight, so retries keep the order of records. Keys map to the same
 //! partitions as in Kafka's Java client.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
@@ -40,6 +40,8 @@ pub struct TopicProducer<'a> {
     keyless_partition: usize,
     /// How many records the brokers have acknowledged.
     pub acknowledged: u64,
+    /// How many records were sent, and neither acknowledged nor refused. They may or may not be stored.
+    pub in_doubt: usize,
 }
 
 /// One partition's records that have not been acknowledged.
@@ -48,6 +50,8 @@ struct PendingRecords {
     records: Vec<ProducerRecord>,
     /// How many of `records` go into the next batch. Halved when the broker rejects a batch as too large.
     batch_len: usize,
+    /// How many of `records` an earlier attempt may have stored.
+    in_doubt: usize,
 }
 
 impl<'a> TopicProducer<'a> {
@@ -75,6 +79,7 @@ impl<'a> TopicProducer<'a> {
             sequences: vec![0; partitions.max(1)],
             keyless_partition,
             acknowledged: 0,
+            in_doubt: 0,
         })
     }
 
@@ -100,7 +105,9 @@ impl<'a> TopicProducer<'a> {
         let cluster = self.cluster;
         while !queues.is_empty() {
             cluster
-                .retry(async || self.send_once(&mut queues).await.inspect_err(|_| self.leaders.clear()))
+                .retry_whole_attempts(async || {
+                    self.send_once(&mut queues).await.inspect_err(|_| self.leaders.clear())
+                })
                 .await?;
         }
         Ok(())
@@ -118,6 +125,8 @@ impl<'a> TopicProducer<'a> {
                 .map(|it| it.leader_id.0)
                 .collect();
         }
+        let has_leader = |index: &usize| self.leaders.get(*index).is_some_and(|leader| *leader >= 0);
+        let mut undecided: BTreeSet<usize> = queues.keys().copied().filter(has_leader).collect();
         let mut requests = BTreeMap::<_, Vec<_>>::new();
         for (index, queue) in queues.iter() {
             let batch = self.build_batch(self.sequences[*index], &queue.records[..queue.batch_len]);
@@ -140,10 +149,14 @@ impl<'a> TopicProducer<'a> {
             let response = response.map_err(|error| failures.push(error)).unwrap_or_default();
             throttle_ms = throttle_ms.max(response.throttle_time_ms);
             for result in response.responses.iter().flat_map(|topic| &topic.partition_responses) {
-                let Some(PendingRecords { records, batch_len }) = queues.get_mut(&(result.index as usize))
+                let Some(PendingRecords { records, batch_len, in_doubt }) =
+                    queues.get_mut(&(result.index as usize))
                 else {
                     continue;
                 };
+                if !may_follow_append(result.error_code) {
+                    undecided.remove(&(result.index as usize));
+                }
                 match check_error_code(
                     result.error_code,
                     result
@@ -158,6 +171,7 @@ impl<'a> TopicProducer<'a> {
                         *sequence = sequence.wrapping_add(*batch_len as i32) & i32::MAX;
                         self.acknowledged += records.drain(..*batch_len).count() as u64;
                         *batch_len = records.len().min(*batch_len);
+                        *in_doubt = 0;
                     }
                     Err(error)
                         if *batch_len > 1
@@ -173,6 +187,12 @@ impl<'a> TopicProducer<'a> {
             }
         }
         queues.retain(|_, queue| !queue.records.is_empty());
+        for (index, queue) in queues.iter_mut() {
+            if undecided.contains(index) {
+                queue.in_doubt = queue.batch_len;
+            }
+        }
+        self.in_doubt = queues.values().map(|queue| queue.in_doubt).sum();
         if throttle_ms > 0 {
             tokio::time::sleep(std::time::Duration::from_millis(throttle_ms as u64)).await;
         }
@@ -194,6 +214,20 @@ impl<'a> TopicProducer<'a> {
         }
         builder.finish(CompressionLevels::default())
     }
+}
+
+/// Whether a leader can return this error for a batch that it has already appended.
+fn may_follow_append(error_code: i16) -> bool {
+    matches!(
+        ErrorCode::try_from_code(error_code),
+        Some(
+            ErrorCode::RequestTimedOut
+                | ErrorCode::NotEnoughReplicasAfterAppend
+                | ErrorCode::NotLeaderOrFollower
+                | ErrorCode::KafkaStorageError
+                | ErrorCode::UnknownServerError
+        )
+    )
 }
 
 /// Appleby's 32-bit MurmurHash2, with the seed that Kafka's Java client uses.

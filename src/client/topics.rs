@@ -5,12 +5,11 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
-use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
 use super::versions::ClientRequest;
-use super::{ClientResult, ClusterClient, check_error_code};
+use super::{ClientResult, ClusterClient, SettingsTarget, check_error_code};
 use crate::config::ConfigSource;
 use crate::protocol::{ErrorCode, text};
 
@@ -108,23 +107,7 @@ impl ClusterClient {
         name: &str,
         settings: &[(&str, Option<&str>)],
     ) -> ClientResult<()> {
-        let change = |(name, value): &(&str, Option<&str>)| {
-            AlterableConfig::default()
-                .with_name(text(name))
-                .with_config_operation(value.is_none().into())
-                .with_value(value.map(text))
-        };
-        let resource = AlterConfigsResource::default()
-            .with_resource_type(TOPIC_RESOURCE_TYPE)
-            .with_resource_name(text(name));
-        let request = IncrementalAlterConfigsRequest::default()
-            .with_resources(vec![resource.with_configs(settings.iter().map(change).collect())]);
-        let subject = format!("topic {name:?}");
-        self.send_admin_request(&request, &subject, |response| {
-            response.responses.iter().map(|it| (it.error_code, &it.error_message)).collect()
-        })
-        .await
-        .map(drop)
+        self.alter_target_settings(&SettingsTarget::Topic(name.into()), settings, false).await
     }
 
     /// Returns the settings that are set on the topic itself. `include_inherited` adds those that the topic

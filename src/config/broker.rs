@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{GroupConfig, SecuritySettings, ThrottleSide, TopicConfig};
+use super::{DynamicEffect, DynamicSetting, GroupConfig, SecuritySettings, TopicConfig};
 use crate::types::NodeId;
 
 /// The SASL mechanisms with which a node can authenticate to another node.
@@ -33,8 +33,8 @@ settings! {
         /// The security protocol of each listener, as `NAME:PROTOCOL`. The protocols are `PLAINTEXT`, `SSL`,
         /// `SASL_PLAINTEXT` and `SASL_SSL`.
         listener_protocols: Vec<String> = "listener.security.protocol.map", List(&[]), "";
-        /// The name of the listener on which controllers accept connections from other nodes. A single node
-        /// needs none.
+        /// The names of the listeners on which controllers accept connections from other nodes. This node
+        /// connects to controllers on the first. A single node needs none.
         controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
         /// The HTTP address that serves `/metrics`, `/healthz` and `/readyz`.
         http_listen: String = "http.listen", Text, "127.0.0.1:9404";
@@ -44,6 +44,9 @@ settings! {
         log_level: String = "logging.level", Choice(&["error", "warn", "info", "debug"]), "info";
         /// The format of log messages. With `json`, each line is one JSON object.
         log_format: String = "logging.format", Choice(&["text", "json"]), "text";
+        /// Whether the log has an audit line for each administrative change, failed login and denial. They
+        /// are printed whatever `logging.level` is.
+        log_audit: bool = "logging.audit.enable", Bool, "true";
         /// Whether the defaults for [containers](deployment.md) apply. ottla's container image sets this to
         /// `true`.
         in_container: bool = "in.container", Bool, "false";
@@ -82,9 +85,9 @@ settings! {
         /// Whether the controller periodically moves each partition's leadership back to its preferred
         /// replica, which is the first in its list of replicas.
         balance_leaders: bool = "auto.leader.rebalance.enable", Bool, "true";
-        /// How often the controller moves leadership back to preferred replicas, if
-        /// `auto.leader.rebalance.enable` is `true`.
-        balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "300";
+        /// How soon leadership goes back to a preferred replica that has rejoined the ISR, if
+        /// `auto.leader.rebalance.enable` is `true`. Kafka's default is 300.
+        balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "5";
         /// How long a follower may go without catching up with its leader before it is removed from the
         /// in-sync replicas (ISR).
         replica_lag_time: Duration = "replica.lag.time.max.ms", int(1), "30000";
@@ -145,13 +148,9 @@ settings! {
 
         /// How long a connection may be idle before the broker closes it. A negative value means no limit.
         connections_max_idle_ms: i64 = "connections.max.idle.ms", Long(i64::MIN), "600000";
-        /// The most connections that may be open at once. The process's limit on open files may lower this.
-        max_connections: usize = "max.connections", int(1), "2147483647";
-        /// The most connections that may be open at once from one IP address.
-        max_connections_per_ip: usize = "max.connections.per.ip", int(0), "2147483647";
-        /// The limits that replace `max.connections.per.ip` for particular IP addresses or host names, each
-        /// as `host:count`.
-        max_connections_overrides: Vec<String> = "max.connections.per.ip.overrides", List(&[]), "";
+        /// Whether this node applies dynamic connection limits and dynamic TLS and SASL settings. If such a
+        /// setting has locked you out, start the node with `false`, and delete the setting.
+        applies_listener_settings: bool = "dynamic.listener.settings.enable", Bool, "true";
         /// The most memory for requests in progress and unsent responses, over all connections. If unset, it
         /// is a quarter of the container's or machine's memory, up to 256 MiB.
         queued_bytes: Option<i64> = "queued.max.request.bytes", Long(-1), "";
@@ -213,6 +212,9 @@ settings! {
         scrub_delay: Duration = "log.scrub.initial.delay.ms", Long(0), "60000";
         /// How many bytes a second a scrub reads.
         scrub_bytes_per_second: u64 = "log.scrub.bytes.per.second", Long(1 << 16), "16777216";
+        /// How long a replica that a disk error has taken offline waits before its log is opened again. The
+        /// wait doubles with each failure, up to 64 times this value.
+        reopen_backoff: Duration = "log.reopen.backoff.ms", int(1), "5000";
         /// How often segments that are past their retention limits are deleted. The first check is one
         /// interval after startup.
         retention_check_interval: Duration = "log.retention.check.interval.ms", Long(1), "300000";
@@ -289,10 +291,6 @@ settings! {
         transactional_id_expiration_interval: Duration =
             "transaction.remove.expired.transaction.cleanup.interval.ms",
             int(1), "3600000";
-        /// Whether a partition's leader checks with the transaction coordinator that the partition has been
-        /// added to the transaction, before it accepts a transactional write (KIP-890). It applies to
-        /// producers that use version 1 of the transaction protocol.
-        verify_transactions: bool = "transaction.partition.verification.enable", Bool, "true";
         /// The number of partitions that `__transaction_state` is created with.
         transaction_partitions: i32 = "transaction.state.log.num.partitions", Int(1, 10_000), "50";
         /// The replication factor of `__transaction_state`. If unset, it is the number of brokers, up to 3.
@@ -305,12 +303,44 @@ settings! {
         transaction_segment_bytes: u64 = "transaction.state.log.segment.bytes", int(1 << 20), "104857600";
     }
     others {
+        /// The most connections that may be open at once. The process's limit on open files may lower this.
+        /// With the prefix `listener.name.NAME.`, it is a further limit on that listener.
+        "max.connections", int(1), "2147483647";
+        /// The most new connections that are accepted in a second. Further ones wait, and 0 counts as 1. With
+        /// the prefix `listener.name.NAME.`, it is a further limit on that listener.
+        "max.connection.creation.rate", int(0), "2147483647";
+        /// The most connections that may be open at once from one IP address.
+        "max.connections.per.ip", int(0), "2147483647";
+        /// The limits that replace `max.connections.per.ip` for particular IP addresses or host names, each
+        /// as `host:count`.
+        "max.connections.per.ip.overrides", List(&[]), "";
+        /// Whether a partition's leader checks with the transaction coordinator that the partition has been
+        /// added to the transaction, before it accepts a transactional write (KIP-890). It applies to
+        /// producers that use version 1 of the transaction protocol.
+        "transaction.partition.verification.enable", Bool, "true";
         /// The most bytes a second that this broker, as a leader, sends to followers that are not in sync. It
         /// applies to the replicas in a topic's `leader.replication.throttled.replicas`.
         "leader.replication.throttled.rate", Long(0), "";
         /// The most bytes a second that this broker, as a follower, fetches for replicas that are not in
         /// sync. It applies to the replicas in a topic's `follower.replication.throttled.replicas`.
         "follower.replication.throttled.rate", Long(0), "";
+        /// The most bytes a second that a broker sends, and the most that it receives, for replicas that a
+        /// reassignment is adding. `--throttle` sets it as a dynamic default for all brokers, and the
+        /// controller deletes that default when the last reassignment ends.
+        "reassignment.throttled.rate", Long(1), "";
+        /// The ids of the nodes that are to lead no partition that another replica can lead. It is only a
+        /// dynamic default for all brokers, which `ottla cluster drain` and `ottla cluster resume` change.
+        "drained.nodes", List(&[]), "";
+        /// The ids of the nodes that the controller is emptying and then removes from the cluster. It is only
+        /// a dynamic default for all brokers, which `ottla cluster remove` changes.
+        "removing.nodes", List(&[]), "";
+        /// Whether the controller balances the cluster when a broker joins, and replaces the replicas of a
+        /// broker that stays down. Give it the same value on every node.
+        "auto.balance.enable", Bool, "false";
+        /// How long a broker must be down before `auto.balance.enable` replaces its replicas.
+        "auto.balance.dead.broker.timeout.ms", Long(1), "900000";
+        /// The `reassignment.throttled.rate` of the moves that `auto.balance.enable` starts.
+        "auto.balance.throttled.rate", Long(1), "50000000";
         /// The default retention time in minutes. It is used only if `log.retention.ms` is not set.
         "log.retention.minutes", int(-1), "";
         /// The default retention time in hours. It is used only if neither `log.retention.ms` nor
@@ -366,11 +396,11 @@ impl BrokerConfig {
         all.binary_search_by_key(&name, |setting| setting.name).ok().map(|index| &all[index])
     }
 
-    /// Whether a broker setting can be changed while the broker runs. Only the defaults for topics and the
-    /// replication throttles can.
+    /// Whether a dynamic value of this setting takes effect on any broker, whatever files and listeners that
+    /// broker has.
     pub fn is_dynamic(name: &str) -> bool {
-        [ThrottleSide::Leader, ThrottleSide::Follower].iter().any(|side| side.rate_setting() == name)
-            || TopicConfig::SETTINGS.iter().any(|setting| setting.fallback == Some(name))
+        let effect = DynamicSetting::find_known(name).map(|found| found.effect);
+        matches!(effect, Some(DynamicEffect::Other | DynamicEffect::ConnectionLimits))
     }
 }
 

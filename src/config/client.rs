@@ -78,5 +78,5 @@ fn sasl_credentials(mechanism: Option<&String>, jaas: Option<&Secret>) -> Result
     let (Secret(user), password) = option("username")
         .zip(option("password"))
         .ok_or("sasl.jaas.config needs a username and a password")?;
-    Ok(SaslCredentials { mechanism, user, password })
+    Ok(SaslCredentials { mechanism, user, password, previous_password: None })
 }

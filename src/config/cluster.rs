@@ -2,6 +2,8 @@
 //! where other nodes reach it. A combination that cannot work stops the start, with a message that names the
 //! remedy.
 
+mod own_entry;
+
 use std::collections::BTreeMap;
 
 use super::{Address, BrokerConfig, Listener};
@@ -13,8 +15,14 @@ use crate::types::NodeId;
 pub struct ClusterConfig {
     pub is_broker: bool,
     pub is_controller: bool,
-    /// This node's controller listener. A standalone node needs none.
+    /// This node's first controller listener, whose address is the one in `controller.quorum.voters`. A
+    /// standalone node needs none.
     pub controller_listener: Option<Listener>,
+    /// The controller listeners after the first. They let the nodes move to another listener one at a time.
+    pub other_controller_listeners: Vec<Listener>,
+    /// The name of the listener on which this node connects to controllers. It is empty if the settings name
+    /// none.
+    pub controller_listener_name: String,
     /// The parsed `controller.quorum.voters`.
     pub voters: BTreeMap<NodeId, Address>,
     /// The controllers to contact at startup: the voters, or else the bootstrap servers. The list is empty if
@@ -28,8 +36,16 @@ impl ClusterConfig {
     pub(super) fn new(
         config: &BrokerConfig,
         listeners: &[Listener],
-        controller_listener: Option<Listener>,
+        controller_listeners: Vec<Listener>,
     ) -> Result<Self, String> {
+        let mut controller_listeners = controller_listeners.into_iter();
+        let controller_listener = controller_listeners.next();
+        let controller_listener_name = controller_listener
+            .as_ref()
+            .map(|listener| &listener.name)
+            .or(config.controller_listener_names.first())
+            .map(|name| name.to_ascii_uppercase())
+            .unwrap_or_default();
         let has_role = |role: &str| config.roles.iter().any(|it| it == role);
         let is_broker = has_role("broker");
         let is_controller = has_role("controller");
@@ -58,28 +74,33 @@ impl ClusterConfig {
             match config.inter_broker_listener.as_ref().or(config.inter_broker_protocol.as_ref()) {
                 Some(name) => name.to_ascii_uppercase(),
                 None => {
-                    let usual =
-                        listeners.iter().find(|controller_listener| controller_listener.name == "PLAINTEXT");
-                    usual
-                        .or(listeners.first())
-                        .map(|controller_listener| controller_listener.name.clone())
-                        .unwrap_or_default()
+                    let usual = listeners.iter().find(|listener| listener.name == "PLAINTEXT");
+                    usual.or(listeners.first()).map(|listener| listener.name.clone()).unwrap_or_default()
                 }
             };
         let cluster = Self {
             is_broker,
             is_controller,
             controller_listener,
+            other_controller_listeners: controller_listeners.collect(),
+            controller_listener_name,
             voters,
             bootstrap_controllers,
             inter_broker_listener,
         };
-        cluster.check(config, listeners).map(|()| cluster)
+        cluster.check(config, listeners)?;
+        cluster.check_own_entry(config.node_id)?;
+        Ok(cluster)
     }
 
-    /// Whether `listener` is the name of this node's controller listener.
+    /// This node's controller listeners, in the order of `controller.listener.names`.
+    pub fn controller_listeners(&self) -> impl Iterator<Item = &Listener> {
+        self.controller_listener.iter().chain(&self.other_controller_listeners)
+    }
+
+    /// Whether `listener` is the name of one of this node's controller listeners.
     pub fn is_controller_listener(&self, listener: &str) -> bool {
-        self.controller_listener.as_ref().is_some_and(|own| own.name == listener)
+        self.controller_listeners().any(|own| own.name == listener)
     }
 
     fn check(&self, config: &BrokerConfig, listeners: &[Listener]) -> Result<(), String> {
@@ -123,7 +144,7 @@ impl ClusterConfig {
 
     /// Whether this node is standalone: it has no controller listener and names no other controller, so no
     /// other node can join it.
-    pub(super) fn is_standalone(&self) -> bool {
+    pub fn is_standalone(&self) -> bool {
         self.controller_listener.is_none() && self.bootstrap_controllers.is_empty()
     }
 

@@ -21,6 +21,8 @@ pub struct InternalTopic {
     pub always_syncs: bool,
     /// The topic's `compression.type`.
     pub compression: &'static str,
+    /// The name of the broker setting that gives the topic's replication factor.
+    pub replication_factor_setting: &'static str,
     /// Reads the broker settings with which the topic is created.
     pub layout: fn(&BrokerConfig) -> InternalTopicLayout,
 }
@@ -40,6 +42,7 @@ impl InternalTopic {
         name: CONSUMER_OFFSETS,
         always_syncs: false,
         compression: "producer",
+        replication_factor_setting: "offsets.topic.replication.factor",
         layout: |config| InternalTopicLayout {
             partitions: config.offsets_partitions,
             replication_factor: config.offsets_replication_factor,
@@ -55,6 +58,7 @@ impl InternalTopic {
         name: TRANSACTION_STATE,
         always_syncs: true,
         compression: "uncompressed",
+        replication_factor_setting: "transaction.state.log.replication.factor",
         layout: |config| InternalTopicLayout {
             partitions: config.transaction_partitions,
             replication_factor: config.transaction_replication_factor,

@@ -3,10 +3,20 @@
 //! The first of these wins: the topic's or group's own value, the dynamic value for this broker, the dynamic
 //! default for all brokers, the static value that this broker started with, and the built-in default.
 
+use std::borrow::Cow;
+use std::collections::BTreeSet;
+
 use super::broker::unit_synonyms;
-use super::{BrokerConfig, Config, ConfigValues, GroupConfig, Setting, ThrottleSide, TopicConfig};
+use super::dynamic::{self, PrefixedName};
+use super::security::names;
+use super::{
+    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, Setting, ThrottleSide,
+    TopicConfig, ignored,
+};
 
 const MIN_ISR: &str = "min.insync.replicas";
+/// The name of the only logger that a BROKER_LOGGER resource has.
+pub const ROOT_LOGGER: &str = "root";
 
 /// Where a value comes from. The numbers are the `config_source` codes of DescribeConfigs.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -16,6 +26,7 @@ pub enum ConfigSource {
     DynamicDefaultBroker = 3,
     StaticBroker = 4,
     Default = 5,
+    DynamicBrokerLogger = 6,
     DynamicGroup = 8,
 }
 
@@ -33,7 +44,7 @@ pub struct ConfigLayers<'a> {
 /// One place that gives a setting a value, as listed in the `synonyms` of DescribeConfigs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Synonym {
-    pub name: &'static str,
+    pub name: Cow<'static, str>,
     pub value: String,
     pub source: ConfigSource,
 }
@@ -41,6 +52,8 @@ pub struct Synonym {
 /// One setting as DescribeConfigs reports it.
 #[derive(Debug, Clone)]
 pub struct DescribedConfig {
+    /// The name in full. It differs from that of `setting` if it has a listener's prefix, or is unknown.
+    pub name: Cow<'static, str>,
     pub setting: &'static Setting,
     pub value: Option<String>,
     pub is_secret: bool,
@@ -50,6 +63,21 @@ pub struct DescribedConfig {
 }
 
 impl DescribedConfig {
+    /// Describes the `root` logger, which is at `level`.
+    pub fn root_logger(level: &str) -> Self {
+        static LOGGER: Setting =
+            Setting::new(ROOT_LOGGER, ConfigType::Text, "", "The level of this node's log.");
+        let source = ConfigSource::DynamicBrokerLogger;
+        Self {
+            name: ROOT_LOGGER.into(),
+            setting: &LOGGER,
+            value: Some(level.into()),
+            is_secret: false,
+            read_only: false,
+            synonyms: vec![Synonym { name: ROOT_LOGGER.into(), value: level.into(), source }],
+        }
+    }
+
     pub fn source(&self) -> ConfigSource {
         self.synonyms.first().map_or(ConfigSource::Default, |synonym| synonym.source)
     }
@@ -66,6 +94,26 @@ impl ConfigLayers<'_> {
     /// itself.
     pub fn group(&self, overrides: &ConfigValues) -> GroupConfig {
         GroupConfig::build(|setting| self.value(setting, overrides))
+    }
+
+    /// Returns the effective broker settings: those that the node started with, but for the ones that have
+    /// been changed since. It builds the whole table, so a request must not call it.
+    pub fn broker_config(&self) -> BrokerConfig {
+        BrokerConfig::build(|setting| setting.kind.check(self.broker_value(setting.name)?))
+    }
+
+    /// Returns the effective `transaction.partition.verification.enable`.
+    pub fn verifies_transactions(&self) -> bool {
+        self.broker_value("transaction.partition.verification.enable").is_none_or(|value| value == "true")
+    }
+
+    /// Returns this broker's dynamic values, over the dynamic defaults for all brokers.
+    pub fn dynamic_values(&self) -> ConfigValues {
+        self.all_brokers
+            .iter()
+            .chain(self.broker)
+            .map(|(name, value)| (name.clone(), value.clone()))
+            .collect()
     }
 
     /// Returns a topic's `min.insync.replicas` if any layer sets it. The caller supplies the default, which
@@ -94,13 +142,14 @@ impl ConfigLayers<'_> {
     /// Validates a full set of dynamic broker settings, and returns them normalised. They are the defaults
     /// for all brokers if `for_all` is set, and otherwise this broker's.
     pub fn check_broker(&self, overrides: &ConfigValues, for_all: bool) -> Result<ConfigValues, String> {
-        let overrides = check_each(overrides, BrokerConfig::all_settings(), "broker")?;
+        let overrides = dynamic::check_each(overrides, for_all)?;
         let layers = if for_all {
             ConfigLayers { all_brokers: &overrides, ..*self }
         } else {
             ConfigLayers { broker: &overrides, ..*self }
         };
         layers.check_topic(&ConfigValues::new())?;
+        layers.check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(overrides)
     }
 
@@ -126,24 +175,58 @@ impl ConfigLayers<'_> {
             .collect()
     }
 
+    /// Describes every broker setting of the tables, and then those others that have a value: the listeners'
+    /// own settings, the ignored ones and the unknown ones.
     pub fn describe_broker(&self) -> Vec<DescribedConfig> {
         let describe = |setting: &'static Setting| {
-            let mut synonyms = self.synonyms(setting.name);
-            let is_secret = self.is_secret(setting);
-            synonyms.iter_mut().filter(|_| is_secret).for_each(|synonym| synonym.value.clear());
-            let value = synonyms.first().filter(|_| !is_secret).map(|synonym| synonym.value.clone());
-            DescribedConfig {
-                setting,
-                value,
-                is_secret,
-                read_only: !BrokerConfig::is_dynamic(setting.name),
-                synonyms,
-            }
+            self.describe_broker_setting(setting.name.into(), setting, self.synonyms(setting.name))
         };
         // As in Kafka, a throttle rate that is not set is left out.
-        let is_shown =
-            |it: &DescribedConfig| it.value.is_some() || !it.setting.name.ends_with(".throttled.rate");
-        BrokerConfig::all_settings().iter().map(describe).filter(is_shown).collect()
+        let is_shown = |it: &DescribedConfig| it.value.is_some() || !it.name.ends_with(".throttled.rate");
+        let mut described: Vec<_> =
+            BrokerConfig::all_settings().iter().map(describe).filter(is_shown).collect();
+        let given = self.broker_layers().into_iter().flat_map(|(values, _)| values.keys());
+        let others: BTreeSet<_> = given.filter(|name| BrokerConfig::find_setting(name).is_none()).collect();
+        described.extend(others.into_iter().map(|name| self.describe_other(name)));
+        described
+    }
+
+    /// Describes a setting whose name is in no table. For one with a listener's prefix, the synonyms go on
+    /// with the general setting.
+    fn describe_other(&self, name: &str) -> DescribedConfig {
+        let general = PrefixedName::parse(name).and_then(|parsed| BrokerConfig::find_setting(parsed.base));
+        let setting = general.or_else(|| DynamicSetting::find_listed(name).map(|found| found.setting));
+        let mut synonyms = Vec::new();
+        for (values, source) in self.broker_layers() {
+            if let Some(value) = values.get(name) {
+                synonyms.push(Synonym { name: name.to_owned().into(), value: value.clone(), source });
+            }
+        }
+        synonyms.extend(general.into_iter().flat_map(|general| self.synonyms(general.name)));
+        self.describe_broker_setting(name.to_owned().into(), setting.unwrap_or(&ignored::UNKNOWN), synonyms)
+    }
+
+    fn describe_broker_setting(
+        &self,
+        name: Cow<'static, str>,
+        setting: &'static Setting,
+        mut synonyms: Vec<Synonym>,
+    ) -> DescribedConfig {
+        // A value from a config provider is hidden too, because an operator who keeps a value out of the
+        // settings file may not want it shown either.
+        let is_from_provider = |name: &str| {
+            let mut given = self.static_config.references.0.keys();
+            given.any(|given| given == name || names::is_same_prefixed(given, name))
+        };
+        let is_secret = setting.is_secret() || is_from_provider(&name) || is_from_provider(setting.name);
+        synonyms.iter_mut().filter(|_| is_secret).for_each(|synonym| synonym.value.clear());
+        let value = synonyms.first().filter(|_| !is_secret).map(|synonym| synonym.value.clone());
+        // As in Kafka, a store's setting counts as changeable, although that takes a listener's prefix.
+        let is_changeable = match BrokerConfig::find_setting(&name) {
+            Some(_) => DynamicSetting::find_known(&name).is_some() || dynamic::is_store(&name),
+            None => DynamicSetting::find_listed(&name).is_some(),
+        };
+        DescribedConfig { name, setting, value, is_secret, read_only: !is_changeable, synonyms }
     }
 
     fn describe(
@@ -153,7 +236,7 @@ impl ConfigLayers<'_> {
         source: ConfigSource,
     ) -> DescribedConfig {
         let own_value = overrides.get(setting.name).map(|value| Synonym {
-            name: setting.name,
+            name: setting.name.into(),
             value: value.clone(),
             source,
         });
@@ -161,6 +244,7 @@ impl ConfigLayers<'_> {
             own_value.into_iter().chain(setting.fallback.into_iter().flat_map(|name| self.synonyms(name)));
         let value = self.value(setting, overrides).or(setting.default.map(Into::into));
         DescribedConfig {
+            name: setting.name.into(),
             setting,
             value,
             is_secret: setting.is_secret(),
@@ -169,22 +253,17 @@ impl ConfigLayers<'_> {
         }
     }
 
-    /// Whether a value must be hidden. That includes one from a config provider, because an operator who
-    /// keeps a value out of the settings file may not want it shown either.
-    fn is_secret(&self, setting: &Setting) -> bool {
-        setting.is_secret() || self.static_config.references.given(setting.name).is_some()
-    }
-
     /// Returns the broker-level layers, in order of precedence.
-    fn broker_layers(&self) -> [(&ConfigValues, ConfigSource); 3] {
+    fn broker_layers(&self) -> [(&ConfigValues, ConfigSource); 4] {
         [
             (self.broker, ConfigSource::DynamicBroker),
             (self.all_brokers, ConfigSource::DynamicDefaultBroker),
             (&self.static_config.values, ConfigSource::StaticBroker),
+            (&self.static_config.ignored_values, ConfigSource::StaticBroker),
         ]
     }
 
-    fn broker_value(&self, name: &str) -> Option<&String> {
+    pub(super) fn broker_value(&self, name: &str) -> Option<&String> {
         self.broker_layers().into_iter().find_map(|(values, _)| values.get(name))
     }
 
@@ -207,11 +286,12 @@ impl ConfigLayers<'_> {
     fn synonyms(&self, wanted: &'static str) -> Vec<Synonym> {
         let names = unit_synonyms(wanted);
         let mut synonyms = Vec::new();
-        let mut add = |source, value: &dyn Fn(&str) -> Option<String>| {
-            synonyms.extend(
-                names.iter().filter_map(|&(name, _)| Some(Synonym { name, value: value(name)?, source })),
-            );
-        };
+        let mut add =
+            |source, value: &dyn Fn(&str) -> Option<String>| {
+                synonyms.extend(names.iter().filter_map(|&(name, _)| {
+                    Some(Synonym { name: name.into(), value: value(name)?, source })
+                }));
+            };
         for (values, source) in self.broker_layers() {
             add(source, &|name| values.get(name).cloned());
         }
@@ -232,10 +312,12 @@ fn check_each(values: &ConfigValues, table: &[Setting], what: &str) -> Result<Co
     values.iter().map(check).collect()
 }
 
-/// Returns a clause for the end of an error message, which names the known setting that is spelled most like
-/// `name`.
+/// Returns a clause for the end of an error message, which names the known setting whose default comes from
+/// the broker setting `name`, or else the one that is spelled most like `name`.
 pub(super) fn suggestion(name: &str, table: &[Setting]) -> String {
     let name = &name[..name.floor_char_boundary(100)];
-    let nearest = table.iter().min_by_key(|setting| strsim::levenshtein(name, setting.name));
+    let counterpart = table.iter().find(|setting| setting.fallback == Some(name));
+    let nearest =
+        counterpart.or_else(|| table.iter().min_by_key(|setting| strsim::levenshtein(name, setting.name)));
     nearest.map(|setting| format!("; the nearest is {}", setting.name)).unwrap_or_default()
 }

@@ -66,10 +66,11 @@ fn parse_named(setting: &str, entries: &[String]) -> Result<Vec<(String, Address
     entries.iter().map(parse).collect()
 }
 
-/// Returns the broker's listeners, and the controller listener if there is one.
-pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Listener>), String> {
-    let for_controllers =
-        |name: &str| config.controller_listener_names.iter().any(|n| n.eq_ignore_ascii_case(name));
+/// Returns the broker's listeners, and the controller listeners in the order of `controller.listener.names`.
+pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Vec<Listener>), String> {
+    let rank =
+        |name: &str| config.controller_listener_names.iter().position(|it| it.eq_ignore_ascii_case(name));
+    let for_controllers = |name: &str| rank(name).is_some();
     let mut listeners: Vec<Listener> = Vec::new();
     for (name, bind) in parse_named("listeners", &config.listeners)? {
         if listeners.iter().any(|listener| listener.name == name) {
@@ -107,10 +108,8 @@ pub(super) fn resolve(config: &BrokerConfig) -> Result<(Vec<Listener>, Option<Li
     }
     let mut controllers: Vec<_> =
         listeners.extract_if(.., |listener| for_controllers(&listener.name)).collect();
-    if controllers.len() > 1 {
-        return Err("listeners has more than one of controller.listener.names; keep one".into());
-    }
-    Ok((listeners, controllers.pop()))
+    controllers.sort_by_key(|listener| rank(&listener.name));
+    Ok((listeners, controllers))
 }
 
 /// Returns every listener name that the settings mention, including those that only other nodes bind.

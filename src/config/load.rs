@@ -11,13 +11,14 @@ use super::security::ImageVariables;
 use super::security::names::{self, ParsedName};
 use super::setting::RawSetting;
 use super::{
-    Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, DeclaredTopic, Listener,
-    SecurityConfig, container, declared, environment, listener, parse_properties, unsupported, zookeeper,
+    Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, ConnectionLimits, DeclaredTopic,
+    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, declared, environment, ignored,
+    listener, parse_properties, unsupported, zookeeper,
 };
 
 /// Kafka's older names, each with its current name. An older name counts only if the same source does not
 /// also set the current one.
-const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
+pub(super) const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
 /// Why the settings cannot be used, as a message for the operator.
 #[derive(Debug, thiserror::Error)]
@@ -51,6 +52,7 @@ struct GivenValue {
 struct ClassifiedSettings {
     values: ConfigValues,
     ignored: Vec<String>,
+    ignored_values: ConfigValues,
     warnings: Vec<String>,
 }
 
@@ -65,8 +67,9 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     pub cluster: ClusterConfig,
     pub security: SecurityConfig,
-    /// The parsed `max.connections.per.ip.overrides`.
-    pub connections_per_host: Vec<(String, usize)>,
+    /// What container images' variables say about security, for when a security setting changes.
+    pub(super) images: ImageVariables,
+    pub connection_limits: ConnectionLimits,
     pub http: Address,
     /// The parsed `create.topics`.
     pub declared_topics: Vec<DeclaredTopic>,
@@ -74,6 +77,8 @@ pub struct Config {
     pub warnings: Vec<String>,
     /// The names of the Kafka settings that were given but have no effect in ottla.
     pub ignored: Vec<String>,
+    /// The values of those among them whose type is known, for DescribeConfigs.
+    pub(super) ignored_values: ConfigValues,
     pub references: References,
 }
 
@@ -255,7 +260,11 @@ impl ConfigInput {
         let shown = name.escape_debug();
         let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {origin}");
         unsupported::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
-        let known = match names::read_prefixed(name, value.trim(), listeners) {
+        if NODE_LISTS.contains(&name) {
+            return Err(remove(&"nodes are drained and removed with `ottla cluster drain` and `remove`"));
+        }
+        let limit = connection_limits::read_prefixed(name, listeners).map(Ok);
+        let known = match limit.or_else(|| names::read_prefixed(name, value.trim(), listeners)) {
             Some(prefixed) => prefixed.map_err(|why| remove(&why))?,
             None if let Some(setting) = BrokerConfig::find_setting(name) => {
                 ParsedName::Setting(name.into(), setting)
@@ -285,7 +294,11 @@ impl ConfigInput {
             }
         };
         match known {
-            ParsedName::Ignored => into.ignored.push(shown.to_string()),
+            ParsedName::Ignored => {
+                into.ignored.push(shown.to_string());
+                let checked = ignored::find(name).and_then(|(setting, _)| setting.check(value).ok());
+                into.ignored_values.extend(checked.map(|value| (name.to_owned(), value)));
+            }
             // Kafka's own files switch a security setting off by leaving it empty, so that counts as unset.
             ParsedName::Setting(_, setting)
                 if value.trim().is_empty() && setting.default.is_none() && names::is_about_security(name) => {
@@ -320,7 +333,7 @@ impl ConfigInput {
         for (name, given) in self.given.iter().filter(|(name, _)| is_per_listener(name)) {
             self.classify(name, given, &listener::names(&broker), &mut sorted)?;
         }
-        let ClassifiedSettings { mut values, mut warnings, ignored } = sorted;
+        let ClassifiedSettings { mut values, mut warnings, ignored, ignored_values } = sorted;
         let declared_topics =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
         if self.value("zookeeper.connect").is_some() {
@@ -350,20 +363,13 @@ impl ConfigInput {
         {
             return Err("super.users must be a list such as User:admin;User:CN=node-1".into());
         }
-        let mut connections_per_host = Vec::new();
-        for entry in &broker.max_connections_overrides {
-            let parts = entry
-                .rsplit_once(':')
-                .and_then(|(host, count)| Some((host.trim(), count.trim().parse().ok()?)));
-            let (host, count) =
-                parts.ok_or(format!("max.connections.per.ip.overrides: {entry:?} must be HOST:COUNT"))?;
-            connections_per_host.push((host.trim_matches(['[', ']']).into(), count));
-        }
+        let connection_limits = ConnectionLimits::new(&values)?;
         if broker.assignors.is_empty() {
             return Err("group.consumer.assignors must name uniform, range or both".into());
         }
-        let (mut listeners, controller_listener) = listener::resolve(&broker)?;
-        let cluster = ClusterConfig::new(&broker, &listeners, controller_listener)?;
+        let (mut listeners, controller_listeners) = listener::resolve(&broker)?;
+        let cluster = ClusterConfig::new(&broker, &listeners, controller_listeners)?;
+        warnings.extend(cluster.own_entry_warning(broker.node_id));
         if let (Some(listener), Some(listed)) =
             (&cluster.controller_listener, cluster.voters.get(&broker.node_id))
             && ![0, listed.port].contains(&listener.bind.port)
@@ -413,11 +419,13 @@ impl ConfigInput {
             listeners,
             cluster,
             security,
-            connections_per_host,
+            images: self.images.clone(),
+            connection_limits,
             http,
             declared_topics,
             warnings,
             ignored,
+            ignored_values,
             references: References::default(),
         };
         config.layers().check_topic(&ConfigValues::new())?;
@@ -442,8 +450,12 @@ impl Config {
     pub fn is_for_nodes(&self, listener: &Listener) -> bool {
         let is_for_brokers =
             listener.name == self.cluster.inter_broker_listener && self.cluster.has_other_nodes();
-        self.cluster.controller_listener.as_ref() == Some(listener)
-            || (is_for_brokers && self.listeners.len() > 1)
+        self.cluster.is_controller_listener(&listener.name) || (is_for_brokers && self.listeners.len() > 1)
+    }
+
+    /// Whether the settings mention a listener of this name, be it one that only other nodes bind.
+    pub fn has_listener_name(&self, name: &str) -> bool {
+        listener::names(&self.broker).iter().any(|known| known == name)
     }
 
     /// Builds a configuration for a test, and panics if it is invalid.

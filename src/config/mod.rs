@@ -8,10 +8,14 @@
 mod broker;
 mod client;
 mod cluster;
+mod connection_limits;
 mod container;
 mod declared;
+mod dynamic;
+mod dynamic_security;
 mod environment;
 mod group;
+mod ignored;
 mod internal_topics;
 mod layers;
 mod listener;
@@ -23,16 +27,19 @@ mod setting;
 #[cfg(test)]
 mod tests;
 mod topic;
+mod topology;
 mod unsupported;
 mod zookeeper;
 
 pub use broker::BrokerConfig;
 pub use client::ClientConfig;
 pub use cluster::ClusterConfig;
+pub use connection_limits::{ConnectionLimits, ListenerLimits};
 pub use declared::DeclaredTopic;
+pub use dynamic::{DynamicEffect, DynamicSetting, LOG_LEVEL, NODE_LISTS};
 pub use group::GroupConfig;
 pub use internal_topics::{CONSUMER_OFFSETS, InternalTopic, TRANSACTION_STATE, is_internal_topic};
-pub use layers::{ConfigLayers, ConfigSource, DescribedConfig};
+pub use layers::{ConfigLayers, ConfigSource, DescribedConfig, ROOT_LOGGER};
 pub use listener::{Address, Listener, SecurityProtocol};
 pub use load::{Config, ConfigError, ConfigInput};
 pub use properties::parse_properties;
@@ -43,3 +50,4 @@ pub use security::{
 };
 pub use setting::{ConfigType, ConfigValues, Setting, split_list};
 pub use topic::{Durability, ThrottleSide, TimestampType, TopicConfig};
+pub use topology::{DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, TopologyConfig};

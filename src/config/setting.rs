@@ -41,6 +41,8 @@ pub enum ConfigType {
     Long(i64),
     /// A number from 0 to 1.
     Ratio,
+    /// Any finite number.
+    Double,
     /// Exactly one of these words.
     Choice(&'static [&'static str]),
     /// A comma-separated list of these words, or of any items if no words are given.
@@ -48,6 +50,8 @@ pub enum ConfigType {
     Text,
     /// Text that is never shown.
     Password,
+    /// The text of a setting that ottla does not know. It may be a secret, so it is never shown.
+    Unknown,
 }
 
 /// A 32-bit integer of at least `min`.
@@ -76,7 +80,7 @@ impl Setting {
     pub(super) fn check(&self, value: &str) -> Result<String, String> {
         let checked = self.kind.check(value).or_else(|| self.kind.check(&self.recased(value)?));
         checked.ok_or_else(|| match self.kind {
-            ConfigType::Password => format!("{} is too long", self.name),
+            ConfigType::Password | ConfigType::Unknown => format!("{} is too long", self.name),
             kind => format!("{} must be {kind}, not {value:?}", self.name),
         })
     }
@@ -91,7 +95,7 @@ impl Setting {
     }
 
     pub fn is_secret(&self) -> bool {
-        matches!(self.kind, ConfigType::Password)
+        matches!(self.kind, ConfigType::Password | ConfigType::Unknown)
     }
 
     /// Returns the description that DescribeConfigs and `docs/settings.md` show.
@@ -122,6 +126,7 @@ impl ConfigType {
             Self::Ratio => {
                 text.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|n| format!("{n:?}"))
             }
+            Self::Double => text.parse::<f64>().ok().filter(|n| n.is_finite()).map(|n| format!("{n:?}")),
             Self::Choice(choices) => choices.contains(&text).then(|| text.into()),
             Self::List(choices) => {
                 let mut seen = BTreeSet::new();
@@ -129,19 +134,20 @@ impl ConfigType {
                 (choices.is_empty() || items.iter().all(|item| choices.contains(item)))
                     .then(|| items.join(","))
             }
-            Self::Text | Self::Password => Some(text.into()),
+            Self::Text | Self::Password | Self::Unknown => Some(text.into()),
         }
     }
 
     /// Returns the `config_type` code of a DescribeConfigs response.
     pub fn wire_type(self) -> i8 {
         match self {
+            Self::Unknown => 0,
             Self::Bool => 1,
             Self::Choice(_) | Self::Text => 2,
             Self::Int(..) => 3,
             Self::Short(_) => 4,
             Self::Long(_) => 5,
-            Self::Ratio => 6,
+            Self::Ratio | Self::Double => 6,
             Self::List(_) => 7,
             Self::Password => 9,
         }
@@ -158,11 +164,12 @@ impl fmt::Display for ConfigType {
             Self::Long(i64::MIN) => write!(f, "an integer"),
             Self::Long(min) => write!(f, "an integer of at least {min}"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::Double => write!(f, "a number"),
             Self::Choice([only, ""]) => write!(f, "{only} or empty"),
             Self::Choice(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::List([]) => write!(f, "a list"),
             Self::List(choices) => write!(f, "a list of {}", choices.join(", ")),
-            Self::Text => write!(f, "text"),
+            Self::Text | Self::Unknown => write!(f, "text"),
             Self::Password => write!(f, "secret text"),
         }
     }

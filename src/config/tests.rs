@@ -159,16 +159,19 @@ fn the_documented_settings_are_the_tables() {
         ("Topic", TopicConfig::SETTINGS),
         ("Group", GroupConfig::SETTINGS),
     ] {
-        let (column, rule) =
-            if ["Broker", "Listener"].contains(&title) { ("", "") } else { (" Broker's default |", "---|") };
-        write!(text, "\n## {title} settings\n\n| Name |{column} Default | Meaning |\n|---|{rule}---|---|\n")
+        let is_for_brokers = ["Broker", "Listener"].contains(&title);
+        let column = if is_for_brokers { " Dynamic |" } else { " Broker's default |" };
+        write!(text, "\n## {title} settings\n\n| Name |{column} Default | Meaning |\n|---|---|---|---|\n")
             .unwrap();
         for setting in table {
-            let fallback =
-                if column.is_empty() { String::new() } else { format!(" {} |", cell(setting.fallback)) };
+            let second = if is_for_brokers {
+                dynamic::update_mode(setting.name).into()
+            } else {
+                cell(setting.fallback)
+            };
             writeln!(
                 text,
-                "| `{}` |{fallback} {} | {} |",
+                "| `{}` | {second} | {} | {} |",
                 setting.name,
                 cell(setting.default),
                 setting.help()

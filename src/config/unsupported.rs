@@ -7,41 +7,45 @@ const IGNORED: &str = "\
     add.partitions.to.txn.retry.backoff.max.ms add.partitions.to.txn.retry.backoff.ms \
     alter.config.policy.class.name alter.log.dirs.replication.quota.window.num \
     alter.log.dirs.replication.quota.window.size.seconds background.threads broker.id.generation.enable \
-    client.quota.callback.class confluent. \
-    controlled.shutdown.max.retries controlled.shutdown.retry.backoff.ms controller.quorum.append.linger.ms \
+    client.quota.callback.class confluent. controlled.shutdown.max.retries \
+    controlled.shutdown.retry.backoff.ms controller.performance. controller.quorum.append.linger.ms \
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes \
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \
     controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.quota.window.num \
     controller.quota.window.size.seconds controller.socket.timeout.ms cordoned.log.dirs \
     create.topic.policy.class.name delegation.token. delete.records.purgatory.purge.interval.requests \
     early.start.listeners errors.deadletterqueue. fetch.purgatory.purge.interval.requests \
-    follower.fetch.last.tiered.offset.enable group.coordinator.append.linger.ms \
+    follower.fetch.last.tiered.offset.enable group.consumer.assignor.offload.enable \
+    group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms \
     group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes \
     group.coordinator.rebalance.protocols group.coordinator.threads group.share. group.streams. \
-    initial.broker.registration.timeout.ms inter.broker.protocol.version kafka.metrics.polling.interval.secs \
-    kafka.metrics.reporters leader.imbalance.per.broker.percentage log.cleaner.io.buffer.load.factor \
-    log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second log.cleaner.threads \
-    log.dir.failure.timeout.ms log.flush.scheduler.interval.ms log.flush.start.offset.checkpoint.interval.ms \
-    log.initial.task.delay.ms log.message.format.version max.connection.creation.rate metadata.log.dir \
-    metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes metadata.log.segment.ms \
-    metadata.max.idle.interval.ms metadata.max.retention.bytes metadata.max.retention.ms metric.reporters \
-    metrics.num.samples metrics.recording.level metrics.sample.window.ms num.io.threads num.network.threads \
-    num.recovery.threads.per.data.dir num.replica.alter.log.dirs.threads num.replica.fetchers \
-    offsets.commit.required.acks offsets.load.buffer.size offsets.topic.compression.codec \
-    principal.builder.class producer.purgatory.purge.interval.requests queued.max.requests remote. \
-    replica.fetch.min.bytes replica.high.watermark.checkpoint.interval.ms replica.selector.class \
-    replica.socket.receive.buffer.bytes replica.socket.timeout.ms replication.quota.window.num \
-    replication.quota.window.size.seconds request.timeout.ms reserved.broker.max.id \
-    sasl.client.callback.handler.class sasl.kerberos. sasl.login. sasl.mechanism sasl.oauthbearer.assertion. \
-    sasl.oauthbearer.client.credentials. sasl.oauthbearer.jwks.endpoint.retry. \
-    sasl.oauthbearer.jwt.retriever.class sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope \
-    sasl.oauthbearer.scope.claim.name sasl.oauthbearer.token.endpoint.url sasl.server.callback.handler.class \
-    security.protocol security.providers share. socket.connection.setup.timeout.max.ms \
+    initial.broker.registration.timeout.ms inter.broker.protocol.version internal.metadata. \
+    kafka.metrics.polling.interval.secs kafka.metrics.reporters leader.imbalance.per.broker.percentage \
+    log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second \
+    log.cleaner.threads log.dir.failure.timeout.ms log.flush.scheduler.interval.ms \
+    log.flush.start.offset.checkpoint.interval.ms log.initial.task.delay.ms log.message.format.version \
+    metadata.log.dir metadata.log.max.snapshot.interval.ms metadata.log.segment.bytes \
+    metadata.log.segment.ms metadata.max.idle.interval.ms metadata.max.retention.bytes \
+    metadata.max.retention.ms metric.reporters metrics.num.samples metrics.recording.level \
+    metrics.sample.window.ms num.io.threads num.network.threads num.recovery.threads.per.data.dir \
+    num.replica.alter.log.dirs.threads num.replica.fetchers offsets.commit.required.acks \
+    offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class \
+    producer.purgatory.purge.interval.requests queued.max.requests remote. \
+    replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.min.bytes \
+    replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket.receive.buffer.bytes \
+    replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds \
+    request.timeout.ms reserved.broker.max.id sasl.client.callback.handler.class sasl.kerberos. sasl.login. \
+    sasl.mechanism sasl.oauthbearer.assertion. sasl.oauthbearer.client.credentials. \
+    sasl.oauthbearer.jwks.endpoint.retry. sasl.oauthbearer.jwt.retriever.class \
+    sasl.oauthbearer.jwt.validator.class sasl.oauthbearer.scope sasl.oauthbearer.scope.claim.name \
+    sasl.oauthbearer.token.endpoint.url sasl.server.callback.handler.class security.protocol \
+    security.providers server.max.startup.time.ms share. socket.connection.setup.timeout.max.ms \
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes \
     socket.send.buffer.bytes ssl.allow.dn.changes ssl.allow.san.changes ssl.engine.factory.class \
     ssl.keymanager.algorithm ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm \
     telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms \
-    transaction.state.log.load.buffer.size transaction.two.phase.commit.enable zookeeper.";
+    transaction.state.log.load.buffer.size transaction.two.phase.commit.enable \
+    unclean.leader.election.interval.ms unstable. zookeeper.";
 
 pub(super) fn is_ignored(name: &str) -> bool {
     IGNORED.split_whitespace().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))

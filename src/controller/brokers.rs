@@ -3,6 +3,7 @@
 //! The decision that fences a broker, registers it anew or unregisters it also removes it from every ISR and
 //! elects new leaders. So in every committed image, all leaders and ISR members are unfenced.
 
+use super::elections::partitions_where;
 use super::{Decider, ReplicaReport};
 use crate::metadata::{BrokerProcess, BrokerRegistration, BrokerState, MetadataRecord, PartitionState};
 use crate::protocol::{ApiError, ErrorCode};
@@ -55,9 +56,25 @@ impl Decider<'_> {
         if has_same_directory {
             self.remove_from_all_isrs(node, is_intact)
         } else {
+            self.warn_of_lost_partitions(node);
             self.forget_replicas_of(node)
         }
         Ok(epoch)
+    }
+
+    /// Logs the partitions whose only replica was on the disk that `node` no longer has.
+    fn warn_of_lost_partitions(&self, node: NodeId) {
+        let mut lost = self.image.topics.values().flat_map(|topic| {
+            partitions_where(topic, |state| state.is_hosted_by(node) && !state.is_hosted_by_other_than(node))
+                .map(|(_, index)| (&topic.name, index))
+        });
+        if let Some((topic, index)) = lost.next() {
+            tracing::warn!(
+                "broker {node} has a new disk, and had the only replica of {} partition(s), such as \
+                 {topic}-{index}; they begin again empty, and their records are only in a backup",
+                1 + lost.count()
+            );
+        }
     }
 
     /// Handles a heartbeat from a broker that has recovered its logs. Unfences the broker, moves its offline
@@ -84,7 +101,12 @@ impl Decider<'_> {
                     // begins one.
                     let needs_new_epoch =
                         report.damaged.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
-                    state.leader_epoch.0 += i32::from(needs_new_epoch && state.leader != NodeId::NONE);
+                    // A log that is reopened may end earlier than it did, so even a leaderless epoch must
+                    // end, and with it the validity of the log end offset that the broker has reported.
+                    let is_reopening =
+                        report.reopening.get(&(*topic_id, *index)) == Some(&state.leader_epoch);
+                    state.leader_epoch.0 +=
+                        i32::from(is_reopening || (needs_new_epoch && state.leader != NodeId::NONE));
                 });
             }
         }

@@ -105,7 +105,7 @@ impl Controller {
             && (old.process.endpoints != process.endpoints || self.sessions.is_connected(node, old.epoch))
     }
 
-    /// Fails if the caller's data directory is outdated or has diverged. It fails with `NotActive`, so that
+    /// Fails if the caller's data directory is outdated, has diverged or was removed. It fails with `NotActive`, so that
     /// the caller retries, while too few of the other voters respond for the quorum to do without the caller.
     ///
     /// Returns true if the directory is not the latest but is let in all the same, because the voters on
@@ -115,6 +115,9 @@ impl Controller {
         caller: &ControllerCaller,
     ) -> Result<bool, RpcRejection> {
         let image = self.quorum.image();
+        if caller.sender.is_some_and(|it| image.removed_directories.contains(&(it.node, it.directory))) {
+            return Err(RpcRejection::RemovedNode);
+        }
         let is_suspect = |sender: &SenderIdentity| {
             !caller.is_registered(&image) && directory_status(&image, sender) != DirectoryStatus::Current
         };

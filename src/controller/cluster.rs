@@ -25,7 +25,8 @@ impl Decider<'_> {
     /// Adds a new cluster's first records: its id, the metadata imported from Kafka if there is a `seed`, and
     /// every feature at its highest level.
     pub(super) fn bootstrap_cluster(&mut self, id: Id, seed: Option<&ImportSeed>) {
-        let name = seed.map(|seed| &seed.cluster_name).or(self.config.broker.cluster_id.as_ref());
+        let imported_name = seed.map(|seed| &seed.cluster_name).filter(|name| !name.is_empty());
+        let name = imported_name.or(self.config.broker.cluster_id.as_ref());
         self.add_record(MetadataRecord::Cluster {
             id,
             name: name.cloned().unwrap_or_else(|| id.to_string()),

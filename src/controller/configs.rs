@@ -4,9 +4,13 @@
 use std::collections::HashSet;
 
 use super::Decider;
-use crate::config::{BrokerConfig, ConfigType, ConfigValues, Setting, TopicConfig, split_list};
-use crate::metadata::{ConfigResource, MetadataRecord};
+use crate::config::{
+    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, NODE_LISTS, Setting, TopicConfig,
+    split_list,
+};
+use crate::metadata::{ConfigResource, MetadataImage, MetadataRecord};
 use crate::protocol::{ApiError, ErrorCode};
+use crate::types::ClusterLevel;
 
 /// A change to one config of a resource.
 #[derive(Debug)]
@@ -39,30 +43,7 @@ impl Decider<'_> {
         changes: &[ConfigChange],
         replace: bool,
     ) -> Result<(), ApiError> {
-        let table = match &resource {
-            ConfigResource::Topic(name) if !self.image.topics.contains_key(name) => {
-                return Err(ErrorCode::UnknownTopicOrPartition.into());
-            }
-            ConfigResource::Topic(_) => TopicConfig::SETTINGS,
-            ConfigResource::Group(_) => &[],
-            ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
-                changes.iter().try_for_each(check_dynamic)?;
-                BrokerConfig::all_settings()
-            }
-        };
-        let mut values = if replace { ConfigValues::new() } else { self.image.config(&resource).clone() };
-        for change in changes {
-            apply(&mut values, change, table)?;
-        }
-        let layers = self.image.config_layers(self.config);
-        let values = match &resource {
-            ConfigResource::Topic(_) => layers.check_topic(&values).map_err(invalid_config),
-            ConfigResource::Group(_) => layers.check_group(&values).map_err(invalid_config),
-            // Kafka responds to an invalid broker config with INVALID_REQUEST, and not with INVALID_CONFIG.
-            ConfigResource::Broker(_) | ConfigResource::AllBrokers => layers
-                .check_broker(&values, resource == ConfigResource::AllBrokers)
-                .map_err(|why| ApiError { code: ErrorCode::InvalidRequest, ..invalid_config(why) }),
-        }?;
+        let values = ConfigChange::apply_all(changes, replace, &resource, &self.image, self.config)?;
         if values != *self.image.config(&resource) {
             self.add_record_if_room(MetadataRecord::Config(resource.clone(), values))?;
             // The change may have set `unclean.leader.election.enable`, so retry the leaderless partitions.
@@ -76,23 +57,77 @@ impl Decider<'_> {
     }
 }
 
-/// Fails if `change` sets a broker config that cannot change while the broker runs.
-fn check_dynamic(change: &ConfigChange) -> Result<(), ApiError> {
-    if BrokerConfig::is_dynamic(&change.name) || matches!(change.operation, ConfigOperation::Delete) {
+impl ConfigChange {
+    /// Returns the validated dynamic configs that `resource` would have in `image` after `changes`. See
+    /// [`Decider::alter_config`] for `replace`.
+    pub fn apply_all(
+        changes: &[Self],
+        replace: bool,
+        resource: &ConfigResource,
+        image: &MetadataImage,
+        config: &Config,
+    ) -> Result<ConfigValues, ApiError> {
+        if matches!(resource, ConfigResource::Topic(name) if !image.topics.contains_key(name)) {
+            return Err(ErrorCode::UnknownTopicOrPartition.into());
+        }
+        let mut values = image.config(resource).clone();
+        if replace {
+            // A tool that replaces the defaults knows nothing of drains and removals, and must not end them.
+            values.retain(|name, _| NODE_LISTS.contains(&name.as_str()));
+        }
+        for change in changes {
+            apply(&mut values, change, resource)?;
+        }
+        let layers = image.config_layers(config);
+        match resource {
+            ConfigResource::Topic(_) => layers.check_topic(&values).map_err(invalid_config),
+            ConfigResource::Group(_) => layers.check_group(&values).map_err(invalid_config),
+            ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
+                // Kafka responds to an invalid broker config with INVALID_REQUEST, and not INVALID_CONFIG.
+                let values = layers
+                    .check_broker(&values, *resource == ConfigResource::AllBrokers)
+                    .map_err(|why| ApiError { code: ErrorCode::InvalidRequest, ..invalid_config(why) })?;
+                changes.iter().try_for_each(|change| check_level(change, image))?;
+                Ok(values)
+            }
+        }
+    }
+}
+
+/// Fails if `change` sets a broker config that some node of the cluster may not know how to change.
+fn check_level(change: &ConfigChange, image: &MetadataImage) -> Result<(), ApiError> {
+    if image.cluster_level() >= ClusterLevel::STAMPS
+        || matches!(change.operation, ConfigOperation::Delete)
+        || DynamicSetting::is_in_first_release(&change.name)
+    {
         return Ok(());
     }
     let why = format!(
-        "{:?} cannot change while the broker runs. Only the defaults for topics and the throttles can.",
-        change.name
+        "Changing {:?} on running brokers needs cluster level {}. Once every node runs this release, run \
+         `ottla cluster upgrade --execute`.",
+        change.name,
+        ClusterLevel::STAMPS
     );
     Err(ApiError::new(ErrorCode::InvalidRequest, why))
 }
 
-/// Applies one change to `values`. `table` says which configs are lists, and what their defaults are.
+/// Returns the definition of a config of `resource`, if that config is a list.
+fn find_list(resource: &ConfigResource, name: &str) -> Option<&'static Setting> {
+    let setting = match resource {
+        ConfigResource::Topic(_) => TopicConfig::SETTINGS.iter().find(|setting| setting.name == name),
+        ConfigResource::Group(_) => None,
+        ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
+            BrokerConfig::find_setting(name).or_else(|| Some(DynamicSetting::find(name).ok()?.setting))
+        }
+    };
+    setting.filter(|setting| matches!(setting.kind, ConfigType::List(_)))
+}
+
+/// Applies one change to the `values` of `resource`.
 fn apply(
     values: &mut ConfigValues,
     ConfigChange { name, operation }: &ConfigChange,
-    table: &[Setting],
+    resource: &ConfigResource,
 ) -> Result<(), ApiError> {
     let value = match operation {
         ConfigOperation::Delete => {
@@ -101,9 +136,7 @@ fn apply(
         }
         ConfigOperation::Set(value) => value.clone(),
         ConfigOperation::Append(items) | ConfigOperation::Subtract(items) => {
-            let setting = table
-                .iter()
-                .find(|setting| setting.name == name && matches!(setting.kind, ConfigType::List(_)));
+            let setting = find_list(resource, name);
             let setting = setting.ok_or_else(|| invalid_config(format!("{name:?} is not a list")))?;
             let current = values.get(name).map(String::as_str).or(setting.default).unwrap_or_default();
 
@@ -120,4 +153,52 @@ fn apply(
     };
     values.insert(name.clone(), value);
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::metadata::Feature;
+
+    fn alter(
+        image: &mut MetadataImage,
+        name: &str,
+        operation: ConfigOperation,
+        replace: bool,
+    ) -> Result<String, ApiError> {
+        let changes = [ConfigChange { name: name.into(), operation }];
+        let resource = ConfigResource::AllBrokers;
+        let values = ConfigChange::apply_all(&changes, replace, &resource, image, &Config::with(&[]))?;
+        let shown: Vec<_> = values.iter().map(|(name, value)| format!("{name}={value}")).collect();
+        image.replay(MetadataRecord::Config(resource, values)).unwrap();
+        Ok(shown.join(" "))
+    }
+
+    #[test]
+    fn a_setting_that_the_first_release_cannot_change_needs_the_second_level() {
+        let mut image = MetadataImage::default();
+        let mut set = |name: &str| alter(&mut image, name, ConfigOperation::Set("7".into()), false);
+        assert_eq!(set("message.max.bytes").unwrap(), "message.max.bytes=7");
+        assert!(set("max.connections").unwrap_err().message.contains("ottla cluster upgrade --execute"));
+    }
+
+    #[test]
+    fn the_lists_of_nodes_outlast_a_replacement_and_vanish_when_empty() {
+        let mut image = MetadataImage::default();
+        image.features.insert(Feature::CLUSTER_LEVEL.name.into(), ClusterLevel::STAMPS.0);
+        for (name, operation, replace, expected) in [
+            ("drained.nodes", ConfigOperation::Append("3".into()), false, "drained.nodes=3"),
+            ("drained.nodes", ConfigOperation::Append("2,3".into()), false, "drained.nodes=2,3"),
+            ("num.io.threads", ConfigOperation::Set("9".into()), false, "drained.nodes=2,3 num.io.threads=9"),
+            (
+                "max.connections",
+                ConfigOperation::Set("9".into()),
+                true,
+                "drained.nodes=2,3 max.connections=9",
+            ),
+            ("drained.nodes", ConfigOperation::Subtract("2,3".into()), false, "max.connections=9"),
+        ] {
+            assert_eq!(alter(&mut image, name, operation, replace).unwrap(), expected);
+        }
+    }
 }

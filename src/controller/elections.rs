@@ -7,7 +7,7 @@
 //!
 //! A partition without a leader gets the first of these that is unfenced and whose log is online:
 //!
-//! 1. A member of the ISR, in the order of the assignment.
+//! 1. A member of the ISR, in the order of the assignment, but a drained node last.
 //! 2. A member of the ELR, in the same order.
 //! 3. If the ELR is empty, the member of the last known ELR with the longest log. Any of them may have lost
 //!    the end of its log, so all of them must first be back and have reported their log end offsets. A sole
@@ -26,7 +26,7 @@ use crate::types::{LeaderEpoch, NodeId, Offset, TopicId};
 
 message! {
     /// What a broker says about its replicas in each heartbeat, by topic id and partition index. It is empty
-    /// while all is well. A partition that no other broker hosts is left out.
+    /// while all is well. A partition that no other broker hosts is listed only while its log is reopened.
     #[derive(PartialEq, Eq, Default)]
     pub struct ReplicaReport {
         /// The replicas whose logs are out of service.
@@ -37,6 +37,11 @@ message! {
         /// Where the logs of the broker's leaderless partitions end, so that the controller can elect the
         /// longest.
         pub log_ends: BTreeMap<(TopicId, i32), ReplicaLogEnd>,
+    } + tagged {
+        /// The offline replicas whose disk works again, each with the last leader epoch in which it took part.
+        /// The broker opens such a log again only in a later leader epoch, which the controller therefore
+        /// begins.
+        0 => pub reopening: BTreeMap<(TopicId, i32), LeaderEpoch>,
     }
 
     /// The end of one replica's log, while its partition has no leader.
@@ -71,7 +76,7 @@ fn is_leaderless(state: &PartitionState) -> bool {
 }
 
 /// The topic id and the index of each partition of `topic` for which `is_affected` is true.
-fn partitions_where(
+pub(super) fn partitions_where(
     topic: &TopicImage,
     is_affected: impl Fn(&PartitionState) -> bool,
 ) -> impl Iterator<Item = (TopicId, i32)> {
@@ -203,20 +208,13 @@ impl Decider<'_> {
         self.image.topic_by_id(topic_id).is_some_and(|it| (0..it.partitions.len() as i32).contains(&index))
     }
 
-    /// Preferred leader election: gives each partition to its first replica, if that replica is in the ISR.
-    pub(super) fn elect_preferred_leaders(&mut self) {
-        let is_imbalanced = |state: &PartitionState| {
-            state.leader != state.replicas[0] && state.isr.contains(&state.replicas[0])
-        };
-        self.change_partitions(is_imbalanced, |_, state| state.leader = state.replicas[0]);
-    }
-
     /// Elects a leader for a partition that has none, in the order that the module's comment gives. Leaves
     /// `state` as it is if no replica qualifies.
     fn elect_leader(&self, topic: &TopicImage, index: i32, state: &mut PartitionState) {
         let first_of = |nodes: &[NodeId]| {
-            let mut preferred = state.replicas.iter().chain(nodes).copied();
-            preferred.find(|node| nodes.contains(node) && self.can_lead(*node, topic, index))
+            let in_order = state.replicas.iter().chain(nodes).copied();
+            let able = in_order.filter(|node| nodes.contains(node) && self.can_lead(*node, topic, index));
+            able.min_by_key(|node| self.topology.drained.contains(node))
         };
         let all_are_back = || {
             let has_reported = |node: &NodeId| self.reported_log_end(*node, topic, index, state).is_some();
@@ -325,7 +323,11 @@ impl Decider<'_> {
                 ElectionType::Preferred if state.leader == preferred => {
                     return Err(ErrorCode::ElectionNotNeeded);
                 }
-                ElectionType::Preferred if state.isr.contains(&preferred) => state.leader = preferred,
+                ElectionType::Preferred
+                    if state.isr.contains(&preferred) && !decider.topology.drained.contains(&preferred) =>
+                {
+                    state.leader = preferred
+                }
                 ElectionType::Preferred => return Err(ErrorCode::PreferredLeaderNotAvailable),
                 ElectionType::Unclean if state.leader != NodeId::NONE => {
                     return Err(ErrorCode::ElectionNotNeeded);

@@ -16,13 +16,17 @@
 //! 5. When the broker is back, and has registered again if it restarted, `brokers` unfences it. Once it has
 //!    caught up, each leader adds it back to the ISR with [`AlterPartition`], in `elections`.
 
+mod auto_balance;
+pub mod balancer;
 mod brokers;
 mod caller_checks;
 mod clients;
 mod cluster;
 mod configs;
 mod elections;
+mod leader_balance;
 mod levels;
+mod moves;
 mod placement;
 mod reassignment;
 mod requests;
@@ -30,14 +34,16 @@ mod sessions;
 #[cfg(test)]
 mod tests;
 mod topics;
+mod topology;
 
 use std::ops::Deref;
 use std::sync::Arc;
-use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::Mutex;
 
+pub use self::auto_balance::HEARTBEATS_PER_SIZE_REPORT;
+use self::auto_balance::ReportedSizes;
 pub use self::caller_checks::ControllerCaller;
 pub use self::cluster::FeatureUpdate;
 pub use self::configs::{ConfigChange, ConfigOperation};
@@ -45,11 +51,11 @@ pub use self::elections::{ElectionType, ReplicaLogEnd, ReplicaReport};
 pub use self::levels::SupportedLevels;
 pub use self::requests::{
     AllocateProducerIds, AlterPartition, BrokerHeartbeat, ControlledShutdown, ControllerRpc, FetchMetadata,
-    MetadataDelta, RegisterBroker, ReportStamp,
+    MetadataDelta, RegisterBroker, ReportSizes, ReportStamp,
 };
 use self::sessions::BrokerSessions;
 pub use self::topics::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
-use crate::config::Config;
+use crate::config::{Config, TopologyConfig};
 use crate::metadata::{MetadataImage, MetadataRecord, REMEMBERED_TOPIC_REMOVALS};
 use crate::platform::{IdGenerator, Meter, blocking, join_task, spawn, spawn_on};
 use crate::protocol::{ApiError, ErrorCode};
@@ -66,6 +72,7 @@ pub struct Controller {
     /// Locked from the start of a decision until its commit, so that decisions run one at a time.
     decision_state: Arc<Mutex<DecisionState>>,
     sessions: BrokerSessions,
+    reported_sizes: ReportedSizes,
     meter: Arc<Meter>,
 }
 
@@ -88,6 +95,8 @@ pub struct Decider<'a> {
     /// sees the effect of the parts before it.
     pub image: MetadataImage,
     config: &'a Config,
+    /// The topology settings as they were when the decision began.
+    topology: TopologyConfig,
     ids: &'a mut IdGenerator,
     /// The latest replica report from each broker's heartbeats.
     reports: &'a elections::ReplicaReports,
@@ -147,6 +156,7 @@ impl Controller {
             runtime: Handle::current(),
             decision_state: state,
             sessions: BrokerSessions::default(),
+            reported_sizes: ReportedSizes::default(),
             meter,
         });
         spawn(controller.clone().run_while_active());
@@ -213,6 +223,7 @@ impl Controller {
         let mut decider = Decider {
             image: image.clone(),
             config: self.config.deref(),
+            topology: image.config_layers(&self.config).topology(),
             ids: &mut state.ids,
             reports: &reports,
             is_forming: self.is_forming(image),
@@ -236,33 +247,28 @@ impl Controller {
         (decide(&mut decider), decider.records)
     }
 
-    /// Watches the brokers' sessions and balances the leaders whenever this node is the active controller.
-    /// The sessions are forgotten at the end of each term.
+    /// Runs the controller's own tasks whenever this node is the active controller. What the brokers have
+    /// reported is forgotten at the end of each term.
     async fn run_while_active(self: Arc<Self>) {
         let mut term = self.quorum.term.subscribe();
         while term.wait_for(Option::is_some).await.is_ok() {
             tokio::select! {
                 biased;
                 _ = term.changed() => {}
-                _ = async { tokio::join!(self.watch_broker_sessions(), self.balance_leaders()) } => {}
+                _ = async { tokio::join!(self.watch_broker_sessions(), self.run_tasks()) } => {}
             }
             self.sessions.clear();
+            self.reported_sizes.clear();
         }
     }
 
-    /// Holds a preferred leader election at each interval, if `auto.leader.rebalance.enable` is set.
-    async fn balance_leaders(self: &Arc<Self>) {
+    /// Balances the leaders, and drains, removes and balances nodes.
+    async fn run_tasks(self: &Arc<Self>) {
         // The first decision bootstraps the cluster. That is usually a broker's registration, but a node that
         // is only a controller does not wait for one.
         if self.quorum.image().cluster_id == Id::NONE && !self.config.cluster.is_broker {
             let _ = self.decide(|_| ()).await;
         }
-        if !self.config.broker.balance_leaders {
-            return;
-        }
-        loop {
-            tokio::time::sleep(Duration::from_secs(self.config.broker.balance_interval_seconds)).await;
-            let _ = self.decide(|decider| decider.elect_preferred_leaders()).await;
-        }
+        tokio::join!(self.balance_leaders(), self.manage_topology());
     }
 }

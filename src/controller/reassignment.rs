@@ -68,7 +68,7 @@ impl PartitionState {
     /// Completion also waits until it would not make the ISR smaller than it is without the adding replicas,
     /// unless the target itself has fewer replicas than that.
     pub(super) fn maybe_complete_reassignment(&mut self) {
-        let target = without(&self.replicas, &self.removing_replicas);
+        let target = self.target_replicas();
         let remaining_isr = without(&self.isr, &self.removing_replicas);
         let required_isr_size = target.len().min(without(&self.isr, &self.adding_replicas).len()).max(1);
         if !self.is_reassigning()

@@ -7,6 +7,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::moves::PartitionSizes;
 use super::{Controller, ControllerCaller, Decider, ReplicaReport};
 use crate::metadata::{BrokerProcess, BrokerState, MetadataBatch, MetadataImage};
 use crate::network::{ClientConnection, IncomingRpc, ResponseAction, Rpc, RpcRejection, rpc};
@@ -68,6 +69,12 @@ message! {
     /// Asks the controller to record the stamp of the sender's data directory. The stamp travels in the
     /// request's header, so the body is empty.
     pub struct ReportStamp {}
+
+    /// Gives the controller the sizes of the partitions that a broker leads, for automatic balancing.
+    pub struct ReportSizes {
+        pub node: NodeId,
+        pub sizes: PartitionSizes,
+    }
 }
 
 /// The response to [`FetchMetadata`], which takes a node from its image to a later one. Kafka's
@@ -92,6 +99,7 @@ rpc! {
     AlterPartition: AlterPartition -> u64;
     AllocateProducerIds: TakeProducerIds -> (i64, i64);
     ReportStamp: ReportStamp -> ();
+    ReportSizes: ReportSizes -> ();
 }
 
 /// The response to the request `R`, or the reason why the controller did not take the request.
@@ -131,7 +139,8 @@ impl Controller {
             FetchMetadata,
             AlterPartition,
             AllocateProducerIds,
-            ReportStamp
+            ReportStamp,
+            ReportSizes
         );
         if incoming.is::<JoinQuorum>() && self.quorum.is_active() {
             let admitted = async {
@@ -141,7 +150,7 @@ impl Controller {
                 return Some(incoming.reject(why));
             }
         }
-        self.quorum.serve(incoming).await
+        self.quorum.serve(incoming, &client.listener).await
     }
 
     /// Handles a decoded request, from another node or from this process. Declines it unless this node is the
@@ -303,6 +312,15 @@ impl ControllerRpc for AllocateProducerIds {
             .decide_or_decline(|decider| decider.allocate_producer_ids())
             .await
             .map(|ids| (ids.start, ids.end))
+    }
+}
+
+impl ControllerRpc for ReportSizes {
+    async fn serve(self, controller: &Arc<Controller>, caller: ControllerCaller) -> ControllerResult<Self> {
+        if caller.is_registered(&controller.quorum.image()) {
+            controller.reported_sizes.insert(self.node, self.sizes);
+        }
+        Ok(())
     }
 }
 

@@ -43,6 +43,7 @@ impl ControllerFixture {
         let mut decider = Decider {
             image: self.image.clone(),
             config: &self.config,
+            topology: self.image.config_layers(&self.config).topology(),
             ids: &mut self.ids,
             reports: &self.reports,
             is_forming: false,
@@ -78,6 +79,7 @@ impl ControllerFixture {
             rack: Some(rack.into()),
             endpoints: Vec::new(),
             inter_broker_listener: String::new(),
+            release: None,
         };
         let clean_shutdown_epoch = is_clean.then(|| self.broker_epoch(id));
         self.decide(|decider| decider.register_broker(NodeId(id), process, clean_shutdown_epoch)).unwrap();

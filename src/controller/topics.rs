@@ -166,6 +166,18 @@ impl Decider<'_> {
                 );
             }
         };
+        if factor > brokers {
+            let (what, remedy) = match topic.replication_factor {
+                -1 => ("default.replication.factor", "lower or unset it on the controllers and restart them"),
+                _ => ("The replication factor", "ask for fewer replicas"),
+            };
+            let missing = factor - brokers;
+            let why = format!(
+                "{what} is {factor}, and the cluster has {brokers} broker(s). Start {missing} more, \
+                 or {remedy}."
+            );
+            return api_error(ErrorCode::InvalidReplicationFactor, why);
+        }
         self.place(id, 0..count as usize, factor)
     }
 
@@ -184,7 +196,7 @@ impl Decider<'_> {
         if !self.image.brokers.values().any(|broker| broker.is_unfenced()) {
             return api_error(ErrorCode::InvalidReplicationFactor, "All brokers are fenced.");
         }
-        Ok(placement::place(&self.image, partitions, factor, (id.0.as_u128() as u16).into()))
+        Ok(placement::place(&self.image, &self.topology, partitions, factor, (id.0.as_u128() as u16).into()))
     }
 
     /// Validates a manual assignment, and returns each partition's replicas in the order of the indexes.

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::consumer::{MemberMetadata, PartitionSet};
 use super::shard::GroupShard;
 use super::state::{Group, GroupMembers};
-use super::{CONSUMER_PROTOCOL_TYPE, ClientInfo};
+use super::{CONSUMER_PROTOCOL_TYPE, ClientInfo, LastRebalance};
 use crate::coordinator::CoordinatorStep;
 use crate::protocol::ErrorCode;
 use crate::types::{Offset, TopicPartition};
@@ -30,6 +30,7 @@ pub struct ClassicGroupDescription {
     /// The chosen protocol. It is empty unless the group is stable.
     pub protocol: String,
     pub members: Vec<ClassicMemberDescription>,
+    pub last_rebalance: Option<LastRebalance>,
 }
 
 /// One member in a DescribeGroups response.
@@ -50,6 +51,7 @@ pub struct ConsumerGroupDescription {
     pub assignment_epoch: i32,
     pub assignor: String,
     pub members: Vec<ConsumerMemberDescription>,
+    pub last_rebalance: Option<LastRebalance>,
 }
 
 /// One member in a ConsumerGroupDescribe response.
@@ -129,6 +131,7 @@ impl GroupShard {
             protocol_type: group.protocol_type.clone(),
             protocol: protocol.unwrap_or_default().into(),
             members: members.collect(),
+            last_rebalance: self.last_rebalance(group_id),
         })
     }
 
@@ -148,7 +151,12 @@ impl GroupShard {
             assignment_epoch: group.assignment_epoch(),
             assignor: group.preferred_assignor(&self.config.broker).into(),
             members: members.collect(),
+            last_rebalance: self.last_rebalance(group_id),
         })
+    }
+
+    fn last_rebalance(&self, group_id: &str) -> Option<LastRebalance> {
+        self.groups.get(group_id)?.last_rebalance.as_deref().cloned()
     }
 
     /// Deletes a group that has no members, with all its committed and pending offsets.

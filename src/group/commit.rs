@@ -274,9 +274,24 @@ impl Group {
         });
         let expired: BTreeSet<_> = expired.map(|(name, _)| name.clone()).collect();
         self.delete_offsets_where(context, |name, _| expired.contains(name));
+        if let Some(first) = expired.first() {
+            tracing::info!(
+                "group {:?} loses {} committed offset(s), such as that of {first}, because no member has \
+                 used them for their retention time; offsets.retention.minutes is {}",
+                context.group_id,
+                expired.len(),
+                context.config.broker.offsets_retention_minutes
+            );
+        }
         let has_pending_members =
             matches!(self.membership(), GroupMembers::Classic(group) if group.has_pending_members());
         if self.offsets().is_empty() && self.membership().is_empty() && !has_pending_members {
+            if !self.is_vacant() {
+                tracing::info!(
+                    "group {:?} is deleted, because it has no members or offsets",
+                    context.group_id
+                );
+            }
             self.delete_membership(context);
         }
     }

@@ -29,6 +29,7 @@ impl GroupShard {
             return step.respond(responder, JoinGroupResult::failed(ErrorCode::GroupMaxSizeReached, ""));
         }
         self.with_group(group_id, step, |group, context| {
+            context.client_reason.clone_from(&join.reason);
             if join.member_id.is_empty()
                 && matches!(group.membership(), GroupMembers::Consumer(consumer) if consumer.is_empty())
             {
@@ -79,14 +80,16 @@ impl GroupShard {
     }
 
     /// Handles LeaveGroup, and returns one result for each member, in order. A member is named by its member
-    /// id, its instance id or both.
+    /// id, its instance id or both. `reason` is the client's own, from [`super::client_reason`].
     pub fn leave_group(
         &mut self,
         step: &mut CoordinatorStep<'_>,
         group_id: &str,
         leaving_members: &[MemberIdentity],
+        reason: Option<String>,
     ) -> Vec<Result<(), ErrorCode>> {
         self.with_group(group_id, step, |group, context| {
+            context.client_reason = reason;
             let results = match group.membership_mut() {
                 GroupMembersMut::Classic(classic) => classic.leave(context, leaving_members),
                 GroupMembersMut::Consumer(mut consumer) => consumer.classic_leave(context, leaving_members),

@@ -14,8 +14,10 @@ mod embedded;
 mod limits;
 mod membership;
 mod migration;
+mod rebalance;
 mod record;
 mod regex;
+mod restore;
 mod shard;
 mod state;
 #[cfg(test)]
@@ -29,6 +31,7 @@ pub use self::admin::{ClassicGroupDescription, ConsumerGroupDescription, GroupLi
 pub use self::commit::{OffsetCommitParams, PartitionCommit};
 pub use self::consumer::{ConsumerHeartbeatParams, ConsumerHeartbeatResult, PartitionSet, by_topic};
 pub use self::limits::GroupLimits;
+pub use self::rebalance::{LAST_REBALANCE_TAG, LastRebalance, client_reason};
 pub use self::record::is_share_or_streams_key;
 pub use self::regex::{CompiledRegex, RegexError};
 pub use self::shard::GroupShard;
@@ -92,6 +95,8 @@ pub struct JoinGroupParams {
     /// Whether the client, if it is a static member and the leader, can be told to skip the assignment
     /// (KIP-814).
     pub can_skip_assignment: bool,
+    /// Why the client joins, from [`client_reason`].
+    pub reason: Option<String>,
 }
 
 /// The content of a JoinGroup response.

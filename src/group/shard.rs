@@ -9,6 +9,7 @@ use std::time::Instant;
 
 use super::limits::GroupLimits;
 use super::max_stored_bytes;
+use super::rebalance::LastRebalance;
 use super::state::{Group, GroupMembers, Groups};
 use crate::config::{Config, InternalTopic};
 use crate::coordinator::{CoordinatorStep, Shard, ShardTimers};
@@ -47,6 +48,10 @@ pub(super) struct GroupContext<'a, 'b> {
     pub step: &'a mut CoordinatorStep<'b>,
     /// How many rebalances the operation has begun.
     pub rebalances: u64,
+    /// The last rebalance that the operation has begun.
+    pub last_rebalance: Option<Box<LastRebalance>>,
+    /// The reason that the operation's request gives for joining or leaving.
+    pub client_reason: Option<String>,
     timers: &'a mut ShardTimers,
 }
 
@@ -97,9 +102,22 @@ impl GroupShard {
     ) -> T {
         let Self { config, ids, timers, groups, limits, .. } = self;
         groups.edit(limits, group_id, |group, limits| {
-            let mut context = GroupContext { group_id, config, limits, ids, step, rebalances: 0, timers };
+            let mut context = GroupContext {
+                group_id,
+                config,
+                limits,
+                ids,
+                step,
+                rebalances: 0,
+                last_rebalance: None,
+                client_reason: None,
+                timers,
+            };
             let result = work(group, &mut context);
             group.rebalances += context.rebalances;
+            if let Some(rebalance) = context.last_rebalance {
+                group.last_rebalance = Some(rebalance);
+            }
             if let GroupMembers::Classic(classic) = group.membership() {
                 classic.debug_assert_invariants();
             }

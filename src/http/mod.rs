@@ -5,7 +5,6 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use axum::Router;
@@ -35,14 +34,11 @@ pub struct HttpState {
     monitor: Arc<Monitor>,
     /// Held during a scrape, so that many scrapes at once cannot crowd out Kafka clients.
     scraping: Arc<Mutex<()>>,
-    /// What `/readyz` reports. It is set once the logs are recovered, the replicas have caught up with their
-    /// leaders, and the topics in `create.topics` exist. Only the node's stop clears it.
-    pub ready: AtomicBool,
 }
 
 impl HttpState {
     pub fn new(meter: Arc<Meter>, monitor: Arc<Monitor>) -> Self {
-        Self { meter, monitor, scraping: Arc::default(), ready: AtomicBool::new(false) }
+        Self { meter, monitor, scraping: Arc::default() }
     }
 }
 
@@ -50,7 +46,7 @@ impl HttpState {
 pub fn serve(bound: BoundListener, status: &Arc<HttpState>) {
     let routes = Router::new()
         .route("/metrics", get(metrics))
-        .route("/healthz", get("ok\n"))
+        .route("/healthz", get(liveness))
         .route("/readyz", get(readiness));
     for socket in bound.sockets {
         tokio::spawn(accept(socket, routes.clone().with_state(status.clone())));
@@ -96,9 +92,18 @@ async fn metrics(State(status): State<Arc<HttpState>>) -> impl IntoResponse {
     ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text.await)
 }
 
-async fn readiness(State(status): State<Arc<HttpState>>) -> impl IntoResponse {
-    match status.ready.load(Ordering::Relaxed) {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting, catching up or stopping\n"),
+/// Always succeeds, because a restart mends none of the problems that the body can name.
+async fn liveness(State(status): State<Arc<HttpState>>) -> String {
+    match status.monitor.health.problem() {
+        None => "ok\n".into(),
+        Some(problem) => format!("alive, but {}\n", problem.text),
+    }
+}
+
+async fn readiness(State(status): State<Arc<HttpState>>) -> (StatusCode, String) {
+    match status.monitor.health.problem() {
+        None => (StatusCode::OK, "ready\n".into()),
+        Some(problem) if problem.is_ready => (StatusCode::OK, format!("ready, but {}\n", problem.text)),
+        Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", problem.text)),
     }
 }

@@ -7,9 +7,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::{LifecycleManager, REQUEST_TIMEOUT};
+use super::{LifecycleManager, REQUEST_TIMEOUT, RegistrationStep};
 use crate::controller::{BrokerHeartbeat, RegisterBroker};
-use crate::metadata::BrokerProcess;
+use crate::metadata::{BrokerProcess, Release};
 use crate::protocol::ErrorCode;
 use crate::quorum::QuorumError;
 
@@ -53,6 +53,7 @@ impl LifecycleManager {
             rack: self.config.broker.rack.clone(),
             endpoints: endpoints.collect(),
             inter_broker_listener: cluster.inter_broker_listener.clone(),
+            release: Some(Release::current()),
         }
     }
 
@@ -65,7 +66,10 @@ impl LifecycleManager {
         let mut refused_for = Duration::ZERO;
         let mut has_warned = false;
         while refused_for <= 3 * config.session_timeout {
-            match self.request_with_retries(request.clone(), REQUEST_TIMEOUT).await {
+            let registered = self.request_with_retries(request.clone(), REQUEST_TIMEOUT).await;
+            *self.registration_step.lock() =
+                if registered.is_ok() { RegistrationStep::Accepted } else { RegistrationStep::Refused };
+            match registered {
                 Ok(epoch) => return Some(epoch),
                 Err(ErrorCode::InvalidRegistration) => self.locator.fail(QuorumError::NotImported),
                 Err(_) if std::mem::replace(&mut has_warned, true) => {}

@@ -14,7 +14,7 @@ use crate::metadata::MetadataImage;
 use crate::platform::blocking;
 use crate::protocol::wire::Malformed;
 use crate::quorum::QuorumError;
-use crate::replication::PartitionView;
+use crate::replication::{LocalReplica, PartitionView};
 use crate::types::{ClusterLevel, NodeId};
 
 impl LifecycleManager {
@@ -107,13 +107,20 @@ fn next_image(mut image: Arc<MetadataImage>, delta: MetadataDelta) -> Result<Arc
 
 /// Lists this broker's offline and damaged replicas, and the log ends of its leaderless partitions. A
 /// partition that no other broker hosts is left out, because the controller could elect no other leader for
-/// it.
+/// it, unless its log is being opened again and so needs an election of its own.
 fn build_replica_report(view: &PartitionView) -> ReplicaReport {
     let mut report = ReplicaReport::default();
-    for replica in view.replicas().filter(|it| it.state.is_hosted_by_other_than(view.node)) {
+    let is_unfenced = view.is_unfenced();
+    let is_reported = |replica: &LocalReplica<'_>| {
+        replica.state.is_hosted_by_other_than(view.node)
+            || replica.reopening_after_epoch.is_some()
+            || (is_unfenced && replica.state.leader == NodeId::NONE)
+    };
+    for replica in view.replicas().filter(is_reported) {
         let key = (replica.topic.id, replica.index);
         let state = replica.state;
         report.damaged.extend(replica.damaged_in_epoch.map(|epoch| (key, epoch)));
+        report.reopening.extend(replica.reopening_after_epoch.map(|epoch| (key, epoch)));
         match replica.partition.and_then(|partition| partition.last_epoch_and_end_offset().ok()) {
             None => _ = report.offline.insert(key),
             Some((last_epoch, log_end_offset)) if state.leader == NodeId::NONE => {

@@ -7,6 +7,8 @@
 
 mod heartbeats;
 mod metadata;
+mod report;
+mod sizes;
 mod stamps;
 
 use std::ops::Range;
@@ -15,7 +17,11 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 use tokio::sync::{Mutex, watch};
+use tokio::time::Instant;
 
+pub use self::report::{
+    DiskUse, NODE_REPORT_TAG, NodeProblem, NodeReport, RegisteredBroker, ReportedMove, WITH_MOVES_TAG,
+};
 use crate::config::Config;
 use crate::controller::{
     AllocateProducerIds, AlterPartition, ControlledShutdown, Controller, ControllerCaller, ControllerRpc,
@@ -38,6 +44,15 @@ const CONTROLLED_SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a shutdown waits to have its last stamp recorded. It is short because that stamp adds little, and
 /// because the last nodes of a cluster to stop find no active controller.
 const LAST_STAMP_TIMEOUT: Duration = Duration::from_millis(300);
+
+/// How far this broker's registration has come.
+#[derive(Debug, Clone, Copy)]
+pub enum RegistrationStep {
+    Requested,
+    /// Another process is registered with the same node id.
+    Refused,
+    Accepted,
+}
 
 /// Sends this node's requests to the active controller, and runs the tasks that keep the node in the cluster.
 /// It does the work of Kafka's `BrokerLifecycleManager`, `AlterPartitionManager` and `ProducerIdManager`. A
@@ -63,6 +78,9 @@ pub struct LifecycleManager {
     first_stamp_done: Signal,
     /// The unused rest of this broker's block of producer ids.
     producer_ids: Mutex<Range<i64>>,
+    registration_step: parking_lot::Mutex<RegistrationStep>,
+    /// When an active controller last served a request of this node.
+    last_response_at: parking_lot::Mutex<Option<Instant>>,
 }
 
 impl LifecycleManager {
@@ -89,12 +107,15 @@ impl LifecycleManager {
             stamping: Arc::default(),
             first_stamp_done: Signal::default(),
             producer_ids: Mutex::default(),
+            registration_step: parking_lot::Mutex::new(RegistrationStep::Requested),
+            last_response_at: parking_lot::Mutex::default(),
         });
         spawn(membership.clone().follow_metadata());
         spawn(membership.clone().keep_stamping());
         if membership.config.cluster.is_broker {
             spawn_on(&membership.runtime, membership.clone().stay_registered(clean_shutdown_epoch));
             spawn(membership.clone().send_isr_changes());
+            spawn(membership.clone().keep_reporting_sizes());
         }
         membership
     }
@@ -102,6 +123,19 @@ impl LifecycleManager {
     /// This node's controller, if it is the active one.
     pub fn active_controller(&self) -> Option<&Arc<Controller>> {
         self.controller.as_ref().filter(|controller| controller.quorum.is_active())
+    }
+
+    /// The time since an active controller last served this node, or `None` if none has yet. While all is
+    /// well it stays within about one `broker.heartbeat.interval.ms`, and is zero on the active controller.
+    pub fn controller_silence(&self) -> Option<Duration> {
+        match self.active_controller() {
+            Some(_) => Some(Duration::ZERO),
+            None => self.last_response_at.lock().map(|at| at.elapsed()),
+        }
+    }
+
+    pub fn registration_step(&self) -> RegistrationStep {
+        *self.registration_step.lock()
     }
 
     /// Makes one attempt to send `request` to the active controller, by a function call if that is in this
@@ -130,7 +164,9 @@ impl LifecycleManager {
                 }
                 None => membership.locator.call(&request, timeout).await,
             };
-            if response.is_none() && was_local == membership.active_controller().is_some() {
+            if response.is_some() {
+                *membership.last_response_at.lock() = Some(Instant::now());
+            } else if was_local == membership.active_controller().is_some() {
                 tokio::time::sleep(RETRY_BACKOFF).await;
             }
             response

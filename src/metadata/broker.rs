@@ -1,8 +1,9 @@
 //! A broker's registration: its broker epoch, whether it is fenced, and where it can be reached.
 
+use super::MetadataImage;
 use crate::config::Address;
 use crate::protocol::{message, variants};
-use crate::types::Id;
+use crate::types::{ClusterLevel, Id, NodeId};
 
 message! {
     /// What the metadata holds about one broker, from its registration until it registers again or is
@@ -26,8 +27,26 @@ message! {
         pub rack: Option<String>,
         /// The advertised address of each listener, with the listener's name.
         pub endpoints: Vec<(String, Address)>,
-        /// The name of the listener in `endpoints` that other brokers connect to.
+        /// The name of the listener on which this broker connects to other brokers. It is in `endpoints`.
         pub inter_broker_listener: String,
+    } + tagged {
+        /// `None` if the broker, or the controller that registered it, runs the first release.
+        10 => pub release: Option<Release>,
+    }
+
+    /// The release of ottla that a node runs.
+    #[derive(PartialEq, Eq, Default)]
+    pub struct Release {
+        pub version: String,
+        /// The highest cluster level that the release supports.
+        pub newest_level: ClusterLevel,
+    }
+}
+
+impl Release {
+    /// The release of this program.
+    pub fn current() -> Self {
+        Self { version: env!("CARGO_PKG_VERSION").into(), newest_level: ClusterLevel::NEWEST }
     }
 }
 
@@ -60,6 +79,7 @@ impl BrokerRegistration {
             rack: None,
             endpoints: Vec::new(),
             inter_broker_listener: String::new(),
+            release: None,
         };
         Self { epoch: 0, state: BrokerState::ShutDown, process }
     }
@@ -73,8 +93,23 @@ impl BrokerRegistration {
         self.process.endpoints.iter().find(|(name, _)| name == listener).map(|(_, address)| address)
     }
 
-    /// The address at which other brokers reach this broker.
+    /// The address of this broker's own inter-broker listener. To connect to it from another broker, use
+    /// [`MetadataImage::inter_broker_route`].
     pub fn inter_broker_address(&self) -> Option<&Address> {
         self.endpoint(&self.process.inter_broker_listener)
+    }
+}
+
+impl MetadataImage {
+    /// The address at which the broker `from` reaches the broker `to`, or `None` if `to` is fenced.
+    ///
+    /// As in Kafka, it is the listener of `to` that has the name of the inter-broker listener of `from`,
+    /// because `from` speaks that listener's security protocol. So the brokers can change to another listener
+    /// one at a time. If `to` has no listener of that name, its own inter-broker listener is used.
+    pub fn inter_broker_route(&self, from: NodeId, to: NodeId) -> Option<&Address> {
+        let target = self.unfenced_broker(to)?;
+        let same_name =
+            self.brokers.get(&from).and_then(|it| target.endpoint(&it.process.inter_broker_listener));
+        same_name.or(target.inter_broker_address())
     }
 }

@@ -40,6 +40,8 @@ pub struct MetadataImage {
     pub brokers: BTreeMap<NodeId, BrokerRegistration>,
     /// The recorded history of each node's data directory.
     pub lineages: OrdMap<NodeId, DirectoryLineage>,
+    /// The data directories of the nodes that have been removed from the cluster.
+    pub removed_directories: BTreeSet<(NodeId, Id)>,
     pub topics: OrdMap<TopicName, Arc<TopicImage>>,
     topic_names_by_id: OrdMap<TopicId, TopicName>,
     /// The topics whose names have a [`TopicName::collision_key`], by that key.
@@ -189,6 +191,7 @@ impl MetadataImage {
             MetadataRecord::Broker(id, broker) => drop(self.brokers.insert(id, broker)),
             MetadataRecord::UnregisterBroker(id) => drop(self.brokers.remove(&id)),
             MetadataRecord::Lineage(node, lineage) => set(&mut self.lineages, node, Some(lineage)),
+            MetadataRecord::RemovedDirectory(node, id) => drop(self.removed_directories.insert((node, id))),
             MetadataRecord::Topic { name, id } => {
                 self.topic_names_by_id.insert(id, name.clone());
                 self.by_collision_key.extend(name.collision_key().map(|key| (key, name.clone())));
@@ -259,6 +262,8 @@ impl MetadataImage {
         records.extend(
             self.lineages.iter().map(|(node, lineage)| MetadataRecord::Lineage(*node, lineage.clone())),
         );
+        let removed = self.removed_directories.iter();
+        records.extend(removed.map(|(node, directory)| MetadataRecord::RemovedDirectory(*node, *directory)));
         records.extend(self.removed_topics.iter().copied().map(MetadataRecord::RemoveTopic));
         for topic in self.topics.values() {
             records.push(MetadataRecord::Topic { name: topic.name.clone(), id: topic.id });

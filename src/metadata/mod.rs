@@ -15,7 +15,7 @@ mod size;
 mod users;
 
 pub use acl::{Acl, AclOperation, AclPermission, Acls, CLUSTER_NAME, PatternType, ResourceType, WILDCARD};
-pub use broker::{BrokerProcess, BrokerRegistration, BrokerState};
+pub use broker::{BrokerProcess, BrokerRegistration, BrokerState, Release};
 pub use image::{
     ConfigResource, Feature, MetadataImage, REMEMBERED_TOPIC_REMOVALS, TopicImage, changed_keys,
 };

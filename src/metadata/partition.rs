@@ -77,6 +77,11 @@ impl PartitionState {
         !self.adding_replicas.is_empty() || !self.removing_replicas.is_empty()
     }
 
+    /// The replicas that the partition will have once the reassignment in progress, if any, has ended.
+    pub fn target_replicas(&self) -> Vec<NodeId> {
+        self.replicas.iter().copied().filter(|node| !self.removing_replicas.contains(node)).collect()
+    }
+
     /// The number of replicas, not counting those that a reassignment is still adding.
     pub fn replication_factor(&self) -> usize {
         self.replicas.len() - self.adding_replicas.len()

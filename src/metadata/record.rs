@@ -78,13 +78,17 @@ pub enum MetadataRecord {
     Lineage(NodeId, DirectoryLineage),
     /// Forgets this many of the oldest deleted topics. Every broker has already removed their logs.
     ForgetTopicRemovals(u64),
+    /// The node with this data directory has been removed from the cluster, and may never join it again.
+    RemovedDirectory(NodeId, Id),
 }
 
 impl MetadataRecord {
     /// The lowest cluster level at which every node can read this record.
     pub fn required_level(&self) -> ClusterLevel {
         match self {
-            Self::Lineage(..) | Self::ForgetTopicRemovals(_) => ClusterLevel::STAMPS,
+            Self::Lineage(..) | Self::ForgetTopicRemovals(_) | Self::RemovedDirectory(..) => {
+                ClusterLevel::STAMPS
+            }
             _ => ClusterLevel::FIRST,
         }
     }
@@ -123,6 +127,7 @@ impl Wire for MetadataRecord {
             }
             Self::Lineage(node, lineage) => lineage.put(begin_record(writer, 12).i32(node.0)),
             Self::ForgetTopicRemovals(count) => count.put(begin_record(writer, 13)),
+            Self::RemovedDirectory(node, directory) => directory.put(begin_record(writer, 14).i32(node.0)),
         }
         writer.tags(&[]);
     }
@@ -144,6 +149,7 @@ impl Wire for MetadataRecord {
             11 => Self::Quotas(Wire::get(reader)?, Wire::get(reader)?),
             12 => Self::Lineage(Wire::get(reader)?, Wire::get(reader)?),
             13 => Self::ForgetTopicRemovals(reader.u64()?),
+            14 => Self::RemovedDirectory(Wire::get(reader)?, reader.id()?),
             _ => return Err(FROM_NEWER_RELEASE),
         };
         reader.skip_tags().map(|()| record)

@@ -1,6 +1,7 @@
 //! Owns the listening sockets: it binds them, accepts connections within the limits, and performs the TLS
 //! handshake. Stopping waits until every connection has finished.
 
+use std::collections::BTreeMap;
 use std::io;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
@@ -8,14 +9,16 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use metrics::{Counter, Gauge};
+use parking_lot::RwLock;
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 
-use super::connection_quotas::ConnectionQuotas;
+use super::certificate_audit::{audit_handshake, audit_unmapped_certificate};
+use super::connection_quotas::{ConnectionQuotas, ListenerQuota};
 use super::stream::Stream;
 use super::{ClientConnection, CloseReason, MemoryBudget, RequestHandler, SaslState, connection};
-use crate::config::{Address, Config, Listener};
+use crate::config::{Address, Config, ConnectionLimits, Listener};
 use crate::platform::{Meter, Signal, sys};
 use crate::security::{ANONYMOUS, AuthorizationPolicy, ListenerSecurity};
 
@@ -88,6 +91,8 @@ pub struct SocketServer<S> {
     meter: Arc<Meter>,
     connections: Gauge,
     connection_quotas: Arc<ConnectionQuotas>,
+    /// The TLS and SASL that each listener's next connection gets, by the listener's name.
+    security: RwLock<BTreeMap<String, Arc<ListenerSecurity>>>,
     /// One permit for each file descriptor that connections may use, and the total number of permits. Each
     /// open connection holds a permit.
     descriptors: (Arc<Semaphore>, u32),
@@ -96,10 +101,7 @@ pub struct SocketServer<S> {
 /// What the accept loop needs to know about one listener.
 struct ListenerContext {
     listener: Listener,
-    security: ListenerSecurity,
-    /// Whether this listener is meant only for other nodes. Its connections do not count towards
-    /// `max.connections`, so that clients cannot lock the nodes out.
-    is_for_nodes: bool,
+    quota: Arc<ListenerQuota>,
 }
 
 impl<S: RequestHandler> SocketServer<S> {
@@ -121,10 +123,8 @@ impl<S: RequestHandler> SocketServer<S> {
             sent_bytes: meter.counter("ottla_sent_bytes_total", "Bytes of Kafka responses.", &[]),
             policy: AuthorizationPolicy::new(broker),
             connections: meter.gauge("ottla_connections", "Open Kafka connections."),
-            connection_quotas: ConnectionQuotas::new(
-                &config,
-                broker.max_connections.min(descriptors - for_nodes),
-            ),
+            connection_quotas: ConnectionQuotas::new(&config.connection_limits, descriptors - for_nodes),
+            security: RwLock::default(),
             descriptors: (Arc::new(Semaphore::new(descriptors)), descriptors as u32),
             config,
             meter,
@@ -132,22 +132,33 @@ impl<S: RequestHandler> SocketServer<S> {
     }
 
     /// Starts accepting connections on the bound sockets, in tasks that run until the server stops.
+    /// `security` applies unless [`Self::set_security`] has already given the listener a newer one.
     pub fn listen(self: &Arc<Self>, listener: &Listener, security: ListenerSecurity, bound: BoundListener) {
-        let context = Arc::new(ListenerContext {
-            listener: listener.clone(),
-            security,
-            is_for_nodes: self.config.is_for_nodes(listener),
-        });
+        self.security.write().entry(listener.name.clone()).or_insert_with(|| Arc::new(security));
+        let quota = ListenerQuota::new(&listener.name, self.config.is_for_nodes(listener));
+        let context = Arc::new(ListenerContext { listener: listener.clone(), quota });
         for socket in bound.sockets {
             let server = self.clone();
             let context = context.clone();
             tokio::spawn(async move {
                 tokio::select! {
-                    () = server.accept(&context, &socket) => {}
+                    // A stop takes every descriptor, so a later connection would seem to be over the limit.
+                    biased;
                     () = server.stopping.raised() => {}
+                    () = server.accept(&context, &socket) => {}
                 }
             });
         }
+    }
+
+    /// Replaces a listener's TLS and SASL. Open connections keep what they began with.
+    pub fn set_security(&self, listener: &str, security: Arc<ListenerSecurity>) {
+        self.security.write().insert(listener.into(), security);
+    }
+
+    /// Replaces the limits on new connections, and closes no open one. It blocks to resolve host names.
+    pub fn set_limits(&self, limits: &ConnectionLimits) {
+        self.connection_quotas.set_limits(limits);
     }
 
     /// Stops accepting, and resolves once each connection has responded to the requests that it had read, and
@@ -185,7 +196,14 @@ impl<S: RequestHandler> SocketServer<S> {
                     continue;
                 }
             };
-            let slot = self.connection_quotas.admit(peer.ip(), context.is_for_nodes);
+            let delay = self.connection_quotas.creation_delay(&context.quota, std::time::Instant::now());
+            if !delay.is_zero() {
+                if self.meter.may_log("connection rate") {
+                    tracing::warn!("new connections wait, because of max.connection.creation.rate");
+                }
+                tokio::time::sleep(delay).await;
+            }
+            let slot = self.connection_quotas.admit(peer.ip(), &context.quota);
             let descriptor = || self.descriptors.0.clone().try_acquire_owned().map_err(|_| "max.connections");
             let reservation = match slot.and_then(|slot| Ok((slot, descriptor()?))) {
                 Ok(reservation) => reservation,
@@ -217,10 +235,11 @@ impl<S: RequestHandler> SocketServer<S> {
     /// handshake. With SASL the client must authenticate within `connection.login.timeout.ms`.
     async fn serve(
         &self,
-        ListenerContext { listener, security, .. }: &ListenerContext,
+        ListenerContext { listener, .. }: &ListenerContext,
         socket: TcpStream,
         peer: SocketAddr,
     ) -> Result<(), CloseReason> {
+        let security = self.security.read()[&listener.name].clone();
         let mut client = new_client_connection(listener, &socket, peer, self.config.broker.in_container)?;
         let deadline = tokio::time::Instant::now() + self.config.broker.authentication_timeout;
         let too_slow = || CloseReason::LimitExceeded("connection.login.timeout.ms", "a slow login".into());
@@ -230,7 +249,9 @@ impl<S: RequestHandler> SocketServer<S> {
                 let handshake =
                     Box::pin(async { TlsAcceptor::from(tls.config.current().await).accept(socket).await });
                 let stream = tokio::select! {
-                    stream = handshake => stream.map_err(failed_handshake)?,
+                    stream = handshake => stream
+                        .inspect_err(|error| audit_handshake(&self.meter, &client, error))
+                        .map_err(failed_handshake)?,
                     () = tokio::time::sleep_until(deadline) => return Err(too_slow()),
                     () = self.stopping.raised() => return Ok(()),
                 };
@@ -242,6 +263,9 @@ impl<S: RequestHandler> SocketServer<S> {
         client.sasl =
             security.sasl.clone().map(|mechanisms| SaslState { mechanisms, stage: Default::default() });
         if client.sasl.is_none() {
+            if user.is_none() {
+                audit_unmapped_certificate(&self.meter, &client);
+            }
             let user = user.ok_or(CloseReason::Refused(
                 "no rule in ssl.principal.mapping.rules matches its certificate".into(),
             ))?;

@@ -5,6 +5,7 @@
 //! allows that request to be pipelined.
 
 mod budget;
+mod certificate_audit;
 mod client;
 mod connection;
 mod connection_quotas;
@@ -13,6 +14,8 @@ pub mod fuzzing;
 mod listener;
 mod node_client;
 mod overdraft;
+mod peers;
+mod refusal;
 mod request_reader;
 mod response_writer;
 mod rpc;
@@ -31,6 +34,7 @@ pub use self::listener::{BoundListener, SocketServer, bind};
 #[cfg(any(test, fuzzing))]
 pub use self::node_client::NodeConnection;
 pub use self::node_client::{NodeClient, Transport};
+pub use self::refusal::describe_refusal;
 pub(crate) use self::rpc::rpc;
 pub use self::rpc::{IncomingRpc, RPC_KEY, Rpc, RpcError, RpcKind, RpcRejection, rpc_frame};
 pub use self::sender::SenderIdentity;

@@ -39,9 +39,18 @@ pub enum RpcKind {
     Forward = 16,
     /// Sent only at cluster level 2 and above.
     ReportStamp = 17,
+    /// Sent only at cluster level 2 and above.
+    ReportSizes = 18,
     AddPartitionsToTxn = 20,
     WriteMarkers = 21,
     MeasureLag = 22,
+    // The requests from 30 to 39 come from `ottla backup`, and not from a node.
+    DescribeLayout = 30,
+    DescribeLogs = 31,
+    PausePurges = 32,
+    AwaitMarkers = 33,
+    HoldMarkers = 34,
+    ReleaseMarkers = 35,
 }
 
 /// A request between nodes, with its number and the type of its response.
@@ -78,6 +87,8 @@ pub enum RpcRejection {
     OutdatedDirectory,
     #[error("the sender's directory has run in a copy of the cluster")]
     DivergedDirectory,
+    #[error("the sender has been removed from the cluster")]
+    RemovedNode,
 }
 
 variants!(RpcRejection {
@@ -87,6 +98,7 @@ variants!(RpcRejection {
     3 => DuplicateNode,
     4 => OutdatedDirectory,
     5 => DivergedDirectory,
+    6 => RemovedNode,
 });
 
 /// Why a call to another node gave no response. After `Io` or `Malformed`, the request may have taken effect.

@@ -7,6 +7,7 @@ use std::net::{SocketAddr, ToSocketAddrs};
 use std::sync::Arc;
 use std::time::Duration;
 
+use arc_swap::ArcSwap;
 use bytes::{BufMut, Bytes, BytesMut};
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
@@ -18,6 +19,7 @@ use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
 use super::node_client::{NodeConnection, Transport};
+use super::peers::{ClosedBecause, Peers, REFUSED_PASSWORD, is_closure, is_refused_password};
 use super::stream::{ByteSource, Stream};
 use crate::config::Address;
 use crate::platform::{Meter, blocking, join_task, spawn};
@@ -33,14 +35,16 @@ const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API keys of the two SASL requests.
 const SASL_HANDSHAKE: i16 = 17;
 const SASL_AUTHENTICATE: i16 = 36;
+/// The first two bytes of a TLS alert, which is what a TLS listener responds to a plaintext request with.
+const TLS_ALERT: [u8; 2] = [0x15, 0x03];
 
 /// The transport over TCP. A name lookup or a handshake continues after its caller gives up, and the next
 /// caller takes the result. Without that, Raft might never connect: its timeouts are shorter than some
 /// lookups and handshakes.
 #[derive(Debug)]
 pub struct TcpTransport {
-    security: Arc<ClientSecurity>,
-    meter: Arc<Meter>,
+    security: ArcSwap<ClientSecurity>,
+    peers: Arc<Peers>,
     /// The name lookups in progress, which callers share.
     lookups: Mutex<BTreeMap<Address, NameLookup>>,
     /// The handshakes whose callers gave up, for the next caller to take over.
@@ -69,11 +73,16 @@ impl Drop for HandshakeGuard<'_> {
 impl TcpTransport {
     pub fn new(security: ClientSecurity, meter: Arc<Meter>) -> Arc<Self> {
         Arc::new(Self {
-            security: security.into(),
-            meter,
+            peers: Arc::new(Peers::new(&security, meter)),
+            security: ArcSwap::from_pointee(security),
             lookups: Mutex::default(),
             handshakes: Mutex::default(),
         })
+    }
+
+    /// Replaces the TLS and SASL of new connections.
+    pub fn set_security(&self, security: ClientSecurity) {
+        self.security.store(Arc::new(security));
     }
 
     #[cfg(test)]
@@ -99,46 +108,38 @@ impl TcpTransport {
     /// Opens a TCP socket. The host name is resolved each time, so a node whose IP address has changed is
     /// found.
     async fn dial(&self, address: &Address) -> io::Result<TcpStream> {
-        let socket = TcpStream::connect(&*self.resolve(address).await?).await?;
-        // With a linger time of zero, closing the socket resets it. Otherwise the kernel could retransmit an
-        // abandoned request minutes later.
-        rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
-        // When nothing listens on a local port in the ephemeral range, TCP can connect the socket to itself.
-        // That counts as a refusal.
-        if socket.local_addr()? == socket.peer_addr()? {
-            return Err(ErrorKind::ConnectionRefused.into());
-        }
-        socket.set_nodelay(true).map(|()| socket)
+        open_socket(&self.resolve(address).await?).await
     }
 
     async fn open(&self, address: &Address) -> io::Result<TcpConnection> {
-        if self.security.tls.is_none() && self.security.sasl.is_none() {
-            return Ok(TcpConnection { stream: Stream::Plain(self.dial(address).await?), renew_at: None });
+        let security = self.security.load_full();
+        if security.tls.is_none() && security.sasl.is_none() {
+            return Ok(TcpConnection::new(Stream::Plain(self.dial(address).await?)));
         }
         let begun = self.handshakes.lock().remove(address);
         let handshake = match begun {
             Some(handshake) => handshake,
             None => {
-                let securing = secure(self.dial(address).await?, address.host.clone(), self.security.clone());
+                let socket = self.dial(address).await?;
+                let securing = secure(socket, address.clone(), security, self.peers.clone());
                 spawn(tokio::time::timeout(HANDSHAKE_TIMEOUT, securing).map(|secured| secured?))
             }
         };
         let mut guard = HandshakeGuard { transport: self, address, handshake: Some(handshake) };
         let secured = join_task(guard.handshake.as_mut().expect("it was just put there")).await;
         guard.handshake = None;
-        secured.inspect_err(|error| {
-            if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::InvalidData)
-                && self.meter.may_log("peer")
-            {
-                tracing::warn!("cannot connect to {address}: {error}");
-            }
-        })
+        secured
     }
 }
 
 impl Transport for TcpTransport {
     fn connect<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<Box<dyn NodeConnection>>> {
-        Box::pin(async move { Ok(Box::new(self.open(address).await?) as Box<dyn NodeConnection>) })
+        Box::pin(async move {
+            let opened = self.open(address).await;
+            let mut connection = opened.inspect_err(|error| self.peers.on_failure(address, error))?;
+            connection.unanswered = Some((self.peers.clone(), address.clone()));
+            Ok(Box::new(connection) as Box<dyn NodeConnection>)
+        })
     }
 
     fn probe_port<'a>(&'a self, address: &'a Address) -> BoxFuture<'a, io::Result<()>> {
@@ -146,23 +147,62 @@ impl Transport for TcpTransport {
     }
 }
 
-/// Performs the TLS handshake and SASL authentication, as far as the other node's listener needs them.
-async fn secure(socket: TcpStream, host: String, security: Arc<ClientSecurity>) -> io::Result<TcpConnection> {
-    let stream = match &security.tls {
-        None => Stream::Plain(socket),
-        Some(tls) => {
-            let host =
-                ServerName::try_from(host).map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
-            Stream::Tls(Box::new(
-                TlsConnector::from(tls.0.current().await).connect(host, socket).await?.into(),
-            ))
-        }
-    };
-    let socket = TcpConnection { stream, renew_at: None };
-    match &security.sasl {
-        Some(sasl_client) => socket.authenticate(sasl_client).await,
-        None => Ok(socket),
+async fn open_socket(addresses: &[SocketAddr]) -> io::Result<TcpStream> {
+    let socket = TcpStream::connect(addresses).await?;
+    // With a linger time of zero, closing the socket resets it. Otherwise the kernel could retransmit an
+    // abandoned request minutes later.
+    rustix::net::sockopt::set_socket_linger(&socket, Some(Duration::ZERO))?;
+    // When nothing listens on a local port in the ephemeral range, TCP can connect the socket to itself.
+    // That counts as a refusal.
+    if socket.local_addr()? == socket.peer_addr()? {
+        return Err(ErrorKind::ConnectionRefused.into());
     }
+    socket.set_nodelay(true).map(|()| socket)
+}
+
+/// Performs the TLS handshake and SASL authentication, as far as the other node's listener needs them.
+///
+/// While the nodes' password is being changed, it tries the password that the other node last accepted, and
+/// then the other one. A refused login closes the socket, so the second try takes a new one.
+async fn secure(
+    socket: TcpStream,
+    address: Address,
+    security: Arc<ClientSecurity>,
+    peers: Arc<Peers>,
+) -> io::Result<TcpConnection> {
+    let peer = socket.peer_addr()?;
+    let connection = start_tls(socket, &address, &security).await?;
+    let Some(current) = &security.sasl else { return Ok(connection) };
+    let Some(previous) = &security.previous_sasl else { return connection.authenticate(current).await };
+    let took_previous = peers.takes_previous_password(&address);
+    let (first, second) = if took_previous { (previous, current) } else { (current, previous) };
+    match connection.authenticate(first).await {
+        Err(error) if is_refused_password(&error) => {}
+        outcome => return outcome,
+    }
+    let socket = open_socket(&[peer]).await?;
+    let connection = start_tls(socket, &address, &security).await?.authenticate(second).await?;
+    peers.on_other_password_accepted(&address, !took_previous);
+    Ok(connection)
+}
+
+/// Performs the TLS handshake, if the listener uses TLS.
+async fn start_tls(
+    socket: TcpStream,
+    address: &Address,
+    security: &ClientSecurity,
+) -> io::Result<TcpConnection> {
+    let Some(tls) = &security.tls else { return Ok(TcpConnection::new(Stream::Plain(socket))) };
+    let host = ServerName::try_from(address.host.clone())
+        .map_err(|error| io::Error::new(ErrorKind::InvalidData, error))?;
+    let connector = TlsConnector::from(tls.0.current().await);
+    let stream = connector.connect(host, socket).await.map_err(|error| match error.kind() {
+        kind if is_closure(kind) => {
+            io::Error::new(kind, ClosedBecause("it closes the connection in the TLS handshake"))
+        }
+        _ => error,
+    })?;
+    Ok(TcpConnection::new(Stream::Tls(Box::new(stream.into()))))
 }
 
 #[derive(Debug)]
@@ -171,9 +211,35 @@ struct TcpConnection {
     /// When to stop reusing this connection, which is after three quarters of its SASL session's lifetime. A
     /// new connection then replaces it, so it never has to reauthenticate.
     renew_at: Option<Instant>,
+    /// Where to report the outcome of the first request, which shows whether the other node accepts this one.
+    /// It is taken by that request.
+    unanswered: Option<(Arc<Peers>, Address)>,
+    /// Whether any response has come, be it only to a SASL request.
+    has_responded: bool,
 }
 
 impl TcpConnection {
+    fn new(stream: Stream) -> Self {
+        Self { stream, renew_at: None, unanswered: None, has_responded: false }
+    }
+
+    async fn send_and_receive(&mut self, request: Bytes) -> io::Result<Bytes> {
+        self.stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).await?;
+        let mut prefix = self.read(4).await?;
+        // An alert reads as a length of about 350 MB. A real response could be that long, so these bytes
+        // count as an alert only if the rest never comes.
+        let may_be_alert = prefix.starts_with(&TLS_ALERT) && !self.has_responded;
+        self.has_responded = true;
+        let len = usize::try_from(bytes::Buf::get_i32(&mut prefix)).map_err(|_| ErrorKind::InvalidData)?;
+        match self.read(len).await {
+            Err(error) if may_be_alert => Err(io::Error::new(
+                error.kind(),
+                ClosedBecause("it speaks TLS at that port, and this node does not"),
+            )),
+            response => response.map(BytesMut::freeze),
+        }
+    }
+
     /// Authenticates with SaslHandshake v1 and SaslAuthenticate v1.
     async fn authenticate(mut self, sasl_client: &SaslClient) -> io::Result<Self> {
         let request = |key, body: Vec<u8>| {
@@ -223,7 +289,7 @@ fn check_sasl_response(response: &[u8]) -> io::Result<Reader<'_>> {
         None => return Ok(reader),
         Some(ErrorCode::UnsupportedSaslMechanism) => "it does not enable that SASL mechanism",
         Some(ErrorCode::IllegalSaslState) => "its listener does not use SASL",
-        Some(_) => "it refuses the user name or the password",
+        Some(_) => REFUSED_PASSWORD.0,
     })
     .into())
 }
@@ -258,9 +324,14 @@ impl From<AuthenticationError> for io::Error {
 impl NodeConnection for TcpConnection {
     fn exchange(&mut self, request: Bytes) -> BoxFuture<'_, io::Result<Bytes>> {
         Box::pin(async move {
-            self.stream.write_all(&[&(request.len() as u32).to_be_bytes()[..], &request].concat()).await?;
-            let len = bytes::Buf::get_i32(&mut self.read(4).await?);
-            Ok(self.read(usize::try_from(len).map_err(|_| ErrorKind::InvalidData)?).await?.freeze())
+            let outcome = self.send_and_receive(request).await;
+            if let Some((peers, address)) = self.unanswered.take() {
+                match &outcome {
+                    Ok(_) => peers.on_response(&address),
+                    Err(error) => peers.on_failure(&address, error),
+                }
+            }
+            outcome
         })
     }
 

@@ -85,7 +85,7 @@ impl Builder {
                     let mut node = Node::start(config.clone())?;
                     let served = async {
                         node.open().await?;
-                        let address = node.addresses.first().or(node.controller_address.as_ref());
+                        let address = node.addresses.first().or(node.controller_addresses.first());
                         let _ = started.send((*address.expect("a node has a listener"), node.http_address));
                         tokio::select! {
                             _ = &mut stopped => Ok(()),

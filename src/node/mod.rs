@@ -5,28 +5,31 @@
 //! shutdown: it hands over the leadership of its partitions and of the quorum, responds to the requests that
 //! it has read, and syncs every log to disk.
 
+mod dynamic_security;
 mod embedded;
 mod error;
+mod reconfigure;
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use futures_util::FutureExt;
 use tokio::runtime::{Builder as RuntimeBuilder, Handle, Runtime};
 
+pub use self::dynamic_security::DynamicSecurity;
 pub use self::embedded::{Broker, Builder};
 pub use self::error::Error;
 use self::error::ErrorCause;
+use self::reconfigure::Reconfigurer;
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
 use crate::config::{Address, Config, Durability, Listener};
 use crate::http::{self, HttpState};
 use crate::network::{self, BoundListener, SocketServer, TcpTransport};
 use crate::platform::{AbortOnDrop, DiskSpace, Meter, blocking, spawn, sys};
-use crate::security::{ListenerSecurity, NodeSecurity};
+use crate::security::ListenerSecurity;
 use crate::storage::DataDir;
 
 /// How long the requests in progress get to finish when the node stops. Only a client that does not read its
@@ -41,11 +44,10 @@ const DATA_DIR_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 pub struct Node {
     /// The bound address of each broker listener, in the order of the `listeners` setting.
     pub addresses: Vec<SocketAddr>,
-    /// The bound address of the controller listener, if the node has one.
-    pub controller_address: Option<SocketAddr>,
+    /// The bound address of each controller listener, in the order of `controller.listener.names`.
+    pub controller_addresses: Vec<SocketAddr>,
     pub http_address: SocketAddr,
     pub data_path: PathBuf,
-    http_state: Arc<HttpState>,
     broker: Arc<BrokerServer>,
     /// Serves the broker listeners, to clients and to other brokers.
     broker_socket_server: Arc<SocketServer<KafkaApis>>,
@@ -129,7 +131,8 @@ impl Node {
                 config.ignored.join(", ")
             );
         }
-        let mut security = NodeSecurity::read(&config).map_err(ErrorCause::Security)?;
+        let (dynamic_security, mut security) =
+            DynamicSecurity::start(&config).map_err(ErrorCause::Security)?;
         let data_dir = DataDir::open(&config.data_dir)
             .map_err(|error| ErrorCause::from_data_dir_error(error, &config.data_dir))?;
         // A node that is its own only controller, with no controller listener, needs no control thread.
@@ -142,15 +145,17 @@ impl Node {
             .iter_mut()
             .map(|listener| bind_listener(listener, "--listen"))
             .collect::<Result<Vec<_>, _>>()?;
-        let controller_listener = config.cluster.controller_listener.as_mut().map(|listener| {
-            // A socket belongs to the runtime in which it is created.
-            let _entered = control_runtime.enter();
-            bind_listener(listener, "listeners")
-        });
-        let controller_listener = controller_listener.transpose()?;
+        let first = config.cluster.controller_listener.iter_mut();
+        let controller_listeners =
+            first.chain(&mut config.cluster.other_controller_listeners).map(|listener| {
+                // A socket belongs to the runtime in which it is created.
+                let _entered = control_runtime.enter();
+                bind_listener(listener, "listeners")
+            });
+        let controller_listeners = controller_listeners.collect::<Result<Vec<_>, _>>()?;
         let http_listener = bind(&config.http, "--http-listen")?;
         let addresses = broker_listeners.iter().map(|bound| bound.address).collect();
-        let controller_address = controller_listener.as_ref().map(|bound| bound.address);
+        let controller_addresses = controller_listeners.iter().map(|bound| bound.address).collect();
         let http_address = http_listener.address;
         let config = Arc::new(config);
 
@@ -165,13 +170,15 @@ impl Node {
         let meter = Arc::new(Meter::new());
         let data_path = data_dir.path.clone();
         let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes);
+        let to_brokers = TcpTransport::new(security.to_brokers, meter.clone());
+        let to_controllers = TcpTransport::new(security.to_controllers, meter.clone());
         let environment = Environment {
             disk: space.disk(),
             space: Some(space),
             data_dir: data_path.clone(),
             max_open_files,
-            to_brokers: TcpTransport::new(security.to_brokers, meter.clone()),
-            to_controllers: TcpTransport::new(security.to_controllers, meter.clone()),
+            to_brokers: to_brokers.clone(),
+            to_controllers: to_controllers.clone(),
             node_users: security.own_principals,
             control_runtime: control_runtime.clone(),
             meter: meter.clone(),
@@ -183,22 +190,30 @@ impl Node {
             SocketServer::new(apis.clone(), config.clone(), max_connections, meter.clone());
         let controller_socket_server =
             SocketServer::new(apis, config.clone(), max_controller_connections, meter.clone());
+        let reconfigurer = Reconfigurer {
+            config: config.clone(),
+            settings: broker.dynamic_settings(),
+            security: dynamic_security,
+            socket_servers: [broker_socket_server.clone(), controller_socket_server.clone()],
+            to_brokers,
+            to_controllers,
+        };
+        spawn(reconfigurer.into_task());
         let mut take_security =
             |listener: &Listener| security.listeners.remove(&listener.name).expect("each listener has one");
         // The controller listener opens at once, because the node cannot become ready without the quorum.
-        if let Some((listener, bound)) = config.cluster.controller_listener.as_ref().zip(controller_listener)
-        {
+        for (listener, bound) in config.cluster.controller_listeners().zip(controller_listeners) {
             let _entered = control_runtime.enter();
             controller_socket_server.listen(listener, take_security(listener), bound);
         }
         let http_state = Arc::new(HttpState::new(meter, broker.monitor()));
         http::serve(http_listener, &http_state);
+        broker.health().start_watching();
         Ok(Self {
             addresses,
-            controller_address,
+            controller_addresses,
             http_address,
             data_path,
-            http_state,
             broker,
             broker_socket_server,
             controller_socket_server,
@@ -217,6 +232,7 @@ impl Node {
             error = self.failed() => return Err(error),
             () = self.broker.await_ready() => {}
         }
+        self.broker.dynamic_settings().await_applied(false).await;
         for (listener, (security, bound)) in
             self.broker.config().listeners.iter().zip(self.unopened_listeners.drain(..))
         {
@@ -227,13 +243,12 @@ impl Node {
         if self.broker.config().cluster.bootstrap_controllers.is_empty() {
             self.broker.create_declared_topics().await;
         }
-        let status = self.http_state.clone();
         let broker = self.broker.clone();
         let mut becoming_ready = Box::pin(async move {
             // A rolling restart must not go on to the next node before this one has caught up.
             broker.await_caught_up().await;
             broker.await_declared_topics().await;
-            status.ready.store(true, Ordering::Relaxed);
+            broker.health().started.raise();
         });
         // Poll once here, so that a node with nothing to wait for is ready by the time that this returns.
         if (&mut becoming_ready).now_or_never().is_none() {
@@ -269,7 +284,7 @@ impl Node {
     /// syncs and closes every log. Fails if a log could not be synced.
     pub async fn stop(mut self) -> Result<(), Error> {
         self.readiness_task = None;
-        self.http_state.ready.store(false, Ordering::Relaxed);
+        self.broker.health().stopping.raise();
         self.broker.controlled_shutdown().await;
         let drain = async {
             self.broker_socket_server.stop().await;

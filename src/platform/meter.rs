@@ -1,4 +1,4 @@
-//! One broker's metrics registry, and the rate limit on log lines that clients can cause.
+//! One broker's metrics registry, its audit log, and the rate limit on log lines that clients can cause.
 //!
 //! The recorder is not global, so several brokers in one process keep separate metrics.
 
@@ -9,6 +9,8 @@ use std::time::{Duration, Instant};
 use metrics::{Counter, Gauge, Histogram, Key, Label, Level, Metadata, Recorder};
 use metrics_exporter_prometheus::{PrometheusBuilder, PrometheusRecorder};
 use parking_lot::Mutex;
+
+use super::AuditLog;
 
 const SECONDS_BUCKETS: &[f64] =
     &[0.0001, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 5.0, 30.0];
@@ -21,6 +23,7 @@ type Labels<'a> = &'a [(&'static str, &'a str)];
 /// returns: looking a series up is far slower than updating it.
 #[derive(Debug)]
 pub struct Meter {
+    pub audit: AuditLog,
     recorder: PrometheusRecorder,
     /// When each kind of event that clients can cause at will was last logged, by a hash of its name.
     logged_at: Mutex<BTreeMap<u16, Instant>>,
@@ -29,16 +32,22 @@ pub struct Meter {
 impl Meter {
     pub fn new() -> Self {
         let builder = PrometheusBuilder::new().set_buckets(SECONDS_BUCKETS).expect("there are buckets");
-        Self { recorder: builder.build_recorder(), logged_at: Mutex::default() }
+        Self { audit: AuditLog::default(), recorder: builder.build_recorder(), logged_at: Mutex::default() }
     }
 
     /// Whether an event of this kind should be logged now. Returns true at most once a second for each kind,
     /// so that no client can flood the log.
     pub fn may_log(&self, kind: &str) -> bool {
+        self.may_log_every(LOG_INTERVAL, kind)
+    }
+
+    /// As [`Self::may_log`], at most once in `interval`. Use it for a condition that lasts until an operator
+    /// acts.
+    pub fn may_log_every(&self, interval: Duration, kind: &str) -> bool {
         let kind = crc_fast::crc32_iscsi(kind.as_bytes()) as u16;
         let mut logged_at = self.logged_at.lock();
         let now = Instant::now();
-        let is_due = logged_at.get(&kind).is_none_or(|last| now >= *last + LOG_INTERVAL);
+        let is_due = logged_at.get(&kind).is_none_or(|last| now >= *last + interval);
         if is_due {
             logged_at.insert(kind, now);
         }

@@ -3,10 +3,14 @@
 //! The other modules get the time, random ids, tasks and disk access from here, so that tests and the
 //! simulation can substitute their own.
 
+mod audit;
+#[cfg(test)]
+mod captured_log;
 mod clock;
 mod disk;
 mod disk_space;
 mod limit;
+mod log_level;
 mod meter;
 mod metrics_page;
 mod os_disk;
@@ -19,10 +23,14 @@ mod sim_disk;
 pub mod sys;
 mod task;
 
+pub use audit::{AUDIT_TARGET, Actor, AuditEvent, AuditLog, AuditOutcome};
+#[cfg(test)]
+pub use captured_log::CapturedLog;
 pub use clock::Now;
 pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath};
 pub use disk_space::{DiskSpace, SETTING as DISK_RESERVE, is_out_of_space};
 pub use limit::Limit;
+pub use log_level::LogLevel;
 pub use meter::Meter;
 pub use metrics_page::MetricsPage;
 pub use os_disk::OsDisk;

@@ -32,6 +32,8 @@ pub enum Bug {
     AcknowledgeBeforeReplication,
     /// The controller treats a replica that crashed as if it had shut down cleanly.
     TrustUncleanReplicas,
+    /// A coordinator goes on writing markers while a backup takes its cut.
+    IgnoreMarkerHold,
 }
 
 /// Whether the current run has this bug switched on.

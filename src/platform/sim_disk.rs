@@ -109,6 +109,12 @@ impl SimDisk {
         self.0.lock().fails_at = None;
     }
 
+    /// Makes every change so far durable, as the kernel does in time.
+    pub fn sync_all(&self) {
+        let mut state = self.0.lock();
+        (0..state.inodes.len()).for_each(|inode| state.sync(inode));
+    }
+
     /// Evicts every file from the page cache, so that a read with [`Wait::Never`] fails with `WouldBlock`.
     pub fn drop_caches(&self) {
         self.0.lock().inodes.iter_mut().for_each(|node| node.is_cold = true);

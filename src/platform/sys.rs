@@ -147,6 +147,16 @@ mod linux {
         }
     }
 
+    /// Tunes glibc's allocator for a command that passes data through buffers of up to 4 MiB. It keeps the
+    /// freed buffers, so that their pages are not faulted in again. Call this before a second thread exists.
+    pub fn reuse_large_buffers() {
+        #[cfg(target_env = "gnu")]
+        for (parameter, value) in [(libc::M_MMAP_THRESHOLD, 4 << 20), (libc::M_TRIM_THRESHOLD, 48 << 20)] {
+            // SAFETY: the call takes no pointers, and no other thread exists that could be allocating.
+            unsafe { libc::mallopt(parameter, value) };
+        }
+    }
+
     #[cfg(target_env = "gnu")]
     fn arenas() -> i32 {
         let processors = std::thread::available_parallelism().map_or(1, usize::from) as u64;
@@ -263,6 +273,8 @@ mod portable {
     }
 
     pub fn return_large_buffers() {}
+
+    pub fn reuse_large_buffers() {}
 
     pub fn return_free_memory() {}
 

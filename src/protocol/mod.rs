@@ -2,6 +2,7 @@
 //! guards the decoder, error codes, and the primitive encodings, which ottla's stored records also use.
 
 mod duplicates;
+mod error_name;
 mod frame;
 mod message;
 pub mod shape;
@@ -10,6 +11,7 @@ pub mod wire;
 use std::borrow::Cow;
 
 pub use duplicates::{duplicates, keep_first};
+pub use error_name::kafka_name;
 pub use frame::{ClientId, RequestHeader, Response};
 pub use kafka_protocol::ResponseError as ErrorCode;
 use kafka_protocol::protocol::StrBytes;

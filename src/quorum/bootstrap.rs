@@ -13,7 +13,7 @@ use std::sync::Arc;
 use super::locator::{PROBE_RETRY_INTERVAL, ProbeResponse};
 use super::metadata_log::{self, LogOperation, MetadataLog};
 use super::types::{LeaderId, LogId, Payload, QuorumMember, QuorumMemberInfo, QuorumMembership, RaftEntry};
-use super::{Quorum, QuorumError, seed, state_machine};
+use super::{Quorum, QuorumError, recovery, seed, state_machine};
 use crate::config::Address;
 use crate::platform::{Disk, IdGenerator, blocking};
 use crate::protocol::wire::Malformed;
@@ -30,6 +30,7 @@ pub fn load_or_create_identity(
     dir: &Path,
     node: NodeId,
 ) -> Result<NodeIdentity, QuorumError> {
+    recovery::check_finished(&**disk, dir)?;
     if let Some(identity) = NodeIdentity::read(disk, dir, node)? {
         return Ok(identity);
     }

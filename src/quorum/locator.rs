@@ -13,9 +13,9 @@ use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use tokio::sync::watch;
-use tokio::time::Instant;
 
 use super::QuorumError;
+use super::succession::{SuccessorWatch, supersedes};
 use super::types::{QuorumMember, QuorumMemberInfo, QuorumMembership};
 use crate::config::{Address, Config};
 use crate::network::{NodeClient, Rpc, RpcError, RpcRejection, SenderIdentity, Transport, rpc, rpc_frame};
@@ -27,8 +27,6 @@ use crate::types::{Id, NodeId};
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 /// The pause after a round of probes that found no active controller, or no cluster.
 pub(super) const PROBE_RETRY_INTERVAL: Duration = Duration::from_millis(100);
-/// The time between warnings that no controller is active. The first warning comes after half of it.
-const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
 message! {
     /// Asks a controller to describe itself. Any controller responds, active or not.
@@ -49,7 +47,7 @@ message! {
         pub is_active: bool,
         /// How many controllers its settings list.
         pub listed_controllers: u64,
-        /// The addresses of the voters, as this controller knows them.
+        /// The addresses of the voters on the listener that was probed, as this controller knows them.
         pub voters: Vec<Address>,
     } + tagged {
         /// The process that responded. `None` from a node of the first release.
@@ -91,8 +89,7 @@ struct LearnedControllers {
     blocked: BTreeSet<Address>,
     /// For each node, the incarnation id of the process that the last warning was about.
     warned_about: BTreeMap<NodeId, Id>,
-    /// When to warn next that no controller is active.
-    warn_at: Instant,
+    successor: SuccessorWatch,
 }
 
 impl ControllerLocator {
@@ -104,7 +101,7 @@ impl ControllerLocator {
             responded_at: BTreeMap::new(),
             blocked: BTreeSet::new(),
             warned_about: BTreeMap::new(),
-            warn_at: Instant::now() + WARNING_INTERVAL / 2,
+            successor: SuccessorWatch::new(),
         };
         Arc::new(Self {
             identity,
@@ -123,13 +120,14 @@ impl ControllerLocator {
         self.fatal.send_modify(|fatal| _ = fatal.get_or_insert(Arc::new(error)));
     }
 
-    /// Stops this node if a request was declined because the node is a duplicate, or runs on an outdated or
-    /// diverged directory. Other reasons are left to the caller to retry.
+    /// Stops this node if a request was declined because the node is a duplicate, has been removed, or runs
+    /// on an outdated or diverged directory. Other reasons are left to the caller to retry.
     pub fn stop_if_rejected(&self, declined: RpcRejection) {
         match declined {
             RpcRejection::DuplicateNode => self.fail(QuorumError::DuplicateNode(self.identity.node)),
             RpcRejection::OutdatedDirectory => self.fail(QuorumError::OutdatedDirectory),
             RpcRejection::DivergedDirectory => self.fail(QuorumError::DivergedDirectory),
+            RpcRejection::RemovedNode => self.fail(QuorumError::Removed),
             RpcRejection::WrongCluster | RpcRejection::NotActiveController | RpcRejection::WrongNode => {}
         }
     }
@@ -153,11 +151,11 @@ impl ControllerLocator {
         let node = self.identity.node;
         let cluster = &self.config.cluster;
         let mut own_entries = stored.nodes().filter(|(member, _)| member.node == node).peekable();
-        let has_moved =
-            own_entries.peek().is_some() && own_entries.all(|(_, info)| info.address != own.address);
+        let has_moved = own_entries.peek().is_some()
+            && own_entries.all(|(_, info)| self.address_in(info) != own.address.as_ref());
         let suspect =
             stored.nodes().filter(|(member, _)| has_moved || cluster.voters.contains_key(&member.node));
-        let addresses = suspect.filter_map(|(_, info)| info.address.clone());
+        let addresses = suspect.filter_map(|(_, info)| self.address_in(info).cloned());
         self.learned.lock().blocked =
             addresses.filter(|it| !cluster.bootstrap_controllers.contains(it)).collect();
     }
@@ -182,7 +180,7 @@ impl ControllerLocator {
     /// The best known address of each voter.
     pub(super) fn voter_addresses(&self, membership: &QuorumMembership) -> Vec<Address> {
         let address = |voter: QuorumMember| {
-            let stored = membership.get_node(&voter)?.address.as_ref();
+            let stored = self.address_in(membership.get_node(&voter)?);
             self.addresses_of(voter.node, stored).into_iter().next()
         };
         membership.voter_ids().filter_map(address).collect()
@@ -191,14 +189,39 @@ impl ControllerLocator {
     /// Takes the voters' addresses from this controller's own membership.
     pub(super) fn learn_voters(&self, membership: &QuorumMembership) {
         let voters = self.voter_addresses(membership);
-        let stored = membership.voter_ids().filter_map(|voter| membership.get_node(&voter)?.address.clone());
+        let stored =
+            membership.voter_ids().filter_map(|voter| self.address_in(membership.get_node(&voter)?).cloned());
         let mut learned = self.learned.lock();
         learned.voters = voters;
         learned.stored = stored.collect();
     }
 
+    /// A controller of the cluster that this one was recovered from counts as not responding.
     pub(super) async fn probe(&self, address: &Address) -> Result<ProbeResponse, RpcError> {
-        self.call_at(address, None, &Probe {}, PROBE_TIMEOUT).await
+        let response = self.call_at(address, None, &Probe {}, PROBE_TIMEOUT).await?;
+        let clusters = self.identity.cluster().zip(response.cluster);
+        if let Some(process) =
+            response.process.filter(|_| clusters.is_some_and(|(own, its)| supersedes(its, own)))
+        {
+            let warning = format_args!(
+                "node {} at {address} belongs to a cluster that `ottla recover` has made from this one, and \
+                 clients cannot tell the two apart; stop one of them",
+                process.node
+            );
+            self.warn_once(&process, warning);
+        }
+        if !clusters.is_some_and(|(own, its)| supersedes(own, its)) {
+            return Ok(response);
+        }
+        if let Some(process) = &response.process {
+            let warning = format_args!(
+                "node {} at {address} runs on a data directory from before `ottla recover`, and is refused; \
+                 stop it, and start it with an empty one",
+                process.node
+            );
+            self.warn_once(process, warning);
+        }
+        Err(RpcRejection::WrongCluster.into())
     }
 
     /// Sends `request` to `address`. With an `addressee`, only the process with that incarnation id takes the
@@ -266,66 +289,38 @@ impl ControllerLocator {
     /// Probes every known controller, and returns the responses by address. On the way it adopts a cluster if
     /// this node has none, and stops the node if the controllers are in another cluster.
     ///
-    /// With `until_active` it returns as soon as the active controller responds, and warns periodically if
-    /// none does.
+    /// With `until_active` it returns as soon as the active controller responds.
     pub(super) async fn probe_all(&self, until_active: bool) -> BTreeMap<Address, ProbeResponse> {
         let listed = &self.config.cluster.bootstrap_controllers;
-        let addresses: BTreeSet<_> = {
-            let learned = self.learned.lock();
-            let stored = learned.stored.iter().filter(|it| !learned.blocked.contains(it));
-            listed.iter().chain(&learned.voters).chain(stored).cloned().collect()
-        };
+        let addresses = self.known_addresses();
         let probe = async |address| (address, self.probe(address).await);
         let mut probes: FuturesUnordered<_> = addresses.iter().map(probe).collect();
         let mut responses = BTreeMap::new();
-        let mut problems = Vec::new();
         while let Some((address, outcome)) = probes.next().await {
             match outcome {
                 Ok(response) if self.learn(address, &response) && until_active => return responses,
                 Ok(response) => drop(responses.insert(address.clone(), response)),
-                Err(error) => problems.push(format!("; {address}: {error}")),
+                Err(_) => {}
             }
         }
         match self.identity.cluster() {
             Some(own) => self.check_cluster(own, &responses, listed.len() / 2 + 1),
             None => self.choose_cluster(&responses).await,
         }
-        let mut learned = self.learned.lock();
-        // If the time to warn passed long ago, nobody was searching then. This search has only just begun, so
-        // give it time before warning.
-        if Instant::now() >= learned.warn_at + WARNING_INTERVAL / 2 {
-            learned.warn_at = Instant::now() + WARNING_INTERVAL / 2;
-        }
-        if until_active && Instant::now() >= learned.warn_at {
-            learned.warn_at = Instant::now() + WARNING_INTERVAL;
-            let needs = if self.identity.cluster().is_some() {
-                "a majority of the voters"
-            } else {
-                "all that are listed"
-            };
-            let own = self.identity.cluster();
-            problems.extend(responses.iter().filter_map(|(address, response)| match response.cluster {
-                Some(other) if own != Some(other) => {
-                    Some(format!("; {address} is in another cluster, {other}"))
-                }
-                None if response.origin != self.identity.import_id => Some(format!(
-                    "; {address} and this node were not imported from the same metadata snapshot"
-                )),
-                None if response.listed_controllers != listed.len() as u64 => Some(format!(
-                    "; {address} lists {} controllers, and this node {}",
-                    response.listed_controllers,
-                    listed.len()
-                )),
-                _ => None,
-            }));
-            tracing::warn!("no controller is active, which takes {needs}{}", problems.concat());
-        }
         responses
+    }
+
+    /// The addresses of the controllers that the settings list, and of the voters that this node knows of.
+    pub(super) fn known_addresses(&self) -> BTreeSet<Address> {
+        let learned = self.learned.lock();
+        let stored = learned.stored.iter().filter(|it| !learned.blocked.contains(it));
+        let listed = self.config.cluster.bootstrap_controllers.iter();
+        listed.chain(&learned.voters).chain(stored).cloned().collect()
     }
 
     /// Takes in the addresses in a probe's response, if it is from this node's cluster. Returns whether it is
     /// from the active controller.
-    fn learn(&self, address: &Address, response: &ProbeResponse) -> bool {
+    pub(super) fn learn(&self, address: &Address, response: &ProbeResponse) -> bool {
         if response.cluster.is_none() || response.cluster != self.identity.cluster() {
             return false;
         }
@@ -345,14 +340,21 @@ impl ControllerLocator {
         learned.voters.extend(unknown);
         if response.is_active {
             learned.voters = voters;
-            learned.warn_at = Instant::now() + WARNING_INTERVAL / 2;
             self.active.send_if_modified(|active| active.replace(address.clone()).as_ref() != Some(address));
         }
         response.is_active
     }
 
-    /// Stops this node if at least `enough` of the listed controllers agree on another cluster than `own`.
+    /// Stops this node if at least `enough` of the listed controllers agree on another cluster than `own`, or if
+    /// a controller's cluster has been recovered from `own`.
     pub(super) fn check_cluster(&self, own: Id, responses: &BTreeMap<Address, ProbeResponse>, enough: usize) {
+        let successor = responses.iter().find(|(_, it)| it.cluster.is_some_and(|its| supersedes(its, own)));
+        if let Some((address, _)) = successor {
+            if self.learned.lock().successor.must_give_way() {
+                self.fail(QuorumError::Superseded(address.clone()));
+            }
+            return;
+        }
         let listed = self.config.cluster.bootstrap_controllers.iter();
         let clusters: Vec<_> =
             listed.filter_map(|address| Some((address, responses.get(address)?.cluster?))).collect();

@@ -24,6 +24,8 @@ const JOIN_INTERVAL: Duration = Duration::from_secs(5);
 /// An observer that does not respond, and has not asked to join for this long, is removed from the
 /// membership.
 const OBSERVER_TIMEOUT: Duration = Duration::from_secs(60);
+/// The pause between looks at whether the voters have responded.
+const RESPONSE_POLL: Duration = Duration::from_millis(20);
 /// How long a change of the membership may take to commit.
 const CHANGE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -115,8 +117,9 @@ impl Quorum {
         sender: Option<&SenderIdentity>,
     ) -> Result<bool, RpcRejection> {
         if let Some(sender) = sender.filter(|_| self.is_active()) {
-            info.address.iter().for_each(|address| self.locator.unblock_address(address));
-            self.verifier.confirm(sender, info.address.as_ref()).await?;
+            let address = self.locator.address_in(&info);
+            address.into_iter().for_each(|address| self.locator.unblock_address(address));
+            self.verifier.confirm(sender, address).await?;
         } else if self.is_active()
             && member != self.member
             && self.verifier.locate(member.node, None).await.is_some_and(|located| located.process.is_some())
@@ -138,6 +141,8 @@ impl Quorum {
         let mut voters = self.voters();
         // A voter that comes back with a new disk takes over the vote of its old disk.
         let wants_vote = wants_vote || voters.iter().any(|voter| voter.node == member.node);
+        let is_leaving = self.image().config_layers(&self.config).topology().removing.contains(&member.node);
+        let wants_vote = wants_vote && !is_leaving;
         // If the voter with this node id still responds, two nodes share an id by mistake, and no disk was
         // replaced.
         let is_taken = voters.iter().any(|voter| voter.node == member.node && self.is_responsive(*voter));
@@ -211,11 +216,38 @@ impl Quorum {
         if voters.is_empty() {
             return Err(ApiError::new(ErrorCode::VoterNotFound, "The last voter cannot be removed."));
         }
-        if 2 * voters.iter().filter(|voter| self.is_responsive(**voter)).count() <= voters.len() {
+        if !self.majority_responds(&voters).await {
             let why = "Too few of the other voters answer, so the quorum would be lost.";
             return Err(ApiError::new(ErrorCode::InvalidRequest, why));
         }
         self.replace_voters(voters).await
+    }
+
+    /// Waits up to two election timeouts for a majority of `voters` to respond. A response from before the
+    /// call does not count, because that voter may just have died.
+    async fn majority_responds(&self, voters: &BTreeSet<QuorumMember>) -> bool {
+        let began = Instant::now();
+        while began.elapsed() < 2 * self.config.broker.election_timeout {
+            let waited = began.elapsed();
+            let has_responded = |it: &MemberProgress| {
+                voters.contains(&it.member) && it.since_response.is_some_and(|since| since <= waited)
+            };
+            if 2 * self.progress().into_iter().filter(has_responded).count() > voters.len() {
+                return true;
+            }
+            tokio::time::sleep(RESPONSE_POLL).await;
+        }
+        false
+    }
+
+    /// Takes the observers with this node id out of the membership at once. If that fails, they are removed
+    /// later, like any observer that has gone.
+    pub async fn forget_observers_of(&self, node: NodeId) {
+        let _changing = self.reconfiguring.lock().await;
+        let gone: BTreeSet<_> = self.membership().learner_ids().filter(|it| it.node == node).collect();
+        if let Some(raft) = self.raft.get().filter(|_| !gone.is_empty()) {
+            change_membership(raft, ChangeMembers::RemoveNodes(gone), true).await;
+        }
     }
 
     async fn replace_voters(&self, voters: BTreeSet<QuorumMember>) -> Result<(), ApiError> {
@@ -248,8 +280,14 @@ impl Quorum {
     /// If this node is the Raft leader, asks the responsive voter with the longest log to take over. Waits up
     /// to one election timeout for a new leader.
     pub async fn transfer_leadership(&self) {
+        self.transfer_leadership_avoiding(&BTreeSet::new()).await;
+    }
+
+    /// Like [`Self::transfer_leadership`], but no voter in `avoided` is asked.
+    pub async fn transfer_leadership_avoiding(&self, avoided: &BTreeSet<NodeId>) {
         let Some(raft) = self.raft.get().filter(|raft| raft.is_leader()) else { return };
         let others = self.progress().into_iter().filter(|it| it.is_voter && it.member != self.member);
+        let others = others.filter(|it| !avoided.contains(&it.member.node));
         let successor = others.filter(|it| self.is_responsive(it.member)).max_by_key(|it| it.log_end_offset);
         if let Some(successor) = successor
             && raft.trigger().transfer_leader(successor.member).await.is_ok()

@@ -126,6 +126,12 @@ impl MetadataLog {
         disk.replace_private(&dir.join(FILE), &HEADER)
     }
 
+    /// Durably replaces the metadata log in `dir` with one that has no entry after the snapshot at `last`.
+    pub fn create_after(disk: &dyn Disk, dir: &Path, vote: Vote, last: LogId) -> DiskResult<()> {
+        let operations = vec![LogOperation::Vote(vote), LogOperation::Purge(last)];
+        disk.replace_private(&dir.join(FILE), &whole_file(&operations))
+    }
+
     /// Whether the metadata log in `dir` exists and holds anything beyond its header.
     pub fn is_used(disk: &dyn Disk, dir: &Path) -> bool {
         disk.size(&dir.join(FILE)).is_ok_and(|size| size > HEADER.len() as u64)
@@ -315,8 +321,7 @@ impl MetadataLogWriter {
 
     fn write(&mut self, operations: &Vec<LogOperation>, mode: WriteMode) -> DiskResult<()> {
         if mode == WriteMode::Replace {
-            // End with an empty frame, so that damage to the frame before it is not taken for a torn write.
-            let bytes = [&HEADER[..], &frame(0, operations), &frame(1, &Vec::new())].concat();
+            let bytes = whole_file(operations);
             self.disk.replace_private(&self.path, &bytes)?;
             self.file = self.disk.open(&self.path)?;
             self.size = bytes.len() as u64;
@@ -329,6 +334,11 @@ impl MetadataLogWriter {
         self.serial += 1;
         Ok(())
     }
+}
+
+/// A file of two frames. The second is empty, so that damage to the first is not taken for a torn write.
+fn whole_file(operations: &Vec<LogOperation>) -> Vec<u8> {
+    [&HEADER[..], &frame(0, operations), &frame(1, &Vec::new())].concat()
 }
 
 fn frame(serial: u64, operations: &Vec<LogOperation>) -> Vec<u8> {
@@ -353,7 +363,7 @@ fn take_frame<'a>(bytes: &mut &'a [u8], plausible: impl Fn(u64) -> bool) -> Opti
 
 /// What the sound part of a metadata log file holds.
 pub(super) struct LoadedLog {
-    contents: MetadataLogContents,
+    pub contents: MetadataLogContents,
     /// The number of sound frames, which is also the serial of the next frame.
     frames: u64,
     /// The size in bytes of the header and the sound frames. Anything beyond is a torn write.

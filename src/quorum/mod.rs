@@ -10,12 +10,16 @@
 //! there is a second member, openraft takes over the same files.
 
 mod bootstrap;
+mod diagnosis;
+mod endpoints;
 mod forks;
 mod locator;
 mod members;
 mod metadata_log;
+mod recovery;
 mod seed;
 mod state_machine;
+mod succession;
 #[cfg(test)]
 mod tests;
 mod transport;
@@ -28,7 +32,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 
 use openraft::async_runtime::WatchReceiver;
-use openraft::storage::{RaftLogStorage, RaftSnapshotBuilder};
+use openraft::storage::RaftLogStorage;
 use openraft::{Instant as _, RaftMetrics, SnapshotPolicy};
 use tokio::sync::{Mutex, watch};
 use tokio::time::Instant;
@@ -38,6 +42,7 @@ use self::locator::ProbeResponse;
 pub use self::locator::{ControllerLocator, Probe};
 pub use self::members::{JoinQuorum, MemberProgress};
 use self::metadata_log::{LogOperation, MetadataLog};
+pub use self::recovery::{Recovery, StoredMetadata};
 pub use self::seed::ImportSeed;
 use self::state_machine::MetadataStateMachine;
 use self::types::{LogId, Payload, QuorumMembership, Raft, RaftEntry, Types, Vote};
@@ -82,8 +87,9 @@ pub enum QuorumError {
     #[error("the controllers do not have the ids that are listed, or two share one; check each node.id")]
     MisnumberedVoters,
     #[error(
-        "this node was imported from another metadata snapshot than the cluster; import it again with the \
-         same --metadata-from"
+        "this node was restored from a backup, or imported from another metadata snapshot than the cluster. \
+         Start a restored node with controller.quorum settings that name only itself. Import an imported one \
+         again with the same --metadata-from"
     )]
     OtherImport,
     #[error(
@@ -105,6 +111,20 @@ pub enum QuorumError {
          with an empty directory or from the voters' backup"
     )]
     DivergedDirectory,
+    #[error(
+        "this node was removed from its cluster by `ottla cluster remove`, and holds no replica; leave it \
+         stopped, or start it with an empty data directory to add it again"
+    )]
+    Removed,
+    #[error(
+        "the controller at {0} has been made the only voter of this node's cluster by `ottla recover`. This \
+         data directory may hold records that the recovered cluster lacks, so move it aside, and start the \
+         node with an empty one. If the recovery named this node in --keep, run `ottla recover --rejoin` for \
+         it instead"
+    )]
+    Superseded(Address),
+    #[error("the data directory holds a recovery that did not finish; run `ottla recover` again")]
+    HalfRecovered,
     #[error(
         "the cluster is at level {0}, and this release supports up to {newest}; run a newer ottla",
         newest = ClusterLevel::NEWEST
@@ -164,16 +184,11 @@ impl Quorum {
         }
         let identity = &locator.identity;
         let config = locator.config.clone();
-        let address = config
-            .cluster
-            .controller_listener
-            .as_ref()
-            .map(|it| config.cluster.address_of(identity.node, it));
         let needs_seed = identity.import_id.is_some() && state_machine.applied().last_log_id.is_none();
         let seed = needs_seed.then(|| ImportSeed::read(&*disk, dir)).transpose()?;
         let quorum = Arc::new(Self {
             member: QuorumMember { node: identity.node, directory: identity.directory_id },
-            member_info: QuorumMemberInfo { address, is_broker: config.cluster.is_broker },
+            member_info: QuorumMemberInfo::of(&config),
             term: locator.own_term.clone(),
             joined: Signal::default(),
             seed,
@@ -283,10 +298,11 @@ impl Quorum {
         if applied { Ok(()) } else { Err(QuorumError::NotActive) }
     }
 
-    /// Handles a request from another node. Returns `None` if the request is not for the quorum.
-    pub async fn serve(&self, incoming: &IncomingRpc) -> Option<ResponseAction> {
+    /// Handles a request that another node has sent to `listener`. Returns `None` if it is not for the
+    /// quorum.
+    pub async fn serve(&self, incoming: &IncomingRpc, listener: &str) -> Option<ResponseAction> {
         if incoming.is::<Probe>() {
-            Some(incoming.respond_with(async |_: Probe| Ok(self.probe_response())).await)
+            Some(incoming.respond_with(async |_: Probe| Ok(self.probe_response(listener))).await)
         } else if incoming.is::<JoinQuorum>() {
             Some(incoming.respond_with(|join| self.handle_join(join, incoming.sender.as_ref())).await)
         } else {
@@ -307,7 +323,7 @@ impl Quorum {
         let _ = self.log.close().await;
     }
 
-    fn probe_response(&self) -> ProbeResponse {
+    fn probe_response(&self, listener: &str) -> ProbeResponse {
         ProbeResponse {
             member: self.member,
             info: self.member_info.clone(),
@@ -316,7 +332,7 @@ impl Quorum {
             is_established: self.image().cluster_id != Id::NONE,
             is_active: self.is_active(),
             listed_controllers: self.config.cluster.bootstrap_controllers.len() as u64,
-            voters: self.locator.voter_addresses(&self.membership()),
+            voters: self.voter_addresses_on(listener),
             process: Some(SenderIdentity::of(&self.locator.identity)),
         }
     }
@@ -379,7 +395,7 @@ impl Quorum {
         let applied = self.state_machine.apply_entry(entry).expect("the controller's records replay");
         if self.state_machine.take_snapshot_due(self.config.broker.metadata_snapshot_bytes) {
             // The entry is committed already, so a snapshot that fails is only logged.
-            match self.state_machine.clone().build_snapshot().await {
+            match self.state_machine.save_snapshot().await {
                 Ok(_) => self.log.clone().purge(log_id).await?,
                 Err(error) => tracing::error!("cannot snapshot the metadata: {error}"),
             }
@@ -413,7 +429,7 @@ impl Quorum {
     }
 
     /// Follows Raft's state once it runs: keeps `term` up to date, passes membership changes to the verifier,
-    /// and triggers snapshots. Returns if Raft stops.
+    /// and triggers snapshots. If Raft stops, which takes a disk error, so does the node.
     async fn watch_raft(&self) {
         self.raft_started.raised().await;
         let raft = self.raft.get().expect("it has started");
@@ -444,10 +460,7 @@ impl Quorum {
             if let Ok(Err(_)) = tokio::time::timeout(timeout, metrics.changed()).await {
                 self.term.send_replace(None);
                 let why = metrics.borrow_watched().running_state.clone().err().map(|it| it.to_string());
-                return tracing::error!(
-                    "this node has left the quorum until its next start: {}",
-                    why.unwrap_or_default()
-                );
+                return self.locator.fail(io::Error::other(why.unwrap_or_default()).into());
             }
         }
     }

@@ -4,6 +4,9 @@
 //! Such a cluster forms as any other does, but only from nodes that have the same *origin*: the hash of the
 //! Kafka metadata that they were imported from. The first half of the cluster id is taken from the origin,
 //! which is how an imported node recognises its cluster.
+//!
+//! A node that is restored from a backup begins in the same way. Its origin is random, so it joins no cluster
+//! but the one that it forms itself.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -23,7 +26,8 @@ const VERSION: i16 = 1;
 message! {
     /// Kafka's metadata, converted. The first active controller commits it in the cluster's first batch.
     pub struct ImportSeed {
-        /// The Kafka cluster's id, which clients go on seeing.
+        /// The Kafka cluster's id, which clients go on seeing. It is empty for a restored cluster, which is
+        /// named as any new one is.
         pub cluster_name: String,
         pub records: Vec<MetadataRecord>,
     }

@@ -8,6 +8,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftSnapshotBuilder, RaftStateMachine};
@@ -18,7 +19,7 @@ use tokio::sync::watch;
 use super::QuorumError;
 use super::types::{LogId, Payload, RaftEntry, SnapshotMeta, StoredMembership, Types};
 use crate::metadata::{MetadataBatch, MetadataImage};
-use crate::platform::{Disk, blocking};
+use crate::platform::{Disk, DiskResult, blocking};
 use crate::protocol::wire::{self, Malformed};
 use crate::protocol::{FROM_NEWER_RELEASE, Wire};
 
@@ -26,6 +27,7 @@ pub(super) const FILE: &str = "ottla-metadata.snapshot";
 const VERSION: i16 = 1;
 /// How many bytes of the latest batches stay in memory. A broker that is further behind gets the whole image.
 const RECENT_BYTES: usize = 1 << 20;
+const SNAPSHOT_RETRY_BACKOFF: Duration = Duration::from_secs(5);
 /// The estimated size of a log entry without its records.
 pub(super) const ENTRY_BYTES: usize = 64;
 
@@ -38,7 +40,7 @@ pub struct MetadataStateMachine(Arc<StateMachineInner>);
 #[derive(Debug)]
 struct StateMachineInner {
     disk: Arc<dyn Disk>,
-    path: PathBuf,
+    dir: PathBuf,
     image: watch::Sender<Arc<MetadataImage>>,
     applied: Mutex<AppliedState>,
     /// The snapshot that the file holds. The lock is held while the file is replaced.
@@ -64,7 +66,7 @@ impl MetadataStateMachine {
         let (meta, image) = saved.clone().map(|saved| (saved.meta, saved.snapshot)).unwrap_or_default();
         let image = watch::Sender::new(image);
         let applied = Mutex::new(AppliedState { meta, ..AppliedState::default() });
-        Ok(Self(Arc::new(StateMachineInner { disk, path, image, applied, saved: saved.into() })))
+        Ok(Self(Arc::new(StateMachineInner { disk, dir: dir.into(), image, applied, saved: saved.into() })))
     }
 
     pub(super) fn images(&self) -> &watch::Sender<Arc<MetadataImage>> {
@@ -118,17 +120,22 @@ impl MetadataStateMachine {
         Ok(changed)
     }
 
+    /// Writes a snapshot of everything that has been applied.
+    pub(super) async fn save_snapshot(&self) -> io::Result<MetadataSnapshot> {
+        let snapshot = {
+            let applied = self.0.applied.lock();
+            MetadataSnapshot { meta: applied.meta.clone(), snapshot: self.0.image.borrow().clone() }
+        };
+        self.save(&snapshot).await.map(|()| snapshot)
+    }
+
     /// Writes `snapshot` to disk durably, unless the file holds a newer one.
     async fn save(&self, snapshot: &MetadataSnapshot) -> io::Result<()> {
         let mut saved = self.0.saved.lock().await;
         if saved.as_ref().is_none_or(|saved| saved.meta.last_log_id <= snapshot.meta.last_log_id) {
             let shared = self.0.clone();
-            let parts = (snapshot.meta.clone(), snapshot.snapshot.clone());
-            let replace = move || {
-                shared
-                    .disk
-                    .replace_private(&shared.path, &wire::add_checksum_header(VERSION, &parts.to_wire()))
-            };
+            let MetadataSnapshot { meta, snapshot: image } = snapshot.clone();
+            let replace = move || write(&*shared.disk, &shared.dir, meta, image);
             blocking(replace).await.map_err(io::Error::other)?;
             *saved = Some(snapshot.clone());
         }
@@ -149,6 +156,16 @@ impl AppliedState {
     }
 }
 
+/// Durably replaces the snapshot file in `dir`.
+pub(super) fn write(
+    disk: &dyn Disk,
+    dir: &Path,
+    meta: SnapshotMeta,
+    image: Arc<MetadataImage>,
+) -> DiskResult<()> {
+    disk.replace_private(&dir.join(FILE), &wire::add_checksum_header(VERSION, &(meta, image).to_wire()))
+}
+
 /// Decodes the content of a snapshot file.
 pub(super) fn decode(bytes: &[u8]) -> Result<MetadataSnapshot, Malformed> {
     let (VERSION, body) = wire::read_checksum_header(bytes)? else { return Err(FROM_NEWER_RELEASE) };
@@ -158,12 +175,17 @@ pub(super) fn decode(bytes: &[u8]) -> Result<MetadataSnapshot, Malformed> {
 impl RaftSnapshotBuilder<Types> for MetadataStateMachine {
     type SnapshotData = Arc<MetadataImage>;
 
+    /// Tries until it succeeds. An error would stop Raft, although the log alone is enough to go on with.
     async fn build_snapshot(&mut self) -> io::Result<MetadataSnapshot> {
-        let snapshot = {
-            let applied = self.0.applied.lock();
-            MetadataSnapshot { meta: applied.meta.clone(), snapshot: self.0.image.borrow().clone() }
-        };
-        self.save(&snapshot).await.map(|()| snapshot)
+        let mut has_failed = false;
+        loop {
+            match self.save_snapshot().await {
+                Ok(snapshot) => return Ok(snapshot),
+                Err(_) if std::mem::replace(&mut has_failed, true) => {}
+                Err(error) => tracing::error!("cannot snapshot the metadata, and will try again: {error}"),
+            }
+            tokio::time::sleep(SNAPSHOT_RETRY_BACKOFF).await;
+        }
     }
 }
 

@@ -98,7 +98,7 @@ impl RaftNetworkFactory<Types> for RaftClientFactory {
 
 impl RaftClient {
     async fn call<R: Rpc>(&self, request: R, timeout: Duration) -> Result<R::Response, Unreachable<Types>> {
-        let recipient = self.verifier.recipient(self.to.node, self.info.address.as_ref()).await;
+        let recipient = self.verifier.recipient(self.to.node, &self.info).await;
         let recipient = recipient.ok_or_else(|| Unreachable::new(&RpcRejection::WrongNode))?;
         let addressee = recipient.process.map(|process| process.incarnation);
         self.verifier.locator.call_at(&recipient.address, addressee, &request, timeout).await.map_err(

@@ -6,7 +6,7 @@ use std::fmt;
 
 use openraft::type_config::alias;
 
-use crate::config::Address;
+use crate::config::{Address, Config};
 use crate::metadata::MetadataBatch;
 use crate::protocol::wire::{Malformed, Reader, Writer};
 use crate::protocol::{Wire, fields, message, variants};
@@ -47,10 +47,42 @@ message! {
     /// What the membership records about each member.
     #[derive(PartialEq, Eq, Default)]
     pub struct QuorumMemberInfo {
-        /// The address of the member's controller listener. `None` for a node that runs alone.
+        /// The address of the member's first controller listener. `None` for a node that runs alone.
         pub address: Option<Address>,
         /// Whether the node has the broker role too.
         pub is_broker: bool,
+    } + tagged {
+        /// The name and the address of each of the member's controller listeners. It is empty for a node of
+        /// the first release, and if such a node has written the membership.
+        0 => pub endpoints: Vec<(String, Address)>,
+    }
+}
+
+impl QuorumMemberInfo {
+    /// Describes the controller that has these settings.
+    pub fn of(config: &Config) -> Self {
+        let cluster = &config.cluster;
+        let endpoints: Vec<_> = cluster
+            .controller_listeners()
+            .map(|listener| (listener.name.clone(), cluster.address_of(config.broker.node_id, listener)))
+            .collect();
+        let address = endpoints.first().map(|(_, address)| address.clone());
+        Self { address, is_broker: cluster.is_broker, endpoints }
+    }
+
+    /// The address of the member's listener with this name. If the names of its listeners are not known, its
+    /// one known address counts for every name.
+    pub fn endpoint(&self, listener: &str) -> Option<&Address> {
+        if self.endpoints.is_empty() {
+            return self.address.as_ref();
+        }
+        self.endpoints.iter().find(|(name, _)| name == listener).map(|(_, address)| address)
+    }
+
+    /// The address to dial for a node that connects to controllers on `listener`. If the member has no
+    /// listener of that name, it is its first, so that controllers may name their one listener differently.
+    pub fn address_for(&self, listener: &str) -> Option<&Address> {
+        self.endpoint(listener).or(self.address.as_ref())
     }
 }
 

@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use super::ControllerLocator;
 use super::metadata_log::MetadataLog;
 use super::state_machine::MetadataStateMachine;
-use super::types::{Payload, QuorumMember, QuorumMembership};
+use super::types::{Payload, QuorumMember, QuorumMemberInfo, QuorumMembership};
 use crate::config::Address;
 use crate::metadata::{DirectoryLineage, DirectoryStatus, MetadataRecord};
 use crate::network::{RpcRejection, SenderIdentity};
@@ -89,17 +89,13 @@ impl MemberVerifier {
     }
 
     /// The process to which Raft's messages for `node` may go. `None` if none responds, or if it is not
-    /// trusted. `stored_address` is the member's address in Raft's membership.
-    pub(super) async fn recipient(
-        &self,
-        node: NodeId,
-        stored_address: Option<&Address>,
-    ) -> Option<LocatedProcess> {
+    /// trusted. `info` is the member's entry in Raft's membership.
+    pub(super) async fn recipient(&self, node: NodeId, info: &QuorumMemberInfo) -> Option<LocatedProcess> {
         self.forget_replaced();
         let known = self.located.lock().get(&node).cloned();
         let located = match known {
             Some(known) => known,
-            None => self.locate(node, stored_address).await?,
+            None => self.locate(node, self.locator.address_in(info)).await?,
         };
         self.check_trusted(located.process.as_ref()).is_ok().then_some(located)
     }
@@ -184,7 +180,7 @@ impl MemberVerifier {
         let stored = membership
             .nodes()
             .filter(|(member, _)| member.node == node)
-            .filter_map(|(_, it)| it.address.as_ref());
+            .filter_map(|(_, info)| self.locator.address_in(info));
         for address in self.locator.addresses_of(node, stored.chain(extra_address)) {
             if !addresses.contains(&address) {
                 addresses.push(address);

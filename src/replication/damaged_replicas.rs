@@ -8,12 +8,13 @@
 //!    the ISR, although the new log lacks the records.
 //! 4. The damaged log is deleted once the new copy has joined the ISR.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
 use super::partition_view::HostedPartition;
-use super::{DiskGate, Partition, ReplicaManager};
+use super::{Partition, ReplicaManager};
 use crate::metadata::PartitionState;
 use crate::platform::blocking;
 use crate::storage::LogError;
@@ -22,23 +23,27 @@ use crate::types::{NodeId, Offset};
 /// How many bytes the scrub reads between two pauses.
 const SCRUB_STEP_BYTES: u64 = 1 << 20;
 
-/// What the replica manager is to do with a replica that is damaged, or whose log could not be opened.
+/// What the replica manager is to do with a replica that is damaged, or offline after a disk error.
 pub(super) enum FailedReplicaAction {
     /// Close the damaged log, so that the replica leaves the ISR.
     TakeOffline,
     /// Set the damaged log aside, and start an empty one that copies the leader's.
     Replace,
+    /// Give up the log that a disk error has taken offline, and ask the controller for a new leader epoch.
+    AwaitNewEpoch,
     /// Try again to open the log as it is.
     Reopen,
 }
 
 /// The action that is due for the replica on `node`. `None` if the replica is healthy, or must wait.
+/// `is_attempt_due` says that [`super::offline_replicas`] wants to bring the replica back now.
 pub(super) fn next_action(
     hosted: &HostedPartition,
     state: &PartitionState,
     node: NodeId,
-    disk_gate: &DiskGate,
+    is_attempt_due: bool,
 ) -> Option<FailedReplicaAction> {
+    let is_trusted = state.isr.contains(&node) || state.elr.contains(&node);
     match hosted {
         HostedPartition::Open(partition)
             if state.isr.iter().any(|other| *other != node) && partition.log.is_damaged() =>
@@ -49,12 +54,14 @@ pub(super) fn next_action(
         // The partition has no leader to copy from, as when every member of the ISR finds damage at the same
         // time. A damaged log still serves its intact records, which is better than no log.
         HostedPartition::Damaged(_) if state.leader == NodeId::NONE => Some(FailedReplicaAction::Reopen),
-        HostedPartition::Damaged(_) if !state.isr.contains(&node) && !state.elr.contains(&node) => {
-            Some(FailedReplicaAction::Replace)
+        HostedPartition::Damaged(_) if !is_trusted => Some(FailedReplicaAction::Replace),
+        HostedPartition::Open(partition) if is_attempt_due && !partition.is_online() => {
+            Some(FailedReplicaAction::AwaitNewEpoch)
         }
-        HostedPartition::OpenFailed { lacked_space: true } if !disk_gate.is_full() => {
+        HostedPartition::Reopening(last_epoch) if state.leader_epoch > *last_epoch && !is_trusted => {
             Some(FailedReplicaAction::Reopen)
         }
+        HostedPartition::OpenFailed { .. } if is_attempt_due => Some(FailedReplicaAction::Reopen),
         _ => None,
     }
 }
@@ -72,7 +79,7 @@ pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
                 .view()
                 .open_partitions()
                 .for_each(|partition| drop(partition.log.examine_suspects()));
-            manager.reapply_image();
+            manager.reapply_image(&BTreeSet::new());
         })
         .await;
     }

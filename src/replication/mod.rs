@@ -21,6 +21,7 @@
 //!   passes the new partition state to each [`Partition`], which calls `become_leader` or `become_follower`.
 //!   The [`ReplicaFetcherManager`] then points the followers at the new leader.
 
+mod backup;
 mod damaged_replicas;
 mod disk_gate;
 mod error;
@@ -29,8 +30,10 @@ mod fetch_wire;
 mod follower;
 mod follower_fetch;
 mod fsync;
+mod leader_links;
 mod leadership;
 mod metadata_cache;
+mod offline_replicas;
 mod partition;
 mod partition_context;
 mod partition_view;
@@ -38,6 +41,7 @@ mod periodic_tasks;
 mod purgatory;
 mod queries;
 mod reader;
+mod removed_replicas;
 mod replica_fetcher;
 mod replica_manager;
 #[cfg(test)]
@@ -50,6 +54,7 @@ pub use error::{append_api_error, log_error_code};
 pub use fetch_types::{FetchLimits, FetchPartition, PartitionFetchResult, TopicKey};
 pub use fetch_wire::greeting;
 pub use follower_fetch::FollowerClaim;
+pub use leader_links::LeaderLinks;
 pub use leadership::IsrChange;
 pub use metadata_cache::MetadataCache;
 pub use partition::{CommitCondition, Partition};

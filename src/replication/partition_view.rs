@@ -29,10 +29,14 @@ pub struct PartitionView {
     /// controller needs to hear of such a replica at once.
     pub needs_replica_report: bool,
     /// Rises with each change that may affect the replica fetchers: which partitions are followed, from which
-    /// address, in which leader epoch or in which durability mode.
+    /// address, in which leader epoch, in which durability mode or under which throttle.
     pub(super) fetcher_assignment_version: u64,
     /// The leader's and the follower's replication throttle in bytes a second, indexed by [`ThrottleSide`].
     pub(super) throttle_rates: [Option<u64>; 2],
+    /// `reassignment.throttled.rate`.
+    pub(super) reassignment_rate: Option<u64>,
+    /// The effective `transaction.partition.verification.enable`.
+    pub verifies_transactions: bool,
     /// Every topic in the image, whether it has a replica here or not.
     pub(super) topics: HashMap<TopicName, Arc<HostedTopic>>,
 }
@@ -64,8 +68,12 @@ pub(super) enum HostedPartition {
     /// This broker has no replica of the partition. While metadata is applied, it also marks a log that is
     /// yet to be opened.
     NotHosted,
-    /// The log could not be opened. If the disk lacked space, it is tried again once there is space.
-    OpenFailed { lacked_space: bool },
+    /// The log could not be opened because of a disk error, and is tried again later. `had_records` says
+    /// whether its directory had any then.
+    OpenFailed { had_records: bool },
+    /// A disk error took the log offline, and the disk works again. The log is opened in a leader epoch after
+    /// the one given.
+    Reopening(LeaderEpoch),
     /// The log is damaged, and waits to be replaced. The replica has taken part in no leader epoch after the
     /// one given.
     Damaged(LeaderEpoch),
@@ -84,6 +92,8 @@ pub struct LocalReplica<'a> {
     pub partition: Option<&'a Arc<Partition>>,
     /// If the replica is damaged and waits to be replaced, the last leader epoch in which it took part.
     pub damaged_in_epoch: Option<LeaderEpoch>,
+    /// If the log is about to be opened again after a disk error, the last leader epoch in which it took part.
+    pub reopening_after_epoch: Option<LeaderEpoch>,
 }
 
 impl HostedTopic {
@@ -97,13 +107,22 @@ impl HostedTopic {
             topic.name
         );
         (0..).zip(partitions).zip(&topic.partitions).filter_map(|((index, hosted), state)| {
-            let (partition, damaged_in_epoch) = match hosted {
-                HostedPartition::NotHosted => return None,
-                HostedPartition::OpenFailed { .. } => (None, None),
-                HostedPartition::Damaged(epoch) => (None, Some(*epoch)),
-                HostedPartition::Open(partition) => (Some(partition), None),
+            let mut replica = LocalReplica {
+                topic,
+                index,
+                state,
+                partition: None,
+                damaged_in_epoch: None,
+                reopening_after_epoch: None,
             };
-            Some(LocalReplica { topic, index, state, partition, damaged_in_epoch })
+            match hosted {
+                HostedPartition::NotHosted => return None,
+                HostedPartition::OpenFailed { .. } => {}
+                HostedPartition::Reopening(epoch) => replica.reopening_after_epoch = Some(*epoch),
+                HostedPartition::Damaged(epoch) => replica.damaged_in_epoch = Some(*epoch),
+                HostedPartition::Open(partition) => replica.partition = Some(partition),
+            }
+            Some(replica)
         })
     }
 }
@@ -112,6 +131,11 @@ impl LocalReplica<'_> {
     /// Whether the log is not open, or has gone out of service since it was opened.
     pub fn is_offline(&self) -> bool {
         self.partition.is_none_or(|partition| !partition.is_online())
+    }
+
+    /// Whether damage has been found in the log.
+    pub fn is_damaged(&self) -> bool {
+        self.damaged_in_epoch.is_some() || self.partition.is_some_and(|partition| partition.is_damaged())
     }
 }
 
@@ -140,14 +164,18 @@ impl PartitionView {
     pub fn local_partition(&self, topic: &str, index: i32) -> Result<&Arc<Partition>, ErrorCode> {
         match self.hosted_partition(topic, index).ok_or(ErrorCode::UnknownTopicOrPartition)?.1 {
             HostedPartition::NotHosted => Err(ErrorCode::NotLeaderOrFollower),
-            HostedPartition::OpenFailed { .. } | HostedPartition::Damaged(_) => {
-                Err(ErrorCode::KafkaStorageError)
-            }
+            HostedPartition::OpenFailed { .. }
+            | HostedPartition::Reopening(_)
+            | HostedPartition::Damaged(_) => Err(ErrorCode::KafkaStorageError),
             HostedPartition::Open(partition) => Ok(partition),
         }
     }
 
-    fn hosted_partition(&self, topic: &str, index: i32) -> Option<(&PartitionState, &HostedPartition)> {
+    pub(super) fn hosted_partition(
+        &self,
+        topic: &str,
+        index: i32,
+    ) -> Option<(&PartitionState, &HostedPartition)> {
         // A client can send a very long topic name, and it is hashed once for each partition, so shorten it
         // first.
         let hosted = self.topics.get(TopicName::truncate_if_too_long(topic))?;
@@ -204,23 +232,31 @@ impl PartitionView {
     /// Whether this broker is in the ISR of every partition that is assigned to it. Partitions without a
     /// leader, offline replicas, and replicas that a reassignment is still adding do not count.
     pub fn is_in_every_isr(&self) -> bool {
-        self.replicas().all(|replica| {
+        self.replicas_catching_up().next().is_none()
+    }
+
+    /// The replicas that keep [`Self::is_in_every_isr`] from being true.
+    pub fn replicas_catching_up(&self) -> impl Iterator<Item = LocalReplica<'_>> {
+        self.replicas().filter(|replica| {
             let state = replica.state;
             let belongs_in_isr = state.leader != NodeId::NONE
                 && state.replicas.contains(&self.node)
                 && !state.adding_replicas.contains(&self.node);
-            !belongs_in_isr || state.isr.contains(&self.node) || replica.is_offline()
+            belongs_in_isr && !state.isr.contains(&self.node) && !replica.is_offline()
         })
     }
 
     /// The rate, in bytes a second, to which this broker must throttle the replication of `partition` to
-    /// `follower`. `None` if this side has no rate, the topic does not list this broker's replica as
-    /// throttled, or `follower` is in the ISR.
+    /// `follower`. It is the lower of this side's rate, if the topic lists this broker's replica as throttled,
+    /// and the reassignments' rate, if `follower` is being added. A follower in the ISR is never throttled.
     pub fn throttle_rate(&self, side: ThrottleSide, partition: &Partition, follower: NodeId) -> Option<u64> {
-        let rate = self.throttle_rates[side as usize]?;
+        let listed_rate = self.throttle_rates[side as usize];
+        listed_rate.or(self.reassignment_rate)?;
         let hosted = self.topics.get(&partition.name.topic)?;
         let index = partition.name.partition;
-        let is_in_isr = hosted.topic.partitions.get(index as usize)?.isr.contains(&follower);
-        (!is_in_isr && hosted.config.is_throttled(side, index, self.node)).then_some(rate)
+        let state = hosted.topic.partitions.get(index as usize).filter(|it| !it.isr.contains(&follower))?;
+        let listed_rate = listed_rate.filter(|_| hosted.config.is_throttled(side, index, self.node));
+        let reassignment_rate = self.reassignment_rate.filter(|_| state.adding_replicas.contains(&follower));
+        listed_rate.into_iter().chain(reassignment_rate).min()
     }
 }

@@ -3,7 +3,9 @@
 //! A fetcher serves the partitions that one broker leads. It has one Fetch request in flight at a time,
 //! without a fetch session, and processes the whole response before it sends the next request. The partitions
 //! that must be synced to disk before each fetch get a second fetcher for the same leader, so that their
-//! syncs do not delay the other partitions.
+//! syncs do not delay the other partitions. Throttled partitions have fetchers of their own too, which pause
+//! as a whole, and which serve first the partition that is nearest to catching up. Partitions thereby join the
+//! ISR one after another, and from then on their traffic no longer counts against the throttle.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,6 +19,7 @@ use tokio::time::Instant;
 use super::fetch_wire::{
     self, ReplicaFetchRequest, ReplicaPartitionRequest, ReplicaPartitionResponse, TopicIdAndIndex,
 };
+use super::leader_links::{LeaderLink, LeaderLinks};
 use super::{DiskGate, MetadataCache, Partition, PartitionView, ReplicationThrottles};
 use crate::config::{Address, Config, ThrottleSide, is_internal_topic};
 use crate::network::{NodeClient, SenderIdentity};
@@ -26,7 +29,7 @@ use crate::types::{LeaderEpoch, NodeId, Offset};
 /// How long a partition is left out of fetches after its first error. Each further error in a row doubles the
 /// time, up to `replica.fetch.backoff.ms`.
 const INITIAL_BACKOFF: Duration = Duration::from_millis(10);
-/// How soon a fetcher tries again a partition that it left out because the throttle had no bytes left.
+/// How long a throttled fetcher pauses when the throttle has too few bytes left.
 const THROTTLED_BACKOFF: Duration = Duration::from_millis(100);
 /// How long a fetch may take beyond its `max_wait_ms`. A fetch from a leader that is fenced ends sooner,
 /// because the fetcher's assignment changes.
@@ -44,6 +47,8 @@ struct FetcherId {
     leader: NodeId,
     /// Whether this fetcher's partitions are synced to disk before each fetch.
     syncs_before_fetch: bool,
+    /// The follower's throttle on this fetcher's partitions, in bytes a second.
+    throttle_rate: Option<u64>,
 }
 
 /// What one fetcher is to fetch, and from where.
@@ -76,6 +81,7 @@ pub struct ReplicaFetcherManager {
     pub throttles: Arc<ReplicationThrottles>,
     pub disk_gate: DiskGate,
     pub node_client: Arc<NodeClient>,
+    pub leader_links: Arc<LeaderLinks>,
     /// How this process identifies itself to leaders.
     pub sender: SenderIdentity,
 }
@@ -105,7 +111,8 @@ impl ReplicaFetcherManager {
                     let (updates, receiver) = watch::channel(assignment.clone());
                     let fetcher = ReplicaFetcher {
                         manager: manager.clone(),
-                        syncs_before_fetch: id.syncs_before_fetch,
+                        link: manager.leader_links.open(id.leader),
+                        id,
                         queue: Vec::new(),
                     };
                     spawn(fetcher.run(receiver));
@@ -126,12 +133,12 @@ fn assign_to_fetchers(view: &PartitionView) -> BTreeMap<FetcherId, FetcherAssign
         .filter(|replica| replica.state.leader != view.node && replica.state.replicas.contains(&view.node));
     for replica in followers {
         let leader = replica.state.leader;
-        if let Some(address) =
-            view.image.unfenced_broker(leader).and_then(|broker| broker.inter_broker_address())
+        if let Some(address) = view.image.inter_broker_route(view.node, leader)
             && let Some(broker_epoch) = view.broker_epoch
             && let Some(partition) = replica.partition
         {
-            let id = FetcherId { leader, syncs_before_fetch: partition.syncs_before_fetch() };
+            let throttle_rate = view.throttle_rate(ThrottleSide::Follower, partition, view.node);
+            let id = FetcherId { leader, syncs_before_fetch: partition.syncs_before_fetch(), throttle_rate };
             let empty = || FetcherAssignment {
                 leader_address: address.clone(),
                 broker_epoch,
@@ -149,8 +156,8 @@ fn assign_to_fetchers(view: &PartitionView) -> BTreeMap<FetcherId, FetcherAssign
 /// The task that fetches from one leader, like Kafka's `ReplicaFetcherThread`.
 struct ReplicaFetcher {
     manager: Arc<ReplicaFetcherManager>,
-    /// Whether the partitions are synced to disk before each fetch.
-    syncs_before_fetch: bool,
+    id: FetcherId,
+    link: Arc<LeaderLink>,
     /// The partitions, in the order in which they are requested. The leader fills its response from the
     /// front, so a partition that got records moves to the back, and busy partitions cannot starve the rest.
     queue: Vec<PartitionFetchState>,
@@ -166,6 +173,8 @@ struct PartitionFetchState {
     backoff_until: Instant,
     /// Set while a response is processed, if the partition is then to move to the back of the queue.
     moves_to_back: bool,
+    /// How many offsets the partition was behind the leader's high watermark after its last response.
+    lag: i64,
 }
 
 /// One partition of the Fetch request that is in flight.
@@ -173,8 +182,6 @@ struct InFlightPartition {
     /// The partition's position in the fetcher's queue.
     position: usize,
     request: ReplicaPartitionRequest,
-    /// Whether the records count against `follower.replication.throttled.rate`.
-    is_throttled: bool,
 }
 
 /// The response for each partition, or the reason why the whole fetch failed.
@@ -185,24 +192,47 @@ impl ReplicaFetcher {
     async fn run(mut self, mut assignments: watch::Receiver<FetcherAssignment>) {
         loop {
             let assignment = assignments.borrow_and_update().clone();
-            let initial_state =
-                |(partition, leader_epoch): &(Arc<Partition>, LeaderEpoch)| PartitionFetchState {
+            let lags: BTreeMap<_, _> = self
+                .queue
+                .iter()
+                .map(|it| ((it.partition.topic_id, it.partition.name.partition), it.lag))
+                .collect();
+            let states =
+                assignment.partitions.iter().map(|(key, (partition, leader_epoch))| PartitionFetchState {
                     partition: partition.clone(),
                     leader_epoch: *leader_epoch,
                     failures: 0,
                     backoff_until: Instant::now(),
                     moves_to_back: false,
-                };
-            self.queue = assignment.partitions.values().map(initial_state).collect();
+                    lag: lags.get(key).copied().unwrap_or(0),
+                });
+            self.queue = states.collect();
+            self.sort_queue();
             loop {
                 // A new assignment cancels the fetch in flight. The response is processed outside the
-                // `select!`, so that no append or truncation is ever abandoned halfway.
-                let (in_flight, result) = tokio::select! {
-                    biased;
-                    changed = assignments.changed() => if changed.is_ok() { break } else { return },
-                    fetched = self.fetch(&assignment) => fetched,
+                // `select!`, so that no append or truncation is ever abandoned halfway. A throttled fetcher's
+                // assignment changes whenever a partition catches up, and the leader has already counted the
+                // response against its throttle, so that fetch is given a moment to finish.
+                let grace = self.id.throttle_rate.map(|_| self.manager.config.broker.replica_fetch_wait);
+                let mut watcher = assignments.clone();
+                let replaced = async {
+                    if let (Ok(()), Some(grace)) = (watcher.changed().await, grace) {
+                        tokio::time::sleep(grace).await;
+                    }
                 };
-                self.process_response(in_flight, result).await;
+                let fetched = tokio::select! {
+                    biased;
+                    () = replaced => None,
+                    fetched = self.fetch(&assignment) => Some(fetched),
+                };
+                if let Some((in_flight, result)) = fetched {
+                    self.process_response(in_flight, result).await;
+                }
+                match assignments.has_changed() {
+                    Ok(false) => {}
+                    Ok(true) => break,
+                    Err(_) => return,
+                }
             }
         }
     }
@@ -210,7 +240,8 @@ impl ReplicaFetcher {
     /// Sends one Fetch request, and returns its partitions and its result. If no partition can be fetched
     /// now, it only waits for a while, and returns no partitions.
     async fn fetch(&self, assignment: &FetcherAssignment) -> (Vec<InFlightPartition>, ReplicaFetchResult) {
-        if self.syncs_before_fetch {
+        let max_bytes = self.await_allowance().await;
+        if self.id.syncs_before_fetch {
             let whole_log = Offset(i64::MAX);
             // Errors can be ignored here, because a partition that is not synced is left out of the request.
             join_all(self.queue.iter().map(|state| state.partition.await_synced(whole_log))).await;
@@ -224,7 +255,7 @@ impl ReplicaFetcher {
             sender: self.manager.sender,
             broker_epoch: assignment.broker_epoch,
             max_wait_ms: max_wait.as_millis() as i32,
-            max_bytes: self.manager.config.broker.replica_fetch_response_max_bytes,
+            max_bytes,
             partitions: in_flight.iter().map(|partition| partition.request).collect(),
         };
         let result = match self
@@ -232,25 +263,37 @@ impl ReplicaFetcher {
             .node_client
             .exchange(&assignment.leader_address, request.encode(), max_wait + REQUEST_TIMEOUT)
             .await
+            .inspect_err(|error| self.link.note_error(error))
         {
             Ok(frame) => fetch_wire::decode_response(&frame).map_err(|error| error.to_string()),
             Err(error) => Err(format!("{}: {error}", assignment.leader_address)),
         };
-        (in_flight, result)
+        (in_flight, result.inspect(|partitions| self.link.note_response(partitions)))
+    }
+
+    /// Waits until the throttle, if there is one, allows a fetch. Returns the most bytes to ask for.
+    async fn await_allowance(&self) -> i32 {
+        let max_bytes = self.manager.config.broker.replica_fetch_response_max_bytes;
+        let Some(rate) = self.id.throttle_rate else { return max_bytes };
+        loop {
+            // Take only half of what is allowed, so that a second fetch follows at once. A follower joins the
+            // ISR by fetching from the high watermark, and after a pause it would be behind again.
+            let allowance = self.manager.throttles.follower.allowance(rate, Instant::now().into_std());
+            if allowance as u64 > rate / 50 {
+                return allowance.div_ceil(2).min(max_bytes as usize) as i32;
+            }
+            tokio::time::sleep(THROTTLED_BACKOFF).await;
+        }
     }
 
     /// Returns the partitions for the next Fetch request, and the longest that the request may wait. That
-    /// wait is shortened if a partition that is backing off or throttled is due sooner.
+    /// wait is shortened if a partition that is backing off is due sooner.
     fn build_fetch(&self) -> (Vec<InFlightPartition>, Duration) {
         let config = &self.manager.config.broker;
-        let view = self.manager.metadata_cache.view();
         let now = Instant::now();
         let is_disk_full = self.manager.disk_gate.is_full();
         let mut in_flight = Vec::new();
         let mut max_wait = config.replica_fetch_wait;
-        // The bytes that the throttle still allows in this request. It is read for the first throttled
-        // partition.
-        let mut allowance = None;
         for (position, state) in self.queue.iter().enumerate() {
             let partition = &state.partition;
             if state.backoff_until > now {
@@ -261,27 +304,17 @@ impl ReplicaFetcher {
             if is_disk_full && !is_internal_topic(&partition.name.topic) {
                 continue;
             }
-            let mut max_bytes = config.replica_fetch_max_bytes as usize;
-            let rate = view.throttle_rate(ThrottleSide::Follower, partition, view.node);
-            if let Some(rate) = rate {
-                let bytes_left = allowance
-                    .get_or_insert_with(|| self.manager.throttles.follower.allowance(rate, now.into_std()));
-                if *bytes_left == 0 {
-                    max_wait = max_wait.min(THROTTLED_BACKOFF);
-                    continue;
-                }
-                max_bytes = max_bytes.min(*bytes_left);
-                *bytes_left -= max_bytes;
-            }
-            let Ok(request) = partition.build_fetch_request(state.leader_epoch, max_bytes as i32) else {
+            let Ok(request) =
+                partition.build_fetch_request(state.leader_epoch, config.replica_fetch_max_bytes)
+            else {
                 continue;
             };
             // The leader takes the fetch offset as proof that this replica holds everything below it. For a
             // fetcher that syncs, that must be true of the disk.
-            if !self.syncs_before_fetch
+            if !self.id.syncs_before_fetch
                 || partition.log.offsets().is_ok_and(|offsets| offsets.synced_offset >= request.fetch_offset)
             {
-                in_flight.push(InFlightPartition { position, request, is_throttled: rate.is_some() });
+                in_flight.push(InFlightPartition { position, request });
             }
         }
         (in_flight, max_wait)
@@ -290,7 +323,7 @@ impl ReplicaFetcher {
     /// Hands each partition its part of the response, and makes those that fail back off.
     async fn process_response(&mut self, in_flight: Vec<InFlightPartition>, mut result: ReplicaFetchResult) {
         let mut work = Vec::with_capacity(in_flight.len());
-        for InFlightPartition { position, request, is_throttled } in in_flight {
+        for InFlightPartition { position, request } in in_flight {
             let response = result.as_mut().map_err(|reason| reason.clone()).and_then(|responses| {
                 responses
                     .remove(&(request.topic_id, request.index))
@@ -298,14 +331,12 @@ impl ReplicaFetcher {
             });
             let bytes = response.as_ref().map_or(0, |response| response.records.len());
             let state = &mut self.queue[position];
-            // A throttled partition moves to the back even if it got no records. At the front it would take
-            // the throttle's allowance every time, and keep the other throttled partitions out of the
-            // request.
-            state.moves_to_back = is_throttled || bytes > 0;
+            state.moves_to_back = bytes > 0;
+            let high_watermark = response.as_ref().map_or(Offset(0), |response| response.high_watermark);
             // Records that have arrived are appended even if the gate refuses them. The call counts them
             // against the free space, and a full disk then keeps the partition out of the next fetch.
             self.manager.disk_gate.admit(bytes);
-            if is_throttled {
+            if self.id.throttle_rate.is_some() {
                 self.manager.throttles.follower.spend(bytes);
             }
             let partition = state.partition.clone();
@@ -317,15 +348,16 @@ impl ReplicaFetcher {
                         .map_err(|error| error.to_string()),
                     Err(reason) => Err(reason),
                 };
-                (position, outcome)
+                (position, high_watermark, outcome)
             });
         }
         let max_backoff = self.manager.config.broker.replica_fetch_backoff.max(INITIAL_BACKOFF);
         // One warning stands for all partitions, because they usually fail for the same reason.
         let mut warning = None;
         let mut outcomes = futures_util::stream::iter(work).buffer_unordered(PARALLEL_PARTITIONS);
-        while let Some((position, outcome)) = outcomes.next().await {
+        while let Some((position, high_watermark, outcome)) = outcomes.next().await {
             let state = &mut self.queue[position];
+            state.lag = state.partition.offsets().map_or(0, |it| (high_watermark - it.log_end_offset).max(0));
             state.failures = if outcome.is_ok() { 0 } else { state.failures.saturating_add(1) };
             if let Err(reason) = outcome {
                 state.backoff_until =
@@ -338,7 +370,12 @@ impl ReplicaFetcher {
         if let Some(warning) = warning {
             tracing::warn!("cannot follow the leader of {warning}");
         }
-        self.queue.sort_by_key(|state| state.moves_to_back);
+        self.sort_queue();
+    }
+
+    fn sort_queue(&mut self) {
+        let is_throttled = self.id.throttle_rate.is_some();
+        self.queue.sort_by_key(|state| (if is_throttled { state.lag } else { 0 }, state.moves_to_back));
         self.queue.iter_mut().for_each(|state| state.moves_to_back = false);
     }
 }

@@ -12,12 +12,16 @@ use parking_lot::Mutex;
 use super::damaged_replicas::{self, FailedReplicaAction};
 use super::partition_context::PartitionContext;
 use super::partition_view::{HostedPartition, HostedTopic, LocalReplica};
+use super::removed_replicas::RemovedReplicas;
 use super::{DiskGate, IsrChange, MetadataCache, Partition, PartitionView};
 use crate::config::{Config, ThrottleSide};
 use crate::metadata::{ConfigResource, MetadataImage, PartitionState};
 use crate::platform::{Meter, Now, blocking, in_parallel, spawn};
 use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
 use crate::types::{Id, NodeId, TopicId, TopicName, TopicPartition};
+
+/// The offline replicas that are to be tried again now, by topic id and partition index.
+type DueReplicas = BTreeSet<(TopicId, i32)>;
 
 /// Owns the life cycle of this broker's replicas.
 #[derive(Debug)]
@@ -26,7 +30,7 @@ pub struct ReplicaManager {
     pub(super) store: Arc<LogStore>,
     pub(super) metadata_cache: Arc<MetadataCache>,
     pub(super) disk_gate: DiskGate,
-    data_dir: PathBuf,
+    pub(super) data_dir: PathBuf,
     /// This process's incarnation id, which tells its registration from those of earlier processes.
     incarnation_id: Id,
     /// The directories of damaged logs. Each is kept until the new copy of its partition is in the ISR.
@@ -100,7 +104,16 @@ impl ReplicaManager {
                 .and(image.partition(&name.topic, name.partition));
             removed.contains(&id) || state.is_some_and(|state| !state.is_hosted_by(self.context.node))
         };
-        storage::clean_up_data_dir(&self.store, &self.data_dir, is_known, is_deleted)
+        let deletions = RemovedReplicas::default();
+        let cleaned = storage::clean_up_data_dir(&self.store, &self.data_dir, is_known, |id, name| {
+            let is_deleted = is_deleted(id, name);
+            if is_deleted {
+                deletions.add(&name.topic, id, name.partition, None);
+            }
+            is_deleted
+        });
+        deletions.log(image);
+        cleaned
     }
 
     /// Deletes, opens and reconfigures logs to match `image`, makes each replica a leader or a follower, and
@@ -109,24 +122,25 @@ impl ReplicaManager {
     pub fn apply_image(&self, image: Arc<MetadataImage>) {
         let is_closed = self.apply_lock.lock();
         if !*is_closed {
-            self.apply_to_topics(image, BTreeSet::new());
+            self.apply_to_topics(image, BTreeSet::new(), &DueReplicas::new());
         }
     }
 
     /// Applies the current image again to the topics that have a failed replica to act on. Call this when a
-    /// log has turned out to be damaged, or disk space may have returned. Blocks on the disk.
-    pub(super) fn reapply_image(&self) {
+    /// log has turned out to be damaged, or to bring the offline replicas in `due` back. Blocks on the disk.
+    pub(super) fn reapply_image(&self, due: &DueReplicas) {
         let is_closed = self.apply_lock.lock();
         if !*is_closed {
             let view = self.metadata_cache.view();
-            let failed = view.topics.iter().filter(|(_, hosted)| self.has_failed_replica_to_handle(hosted));
-            self.apply_to_topics(view.image.clone(), failed.map(|(name, _)| name.clone()).collect());
+            let failed =
+                view.topics.iter().filter(|(_, hosted)| self.has_failed_replica_to_handle(hosted, due));
+            self.apply_to_topics(view.image.clone(), failed.map(|(name, _)| name.clone()).collect(), due);
         }
     }
 
     /// Applies `image` to the topics that differ from the current view's image, and to the topics in `names`.
     /// The caller must hold `apply_lock`.
-    fn apply_to_topics(&self, image: Arc<MetadataImage>, mut names: BTreeSet<TopicName>) {
+    fn apply_to_topics(&self, image: Arc<MetadataImage>, mut names: BTreeSet<TopicName>, due: &DueReplicas) {
         let old = self.metadata_cache.view();
         let node = self.context.node;
         let registration =
@@ -153,6 +167,7 @@ impl ReplicaManager {
         let hosted_before =
             names.iter().filter_map(|name| old.topics.get(name)).flat_map(|hosted| hosted.replicas());
         let deleted: Vec<_> = hosted_before.filter(|replica| !is_kept(replica)).collect();
+        RemovedReplicas::log_hosted(&deleted, &image);
         self.delete_logs(&deleted, &image);
 
         let mut topics = old.topics.clone();
@@ -169,8 +184,8 @@ impl ReplicaManager {
             let config = Arc::new(layers.topic(overrides));
             affects_fetchers |= before.as_ref().is_none_or(|before| {
                 before.topic != *topic
-                    || before.config.durability != config.durability
-                    || self.has_failed_replica_to_handle(before)
+                    || before.config != config
+                    || self.has_failed_replica_to_handle(before, due)
             });
             changed.push(HostedTopic {
                 topic: topic.clone(),
@@ -180,7 +195,7 @@ impl ReplicaManager {
                 traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
             });
         }
-        self.open_missing_logs(&mut changed);
+        self.open_missing_logs(&mut changed, due);
         changed.iter().for_each(|hosted| apply_partition_states(hosted, broker_epoch.is_some()));
 
         let needs_replica_report = changed
@@ -188,7 +203,11 @@ impl ReplicaManager {
             .flat_map(HostedTopic::replicas)
             .any(|replica| replica.partition.is_none() || replica.state.leader == NodeId::NONE);
         topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
+        let verifies_transactions = layers.verifies_transactions();
         let throttle_rates = [ThrottleSide::Leader, ThrottleSide::Follower].map(|side| layers.throttle(side));
+        let reassignment_rate = layers.reassignment_rate();
+        affects_fetchers |=
+            throttle_rates != old.throttle_rates || reassignment_rate != old.reassignment_rate;
         let view = PartitionView {
             image,
             node,
@@ -196,6 +215,8 @@ impl ReplicaManager {
             needs_replica_report,
             fetcher_assignment_version: old.fetcher_assignment_version + u64::from(affects_fetchers),
             throttle_rates,
+            reassignment_rate,
+            verifies_transactions,
             topics,
         };
         // Fail the requests that wait on a deleted replica only once the new view is in place, so that their
@@ -250,7 +271,7 @@ impl ReplicaManager {
 
     /// Gives each of `topics` an entry for every partition, acts on its failed replicas, and opens in
     /// parallel the logs that this broker should have and does not.
-    fn open_missing_logs(&self, topics: &mut [HostedTopic]) {
+    fn open_missing_logs(&self, topics: &mut [HostedTopic], due: &DueReplicas) {
         // Each log to open, as a position in `topics` and a partition index.
         let mut missing = Vec::new();
         for (position, HostedTopic { topic, partitions, .. }) in topics.iter_mut().enumerate() {
@@ -260,8 +281,8 @@ impl ReplicaManager {
                     *hosted = HostedPartition::NotHosted;
                     continue;
                 }
-                if let Some(action) =
-                    damaged_replicas::next_action(hosted, state, self.context.node, &self.disk_gate)
+                let is_due = due.contains(&(topic.id, index as i32));
+                if let Some(action) = damaged_replicas::next_action(hosted, state, self.context.node, is_due)
                 {
                     let name = TopicPartition { topic: topic.name.clone(), partition: index as i32 };
                     *hosted = self.handle_failed_replica(action, hosted, name, state);
@@ -279,10 +300,11 @@ impl ReplicaManager {
     }
 
     /// Whether an action is due for any failed replica of the topic.
-    fn has_failed_replica_to_handle(&self, hosted: &HostedTopic) -> bool {
-        let mut replicas = hosted.partitions.iter().zip(&hosted.topic.partitions);
-        replicas.any(|(replica, state)| {
-            damaged_replicas::next_action(replica, state, self.context.node, &self.disk_gate).is_some()
+    fn has_failed_replica_to_handle(&self, hosted: &HostedTopic, due: &DueReplicas) -> bool {
+        let mut replicas = (0..).zip(&hosted.partitions).zip(&hosted.topic.partitions);
+        replicas.any(|((index, replica), state)| {
+            let is_due = due.contains(&(hosted.topic.id, index));
+            damaged_replicas::next_action(replica, state, self.context.node, is_due).is_some()
         })
     }
 
@@ -297,20 +319,26 @@ impl ReplicaManager {
     ) -> HostedPartition {
         debug_assert_eq!(
             matches!(hosted, HostedPartition::Open(_)),
-            matches!(action, FailedReplicaAction::TakeOffline),
+            matches!(action, FailedReplicaAction::TakeOffline | FailedReplicaAction::AwaitNewEpoch),
             "{name} must go offline before it is replaced or reopened"
         );
         if let HostedPartition::Open(partition) = hosted {
-            tracing::warn!("{name} is damaged, and leaves the ISR to be copied again");
-            // Close the log cleanly, which syncs it. If it were reopened without that, recovery could take
-            // the damage for a torn write, and drop every record after it. The log reports a failure itself.
-            drop(partition.log.close());
+            if matches!(action, FailedReplicaAction::TakeOffline) {
+                tracing::warn!("{name} is damaged, and leaves the ISR to be copied again");
+                // Close the log cleanly, which syncs it. If it were reopened without that, recovery could take
+                // the damage for a torn write, and drop every record after it. The log reports a failure itself.
+                drop(partition.log.close());
+            }
             partition.take_out_of_service();
         }
         let set_aside = || storage::set_aside_damaged(&self.store, self.data_dir.join(name.to_string()));
         match action {
             FailedReplicaAction::TakeOffline => HostedPartition::Damaged(state.leader_epoch),
-            FailedReplicaAction::Reopen => HostedPartition::NotHosted,
+            FailedReplicaAction::AwaitNewEpoch => HostedPartition::Reopening(state.leader_epoch),
+            FailedReplicaAction::Reopen => {
+                tracing::info!("{name} was offline, and is opened again");
+                HostedPartition::NotHosted
+            }
             FailedReplicaAction::Replace => match set_aside() {
                 Ok(dir) => {
                     self.damaged_dirs.lock().push((name, dir));
@@ -318,7 +346,7 @@ impl ReplicaManager {
                 }
                 Err(error) => {
                     tracing::error!("{name} is offline, because it cannot be set aside: {error}");
-                    HostedPartition::OpenFailed { lacked_space: error.is_out_of_space() }
+                    self.open_failed(&name)
                 }
             },
         }
@@ -337,10 +365,15 @@ impl ReplicaManager {
                 if matches!(error, LogError::Damaged { .. }) {
                     HostedPartition::Damaged(epoch)
                 } else {
-                    HostedPartition::OpenFailed { lacked_space: error.is_out_of_space() }
+                    self.open_failed(&name)
                 }
             }
         }
+    }
+
+    fn open_failed(&self, name: &TopicPartition) -> HostedPartition {
+        let had_records = storage::may_hold_records(&self.store, self.data_dir.join(name.to_string()));
+        HostedPartition::OpenFailed { had_records }
     }
 
     /// Syncs and closes every log, and returns how many could not be synced. No metadata is applied

@@ -81,6 +81,12 @@ impl AuthorizationPolicy {
         Self { super_users, default_mode }
     }
 
+    /// Whether `principal` has a super user's rights. Everyone has them only where there is neither an
+    /// authorizer nor any super user.
+    pub fn has_all_rights(&self, principal: &Principal) -> bool {
+        principal.is_super_user() || (!principal.is_subject_to_acls() && self.super_users.is_empty())
+    }
+
     /// Returns the principal for a user that has authenticated from `host`.
     pub fn principal(&self, user: &str, host: IpAddr) -> Principal {
         let acl_mode = if self.super_users.contains(user) { AclMode::SuperUser } else { self.default_mode };

@@ -15,7 +15,7 @@ use std::sync::Arc;
 pub use self::acl_filter::AclFilter;
 pub use self::authorizer::{AclAction, AuthorizationPolicy, Principal, is_valid_acl_host};
 pub use self::quota::{ClientQuota, ClientQuotaManager};
-use crate::config::{ClientSecurityConfig, Config, ListenerSecurityConfig};
+use crate::config::{ClientSecurityConfig, Config, ListenerSecurityConfig, SaslCredentials};
 
 /// The user name of a client that has not authenticated, as in Kafka's `User:ANONYMOUS`.
 pub const ANONYMOUS: &str = "ANONYMOUS";
@@ -29,9 +29,9 @@ pub struct NodeSecurity {
     pub to_brokers: ClientSecurity,
     /// How this node connects to the controller listener.
     pub to_controllers: ClientSecurity,
-    /// This node's own user name on the inter-broker and controller listeners, by the listener's name. A
-    /// listener is present only if it uses SASL or client certificates. The value is `None` if this node has
-    /// no credentials for it.
+    /// This node's own user name on each listener that uses SASL or client certificates, by the listener's
+    /// name. The value is `None` if this node has no credentials for it. Every such listener is here, because
+    /// other nodes may connect on one that this node does not connect on yet, or no longer does.
     pub own_principals: BTreeMap<String, Option<String>>,
 }
 
@@ -43,23 +43,20 @@ impl NodeSecurity {
             .iter()
             .map(|(name, config)| Ok((name.clone(), ListenerSecurity::new(config)?)));
         let listeners: BTreeMap<_, _> = listeners.collect::<Result<_, String>>()?;
-        let own_user = |(name, client): (&String, &ClientSecurityConfig)| {
-            let user = match listeners.get(name)? {
-                ListenerSecurity { sasl: Some(_), .. } => client.sasl.as_ref().map(|sasl| sasl.user.clone()),
+        let own_user = |(name, listener): (&String, &ListenerSecurity)| {
+            let user = match listener {
+                ListenerSecurity { sasl: Some(_), .. } => security.listeners[name].node_user.clone(),
                 ListenerSecurity { tls, .. } => {
                     tls.as_ref().filter(|tls| tls.asks_for_certificates())?.own_principal()
                 }
             };
             Some((name.clone(), user))
         };
-        let controllers =
-            cluster.controller_listener.iter().map(|listener| (&listener.name, &security.to_controllers));
-        let own_principals = controllers
-            .chain([(&cluster.inter_broker_listener, &security.to_brokers)])
-            .filter_map(own_user)
-            .collect();
-        let to_brokers = ClientSecurity::new(&security.to_brokers)?;
-        let to_controllers = ClientSecurity::new(&security.to_controllers)?;
+        let own_principals = listeners.iter().filter_map(own_user).collect();
+        let mut to_brokers = ClientSecurity::new(&security.to_brokers)?;
+        to_brokers.listener = cluster.inter_broker_listener.clone();
+        let mut to_controllers = ClientSecurity::new(&security.to_controllers)?;
+        to_controllers.listener = cluster.controller_listener_name.clone();
         Ok(Self { listeners, to_brokers, to_controllers, own_principals })
     }
 }
@@ -84,11 +81,23 @@ impl ListenerSecurity {
 pub struct ClientSecurity {
     pub tls: Option<tls::Connector>,
     pub sasl: Option<sasl::SaslClient>,
+    /// The same user with the nodes' previous password, while that password is being changed.
+    pub previous_sasl: Option<sasl::SaslClient>,
+    /// The name of the listener whose settings these are, for the log. It is empty for the command line.
+    pub listener: String,
 }
 
 impl ClientSecurity {
     pub fn new(ClientSecurityConfig { tls, sasl }: &ClientSecurityConfig) -> Result<Self, String> {
-        let sasl = sasl.clone().map(sasl::SaslClient::new);
-        Ok(Self { tls: tls.as_ref().map(tls::Connector::new).transpose()?, sasl })
+        let previous = sasl.as_ref().and_then(|current| {
+            let password = current.previous_password.clone()?;
+            Some(SaslCredentials { password, previous_password: None, ..current.clone() })
+        });
+        Ok(Self {
+            tls: tls.as_ref().map(tls::Connector::new).transpose()?,
+            sasl: sasl.clone().map(sasl::SaslClient::new),
+            previous_sasl: previous.map(sasl::SaslClient::new),
+            listener: String::new(),
+        })
     }
 }

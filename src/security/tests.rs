@@ -161,3 +161,20 @@ fn the_first_mapping_rule_that_matches_the_whole_subject_names_the_user() {
             .all(|text| PrincipalMappingRules::parse(text).is_err())
     );
 }
+
+#[test]
+fn everyone_has_all_rights_only_without_an_authorizer_and_without_super_users() {
+    let authorizer = ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+    let super_users = ("super.users", "User:admin");
+    let cases: [(&[_], _); 4] = [
+        (&[], [true, true]),
+        (&[super_users], [true, false]),
+        (&[authorizer], [false, false]),
+        (&[authorizer, super_users], [true, false]),
+    ];
+    for (settings, expected) in cases {
+        let policy = AuthorizationPolicy::new(&Config::with(settings).broker);
+        let has_all_rights = |user| policy.has_all_rights(&policy.principal(user, [127, 0, 0, 1].into()));
+        assert_eq!(["admin", "ann"].map(has_all_rights), expected, "{settings:?}");
+    }
+}

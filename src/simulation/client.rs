@@ -17,6 +17,7 @@ use kafka_protocol::messages::create_topics_request::{
 };
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
 use kafka_protocol::messages::*;
@@ -308,6 +309,22 @@ impl SimClient {
             to_result(client.call(client.random_bootstrap_server(), 7, &request).await?.topics[0].error_code)
         });
         assert!(matches!(created.await, Ok(()) | Err(ErrorCode::TopicAlreadyExists)));
+    }
+
+    /// Sets or deletes a dynamic default for all brokers, and retries until that has succeeded.
+    pub async fn set_cluster_default(&mut self, name: &str, value: Option<&str>) {
+        let change = AlterableConfig::default()
+            .with_name(text(name))
+            .with_config_operation(value.is_none().into())
+            .with_value(value.map(text));
+        let resource = AlterConfigsResource::default().with_resource_type(4).with_configs(vec![change]);
+        let request = IncrementalAlterConfigsRequest::default().with_resources(vec![resource]);
+        let altered = self.retry(async |client| {
+            to_result(
+                client.call(client.random_bootstrap_server(), 1, &request).await?.responses[0].error_code,
+            )
+        });
+        altered.await.unwrap();
     }
 
     /// Sends one AlterPartitionReassignments request. `None` cancels the reassignment in progress.

@@ -21,7 +21,7 @@ use super::network::{CLIENT_MACHINE, CLIENT_PORT, CONTROLLER_PORT, SimNetwork, S
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
 use crate::config::Config;
-use crate::metadata::{MetadataImage, PartitionState};
+use crate::metadata::{ConfigResource, MetadataImage, PartitionState};
 use crate::platform::sim::{self, SimHost};
 use crate::platform::{Meter, Signal, SimDisk};
 use crate::quorum::Quorum;
@@ -150,6 +150,11 @@ impl SimCluster {
             .filter_map(|id| Some(self.view(id)?.image.clone()))
             .max_by_key(|it| it.index)
             .unwrap_or_default()
+    }
+
+    /// A dynamic default for all brokers, in the newest metadata image.
+    pub fn cluster_default(&self, name: &str) -> Option<String> {
+        self.latest_image().config(&ConfigResource::AllBrokers).get(name).cloned()
     }
 
     /// The state of the topic's partition 0 in the newest metadata image.

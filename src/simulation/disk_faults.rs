@@ -1,7 +1,7 @@
 //! Makes a node's disk fail or fill up, and repairs it as an operator would. One disk at a time has a fault.
 //!
-//! A failed write or sync takes its partition offline until the node restarts, and a failed write of the
-//! metadata log makes the node exit. The simulated disk keeps what was written before the error, so a disk
+//! A failed write or sync takes its partition offline until the node opens it again, and a failed write of
+//! the metadata log makes the node exit. The simulated disk keeps what was written before the error, so a disk
 //! fault loses no more than a process crash does, and every durability mode must survive it.
 
 use std::time::Duration;
@@ -48,19 +48,24 @@ impl SimCluster {
         self.space_limits[&id].fill_after(fastrand::u64(..20));
     }
 
-    /// Ends the disk fault, if there is one. A node whose disk was full is restarted only if it has an
-    /// offline log: otherwise it must accept records again by itself.
+    /// Ends the disk fault, if there is one. Half of the time the node is restarted. Otherwise it must bring
+    /// its offline logs back by itself, unless a node has had to exit, which may have cost the quorum.
     pub async fn repair_disk(&mut self) {
-        match self.disk_fault {
-            Some(DiskFault::IoErrors(id)) => self.restart_after_disk_fault(id).await,
-            Some(DiskFault::Full(id)) => {
-                tracing::info!("--- free space on {id}");
-                self.space_limits[&id].free_space();
-                if self.offline_logs(id) > 0 {
-                    self.restart_after_disk_fault(id).await;
-                }
-            }
-            None => {}
+        let Some(DiskFault::IoErrors(id) | DiskFault::Full(id)) = self.disk_fault else { return };
+        tracing::info!("--- repair the disk of {id}");
+        self.space_limits[&id].free_space();
+        self.nodes[&id].disk.stop_failing();
+        let has_exited = |it: &Self| it.node_ids().into_iter().any(|id| it.fatal_error(id).is_some());
+        let restarts = fastrand::bool() || has_exited(self);
+        if !restarts {
+            self.heal().await;
+            // A file whose sync has failed takes its log offline at the next checkpoint at the latest.
+            sleep(Duration::from_secs(6)).await;
+            self.wait_until("the offline logs are back", |it| it.offline_logs(id) == 0 || has_exited(it))
+                .await;
+        }
+        if restarts || has_exited(self) {
+            self.restart_after_disk_fault(id).await;
         }
         self.disk_fault = None;
     }

@@ -9,7 +9,7 @@ use super::cluster::SimCluster;
 use super::disk_copies::{DOUBLE_MACHINES, DRILL_MACHINES, DiskCopy};
 use super::disk_faults::DiskFault;
 use super::topics::{PARTITIONS_PER_TOPIC, PartitionId, TOPICS};
-use crate::config::{CONSUMER_OFFSETS, TRANSACTION_STATE};
+use crate::config::{CONSUMER_OFFSETS, DRAINED_NODES, TRANSACTION_STATE};
 
 /// One step of a run: a fault, or the end of one. Most steps act on one node, the victim.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -27,6 +27,8 @@ enum FaultKind {
     CutLink,
     Jitter,
     Reassign,
+    /// Drains the victim in place of any node that was drained, or resumes that node.
+    Drain,
     StartNode,
     RestoreNetwork,
     RestoreOldDisk,
@@ -54,6 +56,7 @@ const WEIGHTS: &[(FaultKind, usize)] = &[
     (FaultKind::CutLink, 1),
     (FaultKind::Jitter, 1),
     (FaultKind::Reassign, 2),
+    (FaultKind::Drain, 1),
     (FaultKind::StartNode, 2),
     (FaultKind::RestoreNetwork, 1),
     (FaultKind::RestoreOldDisk, 2),
@@ -149,6 +152,7 @@ impl FaultInjector {
             FaultKind::CutLink => cut_link(cluster, victim, choose(&ids)),
             FaultKind::Jitter => cluster.network.lock().jitter_ms = choose(&[20, 300, 3000]),
             FaultKind::Reassign => self.reassign(cluster),
+            FaultKind::Drain => drain(cluster, fastrand::bool().then_some(victim)),
             FaultKind::StartNode => cluster.start(choose(&ids)).await,
             FaultKind::RestoreNetwork => cluster.restore_network(),
             FaultKind::RestoreOldDisk if may_replace_disk && cluster.can_detect_as_outdated(old_copy) => {
@@ -227,6 +231,14 @@ impl FaultInjector {
             client.reassign(partition, (!cancels).then_some(&replicas[..])).await
         });
     }
+}
+
+/// Does not wait for the response.
+fn drain(cluster: &SimCluster, node: Option<i32>) {
+    tracing::info!("--- drain {node:?}");
+    let mut client = cluster.client();
+    let list = node.map(|node| node.to_string());
+    tokio::task::spawn_local(async move { client.set_cluster_default(DRAINED_NODES, list.as_deref()).await });
 }
 
 fn cut_link(cluster: &SimCluster, from: i32, to: i32) {

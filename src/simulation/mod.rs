@@ -5,6 +5,7 @@
 //! `audit` checks the cluster against what the clients were told. `scenarios` holds the scripted tests.
 
 mod audit;
+mod backups;
 mod batches;
 mod client;
 mod cluster;
@@ -44,6 +45,9 @@ const SETTINGS: &[(&str, &str)] = &[
     ("broker.session.timeout.ms", "3000"),
     ("replica.lag.time.max.ms", "2000"),
     ("leader.imbalance.check.interval.seconds", "4"),
+    ("auto.balance.dead.broker.timeout.ms", "1500"),
+    ("auto.balance.throttled.rate", "20000"),
+    ("log.reopen.backoff.ms", "300"),
     ("metadata.log.max.record.bytes.between.snapshots", "3000"),
     ("log.flush.offset.checkpoint.interval.ms", "5000"),
     ("log.roll.ms", "4000"),
@@ -69,8 +73,10 @@ struct RunReport {
 fn run(seed: u64, bug: Option<Bug>) -> RunReport {
     sim::run(seed, bug, async {
         let durability = ["auto", "auto", "auto", "fsync", "buffered"][fastrand::usize(..5)];
-        tracing::info!("--- log.durability={durability}");
-        let mut cluster = SimCluster::new(3, 1, &[SETTINGS, &[("log.durability", durability)]].concat());
+        let auto_balance = fastrand::bool().to_string();
+        let of_this_seed = [("log.durability", durability), ("auto.balance.enable", &auto_balance)];
+        tracing::info!("--- {of_this_seed:?}");
+        let mut cluster = SimCluster::new(3, 1, &[SETTINGS, &of_this_seed].concat());
         cluster.start_all().await;
         let workload = Workload::start(&cluster).await;
         let mut audit = Audit::default();
@@ -129,9 +135,9 @@ fn a_seed_replays_to_the_millisecond() {
     assert_ne!(first, run(2, None));
 }
 
-/// Plants `bug` in the nodes, and requires that the audit reports a broken guarantee in one of the first 100
-/// seeds. Any other failure of a seed does not count.
-fn assert_caught(bug: Bug) {
+/// Plants `bug` in the nodes, and requires that the audit of `run` reports a broken guarantee in one of the
+/// first 100 seeds. Any other failure of a seed does not count.
+fn assert_caught<T>(bug: Bug, run: fn(u64, Option<Bug>) -> T) {
     let is_caught = |seed| {
         let failure = catch_unwind(|| run(seed, Some(bug))).err();
         let message = failure.and_then(|payload| payload.downcast::<String>().ok());
@@ -143,15 +149,15 @@ fn assert_caught(bug: Bug) {
 
 #[test]
 fn truncating_to_the_high_watermark_is_caught() {
-    assert_caught(Bug::TruncateToHighWatermark);
+    assert_caught(Bug::TruncateToHighWatermark, run);
 }
 
 #[test]
 fn acknowledging_before_the_followers_have_the_record_is_caught() {
-    assert_caught(Bug::AcknowledgeBeforeReplication);
+    assert_caught(Bug::AcknowledgeBeforeReplication, run);
 }
 
 #[test]
 fn trusting_a_replica_that_crashed_is_caught() {
-    assert_caught(Bug::TrustUncleanReplicas);
+    assert_caught(Bug::TrustUncleanReplicas, run);
 }

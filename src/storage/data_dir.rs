@@ -2,8 +2,8 @@
 //!
 //! `ottla.version` holds the format's number, which is the highest cluster level that the node has seen. It
 //! is the first file that ottla writes, so a directory that has `meta.properties` without it is Kafka's.
-//! During an import it holds the word `importing` in place of the number. A directory that this release must
-//! not use is refused before anything in it changes.
+//! During an import or a restore it holds the word `importing` or `restoring` in place of the number. A
+//! directory that this release must not use is refused before anything in it changes.
 
 use std::fs::{self, File, TryLockError};
 use std::io::{self, ErrorKind};
@@ -12,11 +12,15 @@ use std::path::{Path, PathBuf};
 
 use super::identity;
 use crate::platform::{Disk, DiskError, OsDisk, WithPath};
-use crate::types::{ClusterLevel, NodeId};
+use crate::types::{ClusterLevel, NodeId, TopicPartition};
 
 pub(super) const VERSION_FILE: &str = "ottla.version";
 const IMPORTING: &str = "importing";
+const RESTORING: &str = "restoring";
 const LOCK_FILE: &str = ".lock";
+/// The files that an import or a restore writes beside the partitions' directories.
+const FILLED_FILES: [&str; 6] =
+    [VERSION_FILE, identity::FILE, "ottla-import", "ottla-metadata.log", "ottla-clean-stop", "ottla-stamp"];
 
 /// Why a data directory cannot be used. Each message tells the operator what to do.
 #[derive(Debug, thiserror::Error)]
@@ -42,8 +46,16 @@ pub enum DataDirError {
     Kafka(PathBuf),
     #[error("{} holds an import that did not finish; run `ottla import` again", .0.display())]
     HalfImported(PathBuf),
+    #[error("{} holds a restore that did not finish; run `ottla restore` again", .0.display())]
+    HalfRestored(PathBuf),
     #[error("{} is not empty; choose an empty directory with --data-dir", .0.display())]
     NotEmpty(PathBuf),
+    #[error(
+        "{} is not from the unfinished import or restore in that directory, which must be cleared; move it \
+         elsewhere, or choose an empty directory with --data-dir",
+        .0.display()
+    )]
+    Foreign(PathBuf),
     #[error("{} holds no data of ottla's; name a node's directory with --data-dir", .0.display())]
     Absent(PathBuf),
     #[error("{} cannot be read; restore it from a backup", .0.display())]
@@ -91,10 +103,7 @@ impl DataDir {
     /// Checks that the directory is missing, is empty or holds an unfinished import. Returns how many bytes
     /// clearing it would free.
     pub fn room_for_import(path: &Path) -> Result<u64, DataDirError> {
-        let names = if path.exists() { contents(path)? } else { Vec::new() };
-        if !names.is_empty() && !matches!(check_format(path), Err(DataDirError::HalfImported(_))) {
-            return Err(DataDirError::NotEmpty(path.into()));
-        }
+        let names = leftovers_of(IMPORTING, path)?;
         let files = names.iter().filter_map(|name| fs::read_dir(path.join(name)).ok()).flatten().flatten();
         Ok(files.filter_map(|file| file.metadata().ok()).map(|metadata| metadata.len()).sum())
     }
@@ -102,17 +111,29 @@ impl DataDir {
     /// Locks the directory for an import, and clears what an unfinished import left. No node can start on the
     /// directory until [`DataDir::finish_import`].
     pub fn begin_import(path: &Path) -> Result<Self, DataDirError> {
+        Self::begin_filling(IMPORTING, path)
+    }
+
+    /// As [`Self::begin_import`], for a restore from a backup.
+    pub fn begin_restore(path: &Path) -> Result<Self, DataDirError> {
+        Self::begin_filling(RESTORING, path)
+    }
+
+    /// `activity` is what `ottla.version` holds until the directory is complete.
+    fn begin_filling(activity: &str, path: &Path) -> Result<Self, DataDirError> {
+        // Check before locking too, so that a directory that is refused does not get a lock file.
+        leftovers_of(activity, path)?;
         create_durably(path)?;
         let dir = Self::lock(path.into())?;
-        Self::room_for_import(path)?;
-        dir.write_format(IMPORTING)?;
+        leftovers_of(activity, path)?;
+        dir.write_format(activity)?;
         for left in contents(path)?.iter().filter(|name| *name != VERSION_FILE).map(|name| path.join(name)) {
             if left.is_dir() { OsDisk.remove_dir_all(&left) } else { OsDisk.remove(&left) }?;
         }
         Ok(dir)
     }
 
-    /// Durably marks the import as complete. Everything that it wrote must be synced.
+    /// Durably marks the import or the restore as complete. Everything that it wrote must be synced.
     pub fn finish_import(&self) -> Result<(), DataDirError> {
         self.write_format(ClusterLevel::FIRST)
     }
@@ -157,6 +178,27 @@ fn contents(path: &Path) -> Result<Vec<String>, DiskError> {
     Ok(names)
 }
 
+/// The names in a directory that is missing, is empty or holds an unfinished `activity`. Others are refused.
+fn leftovers_of(activity: &str, path: &Path) -> Result<Vec<String>, DataDirError> {
+    let names = if path.exists() { contents(path)? } else { Vec::new() };
+    let format = OsDisk.read(&path.join(VERSION_FILE)).ok().flatten().unwrap_or_default();
+    if !names.is_empty() && format.trim_ascii() != activity.as_bytes() {
+        return Err(DataDirError::NotEmpty(path.into()));
+    }
+    match names.iter().find(|name| !is_leftover(path, name)) {
+        Some(foreign) => Err(DataDirError::Foreign(path.join(foreign))),
+        None => Ok(names),
+    }
+}
+
+/// Whether an import or a restore can have written the entry `name` of the directory `root`.
+fn is_leftover(root: &Path, name: &str) -> bool {
+    let Ok(entries) = fs::read_dir(root.join(name)) else {
+        return FILLED_FILES.contains(&name.trim_end_matches(".tmp"));
+    };
+    TopicPartition::from_dir_name(name).is_some() && entries.flatten().all(|entry| !entry.path().is_dir())
+}
+
 /// Creates the directory and any missing parents, and syncs the name of each.
 fn create_durably(path: &Path) -> Result<(), DiskError> {
     let path = std::path::absolute(path).at(path)?;
@@ -173,10 +215,31 @@ fn check_format(path: &Path) -> Result<bool, DataDirError> {
     let text = OsDisk.read(&file)?.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
     match text.as_deref().map(str::parse) {
         _ if text.as_deref() == Some(IMPORTING) => Err(DataDirError::HalfImported(path.to_owned())),
+        _ if text.as_deref() == Some(RESTORING) => Err(DataDirError::HalfRestored(path.to_owned())),
         None if path.join(identity::FILE).exists() => Err(DataDirError::Kafka(path.to_owned())),
         None => Ok(true),
         Some(Ok(found @ 1..)) if found <= ClusterLevel::NEWEST.0 as u32 => Ok(false),
         Some(Ok(found @ 1..)) => Err(DataDirError::Newer { path: path.to_owned(), found }),
         Some(_) => Err(DataDirError::Unreadable(file)),
     }
+}
+
+#[test]
+fn a_repeated_restore_clears_only_what_a_restore_writes() {
+    let root = tempfile::tempdir().unwrap();
+    let root = root.path();
+    drop(DataDir::begin_restore(root).unwrap());
+    fs::create_dir(root.join("orders-0")).unwrap();
+    fs::write(root.join("orders-0/00000000000000000000.log"), "records").unwrap();
+    for foreign in ["notes.txt", "photos/cat.png", "backup-1/partitions/segment.log"] {
+        let path = root.join(foreign);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(&path, "precious").unwrap();
+        let top = root.join(foreign.split('/').next().unwrap());
+        assert!(matches!(DataDir::begin_restore(root), Err(DataDirError::Foreign(named)) if named == top));
+        assert!(path.exists() && root.join("orders-0").exists());
+        if top.is_dir() { fs::remove_dir_all(top) } else { fs::remove_file(top) }.unwrap();
+    }
+    drop(DataDir::begin_restore(root).unwrap());
+    assert_eq!(contents(root).unwrap(), [VERSION_FILE]);
 }

@@ -53,6 +53,19 @@ impl NodeIdentity {
     /// Reads the identity of the data directory `root`, or returns `None` if the directory is new. Fails if
     /// the directory belongs to another node than `node`.
     pub fn read(disk: &Arc<dyn Disk>, root: &Path, node: NodeId) -> Result<Option<Self>, DataDirError> {
+        Self::read_as(disk, root, Some(node))
+    }
+
+    /// Like [`Self::read`], for whichever node the directory belongs to.
+    pub fn read_any(disk: &Arc<dyn Disk>, root: &Path) -> Result<Option<Self>, DataDirError> {
+        Self::read_as(disk, root, None)
+    }
+
+    fn read_as(
+        disk: &Arc<dyn Disk>,
+        root: &Path,
+        expected: Option<NodeId>,
+    ) -> Result<Option<Self>, DataDirError> {
         let Some(bytes) = disk.read(&root.join(FILE))? else { return Ok(None) };
         let properties = parse_properties(&bytes).unwrap_or_default();
         let get = |key: &str| {
@@ -60,10 +73,10 @@ impl NodeIdentity {
         };
         let found = get("node.id").and_then(|id| id.parse().ok()).map(NodeId);
         match (found, get("directory.id").and_then(Id::parse), get("cluster.id").map(Id::parse)) {
-            (Some(found), ..) if found != node => {
+            (Some(found), ..) if expected.is_some_and(|node| node != found) => {
                 Err(DataDirError::OtherNode { path: root.to_owned(), found })
             }
-            (Some(_), Some(directory_id), cluster @ (None | Some(Some(_)))) => {
+            (Some(node), Some(directory_id), cluster @ (None | Some(Some(_)))) => {
                 let cluster = cluster.flatten().map(OnceLock::from).unwrap_or_default();
                 Ok(Some(Self {
                     directory_id,
@@ -124,6 +137,12 @@ impl NodeIdentity {
     pub fn replace_directory_id(&self) -> DiskResult<()> {
         let _writing = self.writing.lock();
         self.write(IdGenerator::from_os().next_id(), self.cluster())
+    }
+
+    /// Writes another cluster id, which holds from the next start on.
+    pub fn replace_cluster(&self, cluster: Id) -> DiskResult<()> {
+        let _writing = self.writing.lock();
+        self.write(self.directory_id, Some(cluster))
     }
 
     /// The directory's format version: the highest cluster level that this node has seen.

@@ -37,6 +37,8 @@ pub struct Log {
     /// Held during an fsync, so that the log is not truncated before the synced offset is recorded.
     pub(super) syncing: Mutex<()>,
     pub(super) state: Mutex<LogState>,
+    /// The base offset of the segment whose future timestamp was last reported as holding up retention.
+    pub(super) reported_future_segment: Mutex<Offset>,
 }
 
 impl Log {
@@ -71,6 +73,7 @@ impl Log {
             stored_checkpoint: Mutex::new(saved),
             syncing: Mutex::new(()),
             state: Mutex::new(state),
+            reported_future_segment: Mutex::new(Offset::NONE),
         }
     }
 

@@ -27,6 +27,7 @@ mod producer_state;
 mod purges;
 mod read;
 mod recovery;
+mod reopen;
 mod repair;
 mod retention;
 mod scanner;
@@ -48,10 +49,13 @@ pub use files::LogStore;
 pub use identity::NodeIdentity;
 pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;
-pub use partition_dir::{DirPendingDeletion, clean_up_data_dir, delete_unopened, set_aside_damaged};
+pub use partition_dir::{
+    DirPendingDeletion, clean_up_data_dir, delete_unopened, distrust_next_clean_up, set_aside_damaged,
+};
 pub use producer_state::{AppendOrigin, ProducerError, ProducerStateEntry, TxnVerification};
 pub use purges::Purges;
 pub use read::{ReadLimits, TimestampAndOffset};
+pub use reopen::{may_hold_records, prepare_to_open_again};
 pub use repair::{DamagedRange, PartitionSurvey};
 pub use segment_reader::{SegmentReader, segments_in};
 pub use state::LogOffsets;
@@ -68,7 +72,7 @@ pub enum LogError {
     /// write, so the log is not truncated.
     #[error("{} is damaged: {why}", path.display())]
     Damaged { path: PathBuf, why: String },
-    /// An earlier write or fsync failed, and the log is offline until the broker restarts.
+    /// An earlier write or fsync failed, and the log is offline until it is opened again.
     #[error("the log is offline after a disk error")]
     Offline,
     #[error("the log is closed")]

@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use super::files::{LazyFile, LogStore};
 use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
-use crate::platform::{Disk, IdGenerator};
+use crate::platform::{Disk, DiskResult, IdGenerator};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
 pub(super) const LOG: &str = "log";
@@ -173,19 +173,24 @@ impl DirListing {
     }
 }
 
+/// The file by which [`distrust_next_clean_up`] is remembered.
+const DISTRUST_FILE: &str = "ottla-recovered";
+
 /// Cleans up the data directory `root`: finishes deletions that a crash interrupted, and sets aside the
 /// partitions for which `known` returns `false`.
 ///
 /// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition was
 /// reassigned to other brokers. Only then is a partition's data removed. Directories that no log created are
-/// left alone.
+/// left alone. After [`distrust_next_clean_up`], what would be removed is set aside too.
 pub fn clean_up_data_dir(
     store: &Arc<LogStore>,
     root: &Path,
     known: impl Fn(&TopicPartition) -> bool,
     deleted: impl Fn(TopicId, &TopicPartition) -> bool,
 ) -> LogResult<()> {
-    for name in store.disk.list(root)? {
+    let names = store.disk.list(root)?;
+    let is_trusted = names.iter().all(|name| name != DISTRUST_FILE);
+    for name in names {
         let dir = PartitionDir { store: store.clone(), path: root.join(&name) };
         if is_marked_for_deletion(&name) {
             store.disk.remove_dir_all(&dir.path)?;
@@ -193,13 +198,23 @@ pub fn clean_up_data_dir(
             && let Ok(listing) = dir.list()
         {
             if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
-                dir.delete()?;
+                if is_trusted { dir.delete() } else { dir.set_aside() }?;
             } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
                 dir.set_aside()?;
             }
         }
     }
+    if !is_trusted {
+        store.disk.sync_dir(root)?;
+        store.disk.remove(&root.join(DISTRUST_FILE))?;
+    }
     Ok(())
+}
+
+/// Makes the next [`clean_up_data_dir`] delete nothing. The metadata of a recovered cluster may be older than
+/// the directory, so a replica that it does not assign here may be the only one left.
+pub fn distrust_next_clean_up(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
+    disk.replace(&root.join(DISTRUST_FILE), b"version=1\n")
 }
 
 /// Whether `name` has exactly the form that [`PartitionDir::rename_for_deletion`] gives.

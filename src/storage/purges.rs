@@ -18,6 +18,14 @@ pub struct Purges {
     pub count: u64,
     /// Whether purging is paused, because a follower is catching up.
     pub(super) is_paused: bool,
+    /// The wall-clock time until which purging is paused, because a backup is catching up.
+    pub(super) paused_until_ms: i64,
+}
+
+impl Purges {
+    pub(super) fn is_paused_at(self, now_ms: i64) -> bool {
+        self.is_paused || now_ms < self.paused_until_ms
+    }
 }
 
 impl Log {
@@ -31,6 +39,16 @@ impl Log {
     /// marker.
     pub fn set_purges_paused(&self, is_paused: bool) {
         self.state.lock().compaction_mut().set_purges_paused(is_paused);
+    }
+
+    /// As [`Self::set_purges_paused`], for the passes that begin before the wall-clock time `until_ms`.
+    pub fn pause_purges_until(&self, until_ms: i64) {
+        self.state.lock().compaction_mut().pause_purges_until(until_ms);
+    }
+
+    /// The end of the furthest offset map that the cleaner has applied since the log was opened.
+    pub fn cleaner_reach(&self) -> Offset {
+        self.state.lock().compaction().reach()
     }
 
     /// Takes over the leader's purge offset, because a follower's log lacks whatever its leader had purged.

@@ -2,12 +2,43 @@
 //!
 //! Only whole segments are removed, and only those below the high watermark. A checkpoint first makes the
 //! remaining segments, the producer state and the new log start offset durable. Only then is any file
-//! unlinked.
+//! unlinked. Each removal is logged with its reason.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::time::Duration;
 
 use super::log::Log;
 use super::state::LogState;
 use super::{LogError, LogResult};
 use crate::types::Offset;
+
+/// A timestamp is reported as holding up retention if it is ahead of the clock by more than `retention.ms`,
+/// but by no less than this, which a difference between two clocks could explain.
+const MIN_REPORTED_LEAD_MS: i64 = 10_000;
+/// A timestamp that is ahead by more than this is reported whatever `retention.ms` is. By default no producer
+/// can write one.
+const ALWAYS_REPORTED_LEAD_MS: i64 = 3_600_000;
+
+/// Why segments are removed.
+#[derive(Debug, Clone, Copy)]
+enum RetentionReason {
+    LogStartOffset,
+    Size { retention_bytes: i64 },
+    Time { retention_ms: i64 },
+}
+
+impl fmt::Display for RetentionReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::LogStartOffset => write!(f, "they are below the log start offset"),
+            Self::Size { retention_bytes } => write!(f, "the log exceeds retention.bytes={retention_bytes}"),
+            Self::Time { retention_ms } => {
+                write!(f, "their records are older than retention.ms={retention_ms}")
+            }
+        }
+    }
+}
 
 impl Log {
     /// Durably raises the log start offset to `offset`, and returns the log start offset. Fails with
@@ -24,7 +55,7 @@ impl Log {
     }
 
     /// Raises the log start offset to `offset`, and removes the segments that lie wholly below it.
-    fn delete_segments_before(&self, offset: Offset) -> LogResult<()> {
+    fn delete_segments_before(&self, offset: Offset, reason: RetentionReason) -> LogResult<()> {
         // If every record is to go, roll first. The log must keep an active segment, whose file name says at
         // which offset it continues.
         self.roll_if(|state| state.log_end_offset() == offset)?;
@@ -35,13 +66,25 @@ impl Log {
         let mut state = self.lock()?;
         // A follower's log may have been truncated since the offset was chosen.
         let offset = offset.min(state.high_watermark());
-        state.raise_log_start_offset(offset);
+        let log_start_offset = state.raise_log_start_offset(offset);
         let removed = state.segments_mut().remove_below(offset);
+        let first_kept = state.segments().first_base_offset();
         drop(state);
 
         if let Err(error) = self.try_write_checkpoint(&mut saved, None) {
             self.state.lock().segments_mut().restore_removed(removed);
             return Err(error);
+        }
+        if let Some(first) = removed.first() {
+            tracing::info!(
+                "retention deletes {} segment(s) of {} with offsets {} to {} and {} bytes, because {reason}; \
+                 the log start offset is {log_start_offset}",
+                removed.len(),
+                self.partition_name(),
+                first.base_offset,
+                first_kept.0 - 1,
+                removed.iter().map(|segment| segment.size).sum::<u64>()
+            );
         }
         removed.iter().try_for_each(|segment| {
             segment.retire();
@@ -61,17 +104,55 @@ impl Log {
         let retention_ms = if config.cleanup_policy.delete { config.retention_ms } else { -1 };
         let retention_bytes = if config.cleanup_policy.delete { config.retention_bytes } else { -1 };
         let mut keep_from = state.log_start_offset().max(state.log_start_offset_for_size(retention_bytes));
+        let mut reason = match keep_from > state.log_start_offset() {
+            true => RetentionReason::Size { retention_bytes },
+            false => RetentionReason::LogStartOffset,
+        };
+        let mut base_offset = state.segments().first_base_offset();
         let expirable = state.committed_segments().filter(|_| retention_ms >= 0);
         let ages: Vec<_> = expirable.map(|index| state.segment_age(index)).collect();
         drop(state);
 
         for age in ages {
-            if now_ms.saturating_sub(age.newest_ms()?) <= retention_ms {
+            let newest_ms = age.newest_ms()?;
+            let is_kept_so_far = age.end_offset > keep_from;
+            if now_ms.saturating_sub(newest_ms) <= retention_ms {
+                let lead_ms = newest_ms.saturating_sub(now_ms);
+                let tolerated_ms = retention_ms.clamp(MIN_REPORTED_LEAD_MS, ALWAYS_REPORTED_LEAD_MS);
+                if is_kept_so_far && lead_ms > tolerated_ms {
+                    self.report_future_timestamp(base_offset, age.end_offset, newest_ms, lead_ms);
+                }
                 break;
             }
-            keep_from = keep_from.max(age.end_offset);
+            if is_kept_so_far {
+                keep_from = age.end_offset;
+                reason = RetentionReason::Time { retention_ms };
+            }
+            base_offset = age.end_offset;
         }
-        if keep_from >= first_segment_end { self.delete_segments_before(keep_from) } else { Ok(()) }
+        if keep_from >= first_segment_end { self.delete_segments_before(keep_from, reason) } else { Ok(()) }
+    }
+
+    /// Warns that the oldest segment, and so the whole log, outlives `retention.ms`. A segment is reported
+    /// only once while the log is open.
+    fn report_future_timestamp(&self, base_offset: Offset, end_offset: Offset, newest_ms: i64, lead_ms: i64) {
+        let reported = std::mem::replace(&mut *self.reported_future_segment.lock(), base_offset);
+        if reported != base_offset {
+            tracing::warn!(
+                "retention.ms deletes nothing of {} from offset {base_offset} on, because the segment \
+                 there has the timestamp {newest_ms}, which is {} in the future; to free the space, set \
+                 retention.bytes or delete the records before offset {end_offset} with DeleteRecords; to \
+                 prevent it, correct the producer's clock, lower message.timestamp.after.max.ms or set \
+                 message.timestamp.type=LogAppendTime",
+                self.partition_name(),
+                humantime::format_duration(Duration::from_secs(lead_ms.unsigned_abs() / 1000))
+            );
+        }
+    }
+
+    /// The name of the log's directory, which is `topic-partition`.
+    fn partition_name(&self) -> Cow<'_, str> {
+        self.dir.path.file_name().unwrap_or_default().to_string_lossy()
     }
 }
 

@@ -85,7 +85,7 @@ impl SegmentReader {
         Ok(start.is_some_and(|start| start[MAGIC_AT] < 2 && start[8..MAGIC_AT].iter().any(|byte| *byte != 0)))
     }
 
-    pub(super) fn header_at(&mut self, position: u64) -> DiskResult<Option<BatchHeader>> {
+    pub fn header_at(&mut self, position: u64) -> DiskResult<Option<BatchHeader>> {
         Ok(self.bytes_at(position, HEADER_LEN)?.and_then(BatchHeader::parse))
     }
 

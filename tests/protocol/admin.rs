@@ -14,7 +14,7 @@ fn metadata_request_for(name: &str, create: bool) -> MetadataRequest {
 
 impl Connection {
     /// Sends DescribeConfigs. Returns each setting as `name=value@source`, or the error code.
-    fn describe_configs(
+    pub fn describe_configs(
         &mut self,
         kind: i8,
         name: &str,

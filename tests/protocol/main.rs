@@ -3,10 +3,13 @@
 
 mod admin;
 mod authentication;
+mod commands;
 mod connection;
+mod dynamic_settings;
 mod fetch;
 mod fixtures;
 mod groups;
+mod health;
 #[path = "../support/http.rs"]
 mod http;
 mod lifecycle;
@@ -14,6 +17,7 @@ mod limits;
 mod metrics;
 mod offsets;
 mod produce;
+mod securing;
 mod settings;
 mod tls;
 mod transactions;

@@ -1,6 +1,8 @@
 //! Tests TLS: which client certificates are accepted, which principal each gives, and replacing the key store
 //! while the broker runs.
 
+mod rotation;
+
 use std::io::{Read, Write};
 use std::sync::Arc;
 

@@ -18,6 +18,7 @@ from harness.suites import (
     importing,
     integrity,
     monitoring,
+    operations,
     overload,
     security,
     streams,
@@ -54,6 +55,7 @@ SUITES: dict[str, Suite] = {
     "costs": costs.select_in_ci,
     "container": _fixed(container.checks),
     "monitoring": _fixed(monitoring.checks),
+    "operations": _fixed(operations.checks),
     "differential": differential.select,
 }
 

@@ -2,8 +2,11 @@
 //!
 //! v3 adds each setting's type and documentation.
 
+use std::borrow::Cow;
+
 use kafka_protocol::messages::describe_configs_request::*;
 use kafka_protocol::messages::describe_configs_response::*;
+use kafka_protocol::protocol::StrBytes;
 
 use super::config_resource;
 use crate::api::prelude::*;
@@ -47,9 +50,8 @@ pub async fn handle(call: &Call, request: DescribeConfigsRequest) -> ResponseAct
             Ok(settings)
         });
         let keys = requested.configuration_keys.as_deref().unwrap_or_default();
-        let is_wanted = |described: &&DescribedConfig| {
-            keys.is_empty() || keys.iter().any(|key| **key == *described.setting.name)
-        };
+        let is_wanted =
+            |described: &&DescribedConfig| keys.is_empty() || keys.iter().any(|key| **key == *described.name);
         let configs = settings.iter().flatten().filter(is_wanted).map(|setting| describe(setting, &request));
         DescribeConfigsResult::default()
             .with_error_code(settings.code())
@@ -73,12 +75,12 @@ fn describe(described: &DescribedConfig, request: &DescribeConfigsRequest) -> De
     let synonyms = if request.include_synonyms { &described.synonyms[..] } else { &[] };
     let synonyms = synonyms.iter().map(|synonym| {
         DescribeConfigsSynonym::default()
-            .with_name(synonym.name.into())
+            .with_name(name(synonym.name.clone()))
             .with_value((!described.is_secret).then(|| text(&synonym.value)))
             .with_source(synonym.source as i8)
     });
     DescribeConfigsResourceResult::default()
-        .with_name(described.setting.name.into())
+        .with_name(name(described.name.clone()))
         .with_value(described.value.as_deref().map(text))
         .with_read_only(described.read_only)
         .with_is_sensitive(described.is_secret)
@@ -86,4 +88,12 @@ fn describe(described: &DescribedConfig, request: &DescribeConfigsRequest) -> De
         .with_synonyms(synonyms.collect())
         .with_config_type(described.setting.kind.wire_type())
         .with_documentation(request.include_documentation.then(|| described.setting.help().into()))
+}
+
+/// Nearly every name is from a table, and needs no copy.
+fn name(name: Cow<'static, str>) -> StrBytes {
+    match name {
+        Cow::Borrowed(name) => StrBytes::from_static_str(name),
+        Cow::Owned(name) => StrBytes::from_string(name),
+    }
 }

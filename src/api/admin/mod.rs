@@ -1,6 +1,8 @@
 //! Handles the requests about topics, settings, log directories and feature levels.
 
 pub mod alter_configs;
+pub mod alter_replica_log_dirs;
+mod config_routing;
 pub mod create_partitions;
 pub mod create_topics;
 pub mod delete_topics;

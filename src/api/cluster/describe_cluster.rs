@@ -1,12 +1,18 @@
 //! DescribeCluster returns the cluster's id and the addresses of its nodes (KIP-700).
 //!
-//! v1 says whether brokers or controllers are wanted, and v2 can include fenced brokers.
+//! v1 says whether brokers or controllers are wanted, and v2 can include fenced brokers. A request with
+//! ottla's own tag also gets this node's report on itself.
 
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
 use kafka_protocol::messages::DescribeClusterRequest;
 use kafka_protocol::messages::describe_cluster_response::*;
 
 use crate::api::prelude::*;
+use crate::membership::{NODE_REPORT_TAG, WITH_MOVES_TAG};
 use crate::metadata::{CLUSTER_NAME, ResourceType};
+use crate::protocol::Wire;
 
 pub const VERSIONS: Versions = 0..=2;
 pub const SHAPE: Shape = shape!(
@@ -20,6 +26,13 @@ const BROKERS: i8 = 1;
 const CONTROLLERS: i8 = 2;
 
 pub async fn handle(call: &Call, request: DescribeClusterRequest) -> ResponseAction {
+    let with_moves = request.unknown_tagged_fields.contains_key(&WITH_MOVES_TAG);
+    let mut tagged_fields = BTreeMap::new();
+    if request.unknown_tagged_fields.contains_key(&NODE_REPORT_TAG)
+        && let Some(report) = call.context.describe_node(with_moves).await
+    {
+        tagged_fields.insert(NODE_REPORT_TAG, Bytes::from(report.to_wire()));
+    }
     let cluster = call.context.describe_cluster();
     let (controller_id, nodes) = match (request.endpoint_type, cluster.controllers()) {
         (BROKERS, None) => {
@@ -56,6 +69,7 @@ pub async fn handle(call: &Call, request: DescribeClusterRequest) -> ResponseAct
             .with_cluster_id(text(cluster.cluster_id()))
             .with_controller_id(controller_id.0.into())
             .with_brokers(nodes.collect())
+            .with_unknown_tagged_fields(tagged_fields)
             .with_cluster_authorized_operations(call.authorized_operations(
                 is_requested,
                 ResourceType::Cluster,

@@ -67,12 +67,15 @@ fn voter_addresses(call: &Call, quorum: &QuorumDescription) -> Vec<Node> {
     let listener = call.context.config().cluster.controller_listener.as_ref();
     let listener_name = listener.map_or("CONTROLLER", |listener| &listener.name);
     let nodes = quorum.voters.iter().filter(|_| call.version >= 2).map(|voter| {
-        let listeners = voter.info.address.iter().map(|address| {
-            Listener::default()
-                .with_name(text(listener_name))
-                .with_host(text(&address.host))
-                .with_port(address.port)
-        });
+        let named = voter.info.endpoints.iter().map(|(name, address)| (name.as_str(), address));
+        let unnamed = voter.info.address.iter().filter(|_| voter.info.endpoints.is_empty());
+        let listeners =
+            named.chain(unnamed.map(|address| (listener_name, address))).map(|(name, address)| {
+                Listener::default()
+                    .with_name(text(name))
+                    .with_host(text(&address.host))
+                    .with_port(address.port)
+            });
         Node::default().with_node_id(voter.member.node.0.into()).with_listeners(listeners.collect())
     });
     nodes.collect()

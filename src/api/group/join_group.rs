@@ -11,7 +11,7 @@ use kafka_protocol::messages::JoinGroupRequest;
 use kafka_protocol::messages::join_group_response::*;
 
 use crate::api::prelude::*;
-use crate::group::{JoinGroupParams, MAX_PROTOCOLS};
+use crate::group::{JoinGroupParams, MAX_PROTOCOLS, client_reason};
 
 pub const VERSIONS: Versions = 0..=9;
 pub const SHAPE: Shape = shape!(
@@ -67,5 +67,6 @@ fn join(call: &Call, request: &JoinGroupRequest) -> JoinGroupParams {
             .collect(),
         requires_known_member_id: call.version >= 4,
         can_skip_assignment: call.version >= 9,
+        reason: client_reason(request.reason.as_deref()),
     }
 }

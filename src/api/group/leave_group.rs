@@ -7,6 +7,7 @@ use kafka_protocol::messages::leave_group_response::*;
 
 use super::member;
 use crate::api::prelude::*;
+use crate::group::client_reason;
 
 pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(
@@ -24,7 +25,8 @@ pub async fn handle(call: &Call, request: LeaveGroupRequest) -> ResponseAction {
             .map(|leaving| member(&leaving.member_id, &leaving.group_instance_id, -1))
             .collect(),
     };
-    let results = call.context.leave_group(&request.group_id, members).await;
+    let reason = client_reason(request.members.last().and_then(|leaving| leaving.reason.as_deref()));
+    let results = call.context.leave_group(&request.group_id, members, reason).await;
     let response = LeaveGroupResponse::default();
     call.reply(match results {
         Err(code) => response.with_error_code(code.code()),

@@ -33,8 +33,12 @@ pub async fn handle(call: &Call, request: SaslHandshakeRequest) -> ResponseActio
             *stage = SaslStage::Exchanging { exchange, bare: call.version == 0 };
             call.reply(response)
         }
-        None => call.reply(response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code())).and_close(
-            "its SASL mechanism is not in sasl.enabled.mechanisms, or not the one that it began with".into(),
-        ),
+        None => {
+            call.context.note_refused_mechanism(&request.mechanism);
+            call.reply(response.with_error_code(ErrorCode::UnsupportedSaslMechanism.code())).and_close(
+                "its SASL mechanism is not in sasl.enabled.mechanisms, or not the one that it began with"
+                    .into(),
+            )
+        }
     }
 }

@@ -1,6 +1,7 @@
 //! Tests a whole broker on a simulated disk, without its sockets. Requests go to the handlers as Kafka
 //! frames.
 
+mod audit;
 mod durability;
 mod table;
 mod transactions;

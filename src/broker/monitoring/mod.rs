@@ -1,17 +1,22 @@
-//! What a Prometheus scrape reads from the node's state.
+//! What a Prometheus scrape and the health probes read from the node's state.
 //!
 //! A series that is labelled by topic, partition or group is computed at each scrape and not kept. So it
 //! disappears as soon as its topic or group does.
 
 mod coordinators;
+mod health;
+mod health_log;
 mod lag;
 mod node;
+mod partition_health;
 mod partitions;
 
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use self::health::NodeHealth;
 pub(super) use self::lag::{LagMeter, MeasureLag};
+pub use self::partition_health::PartitionHealth;
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
@@ -21,6 +26,7 @@ use crate::transaction::TransactionCoordinator;
 
 /// The parts of a node that a scrape reads. It changes none of them.
 pub struct Monitor {
+    pub health: Arc<NodeHealth>,
     pub(super) meter: Arc<Meter>,
     pub(super) data_dir: PathBuf,
     pub(super) disk_gate: DiskGate,
@@ -42,9 +48,10 @@ impl Monitor {
         let lags = self.lag.measure_groups(&groups).await;
         blocking(move || {
             let mut page = MetricsPage::from(self.meter.render());
+            page.gauge("ottla_ready", "Whether /readyz succeeds.", u8::from(self.health.is_ready()));
             node::write_process_and_disk(&mut page, &self.data_dir, &self.disk_gate);
             self.controller.iter().for_each(|controller| node::write_quorum(&mut page, controller));
-            partitions::write(&mut page, &self.metadata_cache.view());
+            partitions::write(&mut page, &self.metadata_cache.view(), &self.health.dead_nodes());
             coordinators::write(&mut page, &groups, &open_since_ms);
             lag::write(&mut page, &groups, &lags);
             page.into()

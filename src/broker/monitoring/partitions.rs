@@ -1,37 +1,48 @@
 //! Writes the metrics of the topics, of the replicas on this broker, and of the cluster as this node's
 //! metadata shows it.
 
+use std::collections::BTreeSet;
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use super::partition_health::PartitionHealth;
 use crate::platform::MetricsPage;
 use crate::replication::{LocalReplica, PartitionView, TopicTraffic};
 use crate::storage::LogOffsets;
 use crate::types::NodeId;
 
-pub(super) fn write(page: &mut MetricsPage, view: &PartitionView) {
-    write_cluster(page, view);
-    write_partition_counts(page, view);
+/// `dead_nodes` count as down, although the metadata may still show them as leaders and in the ISRs.
+pub(super) fn write(page: &mut MetricsPage, view: &PartitionView, dead_nodes: &BTreeSet<NodeId>) {
+    write_cluster(page, view, dead_nodes);
+    write_partition_counts(page, view, dead_nodes);
     write_traffic(page, view);
     write_replicas(page, view);
 }
 
-fn write_cluster(page: &mut MetricsPage, view: &PartitionView) {
+fn write_cluster(page: &mut MetricsPage, view: &PartitionView, dead_nodes: &BTreeSet<NodeId>) {
     let image = &view.image;
     page.gauge(
         "ottla_metadata_index",
         "The last change to the metadata that this node has applied.",
         image.index,
     );
-    let unfenced = image.brokers.values().filter(|broker| broker.is_unfenced()).count();
+    let unfenced = image
+        .brokers
+        .iter()
+        .filter(|(node, broker)| broker.is_unfenced() && !dead_nodes.contains(node))
+        .count();
     let mut brokers = page.gauges("ottla_brokers", "Registered brokers in the cluster.");
     brokers.add(&[("state", &"active")], unfenced);
     brokers.add(&[("state", &"fenced")], image.brokers.len() - unfenced);
     let partitions = image.topics.values().flat_map(|topic| &topic.partitions);
-    let leaderless = partitions.filter(|state| state.leader == NodeId::NONE).count();
-    page.gauge("ottla_leaderless_partitions", "Partitions in the cluster that have no leader.", leaderless);
+    let is_down = |node: NodeId| dead_nodes.contains(&node);
+    let leaderless = partitions.filter(|state| PartitionHealth::of(state, is_down).is_offline).count();
+    // The only replica of a partition stays its leader in the metadata when its log goes offline.
+    let unserved = view.replicas().filter(|it| it.state.leader == view.node && it.is_offline()).count();
+    let help = "Partitions in the cluster that have no leader, or one that cannot serve them.";
+    page.gauge("ottla_leaderless_partitions", help, leaderless + unserved);
 }
 
-fn write_partition_counts(page: &mut MetricsPage, view: &PartitionView) {
+fn write_partition_counts(page: &mut MetricsPage, view: &PartitionView, dead_nodes: &BTreeSet<NodeId>) {
     let (all, offline) = view.replica_counts();
     page.gauge("ottla_partitions", "Partitions on this broker.", all);
     page.gauge(
@@ -39,24 +50,23 @@ fn write_partition_counts(page: &mut MetricsPage, view: &PartitionView) {
         "Partitions out of service after a disk error or damage.",
         offline,
     );
-    let is_damaged = |replica: &LocalReplica<'_>| {
-        replica.damaged_in_epoch.is_some()
-            || replica.partition.is_some_and(|partition| partition.is_damaged())
-    };
     page.gauge(
         "ottla_damaged_partitions",
         "Partitions in which damage has been found.",
-        view.replicas().filter(is_damaged).count(),
+        view.replicas().filter(LocalReplica::is_damaged).count(),
     );
     let led = || view.replicas().filter(|replica| replica.state.leader == view.node);
     page.gauge("ottla_leader_partitions", "Partitions that this broker leads.", led().count());
-    // A replica that a reassignment is still adding does not make its partition under-replicated.
-    let is_under_replicated = |LocalReplica { state, .. }: &LocalReplica<'_>| {
-        state.replicas.iter().any(|node| !state.isr.contains(node) && !state.adding_replicas.contains(node))
+    let health = |replica: &LocalReplica<'_>| {
+        let is_down =
+            |node: NodeId| dead_nodes.contains(&node) || (node == view.node && replica.is_offline());
+        PartitionHealth::of(replica.state, is_down)
     };
+    let under_replicated = led().filter(|replica| health(replica).is_under_replicated).count();
     let help = "Partitions led here that have a replica out of sync.";
-    page.gauge("ottla_under_replicated_partitions", help, led().filter(is_under_replicated).count());
-    let under_min_isr = led().filter(|replica| replica.state.isr.len() < view.min_isr(replica)).count();
+    page.gauge("ottla_under_replicated_partitions", help, under_replicated);
+    let under_min_isr =
+        led().filter(|replica| health(replica).is_under_min_isr(view.min_isr(replica))).count();
     page.gauge("ottla_under_min_isr_partitions", "Partitions led here that refuse acks=all.", under_min_isr);
 }
 
@@ -109,6 +119,8 @@ fn write_replicas(page: &mut MetricsPage, view: &PartitionView) {
     write("ottla_partition_high_watermark", "The offset after a replica's committed records.", &|reading| {
         reading.offsets.high_watermark.0
     });
+    let help = "The offset at which read_committed consumers of a replica stop.";
+    write("ottla_partition_last_stable_offset", help, &|reading| reading.offsets.last_stable_offset.0);
     write("ottla_partition_end_offset", "The offset after a replica's last record.", &|reading| {
         reading.offsets.log_end_offset.0
     });

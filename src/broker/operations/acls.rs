@@ -1,5 +1,6 @@
 //! Describing, creating and deleting ACLs. All three fail with SECURITY_DISABLED while no authorizer is set.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use super::decisions::decide_each;
@@ -7,6 +8,7 @@ use crate::broker::context::RequestContext;
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::required_acls::{ALTER_ACLS, DESCRIBE_ACLS};
 use crate::metadata::{Acl, Acls, CLUSTER_NAME, ResourceType};
+use crate::platform::AuditEvent;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::security::{AclAction, AclFilter, is_valid_acl_host};
 
@@ -22,8 +24,14 @@ impl RequestContext {
     pub async fn create_acls(&self, acls: Vec<Result<Acl, ApiError>>) -> Vec<Result<(), ApiError>> {
         let (server, [alter]) = self.begin(ALTER_ACLS);
         let authorized = self.authorize_acl_request(alter);
-        let parts = acls.into_iter().map(|acl| authorized.clone().and(acl).and_then(validate)).collect();
-        decide_each(server, &self.client, parts, false, |decider, acl| decider.create_acl(acl)).await
+        let parts: Vec<_> =
+            acls.into_iter().map(|acl| authorized.clone().and(acl).and_then(validate)).collect();
+        let events: Vec<_> =
+            parts.iter().map(|acl| Some(acl_event("CreateAcl", acl.as_ref().ok()?))).collect();
+        let results =
+            decide_each(server, &self.client, parts, false, |decider, acl| decider.create_acl(acl)).await;
+        self.audit_each(events, &results);
+        results
     }
 
     /// Deletes the ACLs that match any filter. Returns, for each filter, the ACLs that it matched before the
@@ -36,7 +44,16 @@ impl RequestContext {
             self.authorize_acl_request(alter)?;
             server.controller.decide(move |decider| decider.delete_acls(&filters, max_bytes)).await?
         };
-        result_per_part(deleted.await, count)
+        let deleted = deleted.await;
+        match &deleted {
+            Ok(matched) => {
+                // Several filters may match the same ACL.
+                let acls: BTreeSet<_> = matched.iter().flatten().flatten().collect();
+                self.audit_all(acls.len(), acls.into_iter().map(|acl| (acl_event("DeleteAcl", acl), 0)));
+            }
+            Err(_) => self.audit(AuditEvent::new("DeleteAcl", "Cluster", CLUSTER_NAME), &deleted),
+        }
+        result_per_part(deleted, count)
     }
 
     fn authorize_acl_request(&self, acl: AclAction) -> Result<(), ApiError> {
@@ -47,6 +64,16 @@ impl RequestContext {
         );
         self.config().broker.authorizer.as_ref().map(drop).ok_or(disabled)
     }
+}
+
+/// The object of the event is the resource that the ACL covers.
+fn acl_event(action: &'static str, acl: &Acl) -> AuditEvent {
+    AuditEvent::new(action, format_args!("{:?}", acl.resource_type), &acl.resource_name)
+        .with(format_args!("pattern={:?}", acl.pattern_type))
+        .with(format_args!("permission={:?}", acl.permission))
+        .with(format_args!("operation={:?}", acl.operation))
+        .with(format_args!("for={}", acl.principal))
+        .with(format_args!("host={}", acl.host))
 }
 
 fn validate(acl: Acl) -> Result<Acl, ApiError> {

@@ -1,4 +1,5 @@
-//! Runs a connection's SASL exchange, and gives the connection its principal when that succeeds.
+//! Runs a connection's SASL exchange, and gives the connection its principal when that succeeds. A failure
+//! is audited with the user that the client has tried.
 
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use tokio::time::Instant;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::AUTHENTICATE;
 use crate::network::{SaslStage, SaslState};
+use crate::platform::{Actor, AuditEvent, AuditOutcome};
 use crate::security::sasl::{AuthenticationError, SaslStep};
 
 /// The broker's next message in a SASL exchange.
@@ -32,10 +34,20 @@ impl RequestContext {
             unreachable!("the caller has seen the exchange");
         };
         let mechanism = exchange.mechanism();
+        let claimed_user = exchange.claimed_user(message);
+        let audit_failure = |why: AuthenticationError| {
+            self.audit_failed_login(claimed_user.as_deref(), mechanism.name(), why.0)
+        };
+        let is_audited = exchange.pending_failure().is_some();
         let image = server.view().image.clone();
         let outcome = exchange.evaluate(message, &image).await.and_then(|(message, step)| {
             let (stage, session_lifetime) = match step {
-                SaslStep::Continue(exchange) => (SaslStage::Exchanging { exchange, bare }, None),
+                SaslStep::Continue(exchange) => {
+                    if let Some(why) = exchange.pending_failure() {
+                        audit_failure(why);
+                    }
+                    (SaslStage::Exchanging { exchange, bare }, None)
+                }
                 SaslStep::Authenticated { user, lasts } => {
                     let new_principal = || server.authorizer.policy.principal(&user, self.client.peer.ip());
                     if self.client.principal.get_or_init(new_principal).user != user {
@@ -53,10 +65,27 @@ impl RequestContext {
             *sasl.stage.lock() = stage;
             Ok(SaslChallenge { message, session_lifetime })
         });
-        if outcome.is_err() {
+        if let Err(why) = &outcome {
+            if !is_audited {
+                audit_failure(*why);
+            }
             server.meter.failed_authentications(mechanism.name()).increment(1);
             tokio::time::sleep(server.config.broker.failed_authentication_delay).await;
         }
         outcome
+    }
+
+    /// Notes that a login has failed at its start, because the client may not use this SASL mechanism.
+    pub fn note_refused_mechanism(&self, mechanism: &str) {
+        let why = "it is not in sasl.enabled.mechanisms, or not the one that the connection began with";
+        self.audit_failed_login(None, mechanism, why);
+    }
+
+    fn audit_failed_login(&self, user: Option<&str>, mechanism: &str, why: &str) {
+        let actor = Actor::new(user, self.client.peer.ip(), self.client_id.as_bytes());
+        let event = AuditEvent::new("Login", "Listener", &self.client.listener)
+            .with(format_args!("mechanism={mechanism}"))
+            .with(why);
+        self.meter().audit.record_limited(&actor, &event, AuditOutcome::Unauthenticated);
     }
 }

@@ -6,6 +6,7 @@ use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLIENT_QUOTAS, DESCRIBE_CLIENT_QUOTAS};
 use crate::metadata::{QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues};
+use crate::platform::AuditEvent;
 use crate::protocol::{ApiError, ErrorCode};
 
 /// The changes to one entity's quotas.
@@ -32,14 +33,49 @@ impl RequestContext {
     ) -> Vec<Result<(), ApiError>> {
         let (server, [alter_configs]) = self.begin(ALTER_CLIENT_QUOTAS);
         let authorized = self.authorize_on_cluster(alter_configs).map_err(ApiError::from);
-        let parts = alterations
+        let parts: Vec<_> = alterations
             .into_iter()
             .map(|alteration| authorized.clone().and(alteration).and_then(validate))
             .collect();
-        decide_each(server, &self.client, parts, validate_only, |decider, alteration: QuotaAlteration| {
-            decider.alter_quotas(alteration.entity, &alteration.changes)
-        })
-        .await
+        let audited = parts.iter().filter(|_| !validate_only);
+        let events: Vec<_> = audited.map(|part| part.as_ref().ok().map(quota_event)).collect();
+        let results = decide_each(
+            server,
+            &self.client,
+            parts,
+            validate_only,
+            |decider, alteration: QuotaAlteration| {
+                decider.alter_quotas(alteration.entity, &alteration.changes)
+            },
+        )
+        .await;
+        self.audit_each(events, &results);
+        results
+    }
+}
+
+/// The object of the event is the entity's user or, if it has none, its client id.
+fn quota_event(QuotaAlteration { entity, changes }: &QuotaAlteration) -> AuditEvent {
+    let action = "AlterQuotas";
+    let mut event = match (entity_name(&entity.user), entity_name(&entity.client_id)) {
+        (Some(user), Some(id)) => AuditEvent::new(action, "User", user).with(format_args!("client-id={id}")),
+        (Some(user), None) => AuditEvent::new(action, "User", user),
+        (None, id) => AuditEvent::new(action, "ClientId", id.unwrap_or_default()),
+    };
+    for (kind, value) in changes {
+        match value {
+            Some(value) => event.add(format_args!("{}={value}", kind.name())),
+            None => event.add(format_args!("{} is unset", kind.name())),
+        }
+    }
+    event
+}
+
+fn entity_name(name: &QuotaEntityName) -> Option<&str> {
+    match name {
+        QuotaEntityName::Named(name) => Some(name.as_str()),
+        QuotaEntityName::Default => Some("<default>"),
+        QuotaEntityName::Unspecified => None,
     }
 }
 

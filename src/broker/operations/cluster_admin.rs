@@ -1,12 +1,16 @@
 //! Administering the cluster: leader elections, reassignments, feature levels, and unregistering a broker.
 
 use std::collections::BTreeSet;
+use std::sync::Arc;
 
+use super::partition_audit::PartitionChanges;
+use crate::broker::audit::NodeList;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
 use crate::controller::{Decider, ElectionType, FeatureUpdate, SupportedLevels};
-use crate::metadata::{Feature, PartitionState};
-use crate::protocol::{ApiError, ErrorCode};
+use crate::metadata::{CLUSTER_NAME, Feature, PartitionState};
+use crate::platform::AuditEvent;
+use crate::protocol::{ApiError, ApiResult, ErrorCode};
 use crate::types::{ClusterLevel, NodeId, TopicName};
 
 /// The result of an election in each of one topic's partitions, by the partition's index.
@@ -53,7 +57,19 @@ impl RequestContext {
             return Ok(Vec::new());
         }
         let election = election?;
-        server.controller.decide(move |decider| elect(decider, topics, election)).await
+        let action = match election {
+            ElectionType::Preferred => "ElectPreferredLeaders",
+            ElectionType::Unclean => "ElectUncleanLeaders",
+        };
+        let results = server.controller.decide(move |decider| elect(decider, topics, election)).await;
+        let mut changes = PartitionChanges::new(action);
+        for ElectionResults { topic, partitions } in self.audit_if_failed(action, &results)? {
+            for (index, result) in partitions {
+                changes.add(topic, format_args!("partition {index}"), result);
+            }
+        }
+        changes.audit(self);
+        results
     }
 
     /// Starts or cancels reassignments (KIP-455). Returns one result for each partition, in order.
@@ -64,21 +80,54 @@ impl RequestContext {
     ) -> Result<Vec<Result<(), ApiError>>, ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
+        let topics = Arc::new(topics);
+        let requested = topics.clone();
         let results = server.controller.decide(move |decider| {
             let mut results = Vec::new();
-            for TopicReassignment { topic, partitions } in topics {
+            for TopicReassignment { topic, partitions } in requested.iter() {
                 for (index, replicas) in partitions {
                     results.push(decider.alter_reassignment(
-                        &topic,
-                        index,
-                        replicas,
+                        topic,
+                        *index,
+                        replicas.clone(),
                         may_change_replication_factor,
                     ));
                 }
             }
             results
         });
-        results.await
+        let results = results.await;
+        let action = "ReassignPartitions";
+        let mut decided = self.audit_if_failed(action, &results)?.iter();
+        let mut changes = PartitionChanges::new(action);
+        for TopicReassignment { topic, partitions } in topics.iter() {
+            for ((index, replicas), result) in partitions.iter().zip(&mut decided) {
+                match replicas {
+                    Some(replicas) => {
+                        changes.add(
+                            topic,
+                            format_args!("partition {index} to {}", NodeList(replicas)),
+                            result,
+                        );
+                    }
+                    None => changes.add(topic, format_args!("partition {index} is cancelled"), result),
+                }
+            }
+        }
+        changes.audit(self);
+        results
+    }
+
+    /// Returns what a decision has given for a request's parts. If it has failed as a whole, that is audited.
+    fn audit_if_failed<'a, T>(
+        &self,
+        action: &'static str,
+        decided: &'a Result<Vec<T>, ApiError>,
+    ) -> Result<&'a [T], ApiError> {
+        if decided.is_err() {
+            self.audit(AuditEvent::new(action, "Cluster", CLUSTER_NAME), decided);
+        }
+        decided.as_deref().map_err(ApiError::clone)
     }
 
     /// The reassignments in progress, as the active controller knows them, for the partitions that
@@ -116,6 +165,7 @@ impl RequestContext {
             Ok(controller) if cluster_level.is_some() => controller.supported_levels().await,
             _ => SupportedLevels::default(),
         };
+        let events: Vec<_> = updates.iter().filter(|_| !validate_only).map(feature_event).collect();
         let decided = server.controller.decide(move |decider| {
             let result = updates.iter().try_for_each(|update| decider.update_feature(update, &supported));
             if validate_only || result.is_err() {
@@ -124,9 +174,11 @@ impl RequestContext {
             let nodes_behind = cluster_level.map(|level| supported.nodes_lacking(&decider.image, level));
             FeatureUpdateResult { result, nodes_behind }
         });
-        Ok(decided
+        let updated = decided
             .await
-            .unwrap_or_else(|error| FeatureUpdateResult { result: Err(error), nodes_behind: None }))
+            .unwrap_or_else(|error| FeatureUpdateResult { result: Err(error), nodes_behind: None });
+        self.audit_all(events.len(), events.into_iter().map(|event| (event, updated.result.code())));
+        Ok(updated)
     }
 
     /// Removes the registration of a broker that has stopped for good. A broker that still runs registers
@@ -134,8 +186,14 @@ impl RequestContext {
     pub async fn unregister_broker(&self, node: NodeId) -> Result<(), ApiError> {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
-        server.controller.decide(move |decider| decider.unregister_broker(node)).await?
+        let result = server.controller.decide(move |decider| decider.unregister_broker(node)).await.flatten();
+        self.audit(AuditEvent::new("UnregisterBroker", "Broker", node), &result);
+        result
     }
+}
+
+fn feature_event(update: &FeatureUpdate) -> AuditEvent {
+    AuditEvent::new("UpdateFeature", "Feature", &update.name).with(format_args!("level={}", update.level))
 }
 
 /// Holds the elections of [`RequestContext::elect_leaders`] on the controller.

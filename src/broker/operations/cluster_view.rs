@@ -91,7 +91,7 @@ impl ClusterView<'_> {
         let voters = quorum.progress().into_iter().filter(|member| member.is_voter).filter_map(|voter| {
             Some(Endpoint {
                 node: voter.member.node,
-                address: voter.info.address?,
+                address: voter.info.endpoint(&self.client.listener)?.clone(),
                 rack: None,
                 is_fenced: false,
             })

@@ -12,12 +12,15 @@ use crate::broker::required_acls::{
 };
 use crate::broker::server::BrokerServer;
 use crate::group::{MemberIdentity, OffsetAndMetadata, OffsetCommitParams, PartitionCommit};
-use crate::platform::Now;
+use crate::platform::{AuditEvent, AuditOutcome, Now};
 use crate::protocol::ErrorCode;
 use crate::security::AclAction;
 use crate::storage::{AppendOrigin, TxnVerification};
 use crate::transaction::AddPartitionsMode;
 use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch, TopicName, TopicPartition};
+
+/// How many offsets of a commit by a non-member are named for its audit line, which has room for no more.
+const MAX_AUDITED_OFFSETS: usize = 200;
 
 /// One partition's part of a commit.
 #[derive(Debug, Clone, Copy)]
@@ -85,13 +88,21 @@ impl RequestContext {
             return vec![Err(code); offsets.len()];
         }
         let (checks, offsets) = self.check_offsets(server, read_topic, offsets);
+        // A commit by a non-member is how a tool resets offsets. Consumers that assign partitions to
+        // themselves commit in the same way and all the time, so its audit line is limited.
+        let is_audited = member.generation_or_epoch < 0 && !offsets.is_empty();
+        let event = is_audited.then(|| commit_event(group_id, &offsets));
         let commit = OffsetCommitParams { member, supports_member_epoch, retention_ms, offsets };
         let committed = async {
             let shard = server.groups.shard_for(group_id)?;
             let group_id = group_id.to_owned();
             shard.run(move |shard, step| shard.commit_offsets(step, &group_id, commit)).await?
         };
-        commit_results(checks, committed.await)
+        let committed: Result<(), ErrorCode> = committed.await;
+        if let Some(event) = event.filter(|_| committed.is_ok()) {
+            self.audit_limited(&event, AuditOutcome::Ok);
+        }
+        commit_results(checks, committed)
     }
 
     /// Commits offsets as part of a transaction. They count only once the transaction has committed
@@ -185,11 +196,33 @@ impl RequestContext {
         };
         let checks: Vec<_> = partitions.iter().map(check).collect();
         let shard = named_group_shard(server, group_id)?;
+        let mut event = AuditEvent::new("DeleteOffsets", "Group", group_id);
         let group_id = group_id.to_owned();
-        let mut deleted =
-            shard.run(move |shard, step| shard.delete_offsets(step, &group_id, &known)).await??.into_iter();
-        Ok(checks.into_iter().map(|check| check.and_then(|()| deleted.next().unwrap_or(Ok(())))).collect())
+        let deleted =
+            shard.run(move |shard, step| shard.delete_offsets(step, &group_id, &known)).await.flatten();
+        if deleted.is_err() {
+            self.audit(event.clone(), &deleted);
+        }
+        let mut deleted = deleted?.into_iter();
+        let results: Vec<Result<(), ErrorCode>> =
+            checks.into_iter().map(|check| check.and_then(|()| deleted.next().unwrap_or(Ok(())))).collect();
+        for (partition, _) in partitions.iter().zip(&results).filter(|(_, result)| result.is_ok()) {
+            event.add(format_args!("{}-{}", partition.topic, partition.index));
+        }
+        if let Some(done) = results.iter().find(|result| result.is_ok()) {
+            self.audit(event, done);
+        }
+        Ok(results)
     }
+}
+
+fn commit_event(group_id: &str, offsets: &[PartitionCommit]) -> AuditEvent {
+    let mut event = AuditEvent::new("SetOffsets", "Group", group_id);
+    event.add(format_args!("partitions={}", offsets.len()));
+    for commit in offsets.iter().take(MAX_AUDITED_OFFSETS) {
+        event.add(format_args!("{}={}", commit.topic_partition, commit.offset));
+    }
+    event
 }
 
 /// The partition's checked name, or `None` if its topic's name is illegal. The topic need not exist.

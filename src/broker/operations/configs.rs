@@ -4,10 +4,15 @@ use std::sync::Arc;
 
 use super::decisions::{decide_each, named_twice};
 use crate::broker::context::RequestContext;
-use crate::broker::required_acls::{ALTER_CONFIGS, DESCRIBE_CONFIGS, LIST_CONFIG_RESOURCES};
-use crate::config::{Config, ConfigLayers, ConfigSource, ConfigValues, DescribedConfig};
+use crate::broker::required_acls::{ALTER_CLUSTER, ALTER_CONFIGS, DESCRIBE_CONFIGS, LIST_CONFIG_RESOURCES};
+use crate::config::{
+    Config, ConfigLayers, ConfigSource, ConfigValues, DescribedConfig, DynamicEffect, DynamicSetting,
+    NODE_LISTS,
+};
 use crate::controller::ConfigChange;
 use crate::metadata::{ConfigResource, MetadataImage};
+use crate::platform::LogLevel;
+use crate::platform::{AuditEvent, AuditOutcome};
 use crate::protocol::{ApiError, ErrorCode, duplicates};
 use crate::security::AclAction;
 use crate::types::TopicName;
@@ -19,7 +24,7 @@ pub struct ConfigResourceType(pub i8);
 impl ConfigResourceType {
     pub const TOPIC: Self = Self(2);
     pub const BROKER: Self = Self(4);
-    /// Kafka has this kind, and ottla has no settings of it.
+    /// A node's log level, which is not stored (KIP-412).
     pub const BROKER_LOGGER: Self = Self(8);
     /// Kafka has this kind, and ottla has no settings of it.
     pub const CLIENT_METRICS: Self = Self(16);
@@ -45,9 +50,14 @@ pub struct ConfigAlteration<'a> {
 
 /// One resource whose settings the principal may describe.
 pub struct ResourceConfig<'a> {
-    resource: ConfigResource,
+    subject: Subject,
     image: Arc<MetadataImage>,
     config: &'a Config,
+}
+
+enum Subject {
+    Stored(ConfigResource),
+    Logger(&'static LogLevel),
 }
 
 impl RequestContext {
@@ -56,14 +66,15 @@ impl RequestContext {
     pub fn resource_config(&self, resource: ConfigResourceRef<'_>) -> Result<ResourceConfig<'_>, ApiError> {
         let (server, acls) = self.begin(DESCRIBE_CONFIGS);
         self.authorize_resource(acls, resource)?;
-        Ok(ResourceConfig {
-            resource: self.parse_resource(resource)?,
-            image: server.view().image.clone(),
-            config: &server.config,
-        })
+        let subject = match resource.kind {
+            ConfigResourceType::BROKER_LOGGER => Subject::Logger(self.own_log_level(resource.name)?),
+            _ => Subject::Stored(self.parse_resource(resource)?),
+        };
+        Ok(ResourceConfig { subject, image: server.view().image.clone(), config: &server.config })
     }
 
-    /// The groups that have settings of their own, then all brokers, then all topics (KIP-1142).
+    /// The groups that have settings of their own, then all brokers' loggers, all brokers and all topics
+    /// (KIP-1142).
     pub fn list_config_resources(&self) -> Result<Vec<(ConfigResourceType, String)>, ErrorCode> {
         let (server, [describe_configs]) = self.begin(LIST_CONFIG_RESOURCES);
         self.authorize_on_cluster(describe_configs)?;
@@ -72,9 +83,10 @@ impl RequestContext {
             ConfigResource::Group(id) => Some((ConfigResourceType::GROUP, id.clone())),
             _ => None,
         });
+        let loggers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER_LOGGER, id.to_string()));
         let brokers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER, id.to_string()));
         let topics = image.topics.keys().map(|name| (ConfigResourceType::TOPIC, name.to_string()));
-        Ok(groups.chain(brokers).chain(topics).collect())
+        Ok(groups.chain(loggers).chain(brokers).chain(topics).collect())
     }
 
     /// Alters settings, and returns one result for each resource, in order. With `replace`, each setting that
@@ -86,6 +98,7 @@ impl RequestContext {
         validate_only: bool,
     ) -> Vec<Result<(), ApiError>> {
         let (server, acls) = self.begin(ALTER_CONFIGS);
+        let events = self.config_events(&alterations, replace, validate_only);
         let repeated = duplicates(alterations.iter().map(|alteration| alteration.resource));
         let check = |ConfigAlteration { resource, changes }| {
             let changes = changes?;
@@ -95,6 +108,7 @@ impl RequestContext {
                 return Err(named_twice());
             }
             self.authorize_resource(acls, resource)?;
+            self.authorize_broker_changes(resource, &changes, replace)?;
             match self.parse_resource(resource) {
                 _ if resource.kind == ConfigResourceType::TOPIC && resource.name.is_empty() => {
                     Err(ApiError::new(ErrorCode::InvalidRequest, "Name a topic."))
@@ -106,14 +120,47 @@ impl RequestContext {
             }
         };
         let parts = alterations.into_iter().map(check).collect();
-        decide_each(server, &self.client, parts, validate_only, move |decider, (resource, changes)| {
-            decider.alter_config(resource, &changes, replace)
-        })
-        .await
+        let results =
+            decide_each(server, &self.client, parts, validate_only, move |decider, (resource, changes)| {
+                decider.alter_config(resource, &changes, replace)
+            })
+            .await;
+        self.audit_each(events, &results);
+        results
+    }
+
+    /// Checks what some broker settings need beyond the right to alter settings. Draining and removing nodes
+    /// alters the cluster, and TLS and SASL decide who counts as a node.
+    pub(super) fn authorize_broker_changes(
+        &self,
+        resource: ConfigResourceRef<'_>,
+        changes: &[ConfigChange],
+        replace: bool,
+    ) -> Result<(), ApiError> {
+        if resource.kind != ConfigResourceType::BROKER {
+            return Ok(());
+        }
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        if changes.iter().any(|change| NODE_LISTS.contains(&&*change.name)) {
+            self.authorize_on_cluster(alter)?;
+        }
+        let view = server.view();
+        let replaced = self.parse_resource(resource).ok().filter(|_| replace);
+        let deleted = replaced.iter().flat_map(|resource| view.image.config(resource).keys());
+        let mut names = changes.iter().map(|change| &change.name).chain(deleted);
+        if !names.any(|name| DynamicSetting::effect_of(name) == Some(DynamicEffect::Security))
+            || server.authorizer.may_change_node_security(self.principal())
+        {
+            return Ok(());
+        }
+        let event = AuditEvent::new("AlterConfigs", "Broker", resource.name);
+        self.audit_limited(&event.with("the settings decide who may act as a node"), AuditOutcome::Denied);
+        let why = "Without an authorizer, only the nodes' own user or a user in super.users may change TLS and SASL.";
+        Err(ApiError::new(alter.error_code(), why))
     }
 
     /// Checks the one of the three ACLs that applies to the resource's type.
-    fn authorize_resource(
+    pub(super) fn authorize_resource(
         &self,
         [on_topic, on_group, on_cluster]: [AclAction; 3],
         ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
@@ -127,9 +174,20 @@ impl RequestContext {
         }
     }
 
+    /// Returns the level of this node's log, if `node` is this node's id.
+    pub(super) fn own_log_level(&self, node: &str) -> Result<&'static LogLevel, ApiError> {
+        let node_id = self.config().broker.node_id;
+        if node.parse() != Ok(node_id.0) {
+            let why = format!("This is node {node_id}. Ask each node for its own loggers.");
+            return Err(ApiError::new(ErrorCode::InvalidRequest, why));
+        }
+        let why = "This broker is embedded in a program that owns the log. Set the level there.";
+        LogLevel::installed().ok_or(ApiError::new(ErrorCode::InvalidRequest, why))
+    }
+
     /// Checks a resource's name. As in Kafka, a client may name only the broker that it has sent the request
     /// to.
-    fn parse_resource(
+    pub(super) fn parse_resource(
         &self,
         ConfigResourceRef { kind, name }: ConfigResourceRef<'_>,
     ) -> Result<ConfigResource, ApiError> {
@@ -148,6 +206,9 @@ impl RequestContext {
             }
             ConfigResourceType::GROUP if name.is_empty() => invalid("The group id is empty.".into()),
             ConfigResourceType::GROUP => Ok(ConfigResource::Group(name.into())),
+            ConfigResourceType::BROKER_LOGGER => {
+                invalid("A logger is changed with IncrementalAlterConfigs, on a node of this release.".into())
+            }
             _ => invalid("Only topics, brokers and groups have settings.".into()),
         }
     }
@@ -158,8 +219,14 @@ impl ResourceConfig<'_> {
     /// brokers, only the settings that have been set there are listed.
     pub fn describe(&self) -> Result<Vec<DescribedConfig>, ErrorCode> {
         let layers = self.image.config_layers(self.config);
-        let own = self.image.config(&self.resource);
-        Ok(match &self.resource {
+        let resource = match &self.subject {
+            Subject::Stored(resource) => resource,
+            Subject::Logger(level) => {
+                return Ok(vec![DescribedConfig::root_logger(level.current().as_str())]);
+            }
+        };
+        let own = self.image.config(resource);
+        Ok(match resource {
             ConfigResource::Topic(name) => {
                 let topic = self.image.topics.get(name).ok_or(ErrorCode::UnknownTopicOrPartition)?;
                 layers.describe_topic(own, topic.partitions[0].min_isr(None))

@@ -74,7 +74,7 @@ impl RequestContext {
             let sender = SenderIdentity::read(&self.client_id);
             if server.authorizer.authorize_as_node(&self.client, sender.as_ref(), cluster_action) {
                 let is_on_inter_broker_listener =
-                    self.client.listener == server.config.cluster.inter_broker_listener;
+                    server.authorizer.is_on_inter_broker_listener(&self.client, sender.as_ref());
                 let claim = FollowerClaim { node, broker_epoch, sender, is_on_inter_broker_listener };
                 server
                     .reader

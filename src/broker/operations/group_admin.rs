@@ -9,6 +9,7 @@ use crate::broker::required_acls::{
 };
 use crate::group::{ClassicGroupDescription, ConsumerGroupDescription, GroupListing, by_topic};
 use crate::metadata::Feature;
+use crate::platform::AuditEvent;
 use crate::protocol::ErrorCode;
 use crate::types::{TopicId, TopicName};
 
@@ -77,7 +78,10 @@ impl RequestContext {
         let (server, [delete]) = self.begin(DELETE_GROUP);
         self.authorize(delete, group_id)?;
         let shard = server.groups.shard_for(group_id)?;
+        let event = AuditEvent::new("DeleteGroup", "Group", group_id);
         let group_id = group_id.to_owned();
-        shard.run(move |shard, step| shard.delete_group(step, &group_id)).await?
+        let result = shard.run(move |shard, step| shard.delete_group(step, &group_id)).await.flatten();
+        self.audit(event, &result);
+        result
     }
 }

@@ -43,7 +43,8 @@ impl RequestContext {
         };
         self.authorize(describe, key)?;
         if !server.view().image.topics.contains_key(topic) {
-            let created = server.auto_create.create(&[topic]).await.remove(0);
+            let created =
+                server.auto_create.create(&[topic], self.principal(), &self.client_id).await.remove(0);
             created.map_err(|error| ApiError { code: ErrorCode::CoordinatorNotAvailable, ..error })?;
         }
         let cluster = self.describe_cluster();
@@ -116,12 +117,13 @@ impl RequestContext {
         &self,
         group_id: &str,
         members: Vec<MemberIdentity>,
+        reason: Option<String>,
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
         let (server, [read]) = self.begin(CLASSIC_GROUP_MEMBERSHIP);
         self.authorize(read, group_id)?;
         let shard = named_group_shard(server, group_id)?;
         let group_id = group_id.to_owned();
-        shard.run(move |shard, step| shard.leave_group(step, &group_id, &members)).await
+        shard.run(move |shard, step| shard.leave_group(step, &group_id, &members, reason)).await
     }
 
     /// Joins, stays in or leaves a group under the consumer protocol. `validation` is the result of the front

@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
+use super::partition_audit::PartitionChanges;
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{DELETE_RECORDS, DESCRIBE_LOG_DIR, DESCRIBE_PRODUCERS};
@@ -41,17 +42,28 @@ impl RequestContext {
         let (server, [delete]) = self.begin(DELETE_RECORDS);
         let deadline = Instant::now() + timeout;
         let mut deletions = Vec::with_capacity(partitions.len());
+        let mut changes = PartitionChanges::new("DeleteRecords");
         for (PartitionRef { topic, index }, before) in partitions {
+            let mut old_log_start_offset = None;
             let deleted = async {
                 self.authorize(delete, topic)?;
                 let partition = server.view().leader_partition(topic, *index)?.clone();
                 check_deletable(&partition, *before)?;
+                old_log_start_offset = partition.offsets().ok().map(|offsets| offsets.log_start_offset);
                 let log_start_offset =
                     partition.delete_records(Some(*before).filter(|offset| offset.0 >= 0)).await?;
                 Ok((partition, log_start_offset))
             };
-            deletions.push(deleted.await);
+            let deleted: Result<_, ErrorCode> = deleted.await;
+            let offset = deleted.as_ref().map_or(*before, |(_, log_start_offset)| *log_start_offset);
+            // Kafka Streams repeats its request whether or not there is anything new to delete.
+            if deleted.is_err() || old_log_start_offset != Some(offset) {
+                changes.add(topic, format_args!("partition {index} before offset {offset}"), &deleted);
+            }
+            deletions.push(deleted);
         }
+        // The records are gone from here on, even if the wait for the followers times out.
+        changes.audit(self);
         // Wait only now, so that the followers of all partitions catch up at the same time.
         let mut results = Vec::with_capacity(deletions.len());
         for deletion in deletions {

@@ -7,13 +7,18 @@
 //!
 //! An operation that changes the cluster's metadata must run on the active controller, and fails with
 //! REQUEST_TIMED_OUT on any other node. `RequestContext::run_at_controller` gets a request there.
+//!
+//! An administrative change ends with `RequestContext::audit`, so that it has its audit line whichever front
+//! end has asked for it.
 
 mod acls;
 mod authentication;
+mod backup;
 mod client_quotas;
 mod cluster_admin;
 mod cluster_view;
 mod committed_offsets;
+mod config_audit;
 mod configs;
 mod decisions;
 mod fetch;
@@ -21,9 +26,13 @@ mod group_admin;
 mod group_membership;
 mod log_admin;
 mod log_offsets;
+mod node_report;
+mod own_configs;
+mod partition_audit;
 mod pipeline;
 mod produce;
 mod quorum;
+mod replica_log_dirs;
 mod scram_users;
 mod topic_admin;
 mod topic_catalog;

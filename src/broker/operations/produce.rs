@@ -356,7 +356,7 @@ impl<'a> Appender<'a> {
         batch: &RecordBatch,
     ) -> Result<Result<(LogAppendInfo, CommitCondition), AppendError>, ApiError> {
         let adds = self.options.adds_partitions_to_txn;
-        let is_required = adds || self.server.config.broker.verify_transactions;
+        let is_required = adds || self.view.verifies_transactions;
         let mut verified =
             if is_required { TxnVerification::Unverified } else { TxnVerification::NotRequired };
         loop {

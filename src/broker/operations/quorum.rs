@@ -5,6 +5,7 @@ use std::time::Duration;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
 use crate::broker::server::BrokerServer;
+use crate::platform::AuditEvent;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::{MemberProgress, Quorum, QuorumMember};
 use crate::types::{Id, NodeId};
@@ -69,7 +70,9 @@ impl RequestContext {
         self.authorize_on_cluster(alter)?;
         let (quorum, member) = check_voter(server, voter)?;
         validation?;
-        quorum.add_voter(member, timeout).await
+        let result = quorum.add_voter(member, timeout).await;
+        self.audit(voter_event("AddVoter", voter), &result);
+        result
     }
 
     /// Takes a controller's vote away. It stays an observer for as long as it runs.
@@ -77,8 +80,14 @@ impl RequestContext {
         let (server, [alter]) = self.begin(ALTER_CLUSTER);
         self.authorize_on_cluster(alter)?;
         let (quorum, member) = check_voter(server, voter)?;
-        quorum.remove_voter(member).await
+        let result = quorum.remove_voter(member).await;
+        self.audit(voter_event("RemoveVoter", voter), &result);
+        result
     }
+}
+
+fn voter_event(action: &'static str, voter: VoterRef<'_>) -> AuditEvent {
+    AuditEvent::new(action, "Controller", voter.node).with(format_args!("directory={}", voter.directory))
 }
 
 /// Checks the ids that a request gives, and returns the active controller's quorum and the member that they

@@ -9,7 +9,9 @@ use imbl::OrdMap;
 use super::decisions::decide_each;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_SCRAM_USERS, DESCRIBE_SCRAM_USERS};
+use crate::config::SaslMechanism;
 use crate::metadata::{MetadataImage, ScramCredential};
+use crate::platform::{AuditEvent, AuditOutcome};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::security::sasl::scram;
 use crate::types::ScramMechanism;
@@ -78,17 +80,28 @@ impl RequestContext {
                 || principal.is_subject_to_acls()
                 || principal.is_super_user()
                 || principal.user == *user;
-            let authorized = authorized.and(if is_entitled { Ok(()) } else { Err(alter.error_code()) });
+            if authorized.is_ok() && !is_entitled {
+                let event = credential_event(user, alteration.credential.is_some());
+                self.audit_limited(&event.with("the user may act as a node"), AuditOutcome::Denied);
+            }
+            let why =
+                "This user may act as a node, so only the user itself or one in super.users may change it.";
+            let entitled = if is_entitled { Ok(()) } else { Err(ApiError::new(alter.error_code(), why)) };
+            let authorized = authorized.map_err(ApiError::from).and(entitled);
             changes
                 .entry(user)
                 .and_modify(|earlier| {
                     *earlier = earlier.clone().and(Err(ErrorCode::DuplicateResource.into()))
                 })
-                .or_insert_with(|| {
-                    authorized.map_err(ApiError::from).and_then(|()| validate(alteration, &image))
-                });
+                .or_insert_with(|| authorized.and_then(|()| validate(alteration, &image)));
         }
         let users: Vec<_> = changes.keys().map(|user| user.to_string()).collect();
+        let events = changes.iter().map(|(user, change)| {
+            let (mechanism, credential) = change.as_ref().ok()?;
+            let mechanism = SaslMechanism::Scram(*mechanism).name();
+            Some(credential_event(user, credential.is_some()).with(format_args!("mechanism={mechanism}")))
+        });
+        let events: Vec<_> = events.collect();
         let parts = changes
             .into_iter()
             .map(|(user, change)| change.map(|change| (user.to_owned(), change)))
@@ -97,8 +110,14 @@ impl RequestContext {
             decide_each(server, &self.client, parts, false, |decider, (user, (mechanism, credential))| {
                 decider.set_credential(user, mechanism, credential)
             });
-        users.into_iter().zip(results.await).collect()
+        let results = results.await;
+        self.audit_each(events, &results);
+        users.into_iter().zip(results).collect()
     }
+}
+
+fn credential_event(user: &str, is_set: bool) -> AuditEvent {
+    AuditEvent::new(if is_set { "SetCredential" } else { "DeleteCredential" }, "User", user)
 }
 
 /// Returns the mechanism, and the credential to store for it or `None` to delete it.

@@ -3,13 +3,15 @@
 use std::collections::HashSet;
 
 use super::decisions::{decide_each, named_twice};
+use crate::broker::audit::{record_topic_creations, topic_creation};
 use crate::broker::context::RequestContext;
 use crate::broker::controller_gateway::result_per_part;
 use crate::broker::required_acls::{CREATE_PARTITIONS, CREATE_TOPICS, DELETE_TOPICS, DESCRIBE_CREATED_TOPIC};
 use crate::config::DescribedConfig;
 use crate::controller::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
 use crate::metadata::MetadataImage;
-use crate::protocol::{ApiError, ErrorCode, duplicates};
+use crate::platform::AuditEvent;
+use crate::protocol::{ApiError, ApiResult, ErrorCode, duplicates};
 use crate::types::{Id, NodeId, TopicId, TopicName};
 
 /// A request to raise one topic's number of partitions.
@@ -58,8 +60,11 @@ impl RequestContext {
         };
         let authorized: Vec<_> = topics.iter().map(authorize).collect();
         let allowed = topics.into_iter().zip(&authorized).filter(|(_, authorized)| authorized.is_ok());
-        let allowed = allowed.map(|(topic, _)| topic).collect();
-        let mut created = server.controller.create_topics(allowed, validate_only).await.into_iter();
+        let allowed: Vec<_> = allowed.map(|(topic, _)| topic).collect();
+        let events: Vec<_> = allowed.iter().filter(|_| !validate_only).map(topic_creation).collect();
+        let created = server.controller.create_topics(allowed, validate_only).await;
+        record_topic_creations(&server.meter.audit, &self.actor(), events, &created);
+        let mut created = created.into_iter();
         let result = |authorized: Result<(), ErrorCode>| {
             authorized?;
             created.next().expect("each allowed topic has a result")
@@ -94,6 +99,8 @@ impl RequestContext {
         let (server, [alter]) = self.begin(CREATE_PARTITIONS);
         let authorize = |topic: NewPartitions| Ok(self.authorize(alter, &topic.topic).map(|()| topic)?);
         let topics: Vec<_> = topics.into_iter().map(|topic| topic.and_then(authorize)).collect();
+        let audited = topics.iter().filter(|_| !validate_only);
+        let events: Vec<_> = audited.map(|topic| topic.as_ref().ok().map(partition_creation)).collect();
         let count = topics.len();
         let results = server.controller.decide(move |decider| {
             let mut grow =
@@ -104,7 +111,9 @@ impl RequestContext {
             }
             results
         });
-        result_per_part(results.await, count)
+        let results = result_per_part(results.await, count);
+        self.audit_each(events, &results);
+        results
     }
 
     /// Deletes topics. A topic that is named more than once, in the same way or by both its name and its id,
@@ -161,6 +170,15 @@ impl RequestContext {
             let (name, id) = find_topic_to_delete(&decider.image, name.as_deref(), id)?;
             decider.delete_topic(id).map(|()| (name, id))
         });
+        let results = results.await;
+        let changes = distinct.iter().zip(&results).map(|((_, topic), result)| {
+            let event = match result {
+                Ok((name, id)) => topic_deletion(Some(&**name), *id),
+                Err(_) => topic_deletion(topic.name, topic.id),
+            };
+            (event, result.code())
+        });
+        self.audit_all(results.len(), changes);
 
         let report =
             |(result, (position, topic)): (Result<_, ApiError>, (usize, &TopicToDelete<'_>))| match result {
@@ -187,7 +205,19 @@ impl RequestContext {
                     }
                 }
             };
-        results.await.into_iter().zip(distinct).map(report).collect()
+        results.into_iter().zip(distinct).map(report).collect()
+    }
+}
+
+fn partition_creation(new: &NewPartitions) -> AuditEvent {
+    AuditEvent::new("CreatePartitions", "Topic", &new.topic).with(format_args!("partitions={}", new.count))
+}
+
+fn topic_deletion(name: Option<&str>, id: TopicId) -> AuditEvent {
+    match name {
+        Some(name) if id == Id::NONE => AuditEvent::new("DeleteTopic", "Topic", name),
+        Some(name) => AuditEvent::new("DeleteTopic", "Topic", name).with(format_args!("id={id}")),
+        None => AuditEvent::new("DeleteTopic", "TopicId", id),
     }
 }
 

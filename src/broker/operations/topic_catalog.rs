@@ -55,7 +55,7 @@ impl RequestContext {
         }
         names.retain(|name| !errors.contains_key(name) && TopicName::new(name).is_ok());
         if !names.is_empty() {
-            let results = server.auto_create.create(&names).await;
+            let results = server.auto_create.create(&names, self.principal(), &self.client_id).await;
             let failed =
                 names.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code)));
             errors.extend(failed);

@@ -6,12 +6,12 @@ use std::collections::HashSet;
 use super::topic_ref::PartitionRef;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{DESCRIBE_TRANSACTION, LIST_TRANSACTIONS, WRITE_TXN_MARKER};
-use crate::platform::Now;
+use crate::platform::{AuditEvent, Now};
 use crate::protocol::ErrorCode;
 use crate::records::EndTxnMarker;
 use crate::storage::{AppendOrigin, TxnVerification};
 use crate::transaction::{TransactionMetadata, TransactionState};
-use crate::types::ProducerId;
+use crate::types::{ProducerId, TransactionResult};
 
 /// Which transactions to list. A transaction must pass every filter that is given.
 #[derive(Debug)]
@@ -111,7 +111,17 @@ impl RequestContext {
             return Err(ErrorCode::UnknownTopicOrPartition);
         }
         let origin = AppendOrigin::Coordinator(TxnVerification::NotRequired);
-        server.markers.write(partition.topic, partition.index, marker, origin).await
+        let action = match marker.outcome {
+            TransactionResult::Abort => "AbortTransaction",
+            TransactionResult::Commit => "CommitTransaction",
+        };
+        let event = AuditEvent::new(action, "Topic", partition.topic)
+            .with(format_args!("partition {}", partition.index))
+            .with(format_args!("producer_id={}", marker.producer.id))
+            .with(format_args!("producer_epoch={}", marker.producer.epoch));
+        let result = server.markers.write(partition.topic, partition.index, marker, origin).await;
+        self.audit(event, &result);
+        result
     }
 }
 

@@ -10,7 +10,9 @@ use crate::broker::required_acls::{
 use crate::broker::server::BrokerServer;
 use crate::config::{InternalTopic, is_internal_topic};
 use crate::coordinator::partition_for;
+use crate::platform::{AuditEvent, AuditOutcome};
 use crate::protocol::ErrorCode;
+use crate::transaction::TransactionState;
 use crate::types::{ProducerIdAndEpoch, TopicName, TopicPartition, TransactionResult};
 
 /// The transaction version that is stored for a partition that the producer has added itself.
@@ -55,12 +57,18 @@ impl RequestContext {
         {
             return Err(ErrorCode::InvalidTransactionTimeout);
         }
-        server
-            .transactions
-            .run(id, move |shard, step, id| {
-                shard.init_producer_id(step, id, transaction_timeout_ms, current, fresh_id)
-            })
-            .await
+        let initialized = server.transactions.run(id, move |shard, step, id| {
+            let was_ongoing = shard.get(id).is_some_and(|it| it.state == TransactionState::Ongoing);
+            match shard.init_producer_id(step, id, transaction_timeout_ms, current, fresh_id) {
+                // `None` says that the caller has aborted the transaction of another producer.
+                Err(ErrorCode::ConcurrentTransactions) if was_ongoing && current.is_none() => Ok(None),
+                result => result.map(Some),
+            }
+        });
+        initialized.await?.ok_or_else(|| {
+            self.audit_limited(&AuditEvent::new("AbortTransaction", "TransactionalId", id), AuditOutcome::Ok);
+            ErrorCode::ConcurrentTransactions
+        })
     }
 
     /// Adds partitions to the producer's transaction, either all of them or none. Returns one result for

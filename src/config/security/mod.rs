@@ -19,6 +19,8 @@ use crate::types::ScramMechanism;
 
 /// The section of a JAAS file that configures a broker.
 const SERVER_SECTION: &str = "KafkaServer";
+/// The JAAS option that names the password which the nodes had before `password`.
+const PREVIOUS_PASSWORD: &str = "previous_password";
 
 /// A SASL mechanism that ottla supports.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -73,6 +75,9 @@ pub struct ListenerSecurityConfig {
     pub tls: Option<SecuritySettings>,
     /// The enabled SASL mechanisms. The list is empty for a listener without SASL.
     pub mechanisms: Vec<MechanismConfig>,
+    /// The SASL user as which this node logs in on this listener, or would if it connected to other nodes
+    /// there.
+    pub node_user: Option<String>,
 }
 
 /// The settings of one SASL mechanism on one listener.
@@ -82,6 +87,10 @@ pub struct MechanismConfig {
     pub settings: SecuritySettings,
     /// The options of the mechanism's JAAS login module.
     pub options: BTreeMap<String, Secret>,
+    /// The module's own credentials, if the nodes depend on them to reach each other. Their passwords are
+    /// accepted whatever else is declared or stored for that user, so that changing a stored credential
+    /// cannot split the cluster.
+    pub node_credentials: Option<SaslCredentials>,
 }
 
 /// The TLS settings and SASL credentials for connecting to a listener.
@@ -92,17 +101,27 @@ pub struct ClientSecurityConfig {
 }
 
 /// What a client needs to authenticate with PLAIN or SCRAM.
-#[derive(Debug, Clone)]
+#[derive(Debug, Clone, PartialEq, Eq)]
 pub struct SaslCredentials {
     pub mechanism: SaslMechanism,
     pub user: String,
     pub password: Secret,
+    /// The password to use with a node that does not know `password` yet.
+    pub previous_password: Option<Secret>,
 }
 
 impl ListenerSecurityConfig {
     /// Whether every client must authenticate, by SASL or with a certificate.
     pub fn requires_authentication(&self) -> bool {
         !self.mechanisms.is_empty() || self.tls.as_ref().is_some_and(|tls| tls.client_auth == "required")
+    }
+
+    /// Returns this node's credentials for the mechanism called `wanted`, or with `None` for the first
+    /// mechanism that has any.
+    fn own_credentials(&self, wanted: Option<&str>) -> Option<SaslCredentials> {
+        let is_wanted =
+            |enabled: &&MechanismConfig| wanted.is_none_or(|wanted| wanted == enabled.mechanism.name());
+        self.mechanisms.iter().filter(is_wanted).find_map(MechanismConfig::own_credentials)
     }
 }
 
@@ -124,6 +143,7 @@ impl MechanismConfig {
             mechanism: self.mechanism,
             user,
             password,
+            previous_password: self.options.get(PREVIOUS_PASSWORD).cloned(),
         })
     }
 }
@@ -133,7 +153,7 @@ impl MechanismConfig {
 struct Resolver<'a> {
     values: &'a ConfigValues,
     images: &'a ImageVariables,
-    controller_listener: Option<&'a str>,
+    cluster: &'a ClusterConfig,
 }
 
 impl SecurityConfig {
@@ -144,13 +164,19 @@ impl SecurityConfig {
         (listeners, cluster): (&[Listener], &ClusterConfig),
         warnings: &mut Vec<String>,
     ) -> Result<Self, String> {
-        let first_name = broker.controller_listener_names.first();
-        let controller_listener =
-            cluster.controller_listener.as_ref().map(|it| &it.name).or(first_name).map(String::as_str);
-        let resolver = Resolver { values, images, controller_listener };
+        let resolver = Resolver { values, images, cluster };
         let mut security = Self::default();
-        for Listener { name, protocol, bind, .. } in listeners.iter().chain(&cluster.controller_listener) {
-            let listener_config = resolver.listener_config(name, *protocol)?;
+        for Listener { name, protocol, bind, .. } in listeners.iter().chain(cluster.controller_listeners()) {
+            let mut listener_config = resolver.listener_config(name, *protocol)?;
+            let node_mechanism = match cluster.is_controller_listener(name) {
+                true => broker.controller_mechanism.as_deref(),
+                false => broker.inter_broker_mechanism.as_deref(),
+            };
+            // The setting names the mechanism for the listener that this node connects on. A listener that
+            // the nodes are moving to or from may not enable that mechanism.
+            let credentials =
+                listener_config.own_credentials(node_mechanism).or(listener_config.own_credentials(None));
+            listener_config.node_user = credentials.map(|credentials| credentials.user);
             if listener_config
                 .tls
                 .as_ref()
@@ -196,13 +222,37 @@ impl SecurityConfig {
                 connects_to_others,
             )?;
         }
-        if let Some(name) = controller_listener.filter(|_| !cluster.is_standalone()) {
+        let name = &cluster.controller_listener_name;
+        if !name.is_empty() && !cluster.is_standalone() {
             let listener_config = resolver.listener_config(name, SecurityProtocol::of(name, broker)?)?;
             let setting = ("sasl.mechanism.controller.protocol", &broker.controller_mechanism);
             security.to_controllers =
                 client_security_config(name, &listener_config, setting, connects_to_others)?;
         }
+        security.mark_node_credentials(connects_to_others, warnings);
         Ok(security)
+    }
+
+    /// Sets [`MechanismConfig::node_credentials`] wherever a login module has the credentials with which this
+    /// node connects to others, or has a previous password. Any other `username` only declares a first user,
+    /// whose password a stored credential must be able to replace.
+    fn mark_node_credentials(&mut self, connects_to_others: bool, warnings: &mut Vec<String>) {
+        let in_use = [&self.to_brokers.sasl, &self.to_controllers.sasl];
+        let mut has_previous_password = false;
+        for enabled in self.listeners.values_mut().flat_map(|listener| &mut listener.mechanisms) {
+            let own = enabled.own_credentials();
+            let is_changing = own.as_ref().is_some_and(|own| own.previous_password.is_some());
+            if is_changing || (connects_to_others && in_use.contains(&&own)) {
+                enabled.node_credentials = own;
+            }
+            has_previous_password |= is_changing;
+        }
+        if has_previous_password {
+            warnings.push(format!(
+                "this node still accepts the nodes' previous password; once every node has the new one, \
+                 remove {PREVIOUS_PASSWORD} from the JAAS configuration"
+            ));
+        }
     }
 }
 
@@ -241,9 +291,7 @@ fn client_security_config(
     (setting, wanted): (&str, &Option<String>),
     connects_to_others: bool,
 ) -> Result<ClientSecurityConfig, String> {
-    let is_wanted =
-        |enabled: &&MechanismConfig| wanted.as_ref().is_none_or(|wanted| wanted == enabled.mechanism.name());
-    let sasl = listener_config.mechanisms.iter().filter(is_wanted).find_map(MechanismConfig::own_credentials);
+    let sasl = listener_config.own_credentials(wanted.as_deref());
     if connects_to_others && sasl.is_none() && !listener_config.mechanisms.is_empty() {
         return Err(format!(
             "this node cannot log in to others on listener {listener:?}; set {setting} to PLAIN or a SCRAM \
@@ -312,7 +360,11 @@ impl Resolver<'_> {
                 "listener {listener:?} has no users; add user_NAME=\"password\" to {name:?}"
             ));
         }
-        Ok(ListenerSecurityConfig { tls: protocol.has_tls().then_some(settings), mechanisms })
+        Ok(ListenerSecurityConfig {
+            tls: protocol.has_tls().then_some(settings),
+            mechanisms,
+            node_user: None,
+        })
     }
 
     fn mechanism_config(&self, listener: &str, mechanism: SaslMechanism) -> Result<MechanismConfig, String> {
@@ -320,7 +372,11 @@ impl Resolver<'_> {
         let place = format!("the JAAS configuration for {} on listener {listener:?}", mechanism.name());
         let modules = match &settings.jaas {
             Some(Secret(text)) => jaas::parse_modules(text).map_err(|why| format!("{place}: {why}"))?,
-            None => section(self.images.sections(self.controller_listener)?, listener),
+            None => {
+                let is_for_controllers = self.cluster.is_controller_listener(listener)
+                    || self.cluster.controller_listener_name == listener;
+                section(self.images.sections(is_for_controllers.then_some(listener))?, listener)
+            }
         };
         let mut options = BTreeMap::new();
         for module in modules {
@@ -339,7 +395,7 @@ impl Resolver<'_> {
                 sasl.oauthbearer.jwks.endpoint.url"
                 .into());
         }
-        Ok(MechanismConfig { mechanism, settings, options })
+        Ok(MechanismConfig { mechanism, settings, options, node_credentials: None })
     }
 }
 
@@ -351,21 +407,24 @@ fn section(mut sections: Sections, listener: &str) -> Vec<LoginModule> {
 }
 
 fn check_module(LoginModule { class, options }: &LoginModule) -> Result<(), &'static str> {
+    let is_password = |key: &str| key.starts_with("user_") || ["password", PREVIOUS_PASSWORD].contains(&key);
     let is_understood = |key: &String| match SaslMechanism::ALL.into_iter().find(|it| it.module() == class) {
         // Options for validating unsigned tokens are rejected. The other OAUTHBEARER options are for
         // obtaining tokens, which a node never does, so they are harmless.
         Some(SaslMechanism::OAuth) => !key.starts_with("unsecuredValidator"),
-        _ => key.starts_with("user_") || ["username", "password", "serviceName", "debug"].contains(&&**key),
+        _ => is_password(key) || ["username", "serviceName", "debug"].contains(&&**key),
     };
     if SaslMechanism::ALL.iter().all(|mechanism| mechanism.module() != class) {
         Err("the login module must be Kafka's PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
     } else if !options.keys().all(is_understood) {
-        Err("an option is not understood; those for users are username, password and user_NAME")
-    } else if options
-        .iter()
-        .any(|(key, value)| (key.starts_with("user_") || key == "password") && value.0.is_empty())
-    {
+        Err("an option is not understood; those for users are username, password, previous_password and \
+             user_NAME")
+    } else if options.iter().any(|(key, value)| is_password(key) && value.0.is_empty()) {
         Err("a user's password is empty")
+    } else if options.contains_key(PREVIOUS_PASSWORD)
+        && !(options.contains_key("username") && options.contains_key("password"))
+    {
+        Err("previous_password belongs to the node's own user; set username and password too")
     } else {
         Ok(())
     }

@@ -56,7 +56,8 @@ settings! {
         mechanisms: Vec<String> = "sasl.enabled.mechanisms",
             List(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER"]), "";
         /// The JAAS login module. Its `user_NAME="password"` options define users, and its `username` and
-        /// `password` are what this node uses to authenticate to other nodes.
+        /// `password` are what this node uses to authenticate to other nodes. While that password is being
+        /// [changed](security.md#rotating-the-nodes-password), `previous_password` names the old one.
         jaas: Option<Secret> = "sasl.jaas.config", Password, "";
         /// How long a SASL session lasts before the client must authenticate again. With 0 there is no limit.
         /// An OAUTHBEARER session also ends when its token expires.

@@ -45,6 +45,8 @@ fn a_security_setting_that_is_not_understood_stops_the_start() {
         "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
         "sasl.jaas.config=com.example.LdapLoginModule required user_a=\"hunter2\";",
         "sasl.jaas.config=$PLAIN user_a=1 username=a password=\"\";",
+        "sasl.jaas.config=$PLAIN user_a=1 previous_password=hunter2;",
+        "sasl.jaas.config=$PLAIN user_a=1 username=a password=hunter2 previous_password=\"\";",
         "sasl.oauthbearer.jwks.endpoint.url=https://a:hunter2@issuer/keys",
         "config.providers=file\nsasl.jaas.config=$PLAIN user_a=\"${file:/hunter2}\";",
     ] {

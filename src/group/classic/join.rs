@@ -8,8 +8,12 @@ use std::time::Duration;
 
 use super::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
 use crate::coordinator::Responder;
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
-use crate::group::{JoinGroupParams, JoinGroupResult, MEMBER_OVERHEAD_BYTES, protocols_bytes};
+use crate::group::{
+    CONSUMER_PROTOCOL_TYPE, JoinGroupParams, JoinGroupResult, MEMBER_OVERHEAD_BYTES, SupportedProtocols,
+    embedded, protocols_bytes,
+};
 use crate::protocol::ErrorCode;
 
 /// How long a new member's first JoinGroup may wait. After that the member is removed, because its client may
@@ -147,7 +151,7 @@ impl ClassicGroup {
         self.protocol_type = join.protocol_type;
         self.leader.get_or_insert_with(|| member_id.clone());
         self.members.insert(member_id.clone(), member);
-        self.prepare_rebalance(context, format_args!("{member_id:?} joined"));
+        self.prepare_rebalance(context, RebalanceCause::Member(&member_id, "joined"));
     }
 
     /// Handles JoinGroup from a member that the group already has.
@@ -168,8 +172,13 @@ impl ClassicGroup {
         {
             return context.step.respond(responder, self.join_result(&member_id));
         }
+        let resubscribed = !unchanged
+            && !self.is_preparing_rebalance()
+            && self.protocol_type == CONSUMER_PROTOCOL_TYPE
+            && subscribed_topics(&self.members[&member_id].protocols) != subscribed_topics(&join.protocols);
+        let deed = if resubscribed { "changed its subscription" } else { "joined again" };
         self.update_member(context, &member_id, join, responder);
-        self.prepare_rebalance(context, format_args!("{member_id:?} joined again"));
+        self.prepare_rebalance(context, RebalanceCause::Member(&member_id, deed));
     }
 
     /// Takes a member's new timeouts and protocols, and keeps its responder. An earlier JoinGroup that still
@@ -214,7 +223,8 @@ impl ClassicGroup {
         // A group that is not stable must rebalance, because its leader may already have computed an
         // assignment for the old member id.
         if !self.is_stable() || self.select_protocol() != self.protocol {
-            return self.prepare_rebalance(context, format_args!("{new_id:?} replaced {old_id:?}"));
+            return self
+                .prepare_rebalance(context, RebalanceCause::Member(&new_id, "replaced a static member"));
         }
         self.write_snapshot(context);
         let joined = match self.join_result(&new_id) {
@@ -232,15 +242,11 @@ impl ClassicGroup {
     pub(super) fn prepare_rebalance(
         &mut self,
         context: &mut GroupContext<'_, '_>,
-        cause: std::fmt::Arguments<'_>,
+        cause: RebalanceCause<'_>,
     ) {
         if !self.is_preparing_rebalance() {
             context.rebalances += 1;
-            tracing::info!(
-                "group {:?} rebalances after generation {}: {cause}",
-                context.group_id,
-                self.generation
-            );
+            context.record_rebalance("generation", self.generation, cause);
             for member in self.members.values_mut() {
                 member.session.is_pending_sync = false;
                 if self.state == ClassicGroupState::CompletingRebalance {
@@ -345,4 +351,12 @@ impl ClassicGroup {
             members: members.map(describe).collect(),
         }
     }
+}
+
+/// The topics in a consumer's metadata for its first protocol, sorted, or `None` if they cannot be read.
+fn subscribed_topics(protocols: &SupportedProtocols) -> Option<Vec<String>> {
+    let (_, metadata) = protocols.first()?;
+    let mut topics = embedded::read_topics(metadata).ok()?;
+    topics.sort_unstable();
+    Some(topics)
 }

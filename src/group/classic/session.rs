@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use std::time::Instant;
 
 use super::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::{JoinGroupResult, MemberIdentity};
 use crate::protocol::ErrorCode;
@@ -64,7 +65,7 @@ impl ClassicGroup {
         };
         let results = leaving_members.iter().map(&mut leave).collect();
         match last_removed {
-            Some(member_id) => self.prepare_rebalance(context, format_args!("{member_id:?} left")),
+            Some(member_id) => self.prepare_rebalance(context, RebalanceCause::Member(&member_id, "left")),
             None => self.complete_join_if_all_joined(context),
         }
         self.recount_member_bytes();
@@ -84,7 +85,7 @@ impl ClassicGroup {
             self.members.iter().filter(|(_, member)| is_late(member)).map(|(id, _)| id.clone()).collect();
         late.iter().for_each(|member_id| self.remove_member(context, member_id));
         if let Some(member_id) = late.first() {
-            self.prepare_rebalance(context, format_args!("{member_id:?} timed out"));
+            self.prepare_rebalance(context, RebalanceCause::Member(member_id, "timed out"));
         }
         match self.state {
             ClassicGroupState::InitialDelay { until, limit, grew: true } if until <= now && now < limit => {

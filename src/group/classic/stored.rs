@@ -9,6 +9,7 @@ use std::time::Duration;
 use bytes::Bytes;
 
 use super::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
+use crate::group::rebalance::RebalanceCause;
 use crate::group::record;
 use crate::group::shard::GroupContext;
 use crate::group::{CONSUMER_PROTOCOL_TYPE, ClientInfo};
@@ -90,7 +91,7 @@ impl ClassicGroup {
         self.members.values_mut().for_each(|member| member.renew_session(context));
         let too_large = self.members.len() > context.config.broker.group_max_size;
         if too_large || (self.is_stable() && self.leader.is_none()) {
-            self.prepare_rebalance(context, format_args!("its stored assignment does not hold"));
+            self.prepare_rebalance(context, RebalanceCause::Other("its stored assignment does not hold"));
         }
     }
 

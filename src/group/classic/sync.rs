@@ -7,6 +7,7 @@ use std::collections::HashMap;
 
 use super::{ClassicGroup, ClassicGroupMember, ClassicGroupState};
 use crate::coordinator::Responder;
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::{SyncGroupParams, SyncGroupResult, SyncedAssignment};
 use crate::protocol::ErrorCode;
@@ -41,7 +42,7 @@ impl ClassicGroup {
             self.members
                 .values_mut()
                 .for_each(|member| member.respond_to_sync(context, Err(ErrorCode::UnknownServerError)));
-            return self.prepare_rebalance(context, format_args!("its assignment was too large"));
+            return self.prepare_rebalance(context, RebalanceCause::Other("its assignment was too large"));
         }
         if is_leaders_assignment {
             let mut assignments: HashMap<_, _> = sync.assignments.into_iter().collect();

@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use super::{CurrentAssignment, MemberMetadata, PartitionSet, STATIC_MEMBER_LEAVE_EPOCH};
 use crate::config::GroupConfig;
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::state::{ConsumerGroupMember, ConsumerGroupMut, MemberDeadlines, topic_list_bytes};
 use crate::group::{ClientInfo, CompiledRegex, MemberIdentity};
@@ -256,19 +257,15 @@ impl ConsumerGroupMut<'_> {
         }
     }
 
-    /// Removes members and bumps the group epoch. `cause` goes into the broker's log line.
+    /// Removes members and bumps the group epoch. `deed` is what they did, such as `left`.
     pub(super) fn fence_members(
         &mut self,
         context: &mut GroupContext<'_, '_>,
         member_ids: &[String],
-        cause: &str,
+        deed: &'static str,
     ) {
         let Some(first) = member_ids.first() else { return };
-        tracing::info!(
-            "group {:?} rebalances after epoch {}: {first:?} {cause}",
-            context.group_id,
-            self.group_epoch()
-        );
+        context.record_rebalance("epoch", self.group_epoch(), RebalanceCause::Member(first, deed));
         member_ids.iter().for_each(|member_id| self.remove_member(context, member_id));
         self.soft.last_left_ms = Some(context.step.now.wall_ms);
         self.refresh_group_epoch(context, true);

@@ -9,6 +9,7 @@ use std::sync::Arc;
 use super::assignor::{self, AssignorMember};
 use super::{CurrentAssignment, MemberMetadata, PartitionSet, TopicIdPartition};
 use crate::config::GroupConfig;
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::state::{ConsumerGroupMember, ConsumerGroupMut};
 use crate::platform::off_workers_if;
@@ -32,11 +33,8 @@ impl ConsumerGroupMut<'_> {
         let is_unchanged = old == Some(&subscription);
         let resubscribed = !is_unchanged && old.map(assignor_inputs) != Some(assignor_inputs(&subscription));
         if resubscribed {
-            tracing::info!(
-                "group {:?} rebalances after epoch {}: {member_id:?} subscribed",
-                context.group_id,
-                self.group_epoch()
-            );
+            let deed = if old.is_some() { "changed its subscription" } else { "joined" };
+            context.record_rebalance("epoch", self.group_epoch(), RebalanceCause::Member(member_id, deed));
         }
         if !is_unchanged {
             self.set_member_metadata(context, member_id, subscription);

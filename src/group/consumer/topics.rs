@@ -10,6 +10,7 @@ use std::hash::Hasher;
 use siphasher::sip::SipHasher13;
 
 use super::MemberMetadata;
+use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::state::ConsumerGroupMut;
 use crate::metadata::MetadataImage;
@@ -63,11 +64,8 @@ impl ConsumerGroupMut<'_> {
         let metadata_hash = if is_fresh { self.metadata_hash() } else { self.compute_metadata_hash(context) };
         if forced || metadata_hash != self.metadata_hash() {
             if !forced {
-                tracing::info!(
-                    "group {:?} rebalances after epoch {}: a topic that it reads has appeared, grown or gone",
-                    context.group_id,
-                    self.group_epoch()
-                );
+                let cause = RebalanceCause::Other("a topic that it reads has appeared, grown or gone");
+                context.record_rebalance("epoch", self.group_epoch(), cause);
             }
             context.rebalances += 1;
             self.bump_group_epoch(context, metadata_hash);

@@ -12,7 +12,8 @@
 //! - which protocol a group uses, and so each migration between protocols and each deletion of a group.
 //!
 //! **Soft, which is never logged and is changed directly:**
-//! - session and rebalance deadlines, timers, waiting responders and the count of rebalances;
+//! - session and rebalance deadlines, timers, waiting responders, the count of rebalances and the last one's
+//!   cause;
 //! - the topics that each regular expression matches, which are computed again after a load;
 //! - whether a vacant group, which holds nothing, still has an entry in [`Groups`].
 //!
@@ -38,6 +39,7 @@ pub(super) use self::subscriptions::{TopicNames, topic_list_bytes};
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
 use super::limits::{GroupLimits, GroupUsage};
+use super::rebalance::LastRebalance;
 use super::record::{GroupRecord, is_skipped_on_load};
 use super::shard::GroupContext;
 use crate::protocol::wire::Malformed;
@@ -51,6 +53,8 @@ pub(super) struct Group {
     offsets: GroupOffsets,
     /// How many rebalances the group has begun since the shard was loaded. This is soft state, for metrics.
     pub rebalances: u64,
+    /// The last of those rebalances. This is soft state too.
+    pub last_rebalance: Option<Box<LastRebalance>>,
 }
 
 /// A group's members, under the protocol that the group uses.

@@ -4,6 +4,7 @@
 mod classic;
 mod consumer;
 mod offsets;
+mod rebalance;
 mod replay;
 mod simulation;
 
@@ -261,6 +262,7 @@ fn join(member_id: &str) -> JoinGroupParams {
         protocols: vec![("range".into(), subscription(&["a"], &Vec::new()))],
         requires_known_member_id: false,
         can_skip_assignment: true,
+        reason: None,
     }
 }
 

@@ -93,7 +93,7 @@ fn offsets_expire_only_once_no_member_needs_them() {
     }
     assert_eq!(["a", "b"].map(|topic| fixture.offset(topic, false)), [Ok(Some(1)), Ok(None)]);
 
-    fixture.run(|shard, step| shard.leave_group(step, GROUP, &[member]));
+    fixture.run(|shard, step| shard.leave_group(step, GROUP, &[member], None));
     fixture.restart(true);
     fixture.advance_clock(59 * MINUTE);
     assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(Some(1)), "Empty"));
@@ -184,7 +184,7 @@ fn what_a_live_group_uses_cannot_be_deleted() {
     assert_eq!(deleted, Ok(vec![Err(GroupSubscribedToTopic), Ok(())]));
     assert_eq!(fixture.run(|shard, step| shard.delete_group(step, GROUP)), Err(NonEmptyGroup));
 
-    fixture.run(|shard, step| shard.leave_group(step, GROUP, &[member]));
+    fixture.run(|shard, step| shard.leave_group(step, GROUP, &[member], None));
     assert_eq!(fixture.run(|shard, step| shard.delete_group(step, GROUP)), Ok(()));
     fixture.restart(false);
     assert_eq!((fixture.offset("a", false), fixture.state()), (Ok(None), "Dead"));

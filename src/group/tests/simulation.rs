@@ -258,7 +258,7 @@ impl GroupSimulation {
             6..8 if self.clients.len() > 1 => {
                 let ModelClient { classic, caller, .. } = self.clients.pop().unwrap();
                 if classic {
-                    self.fixture.run(|shard, step| shard.leave_group(step, GROUP, &[caller]));
+                    self.fixture.run(|shard, step| shard.leave_group(step, GROUP, &[caller], None));
                 } else {
                     let generation_or_epoch = if caller.instance_id.is_some() { -2 } else { -1 };
                     self.deliver(ModelRequest::ConsumerHeartbeat(ConsumerHeartbeatParams {

@@ -86,6 +86,7 @@ fn batch_records(number: i32) -> Vec<MetadataRecord> {
         rack: Some("a".into()),
         endpoints,
         inter_broker_listener: "A".into(),
+        release: None,
     };
     let values = ConfigValues::from([("retention.ms".into(), number.to_string())]);
     let mut records = vec![

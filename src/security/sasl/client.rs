@@ -41,7 +41,7 @@ impl SaslClient {
         F: Future<Output = Result<Vec<u8>, E>>,
         E: From<AuthenticationError>,
     {
-        let SaslCredentials { mechanism, user, password: Secret(password) } = &self.credentials;
+        let SaslCredentials { mechanism, user, password: Secret(password), .. } = &self.credentials;
         let SaslMechanism::Scram(hash) = *mechanism else {
             return exchange(format!("\0{user}\0{password}")).await.map(drop);
         };

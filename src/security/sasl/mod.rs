@@ -1,7 +1,9 @@
 //! Owns the server side of SASL: the mechanisms that a listener enables, and the exchange of messages that
 //! authenticates one client. An unknown user and a wrong password give the same error.
 
+mod attempt;
 mod client;
+mod node_user;
 mod oauth;
 pub mod scram;
 #[cfg(test)]
@@ -15,6 +17,7 @@ use std::time::Duration;
 use subtle::ConstantTimeEq;
 
 pub use self::client::SaslClient;
+use self::node_user::NodeUser;
 use self::oauth::TokenValidator;
 use self::scram::{ClientFirstMessage, ScramChallenge};
 use crate::config::{MechanismConfig, SaslMechanism, Secret};
@@ -46,6 +49,8 @@ struct EnabledMechanism {
     /// The users in the JAAS configuration, with their passwords. A user's SCRAM credential is derived when
     /// it is first needed.
     users: BTreeMap<String, (Secret, OnceLock<ScramCredential>)>,
+    /// The user as which the nodes log in to each other, if they do so with this mechanism.
+    node_user: Option<NodeUser>,
     /// Present only for OAUTHBEARER.
     token_validator: Option<Arc<TokenValidator>>,
     /// A random key, used to derive SCRAM salts and to compare passwords in constant time.
@@ -65,6 +70,7 @@ impl EnabledMechanisms {
                     .into_iter()
                     .map(|(user, password)| (user, (password, OnceLock::new())))
                     .collect(),
+                node_user: offer.node_credentials.as_ref().map(NodeUser::new),
                 token_validator: issuer.transpose()?,
                 key: Secret(scram::nonce()),
             }))
@@ -137,7 +143,10 @@ impl SaslExchange {
             (ExchangeStage::First, SaslMechanism::Scram(hash), _) => {
                 let greeting = ClientFirstMessage::parse(message)?;
                 let credential = enabled.credential(hash, &greeting.user, image);
-                let challenge = Box::new(ScramChallenge::new(hash, greeting, credential, &scram::nonce()));
+                let node_user = enabled.node_user_named(&greeting.user);
+                let others = node_user.map(|it| it.scram_credentials(hash, &credential, image));
+                let challenge = ScramChallenge::new(hash, greeting, credential, &scram::nonce());
+                let challenge = Box::new(challenge.or_any_of(others.unwrap_or_default()));
                 (challenge.message.clone(), more(ExchangeStage::Challenged(challenge)))
             }
             (ExchangeStage::First, _, Some(issuer)) => match issuer.check(message).await {
@@ -160,6 +169,10 @@ impl EnabledMechanism {
         scram::sign(ScramMechanism::Sha256, self.key.0.as_bytes(), text.as_bytes())
     }
 
+    fn node_user_named(&self, user: &str) -> Option<&NodeUser> {
+        self.node_user.as_ref().filter(|node_user| node_user.name == user)
+    }
+
     /// Checks a PLAIN message (RFC 4616), and returns the user's name. The comparison takes the same time
     /// whether or not the user exists.
     fn check_plain(&self, message: &str) -> Result<String, AuthenticationError> {
@@ -168,14 +181,17 @@ impl EnabledMechanism {
         else {
             return Err(MALFORMED);
         };
-        let expected = self.users.get(user).map(|(Secret(password), _)| password);
-        let is_same: bool = self.digest(password).ct_eq(&self.digest(expected.unwrap_or(&self.key.0))).into();
-        match expected {
-            Some(_) if is_same && (authorization_id.is_empty() || authorization_id == user) => {
-                Ok(user.into())
-            }
-            Some(_) if is_same => Err(OTHER_USER),
-            _ => Err(WRONG_PASSWORD),
+        let given = self.digest(password);
+        let is_same = |expected: &Secret| bool::from(given.ct_eq(&self.digest(&expected.0)));
+        let declared = self.users.get(user).map(|(password, _)| password);
+        let is_declared_password = is_same(declared.unwrap_or(&self.key)) && declared.is_some();
+        let is_node_password = self.node_user_named(user).is_some_and(|it| it.passwords.iter().any(is_same));
+        if !is_declared_password && !is_node_password {
+            Err(WRONG_PASSWORD)
+        } else if authorization_id.is_empty() || authorization_id == user {
+            Ok(user.into())
+        } else {
+            Err(OTHER_USER)
         }
     }
 

@@ -133,7 +133,8 @@ impl ClientFirstMessage {
 pub(super) struct ScramChallenge {
     pub client_first: ClientFirstMessage,
     scram: ScramMechanism,
-    credential: ScramCredential,
+    /// The credentials that a proof may match. All have the salt and the iterations in `message`.
+    credentials: Vec<ScramCredential>,
     nonce: String,
     /// The `server-first-message`, which the caller sends to the client.
     pub message: String,
@@ -148,13 +149,19 @@ impl ScramChallenge {
     ) -> Self {
         let nonce = format!("{}{own_nonce}", client_first.nonce);
         let message = format!("r={nonce},s={},i={}", BASE64.encode(&credential.salt), credential.iterations);
-        Self { client_first, scram, credential, nonce, message }
+        Self { client_first, scram, credentials: vec![credential], nonce, message }
+    }
+
+    /// Also accepts a proof for any of `others`, which must have the first credential's salt and iterations.
+    pub fn or_any_of(mut self, others: Vec<ScramCredential>) -> Self {
+        self.credentials.extend(others);
+        self
     }
 
     /// Checks the proof in the `client-final-message`, and returns the `server-final-message`, which proves
     /// that the server knows the credential.
     pub fn check(&self, client_final: &str) -> Result<String, AuthenticationError> {
-        let Self { client_first, scram, credential, .. } = self;
+        let Self { client_first, scram, credentials, .. } = self;
         let (without_proof, proof) = client_final.rsplit_once(",p=").ok_or(MALFORMED)?;
         let attributes = &mut without_proof.split(',');
         let binding = next_attribute(attributes, "c")?;
@@ -169,11 +176,13 @@ impl ScramChallenge {
             return Err(MALFORMED);
         }
         let auth_message = format!("{},{},{without_proof}", client_first.bare, self.message);
-        let signature = sign(*scram, &credential.stored_key, auth_message.as_bytes());
-        let is_right = proof.len() == signature.len()
-            && hash(*scram, &xor(&proof, &signature)).ct_eq(&credential.stored_key).into();
-        let own_proof = || BASE64.encode(sign(*scram, &credential.server_key, auth_message.as_bytes()));
-        if is_right { Ok(format!("v={}", own_proof())) } else { Err(WRONG_PASSWORD) }
+        let is_proven = |credential: &&ScramCredential| {
+            let signature = sign(*scram, &credential.stored_key, auth_message.as_bytes());
+            proof.len() == signature.len()
+                && bool::from(hash(*scram, &xor(&proof, &signature)).ct_eq(&credential.stored_key))
+        };
+        let proven = credentials.iter().find(is_proven).ok_or(WRONG_PASSWORD)?;
+        Ok(format!("v={}", BASE64.encode(sign(*scram, &proven.server_key, auth_message.as_bytes()))))
     }
 }
 

@@ -2,6 +2,7 @@
 //! store or trust store file changes, new connections use it without a restart.
 
 mod principal_mapping;
+mod rotation;
 pub(super) mod stores;
 mod trust;
 
@@ -16,6 +17,7 @@ use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use tokio::sync::Mutex;
 
 pub use self::principal_mapping::PrincipalMappingRules;
+pub use self::rotation::{check_certificate_is_current, check_nodes_can_connect};
 use super::ANONYMOUS;
 use crate::config::SecuritySettings;
 use crate::platform::blocking;

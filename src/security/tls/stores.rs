@@ -11,6 +11,8 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 use crate::config::{Secret, SecuritySettings};
 
 const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
+/// The largest file that is read as a store. A bundle of every public authority is a fiftieth of this.
+const MAX_STORE_BYTES: u64 = 16 << 20;
 
 pub type Certificates = Vec<CertificateDer<'static>>;
 
@@ -47,9 +49,9 @@ pub(super) fn chain_and_key(
         }
         StoreFile::Pem(text) => {
             let beside = key_beside(path);
-            let key = std::fs::read_to_string(&beside)
+            let key = read_file(&beside)
                 .map_err(|_| format!("it holds no private key, and {beside:?} cannot be read"))?;
-            Ok((pem_certificates(&text)?, pem_key(&key, key_password)?))
+            Ok((pem_certificates(&text)?, pem_key(&String::from_utf8_lossy(&key), key_password)?))
         }
         StoreFile::Pkcs12(bytes) => {
             let password = text_of(settings.keystore_password.as_ref());
@@ -99,7 +101,7 @@ enum StoreFile {
 
 impl StoreFile {
     fn read(path: &str) -> Result<Self, String> {
-        let bytes = std::fs::read(path).map_err(|error| error.to_string())?;
+        let bytes = read_file(Path::new(path))?;
         if bytes.starts_with(&JKS_MAGIC) {
             let word = |path: &Path| crate::platform::shell_quote(&path.to_string_lossy());
             let converted =
@@ -113,6 +115,21 @@ impl StoreFile {
         }
         let text = String::from_utf8_lossy(&bytes);
         Ok(if text.contains("-----BEGIN ") { Self::Pem(text.into()) } else { Self::Pkcs12(bytes) })
+    }
+}
+
+/// Reads a store's file. A client can name the path in a dynamic setting, so a device or a pipe, which could
+/// block or never end, is refused unopened. No error quotes the content.
+fn read_file(path: &Path) -> Result<Vec<u8>, String> {
+    let metadata = std::fs::metadata(path).map_err(|error| error.to_string())?;
+    if !metadata.is_file() {
+        Err("it is not a regular file".into())
+    } else if metadata.len() == 0 {
+        Err("it is empty".into())
+    } else if metadata.len() > MAX_STORE_BYTES {
+        Err("it is too large for a key store or a trust store".into())
+    } else {
+        std::fs::read(path).map_err(|error| error.to_string())
     }
 }
 

@@ -18,6 +18,7 @@ use super::cluster::SimCluster;
 use super::history::{History, UNIQUE_KEY_PREFIX};
 use super::progress::Progress;
 use super::topics::{COMPACTED, EXPIRING, PartitionId, TOPICS, partitions_of};
+use crate::config::REASSIGNMENT_RATE;
 use crate::types::{Id, Offset};
 
 /// Begins the message of each failure that shows a broken guarantee. The tests with a planted bug look for
@@ -51,6 +52,12 @@ impl Audit {
             assert!(offline_logs == 0 || cluster.has_disk_fault(id), "node {id} has a log offline");
             self.progress.count("a log was offline after a disk fault", offline_logs);
         }
+        // Only the balancer sets this throttle in a seeded run.
+        let is_balancing = cluster.cluster_default(REASSIGNMENT_RATE).is_some();
+        let image = cluster.latest_image();
+        let partitions = image.topics.values().flat_map(|topic| &topic.partitions);
+        let moving = partitions.filter(|state| is_balancing && state.is_reassigning()).count();
+        self.progress.count("a partition was moving while the balancer was at work", moving);
         self.check_agreement(cluster);
         retention::check_log_start_offsets(cluster, history);
     }

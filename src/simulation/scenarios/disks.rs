@@ -5,12 +5,16 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::sleep;
+
 use super::{PARTITION, TOPIC, cluster_with_first_record, for_seeds};
 use crate::platform::{Disk, Limit};
 use crate::protocol::ErrorCode;
+use crate::records::BatchHeader;
+use crate::simulation::batches::single_record_batch;
 use crate::simulation::cluster::SimCluster;
 use crate::storage::{Log, LogStore};
-use crate::types::{NodeId, Offset};
+use crate::types::Offset;
 
 /// The first segment of the test's partition. Its byte 66 lies inside the first record.
 const SEGMENT: &str = "/topic-0/00000000000000000000.log";
@@ -21,20 +25,20 @@ fn a_damaged_replica_is_copied_again_whether_it_leads_or_follows() {
         for (victim, restarts) in [(1, false), (2, false), (2, true)] {
             let (mut cluster, mut client) = cluster_with_first_record(3, 0, &[1, 2, 3]).await;
             client.produce_value(TOPIC, "second").await;
-            let disk = cluster.nodes[&victim].disk.clone();
+            let segment = |it: &SimCluster| it.nodes[&victim].disk.open(Path::new(SEGMENT)).unwrap();
             if restarts {
                 cluster.shut_down(victim).await;
-                disk.open(Path::new(SEGMENT)).unwrap().truncate(70).unwrap();
+                segment(&cluster).truncate(70).unwrap();
                 cluster.start(victim).await;
             } else {
-                disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
+                segment(&cluster).write_at(b"rot", &[], 66).unwrap();
             }
             // A restart finds the damage at once. Otherwise the first scrub does, a minute after the start.
-            tokio::time::sleep(Duration::from_secs(if restarts { 5 } else { 65 })).await;
+            sleep(Duration::from_secs(if restarts { 5 } else { 65 })).await;
             client.produce_value(TOPIC, "third").await;
             cluster.wait_until_settled().await;
             assert_eq!(cluster.committed_values(victim), ["first", "second", "third"]);
-            assert_ne!(cluster.first_partition(TOPIC).leader, NodeId(victim));
+            assert!(cluster.first_partition(TOPIC).leader_epoch.0 > 0);
             cluster
                 .wait_until("the damaged copy is gone", |it| {
                     it.nodes[&victim]
@@ -56,7 +60,7 @@ fn the_only_in_sync_replica_keeps_its_damaged_log() {
         let disk = &cluster.nodes[&1].disk;
         disk.open(Path::new(SEGMENT)).unwrap().write_at(b"rot", &[], 66).unwrap();
         let before = disk.read(Path::new(SEGMENT)).unwrap().unwrap();
-        tokio::time::sleep(Duration::from_secs(65)).await;
+        sleep(Duration::from_secs(65)).await;
         client.produce_value(TOPIC, "second").await;
         assert!(cluster.view(1).unwrap().local_partition(TOPIC, 0).unwrap().is_damaged());
         assert!(disk.read(Path::new(SEGMENT)).unwrap().unwrap().starts_with(&before));
@@ -79,7 +83,7 @@ fn replicas_that_all_find_damage_at_once_still_get_a_leader() {
                 .scrub(Offset(0), 1000)
                 .unwrap();
         }
-        tokio::time::sleep(Duration::from_secs(20)).await;
+        sleep(Duration::from_secs(20)).await;
         let leader = cluster.first_partition(TOPIC).leader.0;
         assert_eq!(
             cluster
@@ -125,5 +129,45 @@ fn delete_records_waits_until_a_follower_with_a_full_disk_has_stored_the_new_log
         let store = LogStore::new(Arc::new(cluster.nodes[&2].disk.after_power_cut(0)), 4, Limit::unlimited());
         let log = Log::open(&store, "/topic-0".into(), replica.topic_id, replica.config()).unwrap();
         assert_eq!(log.offsets().unwrap().log_start_offset, Offset(1));
+    });
+}
+
+#[test]
+fn a_replica_comes_back_in_a_new_leader_epoch_once_its_disk_works_again() {
+    for_seeds(3, async || {
+        for replicas in [&[4][..], &[4, 1, 2], &[1, 4, 2]] {
+            let (cluster, mut client) = cluster_with_first_record(3, 1, replicas).await;
+            let epoch = cluster.first_partition(TOPIC).leader_epoch;
+            let disk = &cluster.nodes[&4].disk;
+            disk.fail_after(0);
+            let batch = single_record_batch(BatchHeader::PLAIN, "", "second");
+            let _may_fail = client.produce(PARTITION, &batch, -1).await;
+            sleep(Duration::from_secs(30)).await;
+            assert_eq!(cluster.offline_logs(4), 1);
+
+            disk.stop_failing();
+            cluster.wait_until("the log is open again", |it| it.offline_logs(4) == 0).await;
+            client.produce_value(TOPIC, "third").await;
+            cluster.wait_until_settled().await;
+            assert!(cluster.first_partition(TOPIC).leader_epoch > epoch);
+            let expected =
+                if replicas[0] == 4 { &["first", "third"][..] } else { &["first", "second", "third"] };
+            assert_eq!(cluster.committed_values(4), expected);
+        }
+    });
+}
+
+#[test]
+fn a_replica_whose_files_were_removed_does_not_come_back_empty() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = cluster_with_first_record(1, 1, &[2]).await;
+        let disk = &cluster.nodes[&2].disk;
+        disk.remove(Path::new(SEGMENT)).unwrap();
+        disk.fail_after(0);
+        let batch = single_record_batch(BatchHeader::PLAIN, "", "second");
+        assert_eq!(client.produce(PARTITION, &batch, -1).await, Err(ErrorCode::KafkaStorageError));
+        disk.stop_failing();
+        sleep(Duration::from_secs(100)).await;
+        assert_eq!(client.produce_at(2, PARTITION, &batch, -1).await, Err(ErrorCode::KafkaStorageError));
     });
 }

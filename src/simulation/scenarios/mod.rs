@@ -4,9 +4,12 @@
 
 mod coordinators;
 mod disks;
+mod health;
 mod outdated_data;
 mod quorum;
+mod recovery;
 mod replication;
+mod topology;
 
 use super::audit::committed_records;
 use super::client::SimClient;

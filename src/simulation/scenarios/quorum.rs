@@ -25,6 +25,20 @@ fn a_quorum_follower_that_returns_causes_no_election() {
 }
 
 #[test]
+fn a_voter_keeps_its_vote_if_another_has_just_died() {
+    for_seeds(3, async || {
+        let (mut cluster, _) = cluster_with_first_record(3, 0, &[]).await;
+        let leader = cluster.active_controller().unwrap();
+        let (dead, leaving) = (leader % 3 + 1, (leader + 1) % 3 + 1);
+        cluster.cut_power(dead, 0);
+        let leaving = cluster.quorum(leaving).unwrap().member;
+        let refusal = cluster.quorum(leader).unwrap().remove_voter(leaving).await.unwrap_err();
+        assert_eq!(refusal.code, ErrorCode::InvalidRequest);
+        assert_eq!(cluster.quorum(leader).unwrap().status().voters, 3);
+    });
+}
+
+#[test]
 fn a_cluster_forms_only_when_every_voter_has_responded() {
     for_seeds(3, async || {
         let cluster = SimCluster::new(3, 0, &[]);

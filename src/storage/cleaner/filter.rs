@@ -42,7 +42,7 @@ impl CleanerFilter {
             end_offset,
             next_delete_horizon_ms: i64::MAX,
             purged_to: None,
-            purge_before_ms: if state.compaction().purges().is_paused { i64::MIN } else { now_ms },
+            purge_before_ms: if state.compaction().purges().is_paused_at(now_ms) { i64::MIN } else { now_ms },
             new_horizon_ms: now_ms.saturating_add(state.config().delete_retention_ms),
             levels: CompressionLevels::of(state.config()),
             aborted: aborted

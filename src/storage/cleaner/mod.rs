@@ -76,7 +76,7 @@ impl Log {
         let dirty = from..state.segments()[end].base_offset.max(from);
         if dirty_bytes > config.min_cleanable_dirty_ratio * (clean_bytes + dirty_bytes)
             || (now_ms >= state.compaction().next_delete_horizon_ms()
-                && !state.compaction().purges().is_paused)
+                && !state.compaction().purges().is_paused_at(now_ms))
             || (state.compaction().has_unfinished_pass() && first < end)
         {
             return Ok(Some(dirty));
@@ -119,6 +119,7 @@ impl Log {
             filter.add_to_offset_map(batch, dirty.start).map_err(|why| LogError::damaged(&self.dir.path, why))
         })?;
 
+        self.lock()?.compaction_mut().extend_reach(filter.end_offset);
         let groups = self.lock()?.groups_below(filter.end_offset);
         for group in groups {
             let cleaned = Segment::new_cleaned(&self.dir, group.offsets.start);

@@ -13,6 +13,7 @@ pub(in crate::storage) struct CompactionProgress {
     next_delete_horizon_ms: i64,
     has_unfinished_pass: bool,
     purges: Purges,
+    reach: Offset,
 }
 
 impl CompactionProgress {
@@ -28,6 +29,7 @@ impl CompactionProgress {
             next_delete_horizon_ms,
             has_unfinished_pass: false,
             purges: Purges { purged_to, ..Purges::default() },
+            reach: Offset(0),
         }
     }
 
@@ -48,6 +50,20 @@ impl CompactionProgress {
 
     pub fn purges(&self) -> Purges {
         self.purges
+    }
+
+    /// The end of the furthest offset map that a pass has begun to apply. It is not stored.
+    pub fn reach(&self) -> Offset {
+        self.reach
+    }
+
+    /// Notes that a pass is about to remove records for the sake of later ones below `end_offset`.
+    pub fn extend_reach(&mut self, end_offset: Offset) {
+        self.reach = self.reach.max(end_offset);
+    }
+
+    pub fn pause_purges_until(&mut self, until_ms: i64) {
+        self.purges.paused_until_ms = until_ms;
     }
 
     /// Notes that a pass has compacted the log up to `cleaned_to`.
@@ -75,6 +91,7 @@ impl CompactionProgress {
 
     pub(super) fn truncate_to(&mut self, log_end_offset: Offset) {
         self.first_dirty_offset = self.first_dirty_offset.min(log_end_offset);
+        self.reach = self.reach.min(log_end_offset);
         self.cap_purges_at(log_end_offset);
     }
 }

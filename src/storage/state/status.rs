@@ -21,7 +21,7 @@ enum LogPhase {
     Open,
     /// Appends must wait, because the next segment's files are being created or the log is being truncated.
     AppendsPaused,
-    /// A write or an fsync failed, and the log is offline until the broker restarts.
+    /// A write or an fsync failed, and the log is offline until it is opened again.
     Offline,
     Closed,
 }
@@ -84,7 +84,10 @@ impl LogStatus {
     /// Takes the log in `dir` offline because of `error`, and logs that once.
     pub fn fail(&mut self, dir: &PartitionDir, error: &LogError) {
         if !matches!(self.phase, LogPhase::Offline | LogPhase::Closed) {
-            tracing::error!("{} is offline until the next start: {error}", dir.path.display());
+            tracing::error!(
+                "{} is offline, and comes back by itself once the disk works again: {error}",
+                dir.path.display()
+            );
             self.phase = LogPhase::Offline;
         }
     }
@@ -99,7 +102,10 @@ impl LogStatus {
         self.phase = LogPhase::Open;
     }
 
+    /// An offline log stays offline, so that its clients go on hearing of the disk error.
     pub(super) fn close(&mut self) {
-        self.phase = LogPhase::Closed;
+        if self.phase != LogPhase::Offline {
+            self.phase = LogPhase::Closed;
+        }
     }
 }

@@ -9,6 +9,7 @@ mod offline;
 mod producers;
 mod reading;
 mod recovery;
+mod retention_log;
 
 use std::path::Path;
 use std::sync::Arc;

@@ -17,8 +17,10 @@ from harness.suites.commands import (
     positions,
     readme,
     records,
+    settings,
     terminal,
     topics,
+    transactions,
 )
 from harness.suites.commands.site import Site, on_kafka, on_ottla
 
@@ -31,6 +33,7 @@ ON_EACH_BROKER: dict[str, Callable[[Site], None]] = {
     "records/codecs": records.codecs,
     "records/partitioner": records.partitioner,
     "positions/from": positions.each_form_of_from,
+    "positions/until-and-key": positions.until_and_key,
     "positions/follow": positions.follow,
     "positions/read-committed": positions.read_committed,
     "members/commits": members.commit_what_they_print,
@@ -38,6 +41,10 @@ ON_EACH_BROKER: dict[str, Callable[[Site], None]] = {
     "groups/lag/classic": partial(groups.lag, "classic"),
     "groups/lag/consumer": partial(groups.lag, "consumer"),
     "groups/reset": groups.reset,
+    "settings/brokers": settings.of_brokers,
+    "settings/topics-and-groups": settings.of_topics_and_groups,
+    "settings/quotas": settings.quotas,
+    "transactions/open": transactions.open_one,
     "access/users": access.users,
     "access/acls": access.acls,
     "access/mutual-tls": access.mutual_tls,
@@ -51,6 +58,8 @@ ON_THEIR_OWN: dict[str, Callable[[Context], None]] = {
     "log/dump": logs.dump,
     "log/repair": logs.verify_and_repair,
     "log/torn-tail": logs.torn_tail,
+    "transactions/hanging": transactions.hanging_one,
+    "produce-in-doubt": failures.produce_in_doubt,
     "no-broker": failures.no_broker,
     "arguments": failures.bad_arguments,
     "help": manual.every_help_has_examples,
@@ -68,7 +77,10 @@ def checks() -> list[Check]:
         for broker, site in (("ottla", on_ottla), ("kafka", on_kafka))
         for name, run in ON_EACH_BROKER.items()
     ]
-    own = [Check(f"commands/{name}", run, ottla_only=True) for name, run in ON_THEIR_OWN.items()]
+    own = [
+        Check(f"commands/{name}", run, (LIBRDKAFKA.build,), ottla_only=True)
+        for name, run in ON_THEIR_OWN.items()
+    ]
     return on_brokers + own
 
 

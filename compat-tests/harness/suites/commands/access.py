@@ -5,7 +5,7 @@ from functools import partial
 
 from harness import secured
 from harness.certificates import lasting_authority
-from harness.expect import expect_equal, wait_until
+from harness.expect import expect_equal, expect_match, wait_until
 from harness.login import SCRAM_256, SCRAM_512, Login
 from harness.suites.commands.peer import Peer
 from harness.suites.commands.program import Program, expect_row, expect_soon
@@ -39,10 +39,16 @@ def users(site: Site) -> None:
     wait_for(changed, admitted=True)
     wait_for(login, admitted=False)
 
+    admin.run("user", "password", name, stdin="rotated")
+    for mechanism in (SCRAM_256, SCRAM_512):
+        changed = replace(login, mechanism=mechanism, password="rotated")
+        wait_for(changed, admitted=True)
+
     admin.run("user", "delete", name)
     wait_until(lambda: not mechanisms(), "the user to go")
     wait_for(changed, admitted=False)
-    admin.expect_refusal("user", "delete", name, saying=name)
+    for verb in ("delete", "password"):
+        admin.expect_refusal("user", verb, name, saying=f"{name}.*not stored.*settings")
 
 
 def acls(site: Site) -> None:
@@ -92,6 +98,9 @@ def acls(site: Site) -> None:
     expect_soon(stored, expected[-1:], "only the denial to be left")
     admin.run("acl", "remove", "--user", name, "--deny", "--execute")
     expect_soon(stored, [], "all of the user's ACLs to go")
+
+    starred = admin.finished("acl", "add", "--user", topic, "--operation=read", "--topic=shop-*")
+    expect_match('"shop-".*--prefixed', starred.stderr)
 
 
 def mutual_tls(site: Site) -> None:

@@ -1,5 +1,6 @@
 """A failed command exits with the right status, and names the cause and the remedy."""
 
+import signal
 from dataclasses import replace
 
 from harness import secured
@@ -8,7 +9,7 @@ from harness.certificates import Authority
 from harness.check import Context
 from harness.expect import expect, expect_equal, expect_match
 from harness.login import SCRAM_512
-from harness.suites.commands.program import Program
+from harness.suites.commands.program import Program, expect_soon
 from harness.suites.commands.site import Site
 
 
@@ -49,6 +50,20 @@ def refused_connections(site: Site) -> None:
     for listener, settings, remedy in cases:
         complaint = site.client(listener, settings).expect_refusal("topic", "list", saying=remedy)
         expect(secured.SECRET not in complaint, f"a password is in: {complaint}")
+
+
+def produce_in_doubt(context: Context) -> None:
+    """A record that times out is not reported as unwritten, because the broker still stores it."""
+    broker = context.broker()
+    ottla = Program(context, "-b", broker.address)
+    ottla.run("topic", "create", "orders")
+    producer = ottla.start("produce", "orders", "--timeout", "2s")
+    producer.write("one\n")
+    expect_soon(lambda: ottla.values("orders"), ["one"], "the first record")
+    broker.process.send_signal(signal.SIGSTOP)
+    producer.finish("two\n", status=1)
+    broker.process.send_signal(signal.SIGCONT)
+    expect_match("1 more may or may not be stored", producer.stderr)
 
 
 def no_broker(context: Context) -> None:

@@ -36,6 +36,7 @@ def lag(protocol: str, site: Site) -> None:
     ]
     expect_equal(found["offsets"], offsets, "its offsets")
     expect_row(ottla.run("group", "describe", group), topic, 0, 1, 4, 3)
+    expect_equal(found["lag_causes"], [], "the causes of a lag that is the member's own")
     expect_row(ottla.run("group", "list"), group, protocol)
 
     ottla.expect_refusal("group", "reset", group, "--to", "end", "--execute", saying="member.*stop")
@@ -43,6 +44,12 @@ def lag(protocol: str, site: Site) -> None:
     member.finish()
     expect_soon(lambda: _state(site).lower(), "empty", "the state once the member has left")
     expect_equal(site.peer.committed(group, topic), [1, 4], "the offsets after the refusals")
+    found = ottla.json("group", "describe", group)
+    causes = [[each["cause"], each["partitions"]] for each in found["lag_causes"]]
+    expect_equal(causes, [["no_members", {topic: [0]}]], "why the group lags")
+    if site.node.product == "ottla":
+        rebalance = found["last_rebalance"]
+        expect_equal([rebalance["member"], rebalance["cause"]], [who["id"], "left"], "the cause")
     deleted = ottla.json("group", "delete", group)
     expect_equal(deleted, [{"name": group, "deleted": True}], "the deletion")
     expect_soon(lambda: _state(site), "", "the group to go")

@@ -4,7 +4,7 @@ import signal
 import time
 from datetime import UTC, datetime, timedelta, timezone
 
-from harness.expect import expect_equal
+from harness.expect import expect_equal, expect_match
 from harness.process import wait_while_running
 from harness.suites.commands.peer import Record
 from harness.suites.commands.program import expect_soon
@@ -46,6 +46,8 @@ def each_form_of_from(site: Site) -> None:
         "2h ago": 2,
         "10m ago": 3,
         "1s ago": 4,
+        str(times[1]): 1,
+        f"@{times[1] + 1}": 2,
         second.strftime("%Y-%m-%dT%H:%M:%SZ"): 1,
         second.astimezone(timezone(timedelta(hours=-7, minutes=-30))).isoformat(): 1,
         (second + timedelta(milliseconds=1)).isoformat(timespec="milliseconds"): 2,
@@ -57,6 +59,24 @@ def each_form_of_from(site: Site) -> None:
     expect_equal(some, ["1:1", "1:2"], "two records of one partition")
     expect_equal(len(site.ottla.values(topic, "--count", "100")), 8, "a count beyond the end")
     expect_equal(site.ottla.values(site.new_topic(suffix="-empty")), [], "an empty topic")
+
+
+def until_and_key(site: Site) -> None:
+    ottla = site.ottla
+    topic, times = write_history(site, 1)
+    for where, end in {"2": 2, "-1": 3, "2h ago": 2, str(times[1]): 1, "end": 4}.items():
+        for flags in ([], ["--follow"]):
+            values = ottla.values(topic, "--until", where, *flags)
+            expect_equal(values, [f"0:{offset}" for offset in range(end)], f"until {where} {flags}")
+    soon = f"@{int(time.time() + 2) * 1000}"
+    expect_equal(len(ottla.values(topic, "--follow", "--until", soon)), 4, "until a time to come")
+    for where, said in ((str(times[1]), "taken as the time"), ("99", "beyond the end")):
+        expect_match(said, ottla.finished("consume", topic, "--from", where).stderr)
+        reset = ottla.finished("group", "reset", site.name, "--topic", topic, "--to", where)
+        expect_match(said, reset.stderr)
+
+    ottla.run("produce", topic, "--key-separator", ":", stdin="ann:1\nanna:2\nann:3\nann:4\n")
+    expect_equal(ottla.values(topic, "--key", "ann", "--count", "2"), ["1", "3"], "one key")
 
 
 def follow(site: Site) -> None:

@@ -41,6 +41,11 @@ def questions(site: Site) -> None:
         reset.finish()
         expect_equal(site.peer.committed(group, topic), [offset], f"the offset after {answer!r}")
 
+    deletion = _start(site, "topic", "delete", "__consumer_offsets")
+    deletion.answer("[y/N]", "")
+    expect("committed offsets" in deletion.finish(), "deleting an internal topic gives no warning")
+    expect_equal(site.peer.committed(group, topic), [1], "the offset after a no")
+
     login = Login(lasting_authority().certificate, SCRAM_512, site.name, "typed-unseen")
     create = _start(site, "user", "create", login.user)
     for question in ("Password:", "Again:"):

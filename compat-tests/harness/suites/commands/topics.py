@@ -33,8 +33,8 @@ def life_cycle(site: Site) -> None:
         "id": stored_id,
         "configs": {"retention.ms": "86400000", "cleanup.policy": "compact,delete"},
         "partitions": [
-            {"partition": 0, **common, "end_offset": 0},
-            {"partition": 1, **common, "end_offset": 3},
+            {"partition": 0, **common, "end_offset": 0, "last_stable_offset": 0},
+            {"partition": 1, **common, "end_offset": 3, "last_stable_offset": 3},
         ],
     }
     expect_equal(described(), expected, "the description")
@@ -73,8 +73,18 @@ def cluster_status(site: Site) -> None:
         "partitions": len(everything),
         "under_replicated": 0,
         "offline": 0,
+        "under_min_isr": 0,
+        "unknown": [],
     }
-    expect_soon(lambda: ottla.json("cluster", "status"), expected, "the status")
+
+    def summary() -> dict[str, object]:
+        status = ottla.json("cluster", "status")
+        return {key: status[key] for key in expected}
+
+    expect_soon(summary, expected, "the status")
+    (node,) = ottla.json("cluster", "status")["nodes"]
+    expect_equal([node["state"], node["roles"]], ["up", ["broker", "controller"]], "the node")
+    expect(node["disk"]["size"] > 0, f"the disk is missing from {node}")
     table = ottla.run("cluster", "status")
     expect_row(table, cluster_id)
     expect_row(table, 1, site.node.address)

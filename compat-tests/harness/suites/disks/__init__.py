@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from harness.check import Check, Context
-from harness.suites.disks import damage, errors, full, handles, power, replicas
+from harness.suites.disks import damage, errors, full, handles, passing, power, replicas
 from harness.suites.disks.filesystems import require_mounts
 from harness.toolchain import require
 
@@ -18,6 +18,10 @@ def checks() -> list[Check]:
         _check("errors/partitions", errors.in_partitions, strace),
         _check("errors/metadata", errors.in_the_metadata_log, strace),
         _check("errors/write-back", errors.in_write_back, require_mounts),
+        _check("passing/errors", passing.errors, strace),
+        _check("passing/full", passing.full_disk, strace, require_mounts),
+        _check("passing/write-back", passing.write_back, require_mounts),
+        _check("passing/cluster", replicas.return_by_themselves, strace),
         _check("power-cut/synced", power.loses_nothing, require_mounts, kcat),
         _check("power-cut/buffered", power.buffered_loses_records, require_mounts),
         _check("damage/old-segment", damage.in_an_old_segment),

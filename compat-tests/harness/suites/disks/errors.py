@@ -1,4 +1,4 @@
-"""Writes and syncs that fail on a single node."""
+"""Writes and syncs that fail on a single node, whose failed partitions wait for a restart."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ from harness.expect import Failure, expect, expect_equal, wait_until
 from harness.suites.disks import filesystems
 from harness.suites.disks.client import RETRIABLE, STORAGE_ERROR, Place, error_code, expect_refusal
 from harness.suites.disks.filesystems import MIB
-from harness.suites.disks.injection import SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.injection import HELD_OFFLINE, SYNCS, WRITES, failing, first_segment
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import report, serving
 from harness.suites.disks.wire import Closed, Refused
@@ -19,7 +19,7 @@ OFFLINE = "ottla_offline_partitions"
 def in_partitions(context: Context) -> None:
     unsynced, unwritten, unlisted = places = [Place("failing", index) for index in range(3)]
     ledger = Ledger()
-    with serving(context, {"offsets.topic.num.partitions": "1"}) as server:
+    with serving(context, {**HELD_OFFLINE, "offsets.topic.num.partitions": "1"}) as server:
         with server.client() as client:
             client.create_topic(HEALTHY.topic)
             client.create_topic("failing", len(places))
@@ -81,7 +81,7 @@ def in_write_back(context: Context) -> None:
     disk = context.scratch / "disk"
     with filesystems.tmpfs(context.scratch / "device", 2 * size) as device:
         image = filesystems.ext4_image(device / "image", size)
-        with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
+        with filesystems.ext4(disk, image), serving(context, HELD_OFFLINE, disk) as server:
             with server.client() as client:
                 client.create_topic(thin.topic)
                 ledger.begin(client, thin)

@@ -1,5 +1,6 @@
-"""Makes a running broker's system calls fail, with strace."""
+"""Makes system calls fail, or kills a command at one, with strace."""
 
+import itertools
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -7,22 +8,49 @@ from pathlib import Path
 from harness.broker import Broker
 from harness.check import Context
 from harness.expect import expect
-from harness.process import wait_while_running
+from harness.process import Command, wait_while_running
 
 SYNCS = "fsync,fdatasync"
 WRITES = "write,writev,pwrite64,pwritev,pwritev2"
+HELD_OFFLINE = {"log.reopen.backoff.ms": "3600000"}
+"""With these settings, a replica that has failed stays offline until a restart."""
+SOON_REOPENED = {"log.reopen.backoff.ms": "100"}
+_FILE_SYSTEM_STEPS = (
+    *("mkdir", "mkdirat", "pwrite64", "pwritev", "ftruncate", "fsync", "fdatasync"),
+    *("rename", "renameat", "renameat2", "unlink", "unlinkat"),
+)
 
 
 @contextmanager
-def failing(context: Context, broker: Broker, calls: str, path: Path) -> Iterator[None]:
-    """During the block, each of `calls` on `path` fails with EIO. At least one must be made."""
-    rules = ["-e", f"trace={calls}", "-e", f"inject={calls}:error=EIO", "-P", str(path.resolve())]
+def failing(
+    context: Context, broker: Broker, calls: str, path: Path, error: str = "EIO"
+) -> Iterator[None]:
+    """During the block, each of `calls` on `path` fails. At least one must be made."""
+    rules = [f"--trace={calls}", f"--inject={calls}:error={error}", "-P", str(path.resolve())]
     pid = broker.pid
     strace = context.processes.start("strace", ["strace", "-f", "-qq", *rules, "-p", str(pid)])
     wait_while_running([strace], lambda: _traces_all(strace.pid, pid), "strace to attach")
     yield
     strace.terminate()
     expect("(INJECTED)" in strace.stderr, f"{broker.name} made none of {calls} on {path}")
+
+
+def kills_at_each_step(context: Context, command: Command) -> Iterator[str]:
+    """Runs `command` again and again, and kills it before a later file system call each time.
+
+    After each run it yields a description of the step, and the caller must put the files back. The
+    last run for each kind of call has not been killed. strace counts each thread's calls apart.
+    """
+    for call in _FILE_SYSTEM_STEPS:
+        for count in itertools.count(1):
+            # The question mark allows for architectures that lack the call.
+            rules = [f"--trace=?{call}", f"--inject=?{call}:signal=KILL:when={count}"]
+            traced = context.processes.start("strace", ["strace", "-f", "-qq", *rules, *command])
+            status = traced.exit_status()
+            expect(status <= 0, f"the command failed before {call} number {count}")
+            yield f"a kill at {call} number {count}"
+            if status == 0:
+                break
 
 
 def _traces_all(tracer: int, pid: int) -> bool:

@@ -19,13 +19,21 @@ from harness.suites.disks.damage import (
     damage,
 )
 from harness.suites.disks.filesystems import MIB, fill, tmpfs
-from harness.suites.disks.injection import SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.injection import (
+    HELD_OFFLINE,
+    SOON_REOPENED,
+    SYNCS,
+    WRITES,
+    failing,
+    first_segment,
+)
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import ending_on_failure, wait_for_log
 
 ALL = [1, 2, 3]
 SETTINGS = {
     **SMALL_SEGMENTS,
+    **HELD_OFFLINE,
     "log.durability": "fsync",
     "log.scrub.initial.delay.ms": "3600000",
     "auto.leader.rebalance.enable": "false",
@@ -49,6 +57,25 @@ def take_over_and_mend(context: Context) -> None:
         _damage_a_follower(cluster, ledger)
         _fill_a_follower(cluster, ledger, disk)
         cluster.stop()
+
+
+def return_by_themselves(context: Context) -> None:
+    """A leader and a follower each fail for a while, and catch up with no restart."""
+    ledger = Ledger()
+    cluster = context.cluster(settings={**SETTINGS, **SOON_REOPENED})
+    for node, calls in (cluster.node(1), SYNCS), (cluster.node(2), WRITES):
+        place = _create(cluster, ledger, f"passing-{node.id}", records=3)
+        others = [each for each in ALL if each != node.id]
+        with failing(context, node, calls, first_segment(node, place)):
+            with Client(cluster.node(1).port) as client:
+                error_code(partial(ledger.write, client, place))
+            _wait_for(cluster, place, partial(_is_in_sync_on, others), f"do without {node.name}")
+            _serves_all(cluster, ledger, place)
+        _is_whole_again(cluster, ledger, place)
+
+
+def _is_in_sync_on(nodes: list[int], partition: wire.Partition) -> bool:
+    return sorted(partition.in_sync) == nodes
 
 
 def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: str) -> Place:

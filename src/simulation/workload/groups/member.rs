@@ -75,6 +75,11 @@ impl<'a> GroupMember<'a> {
             };
             sleep(Duration::from_millis(fastrand::u64(200..900))).await;
             self.consume().await;
+            // Now and then a member stalls for longer than its session, and then commits as if it had not.
+            if !self.state.ending.is_raised() && fastrand::u8(..60) == 0 {
+                self.has_lost_coordinator = true;
+                sleep(Duration::from_secs(6)).await;
+            }
             self.commit_positions().await;
         }
         self.drop_assignment();

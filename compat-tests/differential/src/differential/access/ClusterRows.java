@@ -14,6 +14,7 @@ import static org.apache.kafka.common.acl.AclOperation.READ;
 import static org.apache.kafka.common.protocol.ApiKeys.ADD_RAFT_VOTER;
 import static org.apache.kafka.common.protocol.ApiKeys.ALTER_CLIENT_QUOTAS;
 import static org.apache.kafka.common.protocol.ApiKeys.ALTER_PARTITION_REASSIGNMENTS;
+import static org.apache.kafka.common.protocol.ApiKeys.ALTER_REPLICA_LOG_DIRS;
 import static org.apache.kafka.common.protocol.ApiKeys.ALTER_USER_SCRAM_CREDENTIALS;
 import static org.apache.kafka.common.protocol.ApiKeys.API_VERSIONS;
 import static org.apache.kafka.common.protocol.ApiKeys.CREATE_ACLS;
@@ -34,6 +35,7 @@ import static org.apache.kafka.common.protocol.ApiKeys.UPDATE_FEATURES;
 
 import differential.fixtures.Acl;
 import differential.fixtures.Credentials;
+import differential.fixtures.LogDirs;
 import differential.fixtures.Quorum;
 import differential.fixtures.Quotas;
 import differential.fixtures.Topics;
@@ -56,6 +58,7 @@ final class ClusterRows {
             row(SASL_AUTHENTICATE, s -> new Row(Sasl.authenticate(Sasl.plainToken(User.ADMIN.name(), User.PASSWORD)))),
             row(DESCRIBE_CLUSTER, ClusterRows::describing),
             row(DESCRIBE_LOG_DIRS, s -> onPartition(s, DESCRIBE, DESCRIBE_LOG_DIRS, "topics: [{topic: ?, partitions: [0]}]")),
+            row(ALTER_REPLICA_LOG_DIRS, s -> needs(ALTER, LogDirs.place(LogDirs.of(s, 1), Topics.create(s, "t", 1).name(), 0, 7))),
             row(ELECT_LEADERS, s -> onPartition(s, ALTER, ELECT_LEADERS, "topicPartitions: [{topic: ?, partitions: [0]}]")
                     .also("all partitions, no ACLs", request(ELECT_LEADERS, "topicPartitions: null"))),
             row(ALTER_PARTITION_REASSIGNMENTS, s -> onPartition(s, ALTER, ALTER_PARTITION_REASSIGNMENTS,

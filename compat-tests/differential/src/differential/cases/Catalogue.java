@@ -24,6 +24,7 @@ public final class Catalogue {
                         TopicAdminCases.ALL,
                         ConfigCases.ALL,
                         ClusterCases.ALL,
+                        LogDirCases.ONE_NODE,
                         ReplicaCases.ALL,
                         QuorumCases.ALL,
                         JoinGroupCases.ALL,
@@ -75,6 +76,7 @@ public final class Catalogue {
                         RandomCases.all(seeds),
                         ReplicationCases.ALL,
                         NotLeaderCases.ALL,
+                        LogDirCases.THREE_NODES,
                         NotCoordinatorCases.ALL,
                         LeadershipCases.ALL,
                         StoppedNodeCases.ALL)

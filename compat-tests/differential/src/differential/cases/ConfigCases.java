@@ -2,6 +2,7 @@ package differential.cases;
 
 import static differential.fixtures.Configs.APPEND;
 import static differential.fixtures.Configs.BROKER;
+import static differential.fixtures.Configs.BROKER_LOGGER;
 import static differential.fixtures.Configs.DELETE;
 import static differential.fixtures.Configs.SET;
 import static differential.fixtures.Configs.SUBTRACT;
@@ -30,6 +31,7 @@ import differential.wire.Topic;
 import java.util.List;
 import java.util.Map;
 import java.util.function.Consumer;
+import java.util.stream.Stream;
 
 /** DescribeConfigs, AlterConfigs, IncrementalAlterConfigs and ListConfigResources for topics and brokers. */
 final class ConfigCases {
@@ -42,6 +44,10 @@ final class ConfigCases {
             Case.of("incremental-alter-configs/errors", INCREMENTAL_ALTER_CONFIGS, ConfigCases::alterErrors),
             Case.of("incremental-alter-configs/values", INCREMENTAL_ALTER_CONFIGS, ConfigCases::values).since(1),
             Case.of("incremental-alter-configs/broker", INCREMENTAL_ALTER_CONFIGS, ConfigCases::alterBroker).as(Case.Kind.EXCLUSIVE),
+            Case.of("incremental-alter-configs/broker-values", INCREMENTAL_ALTER_CONFIGS, ConfigCases::brokerValues).since(1),
+            Case.of("incremental-alter-configs/broker-stored", INCREMENTAL_ALTER_CONFIGS, ConfigCases::storedForBroker)
+                    .since(1).as(Case.Kind.EXCLUSIVE),
+            Case.of("incremental-alter-configs/logger", INCREMENTAL_ALTER_CONFIGS, ConfigCases::logger),
             Case.of("list-config-resources/types", LIST_CONFIG_RESOURCES, ConfigCases::listResources));
 
     /** Broker settings that mean the same in both brokers, and that neither's launcher sets. */
@@ -50,6 +56,8 @@ final class ConfigCases {
         "group.max.session.timeout.ms", "group.min.session.timeout.ms", "log.cleanup.policy", "log.retention.bytes",
         "log.retention.hours", "log.retention.ms", "log.segment.bytes", "message.max.bytes", "num.partitions",
         "offsets.retention.minutes", "offsets.topic.num.partitions", "transaction.max.timeout.ms",
+        "max.connections", "max.connections.per.ip", "max.connection.creation.rate", "log.cleaner.dedupe.buffer.size",
+        "producer.id.expiration.ms", "transaction.partition.verification.enable", "ssl.client.auth", "ssl.keystore.password",
     };
 
     private ConfigCases() {}
@@ -168,6 +176,55 @@ final class ConfigCases {
         s.check("no longer in effect", produce(t, 0, Batch.withValueOf(4500)));
     }
 
+    /** Which settings may change, and whether for one broker or for all. */
+    private static void brokerValues(Session s) {
+        for (String configs : List.of("background.threads=9", "background.threads=0", "num.io.threads=x",
+                "log.cleaner.threads=2", "log.cleaner.backoff.ms=20000", "log.cleaner.backoff.ms=-1",
+                "log.cleaner.io.max.bytes.per.second=1e6", "producer.id.expiration.ms=90000000",
+                "producer.id.expiration.ms=0", "transaction.partition.verification.enable=false",
+                "group.consumer.assignment.interval.ms=2000", "group.consumer.session.timeout.ms=50000",
+                "max.connections=5000", "max.connection.creation.rate=5000", "max.connections.per.ip=0",
+                "max.connections.per.ip=0;max.connections.per.ip.overrides=127.0.0.1:5000",
+                "max.connections.per.ip.overrides=127.0.0.1", "listener.name.plaintext.max.connections=5000",
+                "sasl.kerberos.min.time.before.relogin=58000", "ssl.cipher.suites=TLS_AES_128_GCM_SHA256",
+                "ssl.keystore.password=x", "listener.name.plaintext.ssl.keystore.password=x",
+                "listener.name.absent.ssl.keystore.password=x", "ssl.principal.mapping.rules=DEFAULT",
+                "replica.alter.log.dirs.io.max.bytes.per.second=1000", "advertised.listeners=PLAINTEXT://localhost:1",
+                "queued.max.requests=5", "log.retention.hours=1", "broker.id=1", "no.such.key=1")) {
+            s.check("one broker, " + configs, alter(BROKER, "1", SET, configs.split(";")).with("validateOnly: true"));
+            s.check("all brokers, " + configs, alter(BROKER, "", SET, configs.split(";")).with("validateOnly: true"));
+        }
+    }
+
+    /** What the test suites of librdkafka, sarama and kafkajs set, and a listener's own settings. */
+    private static void storedForBroker(Session s) {
+        String[] configs = {
+            "background.threads=9", "sasl.kerberos.min.time.before.relogin=58000", "log.cleaner.backoff.ms=15001",
+            "cleanup.policy=delete", "listener.name.plaintext.max.connections=5000",
+            "listener.name.plaintext.ssl.keystore.password=x",
+        };
+        String[] keys = Stream.of(configs).map(config -> config.split("=")[0]).toArray(String[]::new);
+        try {
+            s.check("set", alter(BROKER, "1", SET, configs));
+            Topics.settle(s);
+            s.check("result", Configs.describe(BROKER, "1", keys));
+        } finally {
+            s.check("delete", alter(BROKER, "1", DELETE, keys));
+            Topics.settle(s);
+        }
+    }
+
+    private static void logger(Session s) {
+        s.check("root", alter(BROKER_LOGGER, "1", SET, "root=DEBUG").with("validateOnly: true"));
+        s.check("unknown level", alter(BROKER_LOGGER, "1", SET, "root=LOUD"));
+        s.check("unknown logger", alter(BROKER_LOGGER, "1", SET, "no.such.logger=INFO"));
+        s.check("append", alter(BROKER_LOGGER, "1", APPEND, "root=INFO"));
+        s.check("another broker", alter(BROKER_LOGGER, "2", SET, "root=INFO"));
+        s.check("no broker", alter(BROKER_LOGGER, "", SET, "root=INFO"));
+        s.check("not incremental", replace(BROKER_LOGGER, "1", "root=INFO"));
+        s.check("describe another broker's", Configs.describe(BROKER_LOGGER, "2"));
+    }
+
     private static void listResources(Session s) {
         Topics.create(s, "t", 1);
         Consumer<JsonNode> own = s.ownEntries("/configResources", "resourceName");
@@ -175,6 +232,7 @@ final class ConfigCases {
         if (s.version() >= 1) {
             s.check("topics", request(LIST_CONFIG_RESOURCES, "resourceTypes: [?]", TOPIC).comparing(own));
             s.check("brokers", request(LIST_CONFIG_RESOURCES, "resourceTypes: [?]", BROKER));
+            s.check("loggers", request(LIST_CONFIG_RESOURCES, "resourceTypes: [?]", BROKER_LOGGER));
             s.check("unknown type", request(LIST_CONFIG_RESOURCES, "resourceTypes: [?, 99]", TOPIC).comparing(own));
         }
     }

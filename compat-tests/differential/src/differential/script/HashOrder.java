@@ -23,6 +23,7 @@ final class HashOrder {
             case PRODUCE -> List.of("responses", "partitionResponses");
             case LIST_OFFSETS, METADATA, OFFSET_FETCH, DELETE_RECORDS, DESCRIBE_LOG_DIRS, DESCRIBE_TRANSACTIONS ->
                     List.of("topics", "partitions");
+            case ALTER_REPLICA_LOG_DIRS -> List.of("results", "partitions");
             case JOIN_GROUP -> List.of("members");
             case DESCRIBE_GROUPS, LIST_GROUPS -> List.of("groups", "members");
             case API_VERSIONS -> List.of("apiKeys", "supportedFeatures", "finalizedFeatures");

@@ -20,7 +20,12 @@ from harness.suites.disks.wire import Closed, Refused
 
 T = TypeVar("T")
 
-SETTINGS = {"broker.heartbeat.interval.ms": "200", "broker.session.timeout.ms": "3000"}
+SETTINGS = {
+    "broker.heartbeat.interval.ms": "200",
+    "broker.session.timeout.ms": "3000",
+    # The checks require that no leader changes, also soon after a restart.
+    "auto.leader.rebalance.enable": "false",
+}
 SECONDS = 30
 """The time limit for each thing that a check waits for."""
 ROUNDS = 5

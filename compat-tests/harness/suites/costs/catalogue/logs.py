@@ -174,6 +174,33 @@ CASES = [
         },
         state.WIDE_PARTITIONS,
     ),
+    case(
+        "AlterReplicaLogDirs",
+        2,
+        "N partitions, for the longest path",
+        lambda turn: {
+            "Dirs": [
+                {
+                    "Path": LONG_NAME,
+                    "Topics": [{"Name": state.WIDE, "Partitions": range(turn.size)}],
+                }
+            ]
+        },
+        MOST_ELEMENTS,
+        Code.LOG_DIR_NOT_FOUND,
+    ),
+    case(
+        "AlterReplicaLogDirs",
+        2,
+        "N topics with the longest names",
+        lambda turn: {
+            "Dirs": [
+                {"Path": "/", "Topics": Repeated({"Name": LONG_NAME, "Partitions": [0]}, turn.size)}
+            ]
+        },
+        MOST_LONG_STRINGS,
+        Code.INVALID_TOPIC,
+    ),
     case("DescribeLogDirs", 4, "every partition", lambda _: {"Topics": None}, connections=CROWD),
     case(
         "DescribeLogDirs",
