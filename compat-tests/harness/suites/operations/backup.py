@@ -196,7 +196,8 @@ def lost_records(context: Context) -> None:
     ottla.run("topic", "create", "single", "--partitions", "1", "--replication-factor", "1")
     ottla.produce("single", "first", "second")
     whole = ottla.json("backup", "--to", backup)["bytes"]
-    holder = cluster.node(ottla.json("topic", "describe", "single")["partitions"][0]["leader"])
+    (topic,) = ottla.json("topic", "describe", "single")
+    holder = cluster.node(topic["partitions"][0]["leader"])
     Program(context).expect_refusal("backup", "--verify", holder.data, saying="holds no backup")
     holder.kill()
     shutil.rmtree(holder.data)
