@@ -24,6 +24,7 @@ def checks() -> list[Check]:
     cases = {
         "lost-quorum": lost_quorum,
         "frozen-node": frozen_node,
+        "frozen-coordinator": frozen_coordinator,
         "refused-node": refused_node,
         "separate-roles": separate_roles,
         "missing-rights": missing_rights,
@@ -95,6 +96,24 @@ def frozen_node(context: Context) -> None:
     _await_problems(ottla)
     frozen.stop()
     expect_row(ottla.run("cluster", "status"), 1, frozen.address, "shut down", version)
+
+
+def frozen_coordinator(context: Context) -> None:
+    """`group describe` follows the failover from a frozen coordinator and a frozen leader."""
+    cluster = context.cluster()
+    ottla = _with_topic(context, cluster)
+    groups = [f"group-{number}" for number in range(6)]
+    for group in groups:
+        ottla.run("group", "reset", group, "--topic", "orders", "--to", "earliest", "--execute")
+    frozen = cluster.node(3)
+    frozen.process.send_signal(signal.SIGSTOP)
+    # The timeout outlasts the check, so a command that waits it out for the frozen node fails it.
+    flags = ("--json", "--timeout", "1h")
+    for describing in [ottla.start("group", "describe", group, *flags) for group in groups]:
+        expect_equal(describing.exit_status(), 0, "the exit status")
+        lags = [offset["lag"] for offset in json.loads(describing.stdout)["offsets"]]
+        expect_equal(lags, [0] * PARTITIONS, "the lags")
+    frozen.process.send_signal(signal.SIGCONT)
 
 
 def refused_node(context: Context) -> None:
