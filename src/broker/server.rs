@@ -109,6 +109,7 @@ impl BrokerServer {
         let producer_ids = limit(&meter, "max.producer.ids", config.broker.max_producer_ids);
         let store = LogStore::new(disk, environment.max_open_files, producer_ids);
         space.iter().for_each(|space| _ = store.space.set(space.clone()));
+        store.open_data_dir(&data_dir).map_err(QuorumError::Journal)?;
         let disk_gate = DiskGate::new(space);
         let metadata_cache = Arc::<MetadataCache>::default();
         let throttles = Arc::<ReplicationThrottles>::default();

@@ -73,7 +73,7 @@ fn parse_partition(text: &str) -> Result<TopicPartition, &'static str> {
 impl LogArgs {
     pub fn run(self) -> CliResult {
         let output = &mut CommandOutput::new(self.json);
-        let open = || DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string());
+        let open = || open_replayed(&self.data_dir);
         let outcome = match self.command {
             LogCommand::Verify { partitions } => verify(&open()?, partitions, output),
             LogCommand::Dump { path, records } => {
@@ -83,6 +83,25 @@ impl LogArgs {
         };
         outcome.and(output.flush())
     }
+}
+
+/// Locks a stopped node's directory, and replays the journal that a crash may have left, as a start would.
+/// Without that, the segments could lack records, and the next start could write over a repair.
+fn open_replayed(path: &Path) -> CliResult<DataDir> {
+    let dir = DataDir::open_existing(path).map_err(|error| error.to_string())?;
+    let store = LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited());
+    store
+        .open_data_dir(&dir.path)
+        .map_err(|error| format!("cannot read the journal: {error}; check the disk"))?;
+    if !store.is_journal_empty() {
+        return Err(format!(
+            "the journal in {} holds records that cannot be written to their partitions; check that the \
+             directory can be written and has free space",
+            dir.path.display()
+        )
+        .into());
+    }
+    Ok(dir)
 }
 
 /// Scans one partition for damage, with a progress line. The outer error means that the partition does not

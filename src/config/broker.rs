@@ -205,6 +205,9 @@ settings! {
         /// Produce requests are refused while the disk has less free space than this. If unset, it is 5% of
         /// the disk, but at least 8 MiB and at most 1 GiB.
         disk_reserve_bytes: Option<u64> = "log.disk.reserve.bytes", Long(0), "";
+        /// About the most disk space that the journal takes, through which partitions share their syncs. If
+        /// unset, it is 1/64 of the disk, but at most 256 MiB. With 0, each partition is synced by itself.
+        journal_bytes: Option<u64> = "log.journal.bytes", Long(0), "";
         /// The pause between two scrubs. A scrub is a background scan that verifies the checksum of every
         /// stored batch.
         scrub_interval: Duration = "log.scrub.interval.ms", Long(1), "604800000";

@@ -11,12 +11,20 @@ use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::FileSystem;
+
 /// A failed disk operation, with the file that it concerned.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {source}", path.display())]
 pub struct DiskError {
     pub path: PathBuf,
     pub source: io::Error,
+}
+
+impl DiskError {
+    pub fn is_not_found(&self) -> bool {
+        self.source.kind() == ErrorKind::NotFound
+    }
 }
 
 pub type DiskResult<T> = Result<T, DiskError>;
@@ -67,11 +75,13 @@ pub trait Disk: Debug + Send + Sync {
     fn remove_dir_all(&self, dir: &Path) -> DiskResult<()>;
     /// Makes all earlier creations, renames and removals of entries in `dir` durable.
     fn sync_dir(&self, dir: &Path) -> DiskResult<()>;
+    /// The file system that holds `dir`, or `None` if it cannot be synced as a whole.
+    fn file_system(&self, dir: &Path) -> Option<Arc<dyn FileSystem>>;
 
     /// Reads a whole file. Returns `None` if the file does not exist.
     fn read(&self, path: &Path) -> DiskResult<Option<Vec<u8>>> {
         let file = match self.open(path) {
-            Err(error) if error.source.kind() == ErrorKind::NotFound => return Ok(None),
+            Err(error) if error.is_not_found() => return Ok(None),
             opened => opened?,
         };
         let mut bytes = vec![0; self.size(path)? as usize];
@@ -82,6 +92,11 @@ pub trait Disk: Debug + Send + Sync {
     /// Creates a file and syncs its bytes. Its name is durable only after [`Self::sync_dir`].
     fn write(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
         write_and_sync(&*self.create(path)?, bytes).at(path)
+    }
+
+    /// Creates a file with these bytes, and syncs nothing.
+    fn write_unsynced(&self, path: &Path, bytes: &[u8]) -> DiskResult<()> {
+        self.create(path)?.write_at(bytes, &[], 0).at(path)
     }
 
     /// Durably replaces a file. A crash leaves the old content or the new, never a mix.
@@ -130,6 +145,18 @@ pub trait DiskFile: Debug + Send + Sync {
     fn is_removed(&self) -> bool {
         false
     }
+
+    /// Like [`Self::sync`], but fails if someone has removed the file. An fsync succeeds even then, but no
+    /// later start would find the data.
+    fn sync_unless_removed(&self) -> io::Result<()> {
+        self.sync()?;
+        if self.is_removed() { Err(removed_error()) } else { Ok(()) }
+    }
+}
+
+/// The error for a file that someone has removed while it was open.
+pub fn removed_error() -> io::Error {
+    io::Error::new(ErrorKind::NotFound, "it was removed while the node ran")
 }
 
 /// A file that is open only while it is needed.

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Disk, DiskError, DiskFile, DiskResult, OsDisk, Wait, sys};
+use super::{Disk, DiskError, DiskFile, DiskResult, FileSystem, OsDisk, Wait, sys};
 
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
@@ -92,6 +92,16 @@ impl DiskSpace {
         let is_due = now_ms >= due_ms
             && self.measure_at_ms.compare_exchange(due_ms, now_ms + MEASURE_MS, Relaxed, Relaxed).is_ok();
         if is_due { self.measure() } else { self.is_full.load(Relaxed) }
+    }
+
+    /// What [`Self::is_full`] last found.
+    pub fn was_full(&self) -> bool {
+        self.is_full.load(Relaxed)
+    }
+
+    /// The size of the file system, unless it does not report one.
+    pub fn total_bytes(&self) -> Option<u64> {
+        sys::disk_space(&self.root).ok().map(|(total, _)| total).filter(|total| *total > 0)
     }
 
     /// Whether less than half of the reserve is free. Compaction may use the first half, because it can free
@@ -236,6 +246,10 @@ impl Disk for WithBallast<OsDisk> {
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
         self.inner.sync_dir(dir)
+    }
+
+    fn file_system(&self, dir: &Path) -> Option<Arc<dyn FileSystem>> {
+        self.inner.file_system(dir)
     }
 }
 

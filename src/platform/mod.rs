@@ -9,6 +9,7 @@ mod captured_log;
 mod clock;
 mod disk;
 mod disk_space;
+mod file_system;
 mod limit;
 mod log_level;
 mod meter;
@@ -27,8 +28,9 @@ pub use audit::{AUDIT_TARGET, Actor, AuditEvent, AuditLog, AuditOutcome};
 #[cfg(test)]
 pub use captured_log::CapturedLog;
 pub use clock::Now;
-pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath};
+pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath, removed_error};
 pub use disk_space::{DiskSpace, SETTING as DISK_RESERVE, is_out_of_space};
+pub use file_system::FileSystem;
 pub use limit::Limit;
 pub use log_level::LogLevel;
 pub use meter::Meter;

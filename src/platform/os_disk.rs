@@ -6,14 +6,14 @@ use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, IoSlice};
 use std::ops::Range;
 use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, UNIX_EPOCH};
 
 use rustix::io::Errno;
 
-use super::{Disk, DiskFile, DiskResult, Wait, WithPath, clock, sys};
+use super::{Disk, DiskFile, DiskResult, FileSystem, Wait, WithPath, clock, file_system, sys};
 
 /// The operating system's file system.
 #[derive(Debug)]
@@ -70,6 +70,10 @@ impl Disk for OsDisk {
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
         open(File::options().read(true), dir)?.sync_all().at(dir)
+    }
+
+    fn file_system(&self, dir: &Path) -> Option<Arc<dyn FileSystem>> {
+        file_system::open(dir)
     }
 }
 
@@ -148,6 +152,6 @@ impl DiskFile for File {
     }
 
     fn is_removed(&self) -> bool {
-        self.metadata().is_ok_and(|it| it.nlink() == 0)
+        sys::link_count(self).is_ok_and(|count| count == 0)
     }
 }

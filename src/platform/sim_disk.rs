@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
 
-use super::{Disk, DiskFile, DiskResult, Wait, WithPath};
+use super::{Disk, DiskFile, DiskResult, FileSystem, Wait, WithPath};
 
 /// Far smaller than a real sector, so that small batches tear too.
 const SECTOR: usize = 32;
@@ -30,6 +30,8 @@ struct DiskState {
     operations: u64,
     /// The operation count from which every change and sync fails.
     fails_at: Option<u64>,
+    /// How many syncs of a file, of a directory or of everything have been asked for.
+    syncs: u64,
     bytes_read: u64,
     open_files: usize,
 }
@@ -59,6 +61,12 @@ enum DiskChange {
     Write { position: usize, bytes: Vec<u8> },
     Resize(usize),
     DirEntry { remove: Option<String>, add: Option<(String, usize)> },
+}
+
+impl Inode {
+    fn sync(&mut self) {
+        self.unsynced.drain(..).for_each(|change| self.synced.apply(&change));
+    }
 }
 
 impl InodeContent {
@@ -104,6 +112,12 @@ impl SimDisk {
         state.fails_at = Some(state.operations + operations);
     }
 
+    /// Whether the operations that [`Self::fail_after`] allowed are used up.
+    pub fn has_failed(&self) -> bool {
+        let state = self.0.lock();
+        state.fails_at.is_some_and(|limit| state.operations >= limit)
+    }
+
     /// Cancels [`Self::fail_after`].
     pub fn stop_failing(&self) {
         self.0.lock().fails_at = None;
@@ -112,7 +126,7 @@ impl SimDisk {
     /// Makes every change so far durable, as the kernel does in time.
     pub fn sync_all(&self) {
         let mut state = self.0.lock();
-        (0..state.inodes.len()).for_each(|inode| state.sync(inode));
+        state.inodes.iter_mut().for_each(Inode::sync);
     }
 
     /// Evicts every file from the page cache, so that a read with [`Wait::Never`] fails with `WouldBlock`.
@@ -122,6 +136,10 @@ impl SimDisk {
 
     pub fn operations(&self) -> u64 {
         self.0.lock().operations
+    }
+
+    pub fn syncs(&self) -> u64 {
+        self.0.lock().syncs
     }
 
     pub fn bytes_read(&self) -> u64 {
@@ -187,9 +205,8 @@ impl DiskState {
     }
 
     fn sync(&mut self, node: usize) {
-        let node = &mut self.inodes[node];
-        node.synced = node.live.clone();
-        node.unsynced.clear();
+        self.syncs += 1;
+        self.inodes[node].sync();
     }
 
     fn add(&mut self, path: &Path) -> DiskResult<usize> {
@@ -273,6 +290,23 @@ impl Disk for SimDisk {
         let node = state.find(dir)?;
         state.sync(node);
         Ok(())
+    }
+
+    fn file_system(&self, _dir: &Path) -> Option<Arc<dyn FileSystem>> {
+        Some(Arc::new(self.clone()))
+    }
+}
+
+impl FileSystem for SimDisk {
+    fn sync(&self) -> io::Result<()> {
+        drop(self.begin_operation()?);
+        self.0.lock().syncs += 1;
+        self.sync_all();
+        Ok(())
+    }
+
+    fn contains(&self, _dir: &Path) -> bool {
+        true
     }
 }
 

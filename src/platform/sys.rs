@@ -231,6 +231,16 @@ mod linux {
         unsafe { libc::sync_file_range(file.as_raw_fd(), start, len, libc::SYNC_FILE_RANGE_WRITE) };
     }
 
+    /// How many names the file has. The call asks for no timestamp, because since Linux 6.13 the next write
+    /// would then have to store a more exact one.
+    pub fn link_count(file: &File) -> io::Result<u64> {
+        use rustix::fs::{AtFlags, StatxFlags, fstat, statx};
+        match statx(file, c"", AtFlags::EMPTY_PATH, StatxFlags::NLINK) {
+            Err(Errno::NOSYS) => Ok(fstat(file)?.st_nlink as _),
+            status => Ok(status?.stx_nlink.into()),
+        }
+    }
+
     /// Asks the kernel to evict the file's clean pages from the page cache.
     pub fn drop_cache(file: &File) {
         let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
@@ -277,6 +287,10 @@ mod portable {
     pub fn reuse_large_buffers() {}
 
     pub fn return_free_memory() {}
+
+    pub fn link_count(file: &File) -> io::Result<u64> {
+        Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))
+    }
 
     pub fn drop_cache(_file: &File) {}
 

@@ -134,6 +134,10 @@ pub enum QuorumError {
     Unreadable(Malformed),
     #[error("cannot tidy the data directory: {0}; check that it can be written")]
     Sweep(LogError),
+    #[error(
+        "cannot read the journal, which may hold acknowledged records: {0}; check the disk, and start again"
+    )]
+    Journal(LogError),
 }
 
 /// This controller's part in the metadata quorum.

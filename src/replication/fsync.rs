@@ -1,7 +1,8 @@
 //! Decides when a partition's log is synced to disk, and runs those syncs.
 //!
 //! At most one sync of a partition runs at a time, and it covers every append before it. So producers share
-//! syncs, and no delay is added to gather them. Different partitions sync in parallel. Each sync is followed
+//! syncs, and no delay is added to gather them. A partition with few unsynced bytes shares a sync of the
+//! journal with all others. The rest sync in place, in parallel. Each sync is followed
 //! by an attempt to raise the high watermark, and completes the requests that waited for it.
 
 use std::sync::{Arc, Weak};
@@ -12,15 +13,15 @@ use super::{Partition, log_error_code};
 use crate::config::TopicConfig;
 use crate::platform::{blocking, spawn};
 use crate::protocol::ErrorCode;
-use crate::storage::LogOffsets;
+use crate::storage::{LogOffsets, LogResult};
 use crate::types::Offset;
 
 /// The syncs that one partition has due or under way. The partition's lock guards it.
 #[derive(Debug, Default)]
 pub(super) struct SyncState {
-    /// The sync task goes on until the log's synced offset has reached this offset.
+    /// Syncs go on until the log's synced offset has reached this offset.
     target_offset: Offset,
-    /// Whether the partition's sync task exists.
+    /// Whether a sync of the partition is under way, or waits for its turn.
     is_running: bool,
     /// Whether the timer for `flush.ms` is running.
     has_flush_timer: bool,
@@ -94,33 +95,42 @@ impl Partition {
         inner.sync.target_offset = inner.sync.target_offset.max(offset);
         if !inner.sync.is_running && self.log.offsets().is_ok_and(|offsets| offset > offsets.synced_offset) {
             inner.sync.is_running = true;
-            spawn(self.clone().sync_until_target());
+            self.start_sync();
         } else if !inner.sync.is_running && offset != Offset::NONE {
-            // No sync task will run to complete the waiting requests, so do that here. A checkpoint may have
+            // No sync will run to complete the waiting requests, so do that here. A checkpoint may have
             // synced the records, and a checkpoint does not notify the partition.
             self.maybe_increment_high_watermark(inner, true);
         }
     }
 
-    /// The partition's sync task.
-    async fn sync_until_target(self: Arc<Self>) {
-        loop {
-            let _permit = self.context.sync_permits.acquire().await;
-            let partition = self.clone();
-            if !blocking(move || partition.sync_once()).await {
-                return;
-            }
+    fn start_sync(self: &Arc<Self>) {
+        if self.log.fits_journal() {
+            self.context.sync_through_journal(self.clone())
+        } else {
+            self.sync_in_place()
         }
     }
 
-    /// Syncs the log, which blocks on the disk. Returns whether another sync is needed to reach the target
-    /// offset.
-    fn sync_once(&self) -> bool {
-        let started_at = Instant::now();
-        let result = self.log.sync();
-        self.context.sync_seconds.record(started_at.elapsed());
+    /// Syncs the log's own files in the background.
+    pub(super) fn sync_in_place(self: &Arc<Self>) {
+        let partition = self.clone();
+        let context = self.context.clone();
+        spawn(async move {
+            let _permit = context.sync_permits.acquire().await;
+            blocking(move || {
+                let started_at = Instant::now();
+                let result = partition.log.sync();
+                partition.context.sync_seconds.record(started_at.elapsed());
+                partition.finish_sync(result.map(drop));
+            })
+            .await
+        });
+    }
+
+    /// Completes the requests that a sync has satisfied, and starts another if the target offset needs one.
+    pub(super) fn finish_sync(self: &Arc<Self>, result: LogResult<()>) {
         let mut inner = self.inner.lock();
-        debug_assert!(inner.sync.is_running, "{} has two sync tasks", self.name);
+        debug_assert!(inner.sync.is_running, "{} has two syncs at once", self.name);
         if let Err(error) = result {
             Self::fail_delayed_requests(&mut inner, log_error_code(&error));
         }
@@ -131,6 +141,8 @@ impl Partition {
             sync.target_offset = sync.target_offset.min(offsets.log_end_offset);
         }
         sync.is_running = offsets.is_some_and(|offsets| sync.target_offset > offsets.synced_offset);
-        sync.is_running
+        if sync.is_running {
+            self.start_sync();
+        }
     }
 }

@@ -30,6 +30,7 @@ mod fetch_wire;
 mod follower;
 mod follower_fetch;
 mod fsync;
+mod journal_sync;
 mod leader_links;
 mod leadership;
 mod metadata_cache;

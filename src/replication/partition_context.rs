@@ -1,4 +1,4 @@
-//! The state that all partitions on a broker share: the limit on parallel syncs, the write-back task, and the
+//! The state that all partitions on a broker share: the syncs that wait or run, the write-back task, and the
 //! list of partitions whose ISR changes are to be sent to the controller.
 
 use std::collections::BTreeMap;
@@ -9,11 +9,13 @@ use parking_lot::Mutex;
 use tokio::sync::{Notify, Semaphore};
 
 use super::Partition;
+use super::journal_sync::JournalQueue;
 use super::write_back::WriteBack;
 use crate::platform::Meter;
+use crate::storage::LogStore;
 use crate::types::{NodeId, TopicId};
 
-/// How many partitions may sync at once. That is enough for many syncs to share one commit of the file
+/// How many partitions may sync in place at once. That is enough for many syncs to share one commit of the file
 /// system's journal, and leaves blocking threads free for reads and segment rolls.
 const PARALLEL_SYNCS: usize = 32;
 
@@ -22,6 +24,8 @@ const PARALLEL_SYNCS: usize = 32;
 pub(super) struct PartitionContext {
     /// This broker's id.
     pub node: NodeId,
+    pub store: Arc<LogStore>,
+    pub journal_queue: JournalQueue,
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
     pub write_back: WriteBack,
@@ -33,14 +37,16 @@ pub(super) struct PartitionContext {
 }
 
 impl PartitionContext {
-    pub fn new(node: NodeId, meter: &Meter) -> Arc<Self> {
+    pub fn new(node: NodeId, store: Arc<LogStore>, meter: &Meter) -> Arc<Self> {
         let sync_seconds = meter.duration_histogram(
             "ottla_sync_duration_seconds",
-            "Time to sync one partition's appends.",
+            "Time to sync one partition's appends, or those of all that share a sync of the journal.",
             &[],
         );
         Arc::new(Self {
             node,
+            store,
+            journal_queue: JournalQueue::default(),
             sync_permits: Semaphore::new(PARALLEL_SYNCS),
             sync_seconds,
             write_back: WriteBack::default(),

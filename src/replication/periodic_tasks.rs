@@ -22,10 +22,6 @@ const BALLAST_INTERVAL: Duration = Duration::from_secs(10);
 /// Runs all the periodic tasks, until it is dropped.
 pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
     let config = &manager.config.broker;
-    let checkpoints =
-        run_for_all_partitions(&manager, config.checkpoint_interval, "checkpoint", |partition| {
-            partition.log.checkpoint()
-        });
     let retention = run_for_all_partitions(
         &manager,
         config.retention_check_interval,
@@ -45,7 +41,8 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         }
     };
     tokio::join!(
-        checkpoints,
+        write_checkpoints(&manager),
+        manager.retire_journal_files(),
         retention,
         expire_producers(&manager),
         run_cleaner(&manager),
@@ -60,6 +57,23 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
 /// The broker settings as they are now, with the dynamic ones applied.
 fn current_config(manager: &ReplicaManager) -> BrokerConfig {
     manager.metadata_cache.view().image.config_layers(&manager.config).broker_config()
+}
+
+async fn write_checkpoints(manager: &ReplicaManager) {
+    loop {
+        tokio::time::sleep(manager.config.broker.checkpoint_interval.max(MIN_INTERVAL)).await;
+        let store = manager.store.clone();
+        let view = manager.metadata_cache.view();
+        blocking(move || {
+            let partitions: Vec<_> = view.open_partitions().collect();
+            let logs: Vec<_> = partitions.iter().map(|partition| &partition.log).collect();
+            for (position, error) in store.checkpoint_all(&logs) {
+                log_failure("checkpoint", partitions[position], &error);
+            }
+            store.tend_journal();
+        })
+        .await;
+    }
 }
 
 async fn expire_producers(manager: &ReplicaManager) {
@@ -138,13 +152,16 @@ async fn run_round(
     let view = manager.metadata_cache.view();
     blocking(move || {
         for partition in view.open_partitions() {
-            match task(partition) {
-                // A log that is closed or offline needs no task, and one that has changed under the task
-                // is left to the next round.
-                Ok(()) | Err(LogError::Closed | LogError::Offline | LogError::Replaced) => {}
-                Err(error) => tracing::error!("cannot {verb} {}: {error}", partition.name),
-            }
+            task(partition).unwrap_or_else(|error| log_failure(verb, partition, &error));
         }
     })
     .await;
+}
+
+fn log_failure(verb: &str, partition: &Partition, error: &LogError) {
+    // A log that is closed or offline needs no task, and one that has changed under the task is left to the
+    // next round.
+    if !matches!(error, LogError::Closed | LogError::Offline | LogError::Replaced) {
+        tracing::error!("cannot {verb} {}: {error}", partition.name);
+    }
 }

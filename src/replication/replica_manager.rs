@@ -18,7 +18,7 @@ use crate::config::{Config, ThrottleSide};
 use crate::metadata::{ConfigResource, MetadataImage, PartitionState};
 use crate::platform::{Meter, Now, blocking, in_parallel, spawn};
 use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
-use crate::types::{Id, NodeId, TopicId, TopicName, TopicPartition};
+use crate::types::{ClusterLevel, Id, NodeId, TopicId, TopicName, TopicPartition};
 
 /// The offline replicas that are to be tried again now, by topic id and partition index.
 type DueReplicas = BTreeSet<(TopicId, i32)>;
@@ -53,7 +53,7 @@ impl ReplicaManager {
         meter: &Meter,
     ) -> Arc<Self> {
         Arc::new(Self {
-            context: PartitionContext::new(config.broker.node_id, meter),
+            context: PartitionContext::new(config.broker.node_id, store.clone(), meter),
             config,
             store,
             metadata_cache,
@@ -122,6 +122,9 @@ impl ReplicaManager {
     pub fn apply_image(&self, image: Arc<MetadataImage>) {
         let is_closed = self.apply_lock.lock();
         if !*is_closed {
+            if image.cluster_level() >= ClusterLevel::JOURNAL && !self.store.is_journal_enabled() {
+                self.store.enable_journal(self.max_journal_bytes());
+            }
             self.apply_to_topics(image, BTreeSet::new(), &DueReplicas::new());
         }
     }
@@ -381,12 +384,13 @@ impl ReplicaManager {
     pub fn close(&self) -> usize {
         *self.apply_lock.lock() = true;
         let view = self.metadata_cache.view();
-        let closed = in_parallel(&view.open_partitions().collect::<Vec<_>>(), |partition| {
-            let closed = partition.log.close();
-            partition.take_out_of_service();
-            closed.inspect_err(|error| tracing::error!("cannot sync {}: {error}", partition.name)).is_ok()
-        });
-        closed.iter().filter(|closed| !**closed).count()
+        let partitions: Vec<_> = view.open_partitions().collect();
+        let failures = self.store.close_all(&partitions.iter().map(|it| &it.log).collect::<Vec<_>>());
+        for (position, error) in &failures {
+            tracing::error!("cannot sync {}: {error}", partitions[*position].name);
+        }
+        partitions.iter().for_each(|partition| partition.take_out_of_service());
+        failures.len()
     }
 }
 

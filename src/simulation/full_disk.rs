@@ -12,7 +12,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::platform::{Disk, DiskFile, DiskResult, SimDisk, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, DiskResult, FileSystem, SimDisk, Wait, WithPath};
 
 /// The free space of one machine. It outlives the machine's processes, and is unlimited at first.
 #[derive(Debug, Clone, Default)]
@@ -123,6 +123,10 @@ impl Disk for LimitedDisk {
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
         self.disk.sync_dir(dir)
+    }
+
+    fn file_system(&self, dir: &Path) -> Option<Arc<dyn FileSystem>> {
+        self.disk.file_system(dir)
     }
 }
 

@@ -1,16 +1,18 @@
-//! The leader's appends, and what they share with a follower's: writing, rolling segments and syncing to
-//! disk.
+//! The leader's appends, and what they share with a follower's: writing, and rolling segments.
 //!
 //! An append assigns offsets and writes the batch to the page cache under the log's lock, so the batch
-//! survives a crash of the process. It survives a power cut only after [`Log::sync`].
+//! survives a crash of the process. It survives a power cut only once it has been synced,
+//! [in place](super::sync) or through the [journal](super::journal).
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+
+use parking_lot::MutexGuard;
 
 use super::index::{IndexEntry, OffsetEntry, TimeEntry};
 use super::log::Log;
 use super::producer_state::{AppendOrigin, ProducerError};
 use super::segment::Segment;
-use super::state::{LogState, LogWriter};
+use super::state::{DirectoryState, LogState, LogWriter};
 use super::{LogError, LogResult};
 use crate::platform::Wait;
 use crate::records::{BatchHeader, EndTxnMarker, RecordBatch};
@@ -158,12 +160,25 @@ impl Log {
             if state.active_segment().base_offset == state.log_end_offset() || !should_roll(&state) {
                 return Ok(());
             }
+            if state.directory().is_young() {
+                // Without a checkpoint, recovery allows only the last segment to be torn.
+                MutexGuard::unlocked(&mut state, || {
+                    self.try_write_checkpoint(&mut self.stored_checkpoint.lock(), None)
+                })?;
+                state.status().check_in_service()?;
+            }
             state.status_mut().pause_appends();
         }
         let segment = Segment::new(&self.dir, state.log_end_offset());
+        let begins_young = state.directory() == DirectoryState::Empty && self.dir.store.is_journal_enabled();
         drop(state);
 
         if is_blank {
+            // The journal may still hold batches of an earlier log of this name.
+            self.fail_on_error_unless_disk_full(self.dir.store.forget_in_journal(self.dir.name()))?;
+            if begins_young {
+                return self.begin_young(segment);
+            }
             self.fail_on_error_unless_disk_full(self.write_first_checkpoint())?;
         }
         if let Err(error) = self.fail_on_error_unless_disk_full(segment.create()) {
@@ -181,31 +196,16 @@ impl Log {
         Ok(())
     }
 
-    /// Syncs everything appended so far to disk, so that it survives a power cut. Returns the new synced
-    /// offset. A failure takes the log offline, because an fsync cannot safely be retried.
-    pub fn sync(&self) -> LogResult<Offset> {
-        let _syncing = self.syncing.lock();
+    /// Gives a blank log its first segment, and makes it a young log. Nothing is synced.
+    fn begin_young(&self, segment: Segment) -> LogResult<()> {
+        self.assume_first_checkpoint(&mut self.stored_checkpoint.lock())?;
+        let created =
+            self.dir.write_topic_id_unsynced(self.topic_id).and_then(|()| segment.log_file.create_and_open());
+        self.fail_on_error_unless_disk_full(created)?;
         let mut state = self.lock()?;
-        let end = state.end_position();
-        let is_directory_dirty = state.segments_mut().take_directory_dirty();
-        let synced = state.offsets().synced();
-        // Recovery stops at a gap that no checkpoint covers, and would report damage if the `synced-offset`
-        // file claimed more.
-        let updates_synced_offset_file =
-            end.offset > synced.offset && !state.offsets().has_uncheckpointed_gap();
-        let unsynced = state.segments().starting_at(synced.segment_base_offset);
-        let files: Vec<_> = unsynced.iter().map(|segment| segment.log_file.clone()).collect();
-        drop(state);
-
-        self.fail_on_error(files.iter().try_for_each(|file| file.sync()))?;
-        if is_directory_dirty {
-            self.fail_on_error(self.dir.sync())?;
-        }
-        if updates_synced_offset_file {
-            self.fail_on_error(self.dir.write_synced_offset(end.offset))?;
-        }
-        self.lock()?.offsets_mut().mark_synced(end);
-        Ok(end.offset)
+        state.set_directory(DirectoryState::TopicIdUnsynced);
+        state.finish_roll(segment);
+        Ok(())
     }
 
     /// Asks the kernel to start writing the active segment's dirty pages, so that they do not pile up and
@@ -225,13 +225,16 @@ impl Log {
     }
 
     /// Writes pending index entries to their files. After a roll it makes a full checkpoint instead, so that
-    /// recovery never has much more than one segment to scan.
+    /// recovery never has much more than one segment to scan. So it does for a young log, which has no index files.
     pub fn store_progress(&self) -> LogResult<()> {
-        let base = self.lock()?.active_segment().base_offset;
+        let state = self.lock()?;
+        let base = state.active_segment().base_offset;
+        let is_young = state.directory().is_young();
+        drop(state);
         // Do nothing if a checkpoint is under way. Waiting for a slow one would pile up blocking threads, and
         // the next call does whatever this one skips.
         match self.stored_checkpoint.try_lock() {
-            Some(mut saved) if saved.checkpoint().recovery_point.segment_base_offset != base => {
+            Some(mut saved) if is_young || saved.checkpoint().recovery_point.segment_base_offset != base => {
                 self.try_write_checkpoint(&mut saved, None)
             }
             Some(saved) => self.store_indexes(&saved),

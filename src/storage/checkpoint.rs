@@ -17,7 +17,7 @@ use super::leader_epochs::{self, LeaderEpochCache};
 use super::log::Log;
 use super::partition_dir::{PartitionDir, SNAPSHOT};
 use super::segment::PendingIndexWrites;
-use super::state::{LogPosition, LogState};
+use super::state::{DirectoryState, LogPosition, LogState};
 use super::{LogError, LogResult, producer_snapshot};
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::types::{Offset, TopicId};
@@ -87,6 +87,18 @@ impl StoredCheckpoint {
         &self.checkpoint
     }
 
+    /// Whether a checkpoint of `state` would differ from this one.
+    pub fn is_outdated(&self, state: &LogState) -> bool {
+        !state.status().is_blank() && Checkpoint::succeeding(state, &self.checkpoint) != self.checkpoint
+    }
+
+    /// Notes that `plan` has failed at an unknown step.
+    pub fn abandon(&mut self, plan: &CheckpointPlan) {
+        if plan.has_new_epochs {
+            self.epochs = LeaderEpochCache::unknown();
+        }
+    }
+
     /// Notes that a truncation has written `checkpoint`, and left the leader epoch file as it was.
     pub fn replace_checkpoint(&mut self, checkpoint: Checkpoint) {
         self.checkpoint = checkpoint;
@@ -100,8 +112,7 @@ impl Log {
     pub fn checkpoint(&self) -> LogResult<()> {
         let mut saved = self.stored_checkpoint.lock();
         let state = self.lock()?;
-        if state.status().is_blank() || Checkpoint::succeeding(&state, &saved.checkpoint) == saved.checkpoint
-        {
+        if !saved.is_outdated(&state) {
             return Ok(());
         }
         let is_needed = state.offsets().has_uncheckpointed_gap();
@@ -113,11 +124,25 @@ impl Log {
         }
     }
 
+    /// Whether [`Self::checkpoint`] could do or report anything. This never waits for the disk.
+    pub(super) fn may_need_checkpoint(&self) -> bool {
+        self.stored_checkpoint
+            .try_lock()
+            .is_none_or(|saved| self.lock().is_err() || saved.is_outdated(&self.state.lock()))
+    }
+
+    /// Takes the state of this blank log for its checkpoint, without writing it.
+    pub(super) fn assume_first_checkpoint(&self, saved: &mut StoredCheckpoint) -> LogResult<()> {
+        saved.checkpoint = Checkpoint { topic_id: self.topic_id, ..Checkpoint::of(&*self.lock()?) };
+        Ok(())
+    }
+
     /// Writes a blank log's topic id and first checkpoint, and makes its directory durable. This must come
     /// before the first segment is created.
     pub(super) fn write_first_checkpoint(&self) -> LogResult<()> {
         let mut saved = self.stored_checkpoint.lock();
-        saved.checkpoint = Checkpoint { topic_id: self.topic_id, ..Checkpoint::of(&*self.lock()?) };
+        self.assume_first_checkpoint(&mut saved)?;
+        self.lock()?.set_directory(DirectoryState::Complete);
         self.dir.write_topic_id(self.topic_id)?;
         let start = saved.checkpoint.recovery_point.offset;
         // Recovery assumes an empty producer state and no leader epochs only for a log that starts at offset
@@ -154,60 +179,101 @@ impl Log {
         saved: &mut StoredCheckpoint,
         swap: Option<Range<Offset>>,
     ) -> LogResult<()> {
-        let state = self.lock()?;
-        let checkpoint = Checkpoint {
-            swap: swap.unwrap_or_default(),
-            ..Checkpoint::succeeding(&state, &saved.checkpoint)
-        };
-        let offset = checkpoint.recovery_point.offset;
-        let old_offset = saved.checkpoint.recovery_point.offset;
-        let producers = (offset != old_offset || saved.checkpoint.rebuilding)
-            .then(|| producer_snapshot::encode(state.producers()));
-        let index_writes = pending_index_writes(&state, saved);
-        let epochs = state.epochs().clone();
-        drop(state);
-
+        let plan = CheckpointPlan::new(&*self.lock()?, saved, swap);
         self.fail_on_error_unless_disk_full((|| {
             let disk = self.dir.disk();
-            self.write_index_entries(&index_writes)?;
             self.sync()?;
-            index_writes.iter().try_for_each(|(_, writes)| writes.sync())?;
-            if let Some(bytes) = &producers {
-                disk.write(&self.dir.file_path(offset, SNAPSHOT), bytes)?;
+            if plan.creates_indexes {
+                plan.index_writes.iter().try_for_each(|(_, writes)| writes.create_indexes())?;
+            }
+            plan.index_writes.iter().try_for_each(|(_, writes)| writes.write())?;
+            plan.index_writes.iter().try_for_each(|(_, writes)| writes.sync())?;
+            if let Some(bytes) = &plan.producers {
+                disk.write(&self.dir.file_path(plan.offset(), SNAPSHOT), bytes)?;
             }
             // Both branches sync the directory, so the names of new files are durable before the checkpoint
             // relies on them.
-            if epochs == saved.epochs {
-                self.dir.sync()?;
+            if plan.has_new_epochs {
+                disk.replace(&self.dir.path.join(leader_epochs::FILE), plan.epochs.encode().as_bytes())?;
             } else {
-                disk.replace(&self.dir.path.join(leader_epochs::FILE), epochs.encode().as_bytes())?;
+                self.dir.sync()?;
             }
-            checkpoint.write(&self.dir)?;
-            checkpoint.remove_snapshots_of(&saved.checkpoint, &self.dir)
+            plan.checkpoint.write(&self.dir)?;
+            plan.remove_old_snapshots(&self.dir)
         })())
         .inspect_err(|_| {
-            saved.epochs = LeaderEpochCache::unknown();
-            if !saved.checkpoint.needs_snapshot(offset) && self.lock().is_ok() {
-                let _ = self.dir.disk().remove(&self.dir.file_path(offset, SNAPSHOT));
+            saved.abandon(&plan);
+            if !saved.checkpoint.needs_snapshot(plan.offset()) && self.lock().is_ok() {
+                let _ = self.dir.disk().remove(&self.dir.file_path(plan.offset(), SNAPSHOT));
             }
         })?;
-        self.state.lock().offsets_mut().mark_checkpointed(offset, checkpoint.log_start_offset);
-        *saved = StoredCheckpoint { checkpoint, epochs };
+        self.finish_checkpoint(saved, plan);
         Ok(())
+    }
+
+    /// Notes that the checkpoint of `plan`, and everything that it relies on, is durable.
+    pub(super) fn finish_checkpoint(&self, saved: &mut StoredCheckpoint, plan: CheckpointPlan) {
+        self.mark_indexes_stored(&plan.index_writes);
+        let mut state = self.state.lock();
+        state.offsets_mut().mark_checkpointed(plan.offset(), plan.checkpoint.log_start_offset);
+        state.set_directory(DirectoryState::Complete);
+        *saved = StoredCheckpoint { checkpoint: plan.checkpoint, epochs: plan.epochs };
     }
 
     /// Writes pending index entries to their files, without an fsync.
     pub(super) fn store_indexes(&self, saved: &StoredCheckpoint) -> LogResult<()> {
         let index_writes = pending_index_writes(&*self.lock()?, saved);
-        self.fail_on_error_unless_disk_full(self.write_index_entries(&index_writes))
+        self.fail_on_error_unless_disk_full(index_writes.iter().try_for_each(|(_, writes)| writes.write()))?;
+        self.mark_indexes_stored(&index_writes);
+        Ok(())
     }
 
-    fn write_index_entries(&self, index_writes: &[(Offset, PendingIndexWrites)]) -> LogResult<()> {
-        for (base, writes) in index_writes {
-            writes.write()?;
-            self.lock()?.segments_mut().mark_indexes_stored(*base, writes);
+    fn mark_indexes_stored(&self, index_writes: &[(Offset, PendingIndexWrites)]) {
+        let mut state = self.state.lock();
+        index_writes
+            .iter()
+            .for_each(|(base, writes)| state.segments_mut().mark_indexes_stored(*base, writes));
+    }
+}
+
+/// Everything that one checkpoint writes, copied from the log at one moment.
+pub(super) struct CheckpointPlan {
+    pub checkpoint: Checkpoint,
+    previous: Checkpoint,
+    /// The producer snapshot at the new recovery point, unless that file exists.
+    pub producers: Option<Vec<u8>>,
+    pub index_writes: Vec<(Offset, PendingIndexWrites)>,
+    /// Whether the log is young, and so has no index files yet.
+    pub creates_indexes: bool,
+    pub epochs: LeaderEpochCache,
+    pub has_new_epochs: bool,
+}
+
+impl CheckpointPlan {
+    pub fn new(state: &LogState, saved: &StoredCheckpoint, swap: Option<Range<Offset>>) -> Self {
+        let previous = saved.checkpoint.clone();
+        let checkpoint =
+            Checkpoint { swap: swap.unwrap_or_default(), ..Checkpoint::succeeding(state, &previous) };
+        let has_moved = checkpoint.recovery_point.offset != previous.recovery_point.offset;
+        Self {
+            producers: (has_moved || previous.rebuilding)
+                .then(|| producer_snapshot::encode(state.producers())),
+            index_writes: pending_index_writes(state, saved),
+            creates_indexes: state.directory().is_young(),
+            epochs: state.epochs().clone(),
+            has_new_epochs: *state.epochs() != saved.epochs,
+            checkpoint,
+            previous,
         }
-        Ok(())
+    }
+
+    /// The offset of the new recovery point.
+    pub fn offset(&self) -> Offset {
+        self.checkpoint.recovery_point.offset
+    }
+
+    pub fn remove_old_snapshots(&self, dir: &PartitionDir) -> LogResult<()> {
+        self.checkpoint.remove_snapshots_of(&self.previous, dir)
     }
 }
 
@@ -301,7 +367,7 @@ impl Checkpoint {
         }
     }
 
-    fn encode(&self) -> Vec<u8> {
+    pub fn encode(&self) -> Vec<u8> {
         let body = wire::encode(false, |writer| {
             writer
                 .id(self.topic_id)

@@ -11,16 +11,26 @@ use std::sync::{Arc, OnceLock, Weak};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::Notify;
 
+use super::bulk_sync::BulkSync;
+use super::journal::Journal;
+use super::partition_dir::numbered_path;
 use super::scrub::SegmentHealth;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath};
+use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath, removed_error};
+use crate::types::Offset;
 
-/// What all logs on one disk share: the disk itself, the cap on open files, and the limit on producer ids.
+/// How many of the files that are to be closed next one bulk sync serves.
+const MAX_FILES_SYNCED_AHEAD: usize = 1024;
+
+/// What all logs on one disk share: the disk itself, the journal, the cap on open files, and the limit on producer ids.
 #[derive(Debug)]
 pub struct LogStore {
     pub(super) disk: Arc<dyn Disk>,
     /// The monitor of the disk's free space. It is not set for a simulated disk.
     pub space: OnceLock<Arc<DiskSpace>>,
+    /// These two are set by [`Self::open_data_dir`]. Without them, each file is synced by itself.
+    pub(super) journal: OnceLock<Journal>,
+    bulk_sync: OnceLock<BulkSync>,
     /// The limit `max.producer.ids`. Each log holds a share of it for the producers that it remembers.
     pub(super) producer_limit: Limit,
     /// Notified when a read meets a bad batch, so that a background task examines the suspect segments.
@@ -28,6 +38,8 @@ pub struct LogStore {
     max_open_files: usize,
     /// The open files, in the order in which a second-chance (clock) policy considers them for closing.
     open: Mutex<VecDeque<Weak<LazyFile>>>,
+    /// Held during a bulk sync of open files, so that other threads share it.
+    evicting: Mutex<()>,
 }
 
 impl LogStore {
@@ -35,18 +47,43 @@ impl LogStore {
         Arc::new(Self {
             disk,
             space: OnceLock::new(),
+            journal: OnceLock::new(),
+            bulk_sync: OnceLock::new(),
             producer_limit,
             damage_suspected: Notify::new(),
             max_open_files: max_open_files.max(1),
             open: Mutex::default(),
+            evicting: Mutex::default(),
         })
     }
 
-    /// A handle for the file at `path`, which is neither created nor opened yet.
-    pub(super) fn file(self: &Arc<Self>, path: PathBuf) -> Arc<LazyFile> {
-        let slot = FileState { path, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
+    pub(super) fn use_file_system_of(&self, root: &Path) {
+        self.disk.file_system(root).inspect(|it| _ = self.bulk_sync.set(BulkSync::new(it.clone())));
+    }
+
+    /// The bulk sync, if `count` files or logs should be synced with it.
+    pub(super) fn bulk_sync_for(&self, count: usize) -> Option<&BulkSync> {
+        self.bulk_sync.get().filter(|bulk| bulk.pays_for(count))
+    }
+
+    /// See [`BulkSync::check_covers`].
+    pub(super) fn check_bulk_sync_covers(&self, dir: &Path) {
+        self.bulk_sync.get().inspect(|bulk| bulk.check_covers(dir));
+    }
+
+    /// A handle for a segment's file in `dir`, which is neither created nor opened yet.
+    pub(super) fn file(
+        self: &Arc<Self>,
+        dir: Arc<Path>,
+        base: Offset,
+        extension: &'static str,
+    ) -> Arc<LazyFile> {
+        let slot =
+            FileState { extension, handle: None, writes: 0, synced_writes: 0, used: false, retired: false };
         Arc::new(LazyFile {
             store: self.clone(),
+            dir,
+            base,
             state: Mutex::new(slot),
             sync_failed: Mutex::new(false),
             health: Mutex::default(),
@@ -69,12 +106,30 @@ impl LogStore {
             }
         }
     }
+
+    /// Syncs the files that are to be closed next all at once, if many of them are dirty. Returns whether
+    /// it did, in which case every earlier change to any file is durable.
+    fn sync_open_files_in_bulk(&self) -> bool {
+        let _evicting = self.evicting.lock();
+        let files: Vec<_> =
+            self.open.lock().iter().take(MAX_FILES_SYNCED_AHEAD).filter_map(Weak::upgrade).collect();
+        let dirty: Vec<_> =
+            files.iter().filter(|file| file.is_dirty()).map(|file| (file, file.change_count())).collect();
+        let is_synced = self.bulk_sync_for(dirty.len()).is_some_and(BulkSync::sync);
+        if is_synced {
+            dirty.into_iter().for_each(|(file, changes)| _ = file.mark_synced_in_bulk(changes));
+        }
+        is_synced
+    }
 }
 
 /// A file that is opened when it is needed, and may be closed again whenever it is idle and synced.
 #[derive(Debug)]
 pub(super) struct LazyFile {
     store: Arc<LogStore>,
+    /// The parts of the path, which take less memory than the path itself.
+    dir: Arc<Path>,
+    base: Offset,
     state: Mutex<FileState>,
     /// Whether an fsync has failed, after which every later one fails too. It is locked during an fsync, so
     /// that one fsync cannot report success while another is about to report a loss.
@@ -84,7 +139,7 @@ pub(super) struct LazyFile {
 
 #[derive(Debug)]
 struct FileState {
-    path: PathBuf,
+    extension: &'static str,
     handle: Option<Arc<dyn DiskFile>>,
     /// How many changes have been made. The file is dirty while this differs from `synced_writes`.
     writes: u64,
@@ -97,7 +152,11 @@ struct FileState {
 
 impl LazyFile {
     pub fn path(&self) -> PathBuf {
-        self.state.lock().path.clone()
+        self.path_with(self.state.lock().extension)
+    }
+
+    fn path_with(&self, extension: &str) -> PathBuf {
+        numbered_path(&self.dir, self.base, extension)
     }
 
     pub fn health(&self) -> MutexGuard<'_, SegmentHealth> {
@@ -133,9 +192,9 @@ impl LazyFile {
         if let Some(handle) = &slot.handle {
             return Ok(handle.clone());
         }
-        let path = slot.path.clone();
-        let opened = MutexGuard::unlocked(&mut slot, || self.store.disk.open(&path));
-        if slot.retired || slot.path != path { Err(LogError::Replaced) } else { Ok(opened?) }
+        let extension = slot.extension;
+        let opened = MutexGuard::unlocked(&mut slot, || self.store.disk.open(&self.path_with(extension)));
+        if slot.retired || slot.extension != extension { Err(LogError::Replaced) } else { Ok(opened?) }
     }
 
     pub fn read_at(self: &Arc<Self>, buffer: &mut [u8], position: u64, wait: Wait) -> LogResult<()> {
@@ -152,7 +211,11 @@ impl LazyFile {
 
     pub fn modified_ms(&self) -> LogResult<i64> {
         let slot = self.state.lock();
-        if slot.retired { Err(LogError::Replaced) } else { Ok(self.store.disk.modified_ms(&slot.path)?) }
+        if slot.retired {
+            Err(LogError::Replaced)
+        } else {
+            Ok(self.store.disk.modified_ms(&self.path_with(slot.extension))?)
+        }
     }
 
     pub fn set_modified_ms(self: &Arc<Self>, time_ms: i64) -> LogResult<()> {
@@ -170,6 +233,52 @@ impl LazyFile {
         Ok(self.store.disk.create(&self.path()).map(drop)?)
     }
 
+    /// Creates the file, and keeps it open.
+    pub fn create_and_open(self: &Arc<Self>) -> LogResult<()> {
+        self.store.make_room();
+        let handle = self.store.disk.create(&self.path())?;
+        if self.state.lock().handle.replace(handle).is_none() {
+            self.store.open.lock().push_back(Arc::downgrade(self));
+        }
+        Ok(())
+    }
+
+    /// Writes through a handle of its own, after creating the file if `is_new`. This closes no other file,
+    /// and does not mark this one as dirty, so only a bulk sync makes the write durable.
+    pub fn write_in_passing(&self, bytes: &[u8], position: u64, is_new: bool) -> LogResult<()> {
+        let path = self.path();
+        let handle = if is_new { self.store.disk.create(&path) } else { self.store.disk.open(&path) }?;
+        if bytes.is_empty() { Ok(()) } else { Ok(handle.write_at(bytes, &[], position).at(&path)?) }
+    }
+
+    /// How many changes have been made to the file.
+    pub fn change_count(&self) -> u64 {
+        self.state.lock().writes
+    }
+
+    fn is_dirty(&self) -> bool {
+        let slot = self.state.lock();
+        slot.writes != slot.synced_writes
+    }
+
+    /// Notes that a bulk sync has covered the first `changes` changes. Returns `false` if the file's data is
+    /// lost all the same, which [`Self::sync`] then reports.
+    pub fn mark_synced_in_bulk(&self, changes: u64) -> bool {
+        let failed = self.sync_failed.lock();
+        let handle = self.state.lock().handle.clone();
+        if *failed || handle.is_some_and(|handle| self.is_lost(&*handle)) {
+            return false;
+        }
+        let mut slot = self.state.lock();
+        slot.synced_writes = slot.synced_writes.max(changes);
+        true
+    }
+
+    /// Whether someone has removed the file. An fsync succeeds even then, but no later start would find the data.
+    fn is_lost(&self, handle: &dyn DiskFile) -> bool {
+        handle.is_removed() && !self.state.lock().retired
+    }
+
     /// Syncs the file to disk if it is dirty. After one failure this always fails, because the kernel may
     /// have dropped the dirty pages, and a retry would report a false success.
     pub fn sync(&self) -> LogResult<()> {
@@ -183,20 +292,18 @@ impl LazyFile {
         };
         let writes = slot.writes;
         drop(slot);
-        // An fsync succeeds even on a file that someone has removed, but no later start would find the data.
-        // Report that as a failure.
-        let is_lost = || handle.is_removed() && !self.state.lock().retired;
-        let removed = || io::Error::new(io::ErrorKind::NotFound, "it was removed while the node ran");
-        let synced = handle.sync().and_then(|()| if is_lost() { Err(removed()) } else { Ok(()) });
+        let synced =
+            handle.sync().and_then(|()| if self.is_lost(&*handle) { Err(removed_error()) } else { Ok(()) });
         self.with_path(synced).inspect_err(|_| *failed = true)?;
         self.state.lock().synced_writes = writes;
         Ok(())
     }
 
-    pub fn rename(&self, to: &Path) -> LogResult<()> {
+    /// Renames the file to have another extension.
+    pub fn rename(&self, extension: &'static str) -> LogResult<()> {
         let mut slot = self.state.lock();
-        self.store.disk.rename(&slot.path, to)?;
-        slot.path = to.to_owned();
+        self.store.disk.rename(&self.path_with(slot.extension), &self.path_with(extension))?;
+        slot.extension = extension;
         Ok(())
     }
 
@@ -214,7 +321,7 @@ impl LazyFile {
     ) -> LogResult<()> {
         self.with_handle(wait, |slot, handle| {
             slot.writes += 1;
-            Ok(change(&**handle).at(&slot.path)?)
+            change(&**handle).or_else(|error| Ok(Err(error).at(&self.path_with(slot.extension))?))
         })
     }
 
@@ -233,12 +340,12 @@ impl LazyFile {
             }
             // Release the lock while opening the file, because async workers take it and must not wait for
             // the disk.
-            let path = slot.path.clone();
+            let extension = slot.extension;
             let opened = MutexGuard::unlocked(&mut slot, || {
                 self.store.make_room();
-                self.store.disk.open(&path)
+                self.store.disk.open(&self.path_with(extension))
             });
-            if slot.handle.is_none() && !slot.retired && slot.path == path {
+            if slot.handle.is_none() && !slot.retired && slot.extension == extension {
                 slot.handle = Some(opened?);
                 self.store.open.lock().push_back(Arc::downgrade(self));
             }
@@ -251,6 +358,12 @@ impl LazyFile {
     fn close_if_idle(&self) -> bool {
         if std::mem::take(&mut self.state.lock().used) {
             return false;
+        }
+        if self.is_dirty() && self.store.bulk_sync.get().is_some() {
+            let changes = self.change_count();
+            if self.store.sync_open_files_in_bulk() {
+                self.mark_synced_in_bulk(changes);
+            }
         }
         // After a failed fsync the file stays dirty and open. Its log sees the failure at its own next sync,
         // and goes offline then.
@@ -287,7 +400,7 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let store = LogStore::new(Arc::new(OsDisk), 1, crate::platform::Limit::unlimited());
         let [cold, busy] = ["cold", "busy"].map(|name| {
-            let file = store.file(dir.path().join(name));
+            let file = store.file(dir.path().into(), Offset(0), name);
             file.create().and_then(|()| file.write_at(name.as_bytes(), &[], 0, Wait::Allowed)).unwrap();
             file
         });

@@ -192,6 +192,7 @@ impl Log {
         let producers = self.rebuild_producer_state(saved.checkpoint().committed_snapshot_offset, end)?;
         let snapshot = producer_snapshot::encode(&producers);
 
+        self.dir.store.forget_in_journal(self.dir.name())?;
         let _syncing = self.syncing.lock();
         self.dir.remove_synced_offset()?;
         let mut state = self.lock_as(LogWriter::Follower(epoch))?;
@@ -235,8 +236,7 @@ impl Log {
             .collect();
         let high_watermark = state.high_watermark();
         drop(state);
-        let backup_dir =
-            PartitionDir { store: self.dir.store.clone(), path: self.dir.unique_sibling_path(TRUNCATED) };
+        let backup_dir = PartitionDir::new(&self.dir.store, self.dir.unique_sibling_path(TRUNCATED));
         backup_dir.disk().create_dir(&backup_dir.path)?;
         let mut buffer = vec![0; BULK_READ_BYTES];
         for (base, file, size) in files {

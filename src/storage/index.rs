@@ -220,7 +220,11 @@ mod tests {
 
     #[test]
     fn a_search_finds_both_neighbours_wherever_the_entries_are() {
-        let file = LogStore::new(Arc::new(SimDisk::new()), 1, Limit::unlimited()).file("/index".into());
+        let file = LogStore::new(Arc::new(SimDisk::new()), 1, Limit::unlimited()).file(
+            std::path::Path::new("/").into(),
+            crate::types::Offset(0),
+            "index",
+        );
         file.create().unwrap();
         let mut index = Index::empty(file);
         let extend = |index: &mut Index<OffsetEntry>, offsets: Range<i32>, is_stored| {

@@ -69,7 +69,7 @@ impl KafkaPartitionDir {
         let Some((first, _)) = segments.first() else {
             return self.check_log_end_offset(Offset(0)).map(|()| notes);
         };
-        let dir = PartitionDir { store: store.clone(), path: to };
+        let dir = PartitionDir::new(store, to);
         dir.disk().create_dir(&dir.path)?;
         if matches!(&segments[..], [(Offset(0), only)] if OsDisk.size(only)? == 0) {
             return self.check_log_end_offset(Offset(0)).map(|()| notes);

@@ -50,7 +50,8 @@ impl Log {
         topic_id: TopicId,
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
-        let dir = PartitionDir { store: store.clone(), path };
+        let dir = PartitionDir::new(store, path);
+        store.journal.get().map_or(Ok(()), |journal| journal.replay(&dir))?;
         let recovered = recovery::recover(&dir, topic_id, config)?;
         let log = Self::from_parts(dir, topic_id, recovered.state, recovered.stored_checkpoint);
         if recovered.needs_checkpoint {
@@ -145,17 +146,19 @@ impl Log {
     /// Shuts the log down cleanly: syncs and checkpoints it, so that the next start has nothing to scan. The
     /// log refuses all further work, even if this fails.
     pub fn close(&self) -> LogResult<()> {
-        {
-            // Take the role away, so that nothing is appended after the final sync. Holding `rolling` waits
-            // for any truncation that is under way.
-            let _rolling = self.rolling.lock();
-            let mut state = self.state.lock();
-            state.resign();
-            state.segments_mut().index_max_timestamp();
-        }
+        self.prepare_to_close();
         let result = self.checkpoint();
         self.stop();
         result
+    }
+
+    /// Takes the role away, so that nothing is appended after the final checkpoint.
+    pub(super) fn prepare_to_close(&self) {
+        // Holding `rolling` waits for any truncation that is under way.
+        let _rolling = self.rolling.lock();
+        let mut state = self.state.lock();
+        state.resign();
+        state.segments_mut().index_max_timestamp();
     }
 
     /// Stops the log and renames its directory for deletion. The caller frees the space through the returned

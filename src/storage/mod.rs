@@ -9,6 +9,8 @@
 //! Start reading at [`Log`], which is one replica's log, like Kafka's `UnifiedLog`.
 
 mod append;
+mod bulk_checkpoint;
+mod bulk_sync;
 mod checkpoint;
 mod cleaner;
 mod data_dir;
@@ -16,6 +18,7 @@ mod files;
 mod follower;
 mod identity;
 mod index;
+mod journal;
 mod kafka_import;
 mod leader_epochs;
 mod log;
@@ -35,6 +38,7 @@ mod scrub;
 mod segment;
 mod segment_reader;
 mod state;
+mod sync;
 mod synced_offset;
 #[cfg(test)]
 mod tests;
@@ -47,6 +51,7 @@ pub use append::{AppendError, LogAppendInfo};
 pub use data_dir::{DataDir, DataDirError};
 pub use files::LogStore;
 pub use identity::NodeIdentity;
+pub use journal::JournalOutcome;
 pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;
 pub use partition_dir::{

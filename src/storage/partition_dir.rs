@@ -1,8 +1,11 @@
 //! A partition directory: the names of its files, and how it is deleted or set aside.
 //!
-//! `partition.metadata` says which topic id a directory belongs to, and is durable before any segment exists.
-//! A directory that has no segment, and whose checkpoint claims no record, is an empty log, whatever else a
-//! crash left in it.
+//! `partition.metadata` says which topic id a directory belongs to, and is durable before any record counts as
+//! synced in place. A directory that has no segment, and whose checkpoint claims no record, is an empty log,
+//! whatever else a crash left in it.
+//!
+//! Where the journal is enabled, a log's first append creates only `partition.metadata` and the segment, and
+//! syncs nothing. Such a log is *young* until its first checkpoint, which comes before its second segment.
 //!
 //! A directory is removed only after a durable rename, so a crash never leaves part of a log under the
 //! partition's name. A directory that is not known to be a deleted partition's is renamed and kept.
@@ -12,7 +15,7 @@ use std::sync::Arc;
 
 use super::files::{LazyFile, LogStore};
 use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
-use crate::platform::{Disk, DiskResult, IdGenerator};
+use crate::platform::{Disk, DiskFile, DiskResult, IdGenerator, WithPath, is_out_of_space};
 use crate::types::{Id, Offset, TopicId, TopicPartition};
 
 pub(super) const LOG: &str = "log";
@@ -21,6 +24,9 @@ pub(super) const TIME_INDEX: &str = "timeindex";
 pub(super) const TXN_INDEX: &str = "txnindex";
 pub(super) const SNAPSHOT: &str = "snapshot";
 pub(super) const SEGMENT_FILES: [&str; 4] = [LOG, INDEX, TIME_INDEX, TXN_INDEX];
+/// The extensions of compaction's output files, in the order of `SEGMENT_FILES`.
+pub(super) const CLEANED_FILES: [&str; 4] =
+    ["log.cleaned", "index.cleaned", "timeindex.cleaned", "txnindex.cleaned"];
 /// The suffix after the extension of compaction's output files, until they are swapped in.
 pub(super) const CLEANED: &str = "cleaned";
 
@@ -38,21 +44,34 @@ pub(super) const TRUNCATED: &str = "-truncated";
 #[derive(Debug)]
 pub(super) struct PartitionDir {
     pub store: Arc<LogStore>,
-    pub path: PathBuf,
+    pub path: Arc<Path>,
+}
+
+/// The path of the file in `dir` that is named after `offset`, in 20 digits as in Kafka.
+pub(super) fn numbered_path(dir: &Path, offset: Offset, extension: &str) -> PathBuf {
+    dir.join(format!("{:020}.{extension}", offset.0))
 }
 
 impl PartitionDir {
+    pub fn new(store: &Arc<LogStore>, path: PathBuf) -> Self {
+        Self { store: store.clone(), path: path.into() }
+    }
+
+    /// The directory's name, which for a log is `topic-partition`.
+    pub fn name(&self) -> &str {
+        self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII")
+    }
+
     pub fn disk(&self) -> &dyn Disk {
         &*self.store.disk
     }
 
-    /// The path of the file that is named after `offset`, in 20 digits as in Kafka.
     pub fn file_path(&self, offset: Offset, extension: &str) -> PathBuf {
-        self.path.join(format!("{:020}.{extension}", offset.0))
+        numbered_path(&self.path, offset, extension)
     }
 
-    pub fn file(&self, offset: Offset, extension: &str) -> Arc<LazyFile> {
-        self.store.file(self.file_path(offset, extension))
+    pub fn file(&self, offset: Offset, extension: &'static str) -> Arc<LazyFile> {
+        self.store.file(self.path.clone(), offset, extension)
     }
 
     pub fn list(&self) -> LogResult<DirListing> {
@@ -79,8 +98,32 @@ impl PartitionDir {
     }
 
     pub fn write_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
-        let text = format!("version: 0\ntopic_id: {topic_id}");
-        Ok(self.disk().write(&self.path.join(TOPIC_ID_FILE), text.as_bytes())?)
+        Ok(self.disk().write(&self.path.join(TOPIC_ID_FILE), topic_id_text(topic_id).as_bytes())?)
+    }
+
+    /// Like [`Self::write_topic_id`], but the file is durable only after [`Self::sync_topic_id`] or a bulk sync.
+    pub fn write_topic_id_unsynced(&self, topic_id: TopicId) -> LogResult<()> {
+        Ok(self.disk().write_unsynced(&self.path.join(TOPIC_ID_FILE), topic_id_text(topic_id).as_bytes())?)
+    }
+
+    /// Makes the bytes of `partition.metadata` durable. They are written again, because their write-back may
+    /// have failed while the file was closed. The file is not emptied first, so a kill leaves it whole.
+    pub fn sync_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
+        let path = self.path.join(TOPIC_ID_FILE);
+        let file = self.open_or_create(&path)?;
+        match file.write_at(topic_id_text(topic_id).as_bytes(), &[], 0) {
+            // Some file systems need space even to overwrite. The bytes that are there will do then.
+            Err(error) if is_out_of_space(&error) && self.read_topic_id().is_ok_and(|id| id == topic_id) => {}
+            written => written.at(&path)?,
+        }
+        Ok(file.sync().at(&path)?)
+    }
+
+    pub fn open_or_create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+        match self.disk().open(path) {
+            Err(error) if error.is_not_found() => self.disk().create(path),
+            opened => opened,
+        }
     }
 
     pub fn read_topic_id(&self) -> LogResult<TopicId> {
@@ -98,13 +141,12 @@ impl PartitionDir {
 
     /// Durably renames the directory for deletion, which frees its name. The caller frees the space later.
     pub fn rename_for_deletion(&self) -> LogResult<DirPendingDeletion> {
-        self.rename_with_suffix(DELETE)
-            .map(|path| DirPendingDeletion(Self { store: self.store.clone(), path }))
+        self.rename_with_suffix(DELETE).map(|path| DirPendingDeletion(Self::new(&self.store, path)))
     }
 
     /// Renames the directory to end in `-stray`, and keeps it for the operator to look at.
     pub fn set_aside(&self) -> LogResult<()> {
-        let stray = self.rename_with_suffix(STRAY)?;
+        let stray = self.set_aside_quietly()?;
         tracing::warn!(
             "{} belongs to no known topic, and is kept as {}",
             self.path.display(),
@@ -113,8 +155,16 @@ impl PartitionDir {
         Ok(())
     }
 
+    /// Like [`Self::set_aside`], but leaves it to the caller to log why. Returns the new path.
+    pub fn set_aside_quietly(&self) -> LogResult<PathBuf> {
+        self.rename_with_suffix(STRAY)
+    }
+
     /// Durably renames the directory to a unique name that ends in `suffix`, and returns the new path.
     pub fn rename_with_suffix(&self, suffix: &str) -> LogResult<PathBuf> {
+        // A deletion must work on a full disk, so go on if this fails. A crash may then bring back the log's
+        // first records, until the next start removes them again. A new log of this name insists on the entry.
+        drop(self.store.forget_in_journal(self.name()));
         let renamed = self.unique_sibling_path(suffix);
         self.disk().rename(&self.path, &renamed)?;
         self.sync_parent().map(|()| renamed)
@@ -122,13 +172,16 @@ impl PartitionDir {
 
     /// A unique path beside this directory, of the form `<topic>-<partition>.<random id><suffix>`.
     pub fn unique_sibling_path(&self, suffix: &str) -> PathBuf {
-        let name = self.path.file_name().and_then(|name| name.to_str()).expect("a partition's name is ASCII");
-        let (topic, partition) = name.rsplit_once('-').expect("a partition's name ends in its number");
+        let (topic, partition) = self.name().rsplit_once('-').expect("a partition's name ends in its number");
         // Shorten the topic name, because a file name may have at most 255 bytes.
         let topic = &topic[..topic.len().min(200)];
         let unique = IdGenerator::from_os().next_id().0.simple();
         self.path.with_file_name(format!("{topic}-{partition}.{unique}{suffix}"))
     }
+}
+
+fn topic_id_text(topic_id: TopicId) -> String {
+    format!("version: 0\ntopic_id: {topic_id}")
 }
 
 /// A partition directory that has been renamed, and whose files still take up space. If its name ends in
@@ -143,6 +196,7 @@ impl DirPendingDeletion {
 }
 
 /// The file names in a partition directory, sorted.
+#[derive(Default)]
 pub(super) struct DirListing(pub Vec<String>);
 
 impl DirListing {
@@ -158,6 +212,20 @@ impl DirListing {
                 .contains(&name.as_str())
         });
         ours.count() + self.numbered().count() < self.0.len()
+    }
+
+    pub fn contains(&self, name: &str) -> bool {
+        self.0.iter().any(|listed| listed == name)
+    }
+
+    /// Whether this is a log that has a segment and has never been checkpointed.
+    pub fn is_young(&self) -> bool {
+        !self.contains(checkpoint::FILE) && self.offsets(LOG) == [Offset(0)]
+    }
+
+    /// Whether this is a young log that may never have been synced, because it has only its first two files.
+    pub fn may_never_have_been_synced(&self) -> bool {
+        self.is_young() && self.0.len() == 1 + usize::from(self.contains(TOPIC_ID_FILE))
     }
 
     pub fn has(&self, offset: Offset, extension: &str) -> bool {
@@ -191,7 +259,7 @@ pub fn clean_up_data_dir(
     let names = store.disk.list(root)?;
     let is_trusted = names.iter().all(|name| name != DISTRUST_FILE);
     for name in names {
-        let dir = PartitionDir { store: store.clone(), path: root.join(&name) };
+        let dir = PartitionDir::new(store, root.join(&name));
         if is_marked_for_deletion(&name) {
             store.disk.remove_dir_all(&dir.path)?;
         } else if let Some(partition) = TopicPartition::from_dir_name(&name)
@@ -228,19 +296,19 @@ fn is_marked_for_deletion(name: &str) -> bool {
 /// Deletes the directory of an unwanted partition whose log could not be opened. If the directory does not
 /// name `topic_id`, it is set aside instead.
 pub fn delete_unopened(store: &Arc<LogStore>, path: PathBuf, topic_id: TopicId) -> LogResult<()> {
-    let dir = PartitionDir { store: store.clone(), path };
+    let dir = PartitionDir::new(store, path);
     if dir.read_topic_id().is_ok_and(|found| found == topic_id) { dir.delete() } else { dir.set_aside() }
 }
 
 /// Renames a damaged replica's directory, so that the partition can be replicated again from its leader. The
 /// caller removes the old directory once it is no longer needed.
 pub fn set_aside_damaged(store: &Arc<LogStore>, path: PathBuf) -> LogResult<DirPendingDeletion> {
-    let dir = PartitionDir { store: store.clone(), path };
+    let dir = PartitionDir::new(store, path);
     let path = dir.rename_with_suffix(DAMAGED)?;
     tracing::warn!(
         "{} is copied from its leader again, and until then is kept as {}",
         dir.path.display(),
         path.display()
     );
-    Ok(DirPendingDeletion(PartitionDir { path, ..dir }))
+    Ok(DirPendingDeletion(PartitionDir::new(store, path)))
 }

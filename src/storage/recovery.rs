@@ -19,7 +19,7 @@ use super::partition_dir::{
 use super::producer_state::ProducerStateManager;
 use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
-use super::state::{LogPosition, LogState};
+use super::state::{DirectoryState, LogPosition, LogState};
 use super::{LogError, LogResult, producer_snapshot, transaction_index};
 use crate::config::TopicConfig;
 use crate::platform::Wait;
@@ -43,6 +43,7 @@ pub(super) fn recover(
 ) -> LogResult<RecoveredLog> {
     let mut state = LogState::blank(dir, config, Offset(0));
     dir.disk().create_dir(&dir.path)?;
+    dir.store.check_bulk_sync_covers(&dir.path);
     let mut listing = dir.list()?;
     let checkpoint = Checkpoint::read(dir)?;
     let bases = listing.offsets(LOG);
@@ -55,11 +56,24 @@ pub(super) fn recover(
             dir.set_aside()?;
             dir.disk().create_dir(&dir.path)?;
         }
+        if listing.0.is_empty() {
+            state.set_directory(DirectoryState::Empty);
+        }
         return Ok(RecoveredLog {
             state,
             stored_checkpoint: StoredCheckpoint::default(),
             needs_checkpoint: false,
         });
+    }
+    if listing.may_never_have_been_synced() && matches!(dir.read_topic_id(), Err(LogError::Damaged { .. })) {
+        let kept = dir.set_aside_quietly()?;
+        tracing::warn!(
+            "{} has no topic id, as happens if the power fails before a new partition's first sync. The \
+             replica starts empty, and the unsynced records are kept in {} until you delete it",
+            dir.path.display(),
+            kept.display()
+        );
+        return recover(dir, topic_id, state.config().clone());
     }
     let is_ours = checkpoint.as_ref().is_some_and(|checkpoint| checkpoint.topic_id == topic_id);
     if !is_ours && dir.read_topic_id()? != topic_id {
@@ -70,17 +84,31 @@ pub(super) fn recover(
         tracing::warn!("the topic id in {} is damaged, and is written again", dir.path.display());
         dir.write_topic_id(topic_id)?;
     }
-    if checkpoint.is_none() {
-        dir.remove_synced_offset()?;
+    let is_young = listing.is_young();
+    let mut checkpoint = match checkpoint {
+        Some(checkpoint) => checkpoint,
+        None if is_young => Checkpoint::of(&state),
+        None => {
+            dir.remove_synced_offset()?;
+            assumed_checkpoint(&bases, state.config())
+        }
+    };
+    checkpoint.topic_id = topic_id;
+    if is_young {
+        // The topic id must be durable before the directory gets any further file.
+        dir.sync_topic_id(topic_id).and_then(|()| dir.sync()).and_then(|()| dir.sync_parent())?;
+        state.set_directory(DirectoryState::WithoutCheckpoint);
     }
-    let mut checkpoint =
-        Checkpoint { topic_id, ..checkpoint.unwrap_or_else(|| assumed_checkpoint(&bases, state.config())) };
     if complete_file_operations(dir, &listing, &checkpoint)? {
         listing = dir.list()?;
     }
 
-    let mut recovery =
-        Recovery { dir, listing, state: &mut state, needs_checkpoint: !checkpoint.swap.is_empty() };
+    let mut recovery = Recovery {
+        dir,
+        listing,
+        state: &mut state,
+        needs_checkpoint: is_young || !checkpoint.swap.is_empty(),
+    };
     recovery.check_reaches_recovery_point(&checkpoint)?;
     let saved_epochs = recovery.read_epochs(&checkpoint)?;
     let producers = recovery.read_snapshot(checkpoint.recovery_point.offset)?;
@@ -340,7 +368,7 @@ impl Recovery<'_> {
                 "{missing} bytes of its segments are gone; restore them, or remove {} to do without",
                 checkpoint::FILE
             );
-            return Err(LogError::damaged(&self.dir.path, why));
+            return Err(LogError::damaged(&*self.dir.path, why));
         }
         self.state.load_log_end_offset(checkpoint.recovery_point.offset);
         Ok(())

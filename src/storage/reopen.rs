@@ -3,7 +3,8 @@
 //! After a failed fsync, Linux may keep pages in its cache that it has given up writing, and a later fsync
 //! reports success for them. Recovery would read those pages, and take them for records on disk. So everything
 //! past the last successful sync is first written again and synced. Where the kernel has dropped such pages,
-//! ext4 fails every read of their blocks. The log is cut there, which loses no more than a power cut does.
+//! ext4 fails every read of their blocks. The log is cut there, which loses no more than a power cut does:
+//! what was synced through the journal is replayed when the log is opened.
 
 use std::io;
 use std::ops::Range;
@@ -33,8 +34,8 @@ impl Log {
         debug_assert!(self.offsets().is_err(), "a log in service needs no reopening");
         self.stop();
         let state = self.state.lock();
-        let synced = state.offsets().synced();
-        let has_synced_records = synced.offset > state.log_offsets().log_start_offset;
+        let synced = state.offsets().synced_in_place();
+        let has_synced_records = state.offsets().synced().offset > state.log_offsets().log_start_offset;
         drop(state);
         check_disk_and_files(&self.dir, has_synced_records)?;
         rewrite_from(&self.dir, synced, true)
@@ -44,14 +45,14 @@ impl Log {
 /// Like [`Log::prepare_to_reopen`], for a log whose [`Log::open`] has failed. `had_records` is what
 /// [`may_hold_records`] said then. Nothing is cut, because nobody knows how far the log had been synced.
 pub fn prepare_to_open_again(store: &Arc<LogStore>, path: PathBuf, had_records: bool) -> LogResult<()> {
-    let dir = PartitionDir { store: store.clone(), path };
+    let dir = PartitionDir::new(store, path);
     check_disk_and_files(&dir, had_records)?;
     rewrite_from(&dir, Checkpoint::read(&dir)?.unwrap_or_default().recovery_point, false)
 }
 
 /// Whether the partition directory at `path` has a segment, or cannot be listed to find out.
 pub fn may_hold_records(store: &Arc<LogStore>, path: PathBuf) -> bool {
-    match (PartitionDir { store: store.clone(), path }).list() {
+    match PartitionDir::new(store, path).list() {
         Ok(listing) => !listing.offsets(LOG).is_empty(),
         Err(LogError::Disk(error)) => error.source.kind() != io::ErrorKind::NotFound,
         Err(_) => true,
@@ -65,9 +66,9 @@ fn check_disk_and_files(dir: &PartitionDir, had_records: bool) -> LogResult<()> 
     if !had_records {
         // The error may have come while the directory was being created, or replaced by an empty one.
         disk.create_dir(&dir.path)?;
-    } else if !may_hold_records(&dir.store, dir.path.clone()) {
+    } else if !may_hold_records(&dir.store, dir.path.to_path_buf()) {
         let why = "its files have been removed; put them back, or restart the node to do without";
-        return Err(LogError::damaged(&dir.path, why));
+        return Err(LogError::damaged(&*dir.path, why));
     }
     let probe = dir.file_path(Offset(0), PROBE);
     let written = disk.write(&probe, b"probe");

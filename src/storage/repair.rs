@@ -56,14 +56,14 @@ impl PartitionSurvey {
     /// Reads every batch in the partition directory `path`, and changes nothing. `progress` is called with
     /// the size of each batch or damaged range.
     pub fn run(store: &Arc<LogStore>, path: PathBuf, progress: &mut dyn FnMut(u64)) -> LogResult<Self> {
-        let dir = PartitionDir { store: store.clone(), path };
+        let dir = PartitionDir::new(store, path);
         let checkpoint = Checkpoint::read(&dir)?;
         let mut segments = segment_reader::segments_in(&dir.path)?;
         if checkpoint.as_ref().is_some_and(|checkpoint| !checkpoint.swap.is_empty())
             && !segment_reader::numbered_files_in(&dir.path, "log.cleaned")?.is_empty()
         {
             return Err(LogError::damaged(
-                dir.path,
+                &*dir.path,
                 "a crash interrupted its compaction, which the next start finishes",
             ));
         }
@@ -109,7 +109,7 @@ impl PartitionSurvey {
         let is_end_reported = survey.damage.last().is_some_and(|last| last.offsets.end >= synced);
         let (file, size) = match segments.last() {
             Some((_, path)) => (path.clone(), survey.dir.disk().size(path)?),
-            None => (survey.dir.path.clone(), 0),
+            None => (survey.dir.path.to_path_buf(), 0),
         };
         if survey.log_end_offset < synced && !is_end_reported {
             survey.transactions.note_damage(survey.damage.len());
@@ -128,7 +128,7 @@ impl PartitionSurvey {
             .as_ref()
             .filter(|checkpoint| covered_bytes + missing_tail_bytes < checkpoint.total_bytes)
         {
-            let file = survey.dir.path.clone();
+            let file = survey.dir.path.to_path_buf();
             let offsets = checkpoint.first_base_offset..point.offset;
             survey.damage.push(DamagedRange {
                 file,

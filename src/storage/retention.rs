@@ -4,7 +4,6 @@
 //! remaining segments, the producer state and the new log start offset durable. Only then is any file
 //! unlinked. Each removal is logged with its reason.
 
-use std::borrow::Cow;
 use std::fmt;
 use std::time::Duration;
 
@@ -80,7 +79,7 @@ impl Log {
                 "retention deletes {} segment(s) of {} with offsets {} to {} and {} bytes, because {reason}; \
                  the log start offset is {log_start_offset}",
                 removed.len(),
-                self.partition_name(),
+                self.dir.name(),
                 first.base_offset,
                 first_kept.0 - 1,
                 removed.iter().map(|segment| segment.size).sum::<u64>()
@@ -144,15 +143,10 @@ impl Log {
                  retention.bytes or delete the records before offset {end_offset} with DeleteRecords; to \
                  prevent it, correct the producer's clock, lower message.timestamp.after.max.ms or set \
                  message.timestamp.type=LogAppendTime",
-                self.partition_name(),
+                self.dir.name(),
                 humantime::format_duration(Duration::from_secs(lead_ms.unsigned_abs() / 1000))
             );
         }
-    }
-
-    /// The name of the log's directory, which is `topic-partition`.
-    fn partition_name(&self) -> Cow<'_, str> {
-        self.dir.path.file_name().unwrap_or_default().to_string_lossy()
     }
 }
 

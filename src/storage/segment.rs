@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::LogResult;
 use super::files::LazyFile;
 use super::index::{Index, OffsetEntry, PendingIndexWrite, TimeEntry};
-use super::partition_dir::{CLEANED, INDEX, LOG, PartitionDir, TIME_INDEX, TXN_INDEX};
+use super::partition_dir::{CLEANED_FILES, PartitionDir, SEGMENT_FILES};
 use super::transaction_index::{self, AbortedTxn};
 use crate::platform::Wait;
 use crate::records::{BatchHeader, NO_TIMESTAMP, RecordBatch};
@@ -73,24 +73,27 @@ impl Segment {
 
     /// An empty segment. No file is created or opened.
     pub fn new(dir: &PartitionDir, base: Offset) -> Self {
-        Self::with_files(base, |extension| dir.file(base, extension))
+        Self::with_files(base, SEGMENT_FILES.map(|extension| dir.file(base, extension)))
     }
 
     /// An empty segment whose file names end in `.cleaned`, for compaction's output.
     pub fn new_cleaned(dir: &PartitionDir, base: Offset) -> Self {
-        Self::with_files(base, |extension| dir.file(base, &format!("{extension}.{CLEANED}")))
+        Self::with_files(base, CLEANED_FILES.map(|extension| dir.file(base, extension)))
     }
 
-    fn with_files(base_offset: Offset, file: impl Fn(&str) -> Arc<LazyFile>) -> Self {
+    fn with_files(
+        base_offset: Offset,
+        [log_file, offsets, times, txn_index_file]: [Arc<LazyFile>; 4],
+    ) -> Self {
         Self {
             base_offset,
-            log_file: file(LOG),
+            log_file,
             size: 0,
-            offset_index: Index::empty(file(INDEX)),
-            time_index: Index::empty(file(TIME_INDEX)),
+            offset_index: Index::empty(offsets),
+            time_index: Index::empty(times),
             max_timestamp: Self::NO_MAX_TIMESTAMP,
             aborted_txns: Vec::new(),
-            txn_index_file: file(TXN_INDEX),
+            txn_index_file,
             stored_txn_count: 0,
         }
     }
@@ -185,6 +188,20 @@ impl PendingIndexWrites {
             aborted.file.create()?;
         }
         self.0.iter().try_for_each(PendingIndexWrite::write)
+    }
+
+    /// Creates the empty offset index and time index, which a young log does not have yet.
+    pub fn create_indexes(&self) -> LogResult<()> {
+        self.0[..2].iter().try_for_each(|write| write.file.create())
+    }
+
+    /// Like [`Self::write`], after [`Self::create_indexes`] if `creates_indexes`. No file stays open, and only
+    /// a bulk sync makes the entries durable.
+    pub fn write_in_passing(&self, creates_indexes: bool) -> LogResult<()> {
+        let [_, _, aborted] = &self.0;
+        let are_new = [creates_indexes, creates_indexes, aborted.position == 0 && !aborted.bytes.is_empty()];
+        let mut due = self.0.iter().zip(are_new).filter(|(write, is_new)| *is_new || !write.bytes.is_empty());
+        due.try_for_each(|(write, is_new)| write.file.write_in_passing(&write.bytes, write.position, is_new))
     }
 
     pub fn sync(&self) -> LogResult<()> {

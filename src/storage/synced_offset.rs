@@ -4,8 +4,6 @@
 //! is damage. The file is written after each fsync, and is never synced itself. So after a power cut it may
 //! be behind or missing, but it is never ahead. The layout is `version i16 = 1, CRC-32C u32, offset i64`.
 
-use std::io::ErrorKind;
-
 use super::LogResult;
 use super::partition_dir::PartitionDir;
 use crate::protocol::wire;
@@ -21,16 +19,11 @@ impl PartitionDir {
     ///
     /// The file is not opened as a `LazyFile`, because closing a dirty one of those costs an fsync.
     pub(super) fn write_synced_offset(&self, offset: Offset) -> LogResult<()> {
-        let path = self.path.join(FILE);
-        let file = match self.disk().open(&path) {
-            Err(error) if error.source.kind() == ErrorKind::NotFound => self.disk().create(&path),
-            opened => opened,
-        };
-        match file {
+        match self.open_or_create(&self.path.join(FILE)) {
             Ok(file) => {
                 drop(file.write_at(&wire::add_checksum_header(VERSION, &offset.0.to_be_bytes()), &[], 0))
             }
-            Err(error) if error.source.kind() == ErrorKind::NotFound => return Err(error.into()),
+            Err(error) if error.is_not_found() => return Err(error.into()),
             Err(_) => {}
         }
         Ok(())

@@ -17,6 +17,8 @@ impl ClusterLevel {
     /// have a [`DirectoryStamp`](super::DirectoryStamp), and the cluster remembers a deleted topic until
     /// every broker has removed its logs.
     pub const STAMPS: Self = Self(2);
+    /// From this level on, a data directory may have a journal, and logs that have no checkpoint yet.
+    pub const JOURNAL: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
 }

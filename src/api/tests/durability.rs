@@ -157,6 +157,8 @@ fn a_damaged_last_metadata_entry_does_not_hand_out_a_producer_id_again() {
 fn a_damaged_partition_is_offline_alone_until_its_topic_is_deleted() {
     let broker = SimBroker::start(SimDisk::new(), &[]);
     broker.produce(9, -1, 0, BatchHeader::PLAIN);
+    // Until a start has replayed the journal, that would write the topic id again.
+    let broker = SimBroker::start(broker.disk.after_kill(), &[]);
     broker.disk.write(Path::new("/topic-0/partition.metadata"), b"rot").unwrap();
     let broker = SimBroker::start(broker.disk.after_kill(), &[]);
     assert_eq!(

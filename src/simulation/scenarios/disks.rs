@@ -127,6 +127,7 @@ fn delete_records_waits_until_a_follower_with_a_full_disk_has_stored_the_new_log
         while client.delete_records_at(1, PARTITION, Offset(1)).await != Ok(Offset(1)) {}
         let replica = cluster.view(2).unwrap().local_partition(TOPIC, 0).unwrap().clone();
         let store = LogStore::new(Arc::new(cluster.nodes[&2].disk.after_power_cut(0)), 4, Limit::unlimited());
+        store.open_data_dir(std::path::Path::new("/")).unwrap();
         let log = Log::open(&store, "/topic-0".into(), replica.topic_id, replica.config()).unwrap();
         assert_eq!(log.offsets().unwrap().log_start_offset, Offset(1));
     });

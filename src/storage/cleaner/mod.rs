@@ -116,7 +116,9 @@ impl Log {
         self.scan(dirty.start, |batch| {
             // Stop the pass if the log has been closed or has gone offline.
             drop(self.lock()?);
-            filter.add_to_offset_map(batch, dirty.start).map_err(|why| LogError::damaged(&self.dir.path, why))
+            filter
+                .add_to_offset_map(batch, dirty.start)
+                .map_err(|why| LogError::damaged(&*self.dir.path, why))
         })?;
 
         self.lock()?.compaction_mut().extend_reach(filter.end_offset);
@@ -217,7 +219,7 @@ impl Log {
             for (file, extension) in
                 new_files.iter().zip(SEGMENT_FILES).take(3 + usize::from(has_aborted_file))
             {
-                file.rename(&self.dir.file_path(base, extension))?;
+                file.rename(extension)?;
             }
             replaced[1..].iter().try_for_each(|segment| self.dir.remove_segment(segment.base_offset))
         })())?;

@@ -20,7 +20,7 @@ use std::sync::Arc;
 
 pub use offsets::LogOffsets;
 pub(super) use offsets::LogPosition;
-pub(super) use status::LogWriter;
+pub(super) use status::{DirectoryState, LogWriter};
 
 use self::compaction::CompactionProgress;
 use self::offsets::OffsetTracker;
@@ -40,6 +40,7 @@ use crate::types::{LeaderEpoch, Offset};
 pub(super) struct LogState {
     config: Arc<TopicConfig>,
     status: LogStatus,
+    directory: DirectoryState,
     offsets: OffsetTracker,
     segments: LogSegments,
     compaction: CompactionProgress,
@@ -55,6 +56,7 @@ impl LogState {
         Self {
             config,
             status: LogStatus::blank(LogWriter::Nobody),
+            directory: DirectoryState::Complete,
             offsets: OffsetTracker::empty_at(start_offset),
             segments: LogSegments::new(Segment::new(dir, start_offset)),
             compaction: CompactionProgress::new(),
@@ -78,6 +80,23 @@ impl LogState {
 
     pub fn status_mut(&mut self) -> &mut LogStatus {
         &mut self.status
+    }
+
+    pub fn directory(&self) -> DirectoryState {
+        self.directory
+    }
+
+    pub fn set_directory(&mut self, directory: DirectoryState) {
+        self.directory = directory;
+    }
+
+    /// Notes that the log's own files have been synced up to `end`, and its topic id too if `with_topic_id`.
+    pub fn finish_sync(&mut self, end: LogPosition, with_topic_id: bool) {
+        self.offsets.mark_synced_in_place(end);
+        self.segments.mark_directory_synced(end.segment_base_offset);
+        if with_topic_id && self.directory == DirectoryState::TopicIdUnsynced {
+            self.directory = DirectoryState::WithoutCheckpoint;
+        }
     }
 
     pub fn offsets(&self) -> &OffsetTracker {

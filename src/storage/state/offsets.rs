@@ -14,8 +14,10 @@ pub(in crate::storage) struct OffsetTracker {
     durable_log_start_offset: Offset,
     high_watermark: Offset,
     log_end_offset: Offset,
-    /// Everything below this position has been synced to disk.
+    /// Everything below this position has been synced to disk, in place or in the journal.
     synced: LogPosition,
+    /// Everything below this position has been synced in the log's own files.
+    synced_in_place: LogPosition,
     /// The start of the last gap that a follower skipped, until the recovery point has passed it. Recovery
     /// would take that gap for a torn write, and stop there.
     uncheckpointed_gap: Option<Offset>,
@@ -24,7 +26,7 @@ pub(in crate::storage) struct OffsetTracker {
 }
 
 /// An offset, together with the place on disk where the batch at that offset starts or will be written.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, Default)]
+#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Default)]
 pub(in crate::storage) struct LogPosition {
     pub offset: Offset,
     /// The base offset of the segment.
@@ -62,12 +64,14 @@ impl LogOffsets {
 impl OffsetTracker {
     /// The offsets of an empty log whose only segment starts at `offset`.
     pub(super) fn empty_at(offset: Offset) -> Self {
+        let start = LogPosition { offset, segment_base_offset: offset, position: 0 };
         Self {
             log_start_offset: offset,
             durable_log_start_offset: offset,
             high_watermark: offset,
             log_end_offset: offset,
-            synced: LogPosition { offset, segment_base_offset: offset, position: 0 },
+            synced: start,
+            synced_in_place: start,
             uncheckpointed_gap: None,
             truncation_count: 0,
         }
@@ -94,6 +98,11 @@ impl OffsetTracker {
         self.synced
     }
 
+    /// The position below which the log needs nothing from the journal.
+    pub fn synced_in_place(&self) -> LogPosition {
+        self.synced_in_place
+    }
+
     /// Whether the log has a gap past its recovery point. Until the next checkpoint, a crash would lose the
     /// batches after the gap even if they are synced.
     pub fn has_uncheckpointed_gap(&self) -> bool {
@@ -117,15 +126,21 @@ impl OffsetTracker {
         }
     }
 
-    /// Notes that everything below `position` is on disk. The caller must have held the log's `syncing` lock
-    /// since it read `position`, so that no truncation came in between.
+    /// Notes that everything below `position` is on disk. The log must not have been truncated since
+    /// `position` was read. Syncs can end in another order than they began.
     pub fn mark_synced(&mut self, position: LogPosition) {
         debug_assert!(
             position.offset <= self.log_end_offset,
             "the synced offset {} is past the log end offset: {self:?}",
             position.offset
         );
-        self.synced = position;
+        self.synced = self.synced.max(position);
+    }
+
+    /// Like [`Self::mark_synced`], for a sync of the log's own files.
+    pub(super) fn mark_synced_in_place(&mut self, position: LogPosition) {
+        self.mark_synced(position);
+        self.synced_in_place = self.synced_in_place.max(position);
     }
 
     /// Notes that the checkpoint on disk has this recovery point and this log start offset.
@@ -174,6 +189,7 @@ impl OffsetTracker {
         self.high_watermark = self.high_watermark.min(end.offset);
         self.log_end_offset = end.offset;
         self.synced = end;
+        self.synced_in_place = end;
         self.truncation_count += 1;
         self.debug_assert_ordered();
     }
@@ -197,6 +213,7 @@ impl OffsetTracker {
     /// Takes the recovery point of a log that is being loaded for its synced position.
     pub(super) fn load_recovery_point(&mut self, recovery_point: LogPosition) {
         self.synced = recovery_point;
+        self.synced_in_place = recovery_point;
     }
 
     /// Asserts that log start offset <= high watermark <= log end offset.

@@ -96,9 +96,13 @@ impl LogSegments {
         self.segments[index].mark_stored(written);
     }
 
-    /// Returns whether the partition directory needs an fsync, which the caller must then perform.
-    pub fn take_directory_dirty(&mut self) -> bool {
-        std::mem::take(&mut self.is_directory_dirty)
+    pub fn is_directory_dirty(&self) -> bool {
+        self.is_directory_dirty
+    }
+
+    /// Notes that the directory has been synced since the segment at `base_offset` was created.
+    pub(super) fn mark_directory_synced(&mut self, base_offset: Offset) {
+        self.is_directory_dirty &= self.active().base_offset != base_offset;
     }
 
     /// Returns the bytes of the active segment that are due for write-back, which the caller then starts.

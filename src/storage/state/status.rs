@@ -35,6 +35,25 @@ pub(in crate::storage) enum LogWriter {
     Follower(LeaderEpoch),
 }
 
+/// How far the partition directory has come from being empty to having all of a log's files.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub(in crate::storage) enum DirectoryState {
+    /// The directory has no file at all, so its log may begin as a young one.
+    Empty,
+    /// The log is young, and neither `partition.metadata` nor the directory's name is durable.
+    TopicIdUnsynced,
+    /// The log is young, and has been synced in place.
+    WithoutCheckpoint,
+    /// The log has a checkpoint and its indexes, or is blank and gets them with its first segment.
+    Complete,
+}
+
+impl DirectoryState {
+    pub fn is_young(self) -> bool {
+        matches!(self, Self::TopicIdUnsynced | Self::WithoutCheckpoint)
+    }
+}
+
 impl LogStatus {
     pub(super) fn blank(writer: LogWriter) -> Self {
         Self { phase: LogPhase::Blank, writer }

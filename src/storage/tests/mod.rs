@@ -4,6 +4,7 @@
 mod compaction;
 mod damage;
 mod following;
+mod journal;
 mod model;
 mod offline;
 mod producers;
@@ -39,8 +40,12 @@ fn compacted() -> TopicConfig {
 
 fn try_open(disk: &SimDisk, config: &TopicConfig) -> LogResult<Log> {
     let store = LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited());
+    try_open_in(&store, config)
+}
+
+fn try_open_in(store: &Arc<LogStore>, config: &TopicConfig) -> LogResult<Log> {
     let log =
-        Log::open(&store, PARTITION_DIR.into(), IdGenerator::seeded(1).next_id(), Arc::new(config.clone()))?;
+        Log::open(store, PARTITION_DIR.into(), IdGenerator::seeded(1).next_id(), Arc::new(config.clone()))?;
     log.raise_high_watermark(log.offsets()?.log_end_offset);
     Ok(log)
 }

@@ -64,6 +64,7 @@ struct ModelledLog {
     disk: SimDisk,
     log: Log,
     config: TopicConfig,
+    has_journal: bool,
     now_ms: i64,
     epoch: i32,
     entries: Vec<ModelEntry>,
@@ -75,18 +76,26 @@ struct ModelledLog {
     deletable_below: i64,
 }
 
+fn open_with(disk: &SimDisk, config: &TopicConfig, has_journal: bool) -> LogResult<Log> {
+    let store = LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited());
+    store.open_data_dir(Path::new("/"))?;
+    store.enable_journal(if has_journal { 24 << 10 } else { 0 });
+    try_open_in(&store, config)
+}
+
 impl ModelledLog {
-    fn new(compact: bool) -> Self {
+    fn new(compact: bool, has_journal: bool) -> Self {
         let mut config =
             TopicConfig { retention_bytes: 1500, retention_ms: 40, delete_retention_ms: 30, ..compacted() };
         config.cleanup_policy.compact = compact;
         config.cleanup_policy.delete = true;
         let disk = SimDisk::new();
-        let log = open(&disk, &config);
+        let log = open_with(&disk, &config, has_journal).unwrap();
         Self {
             disk,
             log,
             config,
+            has_journal,
             now_ms: 0,
             epoch: 0,
             entries: Vec::new(),
@@ -105,6 +114,12 @@ impl ModelledLog {
             Action::End(producer, outcome) => {
                 self.entries.push(ModelEntry::Marker(producer, outcome));
                 self.write(&marker(producer as i64, 0, outcome), end)?;
+            }
+            Action::Sync if self.log.fits_journal() => {
+                let store = &self.log.dir.store;
+                let is_synced = store.sync_through_journal(&[&self.log]) == [JournalOutcome::Synced];
+                self.durable_end = is_synced.then_some(end)?;
+                store.retire_journal_files([&self.log].into_iter());
             }
             Action::Sync => self.durable_end = self.log.sync().ok()?.0,
             Action::Roll => self.log.roll_if(|_| true).ok()?,
@@ -201,7 +216,7 @@ impl ModelledLog {
     }
 
     fn reopen(&mut self, disk: SimDisk) {
-        self.log = open(&disk, &self.config);
+        self.log = open_with(&disk, &self.config, self.has_journal).unwrap();
         self.disk = disk;
         self.epoch += 1;
         self.log.become_leader(LeaderEpoch(self.epoch));
@@ -296,7 +311,7 @@ impl ModelledLog {
 /// `OTTLA_TEST_FIRST_SEED` which comes first. By default only seed 1 runs.
 #[test]
 fn reads_agree_with_the_model() {
-    let histories = (any::<bool>(), prop::collection::vec(action(), 1..120));
+    let histories = (any::<bool>(), any::<bool>(), prop::collection::vec(action(), 1..120));
     for seed in crate::testing::seeds(1..2) {
         let config = Config {
             cases: 200,
@@ -304,8 +319,8 @@ fn reads_agree_with_the_model() {
             failure_persistence: None,
             ..Config::default()
         };
-        let result = TestRunner::new(config).run(&histories, |(compact, actions)| {
-            check_history(compact, &actions);
+        let result = TestRunner::new(config).run(&histories, |(compact, has_journal, actions)| {
+            check_history(compact, has_journal, &actions);
             Ok(())
         });
         if let Err(failure) = result {
@@ -315,8 +330,8 @@ fn reads_agree_with_the_model() {
 }
 
 /// Performs `actions` on a new log, and compares the log with the model after each.
-fn check_history(compact: bool, actions: &[Action]) {
-    let mut world = ModelledLog::new(compact);
+fn check_history(compact: bool, has_journal: bool, actions: &[Action]) {
+    let mut world = ModelledLog::new(compact, has_journal);
     let mut power_cut_seed = 0;
     for action in actions {
         if let Action::PowerCut(seed, operations) = *action {
@@ -363,18 +378,19 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
     for (compact, budget) in
         [true, false].into_iter().flat_map(|compact| (0..600).map(move |budget| (compact, budget)))
     {
-        for seed in 0..4 {
-            let mut world = ModelledLog::new(compact);
+        for (has_journal, seed) in [false, true].into_iter().flat_map(|it| (0..4).map(move |seed| (it, seed)))
+        {
+            let mut world = ModelledLog::new(compact, has_journal);
             world.disk.fail_after(budget);
             if history.iter().try_for_each(|action| world.perform(action)).is_some() {
-                break;
+                continue;
             }
             assert!(budget < 599, "the history must end within the budgets that are tried");
             // With an odd seed, the power also fails during the recovery from a kill.
             let mut disk = world.disk.after_kill();
             if seed % 2 == 1 {
                 disk.fail_after(budget % 13);
-                drop(try_open(&disk, &world.config));
+                drop(open_with(&disk, &world.config, has_journal));
             }
             disk = disk.after_power_cut(seed * budget);
             world.reopen(disk);
@@ -385,5 +401,5 @@ fn a_power_cut_at_any_write_or_sync_loses_no_durable_record() {
             cuts += 1;
         }
     }
-    assert!(cuts > 1000, "only {cuts} cuts were tried");
+    assert!(cuts > 2000, "only {cuts} cuts were tried");
 }
