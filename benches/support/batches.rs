@@ -1,6 +1,7 @@
 //! The records that are sent: a few prepared batches of JSON events, the same in every run.
 
 use std::io::Write;
+use std::ops::Range;
 use std::time::SystemTime;
 
 use bytes::Bytes;
@@ -11,11 +12,49 @@ use super::wire;
 /// How many different batches are sent: enough that the CPU's branch predictor cannot memorise their
 /// decompression.
 pub const VARIANTS: usize = 16;
-const HEADER_BYTES: usize = 61;
+pub const HEADER_BYTES: usize = 61;
 /// A broker stores a batch unchanged from this byte on. It overwrites the base offset and the leader epoch,
 /// which come earlier.
 const KEPT_FROM: usize = 16;
-const CRC: std::ops::Range<usize> = 17..21;
+const CRC: Range<usize> = 17..21;
+/// The low byte of the attributes, and two of its bits.
+const ATTRIBUTES: usize = 22;
+const TRANSACTIONAL: u8 = 0x10;
+const CONTROL: u8 = 0x20;
+const PRODUCER_ID: Range<usize> = 43..51;
+const PRODUCER_EPOCH: Range<usize> = 51..53;
+const BASE_SEQUENCE: Range<usize> = 53..57;
+
+/// What InitProducerId gave an idempotent or transactional producer.
+#[derive(Debug, Clone, Copy, PartialEq, Eq)]
+pub struct Producer {
+    pub id: i64,
+    pub epoch: i16,
+    pub is_transactional: bool,
+}
+
+impl Producer {
+    /// Makes a copy of a prepared batch this producer's own.
+    pub fn stamp(self, batch: &mut [u8], base_sequence: i32) {
+        if self.is_transactional {
+            batch[ATTRIBUTES] |= TRANSACTIONAL;
+        }
+        batch[PRODUCER_ID].copy_from_slice(&self.id.to_be_bytes());
+        batch[PRODUCER_EPOCH].copy_from_slice(&self.epoch.to_be_bytes());
+        batch[BASE_SEQUENCE].copy_from_slice(&base_sequence.to_be_bytes());
+        let crc = checksum(batch);
+        batch[CRC].copy_from_slice(&crc);
+    }
+}
+
+/// Whether a batch is a transaction marker.
+pub fn is_control(batch: &[u8]) -> bool {
+    batch[ATTRIBUTES] & CONTROL != 0
+}
+
+fn checksum(batch: &[u8]) -> [u8; 4] {
+    crc_fast::crc32_iscsi(&batch[CRC.end..]).to_be_bytes()
+}
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Codec {
@@ -46,12 +85,16 @@ impl Batches {
         Self { variants: (0..VARIANTS).map(|_| variant()).collect(), records, value_bytes }
     }
 
-    /// Returns the index of the variant that a fetched batch equals. Panics if there is none.
+    /// Returns the index of the variant that a fetched batch equals, apart from a producer's stamp. Panics if
+    /// there is none.
     pub fn identify(&self, batch: &[u8]) -> usize {
-        let found = self
-            .variants
-            .iter()
-            .position(|it| it[CRC] == batch[CRC] && it[KEPT_FROM..] == batch[KEPT_FROM..]);
+        let mut variants = self.variants.iter();
+        let found = if batch[PRODUCER_ID] == (-1_i64).to_be_bytes() {
+            variants.position(|it| it[CRC] == batch[CRC] && it[KEPT_FROM..] == batch[KEPT_FROM..])
+        } else {
+            assert_eq!(batch[CRC], checksum(batch), "a damaged batch was fetched");
+            variants.position(|it| it[BASE_SEQUENCE.end..] == batch[BASE_SEQUENCE.end..])
+        };
         found.expect("a batch was fetched that was not sent")
     }
 
@@ -90,8 +133,8 @@ fn compressed(mut batch: Vec<u8>, codec: Codec) -> Bytes {
         Codec::Zstd => zstd::stream::copy_encode(&records[..], &mut batch, 3).unwrap(),
     }
     let length = batch.len() as u32 - 12;
-    let crc = crc_fast::crc32_iscsi(&batch[CRC.end..]);
+    let crc = checksum(&batch);
     batch[8..12].copy_from_slice(&length.to_be_bytes());
-    batch[CRC].copy_from_slice(&crc.to_be_bytes());
+    batch[CRC].copy_from_slice(&crc);
     batch.into()
 }

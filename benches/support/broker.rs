@@ -12,7 +12,7 @@ use kafka_protocol::messages::MetadataRequest;
 use rustix::process::{Pid, Signal, kill_process};
 use tempfile::TempDir;
 
-use super::wire::Connection;
+use super::link::Link;
 use super::{scratch, wait_until};
 
 pub const KAFKA: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/compat-tests/kafka/kafka");
@@ -22,7 +22,10 @@ const KAFKA_SETTING: &str = "log.segment.delete.delay.ms=0";
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Program<'a> {
     Kafka,
+    /// ottla with its default settings.
     Ottla(&'a Path),
+    /// ottla with `log.durability=buffered`, which matches Kafka's durability.
+    Buffered(&'a Path),
 }
 
 /// The processes of one Kafka or ottla cluster, which may be a single node.
@@ -51,20 +54,20 @@ fn flags(settings: &[String]) -> impl Iterator<Item = &str> {
     settings.iter().flat_map(|setting| ["--set", setting])
 }
 
-fn ottla(path: &Path, data: &Path, open_files: Option<u32>) -> Command {
+fn ottla(path: &Path, is_buffered: bool, data: &Path, open_files: Option<u32>) -> Command {
     let mut command = Command::new(if open_files.is_some() { "prlimit".as_ref() } else { path });
     if let Some(limit) = open_files {
         command.arg(format!("--nofile={limit}")).arg(path);
     }
-    command
-        .args(["--http-listen", "127.0.0.1:0", "--set", "log.durability=buffered", "--data-dir"])
-        .arg(data);
+    command.args(["--http-listen", "127.0.0.1:0", "--data-dir"]).arg(data);
+    if is_buffered {
+        command.args(["--set", "log.durability=buffered"]);
+    }
     command
 }
 
 impl Cluster {
-    /// Starts one node with default settings, except that ottla runs with `log.durability=buffered` to match
-    /// Kafka's durability.
+    /// Starts one node, as a user would who names only its port and its directory.
     pub fn single(program: Program<'_>, open_files: Option<u32>) -> Self {
         let dir = scratch();
         let address = free_address();
@@ -82,8 +85,8 @@ impl Cluster {
                 assert!(formatted.status.success(), "{}", String::from_utf8_lossy(&formatted.stderr));
                 kafka("server")
             }
-            Program::Ottla(path) => {
-                let mut command = ottla(path, &data, open_files);
+            Program::Ottla(path) | Program::Buffered(path) => {
+                let mut command = ottla(path, program == Program::Buffered(path), &data, open_files);
                 command.args(["--listen", &address.to_string()]);
                 command
             }
@@ -108,11 +111,15 @@ impl Cluster {
                 "controller.listener.names=CONTROLLER".into(),
                 format!("controller.quorum.voters={}", voters.join(",")),
                 format!("offsets.topic.replication.factor={count}"),
+                format!("transaction.state.log.replication.factor={count}"),
+                format!("transaction.state.log.min.isr={}", count.min(2)),
+                "group.initial.rebalance.delay.ms=0".into(),
             ];
             settings.extend_from_slice(tls.map_or(&[], |(_, settings)| settings));
             let data = dir.path().join("data");
             let mut command = match program {
-                Program::Ottla(path) => ottla(path, &data, None),
+                Program::Ottla(path) => ottla(path, false, &data, None),
+                Program::Buffered(path) => ottla(path, true, &data, None),
                 Program::Kafka => {
                     let mut command = Command::new(KAFKA);
                     command.args(["node", "--cluster-id", "dmVyc3VzLWthZmthLTAwMQ", "--set", KAFKA_SETTING]);
@@ -139,10 +146,11 @@ impl Cluster {
         cluster
     }
 
+    /// Starts the nodes that are not running, and waits until every node lists all the brokers.
     pub fn start(&mut self) {
         let began = Instant::now();
         let count = self.nodes.len();
-        for node in &mut self.nodes {
+        for node in self.nodes.iter_mut().filter(|node| node.child.is_none()) {
             let log = File::create(node.dir.path().join("log")).unwrap();
             node.child = Some(node.command.stdout(Stdio::null()).stderr(log).spawn().unwrap());
         }
@@ -155,8 +163,7 @@ impl Cluster {
                         std::fs::read_to_string(node.dir.path().join("log")).unwrap()
                     );
                 }
-                Connection::open(node.address)
-                    .is_ok_and(|mut it| it.call(12, &request).brokers.len() == count)
+                Link::try_open(node.address).is_ok_and(|mut it| it.call(12, &request).brokers.len() == count)
             });
         }
         self.start_time = began.elapsed();
@@ -172,22 +179,50 @@ impl Cluster {
         began.elapsed()
     }
 
+    /// Waits until the nodes have used under a tenth of a core each for one `window`, but at most 20 windows.
+    pub fn await_quiet(&self, window: Duration) {
+        let used = || self.running().map(Node::cpu_seconds).sum::<f64>();
+        let allowed = 0.1 * window.as_secs_f64() * self.running().count() as f64;
+        for _ in 0..20 {
+            let before = used();
+            std::thread::sleep(window);
+            if used() - before < allowed {
+                break;
+            }
+        }
+    }
+
+    /// Prints the last lines of each node's log, to explain a failure.
+    pub fn print_logs(&self) {
+        for (id, node) in (1..).zip(&self.nodes) {
+            let log = std::fs::read_to_string(node.dir.path().join("log")).unwrap_or_default();
+            let lines: Vec<_> = log.lines().collect();
+            let last = lines[lines.len().saturating_sub(20)..].join("\n");
+            eprintln!("The log of node {id} of {} ends with:\n{last}", self.name());
+        }
+    }
+
+    pub fn running(&self) -> impl Iterator<Item = &Node> {
+        self.nodes.iter().filter(|node| node.child.is_some())
+    }
+
     pub fn name(&self) -> &'static str {
         if self.is_kafka { "Kafka" } else { "ottla" }
     }
 
+    /// Returns the address of the first node that is running.
     pub fn address(&self) -> SocketAddr {
-        self.nodes[0].address
+        self.running().next().expect("a node is running").address
     }
 
     /// Returns the user and system CPU time of all threads, except a JVM's JIT compiler threads.
     pub fn cpu_seconds(&self) -> f64 {
-        self.nodes.iter().map(Node::cpu_seconds).sum::<f64>() - self.compiler_seconds()
+        self.running().map(Node::cpu_seconds).sum::<f64>() - self.compiler_seconds()
     }
 
     /// Returns the CPU time of the JVM's JIT compiler threads, which is 0 for ottla.
     pub fn compiler_seconds(&self) -> f64 {
-        let threads = self.nodes.iter().flat_map(|node| std::fs::read_dir(node.proc("task")).unwrap());
+        let threads = self.running().flat_map(|node| std::fs::read_dir(node.proc("task")).unwrap());
         let nanoseconds = threads.filter_map(|thread| {
             let path = thread.ok()?.path();
             std::fs::read_to_string(path.join("comm")).ok().filter(|name| name.contains("CompilerThre"))?;
@@ -197,13 +232,13 @@ impl Cluster {
     }
 
     pub fn resident_megabytes(&self) -> f64 {
-        self.total("status", "VmRSS") * 1024.0 / 1e6
+        self.running().map(Node::resident_megabytes).sum()
     }
 
     /// The largest resident set since the last call.
     pub fn take_peak_megabytes(&self) -> f64 {
         let peak = self.total("status", "VmHWM") * 1024.0 / 1e6;
-        self.nodes.iter().for_each(|node| std::fs::write(node.proc("clear_refs"), "5").unwrap());
+        self.running().for_each(|node| std::fs::write(node.proc("clear_refs"), "5").unwrap());
         peak
     }
 
@@ -212,12 +247,7 @@ impl Cluster {
     }
 
     fn total(&self, file: &str, field: &str) -> f64 {
-        let value = |node: &Node| {
-            let text = std::fs::read_to_string(node.proc(file)).unwrap();
-            let line = text.lines().find(|line| line.starts_with(field)).unwrap();
-            line.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()
-        };
-        self.nodes.iter().map(value).sum()
+        self.running().map(|node| node.field(file, field)).sum()
     }
 
     /// Returns a topic's partition directories, including those that are being deleted.
@@ -230,7 +260,35 @@ impl Cluster {
     }
 }
 
+impl Drop for Cluster {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.print_logs();
+        }
+        // Kill every node before the first directory is removed, which can take long.
+        self.nodes.iter_mut().for_each(Node::kill);
+    }
+}
+
 impl Node {
+    /// Ends the process with SIGKILL, and keeps its files.
+    pub fn kill(&mut self) {
+        if let Some(mut child) = self.child.take() {
+            let _ = child.kill();
+            let _ = child.wait();
+        }
+    }
+
+    pub fn resident_megabytes(&self) -> f64 {
+        self.field("status", "VmRSS") * 1024.0 / 1e6
+    }
+
+    fn field(&self, file: &str, field: &str) -> f64 {
+        let text = std::fs::read_to_string(self.proc(file)).unwrap();
+        let line = text.lines().find(|line| line.starts_with(field)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse().unwrap()
+    }
+
     fn id(&self) -> u32 {
         self.child.as_ref().expect("it is running").id()
     }
@@ -240,7 +298,7 @@ impl Node {
     }
 
     /// Reads the process's CPU clock, because `/proc` counts only hundredths of a second.
-    fn cpu_seconds(&self) -> f64 {
+    pub fn cpu_seconds(&self) -> f64 {
         let mut clock = 0;
         // SAFETY: the call writes one clock id, to a place that outlives it.
         assert_eq!(unsafe { libc::clock_getcpuclockid(self.id() as i32, &raw mut clock) }, 0);
@@ -253,13 +311,4 @@ pub fn clock_seconds(clock: libc::clockid_t) -> f64 {
     // SAFETY: the call writes one `timespec`, to a place that outlives it.
     assert_eq!(unsafe { libc::clock_gettime(clock, &raw mut time) }, 0);
     time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
-}
-
-impl Drop for Node {
-    fn drop(&mut self) {
-        if let Some(child) = &mut self.child {
-            let _ = child.kill();
-            let _ = child.wait();
-        }
-    }
 }

@@ -8,6 +8,7 @@ use bytes::Bytes;
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
 use rustls::{ClientConfig, ClientConnection, StreamOwned};
 
+use super::PATIENCE;
 use super::wire::{Connection, frame};
 
 trait Stream: Read + Write + Send {}
@@ -21,7 +22,13 @@ pub struct Link {
 
 impl Link {
     pub fn open(address: SocketAddr) -> Self {
-        Self::over(Connection::open(address).unwrap().stream)
+        Self::try_open(address).unwrap()
+    }
+
+    pub fn try_open(address: SocketAddr) -> std::io::Result<Self> {
+        let stream = Connection::open(address)?.stream;
+        stream.set_read_timeout(Some(PATIENCE))?;
+        Ok(Self::over(stream))
     }
 
     pub fn secured(address: SocketAddr, config: &Arc<ClientConfig>) -> Self {

@@ -1,25 +1,22 @@
-//! A load generator that is light enough to leave the broker as the bottleneck. It sends requests that were
-//! encoded in advance, and compares the batches that it fetches with those that it sent.
+//! The producers of a load generator that is light enough to leave the broker as the bottleneck. They send
+//! requests that were encoded in advance, and tally the batches that are acknowledged.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeMap, VecDeque};
 use std::net::SocketAddr;
+use std::ops::Range;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
-use bytes::Buf;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::produce_request::{PartitionProduceData, TopicProduceData};
-use kafka_protocol::messages::{FetchRequest, ProduceRequest};
+use kafka_protocol::messages::{InitProducerIdRequest, ProduceRequest};
 
-use super::batches::VARIANTS;
+use super::batches::{HEADER_BYTES, Producer, VARIANTS};
 use super::link::Link;
-use super::on_threads;
-use super::topic::{Tally, Topic};
+use super::topic::Topic;
 use super::wire::{frame, text};
+use super::{on_threads, retry};
 
 const VERSION: i16 = 12;
-/// The Java consumer's defaults.
-pub const PARTITION_FETCH_BYTES: usize = 1 << 20;
-pub const FETCH_BYTES: usize = 50 << 20;
 
 /// The shape of a produce load.
 #[derive(Debug, Clone, Copy)]
@@ -44,6 +41,23 @@ impl Producers {
 pub struct Prepared {
     pub frame: Vec<u8>,
     batches: Vec<(i32, usize)>,
+    /// Where each of the batches lies in the frame.
+    spans: Vec<Range<usize>>,
+}
+
+impl Prepared {
+    fn new(topic: &Topic, frame: Vec<u8>, batches: Vec<(i32, usize)>) -> Self {
+        let mut spans = Vec::new();
+        let mut end = 0;
+        for (_, variant) in &batches {
+            let batch = &topic.batches.variants[*variant];
+            let gap = frame[end..].windows(HEADER_BYTES).position(|header| batch.starts_with(header));
+            let start = end + gap.unwrap();
+            end = start + batch.len();
+            spans.push(start..end);
+        }
+        Self { frame, batches, spans }
+    }
 }
 
 /// Encodes a cycle of requests that rotate through `partitions` and through the batch variants.
@@ -65,9 +79,30 @@ pub fn prepare(topic: &Topic, partitions: &[i32], batches_per_request: usize) ->
             TopicProduceData::default().with_name(text(&topic.name)).with_partition_data(data.collect());
         let request =
             ProduceRequest::default().with_acks(-1).with_timeout_ms(60_000).with_topic_data(vec![data]);
-        Prepared { frame: frame(VERSION, 0, &request), batches }
+        Prepared::new(topic, frame(VERSION, 0, &request), batches)
     };
     (0..(1..).find(is_whole).unwrap()).map(request).collect()
+}
+
+/// The state of an idempotent producer.
+struct Idempotence {
+    producer: Producer,
+    /// The next sequence number, by partition.
+    sequences: BTreeMap<i32, i32>,
+    frame: Vec<u8>,
+}
+
+impl Idempotence {
+    /// Returns the request's frame, with the producer's id and next sequence number in each batch.
+    fn stamp(&mut self, request: &Prepared, records_per_batch: usize) -> &[u8] {
+        self.frame.clone_from(&request.frame);
+        for ((partition, _), span) in request.batches.iter().zip(&request.spans) {
+            let sequence = self.sequences.entry(*partition).or_default();
+            self.producer.stamp(&mut self.frame[span.clone()], *sequence);
+            *sequence += records_per_batch as i32;
+        }
+        &self.frame
+    }
 }
 
 /// A producer connection, which sends prepared requests in a cycle.
@@ -77,18 +112,48 @@ pub struct Writer<'a> {
     requests: Arc<[Prepared]>,
     next: usize,
     in_flight_requests: VecDeque<usize>,
+    idempotence: Option<Idempotence>,
 }
 
 impl<'a> Writer<'a> {
     pub fn new(topic: &'a Topic, leader: SocketAddr, requests: Arc<[Prepared]>, first: usize) -> Self {
-        Self { link: Link::open(leader), topic, requests, next: first, in_flight_requests: VecDeque::new() }
+        Self {
+            link: Link::open(leader),
+            topic,
+            requests,
+            next: first,
+            in_flight_requests: VecDeque::new(),
+            idempotence: None,
+        }
+    }
+
+    fn enable_idempotence(&mut self) {
+        let request = InitProducerIdRequest::default().with_transactional_id(None);
+        let response = retry("a producer id is given", || {
+            Some(self.link.call(4, &request)).filter(|response| response.error_code == 0)
+        });
+        let producer =
+            Producer { id: response.producer_id.0, epoch: response.producer_epoch, is_transactional: false };
+        self.idempotence = Some(Idempotence { producer, sequences: BTreeMap::new(), frame: Vec::new() });
+    }
+
+    /// Sends the next request once it is due, and returns the time from then until its response.
+    fn round_trip(&mut self, due: Instant) -> Duration {
+        std::thread::sleep(due.saturating_duration_since(Instant::now()));
+        self.send(1);
+        self.await_responses(0);
+        due.elapsed()
     }
 
     /// Sends the next request, after waiting until fewer than `in_flight` requests are outstanding.
     pub fn send(&mut self, in_flight: usize) {
         self.await_responses(in_flight - 1);
         let slot = self.next % self.requests.len();
-        self.link.send(&self.requests[slot].frame);
+        let request = &self.requests[slot];
+        match &mut self.idempotence {
+            Some(idempotence) => self.link.send(idempotence.stamp(request, self.topic.batches.records)),
+            None => self.link.send(&request.frame),
+        }
         self.in_flight_requests.push_back(slot);
         self.next += 1;
     }
@@ -124,6 +189,12 @@ impl<'a> Writers<'a> {
         Self(writers.collect(), producers)
     }
 
+    /// Gives each connection a producer id of its own, and makes it number its records.
+    pub fn idempotent(mut self) -> Self {
+        self.0.iter_mut().for_each(Writer::enable_idempotence);
+        self
+    }
+
     /// Sends this many requests on each connection, as fast as the broker responds.
     pub fn produce(&mut self, requests: usize) {
         on_threads(self.0.chunks_mut(self.1.per_thread()), |writers| {
@@ -133,100 +204,47 @@ impl<'a> Writers<'a> {
             writers.iter_mut().for_each(|writer| writer.await_responses(0));
         });
     }
-}
 
-/// A consumer connection, which reads some partitions from offset 0.
-pub struct Reader<'a> {
-    link: Link,
-    topic: &'a Topic,
-    /// Sorted by partition index.
-    positions: Vec<ReadPosition>,
-}
-
-/// How far a reader has come in one partition.
-struct ReadPosition {
-    index: i32,
-    /// The next offset to fetch.
-    offset: i64,
-    /// The batches read so far.
-    tally: Tally,
-}
-
-impl ReadPosition {
-    fn at_start(index: i32) -> Self {
-        Self { index, offset: 0, tally: Tally::default() }
-    }
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(link: Link, topic: &'a Topic, partitions: &[i32]) -> Self {
-        Self {
-            link,
-            topic,
-            positions: partitions.iter().map(|index| ReadPosition::at_start(*index)).collect(),
-        }
-    }
-
-    /// Sends one Fetch. Calls `visit` with each batch's partition and its ordinal in that partition, and
-    /// returns the number of batches.
-    pub fn poll(&mut self, mut visit: impl FnMut(i32, usize)) -> usize {
-        let partitions = self.positions.iter().map(|ReadPosition { index, offset, .. }| {
-            FetchPartition::default()
-                .with_partition(*index)
-                .with_fetch_offset(*offset)
-                .with_partition_max_bytes(PARTITION_FETCH_BYTES as i32)
-        });
-        let topic =
-            FetchTopic::default().with_topic(text(&self.topic.name)).with_partitions(partitions.collect());
-        let request = FetchRequest::default()
-            .with_min_bytes(1)
-            .with_max_wait_ms(500)
-            .with_max_bytes(FETCH_BYTES as i32);
-        let batches = &self.topic.batches;
-        let mut count = 0;
-        for response in
-            self.link.call(VERSION, &request.with_topics(vec![topic])).responses.remove(0).partitions
-        {
-            assert_eq!(response.error_code, 0);
-            let place =
-                self.positions.binary_search_by_key(&response.partition_index, |it| it.index).unwrap();
-            let ReadPosition { index, offset, tally } = &mut self.positions[place];
-            let mut rest = response.records.as_deref().unwrap_or_default();
-            while let Some(batch) =
-                rest.get(8..12).and_then(|mut length| rest.split_off(..12 + length.get_u32() as usize))
-            {
-                assert_eq!((&batch[..8]).get_i64(), *offset, "offsets were skipped or repeated");
-                tally[batches.identify(batch)] += 1;
-                visit(*index, *offset as usize / batches.records);
-                *offset += batches.records as i64;
-                count += 1;
+    /// Sends requests for `time`, as fast as the broker responds, and then waits for the last responses.
+    pub fn produce_for(&mut self, time: Duration) {
+        let in_flight = self.1.in_flight;
+        let began = Instant::now();
+        on_threads(&mut self.0, |writer| {
+            while began.elapsed() < time {
+                writer.send(in_flight);
             }
-        }
-        count
+            writer.await_responses(0);
+        });
     }
 
-    /// Reads up to the last batch that was acknowledged, and checks that each came once.
-    pub fn finish(&mut self) {
-        let sent: Vec<_> =
-            self.positions.iter().map(|it| self.topic.acknowledged()[it.index as usize]).collect();
-        let read = self.positions.iter().flat_map(|it| &it.tally).sum::<usize>();
-        let mut missing = sent.iter().flatten().sum::<usize>() - read;
-        while missing > 0 {
-            let count = self.poll(|_, _| {});
-            missing =
-                missing.checked_sub(count).filter(|_| count > 0).expect("too few or too many batches came");
-        }
-        assert!(self.positions.iter().map(|it| &it.tally).eq(&sent), "other batches came than were sent");
+    /// Sends one request after another on each connection for `time`, and returns their sorted latencies.
+    pub fn time_round_trips(&mut self, time: Duration) -> Vec<Duration> {
+        let began = Instant::now();
+        sorted(on_threads(&mut self.0, |writer| {
+            let mut latencies = Vec::new();
+            while began.elapsed() < time {
+                latencies.push(writer.round_trip(Instant::now()));
+            }
+            latencies
+        }))
     }
 
-    pub fn rewind(&mut self) {
-        self.positions.iter_mut().for_each(|position| *position = ReadPosition::at_start(position.index));
+    /// Sends a request every `gap` for `time`, on each connection in turn, and returns their sorted
+    /// latencies. A request that is sent late counts from when it was due, so a stall shows in all that it
+    /// held up.
+    pub fn time_on_schedule(&mut self, gap: Duration, time: Duration) -> Vec<Duration> {
+        let connections = self.0.len();
+        let count = time.div_duration_f64(gap) as usize;
+        let start = Instant::now() + Duration::from_millis(50);
+        sorted(on_threads(self.0.iter_mut().enumerate(), |(first, writer)| {
+            let numbers = (first..count).step_by(connections);
+            numbers.map(|number| writer.round_trip(start + gap * number as u32)).collect::<Vec<_>>()
+        }))
     }
 }
 
-/// Reads a whole topic back, and checks that it holds exactly the acknowledged batches.
-pub fn verify(topic: &Topic) {
-    on_threads(&topic.leaders, |(leader, partitions)| {
-        Reader::new(Link::open(*leader), topic, partitions).finish()
-    });
+fn sorted(latencies: Vec<Vec<Duration>>) -> Vec<Duration> {
+    let mut all = latencies.concat();
+    all.sort();
+    all
 }

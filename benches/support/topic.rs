@@ -13,8 +13,8 @@ use parking_lot::{Mutex, MutexGuard};
 use super::batches::{Batches, VARIANTS};
 use super::broker::Cluster;
 use super::link::Link;
-use super::wait_until;
 use super::wire::text;
+use super::{retry, wait_until};
 
 /// How many batches of each variant a partition has.
 pub type Tally = [usize; VARIANTS];
@@ -53,10 +53,31 @@ impl Topic {
         topic
     }
 
-    fn find_leaders(&self, admin: &mut Link) -> Vec<(SocketAddr, Vec<i32>)> {
+    /// Waits until every partition has a leader other than `dead`, and that leader serves it.
+    pub fn await_failover(&mut self, admin: &mut Link, dead: SocketAddr) {
+        retry("every partition has a live leader", || {
+            self.leaders = self.find_leaders(admin);
+            (self.leaders.iter().all(|(leader, _)| *leader != dead) && self.is_served()).then_some(())
+        });
+    }
+
+    /// Waits until every replica is in its partition's ISR.
+    pub fn await_full_isr(&self, admin: &mut Link) {
+        retry("every replica is in the ISR", || {
+            let partitions = self.describe(admin).topics.remove(0).partitions;
+            let in_sync = partitions.iter().filter(|it| it.isr_nodes.len() == it.replica_nodes.len());
+            (in_sync.count() == self.acknowledged().len()).then_some(())
+        });
+    }
+
+    fn describe(&self, admin: &mut Link) -> MetadataResponse {
         let topic = MetadataRequestTopic::default().with_name(Some(text(&self.name)));
         let request = MetadataRequest::default().with_allow_auto_topic_creation(false);
-        let response = admin.call(12, &request.with_topics(Some(vec![topic])));
+        admin.call(12, &request.with_topics(Some(vec![topic])))
+    }
+
+    fn find_leaders(&self, admin: &mut Link) -> Vec<(SocketAddr, Vec<i32>)> {
+        let response = self.describe(admin);
         let leaders = response.brokers.iter().map(|broker| {
             let led = response.topics[0].partitions.iter().filter(|it| it.leader_id == broker.node_id);
             let mut led: Vec<_> = led.map(|it| it.partition_index).collect();

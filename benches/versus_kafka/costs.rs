@@ -1,19 +1,22 @@
 //! Measures the CPU time and the memory that a broker needs for a fixed amount of producing and fetching.
 
+use std::cell::RefCell;
 use std::net::SocketAddr;
 use std::sync::Arc;
 
 use rustls::ClientConfig;
 
-use crate::floor::{Floor, Sending};
+use crate::contest::Contest;
+use crate::floor::{self, Floor, Sending};
+use crate::kernel::with_kernel_seconds;
 use crate::report::Row;
 use crate::support::batches::{Batches, Codec};
 use crate::support::broker::Cluster;
 use crate::support::link::Link;
-use crate::support::load::{Producers, Reader, Writers, verify};
+use crate::support::load::{Producers, Writers};
 use crate::support::on_threads;
+use crate::support::reader::{Reader, verify};
 use crate::support::topic::Topic;
-use crate::{Contest, floor};
 
 const BULK_BYTES: usize = 1 << 30;
 /// The number of consumers. Each reads the whole topic.
@@ -33,6 +36,13 @@ fn cpu_seconds(broker: &Cluster, work: impl FnOnce()) -> f64 {
     let before = broker.cpu_seconds();
     work();
     broker.cpu_seconds() - before
+}
+
+/// Like [`cpu_seconds`], but adds what the kernel's threads use until all that `work` wrote is on the disk.
+fn cpu_seconds_with_kernel(broker: &Cluster, work: impl FnOnce()) -> f64 {
+    let before = broker.cpu_seconds();
+    let ((), kernel_seconds) = with_kernel_seconds(work);
+    broker.cpu_seconds() - before + kernel_seconds
 }
 
 /// A fixed produce workload.
@@ -55,20 +65,20 @@ impl Work {
         self.requests * self.producers.count * self.producers.batches_per_request
     }
 
-    /// Fills a new topic, and returns it with the CPU seconds that the broker used.
-    fn produce(&self, broker: &Cluster) -> (Topic, f64) {
+    /// Fills a new topic. Returns it, and the CPU seconds that `meter` has measured for the producing.
+    fn produce(&self, broker: &Cluster, meter: impl FnOnce(&mut dyn FnMut()) -> f64) -> (Topic, f64) {
         let topic = Topic::create(broker, &self.batches, self.partitions, &[]);
         let mut writers = Writers::connect(&topic, self.producers);
         // Write to every partition once before measuring, to leave out the one-time cost of connections and
         // files.
         writers.produce((self.partitions as usize).div_ceil(self.producers.batches_per_request));
-        let seconds = cpu_seconds(broker, || writers.produce(self.requests));
+        let seconds = meter(&mut || writers.produce(self.requests));
         drop(writers);
         (topic, seconds)
     }
 
     fn produce_and_verify(&self, broker: &Cluster) -> f64 {
-        let (topic, seconds) = self.produce(broker);
+        let (topic, seconds) = self.produce(broker, |work| cpu_seconds(broker, work));
         verify(&topic);
         topic.delete(broker);
         seconds
@@ -84,16 +94,27 @@ impl Work {
     }
 }
 
-/// Returns the broker's CPU seconds per gigabyte that consumers read from the page cache. Deletes the topic.
-fn fetch(broker: &Cluster, topic: Topic, connect: impl Fn() -> Link) -> f64 {
+/// Returns the broker's CPU seconds per gigabyte that consumers read from the page cache.
+fn fetch(broker: &Cluster, topic: &Topic, connect: impl Fn() -> Link) -> f64 {
     // Write the dirty pages first: that is a cost of producing, and not of fetching.
     rustix::fs::sync();
     let readers: Vec<_> =
-        (0..CONSUMERS).map(|_| Reader::new(connect(), &topic, &topic.leaders[0].1)).collect();
+        (0..CONSUMERS).map(|_| Reader::new(connect(), topic, &topic.leaders[0].1)).collect();
     let seconds = cpu_seconds(broker, || _ = on_threads(readers, |mut reader| reader.finish()));
-    let gigabytes = topic.batches.gigabytes(CONSUMERS * topic.batch_count());
-    topic.delete(broker);
-    seconds / gigabytes
+    seconds / topic.batches.gigabytes(CONSUMERS * topic.batch_count())
+}
+
+/// Drops a topic from the page cache, and returns the CPU seconds per gigabyte that consumers then read.
+fn fetch_after_miss(broker: &Cluster, topic: &Topic, consumers: usize) -> f64 {
+    topic.evict(broker);
+    let reader = |_| Reader::new(Link::open(broker.address()), topic, &topic.leaders[0].1);
+    let readers: Vec<_> = (0..consumers).map(reader).collect();
+    let before = broker.bytes_read_from_disk();
+    let seconds = cpu_seconds_with_kernel(broker, || _ = on_threads(readers, |mut reader| reader.finish()));
+    let gigabytes = topic.batches.gigabytes(topic.batch_count());
+    let from_disk = (broker.bytes_read_from_disk() - before) / 1e9;
+    assert!(from_disk > 0.8 * gigabytes, "the topic stayed in the page cache");
+    seconds / gigabytes / consumers as f64
 }
 
 pub fn requests(contest: &Contest<'_>) {
@@ -102,7 +123,8 @@ pub fn requests(contest: &Contest<'_>) {
         let work = Work { batches: Batches::new(100, 0, Codec::None), partitions: 1, producers, requests };
         let each = |seconds: f64| [seconds * 1e6 / work.batch_count() as f64];
         contest.warm_up_and_measure(
-            [Row::cost(format!("One 100 B record per request, {label}"), "CPU µs/request", 3.0)],
+            [Row::cost(format!("One 100 B record per request, {label}"), "CPU µs/request", None)
+                .within(1.35)],
             |broker| each(work.produce_and_verify(broker)),
             || Some(each(work.floor().1)),
         );
@@ -110,45 +132,63 @@ pub fn requests(contest: &Contest<'_>) {
 }
 
 pub fn bulk(contest: &Contest<'_>) {
-    let mut peaks = vec![vec![0.0; contest.rounds.into()]; contest.brokers.len()];
+    // The highest memory of each turn over all shapes. In each round, every broker has one turn.
+    let mut peaks: Vec<f64> = Vec::new();
     for (kibibytes, partitions) in [(16, 1), (16, 100), (512, 1), (512, 100)] {
-        let work = Work::bulk(kibibytes << 10, partitions);
-        let gigabytes = work.batches.gigabytes(work.batch_count());
-        let plural = if partitions == 1 { "" } else { "s" };
-        let row = |verb| {
-            Row::cost(
-                format!("{verb} {kibibytes} KiB batches, {partitions} partition{plural}"),
-                "CPU s/GB",
-                1.3,
-            )
-        };
-        let seen = std::cell::RefCell::new(Vec::new());
-        let both_ways = |broker: &Cluster| {
-            broker.take_peak_megabytes();
-            let (topic, seconds) = work.produce(broker);
-            let figures = [seconds / gigabytes, fetch(broker, topic, || Link::open(broker.address()))];
-            seen.borrow_mut().push(broker.take_peak_megabytes());
-            figures
-        };
-        contest.warm_up(|broker| _ = both_ways(broker));
-        seen.borrow_mut().clear();
-        contest.measure([row("Produce"), row("Fetch")], both_ways, || {
-            let (floor, seconds) = work.floor();
-            Some([
-                seconds / gigabytes,
-                floor.fetch(CONSUMERS, Sending::SendFile) / gigabytes / CONSUMERS as f64,
-            ])
+        for (turn, megabytes) in bulk_shape(contest, kibibytes, partitions).into_iter().enumerate() {
+            match peaks.get_mut(turn) {
+                Some(peak) => *peak = megabytes.max(*peak),
+                None => peaks.push(megabytes),
+            }
+        }
+    }
+    for (broker, peak) in contest.brokers.iter().cycle().zip(peaks) {
+        contest.report.add(&Row::cost("Memory, peak of those loads", "MB", 10.0), broker.name(), peak);
+    }
+}
+
+/// Measures producing and fetching in one shape. Returns the peak memory of each turn.
+fn bulk_shape(contest: &Contest<'_>, kibibytes: usize, partitions: i32) -> Vec<f64> {
+    let plural = if partitions == 1 { "" } else { "s" };
+    let shape = format!("{kibibytes} KiB batches, {partitions} partition{plural}");
+    let rows = [
+        Row::cost(format!("Produce {shape}"), "CPU s/GB", 2.0),
+        Row::cost(format!("Fetch {shape}"), "CPU s/GB", None).within(1.15),
+        Row::cost(format!("Fetch {shape}, after a miss"), "CPU s/GB", 1.0),
+        Row::cost(format!("Fetch {shape}, all from the disk"), "CPU s/GB", None).uncharted(),
+    ];
+    if !contest.wants(&rows) {
+        return Vec::new();
+    }
+    let work = Work::bulk(kibibytes << 10, partitions);
+    let gigabytes = work.batches.gigabytes(work.batch_count());
+    let produce_and_fetch = |broker: &Cluster| {
+        let (topic, seconds) = work.produce(broker, |work| cpu_seconds_with_kernel(broker, work));
+        let fetching = fetch(broker, &topic, || Link::open(broker.address()));
+        (topic, [seconds / gigabytes, fetching])
+    };
+    // A miss runs no other code in Kafka, so the warm-up can do without the time that it takes.
+    contest.warm_up(|broker| produce_and_fetch(broker).0.delete(broker));
+    let peaks = RefCell::new(Vec::new());
+    let on_broker = |broker: &Cluster| {
+        broker.take_peak_megabytes();
+        let (topic, [producing, fetching]) = produce_and_fetch(broker);
+        let [shared, alone] = [CONSUMERS, 1].map(|consumers| fetch_after_miss(broker, &topic, consumers));
+        topic.delete(broker);
+        peaks.borrow_mut().push(broker.take_peak_megabytes());
+        [producing, fetching, shared, alone]
+    };
+    contest.measure(rows, on_broker, || {
+        let ((floor, seconds), kernel_seconds) = with_kernel_seconds(|| work.floor());
+        let fetching = floor.fetch(CONSUMERS, Sending::SendFile) / CONSUMERS as f64;
+        let [shared, alone] = [CONSUMERS, 1].map(|consumers| {
+            floor.evict();
+            let (seconds, kernel_seconds) = with_kernel_seconds(|| floor.fetch(consumers, Sending::SendFile));
+            (seconds + kernel_seconds) / consumers as f64
         });
-        for (turn, seen) in seen.into_inner().into_iter().enumerate() {
-            let peak = &mut peaks[turn % contest.brokers.len()][turn / contest.brokers.len()];
-            *peak = seen.max(*peak);
-        }
-    }
-    for (broker, peaks) in contest.brokers.iter().zip(peaks) {
-        for peak in peaks {
-            contest.report.add(&Row::cost("Memory, peak of those loads", "MB", 10.0), broker.name(), peak);
-        }
-    }
+        Some([seconds + kernel_seconds, fetching, shared, alone].map(|seconds| seconds / gigabytes))
+    });
+    peaks.into_inner()
 }
 
 pub fn compressed(contest: &Contest<'_>) {
@@ -164,15 +204,18 @@ pub fn compressed(contest: &Contest<'_>) {
     }
 }
 
-/// Measures fetching over TLS. `addresses` are the brokers' TLS listeners, in the order of the brokers.
-pub fn secured(contest: &Contest<'_>, addresses: &[SocketAddr], client: &Arc<ClientConfig>) {
+/// Measures fetching over TLS. `address` returns the address of a broker's TLS listener.
+pub fn secured(contest: &Contest<'_>, address: impl Fn(&Cluster) -> SocketAddr, client: &Arc<ClientConfig>) {
     let whole = Work::bulk(16 << 10, 4);
     let work = Work { requests: whole.requests / 2, ..whole };
     let gigabytes = work.batches.gigabytes(CONSUMERS * work.batch_count());
-    let address = |broker| addresses[contest.brokers.iter().position(|it| std::ptr::eq(it, broker)).unwrap()];
-    contest.warm_up_and_measure(
-        [Row::cost("Fetch over TLS", "CPU s/GB", 1.5)],
-        |broker| [fetch(broker, work.produce(broker).0, || Link::secured(address(broker), client))],
-        || Some([work.floor().0.fetch(CONSUMERS, Sending::Copy) / gigabytes]),
-    );
+    let measure = |broker: &Cluster| {
+        let (topic, _) = work.produce(broker, |work| cpu_seconds(broker, work));
+        let cost = fetch(broker, &topic, || Link::secured(address(broker), client));
+        topic.delete(broker);
+        [cost]
+    };
+    contest.warm_up_and_measure([Row::cost("Fetch over TLS", "CPU s/GB", 2.5)], measure, || {
+        Some([work.floor().0.fetch(CONSUMERS, Sending::Copy) / gigabytes])
+    });
 }

@@ -8,7 +8,8 @@ use std::os::unix::fs::FileExt;
 use std::time::Instant;
 
 use crate::support::broker::clock_seconds;
-use crate::support::load::{FETCH_BYTES, PARTITION_FETCH_BYTES, Producers};
+use crate::support::load::Producers;
+use crate::support::reader::{FETCH_BYTES, PARTITION_FETCH_BYTES};
 use crate::support::{on_threads, scratch};
 
 /// Roughly the bytes that a request adds to its batches, and the size of a response without records.
@@ -86,9 +87,16 @@ pub fn produce(batch_bytes: usize, partitions: usize, producers: Producers, requ
 }
 
 impl Floor {
+    /// Drops the files from the page cache.
+    pub fn evict(&self) {
+        for file in &self.0 {
+            rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed).unwrap();
+        }
+    }
+
     /// Returns the CPU seconds needed to send every file to each consumer, in responses as large as a
     /// broker's.
-    pub fn fetch(self, consumers: usize, sending: Sending) -> f64 {
+    pub fn fetch(&self, consumers: usize, sending: Sending) -> f64 {
         rustix::fs::sync();
         let sizes: Vec<_> = self.0.iter().map(|file| file.metadata().unwrap().len() as usize).collect();
         let at =

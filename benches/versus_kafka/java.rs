@@ -3,8 +3,8 @@
 
 use std::process::Command;
 
-use crate::Contest;
-use crate::report::{OTTLA_DEFAULT, Row};
+use crate::contest::Contest;
+use crate::report::{OTTLA_DEFAULT, Row, Table};
 use crate::support::batches::{Batches, Codec};
 use crate::support::broker::{Cluster, KAFKA};
 use crate::support::topic::Topic;
@@ -35,17 +35,21 @@ pub fn defaults(contest: &Contest<'_>) {
         format!("e2e-latency --num-records {ROUND_TRIPS} --producer-acks all --record-size 1024");
     let rows = [
         (
-            Row::rate("1 KiB records, as fast as the producer can", "MiB/s", None),
+            Row::rate("1 KiB records, as fast as the producer can", "MiB/s", None).in_table(Table::Java),
             (&*flood, RECORDS, " MB/sec"),
         ),
         (
-            Row::cost("One record at a time, until the consumer has it", "ms, mean", None),
+            Row::cost("One record at a time, until the consumer has it", "ms, mean", None)
+                .in_table(Table::Java),
             (&*one_by_one, ROUND_TRIPS, " ms\n"),
         ),
     ];
     for (row, tool) in rows {
-        contest.warm_up(|broker| _ = figure_of(broker, &[], tool));
-        for broker in (0..contest.rounds).flat_map(|_| &contest.brokers) {
+        if !contest.wants(std::slice::from_ref(&row)) {
+            continue;
+        }
+        contest.warm_up_briefly(|broker| _ = figure_of(broker, &[], tool));
+        for broker in contest.rounds().flat_map(|_| &contest.brokers) {
             contest.report.add(&row, broker.name(), figure_of(broker, &[], tool));
             if !broker.is_kafka {
                 contest.report.add(&row, OTTLA_DEFAULT, figure_of(broker, &[("durability", "auto")], tool));

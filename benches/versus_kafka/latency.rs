@@ -5,15 +5,17 @@ use std::io::{Read, Write};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
+use crate::contest::Contest;
 use crate::costs::like_java;
+use crate::floor;
 use crate::report::Row;
 use crate::support::batches::{Batches, Codec};
 use crate::support::broker::Cluster;
 use crate::support::link::Link;
-use crate::support::load::{Reader, Writer, Writers, prepare};
-use crate::support::spread;
+use crate::support::load::{Writer, Writers, prepare};
+use crate::support::reader::Reader;
 use crate::support::topic::Topic;
-use crate::{Contest, floor};
+use crate::support::{percentile_ms, spread};
 
 const BATCH_BYTES: usize = 16 << 10;
 /// Each partition has its own producer.
@@ -84,7 +86,7 @@ impl Drop for Ending<'_> {
 
 /// Returns the 99th and the 99.9th percentile, in milliseconds.
 fn percentiles(sorted: &[Duration]) -> [f64; 2] {
-    let at = |share: f64| sorted[((sorted.len() - 1) as f64 * share) as usize].as_secs_f64() * 1e3;
+    let at = |share: f64| percentile_ms(sorted, share);
     eprintln!("  median {:.2} ms, 90th percentile {:.2} ms, worst {:.1} ms", at(0.5), at(0.9), at(1.0));
     [0.99, 0.999].map(at)
 }
@@ -177,38 +179,40 @@ fn relayed(batch: &[u8], schedule: Schedule) -> Vec<Duration> {
     })
 }
 
-pub fn measure(contest: &Contest<'_>, time: Duration, rate: Option<f64>) {
+pub fn measure(contest: &Contest<'_>) {
+    let time = contest.time(30);
     let batches = &Batches::new(1024, BATCH_BYTES, Codec::None);
     // With all batches due at once, the longest delay is the total time to send them.
     let sprint = |broker: &Cluster| {
         stream(broker, batches, || Schedule::new(Duration::ZERO, SPRINT), |_| {})[SPRINT - 1].as_secs_f64()
     };
-    let rate = rate.unwrap_or_else(|| {
+    let rate = contest.arguments.latency_rate.unwrap_or_else(|| {
         contest.warm_up(|broker| _ = sprint(broker));
-        batches.gigabytes(SPRINT) * 1e3 / spread(&[(); 3].map(|()| sprint(&contest.brokers[0])))[0] / 2.0
+        batches.gigabytes(SPRINT) * 1e3 / spread(&[(); 3].map(|()| sprint(contest.brokers[0])))[0] / 2.0
     });
     let gap = Duration::from_secs_f64(batches.gigabytes(1) * 1e3 / rate);
     let rows = |suffix| {
-        ["p99", "p99.9"]
-            .map(|name| Row::cost(format!("Produce to consume at {rate:.0} MB/s{suffix}, {name}"), "ms", 2.0))
+        ["p99", "p99.9"].map(|name| {
+            Row::cost(format!("Produce to consume at {rate:.0} MB/s{suffix}, {name}"), "ms", 2.0).uncharted()
+        })
     };
     let alone = |broker: &Cluster, time| {
         percentiles(&stream(broker, batches, || Schedule::lasting(gap, time), |_| {}))
     };
-    contest.warm_up(|broker| _ = alone(broker, Duration::from_secs(3)));
+    contest.warm_up_briefly(|broker| _ = alone(broker, Duration::from_secs(3)));
     contest.measure(
         rows(""),
         |broker| alone(broker, time),
         || Some(percentiles(&relayed(&batches.variants[0], Schedule::lasting(gap, time / 6)))),
     );
 
-    let fill = |broker| {
+    let fill = |broker: &Cluster| {
         let topic = Topic::create(broker, batches, 1, &[]);
         let producers = like_java(BATCH_BYTES, 1);
         Writers::connect(&topic, producers).produce(BACKLOG_BYTES / BATCH_BYTES / producers.count);
         (broker.name(), topic)
     };
-    let backlogs: Vec<_> = contest.brokers.iter().map(fill).collect();
+    let backlogs: Vec<_> = contest.brokers.iter().copied().map(fill).collect();
     let beside_backlog = |broker: &Cluster, time| {
         let (_, backlog) = backlogs.iter().find(|(name, _)| *name == broker.name()).unwrap();
         rustix::fs::sync();
@@ -220,7 +224,7 @@ pub fn measure(contest: &Contest<'_>, time: Duration, rate: Option<f64>) {
             |is_over| read_backlog(broker, backlog, gap, is_over),
         ))
     };
-    contest.warm_up(|broker| _ = beside_backlog(broker, Duration::from_secs(3)));
+    contest.warm_up_briefly(|broker| _ = beside_backlog(broker, Duration::from_secs(3)));
     contest.measure(rows(" beside a cold read"), |broker| beside_backlog(broker, time), || None);
     contest.brokers.iter().zip(backlogs).for_each(|(broker, (_, backlog))| backlog.delete(broker));
 }

@@ -2,35 +2,46 @@
 //! `docs/performance.md` describes the method.
 
 mod chart;
+mod contest;
+mod coordinators;
 mod costs;
 mod floor;
 mod java;
+mod kernel;
 mod latency;
+mod partitions;
 mod report;
+mod slow_disk;
 #[path = "../support/mod.rs"]
 mod support;
+mod sync_filter;
 mod throughput;
 mod tls;
+mod transactions;
 
+use std::path::Path;
+use std::process::ExitCode;
 use std::time::Duration;
 
 use clap::Parser;
+use contest::Contest;
 use report::{Report, Row};
-use support::Options;
 use support::broker::{Cluster, Program, free_address};
-
-/// A JVM counts as warm once its JIT compilers use less CPU time than this fraction of its other threads'
-/// time.
-const WARM_SHARE: f64 = 0.03;
-const MAX_WARM_UPS: usize = 12;
+use support::{Options, allow_all_files};
 
 #[derive(Debug, Parser)]
 struct Arguments {
     /// The parts to run. Default: all.
     parts: Vec<Part>,
-    /// How long each measurement of latency lasts.
-    #[arg(long, default_value_t = 60)]
-    latency_seconds: u64,
+    /// Skip each workload that has no row with this text in its label.
+    #[arg(long, default_value = "")]
+    only: String,
+    /// How long each measurement lasts, for the workloads that run for a fixed time.
+    #[arg(long, alias = "latency-seconds", value_parser = clap::value_parser!(u64).range(1..))]
+    seconds: Option<u64>,
+    /// The most times that a workload is run as a warm-up.
+    #[arg(long, default_value_t = 12)]
+    warm_ups: usize,
     /// In MB/s, in place of half of Kafka's top rate.
     #[arg(long)]
     latency_rate: Option<f64>,
@@ -43,122 +54,131 @@ struct Arguments {
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Part {
+    /// The time to start, and idle memory.
     Start,
+    /// The CPU time of small requests.
     Requests,
+    /// The CPU time of producing and fetching.
     Bulk,
+    /// The CPU time of compressed batches.
     Compressed,
+    /// The CPU time of fetching over TLS.
     Tls,
+    /// The latency from producer to consumer.
     Latency,
+    /// The throughput when both brokers sync.
     Durable,
+    /// Kafka's own performance tools.
     Java,
+    /// The throughput with default settings, for 1 to 1,000 partitions in a request.
+    Defaults,
+    /// Offset commits on one node and on three.
+    Commits,
+    /// Transactions on one node and on three.
+    Transactions,
+    /// The throughput and the latency of three nodes.
     Replicated,
+    /// ottla's latency on a slow disk, for 256 partitions in a request against 1.
+    SlowDisk,
+    /// ottla's CPU time for a replicated record, beside idle partitions against none.
+    IdlePartitions,
 }
 
-/// Running brokers, and what has been measured on them.
-struct Contest<'a> {
-    brokers: Vec<Cluster>,
-    rounds: u8,
-    report: &'a Report,
-}
-
-impl Contest<'_> {
-    /// Repeats `work` on each broker until its JIT compilers are nearly idle, up to `MAX_WARM_UPS` times.
-    fn warm_up(&self, work: impl Fn(&Cluster)) {
-        for broker in &self.brokers {
-            for _ in 0..MAX_WARM_UPS {
-                let ((), share) = compiling(broker, || work(broker));
-                eprintln!("  warming {} up: compilers took {:.0}%", broker.name(), share * 100.0);
-                if share < WARM_SHARE {
-                    break;
-                }
-            }
-        }
+impl Arguments {
+    fn wants(&self, part: Part) -> bool {
+        self.parts.is_empty() || self.parts.contains(&part)
     }
 
-    /// In each round, runs `work` on each broker and then `floor`, the bare system calls. Each returns one
-    /// value for each of `rows`.
-    fn measure<const N: usize>(
-        &self,
-        rows: [Row; N],
-        work: impl Fn(&Cluster) -> [f64; N],
-        floor: impl Fn() -> Option<[f64; N]>,
-    ) {
-        for _ in 0..self.rounds {
-            for broker in &self.brokers {
-                let (values, share) = compiling(broker, || work(broker));
-                rows.iter().zip(values).for_each(|(row, value)| self.report.add(row, broker.name(), value));
-                self.report.note_compiling(&rows[0], share);
-            }
-            rows.iter()
-                .zip(floor().into_iter().flatten())
-                .for_each(|(row, value)| self.report.add(row, report::FLOOR, value));
-        }
+    fn wants_any(&self, parts: &[Part]) -> bool {
+        parts.iter().any(|part| self.wants(*part))
     }
 
-    fn warm_up_and_measure<const N: usize>(
-        &self,
-        rows: [Row; N],
-        work: impl Fn(&Cluster) -> [f64; N],
-        floor: impl Fn() -> Option<[f64; N]>,
-    ) {
-        self.warm_up(|broker| _ = work(broker));
-        self.measure(rows, work, floor);
+    /// Returns Kafka, unless the user has left it out.
+    fn kafka(&self) -> Option<Program<'static>> {
+        (!self.without_kafka).then_some(Program::Kafka)
     }
 }
 
-/// Runs `work`. Returns its result, and the CPU time of the broker's JIT compilers as a fraction of the
-/// broker's other CPU time.
-fn compiling<T>(broker: &Cluster, work: impl FnOnce() -> T) -> (T, f64) {
-    let compiling = broker.compiler_seconds();
-    let working = broker.cpu_seconds();
-    let value = work();
-    (value, (broker.compiler_seconds() - compiling) / (broker.cpu_seconds() - working))
-}
+fn main() -> ExitCode {
+    allow_all_files();
+    let arguments = Arguments::parse();
+    let ottla = arguments.options.program();
+    let report = Report::default();
+    let contest = Contest { brokers: Vec::new(), arguments: &arguments, report: &report };
 
-fn main() {
-    let Arguments { parts, latency_seconds, latency_rate, without_kafka, options } = Arguments::parse();
-    let wants = |part| parts.is_empty() || parts.contains(&part);
-    let programs = &[Program::Kafka, Program::Ottla(&options.ottla)][usize::from(without_kafka)..];
-    let report = &Report::default();
-    let rounds = options.rounds;
-
-    for program in (0..rounds).flat_map(|_| programs).filter(|_| wants(Part::Start)) {
-        let broker = Cluster::single(*program, None);
-        std::thread::sleep(Duration::from_secs(3));
-        report.add(
-            &Row::cost("Start to first response", "ms", 50.0),
-            broker.name(),
-            broker.start_time.as_secs_f64() * 1e3,
-        );
-        report.add(&Row::cost("Memory, idle", "MB", 25.0), broker.name(), broker.resident_megabytes());
-    }
-    if parts.is_empty() || parts.iter().any(|part| ![Part::Start, Part::Replicated].contains(part)) {
-        let identity = tls::Identity::new();
-        let secured = programs.iter().map(|_| free_address()).collect::<Vec<_>>();
-        let start = |(program, address): (&Program<'_>, &_)| {
-            Cluster::new(*program, 1, Some((*address, &identity.settings)))
-        };
-        let contest = Contest { brokers: programs.iter().zip(&secured).map(start).collect(), rounds, report };
-        let of_one_node: [(_, &dyn Fn()); _] = [
-            (Part::Requests, &|| costs::requests(&contest)),
-            (Part::Bulk, &|| costs::bulk(&contest)),
-            (Part::Compressed, &|| costs::compressed(&contest)),
-            (Part::Tls, &|| costs::secured(&contest, &secured, &identity.client)),
-            (Part::Latency, &|| {
-                latency::measure(&contest, Duration::from_secs(latency_seconds), latency_rate)
-            }),
-            (Part::Durable, &|| throughput::durable(&contest)),
-            (Part::Java, &|| java::defaults(&contest)),
-        ];
-        of_one_node.iter().filter(|(part, _)| wants(*part)).for_each(|(_, run)| run());
-    }
-    if wants(Part::Replicated) {
-        let brokers = programs.iter().map(|program| Cluster::new(*program, 3, None)).collect();
-        throughput::replicated(&Contest { brokers, rounds, report });
-    }
+    contest.run(Part::Start, |contest| start(contest, &ottla));
+    one_node(&contest, &ottla);
+    three_nodes(&contest, &ottla);
+    contest.run(Part::SlowDisk, |contest| partitions::on_slow_disk(contest, &ottla));
+    contest.run(Part::IdlePartitions, |contest| partitions::beside_idle(contest, &ottla));
 
     println!("{}", report.tables());
-    let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/versus-kafka.svg");
-    std::fs::write(path, chart::draw(&report.ratios())).unwrap();
-    println!("The chart is in {path}");
+    let ratios = report.charted_ratios();
+    if !ratios.is_empty() {
+        let path = concat!(env!("CARGO_TARGET_TMPDIR"), "/versus-kafka.svg");
+        std::fs::write(path, chart::draw(&ratios)).unwrap();
+        println!("The chart is in {path}");
+    }
+    if report.has_failures() { ExitCode::FAILURE } else { ExitCode::SUCCESS }
+}
+
+fn start(contest: &Contest<'_>, ottla: &Path) {
+    for _ in contest.rounds() {
+        for program in contest.arguments.kafka().into_iter().chain([Program::Ottla(ottla)]) {
+            let broker = Cluster::single(program, None);
+            std::thread::sleep(Duration::from_secs(3));
+            let start_ms = broker.start_time.as_secs_f64() * 1e3;
+            contest.report.add(&Row::cost("Start to first response", "ms", 50.0), broker.name(), start_ms);
+            contest.report.add(
+                &Row::cost("Memory, idle", "MB", 25.0),
+                broker.name(),
+                broker.resident_megabytes(),
+            );
+        }
+    }
+}
+
+/// Runs the parts for one node. They share one Kafka, so that each profits from the warm-ups before it.
+fn one_node(contest: &Contest<'_>, ottla: &Path) {
+    use Part::{Bulk, Commits, Compressed, Defaults, Durable, Java, Latency, Requests, Tls, Transactions};
+    let arguments = contest.arguments;
+    let wants_buffered = arguments.wants_any(&[Requests, Bulk, Compressed, Tls, Latency, Durable, Java]);
+    let wants_default = arguments.wants_any(&[Defaults, Commits, Transactions]);
+    if !wants_buffered && !wants_default {
+        return;
+    }
+    let identity = tls::Identity::new();
+    let kafka_tls = free_address();
+    let kafka = arguments.kafka().map(|kafka| Cluster::new(kafka, 1, Some((kafka_tls, &identity.settings))));
+    if wants_buffered {
+        let ottla_tls = free_address();
+        let buffered = Cluster::new(Program::Buffered(ottla), 1, Some((ottla_tls, &identity.settings)));
+        let tls_address = |broker: &Cluster| if broker.is_kafka { kafka_tls } else { ottla_tls };
+        let contest = contest.between(kafka.as_ref(), &buffered);
+        contest.run(Requests, costs::requests);
+        contest.run(Bulk, costs::bulk);
+        contest.run(Compressed, costs::compressed);
+        contest.run(Tls, |contest| costs::secured(contest, tls_address, &identity.client));
+        contest.run(Latency, latency::measure);
+        contest.run(Durable, throughput::durable);
+        contest.run(Java, java::defaults);
+    }
+    if wants_default {
+        let default = Cluster::new(Program::Ottla(ottla), 1, None);
+        let contest = contest.between(kafka.as_ref(), &default);
+        contest.run(Defaults, partitions::with_defaults);
+        contest.run(Transactions, coordinators::transactions);
+        contest.run(Commits, coordinators::offset_commits);
+    }
+}
+
+fn three_nodes(contest: &Contest<'_>, ottla: &Path) {
+    if contest.arguments.wants_any(&[Part::Replicated, Part::Transactions, Part::Commits]) {
+        let kafka = contest.arguments.kafka().map(|kafka| Cluster::new(kafka, 3, None));
+        let default = Cluster::new(Program::Ottla(ottla), 3, None);
+        let contest = contest.between(kafka.as_ref(), &default);
+        contest.run(Part::Replicated, throughput::replicated);
+        contest.run(Part::Transactions, coordinators::transactions);
+        contest.run(Part::Commits, coordinators::offset_commits);
+    }
 }
