@@ -189,9 +189,9 @@ impl FetchSessionCache {
     /// each with its position in the context's partitions. `results` must have one entry for each of those
     /// partitions, in order.
     ///
-    /// In a session, a partition is left out if it has no records, no error and no diverging epoch, and its
-    /// high watermark and log start offset are those that were last sent. Partitions that returned records
-    /// move to the back of the session, so that busy partitions cannot starve the others.
+    /// In a session, a partition is left out if it has no records, error, diverging epoch or preferred read
+    /// replica, and its high watermark and log start offset are those that were last sent. Partitions that
+    /// returned records move to the back of the session, so that busy partitions cannot starve the others.
     pub(super) fn update_session(
         &self,
         context: &FetchContext,
@@ -231,6 +231,7 @@ impl FetchSessionCache {
             fetched.record_bytes() > 0
                 || fetched.error.is_some()
                 || fetched.diverging_epoch.is_some()
+                || fetched.preferred_read_replica.is_some()
                 || context.partitions[*position].last_sent != last_sent(fetched)
         });
         results

@@ -182,7 +182,12 @@ impl BrokerServer {
                 controller: controller.clone(),
                 meter: meter.clone(),
             },
-            reader: PartitionReader::new(config.clone(), metadata_cache.clone(), throttles),
+            reader: PartitionReader::new(
+                config.clone(),
+                metadata_cache.clone(),
+                throttles,
+                leader_links.clone(),
+            ),
             fetch_sessions: FetchSessionCache::new(&config.broker),
             add_partitions: AddPartitionsToTxnManager {
                 metadata_cache: metadata_cache.clone(),

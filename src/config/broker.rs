@@ -102,6 +102,10 @@ settings! {
         /// The most bytes that a follower fetches in one request, over all partitions. A first batch that is
         /// larger is still returned.
         replica_fetch_response_max_bytes: i32 = "replica.fetch.response.max.bytes", int(0), "10485760";
+        /// Set this to `org.apache.kafka.common.replica.RackAwareReplicaSelector` on every broker, and a
+        /// consumer reads from a replica whose `broker.rack` is its `client.rack`. If it is unset, or is
+        /// `org.apache.kafka.common.replica.LeaderSelector`, consumers read from the leader.
+        replica_selector: Option<String> = "replica.selector.class", Text, "";
 
         /// Whether a topic is created automatically when a client requests its metadata and it does not
         /// exist.

@@ -22,6 +22,7 @@ mod listener;
 mod load;
 mod properties;
 mod providers;
+mod replica_selector;
 mod security;
 mod setting;
 #[cfg(test)]

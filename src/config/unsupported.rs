@@ -32,7 +32,7 @@ const IGNORED: &str = "\
     offsets.load.buffer.size offsets.topic.compression.codec principal.builder.class \
     producer.purgatory.purge.interval.requests queued.max.requests remote. \
     replica.alter.log.dirs.io.max.bytes.per.second replica.fetch.min.bytes \
-    replica.high.watermark.checkpoint.interval.ms replica.selector.class replica.socket.receive.buffer.bytes \
+    replica.high.watermark.checkpoint.interval.ms replica.socket.receive.buffer.bytes \
     replica.socket.timeout.ms replication.quota.window.num replication.quota.window.size.seconds \
     request.timeout.ms reserved.broker.max.id sasl.client.callback.handler.class sasl.kerberos. sasl.login. \
     sasl.mechanism sasl.oauthbearer.assertion. sasl.oauthbearer.client.credentials. \
@@ -66,6 +66,7 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         | "security.providers"
         | "ssl.engine.factory.class"
         | "ssl.provider" => Err("Java classes cannot be run"),
+        "replica.selector.class" => super::replica_selector::check_class(value),
         "delegation.token.secret.key" => Err("there are no delegation tokens"),
         // `security.protocol` is a client setting. An operator who puts it here believes that it secures the
         // broker.

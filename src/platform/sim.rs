@@ -34,6 +34,8 @@ pub enum Bug {
     TrustUncleanReplicas,
     /// A coordinator goes on writing markers while a backup takes its cut.
     IgnoreMarkerHold,
+    /// A follower serves a consumer up to its log end offset.
+    ReadPastFollowerHighWatermark,
 }
 
 /// Whether the current run has this bug switched on.

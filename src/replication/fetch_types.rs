@@ -63,6 +63,8 @@ pub struct PartitionFetchResult {
     pub diverging_epoch: Option<(LeaderEpoch, Offset)>,
     /// The partition's leader, for a client that has come to the wrong broker or has an old leader epoch.
     pub current_leader: Option<(NodeId, LeaderEpoch)>,
+    /// The broker from which the consumer should read instead (KIP-392).
+    pub preferred_read_replica: Option<NodeId>,
     /// How far compaction has purged tombstones and markers, for a follower that may have missed one.
     pub purges: Option<Purges>,
     /// The read stopped at the end of a segment, and the next segment has more records.
@@ -109,6 +111,9 @@ impl PartitionFetchResult {
 
     /// Whether the response must be sent at once, however few records it has.
     pub(super) fn is_urgent(&self) -> bool {
-        self.error.is_some() || self.diverging_epoch.is_some() || self.has_later_segment
+        self.error.is_some()
+            || self.diverging_epoch.is_some()
+            || self.preferred_read_replica.is_some()
+            || self.has_later_segment
     }
 }

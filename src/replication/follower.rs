@@ -161,7 +161,7 @@ impl Partition {
             self.after_append(self.log.offsets()?.log_end_offset, wants_write_back);
             result?;
         }
-        let high_watermark = self.log.follow_high_watermark(leader_epoch, response.high_watermark)?;
+        let high_watermark = self.follow_high_watermark(leader_epoch, response.high_watermark)?;
         let log_start_offset = response.log_start_offset.min(high_watermark);
         // The request may be out of date here: appending can have started the log again at an earlier offset.
         if log_start_offset > self.log.durable_log_start_offset()? {

@@ -24,6 +24,8 @@ pub struct LeaderLinks(Mutex<Vec<Weak<LeaderLink>>>);
 pub(super) struct LeaderLink {
     leader: NodeId,
     refusal: Mutex<Option<Refusal>>,
+    /// When the leader last served a fetch, or else when the link was opened.
+    heard_at: Mutex<Instant>,
 }
 
 /// An unbroken run of refused fetches.
@@ -35,11 +37,19 @@ struct Refusal {
 
 impl LeaderLinks {
     pub(super) fn open(&self, leader: NodeId) -> Arc<LeaderLink> {
-        let link = Arc::new(LeaderLink { leader, refusal: Mutex::default() });
+        let heard_at = Mutex::new(Instant::now());
+        let link = Arc::new(LeaderLink { leader, refusal: Mutex::default(), heard_at });
         let mut links = self.0.lock();
         links.retain(|link| link.strong_count() > 0);
         links.push(Arc::downgrade(&link));
         link
+    }
+
+    /// The leaders that have served one of this broker's fetches within `max_silence`.
+    pub(super) fn heard_within(&self, max_silence: Duration) -> Vec<NodeId> {
+        let links = self.0.lock();
+        let open = links.iter().filter_map(Weak::upgrade);
+        open.filter(|link| link.heard_at.lock().elapsed() <= max_silence).map(|link| link.leader).collect()
     }
 
     /// Each leader that this broker follows, with the cause if it has refused every fetch for `min_duration`.
@@ -66,6 +76,9 @@ impl LeaderLink {
     /// Notes a response. A leader that does not take this broker for a node denies it every partition.
     pub(super) fn note_response(&self, partitions: &BTreeMap<TopicIdAndIndex, ReplicaPartitionResponse>) {
         let error = partitions.values().next().and_then(|partition| partition.error);
+        if error != Some(ErrorCode::TopicAuthorizationFailed) {
+            *self.heard_at.lock() = Instant::now();
+        }
         let cause = "does not accept this node's principal as a node, so add it to super.users there";
         self.note((error == Some(ErrorCode::TopicAuthorizationFailed)).then(|| cause.into()));
     }

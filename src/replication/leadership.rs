@@ -188,6 +188,13 @@ impl Leadership {
         })
     }
 
+    /// How far the follower `node` has come, and the time since its latest fetch. `None` if it has not
+    /// fetched in this leader epoch.
+    pub fn last_fetch_of(&self, node: NodeId, now: Instant) -> Option<(FollowerProgress, Duration)> {
+        let fetch = self.followers.iter().find(|follower| follower.node == node)?.last_fetch?;
+        Some((fetch.progress, now.saturating_duration_since(fetch.received_at)))
+    }
+
     /// What the latest fetch from `node` showed. `None` if it has not fetched in this leader epoch.
     fn progress_of(&self, node: NodeId) -> Option<&FollowerProgress> {
         let follower = self.followers.iter().find(|follower| follower.node == node)?;

@@ -17,6 +17,8 @@
 //!   requests that shrink or expand the ISR.
 //! - **A fetch, on the follower.** A [`replica_fetcher`] sends it. [`follower`] appends the records of the
 //!   response, or truncates the log if the leader reports a diverging epoch.
+//! - **A consumer that reads from a follower.** The leader's [`replica_selector`] names the follower, and
+//!   [`follower_reads`] decides there whether [`reader`] may serve the consumer.
 //! - **A failover.** The controller elects a leader from the ISR or the ELR. [`ReplicaManager::apply_image`]
 //!   passes the new partition state to each [`Partition`], which calls `become_leader` or `become_follower`.
 //!   The [`ReplicaFetcherManager`] then points the followers at the new leader.
@@ -29,6 +31,7 @@ mod fetch_types;
 mod fetch_wire;
 mod follower;
 mod follower_fetch;
+mod follower_reads;
 mod fsync;
 mod journal_sync;
 mod leader_links;
@@ -45,6 +48,7 @@ mod reader;
 mod removed_replicas;
 mod replica_fetcher;
 mod replica_manager;
+mod replica_selector;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -55,6 +59,7 @@ pub use error::{append_api_error, log_error_code};
 pub use fetch_types::{FetchLimits, FetchPartition, PartitionFetchResult, TopicKey};
 pub use fetch_wire::greeting;
 pub use follower_fetch::FollowerClaim;
+pub use follower_reads::FollowerReads;
 pub use leader_links::LeaderLinks;
 pub use leadership::IsrChange;
 pub use metadata_cache::MetadataCache;
@@ -65,4 +70,5 @@ pub use purgatory::PendingCommit;
 pub use reader::{PartitionReader, TopicAuthorizer};
 pub use replica_fetcher::ReplicaFetcherManager;
 pub use replica_manager::ReplicaManager;
+pub use replica_selector::ClientLocation;
 pub use throttle::ReplicationThrottles;

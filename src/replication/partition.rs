@@ -92,6 +92,15 @@ impl PartitionInner {
         }
     }
 
+    /// The leader epoch in which this replica leads or follows. `None` if it does neither.
+    pub fn role_epoch(&self) -> Option<LeaderEpoch> {
+        match &self.role {
+            ReplicaRole::Idle => None,
+            ReplicaRole::Leader(leadership) => Some(leadership.state.leader_epoch),
+            ReplicaRole::Follower(leader_epoch) => Some(*leader_epoch),
+        }
+    }
+
     /// Like [`Self::leadership`], but also fails if the current leader epoch is not `leader_epoch`.
     fn leadership_in(&mut self, leader_epoch: LeaderEpoch) -> Result<&mut Leadership, ErrorCode> {
         self.leadership()

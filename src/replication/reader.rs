@@ -1,5 +1,5 @@
-//! Serves fetches from the partitions that this broker leads, to consumers and to followers. It does the
-//! work of `fetchMessages` and `readFromLog` in Kafka's `ReplicaManager`.
+//! Serves fetches: to followers from the partitions that this broker leads, and to consumers also from those
+//! that it follows. It does the work of `fetchMessages` and `readFromLog` in Kafka's `ReplicaManager`.
 //!
 //! A fetch that finds fewer than `min_bytes` waits on its partitions, and is woken when one has more: a
 //! consumer when a high watermark rises, and a follower at the append. Kafka calls this a delayed fetch. A
@@ -11,12 +11,15 @@ use std::sync::atomic::Ordering;
 use tokio::time::Instant;
 
 use super::follower_fetch::{FetchingReplica, FollowerClaim};
+use super::follower_reads::FollowerReadCheck;
 use super::purgatory::DelayedFetch;
 use super::{
-    FetchLimits, FetchPartition, MetadataCache, Partition, PartitionFetchResult, PartitionView,
-    ReplicationThrottles, log_error_code,
+    FetchLimits, FetchPartition, FollowerReads, LeaderLinks, MetadataCache, Partition, PartitionFetchResult,
+    PartitionView, ReplicationThrottles, log_error_code,
 };
 use crate::config::{Config, ThrottleSide};
+#[cfg(test)]
+use crate::platform::sim;
 use crate::platform::{Signal, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::storage::{LogError, LogResult, ReadLimits};
@@ -26,12 +29,13 @@ use crate::types::{Isolation, LeaderEpoch};
 /// ACLs can change while a fetch waits.
 pub type TopicAuthorizer = Arc<dyn Fn(&str) -> Result<(), ErrorCode> + Send + Sync>;
 
-/// Reads led partitions for fetches.
+/// Reads this broker's replicas for fetches.
 #[derive(Debug)]
 pub struct PartitionReader {
     config: Arc<Config>,
     metadata_cache: Arc<MetadataCache>,
     throttles: Arc<ReplicationThrottles>,
+    leader_links: Arc<LeaderLinks>,
 }
 
 /// What stays the same each time that one fetch reads its partitions.
@@ -43,6 +47,31 @@ struct ReadOptions {
     follower: Option<FetchingReplica>,
     /// `None` if no topic could be refused.
     authorizer: Option<TopicAuthorizer>,
+    /// `None` if only a leader may serve the fetch.
+    follower_reads: Option<FollowerReads>,
+}
+
+/// The replica on this broker that a fetch asks for.
+#[derive(Clone, Copy)]
+struct RequestedReplica<'a> {
+    partition: &'a Arc<Partition>,
+    is_leader: bool,
+}
+
+impl ReadOptions {
+    fn find<'a>(
+        &self,
+        view: &'a PartitionView,
+        request: &FetchPartition,
+    ) -> Result<RequestedReplica<'a>, ErrorCode> {
+        match request.find(view) {
+            Err(code @ ErrorCode::NotLeaderOrFollower) if self.follower_reads.is_some() => {
+                let partition = view.local_partition(request.topic_name(view).ok_or(code)?, request.index)?;
+                Ok(RequestedReplica { partition, is_leader: false })
+            }
+            found => found.map(|partition| RequestedReplica { partition, is_leader: true }),
+        }
+    }
 }
 
 impl PartitionReader {
@@ -50,8 +79,9 @@ impl PartitionReader {
         config: Arc<Config>,
         metadata_cache: Arc<MetadataCache>,
         throttles: Arc<ReplicationThrottles>,
+        leader_links: Arc<LeaderLinks>,
     ) -> Arc<Self> {
-        Arc::new(Self { config, metadata_cache, throttles })
+        Arc::new(Self { config, metadata_cache, throttles, leader_links })
     }
 
     /// Reads or waits for a consumer, and returns one result for each of `requested`, in that order. Raising
@@ -62,9 +92,16 @@ impl PartitionReader {
         limits: FetchLimits,
         isolation: Isolation,
         authorizer: Option<TopicAuthorizer>,
+        follower_reads: Option<FollowerReads>,
         stop_waiting: &Signal,
     ) -> Vec<PartitionFetchResult> {
-        let options = ReadOptions { isolation, max_bytes: limits.max_bytes, follower: None, authorizer };
+        let options = ReadOptions {
+            isolation,
+            max_bytes: limits.max_bytes,
+            follower: None,
+            authorizer,
+            follower_reads,
+        };
         let results = self.read_or_wait(requested, limits, &options, stop_waiting).await;
         count_sent_bytes(&self.metadata_cache.view(), requested, &results);
         results
@@ -89,6 +126,7 @@ impl PartitionReader {
             max_bytes: limits.max_bytes,
             follower: Some(follower),
             authorizer: None,
+            follower_reads: None,
         };
         self.read_or_wait(requested, limits, &options, stop_waiting).await
     }
@@ -101,8 +139,8 @@ impl PartitionReader {
         stop_waiting: &Signal,
     ) -> Vec<PartitionFetchResult> {
         if limits.min_bytes == 0 {
-            for (_, partition) in self.led_partitions(requested) {
-                // If the sync fails, the read below reports the error.
+            for (_, partition) in self.find_partitions(requested, options) {
+                // A follower has no sync to wait for. If a leader's fails, the read below reports the error.
                 let _ = partition.await_sync_if_sole_isr_member().await;
             }
         }
@@ -122,7 +160,8 @@ impl PartitionReader {
             let Some(watch) = &watch else {
                 // Records may have arrived between the read and the start of the watch, so read again before
                 // waiting.
-                watch = Some(DelayedFetch::new(self.led_partitions(requested), options.follower.is_some()));
+                let partitions = self.find_partitions(requested, options);
+                watch = Some(DelayedFetch::new(partitions, options.follower.is_some()));
                 continue;
             };
             let sizes = results.into_iter().map(|result| result.record_bytes()).collect();
@@ -135,12 +174,18 @@ impl PartitionReader {
         }
     }
 
-    /// The requested partitions that this broker leads, each with its position in `requested`.
-    fn led_partitions(&self, requested: &[FetchPartition]) -> Vec<(usize, Arc<Partition>)> {
+    /// The requested partitions that this broker may serve, each with its position in `requested`.
+    fn find_partitions(
+        &self,
+        requested: &[FetchPartition],
+        options: &ReadOptions,
+    ) -> Vec<(usize, Arc<Partition>)> {
         let view = self.metadata_cache.view();
         let positions = requested.iter().enumerate();
         positions
-            .filter_map(|(position, request)| Some((position, request.find(&view).ok()?.clone())))
+            .filter_map(|(position, request)| {
+                Some((position, options.find(&view, request).ok()?.partition.clone()))
+            })
             .collect()
     }
 
@@ -197,6 +242,12 @@ impl PartitionReader {
         wait: Wait,
     ) -> Option<Vec<PartitionFetchResult>> {
         let view = self.metadata_cache.view();
+        let fetch_wait = self.config.broker.replica_fetch_wait;
+        let follower_reads = options
+            .follower_reads
+            .as_ref()
+            .map(|terms| FollowerReadCheck::new(terms, &view, &self.leader_links, fetch_wait));
+        let follower_reads = follower_reads.as_ref();
         let mut total_bytes = 0;
         let mut throttled_bytes = 0;
         let read_one = |request: &FetchPartition| {
@@ -205,16 +256,37 @@ impl PartitionReader {
             {
                 return Some(PartitionFetchResult::failed(code));
             }
-            let check = |partition: &Partition| {
+            let refuse = |code: ErrorCode| PartitionFetchResult {
+                preferred_read_replica: follower_reads.and_then(|it| it.leader_to_return_to(request, code)),
+                ..failed_with_leader(&view, request, code)
+            };
+            let RequestedReplica { partition, is_leader } = match options.find(&view, request) {
+                Ok(replica) => replica,
+                Err(code) => return Some(refuse(code)),
+            };
+            let check = || -> Result<(), ErrorCode> {
+                if let Some(follower_reads) = follower_reads.filter(|_| !is_leader) {
+                    return follower_reads.check_follower(partition, request);
+                }
                 partition.check_leader_epoch(request.current_leader_epoch.max(LeaderEpoch::NONE))?;
                 options
                     .follower
                     .map_or(Ok(()), |follower| follower.check_is_replica(&view, partition, request))
             };
-            let partition = match request.find(&view).and_then(|found| check(found).map(|()| found)) {
-                Ok(partition) => partition,
-                Err(code) => return Some(failed_with_leader(&view, request, code)),
-            };
+            if let Err(code) = check() {
+                return Some(refuse(code));
+            }
+            if is_leader
+                && let Some(follower) =
+                    follower_reads.and_then(|it| it.preferred_follower(partition, request))
+                && let Ok(offsets) = partition.log.offsets()
+            {
+                return Some(PartitionFetchResult {
+                    offsets: Some(offsets),
+                    preferred_read_replica: Some(follower),
+                    ..PartitionFetchResult::default()
+                });
+            }
             let rate = options
                 .follower
                 .and_then(|follower| view.throttle_rate(ThrottleSide::Leader, partition, follower.node));
@@ -232,15 +304,21 @@ impl PartitionReader {
                     .min(allowance),
                 min_one_batch: total_bytes == 0 && allowance > 0,
             };
+            #[cfg(test)]
+            let limits = match !is_leader && sim::is_planted(sim::Bug::ReadPastFollowerHighWatermark) {
+                true => ReadLimits { isolation: Isolation::Replica, ..limits },
+                false => limits,
+            };
             let result = match read_partition(partition, request, limits, wait) {
                 Err(LogError::WouldBlock) if wait == Wait::Never => return None,
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
+                Err(error) if !is_leader => refuse(log_error_code(&error)),
                 read => read.unwrap_or_else(|error| PartitionFetchResult::failed(log_error_code(&error))),
             };
-            // Check again: if this broker lost the leadership during the read, it may have truncated what was
+            // Check again: if the leader epoch ended during the read, the replica may have truncated what was
             // read.
-            if let Err(code) = check(partition) {
-                return Some(failed_with_leader(&view, request, code));
+            if let Err(code) = check() {
+                return Some(refuse(code));
             }
             total_bytes += result.record_bytes();
             throttled_bytes += rate.map_or(0, |_| result.record_bytes());
@@ -298,9 +376,8 @@ fn failed_with_leader(
 
 fn count_sent_bytes(view: &PartitionView, requested: &[FetchPartition], results: &[PartitionFetchResult]) {
     for (request, result) in requested.iter().zip(results).filter(|(_, result)| result.record_bytes() > 0) {
-        if let Some(traffic) =
-            request.find(view).ok().and_then(|partition| view.traffic(&partition.name.topic))
-        {
+        let topic = request.topic_name(view).and_then(|name| view.image.topics.get(name));
+        if let Some(traffic) = topic.and_then(|topic| view.traffic(&topic.name)) {
             traffic.sent_bytes.fetch_add(result.record_bytes() as u64, Ordering::Relaxed);
         }
     }

@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use super::batches::{DecodedRecord, KeyValue};
+use super::rack_consumer::ServedFetch;
 use super::topics::PartitionId;
 use crate::protocol::ErrorCode;
 use crate::types::{LeaderEpoch, Offset};
@@ -26,6 +27,8 @@ pub struct History {
     pub highest_delete_offset: Offset,
     pub deletions: Vec<ReplicatedDeletion>,
     pub groups: BTreeMap<GroupProtocol, GroupHistory>,
+    /// What the one consumer with a rack got of each partition, in order.
+    pub rack_fetches: BTreeMap<PartitionId, Vec<ServedFetch>>,
 }
 
 impl History {

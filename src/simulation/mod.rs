@@ -16,6 +16,7 @@ mod full_disk;
 mod history;
 mod network;
 mod progress;
+mod rack_consumer;
 mod scenarios;
 mod seeds;
 mod topics;
@@ -77,6 +78,9 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
         let of_this_seed = [("log.durability", durability), ("auto.balance.enable", &auto_balance)];
         tracing::info!("--- {of_this_seed:?}");
         let mut cluster = SimCluster::new(3, 1, &[SETTINGS, &of_this_seed].concat());
+        if seed % 2 == 1 {
+            cluster.enable_follower_reads();
+        }
         cluster.start_all().await;
         let workload = Workload::start(&cluster).await;
         let mut audit = Audit::default();
@@ -155,6 +159,11 @@ fn truncating_to_the_high_watermark_is_caught() {
 #[test]
 fn acknowledging_before_the_followers_have_the_record_is_caught() {
     assert_caught(Bug::AcknowledgeBeforeReplication, run);
+}
+
+#[test]
+fn a_follower_that_serves_uncommitted_records_is_caught() {
+    assert_caught(Bug::ReadPastFollowerHighWatermark, run);
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Fetch reads records for a consumer or a follower, and waits for them if there are too few.
 //!
-//! v7 adds fetch sessions (KIP-227), and v9 checks the leader epoch (KIP-320). v12 detects a diverged log,
-//! and v13 names topics by id. v15 carries a follower's broker epoch (KIP-903). v16 names the current leader
-//! in an error (KIP-951).
+//! v7 adds fetch sessions (KIP-227), and v9 checks the leader epoch (KIP-320). v11 lets a consumer read from
+//! a follower (KIP-392). v12 detects a diverged log, and v13 names topics by id. v15 carries a follower's
+//! broker epoch (KIP-903). v16 names the current leader in an error (KIP-951).
 
 use kafka_protocol::messages::FetchRequest;
 
@@ -80,6 +80,7 @@ fn query(request: FetchRequest, version: i16) -> Option<FetchQuery> {
     Some(FetchQuery {
         follower: (replica_id >= 0).then_some((NodeId(replica_id), request.replica_state.replica_epoch)),
         isolation: Isolation::from_wire(request.isolation_level)?,
+        client_rack: (version >= 11).then(|| request.rack_id.as_str().to_owned()),
         max_wait: timeout(request.max_wait_ms),
         min_bytes: request.min_bytes.max(0) as usize,
         max_bytes: request.max_bytes.max(0) as usize,

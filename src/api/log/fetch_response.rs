@@ -82,8 +82,7 @@ fn write_partition<'w, 'a>(
         None => writer.length(None),
     };
     if version >= 11 {
-        // The preferred read replica is always -1, because consumers read only from the leader.
-        writer.i32(-1);
+        writer.i32(fetched.preferred_read_replica.map_or(-1, |node| node.0));
     }
     // The records field is empty rather than null if there are no records, because librdkafka cannot parse a
     // null.

@@ -18,10 +18,14 @@ pub const SHAPE: Shape = shape!(
     timeout_ms: I32 since 10,
 );
 
+/// The replica id of a tool that inspects any replica, and sees its whole log.
+const DEBUGGING_REPLICA_ID: i32 = -2;
+
 pub async fn handle(call: &Call, request: ListOffsetsRequest) -> ResponseAction {
     let Some(isolation) = Isolation::from_wire(request.isolation_level) else {
         return ResponseAction::Close("a ListOffsets has an unknown isolation level".into());
     };
+    let isolation = if request.replica_id.0 == DEBUGGING_REPLICA_ID { Isolation::Replica } else { isolation };
     let repeated = duplicates(request.topics.iter().flat_map(|topic| {
         topic
             .partitions

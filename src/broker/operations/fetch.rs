@@ -1,7 +1,7 @@
 //! Reading records or waiting for them, for a consumer or for a follower.
 //!
-//! This operation applies the ACLs, the consumer's quota and the fetch session. `replication` does the
-//! reading.
+//! This operation applies the ACLs, the consumer's quota and the fetch session, on a leader and on a follower
+//! alike. `replication` does the reading.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,10 +11,14 @@ use tokio::time::Instant;
 use crate::broker::context::RequestContext;
 use crate::broker::fetch_sessions::SessionRequest;
 use crate::broker::required_acls::FETCH;
+use crate::broker::server::BrokerServer;
 use crate::metadata::QuotaKind;
 use crate::network::SenderIdentity;
 use crate::protocol::ErrorCode;
-use crate::replication::{FetchLimits, FetchPartition, FollowerClaim, PartitionFetchResult, TopicAuthorizer};
+use crate::replication::{
+    ClientLocation, FetchLimits, FetchPartition, FollowerClaim, FollowerReads, PartitionFetchResult,
+    TopicAuthorizer,
+};
 use crate::types::{Isolation, NodeId};
 
 /// A Fetch request in plain values.
@@ -24,6 +28,9 @@ pub struct FetchQuery {
     pub follower: Option<(NodeId, i64)>,
     /// A follower reads up to the log end offset, whatever this says.
     pub isolation: Isolation,
+    /// The consumer's `client.rack`, which may be empty. It is `None` for a client that does not know of
+    /// fetching from followers, and only a leader serves that client.
+    pub client_rack: Option<String>,
     pub max_wait: Duration,
     pub min_bytes: usize,
     pub max_bytes: usize,
@@ -52,7 +59,7 @@ impl RequestContext {
     /// fetch as a whole fails only with a fetch session error.
     pub async fn fetch(&self, query: FetchQuery) -> Result<FetchOutcome, ErrorCode> {
         let (server, [read, cluster_action]) = self.begin(FETCH);
-        let FetchQuery { follower, isolation, max_wait, min_bytes, max_bytes, session } = query;
+        let FetchQuery { follower, isolation, client_rack, max_wait, min_bytes, max_bytes, session } = query;
         let quota = follower.is_none().then(|| self.quota(QuotaKind::Fetch)).flatten();
         // A client that is over its quota gets no records, even on a new connection. It is not given a new
         // session, but one that it has must stay usable, so that session's epoch still advances.
@@ -92,9 +99,11 @@ impl RequestContext {
                 let context = self.clone();
                 Arc::new(move |topic: &str| context.authorize(read, topic)) as TopicAuthorizer
             });
+            let follower_reads = client_rack.map(|rack| self.follower_reads(server, rack));
+            let partitions = &fetch_context.partitions;
             server
                 .reader
-                .fetch_for_consumer(&fetch_context.partitions, limits, isolation, authorizer, stop_waiting)
+                .fetch_for_consumer(partitions, limits, isolation, authorizer, follower_reads, stop_waiting)
                 .await
         };
         if let Some(quota) = quota {
@@ -109,5 +118,14 @@ impl RequestContext {
             requested: fetch_context.partitions,
             results,
         })
+    }
+
+    fn follower_reads(&self, server: &BrokerServer, rack: String) -> FollowerReads {
+        let config = &server.config.broker;
+        let silence = server.membership.controller_silence();
+        let has_current_metadata = silence.is_some_and(|silence| silence <= config.session_timeout);
+        let client = (config.reads_from_followers() && !rack.is_empty())
+            .then(|| Arc::new(ClientLocation { rack, listener: self.client.listener.clone() }));
+        FollowerReads { has_current_metadata, client }
     }
 }

@@ -67,6 +67,8 @@ impl RequestContext {
 impl TopicOffsets<'_> {
     /// Finds an offset in partition `index`. Returns `None` if no record that the consumer may see matches.
     /// `current_leader_epoch` is the epoch that the client believes to be current, or -1.
+    ///
+    /// With [`Isolation::Replica`], a follower responds too, and the whole log is searched.
     pub async fn find(
         &self,
         index: i32,
@@ -74,14 +76,21 @@ impl TopicOffsets<'_> {
         current_leader_epoch: LeaderEpoch,
         isolation: Isolation,
     ) -> Result<Option<TimestampAndOffset>, ErrorCode> {
-        let partition = self.view.leader_partition(self.topic, index)?;
-        let leader_epoch = partition.check_leader_epoch(current_leader_epoch)?;
-        partition.await_sync_if_sole_isr_member().await?;
+        let is_for_any_replica = isolation == Isolation::Replica;
+        let (partition, leader_epoch) = if is_for_any_replica {
+            let partition = self.view.local_partition(self.topic, index)?;
+            (partition, partition.check_replica_epoch(current_leader_epoch)?)
+        } else {
+            let partition = self.view.leader_partition(self.topic, index)?;
+            let leader_epoch = partition.check_leader_epoch(current_leader_epoch)?;
+            partition.await_sync_if_sole_isr_member().await?;
+            (partition, leader_epoch)
+        };
         let offsets = partition.offsets().map_err(|error| log_error_code(&error))?;
         let visible_end = offsets.visible_end_offset(isolation);
         // A new leader's high watermark may be lower than the last leader's was. Until it has caught up, the
         // leader gives no result that a later request could contradict (KIP-207).
-        let caught_up = if partition.is_high_watermark_current(offsets) {
+        let caught_up = if is_for_any_replica || partition.is_high_watermark_current(offsets) {
             Ok(())
         } else {
             Err(ErrorCode::OffsetNotAvailable)

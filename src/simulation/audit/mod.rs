@@ -5,6 +5,7 @@
 //! files each check one feature.
 
 mod compaction;
+mod follower_reads;
 mod groups;
 mod replica;
 mod retention;
@@ -85,6 +86,7 @@ impl Audit {
         }
         assert_eq!(history.fatal_produce_errors, [], "a producer got an error that it cannot retry");
         transactions::check_atomicity(&self.committed, history, &mut self.progress);
+        follower_reads::check_fetches(&self.committed, history, &mut self.progress);
         for (protocol, group) in &history.groups {
             groups::check_group(*protocol, group, &self.committed, &mut self.progress);
         }

@@ -4,6 +4,7 @@
 
 mod coordinators;
 mod disks;
+mod follower_reads;
 mod health;
 mod outdated_data;
 mod quorum;

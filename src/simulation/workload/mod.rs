@@ -4,6 +4,7 @@
 mod delete_records;
 mod groups;
 mod producers;
+mod rack_consumers;
 mod standalone_commits;
 mod transactions;
 
@@ -19,7 +20,7 @@ use tokio::time::{sleep, timeout};
 use super::client::SimClient;
 use super::cluster::SimCluster;
 use super::history::{GroupProtocol, History};
-use super::topics::{TOPICS, create_topics, partitions_of};
+use super::topics::{APPEND_ONLY_TOPICS, TOPICS, create_topics, partitions_of};
 use crate::platform::{Signal, sim};
 use crate::types::TopicId;
 
@@ -71,6 +72,13 @@ impl Workload {
         }
         for topic in TOPICS {
             clients.push(spawn_local(producers::run_acks_one(state.clone(), cluster.client(), topic)));
+        }
+        if cluster.has_follower_reads() {
+            for partition in partitions_of(&APPEND_ONLY_TOPICS) {
+                let consumer =
+                    rack_consumers::run(state.clone(), cluster.client(), partition, cluster.node_ids());
+                clients.push(spawn_local(consumer));
+            }
         }
         let mut group_members = Vec::new();
         for protocol in GroupProtocol::ALL {
