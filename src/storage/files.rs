@@ -87,6 +87,7 @@ impl LogStore {
             state: Mutex::new(slot),
             sync_failed: Mutex::new(false),
             health: Mutex::default(),
+            check_lock: Mutex::new(()),
         })
     }
 
@@ -135,6 +136,8 @@ pub(super) struct LazyFile {
     /// that one fsync cannot report success while another is about to report a loss.
     sync_failed: Mutex<bool>,
     health: Mutex<SegmentHealth>,
+    /// Held while a fetch checks batches of this file, which may wait for the disk.
+    pub check_lock: Mutex<()>,
 }
 
 #[derive(Debug)]

@@ -15,6 +15,11 @@ use crate::platform::{FileSlice, Wait};
 use crate::records::{BatchError, BatchHeader, NO_TIMESTAMP, RecordBatch};
 use crate::types::{Isolation, LeaderEpoch, Offset};
 
+/// A fetch that has to check batches also checks those of the consumer's next fetches, up to this many
+/// fetches and bytes in all. Those fetches then need no blocking thread.
+const CHECK_AHEAD_FETCHES: usize = 4;
+const CHECK_AHEAD_BYTES: usize = 4 << 20;
+
 /// What one fetch may see of a partition, and how much.
 #[derive(Debug, Clone, Copy)]
 pub struct ReadLimits {
@@ -157,13 +162,7 @@ impl Log {
     pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<LogReadInfo> {
         let mut offset = offset;
         loop {
-            // Try without waiting first, even if waiting is allowed. Only a `WouldBlock` shows that the
-            // records are not in the page cache, and so must have their CRCs checked.
-            let attempt = || match self.read_segment(offset, limits, Wait::Never) {
-                Err(LogError::WouldBlock) if wait != Wait::Never => self.read_segment(offset, limits, wait),
-                read => read,
-            };
-            match retry_if_replaced(attempt)? {
+            match retry_if_replaced(|| self.read_segment(offset, limits, wait))? {
                 Ok(read) => return Ok(read),
                 Err(next_segment) => offset = next_segment,
             }
@@ -203,17 +202,9 @@ impl Log {
         };
         drop(state);
 
-        // After a page cache miss, check everything that the file holds so far before serving it. The
-        // kernel's read-ahead loads more than this read needs, and later reads would not see that it came
-        // from disk.
-        let size = seek.size;
-        let distrust = || file.health().distrust(size);
-        let found = seek.finish(HEADER_READ_BYTES, wait).inspect_err(|error| {
-            if matches!(error, LogError::WouldBlock) {
-                distrust()
-            }
-        });
-        let (mut scanner, Some(first)) = found? else { return Ok(Err(segment_end)) };
+        let (scanner, Some(first)) = seek.finish(HEADER_READ_BYTES, wait)? else {
+            return Ok(Err(segment_end));
+        };
         let stop =
             stop.or_else(|seek| seek.finish(HEADER_READ_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
@@ -225,24 +216,10 @@ impl Log {
             return Ok(Ok(read));
         }
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
-        let bytes = slice.position..slice.position + slice.len as u64;
-        // Check batches that come from disk as they enter the page cache. If one is damaged, serve the valid
-        // batches before it, and fail only if there are none.
-        if scanner.is_cold(slice.len)? {
-            distrust();
-        }
-        if !file.health().trusts(&bytes) {
-            if wait == Wait::Never {
-                return Err(LogError::WouldBlock);
-            }
-            let checked = scanner.check_until(bytes.end, segment_end);
-            let valid = bytes.start..scanner.position();
-            if valid.is_empty() {
-                checked?;
-            }
-            slice.len = slice.len.min((valid.end - valid.start) as usize);
-            file.health().note_checked(valid);
-        }
+        // Only the first partition of a response has `min_one_batch`, so a request checks ahead at most once.
+        let check_ahead = limits.max_bytes.saturating_mul(CHECK_AHEAD_FETCHES).min(CHECK_AHEAD_BYTES);
+        let check_len = if limits.min_one_batch { check_ahead.min(available) } else { 0 };
+        slice.len = scanner.servable_len(&first, slice.len, check_len, segment_end)?;
         if let Some(aborted_txns) = &mut read.aborted_txns {
             *aborted_txns =
                 self.aborted_txns_for_read(offset, &file, slice.position + slice.len as u64, wait)?;

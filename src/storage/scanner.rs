@@ -2,15 +2,18 @@
 //!
 //! A bad batch where a valid one must be is reported as damage, and marks the file as suspect, so that it is
 //! examined again from its start.
+//!
+//! A scanner also tells the file's `SegmentHealth` of each read that may bring bytes from the disk. So
+//! whoever loads a batch into the page cache, a fetch checks it before serving it, and does so only once.
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
+use bytes::{Buf, Bytes, BytesMut};
 
 use super::files::LazyFile;
 use super::{LogError, LogResult};
-use crate::platform::{DiskFile, FileSlice, Wait};
+use crate::platform::{DiskFile, FileSlice, Wait, sys};
 use crate::records::{BatchHeader, HEADER_LEN, RecordBatch};
 use crate::types::Offset;
 
@@ -28,6 +31,8 @@ pub(super) struct BatchScanner {
     /// The byte range that is left to scan. `buffer` holds the first bytes of it.
     rest: Range<u64>,
     buffer: Bytes,
+    /// The memory of the last read, which the next read reuses. `buffer` is the end of it.
+    block: Bytes,
     chunk_bytes: usize,
     wait: Wait,
     /// The lowest base offset that the next batch may have, if that is known.
@@ -41,6 +46,7 @@ impl BatchScanner {
             handle: file.handle(wait)?,
             rest,
             buffer: Bytes::new(),
+            block: Bytes::new(),
             chunk_bytes,
             wait,
             expected: None,
@@ -57,14 +63,81 @@ impl BatchScanner {
         self.expected.filter(|_| self.remaining_bytes() > 0)
     }
 
+    /// Returns how many of the next `len` bytes may be served, after checking those that came from the disk.
+    /// They begin with the batch `first`, which was just peeked at. If a batch is damaged, the result covers
+    /// the valid batches before it, and this fails only if there are none.
+    ///
+    /// A check covers at least `check_len` bytes, and `end` is as for [`Self::check_until`]. If the scanner
+    /// may not wait, this fails with `WouldBlock` instead of checking.
+    pub fn servable_len(
+        mut self,
+        first: &BatchHeader,
+        len: usize,
+        check_len: usize,
+        end: Offset,
+    ) -> LogResult<usize> {
+        if self.is_trusted(len)? {
+            return Ok(len);
+        }
+        if self.wait == Wait::Never {
+            return Err(LogError::WouldBlock);
+        }
+        // Consumers that wait for the same disk read catch up with each other. One of them checks, and the
+        // others then find the work done.
+        let file = self.file.clone();
+        let _checking = file.check_lock.lock();
+        if self.is_trusted(len)? {
+            return Ok(len);
+        }
+        let start = self.rest.start;
+        // A fetch usually ends within a batch. That batch was checked whole, and begins the next fetch.
+        if self.is_trusted(first.size())? {
+            self.skip(first);
+        }
+        let check_len = check_len.max(len);
+        if let Some(descriptor) = self.handle.descriptor().filter(|_| check_len > BULK_READ_BYTES) {
+            sys::expect_sequential_reads(descriptor);
+        }
+        let checked = self.check_until(start + check_len as u64, end);
+        let valid_len = (self.rest.start - start) as usize;
+        if valid_len == 0 {
+            checked?;
+        }
+        file.health().note_checked(start..self.rest.start);
+        Ok(len.min(valid_len))
+    }
+
+    /// Whether the next `len` bytes need no check, and are in the page cache. They begin with a header that
+    /// was just peeked at.
+    fn is_trusted(&self, len: usize) -> LogResult<bool> {
+        let bytes = self.rest.start..self.rest.start + len as u64;
+        if !self.file.health().trusts(&bytes) {
+            return Ok(false);
+        }
+        if len <= self.buffer.len() {
+            return Ok(true);
+        }
+        // The first bytes have been read, so probe only the last. Read-ahead and eviction both move through a
+        // file in order, so the bytes between two cached ones are very likely cached too.
+        match self.file.with_path(self.handle.read_at(&mut [0], bytes.end - 1, Wait::Never)) {
+            Err(LogError::WouldBlock) => {
+                self.file.health().distrust(bytes.start, self.rest.end);
+                Ok(false)
+            }
+            probed => probed.map(|()| true),
+        }
+    }
+
     /// Checks and skips batches until the byte position `position` is reached. Fails, standing before the
     /// batch, if its CRC is wrong, its offsets are out of order, or it reaches the offset `end`.
     pub fn check_until(&mut self, position: u64, end: Offset) -> LogResult<()> {
-        self.chunk_bytes =
-            BULK_READ_BYTES.min(position.saturating_sub(self.rest.start) as usize + HEADER_READ_BYTES);
+        self.chunk_bytes = HEADER_READ_BYTES;
         while self.rest.start < position
             && let Some(header) = self.peek()?
         {
+            // Each read takes the next header along, and otherwise as little as possible beyond `position`.
+            let wanted = ((position - self.rest.start) as usize).min(BULK_READ_BYTES);
+            self.chunk_bytes = wanted.max(header.size()) + HEADER_READ_BYTES;
             let is_in_order = |next: BatchHeader| next.base_offset >= header.next_offset();
             let follows_gap = self.expected.is_none_or(|expected| header.base_offset > expected);
             let last_offset = header.base_offset.0.checked_add(header.last_offset_delta.into());
@@ -101,7 +174,7 @@ impl BatchScanner {
             return Ok(self.read(header)?.is_some());
         }
         self.buffer = Bytes::new();
-        self.chunk_bytes = PIECE_BYTES;
+        self.chunk_bytes = HEADER_READ_BYTES;
         let mut digest = header.begin_checksum();
         let mut buffer = vec![0; PIECE_BYTES];
         for at in (HEADER_LEN..header.size()).step_by(PIECE_BYTES) {
@@ -166,19 +239,6 @@ impl BatchScanner {
         FileSlice { file: self.file.clone(), position: self.rest.start, len }
     }
 
-    /// Whether the next `len` bytes are missing from the page cache, so that sending them would wait for the
-    /// disk.
-    pub fn is_cold(&self, len: usize) -> LogResult<bool> {
-        // Probe only the first and the last byte. Read-ahead and eviction both move through a file in order,
-        // so the bytes between two cached ones are very likely cached too.
-        let last = self.rest.start + len.saturating_sub(1) as u64;
-        let probe = |position| self.file.with_path(self.handle.read_at(&mut [0], position, Wait::Never));
-        match probe(self.rest.start).and_then(|()| probe(last)) {
-            Err(LogError::WouldBlock) => Ok(true),
-            probed => probed.map(|()| false),
-        }
-    }
-
     /// Marks the file as suspect, and returns the error for a bad batch at the current position.
     pub fn damaged(&self) -> LogError {
         self.file.mark_suspect();
@@ -203,22 +263,50 @@ impl BatchScanner {
     fn fill(&mut self, len: usize) -> LogResult<()> {
         let held = self.buffer.len();
         if held < len {
-            let mut bytes = vec![0; len.max(self.chunk_bytes).min(self.remaining_bytes())];
-            bytes[..held].copy_from_slice(&self.buffer);
-            self.read_at(&mut bytes[held..], held)?;
-            self.buffer = bytes.into();
+            self.buffer = Bytes::new();
+            // This copies the block only if a batch that was read from it is still in use.
+            let mut block = BytesMut::from(std::mem::take(&mut self.block));
+            let held_from = block.len() - held;
+            block.copy_within(held_from.., 0);
+            block.resize(len.max(self.chunk_bytes).min(self.remaining_bytes()), 0);
+            self.read_at(&mut block[held..], held)?;
+            self.block = block.freeze();
+            self.buffer = self.block.clone();
         }
         Ok(())
     }
 
     /// Fills `bytes` from `at` bytes past the current position. A disk error marks the file as suspect.
     fn read_at(&self, bytes: &mut [u8], at: usize) -> LogResult<()> {
-        self.file.with_path(self.handle.read_at(bytes, self.rest.start + at as u64, self.wait)).inspect_err(
-            |error| {
-                if matches!(error, LogError::Disk(_)) {
-                    self.file.mark_suspect()
+        self.read_and_note_miss(bytes, self.rest.start + at as u64).inspect_err(|error| {
+            if matches!(error, LogError::Disk(_)) {
+                self.file.mark_suspect()
+            }
+        })
+    }
+
+    /// Fills `bytes` from `position`, and withdraws the trust in whatever that may load from the disk.
+    fn read_and_note_miss(&self, bytes: &mut [u8], position: u64) -> LogResult<()> {
+        let mut read = |wait| self.file.with_path(self.handle.read_at(bytes, position, wait));
+        if self.wait != Wait::Never {
+            let mut health = self.file.health();
+            if !health.trusts(&(position..position + 1)) {
+                // Read-ahead may be running here, and may stay so far ahead that no read ever misses.
+                health.forget_checks_ahead_of(position);
+                let would_miss_matter = health.untrusted_bytes < self.rest.end;
+                drop(health);
+                if !would_miss_matter {
+                    return read(self.wait);
                 }
-            },
-        )
+            }
+        }
+        // Try without waiting first, even if waiting is allowed, because only `WouldBlock` shows a miss.
+        match read(Wait::Never) {
+            Err(LogError::WouldBlock) => {
+                self.file.health().distrust(position, self.rest.end);
+                if self.wait == Wait::Never { Err(LogError::WouldBlock) } else { read(self.wait) }
+            }
+            outcome => outcome,
+        }
     }
 }

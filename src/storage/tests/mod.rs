@@ -1,6 +1,7 @@
 //! Tests of the log, and the helpers that they share: opening a log on a simulated disk, appending to it, and
 //! reading it as a consumer does.
 
+mod cache_misses;
 mod compaction;
 mod damage;
 mod following;
