@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::manifest::Manifest;
 use crate::config::{DRAINED_NODES, DynamicEffect, DynamicSetting, REMOVING_NODES};
-use crate::metadata::{BrokerRegistration, ConfigResource, MetadataRecord, PartitionState};
+use crate::metadata::{BrokerRegistration, ConfigResource, MetadataRecord, NodeIds, PartitionState};
 use crate::protocol::Wire;
 use crate::types::{LeaderEpoch, NodeId, ProducerId};
 
@@ -26,8 +26,8 @@ pub fn metadata_records(manifest: &Manifest, node: NodeId) -> Result<Vec<Metadat
         for (index, copy) in (0..).zip(&topic.partitions) {
             // The node is elected when it has opened its log, as after an import.
             let state = PartitionState {
-                isr: Vec::new(),
-                last_known_elr: vec![node],
+                isr: NodeIds::default(),
+                last_known_elr: vec![node].into(),
                 leader: NodeId::NONE,
                 leader_epoch: LeaderEpoch(copy.source.leader_epoch.0.saturating_add(1)),
                 ..PartitionState::new(vec![node], vec![node])

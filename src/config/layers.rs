@@ -122,6 +122,12 @@ impl ConfigLayers<'_> {
         overrides.get(MIN_ISR).or_else(|| self.broker_value(MIN_ISR))?.parse().ok()
     }
 
+    /// Returns a topic's effective `unclean.leader.election.enable`, without building all of its settings.
+    pub fn allows_unclean_election(&self, overrides: &ConfigValues) -> bool {
+        const NAME: &str = "unclean.leader.election.enable";
+        overrides.get(NAME).or_else(|| self.broker_value(NAME)).is_some_and(|value| value == "true")
+    }
+
     /// Returns this side's replication throttle in bytes a second, or `None` if it is not set.
     pub fn throttle(&self, side: ThrottleSide) -> Option<u64> {
         self.broker_value(side.rate_setting())?.parse().ok()

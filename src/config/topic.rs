@@ -79,10 +79,6 @@ settings! {
         segment_jitter_ms: i64 = "segment.jitter.ms", Long(0), "0", or "log.roll.jitter.ms";
         /// A new segment also begins when the record timestamps in the active segment span this much time.
         segment_ms: i64 = "segment.ms", Long(1), "604800000", or "log.roll.ms";
-        /// Whether a replica that may lack committed records can be elected leader when no safe replica is
-        /// available. Such an election can lose acknowledged records.
-        unclean_election: bool = "unclean.leader.election.enable", Bool, "false",
-            or "unclean.leader.election.enable";
         /// The replicas that `leader.replication.throttled.rate` applies to, as a list of `partition:broker`,
         /// or `*` for all.
         leader_throttled: String = "leader.replication.throttled.replicas", List(&[]), "";
@@ -91,6 +87,9 @@ settings! {
         follower_throttled: String = "follower.replication.throttled.replicas", List(&[]), "";
     }
     others {
+        /// Whether a replica that may lack committed records can be elected leader when no safe replica is
+        /// available. Such an election can lose acknowledged records.
+        "unclean.leader.election.enable", Bool, "false", or "unclean.leader.election.enable";
         /// The fewest in-sync replicas with which a partition commits records and accepts `acks=all` writes.
         /// It is capped at the partition's number of replicas. If it is not set anywhere, it is 2 for a
         /// partition with three or more replicas, and 1 otherwise.

@@ -66,11 +66,6 @@ pub enum ElectionType {
     Unclean,
 }
 
-/// Removes `node` from `nodes`, and returns whether it was there.
-pub(super) fn remove_node(nodes: &mut Vec<NodeId>, node: NodeId) -> bool {
-    nodes.extract_if(.., |it| *it == node).count() > 0
-}
-
 fn is_leaderless(state: &PartitionState) -> bool {
     state.leader == NodeId::NONE
 }
@@ -95,7 +90,7 @@ impl PartitionState {
         #[cfg(test)]
         let is_intact =
             is_intact || crate::platform::sim::is_planted(crate::platform::sim::Bug::TrustUncleanReplicas);
-        if remove_node(&mut self.isr, node) || (!is_intact && remove_node(&mut self.elr, node)) {
+        if self.isr.remove(node) || (!is_intact && self.elr.remove(node)) {
             if is_intact { &mut self.elr } else { &mut self.last_known_elr }.push(node);
         }
         if self.leader == node {
@@ -109,14 +104,14 @@ impl PartitionState {
     pub(super) fn forget_replica(&mut self, node: NodeId) {
         self.remove_from_isr(node, false);
         if self.is_hosted_by_other_than(node) {
-            remove_node(&mut self.last_known_elr, node);
+            self.last_known_elr.remove(node);
         }
     }
 
     /// Adds `node` to the ISR, and takes it out of the ELR and the last known ELR.
     fn add_to_isr(&mut self, node: NodeId) {
-        remove_node(&mut self.elr, node);
-        remove_node(&mut self.last_known_elr, node);
+        self.elr.remove(node);
+        self.last_known_elr.remove(node);
         if !self.isr.contains(&node) {
             self.isr.push(node);
         }
@@ -151,7 +146,7 @@ impl Decider<'_> {
     /// leader epoch too. The edit is kept even if `change` returns an error.
     ///
     /// The partition must exist. It is named by topic id, and callers should not hold the topic's `Arc`:
-    /// while they do, replaying a record copies all of the topic's partitions.
+    /// while they do, replaying a record copies the topic's list of chunks each time.
     pub(super) fn change_partition<T>(
         &mut self,
         topic_id: TopicId,
@@ -230,7 +225,7 @@ impl Decider<'_> {
         }
         let topic_configs = self.image.config(&ConfigResource::Topic(topic.name.clone()));
         if state.replicas.iter().any(|node| self.can_lead(*node, topic, index))
-            && self.image.config_layers(self.config).topic(topic_configs).unclean_election
+            && self.image.config_layers(self.config).allows_unclean_election(topic_configs)
         {
             self.elect_unclean_leader(topic, index, state);
         }
@@ -240,7 +235,7 @@ impl Decider<'_> {
     /// all replicas. The new leader may lack committed records, so the ELR and the last known ELR are
     /// cleared.
     fn elect_unclean_leader(&self, topic: &TopicImage, index: i32, state: &mut PartitionState) {
-        let longest = |nodes| self.replica_with_longest_log(nodes, topic, index, state);
+        let longest = |nodes: &[NodeId]| self.replica_with_longest_log(nodes, topic, index, state);
         if let Some(leader) = longest(&state.last_known_elr).or_else(|| longest(&state.replicas)) {
             tracing::warn!(
                 "broker {leader} is elected uncleanly for {}-{index}, which may lose records",

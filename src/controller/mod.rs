@@ -56,7 +56,7 @@ pub use self::requests::{
 use self::sessions::BrokerSessions;
 pub use self::topics::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
 use crate::config::{Config, TopologyConfig};
-use crate::metadata::{MetadataImage, MetadataRecord, REMEMBERED_TOPIC_REMOVALS};
+use crate::metadata::{MetadataImage, MetadataRecord, REMEMBERED_TOPIC_REMOVALS, compress_records};
 use crate::platform::{IdGenerator, Meter, blocking, join_task, spawn, spawn_on};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::{Quorum, QuorumError};
@@ -244,7 +244,8 @@ impl Controller {
                 (removals - REMEMBERED_TOPIC_REMOVALS) as u64,
             ));
         }
-        (decide(&mut decider), decider.records)
+        let result = decide(&mut decider);
+        (result, compress_records(decider.records, image.cluster_level()))
     }
 
     /// Runs the controller's own tasks whenever this node is the active controller. What the brokers have

@@ -2,7 +2,6 @@
 //! ISR.
 
 use super::Decider;
-use super::elections::remove_node;
 use crate::metadata::PartitionState;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::types::NodeId;
@@ -55,9 +54,9 @@ impl PartitionState {
             return Err(ApiError::new(ErrorCode::InvalidReplicaAssignment, why));
         }
         dropped.into_iter().for_each(|node| self.remove_from_isr(node, true));
-        self.replicas = [target, &removing_replicas].concat();
-        self.adding_replicas = adding_replicas;
-        self.removing_replicas = removing_replicas;
+        self.replicas = target.iter().chain(&removing_replicas).copied().collect();
+        self.adding_replicas = adding_replicas.into();
+        self.removing_replicas = removing_replicas.into();
         Ok(())
     }
 
@@ -68,19 +67,20 @@ impl PartitionState {
     /// Completion also waits until it would not make the ISR smaller than it is without the adding replicas,
     /// unless the target itself has fewer replicas than that.
     pub(super) fn maybe_complete_reassignment(&mut self) {
+        if !self.is_reassigning() {
+            return;
+        }
         let target = self.target_replicas();
         let remaining_isr = without(&self.isr, &self.removing_replicas);
         let required_isr_size = target.len().min(without(&self.isr, &self.adding_replicas).len()).max(1);
-        if !self.is_reassigning()
-            || !without(&self.adding_replicas, &self.isr).is_empty()
-            || remaining_isr.len() < required_isr_size
-        {
+        if !without(&self.adding_replicas, &self.isr).is_empty() || remaining_isr.len() < required_isr_size {
             return;
         }
         self.adding_replicas.clear();
-        for node in std::mem::take(&mut self.removing_replicas) {
-            remove_node(&mut self.replicas, node);
-            self.remove_from_isr(node, true);
+        let removed = std::mem::take(&mut self.removing_replicas);
+        for node in &removed {
+            self.replicas.remove(*node);
+            self.remove_from_isr(*node, true);
         }
         if self.leader == NodeId::NONE {
             self.leader =

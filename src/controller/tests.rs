@@ -146,7 +146,10 @@ fn a_replica_that_crashed_does_not_lead_while_another_may_have_more() {
     cluster.heartbeat(3, None);
     assert_eq!(cluster.state().leader, NodeId::NONE);
     cluster.heartbeat(3, Some((1, 40)));
-    assert_eq!((cluster.state().leader, cluster.state().last_known_elr), (NodeId(2), nodes(&[1, 3])));
+    assert_eq!(
+        (cluster.state().leader, cluster.state().last_known_elr.to_vec()),
+        (NodeId(2), nodes(&[1, 3]))
+    );
 }
 
 #[test]
@@ -210,7 +213,7 @@ fn an_isr_change_is_refused_if_it_is_stale_or_its_follower_has_restarted() {
     cluster.fence(1);
     assert_eq!(cluster.alter_partition(&before_failover), Err(ErrorCode::FencedLeaderEpoch));
     assert_eq!(
-        (cluster.alter_partition(&cluster.isr_change(&[3])), cluster.state().isr),
+        (cluster.alter_partition(&cluster.isr_change(&[3])), cluster.state().isr.to_vec()),
         (Ok(()), nodes(&[2, 3]))
     );
 }
@@ -222,7 +225,7 @@ fn leadership_leaves_a_log_that_is_offline() {
         1,
         ReplicaReport { offline: [(cluster.image.topics["t"].id, 0)].into(), ..ReplicaReport::default() },
     );
-    assert_eq!((cluster.state().leader, cluster.state().isr), (NodeId(2), nodes(&[2, 3])));
+    assert_eq!((cluster.state().leader, cluster.state().isr.to_vec()), (NodeId(2), nodes(&[2, 3])));
 }
 
 #[test]
@@ -277,7 +280,7 @@ fn a_reassignment_ends_when_the_new_replicas_are_in_the_isr_and_the_old_keep_the
     cluster.reassign(Some(&[4, 2, 3])).unwrap();
     let state = cluster.state();
     assert_eq!(
-        (state.replicas, state.adding_replicas, state.removing_replicas),
+        (state.replicas.to_vec(), state.adding_replicas.to_vec(), state.removing_replicas.to_vec()),
         (nodes(&[4, 2, 3, 1]), nodes(&[4]), nodes(&[1]))
     );
     cluster.alter_partition(&cluster.isr_change(&[4])).unwrap();
@@ -290,7 +293,10 @@ fn a_reassignment_ends_when_the_new_replicas_are_in_the_isr_and_the_old_keep_the
     assert!(!cluster.state().is_hosted_by(NodeId(1)));
 
     cluster.reassign(Some(&[4, 2, 5])).and_then(|()| cluster.reassign(None)).unwrap();
-    assert_eq!((cluster.state().replicas, cluster.state().is_reassigning()), (nodes(&[4, 2, 3]), false));
+    assert_eq!(
+        (cluster.state().replicas.to_vec(), cluster.state().is_reassigning()),
+        (nodes(&[4, 2, 3]), false)
+    );
 }
 
 #[test]
@@ -298,10 +304,10 @@ fn a_reassignment_does_not_drop_in_sync_replicas_for_ones_that_are_not() {
     let mut cluster = ControllerFixture::new(&["a"; 3]);
     cluster.fence(3);
     cluster.reassign(Some(&[2, 3])).unwrap();
-    assert_eq!(cluster.state().removing_replicas, nodes(&[1]));
+    assert_eq!(cluster.state().removing_replicas.to_vec(), nodes(&[1]));
     cluster.heartbeat(3, None);
     cluster.alter_partition(&cluster.isr_change(&[3])).unwrap();
-    assert_eq!((cluster.state().replicas, cluster.state().leader), (nodes(&[2, 3]), NodeId(2)));
+    assert_eq!((cluster.state().replicas.to_vec(), cluster.state().leader), (nodes(&[2, 3]), NodeId(2)));
 }
 
 #[test]

@@ -10,8 +10,8 @@ use super::ImportFindings;
 use super::cluster::{KafkaCluster, KafkaPartition, TOPIC_RESOURCE_TYPE};
 use crate::config::{BrokerConfig, ConfigValues, GroupConfig, Setting, TopicConfig};
 use crate::metadata::{
-    BrokerRegistration, ConfigResource, MetadataRecord, PartitionState, QuotaEntity, QuotaEntityName,
-    QuotaKind, QuotaValues,
+    BrokerRegistration, ConfigResource, MetadataRecord, NodeIds, PartitionState, QuotaEntity,
+    QuotaEntityName, QuotaKind, QuotaValues,
 };
 use crate::types::{LeaderEpoch, NodeId, TopicName};
 
@@ -82,16 +82,16 @@ fn initial_partition_state(partition: &KafkaPartition) -> PartitionState {
     let candidates: BTreeSet<_> =
         [&partition.isr, &partition.elr, &partition.last_known_elr].into_iter().flatten().copied().collect();
     PartitionState {
-        replicas: partition.replicas.clone(),
-        isr: Vec::new(),
-        elr: Vec::new(),
+        replicas: partition.replicas.clone().into(),
+        isr: NodeIds::default(),
+        elr: NodeIds::default(),
         last_known_elr: if candidates.is_empty() {
-            partition.replicas.clone()
+            partition.replicas.clone().into()
         } else {
             candidates.into_iter().collect()
         },
-        adding_replicas: partition.adding_replicas.clone(),
-        removing_replicas: partition.removing_replicas.clone(),
+        adding_replicas: partition.adding_replicas.clone().into(),
+        removing_replicas: partition.removing_replicas.clone().into(),
         leader: NodeId::NONE,
         leader_epoch: LeaderEpoch(partition.leader_epoch.0.saturating_add(1)),
         partition_epoch: 0,

@@ -6,16 +6,17 @@
 
 use std::sync::Arc;
 
-use tokio::time::Instant;
-
 use super::{LifecycleManager, REQUEST_TIMEOUT};
 use crate::controller::{FetchMetadata, MetadataDelta, ReplicaLogEnd, ReplicaReport};
 use crate::metadata::MetadataImage;
-use crate::platform::blocking;
+use crate::platform::{blocking, off_workers_if};
 use crate::protocol::wire::Malformed;
 use crate::quorum::QuorumError;
 use crate::replication::{LocalReplica, PartitionView};
 use crate::types::{ClusterLevel, NodeId};
+
+/// In a cluster with more partitions than this, the replica report is built off the async workers.
+const MAX_INLINE_PARTITIONS: usize = 5000;
 
 impl LifecycleManager {
     /// Fetches and applies each [`MetadataDelta`], and keeps the replica report for the heartbeats up to
@@ -25,7 +26,8 @@ impl LifecycleManager {
         let wait = self.config.broker.heartbeat_interval;
         let mut image = Arc::<MetadataImage>::default();
         let mut is_publishing = !self.config.cluster.is_broker;
-        let mut examined_at = Instant::now();
+        // The replica manager's trouble count when the last report was built.
+        let mut reported_at = None;
         loop {
             let request =
                 FetchMetadata { node, after_index: image.index, max_wait_ms: wait.as_millis() as u64 };
@@ -38,15 +40,16 @@ impl LifecycleManager {
                     Err(error) => return self.locator.fail(error),
                 }
             }
+            // Building a report looks at every replica. So while all is well, it is done only if the replica
+            // manager has counted trouble. A failed log is noticed within one heartbeat interval.
+            let trouble_count = Some(self.replica_manager.trouble_count());
             let view = self.metadata_cache.view();
-            // Building a report looks at every replica, which is too costly for each metadata change. So
-            // while all is well it is done once in each heartbeat interval, which is how soon a failed log is
-            // noticed.
             let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == ReplicaReport::default());
-            let is_due = is_empty || examined_at.elapsed() >= wait || !view.is_unfenced();
-            if view.broker_epoch.is_some() && (is_due || !was_healthy || view.needs_replica_report) {
-                examined_at = Instant::now();
-                let report = Some(build_replica_report(&view));
+            let is_due = trouble_count != reported_at || !was_healthy || !view.is_unfenced();
+            if view.broker_epoch.is_some() && is_due {
+                reported_at = trouble_count;
+                let is_long = view.image.user_partitions > MAX_INLINE_PARTITIONS;
+                let report = Some(off_workers_if(is_long, || build_replica_report(&view)));
                 // A fenced broker sends even an unchanged report, because the heartbeat that follows asks for
                 // unfencing.
                 self.report

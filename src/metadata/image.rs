@@ -11,12 +11,11 @@ use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
 use super::{
-    Acls, BrokerRegistration, DirectoryLineage, MetadataBatch, MetadataRecord, PartitionState, QuotaEntity,
+    Acls, BrokerRegistration, DirectoryLineage, MetadataRecord, PartitionState, PartitionStates, QuotaEntity,
     QuotaValues, ScramCredential,
 };
 use crate::config::{Config, ConfigLayers, ConfigValues, is_internal_topic};
-use crate::protocol::Wire;
-use crate::protocol::wire::{Malformed, Reader, Writer};
+use crate::protocol::wire::Malformed;
 use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
 
 /// How many of the latest deleted topics an image remembers at least. At the first cluster level it remembers
@@ -70,7 +69,7 @@ pub struct MetadataImage {
 pub struct TopicImage {
     pub name: TopicName,
     pub id: TopicId,
-    pub partitions: Vec<PartitionState>,
+    pub partitions: PartitionStates,
 }
 
 /// Something that has dynamic configs.
@@ -106,6 +105,11 @@ impl Feature {
 }
 
 impl MetadataImage {
+    /// An empty image, into which the records of a snapshot at `index` are replayed.
+    pub(super) fn at_index(index: u64) -> Self {
+        Self { index, ..Self::default() }
+    }
+
     /// The finalized level of `feature`, or 0 if it has none.
     pub fn feature_level(&self, feature: Feature) -> i16 {
         self.features.get(feature.name).copied().unwrap_or(0)
@@ -163,18 +167,6 @@ impl MetadataImage {
         ConfigLayers { broker, all_brokers: self.config(&ConfigResource::AllBrokers), static_config }
     }
 
-    /// Replays the batch in the log entry at `index`. The caller must have checked that the batch's
-    /// `base_index` is this image's index. After an error the image is partly changed, and must be thrown
-    /// away.
-    pub fn replay_batch(&mut self, index: u64, batch: &MetadataBatch) -> Result<(), Malformed> {
-        self.index = index;
-        for record in Vec::<MetadataRecord>::from_wire(&batch.records)? {
-            record.debug_assert_consistent();
-            self.replay(record)?;
-        }
-        Ok(())
-    }
-
     /// Applies one record. Every change to an image goes through here, whether from the log, from a snapshot
     /// or in a decision of the controller. Fails if a partition record names an unknown topic or skips a
     /// partition index.
@@ -195,7 +187,8 @@ impl MetadataImage {
             MetadataRecord::Topic { name, id } => {
                 self.topic_names_by_id.insert(id, name.clone());
                 self.by_collision_key.extend(name.collision_key().map(|key| (key, name.clone())));
-                self.topics.insert(name.clone(), Arc::new(TopicImage { name, id, partitions: Vec::new() }));
+                let partitions = PartitionStates::default();
+                self.topics.insert(name.clone(), Arc::new(TopicImage { name, id, partitions }));
             }
             MetadataRecord::Partition { topic_id, index, state } => {
                 let topic = self.topic_names_by_id.get(&topic_id).and_then(|name| self.topics.get_mut(name));
@@ -225,6 +218,9 @@ impl MetadataImage {
             MetadataRecord::Quotas(entity, values) => {
                 set(&mut self.quotas, entity, Some(values).filter(|it| !it.is_empty()))
             }
+            MetadataRecord::Compressed { .. } => {
+                return Err(Malformed("compressed records are not directly in a batch"));
+            }
         }
         Ok(())
     }
@@ -245,50 +241,6 @@ impl MetadataImage {
             self.removed_topics.pop_front();
         }
         self.removed_topics.push_back(id);
-    }
-
-    /// Returns records whose replay into an empty image gives this image. They are the content of a snapshot.
-    fn to_records(&self) -> Vec<MetadataRecord> {
-        let mut records = vec![
-            MetadataRecord::Cluster { id: self.cluster_id, name: self.cluster_name.clone() },
-            MetadataRecord::ProducerIds { next: self.next_producer_id },
-        ];
-        records.extend(
-            self.features
-                .iter()
-                .map(|(name, level)| MetadataRecord::Feature { name: name.clone(), level: *level }),
-        );
-        records.extend(self.brokers.iter().map(|(id, broker)| MetadataRecord::Broker(*id, broker.clone())));
-        records.extend(
-            self.lineages.iter().map(|(node, lineage)| MetadataRecord::Lineage(*node, lineage.clone())),
-        );
-        let removed = self.removed_directories.iter();
-        records.extend(removed.map(|(node, directory)| MetadataRecord::RemovedDirectory(*node, *directory)));
-        records.extend(self.removed_topics.iter().copied().map(MetadataRecord::RemoveTopic));
-        for topic in self.topics.values() {
-            records.push(MetadataRecord::Topic { name: topic.name.clone(), id: topic.id });
-            let states = (0..).zip(topic.partitions.iter().cloned());
-            records.extend(states.map(|(index, state)| MetadataRecord::Partition {
-                topic_id: topic.id,
-                index,
-                state,
-            }));
-        }
-        let configs = self.configs.iter();
-        records.extend(
-            configs.map(|(resource, values)| {
-                MetadataRecord::Config(resource.clone(), ConfigValues::clone(values))
-            }),
-        );
-        records.extend(self.acls.all().map(|acl| MetadataRecord::Acl(acl.clone(), true)));
-        let credentials = self.credentials.iter();
-        records.extend(credentials.map(|((user, mechanism), credential)| {
-            MetadataRecord::Credential(user.clone(), *mechanism, Some(credential.clone()))
-        }));
-        records.extend(
-            self.quotas.iter().map(|(entity, values)| MetadataRecord::Quotas(entity.clone(), values.clone())),
-        );
-        records
     }
 }
 
@@ -311,24 +263,11 @@ fn set<K: Ord + Clone, V: Clone>(map: &mut OrdMap<K, V>, key: K, value: Option<V
     };
 }
 
-/// An image is encoded as a snapshot: its index, and then records that rebuild it.
-impl Wire for Arc<MetadataImage> {
-    fn put(&self, writer: &mut Writer<'_>) {
-        (self.index, self.to_records()).put(writer);
-    }
-
-    fn get(reader: &mut Reader<'_>) -> Result<Self, Malformed> {
-        let (index, records): (u64, Vec<MetadataRecord>) = Wire::get(reader)?;
-        let mut image = MetadataImage { index, ..MetadataImage::default() };
-        records.into_iter().try_for_each(|record| image.replay(record))?;
-        Ok(Arc::new(image))
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
     use crate::platform::IdGenerator;
+    use crate::protocol::Wire;
 
     #[test]
     fn the_changed_topics_are_exactly_those_that_differ() {

@@ -3,6 +3,7 @@
 
 use std::fmt;
 
+use super::NodeIds;
 use crate::protocol::message;
 use crate::types::{LeaderEpoch, NodeId};
 
@@ -16,20 +17,20 @@ message! {
     #[derive(PartialEq, Eq)]
     pub struct PartitionState {
         /// The assigned replicas. The first is the preferred leader.
-        pub replicas: Vec<NodeId>,
+        pub replicas: NodeIds,
         /// The in-sync replicas (ISR). Unlike Kafka's before KIP-966, the ISR can become empty.
-        pub isr: Vec<NodeId>,
+        pub isr: NodeIds,
         /// The eligible leader replicas (ELR): outside the ISR, but safe to elect, because they hold every
         /// committed record.
-        pub elr: Vec<NodeId>,
+        pub elr: NodeIds,
         /// The last known ELR: replicas that would be in the ELR, but may have lost records that they had not
         /// synced to disk. A replica comes here by an unclean shutdown, a log that goes offline, or an import
         /// from Kafka.
-        pub last_known_elr: Vec<NodeId>,
+        pub last_known_elr: NodeIds,
         /// The members of `replicas` that a reassignment is adding (KIP-455).
-        pub adding_replicas: Vec<NodeId>,
+        pub adding_replicas: NodeIds,
         /// The members of `replicas` that a reassignment will remove when it completes.
-        pub removing_replicas: Vec<NodeId>,
+        pub removing_replicas: NodeIds,
         /// [`NodeId::NONE`] while the partition has no leader.
         pub leader: NodeId,
         pub leader_epoch: LeaderEpoch,
@@ -44,12 +45,12 @@ impl PartitionState {
     pub fn new(replicas: Vec<NodeId>, isr: Vec<NodeId>) -> Self {
         let leader = isr[0];
         Self {
-            replicas,
-            isr,
-            elr: Vec::new(),
-            last_known_elr: Vec::new(),
-            adding_replicas: Vec::new(),
-            removing_replicas: Vec::new(),
+            replicas: replicas.into(),
+            isr: isr.into(),
+            elr: NodeIds::default(),
+            last_known_elr: NodeIds::default(),
+            adding_replicas: NodeIds::default(),
+            removing_replicas: NodeIds::default(),
             leader,
             leader_epoch: LeaderEpoch(0),
             partition_epoch: 0,

@@ -80,15 +80,22 @@ pub enum MetadataRecord {
     ForgetTopicRemovals(u64),
     /// The node with this data directory has been removed from the cluster, and may never join it again.
     RemovedDirectory(NodeId, Id),
+    /// Stands for a list of other records, whose encoding has `size` bytes and is compressed as one LZ4
+    /// block. It occurs only directly in a batch, and never in a snapshot or in another such record.
+    Compressed {
+        size: u64,
+        block: Bytes,
+    },
 }
 
 impl MetadataRecord {
     /// The lowest cluster level at which every node can read this record.
     pub fn required_level(&self) -> ClusterLevel {
         match self {
-            Self::Lineage(..) | Self::ForgetTopicRemovals(_) | Self::RemovedDirectory(..) => {
-                ClusterLevel::STAMPS
-            }
+            Self::Lineage(..)
+            | Self::ForgetTopicRemovals(_)
+            | Self::RemovedDirectory(..)
+            | Self::Compressed { .. } => ClusterLevel::STAMPS,
             _ => ClusterLevel::FIRST,
         }
     }
@@ -128,6 +135,7 @@ impl Wire for MetadataRecord {
             Self::Lineage(node, lineage) => lineage.put(begin_record(writer, 12).i32(node.0)),
             Self::ForgetTopicRemovals(count) => count.put(begin_record(writer, 13)),
             Self::RemovedDirectory(node, directory) => directory.put(begin_record(writer, 14).i32(node.0)),
+            Self::Compressed { size, block } => block.put(begin_record(writer, 15).u64(*size)),
         }
         writer.tags(&[]);
     }
@@ -150,6 +158,7 @@ impl Wire for MetadataRecord {
             12 => Self::Lineage(Wire::get(reader)?, Wire::get(reader)?),
             13 => Self::ForgetTopicRemovals(reader.u64()?),
             14 => Self::RemovedDirectory(Wire::get(reader)?, reader.id()?),
+            15 => Self::Compressed { size: reader.u64()?, block: Wire::get(reader)? },
             _ => return Err(FROM_NEWER_RELEASE),
         };
         reader.skip_tags().map(|()| record)

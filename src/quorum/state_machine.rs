@@ -27,6 +27,10 @@ pub(super) const FILE: &str = "ottla-metadata.snapshot";
 const VERSION: i16 = 1;
 /// How many bytes of the latest batches stay in memory. A broker that is further behind gets the whole image.
 const RECENT_BYTES: usize = 1 << 20;
+/// What each partition adds to [`RECENT_BYTES`]. It leaves room for a failover that changes every partition.
+const RECENT_BYTES_PER_PARTITION: usize = 128;
+/// A larger batch is replayed on a blocking thread, so that it holds up no heartbeat.
+const MAX_INLINE_BATCH_BYTES: usize = 16 << 10;
 const SNAPSHOT_RETRY_BACKOFF: Duration = Duration::from_secs(5);
 /// The estimated size of a log entry without its records.
 pub(super) const ENTRY_BYTES: usize = 64;
@@ -51,8 +55,9 @@ struct StateMachineInner {
 #[derive(Debug, Default)]
 struct AppliedState {
     meta: SnapshotMeta,
-    /// The latest batches that changed the image, oldest first, each with its log index.
-    recent: VecDeque<(u64, MetadataBatch)>,
+    /// The latest batches that changed the image, oldest first, each with its log index and its size without
+    /// compression.
+    recent: VecDeque<(u64, MetadataBatch, usize)>,
     recent_bytes: usize,
     bytes_since_snapshot: u64,
 }
@@ -93,24 +98,33 @@ impl MetadataStateMachine {
     /// in memory.
     pub(super) fn batches_since(&self, index: u64) -> Option<Vec<(u64, MetadataBatch)>> {
         let applied = self.0.applied.lock();
-        let first = applied.recent.iter().rposition(|(_, batch)| batch.base_index == index)?;
-        Some(applied.recent.range(first..).cloned().collect())
+        let first = applied.recent.iter().rposition(|(_, batch, _)| batch.base_index == index)?;
+        Some(applied.recent.range(first..).map(|(index, batch, _)| (*index, batch.clone())).collect())
     }
 
     /// Applies a committed entry, and returns whether it changed the image. A batch that was decided on
     /// another image than the current one is skipped.
     pub(super) fn apply_entry(&self, entry: RaftEntry) -> Result<bool, Malformed> {
+        // Replay before taking the lock, which the quorum's thread needs. Entries are applied one at a time.
+        let before = self.0.image.borrow().clone();
+        let mut replayed = None;
+        if let Payload::Normal(batch) = &entry.payload
+            && batch.base_index == before.index
+        {
+            let mut image = MetadataImage::clone(&before);
+            let plain_bytes = image.replay_batch(entry.log_id.index, batch)?;
+            replayed = Some((image, plain_bytes));
+        }
+        let changed = replayed.is_some();
         let mut applied = self.0.applied.lock();
-        let mut changed = false;
         match entry.payload {
-            Payload::Normal(batch) if batch.base_index == self.0.image.borrow().index => {
-                let mut image = MetadataImage::clone(&self.0.image.borrow());
-                image.replay_batch(entry.log_id.index, &batch)?;
-                self.0.image.send_replace(Arc::new(image));
-                applied.remember_batch(entry.log_id.index, batch);
-                changed = true;
+            Payload::Normal(batch) => {
+                if let Some((image, plain_bytes)) = replayed {
+                    applied.remember_batch(&image, batch, plain_bytes);
+                    self.0.image.send_replace(Arc::new(image));
+                }
             }
-            Payload::Normal(_) | Payload::Blank => {}
+            Payload::Blank => {}
             Payload::Membership(membership) => {
                 applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership)
             }
@@ -144,14 +158,15 @@ impl MetadataStateMachine {
 }
 
 impl AppliedState {
-    fn remember_batch(&mut self, index: u64, batch: MetadataBatch) {
-        self.bytes_since_snapshot += batch.records.len() as u64;
-        self.recent_bytes += ENTRY_BYTES + batch.records.len();
-        self.recent.push_back((index, batch));
-        while self.recent_bytes > RECENT_BYTES
-            && let Some((_, oldest)) = self.recent.pop_front()
+    /// `image` is the result of `batch`, whose records have `plain_bytes` without compression.
+    fn remember_batch(&mut self, image: &MetadataImage, batch: MetadataBatch, plain_bytes: usize) {
+        self.bytes_since_snapshot += plain_bytes as u64;
+        self.recent_bytes += ENTRY_BYTES + plain_bytes;
+        self.recent.push_back((image.index, batch, plain_bytes));
+        while self.recent_bytes > RECENT_BYTES + RECENT_BYTES_PER_PARTITION * image.user_partitions
+            && let Some((_, _, oldest_bytes)) = self.recent.pop_front()
         {
-            self.recent_bytes -= ENTRY_BYTES + oldest.records.len();
+            self.recent_bytes -= ENTRY_BYTES + oldest_bytes;
         }
     }
 }
@@ -203,7 +218,12 @@ impl RaftStateMachine<Types> for MetadataStateMachine {
         S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
     {
         while let Some((entry, responder)) = entries.try_next().await? {
-            let changed = self.apply_entry(entry).map_err(io::Error::other)?;
+            let is_large =
+                matches!(&entry.payload, Payload::Normal(it) if it.records.len() > MAX_INLINE_BATCH_BYTES);
+            let machine = self.clone();
+            let apply = move || machine.apply_entry(entry);
+            let applied = if is_large { blocking(apply).await } else { apply() };
+            let changed = applied.map_err(io::Error::other)?;
             if let Some(responder) = responder {
                 responder.send(changed);
             }

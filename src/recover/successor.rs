@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 
 use crate::config::{DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES};
 use crate::metadata::{
-    BrokerRegistration, BrokerState, ConfigResource, MetadataImage, MetadataRecord, PartitionState,
+    BrokerRegistration, BrokerState, ConfigResource, MetadataImage, MetadataRecord, NodeIds, PartitionState,
 };
 use crate::types::{Id, LeaderEpoch, NodeId, ProducerId};
 
@@ -44,8 +44,8 @@ pub(super) fn image(old: &MetadataImage, cluster: Id, survivors: &BTreeSet<NodeI
                 replicas.extend(in_turn.next());
             }
             let state = PartitionState {
-                isr: Vec::new(),
-                last_known_elr: replicas.clone(),
+                isr: NodeIds::default(),
+                last_known_elr: replicas.clone().into(),
                 leader: NodeId::NONE,
                 leader_epoch: LeaderEpoch(state.leader_epoch.0 + LEADER_EPOCH_GAP),
                 partition_epoch: state.partition_epoch + 1,

@@ -52,6 +52,7 @@ mod replica_selector;
 #[cfg(test)]
 mod tests;
 mod throttle;
+mod topic_updates;
 mod write_back;
 
 pub use disk_gate::DiskGate;

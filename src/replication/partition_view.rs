@@ -25,9 +25,6 @@ pub struct PartitionView {
     /// This broker's epoch. It is `None` unless the image holds the registration of this very process, and
     /// without that no replica here leads or follows.
     pub broker_epoch: Option<i64>,
-    /// Whether a topic that changed with this view has a replica here that lacks a leader or an open log. The
-    /// controller needs to hear of such a replica at once.
-    pub needs_replica_report: bool,
     /// Rises with each change that may affect the replica fetchers: which partitions are followed, from which
     /// address, in which leader epoch, in which durability mode or under which throttle.
     pub(super) fetcher_assignment_version: u64,
@@ -42,14 +39,14 @@ pub struct PartitionView {
 }
 
 /// One topic, with this broker's replicas of it.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct HostedTopic {
     pub topic: Arc<TopicImage>,
     pub config: Arc<TopicConfig>,
     /// `min.insync.replicas`, if it is set for the topic or the broker.
     pub min_isr: Option<usize>,
-    /// One entry for each of the topic's partitions, by index.
-    pub partitions: Vec<HostedPartition>,
+    /// One entry for each of the topic's partitions, by index. Views share the entries until one changes.
+    pub partitions: Arc<[HostedPartition]>,
     pub traffic: Arc<TopicTraffic>,
 }
 
@@ -106,24 +103,28 @@ impl HostedTopic {
             "{} lacks a partition's entry",
             topic.name
         );
-        (0..).zip(partitions).zip(&topic.partitions).filter_map(|((index, hosted), state)| {
-            let mut replica = LocalReplica {
-                topic,
-                index,
-                state,
-                partition: None,
-                damaged_in_epoch: None,
-                reopening_after_epoch: None,
-            };
-            match hosted {
-                HostedPartition::NotHosted => return None,
-                HostedPartition::OpenFailed { .. } => {}
-                HostedPartition::Reopening(epoch) => replica.reopening_after_epoch = Some(*epoch),
-                HostedPartition::Damaged(epoch) => replica.damaged_in_epoch = Some(*epoch),
-                HostedPartition::Open(partition) => replica.partition = Some(partition),
-            }
-            Some(replica)
-        })
+        (0..partitions.len()).filter_map(|index| self.replica(index))
+    }
+
+    /// This broker's replica of the partition `index`, if it has one.
+    pub fn replica(&self, index: usize) -> Option<LocalReplica<'_>> {
+        let hosted = self.partitions.get(index)?;
+        let mut replica = LocalReplica {
+            topic: &self.topic,
+            index: index as i32,
+            state: &self.topic.partitions[index],
+            partition: None,
+            damaged_in_epoch: None,
+            reopening_after_epoch: None,
+        };
+        match hosted {
+            HostedPartition::NotHosted => return None,
+            HostedPartition::OpenFailed { .. } => {}
+            HostedPartition::Reopening(epoch) => replica.reopening_after_epoch = Some(*epoch),
+            HostedPartition::Damaged(epoch) => replica.damaged_in_epoch = Some(*epoch),
+            HostedPartition::Open(partition) => replica.partition = Some(partition),
+        }
+        Some(replica)
     }
 }
 
@@ -208,6 +209,14 @@ impl PartitionView {
     /// The replicas on this broker whose logs are open.
     pub fn open_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
         self.replicas().filter_map(|replica| replica.partition)
+    }
+
+    /// Like [`Self::open_partitions`], for the topics that are compacted. It looks at no other partition.
+    pub(super) fn compacted_partitions(&self) -> impl Iterator<Item = &Arc<Partition>> {
+        let mut compacted: Vec<_> =
+            self.topics.values().filter(|hosted| hosted.config.cleanup_policy.compact).collect();
+        compacted.sort_unstable_by(|one, other| one.topic.name.cmp(&other.topic.name));
+        compacted.into_iter().flat_map(|hosted| hosted.replicas()).filter_map(|replica| replica.partition)
     }
 
     /// How many replicas this broker has, and how many of them are offline.

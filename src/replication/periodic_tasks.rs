@@ -1,5 +1,6 @@
 //! Runs the periodic work on this broker's logs: checkpoints, retention, compaction, producer expiry,
-//! shrinking the ISR, refilling the disk's ballast file, reopening offline logs, and the search for damaged batches.
+//! shrinking the ISR, refilling the disk's ballast file, reopening offline logs, the search for damaged
+//! batches, and giving free memory back to the system.
 //!
 //! Each task has one timer for all partitions. So a long compaction delays no other task, and an idle
 //! partition causes no wake-up of its own.
@@ -18,6 +19,9 @@ use crate::storage::{LogError, LogResult};
 const MIN_INTERVAL: Duration = Duration::from_millis(10);
 /// How often the ballast file is refilled.
 const BALLAST_INTERVAL: Duration = Duration::from_secs(10);
+/// How long after a large change of the metadata the free memory is given back. By then the fetchers have
+/// caught up with the change too.
+const MEMORY_RETURN_DELAY: Duration = Duration::from_secs(5);
 
 /// Runs all the periodic tasks, until it is dropped.
 pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
@@ -50,6 +54,7 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         ballast,
         offline_replicas::reopen_offline_replicas(&manager),
         damaged_replicas::scrub(&manager),
+        return_memory_after_large_changes(&manager),
         damaged_replicas::examine_suspects(&manager)
     );
 }
@@ -97,7 +102,24 @@ async fn run_cleaner(manager: &ReplicaManager) {
     loop {
         await_cleaner_backoff(manager).await;
         let memory_bytes = current_config(manager).cleaner_memory_bytes.min(max_memory_bytes);
-        run_round(manager, "compact", move |partition| compact(partition, max_lag, memory_bytes)).await;
+        let view = manager.metadata_cache.view();
+        blocking(move || {
+            for partition in view.compacted_partitions() {
+                let compacted = compact(partition, max_lag, memory_bytes);
+                compacted.unwrap_or_else(|error| log_failure("compact", partition, &error));
+            }
+        })
+        .await;
+    }
+}
+
+/// During a failover of many partitions, a node holds several images and views at once. The allocator would
+/// keep that memory for good.
+async fn return_memory_after_large_changes(manager: &ReplicaManager) {
+    loop {
+        manager.large_change_applied.notified().await;
+        tokio::time::sleep(MEMORY_RETURN_DELAY).await;
+        blocking(sys::return_free_memory).await;
     }
 }
 

@@ -6,22 +6,28 @@
 use std::collections::{BTreeSet, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use parking_lot::Mutex;
+use tokio::sync::Notify;
 
 use super::damaged_replicas::{self, FailedReplicaAction};
 use super::partition_context::PartitionContext;
 use super::partition_view::{HostedPartition, HostedTopic, LocalReplica};
 use super::removed_replicas::RemovedReplicas;
+use super::topic_updates::{TopicUpdate, TopicUpdates};
 use super::{DiskGate, IsrChange, MetadataCache, Partition, PartitionView};
 use crate::config::{Config, ThrottleSide};
-use crate::metadata::{ConfigResource, MetadataImage, PartitionState};
-use crate::platform::{Meter, Now, blocking, in_parallel, spawn};
+use crate::metadata::{MetadataImage, PartitionState};
+use crate::platform::{Meter, blocking, in_parallel, spawn};
 use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
 use crate::types::{ClusterLevel, Id, NodeId, TopicId, TopicName, TopicPartition};
 
 /// The offline replicas that are to be tried again now, by topic id and partition index.
 type DueReplicas = BTreeSet<(TopicId, i32)>;
+
+/// An image that concerns this many partitions counts as a large change.
+const LARGE_CHANGE_PARTITIONS: usize = 1000;
 
 /// Owns the life cycle of this broker's replicas.
 #[derive(Debug)]
@@ -39,6 +45,10 @@ pub struct ReplicaManager {
     /// Held while metadata is applied. The value is true once the logs are closed, and nothing is applied any
     /// more.
     apply_lock: Mutex<bool>,
+    /// How many views have changed this broker's registration, or a replica that is offline or has no leader.
+    troubled_views: AtomicU64,
+    /// Notified after each large change.
+    pub(super) large_change_applied: Notify,
 }
 
 impl ReplicaManager {
@@ -62,7 +72,16 @@ impl ReplicaManager {
             incarnation_id,
             damaged_dirs: Mutex::default(),
             apply_lock: Mutex::new(false),
+            troubled_views: AtomicU64::new(0),
+            large_change_applied: Notify::new(),
         })
+    }
+
+    /// A number that rises whenever a replica here may have gone offline or lost its leader, and when this
+    /// broker's registration changes. Read it before the view. A caller that then finds every replica healthy
+    /// need not look again until the number has risen.
+    pub fn trouble_count(&self) -> u64 {
+        self.store.failure_count.load(Ordering::SeqCst) + self.troubled_views.load(Ordering::SeqCst)
     }
 
     /// Waits until a leader on this broker has a pending ISR change, and returns all such changes by topic id
@@ -141,95 +160,63 @@ impl ReplicaManager {
         }
     }
 
-    /// Applies `image` to the topics that differ from the current view's image, and to the topics in `names`.
-    /// The caller must hold `apply_lock`.
-    fn apply_to_topics(&self, image: Arc<MetadataImage>, mut names: BTreeSet<TopicName>, due: &DueReplicas) {
+    /// Applies `image` to the partitions that differ from the current view's image, and to all partitions of
+    /// the topics in `forced`. The caller must hold `apply_lock`.
+    fn apply_to_topics(&self, image: Arc<MetadataImage>, forced: BTreeSet<TopicName>, due: &DueReplicas) {
         let old = self.metadata_cache.view();
         let node = self.context.node;
-        let registration =
-            image.brokers.get(&node).filter(|broker| broker.process.incarnation_id == self.incarnation_id);
-        let broker_epoch = registration.map(|broker| broker.epoch);
+        let registration = image.brokers.get(&node);
+        let has_new_registration = registration != old.image.brokers.get(&node);
+        let own_registration = registration.filter(|it| it.process.incarnation_id == self.incarnation_id);
+        let broker_epoch = own_registration.map(|broker| broker.epoch);
         let layers = image.config_layers(&self.config);
-        let old_layers = old.image.config_layers(&self.config);
-        let mut affects_fetchers = !names.is_empty() || image.brokers != old.image.brokers;
-        names.append(&mut image.changed_topics(&old.image));
-        // The broker's dynamic settings are every topic's defaults, and every role depends on its
-        // registration.
-        if layers.broker != old_layers.broker
-            || layers.all_brokers != old_layers.all_brokers
-            || broker_epoch.is_some() != old.broker_epoch.is_some()
-        {
-            names.extend(image.topics.keys().cloned());
-        }
 
-        let is_kept = |replica: &LocalReplica<'_>| {
-            let topic = image.topic_by_id(replica.topic.id);
-            let state = topic.and_then(|topic| topic.partitions.get(replica.index as usize));
-            state.is_some_and(|state| state.is_hosted_by(node))
-        };
-        let hosted_before =
-            names.iter().filter_map(|name| old.topics.get(name)).flat_map(|hosted| hosted.replicas());
-        let deleted: Vec<_> = hosted_before.filter(|replica| !is_kept(replica)).collect();
-        RemovedReplicas::log_hosted(&deleted, &image);
-        self.delete_logs(&deleted, &image);
-
+        let mut updates = TopicUpdates::between(&old, &image, layers, broker_epoch.is_some(), &forced);
+        RemovedReplicas::log_hosted(&updates.deleted_replicas, &image);
+        self.delete_logs(&updates.deleted_replicas, &image);
+        self.open_missing_logs(&mut updates.changed, due);
         let mut topics = old.topics.clone();
-        let mut changed = Vec::new();
-        for name in &names {
-            let before = topics.remove(name);
-            let Some(topic) = image.topics.get(name) else {
-                affects_fetchers = true;
-                continue;
-            };
-            // A topic that was deleted and created again under the same name keeps nothing of the old one.
-            let before = before.filter(|before| before.topic.id == topic.id);
-            let overrides = image.config(&ConfigResource::Topic(name.clone()));
-            let config = Arc::new(layers.topic(overrides));
-            affects_fetchers |= before.as_ref().is_none_or(|before| {
-                before.topic != *topic
-                    || before.config != config
-                    || self.has_failed_replica_to_handle(before, due)
-            });
-            changed.push(HostedTopic {
-                topic: topic.clone(),
-                config,
-                min_isr: layers.min_isr(overrides),
-                partitions: before.as_ref().map(|hosted| hosted.partitions.clone()).unwrap_or_default(),
-                traffic: before.map(|hosted| hosted.traffic.clone()).unwrap_or_default(),
-            });
+        for name in &updates.removed {
+            topics.remove(name);
         }
-        self.open_missing_logs(&mut changed, due);
-        changed.iter().for_each(|hosted| apply_partition_states(hosted, broker_epoch.is_some()));
+        for update in &updates.changed {
+            update.apply_partition_states(broker_epoch.is_some());
+            topics.insert(update.hosted.topic.name.clone(), Arc::new(update.hosted.clone()));
+        }
 
-        let needs_replica_report = changed
-            .iter()
-            .flat_map(HostedTopic::replicas)
-            .any(|replica| replica.partition.is_none() || replica.state.leader == NodeId::NONE);
-        topics.extend(changed.into_iter().map(|hosted| (hosted.topic.name.clone(), Arc::new(hosted))));
         let verifies_transactions = layers.verifies_transactions();
         let throttle_rates = [ThrottleSide::Leader, ThrottleSide::Follower].map(|side| layers.throttle(side));
         let reassignment_rate = layers.reassignment_rate();
-        affects_fetchers |=
-            throttle_rates != old.throttle_rates || reassignment_rate != old.reassignment_rate;
+        let affects_fetchers = updates.replicas().next().is_some()
+            || !updates.deleted_replicas.is_empty()
+            || image.brokers != old.image.brokers
+            || throttle_rates != old.throttle_rates
+            || reassignment_rate != old.reassignment_rate;
         let view = PartitionView {
             image,
             node,
             broker_epoch,
-            needs_replica_report,
             fetcher_assignment_version: old.fetcher_assignment_version + u64::from(affects_fetchers),
             throttle_rates,
             reassignment_rate,
             verifies_transactions,
             topics,
         };
-        // Fail the requests that wait on a deleted replica only once the new view is in place, so that their
-        // retries see the new view.
         self.metadata_cache.publish(view, || {
-            deleted
-                .iter()
-                .filter_map(|replica| replica.partition)
-                .for_each(|partition| partition.take_out_of_service())
+            // Fail the requests that wait on a deleted replica only once the new view is in place, so that
+            // their retries see the new view.
+            let deleted = updates.deleted_replicas.iter().filter_map(|replica| replica.partition);
+            deleted.for_each(|partition| partition.take_out_of_service());
+            // Look for trouble only now too. A new log may have failed, and raised the count, while it was in
+            // no view.
+            let is_troubled = |it: LocalReplica<'_>| it.state.leader == NodeId::NONE || it.is_offline();
+            if has_new_registration || updates.replicas().any(is_troubled) {
+                self.troubled_views.fetch_add(1, Ordering::SeqCst);
+            }
         });
+        if updates.partition_count() >= LARGE_CHANGE_PARTITIONS {
+            self.large_change_applied.notify_one();
+        }
     }
 
     /// Deletes the logs of `replicas`. Also deletes each damaged log that was set aside, once `image` shows
@@ -272,39 +259,45 @@ impl ReplicaManager {
         deleted.inspect_err(|error| tracing::error!("cannot delete {name}: {error}")).ok()?
     }
 
-    /// Gives each of `topics` an entry for every partition, acts on its failed replicas, and opens in
-    /// parallel the logs that this broker should have and does not.
-    fn open_missing_logs(&self, topics: &mut [HostedTopic], due: &DueReplicas) {
-        // Each log to open, as a position in `topics` and a partition index.
+    /// Acts on the failed replicas among the partitions that `updates` concern, and opens in parallel the
+    /// logs that this broker should have and does not.
+    fn open_missing_logs(&self, updates: &mut [TopicUpdate], due: &DueReplicas) {
+        // Each log to open, as a position in `updates` and a partition index.
         let mut missing = Vec::new();
-        for (position, HostedTopic { topic, partitions, .. }) in topics.iter_mut().enumerate() {
-            partitions.resize(topic.partitions.len(), HostedPartition::NotHosted);
-            for (index, (hosted, state)) in partitions.iter_mut().zip(&topic.partitions).enumerate() {
+        for (position, update) in updates.iter_mut().enumerate() {
+            let topic = update.hosted.topic.clone();
+            for index in update.indexes.clone() {
+                let state = &topic.partitions[index];
+                let hosted = &update.hosted.partitions[index];
                 if !self.config.cluster.is_broker || !state.is_hosted_by(self.context.node) {
-                    *hosted = HostedPartition::NotHosted;
+                    if !matches!(hosted, HostedPartition::NotHosted) {
+                        update.set_entry(index, HostedPartition::NotHosted);
+                    }
                     continue;
                 }
                 let is_due = due.contains(&(topic.id, index as i32));
                 if let Some(action) = damaged_replicas::next_action(hosted, state, self.context.node, is_due)
                 {
                     let name = TopicPartition { topic: topic.name.clone(), partition: index as i32 };
-                    *hosted = self.handle_failed_replica(action, hosted, name, state);
+                    let entry = self.handle_failed_replica(action, hosted, name, state);
+                    update.set_entry(index, entry);
                 }
-                if matches!(hosted, HostedPartition::NotHosted) {
+                if matches!(update.hosted.partitions[index], HostedPartition::NotHosted) {
                     missing.push((position, index));
                 }
             }
         }
-        let opened =
-            in_parallel(&missing, |(position, index)| self.open_log(&topics[*position], *index as i32));
-        for ((position, index), hosted) in missing.into_iter().zip(opened) {
-            topics[position].partitions[index] = hosted;
+        let opened = in_parallel(&missing, |(position, index)| {
+            self.open_log(&updates[*position].hosted, *index as i32)
+        });
+        for ((position, index), entry) in missing.into_iter().zip(opened) {
+            updates[position].set_entry(index, entry);
         }
     }
 
     /// Whether an action is due for any failed replica of the topic.
     fn has_failed_replica_to_handle(&self, hosted: &HostedTopic, due: &DueReplicas) -> bool {
-        let mut replicas = (0..).zip(&hosted.partitions).zip(&hosted.topic.partitions);
+        let mut replicas = (0..).zip(hosted.partitions.iter()).zip(&hosted.topic.partitions);
         replicas.any(|((index, replica), state)| {
             let is_due = due.contains(&(hosted.topic.id, index));
             damaged_replicas::next_action(replica, state, self.context.node, is_due).is_some()
@@ -391,17 +384,5 @@ impl ReplicaManager {
         }
         partitions.iter().for_each(|partition| partition.take_out_of_service());
         failures.len()
-    }
-}
-
-/// Gives each open replica of the topic its settings and its partition state, by which it becomes a leader or
-/// a follower. No replica takes a role unless this process is registered.
-fn apply_partition_states(hosted: &HostedTopic, is_registered: bool) {
-    let now = Now::read().instant;
-    for (replica, state) in hosted.partitions.iter().zip(&hosted.topic.partitions) {
-        if let HostedPartition::Open(partition) = replica {
-            partition.log.reconfigure(hosted.config.clone());
-            partition.apply_partition_state(Some(state).filter(|_| is_registered), hosted.min_isr, now);
-        }
     }
 }

@@ -17,7 +17,11 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
 
 /// A partition on brokers 1, 2 and 3, led by the first member of `isr`.
 fn state(isr: &[i32], elr: &[i32], partition_epoch: i32) -> PartitionState {
-    PartitionState { elr: nodes(elr), partition_epoch, ..PartitionState::new(nodes(&[1, 2, 3]), nodes(isr)) }
+    PartitionState {
+        elr: nodes(elr).into(),
+        partition_epoch,
+        ..PartitionState::new(nodes(&[1, 2, 3]), nodes(isr))
+    }
 }
 
 fn log_offsets(high_watermark: i64, synced_offset: i64, log_end_offset: i64) -> LogOffsets {

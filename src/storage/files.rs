@@ -6,6 +6,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::atomic::AtomicU64;
 use std::sync::{Arc, OnceLock, Weak};
 
 use parking_lot::{Mutex, MutexGuard};
@@ -35,6 +36,8 @@ pub struct LogStore {
     pub(super) producer_limit: Limit,
     /// Notified when a read meets a bad batch, so that a background task examines the suspect segments.
     pub damage_suspected: Notify,
+    /// How many logs have gone offline. While it stays the same, nobody needs to look for offline logs.
+    pub failure_count: AtomicU64,
     max_open_files: usize,
     /// The open files, in the order in which a second-chance (clock) policy considers them for closing.
     open: Mutex<VecDeque<Weak<LazyFile>>>,
@@ -51,6 +54,7 @@ impl LogStore {
             bulk_sync: OnceLock::new(),
             producer_limit,
             damage_suspected: Notify::new(),
+            failure_count: AtomicU64::new(0),
             max_open_files: max_open_files.max(1),
             open: Mutex::default(),
             evicting: Mutex::default(),

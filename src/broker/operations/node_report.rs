@@ -92,7 +92,7 @@ fn list_moves(image: &MetadataImage) -> Vec<(String, Vec<ReportedMove>)> {
         let mut moves = Vec::new();
         for (partition, state) in (0..).zip(&topic.partitions) {
             if state.is_reassigning() {
-                moves.push(ReportedMove { partition, adding_replicas: state.adding_replicas.clone() });
+                moves.push(ReportedMove { partition, adding_replicas: state.adding_replicas.to_vec() });
             }
         }
         if !moves.is_empty() {

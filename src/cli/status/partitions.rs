@@ -85,8 +85,8 @@ impl PartitionSummary {
                 let ongoing = moves.and_then(|moves| moves.get(&index));
                 let leader = NodeId(partition.leader_id.0);
                 let state = PartitionState {
-                    isr: node_ids(&partition.isr_nodes),
-                    adding_replicas: ongoing.cloned().unwrap_or_default(),
+                    isr: node_ids(&partition.isr_nodes).into(),
+                    adding_replicas: ongoing.cloned().unwrap_or_default().into(),
                     ..PartitionState::new(node_ids(&partition.replica_nodes), vec![leader])
                 };
                 let mut down = Vec::new();

@@ -71,10 +71,10 @@ fn batch_records(number: i32) -> Vec<MetadataRecord> {
     let name = TopicName::new(&format!("t{number}")).unwrap();
     let nodes = |first| vec![NodeId(first), NodeId(first + 1)];
     let state = PartitionState {
-        elr: nodes(3),
-        last_known_elr: nodes(5),
-        adding_replicas: nodes(6),
-        removing_replicas: nodes(7),
+        elr: nodes(3).into(),
+        last_known_elr: nodes(5).into(),
+        adding_replicas: nodes(6).into(),
+        removing_replicas: nodes(7).into(),
         leader_epoch: LeaderEpoch(number),
         partition_epoch: 7,
         ..PartitionState::new(nodes(1), vec![NodeId(2), NodeId(1)])

@@ -131,7 +131,7 @@ fn a_replica_that_the_survivor_never_heard_of_is_set_aside_and_not_deleted() {
         cluster.kill(1);
         client.retry(async |client| client.reassign(PARTITION, Some(&[4])).await).await.unwrap();
         cluster
-            .wait_until("the partition has moved", |it| it.first_partition(TOPIC).isr == [NodeId(4)])
+            .wait_until("the partition has moved", |it| it.first_partition(TOPIC).isr[..] == [NodeId(4)])
             .await;
         cluster.kill_all();
         let successor = recover(&cluster.nodes[&1].disk, &[4], None).unwrap();

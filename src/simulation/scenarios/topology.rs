@@ -18,7 +18,7 @@ use crate::types::NodeId;
 
 impl SimCluster {
     fn partitions(&self) -> Vec<PartitionState> {
-        self.latest_image().topics.values().flat_map(|topic| topic.partitions.clone()).collect()
+        self.latest_image().topics.values().flat_map(|topic| topic.partitions.iter().cloned()).collect()
     }
 
     /// How many replicas each broker has that has any, once the moves in progress have ended.

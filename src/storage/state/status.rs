@@ -2,6 +2,8 @@
 //!
 //! A log that has failed or is closed never returns to service. Only a new `Log::open` brings it back.
 
+use std::sync::atomic::Ordering;
+
 use crate::storage::partition_dir::PartitionDir;
 use crate::storage::{LogError, LogResult};
 use crate::types::LeaderEpoch;
@@ -108,6 +110,7 @@ impl LogStatus {
                 dir.path.display()
             );
             self.phase = LogPhase::Offline;
+            dir.store.failure_count.fetch_add(1, Ordering::SeqCst);
         }
     }
 
