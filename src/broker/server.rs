@@ -110,7 +110,7 @@ impl BrokerServer {
         let store = LogStore::new(disk, environment.max_open_files, producer_ids);
         space.iter().for_each(|space| _ = store.space.set(space.clone()));
         store.open_data_dir(&data_dir).map_err(QuorumError::Journal)?;
-        let disk_gate = DiskGate::new(space);
+        let disk_gate = DiskGate::new(space.clone());
         let metadata_cache = Arc::<MetadataCache>::default();
         let throttles = Arc::<ReplicationThrottles>::default();
         let replica_manager = ReplicaManager::new(
@@ -142,6 +142,7 @@ impl BrokerServer {
             replica_manager.clone(),
             clean_shutdown_epoch,
         );
+        space.iter().for_each(|space| membership.watch_disk(space.activity.clone()));
 
         let node_client = Arc::new(NodeClient::new(environment.to_brokers).with_greeting(greeting(sender)));
         let fetchers = ReplicaFetcherManager {

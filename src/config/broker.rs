@@ -75,10 +75,14 @@ settings! {
         /// protocol. It cannot be set together with `inter.broker.listener.name`.
         inter_broker_protocol: Option<String> = "security.inter.broker.protocol",
             Choice(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "";
-        /// How often a broker sends a heartbeat to the active controller.
+        /// How often a broker sends a heartbeat to the active controller. Unless this is set, the broker also
+        /// sends a keep-alive every 250 ms.
         heartbeat_interval: Duration = "broker.heartbeat.interval.ms", int(1), "2000";
         /// How long the controller waits for a broker's heartbeat before it fences the broker and elects
         /// other leaders for its partitions. A broker whose port refuses connections is fenced at once.
+        /// Unless this is set on the broker or on the active controller, a broker is also fenced after 2 s
+        /// without a keep-alive, or after 4.5 times `broker.heartbeat.interval.ms` if that is set and is
+        /// longer.
         session_timeout: Duration = "broker.session.timeout.ms", int(1), "9000";
         /// Whether a broker has the leadership of its partitions moved to other replicas before it stops.
         controlled_shutdown: bool = "controlled.shutdown.enable", Bool, "true";

@@ -17,6 +17,7 @@ mod environment;
 mod group;
 mod ignored;
 mod internal_topics;
+mod keep_alive;
 mod layers;
 mod listener;
 mod load;

@@ -8,8 +8,8 @@
 //!
 //! A broker failover goes through these files:
 //!
-//! 1. `sessions` notices that the broker's heartbeats have stopped, or `requests` gets its controlled
-//!    shutdown.
+//! 1. `keep_alives` or `sessions` notices that the broker has fallen silent, or `requests` gets its
+//!    controlled shutdown.
 //! 2. `brokers` fences the broker, and removes it from every ISR.
 //! 3. `elections` elects a new leader for each partition that the broker led, in the same decision.
 //! 4. The other brokers fetch the records as a [`MetadataDelta`], in `requests`, and take up their new roles.
@@ -24,6 +24,7 @@ mod clients;
 mod cluster;
 mod configs;
 mod elections;
+mod keep_alives;
 mod leader_balance;
 mod levels;
 mod moves;
@@ -48,6 +49,7 @@ pub use self::caller_checks::ControllerCaller;
 pub use self::cluster::FeatureUpdate;
 pub use self::configs::{ConfigChange, ConfigOperation};
 pub use self::elections::{ElectionType, ReplicaLogEnd, ReplicaReport};
+pub use self::keep_alives::KeepAlive;
 pub use self::levels::SupportedLevels;
 pub use self::requests::{
     AllocateProducerIds, AlterPartition, BrokerHeartbeat, ControlledShutdown, ControllerRpc, FetchMetadata,

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::moves::PartitionSizes;
-use super::{Controller, ControllerCaller, Decider, ReplicaReport};
+use super::{Controller, ControllerCaller, Decider, KeepAlive, ReplicaReport};
 use crate::metadata::{BrokerProcess, BrokerState, MetadataBatch, MetadataImage};
 use crate::network::{ClientConnection, IncomingRpc, ResponseAction, Rpc, RpcRejection, rpc};
 use crate::protocol::{ErrorCode, message, variants};
@@ -135,6 +135,7 @@ impl Controller {
         serve_any_of!(
             RegisterBroker,
             BrokerHeartbeat,
+            KeepAlive,
             ControlledShutdown,
             FetchMetadata,
             AlterPartition,

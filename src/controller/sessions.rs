@@ -4,8 +4,8 @@
 //!
 //! A broker is fenced when no heartbeat has come for `broker.session.timeout.ms`, as in Kafka. It is also
 //! fenced at once when the connection of its heartbeats has closed and its port refuses new connections,
-//! because the two together show that the process is dead. So only a frozen or unreachable broker costs the
-//! whole timeout.
+//! because the two together show that the process is dead. A frozen or unreachable broker is usually fenced
+//! before the timeout too, by `keep_alives`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -16,6 +16,7 @@ use tokio::sync::watch;
 use tokio::time::Instant;
 
 use super::elections::ReplicaReports;
+use super::keep_alives::KeepAlives;
 use super::{Controller, ControllerCaller, ReplicaReport};
 use crate::metadata::{BrokerRegistration, BrokerState, MetadataImage};
 use crate::network::ClientConnection;
@@ -41,6 +42,8 @@ pub(super) struct BrokerSessions {
     by_node: watch::Sender<BTreeMap<NodeId, BrokerSession>>,
     /// When a broker that had no registration last asked to register.
     last_new_broker_at: Mutex<Option<Instant>>,
+    /// They are kept apart from `by_node`, because they are too frequent to wake its subscribers.
+    pub keep_alives: KeepAlives,
 }
 
 #[derive(Debug, Default)]
@@ -66,6 +69,7 @@ struct LastHeartbeat {
 impl BrokerSessions {
     pub fn clear(&self) {
         self.by_node.send_modify(BTreeMap::clear);
+        self.keep_alives.clear();
     }
 
     pub fn reports(&self) -> ReplicaReports {
@@ -142,14 +146,18 @@ impl BrokerSessions {
 }
 
 impl Controller {
+    /// Fences the brokers that fail during this term. Runs until it is dropped.
+    pub(super) async fn watch_broker_sessions(self: &Arc<Self>) {
+        self.inherit_silence_of_predecessor();
+        tokio::join!(self.watch_heartbeats(), self.watch_keep_alives());
+    }
+
     /// Keeps one task for each starting or unfenced broker, which fences that broker when its session ends.
     /// Dropping this future stops the tasks.
-    pub(super) async fn watch_broker_sessions(self: &Arc<Self>) {
+    async fn watch_heartbeats(self: &Arc<Self>) {
         let mut images = self.quorum.images();
         let mut watchers = BTreeMap::<_, AbortOnDrop<()>>::new();
-        // The brokers that a new controller finds get less than a whole session timeout for their first
-        // heartbeat, because they may have been silent since before the controller election.
-        let mut max_wait = self.config.broker.session_timeout * 2 / 3;
+        let mut is_inherited = true;
         loop {
             let image = images.borrow_and_update().clone();
             let is_live = |broker: &BrokerRegistration| {
@@ -160,28 +168,37 @@ impl Controller {
                     && image.brokers.get(node).is_some_and(|it| it.epoch == *epoch && is_live(it))
             });
             for (node, broker) in image.brokers.iter().filter(|(_, broker)| is_live(broker)) {
-                let watch =
-                    || self.clone().fence_when_session_ends(*node, broker.clone(), Instant::now() + max_wait);
+                let watch = || self.clone().fence_when_session_ends(*node, broker.clone(), is_inherited);
                 watchers.entry((*node, broker.epoch)).or_insert_with(|| AbortOnDrop(spawn(watch())));
             }
-            max_wait = self.config.broker.session_timeout;
+            is_inherited = false;
             if images.changed().await.is_err() {
                 return;
             }
         }
     }
 
-    /// Fences `node` when its session expires or its process is dead. `first_deadline` applies until its
-    /// first heartbeat. This never returns: `watch_broker_sessions` drops the task once the image shows the
-    /// broker fenced.
+    /// The session timeout of `node`. If this controller has none set, a longer one that is set on the broker
+    /// holds.
+    fn session_timeout_of(&self, node: NodeId, epoch: i64) -> Duration {
+        let own = self.config.broker.session_timeout;
+        match self.sessions.keep_alives.timeout_of(node, epoch) {
+            Some(asked) if !self.config.has_given_session_timeout() => own.max(asked),
+            _ => own,
+        }
+    }
+
+    /// Fences `node` when its session expires or its process is dead. `is_inherited` says that the broker
+    /// registered before this term. This never returns: `watch_heartbeats` drops the task once the image
+    /// shows the broker fenced.
     async fn fence_when_session_ends(
         self: Arc<Self>,
         node: NodeId,
         broker: BrokerRegistration,
-        first_deadline: Instant,
+        is_inherited: bool,
     ) {
         let epoch = broker.epoch;
-        let timeout = self.config.broker.session_timeout;
+        let began = Instant::now();
         let mut is_overdue = false;
         loop {
             let heartbeat = self.sessions.last_heartbeat(node, epoch);
@@ -193,16 +210,28 @@ impl Controller {
                     heartbeat.and_then(|heartbeat| heartbeat.connection),
                 ),
             };
-            let deadline = heartbeat_at.map_or(first_deadline, |at| at + timeout);
+            let deadline = || {
+                let timeout = self.session_timeout_of(node, epoch);
+                // The brokers that a new controller finds get less than a whole session timeout for their
+                // first heartbeat, because they may have been silent since before the controller election.
+                let first_wait = if is_inherited { timeout * 2 / 3 } else { timeout };
+                heartbeat_at.map_or(began + first_wait, |at| at + timeout)
+            };
+            // The deadline moves if the broker's first keep-alive asks for a longer timeout.
+            let expiry = async {
+                while Instant::now() < deadline() {
+                    tokio::time::sleep_until(deadline()).await;
+                }
+            };
             let why = tokio::select! {
                 biased;
-                () = tokio::time::sleep_until(deadline) => "has been silent for broker.session.timeout.ms",
+                () = expiry => "has been silent for broker.session.timeout.ms",
                 true = self.is_dead(&broker, connection.as_deref()) => "refuses connections",
                 () = self.next_heartbeat(node, epoch, heartbeat_at, connection.as_ref()) => continue,
             };
             // If the timer fired late, it may be this process that stalled, with heartbeats waiting to be
             // read. Allow one more interval to read them before fencing the broker.
-            if !std::mem::replace(&mut is_overdue, true) && Instant::now() > deadline + PROBE_INTERVAL {
+            if !std::mem::replace(&mut is_overdue, true) && Instant::now() > deadline() + PROBE_INTERVAL {
                 tokio::time::sleep(PROBE_INTERVAL).await;
                 continue;
             }

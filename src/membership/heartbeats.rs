@@ -5,6 +5,7 @@
 //! id, the node stops.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use super::{LifecycleManager, REQUEST_TIMEOUT, RegistrationStep};
@@ -27,7 +28,11 @@ impl LifecycleManager {
         };
         let stay = async {
             while let Some(epoch) = self.register(&request).await {
-                self.send_heartbeats(epoch).await;
+                tokio::select! {
+                    biased;
+                    () = self.send_heartbeats(epoch) => {}
+                    () = self.send_keep_alives(epoch) => {}
+                }
                 // The logs may have been written to since the clean shutdown, so a second registration must
                 // not claim it.
                 request.clean_shutdown_epoch = None;
@@ -99,11 +104,10 @@ impl LifecycleManager {
         let mut active_controller = self.locator.active.subscribe();
         let mut term = self.controller.as_ref().map(|controller| controller.quorum.term.subscribe());
         loop {
-            let heartbeat = BrokerHeartbeat {
-                node: config.node_id,
-                broker_epoch,
-                report: reports.borrow_and_update().clone(),
-            };
+            // A report asks for unfencing, which a broker whose disk hangs must not do.
+            let is_disk_hung = self.is_disk_hung.load(Ordering::Relaxed);
+            let report = reports.borrow_and_update().clone().filter(|_| !is_disk_hung);
+            let heartbeat = BrokerHeartbeat { node: config.node_id, broker_epoch, report };
             match self.try_request(heartbeat, HEARTBEAT_TIMEOUT.min(config.session_timeout / 3)).await {
                 None => continue,
                 Some(Err(code)) => {

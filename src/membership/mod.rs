@@ -6,6 +6,7 @@
 //! that is busy with clients is not taken for dead.
 
 mod heartbeats;
+mod keep_alives;
 mod metadata;
 mod report;
 mod sizes;
@@ -13,6 +14,7 @@ mod stamps;
 
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use tokio::runtime::Handle;
@@ -81,6 +83,8 @@ pub struct LifecycleManager {
     registration_step: parking_lot::Mutex<RegistrationStep>,
     /// When an active controller last served a request of this node.
     last_response_at: parking_lot::Mutex<Option<Instant>>,
+    /// Whether the disk has stopped responding. See [`Self::watch_disk`].
+    is_disk_hung: Arc<AtomicBool>,
 }
 
 impl LifecycleManager {
@@ -109,6 +113,7 @@ impl LifecycleManager {
             producer_ids: Mutex::default(),
             registration_step: parking_lot::Mutex::new(RegistrationStep::Requested),
             last_response_at: parking_lot::Mutex::default(),
+            is_disk_hung: Arc::default(),
         });
         spawn(membership.clone().follow_metadata());
         spawn(membership.clone().keep_stamping());

@@ -51,6 +51,8 @@ pub enum RpcKind {
     AwaitMarkers = 33,
     HoldMarkers = 34,
     ReleaseMarkers = 35,
+    /// Sent only at cluster level 2 and above.
+    KeepAlive = 50,
 }
 
 /// A request between nodes, with its number and the type of its response.

@@ -15,7 +15,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Disk, DiskError, DiskFile, DiskResult, FileSystem, OsDisk, Wait, sys};
+use super::{Disk, DiskActivity, DiskError, DiskFile, DiskResult, FileSystem, OsDisk, Wait, sys};
 
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
@@ -43,6 +43,8 @@ pub struct DiskSpace {
     measure_at_ms: AtomicU64,
     /// Held while the ballast file grows or shrinks.
     resizing: Mutex<()>,
+    /// The writes and syncs that go through [`Self::disk`].
+    pub activity: Arc<DiskActivity>,
 }
 
 impl DiskSpace {
@@ -60,6 +62,7 @@ impl DiskSpace {
             started: Instant::now(),
             measure_at_ms: AtomicU64::new(0),
             resizing: Mutex::new(()),
+            activity: Arc::default(),
         })
     }
 
@@ -166,6 +169,7 @@ impl DiskSpace {
         cause: fn(&E) -> &io::Error,
         change: impl Fn() -> Result<T, E>,
     ) -> Result<T, E> {
+        let _running = self.activity.writes.begin();
         loop {
             match change() {
                 Err(error) if is_out_of_space(cause(&error)) && self.shrink_ballast() => {}
@@ -271,6 +275,7 @@ impl DiskFile for WithBallast<Arc<dyn DiskFile>> {
     }
 
     fn sync(&self) -> io::Result<()> {
+        let _running = self.space.activity.syncs.begin();
         self.inner.sync()
     }
 

@@ -16,6 +16,7 @@ mod forks;
 mod locator;
 mod members;
 mod metadata_log;
+mod predecessor;
 mod recovery;
 mod seed;
 mod state_machine;
@@ -42,6 +43,7 @@ use self::locator::ProbeResponse;
 pub use self::locator::{ControllerLocator, Probe};
 pub use self::members::{JoinQuorum, MemberProgress};
 use self::metadata_log::{LogOperation, MetadataLog};
+use self::predecessor::Predecessor;
 pub use self::recovery::{Recovery, StoredMetadata};
 pub use self::seed::ImportSeed;
 use self::state_machine::MetadataStateMachine;
@@ -169,6 +171,7 @@ pub struct Quorum {
     engine_lock: Mutex<()>,
     /// Held while the membership changes. It holds the time at which each observer last asked to join.
     reconfiguring: Mutex<BTreeMap<QuorumMember, Instant>>,
+    predecessor: parking_lot::Mutex<Option<Predecessor>>,
     closed: Signal,
 }
 
@@ -205,6 +208,7 @@ impl Quorum {
             raft_started: Signal::default(),
             engine_lock: Mutex::default(),
             reconfiguring: Mutex::default(),
+            predecessor: parking_lot::Mutex::default(),
             closed: Signal::default(),
         });
         let stored = quorum.logged_membership();

@@ -41,6 +41,10 @@ message! {
     struct AppendEntries {
         to: QuorumMember,
         request: AppendEntriesRequest<Types>,
+    } + tagged {
+        /// The silence after which the leader's own broker may be fenced, for the leader's successor. It is
+        /// zero from a node of the first release.
+        0 => keep_alive_timeout_ms: u64,
     }
 
     /// The whole image, for a member that needs entries which the leader has purged.
@@ -118,7 +122,8 @@ impl RaftNetworkV2<Types> for RaftClient {
         request: AppendEntriesRequest<Types>,
         _: RPCOption,
     ) -> Result<AppendEntriesResponse<Types>, RPCError<Types>> {
-        Ok(self.call(AppendEntries { to: self.to, request }, TIMEOUT).await?)
+        let keep_alive_timeout_ms = self.verifier.locator.config.keep_alive_timeout().as_millis() as u64;
+        Ok(self.call(AppendEntries { to: self.to, request, keep_alive_timeout_ms }, TIMEOUT).await?)
     }
 
     async fn vote(
@@ -179,11 +184,15 @@ impl Quorum {
             };
             incoming.respond_with(vote).await
         } else if incoming.is::<AppendEntries>() {
-            let append = async |AppendEntries { to, request }| {
+            let append = async |AppendEntries { to, request, keep_alive_timeout_ms }| {
                 let raft = self.raft_for(incoming, to, Some(cluster)).await?;
                 let ids = request.entries.iter().map(|entry| entry.log_id);
                 self.check_for_fork(&request.vote, ids.chain(request.prev_log_id))?;
-                or_not_active(raft.append_entries(request).await)
+                let response = or_not_active(raft.append_entries(request).await);
+                if response.as_ref().is_ok_and(|it| !matches!(it, AppendEntriesResponse::HigherVote(_))) {
+                    self.on_message_from_leader(incoming.sender, keep_alive_timeout_ms);
+                }
+                response
             };
             incoming.respond_with(append).await
         } else if incoming.is::<InstallSnapshot>() {

@@ -77,8 +77,11 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
         let auto_balance = fastrand::bool().to_string();
         let of_this_seed = [("log.durability", durability), ("auto.balance.enable", &auto_balance)];
         tracing::info!("--- {of_this_seed:?}");
-        let mut cluster = SimCluster::new(3, 1, &[SETTINGS, &of_this_seed].concat());
-        if seed % 2 == 1 {
+        let mut settings = [SETTINGS, &of_this_seed].concat();
+        // Every other seed leaves the brokers' sessions at their defaults, under which keep-alives decide.
+        settings.retain(|(name, _)| seed.is_multiple_of(2) || !name.starts_with("broker."));
+        let mut cluster = SimCluster::new(3, 1, &settings);
+        if seed % 5 < 2 {
             cluster.enable_follower_reads();
         }
         cluster.start_all().await;

@@ -11,6 +11,7 @@ mod outdated_data;
 mod quorum;
 mod recovery;
 mod replication;
+mod sick_nodes;
 mod topology;
 
 use super::audit::committed_records;

@@ -38,7 +38,7 @@ fn writes_resume_in_time_whichever_way_the_leader_fails() {
                 _ => cluster.isolate(victim),
             }
             client.produce_value("led", "second").await;
-            let limit = Duration::from_secs(if fault == "kill" { 3 } else { 12 });
+            let limit = Duration::from_secs(if fault == "kill" { 3 } else { 5 });
             assert!(began.elapsed() < limit, "{fault}, {is_controller}: {:?}", began.elapsed());
         }
     });
