@@ -22,6 +22,7 @@ mod group;
 mod log;
 mod metadata;
 mod prelude;
+mod request_body;
 mod request_cost;
 mod response;
 mod security;

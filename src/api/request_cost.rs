@@ -11,6 +11,7 @@ use kafka_protocol::messages::ApiKey;
 
 use super::api_info::HandledBy;
 use super::call::Call;
+use super::request_body::UNDECODABLE;
 use super::table::{Api, Handler};
 use crate::network::ResponseAction;
 use crate::platform::{off_workers, sys};
@@ -72,8 +73,7 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
 
     let decode = move || {
         let mut body = body;
-        (api.decode)(call, &mut body)
-            .ok_or_else(|| malformed(&"a required field is null, or a string is not UTF-8"))
+        (api.decode)(call, &mut body).ok_or_else(|| malformed(&UNDECODABLE))
     };
     let Some(context) = costly else { return decode() };
     let handler = async move {

@@ -8,10 +8,11 @@ use std::pin::Pin;
 
 use bytes::Bytes;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Decodable, HeaderVersion, Request};
+use kafka_protocol::protocol::{HeaderVersion, Request};
 
 use super::api_info::{ApiInfo, HandledBy};
 use super::call::Call;
+use super::request_body::RequestBody;
 use super::response::ApiResponse;
 use super::{admin, api_versions, cluster, group, log, metadata, security, transaction};
 use crate::network::ResponseAction;
@@ -63,14 +64,14 @@ macro_rules! table {
             shape: $($module)::+::SHAPE,
             is_flexible: |version| $request::header_version(version) >= 2,
             decode: |call, body| {
-                let request = $request::decode(body, call.version).ok()?;
+                let request = RequestBody::take(body, call.version)?;
                 Some(Box::pin(async move { $($module)::+::handle(&call, request).await }))
             },
             error_response: error_response::<<$request as Request>::Response>,
             #[cfg(test)]
             acls: &[$(crate::broker::required_acls::$operation.as_slice()),+],
             #[cfg(any(test, fuzzing))]
-            decodes: |body, version| $request::decode(body, version).is_ok(),
+            decodes: |body, version| <$request as RequestBody>::take(body, version).is_some(),
             #[cfg(test)]
             decoder_versions: {
                 let range = <$request as kafka_protocol::protocol::Message>::VERSIONS;

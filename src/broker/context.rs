@@ -164,8 +164,8 @@ impl RequestContext {
 impl RequestContext {
     /// The quota of this kind that applies to the principal and the client id, if one is set.
     pub fn quota(&self, kind: QuotaKind) -> Option<ClientQuota> {
-        let view = self.server.view();
-        let quotas = Some(&view.image.quotas).filter(|quotas| !quotas.is_empty())?;
+        let view = self.server.metadata_cache.has_quotas().then(|| self.server.view())?;
+        let quotas = &view.image.quotas;
         self.server.quotas.find(quotas, kind, (&self.client.principal.get()?.user, &self.client_id.to_text()))
     }
 

@@ -4,7 +4,8 @@
 //! A connection holds a buffer only while it has unhandled bytes. Otherwise the buffer goes back to its
 //! thread as the spare, so an idle connection costs almost nothing and a busy one reuses warm memory. A
 //! buffer grows as bytes arrive, never to the size that a length prefix merely claims, and is charged to the
-//! memory budget.
+//! memory budget. A connection that sends only small requests reads into a second spare, which is too small
+//! to be charged, so its requests do not contend for the budget with those on other threads.
 
 use std::cell::Cell;
 use std::io::ErrorKind;
@@ -22,9 +23,13 @@ const READ_BYTES: usize = 128 << 10;
 const UNCHARGED_BYTES: usize = 4 << 10;
 /// The largest buffer that a thread keeps as its spare.
 const SPARE_BYTES: usize = 2 << 20;
+/// After a read that leaves no more than this in the buffer, the next one uses an uncharged buffer. It is
+/// well below that buffer's size, because a request that does not fit costs one more read.
+const SMALL_READ_BYTES: usize = UNCHARGED_BYTES / 2;
 
 thread_local! {
     static SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
+    static UNCHARGED_SPARE: Cell<Option<BytesMut>> = const { Cell::new(None) };
 }
 
 /// Reads request frames from one connection.
@@ -36,6 +41,8 @@ pub(super) struct RequestReader<'a> {
     budget: &'a MemoryBudget,
     charge: MemoryCharge<'a>,
     pace: TransferPace,
+    /// Whether the last read left at most `SMALL_READ_BYTES` in the buffer.
+    was_last_read_small: bool,
     /// The largest frame that is accepted, and the name of the setting that gives the limit.
     pub frame_limit: (usize, &'static str),
     /// Whether the connection is from another node. Its buffer is then not charged, so that it never waits
@@ -53,6 +60,7 @@ impl<'a> RequestReader<'a> {
             budget,
             charge: budget.small.empty_charge(),
             pace: TransferPace::default(),
+            was_last_read_small: false,
             frame_limit,
             is_exempt: false,
             ended: false,
@@ -153,6 +161,7 @@ impl<'a> RequestReader<'a> {
                 read => {
                     let read = read?;
                     self.pace.advance(read);
+                    self.was_last_read_small = self.buffer.len() <= SMALL_READ_BYTES;
                     self.ended = read == 0;
                     return Ok(());
                 }
@@ -163,6 +172,11 @@ impl<'a> RequestReader<'a> {
     /// Grows the buffer if necessary, and returns how many bytes to read. The read of a large frame stops
     /// just after the next length prefix, so that almost nothing has to be moved when the frame is taken.
     async fn make_room(&mut self) -> Result<usize, CloseReason> {
+        if self.allocated == 0 && self.was_last_read_small {
+            self.buffer = UNCHARGED_SPARE.take().unwrap_or_else(|| BytesMut::with_capacity(UNCHARGED_BYTES));
+            self.allocated = UNCHARGED_BYTES;
+            return Ok(UNCHARGED_BYTES);
+        }
         let len = self.buffer.len();
         let end = self.claimed_len().map_or(READ_BYTES, |claimed| claimed + 2 * LENGTH_BYTES);
         if self.allocated <= UNCHARGED_BYTES && !self.borrow_spare() && len < UNCHARGED_BYTES {
@@ -237,7 +251,8 @@ impl<'a> RequestReader<'a> {
     /// If the buffer is nearly empty, copies its bytes out, releases its charge, and offers it to the thread
     /// as the spare.
     fn shrink(&mut self) {
-        if self.buffer.len() >= UNCHARGED_BYTES
+        if self.allocated == 0
+            || self.buffer.len() >= UNCHARGED_BYTES
             || (self.allocated <= UNCHARGED_BYTES && !self.buffer.is_empty())
         {
             return;
@@ -247,6 +262,8 @@ impl<'a> RequestReader<'a> {
         spare.clear();
         if (READ_BYTES..=SPARE_BYTES).contains(&self.allocated) && spare.try_reclaim(self.allocated) {
             SPARE.set(Some(spare));
+        } else if self.allocated == UNCHARGED_BYTES && spare.try_reclaim(UNCHARGED_BYTES) {
+            UNCHARGED_SPARE.set(Some(spare));
         }
         self.allocated = self.buffer.capacity();
         self.charge = self.budget.small.empty_charge();
@@ -255,4 +272,57 @@ impl<'a> RequestReader<'a> {
 
 fn stalled() -> CloseReason {
     CloseReason::LimitExceeded(budget::BUDGET_SETTING, "the rest of a slow request".into())
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io;
+
+    use super::*;
+    use crate::config::Config;
+
+    /// Bytes that have all arrived, so that each read takes as many as fit.
+    struct Arrived(Bytes);
+
+    impl ByteSource for Arrived {
+        async fn readable(&self) -> io::Result<()> {
+            Ok(())
+        }
+
+        fn try_read(&mut self, buffer: &mut impl BufMut) -> io::Result<usize> {
+            let len = self.0.len().min(buffer.remaining_mut());
+            buffer.put_slice(&self.0.split_to(len));
+            Ok(len)
+        }
+    }
+
+    /// Passes a frame of `len` bytes through the reader. Returns the number of reads that it took, and
+    /// whether its buffer was charged.
+    async fn pass_frame(reader: &mut RequestReader<'_>, len: usize) -> (usize, bool) {
+        let frame: Vec<_> = (0..len).map(|position| position as u8).collect();
+        let mut source = Arrived([&(len as u32).to_be_bytes()[..], &frame[..]].concat().into());
+        let mut reads = 0;
+        while reader.peek() == Ok(None) {
+            reader.fill(&mut source).await.unwrap();
+            reads += 1;
+        }
+        let is_charged = reader.allocated > UNCHARGED_BYTES;
+        assert_eq!(reader.take_borrowed(), frame);
+        assert!(reader.shrink_and_get_pool().is_none());
+        assert_eq!(reader.allocated, 0, "an idle connection holds no buffer");
+        (reads, is_charged)
+    }
+
+    #[tokio::test]
+    async fn small_requests_are_not_charged_and_a_run_of_larger_ones_costs_one_more_read() {
+        let budget = MemoryBudget::new(&Config::with(&[]).broker);
+        let mut reader = RequestReader::new(&budget, (1 << 20, ""));
+        assert_eq!(pass_frame(&mut reader, 200).await, (1, true));
+        assert_eq!(pass_frame(&mut reader, 200).await, (1, false));
+        assert_eq!(pass_frame(&mut reader, 300).await, (1, false));
+        assert_eq!(pass_frame(&mut reader, 16_000).await, (2, true));
+        assert_eq!(pass_frame(&mut reader, 16_000).await, (1, true));
+        assert_eq!(pass_frame(&mut reader, 200).await, (1, true));
+        assert_eq!(pass_frame(&mut reader, UNCHARGED_BYTES - LENGTH_BYTES).await, (1, false));
+    }
 }

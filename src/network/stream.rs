@@ -40,7 +40,8 @@ pub(super) trait ByteSource {
 impl ByteSource for Stream {
     async fn readable(&self) -> io::Result<()> {
         match self {
-            Self::Plain(socket) => socket.readable().await,
+            // Unlike `readable`, this does not link a waiter into the socket's list and out again.
+            Self::Plain(socket) => std::future::poll_fn(|context| socket.poll_read_ready(context)).await,
             Self::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.readable().await,
             Self::Tls(_) => Ok(()),
         }

@@ -23,6 +23,11 @@ impl MetadataCache {
         self.view.load_full()
     }
 
+    /// Whether any client quota is set. Unlike [`Self::view`], this writes to no memory that threads share.
+    pub fn has_quotas(&self) -> bool {
+        !self.view.load().image.quotas.is_empty()
+    }
+
     /// A receiver that is marked as changed each time a new view is published.
     pub fn changes(&self) -> watch::Receiver<()> {
         self.changes.subscribe()

@@ -6,3 +6,7 @@ mod fetch_response;
 pub mod list_offsets;
 pub mod offset_for_leader_epoch;
 pub mod produce;
+#[cfg(test)]
+mod produce_codec_tests;
+mod produce_request;
+mod produce_response;

@@ -6,16 +6,12 @@
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::ProduceRequest;
-use kafka_protocol::messages::produce_response::*;
-use kafka_protocol::protocol::StrBytes;
-
+use super::produce_request::{DecodedProduce, FIRST_TOPIC_ID_VERSION, RequestedTopic};
+use super::produce_response::{FIRST_LEADER_VERSION, ProduceOutcome, error_code};
 use crate::api::prelude::*;
-use crate::broker::operations::{
-    PartitionRecords, ProduceFailure, ProduceOptions, ProducedPartition, TopicRef,
-};
+use crate::api::request_body::{RawBody, UNDECODABLE};
+use crate::broker::operations::{PartitionRecords, ProduceOptions, ProducedPartition, TopicRef};
 use crate::protocol::ClientId;
-use crate::types::{Id, NodeId};
 
 pub const VERSIONS: Versions = 3..=13;
 pub const SHAPE: Shape = shape!(
@@ -29,29 +25,21 @@ pub const SHAPE: Shape = shape!(
     ],
 );
 
-pub async fn handle(call: &Call, request: ProduceRequest) -> ResponseAction {
+pub async fn handle(call: &Call, body: RawBody) -> ResponseAction {
+    let Ok(request) = DecodedProduce::read(&body.0, call.version) else {
+        return ResponseAction::Close(format!("Produce v{} is malformed: {UNDECODABLE}", call.version));
+    };
     let options = ProduceOptions {
-        transactional_id: request.transactional_id.as_ref().map(|id| id.as_str()),
+        transactional_id: request.transactional_id,
         acks: request.acks,
         timeout: timeout(request.timeout_ms),
         may_use_zstd: call.version >= 7,
         knows_abortable: call.version >= 11,
         adds_partitions_to_txn: call.version >= 12,
     };
-    let mut partitions =
-        Vec::with_capacity(request.topic_data.iter().map(|topic| topic.partition_data.len()).sum());
-    for topic in &request.topic_data {
-        let topic_ref =
-            if call.version >= 13 { TopicRef::Id(Id(topic.topic_id)) } else { TopicRef::Name(&topic.name) };
-        let data = topic.partition_data.iter();
-        partitions.extend(data.map(|data| PartitionRecords {
-            topic: topic_ref,
-            index: data.index,
-            records: data.records.as_ref(),
-        }));
-    }
-    let produced = call.context.produce(options, &partitions).await;
-    drop(partitions);
+    let batches = batches(&request, call.version);
+    let produced = call.context.produce(options, &batches).await;
+    drop(batches);
 
     if request.acks == 0 {
         // A producer with acks=0 reads no response, so closing the connection is the only way to make it
@@ -64,91 +52,59 @@ pub async fn handle(call: &Call, request: ProduceRequest) -> ResponseAction {
             ))
         });
     }
-    let topics = requested_topics(request);
+    let indexes = request.partitions.iter().map(|partition| partition.index);
     if !produced.awaits_commit() {
-        return call.reply(response(call, topics, produced.partitions));
+        return respond(call, &request.topics, indexes, &produced.partitions);
     }
-    // The client id is a slice of the frame too, and the response does not need it.
+    // The connection's buffer must be free while the response waits for the commit. So what the response
+    // repeats is copied, and the client id, which is a slice of the frame too, is dropped.
+    let indexes: Vec<_> = indexes.collect();
+    let topics: Vec<_> = request.topics.into_iter().map(RequestedTopic::into_owned).collect();
     let mut call = call.clone();
     call.context.client_id = ClientId::default();
     ResponseAction::Deferred(Box::pin(async move {
-        call.reply(response(&call, topics, produced.await_commit().await))
+        let results = produced.await_commit().await;
+        respond(&call, &topics, indexes.into_iter(), &results)
     }))
 }
 
-/// What the response repeats of one topic in the request.
-struct RequestedTopic {
-    /// A copy, so that the connection's buffer is free while the response waits for the commit.
-    name: String,
-    id: Id,
-    indexes: Vec<i32>,
-}
-
-/// Takes the request apart, so that it is freed before the response is built.
-fn requested_topics(request: ProduceRequest) -> Vec<RequestedTopic> {
-    let topics = request.topic_data.iter().filter(|topic| !topic.partition_data.is_empty());
-    let topics = topics.map(|topic| RequestedTopic {
-        name: topic.name.to_string(),
-        id: Id(topic.topic_id),
-        indexes: topic.partition_data.iter().map(|data| data.index).collect(),
-    });
-    topics.collect()
-}
-
-/// A response with each partition's result, and the address of each leader that an error names (KIP-951).
-fn response(call: &Call, topics: Vec<RequestedTopic>, results: Vec<ProducedPartition>) -> ProduceResponse {
-    let mut leaders = BTreeSet::<NodeId>::new();
-    let mut partition_response = |index, result: ProducedPartition| {
-        let mut partition = PartitionProduceResponse::default()
-            .with_index(index)
-            .with_log_start_offset(result.log_start_offset.0);
-        let Some(failure) = result.failure else {
-            return partition
-                .with_base_offset(result.base_offset.0)
-                .with_log_append_time_ms(result.log_append_time_ms);
-        };
-        let ProduceFailure { error, record_errors, current_leader } = *failure;
-        let record_errors = record_errors.into_iter().map(|(index, fault)| {
-            BatchIndexAndErrorMessage::default()
-                .with_batch_index(index)
-                .with_batch_index_error_message(Some(fault.to_string().into()))
-        });
-        if let Some((leader, epoch)) = current_leader.filter(|_| call.version >= 10) {
-            partition.current_leader =
-                LeaderIdAndEpoch::default().with_leader_id(leader.0.into()).with_leader_epoch(epoch.0);
-            leaders.insert(leader);
-        }
-        partition
-            .with_base_offset(-1)
-            .with_error_code(error_code(&error, call.version))
-            .with_error_message(error.text())
-            .with_record_errors(record_errors.collect())
-    };
-    let mut results = results.into_iter();
-    let topics = topics.into_iter().map(|RequestedTopic { name, id, indexes }| {
-        let partitions =
-            indexes.into_iter().zip(&mut results).map(|(index, result)| partition_response(index, result));
-        TopicProduceResponse::default()
-            .with_name(StrBytes::from(name).into())
-            .with_topic_id(id.0)
-            .with_partition_responses(partitions.collect())
-    });
-    let response = ProduceResponse::default().with_responses(topics.collect());
-    let brokers = leaders.into_iter().filter_map(|leader| call.context.describe_cluster().broker(leader));
-    let endpoints = brokers.map(|broker| {
-        NodeEndpoint::default()
-            .with_node_id(broker.node.0.into())
-            .with_host(text(&broker.address.host))
-            .with_port(broker.address.port.into())
-            .with_rack(broker.rack.map(Into::into))
-    });
-    response.with_node_endpoints(endpoints.collect())
-}
-
-/// A client before v4 does not know KAFKA_STORAGE_ERROR, and is told to look for another leader instead.
-fn error_code(error: &ApiError, version: i16) -> i16 {
-    match error.code {
-        ErrorCode::KafkaStorageError if version < 4 => ErrorCode::NotLeaderOrFollower.code(),
-        code => code.code(),
+/// Lists each partition's batch together with its topic.
+fn batches<'a>(request: &'a DecodedProduce<'_>, version: i16) -> Vec<PartitionRecords<'a>> {
+    let mut batches = Vec::with_capacity(request.partitions.len());
+    for topic in &request.topics {
+        let uses_id = version >= FIRST_TOPIC_ID_VERSION;
+        let topic_ref = if uses_id { TopicRef::Id(topic.id) } else { TopicRef::Name(&topic.name) };
+        let partitions = &request.partitions[batches.len()..][..topic.partition_count];
+        batches.extend(partitions.iter().map(|partition| PartitionRecords {
+            topic: topic_ref,
+            index: partition.index,
+            records: partition.records.as_ref(),
+        }));
     }
+    batches
+}
+
+/// Counts the errors, and responds with each partition's result and the address of each leader that an error
+/// names (KIP-951).
+fn respond(
+    call: &Call,
+    topics: &[RequestedTopic<'_>],
+    indexes: impl Iterator<Item = i32>,
+    results: &[ProducedPartition],
+) -> ResponseAction {
+    let failures = || results.iter().filter_map(|result| result.failure.as_deref());
+    let mut leaders = Vec::new();
+    if failures().next().is_some() {
+        let codes: Vec<_> = failures().map(|failure| error_code(&failure.error, call.version)).collect();
+        call.count_errors(&codes[..]);
+        if call.version >= FIRST_LEADER_VERSION {
+            let nodes: BTreeSet<_> =
+                failures().filter_map(|failure| Some(failure.current_leader?.0)).collect();
+            let cluster = call.context.describe_cluster();
+            leaders.extend(nodes.into_iter().filter_map(|node| cluster.broker(node)));
+        }
+    }
+    let throttle_time_ms = call.context.throttle_time_ms();
+    let outcome = ProduceOutcome { topics, results, throttle_time_ms, leaders: &leaders };
+    ResponseAction::Ready(outcome.encode(indexes, call.correlation_id, call.version))
 }

@@ -43,6 +43,7 @@ mod transactions;
 pub use self::authentication::SaslChallenge;
 pub use self::client_quotas::QuotaAlteration;
 pub use self::cluster_admin::{ElectionResults, TopicReassignment};
+pub use self::cluster_view::Endpoint;
 pub use self::committed_offsets::{CommittedOffsets, OffsetToCommit, TransactionalCommit};
 pub use self::configs::{ConfigAlteration, ConfigResourceRef, ConfigResourceType};
 pub use self::decisions::named_twice;
@@ -50,7 +51,9 @@ pub use self::fetch::{FetchOutcome, FetchQuery};
 pub use self::group_admin::DescribedConsumerGroup;
 pub use self::group_membership::CoordinatorType;
 pub use self::log_offsets::OffsetQuery;
-pub use self::produce::{PartitionRecords, ProduceFailure, ProduceOptions, ProducedPartition};
+#[cfg(test)]
+pub use self::produce::ProduceFailure;
+pub use self::produce::{PartitionRecords, ProduceOptions, ProducedPartition};
 pub use self::quorum::{QuorumDescription, VoterRef};
 pub use self::scram_users::{NewScramCredential, ScramAlteration};
 pub use self::topic_admin::{NewPartitions, TopicToDelete};

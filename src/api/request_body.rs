@@ -1,0 +1,28 @@
+//! Defines the two forms in which a handler can take its request: decoded by `kafka-protocol`, or as bytes.
+
+use bytes::Bytes;
+use kafka_protocol::protocol::Decodable;
+
+/// Why a body that has passed the shape check can still fail to decode.
+pub(super) const UNDECODABLE: &str = "a required field is null, or a string is not UTF-8";
+
+/// The type of a handler's `request` parameter.
+pub(super) trait RequestBody: Sized {
+    /// Takes a request from a body that has passed the shape check. Returns `None` if it is malformed.
+    fn take(body: &mut Bytes, version: i16) -> Option<Self>;
+}
+
+impl<R: Decodable> RequestBody for R {
+    fn take(body: &mut Bytes, version: i16) -> Option<Self> {
+        R::decode(body, version).ok()
+    }
+}
+
+/// A body that the handler decodes itself, so that the decoded request can borrow from it.
+pub(super) struct RawBody(pub Bytes);
+
+impl RequestBody for RawBody {
+    fn take(body: &mut Bytes, _version: i16) -> Option<Self> {
+        Some(Self(std::mem::take(body)))
+    }
+}
