@@ -21,6 +21,7 @@ use crate::platform::run_on;
 use crate::protocol::RequestHeader;
 use crate::protocol::wire::Malformed;
 use crate::quorum::Probe;
+use crate::replication::SessionFetch;
 
 /// Serves one request from another node. An error is the reason for closing the connection.
 ///
@@ -74,7 +75,7 @@ pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'sta
         }
         Some(controller) => controller.serve(&incoming, client).await,
         None if server.authorizer.is_on_inter_broker_listener(client, sender) => {
-            serve_broker(server, &incoming).await
+            serve_broker(server, client, &incoming).await
         }
         // This broker may not have heard of the sender's registration yet. The sender then tries again.
         None if sender.is_some() && !incoming.is::<Probe>() => Some(incoming.reject(RpcRejection::WrongNode)),
@@ -86,11 +87,20 @@ pub async fn serve_node_request<F: Future<Output = ResponseAction> + Send + 'sta
 }
 
 /// Serves a request from one broker to another. Returns `None` for any other kind of request.
-async fn serve_broker(server: &BrokerServer, incoming: &IncomingRpc) -> Option<ResponseAction> {
+async fn serve_broker(
+    server: &BrokerServer,
+    client: &ClientConnection,
+    incoming: &IncomingRpc,
+) -> Option<ResponseAction> {
     // An unregistered sender may be a broker in a copy of this cluster, whose metadata still has this
     // broker's address.
     Some(if !SenderIdentity::is_registered(incoming.sender.as_ref(), &server.view().image) {
         incoming.reject(RpcRejection::WrongNode)
+    } else if incoming.is::<SessionFetch>() {
+        let sender = incoming.sender?;
+        let serve =
+            |request: SessionFetch| server.follower_sessions.serve(request, sender, &client.stop_waiting);
+        incoming.respond_with_records(serve).await
     } else if incoming.is::<AddPartitionsToTxn>() {
         incoming.respond_with(async |request| Ok(server.add_partitions.serve(request).await)).await
     } else if incoming.is::<WriteTxnMarkers>() {

@@ -28,8 +28,8 @@ use crate::network::{NodeClient, SenderIdentity, Transport};
 use crate::platform::{Disk, DiskSpace, IdGenerator, Limit, Meter, blocking, spawn};
 use crate::quorum::{self, ControllerLocator, Quorum, QuorumError};
 use crate::replication::{
-    DiskGate, MetadataCache, PartitionReader, PartitionView, ReplicaFetcherManager, ReplicaManager,
-    ReplicationThrottles, greeting, run_periodic_tasks,
+    DiskGate, FollowerSessions, MetadataCache, PartitionReader, PartitionView, ReplicaFetcherManager,
+    ReplicaManager, ReplicationThrottles, greeting, run_periodic_tasks,
 };
 use crate::security::ClientQuotaManager;
 use crate::storage::LogStore;
@@ -73,6 +73,7 @@ pub struct BrokerServer {
     pub(super) reader: Arc<PartitionReader>,
     pub(super) fetch_sessions: FetchSessionCache,
     pub(super) disk_gate: DiskGate,
+    pub(super) follower_sessions: FollowerSessions,
 
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Arc<TransactionCoordinator>,
@@ -177,6 +178,7 @@ impl BrokerServer {
         let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
         Ok(Arc::new(Self {
             client_runtime: Handle::current(),
+            follower_sessions: FollowerSessions::new(&config, metadata_cache.clone(), throttles.clone()),
             auto_create: AutoTopicCreator {
                 config: config.clone(),
                 metadata_cache: metadata_cache.clone(),

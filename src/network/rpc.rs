@@ -3,7 +3,7 @@
 //! They use Kafka's framing, under an API key that Kafka does not use. A request is a v1 request header,
 //! whose client id holds the [`SenderIdentity`], followed by `kind i16`, the sender's cluster id and the
 //! request's own fields. A response is an encoded `Result` of the response's own fields or an
-//! [`RpcRejection`].
+//! [`RpcRejection`]. In the response to a follower, the records and one closing byte come after that.
 
 use std::io;
 use std::time::Duration;
@@ -12,11 +12,12 @@ use bytes::Bytes;
 
 use super::{NodeClient, ResponseAction, SenderIdentity};
 use crate::config::Address;
+use crate::platform::FileSlice;
 use crate::protocol::wire::{self, Malformed, Reader, Writer};
 use crate::protocol::{RequestHeader, Response, Wire, variants};
 use crate::types::Id;
 
-/// The API key of every request between nodes, except a follower's Fetch.
+/// The API key of every request between nodes, except a follower's Fetch at cluster level 1.
 pub const RPC_KEY: i16 = 30_000;
 const VERSION: i16 = 1;
 
@@ -44,6 +45,8 @@ pub enum RpcKind {
     AddPartitionsToTxn = 20,
     WriteMarkers = 21,
     MeasureLag = 22,
+    /// Sent only at cluster level 2 and above.
+    SessionFetch = 40,
     // The requests from 30 to 39 come from `ottla backup`, and not from a node.
     DescribeLayout = 30,
     DescribeLogs = 31,
@@ -133,10 +136,24 @@ impl NodeClient {
         request: &R,
         timeout: Duration,
     ) -> Result<R::Response, RpcError> {
-        let response = self.exchange(address, rpc_frame(cluster, sender, request), timeout).await?;
-        let reader = &mut Reader::new(&response).flexible(true);
+        Ok(self.call_with_records(address, cluster, sender, request, timeout).await?.0)
+    }
+
+    /// Like [`Self::call`], and also returns the bytes that follow the response's fields, without copying
+    /// them.
+    pub async fn call_with_records<R: Rpc>(
+        &self,
+        address: &Address,
+        cluster: Id,
+        sender: &SenderIdentity,
+        request: &R,
+        timeout: Duration,
+    ) -> Result<(R::Response, Bytes), RpcError> {
+        let frame = self.exchange(address, rpc_frame(cluster, sender, request), timeout).await?;
+        let reader = &mut Reader::new(&frame).flexible(true);
         let _correlation_id = reader.i32()?;
-        Ok(Result::<R::Response, RpcRejection>::get(reader)??)
+        let response = Result::<R::Response, RpcRejection>::get(reader)??;
+        Ok((response, frame.slice_ref(reader.rest())))
     }
 }
 
@@ -183,6 +200,26 @@ impl IncomingRpc {
             Ok(request) => self.encode_response(handle(request).await),
             Err(why) => ResponseAction::Close(format!("a node's {:?} is malformed: {why}", R::KIND)),
         }
+    }
+
+    /// Like [`Self::respond_with`], for a handler that also returns records. They are sent from their files.
+    pub async fn respond_with_records<R: Rpc, F>(&self, handle: impl FnOnce(R) -> F) -> ResponseAction
+    where
+        F: Future<Output = (R::Response, Vec<FileSlice>)>,
+    {
+        let request = match R::from_wire(&self.body) {
+            Ok(request) => request,
+            Err(why) => return ResponseAction::Close(format!("a node's {:?} is malformed: {why}", R::KIND)),
+        };
+        let (fields, records) = handle(request).await;
+        let mut response = Response::begin(self.correlation_id, false);
+        Ok::<_, RpcRejection>(fields).put(&mut Writer::new(&mut response.bytes, true));
+        let end_of_fields = response.bytes.len();
+        response.slices = records.into_iter().map(|slice| (end_of_fields, slice)).collect();
+        // A frame must not end in records. They are sent with the promise of more, so the kernel may hold
+        // them.
+        response.bytes.push(0);
+        ResponseAction::Ready(response.finish())
     }
 
     pub fn reject(&self, why: RpcRejection) -> ResponseAction {

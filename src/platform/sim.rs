@@ -18,6 +18,7 @@ use tokio::time::Instant;
 const FIRST_WALL_MS: i64 = 1_800_000_000_000;
 
 thread_local! {
+    static WITHOUT_SESSIONS: Cell<bool> = const { Cell::new(false) };
     static BEGAN: Cell<Option<Instant>> = const { Cell::new(None) };
     static HOST: RefCell<Option<Arc<SimHost>>> = const { RefCell::new(None) };
     static PLANTED: Cell<Option<Bug>> = const { Cell::new(None) };
@@ -43,6 +44,15 @@ pub fn is_planted(bug: Bug) -> bool {
     PLANTED.get() == Some(bug)
 }
 
+/// Makes followers fetch as they do at cluster level 1, for the rest of the current run.
+pub fn fetch_without_sessions() {
+    WITHOUT_SESSIONS.set(true);
+}
+
+pub fn fetches_without_sessions() -> bool {
+    is_running() && WITHOUT_SESSIONS.get()
+}
+
 /// Runs `main` in a simulation with this seed. A panic in any host's task ends the run with a panic. `main`
 /// may use `spawn_local`.
 pub fn run<T>(seed: u64, bug: Option<Bug>, main: impl Future<Output = T>) -> T {
@@ -55,6 +65,7 @@ pub fn run<T>(seed: u64, bug: Option<Bug>, main: impl Future<Output = T>) -> T {
         .unwrap();
     fastrand::seed(seed);
     PLANTED.set(bug);
+    WITHOUT_SESSIONS.set(false);
     HOST.set(None);
     let local = LocalSet::new();
     let result = local.block_on(&runtime, async {

@@ -1,12 +1,13 @@
 //! Encodes a follower's Fetch request, and decodes the leader's response without copying the records.
 //!
-//! Followers use Fetch v15, the first version that carries the follower's broker epoch (KIP-903). They use no
-//! fetch session, so every request names all of its partitions.
+//! Followers use it only at cluster level 1. It is Fetch v15, the first version that carries the follower's
+//! broker epoch (KIP-903). It has no fetch session, so every request names all of its partitions.
 
 use std::collections::BTreeMap;
 
 use bytes::Bytes;
 
+use super::session_wire::{FetchPosition, PollLimits};
 use crate::network::SenderIdentity;
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{ErrorCode, PURGES_TAG};
@@ -28,26 +29,8 @@ pub(super) struct ReplicaFetchRequest {
     pub sender: SenderIdentity,
     /// The follower's own broker epoch.
     pub broker_epoch: i64,
-    pub max_wait_ms: i32,
-    pub max_bytes: i32,
-    pub partitions: Vec<ReplicaPartitionRequest>,
-}
-
-/// One partition in a follower's Fetch request.
-#[derive(Debug, Clone, Copy)]
-pub(super) struct ReplicaPartitionRequest {
-    pub topic_id: TopicId,
-    pub index: i32,
-    /// The leader epoch in the follower's metadata. The leader refuses the fetch if its own epoch differs.
-    pub current_leader_epoch: LeaderEpoch,
-    /// The follower's log start offset.
-    pub log_start_offset: Offset,
-    /// The follower's log end offset.
-    pub fetch_offset: Offset,
-    /// The leader epoch of the follower's last batch, by which the leader detects that the logs have
-    /// diverged.
-    pub last_fetched_epoch: LeaderEpoch,
-    pub max_bytes: i32,
+    pub limits: PollLimits,
+    pub positions: Vec<FetchPosition>,
 }
 
 /// One partition in the leader's response.
@@ -69,8 +52,8 @@ pub(super) struct ReplicaPartitionResponse {
 /// A Fetch request with no partitions. As the first request on a connection, it shows the other broker that
 /// the connection is from a node, which lifts the limit on clients' request size.
 pub fn greeting(sender: SenderIdentity) -> Bytes {
-    ReplicaFetchRequest { sender, broker_epoch: -1, max_wait_ms: 0, max_bytes: 0, partitions: Vec::new() }
-        .encode()
+    let limits = PollLimits { max_wait_ms: 0, max_bytes: 0, partition_max_bytes: 0 };
+    ReplicaFetchRequest { sender, broker_epoch: -1, limits, positions: Vec::new() }.encode()
 }
 
 impl ReplicaFetchRequest {
@@ -78,12 +61,12 @@ impl ReplicaFetchRequest {
     pub fn encode(&self) -> Bytes {
         let replica_state =
             wire::encode(true, |writer| _ = writer.i32(self.sender.node.0).i64(self.broker_epoch).tags(&[]));
-        let topics: Vec<_> = self.partitions.chunk_by(|a, b| a.topic_id == b.topic_id).collect();
+        let topics: Vec<_> = self.positions.chunk_by(|a, b| a.topic_id == b.topic_id).collect();
         let frame = wire::encode(true, |writer| {
             self.sender.write_client_id(writer.i16(API_KEY).i16(VERSION).i32(0)).tags(&[]);
             // The fixed values are: min_bytes 1; isolation_level 0, which is ignored for a follower; and
             // session_id 0 with session_epoch -1, which asks for no fetch session.
-            writer.i32(self.max_wait_ms).i32(1).i32(self.max_bytes).i8(0).i32(0).i32(-1);
+            writer.i32(self.limits.max_wait_ms).i32(1).i32(self.limits.max_bytes).i8(0).i32(0).i32(-1);
             writer.structs(topics, |writer, partitions| {
                 writer.id(partitions[0].topic_id).structs(partitions, |writer, partition| {
                     writer
@@ -92,7 +75,7 @@ impl ReplicaFetchRequest {
                         .i64(partition.fetch_offset.0)
                         .i32(partition.last_fetched_epoch.0)
                         .i64(partition.log_start_offset.0)
-                        .i32(partition.max_bytes)
+                        .i32(self.limits.partition_max_bytes)
                 })
             });
             // There are no forgotten topics, and no rack id.

@@ -1,4 +1,4 @@
-//! The follower's half of replication for one partition: what it puts in a Fetch request, and what it does
+//! The follower's half of replication for one partition: the position that it sends, and what it does
 //! with the leader's response.
 //!
 //! A follower appends the leader's batches unchanged, and adopts the leader's high watermark and log start
@@ -9,13 +9,13 @@
 use std::sync::Arc;
 
 use super::Partition;
-use super::fetch_wire::{ReplicaPartitionRequest, ReplicaPartitionResponse};
-use crate::config::{Durability, InternalTopic};
+use super::fetch_wire::ReplicaPartitionResponse;
+use super::session_wire::FetchPosition;
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::RecordBatch;
 use crate::storage::{LogError, LogResult};
-use crate::types::LeaderEpoch;
+use crate::types::{LeaderEpoch, Offset};
 
 /// Why a follower could not process a fetch response. The fetcher backs off, and then fetches again.
 #[derive(Debug, thiserror::Error)]
@@ -28,68 +28,95 @@ pub(super) enum ReplicaFetchError {
     Log(#[from] LogError),
 }
 
-impl Partition {
-    /// Whether this follower must sync its log to disk before each fetch, because the leader counts the
-    /// records below the fetch offset as durable.
-    pub(super) fn syncs_before_fetch(&self) -> bool {
-        self.log.config().durability == Durability::Fsync
-            || InternalTopic::named(&self.name.topic).is_some_and(|topic| topic.always_syncs)
-    }
+/// What a response must still fit when it is processed.
+#[derive(Debug, Clone, Copy)]
+pub(super) struct SentPosition {
+    pub leader_epoch: LeaderEpoch,
+    /// The log end offset from which the response goes on.
+    pub fetch_offset: Offset,
+}
 
-    /// This partition's part of the next Fetch request, which fetches from the log end offset. Fails if the
-    /// log is offline.
-    pub(super) fn build_fetch_request(
+impl Partition {
+    /// The position from which this follower fetches next. Fails if the log is offline.
+    ///
+    /// The leader takes a position as proof that this replica holds everything below its fetch offset. So
+    /// there is none while a response is being processed, nor while the log has unsynced records and
+    /// `must_be_synced`.
+    pub(super) fn fetch_position(
         &self,
         current_leader_epoch: LeaderEpoch,
-        max_bytes: i32,
-    ) -> LogResult<ReplicaPartitionRequest> {
+        ticket: u64,
+        must_be_synced: bool,
+    ) -> LogResult<Option<FetchPosition>> {
+        let Ok(_processing) = self.fetch_response_lock.try_lock() else { return Ok(None) };
         let (last_fetched_epoch, log_end_offset) = self.log.last_epoch_and_end_offset()?;
-        let log_start_offset = self.log.durable_log_start_offset()?;
+        let offsets = self.log.offsets()?;
+        if must_be_synced && offsets.synced_offset < log_end_offset {
+            return Ok(None);
+        }
         #[cfg(test)]
         let last_fetched_epoch = if has_truncation_bug() { LeaderEpoch::NONE } else { last_fetched_epoch };
-        Ok(ReplicaPartitionRequest {
+        Ok(Some(FetchPosition {
             topic_id: self.topic_id,
             index: self.name.partition,
+            ticket,
             current_leader_epoch,
-            log_start_offset,
+            log_start_offset: self.log.durable_log_start_offset()?,
+            high_watermark: offsets.high_watermark,
             fetch_offset: log_end_offset,
             last_fetched_epoch,
-            max_bytes,
-        })
+        }))
     }
 
-    /// Applies the leader's response to the log. The work starts on the caller's thread, and moves to a
-    /// blocking thread if it must wait for the disk.
+    /// Applies the leader's response to the log, as far as that takes no wait for the disk. Returns `None` if
+    /// the rest does. `sent` and `response` then hold that rest, for [`Self::process_fetch_response`].
+    pub(super) fn try_process_fetch_response(
+        self: &Arc<Self>,
+        sent: &mut SentPosition,
+        response: &mut ReplicaPartitionResponse,
+    ) -> Option<Result<(), ReplicaFetchError>> {
+        let _processing = self.fetch_response_lock.try_lock().ok()?;
+        match self.apply_fetch_response(*sent, response, Wait::Never) {
+            Err(ReplicaFetchError::Log(LogError::WouldBlock)) => {
+                sent.fetch_offset = self.log.offsets().map_or(sent.fetch_offset, |it| it.log_end_offset);
+                None
+            }
+            result => Some(result),
+        }
+    }
+
+    /// Applies the leader's response to the log, on a blocking thread. It must not be cancelled.
     pub(super) async fn process_fetch_response(
         self: &Arc<Self>,
-        request: ReplicaPartitionRequest,
+        sent: SentPosition,
         mut response: ReplicaPartitionResponse,
     ) -> Result<(), ReplicaFetchError> {
-        // While a partition moves from one fetcher to another, both can hold a response for it. Process one
-        // at a time, and drop a response that no longer starts at the log end offset.
         let _processing = self.fetch_response_lock.lock().await;
-        if self.log.offsets()?.log_end_offset != request.fetch_offset {
-            return Ok(());
-        }
-        match self.try_process_fetch_response(&request, &mut response, Wait::Never) {
-            Err(ReplicaFetchError::Log(LogError::WouldBlock)) => {
-                let partition = self.clone();
-                blocking(move || partition.try_process_fetch_response(&request, &mut response, Wait::Allowed))
-                    .await
-            }
-            result => result,
-        }
+        let partition = self.clone();
+        blocking(move || partition.apply_fetch_response(sent, &mut response, Wait::Allowed)).await
+    }
+
+    /// Keeps this follower from processing responses, as a disk that hangs would, until the guard is dropped.
+    #[cfg(test)]
+    pub async fn hold_up_fetch_responses(&self) -> tokio::sync::MutexGuard<'_, ()> {
+        self.fetch_response_lock.lock().await
     }
 
     /// Fails with `WouldBlock` at the first step that must wait for the disk, unless `wait` allows that. Each
     /// batch that is appended is removed from `response`, so a second call goes on where the first stopped.
-    fn try_process_fetch_response(
+    /// The caller must hold `fetch_response_lock`.
+    fn apply_fetch_response(
         self: &Arc<Self>,
-        request: &ReplicaPartitionRequest,
+        request: SentPosition,
         response: &mut ReplicaPartitionResponse,
         wait: Wait,
     ) -> Result<(), ReplicaFetchError> {
-        let leader_epoch = request.current_leader_epoch;
+        // While a partition moves from one fetcher to another, both can hold a response for it. Drop a
+        // response that no longer starts at the log end offset.
+        if self.log.offsets()?.log_end_offset != request.fetch_offset {
+            return Ok(());
+        }
+        let leader_epoch = request.leader_epoch;
         let check_may_wait = || if wait == Wait::Allowed { Ok(()) } else { Err(LogError::WouldBlock) };
         let truncate_fully = || {
             check_may_wait()?;
@@ -135,7 +162,7 @@ impl Partition {
             && self.inner.lock().full_copy_started_at != Some((leader_epoch, purge_count))
         {
             check_may_wait()?;
-            if request.log_start_offset < request.fetch_offset {
+            if self.log.durable_log_start_offset()? < request.fetch_offset {
                 tracing::warn!(
                     "{} ends at offset {}, and its leader has removed tombstones or transaction markers up \
                      to {purged_to}. So that no deleted or aborted record comes back, it is copied again. \
@@ -163,7 +190,6 @@ impl Partition {
         }
         let high_watermark = self.follow_high_watermark(leader_epoch, response.high_watermark)?;
         let log_start_offset = response.log_start_offset.min(high_watermark);
-        // The request may be out of date here: appending can have started the log again at an earlier offset.
         if log_start_offset > self.log.durable_log_start_offset()? {
             check_may_wait()?;
             self.log.delete_records_before(log_start_offset)?;

@@ -4,12 +4,14 @@
 //! watermark or bring the follower into the ISR. So it counts only if it comes from the registered process of
 //! that broker, in the current leader epoch, with a log that has not diverged from the leader's.
 
+use std::sync::Arc;
 use std::time::Instant;
 
-use super::leadership::FollowerProgress;
+use super::follower_state::FollowerProgress;
 use super::{FetchPartition, Partition, PartitionView};
 use crate::network::SenderIdentity;
 use crate::protocol::ErrorCode;
+use crate::storage::LogOffsets;
 use crate::types::{LeaderEpoch, NodeId};
 
 /// Who a follower's fetch says that it is from.
@@ -29,6 +31,8 @@ pub(super) struct FetchingReplica {
     pub node: NodeId,
     /// `None` if the claim is not believed. Every partition of the fetch then gets an error.
     broker_epoch: Option<i64>,
+    /// Whether the follower's broker is unfenced under that broker epoch.
+    is_unfenced: bool,
 }
 
 impl FetchingReplica {
@@ -40,31 +44,44 @@ impl FetchingReplica {
         // A broker in a copy of this cluster can have the same node id and the same broker epoch.
         let is_registered = SenderIdentity::is_registered(claim.sender.as_ref(), &view.image);
         let is_believed = is_current && is_registered && claim.is_on_inter_broker_listener;
-        Self { node: claim.node, broker_epoch: is_believed.then_some(claim.broker_epoch) }
+        let is_unfenced = registration.is_some_and(|it| it.is_unfenced() && it.epoch == claim.broker_epoch);
+        Self { node: claim.node, broker_epoch: is_believed.then_some(claim.broker_epoch), is_unfenced }
+    }
+
+    pub fn is_believed(self) -> bool {
+        self.broker_epoch.is_some()
     }
 
     /// Tells each partition's leader state how far this follower has come. That may raise the high watermark,
     /// or start an AlterPartition that adds the follower to the ISR.
     pub fn record_progress(self, view: &PartitionView, requested: &[FetchPartition], now: Instant) {
-        let Self { node, broker_epoch: Some(broker_epoch) } = self else { return };
-        let is_unfenced = view.image.unfenced_broker(node).is_some_and(|broker| broker.epoch == broker_epoch);
         for request in requested {
-            if let Ok(partition) = request.find(view)
-                && partition.leader_epoch() == Ok(request.current_leader_epoch)
-                && let Ok(offsets) = partition.log.offsets()
-                && (offsets.log_start_offset..=offsets.log_end_offset).contains(&request.fetch_offset)
-                && matches!(partition.diverging_epoch(request), Ok(None))
-            {
-                let progress = FollowerProgress {
-                    node,
-                    broker_epoch,
-                    is_unfenced,
-                    log_start_offset: request.log_start_offset,
-                    log_end_offset: request.fetch_offset,
-                };
-                partition.update_follower_fetch_state(request.current_leader_epoch, progress, now);
+            if let Some((partition, progress)) = self.check_progress(view, request) {
+                partition.update_follower_fetch_state(request.current_leader_epoch, progress, None, now);
             }
         }
+    }
+
+    /// The partition, and how far this follower has come in it. Returns `None` if the request proves nothing.
+    pub fn check_progress<'a>(
+        self,
+        view: &'a PartitionView,
+        request: &FetchPartition,
+    ) -> Option<(&'a Arc<Partition>, FollowerProgress)> {
+        let progress = FollowerProgress {
+            node: self.node,
+            broker_epoch: self.broker_epoch?,
+            is_unfenced: self.is_unfenced,
+            log_start_offset: request.log_start_offset,
+            log_end_offset: request.fetch_offset,
+        };
+        let partition = request.find(view).ok()?;
+        let is_in_log =
+            |it: LogOffsets| (it.log_start_offset..=it.log_end_offset).contains(&request.fetch_offset);
+        let is_proof = partition.leader_epoch() == Ok(request.current_leader_epoch)
+            && partition.log.offsets().is_ok_and(is_in_log)
+            && matches!(partition.diverging_epoch(request), Ok(None));
+        is_proof.then_some((partition, progress))
     }
 
     /// Checks that this follower may copy the partition: it names a leader epoch, and is one of the replicas.

@@ -9,6 +9,7 @@
 
 use std::time::{Duration, Instant};
 
+use super::follower_state::{FollowerProgress, FollowerState};
 use crate::metadata::PartitionState;
 use crate::protocol::message;
 use crate::storage::LogOffsets;
@@ -31,17 +32,12 @@ message! {
     }
 }
 
-/// What one fetch tells the leader about a follower.
+/// How long a follower may hold up a commit without any progress.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct FollowerProgress {
-    pub node: NodeId,
-    pub broker_epoch: i64,
-    /// Whether the follower's broker is unfenced under `broker_epoch`. A fenced broker may not join the ISR.
-    pub is_unfenced: bool,
-    /// The follower's log start offset.
-    pub log_start_offset: Offset,
-    /// The follower's log end offset, which is the offset that it fetches from.
-    pub log_end_offset: Offset,
+pub(super) struct Patience {
+    /// The time before this does not count.
+    pub counted_from: Instant,
+    pub timeout: Duration,
 }
 
 /// The state of a partition's leader, for one leader epoch.
@@ -57,30 +53,12 @@ pub(super) struct Leadership {
     /// The ISR change that has been proposed, until the metadata shows the controller's decision.
     pub pending_isr_change: Option<IsrChange>,
     /// Every assigned replica but the leader, whether it is in the ISR or not.
-    followers: Vec<FollowerState>,
+    pub followers: Vec<FollowerState>,
+    /// Whether the partition is on the list of the broker's watch for stalled followers.
+    pub is_watched: bool,
     /// The log end offset when the leader became the only member of the ISR. `None` while the ISR has other
     /// members.
     sole_isr_member_since: Option<Offset>,
-}
-
-/// The leader's record of one follower, like Kafka's `Replica`.
-#[derive(Debug)]
-struct FollowerState {
-    node: NodeId,
-    /// `None` until the follower has fetched in this leader epoch.
-    last_fetch: Option<LastFetch>,
-    /// The latest time at which the leader had no record that the follower now lacks. It is reset to the
-    /// present when the leader first learns of the follower, and when the follower joins the ISR.
-    last_caught_up_at: Instant,
-}
-
-/// A follower's latest fetch.
-#[derive(Debug, Clone, Copy)]
-struct LastFetch {
-    progress: FollowerProgress,
-    received_at: Instant,
-    /// The leader's log end offset at `received_at`.
-    leader_log_end_offset: Offset,
 }
 
 impl Leadership {
@@ -91,7 +69,8 @@ impl Leadership {
             min_isr,
             epoch_start_offset: log_end_offset,
             pending_isr_change: None,
-            followers: Vec::new(),
+            followers: Vec::with_capacity(state.replicas.len().saturating_sub(1)),
+            is_watched: false,
             sole_isr_member_since: None,
         };
         leadership.update(state, min_isr, log_end_offset, now);
@@ -117,10 +96,8 @@ impl Leadership {
         for node in state.replicas.iter().copied().filter(|node| *node != state.leader) {
             let has_joined_isr = state.isr.contains(&node) && !self.state.isr.contains(&node);
             match self.followers.iter_mut().find(|follower| follower.node == node) {
-                None => self.followers.push(FollowerState { node, last_fetch: None, last_caught_up_at: now }),
-                // A follower joins the ISR at the high watermark. Give it the whole of
-                // `replica.lag.time.max.ms` to reach the log end offset.
-                Some(follower) if has_joined_isr => follower.last_caught_up_at = now,
+                None => self.followers.push(FollowerState::new(node, now)),
+                Some(follower) if has_joined_isr => follower.note_joined_isr(now),
                 Some(_) => {}
             }
         }
@@ -172,33 +149,56 @@ impl Leadership {
 
     /// Whether a follower that is below the high watermark has fetched within `max_lag`.
     pub fn has_follower_catching_up(&self, offsets: LogOffsets, max_lag: Duration, now: Instant) -> bool {
-        let mut fetches = self.followers.iter().filter_map(|follower| follower.last_fetch);
-        fetches.any(|fetch| {
-            fetch.progress.log_end_offset < offsets.high_watermark
-                && now.saturating_duration_since(fetch.received_at) <= max_lag
-        })
+        let mut fetches = self.followers.iter().filter_map(|follower| self.last_fetch_of(follower.node, now));
+        fetches
+            .any(|(progress, silence)| progress.log_end_offset < offsets.high_watermark && silence <= max_lag)
     }
 
     /// Whether a follower in the ISR has not fetched for longer than `max_silence`.
     pub fn has_silent_isr_follower(&self, max_silence: Duration, now: Instant) -> bool {
-        self.followers.iter().filter(|follower| self.state.isr.contains(&follower.node)).any(|follower| {
-            let silent_since =
-                follower.last_fetch.map_or(follower.last_caught_up_at, |fetch| fetch.received_at);
+        self.isr_followers().any(|follower| {
+            let silent_since = follower.heard_at().unwrap_or_else(|| follower.caught_up_at());
             now.saturating_duration_since(silent_since) > max_silence
         })
+    }
+
+    /// Whether a follower in the ISR lacks records.
+    pub fn waits_for_isr_follower(&self) -> bool {
+        self.isr_followers().any(|follower| follower.waiting_since.is_some())
+    }
+
+    fn isr_followers(&self) -> impl Iterator<Item = &FollowerState> {
+        self.followers.iter().filter(|follower| self.state.isr.contains(&follower.node))
     }
 
     /// How far the follower `node` has come, and the time since its latest fetch. `None` if it has not
     /// fetched in this leader epoch.
     pub fn last_fetch_of(&self, node: NodeId, now: Instant) -> Option<(FollowerProgress, Duration)> {
-        let fetch = self.followers.iter().find(|follower| follower.node == node)?.last_fetch?;
-        Some((fetch.progress, now.saturating_duration_since(fetch.received_at)))
+        let follower = self.followers.iter().find(|follower| follower.node == node)?;
+        Some((follower.progress()?, now.saturating_duration_since(follower.heard_at()?)))
     }
 
     /// What the latest fetch from `node` showed. `None` if it has not fetched in this leader epoch.
-    fn progress_of(&self, node: NodeId) -> Option<&FollowerProgress> {
-        let follower = self.followers.iter().find(|follower| follower.node == node)?;
-        follower.last_fetch.as_ref().map(|fetch| &fetch.progress)
+    fn progress_of(&self, node: NodeId) -> Option<FollowerProgress> {
+        self.followers.iter().find(|follower| follower.node == node)?.progress()
+    }
+
+    pub fn follower_mut(&mut self, node: NodeId) -> Option<&mut FollowerState> {
+        self.followers.iter_mut().find(|follower| follower.node == node)
+    }
+
+    /// Tells each follower's state the leader's offsets. Call this after any change to them or to the ISR,
+    /// and after a fetch. Returns whether the partition must now be added to the watch for stalled followers.
+    pub fn review_followers(&mut self, offsets: LogOffsets, now: impl Fn() -> Instant + Copy) -> bool {
+        for follower in &mut self.followers {
+            let mut joining = self.pending_isr_change.iter().flat_map(|change| &change.joining);
+            let is_in_maximal_isr =
+                self.state.isr.contains(&follower.node) || joining.any(|(node, _)| *node == follower.node);
+            follower.review(offsets, is_in_maximal_isr, now);
+        }
+        let must_be_added = !self.is_watched && self.waits_for_isr_follower();
+        self.is_watched |= must_be_added;
+        must_be_added
     }
 
     /// Records a follower's fetch, and proposes to expand the ISR if the follower has caught up. Returns
@@ -214,20 +214,11 @@ impl Leadership {
             progress.log_end_offset <= offsets.log_end_offset,
             "a follower is past the leader's log end offset: {progress:?}"
         );
-        let Some(follower) = self.followers.iter_mut().find(|follower| follower.node == progress.node) else {
-            return false;
-        };
-        let fetch = LastFetch { progress, received_at: now, leader_log_end_offset: offsets.log_end_offset };
-        match follower.last_fetch.replace(fetch) {
-            _ if progress.log_end_offset >= offsets.log_end_offset => follower.last_caught_up_at = now,
-            // Under steady writes a follower never fetches from the log end offset. If it has all that the
-            // leader had at its previous fetch, it counts as caught up at the time of that fetch.
-            Some(previous) if progress.log_end_offset >= previous.leader_log_end_offset => {
-                follower.last_caught_up_at = follower.last_caught_up_at.max(previous.received_at)
-            }
-            _ => {}
-        }
-        self.maybe_expand_isr(progress, offsets)
+        let Some(follower) = self.follower_mut(progress.node) else { return false };
+        follower.record_fetch(progress, offsets.log_end_offset, now);
+        // The high watermark may not have moved on since a stalled follower left the ISR. If that let it back
+        // in, it would stop the writes again.
+        !follower.is_stalled && self.maybe_expand_isr(progress, offsets)
     }
 
     /// Proposes to add a follower to the ISR, if its broker is unfenced, it has every committed record,
@@ -247,15 +238,46 @@ impl Leadership {
     /// caught up for longer than `max_lag`. Returns whether an ISR change was proposed.
     pub fn maybe_shrink_isr(&mut self, offsets: LogOffsets, max_lag: Duration, now: Instant) -> bool {
         let is_out_of_sync = |follower: &&FollowerState| {
-            self.state.isr.contains(&follower.node)
-                && follower
-                    .last_fetch
-                    .is_none_or(|fetch| fetch.progress.log_end_offset < offsets.log_end_offset)
-                && now.saturating_duration_since(follower.last_caught_up_at) > max_lag
+            follower.progress().is_none_or(|progress| progress.log_end_offset < offsets.log_end_offset)
+                && now.saturating_duration_since(follower.caught_up_at()) > max_lag
         };
         let leaving: Vec<_> =
-            self.followers.iter().filter(is_out_of_sync).map(|follower| follower.node).collect();
+            self.isr_followers().filter(is_out_of_sync).map(|follower| follower.node).collect();
         !leaving.is_empty() && self.propose_isr_change(Vec::new(), leaving, offsets)
+    }
+
+    /// Proposes to shrink the ISR by each follower that has lacked records, without any progress, for longer
+    /// than `patience` allows it. Returns those followers. Nothing is proposed unless `min.insync.replicas`
+    /// members are well within their time.
+    pub fn maybe_remove_stalled_followers(
+        &mut self,
+        offsets: LogOffsets,
+        patience: impl Fn(NodeId) -> Patience,
+        now: Instant,
+    ) -> Vec<NodeId> {
+        let mut stalled = Vec::new();
+        let mut keeping_up = self.state.isr.len();
+        for follower in self.isr_followers() {
+            let Some(waiting_since) = follower.waiting_since else { continue };
+            let Patience { counted_from, timeout } = patience(follower.node);
+            // Before its first fetch in a leader epoch, a follower may have thousands of logs to open.
+            let timeout = if follower.progress().is_some() { timeout } else { timeout * 3 };
+            let waited = now.saturating_duration_since(waiting_since.max(counted_from));
+            keeping_up -= usize::from(waited >= timeout / 2);
+            if waited >= timeout {
+                stalled.push(follower.node);
+            }
+        }
+        if stalled.is_empty()
+            || keeping_up < self.min_isr
+            || !self.propose_isr_change(Vec::new(), stalled.clone(), offsets)
+        {
+            return Vec::new();
+        }
+        for follower in &mut self.followers {
+            follower.is_stalled |= stalled.contains(&follower.node);
+        }
+        stalled
     }
 
     /// Proposes to release the ELR and the last known ELR, if they have a member and the ISR can do without

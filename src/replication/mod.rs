@@ -12,8 +12,9 @@
 //! - **A produce.** [`Partition::append_as_leader`] writes the batch. With `acks=all`,
 //!   [`Partition::delay_until_committed`] then makes a delayed produce, which waits in the [`purgatory`] for
 //!   the high watermark.
-//! - **A fetch, on the leader.** [`reader`] serves consumers and followers. [`follower_fetch`] checks a
-//!   follower's fetch, and [`leadership`] works out from it the high watermark and the AlterPartition
+//! - **A fetch, on the leader.** [`reader`] serves consumers, and [`session_server`] serves followers, with
+//!   the requests that [`session_wire`] describes. [`follower_fetch`] checks a follower's
+//!   position, and [`leadership`] works out from it the high watermark and the AlterPartition
 //!   requests that shrink or expand the ISR.
 //! - **A fetch, on the follower.** A [`replica_fetcher`] sends it. [`follower`] appends the records of the
 //!   response, or truncates the log if the leader reports a diverging epoch.
@@ -29,11 +30,18 @@ mod disk_gate;
 mod error;
 mod fetch_types;
 mod fetch_wire;
+mod fetcher_assignment;
+mod fetcher_manager;
+mod followed_partitions;
 mod follower;
+mod follower_disk_work;
 mod follower_fetch;
 mod follower_reads;
+mod follower_session;
+mod follower_state;
 mod fsync;
 mod journal_sync;
+mod leader_client;
 mod leader_links;
 mod leadership;
 mod metadata_cache;
@@ -49,6 +57,10 @@ mod removed_replicas;
 mod replica_fetcher;
 mod replica_manager;
 mod replica_selector;
+mod session_reader;
+mod session_server;
+mod session_wire;
+mod stalled_followers;
 #[cfg(test)]
 mod tests;
 mod throttle;
@@ -59,6 +71,7 @@ pub use disk_gate::DiskGate;
 pub use error::{append_api_error, log_error_code};
 pub use fetch_types::{FetchLimits, FetchPartition, PartitionFetchResult, TopicKey};
 pub use fetch_wire::greeting;
+pub use fetcher_manager::ReplicaFetcherManager;
 pub use follower_fetch::FollowerClaim;
 pub use follower_reads::FollowerReads;
 pub use leader_links::LeaderLinks;
@@ -69,7 +82,8 @@ pub use partition_view::{LocalReplica, PartitionView, TopicTraffic};
 pub use periodic_tasks::run_periodic_tasks;
 pub use purgatory::PendingCommit;
 pub use reader::{PartitionReader, TopicAuthorizer};
-pub use replica_fetcher::ReplicaFetcherManager;
 pub use replica_manager::ReplicaManager;
 pub use replica_selector::ClientLocation;
+pub use session_server::FollowerSessions;
+pub use session_wire::SessionFetch;
 pub use throttle::ReplicationThrottles;

@@ -13,8 +13,10 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+use super::follower_session::{FollowerSession, SessionLink};
+use super::follower_state::{FollowerProgress, FollowerState};
 use super::fsync::SyncState;
-use super::leadership::{FollowerProgress, IsrChange, Leadership};
+use super::leadership::{IsrChange, Leadership, Patience};
 use super::log_error_code;
 use super::partition_context::PartitionContext;
 use super::purgatory::{PendingCommit, Purgatory};
@@ -320,19 +322,67 @@ impl Partition {
     /// Records a follower's fetch, which may expand the ISR or raise the high watermark. It has no effect
     /// unless this replica is the leader in `leader_epoch`. The caller must have checked that the follower's
     /// log has not diverged from the leader's.
+    ///
+    /// `link` holds the follower's position if it fetches in a session. The position stays parked here until
+    /// there is news for it.
     pub(super) fn update_follower_fetch_state(
         &self,
         leader_epoch: LeaderEpoch,
         progress: FollowerProgress,
+        link: Option<SessionLink>,
         now: Instant,
     ) {
         let mut inner = self.inner.lock();
         if let Ok(leadership) = inner.leadership_in(leader_epoch)
             && let Ok(offsets) = self.log.offsets()
+            && let Some(follower) = leadership.follower_mut(progress.node)
         {
+            follower.set_link(link);
+            if let Some(waited) = follower.end_wait(progress, now) {
+                self.context.stall_watch.note_progress(progress.node, &self.name.topic, waited, now);
+            }
             self.queue_alter_partition_if(leadership.update_follower_fetch_state(progress, offsets, now));
             self.maybe_increment_high_watermark(&mut inner, false);
         }
+    }
+
+    /// If this replica is the leader, calls `change` with the follower that fetches it in `session`.
+    pub(super) fn with_follower_in(
+        &self,
+        session: &Arc<FollowerSession>,
+        change: impl FnOnce(&mut FollowerState),
+    ) {
+        let mut inner = self.inner.lock();
+        if let Ok(leadership) = inner.leadership()
+            && let Some(follower) = leadership.followers.iter_mut().find(|it| it.is_in_session(session))
+        {
+            change(follower);
+        }
+    }
+
+    /// Lets the followers know if the log start offset has risen. Call this after whatever may have raised
+    /// it, because a follower in a session does not ask.
+    pub(super) fn announce_log_start_offset(&self) {
+        let mut inner = self.inner.lock();
+        if inner.leadership().is_ok() && self.is_online() {
+            self.maybe_increment_high_watermark(&mut inner, false);
+        }
+    }
+
+    /// Proposes to shrink the ISR by the followers that have stalled, and returns them. Returns `None` if no
+    /// follower holds up a commit. The caller must then take the partition off its watch.
+    pub(super) fn maybe_remove_stalled_followers(
+        &self,
+        patience: impl Fn(NodeId) -> Patience,
+        now: Instant,
+    ) -> Option<Vec<NodeId>> {
+        let mut inner = self.inner.lock();
+        let leadership = inner.leadership().ok()?;
+        leadership.is_watched = leadership.waits_for_isr_follower();
+        let offsets = self.log.offsets().ok().filter(|_| leadership.is_watched)?;
+        let stalled = leadership.maybe_remove_stalled_followers(offsets, patience, now);
+        self.queue_alter_partition_if(!stalled.is_empty());
+        Some(stalled)
     }
 
     /// If this replica is the leader, proposes to shrink the ISR by the followers that have not caught up for
@@ -388,7 +438,8 @@ impl Partition {
     }
 
     /// On a leader, raises the high watermark as far as the ISR allows, and proposes to release the ELR once
-    /// that is safe. Returns the log's offsets afterwards, or `None` if the log is offline.
+    /// that is safe. It also passes the followers' parked positions to their sessions if there is news for
+    /// them. Returns the log's offsets afterwards, or `None` if the log is offline.
     ///
     /// If the high watermark rises, the consumers' delayed fetches are woken, and each delayed produce that
     /// is satisfied is completed. `recheck_delayed` asks for that completion in any case, for when the synced
@@ -425,6 +476,9 @@ impl Partition {
                 has_risen = self.log.raise_high_watermark(high_watermark);
                 offsets.high_watermark = high_watermark;
                 inner.purgatory.wake_consumers();
+            }
+            if leadership.review_followers(offsets, || Now::read().instant) {
+                self.context.stall_watch.add(self.this.clone());
             }
             if !leadership.has_min_isr() {
                 inner
@@ -491,9 +545,13 @@ impl Partition {
         Self::fail_delayed_requests(&mut inner, ErrorCode::NotLeaderOrFollower);
     }
 
-    /// Fails each delayed produce, present or future, with `code`, and wakes each delayed fetch.
+    /// Fails each delayed produce, present or future, with `code`. Each delayed fetch is woken, and each
+    /// parked position is queued, so that its next read finds the error.
     pub(super) fn fail_delayed_requests(inner: &mut PartitionInner, code: ErrorCode) {
         inner.failure = Some(code);
+        if let Ok(leadership) = inner.leadership() {
+            leadership.followers.iter_mut().for_each(|follower| follower.set_link(None));
+        }
         inner.purgatory.fail_all(code);
     }
 }

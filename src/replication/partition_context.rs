@@ -10,6 +10,7 @@ use tokio::sync::{Notify, Semaphore};
 
 use super::Partition;
 use super::journal_sync::JournalQueue;
+use super::stalled_followers::StallWatch;
 use super::write_back::WriteBack;
 use crate::platform::Meter;
 use crate::storage::LogStore;
@@ -29,6 +30,7 @@ pub(super) struct PartitionContext {
     pub sync_permits: Semaphore,
     pub sync_seconds: Histogram,
     pub write_back: WriteBack,
+    pub stall_watch: StallWatch,
     /// The partitions that may have a pending ISR change, by topic id and index. A partition adds itself
     /// while it holds its own lock, so no partition may be locked while this lock is held.
     pub alter_partition_queue: Mutex<BTreeMap<(TopicId, i32), Weak<Partition>>>,
@@ -50,6 +52,7 @@ impl PartitionContext {
             sync_permits: Semaphore::new(PARALLEL_SYNCS),
             sync_seconds,
             write_back: WriteBack::default(),
+            stall_watch: StallWatch::default(),
             alter_partition_queue: Mutex::default(),
             alter_partition_queued: Notify::new(),
         })

@@ -30,7 +30,9 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         &manager,
         config.retention_check_interval,
         "apply retention to",
-        |partition| partition.log.enforce_retention(Now::wall_ms()),
+        |partition| {
+            partition.log.enforce_retention(Now::wall_ms()).map(|()| partition.announce_log_start_offset())
+        },
     );
     let max_lag = config.replica_lag_time;
     let isr_shrink =
@@ -51,6 +53,7 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         expire_producers(&manager),
         run_cleaner(&manager),
         isr_shrink,
+        manager.context.stall_watch.run(&manager.config),
         ballast,
         offline_replicas::reopen_offline_replicas(&manager),
         damaged_replicas::scrub(&manager),

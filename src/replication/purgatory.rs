@@ -24,7 +24,7 @@ pub(super) struct Purgatory {
     delayed_produces: Vec<DelayedProduce>,
     /// The consumers' delayed fetches, which are woken when the high watermark rises.
     consumer_fetches: BTreeMap<u64, DelayedFetchWaker>,
-    /// The followers' delayed fetches, which are woken by each append.
+    /// The delayed fetches of followers without a session, which are woken by each append.
     follower_fetches: BTreeMap<u64, DelayedFetchWaker>,
     /// The last key that was given out in `consumer_fetches` or `follower_fetches`.
     last_fetch_key: u64,

@@ -121,7 +121,9 @@ impl Partition {
             Some(offset) => partition.log.delete_records_before(offset),
             None => partition.log.delete_records_before(partition.log.offsets()?.high_watermark),
         });
-        deleted.await.map_err(|error| log_error_code(&error))
+        let deleted = deleted.await;
+        self.announce_log_start_offset();
+        deleted.map_err(|error| log_error_code(&error))
     }
 
     /// Lets a test inspect the log, or provoke it.

@@ -342,7 +342,7 @@ impl PartitionReader {
     }
 }
 
-fn read_partition(
+pub(super) fn read_partition(
     partition: &Partition,
     request: &FetchPartition,
     limits: ReadLimits,

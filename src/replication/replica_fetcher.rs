@@ -1,381 +1,359 @@
-//! The replica fetchers: the tasks that copy this broker's follower replicas from their leaders.
+//! A replica fetcher: the task that copies some of this broker's follower replicas from one leader, like
+//! Kafka's `ReplicaFetcherThread`.
 //!
-//! A fetcher serves the partitions that one broker leads. It has one Fetch request in flight at a time,
-//! without a fetch session, and processes the whole response before it sends the next request. The partitions
-//! that must be synced to disk before each fetch get a second fetcher for the same leader, so that their
-//! syncs do not delay the other partitions. Throttled partitions have fetchers of their own too, which pause
-//! as a whole, and which serve first the partition that is nearest to catching up. Partitions thereby join the
-//! ISR one after another, and from then on their traffic no longer counts against the throttle.
+//! It has one poll in flight, appends the records of the response, and sends the new positions with the next
+//! poll. A partition that must wait for the disk steps out of that loop. When it comes back, a report brings
+//! its position to the leader at once. [`session_wire`](super::session_wire) describes these requests.
+//!
+//! At cluster level 1 there is no session and no report. The leader then responds to every position of a
+//! poll, so each poll names all partitions that are not away.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::StreamExt;
-use futures_util::future::join_all;
-use tokio::sync::watch;
+use futures_util::FutureExt;
+use futures_util::future::BoxFuture;
+use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use super::fetch_wire::{
-    self, ReplicaFetchRequest, ReplicaPartitionRequest, ReplicaPartitionResponse, TopicIdAndIndex,
-};
-use super::leader_links::{LeaderLink, LeaderLinks};
-use super::{DiskGate, MetadataCache, Partition, PartitionView, ReplicationThrottles};
-use crate::config::{Address, Config, ThrottleSide, is_internal_topic};
-use crate::network::{NodeClient, SenderIdentity};
-use crate::platform::spawn;
-use crate::types::{LeaderEpoch, NodeId, Offset};
+use super::fetch_wire::{ReplicaPartitionResponse, TopicIdAndIndex};
+use super::fetcher_assignment::{AssignmentChange, FetcherId};
+use super::followed_partitions::{FollowedPartitions, INITIAL_BACKOFF, Turn, backoff};
+use super::follower_disk_work::{DiskWork, LARGE_RECORDS_BYTES};
+use super::leader_client::{FetchResult, LeaderClient};
+use super::session_wire::{FetchPosition, MAX_PARTITIONS_PER_MESSAGE, PollLimits, SessionFetch};
+use super::{DiskGate, ReplicationThrottles};
+use crate::config::{Config, is_internal_topic};
 
-/// How long a partition is left out of fetches after its first error. Each further error in a row doubles the
-/// time, up to `replica.fetch.backoff.ms`.
-const INITIAL_BACKOFF: Duration = Duration::from_millis(10);
 /// How long a throttled fetcher pauses when the throttle has too few bytes left.
 const THROTTLED_BACKOFF: Duration = Duration::from_millis(100);
-/// How long a fetch may take beyond its `max_wait_ms`. A fetch from a leader that is fenced ends sooner,
-/// because the fetcher's assignment changes.
-const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
-/// How many partitions of one response are processed at once. A truncation or a log's first append takes
-/// several syncs, and the disk gets through those sooner in parallel.
-const PARALLEL_PARTITIONS: usize = 32;
-/// How many errors in a row a partition has before a warning is logged. A few are normal while the leader and
-/// the follower have different metadata.
-const WARN_AFTER_FAILURES: u32 = 10;
+/// Without a session, how long the next poll waits for partitions that have just stepped out, and how long a
+/// poll waits at the leader while some are out.
+const SESSIONLESS_DISK_WAIT: Duration = Duration::from_millis(20);
+/// The most bytes in a session's response, unless `replica.fetch.response.max.bytes` is set. The allocator
+/// reuses a buffer of this size, whereas the kernel would have to clear new pages for each larger one.
+const DEFAULT_SESSION_RESPONSE_BYTES: i32 = 3 << 20;
+/// How many errors in a row there are before a warning is logged. A few are normal while the leader and the
+/// follower have different metadata.
+const WARN_AFTER_FAILURES: u16 = 10;
+/// One warning in this time stands for all partitions, because they usually fail for the same reason.
+const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
-/// Identifies one fetcher.
-#[derive(Debug, Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-struct FetcherId {
-    leader: NodeId,
-    /// Whether this fetcher's partitions are synced to disk before each fetch.
-    syncs_before_fetch: bool,
-    /// The follower's throttle on this fetcher's partitions, in bytes a second.
-    throttle_rate: Option<u64>,
-}
+type RequestInFlight = Option<BoxFuture<'static, FetchResult>>;
 
-/// What one fetcher is to fetch, and from where.
-#[derive(Debug, Clone)]
-struct FetcherAssignment {
-    /// The leader's inter-broker address.
-    leader_address: Address,
-    /// This broker's own broker epoch, which each fetch carries (KIP-903).
-    broker_epoch: i64,
-    /// Each partition, with the leader epoch in which it is followed.
-    partitions: BTreeMap<TopicIdAndIndex, (Arc<Partition>, LeaderEpoch)>,
-}
-
-impl PartialEq for FetcherAssignment {
-    fn eq(&self, other: &Self) -> bool {
-        let leader_epochs = |assignment: &Self| {
-            assignment.partitions.iter().map(|(key, (_, epoch))| (*key, *epoch)).collect::<Vec<_>>()
-        };
-        self.leader_address == other.leader_address
-            && self.broker_epoch == other.broker_epoch
-            && leader_epochs(self) == leader_epochs(other)
-    }
-}
-
-/// Starts and stops a broker's replica fetchers, and holds what they share.
-#[derive(Debug)]
-pub struct ReplicaFetcherManager {
-    pub config: Arc<Config>,
-    pub metadata_cache: Arc<MetadataCache>,
-    pub throttles: Arc<ReplicationThrottles>,
-    pub disk_gate: DiskGate,
-    pub node_client: Arc<NodeClient>,
-    pub leader_links: Arc<LeaderLinks>,
-    /// How this process identifies itself to leaders.
-    pub sender: SenderIdentity,
-}
-
-impl ReplicaFetcherManager {
-    /// Starts, updates and stops the fetchers as the metadata changes. Runs until it is dropped.
-    pub async fn run(self) {
-        let manager = Arc::new(self);
-        let mut changes = manager.metadata_cache.changes();
-        // A fetcher stops when its sender is dropped from this map.
-        let mut fetchers = BTreeMap::<FetcherId, watch::Sender<FetcherAssignment>>::new();
-        let mut seen_version = 0;
-        loop {
-            let view = manager.metadata_cache.view();
-            let is_unchanged = view.fetcher_assignment_version == seen_version;
-            seen_version = view.fetcher_assignment_version;
-            let is_only_broker = fetchers.is_empty() && view.image.brokers.len() < 2;
-            if is_unchanged || is_only_broker {
-                drop(view);
-                changes.changed().await.expect("the metadata cache has the sender");
-                continue;
-            }
-            let new_assignments = assign_to_fetchers(&view);
-            fetchers.retain(|id, _| new_assignments.contains_key(id));
-            for (id, assignment) in new_assignments {
-                let updates = fetchers.entry(id).or_insert_with(|| {
-                    let (updates, receiver) = watch::channel(assignment.clone());
-                    let fetcher = ReplicaFetcher {
-                        manager: manager.clone(),
-                        link: manager.leader_links.open(id.leader),
-                        id,
-                        queue: Vec::new(),
-                    };
-                    spawn(fetcher.run(receiver));
-                    updates
-                });
-                updates.send_if_modified(|current| std::mem::replace(current, assignment) != *current);
-            }
-        }
-    }
-}
-
-/// Shares out this broker's follower replicas among fetchers. A replica is left out if its log is not open,
-/// or if its partition has no unfenced leader.
-fn assign_to_fetchers(view: &PartitionView) -> BTreeMap<FetcherId, FetcherAssignment> {
-    let mut by_fetcher = BTreeMap::new();
-    let followers = view
-        .replicas()
-        .filter(|replica| replica.state.leader != view.node && replica.state.replicas.contains(&view.node));
-    for replica in followers {
-        let leader = replica.state.leader;
-        if let Some(address) = view.image.inter_broker_route(view.node, leader)
-            && let Some(broker_epoch) = view.broker_epoch
-            && let Some(partition) = replica.partition
-        {
-            let throttle_rate = view.throttle_rate(ThrottleSide::Follower, partition, view.node);
-            let id = FetcherId { leader, syncs_before_fetch: partition.syncs_before_fetch(), throttle_rate };
-            let empty = || FetcherAssignment {
-                leader_address: address.clone(),
-                broker_epoch,
-                partitions: BTreeMap::new(),
-            };
-            let assignment = by_fetcher.entry(id).or_insert_with(empty);
-            assignment
-                .partitions
-                .insert((replica.topic.id, replica.index), (partition.clone(), replica.state.leader_epoch));
-        }
-    }
-    by_fetcher
-}
-
-/// The task that fetches from one leader, like Kafka's `ReplicaFetcherThread`.
-struct ReplicaFetcher {
-    manager: Arc<ReplicaFetcherManager>,
+pub(super) struct ReplicaFetcher {
     id: FetcherId,
-    link: Arc<LeaderLink>,
-    /// The partitions, in the order in which they are requested. The leader fills its response from the
-    /// front, so a partition that got records moves to the back, and busy partitions cannot starve the rest.
-    queue: Vec<PartitionFetchState>,
+    client: Arc<LeaderClient>,
+    config: Arc<Config>,
+    throttles: Arc<ReplicationThrottles>,
+    disk_gate: DiskGate,
+    max_response_bytes: i32,
+    partitions: FollowedPartitions,
+    disk_work: DiskWork,
+    poll: RequestInFlight,
+    report: RequestInFlight,
+    /// The fetcher's serial number in the upper half, and the number of its failed requests in the lower.
+    session_id: u64,
+    is_session_open: bool,
+    /// How many requests have failed since a poll last succeeded.
+    failures: u16,
+    /// No request is sent before this time.
+    retry_at: Instant,
+    /// When a partition last stepped out while a response was processed.
+    stepped_out_at: Instant,
+    warned_at: Option<Instant>,
 }
-
-/// A fetcher's state for one partition.
-struct PartitionFetchState {
-    partition: Arc<Partition>,
-    leader_epoch: LeaderEpoch,
-    /// How many fetches in a row have failed for this partition.
-    failures: u32,
-    /// After an error, the partition is left out of fetches until this time.
-    backoff_until: Instant,
-    /// Set while a response is processed, if the partition is then to move to the back of the queue.
-    moves_to_back: bool,
-    /// How many offsets the partition was behind the leader's high watermark after its last response.
-    lag: i64,
-}
-
-/// One partition of the Fetch request that is in flight.
-struct InFlightPartition {
-    /// The partition's position in the fetcher's queue.
-    position: usize,
-    request: ReplicaPartitionRequest,
-}
-
-/// The response for each partition, or the reason why the whole fetch failed.
-type ReplicaFetchResult = Result<BTreeMap<TopicIdAndIndex, ReplicaPartitionResponse>, String>;
 
 impl ReplicaFetcher {
-    /// Fetches until the sender of `assignments` is dropped.
-    async fn run(mut self, mut assignments: watch::Receiver<FetcherAssignment>) {
+    /// `serial` tells this fetcher's sessions from those of the process's other fetchers.
+    pub fn new(
+        id: FetcherId,
+        serial: u32,
+        client: LeaderClient,
+        config: Arc<Config>,
+        throttles: Arc<ReplicationThrottles>,
+        disk_gate: DiskGate,
+    ) -> Self {
+        let is_limit_set = config.values.contains_key("replica.fetch.response.max.bytes");
+        let max_response_bytes = match client.route.uses_session && !is_limit_set {
+            true => DEFAULT_SESSION_RESPONSE_BYTES,
+            false => config.broker.replica_fetch_response_max_bytes,
+        };
+        Self {
+            id,
+            client: Arc::new(client),
+            config,
+            throttles,
+            disk_gate,
+            max_response_bytes,
+            partitions: FollowedPartitions::default(),
+            disk_work: DiskWork::new(),
+            poll: None,
+            report: None,
+            session_id: u64::from(serial) << 32,
+            is_session_open: false,
+            failures: 0,
+            retry_at: Instant::now(),
+            stepped_out_at: Instant::now(),
+            warned_at: None,
+        }
+    }
+
+    /// Fetches until the sender of `changes` is dropped.
+    pub async fn run(mut self, mut changes: mpsc::UnboundedReceiver<AssignmentChange>) {
         loop {
-            let assignment = assignments.borrow_and_update().clone();
-            let lags: BTreeMap<_, _> = self
-                .queue
-                .iter()
-                .map(|it| ((it.partition.topic_id, it.partition.name.partition), it.lag))
-                .collect();
-            let states =
-                assignment.partitions.iter().map(|(key, (partition, leader_epoch))| PartitionFetchState {
-                    partition: partition.clone(),
-                    leader_epoch: *leader_epoch,
-                    failures: 0,
-                    backoff_until: Instant::now(),
-                    moves_to_back: false,
-                    lag: lags.get(key).copied().unwrap_or(0),
-                });
-            self.queue = states.collect();
-            self.sort_queue();
-            loop {
-                // A new assignment cancels the fetch in flight. The response is processed outside the
-                // `select!`, so that no append or truncation is ever abandoned halfway. A throttled fetcher's
-                // assignment changes whenever a partition catches up, and the leader has already counted the
-                // response against its throttle, so that fetch is given a moment to finish.
-                let grace = self.id.throttle_rate.map(|_| self.manager.config.broker.replica_fetch_wait);
-                let mut watcher = assignments.clone();
-                let replaced = async {
-                    if let (Ok(()), Some(grace)) = (watcher.changed().await, grace) {
-                        tokio::time::sleep(grace).await;
+            let wake_at = self.send_requests(Instant::now());
+            tokio::select! {
+                biased;
+                change = changes.recv() => match change {
+                    Some(change) => self.reassign(change),
+                    None => return,
+                },
+                finished = self.disk_work.finished() => {
+                    for work in finished {
+                        self.end_turn(work.turn, work.outcome);
                     }
-                };
-                let fetched = tokio::select! {
-                    biased;
-                    () = replaced => None,
-                    fetched = self.fetch(&assignment) => Some(fetched),
-                };
-                if let Some((in_flight, result)) = fetched {
-                    self.process_response(in_flight, result).await;
                 }
-                match assignments.has_changed() {
-                    Ok(false) => {}
-                    Ok(true) => break,
-                    Err(_) => return,
-                }
+                result = completion(&mut self.report) => match result {
+                    Ok(_) => self.is_session_open = true,
+                    Err(reason) => self.start_again(&reason),
+                },
+                result = completion(&mut self.poll) => match result {
+                    Ok(responses) => self.process_responses(responses),
+                    Err(reason) => self.start_again(&reason),
+                },
+                () = sleep_until(wake_at) => {}
             }
         }
     }
 
-    /// Sends one Fetch request, and returns its partitions and its result. If no partition can be fetched
-    /// now, it only waits for a while, and returns no partitions.
-    async fn fetch(&self, assignment: &FetcherAssignment) -> (Vec<InFlightPartition>, ReplicaFetchResult) {
-        let max_bytes = self.await_allowance().await;
-        if self.id.syncs_before_fetch {
-            let whole_log = Offset(i64::MAX);
-            // Errors can be ignored here, because a partition that is not synced is left out of the request.
-            join_all(self.queue.iter().map(|state| state.partition.await_synced(whole_log))).await;
+    fn reassign(&mut self, change: AssignmentChange) {
+        self.partitions.reassign(change);
+        // Without a session, only a new poll can name the new partitions. A throttled poll is left to finish,
+        // because the leader may have counted its response against the throttle already.
+        if !self.client.route.uses_session && self.id.throttle_rate.is_none() && self.poll.take().is_some() {
+            self.partitions.start_again();
         }
-        let (in_flight, max_wait) = self.build_fetch();
-        if in_flight.is_empty() {
-            tokio::time::sleep(max_wait).await;
-            return (in_flight, Ok(BTreeMap::new()));
+    }
+
+    /// Gives up the session after a request has failed. It is not known which positions the leader still has.
+    fn start_again(&mut self, reason: &str) {
+        self.poll = None;
+        self.report = None;
+        self.session_id += 1;
+        if std::mem::take(&mut self.is_session_open) || !self.client.route.uses_session {
+            self.partitions.start_again();
         }
-        let request = ReplicaFetchRequest {
-            sender: self.manager.sender,
-            broker_epoch: assignment.broker_epoch,
-            max_wait_ms: max_wait.as_millis() as i32,
-            max_bytes,
-            partitions: in_flight.iter().map(|partition| partition.request).collect(),
-        };
-        let result = match self
-            .manager
-            .node_client
-            .exchange(&assignment.leader_address, request.encode(), max_wait + REQUEST_TIMEOUT)
-            .await
-            .inspect_err(|error| self.link.note_error(error))
+        self.failures = self.failures.saturating_add(1);
+        self.retry_at = Instant::now() + backoff(self.failures, self.config.broker.replica_fetch_backoff);
+        if self.failures == WARN_AFTER_FAILURES
+            && let Some(partition) = self.partitions.first()
         {
-            Ok(frame) => fetch_wire::decode_response(&frame).map_err(|error| error.to_string()),
-            Err(error) => Err(format!("{}: {error}", assignment.leader_address)),
-        };
-        (in_flight, result.inspect(|partitions| self.link.note_response(partitions)))
-    }
-
-    /// Waits until the throttle, if there is one, allows a fetch. Returns the most bytes to ask for.
-    async fn await_allowance(&self) -> i32 {
-        let max_bytes = self.manager.config.broker.replica_fetch_response_max_bytes;
-        let Some(rate) = self.id.throttle_rate else { return max_bytes };
-        loop {
-            // Take only half of what is allowed, so that a second fetch follows at once. A follower joins the
-            // ISR by fetching from the high watermark, and after a pause it would be behind again.
-            let allowance = self.manager.throttles.follower.allowance(rate, Instant::now().into_std());
-            if allowance as u64 > rate / 50 {
-                return allowance.div_ceil(2).min(max_bytes as usize) as i32;
-            }
-            tokio::time::sleep(THROTTLED_BACKOFF).await;
+            tracing::warn!("cannot follow the leader of {}: {reason}", partition.name);
         }
     }
 
-    /// Returns the partitions for the next Fetch request, and the longest that the request may wait. That
-    /// wait is shortened if a partition that is backing off is due sooner.
-    fn build_fetch(&self) -> (Vec<InFlightPartition>, Duration) {
-        let config = &self.manager.config.broker;
-        let now = Instant::now();
-        let is_disk_full = self.manager.disk_gate.is_full();
-        let mut in_flight = Vec::new();
-        let mut max_wait = config.replica_fetch_wait;
-        for (position, state) in self.queue.iter().enumerate() {
-            let partition = &state.partition;
-            if state.backoff_until > now {
-                max_wait = max_wait.min(state.backoff_until - now).max(Duration::from_millis(1));
-                continue;
+    /// Starts whichever requests are due. Returns when to call this again if nothing else happens.
+    fn send_requests(&mut self, now: Instant) -> Option<Instant> {
+        if now < self.retry_at {
+            return Some(self.retry_at);
+        }
+        let uses_session = self.client.route.uses_session;
+        if uses_session && !self.is_session_open {
+            if self.report.is_none() {
+                self.report = Some(self.session_request(None, Vec::new(), Vec::new()));
             }
+            return None;
+        }
+        self.partitions.end_pauses(now);
+        let mut poll_at = None;
+        if self.poll.is_none() && !self.disk_work.is_full() {
+            match self.allowance(now) {
+                Ok(max_bytes) => self.send_poll(max_bytes, now),
+                Err(retry_at) => poll_at = Some(retry_at),
+            }
+        }
+        if uses_session && self.report.is_none() {
+            let positions = self.take_positions(MAX_PARTITIONS_PER_MESSAGE, now);
+            let forgotten = self.partitions.take_forgotten(MAX_PARTITIONS_PER_MESSAGE);
+            if !positions.is_empty() || !forgotten.is_empty() {
+                self.report = Some(self.session_request(None, positions, forgotten));
+            }
+        }
+        poll_at.into_iter().chain(self.partitions.next_pause_end()).min()
+    }
+
+    /// The most bytes that a poll may ask for now, or else the time at which to try again.
+    fn allowance(&self, now: Instant) -> Result<i32, Instant> {
+        let awaited_until = self.stepped_out_at + SESSIONLESS_DISK_WAIT;
+        if !self.client.route.uses_session && self.disk_work.count() > 0 && now < awaited_until {
+            return Err(awaited_until);
+        }
+        let Some(rate) = self.id.throttle_rate else { return Ok(self.max_response_bytes) };
+        let allowance = self.throttles.follower.allowance(rate, now.into_std());
+        if allowance as u64 <= rate / 50 {
+            return Err(now + THROTTLED_BACKOFF);
+        }
+        // Take only half of what is allowed, so that a second poll follows at once. A follower joins the ISR
+        // by fetching from the high watermark, and after a pause it would be behind again.
+        Ok(allowance.div_ceil(2).min(self.max_response_bytes as usize) as i32)
+    }
+
+    fn send_poll(&mut self, max_bytes: i32, now: Instant) {
+        let fetch_wait = self.config.broker.replica_fetch_wait;
+        let partition_max_bytes = self.config.broker.replica_fetch_max_bytes;
+        let limits_for = |max_wait: Duration| PollLimits {
+            max_wait_ms: max_wait.as_millis().max(1) as i32,
+            max_bytes,
+            partition_max_bytes,
+        };
+        if self.client.route.uses_session {
+            let positions = self.take_positions(MAX_PARTITIONS_PER_MESSAGE, now);
+            let forgotten = self.partitions.take_forgotten(MAX_PARTITIONS_PER_MESSAGE);
+            self.poll = Some(self.session_request(Some(limits_for(fetch_wait)), positions, forgotten));
+            return;
+        }
+        let positions = self.take_positions(usize::MAX, now);
+        // Without a session, a leader forgets each partition that a poll does not name.
+        self.partitions.take_forgotten(usize::MAX);
+        if !positions.is_empty() {
+            // The partitions that are away can be fetched again only when this poll has ended.
+            let pause = self.partitions.next_pause_end().map(|end| end.saturating_duration_since(now));
+            let disk_wait = (self.disk_work.count() > 0).then_some(SESSIONLESS_DISK_WAIT);
+            let limits = limits_for(pause.into_iter().chain(disk_wait).fold(fetch_wait, Duration::min));
+            let is_throttled = self.id.throttle_rate.is_some();
+            self.poll =
+                Some(self.client.clone().fetch_without_session(limits, positions, is_throttled).boxed());
+        }
+    }
+
+    fn session_request(
+        &self,
+        poll: Option<PollLimits>,
+        positions: Vec<FetchPosition>,
+        forgotten: Vec<TopicIdAndIndex>,
+    ) -> BoxFuture<'static, FetchResult> {
+        let request = SessionFetch {
+            broker_epoch: self.client.route.broker_epoch,
+            session_id: self.session_id,
+            opens_session: !self.is_session_open,
+            poll,
+            forgotten,
+            positions,
+        };
+        self.client.clone().fetch_in_session(request).boxed()
+    }
+
+    /// The positions of up to `limit` partitions that are due. The caller must send them.
+    fn take_positions(&mut self, limit: usize, now: Instant) -> Vec<FetchPosition> {
+        let is_disk_full = self.disk_gate.is_full();
+        let retry_at = now + self.config.broker.replica_fetch_wait;
+        let must_sync = self.id.syncs_before_fetch;
+        let mut positions = Vec::new();
+        while positions.len() < limit {
+            let Some((turn, partition, leader_epoch)) = self.partitions.take_due() else { break };
             // The internal topics may use the disk's reserve, so that offsets and transactions still commit.
             if is_disk_full && !is_internal_topic(&partition.name.topic) {
+                self.partitions.withhold(turn, retry_at);
                 continue;
             }
-            let Ok(request) =
-                partition.build_fetch_request(state.leader_epoch, config.replica_fetch_max_bytes)
-            else {
-                continue;
-            };
-            // The leader takes the fetch offset as proof that this replica holds everything below it. For a
-            // fetcher that syncs, that must be true of the disk.
-            if !self.id.syncs_before_fetch
-                || partition.log.offsets().is_ok_and(|offsets| offsets.synced_offset >= request.fetch_offset)
-            {
-                in_flight.push(InFlightPartition { position, request });
+            match partition.fetch_position(leader_epoch, turn.ticket, must_sync) {
+                Ok(Some(position)) => {
+                    self.partitions.mark_sent(turn, position.fetch_offset);
+                    positions.push(position);
+                }
+                Ok(None) => self.disk_work.await_position(turn, partition, must_sync),
+                Err(_) => self.partitions.withhold(turn, retry_at),
             }
         }
-        (in_flight, max_wait)
+        positions
     }
 
-    /// Hands each partition its part of the response, and makes those that fail back off.
-    async fn process_response(&mut self, in_flight: Vec<InFlightPartition>, mut result: ReplicaFetchResult) {
-        let mut work = Vec::with_capacity(in_flight.len());
-        for InFlightPartition { position, request } in in_flight {
-            let response = result.as_mut().map_err(|reason| reason.clone()).and_then(|responses| {
-                responses
-                    .remove(&(request.topic_id, request.index))
-                    .ok_or_else(|| "the leader's response lacks the partition".to_owned())
-            });
-            let bytes = response.as_ref().map_or(0, |response| response.records.len());
-            let state = &mut self.queue[position];
-            state.moves_to_back = bytes > 0;
-            let high_watermark = response.as_ref().map_or(Offset(0), |response| response.high_watermark);
-            // Records that have arrived are appended even if the gate refuses them. The call counts them
-            // against the free space, and a full disk then keeps the partition out of the next fetch.
-            self.manager.disk_gate.admit(bytes);
+    /// Hands each partition its part of a poll's response.
+    fn process_responses(&mut self, responses: Vec<(Turn, ReplicaPartitionResponse)>) {
+        self.failures = 0;
+        let now = Instant::now();
+        let away_before = self.disk_work.count();
+        let is_disk_full = self.disk_gate.is_full();
+        for (turn, response) in responses {
             if self.id.throttle_rate.is_some() {
-                self.manager.throttles.follower.spend(bytes);
+                self.throttles.follower.spend(response.records.len());
             }
-            let partition = state.partition.clone();
-            work.push(async move {
-                let outcome = match response {
-                    Ok(response) => partition
-                        .process_fetch_response(request, response)
-                        .await
-                        .map_err(|error| error.to_string()),
-                    Err(reason) => Err(reason),
-                };
-                (position, high_watermark, outcome)
-            });
+            self.process_response(turn, response, is_disk_full, now);
         }
-        let max_backoff = self.manager.config.broker.replica_fetch_backoff.max(INITIAL_BACKOFF);
-        // One warning stands for all partitions, because they usually fail for the same reason.
-        let mut warning = None;
-        let mut outcomes = futures_util::stream::iter(work).buffer_unordered(PARALLEL_PARTITIONS);
-        while let Some((position, high_watermark, outcome)) = outcomes.next().await {
-            let state = &mut self.queue[position];
-            state.lag = state.partition.offsets().map_or(0, |it| (high_watermark - it.log_end_offset).max(0));
-            state.failures = if outcome.is_ok() { 0 } else { state.failures.saturating_add(1) };
-            if let Err(reason) = outcome {
-                state.backoff_until =
-                    Instant::now() + max_backoff.min(INITIAL_BACKOFF * (1 << state.failures.min(16)) / 2);
-                if state.failures == WARN_AFTER_FAILURES {
-                    warning.get_or_insert_with(|| format!("{}: {reason}", state.partition.name));
+        if self.disk_work.count() > away_before {
+            self.stepped_out_at = Instant::now();
+        }
+    }
+
+    fn process_response(
+        &mut self,
+        turn: Turn,
+        mut response: ReplicaPartitionResponse,
+        is_disk_full: bool,
+        now: Instant,
+    ) {
+        let Some((partition, mut sent)) = self.partitions.take_sent(turn) else { return };
+        let bytes = response.records.len();
+        if bytes > 0 {
+            // The position may have been sent long before the disk filled up.
+            if is_disk_full && !is_internal_topic(&partition.name.topic) {
+                return self.partitions.withhold(turn, now + self.config.broker.replica_fetch_wait);
+            }
+            // These records are appended even if the gate refuses them. The call counts them against the free
+            // space, so that the gate is closed for the next response.
+            self.disk_gate.admit(bytes);
+        }
+        if bytes >= LARGE_RECORDS_BYTES {
+            return self.disk_work.process_response(turn, partition, sent, response);
+        }
+        let may_bring_nothing = bytes == 0 && self.client.route.uses_session;
+        let offsets_before = may_bring_nothing.then(|| partition.offsets().ok());
+        match partition.try_process_fetch_response(&mut sent, &mut response) {
+            None => self.disk_work.process_response(turn, partition, sent, response),
+            // The leader might respond to the same position at once again, and that must not make a busy
+            // loop.
+            Some(Ok(())) if offsets_before.is_some_and(|before| before == partition.offsets().ok()) => {
+                self.partitions.pause(turn, now + INITIAL_BACKOFF)
+            }
+            Some(outcome) => self.end_turn(turn, outcome.map_err(|error| error.to_string())),
+        }
+    }
+
+    /// Makes a partition due again, or has it wait for its sync or back off first.
+    fn end_turn(&mut self, turn: Turn, outcome: Result<(), String>) {
+        let Some(partition) = self.partitions.get(turn).cloned() else { return };
+        let is_unsynced = || partition.offsets().is_ok_and(|it| it.synced_offset < it.log_end_offset);
+        match outcome {
+            Ok(()) if self.id.syncs_before_fetch && is_unsynced() => {
+                self.disk_work.await_position(turn, partition, true)
+            }
+            Ok(()) => self.partitions.succeed(turn),
+            Err(reason) => {
+                let now = Instant::now();
+                let failures = self.partitions.fail(turn, self.config.broker.replica_fetch_backoff, now);
+                if failures == WARN_AFTER_FAILURES
+                    && self.warned_at.is_none_or(|at| now > at + WARNING_INTERVAL)
+                {
+                    self.warned_at = Some(now);
+                    tracing::warn!("cannot follow the leader of {}: {reason}", partition.name);
                 }
             }
         }
-        if let Some(warning) = warning {
-            tracing::warn!("cannot follow the leader of {warning}");
-        }
-        self.sort_queue();
     }
+}
 
-    fn sort_queue(&mut self) {
-        let is_throttled = self.id.throttle_rate.is_some();
-        self.queue.sort_by_key(|state| (if is_throttled { state.lag } else { 0 }, state.moves_to_back));
-        self.queue.iter_mut().for_each(|state| state.moves_to_back = false);
+/// Waits for a request and empties its slot. Never returns if there is none. It may be cancelled.
+async fn completion(slot: &mut RequestInFlight) -> FetchResult {
+    let Some(request) = slot.as_mut() else { return std::future::pending().await };
+    let result = request.await;
+    *slot = None;
+    result
+}
+
+async fn sleep_until(deadline: Option<Instant>) {
+    match deadline {
+        Some(deadline) => tokio::time::sleep_until(deadline).await,
+        None => std::future::pending().await,
     }
 }

@@ -41,7 +41,7 @@ pub struct ReplicaManager {
     incarnation_id: Id,
     /// The directories of damaged logs. Each is kept until the new copy of its partition is in the ISR.
     damaged_dirs: Mutex<Vec<(TopicPartition, DirPendingDeletion)>>,
-    context: Arc<PartitionContext>,
+    pub(super) context: Arc<PartitionContext>,
     /// Held while metadata is applied. The value is true once the logs are closed, and nothing is applied any
     /// more.
     apply_lock: Mutex<bool>,

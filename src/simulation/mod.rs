@@ -80,7 +80,12 @@ fn run(seed: u64, bug: Option<Bug>) -> RunReport {
         let mut settings = [SETTINGS, &of_this_seed].concat();
         // Every other seed leaves the brokers' sessions at their defaults, under which keep-alives decide.
         settings.retain(|(name, _)| seed.is_multiple_of(2) || !name.starts_with("broker."));
+        // Without this setting, leaders watch for stalled followers.
+        settings.retain(|(name, _)| seed % 3 != 2 || *name != "replica.lag.time.max.ms");
         let mut cluster = SimCluster::new(3, 1, &settings);
+        if seed % 4 == 3 {
+            sim::fetch_without_sessions();
+        }
         if seed % 5 < 2 {
             cluster.enable_follower_reads();
         }

@@ -64,6 +64,8 @@ pub struct SimNetwork {
     pub cut_links: BTreeSet<(i32, i32)>,
     /// Unless this is zero, one message in ten takes up to this long, and one in a hundred of those is lost.
     pub jitter_ms: u64,
+    /// The bytes of all requests and responses between brokers. Those of the controllers are not counted.
+    pub bytes_between_brokers: usize,
 }
 
 /// Opens connections for one process or client, in place of TCP.
@@ -167,10 +169,16 @@ impl SimConnection {
     async fn deliver(self, request: Bytes) -> Option<io::Result<Bytes>> {
         let Self { dialer, to, process, client } = self;
         dialer.travel(dialer.from, to).await.then_some(())?;
+        let is_between_brokers = dialer.from != CLIENT_MACHINE && client.advertised.port == CLIENT_PORT;
+        let request_bytes = request.len();
         let serving = process
             .upgrade()
             .map(|it| it.host.spawn(serve(it.server.clone(), it.apis.clone(), client, request)));
         let response = async { serving?.await.ok()? }.await;
+        if is_between_brokers {
+            dialer.network.lock().bytes_between_brokers +=
+                request_bytes + response.as_ref().map_or(0, Bytes::len);
+        }
         dialer.travel(to, dialer.from).await.then(|| response.ok_or(ErrorKind::ConnectionReset.into()))
     }
 

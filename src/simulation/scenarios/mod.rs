@@ -5,6 +5,7 @@
 mod coordinators;
 mod disks;
 mod follower_reads;
+mod follower_sessions;
 mod growth;
 mod health;
 mod outdated_data;

@@ -1,0 +1,156 @@
+//! Takes a follower out of the ISR once it has held up a commit for two seconds without any progress, as one
+//! does whose disk is full or hung, or which is frozen or cut off. `replica.lag.time.max.ms` is for the
+//! follower that moves but does not catch up. If the user has set it, it alone decides.
+//!
+//! Only the partitions that wait for a follower are watched, so an idle partition costs nothing. Three rules
+//! keep a healthy follower in the ISR:
+//!
+//! - Time during which this broker did not run is not counted.
+//! - A follower that is seen to finish slow steps in other partitions is working through a backlog, and its
+//!   time starts again with each of them.
+//! - The followers that keep up must be enough for `min.insync.replicas`. Otherwise no commit would gain.
+
+use std::collections::BTreeMap;
+use std::sync::Weak;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Partition;
+use super::leadership::Patience;
+use crate::config::{Config, is_internal_topic};
+use crate::platform::Now;
+use crate::types::NodeId;
+
+const STALL_TIMEOUT: Duration = Duration::from_secs(2);
+const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// Both the timeout and the interval for a follower that is known to be stalled. Without it, each partition
+/// that was idle until now would stop its writes for the whole timeout again.
+const REPEATED_STALL_TIMEOUT: Duration = Duration::from_millis(20);
+/// For how long after a follower's last removal the checks stay frequent, and no new warning is logged.
+const INCIDENT_DURATION: Duration = Duration::from_secs(60);
+/// Progress that took at least this long shows that the follower has a backlog, and gets through it.
+const SLOW_STEP: Duration = Duration::from_secs(1);
+/// A check that comes this much too late shows that this broker did not run.
+const MAX_LATENESS: Duration = Duration::from_millis(400);
+
+/// Watches the partitions whose commits wait for a follower. Partitions call it while they hold their own
+/// lock, so no partition may be locked while one of its locks is held.
+#[derive(Debug, Default)]
+pub(super) struct StallWatch {
+    added: Mutex<Vec<Weak<Partition>>>,
+    has_added: Notify,
+    followers: Mutex<BTreeMap<NodeId, FollowerRecord>>,
+}
+
+/// What one broker has shown as a follower, over all partitions.
+#[derive(Debug, Default, Clone, Copy)]
+struct FollowerRecord {
+    last_slow_step_at: Option<Instant>,
+    last_removed_at: Option<Instant>,
+    /// Whether the broker has made no progress since it was last removed from an ISR. The internal topics do
+    /// not count, because they may go on in the reserve of a full disk.
+    is_stalled: bool,
+}
+
+impl FollowerRecord {
+    fn is_in_incident(&self, now: Instant) -> bool {
+        self.last_removed_at.is_some_and(|then| now.saturating_duration_since(then) < INCIDENT_DURATION)
+    }
+}
+
+impl StallWatch {
+    /// Watches `partition` until it no longer waits for a follower in its ISR.
+    pub fn add(&self, partition: Weak<Partition>) {
+        self.added.lock().push(partition);
+        self.has_added.notify_one();
+    }
+
+    /// Notes that `node` has moved on in a partition of `topic`, after lacking records there for `waited`.
+    pub fn note_progress(&self, node: NodeId, topic: &str, waited: Duration, now: Instant) {
+        let mut followers = self.followers.lock();
+        let follower = followers.entry(node).or_default();
+        follower.is_stalled = follower.is_stalled && is_internal_topic(topic);
+        if waited >= SLOW_STEP {
+            follower.last_slow_step_at = Some(now);
+        }
+    }
+
+    /// Checks the watched partitions, until it is dropped.
+    pub async fn run(&self, config: &Config) {
+        let is_enabled = !config.values.contains_key("replica.lag.time.max.ms");
+        loop {
+            self.has_added.notified().await;
+            if is_enabled {
+                self.watch_until_none_waits().await;
+            } else {
+                // These partitions count as watched for the rest of their leader epoch, and are not added
+                // again.
+                *self.added.lock() = Vec::new();
+            }
+        }
+    }
+
+    async fn watch_until_none_waits(&self) {
+        let mut watched = Vec::<Weak<Partition>>::new();
+        let mut checked_at = Now::read().instant;
+        let mut running_since = checked_at;
+        loop {
+            let has_stalled_follower =
+                self.followers.lock().values().any(|it| it.is_stalled && it.is_in_incident(checked_at));
+            let interval = if has_stalled_follower { REPEATED_STALL_TIMEOUT } else { CHECK_INTERVAL };
+            tokio::time::sleep(interval).await;
+            let now = Now::read().instant;
+            if now > checked_at + interval + MAX_LATENESS {
+                running_since = now;
+            }
+            checked_at = now;
+            watched.append(&mut self.added.lock());
+            self.check(&mut watched, running_since, now);
+            if watched.is_empty() {
+                return;
+            }
+        }
+    }
+
+    /// Has the stalled followers removed, and keeps in `watched` the partitions that still wait.
+    fn check(&self, watched: &mut Vec<Weak<Partition>>, running_since: Instant, now: Instant) {
+        let followers = self.followers.lock().clone();
+        watched.retain(|partition| {
+            let Some(partition) = partition.upgrade() else { return false };
+            let patience = |node: NodeId| {
+                let follower = followers.get(&node).copied().unwrap_or_default();
+                let is_repeated = follower.is_stalled && !is_internal_topic(&partition.name.topic);
+                Patience {
+                    counted_from: follower
+                        .last_slow_step_at
+                        .map_or(running_since, |it| it.max(running_since)),
+                    timeout: if is_repeated { REPEATED_STALL_TIMEOUT } else { STALL_TIMEOUT },
+                }
+            };
+            let Some(removed) = partition.maybe_remove_stalled_followers(patience, now) else { return false };
+            removed.into_iter().for_each(|node| self.note_removal(node, &partition, now));
+            true
+        });
+    }
+
+    fn note_removal(&self, node: NodeId, partition: &Partition, now: Instant) {
+        let mut followers = self.followers.lock();
+        let follower = followers.entry(node).or_default();
+        let is_new_incident = !follower.is_in_incident(now);
+        follower.last_removed_at = Some(now);
+        follower.is_stalled = true;
+        drop(followers);
+        if is_new_incident {
+            tracing::warn!(
+                "broker {node} has held up writes to {} for {} s without progress, and leaves the ISR of \
+                 each partition that waits for it until it has caught up. Check whether its disk is full or \
+                 hung, and whether it runs and can reach this broker; to wait longer for a follower, set \
+                 replica.lag.time.max.ms",
+                partition.name,
+                STALL_TIMEOUT.as_secs()
+            );
+        }
+    }
+}
