@@ -287,9 +287,10 @@ impl ReplicaManager {
                 }
             }
         }
-        let opened = in_parallel(&missing, |(position, index)| {
+        let mut opened = in_parallel(&missing, |(position, index)| {
             self.open_log(&updates[*position].hosted, *index as i32)
         });
+        self.sync_recovered_logs(&mut opened);
         for ((position, index), entry) in missing.into_iter().zip(opened) {
             updates[position].set_entry(index, entry);
         }
@@ -348,12 +349,31 @@ impl ReplicaManager {
         }
     }
 
+    /// Syncs what recovery has kept of the logs in `opened`. A replica for which that fails goes offline.
+    fn sync_recovered_logs(&self, opened: &mut [HostedPartition]) {
+        let unsynced = |(position, entry): (usize, &HostedPartition)| match entry {
+            HostedPartition::Open(partition) if partition.log.awaits_first_sync() => {
+                Some((position, partition.clone()))
+            }
+            _ => None,
+        };
+        let recovered: Vec<_> = opened.iter().enumerate().filter_map(unsynced).collect();
+        let logs: Vec<_> = recovered.iter().map(|(_, partition)| &partition.log).collect();
+        for (failed, error) in self.store.checkpoint_all(&logs) {
+            let (position, partition) = &recovered[failed];
+            tracing::error!("{} is offline, and its segments are left as they are: {error}", partition.name);
+            partition.log.stop();
+            opened[*position] = self.open_failed(&partition.name);
+        }
+    }
+
     /// Opens and recovers one partition's log, or starts an empty one. A failure takes only this replica
     /// offline.
     fn open_log(&self, hosted: &HostedTopic, partition: i32) -> HostedPartition {
         let name = TopicPartition { topic: hosted.topic.name.clone(), partition };
         let id = hosted.topic.id;
-        match Log::open(&self.store, self.data_dir.join(name.to_string()), id, hosted.config.clone()) {
+        match Log::open_unsynced(&self.store, self.data_dir.join(name.to_string()), id, hosted.config.clone())
+        {
             Ok(log) => HostedPartition::Open(Partition::new(name, id, log, self.context.clone())),
             Err(error) => {
                 tracing::error!("{name} is offline, and its segments are left as they are: {error}");

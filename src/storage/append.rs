@@ -200,7 +200,7 @@ impl Log {
     fn begin_young(&self, segment: Segment) -> LogResult<()> {
         self.assume_first_checkpoint(&mut self.stored_checkpoint.lock())?;
         let created =
-            self.dir.write_topic_id_unsynced(self.topic_id).and_then(|()| segment.log_file.create_and_open());
+            self.dir.write_topic_id_unsynced(self.topic_id).and_then(|_| segment.log_file.create_and_open());
         self.fail_on_error_unless_disk_full(created)?;
         let mut state = self.lock()?;
         state.set_directory(DirectoryState::TopicIdUnsynced);

@@ -74,12 +74,22 @@ pub(super) struct Checkpoint {
 pub(super) struct StoredCheckpoint {
     checkpoint: Checkpoint,
     epochs: LeaderEpochCache,
+    /// Whether recovery has changed files that only a checkpoint makes durable, even if that is the same one.
+    is_checkpoint_demanded: bool,
 }
 
 impl StoredCheckpoint {
     /// What recovery found on disk, or what an import starts from.
     pub fn new(checkpoint: Checkpoint, epochs: LeaderEpochCache) -> Self {
-        Self { checkpoint, epochs }
+        Self { checkpoint, epochs, is_checkpoint_demanded: false }
+    }
+
+    pub fn demand_checkpoint(&mut self) {
+        self.is_checkpoint_demanded = true;
+    }
+
+    pub fn is_checkpoint_demanded(&self) -> bool {
+        self.is_checkpoint_demanded
     }
 
     /// The checkpoint that recovery would start from after a crash.
@@ -87,9 +97,11 @@ impl StoredCheckpoint {
         &self.checkpoint
     }
 
-    /// Whether a checkpoint of `state` would differ from this one.
+    /// Whether a checkpoint of `state` would differ from this one, or is demanded anyway.
     pub fn is_outdated(&self, state: &LogState) -> bool {
-        !state.status().is_blank() && Checkpoint::succeeding(state, &self.checkpoint) != self.checkpoint
+        self.is_checkpoint_demanded
+            || (!state.status().is_blank()
+                && Checkpoint::succeeding(state, &self.checkpoint) != self.checkpoint)
     }
 
     /// Notes that `plan` has failed at an unknown step.
@@ -217,7 +229,7 @@ impl Log {
         let mut state = self.state.lock();
         state.offsets_mut().mark_checkpointed(plan.offset(), plan.checkpoint.log_start_offset);
         state.set_directory(DirectoryState::Complete);
-        *saved = StoredCheckpoint { checkpoint: plan.checkpoint, epochs: plan.epochs };
+        *saved = StoredCheckpoint::new(plan.checkpoint, plan.epochs);
     }
 
     /// Writes pending index entries to their files, without an fsync.

@@ -50,14 +50,30 @@ impl Log {
         topic_id: TopicId,
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
+        let log = Self::open_unsynced(store, path, topic_id, config)?;
+        if log.awaits_first_sync() { log.checkpoint().map(|()| log) } else { Ok(log) }
+    }
+
+    /// Like [`Self::open`], but may leave the syncs to the log's next checkpoint, so that many logs can share
+    /// them in [`LogStore::checkpoint_all`]. The log must get no role until that checkpoint has succeeded.
+    pub fn open_unsynced(
+        store: &Arc<LogStore>,
+        path: PathBuf,
+        topic_id: TopicId,
+        config: Arc<TopicConfig>,
+    ) -> LogResult<Self> {
         let dir = PartitionDir::new(store, path);
         store.journal.get().map_or(Ok(()), |journal| journal.replay(&dir))?;
-        let recovered = recovery::recover(&dir, topic_id, config)?;
-        let log = Self::from_parts(dir, topic_id, recovered.state, recovered.stored_checkpoint);
+        let mut recovered = recovery::recover(&dir, topic_id, config)?;
         if recovered.needs_checkpoint {
-            log.write_checkpoint(&mut log.stored_checkpoint.lock(), None)?;
+            recovered.stored_checkpoint.demand_checkpoint();
         }
-        Ok(log)
+        Ok(Self::from_parts(dir, topic_id, recovered.state, recovered.stored_checkpoint))
+    }
+
+    /// Whether the log comes from [`Self::open_unsynced`], and still needs that checkpoint.
+    pub fn awaits_first_sync(&self) -> bool {
+        self.stored_checkpoint.lock().is_checkpoint_demanded()
     }
 
     pub(super) fn from_parts(

@@ -101,14 +101,15 @@ impl PartitionDir {
         Ok(self.disk().write(&self.path.join(TOPIC_ID_FILE), topic_id_text(topic_id).as_bytes())?)
     }
 
-    /// Like [`Self::write_topic_id`], but the file is durable only after [`Self::sync_topic_id`] or a bulk sync.
-    pub fn write_topic_id_unsynced(&self, topic_id: TopicId) -> LogResult<()> {
-        Ok(self.disk().write_unsynced(&self.path.join(TOPIC_ID_FILE), topic_id_text(topic_id).as_bytes())?)
+    /// Makes the bytes of `partition.metadata` durable. They are written again, because their write-back may
+    /// have failed while the file was closed.
+    pub fn sync_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
+        Ok(self.write_topic_id_unsynced(topic_id)?.sync().at(&self.path.join(TOPIC_ID_FILE))?)
     }
 
-    /// Makes the bytes of `partition.metadata` durable. They are written again, because their write-back may
-    /// have failed while the file was closed. The file is not emptied first, so a kill leaves it whole.
-    pub fn sync_topic_id(&self, topic_id: TopicId) -> LogResult<()> {
+    /// Like [`Self::write_topic_id`], but syncs nothing. An existing file is not emptied first, so a kill leaves
+    /// it whole.
+    pub fn write_topic_id_unsynced(&self, topic_id: TopicId) -> LogResult<Arc<dyn DiskFile>> {
         let path = self.path.join(TOPIC_ID_FILE);
         let file = self.open_or_create(&path)?;
         match file.write_at(topic_id_text(topic_id).as_bytes(), &[], 0) {
@@ -116,7 +117,7 @@ impl PartitionDir {
             Err(error) if is_out_of_space(&error) && self.read_topic_id().is_ok_and(|id| id == topic_id) => {}
             written => written.at(&path)?,
         }
-        Ok(file.sync().at(&path)?)
+        Ok(file)
     }
 
     pub fn open_or_create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {

@@ -95,9 +95,7 @@ pub(super) fn recover(
     };
     checkpoint.topic_id = topic_id;
     if is_young {
-        // The topic id must be durable before the directory gets any further file.
-        dir.sync_topic_id(topic_id).and_then(|()| dir.sync()).and_then(|()| dir.sync_parent())?;
-        state.set_directory(DirectoryState::WithoutCheckpoint);
+        state.set_directory(DirectoryState::TopicIdUnsynced);
     }
     if complete_file_operations(dir, &listing, &checkpoint)? {
         listing = dir.list()?;
@@ -324,6 +322,10 @@ impl Recovery<'_> {
         extension: &str,
         entries: Option<usize>,
     ) -> LogResult<bool> {
+        // A young log's first checkpoint creates its indexes, and empties any that a crash has left.
+        if self.state.directory().is_young() {
+            return Ok(true);
+        }
         if !self.listing.has(base, extension) {
             return if entries == Some(0) { index.file.create().map(|()| true) } else { Ok(false) };
         }

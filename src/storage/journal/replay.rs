@@ -46,7 +46,7 @@ impl Journal {
         scanned.files.iter().try_for_each(|(path, file)| file.sync().at(path))?;
         let dirs: Vec<_> = scanned.by_dir.iter().collect();
         let results =
-            in_parallel(&dirs, |(name, _)| scanned.replay(&PartitionDir::new(store, root.join(&***name))));
+            scanned.replay_all(store, &dirs.iter().map(|(name, _)| root.join(&***name)).collect::<Vec<_>>());
 
         let mut ledger = Ledger::of_files(files.clone());
         for ((name, entries), result) in dirs.into_iter().zip(results) {
@@ -146,8 +146,28 @@ impl ScannedEntries {
         Ok(synced_bytes)
     }
 
+    /// Replays the entries of each directory in `paths`, with one bulk sync if there are many.
+    fn replay_all(&self, store: &Arc<LogStore>, paths: &[PathBuf]) -> Vec<LogResult<()>> {
+        let dirs: Vec<_> = paths.iter().map(|path| PartitionDir::new(store, path.clone())).collect();
+        if let Some(bulk) = store.bulk_sync_for(dirs.len()) {
+            let written = in_parallel(&dirs, |dir| {
+                let end_offset = self.write(dir)?.end_offset;
+                Ok::<_, LogError>(end_offset.inspect(|_| bulk.check_covers(&dir.path)))
+            });
+            if bulk.sync() {
+                return dirs.iter().zip(written).map(|(dir, end)| raise_synced_offset(dir, end?)).collect();
+            }
+        }
+        in_parallel(&dirs, |dir| self.replay(dir))
+    }
+
     /// Writes the entries of `dir` that lie past its recovery point, and syncs them.
     fn replay(&self, dir: &PartitionDir) -> LogResult<()> {
+        let target = self.write(dir)?;
+        target.sync().and_then(|()| raise_synced_offset(dir, target.end_offset))
+    }
+
+    fn write<'a>(&self, dir: &'a PartitionDir) -> LogResult<ReplayTarget<'a>> {
         let mut target = ReplayTarget::new(dir)?;
         let mut bytes = Vec::new();
         for (file, range) in self.by_dir.get(dir.name()).into_iter().flatten() {
@@ -158,7 +178,15 @@ impl ScannedEntries {
                 Entry::decode(&mut Reader::new(&bytes)).map_err(|why| LogError::damaged(path, why))?;
             entry.batches.map_or(Ok(()), |(place, batches)| target.write(place, batches))?;
         }
-        target.finish()
+        Ok(target)
+    }
+}
+
+/// Records how far replay has made a log durable, so that recovery takes a bad batch below that for damage.
+fn raise_synced_offset(dir: &PartitionDir, end_offset: Option<Offset>) -> LogResult<()> {
+    match end_offset {
+        Some(offset) if offset > dir.read_synced_offset()? => dir.write_synced_offset(offset),
+        _ => Ok(()),
     }
 }
 
@@ -171,7 +199,9 @@ struct ReplayTarget<'a> {
     segments: Vec<Offset>,
     /// The segments that have been written to.
     written: BTreeMap<Offset, Arc<dyn DiskFile>>,
-    /// The offset up to which the entries so far have made the log durable.
+    /// Set if the entries begin a young log, whose topic id and directory must then be synced too.
+    topic_id_file: Option<Arc<dyn DiskFile>>,
+    /// The offset after the last entry that was written.
     end_offset: Option<Offset>,
 }
 
@@ -188,6 +218,7 @@ impl<'a> ReplayTarget<'a> {
             is_young: !listing.contains(checkpoint::FILE) && segments.iter().all(|base| *base == Offset(0)),
             segments,
             written: BTreeMap::new(),
+            topic_id_file: None,
             end_offset: None,
         })
     }
@@ -206,12 +237,11 @@ impl<'a> ReplayTarget<'a> {
         let path = self.dir.file_path(base, LOG);
         if self.is_young && base == Offset(0) && place.position == 0 {
             disk.create_dir(&self.dir.path)?;
-            self.dir.sync_topic_id(place.topic_id)?;
+            self.topic_id_file = Some(self.dir.write_topic_id_unsynced(place.topic_id)?);
             if self.segments.is_empty() {
                 disk.create(&path)?;
                 self.segments.push(base);
             }
-            self.dir.sync().and_then(|()| self.dir.sync_parent())?;
         }
         // Any other segment that is missing was removed by someone. Recovery reports that as damage, unless the
         // whole log is gone.
@@ -225,13 +255,12 @@ impl<'a> ReplayTarget<'a> {
         Ok(())
     }
 
-    fn finish(self) -> LogResult<()> {
+    fn sync(&self) -> LogResult<()> {
         for (base, file) in &self.written {
             file.sync().at(&self.dir.file_path(*base, LOG))?;
         }
-        match self.end_offset {
-            Some(offset) if offset > self.dir.read_synced_offset()? => self.dir.write_synced_offset(offset),
-            _ => Ok(()),
-        }
+        let Some(file) = &self.topic_id_file else { return Ok(()) };
+        file.sync().at(&self.dir.path)?;
+        self.dir.sync().and_then(|()| self.dir.sync_parent())
     }
 }

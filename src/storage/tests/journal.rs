@@ -25,14 +25,16 @@ fn topic_id(number: u64) -> TopicId {
 impl Node {
     /// Opens one log for each of `topics`, which gives the seeds of their topic ids.
     fn start(disk: SimDisk, topics: &[u64]) -> LogResult<Self> {
-        let store = LogStore::new(Arc::new(disk.clone()), 4.max(topics.len()), Limit::unlimited());
+        let store = LogStore::new(Arc::new(disk.clone()), 1 + topics.len(), Limit::unlimited());
         store.open_data_dir(Path::new("/"))?;
         store.enable_journal(JOURNAL_BYTES);
         let mut node = Self { disk, store, logs: Vec::new() };
         for (index, topic) in topics.iter().enumerate() {
-            let log = node.open(index, *topic)?;
-            node.logs.push(log);
+            let path = format!("/topic-{index}").into();
+            node.logs.push(Log::open_unsynced(&node.store, path, topic_id(*topic), Arc::new(small()))?);
         }
+        node.store.checkpoint_all(&node.all()).pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        node.logs.iter().for_each(|log| log.become_follower(EPOCH));
         Ok(node)
     }
 
@@ -75,7 +77,7 @@ impl Node {
 }
 
 #[test]
-fn first_writes_later_writes_and_a_shutdown_take_the_same_few_syncs_for_any_number_of_logs() {
+fn first_writes_later_writes_and_a_restart_take_the_same_few_syncs_for_any_number_of_logs() {
     for count in [2, 40] {
         let topics = vec![1; count];
         let node = Node::start(SimDisk::new(), &topics).unwrap();
@@ -93,6 +95,7 @@ fn first_writes_later_writes_and_a_shutdown_take_the_same_few_syncs_for_any_numb
 
         for disk in [cut, node.disk.after_power_cut(0)] {
             let node = Node::start(disk, &topics).unwrap();
+            assert!(node.disk.syncs() <= 8, "the start took {} syncs", node.disk.syncs());
             (0..count).for_each(|index| assert_eq!(node.values(index), ["first", "second"]));
         }
     }
