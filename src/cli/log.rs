@@ -14,7 +14,8 @@ use super::record;
 use crate::platform::{Disk, Limit, OsDisk};
 use crate::records::{Record, RecordBatch};
 use crate::storage::{
-    DamagedRange, DataDir, LogResult, LogStore, NodeIdentity, PartitionSurvey, SegmentReader, segments_in,
+    DamagedRange, DataDir, JournalScan, LogResult, LogStore, NodeIdentity, PartitionSurvey, SegmentReader,
+    segments_in,
 };
 use crate::types::{Offset, TopicPartition};
 
@@ -73,7 +74,7 @@ fn parse_partition(text: &str) -> Result<TopicPartition, &'static str> {
 impl LogArgs {
     pub fn run(self) -> CliResult {
         let output = &mut CommandOutput::new(self.json);
-        let open = || open_replayed(&self.data_dir);
+        let open = || DataDir::open_existing(&self.data_dir).map_err(|error| error.to_string());
         let outcome = match self.command {
             LogCommand::Verify { partitions } => verify(&open()?, partitions, output),
             LogCommand::Dump { path, records } => {
@@ -85,23 +86,12 @@ impl LogArgs {
     }
 }
 
-/// Locks a stopped node's directory, and replays the journal that a crash may have left, as a start would.
-/// Without that, the segments could lack records, and the next start could write over a repair.
-fn open_replayed(path: &Path) -> CliResult<DataDir> {
-    let dir = DataDir::open_existing(path).map_err(|error| error.to_string())?;
-    let store = LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited());
-    store
-        .open_data_dir(&dir.path)
-        .map_err(|error| format!("cannot read the journal: {error}; check the disk"))?;
-    if !store.is_journal_empty() {
-        return Err(format!(
-            "the journal in {} holds records that cannot be written to their partitions; check that the \
-             directory can be written and has free space",
-            dir.path.display()
-        )
-        .into());
-    }
-    Ok(dir)
+/// Reads the journal that a crash has left, if any. Returns it with the partitions that have records in it.
+fn scan_journal(dir: &DataDir) -> CliResult<(JournalScan, Vec<TopicPartition>)> {
+    let failed = |error| format!("cannot read the journal: {error}; check the disk");
+    let scan = JournalScan::of_stopped_node(&OsDisk, &dir.path).map_err(failed)?;
+    let partitions = scan.end_offsets().map_err(failed)?.into_keys().collect();
+    Ok((scan, partitions))
 }
 
 /// Scans one partition for damage, with a progress line. The outer error means that the partition does not
@@ -155,6 +145,14 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Comma
         metadata_result =
             crate::quorum::verify_metadata_files(&OsDisk, &dir.path).map_err(|error| error.to_string());
     }
+    let (journal, journaled) = scan_journal(dir)?;
+    if !journaled.is_empty() {
+        note(format_args!(
+            "The node did not stop cleanly. The journal has records of {} that the segments may lack, and the \
+             next start writes them there.",
+            count_with_noun(journaled.len(), "partition")
+        ));
+    }
     let mut rows = Vec::new();
     for name in &partitions {
         rows.push(match scan_partition(dir, name)? {
@@ -188,6 +186,7 @@ fn verify(dir: &DataDir, mut partitions: Vec<TopicPartition>, output: &mut Comma
         }
     })?;
     metadata_result?;
+    journal.problems().next().map_or(Ok(()), Err)?;
     let Some(first) = damaged.first().and_then(|row| row["partition"].as_str()) else { return Ok(()) };
     let count = count_with_noun(damaged.len(), "partition");
     Err(format!(
@@ -202,6 +201,14 @@ fn repair(dir: &DataDir, name: &TopicPartition, execute: bool, output: &mut Comm
         format!("cannot repair {name}: {error}; mend that, or restore it from a backup")
     };
     output.set_ignore_closed_pipe(execute);
+    // The next start would write the journal's batches over the repaired segment.
+    if scan_journal(dir)?.1.contains(name) {
+        return Err(format!(
+            "the journal has records of {name} that its segments may lack; start the node, which writes them \
+             there, and stop it again"
+        )
+        .into());
+    }
     let survey = scan_partition(dir, name)?.map_err(|error| failed(&error))?;
     let dropped = damage_rows(
         survey.damage.iter().chain(survey.torn_writes.iter().filter(|_| !survey.damage.is_empty())),

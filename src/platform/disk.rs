@@ -145,18 +145,6 @@ pub trait DiskFile: Debug + Send + Sync {
     fn is_removed(&self) -> bool {
         false
     }
-
-    /// Like [`Self::sync`], but fails if someone has removed the file. An fsync succeeds even then, but no
-    /// later start would find the data.
-    fn sync_unless_removed(&self) -> io::Result<()> {
-        self.sync()?;
-        if self.is_removed() { Err(removed_error()) } else { Ok(()) }
-    }
-}
-
-/// The error for a file that someone has removed while it was open.
-pub fn removed_error() -> io::Error {
-    io::Error::new(ErrorKind::NotFound, "it was removed while the node ran")
 }
 
 /// A file that is open only while it is needed.

@@ -62,7 +62,8 @@ mod linux {
         fn sync(&self) -> io::Result<()> {
             rustix::fs::syncfs(&self.dir)?;
             // On ext4 without a journal, `syncfs` writes some metadata after it has flushed the device's
-            // cache. An fsync flushes that cache again.
+            // cache. An fsync flushes that cache again. It also reports a file system that has failed as a whole,
+            // which `syncfs` does only since Linux 5.17.
             self.dir.sync_all()
         }
 

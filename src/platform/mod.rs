@@ -29,7 +29,7 @@ pub use audit::{AUDIT_TARGET, Actor, AuditEvent, AuditLog, AuditOutcome};
 #[cfg(test)]
 pub use captured_log::CapturedLog;
 pub use clock::Now;
-pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath, removed_error};
+pub use disk::{Disk, DiskError, DiskFile, DiskResult, FileSlice, FileSource, Wait, WithPath};
 pub use disk_activity::{DiskActivity, HangDetector};
 pub use disk_space::{DiskSpace, SETTING as DISK_RESERVE, is_out_of_space};
 pub use file_system::FileSystem;

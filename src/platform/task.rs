@@ -97,7 +97,7 @@ pub fn take_long_step() -> bool {
     LONG_STEPS_LEFT.try_with(|left| left.replace(left.get().saturating_sub(1)) > 0).unwrap_or(false)
 }
 
-/// Maps `items` on up to 16 threads, in order. Syncs of different files share journal commits
+/// Maps `items` on up to 16 threads, in order. Syncs of different files share commits of the file system's journal
 /// when they are issued together, which makes them many times faster than one after another.
 pub fn in_parallel<T: Sync, R: Send>(items: &[T], work: impl Fn(&T) -> R + Sync) -> Vec<R> {
     let is_sequential = items.len() <= 1;

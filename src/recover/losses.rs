@@ -7,7 +7,7 @@ use std::path::Path;
 use super::successor::surviving_replicas;
 use crate::metadata::MetadataImage;
 use crate::platform::{Disk, DiskResult, OsDisk};
-use crate::storage::{SegmentReader, segments_in};
+use crate::storage::{JournalScan, LogResult, SegmentReader, segments_in};
 use crate::types::{NodeId, Offset, TopicPartition};
 
 /// How much of a partition the survivors hold.
@@ -46,9 +46,12 @@ pub(super) fn assess(
     survivors: &BTreeSet<NodeId>,
     node: NodeId,
     dir: &Path,
-) -> DiskResult<Losses> {
+) -> LogResult<Losses> {
     let mut present: BTreeSet<_> =
         OsDisk.list(dir)?.iter().filter_map(|name| TopicPartition::from_dir_name(name)).collect();
+    // After a power cut, a partition's last records, or all of them, may be only in the journal.
+    let journaled = JournalScan::of_stopped_node(&OsDisk, dir)?.end_offsets()?;
+    present.extend(journaled.keys().cloned());
     let mut partitions = Vec::new();
     for topic in image.topics.values() {
         for (partition, state) in (0..).zip(&topic.partitions) {
@@ -63,6 +66,8 @@ pub(super) fn assess(
                 _ => Loss::Behind,
             };
             let end = replicas.contains(&node).then(|| log_end(&dir.join(name.to_string()))).transpose()?;
+            let end =
+                end.map(|end| journaled.get(&name).filter(|it| **it > end.0).map_or(end, |it| (*it, None)));
             let (log_end_offset, last_timestamp_ms) = end.unzip();
             let last_timestamp_ms = last_timestamp_ms.flatten();
             partitions.push(PartitionLoss { name, loss, replicas, log_end_offset, last_timestamp_ms });
@@ -73,7 +78,7 @@ pub(super) fn assess(
 
 /// The offset after the last whole batch in a partition directory, and that batch's highest timestamp.
 fn log_end(dir: &Path) -> DiskResult<(Offset, Option<i64>)> {
-    let segments = segments_in(dir)?;
+    let segments = if dir.exists() { segments_in(dir)? } else { Vec::new() };
     let last_base_offset = segments.last().map_or(Offset(0), |(base, _)| *base);
     for (_, path) in segments.iter().rev() {
         let mut reader = SegmentReader::open(path)?;

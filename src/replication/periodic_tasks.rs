@@ -78,7 +78,7 @@ async fn write_checkpoints(manager: &ReplicaManager) {
             for (position, error) in store.checkpoint_all(&logs) {
                 log_failure("checkpoint", partitions[position], &error);
             }
-            store.tend_journal();
+            store.resume_or_remove_journal();
         })
         .await;
     }

@@ -352,7 +352,7 @@ impl ReplicaManager {
     /// Syncs what recovery has kept of the logs in `opened`. A replica for which that fails goes offline.
     fn sync_recovered_logs(&self, opened: &mut [HostedPartition]) {
         let unsynced = |(position, entry): (usize, &HostedPartition)| match entry {
-            HostedPartition::Open(partition) if partition.log.awaits_first_sync() => {
+            HostedPartition::Open(partition) if partition.log.needs_recovery_checkpoint() => {
                 Some((position, partition.clone()))
             }
             _ => None,
@@ -365,6 +365,10 @@ impl ReplicaManager {
             partition.log.stop();
             opened[*position] = self.open_failed(&partition.name);
         }
+        self.store.sync_opened(opened.iter().filter_map(|entry| match entry {
+            HostedPartition::Open(partition) => Some(&partition.log),
+            _ => None,
+        }));
     }
 
     /// Opens and recovers one partition's log, or starts an empty one. A failure takes only this replica

@@ -1,8 +1,8 @@
 //! Checkpointing many logs at once, for the periodic checkpoints and for a shutdown.
 //!
 //! One log's checkpoint takes about eight syncs. Here a group of logs goes through the same steps together,
-//! and one bulk sync stands between each step and the next. A log that fails a step drops out, with its
-//! previous checkpoint in force, and is then checkpointed by itself. That path decides what the failure means.
+//! and one bulk sync stands between each step and the next. A log that fails a step drops out, and is then
+//! checkpointed by itself. That path decides what the failure means.
 
 use std::path::PathBuf;
 
@@ -35,13 +35,19 @@ impl LogStore {
             (0..logs.len()).filter(|position| logs[*position].may_need_checkpoint()).collect();
         let mut failures = Vec::new();
         for group in changed.chunks(GROUP_SIZE) {
-            let mut left = group.to_vec();
-            if let Some(bulk) = self.bulk_sync_for(group.len()) {
-                checkpoint_group(bulk, group.iter().map(|position| (*position, logs[*position])), &mut left);
+            let mut remaining = group.to_vec();
+            // The first sync may have much to write, so it runs before any log is locked.
+            if let Some(bulk) = self.bulk_sync_for(group.len()).filter(|bulk| bulk.sync()) {
+                checkpoint_group(
+                    bulk,
+                    group.iter().map(|position| (*position, logs[*position])),
+                    &mut remaining,
+                );
             }
-            let results = in_parallel(&left, |position| logs[*position].checkpoint());
-            failures
-                .extend(left.into_iter().zip(results).filter_map(|(at, result)| Some((at, result.err()?))));
+            let results = in_parallel(&remaining, |position| logs[*position].checkpoint());
+            failures.extend(
+                remaining.into_iter().zip(results).filter_map(|(at, result)| Some((at, result.err()?))),
+            );
         }
         failures
     }
@@ -58,11 +64,11 @@ impl LogStore {
     }
 }
 
-/// Checkpoints the logs of `group` together, and removes the positions of those that succeed from `left`.
+/// Checkpoints the logs of `group` together, and removes the positions of those that succeed from `remaining`.
 fn checkpoint_group<'a>(
     bulk: &BulkSync,
     group: impl Iterator<Item = (usize, &'a Log)>,
-    left: &mut Vec<usize>,
+    remaining: &mut Vec<usize>,
 ) {
     let mut locks: Vec<(usize, MutexGuard<'a, StoredCheckpoint>)> = Vec::new();
     let mut members = Vec::new();
@@ -77,21 +83,23 @@ fn checkpoint_group<'a>(
             locks.push((position, saved));
         }
     }
-    let mut is_in: Vec<_> = vec![true; members.len()];
-    let mut run = |step: fn(&Member<'_>) -> LogResult<()>, is_needed: bool| {
+    let mut has_succeeded: Vec<_> = vec![true; members.len()];
+    let mut sync_and_then = |step: fn(&Member<'_>) -> LogResult<()>, is_needed: bool| {
         if is_needed {
             let is_synced = bulk.sync();
-            let entries: Vec<_> = members.iter().zip(is_in.iter().copied()).collect();
-            is_in = in_parallel(&entries, |(member, is_in)| is_synced && *is_in && step(member).is_ok());
+            let entries: Vec<_> = members.iter().zip(has_succeeded.iter().copied()).collect();
+            has_succeeded = in_parallel(&entries, |(member, has_succeeded)| {
+                is_synced && *has_succeeded && step(member).is_ok()
+            });
         }
     };
-    run(|member| member.write_files(), true);
-    run(|member| member.replace_epochs(), members.iter().any(|member| member.plan.has_new_epochs));
-    run(|member| member.replace(checkpoint::FILE), true);
-    run(|member| member.plan.remove_old_snapshots(&member.log.dir), true);
+    sync_and_then(|member| member.write_files(), true);
+    sync_and_then(|member| member.replace_epochs(), members.iter().any(|member| member.plan.has_new_epochs));
+    sync_and_then(|member| member.replace(checkpoint::FILE), true);
+    sync_and_then(|member| member.plan.remove_old_snapshots(&member.log.dir), true);
 
     let mut done = Vec::new();
-    for ((member, (position, mut saved)), is_done) in members.into_iter().zip(locks).zip(is_in) {
+    for ((member, (position, mut saved)), is_done) in members.into_iter().zip(locks).zip(has_succeeded) {
         if is_done {
             member.log.finish_checkpoint(&mut saved, member.plan);
             done.push(position);
@@ -99,7 +107,7 @@ fn checkpoint_group<'a>(
             saved.abandon(&member.plan);
         }
     }
-    left.retain(|position| done.binary_search(position).is_err());
+    remaining.retain(|position| done.binary_search(position).is_err());
 }
 
 impl Member<'_> {
@@ -112,7 +120,7 @@ impl Member<'_> {
         }
         self.log.finish_sync(&self.sync)?;
         for (_, writes) in &self.plan.index_writes {
-            writes.write_in_passing(self.plan.creates_indexes)?;
+            writes.write_for_bulk_sync(self.plan.creates_indexes)?;
         }
         if let Some(bytes) = &self.plan.producers {
             disk.write_unsynced(&dir.file_path(self.plan.offset(), SNAPSHOT), bytes)?;

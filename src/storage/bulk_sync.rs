@@ -30,7 +30,7 @@ impl BulkSync {
     }
 
     /// Whether `count` files or logs should be synced with [`Self::sync`], and not one by one.
-    pub fn pays_for(&self, count: usize) -> bool {
+    pub fn is_worthwhile_for(&self, count: usize) -> bool {
         count >= MIN_COUNT && self.is_trusted.load(Ordering::SeqCst)
     }
 

@@ -17,7 +17,7 @@ use super::journal::Journal;
 use super::partition_dir::numbered_path;
 use super::scrub::SegmentHealth;
 use super::{LogError, LogResult};
-use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath, removed_error};
+use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath};
 use crate::types::Offset;
 
 /// How many of the files that are to be closed next one bulk sync serves.
@@ -67,7 +67,7 @@ impl LogStore {
 
     /// The bulk sync, if `count` files or logs should be synced with it.
     pub(super) fn bulk_sync_for(&self, count: usize) -> Option<&BulkSync> {
-        self.bulk_sync.get().filter(|bulk| bulk.pays_for(count))
+        self.bulk_sync.get().filter(|bulk| bulk.is_worthwhile_for(count))
     }
 
     /// See [`BulkSync::check_covers`].
@@ -252,7 +252,7 @@ impl LazyFile {
 
     /// Writes through a handle of its own, after creating the file if `is_new`. This closes no other file,
     /// and does not mark this one as dirty, so only a bulk sync makes the write durable.
-    pub fn write_in_passing(&self, bytes: &[u8], position: u64, is_new: bool) -> LogResult<()> {
+    pub fn write_for_bulk_sync(&self, bytes: &[u8], position: u64, is_new: bool) -> LogResult<()> {
         let path = self.path();
         let handle = if is_new { self.store.disk.create(&path) } else { self.store.disk.open(&path) }?;
         if bytes.is_empty() { Ok(()) } else { Ok(handle.write_at(bytes, &[], position).at(&path)?) }
@@ -299,8 +299,9 @@ impl LazyFile {
         };
         let writes = slot.writes;
         drop(slot);
+        let removed = || io::Error::new(io::ErrorKind::NotFound, "it was removed while the node ran");
         let synced =
-            handle.sync().and_then(|()| if self.is_lost(&*handle) { Err(removed_error()) } else { Ok(()) });
+            handle.sync().and_then(|()| if self.is_lost(&*handle) { Err(removed()) } else { Ok(()) });
         self.with_path(synced).inspect_err(|_| *failed = true)?;
         self.state.lock().synced_writes = writes;
         Ok(())

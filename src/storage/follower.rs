@@ -121,6 +121,10 @@ impl Log {
     }
 
     fn replace_with_empty(&self, epoch: LeaderEpoch, offset: Offset, keep_old: bool) -> LogResult<()> {
+        if keep_old {
+            // The records that are kept must not depend on the journal, which is about to forget them.
+            self.sync()?;
+        }
         {
             let _cleaning = self.cleaning.lock();
             let _rolling = self.rolling.lock();

@@ -51,7 +51,7 @@ impl Log {
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
         let log = Self::open_unsynced(store, path, topic_id, config)?;
-        if log.awaits_first_sync() { log.checkpoint().map(|()| log) } else { Ok(log) }
+        if log.needs_recovery_checkpoint() { log.checkpoint().map(|()| log) } else { Ok(log) }
     }
 
     /// Like [`Self::open`], but may leave the syncs to the log's next checkpoint, so that many logs can share
@@ -63,7 +63,7 @@ impl Log {
         config: Arc<TopicConfig>,
     ) -> LogResult<Self> {
         let dir = PartitionDir::new(store, path);
-        store.journal.get().map_or(Ok(()), |journal| journal.replay(&dir))?;
+        dir.replay_journal()?;
         let mut recovered = recovery::recover(&dir, topic_id, config)?;
         if recovered.needs_checkpoint {
             recovered.stored_checkpoint.demand_checkpoint();
@@ -72,7 +72,7 @@ impl Log {
     }
 
     /// Whether the log comes from [`Self::open_unsynced`], and still needs that checkpoint.
-    pub fn awaits_first_sync(&self) -> bool {
+    pub fn needs_recovery_checkpoint(&self) -> bool {
         self.stored_checkpoint.lock().is_checkpoint_demanded()
     }
 

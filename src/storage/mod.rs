@@ -51,7 +51,7 @@ pub use append::{AppendError, LogAppendInfo};
 pub use data_dir::{DataDir, DataDirError};
 pub use files::LogStore;
 pub use identity::NodeIdentity;
-pub use journal::JournalOutcome;
+pub use journal::{JournalOutcome, JournalScan};
 pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;
 pub use partition_dir::{

@@ -135,6 +135,11 @@ impl PartitionDir {
         id.ok_or_else(|| LogError::damaged(path, "it is missing or names no topic id"))
     }
 
+    /// Writes to the log's files whatever only the journal holds of it. The log must not be open.
+    pub fn replay_journal(&self) -> LogResult<()> {
+        self.store.journal.get().map_or(Ok(()), |journal| journal.replay(self))
+    }
+
     /// Deletes the directory: first durably renames it, and then removes its files.
     pub fn delete(&self) -> LogResult<()> {
         self.rename_for_deletion()?.remove()
@@ -158,6 +163,7 @@ impl PartitionDir {
 
     /// Like [`Self::set_aside`], but leaves it to the caller to log why. Returns the new path.
     pub fn set_aside_quietly(&self) -> LogResult<PathBuf> {
+        self.replay_journal()?;
         self.rename_with_suffix(STRAY)
     }
 
@@ -268,7 +274,9 @@ pub fn clean_up_data_dir(
         {
             if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
                 if is_trusted { dir.delete() } else { dir.set_aside() }?;
-            } else if !known(&partition) && listing.0.iter().any(|name| name == TOPIC_ID_FILE) {
+            } else if !known(&partition)
+                && (listing.contains(TOPIC_ID_FILE) || listing.may_never_have_been_synced())
+            {
                 dir.set_aside()?;
             }
         }

@@ -20,7 +20,7 @@ use super::producer_state::ProducerStateManager;
 use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
 use super::state::{DirectoryState, LogPosition, LogState};
-use super::{LogError, LogResult, producer_snapshot, transaction_index};
+use super::{LogError, LogResult, producer_snapshot, synced_offset, transaction_index};
 use crate::config::TopicConfig;
 use crate::platform::Wait;
 use crate::types::{Offset, TopicId};
@@ -50,6 +50,11 @@ pub(super) fn recover(
     let held_nothing = |checkpoint: &Checkpoint| {
         Ok::<_, LogError>(checkpoint.recovery_point.offset.max(dir.read_synced_offset()?) == Offset(0))
     };
+    if bases.is_empty() && checkpoint.is_none() && dir.read_synced_offset()? > Offset(0) {
+        let why =
+            format!("its segments are gone; restore them, or remove {} to do without", synced_offset::FILE);
+        return Err(LogError::damaged(&*dir.path, why));
+    }
     if bases.is_empty() && checkpoint.as_ref().map_or(Ok(true), held_nothing)? {
         // Set aside files that no log made, because deleting the topic would delete them too.
         if listing.has_foreign_files() {
@@ -66,6 +71,10 @@ pub(super) fn recover(
         });
     }
     if listing.may_never_have_been_synced() && matches!(dir.read_topic_id(), Err(LogError::Damaged { .. })) {
+        if dir.disk().size(&dir.file_path(Offset(0), LOG))? == 0 {
+            dir.delete()?;
+            return recover(dir, topic_id, state.config().clone());
+        }
         let kept = dir.set_aside_quietly()?;
         tracing::warn!(
             "{} has no topic id, as happens if the power fails before a new partition's first sync. The \

@@ -67,7 +67,8 @@ impl PartitionSurvey {
                 "a crash interrupted its compaction, which the next start finishes",
             ));
         }
-        if !segments.is_empty() {
+        let listing = dir.list()?;
+        if !segments.is_empty() && !listing.may_never_have_been_synced() {
             dir.read_topic_id()?;
         }
         segments.retain(|(base, _)| {
@@ -79,7 +80,8 @@ impl PartitionSurvey {
             .map_or(LogPosition { offset: last, segment_base_offset: last, position: 0 }, |checkpoint| {
                 checkpoint.recovery_point
             });
-        let synced = if checkpoint.is_some() { point.offset.max(dir.read_synced_offset()?) } else { last };
+        let trusts_synced_offset = checkpoint.is_some() || listing.is_young();
+        let synced = if trusts_synced_offset { point.offset.max(dir.read_synced_offset()?) } else { last };
         let log_end_offset = checkpoint.as_ref().map_or(Offset(0), |checkpoint| checkpoint.first_base_offset);
         let mut survey = Self {
             dir,

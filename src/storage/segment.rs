@@ -197,11 +197,13 @@ impl PendingIndexWrites {
 
     /// Like [`Self::write`], after [`Self::create_indexes`] if `creates_indexes`. No file stays open, and only
     /// a bulk sync makes the entries durable.
-    pub fn write_in_passing(&self, creates_indexes: bool) -> LogResult<()> {
+    pub fn write_for_bulk_sync(&self, creates_indexes: bool) -> LogResult<()> {
         let [_, _, aborted] = &self.0;
         let are_new = [creates_indexes, creates_indexes, aborted.position == 0 && !aborted.bytes.is_empty()];
         let mut due = self.0.iter().zip(are_new).filter(|(write, is_new)| *is_new || !write.bytes.is_empty());
-        due.try_for_each(|(write, is_new)| write.file.write_in_passing(&write.bytes, write.position, is_new))
+        due.try_for_each(|(write, is_new)| {
+            write.file.write_for_bulk_sync(&write.bytes, write.position, is_new)
+        })
     }
 
     pub fn sync(&self) -> LogResult<()> {

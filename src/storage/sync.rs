@@ -73,7 +73,7 @@ impl Log {
     pub(super) fn finish_sync(&self, plan: &SyncPlan) -> LogResult<()> {
         let mut state = self.lock()?;
         debug_assert_eq!(state.offsets().truncation_count(), plan.truncation_count);
-        state.finish_sync(plan.end, plan.is_topic_id_unsynced);
+        state.finish_sync(plan.end, plan.is_directory_dirty, plan.is_topic_id_unsynced);
         if let Some(journal) = self.dir.store.journal.get() {
             journal.note_synced_in_place(self.dir.name(), plan.end.offset, plan.journal_file);
         }
@@ -99,6 +99,17 @@ impl SyncPlan {
 }
 
 impl LogStore {
+    /// Call this for logs that have just been opened. A killed process may have left changes to their files that
+    /// are not durable, so each log's first sync must be one in place. If there are many, one bulk sync does that
+    /// for all of them now.
+    pub fn sync_opened<'a>(&self, logs: impl Iterator<Item = &'a Log>) {
+        let is_due = |log: &&Log| log.lock().is_ok_and(|state| state.segments().is_directory_dirty());
+        let logs: Vec<_> = logs.filter(is_due).collect();
+        if self.is_journal_enabled() && self.bulk_sync_for(logs.len()).is_some() {
+            self.sync_all(&logs);
+        }
+    }
+
     /// Syncs each of `logs` in place. A log that fails goes offline, and reports that itself.
     pub(super) fn sync_all(&self, logs: &[&Log]) {
         let sync_one = |log: &&Log| drop(log.sync());

@@ -11,15 +11,24 @@ const MAX_SEALED_FILES: usize = 2;
 #[derive(Debug, Default)]
 pub struct Ledger {
     /// The files that recovery would read, oldest first.
-    files: VecDeque<FileName>,
+    files: VecDeque<JournalFile>,
     /// The number of the file that takes the next entry. Every earlier file is sealed.
     current_file: u64,
-    /// How many times batches have been added.
-    additions: u64,
+    /// How many entries of batches this process has added.
+    entry_count: u64,
     /// The logs that have entries in `files` which no forget entry has voided, by directory name.
     logs: BTreeMap<Box<str>, JournaledLog>,
     /// The directories for which the next frame is to hold a forget entry.
     pub forgets: BTreeSet<Box<str>>,
+}
+
+#[derive(Debug, Clone, Copy)]
+pub struct JournalFile {
+    pub name: FileName,
+    /// How much of the file holds synced frames. It is `u64::MAX` for a file that an earlier process left.
+    pub synced_bytes: u64,
+    /// A damaged file is kept for the operator, and not used again.
+    pub is_damaged: bool,
 }
 
 #[derive(Debug)]
@@ -29,27 +38,38 @@ struct JournaledLog {
     last_file: u64,
     /// The offset after the last entry's batches.
     end_offset: Offset,
-    /// The value of [`Ledger::additions`] after the last entry.
-    last_addition: u64,
+    /// The value of [`Ledger::entry_count`] after the last entry.
+    last_entry: u64,
 }
 
 impl Ledger {
     /// The ledger of the files that an earlier process left, which must be sorted. All of them are sealed.
     pub fn of_files(files: Vec<FileName>) -> Self {
         let current_file = files.last().map_or(0, |last| last.number + 1);
-        Self { files: files.into(), current_file, ..Self::default() }
+        let files =
+            files.into_iter().map(|name| JournalFile { name, synced_bytes: u64::MAX, is_damaged: false });
+        Self { files: files.collect(), current_file, ..Self::default() }
     }
 
-    pub fn files(&self) -> Vec<FileName> {
-        self.files.iter().copied().collect()
+    pub fn files(&self) -> impl Iterator<Item = &JournalFile> {
+        self.files.iter()
+    }
+
+    pub fn mark_damaged(&mut self, name: FileName) {
+        self.files.iter_mut().for_each(|file| file.is_damaged |= file.name == name);
+    }
+
+    /// Notes how much of the current file has been synced.
+    pub fn mark_synced(&mut self, bytes: u64) {
+        self.files.back_mut().into_iter().for_each(|file| file.synced_bytes = bytes);
     }
 
     pub fn current_file(&self) -> u64 {
         self.current_file
     }
 
-    pub fn additions(&self) -> u64 {
-        self.additions
+    pub fn entry_count(&self) -> u64 {
+        self.entry_count
     }
 
     pub fn has_sealed_file(&self) -> bool {
@@ -61,29 +81,29 @@ impl Ledger {
     }
 
     fn sealed_count(&self) -> usize {
-        self.files.partition_point(|file| file.number < self.current_file)
+        self.files.partition_point(|file| file.name.number < self.current_file)
     }
 
     /// Notes that the current file is about to be created, with this salt.
     pub fn begin_file(&mut self, salt: u64) -> FileName {
         let name = FileName { number: self.current_file, salt };
-        self.files.push_back(name);
+        self.files.push_back(JournalFile { name, synced_bytes: 0, is_damaged: false });
         name
     }
 
     /// Makes later entries go to a new file.
     pub fn seal(&mut self) {
-        self.current_file = self.files.back().map_or(self.current_file, |last| last.number + 1);
+        self.current_file = self.files.back().map_or(self.current_file, |last| last.name.number + 1);
     }
 
     /// Notes that the file `number` holds, or is about to get, batches of `dir` up to `end_offset`.
     pub fn add_batches(&mut self, dir: &str, number: u64, end_offset: Offset) {
-        self.additions += 1;
+        self.entry_count += 1;
         let added = JournaledLog {
             needs_from: Some(number),
             last_file: number,
             end_offset,
-            last_addition: self.additions,
+            last_entry: self.entry_count,
         };
         match self.logs.get_mut(dir) {
             Some(log) => *log = JournaledLog { needs_from: log.needs_from.or(added.needs_from), ..added },
@@ -114,9 +134,9 @@ impl Ledger {
         self.logs.contains_key(dir)
     }
 
-    /// If the log needs entries, the value of [`Self::additions`] after its last one.
-    pub fn last_needed_addition(&self, dir: &str) -> Option<u64> {
-        self.logs.get(dir).filter(|log| log.needs_from.is_some()).map(|log| log.last_addition)
+    /// If the log needs entries, the value of [`Self::entry_count`] after its last one.
+    pub fn last_needed_entry(&self, dir: &str) -> Option<u64> {
+        self.logs.get(dir).filter(|log| log.needs_from.is_some()).map(|log| log.last_entry)
     }
 
     /// Whether the log needs entries of a sealed file.
@@ -130,15 +150,15 @@ impl Ledger {
 
     /// The oldest file, if it is sealed and no log needs it. Files are retired in order, because a forget
     /// entry must outlive the entries that it voids.
-    pub fn file_to_retire(&self) -> Option<FileName> {
+    pub fn file_to_retire(&self) -> Option<JournalFile> {
         let needs_from =
             self.logs.values().filter_map(|log| log.needs_from).fold(self.current_file, u64::min);
-        self.files.front().copied().filter(|oldest| oldest.number < needs_from)
+        self.files.front().copied().filter(|oldest| oldest.name.number < needs_from)
     }
 
     /// Notes that recovery can no longer find the oldest file.
     pub fn retire_oldest(&mut self) {
         let Some(retired) = self.files.pop_front() else { return };
-        self.logs.retain(|_, log| log.last_file > retired.number);
+        self.logs.retain(|_, log| log.last_file > retired.name.number);
     }
 }

@@ -10,14 +10,15 @@
 //! - **Replay must not bring back what a log has given up.** It skips what lies below the log's recovery point,
 //!   which covers retention and compaction. A truncation, and a new log in a directory of the same name, wait
 //!   until a forget entry is durable.
-//! - **A failure of the journal fails no log.** The file is sealed, because what it holds is unknown, and the
-//!   logs are synced in place for a while.
+//! - **A failed sync of the journal loses nothing.** The file is sealed, because what it holds is unknown, and the
+//!   logs are synced in place for a while. Only a log that needs a forget entry can fail because of it.
 //!
 //! `writer` is locked before a log's `state`, and `ledger` after it.
 
 mod format;
 mod ledger;
 mod replay;
+mod scan;
 mod staging;
 mod writer;
 
@@ -29,7 +30,8 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 
 use self::ledger::Ledger;
-use self::replay::ScannedEntries;
+use self::replay::LastScan;
+pub use self::scan::JournalScan;
 pub use self::staging::JournalOutcome;
 use self::writer::JournalWriter;
 use super::LogResult;
@@ -51,16 +53,16 @@ pub(super) struct Journal {
     dir: PathBuf,
     /// A file is sealed at this size. It is 0 until the journal is enabled.
     max_file_bytes: AtomicU64,
-    /// Set by a failure, until the next call of [`LogStore::tend_journal`].
+    /// Set by a failure, until the next call of [`LogStore::resume_or_remove_journal`].
     is_suspended: AtomicBool,
     /// A copy of [`Ledger::has_room`], which each request for a sync reads.
     has_room: AtomicBool,
     writer: Mutex<JournalWriter>,
     ledger: Mutex<Ledger>,
     /// Held while files are retired or scanned. It keeps the last scan, for the other logs that need replay.
-    retiring: Mutex<Option<ScannedEntries>>,
-    /// What [`Ledger::additions`] was at the last call of [`LogStore::tend_journal`].
-    tended_additions: AtomicU64,
+    retiring: Mutex<Option<LastScan>>,
+    /// What [`Ledger::entry_count`] was at the last call of [`LogStore::resume_or_remove_journal`].
+    entry_count_at_last_check: AtomicU64,
     sealed: Notify,
 }
 
@@ -80,7 +82,7 @@ impl LogStore {
             writer: Mutex::default(),
             ledger: Mutex::default(),
             retiring: Mutex::default(),
-            tended_additions: AtomicU64::new(0),
+            entry_count_at_last_check: AtomicU64::new(0),
             sealed: Notify::new(),
         });
         journal.replay_all(self, root)
@@ -97,10 +99,6 @@ impl LogStore {
 
     pub fn is_journal_enabled(&self) -> bool {
         self.journal.get().is_some_and(|journal| journal.max_file_bytes.load(Relaxed) > 0)
-    }
-
-    pub fn is_journal_empty(&self) -> bool {
-        self.journal.get().is_none_or(|journal| journal.ledger.lock().files().is_empty())
     }
 
     /// Resolves once [`Self::retire_journal_files`] has work to do.
@@ -123,11 +121,11 @@ impl LogStore {
 
     /// Call this after each round of checkpoints. It lets a journal that has failed try again, and frees the
     /// space of one that has been idle since the last call.
-    pub fn tend_journal(&self) {
+    pub fn resume_or_remove_journal(&self) {
         let Some(journal) = self.journal.get() else { return };
         journal.is_suspended.store(false, Relaxed);
-        let additions = journal.ledger.lock().additions();
-        if journal.tended_additions.swap(additions, Relaxed) == additions {
+        let entry_count = journal.ledger.lock().entry_count();
+        if journal.entry_count_at_last_check.swap(entry_count, Relaxed) == entry_count {
             journal.remove_if_unneeded();
         }
     }
@@ -193,7 +191,7 @@ impl Journal {
         writer: &mut JournalWriter,
         add_entries: impl FnOnce(&mut JournalWriter) -> Result<(), DiskError>,
     ) -> Result<(), DiskError> {
-        let written = writer.open(self).and_then(|()| add_entries(writer)).and_then(|()| writer.sync());
+        let written = writer.open(self).and_then(|()| add_entries(writer)).and_then(|()| writer.sync(self));
         if let Err(error) = &written
             && !self.is_suspended.swap(true, Relaxed)
         {
@@ -225,10 +223,14 @@ impl Journal {
         let mut last_scan = self.retiring.lock();
         let mut has_retired = false;
         while let Some(file) = { self.ledger.lock().file_to_retire() } {
-            let path = self.dir.join(file.to_string());
+            let path = self.dir.join(file.name.to_string());
+            let retired = if file.is_damaged {
+                path.with_added_extension("damaged")
+            } else {
+                self.dir.join(SPARE_FILE)
+            };
             // A file may be missing because its creation has failed, or because an earlier attempt got this far.
-            let renamed =
-                self.disk.rename(&path, &self.dir.join(SPARE_FILE)).or_else(|_| self.disk.remove(&path));
+            let renamed = self.disk.rename(&path, &retired).or_else(|_| self.disk.remove(&path));
             match renamed.and_then(|()| self.disk.sync_dir(&self.dir)) {
                 Err(error) if !error.is_not_found() => {
                     tracing::debug!("cannot retire a file of the journal: {error}");

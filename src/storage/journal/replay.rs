@@ -5,53 +5,61 @@
 //! journal. Replay can be repeated any number of times.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
+use std::collections::btree_map::Entry;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::Journal;
-use super::format::{BLOCK_BYTES, BatchesPlace, Entry, FileName, Frame};
+use super::format::BatchesPlace;
 use super::ledger::Ledger;
-use crate::platform::{DiskFile, Wait, WithPath, in_parallel};
-use crate::protocol::wire::{Malformed, Reader};
+use super::scan::{JournalScan, list_files};
+use crate::platform::{DiskFile, WithPath, in_parallel};
 use crate::storage::checkpoint::{self, Checkpoint};
 use crate::storage::files::LogStore;
 use crate::storage::partition_dir::{LOG, PartitionDir};
 use crate::storage::{LogError, LogResult};
-use crate::types::{Offset, TopicPartition};
+use crate::types::Offset;
 
-/// Where the entries of each directory are in the journal's files.
-#[derive(Debug, Default)]
-pub struct ScannedEntries {
-    files: Vec<(PathBuf, Arc<dyn DiskFile>)>,
-    /// For each directory, its entries in order: a position in `files`, and a range of that file's bytes.
-    by_dir: BTreeMap<Box<str>, Vec<(u32, Range<u32>)>>,
-    /// The value of [`Ledger::additions`] during the scan.
-    additions: u64,
+/// A scan by a running node, which is kept for the other logs that the same disk error has taken offline.
+#[derive(Debug)]
+pub struct LastScan {
+    scan: JournalScan,
+    /// The value of [`Ledger::entry_count`] when the scan began.
+    entry_count: u64,
 }
 
 impl Journal {
     /// Replays the files that an earlier process left, and removes them unless some log's replay has failed.
     pub(super) fn replay_all(&self, store: &Arc<LogStore>, root: &Path) -> LogResult<()> {
-        let names = match self.disk.list(&self.dir) {
-            Err(error) if error.is_not_found() => return Ok(()),
-            listed => listed?,
-        };
-        let files: Vec<_> = names.iter().filter_map(|name| FileName::parse(name)).collect();
-        if !names.is_empty() {
-            // A process that was killed may have left changes that are not durable, and replay relies on them.
-            self.disk.sync_dir(&self.dir)?;
+        let files = list_files(&*self.disk, &self.dir)?;
+        if files.is_empty() {
+            return Ok(());
         }
-        let scanned = self.scan(&files)?;
-        scanned.files.iter().try_for_each(|(path, file)| file.sync().at(path))?;
-        let dirs: Vec<_> = scanned.by_dir.iter().collect();
-        let results =
-            scanned.replay_all(store, &dirs.iter().map(|(name, _)| root.join(&***name)).collect::<Vec<_>>());
+        // A process that was killed may have left changes that are not durable, and replay relies on them. A
+        // file's sync may report a failed write-back of that process. The scan then finds what the disk has.
+        self.disk.sync_dir(&self.dir)?;
+        let mut is_disk_sound = true;
+        for name in &files {
+            is_disk_sound &= self.disk.open(&self.dir.join(name.to_string()))?.sync().is_ok();
+        }
+        let scan = JournalScan::of_stopped_node(&*self.disk, root)?;
+        if !is_disk_sound || scan.files.iter().any(|file| file.unreadable_at.is_some()) {
+            // While the disk fails, an error says nothing about what the file holds.
+            let probe = self.dir.join("probe");
+            self.disk.write(&probe, b"probe").and_then(|()| self.disk.remove(&probe))?;
+        }
 
-        let mut ledger = Ledger::of_files(files.clone());
-        for ((name, entries), result) in dirs.into_iter().zip(results) {
+        let mut ledger = Ledger::of_files(files);
+        for file in &scan.files {
+            if let Some(problem) = file.problem() {
+                tracing::error!("{problem}. The rest is replayed, and the file is kept until you delete it");
+                ledger.mark_damaged(file.name);
+            }
+        }
+        let paths: Vec<_> = scan.by_dir.keys().map(|name| root.join(&**name)).collect();
+        for ((name, entries), result) in scan.by_dir.iter().zip(scan.replay_all(store, &paths)) {
             for (file, _) in [&entries[0], &entries[entries.len() - 1]] {
-                ledger.add_batches(name, files[*file as usize].number, Offset(i64::MAX));
+                ledger.add_batches(name, scan.files[*file as usize].name.number, Offset(i64::MAX));
             }
             match result {
                 Ok(()) => ledger.release(name),
@@ -59,93 +67,47 @@ impl Journal {
             }
         }
         self.change_files(|old| *old = ledger);
-        drop(scanned);
+        drop(scan);
         self.remove_if_unneeded();
         Ok(())
     }
 
     /// Replays the entries of `dir` if its own files may lack any. The directory's log must not be open.
     pub fn replay(&self, dir: &PartitionDir) -> LogResult<()> {
-        let Some(last_addition) = self.ledger.lock().last_needed_addition(dir.name()) else { return Ok(()) };
+        let Some(last_entry) = self.ledger.lock().last_needed_entry(dir.name()) else { return Ok(()) };
         let mut last_scan = self.retiring.lock();
-        let scanned = match last_scan.take().filter(|scanned| scanned.additions >= last_addition) {
+        let scanned = match last_scan.take().filter(|scanned| scanned.entry_count >= last_entry) {
             Some(scanned) => scanned,
-            None => {
-                let _writer = self.writer.lock();
-                let ledger = self.ledger.lock();
-                let files = ledger.files();
-                let additions = ledger.additions();
-                drop(ledger);
-                ScannedEntries { additions, ..self.scan(&files)? }
-            }
+            None => self.scan_synced_frames()?,
         };
-        last_scan.insert(scanned).replay(dir)?;
+        last_scan.insert(scanned).scan.replay(dir)?;
         self.ledger.lock().release(dir.name());
         Ok(())
     }
 
-    fn scan(&self, files: &[FileName]) -> LogResult<ScannedEntries> {
-        let mut scanned = ScannedEntries::default();
-        for name in files {
-            let path = self.dir.join(name.to_string());
-            // The ledger also lists a file whose creation has failed.
-            match self.disk.open(&path) {
-                Err(error) if error.is_not_found() => {}
-                opened => scanned.add_file(opened?, self.disk.size(&path)?, name.salt, path)?,
+    /// The caller must hold `retiring`, so that no file is used again meanwhile.
+    fn scan_synced_frames(&self) -> LogResult<LastScan> {
+        // Wait for a round that is under way, so that every entry which is counted has been synced or has failed.
+        let writer = self.writer.lock();
+        let ledger = self.ledger.lock();
+        let files: Vec<_> = ledger.files().map(|file| (file.name, file.synced_bytes)).collect();
+        let known_damage: Vec<_> =
+            ledger.files().filter(|file| file.is_damaged).map(|file| file.name).collect();
+        let entry_count = ledger.entry_count();
+        drop(ledger);
+        drop(writer);
+        let scan = JournalScan::of_files(&*self.disk, &self.dir, files.into_iter())?;
+        match scan.files.iter().find(|file| file.problem().is_some() && !known_damage.contains(&file.name)) {
+            // This is no `Damaged`, because the disk may yet recover. A restart replays what can be read.
+            Some(file) => {
+                Ok(Err(std::io::Error::other("its synced frames cannot be read back")).at(&file.path)?)
             }
+            None => Ok(LastScan { scan, entry_count }),
         }
-        Ok(scanned)
     }
 }
 
-impl ScannedEntries {
-    fn add_file(&mut self, file: Arc<dyn DiskFile>, size: u64, salt: u64, path: PathBuf) -> LogResult<()> {
-        let mut position = 0;
-        // Where the first block is that holds no frame, and how much of the file is known to have been synced.
-        let mut first_gap = u64::MAX;
-        let mut synced_bytes = 0;
-        while position < size {
-            let Some(frame) = Frame::read(&*file, size, salt, position).at(&path)? else {
-                first_gap = first_gap.min(position);
-                position += BLOCK_BYTES;
-                continue;
-            };
-            synced_bytes = self.add_frame(&frame).map_err(|why| LogError::damaged(&path, why))?;
-            position = frame.end().next_multiple_of(BLOCK_BYTES);
-        }
-        if first_gap < synced_bytes {
-            tracing::error!(
-                "{} is damaged at byte {first_gap}. If this machine has lost power, partitions may lack \
-                 records that were acknowledged just before. A partition that has later records is reported \
-                 as damaged",
-                path.display()
-            );
-        }
-        self.files.push((path, file));
-        Ok(())
-    }
-
-    /// Adds a frame of the file that is being scanned. Returns how much of the file was synced before it.
-    fn add_frame(&mut self, frame: &Frame) -> Result<u64, Malformed> {
-        let (synced_bytes, mut reader) = frame.open()?;
-        let position = |reader: &Reader<'_>| (frame.end() - reader.rest().len() as u64) as u32;
-        while !reader.rest().is_empty() {
-            let start = position(&reader);
-            let entry = Entry::decode(&mut reader)?;
-            let location = (self.files.len() as u32, start..position(&reader));
-            match (entry.batches, self.by_dir.get_mut(entry.dir)) {
-                (None, _) => _ = self.by_dir.remove(entry.dir),
-                (Some(_), Some(entries)) => entries.push(location),
-                (Some(_), None) => {
-                    TopicPartition::from_dir_name(entry.dir)
-                        .ok_or(Malformed("an entry names no partition"))?;
-                    self.by_dir.insert(entry.dir.into(), vec![location]);
-                }
-            }
-        }
-        Ok(synced_bytes)
-    }
-
+impl JournalScan {
     /// Replays the entries of each directory in `paths`, with one bulk sync if there are many.
     fn replay_all(&self, store: &Arc<LogStore>, paths: &[PathBuf]) -> Vec<LogResult<()>> {
         let dirs: Vec<_> = paths.iter().map(|path| PartitionDir::new(store, path.clone())).collect();
@@ -169,31 +131,23 @@ impl ScannedEntries {
 
     fn write<'a>(&self, dir: &'a PartitionDir) -> LogResult<ReplayTarget<'a>> {
         let mut target = ReplayTarget::new(dir)?;
-        let mut bytes = Vec::new();
-        for (file, range) in self.by_dir.get(dir.name()).into_iter().flatten() {
-            let (path, file) = &self.files[*file as usize];
-            bytes.resize(range.len(), 0);
-            file.read_at(&mut bytes, range.start.into(), Wait::Allowed).at(path)?;
-            let entry =
-                Entry::decode(&mut Reader::new(&bytes)).map_err(|why| LogError::damaged(path, why))?;
-            entry.batches.map_or(Ok(()), |(place, batches)| target.write(place, batches))?;
-        }
+        let entries = self.by_dir.get(dir.name()).map_or(&[][..], Vec::as_slice);
+        self.read(entries, |place, batches| target.write(place, batches))?;
         Ok(target)
     }
 }
 
 /// Records how far replay has made a log durable, so that recovery takes a bad batch below that for damage.
 fn raise_synced_offset(dir: &PartitionDir, end_offset: Option<Offset>) -> LogResult<()> {
-    match end_offset {
-        Some(offset) if offset > dir.read_synced_offset()? => dir.write_synced_offset(offset),
-        _ => Ok(()),
-    }
+    end_offset.map_or(Ok(()), |offset| dir.write_synced_offset(offset))
 }
 
 /// The partition directory that entries are written to.
 struct ReplayTarget<'a> {
     dir: &'a PartitionDir,
     checkpoint: Option<Checkpoint>,
+    /// The log is known to have been synced in place up to here.
+    synced_offset: Offset,
     /// Whether the log has never been checkpointed, so that a power cut may have taken any of its files.
     is_young: bool,
     segments: Vec<Offset>,
@@ -215,6 +169,7 @@ impl<'a> ReplayTarget<'a> {
         Ok(Self {
             dir,
             checkpoint: Checkpoint::read(dir)?,
+            synced_offset: dir.read_synced_offset()?,
             is_young: !listing.contains(checkpoint::FILE) && segments.iter().all(|base| *base == Offset(0)),
             segments,
             written: BTreeMap::new(),
@@ -230,7 +185,7 @@ impl<'a> ReplayTarget<'a> {
             // Without a checkpoint, only the last segment is certain not to have been compacted.
             None => self.segments.last().is_none_or(|last| *last == base),
         };
-        if !is_wanted {
+        if !is_wanted || place.end_offset <= self.synced_offset {
             return Ok(());
         }
         let disk = self.dir.disk();
@@ -247,10 +202,11 @@ impl<'a> ReplayTarget<'a> {
         // whole log is gone.
         self.end_offset = (!self.segments.is_empty()).then_some(place.end_offset);
         if self.segments.contains(&base) {
-            if !self.written.contains_key(&base) {
-                self.written.insert(base, disk.open(&path)?);
-            }
-            self.written[&base].write_at(batches, &[], place.position).at(&path)?;
+            let file = match self.written.entry(base) {
+                Entry::Occupied(entry) => entry.into_mut(),
+                Entry::Vacant(entry) => entry.insert(disk.open(&path)?),
+            };
+            file.write_at(batches, &[], place.position).at(&path)?;
         }
         Ok(())
     }

@@ -129,11 +129,10 @@ impl LogState {
     fn fits_journal(&self) -> bool {
         let start = self.offsets().synced();
         let end = self.end_position();
-        // Replay creates no segment but a log's very first. The name of any other must be durable, which it is
-        // once some of its bytes are.
-        let has_segment = start.position > 0
-            || !self.segments().is_directory_dirty()
-            || self.directory() == DirectoryState::TopicIdUnsynced;
+        // Replay creates no segment but a young log's. The name of any other must be durable, and so must be
+        // whatever an earlier process did to the files.
+        let has_segment =
+            !self.segments().is_directory_dirty() || self.directory() == DirectoryState::TopicIdUnsynced;
         has_segment
             && start.segment_base_offset == end.segment_base_offset
             && end.position - start.position <= MAX_ENTRY_BYTES

@@ -85,14 +85,18 @@ impl JournalWriter {
     }
 
     /// Makes every entry so far durable.
-    pub fn sync(&mut self) -> DiskResult<()> {
+    pub fn sync(&mut self, journal: &Journal) -> DiskResult<()> {
         if self.frame.len() > 0 {
             self.write()?;
         }
         let Some(file) = self.file.as_mut().filter(|file| file.synced_bytes < file.position) else {
             return Ok(());
         };
-        file.handle.sync_unless_removed().at(&file.path)?;
+        file.handle.sync().at(&file.path)?;
+        // A sync succeeds even if the data directory has been removed or renamed, but no later start would find
+        // the frames.
+        journal.disk.open(&file.path)?;
+        journal.ledger.lock().mark_synced(file.position);
         file.synced_bytes = file.position;
         Ok(())
     }

@@ -90,10 +90,13 @@ impl LogState {
         self.directory = directory;
     }
 
-    /// Notes that the log's own files have been synced up to `end`, and its topic id too if `with_topic_id`.
-    pub fn finish_sync(&mut self, end: LogPosition, with_topic_id: bool) {
+    /// Notes that the log's own files have been synced up to `end`, with its directory and its topic id
+    /// if the flags say so.
+    pub fn finish_sync(&mut self, end: LogPosition, with_directory: bool, with_topic_id: bool) {
         self.offsets.mark_synced_in_place(end);
-        self.segments.mark_directory_synced(end.segment_base_offset);
+        if with_directory {
+            self.segments.mark_directory_synced(end.segment_base_offset);
+        }
         if with_topic_id && self.directory == DirectoryState::TopicIdUnsynced {
             self.directory = DirectoryState::WithoutCheckpoint;
         }

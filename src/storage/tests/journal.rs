@@ -34,6 +34,7 @@ impl Node {
             node.logs.push(Log::open_unsynced(&node.store, path, topic_id(*topic), Arc::new(small()))?);
         }
         node.store.checkpoint_all(&node.all()).pop().map_or(Ok(()), |(_, error)| Err(error))?;
+        node.store.sync_opened(node.logs.iter());
         node.logs.iter().for_each(|log| log.become_follower(EPOCH));
         Ok(node)
     }
@@ -90,12 +91,12 @@ fn first_writes_later_writes_and_a_restart_take_the_same_few_syncs_for_any_numbe
         assert!(node.store.close_all(&node.all()).is_empty());
         syncs.push(node.disk.syncs());
         // The first round also creates the journal, and the shutdown also removes it.
-        assert_eq!(syncs.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>(), [3, 1, 5]);
+        assert_eq!(syncs.windows(2).map(|pair| pair[1] - pair[0]).collect::<Vec<_>>(), [3, 1, 6]);
         assert_eq!(node.journal_files(), [] as [PathBuf; 0]);
 
         for disk in [cut, node.disk.after_power_cut(0)] {
             let node = Node::start(disk, &topics).unwrap();
-            assert!(node.disk.syncs() <= 8, "the start took {} syncs", node.disk.syncs());
+            assert!(node.disk.syncs() <= 10, "the start took {} syncs", node.disk.syncs());
             (0..count).for_each(|index| assert_eq!(node.values(index), ["first", "second"]));
         }
     }
@@ -123,8 +124,8 @@ fn a_full_journal_takes_batches_again_once_a_file_is_retired() {
     }
     // Only the spare file is left, and an idle journal gives that up too.
     assert_eq!(node.journal_files().len(), 1);
-    node.store.tend_journal();
-    node.store.tend_journal();
+    node.store.resume_or_remove_journal();
+    node.store.resume_or_remove_journal();
     assert_eq!(node.journal_files().len(), 0);
 }
 
@@ -139,7 +140,7 @@ fn a_failed_journal_leaves_the_logs_in_service_and_is_tried_again() {
     assert_eq!(node.logs[0].offsets().unwrap().synced_offset, Offset(1));
     assert!(!node.logs[0].fits_journal());
     node.logs[0].sync().unwrap();
-    node.store.tend_journal();
+    node.store.resume_or_remove_journal();
     node.write_to_all("third");
     assert_eq!(
         Node::start(node.disk.after_power_cut(0), &[1]).unwrap().values(0),
@@ -176,7 +177,30 @@ fn damage_to_a_synced_frame_is_reported_and_the_log_is_not_cut() {
     let log = CapturedLog::start();
     assert_eq!(Node::start(node.disk.after_kill(), &[1]).unwrap().values(0), ["first", "second", "third"]);
     assert!(log.take_messages().iter().any(|message| message.contains("is damaged at byte 4096")));
-    assert!(matches!(Node::start(node.disk.after_power_cut(0), &[1]), Err(LogError::Damaged { .. })));
+    let cut = node.disk.after_power_cut(0);
+    assert!(matches!(Node::start(cut.clone(), &[1]), Err(LogError::Damaged { .. })));
+    assert!(cut.list(Path::new(JOURNAL_DIR)).unwrap()[0].ends_with(".damaged"));
+}
+
+#[test]
+fn a_young_log_whose_synced_segment_is_gone_is_damaged() {
+    let node = Node::start(SimDisk::new(), &[1]).unwrap();
+    node.append(0, "first").and_then(|()| node.logs[0].sync()).unwrap();
+    node.disk.remove(Path::new("/topic-0/00000000000000000000.log")).unwrap();
+    assert!(matches!(Node::start(node.disk.after_kill(), &[1]), Err(LogError::Damaged { .. })));
+}
+
+#[test]
+fn committed_records_that_a_full_truncation_keeps_are_synced() {
+    let node = Node::start(SimDisk::new(), &[1]).unwrap();
+    node.write_to_all("committed");
+    node.logs[0].follow_high_watermark(EPOCH, Offset(1)).unwrap();
+    node.logs[0].truncate_to(EPOCH, Offset(0)).unwrap();
+    let cut = node.disk.after_power_cut(0);
+    let kept =
+        cut.list(Path::new("/")).unwrap().into_iter().find(|name| name.ends_with("-truncated")).unwrap();
+    assert!(cut.size(&Path::new(&kept).join("00000000000000000000.log")).unwrap() > 0);
+    assert_eq!(Node::start(cut, &[1]).unwrap().values(0), [] as [String; 0]);
 }
 
 /// What one log may hold after a crash.
@@ -214,7 +238,7 @@ fn step(node: &mut Node, expected: &mut [Expected], rng: &mut fastrand::Rng) -> 
         25 => {
             let failures = node.store.checkpoint_all(&node.all());
             synced.extend((0..expected.len()).filter(|index| failures.iter().all(|it| it.0 != *index)));
-            node.store.tend_journal();
+            node.store.resume_or_remove_journal();
         }
         26 => node.logs[index].sync().map(|_| synced.push(index))?,
         27..30 => {
