@@ -8,7 +8,7 @@ use rustls::ClientConfig;
 
 use crate::contest::Contest;
 use crate::floor::{self, Floor, Sending};
-use crate::kernel::with_kernel_seconds;
+use crate::kernel::{bytes_read_by_this_thread, with_kernel_seconds};
 use crate::report::Row;
 use crate::support::batches::{Batches, Codec};
 use crate::support::broker::Cluster;
@@ -21,6 +21,9 @@ use crate::support::topic::Topic;
 const BULK_BYTES: usize = 1 << 30;
 /// The number of consumers. Each reads the whole topic.
 const CONSUMERS: usize = 4;
+/// A fetch that reads more than this from the disk does not count as one from the page cache.
+const MAX_MISSED_BYTES: f64 = 1e6;
+const MAX_CACHED_ATTEMPTS: usize = 3;
 
 /// Returns four producers that fill their requests as the Java producer does: a batch for each partition, up
 /// to 1 MiB in all.
@@ -104,6 +107,24 @@ fn fetch(broker: &Cluster, topic: &Topic, connect: impl Fn() -> Link) -> f64 {
     seconds / topic.batches.gigabytes(CONSUMERS * topic.batch_count())
 }
 
+/// Repeats a measurement that must find its data in the page cache, because some virtual machines reclaim
+/// pages even while memory is free. `attempt` returns its result, and the bytes that it read from the disk.
+fn without_miss<T>(name: &str, mut attempt: impl FnMut() -> (T, f64), discard: impl Fn(T)) -> T {
+    for _ in 1..MAX_CACHED_ATTEMPTS {
+        let (value, missed) = attempt();
+        if missed <= MAX_MISSED_BYTES {
+            return value;
+        }
+        eprintln!("  {name} read {:.0} MB from the disk, and gets another turn", missed / 1e6);
+        discard(value);
+    }
+    let (value, missed) = attempt();
+    if missed > MAX_MISSED_BYTES {
+        println!("In one round, {name} read from the disk what it should have found in the page cache");
+    }
+    value
+}
+
 /// Drops a topic from the page cache, and returns the CPU seconds per gigabyte that consumers then read.
 fn fetch_after_miss(broker: &Cluster, topic: &Topic, consumers: usize) -> f64 {
     topic.evict(broker);
@@ -164,15 +185,24 @@ fn bulk_shape(contest: &Contest<'_>, kibibytes: usize, partitions: i32) -> Vec<f
     let gigabytes = work.batches.gigabytes(work.batch_count());
     let produce_and_fetch = |broker: &Cluster| {
         let (topic, seconds) = work.produce(broker, |work| cpu_seconds_with_kernel(broker, work));
+        let before = broker.bytes_read_from_disk();
         let fetching = fetch(broker, &topic, || Link::open(broker.address()));
-        (topic, [seconds / gigabytes, fetching])
+        let missed = broker.bytes_read_from_disk() - before;
+        ((topic, [seconds / gigabytes, fetching]), missed)
     };
     // A miss runs no other code in Kafka, so the warm-up can do without the time that it takes.
-    contest.warm_up(|broker| produce_and_fetch(broker).0.delete(broker));
+    contest.warm_up(|broker| {
+        let ((topic, _), _) = produce_and_fetch(broker);
+        topic.delete(broker);
+    });
     let peaks = RefCell::new(Vec::new());
     let on_broker = |broker: &Cluster| {
         broker.take_peak_megabytes();
-        let (topic, [producing, fetching]) = produce_and_fetch(broker);
+        let (topic, [producing, fetching]) = without_miss(
+            broker.name(),
+            || produce_and_fetch(broker),
+            |(topic, _): (Topic, [f64; 2])| topic.delete(broker),
+        );
         let [shared, alone] = [CONSUMERS, 1].map(|consumers| fetch_after_miss(broker, &topic, consumers));
         topic.delete(broker);
         peaks.borrow_mut().push(broker.take_peak_megabytes());
@@ -180,7 +210,12 @@ fn bulk_shape(contest: &Contest<'_>, kibibytes: usize, partitions: i32) -> Vec<f
     };
     contest.measure(rows, on_broker, || {
         let ((floor, seconds), kernel_seconds) = with_kernel_seconds(|| work.floor());
-        let fetching = floor.fetch(CONSUMERS, Sending::SendFile) / CONSUMERS as f64;
+        let fetch_cached = || {
+            let before = bytes_read_by_this_thread();
+            let seconds = floor.fetch(CONSUMERS, Sending::SendFile);
+            (seconds / CONSUMERS as f64, bytes_read_by_this_thread() - before)
+        };
+        let fetching = without_miss("the baseline", fetch_cached, |_| {});
         let [shared, alone] = [CONSUMERS, 1].map(|consumers| {
             floor.evict();
             let (seconds, kernel_seconds) = with_kernel_seconds(|| floor.fetch(consumers, Sending::SendFile));

@@ -28,6 +28,12 @@ pub fn with_kernel_seconds<T>(work: impl FnOnce() -> T) -> (T, f64) {
     (value, syncing + nanoseconds as f64 / 1e9)
 }
 
+/// Returns how many bytes the calling thread has read from the disk.
+pub fn bytes_read_by_this_thread() -> f64 {
+    let counters = std::fs::read_to_string("/proc/thread-self/io").unwrap();
+    counters.lines().find_map(|line| line.strip_prefix("read_bytes: ")).unwrap().parse().unwrap()
+}
+
 /// Returns the CPU time of each kernel thread, by its directory in `/proc`.
 fn thread_nanoseconds() -> BTreeMap<PathBuf, u64> {
     let dirs = std::fs::read_dir("/proc").unwrap().flatten().map(|entry| entry.path());
@@ -38,7 +44,8 @@ fn nanoseconds_if_kernel_thread(dir: &Path) -> Option<u64> {
     let stat = std::fs::read_to_string(dir.join("stat")).ok()?;
     // The flags are the seventh field after the name, which is in parentheses and may hold spaces.
     let flags: u64 = stat.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse().ok()?;
-    if flags & PF_KTHREAD == 0 {
+    // DAMON's thread looks for unused memory on a schedule of its own, whatever the brokers do.
+    if flags & PF_KTHREAD == 0 || stat.contains("(kdamond") {
         return None;
     }
     std::fs::read_to_string(dir.join("schedstat")).ok()?.split(' ').next()?.parse().ok()

@@ -225,6 +225,6 @@ pub fn measure(contest: &Contest<'_>) {
         ))
     };
     contest.warm_up_briefly(|broker| _ = beside_backlog(broker, Duration::from_secs(3)));
-    contest.measure(rows(" beside a cold read"), |broker| beside_backlog(broker, time), || None);
+    contest.measure(rows(" beside a cold read"), |broker| beside_backlog(broker, time / 2), || None);
     contest.brokers.iter().zip(backlogs).for_each(|(broker, (_, backlog))| backlog.delete(broker));
 }

@@ -50,7 +50,12 @@ pub fn durable(contest: &Contest<'_>) {
         let batches_per_sync =
             producers.count * producers.in_flight * producers.batches_per_request / PARTITIONS;
         let row = Row::rate(format!("Synced, 16 partitions, {} producers", producers.count), "MB/s", 3.0);
-        contest.warm_up_and_measure([row.uncharted()], measure, || {
+        let rows = [row.uncharted()];
+        if !contest.wants(&rows) {
+            continue;
+        }
+        contest.warm_up_briefly(|broker| _ = measure(broker));
+        contest.measure(rows, measure, || {
             let seconds = floor::synced(batches.variants[0].len(), PARTITIONS, BATCHES, batches_per_sync);
             Some([batches.gigabytes(PARTITIONS * BATCHES) * 1e3 / seconds])
         });
