@@ -108,8 +108,14 @@ class Listing:
 
 class Driver:
     def __init__(
-        self, context: Context, broker: Endpoint, client: Client, login: Login | None = None
+        self,
+        context: Context,
+        broker: Endpoint,
+        client: Client,
+        login: Login | None = None,
+        rack: str = "",
     ) -> None:
+        self._rack = rack
         self.client = client
         self.login = login
         self._context = context
@@ -173,7 +179,8 @@ class Driver:
         launch = self.client.build()
         command = [*launch.command, self._broker.address, verb, *args]
         login = self.login.driver_environment() if self.login else {}
-        return self._context.processes.start(verb, command, {**launch.env, **login})
+        env = {**launch.env, **login, "DRIVER_RACK": self._rack}
+        return self._context.processes.start(verb, command, env)
 
     def _run(self, verb: str, *args: str, stdin: str = "") -> list[str]:
         process = self._start(verb, *args)

@@ -1,5 +1,6 @@
 """Drives confluent-kafka, which wraps a current librdkafka."""
 
+import os
 import sys
 import threading
 import time
@@ -161,7 +162,8 @@ def copy(source: str, target: str, group: str, *outcomes: str) -> None:
 
 
 def new_consumer(group: str, settings: dict[str, str]) -> Consumer:
-    return Consumer({**BASE, "group.id": group, "auto.offset.reset": "earliest", **settings})
+    base = {**BASE, "client.rack": os.environ.get("DRIVER_RACK", "")}
+    return Consumer({**base, "group.id": group, "auto.offset.reset": "earliest", **settings})
 
 
 def raise_error(error: KafkaError | None, _: Message) -> None:

@@ -129,6 +129,7 @@ func options(extra ...kgo.Opt) []kgo.Opt {
 	if verbs.Mechanism != "" {
 		extra = append(extra, kgo.DialTLSConfig(verbs.TLS()), kgo.SASL(mechanisms[verbs.Mechanism]))
 	}
+	extra = append(extra, kgo.Rack(os.Getenv("DRIVER_RACK")))
 	return append(extra, kgo.SeedBrokers(verbs.Bootstrap), kgo.WithLogger(logger))
 }
 

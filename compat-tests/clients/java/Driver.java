@@ -208,6 +208,7 @@ public final class Driver {
   private KafkaConsumer<String, String> consumer(Map<String, String> extra) {
     var settings = settings(extra);
     settings.put("auto.offset.reset", "earliest");
+    settings.put("client.rack", System.getenv().getOrDefault("DRIVER_RACK", ""));
     return new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
   }
 

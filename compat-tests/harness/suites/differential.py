@@ -16,7 +16,10 @@ from harness.process import Process
 from harness.toolchain import call, kafka_classpath
 
 RUN = DIFFERENTIAL / "run"
-THREE_NODES = (NodeSpec(listeners=("PLAINTEXT", "SASL_PLAINTEXT")),) * 3
+THREE_NODES = tuple(
+    NodeSpec(listeners=("PLAINTEXT", "SASL_PLAINTEXT"), settings={"broker.rack": f"rack-{node}"})
+    for node in (1, 2, 3)
+)
 OPERATOR_REQUEST = re.compile(r"differential: (stop|start) node (\d) of (\w+), then press Enter")
 """What Operator.java prints when a case needs a node to be stopped or started."""
 

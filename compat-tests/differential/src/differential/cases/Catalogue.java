@@ -76,6 +76,7 @@ public final class Catalogue {
                         RandomCases.all(seeds),
                         ReplicationCases.ALL,
                         NotLeaderCases.ALL,
+                        FollowerReadCases.ALL,
                         LogDirCases.THREE_NODES,
                         NotCoordinatorCases.ALL,
                         LeadershipCases.ALL,
