@@ -5,18 +5,16 @@
 //! copied, one piece at a time. So a client that reads slowly holds no file handles, and its memory does not
 //! grow with the size of its response.
 
-use std::cell::RefCell;
 use std::io::{self, ErrorKind};
 use std::os::fd::{AsFd, AsRawFd, RawFd};
 use std::time::Duration;
 
 use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
-use tokio_rustls::TlsStream;
 
 use super::CloseReason;
 use super::budget::{self, MemoryCharge, MemoryPool, TransferPace};
-use super::stream::{Stream, encrypt};
+use super::stream::Stream;
 use crate::platform::{FileSlice, Wait, blocking, sys};
 use crate::protocol::Response;
 
@@ -24,16 +22,8 @@ use crate::protocol::Response;
 const WRITE_BUFFER_BYTES: usize = 64 << 10;
 /// Up to this size, copying records costs less than the extra system calls of `sendfile`.
 const COPY_BYTES: usize = 16 << 10;
-/// Under TLS, records are read, encrypted and written in pieces of this size, which stay in the CPU's cache.
-const TLS_PIECE_BYTES: usize = 128 << 10;
 /// An unsent response of up to this size is not charged to the memory budget.
 const UNCHARGED_BYTES: usize = 4 << 10;
-
-thread_local! {
-    /// Holds a piece of records between reading and encrypting it. It belongs to the thread, so it is never
-    /// cleared, and a connection that waits for its client holds only the encrypted piece.
-    static PLAINTEXT: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
 
 /// Buffers and sends the responses of one connection.
 #[derive(Debug)]
@@ -95,9 +85,6 @@ impl<'a> ResponseWriter<'a> {
                 self.buffer.extend_from_slice(&bytes[done..*at]);
                 match stream {
                     Stream::Plain(_) if slice.len > COPY_BYTES => self.send_from_file(stream, slice).await?,
-                    Stream::Tls(tls) if slice.len >= WRITE_BUFFER_BYTES => {
-                        self.send_encrypted(tls, slice).await?
-                    }
                     _ => self.send_copy(stream, slice).await?,
                 }
                 done = *at;
@@ -174,42 +161,13 @@ impl<'a> ResponseWriter<'a> {
         }
     }
 
-    /// Sends the write buffer and then records over TLS, with one write for each piece.
-    async fn send_encrypted(
-        &mut self,
-        tls: &mut TlsStream<TcpStream>,
-        slice: &FileSlice,
-    ) -> Result<(), CloseReason> {
-        let socket = tls.get_ref().0.as_raw_fd();
-        for piece in pieces(slice, TLS_PIECE_BYTES) {
-            let len = self.buffer.len() + piece.len;
-            encrypt(tls, &self.buffer)?;
-            self.buffer.clear();
-            let encrypted = PLAINTEXT.with_borrow_mut(|plaintext| {
-                plaintext.resize(TLS_PIECE_BYTES, 0);
-                let records = &mut plaintext[..piece.len];
-                piece.read_into(records, Wait::Never).ok()?;
-                Some(encrypt(tls, records))
-            });
-            if let Some(encrypted) = encrypted {
-                encrypted?;
-            } else {
-                let records = blocking(move || piece.to_vec(Wait::Allowed)).await?;
-                encrypt(tls, &records)?;
-            }
-            self.blocked_write.wait_for(tls.flush(), socket, self.buffer.capacity() + len).await?;
-            self.blocked_write.pace.advance(len);
-            self.sent_bytes += len as u64;
-            tokio::task::coop::consume_budget().await;
-        }
-        Ok(())
-    }
-
     /// Sends records by copying them through the write buffer, one piece at a time.
     async fn send_copy(&mut self, stream: &mut Stream, slice: &FileSlice) -> Result<(), CloseReason> {
-        for piece in pieces(slice, WRITE_BUFFER_BYTES) {
+        for start in (0..slice.len).step_by(WRITE_BUFFER_BYTES) {
+            let len = WRITE_BUFFER_BYTES.min(slice.len - start);
+            let piece = FileSlice { position: slice.position + start as u64, len, file: slice.file.clone() };
             let from = self.buffer.len();
-            self.buffer.resize(from + piece.len, 0);
+            self.buffer.resize(from + len, 0);
             if piece.read_into(&mut self.buffer[from..], Wait::Never).is_err() {
                 self.buffer[from..].copy_from_slice(&blocking(move || piece.to_vec(Wait::Allowed)).await?);
             }
@@ -220,15 +178,6 @@ impl<'a> ResponseWriter<'a> {
         }
         Ok(())
     }
-}
-
-/// Cuts `slice` into consecutive slices of at most `piece_bytes`.
-fn pieces(slice: &FileSlice, piece_bytes: usize) -> impl Iterator<Item = FileSlice> {
-    (0..slice.len).step_by(piece_bytes).map(move |start| FileSlice {
-        file: slice.file.clone(),
-        position: slice.position + start as u64,
-        len: piece_bytes.min(slice.len - start),
-    })
 }
 
 impl BlockedWrite<'_> {

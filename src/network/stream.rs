@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use bytes::BufMut;
 use futures_util::FutureExt;
-use rustls::ConnectionCommon;
 use tokio::io::{AsyncRead, AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
@@ -16,8 +15,6 @@ use crate::platform::sys;
 
 /// A client that leaves more than this in the socket's send queue is behind with reading its responses.
 const UNREAD_BYTES: usize = 256 << 10;
-/// The most encrypted bytes that an ordinary write leaves queued in a TLS session. It is rustls's default.
-const TLS_QUEUE_BYTES: usize = 64 << 10;
 
 /// A connected socket, with or without TLS.
 #[derive(Debug)]
@@ -40,8 +37,7 @@ pub(super) trait ByteSource {
 impl ByteSource for Stream {
     async fn readable(&self) -> io::Result<()> {
         match self {
-            // Unlike `readable`, this does not link a waiter into the socket's list and out again.
-            Self::Plain(socket) => std::future::poll_fn(|context| socket.poll_read_ready(context)).await,
+            Self::Plain(socket) => socket.readable().await,
             Self::Tls(tls) if tls.get_ref().1.wants_read() => tls.get_ref().0.readable().await,
             Self::Tls(_) => Ok(()),
         }
@@ -90,21 +86,6 @@ fn read_plain(socket: &mut TcpStream, buffer: &mut impl BufMut) -> io::Result<us
 fn read_now(stream: &mut (impl AsyncRead + Unpin), buffer: &mut impl BufMut) -> Option<io::Result<usize>> {
     // Switch off tokio's cooperative budget, so that `Pending` can only mean that the socket is empty.
     tokio::task::unconstrained(stream.read_buf(buffer)).now_or_never()
-}
-
-/// Encrypts all of `bytes` into the session's queue, without waiting. The next flush sends them. The caller
-/// must bound how much it queues before it flushes.
-pub(super) fn encrypt(tls: &mut TlsStream<TcpStream>, bytes: &[u8]) -> io::Result<()> {
-    fn queue<Side>(session: &mut ConnectionCommon<Side>, bytes: &[u8]) -> io::Result<()> {
-        session.set_buffer_limit(None);
-        let queued = io::Write::write_all(&mut session.writer(), bytes);
-        session.set_buffer_limit(Some(TLS_QUEUE_BYTES));
-        queued
-    }
-    match tls {
-        TlsStream::Server(tls) => queue(&mut **tls.get_mut().1, bytes),
-        TlsStream::Client(tls) => queue(&mut **tls.get_mut().1, bytes),
-    }
 }
 
 impl Stream {

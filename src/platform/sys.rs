@@ -246,11 +246,6 @@ mod linux {
         let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
     }
 
-    /// Doubles the kernel's read-ahead for this descriptor, which halves the number of disk reads.
-    pub fn expect_sequential_reads(file: BorrowedFd<'_>) {
-        let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::Sequential);
-    }
-
     /// Sends part of a file without copying it. Returns how much the socket took.
     pub fn send_file(
         socket: BorrowedFd<'_>,
@@ -298,8 +293,6 @@ mod portable {
     }
 
     pub fn drop_cache(_file: &File) {}
-
-    pub fn expect_sequential_reads(_file: BorrowedFd<'_>) {}
 
     pub fn start_write_back(_file: &File, _range: Range<u64>) {}
 

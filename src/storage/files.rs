@@ -15,7 +15,7 @@ use tokio::sync::Notify;
 use super::bulk_sync::BulkSync;
 use super::journal::Journal;
 use super::partition_dir::numbered_path;
-use super::scrub::SegmentHealth;
+use super::trust::SegmentHealth;
 use super::{LogError, LogResult};
 use crate::platform::{Disk, DiskFile, DiskSpace, FileSource, Limit, Wait, WithPath};
 use crate::types::Offset;

@@ -43,6 +43,7 @@ mod synced_offset;
 #[cfg(test)]
 mod tests;
 mod transaction_index;
+mod trust;
 
 use std::io::ErrorKind;
 use std::path::PathBuf;

@@ -10,15 +10,11 @@ use super::index::{IndexSearch, OffsetEntry};
 use super::log::Log;
 use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::state::{LogOffsets, LogState};
+use super::trust::PlannedRecords;
 use super::{AbortedTxn, LogError, LogResult};
 use crate::platform::{FileSlice, Wait};
 use crate::records::{BatchError, BatchHeader, NO_TIMESTAMP, RecordBatch};
 use crate::types::{Isolation, LeaderEpoch, Offset};
-
-/// A fetch that has to check batches also checks those of the consumer's next fetches, up to this many
-/// fetches and bytes in all. Those fetches then need no blocking thread.
-const CHECK_AHEAD_FETCHES: usize = 4;
-const CHECK_AHEAD_BYTES: usize = 4 << 20;
 
 /// What one fetch may see of a partition, and how much.
 #[derive(Debug, Clone, Copy)]
@@ -216,10 +212,8 @@ impl Log {
             return Ok(Ok(read));
         }
         let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
-        // Only the first partition of a response has `min_one_batch`, so a request checks ahead at most once.
-        let check_ahead = limits.max_bytes.saturating_mul(CHECK_AHEAD_FETCHES).min(CHECK_AHEAD_BYTES);
-        let check_len = if limits.min_one_batch { check_ahead.min(available) } else { 0 };
-        slice.len = scanner.servable_len(&first, slice.len, check_len, segment_end)?;
+        let planned = PlannedRecords { file: &file, scanner, first, len: slice.len, available, segment_end };
+        slice.len = planned.servable_len(limits, wait)?;
         if let Some(aborted_txns) = &mut read.aborted_txns {
             *aborted_txns =
                 self.aborted_txns_for_read(offset, &file, slice.position + slice.len as u64, wait)?;

@@ -13,7 +13,7 @@ use bytes::{Buf, Bytes, BytesMut};
 
 use super::files::LazyFile;
 use super::{LogError, LogResult};
-use crate::platform::{DiskFile, FileSlice, Wait, sys};
+use crate::platform::{DiskFile, FileSlice, Wait};
 use crate::records::{BatchHeader, HEADER_LEN, RecordBatch};
 use crate::types::Offset;
 
@@ -63,68 +63,26 @@ impl BatchScanner {
         self.expected.filter(|_| self.remaining_bytes() > 0)
     }
 
-    /// Returns how many of the next `len` bytes may be served, after checking those that came from the disk.
-    /// They begin with the batch `first`, which was just peeked at. If a batch is damaged, the result covers
-    /// the valid batches before it, and this fails only if there are none.
-    ///
-    /// A check covers at least `check_len` bytes, and `end` is as for [`Self::check_until`]. If the scanner
-    /// may not wait, this fails with `WouldBlock` instead of checking.
-    pub fn servable_len(
-        mut self,
-        first: &BatchHeader,
-        len: usize,
-        check_len: usize,
-        end: Offset,
-    ) -> LogResult<usize> {
-        if self.is_trusted(len)? {
-            return Ok(len);
-        }
-        if self.wait == Wait::Never {
-            return Err(LogError::WouldBlock);
-        }
-        // Consumers that wait for the same disk read catch up with each other. One of them checks, and the
-        // others then find the work done.
-        let file = self.file.clone();
-        let _checking = file.check_lock.lock();
-        if self.is_trusted(len)? {
-            return Ok(len);
-        }
-        let start = self.rest.start;
-        // A fetch usually ends within a batch. That batch was checked whole, and begins the next fetch.
-        if self.is_trusted(first.size())? {
-            self.skip(first);
-        }
-        let check_len = check_len.max(len);
-        if let Some(descriptor) = self.handle.descriptor().filter(|_| check_len > BULK_READ_BYTES) {
-            sys::expect_sequential_reads(descriptor);
-        }
-        let checked = self.check_until(start + check_len as u64, end);
-        let valid_len = (self.rest.start - start) as usize;
-        if valid_len == 0 {
-            checked?;
-        }
-        file.health().note_checked(start..self.rest.start);
-        Ok(len.min(valid_len))
-    }
-
-    /// Whether the next `len` bytes need no check, and are in the page cache. They begin with a header that
-    /// was just peeked at.
-    fn is_trusted(&self, len: usize) -> LogResult<bool> {
-        let bytes = self.rest.start..self.rest.start + len as u64;
-        if !self.file.health().trusts(&bytes) {
-            return Ok(false);
-        }
+    /// Whether the next `len` bytes are missing from the page cache, so that sending them would wait for the
+    /// disk. They begin with the header that was just peeked at.
+    pub fn is_cold(&self, len: usize) -> LogResult<bool> {
         if len <= self.buffer.len() {
-            return Ok(true);
+            return Ok(false);
         }
         // The first bytes have been read, so probe only the last. Read-ahead and eviction both move through a
         // file in order, so the bytes between two cached ones are very likely cached too.
-        match self.file.with_path(self.handle.read_at(&mut [0], bytes.end - 1, Wait::Never)) {
-            Err(LogError::WouldBlock) => {
-                self.file.health().distrust(bytes.start, self.rest.end);
-                Ok(false)
-            }
-            probed => probed.map(|()| true),
+        let is_cold = self.is_missing(self.rest.start + len as u64 - 1)?;
+        if is_cold {
+            self.file.health().distrust(self.rest.start, self.rest.end);
+        }
+        Ok(is_cold)
+    }
+
+    /// Whether the byte at `position` is missing from the page cache.
+    fn is_missing(&self, position: u64) -> LogResult<bool> {
+        match self.file.with_path(self.handle.read_at(&mut [0], position, Wait::Never)) {
+            Err(LogError::WouldBlock) => Ok(true),
+            probed => probed.map(|()| false),
         }
     }
 
@@ -294,7 +252,11 @@ impl BatchScanner {
                 // Read-ahead may be running here, and may stay so far ahead that no read ever misses.
                 health.forget_checks_ahead_of(position);
                 let would_miss_matter = health.untrusted_bytes < self.rest.end;
+                let shares_page = health.shares_page_with_checks(position);
                 drop(health);
+                if shares_page && self.is_missing(position)? {
+                    self.file.health().distrust(position, self.rest.end);
+                }
                 if !would_miss_matter {
                     return read(self.wait);
                 }

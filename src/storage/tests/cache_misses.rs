@@ -93,3 +93,26 @@ fn what_is_appended_after_a_miss_is_served_without_a_check() {
     fetch(&log, BATCHES - 5, 1, Wait::Allowed).unwrap();
     assert!(fetch(&log, appended, FETCH_BYTES, Wait::Never).is_ok());
 }
+
+#[test]
+fn a_miss_makes_a_checked_batch_in_the_same_page_need_a_new_check() {
+    let disk = SimDisk::new();
+    let (log, batch_bytes) = evicted_log(&disk, 10_000, BATCHES);
+    fetch(&log, 1, 1, Wait::Allowed).unwrap();
+    damage(&disk, 1, batch_bytes);
+    fetch(&log, 3, 1, Wait::Allowed).unwrap();
+    assert!(matches!(fetch(&log, 1, 1, Wait::Allowed), Err(LogError::Damaged { .. })));
+}
+
+#[test]
+fn a_consumer_that_waits_for_the_disk_holds_up_no_follower_and_no_distant_consumer() {
+    let disk = SimDisk::new();
+    let (log, batch_bytes) = evicted_log(&disk, 100_000, 60);
+    fetch(&log, 0, 1, Wait::Allowed).unwrap();
+    let file = log.state.lock().active_segment().log_file.clone();
+    // This stands for a check at the start of the segment that has not ended.
+    let _checking = file.check_lock.lock();
+    let follower = log.read(Offset(1), limits(Isolation::Replica, 1), Wait::Allowed).unwrap();
+    assert_eq!(batches(&follower).len(), 1);
+    assert_eq!(fetch(&log, 59, 1, Wait::Allowed).unwrap(), batch_bytes);
+}

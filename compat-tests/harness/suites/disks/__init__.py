@@ -26,6 +26,7 @@ def checks() -> list[Check]:
         _check("power-cut/buffered", power.buffered_loses_records, require_mounts),
         _check("damage/old-segment", damage.in_an_old_segment),
         _check("damage/tail", damage.in_the_tail_after_a_kill),
+        _check("damage/evicted", damage.after_an_eviction, require_mounts),
         _check("damage/scan", damage.that_nobody_reads),
         _check("cluster", replicas.take_over_and_mend, strace, require_mounts),
         _check("handles/low-limit", handles.under_a_low_limit, prlimit),

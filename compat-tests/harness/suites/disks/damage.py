@@ -1,5 +1,6 @@
 """Corruption of data that was already synced to disk, and what a single node does about it."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ from harness.check import Context
 from harness.expect import expect, expect_equal
 from harness.suites.disks.batches import Stored, parse
 from harness.suites.disks.client import STORAGE_ERROR, Client, Place, expect_refusal
+from harness.suites.disks.full import on_ext4
 from harness.suites.disks.injection import first_segment
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import Server, serving, wait_for_log
@@ -20,6 +22,7 @@ HEALTHY = Place("healthy")
 SMALL_SEGMENTS = {"log.segment.bytes": str(1 << 20)}
 RECORD_BYTES = 100_000
 RECORDS_FOR_TWO_SEGMENTS = 13
+RECORDS_FOR_SEVERAL_CHECKS = 100
 
 Harm = Callable[[bytes], bytes]
 """Changes the bytes of one batch."""
@@ -80,6 +83,27 @@ def in_the_tail_after_a_kill(context: Context) -> None:
         server.kill()
         damages = [damage(server, Place(name), 2, harm) for name, harm in HARMS.items()]
         _is_reported_and_left_alone(server, ledger, [*damages, damage(server, Place("last"), -1)])
+
+
+def after_an_eviction(context: Context) -> None:
+    """Corrupts a batch that the running broker has already read from the disk and verified."""
+    with on_ext4(context.scratch) as disk, serving(context, {}, disk) as server:
+        place = Place("evicted")
+        ledger = _write(server, [place.topic], RECORDS_FOR_SEVERAL_CHECKS)
+        with server.client() as client:
+            _evict(first_segment(server, place))
+            ledger.verify(client, place)
+            found = damage(server, place, RECORDS_FOR_SEVERAL_CHECKS * 2 // 3)
+            _evict(found.segment)
+            _is_never_served(client, ledger, found)
+        found.wait_for_report(server)
+
+
+def _evict(segment: Path) -> None:
+    """Drops a file from the page cache. Only clean pages can be dropped, so it is synced first."""
+    with segment.open("rb") as file:
+        os.fsync(file)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def that_nobody_reads(context: Context) -> None:
