@@ -102,6 +102,8 @@ fn a_recovery_that_is_cut_short_at_any_step_starts_no_node_and_can_be_repeated()
 fn a_kept_broker_rejoins_with_its_replicas_and_the_longest_log_leads() {
     for_seeds(3, async || {
         let (mut cluster, mut client) = cluster_with_first_record(3, 1, &[1, 2, 4]).await;
+        // The other two voters can commit the topic before node 1 has written it to its own metadata log.
+        sleep(Duration::from_secs(1)).await;
         cluster.kill(1);
         client.produce_value(TOPIC, "second").await;
         cluster.kill_all();
