@@ -55,9 +55,14 @@ class Context:
         nodes: Sequence[NodeSpec] = THREE_NODES,
         settings: Settings | None = None,
         quorum: Quorum = Quorum.VOTERS,
+        prepare: Callable[[Cluster], None] = lambda _: None,
     ) -> Cluster:
-        """Starts a cluster of the broker under test, for this check alone. Ids count from 1."""
+        """Starts a cluster of the broker under test, for this check alone. Ids count from 1.
+
+        `prepare` may change the nodes before they start.
+        """
         cluster = self._new_cluster(self._ottla, nodes, settings or {}, quorum)
+        prepare(cluster)
         cluster.start()
         return cluster
 

@@ -143,7 +143,9 @@ impl BrokerServer {
             replica_manager.clone(),
             clean_shutdown_epoch,
         );
-        space.iter().for_each(|space| membership.watch_disk(space.activity.clone()));
+        if let Some(space) = space.clone() {
+            membership.watch_disk(space.activity.clone(), move || space.clone().probe());
+        }
 
         let node_client = Arc::new(NodeClient::new(environment.to_brokers).with_greeting(greeting(sender)));
         let fetchers = ReplicaFetcherManager {

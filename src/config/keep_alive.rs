@@ -16,7 +16,7 @@ const SHORTEST_DEFAULT_TIMEOUT: Duration = Duration::from_secs(2);
 
 impl Config {
     /// Whether the user has set `broker.session.timeout.ms` on this node.
-    pub fn has_given_session_timeout(&self) -> bool {
+    pub fn is_session_timeout_set(&self) -> bool {
         self.values.contains_key("broker.session.timeout.ms")
     }
 
@@ -28,7 +28,7 @@ impl Config {
 
     /// How long this broker's keep-alives may stay away before the controller fences it.
     pub fn keep_alive_timeout(&self) -> Duration {
-        if self.has_given_session_timeout() {
+        if self.is_session_timeout_set() {
             return self.broker.session_timeout;
         }
         // A session lasts four and a half intervals, as it does under Kafka's defaults.

@@ -88,6 +88,7 @@ impl BrokerSessions {
         caller: ControllerCaller,
         report: Option<Arc<ReplicaReport>>,
     ) {
+        self.keep_alives.on_sign_of_life(node);
         let newest_level = caller.sender.map_or(ClusterLevel::FIRST, |sender| sender.newest_level);
         self.by_node.send_modify(|all| {
             let session = all.entry(node).or_default();
@@ -103,6 +104,7 @@ impl BrokerSessions {
 
     /// Notes that `node` has applied the image at `index`.
     pub fn on_metadata_fetch(&self, node: NodeId, index: u64) {
+        self.keep_alives.on_sign_of_life(node);
         self.by_node.send_if_modified(|all| {
             std::mem::replace(&mut all.entry(node).or_default().applied_index, index) != index
         });
@@ -182,10 +184,7 @@ impl Controller {
     /// holds.
     fn session_timeout_of(&self, node: NodeId, epoch: i64) -> Duration {
         let own = self.config.broker.session_timeout;
-        match self.sessions.keep_alives.timeout_of(node, epoch) {
-            Some(asked) if !self.config.has_given_session_timeout() => own.max(asked),
-            _ => own,
-        }
+        self.sessions.keep_alives.timeout_of(node, epoch).map_or(own, |asked| own.max(asked))
     }
 
     /// Fences `node` when its session expires or its process is dead. `is_inherited` says that the broker

@@ -5,6 +5,7 @@
 //! recovers its logs, and only then asks to be unfenced. Heartbeats run on the quorum's runtime, so a broker
 //! that is busy with clients is not taken for dead.
 
+mod disk_watch;
 mod heartbeats;
 mod keep_alives;
 mod metadata;

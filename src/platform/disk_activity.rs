@@ -1,5 +1,5 @@
-//! Counts a disk's writes and syncs as they begin and end, so that a disk which hangs can be told from one
-//! that is idle or slow. It reads no clock, and causes no I/O of its own.
+//! Counts a disk's writes and syncs as they begin and end, so that a watcher can see when they make no
+//! progress. It reads no clock.
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -73,7 +73,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_disk_hangs_only_while_an_operation_runs_and_none_of_its_kind_ends() {
+    fn a_stall_lasts_while_an_operation_runs_and_none_of_its_kind_ends() {
         let activity = DiskActivity::default();
         let mut detector = HangDetector::default();
         assert_eq!([detector.sample(&activity), detector.sample(&activity)], [0, 0]);

@@ -19,6 +19,7 @@ use super::{Disk, DiskActivity, DiskError, DiskFile, DiskResult, FileSystem, OsD
 
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
+const PROBE_FILE: &str = "disk-probe";
 /// The smallest and the largest size of the ballast. Within these bounds it is an eighth of the reserve.
 const BALLAST_BYTES: Range<u64> = 4 << 20..32 << 20;
 /// How much of the ballast is released after each write that fails for lack of space.
@@ -178,6 +179,19 @@ impl DiskSpace {
         }
     }
 
+    /// Writes and syncs a small file, to see whether the disk responds. An error is a response too. The file
+    /// is unlinked first, so that it does not outlast the call.
+    pub async fn probe(self: Arc<Self>) {
+        let write_and_sync = move || {
+            let path = self.root.join(PROBE_FILE);
+            let file = File::create(&path)?;
+            std::fs::remove_file(&path)?;
+            DiskFile::write_at(&file, &[0], &[], 0)?;
+            file.sync_data()
+        };
+        let _: io::Result<()> = super::blocking(write_and_sync).await;
+    }
+
     /// Returns the real file system, wrapped so that a change which runs out of space draws on the ballast.
     pub fn disk(self: &Arc<Self>) -> Arc<dyn Disk> {
         Arc::new(WithBallast { space: self.clone(), inner: OsDisk })
@@ -249,6 +263,7 @@ impl Disk for WithBallast<OsDisk> {
     }
 
     fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
+        let _running = self.space.activity.syncs.begin();
         self.inner.sync_dir(dir)
     }
 

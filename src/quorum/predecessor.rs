@@ -39,10 +39,12 @@ impl Quorum {
         self.predecessor.lock().take()
     }
 
-    /// Whether a member with this node id has responded to this Raft leader within `period`.
+    /// Whether the process of broker `node` has responded to this Raft leader within `period`.
     pub fn has_response_from(&self, node: NodeId, period: Duration) -> bool {
-        self.progress()
-            .iter()
-            .any(|it| it.member.node == node && it.since_response.is_some_and(|since| since < period))
+        self.progress().iter().any(|it| {
+            it.member.node == node
+                && it.info.is_broker
+                && it.since_response.is_some_and(|since| since < period)
+        })
     }
 }

@@ -19,6 +19,8 @@ impl ClusterLevel {
     pub const STAMPS: Self = Self(2);
     /// From this level on, a data directory may have a journal, and logs that have no checkpoint yet.
     pub const JOURNAL: Self = Self(2);
+    /// From this level on, brokers send keep-alives to the active controller.
+    pub const KEEP_ALIVES: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
 }

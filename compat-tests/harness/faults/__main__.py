@@ -1,4 +1,4 @@
-"""The command line of compat-tests/faults/run, for the soak test and the failover benchmark."""
+"""The command line of compat-tests/faults/run, for the long runs and the failover benchmark."""
 
 import argparse
 import random
@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from harness.expect import Failure, expect
-from harness.faults import failover, trial
+from harness.faults import failover, false_alarms, trial
 from harness.runner import run_checks
 from harness.toolchain import ottla_binary
 
@@ -23,9 +23,14 @@ def main() -> int:
         if options.command == "soak":
             expect(1 <= options.minutes <= MAX_MINUTES, f"--minutes takes 1 to {MAX_MINUTES}")
             check = trial.soak(options.minutes)
+        elif options.command == "false-alarms":
+            expect(options.minutes >= 1, "--minutes takes 1 or more")
+            expect(options.broker == "ottla", "Kafka adds to its metadata log even when idle")
+            check = false_alarms.check(options.minutes)
         else:
             expect(options.rounds >= 1, "--rounds takes 1 or more")
-            check = failover.benchmark(options.rounds)
+            chosen = [f for f in failover.FAULTS if not options.fault or f.name in options.fault]
+            check = failover.benchmark(options.rounds, chosen)
         ottla: Path | None = None
         if options.broker == "ottla":
             ottla = (options.ottla or ottla_binary()).resolve()
@@ -53,7 +58,11 @@ def _parse_arguments() -> argparse.Namespace:
     soak = commands.add_parser("soak", parents=[common], help="a long run of faults/history")
     soak.add_argument("--minutes", type=int, default=30, help="of faults (default: 30)")
     timing = commands.add_parser("failover", parents=[common], help="time until writes resume")
-    timing.add_argument("--rounds", type=int, default=5, help="of all six cases (default: 5)")
+    timing.add_argument("--rounds", type=int, default=5, help="of every case (default: 5)")
+    names = [fault.name for fault in failover.FAULTS]
+    timing.add_argument("--fault", choices=names, action="append", help="only this (repeatable)")
+    busy = commands.add_parser("false-alarms", parents=[common], help="load on busy processors")
+    busy.add_argument("--minutes", type=int, default=30, help="of load (default: 30)")
     return parser.parse_args()
 
 

@@ -97,7 +97,7 @@ KINDS = (
     Kind("kill two", partial(kill, count=2), 1, 12),
     Kind("kill all", partial(kill, count=3), 0.5, 3),
     Kind("terminate", terminate, 1, 5, tolerated=True),
-    Kind("freeze briefly", freeze, 2.5, 6),
+    Kind("freeze briefly", freeze, 1.2, 6),
     Kind("freeze", freeze, 11, 20, tolerated=True),
     Kind("isolate", isolate, 11, 20, tolerated=True),
     Kind("isolate from peers", isolate_from_peers, 13, 35),

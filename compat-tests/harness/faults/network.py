@@ -40,10 +40,11 @@ def both_ways(host: str, others: Sequence[str]) -> list[Cut]:
 
 
 class Network:
-    def __init__(self, switch: str, nodes: Sequence[NodeSpec]) -> None:
+    def __init__(self, stem: str, nodes: Sequence[NodeSpec]) -> None:
         self.nodes = nodes
         self.dropped_packets = 0
-        self._switch = switch
+        self._stem = stem
+        self._switch = f"{stem}-switch"
 
     @contextmanager
     def cut(self, cuts: Sequence[Cut]) -> Iterator[None]:
@@ -60,6 +61,14 @@ class Network:
         counters = re.findall(r"packets (\d+)", self._nft("list table bridge faults"))
         self.dropped_packets += sum(map(int, counters))
         self._nft("delete table bridge faults")
+
+    @contextmanager
+    def without_link(self, node_id: int) -> Iterator[None]:
+        """Deletes a node's network interface for the duration of the block."""
+        role = f"node{node_id}"
+        _ip(self._switch, f"link delete {role}")
+        yield
+        _add_link(self._stem, role, self.nodes[node_id - 1].host)
 
     def _nft(self, script: str) -> str:
         return call([*_inside(self._switch), "nft", script])
@@ -96,9 +105,7 @@ def _build(cleanup: ExitStack, node_count: int) -> Network:
 
     def add_host(role: str, host: str) -> str:
         name = add_namespace(role)
-        _ip(switch, f"link add name {role} up master switch type veth peer name eth0 netns {name}")
-        _ip(name, f"address add {host}/24 dev eth0")
-        _ip(name, "link set eth0 up")
+        _add_link(stem, role, host)
         _ip(name, "link set lo up")
         return name
 
@@ -106,12 +113,23 @@ def _build(cleanup: ExitStack, node_count: int) -> Network:
     nodes = [
         NodeSpec(host=host, prefix=_inside(add_host(role, host))) for role, host in hosts.items()
     ]
-    network = Network(switch, nodes)
+    network = Network(stem, nodes)
     # Try a harmless cut, so that a kernel that cannot filter packets fails now and not mid-run.
     with network.cut([Cut(CLIENT_HOST, CLIENT_HOST, requests_only=True)]):
         pass
     cleanup.enter_context(_entered(add_host("clients", CLIENT_HOST)))
     return network
+
+
+def _add_link(stem: str, role: str, host: str) -> None:
+    """Connects the namespace of `role` to the bridge."""
+    name = f"{stem}-{role}"
+    # A link that is made again keeps its hardware address, so the others' ARP entries stay right.
+    hardware = f"02:00:00:00:00:{int(host.rpartition('.')[2]):02x}"
+    peer = f"peer name eth0 address {hardware} netns {name}"
+    _ip(f"{stem}-switch", f"link add name {role} up master switch type veth {peer}")
+    _ip(name, f"address add {host}/24 dev eth0")
+    _ip(name, "link set eth0 up")
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
+from harness.broker import Settings
 from harness.check import Context
 from harness.cluster import Cluster, Node
 from harness.expect import Failure, wait_until
@@ -81,7 +82,7 @@ class Testbed:
     def controller(self) -> Node | None:
         for node in self.cluster.running:
             with suppress(wire.NoAnswer, KeyError):
-                return self.cluster.node(wire.controller_id(node))
+                return self.cluster.node(wire.quorum_state(node).controller_id)
         return None
 
     def leaders(self) -> dict[str, int]:
@@ -146,9 +147,9 @@ class Testbed:
 
 
 @contextmanager
-def testbed(context: Context) -> Iterator[Testbed]:
+def testbed(context: Context, settings: Settings | None = None) -> Iterator[Testbed]:
     with private_network(NODES) as network:
-        bed = Testbed(context.cluster(network.nodes), network)
+        bed = Testbed(context.cluster(network.nodes, settings), network)
         yield bed
         # Stop the nodes before the network is deleted, because a clean shutdown needs it.
         bed.cluster.stop()

@@ -30,6 +30,12 @@ class Partition(NamedTuple):
         return f"{self.topic}-{self.number}"
 
 
+class QuorumState(NamedTuple):
+    controller_id: int
+    term: int
+    high_watermark: int
+
+
 def partitions(node: Node) -> list[Partition]:
     """Returns the partitions of all topics, including internal ones, as `node` sees them."""
     reply = _ask(node, METADATA, 4, struct.pack(">i?", -1, False))
@@ -77,7 +83,7 @@ def numbering(leader: Node, partition: Partition, offset: int) -> tuple[int, int
     return producer_id, epoch, base_sequence + offset - base_offset
 
 
-def controller_id(node: Node) -> int:
+def quorum_state(node: Node) -> QuorumState:
     topic = b"__cluster_metadata"
     # This version is flexible: a length is encoded plus one, and a zero byte means no tagged
     # fields.
@@ -88,7 +94,7 @@ def controller_id(node: Node) -> int:
     reply.integer(1), reply.take(reply.integer(1) - 1)  # one topic, its name
     reply.integer(1), reply.int32()  # one partition, its number
     reply.no_error()
-    return reply.int32()
+    return QuorumState(reply.int32(), reply.int32(), reply.integer(8))
 
 
 def create_topic(node: Node, topic: str, replicas: Sequence[Sequence[int]]) -> None:

@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep};
 
 use super::{TOPIC, cluster_with_first_record, for_seeds};
-use crate::platform::DiskActivity;
+use crate::platform::{DiskActivity, Signal};
 use crate::records::BatchHeader;
 use crate::simulation::batches::single_record_batch;
 use crate::simulation::cluster::SimCluster;
@@ -39,6 +39,21 @@ async fn time_to_fence(cluster: &SimCluster, id: i32) -> Duration {
     cluster.freeze(id);
     cluster.wait_until("the frozen node is fenced", |it| is_fenced(it, id)).await;
     began.elapsed()
+}
+
+/// Has the node watch a disk whose operations the test begins and ends. The node's own probes of that disk
+/// return once `disk_responds` is raised.
+async fn watch_disk(cluster: &SimCluster, id: i32, disk_responds: Arc<Signal>) -> Arc<DiskActivity> {
+    let activity = Arc::<DiskActivity>::default();
+    let watched = activity.clone();
+    let probe = move || {
+        let disk_responds = disk_responds.clone();
+        async move { disk_responds.raised().await }
+    };
+    let process = cluster.process(id).unwrap();
+    let server = process.server.clone();
+    process.host.spawn(async move { server.inspect_membership().watch_disk(watched, probe) }).await.unwrap();
+    activity
 }
 
 #[test]
@@ -173,12 +188,8 @@ fn a_leader_whose_disk_hangs_is_fenced_until_the_disk_responds() {
         for is_controller in [false, true] {
             let (cluster, mut client) = cluster_with_first_record(3, 0, &[]).await;
             let victim = choose_victim(&cluster, is_controller);
-            let activity = Arc::<DiskActivity>::default();
-            let process = cluster.process(victim).unwrap();
-            let server = process.server.clone();
-            let watched = activity.clone();
-            process.host.spawn(async move { server.inspect_membership().watch_disk(watched) }).await.unwrap();
-
+            let disk_responds = Arc::<Signal>::default();
+            let activity = watch_disk(&cluster, victim, disk_responds.clone()).await;
             let sync = activity.syncs.begin();
             sleep(Duration::from_secs(9)).await;
             assert!(!is_fenced(&cluster, victim));
@@ -191,7 +202,36 @@ fn a_leader_whose_disk_hangs_is_fenced_until_the_disk_responds() {
             assert_ne!(cluster.active_controller(), Some(victim));
 
             drop(sync);
+            disk_responds.raise();
             cluster.wait_until_settled().await;
         }
+    });
+}
+
+#[test]
+fn one_long_sync_on_a_disk_that_responds_fences_nobody() {
+    for_seeds(1, async || {
+        let (cluster, _) = cluster_with_first_record(3, 0, &[]).await;
+        let before = quiet_index(&cluster).await;
+        let disk_responds = Arc::<Signal>::default();
+        disk_responds.raise();
+        let activity = watch_disk(&cluster, choose_victim(&cluster, false), disk_responds).await;
+        let _sync = activity.syncs.begin();
+        sleep(Duration::from_secs(60)).await;
+        assert_eq!(cluster.latest_image().index, before);
+    });
+}
+
+#[test]
+fn the_session_timeout_of_the_controller_holds_for_a_disk_that_hangs() {
+    for_seeds(1, async || {
+        let mut cluster = SimCluster::new(1, 2, &[]);
+        cluster.set_setting(1, SESSION_TIMEOUT, "30000");
+        cluster.start_all().await;
+        let activity = watch_disk(&cluster, 2, Arc::default()).await;
+        let _sync = activity.syncs.begin();
+        sleep(Duration::from_secs(35)).await;
+        assert!(!is_fenced(&cluster, 2));
+        cluster.wait_until("the node is fenced", |it| is_fenced(it, 2)).await;
     });
 }
