@@ -12,6 +12,7 @@
 //! end has asked for it.
 
 mod acls;
+mod append_turn;
 mod authentication;
 mod backup;
 mod client_quotas;

@@ -8,8 +8,11 @@ use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
+use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
+use super::append_turn::AppendTurn;
 use super::pipeline::PipelinedBatch;
 use super::topic_ref::TopicRef;
 use crate::broker::add_partitions::AddPartitionsToTxn;
@@ -22,15 +25,13 @@ use crate::platform::{DISK_RESERVE, Now};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::records::{BatchError, BatchHeader, RecordBatch, RecordError, ValidationRules};
 use crate::replication::{
-    CommitCondition, MetadataCache, Partition, PartitionView, PendingCommit, append_api_error,
+    CommitCondition, MetadataCache, Partition, PartitionView, PendingCommit, TopicTraffic, append_api_error,
 };
 use crate::security::AclAction;
 use crate::storage::{AppendError, AppendOrigin, LogAppendInfo, ProducerError, TxnVerification};
 use crate::transaction::AddPartitionsMode;
 use crate::types::{Codec, LeaderEpoch, NodeId, Offset, ProducerIdAndEpoch};
 
-/// A few bytes can decompress to much work, so a request yields to other tasks after this long.
-const YIELD_INTERVAL: Duration = Duration::from_millis(2);
 /// The most invalid records that are named for one request.
 const MAX_RECORD_ERRORS: usize = 1000;
 
@@ -91,7 +92,8 @@ pub struct ProduceResults {
     uncommitted: Vec<UncommittedBatch>,
     /// When the wait for the commits times out. `None` waits without a limit.
     deadline: Option<Instant>,
-    metadata_cache: Arc<MetadataCache>,
+    /// Names the new leader if a commit fails. It is `None` if nothing is left to wait for.
+    metadata_cache: Option<Arc<MetadataCache>>,
 }
 
 /// A batch that has been appended and waits to commit. `position` is its place in the request.
@@ -110,17 +112,22 @@ impl ProduceResults {
 
     /// Waits until each appended batch has committed, failed or timed out, and returns the final results.
     pub async fn await_commit(mut self) -> Vec<ProducedPartition> {
-        for UncommittedBatch { position, partition, commit } in self.uncommitted {
-            let committed = match self.deadline {
-                Some(deadline) => {
+        for UncommittedBatch { position, partition, mut commit } in self.uncommitted {
+            // A request's batches usually commit together. Those that have committed already need no timer,
+            // and must not use up tokio's cooperative budget, which would pause the task every 128 batches.
+            let known = unconstrained(&mut commit).now_or_never();
+            let committed = match (known, self.deadline) {
+                (Some(committed), _) => committed,
+                (None, Some(deadline)) => {
                     timeout_at(deadline, commit).await.unwrap_or(Err(ErrorCode::RequestTimedOut))
                 }
-                None => commit.await,
+                (None, None) => commit.await,
             };
             if let Err(code) = committed {
                 let name = &partition.name;
+                let view = self.metadata_cache.as_ref().map(|cache| cache.view());
                 let current_leader =
-                    self.metadata_cache.view().leader_hint(&name.topic, name.partition, code);
+                    view.and_then(|view| view.leader_hint(&name.topic, name.partition, code));
                 let failure =
                     ProduceFailure { error: code.into(), record_errors: Vec::new(), current_leader };
                 self.partitions[position].failure = Some(Box::new(failure));
@@ -155,6 +162,7 @@ impl RequestContext {
             is_transaction_denied,
             view: &server.view(),
             now_ms: Now::wall_ms(),
+            last_topic: None,
             has_added_all_partitions: false,
             record_errors: Vec::new(),
         };
@@ -174,10 +182,20 @@ struct Appender<'a> {
     is_transaction_denied: bool,
     view: &'a PartitionView,
     now_ms: i64,
+    /// The topic of the latest batch whose partition was writable.
+    last_topic: Option<WritableTopic<'a>>,
     /// Whether the transaction coordinator has already been asked to add all of the request's partitions.
     has_added_all_partitions: bool,
     /// The invalid records of the batch that has just been refused.
     record_errors: Vec<(i32, RecordError)>,
+}
+
+/// A topic that exists, and that the principal may write to.
+#[derive(Clone, Copy)]
+struct WritableTopic<'a> {
+    requested: TopicRef<'a>,
+    name: &'a str,
+    traffic: Option<&'a TopicTraffic>,
 }
 
 impl<'a> Appender<'a> {
@@ -185,11 +203,11 @@ impl<'a> Appender<'a> {
         let mut results = Vec::with_capacity(self.partitions.len());
         let mut uncommitted = Vec::new();
         let mut record_errors_left = MAX_RECORD_ERRORS;
-        let mut working_since = Instant::now();
+        let mut turn = (self.partitions.len() > 1).then(AppendTurn::begin);
         for (position, data) in self.partitions.iter().enumerate() {
-            if position > 0 && working_since.elapsed() > YIELD_INTERVAL {
+            if turn.as_mut().is_some_and(AppendTurn::is_over) {
                 tokio::task::yield_now().await;
-                working_since = Instant::now();
+                turn = Some(AppendTurn::begin());
             }
             let mut result = ProducedPartition {
                 failure: None,
@@ -198,7 +216,11 @@ impl<'a> Appender<'a> {
                 log_start_offset: Offset::NONE,
             };
             let records = data.records.cloned().unwrap_or_default();
-            let idempotent = BatchHeader::parse(&records).filter(|header| header.producer.is_some());
+            let header = BatchHeader::parse(&records);
+            if let Some(turn) = &mut turn {
+                turn.count_batch(records.len(), header.and_then(|header| header.codec()));
+            }
+            let idempotent = header.filter(|header| header.producer.is_some());
             let client = &self.context.client;
             let pipelined = idempotent.map(|header| PipelinedBatch {
                 client,
@@ -234,12 +256,8 @@ impl<'a> Appender<'a> {
         // A lone broker waits only for its own disk. Kafka does not apply the timeout to that wait either.
         let waits_for_others = !uncommitted.is_empty() && self.view.image.brokers.len() > 1;
         let deadline = waits_for_others.then(|| Instant::now() + self.options.timeout);
-        ProduceResults {
-            partitions: results,
-            uncommitted,
-            deadline,
-            metadata_cache: self.server.metadata_cache.clone(),
-        }
+        let metadata_cache = (!uncommitted.is_empty()).then(|| self.server.metadata_cache.clone());
+        ProduceResults { partitions: results, uncommitted, deadline, metadata_cache }
     }
 
     /// Checks one batch and appends it. Whatever the response says beside the error goes into `result`.
@@ -254,7 +272,7 @@ impl<'a> Appender<'a> {
             let why = "A transactional batch needs a transactional id, and the right to write with it.";
             return Err(ApiError::new(ErrorCode::TransactionalIdAuthorizationFailed, why));
         }
-        let partition = self.writable_partition(data)?;
+        let (partition, traffic) = self.partition_and_traffic(data)?;
         let header = RecordBatch::from_producer(&records)
             .map_err(|error| batch_error(error, &mut self.record_errors))?
             .header;
@@ -309,7 +327,7 @@ impl<'a> Appender<'a> {
                     error => error,
                 }
             })?;
-        if let Some(traffic) = self.view.traffic(&partition.name.topic).filter(|_| !appended.is_duplicate) {
+        if let Some(traffic) = traffic.filter(|_| !appended.is_duplicate) {
             traffic.received_bytes.fetch_add(header.size() as u64, Ordering::Relaxed);
             traffic.received_records.fetch_add(header.record_count as u64, Ordering::Relaxed);
         }
@@ -319,6 +337,25 @@ impl<'a> Appender<'a> {
             result.log_append_time_ms = appended.max_timestamp;
         }
         Ok((partition, commit))
+    }
+
+    /// Like [`Self::writable_partition`], with the topic's traffic counters. A topic is resolved and
+    /// authorized once for all of its partitions that follow one another.
+    fn partition_and_traffic(
+        &mut self,
+        data: &PartitionRecords<'a>,
+    ) -> Result<(&'a Arc<Partition>, Option<&'a TopicTraffic>), ApiError> {
+        let view = self.view;
+        if let Some(topic) = self.last_topic.filter(|topic| topic.requested == data.topic)
+            && let Ok(partition) = view.leader_partition(topic.name, data.index)
+        {
+            return Ok((partition, topic.traffic));
+        }
+        let partition = self.writable_partition(data)?;
+        let name = &partition.name.topic;
+        let traffic = view.traffic(name);
+        self.last_topic = Some(WritableTopic { requested: data.topic, name, traffic });
+        Ok((partition, traffic))
     }
 
     /// The partition, if the principal may write to its topic and this broker leads it.
