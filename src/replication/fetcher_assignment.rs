@@ -1,11 +1,13 @@
 //! Works out which replica fetcher copies which of this broker's follower replicas, as the difference between
-//! two partition views. Only the topics that differ are looked into, unless a broker or a throttle has
-//! changed.
+//! two partition views. Only the replicas that have changed are looked at, unless they are very many, or a
+//! broker or a throttle has changed.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::fetch_wire::TopicIdAndIndex;
+use super::partition_view::HostedTopic;
 use super::{Partition, PartitionView};
 use crate::config::{Address, Durability, InternalTopic, ThrottleSide};
 use crate::types::{ClusterLevel, Id, LeaderEpoch, NodeId, TopicName};
@@ -45,7 +47,11 @@ pub(super) struct AssignmentChange {
     pub removed: Vec<TopicIdAndIndex>,
     /// Each partition, with the leader epoch in which it is followed.
     pub added: Vec<(Arc<Partition>, LeaderEpoch)>,
+    /// The partitions whose positions have changed by themselves, and are to be sent again.
+    pub moved: Vec<TopicIdAndIndex>,
 }
+
+type AssignmentChanges = BTreeMap<FetcherId, AssignmentChange>;
 
 /// A view, with the leaders that are followed in it.
 #[derive(Clone, Copy)]
@@ -82,64 +88,78 @@ pub(super) fn leader_routes(view: &PartitionView) -> LeaderRoutes {
 
 impl<'a> Assignment<'a> {
     /// What each fetcher must change to get from `old` to this assignment.
-    pub fn changes_since(self, old: Assignment<'_>) -> BTreeMap<FetcherId, AssignmentChange> {
-        let mut changes = BTreeMap::<FetcherId, AssignmentChange>::new();
-        for topic in self.topics_to_compare(old) {
-            let mut before: BTreeMap<_, _> = old.followed_replicas(&topic).into_iter().collect();
-            for (key, replica) in self.followed_replicas(&topic) {
-                let is_unchanged = before.get(&key).is_some_and(|before| {
-                    before.fetcher == replica.fetcher
-                        && before.leader_epoch == replica.leader_epoch
-                        && Arc::ptr_eq(before.partition, replica.partition)
-                });
-                if is_unchanged {
-                    before.remove(&key);
-                } else {
-                    let added = (replica.partition.clone(), replica.leader_epoch);
-                    changes.entry(replica.fetcher).or_default().added.push(added);
+    pub fn changes_since(self, old: Assignment<'_>) -> AssignmentChanges {
+        let mut changes = AssignmentChanges::new();
+        if self.routes.is_empty() && old.routes.is_empty() {
+            return changes;
+        }
+        let may_affect_all = self.routes != old.routes
+            || self.view.throttle_rates != old.view.throttle_rates
+            || self.view.reassignment_rate != old.view.reassignment_rate;
+        match self.view.replica_changes.since(&old.view.replica_changes).filter(|_| !may_affect_all) {
+            Some(replicas) => {
+                for (topic, index) in replicas {
+                    self.compare(old, &topic, index..index + 1, &mut changes);
                 }
             }
-            for (key, replica) in before {
-                changes.entry(replica.fetcher).or_default().removed.push(key);
+            None => {
+                let topics = &self.view.image.topics;
+                let deleted = old.view.image.topics.keys().filter(|name| !topics.contains_key(*name));
+                for topic in topics.keys().chain(deleted) {
+                    self.compare(old, topic, 0..usize::MAX, &mut changes);
+                }
             }
         }
         changes
     }
 
-    /// The topics that may be followed otherwise than in `old`.
-    fn topics_to_compare(self, old: Assignment<'_>) -> BTreeSet<TopicName> {
-        let affects_all = self.routes != old.routes
-            || self.view.throttle_rates != old.view.throttle_rates
-            || self.view.reassignment_rate != old.view.reassignment_rate;
-        let is_unchanged = self.view.fetcher_assignment_version == old.view.fetcher_assignment_version;
-        if !affects_all && (is_unchanged || self.routes.is_empty()) {
-            return BTreeSet::new();
+    /// Adds to `changes` the differences in those of the topic's partitions `indexes` that exist.
+    fn compare(
+        self,
+        old: Assignment<'_>,
+        topic: &TopicName,
+        indexes: Range<usize>,
+        changes: &mut AssignmentChanges,
+    ) {
+        let old_topic = old.view.topics.get(topic);
+        let new_topic = self.view.topics.get(topic);
+        let count =
+            old_topic.map_or(0, |it| it.partitions.len()).max(new_topic.map_or(0, |it| it.partitions.len()));
+        for index in indexes.start..indexes.end.min(count) {
+            let before = old_topic.and_then(|hosted| old.followed_replica(hosted, index));
+            let after = new_topic.and_then(|hosted| self.followed_replica(hosted, index));
+            if let (Some(before), Some(after)) = (&before, &after)
+                && before.fetcher == after.fetcher
+                && before.leader_epoch == after.leader_epoch
+                && Arc::ptr_eq(before.partition, after.partition)
+            {
+                continue;
+            }
+            if let Some(AssignedReplica { fetcher, partition, .. }) = before {
+                changes
+                    .entry(fetcher)
+                    .or_default()
+                    .removed
+                    .push((partition.topic_id, partition.name.partition));
+            }
+            if let Some(AssignedReplica { fetcher, partition, leader_epoch }) = after {
+                changes.entry(fetcher).or_default().added.push((partition.clone(), leader_epoch));
+            }
         }
-        let differing = self.view.topics.iter().filter(|(name, hosted)| {
-            affects_all || old.view.topics.get(*name).is_none_or(|before| !Arc::ptr_eq(before, hosted))
-        });
-        let mut topics: BTreeSet<_> = differing.map(|(name, _)| name.clone()).collect();
-        // This adds the topics that have been deleted.
-        topics.append(&mut self.view.image.changed_topics(&old.view.image));
-        topics
     }
 
-    /// The replicas of `topic` that this broker follows. A replica is left out if its log is not open, or if
-    /// there is no route to its leader.
-    fn followed_replicas(self, topic: &TopicName) -> Vec<(TopicIdAndIndex, AssignedReplica<'a>)> {
+    /// Returns `None` unless this broker follows the partition, its log is open, and there is a route to its
+    /// leader.
+    fn followed_replica(self, hosted: &'a HostedTopic, index: usize) -> Option<AssignedReplica<'a>> {
         let Self { view, routes } = self;
-        let Some(hosted) = view.topics.get(topic) else { return Vec::new() };
+        let replica = hosted.replica(index)?;
+        let leader = replica.state.leader;
+        let is_followed = routes.contains_key(&leader) && replica.state.replicas.contains(&view.node);
+        let partition = replica.partition.filter(|_| is_followed)?;
         let syncs_before_fetch = hosted.config.durability == Durability::Fsync
-            || InternalTopic::named(topic).is_some_and(|topic| topic.always_syncs);
-        let followed = hosted.replicas().filter_map(|replica| {
-            let leader = replica.state.leader;
-            let is_followed = routes.contains_key(&leader) && replica.state.replicas.contains(&view.node);
-            let partition = replica.partition.filter(|_| is_followed)?;
-            let throttle_rate = view.throttle_rate(ThrottleSide::Follower, partition, view.node);
-            let fetcher = FetcherId { leader, syncs_before_fetch, throttle_rate };
-            let assigned = AssignedReplica { fetcher, partition, leader_epoch: replica.state.leader_epoch };
-            Some(((replica.topic.id, replica.index), assigned))
-        });
-        followed.collect()
+            || InternalTopic::named(&hosted.topic.name).is_some_and(|topic| topic.always_syncs);
+        let throttle_rate = view.throttle_rate(ThrottleSide::Follower, partition, view.node);
+        let fetcher = FetcherId { leader, syncs_before_fetch, throttle_rate };
+        Some(AssignedReplica { fetcher, partition, leader_epoch: replica.state.leader_epoch })
     }
 }

@@ -59,6 +59,11 @@ impl ReplicaFetcherManager {
                 });
                 fetcher.partition_count += change.added.len();
                 fetcher.partition_count -= change.removed.len();
+                if routes[&id.leader].uses_session {
+                    for (partition, _) in &change.added {
+                        partition.inner.lock().fetcher = Some(fetcher.changes.downgrade());
+                    }
+                }
                 // A fetcher ends early only when the runtime shuts down.
                 let _ = fetcher.changes.send(change);
             }

@@ -87,6 +87,14 @@ impl FollowedPartitions {
             self.partitions.insert(key, followed);
             self.due.push_back(Turn { partition: key, ticket: self.last_ticket });
         }
+        for key in change.moved {
+            let Some(followed) = self.partitions.get(&key) else { continue };
+            let turn = Turn { partition: key, ticket: followed.ticket };
+            // In any other stage, the partition's next position is yet to be taken.
+            if self.take_sent(turn).is_some() {
+                self.begin_next_turn(turn);
+            }
+        }
     }
 
     /// Makes every position due again that has been sent, because its response may never come.

@@ -4,7 +4,6 @@
 //! Fetch without a fetch session, and the leader responds to every position in it. Both give the same
 //! results, so the fetcher treats them alike.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -45,9 +44,7 @@ impl LeaderClient {
             format!("{address}: {error}")
         })?;
         let partitions = response.map_err(|code| format!("the leader responded with {code}"))?;
-        // A leader that does not take this broker for a node closes the connection, so no partition can show
-        // that.
-        self.link.note_response(&BTreeMap::new());
+        self.link.note_served();
         let responses = partitions.into_iter().map(|partition| take_records(&partition, &mut records));
         responses.collect::<Option<Vec<_>>>().ok_or_else(|| "the leader's response ends early".to_owned())
     }

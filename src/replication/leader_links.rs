@@ -73,14 +73,22 @@ impl LeaderLink {
         self.note(describe_refusal(error));
     }
 
-    /// Notes a response. A leader that does not take this broker for a node denies it every partition.
+    /// Notes a response to a Fetch. A leader that does not take this broker for a node denies it every
+    /// partition.
     pub(super) fn note_response(&self, partitions: &BTreeMap<TopicIdAndIndex, ReplicaPartitionResponse>) {
         let error = partitions.values().next().and_then(|partition| partition.error);
-        if error != Some(ErrorCode::TopicAuthorizationFailed) {
-            *self.heard_at.lock() = Instant::now();
+        if error == Some(ErrorCode::TopicAuthorizationFailed) {
+            let cause = "does not accept this node's principal as a node, so add it to super.users there";
+            self.note(Some(cause.into()));
+        } else {
+            self.note_served();
         }
-        let cause = "does not accept this node's principal as a node, so add it to super.users there";
-        self.note((error == Some(ErrorCode::TopicAuthorizationFailed)).then(|| cause.into()));
+    }
+
+    /// Notes that the leader has served a request.
+    pub(super) fn note_served(&self) {
+        *self.heard_at.lock() = Instant::now();
+        self.note(None);
     }
 
     fn note(&self, cause: Option<String>) {

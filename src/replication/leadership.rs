@@ -162,9 +162,10 @@ impl Leadership {
         })
     }
 
-    /// Whether a follower in the ISR lacks records.
+    /// Whether a follower in the ISR lacks records, or has not fetched in this leader epoch. No other
+    /// follower can have to leave the ISR.
     pub fn waits_for_isr_follower(&self) -> bool {
-        self.isr_followers().any(|follower| follower.waiting_since.is_some())
+        self.isr_followers().any(|follower| follower.waiting_since.is_some() || follower.progress().is_none())
     }
 
     fn isr_followers(&self) -> impl Iterator<Item = &FollowerState> {

@@ -54,6 +54,7 @@ mod purgatory;
 mod queries;
 mod reader;
 mod removed_replicas;
+mod replica_changes;
 mod replica_fetcher;
 mod replica_manager;
 mod replica_selector;

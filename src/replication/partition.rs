@@ -12,7 +12,9 @@ use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tokio::sync::mpsc::WeakUnboundedSender;
 
+use super::fetcher_assignment::AssignmentChange;
 use super::follower_session::{FollowerSession, SessionLink};
 use super::follower_state::{FollowerProgress, FollowerState};
 use super::fsync::SyncState;
@@ -27,7 +29,7 @@ use crate::platform::sim;
 use crate::platform::{Now, Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::RecordBatch;
-use crate::storage::{AppendError, AppendOrigin, Log, LogAppendInfo, LogError, LogOffsets};
+use crate::storage::{AppendError, AppendOrigin, Log, LogAppendInfo, LogError, LogOffsets, LogResult};
 use crate::types::{LeaderEpoch, NodeId, Offset, TopicId, TopicPartition};
 
 /// This broker's replica of one partition. It may be shared between threads.
@@ -59,6 +61,8 @@ pub(super) struct PartitionInner {
     /// copy it again. While both stay the same, the copy can have missed no tombstone, and need not start
     /// over.
     pub full_copy_started_at: Option<(LeaderEpoch, u64)>,
+    /// The fetcher that last copied this replica in a session. It ignores a partition that it no longer has.
+    pub fetcher: Option<WeakUnboundedSender<AssignmentChange>>,
 }
 
 /// What this replica does for its partition.
@@ -360,40 +364,48 @@ impl Partition {
         }
     }
 
-    /// Lets the followers know if the log start offset has risen. Call this after whatever may have raised
-    /// it, because a follower in a session does not ask.
+    /// Removes the segments that have outlived the topic's retention. Blocks on the disk.
+    pub(super) fn apply_retention(&self, now_ms: i64) -> LogResult<()> {
+        let before = self.log.offsets()?.log_start_offset;
+        let applied = self.log.enforce_retention(now_ms);
+        if self.log.offsets()?.log_start_offset != before {
+            self.announce_log_start_offset();
+        }
+        applied
+    }
+
+    /// Tells a leader's followers, or a follower's leader, of a new log start offset. Call this after
+    /// whatever has raised it, because in a session nobody asks.
     pub(super) fn announce_log_start_offset(&self) {
         let mut inner = self.inner.lock();
-        if inner.leadership().is_ok() && self.is_online() {
+        if inner.leadership().is_ok() {
             self.maybe_increment_high_watermark(&mut inner, false);
+        } else if let Some(fetcher) = inner.fetcher.as_ref().and_then(WeakUnboundedSender::upgrade) {
+            let moved = vec![(self.topic_id, self.name.partition)];
+            // A fetcher that has ended has no position to correct.
+            let _ = fetcher.send(AssignmentChange { moved, ..AssignmentChange::default() });
         }
     }
 
-    /// Proposes to shrink the ISR by the followers that have stalled, and returns them. Returns `None` if no
-    /// follower holds up a commit. The caller must then take the partition off its watch.
-    pub(super) fn maybe_remove_stalled_followers(
+    /// Proposes to shrink the ISR by the followers that have not caught up for `max_lag` or, with `patience`,
+    /// by those that have stalled. Returns the stalled ones. Returns `None` if the leader waits for no
+    /// follower in the ISR, and the caller must then take the partition off its watch.
+    pub(super) fn maybe_shrink_isr(
         &self,
-        patience: impl Fn(NodeId) -> Patience,
+        max_lag: Duration,
+        patience: Option<impl Fn(NodeId) -> Patience>,
         now: Instant,
     ) -> Option<Vec<NodeId>> {
         let mut inner = self.inner.lock();
         let leadership = inner.leadership().ok()?;
         leadership.is_watched = leadership.waits_for_isr_follower();
         let offsets = self.log.offsets().ok().filter(|_| leadership.is_watched)?;
-        let stalled = leadership.maybe_remove_stalled_followers(offsets, patience, now);
-        self.queue_alter_partition_if(!stalled.is_empty());
+        let has_lagging = leadership.maybe_shrink_isr(offsets, max_lag, now);
+        let stalled =
+            patience.map(|patience| leadership.maybe_remove_stalled_followers(offsets, patience, now));
+        let stalled = stalled.unwrap_or_default();
+        self.queue_alter_partition_if(has_lagging || !stalled.is_empty());
         Some(stalled)
-    }
-
-    /// If this replica is the leader, proposes to shrink the ISR by the followers that have not caught up for
-    /// `max_lag`.
-    pub(super) fn maybe_shrink_isr(&self, max_lag: Duration, now: Instant) {
-        let mut inner = self.inner.lock();
-        if let Ok(leadership) = inner.leadership()
-            && let Ok(offsets) = self.log.offsets()
-        {
-            self.queue_alter_partition_if(leadership.maybe_shrink_isr(offsets, max_lag, now));
-        }
     }
 
     /// Whether this replica is the leader, and a follower that lacks committed records has fetched within
@@ -405,13 +417,14 @@ impl Partition {
     }
 
     /// Fails with `NOT_LEADER_OR_FOLLOWER` if this leader may have been deposed without knowing it. The sign
-    /// is that a follower in the ISR has not fetched for two seconds longer than `fetch_wait`, which is
+    /// is that a follower in the ISR has not fetched for a second longer than `fetch_wait`, which is
     /// `replica.fetch.wait.max.ms`.
     ///
     /// Call this before telling a client that its offset or its sequence number is out of range. The client
     /// may have got that number from the new leader, and would reset its position or give up.
     pub fn check_still_leader(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
-        let max_silence = fetch_wait + Duration::from_secs(2);
+        // By default the controller fences a broker after two seconds, and the doubt must begin before that.
+        let max_silence = fetch_wait + Duration::from_secs(1);
         let now = Now::read().instant;
         let may_be_deposed = self
             .inner
@@ -419,6 +432,14 @@ impl Partition {
             .leadership()
             .is_ok_and(|leadership| leadership.has_silent_isr_follower(max_silence, now));
         if may_be_deposed { Err(ErrorCode::NotLeaderOrFollower) } else { Ok(()) }
+    }
+
+    /// The log start offset that the follower `node` has last sent to this leader.
+    #[cfg(test)]
+    pub fn follower_log_start_offset(&self, node: NodeId) -> Option<Offset> {
+        let mut inner = self.inner.lock();
+        let (progress, _) = inner.leadership().ok()?.last_fetch_of(node, Now::read().instant)?;
+        Some(progress.log_start_offset)
     }
 
     /// The ISR change that this leader has proposed, until the metadata shows the controller's decision.

@@ -10,6 +10,7 @@ use std::sync::atomic::AtomicU64;
 use imbl::HashMap;
 
 use super::Partition;
+use super::replica_changes::ReplicaChanges;
 use crate::config::{ThrottleSide, TopicConfig};
 use crate::metadata::{MetadataImage, PartitionState, TopicImage};
 use crate::protocol::ErrorCode;
@@ -25,9 +26,8 @@ pub struct PartitionView {
     /// This broker's epoch. It is `None` unless the image holds the registration of this very process, and
     /// without that no replica here leads or follows.
     pub broker_epoch: Option<i64>,
-    /// Rises with each change that may affect the replica fetchers: which partitions are followed, from which
-    /// address, in which leader epoch, in which durability mode or under which throttle.
-    pub(super) fetcher_assignment_version: u64,
+    /// The replicas that this view and the ones before it have changed.
+    pub(super) replica_changes: ReplicaChanges,
     /// The leader's and the follower's replication throttle in bytes a second, indexed by [`ThrottleSide`].
     pub(super) throttle_rates: [Option<u64>; 2],
     /// `reassignment.throttled.rate`.

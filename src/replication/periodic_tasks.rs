@@ -30,16 +30,8 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         &manager,
         config.retention_check_interval,
         "apply retention to",
-        |partition| {
-            partition.log.enforce_retention(Now::wall_ms()).map(|()| partition.announce_log_start_offset())
-        },
+        |partition| partition.apply_retention(Now::wall_ms()),
     );
-    let max_lag = config.replica_lag_time;
-    let isr_shrink =
-        run_for_all_partitions(&manager, max_lag / 4, "check the followers of", move |partition| {
-            partition.maybe_shrink_isr(max_lag, Now::read().instant);
-            Ok(())
-        });
     let ballast = async {
         while let Some(space) = manager.disk_gate.space() {
             blocking(move || space.refill_ballast()).await;
@@ -52,7 +44,6 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         retention,
         expire_producers(&manager),
         run_cleaner(&manager),
-        isr_shrink,
         manager.context.stall_watch.run(&manager.config),
         ballast,
         offline_replicas::reopen_offline_replicas(&manager),

@@ -27,12 +27,11 @@ use crate::config::{Config, is_internal_topic};
 
 /// How long a throttled fetcher pauses when the throttle has too few bytes left.
 const THROTTLED_BACKOFF: Duration = Duration::from_millis(100);
-/// Without a session, how long the next poll waits for partitions that have just stepped out, and how long a
-/// poll waits at the leader while some are out.
-const SESSIONLESS_DISK_WAIT: Duration = Duration::from_millis(20);
-/// The most bytes in a session's response, unless `replica.fetch.response.max.bytes` is set. The allocator
-/// reuses a buffer of this size, whereas the kernel would have to clear new pages for each larger one.
-const DEFAULT_SESSION_RESPONSE_BYTES: i32 = 3 << 20;
+/// The longest that a poll is put off for partitions that have just stepped out. Without a session, it is
+/// also how long a poll waits at the leader while some are out.
+const DISK_WAIT: Duration = Duration::from_millis(20);
+/// Syncs that take less than this are worth putting off a poll for.
+const QUICK_SYNC: Duration = Duration::from_millis(5);
 /// How many errors in a row there are before a warning is logged. A few are normal while the leader and the
 /// follower have different metadata.
 const WARN_AFTER_FAILURES: u16 = 10;
@@ -47,7 +46,6 @@ pub(super) struct ReplicaFetcher {
     config: Arc<Config>,
     throttles: Arc<ReplicationThrottles>,
     disk_gate: DiskGate,
-    max_response_bytes: i32,
     partitions: FollowedPartitions,
     disk_work: DiskWork,
     poll: RequestInFlight,
@@ -61,6 +59,8 @@ pub(super) struct ReplicaFetcher {
     retry_at: Instant,
     /// When a partition last stepped out while a response was processed.
     stepped_out_at: Instant,
+    /// Whether all partitions that last stepped out were back within [`QUICK_SYNC`].
+    is_disk_quick: bool,
     warned_at: Option<Instant>,
 }
 
@@ -74,18 +74,12 @@ impl ReplicaFetcher {
         throttles: Arc<ReplicationThrottles>,
         disk_gate: DiskGate,
     ) -> Self {
-        let is_limit_set = config.values.contains_key("replica.fetch.response.max.bytes");
-        let max_response_bytes = match client.route.uses_session && !is_limit_set {
-            true => DEFAULT_SESSION_RESPONSE_BYTES,
-            false => config.broker.replica_fetch_response_max_bytes,
-        };
         Self {
             id,
             client: Arc::new(client),
             config,
             throttles,
             disk_gate,
-            max_response_bytes,
             partitions: FollowedPartitions::default(),
             disk_work: DiskWork::new(),
             poll: None,
@@ -95,6 +89,7 @@ impl ReplicaFetcher {
             failures: 0,
             retry_at: Instant::now(),
             stepped_out_at: Instant::now(),
+            is_disk_quick: false,
             warned_at: None,
         }
     }
@@ -113,6 +108,7 @@ impl ReplicaFetcher {
                     for work in finished {
                         self.end_turn(work.turn, work.outcome);
                     }
+                    self.is_disk_quick = self.disk_work.count() == 0 && self.stepped_out_at.elapsed() < QUICK_SYNC;
                 }
                 result = completion(&mut self.report) => match result {
                     Ok(_) => self.is_session_open = true,
@@ -185,18 +181,24 @@ impl ReplicaFetcher {
 
     /// The most bytes that a poll may ask for now, or else the time at which to try again.
     fn allowance(&self, now: Instant) -> Result<i32, Instant> {
-        let awaited_until = self.stepped_out_at + SESSIONLESS_DISK_WAIT;
-        if !self.client.route.uses_session && self.disk_work.count() > 0 && now < awaited_until {
+        // Without a session, only a poll can bring a partition back. With one, a poll that waits for quick
+        // syncs saves a report, and the records that it would have fetched meanwhile could not have been
+        // synced yet.
+        let waits_for_disk =
+            !self.client.route.uses_session || (self.id.syncs_before_fetch && self.is_disk_quick);
+        let awaited_until = self.stepped_out_at + DISK_WAIT;
+        if waits_for_disk && self.disk_work.count() > 0 && now < awaited_until {
             return Err(awaited_until);
         }
-        let Some(rate) = self.id.throttle_rate else { return Ok(self.max_response_bytes) };
+        let max_bytes = self.config.broker.replica_fetch_response_max_bytes;
+        let Some(rate) = self.id.throttle_rate else { return Ok(max_bytes) };
         let allowance = self.throttles.follower.allowance(rate, now.into_std());
         if allowance as u64 <= rate / 50 {
             return Err(now + THROTTLED_BACKOFF);
         }
         // Take only half of what is allowed, so that a second poll follows at once. A follower joins the ISR
         // by fetching from the high watermark, and after a pause it would be behind again.
-        Ok(allowance.div_ceil(2).min(self.max_response_bytes as usize) as i32)
+        Ok(allowance.div_ceil(2).min(max_bytes as usize) as i32)
     }
 
     fn send_poll(&mut self, max_bytes: i32, now: Instant) {
@@ -219,7 +221,7 @@ impl ReplicaFetcher {
         if !positions.is_empty() {
             // The partitions that are away can be fetched again only when this poll has ended.
             let pause = self.partitions.next_pause_end().map(|end| end.saturating_duration_since(now));
-            let disk_wait = (self.disk_work.count() > 0).then_some(SESSIONLESS_DISK_WAIT);
+            let disk_wait = (self.disk_work.count() > 0).then_some(DISK_WAIT);
             let limits = limits_for(pause.into_iter().chain(disk_wait).fold(fetch_wait, Duration::min));
             let is_throttled = self.id.throttle_rate.is_some();
             self.poll =

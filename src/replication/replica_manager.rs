@@ -187,16 +187,13 @@ impl ReplicaManager {
         let verifies_transactions = layers.verifies_transactions();
         let throttle_rates = [ThrottleSide::Leader, ThrottleSide::Follower].map(|side| layers.throttle(side));
         let reassignment_rate = layers.reassignment_rate();
-        let affects_fetchers = updates.replicas().next().is_some()
-            || !updates.deleted_replicas.is_empty()
-            || image.brokers != old.image.brokers
-            || throttle_rates != old.throttle_rates
-            || reassignment_rate != old.reassignment_rate;
+        let changed_replicas = updates.replicas().chain(updates.deleted_replicas.iter().copied());
+        let replica_changes = old.replica_changes.followed_by(changed_replicas);
         let view = PartitionView {
             image,
             node,
             broker_epoch,
-            fetcher_assignment_version: old.fetcher_assignment_version + u64::from(affects_fetchers),
+            replica_changes,
             throttle_rates,
             reassignment_rate,
             verifies_transactions,

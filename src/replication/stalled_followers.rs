@@ -1,9 +1,10 @@
-//! Takes a follower out of the ISR once it has held up a commit for two seconds without any progress, as one
-//! does whose disk is full or hung, or which is frozen or cut off. `replica.lag.time.max.ms` is for the
-//! follower that moves but does not catch up. If the user has set it, it alone decides.
+//! Watches the partitions that wait for a follower in their ISR, and has the ISR shrunk by one that lags or
+//! has stalled. No other partition is looked at, so an idle one costs nothing.
 //!
-//! Only the partitions that wait for a follower are watched, so an idle partition costs nothing. Three rules
-//! keep a healthy follower in the ISR:
+//! A follower lags if it has not caught up for `replica.lag.time.max.ms`. If the user has set that, it alone
+//! decides. Otherwise a follower has also stalled once it has held up a commit for two seconds without any
+//! progress, as one does whose disk is full or hung, or which is frozen or cut off. Three rules keep a
+//! healthy follower from counting as stalled:
 //!
 //! - Time during which this broker did not run is not counted.
 //! - A follower that is seen to finish slow steps in other partitions is working through a backlog, and its
@@ -25,6 +26,8 @@ use crate::types::NodeId;
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
+/// `replica.lag.time.max.ms` may be tiny, which must not make a busy loop.
+const MIN_INTERVAL: Duration = Duration::from_millis(10);
 /// Both the timeout and the interval for a follower that is known to be stalled. Without it, each partition
 /// that was idle until now would stop its writes for the whole timeout again.
 const REPEATED_STALL_TIMEOUT: Duration = Duration::from_millis(20);
@@ -55,6 +58,14 @@ struct FollowerRecord {
 }
 
 impl FollowerRecord {
+    fn patience(&self, running_since: Instant, is_internal_topic: bool) -> Patience {
+        let is_repeated = self.is_stalled && !is_internal_topic;
+        Patience {
+            counted_from: self.last_slow_step_at.map_or(running_since, |step| step.max(running_since)),
+            timeout: if is_repeated { REPEATED_STALL_TIMEOUT } else { STALL_TIMEOUT },
+        }
+    }
+
     fn is_in_incident(&self, now: Instant) -> bool {
         self.last_removed_at.is_some_and(|then| now.saturating_duration_since(then) < INCIDENT_DURATION)
     }
@@ -79,27 +90,23 @@ impl StallWatch {
 
     /// Checks the watched partitions, until it is dropped.
     pub async fn run(&self, config: &Config) {
-        let is_enabled = !config.values.contains_key("replica.lag.time.max.ms");
+        let max_lag = config.broker.replica_lag_time;
+        let detects_stalls = !config.values.contains_key("replica.lag.time.max.ms");
         loop {
             self.has_added.notified().await;
-            if is_enabled {
-                self.watch_until_none_waits().await;
-            } else {
-                // These partitions count as watched for the rest of their leader epoch, and are not added
-                // again.
-                *self.added.lock() = Vec::new();
-            }
+            self.watch_until_none_waits(max_lag, detects_stalls).await;
         }
     }
 
-    async fn watch_until_none_waits(&self) {
+    async fn watch_until_none_waits(&self, max_lag: Duration, detects_stalls: bool) {
+        let usual_interval = if detects_stalls { CHECK_INTERVAL } else { (max_lag / 4).max(MIN_INTERVAL) };
         let mut watched = Vec::<Weak<Partition>>::new();
         let mut checked_at = Now::read().instant;
         let mut running_since = checked_at;
         loop {
             let has_stalled_follower =
                 self.followers.lock().values().any(|it| it.is_stalled && it.is_in_incident(checked_at));
-            let interval = if has_stalled_follower { REPEATED_STALL_TIMEOUT } else { CHECK_INTERVAL };
+            let interval = if has_stalled_follower { REPEATED_STALL_TIMEOUT } else { usual_interval };
             tokio::time::sleep(interval).await;
             let now = Now::read().instant;
             if now > checked_at + interval + MAX_LATENESS {
@@ -107,29 +114,33 @@ impl StallWatch {
             }
             checked_at = now;
             watched.append(&mut self.added.lock());
-            self.check(&mut watched, running_since, now);
+            self.check(&mut watched, max_lag, detects_stalls.then_some(running_since), now);
             if watched.is_empty() {
                 return;
             }
         }
     }
 
-    /// Has the stalled followers removed, and keeps in `watched` the partitions that still wait.
-    fn check(&self, watched: &mut Vec<Weak<Partition>>, running_since: Instant, now: Instant) {
-        let followers = self.followers.lock().clone();
+    /// Has the ISRs shrunk, and keeps in `watched` the partitions that still wait. A stall is counted from
+    /// `running_since` at the earliest, and not at all if that is `None`.
+    fn check(
+        &self,
+        watched: &mut Vec<Weak<Partition>>,
+        max_lag: Duration,
+        running_since: Option<Instant>,
+        now: Instant,
+    ) {
+        let records = self.followers.lock().clone();
+        let followers = &records;
         watched.retain(|partition| {
             let Some(partition) = partition.upgrade() else { return false };
-            let patience = |node: NodeId| {
-                let follower = followers.get(&node).copied().unwrap_or_default();
-                let is_repeated = follower.is_stalled && !is_internal_topic(&partition.name.topic);
-                Patience {
-                    counted_from: follower
-                        .last_slow_step_at
-                        .map_or(running_since, |it| it.max(running_since)),
-                    timeout: if is_repeated { REPEATED_STALL_TIMEOUT } else { STALL_TIMEOUT },
+            let is_internal = is_internal_topic(&partition.name.topic);
+            let patience = running_since.map(|running_since| {
+                move |node: NodeId| {
+                    followers.get(&node).copied().unwrap_or_default().patience(running_since, is_internal)
                 }
-            };
-            let Some(removed) = partition.maybe_remove_stalled_followers(patience, now) else { return false };
+            });
+            let Some(removed) = partition.maybe_shrink_isr(max_lag, patience, now) else { return false };
             removed.into_iter().for_each(|node| self.note_removal(node, &partition, now));
             true
         });

@@ -144,6 +144,34 @@ fn the_leaders_retention_reaches_the_followers_of_an_idle_partition() {
 }
 
 #[test]
+fn a_follower_tells_its_leader_when_its_own_retention_has_raised_its_log_start_offset() {
+    for_seeds(1, async || {
+        let mut cluster = SimCluster::new(1, 3, &[("log.retention.check.interval.ms", "3600000")]);
+        cluster.set_setting(3, "log.retention.check.interval.ms", "1000");
+        cluster.start_all().await;
+        let mut client = cluster.client();
+        client.create_topic(TOPIC, &REPLICAS, &[("retention.ms", "5000")]).await;
+        client.produce_value(TOPIC, "first").await;
+        let leader = replica(&cluster, 2, TOPIC);
+        let has_heard = |_: &SimCluster| leader.follower_log_start_offset(NodeId(3)) == Some(Offset(1));
+        cluster.wait_until("the leader knows the follower's log start offset", has_heard).await;
+        assert_eq!(leader.offsets().unwrap().log_start_offset, Offset(0));
+    });
+}
+
+#[test]
+fn a_follower_that_never_fetches_an_idle_partition_leaves_its_isr_after_the_lag_time() {
+    for_seeds(1, async || {
+        let (cluster, mut client) = cluster_with_topics(&[]).await;
+        cluster.network.lock().cut_links.extend([(2, 3), (3, 2)]);
+        let began = Instant::now();
+        client.create_topic("new", &REPLICAS, &[]).await;
+        cluster.wait_until("node 3 has left the ISR", |it| it.first_partition("new").isr.len() == 2).await;
+        assert!((30..32).contains(&began.elapsed().as_secs()), "{:?}", began.elapsed());
+    });
+}
+
+#[test]
 fn a_stalled_follower_stops_the_writes_to_all_partitions_for_less_than_three_seconds() {
     for fault in ["full disk", "hung disk", "cut off", "frozen"] {
         for_seeds(3, async || {

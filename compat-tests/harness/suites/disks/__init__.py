@@ -4,7 +4,16 @@ from collections.abc import Callable
 from functools import partial
 
 from harness.check import Check, Context
-from harness.suites.disks import damage, errors, full, handles, passing, power, replicas
+from harness.suites.disks import (
+    damage,
+    errors,
+    full,
+    handles,
+    passing,
+    power,
+    replicas,
+    slow_follower,
+)
 from harness.suites.disks.filesystems import require_mounts
 from harness.toolchain import require
 
@@ -29,6 +38,7 @@ def checks() -> list[Check]:
         _check("damage/evicted", damage.after_an_eviction, require_mounts),
         _check("damage/scan", damage.that_nobody_reads),
         _check("cluster", replicas.take_over_and_mend, strace, require_mounts),
+        _check("slow-follower", slow_follower.delays_no_other_partition, strace),
         _check("handles/low-limit", handles.under_a_low_limit, prlimit),
         _check("handles/lowered", handles.when_the_limit_drops, prlimit),
     ]

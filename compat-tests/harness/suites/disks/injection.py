@@ -1,4 +1,4 @@
-"""Makes system calls fail, or kills a command at one, with strace."""
+"""Makes system calls fail or take long, or kills a command at one, with strace."""
 
 import itertools
 from collections.abc import Iterator
@@ -33,6 +33,17 @@ def failing(
     yield
     strace.terminate()
     expect("(INJECTED)" in strace.stderr, f"{broker.name} made none of {calls} on {path}")
+
+
+@contextmanager
+def delayed(context: Context, broker: Broker, calls: str, seconds: float) -> Iterator[None]:
+    """During the block, each of `calls` takes this much longer."""
+    rules = [f"--trace={calls}", f"--inject={calls}:delay_enter={round(seconds * 1e6)}"]
+    pid = broker.pid
+    strace = context.processes.start("strace", ["strace", "-f", "-qq", *rules, "-p", str(pid)])
+    wait_while_running([strace], lambda: _traces_all(strace.pid, pid), "strace to attach")
+    yield
+    strace.terminate()
 
 
 def kills_at_each_step(context: Context, command: Command) -> Iterator[str]:
