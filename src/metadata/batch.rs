@@ -19,7 +19,9 @@ const MAX_LZ4_RATIO: u64 = 255;
 /// Returns records whose replay as a batch has the effect of `records`. They are compressed if there are
 /// many, and if every node of a cluster at `level` can read that.
 pub fn compress_records(records: Vec<MetadataRecord>, level: ClusterLevel) -> Vec<MetadataRecord> {
-    if records.len() < MIN_COMPRESSED_RECORDS || level < ClusterLevel::STAMPS {
+    // A controller looks for lineages in entries that it has not applied, and does not decompress those.
+    let has_lineage = || records.iter().any(|record| matches!(record, MetadataRecord::Lineage(..)));
+    if records.len() < MIN_COMPRESSED_RECORDS || level < ClusterLevel::COMPRESSED_METADATA || has_lineage() {
         return records;
     }
     let compress = |records: &[MetadataRecord]| {

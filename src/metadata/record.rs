@@ -92,10 +92,10 @@ impl MetadataRecord {
     /// The lowest cluster level at which every node can read this record.
     pub fn required_level(&self) -> ClusterLevel {
         match self {
-            Self::Lineage(..)
-            | Self::ForgetTopicRemovals(_)
-            | Self::RemovedDirectory(..)
-            | Self::Compressed { .. } => ClusterLevel::STAMPS,
+            Self::Lineage(..) | Self::ForgetTopicRemovals(_) | Self::RemovedDirectory(..) => {
+                ClusterLevel::STAMPS
+            }
+            Self::Compressed { .. } => ClusterLevel::COMPRESSED_METADATA,
             _ => ClusterLevel::FIRST,
         }
     }

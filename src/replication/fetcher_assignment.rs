@@ -69,7 +69,7 @@ struct AssignedReplica<'a> {
 
 pub(super) fn leader_routes(view: &PartitionView) -> LeaderRoutes {
     let image = &view.image;
-    let uses_session = image.cluster_level() >= ClusterLevel::STAMPS;
+    let uses_session = image.cluster_level() >= ClusterLevel::FETCH_SESSIONS;
     #[cfg(test)]
     let uses_session = uses_session && !crate::platform::sim::fetches_without_sessions();
     let others = image.brokers.iter().filter(|(node, _)| **node != view.node);

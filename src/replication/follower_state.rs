@@ -75,7 +75,7 @@ impl FollowerState {
         self.last_fetch.map(|fetch| fetch.progress)
     }
 
-    /// When the follower last fetched, in person or through its session. `None` if it has not fetched in this
+    /// When the follower last fetched, by sending a position or through any request of its session. `None` if it has not fetched in this
     /// leader epoch.
     pub fn heard_at(&self) -> Option<Instant> {
         let received_at = self.last_fetch?.received_at;

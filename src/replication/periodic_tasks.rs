@@ -44,7 +44,7 @@ pub async fn run_periodic_tasks(manager: Arc<ReplicaManager>) {
         retention,
         expire_producers(&manager),
         run_cleaner(&manager),
-        manager.context.stall_watch.run(&manager.config),
+        manager.context.stall_watch.run(&manager.config, &manager.metadata_cache),
         ballast,
         offline_replicas::reopen_offline_replicas(&manager),
         damaged_replicas::scrub(&manager),

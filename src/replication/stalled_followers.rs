@@ -1,8 +1,8 @@
 //! Watches the partitions that wait for a follower in their ISR, and has the ISR shrunk by one that lags or
 //! has stalled. No other partition is looked at, so an idle one costs nothing.
 //!
-//! A follower lags if it has not caught up for `replica.lag.time.max.ms`. If the user has set that, it alone
-//! decides. Otherwise a follower has also stalled once it has held up a commit for two seconds without any
+//! A follower lags if it has not caught up for `replica.lag.time.max.ms`. If the user has set that, or the
+//! cluster is at level 1, it alone decides. Otherwise a follower has also stalled once it has held up a commit for two seconds without any
 //! progress, as one does whose disk is full or hung, or which is frozen or cut off. Three rules keep a
 //! healthy follower from counting as stalled:
 //!
@@ -18,11 +18,11 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Partition;
 use super::leadership::Patience;
+use super::{MetadataCache, Partition};
 use crate::config::{Config, is_internal_topic};
 use crate::platform::Now;
-use crate::types::NodeId;
+use crate::types::{ClusterLevel, NodeId};
 
 const STALL_TIMEOUT: Duration = Duration::from_secs(2);
 const CHECK_INTERVAL: Duration = Duration::from_millis(100);
@@ -52,14 +52,16 @@ pub(super) struct StallWatch {
 struct FollowerRecord {
     last_slow_step_at: Option<Instant>,
     last_removed_at: Option<Instant>,
-    /// Whether the broker has made no progress since it was last removed from an ISR. The internal topics do
-    /// not count, because they may go on in the reserve of a full disk.
+    /// The internal topics do not count here or below, because they may go on in the reserve of a full disk.
+    last_progress_at: Option<Instant>,
+    /// Whether the broker was removed from an ISR while it made no progress in any partition, and has made
+    /// none since. One slow partition says nothing about the others.
     is_stalled: bool,
 }
 
 impl FollowerRecord {
-    fn patience(&self, running_since: Instant, is_internal_topic: bool) -> Patience {
-        let is_repeated = self.is_stalled && !is_internal_topic;
+    fn patience(&self, running_since: Instant, is_internal_topic: bool, now: Instant) -> Patience {
+        let is_repeated = self.is_stalled && self.is_in_incident(now) && !is_internal_topic;
         Patience {
             counted_from: self.last_slow_step_at.map_or(running_since, |step| step.max(running_since)),
             timeout: if is_repeated { REPEATED_STALL_TIMEOUT } else { STALL_TIMEOUT },
@@ -82,28 +84,36 @@ impl StallWatch {
     pub fn note_progress(&self, node: NodeId, topic: &str, waited: Duration, now: Instant) {
         let mut followers = self.followers.lock();
         let follower = followers.entry(node).or_default();
-        follower.is_stalled = follower.is_stalled && is_internal_topic(topic);
+        if !is_internal_topic(topic) {
+            follower.last_progress_at = Some(now);
+            follower.is_stalled = false;
+        }
         if waited >= SLOW_STEP {
             follower.last_slow_step_at = Some(now);
         }
     }
 
     /// Checks the watched partitions, until it is dropped.
-    pub async fn run(&self, config: &Config) {
+    pub async fn run(&self, config: &Config, metadata_cache: &MetadataCache) {
         let max_lag = config.broker.replica_lag_time;
-        let detects_stalls = !config.values.contains_key("replica.lag.time.max.ms");
+        let is_max_lag_set = config.values.contains_key("replica.lag.time.max.ms");
+        // A follower of the first release holds up all its partitions while it works on one.
+        let detects_stalls =
+            || !is_max_lag_set && metadata_cache.view().image.cluster_level() >= ClusterLevel::FETCH_SESSIONS;
         loop {
             self.has_added.notified().await;
             self.watch_until_none_waits(max_lag, detects_stalls).await;
         }
     }
 
-    async fn watch_until_none_waits(&self, max_lag: Duration, detects_stalls: bool) {
-        let usual_interval = if detects_stalls { CHECK_INTERVAL } else { (max_lag / 4).max(MIN_INTERVAL) };
+    async fn watch_until_none_waits(&self, max_lag: Duration, detects_stalls: impl Fn() -> bool) {
         let mut watched = Vec::<Weak<Partition>>::new();
         let mut checked_at = Now::read().instant;
         let mut running_since = checked_at;
         loop {
+            let detects_stalls = detects_stalls();
+            let usual_interval =
+                if detects_stalls { CHECK_INTERVAL } else { (max_lag / 4).max(MIN_INTERVAL) };
             let has_stalled_follower =
                 self.followers.lock().values().any(|it| it.is_stalled && it.is_in_incident(checked_at));
             let interval = if has_stalled_follower { REPEATED_STALL_TIMEOUT } else { usual_interval };
@@ -137,7 +147,11 @@ impl StallWatch {
             let is_internal = is_internal_topic(&partition.name.topic);
             let patience = running_since.map(|running_since| {
                 move |node: NodeId| {
-                    followers.get(&node).copied().unwrap_or_default().patience(running_since, is_internal)
+                    followers.get(&node).copied().unwrap_or_default().patience(
+                        running_since,
+                        is_internal,
+                        now,
+                    )
                 }
             });
             let Some(removed) = partition.maybe_shrink_isr(max_lag, patience, now) else { return false };
@@ -151,7 +165,8 @@ impl StallWatch {
         let follower = followers.entry(node).or_default();
         let is_new_incident = !follower.is_in_incident(now);
         follower.last_removed_at = Some(now);
-        follower.is_stalled = true;
+        let is_moving = follower.last_progress_at.is_some_and(|then| now < then + STALL_TIMEOUT / 2);
+        follower.is_stalled |= !is_moving && !is_internal_topic(&partition.name.topic);
         drop(followers);
         if is_new_incident {
             tracing::warn!(

@@ -21,6 +21,10 @@ impl ClusterLevel {
     pub const JOURNAL: Self = Self(2);
     /// From this level on, brokers send keep-alives to the active controller.
     pub const KEEP_ALIVES: Self = Self(2);
+    /// From this level on, followers fetch in sessions, and a leader removes one that has stalled from the ISR.
+    pub const FETCH_SESSIONS: Self = Self(2);
+    /// From this level on, the records of a large decision are compressed.
+    pub const COMPRESSED_METADATA: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
 }
