@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from harness.broker import Broker
+from harness.broker import Broker, Settings
 from harness.check import Context
 from harness.expect import expect, expect_equal
 from harness.suites.disks.batches import Stored, parse
 from harness.suites.disks.client import STORAGE_ERROR, Client, Place, expect_refusal
 from harness.suites.disks.full import on_ext4
-from harness.suites.disks.injection import first_segment
+from harness.suites.disks.injection import NO_CHECKPOINTS, first_segment
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import Server, serving, wait_for_log
 from harness.suites.disks.wire import Refused
@@ -21,6 +21,8 @@ from harness.suites.disks.wire import Refused
 HEALTHY = Place("healthy")
 SMALL_SEGMENTS = {"log.segment.bytes": str(1 << 20)}
 RECORD_BYTES = 100_000
+UNJOURNALED_BYTES = 140_000
+"""A record of this size is synced in its segment, and not through the journal."""
 RECORDS_FOR_TWO_SEGMENTS = 13
 RECORDS_FOR_SEVERAL_CHECKS = 100
 
@@ -73,16 +75,34 @@ def in_an_old_segment(context: Context) -> None:
         _is_reported_and_left_alone(server, ledger, damages)
 
 
-def in_the_tail_after_a_kill(context: Context) -> None:
+def in_the_tail_after_a_kill(mode: Settings, size: int, context: Context) -> None:
     """Corrupts synced batches past the recovery point.
 
     They must be reported and not truncated, although the last one looks just like a torn write.
+    `mode` or `size` must keep them out of the journal, whose replay would mend them.
     """
-    with serving(context, {"log.flush.offset.checkpoint.interval.ms": "3600000"}) as server:
-        ledger = _write(server, [*HARMS, "last"], 5)
+    with serving(context, {**mode, **NO_CHECKPOINTS}) as server:
+        ledger = _write(server, [*HARMS, "last"], 5, size)
         server.kill()
         damages = [damage(server, Place(name), 2, harm) for name, harm in HARMS.items()]
         _is_reported_and_left_alone(server, ledger, [*damages, damage(server, Place("last"), -1)])
+
+
+def that_the_journal_mends(context: Context) -> None:
+    """Corrupts batches that were synced only through the journal, which has their good copy."""
+    with serving(context, NO_CHECKPOINTS) as server:
+        ledger = _write(server, [*HARMS, "last"], 5)
+        server.kill()
+        intact = {path: path.read_bytes() for path in server.data.glob("*/*.log")}
+        damages = [damage(server, Place(name), 2, harm) for name, harm in HARMS.items()]
+        damages.append(damage(server, Place("last"), -1))
+        server.start()
+        with server.client() as client:
+            ledger.verify(client)
+            changed = [path for path, data in _segments(damages).items() if data != intact[path]]
+            expect_equal(changed, [], "segments that were not mended")
+            ledger.begin(client, *ledger.records)
+        expect_equal(server.metric("ottla_damaged_partitions"), 0, "damaged partitions")
 
 
 def after_an_eviction(context: Context) -> None:
@@ -116,14 +136,14 @@ def that_nobody_reads(context: Context) -> None:
         found.wait_for_report(server)
 
 
-def _write(server: Server, topics: list[str], records: int) -> Ledger:
+def _write(server: Server, topics: list[str], records: int, size: int = RECORD_BYTES) -> Ledger:
     ledger = Ledger()
     with server.client() as client:
         for topic in (HEALTHY.topic, *topics):
             client.create_topic(topic)
             ledger.begin(client, Place(topic))
             for _ in range(records - 1):
-                ledger.write(client, Place(topic), RECORD_BYTES)
+                ledger.write(client, Place(topic), size)
     return ledger
 
 

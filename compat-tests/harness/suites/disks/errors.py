@@ -2,12 +2,21 @@
 
 from functools import partial
 
+from harness.broker import Settings
 from harness.check import Context
 from harness.expect import Failure, expect, expect_equal, wait_until
 from harness.suites.disks import filesystems
 from harness.suites.disks.client import RETRIABLE, STORAGE_ERROR, Place, error_code, expect_refusal
 from harness.suites.disks.filesystems import MIB
-from harness.suites.disks.injection import HELD_OFFLINE, SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.injection import (
+    HELD_OFFLINE,
+    NO_JOURNAL,
+    SYNCS,
+    WRITES,
+    failing,
+    failing_with_the_journal,
+    first_segment,
+)
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import report, serving
 from harness.suites.disks.wire import Closed, Refused
@@ -16,10 +25,11 @@ HEALTHY = Place("healthy")
 OFFLINE = "ottla_offline_partitions"
 
 
-def in_partitions(context: Context) -> None:
+def in_partitions(mode: Settings, context: Context) -> None:
     unsynced, unwritten, unlisted = places = [Place("failing", index) for index in range(3)]
     ledger = Ledger()
-    with serving(context, {**HELD_OFFLINE, "offsets.topic.num.partitions": "1"}) as server:
+    settings = {**mode, **HELD_OFFLINE, "offsets.topic.num.partitions": "1"}
+    with serving(context, settings) as server:
         with server.client() as client:
             client.create_topic(HEALTHY.topic)
             client.create_topic("failing", len(places))
@@ -32,12 +42,15 @@ def in_partitions(context: Context) -> None:
                 (unlisted, SYNCS, server.data / str(unlisted)),
             ):
                 write = partial(ledger.write, client, place)
-                with failing(context, server, calls, path):
+                with failing_with_the_journal(context, server, calls, path) as fault:
                     expect_refusal(write, STORAGE_ERROR, f"a write while {calls} fail on {path}")
+                if place == unsynced:
+                    expect_equal(fault.has_hit_the_journal(), mode != NO_JOURNAL, "a journal fault")
                 expect_refusal(write, STORAGE_ERROR, f"a write to {place} after its failure")
                 ledger.write(client, HEALTHY)
 
-            with failing(context, server, SYNCS, first_segment(server, "__consumer_offsets-0")):
+            offsets = first_segment(server, "__consumer_offsets-0")
+            with failing_with_the_journal(context, server, SYNCS, offsets):
                 code = error_code(partial(ledger.commit, client, "group"))
             expect(code in RETRIABLE, f"a commit that was not synced got error code {code}")
             server.wait_for_metric(OFFLINE, len(places) + 1)
@@ -75,13 +88,14 @@ def in_the_metadata_log(context: Context) -> None:
                 ledger.verify(client)
 
 
-def in_write_back(context: Context) -> None:
+def in_write_back(mode: Settings, context: Context) -> None:
     """The device under the filesystem runs out of space, so writes succeed but fsync fails."""
     size, ledger, thin = 64 * MIB, Ledger(), Place("thin")
     disk = context.scratch / "disk"
+    settings = {**mode, **HELD_OFFLINE}
     with filesystems.tmpfs(context.scratch / "device", 2 * size) as device:
         image = filesystems.ext4_image(device / "image", size)
-        with filesystems.ext4(disk, image), serving(context, HELD_OFFLINE, disk) as server:
+        with filesystems.ext4(disk, image), serving(context, settings, disk) as server:
             with server.client() as client:
                 client.create_topic(thin.topic)
                 ledger.begin(client, thin)
@@ -104,7 +118,7 @@ def in_write_back(context: Context) -> None:
                 wait_until(lambda: error_code(write) in (0, STORAGE_ERROR), f"{thin} to be opened")
             server.kill()
 
-        with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
+        with filesystems.ext4(disk, image), serving(context, mode, disk) as server:
             with server.client() as client:
                 ledger.begin(client, thin)
                 ledger.verify(client)

@@ -44,12 +44,12 @@ def resize_tmpfs(folder: Path, size: int) -> None:
     call(["mount", "-o", f"remount,size={size}", folder])
 
 
-def ext4_image(image: Path, size: int) -> Path:
+def ext4_image(image: Path, size: int, inodes: int = 2048) -> Path:
     """Creates an ext4 image with no blocks reserved for root, and no lazy initialisation."""
     with image.open("xb") as file:
         file.truncate(size)
     eager = "lazy_itable_init=0,lazy_journal_init=0"
-    call(["mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-N", "2048", "-E", eager, image])
+    call(["mkfs.ext4", "-q", "-b", "4096", "-m", "0", "-N", str(inodes), "-E", eager, image])
     return image
 
 

@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+from harness.broker import Settings
 from harness.check import Context
 from harness.expect import expect, expect_equal
 from harness.suites.disks import filesystems
@@ -16,7 +17,14 @@ from harness.suites.disks.client import (
 )
 from harness.suites.disks.filesystems import MIB
 from harness.suites.disks.full import FULL, OFFLINE, on_tmpfs
-from harness.suites.disks.injection import SOON_REOPENED, SYNCS, WRITES, failing, first_segment
+from harness.suites.disks.injection import (
+    NO_JOURNAL,
+    SOON_REOPENED,
+    SYNCS,
+    WRITES,
+    failing_with_the_journal,
+    first_segment,
+)
 from harness.suites.disks.ledger import Ledger
 from harness.suites.disks.server import Server, report, serving, wait_for_log
 
@@ -25,25 +33,29 @@ WATCHED_SECONDS = 2
 """How long a partition must stay offline: many times the backoff."""
 
 
-def errors(context: Context) -> None:
+def errors(mode: Settings, context: Context) -> None:
     unsynced, unwritten = places = [Place("failing", index) for index in range(2)]
     ledger = Ledger()
-    with serving(context, SETTINGS) as server:
+    with serving(context, {**mode, **SETTINGS}) as server:
         with server.client() as client:
             client.create_topic("failing", len(places))
             ledger.begin(client, *places, *places)
             ledger.begin_commits(client, "group")
             for place, calls in (unsynced, SYNCS), (unwritten, WRITES):
                 write = partial(ledger.write, client, place)
-                with failing(context, server, calls, first_segment(server, place)):
+                segment = first_segment(server, place)
+                with failing_with_the_journal(context, server, calls, segment) as fault:
                     expect_refusal(write, STORAGE_ERROR, f"a write while {calls} fail")
                     _await_attempt(server, place)
                     code = error_code(write)
                     expect(code in RETRIABLE, f"a write after an attempt got error code {code}")
+                if place == unsynced:
+                    expect_equal(fault.has_hit_the_journal(), mode != NO_JOURNAL, "a journal fault")
                 ledger.begin(client, place)
 
             commit = partial(ledger.commit, client, "group")
-            with failing(context, server, SYNCS, first_segment(server, "__consumer_offsets-0")):
+            offsets = first_segment(server, "__consumer_offsets-0")
+            with failing_with_the_journal(context, server, SYNCS, offsets):
                 code = error_code(commit)
             expect(code in RETRIABLE, f"a commit that was not synced got error code {code}")
             ledger.verify(client)
@@ -59,7 +71,8 @@ def full_disk(context: Context) -> None:
             client.create_topic(place.topic)
             ledger.begin(client, place, place, place)
             write = partial(ledger.write, client, place)
-            with failing(context, server, SYNCS, first_segment(server, place), "ENOSPC"):
+            segment = first_segment(server, place)
+            with failing_with_the_journal(context, server, SYNCS, segment, "ENOSPC"):
                 expect_refusal(write, STORAGE_ERROR, "a write that found no space")
                 filler = filesystems.fill(disk)
                 server.wait_for_metric(FULL, 1)
@@ -74,7 +87,7 @@ def full_disk(context: Context) -> None:
         _is_whole_also_after_a_kill(server, ledger)
 
 
-def write_back(context: Context) -> None:
+def write_back(mode: Settings, context: Context) -> None:
     """The device under the filesystem runs out of space for a while, and later the power is cut.
 
     The pages that Linux failed to write still look written until the next mount. A broker that
@@ -84,7 +97,7 @@ def write_back(context: Context) -> None:
     disk = context.scratch / "disk"
     with filesystems.tmpfs(context.scratch / "device", 2 * size) as device:
         image = filesystems.ext4_image(device / "image", size)
-        with filesystems.ext4(disk, image), serving(context, SETTINGS, disk) as server:
+        with filesystems.ext4(disk, image), serving(context, {**mode, **SETTINGS}, disk) as server:
             with server.client() as client:
                 client.create_topic(thin.topic)
                 ledger.begin(client, thin)
@@ -100,7 +113,7 @@ def write_back(context: Context) -> None:
             server.kill()
             filesystems.shut_down(disk)
 
-        with filesystems.ext4(disk, image), serving(context, {}, disk) as server:
+        with filesystems.ext4(disk, image), serving(context, mode, disk) as server:
             with server.client() as client:
                 ledger.verify(client)
                 ledger.begin(client, thin)

@@ -36,12 +36,12 @@ Worker = Callable[[Client], Iterator[None]]
 """A generator that sends requests, and yields after each acknowledgement."""
 
 
-def loses_nothing(context: Context) -> None:
+def loses_nothing(mode: Settings, context: Context) -> None:
     image = filesystems.ext4_image(context.scratch / "image", SIZE)
     ledger, pairs, chance = Ledger(), _Pairs(), random.Random(context.seed)
     workers: list[Worker] = [*_writers(ledger), partial(_commit, ledger), pairs.write]
     for cuts in range(ROUNDS + 1):
-        with _powered(context, image, SETTINGS) as server:
+        with powered(context, image, {**mode, **SETTINGS}) as server:
             with server.client() as client:
                 if cuts == 0:
                     client.create_topic("records", len(RECORD_SIZES))
@@ -51,7 +51,7 @@ def loses_nothing(context: Context) -> None:
                 pairs.verify(server, client)
             expect_equal(server.metric("ottla_offline_partitions"), 0, "offline partitions")
             if cuts < ROUNDS:
-                _cut_under_load(server, workers, steps=chance.randint(5, 25))
+                cut_under_load(server, workers, steps=chance.randint(5, 25))
     counts = f"{ledger.record_count} records and {len(pairs.committed)} transactions"
     report(f"{ROUNDS} cuts lost none of {counts}, and no commit")
 
@@ -65,7 +65,7 @@ def buffered_loses_records(context: Context) -> None:
     settings = {"log.durability": "buffered"}
     ledger = Ledger()
     for cuts in range(ROUNDS + 1):
-        with _powered(context, image, settings) as server:
+        with powered(context, image, settings) as server:
             with server.client() as client:
                 if cuts == 0:
                     client.create_topic("records", len(RECORD_SIZES))
@@ -73,12 +73,12 @@ def buffered_loses_records(context: Context) -> None:
             if lost:
                 report(f"log.durability=buffered lost {lost} of {ledger.record_count} records")
                 return
-            _cut_under_load(server, _writers(ledger), steps=20)
+            cut_under_load(server, _writers(ledger), steps=20)
     raise Failure("records that were never synced survived every cut")
 
 
 @contextmanager
-def _powered(context: Context, image: Path, settings: Settings) -> Iterator[Server]:
+def powered(context: Context, image: Path, settings: Settings) -> Iterator[Server]:
     with (
         filesystems.ext4(context.scratch / "disk", image) as disk,
         serving(context, settings, disk) as server,
@@ -86,8 +86,21 @@ def _powered(context: Context, image: Path, settings: Settings) -> Iterator[Serv
         yield server
 
 
-def _cut_under_load(server: Server, workers: list[Worker], steps: int) -> None:
-    """Runs the workers, and cuts the power once each has had `steps` acknowledgements."""
+def cut(server: Server) -> None:
+    # Freeze the broker first. In a real power cut it would never see its disk fail.
+    server.process.send_signal(signal.SIGSTOP)
+    wait_until(partial(_is_stopped, server.pid), "the broker to stand still")
+    filesystems.shut_down(server.data.parent)
+    server.kill()
+
+
+def cut_under_load(
+    server: Server, workers: list[Worker], steps: int, then: Callable[[], None] = lambda: None
+) -> None:
+    """Runs the workers, and cuts the power once each has had `steps` acknowledgements.
+
+    `then` runs just before the cut, with the load still on.
+    """
     progress = [0] * len(workers)
 
     def work(index: int, client: Client) -> None:
@@ -105,12 +118,11 @@ def _cut_under_load(server: Server, workers: list[Worker], steps: int) -> None:
                 ),
                 "the load",
             )
-            # Freeze the broker first. In a real power cut it would never see its disk fail.
-            server.process.send_signal(signal.SIGSTOP)
-            wait_until(partial(_is_stopped, server.pid), "the broker to stand still")
-            filesystems.shut_down(server.data.parent)
+            then()
+            cut(server)
         finally:
-            server.kill()
+            if server.started:
+                server.kill()
     for each in running:
         each.result()
     expect(min(progress) >= steps, f"the broker closed a connection early, after {progress} steps")

@@ -24,7 +24,7 @@ from harness.suites.disks.injection import (
     SOON_REOPENED,
     SYNCS,
     WRITES,
-    failing,
+    failing_with_the_journal,
     first_segment,
 )
 from harness.suites.disks.ledger import Ledger
@@ -66,7 +66,7 @@ def return_by_themselves(context: Context) -> None:
     for node, calls in (cluster.node(1), SYNCS), (cluster.node(2), WRITES):
         place = _create(cluster, ledger, f"passing-{node.id}", records=3)
         others = [each for each in ALL if each != node.id]
-        with failing(context, node, calls, first_segment(node, place)):
+        with failing_with_the_journal(context, node, calls, first_segment(node, place)):
             with Client(cluster.node(1).port) as client:
                 error_code(partial(ledger.write, client, place))
             _wait_for(cluster, place, partial(_is_in_sync_on, others), f"do without {node.name}")
@@ -83,7 +83,7 @@ def _fail_the_leader(context: Context, cluster: Cluster, ledger: Ledger, calls: 
     place = _create(cluster, ledger, f"failed-{calls.partition(',')[0]}", records=1)
     with (
         Client(leader.port) as client,
-        failing(context, leader, calls, first_segment(leader, place)),
+        failing_with_the_journal(context, leader, calls, first_segment(leader, place)),
     ):
         code = error_code(partial(ledger.write, client, place))
     expect(code in RETRIABLE, f"a write got error code {code} while the leader's {calls} failed")
