@@ -93,9 +93,11 @@ settings! {
         /// `auto.leader.rebalance.enable` is `true`. Kafka's default is 300.
         balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "5";
         /// How long a follower may go without catching up with its leader before it is removed from the
-        /// in-sync replicas (ISR).
+        /// in-sync replicas (ISR). Unless this is set, a follower that holds up a write for 2 s without any
+        /// progress is removed too.
         replica_lag_time: Duration = "replica.lag.time.max.ms", int(1), "30000";
-        /// How long a follower's fetch waits at the leader when there are no new records.
+        /// How long a follower's fetch waits at the leader when there are no new records. It is also the
+        /// longest that a follower goes without hearing of a new high watermark.
         replica_fetch_wait: Duration = "replica.fetch.wait.max.ms", int(1), "500";
         /// The longest that a follower waits before it fetches a partition again after an error. The wait
         /// starts at 10 ms and doubles with each error in a row.
@@ -244,7 +246,8 @@ settings! {
         producer_expiration_ms: i64 = "producer.id.expiration.ms", int(1), "86400000";
         /// How often the state of expired producers is removed.
         producer_expiration_interval: Duration = "producer.id.expiration.check.interval.ms", int(1), "600000";
-        /// How many bytes are written to the metadata log before they are replaced by a snapshot.
+        /// How many bytes are written to the metadata log before they are replaced by a snapshot. Records
+        /// count with their size before compression.
         metadata_snapshot_bytes: u64 = "metadata.log.max.record.bytes.between.snapshots", Long(1), "20971520";
 
         /// How long the first rebalance of an empty classic group waits for more members to join. The default

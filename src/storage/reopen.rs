@@ -43,7 +43,8 @@ impl Log {
 }
 
 /// Like [`Log::prepare_to_reopen`], for a log whose [`Log::open`] has failed. `had_records` is what
-/// [`may_hold_records`] said then. Nothing is cut, because nobody knows how far the log had been synced.
+/// [`may_hold_records`] said then. Nobody knows how far the log had been synced, so nothing is cut but what
+/// the journal will write again. A replay that has failed can leave such bytes unreadable.
 pub fn prepare_to_open_again(store: &Arc<LogStore>, path: PathBuf, had_records: bool) -> LogResult<()> {
     let dir = PartitionDir::new(store, path);
     check_disk_and_files(&dir, had_records)?;
@@ -76,7 +77,7 @@ fn check_disk_and_files(dir: &PartitionDir, had_records: bool) -> LogResult<()> 
 }
 
 /// Writes everything from `start` on again, and syncs it. A block that cannot be read ends the segment if
-/// `may_cut`, and is an error otherwise. The disk must be known to work, or a read error says nothing.
+/// `may_cut` or if the journal has the rest, and is an error otherwise. The disk must be known to work, or a read error says nothing.
 fn rewrite_from(dir: &PartitionDir, start: LogPosition, may_cut: bool) -> LogResult<()> {
     let disk = dir.disk();
     for base in dir.list()?.offsets(LOG).into_iter().filter(|base| *base >= start.segment_base_offset) {
@@ -85,7 +86,9 @@ fn rewrite_from(dir: &PartitionDir, start: LogPosition, may_cut: bool) -> LogRes
         let size = disk.size(&path)?;
         let first = if base == start.segment_base_offset { start.position.min(size) } else { 0 };
         let end = rewrite(&*file, first..size).at(&path)?;
-        if end < size && !may_cut {
+        let is_in_journal =
+            || dir.store.journal.get().map_or(Ok(false), |it| it.will_replay(dir, base, end..size));
+        if end < size && !may_cut && !is_in_journal()? {
             return Err(LogError::damaged(path, format!("it cannot be read at byte {end}")));
         } else if end < size {
             let lost = size - end;

@@ -6,6 +6,7 @@
 
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -74,15 +75,38 @@ impl Journal {
 
     /// Replays the entries of `dir` if its own files may lack any. The directory's log must not be open.
     pub fn replay(&self, dir: &PartitionDir) -> LogResult<()> {
-        let Some(last_entry) = self.ledger.lock().last_needed_entry(dir.name()) else { return Ok(()) };
+        let replayed = self.with_scan_if_needed(dir, |scan| scan.replay(dir))?;
+        replayed.inspect(|()| self.ledger.lock().release(dir.name()));
+        Ok(())
+    }
+
+    /// Whether a replay is due for `dir`, and has all of `bytes` of the segment at `base_offset`.
+    pub fn will_replay(&self, dir: &PartitionDir, base_offset: Offset, bytes: Range<u64>) -> LogResult<bool> {
+        let mut covered_to = bytes.start;
+        self.with_scan_if_needed(dir, |scan| {
+            scan.read(scan.entries_of(dir.name()), |place, batches| {
+                if place.segment_base_offset == base_offset && place.position <= covered_to {
+                    covered_to = covered_to.max(place.position + batches.len() as u64);
+                }
+                Ok(())
+            })
+        })?;
+        Ok(covered_to >= bytes.end)
+    }
+
+    /// Calls `work` with a scan that has every entry of `dir`, unless the directory's log needs none.
+    fn with_scan_if_needed<T>(
+        &self,
+        dir: &PartitionDir,
+        work: impl FnOnce(&JournalScan) -> LogResult<T>,
+    ) -> LogResult<Option<T>> {
+        let Some(last_entry) = self.ledger.lock().last_needed_entry(dir.name()) else { return Ok(None) };
         let mut last_scan = self.retiring.lock();
         let scanned = match last_scan.take().filter(|scanned| scanned.entry_count >= last_entry) {
             Some(scanned) => scanned,
             None => self.scan_synced_frames()?,
         };
-        last_scan.insert(scanned).scan.replay(dir)?;
-        self.ledger.lock().release(dir.name());
-        Ok(())
+        work(&last_scan.insert(scanned).scan).map(Some)
     }
 
     /// The caller must hold `retiring`, so that no file is used again meanwhile.
@@ -131,8 +155,7 @@ impl JournalScan {
 
     fn write<'a>(&self, dir: &'a PartitionDir) -> LogResult<ReplayTarget<'a>> {
         let mut target = ReplayTarget::new(dir)?;
-        let entries = self.by_dir.get(dir.name()).map_or(&[][..], Vec::as_slice);
-        self.read(entries, |place, batches| target.write(place, batches))?;
+        self.read(self.entries_of(dir.name()), |place, batches| target.write(place, batches))?;
         Ok(target)
     }
 }

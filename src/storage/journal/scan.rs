@@ -107,6 +107,10 @@ impl JournalScan {
         Ok(synced_bytes)
     }
 
+    pub(super) fn entries_of(&self, dir: &str) -> &[(u32, Range<u32>)] {
+        self.by_dir.get(dir).map_or(&[], Vec::as_slice)
+    }
+
     /// Calls `visit` with each of these entries, in order.
     pub(super) fn read(
         &self,

@@ -160,6 +160,11 @@ fn a_log_that_is_reopened_gets_back_what_only_the_journal_had() {
     node.disk.create(Path::new("/topic-0/00000000000000000000.log")).unwrap();
     assert!(!node.store.retire_journal_files(node.logs.iter()));
 
+    let size = node.logs[0].size_bytes();
+    let will_replay =
+        |bytes| node.store.journal.get().unwrap().will_replay(&node.logs[0].dir, Offset(0), bytes).unwrap();
+    assert_eq!([0..size, 100..size, 100..size + 1].map(will_replay), [true, true, false]);
+
     node.logs[0].prepare_to_reopen().unwrap();
     node.logs[0] = node.open(0, 1).unwrap();
     assert_eq!(node.values(0).len(), 4);
