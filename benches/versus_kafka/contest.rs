@@ -79,6 +79,10 @@ impl Contest<'_> {
 
     /// In each round, runs `work` on each broker and then `floor`, the bare system calls. Each returns one
     /// value for each of `rows`.
+    ///
+    /// A virtual machine may give free memory back to its host within seconds, and the next access to it then costs
+    /// several times as much as a write to the page cache. Work that fills the page cache should therefore run twice,
+    /// and count only the second time, when it finds the memory that the first has freed.
     pub fn measure<const N: usize>(
         &self,
         rows: [Row; N],

@@ -21,6 +21,9 @@ use crate::support::topic::Topic;
 const BULK_BYTES: usize = 1 << 30;
 /// The number of consumers. Each reads the whole topic.
 const CONSUMERS: usize = 4;
+/// The consumers of each pass over an evicted topic. The first pass is not counted. In a virtual machine, it pays for
+/// the first access to memory that the host has taken back, whether the broker or the consumer makes that access.
+const MISS_PASSES: [usize; 3] = [1, CONSUMERS, 1];
 /// A fetch that reads more than this from the disk does not count as one from the page cache.
 const MAX_MISSED_BYTES: f64 = 1e6;
 const MAX_CACHED_ATTEMPTS: usize = 3;
@@ -197,18 +200,21 @@ fn bulk_shape(contest: &Contest<'_>, kibibytes: usize, partitions: i32) -> Vec<f
     });
     let peaks = RefCell::new(Vec::new());
     let on_broker = |broker: &Cluster| {
+        // See `Contest::measure` for why a turn that fills the page cache is rehearsed.
+        work.produce(broker, |work| cpu_seconds(broker, work)).0.delete(broker);
         broker.take_peak_megabytes();
         let (topic, [producing, fetching]) = without_miss(
             broker.name(),
             || produce_and_fetch(broker),
             |(topic, _): (Topic, [f64; 2])| topic.delete(broker),
         );
-        let [shared, alone] = [CONSUMERS, 1].map(|consumers| fetch_after_miss(broker, &topic, consumers));
+        let [_, shared, alone] = MISS_PASSES.map(|consumers| fetch_after_miss(broker, &topic, consumers));
         topic.delete(broker);
         peaks.borrow_mut().push(broker.take_peak_megabytes());
         [producing, fetching, shared, alone]
     };
     contest.measure(rows, on_broker, || {
+        drop(work.floor());
         let ((floor, seconds), kernel_seconds) = with_kernel_seconds(|| work.floor());
         let fetch_cached = || {
             let before = bytes_read_by_this_thread();
@@ -216,7 +222,7 @@ fn bulk_shape(contest: &Contest<'_>, kibibytes: usize, partitions: i32) -> Vec<f
             (seconds / CONSUMERS as f64, bytes_read_by_this_thread() - before)
         };
         let fetching = without_miss("the baseline", fetch_cached, |_| {});
-        let [shared, alone] = [CONSUMERS, 1].map(|consumers| {
+        let [_, shared, alone] = MISS_PASSES.map(|consumers| {
             floor.evict();
             let (seconds, kernel_seconds) = with_kernel_seconds(|| floor.fetch(consumers, Sending::SendFile));
             (seconds + kernel_seconds) / consumers as f64

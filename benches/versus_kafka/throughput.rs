@@ -80,7 +80,15 @@ pub fn replicated(contest: &Contest<'_>) {
         rate
     };
     let top_rate = Row::rate("Three nodes, idempotent, throughput", "MB/s", 2.5);
-    contest.warm_up_and_measure([top_rate.clone()], |cluster| [throughput(cluster)], || None);
+    if contest.wants(std::slice::from_ref(&top_rate)) {
+        contest.warm_up(|cluster| _ = throughput(cluster));
+        // See `Contest::measure` for why a turn that fills the page cache is rehearsed.
+        let after_rehearsal = |cluster: &Cluster| {
+            throughput(cluster);
+            [throughput(cluster)]
+        };
+        contest.measure([top_rate.clone()], after_rehearsal, || None);
+    }
 
     let first = contest.brokers[0];
     let rate = contest.arguments.latency_rate.unwrap_or_else(|| {
