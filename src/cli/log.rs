@@ -268,6 +268,7 @@ fn dump(path: &Path, prints_records: bool, output: &mut CommandOutput) -> CliRes
             match walk.next_batch().map_err(unreadable)? {
                 Some(batch) if prints_records => print_records(&batch, output)?,
                 Some(batch) => print(&describe_batch(&batch, position), output)?,
+                None if walk.is_at_padding().map_err(unreadable)? => break,
                 None => {
                     walk.skip_damage(Offset(0)..Offset(i64::MAX)).map_err(unreadable)?;
                     output.flush()?;

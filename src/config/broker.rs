@@ -93,8 +93,8 @@ settings! {
         /// `auto.leader.rebalance.enable` is `true`. Kafka's default is 300.
         balance_interval_seconds: u64 = "leader.imbalance.check.interval.seconds", int(1), "5";
         /// How long a follower may go without catching up with its leader before it is removed from the
-        /// in-sync replicas (ISR). Unless this is set, a follower that holds up a write for 2 s without any
-        /// progress is removed too.
+        /// in-sync replicas (ISR). From cluster level 2 on, unless this is set, a follower that holds up a
+        /// write for 2 s without any progress is removed too.
         replica_lag_time: Duration = "replica.lag.time.max.ms", int(1), "30000";
         /// How long a follower's fetch waits at the leader when there are no new records. It is also the
         /// longest that a follower goes without hearing of a new high watermark.
@@ -110,7 +110,7 @@ settings! {
         replica_fetch_response_max_bytes: i32 = "replica.fetch.response.max.bytes", int(0), "10485760";
         /// Set this to `org.apache.kafka.common.replica.RackAwareReplicaSelector` on every broker, and a
         /// consumer reads from a replica whose `broker.rack` is its `client.rack`. If it is unset, or is
-        /// `org.apache.kafka.common.replica.LeaderSelector`, consumers read from the leader.
+        /// `org.apache.kafka.common.replica.LeaderSelector`, a leader sends no consumer to a follower.
         replica_selector: Option<String> = "replica.selector.class", Text, "";
 
         /// Whether a topic is created automatically when a client requests its metadata and it does not

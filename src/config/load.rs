@@ -184,6 +184,7 @@ impl ConfigInput {
                     .into(),
             );
         }
+        config.warnings.extend(config.broker.replica_selector_warning());
         config.warnings.iter_mut().for_each(|warning| *warning = references.hide_in(warning));
         Ok(Config { references, ..config })
     }

@@ -66,7 +66,6 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         | "security.providers"
         | "ssl.engine.factory.class"
         | "ssl.provider" => Err("Java classes cannot be run"),
-        "replica.selector.class" => super::replica_selector::check_class(value),
         "delegation.token.secret.key" => Err("there are no delegation tokens"),
         // `security.protocol` is a client setting. An operator who puts it here believes that it secures the
         // broker.

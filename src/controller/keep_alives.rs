@@ -50,8 +50,8 @@ impl ControllerRpc for KeepAlive {
         let has_epoch = image.brokers.get(&self.node).is_some_and(|it| it.epoch == self.broker_epoch);
         // A broker with a stale epoch learns of that from its heartbeat. The broker in this process is not
         // watched, because it sends no keep-alives while this controller is active.
-        let is_own = caller.sender.is_some_and(|sender| sender.node == self.node);
-        if has_epoch && is_own && caller.is_registered(&image) && caller.connection.is_some() {
+        let is_from_named_broker = caller.sender.is_some_and(|sender| sender.node == self.node);
+        if has_epoch && is_from_named_broker && caller.is_registered(&image) && caller.connection.is_some() {
             let timeout = controller.keep_alive_timeout(Duration::from_millis(self.timeout_ms));
             controller.sessions.keep_alives.on_keep_alive(&self, timeout);
         }

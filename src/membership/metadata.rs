@@ -27,7 +27,7 @@ impl LifecycleManager {
         let mut image = Arc::<MetadataImage>::default();
         let mut is_publishing = !self.config.cluster.is_broker;
         // The replica manager's trouble count when the last report was built.
-        let mut reported_at = None;
+        let mut reported_fault_count = None;
         loop {
             let request =
                 FetchMetadata { node, after_index: image.index, max_wait_ms: wait.as_millis() as u64 };
@@ -41,13 +41,13 @@ impl LifecycleManager {
                 }
             }
             // Building a report looks at every replica. So while all is well, it is done only if the replica
-            // manager has counted trouble. A failed log is noticed within one heartbeat interval.
-            let trouble_count = Some(self.replica_manager.trouble_count());
+            // manager has counted a fault. A failed log is noticed within one heartbeat interval.
+            let fault_count = Some(self.replica_manager.fault_count());
             let view = self.metadata_cache.view();
             let was_healthy = self.report.borrow().as_ref().is_some_and(|it| *it == ReplicaReport::default());
-            let is_due = trouble_count != reported_at || !was_healthy || !view.is_unfenced();
+            let is_due = fault_count != reported_fault_count || !was_healthy || !view.is_unfenced();
             if view.broker_epoch.is_some() && is_due {
-                reported_at = trouble_count;
+                reported_fault_count = fault_count;
                 let is_long = view.image.user_partitions > MAX_INLINE_PARTITIONS;
                 let report = Some(off_workers_if(is_long, || build_replica_report(&view)));
                 // A fenced broker sends even an unchanged report, because the heartbeat that follows asks for

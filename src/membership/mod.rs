@@ -140,6 +140,10 @@ impl LifecycleManager {
         }
     }
 
+    pub fn is_disk_hung(&self) -> bool {
+        self.is_disk_hung.load(std::sync::atomic::Ordering::Relaxed)
+    }
+
     pub fn registration_step(&self) -> RegistrationStep {
         *self.registration_step.lock()
     }

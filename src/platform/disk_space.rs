@@ -7,7 +7,6 @@
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::ops::Range;
-use std::os::fd::BorrowedFd;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicI64, AtomicU64, Ordering::Relaxed};
@@ -15,7 +14,7 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 
-use super::{Disk, DiskActivity, DiskError, DiskFile, DiskResult, FileSystem, OsDisk, Wait, sys};
+use super::{Disk, DiskActivity, DiskFile, OsDisk, sys};
 
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
@@ -103,6 +102,11 @@ impl DiskSpace {
         self.is_full.load(Relaxed)
     }
 
+    /// Whether at least `bytes` are free above the reserve, going by the last measurement.
+    pub fn had_headroom(&self, bytes: u64) -> bool {
+        self.headroom.load(Relaxed) >= bytes as i64
+    }
+
     /// The size of the file system, unless it does not report one.
     pub fn total_bytes(&self) -> Option<u64> {
         sys::disk_space(&self.root).ok().map(|(total, _)| total).filter(|total| *total > 0)
@@ -165,7 +169,7 @@ impl DiskSpace {
 
     /// Runs `change`, and repeats it after each out-of-space error for as long as ballast can be released.
     /// Never pass a sync: a failed sync must not be retried.
-    fn retry_with_ballast<T, E>(
+    pub(super) fn retry_with_ballast<T, E>(
         &self,
         cause: fn(&E) -> &io::Error,
         change: impl Fn() -> Result<T, E>,
@@ -191,118 +195,8 @@ impl DiskSpace {
         };
         let _: io::Result<()> = super::blocking(write_and_sync).await;
     }
-
-    /// Returns the real file system, wrapped so that a change which runs out of space draws on the ballast.
-    pub fn disk(self: &Arc<Self>) -> Arc<dyn Disk> {
-        Arc::new(WithBallast { space: self.clone(), inner: OsDisk })
-    }
 }
 
 pub fn is_out_of_space(error: &io::Error) -> bool {
     matches!(error.kind(), ErrorKind::StorageFull | ErrorKind::QuotaExceeded)
-}
-
-/// Wraps the disk, or one of its files, to release ballast and retry when a change runs out of space.
-#[derive(Debug)]
-struct WithBallast<T> {
-    space: Arc<DiskSpace>,
-    inner: T,
-}
-
-impl WithBallast<OsDisk> {
-    fn retry_with_ballast<T>(&self, change: impl Fn() -> DiskResult<T>) -> DiskResult<T> {
-        self.space.retry_with_ballast(|error: &DiskError| &error.source, change)
-    }
-}
-
-impl Disk for WithBallast<OsDisk> {
-    fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(WithBallast { space: self.space.clone(), inner: self.inner.open(path)? }))
-    }
-
-    fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(WithBallast {
-            space: self.space.clone(),
-            inner: self.retry_with_ballast(|| self.inner.create(path))?,
-        }))
-    }
-
-    fn create_private(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(WithBallast {
-            space: self.space.clone(),
-            inner: self.retry_with_ballast(|| self.inner.create_private(path))?,
-        }))
-    }
-
-    fn list(&self, dir: &Path) -> DiskResult<Vec<String>> {
-        self.inner.list(dir)
-    }
-
-    fn size(&self, path: &Path) -> DiskResult<u64> {
-        self.inner.size(path)
-    }
-
-    fn modified_ms(&self, path: &Path) -> DiskResult<i64> {
-        self.inner.modified_ms(path)
-    }
-
-    fn rename(&self, from: &Path, to: &Path) -> DiskResult<()> {
-        self.retry_with_ballast(|| self.inner.rename(from, to))
-    }
-
-    fn remove(&self, path: &Path) -> DiskResult<()> {
-        self.retry_with_ballast(|| self.inner.remove(path))
-    }
-
-    fn create_dir(&self, dir: &Path) -> DiskResult<()> {
-        self.retry_with_ballast(|| self.inner.create_dir(dir))
-    }
-
-    fn remove_dir_all(&self, dir: &Path) -> DiskResult<()> {
-        self.retry_with_ballast(|| self.inner.remove_dir_all(dir))
-    }
-
-    fn sync_dir(&self, dir: &Path) -> DiskResult<()> {
-        let _running = self.space.activity.syncs.begin();
-        self.inner.sync_dir(dir)
-    }
-
-    fn file_system(&self, dir: &Path) -> Option<Arc<dyn FileSystem>> {
-        self.inner.file_system(dir)
-    }
-}
-
-impl DiskFile for WithBallast<Arc<dyn DiskFile>> {
-    fn read_at(&self, buffer: &mut [u8], position: u64, wait: Wait) -> io::Result<()> {
-        self.inner.read_at(buffer, position, wait)
-    }
-
-    fn write_at(&self, head: &[u8], tail: &[u8], position: u64) -> io::Result<()> {
-        self.space.retry_with_ballast(|error| error, || self.inner.write_at(head, tail, position))
-    }
-
-    fn truncate(&self, size: u64) -> io::Result<()> {
-        self.inner.truncate(size)
-    }
-
-    fn set_modified_ms(&self, time_ms: i64) -> io::Result<()> {
-        self.inner.set_modified_ms(time_ms)
-    }
-
-    fn sync(&self) -> io::Result<()> {
-        let _running = self.space.activity.syncs.begin();
-        self.inner.sync()
-    }
-
-    fn start_write_back(&self, range: Range<u64>) {
-        self.inner.start_write_back(range);
-    }
-
-    fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        self.inner.descriptor()
-    }
-
-    fn is_removed(&self) -> bool {
-        self.inner.is_removed()
-    }
 }

@@ -15,6 +15,7 @@ mod limit;
 mod log_level;
 mod meter;
 mod metrics_page;
+mod monitored_disk;
 mod os_disk;
 mod random;
 mod signal;

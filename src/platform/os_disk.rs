@@ -21,7 +21,7 @@ pub struct OsDisk;
 
 impl Disk for OsDisk {
     fn open(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
-        Ok(Arc::new(open(File::options().read(true).write(true), path)?))
+        open_for_writing(&mut File::options(), path)
     }
 
     fn create(&self, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
@@ -78,7 +78,13 @@ impl Disk for OsDisk {
 }
 
 fn create(path: &Path, mode: u32) -> DiskResult<Arc<dyn DiskFile>> {
-    Ok(Arc::new(open(File::options().read(true).write(true).create(true).truncate(true).mode(mode), path)?))
+    open_for_writing(File::options().create(true).truncate(true).mode(mode), path)
+}
+
+fn open_for_writing(options: &mut OpenOptions, path: &Path) -> DiskResult<Arc<dyn DiskFile>> {
+    let file = open(options.read(true).write(true), path)?;
+    sys::skip_access_times(&file);
+    Ok(Arc::new(file))
 }
 
 fn open(options: &OpenOptions, path: &Path) -> DiskResult<File> {

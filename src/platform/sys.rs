@@ -241,6 +241,12 @@ mod linux {
         }
     }
 
+    /// Keeps reads through this handle from updating the file's access time. Even under `relatime`, the first read
+    /// after each write would change the inode. Only the file's owner may ask for this, and others just pay that cost.
+    pub fn skip_access_times(file: &File) {
+        let _ = rustix::fs::fcntl_setfl(file, rustix::fs::OFlags::NOATIME);
+    }
+
     /// Asks the kernel to evict the file's clean pages from the page cache.
     pub fn drop_cache(file: &File) {
         let _ = rustix::fs::fadvise(file, 0, None, rustix::fs::Advice::DontNeed);
@@ -291,6 +297,8 @@ mod portable {
     pub fn link_count(file: &File) -> io::Result<u64> {
         Ok(std::os::unix::fs::MetadataExt::nlink(&file.metadata()?))
     }
+
+    pub fn skip_access_times(_file: &File) {}
 
     pub fn drop_cache(_file: &File) {}
 

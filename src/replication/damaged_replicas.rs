@@ -85,8 +85,8 @@ pub(super) async fn examine_suspects(manager: &Arc<ReplicaManager>) {
     }
 }
 
-/// The scrub: reads and checks every stored batch at a limited rate, again and again, until it is dropped. No
-/// fetch reads a follower's log, so damage there could otherwise go unnoticed until a failover.
+/// The scrub: reads and checks every stored batch at a limited rate, again and again, until it is dropped. Few
+/// fetches read a follower's log, so damage there could otherwise go unnoticed until a failover.
 pub(super) async fn scrub(manager: &ReplicaManager) {
     let config = &manager.config.broker;
     let pause = Duration::from_secs_f64(SCRUB_STEP_BYTES as f64 / config.scrub_bytes_per_second as f64);

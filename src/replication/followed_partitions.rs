@@ -1,7 +1,7 @@
 //! Keeps track of where each of a fetcher's partitions stands. It does no I/O, and is given the time.
 //!
 //! A partition goes round in *turns*. It is due, its position is sent, the response comes, and it may then be
-//! away for a while, to wait for the disk or after an error. Each turn has a ticket. Whatever names an
+//! busy for a while, to wait for the disk or after an error. Each turn has a ticket. Whatever names an
 //! earlier ticket is ignored, such as a response to a position from before a change of the leader epoch.
 //!
 //! Only [`FollowedPartitions::start_again`] visits all partitions.
@@ -58,7 +58,8 @@ enum Stage {
     Due,
     /// The position with this fetch offset awaits its response.
     Sent(Offset),
-    Away,
+    /// The partition waits for the disk or backs off, or its response is being processed.
+    Busy,
 }
 
 /// The pause after `failures` errors in a row.
@@ -102,7 +103,7 @@ impl FollowedPartitions {
         self.due = VecDeque::new();
         self.forgotten = VecDeque::new();
         for (key, followed) in &mut self.partitions {
-            if followed.stage != Stage::Away {
+            if followed.stage != Stage::Busy {
                 self.last_ticket += 1;
                 followed.ticket = self.last_ticket;
                 followed.stage = Stage::Due;
@@ -125,12 +126,12 @@ impl FollowedPartitions {
         self.partitions.get_mut(&turn.partition).filter(|followed| followed.ticket == turn.ticket)
     }
 
-    /// Takes the next partition that is due. It is away until the caller marks it as sent or ends its turn.
+    /// Takes the next partition that is due. It is busy until the caller marks it as sent or ends its turn.
     pub fn take_due(&mut self) -> Option<(Turn, Arc<Partition>, LeaderEpoch)> {
         while let Some(turn) = self.due.pop_front() {
             if let Some(followed) = self.current(turn) {
                 debug_assert_eq!(followed.stage, Stage::Due, "{} is due twice", followed.partition.name);
-                followed.stage = Stage::Away;
+                followed.stage = Stage::Busy;
                 return Some((turn, followed.partition.clone(), followed.leader_epoch));
             }
         }
@@ -154,12 +155,12 @@ impl FollowedPartitions {
         }
     }
 
-    /// Takes the partition that a response is for, unless the response is outdated. The partition is away
+    /// Takes the partition that a response is for, unless the response is outdated. The partition is busy
     /// until the caller ends its turn.
     pub fn take_sent(&mut self, turn: Turn) -> Option<(Arc<Partition>, SentPosition)> {
         let followed = self.current(turn)?;
         let Stage::Sent(fetch_offset) = followed.stage else { return None };
-        followed.stage = Stage::Away;
+        followed.stage = Stage::Busy;
         Some((followed.partition.clone(), SentPosition { leader_epoch: followed.leader_epoch, fetch_offset }))
     }
 
@@ -180,14 +181,14 @@ impl FollowedPartitions {
         failures
     }
 
-    /// Keeps a partition away until `until`.
+    /// Keeps a partition busy until `until`.
     pub fn pause(&mut self, turn: Turn, until: Instant) {
         self.paused.insert((until, turn));
     }
 
     /// Pauses a partition that cannot take records, and has the leader forget it. The requests of the session
     /// then no longer pass for fetches of this partition.
-    pub fn withhold(&mut self, turn: Turn, until: Instant) {
+    pub fn pause_and_forget(&mut self, turn: Turn, until: Instant) {
         if self.current(turn).is_some_and(|followed| std::mem::take(&mut followed.is_known_to_leader)) {
             self.forgotten.push_back(turn.partition);
         }
@@ -210,7 +211,7 @@ impl FollowedPartitions {
         self.last_ticket += 1;
         let ticket = self.last_ticket;
         if let Some(followed) = self.current(ended) {
-            debug_assert_eq!(followed.stage, Stage::Away, "{} ends a turn twice", followed.partition.name);
+            debug_assert_eq!(followed.stage, Stage::Busy, "{} ends a turn twice", followed.partition.name);
             followed.ticket = ticket;
             followed.stage = Stage::Due;
             self.due.push_back(Turn { ticket, ..ended });

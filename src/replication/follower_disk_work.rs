@@ -16,7 +16,7 @@ use super::follower::SentPosition;
 use crate::platform::{join_task, spawn};
 use crate::types::Offset;
 
-/// How many responses of one fetcher are processed at once. A truncation takes several syncs, and the disk
+/// How many responses of one kind a fetcher processes at once. A truncation takes several syncs, and the disk
 /// gets through those of many partitions sooner in parallel.
 const PARALLEL_PARTITIONS: usize = 32;
 /// A fetcher does not poll while this many bytes of records wait for the disk.
@@ -35,14 +35,22 @@ pub(super) struct FinishedWork {
 /// The partitions of one fetcher that wait for the disk.
 pub(super) struct DiskWork {
     running: FuturesUnordered<BoxFuture<'static, FinishedWork>>,
-    permits: Arc<Semaphore>,
+    /// Responses with records have permits of their own, because a commit may wait for them. Hundreds of truncations
+    /// or new log start offsets would otherwise hold them up.
+    append_permits: Arc<Semaphore>,
+    other_permits: Arc<Semaphore>,
     held_bytes: usize,
 }
 
 impl DiskWork {
     pub fn new() -> Self {
-        let permits = Arc::new(Semaphore::new(PARALLEL_PARTITIONS));
-        Self { running: FuturesUnordered::new(), permits, held_bytes: 0 }
+        let permits = || Arc::new(Semaphore::new(PARALLEL_PARTITIONS));
+        Self {
+            running: FuturesUnordered::new(),
+            append_permits: permits(),
+            other_permits: permits(),
+            held_bytes: 0,
+        }
     }
 
     pub fn count(&self) -> usize {
@@ -68,7 +76,7 @@ impl DiskWork {
             // The records share the memory of the whole response, and would keep all of it.
             response.records = Bytes::copy_from_slice(&response.records);
         }
-        let permits = self.permits.clone();
+        let permits = if held_bytes > 0 { &self.append_permits } else { &self.other_permits }.clone();
         // A task of its own outlives the fetcher, so no append or truncation is ever abandoned halfway.
         let task = spawn(async move {
             let _permit = permits.acquire().await;

@@ -22,8 +22,8 @@ use crate::types::{LeaderEpoch, NodeId, Offset};
 /// The terms on which one consumer's fetch may be served by a follower, or be sent on to one.
 #[derive(Debug, Clone)]
 pub struct FollowerReads {
-    /// Whether this broker has heard from the controller within a broker session. If not, the ISRs that it
-    /// knows may be out of date, and it neither serves as a follower nor names one.
+    /// Whether this broker has heard from the controller within a broker session, and its disk responds. If
+    /// not, the ISRs that it knows may be out of date, and it neither serves as a follower nor names one.
     pub has_current_metadata: bool,
     /// `None` unless the consumer has a rack and `replica.selector.class` asks to read from followers.
     pub client: Option<Arc<ClientLocation>>,
@@ -50,6 +50,11 @@ impl<'a> FollowerReadCheck<'a> {
     ) -> Self {
         let max_silence = fetch_wait + Duration::from_secs(2);
         Self { terms, view, leader_links, max_silence, leaders_in_touch: OnceCell::new() }
+    }
+
+    /// Whether a leader may have sent the consumer here because of its rack.
+    pub fn has_rack(&self) -> bool {
+        self.terms.client.is_some()
     }
 
     /// Checks that this broker, which does not lead `partition`, may serve it.

@@ -198,7 +198,7 @@ impl SessionLink {
     ///
     /// A follower outside the ISR is always listed. The position that it then sends is its next chance to
     /// join, whatever has kept it out.
-    pub fn review(&mut self, offsets: LogOffsets, is_in_isr: bool) -> bool {
+    pub fn note_leader_offsets(&mut self, offsets: LogOffsets, is_in_isr: bool) -> bool {
         let Some(position) = self.parked else { return false };
         let lacks_high_watermark = position.high_watermark < offsets.high_watermark;
         let is_due = position.fetch_offset < offsets.log_end_offset

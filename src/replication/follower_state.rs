@@ -131,11 +131,16 @@ impl FollowerState {
 
     /// Takes note of the leader's offsets, which may start the follower's wait or make its position due.
     /// `is_in_isr` refers to the maximal ISR.
-    pub fn review(&mut self, offsets: LogOffsets, is_in_isr: bool, now: impl FnOnce() -> Instant) {
+    pub fn note_leader_offsets(
+        &mut self,
+        offsets: LogOffsets,
+        is_in_isr: bool,
+        now: impl FnOnce() -> Instant,
+    ) {
         let follower_offset = self.progress().map_or(offsets.high_watermark, |it| it.log_end_offset);
         let lag = offsets.log_end_offset - follower_offset;
         self.waiting_since = (lag > 0).then(|| self.waiting_since.unwrap_or_else(now));
-        if self.link.as_mut().is_some_and(|link| link.review(offsets, is_in_isr)) {
+        if self.link.as_mut().is_some_and(|link| link.note_leader_offsets(offsets, is_in_isr)) {
             self.unpark(if is_in_isr { Priority::InSync } else { Priority::CatchingUp(lag) });
         }
     }

@@ -53,7 +53,7 @@ impl PartitionContext {
         for (partition, outcome) in partitions.iter().zip(outcomes).rev() {
             match outcome {
                 JournalOutcome::Synced | JournalOutcome::Postponed => partition.finish_sync(Ok(())),
-                JournalOutcome::Refused => partition.sync_in_place(),
+                JournalOutcome::NeedsSyncInPlace => partition.sync_in_place(),
             }
         }
         true

@@ -34,7 +34,7 @@ message! {
 
 /// How long a follower may hold up a commit without any progress.
 #[derive(Debug, Clone, Copy)]
-pub(super) struct Patience {
+pub(super) struct StallTimeout {
     /// The time before this does not count.
     pub counted_from: Instant,
     pub timeout: Duration,
@@ -190,12 +190,16 @@ impl Leadership {
 
     /// Tells each follower's state the leader's offsets. Call this after any change to them or to the ISR,
     /// and after a fetch. Returns whether the partition must now be added to the watch for stalled followers.
-    pub fn review_followers(&mut self, offsets: LogOffsets, now: impl Fn() -> Instant + Copy) -> bool {
+    pub fn note_offsets_for_followers(
+        &mut self,
+        offsets: LogOffsets,
+        now: impl Fn() -> Instant + Copy,
+    ) -> bool {
         for follower in &mut self.followers {
             let mut joining = self.pending_isr_change.iter().flat_map(|change| &change.joining);
             let is_in_maximal_isr =
                 self.state.isr.contains(&follower.node) || joining.any(|(node, _)| *node == follower.node);
-            follower.review(offsets, is_in_maximal_isr, now);
+            follower.note_leader_offsets(offsets, is_in_maximal_isr, now);
         }
         let must_be_added = !self.is_watched && self.waits_for_isr_follower();
         self.is_watched |= must_be_added;
@@ -248,29 +252,18 @@ impl Leadership {
     }
 
     /// Proposes to shrink the ISR by each follower that has lacked records, without any progress, for longer
-    /// than `patience` allows it. Returns those followers. Nothing is proposed unless `min.insync.replicas`
-    /// members are well within their time.
+    /// than `stall_timeout` allows it. Returns those followers. Nothing is proposed unless `min.insync.replicas`
+    /// members are well within their time. If that is the leader alone, it must have synced a record that waits.
     pub fn maybe_remove_stalled_followers(
         &mut self,
         offsets: LogOffsets,
-        patience: impl Fn(NodeId) -> Patience,
+        stall_timeout: impl Fn(NodeId) -> StallTimeout,
         now: Instant,
     ) -> Vec<NodeId> {
-        let mut stalled = Vec::new();
-        let mut keeping_up = self.state.isr.len();
-        for follower in self.isr_followers() {
-            let Some(waiting_since) = follower.waiting_since else { continue };
-            let Patience { counted_from, timeout } = patience(follower.node);
-            // Before its first fetch in a leader epoch, a follower may have thousands of logs to open.
-            let timeout = if follower.progress().is_some() { timeout } else { timeout * 3 };
-            let waited = now.saturating_duration_since(waiting_since.max(counted_from));
-            keeping_up -= usize::from(waited >= timeout / 2);
-            if waited >= timeout {
-                stalled.push(follower.node);
-            }
-        }
+        let (stalled, keeping_up) = self.find_stalled_followers(stall_timeout, now);
         if stalled.is_empty()
             || keeping_up < self.min_isr
+            || (keeping_up == 1 && offsets.synced_offset <= offsets.high_watermark)
             || !self.propose_isr_change(Vec::new(), stalled.clone(), offsets)
         {
             return Vec::new();
@@ -279,6 +272,33 @@ impl Leadership {
             follower.is_stalled |= stalled.contains(&follower.node);
         }
         stalled
+    }
+
+    /// Whether a removal of stalled followers may soon leave the leader as the only member of the ISR.
+    pub fn may_be_left_alone(&self, stall_timeout: impl Fn(NodeId) -> StallTimeout, now: Instant) -> bool {
+        self.min_isr == 1 && self.find_stalled_followers(stall_timeout, now).1 == 1
+    }
+
+    /// The followers whose time is up, and how many members of the ISR have used less than half of theirs.
+    fn find_stalled_followers(
+        &self,
+        stall_timeout: impl Fn(NodeId) -> StallTimeout,
+        now: Instant,
+    ) -> (Vec<NodeId>, usize) {
+        let mut stalled = Vec::new();
+        let mut keeping_up = self.state.isr.len();
+        for follower in self.isr_followers() {
+            let Some(waiting_since) = follower.waiting_since else { continue };
+            let StallTimeout { counted_from, timeout } = stall_timeout(follower.node);
+            // Before its first fetch in a leader epoch, a follower may have thousands of logs to open.
+            let timeout = if follower.progress().is_some() { timeout } else { timeout * 3 };
+            let waited = now.saturating_duration_since(waiting_since.max(counted_from));
+            keeping_up -= usize::from(waited >= timeout / 2);
+            if waited >= timeout {
+                stalled.push(follower.node);
+            }
+        }
+        (stalled, keeping_up)
     }
 
     /// Proposes to release the ELR and the last known ELR, if they have a member and the ISR can do without

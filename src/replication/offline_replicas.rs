@@ -40,21 +40,21 @@ pub(super) async fn reopen_offline_replicas(manager: &Arc<ReplicaManager>) {
     let backoff = manager.config.broker.reopen_backoff;
     let mut attempts = BTreeMap::new();
     // The trouble count at which a look last found no replica to bring back.
-    let mut healthy_at = None;
+    let mut healthy_at_fault_count = None;
     loop {
         tokio::time::sleep(backoff).await;
-        let trouble_count = manager.trouble_count();
-        if healthy_at == Some(trouble_count) {
+        let fault_count = manager.fault_count();
+        if healthy_at_fault_count == Some(fault_count) {
             continue;
         }
         let manager = manager.clone();
         let now = Instant::now();
-        (attempts, healthy_at) = blocking(move || {
+        (attempts, healthy_at_fault_count) = blocking(move || {
             let is_healthy = !manager.metadata_cache.view().replicas().any(|it| awaits_attempt(&it));
             if !is_healthy {
                 try_due_replicas(&manager, &mut attempts, backoff, now);
             }
-            (attempts, is_healthy.then_some(trouble_count))
+            (attempts, is_healthy.then_some(fault_count))
         })
         .await;
     }

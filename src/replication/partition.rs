@@ -18,7 +18,7 @@ use super::fetcher_assignment::AssignmentChange;
 use super::follower_session::{FollowerSession, SessionLink};
 use super::follower_state::{FollowerProgress, FollowerState};
 use super::fsync::SyncState;
-use super::leadership::{IsrChange, Leadership, Patience};
+use super::leadership::{IsrChange, Leadership, StallTimeout};
 use super::log_error_code;
 use super::partition_context::PartitionContext;
 use super::purgatory::{PendingCommit, Purgatory};
@@ -387,13 +387,13 @@ impl Partition {
         }
     }
 
-    /// Proposes to shrink the ISR by the followers that have not caught up for `max_lag` or, with `patience`,
+    /// Proposes to shrink the ISR by the followers that have not caught up for `max_lag` or, with `stall_timeout`,
     /// by those that have stalled. Returns the stalled ones. Returns `None` if the leader waits for no
     /// follower in the ISR, and the caller must then take the partition off its watch.
     pub(super) fn maybe_shrink_isr(
-        &self,
+        self: &Arc<Self>,
         max_lag: Duration,
-        patience: Option<impl Fn(NodeId) -> Patience>,
+        stall_timeout: Option<impl Fn(NodeId) -> StallTimeout>,
         now: Instant,
     ) -> Option<Vec<NodeId>> {
         let mut inner = self.inner.lock();
@@ -401,10 +401,16 @@ impl Partition {
         leadership.is_watched = leadership.waits_for_isr_follower();
         let offsets = self.log.offsets().ok().filter(|_| leadership.is_watched)?;
         let has_lagging = leadership.maybe_shrink_isr(offsets, max_lag, now);
-        let stalled =
-            patience.map(|patience| leadership.maybe_remove_stalled_followers(offsets, patience, now));
+        let must_sync = stall_timeout
+            .as_ref()
+            .is_some_and(|stall_timeout| leadership.may_be_left_alone(stall_timeout, now));
+        let stalled = stall_timeout
+            .map(|stall_timeout| leadership.maybe_remove_stalled_followers(offsets, stall_timeout, now));
         let stalled = stalled.unwrap_or_default();
         self.queue_alter_partition_if(has_lagging || !stalled.is_empty());
+        if must_sync {
+            self.request_sync(&mut inner, offsets.log_end_offset);
+        }
         Some(stalled)
     }
 
@@ -418,13 +424,13 @@ impl Partition {
 
     /// Fails with `NOT_LEADER_OR_FOLLOWER` if this leader may have been deposed without knowing it. The sign
     /// is that a follower in the ISR has not fetched for a second longer than `fetch_wait`, which is
-    /// `replica.fetch.wait.max.ms`.
+    /// `replica.fetch.wait.max.ms`, or for 1.5 s if that is less.
     ///
     /// Call this before telling a client that its offset or its sequence number is out of range. The client
     /// may have got that number from the new leader, and would reset its position or give up.
     pub fn check_still_leader(&self, fetch_wait: Duration) -> Result<(), ErrorCode> {
         // By default the controller fences a broker after two seconds, and the doubt must begin before that.
-        let max_silence = fetch_wait + Duration::from_secs(1);
+        let max_silence = fetch_wait.min(Duration::from_millis(500)) + Duration::from_secs(1);
         let now = Now::read().instant;
         let may_be_deposed = self
             .inner
@@ -498,7 +504,7 @@ impl Partition {
                 offsets.high_watermark = high_watermark;
                 inner.purgatory.wake_consumers();
             }
-            if leadership.review_followers(offsets, || Now::read().instant) {
+            if leadership.note_offsets_for_followers(offsets, || Now::read().instant) {
                 self.context.stall_watch.add(self.this.clone());
             }
             if !leadership.has_min_isr() {

@@ -311,6 +311,13 @@ impl PartitionReader {
             };
             let result = match read_partition(partition, request, limits, wait) {
                 Err(LogError::WouldBlock) if wait == Wait::Never => return None,
+                // A consumer that no leader has sent here takes this broker for the leader, and would reset its
+                // position. The real leader may have the offset.
+                Err(LogError::OutOfRange)
+                    if !is_leader && follower_reads.is_some_and(|it| !it.has_rack()) =>
+                {
+                    refuse(ErrorCode::NotLeaderOrFollower)
+                }
                 Err(LogError::OutOfRange) => self.out_of_range(partition, options),
                 Err(error) if !is_leader => refuse(log_error_code(&error)),
                 read => read.unwrap_or_else(|error| PartitionFetchResult::failed(log_error_code(&error))),

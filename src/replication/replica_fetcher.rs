@@ -6,7 +6,7 @@
 //! its position to the leader at once. [`session_wire`](super::session_wire) describes these requests.
 //!
 //! At cluster level 1 there is no session and no report. The leader then responds to every position of a
-//! poll, so each poll names all partitions that are not away.
+//! poll, so each poll names all partitions that are not busy.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -58,7 +58,7 @@ pub(super) struct ReplicaFetcher {
     /// No request is sent before this time.
     retry_at: Instant,
     /// When a partition last stepped out while a response was processed.
-    stepped_out_at: Instant,
+    disk_work_started_at: Instant,
     /// Whether all partitions that last stepped out were back within [`QUICK_SYNC`].
     is_disk_quick: bool,
     warned_at: Option<Instant>,
@@ -88,7 +88,7 @@ impl ReplicaFetcher {
             is_session_open: false,
             failures: 0,
             retry_at: Instant::now(),
-            stepped_out_at: Instant::now(),
+            disk_work_started_at: Instant::now(),
             is_disk_quick: false,
             warned_at: None,
         }
@@ -108,7 +108,7 @@ impl ReplicaFetcher {
                     for work in finished {
                         self.end_turn(work.turn, work.outcome);
                     }
-                    self.is_disk_quick = self.disk_work.count() == 0 && self.stepped_out_at.elapsed() < QUICK_SYNC;
+                    self.is_disk_quick = self.disk_work.count() == 0 && self.disk_work_started_at.elapsed() < QUICK_SYNC;
                 }
                 result = completion(&mut self.report) => match result {
                     Ok(_) => self.is_session_open = true,
@@ -186,7 +186,7 @@ impl ReplicaFetcher {
         // synced yet.
         let waits_for_disk =
             !self.client.route.uses_session || (self.id.syncs_before_fetch && self.is_disk_quick);
-        let awaited_until = self.stepped_out_at + DISK_WAIT;
+        let awaited_until = self.disk_work_started_at + DISK_WAIT;
         if waits_for_disk && self.disk_work.count() > 0 && now < awaited_until {
             return Err(awaited_until);
         }
@@ -219,7 +219,7 @@ impl ReplicaFetcher {
         // Without a session, a leader forgets each partition that a poll does not name.
         self.partitions.take_forgotten(usize::MAX);
         if !positions.is_empty() {
-            // The partitions that are away can be fetched again only when this poll has ended.
+            // The partitions that are busy can be fetched again only when this poll has ended.
             let pause = self.partitions.next_pause_end().map(|end| end.saturating_duration_since(now));
             let disk_wait = (self.disk_work.count() > 0).then_some(DISK_WAIT);
             let limits = limits_for(pause.into_iter().chain(disk_wait).fold(fetch_wait, Duration::min));
@@ -256,7 +256,7 @@ impl ReplicaFetcher {
             let Some((turn, partition, leader_epoch)) = self.partitions.take_due() else { break };
             // The internal topics may use the disk's reserve, so that offsets and transactions still commit.
             if is_disk_full && !is_internal_topic(&partition.name.topic) {
-                self.partitions.withhold(turn, retry_at);
+                self.partitions.pause_and_forget(turn, retry_at);
                 continue;
             }
             match partition.fetch_position(leader_epoch, turn.ticket, must_sync) {
@@ -265,7 +265,7 @@ impl ReplicaFetcher {
                     positions.push(position);
                 }
                 Ok(None) => self.disk_work.await_position(turn, partition, must_sync),
-                Err(_) => self.partitions.withhold(turn, retry_at),
+                Err(_) => self.partitions.pause_and_forget(turn, retry_at),
             }
         }
         positions
@@ -275,7 +275,7 @@ impl ReplicaFetcher {
     fn process_responses(&mut self, responses: Vec<(Turn, ReplicaPartitionResponse)>) {
         self.failures = 0;
         let now = Instant::now();
-        let away_before = self.disk_work.count();
+        let busy_before = self.disk_work.count();
         let is_disk_full = self.disk_gate.is_full();
         for (turn, response) in responses {
             if self.id.throttle_rate.is_some() {
@@ -283,8 +283,8 @@ impl ReplicaFetcher {
             }
             self.process_response(turn, response, is_disk_full, now);
         }
-        if self.disk_work.count() > away_before {
-            self.stepped_out_at = Instant::now();
+        if self.disk_work.count() > busy_before {
+            self.disk_work_started_at = Instant::now();
         }
     }
 
@@ -300,7 +300,7 @@ impl ReplicaFetcher {
         if bytes > 0 {
             // The position may have been sent long before the disk filled up.
             if is_disk_full && !is_internal_topic(&partition.name.topic) {
-                return self.partitions.withhold(turn, now + self.config.broker.replica_fetch_wait);
+                return self.partitions.pause_and_forget(turn, now + self.config.broker.replica_fetch_wait);
             }
             // These records are appended even if the gate refuses them. The call counts them against the free
             // space, so that the gate is closed for the next response.

@@ -46,7 +46,7 @@ pub struct ReplicaManager {
     /// more.
     apply_lock: Mutex<bool>,
     /// How many views have changed this broker's registration, or a replica that is offline or has no leader.
-    troubled_views: AtomicU64,
+    faulty_views: AtomicU64,
     /// Notified after each large change.
     pub(super) large_change_applied: Notify,
 }
@@ -72,7 +72,7 @@ impl ReplicaManager {
             incarnation_id,
             damaged_dirs: Mutex::default(),
             apply_lock: Mutex::new(false),
-            troubled_views: AtomicU64::new(0),
+            faulty_views: AtomicU64::new(0),
             large_change_applied: Notify::new(),
         })
     }
@@ -80,8 +80,8 @@ impl ReplicaManager {
     /// A number that rises whenever a replica here may have gone offline or lost its leader, and when this
     /// broker's registration changes. Read it before the view. A caller that then finds every replica healthy
     /// need not look again until the number has risen.
-    pub fn trouble_count(&self) -> u64 {
-        self.store.failure_count.load(Ordering::SeqCst) + self.troubled_views.load(Ordering::SeqCst)
+    pub fn fault_count(&self) -> u64 {
+        self.store.failure_count.load(Ordering::SeqCst) + self.faulty_views.load(Ordering::SeqCst)
     }
 
     /// Waits until a leader on this broker has a pending ISR change, and returns all such changes by topic id
@@ -208,7 +208,7 @@ impl ReplicaManager {
             // no view.
             let is_troubled = |it: LocalReplica<'_>| it.state.leader == NodeId::NONE || it.is_offline();
             if has_new_registration || updates.replicas().any(is_troubled) {
-                self.troubled_views.fetch_add(1, Ordering::SeqCst);
+                self.faulty_views.fetch_add(1, Ordering::SeqCst);
             }
         });
         if updates.partition_count() >= LARGE_CHANGE_PARTITIONS {

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::follower_session::{FollowerSession, Priority, SessionLink};
 use super::follower_state::FollowerProgress;
-use super::leadership::{Leadership, Patience};
+use super::leadership::{Leadership, StallTimeout};
 use super::session_wire::FetchPosition;
 use super::throttle::Throttle;
 use crate::metadata::PartitionState;
@@ -137,7 +137,7 @@ fn park(
 ) {
     leader.follower_mut(NodeId(2)).unwrap().set_link(Some(SessionLink::new(session.clone(), position)));
     leader.update_follower_fetch_state(progress(2, position.fetch_offset.0), offsets, now);
-    leader.review_followers(offsets, || now);
+    leader.note_offsets_for_followers(offsets, || now);
 }
 
 /// Empties the session's queue, and returns the tickets in it.
@@ -159,7 +159,7 @@ fn a_session_vouches_for_an_idle_follower_only_until_the_next_append() {
 
     let appended = log_offsets(5, 5, 6);
     assert!(!leader.maybe_shrink_isr(appended, MAX_LAG, an_hour_later));
-    leader.review_followers(appended, || an_hour_later);
+    leader.note_offsets_for_followers(appended, || an_hour_later);
     assert_eq!(queued_tickets(&session), [1]);
     assert!(!leader.maybe_shrink_isr(appended, MAX_LAG, an_hour_later + MAX_LAG));
     session.note_request(an_hour_later + 2 * MAX_LAG);
@@ -208,23 +208,40 @@ fn a_session_serves_the_isr_first_and_then_whichever_partition_is_nearest_to_cat
 }
 
 #[test]
+fn a_leader_that_would_be_left_alone_keeps_its_stalled_follower_until_its_own_disk_has_synced() {
+    let start = Instant::now();
+    let at = |seconds: u64| start + Duration::from_secs(seconds);
+    let stall_timeout = |_: NodeId| StallTimeout { counted_from: start, timeout: Duration::from_secs(2) };
+    let unsynced = log_offsets(5, 5, 6);
+    let mut leader = Leadership::new(&state(&[1, 2], &[], 0), 1, Offset(5), start);
+    leader.update_follower_fetch_state(progress(2, 5), unsynced, start);
+    leader.note_offsets_for_followers(unsynced, || start);
+    assert_eq!([0, 1].map(|seconds| leader.may_be_left_alone(stall_timeout, at(seconds))), [false, true]);
+    assert!(leader.maybe_remove_stalled_followers(unsynced, stall_timeout, at(9)).is_empty());
+    assert_eq!(
+        leader.maybe_remove_stalled_followers(log_offsets(5, 6, 6), stall_timeout, at(9)),
+        nodes(&[2])
+    );
+}
+
+#[test]
 fn a_stalled_follower_leaves_only_if_enough_others_keep_up_and_returns_only_with_progress() {
     let start = Instant::now();
     let at = |seconds: u64| start + Duration::from_secs(seconds);
-    let patience =
-        |from: u64| move |_: NodeId| Patience { counted_from: at(from), timeout: Duration::from_secs(2) };
+    let stall_timeout =
+        |from: u64| move |_: NodeId| StallTimeout { counted_from: at(from), timeout: Duration::from_secs(2) };
     let offsets = log_offsets(5, 5, 6);
     let mut leader = Leadership::new(&state(&[1, 2, 3], &[], 0), 2, Offset(5), start);
     for node in [2, 3] {
         leader.update_follower_fetch_state(progress(node, 5), offsets, start);
     }
-    assert!(leader.review_followers(offsets, || start));
-    assert!(leader.maybe_remove_stalled_followers(offsets, patience(0), at(3)).is_empty());
+    assert!(leader.note_offsets_for_followers(offsets, || start));
+    assert!(leader.maybe_remove_stalled_followers(offsets, stall_timeout(0), at(3)).is_empty());
 
     leader.update_follower_fetch_state(progress(2, 6), offsets, at(3));
-    assert!(!leader.review_followers(offsets, || at(3)), "the partition is watched already");
-    assert!(leader.maybe_remove_stalled_followers(offsets, patience(2), at(3)).is_empty());
-    assert_eq!(leader.maybe_remove_stalled_followers(offsets, patience(2), at(4)), nodes(&[3]));
+    assert!(!leader.note_offsets_for_followers(offsets, || at(3)), "the partition is watched already");
+    assert!(leader.maybe_remove_stalled_followers(offsets, stall_timeout(2), at(3)).is_empty());
+    assert_eq!(leader.maybe_remove_stalled_followers(offsets, stall_timeout(2), at(4)), nodes(&[3]));
 
     leader.update(&state(&[1, 2], &[], 1), 2, Offset(6), at(4));
     for (fetch_offset, waited) in [(5, None), (6, Some(Duration::from_secs(5)))] {

@@ -23,6 +23,8 @@ use crate::types::{LeaderEpoch, Offset};
 const WRITE_BACK_BYTES: u64 = 1 << 20;
 /// Index entries are written to their files each time the active segment has grown by this many bytes.
 const INDEX_STEP_BYTES: u64 = 8 << 20;
+/// A young log keeps its index entries in memory, and has no checkpoint of its own, up to this size.
+const MAX_YOUNG_BYTES: u64 = 64 << 20;
 
 /// The outcome of a leader's append.
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
@@ -132,7 +134,8 @@ impl Log {
         }
         let index_interval_bytes = state.config().index_interval_bytes;
         let size_before = state.active_segment().size;
-        match state.segments_mut().write_to_active(batch, index_interval_bytes) {
+        let padded = self.pad_for_batch(state, batch.header.size() as u64);
+        match padded.and_then(|()| state.segments_mut().write_to_active(batch, index_interval_bytes)) {
             Err(LogError::WouldBlock) => return Err(LogError::WouldBlock),
             // On a full disk, truncate the partial write away. The file's content is then known again, so the
             // log can stay in service.
@@ -140,6 +143,7 @@ impl Log {
                 if error.is_out_of_space()
                     && state.active_segment().log_file.truncate(size_before).is_ok() =>
             {
+                state.segments_mut().set_padded_size(0);
                 return Err(error);
             }
             written => written.inspect_err(|error| state.status_mut().fail(&self.dir, error))?,
@@ -170,10 +174,15 @@ impl Log {
             state.status_mut().pause_appends();
         }
         let segment = Segment::new(&self.dir, state.log_end_offset());
+        let old_file = state.active_segment().log_file.clone();
         let begins_young = state.directory() == DirectoryState::Empty && self.dir.store.is_journal_enabled();
         drop(state);
 
-        if is_blank {
+        if !is_blank {
+            self.remove_padding()?;
+            // An earlier process may have cut the padding off without a sync.
+            self.fail_on_error(old_file.assume_dirty())?;
+        } else {
             // The journal may still hold batches of an earlier log of this name.
             self.fail_on_error_unless_disk_full(self.dir.store.forget_in_journal(self.dir.name()))?;
             if begins_young {
@@ -203,7 +212,7 @@ impl Log {
             self.dir.write_topic_id_unsynced(self.topic_id).and_then(|_| segment.log_file.create_and_open());
         self.fail_on_error_unless_disk_full(created)?;
         let mut state = self.lock()?;
-        state.set_directory(DirectoryState::TopicIdUnsynced);
+        state.set_directory(DirectoryState::YoungUnsynced);
         state.finish_roll(segment);
         Ok(())
     }
@@ -225,11 +234,15 @@ impl Log {
     }
 
     /// Writes pending index entries to their files. After a roll it makes a full checkpoint instead, so that
-    /// recovery never has much more than one segment to scan. So it does for a young log, which has no index files.
+    /// recovery never has much more than one segment to scan. A young log has no index files, and gets its first
+    /// checkpoint here if it grows large before the periodic one.
     pub fn store_progress(&self) -> LogResult<()> {
         let state = self.lock()?;
         let base = state.active_segment().base_offset;
         let is_young = state.directory().is_young();
+        if is_young && state.active_segment().size < MAX_YOUNG_BYTES {
+            return Ok(());
+        }
         drop(state);
         // Do nothing if a checkpoint is under way. Waiting for a slow one would pile up blocking threads, and
         // the next call does whatever this one skips.

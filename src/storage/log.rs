@@ -175,6 +175,9 @@ impl Log {
         let mut state = self.state.lock();
         state.resign();
         state.segments_mut().index_max_timestamp();
+        drop(state);
+        // A failure takes the log offline, and the final checkpoint reports that.
+        drop(self.remove_padding());
     }
 
     /// Stops the log and renames its directory for deletion. The caller frees the space through the returned

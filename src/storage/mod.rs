@@ -12,6 +12,7 @@ mod append;
 mod bulk_checkpoint;
 mod bulk_sync;
 mod checkpoint;
+mod clean_up;
 mod cleaner;
 mod data_dir;
 mod files;
@@ -24,6 +25,7 @@ mod leader_epochs;
 mod log;
 mod lost_markers;
 mod offset_map;
+mod padding;
 mod partition_dir;
 mod producer_snapshot;
 mod producer_state;
@@ -49,15 +51,14 @@ use std::io::ErrorKind;
 use std::path::PathBuf;
 
 pub use append::{AppendError, LogAppendInfo};
+pub use clean_up::{clean_up_data_dir, distrust_next_clean_up};
 pub use data_dir::{DataDir, DataDirError};
 pub use files::LogStore;
 pub use identity::NodeIdentity;
 pub use journal::{JournalOutcome, JournalScan};
 pub use kafka_import::KafkaPartitionDir;
 pub use log::Log;
-pub use partition_dir::{
-    DirPendingDeletion, clean_up_data_dir, delete_unopened, distrust_next_clean_up, set_aside_damaged,
-};
+pub use partition_dir::{DirPendingDeletion, delete_unopened, set_aside_damaged};
 pub use producer_state::{AppendOrigin, ProducerError, ProducerStateEntry, TxnVerification};
 pub use purges::Purges;
 pub use read::{ReadLimits, TimestampAndOffset};

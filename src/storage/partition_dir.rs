@@ -16,7 +16,7 @@ use std::sync::Arc;
 use super::files::{LazyFile, LogStore};
 use super::{LogError, LogResult, checkpoint, leader_epochs, synced_offset};
 use crate::platform::{Disk, DiskFile, DiskResult, IdGenerator, WithPath, is_out_of_space};
-use crate::types::{Id, Offset, TopicId, TopicPartition};
+use crate::types::{Id, Offset, TopicId};
 
 pub(super) const LOG: &str = "log";
 pub(super) const INDEX: &str = "index";
@@ -30,9 +30,9 @@ pub(super) const CLEANED_FILES: [&str; 4] =
 /// The suffix after the extension of compaction's output files, until they are swapped in.
 pub(super) const CLEANED: &str = "cleaned";
 
-const TOPIC_ID_FILE: &str = "partition.metadata";
+pub(super) const TOPIC_ID_FILE: &str = "partition.metadata";
 /// The suffix of a directory that is being deleted.
-const DELETE: &str = "-delete";
+pub(super) const DELETE: &str = "-delete";
 /// The suffix of a directory that holds a damaged replica, or the bytes that a repair dropped.
 pub(super) const DAMAGED: &str = "-damaged";
 /// The suffix of a directory that belongs to no known topic.
@@ -246,60 +246,6 @@ impl DirListing {
             Some((Offset(digits.parse().ok()?), extension))
         })
     }
-}
-
-/// The file by which [`distrust_next_clean_up`] is remembered.
-const DISTRUST_FILE: &str = "ottla-recovered";
-
-/// Cleans up the data directory `root`: finishes deletions that a crash interrupted, and sets aside the
-/// partitions for which `known` returns `false`.
-///
-/// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition was
-/// reassigned to other brokers. Only then is a partition's data removed. Directories that no log created are
-/// left alone. After [`distrust_next_clean_up`], what would be removed is set aside too.
-pub fn clean_up_data_dir(
-    store: &Arc<LogStore>,
-    root: &Path,
-    known: impl Fn(&TopicPartition) -> bool,
-    deleted: impl Fn(TopicId, &TopicPartition) -> bool,
-) -> LogResult<()> {
-    let names = store.disk.list(root)?;
-    let is_trusted = names.iter().all(|name| name != DISTRUST_FILE);
-    for name in names {
-        let dir = PartitionDir::new(store, root.join(&name));
-        if is_marked_for_deletion(&name) {
-            store.disk.remove_dir_all(&dir.path)?;
-        } else if let Some(partition) = TopicPartition::from_dir_name(&name)
-            && let Ok(listing) = dir.list()
-        {
-            if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
-                if is_trusted { dir.delete() } else { dir.set_aside() }?;
-            } else if !known(&partition)
-                && (listing.contains(TOPIC_ID_FILE) || listing.may_never_have_been_synced())
-            {
-                dir.set_aside()?;
-            }
-        }
-    }
-    if !is_trusted {
-        store.disk.sync_dir(root)?;
-        store.disk.remove(&root.join(DISTRUST_FILE))?;
-    }
-    Ok(())
-}
-
-/// Makes the next [`clean_up_data_dir`] delete nothing. The metadata of a recovered cluster may be older than
-/// the directory, so a replica that it does not assign here may be the only one left.
-pub fn distrust_next_clean_up(disk: &dyn Disk, root: &Path) -> DiskResult<()> {
-    disk.replace(&root.join(DISTRUST_FILE), b"version=1\n")
-}
-
-/// Whether `name` has exactly the form that [`PartitionDir::rename_for_deletion`] gives.
-fn is_marked_for_deletion(name: &str) -> bool {
-    name.strip_suffix(DELETE).and_then(|name| name.rsplit_once('.')).is_some_and(|(partition, unique)| {
-        let is_unique = unique.len() == 32 && unique.bytes().all(|byte| byte.is_ascii_hexdigit());
-        is_unique && TopicPartition::from_dir_name(partition).is_some()
-    })
 }
 
 /// Deletes the directory of an unwanted partition whose log could not be opened. If the directory does not

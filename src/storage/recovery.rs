@@ -6,7 +6,7 @@
 //!    files is missing or implausible, rebuild them all from the batches. A bad batch here is damage, so
 //!    recovery fails and truncates nothing.
 //! 3. Scan the batches past the recovery point. A bad batch below the synced offset is damage too. Any other
-//!    is a torn write, and is truncated together with everything after it.
+//!    is a torn write, and is truncated together with everything after it. [Padding](padding) is cut off too.
 
 use std::sync::Arc;
 
@@ -20,7 +20,7 @@ use super::producer_state::ProducerStateManager;
 use super::scanner::{BULK_READ_BYTES, BatchScanner, HEADER_READ_BYTES};
 use super::segment::Segment;
 use super::state::{DirectoryState, LogPosition, LogState};
-use super::{LogError, LogResult, producer_snapshot, synced_offset, transaction_index};
+use super::{LogError, LogResult, padding, producer_snapshot, synced_offset, transaction_index};
 use crate::config::TopicConfig;
 use crate::platform::Wait;
 use crate::types::{Offset, TopicId};
@@ -104,7 +104,7 @@ pub(super) fn recover(
     };
     checkpoint.topic_id = topic_id;
     if is_young {
-        state.set_directory(DirectoryState::TopicIdUnsynced);
+        state.set_directory(DirectoryState::YoungUnsynced);
     }
     if complete_file_operations(dir, &listing, &checkpoint)? {
         listing = dir.list()?;
@@ -398,7 +398,14 @@ impl Recovery<'_> {
                 self.needs_checkpoint = true;
                 self.state.active_segment().log_file.assume_dirty()?;
                 let valid_bytes = self.scan(size, |expected, found| found == expected)?.position();
-                if valid_bytes < size {
+                let file = &self.state.active_segment().log_file;
+                if valid_bytes < size && padding::is_padding(file, valid_bytes, size)? {
+                    // Zeros may also stand where synced batches were, and those must stay for the operator.
+                    if later_bases.last() != Some(&self.state.log_end_offset()) {
+                        self.check_reached_synced_offset(synced)?;
+                    }
+                    file.truncate(valid_bytes)?;
+                } else if valid_bytes < size {
                     self.check_reached_synced_offset(synced)?;
                     let path = self.state.active_segment().log_file.path();
                     let torn_bytes = size - valid_bytes;
@@ -412,6 +419,8 @@ impl Recovery<'_> {
             }
             let end = self.state.log_end_offset();
             let Some(next) = later_bases.pop_if(|base| *base == end) else { break };
+            // The roll may have cut padding off, which must be durable before a checkpoint leaves this segment.
+            self.state.active_segment().log_file.assume_dirty()?;
             self.begin_segment(next)?;
         }
         self.check_reached_synced_offset(synced)?;

@@ -31,6 +31,8 @@ pub struct PartitionSurvey {
     pub damage: Vec<DamagedRange>,
     /// Torn writes past the synced offset. They are not damage, and the next start truncates them.
     pub torn_writes: Vec<DamagedRange>,
+    /// The padding that a crash has left, which is worth no report.
+    padding: Vec<DamagedRange>,
     /// The last offset of each transaction whose marker may have been in a damaged range, and cannot be
     /// restored.
     pub undecided_txns: Vec<Offset>,
@@ -91,6 +93,7 @@ impl PartitionSurvey {
             bytes: 0,
             damage: Vec::new(),
             torn_writes: Vec::new(),
+            padding: Vec::new(),
             undecided_txns: Vec::new(),
             transactions: LostMarkerFinder::default(),
             log_end_offset,
@@ -190,6 +193,7 @@ impl PartitionSurvey {
                 self.records += header.record_count.max(0) as u64;
                 self.log_end_offset = header.next_offset();
             } else {
+                let is_padding = reader.is_at_padding()?;
                 let next_valid = if reader
                     .skip_damage(self.log_end_offset..next.min(Offset(base.0.saturating_add(1 << 31))))?
                 {
@@ -208,7 +212,10 @@ impl PartitionSurvey {
                     why: "there is no sound batch",
                     markers: Vec::new(),
                 };
-                if is_covered || self.log_end_offset < synced {
+                let lacks_synced_records = self.log_end_offset < synced.min(next);
+                if is_padding && !is_covered && !lacks_synced_records {
+                    self.padding.push(bad_range);
+                } else if is_covered || self.log_end_offset < synced {
                     self.transactions.note_damage(self.damage.len());
                     self.damage.push(bad_range);
                 } else {
@@ -231,6 +238,7 @@ impl PartitionSurvey {
             .damage
             .iter()
             .chain(&self.torn_writes)
+            .chain(&self.padding)
             .filter(|range| !range.bytes.is_empty() || !range.markers.is_empty())
             .collect();
         bad_ranges.sort_by_key(|range| (&range.file, range.bytes.start));

@@ -63,6 +63,15 @@ impl SegmentReader {
         self.position >= self.size
     }
 
+    /// Whether the rest of the file is the padding that a running or crashed node leaves in an active segment.
+    pub fn is_at_padding(&mut self) -> DiskResult<bool> {
+        if !super::padding::may_be_padding(self.position, self.size) {
+            return Ok(false);
+        }
+        let rest = self.bytes_at(self.position, (self.size - self.position) as usize)?;
+        Ok(rest.is_some_and(|rest| rest.iter().all(|byte| *byte == 0)))
+    }
+
     /// The `len` bytes at `position`, or `None` if they reach past the end of the file.
     pub(super) fn bytes_at(&mut self, position: u64, len: usize) -> DiskResult<Option<&[u8]>> {
         if position + len as u64 > self.size {

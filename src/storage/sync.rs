@@ -52,7 +52,7 @@ impl Log {
             truncation_count: state.offsets().truncation_count(),
             files: unsynced.iter().map(|it| (it.log_file.clone(), it.log_file.change_count())).collect(),
             is_directory_dirty: state.segments().is_directory_dirty(),
-            is_topic_id_unsynced: state.directory() == DirectoryState::TopicIdUnsynced,
+            is_topic_id_unsynced: state.directory() == DirectoryState::YoungUnsynced,
             // Recovery stops at a gap that no checkpoint covers, and would report damage if the
             // `synced-offset` file claimed more.
             updates_synced_offset_file: end.offset > synced.offset

@@ -91,12 +91,11 @@ fn a_retry_waits_for_its_originals_sync() {
 fn appends_that_wait_together_share_one_sync() {
     let broker = SimBroker::start(SimDisk::new(), &[]);
     broker.produce(9, -1, 0, BatchHeader::PLAIN);
-    let before = broker.disk.operations();
+    let before = broker.disk.syncs();
     // The broker has one thread and acks=1 does not wait, so no sync runs before the last call.
     (0..9).for_each(|_| _ = broker.produce(9, 1, 0, BatchHeader::PLAIN));
     broker.produce(9, -1, 0, BatchHeader::PLAIN);
-    // There are ten writes, one sync, and one write of the synced offset.
-    assert_eq!(broker.disk.operations() - before, 10 + 1 + 1);
+    assert_eq!(broker.disk.syncs() - before, 1);
 }
 
 #[test]

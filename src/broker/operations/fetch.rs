@@ -123,7 +123,8 @@ impl RequestContext {
     fn follower_reads(&self, server: &BrokerServer, rack: String) -> FollowerReads {
         let config = &server.config.broker;
         let silence = server.membership.controller_silence();
-        let has_current_metadata = silence.is_some_and(|silence| silence <= config.session_timeout);
+        let has_current_metadata = silence.is_some_and(|silence| silence <= config.session_timeout)
+            && !server.membership.is_disk_hung();
         let client = (config.reads_from_followers() && !rack.is_empty())
             .then(|| Arc::new(ClientLocation { rack, listener: self.client.listener.clone() }));
         FollowerReads { has_current_metadata, client }

@@ -12,7 +12,7 @@
 //! end has asked for it.
 
 mod acls;
-mod append_turn;
+mod append_time_slice;
 mod authentication;
 mod backup;
 mod client_quotas;

@@ -12,7 +12,7 @@ use futures_util::FutureExt;
 use tokio::task::coop::unconstrained;
 use tokio::time::{Instant, timeout_at};
 
-use super::append_turn::AppendTurn;
+use super::append_time_slice::AppendTimeSlice;
 use super::pipeline::PipelinedBatch;
 use super::topic_ref::TopicRef;
 use crate::broker::add_partitions::AddPartitionsToTxn;
@@ -203,11 +203,11 @@ impl<'a> Appender<'a> {
         let mut results = Vec::with_capacity(self.partitions.len());
         let mut uncommitted = Vec::new();
         let mut record_errors_left = MAX_RECORD_ERRORS;
-        let mut turn = (self.partitions.len() > 1).then(AppendTurn::begin);
+        let mut time_slice = (self.partitions.len() > 1).then(AppendTimeSlice::begin);
         for (position, data) in self.partitions.iter().enumerate() {
-            if turn.as_mut().is_some_and(AppendTurn::is_over) {
+            if time_slice.as_mut().is_some_and(AppendTimeSlice::is_over) {
                 tokio::task::yield_now().await;
-                turn = Some(AppendTurn::begin());
+                time_slice = Some(AppendTimeSlice::begin());
             }
             let mut result = ProducedPartition {
                 failure: None,
@@ -217,8 +217,8 @@ impl<'a> Appender<'a> {
             };
             let records = data.records.cloned().unwrap_or_default();
             let header = BatchHeader::parse(&records);
-            if let Some(turn) = &mut turn {
-                turn.count_batch(records.len(), header.and_then(|header| header.codec()));
+            if let Some(time_slice) = &mut time_slice {
+                time_slice.count_batch(records.len(), header.and_then(|header| header.codec()));
             }
             let idempotent = header.filter(|header| header.producer.is_some());
             let client = &self.context.client;

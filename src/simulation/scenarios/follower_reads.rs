@@ -104,6 +104,9 @@ fn without_a_selector_nobody_is_sent_to_a_follower_but_it_serves_version_11_in_i
         assert_eq!(fetch(3, 11, epoch + 1).await, Err(ErrorCode::UnknownLeaderEpoch));
         assert_eq!(fetch(3, 10, epoch).await, Err(ErrorCode::NotLeaderOrFollower));
         assert_eq!(fetch(2, 11, epoch).await, Err(ErrorCode::NotLeaderOrFollower));
+        // The consumer must not reset its position on the word of a follower that it takes for the leader.
+        let beyond = fetch_at(&client, 3, 11, &fetch_from_rack(3, PARTITION, Offset(5))).await;
+        assert_eq!(has_records(beyond), Err(ErrorCode::NotLeaderOrFollower));
     });
 }
 

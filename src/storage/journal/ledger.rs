@@ -14,6 +14,8 @@ pub struct Ledger {
     files: VecDeque<JournalFile>,
     /// The number of the file that takes the next entry. Every earlier file is sealed.
     current_file: u64,
+    /// The files below this number were left by an earlier process.
+    first_own_file: u64,
     /// How many entries of batches this process has added.
     entry_count: u64,
     /// The logs that have entries in `files` which no forget entry has voided, by directory name.
@@ -34,7 +36,7 @@ pub struct JournalFile {
 #[derive(Debug)]
 struct JournaledLog {
     /// The first file whose entries the log's own files may lack. `None` if the log needs no entry.
-    needs_from: Option<u64>,
+    first_needed_file: Option<u64>,
     last_file: u64,
     /// The offset after the last entry's batches.
     end_offset: Offset,
@@ -48,7 +50,7 @@ impl Ledger {
         let current_file = files.last().map_or(0, |last| last.number + 1);
         let files =
             files.into_iter().map(|name| JournalFile { name, synced_bytes: u64::MAX, is_damaged: false });
-        Self { files: files.collect(), current_file, ..Self::default() }
+        Self { files: files.collect(), current_file, first_own_file: current_file, ..Self::default() }
     }
 
     pub fn files(&self) -> impl Iterator<Item = &JournalFile> {
@@ -100,13 +102,18 @@ impl Ledger {
     pub fn add_batches(&mut self, dir: &str, number: u64, end_offset: Offset) {
         self.entry_count += 1;
         let added = JournaledLog {
-            needs_from: Some(number),
+            first_needed_file: Some(number),
             last_file: number,
             end_offset,
             last_entry: self.entry_count,
         };
         match self.logs.get_mut(dir) {
-            Some(log) => *log = JournaledLog { needs_from: log.needs_from.or(added.needs_from), ..added },
+            Some(log) => {
+                *log = JournaledLog {
+                    first_needed_file: log.first_needed_file.or(added.first_needed_file),
+                    ..added
+                }
+            }
             None => _ = self.logs.insert(dir.into(), added),
         }
     }
@@ -115,13 +122,13 @@ impl Ledger {
     /// below `number`.
     pub fn note_synced_in_place(&mut self, dir: &str, end_offset: Offset, number: u64) {
         if let Some(log) = self.logs.get_mut(dir) {
-            log.needs_from =
-                log.needs_from.filter(|_| end_offset < log.end_offset).map(|from| from.max(number));
+            log.first_needed_file =
+                log.first_needed_file.filter(|_| end_offset < log.end_offset).map(|from| from.max(number));
         }
     }
 
     /// Notes that the log needs none of its entries. They still count until [`Self::remove_log`].
-    pub fn release(&mut self, dir: &str) {
+    pub fn mark_unneeded(&mut self, dir: &str) {
         self.note_synced_in_place(dir, Offset(i64::MAX), 0);
     }
 
@@ -134,26 +141,30 @@ impl Ledger {
         self.logs.contains_key(dir)
     }
 
+    pub fn has_entries_of_this_process(&self, dir: &str) -> bool {
+        self.logs.get(dir).is_some_and(|log| log.last_file >= self.first_own_file)
+    }
+
     /// If the log needs entries, the value of [`Self::entry_count`] after its last one.
     pub fn last_needed_entry(&self, dir: &str) -> Option<u64> {
-        self.logs.get(dir).filter(|log| log.needs_from.is_some()).map(|log| log.last_entry)
+        self.logs.get(dir).filter(|log| log.first_needed_file.is_some()).map(|log| log.last_entry)
     }
 
     /// Whether the log needs entries of a sealed file.
     pub fn holds_up_retirement(&self, dir: &str) -> bool {
-        self.logs.get(dir).and_then(|log| log.needs_from).is_some_and(|from| from < self.current_file)
+        self.logs.get(dir).and_then(|log| log.first_needed_file).is_some_and(|from| from < self.current_file)
     }
 
     pub fn is_needed(&self) -> bool {
-        self.logs.values().any(|log| log.needs_from.is_some())
+        self.logs.values().any(|log| log.first_needed_file.is_some())
     }
 
     /// The oldest file, if it is sealed and no log needs it. Files are retired in order, because a forget
     /// entry must outlive the entries that it voids.
     pub fn file_to_retire(&self) -> Option<JournalFile> {
-        let needs_from =
-            self.logs.values().filter_map(|log| log.needs_from).fold(self.current_file, u64::min);
-        self.files.front().copied().filter(|oldest| oldest.name.number < needs_from)
+        let first_needed_file =
+            self.logs.values().filter_map(|log| log.first_needed_file).fold(self.current_file, u64::min);
+        self.files.front().copied().filter(|oldest| oldest.name.number < first_needed_file)
     }
 
     /// Notes that recovery can no longer find the oldest file.

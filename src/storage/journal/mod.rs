@@ -8,8 +8,8 @@
 //! - **A file is retired only when every log has synced in place what the file holds.** Until then the next file
 //!   takes the entries. If that one fills up too, the logs are synced in place.
 //! - **Replay must not bring back what a log has given up.** It skips what lies below the log's recovery point,
-//!   which covers retention and compaction. A truncation, and a new log in a directory of the same name, wait
-//!   until a forget entry is durable.
+//!   which covers retention and compaction. A truncation, a log that is reopened after a disk error, and a new log
+//!   in a directory of the same name, wait until a forget entry is durable.
 //! - **A failed sync of the journal loses nothing.** The file is sealed, because what it holds is unknown, and the
 //!   logs are synced in place for a while. Only a log that needs a forget entry can fail because of it.
 //!
@@ -160,7 +160,7 @@ impl Journal {
         if !ledger.has_entries(dir) {
             return Ok(());
         }
-        ledger.release(dir);
+        ledger.mark_unneeded(dir);
         ledger.forgets.insert(dir.into());
         drop(ledger);
 

@@ -63,7 +63,7 @@ impl Journal {
                 ledger.add_batches(name, scan.files[*file as usize].name.number, Offset(i64::MAX));
             }
             match result {
-                Ok(()) => ledger.release(name),
+                Ok(()) => ledger.mark_unneeded(name),
                 Err(error) => tracing::error!("cannot write the journal's records to {name}: {error}"),
             }
         }
@@ -76,8 +76,13 @@ impl Journal {
     /// Replays the entries of `dir` if its own files may lack any. The directory's log must not be open.
     pub fn replay(&self, dir: &PartitionDir) -> LogResult<()> {
         let replayed = self.with_scan_if_needed(dir, |scan| scan.replay(dir))?;
-        replayed.inspect(|()| self.ledger.lock().release(dir.name()));
-        Ok(())
+        let mut ledger = self.ledger.lock();
+        replayed.inspect(|()| ledger.mark_unneeded(dir.name()));
+        let has_new_entries = ledger.has_entries_of_this_process(dir.name());
+        drop(ledger);
+        // The frames of a round that failed are not replayed here, but the next start would find them. By then the
+        // log may have other batches in their place.
+        if has_new_entries { Ok(self.forget(dir.name())?) } else { Ok(()) }
     }
 
     /// Whether a replay is due for `dir`, and has all of `bytes` of the segment at `base_offset`.

@@ -29,7 +29,7 @@ pub enum JournalOutcome {
     /// The round was full, and the log should take part in another.
     Postponed,
     /// The log must be synced in place, which also reports any error.
-    Refused,
+    NeedsSyncInPlace,
 }
 
 /// A log whose batches up to `end` are in the round.
@@ -43,7 +43,7 @@ struct StagedLog {
 impl LogStore {
     /// Makes the unsynced batches of `logs` durable with one sync. Blocks on the disk.
     pub fn sync_through_journal(&self, logs: &[&Log]) -> Vec<JournalOutcome> {
-        let mut outcomes = vec![JournalOutcome::Refused; logs.len()];
+        let mut outcomes = vec![JournalOutcome::NeedsSyncInPlace; logs.len()];
         let Some(journal) = self.journal.get() else { return outcomes };
         let mut writer = journal.writer.lock();
         if !journal.takes_batches() {
@@ -132,7 +132,7 @@ impl LogState {
         // Replay creates no segment but a young log's. The name of any other must be durable, and so must be
         // whatever an earlier process did to the files.
         let has_segment =
-            !self.segments().is_directory_dirty() || self.directory() == DirectoryState::TopicIdUnsynced;
+            !self.segments().is_directory_dirty() || self.directory() == DirectoryState::YoungUnsynced;
         has_segment
             && start.segment_base_offset == end.segment_base_offset
             && end.position - start.position <= MAX_ENTRY_BYTES

@@ -97,8 +97,8 @@ impl LogState {
         if with_directory {
             self.segments.mark_directory_synced(end.segment_base_offset);
         }
-        if with_topic_id && self.directory == DirectoryState::TopicIdUnsynced {
-            self.directory = DirectoryState::WithoutCheckpoint;
+        if with_topic_id && self.directory == DirectoryState::YoungUnsynced {
+            self.directory = DirectoryState::YoungSynced;
         }
     }
 

@@ -8,11 +8,9 @@ use std::ops::{Deref, Range};
 use crate::platform::Wait;
 use crate::records::RecordBatch;
 use crate::storage::LogResult;
+use crate::storage::padding::PADDING_BYTES;
 use crate::storage::segment::{PendingIndexWrites, Segment};
 use crate::types::Offset;
-
-/// Write-back stops at a multiple of this, because an append to a page that is being written would wait.
-const WRITE_BACK_ALIGNMENT: u64 = 64 << 10;
 
 /// The list of segments. It can be read as a slice, and changes only through its methods.
 #[derive(Debug)]
@@ -22,6 +20,8 @@ pub(in crate::storage) struct LogSegments {
     is_directory_dirty: bool,
     /// How many bytes of the active segment the kernel has been asked to write back.
     written_back_bytes: u64,
+    /// Where the active segment's [padding](crate::storage::padding) ends. It has none if its batches reach that far.
+    padded_size: u64,
     /// The time from which `segment.ms` is counted. `None` while the active segment is empty.
     active_since_ms: Option<i64>,
 }
@@ -40,6 +40,7 @@ impl LogSegments {
             segments: vec![active],
             is_directory_dirty: false,
             written_back_bytes: 0,
+            padded_size: 0,
             active_since_ms: None,
         }
     }
@@ -85,6 +86,14 @@ impl LogSegments {
         self.active_mut().append(batch, index_interval_bytes, Wait::Never)
     }
 
+    pub fn padded_size(&self) -> u64 {
+        self.padded_size
+    }
+
+    pub fn set_padded_size(&mut self, size: u64) {
+        self.padded_size = size;
+    }
+
     /// Ends the active segment's time index with its largest timestamp, before a roll or a close.
     pub fn index_max_timestamp(&mut self) {
         self.active_mut().index_max_timestamp();
@@ -108,7 +117,8 @@ impl LogSegments {
     /// Returns the bytes of the active segment that are due for write-back, which the caller then starts.
     pub fn take_write_back_range(&mut self) -> Range<u64> {
         let size = self.active().size;
-        let end = size - size % WRITE_BACK_ALIGNMENT;
+        // Leave out the folio that is being filled, because an append to one that is being written would wait.
+        let end = size - size % PADDING_BYTES;
         std::mem::replace(&mut self.written_back_bytes, end)..end
     }
 
@@ -139,8 +149,13 @@ impl LogSegments {
 
     /// Makes a new, empty segment the active one.
     pub(super) fn push_rolled(&mut self, segment: Segment) {
+        debug_assert!(
+            self.segments.last().is_none_or(|active| self.padded_size <= active.size),
+            "only the active segment may have padding"
+        );
         self.segments.push(segment);
         self.is_directory_dirty = true;
+        self.padded_size = 0;
         self.written_back_bytes = 0;
         self.active_since_ms = None;
     }
@@ -150,6 +165,7 @@ impl LogSegments {
         let index = self.index_of(kept.base_offset);
         self.active_since_ms = (kept.size > 0).then_some(kept.max_timestamp.timestamp.max(0));
         self.written_back_bytes = kept.size;
+        self.padded_size = 0;
         self.change_in_order(|segments| {
             let removed = segments.split_off(index + 1);
             segments[index] = kept;

@@ -43,16 +43,16 @@ pub(in crate::storage) enum DirectoryState {
     /// The directory has no file at all, so its log may begin as a young one.
     Empty,
     /// The log is young, and neither `partition.metadata` nor the directory's name is durable.
-    TopicIdUnsynced,
+    YoungUnsynced,
     /// The log is young, and has been synced in place.
-    WithoutCheckpoint,
+    YoungSynced,
     /// The log has a checkpoint and its indexes, or is blank and gets them with its first segment.
     Complete,
 }
 
 impl DirectoryState {
     pub fn is_young(self) -> bool {
-        matches!(self, Self::TopicIdUnsynced | Self::WithoutCheckpoint)
+        matches!(self, Self::YoungUnsynced | Self::YoungSynced)
     }
 }
 

@@ -12,10 +12,10 @@ const JOURNAL_BYTES: u64 = 32 << 10;
 const EPOCH: LeaderEpoch = LeaderEpoch(0);
 
 /// A store with a journal, and its logs. They are followers, which can do all that changes a log's files.
-struct Node {
-    disk: SimDisk,
-    store: Arc<LogStore>,
-    logs: Vec<Log>,
+pub(super) struct Node {
+    pub disk: SimDisk,
+    pub store: Arc<LogStore>,
+    pub logs: Vec<Log>,
 }
 
 fn topic_id(number: u64) -> TopicId {
@@ -24,7 +24,7 @@ fn topic_id(number: u64) -> TopicId {
 
 impl Node {
     /// Opens one log for each of `topics`, which gives the seeds of their topic ids.
-    fn start(disk: SimDisk, topics: &[u64]) -> LogResult<Self> {
+    pub fn start(disk: SimDisk, topics: &[u64]) -> LogResult<Self> {
         let store = LogStore::new(Arc::new(disk.clone()), 1 + topics.len(), Limit::unlimited());
         store.open_data_dir(Path::new("/"))?;
         store.enable_journal(JOURNAL_BYTES);
@@ -46,7 +46,7 @@ impl Node {
         Ok(log)
     }
 
-    fn append(&self, index: usize, value: &str) -> LogResult<()> {
+    pub fn append(&self, index: usize, value: &str) -> LogResult<()> {
         let log = &self.logs[index];
         let mut batch = batch(BatchHeader::PLAIN, &[(0, "k", value)]);
         batch.header.base_offset = log.offsets()?.log_end_offset;
@@ -64,7 +64,7 @@ impl Node {
         self.logs.iter().collect()
     }
 
-    fn values(&self, index: usize) -> Vec<String> {
+    pub fn values(&self, index: usize) -> Vec<String> {
         consume_from(&self.logs[index], Offset(0), Isolation::Replica, 1 << 20)
             .into_iter()
             .map(|it| it.value)
@@ -108,7 +108,7 @@ fn a_log_with_many_unsynced_bytes_is_synced_in_place() {
     node.logs[0].reconfigure(Arc::default());
     node.append(0, &"x".repeat(200_000)).unwrap();
     assert!(!node.logs[0].fits_journal());
-    assert_eq!(node.store.sync_through_journal(&node.all()), [JournalOutcome::Refused]);
+    assert_eq!(node.store.sync_through_journal(&node.all()), [JournalOutcome::NeedsSyncInPlace]);
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn a_failed_journal_leaves_the_logs_in_service_and_is_tried_again() {
     node.write_to_all("first");
     node.append(0, "second").unwrap();
     node.disk.fail_after(1);
-    assert_eq!(node.store.sync_through_journal(&node.all()), [JournalOutcome::Refused]);
+    assert_eq!(node.store.sync_through_journal(&node.all()), [JournalOutcome::NeedsSyncInPlace]);
     node.disk.stop_failing();
     assert_eq!(node.logs[0].offsets().unwrap().synced_offset, Offset(1));
     assert!(!node.logs[0].fits_journal());
@@ -169,6 +169,25 @@ fn a_log_that_is_reopened_gets_back_what_only_the_journal_had() {
     node.logs[0] = node.open(0, 1).unwrap();
     assert_eq!(node.values(0).len(), 4);
     assert!(node.store.retire_journal_files(node.logs.iter()));
+}
+
+#[test]
+fn the_frame_of_a_failed_round_does_not_replace_what_a_reopened_log_has_taken_since() {
+    let mut node = Node::start(SimDisk::new(), &[1, 1]).unwrap();
+    node.write_to_all("first");
+    let size = node.logs[0].size_bytes();
+    ["lost", "lost too"].into_iter().for_each(|value| node.append(0, value).unwrap());
+    // The frame is written, and every sync fails. The second log stays offline, and so keeps the journal's file.
+    node.disk.fail_after(1);
+    assert_eq!(node.store.sync_through_journal(&node.all()), [JournalOutcome::NeedsSyncInPlace; 2]);
+    node.logs.iter().for_each(|log| assert!(log.sync().is_err()));
+    node.disk.stop_failing();
+    node.disk.open(Path::new("/topic-0/00000000000000000000.log")).unwrap().truncate(size).unwrap();
+
+    node.logs[0].prepare_to_reopen().unwrap();
+    node.logs[0] = node.open(0, 1).unwrap();
+    node.append(0, "acknowledged").and_then(|()| node.logs[0].sync()).unwrap();
+    assert_eq!(Node::start(node.disk.after_kill(), &[1, 1]).unwrap().values(0), ["first", "acknowledged"]);
 }
 
 #[test]

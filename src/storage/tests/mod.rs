@@ -8,6 +8,7 @@ mod following;
 mod journal;
 mod model;
 mod offline;
+mod padding;
 mod producers;
 mod reading;
 mod recovery;

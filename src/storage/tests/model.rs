@@ -187,10 +187,11 @@ impl ModelledLog {
     fn start_after_retention(&self) -> i64 {
         let segments = files(&self.disk, ".log").into_iter().map(|path| {
             let mut bytes = Bytes::from(self.disk.read(&path).unwrap().unwrap());
-            let size = bytes.len() as i64;
-            let newest = std::iter::from_fn(|| RecordBatch::take(&mut bytes))
-                .map(|batch| batch.header.max_timestamp)
-                .max();
+            let headers: Vec<_> =
+                std::iter::from_fn(|| RecordBatch::take(&mut bytes)).map(|it| it.header).collect();
+            assert!(bytes.iter().all(|byte| *byte == 0), "only padding may follow a segment's batches");
+            let size = headers.iter().map(|header| header.size() as i64).sum::<i64>();
+            let newest = headers.iter().map(|header| header.max_timestamp).max();
             (path.file_stem().unwrap().to_str().unwrap().parse::<i64>().unwrap(), size, newest)
         });
         let segments: Vec<_> = segments.collect();

@@ -12,20 +12,20 @@ use tokio::time::Instant;
 use crate::types::Codec;
 
 /// How long a request may work before it yields. A connection's run of pipelined requests gets as long.
-const TURN: Duration = Duration::from_millis(5);
+const TIME_SLICE: Duration = Duration::from_millis(5);
 /// The clock is read after this many bytes of uncompressed batches.
 const UNTIMED_BYTES: usize = 1 << 20;
 /// A batch counts as at least this many bytes, for the work that does not depend on its size.
 const MIN_BATCH_BYTES: usize = 2 << 10;
 
 /// The work that a request has done since it began or last yielded.
-pub(super) struct AppendTurn {
+pub(super) struct AppendTimeSlice {
     began_at: Instant,
     /// The bytes that have been counted since the clock was last read.
     untimed_bytes: usize,
 }
 
-impl AppendTurn {
+impl AppendTimeSlice {
     pub fn begin() -> Self {
         Self { began_at: Instant::now(), untimed_bytes: 0 }
     }
@@ -42,7 +42,7 @@ impl AppendTurn {
             return false;
         }
         self.untimed_bytes = 0;
-        self.began_at.elapsed() > TURN
+        self.began_at.elapsed() > TIME_SLICE
     }
 }
 
@@ -50,12 +50,12 @@ impl AppendTurn {
 mod tests {
     use super::*;
 
-    /// How many such batches fit into a turn, if each one takes `each`.
-    async fn batches_in_a_turn(bytes: usize, codec: Codec, each: Duration) -> usize {
-        let mut turn = AppendTurn::begin();
+    /// How many such batches fit into a time slice, if each one takes `each`.
+    async fn batches_in_a_slice(bytes: usize, codec: Codec, each: Duration) -> usize {
+        let mut slice = AppendTimeSlice::begin();
         let mut count = 0;
-        while !turn.is_over() {
-            turn.count_batch(bytes, Some(codec));
+        while !slice.is_over() {
+            slice.count_batch(bytes, Some(codec));
             tokio::time::advance(each).await;
             count += 1;
         }
@@ -63,11 +63,11 @@ mod tests {
     }
 
     #[tokio::test(start_paused = true)]
-    async fn a_turn_holds_hundreds_of_small_batches_but_few_large_or_slow_compressed_ones() {
+    async fn a_time_slice_holds_hundreds_of_small_batches_but_few_large_or_slow_compressed_ones() {
         let slow = Duration::from_millis(3);
-        assert_eq!(batches_in_a_turn(1100, Codec::None, slow).await, 512);
-        assert_eq!(batches_in_a_turn(1 << 20, Codec::None, slow).await, 2);
-        assert_eq!(batches_in_a_turn(100, Codec::Zstd, slow).await, 2);
-        assert_eq!(batches_in_a_turn(100, Codec::Zstd, Duration::from_micros(10)).await, 501);
+        assert_eq!(batches_in_a_slice(1100, Codec::None, slow).await, 512);
+        assert_eq!(batches_in_a_slice(1 << 20, Codec::None, slow).await, 2);
+        assert_eq!(batches_in_a_slice(100, Codec::Zstd, slow).await, 2);
+        assert_eq!(batches_in_a_slice(100, Codec::Zstd, Duration::from_micros(10)).await, 501);
     }
 }
