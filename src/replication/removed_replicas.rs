@@ -1,13 +1,28 @@
-//! Says in the log which replicas this broker deletes and why, with one bounded line for each topic.
+//! What follows when this broker deletes replicas: one bounded log line for each topic that says why, and the
+//! removal of their files.
 
 use std::cell::RefCell;
 use std::collections::BTreeMap;
 
 use super::partition_view::LocalReplica;
 use crate::metadata::MetadataImage;
+use crate::platform::{blocking, spawn};
+use crate::storage::DirPendingDeletion;
 use crate::types::{TopicId, TopicName};
 
 const MAX_LISTED_PARTITIONS: usize = 20;
+
+/// Frees the space of `dirs`. Unlinking large or many logs takes long, and neither a start nor a failover may wait for it.
+pub(super) fn remove_in_background(dirs: Vec<DirPendingDeletion>) {
+    if dirs.is_empty() {
+        return;
+    }
+    spawn(blocking(move || {
+        for error in dirs.into_iter().filter_map(|dir| dir.remove().err()) {
+            tracing::error!("cannot free the space of a deleted partition: {error}");
+        }
+    }));
+}
 
 /// Gathers the replicas that are deleted in one go.
 #[derive(Default)]

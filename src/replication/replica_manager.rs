@@ -14,12 +14,12 @@ use tokio::sync::Notify;
 use super::damaged_replicas::{self, FailedReplicaAction};
 use super::partition_context::PartitionContext;
 use super::partition_view::{HostedPartition, HostedTopic, LocalReplica};
-use super::removed_replicas::RemovedReplicas;
+use super::removed_replicas::{RemovedReplicas, remove_in_background};
 use super::topic_updates::{TopicUpdate, TopicUpdates};
 use super::{DiskGate, IsrChange, MetadataCache, Partition, PartitionView};
 use crate::config::{Config, ThrottleSide};
 use crate::metadata::{MetadataImage, PartitionState};
-use crate::platform::{Meter, blocking, in_parallel, spawn};
+use crate::platform::{Meter, in_parallel};
 use crate::storage::{self, DirPendingDeletion, Log, LogError, LogResult, LogStore};
 use crate::types::{ClusterLevel, Id, NodeId, TopicId, TopicName, TopicPartition};
 
@@ -132,7 +132,7 @@ impl ReplicaManager {
             is_deleted
         });
         deletions.log(image);
-        cleaned
+        cleaned.map(remove_in_background)
     }
 
     /// Deletes, opens and reconfigures logs to match `image`, makes each replica a leader or a follower, and
@@ -231,15 +231,7 @@ impl ReplicaManager {
         dirs.extend(
             self.damaged_dirs.lock().extract_if(.., |(name, _)| !is_still_copying(name)).map(|(_, dir)| dir),
         );
-        if !dirs.is_empty() {
-            // Unlinking a large log takes long, and a failover must not wait for it.
-            spawn(blocking(move || {
-                let errors = dirs.into_iter().filter_map(|dir| dir.remove().err());
-                errors.for_each(|error| {
-                    tracing::error!("cannot free the space of a deleted partition: {error}")
-                });
-            }));
-        }
+        remove_in_background(dirs);
     }
 
     /// Deletes one replica's log, and logs any failure. Returns the renamed directory, if its files are yet

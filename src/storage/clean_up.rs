@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::Arc;
 
-use super::partition_dir::{DELETE, PartitionDir, TOPIC_ID_FILE};
+use super::partition_dir::{DELETE, DirPendingDeletion, PartitionDir, TOPIC_ID_FILE};
 use super::{LogResult, LogStore};
 use crate::platform::{Disk, DiskResult};
 use crate::types::{TopicId, TopicPartition};
@@ -11,8 +11,8 @@ use crate::types::{TopicId, TopicPartition};
 /// The file by which [`distrust_next_clean_up`] is remembered.
 const DISTRUST_FILE: &str = "ottla-recovered";
 
-/// Cleans up the data directory `root`: finishes deletions that a crash interrupted, and sets aside the
-/// partitions for which `known` returns `false`.
+/// Cleans up the data directory `root`, and sets aside the partitions for which `known` returns `false`. Returns the
+/// directories that are to be removed, which include those whose deletion a crash has interrupted.
 ///
 /// `deleted` says whether the metadata log recorded that a topic was deleted, or that a partition was
 /// reassigned to other brokers. Only then is a partition's data removed. Directories that no log created are
@@ -22,18 +22,23 @@ pub fn clean_up_data_dir(
     root: &Path,
     known: impl Fn(&TopicPartition) -> bool,
     deleted: impl Fn(TopicId, &TopicPartition) -> bool,
-) -> LogResult<()> {
+) -> LogResult<Vec<DirPendingDeletion>> {
+    let mut pending = Vec::new();
     let names = store.disk.list(root)?;
     let is_trusted = names.iter().all(|name| name != DISTRUST_FILE);
     for name in names {
         let dir = PartitionDir::new(store, root.join(&name));
         if is_marked_for_deletion(&name) {
-            store.disk.remove_dir_all(&dir.path)?;
+            pending.push(DirPendingDeletion(dir));
         } else if let Some(partition) = TopicPartition::from_dir_name(&name)
             && let Ok(listing) = dir.list()
         {
             if dir.read_topic_id().is_ok_and(|id| deleted(id, &partition)) {
-                if is_trusted { dir.delete() } else { dir.set_aside() }?;
+                if is_trusted {
+                    pending.push(dir.rename_for_deletion()?);
+                } else {
+                    dir.set_aside()?;
+                }
             } else if !known(&partition)
                 && (listing.contains(TOPIC_ID_FILE) || listing.may_never_have_been_synced())
             {
@@ -52,7 +57,7 @@ pub fn clean_up_data_dir(
         store.disk.sync_dir(root)?;
         store.disk.remove(&root.join(DISTRUST_FILE))?;
     }
-    Ok(())
+    Ok(pending)
 }
 
 /// Makes the next [`clean_up_data_dir`] delete nothing. The metadata of a recovered cluster may be older than

@@ -194,7 +194,7 @@ fn topic_id_text(topic_id: TopicId) -> String {
 /// A partition directory that has been renamed, and whose files still take up space. If its name ends in
 /// `-delete` and it is not removed, the next start removes it.
 #[derive(Debug)]
-pub struct DirPendingDeletion(PartitionDir);
+pub struct DirPendingDeletion(pub(super) PartitionDir);
 
 impl DirPendingDeletion {
     pub fn remove(self) -> LogResult<()> {

@@ -222,7 +222,8 @@ impl PartitionSurvey {
                     self.torn_writes.push(bad_range);
                 }
             }
-            self.bytes += reader.position - start;
+            let is_padding = self.padding.last().is_some_and(|it| it.file == reader.path);
+            self.bytes += if is_padding { 0 } else { reader.position - start };
             progress(reader.position - start);
         }
         Ok(())

@@ -57,6 +57,12 @@ impl Journal {
                 ledger.mark_damaged(file.name);
             }
         }
+        if !scan.by_dir.is_empty() {
+            tracing::info!(
+                "the node did not stop cleanly, and writes the journal's records to {} partition(s)",
+                scan.by_dir.len()
+            );
+        }
         let paths: Vec<_> = scan.by_dir.keys().map(|name| root.join(&**name)).collect();
         for ((name, entries), result) in scan.by_dir.iter().zip(scan.replay_all(store, &paths)) {
             for (file, _) in [&entries[0], &entries[entries.len() - 1]] {

@@ -99,7 +99,7 @@ fn a_survey_does_not_report_padding_and_a_repair_drops_it() {
     let mut bytes = std::fs::read(segment).unwrap();
     assert_eq!(bytes.len() as u64, PADDING_BYTES);
     let survey = || PartitionSurvey::run(&store(), path.clone(), &mut |_| ()).unwrap();
-    assert_eq!((survey().damage.len(), survey().torn_writes.len()), (0, 0));
+    assert_eq!((survey().damage.len(), survey().torn_writes.len(), survey().bytes), (0, 0, log.size_bytes()));
 
     bytes[70] ^= 1;
     std::fs::write(segment, bytes).unwrap();

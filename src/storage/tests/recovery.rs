@@ -198,13 +198,12 @@ fn another_topics_directory_is_set_aside_and_only_a_deleted_ones_is_removed() {
 
     for (deleted, left) in [(false, 1), (true, 0)] {
         let disk = disk.after_kill();
-        clean_up_data_dir(
-            &LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited()),
-            Path::new("/"),
-            |_: &TopicPartition| false,
-            |_, _| deleted,
-        )
-        .unwrap();
+        let store = LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited());
+        let clean_up =
+            || clean_up_data_dir(&store, Path::new("/"), |_: &TopicPartition| false, |_, _| deleted).unwrap();
+        // A start that ends before it has removed a directory leaves that to the next.
+        assert_eq!(clean_up().len(), usize::from(deleted));
+        clean_up().into_iter().for_each(|dir| dir.remove().unwrap());
         assert_eq!(names(&disk).iter().filter(|name| name.ends_with("-stray")).count(), left);
         assert_eq!(names(&disk).len(), left);
     }
@@ -220,13 +219,14 @@ fn directories_that_are_not_ours_are_never_deleted() {
     }
     let root = Path::new("/");
     let before = disk.list(root).unwrap();
-    clean_up_data_dir(
+    let pending = clean_up_data_dir(
         &LogStore::new(Arc::new(disk.clone()), 4, crate::platform::Limit::unlimited()),
         root,
         |_| false,
         |_, _| true,
     )
     .unwrap();
+    assert!(pending.is_empty());
     assert_eq!(disk.list(root).unwrap(), before);
 
     open(&disk, &small()).delete().and_then(DirPendingDeletion::remove).unwrap();
