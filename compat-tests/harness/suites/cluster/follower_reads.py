@@ -7,14 +7,16 @@ import http.client
 import re
 import time
 from contextlib import closing
+from functools import partial
 
 from harness.check import Context
 from harness.cluster import PROMPT_GROUPS, Node, NodeSpec, OttlaNode
 from harness.driver import Driver, wait_for
-from harness.expect import expect, expect_equal, wait_until
+from harness.expect import Failure, expect, expect_equal, wait_until
 from harness.matrix import JAVA, LIBRDKAFKA, MATRIX
 from harness.metadata import partitions, wait_for_partitions
 from harness.suites.cluster.admin_tools import Reassignment
+from harness.suites.disks.client import Client, retrying
 from harness.toolchain import call
 
 CLIENTS = (JAVA, LIBRDKAFKA, *(client for client in MATRIX if client.name == "franz-go"))
@@ -74,8 +76,17 @@ class _Scene:
         self.leader, self.follower, self.other = map(self.cluster.node, self._partition.replicas)
         rack = f"rack-{self.follower.id}"
         drivers = (Driver(context, self.leader, client, rack=rack) for client in CLIENTS)
-        self.consumers = [driver.join(TOPIC, driver.client.name) for driver in drivers]
+        self.consumers = [driver.join(TOPIC, self._group_on_leader(driver)) for driver in drivers]
         self._produced: list[str] = []
+
+    def _group_on_leader(self, driver: Driver) -> str:
+        """Names a group that the leader coordinates, so that no stop of a node ends its session."""
+        names = (f"{driver.client.name}-{number}" for number in range(100))
+        with Client(self.leader.port) as client:
+            for name in names:
+                if retrying(partial(client.find_coordinator, name)) == self.leader.id:
+                    return name
+        raise Failure("the leader coordinates none of 100 groups")
 
     def produce(self, value: str, acks: str = "all") -> None:
         command = ["kcat", "-b", self.leader.address, "-P", "-t", TOPIC, "-X", f"acks={acks}"]

@@ -94,14 +94,16 @@ class Client(Connection):
             reply.take(16)  # an aborted transaction
         return list(parse(reply.take(max(reply.integer(4), 0))))
 
-    def find_coordinator(self, key: str, *, transactional: bool = False) -> None:
-        """Sends FindCoordinator.
+    def find_coordinator(self, key: str, *, transactional: bool = False) -> int:
+        """Sends FindCoordinator, and returns the coordinator's node id.
 
         The first such request creates the coordinator's internal topic.
         """
         reply = self.ask(Api.FIND_COORDINATOR, 2, string(key) + bytes([transactional]))
         reply.take(4)  # throttle time
         reply.expect_no_error()
+        reply.string()  # error message
+        return reply.integer(4)
 
     def commit(self, group: str, place: Place, offset: int) -> None:
         outside_the_group = struct.pack(">i", -1) + string("")
