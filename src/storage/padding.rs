@@ -14,10 +14,11 @@ use super::state::LogState;
 use super::{LogError, LogResult};
 use crate::platform::Wait;
 
-/// A padded file ends at a multiple of this size.
-pub(super) const PADDING_BYTES: u64 = if cfg!(test) { 256 } else { 256 << 10 };
+/// A padded file ends at a multiple of this size. A larger one saves little more, and shows in the latency of a request
+/// whose partitions grow in step, because they all write their zeros at once.
+pub(super) const PADDING_BYTES: u64 = if cfg!(test) { 256 } else { 64 << 10 };
 /// A larger batch gets large folios by itself.
-const MAX_BATCH_BYTES: u64 = PADDING_BYTES / 2;
+const MAX_BATCH_BYTES: u64 = if cfg!(test) { 128 } else { 128 << 10 };
 /// A log is padded once it has grown by this much since its last sync in place. A sync writes the zeros to the disk
 /// too, so a log that is synced often, or is hardly written to, does better without them.
 const MIN_UNSYNCED_BYTES: u64 = if cfg!(test) { 100 } else { 512 << 10 };
