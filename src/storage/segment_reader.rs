@@ -65,10 +65,14 @@ impl SegmentReader {
 
     /// Whether the rest of the file is the padding that a running or crashed node leaves in an active segment.
     pub fn is_at_padding(&mut self) -> DiskResult<bool> {
-        if !super::padding::may_be_padding(self.position, self.size) {
+        self.is_padding_from(self.position)
+    }
+
+    fn is_padding_from(&mut self, position: u64) -> DiskResult<bool> {
+        if !super::padding::may_be_padding(position, self.size) {
             return Ok(false);
         }
-        let rest = self.bytes_at(self.position, (self.size - self.position) as usize)?;
+        let rest = self.bytes_at(position, (self.size - position) as usize)?;
         Ok(rest.is_some_and(|rest| rest.iter().all(|byte| *byte == 0)))
     }
 
@@ -133,9 +137,13 @@ impl SegmentReader {
         while !self.is_at_end() {
             if let Some(size) = self.peek(offsets.clone())?.map(|(header, _)| header.size() as u64) {
                 // A record's value may itself be a batch. Inside the damaged batch, accept a match only if
-                // another header or the end of the file follows it, and not the rest of a record.
+                // another header, padding or the end of the file follows it, and not the rest of a record.
                 let after = self.position + size;
-                if after >= claimed_end || after == self.size || self.header_at(after)?.is_some() {
+                if after >= claimed_end
+                    || after == self.size
+                    || self.header_at(after)?.is_some()
+                    || self.is_padding_from(after)?
+                {
                     break;
                 }
             }

@@ -80,7 +80,12 @@ fn zeros_in_place_of_synced_batches_are_damage() {
 }
 
 #[test]
-fn a_survey_does_not_report_padding_and_a_repair_drops_it() {
+fn a_survey_does_not_report_padding_and_a_repair_keeps_the_batch_before_it() {
+    // The first byte is in the first batch's records. The second makes that batch's length reach past the next batch.
+    [70, 10].into_iter().for_each(survey_and_repair_padded_log);
+}
+
+fn survey_and_repair_padded_log(damaged_byte: usize) {
     let dir = tempfile::tempdir().unwrap();
     let path = dir.path().join("topic-0");
     let store = || LogStore::new(Arc::new(OsDisk), 16, Limit::unlimited());
@@ -101,7 +106,7 @@ fn a_survey_does_not_report_padding_and_a_repair_drops_it() {
     let survey = || PartitionSurvey::run(&store(), path.clone(), &mut |_| ()).unwrap();
     assert_eq!((survey().damage.len(), survey().torn_writes.len(), survey().bytes), (0, 0, log.size_bytes()));
 
-    bytes[70] ^= 1;
+    bytes[damaged_byte] ^= 1;
     std::fs::write(segment, bytes).unwrap();
     survey().repair().unwrap();
     let log = open(&store());
