@@ -216,6 +216,12 @@ impl LazyFile {
         self.change(Wait::Allowed, |handle| handle.truncate(size))
     }
 
+    /// Like [`Self::truncate`], for bytes that nobody reads or writes. Readers of the rest do not wait for the disk.
+    pub fn truncate_unused_tail(self: &Arc<Self>, size: u64) -> LogResult<()> {
+        let truncated = self.with_path(self.handle(Wait::Allowed)?.truncate(size));
+        truncated.and(self.assume_dirty())
+    }
+
     pub fn modified_ms(&self) -> LogResult<i64> {
         let slot = self.state.lock();
         if slot.retired {

@@ -18,7 +18,7 @@ use crate::platform::Wait;
 /// whose partitions grow in step, because they all write their zeros at once.
 pub(super) const PADDING_BYTES: u64 = if cfg!(test) { 256 } else { 64 << 10 };
 /// A larger batch gets large folios by itself.
-const MAX_BATCH_BYTES: u64 = if cfg!(test) { 128 } else { 128 << 10 };
+const MAX_BATCH_BYTES: u64 = if cfg!(test) { 512 } else { 128 << 10 };
 /// A log is padded once it has grown by this much since its last sync in place. A sync writes the zeros to the disk
 /// too, so a log that is synced often, or is hardly written to, does better without them.
 const MIN_UNSYNCED_BYTES: u64 = if cfg!(test) { 100 } else { 512 << 10 };
@@ -65,7 +65,7 @@ impl Log {
         let file = active.log_file.clone();
         let size = active.size;
         drop(state);
-        self.fail_on_error(file.truncate(size))?;
+        self.fail_on_error(file.truncate_unused_tail(size))?;
         self.state.lock().segments_mut().set_padded_size(0);
         Ok(())
     }
