@@ -45,9 +45,13 @@ def batch(body: bytes, codec: int, producer: Producer | None = None, sequence: i
 
 
 def parse(data: bytes) -> Iterator[Stored]:
-    """Parses batches from `plain_batch`, and stops at a partial one. Checksums are not verified."""
+    """Parses batches from `plain_batch`, and stops at a partial one. Checksums are not verified.
+
+    The zeros with which a running node pads its active segment end the batches too.
+    """
     position = 0
-    while position + HEADER_BYTES <= len(data):
+    padding_at = len(data.rstrip(b"\0"))
+    while position < padding_at and position + HEADER_BYTES <= len(data):
         offset, length = struct.unpack_from(">qi", data, position)
         size = _BYTES_BEFORE_LENGTH_COUNTS + length
         expect(size > HEADER_BYTES, f"the batch at offset {offset} claims {size} bytes")
