@@ -69,13 +69,15 @@ final class FollowerReadCases {
     private static void offsetsAndEpochs(Session s) {
         Topic t = replicated(s);
         for (long offset : List.of(-1L, 1L, 3L, 4L)) {
-            s.check("offset " + offset, fetch(t, 0, offset).to(FOLLOWER));
+            s.check("offset " + offset, inRackOf(FOLLOWER, fetch(t, 0, offset)).to(FOLLOWER));
         }
+        s.check("out of range without a rack", fetch(t, 0, 4).to(FOLLOWER));
         for (int epoch = 0; epoch <= 1; epoch++) {
             s.check("current epoch " + epoch, fetchWith(t, 0, "currentLeaderEpoch", epoch).to(FOLLOWER));
-            s.check("last fetched epoch " + epoch, fetchWith(t, 2, "lastFetchedEpoch", epoch).to(FOLLOWER));
+            s.check("last fetched epoch " + epoch,
+                    inRackOf(FOLLOWER, fetchWith(t, 2, "lastFetchedEpoch", epoch)).to(FOLLOWER));
         }
-        s.check("a diverging epoch", fetchWith(t, 4, "lastFetchedEpoch", 0).to(FOLLOWER));
+        s.check("a diverging epoch", inRackOf(FOLLOWER, fetchWith(t, 4, "lastFetchedEpoch", 0)).to(FOLLOWER));
         Session.Pending waiting = s.start(fetch(t, 0, 3).with("maxWaitMs: 60000").to(FOLLOWER));
         append(s, t, 0, Batch.of(1));
         waiting.check("woken by the high watermark");
