@@ -19,6 +19,8 @@ pub async fn handle(call: &Call, request: CreateAclsRequest) -> ResponseAction {
         return super::close_for_unknown_code();
     }
     let results = call.context.create_acls(request.creations.iter().map(acl).collect());
+    // The decoded request is larger than its ACLs, so free it before the metadata grows by them.
+    drop(request);
     let to_response = |result: Result<(), ApiError>| {
         AclCreationResult::default().with_error_code(result.code()).with_error_message(result.message())
     };

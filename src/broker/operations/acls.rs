@@ -9,7 +9,7 @@ use crate::broker::controller_gateway::result_per_part;
 use crate::broker::required_acls::{ALTER_ACLS, DESCRIBE_ACLS};
 use crate::metadata::{Acl, Acls, CLUSTER_NAME, ResourceType};
 use crate::platform::AuditEvent;
-use crate::protocol::{ApiError, ErrorCode};
+use crate::protocol::{ApiError, ApiResult, ErrorCode};
 use crate::security::{AclAction, AclFilter, is_valid_acl_host};
 
 impl RequestContext {
@@ -26,11 +26,15 @@ impl RequestContext {
         let authorized = self.authorize_acl_request(alter);
         let parts: Vec<_> =
             acls.into_iter().map(|acl| authorized.clone().and(acl).and_then(validate)).collect();
-        let events: Vec<_> =
-            parts.iter().map(|acl| Some(acl_event("CreateAcl", acl.as_ref().ok()?))).collect();
+        // Keep the ACLs for the audit log, and not their events, which take twice the memory.
+        let valid: Vec<_> = parts.iter().map(|acl| acl.as_ref().ok().cloned()).collect();
         let results =
             decide_each(server, &self.client, parts, false, |decider, acl| decider.create_acl(acl)).await;
-        self.audit_each(events, &results);
+        let changes = valid
+            .into_iter()
+            .zip(&results)
+            .filter_map(|(acl, result)| Some((acl_event("CreateAcl", &acl?), result.code())));
+        self.audit_all(results.len(), changes);
         results
     }
 
