@@ -11,7 +11,7 @@ from harness.expect import Failure, expect
 from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
-from harness.suites.security import reauthentication
+from harness.suites.security import admin_client
 from harness.toolchain import call, node_modules, python_environment
 
 
@@ -66,7 +66,7 @@ def javac() -> None:
             programs.with_client(client.name)
     programs.with_streams()
     build_fault_programs()
-    reauthentication.build()
+    admin_client.build()
 
 
 def javascript() -> None:

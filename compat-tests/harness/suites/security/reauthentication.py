@@ -1,15 +1,14 @@
 """Kafka's Java client re-authenticates on open connections (KIP-368), and loses no record."""
 
 from dataclasses import replace
-from functools import cache
 
-from harness import jvm, secured, toolchain
+from harness import jvm, secured
 from harness.broker import Settings
 from harness.check import Context
 from harness.cluster import Node
 from harness.expect import expect, expect_equal, expect_match
 from harness.login import OAUTHBEARER, PLAIN, SCRAM_256, jaas
-from harness.paths import COMPAT
+from harness.suites.security.admin_client import build
 from harness.suites.security.issuer import AUDIENCE, token_issuer
 from harness.suites.security.kcat import Kcat
 from harness.suites.security.node import expect_not_in, published, secured_node
@@ -18,12 +17,6 @@ TOPIC = "t"
 HANDLER = "org.apache.kafka.common.security.oauthbearer.OAuthBearer{}CallbackHandler"
 SESSION_MS = "1500"
 """The SASL session lifetime. Kafka refuses two re-authentications within one second."""
-
-
-@cache
-def build() -> str:
-    sources = [COMPAT / "security" / "Reauthenticator.java"]
-    return toolchain.java_classes("security", sources, toolchain.kafka_classpath())
 
 
 def scram(context: Context) -> None:
