@@ -11,6 +11,7 @@ from harness.expect import Failure, expect
 from harness.faults.programs import build_java as build_fault_programs
 from harness.matrix import MATRIX
 from harness.paths import CACHE, CLIENTS, COMPAT, DIFFERENTIAL, REPOSITORY
+from harness.suites.packages.lint import PYTHON_SOURCE, npm_package, python_package
 from harness.suites.security import admin_client
 from harness.toolchain import call, node_modules, python_environment
 
@@ -18,7 +19,7 @@ from harness.toolchain import call, node_modules, python_environment
 def main() -> int:
     # Two lanes of steps run in parallel. Every step that calls Maven is in the same lane, because
     # Maven's local repository has no locks.
-    lanes = (ruff, mypy, shellcheck, go, javascript), (javac, differential)
+    lanes = (ruff, mypy, shellcheck, go, javascript, packages), (javac, differential)
     with ThreadPoolExecutor(len(lanes)) as pool:
         results = pool.map(lambda steps: [_passes(step) for step in steps], lanes)
         passed = [result for lane in results for result in lane]
@@ -48,8 +49,10 @@ def mypy() -> None:
     # Drivers and scripts share module names, so each is checked on its own.
     programs = [path for path in files if path.parent.parent == CLIENTS or path.suffix != ".py"]
     modules = [path for path in files if path not in programs]
+    # One program imports the wheel's module.
+    command: list[str | Path] = ["env", f"MYPYPATH={PYTHON_SOURCE}", _linters() / "mypy"]
     for group in [modules, *([program] for program in programs)]:
-        call([_linters() / "mypy", "--strict", f"--cache-dir={CACHE / 'mypy'}", *group], cwd=COMPAT)
+        call([*command, "--strict", f"--cache-dir={CACHE / 'mypy'}", *group], cwd=COMPAT)
 
 
 def go() -> None:
@@ -78,6 +81,11 @@ def javascript() -> None:
     call([tools / "biome", "ci", "--error-on-warnings", *style, "driver.js"], cwd=folder)
     types = ["--strict", "--allowJs", "--checkJs", "--module", "node20", "--types", "node"]
     call([tools / "tsc", "--noEmit", *types, "driver.js"], cwd=folder)
+
+
+def packages() -> None:
+    python_package(_linters())
+    npm_package()
 
 
 def shellcheck() -> None:

@@ -20,6 +20,7 @@ from harness.suites import (
     monitoring,
     operations,
     overload,
+    packages,
     security,
     stand_ins,
     streams,
@@ -58,6 +59,7 @@ SUITES: dict[str, Suite] = {
     "container": _fixed(container.checks),
     "monitoring": _fixed(monitoring.checks),
     "operations": _fixed(operations.checks),
+    "packages": _fixed(packages.checks),
     "differential": differential.select,
 }
 
