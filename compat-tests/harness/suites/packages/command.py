@@ -8,19 +8,17 @@ from harness.process import Command, Process, wait_while_running
 from harness.suites.packages.projects import Project
 from harness.suites.packages.watched import broker_of
 
-# Python reports an end by a signal as the negative of its number.
-STATUS_AFTER = {signal.SIGTERM: 0, signal.SIGINT: 0, signal.SIGHUP: -signal.SIGHUP}
 AS_ON_A_MAC = (
     "--import=data:text/javascript,Object.defineProperty(process,'platform',{value:'darwin'})"
 )
 
 
 def passes_on_signals_and_status(context: Context, project: Project) -> None:
-    for number, status in STATUS_AFTER.items():
+    for number in signal.SIGTERM, signal.SIGINT, signal.SIGHUP:
         server = _serve(context, project)
         with broker_of(server) as broker:
             server.send_signal(number)
-            expect_equal(server.exit_status(), status, f"the exit status on {number.name}")
+            expect_equal(server.exit_status(), 0, f"the exit status on {number.name}")
             expect(broker.has_exited, f"the broker outlived the command on {number.name}")
 
     server = _serve(context, project)
@@ -52,8 +50,6 @@ def on_another_platform(context: Context, project: Project) -> None:
 
 def _serve(context: Context, project: Project) -> Process:
     flags = ["--listen=127.0.0.1:0", "--http-listen=127.0.0.1:0", f"--data-dir={context.scratch}/d"]
-    # A signal that the harness's own parent ignores, as nohup does SIGHUP, would stay ignored.
-    command = ["env", "--default-signal", str(project.ottla), "serve", *flags]
-    server = project.start(context, "serve", command)
+    server = project.start(context, "serve", [project.ottla, "serve", *flags])
     wait_while_running([server], lambda: "Kafka:" in server.stdout, "the banner")
     return server
