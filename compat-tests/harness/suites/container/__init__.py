@@ -4,8 +4,8 @@ from collections.abc import Callable
 from functools import partial
 
 from harness.check import Check, Context
-from harness.expect import expect, expect_equal
-from harness.suites.container import addresses, image
+from harness.expect import expect_equal
+from harness.suites.container import addresses, commands, image, swarm
 from harness.suites.container.engine import FIXTURES, Service, new_engine
 from harness.suites.container.fixtures import run_fixture
 
@@ -32,10 +32,15 @@ def checks() -> list[Check]:
     runs: dict[str, Callable[[Context], None]] = {
         "size": image.size,
         "defaults": defaults,
-        "own-command": own_command,
+        "commands/own": commands.own,
+        "commands/ottla": commands.of_ottla,
+        "commands/entrypoint": commands.entrypoint,
+        "commands/debezium": commands.of_debezium,
+        "swarm": swarm.forms,
         "addresses/same-port": addresses.same_port,
         "addresses/remapped-port": addresses.remapped_port,
         "addresses/remote-host": addresses.remote_host,
+        "addresses/two-listeners": addresses.two_listeners,
     }
     for path in sorted(FIXTURES.glob("*.toml")):
         runs[f"fixtures/{path.stem}"] = partial(run_fixture, path)
@@ -57,11 +62,3 @@ def defaults(context: Context) -> None:
         printed = [broker.shell(f"{tool} {create}") for tool in TOPIC_TOOLS]
         expect_equal("".join(printed), "Created topic orders.\n", "what kafka-topics printed")
         broker.stop()
-
-
-def own_command(context: Context) -> None:
-    """A command replaces the broker, and the health check then fails."""
-    with new_engine(context) as engine:
-        [container] = engine.run(Service(command=["bash", "-c", "echo mine; read -r"]))
-        container.wait_for_log("mine")
-        expect(not container.is_healthy(), "the health check passes with no broker")

@@ -6,6 +6,11 @@ from harness.suites.container.bridge import HOST_ADDRESS
 from harness.suites.container.engine import TOPIC, Client, Container, Service, new_engine
 
 HINT = "--advertise"
+TWO_LISTENERS = {
+    "KAFKA_LISTENERS": "HOST://:9092,DOCKER://:29092",
+    "KAFKA_ADVERTISED_LISTENERS": "HOST://localhost:9092,DOCKER://host.docker.internal:29092",
+    "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP": "HOST:PLAINTEXT,DOCKER:PLAINTEXT",
+}
 
 
 def same_port(context: Context) -> None:
@@ -32,6 +37,32 @@ def remapped_port(context: Context) -> None:
 
 def remote_host(context: Context) -> None:
     _needs_advertise(context, f"{HOST_ADDRESS}:9092", "9092:9092", remote=True)
+
+
+def two_listeners(context: Context) -> None:
+    """A container that comes through the host's port needs a listener of its own."""
+    with new_engine(context) as engine:
+        other = engine.bridge.join("other")
+        [broker] = engine.run(Service(ports=["9092:9092", "29092:29092"]))
+        broker.wait_until_healthy()
+        told = engine.client(other, "host.docker.internal:9092").brokers()
+        expect_equal(told, ["localhost:9092"], "what one listener tells such a container")
+        broker.stop()
+
+        [broker] = engine.run(Service(environment=TWO_LISTENERS))
+        broker.wait_until_healthy()
+        records = []
+        for machine, bootstrap, address in (
+            (engine.bridge.host, "localhost:9092", "localhost:9092"),
+            (other, "kafka:29092", "host.docker.internal:29092"),
+            (other, "host.docker.internal:29092", "host.docker.internal:29092"),
+        ):
+            client = engine.client(machine, bootstrap)
+            expect_equal(client.brokers(), [address], f"what a client of {bootstrap} is told")
+            records.append(bootstrap)
+            client.produce(bootstrap)
+            expect_equal(client.consume(), records, f"the records, read through {bootstrap}")
+        broker.stop()
 
 
 def _needs_advertise(context: Context, address: str, mapping: str, *, remote: bool) -> None:

@@ -2,7 +2,8 @@
 
 One namespace plays the host. It holds the bridge, whose address is the containers' gateway, and
 the NAT rules. As with Docker, a connection from the host to a published port reaches the container
-from the gateway's address, and one from a remote machine keeps its source.
+from the gateway's address, as does one from another container. One from a remote machine keeps its
+source.
 """
 
 import os
@@ -28,6 +29,7 @@ table ip docker {
     chain leaving {
         type nat hook postrouting priority 100;
         oifname docker0 fib saddr type local masquerade;
+        oifname docker0 ip saddr $subnet ct status dnat masquerade;
     }
 }
 """
@@ -58,7 +60,7 @@ class Bridge:
         self.host.ip("link add name docker0 up type bridge", f"addr add {GATEWAY}/24 dev docker0")
         switches = ["net.ipv4.ip_forward=1", "net.ipv4.conf.docker0.route_localnet=1"]
         call([*self.host.prefix, "busybox", "sysctl", "-w", *switches])
-        call([*self.host.prefix, "nft", _NAT])
+        call([*self.host.prefix, "nft", f"define subnet = {SUBNET}.0/24{_NAT}"])
 
     def join(self, name: str) -> Machine:
         """Returns the machine of that name, and connects it to the bridge on first use."""

@@ -3,18 +3,18 @@
 import json
 import os
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from harness.check import Context
 from harness.expect import expect_equal, wait_until
-from harness.login import Login, kcat_flags
+from harness.login import kcat_flags
 from harness.paths import COMPAT
 from harness.process import Command, Process, wait_while_running
 from harness.suites.container import made
-from harness.suites.container.bridge import Bridge, Machine, docker_bridge
+from harness.suites.container.bridge import GATEWAY, Bridge, Machine, docker_bridge
 from harness.suites.container.image import build_image
 
 FIXTURES = COMPAT / "container"
@@ -30,6 +30,8 @@ class Volume:
     mode: int = 0o755
     root_only: Sequence[str] = ()
     """Subdirectories that only root can read."""
+    name: str = ""
+    """Containers that mount the same name share the directory, which starts as the image's."""
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,19 @@ class Service:
 
     name: str = "kafka"
     user: str = ""
+    entrypoint: Sequence[str] | None = None
+    """Replaces the image's entry point, and also discards the image's command."""
     command: Sequence[str] = ()
+    directory: str = ""
+    read_only: bool = False
+    """Whether only the mounts can be written to."""
     environment: Mapping[str, str] = field(default_factory=dict)
     ports: Sequence[str] = ()
     volumes: Mapping[str, Volume] = field(default_factory=dict)
     files: Mapping[str, str] = field(default_factory=dict)
     """Files to mount: a path in the container, mapped to a fixture file or a name in made.py."""
+    texts: Mapping[str, str] = field(default_factory=dict)
+    """Executable files to mount: a path in the container, mapped to the content."""
     copied: Mapping[str, str] = field(default_factory=dict)
     """Scripts, by path, to copy into the running container, as Testcontainers does."""
     health_checks: Sequence[str] = ()
@@ -55,11 +64,19 @@ class Container:
         self.service = service
         self._context = engine.context
         self._image = image = engine.image
-        uid, _, gid = (service.user or image.user).partition(":")
-        self._identity = [f"--setuid={uid}", f"--setgid={gid or 0}"]
-        variables = {"HOSTNAME": service.name, **image.environment, **service.environment}
+        uid, gid, home = image.account(service.user or image.user)
+        self._identity = [f"--setuid={uid}", f"--setgid={gid}"]
+        given = {"HOSTNAME": service.name, "HOME": home}
+        variables = {**given, **image.environment, **service.environment}
         self._env = ["env", "-i", *(f"{name}={value}" for name, value in variables.items())]
 
+        if service.entrypoint is None:
+            command = [*image.entrypoint, *(service.command or image.command)]
+        else:
+            command = [*service.entrypoint, *service.command]
+        directory = service.directory or image.directory
+        (root / directory.lstrip("/")).mkdir(parents=True, exist_ok=True)
+        access = "ro" if service.read_only else "rw"
         pid_file = root.with_suffix(".pid")
         mounts = [part for target, source in engine.mounts(service) for part in (source, target)]
         self.process = self._context.processes.start(
@@ -67,11 +84,12 @@ class Container:
             [
                 *engine.bridge.join(service.name).prefix,
                 *("unshare", "--mount", "--pid", "--uts", "--fork"),
-                *(FIXTURES / "start", pid_file, service.name, root, *mounts, "--"),
-                *(*self._env, "unshare", f"--root={root}", f"--wd={image.directory}"),
-                *(*self._identity, *image.entrypoint, *(service.command or image.command)),
+                *(FIXTURES / "start", pid_file, service.name, root, access, *mounts, "--"),
+                *(*self._env, "unshare", f"--root={root}", f"--wd={directory}"),
+                *(*self._identity, "--", *command),
             ],
         )
+        self.process.close_input()
         self._root, self._pid_file = root, pid_file
         wait_until(lambda: not self.process.running or self._has_entered(), "the chroot")
         for path, text in service.copied.items():
@@ -110,6 +128,14 @@ class Container:
     def wait_until_healthy(self) -> None:
         wait_while_running([self.process], self.is_healthy, "the image's health check", 30)
 
+    def wait_for_shell(self, script: str) -> None:
+        """Repeats a command until it succeeds, as an engine does with a health check."""
+
+        def succeeds() -> bool:
+            return self.execute("/bin/sh", "-c", script).exit_status() == 0
+
+        wait_while_running([self.process], succeeds, f"the success of: {script}", 30)
+
     def wait_for_log(self, text: str) -> None:
         wait_while_running([self.process], lambda: text in self.log, f"{text!r} in the log", 30)
 
@@ -135,20 +161,25 @@ class Engine:
         self.image = build_image(context.ottla)
         self.containers: list[Container] = []
         self._hosts = context.scratch / "hosts"
+        self._hidden: set[str] = set()
 
     def run(self, *services: Service) -> list[Container]:
         for service in services:
             self.bridge.join(service.name)
             for mapping in service.ports:
                 self.bridge.publish(service.name, mapping)
-        names = [f"{each.address} {name}\n" for name, each in self.bridge.members.items()]
-        self._hosts.write_text("".join(["127.0.0.1 localhost\n", "::1 localhost\n", *names]))
+        self._write_hosts()
         for service in services:
             root = self.context.scratch / f"root-{len(self.containers) + 1}"
             shutil.copytree(self.image.root, root, symlinks=True, copy_function=_link_or_copy)
             root.chmod(0o755)
             self.containers.append(Container(self, service, root))
         return self.containers[-len(services) :]
+
+    def hide(self, names: Iterable[str]) -> None:
+        """From now on, these names do not resolve, and all others do."""
+        self._hidden = set(names)
+        self._write_hosts()
 
     def mounts(self, service: Service) -> list[tuple[str, Path]]:
         """Returns the target and source of each mount.
@@ -166,6 +197,7 @@ class Engine:
             *((device, Path(device)) for device in DEVICES),
             *((target, self._volume(service, target, each)) for target, each in volumes.items()),
             *((target, self._file(name)) for target, name in service.files.items()),
+            *((target, self._text(service, target)) for target in service.texts),
         ]
 
     def remove_anonymous_volumes(self, service: Service) -> None:
@@ -176,7 +208,9 @@ class Engine:
         for target in set(self.image.volumes) - set(service.volumes):
             shutil.rmtree(self._volume(service, target, Volume()))
 
-    def client(self, machine: Machine, bootstrap: str, login: Login | None = None) -> "Client":
+    def client(
+        self, machine: Machine, bootstrap: str, settings: Mapping[str, str] | None = None
+    ) -> "Client":
         """Returns kcat on `machine`. It resolves container names only if it is on the bridge."""
         hosts = self._hosts
         if machine not in self.bridge.members.values():
@@ -184,12 +218,32 @@ class Engine:
             hosts.write_text("127.0.0.1 localhost\n")
         with_hosts = ["sh", "-c", 'mount --bind "$0" /etc/hosts && exec "$@"']
         kcat = ["kcat", "-b", bootstrap, "-X", "broker.address.family=v4"]
-        kcat += kcat_flags(login.librdkafka_settings()) if login else []
+        kcat += kcat_flags(settings or {})
         prefix = [*machine.prefix, "unshare", "--mount", *with_hosts]
         return Client(self.context, [*prefix, hosts, *kcat])
 
+    def _write_hosts(self) -> None:
+        lines = ["127.0.0.1 localhost", "::1 localhost", f"{GATEWAY} host.docker.internal"]
+        members = self.bridge.members.items()
+        lines += [f"{each.address} {name}" for name, each in members if name not in self._hidden]
+        self._hosts.write_text("\n".join(lines) + "\n")
+
+    def _own_path(self, service: Service, target: str) -> Path:
+        return self.context.scratch / f"{service.name}{target.replace('/', '-')}"
+
+    def _text(self, service: Service, target: str) -> Path:
+        path = self._own_path(service, target)
+        path.write_text(service.texts[target])
+        path.chmod(0o755)
+        return path
+
     def _volume(self, service: Service, target: str, volume: Volume) -> Path:
-        folder = self.context.scratch / f"{service.name}{target.replace('/', '-')}"
+        folder = self._own_path(service, target)
+        if volume.name:
+            folder = self.context.scratch / f"volume-{volume.name}"
+            original = self.image.root / target.lstrip("/")
+            if original.is_dir() and not folder.exists():
+                shutil.copytree(original, folder, symlinks=True)
         if not folder.exists():
             folder.mkdir()
             folder.chmod(volume.mode)

@@ -1,10 +1,12 @@
 """The Dockerfile's final stage, built by buildah from the binary under test."""
 
+import atexit
 import json
 import os
 import shutil
 import signal
 import struct
+import tempfile
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -33,6 +35,19 @@ class Image:
     stop_signal: signal.Signals
     volumes: list[str]
 
+    def account(self, user: str) -> tuple[str, str, str]:
+        """Returns the uid, gid and home directory that an engine gives to `--user USER[:GROUP]`."""
+        name, _, group = user.partition(":")
+        _, _, uid, gid, _, home, _ = self._entry("passwd", name) or ("", "", name, "0", "", "/", "")
+        if group:
+            _, _, gid, _ = self._entry("group", group) or ("", "", group, "")
+        expect((uid + gid).isdigit(), f"the image has no user or group for {user}")
+        return uid, gid, home
+
+    def _entry(self, table: str, name_or_id: str) -> list[str] | None:
+        rows = [line.split(":") for line in (self.root / "etc" / table).read_text().splitlines()]
+        return next((row for row in rows if name_or_id in (row[0], row[2])), None)
+
 
 @cache
 def build_image(ottla: Path) -> Image:
@@ -42,8 +57,10 @@ def build_image(ottla: Path) -> Image:
         f"{ottla} is not static. Build it with: "
         "cargo rustc --bin ottla -- -C target-feature=+crt-static",
     )
-    folder = CACHE / "container"
-    shutil.rmtree(folder, ignore_errors=True)
+    # Containers hard-link the image's programs, so it must be on the same file system as the logs.
+    CACHE.mkdir(parents=True, exist_ok=True)
+    folder = Path(tempfile.mkdtemp(prefix="image-", dir=CACHE))
+    atexit.register(shutil.rmtree, folder)
     prepared = folder / "prepared"
     prepared.mkdir(parents=True)
     call([REPOSITORY / "docker/lay-out", ottla, prepared / "rootfs"])
@@ -65,9 +82,9 @@ def build_image(ottla: Path) -> Image:
         root=Path(buildah("mount", buildah("from", "--pull-never", "localhost/ottla"))),
         size=sum(layer["size"] for layer in json.loads(details["Manifest"])["layers"]),
         user=config["User"],
-        directory=config["WorkingDir"],
+        directory=config["WorkingDir"] or "/",
         environment=dict(pair.split("=", 1) for pair in config["Env"]),
-        command=config["Cmd"],
+        command=config["Cmd"] or [],
         entrypoint=config["Entrypoint"] or [],
         health_check=health_check,
         stop_signal=signal.Signals[config["StopSignal"]],
