@@ -20,14 +20,15 @@ class Identity:
     key: Path
     certificate: Path
 
-    def pem(self, password: str = "") -> Path:
+    def pem(self, password: str = "", *cipher: str) -> Path:
         """Writes the key and the certificate to one file.
 
-        With a password, the key is encrypted PKCS#8.
+        With a password, the key is encrypted PKCS#8. `cipher` holds flags for `openssl pkcs8`.
         """
         key = self.key.read_text()
         if password:
-            key = call(["openssl", "pkcs8", "-topk8", "-in", self.key, f"-passout=pass:{password}"])
+            flags = [f"-in={self.key}", f"-passout=pass:{password}", *cipher]
+            key = call(["openssl", "pkcs8", "-topk8", *flags])
         path = self.key.with_suffix(".encrypted.pem" if password else ".pem")
         path.write_text(key + self.certificate.read_text())
         return path
@@ -63,11 +64,11 @@ class Authority:
         path = self._folder / f"{name}.{kind.lower()}"
         request, chain = path.with_suffix(".csr"), path.with_suffix(".crt")
         store = ["-keystore", str(path), "-storetype", kind, "-alias", name, "-keypass", password]
-        _keytool(password, "-genkeypair", *store, "-keyalg", "EC", "-dname", subject)
-        _keytool(password, "-certreq", *store, "-file", request)
+        keytool(password, "-genkeypair", *store, "-keyalg", "EC", "-dname", subject)
+        keytool(password, "-certreq", *store, "-file", request)
         signed = call(["openssl", "req", "-x509", "-in", request, *self._signing(LOOPBACK)])
         chain.write_text(signed + self.certificate.read_text())
-        _keytool(password, "-importcert", *store, "-file", chain)
+        keytool(password, "-importcert", *store, "-file", chain)
         return path
 
     def truststore(self, password: str) -> Path:
@@ -80,7 +81,7 @@ class Authority:
         """Adds the authority's certificate to `store` as a trusted entry, creating the store if
         needed.
         """
-        _keytool(password, "-importcert", "-keystore", store, "-file", self.certificate)
+        keytool(password, "-importcert", "-keystore", store, "-file", self.certificate)
 
     def _signing(self, hosts: str) -> list[str]:
         return [
@@ -97,7 +98,7 @@ class Authority:
         return made
 
 
-def _keytool(password: str, *args: str | Path) -> None:
+def keytool(password: str, *args: str | Path) -> None:
     quick = [f"-J{flag}" for flag in QUICK_JVM]
     call(["keytool", *quick, *args, "-storepass", password, "-noprompt"])
 

@@ -5,7 +5,21 @@ from functools import partial
 
 from harness.check import Check, Context
 from harness.jvm import tool_options
-from harness.suites.security import admin, admin_client, chains, guide, intruders, reauthentication, secrets, tls
+from harness.suites.security import (
+    admin,
+    admin_client,
+    chains,
+    encodings,
+    guide,
+    intruders,
+    oauth_clients,
+    oauth_keys,
+    old_tls,
+    reauthentication,
+    secrets,
+    stores,
+    tls,
+)
 from harness.toolchain import require
 
 
@@ -15,6 +29,19 @@ def checks() -> list[Check]:
         "quotas": admin.quotas,
         "chains/clients": chains.of_clients,
         "chains/servers": chains.of_servers,
+        **{f"encodings/{each}": partial(encodings.declared, each) for each in encodings.SPELLINGS},
+        "encodings/stored": encodings.stored,
+        "stores/formats": stores.formats,
+        "stores/unreadable-truststore": stores.unreadable_truststore,
+        "stores/wrong-passwords": stores.wrong_passwords,
+        "old-tls/version-1-certificates": old_tls.version_1_certificates,
+        "old-tls/protocols": old_tls.protocols,
+        "oauth/keys/redirect": oauth_keys.redirect,
+        "oauth/keys/proxy": oauth_keys.proxy_by_properties,
+        "oauth/keys/private-authority": oauth_keys.authority_by_options,
+        "oauth/keys/jvm-truststore": oauth_keys.authority_by_properties,
+        "oauth/keys/refused": oauth_keys.refused,
+        "oauth/clients": oauth_clients.log_in,
         "mutual-tls/keytool": tls.keytool_stores,
         "mutual-tls/openssl": tls.openssl_stores,
         "reauthentication/scram": reauthentication.scram,
@@ -22,7 +49,7 @@ def checks() -> list[Check]:
     }
     own: dict[str, Callable[[Context], None]] = {
         "scram-users": admin.scram_users,
-        "jks": tls.jks,
+        "oauth/keys/variables": oauth_keys.by_variables,
         "rotation": tls.rotation,
         "intruders/certificate": intruders.untrusted_certificate,
         "intruders/password": intruders.wrong_password,

@@ -32,7 +32,13 @@ class Row:
     check_host: bool = True
 
 
-STRICTER: dict[str, str] = {}
+STRICTER = {
+    "v1-intermediate-named-as-root": "a version 1 certificate issues only if it is a trusted root",
+    "trusted-v1-intermediate": "a version 1 certificate issues only if it is a trusted root",
+    "name-not-permitted-by-root": "a root's name constraints hold, where Java ignores them",
+    "rsa-1024-leaf": "a peer's RSA key has at least 2048 bits",
+    "rsa-pss-leaf": "the TLS library has no signature scheme for a key of type RSASSA-PSS",
+}
 """The rows that Kafka accepts and ottla refuses on purpose, with the reason."""
 
 IS_CA = x509.basic_constraints(ca=True)
@@ -111,7 +117,9 @@ def _trust() -> Iterator[Row]:
         yield Row(f"self-signed-{name}-other-key", BAD, (own,), (replace(own, key_id=1),))
         # Another certificate for a trusted key is judged as one that the trusted one has issued.
         yield Row(f"self-signed-{name}-reissued", as_issuer, (replace(own, days=(-3, 3)),), (own,))
-        yield Row(f"self-signed-{name}-reissued-expired", BAD, (replace(own, days=EXPIRED),), (own,))
+        yield Row(
+            f"self-signed-{name}-reissued-expired", BAD, (replace(own, days=EXPIRED),), (own,)
+        )
     yield usual("self-signed-ca-true", GOOD, leaf(None, IS_CA))
     yield usual("self-signed-ca-false", GOOD, leaf(None, NOT_CA))
     signs_code = x509.extended_key_usage(x509.CODE_SIGNING)
@@ -162,7 +170,9 @@ def _usages() -> Iterator[Row]:
         ("any-purpose", x509.ANY_PURPOSE, GOOD),
     ):
         yield usual(f"leaf-{name}", verdict, leaf(ROOT, purposes(purpose)))
-        yield usual(f"intermediate-{name}", GOOD, leaf(intermediate(ROOT, IS_CA, purposes(purpose))))
+        yield usual(
+            f"intermediate-{name}", GOOD, leaf(intermediate(ROOT, IS_CA, purposes(purpose)))
+        )
     critical = intermediate(ROOT, IS_CA, purposes(x509.CODE_SIGNING, critical=True))
     yield usual("intermediate-code-signing-critical", GOOD, leaf(critical))
 
@@ -248,8 +258,12 @@ def _hosts() -> Iterator[Row]:
     yield host("san", GOOD, "localhost", "other", "DNS:another", "DNS:localhost")
     yield host("san-wrong-cn-right", CLIENT_ONLY, "localhost", "localhost", "DNS:other")
     yield host("san-wildcard", GOOD, deep, "other", "DNS:*.kafka.localhost")
-    yield host("san-wildcard-two-labels", CLIENT_ONLY, f"b.{deep}", "other", "DNS:*.kafka.localhost")
-    yield host("san-wildcard-no-label", CLIENT_ONLY, "kafka.localhost", "x", "DNS:*.kafka.localhost")
+    yield host(
+        "san-wildcard-two-labels", CLIENT_ONLY, f"b.{deep}", "other", "DNS:*.kafka.localhost"
+    )
+    yield host(
+        "san-wildcard-no-label", CLIENT_ONLY, "kafka.localhost", "x", "DNS:*.kafka.localhost"
+    )
     yield host("san-wildcard-in-label", GOOD, f"node-{deep}", "x", "DNS:node-*.kafka.localhost")
     yield host("san-wildcard-second-label", GOOD, deep, "other", "DNS:a.*.localhost")
     yield host("san-wildcard-top-level", GOOD, "kafka.localhost", "other", "DNS:*.localhost")

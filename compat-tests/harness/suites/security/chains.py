@@ -11,10 +11,9 @@ from harness.broker import Broker
 from harness.certificates import Identity, lasting_authority
 from harness.check import Context
 from harness.expect import expect
-from harness.process import Command
 from harness.suites.security.admin_client import AdminClient, own_client, tests_ottla
 from harness.suites.security.chain_table import STRICTER, Row, rows
-from harness.suites.security.node import single_node
+from harness.suites.security.node import resolving, single_node
 from harness.suites.security.x509 import Mint
 
 VERSIONS = ssl.TLSVersion.TLSv1_2, ssl.TLSVersion.TLSv1_3
@@ -51,7 +50,7 @@ def of_clients(context: Context) -> None:
 
 def of_servers(context: Context) -> None:
     cases = list(_cases(context))
-    client = own_client(context, prefix=_resolving(context, {case.row.host for case in cases}))
+    client = own_client(context, prefix=resolving(context, *{case.row.host for case in cases}))
     refusals = {
         (case.row, version): _client_refusal(context, client, case, version)
         for case in cases
@@ -78,7 +77,7 @@ def _compare(context: Context, role: str, refusals: dict[tuple[Row, ssl.TLSVersi
     expect(not wrong, f"{len(wrong)} of {len(verdicts)} verdicts are wrong:\n" + "\n".join(wrong))
 
 
-def _lenient(side: ssl._SSLMethod, identity: Identity, version: ssl.TLSVersion) -> ssl.SSLContext:
+def _lenient(side: int, identity: Identity, version: ssl.TLSVersion) -> ssl.SSLContext:
     """Returns a context that presents any chain, however weak, and checks none."""
     tls = ssl.SSLContext(side)
     tls.check_hostname = False
@@ -127,11 +126,3 @@ def _client_refusal(
             except (ssl.SSLError, ConnectionError) as error:
                 return str(error)
     return f"did not connect: {outcome}"
-
-
-def _resolving(context: Context, hosts: set[str]) -> Command:
-    """Returns a prefix for a command, under which `hosts` resolve to the loopback address."""
-    file = context.scratch / "hosts"
-    file.write_text("".join(f"127.0.0.1 {host}\n" for host in sorted(hosts)))
-    script = 'mount --bind "$0" /etc/hosts && exec "$@"'
-    return ["unshare", "--mount", "sh", "-c", script, file]

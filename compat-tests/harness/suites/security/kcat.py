@@ -1,6 +1,9 @@
 """kcat as one user. It starts so fast that a check can poll with it."""
 
+from pathlib import Path
+
 from harness.broker import Endpoint, Settings
+from harness.certificates import Identity
 from harness.check import Context
 from harness.expect import expect, expect_match, wait_until
 from harness.login import kcat_flags
@@ -53,3 +56,13 @@ class Kcat:
         process.write("probe\n")
         process.close_input()
         return process.stderr if process.exit_status() else None
+
+
+def ssl_kcat(context: Context, broker: Endpoint, trusted: Path, own: Identity | None) -> Kcat:
+    settings = {"security.protocol": "SSL", "ssl.ca.location": str(trusted)}
+    if own is not None:
+        settings |= {
+            "ssl.key.location": str(own.key),
+            "ssl.certificate.location": str(own.certificate),
+        }
+    return Kcat(context, broker, settings)

@@ -1,16 +1,18 @@
 """The secured node that most of these checks use."""
 
-from collections.abc import Callable, Iterator
+import socket
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 from harness import secured
 from harness.broker import Settings
 from harness.check import Context
-from harness.cluster import Cluster, Node, NodeSpec, OttlaNode
-from harness.expect import expect_equal
+from harness.cluster import Node, NodeSpec, OttlaNode
+from harness.expect import expect_equal, expect_match
 from harness.process import Command
 from harness.suites.monitoring.prometheus import get
+
+_OWN_PROTOCOLS = "BROKER:PLAINTEXT", "CONTROLLER:PLAINTEXT"
 
 
 @contextmanager
@@ -28,15 +30,32 @@ def single_node(
     protocol: str,
     settings: Settings,
     prefix: Command = (),
-    prepare: Callable[[Cluster], None] = lambda _: None,
+    listeners: Sequence[str] = ("CLIENT",),
 ) -> Node:
-    """Starts a node whose listener CLIENT has `protocol`. Its other listeners are PLAINTEXT."""
-    listeners = {
-        "listener.security.protocol.map": f"CLIENT:{protocol},BROKER:PLAINTEXT,CONTROLLER:PLAINTEXT",
+    """Starts a node on which `listeners` have `protocol`. Its own listeners are PLAINTEXT."""
+    protocols = [f"{name}:{protocol}" for name in listeners]
+    own = {
+        "listener.security.protocol.map": ",".join([*protocols, *_OWN_PROTOCOLS]),
         "inter.broker.listener.name": "BROKER",
     }
-    spec = replace(secured.NODE, prefix=prefix)
-    return context.cluster([spec], {**listeners, **settings}, prepare=prepare).node(1)
+    spec = NodeSpec(prefix=prefix, listeners=[*listeners, "BROKER"])
+    return context.cluster([spec], {**own, **settings}).node(1)
+
+
+class Listener:
+    """One of a node's listeners, as a client sees it."""
+
+    def __init__(self, node: Node, name: str) -> None:
+        self.address = expect_match(rf"\b{name}://([^,]+)", node.settings["listeners"])[1]
+
+
+def resolving(context: Context, *hosts: str) -> Command:
+    """Returns a prefix for a command, under which `hosts` resolve to the loopback address."""
+    file = context.scratch / "hosts"
+    names = ["localhost", socket.gethostname(), *hosts]
+    file.write_text("".join(f"127.0.0.1 {name}\n" for name in names))
+    script = 'mount --bind "$0" /etc/hosts && exec "$@"'
+    return ["unshare", "--mount", "sh", "-c", script, file]
 
 
 def published(node: Node) -> str:

@@ -9,12 +9,17 @@ from harness.cluster import Node
 from harness.expect import expect, expect_equal, expect_match
 from harness.login import OAUTHBEARER, PLAIN, SCRAM_256, jaas
 from harness.suites.security.admin_client import build
-from harness.suites.security.issuer import AUDIENCE, token_issuer
+from harness.suites.security.issuer import (
+    ALLOWED_URLS,
+    HANDLER,
+    Issuer,
+    serving,
+    validator_settings,
+)
 from harness.suites.security.kcat import Kcat
 from harness.suites.security.node import expect_not_in, published, secured_node
 
 TOPIC = "t"
-HANDLER = "org.apache.kafka.common.security.oauthbearer.OAuthBearer{}CallbackHandler"
 SESSION_MS = "1500"
 """The SASL session lifetime. Kafka refuses two re-authentications within one second."""
 
@@ -31,16 +36,11 @@ def scram(context: Context) -> None:
 
 def oauth(context: Context) -> None:
     """The client gets its token from the issuer, and the broker gets the issuer's keys."""
-    with token_issuer(context.scratch, subject="admin") as issuer:
-        own = "listener.name.client.oauthbearer"
+    with serving(Issuer(context.scratch, subject="admin")) as issuer:
         settings = {
+            **validator_settings("CLIENT", f"{issuer.url}/keys"),
             "listener.name.client.sasl.enabled.mechanisms": f"{PLAIN},{OAUTHBEARER}",
-            f"{own}.sasl.jaas.config": jaas(OAUTHBEARER),
-            f"{own}.sasl.server.callback.handler.class": HANDLER.format("Validator"),
-            f"{own}.connections.max.reauth.ms": SESSION_MS,
-            "sasl.oauthbearer.jwks.endpoint.url": f"{issuer.url}/keys",
-            "sasl.oauthbearer.expected.audience": AUDIENCE,
-            "sasl.oauthbearer.expected.issuer": issuer.url,
+            "listener.name.client.oauthbearer.connections.max.reauth.ms": SESSION_MS,
         }
         client = {
             **secured.admin().java_settings(),
@@ -51,8 +51,7 @@ def oauth(context: Context) -> None:
             "sasl.login.callback.handler.class": HANDLER.format("Login"),
             "sasl.oauthbearer.token.endpoint.url": f"{issuer.url}/token",
         }
-        # Kafka and its client fetch no URL that the JVM's flags do not allow.
-        allow = f"-Dorg.apache.kafka.sasl.oauthbearer.allowed.urls={issuer.url}"
+        allow = ALLOWED_URLS + issuer.url
         spec = replace(secured.NODE, prefix=["env", f"KAFKA_OPTS={allow}/keys"])
         with secured_node(context, settings, spec) as node:
             _expect_unbroken(context, node, client, f"{allow}/token")

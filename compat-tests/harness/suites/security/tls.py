@@ -3,16 +3,15 @@
 import ssl
 from pathlib import Path
 
-from harness import secured
 from harness.broker import Settings
 from harness.certificates import RSA, Authority, Identity, lasting_authority
 from harness.check import Context
 from harness.cluster import Node
-from harness.expect import expect, expect_match, wait_until
+from harness.expect import expect, wait_until
 from harness.process import wait_while_running
 from harness.secured import STORE_PASSWORD
 from harness.suites.security.kcat import DENIED, Kcat
-from harness.suites.security.node import expect_not_in, secured_node
+from harness.suites.security.node import secured_node
 
 OWN = "listener.name.client.ssl"
 MUTUAL = {
@@ -67,28 +66,6 @@ def openssl_stores(context: Context) -> None:
         namesake = Authority(context.scratch / authority.name)
         for identity in (namesake.issue("forged", ADMIN), None):
             _client(context, node, authority, identity).expect_refusal("t", BAD_CERTIFICATE)
-
-
-def jks(context: Context) -> None:
-    """A JKS keystore stops the start, with a keytool command that must convert it successfully."""
-    authority = Authority(context.scratch / "authority")
-    keystore = authority.keystore("server", "CN=server", STORE_PASSWORD, "JKS")
-    with secured_node(context) as node:
-        node.stop()
-        node.settings[f"{OWN}.keystore.location"] = str(keystore)
-        node.launch()
-        refusal = node.expect_exit()
-        expect_not_in(refusal, secured.SECRET, "the refusal")
-        command = expect_match(r"keytool -importkeystore [^`\n]+", refusal)[0]
-        converted = expect_match(r"-destkeystore '?([^\s']+)", command)[1]
-        # keytool asks for the new password twice, and then for the old one.
-        shell = ["env", "-C", str(context.scratch), "sh", "-c", command]
-        context.processes.start("keytool", shell).finish(f"{STORE_PASSWORD}\n" * 3)
-
-        node.settings[f"{OWN}.keystore.location"] = str(context.scratch / converted)
-        node.start()
-        trust = {"ssl.ca.location": str(authority.certificate)}
-        Kcat(context, node, secured.admin().librdkafka_settings() | trust).produce("t")
 
 
 def rotation(context: Context) -> None:
