@@ -6,9 +6,9 @@ from functools import partial
 from harness.check import Check, Context
 from harness.faults.programs import build_python
 from harness.suites.disks.filesystems import require_mounts
-from harness.suites.importing import clusters, one_node
+from harness.suites.importing import clusters, one_node, zookeeper
 from harness.suites.importing.clients import build_java
-from harness.suites.importing.source import fetch_oldest
+from harness.suites.importing.source import EARLIER, OLDEST, fetch
 from harness.toolchain import kafka_classpath, require
 
 
@@ -20,7 +20,9 @@ def variants() -> list[Check]:
     """Returns the checks that are too slow for the default run. See compat-tests/importing/run."""
     kcat = partial(require, "kcat")
     return [
-        _check("kafka-3.9", one_node.oldest, fetch_oldest),
+        *(_check(f"kafka-{r}", partial(one_node.earlier, r), partial(fetch, r)) for r in EARLIER),
+        _check("from-zookeeper", zookeeper.migrated, kcat, partial(fetch, OLDEST)),
+        _check("several-directories", one_node.several_directories),
         _check("killed", one_node.killed),
         _check("three-nodes", clusters.combined, kcat),
         _check("dedicated-controller", clusters.dedicated, kcat),

@@ -39,7 +39,7 @@ def _parse_arguments() -> argparse.Namespace:
     )
     parser = argparse.ArgumentParser(prog="compat-tests/importing/run")
     commands = parser.add_subparsers(dest="command", required=True)
-    others = commands.add_parser("variants", parents=[common], help="Kafka 3.9, a kill, clusters")
+    others = commands.add_parser("variants", parents=[common], help="other releases and layouts")
     names = [check.name.partition("/")[2] for check in variants()]
     others.add_argument("name", nargs="?", choices=names, help="one of them (default: all)")
     timing = commands.add_parser("benchmark", parents=[common], help="against cp -r and sync")

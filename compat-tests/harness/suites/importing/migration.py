@@ -46,6 +46,11 @@ class Migration:
         for step in "finish-survivors", "resume-groups", "add-producers", "check-access":
             self.clients.step(step)
 
+    def finish(self) -> None:
+        self.restart_and_stop()
+        self.go_back()
+        self.kafka.kill()
+
     def restart_and_stop(self) -> None:
         before = self.clients.survey()
         self.ottla.restart()

@@ -29,16 +29,33 @@ def newest(context: Context) -> None:
     expect_equal(report, {**plan, "dry_run": False}, "the report, compared with the dry run's")
     refusals.occupied_target(context, old.data, new.data)
     migration.carry_on()
-    _finish(migration)
+    migration.finish()
 
 
-def oldest(context: Context) -> None:
-    migration = Migration(context, source.new_kafka(context, source.OLDEST), source.OLDEST)
+def earlier(release: str, context: Context) -> None:
+    migration = Migration(context, source.new_kafka(context, release), release)
     source.stop_cleanly(migration.kafka)
     migration.note_source()
     migration.import_nodes(migration.ottla)
     migration.carry_on()
-    _finish(migration)
+    migration.finish()
+
+
+def several_directories(context: Context) -> None:
+    """Imports a node with two `log.dirs` and a separate `metadata.log.dir` into one directory."""
+    kafka = source.new_kafka(context)
+    old = kafka.node(1)
+    first, second = kafka.data / "first", kafka.data / "second"
+    old.settings |= {"log.dirs": f"{first},{second}", "metadata.log.dir": str(old.data)}
+    migration = Migration(context, kafka)
+    source.stop_cleanly(kafka)
+    expect(all(any(each.glob("*/*.log")) for each in (first, second)), "a directory is empty")
+    migration.note_source()
+    new = migration.ottla.node(1)
+    refusals.expect_refused(context, old.data, new.data, "--from", "--from", str(first))
+    migration.import_nodes(migration.ottla, "--from", first, "--from", second)
+    migration.carry_on()
+    migration.finish()
 
 
 def killed(context: Context) -> None:
@@ -61,10 +78,4 @@ def killed(context: Context) -> None:
     migration.ottla.start()
     migration.clients.step("finish-load")
     migration.carry_on()
-    _finish(migration)
-
-
-def _finish(migration: Migration) -> None:
-    migration.restart_and_stop()
-    migration.go_back()
-    migration.kafka.kill()
+    migration.finish()

@@ -9,19 +9,22 @@ from harness.cluster import Node, meta_property
 from harness.expect import expect, expect_equal, expect_match, wait_until
 from harness.suites.disks.filesystems import MIB, tmpfs
 from harness.suites.importing import importer
+from harness.suites.importing.source import METADATA
 
 
-def expect_refused(context: Context, source: Path, target: Path, cause: str) -> None:
+def expect_refused(context: Context, source: Path, target: Path, cause: str, *flags: str) -> None:
     """Requires that a dry run and a real run both fail with `cause`, and write nothing."""
-    for flags in ["--dry-run"], []:
-        process = importer.start(context, source, target, *flags)
+    for mode in ["--dry-run"], []:
+        process = importer.start(context, source, target, *flags, *mode)
         process.finish(status=1)
         expect_match(f"(?i){cause}", process.stderr)
         expect(not target.exists(), f"a refused import made {target}")
 
 
 def zookeeper_era(context: Context, source: Path) -> None:
-    copy = shutil.copytree(source, context.scratch / "zookeeper")
+    """A broker that still uses ZooKeeper has the old `meta.properties`, and no metadata log."""
+    without_metadata = shutil.ignore_patterns(METADATA)
+    copy = shutil.copytree(source, context.scratch / "zookeeper", ignore=without_metadata)
     cluster_id = meta_property(source, "cluster.id")
     (copy / "meta.properties").write_text(f"version=0\nbroker.id=1\ncluster.id={cluster_id}\n")
     expect_refused(context, copy, context.scratch / "unused", "ZooKeeper")

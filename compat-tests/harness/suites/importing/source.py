@@ -16,6 +16,7 @@ from harness.suites.importing.clients import Clients
 from harness.toolchain import call
 
 NEWEST, OLDEST = "4.4", "3.9"
+EARLIER = OLDEST, "4.0", "4.1", "4.2", "4.3"
 METADATA = "__cluster_metadata-0"
 
 _PROTOCOLS = "PLAINTEXT:PLAINTEXT,SASL:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT"
@@ -52,17 +53,17 @@ def new_kafka(
     quorum: Quorum = Quorum.VOTERS,
     settings: Settings | None = None,
 ) -> Cluster:
-    specs = [NodeSpec(r, prefix=_prefix(release), listeners=("PLAINTEXT", "SASL")) for r in roles]
+    specs = [NodeSpec(r, prefix=prefix(release), listeners=("PLAINTEXT", "SASL")) for r in roles]
     settings = {**SHARED_SETTINGS, **KAFKA_SETTINGS, **(settings or {})}
     return KafkaCluster(context.processes, context.scratch / "kafka", specs, settings, quorum)
 
 
 @cache
-def fetch_oldest() -> None:
-    call([*_prefix(OLDEST), KAFKA, "classpath"])
+def fetch(release: str) -> None:
+    call([*prefix(release), KAFKA, "classpath"])
 
 
-def _prefix(release: str) -> list[str]:
+def prefix(release: str) -> list[str]:
     return ["env", f"KAFKA_RELEASE={'' if release == NEWEST else release}"]
 
 
