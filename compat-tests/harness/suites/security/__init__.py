@@ -28,6 +28,7 @@ def checks() -> list[Check]:
         "acls": admin.acls,
         "quotas": admin.quotas,
         "chains/clients": chains.of_clients,
+        "chains/without-the-key": chains.without_the_key,
         "chains/servers": chains.of_servers,
         **{f"encodings/{each}": partial(encodings.declared, each) for each in encodings.SPELLINGS},
         "encodings/stored": encodings.stored,

@@ -36,10 +36,16 @@ STRICTER = {
     "v1-intermediate-named-as-root": "a version 1 certificate issues only if it is a trusted root",
     "trusted-v1-intermediate": "a version 1 certificate issues only if it is a trusted root",
     "name-not-permitted-by-root": "a root's name constraints hold, where Java ignores them",
+    "constrained-cn-wildcard-outside": "a wildcard does not escape name constraints",
+    "leaf-named-as-intermediate": "the verifier takes such a leaf for self-signed",
+    "p-521-leaf of a server over TLSv1_2": "the TLS library does not offer that curve",
     "rsa-1024-leaf": "a peer's RSA key has at least 2048 bits",
     "rsa-pss-leaf": "the TLS library has no signature scheme for a key of type RSASSA-PSS",
 }
-"""The rows that Kafka accepts and ottla refuses on purpose, with the reason."""
+"""What Kafka accepts and ottla is known to refuse, with the reason.
+
+A key names a whole row, or one of its cases.
+"""
 
 IS_CA = x509.basic_constraints(ca=True)
 NOT_CA = x509.basic_constraints(ca=False)
@@ -74,7 +80,11 @@ def usual(name: str, verdict: Verdict, own: Certificate) -> Row:
 
 def rows() -> list[Row]:
     groups = _versions, _issuers, _trust, _dates, _forgeries, _usages, _constraints, _orders
-    return [row for group in (*groups, _algorithms, _hosts) for row in group()]
+    return [
+        row
+        for group in (*groups, _namesakes, _common_names, _algorithms, _hosts)
+        for row in group()
+    ]
 
 
 def _versions() -> Iterator[Row]:
@@ -173,6 +183,11 @@ def _usages() -> Iterator[Row]:
         yield usual(
             f"intermediate-{name}", GOOD, leaf(intermediate(ROOT, IS_CA, purposes(purpose)))
         )
+    for name, bits, verdict in (
+        ("client", x509.NETSCAPE_CLIENT, CLIENT_ONLY),
+        ("server", x509.NETSCAPE_SERVER, SERVER_ONLY),
+    ):
+        yield usual(f"leaf-netscape-{name}", verdict, leaf(ROOT, x509.netscape_type(bits)))
     critical = intermediate(ROOT, IS_CA, purposes(x509.CODE_SIGNING, critical=True))
     yield usual("intermediate-code-signing-critical", GOOD, leaf(critical))
 
@@ -191,6 +206,9 @@ def _constraints() -> Iterator[Row]:
     yield usual("unknown-critical-self-signed", GOOD, leaf(None, unknown))
     policy = x509.certificate_policy("2.999.2", critical=True)
     yield usual("critical-policy", GOOD, leaf(intermediate(ROOT, IS_CA, policy), policy))
+    demanding = intermediate(ROOT, IS_CA, policy, x509.policy_required())
+    yield usual("required-policy-present", GOOD, leaf(demanding, policy))
+    yield usual("required-policy-missing", BAD, leaf(demanding))
     names = x509.alternative_names("DNS:localhost", critical=True)
     yield usual("critical-alternative-names", GOOD, Certificate("localhost", ROOT, (names,)))
 
@@ -206,6 +224,48 @@ def _constraints() -> Iterator[Row]:
         yield usual(f"name-{name}-v1", verdict, v1_leaf(constrained))
     elsewhere = x509.name_constraints(permitted="DNS:example.com")
     yield usual("name-not-permitted-by-root", GOOD, leaf(root(IS_CA, elsewhere)))
+
+
+def _namesakes() -> Iterator[Row]:
+    """Someone who gives openssl the same answers twice gets a leaf with its issuer's name."""
+    v3 = replace(ROOT, name="localhost")
+    for name, issuer, verdict in (
+        ("v3", v3, GOOD),
+        ("v1", replace(V1_ROOT, name="localhost"), GOOD),
+        ("ca-false", replace(v3, extensions=(NOT_CA,)), BAD),
+    ):
+        yield usual(f"leaf-named-as-{name}-root", verdict, replace(v1_leaf(issuer), key_id=1))
+    own = replace(v1_leaf(v3), key_id=1)
+    yield Row("leaf-named-as-root-sent", GOOD, (own, v3), (v3,))
+    yield usual("leaf-named-as-root-expired", BAD, replace(own, days=EXPIRED))
+    yield usual("leaf-named-as-root-wrong-signature", BAD, replace(own, tampered=True))
+    yield Row("leaf-named-as-root-self-signed", BAD, (replace(own, issuer=None),), (v3,))
+    unknown = x509.unknown_extension(critical=True)
+    yield usual("leaf-named-as-root-unknown-critical", BAD, replace(leaf(v3, unknown), key_id=1))
+    middle = replace(v3, issuer=ROOT)
+    yield usual("leaf-named-as-intermediate", GOOD, replace(own, issuer=middle))
+    identified = root(IS_CA, x509.key_identifier(b"one"))
+    for name, verdict in ("one", GOOD), ("two", BAD):
+        pointer = x509.issuer_key_identifier(name.encode())
+        yield usual(f"key-identifier-{name}-of-one", verdict, leaf(identified, pointer))
+
+
+def _common_names() -> Iterator[Row]:
+    """Constraints on DNS names hold for the common name, whenever that could count as the host."""
+    issuer = intermediate(ROOT, IS_CA, x509.name_constraints(permitted="DNS:kafka.localhost"))
+    inside, outside = "a.kafka.localhost", "a.other.localhost"
+    for name, verdict, host, common_name, alternative in (
+        ("inside", GOOD, inside, inside, ""),
+        ("outside", BAD, outside, outside, ""),
+        ("wildcard-outside", GOOD, outside, "*.other.localhost", ""),
+        ("no-host-name", CLIENT_ONLY, inside, "A Person", ""),
+        ("outside-beside-dns", GOOD, inside, outside, f"DNS:{inside}"),
+        ("outside-beside-address", BAD, outside, outside, "IP:127.0.0.1"),
+    ):
+        own = Certificate(common_name, issuer)
+        if alternative:
+            own = replace(own, extensions=(x509.alternative_names(alternative),))
+        yield replace(usual(f"constrained-cn-{name}", verdict, own), host=host)
 
 
 def _orders() -> Iterator[Row]:
@@ -233,6 +293,9 @@ def _algorithms() -> Iterator[Row]:
         yield usual(f"ecdsa-{digest}-signature", GOOD, replace(v1_leaf(ROOT), digest=digest))
     for digest in ("md5", "sha1"):
         yield usual(f"root-self-signed-with-{digest}", GOOD, leaf(replace(rsa, digest=digest)))
+    yield usual("md5-signed-intermediate", BAD, leaf(replace(intermediate(rsa), digest="md5")))
+    yield usual("rsa-512-intermediate", BAD, leaf(replace(intermediate(ROOT), key="RSA-512")))
+    yield usual("p-192-root", BAD, leaf(replace(ROOT, key="P-192")))
     for key in ("RSA-512", "RSA-1024", "RSA-2048", "RSA-PSS", "P-384", "P-521", "Ed25519"):
         verdict = BAD if key == "RSA-512" else GOOD
         digest = "pss" if key == "RSA-PSS" else "sha256"

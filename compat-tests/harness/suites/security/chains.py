@@ -4,15 +4,15 @@ import socket
 import ssl
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.broker import Broker
 from harness.certificates import Identity, lasting_authority
 from harness.check import Context
 from harness.expect import expect
-from harness.suites.security.admin_client import AdminClient, own_client, tests_ottla
-from harness.suites.security.chain_table import STRICTER, Row, rows
+from harness.suites.security.admin_client import AdminClient, JavaClient, own_client, tests_ottla
+from harness.suites.security.chain_table import ROOT, STRICTER, Row, rows, v1_leaf
 from harness.suites.security.node import resolving, single_node
 from harness.suites.security.x509 import Mint
 
@@ -59,6 +59,31 @@ def of_servers(context: Context) -> None:
     _compare(context, "server", refusals)
 
 
+def without_the_key(context: Context) -> None:
+    """A good certificate is of no use to a client that signs the handshake with another key."""
+    mint = Mint(context.scratch / "certificates", "Example")
+    own = mint.identity(v1_leaf(ROOT))
+    stolen = replace(own, key=mint.identity(replace(v1_leaf(ROOT), key_id=1)).key)
+    stores = {
+        "ssl.keystore.type": "PEM",
+        "ssl.truststore.type": "PEM",
+        "ssl.truststore.location": str(mint.bundle(ROOT)),
+        "ssl.endpoint.identification.algorithm": "",
+    }
+    server = {"ssl.keystore.location": str(own.pem()), "ssl.client.auth": "required"}
+    node = single_node(context, "SSL", stores | server)
+    # OpenSSL would not load a key that does not fit its certificate, but Java does.
+    java = JavaClient(context)
+    for version in "TLSv1.2", "TLSv1.3":
+        common = {"security.protocol": "SSL", "ssl.enabled.protocols": version, **stores}
+        owner, thief = (
+            context.properties(name, common | {"ssl.keystore.location": str(identity.pem())})
+            for name, identity in (("owner", own), ("thief", stolen))
+        )
+        java.expect_accepted(node.address, owner)
+        java.expect_refused(node.address, thief, "SslAuthenticationException")
+
+
 def _cases(context: Context) -> Iterator[Case]:
     for row in rows():
         mint = Mint(context.scratch / row.name, row.name)
@@ -69,8 +94,10 @@ def _compare(context: Context, role: str, refusals: dict[tuple[Row, ssl.TLSVersi
     """`refusals` holds the reason for each refusal, and "" where a chain was accepted."""
     verdicts, wrong = [], []
     for (row, version), refusal in refusals.items():
-        expected = role in row.verdict.value and not (tests_ottla(context) and row.name in STRICTER)
-        verdicts.append(f"{row.name} over {version.name}: {refusal or 'accepted'}")
+        case = f"{row.name} of a {role} over {version.name}"
+        excepted = tests_ottla(context) and (row.name in STRICTER or case in STRICTER)
+        expected = role in row.verdict.value and not excepted
+        verdicts.append(f"{case}: {refusal or 'accepted'}")
         if expected == bool(refusal):
             wrong.append(verdicts[-1])
     (context.logs / "verdicts.txt").write_text("\n".join(verdicts) + "\n")

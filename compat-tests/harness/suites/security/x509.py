@@ -18,6 +18,7 @@ TRUE, NULL = b"\x01\x01\xff", b"\x05\x00"
 
 DIGITAL_SIGNATURE, KEY_ENCIPHERMENT, KEY_AGREEMENT = 0x80, 0x20, 0x08
 KEY_CERT_SIGN, CRL_SIGN = 0x04, 0x02
+NETSCAPE_CLIENT, NETSCAPE_SERVER = 0x80, 0x40
 SERVER_AUTH, CLIENT_AUTH = "1.3.6.1.5.5.7.3.1", "1.3.6.1.5.5.7.3.2"
 CODE_SIGNING, ANY_PURPOSE = "1.3.6.1.5.5.7.3.3", "2.5.29.37.0"
 
@@ -25,7 +26,7 @@ CURRENT, EXPIRED, NOT_YET_VALID = (-2, 2), (-4, -2), (2, 4)
 """Periods of validity, in days from now."""
 
 _KEYS = {
-    **{f"P-{n}": ("EC", f"-pkeyopt=ec_paramgen_curve:P-{n}") for n in (256, 384, 521)},
+    **{f"P-{n}": ("EC", f"-pkeyopt=ec_paramgen_curve:P-{n}") for n in (192, 256, 384, 521)},
     **{f"RSA-{n}": ("RSA", f"-pkeyopt=rsa_keygen_bits:{n}") for n in (512, 1024, 2048)},
     "RSA-PSS": ("RSA-PSS", "-pkeyopt=rsa_keygen_bits:2048"),
     "Ed25519": ("ED25519",),
@@ -114,8 +115,7 @@ def basic_constraints(*, ca: bool, path_length: int | None = None) -> bytes:
 
 
 def key_usage(bits: int) -> bytes:
-    unused = (bits & -bits).bit_length() - 1
-    return _extension("2.5.29.15", _der(BITS, bytes([unused, bits])), critical=True)
+    return _extension("2.5.29.15", _bits(bits), critical=True)
 
 
 def extended_key_usage(*purposes: str, critical: bool = False) -> bytes:
@@ -141,12 +141,34 @@ def certificate_policy(policy: str, *, critical: bool) -> bytes:
     return _extension("2.5.29.32", _der(SEQUENCE, _der(SEQUENCE, _oid(policy))), critical=critical)
 
 
+def policy_required() -> bytes:
+    """Returns policy constraints by which every certificate below must name a policy."""
+    return _extension("2.5.29.36", _der(SEQUENCE, _der(0x80, b"\0")), critical=True)
+
+
+def netscape_type(bits: int) -> bytes:
+    return _extension("2.16.840.1.113730.1.1", _bits(bits), critical=False)
+
+
+def key_identifier(identifier: bytes) -> bytes:
+    return _extension("2.5.29.14", _der(OCTETS, identifier), critical=False)
+
+
+def issuer_key_identifier(identifier: bytes) -> bytes:
+    return _extension("2.5.29.35", _der(SEQUENCE, _der(0x80, identifier)), critical=False)
+
+
 def unknown_extension(*, critical: bool) -> bytes:
     return _extension("2.999.1", NULL, critical=critical)
 
 
 def _extension(oid: str, value: bytes, *, critical: bool) -> bytes:
     return _der(SEQUENCE, _oid(oid), TRUE if critical else b"", _der(OCTETS, value))
+
+
+def _bits(bits: int) -> bytes:
+    unused = (bits & -bits).bit_length() - 1
+    return _der(BITS, bytes([unused, bits]))
 
 
 def _general_name(name: str) -> bytes:
