@@ -2,8 +2,17 @@
 
 FROM docker.io/library/rust:1.95-bookworm AS compile
 WORKDIR /src
-COPY . .
-RUN cargo rustc --release --locked --bin ottla -- -C target-feature=+crt-static
+# Build the dependencies around an empty program first, so that their layer is kept until the manifest
+# or the lock file changes. The tests and benchmarks are not copied, so they leave the manifest.
+COPY Cargo.toml Cargo.lock ./
+COPY .cargo .cargo
+RUN sed -i '/^\[\[\(test\|bench\)\]\]/,/^$/d' Cargo.toml \
+    && mkdir src && echo 'fn main() {}' >src/main.rs && touch src/lib.rs \
+    && cargo build --release --locked
+COPY src src
+# The copied files may be older than the empty ones, and Cargo goes by their times.
+RUN touch src/main.rs src/lib.rs \
+    && cargo rustc --release --locked --bin ottla -- -C target-feature=+crt-static
 
 # `--build-context rootfs=DIR` replaces this stage with what docker/lay-out wrote to DIR/rootfs. The
 # compile stage is then skipped too, because only this stage uses it.
@@ -18,10 +27,12 @@ FROM scratch
 COPY --from=rootfs /rootfs/ /
 ENV PATH=/usr/local/bin:/usr/bin:/usr/sbin OTTLA_IN_CONTAINER=true
 USER 1000:0
-WORKDIR /tmp
+WORKDIR /home/appuser
 VOLUME /var/lib/kafka/data
 EXPOSE 9092 9404
-HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["ottla", "health"]
+# Swarm resolves a container's name only while it is healthy, so a node of a cluster must count as
+# healthy before it has found the others.
+HEALTHCHECK --interval=5s --timeout=5s --start-period=60s CMD ["ottla", "health", "--live-in-cluster"]
 STOPSIGNAL SIGTERM
-# Not an ENTRYPOINT, so that a container's own command replaces it.
-CMD ["ottla", "serve"]
+ENTRYPOINT ["/usr/bin/entrypoint"]
+CMD ["serve"]

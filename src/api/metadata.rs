@@ -4,8 +4,8 @@
 //! From v1 on, an empty list asks for no topics and a null list for all. v4 can forbid the creation of
 //! topics, and v8 adds the authorized operations. v10 returns topic ids, and v12 can ask by them.
 //!
-//! A topic that the request creates is described in the same response. Kafka would report it as unknown, and
-//! have the client ask again.
+//! As in Kafka, a topic that the request creates is reported as unknown, and the client asks again. Some
+//! clients, such as kafka-go, allow creation even in a request that checks whether a deleted topic is gone.
 
 use kafka_protocol::messages::MetadataRequest;
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
@@ -50,9 +50,12 @@ pub async fn handle(call: &Call, request: MetadataRequest) -> ResponseAction {
     let creation_errors = call.context.auto_create_topics(creatable).await;
 
     let catalog = call.context.describe_topics();
-    let found: Option<Vec<_>> = requested
-        .as_ref()
-        .map(|topics| topics.iter().map(|topic| (topic, catalog.get(topic_ref(topic)))).collect());
+    let find = |topic| match topic_ref(topic) {
+        TopicRef::Name(name) if creation_errors.contains_key(name) => Err(ErrorCode::UnknownTopicOrPartition),
+        named_by => catalog.get(named_by),
+    };
+    let found: Option<Vec<_>> =
+        requested.as_ref().map(|topics| topics.iter().map(|topic| (topic, find(topic))).collect());
     let partitions = match &found {
         Some(found) => found.iter().filter_map(|(_, topic)| Some(topic.ok()?.partitions.len())).sum(),
         None => catalog.user_partition_count(),

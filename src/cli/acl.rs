@@ -16,10 +16,8 @@ use super::output::{CliError, CliResult, CommandOutput, count_with_noun, note};
 use crate::client::ClusterClient;
 use crate::metadata::{Acl, AclOperation, AclPermission, CLUSTER_NAME, PatternType, ResourceType};
 use crate::protocol::text;
-use crate::security::is_valid_acl_host;
+use crate::security::{AclFilter, is_valid_acl_host};
 
-/// The code that matches anything in an ACL filter.
-const ANY: i8 = 1;
 const COLUMNS: [&str; 7] =
     ["principal", "permission", "operation", "resource_type", "pattern", "name", "host"];
 const OPERATIONS: [&str; 11] = [
@@ -110,7 +108,7 @@ fn parse_host(text: &str) -> Result<String, &'static str> {
 
 /// Returns an enum variant's `Debug` name in kebab case, such as `transactional-id`. The variant names of the
 /// ACL enums are therefore part of the command line's arguments and output.
-fn kebab_case_name(variant: &impl Debug) -> String {
+pub(super) fn kebab_case_name(variant: &impl Debug) -> String {
     let parts = format!("{variant:?}")
         .chars()
         .map(|c| if c.is_uppercase() { format!("-{c}") } else { c.into() })
@@ -143,22 +141,7 @@ impl AclCommand {
                 }),
             Self::Add(options) => {
                 let acls = options.to_acls();
-                let creations = acls.iter().map(|acl| {
-                    AclCreation::default()
-                        .with_resource_type(acl.resource_type as i8)
-                        .with_resource_name(text(&acl.resource_name))
-                        .with_resource_pattern_type(acl.pattern_type as i8)
-                        .with_principal(text(&acl.principal))
-                        .with_host(text(&acl.host))
-                        .with_operation(acl.operation as i8)
-                        .with_permission_type(acl.permission as i8)
-                });
-                let request = CreateAclsRequest::default().with_creations(creations.collect());
-                cluster
-                    .send_admin_request(&request, "adding ACLs", |it| {
-                        it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
-                    })
-                    .await?;
+                add(cluster, &acls).await?;
                 options.warn_of_wildcards();
                 output.show(rows(&acls), |output, rows| output.table(rows, &COLUMNS))
             }
@@ -187,8 +170,57 @@ impl AclCommand {
     }
 }
 
+/// Returns the cluster's ACLs that match a filter.
+pub(super) async fn describe(cluster: &ClusterClient, filter: &AclFilter) -> CliResult<BTreeSet<Acl>> {
+    let request = DescribeAclsRequest::default()
+        .with_resource_type_filter(filter.resource_type)
+        .with_resource_name_filter(filter.name.as_deref().map(text))
+        .with_pattern_type_filter(filter.pattern_type)
+        .with_principal_filter(filter.principal.as_deref().map(text))
+        .with_host_filter(filter.host.as_deref().map(text))
+        .with_operation(filter.operation)
+        .with_permission_type(filter.permission);
+    let response = cluster
+        .send_admin_request(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
+        .await?;
+    let all = response.resources.iter().flat_map(|resource| {
+        resource.acls.iter().filter_map(|it| {
+            Some(Acl {
+                resource_type: ResourceType::from_code(resource.resource_type)?,
+                pattern_type: PatternType::from_code(resource.pattern_type)?,
+                resource_name: resource.resource_name.to_string(),
+                principal: it.principal.to_string(),
+                host: it.host.to_string(),
+                operation: AclOperation::from_code(it.operation)?,
+                permission: AclPermission::from_code(it.permission_type)?,
+            })
+        })
+    });
+    Ok(all.collect())
+}
+
+pub(super) async fn add(cluster: &ClusterClient, acls: &BTreeSet<Acl>) -> CliResult {
+    let creations = acls.iter().map(|acl| {
+        AclCreation::default()
+            .with_resource_type(acl.resource_type as i8)
+            .with_resource_name(text(&acl.resource_name))
+            .with_resource_pattern_type(acl.pattern_type as i8)
+            .with_principal(text(&acl.principal))
+            .with_host(text(&acl.host))
+            .with_operation(acl.operation as i8)
+            .with_permission_type(acl.permission as i8)
+    });
+    let request = CreateAclsRequest::default().with_creations(creations.collect());
+    cluster
+        .send_admin_request(&request, "adding ACLs", |it| {
+            it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        })
+        .await?;
+    Ok(())
+}
+
 /// Deletes exactly `acls`, with one exact filter for each, so that nothing is removed that was not shown.
-async fn remove(cluster: &ClusterClient, acls: &BTreeSet<Acl>) -> CliResult {
+pub(super) async fn remove(cluster: &ClusterClient, acls: &BTreeSet<Acl>) -> CliResult {
     let filters = acls.iter().map(|acl| {
         DeleteAclsFilter::default()
             .with_resource_type_filter(acl.resource_type as i8)
@@ -264,30 +296,14 @@ impl AclOptions {
     /// Returns the cluster's ACLs that match these options. A DescribeAcls filter names only one resource and
     /// one operation, so those two are filtered here and not by the broker.
     async fn find_matching(&self, cluster: &ClusterClient) -> CliResult<BTreeSet<Acl>> {
-        let request = DescribeAclsRequest::default()
-            .with_resource_type_filter(ANY)
-            .with_resource_name_filter(None)
-            .with_pattern_type_filter(if self.prefixed { PatternType::Prefixed as i8 } else { ANY })
-            .with_principal_filter(self.principal().map(Into::into))
-            .with_host_filter(self.host.as_deref().map(text))
-            .with_operation(ANY)
-            .with_permission_type(if self.deny { AclPermission::Deny as i8 } else { ANY });
-        let response = cluster
-            .send_admin_request(&request, "listing ACLs", |it| vec![(it.error_code, &it.error_message)])
-            .await?;
-        let all = response.resources.iter().flat_map(|resource| {
-            resource.acls.iter().filter_map(|it| {
-                Some(Acl {
-                    resource_type: ResourceType::from_code(resource.resource_type)?,
-                    pattern_type: PatternType::from_code(resource.pattern_type)?,
-                    resource_name: resource.resource_name.to_string(),
-                    principal: it.principal.to_string(),
-                    host: it.host.to_string(),
-                    operation: AclOperation::from_code(it.operation)?,
-                    permission: AclPermission::from_code(it.permission_type)?,
-                })
-            })
-        });
+        let mut filter = AclFilter { principal: self.principal(), host: self.host.clone(), ..AclFilter::ANY };
+        if self.prefixed {
+            filter.pattern_type = PatternType::Prefixed as i8;
+        }
+        if self.deny {
+            filter.permission = AclPermission::Deny as i8;
+        }
+        let all = describe(cluster, &filter).await?.into_iter();
         let resources = self.resources();
         let is_match = |acl: &Acl| {
             (resources.is_empty() || resources.contains(&(acl.resource_type, &acl.resource_name)))

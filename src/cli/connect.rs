@@ -7,9 +7,10 @@ use std::time::Duration;
 use clap::Args;
 use time::OffsetDateTime;
 use time::format_description::well_known::Rfc3339;
+use tokio::runtime::Runtime;
 
 use super::output::{CliError, CliResult, CommandOutput};
-use crate::client::{ClusterClient, OffsetSpec};
+use crate::client::{ClientResult, ClusterClient, FirstContact, OffsetSpec};
 use crate::config::{Address, ClientConfig, split_list};
 use crate::platform::Now;
 use crate::security::ClientSecurity;
@@ -38,20 +39,44 @@ pub struct ConnectionArgs {
 }
 
 impl ConnectionArgs {
-    /// Connects to the cluster, runs `command` on a single-threaded runtime, and flushes its output.
+    /// Connects to the cluster, runs `command`, and flushes its output.
     pub fn run(
         &self,
         command: impl AsyncFnOnce(&ClusterClient, &mut CommandOutput) -> CliResult,
     ) -> CliResult {
-        let config = self
-            .command_config
-            .as_deref()
-            .map(ClientConfig::read)
-            .transpose()
-            .map_err(CliError::Usage)?
-            .unwrap_or_default();
-        let servers =
-            self.bootstrap_server.as_ref().or(config.servers.as_ref()).map_or("localhost:9092", |it| it);
+        let config = self.command_config.as_deref().map(ClientConfig::read).transpose();
+        let mut config = config.map_err(CliError::Usage)?.unwrap_or_default();
+        config.servers = self.bootstrap_server.clone().or(config.servers);
+        Destination { config, timeout: self.timeout, first_contact: FirstContact::Broker }
+            .run(self.json, command)
+    }
+}
+
+/// Where and how a command connects.
+pub struct Destination {
+    pub config: ClientConfig,
+    pub timeout: Duration,
+    pub first_contact: FirstContact,
+}
+
+impl Destination {
+    /// Connects, runs `command` on a single-threaded runtime, and flushes its output.
+    pub fn run(
+        self,
+        is_json: bool,
+        command: impl AsyncFnOnce(&ClusterClient, &mut CommandOutput) -> CliResult,
+    ) -> CliResult {
+        let (runtime, cluster) = self.connect()?;
+        let mut output = CommandOutput::new(is_json);
+        let outcome = cluster.map_err(Into::into).and_then(|it| runtime.block_on(command(&it, &mut output)));
+        // Do not wait for blocking threads: a DNS lookup that timed out may still be running.
+        runtime.shutdown_background();
+        outcome.and(output.flush())
+    }
+
+    fn connect(self) -> CliResult<(Runtime, ClientResult<ClusterClient>)> {
+        let config = self.config;
+        let servers = config.servers.as_deref().unwrap_or("localhost:9092");
         // Kafka's clients accept a prefix such as `PLAINTEXT://` on a bootstrap server, and ignore it.
         let servers =
             split_list(servers).map(|server| Address::parse(server.rsplit("://").next().unwrap_or(server)));
@@ -66,18 +91,10 @@ impl ConnectionArgs {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
         let runtime =
             runtime.map_err(|error| format!("cannot start: {error}; raise the limit on open files"))?;
-        let mut output = CommandOutput::new(self.json);
-        let outcome = runtime.block_on(async {
-            command(
-                &ClusterClient::connect(&servers, credentials, self.timeout.min(Duration::from_secs(86_400)))
-                    .await?,
-                &mut output,
-            )
-            .await
-        });
-        // Do not wait for blocking threads: a DNS lookup that timed out may still be running.
-        runtime.shutdown_background();
-        outcome.and(output.flush())
+        let timeout = self.timeout.min(Duration::from_secs(86_400));
+        let cluster =
+            runtime.block_on(ClusterClient::connect(&servers, credentials, timeout, self.first_contact));
+        Ok((runtime, cluster))
     }
 }
 

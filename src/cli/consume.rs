@@ -93,12 +93,8 @@ struct Consumer<'a> {
 impl Consume {
     pub fn run(self) -> CliResult {
         self.connect.run(async |cluster, output| {
-            let cannot_listen =
-                |error| format!("cannot listen for signals: {error}; raise the limit on open files");
-            let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_listen)?;
-            let mut terminate = signal(SignalKind::terminate()).map_err(cannot_listen)?;
+            let stopped = stop_signal()?;
             let stopping = &Signal::default();
-            std::thread::spawn(force_exit_after_signal);
             let partition_count = cluster.topic_metadata(&self.topic).await?.partitions.len();
             let partitions = self.chosen_partitions(partition_count);
             let from = offset_or_time(cluster, &partitions, self.from, "--from").await?;
@@ -125,7 +121,7 @@ impl Consume {
                 stopping,
             };
             let signals = async {
-                tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+                stopped.await;
                 stopping.raise();
                 std::future::pending().await
             };
@@ -142,6 +138,17 @@ impl Consume {
         let all = (0..count as i32).filter(|_| self.partition.is_empty());
         all.chain(self.partition.iter().copied()).map(|index| (self.topic.clone(), index)).collect()
     }
+}
+
+/// Returns a future that resolves on SIGINT or SIGTERM. The process then has five seconds to stop in order.
+pub(super) fn stop_signal() -> CliResult<impl Future<Output = ()>> {
+    let cannot_listen = |error| format!("cannot listen for signals: {error}; raise the limit on open files");
+    let mut interrupt = signal(SignalKind::interrupt()).map_err(cannot_listen)?;
+    let mut terminate = signal(SignalKind::terminate()).map_err(cannot_listen)?;
+    std::thread::spawn(force_exit_after_signal);
+    Ok(async move {
+        tokio::select! { _ = interrupt.recv() => {}, _ = terminate.recv() => {} }
+    })
 }
 
 /// Exits the process five seconds after SIGINT or SIGTERM. This runs on its own thread, because a write to a
@@ -214,7 +221,7 @@ impl Consumer<'_> {
         let count = cluster.topic_metadata(topic).await?.partitions.len();
         let (partitions, mut positions): (Vec<PartitionKey>, _) = match &mut self.member {
             Some(member) => (
-                member.join(topic).await?,
+                member.join(&[topic]).await?,
                 cluster.committed_offsets(member.group, self.options.read_committed).await?,
             ),
             None => (self.options.chosen_partitions(count), Offsets::new()),
@@ -302,7 +309,7 @@ impl Consumer<'_> {
         let wanted_key = self.options.key.as_ref().map(String::as_bytes);
         let output = &mut *self.output;
         let position = self.positions.get_mut(partition).expect("only assigned partitions are fetched");
-        fetched.visit_records(position, end_offset, |fetched_record| {
+        fetched.visit_records(position, end_offset, |_, fetched_record| {
             if wanted_key.is_some() && fetched_record.key != wanted_key {
                 return Ok(ControlFlow::Continue(()));
             }

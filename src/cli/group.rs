@@ -167,7 +167,7 @@ impl GroupCommand {
 
 /// Returns the partitions that the `--topic` options name or, without any, all that the group has committed
 /// offsets for.
-async fn partitions_to_reset(
+pub(super) async fn partitions_to_reset(
     cluster: &ClusterClient,
     topics: &[(String, Vec<i32>)],
     committed: &Offsets,
@@ -191,7 +191,7 @@ async fn partitions_to_reset(
 
 /// Returns each partition's new offset: the position `to` if given, and otherwise the committed offset plus
 /// `shift`, clamped to the log.
-async fn plan_reset(
+pub(super) async fn plan_reset(
     cluster: &ClusterClient,
     partitions: &[PartitionKey],
     committed: &Offsets,
@@ -220,15 +220,15 @@ async fn plan_reset(
 }
 
 /// Where the logs of the partitions that have a leader start and end, and which partitions have none.
-struct LogBounds {
+pub(super) struct LogBounds {
     starts: Offsets,
-    ends: Offsets,
+    pub ends: Offsets,
     leaderless: Vec<PartitionKey>,
 }
 
 /// Makes one attempt. Each attempt looks anew at which partitions have a leader, so that one that is or goes
 /// offline does not fail the whole command.
-async fn read_log_bounds(
+pub(super) async fn read_log_bounds(
     cluster: &ClusterClient,
     partitions: &BTreeSet<PartitionKey>,
 ) -> ClientResult<LogBounds> {

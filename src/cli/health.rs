@@ -12,7 +12,9 @@ const MAX_RESPONSE_BYTES: u64 = 16 << 10;
 
 /// Succeeds if `GET /readyz` returns 200 from the node whose HTTP listener is bound to `http`, and otherwise
 /// fails with the reason that the node gives. A wildcard address is reached through loopback.
-pub(super) fn check(http: &Address) -> Result<(), String> {
+///
+/// With `may_be_unready`, any response of a node is a success, and the reason is only printed.
+pub(super) fn check(http: &Address, may_be_unready: bool) -> Result<(), String> {
     let host = match &*http.host {
         "" | "0.0.0.0" => "127.0.0.1",
         "::" => "::1",
@@ -37,7 +39,13 @@ pub(super) fn check(http: &Address) -> Result<(), String> {
             Ok(())
         }
         Some("503") => {
-            Err(format!("the node at {address} is not ready: {}", reason.trim_start_matches("not ready: ")))
+            let why =
+                format!("the node at {address} is not ready: {}", reason.trim_start_matches("not ready: "));
+            if !may_be_unready {
+                return Err(why);
+            }
+            note(why);
+            Ok(())
         }
         _ => Err(format!("{address} does not answer as a node's HTTP listener does; check http.listen")),
     }

@@ -76,7 +76,7 @@ async fn search(
             let end = unread[&fetched.partition].end;
             let mut position = before;
             let mut timestamp = None;
-            let visited = fetched.visit_records::<ClientError>(&mut position, end, |record| {
+            let visited = fetched.visit_records::<ClientError>(&mut position, end, |_, record| {
                 timestamp = Some(record.timestamp);
                 Ok(ControlFlow::Break(()))
             });

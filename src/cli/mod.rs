@@ -11,7 +11,6 @@ mod consume;
 mod group;
 mod health;
 mod import;
-mod kafka_topics;
 mod lag_age;
 mod lag_causes;
 mod log;
@@ -28,6 +27,7 @@ mod secret;
 mod serve;
 mod setting_units;
 mod settings_view;
+mod stand_ins;
 mod status;
 mod topic;
 mod topology;
@@ -37,14 +37,13 @@ mod upgrade;
 mod user;
 
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use self::connect::ConnectionArgs;
 use self::output::{CliError, CliResult, CommandOutput};
-use self::serve::Serve;
+use self::serve::{Health, NodeSettings, Serve};
 
 #[derive(Debug, Parser)]
 #[command(name = "ottla", version, about, args_conflicts_with_subcommands = true)]
@@ -115,13 +114,13 @@ enum Command {
     Config(ConfigCommand),
     /// Exit with 0 if the node that these settings describe is ready, and otherwise with 1
     #[command(after_help = "Examples:\n  ottla health\n  ottla health --http-listen 127.0.0.1:9405")]
-    Health(Serve),
+    Health(Health),
     /// Print a shell's completions
     #[command(after_help = "Examples:\n  source <(ottla completions bash)\n  \
                       ottla completions fish > ~/.config/fish/completions/ottla.fish")]
     Completions { shell: clap_complete::Shell },
     /// Stand in for Kafka's script, as this program also does under that name
-    KafkaTopics(kafka_topics::KafkaTopics),
+    KafkaTopics(stand_ins::KafkaTopics),
 }
 
 /// A family of client commands.
@@ -142,20 +141,17 @@ enum ConfigCommand {
     /// Remove changed settings, so that their defaults apply again. The plan is shown first
     Unset(config::UnsetSettings),
     /// Print the listeners, the data path and the ignored settings, and start nothing
-    Check(Serve),
+    Check(NodeSettings),
 }
 
 /// Runs the `ottla` program with this process's arguments.
 pub fn main() -> ExitCode {
-    let mut args: Vec<_> = std::env::args_os().collect();
-    if args
-        .first()
-        .is_some_and(|program| Path::new(program).file_stem().is_some_and(|name| name == "kafka-topics"))
-    {
-        args.splice(..1, ["ottla", "kafka-topics"].map(Into::into));
-    }
-    let arguments = Arguments::parse_from(args);
-    let (code, message) = match arguments.command.unwrap_or(Command::Serve(arguments.serve)).run() {
+    let args: Vec<_> = std::env::args_os().collect();
+    let outcome = stand_ins::run(&args).unwrap_or_else(|| {
+        let arguments = Arguments::parse_from(args);
+        arguments.command.unwrap_or(Command::Serve(arguments.serve)).run()
+    });
+    let (code, message) = match outcome {
         Ok(()) | Err(CliError::ClosedPipe) => return ExitCode::SUCCESS,
         Err(CliError::Error(message)) => (1, message),
         Err(CliError::Usage(message)) => (2, message),
@@ -204,8 +200,8 @@ impl Command {
             Self::Config(ConfigCommand::Get(get)) => get.run(),
             Self::Config(ConfigCommand::Set(set)) => set.run(),
             Self::Config(ConfigCommand::Unset(unset)) => unset.run(),
-            Self::Config(ConfigCommand::Check(serve)) => serve.check(),
-            Self::Health(serve) => serve.health(),
+            Self::Config(ConfigCommand::Check(settings)) => settings.check(),
+            Self::Health(health) => health.run(),
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 let mut output = CommandOutput::new(false);

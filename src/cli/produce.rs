@@ -9,7 +9,7 @@ use clap::Args;
 use tokio::sync::mpsc;
 
 use super::connect::{ConnectionArgs, parse_key_value};
-use super::output::{CliError, CliResult, Progress, count_with_noun, note};
+use super::output::{CliResult, Progress, count_with_noun, note};
 use super::record;
 use crate::client::{ProducerRecord, TopicProducer};
 use crate::platform::Now;
@@ -17,6 +17,9 @@ use crate::types::Codec;
 
 /// Lines that are already buffered are produced together, up to about this many bytes.
 const CHUNK_BYTES: usize = 512 << 10;
+pub(super) const CODECS: [&str; 5] = ["none", "gzip", "snappy", "lz4", "zstd"];
+const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
+const UTF_16_MARKS: [[u8; 2]; 2] = [[0xff, 0xfe], [0xfe, 0xff]];
 
 #[derive(Debug, Args)]
 #[command(after_help = "With --json each line is a whole record, as `ottla consume --json` prints it.
@@ -31,7 +34,7 @@ pub struct Produce {
     #[command(flatten)]
     lines: LineFormat,
     /// How to compress the batches
-    #[arg(long, default_value = "none", value_parser = ["none", "gzip", "snappy", "lz4", "zstd"])]
+    #[arg(long, default_value = "none", value_parser = CODECS)]
     compression: String,
     #[command(flatten)]
     connect: ConnectionArgs,
@@ -67,31 +70,17 @@ type Chunk = Result<Vec<ProducerRecord>, String>;
 
 impl Produce {
     pub fn run(self) -> CliResult {
-        let codecs =
-            [("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4), ("zstd", Codec::Zstd)];
-        let codec = codecs
-            .into_iter()
-            .find(|(name, _)| *name == self.compression)
-            .map_or(Codec::None, |(_, codec)| codec);
         self.connect.run(async |cluster, output| {
-            let mut producer = TopicProducer::start(cluster, &self.topic, codec).await?;
-            let (sender, mut chunks) = mpsc::channel(2);
+            let mut producer =
+                TopicProducer::start(cluster, &self.topic, parse_codec(&self.compression)).await?;
             let lines = self.lines.clone();
             let is_json = output.is_json;
-            let is_interactive = std::io::stdin().is_terminal();
-            if is_interactive {
-                note("Type one record on each line, and end with Ctrl-D.");
-            }
-            std::thread::spawn(move || lines.read(is_json, &sender));
-            let mut progress = Progress::start(!is_interactive);
-            let mut outcome = Ok(());
-            while outcome.is_ok()
-                && let Some(chunk) = chunks.recv().await
-            {
-                outcome = async { Ok::<_, CliError>(producer.send(chunk?).await?) }.await;
-                progress.update(|| count_with_noun(producer.acknowledged, "record"));
-            }
-            drop(progress);
+            let outcome =
+                send_lines(&mut producer, move |line| match is_json && line.trim_ascii().is_empty() {
+                    true => Ok(None),
+                    false => lines.parse(line, is_json).map(Some),
+                })
+                .await;
             let acknowledged = count_with_noun(producer.acknowledged, "record");
             match producer.in_doubt {
                 0 => note(format_args!("Produced {acknowledged}")),
@@ -105,44 +94,84 @@ impl Produce {
     }
 }
 
-impl LineFormat {
-    /// Reads standard input to its end, and sends the records to `chunks`. A chunk is sent as soon as no
-    /// further whole line is buffered, so slow input is not delayed. The records before a bad line are sent
-    /// ahead of its error.
-    fn read(&self, is_json: bool, chunks: &mpsc::Sender<Chunk>) {
-        let mut input = BufReader::with_capacity(CHUNK_BYTES, std::io::stdin());
-        let mut chunk = Vec::new();
-        let mut bytes = 0;
-        for number in 1u64.. {
-            let mut line = Vec::new();
-            // `Err(None)` is the end of the input, and `Err(Some(_))` is a failure.
-            let parsed = match input.read_until(b'\n', &mut line) {
-                Ok(0) => Err(None),
-                Ok(_) if is_json && line.trim_ascii().is_empty() => Ok(()),
-                Ok(_) => self.parse(&line, is_json).map(|record| chunk.push(record)).map_err(|why| {
-                    Some(format!("line {number}: {why}; mend it, and send the rest from there"))
-                }),
-                Err(error) => {
-                    Err(Some(format!("cannot read standard input: {error}; check where it comes from")))
-                }
-            };
-            bytes += line.len() + 16;
-            if !chunk.is_empty()
-                && (parsed.is_err() || bytes >= CHUNK_BYTES || !input.buffer().contains(&b'\n'))
-            {
-                bytes = 0;
-                if chunks.blocking_send(Ok(std::mem::take(&mut chunk))).is_err() {
-                    return;
-                }
+/// Returns the codec that one of [`CODECS`] names.
+pub(super) fn parse_codec(name: &str) -> Codec {
+    let codecs =
+        [("gzip", Codec::Gzip), ("snappy", Codec::Snappy), ("lz4", Codec::Lz4), ("zstd", Codec::Zstd)];
+    codecs.into_iter().find(|(known, _)| *known == name).map_or(Codec::None, |(_, codec)| codec)
+}
+
+/// Turns a line without its line break into a record, or into none.
+pub(super) trait ParseLine:
+    Fn(&[u8]) -> Result<Option<ProducerRecord>, String> + Send + 'static
+{
+}
+
+impl<T: Fn(&[u8]) -> Result<Option<ProducerRecord>, String> + Send + 'static> ParseLine for T {}
+
+/// Produces the lines of standard input, until it ends or a line is bad.
+pub(super) async fn send_lines(producer: &mut TopicProducer<'_>, parse: impl ParseLine) -> CliResult {
+    let (sender, mut chunks) = mpsc::channel(2);
+    let is_interactive = std::io::stdin().is_terminal();
+    if is_interactive {
+        note("Type one record on each line, and end with Ctrl-D.");
+    }
+    std::thread::spawn(move || read_lines(&parse, &sender));
+    let mut progress = Progress::start(!is_interactive);
+    while let Some(chunk) = chunks.recv().await {
+        producer.send(chunk?).await?;
+        progress.update(|| count_with_noun(producer.acknowledged, "record"));
+    }
+    Ok(())
+}
+
+/// Reads standard input to its end, and sends the records to `chunks`. A chunk is sent as soon as no
+/// further whole line is buffered, so slow input is not delayed. The records before a bad line are sent
+/// ahead of its error.
+fn read_lines(parse: &dyn ParseLine, chunks: &mpsc::Sender<Chunk>) {
+    let mut input = BufReader::with_capacity(CHUNK_BYTES, std::io::stdin());
+    let mut chunk = Vec::new();
+    let mut bytes = 0;
+    for number in 1u64.. {
+        let mut line = Vec::new();
+        // `Err(None)` is the end of the input, and `Err(Some(_))` is a failure.
+        let read = input.read_until(b'\n', &mut line);
+        // An editor's byte-order mark belongs to the file, and not to its first record.
+        if number == 1 && line.starts_with(BYTE_ORDER_MARK) {
+            line.drain(..BYTE_ORDER_MARK.len());
+        }
+        let parsed = match read {
+            Ok(_) if number == 1 && UTF_16_MARKS.iter().any(|mark| line.starts_with(mark)) => {
+                Err(Some("the input is in UTF-16, going by its first two bytes; save it as UTF-8".into()))
             }
-            if let Err(why) = parsed {
-                return why.into_iter().for_each(|why| drop(chunks.blocking_send(Err(why))));
+            Ok(_) if line.is_empty() => Err(None),
+            Ok(_) => parse(without_line_break(&line))
+                .map(|record| chunk.extend(record))
+                .map_err(|why| Some(format!("line {number}: {why}; mend it, and send the rest from there"))),
+            Err(error) => {
+                Err(Some(format!("cannot read standard input: {error}; check where it comes from")))
+            }
+        };
+        bytes += line.len() + 16;
+        if !chunk.is_empty() && (parsed.is_err() || bytes >= CHUNK_BYTES || !input.buffer().contains(&b'\n'))
+        {
+            bytes = 0;
+            if chunks.blocking_send(Ok(std::mem::take(&mut chunk))).is_err() {
+                return;
             }
         }
+        if let Err(why) = parsed {
+            return why.into_iter().for_each(|why| drop(chunks.blocking_send(Err(why))));
+        }
     }
+}
 
+fn without_line_break(line: &[u8]) -> &[u8] {
+    line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line))
+}
+
+impl LineFormat {
     fn parse(&self, line: &[u8], is_json: bool) -> Result<ProducerRecord, String> {
-        let line = line.strip_suffix(b"\n").map_or(line, |line| line.strip_suffix(b"\r").unwrap_or(line));
         let headers =
             self.header.iter().map(|(key, value)| (key.clone().into(), Some(value.clone().into()))).collect();
         let defaults = ProducerRecord {

@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use clap::Args;
+use sd_notify::NotifyState;
 use tokio::signal::unix::{SignalKind, signal};
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
@@ -18,13 +19,31 @@ use super::setting_units::parse_setting;
 use super::{health, report};
 use crate::config::{Config, ConfigError, ConfigInput, References};
 use crate::node::{self, DynamicSecurity, Node};
-use crate::platform::{AUDIT_TARGET, LogLevel, sys};
+use crate::platform::{AUDIT_TARGET, LogLevel, Signal, sys};
 
 #[derive(Debug, Args)]
 #[command(after_help = "Examples:\n  ottla\n  \
-                  ottla serve --data-dir /var/lib/ottla --listen 0.0.0.0:9092 --set num.partitions=3\n  \
-                  ottla config check --config server.properties")]
+                  ottla serve --data-dir /var/lib/ottla --listen 0.0.0.0:9092 --set num.partitions=3")]
 pub struct Serve {
+    #[command(flatten)]
+    settings: NodeSettings,
+    /// Stop when standard input closes, so that a test's broker ends with the test
+    #[arg(long)]
+    stop_with_stdin: bool,
+}
+
+#[derive(Debug, Args)]
+pub struct Health {
+    #[command(flatten)]
+    settings: NodeSettings,
+    /// For a node that has peers, ask only whether it is alive. It may be unready for lack of the others
+    #[arg(long)]
+    live_in_cluster: bool,
+}
+
+// The flags that give a node's settings.
+#[derive(Debug, Args)]
+pub struct NodeSettings {
     /// A file of settings, as Kafka's server.properties
     #[arg(long, value_name = "FILE")]
     config: Option<PathBuf>,
@@ -48,9 +67,20 @@ pub struct Serve {
 impl Serve {
     /// Runs the broker until it is signalled to stop or it fails.
     pub fn run(&self) -> CliResult {
-        run(self.config_or_usage_error()?).map_err(|error| error.to_string().into())
+        run(self.settings.config_or_usage_error()?, self.stop_with_stdin)
     }
+}
 
+impl Health {
+    /// Even bad settings exit with 1 here, because Docker reserves a health check's exit code 2.
+    pub fn run(&self) -> CliResult {
+        let config = self.settings.config().map_err(|error| error.to_string())?;
+        let may_be_unready = self.live_in_cluster && !config.cluster.bootstrap_controllers.is_empty();
+        Ok(health::check(&node::http_address_of(&config), may_be_unready)?)
+    }
+}
+
+impl NodeSettings {
     /// Validates the settings and the key files that they name, prints a report, and starts nothing.
     pub fn check(&self) -> CliResult {
         let config = self.config_or_usage_error()?;
@@ -59,12 +89,6 @@ impl Serve {
         output
             .write_raw(report::config_report(&config, self.config_file().as_deref()).as_bytes())
             .and(output.flush())
-    }
-
-    /// Probes the node's readiness. Even bad settings exit with 1 here, because Docker reserves a health
-    /// check's exit code 2.
-    pub fn health(&self) -> CliResult {
-        Ok(health::check(&self.config().map_err(|error| error.to_string())?.http)?)
     }
 
     /// Loads the settings, and reports invalid ones as a usage error.
@@ -87,10 +111,7 @@ impl Serve {
 
     /// Applies the environment to `input`, and then the flags.
     fn apply_overrides(&self, mut input: ConfigInput) -> ConfigInput {
-        input.read_environment(
-            std::env::vars_os()
-                .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?))),
-        );
+        input.read_environment(environment());
         self.set.iter().for_each(|(name, value)| input.set(name, value, "--set"));
         let listeners = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
         let flags = [
@@ -104,6 +125,12 @@ impl Serve {
         self.advertise.iter().for_each(|address| input.advertise(address));
         input
     }
+}
+
+/// Returns this process's variables, but for those that are not text.
+pub(super) fn environment() -> impl Iterator<Item = (String, String)> {
+    std::env::vars_os()
+        .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
 }
 
 /// The log's writer. It writes to standard error, and replaces values that came from a config provider with
@@ -122,8 +149,9 @@ impl Write for &RedactingStderr {
     }
 }
 
-fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
-    let level: tracing::Level = config.broker.log_level.parse()?;
+/// Runs a node until it is told to stop or it fails.
+pub(super) fn run(config: Config, stops_with_stdin: bool) -> CliResult {
+    let level: tracing::Level = config.broker.log_level.parse().expect("each choice is a level");
     // Log only this crate's events. Libraries log every failed attempt to reach a peer, and ottla reports the
     // failures that matter itself.
     // The audit lines are written whatever the level.
@@ -153,27 +181,42 @@ fn run(config: Config) -> Result<(), Box<dyn std::error::Error>> {
     sys::raise_open_file_limit();
     sys::return_large_buffers();
 
-    let served = node::with_restart(|runtime| runtime.block_on(serve(&config)));
+    let stdin_closed = Arc::new(Signal::default());
+    if stops_with_stdin {
+        let closed = stdin_closed.clone();
+        std::thread::spawn(move || {
+            let _ = std::io::copy(&mut std::io::stdin(), &mut std::io::sink());
+            closed.raise();
+        });
+    }
+    let served = node::with_restart(|runtime| runtime.block_on(serve(&config, &stdin_closed)));
     served.map_err(|error| config.references.for_log().hide_in(&error.to_string()).into())
 }
 
-async fn serve(config: &Config) -> Result<(), node::Error> {
+async fn serve(config: &Config, stdin_closed: &Signal) -> Result<(), node::Error> {
     let listen = |kind| signal(kind).expect("the runtime has signals enabled, and these can be caught");
     let mut terminate = listen(SignalKind::terminate());
     let mut interrupt = listen(SignalKind::interrupt());
+    // As in the JVM, a closed terminal stops the node cleanly, unless it was started under `nohup`.
+    let mut hangup = (!sys::is_hangup_ignored()).then(|| listen(SignalKind::hangup()));
     let mut node = Node::start(config.clone())?;
     let serve = async {
         node.open().await?;
         // A closed standard output is no reason to stop serving.
         let _ = std::io::stdout().write_all(report::banner(&node, config).as_bytes());
+        // This does nothing unless systemd has started the node as a service of the type `notify`.
+        let _ = sd_notify::notify(&[NotifyState::Ready]);
         Err(node.failed().await)
     };
     let served = tokio::select! {
         served = serve => served,
         _ = terminate.recv() => Ok(()),
         _ = interrupt.recv() => Ok(()),
+        Some(()) = async { hangup.as_mut()?.recv().await } => Ok(()),
+        () = stdin_closed.raised() => Ok(()),
     };
     if served.is_ok() {
+        let _ = sd_notify::notify(&[NotifyState::Stopping]);
         tracing::info!("stopping");
     }
     served.and(node.stop().await)?;

@@ -242,7 +242,7 @@ async fn describe(cluster: &ClusterClient, name: &str) -> CliResult<Value> {
             "last_stable_offset": stable.get(&key),
         })
     });
-    let configs = cluster.describe_topic_configs(name, false).await?;
+    let configs = cluster.describe_topic_configs(name).await?;
     Ok(json!({
         "name": name,
         "id": Id(topic.topic_id).to_string(),

@@ -80,13 +80,14 @@ impl UserCommand {
                     ));
                 }
                 let hashes = [ScramMechanism::Sha256, ScramMechanism::Sha512].into_iter().filter(is_wanted);
-                let requests = hashes.map(|hash| set_password(&name, hash, &password)).collect();
+                let requests = hashes.map(|hash| set_password(&name, hash, &password, ITERATIONS)).collect();
                 UserChange { name, requests, verb: "Created" }
             }
             Self::Password { name } => {
                 let hashes = stored_mechanisms(cluster, &name).await?;
                 let password = read_secret("password")?;
-                let requests = hashes.into_iter().map(|hash| set_password(&name, hash, &password)).collect();
+                let requests =
+                    hashes.into_iter().map(|hash| set_password(&name, hash, &password, ITERATIONS)).collect();
                 UserChange { name, requests, verb: "Changed" }
             }
             Self::Delete { name } => {
@@ -101,16 +102,25 @@ impl UserCommand {
         };
         let subject = format!("changing user {name:?}");
         for request in requests {
-            cluster
-                .send_admin_request(&request, &subject, |it| {
-                    it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
-                })
-                .await?;
+            alter(cluster, &request, &subject).await?;
         }
         output.show(json!({ "name": name, verb.to_lowercase(): true }), |output, _| {
             output.line(format_args!("{verb} user {name}"))
         })
     }
+}
+
+pub(super) async fn alter(
+    cluster: &ClusterClient,
+    request: &AlterUserScramCredentialsRequest,
+    subject: &str,
+) -> CliResult {
+    cluster
+        .send_admin_request(request, subject, |it| {
+            it.results.iter().map(|it| (it.error_code, &it.error_message)).collect()
+        })
+        .await?;
+    Ok(())
 }
 
 /// Returns each user that has SCRAM credentials, sorted by name, with the user's mechanisms.
@@ -141,13 +151,18 @@ async fn stored_mechanisms(cluster: &ClusterClient, name: &str) -> CliResult<Vec
 }
 
 /// Builds the request that sets a user's password for one mechanism, with a new salt.
-fn set_password(name: &str, hash: ScramMechanism, password: &str) -> AlterUserScramCredentialsRequest {
+pub(super) fn set_password(
+    name: &str,
+    hash: ScramMechanism,
+    password: &str,
+    iterations: i32,
+) -> AlterUserScramCredentialsRequest {
     let salt = IdGenerator::from_os().next_id().0.into_bytes();
-    let salted = scram::salted_password(hash, password, &salt, ITERATIONS);
+    let salted = scram::salted_password(hash, password, &salt, iterations);
     let upsertion = ScramCredentialUpsertion::default()
         .with_name(text(name))
         .with_mechanism(hash as i8)
-        .with_iterations(ITERATIONS)
+        .with_iterations(iterations)
         .with_salt(salt.to_vec().into())
         .with_salted_password(salted.into());
     AlterUserScramCredentialsRequest::default().with_upsertions(vec![upsertion])

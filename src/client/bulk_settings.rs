@@ -58,7 +58,7 @@ impl SettingEdit {
 }
 
 impl ClusterClient {
-    /// Returns the settings `keys` of each topic. A topic is left out if it has been deleted, or if the
+    /// Returns the settings `keys` of each topic, or all if there are no keys. A topic is left out if it has been deleted, or if the
     /// principal may not describe its settings.
     pub async fn settings_of_topics(
         &self,
@@ -148,7 +148,7 @@ fn described_resource(kind: i8, name: &str, keys: &[&str]) -> DescribeConfigsRes
     DescribeConfigsResource::default()
         .with_resource_type(kind)
         .with_resource_name(text(name))
-        .with_configuration_keys(Some(keys.iter().map(|key| text(key)).collect()))
+        .with_configuration_keys((!keys.is_empty()).then(|| keys.iter().map(|key| text(key)).collect()))
 }
 
 fn edited_resource(kind: i8, name: &str, edits: &[SettingEdit]) -> AlterConfigsResource {

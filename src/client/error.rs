@@ -23,13 +23,24 @@ pub struct ClientError {
     pub is_retriable: bool,
     /// Whether no response came in time.
     is_timeout: bool,
+    /// Whether the connection could not be made, or was closed without a reason.
+    is_unreachable: bool,
+    /// The broker's own words, without their full stop.
+    pub broker_message: Option<String>,
 }
 
 pub type ClientResult<T> = Result<T, ClientError>;
 
 impl ClientError {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), code: None, is_retriable: false, is_timeout: false }
+        Self {
+            text: text.into(),
+            code: None,
+            is_retriable: false,
+            is_timeout: false,
+            is_unreachable: false,
+            broker_message: None,
+        }
     }
 
     pub fn retriable(text: impl Into<String>) -> Self {
@@ -42,6 +53,11 @@ impl ClientError {
 
     pub fn is_timeout(&self) -> bool {
         self.is_timeout
+    }
+
+    /// Whether a server that is still starting would cause this error. A refused login is not such an error.
+    pub(super) fn may_be_starting(&self) -> bool {
+        self.is_retriable || self.is_timeout || self.is_unreachable
     }
 
     /// Says only that `request` got no response, because a timeout alone does not show why.
@@ -135,7 +151,7 @@ impl ClientError {
                  advertised.listeners can be reached from here"
             ),
         };
-        Self { is_retriable: !is_bootstrap, ..Self::new(text) }
+        Self { is_retriable: !is_bootstrap, is_unreachable: true, ..Self::new(text) }
     }
 }
 
@@ -233,7 +249,7 @@ pub fn check_error_code(
         CoordinatorLoadInProgress => ("has a coordinator that is not ready yet", "try again"),
         _ => ("was refused", "see `ottla cluster check` and the broker's log"),
     };
-    let text = match broker_message {
+    let text = match &broker_message {
         Some(broker_message) if cause == "was refused" || cause.starts_with("cannot") => {
             format!("{subject} {cause}: {broker_message}; {remedy}")
         }
@@ -241,5 +257,5 @@ pub fn check_error_code(
         _ => format!("{subject} {cause}; {remedy}"),
     };
     let is_retriable = code.is_retriable() && code != CorruptMessage;
-    Err(ClientError { is_retriable, ..ClientError::new(text).with_code(code) })
+    Err(ClientError { is_retriable, broker_message, ..ClientError::new(text).with_code(code) })
 }

@@ -15,7 +15,7 @@ use super::{
     ClientError, ClientResult, ClusterClient, Offsets, PartitionKey, check_error_code, group_by_topic,
 };
 use crate::protocol::ErrorCode;
-use crate::records::{Record, RecordBatch};
+use crate::records::{BatchHeader, Record, RecordBatch};
 use crate::types::Isolation;
 
 /// Fetches from any set of partitions, without a fetch session.
@@ -112,7 +112,7 @@ impl FetchedPartition {
         &self,
         position: &mut i64,
         end: i64,
-        mut visit: impl FnMut(&Record<'_>) -> Result<ControlFlow<()>, E>,
+        mut visit: impl FnMut(&BatchHeader, &Record<'_>) -> Result<ControlFlow<()>, E>,
     ) -> Result<ControlFlow<()>, E> {
         let mut upcoming_aborts: Vec<_> = self.data.aborted_transactions.iter().flatten().collect();
         let mut bytes = self.data.records.clone().unwrap_or_default();
@@ -142,10 +142,13 @@ impl FetchedPartition {
                 for record in batch.decompress_stored().map_err(|_| damaged())?.records() {
                     let record = record.map_err(|_| damaged())?;
                     if (*position..end).contains(&record.offset.0) {
-                        let flow = visit(&Record {
-                            timestamp: header.log_append_time().unwrap_or(record.timestamp),
-                            ..record
-                        })?;
+                        let flow = visit(
+                            header,
+                            &Record {
+                                timestamp: header.log_append_time().unwrap_or(record.timestamp),
+                                ..record
+                            },
+                        )?;
                         *position = record.offset.0 + 1;
                         if flow.is_break() {
                             return Ok(flow);

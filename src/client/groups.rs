@@ -22,6 +22,8 @@ pub struct GroupDescription {
     /// The group's type: `classic`, or `consumer` for the KIP-848 protocol.
     pub group_type: &'static str,
     pub state: String,
+    /// The assignor's name. It is empty for a classic group that has no members.
+    pub assignor: String,
     pub members: Vec<MemberDescription>,
     /// Whether the members are consumers. The assignments of other members cannot be read, and are empty.
     pub has_readable_assignments: bool,
@@ -60,6 +62,11 @@ pub(super) fn check_group_error(code: i16, group: &str) -> ClientResult<()> {
 impl ClusterClient {
     /// Finds the group's coordinator, in one attempt.
     pub(super) async fn find_coordinator(&self, group: &str) -> ClientResult<Address> {
+        self.find_coordinator_node(group).await.map(|(_, address)| address)
+    }
+
+    /// As [`Self::find_coordinator`], with the coordinator's broker id.
+    pub async fn find_coordinator_node(&self, group: &str) -> ClientResult<(i32, Address)> {
         let response = self.call_any(&FindCoordinatorRequest::default().with_key(text(group))).await?;
         // The message says why `__consumer_offsets` cannot be created, if that is the cause.
         check_error_code(
@@ -67,7 +74,9 @@ impl ClusterClient {
             response.error_message.as_ref(),
             format_args!("group {group:?}"),
         )
-        .map(|()| Address { host: response.host.to_string(), port: response.port as u16 })
+        .map(|()| {
+            (response.node_id.0, Address { host: response.host.to_string(), port: response.port as u16 })
+        })
     }
 
     /// Sends `request` to the group's coordinator and passes the response to `read`. After a retriable error,
@@ -121,6 +130,7 @@ impl ClusterClient {
             });
             Ok(GroupDescription {
                 group_type: "consumer",
+                assignor: description.assignor_name.to_string(),
                 state: description.group_state.to_string(),
                 members: members.collect(),
                 has_readable_assignments: true,
@@ -155,6 +165,7 @@ impl ClusterClient {
             });
             Ok((&*description.group_state != "Dead").then(|| GroupDescription {
                 group_type: "classic",
+                assignor: description.protocol_data.to_string(),
                 state: description.group_state.to_string(),
                 members: members.collect(),
                 has_readable_assignments: &*description.protocol_type == "consumer",

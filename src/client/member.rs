@@ -54,11 +54,11 @@ impl<'a> GroupMembership<'a> {
         Self { cluster, group, member_id: String::new(), generation: -1, last_heartbeat_at: Instant::now() }
     }
 
-    /// Joins or rejoins the group, subscribed to `topic`. Returns the partitions assigned to this member.
-    pub async fn join(&mut self, topic: &str) -> ClientResult<Vec<PartitionKey>> {
+    /// Joins or rejoins the group, subscribed to `topics`. Returns the partitions assigned to this member.
+    pub async fn join(&mut self, topics: &[&str]) -> ClientResult<Vec<PartitionKey>> {
         let cluster = self.cluster;
         loop {
-            match cluster.retry_whole_attempts(async || self.join_once(topic).await).await {
+            match cluster.retry_whole_attempts(async || self.join_once(topics).await).await {
                 Err(error) if error.code == Some(ErrorCode::UnknownMemberId) => self.member_id.clear(),
                 Err(error) if must_rejoin(&error) => {}
                 joined => return joined,
@@ -66,10 +66,10 @@ impl<'a> GroupMembership<'a> {
         }
     }
 
-    async fn join_once(&mut self, topic: &str) -> ClientResult<Vec<PartitionKey>> {
+    async fn join_once(&mut self, topics: &[&str]) -> ClientResult<Vec<PartitionKey>> {
         let coordinator = self.cluster.find_coordinator(self.group).await?;
         let subscription = wire::encode(false, |writer| {
-            _ = writer.i16(0).array([topic], |writer, topic| writer.str(topic)).length(None)
+            _ = writer.i16(0).array(topics, |writer, topic| writer.str(topic)).length(None)
         });
         let request = JoinGroupRequest::default()
             .with_group_id(text(self.group))

@@ -3,6 +3,7 @@
 //! This file owns API version negotiation and metadata lookups. The `call` methods make one attempt, and
 //! callers wrap them in [`ClusterClient::retry`].
 
+mod bootstrap;
 mod bulk_settings;
 mod configs;
 mod error;
@@ -36,6 +37,7 @@ use kafka_protocol::protocol::{Decodable, HeaderVersion};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+pub use self::bootstrap::FirstContact;
 pub use self::bulk_settings::{NamedSettings, SettingEdit};
 pub use self::configs::{DescribedSettings, SettingsTarget};
 pub use self::error::{ClientError, ClientResult, check_error_code};
@@ -53,10 +55,8 @@ pub use self::transactions::TransactionDescription;
 use self::versions::ClientRequest;
 use crate::config::Address;
 use crate::network::{NodeClient, TcpTransport};
-use crate::platform::Meter;
 use crate::protocol::wire::{self, Malformed, Reader};
 use crate::protocol::{ErrorCode, text};
-use crate::security::ClientSecurity;
 
 /// A topic's name and a partition's number.
 pub type PartitionKey = (String, i32);
@@ -88,30 +88,6 @@ pub struct ClusterClient {
 }
 
 impl ClusterClient {
-    /// Connects through the first of `servers` to respond, and otherwise returns the error of each. `servers`
-    /// must not be empty.
-    pub async fn connect(
-        servers: &[Address],
-        credentials: ClientSecurity,
-        timeout: Duration,
-    ) -> ClientResult<Self> {
-        let transport = TcpTransport::new(credentials, Arc::new(Meter::new()));
-        let node_client = NodeClient::new(transport.clone());
-        let preferred_broker = Mutex::new(servers[0].clone());
-        let cluster = Self {
-            transport,
-            node_client,
-            preferred_broker,
-            brokers: Mutex::default(),
-            versions: Mutex::default(),
-            timeout,
-        };
-        let (server, metadata) = cluster.first_to_respond(servers).await.map_err(ClientError::of_all)?;
-        cluster.update_brokers(&metadata);
-        *cluster.preferred_broker.lock() = server;
-        Ok(cluster)
-    }
-
     /// The broker to which [`Self::call_any`] sends its next request.
     pub fn preferred_broker(&self) -> Address {
         self.preferred_broker.lock().clone()
@@ -305,7 +281,7 @@ impl ClusterClient {
     }
 
     /// Requests one topic's metadata, in one attempt, and fails if the topic has an error code.
-    async fn topic_metadata_once(
+    pub async fn topic_metadata_once(
         &self,
         name: &str,
         auto_create: bool,

@@ -6,7 +6,7 @@ use std::time::Duration;
 use kafka_protocol::messages::add_raft_voter_request::Listener;
 use kafka_protocol::messages::describe_cluster_response::DescribeClusterBroker;
 use kafka_protocol::messages::describe_quorum_request::{PartitionData, TopicData};
-use kafka_protocol::messages::describe_quorum_response::ReplicaState;
+use kafka_protocol::messages::describe_quorum_response::{self, Node, ReplicaState};
 use kafka_protocol::messages::{
     AddRaftVoterRequest, BrokerId, DescribeClusterRequest, DescribeQuorumRequest, RemoveRaftVoterRequest,
     UnregisterBrokerRequest,
@@ -67,11 +67,30 @@ impl ClusterClient {
 
     /// Returns the voters and the observers.
     pub async fn quorum_roster(&self) -> ClientResult<QuorumRoster> {
+        let (quorum, _) = self.describe_quorum().await?;
+        // The leader reports its own clock as its last fetch, so this machine's clock plays no part.
+        let now_ms = quorum.current_voters.iter().map(|it| it.last_fetch_timestamp).max().unwrap_or(0);
+        let entry = |state: &ReplicaState| RosterEntry {
+            id: state.replica_id.0,
+            directory: Id(state.replica_directory_id),
+            is_up: now_ms.saturating_sub(state.last_fetch_timestamp) < SILENCE_LIMIT_MS,
+        };
+        Ok(QuorumRoster {
+            leader: quorum.leader_id.0,
+            voters: quorum.current_voters.iter().map(entry).collect(),
+            observers: quorum.observers.iter().map(entry).collect(),
+        })
+    }
+
+    /// Returns the quorum's state as its leader reports it, and the voters' addresses.
+    pub async fn describe_quorum(
+        &self,
+    ) -> ClientResult<(describe_quorum_response::PartitionData, Vec<Node>)> {
         let topic = TopicData::default()
             .with_topic_name(text(CLUSTER_METADATA_TOPIC))
             .with_partitions(vec![PartitionData::default()]);
         let request = DescribeQuorumRequest::default().with_topics(vec![topic]);
-        let attempt = async || -> ClientResult<QuorumRoster> {
+        let attempt = async || {
             let subject = "describing the quorum";
             let response = self.call_any(&request).await?;
             check_error_code(response.error_code, response.error_message.as_ref(), subject)?;
@@ -83,18 +102,7 @@ impl ClusterClient {
                 ));
             };
             check_error_code(quorum.error_code, quorum.error_message.as_ref(), subject)?;
-            // The leader reports its own clock as its last fetch, so this machine's clock plays no part.
-            let now_ms = quorum.current_voters.iter().map(|it| it.last_fetch_timestamp).max().unwrap_or(0);
-            let entry = |state: &ReplicaState| RosterEntry {
-                id: state.replica_id.0,
-                directory: Id(state.replica_directory_id),
-                is_up: now_ms.saturating_sub(state.last_fetch_timestamp) < SILENCE_LIMIT_MS,
-            };
-            Ok(QuorumRoster {
-                leader: quorum.leader_id.0,
-                voters: quorum.current_voters.iter().map(entry).collect(),
-                observers: quorum.observers.iter().map(entry).collect(),
-            })
+            Ok((quorum.clone(), response.nodes.clone()))
         };
         self.retry(attempt).await
     }

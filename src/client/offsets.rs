@@ -77,7 +77,8 @@ impl ClusterClient {
         Ok((starts, ends))
     }
 
-    async fn list_offsets(
+    /// Sends ListOffsets for one timestamp, in one attempt. A partition with no such offset gets -1.
+    pub async fn list_offsets(
         &self,
         partitions: &[PartitionKey],
         timestamp: i64,

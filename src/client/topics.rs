@@ -3,8 +3,11 @@
 use std::collections::BTreeMap;
 
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use kafka_protocol::messages::create_topics_request::{CreatableTopic, CreatableTopicConfig};
+use kafka_protocol::messages::create_topics_request::{
+    CreatableReplicaAssignment, CreatableTopic, CreatableTopicConfig,
+};
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::describe_topic_partitions_request::{Cursor, TopicRequest};
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 
@@ -49,15 +52,40 @@ impl ClusterClient {
         settings: &[(String, String)],
         if_not_exists: bool,
     ) -> ClientResult<bool> {
+        let topic = CreatableTopic::default()
+            .with_num_partitions(partitions.unwrap_or(-1))
+            .with_replication_factor(replication_factor.unwrap_or(-1));
+        self.create(name, topic, settings, if_not_exists).await
+    }
+
+    /// As [`Self::create_topic`], with the replicas of each partition given.
+    pub async fn create_assigned_topic(
+        &self,
+        name: &str,
+        replicas: &[Vec<i32>],
+        settings: &[(String, String)],
+        if_not_exists: bool,
+    ) -> ClientResult<bool> {
+        let assignments = (0..).zip(replicas).map(|(index, brokers)| {
+            let brokers = brokers.iter().copied().map(BrokerId).collect();
+            CreatableReplicaAssignment::default().with_partition_index(index).with_broker_ids(brokers)
+        });
+        let topic = CreatableTopic::default().with_num_partitions(-1).with_replication_factor(-1);
+        self.create(name, topic.with_assignments(assignments.collect()), settings, if_not_exists).await
+    }
+
+    async fn create(
+        &self,
+        name: &str,
+        topic: CreatableTopic,
+        settings: &[(String, String)],
+        if_not_exists: bool,
+    ) -> ClientResult<bool> {
         let settings = settings.iter().map(|(name, value)| {
             CreatableTopicConfig::default().with_name(text(name)).with_value(Some(text(value)))
         });
-        let topic = CreatableTopic::default()
-            .with_name(text(name))
-            .with_num_partitions(partitions.unwrap_or(-1))
-            .with_replication_factor(replication_factor.unwrap_or(-1));
         let request = CreateTopicsRequest::default()
-            .with_topics(vec![topic.with_configs(settings.collect())])
+            .with_topics(vec![topic.with_name(text(name)).with_configs(settings.collect())])
             .with_timeout_ms(self.timeout_ms());
         let subject = format!("topic {name:?}");
         let created = self.send_admin_request(&request, &subject, |response| {
@@ -101,6 +129,32 @@ impl ClusterClient {
         .map(drop)
     }
 
+    /// Returns the ELR and the last known ELR of each of a topic's partitions, by the partition's number. The
+    /// result is empty from a Kafka that has no ELR.
+    pub async fn eligible_leaders(
+        &self,
+        name: &str,
+    ) -> ClientResult<BTreeMap<i32, (Vec<BrokerId>, Vec<BrokerId>)>> {
+        let mut request = DescribeTopicPartitionsRequest::default()
+            .with_topics(vec![TopicRequest::default().with_name(text(name))]);
+        let mut eligible = BTreeMap::new();
+        loop {
+            let response = match self.retry(async || self.call_any(&request).await).await {
+                Err(error) if error.code == Some(ErrorCode::UnsupportedVersion) => return Ok(eligible),
+                response => response?,
+            };
+            for it in response.topics.into_iter().flat_map(|topic| topic.partitions) {
+                let lists =
+                    (it.eligible_leader_replicas.unwrap_or_default(), it.last_known_elr.unwrap_or_default());
+                eligible.insert(it.partition_index, lists);
+            }
+            let Some(next) = response.next_cursor else { return Ok(eligible) };
+            request.cursor = Some(
+                Cursor::default().with_topic_name(next.topic_name).with_partition_index(next.partition_index),
+            );
+        }
+    }
+
     /// Alters a topic's settings incrementally. A value of `None` deletes the topic's override.
     pub async fn alter_topic_configs(
         &self,
@@ -110,14 +164,9 @@ impl ClusterClient {
         self.alter_target_settings(&SettingsTarget::Topic(name.into()), settings, false).await
     }
 
-    /// Returns the settings that are set on the topic itself. `include_inherited` adds those that the topic
-    /// inherits from a broker setting, but never the built-in defaults. The result is empty if the principal
-    /// is not authorized to describe the topic's settings.
-    pub async fn describe_topic_configs(
-        &self,
-        name: &str,
-        include_inherited: bool,
-    ) -> ClientResult<BTreeMap<String, String>> {
+    /// Returns the settings that are set on the topic itself. The result is empty if the principal is not
+    /// authorized to describe the topic's settings.
+    pub async fn describe_topic_configs(&self, name: &str) -> ClientResult<BTreeMap<String, String>> {
         let resource = DescribeConfigsResource::default()
             .with_resource_type(TOPIC_RESOURCE_TYPE)
             .with_resource_name(text(name))
@@ -135,11 +184,11 @@ impl ClusterClient {
             }
             described => described?,
         };
-        let is_set = |source: i8| {
-            source == ConfigSource::DynamicTopic as i8
-                || (include_inherited && source != ConfigSource::Default as i8)
-        };
-        let set = described.results.iter().flat_map(|it| &it.configs).filter(|it| is_set(it.config_source));
+        let set = described
+            .results
+            .iter()
+            .flat_map(|it| &it.configs)
+            .filter(|it| it.config_source == ConfigSource::DynamicTopic as i8);
         Ok(set.map(|it| (it.name.to_string(), it.value.as_deref().unwrap_or_default().into())).collect())
     }
 }

@@ -67,4 +67,5 @@ spoken! {
     UpdateFeaturesRequest 1..=1,
     DescribeClusterRequest 0..=2,
     ConsumerGroupDescribeRequest 0..=0,
+    DescribeTopicPartitionsRequest 0..=0,
 }

@@ -36,7 +36,8 @@ settings! {
         /// The names of the listeners on which controllers accept connections from other nodes. This node
         /// connects to controllers on the first. A single node needs none.
         controller_listener_names: Vec<String> = "controller.listener.names", List(&[]), "";
-        /// The HTTP address that serves `/metrics`, `/healthz` and `/readyz`.
+        /// The HTTP address that serves `/metrics`, `/healthz` and `/readyz`. If it is unset and the default
+        /// port is taken, the node takes a free port and logs it.
         http_listen: String = "http.listen", Text, "127.0.0.1:9404";
         /// This broker's rack. The replicas of a new partition are spread over different racks.
         rack: Option<String> = "broker.rack", Text, "";
@@ -215,6 +216,10 @@ settings! {
         /// Produce requests are refused while the disk has less free space than this. If unset, it is 5% of
         /// the disk, but at least 8 MiB and at most 1 GiB.
         disk_reserve_bytes: Option<u64> = "log.disk.reserve.bytes", Long(0), "";
+        /// The size of the file `ballast`, which the node shrinks when another program has filled the disk.
+        /// If unset, it is an eighth of the reserve, but at least 4 MiB and at most 32 MiB. Only a broker for
+        /// tests should do without it.
+        ballast_bytes: Option<u64> = "log.disk.ballast.bytes", Long(0), "";
         /// About the most disk space that the journal takes, through which partitions share their syncs. If
         /// unset, it is 1/64 of the disk, but at most 256 MiB. With 0, each partition is synced by itself.
         journal_bytes: Option<u64> = "log.journal.bytes", Long(0), "";
@@ -262,7 +267,7 @@ settings! {
         /// The most members of a consumer-protocol group.
         consumer_group_max_size: usize = "group.consumer.max.size", int(1), "2147483647";
         /// The server-side assignors that members of a consumer-protocol group may choose. The first is the
-        /// default.
+        /// default. Kafka's class names for these two work as well.
         assignors: Vec<String> = "group.consumer.assignors", List(&["uniform", "range"]), "uniform,range";
         /// Whether a group with members may convert from the classic protocol to the consumer protocol
         /// (`upgrade`), the other way (`downgrade`), both ways (`bidirectional`) or not at all (`disabled`).

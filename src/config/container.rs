@@ -17,6 +17,9 @@ const MOUNTED_FILES: [&str; 6] = [
     "/etc/kafka/kafka.properties",
 ];
 
+/// The image's own copy of its sample settings, which nobody edits.
+const SAMPLE_FILE: &str = "/usr/share/ottla/server.properties";
+
 const USUAL_DATA: &str = "/var/lib/kafka/data";
 const BITNAMI_DATA: &str = "/bitnami/kafka/data";
 /// Where other images, and Kafka's sample settings, keep their data.
@@ -67,7 +70,32 @@ fn choose_data_dir(
 }
 
 pub(super) fn mounted_file() -> Option<PathBuf> {
-    MOUNTED_FILES.iter().map(PathBuf::from).find(|path| path.exists())
+    let has_content = |path: &PathBuf| path.metadata().is_ok_and(|it| it.len() > 0 || !it.is_file());
+    MOUNTED_FILES.iter().map(PathBuf::from).find(|path| has_content(path) && !is_unedited_sample(path))
+}
+
+/// The image has its sample where Kafka's images have theirs, for the scripts that edit it or pass it to a tool.
+pub(super) fn is_unedited_sample(path: &Path) -> bool {
+    std::fs::read(SAMPLE_FILE).is_ok_and(|sample| std::fs::read(path).is_ok_and(|file| file == sample))
+}
+
+/// Sets the names and protocols of listeners that some images supply, unless they are set already. Those of
+/// Debezium and `confluent-local` start from a file that has them.
+pub(super) fn add_listener_names(values: &mut ConfigValues, config: &BrokerConfig) {
+    let mentions = |wanted: &str| {
+        let mut entries = config.listeners.iter().chain(&config.advertised_listeners);
+        entries
+            .any(|entry| entry.split_once("://").is_some_and(|(name, _)| name.eq_ignore_ascii_case(wanted)))
+    };
+    let is_controller = config.roles.iter().any(|role| role == "controller");
+    let needs_controller_listener = is_controller && (config.voters.len() > 1 || config.roles.len() == 1);
+    let is_mapped = config.listener_protocols.iter().any(|entry| entry.starts_with("CONTROLLER:"));
+    if mentions("CONTROLLER") || needs_controller_listener || (!is_controller && is_mapped) {
+        values.entry("controller.listener.names".into()).or_insert("CONTROLLER".into());
+    }
+    if mentions("PLAINTEXT_HOST") {
+        values.entry("listener.security.protocol.map".into()).or_insert("PLAINTEXT_HOST:PLAINTEXT".into());
+    }
 }
 
 /// Sets `log.dirs`, `http.listen` and `listeners` to their container defaults, unless they are set already.

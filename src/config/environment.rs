@@ -7,9 +7,9 @@ const PREFIXES: [&str; 3] = ["KAFKA_", "KAFKA_CFG_", "OTTLA_"];
 /// The `KAFKA_` variables, without that prefix, that are meant for the JVM, its logging or an image's own
 /// scripts. A name that ends in an underscore stands for all names that begin with it.
 const NOT_SETTINGS: &str = "\
-    BASE_DIR CERTS_DIR CLIENT_ CONF_DIR CONF_FILE DAEMON_ DATA_DIR DEBUG ENABLE_KRAFT HOME \
-    INITIAL_CONTROLLERS INITSCRIPTS_DIR JMX_ LOG4J_ MOUNTED_CONF_DIR REST_ SKIP_KRAFT_STORAGE_INIT TOOLS_ \
-    VERSION VOLUME_DIR";
+    BASE_DIR BROKER CERTS_DIR CLIENT_ CONF_DIR CONF_FILE DAEMON_ DATA DATA_DIR DEBUG ENABLE_KRAFT EXTRA_FLAGS \
+    HOME INITIAL_CONTROLLERS INITIAL_CONTROLLERS_FILE INITSCRIPTS_DIR JMX_ KRAFT_BOOTSTRAP_SCRAM_USERS LOG4J_ \
+    MOUNTED_CONF_DIR REST_ SKIP_KRAFT_STORAGE_INIT TOOLS_ VERSION VOLUME_DIR";
 
 /// A variable that gives a setting.
 #[derive(Debug, PartialEq, Eq)]
@@ -17,6 +17,9 @@ pub(super) struct Variable {
     /// Of two variables for one setting, the one with the higher rank wins.
     pub rank: usize,
     pub setting: String,
+    /// Whether Kafka's images copy the variable into a properties file, so that its value has that file's
+    /// escapes.
+    pub has_escapes: bool,
 }
 
 /// Returns the setting that a variable gives, or `None` if the variable is not meant for the broker's
@@ -28,7 +31,7 @@ pub(super) fn interpret(name: &str, value: &str) -> Option<Variable> {
         return None;
     }
     if matches!(name, "CLUSTER_ID" | "KAFKA_KRAFT_CLUSTER_ID") {
-        return Some(Variable { rank: 0, setting: "cluster.id".into() });
+        return Some(Variable { rank: 0, setting: "cluster.id".into(), has_escapes: false });
     }
     let mut prefixes = PREFIXES.iter().enumerate().rev();
     let (rank, rest) = prefixes.find_map(|(rank, prefix)| Some((rank + 1, name.strip_prefix(prefix)?)))?;
@@ -37,12 +40,12 @@ pub(super) fn interpret(name: &str, value: &str) -> Option<Variable> {
     }
     let words = rest.to_ascii_lowercase().replace("___", "-");
     let setting = words.split("__").map(|part| part.replace('_', ".")).collect::<Vec<_>>().join("_");
-    Some(Variable { rank, setting })
+    Some(Variable { rank, setting, has_escapes: name.starts_with("KAFKA_") })
 }
 
 fn is_for_the_image(name: &str) -> bool {
     let is_listed = |known: &str| known == name || (known.ends_with('_') && name.starts_with(known));
-    name.ends_with("_OPTS") || NOT_SETTINGS.split_whitespace().any(is_listed)
+    name.ends_with("_OPTS") || name.ends_with("_COMMAND") || NOT_SETTINGS.split_whitespace().any(is_listed)
 }
 
 /// Whether Kubernetes added this variable. It adds several for each service in the pod's namespace, so a

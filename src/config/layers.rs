@@ -41,6 +41,15 @@ pub struct ConfigLayers<'a> {
     pub static_config: &'a Config,
 }
 
+/// The defaults that depend on the size of the cluster, as they are at present.
+#[derive(Debug, Clone, Copy)]
+pub struct ReplicationDefaults {
+    /// The replication factor of a new topic, unless a setting gives one.
+    pub factor: usize,
+    /// Returns the default of `min.insync.replicas` for a replication factor.
+    pub min_isr: fn(usize) -> usize,
+}
+
 /// One place that gives a setting a value, as listed in the `synonyms` of DescribeConfigs.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Synonym {
@@ -76,6 +85,14 @@ impl DescribedConfig {
             read_only: false,
             synonyms: vec![Synonym { name: ROOT_LOGGER.into(), value: level.into(), source }],
         }
+    }
+
+    /// Replaces the built-in default with the one that is in force.
+    fn set_default(&mut self, default: usize) {
+        let source = ConfigSource::Default;
+        self.synonyms.retain(|synonym| synonym.source != source);
+        self.synonyms.push(Synonym { name: self.name.clone(), value: default.to_string(), source });
+        self.value = self.synonyms.first().filter(|_| !self.is_secret).map(|synonym| synonym.value.clone());
     }
 
     pub fn source(&self) -> ConfigSource {
@@ -165,9 +182,7 @@ impl ConfigLayers<'_> {
         let describe = |setting: &'static Setting| {
             let mut described = self.describe(setting, overrides, ConfigSource::DynamicTopic);
             if setting.name == MIN_ISR {
-                let defaults = described.synonyms.iter_mut().filter(|it| it.source == ConfigSource::Default);
-                defaults.for_each(|default| default.value = default_min_isr.to_string());
-                described.value = described.synonyms.first().map(|synonym| synonym.value.clone());
+                described.set_default(default_min_isr);
             }
             described
         };
@@ -183,9 +198,14 @@ impl ConfigLayers<'_> {
 
     /// Describes every broker setting of the tables, and then those others that have a value: the listeners'
     /// own settings, the ignored ones and the unknown ones.
-    pub fn describe_broker(&self) -> Vec<DescribedConfig> {
+    pub fn describe_broker(&self, replication: ReplicationDefaults) -> Vec<DescribedConfig> {
         let describe = |setting: &'static Setting| {
-            self.describe_broker_setting(setting.name.into(), setting, self.synonyms(setting.name))
+            let mut described =
+                self.describe_broker_setting(setting.name.into(), setting, self.synonyms(setting.name));
+            if let Some(default) = self.default_in_force(setting.name, replication) {
+                described.set_default(default);
+            }
+            described
         };
         // As in Kafka, a throttle rate that is not set is left out.
         let is_shown = |it: &DescribedConfig| it.value.is_some() || !it.name.ends_with(".throttled.rate");
@@ -195,6 +215,29 @@ impl ConfigLayers<'_> {
         let others: BTreeSet<_> = given.filter(|name| BrokerConfig::find_setting(name).is_none()).collect();
         described.extend(others.into_iter().map(|name| self.describe_other(name)));
         described
+    }
+
+    /// Returns the default of a setting that Kafka always describes with a number, and whose default here
+    /// depends on the cluster.
+    fn default_in_force(&self, name: &str, replication: ReplicationDefaults) -> Option<usize> {
+        let config = &self.static_config.broker;
+        let min_isr = |factor: Option<i16>| {
+            (replication.min_isr)(factor.map_or(replication.factor, |factor| factor as usize))
+        };
+        match name {
+            "default.replication.factor" => Some(replication.factor),
+            // The internal topics are created like any other, unless they have a setting of their own.
+            "offsets.topic.replication.factor" | "transaction.state.log.replication.factor" => {
+                Some(config.default_replication_factor.map_or(replication.factor, |factor| factor as usize))
+            }
+            MIN_ISR => Some(min_isr(config.default_replication_factor)),
+            "transaction.state.log.min.isr" => {
+                Some(self.min_isr(&ConfigValues::new()).unwrap_or_else(|| {
+                    min_isr(config.transaction_replication_factor.or(config.default_replication_factor))
+                }))
+            }
+            _ => None,
+        }
     }
 
     /// Describes a setting whose name is in no table. For one with a listener's prefix, the synonyms go on

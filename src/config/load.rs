@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 
 use super::layers::suggestion;
 use super::providers::{Providers, Reference, References};
-use super::security::ImageVariables;
 use super::security::names::{self, ParsedName};
+use super::security::{ImageVariables, StraySetting};
 use super::setting::RawSetting;
 use super::{
     Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, ConnectionLimits, DeclaredTopic,
-    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, declared, environment, ignored,
-    listener, parse_properties, unsupported, zookeeper,
+    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, debezium, declared, environment,
+    ignored, listener, parse_properties, properties, split_list, unsupported, values, zookeeper,
 };
 
 /// Kafka's older names, each with its current name. An older name counts only if the same source does not
@@ -34,6 +34,8 @@ pub struct ConfigInput {
     images: ImageVariables,
     /// Every environment variable, for resolving `${env:NAME}` references.
     environment: BTreeMap<String, String>,
+    /// Why a variable could not be read, for the first such variable.
+    bad_variable: Option<String>,
 }
 
 /// One setting's value as it was given.
@@ -54,6 +56,8 @@ struct ClassifiedSettings {
     ignored: Vec<String>,
     ignored_values: ConfigValues,
     warnings: Vec<String>,
+    /// The settings that look as if they were about security, and have no effect.
+    strays: Vec<StraySetting>,
 }
 
 /// A node's static configuration. Each setting is valid, and so is their combination.
@@ -71,6 +75,8 @@ pub struct Config {
     pub(super) images: ImageVariables,
     pub connection_limits: ConnectionLimits,
     pub http: Address,
+    /// Whether the user has chosen `http`. The default port is given up if it is taken.
+    pub is_http_chosen: bool,
     /// The parsed `create.topics`.
     pub declared_topics: Vec<DeclaredTopic>,
     /// The warnings about the settings, to be logged at startup.
@@ -110,6 +116,13 @@ impl ConfigInput {
                 && let Some(variable) = environment::interpret(&name, &value)
             {
                 let origin = format!("the variable {}", name.escape_debug());
+                let value = if variable.has_escapes { properties::parse_value(&value) } else { Some(value) };
+                let Some(value) = value else {
+                    self.bad_variable.get_or_insert(format!(
+                        "{origin} has a \\u escape that is not four hexadecimal digits; write a backslash as \\\\"
+                    ));
+                    continue;
+                };
                 let setting = RawSetting { name: variable.setting, value, origin };
                 ranks.entry(variable.rank).or_default().push(setting);
             }
@@ -126,6 +139,17 @@ impl ConfigInput {
         self.value("in.container").is_some_and(|value| value.eq_ignore_ascii_case("true"))
     }
 
+    /// Whether a listener's protocol has TLS, as far as that shows before the settings are validated.
+    fn may_use_tls(&self) -> bool {
+        let entries =
+            |name| split_list(self.value(name).unwrap_or_default()).filter_map(|it| it.split_once(':'));
+        entries("listeners").chain(entries("advertised.listeners")).any(|(listener, _)| {
+            let mapped =
+                entries("listener.security.protocol.map").find(|(key, _)| key.eq_ignore_ascii_case(listener));
+            mapped.map_or(listener, |(_, protocol)| protocol).to_ascii_uppercase().ends_with("SSL")
+        })
+    }
+
     fn value(&self, name: &str) -> Option<&str> {
         Some(self.given.get(name)?.value.trim()).filter(|value| !value.is_empty())
     }
@@ -134,6 +158,18 @@ impl ConfigInput {
     pub fn set(&mut self, name: &str, value: &str, origin: &str) {
         let setting = RawSetting { name: name.trim().into(), value: value.into(), origin: origin.into() };
         self.add(true, std::iter::once(setting));
+    }
+
+    /// As [`Self::set`], but an unknown name is treated as it is in a file.
+    pub fn set_leniently(&mut self, name: &str, value: &str, origin: &str) {
+        let setting = RawSetting { name: name.trim().into(), value: value.into(), origin: origin.into() };
+        self.add(false, std::iter::once(setting));
+    }
+
+    /// Whether a file is the container image's sample, as it was shipped. Such a file says nothing that the
+    /// operator has chosen.
+    pub fn is_unedited_sample(path: &Path) -> bool {
+        container::is_unedited_sample(path)
     }
 
     /// Sets the address to advertise for the first listener, whatever its name.
@@ -163,6 +199,9 @@ impl ConfigInput {
     /// Resolves config provider references, and validates the settings. Errors and warnings show a reference
     /// in place of the value that it resolved to.
     pub fn check(&self) -> Result<Config, ConfigError> {
+        if let Some(why) = &self.bad_variable {
+            return Err(ConfigError(why.clone()));
+        }
         let (input, references) = self.resolve_references().map_err(ConfigError)?;
         let mut config =
             input.check_resolved().map_err(|ConfigError(why)| ConfigError(references.hide_in(&why)))?;
@@ -225,7 +264,12 @@ impl ConfigInput {
             input.given.insert(translated.name.into(), given);
             input.given.retain(|name, _| !zookeeper::ADDRESS_SETTINGS.contains(&&**name));
         }
-        let implied = self.images.settings(self.in_container()).map_err(ConfigError)?;
+        input.images.read_files().map_err(ConfigError)?;
+        let mut implied =
+            input.images.settings(self.in_container(), self.may_use_tls()).map_err(ConfigError)?;
+        if self.in_container() {
+            implied.extend(debezium::settings(&self.environment, |name| input.value(name)));
+        }
         for RawSetting { name, value, origin } in implied {
             if !input.given.keys().any(|set| names::is_same_prefixed(set, &name)) {
                 input.given.entry(name).or_insert(GivenValue { value, origin, strict: true });
@@ -249,7 +293,7 @@ impl ConfigInput {
     }
 
     /// Classifies one setting as effective, ignored or unknown, and records it in `into`. Fails if the value
-    /// is invalid or cannot be honoured, or if the name is unknown and is either strict or about security.
+    /// is invalid or cannot be honoured, or if the name is unknown and strict.
     fn classify(
         &self,
         name: &str,
@@ -265,8 +309,21 @@ impl ConfigInput {
             return Err(remove(&"nodes are drained and removed with `ottla cluster drain` and `remove`"));
         }
         let limit = connection_limits::read_prefixed(name, listeners).map(Ok);
+        into.warnings.extend(unsupported::warning(name, value.trim()).map(Into::into));
+        let stray = |message: String| StraySetting { name: name.into(), value: value.trim().into(), message };
         let known = match limit.or_else(|| names::read_prefixed(name, value.trim(), listeners)) {
+            Some(Err(names::PrefixError::Unknown(why))) if !strict => {
+                into.strays.push(stray(format!("{name:?} has no effect ({origin}): {why}")));
+                return Ok(());
+            }
             Some(prefixed) => prefixed.map_err(|why| remove(&why))?,
+            None if name == "security.protocol" && !value.trim().eq_ignore_ascii_case("PLAINTEXT") => {
+                into.strays.push(stray(format!(
+                    "security.protocol is a client's setting, and has no effect ({origin}); a listener's \
+                     protocol is set in listener.security.protocol.map"
+                )));
+                return Ok(());
+            }
             None if let Some(setting) = BrokerConfig::find_setting(name) => {
                 ParsedName::Setting(name.into(), setting)
             }
@@ -287,10 +344,13 @@ impl ConfigInput {
             None => {
                 let nearest = suggestion(name, BrokerConfig::all_settings());
                 let unknown = format!("{name:?} is not a setting ({origin}){nearest}");
-                if *strict || names::is_about_security(name) {
+                if *strict {
                     return Err(unknown);
+                } else if names::is_about_security(name) {
+                    into.strays.push(stray(unknown));
+                } else {
+                    into.warnings.push(unknown);
                 }
-                into.warnings.push(unknown);
                 return Ok(());
             }
         };
@@ -306,6 +366,13 @@ impl ConfigInput {
             }
 
             ParsedName::Setting(name, setting) => {
+                let left_out = values::translate(setting, value).map(|it| it.left_out).unwrap_or_default();
+                if !left_out.is_empty() {
+                    into.warnings.push(format!(
+                        "{shown} names {}, which ottla does not have; the rest of the list applies ({origin})",
+                        left_out.join(" and ").escape_debug()
+                    ));
+                }
                 if into
                     .values
                     .insert(name, setting.check(value).map_err(|why| format!("{why} ({origin})"))?)
@@ -328,13 +395,15 @@ impl ConfigInput {
         }
         let mut broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         if broker.in_container {
+            container::add_listener_names(&mut sorted.values, &broker);
+            broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
             container::add_defaults(&mut sorted.values, &broker, &mut sorted.warnings);
             broker = BrokerConfig::build(|setting| sorted.values.get(setting.name).cloned());
         }
         for (name, given) in self.given.iter().filter(|(name, _)| is_per_listener(name)) {
             self.classify(name, given, &listener::names(&broker), &mut sorted)?;
         }
-        let ClassifiedSettings { mut values, mut warnings, ignored, ignored_values } = sorted;
+        let ClassifiedSettings { mut values, mut warnings, ignored, ignored_values, strays } = sorted;
         let declared_topics =
             declared::parse(&broker.create_topics).map_err(|why| format!("create.topics: {why}"))?;
         if self.value("zookeeper.connect").is_some() {
@@ -362,7 +431,12 @@ impl ConfigInput {
             .flat_map(|it| it.split(';'))
             .any(|it| !it.trim().is_empty() && !it.trim().starts_with("User:"))
         {
-            return Err("super.users must be a list such as User:admin;User:CN=node-1".into());
+            let why = "super.users must be a list such as User:admin;User:CN=node-1".to_owned();
+            // Kafka reads the list only with an authorizer. An entry in another form grants nothing.
+            if broker.authorizer.is_some() {
+                return Err(why);
+            }
+            warnings.push(why);
         }
         let connection_limits = ConnectionLimits::new(&values)?;
         if broker.assignors.is_empty() {
@@ -412,6 +486,9 @@ impl ConfigInput {
         warnings.extend(cluster.loopback_warning(broker.node_id, &listeners));
         let security =
             SecurityConfig::new(&broker, &values, &self.images, (&listeners, &cluster), &mut warnings)?;
+        for stray in strays {
+            warnings.push(stray.check(&broker, &security)?);
+        }
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
         let config = Config {
             data_dir: data_dir.into(),
@@ -423,6 +500,7 @@ impl ConfigInput {
             images: self.images.clone(),
             connection_limits,
             http,
+            is_http_chosen: self.value("http.listen").is_some(),
             declared_topics,
             warnings,
             ignored,

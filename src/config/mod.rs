@@ -10,6 +10,7 @@ mod client;
 mod cluster;
 mod connection_limits;
 mod container;
+mod debezium;
 mod declared;
 mod dynamic;
 mod dynamic_security;
@@ -31,6 +32,7 @@ mod tests;
 mod topic;
 mod topology;
 mod unsupported;
+mod values;
 mod zookeeper;
 
 pub use broker::BrokerConfig;
@@ -41,14 +43,14 @@ pub use declared::DeclaredTopic;
 pub use dynamic::{DynamicEffect, DynamicSetting, LOG_LEVEL, NODE_LISTS};
 pub use group::GroupConfig;
 pub use internal_topics::{CONSUMER_OFFSETS, InternalTopic, TRANSACTION_STATE, is_internal_topic};
-pub use layers::{ConfigLayers, ConfigSource, DescribedConfig, ROOT_LOGGER};
+pub use layers::{ConfigLayers, ConfigSource, DescribedConfig, ROOT_LOGGER, ReplicationDefaults};
 pub use listener::{Address, Listener, SecurityProtocol};
 pub use load::{Config, ConfigError, ConfigInput};
 pub use properties::parse_properties;
 pub use providers::References;
 pub use security::{
     ClientSecurityConfig, ListenerSecurityConfig, MechanismConfig, SaslCredentials, SaslMechanism, Secret,
-    SecurityConfig, SecuritySettings,
+    SecurityConfig, SecuritySettings, TokenRequest, WebAccess,
 };
 pub use setting::{ConfigType, ConfigValues, Setting, split_list};
 pub use topic::{Durability, ThrottleSide, TimestampType, TopicConfig};

@@ -13,7 +13,8 @@ pub struct Property {
 pub struct BadEscape(usize);
 
 /// Returns the properties in file order, including repeated keys. Unlike Java, this drops a byte-order mark
-/// and the spaces at the end of a value.
+/// and the spaces at the end of a value. As in Java, only a backslash that is the very last character of its
+/// line continues that line.
 pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
     let text = decode(bytes).replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().map(str::trim_start).zip(1..);
@@ -22,16 +23,49 @@ pub fn parse_properties(bytes: &[u8]) -> Result<Vec<Property>, BadEscape> {
         if first.is_empty() || first.starts_with(['#', '!']) {
             continue;
         }
-        let mut logical = first.trim_end().to_owned();
-        while logical.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1 {
+        let mut logical = first.to_owned();
+        while is_continued(&logical) {
             logical.pop();
-            logical += lines.next().map_or("", |(next, _)| next.trim_end());
+            logical += lines.next().map_or("", |(next, _)| next);
         }
         let (key, value) = split(&logical);
         let unescape = |text| unescape(text).ok_or(BadEscape(line));
-        properties.push(Property { key: unescape(key)?, value: unescape(value)?, line });
+        let value = unescape(value)?.trim_end().to_owned();
+        properties.push(Property { key: unescape(key)?, value, line });
     }
     Ok(properties)
+}
+
+/// Reads the value of a `KAFKA_` variable as Kafka gets it from its images, which copy the variable into a
+/// properties file: a backslash escapes a character, or continues the line. Returns `None` for a bad escape.
+///
+/// A line break without a backslash stays. Kafka would lose the rest of the value there.
+pub(super) fn parse_value(text: &str) -> Option<String> {
+    let mut joined = String::new();
+    for (index, line) in text.lines().enumerate() {
+        if is_continued(&joined) {
+            joined.pop();
+            joined += line.trim_start();
+        } else {
+            joined += if index == 0 { "" } else { "\n" };
+            joined += line;
+        }
+    }
+    if is_continued(&joined) {
+        joined.pop();
+    }
+    unescape(&joined)
+}
+
+/// Whether a line ends in a backslash that is not itself escaped.
+fn is_continued(line: &str) -> bool {
+    line.bytes().rev().take_while(|byte| *byte == b'\\').count() % 2 == 1
+}
+
+/// Returns what Java makes of `text` when it is saved in a properties file as UTF-8, if that is something else.
+/// Java reads such a file as Latin-1, so that `ä` becomes `Ã¤`.
+pub(super) fn as_java_misreads(text: &str) -> Option<String> {
+    (!text.is_ascii()).then(|| text.bytes().map(char::from).collect())
 }
 
 /// Decodes a file as UTF-16 if it has that byte-order mark, as UTF-8 if it is valid UTF-8, and as Latin-1
@@ -59,7 +93,7 @@ fn split(line: &str) -> (&str, &str) {
     });
     let (key, rest) = line.split_at(end.unwrap_or(line.len()));
     let rest = rest.trim_start();
-    (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim())
+    (key, rest.strip_prefix(['=', ':']).unwrap_or(rest).trim_start())
 }
 
 fn unescape(text: &str) -> Option<String> {

@@ -79,6 +79,7 @@ impl Setting {
     /// quotes a password.
     pub(super) fn check(&self, value: &str) -> Result<String, String> {
         let checked = self.kind.check(value).or_else(|| self.kind.check(&self.recased(value)?));
+        let checked = checked.or_else(|| self.kind.check(&super::values::translate(self, value)?.value));
         checked.ok_or_else(|| match self.kind {
             ConfigType::Password | ConfigType::Unknown => format!("{} is too long", self.name),
             kind => format!("{} must be {kind}, not {value:?}", self.name),

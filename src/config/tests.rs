@@ -32,6 +32,54 @@ fn a_file_means_the_same_however_it_was_saved() {
 }
 
 #[test]
+fn only_a_backslash_at_the_very_end_continues_a_line() {
+    let config = from_file(b"broker.rack=a\\ \nnum.partitions=3\ncluster.id=b\\\n  c\n").check().unwrap();
+    assert_eq!(config.values, values(&[("broker.rack", "a"), ("num.partitions", "3"), ("cluster.id", "bc")]));
+}
+
+#[test]
+fn kafkas_class_names_choose_the_assignors() {
+    let package = "org.apache.kafka.coordinator.group.assignor";
+    let config = Config::with(&[("group.consumer.assignors", &format!("{package}.RangeAssignor, uniform"))]);
+    assert_eq!(config.broker.assignors, ["range", "uniform"]);
+    assert!(from_file(b"group.consumer.assignors=uniform,com.example.Assignor").check().is_err());
+}
+
+#[test]
+fn the_defaults_that_depend_on_the_cluster_are_described_as_they_are_in_force() {
+    let described = |factor, settings: &[_]| {
+        let min_isr = |factor| if factor >= 3 { 2 } else { 1 };
+        let all = Config::with(settings).layers().describe_broker(ReplicationDefaults { factor, min_isr });
+        [
+            "default.replication.factor",
+            "offsets.topic.replication.factor",
+            "transaction.state.log.replication.factor",
+            "min.insync.replicas",
+            "transaction.state.log.min.isr",
+        ]
+        .map(|name| all.iter().find(|it| it.name == name).unwrap().value.clone().unwrap())
+    };
+    assert_eq!(described(1, &[]), ["1"; 5]);
+    assert_eq!(described(3, &[]), ["3", "3", "3", "2", "2"]);
+    assert_eq!(described(3, &[("min.insync.replicas", "3")]), ["3"; 5]);
+    assert_eq!(described(3, &[("transaction.state.log.replication.factor", "1")]), ["3", "3", "1", "2", "1"]);
+}
+
+#[test]
+fn debeziums_variables_count_only_in_a_container() {
+    let variables = [
+        ("NODE_ID", "2"),
+        ("NODE_ROLE", "controller"),
+        ("KAFKA_CONTROLLER_QUORUM_VOTERS", "1@a:9093,2@b:9093"),
+        ("OTTLA_IN_CONTAINER", "true"),
+    ];
+    let config = from_variables(&variables).unwrap();
+    assert_eq!((config.broker.node_id.0, config.cluster.is_broker), (2, false));
+    assert_eq!(config.values["listeners"], "CONTROLLER://:9093");
+    assert!(from_variables(&variables[..2]).unwrap().values.is_empty());
+}
+
+#[test]
 fn later_sources_win() {
     let mut input = from_file(b"broker.id=5\nnum.partitions=2\nlog.segment.bytes=2000000\n");
     input.read_environment(

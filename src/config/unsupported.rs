@@ -51,6 +51,12 @@ pub(super) fn is_ignored(name: &str) -> bool {
     IGNORED.split_whitespace().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
 }
 
+/// Returns a warning for an ignored setting whose owner would otherwise wait in vain for its effect.
+pub(super) fn warning(name: &str, value: &str) -> Option<&'static str> {
+    (name == "delegation.token.secret.key" && !value.is_empty())
+        .then_some("delegation.token.secret.key is ignored, because there are no delegation tokens")
+}
+
 /// Fails for a setting that, if ignored, would leave the data less durable or less protected than the
 /// operator believes.
 pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str> {
@@ -66,12 +72,6 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         | "security.providers"
         | "ssl.engine.factory.class"
         | "ssl.provider" => Err("Java classes cannot be run"),
-        "delegation.token.secret.key" => Err("there are no delegation tokens"),
-        // `security.protocol` is a client setting. An operator who puts it here believes that it secures the
-        // broker.
-        "security.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
-            Err("a listener's protocol is set in listener.security.protocol.map")
-        }
         "remote.log.storage.system.enable" if value.eq_ignore_ascii_case("true") => {
             Err("there is no tiered storage")
         }

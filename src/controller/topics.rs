@@ -147,7 +147,9 @@ impl Decider<'_> {
                     "The cluster's brokers have not all registered yet.",
                 );
             }
-            -1 => config.default_replication_factor.map_or(brokers.min(3), |factor| factor as usize),
+            -1 => config
+                .default_replication_factor
+                .map_or(self.image.replication_defaults().factor, |factor| factor as usize),
             factor @ 1.. => factor as usize,
             _ => {
                 return api_error(
@@ -276,7 +278,7 @@ impl Decider<'_> {
         let Some(count) = usize::try_from(count).ok().filter(|count| *count > current) else {
             return api_error(
                 ErrorCode::InvalidPartitions,
-                format!("The topic already has {current} partition(s)."),
+                format!("Topic already has {current} partition(s)."),
             );
         };
         if is_internal_topic(name) {

@@ -34,7 +34,8 @@ pub fn settings(bytes: &[u8]) {
     }
     let mut input = ConfigInput::default();
     if let Ok(config) = input.read_text(&text, "a file").and_then(|()| input.check()) {
-        let described = config.layers().describe_broker();
+        let described =
+            config.layers().describe_broker(crate::metadata::MetadataImage::default().replication_defaults());
         assert!(described.iter().all(|it| !it.setting.is_secret() || it.value.is_none()));
     }
 }

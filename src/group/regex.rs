@@ -64,7 +64,7 @@ impl CompiledRegex {
         };
         // Parse the expression on its own first, because an invalid one such as `a)(b` becomes valid once it
         // is wrapped in a group.
-        let plain = unquote(text);
+        let plain = with_ascii_classes(unquote(text));
         let whole = parse(&plain).and_then(|_| parse(&format!(r"\A(?:{plain})\z")))?;
         let options = thompson::Config::new().utf8(false).which_captures(WhichCaptures::None);
         let nfa = thompson::Compiler::new()
@@ -134,6 +134,17 @@ fn unquote(pattern: &str) -> String {
     plain
 }
 
+/// Replaces the Unicode classes of letters and numbers with those of ASCII. They match the same names, because a
+/// topic's name is ASCII, and the program needs no Unicode tables for them.
+fn with_ascii_classes(pattern: String) -> String {
+    let classes = [("L", "alpha"), ("Lu", "upper"), ("Ll", "lower"), ("N", "digit"), ("Nd", "digit")];
+    classes.into_iter().fold(pattern, |pattern, (unicode, ascii)| {
+        let ascii = format!("[[:{ascii}:]]");
+        let pattern = pattern.replace(&format!(r"\p{{{unicode}}}"), &ascii);
+        if unicode.len() == 1 { pattern.replace(&format!(r"\p{unicode}"), &ascii) } else { pattern }
+    })
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -151,6 +162,8 @@ mod tests {
             (r"^(?i)ORDERS\.\w+-\d{2}$", "orders.eu-07", true),
             (r"\Qa.b\E.*?", "a.bc", true),
             (r"\Qa.b\E", "axb", false),
+            (r"\p{Lu}\pL+[-\p{Nd}]*", "Ab-1", true),
+            (r"\p{Ll}", "A", false),
             ("id-.", "id-é", true),
             ("id-..", "id-é", false),
             ("é.*", "é1", true),

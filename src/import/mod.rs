@@ -71,6 +71,11 @@ impl ImportPlan {
         let controller_dir = metadata_from.map(KafkaLogDir::open).transpose()?;
         let own = || dirs.iter().find(|dir| dir.path.join(kraft::METADATA_LOG_DIR).exists());
         let node = dirs[0].node;
+        // A broker that has been migrated from ZooKeeper has a metadata log of its own.
+        let has_own_log = own().is_some() || controller_dir.as_ref().is_some_and(|dir| dir.node == node);
+        if let Some(dir) = dirs.iter().find(|dir| dir.began_with_zookeeper && !has_own_log) {
+            return Err(source::uses_zookeeper(&dir.path));
+        }
         let metadata_dir = controller_dir.as_ref().or_else(own).unwrap_or(&dirs[0]);
         if let Some(mismatched) =
             dirs.iter().find(|dir| dir.node != node || dir.cluster_name != metadata_dir.cluster_name)

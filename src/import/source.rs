@@ -17,12 +17,18 @@ pub(super) struct KafkaLogDir {
     pub cluster_name: String,
     pub node: NodeId,
     pub has_stopped_cleanly: bool,
+    /// Whether `meta.properties` has the format of ZooKeeper mode, which it may keep after a migration.
+    pub began_with_zookeeper: bool,
     /// The directory's modification time when it was opened. Starting Kafka changes it.
     modified: Option<SystemTime>,
 }
 
+pub(super) fn uses_zookeeper(dir: &Path) -> String {
+    format!("{} is from a Kafka that uses ZooKeeper; migrate it to KRaft with Kafka 3.9 first", dir.display())
+}
+
 impl KafkaLogDir {
-    /// Fails unless the directory belongs to a KRaft node that is not running.
+    /// Fails unless the directory belongs to a Kafka node that is not running.
     pub fn open(path: &Path) -> Result<Self, String> {
         let shown = path.display();
         let bytes = fs::read(path.join("meta.properties")).map_err(|error| {
@@ -33,12 +39,12 @@ impl KafkaLogDir {
         if path.join("ottla.version").exists() {
             return Err(format!("{shown} is ottla's already; start ottla on it with --data-dir"));
         }
-        let (Some("1"), Some(cluster_name), Some(Ok(node))) =
-            (get("version").as_deref(), get("cluster.id"), get("node.id").map(|it| it.parse()))
+        let node = get("node.id").or(get("broker.id")).and_then(|id| id.parse().ok());
+        let version = get("version");
+        let (Some(version @ ("0" | "1")), Some(cluster_name), Some(node)) =
+            (version.as_deref(), get("cluster.id"), node)
         else {
-            return Err(format!(
-                "{shown} is from a Kafka that uses ZooKeeper; migrate it to KRaft with Kafka 3.9 first"
-            ));
+            return Err(uses_zookeeper(path));
         };
         if sys::is_locked(&path.join(".lock")) {
             return Err(format!("Kafka is still running on {shown}; stop it first"));
@@ -49,6 +55,7 @@ impl KafkaLogDir {
             cluster_name,
             node: NodeId(node),
             has_stopped_cleanly,
+            began_with_zookeeper: version == "0",
             modified: fs::metadata(path).and_then(|it| it.modified()).ok(),
         })
     }

@@ -14,7 +14,7 @@ use super::{
     Acls, BrokerRegistration, DirectoryLineage, MetadataRecord, PartitionState, PartitionStates, QuotaEntity,
     QuotaValues, ScramCredential,
 };
-use crate::config::{Config, ConfigLayers, ConfigValues, is_internal_topic};
+use crate::config::{Config, ConfigLayers, ConfigValues, ReplicationDefaults, is_internal_topic};
 use crate::protocol::wire::Malformed;
 use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
 
@@ -165,6 +165,14 @@ impl MetadataImage {
     pub fn config_layers<'a>(&'a self, static_config: &'a Config) -> ConfigLayers<'a> {
         let broker = self.config(&ConfigResource::Broker(static_config.broker.node_id));
         ConfigLayers { broker, all_brokers: self.config(&ConfigResource::AllBrokers), static_config }
+    }
+
+    /// The defaults of a new topic's replication, which depend on the number of registered brokers.
+    pub fn replication_defaults(&self) -> ReplicationDefaults {
+        ReplicationDefaults {
+            factor: self.brokers.len().clamp(1, 3),
+            min_isr: PartitionState::default_min_isr,
+        }
     }
 
     /// Applies one record. Every change to an image goes through here, whether from the log, from a snapshot

@@ -92,7 +92,12 @@ impl PartitionState {
     /// `configured`, it is 2 with three or more replicas, and otherwise 1.
     pub fn min_isr(&self, configured: Option<usize>) -> usize {
         let factor = self.replication_factor();
-        configured.unwrap_or(if factor >= 3 { 2 } else { 1 }).min(factor)
+        configured.unwrap_or(Self::default_min_isr(factor)).min(factor)
+    }
+
+    /// The `min.insync.replicas` of a partition with this replication factor, unless a setting gives one.
+    pub fn default_min_isr(factor: usize) -> usize {
+        if factor >= 3 { 2 } else { 1 }
     }
 }
 

@@ -245,8 +245,7 @@ impl TcpConnection {
         let request = |key, body: Vec<u8>| {
             wire::encode(false, |writer| _ = writer.i16(key).i16(1).i32(0).i16(-1).raw(&body)).into()
         };
-        let mechanism =
-            wire::encode(false, |writer| _ = writer.str(sasl_client.credentials.mechanism.name()));
+        let mechanism = wire::encode(false, |writer| _ = writer.str(sasl_client.mechanism().name()));
         check_sasl_response(&self.exchange(request(SASL_HANDSHAKE, mechanism)).await?)?;
         let socket = tokio::sync::Mutex::new(self);
         let exchange = async |message: String| {

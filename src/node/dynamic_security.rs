@@ -73,6 +73,7 @@ impl DynamicSecurity {
             }
             let on_listener = |why: String| format!("on listener {name:?}, {why}");
             tls::check_certificate_is_current(&new).map_err(on_listener)?;
+            tls::check_trusts_someone(&new).map_err(on_listener)?;
             if config.is_used_by_nodes(name) {
                 let host = config.cluster.address_of(config.broker.node_id, listener).host;
                 tls::check_nodes_can_connect(&old, &new, &host).map_err(on_listener)?;

@@ -74,6 +74,10 @@ impl Builder {
         ] {
             input.set(name, value, SETTING_ORIGIN);
         }
+        // Data that is thrown away needs no protection from a full disk.
+        if self.settings.iter().all(|(name, _)| !["log.dirs", "log.dir"].contains(&&**name)) {
+            input.set("log.disk.ballast.bytes", "0", SETTING_ORIGIN);
+        }
         self.settings.iter().for_each(|(name, value)| input.set(name, value, SETTING_ORIGIN));
         let config = input.check().map_err(ErrorCause::Config)?;
 

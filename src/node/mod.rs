@@ -8,6 +8,7 @@
 mod dynamic_security;
 mod embedded;
 mod error;
+mod http_port;
 mod reconfigure;
 
 use std::net::SocketAddr;
@@ -22,6 +23,7 @@ pub use self::dynamic_security::DynamicSecurity;
 pub use self::embedded::{Broker, Builder};
 pub use self::error::Error;
 use self::error::ErrorCause;
+pub use self::http_port::http_address_of;
 use self::reconfigure::Reconfigurer;
 use crate::api::KafkaApis;
 use crate::broker::{BrokerServer, Environment};
@@ -153,7 +155,7 @@ impl Node {
                 bind_listener(listener, "listeners")
             });
         let controller_listeners = controller_listeners.collect::<Result<Vec<_>, _>>()?;
-        let http_listener = bind(&config.http, "--http-listen")?;
+        let http_listener = http_port::bind_http(&config)?;
         let addresses = broker_listeners.iter().map(|bound| bound.address).collect();
         let controller_addresses = controller_listeners.iter().map(|bound| bound.address).collect();
         let http_address = http_listener.address;
@@ -169,7 +171,7 @@ impl Node {
 
         let meter = Arc::new(Meter::new());
         let data_path = data_dir.path.clone();
-        let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes);
+        let space = DiskSpace::new(&data_path, config.broker.disk_reserve_bytes, config.broker.ballast_bytes);
         let to_brokers = TcpTransport::new(security.to_brokers, meter.clone());
         let to_controllers = TcpTransport::new(security.to_controllers, meter.clone());
         let environment = Environment {

@@ -19,7 +19,7 @@ use super::{Disk, DiskActivity, DiskFile, OsDisk, sys};
 pub const SETTING: &str = "log.disk.reserve.bytes";
 const BALLAST_FILE: &str = "ballast";
 const PROBE_FILE: &str = "disk-probe";
-/// The smallest and the largest size of the ballast. Within these bounds it is an eighth of the reserve.
+/// The smallest and the largest default size of the ballast. Within these bounds it is an eighth of the reserve.
 const BALLAST_BYTES: Range<u64> = 4 << 20..32 << 20;
 /// How much of the ballast is released after each write that fails for lack of space.
 const BALLAST_PIECE_BYTES: u64 = 256 << 10;
@@ -31,6 +31,7 @@ const MEASURE_MS: u64 = 100;
 pub struct DiskSpace {
     root: PathBuf,
     reserve: u64,
+    ballast_bytes: u64,
     /// The bytes that were free above the reserve at the last measurement, less those admitted since. May be
     /// negative.
     headroom: AtomicI64,
@@ -50,12 +51,14 @@ pub struct DiskSpace {
 impl DiskSpace {
     /// Without a configured `reserve`, 5% of the file system is reserved, but at least 8 MiB and at most 1
     /// GiB.
-    pub fn new(root: &Path, reserve: Option<u64>) -> Arc<Self> {
+    pub fn new(root: &Path, reserve: Option<u64>, ballast_bytes: Option<u64>) -> Arc<Self> {
         let total = sys::disk_space(root).map_or(0, |(total, _)| total);
         let reserve = reserve.unwrap_or((total / 20).clamp(8 << 20, 1 << 30));
         Arc::new(Self {
             root: root.into(),
             reserve,
+            ballast_bytes: ballast_bytes
+                .unwrap_or((reserve / 8).clamp(BALLAST_BYTES.start, BALLAST_BYTES.end)),
             headroom: AtomicI64::new(0),
             first_refused_bytes: AtomicI64::new(0),
             is_full: AtomicBool::new(false),
@@ -142,7 +145,7 @@ impl DiskSpace {
     pub fn refill_ballast(&self) {
         let _resizing = self.resizing.lock();
         let path = self.root.join(BALLAST_FILE);
-        let size = (self.reserve / 8).clamp(BALLAST_BYTES.start, BALLAST_BYTES.end);
+        let size = self.ballast_bytes;
         let missing = size.saturating_sub(OsDisk.size(&path).unwrap_or(0));
         if missing > 0 && self.available() > self.reserve.saturating_add(missing) {
             let file = File::options().write(true).create(true).truncate(false).open(&path);

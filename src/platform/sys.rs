@@ -26,6 +26,16 @@ pub fn raise_open_file_limit() {
     let _ = rustix::process::setrlimit(Resource::Nofile, limit);
 }
 
+/// Whether this process ignores SIGHUP, as it does under `nohup`.
+pub fn is_hangup_ignored() -> bool {
+    // SAFETY: all zeros are a valid `sigaction`, and with no new action the call only reads the present one.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action) == 0
+            && action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 pub fn host_name() -> String {
     rustix::system::uname().nodename().to_string_lossy().into_owned()
 }

@@ -191,8 +191,15 @@ impl Quorum {
         }
         let identity = &locator.identity;
         let config = locator.config.clone();
-        let needs_seed = identity.import_id.is_some() && state_machine.applied().last_log_id.is_none();
-        let seed = needs_seed.then(|| ImportSeed::read(&*disk, dir)).transpose()?;
+        let is_imported = identity.import_id.is_some();
+        let mut seed = None;
+        if state_machine.applied().last_log_id.is_none() {
+            seed = ImportSeed::read(&*disk, dir, is_imported)?;
+        }
+        // A node would stop if the id that it was formatted with took the place of the one in its settings.
+        if let Some(seed) = seed.as_mut().filter(|_| !is_imported && config.broker.cluster_id.is_some()) {
+            seed.cluster_name.clear();
+        }
         let quorum = Arc::new(Self {
             member: QuorumMember { node: identity.node, directory: identity.directory_id },
             member_info: QuorumMemberInfo::of(&config),

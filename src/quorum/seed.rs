@@ -7,6 +7,9 @@
 //!
 //! A node that is restored from a backup begins in the same way. Its origin is random, so it joins no cluster
 //! but the one that it forms itself.
+//!
+//! `kafka-storage format` writes a seed with a cluster id and some users to `ottla-bootstrap`. That node has no
+//! origin, and its seed counts only if it becomes the first active controller.
 
 use std::path::Path;
 use std::sync::Arc;
@@ -21,6 +24,7 @@ use crate::storage::NodeIdentity;
 use crate::types::{Id, NodeId};
 
 const FILE: &str = "ottla-import";
+const BOOTSTRAP_FILE: &str = "ottla-bootstrap";
 const VERSION: i16 = 1;
 
 message! {
@@ -44,14 +48,26 @@ impl ImportSeed {
             .write_clean_shutdown_marker(BrokerRegistration::imported().epoch)
     }
 
-    pub(super) fn read(disk: &dyn Disk, dir: &Path) -> Result<Self, QuorumError> {
-        let path = dir.join(FILE);
+    /// Writes the seed, an empty metadata log and an identity into the new directory `dir`.
+    pub fn format(&self, disk: &Arc<dyn Disk>, dir: &Path, node: NodeId) -> DiskResult<()> {
+        disk.replace_private(
+            &dir.join(BOOTSTRAP_FILE),
+            &wire::add_checksum_header(VERSION, &self.to_wire()),
+        )?;
+        MetadataLog::create(&**disk, dir)?;
+        NodeIdentity::create(disk, dir, node, None).map(drop)
+    }
+
+    /// Reads the seed of a node whose cluster has not formed yet. Only an imported node must have one.
+    pub(super) fn read(disk: &dyn Disk, dir: &Path, is_imported: bool) -> Result<Option<Self>, QuorumError> {
+        let path = dir.join(if is_imported { FILE } else { BOOTSTRAP_FILE });
         let seed = match disk.read(&path)?.as_deref().map(wire::read_checksum_header) {
             Some(Ok((VERSION, body))) => Self::from_wire(body.rest()),
             Some(unsealed) => unsealed.and(Err(FROM_NEWER_RELEASE)),
-            None => Err(Malformed("it is missing")),
+            None if is_imported => Err(Malformed("it is missing")),
+            None => return Ok(None),
         };
-        seed.map_err(|why| QuorumError::Damaged { path, why })
+        seed.map(Some).map_err(|why| QuorumError::Damaged { path, why })
     }
 }
 

@@ -20,6 +20,17 @@ pub struct AclFilter {
 }
 
 impl AclFilter {
+    /// The filter that matches every ACL.
+    pub const ANY: Self = Self {
+        resource_type: ANY,
+        pattern_type: ANY,
+        name: None,
+        principal: None,
+        host: None,
+        operation: ANY,
+        permission: ANY,
+    };
+
     /// Returns the resource type, the pattern type, the operation and the permission type, in that order.
     pub fn codes(&self) -> [i8; 4] {
         [self.resource_type, self.pattern_type, self.operation, self.permission]

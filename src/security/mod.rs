@@ -88,14 +88,15 @@ pub struct ClientSecurity {
 }
 
 impl ClientSecurity {
-    pub fn new(ClientSecurityConfig { tls, sasl }: &ClientSecurityConfig) -> Result<Self, String> {
+    pub fn new(ClientSecurityConfig { tls, sasl, token }: &ClientSecurityConfig) -> Result<Self, String> {
         let previous = sasl.as_ref().and_then(|current| {
             let password = current.previous_password.clone()?;
             Some(SaslCredentials { password, previous_password: None, ..current.clone() })
         });
+        let with_token = token.clone().map(sasl::SaslClient::with_token).transpose()?;
         Ok(Self {
             tls: tls.as_ref().map(tls::Connector::new).transpose()?,
-            sasl: sasl.clone().map(sasl::SaslClient::new),
+            sasl: sasl.clone().map(sasl::SaslClient::new).or(with_token),
             previous_sasl: previous.map(sasl::SaslClient::new),
             listener: String::new(),
         })

@@ -232,9 +232,10 @@ impl ResourceConfig<'_> {
                 layers.describe_topic(own, topic.partitions[0].min_isr(None))
             }
             ConfigResource::Group(_) => layers.describe_group(own),
-            ConfigResource::Broker(_) => layers.describe_broker(),
+            ConfigResource::Broker(_) => layers.describe_broker(self.image.replication_defaults()),
             ConfigResource::AllBrokers => {
-                let mut all = ConfigLayers { broker: &ConfigValues::new(), ..layers }.describe_broker();
+                let mut all = ConfigLayers { broker: &ConfigValues::new(), ..layers }
+                    .describe_broker(self.image.replication_defaults());
                 all.retain(|setting| setting.source() == ConfigSource::DynamicDefaultBroker);
                 all.iter_mut().for_each(|setting| setting.synonyms.truncate(1));
                 all

@@ -40,8 +40,9 @@ impl RequestContext {
     }
 
     /// Creates those of `names` that do not exist, if `auto.create.topics.enable` is on. The names must be
-    /// distinct. Returns the error for each that could not be created. An illegal name, and a topic that the
-    /// principal may not describe, are passed over: describing them gives their errors.
+    /// distinct. Returns the error to report for each of those topics, which is UNKNOWN_TOPIC_OR_PARTITION
+    /// if it has been created. An illegal name, and a topic that the principal may not describe, are passed
+    /// over: describing them gives their errors.
     pub async fn auto_create_topics<'n>(&self, mut names: Vec<&'n str>) -> HashMap<&'n str, ErrorCode> {
         let (server, [describe, create, create_any]) = self.begin(AUTO_CREATE_TOPICS);
         let mut errors = HashMap::new();
@@ -56,9 +57,10 @@ impl RequestContext {
         names.retain(|name| !errors.contains_key(name) && TopicName::new(name).is_ok());
         if !names.is_empty() {
             let results = server.auto_create.create(&names, self.principal(), &self.client_id).await;
-            let failed =
-                names.into_iter().zip(results).filter_map(|(name, result)| Some((name, result.err()?.code)));
-            errors.extend(failed);
+            let codes = results
+                .into_iter()
+                .map(|result| result.err().map_or(ErrorCode::UnknownTopicOrPartition, |error| error.code));
+            errors.extend(names.into_iter().zip(codes));
         }
         errors
     }

@@ -1,19 +1,24 @@
 //! Resolves the TLS and SASL settings of each listener, and those with which this node connects to other
-//! nodes. A security setting that cannot be honoured stops the start.
+//! nodes. A security setting stops the start if going on without it would leave a listener more open than its
+//! owner meant.
 
 mod images;
 pub mod jaas;
 pub(super) mod names;
+mod stray;
 mod table;
 #[cfg(test)]
 mod tests;
+mod web;
 
 use std::collections::BTreeMap;
 
 pub(super) use self::images::ImageVariables;
 use self::jaas::{LoginModule, Sections};
+pub(super) use self::stray::StraySetting;
 use self::table::CLIENT_AUTH_VALUES;
 pub use self::table::{Secret, SecuritySettings};
+pub use self::web::{TokenRequest, WebAccess};
 use super::{BrokerConfig, ClusterConfig, ConfigValues, Listener, SecurityProtocol};
 use crate::types::ScramMechanism;
 
@@ -91,6 +96,8 @@ pub struct MechanismConfig {
     /// accepted whatever else is declared or stored for that user, so that changing a stored credential
     /// cannot split the cluster.
     pub node_credentials: Option<SaslCredentials>,
+    /// How the issuer's keys are fetched, if the mechanism is OAUTHBEARER.
+    pub web: WebAccess,
 }
 
 /// The TLS settings and SASL credentials for connecting to a listener.
@@ -98,6 +105,8 @@ pub struct MechanismConfig {
 pub struct ClientSecurityConfig {
     pub tls: Option<SecuritySettings>,
     pub sasl: Option<SaslCredentials>,
+    /// Where the token comes from, if a command logs in with OAUTHBEARER. `sasl` is then `None`.
+    pub token: Option<TokenRequest>,
 }
 
 /// What a client needs to authenticate with PLAIN or SCRAM.
@@ -108,6 +117,14 @@ pub struct SaslCredentials {
     pub password: Secret,
     /// The password to use with a node that does not know `password` yet.
     pub previous_password: Option<Secret>,
+}
+
+impl Secret {
+    /// Returns the password that a Java client sends if it has this one in a properties file in UTF-8, unless
+    /// the two are the same. Kafka misreads its own file in the same way, so such a client can log in there.
+    pub fn as_java_misreads(&self) -> Option<Self> {
+        super::properties::as_java_misreads(&self.0).map(Self)
+    }
 }
 
 impl ListenerSecurityConfig {
@@ -167,7 +184,7 @@ impl SecurityConfig {
         let resolver = Resolver { values, images, cluster };
         let mut security = Self::default();
         for Listener { name, protocol, bind, .. } in listeners.iter().chain(cluster.controller_listeners()) {
-            let mut listener_config = resolver.listener_config(name, *protocol)?;
+            let mut listener_config = resolver.listener_config(name, *protocol, warnings)?;
             let node_mechanism = match cluster.is_controller_listener(name) {
                 true => broker.controller_mechanism.as_deref(),
                 false => broker.inter_broker_mechanism.as_deref(),
@@ -224,7 +241,8 @@ impl SecurityConfig {
         }
         let name = &cluster.controller_listener_name;
         if !name.is_empty() && !cluster.is_standalone() {
-            let listener_config = resolver.listener_config(name, SecurityProtocol::of(name, broker)?)?;
+            let listener_config =
+                resolver.listener_config(name, SecurityProtocol::of(name, broker)?, &mut Vec::new())?;
             let setting = ("sasl.mechanism.controller.protocol", &broker.controller_mechanism);
             security.to_controllers =
                 client_security_config(name, &listener_config, setting, connects_to_others)?;
@@ -306,7 +324,7 @@ fn client_security_config(
              ssl.truststore.location"
         ));
     }
-    Ok(ClientSecurityConfig { tls: listener_config.tls.clone(), sasl })
+    Ok(ClientSecurityConfig { tls: listener_config.tls.clone(), sasl, token: None })
 }
 
 impl Resolver<'_> {
@@ -323,6 +341,7 @@ impl Resolver<'_> {
         &self,
         listener: &str,
         protocol: SecurityProtocol,
+        warnings: &mut Vec<String>,
     ) -> Result<ListenerSecurityConfig, String> {
         let mut settings = self.settings(listener, None);
         if !self.values.contains_key(&names::prefixed(listener, None, "ssl.client.auth")) {
@@ -341,13 +360,21 @@ impl Resolver<'_> {
                 [ranks.collect::<Result<Vec<_>, _>>()?.into_iter().max().unwrap_or(0)]
             .into();
         }
-        let named = settings
-            .mechanisms
-            .iter()
-            .filter_map(|name| SaslMechanism::named(name))
-            .filter(|_| protocol.has_sasl());
-        let mechanisms: Vec<_> =
-            named.map(|it| self.mechanism_config(listener, it)).collect::<Result<_, _>>()?;
+        let mut named: Vec<_> =
+            settings.mechanisms.iter().filter_map(|name| SaslMechanism::named(name)).collect();
+        named.retain(|_| protocol.has_sasl());
+        let has_keys = self.settings(listener, Some(SaslMechanism::OAuth)).jwks_url.is_some();
+        if !has_keys && named.len() > 1 && named.contains(&SaslMechanism::OAuth) {
+            named.retain(|mechanism| *mechanism != SaslMechanism::OAuth);
+            warnings.push(format!(
+                "listener {listener:?} does not offer OAUTHBEARER, because unsigned tokens are never accepted; \
+                 set sasl.oauthbearer.jwks.endpoint.url"
+            ));
+        }
+        let mechanisms: Vec<_> = named
+            .into_iter()
+            .map(|it| self.mechanism_config(listener, it, warnings))
+            .collect::<Result<_, _>>()?;
         if protocol.has_sasl() && mechanisms.is_empty() {
             return Err(format!("listener {listener:?} uses {protocol}; set sasl.enabled.mechanisms"));
         }
@@ -367,23 +394,42 @@ impl Resolver<'_> {
         })
     }
 
-    fn mechanism_config(&self, listener: &str, mechanism: SaslMechanism) -> Result<MechanismConfig, String> {
+    fn mechanism_config(
+        &self,
+        listener: &str,
+        mechanism: SaslMechanism,
+        warnings: &mut Vec<String>,
+    ) -> Result<MechanismConfig, String> {
         let settings = self.settings(listener, Some(mechanism));
         let place = format!("the JAAS configuration for {} on listener {listener:?}", mechanism.name());
+        let is_for_controllers = self.cluster.is_controller_listener(listener)
+            || self.cluster.controller_listener_name == listener;
         let modules = match &settings.jaas {
             Some(Secret(text)) => jaas::parse_modules(text).map_err(|why| format!("{place}: {why}"))?,
-            None => {
-                let is_for_controllers = self.cluster.is_controller_listener(listener)
-                    || self.cluster.controller_listener_name == listener;
-                section(self.images.sections(is_for_controllers.then_some(listener))?, listener)
-            }
+            None => section(self.images.sections(is_for_controllers.then_some(listener))?, listener),
         };
         let mut options = BTreeMap::new();
+        // Bitnami's image stores its client users as SCRAM credentials, whatever the JAAS configuration is.
+        if matches!(mechanism, SaslMechanism::Scram(_)) && !is_for_controllers {
+            let users = self.images.client_users()?.into_iter();
+            options.extend(users.map(|(user, password)| (format!("user_{user}"), Secret(password))));
+        }
         for module in modules {
-            check_module(&module).map_err(|why| format!("{place}: {why}"))?;
-            if module.class == mechanism.module() {
-                options.extend(module.options);
+            // A section of a JAAS file has the modules of all mechanisms, also of one that is not offered.
+            if SaslMechanism::ALL.iter().any(|it| it.module() == module.class)
+                && module.class != mechanism.module()
+            {
+                continue;
             }
+            check_module(&module).map_err(|why| format!("{place}: {why}"))?;
+            // The warning does not name the option, because it may be a piece of a password.
+            if mechanism != SaslMechanism::OAuth && !module.options.keys().all(|key| is_user_option(key)) {
+                warnings.push(format!(
+                    "{place} has an option that is ignored; those for users are username, password, \
+                     previous_password and user_NAME"
+                ));
+            }
+            options.extend(module.options);
         }
         if mechanism == SaslMechanism::OAuth && settings.jwks_url.is_none() {
             return Err("unsigned tokens are never accepted; set sasl.oauthbearer.jwks.endpoint.url".into());
@@ -395,7 +441,8 @@ impl Resolver<'_> {
                 sasl.oauthbearer.jwks.endpoint.url"
                 .into());
         }
-        Ok(MechanismConfig { mechanism, settings, options, node_credentials: None })
+        let web = WebAccess::new(settings.jwks_url.as_deref().unwrap_or_default(), &options, self.images);
+        Ok(MechanismConfig { mechanism, settings, options, node_credentials: None, web })
     }
 }
 
@@ -406,19 +453,21 @@ fn section(mut sections: Sections, listener: &str) -> Vec<LoginModule> {
     own.or_else(|| sections.remove(SERVER_SECTION)).unwrap_or_default()
 }
 
+fn is_password(key: &str) -> bool {
+    key.starts_with("user_") || ["password", PREVIOUS_PASSWORD].contains(&key)
+}
+
+/// Whether an option of the PLAIN or the SCRAM module is one that ottla reads, or one that is known to be
+/// harmless.
+fn is_user_option(key: &str) -> bool {
+    is_password(key) || ["username", "serviceName", "debug"].contains(&key)
+}
+
 fn check_module(LoginModule { class, options }: &LoginModule) -> Result<(), &'static str> {
-    let is_password = |key: &str| key.starts_with("user_") || ["password", PREVIOUS_PASSWORD].contains(&key);
-    let is_understood = |key: &String| match SaslMechanism::ALL.into_iter().find(|it| it.module() == class) {
-        // Options for validating unsigned tokens are rejected. The other OAUTHBEARER options are for
-        // obtaining tokens, which a node never does, so they are harmless.
-        Some(SaslMechanism::OAuth) => !key.starts_with("unsecuredValidator"),
-        _ => is_password(key) || ["username", "serviceName", "debug"].contains(&&**key),
-    };
     if SaslMechanism::ALL.iter().all(|mechanism| mechanism.module() != class) {
         Err("the login module must be Kafka's PlainLoginModule, ScramLoginModule or OAuthBearerLoginModule")
-    } else if !options.keys().all(is_understood) {
-        Err("an option is not understood; those for users are username, password, previous_password and \
-             user_NAME")
+    } else if options.keys().any(|key| key.starts_with("unsecuredValidator")) {
+        Err("unsigned tokens are never accepted, so the unsecuredValidator options cannot be honoured")
     } else if options.iter().any(|(key, value)| is_password(key) && value.0.is_empty()) {
         Err("a user's password is empty")
     } else if options.contains_key(PREVIOUS_PASSWORD)

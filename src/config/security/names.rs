@@ -1,5 +1,4 @@
-//! Recognises the names of security settings, and parses per-listener names. A misspelt security setting
-//! could leave the broker open, so an unknown name that looks like one stops the start.
+//! Recognises the names of security settings, and parses per-listener names.
 
 use super::{SaslMechanism, SecuritySettings};
 use crate::config::{BrokerConfig, Setting, unsupported};
@@ -38,6 +37,17 @@ pub enum ParsedName {
     Ignored,
 }
 
+/// Why a name with a listener's prefix cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum PrefixError {
+    /// The listener or the setting does not exist. Kafka ignores such a name.
+    #[error("{0}")]
+    Unknown(String),
+    /// The setting exists, and ottla cannot do what it asks for.
+    #[error("{0}")]
+    NotHonoured(&'static str),
+}
+
 /// Whether a name has the prefix of a security setting, or is within three edits of such a setting's name.
 pub fn is_about_security(name: &str) -> bool {
     let is_family = |name: &str| SECURITY_PREFIXES.iter().any(|family| name.starts_with(family));
@@ -64,7 +74,7 @@ pub fn prefixed(listener: &str, mechanism: Option<SaslMechanism>, name: &str) ->
 
 /// Returns a name in a form for comparison. `_`, `-` and `.` are easily confused in an environment variable,
 /// so they count as the same character.
-fn comparable(name: &str) -> String {
+pub(super) fn comparable(name: &str) -> String {
     name.to_ascii_lowercase().replace(['_', '-'], ".")
 }
 
@@ -75,7 +85,11 @@ pub fn is_same_prefixed(a: &str, b: &str) -> bool {
 
 /// Parses `listener.name.LISTENER.[MECHANISM.]NAME`. Returns `None` if the name lacks that prefix, and an
 /// error if the listener or the setting is unknown.
-pub fn read_prefixed(name: &str, value: &str, listeners: &[String]) -> Option<Result<ParsedName, String>> {
+pub fn read_prefixed(
+    name: &str,
+    value: &str,
+    listeners: &[String],
+) -> Option<Result<ParsedName, PrefixError>> {
     let name = comparable(name.strip_prefix(PREFIX)?);
     let mechanisms = SaslMechanism::ALL.map(Some).into_iter().chain([None]);
     let scopes = listeners.iter().flat_map(|listener| mechanisms.clone().map(move |it| (listener, it)));
@@ -86,16 +100,18 @@ pub fn read_prefixed(name: &str, value: &str, listeners: &[String]) -> Option<Re
             Some(_) if mechanism.is_some() && rest == "sasl.enabled.mechanisms" => None,
             Some(setting) => Some(Ok(ParsedName::Setting(prefixed(listener, mechanism, rest), setting))),
             None if unsupported::is_ignored(rest) => Some(
-                unsupported::check_honoured(rest, value).map(|()| ParsedName::Ignored).map_err(Into::into),
+                unsupported::check_honoured(rest, value)
+                    .map(|()| ParsedName::Ignored)
+                    .map_err(PrefixError::NotHonoured),
             ),
             None => None,
         }
     });
     let unknown = || {
         format!(
-            "a listener's own settings are for TLS and SASL, and the listeners are {}",
+            "a listener's own settings are for TLS, SASL and connection limits, and the listeners are {}",
             listeners.join(", ")
         )
     };
-    Some(readings.next().unwrap_or_else(|| Err(unknown())))
+    Some(readings.next().unwrap_or_else(|| Err(PrefixError::Unknown(unknown()))))
 }

@@ -15,21 +15,22 @@ const VERSIONS: &[&str] = &["TLSv1.2", "TLSv1.3"];
 settings! {
     /// The effective TLS and SASL settings of one listener, or of one SASL mechanism on a listener.
     SecuritySettings {
-        /// The file with this node's private key and certificate chain, in PEM or PKCS#12 format. It is read
+        /// The file with this node's private key and certificate chain, in PEM, PKCS#12 or JKS format. It is read
         /// again when it changes.
         keystore_location: Option<String> = "ssl.keystore.location", Text, "";
-        /// The password of a PKCS#12 key store.
+        /// The password of a PKCS#12 or JKS key store.
         keystore_password: Option<Secret> = "ssl.keystore.password", Password, "";
-        /// The password of an encrypted PEM private key. If unset, `ssl.keystore.password` is tried.
+        /// The password of the private key in a PEM or JKS file. If unset, `ssl.keystore.password` is tried.
         key_password: Option<Secret> = "ssl.key.password", Password, "";
         /// This node's private key as PEM text, instead of `ssl.keystore.location`.
         keystore_key: Option<Secret> = "ssl.keystore.key", Password, "";
         /// This node's certificate chain as PEM text, for use with `ssl.keystore.key`.
         keystore_chain: Option<Secret> = "ssl.keystore.certificate.chain", Password, "";
-        /// The file with the trusted certificates, in PEM or PKCS#12 format. The certificates of clients and
+        /// The file with the trusted certificates, in PEM, PKCS#12 or JKS format. The certificates of clients and
         /// of other nodes are verified against them. It is read again when it changes.
         truststore_location: Option<String> = "ssl.truststore.location", Text, "";
-        /// The password of a PKCS#12 trust store.
+        /// The password of a PKCS#12 or JKS trust store. Without it, as in Java, the store's integrity
+        /// is not checked, and its encrypted certificates are not trusted.
         truststore_password: Option<Secret> = "ssl.truststore.password", Password, "";
         /// The trusted certificates as PEM text, instead of `ssl.truststore.location`.
         truststore_certificates: Option<Secret> = "ssl.truststore.certificates", Password, "";
@@ -37,7 +38,7 @@ settings! {
         /// asked (`none`). As in Kafka, it applies to a `SASL_SSL` listener only when set with that
         /// listener's prefix, `listener.name.NAME.`.
         client_auth: String = "ssl.client.auth", Choice(CLIENT_AUTH_VALUES), "none";
-        /// The TLS versions that are enabled.
+        /// The TLS versions that are enabled. Older versions in the list are left out, with a warning.
         versions: Vec<String> = "ssl.enabled.protocols", List(VERSIONS), "TLSv1.2,TLSv1.3";
         /// The newest TLS version to use. `TLSv1.2` switches TLS 1.3 off.
         newest_version: String = "ssl.protocol", Choice(&["TLS", "TLSv1.2", "TLSv1.3"]), "TLSv1.3";
@@ -87,11 +88,9 @@ settings! {
         clock_skew_seconds: i64 = "sasl.oauthbearer.clock.skew.seconds", int(0), "30";
     }
     others {
-        /// This setting has no effect, because the key store's format is detected from its content. A file
-        /// that really is in JKS format must be converted to PKCS#12.
+        /// This setting has no effect, because the key store's format is detected from its content.
         "ssl.keystore.type", Choice(STORE_TYPES), "JKS";
-        /// This setting has no effect, because the trust store's format is detected from its content. A file
-        /// that really is in JKS format must be converted to PKCS#12.
+        /// This setting has no effect, because the trust store's format is detected from its content.
         "ssl.truststore.type", Choice(STORE_TYPES), "JKS";
     }
 }

@@ -15,26 +15,90 @@ fn users(config: &Config, listener: &str) -> Vec<(String, String)> {
     mechanism.users().into_iter().map(|(user, Secret(password))| (user, password)).collect()
 }
 
+const SOUND: &str = "listeners=SASL_PLAINTEXT://127.0.0.1:9092\nsasl.enabled.mechanisms=plain\n\
+                     sasl.jaas.config=$PLAIN user_a=\"hunter2\";\n";
+const WITH_TLS: &str = "listeners=SSL://:9092\nssl.keystore.location=a\n";
+
 #[test]
-fn a_security_setting_that_is_not_understood_stops_the_start() {
-    let sound = "listeners=SASL_PLAINTEXT://:9092\nsasl.enabled.mechanisms=plain\nsasl.jaas.config=$PLAIN user_a=\"hunter2\";\n";
-    assert_eq!(users(&check(sound).unwrap(), "SASL_PLAINTEXT"), [("a".into(), "hunter2".into())]);
+fn a_setting_without_effect_stops_the_start_only_if_it_would_have_restricted_a_listener() {
     for line in [
         "ssl.client.authentication=required",
         "SSL.client.auth=required",
         "ssl_client_auth=required",
+        "listener.name.sls.ssl.client.auth=required",
+        "listener.name.ssl.plain.ssl.client.auth=required",
+    ] {
+        assert!(check(&format!("{WITH_TLS}{line}")).expect_err(line).contains("no certificate"));
+        for unaffected in [SOUND, &format!("{WITH_TLS}ssl.client.auth=required\n")] {
+            assert_eq!(check(&format!("{unaffected}{line}")).expect(line).warnings.len(), 1, "{line}");
+        }
+    }
+    for line in [
+        "security.protocol=SASL_PLAINTEXT",
+        "sasl.username=hunter2",
+        "ssl.enabled.mechanisms=PLAIN",
+        "super.users=admin",
+        "delegation.token.secret.key=hunter2",
+        "listener.name.controller.plain.sasl.jaas.config=$PLAIN user_a=hunter2;",
+        "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
+        "ssl.enabled.protocols=TLSv1.2,TLSv1.1,TLSv1",
+        "sasl.enabled.mechanisms=GSSAPI,PLAIN",
+        "sasl.enabled.mechanisms=OAUTHBEARER,PLAIN",
+    ] {
+        let config = check(&format!("{SOUND}{line}")).expect(line);
+        assert!(matches!(&config.warnings[..], [only] if !only.contains("hunter2")), "{:?}", config.warnings);
+        assert_eq!(config.security.listeners["SASL_PLAINTEXT"].mechanisms.len(), 1);
+    }
+}
+
+#[test]
+fn a_variable_of_kafkas_images_has_the_escapes_of_a_properties_file() {
+    let password = |variable: &str, options: &str| {
+        let config = from_variables(&[
+            ("KAFKA_LISTENERS", "SASL_PLAINTEXT://:1"),
+            ("KAFKA_SASL_ENABLED_MECHANISMS", "PLAIN"),
+            (variable, &format!("{PLAIN} {options}")),
+        ]);
+        config.map(|config| users(&config, "SASL_PLAINTEXT").remove(0).1)
+    };
+    for options in ["\\\n  user_a=\"b\\\r\n  c\";\n", "\n  user_a=bc;", "user_a=b\\u0063;"] {
+        assert_eq!(password("KAFKA_SASL_JAAS_CONFIG", options).as_deref(), Ok("bc"), "{options}");
+    }
+    assert_eq!(password("OTTLA_SASL_JAAS_CONFIG", r"user_a=b\c;").as_deref(), Ok(r"b\c"));
+    assert!(
+        password("KAFKA_SASL_JAAS_CONFIG", r"user_a=\user;").unwrap_err().contains("KAFKA_SASL_JAAS_CONFIG")
+    );
+}
+
+#[test]
+fn kafkas_way_to_name_a_proxy_wins_over_the_usual_variables() {
+    let proxy = |variables: &[(&str, &str)]| {
+        let mut images = ImageVariables::default();
+        variables.iter().for_each(|(name, value)| _ = images.take(name, value));
+        let web = WebAccess::new("https://issuer/keys", &BTreeMap::new(), &images);
+        web.proxy.map(|Secret(url)| (url, web.direct_hosts.join(" ")))
+    };
+    let usual = [("HTTPS_PROXY", "http://usual:1"), ("no_proxy", ".a.b")];
+    assert_eq!(proxy(&[("HTTP_PROXY", "http://other:1")]), None);
+    assert_eq!(proxy(&usual), Some(("http://usual:1".into(), "a.b *.a.b".into())));
+    let options = ("KAFKA_OPTS", "-Dhttps.proxyHost=java -Dhttps.proxyPort=2 -Dhttp.nonProxyHosts=\"c|*.d\"");
+    assert_eq!(proxy(&[usual[0], options]), Some(("http://java:2".into(), "c *.d".into())));
+}
+
+#[test]
+fn a_security_setting_that_cannot_be_honoured_stops_the_start() {
+    assert_eq!(users(&check(SOUND).unwrap(), "SASL_PLAINTEXT"), [("a".into(), "hunter2".into())]);
+    for line in [
         "authoriser.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
         "connection.max.reauth.ms=1000",
-        "super.users=admin",
+        "super.users=admin\nauthorizer.class.name=kafka.security.authorizer.AclAuthorizer",
         "security.protocol=SASL_SSL",
+        "listener.security.protocols.map=SASL_PLAINTEXT:SASL_SSL",
         "ssl.enabled.protocols=TLSv1.1",
         "sasl.enabled.mechanisms=GSSAPI",
         "sasl.enabled.mechanisms=",
         "sasl.enabled.mechanisms=OAUTHBEARER",
         "principal.builder.class=com.example.Builder",
-        "delegation.token.secret.key=hunter2",
-        "listener.name.sasl_plantext.ssl.client.auth=required",
-        "listener.name.sasl_plaintext.plain.ssl.client.auth=required",
         "listener.name.sasl_plaintext.plain.sasl.server.callback.handler.class=com.example.Ldap",
         "listener.security.protocol.map=SASL_PLAINTEXT:PLAINTEXT,SASL_PLAINTEXT:SSL",
         "listeners=SASL_PLAINTEXT://:9092,CONTROLLER://:9093\ncontroller.listener.names=CONTROLLER",
@@ -42,7 +106,6 @@ fn a_security_setting_that_is_not_understood_stops_the_start() {
         "sasl.jaas.config=$PLAIN user_a=\"hunter2\"",
         "sasl.jaas.config=$PLAIN user_a=\"hunter2;",
         "sasl.jaas.config=$PLAIN user_a=\"\" user_b=\"hunter2\";",
-        "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
         "sasl.jaas.config=com.example.LdapLoginModule required user_a=\"hunter2\";",
         "sasl.jaas.config=$PLAIN user_a=1 username=a password=\"\";",
         "sasl.jaas.config=$PLAIN user_a=1 previous_password=hunter2;",
@@ -50,7 +113,7 @@ fn a_security_setting_that_is_not_understood_stops_the_start() {
         "sasl.oauthbearer.jwks.endpoint.url=https://a:hunter2@issuer/keys",
         "config.providers=file\nsasl.jaas.config=$PLAIN user_a=\"${file:/hunter2}\";",
     ] {
-        let why = check(&format!("{sound}{line}")).expect_err(line);
+        let why = check(&format!("{SOUND}{line}")).expect_err(line);
         assert!(!why.contains("hunter2"), "{why}");
     }
 }
@@ -85,7 +148,7 @@ fn a_listeners_own_setting_wins_however_its_variable_spells_the_name() {
         ("KAFKA_LISTENER_NAME_IN_SIDE_SASL_ENABLED_MECHANISMS", "SCRAM-SHA-256"),
         (
             "KAFKA_LISTENER_NAME_IN__SIDE_SCRAM___SHA___256_SASL_JAAS_CONFIG",
-            "org.apache.kafka.common.security.scram.ScramLoginModule required username=node password='a \\' b';",
+            "org.apache.kafka.common.security.scram.ScramLoginModule required username=node password='a \\\\' b';",
         ),
     ])
     .unwrap();

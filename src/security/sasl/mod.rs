@@ -9,6 +9,8 @@ pub mod scram;
 #[cfg(test)]
 mod tests;
 mod token;
+mod token_source;
+mod web;
 
 use std::collections::BTreeMap;
 use std::sync::{Arc, OnceLock};
@@ -46,9 +48,8 @@ struct EnabledMechanism {
     mechanism: SaslMechanism,
     /// `connections.max.reauth.ms`. Zero means no limit.
     max_session_lifetime: Duration,
-    /// The users in the JAAS configuration, with their passwords. A user's SCRAM credential is derived when
-    /// it is first needed.
-    users: BTreeMap<String, (Secret, OnceLock<ScramCredential>)>,
+    /// The users in the JAAS configuration, by name.
+    users: BTreeMap<String, DeclaredUser>,
     /// The user as which the nodes log in to each other, if they do so with this mechanism.
     node_user: Option<NodeUser>,
     /// Present only for OAUTHBEARER.
@@ -57,18 +58,34 @@ struct EnabledMechanism {
     key: Secret,
 }
 
+/// A user whose password is in the settings.
+#[derive(Debug)]
+struct DeclaredUser {
+    /// The password, and then [what Java makes of it](Secret::as_java_misreads) if that differs.
+    passwords: Vec<Secret>,
+    /// The SCRAM credential of each password, derived when it is first needed.
+    credentials: OnceLock<Vec<ScramCredential>>,
+}
+
+impl DeclaredUser {
+    fn new(password: Secret) -> Self {
+        let misread = password.as_java_misreads();
+        Self { passwords: [password].into_iter().chain(misread).collect(), credentials: OnceLock::new() }
+    }
+}
+
 impl EnabledMechanisms {
     pub fn new(offers: &[MechanismConfig]) -> Result<Self, String> {
         let offered = |offer: &MechanismConfig| {
             let issuer = (offer.mechanism == SaslMechanism::OAuth)
-                .then(|| TokenValidator::new(&offer.settings, &offer.options));
+                .then(|| TokenValidator::new(&offer.settings, &offer.web));
             Ok(Arc::new(EnabledMechanism {
                 mechanism: offer.mechanism,
                 max_session_lifetime: offer.settings.max_session,
                 users: offer
                     .users()
                     .into_iter()
-                    .map(|(user, password)| (user, (password, OnceLock::new())))
+                    .map(|(user, password)| (user, DeclaredUser::new(password)))
                     .collect(),
                 node_user: offer.node_credentials.as_ref().map(NodeUser::new),
                 token_validator: issuer.transpose()?,
@@ -142,11 +159,14 @@ impl SaslExchange {
             }
             (ExchangeStage::First, SaslMechanism::Scram(hash), _) => {
                 let greeting = ClientFirstMessage::parse(message)?;
-                let credential = enabled.credential(hash, &greeting.user, image);
+                let mut others = enabled.credentials(hash, &greeting.user, image);
+                let credential = others.remove(0);
                 let node_user = enabled.node_user_named(&greeting.user);
-                let others = node_user.map(|it| it.scram_credentials(hash, &credential, image));
+                others.extend(
+                    node_user.into_iter().flat_map(|it| it.scram_credentials(hash, &credential, image)),
+                );
                 let challenge = ScramChallenge::new(hash, greeting, credential, &scram::nonce());
-                let challenge = Box::new(challenge.or_any_of(others.unwrap_or_default()));
+                let challenge = Box::new(challenge.or_any_of(others));
                 (challenge.message.clone(), more(ExchangeStage::Challenged(challenge)))
             }
             (ExchangeStage::First, _, Some(issuer)) => match issuer.check(message).await {
@@ -183,8 +203,9 @@ impl EnabledMechanism {
         };
         let given = self.digest(password);
         let is_same = |expected: &Secret| bool::from(given.ct_eq(&self.digest(&expected.0)));
-        let declared = self.users.get(user).map(|(password, _)| password);
-        let is_declared_password = is_same(declared.unwrap_or(&self.key)) && declared.is_some();
+        let declared = self.users.get(user).map(|declared| &declared.passwords[..]);
+        let expected = declared.unwrap_or(std::slice::from_ref(&self.key));
+        let is_declared_password = expected.iter().any(is_same) && declared.is_some();
         let is_node_password = self.node_user_named(user).is_some_and(|it| it.passwords.iter().any(is_same));
         if !is_declared_password && !is_node_password {
             Err(WRONG_PASSWORD)
@@ -195,21 +216,23 @@ impl EnabledMechanism {
         }
     }
 
-    /// Returns a user's SCRAM credential. One in the metadata wins over a password in the JAAS configuration.
+    /// Returns a user's SCRAM credentials, which are at least one and have one salt. One in the metadata wins over a password in the JAAS configuration.
     /// An unknown user gets a credential that no password matches, so that the challenge does not reveal
     /// which users exist.
-    fn credential(&self, hash: ScramMechanism, user: &str, image: &MetadataImage) -> ScramCredential {
+    fn credentials(&self, hash: ScramMechanism, user: &str, image: &MetadataImage) -> Vec<ScramCredential> {
         if let Some(stored) = image.credentials.get(&(user.into(), hash)) {
-            return stored.clone();
+            return vec![stored.clone()];
         }
         let salt = self.digest(&format!("salt for {user}"));
         let iterations = *scram::ITERATIONS.start();
         let make = |salted: &[u8]| scram::credential(hash, salted, &salt, iterations);
+        let derive =
+            |Secret(password): &Secret| make(&scram::salted_password(hash, password, &salt, iterations));
         match self.users.get(user) {
-            Some((Secret(password), made)) => {
-                made.get_or_init(|| make(&scram::salted_password(hash, password, &salt, iterations))).clone()
+            Some(user) => {
+                user.credentials.get_or_init(|| user.passwords.iter().map(derive).collect()).clone()
             }
-            None => make(scram::nonce().as_bytes()),
+            None => vec![make(scram::nonce().as_bytes())],
         }
     }
 }

@@ -66,7 +66,7 @@ mod tests {
     use super::*;
     use crate::config::Config;
     use crate::metadata::MetadataRecord;
-    use crate::security::sasl::{AuthenticationError, EnabledMechanisms, SaslClient, SaslStep};
+    use crate::security::sasl::{EnabledMechanisms, SaslClient, SaslStep};
 
     const IN_CLUSTER: &str = "1@one.test:2,2@two.test:2";
     const ALONE: &str = "1@one.test:2";
@@ -101,7 +101,7 @@ mod tests {
                 if let SaslStep::Continue(next) = step {
                     *in_progress.lock() = Some(next);
                 }
-                Ok::<_, AuthenticationError>(response.into_bytes())
+                Ok(response.into_bytes())
             };
             if client.authenticate(exchange).await.is_ok() {
                 accepted.push(password);

@@ -1,32 +1,27 @@
 //! Implements the server side of OAUTHBEARER (RFC 7628). It checks a client's token against the keys that the
 //! issuer publishes at `sasl.oauthbearer.jwks.endpoint.url`, and keeps those keys fresh.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use tokio::sync::Mutex;
-use ureq::tls::{Certificate, RootCerts, TlsConfig};
 
 use super::token::{Claims, KeySet, UNKNOWN_KEY};
+use super::web::{self, WebClient};
 use super::{AuthenticationError, MALFORMED, OTHER_USER, scram};
-use crate::config::{Secret, SecuritySettings};
+use crate::config::{SecuritySettings, WebAccess};
 use crate::platform::{Now, blocking};
-use crate::security::tls::stores;
 
 /// The least time between two fetches of the keys. A token with an unknown key triggers a fetch, and anyone
 /// can send such a token.
 const MIN_REFRESH: Duration = Duration::from_secs(1);
-const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
-const MAX_KEY_SET_BYTES: u64 = 1 << 20;
 
 /// Validates the tokens of one listener, and caches their issuer's public keys.
 #[derive(Debug)]
 pub(super) struct TokenValidator {
     settings: SecuritySettings,
-    /// The certificate authorities that are trusted when the keys are fetched over HTTPS.
-    roots: RootCerts,
+    web: WebClient,
     keys: ArcSwap<KeySet>,
     /// This lock is held while the keys are fetched, so only one fetch runs at a time.
     fetched: Arc<Mutex<FetchTimes>>,
@@ -41,16 +36,10 @@ struct FetchTimes {
 impl TokenValidator {
     /// A key file is checked at once. An HTTP endpoint is first contacted when a client authenticates, so
     /// that an outage of the issuer cannot keep the broker from starting.
-    pub fn new(settings: &SecuritySettings, options: &BTreeMap<String, Secret>) -> Result<Arc<Self>, String> {
-        let roots = match options.get("ssl.truststore.location") {
-            None => RootCerts::WebPki,
-            Some(Secret(path)) => {
-                let trusted = stores::trusted_in(path, options.get("ssl.truststore.password"))?;
-                trusted.iter().map(|it| Certificate::from_der(it).to_owned()).into()
-            }
-        };
+    pub fn new(settings: &SecuritySettings, access: &WebAccess) -> Result<Arc<Self>, String> {
+        let web = WebClient::new(settings.jwks_url.as_deref().unwrap_or_default(), access)?;
         let issuer =
-            Self { settings: settings.clone(), roots, keys: ArcSwap::default(), fetched: Arc::default() };
+            Self { settings: settings.clone(), web, keys: ArcSwap::default(), fetched: Arc::default() };
         if !["https://", "http://"].iter().any(|scheme| issuer.url().starts_with(scheme)) {
             issuer.fetch().map_err(|why| format!("cannot use sasl.oauthbearer.jwks.endpoint.url: {why}"))?;
         }
@@ -105,26 +94,14 @@ impl TokenValidator {
     }
 
     fn fetch(&self) -> Result<KeySet, String> {
-        let json = match self.url().strip_prefix("file:") {
-            Some(path) => {
-                std::fs::read(path.strip_prefix("//").unwrap_or(path)).map_err(|error| error.to_string())?
-            }
+        let json = match web::file_path(self.url()) {
+            Some(path) => std::fs::read(path).map_err(|error| error.to_string())?,
             None if !self.url().starts_with("http") => {
                 return Err("it must begin with https:, http: or file:".into());
             }
-            None => self.download().map_err(|error| error.to_string())?,
+            None => self.web.call(|agent| agent.get(self.url()).call())?,
         };
         KeySet::parse(&json).ok_or("it does not hold a JSON web key set".into())
-    }
-
-    fn download(&self) -> Result<Vec<u8>, ureq::Error> {
-        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
-        let tls =
-            TlsConfig::builder().unversioned_rustls_crypto_provider(provider).root_certs(self.roots.clone());
-        let config =
-            ureq::config::Config::builder().tls_config(tls.build()).timeout_global(Some(FETCH_TIMEOUT));
-        let agent = config.max_redirects(0).proxy(None).build().new_agent();
-        agent.get(self.url()).call()?.body_mut().with_config().limit(MAX_KEY_SET_BYTES).read_to_vec()
     }
 }
 

@@ -1,6 +1,9 @@
 //! Builds the rustls configuration for both ends of a connection from Kafka's `ssl.*` settings. When a key
 //! store or trust store file changes, new connections use it without a restart.
 
+mod jks;
+mod libcrypto;
+mod pem;
 mod principal_mapping;
 mod rotation;
 pub(super) mod stores;
@@ -13,11 +16,13 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::CertificateDer;
+use rustls::sign::{CertifiedKey, SingleCertAndKey};
 use rustls::{ClientConfig, ServerConfig, SupportedProtocolVersion};
 use tokio::sync::Mutex;
 
 pub use self::principal_mapping::PrincipalMappingRules;
-pub use self::rotation::{check_certificate_is_current, check_nodes_can_connect};
+pub use self::rotation::{check_certificate_is_current, check_nodes_can_connect, check_trusts_someone};
+use self::trust::CertificateVerifier;
 use super::ANONYMOUS;
 use crate::config::SecuritySettings;
 use crate::platform::blocking;
@@ -121,7 +126,7 @@ impl<T: Send + Sync + 'static> Reloading<T> {
     }
 
     fn reload(&self) {
-        match (self.build)(&self.settings) {
+        match check_trusts_someone(&self.settings).and_then(|()| (self.build)(&self.settings)) {
             Ok(config) => {
                 self.current.store(Arc::new(config));
                 tracing::info!("the key store or the trust store has changed, and new connections use it");
@@ -170,15 +175,28 @@ fn no_usable_cipher_suite(_: rustls::Error) -> String {
         .into()
 }
 
-fn unusable_key(settings: &SecuritySettings) -> impl Fn(rustls::Error) -> String {
+/// Reads this node's certificate chain and key. rustls's own check that they belong together is not used, because
+/// it takes only X.509 version 3.
+fn own_certificate(
+    settings: &SecuritySettings,
+    provider: &CryptoProvider,
+) -> Result<Option<Arc<SingleCertAndKey>>, String> {
+    let Some((chain, key)) = stores::chain_and_key(settings)? else { return Ok(None) };
     let place =
         settings.keystore_location.as_ref().map_or("ssl.keystore.key".into(), |path| format!("{path:?}"));
-    move |error| {
+    let key = provider.key_provider.load_private_key(key).map_err(|_| {
         format!(
-            "the key and the certificate in {place} cannot be used: {error}; they must belong together, and \
-             be X.509 v3 with RSA of at least 2048 bits, a NIST curve or Ed25519"
+            "the key in {place} cannot be used; it must be RSA of at least 2048 bits, a NIST curve or Ed25519"
         )
+    })?;
+    let certified = chain.first().and_then(|first| trust::public_key(first).ok());
+    if certified.is_none() || certified != key.public_key() {
+        return Err(format!(
+            "the key and the certificate in {place} cannot be used; they must belong together, and that \
+             certificate must be the first of the chain"
+        ));
     }
+    Ok(Some(Arc::new(CertifiedKey::new(chain, key).into())))
 }
 
 fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
@@ -188,16 +206,17 @@ fn server_config(settings: &SecuritySettings) -> Result<ServerConfig, String> {
     let builder = match &*settings.client_auth {
         "none" => builder.with_no_client_auth(),
         client_auth => {
-            let clients =
-                trust::client_verifier(stores::trusted(settings)?, client_auth == "required", provider);
-            builder.with_client_cert_verifier(Arc::new(
-                clients.ok_or("ssl.client.auth needs certificates to trust; set ssl.truststore.location")?,
-            ))
+            let trusted = stores::trusted(settings)?;
+            let is_required = client_auth == "required";
+            if trusted.is_empty() && settings.truststore_location.is_none() {
+                return Err("ssl.client.auth needs certificates to trust; set ssl.truststore.location".into());
+            }
+            builder.with_client_cert_verifier(CertificateVerifier::new(&trusted, is_required, &provider))
         }
     };
-    let (chain, key) =
-        stores::chain_and_key(settings)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
-    let mut config = builder.with_single_cert(chain, key).map_err(unusable_key(settings))?;
+    let own =
+        own_certificate(settings, &provider)?.ok_or("a listener with TLS needs ssl.keystore.location")?;
+    let mut config = builder.with_cert_resolver(own);
     // Switch off session resumption, so that every connection is checked against the current trust store.
     // Kafka connections last long, so resumption would save little.
     config.session_storage = Arc::new(rustls::server::NoServerSessionStorage {});
@@ -209,16 +228,11 @@ fn client_config(settings: &SecuritySettings) -> Result<ClientConfig, String> {
     let provider = provider(settings);
     let builder = ClientConfig::builder_with_provider(provider.clone());
     let builder = builder.with_protocol_versions(&versions(settings)).map_err(no_usable_cipher_suite)?;
-    let builder = match trust::server_verifier(
-        stores::trusted(settings)?,
-        !settings.identification.is_empty(),
-        provider,
-    ) {
-        Some(servers) => builder.dangerous().with_custom_certificate_verifier(Arc::new(servers)),
-        None => builder.with_root_certificates(rustls::RootCertStore::empty()),
-    };
-    match stores::chain_and_key(settings)? {
-        Some((chain, key)) => builder.with_client_auth_cert(chain, key).map_err(unusable_key(settings)),
+    let checks_host = !settings.identification.is_empty();
+    let servers = CertificateVerifier::new(&stores::trusted(settings)?, checks_host, &provider);
+    let builder = builder.dangerous().with_custom_certificate_verifier(servers);
+    match own_certificate(settings, &provider)? {
+        Some(own) => Ok(builder.with_client_cert_resolver(own)),
         None => Ok(builder.with_no_client_auth()),
     }
 }

@@ -27,6 +27,14 @@ pub fn check_certificate_is_current(settings: &SecuritySettings) -> Result<(), S
     ))
 }
 
+/// Fails if a listener that requires certificates would trust none. As in Kafka, a node can start like that.
+pub fn check_trusts_someone(settings: &SecuritySettings) -> Result<(), String> {
+    if settings.client_auth == "required" && stores::trusted(settings)?.is_empty() {
+        return Err("the trust store has no certificate that can be read; set ssl.truststore.password".into());
+    }
+    Ok(())
+}
+
 /// Fails if a node with the `new` settings and a node with the `old` ones could not connect to each other.
 /// The other nodes' stores are not known here, so this node's old ones stand for them, as in Kafka. `host` is
 /// the name by which the others reach this node.

@@ -1,16 +1,16 @@
-//! Reads key stores and trust stores, in PEM or PKCS#12 format. The format is detected from the content,
+//! Reads key stores and trust stores, in PEM, PKCS#12 or JKS format. The format is detected from the content,
 //! because many files that are named `.jks` are really PKCS#12.
 
 use std::path::{Path, PathBuf};
 
 use p12_keystore::{CertificateBag, KeyStore, Pkcs12Archive, Pkcs12ImportPolicy};
-use pkcs8::EncryptedPrivateKeyInfoRef;
-use rustls::pki_types::pem::PemObject;
+use pkcs8::der::asn1::AnyRef;
+use pkcs8::der::{Decode, Encode};
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, PrivatePkcs8KeyDer};
 
+use super::{jks, pem};
 use crate::config::{Secret, SecuritySettings};
 
-const JKS_MAGIC: [u8; 4] = [0xfe, 0xed, 0xfe, 0xed];
 /// The largest file that is read as a store. A bundle of every public authority is a fiftieth of this.
 const MAX_STORE_BYTES: u64 = 16 << 20;
 
@@ -32,26 +32,35 @@ fn key_beside(chain: &str) -> PathBuf {
 pub(super) fn chain_and_key(
     settings: &SecuritySettings,
 ) -> Result<Option<(Certificates, PrivateKeyDer<'static>)>, String> {
-    let key_password = settings.key_password.as_ref().or(settings.keystore_password.as_ref());
+    let key_password = text_of(settings.key_password.as_ref().or(settings.keystore_password.as_ref()));
     if let Some(Secret(key)) = &settings.keystore_key {
         let chain = settings.keystore_chain.as_ref().map_or("", |chain| &chain.0);
         let chain =
-            pem_certificates(chain).map_err(|why| format!("ssl.keystore.certificate.chain: {why}"))?;
+            pem::certificates(chain).map_err(|why| format!("ssl.keystore.certificate.chain: {why}"))?;
         return Ok(Some((
             chain,
-            pem_key(key, key_password).map_err(|why| format!("ssl.keystore.key: {why}"))?,
+            pem::key(key, key_password).map_err(|why| format!("ssl.keystore.key: {why}"))?,
         )));
     }
     let Some(path) = &settings.keystore_location else { return Ok(None) };
     let read = || match StoreFile::read(path)? {
         StoreFile::Pem(text) if text.contains("PRIVATE KEY-----") => {
-            Ok((pem_certificates(&text)?, pem_key(&text, key_password)?))
+            Ok((pem::certificates(&text)?, pem::key(&text, key_password)?))
         }
         StoreFile::Pem(text) => {
             let beside = key_beside(path);
             let key = read_file(&beside)
                 .map_err(|_| format!("it holds no private key, and {beside:?} cannot be read"))?;
-            Ok((pem_certificates(&text)?, pem_key(&String::from_utf8_lossy(&key), key_password)?))
+            Ok((pem::certificates(&text)?, pem::key(&String::from_utf8_lossy(&key), key_password)?))
+        }
+        StoreFile::Jks(bytes) => {
+            let mut entries = jks::read(&bytes, settings.keystore_password.as_ref().map(|it| &*it.0))?;
+            entries.retain(jks::Entry::has_key);
+            let why =
+                if entries.is_empty() { "it holds no private key" } else { "ssl.key.password is wrong" };
+            let opened = entries.into_iter().find_map(|entry| Some((entry.key(key_password)?, entry)));
+            let (key, entry) = opened.ok_or(why)?;
+            Ok((entry.certificates, key.into()))
         }
         StoreFile::Pkcs12(bytes) => {
             let password = text_of(settings.keystore_password.as_ref());
@@ -68,19 +77,34 @@ pub(super) fn chain_and_key(
 /// Reads the trusted certificates. The list is empty if no trust store is configured.
 pub fn trusted(settings: &SecuritySettings) -> Result<Certificates, String> {
     if let Some(Secret(text)) = &settings.truststore_certificates {
-        return pem_certificates(text).map_err(|why| format!("ssl.truststore.certificates: {why}"));
+        return pem::certificates(text).map_err(|why| format!("ssl.truststore.certificates: {why}"));
     }
     let password = settings.truststore_password.as_ref();
     settings.truststore_location.as_ref().map_or(Ok(Vec::new()), |path| trusted_in(path, password))
 }
 
 /// Reads the trusted certificates in the trust store file at `path`.
-pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates, String> {
+fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates, String> {
     let read = || match StoreFile::read(path)? {
-        StoreFile::Pem(text) => pem_certificates(&text),
+        StoreFile::Pem(text) => pem::certificates(&text),
+        StoreFile::Jks(bytes) => {
+            let entries = jks::read(&bytes, password.map(|it| &*it.0))?;
+            Ok(entries.into_iter().filter_map(|entry| entry.certificates.into_iter().next()).collect())
+        }
         StoreFile::Pkcs12(bytes) => {
-            let archive =
-                Pkcs12Archive::from_pkcs12(&bytes, text_of(password)).map_err(cannot_open("truststore"))?;
+            let archive = match (Pkcs12Archive::from_pkcs12(&bytes, text_of(password)), password) {
+                (Err(_), None) if let Some(unsigned) = without_mac(&bytes) => {
+                    let Ok(archive) = Pkcs12Archive::from_pkcs12(&unsigned, "") else {
+                        tracing::warn!(
+                            "{path:?} is encrypted and ssl.truststore.password is not set, so as in Kafka \
+                             none of its certificates is trusted"
+                        );
+                        return Ok(Vec::new());
+                    };
+                    archive
+                }
+                (opened, _) => opened.map_err(cannot_open("truststore"))?,
+            };
             // As in Java, a private key's own certificate is trusted, and the rest of its chain only if it is
             // marked as trusted. A store with no key and no such mark, as openssl writes it, is a plain list
             // of trusted certificates.
@@ -94,24 +118,23 @@ pub fn trusted_in(path: &str, password: Option<&Secret>) -> Result<Certificates,
     read().map_err(|why| format!("cannot use {path:?} as ssl.truststore.location: {why}"))
 }
 
+/// Returns a PKCS#12 file without its MAC, which Java does not check if it has no password. Returns `None` if the
+/// file is not PKCS#12.
+fn without_mac(file: &[u8]) -> Option<Vec<u8>> {
+    Vec::<AnyRef<'_>>::from_der(file).ok()?.get(..2)?.to_vec().to_der().ok()
+}
+
 enum StoreFile {
     Pem(String),
     Pkcs12(Vec<u8>),
+    Jks(Vec<u8>),
 }
 
 impl StoreFile {
     fn read(path: &str) -> Result<Self, String> {
         let bytes = read_file(Path::new(path))?;
-        if bytes.starts_with(&JKS_MAGIC) {
-            let word = |path: &Path| crate::platform::shell_quote(&path.to_string_lossy());
-            let converted =
-                Path::new(path).with_extension(if path.ends_with(".p12") { "pfx" } else { "p12" });
-            return Err(format!(
-                "it is a JKS file; convert it, and name the new file: keytool -importkeystore -srckeystore \
-                 {} -destkeystore {} -deststoretype PKCS12",
-                word(path.as_ref()),
-                word(&converted)
-            ));
+        if bytes.starts_with(&jks::MAGIC) {
+            return Ok(Self::Jks(bytes));
         }
         let text = String::from_utf8_lossy(&bytes);
         Ok(if text.contains("-----BEGIN ") { Self::Pem(text.into()) } else { Self::Pkcs12(bytes) })
@@ -138,49 +161,5 @@ fn text_of(password: Option<&Secret>) -> &str {
 }
 
 fn cannot_open<E>(store: &str) -> impl Fn(E) -> String {
-    move |_| format!("it is neither PEM nor PKCS#12, or ssl.{store}.password is wrong")
-}
-
-/// Returns the label and the base64 body of each PEM block. Line breaks are removed, whether real or written
-/// as `\n`, because a settings file may have joined the lines into one.
-fn pem_blocks(text: &str) -> impl Iterator<Item = (&str, String)> {
-    text.split("-----BEGIN ").skip(1).filter_map(|block| {
-        let (label, rest) = block.split_once("-----")?;
-        let body: String = rest.split_once("-----END ")?.0.replace("\\n", "").split_whitespace().collect();
-        Some((label, body))
-    })
-}
-
-fn decode<T: PemObject>(label: &str, body: &str) -> Option<T> {
-    T::from_pem_slice(format!("-----BEGIN {label}-----\n{body}\n-----END {label}-----\n").as_bytes()).ok()
-}
-
-fn pem_certificates(text: &str) -> Result<Certificates, String> {
-    let all = pem_blocks(text)
-        .filter(|(label, _)| *label == "CERTIFICATE")
-        .map(|(label, body)| decode(label, &body));
-    match all.collect::<Option<Certificates>>() {
-        None => Err("a certificate is not valid PEM".into()),
-        Some(all) if all.is_empty() => Err("it holds no certificate".into()),
-        Some(all) => Ok(all),
-    }
-}
-
-fn pem_key(text: &str, password: Option<&Secret>) -> Result<PrivateKeyDer<'static>, String> {
-    let (label, body) = pem_blocks(text)
-        .find(|(label, _)| label.ends_with("PRIVATE KEY"))
-        .ok_or("it holds no private key")?;
-    let remedy = "`openssl pkcs8 -topk8 -v2 aes256` writes a key that can be read";
-    if label != "ENCRYPTED PRIVATE KEY" {
-        return decode(label, &body).ok_or(format!("its key is not valid PEM; {remedy}"));
-    }
-    let decrypted = decode::<PrivatePkcs8KeyDer>("PRIVATE KEY", &body).and_then(|encrypted| {
-        EncryptedPrivateKeyInfoRef::try_from(encrypted.secret_pkcs8_der())
-            .ok()?
-            .decrypt(text_of(password))
-            .ok()
-    });
-    let decrypted =
-        decrypted.ok_or(format!("ssl.key.password is wrong, or the key's cipher is outdated; {remedy}"))?;
-    Ok(PrivatePkcs8KeyDer::from(decrypted.as_bytes().to_vec()).into())
+    move |_| format!("it is not PEM, PKCS#12 or JKS, or ssl.{store}.password is wrong")
 }

@@ -1,103 +1,279 @@
-//! Verifies the other side's certificate as Java does, in three cases where rustls alone would be stricter.
+//! Verifies the other side's certificate by Java's rules, so that the certificates that work with Kafka work
+//! here. `docs/security.md` lists the rules, and the few cases in which ottla is stricter.
 //!
-//! A certificate that is itself in the trust store is trusted, even if it is marked as a certificate
-//! authority. A server's certificate that has no subject alternative names may name its host in its common
-//! name. And an empty `ssl.endpoint.identification.algorithm` switches the host name check off.
+//! [`libcrypto`] verifies the certification path. This file adds what Java checks beside the path: weak
+//! algorithms, what the certificate may be used for, the host name, and that the other side has the private key.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 
-use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
-use rustls::crypto::CryptoProvider;
-use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
+use rustls::crypto::{CryptoProvider, WebPkiSupportedAlgorithms, verify_tls13_signature_with_raw_key};
+use rustls::pki_types::{CertificateDer, ServerName, SubjectPublicKeyInfoDer, UnixTime};
 use rustls::server::danger::{ClientCertVerified, ClientCertVerifier};
-use rustls::server::{ParsedCertificate, WebPkiClientVerifier};
 use rustls::{
-    CertificateError, DigitallySignedStruct, DistinguishedName, Error, RootCertStore, SignatureScheme,
+    CertificateError, DigitallySignedStruct, DistinguishedName, Error, OtherError, PeerMisbehaved,
+    SignatureScheme,
 };
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::certificate::X509Certificate;
+use x509_parser::extensions::{ExtendedKeyUsage, GeneralName, GeneralSubtree};
+use x509_parser::public_key::PublicKey;
 
+use super::libcrypto::{self, Certificate};
 use super::stores::Certificates;
 
-/// Wraps a rustls verifier of client or server certificates, and adds Java's exceptions.
+/// The most certificates that the other side may send after its own.
+const MAX_SENT_CERTIFICATES: usize = 16;
+/// The shortest RSA key of a certificate authority, as in Java.
+const MIN_RSA_BITS: usize = 1024;
+/// The signature algorithms with MD2, MD4 and MD5.
+const BROKEN_SIGNATURES: [&str; 3] = ["1.2.840.113549.1.1.2", "1.2.840.113549.1.1.3", "1.2.840.113549.1.1.4"];
+
+/// Verifies the certificates of clients or of servers against a trust store.
 #[derive(Debug)]
-pub(super) struct CertificateVerifier<V: ?Sized> {
-    trusted: Certificates,
+pub(super) struct CertificateVerifier {
+    anchors: Vec<Certificate>,
+    /// The anchors' names, by which a client chooses its certificate.
+    subjects: Vec<DistinguishedName>,
     /// For client certificates, whether one is required. For server certificates, whether the host name is
     /// checked.
     is_strict: bool,
-    /// The rustls verifier, which checks certificate chains and handshake signatures.
-    chains: Arc<V>,
+    algorithms: WebPkiSupportedAlgorithms,
 }
 
-fn roots(trusted: &Certificates) -> Arc<RootCertStore> {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(trusted.iter().cloned());
-    roots.into()
-}
+impl CertificateVerifier {
+    pub fn new(trusted: &Certificates, is_strict: bool, provider: &CryptoProvider) -> Arc<Self> {
+        let subject = |der| Some(parse(der).ok()?.subject().as_raw().to_vec().into());
+        Arc::new(Self {
+            anchors: trusted.iter().filter_map(Certificate::parse).collect(),
+            subjects: trusted.iter().filter_map(subject).collect(),
+            is_strict,
+            algorithms: provider.signature_verification_algorithms,
+        })
+    }
 
-/// Returns a verifier of client certificates, or `None` if `trusted` has no usable certificate.
-pub(super) fn client_verifier(
-    trusted: Certificates,
-    are_required: bool,
-    provider: Arc<CryptoProvider>,
-) -> Option<impl ClientCertVerifier> {
-    let chains = WebPkiClientVerifier::builder_with_provider(roots(&trusted), provider).build().ok()?;
-    Some(CertificateVerifier { trusted, is_strict: are_required, chains })
-}
+    /// `is_allowed` says whether an extended key usage fits the other side's role.
+    fn verify(
+        &self,
+        leaf: &CertificateDer<'_>,
+        sent: &[CertificateDer<'_>],
+        now: UnixTime,
+        is_allowed: fn(&ExtendedKeyUsage<'_>) -> bool,
+    ) -> Result<(), CertificateError> {
+        // A certificate that is itself in the trust store is an anchor, and is trusted until it is taken out.
+        if self.anchors.iter().any(|anchor| anchor.der == *leaf) {
+            return Ok(());
+        } else if sent.len() > MAX_SENT_CERTIFICATES {
+            return Err(refusal("the chain has too many certificates"));
+        }
+        let parsed = Certificate::parse(leaf).ok_or(CertificateError::BadEncoding)?;
+        let sent: Option<Vec<_>> = sent.iter().map(Certificate::parse).collect();
+        self.verify_path(&parsed, &sent.ok_or(CertificateError::BadEncoding)?, now)?;
 
-/// Returns a verifier of server certificates, or `None` if `trusted` has no usable certificate.
-pub(super) fn server_verifier(
-    trusted: Certificates,
-    checks_host: bool,
-    provider: Arc<CryptoProvider>,
-) -> Option<impl ServerCertVerifier> {
-    let chains = WebPkiServerVerifier::builder_with_provider(roots(&trusted), provider).build().ok()?;
-    Some(CertificateVerifier { trusted, is_strict: checks_host, chains })
-}
+        let leaf = parse(leaf)?;
+        let usage = leaf.key_usage().map_err(|_| CertificateError::BadEncoding)?;
+        let purposes = leaf.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
+        let fits = usage.is_none_or(|usage| usage.value.digital_signature())
+            && purposes.is_none_or(|purposes| purposes.value.any || is_allowed(purposes.value));
+        if fits { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
+    }
 
-impl<V: ?Sized> CertificateVerifier<V> {
-    /// Whether this very certificate is in the trust store, and is valid at `now`.
-    fn is_in_trust_store(&self, certificate: &CertificateDer<'_>, now: UnixTime) -> bool {
-        let is_current = |(_, parsed): (_, X509Certificate<'_>)| {
-            let validity = parsed.validity();
-            (validity.not_before.timestamp()..=validity.not_after.timestamp())
-                .contains(&(now.as_secs() as i64))
-        };
-        self.trusted.iter().any(|it| it == certificate)
-            && X509Certificate::from_der(certificate).is_ok_and(is_current)
+    /// Tries each anchor by itself, because several may have one name, as they do while an authority's key is
+    /// being changed.
+    fn verify_path(
+        &self,
+        leaf: &Certificate,
+        sent: &[Certificate],
+        now: UnixTime,
+    ) -> Result<(), CertificateError> {
+        let mut error = CertificateError::UnknownIssuer;
+        for anchor in &self.anchors {
+            if ![leaf].into_iter().chain(sent).any(|it| anchor.may_have_issued(it)) {
+                continue;
+            }
+            match libcrypto::verify_path(leaf, sent, anchor, now).and_then(|path| {
+                check_strength(&path, anchor)?;
+                check_common_name(&path, anchor)
+            }) {
+                Ok(()) => return Ok(()),
+                Err(why) => error = why,
+            }
+        }
+        Err(error)
+    }
+
+    fn verify_tls12(
+        &self,
+        message: &[u8],
+        certificate: &CertificateDer<'_>,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        // In TLS 1.2 a scheme does not name the curve, so it may stand for several algorithms.
+        let scheme = self.algorithms.mapping.iter().find(|(scheme, _)| *scheme == signed.scheme);
+        let (_, algorithms) = scheme.ok_or(PeerMisbehaved::SignedHandshakeWithUnadvertisedSigScheme)?;
+        let key = public_key(certificate)?;
+        let key = webpki::RawPublicKeyEntity::try_from(&key).map_err(|_| CertificateError::BadEncoding)?;
+        match algorithms.iter().any(|it| key.verify_signature(*it, message, signed.signature()).is_ok()) {
+            true => Ok(HandshakeSignatureValid::assertion()),
+            false => Err(CertificateError::BadSignature.into()),
+        }
     }
 }
 
-/// Leaves the handshake signature checks to rustls. Even with a trusted certificate, the other side must
-/// prove that it has the private key.
+/// Returns an error for which rustls has no name.
+pub(super) fn refusal(why: &str) -> CertificateError {
+    CertificateError::Other(OtherError(Arc::from(Box::<dyn std::error::Error + Send + Sync>::from(why))))
+}
+
+fn parse<'a>(certificate: &'a CertificateDer<'_>) -> Result<X509Certificate<'a>, CertificateError> {
+    X509Certificate::from_der(certificate)
+        .map(|(_, parsed)| parsed)
+        .map_err(|_| CertificateError::BadEncoding)
+}
+
+pub(super) fn public_key<'a>(
+    certificate: &'a CertificateDer<'_>,
+) -> Result<SubjectPublicKeyInfoDer<'a>, CertificateError> {
+    Ok(parse(certificate)?.tbs_certificate.subject_pki.raw.into())
+}
+
+/// Refuses the algorithms that Java's `jdk.certpath.disabledAlgorithms` does. An anchor's own signature proves
+/// nothing, so only its key counts.
+fn check_strength(path: &[&Certificate], anchor: &Certificate) -> Result<(), CertificateError> {
+    for (index, certificate) in path.iter().chain([&anchor]).enumerate() {
+        let parsed = parse(&certificate.der)?;
+        let signature = parsed.signature_algorithm.algorithm.to_id_string();
+        if index < path.len() && BROKEN_SIGNATURES.contains(&&*signature) {
+            return Err(refusal("a certificate is signed with MD5 or an older digest"));
+        } else if matches!(parsed.public_key().parsed(), Ok(PublicKey::RSA(key)) if key.key_size() < MIN_RSA_BITS)
+        {
+            return Err(refusal("a certificate has an RSA key of less than 1024 bits"));
+        }
+    }
+    Ok(())
+}
+
+/// Applies the authorities' constraints on DNS names to a common name that stands for the host. AWS-LC does so
+/// only if that name has a dot, and a broker's often has none.
+fn check_common_name(path: &[&Certificate], anchor: &Certificate) -> Result<(), CertificateError> {
+    let leaf = parse(&path[0].der)?;
+    let names = host_names(&leaf);
+    let is_host_name =
+        |name: &&&str| name.bytes().all(|it| it.is_ascii_alphanumeric() || b"-_.*".contains(&it));
+    for authority in path[1..].iter().chain([&anchor]) {
+        let authority = parse(&authority.der)?;
+        let Some(constraints) = authority.name_constraints().map_err(|_| CertificateError::BadEncoding)?
+        else {
+            continue;
+        };
+        let domains = |subtrees: &Option<Vec<GeneralSubtree<'_>>>| -> Vec<_> {
+            subtrees
+                .iter()
+                .flatten()
+                .filter_map(|it| dns_name(&it.base))
+                .map(str::to_ascii_lowercase)
+                .collect()
+        };
+        let permitted = domains(&constraints.value.permitted_subtrees);
+        let excluded = domains(&constraints.value.excluded_subtrees);
+        for name in names.iter().filter(is_host_name).map(|name| format!(".{}", name.to_ascii_lowercase())) {
+            let covers = |domain: &String| {
+                domain.is_empty() || name.ends_with(&format!(".{}", domain.trim_start_matches('.')))
+            };
+            if excluded.iter().any(covers) || !(permitted.is_empty() || permitted.iter().any(covers)) {
+                return Err(refusal("its authority may not issue a certificate for that name"));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn dns_name<'a>(name: &GeneralName<'a>) -> Option<&'a str> {
+    if let GeneralName::DNSName(name) = name { Some(name) } else { None }
+}
+
+fn alternative_names<'a>(certificate: &'a X509Certificate<'_>) -> &'a [GeneralName<'a>] {
+    certificate.subject_alternative_name().ok().flatten().map_or(&[], |it| &it.value.general_names)
+}
+
+/// Returns the DNS names among the subject alternative names or, if there are none, the common name.
+fn host_names<'a>(certificate: &'a X509Certificate<'_>) -> Vec<&'a str> {
+    let mut names: Vec<_> = alternative_names(certificate).iter().filter_map(dns_name).collect();
+    if names.is_empty() && certificate.subject_alternative_name().is_ok() {
+        names.extend(certificate.subject().iter_common_name().last().and_then(|name| name.as_str().ok()));
+    }
+    names
+}
+
+/// Whether a certificate is for `host`. An address must be among the subject alternative names.
+fn is_for_host(certificate: &X509Certificate<'_>, host: &ServerName<'_>) -> bool {
+    let host = match host {
+        ServerName::DnsName(name) => name.as_ref().trim_end_matches('.'),
+        ServerName::IpAddress(address) => {
+            let octets = match IpAddr::from(*address) {
+                IpAddr::V4(address) => address.octets().to_vec(),
+                IpAddr::V6(address) => address.octets().to_vec(),
+            };
+            return alternative_names(certificate)
+                .iter()
+                .any(|it| matches!(it, GeneralName::IPAddress(own) if *own == octets));
+        }
+        _ => return false,
+    };
+    host_names(certificate)
+        .iter()
+        .any(|name| matches_host(&name.to_ascii_lowercase(), &host.to_ascii_lowercase()))
+}
+
+/// A `*` stands for any part of one label, and may not be in the last label.
+fn matches_host(pattern: &str, host: &str) -> bool {
+    let matches_label = |(pattern, label): (&str, &str)| match pattern.split_once('*') {
+        Some((start, end)) => label.strip_prefix(start).is_some_and(|rest| rest.ends_with(end)),
+        None => pattern == label,
+    };
+    pattern.rsplit('.').next().is_some_and(|last| !last.contains('*'))
+        && pattern.split('.').count() == host.split('.').count()
+        && pattern.split('.').zip(host.split('.')).all(matches_label)
+}
+
+/// Checks the handshake's signature. Even with a trusted certificate, the other side must prove that it has the
+/// private key.
 macro_rules! signatures {
-    ($($method:ident)*) => {
-        $(fn $method(
+    () => {
+        fn verify_tls12_signature(
             &self,
             message: &[u8],
             certificate: &CertificateDer<'_>,
-            signature: &DigitallySignedStruct,
+            signed: &DigitallySignedStruct,
         ) -> Result<HandshakeSignatureValid, Error> {
-            self.chains.$method(message, certificate, signature)
-        })*
+            self.verify_tls12(message, certificate, signed)
+        }
+
+        fn verify_tls13_signature(
+            &self,
+            message: &[u8],
+            certificate: &CertificateDer<'_>,
+            signed: &DigitallySignedStruct,
+        ) -> Result<HandshakeSignatureValid, Error> {
+            verify_tls13_signature_with_raw_key(message, &public_key(certificate)?, signed, &self.algorithms)
+        }
 
         fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-            self.chains.supported_verify_schemes()
+            self.algorithms.supported_schemes()
         }
     };
 }
 
-impl ClientCertVerifier for CertificateVerifier<dyn ClientCertVerifier> {
-    signatures!(verify_tls12_signature verify_tls13_signature);
+impl ClientCertVerifier for CertificateVerifier {
+    signatures!();
 
     fn client_auth_mandatory(&self) -> bool {
         self.is_strict
     }
 
     fn root_hint_subjects(&self) -> &[DistinguishedName] {
-        self.chains.root_hint_subjects()
+        &self.subjects
     }
 
     fn verify_client_cert(
@@ -106,45 +282,41 @@ impl ClientCertVerifier for CertificateVerifier<dyn ClientCertVerifier> {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        match self.is_in_trust_store(certificate, now) {
-            true => Ok(ClientCertVerified::assertion()),
-            false => self.chains.verify_client_cert(certificate, intermediates, now),
-        }
+        self.verify(certificate, intermediates, now, |purposes| purposes.client_auth)?;
+        Ok(ClientCertVerified::assertion())
     }
 }
 
-impl ServerCertVerifier for CertificateVerifier<WebPkiServerVerifier> {
-    signatures!(verify_tls12_signature verify_tls13_signature);
+impl ServerCertVerifier for CertificateVerifier {
+    signatures!();
 
     fn verify_server_cert(
         &self,
         certificate: &CertificateDer<'_>,
         intermediates: &[CertificateDer<'_>],
         host: &ServerName<'_>,
-        ocsp: &[u8],
+        _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        // rustls checks the host name last, so an error about the name means that everything else is valid.
-        let checked = match self.is_in_trust_store(certificate, now) {
-            true => rustls::client::verify_server_name(&ParsedCertificate::try_from(certificate)?, host),
-            false => self.chains.verify_server_cert(certificate, intermediates, host, ocsp, now).map(drop),
-        };
-        match checked {
-            Err(Error::InvalidCertificate(
-                CertificateError::NotValidForName | CertificateError::NotValidForNameContext { .. },
-            )) if !self.is_strict || has_only_common_name(certificate, host) => {}
-            checked => checked?,
+        self.verify(certificate, intermediates, now, |purposes| purposes.server_auth)?;
+        if self.is_strict && !is_for_host(&parse(certificate)?, host) {
+            return Err(CertificateError::NotValidForName.into());
         }
         Ok(ServerCertVerified::assertion())
     }
 }
 
-/// Whether the certificate has no subject alternative names, and its common name is `host`.
-fn has_only_common_name(certificate: &[u8], host: &ServerName<'_>) -> bool {
-    let (Ok((_, parsed)), ServerName::DnsName(host)) = (X509Certificate::from_der(certificate), host) else {
-        return false;
-    };
-    let common_name = parsed.subject().iter_common_name().last().and_then(|name| name.as_str().ok());
-    matches!(parsed.subject_alternative_name(), Ok(None))
-        && common_name.is_some_and(|name| name.eq_ignore_ascii_case(host.as_ref()))
+#[test]
+fn a_wildcard_stands_for_part_of_one_label() {
+    for (pattern, host, expected) in [
+        ("*.a.b", "x.a.b", true),
+        ("node-*.a.b", "node-1.a.b", true),
+        ("*.a.b", "x.y.a.b", false),
+        ("*.a.b", "a.b", false),
+        ("ab*ba.c", "aba.c", false),
+        ("*", "localhost", false),
+        ("a.*", "a.b", false),
+    ] {
+        assert_eq!(matches_host(pattern, host), expected, "{pattern} for {host}");
+    }
 }

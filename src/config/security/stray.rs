@@ -1,0 +1,99 @@
+//! Decides about a setting that looks as if it were about security, and has no effect: a misspelt one, one for
+//! a listener that does not exist, or a client's.
+//!
+//! Kafka ignores these, and public deployments are full of them. So one stops the start only if it resembles a
+//! setting that would restrict a listener, and that restriction is not in force.
+
+use super::names::comparable;
+use super::{ListenerSecurityConfig, SaslMechanism, SecurityConfig, SecuritySettings};
+use crate::config::{BrokerConfig, SecurityProtocol, split_list};
+
+/// The most edits that turn a misspelt name into the one that was meant.
+const MAX_EDITS: usize = 3;
+
+/// A given setting that has no effect.
+pub struct StraySetting {
+    pub name: String,
+    pub value: String,
+    /// Says that the setting has no effect, and where it was set. It never has the value, which may be secret.
+    pub message: String,
+}
+
+impl StraySetting {
+    /// Returns the warning to log, or an error if a listener would be more open than the setting asks for.
+    pub fn check(self, broker: &BrokerConfig, security: &SecurityConfig) -> Result<String, String> {
+        match self.missing_restriction(broker, security) {
+            Some(restriction) => Err(format!("{}; without it, {restriction}", self.message)),
+            None => Ok(self.message),
+        }
+    }
+
+    fn missing_restriction(&self, broker: &BrokerConfig, security: &SecurityConfig) -> Option<&'static str> {
+        let listeners = || security.listeners.values();
+        let mechanisms = || listeners().flat_map(|listener| &listener.mechanisms);
+        let any_token = |lacks: fn(&SecuritySettings) -> bool| {
+            mechanisms().any(|it| it.mechanism == SaslMechanism::OAuth && lacks(&it.settings))
+        };
+        let is_off = ["", "none", "false", "0"].iter().any(|word| word.eq_ignore_ascii_case(&self.value));
+        let restrictions = [
+            (
+                "ssl.client.auth",
+                listeners().filter_map(|it| it.tls.as_ref()).any(|tls| self.asks_for_more_than(tls)),
+                "a listener takes clients that have no certificate",
+            ),
+            ("authorizer.class.name", broker.authorizer.is_none(), "no ACL is checked"),
+            (
+                "security.protocol",
+                SecurityProtocol::named(&self.value).is_some_and(|it| !listeners().any(|own| has(own, it))),
+                "no listener has that protocol",
+            ),
+            (
+                "listener.security.protocol.map",
+                split_list(&self.value).filter_map(|entry| entry.split_once(':')).any(|(name, protocol)| {
+                    let own = security.listeners.get(&name.trim().to_ascii_uppercase());
+                    own.zip(SecurityProtocol::named(protocol)).is_some_and(|(own, wanted)| !has(own, wanted))
+                }),
+                "a listener lacks the protocol that it names",
+            ),
+            (
+                "connections.max.reauth.ms",
+                mechanisms().any(|it| it.settings.max_session.is_zero()),
+                "a login never expires",
+            ),
+            (
+                "sasl.oauthbearer.expected.audience",
+                any_token(|settings| settings.audiences.is_empty()),
+                "a token's audience is not checked",
+            ),
+            (
+                "sasl.oauthbearer.expected.issuer",
+                any_token(|settings| settings.issuer.is_none()),
+                "a token's issuer is not checked",
+            ),
+        ];
+        let is_missing =
+            |(name, is_open, _): &(&str, bool, &str)| *is_open && !is_off && self.resembles(name);
+        restrictions.into_iter().find(is_missing).map(|(_, _, restriction)| restriction)
+    }
+
+    fn asks_for_more_than(&self, tls: &SecuritySettings) -> bool {
+        tls.client_auth != "required" && !tls.client_auth.eq_ignore_ascii_case(&self.value)
+    }
+
+    /// Whether the name is nearly `known`, or has it as a part, with or without a listener's prefix.
+    fn resembles(&self, known: &str) -> bool {
+        let name = comparable(&self.name[..self.name.floor_char_boundary(255)]);
+        let mut endings = name.match_indices('.').map(|(at, _)| &name[at + 1..]).chain([&*name]);
+        // `security.protocol` is part of the names of other settings, and so only its own spelling counts.
+        match known {
+            "security.protocol" => strsim::levenshtein(&name, known) <= MAX_EDITS,
+            _ => endings.any(|it| it.starts_with(known) || strsim::levenshtein(it, known) <= MAX_EDITS),
+        }
+    }
+}
+
+/// Whether a listener has at least the protection of `protocol`.
+fn has(listener: &ListenerSecurityConfig, protocol: SecurityProtocol) -> bool {
+    (listener.tls.is_some() || !protocol.has_tls())
+        && (!listener.mechanisms.is_empty() || !protocol.has_sasl())
+}
