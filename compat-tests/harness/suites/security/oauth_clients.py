@@ -18,6 +18,7 @@ from harness.suites.security.issuer import (
     validator_settings,
 )
 from harness.suites.security.node import expect_not_in, single_node
+from harness.suites.security.proxy import Tap
 
 CREDENTIALS = "sasl.oauthbearer.client.credentials.client"
 
@@ -73,13 +74,15 @@ def log_in(context: Context) -> None:
         expect_match("(?i)certif", refusal(_settings(secure_url, **options) | at_once))
         wrong = _settings(url, clientId="app", clientSecret=f"wrong-{SECRET}")
         expect_match("401|invalid_client|login", refusal(wrong))
-        # `auth` is the one key that RFC 7628 keeps from extensions.
-        refusal(_settings(url, **options, extension_auth="other"))
+
+        with serving(Tap(node.port)) as tap:
+            client.expect_accepted(tap.address, context.properties("client", scoped))
+            expect(b"\x01cluster=one\x01" in tap.seen, "the client sent no SASL extension")
 
         token.write_text(f"{http.token()}\n")
         client.expect_accepted(node.address, context.properties("file", token_file_settings(token)))
         token.write_text(http.token(audience="another"))
-        expect_match("(?i)invalid_token|authentication", refusal(token_file_settings(token)))
+        expect_match("(?i)invalid_token|refuses the token", refusal(token_file_settings(token)))
 
 
 def token_file_settings(token: Path) -> dict[str, str]:

@@ -120,6 +120,7 @@ def wrong_passwords(context: Context) -> None:
         "changed": right | {"ssl.truststore.location": str(changed)},
         "cut": right | {"ssl.keystore.location": str(cut)},
         "pem": {
+            **_trust(trusted),
             "ssl.keystore.type": "PEM",
             "ssl.keystore.location": str(triple_des),
             "ssl.key.password": KEY_PASSWORD,
