@@ -135,7 +135,9 @@ class Client:
 
     def start_producer(self) -> Process:
         """Each line is KEY:VALUE, and the keys spread the records over the partitions."""
-        return self.start("-P", "-t", TOPIC, "-K:", "-X", "enable.idempotence=true")
+        # Without -E, kcat exits once each of its connections has been lost, before it tries the
+        # nodes that are back. A record that cannot be delivered still fails it.
+        return self.start("-P", "-E", "-t", TOPIC, "-K:", "-X", "enable.idempotence=true")
 
     def produce(self, records: Sequence[str]) -> None:
         producer = self.start_producer()
