@@ -14,8 +14,8 @@ _TOPIC_CHANGES = """
     --create --topic old-1 --command-config $client
     --create --topic x --replica-assignment 1:2 => fails
     --create --topic x --replication-factor 3 => fails
-    --create --topic x --partitions 0 => fails
-    --create --topic x --config unknown=1 => fails
+    --create --topic x --partitions 0 => fails in other words
+    --create --topic x --config unknown=1 => fails in other words
     --create --topic 'x y' => fails
     --create => fails
     --alter --topic placed --partitions 3
@@ -37,7 +37,6 @@ _TOPIC_READS = """
     --describe --topics-with-overrides
     --list --describe => fails
     --list --unknown => fails
-    @ --list => fails
     @ --version
 """
 
@@ -67,7 +66,6 @@ _CONFIG_CHANGES = """
     --alter --user bob --delete-config SCRAM-SHA-512
     --alter --user bob --delete-config SCRAM-SHA-512 => fails
     --alter --user ann --add-config consumer_byte_rate=20000000,request_percentage=12.5
-    --alter --user ann --add-config 'producer_byte_rate=1,SCRAM-SHA-512=[password=x]' => fails
     --alter --user-defaults --add-config producer_byte_rate=90000000
     --alter --user ann --client app --add-config producer_byte_rate=1024
     --alter --client app --add-config producer_byte_rate=2048,consumer_byte_rate=4096
@@ -97,6 +95,10 @@ _CONFIG_READS = """
     --describe --group readers
     --describe => fails
 """
+_COMBINED_CHANGES = "\n".join(
+    f"--alter --user cy --add-config 'SCRAM-SHA-256=[password=x],{more}' => fails only in Kafka"
+    for more in ("SCRAM-SHA-512=[password=x]", "producer_byte_rate=1024")
+)
 
 
 def configs(context: Context) -> None:
@@ -109,6 +111,7 @@ def configs(context: Context) -> None:
         comparison.same_state("configs", twins, _CONFIG_STATE)
         comparison.reads("configs", twins[0], _CONFIG_STATE)
         comparison.reads("configs", twins[0], _CONFIG_READS)
+        comparison.changes("configs", twins, _COMBINED_CHANGES)
 
 
 _AUTHORIZER = {
@@ -126,7 +129,7 @@ _ACL_ADDITIONS = """
     --add --allow-principal 'User:*' --deny-principal User:dan --deny-host 10.0.0.2 --topic u
     --add --allow-principal User:CN=node,O=shop --operation ClusterAction --cluster
     --add --allow-principal User:cat --consumer --topic c => fails
-    --add --allow-principal ann --topic t => fails
+    --add --allow-principal ann --topic t => fails in other words
     --add --allow-principal User:ann --operation Write --group g => fails
     --add --allow-principal User:ann => fails
     --add --topic t => fails

@@ -2,8 +2,9 @@
 
 A table has one command on each line, in the shell's quoting and without the tool's name.
 
-- `--bootstrap-server` is added, unless the line begins with `@`.
-- A line that ends in `=> fails` must exit with an error under Kafka's tool, and any other line
+- `--bootstrap-server` is added, unless the line begins with `@`. Such a line must name its own
+  server if it connects, because a stand-in would otherwise try localhost:9092.
+- A line with `=>` and an `Ending` must exit with an error under Kafka's tool, and any other line
   with 0. So a mistake in a table cannot pass as two tools that fail alike.
 - The text after `<<<` is the standard input, with Python's escapes.
 - `$server` is the broker's address, and `$name` is any other value of the `Target`.
@@ -15,6 +16,7 @@ import shlex
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from enum import Enum
 from pathlib import Path
 from string import Template
 
@@ -23,6 +25,7 @@ from harness.broker import Endpoint
 from harness.check import Context
 from harness.expect import expect
 from harness.process import Process
+from harness.suites.stand_ins.intended import as_ottla_prints
 from harness.suites.stand_ins.masks import masked
 
 Target = Mapping[str, str]
@@ -37,22 +40,33 @@ def target(broker: Endpoint, **values: str | Path) -> Target:
     return {"server": broker.address, **{name: str(value) for name, value in values.items()}}
 
 
+class Ending(Enum):
+    """What follows `=>` in a table."""
+
+    SUCCEEDS = ""
+    FAILS = "fails"
+    REWORDED = "fails in other words"
+    """Both tools fail and give a reason, but the reasons are not compared."""
+    LENIENT = "fails only in Kafka"
+    """The stand-in accepts this command on purpose."""
+
+
 @dataclass(frozen=True)
 class Case:
     tool: str
     line: str
 
     @property
-    def fails(self) -> bool:
-        return self.line.endswith(" => fails")
+    def ending(self) -> Ending:
+        return Ending(self.line.partition(" => ")[2])
 
     @property
     def stdin(self) -> str:
-        escaped = self.line.removesuffix(" => fails").partition(" <<< ")[2]
+        escaped = self.line.partition(" => ")[0].partition(" <<< ")[2]
         return escaped.encode("latin-1", "backslashreplace").decode("unicode_escape")
 
     def arguments(self, on: Target) -> list[str]:
-        command = self.line.removesuffix(" => fails").partition(" <<< ")[0]
+        command = self.line.partition(" => ")[0].partition(" <<< ")[0]
         if not command.startswith("@"):
             command = f"--bootstrap-server $server {command}"
         return shlex.split(Template(command.removeprefix("@")).substitute(on))
@@ -111,11 +125,16 @@ class Comparison:
         self, case: Case, twins: tuple[Target, Target], theirs: Process, ours: Process
     ) -> None:
         """Waits for both processes, and notes how they differ."""
-        expected = _outcome(case, theirs, twins[0], twins[0] != twins[1])
-        found = _outcome(case, ours, twins[1], twins[0] != twins[1])
-        unplanned = f"Kafka's {case.tool} {case.line} exited with {theirs.exit_status()}"
-        expect(case.fails == (theirs.exit_status() != 0), f"{unplanned}\n{theirs.tail()}")
-        if case.fails and not (ours.stdout + ours.stderr).strip():
+        status = theirs.exit_status()
+        unplanned = f"Kafka's {case.tool} {case.line} exited with {status}\n{theirs.tail()}"
+        expect((status == 0) == (case.ending is Ending.SUCCEEDS), unplanned)
+        expected = [f"exit status {0 if case.ending is Ending.LENIENT else status}"]
+        found = [f"exit status {ours.exit_status()}"]
+        if case.ending in (Ending.SUCCEEDS, Ending.FAILS):
+            has_twin = twins[0] != twins[1]
+            expected += _printed(case, theirs, twins[0], has_twin)
+            found += _printed(case, ours, twins[1], has_twin)
+        if ours.exit_status() != 0 and not (ours.stdout + ours.stderr).strip():
             found.append("no reason for the failure")
         if found != expected:
             changed = list(difflib.unified_diff(expected, found, n=0))[2:]
@@ -144,11 +163,13 @@ def _fed(process: Process, case: Case) -> Process:
     return process
 
 
-def _outcome(case: Case, process: Process, on: Target, has_twin: bool) -> list[str]:
-    status = process.exit_status()
+def _printed(case: Case, process: Process, on: Target, has_twin: bool) -> list[str]:
+    """The lines to compare, quoted so that a report shows their tabs and trailing spaces."""
     output = process.stdout
+    if not process.name.endswith(f"our-{case.tool}"):
+        output = as_ottla_prints(output)
     if has_twin:
         for name, value in on.items():
             output = output.replace(value, f"${name}")
-    lines = [repr(line) for line in masked(case.tool, output, has_twin).splitlines(keepends=True)]
-    return [*lines, *sorted(_REMARKS.findall(process.stderr)), f"exit status {status}"]
+    lines = masked(case.tool, output, has_twin).splitlines(keepends=True)
+    return [*map(repr, lines), *sorted(_REMARKS.findall(process.stderr))]

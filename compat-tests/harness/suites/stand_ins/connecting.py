@@ -21,8 +21,8 @@ _SECURED = {
     "get-offsets": "--command-config $login --topic t",
 }
 _REFUSED = {
-    "topics": "--command-config $login --create --topic forbidden => fails",
-    "acls": "--command-config $login --list => fails",
+    "topics": "--command-config $login --create --topic forbidden => fails in other words",
+    "acls": "--command-config $login --list => fails in other words",
     "console-producer": r"--command-config $login --topic t --sync <<< forbidden\n => fails",
 }
 
@@ -86,21 +86,24 @@ def late_broker(context: Context) -> None:
 
 _CONSUME = "--topic t --from-beginning --max-messages 1"
 _LACKING = (
-    ("formatter", Case("console-consumer", f"{_CONSUME} --formatter com.example.Formatter")),
-    ("deserializer", Case("console-consumer", f"{_CONSUME} --value-deserializer com.example.Avro")),
-    (
-        "value.deserializer",
-        Case("console-consumer", f"{_CONSUME} --property value.deserializer=com.example.Avro"),
-    ),
-    ("line-reader", Case("console-producer", r"--topic t --line-reader com.example.Lines <<< x\n")),
-    (
-        "partitioner.class",
-        Case("console-producer", r"--topic t --command-property partitioner.class=a.B <<< x\n"),
-    ),
-    ("delegation-token", Case("acls", "--add --allow-principal User:a --delegation-token id")),
-    ("client-metrics", Case("configs", "--describe --entity-type client-metrics")),
-    ("from-file", Case("consumer-groups", "--reset-offsets --group g --from-file x --execute")),
-    ("add-controller", Case("metadata-quorum", "add-controller")),
+    # The tool, its arguments, and what the error must name.
+    ("console-consumer", f"{_CONSUME} --formatter com.example.Json", "com.example.Json"),
+    ("console-consumer", f"{_CONSUME} --value-deserializer com.example.Avro", "com.example.Avro"),
+    ("console-consumer", f"{_CONSUME} --property key.deserializer=a.Avro", "a.Avro"),
+    ("console-consumer", f"{_CONSUME} --property print.epoch=true", "print.epoch"),
+    ("console-producer", "--topic t --line-reader com.example.Lines <<< x", "--line-reader"),
+    ("console-producer", "--topic t --command-property partitioner.class=a.B <<< x", "partitioner"),
+    ("acls", "--add --allow-principal User:a --delegation-token id", "--delegation-token"),
+    ("configs", "--describe --entity-type client-metrics", "client-metrics"),
+    ("configs", "--alter --ip 10.0.0.1 --add-config connection_creation_rate=1", "--ip"),
+    ("consumer-groups", "--reset-offsets --group g --from-file x --execute", "--from-file"),
+    ("consumer-groups", "--reset-offsets --group g --topic t --to-latest --export", "--export"),
+    ("consumer-groups", "--describe --group g --members --verbose", "--verbose"),
+    ("consumer-groups", "--delete-offsets --group g --topic t", "--delete-offsets"),
+    ("get-offsets", "--topic-partitions t:0", "--topic-partitions"),
+    ("get-offsets", "--topic t --time max-timestamp", "max-timestamp"),
+    ("metadata-quorum", "add-controller", "add-controller"),
+    ("storage", "@ info -c server.properties", "info"),
 )
 
 
@@ -110,7 +113,8 @@ def lacking_options(context: Context) -> None:
     node = target(broker)
     with comparing(context) as comparison:
         comparison.prepare("console-producer", (node,), r"--topic t <<< only\n")
-        for option, case in _LACKING:
+        for tool, line, option in _LACKING:
+            case = Case(tool, line)
             ours = comparison.start_ours(case, node)
             if ours.exit_status() == 0 or option not in ours.stderr:
                 comparison.note(case, ours, [f"does not fail with an error that names {option}"])

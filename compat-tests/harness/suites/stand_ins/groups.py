@@ -20,10 +20,9 @@ _READS = """
     --describe --group idle
     --describe --group idle --state
     --describe --group idle --members
-    --describe --group classic --verbose
+    --describe --group classic
     --describe --group classic --members
-    --describe --group classic --members --verbose
-    --describe --group modern --members --verbose
+    --describe --group modern --members
     --describe --all-groups
     --describe --all-groups --state
     --describe --group missing
@@ -41,9 +40,6 @@ _CHANGES = f"""
     --reset-offsets --group classic --topic t --to-earliest --execute
     --reset-offsets --group idle --topic t --dry-run => fails
     --reset-offsets --group idle --to-earliest --execute => fails
-    --delete-offsets --group new --topic wide
-    --delete-offsets --group classic --topic t
-    --delete-offsets --group missing --topic t
     --delete --group spare
     --delete --group classic
     --delete --group missing

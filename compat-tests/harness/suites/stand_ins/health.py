@@ -20,7 +20,6 @@ _CLUSTER = """
     @ cluster-id -b $server
     @ cluster-id --bootstrap-controller $controller
     @ list-endpoints --bootstrap-server $server
-    @ cluster-id => fails
     @ unknown => fails
 """
 

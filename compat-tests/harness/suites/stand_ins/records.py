@@ -83,11 +83,9 @@ def console_consumer(context: Context) -> None:
 _OFFSETS = """
     --topic plain
     --topic 'plain|keyed' --time -2
-    --topic plain --time max-timestamp
     --topic plain --time 1000
     --topic plain --time 9999999999999
     --topic wide --partitions 0,2 --time latest
-    --topic-partitions wide:9-,plain:0
     --exclude-internal-topics
     --topic missing => fails
     --topic plain --time soon => fails

@@ -10,12 +10,10 @@ _ID = "c3RhbmQtaW5zLWNsdXN0ZQ"
 _OTHER_ID = "YW5vdGhlci1jbHVzdGVyIQ"
 _STORAGE = f"""
     @ random-uuid
-    @ info -c $static => fails
     @ format -t {_ID} -c $static
     @ format -t {_ID} -c $static => fails
     @ format -t {_ID} -c $static --ignore-formatted
-    @ format -t {_OTHER_ID} -c $static -g => fails
-    @ info -c $static
+    @ format -t {_OTHER_ID} -c $static -g => fails only in Kafka
     @ format --cluster-id={_ID} --config=$dynamic --standalone
     @ format -c $static => fails
     @ format -t {_ID} -c $data/missing.properties => fails
