@@ -1,6 +1,6 @@
 //! Admin requests for the settings of the cluster, a broker, a topic or a group.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::time::Duration;
 
@@ -9,7 +9,9 @@ use futures_util::stream::FuturesUnordered;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResourceResult;
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
-use kafka_protocol::messages::{DescribeConfigsRequest, IncrementalAlterConfigsRequest};
+use kafka_protocol::messages::{
+    DescribeConfigsRequest, IncrementalAlterConfigsRequest, ListConfigResourcesRequest,
+};
 
 use super::versions::ClientRequest;
 use super::{ClientError, ClientResult, ClusterClient, check_error_code};
@@ -82,6 +84,15 @@ impl ClusterClient {
             if described.is_empty() { Err(failure) } else { Ok(described) }
         };
         self.retry(attempt).await
+    }
+
+    /// Returns the groups that have settings of their own, which a group can have before it exists.
+    pub async fn groups_with_settings(&self) -> ClientResult<BTreeSet<String>> {
+        let (group_type, _) = SettingsTarget::Group(String::new()).resource();
+        let request = ListConfigResourcesRequest::default().with_resource_types(vec![group_type]);
+        let response =
+            self.send_admin_request(&request, "listing groups", |it| vec![(it.error_code, &None)]).await?;
+        Ok(response.config_resources.iter().map(|it| it.resource_name.to_string()).collect())
     }
 
     async fn describe_target_once(&self, target: &SettingsTarget) -> ClientResult<DescribedSettings> {

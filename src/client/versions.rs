@@ -67,5 +67,6 @@ spoken! {
     UpdateFeaturesRequest 1..=1,
     DescribeClusterRequest 0..=2,
     ConsumerGroupDescribeRequest 0..=0,
+    ListConfigResourcesRequest 1..=1,
     DescribeTopicPartitionsRequest 0..=0,
 }

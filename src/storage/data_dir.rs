@@ -88,6 +88,9 @@ impl DataDir {
         create_durably(path)?;
         let path = fs::canonicalize(path).at(path)?;
         let is_new = check_format(&path)?;
+        if is_new && let Some(kafkas) = kafka_directory_in(&path) {
+            return Err(DataDirError::Kafka(kafkas));
+        }
         let dir = Self::lock(path)?;
         if is_new {
             dir.write_format(ClusterLevel::FIRST)?;
@@ -197,6 +200,15 @@ fn is_leftover(root: &Path, name: &str) -> bool {
         return FILLED_FILES.contains(&name.trim_end_matches(".tmp"));
     };
     TopicPartition::from_dir_name(name).is_some() && entries.flatten().all(|entry| !entry.path().is_dir())
+}
+
+/// Debezium's image keeps Kafka's data in a directory of the volume that is named after the node id. Starting
+/// beside that data would look as if it had been lost.
+fn kafka_directory_in(root: &Path) -> Option<PathBuf> {
+    let numbered = OsDisk.list(root).ok()?.into_iter().filter(|name| name.parse::<u32>().is_ok());
+    numbered
+        .map(|name| root.join(name))
+        .find(|path| matches!(check_format(path), Err(DataDirError::Kafka(_))))
 }
 
 /// Creates the directory and any missing parents, and syncs the name of each.

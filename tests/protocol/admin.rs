@@ -69,10 +69,11 @@ fn a_created_topic_is_visible_at_once_and_null_and_empty_lists_differ() {
 fn a_topic_is_auto_created_only_if_both_sides_allow_it() {
     for (enabled, requested, code) in [("true", true, 0), ("true", false, 3), ("false", true, 3)] {
         let (_broker, mut connection) = start(&[("auto.create.topics.enable", enabled)]);
+        // The request that creates a topic reports it as unknown, and only the next one describes it.
         assert_eq!(
-            [TOPIC, "../x"]
+            [TOPIC, TOPIC, "../x"]
                 .map(|name| connection.call(12, &metadata_request_for(name, requested)).topics[0].error_code),
-            [code, 17]
+            [3, code, 17]
         );
     }
 }

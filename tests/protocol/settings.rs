@@ -19,6 +19,7 @@ fn declared_topics_exist_once_the_broker_is_ready_and_keep_their_shape() {
 
     assert_eq!(connection.delete_topic(), 0);
     let requested = metadata_request::MetadataRequestTopic::default().with_name(Some(text(TOPIC)));
+    assert_eq!(shapes(&mut connection, Some(vec![requested.clone()])), ["topic:0"]);
     assert_eq!(shapes(&mut connection, Some(vec![requested])), ["topic:3"]);
 }
 

@@ -164,7 +164,10 @@ impl FuzzedBroker {
             CONSUMER_OFFSETS,
             TRANSACTION_STATE,
         ]));
-        assert!(errors.is_empty(), "{errors:?}");
+        assert!(
+            errors.values().all(|code| *code == crate::protocol::ErrorCode::UnknownTopicOrPartition),
+            "{errors:?}"
+        );
         broker
     }
 

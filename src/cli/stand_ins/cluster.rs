@@ -88,6 +88,7 @@ impl BrokersOrControllers {
 }
 
 #[derive(Debug, Args)]
+#[command(mut_arg("command_config", |option| option.alias("config").short('c')))]
 pub struct Cluster {
     #[command(subcommand)]
     command: ClusterCommand,

@@ -102,7 +102,7 @@ impl Args for Entities {
 
 /// The entity types that have a default, each with the option that is short for it.
 const DEFAULT_FLAGS: [(&str, &str); 3] =
-    [("broker", "broker-defaults"), ("user", "user-defaults"), ("client", "client-defaults")];
+    [("broker", "broker-defaults"), ("client", "client-defaults"), ("user", "user-defaults")];
 
 impl FromArgMatches for Entities {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
@@ -203,7 +203,11 @@ impl Configs {
         let existing: Vec<String> = match kind {
             "topic" => metadata.topics.iter().map(|topic| topic_name(topic).into()).collect(),
             "broker" => metadata.brokers.iter().map(|broker| broker.node_id.0.to_string()).collect(),
-            _ => cluster.list_groups().await?.iter().map(|group| group.group_id.to_string()).collect(),
+            _ => {
+                let mut groups = cluster.groups_with_settings().await?;
+                groups.extend(cluster.list_groups().await?.iter().map(|group| group.group_id.to_string()));
+                groups.into_iter().collect()
+            }
         };
         let names = match wanted {
             EntityName::All => {
@@ -212,13 +216,14 @@ impl Configs {
             }
             one => vec![one.clone()],
         };
+        if let EntityName::Named(name) = wanted
+            && !existing.contains(name)
+        {
+            return output
+                .line(format_args!("The {kind} '{name}' doesn't exist and doesn't have dynamic config."));
+        }
         for name in names {
             let target = target(kind, &name)?;
-            let missing = if let EntityName::Named(name) = wanted {
-                Some(name).filter(|it| !existing.contains(it))
-            } else {
-                None
-            };
             let own_source = match target {
                 SettingsTarget::Topic(_) => ConfigSource::DynamicTopic,
                 SettingsTarget::Broker(_) => ConfigSource::DynamicBroker,
@@ -226,16 +231,7 @@ impl Configs {
                 SettingsTarget::Group(_) => ConfigSource::DynamicGroup,
             };
             let is_own = |setting: &DescribeConfigsResourceResult| setting.config_source == own_source as i8;
-            // A group can have settings before it exists.
-            let mut settings = BTreeMap::new();
-            if missing.is_none() || kind == "group" {
-                settings = cluster.describe_target_settings(&target).await?;
-            }
-            if let Some(name) = missing.filter(|_| !settings.values().any(is_own)) {
-                return output.line(format_args!(
-                    "The {kind} '{name}' doesn't exist and doesn't have dynamic config."
-                ));
-            }
+            let settings = cluster.describe_target_settings(&target).await?;
             output.line(match name {
                 EntityName::Named(name) if self.all => format!("All configs for {kind} {name} are:"),
                 EntityName::Named(name) => format!("Dynamic configs for {kind} {name} are:"),

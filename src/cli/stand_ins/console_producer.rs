@@ -1,6 +1,8 @@
 //! `kafka-console-producer`. It always waits until every record is acknowledged by all in-sync replicas, and
 //! unlike Kafka's tool it exits with 1 if one is not.
 
+use std::io::{BufRead, IsTerminal, stdin};
+
 use clap::Args;
 
 use super::connection::ToolConnection;
@@ -9,6 +11,9 @@ use crate::cli::output::CliResult;
 use crate::cli::produce::{CODECS, parse_codec, send_lines};
 use crate::client::{ProducerRecord, TopicProducer};
 use crate::platform::Now;
+
+/// The producer's settings that would change which records are written, or where.
+const UNSUPPORTED_SETTINGS: [&str; 3] = ["partitioner.class", "interceptor.classes", "transactional.id"];
 
 #[derive(Debug, Args)]
 pub struct ConsoleProducer {
@@ -54,7 +59,16 @@ struct LineReader {
 impl ConsoleProducer {
     pub fn run(self) -> CliResult {
         let reader = LineReader::new(&self.reader_property)?;
-        let codec = self.compression_codec.clone().or(self.connect.values()?.remove("compression.type"));
+        let mut values = self.connect.values()?;
+        values.retain(|_, value| !value.is_empty());
+        if let Some(name) = UNSUPPORTED_SETTINGS.iter().find(|name| values.contains_key(**name)) {
+            return Err(format!("{name} cannot be honoured; remove it from the client's settings").into());
+        }
+        // Like Kafka's tool, create no topic if there is nothing to write.
+        if !stdin().is_terminal() && stdin().lock().fill_buf().is_ok_and(<[u8]>::is_empty) {
+            return Ok(());
+        }
+        let codec = self.compression_codec.clone().or(values.remove("compression.type"));
         self.connect.run(async |cluster, _| {
             let codec = parse_codec(codec.as_deref().unwrap_or_default());
             let mut producer = TopicProducer::start(cluster, &self.topic, codec).await?;

@@ -156,7 +156,7 @@ impl ConsumerGroups {
             };
             if let Some(table) = table {
                 output.line("")?;
-                table.print(output)?;
+                table.print_with(output, " ", if self.members { " " } else { "" })?;
             }
         }
         Ok(())

@@ -346,8 +346,10 @@ impl Resolver<'_> {
         let mut settings = self.settings(listener, None);
         if !self.values.contains_key(&names::prefixed(listener, None, "ssl.client.auth")) {
             let general = self.values.get("ssl.client.auth").map(String::as_str);
-            let image =
-                self.images.client_auth(settings.keystore_location.as_deref().filter(|_| general.is_none()));
+            // Bitnami's default becomes the general setting there, and so leaves out SASL_SSL listeners too.
+            let image = self.images.client_auth(
+                settings.keystore_location.as_deref().filter(|_| general.is_none() && !protocol.has_sasl()),
+            );
             // If both Bitnami's variable and the general `ssl.client.auth` apply, the stricter one wins.
             let ranks =
                 [image, general.filter(|_| !protocol.has_sasl())].into_iter().flatten().map(|client_auth| {

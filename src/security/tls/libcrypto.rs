@@ -1,8 +1,8 @@
 //! Has AWS-LC build and verify a certification path. rustls uses that library for its cryptography, but its own
 //! verifier takes only X.509 version 3.
 //!
-//! AWS-LC checks the signatures, the dates, which certificates may issue others, path lengths, name constraints
-//! and critical extensions. This file is the only one that calls its C interface.
+//! AWS-LC checks the signatures, the dates, which certificates may issue others, path lengths, name constraints,
+//! policies and critical extensions. This file is the only one that calls its C interface.
 
 use std::ffi::{c_int, c_ulong};
 use std::ptr::{self, NonNull};
@@ -105,7 +105,8 @@ pub(super) fn verify_path<'a>(
             return Err(out_of_memory());
         }
         // As in Java, any certificate in the trust store is an anchor, and not only a self-signed one.
-        let flags = ffi::X509_V_FLAG_PARTIAL_CHAIN | ffi::X509_V_FLAG_TRUSTED_FIRST;
+        let flags =
+            ffi::X509_V_FLAG_PARTIAL_CHAIN | ffi::X509_V_FLAG_TRUSTED_FIRST | ffi::X509_V_FLAG_POLICY_CHECK;
         ffi::X509_STORE_CTX_set_flags(context, flags as c_ulong);
         ffi::X509_STORE_CTX_set_depth(context, MAX_INTERMEDIATES);
         ffi::X509_STORE_CTX_set_time_posix(context, 0, now.as_secs() as i64);

@@ -17,7 +17,8 @@ use rustls::{
 };
 use x509_parser::asn1_rs::FromDer;
 use x509_parser::certificate::X509Certificate;
-use x509_parser::extensions::{ExtendedKeyUsage, GeneralName, GeneralSubtree};
+use x509_parser::extensions::{GeneralName, GeneralSubtree, ParsedExtension, X509Extension};
+use x509_parser::oid_registry::{OID_X509_EXT_EXTENDED_KEY_USAGE, OID_X509_EXT_KEY_USAGE};
 use x509_parser::public_key::PublicKey;
 
 use super::libcrypto::{self, Certificate};
@@ -42,6 +43,34 @@ pub(super) struct CertificateVerifier {
     algorithms: WebPkiSupportedAlgorithms,
 }
 
+/// What the other side is in the handshake.
+#[derive(Debug, Clone, Copy)]
+enum Role {
+    Client,
+    Server,
+}
+
+impl Role {
+    /// Whether one extension of a certificate lets it be used in this role.
+    fn is_allowed_by(self, extension: &X509Extension<'_>) -> bool {
+        match (extension.parsed_extension(), self) {
+            (ParsedExtension::ParseError { .. }, _) => {
+                ![OID_X509_EXT_KEY_USAGE, OID_X509_EXT_EXTENDED_KEY_USAGE].contains(&extension.oid)
+            }
+            (ParsedExtension::KeyUsage(usage), _) => usage.digital_signature(),
+            (ParsedExtension::ExtendedKeyUsage(purposes), Self::Client) => {
+                purposes.any || purposes.client_auth
+            }
+            (ParsedExtension::ExtendedKeyUsage(purposes), Self::Server) => {
+                purposes.any || purposes.server_auth
+            }
+            (ParsedExtension::NSCertType(types), Self::Client) => types.ssl_client(),
+            (ParsedExtension::NSCertType(types), Self::Server) => types.ssl_server(),
+            _ => true,
+        }
+    }
+}
+
 impl CertificateVerifier {
     pub fn new(trusted: &Certificates, is_strict: bool, provider: &CryptoProvider) -> Arc<Self> {
         let subject = |der| Some(parse(der).ok()?.subject().as_raw().to_vec().into());
@@ -53,13 +82,12 @@ impl CertificateVerifier {
         })
     }
 
-    /// `is_allowed` says whether an extended key usage fits the other side's role.
     fn verify(
         &self,
         leaf: &CertificateDer<'_>,
         sent: &[CertificateDer<'_>],
         now: UnixTime,
-        is_allowed: fn(&ExtendedKeyUsage<'_>) -> bool,
+        role: Role,
     ) -> Result<(), CertificateError> {
         // A certificate that is itself in the trust store is an anchor, and is trusted until it is taken out.
         if self.anchors.iter().any(|anchor| anchor.der == *leaf) {
@@ -72,10 +100,7 @@ impl CertificateVerifier {
         self.verify_path(&parsed, &sent.ok_or(CertificateError::BadEncoding)?, now)?;
 
         let leaf = parse(leaf)?;
-        let usage = leaf.key_usage().map_err(|_| CertificateError::BadEncoding)?;
-        let purposes = leaf.extended_key_usage().map_err(|_| CertificateError::BadEncoding)?;
-        let fits = usage.is_none_or(|usage| usage.value.digital_signature())
-            && purposes.is_none_or(|purposes| purposes.value.any || is_allowed(purposes.value));
+        let fits = leaf.extensions().iter().all(|extension| role.is_allowed_by(extension));
         if fits { Ok(()) } else { Err(CertificateError::InvalidPurpose) }
     }
 
@@ -282,7 +307,7 @@ impl ClientCertVerifier for CertificateVerifier {
         intermediates: &[CertificateDer<'_>],
         now: UnixTime,
     ) -> Result<ClientCertVerified, Error> {
-        self.verify(certificate, intermediates, now, |purposes| purposes.client_auth)?;
+        self.verify(certificate, intermediates, now, Role::Client)?;
         Ok(ClientCertVerified::assertion())
     }
 }
@@ -298,7 +323,7 @@ impl ServerCertVerifier for CertificateVerifier {
         _ocsp: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
-        self.verify(certificate, intermediates, now, |purposes| purposes.server_auth)?;
+        self.verify(certificate, intermediates, now, Role::Server)?;
         if self.is_strict && !is_for_host(&parse(certificate)?, host) {
             return Err(CertificateError::NotValidForName.into());
         }

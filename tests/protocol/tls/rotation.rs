@@ -41,7 +41,7 @@ fn a_key_store_is_replaced_only_by_a_usable_one_and_is_read_again_on_request() {
     let mut expired = named("broker");
     expired.not_after = rcgen::date_time_ymd(2001, 1, 1);
     for (path, reason) in [
-        (write(dir.path(), "other", "hunter2"), "neither PEM nor PKCS#12"),
+        (write(dir.path(), "other", "hunter2"), "not PEM, PKCS#12 or JKS"),
         (dir.path().to_str().unwrap().to_owned(), "not a regular file"),
         (key_store(dir.path(), "expired.pem", &second, expired), "valid only from"),
     ] {
