@@ -75,12 +75,16 @@ impl Produce {
                 TopicProducer::start(cluster, &self.topic, parse_codec(&self.compression)).await?;
             let lines = self.lines.clone();
             let is_json = output.is_json;
-            let outcome =
-                send_lines(&mut producer, move |line| match is_json && line.trim_ascii().is_empty() {
+            // With a separator of blanks, a blank line is a record with an empty key.
+            let skips_blank_lines =
+                is_json || lines.key_separator.as_ref().is_some_and(|it| !it.trim().is_empty());
+            let outcome = send_lines(&mut producer, move |line| {
+                match skips_blank_lines && line.trim_ascii().is_empty() {
                     true => Ok(None),
                     false => lines.parse(line, is_json).map(Some),
-                })
-                .await;
+                }
+            })
+            .await;
             let acknowledged = count_with_noun(producer.acknowledged, "record");
             match producer.in_doubt {
                 0 => note(format_args!("Produced {acknowledged}")),
@@ -144,6 +148,11 @@ fn read_lines(parse: &dyn ParseLine, chunks: &mpsc::Sender<Chunk>) {
             Ok(_) if number == 1 && UTF_16_MARKS.iter().any(|mark| line.starts_with(mark)) => {
                 Err(Some("the input is in UTF-16, going by its first two bytes; save it as UTF-8".into()))
             }
+            Ok(_) if number == 1 && !line.ends_with(b"\n") && line.trim_ascii_end().contains(&b'\r') => Err(Some(
+                "the input's lines end in CR alone; convert it with `tr '\\r' '\\n'`, or end it with LF if it \
+                 is one record"
+                    .into(),
+            )),
             Ok(_) if line.is_empty() => Err(None),
             Ok(_) => parse(without_line_break(&line))
                 .map(|record| chunk.extend(record))

@@ -5,7 +5,7 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
-use serde_json::{Value, json};
+use serde_json::{Map, Value, json};
 
 use crate::client::ProducerRecord;
 use crate::records::Record;
@@ -51,9 +51,11 @@ pub fn from_json(
     defaults: ProducerRecord,
     keeps_partition: bool,
 ) -> Result<ProducerRecord, String> {
-    let Ok(Value::Object(fields)) = serde_json::from_slice(line) else {
-        return Err("it is not a JSON object".into());
-    };
+    let fields: Map<String, Value> =
+        serde_json::from_slice(line).map_err(|error| match error.is_syntax() {
+            true => format!("it is not a JSON object, because of a mistake at column {}", error.column()),
+            false => "it is not a JSON object; write each record as one object on one line".to_owned(),
+        })?;
     let mut record = defaults;
     for (name, value) in &fields {
         let not_a_number = || format!("its {name} must be an integer");

@@ -46,3 +46,22 @@ pub fn http_address_of(config: &Config) -> Address {
     let port = if config.is_http_chosen { None } else { recorded() };
     Address { port: port.unwrap_or(config.http.port), ..config.http.clone() }
 }
+
+#[tokio::test]
+async fn only_a_default_port_is_given_up_and_the_probe_follows_the_node() {
+    let dir = tempfile::tempdir().unwrap();
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = taken.local_addr().unwrap();
+    let mut config =
+        Config::with(&[("http.listen", &address.to_string()), ("log.dirs", dir.path().to_str().unwrap())]);
+    assert!(bind_http(&config).is_err());
+
+    config.is_http_chosen = false;
+    let moved = bind_http(&config).unwrap().address.port();
+    assert_ne!(moved, address.port());
+    assert_eq!(http_address_of(&config).port, moved);
+
+    config.http.port = 0;
+    bind_http(&config).unwrap();
+    assert_eq!(http_address_of(&config).port, 0);
+}

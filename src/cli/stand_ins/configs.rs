@@ -17,8 +17,8 @@ const ENTITY_TYPES: [(&str, &str); 5] = [
     ("topics", "topic"),
     ("brokers", "broker"),
     ("groups", "group"),
-    ("users", "user"),
     ("clients", "client"),
+    ("users", "user"),
 ];
 /// The names of DescribeConfigs' sources, from the code 1 on.
 const SOURCES: [&str; 8] = [

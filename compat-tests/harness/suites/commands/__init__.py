@@ -29,6 +29,7 @@ ON_EACH_BROKER: dict[str, Callable[[Site], None]] = {
     "cluster-status": topics.cluster_status,
     "kafka-topics": kafka_topics.prints_as_kafka_does,
     "records/lines": records.lines,
+    "records/saved-files": records.saved_files,
     "records/json-lines": records.json_lines,
     "records/codecs": records.codecs,
     "records/partitioner": records.partitioner,

@@ -54,6 +54,16 @@ def lines(site: Site) -> None:
     expect_equal(with_keys, ["k=two", "left=middle::right", "="], "the printed keys and values")
 
 
+def saved_files(site: Site) -> None:
+    """Produces input as editors save it."""
+    ottla, topic = site.ottla, site.name
+    ottla.run("produce", topic, "--key-separator", ":", stdin="\ufeffann:1\r\n\r\nbob:2\r\n \r\n")
+    ottla.run("produce", topic, "--json", stdin='\ufeff{"key": "cid", "value": "3"}\r\n')
+    ottla.expect_refusal("produce", topic, stdin="dan:4\reve:5\r", saying="CR alone")
+    found = [(each.key, each.value) for each in site.peer.read(topic)]
+    expect_equal(found, [(b"ann", b"1"), (b"bob", b"2"), (b"cid", b"3")], "the records")
+
+
 def json_lines(site: Site) -> None:
     """Copies a topic through `consume --json` and `produce --json`."""
     source, copy = (site.new_topic(2, suffix, "retention.ms=-1") for suffix in ("", "-copy"))
