@@ -72,6 +72,10 @@ run_init_scripts() {
   touch "$marker"
 }
 
+# A wrapper that runs this script goes on to append to the settings file.
+if [[ ${BASH_SOURCE[0]} == "$0" && ! -e $bitnami_config/server.properties && -w $bitnami_config ]]; then
+  cp /usr/share/ottla/appended.properties "$bitnami_config/server.properties"
+fi
 export_command_outputs
 write_client_files
 run_init_scripts

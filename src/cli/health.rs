@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use super::output::note;
 use crate::config::Address;
+use crate::http::PEERS_HEADER;
 
 const TIMEOUT: Duration = Duration::from_secs(3);
 const MAX_RESPONSE_BYTES: u64 = 16 << 10;
@@ -13,8 +14,8 @@ const MAX_RESPONSE_BYTES: u64 = 16 << 10;
 /// Succeeds if `GET /readyz` returns 200 from the node whose HTTP listener is bound to `http`, and otherwise
 /// fails with the reason that the node gives. A wildcard address is reached through loopback.
 ///
-/// With `may_be_unready`, any response of a node is a success, and the reason is only printed.
-pub(super) fn check(http: &Address, may_be_unready: bool) -> Result<(), String> {
+/// With `live_in_cluster`, any response of a node that has peers is a success, and the reason is only printed.
+pub(super) fn check(http: &Address, live_in_cluster: bool) -> Result<(), String> {
     let host = match &*http.host {
         "" | "0.0.0.0" => "127.0.0.1",
         "::" => "::1",
@@ -41,7 +42,7 @@ pub(super) fn check(http: &Address, may_be_unready: bool) -> Result<(), String> 
         Some("503") => {
             let why =
                 format!("the node at {address} is not ready: {}", reason.trim_start_matches("not ready: "));
-            if !may_be_unready {
+            if !live_in_cluster || !head.contains(&format!("\r\n{PEERS_HEADER}: true")) {
                 return Err(why);
             }
             note(why);

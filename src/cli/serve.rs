@@ -17,7 +17,7 @@ use tracing_subscriber::reload;
 use super::output::{CliError, CliResult, CommandOutput};
 use super::setting_units::parse_setting;
 use super::{health, report};
-use crate::config::{Config, ConfigError, ConfigInput, References};
+use crate::config::{Address, CONTAINER_HTTP_ADDRESS, Config, ConfigError, ConfigInput, References};
 use crate::node::{self, DynamicSecurity, Node};
 use crate::platform::{AUDIT_TARGET, LogLevel, Signal, sys};
 
@@ -74,9 +74,13 @@ impl Serve {
 impl Health {
     /// Even bad settings exit with 1 here, because Docker reserves a health check's exit code 2.
     pub fn run(&self) -> CliResult {
-        let config = self.settings.config().map_err(|error| error.to_string())?;
-        let may_be_unready = self.live_in_cluster && !config.cluster.bootstrap_controllers.is_empty();
-        Ok(health::check(&node::http_address_of(&config), may_be_unready)?)
+        let address = match self.settings.config() {
+            Ok(config) => node::http_address_of(&config),
+            // A wrapper may have completed the broker's settings in a way that this process cannot see.
+            Err(_) if self.live_in_cluster => Address::parse(CONTAINER_HTTP_ADDRESS).expect("it is valid"),
+            Err(error) => return Err(error.to_string().into()),
+        };
+        Ok(health::check(&address, self.live_in_cluster)?)
     }
 }
 
@@ -97,21 +101,20 @@ impl NodeSettings {
     }
 
     fn config(&self) -> Result<Config, ConfigError> {
-        let mut input = ConfigInput::default();
-        if let Some(path) = self.config_file() {
-            input.read_file(&path)?;
-        }
-        self.apply_overrides(input).check()
+        let input = ConfigInput::with_file_first(self.config_file().as_deref(), &environment())?;
+        self.apply_flags(input).check()
     }
 
     /// Returns the settings file: `--config` or, in a container, the default file.
     fn config_file(&self) -> Option<PathBuf> {
-        self.config.clone().or_else(|| self.apply_overrides(ConfigInput::default()).default_file())
+        self.config.clone().or_else(|| {
+            let mut input = ConfigInput::default();
+            input.read_environment(environment().into_iter());
+            self.apply_flags(input).default_file()
+        })
     }
 
-    /// Applies the environment to `input`, and then the flags.
-    fn apply_overrides(&self, mut input: ConfigInput) -> ConfigInput {
-        input.read_environment(environment());
+    fn apply_flags(&self, mut input: ConfigInput) -> ConfigInput {
         self.set.iter().for_each(|(name, value)| input.set(name, value, "--set"));
         let listeners = self.listen.as_ref().map(|address| format!("PLAINTEXT://{address}"));
         let flags = [
@@ -128,9 +131,10 @@ impl NodeSettings {
 }
 
 /// Returns this process's variables, but for those that are not text.
-pub(super) fn environment() -> impl Iterator<Item = (String, String)> {
+pub(super) fn environment() -> Vec<(String, String)> {
     std::env::vars_os()
         .filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)))
+        .collect()
 }
 
 /// The log's writer. It writes to standard error, and replaces values that came from a config provider with

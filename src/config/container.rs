@@ -1,4 +1,4 @@
-//! Supplies the defaults that differ in a container: the settings file, the data directory and the listeners.
+//! Supplies the defaults that differ in a container: the data directory and the listeners.
 //! They follow the Kafka images of Apache, Confluent and Bitnami, so that a deployment written for those
 //! images works unchanged.
 
@@ -7,18 +7,8 @@ use std::path::{Path, PathBuf};
 use super::{Address, BrokerConfig, ConfigValues};
 use crate::platform::sys;
 
-/// The paths at which those images look for a mounted settings file. The first that exists is used.
-const MOUNTED_FILES: [&str; 6] = [
-    "/mnt/shared/config/server.properties",
-    "/bitnami/kafka/config/server.properties",
-    "/opt/bitnami/kafka/config/server.properties",
-    "/opt/kafka/config/server.properties",
-    "/etc/kafka/server.properties",
-    "/etc/kafka/kafka.properties",
-];
-
-/// The image's own copy of its sample settings, which nobody edits.
-const SAMPLE_FILE: &str = "/usr/share/ottla/server.properties";
+/// The default of `http.listen` in a container.
+pub const CONTAINER_HTTP_ADDRESS: &str = ":9404";
 
 const USUAL_DATA: &str = "/var/lib/kafka/data";
 const BITNAMI_DATA: &str = "/bitnami/kafka/data";
@@ -69,16 +59,6 @@ fn choose_data_dir(
     chosen.into()
 }
 
-pub(super) fn mounted_file() -> Option<PathBuf> {
-    let has_content = |path: &PathBuf| path.metadata().is_ok_and(|it| it.len() > 0 || !it.is_file());
-    MOUNTED_FILES.iter().map(PathBuf::from).find(|path| has_content(path) && !is_unedited_sample(path))
-}
-
-/// The image has its sample where Kafka's images have theirs, for the scripts that edit it or pass it to a tool.
-pub(super) fn is_unedited_sample(path: &Path) -> bool {
-    std::fs::read(SAMPLE_FILE).is_ok_and(|sample| std::fs::read(path).is_ok_and(|file| file == sample))
-}
-
 /// Sets the names and protocols of listeners that some images supply, unless they are set already. Those of
 /// Debezium and `confluent-local` start from a file that has them.
 pub(super) fn add_listener_names(values: &mut ConfigValues, config: &BrokerConfig) {
@@ -104,7 +84,7 @@ pub(super) fn add_defaults(values: &mut ConfigValues, config: &BrokerConfig, war
     let configured = values.get("log.dirs").map(String::as_str);
     let defaults = [
         ("log.dirs", choose_data_dir(configured, &sys::mount_points(), usual_has_data, warnings)),
-        ("http.listen", ":9404".into()),
+        ("http.listen", CONTAINER_HTTP_ADDRESS.into()),
         ("listeners", listeners(config).join(",")),
     ];
     for (name, value) in defaults {

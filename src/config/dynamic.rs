@@ -5,8 +5,8 @@
 //! depends on a broker's own files and listeners is checked by that broker.
 
 use super::connection_limits::{LISTENER_LIMITS, MAX_PER_IP, PER_IP_OVERRIDES};
+use super::input::ALIASES;
 use super::layers::suggestion;
-use super::load::ALIASES;
 use super::security::names;
 use super::{
     BrokerConfig, ConfigType, ConfigValues, DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, SaslMechanism,

@@ -1,10 +1,9 @@
-//! Gathers the static settings that a node starts with, and validates them as a whole. A later source
-//! overrides an earlier one, in the order file, environment, flags. An error says where the offending value
-//! was set.
+//! Validates the static settings that a node starts with, each by itself and as a whole. An error says where the
+//! offending value was set.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
+use super::input::{ConfigInput, GivenValue};
 use super::layers::suggestion;
 use super::providers::{Providers, Reference, References};
 use super::security::names::{self, ParsedName};
@@ -12,41 +11,14 @@ use super::security::{ImageVariables, StraySetting};
 use super::setting::RawSetting;
 use super::{
     Address, BrokerConfig, ClusterConfig, ConfigLayers, ConfigValues, ConnectionLimits, DeclaredTopic,
-    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, debezium, declared, environment,
-    ignored, listener, parse_properties, properties, split_list, unsupported, values, zookeeper,
+    Listener, NODE_LISTS, SecurityConfig, connection_limits, container, debezium, declared, ignored,
+    listener, split_list, unsupported, values, zookeeper,
 };
-
-/// Kafka's older names, each with its current name. An older name counts only if the same source does not
-/// also set the current one.
-pub(super) const ALIASES: [(&str, &str); 2] = [("broker.id", "node.id"), ("log.dir", "log.dirs")];
 
 /// Why the settings cannot be used, as a message for the operator.
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
-pub struct ConfigError(String);
-
-/// The settings as they were given, before validation.
-#[derive(Debug, Default, Clone)]
-pub struct ConfigInput {
-    given: BTreeMap<String, GivenValue>,
-    /// The value of `--advertise`.
-    advertise: Option<String>,
-    images: ImageVariables,
-    /// Every environment variable, for resolving `${env:NAME}` references.
-    environment: BTreeMap<String, String>,
-    /// Why a variable could not be read, for the first such variable.
-    bad_variable: Option<String>,
-}
-
-/// One setting's value as it was given.
-#[derive(Debug, Clone)]
-struct GivenValue {
-    value: String,
-    /// Where the value was set, such as a file and line or a variable, for error messages.
-    origin: String,
-    /// Whether an unknown setting name is an error. Otherwise it is a warning.
-    strict: bool,
-}
+pub struct ConfigError(pub(super) String);
 
 /// The given settings, divided into those that take effect, those that are ignored, and warnings about the
 /// rest.
@@ -56,7 +28,7 @@ struct ClassifiedSettings {
     ignored: Vec<String>,
     ignored_values: ConfigValues,
     warnings: Vec<String>,
-    /// The settings that look as if they were about security, and have no effect.
+    /// The settings that are unknown or misplaced, and so have no effect.
     strays: Vec<StraySetting>,
 }
 
@@ -89,113 +61,6 @@ pub struct Config {
 }
 
 impl ConfigInput {
-    pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {
-        let name = path.display().to_string();
-        self.read_text(&std::fs::read(path).map_err(|error| unreadable(&name, &error))?, &name)
-    }
-
-    /// Adds the settings in the content of a properties file. `file` names that file in error messages.
-    pub fn read_text(&mut self, bytes: &[u8], file: &str) -> Result<(), ConfigError> {
-        let properties = parse_properties(bytes).map_err(|error| unreadable(file, &error))?;
-        let settings = properties.into_iter().map(|property| RawSetting {
-            name: property.key,
-            value: property.value,
-            origin: format!("{file}, line {}", property.line),
-        });
-        self.add(false, settings);
-        Ok(())
-    }
-
-    /// Adds the settings in environment variables. For example, each of `KAFKA_LOG_RETENTION_MS`,
-    /// `KAFKA_CFG_LOG_RETENTION_MS` and `OTTLA_LOG_RETENTION_MS` sets `log.retention.ms`.
-    pub fn read_environment(&mut self, variables: impl Iterator<Item = (String, String)>) {
-        let mut ranks = BTreeMap::<_, Vec<_>>::new();
-        for (name, value) in variables {
-            self.environment.insert(name.clone(), value.clone());
-            if !self.images.take(&name, &value)
-                && let Some(variable) = environment::interpret(&name, &value)
-            {
-                let origin = format!("the variable {}", name.escape_debug());
-                let value = if variable.has_escapes { properties::parse_value(&value) } else { Some(value) };
-                let Some(value) = value else {
-                    self.bad_variable.get_or_insert(format!(
-                        "{origin} has a \\u escape that is not four hexadecimal digits; write a backslash as \\\\"
-                    ));
-                    continue;
-                };
-                let setting = RawSetting { name: variable.setting, value, origin };
-                ranks.entry(variable.rank).or_default().push(setting);
-            }
-        }
-        ranks.into_values().for_each(|settings| self.add(false, settings.into_iter()));
-    }
-
-    /// Returns the settings file to read when `--config` is not given. Only a container has such a default.
-    pub fn default_file(&self) -> Option<PathBuf> {
-        self.in_container().then(container::mounted_file)?
-    }
-
-    fn in_container(&self) -> bool {
-        self.value("in.container").is_some_and(|value| value.eq_ignore_ascii_case("true"))
-    }
-
-    /// Whether a listener's protocol has TLS, as far as that shows before the settings are validated.
-    fn may_use_tls(&self) -> bool {
-        let entries =
-            |name| split_list(self.value(name).unwrap_or_default()).filter_map(|it| it.split_once(':'));
-        entries("listeners").chain(entries("advertised.listeners")).any(|(listener, _)| {
-            let mapped =
-                entries("listener.security.protocol.map").find(|(key, _)| key.eq_ignore_ascii_case(listener));
-            mapped.map_or(listener, |(_, protocol)| protocol).to_ascii_uppercase().ends_with("SSL")
-        })
-    }
-
-    fn value(&self, name: &str) -> Option<&str> {
-        Some(self.given.get(name)?.value.trim()).filter(|value| !value.is_empty())
-    }
-
-    /// Sets one setting. An unknown name will fail validation. `origin` names the source in error messages.
-    pub fn set(&mut self, name: &str, value: &str, origin: &str) {
-        let setting = RawSetting { name: name.trim().into(), value: value.into(), origin: origin.into() };
-        self.add(true, std::iter::once(setting));
-    }
-
-    /// As [`Self::set`], but an unknown name is treated as it is in a file.
-    pub fn set_leniently(&mut self, name: &str, value: &str, origin: &str) {
-        let setting = RawSetting { name: name.trim().into(), value: value.into(), origin: origin.into() };
-        self.add(false, std::iter::once(setting));
-    }
-
-    /// Whether a file is the container image's sample, as it was shipped. Such a file says nothing that the
-    /// operator has chosen.
-    pub fn is_unedited_sample(path: &Path) -> bool {
-        container::is_unedited_sample(path)
-    }
-
-    /// Sets the address to advertise for the first listener, whatever its name.
-    pub fn advertise(&mut self, address: &str) {
-        self.advertise = Some(address.into());
-    }
-
-    /// Adds the settings of one source. They override those of earlier
-    /// sources.
-    fn add(&mut self, strict: bool, settings: impl Iterator<Item = RawSetting>) {
-        let mut layer: BTreeMap<_, _> = settings
-            .map(|RawSetting { name, value, origin }| (name, GivenValue { value, origin, strict }))
-            .collect();
-        // `broker.id=-1` tells Kafka to get an id from ZooKeeper, so it counts as unset.
-        layer.retain(|name, given| name != "broker.id" || given.value.trim() != "-1");
-        for (alias, name) in ALIASES {
-            if let Some(given) = layer.remove(alias) {
-                layer.entry(name.into()).or_insert(given);
-            }
-        }
-        // A per-listener setting can be spelled in several ways, so remove any earlier spelling that this
-        // source overrides.
-        self.given.retain(|name, _| !layer.keys().any(|later| names::is_same_prefixed(name, later)));
-        self.given.extend(layer);
-    }
-
     /// Resolves config provider references, and validates the settings. Errors and warnings show a reference
     /// in place of the value that it resolved to.
     pub fn check(&self) -> Result<Config, ConfigError> {
@@ -223,6 +88,7 @@ impl ConfigInput {
                     .into(),
             );
         }
+        config.warnings.extend(self.unread_files());
         config.warnings.extend(config.broker.replica_selector_warning());
         config.warnings.iter_mut().for_each(|warning| *warning = references.hide_in(warning));
         Ok(Config { references, ..config })
@@ -278,6 +144,17 @@ impl ConfigInput {
         input.try_check().map_err(|why| ConfigError(input.with_origin(why)))
     }
 
+    /// Whether a listener's protocol has TLS, as far as that shows before the settings are validated.
+    fn may_use_tls(&self) -> bool {
+        let entries =
+            |name| split_list(self.value(name).unwrap_or_default()).filter_map(|it| it.split_once(':'));
+        entries("listeners").chain(entries("advertised.listeners")).any(|(listener, _)| {
+            let mapped =
+                entries("listener.security.protocol.map").find(|(key, _)| key.eq_ignore_ascii_case(listener));
+            mapped.map_or(listener, |(_, protocol)| protocol).to_ascii_uppercase().ends_with("SSL")
+        })
+    }
+
     /// Appends to an error message where the first setting that it names was set, unless the message already
     /// says so.
     fn with_origin(&self, why: String) -> String {
@@ -304,26 +181,26 @@ impl ConfigInput {
         let GivenValue { value, origin, strict } = given;
         let shown = name.escape_debug();
         let remove = |why: &dyn std::fmt::Display| format!("{why}; remove {shown} from {origin}");
+        let stray = |message: String| StraySetting { name: name.into(), value: value.trim().into(), message };
+        if name.ends_with("security.protocol") && !value.trim().eq_ignore_ascii_case("PLAINTEXT") {
+            into.strays.push(stray(format!(
+                "{shown} is a client's setting, and has no effect ({origin}); a listener's protocol is set in \
+                 listener.security.protocol.map"
+            )));
+            return Ok(());
+        }
         unsupported::check_honoured(name, value.trim()).map_err(|why| remove(&why))?;
         if NODE_LISTS.contains(&name) {
             return Err(remove(&"nodes are drained and removed with `ottla cluster drain` and `remove`"));
         }
         let limit = connection_limits::read_prefixed(name, listeners).map(Ok);
         into.warnings.extend(unsupported::warning(name, value.trim()).map(Into::into));
-        let stray = |message: String| StraySetting { name: name.into(), value: value.trim().into(), message };
         let known = match limit.or_else(|| names::read_prefixed(name, value.trim(), listeners)) {
             Some(Err(names::PrefixError::Unknown(why))) if !strict => {
                 into.strays.push(stray(format!("{name:?} has no effect ({origin}): {why}")));
                 return Ok(());
             }
             Some(prefixed) => prefixed.map_err(|why| remove(&why))?,
-            None if name == "security.protocol" && !value.trim().eq_ignore_ascii_case("PLAINTEXT") => {
-                into.strays.push(stray(format!(
-                    "security.protocol is a client's setting, and has no effect ({origin}); a listener's \
-                     protocol is set in listener.security.protocol.map"
-                )));
-                return Ok(());
-            }
             None if let Some(setting) = BrokerConfig::find_setting(name) => {
                 ParsedName::Setting(name.into(), setting)
             }
@@ -346,11 +223,8 @@ impl ConfigInput {
                 let unknown = format!("{name:?} is not a setting ({origin}){nearest}");
                 if *strict {
                     return Err(unknown);
-                } else if names::is_about_security(name) {
-                    into.strays.push(stray(unknown));
-                } else {
-                    into.warnings.push(unknown);
                 }
+                into.strays.push(stray(unknown));
                 return Ok(());
             }
         };
@@ -487,7 +361,7 @@ impl ConfigInput {
         let security =
             SecurityConfig::new(&broker, &values, &self.images, (&listeners, &cluster), &mut warnings)?;
         for stray in strays {
-            warnings.push(stray.check(&broker, &security)?);
+            warnings.push(stray.check(&broker, &security, &cluster)?);
         }
         let http = Address::parse(&broker.http_listen).map_err(|why| format!("http.listen: {why}"))?;
         let config = Config {
@@ -511,10 +385,6 @@ impl ConfigInput {
         config.layers().check_group(&ConfigValues::new()).map_err(|why| format!("group.{why}"))?;
         Ok(config)
     }
-}
-
-fn unreadable(file: &str, why: &dyn std::fmt::Display) -> ConfigError {
-    ConfigError(format!("cannot read {file}: {why}; check the file given to --config"))
 }
 
 impl Config {

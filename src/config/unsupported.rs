@@ -72,6 +72,10 @@ pub(super) fn check_honoured(name: &str, value: &str) -> Result<(), &'static str
         | "security.providers"
         | "ssl.engine.factory.class"
         | "ssl.provider" => Err("Java classes cannot be run"),
+        // `security.protocol` is a client setting. An operator who sets it believes that it secures the broker.
+        "security.protocol" if !value.eq_ignore_ascii_case("PLAINTEXT") => {
+            Err("a listener's protocol is set in listener.security.protocol.map")
+        }
         "remote.log.storage.system.enable" if value.eq_ignore_ascii_case("true") => {
             Err("there is no tiered storage")
         }

@@ -28,17 +28,21 @@ const MAX_HEADER_BYTES: usize = 64 << 10;
 /// How often histogram samples are folded into their buckets. Without that, they pile up between scrapes.
 const FOLD_INTERVAL: Duration = Duration::from_secs(5);
 
+/// The header in which `/readyz` says whether the node's settings name other nodes, for `ottla health`.
+pub const PEERS_HEADER: &str = "ottla-has-peers";
+
 /// What the HTTP handlers share.
 pub struct HttpState {
     meter: Arc<Meter>,
     monitor: Arc<Monitor>,
+    has_peers: bool,
     /// Held during a scrape, so that many scrapes at once cannot crowd out Kafka clients.
     scraping: Arc<Mutex<()>>,
 }
 
 impl HttpState {
-    pub fn new(meter: Arc<Meter>, monitor: Arc<Monitor>) -> Self {
-        Self { meter, monitor, scraping: Arc::default() }
+    pub fn new(meter: Arc<Meter>, monitor: Arc<Monitor>, has_peers: bool) -> Self {
+        Self { meter, monitor, has_peers, scraping: Arc::default() }
     }
 }
 
@@ -100,10 +104,11 @@ async fn liveness(State(status): State<Arc<HttpState>>) -> String {
     }
 }
 
-async fn readiness(State(status): State<Arc<HttpState>>) -> (StatusCode, String) {
-    match status.monitor.health.problem() {
+async fn readiness(State(status): State<Arc<HttpState>>) -> impl IntoResponse {
+    let (code, body) = match status.monitor.health.problem() {
         None => (StatusCode::OK, "ready\n".into()),
         Some(problem) if problem.is_ready => (StatusCode::OK, format!("ready, but {}\n", problem.text)),
         Some(problem) => (StatusCode::SERVICE_UNAVAILABLE, format!("not ready: {}\n", problem.text)),
-    }
+    };
+    (code, [(PEERS_HEADER, status.has_peers.to_string())], body)
 }

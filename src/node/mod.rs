@@ -208,7 +208,11 @@ impl Node {
             let _entered = control_runtime.enter();
             controller_socket_server.listen(listener, take_security(listener), bound);
         }
-        let http_state = Arc::new(HttpState::new(meter, broker.monitor()));
+        let http_state = Arc::new(HttpState::new(
+            meter,
+            broker.monitor(),
+            !config.cluster.bootstrap_controllers.is_empty(),
+        ));
         http::serve(http_listener, &http_state);
         broker.health().start_watching();
         Ok(Self {

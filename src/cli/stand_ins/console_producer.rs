@@ -7,7 +7,7 @@ use clap::Args;
 
 use super::connection::ToolConnection;
 use crate::cli::connect::parse_key_value;
-use crate::cli::output::CliResult;
+use crate::cli::output::{CliResult, note};
 use crate::cli::produce::{CODECS, parse_codec, send_lines};
 use crate::client::{ProducerRecord, TopicProducer};
 use crate::platform::Now;
@@ -69,6 +69,9 @@ impl ConsoleProducer {
             return Ok(());
         }
         let codec = self.compression_codec.clone().or(values.remove("compression.type"));
+        if codec.as_deref().is_some_and(|name| !CODECS.contains(&name)) {
+            return Err(format!("compression.type must be one of {}", CODECS.join(", ")).into());
+        }
         self.connect.run(async |cluster, _| {
             let codec = parse_codec(codec.as_deref().unwrap_or_default());
             let mut producer = TopicProducer::start(cluster, &self.topic, codec).await?;
@@ -106,7 +109,7 @@ impl LineReader {
                 "headers.delimiter" => reader.headers_delimiter = value.clone(),
                 "headers.separator" => reader.headers_separator = value.clone(),
                 "headers.key.separator" => reader.headers_key_separator = value.clone(),
-                _ => return Err(format!("{name:?} is not a property of the reader; see --help")),
+                _ => note(format_args!("Warning: as in Kafka, the property {name:?} has no effect.")),
             }
         }
         Ok(reader)

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::user_configs::java_double;
-use crate::cli::output::{CliResult, CommandOutput};
+use crate::cli::output::{CliResult, CommandOutput, note};
 use crate::records::{BatchHeader, Record};
 
 /// The formatter's properties, with their defaults.
@@ -21,6 +21,8 @@ const PROPERTIES: [(&str, &str); 12] = [
     ("key.deserializer", ""),
     ("value.deserializer", ""),
 ];
+/// The properties that only Kafka's formatter has.
+const LACKING: [&str; 3] = ["print.epoch", "print.delivery", "headers.deserializer"];
 
 /// Turns a key or a value into text. Returns `None` if its length does not fit.
 type Deserializer = fn(&[u8]) -> Option<Vec<u8>>;
@@ -50,9 +52,13 @@ impl MessageFormat {
         let mut properties =
             BTreeMap::from(PROPERTIES.map(|(name, value)| (name.to_owned(), value.to_owned())));
         for (name, value) in given {
-            let known = PROPERTIES.map(|(name, _)| name).join(", ");
-            *properties.get_mut(&name).ok_or(format!("{name:?} is not among the properties {known}"))? =
-                value;
+            match properties.get_mut(&name) {
+                Some(known) => *known = value,
+                None if LACKING.contains(&&*name) => {
+                    return Err(format!("the property {name} is not supported"));
+                }
+                None => note(format_args!("Warning: as in Kafka, the property {name:?} has no effect.")),
+            }
         }
         Ok(Self {
             key_deserializer: deserializer(&properties["key.deserializer"])?,

@@ -39,12 +39,8 @@ impl ServerStart {
 }
 
 fn read_config(file: &Path, overrides: &[(String, String)]) -> Result<Config, String> {
-    let mut input = ConfigInput::default();
-    input.read_environment(serve::environment());
-    if !ConfigInput::is_unedited_sample(file) {
-        input.read_file(file).map_err(|error| error.to_string())?;
-    }
-    input.read_environment(serve::environment().filter(|(name, _)| name.starts_with("OTTLA_")));
+    let mut input =
+        ConfigInput::with_variables_first(file, &serve::environment()).map_err(|error| error.to_string())?;
     overrides.iter().for_each(|(name, value)| input.set_leniently(name, value, "--override"));
     input.check().map_err(|error| error.to_string())
 }

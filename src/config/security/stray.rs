@@ -1,12 +1,12 @@
-//! Decides about a setting that looks as if it were about security, and has no effect: a misspelt one, one for
+//! Decides about a setting that has no effect: a misspelt one, one for
 //! a listener that does not exist, or a client's.
 //!
 //! Kafka ignores these, and public deployments are full of them. So one stops the start only if it resembles a
 //! setting that would restrict a listener, and that restriction is not in force.
 
-use super::names::comparable;
+use super::names::{self, comparable};
 use super::{ListenerSecurityConfig, SaslMechanism, SecurityConfig, SecuritySettings};
-use crate::config::{BrokerConfig, SecurityProtocol, split_list};
+use crate::config::{BrokerConfig, ClusterConfig, SecurityProtocol, split_list};
 
 /// The most edits that turn a misspelt name into the one that was meant.
 const MAX_EDITS: usize = 3;
@@ -21,32 +21,58 @@ pub struct StraySetting {
 
 impl StraySetting {
     /// Returns the warning to log, or an error if a listener would be more open than the setting asks for.
-    pub fn check(self, broker: &BrokerConfig, security: &SecurityConfig) -> Result<String, String> {
-        match self.missing_restriction(broker, security) {
+    pub fn check(
+        self,
+        broker: &BrokerConfig,
+        security: &SecurityConfig,
+        cluster: &ClusterConfig,
+    ) -> Result<String, String> {
+        match self.missing_restriction(broker, security, cluster) {
             Some(restriction) => Err(format!("{}; without it, {restriction}", self.message)),
             None => Ok(self.message),
         }
     }
 
-    fn missing_restriction(&self, broker: &BrokerConfig, security: &SecurityConfig) -> Option<&'static str> {
+    fn missing_restriction(
+        &self,
+        broker: &BrokerConfig,
+        security: &SecurityConfig,
+        cluster: &ClusterConfig,
+    ) -> Option<&'static str> {
         let listeners = || security.listeners.values();
         let mechanisms = || listeners().flat_map(|listener| &listener.mechanisms);
         let any_token = |lacks: fn(&SecuritySettings) -> bool| {
             mechanisms().any(|it| it.mechanism == SaslMechanism::OAuth && lacks(&it.settings))
         };
         let is_off = ["", "none", "false", "0"].iter().any(|word| word.eq_ignore_ascii_case(&self.value));
+        // A setting with a listener's prefix is meant for that listener, and any other for one that clients use.
+        let prefix = |listener: &str| comparable(&names::prefixed(listener, None, ""));
+        let is_prefixed = self.name.starts_with("listener.name.");
+        let mut meant = security
+            .listeners
+            .iter()
+            .filter(|(name, _)| match is_prefixed {
+                true => comparable(&self.name).starts_with(&prefix(name)),
+                false => !cluster.is_broker || !cluster.is_controller_listener(name),
+            })
+            .peekable();
+        let lacks_protocol = SecurityProtocol::named(&self.value)
+            .is_some_and(|wanted| meant.peek().is_some() && !meant.any(|(_, own)| has(own, wanted)));
+        let is_misspelt_listener = security.listeners.iter().any(|(name, listener)| {
+            let given = comparable(&self.name);
+            let given = given.split_once("ssl.truststore.").map_or("", |(start, _)| start);
+            listener.tls.as_ref().is_some_and(|tls| tls.client_auth != "none")
+                && (1..=2).contains(&strsim::levenshtein(given, &prefix(name)))
+        });
         let restrictions = [
+            ("ssl.truststore", is_misspelt_listener, "a listener trusts the general trust store"),
             (
                 "ssl.client.auth",
                 listeners().filter_map(|it| it.tls.as_ref()).any(|tls| self.asks_for_more_than(tls)),
                 "a listener takes clients that have no certificate",
             ),
             ("authorizer.class.name", broker.authorizer.is_none(), "no ACL is checked"),
-            (
-                "security.protocol",
-                SecurityProtocol::named(&self.value).is_some_and(|it| !listeners().any(|own| has(own, it))),
-                "no listener has that protocol",
-            ),
+            ("security.protocol", lacks_protocol, "no listener that it could mean has that protocol"),
             (
                 "listener.security.protocol.map",
                 split_list(&self.value).filter_map(|entry| entry.split_once(':')).any(|(name, protocol)| {
@@ -80,15 +106,22 @@ impl StraySetting {
         tls.client_auth != "required" && !tls.client_auth.eq_ignore_ascii_case(&self.value)
     }
 
-    /// Whether the name is nearly `known`, or has it as a part, with or without a listener's prefix.
+    /// Whether the setting seems to stand for `known`: by its spelling, with or without a listener's prefix, or by
+    /// the words of its name and its value.
     fn resembles(&self, known: &str) -> bool {
         let name = comparable(&self.name[..self.name.floor_char_boundary(255)]);
         let mut endings = name.match_indices('.').map(|(at, _)| &name[at + 1..]).chain([&*name]);
-        // `security.protocol` is part of the names of other settings, and so only its own spelling counts.
-        match known {
-            "security.protocol" => strsim::levenshtein(&name, known) <= MAX_EDITS,
-            _ => endings.any(|it| it.starts_with(known) || strsim::levenshtein(it, known) <= MAX_EDITS),
-        }
+        let has_words = |words: &[&str]| words.iter().all(|word| name.contains(word));
+        endings.any(|it| it.starts_with(known) || strsim::levenshtein(it, known) <= MAX_EDITS)
+            || match known {
+                "ssl.client.auth" => {
+                    (has_words(&["client", "auth"]) || has_words(&["client", "cert"]))
+                        && ["required", "true"].iter().any(|word| word.eq_ignore_ascii_case(&self.value))
+                }
+                "authorizer.class.name" => self.value.ends_with("Authorizer"),
+                "listener.security.protocol.map" => has_words(&["protocol"]),
+                _ => false,
+            }
     }
 }
 

@@ -25,6 +25,7 @@ fn a_setting_without_effect_stops_the_start_only_if_it_would_have_restricted_a_l
         "ssl.client.authentication=required",
         "SSL.client.auth=required",
         "ssl_client_auth=required",
+        "ssl.need.client.auth=true",
         "listener.name.sls.ssl.client.auth=required",
         "listener.name.ssl.plain.ssl.client.auth=required",
     ] {
@@ -33,6 +34,8 @@ fn a_setting_without_effect_stops_the_start_only_if_it_would_have_restricted_a_l
             assert_eq!(check(&format!("{unaffected}{line}")).expect(line).warnings.len(), 1, "{line}");
         }
     }
+    let misspelt = "ssl.client.auth=required\nlistener.name.sl.ssl.truststore.location=narrow";
+    assert!(check(&format!("{WITH_TLS}{misspelt}")).unwrap_err().contains("general trust store"));
     for line in [
         "security.protocol=SASL_PLAINTEXT",
         "sasl.username=hunter2",
@@ -93,6 +96,9 @@ fn a_security_setting_that_cannot_be_honoured_stops_the_start() {
         "connection.max.reauth.ms=1000",
         "super.users=admin\nauthorizer.class.name=kafka.security.authorizer.AclAuthorizer",
         "security.protocol=SASL_SSL",
+        "listener.name.sasl_plaintext.security.protocol=SASL_SSL",
+        "acl.class=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "protocol.map=SASL_PLAINTEXT:SASL_SSL",
         "listener.security.protocols.map=SASL_PLAINTEXT:SASL_SSL",
         "ssl.enabled.protocols=TLSv1.1",
         "sasl.enabled.mechanisms=GSSAPI",

@@ -216,7 +216,9 @@ impl EnabledMechanism {
         }
     }
 
-    /// Returns a user's SCRAM credentials, which are at least one and have one salt. One in the metadata wins over a password in the JAAS configuration.
+    /// Returns the SCRAM credentials that a user may prove. There is at least one, and they all share a salt. A
+    /// credential in the metadata wins over a password in the JAAS configuration.
+    ///
     /// An unknown user gets a credential that no password matches, so that the challenge does not reveal
     /// which users exist.
     fn credentials(&self, hash: ScramMechanism, user: &str, image: &MetadataImage) -> Vec<ScramCredential> {
