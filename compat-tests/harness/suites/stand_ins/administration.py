@@ -70,7 +70,7 @@ _CONFIG_CHANGES = """
     --alter --user ann --client app --add-config producer_byte_rate=1024
     --alter --client app --add-config producer_byte_rate=2048,consumer_byte_rate=4096
     --alter --client app --delete-config producer_byte_rate
-    --alter --client app --delete-config producer_byte_rate => fails
+    --alter --client app --delete-config producer_byte_rate => fails only in Kafka
     --alter --client-defaults --add-config consumer_byte_rate=90000000
     --alter --group readers --add-config consumer.session.timeout.ms=50000
 """

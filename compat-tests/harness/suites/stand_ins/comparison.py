@@ -167,7 +167,7 @@ def _printed(case: Case, process: Process, on: Target, has_twin: bool) -> list[s
     """The lines to compare, quoted so that a report shows their tabs and trailing spaces."""
     output = process.stdout
     if not process.name.endswith(f"our-{case.tool}"):
-        output = as_ottla_prints(output)
+        output = as_ottla_prints(case.tool, output)
     if has_twin:
         for name, value in on.items():
             output = output.replace(value, f"${name}")

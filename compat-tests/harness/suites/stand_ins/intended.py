@@ -11,6 +11,8 @@ _REWRITES = (
     (r"^WARNING: Due to limitations in metric names, .*\n", ""),
     # kafka-broker-api-versions leaves out what the broker lacks.
     (r",\n\t\w+\(\d+\): UNSUPPORTED", ""),
+    # Kafka's tool prints the broker's message here, and the stand-in the one that Kafka would send.
+    (r"(?<=GroupIdNotFoundException: )GroupIdNotFound$", "Group missing not found."),
     # ottla has no metadata.version of Kafka's to name.
     (r"^Bootstrap metadata: .*\n", ""),
     (
@@ -20,7 +22,15 @@ _REWRITES = (
 )
 
 
-def as_ottla_prints(output: str) -> str:
+def as_ottla_prints(tool: str, output: str) -> str:
     for pattern, replacement in _REWRITES:
         output = re.sub(pattern, replacement, output, flags=re.MULTILINE)
+    if tool == "get-offsets":
+        # Kafka sorts partitions as text, so that 10 comes before 2.
+        return "".join(sorted(output.splitlines(keepends=True), key=_topic_and_partition))
     return output
+
+
+def _topic_and_partition(line: str) -> tuple[str, int]:
+    topic, partition, _ = line.split(":")
+    return topic, int(partition)

@@ -63,6 +63,7 @@ def _node_files(context: Context, name: str) -> Target:
         "process.roles": "broker,controller",
         "node.id": "1",
         "num.partitions": "2",
+        "http.listen": "127.0.0.1:0",
         "listeners": f"SASL_PLAINTEXT://{server},CONTROLLER://{controller}",
         "listener.security.protocol.map": "SASL_PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
         "controller.listener.names": "CONTROLLER",
