@@ -37,3 +37,39 @@ kafka_common_conf_set() {
 kafka_server_conf_set() {
   kafka_common_conf_set "${KAFKA_CONF_FILE:-/opt/bitnami/kafka/config/server.properties}" "$@"
 }
+
+# The chart turns PEM files into Java's stores with openssl and keytool, which this image lacks. ottla
+# tells a store's format by its content, so these two functions pass the PEM text on under the names
+# that the chart gives. Any other use of them fails.
+
+# Prints the value that follows OPTION among the other arguments.
+option_value() {
+  local option=$1
+  while (($# > 2)) && [[ $2 != "$option" ]]; do shift; done
+  [[ ${2-} == "$option" ]] && echo "${3-}"
+}
+
+openssl() {
+  local input
+  input=$(option_value -in "$@") || input=/dev/null
+  if [[ $1 == pkcs8 ]] && grep -q 'PRIVATE KEY' "$input" && ! grep -q ENCRYPTED "$input"; then
+    if option_value -out "$@" >/dev/null; then cp "$input" "$(option_value -out "$@")"; else cat "$input"; fi
+  elif [[ $1 == pkcs12 && $2 == -export ]]; then
+    awk 1 "$(option_value -inkey "$@")" "$input" >"$(option_value -out "$@")"
+  else
+    error "openssl $1 cannot be run in this image; give it a PEM key that is not encrypted, or JKS stores"
+    return 1
+  fi
+}
+
+keytool() {
+  if [[ $1 == -importkeystore ]]; then
+    cp "$(option_value -srckeystore "$@")" "$(option_value -destkeystore "$@")"
+  elif [[ " $* " == *" -import "* ]]; then
+    # Like keytool, trust only the first certificate in the file.
+    sed '/-----END CERTIFICATE-----/q' "$(option_value -file "$@")" >>"$(option_value -keystore "$@")"
+  else
+    error "keytool $1 cannot be run in this image"
+    return 1
+  fi
+}

@@ -39,9 +39,11 @@ client_settings() {
     [[ $enabled != *$mechanism* && -z ${KAFKA_CLIENT_SASL_MECHANISM-} ]] || break
   done
   [[ $mechanism != PLAIN ]] || module=plain.PlainLoginModule
+  # The password is in quotes, and then in a properties file, so it is escaped twice.
+  password=$(sed 's/[\\"]/\\&/g; s/\\/\\\\/g' <<<"${password%%[,;]*}")
   echo "sasl.mechanism=$mechanism"
   echo "sasl.jaas.config=org.apache.kafka.common.security.$module required" \
-    "username=\"${user%%[,;]*}\" password=\"${password%%[,;]*}\";"
+    "username=\"${user%%[,;]*}\" password=\"$password\";"
 }
 
 # Health checks pass these two files to the tools. A file that has been mounted or changed stays as it is.

@@ -80,9 +80,12 @@ impl Destination {
         // Kafka's clients accept a prefix such as `PLAINTEXT://` on a bootstrap server, and ignore it.
         let servers =
             split_list(servers).map(|server| Address::parse(server.rsplit("://").next().unwrap_or(server)));
-        let servers: Vec<_> = servers
+        let mut servers: Vec<_> = servers
             .collect::<Result<_, _>>()
             .map_err(|why| CliError::Usage(format!("--bootstrap-server: {why}")))?;
+        for server in servers.iter_mut().filter(|server| server.host.is_empty()) {
+            server.host = "localhost".into();
+        }
         if servers.is_empty() {
             return Err(CliError::Usage("--bootstrap-server is empty; give HOST:PORT".into()));
         }

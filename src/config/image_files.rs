@@ -44,7 +44,12 @@ pub(super) fn sample_behind(path: &Path) -> Vec<Property> {
 /// that the attempt to read it reports why.
 pub(super) fn has_settings(path: &Path) -> bool {
     match std::fs::read(path).map(|bytes| parse_properties(&bytes)) {
-        Ok(Ok(properties)) => !properties.is_empty() && properties != sample_behind(path),
+        Ok(Ok(properties)) => {
+            let sample = sample_behind(path);
+            let is_sample =
+                properties.len() == sample.len() && properties.iter().all(|it| it.is_among(&sample));
+            !properties.is_empty() && !is_sample
+        }
         _ => path.exists(),
     }
 }

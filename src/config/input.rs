@@ -63,7 +63,7 @@ impl ConfigInput {
             input.add_properties(properties.clone(), &name);
         }
         input.read_environment(variables.iter().cloned());
-        properties.retain(|own| sample.iter().all(|it| it.key != own.key || it.value != own.value));
+        properties.retain(|own| !own.is_among(&sample));
         input.add_properties(properties, &name);
         input.read_own_variables(variables);
         Ok(input)
@@ -90,7 +90,12 @@ impl ConfigInput {
         let name = path.display().to_string();
         self.files.extend(path.canonicalize());
         let bytes = std::fs::read(path).map_err(|error| unreadable(&name, &error))?;
-        parse_properties(&bytes).map_err(|error| unreadable(&name, &error))
+        let mut properties = parse_properties(&bytes).map_err(|error| unreadable(&name, &error))?;
+        // The sample names a data directory only for the scripts that replace it. An edit to another line must not
+        // move the data off its volume.
+        let sample = image_files::sample_behind(path);
+        properties.retain(|own| own.key != "log.dirs" || !own.is_among(&sample));
+        Ok(properties)
     }
 
     pub fn read_file(&mut self, path: &Path) -> Result<(), ConfigError> {

@@ -8,6 +8,13 @@ pub struct Property {
     pub line: usize,
 }
 
+impl Property {
+    /// Whether one of `others` has this key and this value, on whichever line.
+    pub(super) fn is_among(&self, others: &[Self]) -> bool {
+        others.iter().any(|other| other.key == self.key && other.value == self.value)
+    }
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("line {0} has a \\u escape that is not four hexadecimal digits")]
 pub struct BadEscape(usize);

@@ -173,7 +173,7 @@ impl ConsumerGroups {
         }
         let mut table = Table::new(&[("GROUP", 15), ("TOPIC", 15), ("PARTITION", 10), ("NEW-OFFSET", 0)]);
         for name in groups {
-            if let Some(group) = cluster.describe_group(name).await?.filter(|it| !it.members.is_empty()) {
+            if let Some(group) = cluster.describe_group(name).await?.filter(|it| it.state != "Empty") {
                 output.line("")?;
                 output.line(format_args!(
                     "Error: Assignments can only be reset if the group '{name}' is inactive, but the current \

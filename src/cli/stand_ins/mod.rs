@@ -67,14 +67,17 @@ pub fn run(args: &[OsString]) -> Option<CliResult> {
     // `ottla kafka-topics` needs no link.
     let args = if args.get(1).is_some_and(|name| name == "kafka-topics") { &args[1..] } else { args };
     let name = Path::new(args.first()?).file_stem()?;
-    if !name.to_string_lossy().starts_with("kafka-") || Tool::command().find_subcommand(name).is_none() {
+    if !name.to_string_lossy().starts_with("kafka-") {
         return None;
     }
+    let command = Tool::command().find_subcommand(name)?.clone();
     if args[1..].iter().any(|arg| arg == "--version") {
         let mut output = CommandOutput::new(false);
         return Some(output.line(KAFKA_VERSION).and(output.flush()));
     }
-    let args = [name.to_owned()].into_iter().chain(args[1..].iter().cloned());
+    let args =
+        [name.to_owned()].into_iter().chain(args[1..].iter().map(|arg| with_two_dashes(&command, arg)));
+    let args: Vec<_> = args.collect();
     let tool = Tool::command().try_get_matches_from(args).and_then(|it| Tool::from_arg_matches(&it));
     Some(match tool {
         Ok(tool) => tool.run().map_err(|error| match error {
@@ -84,6 +87,13 @@ pub fn run(args: &[OsString]) -> Option<CliResult> {
         Err(help) if !help.use_stderr() => help.exit(),
         Err(error) => Err(error.to_string().trim_start_matches("error: ").to_owned().into()),
     })
+}
+
+/// Kafka's tools take a long option with one dash too.
+fn with_two_dashes(tool: &clap::Command, arg: &OsString) -> OsString {
+    let Some(option) = arg.to_str().and_then(|arg| arg.strip_prefix('-')) else { return arg.clone() };
+    let is_long = tool.get_arguments().any(|known| known.get_long() == option.split('=').next());
+    if is_long { format!("--{option}").into() } else { arg.clone() }
 }
 
 impl Tool {

@@ -4,7 +4,9 @@
 //! read the `KAFKA_` variables themselves, and the file overrides them.
 
 use std::collections::BTreeMap;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use base64::Engine;
@@ -30,11 +32,26 @@ pub struct ServerStart {
     /// One setting, in place of the file's; may be repeated
     #[arg(long = "override", value_name = "KEY=VALUE", value_parser = parse_key_value)]
     overrides: Vec<(String, String)>,
+    /// Run in the background. The log still goes to standard error
+    #[arg(long)]
+    daemon: bool,
 }
 
 impl ServerStart {
     pub fn run(self) -> CliResult {
-        serve::run(read_config(&self.file, &self.overrides)?, false)
+        let config = read_config(&self.file, &self.overrides)?;
+        if !self.daemon {
+            return serve::run(config, false);
+        }
+        let overrides = self.overrides.iter().map(|(name, value)| format!("--override={name}={value}"));
+        let started = std::env::current_exe().and_then(|program| {
+            let mut broker = Command::new(program);
+            broker.arg0("kafka-server-start").arg(&self.file).args(overrides);
+            broker.stdin(Stdio::null()).process_group(0).spawn()
+        });
+        Ok(started
+            .map(drop)
+            .map_err(|error| format!("cannot start the broker in the background: {error}"))?)
     }
 }
 

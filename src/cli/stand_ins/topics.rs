@@ -57,7 +57,7 @@ pub struct KafkaTopics {
     #[arg(conflicts_with_all = ["partitions", "replication_factor"])]
     replica_assignment: Option<Assignment>,
     /// For --create; may be repeated
-    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_key_value)]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = parse_setting)]
     config: Vec<(String, String)>,
     /// Succeed if the topic to create exists
     #[arg(long)]
@@ -88,6 +88,10 @@ pub struct KafkaTopics {
     timeout: Option<Duration>,
     #[command(flatten)]
     connect: ToolConnection,
+}
+
+fn parse_setting(text: &str) -> Result<(String, String), &'static str> {
+    parse_key_value(text).map(|(name, value)| (name.trim().into(), value.trim().into()))
 }
 
 fn parse_assignment(text: &str) -> Result<Assignment, std::num::ParseIntError> {

@@ -56,7 +56,7 @@ impl StraySetting {
                 false => !cluster.is_broker || !cluster.is_controller_listener(name),
             })
             .peekable();
-        let lacks_protocol = SecurityProtocol::named(&self.value)
+        let lacks_protocol = SecurityProtocol::named(self.value.split("://").next().unwrap_or_default())
             .is_some_and(|wanted| meant.peek().is_some() && !meant.any(|(_, own)| has(own, wanted)));
         let is_misspelt_listener = security.listeners.iter().any(|(name, listener)| {
             let given = comparable(&self.name);
@@ -118,6 +118,7 @@ impl StraySetting {
                     (has_words(&["client", "auth"]) || has_words(&["client", "cert"]))
                         && ["required", "true"].iter().any(|word| word.eq_ignore_ascii_case(&self.value))
                 }
+                "security.protocol" => strsim::levenshtein(&name, "listeners") <= MAX_EDITS,
                 "authorizer.class.name" => self.value.ends_with("Authorizer"),
                 "listener.security.protocol.map" => has_words(&["protocol"]),
                 _ => false,

@@ -98,6 +98,7 @@ fn a_security_setting_that_cannot_be_honoured_stops_the_start() {
         "security.protocol=SASL_SSL",
         "listener.name.sasl_plaintext.security.protocol=SASL_SSL",
         "acl.class=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+        "listener=SASL_SSL://:9092",
         "protocol.map=SASL_PLAINTEXT:SASL_SSL",
         "listener.security.protocols.map=SASL_PLAINTEXT:SASL_SSL",
         "ssl.enabled.protocols=TLSv1.1",
