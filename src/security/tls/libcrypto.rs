@@ -101,7 +101,12 @@ pub(super) fn verify_path<'a>(
                 .all(|it| ffi::OPENSSL_sk_push(sent.as_ptr(), it.x509.as_ptr().cast()) > 0)
             && ffi::X509_STORE_CTX_init(context, store.as_ptr(), leaf.x509.as_ptr(), sent.as_ptr().cast())
                 == 1;
-        if !is_set_up {
+        // Any policy will do. AWS-LC fails a chain that requires a policy unless it is told so. The object is
+        // static, so the context cannot free it.
+        let any_policy = ffi::OBJ_nid2obj(ffi::NID_any_policy);
+        if !is_set_up
+            || ffi::X509_VERIFY_PARAM_add0_policy(ffi::X509_STORE_CTX_get0_param(context), any_policy) != 1
+        {
             return Err(out_of_memory());
         }
         // As in Java, any certificate in the trust store is an anchor, and not only a self-signed one.
