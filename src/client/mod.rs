@@ -286,7 +286,16 @@ impl ClusterClient {
         name: &str,
         auto_create: bool,
     ) -> ClientResult<MetadataResponseTopic> {
-        let topic = self.metadata(Some(&[name]), auto_create).await?.topics.pop().unwrap_or_default();
+        let ask = async || {
+            ClientResult::Ok(
+                self.metadata(Some(&[name]), auto_create).await?.topics.pop().unwrap_or_default(),
+            )
+        };
+        let mut topic = ask().await?;
+        // The request that creates a topic reports it as unknown, and may take longer than that error is retried.
+        if auto_create && topic.error_code == ErrorCode::UnknownTopicOrPartition.code() {
+            topic = ask().await?;
+        }
         check_error_code(topic.error_code, None, format_args!("topic {name:?}")).map(|()| topic)
     }
 
