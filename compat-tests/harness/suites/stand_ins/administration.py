@@ -35,6 +35,7 @@ _TOPIC_READS = """
     --describe --topic missing => fails
     --describe --topic missing --if-exists
     --describe --topics-with-overrides
+    --describe --topic a --topic placed => fails in other words
     --list --describe => fails
     --list --unknown => fails
     @ --version

@@ -12,7 +12,8 @@ _PRINT_ALL = " ".join(
 )
 
 _WRITES = rf"""
-    --topic t <<< one\n two \r\n\nnaïve\nno newline
+    --topic t <<< one\n two \n\nnaïve\nno newline
+    --topic endings <<< written\r\non Windows\r\n
     --topic t --property parse.key=true --property key.separator=: <<< a:1\nb:2:3\n:4\n
     --topic t {_KEYS} --reader-property 'key.separator=|' <<< c|5\nd|\n
     --topic t {_HEADERS} <<< h:1,i:NIL\te\tNIL\nNIL\tNIL\t6\n
@@ -28,6 +29,7 @@ _WRITES = rf"""
 """
 _WRITTEN = f"""
     --topic t --from-beginning --timeout-ms 3000 {_PRINT_ALL}
+    --topic endings --from-beginning --max-messages 2 --formatter-property 'line.separator=|'
     --topic spread --partition 0 --offset earliest --timeout-ms 3000 {_PRINT_ALL}
 """
 
