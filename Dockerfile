@@ -12,7 +12,8 @@ RUN sed -i '/^\[\[\(test\|bench\)\]\]/,/^$/d' Cargo.toml \
 COPY src src
 # The copied files may be older than the empty ones, and Cargo goes by their times.
 RUN touch src/main.rs src/lib.rs \
-    && cargo rustc --release --locked --bin ottla -- -C target-feature=+crt-static
+    && cargo rustc --release --locked --bin ottla -- \
+        -C target-feature=+crt-static -C link-arg=-Wl,-z,pack-relative-relocs
 
 # `--build-context rootfs=DIR` replaces this stage with what docker/lay-out wrote to DIR/rootfs. The
 # compile stage is then skipped too, because only this stage uses it.

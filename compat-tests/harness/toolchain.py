@@ -51,10 +51,12 @@ def call(command: Command, cwd: Path = REPOSITORY) -> str:
 def ottla_binary() -> Path:
     """Builds a release binary, linked statically as in the container image."""
     require("cargo")
-    command = "cargo rustc --release --bin ottla -- -C target-feature=+crt-static"
-    if subprocess.run(command.split(), cwd=REPOSITORY, check=False).returncode:
-        raise Failure(f"{command} failed")
-    return REPOSITORY / "target" / "release" / "ottla"
+    program = CACHE / "ottla"
+    CACHE.mkdir(parents=True, exist_ok=True)
+    command = [REPOSITORY / "release/compile", os.uname().machine, program]
+    if subprocess.run(command, check=False).returncode:
+        raise Failure("release/compile failed")
+    return program
 
 
 @cache

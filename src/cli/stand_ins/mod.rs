@@ -32,7 +32,7 @@ use crate::group::CompiledRegex;
 const KAFKA_VERSION: &str = "4.4.0";
 
 #[derive(Debug, Parser)]
-#[command(multicall = true, infer_long_args = true, args_override_self = true)]
+#[command(multicall = true, infer_long_args = true)]
 #[expect(clippy::enum_variant_names, reason = "the variants are the tools' names")]
 enum Tool {
     /// Create, list, describe, alter and delete topics
