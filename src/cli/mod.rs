@@ -141,6 +141,7 @@ enum ConfigCommand {
     /// Remove changed settings, so that their defaults apply again. The plan is shown first
     Unset(config::UnsetSettings),
     /// Print the listeners, the data path and the ignored settings, and start nothing
+    #[command(after_help = "Examples:\n  ottla config check --config server.properties")]
     Check(NodeSettings),
 }
 
