@@ -39,7 +39,9 @@ class Project:
         """Starts a command in the project's folder. Its temporary files go to `temporary`."""
         temporary(context).mkdir(exist_ok=True)
         variables = {"TMPDIR": str(temporary(context)), **(env or {})}
-        return context.processes.start(name, ["env", "-C", self.folder, *command], variables)
+        # Under nohup, the command would inherit that SIGHUP is ignored.
+        prefix: Command = ["env", "--default-signal=HUP", "-C", self.folder]
+        return context.processes.start(name, [*prefix, *command], variables)
 
 
 def temporary(context: Context) -> Path:
