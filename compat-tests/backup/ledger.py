@@ -27,6 +27,9 @@ LEDGER_PARTITIONS = 4
 ABORT_ONE_IN = 5
 PATIENCE_SECONDS = 60
 STUCK_SECONDS = 15
+OPEN_SECONDS = 0.04
+"""How long each transaction stays open. On a fast disk the writers would otherwise outrun a
+throttled backup, which then rightly gives up."""
 stopping = threading.Event()
 
 
@@ -62,6 +65,7 @@ def transact(bootstrap: str, name: str) -> None:
             producer.produce("balances", str(number), name)
             offsets = [TopicPartition("ledger", 0, number)]
             producer.flush(PATIENCE_SECONDS)
+            stopping.wait(OPEN_SECONDS)
             send = partial(producer.send_offsets_to_transaction, offsets, group, PATIENCE_SECONDS)
             insist_unless_stuck(send)
             if number % ABORT_ONE_IN:
