@@ -54,7 +54,7 @@ def ottla_binary() -> Path:
     require("cargo")
     program = CACHE / "ottla"
     CACHE.mkdir(parents=True, exist_ok=True)
-    command = [REPOSITORY / "release/compile", os.uname().machine, program]
+    command: Command = [REPOSITORY / "release/compile", os.uname().machine, program]
     if subprocess.run(command, check=False).returncode:
         raise Failure("release/compile failed")
     return program
