@@ -28,6 +28,7 @@ mod records;
 mod recover;
 mod replication;
 mod security;
+mod share;
 #[cfg(test)]
 mod simulation;
 mod storage;

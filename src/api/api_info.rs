@@ -3,6 +3,9 @@
 use std::ops::RangeInclusive;
 
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::Request;
+
+use crate::protocol::declared::streams::StreamsGroupDescribeRequest;
 
 /// A range of versions of one API.
 pub(super) type Versions = RangeInclusive<i16>;
@@ -41,6 +44,12 @@ impl ApiInfo {
         self.handled_by != HandledBy::Broker || !on_controller_listener
     }
 
+    /// Whether this is one of the two telemetry APIs, which ApiVersions lists only while there is a
+    /// subscription. A client that does not find them collects and sends nothing.
+    pub fn is_for_telemetry(&self) -> bool {
+        self.is_any_of(&[ApiKey::GetTelemetrySubscriptions, ApiKey::PushTelemetry])
+    }
+
     /// Whether the handler forwards a request for the controller by itself, because part of it is for the
     /// node that received it.
     pub fn forwards_itself(&self) -> bool {
@@ -57,12 +66,13 @@ impl ApiInfo {
     pub fn is_for_bootstrap(&self) -> bool {
         use ApiKey::*;
         self.is_for_authentication()
+            || self.is_for_telemetry()
             || self.is_any_of(&[ApiVersions, Metadata, FindCoordinator, InitProducerId])
     }
 
-    /// Whether this is Produce or Fetch, which ordinary clients send often and with thousands of partitions.
+    /// Whether this is one of the APIs for records, which ordinary clients send often and with thousands of partitions.
     pub fn carries_records(&self) -> bool {
-        self.is_any_of(&[ApiKey::Produce, ApiKey::Fetch])
+        self.is_any_of(&[ApiKey::Produce, ApiKey::Fetch, ApiKey::ShareFetch, ApiKey::ShareAcknowledge])
     }
 
     /// Whether a short request can have a response that grows with what the broker holds. That is true of
@@ -70,22 +80,26 @@ impl ApiInfo {
     /// for each request.
     pub fn is_listing(&self) -> bool {
         use ApiKey::*;
-        self.is_any_of(&[
-            DescribeGroups,
-            ListGroups,
-            ConsumerGroupDescribe,
-            DescribeAcls,
-            DescribeConfigs,
-            DescribeLogDirs,
-            DescribeClientQuotas,
-            DescribeUserScramCredentials,
-            DescribeProducers,
-            DescribeTransactions,
-            ListTransactions,
-            ListConfigResources,
-            DescribeTopicPartitions,
-            ListPartitionReassignments,
-        ])
+        self.key == StreamsGroupDescribeRequest::KEY
+            || self.is_any_of(&[
+                DescribeGroups,
+                ShareGroupDescribe,
+                DescribeShareGroupOffsets,
+                ListGroups,
+                ConsumerGroupDescribe,
+                DescribeAcls,
+                DescribeDelegationToken,
+                DescribeConfigs,
+                DescribeLogDirs,
+                DescribeClientQuotas,
+                DescribeUserScramCredentials,
+                DescribeProducers,
+                DescribeTransactions,
+                ListTransactions,
+                ListConfigResources,
+                DescribeTopicPartitions,
+                ListPartitionReassignments,
+            ])
     }
 
     /// The lowest version that ApiVersions claims. For Produce that is 0, although v0 to v2 are refused:

@@ -3,7 +3,7 @@
 
 use std::collections::BTreeMap;
 
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
 
 use super::api_info::ApiInfo;
 use super::response::{ApiResponse, ErrorCodes, kafka_name};
@@ -38,7 +38,11 @@ impl Call {
     }
 
     /// Encodes a response as it is, in `version`. If that fails, the connection is closed.
-    pub fn encode(&self, response: &(impl Encodable + HeaderVersion), version: i16) -> ResponseAction {
+    pub fn encode(
+        &self,
+        response: &(impl Encodable + HeaderVersion + Message),
+        version: i16,
+    ) -> ResponseAction {
         match Response::encode(self.correlation_id, response, version) {
             Ok(response) => ResponseAction::Ready(response),
             Err(why) => ResponseAction::Close(format!("its response cannot be encoded: {why}")),

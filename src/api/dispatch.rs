@@ -2,8 +2,9 @@
 //! table, applies the request quota, forwards what is for the controller, and records how long the request
 //! took.
 
+use std::net::IpAddr;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::messages::ApiKey;
@@ -126,6 +127,10 @@ impl KafkaApis {
 impl RequestHandler for KafkaApis {
     fn may_pipeline(frame: &[u8]) -> bool {
         frame.starts_with(&(ApiKey::Produce as i16).to_be_bytes())
+    }
+
+    fn admit_connection(&self, address: IpAddr) -> Result<Duration, Duration> {
+        self.server.admit_connection(address)
     }
 
     async fn handle(self: &Arc<Self>, client: &Arc<ClientConnection>, frame: Bytes) -> ResponseAction {

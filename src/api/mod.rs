@@ -26,7 +26,10 @@ mod request_body;
 mod request_cost;
 mod response;
 mod security;
+mod share;
+mod streams;
 mod table;
+mod telemetry;
 #[cfg(test)]
 mod tests;
 mod transaction;

@@ -1,7 +1,7 @@
-//! Defines the two forms in which a handler can take its request: decoded by `kafka-protocol`, or as bytes.
+//! Defines the two forms in which a handler can take its request: decoded, or as bytes.
 
 use bytes::Bytes;
-use kafka_protocol::protocol::Decodable;
+use kafka_protocol::protocol::{Decodable, Message};
 
 /// Why a body that has passed the shape check can still fail to decode.
 pub(super) const UNDECODABLE: &str = "a required field is null, or a string is not UTF-8";
@@ -12,9 +12,11 @@ pub(super) trait RequestBody: Sized {
     fn take(body: &mut Bytes, version: i16) -> Option<Self>;
 }
 
-impl<R: Decodable> RequestBody for R {
+/// A version above the type's highest has the same layout as that one. The table has another type for a
+/// version that does not.
+impl<R: Decodable + Message> RequestBody for R {
     fn take(body: &mut Bytes, version: i16) -> Option<Self> {
-        R::decode(body, version).ok()
+        R::decode(body, version.min(R::VERSIONS.max)).ok()
     }
 }
 

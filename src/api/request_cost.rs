@@ -55,13 +55,14 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
     // A request for the controller costs twice its size: each part also becomes a metadata record, or gets an
     // error message.
     let weight = if info.handled_by == HandledBy::ActiveController { 2 } else { 1 };
-    let checked = shape::check(api.shape, &body, version, is_flexible, budget / weight).map_err(|why| {
-        if why.is_over_budget() {
-            let what = format_args!("{} from {}", info.name, context.client.peer);
-            context.meter().record_refusal("request.max.decoded.bytes", what);
-        }
-        malformed(&why)
-    })?;
+    let checked = shape::check(api.codec(version).shape, &body, version, is_flexible, budget / weight)
+        .map_err(|why| {
+            if why.is_over_budget() {
+                let what = format_args!("{} from {}", info.name, context.client.peer);
+                context.meter().record_refusal("request.max.decoded.bytes", what);
+            }
+            malformed(&why)
+        })?;
     // The frame of a Produce stays in the connection's buffer. Any other frame is a copy, which lives as long
     // as the request.
     let frame_bytes = if info.is(ApiKey::Produce) { 0 } else { body.len().min(UNCHARGED_FRAME_BYTES) };
@@ -73,7 +74,7 @@ pub(super) fn prepare_handler(api: &'static Api, call: Call, mut body: Bytes) ->
 
     let decode = move || {
         let mut body = body;
-        (api.decode)(call, &mut body).ok_or_else(|| malformed(&UNDECODABLE))
+        (api.codec(version).decode)(call, &mut body).ok_or_else(|| malformed(&UNDECODABLE))
     };
     let Some(context) = costly else { return decode() };
     let handler = async move {

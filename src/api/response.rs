@@ -2,9 +2,14 @@
 //! be treated alike.
 
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
 
 use crate::protocol::ErrorCode;
+use crate::protocol::declared::newest::*;
+use crate::protocol::declared::share::{
+    DescribeShareGroupOffsetsResponse, ShareAcknowledgeResponse, ShareFetchResponse,
+};
+use crate::protocol::declared::streams::*;
 pub use crate::protocol::kafka_name;
 
 /// Anything whose error codes can be counted for the metrics.
@@ -15,7 +20,7 @@ pub trait ErrorCodes {
 }
 
 /// A response to one of the APIs in the table.
-pub trait ApiResponse: ErrorCodes + Encodable + HeaderVersion + Default {
+pub trait ApiResponse: ErrorCodes + Encodable + HeaderVersion + Message + Default {
     /// An empty response with `code` as its top-level error. If it has no such field, it is just empty.
     fn with_only_error(code: ErrorCode) -> Self;
     /// Does nothing for a response that has no `throttle_time_ms`.
@@ -43,7 +48,11 @@ macro_rules! codes {
             }
         }
     )*};
-    (@top $code:ident $field:ident $(, $($rest:tt)*)?) => { Self::default().with_error_code($code.code()) };
+    (@top $code:ident $field:ident $(, $($rest:tt)*)?) => {{
+        let mut response = Self::default();
+        response.$field = $code.code();
+        response
+    }};
     (@top $code:ident $($fields:tt)*) => {{
         let _ = $code;
         Self::default()
@@ -127,6 +136,28 @@ codes! {
     DescribeUserScramCredentialsResponse { error_code, results { error_code } };
     AlterUserScramCredentialsResponse { results { error_code } };
     FetchResponse { error_code };
+    CreateDelegationTokenResponse { error_code };
+    RenewDelegationTokenResponse { error_code };
+    ExpireDelegationTokenResponse { error_code };
+    DescribeDelegationTokenResponse { error_code };
+    GetTelemetrySubscriptionsResponse { error_code };
+    PushTelemetryResponse { error_code };
+    ShareGroupHeartbeatResponse { error_code };
+    ShareGroupDescribeResponse { groups { error_code } };
+    ShareFetchResponse { error_code, responses { partitions { error_code, acknowledge_error_code } } };
+    ShareAcknowledgeResponse { error_code, responses { partitions { error_code } } };
+    DescribeShareGroupOffsetsResponse { groups { error_code, topics { partitions { error_code } } } };
+    AlterShareGroupOffsetsResponse { error_code, responses { partitions { error_code } } };
+    DeleteShareGroupOffsetsResponse { error_code, responses { error_code } };
+    StreamsGroupHeartbeatResponse { error_code };
+    StreamsGroupDescribeResponse { groups { error_code } };
+    StreamsGroupTopologyDescriptionUpdateResponse { error_code };
+    UnregisterControllerResponse { error_code };
+    OffsetCommitResponseV10 { topics { partitions { error_code } } };
+    OffsetFetchResponseV10 { groups { error_code, topics { partitions { error_code } } } };
+    TxnOffsetCommitResponseV6 { topics { partitions { error_code } } };
+    DescribeLogDirsResponseV5 { error_code, results { error_code } };
+    DeleteGroupsResponseV3 { results { error_code } };
 }
 
 impl ErrorCodes for [i16] {

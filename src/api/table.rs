@@ -2,20 +2,28 @@
 //!
 //! A row gives the API's name, the node that handles it, its request type and its handler's file. It ends
 //! with the rows of `broker::required_acls` for the operations that the handler calls, from which
-//! docs/compatibility.md lists the ACLs.
+//! docs/compatibility.md lists the ACLs. If the newest version has a request type of its own, that type follows
+//! a `+`, and the file's `handle_newest` takes it.
 
 use std::pin::Pin;
 
 use bytes::Bytes;
 use kafka_protocol::messages::*;
-use kafka_protocol::protocol::{HeaderVersion, Request};
+use kafka_protocol::protocol::{HeaderVersion, Message, Request};
 
 use super::api_info::{ApiInfo, HandledBy};
 use super::call::Call;
 use super::request_body::RequestBody;
 use super::response::ApiResponse;
-use super::{admin, api_versions, cluster, group, log, metadata, security, transaction};
+use super::{
+    admin, api_versions, cluster, group, log, metadata, security, share, streams, telemetry, transaction,
+};
 use crate::network::ResponseAction;
+use crate::protocol::declared::newest::*;
+use crate::protocol::declared::share::{
+    DescribeShareGroupOffsetsRequest, ShareAcknowledgeRequest, ShareFetchRequest,
+};
+use crate::protocol::declared::streams::*;
 use crate::protocol::shape::Shape;
 use crate::protocol::{ErrorCode, Response};
 
@@ -26,23 +34,39 @@ pub(super) type Handler = Pin<Box<dyn Future<Output = ResponseAction> + Send>>;
 pub(super) struct Api {
     #[cfg(any(test, fuzzing))]
     pub info: ApiInfo,
-    pub shape: Shape,
+    codec: RequestCodec,
+    /// The newest version and its codec, if that version has a request type of its own.
+    newest: Option<(i16, RequestCodec)>,
     /// Whether a version uses compact lengths and tagged fields (KIP-482).
     pub is_flexible: fn(i16) -> bool,
-    /// Decodes a body that has passed the shape check, and returns the request's handler.
-    pub decode: fn(Call, &mut Bytes) -> Option<Handler>,
     /// An empty response with this top-level error code. It is `None` if the response has no such field in
     /// that version.
     pub error_response: fn(&Call, ErrorCode) -> Option<Response>,
     /// The ACLs of each operation that the handler calls.
     #[cfg(test)]
     pub acls: &'static [&'static [crate::security::AclAction]],
+    /// The versions that the row's first request type can decode.
+    #[cfg(test)]
+    pub decoder_versions: std::ops::RangeInclusive<i16>,
+}
+
+/// The shape, the decoder and the handler of one request type.
+pub(super) struct RequestCodec {
+    pub shape: Shape,
+    /// Decodes a body that has passed the shape check, and returns the request's handler.
+    pub decode: fn(Call, &mut Bytes) -> Option<Handler>,
     /// Decodes a body without handling it, and returns whether that succeeded.
     #[cfg(any(test, fuzzing))]
     pub decodes: fn(&mut Bytes, i16) -> bool,
-    /// The versions that `kafka-protocol` can decode.
-    #[cfg(test)]
-    pub decoder_versions: std::ops::RangeInclusive<i16>,
+}
+
+impl Api {
+    pub fn codec(&self, version: i16) -> &RequestCodec {
+        match &self.newest {
+            Some((newest, codec)) if version == *newest => codec,
+            _ => &self.codec,
+        }
+    }
 }
 
 fn error_response<R: ApiResponse>(call: &Call, code: ErrorCode) -> Option<Response> {
@@ -53,7 +77,10 @@ fn error_response<R: ApiResponse>(call: &Call, code: ErrorCode) -> Option<Respon
 }
 
 macro_rules! table {
-    ($($name:literal $handled_by:ident $request:ident $($module:ident)::+ [$($operation:ident),+];)*) => {
+    ($(
+        $name:literal $handled_by:ident $request:ident $($module:ident)::+ [$($operation:ident),+]
+        $(+ $newest:ident)?;
+    )*) => {
         pub(super) const API_INFOS: &[ApiInfo] =
             &[$(table!(@info $name $handled_by $request $($module)::+)),*];
 
@@ -61,23 +88,30 @@ macro_rules! table {
         pub(super) const APIS: &[Api] = &[$(Api {
             #[cfg(any(test, fuzzing))]
             info: table!(@info $name $handled_by $request $($module)::+),
-            shape: $($module)::+::SHAPE,
+            codec: table!(@codec $request, $($module)::+::SHAPE, $($module)::+::handle),
+            newest: table!(@newest [$($module)::+] $($newest)?),
             is_flexible: |version| $request::header_version(version) >= 2,
-            decode: |call, body| {
-                let request = RequestBody::take(body, call.version)?;
-                Some(Box::pin(async move { $($module)::+::handle(&call, request).await }))
-            },
             error_response: error_response::<<$request as Request>::Response>,
             #[cfg(test)]
             acls: &[$(crate::broker::required_acls::$operation.as_slice()),+],
+            #[cfg(test)]
+            decoder_versions: $request::VERSIONS.min..=$request::VERSIONS.max,
+        }),*];
+    };
+    (@newest [$($module:ident)::+]) => { None };
+    (@newest [$($module:ident)::+] $request:ident) => {
+        Some(($request::VERSIONS.max, table!(@codec $request, $request::SHAPE, $($module)::+::handle_newest)))
+    };
+    (@codec $request:ident, $shape:expr, $handle:expr) => {
+        RequestCodec {
+            shape: $shape,
+            decode: |call, body| {
+                let request = RequestBody::take(body, call.version)?;
+                Some(Box::pin(async move { $handle(&call, request).await }))
+            },
             #[cfg(any(test, fuzzing))]
             decodes: |body, version| <$request as RequestBody>::take(body, version).is_some(),
-            #[cfg(test)]
-            decoder_versions: {
-                let range = <$request as kafka_protocol::protocol::Message>::VERSIONS;
-                range.min..=range.max
-            },
-        }),*];
+        }
     };
     (@info $name:literal $handled_by:ident $request:ident $($module:ident)::+) => {
         ApiInfo {
@@ -94,8 +128,8 @@ table! {
     "Fetch" Broker FetchRequest log::fetch [FETCH];
     "ListOffsets" Broker ListOffsetsRequest log::list_offsets [LIST_OFFSETS];
     "Metadata" Broker MetadataRequest metadata [DESCRIBE_TOPICS, AUTO_CREATE_TOPICS];
-    "OffsetCommit" Broker OffsetCommitRequest group::offset_commit [COMMIT_OFFSETS];
-    "OffsetFetch" Broker OffsetFetchRequest group::offset_fetch [FETCH_OFFSETS];
+    "OffsetCommit" Broker OffsetCommitRequest group::offset_commit [COMMIT_OFFSETS] + OffsetCommitRequestV10;
+    "OffsetFetch" Broker OffsetFetchRequest group::offset_fetch [FETCH_OFFSETS] + OffsetFetchRequestV10;
     "FindCoordinator" Broker FindCoordinatorRequest group::find_coordinator [FIND_COORDINATOR];
     "JoinGroup" Broker JoinGroupRequest group::join_group [CLASSIC_GROUP_MEMBERSHIP];
     "Heartbeat" Broker HeartbeatRequest group::heartbeat [CLASSIC_GROUP_MEMBERSHIP];
@@ -104,7 +138,7 @@ table! {
     "DescribeGroups" Broker DescribeGroupsRequest group::describe_groups [DESCRIBE_CLASSIC_GROUP];
     "ListGroups" Broker ListGroupsRequest group::list_groups [LIST_GROUPS];
     "SaslHandshake" AnyNode SaslHandshakeRequest security::sasl_handshake [AUTHENTICATE];
-    "ApiVersions" AnyNode ApiVersionsRequest api_versions [DESCRIBE_CLUSTER];
+    "ApiVersions" AnyNode ApiVersionsRequest api_versions [DESCRIBE_CLUSTER] + ApiVersionsRequestV5;
     "CreateTopics" ActiveController CreateTopicsRequest admin::create_topics
         [CREATE_TOPICS, DESCRIBE_CREATED_TOPIC];
     "DeleteTopics" ActiveController DeleteTopicsRequest admin::delete_topics [DELETE_TOPICS];
@@ -116,9 +150,10 @@ table! {
         [ADD_PARTITIONS_TO_TXN, ADD_PARTITIONS_TO_TXN_AS_BROKER];
     "AddOffsetsToTxn" Broker AddOffsetsToTxnRequest transaction::add_offsets_to_txn [ADD_OFFSETS_TO_TXN];
     "EndTxn" Broker EndTxnRequest transaction::end_txn [END_TXN];
-    "WriteTxnMarkers" Broker WriteTxnMarkersRequest transaction::write_txn_markers [WRITE_TXN_MARKER];
+    "WriteTxnMarkers" Broker WriteTxnMarkersRequest transaction::write_txn_markers [WRITE_TXN_MARKER]
+        + WriteTxnMarkersRequestV2;
     "TxnOffsetCommit" Broker TxnOffsetCommitRequest transaction::txn_offset_commit
-        [COMMIT_OFFSETS_IN_TRANSACTION];
+        [COMMIT_OFFSETS_IN_TRANSACTION] + TxnOffsetCommitRequestV6;
     "DescribeAcls" AnyNode DescribeAclsRequest security::describe_acls [DESCRIBE_ACLS];
     "CreateAcls" ActiveController CreateAclsRequest security::create_acls [ALTER_ACLS];
     "DeleteAcls" ActiveController DeleteAclsRequest security::delete_acls [ALTER_ACLS];
@@ -129,6 +164,14 @@ table! {
     "DescribeLogDirs" Broker DescribeLogDirsRequest admin::describe_log_dirs [DESCRIBE_LOG_DIR];
     "SaslAuthenticate" AnyNode SaslAuthenticateRequest security::sasl_authenticate [AUTHENTICATE];
     "CreatePartitions" ActiveController CreatePartitionsRequest admin::create_partitions [CREATE_PARTITIONS];
+    "CreateDelegationToken" ActiveController CreateDelegationTokenRequest security::create_delegation_token
+        [CREATE_DELEGATION_TOKEN];
+    "RenewDelegationToken" ActiveController RenewDelegationTokenRequest security::renew_delegation_token
+        [CHANGE_DELEGATION_TOKEN];
+    "ExpireDelegationToken" ActiveController ExpireDelegationTokenRequest security::expire_delegation_token
+        [CHANGE_DELEGATION_TOKEN];
+    "DescribeDelegationToken" AnyNode DescribeDelegationTokenRequest security::describe_delegation_token
+        [DESCRIBE_DELEGATION_TOKENS];
     "DeleteGroups" Broker DeleteGroupsRequest group::delete_groups [DELETE_GROUP];
     "ElectLeaders" ActiveController ElectLeadersRequest cluster::elect_leaders [ALTER_CLUSTER];
     "IncrementalAlterConfigs" ActiveController IncrementalAlterConfigsRequest
@@ -158,10 +201,32 @@ table! {
         [CONSUMER_GROUP_HEARTBEAT];
     "ConsumerGroupDescribe" Broker ConsumerGroupDescribeRequest group::consumer_group_describe
         [DESCRIBE_CONSUMER_GROUP];
+    "GetTelemetrySubscriptions" Broker GetTelemetrySubscriptionsRequest telemetry::get_telemetry_subscriptions
+        [CLIENT_TELEMETRY];
+    "PushTelemetry" Broker PushTelemetryRequest telemetry::push_telemetry [CLIENT_TELEMETRY];
     "ListConfigResources" Broker ListConfigResourcesRequest admin::list_config_resources
         [LIST_CONFIG_RESOURCES];
     "DescribeTopicPartitions" Broker DescribeTopicPartitionsRequest admin::describe_topic_partitions
         [DESCRIBE_TOPICS];
-    "AddRaftVoter" ActiveController AddRaftVoterRequest cluster::add_raft_voter [ALTER_CLUSTER];
+    "ShareGroupHeartbeat" Broker ShareGroupHeartbeatRequest share::share_group_heartbeat [SHARE_GROUP_HEARTBEAT];
+    "ShareGroupDescribe" Broker ShareGroupDescribeRequest share::share_group_describe [DESCRIBE_SHARE_GROUP];
+    "ShareFetch" Broker ShareFetchRequest share::share_fetch [SHARE_FETCH];
+    "ShareAcknowledge" Broker ShareAcknowledgeRequest share::share_acknowledge [SHARE_FETCH];
+    "AddRaftVoter" ActiveController AddRaftVoterRequest cluster::add_raft_voter [ALTER_CLUSTER]
+        + AddRaftVoterRequestV1;
     "RemoveRaftVoter" ActiveController RemoveRaftVoterRequest cluster::remove_raft_voter [ALTER_CLUSTER];
+    "StreamsGroupHeartbeat" Broker StreamsGroupHeartbeatRequest streams::streams_group_heartbeat
+        [STREAMS_GROUP_HEARTBEAT];
+    "StreamsGroupDescribe" Broker StreamsGroupDescribeRequest streams::streams_group_describe
+        [DESCRIBE_STREAMS_GROUP];
+    "DescribeShareGroupOffsets" Broker DescribeShareGroupOffsetsRequest share::describe_share_group_offsets
+        [DESCRIBE_SHARE_GROUP];
+    "AlterShareGroupOffsets" Broker AlterShareGroupOffsetsRequest share::alter_share_group_offsets
+        [RESET_SHARE_OFFSETS];
+    "DeleteShareGroupOffsets" Broker DeleteShareGroupOffsetsRequest share::delete_share_group_offsets
+        [DELETE_SHARE_OFFSETS];
+    "StreamsGroupTopologyDescriptionUpdate" Broker StreamsGroupTopologyDescriptionUpdateRequest
+        streams::topology_description_update [UPDATE_TOPOLOGY_DESCRIPTION];
+    "UnregisterController" ActiveController UnregisterControllerRequest cluster::unregister_controller
+        [ALTER_CLUSTER];
 }

@@ -177,8 +177,13 @@ impl RestorePlan {
             })
         })?;
         let now_ms = Now::wall_ms();
-        let records = shard
+        let mut records = shard
             .committed_offset_records(|name, committed| restored_offset(topics, name, committed, now_ms));
+        let group_offsets = records.len();
+        let topics_by_id: BTreeMap<_, _> = topics.values().copied().collect();
+        records.extend(shard.empty_group_records(|(topic_id, index)| {
+            Some(topics_by_id.get(&topic_id)?.partitions.get(usize::try_from(index).ok()?)?.end_offset)
+        }));
         let mut log = RestoredLog::new(log, partition.copy.source.leader_epoch, Offset(0));
         let mut unwritten = records.iter().peekable();
         while unwritten.peek().is_some() {
@@ -191,7 +196,7 @@ impl RestorePlan {
             log.append_new(builder.finish(CompressionLevels::default())).map_err(unwritable)?;
         }
         log.finish(Offset(0)).map_err(unwritable)?;
-        Ok(RestoreReport { abort_markers: 0, group_offsets: records.len() })
+        Ok(RestoreReport { abort_markers: 0, group_offsets })
     }
 }
 

@@ -6,7 +6,7 @@
 
 use std::fmt;
 
-use crate::config::{BrokerConfig, GroupConfig, TopicConfig};
+use crate::config::{BrokerConfig, GroupConfig, SubscriptionConfig, TopicConfig};
 use crate::controller::{CreatedTopic, NewTopic};
 use crate::platform::{Actor, AuditEvent, AuditLog, AuditOutcome, off_workers_if};
 use crate::protocol::{ApiError, ApiResult, ErrorCode, kafka_name};
@@ -45,6 +45,7 @@ pub(super) fn outcome_of(error: ErrorCode) -> Option<AuditOutcome> {
         ErrorCode::TopicAuthorizationFailed
         | ErrorCode::GroupAuthorizationFailed
         | ErrorCode::TransactionalIdAuthorizationFailed
+        | ErrorCode::DelegationTokenAuthorizationFailed
         | ErrorCode::ClusterAuthorizationFailed => None,
         // Things are already as the client wants them. Applications cause these at each start.
         ErrorCode::TopicAlreadyExists | ErrorCode::ElectionNotNeeded => None,
@@ -88,8 +89,11 @@ pub(super) fn record_topic_creations(
 pub(super) fn shown_value<'a>(name: &str, value: &'a str) -> &'a str {
     let for_listener = name.strip_prefix("listener.name.").and_then(|rest| rest.split_once('.'));
     let name = for_listener.map_or(name, |(_, setting)| setting);
-    let mut known =
-        TopicConfig::SETTINGS.iter().chain(GroupConfig::SETTINGS).chain(BrokerConfig::all_settings());
+    let mut known = TopicConfig::SETTINGS
+        .iter()
+        .chain(GroupConfig::SETTINGS)
+        .chain(SubscriptionConfig::SETTINGS)
+        .chain(BrokerConfig::all_settings());
     if known.any(|setting| setting.name == name && !setting.is_secret()) { value } else { "[hidden]" }
 }
 

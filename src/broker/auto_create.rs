@@ -1,7 +1,7 @@
 //! Creates the topics that no client has sent CreateTopics for: a missing topic on its first use, the
-//! internal topics, and those that `create.topics` declares.
+//! internal topics, those that `create.topics` declares, those of streams groups, and dead-letter topics.
 //!
-//! They are created with this broker's default settings, and under the node's own authority. On the active
+//! Unless the caller gives settings, they get this broker's defaults. They are created under the node's own authority. On the active
 //! controller that is a function call. Any other node sends it a CreateTopics request, as a Kafka broker
 //! does. Either way, the audit line names the client whose request has caused the creation.
 
@@ -54,11 +54,11 @@ impl Requester {
         Self { principal, client_id: [b"auto-create:".as_slice(), client_id].concat() }
     }
 
-    /// The node itself, for `create.topics`.
-    fn node(config: &Config) -> Self {
+    /// The node itself, because of the setting `cause`.
+    fn node(config: &Config, cause: &str) -> Self {
         let mut principal = Principal::node();
         principal.user = format!("node-{}", config.broker.node_id);
-        Self { principal, client_id: b"create.topics".to_vec() }
+        Self { principal, client_id: cause.into() }
     }
 
     fn actor(&self) -> Actor {
@@ -67,7 +67,7 @@ impl Requester {
 }
 
 /// Creates topics on this node's own behalf, with no ACL check.
-#[derive(Debug)]
+#[derive(Debug, Clone)]
 pub(super) struct AutoTopicCreator {
     pub config: Arc<Config>,
     pub metadata_cache: Arc<MetadataCache>,
@@ -98,7 +98,7 @@ impl AutoTopicCreator {
         if missing.is_empty() {
             return None;
         }
-        let requester = Requester::node(&self.config);
+        let requester = Requester::node(&self.config, "create.topics");
         let mut results = self.create_for(&requester, &missing).await.into_iter().zip(missing);
         results.find_map(|(result, name)| Some(format!("{name}: {}", result.err()?.message)))
     }
@@ -118,6 +118,24 @@ impl AutoTopicCreator {
             }
         }
         results
+    }
+
+    /// As [`Self::create`], for topics whose settings a client has given. The caller must have checked its rights.
+    pub async fn create_as_given(
+        &self,
+        topics: Vec<NewTopic>,
+        principal: &Principal,
+        client_id: &ClientId,
+    ) -> Vec<Result<(), ApiError>> {
+        self.create_topics(&Requester::client(principal, client_id), topics).await
+    }
+
+    /// Creates a topic that takes dead letters.
+    pub async fn create_dead_letter_topic(&self, name: &str) -> Result<(), ApiError> {
+        let mut topic = default_topic(name, &self.config);
+        topic.config.push(("errors.deadletterqueue.group.enable".into(), Some("true".into())));
+        let requester = Requester::node(&self.config, "errors.deadletterqueue.auto.create.topics.enable");
+        self.create_topics(&requester, vec![topic]).await.remove(0)
     }
 
     /// Logs a refusal that only an operator can end. A Metadata response has no field for the reason, and
@@ -156,42 +174,52 @@ impl AutoTopicCreator {
         ApiError::new(refusal.code, why)
     }
 
+    /// Creates topics with this broker's defaults.
     async fn create_for(&self, requester: &Requester, names: &[&str]) -> Vec<Result<(), ApiError>> {
-        let creation = self.create_at_controller(requester, names);
+        if names.len() > self.config.broker.max_new_partitions {
+            // The controller would refuse them all, and must not spend a decision on each name.
+            let why = "One request names more missing topics than max.new.partitions allows.";
+            return vec![Err(ApiError::new(ErrorCode::PolicyViolation, why)); names.len()];
+        }
+        let topics = names.iter().map(|name| default_topic(name, &self.config)).collect();
+        let results = names.iter().zip(self.create_topics(requester, topics).await);
+        let explain = |name: &str, error: ApiError| match error.code {
+            ErrorCode::InvalidReplicationFactor => self.explain_factor(name, error),
+            _ => error,
+        };
+        results.map(|(name, result)| result.map_err(|error| explain(name, error))).collect()
+    }
+
+    async fn create_topics(&self, requester: &Requester, topics: Vec<NewTopic>) -> Vec<Result<(), ApiError>> {
+        let creation = self.create_at_controller(requester, &topics);
         let created = tokio::time::timeout(CREATION_TIMEOUT, creation).await;
         if created.is_err() {
             // The decision may still commit, and nobody may be left to write its line.
-            let events = names.iter().map(|name| audit::topic_creation(&default_topic(name, &self.config)));
+            let events = topics.iter().map(audit::topic_creation);
             let changes = events.map(|event| (event, ErrorCode::RequestTimedOut.code()));
-            audit::record_all(&self.meter.audit, &requester.actor(), names.len(), changes);
+            audit::record_all(&self.meter.audit, &requester.actor(), topics.len(), changes);
         }
         let mut results = created.ok().flatten().unwrap_or_default().into_iter();
-        let outcome = |name: &&str| -> Result<(), ApiError> {
+        let outcome = |_| -> Result<(), ApiError> {
             let Err(error) = results.next().ok_or(ErrorCode::LeaderNotAvailable)? else { return Ok(()) };
             match error.code {
                 ErrorCode::TopicAlreadyExists => Ok(()),
                 ErrorCode::NotController | ErrorCode::RequestTimedOut => {
                     Err(ErrorCode::LeaderNotAvailable.into())
                 }
-                ErrorCode::InvalidReplicationFactor => Err(self.explain_factor(name, error)),
                 _ => Err(error),
             }
         };
-        names.iter().map(outcome).collect()
+        topics.iter().map(outcome).collect()
     }
 
-    /// Returns one result for each name, or `None` if the controller's response is missing or malformed.
+    /// Returns one result for each topic, or `None` if the controller's response is missing or malformed.
     async fn create_at_controller(
         &self,
         requester: &Requester,
-        names: &[&str],
+        topics: &[NewTopic],
     ) -> Option<Vec<Result<(), ApiError>>> {
-        if names.len() > self.config.broker.max_new_partitions {
-            // The controller would refuse them all, and must not spend a decision on each name.
-            let why = "One request names more missing topics than max.new.partitions allows.";
-            return Some(vec![Err(ApiError::new(ErrorCode::PolicyViolation, why)); names.len()]);
-        }
-        let topics = || names.iter().map(|name| default_topic(name, &self.config));
+        let topics = || topics.iter().cloned();
         let local = async {
             let topics: Vec<_> = topics().collect();
             let events: Vec<_> = topics.iter().map(audit::topic_creation).collect();
@@ -270,7 +298,9 @@ fn encode_request(topics: impl Iterator<Item = NewTopic>, client_id: &[u8]) -> B
     });
     frame.extend_from_slice(client_id);
     let request = CreateTopicsRequest::default().with_topics(topics.collect());
-    request.encode(&mut frame, CREATE_TOPICS_VERSION).expect("legal topic names fit the request");
+    request
+        .encode(&mut frame, CREATE_TOPICS_VERSION)
+        .expect("each string has come from a request or a setting, and so fits one");
     frame.into()
 }
 

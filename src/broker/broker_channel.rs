@@ -1,11 +1,12 @@
-//! Sends this broker's requests to other brokers: transaction markers, transaction checks and lag
-//! measurements. It also warns of a broker that lacks the listener on which this one connects.
+//! Sends this broker's requests to other brokers: transaction markers and checks, the progress of share
+//! groups, dead letters and lag measurements. It also warns of a broker that lacks the listener on which this one connects.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
 use crate::network::{NodeClient, Rpc, SenderIdentity};
+use crate::protocol::ErrorCode;
 use crate::replication::MetadataCache;
 use crate::storage::NodeIdentity;
 use crate::types::NodeId;
@@ -32,6 +33,21 @@ impl BrokerChannel {
             biased;
             response = call => response.ok(),
             _ = self.metadata_cache.view_where(|view| view.image.unfenced_broker(node).is_none()) => None,
+        }
+    }
+
+    /// As [`Self::call`], to a partition's leader. If that is this broker, `serve` handles the request.
+    pub async fn call_leader<R: Rpc, F: Future<Output = R::Response>>(
+        &self,
+        topic: &str,
+        index: i32,
+        request: R,
+        serve: impl FnOnce(R) -> F,
+    ) -> Result<R::Response, ErrorCode> {
+        let leader = self.metadata_cache.view().leader(topic, index).ok_or(ErrorCode::LeaderNotAvailable)?;
+        match leader == self.identity.node {
+            true => Ok(serve(request).await),
+            false => self.call(leader, &request).await.ok_or(ErrorCode::NetworkException),
         }
     }
 

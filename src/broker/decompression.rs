@@ -20,8 +20,8 @@ const MAX_INLINE_BYTES: usize = 2 << 20;
 /// in such a batch can take as much memory as the whole limit on decompression.
 const MAX_MEDIUM_BYTES: usize = 16 << 20;
 
-/// The node's permits for medium and large decompression jobs.
-#[derive(Debug)]
+/// The node's permits for medium and large decompression jobs. Clones share them.
+#[derive(Debug, Clone)]
 pub(super) struct Decompression {
     medium_jobs: Arc<Semaphore>,
     large_jobs: Arc<Semaphore>,

@@ -11,7 +11,9 @@ use bytes::Bytes;
 use super::add_partitions::AddPartitionsToTxn;
 use super::context::RequestContext;
 use super::controller_gateway::{Envelope, run_and_propagate};
+use super::group_import::{AdoptImportedGroups, ReadImportedGroups};
 use super::monitoring::MeasureLag;
+use super::queues::{ChangeShareState, RecheckShareState, WriteDeadLetters};
 use super::required_acls::ACT_AS_NODE;
 use super::server::BrokerServer;
 use super::transaction_markers::WriteTxnMarkers;
@@ -107,6 +109,20 @@ async fn serve_broker(
         incoming.respond_with(async |request| Ok(server.markers.serve(&request).await)).await
     } else if incoming.is::<MeasureLag>() {
         incoming.respond_with(async |request| Ok(server.monitor.lag.serve(request).await)).await
+    } else if incoming.is::<ChangeShareState>() {
+        incoming.respond_with(async |request| Ok(server.shares.state_writer.serve(request).await)).await
+    } else if incoming.is::<RecheckShareState>() {
+        let recheck = async |request| {
+            server.shares.recheck(&request);
+            Ok(())
+        };
+        incoming.respond_with(recheck).await
+    } else if incoming.is::<WriteDeadLetters>() {
+        incoming.respond_with(async |request| Ok(server.shares.append_dead_letters(request).await)).await
+    } else if incoming.is::<ReadImportedGroups>() {
+        incoming.respond_with(async |request| Ok(server.group_importer.read(request).await)).await
+    } else if incoming.is::<AdoptImportedGroups>() {
+        incoming.respond_with(async |request| Ok(server.group_importer.adopt(request).await)).await
     } else {
         return None;
     })

@@ -57,6 +57,17 @@ required_acls! {
     /// JoinGroup, SyncGroup, Heartbeat and LeaveGroup.
     CLASSIC_GROUP_MEMBERSHIP [Group Read];
     CONSUMER_GROUP_HEARTBEAT [Group Read, Topic Describe];
+    SHARE_GROUP_HEARTBEAT [Group Read, Topic Describe];
+    /// ShareFetch and ShareAcknowledge.
+    SHARE_FETCH [Group Read, Topic Read];
+    /// The group, and its progress.
+    DESCRIBE_SHARE_GROUP [Group Describe, Topic Describe];
+    RESET_SHARE_OFFSETS [Group Read, Topic Read];
+    DELETE_SHARE_OFFSETS [Group Delete, Topic Read];
+    /// The last two are for creating the internal topics of a topology.
+    STREAMS_GROUP_HEARTBEAT [Group Read, Topic Describe, Topic Create, Cluster Create];
+    DESCRIBE_STREAMS_GROUP [Group Describe, Topic Describe];
+    UPDATE_TOPOLOGY_DESCRIPTION [Group Read];
     DESCRIBE_CLASSIC_GROUP [Group Describe];
     DESCRIBE_CONSUMER_GROUP [Group Describe, Topic Describe];
     LIST_GROUPS [Group Describe, Cluster Describe];
@@ -75,7 +86,7 @@ required_acls! {
     DESCRIBE_TRANSACTION [TransactionalId Describe, Topic Describe];
     LIST_TRANSACTIONS [TransactionalId Describe];
 
-    /// Elections, reassignments, feature levels, voters and unregistering a broker.
+    /// Elections, reassignments, feature levels, voters and unregistering a node.
     ALTER_CLUSTER [Cluster Alter];
     /// Reassignments in progress and the state of the controller quorum.
     INSPECT_CLUSTER [Cluster Describe];
@@ -90,4 +101,11 @@ required_acls! {
     ALTER_CLIENT_QUOTAS [Cluster AlterConfigs];
     DESCRIBE_SCRAM_USERS [Cluster Describe];
     ALTER_SCRAM_USERS [Cluster Alter];
+    /// The ACL is needed only for a token that another user is to own.
+    CREATE_DELEGATION_TOKEN [User CreateTokens];
+    /// No ACL allows renewing or expiring a token. The principal must be one that the token names.
+    CHANGE_DELEGATION_TOKEN [];
+    DESCRIBE_DELEGATION_TOKENS [DelegationToken Describe, User DescribeTokens];
+    /// Any authenticated client may send the metrics that an operator has subscribed to.
+    CLIENT_TELEMETRY [];
 }

@@ -2,8 +2,10 @@
 //! stop.
 
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use tokio::runtime::Handle;
 
@@ -15,9 +17,12 @@ use super::controller_gateway::ControllerGateway;
 use super::decompression::Decompression;
 use super::dynamic_settings::DynamicSettings;
 use super::fetch_sessions::FetchSessionCache;
+use super::group_import::GroupImporter;
 use super::lanes::Lanes;
 use super::monitoring::{LagMeter, Monitor, NodeHealth};
+use super::queues::{DeadLetterWriter, ShareManager, StateWriter};
 use super::referrals::Referrals;
+use super::telemetry::ClientTelemetry;
 use super::transaction_markers::TransactionMarkers;
 use crate::config::{Config, ConfigValues, Durability, SaslMechanism};
 use crate::controller::Controller;
@@ -76,6 +81,8 @@ pub struct BrokerServer {
     pub(super) follower_sessions: FollowerSessions,
 
     pub(super) groups: Arc<Coordinator<GroupShard>>,
+    pub(super) shares: Arc<ShareManager>,
+    pub(super) group_importer: Arc<GroupImporter>,
     pub(super) transactions: Arc<TransactionCoordinator>,
     pub(super) add_partitions: AddPartitionsToTxnManager,
     pub(super) markers: Arc<TransactionMarkers>,
@@ -178,15 +185,39 @@ impl BrokerServer {
         spawn(markers.clone().complete_prepared(prepared_ids));
 
         let controller = Arc::new(ControllerGateway::new(config.broker.node_id, membership.clone()));
+        let auto_create = AutoTopicCreator {
+            config: config.clone(),
+            metadata_cache: metadata_cache.clone(),
+            controller: controller.clone(),
+            meter: meter.clone(),
+        };
+        let decompression = Decompression::default();
+        let shares = Arc::new(ShareManager {
+            config: config.clone(),
+            meter: meter.clone(),
+            metadata_cache: metadata_cache.clone(),
+            channel: channel.clone(),
+            decompression: decompression.clone(),
+            state_writer: StateWriter::new(channel.clone(), groups.clone()),
+            dead_letters: DeadLetterWriter::new(auto_create.clone(), disk_gate.clone()),
+            sessions: Default::default(),
+            memory: limit(&meter, "max.share.bytes", config.broker.max_share_bytes),
+            partitions: Default::default(),
+        });
+        let group_importer = Arc::new(GroupImporter {
+            metadata_cache: metadata_cache.clone(),
+            channel: channel.clone(),
+            groups: groups.clone(),
+            membership: membership.clone(),
+            meter: meter.clone(),
+        });
+        spawn(group_importer.clone().run());
         Ok(Arc::new(Self {
             client_runtime: Handle::current(),
             follower_sessions: FollowerSessions::new(&config, metadata_cache.clone(), throttles.clone()),
-            auto_create: AutoTopicCreator {
-                config: config.clone(),
-                metadata_cache: metadata_cache.clone(),
-                controller: controller.clone(),
-                meter: meter.clone(),
-            },
+            auto_create,
+            shares,
+            group_importer,
             reader: PartitionReader::new(
                 config.clone(),
                 metadata_cache.clone(),
@@ -207,8 +238,9 @@ impl BrokerServer {
             ),
             quotas: ClientQuotaManager::new(&config.broker),
             lanes: Lanes::default(),
-            decompression: Decompression::default(),
+            decompression,
             monitor: Arc::new(Monitor {
+                telemetry: ClientTelemetry::new(config.broker.max_telemetry_series, meter.clone()),
                 health: NodeHealth::new(
                     config.clone(),
                     metadata_cache.clone(),
@@ -269,6 +301,14 @@ impl BrokerServer {
     /// The durability mode of a topic that does not set one.
     pub fn default_durability(&self) -> Durability {
         self.view().image.config_layers(&self.config).topic(&ConfigValues::new()).durability
+    }
+
+    /// Applies `connection_creation_rate` to a new connection, as `ClientQuotaManager::admit_connection` says.
+    pub fn admit_connection(&self, address: IpAddr) -> Result<Duration, Duration> {
+        match self.metadata_cache.has_quotas() {
+            true => self.quotas.admit_connection(&self.view().image.quotas, address, Instant::now()),
+            false => Ok(Duration::ZERO),
+        }
     }
 
     /// The latest metadata image, with this broker's partitions as of that image.

@@ -4,9 +4,9 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Short, Text};
+use super::setting::ConfigType::{Bool, Choice, Int, List, Long, Password, Short, Text};
 use super::setting::{Setting, Typed, int, settings};
-use super::{DynamicEffect, DynamicSetting, GroupConfig, SecuritySettings, TopicConfig};
+use super::{DynamicEffect, DynamicSetting, GroupConfig, Secret, SecuritySettings, TopicConfig};
 use crate::types::NodeId;
 
 /// The SASL mechanisms with which a node can authenticate to another node.
@@ -149,6 +149,23 @@ settings! {
         quota_windows: u32 = "quota.window.num", Int(1, 10_000), "11";
         /// The length of one quota window. See `quota.window.num`.
         quota_window_seconds: u64 = "quota.window.size.seconds", Int(1, 86_400), "1";
+        /// As `quota.window.num`, for `controller_mutation_rate`.
+        mutation_quota_windows: u32 = "controller.quota.window.num", int(1), "11";
+        /// As `quota.window.size.seconds`, for `controller_mutation_rate`.
+        mutation_quota_window_seconds: u64 = "controller.quota.window.size.seconds", int(1), "1";
+        /// The key from which the passwords of delegation tokens are derived. It must be the same on every
+        /// node, and changing it voids all tokens. If it is unset, there are no delegation tokens.
+        token_secret: Option<Secret> = "delegation.token.secret.key", Password, "";
+        /// How long a delegation token lasts after its creation or a renewal.
+        token_expiry_ms: i64 = "delegation.token.expiry.time.ms", Long(1), "86400000";
+        /// How long a delegation token can be kept alive by renewals.
+        token_max_lifetime_ms: i64 = "delegation.token.max.lifetime.ms", Long(1), "604800000";
+        /// How often expired delegation tokens are removed from the metadata.
+        token_check_interval: Duration = "delegation.token.expiry.check.interval.ms", Long(1), "3600000";
+        /// The largest push of a client's metrics, before and after decompression.
+        telemetry_max_bytes: usize = "telemetry.max.bytes", int(1), "1048576";
+        /// The most series of clients' metrics that this broker keeps for `/metrics`. Further ones are dropped.
+        max_telemetry_series: usize = "max.telemetry.series", int(0), "10000";
         /// How long the broker delays its response when SASL authentication fails.
         failed_authentication_delay: Duration = "connection.failed.authentication.delay.ms", int(0), "100";
         /// How long a new connection may take to complete its TLS handshake and SASL authentication before it
@@ -285,6 +302,59 @@ settings! {
         consumer_min_session_timeout: Duration = "group.consumer.min.session.timeout.ms", int(1), "45000";
         /// The upper bound of a group's `consumer.session.timeout.ms`.
         consumer_max_session_timeout: Duration = "group.consumer.max.session.timeout.ms", int(1), "60000";
+        /// The most members that one share group may have.
+        share_group_max_size: usize = "group.share.max.size", Int(1, 1000), "200";
+        /// The most share sessions on this broker. Each member of a share group has one on each broker that it
+        /// fetches from.
+        max_share_sessions: usize = "group.share.max.share.sessions", int(1), "2000";
+        /// The most memory for share sessions and records in flight on this broker. At the limit, a session
+        /// gets no further partitions, and a share group no new records until it has finished others.
+        max_share_bytes: usize = "max.share.bytes", Long(1), "134217728";
+        /// The lower bound of a group's `share.assignment.interval.ms`.
+        share_min_assignment_interval: Duration = "group.share.min.assignment.interval.ms", int(0), "0";
+        /// The upper bound of a group's `share.assignment.interval.ms`.
+        share_max_assignment_interval: Duration = "group.share.max.assignment.interval.ms", int(0), "15000";
+        /// The lower bound of a group's `share.heartbeat.interval.ms`.
+        share_min_heartbeat_interval: Duration = "group.share.min.heartbeat.interval.ms", int(1), "5000";
+        /// The upper bound of a group's `share.heartbeat.interval.ms`.
+        share_max_heartbeat_interval: Duration = "group.share.max.heartbeat.interval.ms", int(1), "15000";
+        /// The lower bound of a group's `share.session.timeout.ms`.
+        share_min_session_timeout: Duration = "group.share.min.session.timeout.ms", int(1), "45000";
+        /// The upper bound of a group's `share.session.timeout.ms`.
+        share_max_session_timeout: Duration = "group.share.max.session.timeout.ms", int(1), "60000";
+        /// The lower bound of a group's `share.record.lock.duration.ms`.
+        min_record_lock_duration: Duration = "group.share.min.record.lock.duration.ms", Int(1000, 30_000), "15000";
+        /// The upper bound of a group's `share.record.lock.duration.ms`.
+        max_record_lock_duration: Duration = "group.share.max.record.lock.duration.ms",
+            Int(30_000, 3_600_000), "60000";
+        /// The lower bound of a group's `share.delivery.count.limit`.
+        min_delivery_count_limit: i32 = "group.share.min.delivery.count.limit", Int(2, 5), "2";
+        /// The upper bound of a group's `share.delivery.count.limit`.
+        max_delivery_count_limit: i32 = "group.share.max.delivery.count.limit", Int(5, 25), "10";
+        /// The lower bound of a group's `share.partition.max.record.locks`.
+        min_record_locks: i64 = "group.share.min.partition.max.record.locks", Int(100, 2000), "100";
+        /// The upper bound of a group's `share.partition.max.record.locks`.
+        max_record_locks: i64 = "group.share.max.partition.max.record.locks", Int(2000, 10_000), "4000";
+        /// What the name of a dead-letter topic must begin with. It may be empty.
+        dead_letter_prefix: String = "errors.deadletterqueue.topic.name.prefix", Text, "dlq.";
+        /// Whether a share group's dead-letter topic is created when its first dead letter is due.
+        creates_dead_letter_topics: bool = "errors.deadletterqueue.auto.create.topics.enable", Bool, "false";
+        /// The most members that one streams group may have.
+        streams_group_max_size: usize = "group.streams.max.size", int(1), "2147483647";
+        /// The upper bound of a group's `streams.num.standby.replicas`.
+        max_standby_replicas: usize = "group.streams.max.standby.replicas", int(0), "2";
+        /// The lower bound of a group's `streams.assignment.interval.ms`.
+        streams_min_assignment_interval: Duration = "group.streams.min.assignment.interval.ms", int(0), "0";
+        /// The upper bound of a group's `streams.assignment.interval.ms`.
+        streams_max_assignment_interval: Duration = "group.streams.max.assignment.interval.ms", int(0), "15000";
+        /// The lower bound of a group's `streams.heartbeat.interval.ms`.
+        streams_min_heartbeat_interval: Duration = "group.streams.min.heartbeat.interval.ms", int(1), "5000";
+        /// The upper bound of a group's `streams.heartbeat.interval.ms`.
+        streams_max_heartbeat_interval: Duration = "group.streams.max.heartbeat.interval.ms", int(1), "15000";
+        /// The lower bound of a group's `streams.session.timeout.ms`.
+        streams_min_session_timeout: Duration = "group.streams.min.session.timeout.ms", int(1), "45000";
+        /// The upper bound of a group's `streams.session.timeout.ms`.
+        streams_max_session_timeout: Duration = "group.streams.max.session.timeout.ms", int(1), "60000";
         /// The longest metadata string that a client may commit with an offset, in bytes.
         offset_metadata_max_bytes: usize = "offset.metadata.max.bytes", int(0), "4096";
         /// How long a group or transaction coordinator waits for its write to be committed. After that, the
@@ -391,6 +461,11 @@ pub(super) fn unit_synonyms(name: &'static str) -> Vec<(&'static str, i64)> {
 }
 
 impl BrokerConfig {
+    /// `delegation.token.secret.key`, or `None` if delegation tokens are off.
+    pub fn token_key(&self) -> Option<&Secret> {
+        self.token_secret.as_ref().filter(|secret| !secret.0.is_empty())
+    }
+
     /// Returns every broker setting, sorted by name. That includes the security settings and the defaults for
     /// topics and groups.
     pub fn all_settings() -> &'static [Setting] {

@@ -112,7 +112,11 @@ impl DynamicSetting {
         let (effect, scope) = match name {
             _ if Self::is_in_first_release(name) => (DynamicEffect::Other, Scope::Anywhere),
             LOG_LEVEL
+            | "errors.deadletterqueue.auto.create.topics.enable"
+            | "errors.deadletterqueue.topic.name.prefix"
             | "group.consumer.assignment.interval.ms"
+            | "group.share.assignment.interval.ms"
+            | "group.streams.assignment.interval.ms"
             | "log.cleaner.backoff.ms"
             | "log.cleaner.dedupe.buffer.size"
             | "producer.id.expiration.ms"

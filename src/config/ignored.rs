@@ -15,14 +15,10 @@ pub(super) static UNKNOWN: Setting =
 
 static ANYWHERE: &[Setting] = &[
     row("background.threads", int(1)),
-    row("errors.deadletterqueue.auto.create.topics.enable", Bool),
-    row("errors.deadletterqueue.topic.name.prefix", Text),
     row("follower.fetch.last.tiered.offset.enable", Bool),
     row("group.consumer.assignor.offload.enable", Bool),
     row("group.coordinator.cached.buffer.max.bytes", int(524_288)),
-    row("group.share.assignment.interval.ms", int(0)),
     row("group.share.assignor.offload.enable", Bool),
-    row("group.streams.assignment.interval.ms", int(0)),
     row("group.streams.assignor.offload.enable", Bool),
     row("log.cleaner.io.buffer.load.factor", Double),
     row("log.cleaner.io.buffer.size", int(0)),

@@ -7,6 +7,8 @@ use super::BrokerConfig;
 
 pub const CONSUMER_OFFSETS: &str = "__consumer_offsets";
 pub const TRANSACTION_STATE: &str = "__transaction_state";
+/// Where Kafka keeps the progress of share groups. Here the topic exists only for a moment after an import.
+pub const KAFKA_SHARE_GROUP_STATE: &str = "__share_group_state";
 
 /// Whether `name` is in the table.
 pub fn is_internal_topic(name: &str) -> bool {

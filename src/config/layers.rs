@@ -5,13 +5,15 @@
 
 use std::borrow::Cow;
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::broker::unit_synonyms;
 use super::dynamic::{self, PrefixedName};
 use super::security::names;
+use super::setting::Typed;
 use super::{
-    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, Setting, ThrottleSide,
-    TopicConfig, ignored,
+    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, Setting, SubscriptionConfig,
+    ThrottleSide, TopicConfig, ignored,
 };
 
 const MIN_ISR: &str = "min.insync.replicas";
@@ -27,6 +29,7 @@ pub enum ConfigSource {
     StaticBroker = 4,
     Default = 5,
     DynamicBrokerLogger = 6,
+    DynamicClientMetrics = 7,
     DynamicGroup = 8,
 }
 
@@ -113,6 +116,16 @@ impl ConfigLayers<'_> {
         GroupConfig::build(|setting| self.value(setting, overrides))
     }
 
+    /// One value of [`Self::group`], which each response to a share group's member carries.
+    pub fn record_lock_duration(&self, overrides: &ConfigValues) -> Duration {
+        let setting =
+            GroupConfig::SETTINGS.iter().find(|setting| setting.name == "share.record.lock.duration.ms");
+        let value = setting.and_then(|setting| {
+            Duration::parse(self.value(setting, overrides).as_deref().or(setting.default)?)
+        });
+        value.expect("the setting has a default")
+    }
+
     /// Returns the effective broker settings: those that the node started with, but for the ones that have
     /// been changed since. It builds the whole table, so a request must not call it.
     pub fn broker_config(&self) -> BrokerConfig {
@@ -159,7 +172,7 @@ impl ConfigLayers<'_> {
     /// Validates the full set of a group's own settings, and returns them normalised.
     pub fn check_group(&self, overrides: &ConfigValues) -> Result<ConfigValues, String> {
         let overrides = check_each(overrides, GroupConfig::SETTINGS, "group")?;
-        self.group(&overrides).check(&self.static_config.broker).map(|()| overrides)
+        self.group(&overrides).check(&self.broker_config()).map(|()| overrides)
     }
 
     /// Validates a full set of dynamic broker settings, and returns them normalised. They are the defaults
@@ -194,6 +207,12 @@ impl ConfigLayers<'_> {
             .iter()
             .map(|setting| self.describe(setting, overrides, ConfigSource::DynamicGroup))
             .collect()
+    }
+
+    /// Describes every setting of a subscription to clients' metrics.
+    pub fn describe_subscription(&self, overrides: &ConfigValues) -> Vec<DescribedConfig> {
+        let describe = |setting| self.describe(setting, overrides, ConfigSource::DynamicClientMetrics);
+        SubscriptionConfig::SETTINGS.iter().map(describe).collect()
     }
 
     /// Describes every broker setting of the tables, and then those others that have a value: the listeners'

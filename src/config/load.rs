@@ -194,7 +194,6 @@ impl ConfigInput {
             return Err(remove(&"nodes are drained and removed with `ottla cluster drain` and `remove`"));
         }
         let limit = connection_limits::read_prefixed(name, listeners).map(Ok);
-        into.warnings.extend(unsupported::warning(name, value.trim()).map(Into::into));
         let known = match limit.or_else(|| names::read_prefixed(name, value.trim(), listeners)) {
             Some(Err(names::PrefixError::Unknown(why))) if !strict => {
                 into.strays.push(stray(format!("{name:?} has no effect ({origin}): {why}")));

@@ -29,6 +29,7 @@ mod providers;
 mod replica_selector;
 mod security;
 mod setting;
+mod subscription;
 #[cfg(test)]
 mod tests;
 mod topic;
@@ -44,9 +45,11 @@ pub use connection_limits::{ConnectionLimits, ListenerLimits};
 pub use container::CONTAINER_HTTP_ADDRESS;
 pub use declared::DeclaredTopic;
 pub use dynamic::{DynamicEffect, DynamicSetting, LOG_LEVEL, NODE_LISTS};
-pub use group::GroupConfig;
+pub use group::{GroupConfig, ShareOffsetReset, parse_iso_duration};
 pub use input::ConfigInput;
-pub use internal_topics::{CONSUMER_OFFSETS, InternalTopic, TRANSACTION_STATE, is_internal_topic};
+pub use internal_topics::{
+    CONSUMER_OFFSETS, InternalTopic, KAFKA_SHARE_GROUP_STATE, TRANSACTION_STATE, is_internal_topic,
+};
 pub use layers::{ConfigLayers, ConfigSource, DescribedConfig, ROOT_LOGGER, ReplicationDefaults};
 pub use listener::{Address, Listener, SecurityProtocol};
 pub use load::{Config, ConfigError};
@@ -57,5 +60,6 @@ pub use security::{
     SecurityConfig, SecuritySettings, TokenRequest, WebAccess,
 };
 pub use setting::{ConfigType, ConfigValues, Setting, split_list};
+pub use subscription::{ClientSelector, SubscriptionConfig, SubscriptionError};
 pub use topic::{Durability, ThrottleSide, TimestampType, TopicConfig};
 pub use topology::{DRAINED_NODES, REASSIGNMENT_RATE, REMOVING_NODES, TopologyConfig};

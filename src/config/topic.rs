@@ -85,6 +85,8 @@ settings! {
         /// The replicas that `follower.replication.throttled.rate` applies to, as a list of
         /// `partition:broker`, or `*` for all.
         follower_throttled: String = "follower.replication.throttled.replicas", List(&[]), "";
+        /// Whether share groups may write their dead letters to this topic.
+        takes_dead_letters: bool = "errors.deadletterqueue.group.enable", Bool, "false";
     }
     others {
         /// Whether a replica that may lack committed records can be elected leader when no safe replica is
@@ -100,8 +102,6 @@ settings! {
         "file.delete.delay.ms", Long(0), "60000", or "log.segment.delete.delay.ms";
         /// This setting has no effect, because segments are never preallocated.
         "preallocate", Bool, "false", or "log.preallocate";
-        /// This setting has no effect, because ottla has no share groups.
-        "errors.deadletterqueue.group.enable", Bool, "false";
         /// This setting must be `false`, because ottla has no tiered storage.
         "remote.storage.enable", Bool, "false";
         /// This setting has no effect, because ottla has no tiered storage.

@@ -11,14 +11,18 @@ const IGNORED: &str = "\
     controlled.shutdown.retry.backoff.ms controller.performance. controller.quorum.append.linger.ms \
     controller.quorum.election.backoff.max.ms controller.quorum.fetch.max.bytes \
     controller.quorum.fetch.snapshot.max.bytes controller.quorum.fetch.timeout.ms \
-    controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.quota.window.num \
-    controller.quota.window.size.seconds controller.socket.timeout.ms cordoned.log.dirs \
-    create.topic.policy.class.name delegation.token. delete.records.purgatory.purge.interval.requests \
-    early.start.listeners errors.deadletterqueue. fetch.purgatory.purge.interval.requests \
-    follower.fetch.last.tiered.offset.enable group.consumer.assignor.offload.enable \
-    group.consumer.regex.refresh.interval.ms group.coordinator.append.linger.ms \
-    group.coordinator.background.threads group.coordinator.cached.buffer.max.bytes \
-    group.coordinator.rebalance.protocols group.coordinator.threads group.share. group.streams. \
+    controller.quorum.request.timeout.ms controller.quorum.retry.backoff.ms controller.socket.timeout.ms \
+    cordoned.log.dirs create.topic.policy.class.name delete.records.purgatory.purge.interval.requests \
+    early.start.listeners fetch.purgatory.purge.interval.requests follower.fetch.last.tiered.offset.enable \
+    group.consumer.assignor.offload.enable group.consumer.regex.refresh.interval.ms \
+    group.coordinator.append.linger.ms group.coordinator.background.threads \
+    group.coordinator.cached.buffer.max.bytes group.coordinator.rebalance.protocols \
+    group.coordinator.threads group.share.assignor.offload.enable group.share.assignors \
+    group.share.dlq.manager.class.name group.share.enable group.share.initialize.retry.interval.ms \
+    group.share.max.groups group.share.persister.class.name group.streams.acceptable.recovery.lag \
+    group.streams.assignor.offload.enable group.streams.assignors group.streams.max.warmup.replicas \
+    group.streams.min.task.offset.interval.ms group.streams.num.warmup.replicas \
+    group.streams.task.offset.interval.ms group.streams.topology.description.plugin.class \
     initial.broker.registration.timeout.ms inter.broker.protocol.version internal.metadata. \
     kafka.metrics.polling.interval.secs kafka.metrics.reporters leader.imbalance.per.broker.percentage \
     log.cleaner.io.buffer.load.factor log.cleaner.io.buffer.size log.cleaner.io.max.bytes.per.second \
@@ -43,18 +47,11 @@ const IGNORED: &str = "\
     socket.connection.setup.timeout.ms socket.listen.backlog.size socket.receive.buffer.bytes \
     socket.send.buffer.bytes ssl.allow.dn.changes ssl.allow.san.changes ssl.engine.factory.class \
     ssl.keymanager.algorithm ssl.provider ssl.secure.random.implementation ssl.trustmanager.algorithm \
-    telemetry.max.bytes transaction.abort.timed.out.transaction.cleanup.interval.ms \
-    transaction.state.log.load.buffer.size transaction.two.phase.commit.enable \
-    unclean.leader.election.interval.ms unstable. zookeeper.";
+    transaction.abort.timed.out.transaction.cleanup.interval.ms transaction.state.log.load.buffer.size \
+    transaction.two.phase.commit.enable unclean.leader.election.interval.ms unstable. zookeeper.";
 
 pub(super) fn is_ignored(name: &str) -> bool {
     IGNORED.split_whitespace().any(|known| known == name || (known.ends_with('.') && name.starts_with(known)))
-}
-
-/// Returns a warning for an ignored setting whose owner would otherwise wait in vain for its effect.
-pub(super) fn warning(name: &str, value: &str) -> Option<&'static str> {
-    (name == "delegation.token.secret.key" && !value.is_empty())
-        .then_some("delegation.token.secret.key is ignored, because there are no delegation tokens")
 }
 
 /// Fails for a setting that, if ignored, would leave the data less durable or less protected than the

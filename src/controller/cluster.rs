@@ -4,7 +4,8 @@
 use std::ops::Range;
 
 use super::{Decider, SupportedLevels};
-use crate::metadata::{Feature, MetadataRecord};
+use crate::config::{CONSUMER_OFFSETS, KAFKA_SHARE_GROUP_STATE};
+use crate::metadata::{ConfigResource, Feature, GROUP_IMPORT_MARK, MetadataRecord};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::quorum::ImportSeed;
 use crate::types::{ClusterLevel, Id, NodeId, ProducerId};
@@ -22,8 +23,8 @@ pub struct FeatureUpdate {
 }
 
 impl Decider<'_> {
-    /// Adds a new cluster's first records: its id, the metadata imported from Kafka if there is a `seed`, and
-    /// every feature at its highest level.
+    /// Adds a new cluster's first records: its id, every feature at its highest level, and the metadata
+    /// imported from Kafka if there is a `seed`.
     pub(super) fn bootstrap_cluster(&mut self, id: Id, seed: Option<&ImportSeed>) {
         let imported_name = seed.map(|seed| &seed.cluster_name).filter(|name| !name.is_empty());
         let name = imported_name.or(self.config.broker.cluster_id.as_ref());
@@ -31,9 +32,28 @@ impl Decider<'_> {
             id,
             name: name.cloned().unwrap_or_else(|| id.to_string()),
         });
+        Feature::ALL.into_iter().for_each(|feature| self.enable(feature));
         seed.iter().flat_map(|seed| &seed.records).for_each(|record| self.add_record(record.clone()));
-        for feature in Feature::ALL {
-            self.add_record(MetadataRecord::Feature { name: feature.name.into(), level: feature.max });
+    }
+
+    /// Sets a feature to its highest level.
+    fn enable(&mut self, feature: Feature) {
+        self.add_record(MetadataRecord::Feature { name: feature.name.into(), level: feature.max });
+    }
+
+    /// Removes an import's mark, and Kafka's `__share_group_state`, which nothing reads any more.
+    pub(super) fn finish_group_import(&mut self) {
+        let Some(offsets) =
+            self.image.topics.get(CONSUMER_OFFSETS).filter(|_| self.image.has_groups_to_import())
+        else {
+            return;
+        };
+        let resource = ConfigResource::Topic(offsets.name.clone());
+        let mut values = self.image.config(&resource).clone();
+        values.remove(GROUP_IMPORT_MARK);
+        self.add_record(MetadataRecord::Config(resource, values));
+        if let Some(id) = self.image.topics.get(KAFKA_SHARE_GROUP_STATE).map(|topic| topic.id) {
+            self.add_record(MetadataRecord::RemoveTopic(id));
         }
     }
 
@@ -61,10 +81,15 @@ impl Decider<'_> {
         let behind = nodes.nodes_lacking(&self.image, ClusterLevel(*level));
         let supported =
             Feature::ALL.iter().find(|known| known.name == name).map_or(0..=0, |known| known.min..=known.max);
+        let had_new_groups = self.image.cluster_level() >= ClusterLevel::NEW_GROUP_TYPES;
+        let is_for_new_groups = Feature::NEW_GROUP_TYPES.iter().any(|feature| feature.name == name);
         let why = match update.downgrade {
             None => "the upgrade type is unknown".into(),
             _ if !supported.contains(level) => {
                 format!("the levels are {} to {}", supported.start(), supported.end())
+            }
+            _ if is_for_new_groups && *level > 0 && !had_new_groups => {
+                ClusterLevel::NEW_GROUP_TYPES.needed_for("it").trim_end_matches('.').into()
             }
             _ if is_cluster_level && *level < current => {
                 format!("its level is {current}, and it can only rise")
@@ -84,6 +109,9 @@ impl Decider<'_> {
             Some(_) => {
                 if *level != current {
                     self.add_record(MetadataRecord::Feature { name: name.clone(), level: *level });
+                }
+                if !had_new_groups && self.image.cluster_level() >= ClusterLevel::NEW_GROUP_TYPES {
+                    Feature::NEW_GROUP_TYPES.into_iter().for_each(|feature| self.enable(feature));
                 }
                 return Ok(());
             }

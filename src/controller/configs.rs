@@ -1,14 +1,14 @@
-//! The decisions behind AlterConfigs and IncrementalAlterConfigs, for topics, brokers and groups. A
+//! The decisions behind AlterConfigs and IncrementalAlterConfigs, for every kind of resource. A
 //! resource's dynamic configs are validated as a whole, and change together or not at all.
 
 use std::collections::HashSet;
 
 use super::Decider;
 use crate::config::{
-    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, NODE_LISTS, Setting, TopicConfig,
-    split_list,
+    BrokerConfig, Config, ConfigType, ConfigValues, DynamicSetting, GroupConfig, NODE_LISTS, Setting,
+    SubscriptionConfig, SubscriptionError, TopicConfig, split_list,
 };
-use crate::metadata::{ConfigResource, MetadataImage, MetadataRecord};
+use crate::metadata::{ConfigResource, GROUP_IMPORT_MARK, MetadataImage, MetadataRecord};
 use crate::protocol::{ApiError, ErrorCode};
 use crate::types::ClusterLevel;
 
@@ -50,7 +50,7 @@ impl Decider<'_> {
             match resource {
                 ConfigResource::Topic(name) => self.elect_where_leaderless_in(&name),
                 ConfigResource::Broker(_) | ConfigResource::AllBrokers => self.elect_where_leaderless(),
-                ConfigResource::Group(_) => {}
+                ConfigResource::Group(_) | ConfigResource::ClientMetrics(_) => {}
             }
         }
         Ok(())
@@ -71,6 +71,11 @@ impl ConfigChange {
             return Err(ErrorCode::UnknownTopicOrPartition.into());
         }
         let mut values = image.config(resource).clone();
+        if values.contains_key(GROUP_IMPORT_MARK) && matches!(resource, ConfigResource::Topic(_)) {
+            return Err(invalid_config(
+                "the groups of an import are still being read; try again in a moment".into(),
+            ));
+        }
         if replace {
             // A tool that replaces the defaults knows nothing of drains and removals, and must not end them.
             values.retain(|name, _| NODE_LISTS.contains(&name.as_str()));
@@ -82,6 +87,14 @@ impl ConfigChange {
         match resource {
             ConfigResource::Topic(_) => layers.check_topic(&values).map_err(invalid_config),
             ConfigResource::Group(_) => layers.check_group(&values).map_err(invalid_config),
+            ConfigResource::ClientMetrics(_) => {
+                SubscriptionConfig::check(&values).map_err(|error| match error {
+                    SubscriptionError::Unparsable(why) => invalid_config(why),
+                    SubscriptionError::NotAllowed(why) => {
+                        ApiError { code: ErrorCode::InvalidRequest, ..invalid_config(why) }
+                    }
+                })
+            }
             ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
                 // Kafka responds to an invalid broker config with INVALID_REQUEST, and not INVALID_CONFIG.
                 let values = layers
@@ -102,20 +115,17 @@ fn check_level(change: &ConfigChange, image: &MetadataImage) -> Result<(), ApiEr
     {
         return Ok(());
     }
-    let why = format!(
-        "Changing {:?} on running brokers needs cluster level {}. Once every node runs this release, run \
-         `ottla cluster upgrade --execute`.",
-        change.name,
-        ClusterLevel::STAMPS
-    );
+    let why = ClusterLevel::STAMPS.needed_for(format_args!("Changing {:?} on running brokers", change.name));
     Err(ApiError::new(ErrorCode::InvalidRequest, why))
 }
 
 /// Returns the definition of a config of `resource`, if that config is a list.
 fn find_list(resource: &ConfigResource, name: &str) -> Option<&'static Setting> {
+    let find_in = |table: &'static [Setting]| table.iter().find(|setting| setting.name == name);
     let setting = match resource {
-        ConfigResource::Topic(_) => TopicConfig::SETTINGS.iter().find(|setting| setting.name == name),
-        ConfigResource::Group(_) => None,
+        ConfigResource::Topic(_) => find_in(TopicConfig::SETTINGS),
+        ConfigResource::Group(_) => find_in(GroupConfig::SETTINGS),
+        ConfigResource::ClientMetrics(_) => find_in(SubscriptionConfig::SETTINGS),
         ConfigResource::Broker(_) | ConfigResource::AllBrokers => {
             BrokerConfig::find_setting(name).or_else(|| Some(DynamicSetting::find(name).ok()?.setting))
         }

@@ -34,6 +34,7 @@ mod requests;
 mod sessions;
 #[cfg(test)]
 mod tests;
+mod tokens;
 mod topics;
 mod topology;
 
@@ -53,7 +54,7 @@ pub use self::keep_alives::KeepAlive;
 pub use self::levels::SupportedLevels;
 pub use self::requests::{
     AllocateProducerIds, AlterPartition, BrokerHeartbeat, ControlledShutdown, ControllerRpc, FetchMetadata,
-    MetadataDelta, RegisterBroker, ReportSizes, ReportStamp,
+    FinishGroupImport, MetadataDelta, RegisterBroker, ReportSizes, ReportStamp,
 };
 use self::sessions::BrokerSessions;
 pub use self::topics::{CLUSTER_METADATA_TOPIC, CreatedTopic, NewTopic};
@@ -123,6 +124,10 @@ impl Decider<'_> {
 
     /// Adds a record whose size a client has chosen, unless it would exceed `max.metadata.bytes`.
     fn add_record_if_room(&mut self, record: MetadataRecord) -> Result<(), ApiError> {
+        let required = record.required_level();
+        if required > self.image.cluster_level() {
+            return Err(ApiError::new(ErrorCode::InvalidRequest, required.needed_for("This change")));
+        }
         self.check_metadata_room(&record).map(|()| self.add_record(record))
     }
 
@@ -272,6 +277,6 @@ impl Controller {
         if self.quorum.image().cluster_id == Id::NONE && !self.config.cluster.is_broker {
             let _ = self.decide(|_| ()).await;
         }
-        tokio::join!(self.balance_leaders(), self.manage_topology());
+        tokio::join!(self.balance_leaders(), self.manage_topology(), self.remove_expired_tokens());
     }
 }

@@ -66,6 +66,9 @@ message! {
     /// last.
     pub struct AllocateProducerIds {}
 
+    /// Says that the coordinators have taken over all share groups and streams groups of an import.
+    pub struct FinishGroupImport {}
+
     /// Asks the controller to record the stamp of the sender's data directory. The stamp travels in the
     /// request's header, so the body is empty.
     pub struct ReportStamp {}
@@ -98,6 +101,7 @@ rpc! {
     FetchMetadata: Observe -> MetadataDelta;
     AlterPartition: AlterPartition -> u64;
     AllocateProducerIds: TakeProducerIds -> (i64, i64);
+    FinishGroupImport: FinishGroupImport -> ();
     ReportStamp: ReportStamp -> ();
     ReportSizes: ReportSizes -> ();
 }
@@ -140,6 +144,7 @@ impl Controller {
             FetchMetadata,
             AlterPartition,
             AllocateProducerIds,
+            FinishGroupImport,
             ReportStamp,
             ReportSizes
         );
@@ -313,6 +318,12 @@ impl ControllerRpc for AllocateProducerIds {
             .decide_or_decline(|decider| decider.allocate_producer_ids())
             .await
             .map(|ids| (ids.start, ids.end))
+    }
+}
+
+impl ControllerRpc for FinishGroupImport {
+    async fn serve(self, controller: &Arc<Controller>, _: ControllerCaller) -> ControllerResult<Self> {
+        controller.decide_or_decline(|decider| decider.finish_group_import()).await
     }
 }
 

@@ -65,15 +65,23 @@ pub trait Shard: Send + Sized + 'static {
 
 /// Replays every record of a batch from a coordinator's log, or its marker if it is a control batch.
 pub fn replay_batch(shard: &mut impl Shard, batch: &RecordBatch) -> Result<(), Malformed> {
-    const UNREADABLE: Malformed = Malformed("a batch cannot be read");
     if batch.header.is_control() {
         batch.marker().into_iter().for_each(|marker| shard.replay_marker(marker));
         return Ok(());
     }
     let transaction = batch.header.is_transactional().then_some(batch.header.producer.id);
+    for_each_record(batch, |key, value| shard.replay(key, value, transaction))
+}
+
+/// Calls `visit` with the key and the value of each record in a batch from a coordinator's log.
+pub fn for_each_record(
+    batch: &RecordBatch,
+    mut visit: impl FnMut(&[u8], Option<&[u8]>) -> Result<(), Malformed>,
+) -> Result<(), Malformed> {
+    const UNREADABLE: Malformed = Malformed("a batch cannot be read");
     batch.decompress_stored().map_err(|_| UNREADABLE)?.records().try_for_each(|record| {
         let record = record.map_err(|_| UNREADABLE)?;
-        shard.replay(record.key.ok_or(Malformed("a record has no key"))?, record.value, transaction)
+        visit(record.key.ok_or(Malformed("a record has no key"))?, record.value)
     })
 }
 

@@ -66,7 +66,7 @@ pub fn sasl(bytes: &[u8]) {
     let mut nonce = Vec::new();
     for message in messages {
         let message = message.split(|byte| *byte == 0xfe).collect::<Vec<_>>().join(&nonce[..]);
-        match runtime.block_on(exchange.evaluate(&message, &MetadataImage::default())) {
+        match runtime.block_on(exchange.evaluate(&message, &MetadataImage::default(), None)) {
             Ok((challenge, SaslStep::Continue(next))) => {
                 exchange = next;
                 nonce = challenge.split(',').next().unwrap().into();

@@ -5,12 +5,13 @@
 
 use bytes::Bytes;
 
-use super::consumer::{MemberMetadata, PartitionSet};
+use super::consumer::{MemberMetadata, PartitionSet, TopicIdPartition};
 use super::shard::GroupShard;
 use super::state::{Group, GroupMembers};
 use super::{CONSUMER_PROTOCOL_TYPE, ClientInfo, LastRebalance};
 use crate::coordinator::CoordinatorStep;
 use crate::protocol::ErrorCode;
+use crate::share::ShareSnapshot;
 use crate::types::{Offset, TopicPartition};
 
 /// One group in a ListGroups response.
@@ -74,6 +75,8 @@ pub struct GroupMetrics {
     pub rebalances: u64,
     /// The committed offsets that are not negative, from which the group's lag is computed.
     pub offsets: Vec<(TopicPartition, Offset)>,
+    /// A share group's progress in each partition.
+    pub queues: Vec<(TopicIdPartition, ShareSnapshot)>,
 }
 
 impl GroupShard {
@@ -84,7 +87,11 @@ impl GroupShard {
                 id: id.clone(),
                 members: match group.membership() {
                     GroupMembers::Classic(group) => group.members.len(),
-                    GroupMembers::Consumer(group) => group.members().len(),
+                    others => others.count(),
+                },
+                queues: match group.membership() {
+                    GroupMembers::Share(share) => share.progress().collect(),
+                    _ => Vec::new(),
                 },
                 rebalances: group.rebalances,
                 offsets: committed.map(|(name, committed)| (name.clone(), committed.offset)).collect(),
@@ -109,12 +116,24 @@ impl GroupShard {
                     state: group.state_name(),
                     group_type: "consumer",
                 },
+                GroupMembers::Share(group) => GroupListing {
+                    group_id,
+                    protocol_type: "share".into(),
+                    state: group.state_name(),
+                    group_type: "share",
+                },
+                GroupMembers::Streams(group) => GroupListing {
+                    group_id,
+                    protocol_type: "streams".into(),
+                    state: group.state_name(),
+                    group_type: "streams",
+                },
             }
         };
         self.groups.iter().map(|(id, group)| list((id, group.membership()))).collect()
     }
 
-    /// Describes a classic group. It is `None` if the group does not exist or uses the consumer protocol.
+    /// Describes a classic group. It is `None` if the group does not exist or is of another type.
     pub fn describe_classic(&self, group_id: &str) -> Option<ClassicGroupDescription> {
         let GroupMembers::Classic(group) = self.groups.get(group_id)?.membership() else { return None };
         // During a rebalance the protocol may change, so neither it nor the members' metadata is shown.
@@ -135,7 +154,7 @@ impl GroupShard {
         })
     }
 
-    /// Describes a consumer group. It is `None` if the group does not exist or uses the classic protocol.
+    /// Describes a consumer group. It is `None` if the group does not exist or is of another type.
     pub fn describe_consumer(&self, group_id: &str) -> Option<ConsumerGroupDescription> {
         let GroupMembers::Consumer(group) = self.groups.get(group_id)?.membership() else { return None };
         let members = group.members().iter().map(|(id, member)| ConsumerMemberDescription {
@@ -155,7 +174,7 @@ impl GroupShard {
         })
     }
 
-    fn last_rebalance(&self, group_id: &str) -> Option<LastRebalance> {
+    pub(super) fn last_rebalance(&self, group_id: &str) -> Option<LastRebalance> {
         self.groups.get(group_id)?.last_rebalance.as_deref().cloned()
     }
 

@@ -142,7 +142,7 @@ impl GroupShard {
             return match caller.generation_or_epoch {
                 ..0 if commit.offsets.is_empty() || self.has_room_for(group_id) => Ok(()),
                 ..0 => Err(ErrorCode::PolicyViolation),
-                _ if commit.supports_member_epoch && !transactional => Err(ErrorCode::GroupIdNotFound),
+                _ if commit.supports_member_epoch => Err(ErrorCode::GroupIdNotFound),
                 _ => Err(ErrorCode::IllegalGeneration),
             };
         };
@@ -150,14 +150,13 @@ impl GroupShard {
         let anonymous =
             caller.generation_or_epoch < 0 && caller.member_id.is_empty() && caller.instance_id.is_none();
         match members {
+            GroupMembers::Share(_) => Err(ErrorCode::GroupIdNotFound),
             _ if (caller.generation_or_epoch < 0 && members.is_empty()) || (anonymous && transactional) => {
                 Ok(())
             }
             GroupMembers::Classic(group) => group.check_commit(caller, transactional),
-            GroupMembers::Consumer(group) => group.check_commit(commit).map_err(|code| match code {
-                ErrorCode::StaleMemberEpoch if transactional => ErrorCode::IllegalGeneration,
-                code => code,
-            }),
+            GroupMembers::Consumer(group) => group.check_commit(commit),
+            GroupMembers::Streams(group) => group.check_commit(commit),
         }
     }
 
@@ -173,8 +172,10 @@ impl GroupShard {
         require_stable: bool,
     ) -> Result<Vec<(TopicPartition, FetchedOffset)>, ErrorCode> {
         let Some(group) = self.groups.get(group_id) else { return Ok(Vec::new()) };
-        if let (GroupMembers::Consumer(consumer), Some(caller)) = (group.membership(), caller) {
-            consumer.check_member_epoch(caller)?;
+        match (group.membership(), caller) {
+            (GroupMembers::Consumer(consumer), Some(caller)) => consumer.check_member_epoch(caller)?,
+            (GroupMembers::Streams(streams), Some(caller)) => streams.check_member_epoch(caller)?,
+            _ => {}
         }
         let offsets = group.offsets();
         let names = wanted.unwrap_or_else(|| offsets.committed().map(|(name, _)| name.clone()).collect());
@@ -195,7 +196,8 @@ impl GroupShard {
         group_id: &str,
         names: &[TopicPartition],
     ) -> Result<Vec<Result<(), ErrorCode>>, ErrorCode> {
-        self.groups.get(group_id).ok_or(ErrorCode::GroupIdNotFound)?;
+        let has_offsets = |group: &&Group| !matches!(group.membership(), GroupMembers::Share(_));
+        self.groups.get(group_id).filter(has_offsets).ok_or(ErrorCode::GroupIdNotFound)?;
         self.with_group(group_id, step, |group, context| {
             if let GroupMembers::Classic(classic) = group.membership()
                 && !classic.is_empty()
@@ -229,6 +231,9 @@ impl Group {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.subscribed_topics(),
             GroupMembersMut::Consumer(mut consumer) => Some(consumer.subscribed_topics(context)),
+            // A share group's progress never expires, and an empty one without any has nothing to keep it.
+            GroupMembersMut::Share(share) => share.partitions().is_empty().then(BTreeSet::new),
+            GroupMembersMut::Streams(streams) => Some(streams.subscribed_topics()),
         }
     }
 
@@ -253,6 +258,9 @@ impl Group {
     pub(super) fn delete_offsets_of_deleted_topics(&mut self, context: &mut GroupContext<'_, '_>) {
         let image = context.step.image;
         self.delete_offsets_where(context, |name, committed| is_topic_deleted(image, name, committed));
+        if let GroupMembersMut::Share(mut share) = self.membership_mut() {
+            share.delete_state_where(context, |topic_id| image.topic_by_id(topic_id).is_none());
+        }
     }
 
     /// Deletes the offsets that no member has needed for `offsets.retention.minutes` (KIP-211). Then it
@@ -264,6 +272,8 @@ impl Group {
         let empty_since_ms = match self.membership() {
             GroupMembers::Classic(group) => group.empty_since_ms(),
             GroupMembers::Consumer(group) => group.empty_since_ms(),
+            GroupMembers::Share(_) => None,
+            GroupMembers::Streams(group) => group.empty_since_ms(),
         };
         let expired = self.offsets().committed().filter(|(name, committed)| {
             let last_used_ms = committed.commit_timestamp_ms.max(empty_since_ms.unwrap_or(i64::MIN));

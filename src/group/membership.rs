@@ -17,7 +17,7 @@ use crate::protocol::{ApiError, ErrorCode};
 
 impl GroupShard {
     /// Handles JoinGroup. In a classic group the response may wait until the join phase ends. A new member
-    /// that joins an empty consumer group turns it into a classic group.
+    /// that joins an empty consumer group or streams group turns it into a classic group.
     pub fn join_group(
         &mut self,
         step: &mut CoordinatorStep<'_>,
@@ -31,7 +31,8 @@ impl GroupShard {
         self.with_group(group_id, step, |group, context| {
             context.client_reason.clone_from(&join.reason);
             if join.member_id.is_empty()
-                && matches!(group.membership(), GroupMembers::Consumer(consumer) if consumer.is_empty())
+                && matches!(group.membership(), GroupMembers::Consumer(_) | GroupMembers::Streams(_))
+                && group.membership().is_empty()
             {
                 group.delete_membership(context);
             }
@@ -44,6 +45,12 @@ impl GroupShard {
                         joined.unwrap_or_else(|code| JoinGroupResult::failed(code, &join.member_id)),
                     );
                     group.downgrade_if_all_classic(context);
+                }
+                GroupMembersMut::Share(_) | GroupMembersMut::Streams(_) => {
+                    context.step.respond(
+                        responder,
+                        JoinGroupResult::failed(ErrorCode::InconsistentGroupProtocol, &join.member_id),
+                    );
                 }
             }
         });
@@ -63,6 +70,9 @@ impl GroupShard {
                 let synced = consumer.classic_sync(context, sync);
                 context.step.respond(responder, synced);
             }
+            GroupMembersMut::Share(_) | GroupMembersMut::Streams(_) => {
+                context.step.respond(responder, Err(ErrorCode::UnknownMemberId));
+            }
         });
     }
 
@@ -76,6 +86,7 @@ impl GroupShard {
         self.with_group(group_id, step, |group, context| match group.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.heartbeat(context, caller),
             GroupMembersMut::Consumer(mut consumer) => consumer.classic_heartbeat(context, caller),
+            GroupMembersMut::Share(_) | GroupMembersMut::Streams(_) => Err(ErrorCode::UnknownMemberId),
         })
     }
 
@@ -93,6 +104,9 @@ impl GroupShard {
             let results = match group.membership_mut() {
                 GroupMembersMut::Classic(classic) => classic.leave(context, leaving_members),
                 GroupMembersMut::Consumer(mut consumer) => consumer.classic_leave(context, leaving_members),
+                GroupMembersMut::Share(_) | GroupMembersMut::Streams(_) => {
+                    vec![Err(ErrorCode::UnknownMemberId); leaving_members.len()]
+                }
             };
             group.downgrade_if_all_classic(context);
             results
@@ -116,10 +130,7 @@ impl GroupShard {
             ));
         }
         if heartbeat.member.generation_or_epoch == 0 && !self.has_room_for(group_id) {
-            return Err(ApiError::new(
-                ErrorCode::GroupMaxSizeReached,
-                "The broker has reached max.groups or max.group.member.bytes.",
-            ));
+            return Err(no_room_for_group());
         }
         self.with_group(group_id, step, |group, context| {
             if heartbeat.member.generation_or_epoch == 0 {
@@ -141,11 +152,19 @@ impl GroupShard {
     }
 }
 
+/// The error for a member whose group would be one too many for the broker.
+pub(super) fn no_room_for_group() -> ApiError {
+    ApiError::new(
+        ErrorCode::GroupMaxSizeReached,
+        "The broker has reached max.groups or max.group.member.bytes.",
+    )
+}
+
 impl GroupMembers {
     pub(super) fn is_empty(&self) -> bool {
         match self {
             Self::Classic(group) => group.is_empty(),
-            Self::Consumer(group) => group.is_empty(),
+            Self::Consumer(_) | Self::Share(_) | Self::Streams(_) => self.count() == 0,
         }
     }
 
@@ -154,6 +173,8 @@ impl GroupMembers {
         match self {
             Self::Classic(group) => group.count(),
             Self::Consumer(group) => group.members().len(),
+            Self::Share(group) => group.members().len(),
+            Self::Streams(group) => group.members().len(),
         }
     }
 
@@ -161,6 +182,8 @@ impl GroupMembers {
         match self {
             Self::Classic(group) => group.memory_bytes(),
             Self::Consumer(group) => group.memory_bytes(),
+            Self::Share(group) => group.member_bytes(),
+            Self::Streams(group) => group.memory_bytes(),
         }
     }
 }
@@ -172,6 +195,8 @@ impl Group {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.resume(context),
             GroupMembersMut::Consumer(mut consumer) => consumer.resume(context),
+            GroupMembersMut::Share(mut share) => share.resume(context),
+            GroupMembersMut::Streams(mut streams) => streams.resume(context),
         }
     }
 
@@ -180,6 +205,8 @@ impl Group {
         match self.membership_mut() {
             GroupMembersMut::Classic(classic) => classic.on_deadline(context),
             GroupMembersMut::Consumer(mut consumer) => consumer.on_deadline(context),
+            GroupMembersMut::Share(mut share) => share.on_deadline(context),
+            GroupMembersMut::Streams(mut streams) => streams.on_deadline(context),
         }
         self.downgrade_if_all_classic(context);
     }
@@ -197,6 +224,8 @@ impl Group {
                 }
             }
             GroupMembersMut::Consumer(consumer) => consumer.delete(context),
+            GroupMembersMut::Share(share) => share.delete(context),
+            GroupMembersMut::Streams(streams) => streams.delete(context),
         }
     }
 }

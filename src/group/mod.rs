@@ -1,16 +1,18 @@
-//! The group coordinator: group membership under both protocols, and committed offsets.
+//! The group coordinator: the members of every type of group, committed offsets, and the progress of share
+//! groups.
 //!
-//! [`GroupShard`] is a state machine over one partition of `__consumer_offsets`. A group uses either the
-//! [`classic`] protocol, in which a client assigns the partitions, or the [`consumer`] protocol (KIP-848), in
-//! which the coordinator does. An operation decides and appends records, and replaying those records changes
+//! [`GroupShard`] is a state machine over one partition of `__consumer_offsets`. In a [`classic`] group a client
+//! assigns the partitions. The coordinator does so in a [`consumer`] group (KIP-848), a [`share`] group (KIP-932)
+//! and a [`streams`] group (KIP-1071). An operation decides and appends records, and replaying those records changes
 //! the state: [`state`] says what is logged and what is soft. This file has the requests and results of the
-//! classic protocol, and what both protocols share.
+//! classic protocol, and what all types share.
 
 mod admin;
 mod classic;
 mod commit;
 mod consumer;
 mod embedded;
+mod imported;
 mod limits;
 mod membership;
 mod migration;
@@ -19,7 +21,9 @@ mod record;
 mod regex;
 mod restore;
 mod shard;
+mod share;
 mod state;
+mod streams;
 #[cfg(test)]
 mod tests;
 
@@ -29,15 +33,21 @@ use bytes::Bytes;
 
 pub use self::admin::{ClassicGroupDescription, ConsumerGroupDescription, GroupListing, GroupMetrics};
 pub use self::commit::{OffsetCommitParams, PartitionCommit};
-pub use self::consumer::{ConsumerHeartbeatParams, ConsumerHeartbeatResult, PartitionSet, by_topic};
+pub use self::consumer::{
+    ConsumerHeartbeatParams, ConsumerHeartbeatResult, PartitionSet, TopicIdPartition, by_topic,
+};
+pub use self::imported::{ImportedGroupState, ImportedLog};
 pub use self::limits::GroupLimits;
 pub use self::rebalance::{LAST_REBALANCE_TAG, LastRebalance, client_reason};
-pub use self::record::is_share_or_streams_key;
 pub use self::regex::{CompiledRegex, RegexError};
 pub use self::shard::GroupShard;
+pub use self::share::{
+    LoadedShareState, ShareGroupDescription, ShareHeartbeatParams, ShareStateChange, ShareStateRequest,
+};
 pub use self::state::OffsetAndMetadata;
+pub use self::streams::{StreamsHeartbeatResult, topics_of};
 use crate::config::Config;
-use crate::protocol::ErrorCode;
+use crate::protocol::{ErrorCode, fields};
 
 /// The protocol type of ordinary consumers. The coordinator can read their metadata and assignments, and
 /// treats those of any other protocol type as opaque.
@@ -75,6 +85,8 @@ pub struct ClientInfo {
     pub id: String,
     pub host: String,
 }
+
+fields!(ClientInfo { id, host });
 
 /// The protocols that a classic member supports, in order of preference, each as its name and its metadata.
 pub type SupportedProtocols = Vec<(String, Bytes)>;

@@ -1,19 +1,26 @@
-//! The records of `__consumer_offsets` as typed values, and their encoding in Kafka's formats.
+//! The records of `__consumer_offsets` as typed values, and their encoding.
 //!
 //! A key is the record's type as an `i16`, the group id, and for some types a partition or a member id. A
 //! value is a version as an `i16` and then a body. A null value is a tombstone, which deletes its key. The
 //! body of each value is encoded beside the type that it holds.
+//!
+//! Offsets, classic groups and consumer groups have Kafka's types and formats. Share groups and streams groups have
+//! types of ottla's own, from 1000 on. Kafka's records for those two are never loaded, so those that an import has
+//! left in the log cannot come alive.
 
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
+use super::share::ShareRecord;
 use super::state::OffsetAndMetadata;
+use super::streams::StreamsRecord;
+use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader, Writer, encode};
 use crate::types::{TopicName, TopicPartition};
 
 /// The error for a record whose type or version this release does not know.
 pub(super) const FROM_NEWER_RELEASE: Malformed = Malformed("a record is from a newer release");
 
-// The record types that this file decodes. `ConsumerRecord` has the others.
+// The record types that this file decodes. Each other type of group has its own.
 const LEGACY_OFFSET_COMMIT: i16 = 0;
 const OFFSET_COMMIT: i16 = 1;
 const CLASSIC_GROUP_METADATA: i16 = 2;
@@ -26,6 +33,8 @@ pub(super) enum GroupRecord {
     /// Kafka's `GroupMetadataKey` and `GroupMetadataValue`: a snapshot of a whole classic group.
     ClassicGroupMetadata(Option<ClassicGroup>),
     Consumer(ConsumerRecord),
+    Share(ShareRecord),
+    Streams(StreamsRecord),
 }
 
 impl GroupRecord {
@@ -37,6 +46,8 @@ impl GroupRecord {
             }),
             Self::ClassicGroupMetadata(_) => classic_group_key(group_id),
             Self::Consumer(record) => record.key(group_id),
+            Self::Share(record) => record.key(group_id),
+            Self::Streams(record) => record.key(group_id),
         }
     }
 
@@ -46,6 +57,8 @@ impl GroupRecord {
             Self::OffsetCommit(_, committed) => committed.as_ref().map(OffsetAndMetadata::encode),
             Self::ClassicGroupMetadata(group) => group.as_ref().map(ClassicGroup::encode),
             Self::Consumer(record) => record.value(),
+            Self::Share(record) => record.value(),
+            Self::Streams(record) => record.value(),
         }
     }
 
@@ -63,6 +76,8 @@ impl GroupRecord {
             CLASSIC_GROUP_METADATA => {
                 Self::ClassicGroupMetadata(value.map(ClassicGroup::decode).transpose()?)
             }
+            1000..1010 => Self::Share(ShareRecord::decode(record_type, &mut key, value)?),
+            1010..1020 => Self::Streams(StreamsRecord::decode(record_type, &mut key, value)?),
             _ => Self::Consumer(ConsumerRecord::decode(record_type, &mut key, value)?),
         };
         Ok((group_id, record))
@@ -75,16 +90,11 @@ pub(super) fn classic_group_key(group_id: &str) -> Vec<u8> {
     })
 }
 
-/// Whether a key that was imported from Kafka belongs to a share group or a streams group.
-pub fn is_share_or_streams_key(key: &[u8]) -> bool {
-    matches!(key, [0, 9..=15 | 17..=23, ..])
-}
-
-/// Whether loading skips an imported key. It skips share groups and streams groups, and also a consumer
+/// Whether loading skips an imported key. It skips Kafka's share groups and streams groups, and also a consumer
 /// group's partition metadata (type 4) and resolved regular expressions (type 16), which are computed again
 /// here.
 pub(super) fn is_skipped_on_load(key: &[u8]) -> bool {
-    is_share_or_streams_key(key) || matches!(key, [0, 4 | 16, ..])
+    matches!(key, [0, 4 | 9..=23, ..])
 }
 
 /// Encodes a value: its version, and then whatever `body` writes. A flexible body must write its own tagged
@@ -104,4 +114,21 @@ pub(super) fn open_value(
     let version =
         Some(reader.i16()?).filter(|version| (0..=latest).contains(version)).ok_or(FROM_NEWER_RELEASE)?;
     Ok((version, reader.flexible(version >= flexible_from)))
+}
+
+/// Encodes the key of a record of ottla's own that concerns a whole group, or one member of it.
+pub(super) fn own_key(record_type: i16, group_id: &str, member_id: Option<&str>) -> Vec<u8> {
+    encode(false, |writer| {
+        writer.i16(record_type).str(group_id);
+        member_id.into_iter().for_each(|member_id| _ = writer.str(member_id));
+    })
+}
+
+/// Encodes the value of a record of ottla's own, at version 0. `None` stays a tombstone.
+pub(super) fn own_value(body: Option<&impl Wire>) -> Option<Vec<u8>> {
+    body.map(|body| value(0, true, |writer| body.put(writer)))
+}
+
+pub(super) fn read_own_value<T: Wire>(value: Option<&[u8]>) -> Result<Option<T>, Malformed> {
+    value.map(|bytes| T::get(&mut open_value(bytes, 0, 0)?.1)).transpose()
 }

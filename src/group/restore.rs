@@ -1,8 +1,12 @@
-//! Reduces a shard to its committed offsets, which are all that a restored cluster keeps of its groups.
+//! Reduces a shard to what a restored cluster keeps of its groups: committed offsets, share groups with their
+//! progress, and streams groups with their topologies. No member is kept.
 
 use super::record::GroupRecord;
-use super::{GroupShard, OffsetAndMetadata};
-use crate::types::TopicPartition;
+use super::share::{ShareRecord, ShareState};
+use super::state::GroupMembers;
+use super::streams::{StreamsEpochs, StreamsRecord};
+use super::{GroupShard, OffsetAndMetadata, TopicIdPartition};
+use crate::types::{Id, LeaderEpoch, Offset, TopicPartition};
 
 impl GroupShard {
     /// The key and the value of a record for each committed offset. `adjust` returns the offset to store, or
@@ -19,5 +23,43 @@ impl GroupShard {
             }
         }
         records
+    }
+
+    /// The keys and the values of the records that make each share group and streams group again, without members.
+    /// `end_offset_of` returns where a restored partition ends, or `None` if it is not restored.
+    pub fn empty_group_records(
+        &self,
+        end_offset_of: impl Fn(TopicIdPartition) -> Option<Offset>,
+    ) -> Vec<(Vec<u8>, Vec<u8>)> {
+        let mut encoded = Vec::new();
+        for (group_id, group) in self.groups.iter() {
+            let mut add = |record: GroupRecord| {
+                encoded.extend(record.value().map(|value| (record.key(group_id), value)))
+            };
+            match group.membership() {
+                GroupMembers::Classic(_) | GroupMembers::Consumer(_) => {}
+                GroupMembers::Share(share) => {
+                    add(GroupRecord::Share(ShareRecord::Group(Some(share.epoch()))));
+                    for (partition, snapshot) in share.progress() {
+                        let state = end_offset_of(partition).map(|end| ShareState {
+                            owner: Id::NONE,
+                            leader_epoch: LeaderEpoch(0),
+                            version: 0,
+                            snapshot: snapshot.truncated(end),
+                        });
+                        add(GroupRecord::Share(ShareRecord::Partition(partition, state)));
+                    }
+                }
+                GroupMembers::Streams(streams) => {
+                    let epochs =
+                        StreamsEpochs { assignment_epoch: streams.epochs().group_epoch, ..streams.epochs() };
+                    add(GroupRecord::Streams(StreamsRecord::Group(Some(epochs))));
+                    add(GroupRecord::Streams(StreamsRecord::Topology(Some(
+                        streams.stored_topology().clone(),
+                    ))));
+                }
+            }
+        }
+        encoded
     }
 }

@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::Bytes;
 
-use crate::metadata::{Acl, ScramCredential};
+use crate::metadata::{Acl, DelegationToken, ScramCredential};
 use crate::protocol::Wire;
 use crate::protocol::wire::{Malformed, Reader};
 use crate::types::{Id, LeaderEpoch, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
@@ -64,8 +64,8 @@ pub(super) struct KafkaCluster {
     /// Client quotas, by entity and quota name. An entity maps each entity type, such as `user`, to a name,
     /// or to `None` for the default.
     pub quotas: BTreeMap<(BTreeMap<String, Option<String>>, String), f64>,
-    /// The ids of the delegation tokens.
-    pub delegation_tokens: BTreeSet<String>,
+    /// The delegation tokens, by their ids.
+    pub delegation_tokens: BTreeMap<String, DelegationToken>,
     pub next_producer_id: ProducerId,
     /// Whether a migration from ZooKeeper is unfinished, so that this metadata may be incomplete.
     pub is_migrating: bool,
@@ -154,11 +154,19 @@ impl KafkaCluster {
                 self.removed_topics.insert(id);
             }
             (record_type::DELEGATION_TOKEN, 0) => {
-                let _owner = reader.str()?;
-                let _requester = reader.str()?;
-                let _renewers = Vec::<String>::get(reader)?;
-                let _timestamps = reader.take(24)?;
-                self.delegation_tokens.insert(reader.string()?);
+                // A principal is its type, a colon and its name.
+                let user = |principal: &str| {
+                    principal.split_once(':').map_or(principal, |(_, name)| name).to_owned()
+                };
+                let token = DelegationToken {
+                    owner: user(reader.str()?),
+                    requester: user(reader.str()?),
+                    renewers: Vec::<String>::get(reader)?.iter().map(|renewer| user(renewer)).collect(),
+                    issued_ms: reader.i64()?,
+                    max_expires_ms: reader.i64()?,
+                    expires_ms: reader.i64()?,
+                };
+                self.delegation_tokens.insert(reader.string()?, token);
             }
             (record_type::USER_SCRAM_CREDENTIAL, 0) => {
                 let user = user(reader)?;

@@ -8,18 +8,17 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::ImportFindings;
 use super::cluster::{KafkaCluster, KafkaPartition, TOPIC_RESOURCE_TYPE};
-use crate::config::{BrokerConfig, ConfigValues, GroupConfig, Setting, TopicConfig};
+use crate::config::{
+    BrokerConfig, CONSUMER_OFFSETS, ConfigValues, GroupConfig, Setting, SubscriptionConfig, TopicConfig,
+};
 use crate::metadata::{
-    BrokerRegistration, ConfigResource, MetadataRecord, NodeIds, PartitionState, QuotaEntity,
-    QuotaEntityName, QuotaKind, QuotaValues,
+    BrokerRegistration, ConfigResource, GROUP_IMPORT_MARK, MetadataRecord, NodeIds, PartitionState,
+    QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues,
 };
 use crate::types::{LeaderEpoch, NodeId, TopicName};
 
-/// Kafka's internal topic for the state of share groups. It is not imported, because ottla has no share
-/// groups.
-pub(super) const SHARE_GROUP_STATE_TOPIC: &str = "__share_group_state";
-
 const BROKER_RESOURCE_TYPE: i8 = 4;
+const CLIENT_METRICS_RESOURCE_TYPE: i8 = 16;
 const GROUP_RESOURCE_TYPE: i8 = 32;
 
 /// Returns the records in the order in which they must be replayed. Whatever blocks the import or cannot be
@@ -33,17 +32,12 @@ pub(super) fn to_metadata_records(
             .blockers
             .push("the cluster is still moving from ZooKeeper; finish that migration first".into());
     }
-    if !kafka.delegation_tokens.is_empty() {
-        findings.left_behind.insert("delegation tokens".into());
-    }
     let mut records = vec![MetadataRecord::ProducerIds { next: kafka.next_producer_id }];
     records.extend(
         kafka.brokers.iter().map(|node| MetadataRecord::Broker(*node, BrokerRegistration::imported())),
     );
     for (id, (name, partitions)) in &kafka.topics {
-        if &**name == SHARE_GROUP_STATE_TOPIC {
-            findings.left_behind.insert("share groups, with their positions".into());
-        } else if partitions.is_empty() || !partitions.keys().copied().eq(0..partitions.len() as i32) {
+        if partitions.is_empty() || !partitions.keys().copied().eq(0..partitions.len() as i32) {
             findings.blockers.push(format!(
                 "the metadata lacks partitions of topic {name}; use another controller's with --metadata-from"
             ));
@@ -56,11 +50,17 @@ pub(super) fn to_metadata_records(
             }));
         }
     }
-    records.extend(
-        convert_configs(kafka, findings)
-            .into_iter()
-            .map(|(resource, values)| MetadataRecord::Config(resource, values)),
-    );
+    let mut configs = convert_configs(kafka, findings);
+    if let Some((name, _)) = kafka.topics.values().find(|(name, _)| &**name == CONSUMER_OFFSETS) {
+        configs
+            .entry(ConfigResource::Topic(name.clone()))
+            .or_default()
+            .insert(GROUP_IMPORT_MARK.into(), "true".into());
+    }
+    records.extend(configs.into_iter().map(|(resource, values)| MetadataRecord::Config(resource, values)));
+    let tokens = kafka.delegation_tokens.iter();
+    records
+        .extend(tokens.map(|(id, token)| MetadataRecord::DelegationToken(id.clone(), Some(token.clone()))));
     records.extend(kafka.acls.values().map(|acl| MetadataRecord::Acl(acl.clone(), true)));
     records.extend(
         kafka
@@ -111,15 +111,11 @@ fn convert_configs(
         let for_brokers = BrokerConfig::find_setting(name).filter(|_| BrokerConfig::is_dynamic(name));
         let (resource, setting, description) =
             match (*kind, TopicName::new(resource_name), resource_name.parse()) {
-                (TOPIC_RESOURCE_TYPE, Ok(topic), _)
-                    if topics.contains(&topic) && resource_name != SHARE_GROUP_STATE_TOPIC =>
-                {
-                    (
-                        ConfigResource::Topic(topic),
-                        in_table(TopicConfig::SETTINGS),
-                        format!("topic {resource_name}"),
-                    )
-                }
+                (TOPIC_RESOURCE_TYPE, Ok(topic), _) if topics.contains(&topic) => (
+                    ConfigResource::Topic(topic),
+                    in_table(TopicConfig::SETTINGS),
+                    format!("topic {resource_name}"),
+                ),
                 (TOPIC_RESOURCE_TYPE, ..) => continue,
                 (BROKER_RESOURCE_TYPE, _, Ok(node)) => {
                     (ConfigResource::Broker(NodeId(node)), for_brokers, format!("broker {node}"))
@@ -129,6 +125,11 @@ fn convert_configs(
                     ConfigResource::Group(resource_name.clone()),
                     in_table(GroupConfig::SETTINGS),
                     format!("group {resource_name:?}"),
+                ),
+                (CLIENT_METRICS_RESOURCE_TYPE, ..) => (
+                    ConfigResource::ClientMetrics(resource_name.clone()),
+                    in_table(SubscriptionConfig::SETTINGS),
+                    format!("subscription {resource_name:?}"),
                 ),
                 _ => (ConfigResource::AllBrokers, None, format!("{resource_name:?}")),
             };
@@ -163,9 +164,13 @@ fn convert_quotas(kafka: &KafkaCluster, findings: &mut ImportFindings) -> BTreeM
         };
         match QuotaKind::ALL.into_iter().find(|kind| kind.name() == name) {
             Some(kind) => drop(
-                all.entry(QuotaEntity { user: entity_name("user"), client_id: entity_name("client-id") })
-                    .or_default()
-                    .insert(kind, *value),
+                all.entry(QuotaEntity {
+                    user: entity_name("user"),
+                    client_id: entity_name("client-id"),
+                    ip: entity_name("ip"),
+                })
+                .or_default()
+                .insert(kind, *value),
             ),
             None => {
                 let description: Vec<_> = parts

@@ -5,14 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::cluster::KafkaCluster;
-use super::convert::SHARE_GROUP_STATE_TOPIC;
 use super::source::KafkaLogDir;
 use super::{ImportFindings, unreadable};
-use crate::config::{CONSUMER_OFFSETS, Config, TRANSACTION_STATE};
-use crate::coordinator::{Shard, replay_batch};
-use crate::group::{GroupLimits, GroupShard, is_share_or_streams_key};
+use crate::config::{CONSUMER_OFFSETS, Config, KAFKA_SHARE_GROUP_STATE, TRANSACTION_STATE};
+use crate::coordinator::replay_batch;
+use crate::group::{GroupLimits, GroupShard, ImportedLog};
 use crate::metadata::{ConfigResource, MetadataImage};
 use crate::platform::{Disk, IdGenerator, Limit, OsDisk};
+use crate::protocol::wire::Malformed;
+use crate::records::RecordBatch;
 use crate::storage::{KafkaPartitionDir, SegmentReader, segments_in};
 use crate::transaction::TransactionShard;
 use crate::types::{LeaderEpoch, Offset, TopicPartition};
@@ -44,9 +45,7 @@ pub(super) fn find(
         let names = OsDisk.list(&dir.path).map_err(unreadable)?;
         let set_aside = names.iter().filter(|name| name.ends_with("-stray") || name.ends_with("-future"));
         findings.left_behind.extend(set_aside.map(|name| format!("{name}, which Kafka did not serve")));
-        for (name, id) in
-            dir.partitions()?.into_iter().filter(|(name, _)| &*name.topic != SHARE_GROUP_STATE_TOPIC)
-        {
+        for (name, id) in dir.partitions()? {
             let path = dir.path.join(name.to_string());
             let dir_name = name.to_string();
             let topic = image
@@ -138,54 +137,44 @@ fn inspect(
         )),
         CONSUMER_OFFSETS => {
             let limits = GroupLimits::unlimited();
-            check_coordinator_can_load(
-                GroupShard::new(config.clone(), limits, IdGenerator::from_os()),
-                replica,
-                findings,
-            )?;
+            let mut shard = GroupShard::new(config.clone(), limits, IdGenerator::from_os());
+            let mut imported = ImportedLog::default();
+            check_can_load(replica, findings, |batch| {
+                replay_batch(&mut shard, batch).and_then(|()| imported.replay(CONSUMER_OFFSETS, batch))
+            })?;
+        }
+        KAFKA_SHARE_GROUP_STATE => {
+            let mut imported = ImportedLog::default();
+            check_can_load(replica, findings, |batch| imported.replay(KAFKA_SHARE_GROUP_STATE, batch))?;
         }
         TRANSACTION_STATE => {
             let (prepared_ids, _never_read) = tokio::sync::mpsc::unbounded_channel();
             let limits =
                 crate::transaction::TransactionLimits { ids: Limit::unlimited(), bytes: Limit::unlimited() };
-            check_coordinator_can_load(
-                TransactionShard::new(config.clone(), limits, LeaderEpoch(0), prepared_ids),
-                replica,
-                findings,
-            )?;
+            let mut shard = TransactionShard::new(config.clone(), limits, LeaderEpoch(0), prepared_ids);
+            check_can_load(replica, findings, |batch| replay_batch(&mut shard, batch))?;
         }
         _ => {}
     }
     Ok(bytes)
 }
 
-/// Replays an internal topic's partition into a scratch coordinator shard, to check that ottla can load its
-/// records. Damaged batches are not reported here, because the copy reports them.
-fn check_coordinator_can_load<S: Shard>(
-    mut shard: S,
+/// Replays an internal topic's partition through `replay`, to check that ottla can load its records. Damaged
+/// batches are not reported here, because the copy reports them.
+fn check_can_load(
     replica: &KafkaPartitionDir,
     findings: &mut ImportFindings,
+    mut replay: impl FnMut(&RecordBatch) -> Result<(), Malformed>,
 ) -> Result<(), String> {
     for (_, path) in segments_in(&replica.path).map_err(unreadable)? {
         let mut walk = SegmentReader::open(&path).map_err(unreadable)?;
         while let Some(batch) = walk.next_batch().map_err(unreadable)? {
-            if let Err(why) = replay_batch(&mut shard, &batch) {
+            if let Err(why) = replay(&batch) {
                 findings.blockers.push(format!(
                     "{} cannot be loaded, because {why}; import reads Kafka 3.9 to 4.4",
                     path.display()
                 ));
                 return Ok(());
-            }
-            let body = batch
-                .decompress_stored()
-                .ok()
-                .filter(|_| S::TOPIC.name == CONSUMER_OFFSETS && !batch.header.is_control());
-            if body.is_some_and(|body| {
-                body.records().flatten().any(|record| record.key.is_some_and(is_share_or_streams_key))
-            }) {
-                findings.left_behind.insert(
-                    "the members of share groups and of streams groups, but not the latter's offsets".into(),
-                );
             }
         }
     }

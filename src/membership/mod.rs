@@ -28,7 +28,7 @@ pub use self::report::{
 use crate::config::Config;
 use crate::controller::{
     AllocateProducerIds, AlterPartition, ControlledShutdown, Controller, ControllerCaller, ControllerRpc,
-    ReplicaReport,
+    FinishGroupImport, ReplicaReport,
 };
 use crate::network::SenderIdentity;
 use crate::platform::{Signal, run_on, spawn, spawn_on};
@@ -249,6 +249,11 @@ impl LifecycleManager {
             .ok()
             .flatten()
             .ok_or(ErrorCode::CoordinatorLoadInProgress)
+    }
+
+    /// Tells the controller that the groups of an import have been taken over, and waits until it has agreed.
+    pub async fn finish_group_import(self: &Arc<Self>) {
+        self.request_with_retries(FinishGroupImport {}, REQUEST_TIMEOUT).await;
     }
 
     /// Controlled shutdown: stops the heartbeats, asks the controller to fence this broker and elect other

@@ -6,21 +6,28 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
+use std::time::Duration;
 
 use imbl::ordmap::DiffItem;
 use imbl::{OrdMap, Vector};
 
 use super::{
-    Acls, BrokerRegistration, DirectoryLineage, MetadataRecord, PartitionState, PartitionStates, QuotaEntity,
-    QuotaValues, ScramCredential,
+    Acls, BrokerRegistration, DelegationToken, DirectoryLineage, MetadataRecord, PartitionState,
+    PartitionStates, QuotaEntity, QuotaValues, ScramCredential,
 };
-use crate::config::{Config, ConfigLayers, ConfigValues, ReplicationDefaults, is_internal_topic};
+use crate::config::{
+    CONSUMER_OFFSETS, Config, ConfigLayers, ConfigValues, GroupConfig, ReplicationDefaults, is_internal_topic,
+};
 use crate::protocol::wire::Malformed;
 use crate::types::{ClusterLevel, Id, NodeId, ProducerId, ScramMechanism, TopicId, TopicName};
 
 /// How many of the latest deleted topics an image remembers at least. At the first cluster level it remembers
 /// no more than this. At later levels the controller forgets older ones once every broker has acted on them.
 pub const REMEMBERED_TOPIC_REMOVALS: usize = 1000;
+
+/// A config of `__consumer_offsets` that only an import can set. While it is there, Kafka's share groups and streams
+/// groups are still to be taken over. Without it, their records in that topic mean nothing.
+pub const GROUP_IMPORT_MARK: &str = "ottla.imported.groups";
 
 /// The result of replaying the metadata log up to `index`.
 #[derive(Debug, Clone, Default, PartialEq)]
@@ -62,6 +69,8 @@ pub struct MetadataImage {
     pub credentials: OrdMap<(String, ScramMechanism), ScramCredential>,
     /// The client quotas. An entity without any has no entry.
     pub quotas: OrdMap<QuotaEntity, QuotaValues>,
+    /// The delegation tokens, by token id.
+    pub tokens: OrdMap<String, DelegationToken>,
 }
 
 /// A topic, with the state of each partition in the order of the partition indexes.
@@ -80,6 +89,8 @@ pub enum ConfigResource {
     /// The cluster-wide defaults, which Kafka's requests name as the broker with an empty name.
     AllBrokers,
     Group(String),
+    /// A subscription to clients' metrics (KIP-714).
+    ClientMetrics(String),
 }
 
 /// A feature whose level clients can see, and operators can change (KIP-584).
@@ -101,7 +112,14 @@ impl Feature {
     /// The [`ClusterLevel`]. It can only rise.
     pub const CLUSTER_LEVEL: Self =
         Self { name: "ottla.level", min: ClusterLevel::FIRST.0, max: ClusterLevel::NEWEST.0 };
-    pub const ALL: [Self; 4] = [Self::GROUP, Self::METADATA, Self::CLUSTER_LEVEL, Self::TRANSACTION];
+    /// Level 1 allows share groups (KIP-932), and level 2 their dead letters (KIP-1191).
+    pub const SHARE: Self = Self { name: "share.version", min: 0, max: 2 };
+    /// Level 1 allows streams groups (KIP-1071).
+    pub const STREAMS: Self = Self { name: "streams.version", min: 0, max: 1 };
+    pub const ALL: [Self; 6] =
+        [Self::GROUP, Self::METADATA, Self::CLUSTER_LEVEL, Self::SHARE, Self::STREAMS, Self::TRANSACTION];
+    /// The features that need [`ClusterLevel::NEW_GROUP_TYPES`]. They come on when a cluster reaches it.
+    pub const NEW_GROUP_TYPES: [Self; 2] = [Self::SHARE, Self::STREAMS];
 }
 
 impl MetadataImage {
@@ -158,6 +176,34 @@ impl MetadataImage {
     pub fn config(&self, resource: &ConfigResource) -> &ConfigValues {
         static NONE: ConfigValues = ConfigValues::new();
         self.configs.get(resource).map_or(&NONE, |values| values)
+    }
+
+    /// The name and the settings of each subscription to clients' metrics.
+    pub fn telemetry_subscriptions(&self) -> impl Iterator<Item = (&str, &ConfigValues)> {
+        let from_first = self.configs.range(ConfigResource::ClientMetrics(String::new())..);
+        from_first.map_while(|(resource, values)| match resource {
+            ConfigResource::ClientMetrics(name) => Some((name.as_str(), &**values)),
+            _ => None,
+        })
+    }
+
+    /// Whether Kafka's share groups and streams groups are still to be read out of the logs of an import.
+    pub fn has_groups_to_import(&self) -> bool {
+        let topic = self.topics.get(CONSUMER_OFFSETS);
+        topic.is_some_and(|topic| {
+            self.config(&ConfigResource::Topic(topic.name.clone())).contains_key(GROUP_IMPORT_MARK)
+        })
+    }
+
+    /// The settings in force for a group.
+    pub fn group_config(&self, static_config: &Config, group_id: &str) -> GroupConfig {
+        self.config_layers(static_config).group(self.config(&ConfigResource::Group(group_id.into())))
+    }
+
+    /// A share group's `share.record.lock.duration.ms`. It is far cheaper than [`Self::group_config`].
+    pub fn record_lock_duration(&self, static_config: &Config, group_id: &str) -> Duration {
+        self.config_layers(static_config)
+            .record_lock_duration(self.config(&ConfigResource::Group(group_id.into())))
     }
 
     /// The broker configs from which topics and groups take their defaults: the dynamic configs of this
@@ -226,6 +272,7 @@ impl MetadataImage {
             MetadataRecord::Quotas(entity, values) => {
                 set(&mut self.quotas, entity, Some(values).filter(|it| !it.is_empty()))
             }
+            MetadataRecord::DelegationToken(id, token) => set(&mut self.tokens, id, token),
             MetadataRecord::Compressed { .. } => {
                 return Err(Malformed("compressed records are not directly in a batch"));
             }

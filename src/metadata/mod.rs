@@ -22,11 +22,12 @@ pub use acl::{Acl, AclOperation, AclPermission, Acls, CLUSTER_NAME, PatternType,
 pub use batch::compress_records;
 pub use broker::{BrokerProcess, BrokerRegistration, BrokerState, Release};
 pub use image::{
-    ConfigResource, Feature, MetadataImage, REMEMBERED_TOPIC_REMOVALS, TopicImage, changed_keys,
+    ConfigResource, Feature, GROUP_IMPORT_MARK, MetadataImage, REMEMBERED_TOPIC_REMOVALS, TopicImage,
+    changed_keys,
 };
 pub use lineage::{DirectoryLineage, DirectoryStatus};
 pub use node_ids::NodeIds;
 pub use partition::PartitionState;
 pub use partition_states::PartitionStates;
 pub use record::{MetadataBatch, MetadataRecord};
-pub use users::{QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues, ScramCredential};
+pub use users::{DelegationToken, QuotaEntity, QuotaEntityName, QuotaKind, QuotaValues, ScramCredential};

@@ -8,8 +8,8 @@
 use bytes::Bytes;
 
 use super::{
-    Acl, BrokerRegistration, ConfigResource, DirectoryLineage, PartitionState, QuotaEntity, QuotaValues,
-    ScramCredential,
+    Acl, BrokerRegistration, ConfigResource, DelegationToken, DirectoryLineage, PartitionState, QuotaEntity,
+    QuotaEntityName, QuotaKind, QuotaValues, ScramCredential,
 };
 use crate::config::ConfigValues;
 use crate::protocol::wire::{Malformed, Reader, Writer};
@@ -80,6 +80,8 @@ pub enum MetadataRecord {
     ForgetTopicRemovals(u64),
     /// The node with this data directory has been removed from the cluster, and may never join it again.
     RemovedDirectory(NodeId, Id),
+    /// Creates or replaces the delegation token with this id, or deletes it with `None`.
+    DelegationToken(String, Option<DelegationToken>),
     /// Stands for a list of other records, whose encoding has `size` bytes and is compressed as one LZ4
     /// block. It occurs only directly in a batch, and never in a snapshot or in another such record.
     Compressed {
@@ -96,12 +98,25 @@ impl MetadataRecord {
                 ClusterLevel::STAMPS
             }
             Self::Compressed { .. } => ClusterLevel::COMPRESSED_METADATA,
+            Self::DelegationToken(..) | Self::Config(ConfigResource::ClientMetrics(_), _) => {
+                ClusterLevel::CLIENT_METADATA
+            }
+            Self::Quotas(entity, values)
+                if entity.ip != QuotaEntityName::Unspecified || values.contains_key(&QuotaKind::Mutation) =>
+            {
+                ClusterLevel::CLIENT_METADATA
+            }
+            Self::Config(ConfigResource::Group(_), values)
+                if values.keys().any(|name| !name.starts_with("consumer.")) =>
+            {
+                ClusterLevel::NEW_GROUP_TYPES
+            }
             _ => ClusterLevel::FIRST,
         }
     }
 }
 
-variants!(ConfigResource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id) });
+variants!(ConfigResource { 0 => Topic(name), 1 => Broker(id), 2 => AllBrokers, 3 => Group(id), 4 => ClientMetrics(name) });
 
 impl Wire for MetadataRecord {
     fn put(&self, writer: &mut Writer<'_>) {
@@ -136,6 +151,7 @@ impl Wire for MetadataRecord {
             Self::ForgetTopicRemovals(count) => count.put(begin_record(writer, 13)),
             Self::RemovedDirectory(node, directory) => directory.put(begin_record(writer, 14).i32(node.0)),
             Self::Compressed { size, block } => block.put(begin_record(writer, 15).u64(*size)),
+            Self::DelegationToken(id, token) => token.put(begin_record(writer, 16).str(id)),
         }
         writer.tags(&[]);
     }
@@ -159,6 +175,7 @@ impl Wire for MetadataRecord {
             13 => Self::ForgetTopicRemovals(reader.u64()?),
             14 => Self::RemovedDirectory(Wire::get(reader)?, reader.id()?),
             15 => Self::Compressed { size: reader.u64()?, block: Wire::get(reader)? },
+            16 => Self::DelegationToken(reader.string()?, Wire::get(reader)?),
             _ => return Err(FROM_NEWER_RELEASE),
         };
         reader.skip_tags().map(|()| record)

@@ -1,9 +1,13 @@
-//! Accounts for the metadata whose size clients choose: ACLs, SCRAM credentials, quotas and dynamic configs.
+//! Accounts for the metadata whose size clients choose: ACLs, SCRAM credentials, delegation tokens, quotas and
+//! dynamic configs.
 //!
 //! Every node holds these in memory, so the controller limits their total to `max.metadata.bytes`. The total
 //! is an estimate, and depends only on the content of the image.
 
-use super::{ConfigResource, MetadataImage, MetadataRecord, QuotaEntity, QuotaEntityName, ScramCredential};
+use super::{
+    ConfigResource, DelegationToken, MetadataImage, MetadataRecord, QuotaEntity, QuotaEntityName,
+    ScramCredential,
+};
 use crate::config::ConfigValues;
 
 /// The estimated memory that one entry takes in addition to its text.
@@ -43,6 +47,9 @@ impl MetadataImage {
                     bytes * usize::from(!values.is_empty()),
                 )
             }
+            MetadataRecord::DelegationToken(id, token) => {
+                (self.tokens.get(id).map_or(0, token_bytes), token.as_ref().map_or(0, token_bytes))
+            }
             _ => (0, 0),
         };
         self.client_metadata_bytes - before + after
@@ -51,10 +58,16 @@ impl MetadataImage {
 
 fn config_bytes(resource: &ConfigResource, values: &ConfigValues) -> usize {
     let name_bytes = match resource {
-        ConfigResource::Group(id) if !values.is_empty() => 3 * ENTRY_BYTES + id.len(),
+        ConfigResource::Group(id) | ConfigResource::ClientMetrics(id) if !values.is_empty() => {
+            3 * ENTRY_BYTES + id.len()
+        }
         _ => 0,
     };
     name_bytes + values.iter().map(|(name, value)| name.len() + value.len()).sum::<usize>()
+}
+
+fn token_bytes(token: &DelegationToken) -> usize {
+    ENTRY_BYTES + token.principals().map(|name| size_of::<String>() + name.len()).sum::<usize>()
 }
 
 fn entity_bytes(entity: &QuotaEntity) -> usize {

@@ -50,7 +50,7 @@ fn cluster_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     records
 }
 
-/// The records that come after the topics: configs, ACLs, credentials and quotas.
+/// The records that come after the topics: configs, ACLs, credentials, quotas and delegation tokens.
 fn client_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     let mut records = Vec::new();
     let configs = image.configs.iter();
@@ -64,5 +64,8 @@ fn client_records(image: &MetadataImage) -> Vec<MetadataRecord> {
     }));
     let quotas = image.quotas.iter();
     records.extend(quotas.map(|(entity, values)| MetadataRecord::Quotas(entity.clone(), values.clone())));
+    let tokens = image.tokens.iter();
+    records
+        .extend(tokens.map(|(id, token)| MetadataRecord::DelegationToken(id.clone(), Some(token.clone()))));
     records
 }

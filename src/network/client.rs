@@ -27,6 +27,8 @@ pub struct ClientConnection {
     /// The authenticated principal. It is set when SASL authentication first succeeds, or at the start on a
     /// listener without SASL, and never changes afterwards.
     pub principal: OnceLock<Principal>,
+    /// The name and the version of the client's software, once it has sent them in ApiVersions (KIP-511).
+    pub software: OnceLock<Box<(String, String)>>,
     /// `None` on a listener without SASL.
     pub sasl: Option<SaslState>,
     /// The memory budget to charge. It is `None` for requests that the node makes or passes on itself.
@@ -82,6 +84,13 @@ pub enum SaslStage {
 }
 
 impl ClientConnection {
+    /// Remembers the start of the first name and version that the client gives for its software.
+    pub fn set_software(&self, name: &str, version: &str) {
+        const MAX_CHARS: usize = 128;
+        let start_of = |text: &str| text.chars().take(MAX_CHARS).collect();
+        self.software.get_or_init(|| Box::new((start_of(name), start_of(version))));
+    }
+
     /// Creates the state of a connection that has no principal yet.
     pub(super) fn unauthenticated(peer: SocketAddr, listener: &str, advertised: Address) -> Self {
         Self {
@@ -89,6 +98,7 @@ impl ClientConnection {
             listener: listener.into(),
             advertised,
             principal: OnceLock::new(),
+            software: OnceLock::new(),
             sasl: None,
             budget: None,
             muted_until: Mutex::default(),

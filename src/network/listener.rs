@@ -231,6 +231,18 @@ impl<S: RequestHandler> SocketServer<S> {
         }
     }
 
+    /// Holds a new connection back for as long as its address's `connection_creation_rate` asks.
+    async fn await_address_quota(&self, peer: SocketAddr) -> Result<(), CloseReason> {
+        let admitted = self.handler.admit_connection(peer.ip());
+        let (Ok(delay) | Err(delay)) = admitted;
+        if !delay.is_zero() {
+            let _ = tokio::time::timeout(delay, self.stopping.raised()).await;
+        }
+        admitted
+            .map(drop)
+            .map_err(|_| CloseReason::LimitExceeded("connection_creation_rate", "a connection".into()))
+    }
+
     /// Runs one connection from its TLS handshake to its end. Without SASL the principal is known after the
     /// handshake. With SASL the client must authenticate within `connection.login.timeout.ms`.
     async fn serve(
@@ -239,6 +251,10 @@ impl<S: RequestHandler> SocketServer<S> {
         socket: TcpStream,
         peer: SocketAddr,
     ) -> Result<(), CloseReason> {
+        if !self.config.is_for_nodes(listener) && !self.config.cluster.is_controller_listener(&listener.name)
+        {
+            self.await_address_quota(peer).await?;
+        }
         let security = self.security.read()[&listener.name].clone();
         let mut client = new_client_connection(listener, &socket, peer, self.config.broker.in_container)?;
         let deadline = tokio::time::Instant::now() + self.config.broker.authentication_timeout;

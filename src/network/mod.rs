@@ -23,8 +23,10 @@ mod sender;
 mod stream;
 mod tcp;
 
+use std::net::IpAddr;
 use std::pin::Pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 
@@ -47,6 +49,12 @@ pub trait RequestHandler: Send + Sync + 'static {
     /// responses. The frame of such a request is a slice of the connection's read buffer, and `handle` must
     /// have dropped the frame by the time that it resolves.
     fn may_pipeline(frame: &[u8]) -> bool;
+
+    /// How long a new connection from `address` must wait before it is served. An error says how long it is
+    /// held before it is closed instead, so that the client cannot come back at once.
+    fn admit_connection(&self, _address: IpAddr) -> Result<Duration, Duration> {
+        Ok(Duration::ZERO)
+    }
 
     /// Handles one request. The connection handles no other request until the returned future resolves.
     fn handle(

@@ -56,6 +56,13 @@ pub enum RpcKind {
     ReleaseMarkers = 35,
     /// Sent only at cluster level 2 and above.
     KeepAlive = 50,
+    // The requests from 60 on are sent only at cluster level 2 and above.
+    ChangeShareState = 60,
+    RecheckShareState = 61,
+    WriteDeadLetters = 62,
+    ReadImportedGroups = 63,
+    AdoptImportedGroups = 64,
+    FinishGroupImport = 65,
 }
 
 /// A request between nodes, with its number and the type of its response.

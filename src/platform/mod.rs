@@ -37,7 +37,7 @@ pub use file_system::FileSystem;
 pub use limit::Limit;
 pub use log_level::LogLevel;
 pub use meter::Meter;
-pub use metrics_page::MetricsPage;
+pub use metrics_page::{MetricFamily, MetricsPage};
 pub use os_disk::OsDisk;
 pub use random::IdGenerator;
 pub use signal::Signal;

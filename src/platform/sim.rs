@@ -37,6 +37,8 @@ pub enum Bug {
     IgnoreMarkerHold,
     /// A follower serves a consumer up to its log end offset.
     ReadPastFollowerHighWatermark,
+    /// A coordinator lets a partition's earlier leader write a share group's progress.
+    AcceptShareStateFromAnyLeader,
 }
 
 /// Whether the current run has this bug switched on.

@@ -1,7 +1,7 @@
 //! Decodes request headers, and frames responses with their length prefix and header.
 
 use bytes::{Buf, BufMut, Bytes};
-use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use kafka_protocol::protocol::{Encodable, HeaderVersion, Message};
 
 use super::wire::{Malformed, Reader};
 use crate::platform::FileSlice;
@@ -67,11 +67,13 @@ pub struct Response {
 }
 
 impl Response {
-    /// Encodes a whole response. Fails if it sets a field that `version` lacks, or a string is too long.
+    /// Encodes a whole response. Fails if it sets a field that `version` lacks, or a string is too long. A
+    /// version above the type's highest must have the same layout as that one.
     pub fn encode<R>(correlation_id: i32, body: &R, version: i16) -> Result<Self, String>
     where
-        R: Encodable + HeaderVersion,
+        R: Encodable + HeaderVersion + Message,
     {
+        let version = version.min(R::VERSIONS.max);
         let mut response = Self::begin(correlation_id, R::header_version(version) >= 1);
         body.encode(&mut response.bytes, version).map_err(|error| error.to_string())?;
         Ok(response.finish())

@@ -1,6 +1,7 @@
 //! Owns the parts of Kafka's wire format that all requests share: frames and headers, the shape check that
 //! guards the decoder, error codes, and the primitive encodings, which ottla's stored records also use.
 
+pub mod declared;
 mod duplicates;
 mod error_name;
 mod frame;
@@ -24,6 +25,9 @@ pub const NODES_BEHIND_TAG: i32 = 10_000;
 /// ottla's tagged field in a partition of a Fetch response to a follower. It says up to which offset, and how
 /// many times, the leader's compaction has removed tombstones or transaction markers.
 pub const PURGES_TAG: u32 = 10_000;
+
+/// An error code of Kafka 4.4 that `kafka-protocol` lacks.
+pub const CONTROLLER_ID_NOT_REGISTERED: ErrorCode = ErrorCode::Unknown(136);
 
 /// A Kafka error code with a message for the user, for the responses that have an `error_message` field.
 #[derive(Debug, Clone, PartialEq, Eq)]
@@ -59,6 +63,11 @@ pub trait ApiResult {
     fn code(&self) -> i16;
     /// Returns the error message, which is `None` for success.
     fn message(&self) -> Option<StrBytes>;
+
+    /// As [`Self::message`], for a response in [`declared`].
+    fn message_string(&self) -> Option<String> {
+        self.message().map(|message| message.to_string())
+    }
 }
 
 impl<T> ApiResult for Result<T, ErrorCode> {

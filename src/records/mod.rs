@@ -13,6 +13,8 @@ mod stream;
 mod tests;
 mod validate;
 
+use std::io::Read;
+
 use bytes::Bytes;
 
 pub use build::BatchBuilder;
@@ -24,7 +26,7 @@ pub use validate::{RecordError, ValidationRules, validate};
 
 use crate::protocol::fields;
 use crate::protocol::wire::{Reader, encode};
-use crate::types::{ProducerIdAndEpoch, TransactionResult};
+use crate::types::{Codec, ProducerIdAndEpoch, TransactionResult};
 
 /// Why a batch is rejected or cannot be read.
 #[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
@@ -54,6 +56,18 @@ pub enum BatchError {
 pub struct RecordBatch {
     pub header: BatchHeader,
     pub body: Bytes,
+}
+
+/// Decompresses bytes that a client has compressed as it would a batch's records. Fails if they take more than
+/// `limit` bytes.
+pub fn decompress_bytes(codec: Codec, compressed: &[u8], limit: usize) -> Result<Vec<u8>, BatchError> {
+    codec::decompress(codec, compressed, limit, |stream| {
+        let mut bytes = Vec::new();
+        stream
+            .read_to_end(&mut bytes)
+            .map(|_| bytes)
+            .map_err(|_| BatchError::Invalid("it cannot be decompressed"))
+    })
 }
 
 impl RecordBatch {

@@ -81,7 +81,7 @@ pub use metadata_cache::MetadataCache;
 pub use partition::{CommitCondition, Partition};
 pub use partition_view::{LocalReplica, PartitionView, TopicTraffic};
 pub use periodic_tasks::run_periodic_tasks;
-pub use purgatory::PendingCommit;
+pub use purgatory::{PendingCommit, ShareWatch};
 pub use reader::{PartitionReader, TopicAuthorizer};
 pub use replica_manager::ReplicaManager;
 pub use replica_selector::ClientLocation;

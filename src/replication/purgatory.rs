@@ -26,7 +26,10 @@ pub(super) struct Purgatory {
     consumer_fetches: BTreeMap<u64, DelayedFetchWaker>,
     /// The delayed fetches of followers without a session, which are woken by each append.
     follower_fetches: BTreeMap<u64, DelayedFetchWaker>,
-    /// The last key that was given out in `consumer_fetches` or `follower_fetches`.
+    /// For each share group that reads the partition, where its delayed fetches wait. One of them is woken when
+    /// the high watermark rises.
+    share_groups: BTreeMap<u64, Arc<Notify>>,
+    /// The last key that was given out in any of the three maps.
     last_fetch_key: u64,
 }
 
@@ -104,6 +107,7 @@ impl Purgatory {
 
     pub fn wake_consumers(&self) {
         self.consumer_fetches.values().for_each(DelayedFetchWaker::wake);
+        self.share_groups.values().for_each(|waiting| waiting.notify_one());
     }
 
     pub fn wake_followers(&self) {
@@ -184,5 +188,30 @@ impl Drop for DelayedFetch {
                 partition.name
             );
         }
+    }
+}
+
+/// Wakes one of a share group's delayed fetches whenever a partition has more records, changes its role or goes
+/// offline, until it is dropped. Waking all would cost as many reads as the group has members.
+#[derive(Debug)]
+pub struct ShareWatch {
+    partition: Arc<Partition>,
+    key: u64,
+}
+
+impl ShareWatch {
+    pub fn new(partition: Arc<Partition>, waiting: Arc<Notify>) -> Self {
+        let mut inner = partition.inner.lock();
+        inner.purgatory.last_fetch_key += 1;
+        let key = inner.purgatory.last_fetch_key;
+        inner.purgatory.share_groups.insert(key, waiting);
+        drop(inner);
+        Self { partition, key }
+    }
+}
+
+impl Drop for ShareWatch {
+    fn drop(&mut self) {
+        self.partition.inner.lock().purgatory.share_groups.remove(&self.key);
     }
 }

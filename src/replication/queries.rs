@@ -3,14 +3,17 @@
 //! Nothing here writes a record or changes a role. The one change is DeleteRecords, which raises the log
 //! start offset.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::{FetchPartition, Partition, log_error_code};
 use crate::config::TopicConfig;
-use crate::platform::blocking;
+use crate::platform::{Wait, blocking};
 use crate::protocol::ErrorCode;
 use crate::records::RecordBatch;
-use crate::storage::{LogError, LogOffsets, LogResult, ProducerStateEntry, TimestampAndOffset};
+use crate::storage::{
+    BatchesRead, LogError, LogOffsets, LogResult, ProducerStateEntry, ReadLimits, TimestampAndOffset,
+};
 use crate::types::{LeaderEpoch, Offset, ProducerId, ProducerIdAndEpoch};
 
 impl Partition {
@@ -80,6 +83,17 @@ impl Partition {
     /// The sequence number of this producer's last record, if the log knows the producer in this epoch.
     pub fn last_sequence(&self, producer: ProducerIdAndEpoch) -> Option<i32> {
         self.log.last_sequence(producer)
+    }
+
+    /// The whole batches that hold `offsets`, as far as `limits` allow. The caller must check afterwards that this
+    /// broker has led the partition throughout.
+    pub fn read_batches(
+        &self,
+        offsets: Range<Offset>,
+        limits: ReadLimits,
+        wait: Wait,
+    ) -> LogResult<BatchesRead> {
+        self.log.read_batches(offsets, limits, wait)
     }
 
     /// Calls `visit` with each batch from `from` on, until it returns false. Blocks on the disk.

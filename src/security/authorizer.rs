@@ -28,7 +28,10 @@ impl AclAction {
             ResourceType::Topic => ErrorCode::TopicAuthorizationFailed,
             ResourceType::Group => ErrorCode::GroupAuthorizationFailed,
             ResourceType::TransactionalId => ErrorCode::TransactionalIdAuthorizationFailed,
-            _ => ErrorCode::ClusterAuthorizationFailed,
+            ResourceType::DelegationToken | ResourceType::User => {
+                ErrorCode::DelegationTokenAuthorizationFailed
+            }
+            ResourceType::Cluster => ErrorCode::ClusterAuthorizationFailed,
         }
     }
 }
@@ -58,6 +61,9 @@ message! {
         pub user: String,
         pub host: IpAddr,
         acl_mode: AclMode,
+    } + tagged {
+        /// Whether the client has logged in with a delegation token that `user` owns.
+        0 => pub has_token: bool,
     }
 }
 
@@ -90,14 +96,14 @@ impl AuthorizationPolicy {
     /// Returns the principal for a user that has authenticated from `host`.
     pub fn principal(&self, user: &str, host: IpAddr) -> Principal {
         let acl_mode = if self.super_users.contains(user) { AclMode::SuperUser } else { self.default_mode };
-        Principal { user: user.into(), host: host.to_canonical(), acl_mode }
+        Principal { user: user.into(), host: host.to_canonical(), acl_mode, has_token: false }
     }
 
     /// Returns the principal to use for a request that another node has forwarded. If that node has no
     /// authorizer, this node's settings apply, so that forwarding cannot bypass the ACLs.
     pub fn forwarded_principal(&self, forwarded: Principal) -> Principal {
         if forwarded.acl_mode == AclMode::NoAuthorizer {
-            self.principal(&forwarded.user, forwarded.host)
+            Principal { has_token: forwarded.has_token, ..self.principal(&forwarded.user, forwarded.host) }
         } else {
             forwarded
         }
@@ -107,7 +113,12 @@ impl AuthorizationPolicy {
 impl Principal {
     /// Returns the principal for what this node does on its own behalf. It is a super user.
     pub fn node() -> Self {
-        Self { user: ANONYMOUS.into(), host: [127, 0, 0, 1].into(), acl_mode: AclMode::SuperUser }
+        Self {
+            user: ANONYMOUS.into(),
+            host: [127, 0, 0, 1].into(),
+            acl_mode: AclMode::SuperUser,
+            has_token: false,
+        }
     }
 
     pub fn is_super_user(&self) -> bool {

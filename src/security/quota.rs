@@ -1,10 +1,11 @@
-//! Client quotas on bytes (KIP-13) and on request time (KIP-124): which quota applies to a client, and how
-//! long the client is throttled.
+//! Client quotas on bytes (KIP-13), request time (KIP-124), mutations (KIP-599) and new connections (KIP-612):
+//! which quota applies to a client, and how long the client is throttled.
 //!
 //! Clients that share a quota share a token bucket. A bucket is stored as one instant, the time at which it
 //! will be full again, and usage moves that instant later. The number of buckets is bounded.
 
 use std::hash::{BuildHasher, RandomState};
+use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,8 @@ pub struct ClientQuotaManager {
     window: Duration,
     /// The size of a bucket, as the time that the quota's rate takes to fill it.
     burst_time: Duration,
+    /// Replaces `burst_time` for mutations.
+    mutation_burst_time: Duration,
     hasher: RandomState,
     /// When each bucket will be full again. A bucket with no entry is full.
     full_at: DashMap<u64, Instant>,
@@ -47,8 +50,15 @@ pub struct ClientQuota {
     kind: QuotaKind,
     /// Identifies the bucket: a hash of the quota's kind, and of the user, the client id or both.
     bucket_key: u64,
-    /// Bytes a second, or percent of a thread.
+    /// Bytes, partitions or connections a second, or percent of a thread.
     rate: f64,
+}
+
+impl ClientQuota {
+    /// The time that the quota's rate takes to pay for `amount`.
+    fn cost_of(self, amount: f64) -> Duration {
+        Duration::try_from_secs_f64(amount / self.rate).unwrap_or(MAX_THROTTLE_TIME).min(MAX_THROTTLE_TIME)
+    }
 }
 
 impl ClientQuotaManager {
@@ -57,6 +67,10 @@ impl ClientQuotaManager {
         Self {
             window,
             burst_time: window * config.quota_windows.saturating_sub(1).max(1),
+            mutation_burst_time: Duration::from_secs(
+                config.mutation_quota_window_seconds * u64::from(config.mutation_quota_windows),
+            )
+            .min(MAX_THROTTLE_TIME),
             hasher: RandomState::new(),
             full_at: DashMap::with_shard_amount(MAP_SHARDS),
             bucket_count: AtomicUsize::new(0),
@@ -75,9 +89,13 @@ impl ClientQuotaManager {
         let ranks = |name: &str| {
             [QuotaEntityName::Named(name.into()), QuotaEntityName::Default, QuotaEntityName::Unspecified]
         };
-        let mut entities = ranks(user)
-            .into_iter()
-            .flat_map(|user| ranks(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id }));
+        let mut entities = ranks(user).into_iter().flat_map(|user| {
+            ranks(client_id).map(|client_id| QuotaEntity {
+                user: user.clone(),
+                client_id,
+                ..Default::default()
+            })
+        });
         entities.find_map(|entity| {
             let rate = *configured.get(&entity)?.get(&kind)?;
             let part = |entity_name: &QuotaEntityName, name| {
@@ -89,6 +107,38 @@ impl ClientQuotaManager {
         })
     }
 
+    /// Counts a new connection against its address's `connection_creation_rate`, and returns how long the
+    /// connection must wait. If that is more than one window, the connection is not counted, and the error
+    /// says how long to hold it before closing it.
+    pub fn admit_connection(
+        &self,
+        configured: &imbl::OrdMap<QuotaEntity, QuotaValues>,
+        address: IpAddr,
+        now: Instant,
+    ) -> Result<Duration, Duration> {
+        let kind = QuotaKind::Connection;
+        let address = address.to_canonical();
+        let rate = [QuotaEntityName::Named(address.to_string()), QuotaEntityName::Default]
+            .into_iter()
+            .find_map(|ip| configured.get(&QuotaEntity { ip, ..Default::default() })?.get(&kind).copied());
+        let Some(rate) = rate else { return Ok(Duration::ZERO) };
+        let quota = ClientQuota { kind, bucket_key: self.hasher.hash_one((kind, address)), rate };
+        match self.throttle_time_after(quota, 1.0, now) > self.window {
+            true => Err(self.window),
+            false => Ok(self.record_usage(quota, 1.0, now)),
+        }
+    }
+
+    /// Returns what [`Self::record_usage`] would, and takes nothing from the bucket.
+    pub fn throttle_time_after(&self, quota: ClientQuota, amount: f64, now: Instant) -> Duration {
+        let full_at = self.full_at.get(&quota.bucket_key).map_or(now, |full_at| *full_at);
+        (full_at.max(now) + quota.cost_of(amount)).saturating_duration_since(now + self.burst_time_of(quota))
+    }
+
+    fn burst_time_of(&self, quota: ClientQuota) -> Duration {
+        if quota.kind == QuotaKind::Mutation { self.mutation_burst_time } else { self.burst_time }
+    }
+
     /// Returns the largest amount that a client with a full bucket can use at once without being throttled.
     pub fn burst_size(&self, quota: ClientQuota) -> usize {
         (quota.rate * self.burst_time.as_secs_f64()) as usize
@@ -98,12 +148,10 @@ impl ClientQuotaManager {
     /// is within its quota.
     pub fn record_usage(&self, quota: ClientQuota, amount: f64, now: Instant) -> Duration {
         self.sweep_if_due(now);
-        let cost = Duration::try_from_secs_f64(amount / quota.rate)
-            .unwrap_or(MAX_THROTTLE_TIME)
-            .min(MAX_THROTTLE_TIME);
+        let burst_time = self.burst_time_of(quota);
         let mut full_at = self.lock_bucket(quota.bucket_key, now);
-        *full_at = ((*full_at).max(now) + cost).min(now + self.burst_time + MAX_THROTTLE_TIME);
-        let throttle_time = full_at.saturating_duration_since(now + self.burst_time);
+        *full_at = ((*full_at).max(now) + quota.cost_of(amount)).min(now + burst_time + MAX_THROTTLE_TIME);
+        let throttle_time = full_at.saturating_duration_since(now + burst_time);
         // As in Kafka, a request quota throttles for at most one window, so that one slow request cannot make
         // a group member miss its session timeout.
         if quota.kind == QuotaKind::Request { throttle_time.min(self.window) } else { throttle_time }

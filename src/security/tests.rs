@@ -110,8 +110,11 @@ fn acls_users_and_quotas_survive_a_snapshot() {
             Some(credential),
         ))
         .unwrap();
-    let entity =
-        QuotaEntity { user: QuotaEntityName::Named("a".into()), client_id: QuotaEntityName::Default };
+    let entity = QuotaEntity {
+        user: QuotaEntityName::Named("a".into()),
+        client_id: QuotaEntityName::Default,
+        ..Default::default()
+    };
     image.replay(MetadataRecord::Quotas(entity, [(QuotaKind::Request, 0.5)].into())).unwrap();
     let image = Arc::new(image);
     assert_eq!(Arc::<MetadataImage>::from_wire(&image.to_wire()), Ok(image));
@@ -121,8 +124,9 @@ fn acls_users_and_quotas_survive_a_snapshot() {
 fn a_client_may_use_its_burst_and_then_its_rate() {
     let quotas = ClientQuotaManager::new(&Config::with(&[]).broker);
     let start = Instant::now();
-    let quota =
-        |user, client_id, rate| (QuotaEntity { user, client_id }, [(QuotaKind::Produce, rate)].into());
+    let quota = |user, client_id, rate| {
+        (QuotaEntity { user, client_id, ..Default::default() }, [(QuotaKind::Produce, rate)].into())
+    };
     let set: [(QuotaEntity, QuotaValues); 2] = [
         quota(QuotaEntityName::Default, QuotaEntityName::Unspecified, 100.0),
         quota(QuotaEntityName::Named("a".into()), QuotaEntityName::Named("fast".into()), 1000.0),

@@ -61,7 +61,7 @@ pub use log::Log;
 pub use partition_dir::{DirPendingDeletion, delete_unopened, set_aside_damaged};
 pub use producer_state::{AppendOrigin, ProducerError, ProducerStateEntry, TxnVerification};
 pub use purges::Purges;
-pub use read::{ReadLimits, TimestampAndOffset};
+pub use read::{BatchesRead, ReadLimits, TimestampAndOffset};
 pub use reopen::{may_hold_records, prepare_to_open_again};
 pub use repair::{DamagedRange, PartitionSurvey};
 pub use segment_reader::{SegmentReader, segments_in};

@@ -1,8 +1,9 @@
-//! Reading a log by offset, for Fetch, and by timestamp, for ListOffsets.
+//! Reading a log by offset, for Fetch and ShareFetch, and by timestamp, for ListOffsets.
 //!
 //! A read is planned under the log's lock, without touching a file, and is carried out after the lock is
 //! released. If retention or compaction replaces the segment in between, the read is planned again.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::files::LazyFile;
@@ -39,6 +40,52 @@ pub struct LogReadInfo {
     /// Whether a later segment has more records that this fetch may see. If so, the fetch should not wait for
     /// `min_bytes`.
     pub has_later_segment: bool,
+}
+
+/// Whole batches from one segment, with their headers.
+#[derive(Debug)]
+pub struct BatchesRead {
+    /// No record lies from the first offset that was asked for up to this one.
+    pub empty_until: Offset,
+    pub headers: Vec<BatchHeader>,
+    /// The batches of `headers`, still in their file.
+    pub records: Option<FileSlice>,
+    /// The aborted transactions that overlap the batches, if the isolation is `ReadCommitted`.
+    pub aborted_txns: Vec<AbortedTxn>,
+}
+
+/// Gathers the headers for [`Log::read_batches`].
+struct HeaderWalk {
+    until: Offset,
+    empty_until: Offset,
+    headers: Vec<BatchHeader>,
+}
+
+impl HeaderWalk {
+    /// Small batches share one read of this size, and a large one costs hardly more than its header.
+    const READ_BYTES: usize = 4096;
+
+    /// Lists the wanted batches that lie wholly within `bytes`, which start with `first`. Returns their size.
+    fn run(
+        &mut self,
+        first: BatchHeader,
+        file: &Arc<LazyFile>,
+        bytes: Range<u64>,
+        wait: Wait,
+    ) -> LogResult<usize> {
+        let rest = bytes.start + first.size() as u64..bytes.end;
+        let mut scanner = BatchScanner::new(file, rest, Self::READ_BYTES, wait)?;
+        self.headers = vec![first];
+        let mut next_offset = first.last_offset() + 1;
+        while next_offset < self.until
+            && let Some(header) = scanner.peek_whole()?.filter(|header| header.base_offset >= next_offset)
+        {
+            scanner.skip(&header);
+            next_offset = header.last_offset() + 1;
+            self.headers.push(header);
+        }
+        Ok((scanner.position() - bytes.start) as usize)
+    }
 }
 
 /// The offset, timestamp and leader epoch of a record that a lookup found.
@@ -156,9 +203,43 @@ impl Log {
     /// be sent with `sendfile`. Fails with `OutOfRange` if `offset` is below the log start offset or above
     /// the log end offset.
     pub fn read(&self, offset: Offset, limits: ReadLimits, wait: Wait) -> LogResult<LogReadInfo> {
-        let mut offset = offset;
+        self.read_with(offset, limits, None, wait)
+    }
+
+    /// As [`Self::read`], but only whole batches, up to the one that holds the last of `offsets`. It also lists
+    /// their headers.
+    pub fn read_batches(
+        &self,
+        offsets: Range<Offset>,
+        limits: ReadLimits,
+        wait: Wait,
+    ) -> LogResult<BatchesRead> {
+        let mut walk = HeaderWalk { until: offsets.end, empty_until: offsets.start, headers: Vec::new() };
+        let read = self.read_with(offsets.start, limits, Some(&mut walk), wait)?;
+        // Damage may have cut the records short.
+        let mut bytes_left = read.records.as_ref().map_or(0, |records| records.len as i64);
+        walk.headers.retain(|header| {
+            bytes_left -= header.size() as i64;
+            bytes_left >= 0
+        });
+        let visible_end = read.offsets.visible_end_offset(limits.isolation);
+        Ok(BatchesRead {
+            empty_until: walk.empty_until.min(visible_end).max(offsets.start),
+            headers: walk.headers,
+            records: read.records,
+            aborted_txns: read.aborted_txns.unwrap_or_default(),
+        })
+    }
+
+    fn read_with(
+        &self,
+        mut offset: Offset,
+        limits: ReadLimits,
+        mut walk: Option<&mut HeaderWalk>,
+        wait: Wait,
+    ) -> LogResult<LogReadInfo> {
         loop {
-            match retry_if_replaced(|| self.read_segment(offset, limits, wait))? {
+            match retry_if_replaced(|| self.read_segment(offset, limits, walk.as_deref_mut(), wait))? {
                 Ok(read) => return Ok(read),
                 Err(next_segment) => offset = next_segment,
             }
@@ -171,6 +252,7 @@ impl Log {
         &self,
         offset: Offset,
         limits: ReadLimits,
+        mut walk: Option<&mut HeaderWalk>,
         wait: Wait,
     ) -> LogResult<Result<LogReadInfo, Offset>> {
         let state = self.lock()?;
@@ -198,9 +280,11 @@ impl Log {
         };
         drop(state);
 
-        let (scanner, Some(first)) = seek.finish(HEADER_READ_BYTES, wait)? else {
-            return Ok(Err(segment_end));
-        };
+        let (scanner, first) = seek.finish(HEADER_READ_BYTES, wait)?;
+        if let Some(walk) = &mut walk {
+            walk.empty_until = first.map_or(segment_end, |first| first.base_offset);
+        }
+        let Some(first) = first else { return Ok(Err(segment_end)) };
         let stop =
             stop.or_else(|seek| seek.finish(HEADER_READ_BYTES, wait).map(|(scanner, _)| scanner.position()))?;
         let available = stop.saturating_sub(scanner.position()) as usize;
@@ -211,7 +295,11 @@ impl Log {
         if available == 0 {
             return Ok(Ok(read));
         }
-        let mut slice = scanner.slice(available.min(limits.max_bytes.max(first.size())));
+        let mut len = available.min(limits.max_bytes.max(first.size()));
+        if let Some(walk) = walk {
+            len = walk.run(first, &file, scanner.position()..scanner.position() + len as u64, wait)?;
+        }
+        let mut slice = scanner.slice(len);
         let planned = PlannedRecords { file: &file, scanner, first, len: slice.len, available, segment_end };
         slice.len = planned.servable_len(limits, wait)?;
         if let Some(aborted_txns) = &mut read.aborted_txns {

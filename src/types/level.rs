@@ -25,8 +25,23 @@ impl ClusterLevel {
     pub const FETCH_SESSIONS: Self = Self(2);
     /// From this level on, the records of a large decision are compressed.
     pub const COMPRESSED_METADATA: Self = Self(2);
+    /// From this level on, there may be share groups and streams groups.
+    pub const NEW_GROUP_TYPES: Self = Self(2);
+    /// From this level on, the metadata may hold delegation tokens, telemetry subscriptions, and quotas on
+    /// connections and on mutations.
+    pub const CLIENT_METADATA: Self = Self(2);
     /// The highest level that this release supports, and the one at which a new cluster begins.
     pub const NEWEST: Self = Self::STAMPS;
+}
+
+impl ClusterLevel {
+    /// The message for a user who has asked for `what`, which needs this level, in a cluster below it.
+    pub fn needed_for(self, what: impl fmt::Display) -> String {
+        format!(
+            "{what} needs cluster level {self}. Once every node runs this release, run `ottla cluster upgrade \
+             --execute`."
+        )
+    }
 }
 
 impl Default for ClusterLevel {

@@ -1,10 +1,12 @@
 //! CreatePartitions adds partitions to existing topics (KIP-195).
+//!
+//! v3 adds the error THROTTLING_QUOTA_EXCEEDED.
 
 use kafka_protocol::messages::create_partitions_request::*;
 use kafka_protocol::messages::create_partitions_response::*;
 
 use crate::api::prelude::*;
-use crate::broker::operations::{NewPartitions, named_twice};
+use crate::broker::operations::{NewPartitions, OverMutationQuota, named_twice};
 
 pub const VERSIONS: Versions = 0..=3;
 pub const SHAPE: Shape = shape!(
@@ -20,7 +22,8 @@ pub async fn handle(call: &Call, mut request: CreatePartitionsRequest) -> Respon
         true => Err(named_twice()),
         false => Ok(new_partitions(topic)),
     });
-    let results = call.context.create_partitions(topics.collect(), request.validate_only).await;
+    let when_over = OverMutationQuota::refuse_if(call.version >= 3);
+    let results = call.context.create_partitions(topics.collect(), request.validate_only, when_over).await;
     let responses = results.into_iter().zip(request.topics).map(|(result, topic)| {
         CreatePartitionsTopicResult::default()
             .with_name(topic.name)

@@ -1,13 +1,13 @@
 //! CreateTopics creates topics, or only validates the request.
 //!
 //! v4 lets the broker's defaults decide the partition count and the replication factor. v5 returns each
-//! topic's settings, and v7 returns its id.
+//! topic's settings, v6 adds the error THROTTLING_QUOTA_EXCEEDED, and v7 returns its id.
 
 use kafka_protocol::messages::create_topics_request::*;
 use kafka_protocol::messages::create_topics_response::*;
 
 use crate::api::prelude::*;
-use crate::broker::operations::named_twice;
+use crate::broker::operations::{OverMutationQuota, named_twice};
 use crate::controller::{CreatedTopic, NewTopic};
 
 pub const VERSIONS: Versions = 2..=7;
@@ -31,7 +31,8 @@ pub async fn handle(call: &Call, mut request: CreateTopicsRequest) -> ResponseAc
     let repeated = duplicates(request.topics.iter().map(|topic| topic.name.clone()));
     request.topics.retain(|topic| !repeated.contains(&topic.name));
     let topics = request.topics.iter().map(new_topic).collect();
-    let results = call.context.create_topics(topics, request.validate_only).await;
+    let when_over = OverMutationQuota::refuse_if(call.version >= 6);
+    let results = call.context.create_topics(topics, request.validate_only, when_over).await;
 
     // Kafka lists the topics that it has tried to create, then those that are named twice, then the forbidden
     // ones.

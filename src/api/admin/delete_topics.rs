@@ -1,12 +1,12 @@
 //! DeleteTopics deletes topics with all their records.
 //!
-//! v3 adds the error TOPIC_DELETION_DISABLED, and v6 can name topics by id.
+//! v3 adds the error TOPIC_DELETION_DISABLED, v5 the error THROTTLING_QUOTA_EXCEEDED, and v6 can name topics by id.
 
 use kafka_protocol::messages::delete_topics_request::*;
 use kafka_protocol::messages::delete_topics_response::*;
 
 use crate::api::prelude::*;
-use crate::broker::operations::TopicToDelete;
+use crate::broker::operations::{OverMutationQuota, TopicToDelete};
 use crate::types::Id;
 
 pub const VERSIONS: Versions = 1..=6;
@@ -25,7 +25,7 @@ pub async fn handle(call: &Call, request: DeleteTopicsRequest) -> ResponseAction
             id: Id(topic.topic_id),
         })
         .collect();
-    let deleted = call.context.delete_topics(&topics).await;
+    let deleted = call.context.delete_topics(&topics, OverMutationQuota::refuse_if(call.version >= 5)).await;
     drop(topics);
     let responses = deleted.into_iter().map(|topic| {
         let result = topic.result.map_err(|error| match error.code {

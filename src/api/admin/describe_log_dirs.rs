@@ -1,13 +1,16 @@
 //! DescribeLogDirs returns the size of each replica on this broker.
 //!
-//! v4 adds the size and the free space of the disk.
+//! v4 adds the size and the free space of the disk, and v5 whether the directory is cordoned.
 
 use kafka_protocol::messages::DescribeLogDirsRequest;
 use kafka_protocol::messages::describe_log_dirs_response::*;
 
 use crate::api::prelude::*;
+use crate::protocol::declared::newest::{
+    DescribeLogDirsResponseV5, DescribedLogDir, LogDirPartition, LogDirTopic,
+};
 
-pub const VERSIONS: Versions = 1..=4;
+pub const VERSIONS: Versions = 1..=5;
 pub const SHAPE: Shape = shape!(topics: [name: STRING, partitions: I32S]);
 
 pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> ResponseAction {
@@ -38,5 +41,27 @@ pub async fn handle(call: &Call, request: DescribeLogDirsRequest) -> ResponseAct
         .with_topics(topics.collect())
         .with_total_bytes(total)
         .with_usable_bytes(usable);
-    call.reply(DescribeLogDirsResponse::default().with_results(vec![result]))
+    match call.version {
+        ..5 => call.reply(DescribeLogDirsResponse::default().with_results(vec![result])),
+        _ => call.reply(DescribeLogDirsResponseV5 { results: vec![to_v5(result)], ..Default::default() }),
+    }
+}
+
+fn to_v5(result: DescribeLogDirsResult) -> DescribedLogDir {
+    let partition = |partition: &DescribeLogDirsPartition| LogDirPartition {
+        partition_index: partition.partition_index,
+        partition_size: partition.partition_size,
+        ..Default::default()
+    };
+    let topics = result.topics.iter().map(|topic| LogDirTopic {
+        name: topic.name.to_string(),
+        partitions: topic.partitions.iter().map(partition).collect(),
+    });
+    DescribedLogDir {
+        log_dir: result.log_dir.to_string(),
+        topics: topics.collect(),
+        total_bytes: result.total_bytes,
+        usable_bytes: result.usable_bytes,
+        ..Default::default()
+    }
 }

@@ -1,7 +1,6 @@
 //! ListConfigResources lists the topics, groups and brokers whose settings can be described (KIP-1142).
 //!
-//! v0 lists only client metrics subscriptions, and ottla has none. v1 lets the request choose the resource
-//! types.
+//! v0 lists only client metrics subscriptions. v1 lets the request choose the resource types.
 
 use kafka_protocol::messages::{
     ListConfigResourcesRequest, ListConfigResourcesResponse, list_config_resources_response,
@@ -21,9 +20,10 @@ pub async fn handle(call: &Call, request: ListConfigResourcesRequest) -> Respons
         Ok(_) => return call.reply_error::<ListConfigResourcesResponse>(ErrorCode::UnsupportedVersion),
         Err(code) => return call.reply_error::<ListConfigResourcesResponse>(code),
     };
-    let wanted = all
-        .into_iter()
-        .filter(|(kind, _)| call.version >= 1 && (kinds.is_empty() || kinds.contains(&kind.0)));
+    let wanted = all.into_iter().filter(|(kind, _)| match call.version {
+        0 => *kind == ConfigResourceType::CLIENT_METRICS,
+        _ => kinds.is_empty() || kinds.contains(&kind.0),
+    });
     let resources = wanted.map(|(kind, name)| {
         list_config_resources_response::ConfigResource::default()
             .with_resource_type(kind.0)

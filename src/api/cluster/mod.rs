@@ -8,3 +8,4 @@ pub mod elect_leaders;
 pub mod list_partition_reassignments;
 pub mod remove_raft_voter;
 pub mod unregister_broker;
+pub mod unregister_controller;

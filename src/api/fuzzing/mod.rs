@@ -68,10 +68,10 @@ pub fn decode_request(bytes: &[u8]) {
     if RequestHeader::take(&mut frame)
         .is_ok_and(|header| header.client_id.to_text().len() <= i16::MAX as usize)
         && (!flexible || RequestHeader::take_tags(&mut frame).is_ok())
-        && let Ok(checked) = shape::check(api.shape, &frame, version, flexible, 1 << 20)
+        && let Ok(checked) = shape::check(api.codec(version).shape, &frame, version, flexible, 1 << 20)
     {
         let body_len = frame.len();
-        if (api.decodes)(&mut frame, version) {
+        if (api.codec(version).decodes)(&mut frame, version) {
             assert_eq!(body_len - frame.len(), checked.len, "{} v{version}", api.info.name);
         }
     }
@@ -90,13 +90,11 @@ pub fn handle_requests(mut bytes: &[u8]) {
         let is_subject_to_acls = script.byte() % 4 == 3;
         let flexible = (api.is_flexible)(version);
         let frame = wire::encode(flexible, |writer| {
-            writer
-                .i16(api.info.key)
-                .i16(version)
-                .i32(0)
-                .i16(-1)
-                .tags(&[])
-                .raw(&script.body(api.shape, version, flexible));
+            writer.i16(api.info.key).i16(version).i32(0).i16(-1).tags(&[]).raw(&script.body(
+                api.codec(version).shape,
+                version,
+                flexible,
+            ));
         });
         bytes = &bytes[bytes.len() - script.bytes.len()..];
         if let Some(mut response) = broker.send_request(frame.into(), is_subject_to_acls)

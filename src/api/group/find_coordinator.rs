@@ -1,6 +1,7 @@
 //! FindCoordinator returns the broker that coordinates a group or a transactional id.
 //!
-//! v0 is for groups only, and v1 adds transactional ids. v4 looks up several keys at once.
+//! v0 is for groups only, and v1 adds transactional ids. v4 looks up several keys at once. v6 adds Kafka's share
+//! coordinator, which only brokers look for, and which ottla does not have.
 
 use kafka_protocol::messages::FindCoordinatorRequest;
 use kafka_protocol::messages::find_coordinator_response::*;

@@ -14,9 +14,13 @@ pub const VERSIONS: Versions = 0..=5;
 pub const SHAPE: Shape = shape!(states: STRINGS since 4, types: STRINGS since 5);
 
 pub async fn handle(call: &Call, request: ListGroupsRequest) -> ResponseAction {
-    // Kafka compares both filters without regard to case. An empty filter lets every group pass.
+    // Kafka compares both filters without regard to case. An empty filter lets every group pass. Kafka
+    // spells a streams group's state NotReady in two ways.
     let normalize = |filter: &[StrBytes]| {
-        filter.iter().map(|name| name.trim().to_ascii_lowercase()).collect::<HashSet<_>>()
+        filter
+            .iter()
+            .map(|name| name.trim().to_ascii_lowercase().replace("not_ready", "notready"))
+            .collect::<HashSet<_>>()
     };
     let states = normalize(&request.states_filter);
     let types = normalize(&request.types_filter);

@@ -18,7 +18,10 @@ pub mod sync_group;
 use kafka_protocol::protocol::StrBytes;
 
 use super::prelude::*;
+use crate::broker::operations::{OffsetToCommit, TopicRef};
 use crate::group::MemberIdentity;
+use crate::protocol::declared::newest::{CommitPartitionResult, CommitTopicResult, CommittedTopic};
+use crate::types::{LeaderEpoch, Offset};
 
 /// The member that a request says it is from. Under the consumer protocol, `generation` is the member epoch.
 pub(super) fn member(
@@ -36,8 +39,9 @@ pub(super) fn commit_error_codes<N>(
     results: Vec<Result<(), ErrorCode>>,
 ) -> Vec<(N, Vec<(i32, i16)>)> {
     let comes_first = |code: i16| {
-        [ErrorCode::UnknownTopicOrPartition.code(), ErrorCode::TopicAuthorizationFailed.code()]
-            .contains(&code)
+        [ErrorCode::UnknownTopicOrPartition, ErrorCode::UnknownTopicId, ErrorCode::TopicAuthorizationFailed]
+            .iter()
+            .any(|first| first.code() == code)
     };
     let mut codes = results.iter().map(ApiResult::code);
     let mut topics: Vec<(N, Vec<_>)> =
@@ -45,4 +49,35 @@ pub(super) fn commit_error_codes<N>(
     topics.iter_mut().for_each(|(_, codes)| codes.sort_by_key(|(_, code)| !comes_first(*code)));
     topics.sort_by_key(|(_, codes)| codes.first().is_none_or(|(_, code)| !comes_first(*code)));
     topics
+}
+
+/// The offsets of a commit that names its topics by id.
+pub(super) fn offsets_by_topic_id(topics: &[CommittedTopic]) -> Vec<OffsetToCommit<'_>> {
+    let offsets = topics.iter().flat_map(|topic| {
+        topic.partitions.iter().map(|partition| OffsetToCommit {
+            topic: TopicRef::Id(topic.topic_id),
+            index: partition.partition_index,
+            offset: Offset(partition.committed_offset),
+            leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
+            metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
+        })
+    });
+    offsets.collect()
+}
+
+/// As [`commit_error_codes`], for a commit that names its topics by id.
+pub(super) fn results_by_topic_id(
+    topics: &[CommittedTopic],
+    results: Vec<Result<(), ErrorCode>>,
+) -> Vec<CommitTopicResult> {
+    let requested = topics.iter().map(|topic| {
+        (topic.topic_id, topic.partitions.iter().map(|partition| partition.partition_index).collect())
+    });
+    let topics = commit_error_codes(requested, results).into_iter().map(|(topic_id, codes)| {
+        let partitions = codes
+            .into_iter()
+            .map(|(partition_index, error_code)| CommitPartitionResult { partition_index, error_code });
+        CommitTopicResult { topic_id, partitions: partitions.collect() }
+    });
+    topics.collect()
 }

@@ -1,17 +1,19 @@
 //! OffsetCommit stores a group's offsets.
 //!
 //! Up to v4 a commit may set its own retention time. v6 adds leader epochs, v7 static members, and v9 the
-//! consumer protocol's member epochs.
+//! consumer protocol's member epochs. v10 names topics by id.
 
 use kafka_protocol::messages::OffsetCommitRequest;
 use kafka_protocol::messages::offset_commit_response::*;
 
-use super::{commit_error_codes, member};
+use super::{commit_error_codes, member, offsets_by_topic_id, results_by_topic_id};
 use crate::api::prelude::*;
-use crate::broker::operations::{OffsetToCommit, PartitionRef};
+use crate::broker::operations::{OffsetToCommit, TopicRef};
+use crate::group::MemberIdentity;
+use crate::protocol::declared::newest::{OffsetCommitRequestV10, OffsetCommitResponseV10};
 use crate::types::{LeaderEpoch, Offset};
 
-pub const VERSIONS: Versions = 2..=9;
+pub const VERSIONS: Versions = 2..=10;
 pub const SHAPE: Shape = shape!(
     group_id: STRING,
     generation: I32,
@@ -28,7 +30,8 @@ pub async fn handle(call: &Call, request: OffsetCommitRequest) -> ResponseAction
     let mut offsets = Vec::new();
     for topic in &request.topics {
         offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {
-            partition: PartitionRef { topic: &topic.name, index: partition.partition_index },
+            topic: TopicRef::Name(&topic.name),
+            index: partition.partition_index,
             offset: Offset(partition.committed_offset),
             leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
             metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
@@ -53,4 +56,16 @@ pub async fn handle(call: &Call, request: OffsetCommitRequest) -> ResponseAction
         OffsetCommitResponseTopic::default().with_name(name).with_partitions(partitions.collect())
     });
     call.reply(OffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub async fn handle_newest(call: &Call, request: OffsetCommitRequestV10) -> ResponseAction {
+    let member = MemberIdentity {
+        member_id: request.member_id,
+        instance_id: request.group_instance_id,
+        generation_or_epoch: request.generation_id_or_member_epoch,
+    };
+    let offsets = offsets_by_topic_id(&request.topics);
+    let results = call.context.commit_offsets(&request.group_id, member, true, None, &offsets).await;
+    let topics = results_by_topic_id(&request.topics, results);
+    call.reply(OffsetCommitResponseV10 { topics, ..Default::default() })
 }

@@ -2,7 +2,7 @@
 //!
 //! v2 can ask for all topics, and has a top-level error. v7 can ask for an error instead of an offset that an
 //! open transaction may still replace (KIP-447). v8 asks for several groups at once, and v9 names the member
-//! that asks.
+//! that asks. v10 names topics by id.
 
 use std::collections::HashSet;
 
@@ -12,11 +12,12 @@ use kafka_protocol::protocol::StrBytes;
 
 use super::member;
 use crate::api::prelude::*;
-use crate::broker::operations::{CommittedOffsets, PartitionRef};
+use crate::broker::operations::{CommittedOffsets, TopicRef};
 use crate::broker::query_each;
-use crate::types::TopicName;
+use crate::protocol::declared::newest::{self, OffsetFetchRequestV10, OffsetFetchResponseV10};
+use crate::types::{Id, TopicName};
 
-pub const VERSIONS: Versions = 1..=9;
+pub const VERSIONS: Versions = 1..=10;
 pub const SHAPE: Shape = shape!(
     group_id: STRING until 7,
     topics: [name: STRING, partitions: I32S] until 7,
@@ -57,6 +58,25 @@ pub async fn handle(call: &Call, request: OffsetFetchRequest) -> ResponseAction 
     }
 }
 
+/// v10 differs from v9 only in how it names topics, so it is handled in the types of v9, which have both a
+/// name and an id.
+pub async fn handle_newest(call: &Call, request: OffsetFetchRequestV10) -> ResponseAction {
+    let topic = |topic: newest::RequestedTopic| {
+        OffsetFetchRequestTopics::default()
+            .with_topic_id(topic.topic_id.0)
+            .with_partition_indexes(topic.partition_indexes)
+    };
+    let groups = request.groups.into_iter().map(|group| {
+        OffsetFetchRequestGroup::default()
+            .with_group_id(text(&group.group_id))
+            .with_member_id(group.member_id.map(Into::into))
+            .with_member_epoch(group.member_epoch)
+            .with_topics(group.topics.map(|topics| topics.into_iter().map(topic).collect()))
+    });
+    let converted = OffsetFetchRequest::default().with_require_stable(request.require_stable);
+    handle(call, converted.with_groups(groups.collect())).await
+}
+
 async fn respond(call: &Call, mut request: OffsetFetchRequest) -> ResponseAction {
     if call.version >= 8 {
         keep_first(&mut request.groups, |group| group.group_id.clone());
@@ -65,7 +85,12 @@ async fn respond(call: &Call, mut request: OffsetFetchRequest) -> ResponseAction
             let response = OffsetFetchResponseGroup::default().with_group_id(group.group_id);
             response.with_error_code(topics.code()).with_topics(topics.unwrap_or_default())
         });
-        return call.reply(OffsetFetchResponse::default().with_groups(groups.await));
+        let groups = groups.await;
+        if call.version < 10 {
+            return call.reply(OffsetFetchResponse::default().with_groups(groups));
+        }
+        let groups = groups.into_iter().map(to_layout_of_v10).collect();
+        return call.reply(OffsetFetchResponseV10 { groups, ..Default::default() });
     }
 
     let upgrade = |topic: OffsetFetchRequestTopic| {
@@ -97,9 +122,8 @@ async fn fetch(
     let partitions = group.topics.as_ref().map(|topics| {
         let mut partitions = Vec::new();
         for topic in topics {
-            partitions.extend(
-                topic.partition_indexes.iter().map(|&index| PartitionRef { topic: &topic.name, index }),
-            );
+            let name = topic_ref(call, &topic.name, topic.topic_id);
+            partitions.extend(topic.partition_indexes.iter().map(|&index| (name, index)));
         }
         partitions
     });
@@ -108,24 +132,39 @@ async fn fetch(
         is_member.then(|| member(group.member_id.as_deref().unwrap_or_default(), &None, group.member_epoch));
     let offsets = call.context.fetch_offsets(&group.group_id, member, partitions, require_stable).await?;
 
-    let describe = |topic: &str, index| describe(&offsets, PartitionRef { topic, index });
+    let describe = |topic: &OffsetFetchRequestTopics, index| {
+        describe(&offsets, topic_ref(call, &topic.name, topic.topic_id), index)
+    };
     if let Some(topics) = &group.topics {
         // Kafka lists the topics that the principal may not describe last.
         let mut responses = topic_responses(topics, describe);
-        responses.sort_by_cached_key(|topic| !offsets.may_describe(&topic.name));
+        responses
+            .sort_by_cached_key(|topic| !offsets.may_describe(topic_ref(call, &topic.name, topic.topic_id)));
         return Ok(responses);
     }
     let names: Vec<_> = offsets.partitions().collect();
-    let all = names.chunk_by(|a, b| a.topic == b.topic).map(|names| {
+    let all = names.chunk_by(|a, b| a.topic == b.topic).filter_map(|names| {
         let indexes = names.iter().map(|name| name.partition).collect();
-        OffsetFetchRequestTopics::default().with_name(text(&names[0].topic)).with_partition_indexes(indexes)
+        let topic = OffsetFetchRequestTopics::default().with_partition_indexes(indexes);
+        Some(match call.version {
+            ..10 => topic.with_name(text(&names[0].topic)),
+            _ => topic.with_topic_id(offsets.topic_id(&names[0].topic)?.0),
+        })
     });
     Ok(topic_responses(&all.collect::<Vec<_>>(), describe))
 }
 
-fn describe(offsets: &CommittedOffsets<'_>, partition: PartitionRef<'_>) -> OffsetFetchResponsePartitions {
-    let response = response_without_offset(partition.index);
-    match offsets.get(partition) {
+fn topic_ref<'a>(call: &Call, name: &'a str, id: uuid::Uuid) -> TopicRef<'a> {
+    if call.version >= 10 { TopicRef::Id(Id(id)) } else { TopicRef::Name(name) }
+}
+
+fn describe(
+    offsets: &CommittedOffsets<'_>,
+    topic: TopicRef<'_>,
+    index: i32,
+) -> OffsetFetchResponsePartitions {
+    let response = response_without_offset(index);
+    match offsets.get(topic, index) {
         Ok(None) => response,
         Ok(Some(committed)) => response
             .with_committed_offset(committed.offset.0)
@@ -138,7 +177,7 @@ fn describe(offsets: &CommittedOffsets<'_>, partition: PartitionRef<'_>) -> Offs
 /// The response for each of `topics`, with each partition described by `describe_partition`.
 fn topic_responses(
     topics: &[OffsetFetchRequestTopics],
-    describe_partition: impl Fn(&str, i32) -> OffsetFetchResponsePartitions,
+    describe_partition: impl Fn(&OffsetFetchRequestTopics, i32) -> OffsetFetchResponsePartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
     // Each offset may carry kilobytes of metadata, so a partition that is named twice is returned only once.
     let mut seen = HashSet::new();
@@ -147,10 +186,11 @@ fn topic_responses(
         let partitions = topic
             .partition_indexes
             .iter()
-            .filter(|index| seen.insert((name.clone(), **index)))
-            .map(|index| describe_partition(&topic.name, *index));
+            .filter(|index| seen.insert((name.clone(), topic.topic_id, **index)))
+            .map(|index| describe_partition(topic, *index));
         OffsetFetchResponseTopics::default()
             .with_name(topic.name.clone())
+            .with_topic_id(topic.topic_id)
             .with_partitions(partitions.collect())
     };
     topics.iter().map(topic_response).collect()
@@ -175,4 +215,23 @@ fn to_layout_before_v8(topic: OffsetFetchResponseTopics) -> OffsetFetchResponseT
             .with_error_code(partition.error_code)
     });
     OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+}
+
+fn to_layout_of_v10(group: OffsetFetchResponseGroup) -> newest::FetchedGroup {
+    let offset = |partition: OffsetFetchResponsePartitions| newest::FetchedOffset {
+        partition_index: partition.partition_index,
+        committed_offset: partition.committed_offset,
+        committed_leader_epoch: partition.committed_leader_epoch,
+        metadata: owned(&partition.metadata),
+        error_code: partition.error_code,
+    };
+    let topics = group.topics.into_iter().map(|topic| newest::FetchedTopicOffsets {
+        topic_id: Id(topic.topic_id),
+        partitions: topic.partitions.into_iter().map(offset).collect(),
+    });
+    newest::FetchedGroup {
+        group_id: group.group_id.to_string(),
+        topics: topics.collect(),
+        error_code: group.error_code,
+    }
 }

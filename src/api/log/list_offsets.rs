@@ -1,7 +1,7 @@
 //! ListOffsets finds a partition's earliest or latest offset, or the first offset at or after a timestamp.
 //!
-//! v2 adds the isolation level, v4 leader epochs, and v5 the error OFFSET_NOT_AVAILABLE. v7, v8 and v9 each
-//! add a negative timestamp that stands for a special offset.
+//! v2 adds the isolation level, v4 leader epochs, and v5 the error OFFSET_NOT_AVAILABLE. v7, v8, v9 and v11
+//! each add a negative timestamp that stands for a special offset.
 
 use kafka_protocol::messages::ListOffsetsRequest;
 use kafka_protocol::messages::list_offsets_response::*;
@@ -10,7 +10,7 @@ use crate::api::prelude::*;
 use crate::broker::operations::OffsetQuery;
 use crate::types::{Isolation, LeaderEpoch, TopicName};
 
-pub const VERSIONS: Versions = 1..=10;
+pub const VERSIONS: Versions = 1..=11;
 pub const SHAPE: Shape = shape!(
     replica_id: I32,
     isolation_level: I8 since 2,
@@ -85,6 +85,8 @@ fn offset_spec(timestamp: i64, version: i16) -> Option<OffsetQuery> {
         // offset.
         -4 if version >= 8 => Some(OffsetQuery::Earliest),
         -5 if version >= 9 => Some(OffsetQuery::LatestTiered),
+        // This is the earliest offset that waits for its upload. Without tiered storage there is none.
+        -6 if version >= 11 => Some(OffsetQuery::LatestTiered),
         _ => None,
     }
 }

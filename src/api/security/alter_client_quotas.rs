@@ -1,5 +1,5 @@
-//! AlterClientQuotas sets and removes the quotas of users and client ids (KIP-546). A quota that ottla would
-//! not enforce is refused.
+//! AlterClientQuotas sets and removes the quotas of users, client ids and addresses (KIP-546). A quota that
+//! ottla would not enforce is refused.
 
 use std::collections::BTreeMap;
 
@@ -7,7 +7,7 @@ use kafka_protocol::messages::alter_client_quotas_request::{AlterClientQuotasReq
 use kafka_protocol::messages::alter_client_quotas_response::{self as response, AlterClientQuotasResponse};
 use kafka_protocol::protocol::StrBytes;
 
-use super::{CLIENT_ID, USER, invalid};
+use super::{CLIENT_ID, IP, USER, invalid};
 use crate::api::prelude::*;
 use crate::broker::operations::QuotaAlteration;
 use crate::metadata::{QuotaEntity, QuotaEntityName, QuotaKind};
@@ -53,14 +53,14 @@ pub async fn handle(call: &Call, mut request: AlterClientQuotasRequest) -> Respo
 
 fn entity(parts: EntityComponents) -> Result<QuotaEntity, ApiError> {
     let mut parts: BTreeMap<_, _> = parts.iter().map(|(kind, name)| (kind.as_str(), owned(name))).collect();
-    let [user, client_id] = [USER, CLIENT_ID].map(|kind| {
+    let [user, client_id, ip] = [USER, CLIENT_ID, IP].map(|kind| {
         parts.remove(kind).map_or(QuotaEntityName::Unspecified, |name| {
             name.map_or(QuotaEntityName::Default, QuotaEntityName::Named)
         })
     });
     match parts.is_empty() {
-        true => Ok(QuotaEntity { user, client_id }),
-        false => invalid("A quota is for a user, a client id or both, and a name cannot be empty."),
+        true => Ok(QuotaEntity { user, client_id, ip }),
+        false => invalid("The entity types are user, client-id and ip."),
     }
 }
 
@@ -69,7 +69,10 @@ fn entity(parts: EntityComponents) -> Result<QuotaEntity, ApiError> {
 fn change(operation: &OpData) -> Result<Option<(QuotaKind, Option<f64>)>, ApiError> {
     match QuotaKind::ALL.into_iter().find(|kind| kind.name() == &*operation.key) {
         kind if operation.remove => Ok(kind.map(|kind| (kind, None))),
-        None => invalid("The quotas are producer_byte_rate, consumer_byte_rate and request_percentage."),
+        None => invalid(
+            "The quotas are producer_byte_rate, consumer_byte_rate, request_percentage, controller_mutation_rate \
+             and connection_creation_rate.",
+        ),
         Some(kind) => Ok(Some((kind, Some(operation.value)))),
     }
 }

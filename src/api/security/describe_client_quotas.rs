@@ -1,4 +1,5 @@
-//! DescribeClientQuotas returns the quotas of the users and client ids that match a filter (KIP-546).
+//! DescribeClientQuotas returns the quotas of the users, client ids and addresses that match a filter
+//! (KIP-546).
 
 use std::collections::BTreeMap;
 
@@ -53,7 +54,7 @@ pub async fn handle(call: &Call, request: DescribeClientQuotasRequest) -> Respon
 
 /// The entity types that a quota is set for, each with its entity name.
 fn entity_components(entity: &QuotaEntity) -> BTreeMap<&'static str, &QuotaEntityName> {
-    [(USER, &entity.user), (CLIENT_ID, &entity.client_id)]
+    [(USER, &entity.user), (CLIENT_ID, &entity.client_id), (IP, &entity.ip)]
         .into_iter()
         .filter(|(_, entity_name)| **entity_name != QuotaEntityName::Unspecified)
         .collect()

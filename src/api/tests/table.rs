@@ -17,7 +17,10 @@ fn the_table_is_in_the_order_that_dispatch_searches() {
 
 #[test]
 fn every_version_that_the_decoder_knows_is_served() {
-    APIS.iter().for_each(|api| assert_eq!(api.info.versions, api.decoder_versions, "{}", api.info.name));
+    for api in APIS {
+        let is_served = api.decoder_versions.clone().all(|version| api.info.versions.contains(&version));
+        assert!(is_served, "{}", api.info.name);
+    }
 }
 
 #[test]
@@ -28,14 +31,15 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
     {
         for _ in 0..50 {
             let flexible = (api.is_flexible)(version);
-            let mut body = shape::random_body(api.shape, version, flexible, &mut rng);
+            let mut body = shape::random_body(api.codec(version).shape, version, flexible, &mut rng);
             assert_eq!(
-                shape::check(api.shape, &body, version, flexible, BUDGET).map(|checked| checked.len),
+                shape::check(api.codec(version).shape, &body, version, flexible, BUDGET)
+                    .map(|checked| checked.len),
                 Ok(body.len())
             );
             let mut rest = Bytes::from(body.clone());
             assert!(
-                (api.decodes)(&mut rest, version) && rest.is_empty(),
+                (api.codec(version).decodes)(&mut rest, version) && rest.is_empty(),
                 "{} v{version}: {body:?}",
                 api.info.name
             );
@@ -47,8 +51,8 @@ fn the_shape_check_and_the_decoder_take_the_same_bytes() {
                 body[at] = [0, 0x7f, 0xff, rng.u8(..)][rng.usize(..4)];
                 let mut rest = Bytes::from(body.clone());
                 if let Ok(shape::CheckedBody { len, .. }) =
-                    shape::check(api.shape, &body, version, flexible, BUDGET)
-                    && (api.decodes)(&mut rest, version)
+                    shape::check(api.codec(version).shape, &body, version, flexible, BUDGET)
+                    && (api.codec(version).decodes)(&mut rest, version)
                 {
                     assert_eq!(body.len() - rest.len(), len, "{} v{version}: {body:?}", api.info.name);
                 }
@@ -80,5 +84,8 @@ fn the_documented_apis_are_the_table() {
 fn only_the_apis_that_any_client_may_use_check_no_acl() {
     let open: Vec<_> =
         APIS.iter().filter(|api| api.acls.concat().is_empty()).map(|api| api.info.name).collect();
-    assert_eq!(open, ["SaslHandshake", "ApiVersions", "SaslAuthenticate", "DescribeCluster"]);
+    // A token is changed by its owner or a renewer, which is no matter of ACLs.
+    let expected = "SaslHandshake ApiVersions SaslAuthenticate RenewDelegationToken ExpireDelegationToken \
+                    DescribeCluster GetTelemetrySubscriptions PushTelemetry";
+    assert_eq!(open.join(" "), expected);
 }

@@ -1,17 +1,20 @@
 //! TxnOffsetCommit commits a group's offsets as part of a transaction.
 //!
 //! v3 names the member (KIP-447), and v4 adds the error TRANSACTION_ABORTABLE. v5 adds the group to the
-//! transaction by itself (KIP-890).
+//! transaction by itself (KIP-890). v6 names topics by id, and tells a stale member epoch and an unknown group
+//! from a wrong generation.
 
 use kafka_protocol::messages::TxnOffsetCommitRequest;
 use kafka_protocol::messages::txn_offset_commit_response::*;
 
-use crate::api::group::{commit_error_codes, member};
+use crate::api::group::{commit_error_codes, member, offsets_by_topic_id, results_by_topic_id};
 use crate::api::prelude::*;
-use crate::broker::operations::{OffsetToCommit, PartitionRef, TransactionalCommit};
+use crate::broker::operations::{OffsetToCommit, TopicRef, TransactionalCommit};
+use crate::group::MemberIdentity;
+use crate::protocol::declared::newest::{TxnOffsetCommitRequestV6, TxnOffsetCommitResponseV6};
 use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch};
 
-pub const VERSIONS: Versions = 0..=5;
+pub const VERSIONS: Versions = 0..=6;
 pub const SHAPE: Shape = shape!(
     transactional_id: STRING,
     group_id: STRING,
@@ -30,7 +33,8 @@ pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> ResponseAct
     let mut offsets = Vec::new();
     for topic in &request.topics {
         offsets.extend(topic.partitions.iter().map(|partition| OffsetToCommit {
-            partition: PartitionRef { topic: &topic.name, index: partition.partition_index },
+            topic: TopicRef::Name(&topic.name),
+            index: partition.partition_index,
             offset: Offset(partition.committed_offset),
             leader_epoch: LeaderEpoch(partition.committed_leader_epoch),
             metadata: partition.committed_metadata.as_deref().unwrap_or_default(),
@@ -44,11 +48,12 @@ pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> ResponseAct
     };
     let mut results =
         call.context.commit_offsets_in_transaction(&request.group_id, member, transaction, &offsets).await;
-    for result in results
-        .iter_mut()
-        .filter(|result| call.version < 4 && **result == Err(ErrorCode::TransactionAbortable))
-    {
-        *result = Err(ErrorCode::InvalidTxnState);
+    for code in results.iter_mut().filter_map(|result| result.as_mut().err()) {
+        *code = match *code {
+            ErrorCode::TransactionAbortable if call.version < 4 => ErrorCode::InvalidTxnState,
+            ErrorCode::StaleMemberEpoch | ErrorCode::GroupIdNotFound => ErrorCode::IllegalGeneration,
+            code => code,
+        };
     }
     drop(offsets);
 
@@ -62,4 +67,22 @@ pub async fn handle(call: &Call, request: TxnOffsetCommitRequest) -> ResponseAct
         TxnOffsetCommitResponseTopic::default().with_name(name).with_partitions(partitions.collect())
     });
     call.reply(TxnOffsetCommitResponse::default().with_topics(topics.collect()))
+}
+
+pub async fn handle_newest(call: &Call, request: TxnOffsetCommitRequestV6) -> ResponseAction {
+    let member = MemberIdentity {
+        member_id: request.member_id,
+        instance_id: request.group_instance_id,
+        generation_or_epoch: request.generation_id_or_member_epoch,
+    };
+    let transaction = TransactionalCommit {
+        transactional_id: &request.transactional_id,
+        producer: ProducerIdAndEpoch::new(request.producer_id, request.producer_epoch),
+        adds_group_to_txn: true,
+    };
+    let offsets = offsets_by_topic_id(&request.topics);
+    let results =
+        call.context.commit_offsets_in_transaction(&request.group_id, member, transaction, &offsets).await;
+    let topics = results_by_topic_id(&request.topics, results);
+    call.reply(TxnOffsetCommitResponseV6 { topics, ..Default::default() })
 }

@@ -1,17 +1,20 @@
 //! WriteTxnMarkers writes commit or abort markers to partitions. An administrator sends it to abort a hanging
 //! transaction (KIP-664). ottla's coordinators use a request of their own instead.
+//!
+//! v2 adds the transaction version. Under version 2, a marker must have a later epoch than the open transaction.
 
 use std::collections::HashMap;
 
-use kafka_protocol::messages::WriteTxnMarkersRequest;
+use kafka_protocol::messages::write_txn_markers_request::*;
 use kafka_protocol::messages::write_txn_markers_response::*;
 
 use crate::api::prelude::*;
 use crate::broker::operations::PartitionRef;
+use crate::protocol::declared::newest::WriteTxnMarkersRequestV2;
 use crate::records::EndTxnMarker;
 use crate::types::{ProducerIdAndEpoch, TransactionResult};
 
-pub const VERSIONS: Versions = 1..=1;
+pub const VERSIONS: Versions = 1..=2;
 pub const SHAPE: Shape = shape!(markers: [
     producer_id: I64,
     producer_epoch: I16,
@@ -21,8 +24,13 @@ pub const SHAPE: Shape = shape!(markers: [
 ]);
 
 pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> ResponseAction {
+    write(call, request.markers.into_iter().map(|marker| (marker, false)).collect()).await
+}
+
+/// Each marker comes with whether it is of transaction version 2, and so raises the producer's epoch.
+async fn write(call: &Call, markers: Vec<(WritableTxnMarker, bool)>) -> ResponseAction {
     let mut results = Vec::new();
-    for requested in request.markers {
+    for (requested, bumps_epoch) in markers {
         let marker = EndTxnMarker {
             producer: ProducerIdAndEpoch::new(requested.producer_id.0, requested.producer_epoch),
             outcome: TransactionResult::from_committed(requested.transaction_result),
@@ -39,7 +47,7 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> ResponseAct
                     Some(earlier) => *earlier,
                     None => {
                         call.context
-                            .write_txn_marker(PartitionRef { topic: &topic.name, index }, marker)
+                            .write_txn_marker(PartitionRef { topic: &topic.name, index }, marker, bumps_epoch)
                             .await
                     }
                 };
@@ -59,4 +67,22 @@ pub async fn handle(call: &Call, request: WriteTxnMarkersRequest) -> ResponseAct
         );
     }
     call.reply(WriteTxnMarkersResponse::default().with_markers(results))
+}
+
+pub async fn handle_newest(call: &Call, request: WriteTxnMarkersRequestV2) -> ResponseAction {
+    let markers = request.markers.into_iter().map(|marker| {
+        let topics = marker.topics.into_iter().map(|topic| {
+            WritableTxnMarkerTopic::default()
+                .with_name(text(&topic.name))
+                .with_partition_indexes(topic.partition_indexes)
+        });
+        let converted = WritableTxnMarker::default()
+            .with_producer_id(marker.producer_id.into())
+            .with_producer_epoch(marker.producer_epoch)
+            .with_transaction_result(marker.transaction_result)
+            .with_topics(topics.collect())
+            .with_coordinator_epoch(marker.coordinator_epoch);
+        (converted, marker.transaction_version >= 2)
+    });
+    write(call, markers.collect()).await
 }

@@ -1,4 +1,4 @@
-//! Measures consumer lag for a scrape.
+//! Measures consumer lag for a scrape, and for the description of a share group.
 //!
 //! A group's coordinator knows the committed offsets, but only a partition's leader knows the records after
 //! them. So the coordinator sends the offsets to each leader, which looks up the first unread record and
@@ -16,6 +16,7 @@ use crate::network::rpc;
 use crate::platform::{MetricsPage, Now, blocking};
 use crate::protocol::message;
 use crate::replication::{MetadataCache, PartitionView};
+use crate::share::ShareSnapshot;
 use crate::types::{NodeId, Offset, TopicPartition};
 
 /// How long a scrape waits for another broker. The partitions of a leader that takes longer get no lag
@@ -27,8 +28,8 @@ const DECOMPRESSION_TIME: Duration = Duration::from_millis(50);
 /// A batch that is larger than this is never decompressed for a record's age.
 const MAX_DECOMPRESSED_BYTES: usize = 4 << 20;
 
-/// A partition, and a group's committed offset in that partition.
-type CommittedPosition = (TopicPartition, Offset);
+/// A partition, and a group's committed offset or start offset in that partition.
+pub(super) type CommittedPosition = (TopicPartition, Offset);
 
 message! {
     /// A group coordinator's request to the leader of some partitions.
@@ -38,12 +39,21 @@ message! {
 }
 
 message! {
-    /// How far one committed offset is behind. Both fields are 0 if the group has caught up.
+    /// How far one committed offset is behind. The first two fields are 0 if the group has caught up.
     pub struct Lag {
         /// The number of offsets from the first unread record to the high watermark.
         records: i64,
         /// The age of the first unread record, by its timestamp.
-        age_ms: i64,
+        pub age_ms: i64,
+    } + tagged {
+        0 => high_watermark: Offset,
+    }
+}
+
+impl Lag {
+    /// How many of the unread offsets a share group has not finished. The lag must be that of its start offset.
+    pub fn queue_depth(&self, progress: &ShareSnapshot) -> i64 {
+        progress.unfinished_in(self.high_watermark + -self.records..self.high_watermark)
     }
 }
 
@@ -61,11 +71,11 @@ pub struct LagMeter {
 }
 
 impl LagMeter {
-    /// The lag of each of the groups' committed offsets. An offset that no leader has measured is missing.
-    pub(super) async fn measure_groups(&self, groups: &[GroupMetrics]) -> HashMap<CommittedPosition, Lag> {
+    /// The lag of each position. One that no leader has measured is missing.
+    pub async fn measure(&self, positions: Vec<&CommittedPosition>) -> HashMap<CommittedPosition, Lag> {
         let view = self.metadata_cache.view();
         let mut by_leader = BTreeMap::<NodeId, BTreeSet<&CommittedPosition>>::new();
-        for position @ (name, _) in groups.iter().flat_map(|group| &group.offsets) {
+        for position @ (name, _) in positions {
             if let Some(leader) = view.leader(&name.topic, name.partition) {
                 by_leader.entry(leader).or_default().insert(position);
             }
@@ -117,8 +127,9 @@ fn measure_lag(
         None
     };
     Some(match unread.filter(|first| first.offset < high_watermark) {
-        None => Lag { records: 0, age_ms: 0 },
+        None => Lag { records: 0, age_ms: 0, high_watermark },
         Some(first) => Lag {
+            high_watermark,
             records: high_watermark.0 - first.offset.0,
             age_ms: if first.timestamp < 0 { 0 } else { (now_ms - first.timestamp).max(0) },
         },

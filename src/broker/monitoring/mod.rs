@@ -10,13 +10,16 @@ mod lag;
 mod node;
 mod partition_health;
 mod partitions;
+mod queues;
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Instant;
 
 pub use self::health::NodeHealth;
 pub(super) use self::lag::{LagMeter, MeasureLag};
 pub use self::partition_health::PartitionHealth;
+use super::telemetry::ClientTelemetry;
 use crate::controller::Controller;
 use crate::coordinator::Coordinator;
 use crate::group::GroupShard;
@@ -36,16 +39,20 @@ pub struct Monitor {
     pub(super) groups: Arc<Coordinator<GroupShard>>,
     pub(super) transactions: Arc<TransactionCoordinator>,
     pub(super) lag: LagMeter,
+    pub(super) telemetry: ClientTelemetry,
 }
 
 impl Monitor {
     /// Every metric of this node, in Prometheus's text format.
     pub async fn scrape(self: Arc<Self>) -> String {
-        let (groups, open_since_ms) = tokio::join!(
+        let (mut groups, open_since_ms) = tokio::join!(
             coordinators::group_metrics(&self.groups),
             coordinators::open_transaction_start_times(&self.transactions)
         );
-        let lags = self.lag.measure_groups(&groups).await;
+        let queues = queues::take_queues(&mut groups, &self.metadata_cache.view().image);
+        let mut positions: Vec<_> = groups.iter().flat_map(|group| &group.offsets).collect();
+        positions.extend(queues.iter().map(|queue| &queue.position));
+        let lags = self.lag.measure(positions).await;
         blocking(move || {
             let mut page = MetricsPage::from(self.meter.render());
             page.gauge("ottla_ready", "Whether /readyz succeeds.", u8::from(self.health.is_ready()));
@@ -54,6 +61,8 @@ impl Monitor {
             partitions::write(&mut page, &self.metadata_cache.view(), &self.health.dead_nodes());
             coordinators::write(&mut page, &groups, &open_since_ms);
             lag::write(&mut page, &groups, &lags);
+            queues::write(&mut page, &queues, &lags);
+            self.telemetry.write(&mut page, Instant::now());
             page.into()
         })
         .await

@@ -40,31 +40,35 @@ impl RequestContext {
         };
         let is_audited = exchange.pending_failure().is_some();
         let image = server.view().image.clone();
-        let outcome = exchange.evaluate(message, &image).await.and_then(|(message, step)| {
-            let (stage, session_lifetime) = match step {
-                SaslStep::Continue(exchange) => {
-                    if let Some(why) = exchange.pending_failure() {
-                        audit_failure(why);
+        let outcome = exchange.evaluate(message, &image, server.config.broker.token_key()).await.and_then(
+            |(message, step)| {
+                let (stage, session_lifetime) = match step {
+                    SaslStep::Continue(exchange) => {
+                        if let Some(why) = exchange.pending_failure() {
+                            audit_failure(why);
+                        }
+                        (SaslStage::Exchanging { exchange, bare }, None)
                     }
-                    (SaslStage::Exchanging { exchange, bare }, None)
-                }
-                SaslStep::Authenticated { user, lasts } => {
-                    let new_principal = || server.authorizer.policy.principal(&user, self.client.peer.ip());
-                    if self.client.principal.get_or_init(new_principal).user != user {
-                        return Err(AuthenticationError("a connection cannot change its user"));
+                    SaslStep::Authenticated { user, has_token, lasts } => {
+                        let mut new = server.authorizer.policy.principal(&user, self.client.peer.ip());
+                        new.has_token = has_token;
+                        let principal = self.client.principal.get_or_init(|| new);
+                        if principal.user != user || principal.has_token != has_token {
+                            return Err(AuthenticationError("a connection cannot change its user"));
+                        }
+                        (
+                            SaslStage::Authenticated {
+                                mechanism,
+                                until: lasts.map(|lasts| Instant::now() + lasts),
+                            },
+                            lasts,
+                        )
                     }
-                    (
-                        SaslStage::Authenticated {
-                            mechanism,
-                            until: lasts.map(|lasts| Instant::now() + lasts),
-                        },
-                        lasts,
-                    )
-                }
-            };
-            *sasl.stage.lock() = stage;
-            Ok(SaslChallenge { message, session_lifetime })
-        });
+                };
+                *sasl.stage.lock() = stage;
+                Ok(SaslChallenge { message, session_lifetime })
+            },
+        );
         if let Err(why) = &outcome {
             if !is_audited {
                 audit_failure(*why);

@@ -1,4 +1,6 @@
-//! Describing and altering the quotas of users and client ids (KIP-546).
+//! Describing and altering the quotas of users, client ids and addresses (KIP-546).
+
+use std::net::IpAddr;
 
 use imbl::OrdMap;
 
@@ -54,13 +56,14 @@ impl RequestContext {
     }
 }
 
-/// The object of the event is the entity's user or, if it has none, its client id.
+/// The object of the event is the entity's user or, if it has none, its client id or its address.
 fn quota_event(QuotaAlteration { entity, changes }: &QuotaAlteration) -> AuditEvent {
     let action = "AlterQuotas";
     let mut event = match (entity_name(&entity.user), entity_name(&entity.client_id)) {
         (Some(user), Some(id)) => AuditEvent::new(action, "User", user).with(format_args!("client-id={id}")),
         (Some(user), None) => AuditEvent::new(action, "User", user),
-        (None, id) => AuditEvent::new(action, "ClientId", id.unwrap_or_default()),
+        (None, Some(id)) => AuditEvent::new(action, "ClientId", id),
+        (None, None) => AuditEvent::new(action, "Ip", entity_name(&entity.ip).unwrap_or_default()),
     };
     for (kind, value) in changes {
         match value {
@@ -79,21 +82,40 @@ fn entity_name(name: &QuotaEntityName) -> Option<&str> {
     }
 }
 
-/// Refuses an entity that matches no client, and a quota that could not be enforced.
-fn validate(alteration: QuotaAlteration) -> Result<QuotaAlteration, ApiError> {
+/// Refuses an entity that matches no client, and a quota that could not be enforced. An address is brought
+/// into the form in which connections are looked up.
+fn validate(mut alteration: QuotaAlteration) -> Result<QuotaAlteration, ApiError> {
     let invalid = |why| Err(ApiError::new(ErrorCode::InvalidRequest, why));
-    let names = [&alteration.entity.user, &alteration.entity.client_id];
-    if names.iter().all(|name| **name == QuotaEntityName::Unspecified)
+    let QuotaEntity { user, client_id, ip } = &mut alteration.entity;
+    let is_for_address = *ip != QuotaEntityName::Unspecified;
+    let names = [&*user, &*client_id];
+    if names.iter().all(|name| **name == QuotaEntityName::Unspecified) != is_for_address
         || names.iter().any(|name| matches!(name, QuotaEntityName::Named(name) if name.is_empty()))
     {
-        return invalid("A quota is for a user, a client id or both, and a name cannot be empty.");
+        return invalid(
+            "A quota is for an address, or for a user, a client id or both. A name cannot be empty.",
+        );
+    }
+    if let QuotaEntityName::Named(name) = ip {
+        let Ok(address) = name.parse::<IpAddr>() else {
+            return invalid("An ip entity must be an IP address.");
+        };
+        *name = address.to_canonical().to_string();
     }
     for (kind, value) in alteration.changes.iter().filter_map(|(kind, value)| Some((*kind, (*value)?))) {
-        if !value.is_finite() || value <= 0.0 {
-            return invalid("A quota must be above 0.");
-        }
-        if kind != QuotaKind::Request && (value.fract() > 1e-6 || value > i64::MAX as f64) {
-            return invalid("A byte rate must be a 64-bit integer.");
+        let is_integer_up_to = |max: f64| value.fract() <= 1e-6 && value <= max;
+        match kind {
+            _ if (kind == QuotaKind::Connection) != is_for_address => {
+                return invalid("An address takes connection_creation_rate, and no other entity does.");
+            }
+            _ if !value.is_finite() || value <= 0.0 => return invalid("A quota must be above 0."),
+            QuotaKind::Produce | QuotaKind::Fetch if !is_integer_up_to(i64::MAX as f64) => {
+                return invalid("A byte rate must be a 64-bit integer.");
+            }
+            QuotaKind::Connection if !is_integer_up_to(i32::MAX.into()) => {
+                return invalid("A connection rate must be a 32-bit integer.");
+            }
+            _ => {}
         }
     }
     Ok(alteration)

@@ -51,6 +51,11 @@ impl ClusterView<'_> {
         &self.view.image.features
     }
 
+    /// Whether an operator has asked for any client's metrics (KIP-714).
+    pub fn has_telemetry_subscriptions(&self) -> bool {
+        self.view.image.telemetry_subscriptions().next().is_some()
+    }
+
     /// A number that rises with every change to the metadata.
     pub fn metadata_index(&self) -> u64 {
         self.view.image.index

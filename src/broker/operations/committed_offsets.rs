@@ -2,9 +2,10 @@
 //! `__consumer_offsets`.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use super::group_membership::named_group_shard;
-use super::topic_ref::PartitionRef;
+use super::topic_ref::{PartitionRef, TopicRef};
 use crate::broker::add_partitions::AddPartitionsToTxn;
 use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{
@@ -12,12 +13,13 @@ use crate::broker::required_acls::{
 };
 use crate::broker::server::BrokerServer;
 use crate::group::{MemberIdentity, OffsetAndMetadata, OffsetCommitParams, PartitionCommit};
+use crate::metadata::MetadataImage;
 use crate::platform::{AuditEvent, AuditOutcome, Now};
 use crate::protocol::ErrorCode;
 use crate::security::AclAction;
 use crate::storage::{AppendOrigin, TxnVerification};
 use crate::transaction::AddPartitionsMode;
-use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch, TopicName, TopicPartition};
+use crate::types::{LeaderEpoch, Offset, ProducerIdAndEpoch, TopicId, TopicName, TopicPartition};
 
 /// How many offsets of a commit by a non-member are named for its audit line, which has room for no more.
 const MAX_AUDITED_OFFSETS: usize = 200;
@@ -25,7 +27,8 @@ const MAX_AUDITED_OFFSETS: usize = 200;
 /// One partition's part of a commit.
 #[derive(Debug, Clone, Copy)]
 pub struct OffsetToCommit<'a> {
-    pub partition: PartitionRef<'a>,
+    pub topic: TopicRef<'a>,
+    pub index: i32,
     /// The next offset that the group is to read.
     pub offset: Offset,
     /// The leader epoch of the last record that was read, or -1.
@@ -48,12 +51,14 @@ pub struct TransactionalCommit<'a> {
 pub struct CommittedOffsets<'a> {
     context: &'a RequestContext,
     describe_topic: AclAction,
+    image: Arc<MetadataImage>,
     offsets: BTreeMap<TopicPartition, Result<Option<OffsetAndMetadata>, ErrorCode>>,
 }
 
 impl CommittedOffsets<'_> {
     /// Returns `None` if the group has no offset for the partition.
-    pub fn get(&self, partition: PartitionRef<'_>) -> Result<Option<&OffsetAndMetadata>, ErrorCode> {
+    pub fn get(&self, topic: TopicRef<'_>, index: i32) -> Result<Option<&OffsetAndMetadata>, ErrorCode> {
+        let partition = PartitionRef { topic: topic.name_in(&self.image)?, index };
         self.context.authorize(self.describe_topic, partition.topic)?;
         match legal_name(partition).and_then(|name| self.offsets.get(&name)) {
             Some(fetched) => fetched.as_ref().map(Option::as_ref).map_err(|code| *code),
@@ -61,13 +66,19 @@ impl CommittedOffsets<'_> {
         }
     }
 
-    pub fn may_describe(&self, topic: &str) -> bool {
-        self.context.is_authorized(self.describe_topic, topic)
+    /// It is false for an unknown topic id.
+    pub fn may_describe(&self, topic: TopicRef<'_>) -> bool {
+        topic.name_in(&self.image).is_ok_and(|name| self.context.is_authorized(self.describe_topic, name))
+    }
+
+    /// The id of a topic in [`Self::partitions`], unless the topic has been deleted.
+    pub fn topic_id(&self, name: &str) -> Option<TopicId> {
+        self.image.topics.get(name).map(|topic| topic.id)
     }
 
     /// The fetched partitions whose topics the principal may describe, in order.
     pub fn partitions(&self) -> impl Iterator<Item = &TopicPartition> {
-        self.offsets.keys().filter(|name| self.may_describe(&name.topic))
+        self.offsets.keys().filter(|name| self.may_describe(TopicRef::Name(&name.topic)))
     }
 }
 
@@ -134,7 +145,10 @@ impl RequestContext {
     ) -> (Vec<Result<(), ErrorCode>>, Vec<PartitionCommit>) {
         let image = &server.view().image;
         let mut passed = Vec::new();
-        let check = |&OffsetToCommit { partition, offset, leader_epoch, metadata }: &OffsetToCommit<'_>| {
+        let check = |&OffsetToCommit { topic, index, offset, leader_epoch, metadata }: &OffsetToCommit<
+            '_,
+        >| {
+            let partition = PartitionRef { topic: topic.name_in(image)?, index };
             self.authorize(read_topic, partition.topic)?;
             let topic = image
                 .topic_with_partition(partition.topic, partition.index)
@@ -163,20 +177,25 @@ impl RequestContext {
         &self,
         group_id: &str,
         member: Option<MemberIdentity>,
-        partitions: Option<Vec<PartitionRef<'_>>>,
+        partitions: Option<Vec<(TopicRef<'_>, i32)>>,
         require_stable: bool,
     ) -> Result<CommittedOffsets<'_>, ErrorCode> {
         let (server, [describe_group, describe_topic]) = self.begin(FETCH_OFFSETS);
         self.authorize(describe_group, group_id)?;
         // Each offset may carry kilobytes of metadata, so none is fetched twice.
+        let image = server.view().image.clone();
+        let name_of = |(topic, index): (TopicRef<'_>, i32)| {
+            legal_name(PartitionRef { topic: topic.name_in(&image).ok()?, index })
+        };
         let wanted =
-            partitions.map(|all| Vec::from_iter(BTreeSet::from_iter(all.into_iter().filter_map(legal_name))));
+            partitions.map(|all| Vec::from_iter(BTreeSet::from_iter(all.into_iter().filter_map(name_of))));
         let shard = server.groups.shard_for(group_id)?;
         let group_id = group_id.to_owned();
         let fetched = shard.run(move |shard, step| {
             shard.fetch_offsets(step.image, &group_id, member.as_ref(), wanted, require_stable)
         });
-        Ok(CommittedOffsets { context: self, describe_topic, offsets: fetched.await??.into_iter().collect() })
+        let offsets = fetched.await??.into_iter().collect();
+        Ok(CommittedOffsets { context: self, describe_topic, image, offsets })
     }
 
     /// Deletes a group's offsets for partitions that it is not subscribed to (KIP-496). Returns one result
@@ -237,7 +256,11 @@ fn commit_results(
     committed: Result<(), ErrorCode>,
 ) -> Vec<Result<(), ErrorCode>> {
     let combine = |check| match check {
-        Err(ErrorCode::UnknownTopicOrPartition | ErrorCode::TopicAuthorizationFailed) => check,
+        Err(
+            ErrorCode::UnknownTopicOrPartition
+            | ErrorCode::UnknownTopicId
+            | ErrorCode::TopicAuthorizationFailed,
+        ) => check,
         _ => committed.and(check),
     };
     checks.into_iter().map(combine).collect()

@@ -26,7 +26,7 @@ impl ConfigResourceType {
     pub const BROKER: Self = Self(4);
     /// A node's log level, which is not stored (KIP-412).
     pub const BROKER_LOGGER: Self = Self(8);
-    /// Kafka has this kind, and ottla has no settings of it.
+    /// A subscription to clients' metrics (KIP-714).
     pub const CLIENT_METRICS: Self = Self(16);
     pub const GROUP: Self = Self(32);
     pub const ALL: [Self; 5] =
@@ -73,8 +73,8 @@ impl RequestContext {
         Ok(ResourceConfig { subject, image: server.view().image.clone(), config: &server.config })
     }
 
-    /// The groups that have settings of their own, then all brokers' loggers, all brokers and all topics
-    /// (KIP-1142).
+    /// The groups that have settings of their own, then the subscriptions, all brokers' loggers, all brokers
+    /// and all topics (KIP-1142).
     pub fn list_config_resources(&self) -> Result<Vec<(ConfigResourceType, String)>, ErrorCode> {
         let (server, [describe_configs]) = self.begin(LIST_CONFIG_RESOURCES);
         self.authorize_on_cluster(describe_configs)?;
@@ -86,7 +86,10 @@ impl RequestContext {
         let loggers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER_LOGGER, id.to_string()));
         let brokers = image.brokers.keys().map(|id| (ConfigResourceType::BROKER, id.to_string()));
         let topics = image.topics.keys().map(|name| (ConfigResourceType::TOPIC, name.to_string()));
-        Ok(groups.chain(loggers).chain(brokers).chain(topics).collect())
+        let subscriptions = image
+            .telemetry_subscriptions()
+            .map(|(name, _)| (ConfigResourceType::CLIENT_METRICS, name.into()));
+        Ok(groups.chain(subscriptions).chain(loggers).chain(brokers).chain(topics).collect())
     }
 
     /// Alters settings, and returns one result for each resource, in order. With `replace`, each setting that
@@ -206,10 +209,12 @@ impl RequestContext {
             }
             ConfigResourceType::GROUP if name.is_empty() => invalid("The group id is empty.".into()),
             ConfigResourceType::GROUP => Ok(ConfigResource::Group(name.into())),
+            ConfigResourceType::CLIENT_METRICS if name.is_empty() => invalid("Name a subscription.".into()),
+            ConfigResourceType::CLIENT_METRICS => Ok(ConfigResource::ClientMetrics(name.into())),
             ConfigResourceType::BROKER_LOGGER => {
                 invalid("A logger is changed with IncrementalAlterConfigs, on a node of this release.".into())
             }
-            _ => invalid("Only topics, brokers and groups have settings.".into()),
+            _ => invalid("Only topics, brokers, groups and subscriptions have settings.".into()),
         }
     }
 }
@@ -232,6 +237,7 @@ impl ResourceConfig<'_> {
                 layers.describe_topic(own, topic.partitions[0].min_isr(None))
             }
             ConfigResource::Group(_) => layers.describe_group(own),
+            ConfigResource::ClientMetrics(_) => layers.describe_subscription(own),
             ConfigResource::Broker(_) => layers.describe_broker(self.image.replication_defaults()),
             ConfigResource::AllBrokers => {
                 let mut all = ConfigLayers { broker: &ConfigValues::new(), ..layers }

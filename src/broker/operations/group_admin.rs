@@ -38,7 +38,7 @@ impl RequestContext {
         Ok(())
     }
 
-    /// Returns `None` if there is no group with this id, or if it uses the consumer protocol.
+    /// Returns `None` if there is no group with this id, or if it is of another type.
     pub async fn describe_classic_group(
         &self,
         group_id: &str,
@@ -73,15 +73,22 @@ impl RequestContext {
         Ok(DescribedConsumerGroup { group, topic_names })
     }
 
-    /// Deletes a group that has no members, and its committed offsets.
+    /// Deletes a group that has no members, and its committed offsets or its progress as a share group.
     pub async fn delete_group(&self, group_id: &str) -> Result<(), ErrorCode> {
         let (server, [delete]) = self.begin(DELETE_GROUP);
         self.authorize(delete, group_id)?;
         let shard = server.groups.shard_for(group_id)?;
         let event = AuditEvent::new("DeleteGroup", "Group", group_id);
-        let group_id = group_id.to_owned();
-        let result = shard.run(move |shard, step| shard.delete_group(step, &group_id)).await.flatten();
+        let id = group_id.to_owned();
+        let deleted = shard.run(move |shard, step| {
+            let had_progress = shard.has_share_progress(&id);
+            shard.delete_group(step, &id).map(|()| had_progress)
+        });
+        let result = deleted.await.flatten();
+        if result == Ok(true) {
+            server.shares.recheck_everywhere(group_id);
+        }
         self.audit(event, &result);
-        result
+        result.map(drop)
     }
 }

@@ -13,8 +13,9 @@ use crate::group::{
     ConsumerHeartbeatParams, ConsumerHeartbeatResult, GroupShard, JoinGroupParams, JoinGroupResult,
     MAX_PROTOCOLS, MemberIdentity, SyncGroupParams, SyncGroupResult,
 };
-use crate::metadata::Feature;
+use crate::metadata::{Feature, MetadataImage};
 use crate::protocol::{ApiError, ErrorCode};
+use crate::types::ClusterLevel;
 
 /// Which coordinator FindCoordinator looks for.
 #[derive(Debug, Clone, Copy)]
@@ -30,6 +31,23 @@ pub(super) fn named_group_shard(
     group_id: &str,
 ) -> Result<ShardHandle<GroupShard>, ErrorCode> {
     if group_id.is_empty() { Err(ErrorCode::InvalidGroupId) } else { server.groups.shard_for(group_id) }
+}
+
+/// Fails unless the cluster serves share groups or streams groups, whichever `feature` stands for.
+pub(super) fn check_serves(image: &MetadataImage, feature: Feature) -> Result<(), ApiError> {
+    let unsupported = |why| Err(ApiError::new(ErrorCode::UnsupportedVersion, why));
+    if image.cluster_level() < ClusterLevel::NEW_GROUP_TYPES {
+        unsupported(ClusterLevel::NEW_GROUP_TYPES.needed_for("This type of group"))
+    } else if image.feature_level(feature) == 0 {
+        unsupported(format!("This type of group needs the feature {} at level 1 or above.", feature.name))
+    } else if image.has_groups_to_import() {
+        Err(ApiError::new(
+            ErrorCode::CoordinatorLoadInProgress,
+            "The groups of an import are still being read.",
+        ))
+    } else {
+        Ok(())
+    }
 }
 
 impl RequestContext {

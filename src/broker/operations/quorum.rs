@@ -6,7 +6,7 @@ use crate::broker::context::RequestContext;
 use crate::broker::required_acls::{ALTER_CLUSTER, INSPECT_CLUSTER};
 use crate::broker::server::BrokerServer;
 use crate::platform::AuditEvent;
-use crate::protocol::{ApiError, ErrorCode};
+use crate::protocol::{ApiError, CONTROLLER_ID_NOT_REGISTERED, ErrorCode};
 use crate::quorum::{MemberProgress, Quorum, QuorumMember};
 use crate::types::{Id, NodeId};
 
@@ -82,6 +82,26 @@ impl RequestContext {
         let (quorum, member) = check_voter(server, voter)?;
         let result = quorum.remove_voter(member).await;
         self.audit(voter_event("RemoveVoter", voter), &result);
+        result
+    }
+
+    /// Takes a controller that has no vote out of the quorum's members. One that still runs joins again. As in
+    /// Kafka, the request succeeds for a voter, and leaves it a voter.
+    pub async fn unregister_controller(&self, node: NodeId) -> Result<(), ApiError> {
+        let (server, [alter]) = self.begin(ALTER_CLUSTER);
+        self.authorize_on_cluster(alter)?;
+        let quorum = &server.controller.active()?.quorum;
+        let mut members = quorum.progress();
+        members.retain(|progress| progress.member.node == node);
+        let result = if members.is_empty() {
+            Err(ApiError::new(CONTROLLER_ID_NOT_REGISTERED, format!("No controller has the id {node}.")))
+        } else if node == quorum.member.node {
+            Err(ApiError::new(ErrorCode::InvalidRequest, "The active controller cannot unregister itself."))
+        } else {
+            quorum.forget_observers_of(node).await;
+            Ok(())
+        };
+        self.audit(AuditEvent::new("UnregisterController", "Controller", node), &result);
         result
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::decisions::{decide_each, named_twice};
+use super::mutation_quota::{MutationQuota, OverMutationQuota};
 use crate::broker::audit::{record_topic_creations, topic_creation};
 use crate::broker::context::RequestContext;
 use crate::broker::controller_gateway::result_per_part;
@@ -49,6 +50,7 @@ impl RequestContext {
         &self,
         topics: Vec<NewTopic>,
         validate_only: bool,
+        when_over: OverMutationQuota,
     ) -> Vec<Result<CreatedTopic, ApiError>> {
         let (server, [create, create_any]) = self.begin(CREATE_TOPICS);
         // Kafka says that the metadata log's name is reserved before it looks at any ACL.
@@ -58,14 +60,22 @@ impl RequestContext {
             true => Ok(()),
             false => self.authorize(create, &topic.name),
         };
-        let authorized: Vec<_> = topics.iter().map(authorize).collect();
+        let image = server.view().image.clone();
+        let mut quota = MutationQuota::new(self, &server.quotas, when_over);
+        let admit = |topic: &NewTopic| {
+            authorize(topic)?;
+            let asked = usize::try_from(topic.partitions).unwrap_or(topic.assignments.len().max(1));
+            quota.admit(if image.topics.contains_key(&*topic.name) { 0 } else { asked })
+        };
+        let authorized: Vec<_> = topics.iter().map(admit).collect();
         let allowed = topics.into_iter().zip(&authorized).filter(|(_, authorized)| authorized.is_ok());
         let allowed: Vec<_> = allowed.map(|(topic, _)| topic).collect();
         let events: Vec<_> = allowed.iter().filter(|_| !validate_only).map(topic_creation).collect();
         let created = server.controller.create_topics(allowed, validate_only).await;
         record_topic_creations(&server.meter.audit, &self.actor(), events, &created);
+        quota.charge(created.iter().flatten().map(|topic| topic.partitions as usize).sum());
         let mut created = created.into_iter();
-        let result = |authorized: Result<(), ErrorCode>| {
+        let result = |authorized: Result<(), ApiError>| {
             authorized?;
             created.next().expect("each allowed topic has a result")
         };
@@ -95,10 +105,21 @@ impl RequestContext {
         &self,
         topics: Vec<Result<NewPartitions, ApiError>>,
         validate_only: bool,
+        when_over: OverMutationQuota,
     ) -> Vec<Result<(), ApiError>> {
         let (server, [alter]) = self.begin(CREATE_PARTITIONS);
-        let authorize = |topic: NewPartitions| Ok(self.authorize(alter, &topic.topic).map(|()| topic)?);
-        let topics: Vec<_> = topics.into_iter().map(|topic| topic.and_then(authorize)).collect();
+        let image = server.view().image.clone();
+        let growth = |new: &NewPartitions| {
+            let topic = image.topics.get(&*new.topic);
+            topic.map_or(0, |topic| (new.count.max(0) as usize).saturating_sub(topic.partitions.len()))
+        };
+        let mut quota = MutationQuota::new(self, &server.quotas, when_over);
+        let mut admit = |topic: NewPartitions| {
+            self.authorize(alter, &topic.topic)?;
+            quota.admit(growth(&topic)).map(|()| topic)
+        };
+        let topics: Vec<_> = topics.into_iter().map(|topic| topic.and_then(&mut admit)).collect();
+        let growths: Vec<_> = topics.iter().map(|topic| topic.as_ref().map_or(0, growth)).collect();
         let audited = topics.iter().filter(|_| !validate_only);
         let events: Vec<_> = audited.map(|topic| topic.as_ref().ok().map(partition_creation)).collect();
         let count = topics.len();
@@ -113,12 +134,19 @@ impl RequestContext {
         });
         let results = result_per_part(results.await, count);
         self.audit_each(events, &results);
+        quota.charge(
+            growths.iter().zip(&results).filter(|(_, result)| result.is_ok()).map(|(growth, _)| growth).sum(),
+        );
         results
     }
 
     /// Deletes topics. A topic that is named more than once, in the same way or by both its name and its id,
     /// is not deleted, and gets a single error.
-    pub async fn delete_topics(&self, topics: &[TopicToDelete<'_>]) -> Vec<DeletedTopic> {
+    pub async fn delete_topics(
+        &self,
+        topics: &[TopicToDelete<'_>],
+        when_over: OverMutationQuota,
+    ) -> Vec<DeletedTopic> {
         let (server, [describe, delete, delete_any]) = self.begin(DELETE_TOPICS);
         let image = server.view().image.clone();
         let visible_name_of = |id| {
@@ -155,7 +183,12 @@ impl RequestContext {
             }
             (None, None) => Ok(()),
         };
-        let check = |topic: &TopicToDelete<'_>| {
+        let partitions_of = |topic: &TopicToDelete<'_>| {
+            let known = topic.name.map_or_else(|| image.topic_by_id(topic.id), |name| image.topics.get(name));
+            known.map_or(0, |known| known.partitions.len())
+        };
+        let mut quota = MutationQuota::new(self, &server.quotas, when_over);
+        let mut check = |topic: &TopicToDelete<'_>| {
             if !server.config.broker.delete_topics {
                 return Err(ApiError::new(ErrorCode::TopicDeletionDisabled, "delete.topic.enable is false."));
             }
@@ -163,6 +196,7 @@ impl RequestContext {
                 return Err(named_twice());
             }
             authorize(topic)?;
+            quota.admit(partitions_of(topic))?;
             Ok((topic.name.map(|name| TopicName::truncate_if_too_long(name).to_owned()), topic.id))
         };
         let parts = distinct.iter().map(|(_, topic)| check(topic)).collect();
@@ -171,6 +205,8 @@ impl RequestContext {
             decider.delete_topic(id).map(|()| (name, id))
         });
         let results = results.await;
+        let deleted = distinct.iter().zip(&results).filter(|(_, result)| result.is_ok());
+        quota.charge(deleted.map(|((_, topic), _)| partitions_of(topic)).sum());
         let changes = distinct.iter().zip(&results).map(|((_, topic), result)| {
             let event = match result {
                 Ok((name, id)) => topic_deletion(Some(&**name), *id),

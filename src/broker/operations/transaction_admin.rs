@@ -89,10 +89,12 @@ impl RequestContext {
     }
 
     /// Writes a marker to a partition that this broker leads, without asking the transaction's coordinator.
+    /// With `bumps_epoch`, the marker is of transaction version 2.
     pub async fn write_txn_marker(
         &self,
         partition: PartitionRef<'_>,
         marker: EndTxnMarker,
+        bumps_epoch: bool,
     ) -> Result<(), ErrorCode> {
         let (server, [alter, cluster_action]) = self.begin(WRITE_TXN_MARKER);
         if !self.is_authorized_on_cluster(alter) {
@@ -110,7 +112,10 @@ impl RequestContext {
         {
             return Err(ErrorCode::UnknownTopicOrPartition);
         }
-        let origin = AppendOrigin::Coordinator(TxnVerification::NotRequired);
+        let origin = match bumps_epoch {
+            true => AppendOrigin::EpochBumpingMarker,
+            false => AppendOrigin::Coordinator(TxnVerification::NotRequired),
+        };
         let action = match marker.outcome {
             TransactionResult::Abort => "AbortTransaction",
             TransactionResult::Commit => "CommitTransaction",

@@ -33,25 +33,13 @@ pub struct Scenario {
     #[arg(long, value_name = "TIME", value_parser = parse_time)]
     to_datetime: Option<OffsetSpec>,
     /// Reset to this long ago, as in PT1H or P2DT30M
-    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    #[arg(long, value_name = "DURATION", value_parser = crate::config::parse_iso_duration)]
     by_duration: Option<Duration>,
 }
 
 fn parse_time(text: &str) -> Result<OffsetSpec, &'static str> {
     let mut spellings = [text.to_owned(), format!("{text}Z")].into_iter().filter(|it| it.contains('T'));
     spellings.find_map(|it| parse_offset_spec(&it).ok()).ok_or("write it as 2026-01-31T12:00:00.000")
-}
-
-/// Parses the durations of ISO 8601 that Java takes, which have no months or years.
-fn parse_duration(text: &str) -> Result<Duration, &'static str> {
-    const MALFORMED: &str = "write it as PnDTnHnMnS";
-    let text = text.to_ascii_lowercase();
-    let rest = text.strip_prefix('p').ok_or(MALFORMED)?;
-    let (days, time) = rest.split_once('t').unwrap_or((rest, ""));
-    if !days.is_empty() && days.strip_suffix('d').is_none_or(|count| count.parse::<u32>().is_err()) {
-        return Err(MALFORMED);
-    }
-    humantime::parse_duration(&format!("{days}{time}")).map_err(|_| MALFORMED)
 }
 
 /// Returns the new offset of each partition.

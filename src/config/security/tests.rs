@@ -41,7 +41,6 @@ fn a_setting_without_effect_stops_the_start_only_if_it_would_have_restricted_a_l
         "sasl.username=hunter2",
         "ssl.enabled.mechanisms=PLAIN",
         "super.users=admin",
-        "delegation.token.secret.key=hunter2",
         "listener.name.controller.plain.sasl.jaas.config=$PLAIN user_a=hunter2;",
         "sasl.jaas.config=$PLAIN user_a=\"x\" hunter2=\"y\";",
         "ssl.enabled.protocols=TLSv1.2,TLSv1.1,TLSv1",

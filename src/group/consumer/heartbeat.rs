@@ -14,7 +14,6 @@ use crate::group::rebalance::RebalanceCause;
 use crate::group::shard::GroupContext;
 use crate::group::state::{ConsumerGroupMember, ConsumerGroupMut, MemberDeadlines, topic_list_bytes};
 use crate::group::{ClientInfo, CompiledRegex, MemberIdentity};
-use crate::metadata::ConfigResource;
 use crate::protocol::{ApiError, ErrorCode};
 use crate::security::{AclAction, Principal};
 
@@ -52,9 +51,8 @@ pub struct ConsumerHeartbeatResult {
 
 impl GroupContext<'_, '_> {
     /// The group's settings: its own dynamic settings over the broker's.
-    pub(super) fn group_config(&self) -> GroupConfig {
-        let image = self.step.image;
-        image.config_layers(self.config).group(image.config(&ConfigResource::Group(self.group_id.into())))
+    pub(in crate::group) fn group_config(&self) -> GroupConfig {
+        self.step.image.group_config(self.config, self.group_id)
     }
 }
 

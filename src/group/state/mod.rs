@@ -9,12 +9,15 @@
 //! - committed offsets, the pending offsets of transactions, and the markers that end transactions;
 //! - a consumer group's epochs, its members' metadata (including each member's regular expression), and its
 //!   target and current assignments;
+//! - a share group's epoch, its members' subscriptions and assignments, and its progress in each partition;
+//! - a streams group's epochs, topology, members and target assignment;
 //! - which protocol a group uses, and so each migration between protocols and each deletion of a group.
 //!
 //! **Soft, which is never logged and is changed directly:**
 //! - session and rebalance deadlines, timers, waiting responders, the count of rebalances and the last one's
 //!   cause;
 //! - the topics that each regular expression matches, which are computed again after a load;
+//! - a share group's target assignment, and what a streams group has worked out from its topology and the topics;
 //! - whether a vacant group, which holds nothing, still has an entry in [`Groups`].
 //!
 //! **A classic group is the exception**, as it is in Kafka. Its rebalance changes the group directly, and its
@@ -27,6 +30,8 @@
 
 mod consumer;
 mod offsets;
+mod share;
+mod streams;
 mod subscriptions;
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
@@ -35,6 +40,8 @@ use std::ops::{Deref, DerefMut};
 pub(super) use self::consumer::{ConsumerGroup, ConsumerGroupMember, MemberDeadlines};
 pub(super) use self::offsets::GroupOffsets;
 pub use self::offsets::OffsetAndMetadata;
+pub(super) use self::share::{ShareGroup, ShareGroupMember, ShareTarget};
+pub(super) use self::streams::{StreamsGroup, StreamsGroupMember};
 pub(super) use self::subscriptions::{TopicNames, topic_list_bytes};
 use super::classic::ClassicGroup;
 use super::consumer::ConsumerRecord;
@@ -42,6 +49,8 @@ use super::limits::{GroupLimits, GroupUsage};
 use super::rebalance::LastRebalance;
 use super::record::{GroupRecord, is_skipped_on_load};
 use super::shard::GroupContext;
+use super::share::ShareRecord;
+use super::streams::StreamsRecord;
 use crate::protocol::wire::Malformed;
 use crate::records::EndTxnMarker;
 use crate::types::ProducerId;
@@ -62,6 +71,8 @@ pub(super) struct Group {
 pub(super) enum GroupMembers {
     Classic(ClassicGroup),
     Consumer(ConsumerGroup),
+    Share(ShareGroup),
+    Streams(Box<StreamsGroup>),
 }
 
 /// A group that only stores offsets is an empty classic group.
@@ -75,12 +86,45 @@ impl Default for GroupMembers {
 pub(super) enum GroupMembersMut<'a> {
     Classic(&'a mut ClassicGroup),
     Consumer(ConsumerGroupMut<'a>),
+    Share(ShareGroupMut<'a>),
+    Streams(StreamsGroupMut<'a>),
 }
 
-/// The handle through which an operation works on a consumer group. It dereferences to the group, which lets
-/// the operation read everything and change soft state. Logged state changes only through [`Self::append`].
-pub(super) struct ConsumerGroupMut<'a> {
-    group: &'a mut Group,
+/// Declares the handles through which an operation works on a group of one type. A handle dereferences to the
+/// group, which lets the operation read everything and change soft state. Logged state changes only through the
+/// handle's `append`.
+macro_rules! handles {
+    ($($handle:ident: $variant:ident($group:ty);)*) => {$(
+        pub(super) struct $handle<'a> {
+            group: &'a mut Group,
+        }
+
+        impl Deref for $handle<'_> {
+            type Target = $group;
+
+            fn deref(&self) -> &$group {
+                match &self.group.membership {
+                    GroupMembers::$variant(group) => group,
+                    _ => unreachable!("a group is not used after its deletion"),
+                }
+            }
+        }
+
+        impl DerefMut for $handle<'_> {
+            fn deref_mut(&mut self) -> &mut $group {
+                match &mut self.group.membership {
+                    GroupMembers::$variant(group) => group,
+                    _ => unreachable!("a group is not used after its deletion"),
+                }
+            }
+        }
+    )*};
+}
+
+handles! {
+    ConsumerGroupMut: Consumer(ConsumerGroup);
+    ShareGroupMut: Share(ShareGroup);
+    StreamsGroupMut: Streams(StreamsGroup);
 }
 
 /// One thing in the log that concerns a group.
@@ -121,17 +165,27 @@ impl Group {
                 self.membership = GroupMembers::Classic(classic)
             }
             (GroupRecord::ClassicGroupMetadata(None), GroupMembers::Classic(_))
-            | (GroupRecord::Consumer(ConsumerRecord::GroupMetadata(None)), GroupMembers::Consumer(_)) => {
+            | (GroupRecord::Consumer(ConsumerRecord::GroupMetadata(None)), GroupMembers::Consumer(_))
+            | (GroupRecord::Share(ShareRecord::Group(None)), GroupMembers::Share(_))
+            | (GroupRecord::Streams(StreamsRecord::Group(None)), GroupMembers::Streams(_)) => {
                 self.membership = GroupMembers::default()
             }
-            (GroupRecord::ClassicGroupMetadata(None), GroupMembers::Consumer(_)) => {}
             (GroupRecord::Consumer(record), GroupMembers::Consumer(consumer)) => consumer.replay(record),
-            (GroupRecord::Consumer(record), GroupMembers::Classic(_)) if record.is_tombstone() => {}
-            // The first record of a consumer group that is not a tombstone creates the group.
-            (GroupRecord::Consumer(record), GroupMembers::Classic(_)) => {
-                let mut consumer = ConsumerGroup::default();
-                consumer.replay(record);
-                self.membership = GroupMembers::Consumer(consumer);
+            (GroupRecord::Share(record), GroupMembers::Share(share)) => share.replay(record),
+            (GroupRecord::Streams(record), GroupMembers::Streams(streams)) => streams.replay(record),
+            // The first record of a type of group that is not a tombstone creates the group.
+            (record, _) => {
+                self.membership = match &record {
+                    GroupRecord::Consumer(it) if !it.is_tombstone() => {
+                        GroupMembers::Consumer(Default::default())
+                    }
+                    GroupRecord::Share(it) if it.value().is_some() => GroupMembers::Share(Default::default()),
+                    GroupRecord::Streams(it) if it.value().is_some() => {
+                        GroupMembers::Streams(Default::default())
+                    }
+                    _ => return,
+                };
+                self.replay(LogEntry::Plain(record));
             }
         }
     }
@@ -144,6 +198,8 @@ impl Group {
         match self.membership {
             GroupMembers::Classic(ref mut classic) => GroupMembersMut::Classic(classic),
             GroupMembers::Consumer(_) => GroupMembersMut::Consumer(ConsumerGroupMut { group: self }),
+            GroupMembers::Share(_) => GroupMembersMut::Share(ShareGroupMut { group: self }),
+            GroupMembers::Streams(_) => GroupMembersMut::Streams(StreamsGroupMut { group: self }),
         }
     }
 
@@ -156,10 +212,14 @@ impl Group {
     /// once.
     pub fn usage(&self, group_id: &str) -> GroupUsage {
         let members = self.membership.count();
+        let share_state_bytes = match &self.membership {
+            GroupMembers::Share(share) => share.state_bytes(group_id),
+            _ => 0,
+        };
         GroupUsage {
             members,
             member_bytes: self.membership.memory_bytes() + (members + 1) * group_id.len(),
-            offset_bytes: self.offsets.memory_bytes(group_id),
+            offset_bytes: self.offsets.memory_bytes(group_id) + share_state_bytes,
         }
     }
 
@@ -180,23 +240,17 @@ impl ConsumerGroupMut<'_> {
     }
 }
 
-impl Deref for ConsumerGroupMut<'_> {
-    type Target = ConsumerGroup;
-
-    fn deref(&self) -> &ConsumerGroup {
-        match &self.group.membership {
-            GroupMembers::Consumer(consumer) => consumer,
-            GroupMembers::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
-        }
+impl ShareGroupMut<'_> {
+    /// As [`ConsumerGroupMut::append`].
+    pub fn append(&mut self, context: &mut GroupContext<'_, '_>, record: ShareRecord) {
+        self.group.append(context, GroupRecord::Share(record));
     }
 }
 
-impl DerefMut for ConsumerGroupMut<'_> {
-    fn deref_mut(&mut self) -> &mut ConsumerGroup {
-        match &mut self.group.membership {
-            GroupMembers::Consumer(consumer) => consumer,
-            GroupMembers::Classic(_) => unreachable!("a consumer group is not used after its deletion"),
-        }
+impl StreamsGroupMut<'_> {
+    /// As [`ConsumerGroupMut::append`].
+    pub fn append(&mut self, context: &mut GroupContext<'_, '_>, record: StreamsRecord) {
+        self.group.append(context, GroupRecord::Streams(record));
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod attempt;
 mod client;
+mod delegation;
 mod node_user;
 mod oauth;
 pub mod scram;
@@ -19,6 +20,7 @@ use std::time::Duration;
 use subtle::ConstantTimeEq;
 
 pub use self::client::SaslClient;
+pub use self::delegation::token_hmac;
 use self::node_user::NodeUser;
 use self::oauth::TokenValidator;
 use self::scram::{ClientFirstMessage, ScramChallenge};
@@ -129,8 +131,9 @@ enum ExchangeStage {
 pub enum SaslStep {
     /// The client must send another message.
     Continue(SaslExchange),
-    /// The client has authenticated. It must reauthenticate within `lasts`, if that is set (KIP-368).
-    Authenticated { user: String, lasts: Option<Duration> },
+    /// The client has authenticated. It must reauthenticate within `lasts`, if that is set (KIP-368). With
+    /// `has_token`, it has shown a delegation token that `user` owns.
+    Authenticated { user: String, has_token: bool, lasts: Option<Duration> },
 }
 
 impl SaslExchange {
@@ -139,29 +142,43 @@ impl SaslExchange {
     }
 
     /// Evaluates the client's next message, and returns the server's message and the new state. An error ends
-    /// the exchange.
+    /// the exchange. `token_key` is `delegation.token.secret.key`.
     pub async fn evaluate(
         self,
         message: &[u8],
         image: &MetadataImage,
+        token_key: Option<&Secret>,
     ) -> Result<(String, SaslStep), AuthenticationError> {
         let Self { enabled, stage } = self;
         let message = str::from_utf8(message).map_err(|_| MALFORMED)?;
         let more = |stage| SaslStep::Continue(Self { enabled: enabled.clone(), stage });
-        let done = |user, token_lifetime: Option<Duration>| {
+        let finish = |user, has_token, token_lifetime: Option<Duration>| {
             let limit = Some(enabled.max_session_lifetime).filter(|limit| !limit.is_zero());
-            SaslStep::Authenticated { user, lasts: limit.into_iter().chain(token_lifetime).min() }
+            SaslStep::Authenticated { user, has_token, lasts: limit.into_iter().chain(token_lifetime).min() }
         };
+        let done = |user, token_lifetime| finish(user, false, token_lifetime);
         Ok(match (stage, enabled.mechanism, &enabled.token_validator) {
             (ExchangeStage::Failing(why), ..) => return Err(why),
+            (ExchangeStage::Challenged(challenge), ..) if challenge.client_first.has_token => {
+                let server_final = challenge.check(message)?;
+                let now_ms = Now::wall_ms();
+                let token =
+                    image.tokens.get(&challenge.client_first.user).filter(|token| !token.is_expired(now_ms));
+                let token = token.ok_or(AuthenticationError("the delegation token has expired"))?;
+                let left = Duration::from_millis((token.expires_ms - now_ms).clamp(1000, 1 << 42) as u64);
+                (server_final, finish(token.owner.clone(), true, Some(left)))
+            }
             (ExchangeStage::Challenged(challenge), ..) => {
                 (challenge.check(message)?, done(challenge.client_first.user, None))
             }
             (ExchangeStage::First, SaslMechanism::Scram(hash), _) => {
                 let greeting = ClientFirstMessage::parse(message)?;
-                let mut others = enabled.credentials(hash, &greeting.user, image);
+                let mut others = match greeting.has_token {
+                    true => vec![enabled.token_credential(hash, &greeting.user, image, token_key)],
+                    false => enabled.credentials(hash, &greeting.user, image),
+                };
                 let credential = others.remove(0);
-                let node_user = enabled.node_user_named(&greeting.user);
+                let node_user = enabled.node_user_named(&greeting.user).filter(|_| !greeting.has_token);
                 others.extend(
                     node_user.into_iter().flat_map(|it| it.scram_credentials(hash, &credential, image)),
                 );
@@ -213,6 +230,21 @@ impl EnabledMechanism {
             Ok(user.into())
         } else {
             Err(OTHER_USER)
+        }
+    }
+
+    /// Returns the SCRAM credential of a delegation token. An unknown token gets one that no password matches.
+    fn token_credential(
+        &self,
+        hash: ScramMechanism,
+        token_id: &str,
+        image: &MetadataImage,
+        token_key: Option<&Secret>,
+    ) -> ScramCredential {
+        let salt = self.digest(&format!("salt for token {token_id}"));
+        match token_key.filter(|_| image.tokens.contains_key(token_id)) {
+            Some(key) => delegation::token_credential(hash, key, token_id, &salt),
+            None => scram::credential(hash, scram::nonce().as_bytes(), &salt, *scram::ITERATIONS.start()),
         }
     }
 

@@ -97,7 +97,7 @@ mod tests {
             let in_progress = &Mutex::new(server.begin(mechanism));
             let exchange = move |message: String| async move {
                 let exchange = in_progress.lock().take().unwrap();
-                let (response, step) = exchange.evaluate(message.as_bytes(), image).await?;
+                let (response, step) = exchange.evaluate(message.as_bytes(), image, None).await?;
                 if let SaslStep::Continue(next) = step {
                     *in_progress.lock() = Some(next);
                 }

@@ -90,6 +90,8 @@ pub(super) fn unescape(name: &str) -> Result<String, AuthenticationError> {
 #[derive(Debug)]
 pub(super) struct ClientFirstMessage {
     pub user: String,
+    /// Whether `user` is the id of a delegation token.
+    pub has_token: bool,
     /// The GS2 header, which the client must repeat in its final message.
     header: String,
     /// The rest of the message, which is part of what both sides sign.
@@ -116,11 +118,9 @@ impl ClientFirstMessage {
         {
             return Err(super::OTHER_USER);
         }
-        if attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")) {
-            return Err(AuthenticationError("there are no delegation tokens"));
-        }
         Ok(Self {
             user,
+            has_token: attributes.any(|extension| extension.eq_ignore_ascii_case("tokenauth=true")),
             header: message[..message.len() - bare.len()].into(),
             bare: bare.into(),
             nonce: nonce.into(),

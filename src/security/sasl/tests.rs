@@ -93,7 +93,7 @@ async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_kno
     let authenticate = async |image: &MetadataImage, user: &str, password: &str| {
         let greeting = scram::client_first_message(user, "nonce");
         let (challenge, SaslStep::Continue(exchange)) =
-            offers.begin("SCRAM-SHA-256").unwrap().evaluate(greeting.as_bytes(), image).await?
+            offers.begin("SCRAM-SHA-256").unwrap().evaluate(greeting.as_bytes(), image, None).await?
         else {
             panic!("nothing was proven");
         };
@@ -102,7 +102,7 @@ async fn a_stored_password_replaces_a_declared_one_and_an_unknown_user_looks_kno
         };
         let (proof, expected) =
             scram::client_final_message(ScramMechanism::Sha256, &greeting, &challenge, salt)?;
-        let (message, step) = exchange.evaluate(proof.as_bytes(), image).await?;
+        let (message, step) = exchange.evaluate(proof.as_bytes(), image, None).await?;
         Ok(message == expected
             && matches!(step, SaslStep::Authenticated { user: found, lasts: None } if found == user))
     };
