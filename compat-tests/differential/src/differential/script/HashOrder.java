@@ -32,6 +32,10 @@ final class HashOrder {
             case DESCRIBE_CONFIGS -> List.of("configs");
             case DELETE_GROUPS, UPDATE_FEATURES -> List.of("results");
             case LIST_CONFIG_RESOURCES -> List.of("configResources");
+            case SHARE_GROUP_HEARTBEAT, SHARE_GROUP_DESCRIBE ->
+                    List.of("groups", "members", "topicPartitions", "partitions", "subscribedTopicNames");
+            case SHARE_FETCH, SHARE_ACKNOWLEDGE, DESCRIBE_SHARE_GROUP_OFFSETS, ALTER_SHARE_GROUP_OFFSETS,
+                    DELETE_SHARE_GROUP_OFFSETS -> List.of("responses", "topics", "partitions");
             case ADD_PARTITIONS_TO_TXN ->
                     List.of("resultsByTopicV3AndBelow", "resultsByTransaction", "topicResults", "resultsByPartition");
             case WRITE_TXN_MARKERS -> List.of("markers", "topics", "partitions");

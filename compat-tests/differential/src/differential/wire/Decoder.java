@@ -10,9 +10,11 @@ import java.util.Arrays;
 import org.apache.kafka.common.header.Header;
 import org.apache.kafka.common.message.FetchResponseData;
 import org.apache.kafka.common.message.ResponseHeaderData;
+import org.apache.kafka.common.message.ShareFetchResponseData;
 import org.apache.kafka.common.protocol.ApiKeys;
 import org.apache.kafka.common.protocol.ApiMessage;
 import org.apache.kafka.common.protocol.ByteBufferAccessor;
+import org.apache.kafka.common.record.internal.BaseRecords;
 import org.apache.kafka.common.record.internal.DefaultRecordBatch;
 import org.apache.kafka.common.record.internal.MemoryRecords;
 import org.apache.kafka.common.record.internal.Record;
@@ -40,6 +42,8 @@ final class Decoder {
         }
         if (body instanceof FetchResponseData fetch) {
             addRecords(fetch, answer);
+        } else if (body instanceof ShareFetchResponseData fetch) {
+            addRecords(fetch, answer);
         }
         return answer;
     }
@@ -54,18 +58,31 @@ final class Decoder {
         }
     }
 
-    /** The generated converter leaves record sets out. */
     private static void addRecords(FetchResponseData fetch, JsonNode answer) {
         for (int t = 0; t < fetch.responses().size(); t++) {
             var partitions = fetch.responses().get(t).partitions();
             for (int p = 0; p < partitions.size(); p++) {
-                if (partitions.get(p).records() instanceof MemoryRecords records) {
-                    ObjectNode partition = (ObjectNode) answer.at("/responses/" + t + "/partitions/" + p);
-                    ArrayNode batches = partition.putArray("records");
-                    // A batch cut short by a byte limit is not listed. Clients discard it too.
-                    records.batches().forEach(batch -> batches.add(describe(batch)));
-                }
+                addRecords(partitions.get(p).records(), answer.at("/responses/" + t + "/partitions/" + p));
             }
+        }
+    }
+
+    private static void addRecords(ShareFetchResponseData fetch, JsonNode answer) {
+        int t = 0;
+        for (var topic : fetch.responses()) {
+            for (int p = 0; p < topic.partitions().size(); p++) {
+                addRecords(topic.partitions().get(p).records(), answer.at("/responses/" + t + "/partitions/" + p));
+            }
+            t++;
+        }
+    }
+
+    /** The generated converter leaves record sets out. */
+    private static void addRecords(BaseRecords recordSet, JsonNode partition) {
+        if (recordSet instanceof MemoryRecords records) {
+            ArrayNode batches = ((ObjectNode) partition).putArray("records");
+            // A batch cut short by a byte limit is not listed. Clients discard it too.
+            records.batches().forEach(batch -> batches.add(describe(batch)));
         }
     }
 
