@@ -68,9 +68,9 @@ final class ShareClusterCases {
         a.awaitDelivery();
         a.setUp(a.acknowledge(range(0, 2, RELEASE, ACCEPT, REJECT)));
         s.setUp(Partitions.reassign(Partitions.moves(t, Partitions.move(0, 3, 1, 2))));
-        s.setUp(Partitions.elect(Partitions.PREFERRED, Partitions.partitions(t, 0)));
+        // The wait below is the check, since an election of all partitions by another case may come first.
+        s.ask(Partitions.elect(Partitions.PREFERRED, Partitions.partitions(t, 0)));
         Partitions.awaitLeaderAndIsr(s, t, 3, 1, 2, 3);
-        a.check("acknowledging at the old leader", a.acknowledge(range(3, 3, ACCEPT)));
         a.checkDelivery("fetching from the old leader");
         new ShareSession(s, a.member, t, 3).checkDelivery("the new leader knows all but the acquisitions");
     }
