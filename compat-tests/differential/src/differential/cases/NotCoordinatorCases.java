@@ -25,6 +25,9 @@ import static org.apache.kafka.common.protocol.ApiKeys.LIST_TRANSACTIONS;
 import static org.apache.kafka.common.protocol.ApiKeys.OFFSET_COMMIT;
 import static org.apache.kafka.common.protocol.ApiKeys.OFFSET_DELETE;
 import static org.apache.kafka.common.protocol.ApiKeys.OFFSET_FETCH;
+import static org.apache.kafka.common.protocol.ApiKeys.STREAMS_GROUP_DESCRIBE;
+import static org.apache.kafka.common.protocol.ApiKeys.STREAMS_GROUP_HEARTBEAT;
+import static org.apache.kafka.common.protocol.ApiKeys.STREAMS_GROUP_TOPOLOGY_DESCRIPTION_UPDATE;
 import static org.apache.kafka.common.protocol.ApiKeys.SYNC_GROUP;
 import static org.apache.kafka.common.protocol.ApiKeys.TXN_OFFSET_COMMIT;
 
@@ -32,6 +35,7 @@ import differential.fixtures.ClassicMember;
 import differential.fixtures.ConsumerMember;
 import differential.fixtures.Groups;
 import differential.fixtures.Producer;
+import differential.fixtures.StreamsMember;
 import differential.fixtures.Topics;
 import differential.script.Case;
 import differential.script.Session;
@@ -58,6 +62,9 @@ final class NotCoordinatorCases {
             Case.of("not-coordinator/list-groups", LIST_GROUPS, NotCoordinatorCases::listGroups),
             consumer("consumer-group-heartbeat", CONSUMER_GROUP_HEARTBEAT, ConsumerMember::heartbeat),
             consumer("consumer-group-describe", CONSUMER_GROUP_DESCRIBE, ConsumerMember::describe),
+            streams("streams-group-heartbeat", STREAMS_GROUP_HEARTBEAT, StreamsMember::heartbeat),
+            streams("streams-group-describe", STREAMS_GROUP_DESCRIBE, StreamsMember::describe),
+            streams("streams-topology-description", STREAMS_GROUP_TOPOLOGY_DESCRIPTION_UPDATE, StreamsMember::sendDescription),
             transactional("init-producer-id", INIT_PRODUCER_ID, (s, p, t) -> Producer.init(p.transactionalId)),
             transactional("add-partitions", ADD_PARTITIONS_TO_TXN, (s, p, t) -> p.addPartitions(t, 0)),
             transactional("add-offsets", ADD_OFFSETS_TO_TXN, (s, p, t) -> p.addOffsets(group(s, "g"))),
@@ -99,6 +106,14 @@ final class NotCoordinatorCases {
     private static Case consumer(String name, ApiKeys api, Function<ConsumerMember, Request> requestFor) {
         return Case.of("not-coordinator/" + name, api, s -> {
             ConsumerMember member = new ConsumerMember(s, group(s, "g"), "a");
+            member.setUp(member.join(Topics.create(s, "t", 1)));
+            checkOnOtherNodes(s, requestFor.apply(member));
+        });
+    }
+
+    private static Case streams(String name, ApiKeys api, Function<StreamsMember, Request> requestFor) {
+        return Case.of("not-coordinator/" + name, api, s -> {
+            StreamsMember member = new StreamsMember(s, group(s, "g"), "a");
             member.setUp(member.join(Topics.create(s, "t", 1)));
             checkOnOtherNodes(s, requestFor.apply(member));
         });

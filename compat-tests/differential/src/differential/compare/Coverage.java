@@ -46,6 +46,8 @@ public final class Coverage {
         return switch (api) {
             // Advertised for old librdkafka's sake, and refused.
             case PRODUCE -> version >= 3;
+            // Refused by a broker that has no plug-in to store descriptions.
+            case STREAMS_GROUP_TOPOLOGY_DESCRIPTION_UPDATE -> false;
             // Success takes a second node, so these are tested on a cluster instead.
             case ADD_RAFT_VOTER, REMOVE_RAFT_VOTER, UNREGISTER_BROKER -> false;
             default -> true;

@@ -11,7 +11,7 @@ final class HashOrder {
     /** The fields that tell the elements of such an array apart, by preference. */
     private static final List<String> IDENTITIES = List.of("name", "topic", "topicName", "topicId", "groupId",
             "memberId", "transactionalId", "producerId", "partitionIndex", "index", "resourceName", "feature", "apiKey",
-            "user", "mechanism", "entityType", "key", "nodeId", "brokerId");
+            "user", "mechanism", "entityType", "key", "nodeId", "brokerId", "subtopologyId");
     /** An ACL has no name. It is told apart by all of these. */
     private static final List<String> ACL_FIELDS =
             List.of("resourceType", "patternType", "resourceName", "principal", "host", "operation", "permissionType");
@@ -40,6 +40,9 @@ final class HashOrder {
             case CONSUMER_GROUP_HEARTBEAT, CONSUMER_GROUP_DESCRIBE ->
                     List.of("groups", "members", "topicPartitions", "partitions", "subscribedTopicNames");
             case SASL_HANDSHAKE -> List.of("mechanisms");
+            case STREAMS_GROUP_HEARTBEAT -> List.of("activeTasks", "standbyTasks", "partitionsByUserEndpoint",
+                    "activePartitions", "standbyPartitions");
+            case STREAMS_GROUP_DESCRIBE -> List.of("groups", "members", "clientTags", "topicConfigs");
             case DESCRIBE_ACLS -> List.of("resources", "acls");
             case DELETE_ACLS -> List.of("matchingAcls");
             case DESCRIBE_CLIENT_QUOTAS, ALTER_CLIENT_QUOTAS -> List.of("entries", "entity", "values");
@@ -57,6 +60,9 @@ final class HashOrder {
     static String identity(ApiKeys api, JsonNode element) {
         if (api == ApiKeys.DESCRIBE_ACLS || api == ApiKeys.DELETE_ACLS) {
             return ACL_FIELDS.stream().filter(element::has).map(field -> element.get(field).asText()).collect(joining(" "));
+        }
+        if (api == ApiKeys.STREAMS_GROUP_HEARTBEAT && element.has("userEndpoint")) {
+            return element.at("/userEndpoint/host").asText();
         }
         if (element.has("entity")) {
             return element.get("entity").valueStream()

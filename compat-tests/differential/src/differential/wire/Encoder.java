@@ -109,7 +109,7 @@ public final class Encoder {
         if (target == double.class) {
             return number.doubleValue();
         }
-        if (target == short.class) {
+        if (target == short.class || target == Short.class) {
             return number.shortValue();
         }
         if (target == int.class || target == Integer.class) {
