@@ -51,6 +51,7 @@ final class StreamsRows {
                 .also("an invalid topic name, only the group", b.join(reading("0", t, "not valid")), onGroup(READ, g))
                 .also("malformed, no ACLs", b.join(t).with("rebalanceTimeoutMs: -1"))
                 .also("malformed, only the group", b.join(t).with("rebalanceTimeoutMs: -1"), onGroup(READ, g))
+                .also("malformed, authorized", b.join(t).with("rebalanceTimeoutMs: -1"), needs)
                 .also("a heartbeat, only the group", a.heartbeat().with("memberEpoch: 2"), onGroup(READ, g))
                 .also("leaving, only the group", a.leave(), onGroup(READ, g));
     }

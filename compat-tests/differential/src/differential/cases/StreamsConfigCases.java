@@ -109,9 +109,12 @@ final class StreamsConfigCases {
         s.check("delayed", a.describe());
 
         StreamsMember c = new StreamsMember(s, s.name("brief"), "c");
+        // Kafka's timer assigns nothing in a group that has had only one heartbeat, so this group exists beforehand.
+        c.setUp(c.join(t));
+        c.setUp(c.leave());
         set(s, c.group, "initial.rebalance.delay.ms=200");
-        c.check("a brief delay", c.join(t));
-        s.checkOnce(answer -> answer.at("/groups/0/assignmentEpoch").asInt() > 1, "assigned without a heartbeat", c.describe());
+        c.check("an emptied group waits again", c.join(t));
+        s.checkOnce(answer -> answer.at("/groups/0/assignmentEpoch").asInt() > c.epoch, "assigned without a heartbeat", c.describe());
         c.check("after the delay", c.heartbeat());
     }
 

@@ -52,18 +52,6 @@ final class StreamsTopologyCases {
                 reading("1").readingRepartitioned(q, DERIVED).writing(r)));
         s.check("no group was made", a.describe());
         a.check("no subtopologies", a.join());
-        //PROBE
-        int n = 0;
-        for (Request probe : List.of(a.join(reading("0", t), reading("0", t)), a.join(reading("0", t).copartitioning(List.of(3), List.of())),
-                a.join(reading("0", t).logging(r).logging(r)), a.join(t).with("clientTags: [{key: 'a', value: 'b'}, {key: 'a', value: 'c'}]"),
-                a.join(reading("0", t).writing(r), reading("1").readingRepartitioned(r, -3)), a.join(-1, reading("0", t)),
-                a.join(t).with("shutdownApplication: true"), a.join(t).with("rebalanceTimeoutMs: -5"), a.join(reading("0", t, t), reading("", t)),
-                a.join(Topics.missing(s)).with("userEndpoint: {host: 'a.invalid', port: 1}"))) {
-            String g = s.name("p" + ++n);
-            s.check("probe " + n, probe.with("groupId: ?", g));
-            s.check("probe next " + n, a.heartbeat().with("groupId: ?, memberEpoch: 2, endpointInformationEpoch: 9", g));
-        }
-        //END
     }
 
     private static void epochs(Session s) {
