@@ -1,7 +1,11 @@
 import java.time.Duration;
+import java.util.List;
 import java.util.Properties;
 import java.util.Scanner;
+import java.util.Set;
+import java.util.StringJoiner;
 import java.util.concurrent.locks.LockSupport;
+import java.util.stream.Collectors;
 import org.apache.kafka.common.TopicPartition;
 import org.apache.kafka.common.serialization.Serdes;
 import org.apache.kafka.streams.KafkaStreams;
@@ -16,11 +20,15 @@ import org.apache.kafka.streams.processor.StateRestoreListener;
 /**
  * A Kafka Streams application, which runs until its input closes.
  *
- * <p>Usage: {@code SectionCounts BOOTSTRAP STATE_DIRECTORY}
+ * <p>Usage: {@code SectionCounts BOOTSTRAP STATE_DIRECTORY [SETTING=VALUE]...}
  *
  * <p>It joins {@code clicks} (user, page) with the table {@code pages} (page, section), and counts
  * the clicks of each section in each minute into {@code counts} (SECTION@START_MS, count). It prints
  * {@code restored STORE RECORDS} for each partition of a store that it restores.
+ *
+ * <p>For each line of input it prints {@code routes} and then {@code HOST/ACTIVE/STANDBY} for each
+ * instance that it knows to have an {@code application.server}. ACTIVE and STANDBY are lists of
+ * input partitions, separated by commas.
  */
 public final class SectionCounts implements StateRestoreListener {
   private static final Duration WORK_PER_CLICK = Duration.ofNanos(300_000);
@@ -28,7 +36,7 @@ public final class SectionCounts implements StateRestoreListener {
   private SectionCounts() {}
 
   public static void main(String[] args) {
-    try (var streams = new KafkaStreams(topology(), settings(args[0], args[1]))) {
+    try (var streams = new KafkaStreams(topology(), settings(args))) {
       streams.setGlobalStateRestoreListener(new SectionCounts());
       streams.setStateListener(
           (state, previous) -> {
@@ -37,8 +45,23 @@ public final class SectionCounts implements StateRestoreListener {
             }
           });
       streams.start();
-      new Scanner(System.in).hasNext();
+      for (var input = new Scanner(System.in); input.hasNextLine(); input.nextLine()) {
+        System.out.println(routes(streams));
+      }
     }
+  }
+
+  private static String routes(KafkaStreams streams) {
+    var line = new StringJoiner(" ").add("routes");
+    for (var instance : streams.metadataForAllStreamsClients()) {
+      var active = names(instance.topicPartitions());
+      line.add(instance.host() + "/" + active + "/" + names(instance.standbyTopicPartitions()));
+    }
+    return line.toString();
+  }
+
+  private static String names(Set<TopicPartition> partitions) {
+    return partitions.stream().map(TopicPartition::toString).collect(Collectors.joining(","));
   }
 
   private static Topology topology() {
@@ -64,20 +87,22 @@ public final class SectionCounts implements StateRestoreListener {
     return builder.build();
   }
 
-  private static Properties settings(String bootstrap, String stateDirectory) {
+  private static Properties settings(String[] args) {
     var settings = new Properties();
     settings.put("application.id", "section-counts");
-    settings.put("bootstrap.servers", bootstrap);
-    settings.put("state.dir", stateDirectory);
+    settings.put("bootstrap.servers", args[0]);
+    settings.put("state.dir", args[1]);
     settings.put("processing.guarantee", "exactly_once_v2");
     settings.put("default.key.serde", Serdes.StringSerde.class);
     settings.put("default.value.serde", Serdes.StringSerde.class);
     // Without a cache every click yields a count, so that each loss or repeat shows.
     settings.put("statestore.cache.max.bytes", "0");
-    // These three settings only make the test faster.
+    // This setting only makes the test faster.
     settings.put("repartition.purge.interval.ms", "1000");
-    settings.put("session.timeout.ms", "6000");
-    settings.put("heartbeat.interval.ms", "1000");
+    for (var setting : List.of(args).subList(2, args.length)) {
+      var parts = setting.split("=", 2);
+      settings.put(parts[0], parts[1]);
+    }
     return settings;
   }
 
