@@ -74,7 +74,7 @@ class Workload:
 
     def start(self, state: str, settings: Sequence[str]) -> Process:
         """Starts an instance that keeps its stores in the directory named `state`."""
-        args = self.broker.address, self.context.scratch / state, *settings
+        args = self.broker.address, str(self.context.scratch / state), *settings
         return programs.start(self.context, programs.with_streams(), "SectionCounts", *args)
 
     def produce_wave(self, number: int) -> None:
